@@ -9,7 +9,7 @@ need_java() {
 # Fills FOLDER/lib with the jars of each GROUP:ARTIFACT:VERSION and of what it depends on, less any -GROUP:ARTIFACT.
 # Where two need different versions of a jar, the nearer or else the earlier wins.
 from_maven() {
-    local folder=$1 argument group artifact version exclusions= dependencies=
+    local folder=$1 argument group artifact version exclusions="" dependencies=""
     shift
     need mvn maven && mkdir -p "$folder" || return
     for argument; do

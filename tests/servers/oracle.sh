@@ -31,7 +31,7 @@ oracle_install() {
     local postgres=postgresql=16.14
     # Not in the cache, which the user `postgres` may be unable to read.
     temporary_folder oracle_home && chmod 755 "$oracle_home" && from_conda "$oracle_home/postgres" "$postgres" >&2 || return
-    cached orafce _orafce_build trixie "$postgres" && cp -r "$installed"/{lib,share} "$oracle_home/postgres" || return
+    cached orafce _orafce_build trixie "$postgres" && cp -R "$installed"/{lib,share} "$oracle_home/postgres" || return
     cached seerdb from_pypi 'seerdb[mirror]==3.3.0' 'psycopg[binary]==3.3.11' || return
     oracle_programs=$installed/bin
 }
