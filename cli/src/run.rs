@@ -15,6 +15,9 @@ pub fn run(args: &JobArgs, report_path: Option<&Path>, verify: bool, json: bool)
     report_path.map_or(Ok(()), check_report_path)?;
     let outcome = copy(args, verify);
     match &outcome {
+        Ok(report) if report.rows_take_standard_output => {
+            say(if json { format!("{:#}", serde_json::json!(report)) } else { summary::of_run(report).to_string() })
+        }
         Ok(report) if json => print_json(report),
         Ok(report) => {
             print(summary::of_run(report));

@@ -27,6 +27,11 @@ impl TableName {
         Self { schema: None, name: name.into() }
     }
 
+    /// For a system that has no schemas.
+    pub fn flat(&self) -> String {
+        self.schema.as_ref().map_or_else(|| self.name.clone(), |schema| format!("{schema}.{}", self.name))
+    }
+
     /// `table.column`, as a flow would spell it.
     pub fn label(&self, column: &str) -> String {
         format!("{self}.{}", Spelled(column))

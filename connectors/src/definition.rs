@@ -168,6 +168,9 @@ pub struct Member {
     pub domain_forbids_null: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub is_virtual: bool,
+    /// All that follows its name, where the source prints that in one piece.
+    #[serde(skip_serializing_if = "is_default")]
+    pub clause: Option<String>,
 }
 
 /// How much of a definition another system can have.

@@ -17,6 +17,8 @@ pub struct Environment {
     pub connections: HashMap<String, String>,
     /// Where relative paths start.
     pub folder: PathBuf,
+    /// Whether `-` may stand for the process's standard input and output.
+    pub has_standard_streams: bool,
 }
 
 impl Environment {
@@ -25,7 +27,8 @@ impl Environment {
         let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
             name.into_string().ok().zip(value.into_string().ok())
         };
-        Self { variables: std::env::vars_os().filter_map(text).collect(), folder: folder.into(), ..Self::default() }
+        let variables = std::env::vars_os().filter_map(text).collect();
+        Self { variables, folder: folder.into(), has_standard_streams: true, ..Self::default() }
     }
 
     pub fn variable(&self, name: &str) -> Option<&str> {
@@ -48,9 +51,44 @@ impl Environment {
 /// A database or folder that has been named but not yet opened. It displays without secrets.
 #[async_trait]
 pub trait Endpoint: fmt::Display + Send + Sync {
+    /// Takes one of the flow's keys that only some connectors have.
+    fn set(&mut self, key: &str, _values: &[String]) -> Result<()> {
+        Err(not_for_this(key))
+    }
+
+    /// Whether rows that are written to it go to standard output.
+    fn is_standard_stream(&self) -> bool {
+        false
+    }
+
     async fn open_source(&self, budget: Budget) -> Result<Arc<dyn Source>>;
     /// Writes nothing.
     async fn open_target(&self, budget: Budget) -> Result<Arc<dyn Target>>;
+}
+
+pub(crate) fn not_for_this(key: &str) -> Error {
+    let purpose = match key {
+        "invalid_dates" => "MySQL and MariaDB",
+        "fine_times" => "MongoDB and Cassandra",
+        "snapshot" => "MongoDB",
+        _ => "files, and this is a database",
+    };
+    Error::new(format!("`{key}` is for {purpose}"), "remove it")
+}
+
+/// For a connector that this build was made without.
+#[cfg(not(all(feature = "odbc", feature = "connectorx")))]
+pub(crate) fn left_out(systems: &str, feature: &str) -> Error {
+    Error::new(
+        format!("this build has no connector for {systems}"),
+        format!("build Veilflow with `--features {feature}`"),
+    )
+}
+
+/// The one of `words` that is given, in any case.
+pub(crate) fn choose(key: &str, given: &str, words: &[&'static str]) -> Result<&'static str> {
+    let found = words.iter().copied().find(|word| word.eq_ignore_ascii_case(given));
+    found.ok_or_else(|| Error::new(format!("`{key}` cannot be `{given}`"), format!("use one of {}", words.join(", "))))
 }
 
 pub(crate) struct Connector {
@@ -60,18 +98,30 @@ pub(crate) struct Connector {
     pub parse: fn(&str, &Environment) -> Result<Box<dyn Endpoint>>,
 }
 
-const CONNECTORS: [&Connector; 3] =
-    [&crate::postgres::CONNECTOR, &crate::sqlite::CONNECTOR, &crate::parquet::CONNECTOR];
+const CONNECTORS: &[&Connector] = &[
+    &crate::cassandra::CONNECTOR,
+    &crate::files::CONNECTOR,
+    &crate::hive::CONNECTOR,
+    &crate::mongodb::CONNECTOR,
+    &crate::mysql::CONNECTOR,
+    &crate::odbc::CONNECTOR,
+    &crate::oracle::CONNECTOR,
+    &crate::postgres::CONNECTOR,
+    &crate::snowflake::CONNECTOR,
+    &crate::sqlite::CONNECTOR,
+    &crate::sqlserver::CONNECTOR,
+    &crate::warehouses::CONNECTOR,
+];
 
 impl dyn Endpoint {
     pub fn parse(url: &str, environment: &Environment) -> Result<Box<Self>> {
         const FORMS: &str =
-            "write postgres://user@host/database, sqlite:file.db, or the path of a Parquet file or folder";
+            "write a URL such as postgres://user@host/database, s3://bucket/folder or sqlite:file.db, or a path";
         let claims = |names: &[&str], name: &str| names.iter().any(|own| own.eq_ignore_ascii_case(name));
         let is_scheme = |start: &&str| start.len() > 1 && start.chars().all(|c| c.is_ascii_alphanumeric() || c == '+');
         let connector = match url.split_once(':').map(|(start, _)| start).filter(is_scheme) {
             Some(scheme) => CONNECTORS
-                .into_iter()
+                .iter()
                 .find(|connector| claims(connector.schemes, scheme))
                 .ok_or_else(|| Error::new(format!("there is no connector for `{scheme}:`"), FORMS))?,
             // Taking a mistyped URL or a libpq keyword string for a folder would show its password.
@@ -86,8 +136,8 @@ impl dyn Endpoint {
             }
             None => {
                 let extension = Path::new(url).extension().unwrap_or_default().to_string_lossy();
-                let claimed = CONNECTORS.into_iter().find(|connector| claims(connector.extensions, &extension));
-                claimed.unwrap_or(&crate::parquet::CONNECTOR)
+                let claimed = CONNECTORS.iter().find(|connector| claims(connector.extensions, &extension));
+                claimed.unwrap_or(&&crate::files::CONNECTOR)
             }
         };
         (connector.parse)(url, environment)

@@ -50,6 +50,15 @@ impl Error {
         Self::new(format!("cannot {doing}: {cause}"), help)
     }
 
+    pub(crate) fn transient(self) -> Self {
+        Self { is_transient: true, ..self }
+    }
+
+    /// For a step that cannot be done twice.
+    pub(crate) fn lasting(self) -> Self {
+        Self { is_transient: false, ..self }
+    }
+
     /// Puts the name of what failed in front of the message.
     pub fn within(self, subject: impl Display) -> Self {
         Self { message: format!("{subject}: {}", self.message), ..self }
@@ -78,6 +87,22 @@ impl Concern {
 
     pub fn error(message: impl Into<String>, help: impl Into<String>) -> Self {
         Self { blocks_run: true, ..Self::warning(message, help) }
+    }
+
+    pub(crate) fn unverified(system: &str) -> Self {
+        let message = format!("the {system} connector is unverified: it has never been run against the real server");
+        Self::warning(message, "check its first copies with `--verify`")
+    }
+
+    /// `things` are a target's tables, which it changes one at a time.
+    pub(crate) fn no_transaction(things: &str) -> Self {
+        let message =
+            format!("{things} commit one by one, so a run that fails during its commit can leave some of them changed");
+        Self::warning(message, "run it again then")
+    }
+
+    pub(crate) fn no_snapshot(system: &str, help: &str) -> Self {
+        Self::warning(format!("{system} gives no snapshot, so rows that change during the run may not agree"), help)
     }
 
     pub(crate) fn holds_rows(table: impl Display) -> Self {

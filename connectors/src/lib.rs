@@ -1,22 +1,41 @@
 //! The catalog model, the source and target traits, and one connector for each system. Knows no flows and no masks.
 
+mod address;
+mod batcher;
 mod budget;
+mod cassandra;
 mod catalog;
+mod database;
 mod definition;
+mod disk;
 mod endpoint;
 mod error;
 mod failpoint;
 mod files;
-mod parquet;
+mod heartbeat;
+mod hive;
+mod json;
+mod kept;
+mod mongodb;
+mod mysql;
+mod names;
+mod odbc;
+mod oracle;
+mod parse;
 mod postgres;
+mod recast;
 mod render;
 mod rows;
+mod snowflake;
 mod source;
 mod sql;
 mod sqlite;
+mod sqlserver;
 mod target;
+mod tls;
 mod tokens;
 mod types;
+mod warehouses;
 mod work;
 
 pub use budget::{Budget, format_bytes};
@@ -27,6 +46,7 @@ pub use definition::{Definition, Definitions, Kind, LeftOut, Member, Need, Porta
 pub use endpoint::{Endpoint, Environment};
 pub use error::{Concern, Error, Misfit, Result};
 pub use failpoint::failpoint;
+pub use names::{best_match, claim};
 pub use render::{exact_cast, texts};
 pub use rows::{Dialect, Link, Order, ROW_ID, RowFinder, RowSet, Toward};
 pub use source::{Batches, Carried, Chunk, Form, Part, SAMPLE_ROWS, Scan, Source, SourceAbilities};

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray, StringBuilder};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Int64Type};
+use arrow::datatypes::{DataType, Decimal128Type, Int64Type};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use chrono::{Datelike, NaiveDate};
 
@@ -33,7 +33,7 @@ pub fn ticks(values: &ArrayRef) -> Result<arrow::buffer::ScalarBuffer<i64>> {
 
 /// Every value as text.
 pub fn texts(values: &ArrayRef, ty: &Type) -> Result<StringArray> {
-    if ty.arrow() == DataType::Utf8 {
+    if ty.arrow() == DataType::Utf8 || matches!(ty, Type::Integer { .. } | Type::Float { .. } | Type::Boolean) {
         return Ok(exact_cast(values, &DataType::Utf8)?.as_string().clone());
     }
     let (render, mut texts, mut text) = (renderer(values, ty)?, StringBuilder::new(), String::new());
@@ -55,13 +55,11 @@ pub fn renderer(values: &ArrayRef, ty: &Type) -> Result<Renderer> {
             })
         }
         Type::Timestamp { unit, zone } => {
-            let (ticks, per_day) = (ticks(&values)?, unit.per_second() * 86_400);
+            let ticks = ticks(&values)?;
             Box::new(move |row, text| match ticks[row] {
                 ticks if ticks.saturating_abs() == i64::MAX => infinity(ticks, text),
                 ticks => {
-                    date(ticks.div_euclid(per_day), text);
-                    text.push(' ');
-                    clock(ticks.rem_euclid(per_day), unit, text);
+                    moment(ticks, unit, ' ', text);
                     text.push_str(if zone.is_some() { "+00:00" } else { "" });
                 }
             })
@@ -69,6 +67,16 @@ pub fn renderer(values: &ArrayRef, ty: &Type) -> Result<Renderer> {
         Type::Time { unit } | Type::Duration { unit } => {
             let ticks = ticks(&values)?;
             Box::new(move |row, text| clock(ticks[row], unit, text))
+        }
+        Type::Decimal { precision: ..=38, scale } => {
+            let numbers = values.as_primitive::<Decimal128Type>().values().clone();
+            Box::new(move |row, text| {
+                text.push_str(if numbers[row] < 0 { "-" } else { "" });
+                padded(numbers[row].unsigned_abs(), usize::from(scale) + 1, text);
+                if scale > 0 {
+                    text.insert(text.len() - usize::from(scale), '.');
+                }
+            })
         }
         Type::Uuid => Box::new(move |row, text| {
             let uuid = uuid::Uuid::from_slice(values.as_fixed_size_binary().value(row)).unwrap_or_default();
@@ -145,7 +153,7 @@ fn quoted(plain: &Renderer, row: usize, text: &mut String) {
     text.replace_range(start.., &string);
 }
 
-fn json_string(text: &str) -> String {
+pub fn json_string(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
 
@@ -158,6 +166,14 @@ fn enclose<T>(brackets: &str, items: impl IntoIterator<Item = T>, text: &mut Str
     text.push_str(&brackets[1..]);
 }
 
+/// A date and a time of day, with `divider` between them.
+pub fn moment(ticks: i64, unit: Unit, divider: char, text: &mut String) {
+    let per_day = unit.per_second() * 86_400;
+    date(ticks.div_euclid(per_day), text);
+    text.push(divider);
+    clock(ticks.rem_euclid(per_day), unit, text);
+}
+
 fn infinity(sign: i64, text: &mut String) {
     text.push_str(if sign < 0 { "-infinity" } else { "infinity" });
 }
@@ -168,16 +184,34 @@ fn date(day: i64, text: &mut String) {
     const CYCLE: i64 = 146_097;
     let date = NaiveDate::from_epoch_days(day.rem_euclid(CYCLE) as i32).unwrap_or_default();
     let year = i64::from(date.year()) + 400 * day.div_euclid(CYCLE);
-    let _ = write!(text, "{}{:04}-{:02}-{:02}", if year < 0 { "-" } else { "" }, year.abs(), date.month(), date.day());
+    text.push_str(if year < 0 { "-" } else { "" });
+    padded(year.unsigned_abs(), 4, text);
+    two_after('-', date.month().into(), text);
+    two_after('-', date.day().into(), text);
+}
+
+/// With zeros before it, up to `width`.
+fn padded(number: impl itoa::Integer, width: usize, text: &mut String) {
+    let mut buffer = itoa::Buffer::new();
+    let digits = buffer.format(number);
+    text.extend(std::iter::repeat_n('0', width.saturating_sub(digits.len())));
+    text.push_str(digits);
+}
+
+fn two_after(divider: char, number: u64, text: &mut String) {
+    text.extend([divider, (b'0' + (number / 10) as u8).into(), (b'0' + (number % 10) as u8).into()]);
 }
 
 fn clock(ticks: i64, unit: Unit, text: &mut String) {
     let per_second = unit.per_second().unsigned_abs();
     let (seconds, fraction) = (ticks.unsigned_abs() / per_second, ticks.unsigned_abs() % per_second);
-    let sign = if ticks < 0 { "-" } else { "" };
-    let _ = write!(text, "{sign}{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
+    text.push_str(if ticks < 0 { "-" } else { "" });
+    padded(seconds / 3600, 2, text);
+    two_after(':', seconds / 60 % 60, text);
+    two_after(':', seconds % 60, text);
     if fraction > 0 {
-        let _ = write!(text, ".{fraction:0digits$}", digits = 3 * unit as usize);
+        text.push('.');
+        padded(fraction, 3 * unit as usize, text);
         text.truncate(text.trim_end_matches('0').len());
     }
 }

@@ -16,6 +16,9 @@ pub type RowSet = roaring::RoaringTreemap;
 /// The name of the column of row ids.
 pub const ROW_ID: &str = "_veilflow_row";
 
+/// The same in quotes, without which some systems take no name that starts so.
+const ID: &str = r#""_veilflow_row""#;
+
 /// The ids in one chunk of a subset.
 const CHUNK_IDS: usize = 1 << 16;
 
@@ -50,6 +53,10 @@ pub enum Order {
 pub enum Dialect {
     Postgres,
     Sqlite,
+    MySql,
+    SqlServer,
+    Hive,
+    Standard,
     DataFusion,
 }
 
@@ -75,11 +82,21 @@ pub trait RowFinder: Send + Sync {
         format!("CAST({column} AS TEXT)")
     }
 
+    fn count_as_text(&self) -> &'static str {
+        "CAST(count(*) AS TEXT)"
+    }
+
+    /// A SELECT that gives no more than so many rows.
+    fn first(&self, after_select: &str, rows: u64) -> String {
+        format!("SELECT {after_select} LIMIT {rows}")
+    }
+
     /// Runs a query whose columns are ids of rows of these tables, and then `texts` columns of text.
     async fn query(&self, sql: &str, ids_of: &[&Table], texts: usize) -> Result<Batches>;
 }
 
 const ALWAYS: &str = "1 = 1";
+const NEVER: &str = "1 = 0";
 
 /// `column AS prefix0, column AS prefix1, `.
 fn aliased(columns: impl IntoIterator<Item = String>, prefix: &str) -> String {
@@ -92,29 +109,26 @@ fn names<'a>(table: &'a Table, columns: &'a [usize]) -> impl Iterator<Item = Str
 
 /// Key order, for a subquery named `alias` that has the key's columns as `o0`, `o1` and so on.
 fn key_order(alias: &str, key: &[usize]) -> String {
-    format!(
-        " ORDER BY {}{alias}.{ROW_ID}",
-        (0..key.len()).map(|index| format!("{alias}.o{index}, ")).collect::<String>()
-    )
+    format!(" ORDER BY {}{alias}.{ID}", (0..key.len()).map(|index| format!("{alias}.o{index}, ")).collect::<String>())
 }
 
 impl dyn RowFinder + '_ {
     /// Fails if the source cannot use the condition.
     pub async fn check(&self, table: &Table, condition: &str) -> Result<()> {
         let select = self.select(table, "", None, condition).await?;
-        let rows = self.query(&format!("SELECT {ROW_ID} FROM ({select}) t LIMIT 0"), &[table], 0).await?;
+        let rows = self.query(&format!("SELECT {ID} FROM ({select}) t WHERE {NEVER}"), &[table], 0).await?;
         rows.try_for_each(|_| async { Ok(()) }).await
     }
 
     /// Fails if the source cannot compare the link's columns.
     pub async fn check_link(&self, link: &Link) -> Result<()> {
         let (sql, tables) = self.join(link, Toward::Children, None, false).await?;
-        self.query(&(sql + " LIMIT 0"), &tables, 0).await?.try_for_each(|_| async { Ok(()) }).await
+        self.query(&format!("{sql} WHERE {NEVER}"), &tables, 0).await?.try_for_each(|_| async { Ok(()) }).await
     }
 
     pub async fn count(&self, table: &Table) -> Result<u64> {
         let select = self.select(table, "", None, ALWAYS).await?;
-        let batches = self.query(&format!("SELECT CAST(count(*) AS TEXT) FROM ({select}) t"), &[], 1).await?;
+        let batches = self.query(&format!("SELECT {} FROM ({select}) t", self.count_as_text()), &[], 1).await?;
         let batches: Vec<_> = batches.try_collect().await?;
         let mut texts = batches.iter().flat_map(|batch| batch.column(0).as_string::<i32>()).flatten();
         texts.next().unwrap_or_default().parse().map_err(Error::internal)
@@ -142,12 +156,13 @@ impl dyn RowFinder + '_ {
                 format!(", {} AS text{index}", self.text(format!("t.v{index}"), &table.columns[columns[index]]))
             })
             .collect();
-        let order = match order {
-            Order::Any => String::new(),
-            Order::ByKey => key_order("t", &key),
-            Order::FirstByKey(rows) => format!("{} LIMIT {}", key_order("t", &key), rows.min(1 << 62)),
+        let sorting = if order == Order::Any { String::new() } else { key_order("t", &key) };
+        let rest = format!("t.{ID}{texts} FROM ({select}) t{sorting}");
+        let sql = match order {
+            Order::FirstByKey(rows) => self.first(&rest, rows.min(1 << 62)),
+            _ => format!("SELECT {rest}"),
         };
-        self.query(&format!("SELECT t.{ROW_ID}{texts} FROM ({select}) t{order}"), &[table], columns.len()).await
+        self.query(&sql, &[table], columns.len()).await
     }
 
     /// Pairs of ids: a row of `among`, or any row, and a row that the link leads to from it. Toward parents, a row
@@ -195,7 +210,7 @@ impl dyn RowFinder + '_ {
         };
         let [first, second] = if toward == Toward::Children { [parents, children] } else { [children, parents] };
         let sql = format!(
-            "SELECT {from}.{ROW_ID} AS own, {to}.{ROW_ID} AS other FROM ({first}) {from} {join} ({second}) {to} ON {on}{order}"
+            "SELECT {from}.{ID} AS own_id, {to}.{ID} AS other_id FROM ({first}) {from} {join} ({second}) {to} ON {on}{order}"
         );
         Ok((sql, tables))
     }
@@ -208,7 +223,7 @@ impl dyn RowFinder + '_ {
         let select = self.select(table, &aliased(keys, "k"), None, &all_filled(table, columns)).await?;
         let group = (0..columns.len()).map(|index| format!("k{index}")).collect::<Vec<_>>().join(", ");
         self.query(
-            &format!("SELECT CAST(count(*) AS TEXT) FROM ({select}) t GROUP BY {group} HAVING count(*) > 1"),
+            &format!("SELECT {} FROM ({select}) t GROUP BY {group} HAVING count(*) > 1", self.count_as_text()),
             &[],
             1,
         )
@@ -236,22 +251,34 @@ pub(crate) fn integer_key(table: &Table) -> Option<&Column> {
 
 /// For a table whose rows have no ids: a subquery that numbers them. Rows that tie are alike in all that is read.
 /// It has an absent column only if the SQL `around` it names that.
-pub(crate) fn numbered(table: &Table, from: &str, binary_collation: &str, around: [&str; 2]) -> String {
+pub(crate) fn numbered(
+    table: &Table,
+    from: &str,
+    sortable: impl Fn(&Column) -> Option<String>,
+    around: [&str; 2],
+) -> String {
     let is_named = |column: &&Column| column.absent && around.iter().any(|sql| sql.contains(&quote(&column.name)));
     let named = table.columns.iter().filter(is_named).map(|column| &column.name);
-    let readable =
-        table.columns.iter().filter(|column| !column.absent && column.obstacle.is_none()).map(|column| &column.name);
+    let readable = table.columns.iter().filter(|column| !column.absent && column.obstacle.is_none());
     let order = match table.row_key() {
         Some(key) => names(table, &key).collect::<Vec<_>>(),
-        None => {
-            readable.clone().map(|name| format!("CAST({} AS TEXT) COLLATE {binary_collation}", quote(name))).collect()
-        }
+        None => readable.clone().filter_map(sortable).collect(),
     };
     format!(
-        "(SELECT {}, row_number() OVER (ORDER BY {}) AS {ROW_ID} FROM {from})",
-        name_list(readable.chain(named)),
+        "(SELECT {}, row_number() OVER (ORDER BY {}) AS {ID} FROM {from})",
+        name_list(readable.map(|column| &column.name).chain(named)),
         order.join(", ")
     )
+}
+
+/// Sorts any column by its text, byte for byte.
+pub(crate) fn by_text(binary_collation: &str) -> impl Fn(&Column) -> Option<String> {
+    move |column| Some(format!("CAST({} AS TEXT) COLLATE {binary_collation}", quote(&column.name)))
+}
+
+/// An id for a row of a source that may change between two reads of it, made from the row's key.
+pub(crate) fn id_of_key(key: &[u8]) -> i64 {
+    blake3::hash(key).as_bytes().first_chunk().map_or(0, |own| i64::from_le_bytes(*own) & i64::MAX)
 }
 
 pub(crate) fn id_list(ids: &RowSet) -> String {

@@ -9,7 +9,7 @@ use futures::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 
 use crate::rows::id_chunks;
-use crate::{Catalog, Column, Definitions, ROW_ID, Result, RowFinder, RowSet, Table, Type};
+use crate::{Catalog, Column, Concern, Definitions, ROW_ID, Result, RowFinder, RowSet, Table, Type};
 
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -26,8 +26,10 @@ pub trait Source: Send + Sync {
     /// All that the schema defines, its tables too.
     async fn definitions(&self) -> Result<Definitions>;
 
-    /// The state in which a table is being read, for a later run to ask about.
-    async fn mark(&self, table: &Table) -> Result<String>;
+    /// The state in which a table is being read, for a later run to ask about. By default it is never the same.
+    async fn mark(&self, _table: &Table) -> Result<String> {
+        crate::work::run_id()
+    }
 
     /// Whether a chunk provably has the rows that it had at `mark`. `rows` is how many, if all were counted then.
     async fn is_unchanged(&self, table: &Table, _chunk: &Chunk, mark: &str, _rows: Option<u64>) -> Result<bool> {
@@ -51,10 +53,12 @@ pub trait Source: Send + Sync {
 
     /// Whether a column can hold a value that its type cannot.
     fn may_misfit(&self, ty: &Type) -> bool {
-        matches!(
-            ty,
-            Type::Decimal { .. } | Type::Timestamp { .. } | Type::List { .. } | Type::Struct { .. } | Type::Map { .. }
-        )
+        may_misfit(ty)
+    }
+
+    /// Settles what only a look at some of a table's columns can, before they are read as their types.
+    async fn inspect(&self, _table: &mut Table, _columns: &[usize]) -> Result<Vec<Concern>> {
+        Ok(Vec::new())
     }
 
     /// Cuts a table into chunks that hold each row once. An empty table has one too.
@@ -78,6 +82,10 @@ pub trait Source: Send + Sync {
     /// The rows of a chunk, in batches within the budget. Any chunk may be read again, and many at once.
     /// Only the scan's columns are asked for. A value that its column's type cannot hold is a [`crate::Misfit`].
     async fn read(&self, scan: &Scan, chunk: &Chunk) -> Result<Batches>;
+}
+
+pub(crate) fn may_misfit(ty: &Type) -> bool {
+    matches!(ty, Type::Decimal { .. } | Type::Timestamp { .. }) || ty.is_nested()
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -109,11 +117,14 @@ pub enum Part {
         first: i64,
         last: i64,
     },
-    RowGroups {
+    /// Some of the row groups, stripes or runs of lines of a file.
+    Pieces {
         file: usize,
         start: usize,
         end: usize,
     },
+    /// The one with this number of the spans that the source has cut a table into.
+    Span(usize),
     /// So many of the scan's `rows`, from this one on.
     Ids {
         first: u64,
@@ -177,6 +188,17 @@ impl Scan {
                 false => field.clone(),
             });
         Self { schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())), ..self }
+    }
+
+    /// Some of its columns, by their places in it, and no ids.
+    pub(crate) fn projected(&self, places: &[usize]) -> Result<Self> {
+        let schema = self.schema.project(places).map_err(crate::Error::internal)?.into();
+        Ok(Self {
+            columns: places.iter().map(|&own| self.columns[own]).collect(),
+            schema,
+            with_ids: false,
+            ..self.clone()
+        })
     }
 
     /// The scan with more columns at its end, for a reader to decode a query's result by.

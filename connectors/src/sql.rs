@@ -45,6 +45,10 @@ const ACTIONS: [(OnChange, &str); 5] = [
     (OnChange::SetDefault, "SET DEFAULT"),
 ];
 
+pub fn action_name(action: OnChange) -> &'static str {
+    ACTIONS[action as usize].1
+}
+
 pub fn parse_action(sql: &str) -> OnChange {
     ACTIONS.iter().find(|(_, name)| *name == sql).map_or(OnChange::NoAction, |(action, _)| *action)
 }
@@ -56,8 +60,8 @@ pub fn foreign_key(key: &ForeignKey, parent: &str) -> String {
         constraint(key.name.as_deref()),
         name_list(&key.columns),
         name_list(&key.parent_columns),
-        ACTIONS[key.on_update as usize].1,
-        ACTIONS[key.on_delete as usize].1,
+        action_name(key.on_update),
+        action_name(key.on_delete),
     )
 }
 

@@ -28,8 +28,8 @@ pub trait Target: Send + Sync {
     /// Where a table will be, in the target's own terms.
     fn place_of(&self, table: &TableName) -> String;
 
-    /// Opens what has been published, to read it back.
-    async fn open_copy(&self) -> Result<Arc<dyn Source>>;
+    /// Opens what has been published for this work, to read it back.
+    async fn open_copy(&self, work: &Work) -> Result<Arc<dyn Source>>;
 
     /// A table's name in that copy.
     fn name_in_copy(&self, table: &TableName) -> TableName {
@@ -91,7 +91,7 @@ pub struct TargetAbilities {
     /// Whether a column other than a primary key can count by itself.
     pub has_sequences: bool,
     pub can_resume: bool,
-    pub formats: &'static [&'static str],
+    pub has_partitions: bool,
     pub compressions: &'static [&'static str],
 }
 
@@ -106,7 +106,7 @@ impl TargetAbilities {
         names_ignore_case: false,
         has_sequences: false,
         can_resume: false,
-        formats: &[],
+        has_partitions: false,
         compressions: &[],
     };
 }
@@ -170,7 +170,13 @@ pub struct Receipt {
     /// The rows that the target took, whatever it then does with them.
     pub rows: u64,
     #[serde(default)]
-    pub file: Option<WrittenFile>,
+    pub files: Vec<WrittenFile>,
+}
+
+impl Receipt {
+    pub(crate) fn of(rows: u64) -> Self {
+        Self { rows, files: Vec::new() }
+    }
 }
 
 pub fn total_rows(receipts: &[Receipt]) -> u64 {

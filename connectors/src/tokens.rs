@@ -5,15 +5,19 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-fn lexer(other_quotes: &str) -> Regex {
+/// `others` has the comments and quotes that standard SQL lacks, or reads in another way.
+fn lexer(others: &str) -> Regex {
     let pattern = format!(
-        r#"(?s)--[^\n]*|/\*.*?\*/|'(?:[^']|'')*'|"(?:[^"]|"")*"|{other_quotes}[0-9A-Za-z_$\x{{80}}-\x{{10FFFF}}]+|[-+*/<>=~!@#%^&|?]+|[^ \t\r\n]"#
+        r#"(?s){others}--[^\n]*|/\*.*?\*/|'(?:[^']|'')*'|"(?:[^"]|"")*"|[0-9A-Za-z_$\x{{80}}-\x{{10FFFF}}]+|[-+*/<>=~!@#%^&|?]+|[^ \t\r\n]"#
     );
     Regex::new(&pattern).expect("the pattern is fixed")
 }
 
 pub static STANDARD: LazyLock<Regex> = LazyLock::new(|| lexer(""));
 pub static SQLITE: LazyLock<Regex> = LazyLock::new(|| lexer(r"`(?:[^`]|``)*`|\[[^\]]*\]|"));
+pub static BACKTICKED: LazyLock<Regex> = LazyLock::new(|| lexer("`(?:[^`]|``)*`|"));
+/// MySQL's, in which a backslash escapes.
+pub static BACKTICKED_ESCAPED: LazyLock<Regex> = LazyLock::new(|| lexer(r"`(?:[^`]|``)*`|'(?:[^'\\]|\\.|'')*'|"));
 
 #[derive(Clone, Copy)]
 pub struct Token<'a> {

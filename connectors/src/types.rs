@@ -235,7 +235,11 @@ impl Type {
         }
     }
 
-    pub(crate) fn is_exact_number(&self) -> bool {
+    pub fn is_nested(&self) -> bool {
+        matches!(self, Self::List { .. } | Self::Struct { .. } | Self::Map { .. })
+    }
+
+    pub fn is_exact_number(&self) -> bool {
         matches!(self, Self::Integer { .. } | Self::Decimal { .. } | Self::Numeric)
     }
 

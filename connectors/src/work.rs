@@ -113,11 +113,23 @@ pub struct Load {
     pub columns: Vec<Carried>,
     /// Whether it differs from the source's in more than names.
     pub is_reshaped: bool,
+    /// The places in the batches of the columns by whose values its files are divided.
+    pub partition_by: Vec<usize>,
 }
 
 impl Load {
     pub fn carried(&self) -> impl Iterator<Item = &Column> {
         self.columns.iter().map(|carried| &self.table.columns[carried.column])
+    }
+
+    /// Of the batches, once they are decoded.
+    pub(crate) fn schema(&self) -> arrow::datatypes::SchemaRef {
+        let fields = self.carried().map(|column| column.ty.field(&column.name).with_nullable(column.nullable));
+        arrow::datatypes::Schema::new(fields.collect::<Vec<_>>()).into()
+    }
+
+    pub(crate) fn partition_names(&self) -> Vec<String> {
+        self.partition_by.iter().map(|&place| self.table.columns[self.columns[place].column].name.clone()).collect()
     }
 
     /// The place of a column in the batches.
@@ -212,6 +224,11 @@ impl Load {
         );
         missing.chain(lost).chain(unfilled).chain(self.key_concern(existing, mode, holds_rows)).collect()
     }
+}
+
+/// Sixteen hexadecimal digits that no other run has.
+pub(crate) fn run_id() -> crate::Result<String> {
+    getrandom::u64().map(|id| format!("{id:016x}")).map_err(crate::Error::internal)
 }
 
 pub(crate) fn repeated_key(table: &TableName, key: &[String]) -> crate::Error {

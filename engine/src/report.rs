@@ -23,6 +23,9 @@ pub struct Report {
     /// All of `targets`, in words.
     pub target: String,
     pub targets: Vec<TargetReport>,
+    /// If so, nothing else may be printed there.
+    #[serde(skip)]
+    pub rows_take_standard_output: bool,
     /// `None` until the run is done.
     pub rows: Option<u64>,
     pub seconds: Option<f64>,
@@ -115,6 +118,7 @@ impl Report {
             source: planner.source_label(),
             target: plan.targets.iter().map(|own| own.label.as_str()).collect::<Vec<_>>().join(" and "),
             targets: plan.targets.iter().map(|own| TargetReport::new(plan, own)).collect(),
+            rows_take_standard_output: planner.flow().writes_standard_output(),
             rows: None,
             seconds: None,
             is_subset: plan.finder.is_some()

@@ -12,6 +12,7 @@ mod keys;
 mod names;
 mod optim;
 mod pace;
+mod paths;
 mod plan;
 mod pools;
 mod relationships;

@@ -103,6 +103,17 @@ impl Name {
         Self::parse(text, true, findings)
     }
 
+    /// Each way to read the text as a column and then a path, such as `a.b` or `[*].c`.
+    pub fn with_paths(Placed { value, place }: &Placed<String>) -> Vec<(Self, String)> {
+        let ends = value.match_indices(['.', '[']).map(|(at, _)| at);
+        let readings = ends.filter_map(|at| {
+            let column =
+                Self::parse(&Placed { value: value[..at].into(), place: *place }, true, &mut Findings::default())?;
+            Some((column, value[at..].strip_prefix('.').unwrap_or(&value[at..]).to_owned()))
+        });
+        readings.take(3).collect()
+    }
+
     fn parse(Placed { value, place }: &Placed<String>, has_column: bool, findings: &mut Findings) -> Option<Self> {
         let name = split(value).and_then(|mut parts| {
             let column = if has_column { parts.pop() } else { None };

@@ -20,7 +20,9 @@ use crate::survey::Depth;
 use crate::target::Shaper;
 use crate::treated::{Surveyor, Treated, check_linked_types};
 use crate::treatment::{Action, Treater};
-use crate::{Finder, Findings, Flow, Subset, TablePlan, TargetPlan, Treatment, relationships, rules, subset, unlisted};
+use crate::{
+    Finder, Findings, Flow, Subset, TablePlan, TargetPlan, Treatment, paths, relationships, rules, subset, unlisted,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
@@ -129,17 +131,18 @@ impl Planner {
 
         let selection = Selection::new(source.catalog(), &flow.access, place, &mut findings);
         let relationships = relationships::resolve(&flow.access.relationships, &selection, &mut findings);
-        let assignments = flow
-            .masking
-            .as_ref()
-            .map(|masking| rules::assign(&masking.lines, &selection, &mut findings))
-            .unwrap_or_default();
+        let lines =
+            flow.masking.as_ref().map(|masking| paths::fold(masking, &selection, &mut findings)).unwrap_or_default();
+        let assignments = rules::assign(&lines, &selection, &mut findings);
         let links = Links::new(&relationships, &assignments);
         let rulings = links.spread(assignments, &relationships, &selection, &mut findings);
         let lookups = Lookups::load(&rulings, &source, &selection, &flow.environment, *budget, &mut findings).await;
         let treater = Treater::new(&selection, &rulings, &links, lookups, key, abilities);
-        let takes_blocks = !flow.access.limits_rows()
-            && self.targets.iter().all(|(line, _)| !line.options.mode.adds() && line.compression.is_none());
+        let targets = || self.targets.iter().map(|(line, _)| line);
+        // Files are divided, and their rows matched, by decoded values.
+        let takes_verbatim =
+            abilities.is_database || targets().all(|line| !line.options.mode.adds() && line.partition_by.is_empty());
+        let takes_blocks = !flow.access.limits_rows() && targets().all(|line| line.compression.is_none());
         let surveyor = Surveyor {
             source: &*source,
             place,
@@ -148,6 +151,7 @@ impl Planner {
             depth,
             may_pass_verbatim: purpose == Purpose::Copy
                 && abilities.system == source.abilities().system
+                && takes_verbatim
                 && (takes_blocks || !source.abilities().verbatim_in_blocks),
         };
         let mut treated = BTreeMap::new();

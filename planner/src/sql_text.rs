@@ -5,7 +5,9 @@ use std::ops::ControlFlow;
 use datafusion::sql::sqlparser::ast::{
     CastKind, DataType, ExactNumberInfo, Expr, Ident, Query, UnaryOperator, Value, ValueWithSpan, VisitMut, VisitorMut,
 };
-use datafusion::sql::sqlparser::dialect::{GenericDialect, PostgreSqlDialect, SQLiteDialect};
+use datafusion::sql::sqlparser::dialect::{
+    GenericDialect, HiveDialect, MsSqlDialect, MySqlDialect, PostgreSqlDialect, SQLiteDialect,
+};
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use veilflow_connectors::{Concern, Dialect, Table, Type, literal, quote};
@@ -41,7 +43,10 @@ pub fn parse(text: &str, table: &Table, dialect: Dialect) -> Result<SqlText, Fau
     let grammar: &dyn datafusion::sql::sqlparser::dialect::Dialect = match dialect {
         Dialect::Postgres => &PostgreSqlDialect {},
         Dialect::Sqlite => &SQLiteDialect {},
-        Dialect::DataFusion => &GenericDialect,
+        Dialect::MySql => &MySqlDialect {},
+        Dialect::SqlServer => &MsSqlDialect {},
+        Dialect::Hive => &HiveDialect {},
+        Dialect::Standard | Dialect::DataFusion => &GenericDialect,
     };
     let words = text.split(|c: char| !c.is_alphanumeric());
     let joins = words.filter(|word| word.eq_ignore_ascii_case("and") || word.eq_ignore_ascii_case("or")).count();
@@ -88,7 +93,9 @@ impl VisitorMut for Speller {
     fn post_visit_value(&mut self, value: &mut ValueWithSpan) -> ControlFlow<()> {
         match &value.value {
             Value::Placeholder(_) => return ControlFlow::Break(()),
-            Value::SingleQuotedString(text) => value.value = Value::Placeholder(literal(text)),
+            Value::SingleQuotedString(text) | Value::DoubleQuotedString(text) | Value::NationalStringLiteral(text) => {
+                value.value = Value::Placeholder(literal(text))
+            }
             _ => {}
         }
         ControlFlow::Continue(())
@@ -96,7 +103,7 @@ impl VisitorMut for Speller {
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
         match expr {
-            Expr::Identifier(name) if name.quote_style == Some('"') => *name = Ident::new(quote(&name.value)),
+            Expr::Identifier(name) if name.quote_style.is_some() => *name = Ident::new(quote(&name.value)),
             Expr::UnaryOp { expr, .. } if matches!(**expr, Expr::UnaryOp { .. }) => **expr = Expr::Nested(expr.clone()),
             _ => {}
         }

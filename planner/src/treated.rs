@@ -69,18 +69,22 @@ impl Surveyor<'_> {
         };
         let forms: Vec<Carried> = ids().map(form).collect();
 
-        let (mut table, mut chunks) = (declared.clone(), Vec::new());
+        let (mut table, mut inspected, mut chunks, mut told) =
+            (declared.clone(), declared.clone(), Vec::new(), Vec::new());
         let settled = async {
             if !obstacles.is_empty() {
                 return Ok(());
             }
-            let decoded = read.into_iter().filter(|&column| forms[column].form == Form::Neutral).collect();
+            let decoded: Vec<usize> = read.into_iter().filter(|&column| forms[column].form == Form::Neutral).collect();
+            told = self.source.inspect(&mut table, &decoded).await?;
+            inspected = table.clone();
             chunks = self.source.chunks(declared).await?;
             survey::widen(self.source, &mut table, decoded, &chunks, self.depth).await
         };
         let is_readable =
             settled.await.map_err(|error| findings.add(self.place, error)).is_ok() && obstacles.is_empty();
-        warn_of_widening(declared, &table, findings);
+        told.into_iter().for_each(|concern| findings.add(None, concern));
+        warn_of_widening(&inspected, &table, findings);
         let loose_types = self.source.abilities().loose_types;
         let treatments: Vec<Treatment> = ids().map(|id| treater.treat(id, &table, loose_types, findings)).collect();
         ids().for_each(|id| table.columns[id.1].absent = treater.selection.is_left_out(id));

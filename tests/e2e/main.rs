@@ -1,9 +1,11 @@
 //! End-to-end tests, which use the `veilflow` binary as a user does. Run them with `tests/run`.
-//! Modules named `postgres` need its server, and those named `samples` need `VEILFLOW_SAMPLES`.
+//! A module that is named after a server needs it, and those named `samples` need `VEILFLOW_SAMPLES`.
 
 mod access;
 mod commands;
+mod conformance;
 mod failures;
+mod files;
 mod fixtures;
 mod flow;
 mod init;
@@ -20,4 +22,5 @@ mod samples;
 mod sqlite;
 mod subset;
 mod support;
+mod systems;
 mod unlisted;

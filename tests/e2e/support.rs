@@ -2,11 +2,18 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub const KEY: &str = "a key for tests, which is no secret";
 
 pub fn variable(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: run the tests with tests/run"))
+}
+
+/// A name that no other test has.
+pub fn unique_name() -> String {
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    format!("test_{}_{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed))
 }
 
 pub fn sample(path: &str) -> PathBuf {
@@ -30,7 +37,7 @@ impl From<Output> for Outcome {
 impl Outcome {
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
-        assert_eq!(self.code, Some(code), "{}{}", self.stdout, self.stderr);
+        assert_eq!(self.code, Some(code), "{}{:.400}", self.stderr, self.stdout);
         assert!(!self.stderr.contains("internal error"), "{}", self.stderr);
         self
     }
@@ -54,11 +61,17 @@ impl Outcome {
     }
 }
 
-pub struct Folder(tempfile::TempDir);
+pub struct Folder(tempfile::TempDir, Vec<(&'static str, String)>);
 
 impl Folder {
     pub fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        Self(tempfile::tempdir().unwrap(), Vec::new())
+    }
+
+    /// Gives the binary one more variable.
+    pub fn with_variable(mut self, name: &'static str, value: impl Into<String>) -> Self {
+        self.1.push((name, value.into()));
+        self
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -69,10 +82,10 @@ impl Folder {
         std::fs::write(self.path(name), contents).unwrap();
     }
 
-    /// The binary, in this folder, with the test key and no other variable.
+    /// The binary, in this folder, with the test key and only the variables that it was given.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_veilflow"));
-        command.args(arguments).current_dir(self.0.path()).env_clear().env("VEILFLOW_KEY", KEY);
+        command.args(arguments).current_dir(self.0.path()).env_clear().env("VEILFLOW_KEY", KEY).envs(self.1.clone());
         command
     }
 

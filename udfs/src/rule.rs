@@ -89,6 +89,11 @@ impl Rule {
         }
     }
 
+    /// The inverse of [`Self::from_value`].
+    pub fn to_value(&self) -> Value {
+        Value::Object([("policy".into(), self.policy.name.into())].into_iter().chain(self.options.clone()).collect())
+    }
+
     pub fn set(&mut self, name: &str, value: Value) -> Result<(), Refusal> {
         let option = self.option(name)?;
         let Some(value) = option.accepts.read(value) else {

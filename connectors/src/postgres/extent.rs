@@ -10,7 +10,7 @@ use tokio_postgres::Statement;
 use super::connect::Session;
 use super::error::describe;
 use super::qualified;
-use crate::rows::{id_list, integer_key, numbered};
+use crate::rows::{by_text, id_list, integer_key, numbered};
 use crate::sql::quote;
 use crate::{Error, ROW_ID, Result, RowSet, SAMPLE_ROWS, Table};
 
@@ -128,7 +128,7 @@ impl Extent {
         };
         if !self.has_ctids {
             let Some(key) = integer_key(table).map(|key| quote(&key.name)) else {
-                return select(ROW_ID, &numbered(table, &self.from, "\"C\"", [list, condition]), "");
+                return select(ROW_ID, &numbered(table, &self.from, by_text("\"C\""), [list, condition]), "");
             };
             let among = among.map(|ids| format!("{key} = ANY ('{{{}}}'::int8[]) AND ", id_list(ids)));
             return select(&format!("{key}::int8"), &self.from, &among.unwrap_or_default());

@@ -175,7 +175,7 @@ impl Leftovers {
         run_each(session, &drop_foreign_keys()).await?;
         let finished = self.steps.values().filter_map(|Step { id, rows, mark }| {
             let (load, chunk) = id.split_once('/')?;
-            let receipt = Receipt { rows: *rows, file: None };
+            let receipt = Receipt::of(*rows);
             Some(Finished { load: load.parse().ok()?, chunk: chunk.parse().ok()?, mark: mark.clone(), receipt })
         });
         Ok((finished.collect(), self.steps.into_keys().collect()))

@@ -169,7 +169,7 @@ impl Staging for PostgresStaging {
         session.run(&format!("UPDATE {journal} SET rows = {rows} WHERE id = {id}; COMMIT")).await?;
         self.server.give_back(session);
         self.seals[load].1.fetch_add(rows, Ordering::Relaxed);
-        Ok(Receipt { rows, file: None })
+        Ok(Receipt::of(rows))
     }
 
     async fn seal(&self, load: usize) -> Result<()> {

@@ -80,7 +80,7 @@ impl Target for PostgresTarget {
         TableName { schema: Some(schema_of(table).into()), ..table.clone() }.to_string()
     }
 
-    async fn open_copy(&self) -> Result<Arc<dyn Source>> {
+    async fn open_copy(&self, _: &Work) -> Result<Arc<dyn Source>> {
         Ok(Arc::new(PostgresSource::open(self.server.sibling(), self.server.connect().await?, self.budget).await?))
     }
 

@@ -1,6 +1,5 @@
 //! TLS with libpq's meanings of `sslmode`.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -13,6 +12,7 @@ use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::settings::Settings;
+use crate::tls::certificates;
 use crate::{Error, Result};
 
 fn mode(settings: &Settings) -> &str {
@@ -76,13 +76,6 @@ pub fn connector(settings: &Settings) -> Result<MakeRustlsConnect> {
         }
     };
     Ok(MakeRustlsConnect::new(config))
-}
-
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let read = CertificateDer::pem_file_iter(path).and_then(Iterator::collect);
-    read.map_err(|cause| {
-        Error::new(format!("cannot read the certificate {}: {cause}", path.display()), "name a PEM file")
-    })
 }
 
 #[derive(Debug)]

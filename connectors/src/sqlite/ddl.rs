@@ -3,12 +3,7 @@
 use super::{SYSTEM, syntax, types};
 use crate::sql::{checks, default_value, foreign_key, quote, unique_constraints};
 use crate::tokens::{SQLITE, splice, tokens};
-use crate::{Column, Definition, Kind, Table, TableName};
-
-/// SQLite has no schemas, so a schema becomes part of the name.
-pub fn flat_name(table: &TableName) -> String {
-    table.schema.as_ref().map_or_else(|| table.name.clone(), |schema| format!("{schema}.{}", table.name))
-}
+use crate::{Column, Definition, Kind, Table};
 
 pub fn column_type(column: &Column) -> String {
     let name = column.native_in(SYSTEM).map_or_else(|| types::type_name(&column.ty), |native| native.type_name.clone());
@@ -60,7 +55,7 @@ pub fn create_table(table: &Table, own: Option<&Definition>, parts: &[&Definitio
     if own.is_some_and(|own| own.position.is_some()) && table.primary_key.is_some() {
         keys[0] = format!("{} AUTOINCREMENT)", keys[0].trim_end_matches(')'));
     }
-    let foreign_keys = table.foreign_keys.iter().map(|key| foreign_key(key, &quote(&flat_name(&key.parent))));
+    let foreign_keys = table.foreign_keys.iter().map(|key| foreign_key(key, &quote(&key.parent.flat())));
     let own_checks = parts.iter().filter(|part| part.kind == Kind::Check).flat_map(|part| &part.statements);
     let own_checks = own_checks.map(|condition| format!("CHECK {}", renamed(condition, table)));
     let parts: Vec<String> = columns.chain(keys).chain(foreign_keys).chain(checks(table)).chain(own_checks).collect();
@@ -70,5 +65,5 @@ pub fn create_table(table: &Table, own: Option<&Definition>, parts: &[&Definitio
         (has("STRICT") && table.columns.iter().all(|own| !column_type(own).is_empty())).then_some(" STRICT"),
     ];
     let options = options.into_iter().flatten().collect::<Vec<_>>().join(",");
-    format!("CREATE TABLE {} (\n  {}\n){options}", quote(&flat_name(&table.name)), parts.join(",\n  "))
+    format!("CREATE TABLE {} (\n  {}\n){options}", quote(&table.name.flat()), parts.join(",\n  "))
 }

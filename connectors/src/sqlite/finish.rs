@@ -4,7 +4,6 @@ use std::collections::HashMap;
 
 use rusqlite::Connection;
 
-use super::ddl::flat_name;
 use super::syntax;
 use super::target::Survey;
 use crate::error::refuse_blocking;
@@ -30,7 +29,7 @@ pub fn orphans(connection: &Connection, table: &Table) -> Orphans {
 pub fn check_keys(connection: &Connection, work: &Work, survey: &Survey, before: &[Orphans]) -> Result<Vec<Concern>> {
     let mut concerns = Vec::new();
     for (table, before) in survey.children.iter().zip(before) {
-        let load = work.loads.iter().find(|load| flat_name(&load.table.name).eq_ignore_ascii_case(&table.name.name));
+        let load = work.loads.iter().find(|load| load.table.name.flat().eq_ignore_ascii_case(&table.name.name));
         for (parent, rows) in orphans(connection, table) {
             let earlier = before.get(&parent).map_or(&[][..], Vec::as_slice);
             if rows.len() > earlier.len()
@@ -38,7 +37,7 @@ pub fn check_keys(connection: &Connection, work: &Work, survey: &Survey, before:
             {
                 let mut keys = load.iter().flat_map(|load| &load.table.foreign_keys);
                 concerns.push(Concern {
-                    blocks_run: !keys.any(|key| !key.enforced && flat_name(&key.parent).eq_ignore_ascii_case(&parent)),
+                    blocks_run: !keys.any(|key| !key.enforced && key.parent.flat().eq_ignore_ascii_case(&parent)),
                     message: format!(
                         "{} rows of the target's table {} are left with no parent in {parent}",
                         rows.len(),
@@ -59,7 +58,7 @@ pub fn settle_sequences(connection: &Connection, work: &Work) -> Result<()> {
         let Some(last) = key.and_then(|key| table.columns[key].last_count) else { continue };
         let find = "SELECT name, sql FROM sqlite_schema WHERE type = 'table' AND name = ? COLLATE NOCASE";
         let (name, sql): (String, String) =
-            connection.query_row(find, [flat_name(&table.name)], |row| Ok((row.get(0)?, row.get(1)?)))?;
+            connection.query_row(find, [table.name.flat()], |row| Ok((row.get(0)?, row.get(1)?)))?;
         let least = if work.options.mode == Mode::Replace {
             format!("(SELECT coalesce(max(_rowid_), 0) FROM {})", quote(&name))
         } else {
@@ -80,7 +79,7 @@ pub fn record_fingerprint(connection: &Connection, work: &Work) -> Result<()> {
     if fingerprint.is_some() || !work.options.mode.adds() && connection.table_exists(None, "_veilflow")? {
         connection.execute_batch(CREATE)?;
         let mut record = connection.prepare("INSERT OR REPLACE INTO _veilflow VALUES (?, ?, 1)")?;
-        work.loads.iter().try_for_each(|load| record.execute((flat_name(&load.table.name), fingerprint)).map(drop))?;
+        work.loads.iter().try_for_each(|load| record.execute((load.table.name.flat(), fingerprint)).map(drop))?;
     }
     Ok(())
 }

@@ -2,7 +2,6 @@
 
 use rusqlite::{CachedStatement, Connection};
 
-use super::ddl::flat_name;
 use super::encode::Encoded;
 use crate::sql::{name_list, quote};
 use crate::work::repeated_key;
@@ -25,7 +24,7 @@ pub struct Inserter {
 
 impl Inserter {
     pub fn new(index: usize, load: &Load, existing: Option<&Table>, mode: Mode) -> Self {
-        let table = quote(&flat_name(&load.table.name));
+        let table = quote(&load.table.name.flat());
         let takes_values = |name: &&String| {
             existing.is_none_or(|own| own.column_index(name).is_some_and(|at| own.columns[at].generated_from.is_none()))
         };

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use rusqlite::Connection;
 
-use super::ddl::{create_table, flat_name};
+use super::ddl::create_table;
 use super::syntax;
 use crate::sql::{create_index, name_list, quote};
 use crate::tokens::{SQLITE, splice, tokens};
@@ -25,20 +25,20 @@ impl Script {
     /// `taken` has the names of all that the target holds, in lower case.
     pub fn new(work: &Work, mut taken: HashSet<String>) -> Result<Self> {
         let (mut script, statements) = (Self::default(), renamed_statements(work)?);
-        let is_new = |load: &&Load| !taken.contains(&flat_name(&load.table.name).to_ascii_lowercase());
+        let is_new = |load: &&Load| !taken.contains(&load.table.name.flat().to_ascii_lowercase());
         let new: Vec<&Load> = work.loads.iter().filter(is_new).collect();
         let mut created: HashSet<&String> = new.iter().filter_map(|load| load.table.definition.as_ref()).collect();
         if !work.options.mode.adds() || new.len() == work.loads.len() {
             let views = work.definitions.iter().filter(|own| own.kind == Kind::View);
             created.extend(views.filter(|own| !taken.contains(&own.name.to_ascii_lowercase())).map(|own| &own.id));
         }
-        taken.extend(new.iter().map(|load| flat_name(&load.table.name).to_ascii_lowercase()));
+        taken.extend(new.iter().map(|load| load.table.name.flat().to_ascii_lowercase()));
         let mut parts: HashMap<&String, Vec<&Definition>> = HashMap::new();
         work.definitions
             .iter()
             .for_each(|own| own.owner.iter().for_each(|owner| parts.entry(owner).or_default().push(own)));
         for load in new {
-            let (own, name) = (definition(work, load), flat_name(&load.table.name));
+            let (own, name) = (definition(work, load), load.table.name.flat());
             let parts = own.and_then(|own| parts.get(&own.id)).map_or(&[][..], Vec::as_slice);
             let stored = own.and_then(|own| statements.get(&own.id));
             let checks = parts.iter().filter(|own| own.kind == Kind::Check).count();
@@ -92,7 +92,7 @@ fn renamed_statements(work: &Work) -> Result<HashMap<String, String>> {
     let standing = || work.definitions.iter().filter(|own| own.kind == Kind::Table || own.kind > Kind::Check);
     let (mut first, mut second, mut names) = (Vec::new(), Vec::new(), HashMap::new());
     for (load, own) in work.loads.iter().filter_map(|load| Some((load, definition(work, load)?))) {
-        let (old, new) = (quote(&own.name), flat_name(&load.table.name));
+        let (old, new) = (quote(&own.name), load.table.name.flat());
         for column in load.table.columns.iter().filter(|column| column.renamed_from.is_some()) {
             let between = format!("_veilflow_{}", first.len());
             first.push(format!("ALTER TABLE {old} RENAME {} TO {between}", quote(column.defined_name())));

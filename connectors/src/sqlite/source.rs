@@ -14,8 +14,8 @@ use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::decode::Decoder;
 use super::{SYSTEM, catalog, definitions, open};
-use crate::files::path_identity;
-use crate::rows::{id_list, numbered};
+use crate::disk::path_identity;
+use crate::rows::{by_text, id_list, numbered};
 use crate::sql::{name_list, quote};
 use crate::{
     Batches, Budget, Catalog, Chunk, Column, Definitions, Dialect, Error, Part, ROW_ID, Result, RowFinder, RowSet,
@@ -128,7 +128,7 @@ impl RowFinder for SqliteSource {
         let name = quote(&table.name.name);
         let (id, from) = match self.row_id(table) {
             Some(id) => (id, name),
-            None => (ROW_ID, format!("{} AS {name}", numbered(table, &name, "BINARY", [list, condition]))),
+            None => (ROW_ID, format!("{} AS {name}", numbered(table, &name, by_text("BINARY"), [list, condition]))),
         };
         let among = among.map(|ids| format!("{id} IN ({}) AND ", id_list(ids))).unwrap_or_default();
         Ok(format!("SELECT {list} {id} AS {ROW_ID} FROM {from} WHERE {among}({condition})"))

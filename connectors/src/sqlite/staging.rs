@@ -18,8 +18,8 @@ use super::finish::{self, Orphans};
 use super::insert::Inserter;
 use super::target::Survey;
 use super::{BUSY_TIMEOUT, open};
+use crate::disk::{MadeFolders, lock_file, sync};
 use crate::error::refuse_blocking;
-use crate::files::{MadeFolders, lock_file, sync};
 use crate::{Batches, Committed, Error, Receipt, Result, Staging, Work, failpoint, total_rows};
 
 /// A database that has not got its name yet.
@@ -185,7 +185,7 @@ impl Staging for SqliteStaging {
         }
         // If the writer has stopped, its own result says why.
         let _ = sender.send(None).await;
-        Ok(Receipt { rows: writing.await?.map_err(|error| error.within(&load.table.name))?, file: None })
+        Ok(Receipt::of(writing.await?.map_err(|error| error.within(&load.table.name))?))
     }
 
     async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed> {

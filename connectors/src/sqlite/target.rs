@@ -8,11 +8,11 @@ use async_trait::async_trait;
 use rusqlite::{Connection, OpenFlags, OptionalExtension};
 use tokio::task::spawn_blocking;
 
-use super::ddl::{column_type, flat_name};
+use super::ddl::column_type;
 use super::script::Script;
 use super::staging::SqliteStaging;
 use super::{SYSTEM, catalog, open, types};
-use crate::files::path_identity;
+use crate::disk::path_identity;
 use crate::sql::quote;
 use crate::{
     Budget, Column, Concern, Demand, Endpoint, Load, Result, Source, Staging, Table, TableName, Target,
@@ -48,15 +48,15 @@ impl Target for SqliteTarget {
     }
 
     fn place_of(&self, table: &TableName) -> String {
-        flat_name(table)
+        table.flat()
     }
 
-    async fn open_copy(&self) -> Result<Arc<dyn Source>> {
+    async fn open_copy(&self, _: &Work) -> Result<Arc<dyn Source>> {
         super::DatabaseFile(self.path.clone()).open_source(self.budget).await
     }
 
     fn name_in_copy(&self, table: &TableName) -> TableName {
-        TableName::bare(flat_name(table))
+        TableName::bare(table.flat())
     }
 
     async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
@@ -96,12 +96,12 @@ impl Survey {
             tables.iter().map(|own| (own.name.name.to_ascii_lowercase(), own)).collect();
         let (mut concerns, mut existing, mut names) = (Vec::new(), Vec::new(), HashMap::new());
         for load in &work.loads {
-            let name = flat_name(&load.table.name).to_ascii_lowercase();
+            let name = load.table.name.flat().to_ascii_lowercase();
             concerns.extend(names.insert(name.clone(), &load.table.name).map(|other| {
                 let message = format!("{other} and {} are one name to SQLite", load.table.name);
                 Concern::error(message, "give one another name in `target.map`")
             }));
-            let own = by_name.get(&name).filter(|own| !own.is_view).map(|own| spelled_as(own, &load.table));
+            let own = by_name.get(&name).filter(|own| !own.is_view).map(|own| own.spelled_as(&load.table));
             match &own {
                 Some(own) => concerns.extend(conflicts(connection, work, load, own, taken.contains("_veilflow"))?),
                 None if taken.contains(&name) => concerns.push(Concern::error(
@@ -140,18 +140,6 @@ fn demands(index: usize, load: &Load, existing: &Table) -> Vec<Demand> {
         may_round.then(|| Demand { load: index, columns: vec![place], test: Test::Fit(test.clone()), otherwise })
     };
     load.carried().enumerate().filter_map(demand).collect()
-}
-
-/// SQLite takes a column's name in any case.
-fn spelled_as(existing: &Table, new: &Table) -> Table {
-    let mut table = existing.clone();
-    let keys = table.primary_key.iter_mut().chain(&mut table.unique_keys).flat_map(|key| &mut key.columns);
-    for name in table.columns.iter_mut().map(|column| &mut column.name).chain(keys) {
-        if let Some(own) = new.columns.iter().find(|own| own.name.eq_ignore_ascii_case(name)) {
-            name.clone_from(&own.name);
-        }
-    }
-    table
 }
 
 fn conflicts(

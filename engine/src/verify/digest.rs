@@ -20,6 +20,10 @@ pub enum Common {
     /// Text without zeros at the end of a fraction.
     Number,
     Json,
+    /// Text without UTC's offset and without midnight, which a system may have no way to leave out or to say.
+    Moment,
+    /// A flag, which some systems keep as a number.
+    Flag,
 }
 
 impl Common {
@@ -33,6 +37,8 @@ impl Common {
             // Only the source has values that the type cannot hold, so only its values come in its own spelling.
             (Type::Other, Type::List { .. } | Type::Struct { .. } | Type::Timestamp { .. }) => return None,
             (Type::Float { .. }, Type::Float { .. }) => Self::Float,
+            (Type::Date | Type::Timestamp { .. }, Type::Date | Type::Timestamp { .. }) => Self::Moment,
+            _ if either(|ty| *ty == Type::Boolean) => Self::Flag,
             _ if either(|ty| matches!(ty, Type::Decimal { .. } | Type::Numeric)) => Self::Number,
             _ if either(|ty| matches!(ty, Type::Text { padded: true, .. })) => Self::Unpadded,
             _ if either(|ty| *ty == Type::Json) => Self::Json,
@@ -60,6 +66,8 @@ impl Common {
                 .collect());
         }
         let of_text = |text: &str| match self {
+            Self::Moment => hash(Some(text.trim_end_matches("+00:00").trim_end_matches(" 00:00:00").as_bytes())),
+            Self::Flag => hash(Some(text.replace("true", "1").replace("false", "0").as_bytes())),
             Self::Unpadded => hash(Some(text.trim_end_matches(' ').as_bytes())),
             Self::Number if text.contains('.') => {
                 hash(Some(text.trim_end_matches('0').trim_end_matches('.').as_bytes()))

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
-use veilflow_connectors::{Carried, Error, Form, Result, Scan, Source, Table};
+use veilflow_connectors::{Carried, Error, Form, Result, Scan, Source, Table, best_match, claim};
 use veilflow_planner::{Action, Depth, Finder, Plan, Planner, Setting, TablePlan, TargetPlan, Treatment, widen};
 
 use crate::session::Runnable;
@@ -55,16 +55,17 @@ pub async fn verify(planner: &Planner, plan: &Plan, has_key: bool) -> Result<Ver
 }
 
 async fn verify_target(setting: &Setting, plan: &Plan, target: &TargetPlan, has_key: bool) -> Result<Verification> {
-    let copy = target.target.open_copy().await?;
-    let by_name: HashMap<_, _> = copy.catalog().tables.iter().map(|table| (&table.name, table)).collect();
+    let copy = target.target.open_copy(&target.work).await?;
+    let names: Vec<_> = target.work.loads.iter().map(|load| target.target.name_in_copy(&load.table.name)).collect();
+    let mut found = claim(&names, &copy.catalog().tables).into_iter();
     let mut verifier =
         Verifier { copy: &copy, target, has_key, workers: setting.budget.workers(), unchecked: Vec::new() };
     let (mut tables, mut copies) = (Vec::new(), HashMap::new());
     for (index, own) in plan.tables.iter().enumerate() {
         let mut check = TableCheck { name: own.table.name.to_string(), ..TableCheck::default() };
-        if let Some(load) = target.load(index) {
-            let compared = match by_name.get(&target.target.name_in_copy(&load.table.name)) {
-                Some(&table) => verifier.compare(index, own, table.clone(), &mut check).await?,
+        if target.load(index).is_some() {
+            let compared = match found.next().flatten() {
+                Some(table) => verifier.compare(index, own, table.clone(), &mut check).await?,
                 None => Err(Error::new("the target does not have the table", "")),
             };
             match compared {
@@ -106,7 +107,9 @@ impl Verifier<'_> {
         for (column, treatment) in plan.treatments.iter().enumerate() {
             self.unchecked.extend(self.obstacle(treatment).map(|why| format!("{}: {why}", plan.table.label(column))));
             let Some(name) = self.target.column_name(table, column) else { continue };
-            match copy.column_index(name).filter(|&own| !copy.columns[own].absent) {
+            match best_match(name, 0..copy.columns.len(), |&own| &copy.columns[own].name)
+                .filter(|&own| !copy.columns[own].absent)
+            {
                 Some(own) => shared.push((column, own)),
                 None => check.differences.push(format!("the target has no column {name}")),
             }

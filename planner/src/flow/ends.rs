@@ -27,28 +27,51 @@ pub struct TargetLine {
     pub column_map: Vec<(Name, String)>,
     /// Tables, columns or other definitions.
     pub exclude: Vec<Placed<String>>,
-    pub format: Option<Node>,
+    pub partition_by: Vec<Placed<String>>,
     pub compression: Option<Node>,
     pub after_place: Option<Place>,
 }
+
+/// The keys that a connector reads for itself, of a source and of a target.
+const SOURCE_KEYS: [&str; 10] = [
+    "format",
+    "delimiter",
+    "encoding",
+    "header_row",
+    "date_order",
+    "decimal",
+    "null_text",
+    "as_text",
+    "invalid_dates",
+    "snapshot",
+];
+const TARGET_KEYS: [&str; 2] = ["format", "fine_times"];
 
 /// The URL, and the other keys if it is given as a map.
 fn endpoint<'a>(
     node: &'a Node,
     what: &str,
-    keys: &[&str],
+    [keys, connectors_keys]: [&[&str]; 2],
     environment: &Environment,
     findings: &mut Findings,
 ) -> (Option<Placed<Arc<dyn Endpoint>>>, Fields<'a>) {
     let is_map = matches!(node.value, Value::Map(_));
-    let fields = if is_map { node.fields(what, keys, findings) } else { Fields::default() };
+    let fields =
+        if is_map { node.fields(what, &[keys, connectors_keys].concat(), findings) } else { Fields::default() };
     let url = if is_map { fields.get("url") } else { Some(node) };
     if url.is_none() {
         findings.error(node.place, format!("{what} has no `url`"), "add `url:` with a URL or a path");
     }
     let parsed = url.and_then(|url| url.text(what, findings)).and_then(|Placed { value, place }| {
         let parsed = <dyn Endpoint>::parse(&value, environment).map_err(|error| findings.add(place, error));
-        parsed.ok().map(|endpoint| Placed { value: endpoint.into(), place })
+        let mut endpoint = parsed.ok()?;
+        for (key, node) in connectors_keys.iter().filter_map(|key| Some((key, fields.get(key)?))) {
+            let values = node.items().iter().map(|item| item.text(&format!("`{key}`"), findings).map(|own| own.value));
+            if let Some(Err(error)) = values.collect::<Option<Vec<_>>>().map(|values| endpoint.set(key, &values)) {
+                findings.add(node.place, error);
+            }
+        }
+        Some(Placed { value: endpoint.into(), place })
     });
     (parsed, fields)
 }
@@ -62,7 +85,8 @@ fn quantity(text: &str, units: &[(&str, f64)]) -> Option<f64> {
 
 impl SourceLine {
     pub fn read(node: &Node, environment: &Environment, findings: &mut Findings) -> Option<Self> {
-        let (endpoint, fields) = endpoint(node, "`source`", &["url", "connections", "max_rate"], environment, findings);
+        let keys = [&["url", "connections", "max_rate"][..], &SOURCE_KEYS];
+        let (endpoint, fields) = endpoint(node, "`source`", keys, environment, findings);
         let max_rate = fields.text("max_rate", findings).and_then(|Placed { value, place }| {
             let [k, m, g] = [1, 2, 3].map(|power| 1024f64.powi(power));
             let sizes = [
@@ -100,12 +124,12 @@ impl TargetLine {
             "map",
             "column_map",
             "exclude",
-            "format",
             "compression",
+            "partition_by",
             "lock_timeout",
             "after",
         ];
-        let (endpoint, fields) = endpoint(node, "`target`", &KEYS, environment, findings);
+        let (endpoint, fields) = endpoint(node, "`target`", [&KEYS, &TARGET_KEYS], environment, findings);
         let mode = fields.get("mode").and_then(|node| node.choice("`mode`", &Mode::NAMES, findings));
         let texts = |key: &str, findings: &mut Findings| -> Vec<Placed<String>> {
             let items = fields.get(key).map_or(&[][..], Node::items);
@@ -145,16 +169,15 @@ impl TargetLine {
                 );
             }
         }
-        let (exclude, [format, compression]) =
-            (texts("exclude", findings), ["format", "compression"].map(|key| fields.get(key).cloned()));
+        let (exclude, partition_by) = (texts("exclude", findings), texts("partition_by", findings));
         Some(Self {
             endpoint: endpoint?,
             options,
             map,
             column_map,
             exclude,
-            format,
-            compression,
+            partition_by,
+            compression: fields.get("compression").cloned(),
             after_place: fields.place_of("after"),
         })
     }

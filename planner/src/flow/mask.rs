@@ -27,6 +27,8 @@ pub(crate) enum Unlisted {
 #[derive(Clone)]
 pub(crate) struct MaskLine {
     pub columns: Name,
+    /// The other ways to read its name: as a column, and a path inside that.
+    pub nested: Vec<(Name, String)>,
     /// The first whose `when` is true applies. Empty if one has a fault; the line still counts as covering its columns.
     pub rules: Vec<PlacedRule>,
 }
@@ -74,7 +76,10 @@ impl Masking {
         let entries = flow.get("mask").map(|node| node.entries("`mask`", findings)).unwrap_or_default();
         let lines = entries.iter().filter_map(|(key, node)| {
             let rules = reader.rules(node, findings).unwrap_or_default();
-            Some(MaskLine { columns: Name::of_column(key, findings)?, rules })
+            let nested = Name::with_paths(key);
+            let whole =
+                Name::of_column(key, &mut Findings::default()).or_else(|| nested.first().map(|(name, _)| name.clone()));
+            Some(MaskLine { columns: whole.or_else(|| Name::of_column(key, findings))?, nested, rules })
         });
         Some(Self { lines: lines.collect(), unlisted, place })
     }

@@ -99,6 +99,10 @@ impl Flow {
         self.masking = Masking::read(&fields, findings);
     }
 
+    pub fn writes_standard_output(&self) -> bool {
+        self.targets.iter().any(|own| own.endpoint.value.is_standard_stream())
+    }
+
     pub fn masks(&self) -> bool {
         self.masking.is_some()
     }

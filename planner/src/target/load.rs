@@ -86,6 +86,7 @@ impl Definer<'_> {
         };
         Load {
             is_reshaped: outline(&table) != outline(source),
+            partition_by: Vec::new(),
             table,
             columns: carried.iter().map(|&carried| Carried { column: position(carried.column), ..carried }).collect(),
         }

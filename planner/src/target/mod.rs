@@ -3,6 +3,7 @@
 mod carry;
 mod exclusions;
 mod load;
+mod partitions;
 mod portable;
 mod rename;
 
@@ -11,7 +12,6 @@ use std::sync::Arc;
 
 use veilflow_connectors::{Definitions, Demand, Load, LoadOptions, Target, TargetAbilities, Work};
 
-use crate::document::Node;
 use crate::flow::TargetLine;
 use crate::selection::Selection;
 use crate::treated::Treated;
@@ -96,6 +96,14 @@ impl Shaper<'_> {
             abilities,
             findings,
         );
+        partitions::assign(
+            &mut loads,
+            &treatments.keys().copied().collect::<Vec<_>>(),
+            line,
+            self.selection,
+            abilities,
+            findings,
+        );
         rename::rename(&mut loads, treatments.keys().copied(), line, self.selection, abilities, findings);
         if abilities.is_database {
             portable::translate(&mut definitions, &mut loads, abilities, findings);
@@ -137,16 +145,13 @@ impl Shaper<'_> {
 }
 
 fn options(line: &TargetLine, target: TargetAbilities, findings: &mut Findings) -> LoadOptions {
-    let mut choose = |key: &str, node: &Option<Node>, words: &[&'static str]| {
-        let node = node.as_ref()?;
-        if words.is_empty() {
-            findings.error(node.place, format!("`{key}` is for files, and this target is a database"), "remove it");
+    let compression = line.compression.as_ref().and_then(|node| {
+        if target.compressions.is_empty() {
+            findings.error(node.place, "`compression` is for files, and this target is a database", "remove it");
             return None;
         }
-        node.choice(&format!("`{key}`"), words, findings)
-    };
-    choose("format", &line.format, target.formats);
-    let compression = choose("compression", &line.compression, target.compressions);
+        node.choice("`compression`", target.compressions, findings)
+    });
     if !target.is_database && !line.options.after.is_empty() {
         findings.error(line.after_place, "`after` runs SQL, and this target is no database", "remove it");
     }

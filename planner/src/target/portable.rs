@@ -3,7 +3,7 @@
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, DataType, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, UnaryOperator, Value,
 };
-use datafusion::sql::sqlparser::dialect::{Dialect, PostgreSqlDialect, SQLiteDialect};
+use datafusion::sql::sqlparser::dialect::{Dialect, MySqlDialect, PostgreSqlDialect, SQLiteDialect};
 use datafusion::sql::sqlparser::parser::Parser;
 use veilflow_connectors::{
     Check, Column, Definition, Definitions, Index, Kind, LeftOut, Load, Portable, Table, TargetAbilities, Type,
@@ -57,7 +57,11 @@ fn add(own: &Definition, table: &mut Table, target: TargetAbilities) -> bool {
             columns.map(|columns| table.indexes.push(Index { name, columns })).is_some()
         }
         (Some(Portable::Check(sql)), _) => {
-            let dialect: &dyn Dialect = if own.system == "sqlite" { &SQLiteDialect {} } else { &PostgreSqlDialect {} };
+            let dialect: &dyn Dialect = match own.system.as_str() {
+                "sqlite" => &SQLiteDialect {},
+                "mysql" => &MySqlDialect {},
+                _ => &PostgreSqlDialect {},
+            };
             let parsed = (sql.len() <= MOST_CONDITION_BYTES)
                 .then(|| Parser::new(dialect).try_with_sql(sql).ok()?.parse_expr().ok());
             let condition = parsed.flatten().and_then(|expr| Translator(table).condition(&expr));

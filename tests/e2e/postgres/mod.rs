@@ -16,9 +16,13 @@ mod values;
 mod volume;
 
 use std::process::Command;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::support::{Outcome, variable};
+use crate::support::{Outcome, unique_name, variable};
+
+crate::conformance::suite!(conformance, {
+    let database = Database::new();
+    crate::conformance::Venue::at(database.url()).keeping(database)
+});
 
 /// Each column of each table, with its type and whether it is NOT NULL.
 const COLUMNS: &str = "
@@ -48,8 +52,7 @@ impl Database {
 
     /// `options` are those of CREATE DATABASE.
     pub fn with_options(options: &str) -> Self {
-        static COUNT: AtomicUsize = AtomicUsize::new(0);
-        let name = format!("test_{}_{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
+        let name = unique_name();
         run_script("postgres", &format!("CREATE DATABASE {name} TEMPLATE template0 {options}")).exits(0);
         Self { name }
     }

@@ -47,7 +47,9 @@ impl Watch {
             let mut names = path
                 .iter()
                 .rev()
-                .filter_map(|step| if let Step::Name(name) = step { Some(name.as_str()) } else { None });
+                .filter_map(|step| if let Step::Name(name) = step { Some(name.as_str()) } else { None })
+                // Such as MongoDB's `$date`, which names a type and not what the value means.
+                .filter(|name| !name.starts_with('$'));
             let (name, owner) = (names.next().unwrap_or_default(), names.next().unwrap_or_default());
             let sighting = recognise(owner, name, slot, values);
             if sighting.is_none() && judged.len() < MAX_PATHS {

@@ -30,7 +30,7 @@ impl PrivateServer {
     }
 
     fn new(primary: &str) -> Self {
-        let arguments = ["-c", SCRIPT, concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/postgres.sh"), primary];
+        let arguments = ["-c", SCRIPT, concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/servers/postgres.sh"), primary];
         let keeper = Command::new("bash").args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let mut server = Self { url: String::new(), keeper };
         server.wait();

@@ -1,0 +1,270 @@
+//! Looks at what a target has, and drafts the tables that it lacks.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::catalog::{Keyspace, STAND_IN_KEY, Stored, type_of};
+use super::source::CassandraSource;
+use super::staging::CassandraStaging;
+use super::values::holds;
+use super::{Cluster, SYSTEM};
+use crate::database::fill;
+use crate::recast::{FineTimes, recast_load};
+use crate::sql::name_list;
+use crate::{
+    Budget, Concern, Kind, Load, Mode, Result, Source, Staging, TableName, Target, TargetAbilities, Verdict, Work,
+    quote,
+};
+
+#[derive(Clone)]
+pub struct CassandraTarget {
+    pub(super) cluster: Cluster,
+    pub fine_times: FineTimes,
+    pub budget: Budget,
+}
+
+pub struct Placing {
+    /// In the types that CQL has.
+    pub load: Load,
+    /// The name and the CQL type of each column of the batches.
+    pub columns: Vec<(String, String)>,
+    /// The places of the key's columns. Empty if the table has a stand-in for one.
+    pub key: Vec<usize>,
+    /// Empty if the table exists.
+    pub create: Vec<String>,
+    pub holds_rows: bool,
+    /// Whether two of the rows may have one key, of which Cassandra would keep the last.
+    pub may_repeat: bool,
+    pub key_fingerprint: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Survey {
+    pub placings: Vec<Placing>,
+    pub new_keyspaces: Vec<String>,
+    pub concerns: Vec<Concern>,
+}
+
+impl CassandraTarget {
+    pub async fn survey(&self, work: &Work) -> Result<Survey> {
+        let (mut survey, mut keyspaces) = (Survey::default(), BTreeMap::new());
+        let schemas = work.loads.iter().map(|own| self.name_in_copy(&own.table.name).schema);
+        for schema in schemas.chain([None]).collect::<BTreeSet<_>>() {
+            let keyspace = Keyspace::read(&self.cluster, schema.as_ref()).await?;
+            match (&schema, keyspace.exists) {
+                (_, true) => {}
+                (Some(name), _) if work.options.create_schema || work.options.schema.as_ref() != Some(name) => {
+                    survey.new_keyspaces.push(name.clone())
+                }
+                (name, _) => survey.concerns.push(Concern::error(
+                    format!("the target has no keyspace {}", name.as_ref().unwrap_or(&self.cluster.keyspace)),
+                    "create it, with the replication that it is to have",
+                )),
+            }
+            keyspaces.insert(schema, keyspace);
+        }
+        for load in &work.loads {
+            let mut load = recast_load(load, |own| self.fine_times.holder(&own.ty));
+            load.table.name = self.name_in_copy(&load.table.name);
+            let existing =
+                keyspaces[&load.table.name.schema].tables.iter().find(|own| own.table.name == load.table.name);
+            survey.placings.push(match existing {
+                Some(existing) => self.place_in(work, load, existing, &mut survey.concerns).await?,
+                None => self.draft(work, load, &mut survey.concerns),
+            });
+        }
+        survey.concerns.push(Concern::no_transaction("Cassandra's rows"));
+        if !work.options.after.is_empty() {
+            survey
+                .concerns
+                .push(Concern::error("`after` runs in a transaction, which Cassandra does not have", "remove it"));
+        }
+        Ok(survey)
+    }
+
+    async fn place_in(
+        &self,
+        work: &Work,
+        load: Load,
+        existing: &Stored,
+        concerns: &mut Vec<Concern>,
+    ) -> Result<Placing> {
+        let (name, mode, theirs) = (&load.table.name, work.options.mode, existing.table.spelled_as(&load.table));
+        let holds_rows = !self
+            .cluster
+            .run(&format!("SELECT {} FROM {} LIMIT 1", existing.token(), self.cluster.qualify(name)))
+            .await?
+            .is_empty();
+        let names: Vec<String> =
+            theirs.keys().flat_map(|own| own.columns.clone()).filter(|own| own != STAND_IN_KEY).collect();
+        let key: Vec<usize> = names.iter().filter_map(|own| load.position(own)).collect();
+        concerns
+            .extend(load.conflicts_with(&theirs, mode, holds_rows, |own| !own.nullable && own.name != STAND_IN_KEY));
+        if mode.adds() && key.is_empty() && load.key_in(&theirs, mode).is_some() {
+            let message = format!(
+                "mode `{}` cannot find rows in {name}, as Cassandra looks them up by its primary key alone",
+                mode.name()
+            );
+            concerns.push(Concern::error(message, "drop the table, or use `replace`"));
+        }
+        let recorded =
+            existing.kept.as_ref().and_then(|own| own.key_fingerprint.clone()).filter(|_| holds_rows && mode.adds());
+        concerns.extend(work.key_conflict(format_args!("the target's table {name}"), recorded.as_deref()));
+        let mut columns = Vec::new();
+        for (own, at) in load.carried().filter_map(|own| Some((own, theirs.column_index(&own.name)?))) {
+            let column = &existing.table.columns[at];
+            if !holds(type_of(column), &own.ty) {
+                let message = format!(
+                    "the target has {} as {}, which cannot take values of type {}",
+                    name.label(&own.name),
+                    type_of(column),
+                    own.ty
+                );
+                concerns.push(Concern::error(message, "drop the target's table, or exclude the column"));
+            }
+            columns.push((column.name.clone(), type_of(column).into()));
+        }
+        let (may_repeat, key_fingerprint) =
+            (!key.is_empty() && load.may_repeat(&theirs, &names), work.stamp.key_fingerprint.clone().or(recorded));
+        Ok(Placing { load, columns, key, create: Vec::new(), holds_rows, may_repeat, key_fingerprint })
+    }
+
+    fn draft(&self, work: &Work, load: Load, concerns: &mut Vec<Concern>) -> Placing {
+        let (table, name) = (&load.table, self.cluster.qualify(&load.table.name));
+        if !table.name.name.chars().all(|own| own.is_ascii_alphanumeric() || own == '_') {
+            let message = format!("Cassandra cannot name a table {}", table.name);
+            concerns.push(Concern::error(message, "give it a name of letters, digits and `_` in `target.map`"));
+        }
+        let own =
+            || work.definitions.iter().filter(|own| own.owner.as_ref().or(Some(&own.id)) == table.definition.as_ref());
+        let shape = own().find_map(|own| own.shape.as_ref());
+        let has = |name: &String, clause: &str| {
+            let defined = table.column_index(name).map(|own| table.columns[own].defined_name());
+            shape
+                .iter()
+                .flat_map(|own| &own.members)
+                .any(|own| Some(&*own.name) == defined && own.clause.as_deref() == Some(clause))
+        };
+        // A counter can only be added to, so its value goes into a plain column.
+        let cql =
+            |own: &crate::Column| Some(type_of(own)).filter(|own| *own != "counter").unwrap_or("bigint").to_owned();
+        let members = table.columns.iter().map(|own| {
+            format!("{} {}{}", quote(&own.name), cql(own), if has(&own.name, "STATIC") { " STATIC" } else { "" })
+        });
+        let key = table
+            .row_key()
+            .unwrap_or_default()
+            .into_iter()
+            .map(|own| table.columns[own].name.clone())
+            .collect::<Vec<_>>();
+        let (partition, clustering) = key.split_at(shape.map_or(1, |own| own.partition_key.len()).min(key.len()));
+        let primary = match key.is_empty() {
+            true => format!("{} uuid PRIMARY KEY", quote(STAND_IN_KEY)),
+            false => format!(
+                "PRIMARY KEY (({}){})",
+                name_list(partition),
+                clustering.iter().map(|own| format!(", {}", quote(own))).collect::<String>()
+            ),
+        };
+        let order = clustering
+            .iter()
+            .map(|own| format!("{} {}", quote(own), if has(own, "DESC") { "DESC" } else { "ASC" }))
+            .collect::<Vec<_>>();
+        let order = (!order.is_empty()).then(|| format!("CLUSTERING ORDER BY ({})", order.join(", ")));
+        let options: Vec<String> = order.into_iter().chain(shape.map(|own| own.tail.clone())).collect();
+        let with = if options.is_empty() { String::new() } else { format!(" WITH {}", options.join(" AND ")) };
+        let types = work.definitions.iter().filter(|own| own.kind == Kind::Type && shape.is_some()).map(|own| {
+            let name = self.cluster.qualify(&TableName { name: own.name.clone(), ..table.name.clone() });
+            format!("CREATE TYPE IF NOT EXISTS {name} {}", own.statements.concat())
+        });
+        let mut create: Vec<String> = types.collect();
+        create.push(format!("CREATE TABLE {name} ({}){with}", members.chain([primary]).collect::<Vec<_>>().join(", ")));
+        for index in own().filter(|own| own.kind == Kind::Index) {
+            let column =
+                index.needs.iter().find_map(|own| table.defined_as(own.column.as_ref()?)).map(|own| quote(&own.name));
+            let custom = if index.statements.concat().contains(" USING ") { "CUSTOM " } else { "" };
+            create
+                .extend(column.map(|own| {
+                    format!("CREATE {custom}INDEX ON {name} {}", fill(&index.statements.concat(), &[&own]))
+                }));
+        }
+        // An index is on one column there.
+        let firsts = table
+            .indexes
+            .iter()
+            .map(|own| &own.columns[0].0)
+            .chain(table.unique_keys.iter().map(|own| &own.columns[0]));
+        create.extend(
+            firsts
+                .filter(|own| !partition.contains(own))
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .map(|own| format!("CREATE INDEX ON {name} ({})", quote(own))),
+        );
+        if table.keys().count() > 1 || !table.foreign_keys.is_empty() || !table.checks.is_empty() {
+            let message = format!("Cassandra enforces the primary key of {} alone", table.name);
+            concerns
+                .push(Concern::warning(message, "its other keys are recorded, and a copy from there has them again"));
+        }
+        let columns = load.carried().map(|own| (own.name.clone(), cql(own))).collect();
+        let may_repeat = !key.is_empty() && load.may_repeat(table, &key);
+        let key = key.iter().filter_map(|own| load.position(own)).collect();
+        Placing {
+            load,
+            columns,
+            key,
+            create,
+            holds_rows: false,
+            may_repeat,
+            key_fingerprint: work.stamp.key_fingerprint.clone(),
+        }
+    }
+}
+
+impl Placing {
+    /// Whether each row must be looked for before it is written.
+    pub fn looks_first(&self, mode: Mode) -> bool {
+        mode.adds() && self.holds_rows && !self.key.is_empty()
+    }
+}
+
+#[async_trait]
+impl Target for CassandraTarget {
+    fn abilities(&self) -> TargetAbilities {
+        TargetAbilities {
+            system: SYSTEM,
+            writers: self.budget.workers(),
+            is_database: true,
+            most_name_bytes: 48,
+            ..TargetAbilities::PLAIN
+        }
+    }
+
+    fn identity(&self) -> &str {
+        &self.cluster.identity
+    }
+
+    fn place_of(&self, table: &TableName) -> String {
+        table.to_string()
+    }
+
+    async fn open_copy(&self, work: &Work) -> Result<Arc<dyn Source>> {
+        let others: BTreeSet<String> =
+            work.loads.iter().filter_map(|own| self.name_in_copy(&own.table.name).schema).collect();
+        Ok(Arc::new(CassandraSource::open(self.cluster.clone(), &Vec::from_iter(others), self.budget).await?))
+    }
+
+    fn name_in_copy(&self, table: &TableName) -> TableName {
+        TableName { schema: table.schema.clone().filter(|own| *own != self.cluster.keyspace), name: table.name.clone() }
+    }
+
+    async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
+        Ok(Verdict { concerns: self.survey(work).await?.concerns, demands: Vec::new() })
+    }
+
+    async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {
+        Ok(Arc::new(CassandraStaging::open(self.clone(), work.clone()).await?))
+    }
+}

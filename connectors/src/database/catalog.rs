@@ -1,0 +1,238 @@
+//! Builds the catalog from lists that have the same columns for every system.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use super::{Facts, Session};
+use crate::sql::{parse_action, parse_default};
+use crate::tokens::{SQLITE, tokens};
+use crate::{
+    Catalog, Column, ColumnDefault, Definition, Definitions, Error, ForeignKey, Kind, Native, Need, Portable, Result,
+    Table, TableName, Type, UniqueKey,
+};
+
+/// All that a run keeps in a target has a name that starts with this.
+pub const OURS: &str = crate::kept::LEDGER;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Listing {
+    /// What tells this database from all others, and the default schema.
+    Whoami,
+    Schemas,
+    /// Schema, table, `T`, `V` for a view or `N` for a table without transactions, and about how many rows.
+    Tables,
+    /// In order: schema, table, column, type, 1 if it may be NULL, default, 1 if it counts up, expression, collation.
+    Columns,
+    /// In order: schema, table, index, `P`, `U`, `I` or for what is no plain index `u` and `i`, column, 1 if it descends.
+    Indexes,
+    /// In order: schema, table, key, column, the parent's schema, table and column, and the update and delete actions.
+    ForeignKeys,
+}
+
+impl Listing {
+    /// By the query that the session's dialect has for it.
+    pub fn by_query(self, session: &mut (impl Session + ?Sized)) -> Result<Vec<Vec<String>>> {
+        let queries = &session.facts().queries;
+        let (sql, width) = match self {
+            Self::Whoami => (queries.whoami, 2),
+            Self::Schemas => (queries.schemas, 1),
+            Self::Tables => (queries.tables, 4),
+            Self::Columns => (queries.columns, 9),
+            Self::Indexes => (queries.indexes, 6),
+            Self::ForeignKeys => (queries.foreign_keys, 9),
+        };
+        if sql.is_empty() { Ok(Vec::new()) } else { session.texts(sql, width) }
+    }
+}
+
+/// Which database a session is in.
+#[derive(Clone)]
+pub struct Standing {
+    pub identity: String,
+    pub default_schema: String,
+}
+
+impl Standing {
+    pub fn of(session: &mut dyn Session) -> Result<Self> {
+        let row = session.list(Listing::Whoami)?.pop().ok_or_else(|| Error::internal("the server has no name"))?;
+        Ok(Self { identity: format!("{} {}", session.facts().system, row[0]), default_schema: row[1].trim().into() })
+    }
+
+    pub fn name(&self, schema: &str, table: &str) -> TableName {
+        let schema = Some(schema.trim_end()).filter(|own| !own.is_empty() && *own != self.default_schema);
+        TableName { schema: schema.map(String::from), name: table.into() }
+    }
+}
+
+#[derive(Default)]
+pub struct Description {
+    pub catalog: Catalog,
+    pub estimated_rows: HashMap<TableName, u64>,
+    pub without_transactions: HashSet<TableName>,
+    /// With their children, which may lie outside the catalog.
+    pub foreign_keys: Vec<(TableName, ForeignKey)>,
+    /// The tables that runs have made for themselves.
+    pub ours: Vec<String>,
+    /// The names of all indexes and keys, in lower case.
+    pub taken: HashSet<String>,
+    indexes: Vec<Definition>,
+}
+
+pub fn table_id(table: &TableName) -> String {
+    format!("relation {table}")
+}
+
+impl Description {
+    pub fn read(session: &mut dyn Session, standing: &Standing) -> Result<Self> {
+        let (facts, mut own, mut tables) = (session.facts(), Self::default(), BTreeMap::new());
+        let name = |row: &[String]| standing.name(&row[0], &row[1]);
+        for row in session.list(Listing::Tables)? {
+            let name = name(&row);
+            if name.name.to_lowercase().starts_with(OURS) {
+                own.ours.extend(name.schema.is_none().then(|| name.name.to_lowercase()));
+                continue;
+            }
+            own.without_transactions.extend((row[2] == "N").then(|| name.clone()));
+            own.estimated_rows.extend(row[3].parse::<f64>().ok().map(|rows| (name.clone(), rows as u64)));
+            let (definition, is_view) = (Some(table_id(&name)), row[2] == "V");
+            tables.insert(name.clone(), Table { name, definition, is_view, ..Table::default() });
+        }
+        for row in session.list(Listing::Columns)? {
+            tables.entry(name(&row)).and_modify(|table| table.columns.push(column(facts, &row)));
+        }
+        for index in session.list(Listing::Indexes)?.chunk_by(|one, other| one[..3] == other[..3]) {
+            own.taken.insert(index[0][2].to_lowercase());
+            own.indexes.extend(tables.get_mut(&name(&index[0])).and_then(|table| add_index(facts, table, index)));
+        }
+        for key in session.list(Listing::ForeignKeys)?.chunk_by(|one, other| one[..3] == other[..3]) {
+            let (row, names) = (&key[0], |at: usize| key.iter().map(|row| row[at].clone()).collect());
+            let key = ForeignKey {
+                name: Some(row[2].clone()).filter(|own| !own.is_empty() && !own.starts_with('\0')),
+                columns: names(3),
+                parent: standing.name(&row[4], &row[5]),
+                parent_columns: names(6),
+                on_update: parse_action(&row[7].replace('_', " ")),
+                on_delete: parse_action(&row[8].replace('_', " ")),
+                // Each of these systems has a way to load rows past a key's check.
+                enforced: false,
+            };
+            own.taken.insert(row[2].to_lowercase());
+            tables.entry(name(row)).and_modify(|table| table.foreign_keys.push(key.clone()));
+            own.foreign_keys.push((name(row), key));
+        }
+        tables.values_mut().for_each(trace_expressions);
+        own.catalog.default_schema = Some(standing.default_schema.clone());
+        own.catalog.tables = tables.into_values().collect();
+        Ok(own)
+    }
+
+    /// The tables and their indexes.
+    pub fn definitions(&self, facts: &Facts) -> Definitions {
+        let tables = self.catalog.tables.iter().map(|table| Definition {
+            system: facts.system.into(),
+            id: table_id(&table.name),
+            kind: Kind::Table,
+            schema: table.name.schema.clone(),
+            name: table.name.name.clone(),
+            shape: (!table.is_view).then(Default::default),
+            ..Definition::default()
+        });
+        tables.chain(self.indexes.iter().cloned()).collect::<Vec<_>>().into()
+    }
+}
+
+fn column(facts: &Facts, row: &[String]) -> Column {
+    let (named, given) =
+        (facts.named(&row[3]), |at: usize| Some(row[at].trim().to_owned()).filter(|own| !own.is_empty()));
+    let (ty, collation) = (named.neutral(), row[8].to_lowercase());
+    let default = given(5).filter(|own| !own.eq_ignore_ascii_case("null"));
+    let ignores_case = collation.split('_').any(|part| part == "ci");
+    Column {
+        nullable: row[4] == "1",
+        default: default.as_deref().and_then(|sql| portable_default(sql, &ty)),
+        counts_up: row[6] == "1",
+        ignores_case,
+        ignores_accents: ignores_case && !collation.split('_').any(|part| part == "as"),
+        meaning: named.meaning(),
+        native: Some(Native {
+            system: facts.system.into(),
+            type_name: row[3].clone(),
+            collation: given(8),
+            default,
+            generated: given(7),
+            travels_verbatim: facts.text_is_verbatim,
+        }),
+        ..Column::new(&row[2], ty)
+    }
+}
+
+fn portable_default(sql: &str, ty: &Type) -> Option<ColumnDefault> {
+    if let Some(inner) = sql.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')) {
+        return portable_default(inner, ty);
+    }
+    let function = sql.split('(').next().unwrap_or_default().to_lowercase();
+    let is_call = sql[function.len().min(sql.len())..].bytes().all(|own| b"()0123456789".contains(&own));
+    match function.as_str() {
+        "current_timestamp" | "getdate" | "sysdatetime" | "sysdate" | "systimestamp" if is_call => {
+            parse_default("now()", ty)
+        }
+        // Some systems escape with it, and some do not.
+        _ if sql.contains('\\') => None,
+        _ => parse_default(sql.strip_prefix('N').filter(|rest| rest.starts_with('\'')).unwrap_or(sql), ty),
+    }
+}
+
+/// Returns the definition of an index that is no key.
+fn add_index(facts: &Facts, table: &mut Table, rows: &[Vec<String>]) -> Option<Definition> {
+    let (name, kind) = (&rows[0][2], rows[0][3].as_str());
+    let known: Vec<(String, bool)> = rows
+        .iter()
+        .filter(|row| table.column_index(&row[4]).is_some())
+        .map(|row| (row[4].clone(), row[5] == "1"))
+        .collect();
+    let is_plain = known.len() == rows.len() && kind.starts_with(char::is_uppercase);
+    let columns: Vec<String> = known.iter().map(|(name, _)| name.clone()).collect();
+    table.indexed.extend(columns.first().filter(|_| is_plain).cloned());
+    let key_name = Some(name.clone()).filter(|own| !own.is_empty() && own != "PRIMARY");
+    match kind {
+        "P" => table.primary_key = Some(UniqueKey { name: key_name, columns, indirect: false }),
+        "U" | "u" if table.primary_key.iter().all(|key| key.columns != columns) && !columns.is_empty() => {
+            table.unique_keys.push(UniqueKey { name: key_name, columns, indirect: !is_plain })
+        }
+        _ => {}
+    }
+    if is_plain && kind != "I" {
+        return None;
+    }
+    let id = table_id(&table.name);
+    Some(Definition {
+        system: facts.system.into(),
+        id: format!("index {name} of {}", table.name),
+        kind: Kind::Index,
+        name: name.clone(),
+        needs: known.iter().map(|(name, _)| Need { column: Some(name.clone()), ..Need::on(&id) }).collect(),
+        obstacle: (!is_plain).then(|| "it is no plain index on columns".into()),
+        portable: Some(Portable::Index(known)),
+        owner: Some(id),
+        ..Definition::default()
+    })
+}
+
+/// Gives each generated column all the columns that it reads, through other generated ones too.
+fn trace_expressions(table: &mut Table) {
+    let mentioned = |column: &Column| {
+        let words = tokens(&SQLITE, column.native.as_ref()?.generated.as_ref()?).into_iter();
+        let words: HashSet<String> = words.map(|word| word.value().to_lowercase()).collect();
+        Some((0..table.columns.len()).filter(|&own| words.contains(&table.columns[own].name.to_lowercase())).collect())
+    };
+    let direct: Vec<Option<Vec<usize>>> = table.columns.iter().map(mentioned).collect();
+    for (column, mut read) in direct.iter().cloned().enumerate().filter_map(|(at, own)| Some((at, own?))) {
+        let mut next = 0;
+        while let Some(&own) = read.get(next) {
+            let more: Vec<usize> = direct[own].iter().flatten().copied().filter(|own| !read.contains(own)).collect();
+            read.extend(more);
+            next += 1;
+        }
+        table.columns[column].generated_from =
+            Some(read.into_iter().map(|own| table.columns[own].name.clone()).collect());
+    }
+}

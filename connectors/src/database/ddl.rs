@@ -1,0 +1,283 @@
+//! The statements that create a table and its keys: from its own system's definition, or else from the neutral one.
+
+use std::collections::HashSet;
+
+use super::{Facts, fill};
+use crate::sql::action_name;
+use crate::tokens::{BACKTICKED_ESCAPED, splice, tokens};
+use crate::{
+    Column, ColumnDefault, Concern, Definition, ForeignKey, Index, Kind, Native, Portable, Table, Type, UniqueKey,
+};
+
+/// The type of a column in a table that is to be created.
+pub fn column_type(facts: &Facts, table: &Table, column: &Column) -> String {
+    if let Some(native) = column.native_in(facts.system) {
+        return native.type_name.clone();
+    }
+    let chars = |own: &Column| match own.ty {
+        Type::Text { max_chars: Some(most), .. } if most <= facts.types.varchar.1 => most,
+        _ => 0,
+    };
+    let is_key = is_key(table, column);
+    let overflows = || table.columns.iter().map(chars).sum::<u32>() > facts.types.most_row_chars;
+    facts.types.of(if !is_key && chars(column) > 32 && overflows() { &Type::TEXT } else { &column.ty }, is_key)
+}
+
+fn is_key(table: &Table, column: &Column) -> bool {
+    let unique = table.keys().filter(|key| !key.indirect).map(|key| &key.columns);
+    unique.chain(table.foreign_keys.iter().map(|key| &key.columns)).any(|names| names.contains(&column.name))
+}
+
+/// A column as the target will have it.
+pub fn as_created(facts: &Facts, table: &Table, column: &Column) -> Column {
+    let type_name = column_type(facts, table, column);
+    let ty = facts.named(&type_name).neutral();
+    let native = column.native_in(facts.system).cloned();
+    let native = native.unwrap_or(Native { system: facts.system.into(), type_name, ..Native::default() });
+    Column { ty, native: Some(native), ..column.clone() }
+}
+
+/// A name and a type, with no rule on its values.
+pub fn bare_column(facts: &Facts, column: &Column) -> String {
+    let native = column.native.clone().unwrap_or_default();
+    let collation = native.collation.map(|own| format!(" COLLATE {own}")).unwrap_or_default();
+    format!("{} {}{collation}", facts.quote(&column.name), native.type_name)
+}
+
+/// Whether a new table's column is to count by itself.
+pub fn is_identity(facts: &Facts, table: &Table, column: &Column) -> bool {
+    let is_row_key = table.primary_key.iter().any(|key| key.columns == [column.name.clone()]);
+    let is_integer = matches!(as_created(facts, table, column).ty, Type::Integer { .. });
+    column.counts_up && facts.writing.identity.is_some() && is_integer && is_row_key
+}
+
+/// Makes the definitions of new tables, with names for their keys and indexes that are free in the target.
+pub struct Drafter {
+    pub facts: &'static Facts,
+    /// In lower case.
+    pub taken: HashSet<String>,
+    pub warnings: Vec<Concern>,
+}
+
+pub struct Draft {
+    pub create: String,
+    /// For when the rows are in.
+    pub indexes: Vec<String>,
+}
+
+impl Drafter {
+    fn free_name(&mut self, wanted: &str, table: &Table) -> String {
+        let numbered = (2..).map(|number| format!("{wanted}_{number}"));
+        let names = [wanted.to_owned(), format!("{}_{wanted}", table.name.name)].into_iter().chain(numbered);
+        let mut names = names.map(|name| {
+            name[name.ceil_char_boundary(name.len().saturating_sub(self.facts.most_name_bytes))..].to_owned()
+        });
+        names
+            .find(|name| !name.eq_ignore_ascii_case("primary") && self.taken.insert(name.to_lowercase()))
+            .unwrap_or_default()
+    }
+
+    fn index_name(&mut self, wanted: &str, table: &Table) -> String {
+        let name = if self.facts.writing.index_names_are_local { wanted.into() } else { self.free_name(wanted, table) };
+        self.facts.quote(&name)
+    }
+
+    /// `own` has the table's definition in this system, if there is one, and those of its parts.
+    pub fn table(&mut self, table: &Table, own: &[&Definition], stage: &str) -> Draft {
+        let (facts, shape) = (self.facts, own.iter().find_map(|own| own.shape.as_ref()));
+        let as_defined = |column: &Column| {
+            let member = shape?.members.iter().find(|own| own.name == column.defined_name())?;
+            let is_same = member.not_null.is_some() != column.nullable
+                && column.was_generated == column.generated_from.is_some()
+                && !(column.counts_up && column.absent && table.primary_key.is_none());
+            Some(format!(
+                "{} {}",
+                facts.quote(&column.name),
+                renamed(facts, member.clause.as_ref().filter(|_| is_same)?, table)
+            ))
+        };
+        let mut members: Vec<String> = table
+            .columns
+            .iter()
+            .map(|column| as_defined(column).unwrap_or_else(|| self.column(table, column)))
+            .collect();
+        let mut indexes = Vec::new();
+        let (primary, others) = match shape.is_some_and(|own| own.members.iter().any(|own| own.clause.is_some())) {
+            true => self.defined_keys(table, own),
+            false => self.portable_keys(table, stage, &mut indexes),
+        };
+        let add = |clauses: &[String]| format!("ALTER TABLE {stage} ADD {}", clauses.join(", ADD "));
+        // A column that counts up must have its index from the start.
+        let counts_outside_key = table.columns.iter().any(|own| {
+            own.counts_up && table.primary_key.iter().all(|key| key.columns[0] != own.name) && as_defined(own).is_some()
+        });
+        match (facts.writing.key_first, primary.is_none() || counts_outside_key) {
+            (true, true) => members.extend(primary.into_iter().chain(others)),
+            (true, false) => {
+                members.extend(primary);
+                let (alone, together): (Vec<_>, Vec<_>) =
+                    others.into_iter().partition(|own| own.starts_with("FULLTEXT"));
+                indexes.extend(together.chunks(64).chain(alone.chunks(1)).map(add));
+            }
+            (false, _) => indexes.extend(primary.into_iter().chain(others).map(|own| add(&[own]))),
+        }
+        indexes.extend(self.plain_indexes(table, own, stage));
+        let tail = shape.map(|own| renamed(facts, &own.tail, table)).filter(|own| !own.is_empty());
+        let create = match (members.join(", "), tail) {
+            (members, Some(tail)) => format!("CREATE TABLE {stage} ({members}) {tail}"),
+            (members, None) => facts.create_table(stage, &members),
+        };
+        Draft { create, indexes }
+    }
+
+    fn column(&self, table: &Table, column: &Column) -> String {
+        let (facts, created) = (self.facts, as_created(self.facts, table, column));
+        let native = created.native.clone().unwrap_or_default();
+        if let Some(expression) = &native.generated {
+            let clause = fill(facts.writing.generated, &[&native.type_name, &renamed(facts, expression, table)]);
+            return format!("{} {clause}", facts.quote(&column.name));
+        }
+        let (mut sql, named) = (bare_column(facts, &created), facts.named(&native.type_name));
+        let is_text = matches!(created.ty, Type::Text { .. });
+        if is_text && native.collation.is_none() && is_key(table, column) && !column.ignores_case {
+            sql += facts.types.exact_collation;
+        }
+        let default = match &column.default {
+            Some(ColumnDefault::Text(text)) if named.is_large() => Some(format!("({})", facts.literal(text))),
+            Some(ColumnDefault::Text(text)) => Some(facts.literal(text)),
+            Some(ColumnDefault::Number(number)) => Some(number.clone()),
+            Some(ColumnDefault::Boolean(flag)) if facts.types.boolean == "BOOLEAN" => Some(flag.to_string()),
+            Some(ColumnDefault::Boolean(flag)) => Some(u8::from(*flag).to_string()),
+            Some(ColumnDefault::Now) => Some(fill(facts.types.now, &[&named.second_digits().unwrap_or(0).to_string()])),
+            // The sequence is not copied.
+            None => native.default.filter(|sql| !sql.to_lowercase().replace(' ', "").contains("nextval")),
+        };
+        match facts.writing.identity.filter(|_| is_identity(facts, table, column)) {
+            Some(identity) => sql += &format!(" {identity}"),
+            None => sql.extend(default.map(|own| format!(" DEFAULT {own}"))),
+        }
+        let is_required = !column.nullable || table.primary_key.iter().any(|key| key.columns.contains(&column.name));
+        sql + if is_required { " NOT NULL" } else { facts.types.nullable }
+    }
+
+    /// The clause of the primary key, and those of the other keys and the checks.
+    fn defined_keys(&mut self, table: &Table, own: &[&Definition]) -> (Option<String>, Vec<String>) {
+        let (mut primary, mut others) = (None, Vec::new());
+        for own in own.iter().filter(|own| own.kind.is_index() || own.kind == Kind::Check) {
+            let clause = renamed(self.facts, &own.statements.concat(), table);
+            match own.kind {
+                Kind::PrimaryKey => primary = Some(clause),
+                Kind::Check => others.push(self.constraint(&own.name, table, &clause)),
+                _ => others.push(clause),
+            }
+        }
+        (primary, others)
+    }
+
+    /// A key that can only be an index goes into `indexes`.
+    fn portable_keys(
+        &mut self,
+        table: &Table,
+        stage: &str,
+        indexes: &mut Vec<String>,
+    ) -> (Option<String>, Vec<String>) {
+        let (facts, mut others) = (self.facts, Vec::new());
+        let name =
+            |key: &UniqueKey, ending: &str| key.name.clone().unwrap_or_else(|| format!("{}_{ending}", table.name.name));
+        let primary = (table.primary_key.as_ref()).map(|key| {
+            self.constraint(&name(key, "pkey"), table, &format!("PRIMARY KEY ({})", facts.list(&key.columns)))
+        });
+        for key in table.unique_keys.iter().filter(|own| !own.indirect) {
+            let (name, list) = (name(key, "key"), facts.list(&key.columns));
+            let is_loose =
+                |own: &Column| key.columns.contains(&own.name) && own.nullable && own.native_in(facts.system).is_none();
+            match facts.writing.nullable_unique.filter(|_| table.columns.iter().any(is_loose)) {
+                Some(template) => {
+                    let filled = key.columns.iter().map(|own| facts.quote(own) + " IS NOT NULL").collect::<Vec<_>>();
+                    indexes
+                        .push(fill(template, &[&self.index_name(&name, table), stage, &list, &filled.join(" AND ")]));
+                }
+                None => others.push(self.constraint(&name, table, &format!("UNIQUE ({list})"))),
+            }
+        }
+        for check in &table.checks {
+            // These are written for systems where a cast keeps the scale, and a length counts characters.
+            if facts.writing.has_checks && !check.condition.contains("length(") {
+                let condition =
+                    facts.spell(&check.condition.replace(" AS NUMERIC)", &format!(" AS {})", facts.types.numeric)));
+                others.push(self.constraint(&check.name, table, &format!("CHECK ({condition})")));
+            } else {
+                self.leave_out("check", &check.name, table, "would read it in another way");
+            }
+        }
+        (primary, others)
+    }
+
+    fn constraint(&mut self, name: &str, table: &Table, clause: &str) -> String {
+        fill(self.facts.writing.constraint, &[&self.facts.quote(&self.free_name(name, table)), clause])
+    }
+
+    fn plain_indexes(&mut self, table: &Table, own: &[&Definition], stage: &str) -> Vec<String> {
+        let of_this_system = own.iter().filter(|own| own.statements.is_empty()).filter_map(|own| {
+            let Some(Portable::Index(columns)) = &own.portable else { return None };
+            let columns =
+                columns.iter().map(|(name, descends)| Some((table.defined_as(name)?.name.clone(), *descends)));
+            Some(Index { name: own.name.clone(), columns: columns.collect::<Option<_>>()? })
+        });
+        let (facts, mut statements) = (self.facts, Vec::new());
+        for index in table.indexes.iter().cloned().chain(of_this_system) {
+            let is_large = |(name, _): &(String, bool)| {
+                let column = &table.columns[table.column_index(name).unwrap_or(0)];
+                let is_long = column.native_in(facts.system).is_none()
+                    && matches!(column.ty, Type::Text { max_chars: Some(701..), .. });
+                is_long || facts.named(&column_type(facts, table, column)).is_large()
+            };
+            if !facts.writing.has_indexes || index.columns.iter().any(is_large) {
+                self.leave_out("index", &index.name, table, "cannot index those columns");
+                continue;
+            }
+            let columns =
+                index.columns.iter().map(|(name, descends)| facts.quote(name) + if *descends { " DESC" } else { "" });
+            let (name, columns) = (self.index_name(&index.name, table), columns.collect::<Vec<_>>().join(", "));
+            statements.push(format!("CREATE INDEX {name} ON {stage} ({columns})"));
+        }
+        statements
+    }
+
+    fn leave_out(&mut self, kind: &str, name: &str, table: &Table, why: &str) {
+        let message = format!("the {kind} {name} of {} is left out, because {} {why}", table.name, self.facts.title);
+        self.warnings.push(Concern::warning(message, "make what the copy needs with `target.after`"));
+    }
+
+    /// The key with a name that is free.
+    pub fn named_key(&mut self, key: &ForeignKey, table: &Table) -> ForeignKey {
+        let wanted = key.name.clone().unwrap_or_else(|| format!("{}_{}_fkey", table.name.name, key.columns.join("_")));
+        ForeignKey { name: Some(self.free_name(&wanted, table)), ..key.clone() }
+    }
+}
+
+/// The statements that add a foreign key to a table, and drop it.
+pub fn foreign_key(facts: &Facts, child: &str, key: &ForeignKey) -> [String; 2] {
+    let name = facts.quote(key.name.as_deref().unwrap_or_default());
+    let actions = [("UPDATE", key.on_update), ("DELETE", key.on_delete)].into_iter().zip(facts.writing.actions);
+    let actions = actions.filter(|((_, own), known)| known.contains(&action_name(*own)));
+    let rule = format!(
+        "FOREIGN KEY ({}) REFERENCES {} ({}){}",
+        facts.list(&key.columns),
+        facts.qualify(&key.parent),
+        facts.list(&key.parent_columns),
+        actions.map(|((event, own), _)| format!(" ON {event} {}", action_name(own))).collect::<String>()
+    );
+    let add = format!("ALTER TABLE {child} ADD {}", fill(facts.writing.constraint, &[&name, &rule]));
+    [add, format!("ALTER TABLE {child} DROP CONSTRAINT {name}")]
+}
+
+/// A clause with the new names of the table's columns.
+fn renamed(facts: &Facts, sql: &str, table: &Table) -> String {
+    let names = tokens(&BACKTICKED_ESCAPED, sql).into_iter().filter(|token| token.text.starts_with(['`', '"', '[']));
+    let edits = names.filter_map(|token| {
+        let column = table.defined_as(&token.value()).filter(|own| own.renamed_from.is_some())?;
+        Some((token.start..token.end(), facts.quote(&column.name)))
+    });
+    splice(sql, edits)
+}

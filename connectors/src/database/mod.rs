@@ -1,0 +1,117 @@
+//! What SQL databases share. A system brings a [`Session`] that talks to it, and a table of [`Facts`].
+//! Sessions block, and so are used on threads of their own.
+
+mod catalog;
+mod cells;
+mod ddl;
+mod facts;
+mod journal;
+mod pool;
+mod publish;
+mod refusal;
+mod session;
+mod source;
+mod staging;
+mod survey;
+mod target;
+mod transfer;
+mod types;
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio::task::spawn_blocking;
+
+pub use catalog::{Description, Listing, OURS, Standing, table_id};
+pub use cells::{Parcel, Parcels};
+pub use facts::{Facts, Keys, Queries, Quoting, Update, Writing, fill};
+pub use journal::Toggle;
+pub use pool::Pool;
+pub use refusal::Refusal;
+pub use session::{Rows, Session, Step};
+pub use source::DatabaseSource;
+pub use transfer::{matches, repeats};
+pub use types::{Family, TypeNames};
+
+use crate::{Budget, Concern, Endpoint, Error, Result, Source, Target};
+
+/// Sessions that see one state of the database, or else a warning that they do not.
+pub type Snapshot = (Vec<Box<dyn Session>>, Option<Concern>);
+
+/// It displays without secrets.
+pub trait Driver: fmt::Display + Send + Sync + 'static {
+    fn connect(&self) -> Result<Box<dyn Session>>;
+
+    /// It has from one to `most` sessions.
+    fn snapshot(&self, most: usize) -> Result<Snapshot> {
+        let mut first = open(self)?;
+        let facts = first.facts();
+        if !facts.snapshot.is_empty() && first.begin_snapshot()? {
+            return Ok((vec![first], None));
+        }
+        let others = (1..most).map_while(|_| open(self).ok());
+        Ok(([first].into_iter().chain(others).collect(), Some(Concern::no_snapshot(facts.title, facts.snapshot_help))))
+    }
+
+    /// Why it cannot be written to.
+    fn read_only(&self) -> Option<Error> {
+        None
+    }
+}
+
+/// A session with the settings that its dialect asks for.
+pub fn open(driver: &(impl Driver + ?Sized)) -> Result<Box<dyn Session>> {
+    crate::tls::choose_provider();
+    let mut session = driver.connect()?;
+    session.run_all(session.facts().settings)?;
+    Ok(session)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum InvalidDates {
+    SetNull,
+    Text,
+}
+
+#[derive(Clone)]
+pub struct Database {
+    pub driver: Arc<dyn Driver>,
+    invalid_dates: Option<InvalidDates>,
+}
+
+impl Database {
+    pub fn new(driver: impl Driver) -> Self {
+        Self { driver: Arc::new(driver), invalid_dates: None }
+    }
+}
+
+impl fmt::Display for Database {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.driver.fmt(f)
+    }
+}
+
+#[async_trait]
+impl Endpoint for Database {
+    fn set(&mut self, key: &str, values: &[String]) -> Result<()> {
+        let ("invalid_dates", [word]) = (key, values) else { return Err(crate::endpoint::not_for_this(key)) };
+        self.invalid_dates = match crate::endpoint::choose(key, word, &["fail", "set_null", "text"])? {
+            "set_null" => Some(InvalidDates::SetNull),
+            "text" => Some(InvalidDates::Text),
+            _ => None,
+        };
+        Ok(())
+    }
+
+    async fn open_source(&self, budget: Budget) -> Result<Arc<dyn Source>> {
+        let database = self.clone();
+        Ok(Arc::new(spawn_blocking(move || DatabaseSource::open(&database, budget)).await??))
+    }
+
+    async fn open_target(&self, budget: Budget) -> Result<Arc<dyn Target>> {
+        self.driver.read_only().map_or(Ok(()), Err)?;
+        let database = self.clone();
+        Ok(Arc::new(spawn_blocking(move || target::DatabaseTarget::open(database, budget)).await??))
+    }
+}

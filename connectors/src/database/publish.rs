@@ -1,0 +1,252 @@
+//! Gives new tables their names, and then fills those that exist in the one transaction that commits the run.
+
+use std::collections::HashSet;
+
+use super::catalog::OURS;
+use super::ddl::{foreign_key, is_identity};
+use super::journal::{self, Entry, Toggle};
+use super::survey::{Reference, Survey};
+use super::{Keys, Session, Update, fill, repeats, transfer};
+use crate::work::repeated_key;
+use crate::{Committed, Concern, Error, Kind, Mode, Result, TableName, Tally, Work, failpoint};
+
+pub struct Publisher<'a> {
+    pub session: &'a mut dyn Session,
+    pub survey: &'a Survey,
+    pub work: &'a Work,
+}
+
+impl Publisher<'_> {
+    /// Does all for a table that needs its own rows alone.
+    pub fn seal(&mut self, index: usize) -> Result<()> {
+        let (facts, load, placing) = (self.session.facts(), &self.work.loads[index], &self.survey.placings[index]);
+        let (stage, mode) = (facts.qualify(&placing.stage), self.work.options.mode);
+        placing.indexes.iter().try_for_each(|sql| self.session.execute(sql))?;
+        if placing.existing.is_some() {
+            if mode.updates() && matches!(facts.writing.update, Update::Subqueries) {
+                let (name, key) =
+                    (facts.quote(&format!("{}_key", placing.stage.name)), transfer::key(facts, load, placing, mode));
+                self.session.execute(&format!("CREATE INDEX {name} ON {stage} ({})", key.join(", ")))?;
+            }
+            return transfer::check_repeats(self.session, load, placing, mode);
+        }
+        for key in load.table.keys().filter(|key| facts.writing.keys == Keys::Unenforced && !key.indirect) {
+            let quoted: Vec<String> = key.columns.iter().map(|name| facts.quote(name)).collect();
+            if load.may_repeat(&load.table, &key.columns) && self.session.finds(&repeats(&stage, &quoted))? {
+                return Err(repeated_key(&load.table.name, &key.columns));
+            }
+        }
+        self.restart(index, &placing.stage)
+    }
+
+    /// Has a column that counts up go on after its greatest value, and after the source's last.
+    fn restart(&mut self, index: usize, table: &TableName) -> Result<()> {
+        let (facts, load, placing) = (self.session.facts(), &self.work.loads[index], &self.survey.placings[index]);
+        let Some(template) = facts.writing.restart else { return Ok(()) };
+        for (own, theirs) in load.carried().zip(&placing.columns) {
+            let counts_up = match &placing.existing {
+                Some(existing) => existing.column_index(&own.name).is_some_and(|own| existing.columns[own].counts_up),
+                None => is_identity(facts, &load.table, own),
+            };
+            if !counts_up {
+                continue;
+            }
+            let (table, column) = (facts.qualify(table), facts.quote(&theirs.name));
+            let greatest = self.session.number(&format!("SELECT max({column}) FROM {table}"))?;
+            let Some(last) = greatest.max(own.last_count.map(Into::into)).filter(|last| *last > 0) else { continue };
+            let next = (last + 1).min(u64::MAX.into()).to_string();
+            self.session
+                .execute(&fill(template, &[&table, &column, &next, &last.to_string(), &facts.literal(&table)]))?;
+        }
+        Ok(())
+    }
+
+    /// `rows` has how many were staged for each table.
+    pub fn publish(mut self, rows: &[u64]) -> Result<Committed> {
+        let (facts, survey, mut warnings) = (self.session.facts(), self.survey, Vec::new());
+        self.name_new_tables()?;
+        let filled: HashSet<&TableName> =
+            survey.placings.iter().filter(|own| own.existing.is_some()).map(|own| &own.name).collect();
+        let (late, early): (Vec<_>, Vec<_>) =
+            survey.references.iter().partition(|own| !own.is_new || filled.contains(&own.key.parent));
+        let drops = early.iter().map(|own| Entry::undoing(self.statements(own)[1].clone()));
+        let drops: Vec<Entry> = drops.filter(|_| !matches!(facts.writing.keys, Keys::OffForSession(_))).collect();
+        journal::write(self.session, &drops)?;
+        for reference in early {
+            let is_waved_through = reference.is_doubtful && self.takes_broken_keys();
+            if is_waved_through || self.holds(reference, &mut warnings)? {
+                self.add_key(reference, &mut warnings)?;
+            }
+        }
+        self.create_objects(&mut warnings)?;
+        self.suspend()?;
+        if self.work.stamp.key_fingerprint.is_some() && !survey.has_ledger {
+            let columns =
+                format!("table_name {}, key_fingerprint {}", facts.types.varchar(600), facts.types.varchar(64));
+            journal::write(self.session, &[Entry::undoing(format!("DROP TABLE {}", facts.quote(OURS)))])?;
+            self.session.execute(&facts.create_table(&facts.quote(OURS), &columns))?;
+        }
+        failpoint("moving")?;
+        let (work, mut sound) = (self.work, Vec::new());
+        let tallies = self.session.in_transaction(|session| {
+            let mut inside = Publisher { session, survey, work };
+            let tallies = inside.fill(rows)?;
+            for reference in late {
+                sound.extend((inside.holds(reference, &mut warnings)? && reference.is_new).then_some(reference));
+            }
+            inside.finish().map(|()| tallies)
+        })?;
+        // The rows are in, so what fails from here on can only be told.
+        let mut failures = Vec::from_iter(self.session.run_all(facts.writing.settings).err());
+        failures.extend(sound.into_iter().filter_map(|own| self.add_key(own, &mut warnings).err()));
+        for (index, placing) in survey.placings.iter().enumerate().filter(|(_, own)| own.existing.is_some()) {
+            failures.extend(self.restart(index, &placing.name).err().map(|error| error.within(&placing.name)));
+        }
+        warnings.extend(failures.into_iter().map(|own| Concern::warning(format!("after the commit: {own}"), own.help)));
+        Ok(Committed { tallies, warnings })
+    }
+
+    fn name_new_tables(&mut self) -> Result<()> {
+        let facts = self.session.facts();
+        let rename = |from: &TableName, to: &TableName| {
+            let (from, bare) = (facts.qualify(from), facts.quote(&to.name));
+            fill(
+                facts.writing.rename,
+                &[&from, &bare, &facts.qualify(to), &facts.literal(&from), &facts.literal(&to.name)],
+            )
+        };
+        let new = || self.survey.placings.iter().filter(|own| own.existing.is_none());
+        // To rename it back fails while the stage is there, and so never harms another table of that name.
+        let undoing =
+            new().map(|own| Entry { table: Some(own.name.clone()), ..Entry::undoing(rename(&own.name, &own.stage)) });
+        journal::write(self.session, &undoing.collect::<Vec<_>>())?;
+        new().try_for_each(|own| {
+            self.session.execute(&rename(&own.stage, &own.name)).map_err(|error| error.within(&own.name))
+        })
+    }
+
+    fn statements(&self, reference: &Reference) -> [String; 2] {
+        foreign_key(self.session.facts(), &self.session.facts().qualify(&reference.child), &reference.key)
+    }
+
+    fn takes_broken_keys(&self) -> bool {
+        matches!(self.session.facts().writing.keys, Keys::OffForSession(_) | Keys::Unenforced)
+    }
+
+    /// Whether the key can stand. It fails if the run would break it.
+    fn holds(&mut self, reference: &Reference, warnings: &mut Vec<Concern>) -> Result<bool> {
+        let (facts, Reference { child, key, .. }) = (self.session.facts(), reference);
+        let pairs =
+            || key.columns.iter().zip(&key.parent_columns).map(|(own, other)| (facts.quote(own), facts.quote(other)));
+        let filled: String = pairs().map(|(own, _)| format!("c.{own} IS NOT NULL AND ")).collect();
+        let on = pairs().map(|(own, other)| format!("p.{other} = c.{own}")).collect::<Vec<_>>().join(" AND ");
+        let (table, parent) = (facts.qualify(child), facts.qualify(&key.parent));
+        let orphans =
+            self.session.count(&format!("{table} c WHERE {filled}NOT EXISTS (SELECT 1 FROM {parent} p WHERE {on})"))?;
+        let message =
+            format!("{orphans} rows of {child} ({}) have no parent in {}", key.columns.join(", "), key.parent);
+        match orphans {
+            0 => return Ok(true),
+            _ if reference.is_doubtful && self.takes_broken_keys() => {
+                warnings.push(Concern::warning(message, "correct the source"))
+            }
+            _ if reference.is_doubtful && reference.is_new => warnings
+                .push(Concern::warning(format!("{message}, so that foreign key is left out"), "correct the source")),
+            _ => return Err(Error::new(message, "copy the rows that they refer to, or add that table to the flow")),
+        }
+        Ok(self.takes_broken_keys())
+    }
+
+    /// A key that the system cannot have, such as a second path of cascades, costs a warning and not the run.
+    fn add_key(&mut self, reference: &Reference, warnings: &mut Vec<Concern>) -> Result<()> {
+        let [add, _] = self.statements(reference);
+        let what = format_args!("the foreign key from {} to {}", reference.child, reference.key.parent);
+        tolerate(self.session.execute(&add), what, warnings)
+    }
+
+    fn create_objects(&mut self, warnings: &mut Vec<Concern>) -> Result<()> {
+        let facts = self.session.facts();
+        let standing = self.session.routines()?;
+        let objects = self.survey.objects.iter().filter(|own| !standing.contains(&own.id));
+        let drops = objects.clone().map(|own| {
+            let kind = if own.kind == Kind::View { "view" } else { own.id.split(' ').next().unwrap_or_default() };
+            Entry::undoing(format!("DROP {kind} {}", facts.quote(&own.name)))
+        });
+        // A trigger goes with its table, and its name may be that of another table's.
+        let drops = drops.zip(objects.clone()).filter(|(_, own)| own.kind != Kind::Trigger).map(|(entry, _)| entry);
+        journal::write(self.session, &drops.collect::<Vec<_>>())?;
+        for own in objects {
+            tolerate(
+                own.statements.iter().try_for_each(|sql| self.session.execute(sql)),
+                format_args!("the {own}"),
+                warnings,
+            )?;
+            self.session.run_all(facts.writing.settings)?;
+        }
+        Ok(())
+    }
+
+    /// Turns off the triggers and foreign keys of the tables that exist, until the journal is settled.
+    fn suspend(&mut self) -> Result<()> {
+        let facts = self.session.facts();
+        let of_key = |own: &Reference| {
+            let [on, off] = match facts.writing.keys {
+                Keys::Disabled([off, on]) => [on, off].map(|sql| {
+                    fill(sql, &[&facts.qualify(&own.child), &facts.quote(own.key.name.as_deref().unwrap_or_default())])
+                }),
+                Keys::Dropped => self.statements(own),
+                _ => return None,
+            };
+            Some(Toggle { off: vec![off], on: vec![on] })
+        };
+        let keys = self.survey.references.iter().filter(|own| !own.is_new).filter_map(of_key);
+        let toggles = self.survey.triggers.iter().cloned().chain(keys);
+        let entries: Vec<Entry> = toggles.map(|toggle| Entry { toggle, outlives_commit: true, table: None }).collect();
+        journal::write(self.session, &entries)?;
+        entries.iter().flat_map(|own| &own.toggle.off).try_for_each(|sql| self.session.execute(sql))
+    }
+
+    fn fill(&mut self, rows: &[u64]) -> Result<Vec<Tally>> {
+        let (mode, tables) = (self.work.options.mode, self.work.loads.iter().zip(&self.survey.placings));
+        let tallies = tables.zip(rows).map(|((load, placing), &rows)| match &placing.existing {
+            Some(existing) => transfer::transfer(self.session, load, placing, existing, mode, rows)
+                .map_err(|error| error.within(&placing.name)),
+            None => Ok(mode.tally(rows, 0)),
+        });
+        tallies.collect()
+    }
+
+    /// Records the key, and runs the flow's own statements.
+    fn finish(&mut self) -> Result<()> {
+        let (facts, fingerprint) = (self.session.facts(), self.work.stamp.key_fingerprint.as_deref());
+        let is_afresh = matches!(self.work.options.mode, Mode::Create | Mode::Replace);
+        for placing in &self.survey.placings {
+            let (ledger, name) = (facts.quote(OURS), facts.literal(&placing.name.to_string()));
+            if self.survey.has_ledger && (is_afresh || fingerprint.is_some()) {
+                self.session.execute(&format!("DELETE FROM {ledger} WHERE table_name = {name}"))?;
+            }
+            if let Some(fingerprint) = fingerprint {
+                self.session
+                    .execute(&format!("INSERT INTO {ledger} VALUES ({name}, {})", facts.literal(fingerprint)))?;
+            }
+        }
+        journal::commit(self.session)?;
+        if let Keys::OffForSession(turn_on) = facts.writing.keys {
+            self.session.execute(turn_on)?;
+        }
+        for (sql, number) in self.work.options.after.iter().zip(1..) {
+            self.session.execute(sql).map_err(|error| error.within(format_args!("statement {number} of `after`")))?;
+        }
+        failpoint("committing")
+    }
+}
+
+fn tolerate(outcome: Result<()>, what: std::fmt::Arguments, warnings: &mut Vec<Concern>) -> Result<()> {
+    match outcome {
+        Err(error) if !error.is_transient => {
+            warnings.push(Concern::warning(format!("{what} is left out: {error}"), "make it with `target.after`"));
+            Ok(())
+        }
+        outcome => outcome,
+    }
+}

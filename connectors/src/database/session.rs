@@ -1,0 +1,178 @@
+//! One connection to a database.
+
+use arrow::array::{AsArray, RecordBatch};
+
+use super::catalog::Listing;
+use super::{Facts, Parcels, Toggle, types};
+use crate::batcher::Batcher;
+use crate::{Budget, Catalog, Column, Concern, Definitions, Error, Result, Scan, TableName, Type};
+
+#[derive(Clone, Copy)]
+pub enum Step {
+    Begin,
+    Commit,
+    Rollback,
+}
+
+/// After an error that is transient, a session is not used again.
+pub trait Session: Send {
+    fn facts(&self) -> &'static Facts;
+
+    fn execute(&mut self, sql: &str) -> Result<()>;
+
+    /// Gives `rows` the first [`Rows::width`] values of each row: bytes as they are, and all else as text.
+    fn fetch(&mut self, sql: &str, rows: &mut Rows) -> Result<()>;
+
+    /// Adds rows to a table by the system's fastest way, and counts them.
+    fn load(&mut self, table: &TableName, columns: &[Column], parcels: Parcels) -> Result<u64>;
+
+    fn transact(&mut self, step: Step) -> Result<()> {
+        self.run_all(&[self.facts().transaction[step as usize]])
+    }
+
+    /// Returns whether this database has snapshots.
+    fn begin_snapshot(&mut self) -> Result<bool> {
+        self.run_all(self.facts().snapshot).map(|()| true)
+    }
+
+    /// Rows of text, with NULL as the empty one.
+    fn list(&mut self, listing: Listing) -> Result<Vec<Vec<String>>> {
+        listing.by_query(self)
+    }
+
+    /// `None` if no more is known than [`Self::list`] tells.
+    fn definitions(&mut self, _catalog: &Catalog) -> Result<Option<Definitions>> {
+        Ok(None)
+    }
+
+    /// The ids of the functions and procedures that the database has.
+    fn routines(&mut self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// Changes statements that another server of this system wrote, where this one lacks what they name.
+    fn adapt(&mut self, _statements: &mut [&mut String]) -> Result<Vec<Concern>> {
+        Ok(Vec::new())
+    }
+
+    /// How to keep the triggers of some tables from firing. `None` if there is no way.
+    fn triggers(&mut self, is_wanted: &dyn Fn(&str, &str) -> bool) -> Result<Option<Vec<Toggle>>> {
+        let Some(sql) = self.facts().writing.triggers else { return Ok(None) };
+        let rows = self.texts(sql, 4)?.into_iter().filter(|row| is_wanted(&row[0], &row[1]));
+        Ok(Some(rows.map(|row| Toggle { off: vec![row[2].clone()], on: vec![row[3].clone()] }).collect()))
+    }
+
+    fn run_all(&mut self, statements: &[&str]) -> Result<()> {
+        statements.iter().filter(|sql| !sql.is_empty()).try_for_each(|sql| self.execute(sql))
+    }
+
+    /// The first `width` columns of a small result, with NULL as empty text.
+    fn texts(&mut self, sql: &str, width: usize) -> Result<Vec<Vec<String>>> {
+        Rows::gather(width, |rows| self.fetch(sql, rows))
+    }
+}
+
+impl dyn Session + '_ {
+    /// The one value of a result. `None` for NULL, or no row.
+    pub fn number(&mut self, sql: &str) -> Result<Option<i128>> {
+        Ok(self.texts(sql, 1)?.first().and_then(|row| crate::parse::decimal(row[0].as_bytes(), 38, 0)))
+    }
+
+    /// How many rows a FROM clause gives.
+    pub fn count(&mut self, from: &str) -> Result<u64> {
+        Ok(self.number(&format!("SELECT {} FROM {from}", self.facts().count))?.unwrap_or(0) as u64)
+    }
+
+    /// Whether a FROM clause gives any row.
+    pub fn finds(&mut self, from: &str) -> Result<bool> {
+        let sql = super::fill(self.facts().first_rows, &[&format!("1 AS found FROM {from}"), "1"]);
+        Ok(!self.texts(&sql, 1)?.is_empty())
+    }
+
+    /// Commits `work`, or rolls it back.
+    pub fn in_transaction<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.transact(Step::Begin)?;
+        let done = work(self).inspect_err(|_| drop(self.transact(Step::Rollback)))?;
+        // A commit that lost its answer may have happened, and so is not tried again.
+        self.transact(Step::Commit).map(|()| done).map_err(Error::lasting)
+    }
+}
+
+/// Takes the values of a result, row by row.
+pub struct Rows<'a> {
+    batcher: Batcher,
+    column: usize,
+    nulls_invalid_dates: bool,
+    /// Returns whether more is wanted.
+    deliver: &'a mut dyn FnMut(RecordBatch) -> bool,
+}
+
+impl<'a> Rows<'a> {
+    pub fn read(
+        scan: Scan,
+        budget: Budget,
+        nulls_invalid_dates: bool,
+        deliver: &'a mut dyn FnMut(RecordBatch) -> bool,
+        fetch: impl FnOnce(&mut Rows) -> Result<()>,
+    ) -> Result<()> {
+        let mut rows =
+            Self { batcher: Batcher::new(scan, budget, types::widen), column: 0, nulls_invalid_dates, deliver };
+        fetch(&mut rows).and_then(|()| rows.flush())
+    }
+
+    /// See [`Session::texts`].
+    pub fn gather(width: usize, fetch: impl FnOnce(&mut Rows) -> Result<()>) -> Result<Vec<Vec<String>>> {
+        let mut all = Vec::new();
+        let mut keep = |batch: RecordBatch| {
+            let row = |row| batch.columns().iter().map(|own| own.as_string::<i32>().value(row).into()).collect();
+            all.extend((0..batch.num_rows()).map(row));
+            true
+        };
+        let scan = Scan::of_query(&[], Type::Null, width);
+        Rows::read(scan, Budget::new(Budget::DEFAULT_MEMORY, 1), false, &mut keep, fetch).map(|()| all)
+    }
+
+    pub fn width(&self) -> usize {
+        self.batcher.width()
+    }
+
+    /// The type that a column is read as.
+    pub fn ty(&self, column: usize) -> &Type {
+        self.batcher.ty(column)
+    }
+
+    #[inline]
+    pub fn push(&mut self, value: Option<&[u8]>) -> Result<()> {
+        match self.batcher.push(self.column, value) {
+            Err(_)
+                if self.nulls_invalid_dates && matches!(self.ty(self.column), Type::Date | Type::Timestamp { .. }) =>
+            {
+                self.batcher.push(self.column, None)?
+            }
+            outcome => outcome?,
+        }
+        self.column += 1;
+        if self.column == self.width() {
+            self.column = 0;
+            if self.batcher.end_row() {
+                return self.flush();
+            }
+        }
+        Ok(())
+    }
+
+    /// For a driver that has bytes only as hexadecimal text.
+    pub fn push_text(&mut self, text: Option<&str>) -> Result<()> {
+        match text.filter(|_| matches!(self.ty(self.column), Type::Bytes { .. })) {
+            Some(text) => self.push(Some(&hex::decode(text).map_err(|_| self.batcher.misfit(self.column, &[]))?)),
+            None => self.push(text.map(str::as_bytes)),
+        }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        match self.batcher.take()?.is_none_or(&mut self.deliver) {
+            true => Ok(()),
+            false => Err(Error::internal("no more rows are wanted")),
+        }
+    }
+}

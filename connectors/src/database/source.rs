@@ -1,0 +1,293 @@
+//! Reads ranges of keys in parallel, and finds rows by the system's own SQL.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::{StreamExt, stream};
+use tokio::sync::mpsc;
+
+use super::pool::Pool;
+use super::{Database, Description, Facts, InvalidDates, Rows, Standing, fill};
+use crate::rows::{id_chunks, integer_key, numbered};
+use crate::{
+    Batches, Budget, Catalog, Chunk, Column, Concern, Definitions, Dialect, Part, ROW_ID, Result, RowFinder, RowSet,
+    SAMPLE_ROWS, Scan, Source, SourceAbilities, Table, Type, quote,
+};
+
+const CHUNK_ROWS: std::ops::RangeInclusive<u64> = 32_768..=1_000_000;
+
+pub struct DatabaseSource {
+    facts: &'static Facts,
+    standing: Standing,
+    description: Arc<Description>,
+    pool: Arc<Pool>,
+    invalid_dates: Option<InvalidDates>,
+    budget: Budget,
+}
+
+impl DatabaseSource {
+    pub fn open(database: &Database, budget: Budget) -> Result<Self> {
+        let (mut sessions, warning) = database.driver.snapshot(budget.workers())?;
+        let (facts, standing) = (sessions[0].facts(), Standing::of(&mut *sessions[0])?);
+        let mut description = Description::read(&mut *sessions[0], &standing)?;
+        let mut unsteady: Vec<String> = description.without_transactions.iter().map(ToString::to_string).collect();
+        unsteady.sort();
+        let unsteady = (!unsteady.is_empty()).then(|| {
+            Concern::no_snapshot(&format!("the engine of {}", unsteady.join(", ")), Facts::STANDARD.snapshot_help)
+        });
+        description.catalog.concerns.extend([facts.unverified(), warning, unsteady].into_iter().flatten());
+        let invalid_dates = database.invalid_dates.filter(|_| facts.invalid_date.is_some());
+        Ok(Self { facts, standing, description: description.into(), pool: Pool::of(sessions), invalid_dates, budget })
+    }
+
+    /// Runs `work` on one of the sessions.
+    pub async fn ask<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut dyn super::Session) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.pool.run(work).await
+    }
+
+    /// A column as it is to be selected.
+    fn value(&self, column: &Column) -> String {
+        self.as_read(&quote(&column.name), column)
+    }
+
+    fn as_read(&self, sql: &str, column: &Column) -> String {
+        fill(self.facts.named(column.native.as_ref().map_or("", |own| &own.type_name)).read, &[sql])
+    }
+
+    /// The first column of the primary key, if ranges of it can be read.
+    fn range_key(table: &Table) -> Option<&Column> {
+        let column = &table.columns[*table.row_key()?.first()?];
+        matches!(column.ty, Type::Integer { .. }).then_some(column)
+    }
+
+    async fn stream(&self, sql: &str, scan: Scan) -> Result<Batches> {
+        let ((sender, mut receiver), sql, budget) = (mpsc::channel(1), self.facts.spell(sql), self.budget);
+        let nulls_dates = self.invalid_dates == Some(InvalidDates::SetNull);
+        let reader = self.pool.start(move |session| {
+            let table = scan.table.name.clone();
+            let read = |rows: &mut Rows| session.fetch(&sql, rows);
+            Rows::read(scan, budget, nulls_dates, &mut |batch| sender.blocking_send(batch).is_ok(), read).map_err(
+                |error| match table.name.is_empty() || error.message.starts_with(&table.to_string()) {
+                    true => error,
+                    false => error.within(table),
+                },
+            )
+        });
+        let ending = stream::once(reader.await?)
+            .filter_map(|outcome| async { outcome.unwrap_or_else(|error| Err(error.into())).err().map(Err) });
+        Ok(stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).chain(ending).boxed())
+    }
+
+    /// The newest rows and the oldest, as far as the key tells.
+    async fn sample(&self, scan: &Scan, values: &str) -> Result<Batches> {
+        let (from, half) = (qualified(&scan.table), (SAMPLE_ROWS / 2).to_string());
+        let is_large = self.description.estimated_rows.get(&scan.table.name) > Some(&(SAMPLE_ROWS as u64));
+        let Some(key) = Self::range_key(&scan.table).filter(|_| self.facts.reads_ranges).map(|own| quote(&own.name))
+        else {
+            return self.stream(&self.first(&format!("{values} FROM {from}"), SAMPLE_ROWS as u64), scan.clone()).await;
+        };
+        let end = |order: &str, rows: &str| {
+            fill(self.facts.first_rows, &[&format!("{values} FROM {from} ORDER BY {from}.{key} {order}"), rows])
+        };
+        let mut batches = Vec::new();
+        let ends = if is_large { vec![end("DESC", &half), end("ASC", &half)] } else { vec![end("DESC", "1000")] };
+        for sql in ends {
+            let mut bytes = 0;
+            let is_wanted = |batch: &Result<arrow::array::RecordBatch>| {
+                let before = bytes;
+                bytes += batch.as_ref().map_or(0, |own| own.get_array_memory_size());
+                std::future::ready(before < 2 * self.budget.batch_bytes())
+            };
+            batches.extend(self.stream(&sql, scan.clone()).await?.take_while(is_wanted).collect::<Vec<_>>().await);
+        }
+        Ok(stream::iter(batches).boxed())
+    }
+}
+
+fn qualified(table: &Table) -> String {
+    Facts::STANDARD.qualify(&table.name)
+}
+
+#[async_trait]
+impl RowFinder for DatabaseSource {
+    fn dialect(&self) -> Dialect {
+        self.facts.grammar
+    }
+
+    async fn looks_up(&self, table: &Table) -> Result<bool> {
+        Ok(self.facts.among.is_some() && integer_key(table).is_some())
+    }
+
+    async fn select(&self, table: &Table, list: &str, among: Option<&RowSet>, condition: &str) -> Result<String> {
+        let (name, id) = (quote(&table.name.name), quote(ROW_ID));
+        let Some(key) = integer_key(table) else {
+            let sortable = |column: &Column| match self.facts.sortable {
+                Some(template) => Some(fill(template, &[&self.value(column)])),
+                None => column
+                    .native
+                    .iter()
+                    .all(|own| !self.facts.named(&own.type_name).is_large())
+                    .then(|| quote(&column.name)),
+            };
+            let rows = numbered(table, &qualified(table), sortable, [list, condition]);
+            return Ok(format!("SELECT {list} {id} FROM {rows} {name} WHERE {condition}"));
+        };
+        let (column, mut sql) = (quote(&key.name), String::new());
+        if let Some((ids, (template, most))) = among.zip(self.facts.among) {
+            let is_signed = matches!(key.ty, Type::Integer { signed: true, .. });
+            let ids: Vec<String> =
+                ids.iter().map(|id| if is_signed { (id as i64).to_string() } else { id.to_string() }).collect();
+            let lists = ids.chunks(most).map(|ids| fill(template, &[&column, &ids.join(",")]));
+            sql = format!(
+                "({}) AND ",
+                lists.chain(ids.is_empty().then(|| "1 = 0".into())).collect::<Vec<_>>().join(" OR ")
+            );
+        }
+        let own = fill(self.facts.id, &[&column]);
+        Ok(format!("SELECT {list} {own} AS {id} FROM {} {name} WHERE {sql}({condition})", qualified(table)))
+    }
+
+    fn text(&self, column: String, own: &Column) -> String {
+        if matches!(own.ty, Type::Bytes { .. }) {
+            fill(self.facts.hex, &[&column])
+        } else {
+            fill(self.facts.as_text, &[&self.as_read(&column, own)])
+        }
+    }
+
+    fn count_as_text(&self) -> &'static str {
+        self.facts.count
+    }
+
+    fn first(&self, after_select: &str, rows: u64) -> String {
+        fill(self.facts.first_rows, &[after_select, &rows.to_string()])
+    }
+
+    async fn query(&self, sql: &str, ids_of: &[&Table], texts: usize) -> Result<Batches> {
+        self.stream(sql, Scan::of_query(ids_of, Type::signed(64), texts)).await
+    }
+}
+
+#[async_trait]
+impl Source for DatabaseSource {
+    fn abilities(&self) -> SourceAbilities {
+        SourceAbilities { system: self.facts.system, loose_types: false, verbatim_in_blocks: false }
+    }
+
+    fn identity(&self) -> &str {
+        &self.standing.identity
+    }
+
+    fn catalog(&self) -> &Catalog {
+        &self.description.catalog
+    }
+
+    async fn definitions(&self) -> Result<Definitions> {
+        let description = self.description.clone();
+        let read = self.pool.run(move |session| {
+            Ok(session.definitions(&description.catalog)?.unwrap_or_else(|| description.definitions(session.facts())))
+        });
+        read.await
+    }
+
+    fn may_misfit(&self, ty: &Type) -> bool {
+        ty.is_exact_number() || matches!(ty, Type::Boolean | Type::Time { .. } | Type::Timestamp { .. })
+    }
+
+    async fn inspect(&self, table: &mut Table, columns: &[usize]) -> Result<Vec<Concern>> {
+        let Some((policy, test)) = self.invalid_dates.zip(self.facts.invalid_date) else { return Ok(Vec::new()) };
+        let mut warnings = Vec::new();
+        for &index in columns {
+            let (label, from, column) =
+                (table.label(index), self.facts.qualify(&table.name), &mut table.columns[index]);
+            if !matches!(column.ty, Type::Date | Type::Timestamp { .. }) {
+                continue;
+            }
+            let from = format!("{from} WHERE {}", fill(test, &[&self.facts.quote(&column.name)]));
+            let (count, fate) = match (self.pool.run(move |session| session.count(&from)).await?, policy) {
+                (0, _) => continue,
+                (count, InvalidDates::SetNull) => {
+                    column.nullable = true;
+                    (count, "become NULL")
+                }
+                (count, InvalidDates::Text) => {
+                    (column.ty, column.default) = (Type::TEXT, None);
+                    (count, "are kept as text")
+                }
+            };
+            let message = format!("{count} values of {label} are not in the calendar, and {fate}");
+            warnings.push(Concern::warning(message, "`source.invalid_dates` asks for this"));
+        }
+        Ok(warnings)
+    }
+
+    async fn chunks(&self, table: &Table) -> Result<Vec<Chunk>> {
+        let whole = |estimated_rows| vec![Chunk { part: Part::Whole, estimated_rows }];
+        if table.is_view || !self.facts.reads_ranges {
+            return Ok(whole(self.description.estimated_rows.get(&table.name).copied().unwrap_or(0)));
+        }
+        let (name, key) =
+            (self.facts.qualify(&table.name), Self::range_key(table).map(|own| self.facts.quote(&own.name)));
+        let (estimate, workers) =
+            (self.description.estimated_rows.get(&table.name).copied(), self.budget.workers() as u64);
+        let chunks = self.pool.run(move |session| {
+            // A small estimate is cheap to check, and is all that a table has which was just filled.
+            let rows = match estimate.filter(|rows| rows > CHUNK_ROWS.start() || key.is_none()) {
+                Some(rows) => rows,
+                None => session.count(&name)?,
+            };
+            let count = rows / (rows / (8 * workers)).clamp(*CHUNK_ROWS.start(), *CHUNK_ROWS.end());
+            let Some(key) = key.filter(|_| count > 1) else { return Ok(whole(rows)) };
+            let mut end = |end: &str| {
+                let number = session.number(&format!("SELECT {end}({key}) FROM {name}"));
+                number.map(|own| own.filter(|&own| i64::try_from(own).is_ok()))
+            };
+            let Some((min, max)) = end("min")?.zip(end("max")?) else { return Ok(whole(rows)) };
+            let count = count.min((max - min + 1).min(u64::MAX.into()) as u64);
+            let bound = |index: u64| (min + (max - min + 1) * i128::from(index) / i128::from(count)) as i64;
+            let part = |index| Part::Keys {
+                first: if index == 0 { i64::MIN } else { bound(index) },
+                last: if index + 1 == count { i64::MAX } else { bound(index + 1) - 1 },
+            };
+            Ok((0..count).map(|index| Chunk { part: part(index), estimated_rows: rows / count }).collect())
+        });
+        chunks.await.map_err(|error| error.within(&table.name))
+    }
+
+    async fn chunks_of(&self, table: &Table, rows: &RowSet, whole: &[Chunk]) -> Result<Vec<Chunk>> {
+        if integer_key(table).is_none() {
+            // Each chunk would number all the rows again.
+            return Ok(vec![Chunk { part: Part::Whole, estimated_rows: rows.len() }]);
+        }
+        Ok(self.facts.among.and_then(|_| id_chunks(rows, whole)).unwrap_or_else(|| whole.to_vec()))
+    }
+
+    fn finder(&self) -> Option<&dyn RowFinder> {
+        Some(self)
+    }
+
+    async fn read(&self, scan: &Scan, chunk: &Chunk) -> Result<Batches> {
+        let values = scan.columns.iter().map(|own| self.value(&scan.table.columns[own.column]));
+        let mut values: Vec<String> = values.zip(0..).map(|(sql, place)| format!("{sql} AS veilflow{place}")).collect();
+        let mut bounds = Vec::new();
+        match (&chunk.part, Self::range_key(&scan.table).map(|own| quote(&own.name))) {
+            (Part::Sample, _) => return self.sample(scan, &values.join(", ")).await,
+            (&Part::Keys { first, last }, Some(key)) => {
+                bounds.extend((first > i64::MIN).then(|| format!("{key} >= {first}")));
+                bounds.extend((last < i64::MAX).then(|| format!("{key} <= {last}")));
+            }
+            _ => {}
+        }
+        let condition = if bounds.is_empty() { "1 = 1".into() } else { bounds.join(" AND ") };
+        if !scan.with_ids {
+            let sql = format!("SELECT {} FROM {} WHERE {condition}", values.join(", "), qualified(&scan.table));
+            return self.stream(&sql, scan.clone()).await;
+        }
+        values.push(String::new());
+        let sql = self.select(&scan.table, &values.join(", "), scan.ids_in(&chunk.part).as_ref(), &condition).await?;
+        self.stream(&sql, scan.extended([Type::signed(64)])).await
+    }
+}

@@ -1,0 +1,158 @@
+//! Loads rows into hidden tables, each chunk in a transaction of its own.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use async_trait::async_trait;
+use futures::TryStreamExt;
+use tokio::sync::mpsc;
+
+use super::catalog::{Listing, OURS};
+use super::journal::{self, Entry, JOURNAL};
+use super::pool::Pool;
+use super::publish::Publisher;
+use super::survey::Survey;
+use super::target::DatabaseTarget;
+use super::{Parcel, Session, Step, fill};
+use crate::error::{refuse_blocking, target_is_busy};
+use crate::target::drain;
+use crate::{Batches, Committed, Error, Mode, Receipt, Result, Staging, Work, total_rows};
+
+const LOCK: &str = "_veilflow_lock";
+
+pub struct DatabaseStaging {
+    target: DatabaseTarget,
+    work: Arc<Work>,
+    survey: Arc<Survey>,
+    pool: Arc<Pool>,
+    /// The session that holds the lock on the target.
+    lock: Mutex<Option<Box<dyn Session>>>,
+}
+
+fn lock(session: &mut dyn Session) -> Result<()> {
+    let facts = session.facts();
+    if let Some(sql) = facts.writing.lock {
+        return if session.number(sql)? == Some(1) { Ok(()) } else { Err(target_is_busy()) };
+    }
+    let table = facts.quote(LOCK);
+    if !session.list(Listing::Tables)?.iter().any(|row| row[1].eq_ignore_ascii_case(LOCK)) {
+        session.execute(&facts.create_table(&table, &format!("held {}", facts.types.signed[2])))?;
+        session.execute(&format!("INSERT INTO {table} VALUES (0)"))?;
+    }
+    session.transact(Step::Begin)?;
+    session.execute(&format!("UPDATE {table} SET held = 1"))
+}
+
+/// Takes back what a run left unpublished, and drops its hidden tables.
+fn clear(session: &mut dyn Session, target: &DatabaseTarget) -> Result<()> {
+    let list = |session: &mut dyn Session| -> Result<Vec<_>> {
+        let names =
+            session.list(Listing::Tables)?.into_iter().map(|row| target.standing.name(&row[0], &row[1].to_lowercase()));
+        Ok(names.filter(|own| own.name.starts_with(OURS) && own.schema.is_none()).collect())
+    };
+    let mut ours = list(session)?;
+    if ours.iter().any(|own| own.name == JOURNAL) {
+        journal::settle(session)?;
+        ours = list(session)?;
+    }
+    let mut stages = ours.iter().filter(|own| ![OURS, LOCK].contains(&own.name.as_str()));
+    stages.try_for_each(|own| session.execute(&format!("DROP TABLE {}", target.facts.qualify(own))))
+}
+
+impl DatabaseStaging {
+    pub fn open(target: DatabaseTarget, work: Arc<Work>) -> Result<Self> {
+        let (mut holder, mut session) = (target.session(&work)?, target.session(&work)?);
+        lock(&mut *holder)?;
+        clear(&mut *session, &target)?;
+        let mut survey = Survey::of(&mut *session, &target.standing, &work)?;
+        refuse_blocking(std::mem::take(&mut survey.concerns))?;
+        Self::create(&mut *session, &survey, &work).inspect_err(|_| drop(clear(&mut *session, &target)))?;
+        let (opener, for_opener) = (target.clone(), work.clone());
+        let pool = Pool::opening(2 * target.budget.workers(), move || opener.session(&for_opener));
+        Ok(Self { target, work, survey: survey.into(), pool, lock: Some(holder).into() })
+    }
+
+    fn create(session: &mut dyn Session, survey: &Survey, work: &Work) -> Result<()> {
+        let facts = session.facts();
+        session.execute(&journal::create(facts))?;
+        let schemas = survey.new_schemas.iter().map(|own| facts.quote(own));
+        let elsewhere = survey.placings.iter().filter(|own| own.stage.schema.is_some());
+        let undoing = (schemas.clone().map(|own| format!("DROP SCHEMA {own}")))
+            .chain(elsewhere.map(|own| format!("DROP TABLE {}", facts.qualify(&own.stage))));
+        journal::write(session, &undoing.map(Entry::undoing).collect::<Vec<_>>())?;
+        for schema in schemas {
+            session.execute(&fill(facts.writing.create_schema.unwrap_or_default(), &[&schema]))?;
+        }
+        let mut tables = survey.placings.iter().zip(&work.loads);
+        tables.try_for_each(|(own, load)| session.execute(&own.create).map_err(|error| error.within(&load.table.name)))
+    }
+
+    async fn load(&self, index: usize, mut batches: Batches) -> Result<u64> {
+        let (load, placing) = (&self.work.loads[index], &self.survey.placings[index]);
+        // `None` ends the rows. A channel that closes without it must not be taken for their end.
+        let ((sender, mut receiver), survey) = (mpsc::channel::<Option<Parcel>>(1), self.survey.clone());
+        let loader = self.pool.start(move |session| {
+            let placing = &survey.placings[index];
+            let given_up = || Some(Err(Error::internal("the chunk was given up")));
+            let mut parcels = std::iter::from_fn(|| receiver.blocking_recv().map_or_else(given_up, |own| own.map(Ok)));
+            session.in_transaction(|session| session.load(&placing.stage, &placing.columns, &mut parcels))
+        });
+        let loader = loader.await?;
+        while let Some(batch) = batches.try_next().await? {
+            let parcel = Parcel::of(&batch, load, &placing.columns, self.target.facts)?;
+            if parcel.rows > 0 && sender.send(Some(parcel)).await.is_err() {
+                break;
+            }
+        }
+        sender.send(None).await.ok();
+        loader.await?.map_err(|error| error.within(&load.table.name))
+    }
+
+    async fn release(&self) -> Result<()> {
+        self.pool.settle().await;
+        let (target, holder) = (self.target.clone(), self.lock.lock().unwrap_or_else(PoisonError::into_inner).take());
+        let cleared = self.pool.run(move |session| {
+            let Some(mut holder) = holder else { return Ok(()) };
+            let cleared = session.run_all(target.facts.writing.settings).and_then(|()| clear(session, &target));
+            holder.transact(Step::Rollback).ok();
+            cleared
+        });
+        cleared.await
+    }
+}
+
+#[async_trait]
+impl Staging for DatabaseStaging {
+    async fn write_chunk(&self, index: usize, _: usize, _: &str, batches: Batches) -> Result<Receipt> {
+        if self.work.options.mode == Mode::Update && self.survey.placings[index].existing.is_none() {
+            return Ok(Receipt::of(drain(batches).await?));
+        }
+        let may_repeat = self.target.facts.writing.loads_in_transaction;
+        self.load(index, batches)
+            .await
+            .map(Receipt::of)
+            .map_err(|error| if may_repeat { error } else { error.lasting() })
+    }
+
+    async fn seal(&self, index: usize) -> Result<()> {
+        let (survey, work) = (self.survey.clone(), self.work.clone());
+        let sealed = self.pool.run(move |session| Publisher { session, survey: &survey, work: &work }.seal(index));
+        sealed.await.map_err(|error| error.within(&self.work.loads[index].table.name))
+    }
+
+    async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed> {
+        let (survey, work) = (self.survey.clone(), self.work.clone());
+        let rows: Vec<u64> = receipts.iter().map(|own| total_rows(own)).collect();
+        let published =
+            self.pool.run(move |session| Publisher { session, survey: &survey, work: &work }.publish(&rows));
+        let mut committed = published.await?;
+        if let Err(error) = self.release().await {
+            let message = format!("the rows are committed, but triggers or keys may still be off: {error}");
+            committed.warnings.push(crate::Concern::warning(message, "run again, which first turns them on"));
+        }
+        Ok(committed)
+    }
+
+    async fn abort(&self, _: bool) -> Result<()> {
+        self.release().await
+    }
+}

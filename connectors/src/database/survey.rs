@@ -1,0 +1,262 @@
+//! Looks at what a target has, says what stands in the way of a run, and drafts its statements. Writes nothing.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use super::catalog::{Listing, OURS};
+use super::ddl::{Drafter, as_created, bare_column};
+use super::journal::{self, JOURNAL, Toggle};
+use super::{Description, Facts, Keys, Session, Standing};
+use crate::names::best_match;
+use crate::{Column, Concern, Definition, ForeignKey, Kind, Load, Result, Table, TableName, Work};
+
+/// How one table is written.
+pub struct Placing {
+    /// In the target's own spelling.
+    pub name: TableName,
+    /// Takes the rows, and then either the table's name or gives them to it.
+    pub stage: TableName,
+    /// As the target has or will have them, in the order of the batches.
+    pub columns: Vec<Column>,
+    pub create: String,
+    pub indexes: Vec<String>,
+    /// The table that is there already, with its columns spelled as the load's.
+    pub existing: Option<Table>,
+}
+
+pub struct Reference {
+    pub child: TableName,
+    pub key: ForeignKey,
+    pub is_new: bool,
+    /// Whether the source may hold rows that break it.
+    pub is_doubtful: bool,
+}
+
+#[derive(Default)]
+pub struct Survey {
+    pub concerns: Vec<Concern>,
+    pub placings: Vec<Placing>,
+    pub new_schemas: BTreeSet<String>,
+    /// The foreign keys from or to the tables that are written.
+    pub references: Vec<Reference>,
+    /// The views, routines and triggers that the target lacks.
+    pub objects: Vec<Definition>,
+    pub triggers: Vec<Toggle>,
+    pub has_ledger: bool,
+}
+
+/// A table's name in a system, which may have no schemas.
+pub fn name_in(facts: &Facts, standing: &Standing, table: &TableName) -> TableName {
+    let name = standing.name(table.schema.as_deref().unwrap_or_default(), &table.name);
+    if facts.has_schemas { name } else { TableName::bare(name.flat()) }
+}
+
+impl Survey {
+    pub fn of(session: &mut dyn Session, standing: &Standing, work: &Work) -> Result<Self> {
+        let (facts, mut found) = (session.facts(), Description::read(session, standing)?);
+        if found.ours.iter().any(|own| own == JOURNAL) {
+            let unpublished: HashSet<TableName> =
+                journal::read(session)?.into_iter().filter_map(|own| own.table).collect();
+            found.catalog.tables.retain(|own| !unpublished.contains(&own.name));
+        }
+        let mut survey = Self { has_ledger: found.ours.iter().any(|own| own == OURS), ..Self::default() };
+        survey.concerns.extend(facts.unverified());
+        let mut drafter = Drafter { facts, taken: std::mem::take(&mut found.taken), warnings: Vec::new() };
+        let mut parts: HashMap<&str, Vec<&Definition>> = HashMap::new();
+        work.definitions.iter().for_each(|own| parts.entry(work.definitions.root(&own.id)).or_default().push(own));
+        let wanted: Vec<TableName> = work.loads.iter().map(|load| name_in(facts, standing, &load.table.name)).collect();
+        let standing_tables = crate::names::claim(&wanted, &found.catalog.tables);
+        let run = crate::work::run_id()?;
+        for (((load, name), existing), number) in work.loads.iter().zip(wanted).zip(standing_tables).zip(0..) {
+            let name = existing.map_or(name, |own| own.name.clone());
+            // A table that is only passed through stays where leftovers are looked for.
+            let schema = name.schema.clone().filter(|_| existing.is_none());
+            let stage = TableName { schema, name: format!("{OURS}_{}_{number}", &run[..8]) };
+            let placing = match existing {
+                Some(existing) => survey.place_in(session, work, load, existing, stage, &found)?,
+                None => {
+                    let own = load.table.definition.as_deref().and_then(|id| parts.get(id));
+                    let draft = drafter.table(&load.table, own.map_or(&[], Vec::as_slice), &facts.qualify(&stage));
+                    let columns = load.carried().map(|own| as_created(facts, &load.table, own)).collect();
+                    Placing { name, stage, columns, create: draft.create, indexes: draft.indexes, existing: None }
+                }
+            };
+            survey.placings.push(placing);
+        }
+        survey.check_schemas(session, standing, work)?;
+        survey.list_references(work, &found, &mut drafter);
+        survey.list_objects(work, &found);
+        let fresh = survey.placings.iter_mut().filter(|own| own.existing.is_none());
+        let adapted = session.adapt(&mut fresh.map(|own| &mut own.create).collect::<Vec<_>>())?;
+        survey.concerns.extend(adapted.into_iter().chain(drafter.warnings));
+        survey.note_limits(session, standing, work)?;
+        Ok(survey)
+    }
+
+    fn place_in(
+        &mut self,
+        session: &mut dyn Session,
+        work: &Work,
+        load: &Load,
+        theirs: &Table,
+        stage: TableName,
+        found: &Description,
+    ) -> Result<Placing> {
+        let (facts, name, mode) = (session.facts(), theirs.name.clone(), work.options.mode);
+        let existing = theirs.spelled_as(&load.table);
+        if theirs.is_view {
+            let help = "drop it, or give the table another name in `target.map`";
+            self.concerns.push(Concern::error(format!("the target has a view named {name}"), help));
+        } else if found.without_transactions.contains(&name) {
+            let message =
+                format!("the target's table {name} has no transactions, so a failed run can leave it changed");
+            self.concerns.push(Concern::warning(message, "give it an engine that has them"));
+        }
+        let holds_rows = !theirs.is_view && session.finds(&facts.qualify(&name))?;
+        let fills_itself = |own: &Column| {
+            own.counts_up || own.generated_from.is_some() || own.native.iter().any(|own| own.default.is_some())
+        };
+        self.concerns
+            .extend(load.conflicts_with(&existing, mode, holds_rows, |own| !own.nullable && !fills_itself(own)));
+        if self.has_ledger && holds_rows && mode.adds() {
+            let (ledger, key) = (facts.quote(OURS), facts.literal(&name.to_string()));
+            let recorded =
+                session.texts(&format!("SELECT key_fingerprint FROM {ledger} WHERE table_name = {key}"), 1)?;
+            let subject = format_args!("the target's table {name}");
+            self.concerns.extend(work.key_conflict(subject, recorded.first().map(|row| row[0].as_str())));
+        }
+        let column = |own: &Column| match existing.column_index(&own.name) {
+            Some(index) => Column { counts_up: false, ..theirs.columns[index].clone() },
+            None => as_created(facts, &load.table, own),
+        };
+        let columns: Vec<Column> = load.carried().map(column).collect();
+        let members =
+            columns.iter().map(|own| bare_column(facts, own) + facts.types.nullable).collect::<Vec<_>>().join(", ");
+        let create = facts.create_table(&facts.qualify(&stage), &members);
+        Ok(Placing { name, stage, columns, create, indexes: Vec::new(), existing: Some(existing) })
+    }
+
+    fn check_schemas(&mut self, session: &mut dyn Session, standing: &Standing, work: &Work) -> Result<()> {
+        let (facts, options) = (session.facts(), &work.options);
+        let mut missing: BTreeSet<String> = self.placings.iter().filter_map(|own| own.name.schema.clone()).collect();
+        if let Some(schema) =
+            options.schema.as_ref().filter(|own| !facts.has_schemas && **own != standing.default_schema)
+        {
+            let message = format!(
+                "`schema: {schema}` cannot be honoured, as a target in {} is the one schema of its URL",
+                facts.title
+            );
+            self.concerns.push(Concern::error(message, "name it in the URL"));
+        }
+        if missing.is_empty() {
+            return Ok(());
+        }
+        session.list(Listing::Schemas)?.iter().for_each(|row| _ = missing.remove(row[0].trim_end()));
+        for schema in &missing {
+            let help = match facts.writing.create_schema {
+                None => "create it, or set `target.schema` to one that exists",
+                Some(_) if options.schema.as_ref() == Some(schema) && !options.create_schema => {
+                    "create it, or set `create_schema: true` on the target"
+                }
+                Some(_) => continue,
+            };
+            self.concerns.push(Concern::error(format!("the target has no schema {schema}"), help));
+        }
+        self.new_schemas = missing;
+        Ok(())
+    }
+
+    fn list_references(&mut self, work: &Work, found: &Description, drafter: &mut Drafter) {
+        let placed: HashMap<&TableName, (&Load, &Placing)> =
+            work.loads.iter().zip(&self.placings).map(|(load, own)| (&load.table.name, (load, own))).collect();
+        let filled: HashMap<&TableName, &Load> =
+            placed.values().filter(|(_, own)| own.existing.is_some()).map(|(load, own)| (&own.name, *load)).collect();
+        let mut references = Vec::new();
+        for (load, placing) in work.loads.iter().zip(&self.placings).filter(|(_, own)| own.existing.is_none()) {
+            for (key, (parent, theirs)) in
+                load.table.foreign_keys.iter().filter_map(|key| Some((key, placed.get(&key.parent)?)))
+            {
+                let spelled =
+                    |name: &String| parent.position(name).map_or(name, |own| &theirs.columns[own].name).clone();
+                let parent_columns = key.parent_columns.iter().map(spelled).collect();
+                let key =
+                    ForeignKey { parent: theirs.name.clone(), parent_columns, ..drafter.named_key(key, &load.table) };
+                references.push(Reference {
+                    child: placing.name.clone(),
+                    is_doubtful: !key.enforced,
+                    key,
+                    is_new: true,
+                });
+            }
+        }
+        for (child, key) in &found.foreign_keys {
+            let is_same = |own: &ForeignKey| own.columns.join("\0").eq_ignore_ascii_case(&key.columns.join("\0"));
+            let is_doubtful = filled.get(child).is_some_and(|load| {
+                load.table
+                    .foreign_keys
+                    .iter()
+                    .any(|own| is_same(own) && !own.enforced && placed.contains_key(&own.parent))
+            });
+            if filled.contains_key(child)
+                || filled.contains_key(&key.parent) && work.options.mode != crate::Mode::Append
+            {
+                references.push(Reference { child: child.clone(), key: key.clone(), is_new: false, is_doubtful });
+            }
+        }
+        self.references = references;
+    }
+
+    fn list_objects(&mut self, work: &Work, found: &Description) {
+        let tables: HashMap<&str, (&Load, &Placing)> = (work.loads.iter().zip(&self.placings))
+            .filter_map(|(load, own)| Some((load.table.definition.as_deref()?, (load, own))))
+            .collect();
+        let mut all = work.definitions.clone();
+        let left_out = all.leave_out(|all, own| {
+            let mut named = own.needs.iter().filter(|_| own.kind >= Kind::View || own.kind.is_routine());
+            named.find_map(|need| {
+                let ((load, placing), defined) = (tables.get(need.on.as_str())?, all.find(&need.on)?);
+                let is_renamed =
+                    |name: &String| load.table.defined_as(name).is_some_and(|own| own.renamed_from.is_some());
+                (placing.name.name != defined.name || need.column.iter().any(is_renamed))
+                    .then(|| format!("the {defined} or a column of it has another name in the target"))
+            })
+        });
+        self.concerns.extend(crate::warn_of(&left_out));
+        let is_missing = |own: &&Definition| match own.kind {
+            Kind::View => best_match(&own.name, found.catalog.tables.iter(), |own| &own.name.name).is_none(),
+            Kind::Trigger => {
+                own.owner.iter().filter_map(|id| tables.get(id.as_str())).all(|(_, own)| own.existing.is_none())
+            }
+            kind => kind.is_routine(),
+        };
+        self.objects = all.iter().filter(is_missing).cloned().collect();
+    }
+
+    /// Warns of what this system does otherwise than is promised.
+    fn note_limits(&mut self, session: &mut dyn Session, standing: &Standing, work: &Work) -> Result<()> {
+        let facts = session.facts();
+        let filled: HashSet<&TableName> =
+            self.placings.iter().filter_map(|own| Some(&own.existing.as_ref()?.name)).collect();
+        if !filled.is_empty() {
+            match session.triggers(&|schema, table| filled.contains(&standing.name(schema, table)))? {
+                Some(triggers) => self.triggers = triggers,
+                None if facts.writing.keys == Keys::Unenforced => {}
+                None => self.concerns.push(Concern::warning(
+                    format!(
+                        "triggers cannot be turned off in {}, and any on the target's tables will fire",
+                        facts.title
+                    ),
+                    "disable them for the run",
+                )),
+            }
+        }
+        let is_text = |own: &Column| {
+            own.native_in(facts.system).is_none()
+                && matches!(own.ty, crate::Type::Text { .. } | crate::Type::Bytes { .. })
+        };
+        if facts.writing.empty_is_null && work.loads.iter().flat_map(Load::carried).any(is_text) {
+            let message = format!("{} has no empty text or bytes, so any such value becomes NULL", facts.title);
+            self.concerns.push(Concern::warning(message, "in a NOT NULL column it fails the run"));
+        }
+        Ok(())
+    }
+}

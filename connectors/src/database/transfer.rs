@@ -1,0 +1,96 @@
+//! The statements that move staged rows into a table that exists.
+
+use super::survey::Placing;
+use super::{Facts, Session, Update, fill};
+use crate::work::repeated_key;
+use crate::{Load, Mode, Result, Table, Tally};
+
+/// The condition that rows of two tables, or aliases, have the same key. All is quoted.
+pub fn matches(one: &str, other: &str, key: &[String]) -> String {
+    key.iter().map(|name| format!("{one}.{name} = {other}.{name}")).collect::<Vec<_>>().join(" AND ")
+}
+
+/// A FROM clause with a row for each key that several rows of the table have. All is quoted.
+pub fn repeats(table: &str, key: &[String]) -> String {
+    let filled = key.iter().map(|name| format!("{name} IS NOT NULL")).collect::<Vec<_>>().join(" AND ");
+    format!("(SELECT {0} FROM {table} WHERE {filled} GROUP BY {0} HAVING count(*) > 1) repeats", key.join(", "))
+}
+
+/// The columns by which rows are matched, quoted as the target spells them. Empty if they are not matched.
+pub fn key(facts: &Facts, load: &Load, placing: &Placing, mode: Mode) -> Vec<String> {
+    let names = placing.existing.as_ref().filter(|_| mode.adds()).and_then(|own| load.key_in(own, mode));
+    names.iter().flatten().filter_map(|name| Some(facts.quote(&placing.columns[load.position(name)?].name))).collect()
+}
+
+/// Fails if two staged rows would match one row of the table.
+pub fn check_repeats(session: &mut dyn Session, load: &Load, placing: &Placing, mode: Mode) -> Result<()> {
+    let Some(existing) = placing.existing.as_ref().filter(|_| mode.adds()) else { return Ok(()) };
+    let (facts, names) = (session.facts(), load.key_in(existing, mode).unwrap_or_default());
+    let from = repeats(&facts.qualify(&placing.stage), &key(facts, load, placing, mode));
+    match !names.is_empty() && load.may_repeat(existing, &names) && session.finds(&from)? {
+        true => Err(repeated_key(&load.table.name, &names)),
+        false => Ok(()),
+    }
+}
+
+pub fn transfer(
+    session: &mut dyn Session,
+    load: &Load,
+    placing: &Placing,
+    existing: &Table,
+    mode: Mode,
+    rows: u64,
+) -> Result<Tally> {
+    let facts = session.facts();
+    let (table, stage, key) =
+        (facts.qualify(&placing.name), facts.qualify(&placing.stage), key(facts, load, placing, mode));
+    let counts_up = |name: &str| existing.column_index(name).is_some_and(|own| existing.columns[own].counts_up);
+    let written = load.carried().zip(&placing.columns).filter(|(_, own)| own.generated_from.is_none());
+    let written: Vec<(String, bool)> =
+        written.map(|(from, own)| (facts.quote(&own.name), counts_up(&from.name))).collect();
+    let is_there = format!("EXISTS (SELECT 1 FROM {table} t WHERE {})", matches("t", "s", &key));
+    let matched = if key.is_empty() { 0 } else { session.count(&format!("{stage} s WHERE {is_there}"))? };
+    if mode == Mode::Replace {
+        session.execute(&format!("DELETE FROM {table}"))?;
+    } else if mode == Mode::Create && session.finds(&table)? {
+        return Err(crate::Concern::holds_rows(&placing.name).into());
+    }
+    let is_fixed = |counts_up: bool| counts_up && facts.writing.identity_insert.is_some();
+    let changed: Vec<&String> =
+        written.iter().filter(|(name, own)| !key.contains(name) && !is_fixed(*own)).map(|(name, _)| name).collect();
+    if mode.updates() && matched > 0 && !changed.is_empty() {
+        session.execute(&update(facts, &table, &stage, &key, &changed))?;
+    }
+    if mode != Mode::Update && rows > matched {
+        let has_identity = written.iter().any(|(_, counts_up)| *counts_up);
+        let [before, after] =
+            facts.writing.identity_insert.filter(|_| has_identity).unwrap_or_default().map(|own| fill(own, &[&table]));
+        let list = written.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ");
+        let overriding = if has_identity { facts.writing.overriding } else { "" };
+        let condition = if matched > 0 { format!(" WHERE NOT {is_there}") } else { String::new() };
+        let insert = format!("INSERT INTO {table} ({list}) {overriding} SELECT {list} FROM {stage} s{condition}");
+        session.run_all(&[&before, &insert, &after])?;
+    }
+    Ok(mode.tally(rows, matched))
+}
+
+fn update(facts: &Facts, table: &str, stage: &str, key: &[String], changed: &[&String]) -> String {
+    let set = |template: &str, on: &str| {
+        changed.iter().map(|name| fill(template, &[name, stage, on])).collect::<Vec<_>>().join(", ")
+    };
+    let (on, by_name) = (matches("t", "s", key), matches(table, "s", key));
+    match facts.writing.update {
+        Update::Merge => {
+            format!(
+                "MERGE INTO {table} t USING {stage} s ON ({on}) WHEN MATCHED THEN UPDATE SET {}",
+                set("{0} = s.{0}", "")
+            )
+        }
+        Update::Join => format!("UPDATE {stage} s JOIN {table} t ON {on} SET {}", set("t.{0} = s.{0}", "")),
+        Update::From => format!("UPDATE {table} SET {} FROM {stage} s WHERE {by_name}", set("{0} = s.{0}", "")),
+        Update::Subqueries => format!(
+            "UPDATE {table} SET {} WHERE EXISTS (SELECT 1 FROM {stage} s WHERE {by_name})",
+            set("{0} = (SELECT s.{0} FROM {1} s WHERE {2})", &by_name)
+        ),
+    }
+}

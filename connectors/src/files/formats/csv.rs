@@ -1,0 +1,354 @@
+//! CSV and TSV, as people save them: finds the delimiter, the header and the types, and reads the rows.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+
+use super::feed::{Coding, Feed, SAMPLE_BYTES};
+use super::records::{Field, Marks};
+use super::spelling::{Guess, Habit, Spelling, Verdict, is_faithful, tight_type, widen};
+use super::text_writer::unguarded;
+use super::{Format, Opening};
+use crate::batcher::Batcher;
+use crate::files::blob::Blob;
+use crate::files::data_file::{Contents, Piece, Reader, windowed};
+use crate::names::best_match;
+use crate::{Budget, Column, Concern, Error, Form, Result, Scan, Type};
+
+const SAMPLE_ROWS: usize = 5000;
+/// How far down a header is looked for.
+const TITLE_ROWS: usize = 30;
+
+#[derive(Clone)]
+pub struct CsvFile {
+    columns: Arc<[Column]>,
+    /// For each column, its place in a row, its spelling, and whether that can pass into another file.
+    fields: Vec<(usize, Spelling, bool)>,
+    concerns: Vec<Concern>,
+    coding: Coding,
+    marks: Marks,
+    /// Where the rows begin, and about how many there are.
+    start: u64,
+    estimated_rows: u64,
+    /// The texts that are NULL unless they are in quotes.
+    nulls: Vec<String>,
+    /// If so, quotes say nothing about NULL.
+    quotes_all: bool,
+    /// We wrote it: an empty line is a row, and values are spelled as their types are.
+    is_ours: bool,
+}
+
+/// One of a file's first rows.
+struct Row {
+    /// Each with whether it is in quotes.
+    cells: Vec<(Vec<u8>, bool)>,
+    /// In the text.
+    range: Range<u64>,
+}
+
+impl Row {
+    fn filled(&self) -> impl Iterator<Item = &[u8]> {
+        self.cells.iter().map(|(text, _)| text.trim_ascii()).filter(|text| !text.is_empty())
+    }
+}
+
+fn marks(feed: &mut Feed, format: Format, opening: &Opening) -> Result<Marks> {
+    while !feed.is_done && feed.rest().len() < 16 << 10 {
+        feed.refill()?;
+    }
+    let (start, is_ours) = (&feed.rest()[..feed.rest().len().min(16 << 10)], opening.declared.is_some());
+    let terminator = if start.contains(&b'\r') && !start.contains(&b'\n') && !is_ours { b'\r' } else { b'\n' };
+    // Excel's own way to name the delimiter.
+    let named = start
+        .strip_prefix(b"sep=")
+        .filter(|rest| matches!(rest.get(1), Some(b'\r' | b'\n')) && !is_ours)
+        .map(|rest| rest[0]);
+    let sniffed = || {
+        let lines =
+            &start[..start.iter().rposition(|own| *own == terminator).filter(|_| !feed.is_done).unwrap_or(start.len())];
+        let sniffed = csv_nose::Sniffer::new().quote(csv_nose::Quote::Some(b'"')).sniff_bytes(lines).ok()?;
+        Some(sniffed.dialect.delimiter).filter(|own| b",;\t|".contains(own))
+    };
+    let delimiter = match format {
+        Format::Xlsx => b',',
+        _ if let Some(told) = opening.reading.delimiter.or(named) => told,
+        Format::Tsv => b'\t',
+        _ => (!is_ours).then(sniffed).flatten().unwrap_or(b','),
+    };
+    if named.is_some() {
+        feed.consume(start.iter().position(|own| *own == terminator).map_or(start.len(), |end| end + 1));
+    }
+    Ok(Marks { delimiter, terminator })
+}
+
+fn first_rows(feed: &mut Feed, marks: Marks) -> Result<Vec<Row>> {
+    let (mut rows, mut fields, mut scratch) = (Vec::new(), Vec::new(), Vec::new());
+    while rows.len() < SAMPLE_ROWS
+        && (feed.offset < SAMPLE_BYTES as u64 || rows.len() < 2)
+        && let Some(length) = marks.next_row(feed, &mut fields)?
+    {
+        let cells = fields.iter().map(|own| (own.text(feed.rest(), &mut scratch).to_vec(), own.is_quoted)).collect();
+        rows.push(Row { cells, range: feed.offset..feed.offset + length as u64 });
+        feed.consume(length);
+    }
+    Ok(rows)
+}
+
+/// The place of the header among the rows. Those before it are blank, or far emptier than the rest.
+fn find_header(rows: &[Row], name: &str, concerns: &mut Vec<Concern>) -> Result<usize> {
+    let mut widths: HashMap<usize, usize> = HashMap::new();
+    let reach = |row: &Row| row.cells.iter().rposition(|(text, _)| !text.trim_ascii().is_empty()).map(|last| last + 1);
+    rows.iter().filter_map(reach).for_each(|width| *widths.entry(width).or_default() += 1);
+    let width = widths
+        .into_iter()
+        .filter(|(_, count)| *count * 10 >= rows.len().min(100))
+        .map(|(width, _)| width)
+        .max()
+        .unwrap_or(1);
+    let is_title =
+        |row: &Row| reach(row).is_none_or(|own| own < width && (row.filled().count() == 1 || own * 2 < width));
+    let Some(header) = rows.iter().take(TITLE_ROWS).position(|row| !is_title(row)) else {
+        return Err(Error::new(
+            format!("{name} is empty, or has no header near its start"),
+            "set `source.header_row`, or skip the table",
+        ));
+    };
+    let is_value = |text: &&[u8]| tight_type(text).is_some() && !(text.len() == 4 && matches!(text[0], b'1' | b'2'));
+    let is_address =
+        |text: &[u8]| text.iter().position(|own| *own == b'@').is_some_and(|at| at > 0 && text[at..].contains(&b'.'));
+    if rows[header].filled().any(|text| is_value(&text) || is_address(text)) {
+        let help = format!("set `source.header_row` to 0 if there is no header, or to {} if that is it", header + 1);
+        return Err(Error::new(
+            format!("row {} of {name} looks like values, not the names of columns", header + 1),
+            help,
+        ));
+    }
+    if rows[..header].iter().any(|row| reach(row).is_some()) {
+        let message =
+            format!("the header of {name} is taken to be row {}, and the title above it is left out", header + 1);
+        concerns.push(Concern::warning(message, "set `source.header_row` to say otherwise"));
+    }
+    Ok(header)
+}
+
+impl CsvFile {
+    pub fn open(blob: &Blob, format: Format, opening: &Opening) -> Result<Self> {
+        let (reading, is_ours, mut concerns) = (&opening.reading, opening.declared.is_some(), Vec::new());
+        let coding = Coding::of(blob, opening, &mut concerns)?;
+        let mut feed = coding.feed(blob, coding.start..u64::MAX, opening.budget)?;
+        let marks = marks(&mut feed, format, opening)?;
+        let rows = first_rows(&mut feed, marks)?;
+        let header_row = match reading.header_row.or(is_ours.then_some(1)) {
+            Some(row) if row.max(1) <= rows.len() => row,
+            _ => find_header(&rows, &blob.name, &mut concerns)? + 1,
+        };
+        let (header, body) = (header_row.checked_sub(1).map(|own| &rows[own]), &rows[header_row..]);
+        let mut file = Self {
+            columns: [].into(),
+            fields: Vec::new(),
+            concerns,
+            coding,
+            marks,
+            start: header.map_or_else(|| rows[0].range.start, |own| own.range.end),
+            estimated_rows: if feed.is_done {
+                body.len() as u64
+            } else {
+                4 * blob.len * rows.len() as u64 / feed.offset
+            },
+            nulls: reading.nulls.clone(),
+            quotes_all: !is_ours
+                && body.iter().filter(|row| row.cells.len() > 1).flat_map(|row| &row.cells).all(|(_, own)| *own)
+                && header.iter().flat_map(|row| &row.cells).all(|(_, is_quoted)| *is_quoted),
+            is_ours,
+        };
+        file.find_columns(header, body, &blob.name, opening)?;
+        Ok(file)
+    }
+
+    fn is_null(&self, text: &[u8], is_quoted: bool) -> bool {
+        (!is_quoted || self.quotes_all) && (text.is_empty() || self.nulls.iter().any(|own| own.as_bytes() == text))
+    }
+
+    fn find_columns(&mut self, header: Option<&Row>, body: &[Row], file: &str, opening: &Opening) -> Result<()> {
+        let (width, mut scratch) = (header.or(body.first()).map_or(0, |own| own.cells.len()), Vec::new());
+        let mut guesses = Vec::new();
+        for place in 0..width {
+            let (name, mut guess) =
+                (header.map(|own| String::from_utf8_lossy(&own.cells[place].0)).unwrap_or_default(), Guess::default());
+            let name = if self.is_ours { name.into() } else { name.trim().to_owned() };
+            let cells =
+                || body.iter().filter_map(|row| row.cells.get(place)).filter(|(text, own)| !self.is_null(text, *own));
+            cells()
+                .map(|(text, _)| text.trim_ascii())
+                .filter(|own| !own.is_empty())
+                .for_each(|text| guess.see(text, &mut scratch));
+            match name.is_empty() && !self.is_ours {
+                true if header.is_some() && cells().next().is_none() => {}
+                true => guesses.push((place, format!("column{}", place + 1), guess)),
+                false => guesses.push((place, name, guess)),
+            }
+        }
+        let told = &opening.reading.habits;
+        let is_comma_likely = told.contains(&Habit::Comma) || self.marks.delimiter == b';';
+        let proofs = guesses.iter().filter_map(|(.., guess)| guess.proof());
+        let proofs = proofs.filter(|own| *own != Habit::Comma || self.marks.delimiter != b',');
+        let habits: Vec<Habit> = proofs
+            .filter(|own| told.iter().all(|it| it.question() != own.question()))
+            .chain(told.iter().copied())
+            .collect();
+        let (is_comma_likely, mut columns) = (is_comma_likely || habits.contains(&Habit::Comma), Vec::<Column>::new());
+        for (place, name, guess) in guesses {
+            let (label, is_proven) = (opening.table.label(&name), guess.proof().is_some());
+            if columns.iter().any(|own| own.name == name) {
+                return Err(Error::new(format!("{label} is in {file} twice"), "rename one of them"));
+            }
+            let (spelling, ty) = match guess.verdict(&habits, is_comma_likely) {
+                _ if opening.reading.is_text(&name) => (Spelling::Plain, Type::TEXT),
+                Verdict::Clear(spelling, ty) => (spelling, ty),
+                Verdict::Ambiguous(habit) => {
+                    let message = format!("{label} can be read in two ways, and so stays text");
+                    self.concerns.extend((!self.is_ours).then(|| Concern::warning(message, habit.question())));
+                    (Spelling::Plain, Type::TEXT)
+                }
+            };
+            let can_pass = match spelling {
+                Spelling::Plain => true,
+                Spelling::Grouped(_) => false,
+                Spelling::Dated(pattern) => {
+                    is_proven || !pattern.contains("%m/%") && !pattern.contains("%m-%") || pattern.starts_with("%Y")
+                }
+            };
+            self.fields.push((place, spelling, can_pass));
+            columns.push(Column::new(name, ty));
+        }
+        self.columns = columns.into();
+        Ok(())
+    }
+
+    fn field(&self, name: &str) -> Option<(usize, Spelling, bool)> {
+        best_match(name, self.columns.iter().zip(&self.fields), |(own, _)| &own.name).map(|(_, field)| *field)
+    }
+}
+
+impl Contents for CsvFile {
+    fn columns(&self) -> &[Column] {
+        &self.columns
+    }
+
+    fn concerns(&self) -> &[Concern] {
+        &self.concerns
+    }
+
+    fn pieces(&self, blob: &Blob) -> Result<Vec<Piece>> {
+        // To cut a remote file, it would have to be fetched twice.
+        if !self.coding.is_plain() || blob.is_remote() {
+            return Ok(vec![Piece { range: self.start..u64::MAX, ..Piece::whole(blob, self.estimated_rows) }]);
+        }
+        self.marks.pieces(self.coding.feed(blob, self.start..blob.len, Budget::new(0, 1))?)
+    }
+
+    fn read(
+        &self,
+        blob: Blob,
+        scan: &Scan,
+        pieces: &[Piece],
+        window: Option<Range<usize>>,
+        budget: Budget,
+    ) -> Result<Reader> {
+        let way = |carried: &crate::Carried| {
+            let column = &scan.table.columns[carried.column];
+            let (place, spelling, _) =
+                self.field(&column.name).ok_or_else(|| Error::internal("a column is not in its file"))?;
+            let way = match column.ty {
+                _ if carried.form == Form::Verbatim => Way::Text,
+                Type::Bytes { .. } => Way::Hex,
+                _ if self.is_ours && column.is_masked && column.ty.arrow() == Type::TEXT.arrow() => Way::Guarded,
+                _ if column.ty.arrow() == Type::TEXT.arrow() => Way::Text,
+                _ => Way::Typed(spelling),
+            };
+            Ok((place, way))
+        };
+        let mut rows = Rows {
+            file: self.clone(),
+            feed: self.coding.feed(&blob, pieces[0].range.start..pieces[pieces.len() - 1].range.end, budget)?,
+            ways: scan.columns.iter().map(way).collect::<Result<_>>()?,
+            batcher: Batcher::new(scan.clone(), budget, widen),
+        };
+        Ok(windowed(Box::new(std::iter::from_fn(move || rows.next().transpose())), window))
+    }
+
+    fn travels_verbatim(&self, column: &Column, _: Budget) -> bool {
+        self.field(&column.name).is_some_and(|(.., can_pass)| can_pass) && !(self.is_ours && column.is_masked)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Way {
+    Text,
+    /// It may have been kept from starting a formula.
+    Guarded,
+    Hex,
+    Typed(Spelling),
+}
+
+struct Rows {
+    file: CsvFile,
+    feed: Feed,
+    /// For each of the scan's columns, with its place in a row.
+    ways: Vec<(usize, Way)>,
+    batcher: Batcher,
+}
+
+impl Rows {
+    fn next(&mut self) -> Result<Option<RecordBatch>> {
+        let (mut fields, mut unquoted, mut respelled) = (Vec::new(), Vec::new(), Vec::new());
+        let width = self.file.fields.last().map_or(0, |(place, ..)| place + 1);
+        while let Some(length) = self.file.marks.next_row(&mut self.feed, &mut fields)? {
+            let (file, row) = (&self.file, self.feed.rest());
+            let is_blank = |own: &Field| own.is_empty() && (!own.is_quoted || file.quotes_all);
+            if !file.is_ours && (fields.iter().all(is_blank) || width > 1 && row[..length].trim_ascii().is_empty()) {
+                self.feed.consume(length);
+                continue;
+            }
+            if fields.len() != width || file.fields.len() != width {
+                self.check_width(&fields, width)?;
+            }
+            for (column, &(place, way)) in self.ways.iter().enumerate() {
+                let text = fields[place].text(row, &mut unquoted);
+                let value = match way {
+                    _ if file.is_null(text, fields[place].is_quoted) => None,
+                    Way::Text => Some(text),
+                    Way::Guarded => Some(unguarded(text)),
+                    Way::Hex => {
+                        respelled = hex::decode(text).map_err(|_| self.batcher.misfit(column, b"?"))?;
+                        Some(&respelled[..])
+                    }
+                    Way::Typed(_) if text.trim_ascii().is_empty() => None,
+                    Way::Typed(spelling) => {
+                        let plain = spelling.plain(text.trim_ascii(), &mut respelled);
+                        let plain = plain.filter(|own| file.is_ours || is_faithful(own, self.batcher.ty(column)));
+                        Some(plain.ok_or_else(|| self.batcher.misfit(column, b"?"))?)
+                    }
+                };
+                self.batcher.push(column, value)?;
+            }
+            self.feed.consume(length);
+            if self.batcher.end_row() {
+                break;
+            }
+        }
+        self.batcher.take()
+    }
+
+    /// A field that has no column must be empty.
+    fn check_width(&self, fields: &[Field], width: usize) -> Result<()> {
+        let has_column = |place: usize| self.file.fields.binary_search_by_key(&place, |(own, ..)| *own).is_ok();
+        if fields.len() >= width && fields.iter().enumerate().all(|(place, own)| own.is_empty() || has_column(place)) {
+            return Ok(());
+        }
+        let what = format!("has {} fields, and its header names {}", fields.len(), self.file.fields.len());
+        Err(self.feed.fault(0, &what, "correct or remove the line, or set `source.delimiter` or `source.header_row`"))
+    }
+}

@@ -1,0 +1,103 @@
+//! Reads ORC, a stripe at a time.
+
+use std::ops::Range;
+
+use orc_rust::projection::ProjectionMask;
+use orc_rust::{ArrowReaderBuilder, TimestampPrecision};
+
+use super::Opening;
+use crate::files::blob::{Blob, BlobReader};
+use crate::files::data_file::{Contents, Piece, Reader, columns_of, conform, windowed};
+use crate::{Budget, Column, Error, Result, Scan, Type, Unit};
+
+const TITLE: &str = "ORC";
+
+impl orc_rust::reader::ChunkReader for Blob {
+    type T = BlobReader;
+
+    fn len(&self) -> u64 {
+        self.len
+    }
+
+    fn get_read(&self, start: u64) -> std::io::Result<BlobReader> {
+        Ok(self.reader(start..self.len, 8 << 10))
+    }
+
+    fn get_bytes(&self, start: u64, length: u64) -> std::io::Result<bytes::Bytes> {
+        self.bytes(start..start.saturating_add(length))
+    }
+}
+
+pub struct OrcFile {
+    columns: Vec<Column>,
+    stripes: Vec<Piece>,
+}
+
+impl OrcFile {
+    pub fn open(blob: &Blob, opening: &Opening) -> Result<Self> {
+        let open = || {
+            ArrowReaderBuilder::try_new(blob.clone())
+                .map(|own| own.with_timestamp_precision(TimestampPrecision::Microsecond))
+        };
+        let (schema, builder) = blob.guarded(TITLE, || open().map(|own| (own.schema(), own)))?;
+        let stripes = builder.file_metadata().stripe_metadatas().iter().map(|own| Piece {
+            range: own.offset()..own.offset().saturating_add(1),
+            bytes: own.data_length().saturating_mul(4),
+            rows: own.number_of_rows(),
+            is_counted: true,
+        });
+        Ok(Self { columns: columns_of(&schema, &opening.table, &blob.name)?, stripes: stripes.collect() })
+    }
+}
+
+impl Contents for OrcFile {
+    fn columns(&self) -> &[Column] {
+        &self.columns
+    }
+
+    fn pieces(&self, _: &Blob) -> Result<Vec<Piece>> {
+        Ok(self.stripes.clone())
+    }
+
+    fn read(
+        &self,
+        blob: Blob,
+        scan: &Scan,
+        pieces: &[Piece],
+        window: Option<Range<usize>>,
+        budget: Budget,
+    ) -> Result<Reader> {
+        let names: Vec<&String> = scan.schema.fields().iter().map(|own| own.name()).collect();
+        // The reader has one precision for all timestamps, and fails where that would cut one.
+        let with_unit = |wanted: Unit| {
+            scan.columns.iter().find_map(|own| match &scan.table.columns[own.column].ty {
+                Type::Timestamp { unit, zone } if *unit == wanted => {
+                    let finer = Type::Timestamp { unit: Unit::Nanosecond, zone: zone.clone() };
+                    Some(Error::misfit(&scan.table.label(own.column), own.column, finer))
+                }
+                _ => None,
+            })
+        };
+        let (is_fine, too_coarse) = (with_unit(Unit::Nanosecond).is_some(), with_unit(Unit::Microsecond));
+        too_coarse.clone().filter(|_| is_fine).map_or(Ok(()), Err)?;
+        let row_bytes = pieces.iter().map(|own| own.bytes / own.rows.max(1)).max().unwrap_or(0) as usize + 1;
+        let mut reader = blob.guarded(TITLE, || {
+            let builder = ArrowReaderBuilder::try_new(blob.clone())?;
+            let projection = ProjectionMask::named_roots(builder.file_metadata().root_data_type(), &names);
+            let builder = builder
+                .with_projection(projection)
+                .with_timestamp_precision(if is_fine {
+                    TimestampPrecision::Nanosecond
+                } else {
+                    TimestampPrecision::Microsecond
+                })
+                .with_batch_size((budget.batch_bytes() / row_bytes).clamp(1, Budget::BATCH_ROWS))
+                .with_file_byte_range(pieces[0].range.start as usize..pieces[pieces.len() - 1].range.end as usize);
+            Ok::<_, orc_rust::error::OrcError>(builder.build())
+        })?;
+        let (scan, mut next) = (scan.clone(), move || blob.guarded(TITLE, || reader.next().transpose()));
+        let batches = std::iter::from_fn(move || next().transpose())
+            .map(move |batch| conform(&batch.map_err(|error| too_coarse.clone().unwrap_or(error))?, &scan, budget));
+        Ok(windowed(Box::new(batches), window))
+    }
+}

@@ -1,0 +1,266 @@
+//! Reads Parquet's row groups, a page at a time.
+
+mod int96;
+mod verbatim;
+mod writer;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, FieldRef, Schema};
+use bytes::Bytes;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::basic::{ConvertedType, Encoding};
+use parquet::file::metadata::{
+    ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
+};
+use parquet::file::reader::{ChunkReader, Length};
+
+pub use writer::{COMPRESSIONS, ParquetEncoder};
+
+use super::Opening;
+use crate::files::blob::{Blob, BlobReader};
+use crate::files::data_file::{Contents, Piece, Reader, batch_of, columns_of, conform};
+use crate::{Budget, Column, Error, Form, Result, Scan, Unit};
+
+const TITLE: &str = "Parquet";
+
+impl Length for Blob {
+    fn len(&self) -> u64 {
+        self.len
+    }
+}
+
+impl ChunkReader for Blob {
+    type T = BlobReader;
+
+    fn get_read(&self, start: u64) -> parquet::errors::Result<BlobReader> {
+        Ok(self.reader(start..self.len, 1 << 10))
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
+        Ok(self.bytes(start..start.saturating_add(length as u64))?)
+    }
+}
+
+#[derive(Clone)]
+pub struct ParquetFile {
+    footer: ArrowReaderMetadata,
+    columns: Arc<[Column]>,
+}
+
+impl ParquetFile {
+    pub fn open(blob: &Blob, opening: &Opening) -> Result<Self> {
+        let footer = blob.guarded(TITLE, || {
+            let metadata = ParquetMetaDataReader::new().parse_and_finish(blob)?;
+            ArrowReaderMetadata::try_new(with_true_row_count(metadata).into(), Default::default())
+        })?;
+        let mut columns = columns_of(footer.schema(), &opening.table, &blob.name)?;
+        for (root, _) in int96::leaves(footer.parquet_schema()) {
+            columns[root].ty = int96::with_unit(&columns[root].ty, Unit::Microsecond);
+        }
+        Ok(Self { footer, columns: columns.into() })
+    }
+
+    /// One row group, with the columns that need no decoding beside those that do.
+    fn pass_group(&self, blob: &Blob, scan: &Scan, group: usize, budget: Budget) -> Result<Reader> {
+        let (passed, decoded): (Vec<usize>, Vec<usize>) =
+            (0..scan.columns.len()).partition(|&own| scan.columns[own].form == Form::Verbatim);
+        let batches = self.read_groups(blob.clone(), &scan.projected(&decoded)?, group..group + 1, None, budget)?;
+        let pack = |&own: &usize| {
+            blob.guarded(TITLE, || verbatim::pack(self, blob, group, &scan.table.columns[scan.columns[own].column]))
+        };
+        let (mut packed, schema): (Vec<Vec<u8>>, _) =
+            (passed.iter().map(pack).collect::<Result<_>>()?, scan.schema.clone());
+        let mut join = move |batch: RecordBatch| {
+            let mut columns = batch.columns().to_vec();
+            for (&place, packed) in passed.iter().zip(&mut packed) {
+                columns.insert(place, verbatim::carrier(std::mem::take(packed), batch.num_rows()));
+            }
+            batch_of(schema.clone(), columns, batch.num_rows())
+        };
+        Ok(Box::new(batches.map(move |batch| join(batch?))))
+    }
+
+    fn read_groups(
+        &self,
+        blob: Blob,
+        scan: &Scan,
+        range: Range<usize>,
+        window: Option<Range<usize>>,
+        budget: Budget,
+    ) -> Result<Reader> {
+        let roots = scan.schema.fields().iter().map(|field| self.footer.schema().index_of(field.name()));
+        let roots: Vec<usize> = roots.collect::<Result<_, _>>().map_err(Error::internal)?;
+        let groups = &self.footer.metadata().row_groups()[range.clone()];
+        let projection = ProjectionMask::roots(self.footer.parquet_schema(), roots.iter().copied());
+        let chunks = |group| {
+            RowGroupMetaData::columns(group).iter().enumerate().filter(|(leaf, _)| projection.leaf_included(*leaf))
+        };
+        let stretches = blob.guarded(TITLE, || {
+            let stretch = |(leaf, chunk): (usize, &ColumnChunkMetaData)| {
+                (chunk.byte_range().0..chunk.byte_range().0 + chunk.byte_range().1, leaf)
+            };
+            Ok::<_, ()>(groups.iter().flat_map(chunks).map(stretch).collect())
+        })?;
+        let blob = Arc::new(blob.with_lanes(stretches, budget.write_buffer_bytes()));
+        let wanted = ArrowReaderOptions::new()
+            .with_schema(Arc::new(Schema::new(wanted_fields(scan, self, &roots, groups, &blob)?)));
+        let row_bytes = |group| {
+            chunks(group).map(|(_, chunk)| decoded_bytes(chunk) / group.num_rows().max(1)).sum::<i64>().max(1) as usize
+        };
+        let batch_rows =
+            (budget.batch_bytes() / groups.iter().map(row_bytes).max().unwrap_or(1)).clamp(1, Budget::BATCH_ROWS);
+        let mut reader = blob.guarded(TITLE, || {
+            let footer = ArrowReaderMetadata::try_new(self.footer.metadata().clone(), wanted)?;
+            let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(Blob::clone(&blob), footer)
+                .with_projection(projection);
+            let builder = builder.with_row_groups(range.collect()).with_batch_size(batch_rows);
+            match &window {
+                Some(window) => builder.with_offset(window.start).with_limit(window.len()).build(),
+                None => builder.build(),
+            }
+        })?;
+        let all_rows = || groups.iter().map(|group| group.num_rows() as u64).fold(0, u64::saturating_add);
+        let (mut rows_left, scan) = (window.map_or_else(all_rows, |window| window.len() as u64), scan.clone());
+        let mut next = move || match blob.guarded(TITLE, || reader.next().transpose())? {
+            Some(batch) => {
+                rows_left = rows_left.saturating_sub(batch.num_rows() as u64);
+                conform(&batch, &scan, budget).map(Some)
+            }
+            // Pages that end early would otherwise pass for the whole row group.
+            None => blob.guarded(TITLE, || if rows_left == 0 { Ok(None) } else { Err(()) }),
+        };
+        Ok(Box::new(std::iter::from_fn(move || next().transpose())))
+    }
+}
+
+impl Contents for ParquetFile {
+    fn columns(&self) -> &[Column] {
+        &self.columns
+    }
+
+    fn pieces(&self, _: &Blob) -> Result<Vec<Piece>> {
+        let groups = self.footer.metadata().row_groups().iter().zip(0..);
+        let piece = |(group, at): (&RowGroupMetaData, u64)| Piece {
+            range: at..at + 1,
+            bytes: group.total_byte_size() as u64,
+            rows: group.num_rows() as u64,
+            is_counted: true,
+        };
+        Ok(groups.map(piece).collect())
+    }
+
+    fn read(
+        &self,
+        blob: Blob,
+        scan: &Scan,
+        pieces: &[Piece],
+        window: Option<Range<usize>>,
+        budget: Budget,
+    ) -> Result<Reader> {
+        let groups = pieces[0].range.start as usize..pieces[0].range.start as usize + pieces.len();
+        if scan.columns.iter().all(|own| own.form == Form::Neutral) {
+            return self.read_groups(blob, scan, groups, window, budget);
+        }
+        let (file, scan) = (self.clone(), scan.clone());
+        let pass = move |group| {
+            file.pass_group(&blob, &scan, group, budget).unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
+        };
+        Ok(Box::new(groups.flat_map(pass)))
+    }
+
+    fn is_dictionary(&self, name: &str) -> bool {
+        let mut leaves = self.footer.parquet_schema().columns().iter();
+        let leaf =
+            leaves.position(|leaf| leaf.path().parts() == [name] && leaf.converted_type() == ConvertedType::UTF8);
+        leaf.is_some_and(|leaf| {
+            self.footer.metadata().row_groups().iter().all(|group| is_all_dictionary(group.column(leaf)))
+        })
+    }
+
+    fn travels_verbatim(&self, column: &Column, budget: Budget) -> bool {
+        verbatim::can_pass(self, column, budget)
+    }
+}
+
+/// Some writers leave the footer's total at zero, and the reader would then read nothing.
+fn with_true_row_count(metadata: ParquetMetaData) -> ParquetMetaData {
+    let (file, rows) = (metadata.file_metadata(), metadata.row_groups().iter().map(|group| group.num_rows()).sum());
+    let (writer, pairs) = (file.created_by().map(String::from), file.key_value_metadata().cloned());
+    let file =
+        FileMetaData::new(file.version(), rows, writer, pairs, file.schema_descr_ptr(), file.column_orders().cloned());
+    ParquetMetaData::new(file, metadata.into_builder().take_row_groups())
+}
+
+/// Whether all pages hold indexes into the chunk's dictionary.
+fn is_all_dictionary(chunk: &ColumnChunkMetaData) -> bool {
+    let is_index = |encoding| matches!(encoding, Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY);
+    match chunk.page_encoding_stats_mask() {
+        Some(pages) => pages.encodings().all(is_index),
+        None => chunk.encodings().any(is_index) && chunk.encodings().all(|encoding| encoding != Encoding::PLAIN),
+    }
+}
+
+/// The size of a column chunk's values, counting each use of a dictionary's entry.
+fn decoded_bytes(chunk: &ColumnChunkMetaData) -> i64 {
+    let entries =
+        chunk.statistics().and_then(|statistics| statistics.distinct_count_opt()).filter(|_| is_all_dictionary(chunk));
+    let from_entries =
+        entries.and_then(|entries| (chunk.uncompressed_size() - chunk.num_values() * 2).checked_div(entries as i64));
+    let values =
+        chunk.unencoded_byte_array_data_bytes().or(from_entries.map(|each| each.saturating_mul(chunk.num_values())));
+    values.unwrap_or(0).max(chunk.uncompressed_size()).saturating_add(chunk.num_values().saturating_mul(4))
+}
+
+/// The file's fields, with those that the reader can give in the scan's own layout changed to it.
+fn wanted_fields(
+    scan: &Scan,
+    file: &ParquetFile,
+    roots: &[usize],
+    groups: &[RowGroupMetaData],
+    blob: &Arc<Blob>,
+) -> Result<Vec<FieldRef>> {
+    let mut fields: Vec<FieldRef> = file.footer.schema().fields().iter().map(castable).collect();
+    for (&root, field) in roots.iter().zip(scan.schema.fields()) {
+        if crate::Type::of(&fields[root]).is_some_and(|ty| ty.arrow() == DataType::Utf8 && ty != crate::Type::Null) {
+            fields[root] = Arc::new(fields[root].as_ref().clone().with_data_type(field.data_type().clone()));
+        }
+    }
+    for (root, leaf) in int96::leaves(file.footer.parquet_schema()) {
+        let Some(index) = roots.iter().position(|&wanted| wanted == root) else { continue };
+        let column = scan.columns[index].column;
+        let (ty, label) = (&scan.table.columns[column].ty, scan.label(index));
+        let finest = int96::with_unit(ty, Unit::Nanosecond);
+        let unit = if *ty == finest { Unit::Nanosecond } else { Unit::Microsecond };
+        for group in groups {
+            if !blob.guarded(TITLE, || int96::fits(blob, group, leaf, unit))? {
+                let message = format!(
+                    "{label} has both nanoseconds and years outside 1677 to 2262, which no timestamp type holds"
+                );
+                return Err(if *ty == finest {
+                    Error::new(message, "exclude the column")
+                } else {
+                    Error::misfit(&label, column, finest)
+                });
+            }
+        }
+        fields[root] = int96::field_with_unit(&fields[root], unit);
+    }
+    Ok(fields)
+}
+
+/// The field without the layouts that Parquet does not store, and that Arrow cannot cast from.
+fn castable(field: &FieldRef) -> FieldRef {
+    let data_type = match field.data_type() {
+        DataType::List(item) | DataType::ListView(item) | DataType::LargeListView(item) => {
+            DataType::List(castable(item))
+        }
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(castable).collect()),
+        DataType::Map(pair, _sorted) => DataType::Map(castable(pair), false),
+        _ => return field.clone(),
+    };
+    Arc::new(field.as_ref().clone().with_data_type(data_type))
+}

@@ -1,0 +1,64 @@
+//! What a flow says of how its files are to be read. All that it leaves out is found from the files.
+
+use encoding_rs::Encoding;
+
+use super::Format;
+use super::spelling::Habit;
+use crate::endpoint::choose;
+use crate::{Error, Result};
+
+#[derive(Clone, Default)]
+pub struct Reading {
+    pub format: Option<Format>,
+    pub delimiter: Option<u8>,
+    pub encoding: Option<&'static Encoding>,
+    /// Counted from 1. With 0, there is none.
+    pub header_row: Option<usize>,
+    pub habits: Vec<Habit>,
+    /// The texts that stand for NULL, beside the empty one.
+    pub nulls: Vec<String>,
+    as_text: Vec<String>,
+}
+
+impl Reading {
+    pub fn set(&mut self, key: &str, values: &[String]) -> Result<()> {
+        let wrong = |help: &str| Error::new(format!("`{key}` cannot be `{}`", values.join(", ")), help);
+        match (key, values) {
+            ("as_text", _) => self.as_text = values.iter().map(|name| name.to_lowercase()).collect(),
+            ("null_text", _) => self.nulls = values.to_vec(),
+            ("delimiter", [text]) => {
+                self.delimiter = Some(match text.as_bytes() {
+                    b"tab" | br"\t" => b'\t',
+                    &[byte] if !b"\"\r\n".contains(&byte) => byte,
+                    _ => return Err(wrong("write one ASCII character, or `tab`")),
+                })
+            }
+            ("encoding", [label]) => {
+                let found = Encoding::for_label_no_replacement(label.as_bytes());
+                self.encoding =
+                    Some(found.ok_or_else(|| wrong("write a name such as utf-8, utf-16le or windows-1252"))?)
+            }
+            ("header_row", [number]) => {
+                self.header_row = Some(number.parse().map_err(|_| wrong("write the number of a row, or 0 for none"))?)
+            }
+            ("date_order", [word]) => self.habits.push(if choose(key, word, &["dmy", "mdy"])? == "dmy" {
+                Habit::DayFirst
+            } else {
+                Habit::MonthFirst
+            }),
+            ("decimal", [word]) => self.habits.push(if choose(key, word, &["point", "comma"])? == "point" {
+                Habit::Point
+            } else {
+                Habit::Comma
+            }),
+            ("invalid_dates" | "fine_times" | "snapshot", _) => return Err(crate::endpoint::not_for_this(key)),
+            _ => return Err(wrong("write one value")),
+        }
+        Ok(())
+    }
+
+    /// Whether a column is to be text, whatever it looks like.
+    pub fn is_text(&self, column: &str) -> bool {
+        self.as_text.iter().any(|name| name == "*" || *name == column.to_lowercase())
+    }
+}

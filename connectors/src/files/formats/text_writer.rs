@@ -1,0 +1,185 @@
+//! Writes rows as CSV, TSV or JSON.
+
+use std::io::Write;
+
+use arrow::array::{Array, AsArray, BinaryArray, RecordBatch};
+use flate2::write::GzEncoder;
+
+use super::Format;
+use crate::files::writer::{Blocks, Encoder, Failure, Writing};
+use crate::render::texts;
+use crate::{Column, Form, Load, Result, Type};
+
+enum Packer {
+    None(Blocks),
+    Gzip(Box<GzEncoder<Blocks>>),
+    Zstd(zstd::Encoder<'static, Blocks>),
+}
+
+pub struct TextEncoder {
+    packer: Packer,
+    format: Format,
+    load: Load,
+    text: Vec<u8>,
+    is_at_start: bool,
+}
+
+impl TextEncoder {
+    pub fn new(out: Blocks, load: &Load, writing: Writing) -> Result<Self, Failure> {
+        let packer = match writing.compression {
+            Some("gzip") => Packer::Gzip(GzEncoder::new(out, flate2::Compression::new(3)).into()),
+            Some("zstd") => Packer::Zstd(zstd::Encoder::new(out, 0)?),
+            _ => Packer::None(out),
+        };
+        let mut encoder =
+            Self { packer, format: writing.format, load: load.clone(), text: Vec::new(), is_at_start: true };
+        let mut head = Vec::from(if writing.format == Format::Json { "[" } else { "" });
+        if let Some(delimiter) = delimiter(writing.format) {
+            for column in load.carried() {
+                write_field(column.name.as_bytes(), delimiter, &mut head);
+                head.push(delimiter);
+            }
+            head.pop();
+            head.push(b'\n');
+        }
+        encoder.out().write_all(&head)?;
+        Ok(encoder)
+    }
+
+    fn out(&mut self) -> &mut dyn Write {
+        match &mut self.packer {
+            Packer::None(out) => out,
+            Packer::Gzip(out) => out,
+            Packer::Zstd(out) => out,
+        }
+    }
+
+    /// Adds some of what [`write_rows`] gave.
+    pub fn append(&mut self, text: &[u8]) -> Result<(), Failure> {
+        let is_first = !text.is_empty() && std::mem::take(&mut self.is_at_start);
+        let comma = usize::from(is_first && self.format == Format::Json);
+        Ok(self.out().write_all(&text[comma..])?)
+    }
+}
+
+impl Encoder for TextEncoder {
+    fn write(&mut self, batch: &RecordBatch) -> Result<(), Failure> {
+        let mut text = std::mem::take(&mut self.text);
+        text.clear();
+        write_rows(self.format, &self.load, batch, &mut text)?;
+        self.append(&text).map(|()| self.text = text)
+    }
+
+    fn finish(&mut self) -> Result<(), Failure> {
+        if self.format == Format::Json {
+            self.out().write_all(b"\n]\n")?;
+        }
+        match &mut self.packer {
+            Packer::None(_) => Ok(()),
+            Packer::Gzip(out) => Ok(out.try_finish()?),
+            Packer::Zstd(out) => Ok(out.do_finish()?),
+        }
+    }
+}
+
+fn delimiter(format: Format) -> Option<u8> {
+    [(Format::Csv, b','), (Format::Tsv, b'\t')]
+        .into_iter()
+        .find(|(own, _)| *own == format)
+        .map(|(_, delimiter)| delimiter)
+}
+
+/// In a JSON array, each row starts with a comma.
+pub fn write_rows(format: Format, load: &Load, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
+    let columns = load.carried().zip(&load.columns).zip(batch.columns()).map(|((column, carried), values)| {
+        let cells =
+            if carried.form == Form::Verbatim { values.as_binary().clone() } else { texts(values, &column.ty)?.into() };
+        Ok((column, carried.form, cells))
+    });
+    let columns: Vec<(&Column, Form, BinaryArray)> = columns.collect::<Result<_>>()?;
+    match delimiter(format) {
+        Some(delimiter) => write_delimited(&columns, batch.num_rows(), delimiter, out),
+        None => write_objects(&columns, batch.num_rows(), format == Format::Json, out),
+    }
+    Ok(())
+}
+
+fn needs_quotes(text: &[u8], delimiter: u8) -> bool {
+    memchr::memchr3(delimiter, b'"', b'\n', text).is_some() || memchr::memchr(b'\r', text).is_some()
+}
+
+/// Empty text is in quotes, as nothing at all is NULL.
+fn write_field(text: &[u8], delimiter: u8, out: &mut Vec<u8>) {
+    if !text.is_empty() && !needs_quotes(text, delimiter) {
+        return out.extend_from_slice(text);
+    }
+    out.push(b'"');
+    for part in text.split_inclusive(|own| *own == b'"') {
+        out.extend_from_slice(part);
+        out.extend(part.last().filter(|own| **own == b'"'));
+    }
+    out.push(b'"');
+}
+
+/// Whether a spreadsheet would run it, or would once the apostrophes before it were gone. A number is safe.
+fn starts_formula(text: &[u8]) -> bool {
+    let rest = &text[text.iter().take_while(|own| matches!(own, b'\'' | b' ')).count()..];
+    match rest {
+        [b'+' | b'-', digits @ ..] => !digits.iter().all(|own| matches!(own, b'0'..=b'9' | b'.')),
+        _ => matches!(rest.first(), Some(b'=' | b'@' | b'\t' | b'\r')),
+    }
+}
+
+/// A masked value as it was before it was kept from starting a formula.
+pub fn unguarded(text: &[u8]) -> &[u8] {
+    text.strip_prefix(b"'").filter(|rest| starts_formula(rest)).unwrap_or(text)
+}
+
+fn write_delimited(columns: &[(&Column, Form, BinaryArray)], rows: usize, delimiter: u8, out: &mut Vec<u8>) {
+    let traits = columns.iter().map(|(column, form, cells)| {
+        let is_guarded = column.is_masked && *form == Form::Neutral && column.ty.arrow() == Type::TEXT.arrow();
+        (cells, is_guarded, !needs_quotes(cells.value_data(), delimiter))
+    });
+    let traits: Vec<_> = traits.collect();
+    for row in 0..rows {
+        for &(cells, is_guarded, is_bare) in &traits {
+            match cells.value(row) {
+                _ if cells.is_null(row) => {}
+                text if is_guarded && starts_formula(text) => write_field(&[b"'", text].concat(), delimiter, out),
+                text if is_bare && !text.is_empty() => out.extend_from_slice(text),
+                text => write_field(text, delimiter, out),
+            }
+            out.push(delimiter);
+        }
+        out.pop();
+        out.push(b'\n');
+    }
+}
+
+fn write_objects(columns: &[(&Column, Form, BinaryArray)], rows: usize, is_array: bool, out: &mut Vec<u8>) {
+    let keys: Vec<String> = columns.iter().map(|(column, ..)| format!("{}:", serde_json::json!(column.name))).collect();
+    for row in 0..rows {
+        out.extend_from_slice(if is_array { b",\n{" } else { b"{" });
+        for ((column, form, cells), key) in
+            columns.iter().zip(&keys).filter(|((_, form, cells), _)| *form == Form::Neutral || cells.is_valid(row))
+        {
+            let (text, ty) = (cells.value(row), &column.ty);
+            out.extend_from_slice(key.as_bytes());
+            // JSON has no NaN and no infinity.
+            let is_number = (ty.is_exact_number() || matches!(ty, Type::Float { .. }))
+                && text.last().is_some_and(u8::is_ascii_digit);
+            if cells.is_null(row) {
+                out.extend_from_slice(b"null");
+            } else if *form == Form::Verbatim || *ty == Type::Json || ty.is_nested() {
+                out.extend(text.iter().map(|&own| if matches!(own, b'\n' | b'\r') { b' ' } else { own }));
+            } else if is_number || *ty == Type::Boolean {
+                out.extend_from_slice(text);
+            } else {
+                serde_json::to_writer(&mut *out, str::from_utf8(text).unwrap_or_default()).ok();
+            }
+            out.push(b',');
+        }
+        out.pop_if(|last| *last == b',');
+        out.extend_from_slice(if is_array { b"}" } else { b"}\n" });
+    }
+}

@@ -1,0 +1,96 @@
+//! Tables as files: in a folder, in an object store, or on a standard stream.
+
+mod blob;
+mod clouds;
+mod data_file;
+mod delta;
+mod discover;
+mod earlier;
+mod formats;
+mod layout;
+mod manifest;
+mod partitions;
+mod shelves;
+mod single;
+mod source;
+mod staging;
+mod store;
+mod target;
+mod writer;
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+pub(crate) use formats::{Format, is_faithful};
+pub(crate) use shelves::Lease;
+pub(crate) use source::FileSource;
+pub(crate) use store::{Place, Store};
+pub(crate) use writer::{Writing, write_files};
+
+use crate::endpoint::{Connector, choose};
+use crate::recast::{recast, recast_load};
+use crate::{Budget, Endpoint, Error, Result, Source, Target};
+use formats::Reading;
+
+pub(crate) const CONNECTOR: Connector = Connector {
+    schemes: &["file", "s3", "s3a", "gs", "az", "abfs", "abfss"],
+    extensions: &[],
+    parse: |url, environment| {
+        let place = match url {
+            "-" if environment.has_standard_streams => None,
+            "-" => return Err(Error::new("there are no standard streams here", "name a file")),
+            _ => Some(Place::parse(url, environment)?),
+        };
+        Ok(Box::new(Files { place, reading: Reading::default() }))
+    },
+};
+
+struct Files {
+    /// `None` for standard input or output.
+    place: Option<Place>,
+    /// Its format is a target's too.
+    reading: Reading,
+}
+
+impl fmt::Display for Files {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.place.as_ref().map_or("-".into(), Place::to_string).fmt(f)
+    }
+}
+
+#[async_trait]
+impl Endpoint for Files {
+    fn set(&mut self, key: &str, values: &[String]) -> Result<()> {
+        match (key, values) {
+            ("format", [name]) => self.reading.format = Format::named(choose(key, name, Format::NAMES)?),
+            _ => self.reading.set(key, values)?,
+        }
+        Ok(())
+    }
+
+    fn is_standard_stream(&self) -> bool {
+        self.place.is_none()
+    }
+
+    async fn open_source(&self, budget: Budget) -> Result<Arc<dyn Source>> {
+        Ok(Arc::new(FileSource::open(self.place.as_ref(), &self.reading, budget).await?))
+    }
+
+    async fn open_target(&self, budget: Budget) -> Result<Arc<dyn Target>> {
+        let now = chrono::Utc::now().format("%Y%m%dT%H%M%SZ").to_string();
+        let place = self.place.as_ref().map(|own| own.replacing("{run}", &now));
+        let name = place.as_ref().filter(|own| !own.is_local_folder()).map_or("", Place::name);
+        let named = Format::of_name(name).filter(|(own, _)| *own != Format::Parquet);
+        let format = self.reading.format.or(named.map(|(own, _)| own));
+        if matches!(format, Some(Format::Orc | Format::Xlsx)) || name.ends_with(".sql") {
+            let message = format!("the target {self} is of a format that is not written");
+            return Err(Error::new(message, "name a folder, or a .csv, .tsv, .json, .jsonl or .arrow file"));
+        }
+        Ok(match place {
+            Some(place) if named.is_none() => Arc::new(target::FolderTarget::new(place, format, budget)?),
+            _ => Arc::new(single::SingleTarget::new(place, format, named.and_then(|(_, packing)| packing), budget)?),
+        })
+    }
+}

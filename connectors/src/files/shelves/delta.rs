@@ -1,0 +1,125 @@
+//! A folder of Delta tables. Each commits by its own log, which keeps its earlier versions.
+
+use std::collections::HashSet;
+
+use async_trait::async_trait;
+
+use super::lease::Lease;
+use super::{Claim, Shelf, Stock};
+use crate::files::delta::Log;
+use crate::files::layout::folder_name;
+use crate::files::manifest::Manifest;
+use crate::files::{Store, recast_load};
+use crate::{Column, Concern, Error, Load, Result, Work, failpoint};
+
+pub struct Lake(pub Store);
+
+#[async_trait]
+impl Shelf for Lake {
+    fn limits(&self, work: &Work) -> Vec<Concern> {
+        (work.loads.len() > 1).then(|| Concern::no_transaction("Delta tables")).into_iter().collect()
+    }
+
+    async fn stock(&self, work: &Work) -> Result<Vec<Stock>> {
+        let mut stocks = Vec::new();
+        for name in work.loads.iter().map(|load| &load.table.name) {
+            let log = Log::open(&self.0, &folder_name(name)).await?;
+            let entry = log.entry_to_change(name, work.options.mode)?;
+            // The files of a run that was killed before it made the table have a tag in their names.
+            let is_foreign =
+                |name: &str| !name.starts_with("part-") || name.split(['-', '.']).all(|part| part.len() != 16);
+            let has_others = entry.is_none()
+                && self
+                    .0
+                    .list(&folder_name(name))
+                    .await?
+                    .iter()
+                    .any(|own| is_foreign(own.location.filename().unwrap_or_default()));
+            stocks.push(Stock { entry, has_others });
+        }
+        Ok(stocks)
+    }
+
+    fn fit(&self, load: Load, stock: &Stock) -> Result<Load> {
+        let Some(entry) = &stock.entry else { return Ok(load) };
+        let theirs = |own: &Column| {
+            entry.table.column_index(&own.name).map(|index| &entry.table.columns[index]).filter(|own| !own.absent)
+        };
+        let holds = |own: &Column| {
+            theirs(own).is_some_and(|theirs| theirs.ty.arrow() == own.ty.arrow() || theirs.ty.holds(&own.ty))
+        };
+        let width = entry.table.columns.iter().filter(|own| !own.absent).count();
+        let partitions: Option<Vec<usize>> = entry.partition_by.iter().map(|name| load.position(name)).collect();
+        let partitions = partitions.filter(|own| load.partition_by.is_empty() || *own == load.partition_by);
+        let Some(partition_by) = partitions.filter(|_| width == load.columns.len() && load.carried().all(holds)) else {
+            let message =
+                format!("the Delta table {} has other columns, types or partitions than the new rows", load.table.name);
+            return Err(Error::new(message, "alter it to match, or remove its folder"));
+        };
+        let mut load = recast_load(&load, |own| {
+            theirs(own).filter(|it| it.ty.arrow() != own.ty.arrow()).unwrap_or(own).ty.clone()
+        });
+        for column in &mut load.table.columns {
+            column.nullable = theirs(column).map_or(column.nullable, |theirs| theirs.nullable);
+        }
+        Ok(Load { partition_by, ..load })
+    }
+
+    async fn claim(&self, work: &Work) -> Result<Box<dyn Claim>> {
+        let (lease, mut logs) = (Lease::take(&self.0).await?, Vec::new());
+        for load in &work.loads {
+            logs.push(Log::open(&self.0, &folder_name(&load.table.name)).await?);
+        }
+        Ok(Box::new(Writing { lease, logs }))
+    }
+}
+
+struct Writing {
+    lease: Lease,
+    /// As they were when the run began.
+    logs: Vec<Log>,
+}
+
+#[async_trait]
+impl Claim for Writing {
+    fn store(&self) -> &Store {
+        &self.lease.store
+    }
+
+    fn tag(&self) -> &str {
+        &self.lease.tag
+    }
+
+    async fn publish(&self, manifest: Manifest) -> Result<Vec<Concern>> {
+        self.lease.check().await?;
+        let commits = self
+            .logs
+            .iter()
+            .zip(&manifest.tables)
+            .map(|(log, entry)| log.prepare(entry))
+            .collect::<Result<Vec<_>>>()?;
+        failpoint("moving")?;
+        for (done, (log, commit)) in self.logs.iter().zip(commits).enumerate() {
+            log.commit(commit).await.map_err(|error| match done {
+                0 => error,
+                _ => error.within(format_args!("after {done} tables were committed")),
+            })?;
+        }
+        self.lease.release().await.ok();
+        Ok(Vec::new())
+    }
+
+    async fn abort(&self, _: bool) -> Result<()> {
+        let store = self.store();
+        for log in &self.logs {
+            let kept: HashSet<String> = Log::open(store, &log.folder).await?.paths().collect();
+            let paths = store.list(&log.folder).await?.into_iter().map(|own| own.location);
+            store
+                .remove(
+                    paths.filter(|path| path.as_ref().contains(self.tag()) && !kept.contains(path.as_ref())).collect(),
+                )
+                .await?;
+        }
+        self.lease.release().await
+    }
+}

@@ -1,0 +1,113 @@
+//! A folder as a target: what it holds, and what stands in the way of a run.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::formats::Reading;
+use super::layout::folder_name;
+use super::shelves::{self, Shelf, Stock};
+use super::staging::FolderStaging;
+use super::{FileSource, Format, Place, earlier, recast_load};
+use crate::{Budget, Concern, Load, Mode, Result, Source, Staging, TableName, Target, TargetAbilities, Verdict, Work};
+
+#[derive(Clone)]
+pub struct FolderTarget {
+    place: Place,
+    identity: String,
+    pub format: Format,
+    pub shelf: Arc<dyn Shelf>,
+    pub budget: Budget,
+}
+
+impl FolderTarget {
+    pub fn new(place: Place, format: Option<Format>, budget: Budget) -> Result<Self> {
+        let format = format.unwrap_or(Format::Parquet);
+        Ok(Self { identity: place.identity(), shelf: shelves::at(&place, format)?, place, format, budget })
+    }
+
+    /// The loads in the types that they are to be stored in, each with what its folder holds now.
+    pub async fn survey(&self, work: &Work) -> Result<(Vec<(Load, Stock)>, Vec<Concern>)> {
+        let (mut loads, mut concerns) = (Vec::new(), self.shelf.limits(work));
+        for (load, stock) in work.loads.iter().zip(self.shelf.stock(work).await?) {
+            let load = recast_load(load, |column| self.format.holder(&column.ty));
+            let load = self
+                .shelf
+                .fit(load, &stock)
+                .map_err(|error| concerns.push(error.into()))
+                .unwrap_or_else(|()| work.loads[loads.len()].clone());
+            concerns.extend(self.conflicts(work, &load, &stock));
+            loads.push((load, stock));
+        }
+        Ok((loads, concerns))
+    }
+
+    fn conflicts(&self, work: &Work, load: &Load, stock: &Stock) -> Vec<Concern> {
+        let (mode, place) = (work.options.mode, self.place_of(&load.table.name));
+        if Path::new(&work.source).starts_with(self.place.join(&folder_name(&load.table.name)).identity()) {
+            return vec![Concern::error(format!("the target's table {place} is the source"), "name another folder")];
+        }
+        let is_other_format = |file: &crate::WrittenFile| {
+            Format::of_name(&file.path).is_some_and(|(own, _)| own != self.format.of_files())
+        };
+        match stock.entry.as_ref().filter(|entry| entry.rows > 0) {
+            None if stock.has_others && mode == Mode::Create => vec![Concern::holds_rows(place)],
+            _ if stock.has_others => vec![Concern::error(
+                format!("{place} holds files that the target's manifest does not list"),
+                "move them away: a run removes and changes only what Veilflow wrote",
+            )],
+            Some(_) if mode == Mode::Create => vec![Concern::holds_rows(place)],
+            Some(entry)
+                if mode.adds()
+                    && (entry.files.iter().any(is_other_format) || entry.partition_by != load.partition_names()) =>
+            {
+                let message = format!("{place} has another format or other partitions than the flow asks for");
+                vec![Concern::error(
+                    message,
+                    "give the target the same `format` and `partition_by`, or use mode `replace`",
+                )]
+            }
+            Some(entry) if mode.adds() => earlier::conflicts(work, load, entry),
+            _ => Vec::new(),
+        }
+    }
+}
+
+#[async_trait]
+impl Target for FolderTarget {
+    fn abilities(&self) -> TargetAbilities {
+        TargetAbilities {
+            system: self.format.system(),
+            writers: self.budget.workers(),
+            can_resume: self.shelf.can_resume(),
+            has_partitions: true,
+            compressions: self.format.compressions(),
+            ..TargetAbilities::PLAIN
+        }
+    }
+
+    fn identity(&self) -> &str {
+        &self.identity
+    }
+
+    fn place(&self) -> Option<String> {
+        Some(self.place.to_string())
+    }
+
+    fn place_of(&self, table: &TableName) -> String {
+        self.place.join(&folder_name(table)).to_string()
+    }
+
+    async fn open_copy(&self, _: &Work) -> Result<Arc<dyn Source>> {
+        Ok(Arc::new(FileSource::open(Some(&self.place), &Reading::default(), self.budget).await?))
+    }
+
+    async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
+        Ok(Verdict { concerns: self.survey(work).await?.1, demands: Vec::new() })
+    }
+
+    async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {
+        Ok(Arc::new(FolderStaging::open(self.clone(), work.clone()).await?))
+    }
+}

@@ -1,0 +1,207 @@
+//! A session of HiveServer2, and the dialect of Hive.
+
+use std::collections::HashMap;
+
+use super::Server;
+use super::describe::Described;
+use super::thrift::{Client, Value};
+use crate::database::Family::*;
+use crate::database::{Facts, Listing, Parcels, Quoting, Refusal, Rows, Session, TypeNames};
+use crate::{Column, Dialect, Error, Result, TableName, Type};
+
+pub const HIVE: Facts = Facts {
+    system: super::SYSTEM,
+    title: "Hive",
+    is_verified: true,
+    grammar: Dialect::Hive,
+    quoting: Quoting::Backticks,
+    names_ignore_case: true,
+    first_rows: "SELECT {0} LIMIT {1}",
+    reads_ranges: false,
+    families: &[("float", Float(32)), ("timestamp", Timestamp(9)), ("array, map, struct", Json)],
+    types: TypeNames {
+        boolean: "BOOLEAN",
+        signed: ["TINYINT", "SMALLINT", "INT", "BIGINT"],
+        floats: ["FLOAT", "DOUBLE"],
+        numeric: "STRING",
+        // Its VARCHAR cuts what is too long, and ends at 65,535.
+        varchar: ("STRING", u32::MAX / 4),
+        text: "STRING",
+        bytes: "BINARY",
+        timestamp: "TIMESTAMP",
+        ..TypeNames::STANDARD
+    },
+    ..Facts::STANDARD
+};
+
+pub struct HiveSession {
+    client: Client,
+    handle: Value,
+    database: String,
+    label: String,
+    /// By table, as it was when the tables were last listed.
+    described: HashMap<String, Described>,
+}
+
+impl HiveSession {
+    pub(super) fn open(server: &Server) -> Result<Self> {
+        /// The first that has results column by column, and which Spark knows too.
+        const PROTOCOL: i32 = 7;
+        let address = &server.address;
+        let tls = server.has_tls.then(|| crate::tls::verifying(server.authority.as_deref())).transpose()?;
+        let client = Client::connect(address, tls).map_err(|cause| address.unreachable(cause))?;
+        let (database, label) = (address.path.to_lowercase(), format!("{}:{}", address.host, address.port));
+        let mut session = Self { client, handle: Value::Missing, database, label, described: HashMap::new() };
+        session.handle =
+            session.call("OpenSession", vec![(1, Value::Int(PROTOCOL)), (2, address.user.as_str().into())])?[3].clone();
+        session.execute(&format!("USE {}", HIVE.quote(&address.path))).map(|()| session)
+    }
+
+    fn call(&mut self, method: &str, request: Vec<(i16, Value)>) -> Result<Value> {
+        let answer = self.client.call(method, request).map_err(|_| Refusal::Lost.error("Hive", ""))?;
+        let (status, text) = (&answer[1], |value: &Value| String::from_utf8_lossy(value.bytes()).into_owned());
+        if status[1].int() <= 1 {
+            return Ok(answer);
+        }
+        // A job that fails has the state of a lost connection, and quotes the row that it failed on.
+        let refusal =
+            Some(Refusal::of_state(&text(&status[3]))).filter(|own| *own != Refusal::Lost).unwrap_or(Refusal::Unknown);
+        Err(refusal
+            .error(format_args!("Hive error {}", status[4].int()), text(&status[5]).lines().next().unwrap_or_default()))
+    }
+
+    /// Starts an operation of the session, and reads its rows if they are wanted.
+    fn operate(&mut self, method: &str, mut request: Vec<(i16, Value)>, rows: Option<&mut Rows>) -> Result<()> {
+        request.push((1, self.handle.clone()));
+        let operation = self.call(method, request)?[2].clone();
+        let read = rows.map_or(Ok(()), |rows| self.read(&operation, rows));
+        read.and(self.call("CloseOperation", vec![(1, operation)]).map(drop))
+    }
+
+    fn read(&mut self, operation: &Value, rows: &mut Rows) -> Result<()> {
+        // A page is held whole, so it starts small and grows as far as its rows are short.
+        let mut page_rows = 100;
+        loop {
+            let answer = self
+                .call("FetchResults", vec![(1, operation.clone()), (2, Value::Int(0)), (3, Value::Long(page_rows))])?;
+            let columns = answer[3][3]
+                .items()
+                .iter()
+                .take(rows.width())
+                .map(|own| (1..=8).map(|id| &own[id]).find(|own| matches!(own, Value::Struct(_))));
+            let columns: Vec<(&[Value], &[u8])> =
+                columns.flatten().map(|own| (own[1].items(), own[2].bytes())).collect();
+            let Some(count @ 1..) = columns.first().map(|(values, _)| values.len()) else { return Ok(()) };
+            for row in 0..count {
+                for column in 0..rows.width() {
+                    let is_filled = |(_, nulls): &&(&[Value], &[u8])| {
+                        nulls.get(row / 8).is_none_or(|own| own >> (row % 8) & 1 == 0)
+                    };
+                    match columns.get(column).filter(is_filled).and_then(|(values, _)| values.get(row)) {
+                        Some(Value::Bytes(bytes)) => rows.push(Some(bytes)),
+                        Some(Value::Flag(flag)) => rows.push(Some(if *flag { b"true" } else { b"false" })),
+                        Some(Value::Int(number)) => rows.push_text(Some(itoa::Buffer::new().format(*number))),
+                        Some(Value::Long(number)) => rows.push_text(Some(itoa::Buffer::new().format(*number))),
+                        Some(Value::Double(number)) => rows.push_text(Some(&number.to_string())),
+                        _ => rows.push(None),
+                    }?;
+                }
+            }
+            let bytes: usize = columns.iter().flat_map(|(values, _)| *values).map(|own| own.bytes().len() + 32).sum();
+            page_rows = ((4 << 20) / (bytes / count + 1)).clamp(1, 10_000) as i64;
+        }
+    }
+
+    /// The keys that a table declares, by one of the server's calls. One that has no such call has none.
+    fn declared(&mut self, method: &str, first_id: i16, table: &str, width: usize) -> Result<Vec<Vec<String>>> {
+        let request = vec![(first_id, self.database.as_str().into()), (first_id + 1, table.into())];
+        Ok(Rows::gather(width, |rows| self.operate(method, request, Some(rows))).unwrap_or_default())
+    }
+}
+
+impl Drop for HiveSession {
+    fn drop(&mut self) {
+        self.client.call("CloseSession", vec![(1, std::mem::take(&mut self.handle))]).ok();
+    }
+}
+
+impl Session for HiveSession {
+    fn facts(&self) -> &'static Facts {
+        &HIVE
+    }
+
+    fn execute(&mut self, sql: &str) -> Result<()> {
+        self.operate("ExecuteStatement", vec![(2, unexpanded(sql).as_str().into())], None)
+    }
+
+    fn fetch(&mut self, sql: &str, rows: &mut Rows) -> Result<()> {
+        self.operate("ExecuteStatement", vec![(2, unexpanded(sql).as_str().into())], Some(rows))
+    }
+
+    fn load(&mut self, _: &TableName, _: &[Column], _: Parcels) -> Result<u64> {
+        Err(Error::internal("rows reach Hive as files"))
+    }
+
+    fn list(&mut self, listing: Listing) -> Result<Vec<Vec<String>>> {
+        let mut all = Vec::new();
+        if listing == Listing::Tables {
+            self.described.clear();
+            for name in super::describe::tables(self)? {
+                let described = Described::of(self, &name)?;
+                self.described.insert(name, described);
+            }
+        }
+        let of =
+            |table: &str, rest: &[&str]| ["", table].iter().chain(rest).map(|own| own.to_string()).collect::<Vec<_>>();
+        for (table, own) in self.described.clone() {
+            match listing {
+                Listing::Tables => all.push(of(&table, &[if own.is_view() { "V" } else { "T" }, own.fact("numRows")])),
+                Listing::Columns => {
+                    all.extend(own.columns.iter().map(|(name, ty)| of(&table, &[name, ty, "1", "", "", "", ""])))
+                }
+                Listing::Indexes => {
+                    let mut key = self.declared("GetPrimaryKeys", 3, &table, 6)?;
+                    key.sort_by_key(|row| row[4].parse::<u32>().ok());
+                    all.extend(key.iter().map(|row| of(&table, &[&row[5], "P", &row[3], ""])));
+                }
+                Listing::ForeignKeys => {
+                    let mut keys = self.declared("GetCrossReference", 6, &table, 12)?;
+                    keys.sort_by_key(|row| (row[11].clone(), row[8].parse::<u32>().ok()));
+                    all.extend(
+                        keys.iter().map(|row| of(&table, &[&row[11], &row[7], &row[1], &row[2], &row[3], "", ""])),
+                    );
+                }
+                _ => {}
+            }
+        }
+        all.extend(
+            (listing == Listing::Whoami)
+                .then(|| vec![format!("{}/{}", self.label, self.database), self.database.clone()]),
+        );
+        Ok(all)
+    }
+}
+
+/// Hive would put a variable's value in the place of `${name}`, inside quotes too. In a text, an escape hides it.
+fn unexpanded(sql: &str) -> String {
+    sql.replace("${", r"\u0024{")
+}
+
+/// The type for a column of a table in Parquet.
+pub fn type_name(ty: &Type) -> String {
+    match ty {
+        Type::List { item } => format!("ARRAY<{}>", type_name(item)),
+        Type::Map { key, value } => format!("MAP<{},{}>", type_name(key), type_name(value)),
+        Type::Struct { fields } => {
+            format!(
+                "STRUCT<{}>",
+                fields
+                    .iter()
+                    .map(|(name, ty)| format!("{}:{}", HIVE.quote(name), type_name(ty)))
+                    .collect::<Vec<_>>()
+                    .join(",")
+            )
+        }
+        _ => HIVE.types.of(ty, false),
+    }
+}

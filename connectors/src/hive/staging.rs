@@ -1,0 +1,290 @@
+//! Writes Parquet files under hidden external tables. A new table is one of those, renamed; one that exists is
+//! filled from it by the server, in whatever format it has.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use async_trait::async_trait;
+use futures::StreamExt;
+
+use super::describe::{self, Described, partitions, property};
+use super::session::{HIVE, type_name};
+use super::target::{HiveTarget, Placing};
+use crate::database::{OURS, Session, matches, repeats};
+use crate::error::refuse_blocking;
+use crate::files::{Format, Lease, Writing, write_files};
+use crate::recast::recast;
+use crate::render::ticks;
+use crate::target::drain;
+use crate::work::repeated_key;
+use crate::{
+    Batches, Column, Committed, Error, Load, Mode, Receipt, Result, Staging, Type, Work, failpoint, total_rows,
+};
+
+pub struct HiveStaging {
+    target: HiveTarget,
+    work: Arc<Work>,
+    placings: Arc<[Placing]>,
+    lease: Lease,
+}
+
+/// Drops the hidden tables of any run, and with them their files.
+fn clear(session: &mut dyn Session) -> Result<()> {
+    let mut hidden = describe::tables(session)?.into_iter().filter(|own| own.starts_with(OURS));
+    hidden.try_for_each(|own| session.execute(&format!("DROP TABLE {} PURGE", HIVE.quote(&own))))
+}
+
+fn stage_name(tag: &str, index: usize) -> String {
+    format!("{OURS}_{}_{index}", &tag[1..])
+}
+
+/// A table that is dropped takes its files with it, as one of Hive's own would.
+fn create(name: &str, columns: &[(String, String)], partition_by: &[String], location: &str) -> String {
+    let list = |columns: Vec<&(String, String)>| {
+        columns.iter().map(|(name, ty)| format!("{} {ty}", HIVE.quote(name))).collect::<Vec<_>>().join(", ")
+    };
+    let stored = list(columns.iter().filter(|(name, _)| !partition_by.contains(name)).collect());
+    let naming = list(partition_by.iter().filter_map(|own| columns.iter().find(|(name, _)| name == own)).collect());
+    let naming = if naming.is_empty() { naming } else { format!("PARTITIONED BY ({naming})") };
+    let (name, location) = (HIVE.quote(name), HIVE.literal(location));
+    format!(
+        "CREATE EXTERNAL TABLE {name} ({stored}) {naming} STORED AS PARQUET LOCATION {location} TBLPROPERTIES ('external.table.purge' = 'true')"
+    )
+}
+
+/// Hive would show another date for one outside its years, and NULL for empty text that names a partition.
+fn check(batch: RecordBatch, load: &Load) -> Result<RecordBatch> {
+    const DAYS: std::ops::Range<i64> = -719_162..2_932_897;
+    for (place, (values, column)) in batch.columns().iter().zip(load.carried()).enumerate() {
+        let flaw = match column.ty {
+            Type::Date | Type::Timestamp { .. } => {
+                let (ticks, per_day) = (ticks(values)?, if column.ty == Type::Date { 1 } else { 86_400_000_000 });
+                let is_far = (0..values.len())
+                    .any(|row| values.is_valid(row) && !DAYS.contains(&ticks[row].div_euclid(per_day)));
+                is_far.then_some("a date outside the years 1 to 9999")
+            }
+            _ if load.partition_by.contains(&place) => crate::texts(values, &column.ty)?
+                .iter()
+                .any(|own| own == Some(""))
+                .then_some("empty text for a partition"),
+            _ => None,
+        };
+        if let Some(flaw) = flaw {
+            return Err(Error::new(
+                format!("{} has {flaw}, which Hive cannot hold", load.label(place)),
+                "mask or exclude the column",
+            ));
+        }
+    }
+    Ok(batch)
+}
+
+impl HiveStaging {
+    pub async fn open(target: HiveTarget, work: Arc<Work>) -> Result<Self> {
+        let lease = Lease::take(&target.warehouse.0.open()?).await?;
+        let mut staging = Self { target, work, placings: [].into(), lease };
+        match staging.create().await {
+            Ok(()) => Ok(staging),
+            Err(error) => staging.abort(false).await.and(Err(error)),
+        }
+    }
+
+    fn folder(&self, index: usize) -> String {
+        format!(
+            "{}{}",
+            self.placings[index].name.replace(|own: char| !own.is_ascii_alphanumeric(), "_").trim_start_matches('_'),
+            self.lease.tag
+        ) + &format!("-{index}")
+    }
+
+    fn location(&self, index: usize) -> String {
+        format!("{}/{}", self.target.warehouse.1, self.folder(index))
+    }
+
+    async fn create(&mut self) -> Result<()> {
+        self.target.pool.run(clear).await?;
+        let (placings, concerns) = self.target.survey(&self.work).await?;
+        refuse_blocking(concerns)?;
+        self.placings = placings.into();
+        for (index, Placing { load, .. }) in self.placings.iter().enumerate() {
+            let columns: Vec<_> = load.carried().map(|own| (own.name.clone(), type_name(&own.ty))).collect();
+            let sql =
+                create(&stage_name(&self.lease.tag, index), &columns, &load.partition_names(), &self.location(index));
+            self.target
+                .pool
+                .run(move |session| session.execute(&sql))
+                .await
+                .map_err(|error| error.within(&load.table.name))?;
+        }
+        Ok(())
+    }
+}
+
+/// One table's statements.
+struct Filling<'a> {
+    session: &'a mut dyn Session,
+    placing: &'a Placing,
+    stage: String,
+    mode: Mode,
+}
+
+impl Filling<'_> {
+    /// Hive finds the partitions, and for a merge works out all the table's rows to be. Returns how many matched.
+    fn seal(&mut self, location: &str) -> Result<u64> {
+        let (Placing { name, load, .. }, stage) = (self.placing, HIVE.quote(&self.stage));
+        if !load.partition_by.is_empty() {
+            self.session.execute(&format!("MSCK REPAIR TABLE {stage}"))?;
+        }
+        let names = self.placing.merge_on.clone().or_else(|| load.key_in(&load.table, Mode::Merge)).unwrap_or_default();
+        let key: Vec<String> = names.iter().map(|own| HIVE.quote(own)).collect();
+        if !key.is_empty() && load.may_repeat(&load.table, &names) && self.session.finds(&repeats(&stage, &key))? {
+            return Err(repeated_key(&load.table.name, &names));
+        }
+        let Some(existing) =
+            self.placing.existing.as_ref().filter(|_| self.placing.merge_on.is_some() && !key.is_empty())
+        else {
+            return Ok(0);
+        };
+        let (table, on) = (HIVE.quote(name), matches("t", "s", &key));
+        let matched = self.session.count(&format!("{stage} s LEFT SEMI JOIN {table} t ON {on}"))?;
+        let result = format!("{}_all", self.stage);
+        self.session.execute(&create(
+            &result,
+            &existing.columns,
+            &existing.partition_by,
+            &format!("{location}-all"),
+        ))?;
+        let is_new = |name: &String| self.carried(name).is_some();
+        let of_match = |(name, _): &(String, String)| match (is_new(name), HIVE.quote(name)) {
+            (true, name) => format!("CASE WHEN s.{} IS NULL THEN t.{name} ELSE s.{name} END", key[0]),
+            (false, name) => format!("t.{name}"),
+        };
+        let old = format!(
+            "SELECT {} FROM {table} t LEFT JOIN {stage} s ON {on}",
+            existing.columns.iter().map(of_match).collect::<Vec<_>>().join(", ")
+        );
+        let new = format!("{} LEFT JOIN {table} t ON {on} WHERE t.{} IS NULL", self.select(existing, &stage), key[0]);
+        let parts = [(self.mode.updates(), old), (self.mode != Mode::Update, new)]
+            .into_iter()
+            .filter(|(is_wanted, _)| *is_wanted);
+        for (_, select) in parts {
+            self.insert("INTO", &result, existing, &select)?;
+        }
+        self.stage = result;
+        Ok(matched)
+    }
+
+    fn carried(&self, name: &str) -> Option<&Column> {
+        self.placing.load.carried().find(|own| own.name.to_lowercase() == name)
+    }
+
+    /// The rows of a stage, with the columns of the table.
+    fn select(&self, existing: &Described, stage: &str) -> String {
+        let value = |(name, _): &(String, String)| {
+            if self.carried(name).is_some() || self.stage.ends_with("_all") {
+                format!("s.{}", HIVE.quote(name))
+            } else {
+                "NULL".into()
+            }
+        };
+        format!("SELECT {} FROM {stage} s", existing.columns.iter().map(value).collect::<Vec<_>>().join(", "))
+    }
+
+    fn insert(&mut self, how: &str, table: &str, existing: &Described, select: &str) -> Result<()> {
+        let naming = if existing.partition_by.is_empty() {
+            String::new()
+        } else {
+            format!("PARTITION ({})", HIVE.list(&existing.partition_by))
+        };
+        self.session.execute(&format!("INSERT {how} TABLE {} {naming} {select}", HIVE.quote(table)))
+    }
+
+    fn publish(&mut self) -> Result<()> {
+        let Placing { name, load, existing, merge_on, key_fingerprint } = self.placing;
+        let (stage, table) = (HIVE.quote(&self.stage), HIVE.quote(name));
+        let describe = |own: &str| {
+            format!("ALTER TABLE {own} SET TBLPROPERTIES ({})", property(&load.table, key_fingerprint.as_deref()))
+        };
+        let Some(existing) = existing else {
+            return self.session.run_all(&[&describe(&stage), &format!("ALTER TABLE {stage} RENAME TO {table}")]);
+        };
+        let is_whole = merge_on.is_none() || self.mode.updates();
+        self.insert(if is_whole { "OVERWRITE" } else { "INTO" }, name, existing, &self.select(existing, &stage))?;
+        if is_whole && !existing.partition_by.is_empty() {
+            // An overwrite leaves the partitions for which it has no rows.
+            let kept = partitions(self.session, &self.stage)?;
+            for old in partitions(self.session, name)?.iter().filter(|own| !kept.contains(own)) {
+                let plain = |own: &str| percent_encoding::percent_decode_str(own).decode_utf8_lossy().into_owned();
+                let pairs = old.split('/').filter_map(|own| own.split_once('='));
+                let pairs: Vec<String> = pairs
+                    .map(|(name, value)| format!("{} = {}", HIVE.quote(&plain(name)), HIVE.literal(&plain(value))))
+                    .collect();
+                self.session.execute(&format!("ALTER TABLE {table} DROP PARTITION ({})", pairs.join(", ")))?;
+            }
+        }
+        self.session.execute(&describe(&table))
+    }
+}
+
+#[async_trait]
+impl Staging for HiveStaging {
+    async fn write_chunk(&self, index: usize, chunk: usize, _: &str, batches: Batches) -> Result<Receipt> {
+        let own = &self.placings[index];
+        if self.work.options.mode == Mode::Update && own.merge_on.is_none() {
+            return drain(batches).await.map(Receipt::of);
+        }
+        let load = own.load.clone();
+        let batches = recast(batches, &self.work.loads[index], &own.load, Default::default())
+            .map(move |batch| check(batch?, &load));
+        let writing =
+            Writing { format: Format::Parquet, compression: self.work.options.compression, budget: self.target.budget };
+        let mut named = own.load.clone();
+        // Hive finds the folder of a partition only in lower case.
+        own.load
+            .partition_by
+            .iter()
+            .for_each(|&place| named.table.columns[own.load.columns[place].column].name.make_ascii_lowercase());
+        let files =
+            write_files(&self.lease.store, &self.folder(index), (chunk, ""), &named, batches.boxed(), writing).await;
+        // Another try might not write over every file of this one.
+        Ok(Receipt::of(files.map_err(Error::lasting)?.iter().map(|own| own.rows).sum()))
+    }
+
+    async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed> {
+        let (placings, tag, mode) = (self.placings.clone(), self.lease.tag.clone(), self.work.options.mode);
+        let locations: Vec<String> = (0..placings.len()).map(|own| self.location(own)).collect();
+        self.lease.check().await?;
+        let published = self.target.pool.run(move |session| {
+            session.run_all(&["SET hive.exec.dynamic.partition.mode = nonstrict"])?;
+            let (mut sealed, mut matched) = (Vec::new(), Vec::new());
+            for (index, placing) in placings.iter().enumerate() {
+                let mut filling = Filling { session, placing, stage: stage_name(&tag, index), mode };
+                matched.push(filling.seal(&locations[index]).map_err(|error| error.within(&placing.name))?);
+                sealed.push((placing, filling.stage));
+            }
+            failpoint("committing")?;
+            // New tables go first, as they can be taken back.
+            sealed.sort_by_key(|(placing, _)| placing.existing.is_some());
+            for (done, (placing, stage)) in sealed.iter().enumerate() {
+                if let Err(error) = (Filling { session, placing, stage: stage.clone(), mode }).publish() {
+                    for (own, stage) in sealed[..done].iter().filter(|(own, _)| own.existing.is_none()) {
+                        session
+                            .execute(&format!("ALTER TABLE {} RENAME TO {}", HIVE.quote(&own.name), HIVE.quote(stage)))
+                            .ok();
+                    }
+                    return Err(error.within(&placing.name));
+                }
+            }
+            Ok(matched)
+        });
+        let tallies =
+            receipts.iter().zip(published.await?).map(|(own, matched)| mode.tally(total_rows(own), matched)).collect();
+        self.abort(false).await.ok();
+        Ok(Committed { tallies, warnings: Vec::new() })
+    }
+
+    async fn abort(&self, _: bool) -> Result<()> {
+        let cleared = self.target.pool.run(clear).await;
+        self.lease.release().await.and(cleared)
+    }
+}

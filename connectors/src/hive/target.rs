@@ -1,0 +1,178 @@
+//! Looks at what a database has, and says how each table is to be written.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::describe::{self, Described};
+use super::session::HIVE;
+use super::staging::HiveStaging;
+use super::{SYSTEM, Server};
+use crate::database::{Pool, Session, Standing, open};
+use crate::files::{Format, Place};
+use crate::recast::recast_load;
+use crate::{
+    Budget, Column, Concern, Endpoint, Error, Load, Result, Source, Staging, Table, TableName, Target, TargetAbilities,
+    Type, Verdict, Work,
+};
+
+#[derive(Clone)]
+pub struct HiveTarget {
+    server: Server,
+    pub pool: Arc<Pool>,
+    identity: String,
+    /// A folder that both this machine and the server reach, and the server's name for it.
+    pub warehouse: (Place, String),
+    pub budget: Budget,
+}
+
+pub struct Placing {
+    pub name: String,
+    /// In the types that Hive has.
+    pub load: Load,
+    pub existing: Option<Described>,
+    /// Set if the rows go into a table that holds some: the columns by which they are matched.
+    pub merge_on: Option<Vec<String>>,
+    pub key_fingerprint: Option<String>,
+}
+
+impl HiveTarget {
+    pub(super) async fn open(server: Server, budget: Budget) -> Result<Self> {
+        let (driver, database) = (server.clone(), HIVE.quote(&server.address.path));
+        let pool = Pool::opening(1, move || open(&driver));
+        let (standing, described) = pool
+            .run(move |session| {
+                Ok((Standing::of(session)?, session.texts(&format!("DESCRIBE DATABASE {database}"), 3)?.concat()))
+            })
+            .await?;
+        let location = server.address.option("warehouse").or(described.get(2).map(String::as_str)).unwrap_or_default();
+        let place = server.place(location).ok_or_else(|| {
+            let help = "add `?warehouse=` with a shared folder, or one in an object store, that both this machine and the server reach";
+            Error::new(format!("the database's folder {location} cannot be written from here"), help)
+        })?;
+        let location =
+            if let Place::Local(_) = place { format!("file://{}", place.identity()) } else { place.to_string() };
+        Ok(Self { pool, identity: standing.identity, warehouse: (place, location), server, budget })
+    }
+
+    pub async fn survey(&self, work: &Arc<Work>) -> Result<(Vec<Placing>, Vec<Concern>)> {
+        let (work, database) = (work.clone(), self.server.address.path.clone());
+        let survey = self.pool.run(move |session| {
+            let (tables, mut concerns) = (describe::tables(session)?, Vec::new());
+            let placings = work.loads.iter().map(|load| place(session, &work, load, &tables, &mut concerns));
+            let placings = placings.collect::<Result<Vec<_>>>()?;
+            if placings.iter().any(|own| own.existing.is_some()) {
+                concerns.push(Concern::no_transaction("Hive's tables and partitions"));
+            }
+            if work.options.schema.iter().any(|own| !own.eq_ignore_ascii_case(&database)) {
+                concerns.push(Concern::error(
+                    "`schema` cannot be honoured, as a target in Hive is the one database of its URL",
+                    "name it in the URL",
+                ));
+            }
+            Ok((placings, concerns))
+        });
+        survey.await
+    }
+}
+
+/// Hive reads a dot as the end of a database's name.
+fn name_in_hive(table: &TableName) -> String {
+    table.schema.iter().chain([&table.name]).cloned().collect::<Vec<_>>().join("_")
+}
+
+fn place(
+    session: &mut dyn Session,
+    work: &Work,
+    load: &Load,
+    tables: &[String],
+    concerns: &mut Vec<Concern>,
+) -> Result<Placing> {
+    let (mode, mut load) = (work.options.mode, recast_load(load, |own| Format::Delta.holder(&own.ty)));
+    let defined = load.table.definition.as_ref().and_then(|id| work.definitions.find(id)?.shape.as_ref());
+    if let Some(shape) = defined.filter(|_| load.partition_by.is_empty()) {
+        load.partition_by =
+            shape.partition_key.iter().filter_map(|own| load.position(&load.table.defined_as(own)?.name)).collect();
+    }
+    load.table.foreign_keys.iter_mut().for_each(|key| key.parent = TableName::bare(name_in_hive(&key.parent)));
+    load.table.name = TableName::bare(name_in_hive(&load.table.name));
+    let (name, key_fingerprint) = (load.table.name.name.to_lowercase(), work.stamp.key_fingerprint.clone());
+    if !tables.contains(&name) {
+        return Ok(Placing { name, load, existing: None, merge_on: None, key_fingerprint });
+    }
+    let (existing, holds_rows) = (Described::of(session, &name)?, session.finds(&HIVE.quote(&name))?);
+    if existing.is_view() {
+        concerns.push(Concern::error(
+            format!("the target has a view named {name}"),
+            "drop it, or give the table another name in `target.map`",
+        ));
+    }
+    let columns = existing.columns.iter().map(|(name, ty)| Column::new(name, HIVE.named(ty).neutral())).collect();
+    let theirs = Table { name: load.table.name.clone(), columns, ..Table::default() }.spelled_as(&load.table);
+    concerns.extend(
+        load.conflicts_with(&theirs, mode, holds_rows, |own| existing.partition_by.contains(&own.name.to_lowercase())),
+    );
+    // Hive makes NULL of a value that its column cannot hold, or cuts it.
+    for (own, (_, ty)) in
+        load.carried().filter_map(|own| Some((own, &existing.columns[theirs.column_index(&own.name)?])))
+    {
+        let is_same = ty.eq_ignore_ascii_case(&super::session::type_name(&own.ty).replace('`', ""));
+        if !is_same && (own.ty == Type::Json || !HIVE.named(ty).neutral().holds(&own.ty)) {
+            let message = format!(
+                "the target has {} as {ty}, which would change values of type {}",
+                load.table.name.label(&own.name),
+                own.ty
+            );
+            concerns.push(Concern::error(message, "alter the target's column, or drop its table"));
+        }
+    }
+    load.partition_by = existing
+        .partition_by
+        .iter()
+        .filter_map(|name| load.carried().position(|own| own.name.to_lowercase() == *name))
+        .collect();
+    let adds = holds_rows && mode.adds();
+    let recorded = existing.kept().and_then(|own| own.key_fingerprint).filter(|_| adds);
+    concerns.extend(work.key_conflict(format_args!("the target's table {name}"), recorded.as_deref()));
+    let merge_on = adds.then(|| load.key_in(&theirs, mode).unwrap_or_default());
+    Ok(Placing { name, load, existing: Some(existing), merge_on, key_fingerprint: key_fingerprint.or(recorded) })
+}
+
+#[async_trait]
+impl Target for HiveTarget {
+    fn abilities(&self) -> TargetAbilities {
+        TargetAbilities {
+            system: SYSTEM,
+            writers: self.budget.workers(),
+            most_name_bytes: HIVE.most_name_bytes,
+            names_ignore_case: true,
+            has_partitions: true,
+            compressions: &["snappy", "gzip", "zstd", "none"],
+            ..TargetAbilities::PLAIN
+        }
+    }
+
+    fn identity(&self) -> &str {
+        &self.identity
+    }
+
+    fn place_of(&self, table: &TableName) -> String {
+        name_in_hive(table).to_lowercase()
+    }
+
+    async fn open_copy(&self, _: &Work) -> Result<Arc<dyn Source>> {
+        self.server.open_source(self.budget).await
+    }
+
+    fn name_in_copy(&self, table: &TableName) -> TableName {
+        TableName::bare(name_in_hive(table))
+    }
+
+    async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
+        Ok(Verdict { concerns: self.survey(work).await?.1, demands: Vec::new() })
+    }
+
+    async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {
+        Ok(Arc::new(HiveStaging::open(self.clone(), work.clone()).await?))
+    }
+}

@@ -1,0 +1,31 @@
+//! What a target keeps of a table beside its rows, where its own catalog cannot say it: exact types, keys, and the
+//! fingerprint of the key that masked it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Table;
+
+/// The name of the table's property that holds it, in the systems that have such.
+pub const PROPERTY: &str = "veilflow.table";
+/// The name of the table that holds it in the others.
+pub const LEDGER: &str = "_veilflow";
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Kept {
+    format_version: u32,
+    pub table: Table,
+    pub key_fingerprint: Option<String>,
+}
+
+impl Kept {
+    pub fn text(table: &Table, key_fingerprint: Option<&str>) -> String {
+        let table = Table { definition: None, ..table.clone() };
+        let kept = Self { format_version: FORMAT_VERSION, table, key_fingerprint: key_fingerprint.map(String::from) };
+        serde_json::json!(kept).to_string()
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        serde_json::from_str::<Self>(text).ok().filter(|own| own.format_version == FORMAT_VERSION)
+    }
+}

@@ -1,0 +1,242 @@
+//! Fills hidden collections, and then renames each, or merges it into the one that is there.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::{FutureExt, TryStreamExt};
+use mongodb::bson::{Document, RawArrayBuf, RawDocument, doc, rawdoc};
+use mongodb::{Collection, Database};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::target::{MongoTarget, Placing};
+use super::{catalog, documents, refusal};
+use crate::error::refuse_blocking;
+use crate::heartbeat::{LIFE_SECONDS, hold};
+use crate::kept::{Kept, LEDGER};
+use crate::recast::recast;
+use crate::target::drain;
+use crate::work::{repeated_key, run_id};
+use crate::{Batches, Committed, Error, Mode, Receipt, Result, Staging, Work, failpoint, total_rows};
+
+/// A command may have 16 MiB, and so may one document.
+const COMMAND_BYTES: usize = 4 << 20;
+/// The id of the lock in the ledger, which is the name of no collection.
+const LOCK: &str = "$lock";
+
+pub struct MongoStaging {
+    target: MongoTarget,
+    work: Arc<Work>,
+    placings: Vec<Placing>,
+    run: String,
+    lock: AbortOnDropHandle<()>,
+}
+
+async fn claim(ledger: Collection<Document>, run: String) -> Result<bool> {
+    ledger.update_one(doc! {"_id": LOCK}, doc! {"$setOnInsert": {"run": &run}}).upsert(true).await?;
+    let is_free = doc! {"_id": LOCK, "$or": [{"run": &run}, {"$expr": {"$lt": ["$until", "$$NOW"]}}]};
+    let renewed =
+        vec![doc! {"$set": {"run": {"$literal": run}, "until": {"$add": ["$$NOW", LIFE_SECONDS as i64 * 1000]}}}];
+    Ok(ledger.update_one(is_free, renewed).await?.matched_count == 1)
+}
+
+/// Drops the hidden collections of any run.
+async fn clear(database: &Database) -> Result<()> {
+    for own in catalog::collections(database).await?.iter().filter(|own| own.name.starts_with(&format!("{LEDGER}_"))) {
+        database.collection::<Document>(&own.name).drop().await?;
+    }
+    Ok(())
+}
+
+impl MongoStaging {
+    pub async fn open(target: MongoTarget, work: Arc<Work>) -> Result<Self> {
+        let (run, ledger) = (run_id()?, target.database.collection(LEDGER));
+        let claimant = run.clone();
+        let lock = hold(move || claim(ledger.clone(), claimant.clone()).boxed()).await?;
+        let mut staging = Self { target, work, placings: Vec::new(), run, lock };
+        match staging.create().await {
+            Ok(()) => Ok(staging),
+            Err(error) => staging.abort(false).await.and(Err(error)),
+        }
+    }
+
+    async fn create(&mut self) -> Result<()> {
+        clear(&self.target.database).await?;
+        let (placings, concerns) = self.target.survey(&self.work).await?;
+        refuse_blocking(concerns)?;
+        for (index, own) in placings.iter().enumerate() {
+            let command = doc! {"create": self.stage(index)}.into_iter().chain(own.options.clone());
+            self.target
+                .database
+                .run_command(command.collect())
+                .await
+                .map_err(|error| Error::from(error).within(&own.name))?;
+        }
+        self.placings = placings;
+        Ok(())
+    }
+
+    fn stage(&self, index: usize) -> String {
+        format!("{LEDGER}_{}_{index}", self.run)
+    }
+
+    async fn insert(&self, index: usize, documents: RawArrayBuf) -> Result<u64> {
+        // The commit waits for the majority, and so for all before it.
+        let command = rawdoc! {"insert": self.stage(index), "documents": documents, "writeConcern": {"w": 1}};
+        let answer = self.target.database.run_raw_command(command).await?;
+        match answer.get_array("writeErrors").ok().and_then(|own| own.first()?.as_document()) {
+            Some(failure) => Err(refusal(failure.get_i32("code").unwrap_or(0), "")),
+            None => Ok(answer.get_i32("n").unwrap_or(0) as u64),
+        }
+    }
+
+    async fn write(&self, index: usize, mut batches: Batches) -> Result<u64> {
+        let mut rows = 0;
+        while let Some(batch) = batches.try_next().await? {
+            let mut commands = vec![RawArrayBuf::new()];
+            documents::encode(&batch, &self.placings[index].load, |document| {
+                let last = commands.last().map_or(0, |own| own.as_bytes().len());
+                commands.extend((last > 5 && last + document.len() > COMMAND_BYTES).then(RawArrayBuf::new));
+                commands
+                    .last_mut()
+                    .zip(RawDocument::from_bytes(document).ok())
+                    .into_iter()
+                    .for_each(|(all, own)| all.push(own));
+            })?;
+            for documents in commands.into_iter().filter(|own| !own.is_empty()) {
+                rows +=
+                    self.insert(index, documents).await.map_err(|error| error.within(&self.placings[index].name))?;
+            }
+        }
+        Ok(rows)
+    }
+
+    async fn aggregate(&self, index: usize, pipeline: Vec<Document>) -> Result<Option<Document>> {
+        let stage = self.target.database.collection::<Document>(&self.stage(index));
+        Ok(stage.aggregate(pipeline).allow_disk_use(true).await?.try_next().await?)
+    }
+
+    /// Returns how many of the documents were there already.
+    async fn merge(&self, index: usize, key: &[String]) -> Result<u64> {
+        let (Placing { name, load, .. }, mode) = (&self.placings[index], self.work.options.mode);
+        let Some(first) = key.first() else {
+            return self.aggregate(index, vec![doc! {"$merge": {"into": name, "whenMatched": "fail"}}]).await.map(|_| 0);
+        };
+        let values: Document =
+            key.iter().zip(0..).map(|(name, at)| (format!("key{at}"), format!("${name}").into())).collect();
+        let same: Vec<Document> =
+            key.iter().zip(0..).map(|(name, at)| doc! {"$eq": [format!("${name}"), format!("$$key{at}")]}).collect();
+        let found = [doc! {"$match": {"$expr": {"$and": same}}}, doc! {"$project": {"_id": 1}}];
+        let lookup = match key.len() {
+            1 => doc! {"from": name, "localField": first, "foreignField": first, "as": LEDGER},
+            _ => doc! {"from": name, "let": values, "pipeline": found.to_vec(), "as": LEDGER},
+        };
+        let matched = self
+            .aggregate(
+                index,
+                vec![doc! {"$lookup": lookup}, doc! {"$unwind": format!("${LEDGER}")}, doc! {"$count": "n"}],
+            )
+            .await?;
+        let matched = matched.and_then(|own| own.get_i32("n").map(i64::from).or(own.get_i64("n")).ok()).unwrap_or(0);
+        // A field that the source no longer has goes, and one that the flow does not carry stays.
+        let carried: Vec<&String> =
+            load.carried().map(|own| &own.name).filter(|own| *own != "_id" && !own.contains(['.', '$'])).collect();
+        let cleared = (!carried.is_empty()).then(|| doc! {"$unset": carried});
+        let updated: Vec<Document> = cleared
+            .into_iter()
+            .chain([doc! {"$replaceWith": {"$mergeObjects": ["$$ROOT", "$$new", {"_id": "$_id"}]}}])
+            .collect();
+        let mut merge =
+            doc! {"into": name, "on": key, "whenNotMatched": if mode == Mode::Update { "discard" } else { "insert" }};
+        if mode.updates() {
+            merge.insert("whenMatched", updated)
+        } else {
+            merge.insert("whenMatched", "keepExisting")
+        };
+        self.aggregate(index, vec![doc! {"$merge": merge}]).await.map(|_| matched as u64)
+    }
+
+    async fn rename(&self, from: &str, to: &str, replaces: bool) -> Result<()> {
+        let database = &self.target.database;
+        let [from, to] = [from, to].map(|own| format!("{}.{own}", database.name()));
+        let command = doc! {"renameCollection": from, "to": to, "dropTarget": replaces};
+        Ok(database.client().database("admin").run_command(command).await.map(drop)?)
+    }
+
+    /// Returns how many of the documents were there already.
+    async fn publish(&self, index: usize) -> Result<u64> {
+        let own = &self.placings[index];
+        let matched = match &own.merge_on {
+            Some(key) => self.merge(index, key).await?,
+            None => self.rename(&self.stage(index), &own.name, own.exists).await.map(|()| 0)?,
+        };
+        let kept = doc! {"kept": Kept::text(&own.load.table, own.key_fingerprint.as_deref())};
+        self.target.database.collection(LEDGER).replace_one(doc! {"_id": &own.name}, kept).upsert(true).await?;
+        Ok(matched)
+    }
+}
+
+#[async_trait]
+impl Staging for MongoStaging {
+    async fn write_chunk(&self, index: usize, _: usize, _: &str, batches: Batches) -> Result<Receipt> {
+        let own = &self.placings[index];
+        if self.work.options.mode == Mode::Update && own.merge_on.is_none() {
+            return drain(batches).await.map(Receipt::of);
+        }
+        let batches = recast(batches, &self.work.loads[index], &own.load, self.target.server.fine_times);
+        // What a chunk has written cannot be told from the rest, so it is not tried again.
+        self.write(index, batches).await.map(Receipt::of).map_err(Error::lasting)
+    }
+
+    /// With the indexes of the collection that it is merged into, the stage shows what would break them.
+    async fn seal(&self, index: usize) -> Result<()> {
+        let own = &self.placings[index];
+        let is_wanted = |index: &&Document| {
+            own.merge_on.is_none()
+                || index.contains_key("unique")
+                    && catalog::unique_keys(std::slice::from_ref(index))
+                        .any(|key| Some(&key.columns) == own.merge_on.as_ref())
+        };
+        let indexes: Vec<&Document> = own.indexes.iter().filter(is_wanted).collect();
+        if indexes.is_empty() {
+            return Ok(());
+        }
+        let built =
+            self.target.database.run_command(doc! {"createIndexes": self.stage(index), "indexes": indexes}).await;
+        built.map(drop).map_err(|error| match &own.merge_on {
+            Some(key) if matches!(&*error.kind, mongodb::error::ErrorKind::Command(own) if own.code == 11000) => {
+                repeated_key(&own.load.table.name, key)
+            }
+            _ => Error::from(error).within(&own.name),
+        })
+    }
+
+    async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed> {
+        failpoint("committing")?;
+        refuse_blocking(self.target.survey(&self.work).await?.1)?;
+        // New collections go first, as they can be taken back.
+        let (mut order, mut matched): (Vec<usize>, _) = ((0..receipts.len()).collect(), vec![0; receipts.len()]);
+        order.sort_by_key(|&own| self.placings[own].exists);
+        for (done, &index) in order.iter().enumerate() {
+            match self.publish(index).await {
+                Ok(count) => matched[index] = count,
+                Err(error) => {
+                    for &own in order[..done].iter().filter(|&&own| !self.placings[own].exists) {
+                        self.rename(&self.placings[own].name, &self.stage(own), false).await.ok();
+                    }
+                    return Err(error.within(&self.placings[index].name));
+                }
+            }
+        }
+        self.abort(false).await.ok();
+        let tallies =
+            receipts.iter().zip(matched).map(|(own, matched)| self.work.options.mode.tally(total_rows(own), matched));
+        Ok(Committed { tallies: tallies.collect(), warnings: Vec::new() })
+    }
+
+    async fn abort(&self, _: bool) -> Result<()> {
+        clear(&self.target.database).await?;
+        self.lock.abort();
+        let ledger = self.target.database.collection::<Document>(LEDGER);
+        Ok(ledger.delete_one(doc! {"_id": LOCK, "run": &self.run}).await.map(drop)?)
+    }
+}

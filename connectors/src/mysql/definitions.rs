@@ -1,0 +1,231 @@
+//! Reads what a database defines. The server records no dependencies, so a statement needs whatever it mentions.
+
+use std::collections::{HashMap, HashSet};
+
+use super::SYSTEM;
+use crate::database::{Session, table_id};
+use crate::tokens::{BACKTICKED_ESCAPED, Token, splice, tokens};
+use crate::{Catalog, Definition, Definitions, Error, Kind, Member, Need, Portable, Position, Result, Shape, Table};
+
+type Listed = Result<Vec<Vec<String>>>;
+
+/// The kind and the name of each.
+pub fn routines(session: &mut dyn Session) -> Listed {
+    let sql = "SELECT LOWER(ROUTINE_TYPE), ROUTINE_NAME FROM information_schema.ROUTINES
+               WHERE ROUTINE_SCHEMA = DATABASE() AND ROUTINE_TYPE IN ('FUNCTION', 'PROCEDURE')";
+    session.texts(sql, 2)
+}
+
+/// The table and the name of each, in the order in which they fire.
+pub fn triggers(session: &mut dyn Session) -> Listed {
+    let sql = "SELECT EVENT_OBJECT_TABLE, TRIGGER_NAME FROM information_schema.TRIGGERS
+               WHERE TRIGGER_SCHEMA = DATABASE() ORDER BY 1, ACTION_ORDER";
+    session.texts(sql, 2)
+}
+
+/// The statement that sets the mode in which a routine or trigger was made, and its own.
+pub fn source_of(session: &mut dyn Session, kind: &str, name: &str) -> Result<[String; 2]> {
+    let facts = session.facts();
+    let row = session.texts(&format!("SHOW CREATE {kind} {}", facts.quote(name)), 3)?.concat();
+    // MySQL 8 refuses this mode, which MariaDB has by default.
+    let modes: Vec<&str> = row[1].split(',').filter(|own| *own != "NO_AUTO_CREATE_USER").collect();
+    Ok([format!("SET sql_mode = {}", facts.literal(&modes.join(","))), row[2].clone()])
+}
+
+/// Fails if this user could drop a trigger, but not make it again.
+pub fn check_definer(session: &mut dyn Session, trigger: &str) -> Result<()> {
+    let from = format!(
+        "information_schema.TRIGGERS WHERE TRIGGER_SCHEMA = DATABASE() AND TRIGGER_NAME = {}
+         AND NOT EXISTS (SELECT 1 FROM information_schema.USER_PRIVILEGES WHERE PRIVILEGE_TYPE = 'SUPER'
+                         AND REPLACE(GRANTEE, '''', '') = CURRENT_USER())
+         AND (DEFINER <> CURRENT_USER() OR @@log_bin AND NOT @@log_bin_trust_function_creators)",
+        session.facts().literal(trigger)
+    );
+    let message =
+        format!("the target's trigger {trigger} must be dropped for the load, and this user could not make it again");
+    let help = "connect as its definer, with `log_bin_trust_function_creators` on, or as a user with SUPER";
+    if session.finds(&from)? { Err(Error::new(message, help)) } else { Ok(()) }
+}
+
+fn words(sql: &str) -> Vec<Token<'_>> {
+    tokens(&BACKTICKED_ESCAPED, sql)
+}
+
+fn mentions(sql: &str) -> HashSet<String> {
+    words(sql).into_iter().filter(|own| !own.is_string()).map(|own| own.value().to_lowercase()).collect()
+}
+
+fn column_needs(table: &Table, mentioned: &HashSet<String>) -> Vec<Need> {
+    let columns = table.columns.iter().filter(|own| mentioned.contains(&own.name.to_lowercase()));
+    columns.map(|own| Need { column: Some(own.name.clone()), ..Need::on(&table_id(&table.name)) }).collect()
+}
+
+fn new(kind: Kind, id: String, name: &str) -> Definition {
+    Definition { system: SYSTEM.into(), id, kind, name: name.into(), ..Definition::default() }
+}
+
+pub fn read(session: &mut dyn Session, catalog: &Catalog) -> Result<Definitions> {
+    let (facts, mut all) = (session.facts(), Vec::new());
+    let mut stored: Vec<(Definition, Result<[String; 2]>)> = Vec::new();
+    for table in &catalog.tables {
+        let (id, name) = (table_id(&table.name), &table.name.name);
+        let shown =
+            session.texts(&format!("SHOW CREATE TABLE {}", facts.quote(name)), 2).map(|rows| rows.concat().remove(1));
+        match shown {
+            Err(error) if error.is_transient => return Err(error),
+            shown if table.is_view => stored.push((new(Kind::View, id, name), shown.map(|sql| [String::new(), sql]))),
+            Ok(sql) => all.extend(of_table(table, &sql)),
+            // Rights on some columns alone do not show it.
+            Err(_) => all.push(new(Kind::Table, id, name)),
+        }
+    }
+    for row in routines(session)? {
+        stored.push((new(Kind::Function, row.join(" "), &row[1]), source_of(session, &row[0], &row[1])));
+    }
+    for (row, place) in triggers(session)?.iter().zip(0..) {
+        let owner = Some(table_id(&crate::TableName::bare(&row[0])));
+        let own = Definition { owner, ..new(Kind::Trigger, format!("trigger {place:05} {}", row[1]), &row[1]) };
+        stored.push((own, source_of(session, "trigger", &row[1])));
+    }
+    let known = Known {
+        database: catalog.default_schema.clone().unwrap_or_default(),
+        databases: session.texts("SHOW DATABASES", 1)?.concat(),
+        tables: catalog.tables.iter().map(|own| (own.name.name.to_lowercase(), own)).collect(),
+        routines: (stored.iter().filter(|(own, _)| own.kind.is_routine()))
+            .map(|(own, _)| (own.name.to_lowercase(), own.id.clone()))
+            .collect(),
+    };
+    all.extend(stored.into_iter().map(|(own, source)| known.complete(own, source)));
+    Ok(all.into())
+}
+
+struct Known<'a> {
+    database: String,
+    databases: Vec<String>,
+    /// By their names in lower case.
+    tables: HashMap<String, &'a Table>,
+    routines: Vec<(String, String)>,
+}
+
+impl Known<'_> {
+    /// Gives a view, routine or trigger its statements and its needs.
+    fn complete(&self, own: Definition, source: Result<[String; 2]>) -> Definition {
+        let Some([mode, sql]) = source.ok().filter(|[_, sql]| !sql.is_empty()) else {
+            return Definition { obstacle: Some("the source's user may not see its text".into()), ..own };
+        };
+        let sql = self.detached(&sql);
+        let (mentioned, words) = (mentions(&sql), words(&sql));
+        let is_elsewhere = |three: &[Token]| {
+            ["from", "join", "into", "update", "("].iter().any(|word| three[0].is(word))
+                && three[2].is(".")
+                && self.databases.contains(&three[1].value())
+                && !three[1].value().ends_with("_schema")
+                && words.iter().zip(&words[1..]).all(|(one, next)| one.value() != three[1].value() || next.is("."))
+        };
+        let tables = mentioned
+            .iter()
+            .filter_map(|word| self.tables.get(word))
+            .filter(|it| it.definition.as_ref() != Some(&own.id));
+        let needs =
+            tables.flat_map(|it| column_needs(it, &mentioned).into_iter().chain([Need::on(&table_id(&it.name))]));
+        let called =
+            self.routines.iter().filter(|(name, id)| mentioned.contains(name) && *id != own.id).map(|(_, id)| id);
+        // A routine is not checked until it is called.
+        let mut needs: Vec<Need> =
+            needs.chain(called.map(|id| Need::on(id))).filter(|_| !own.kind.is_routine()).collect();
+        needs.sort();
+        let obstacle = words.windows(3).any(is_elsewhere).then(|| "it reaches into another database".into());
+        Definition {
+            statements: [mode, sql.clone()].into_iter().filter(|own| !own.is_empty()).collect(),
+            needs,
+            obstacle,
+            ..own
+        }
+    }
+
+    /// Without its definer, and without the name of the source's database, which would lead the copy back to it.
+    fn detached(&self, sql: &str) -> String {
+        let (words, mut edits) = (words(sql), Vec::new());
+        if let Some(at) = words.iter().take(6).position(|own| own.is("DEFINER")) {
+            let last = if words.get(at + 3).is_some_and(|own| own.is("@")) { at + 4 } else { at + 2 };
+            edits.extend(words.get(last).map(|last| (words[at].start..last.end(), String::new())));
+        }
+        for three in
+            words.windows(3).filter(|own| own[1].is(".") && own[0].value().eq_ignore_ascii_case(&self.database))
+        {
+            let name = three[2].value().to_lowercase();
+            if self.tables.contains_key(&name) || self.routines.iter().any(|(own, _)| *own == name) {
+                edits.push((three[0].start..three[2].start, String::new()));
+            }
+        }
+        splice(sql, edits)
+    }
+}
+
+/// The server prints each column, key and check on a line of its own.
+fn of_table(table: &Table, sql: &str) -> Vec<Definition> {
+    let (own, words) = (new(Kind::Table, table_id(&table.name), &table.name.name), words(sql));
+    let (mut depth, mut parts, mut tail) = (0, vec![Vec::new()], &words[..0]);
+    for (at, word) in words.iter().enumerate().skip_while(|(_, own)| !own.is("(")) {
+        depth += i32::from(word.is("(")) - i32::from(word.is(")"));
+        match (depth, word.text) {
+            (0, _) => {
+                tail = &words[at..];
+                break;
+            }
+            (1, ",") => parts.push(vec![*word]),
+            _ => parts.last_mut().into_iter().for_each(|part| part.push(*word)),
+        }
+    }
+    let ends = parts.iter().skip(1).map(|part| part[0].start).chain(tail.first().map(|own| own.start));
+    let (mut all, mut members) = (Vec::new(), Vec::new());
+    for (part, end) in parts.iter().map(|part| &part[1..]).zip(ends).filter(|(part, _)| part.len() > 1) {
+        let from = |word: usize| sql[part[word].start..end].trim_end().to_owned();
+        let named = |word: usize, kind: Kind| Definition {
+            owner: Some(own.id.clone()),
+            needs: column_needs(table, &mentions(&sql[part[word].end()..end])),
+            statements: vec![from(0)],
+            ..new(kind, format!("{kind} {:04} of {}", all.len(), own.name), &part[word].value())
+        };
+        let name_at = part.iter().position(|own| own.text.starts_with('`')).unwrap_or(0);
+        let found = match part[0].text {
+            name if name.starts_with('`') => {
+                let not_null =
+                    table.defined_as(&part[0].value()).filter(|own| !own.nullable).map(|_| "NOT NULL".into());
+                members.push(Member { name: part[0].value(), not_null, clause: Some(from(1)), ..Member::default() });
+                continue;
+            }
+            "PRIMARY" => Definition { portable: Some(Portable::Key), ..named(1, Kind::PrimaryKey) },
+            "UNIQUE" => Definition { portable: Some(Portable::Key), ..named(name_at, Kind::UniqueIndex) },
+            "CONSTRAINT" if part.get(3).is_some_and(|own| own.is("(")) => {
+                let portable = Some(Portable::Check(from(3)));
+                Definition { statements: vec![from(2)], portable, ..named(1, Kind::Check) }
+            }
+            "KEY" => Definition { portable: plain_index(&part[2..]), ..named(name_at, Kind::Index) },
+            "FULLTEXT" | "SPATIAL" | "VECTOR" => named(name_at, Kind::Index),
+            // The catalog has the foreign keys.
+            _ => continue,
+        };
+        all.push(found);
+    }
+    let next = tail.windows(3).find(|own| own[0].is("AUTO_INCREMENT")).and_then(|own| own[2].text.parse().ok());
+    let options = tail.first().map_or("", |own| sql[own.end()..].trim());
+    // Other engines keep their rows elsewhere, and a copy would write to the source's.
+    let is_plain = ["InnoDB", "MyISAM", "Aria", "MEMORY", "ROCKSDB"]
+        .iter()
+        .any(|own| options.starts_with(&format!("ENGINE={own}")));
+    let tail = if is_plain && !options.contains(" DIRECTORY") { options.into() } else { String::new() };
+    let position = next.map(|value| Position { value, is_used: false, step: 1 });
+    all.push(Definition { shape: Some(Shape { members, tail, ..Shape::default() }), position, ..own });
+    all
+}
+
+/// `words` are those of the list of columns, and any that follow it.
+fn plain_index(words: &[Token]) -> Option<Portable> {
+    let list = words.get(1..words.iter().position(|own| own.is(")"))?)?;
+    let column = |words: &[Token]| match words {
+        [name] | [name, _] if name.text.starts_with('`') => Some((name.value(), words.len() == 2)),
+        _ => None,
+    };
+    list.split(|own| own.is(",")).map(column).collect::<Option<_>>().map(Portable::Index)
+}

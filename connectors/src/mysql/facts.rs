@@ -1,0 +1,143 @@
+//! The dialects of MySQL and MariaDB.
+
+use crate::Dialect;
+use crate::database::Family::*;
+use crate::database::{Facts, Keys, Queries, Quoting, TypeNames, Update, Writing};
+
+/// MySQL gives a default's text without its quotes, and MariaDB has JSON as text with a check.
+macro_rules! columns {
+    ($type:literal, $default:literal) => {
+        concat!(
+            "SELECT '', TABLE_NAME, COLUMN_NAME, ",
+            $type,
+            ", IS_NULLABLE = 'YES', ",
+            $default,
+            ", EXTRA LIKE '%auto_increment%', GENERATION_EXPRESSION, COLLATION_NAME
+             FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE() ORDER BY ORDINAL_POSITION"
+        )
+    };
+}
+
+pub const MYSQL: Facts = Facts {
+    system: super::SYSTEM,
+    title: "MySQL",
+    is_verified: true,
+    grammar: Dialect::MySql,
+    quoting: Quoting::Backticks,
+    most_name_bytes: 64,
+    names_ignore_case: true,
+    has_schemas: false,
+    settings: &["SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = '', sql_quote_show_create = 1, autocommit = 1,
+                 net_write_timeout = 86400, net_read_timeout = 86400, wait_timeout = 604800
+                 /*!80000 , max_execution_time = 0, information_schema_stats_expiry = 0 */
+                 /*M!100100 , max_statement_time = 0 */"],
+    snapshot: &[
+        "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
+        "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY",
+    ],
+    first_rows: "SELECT {0} LIMIT {1}",
+    id: "CAST({0} AS SIGNED)",
+    among: Some(("{0} IN ({1})", usize::MAX)),
+    sortable: Some("SHA2({0}, 256)"),
+    // A float alone is printed with six digits.
+    reads: &[("float", "({0} + 0e0)"), ("bit", "({0} + 0)")],
+    invalid_date: Some("MONTH({0}) = 0 OR DAY({0}) = 0 OR DAY({0}) > DAY(LAST_DAY(CONCAT(LEFT({0}, 8), '01')))"),
+    text_is_verbatim: true,
+    families: &[
+        ("tinyint(1), bit(1)", Boolean),
+        ("tinyint unsigned", Unsigned(8)),
+        ("smallint unsigned", Unsigned(16)),
+        ("mediumint unsigned, int unsigned", Unsigned(32)),
+        ("bigint unsigned, bit", Unsigned(64)),
+        ("mediumint", Signed(32)),
+        ("year", Signed(16)),
+        ("float", Float(32)),
+        ("tinytext, mediumtext, longtext", Text),
+        ("tinyblob, mediumblob, longblob, vector", Bytes),
+        ("enum", Enum),
+        ("geometry, point, linestring, polygon, multipoint, multilinestring, multipolygon", Geometry),
+        ("geometrycollection, geomcollection", Geometry),
+        ("inet4, inet6", IpAddress),
+        ("time", Time(0)),
+        ("datetime", Timestamp(0)),
+        ("timestamp", Zoned(0)),
+    ],
+    queries: Queries {
+        whoami: "SELECT CONCAT(@@server_uuid, '/', DATABASE()), DATABASE()",
+        schemas: "",
+        tables: "SELECT '', TABLE_NAME, CASE WHEN TABLE_TYPE = 'VIEW' THEN 'V' WHEN TRANSACTIONS = 'YES' THEN 'T' ELSE 'N' END,
+                 TABLE_ROWS FROM information_schema.TABLES t LEFT JOIN information_schema.ENGINES e ON e.ENGINE = t.ENGINE
+                 WHERE TABLE_SCHEMA = DATABASE() AND TABLE_TYPE <> 'SEQUENCE'",
+        columns: columns!(
+            "COLUMN_TYPE",
+            "IF(EXTRA LIKE '%DEFAULT_GENERATED%' OR DATA_TYPE = 'bit', COLUMN_DEFAULT,
+                CONCAT('''', REPLACE(COLUMN_DEFAULT, '''', ''''''), ''''))"
+        ),
+        indexes: "SELECT '', TABLE_NAME, INDEX_NAME, CASE WHEN INDEX_NAME = 'PRIMARY' THEN 'P' WHEN NON_UNIQUE = 0 THEN 'U'
+                  WHEN INDEX_TYPE IN ('BTREE', 'HASH') THEN 'I' ELSE 'i' END, COLUMN_NAME, COLLATION = 'D'
+                  FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = DATABASE()
+                  ORDER BY CAST(TABLE_NAME AS BINARY), INDEX_NAME <> 'PRIMARY', INDEX_NAME, SEQ_IN_INDEX",
+        foreign_keys: "SELECT k.TABLE_SCHEMA, k.TABLE_NAME, k.CONSTRAINT_NAME, COLUMN_NAME, REFERENCED_TABLE_SCHEMA,
+                       k.REFERENCED_TABLE_NAME, REFERENCED_COLUMN_NAME, UPDATE_RULE, DELETE_RULE
+                       FROM (SELECT DISTINCT * FROM information_schema.KEY_COLUMN_USAGE WHERE REFERENCED_TABLE_NAME IS NOT NULL
+                             AND DATABASE() IN (TABLE_SCHEMA, REFERENCED_TABLE_SCHEMA)) k
+                       LEFT JOIN (SELECT DISTINCT * FROM information_schema.REFERENTIAL_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = DATABASE()) r
+                       ON r.CONSTRAINT_SCHEMA = k.TABLE_SCHEMA AND r.TABLE_NAME = k.TABLE_NAME AND r.CONSTRAINT_NAME = k.CONSTRAINT_NAME
+                       ORDER BY 1, 2, 3, ORDINAL_POSITION",
+    },
+    types: TypeNames {
+        boolean: "tinyint(1)",
+        signed: ["tinyint", "smallint", "int", "bigint"],
+        unsigned: Some(["tinyint unsigned", "smallint unsigned", "int unsigned", "bigint unsigned"]),
+        floats: ["float", "double"],
+        decimal: ("decimal({0},{1})", 65, 30),
+        numeric: "decimal(65,30)",
+        varchar: ("varchar({0})", 4000),
+        most_row_chars: 15_000,
+        text: "longtext",
+        exact_collation: " COLLATE utf8mb4_0900_bin",
+        bytes: "longblob",
+        // Its `json` would reorder keys, and round numbers.
+        json: None,
+        date: "date",
+        time: Some("time({0})"),
+        // Its `timestamp` ends in 2038.
+        timestamp: "datetime({0})",
+        now: "CURRENT_TIMESTAMP({0})",
+        ..TypeNames::STANDARD
+    },
+    writing: Writing {
+        settings: &["SET foreign_key_checks = 0, collation_connection = utf8mb4_general_ci,
+                     sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION,ALLOW_INVALID_DATES'"],
+        lock: Some("SELECT GET_LOCK(CONCAT('veilflow', SHA2(DATABASE(), 224)), 0)"),
+        lock_timeout: Some("SET lock_wait_timeout = {0}, innodb_lock_wait_timeout = {0}"),
+        create_schema: None,
+        rename: "RENAME TABLE {0} TO {2}",
+        create_table: "CREATE TABLE {0} ({1}) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4",
+        key_first: true,
+        index_names_are_local: true,
+        keys: Keys::OffForSession("SET foreign_key_checks = 1"),
+        actions: [&["CASCADE", "SET NULL", "RESTRICT", "NO ACTION"]; 2],
+        identity: Some("AUTO_INCREMENT"),
+        restart: Some("ALTER TABLE {0} AUTO_INCREMENT = {2}"),
+        update: Update::Join,
+        ..Writing::STANDARD
+    },
+    ..Facts::STANDARD
+};
+
+pub const MARIADB: Facts = Facts {
+    title: "MariaDB",
+    queries: Queries {
+        whoami: "SELECT CONCAT_WS('/', @@hostname, @@port, @@datadir, DATABASE()), DATABASE()",
+        columns: columns!(
+            "IF((TABLE_NAME, CONCAT('json_valid(`', COLUMN_NAME, '`)')) IN (SELECT DISTINCT TABLE_NAME, CHECK_CLAUSE
+                FROM information_schema.CHECK_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = DATABASE()) AND DATA_TYPE = 'longtext',
+                'json', COLUMN_TYPE)",
+            "COLUMN_DEFAULT"
+        ),
+        ..MYSQL.queries
+    },
+    types: TypeNames { exact_collation: " COLLATE utf8mb4_nopad_bin", ..MYSQL.types },
+    ..MYSQL
+};

@@ -1,0 +1,148 @@
+//! Loads rows with LOAD DATA LOCAL, or with long INSERTs where the server forbids that.
+
+use std::io::Write;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use mysql::LocalInfileHandler;
+use mysql::prelude::Queryable;
+
+use super::session::{MySqlSession, refusal};
+use crate::database::{Parcel, Parcels, Session};
+use crate::{Column, Error, Result, TableName, Type};
+
+/// What one statement carries, by LOAD DATA and by INSERT. The second is under any server's `max_allowed_packet`.
+const STATEMENT_BYTES: [usize; 2] = [4 << 20, 1 << 20];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Way {
+    Text,
+    /// Bytes, which the connection would take for UTF-8.
+    Hex,
+    /// A type that reads text in another way than the number.
+    Number,
+}
+
+pub fn load(session: &mut MySqlSession, table: &TableName, columns: &[Column], parcels: Parcels) -> Result<u64> {
+    let facts = session.facts();
+    let way = |column: &Column| match facts.named(column.native.as_ref().map_or("", |own| &own.type_name)).base.as_str()
+    {
+        "bit" | "year" => Way::Number,
+        _ if matches!(column.ty, Type::Bytes { .. }) => Way::Hex,
+        _ => Way::Text,
+    };
+    let ways: Vec<Way> = columns.iter().map(way).collect();
+    let (table, names) = (facts.qualify(table), columns.iter().map(|own| facts.quote(&own.name)).collect::<Vec<_>>());
+    let (is_file, mut body, mut rows) = (session.allows_infile, Vec::new(), 0);
+    let head = match is_file {
+        true => load_statement(&table, &names, &ways),
+        false => format!("INSERT INTO {table} ({}) VALUES ", names.join(", ")),
+    };
+    for parcel in parcels {
+        let parcel = parcel?;
+        for row in 0..parcel.rows {
+            if is_file {
+                write_line(&parcel, row, &ways, &mut body)
+            } else {
+                write_values(&parcel, row, &ways, &mut body)
+            }
+            if body.len() >= STATEMENT_BYTES[usize::from(!is_file)] {
+                rows += send(session, &head, &mut body)?;
+            }
+        }
+    }
+    Ok(rows + if body.is_empty() { 0 } else { send(session, &head, &mut body)? })
+}
+
+fn load_statement(table: &str, names: &[String], ways: &[Way]) -> String {
+    let (mut targets, mut settings) = (Vec::new(), Vec::new());
+    for (place, (name, way)) in names.iter().zip(ways).enumerate() {
+        targets.push(if *way == Way::Text { name.clone() } else { format!("@v{place}") });
+        settings.extend((*way == Way::Hex).then(|| format!("{name} = UNHEX(@v{place})")));
+        settings.extend((*way == Way::Number).then(|| format!("{name} = CAST(@v{place} AS UNSIGNED)")));
+    }
+    let set = if settings.is_empty() { String::new() } else { format!(" SET {}", settings.join(", ")) };
+    format!("LOAD DATA LOCAL INFILE 'rows' INTO TABLE {table} CHARACTER SET utf8mb4 ({}){set}", targets.join(", "))
+}
+
+fn send(session: &mut MySqlSession, head: &str, body: &mut Vec<u8>) -> Result<u64> {
+    let connection = &mut session.connection;
+    if session.allows_infile {
+        // Whatever file the server asks for, it gets these bytes.
+        let shared = Arc::new(Mutex::new(std::mem::take(body)));
+        let lines = shared.clone();
+        connection.set_local_infile_handler(Some(LocalInfileHandler::new(move |_, file| {
+            file.write_all(&lines.lock().unwrap_or_else(PoisonError::into_inner))
+        })));
+        connection.query_drop(head)?;
+        *body = std::mem::take(&mut shared.lock().unwrap_or_else(PoisonError::into_inner));
+    } else {
+        let values = str::from_utf8(&body[..body.len() - 1]);
+        let values =
+            values.map_err(|_| Error::new("bytes that are not UTF-8 are bound for a text column", "make it binary"))?;
+        // A syntax error would quote the values.
+        connection.query_drop(format!("{head}{values}")).map_err(|error| match error {
+            mysql::Error::MySqlError(own) if own.code == 1064 => Error::internal("MySQL could not parse an INSERT"),
+            error => error.into(),
+        })?;
+    }
+    body.clear();
+    let rows = connection.affected_rows();
+    if connection.warnings() > 0 {
+        // A local load only warns of a value that it has changed, or of a row that it has dropped.
+        const OF_THE_BINARY_LOG: u16 = 1592;
+        let warnings: Vec<(String, u16, Vec<u8>)> = connection.query("SHOW WARNINGS")?;
+        if let Some((_, code, text)) = warnings.iter().find(|(_, code, _)| *code != OF_THE_BINARY_LOG) {
+            return Err(refusal(*code, "22000", &String::from_utf8_lossy(text)));
+        }
+    }
+    Ok(rows)
+}
+
+fn write_hex(bytes: &[u8], out: &mut Vec<u8>) {
+    let start = out.len();
+    out.resize(start + 2 * bytes.len(), 0);
+    hex::encode_to_slice(bytes, &mut out[start..]).ok();
+}
+
+/// Puts a backslash before each backslash and each of two other bytes.
+fn write_escaped(mut text: &[u8], [one, other]: [u8; 2], out: &mut Vec<u8>) {
+    while let Some(at) = memchr::memchr3(b'\\', one, other, text) {
+        out.extend_from_slice(&text[..at]);
+        out.extend([b'\\', text[at]]);
+        text = &text[at + 1..];
+    }
+    out.extend_from_slice(text);
+}
+
+fn write_line(parcel: &Parcel, row: usize, ways: &[Way], out: &mut Vec<u8>) {
+    for (cell, way) in parcel.row(row).zip(ways) {
+        match (cell, way) {
+            (None, _) => out.extend(br"\N"),
+            (Some(bytes), Way::Hex) => write_hex(bytes, out),
+            (Some(text), _) => write_escaped(text, *b"\t\n", out),
+        }
+        out.push(b'\t');
+    }
+    out.pop();
+    out.push(b'\n');
+}
+
+fn write_values(parcel: &Parcel, row: usize, ways: &[Way], out: &mut Vec<u8>) {
+    out.push(b'(');
+    for (cell, way) in parcel.row(row).zip(ways) {
+        let (before, after) = [("'", "',"), ("X'", "',"), ("CAST('", "' AS UNSIGNED),")][*way as usize];
+        let Some(cell) = cell else {
+            out.extend(b"NULL,");
+            continue;
+        };
+        out.extend(before.as_bytes());
+        if *way == Way::Hex {
+            write_hex(cell, out)
+        } else {
+            write_escaped(cell, *b"''", out)
+        }
+        out.extend(after.as_bytes());
+    }
+    out.pop();
+    out.extend(b"),");
+}

@@ -1,0 +1,112 @@
+//! MySQL and MariaDB.
+
+mod definitions;
+pub mod facts;
+mod load;
+mod session;
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use mysql::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
+
+use crate::address::Address;
+use crate::database::{Database, Driver, Session, Snapshot, open};
+use crate::endpoint::Connector;
+use crate::{Environment, Result};
+use session::MySqlSession;
+
+const SYSTEM: &str = "mysql";
+
+pub(crate) const CONNECTOR: Connector = Connector {
+    schemes: &["mysql", "mariadb"],
+    extensions: &[],
+    parse: |url, environment| Ok(Box::new(Database::new(Server::parse(url, environment)?))),
+};
+
+/// Below this, reading on one connection takes no longer than to arrange for several.
+const PARALLEL_BYTES: i128 = 4 << 20;
+
+#[derive(Clone)]
+struct Server {
+    address: Address,
+    socket: Option<PathBuf>,
+    tls: Option<SslOpts>,
+    needs_tls: bool,
+}
+
+impl Server {
+    fn parse(url: &str, environment: &Environment) -> Result<Self> {
+        const OPTIONS: &[&str] = &["ssl-mode", "ssl-ca", "ssl-cert", "ssl-key", "socket"];
+        let mut address = Address::parse(url, "mysql://user@host/database", 3306, OPTIONS)?.with_path("database")?;
+        address.password = address.password.or_else(|| environment.variable("MYSQL_PWD").map(String::from));
+        let file = |name: &str| address.option(name).map(|path| environment.folder.join(path));
+        let mode = match address.option("ssl-mode") {
+            None if file("ssl-ca").is_some() => "verify_ca",
+            _ => address.choice("ssl-mode", &["preferred", "disabled", "required", "verify_ca", "verify_identity"])?,
+        };
+        let tls = SslOpts::default()
+            .with_root_cert_path(file("ssl-ca"))
+            .with_client_identity(file("ssl-cert").zip(file("ssl-key")).map(|(own, key)| ClientIdentity::new(own, key)))
+            .with_danger_accept_invalid_certs(!mode.starts_with("verify"))
+            .with_danger_skip_domain_validation(mode != "verify_identity");
+        let (socket, tls) = (file("socket"), (mode != "disabled").then_some(tls));
+        Ok(Self { address, socket, tls, needs_tls: mode != "preferred" })
+    }
+
+    fn connection(&self) -> Result<Conn> {
+        let Address { host, port, user, password, path, .. } = &self.address;
+        let options = OptsBuilder::new()
+            .ip_or_hostname(Some(host))
+            .tcp_port(*port)
+            .socket(self.socket.as_ref().map(|own| own.to_string_lossy()))
+            .prefer_socket(false)
+            .user(Some(user))
+            .pass(password.as_ref())
+            .db_name(Some(path))
+            .max_allowed_packet(Some(1 << 30))
+            .tcp_connect_timeout(Some(Duration::from_secs(10)))
+            .tcp_keepalive_time_ms(Some(30_000));
+        let connected = match Conn::new(options.clone().ssl_opts(self.tls.clone())) {
+            Err(mysql::Error::DriverError(DriverError::TlsNotSupported)) if !self.needs_tls => Conn::new(options),
+            outcome => outcome,
+        };
+        connected.map_err(|error| match error {
+            mysql::Error::MySqlError(error) => self.address.unreachable(error.message),
+            mysql::Error::DriverError(error) => self.address.unreachable(error),
+            error => self.address.unreachable(error),
+        })
+    }
+}
+
+impl fmt::Display for Server {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.address.fmt(f)
+    }
+}
+
+impl Driver for Server {
+    fn connect(&self) -> Result<Box<dyn Session>> {
+        Ok(Box::new(MySqlSession::new(self.clone())?))
+    }
+
+    /// Sessions cannot share a snapshot, so they take theirs while no one can write. Without the right to lock, or if
+    /// a writer holds on for a second, one session reads alone.
+    fn snapshot(&self, most: usize) -> Result<Snapshot> {
+        const TABLES: &str = "FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE() AND TABLE_TYPE <> 'VIEW'";
+        let mut first = open(self)?;
+        let is_large = most > 1 && first.number(&format!("SELECT sum(DATA_LENGTH) {TABLES}"))? > Some(PARALLEL_BYTES);
+        let mut others: Vec<_> = (0..most).filter(|_| is_large).map_while(|_| open(self).ok()).collect();
+        if others.len() > 1 {
+            let names = first.texts(&format!("SELECT TABLE_NAME {TABLES}"), 1)?;
+            let locks: Vec<String> = names.iter().map(|row| first.facts().quote(&row[0]) + " READ").collect();
+            if first.run_all(&["SET lock_wait_timeout = 1", &format!("LOCK TABLES {}", locks.join(", "))]).is_ok() {
+                others.iter_mut().try_for_each(|session| session.begin_snapshot().map(drop))?;
+                return first.execute("UNLOCK TABLES").map(|()| (others, None));
+            }
+        }
+        let mut only = others.pop().unwrap_or(first);
+        only.begin_snapshot().map(|_| (vec![only], None))
+    }
+}

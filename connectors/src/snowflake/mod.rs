@@ -1,0 +1,180 @@
+//! Snowflake, through its ADBC driver, which is loaded when a flow names it.
+
+mod facts;
+
+use std::fmt;
+use std::sync::Arc;
+
+use adbc_core::options::{AdbcVersion, IngestMode, OptionDatabase, OptionStatement};
+use adbc_core::{Connection, Database as _, Driver as _, LOAD_FLAG_DEFAULT, Optionable, Statement};
+use adbc_driver_manager::{ManagedConnection, ManagedDriver, ManagedStatement};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, RecordBatchIterator};
+use arrow::datatypes::DataType;
+
+use crate::address::Address;
+use crate::database::{Database, Driver, Facts, Listing, Parcels, Refusal, Rows, Session};
+use crate::endpoint::Connector;
+use crate::render::{exact_cast, texts};
+use crate::{Column, Error, Result, TableName, Type};
+use facts::SNOWFLAKE;
+
+/// Each load is a file in a stage and a COPY, which pay off only for many rows.
+const LOAD_BYTES: usize = 32 << 20;
+
+pub(crate) const CONNECTOR: Connector = Connector {
+    schemes: &["snowflake"],
+    extensions: &[],
+    parse: |url, environment| {
+        let form = "snowflake://user:password@account/database/schema";
+        let address = Address::parse(url, form, 443, &["warehouse", "role", "auth_type", "uri.*", "client_option.*"])?;
+        let library = environment.variable("VEILFLOW_SNOWFLAKE_DRIVER").unwrap_or("snowflake").into();
+        Ok(Box::new(Database::new(Account { address: address.with_path("database")?, library })))
+    },
+};
+
+struct Account {
+    address: Address,
+    /// The driver's path, or its name for the driver manager.
+    library: String,
+}
+
+impl fmt::Display for Account {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.address.fmt(f)
+    }
+}
+
+impl Driver for Account {
+    fn connect(&self) -> Result<Box<dyn Session>> {
+        let Address { host, user, password, path, .. } = &self.address;
+        let mut driver = ManagedDriver::load_from_name(&self.library, None, AdbcVersion::V110, LOAD_FLAG_DEFAULT, None)
+            .map_err(|_| {
+                let help =
+                    "install adbc-driver-snowflake, and set VEILFLOW_SNOWFLAKE_DRIVER to the path of its library";
+                Error::new(format!("cannot load the ADBC driver {}", self.library), help)
+            })?;
+        let (database, schema) = path.split_once('/').unwrap_or((path, "PUBLIC"));
+        let own = [
+            ("account", host.as_str()),
+            ("db", database),
+            ("schema", schema),
+            ("client_option.disable_telemetry", "true"),
+        ];
+        let options = own.into_iter().chain(self.address.options().map(|(key, value)| (key.as_str(), value.as_str())));
+        let options =
+            options.map(|(key, value)| (OptionDatabase::Other(format!("adbc.snowflake.sql.{key}")), value.into()));
+        let login = [(OptionDatabase::Username, Some(user)), (OptionDatabase::Password, password.as_ref())];
+        let login = login.into_iter().filter_map(|(key, value)| Some((key, value?.as_str().into())));
+        let connection = driver.new_database_with_opts(login.chain(options)).and_then(|own| own.new_connection());
+        Ok(Box::new(SnowflakeSession(connection.map_err(|error| self.address.unreachable(error.message))?)))
+    }
+}
+
+struct SnowflakeSession(ManagedConnection);
+
+impl SnowflakeSession {
+    fn statement(&mut self, sql: &str) -> Result<ManagedStatement> {
+        let mut statement = self.0.new_statement()?;
+        Ok(statement.set_sql_query(sql).map(|()| statement)?)
+    }
+
+    fn ingest(&mut self, table: &TableName, batches: Vec<RecordBatch>) -> Result<u64> {
+        let Some(schema) = batches.first().map(RecordBatch::schema) else { return Ok(0) };
+        let mut statement = self.0.new_statement()?;
+        statement.set_option(OptionStatement::TargetTable, table.name.as_str().into())?;
+        statement.set_option(OptionStatement::IngestMode, IngestMode::Append.into())?;
+        table
+            .schema
+            .iter()
+            .try_for_each(|own| statement.set_option(OptionStatement::TargetDbSchema, own.as_str().into()))?;
+        let rows = batches.iter().map(|own| own.num_rows() as u64).sum();
+        statement.bind_stream(Box::new(RecordBatchIterator::new(batches.into_iter().map(Ok), schema)))?;
+        // Its own count is of the whole table, which others are filling too.
+        Ok(statement.execute_update().map(|_| rows)?)
+    }
+
+    /// The keys that SHOW lists. `name` and `place` say which columns have a key's name, and a column's place in it.
+    fn shown(&mut self, what: &str, width: usize, name: usize, place: usize) -> Result<Vec<Vec<String>>> {
+        let mut rows = self.texts(&format!("SHOW {what} KEYS IN DATABASE"), width)?;
+        rows.sort_by_key(|row| (row[2..4].to_vec(), row[name].clone(), row[place].parse::<u32>().ok()));
+        Ok(rows)
+    }
+}
+
+impl Session for SnowflakeSession {
+    fn facts(&self) -> &'static Facts {
+        &SNOWFLAKE
+    }
+
+    fn execute(&mut self, sql: &str) -> Result<()> {
+        Ok(self.statement(sql)?.execute_update().map(drop)?)
+    }
+
+    fn fetch(&mut self, sql: &str, rows: &mut Rows) -> Result<()> {
+        let mut statement = self.statement(sql)?;
+        for batch in statement.execute()? {
+            let batch = batch.map_err(|_| Refusal::Lost.error("Snowflake", ""))?;
+            let cells =
+                batch.columns().iter().zip(batch.schema_ref().fields()).take(rows.width()).map(|(values, field)| {
+                    match Type::of(field) {
+                        Some(Type::Bytes { .. }) => Ok(exact_cast(values, &DataType::Binary)?.as_binary().clone()),
+                        ty => texts(values, &ty.unwrap_or(Type::Other)).map(BinaryArray::from),
+                    }
+                });
+            let cells = cells.collect::<Result<Vec<_>>>()?;
+            for row in 0..batch.num_rows() {
+                cells.iter().try_for_each(|own| rows.push(own.is_valid(row).then(|| own.value(row))))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// All but bytes goes as text, which COPY converts to each column's type.
+    fn load(&mut self, table: &TableName, columns: &[Column], parcels: Parcels) -> Result<u64> {
+        let (mut batches, mut rows) = (Vec::<RecordBatch>::new(), 0);
+        for parcel in parcels {
+            let values = parcel?.columns.into_iter().zip(columns).map(|(cells, column)| {
+                let ty = if matches!(column.ty, Type::Bytes { .. }) { DataType::Binary } else { DataType::Utf8 };
+                Ok((&column.name, exact_cast(&(Arc::new(cells) as ArrayRef), &ty)?, true))
+            });
+            batches.push(
+                RecordBatch::try_from_iter_with_nullable(values.collect::<Result<Vec<_>>>()?)
+                    .map_err(Error::internal)?,
+            );
+            if batches.iter().map(RecordBatch::get_array_memory_size).sum::<usize>() > LOAD_BYTES {
+                rows += self.ingest(table, std::mem::take(&mut batches))?;
+            }
+        }
+        Ok(rows + self.ingest(table, batches)?)
+    }
+
+    fn list(&mut self, listing: Listing) -> Result<Vec<Vec<String>>> {
+        let pick = |row: &[String], places: &[usize]| places.iter().map(|&own| row[own].clone()).collect::<Vec<_>>();
+        let mut all = Vec::new();
+        match listing {
+            Listing::Indexes => {
+                for (what, kind) in [("PRIMARY", "P"), ("UNIQUE", "U")] {
+                    let key = |row: Vec<String>| {
+                        [pick(&row, &[2, 3, 6]), vec![kind.into(), row[4].clone(), String::new()]].concat()
+                    };
+                    all.extend(self.shown(what, 7, 6, 5)?.into_iter().map(key));
+                }
+            }
+            Listing::ForeignKeys => {
+                let keys =
+                    self.shown("IMPORTED", 13, 12, 9)?.into_iter().filter(|row| row[1] == row[5] && !row[3].is_empty());
+                all.extend(keys.map(|row| pick(&row, &[6, 7, 12, 8, 2, 3, 4, 10, 11])));
+            }
+            _ => return listing.by_query(self),
+        }
+        Ok(all)
+    }
+}
+
+impl From<adbc_core::error::Error> for Error {
+    fn from(error: adbc_core::error::Error) -> Self {
+        let state: String = error.sqlstate.iter().map(|&own| own as u8 as char).collect();
+        Refusal::of_state(&state)
+            .error(format_args!("Snowflake error {}", error.vendor_code), &error.message.replace('\n', " "))
+    }
+}

@@ -1,0 +1,168 @@
+//! Microsoft SQL Server and Azure SQL.
+
+mod facts;
+mod values;
+
+use std::fmt;
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use tiberius::{AuthMethod, Client, Config, EncryptionLevel, SqlBulkCopyOption, TokenRow};
+use tokio::net::TcpStream;
+use tokio::runtime::Handle;
+use tokio_util::compat::{Compat, TokioAsyncWriteCompatExt};
+
+use crate::address::Address;
+use crate::database::{Database, Driver, Facts, Parcels, Refusal, Rows, Session};
+use crate::endpoint::Connector;
+use crate::{Column, Environment, Error, Result, TableName};
+use facts::SQL_SERVER;
+
+pub(crate) const CONNECTOR: Connector = Connector {
+    schemes: &["sqlserver", "mssql"],
+    extensions: &[],
+    parse: |url, environment| Ok(Box::new(Database::new(Server::parse(url, environment)?))),
+};
+
+struct Server {
+    address: Address,
+    config: Config,
+}
+
+impl Server {
+    fn parse(url: &str, environment: &Environment) -> Result<Self> {
+        const OPTIONS: &[&str] = &["encrypt", "trust_server_certificate", "ca"];
+        let address =
+            Address::parse(url, "sqlserver://user:password@host/database", 1433, OPTIONS)?.with_path("database")?;
+        let mut config = Config::new();
+        config.host(&address.host);
+        config.port(address.port);
+        config.database(&address.path);
+        config.application_name("veilflow");
+        config.authentication(AuthMethod::sql_server(&address.user, address.password.as_deref().unwrap_or_default()));
+        config.command_timeout(None);
+        config.encryption(match address.choice("encrypt", &["true", "false", "strict"])? {
+            "true" => EncryptionLevel::Required,
+            "false" => EncryptionLevel::Off,
+            _ => EncryptionLevel::Strict,
+        });
+        match (address.choice("trust_server_certificate", &["false", "true"])?, address.option("ca")) {
+            (_, Some(path)) => config.trust_cert_ca(environment.folder.join(path).display()),
+            ("true", None) => config.trust_cert(),
+            _ => {}
+        }
+        Ok(Self { address, config })
+    }
+}
+
+impl fmt::Display for Server {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.address.fmt(f)
+    }
+}
+
+async fn connect(config: Config) -> tiberius::Result<Client<Compat<TcpStream>>> {
+    let stream = tokio::time::timeout(Duration::from_secs(10), TcpStream::connect(config.get_addr())).await;
+    let stream = stream.map_err(std::io::Error::from)??;
+    stream.set_nodelay(true)?;
+    Client::connect(config, stream.compat_write()).await
+}
+
+impl Driver for Server {
+    fn connect(&self) -> Result<Box<dyn Session>> {
+        let (runtime, mut config) = (Handle::current(), self.config.clone());
+        let client = match runtime.block_on(connect(config.clone())) {
+            // Azure's gateway sends a client on to the node that has its database.
+            Err(tiberius::error::Error::Routing { host, port }) => {
+                config.host(host);
+                config.port(port);
+                runtime.block_on(connect(config))
+            }
+            outcome => outcome,
+        };
+        Ok(Box::new(SqlServerSession { client: client.map_err(|error| self.address.unreachable(error))?, runtime }))
+    }
+}
+
+struct SqlServerSession {
+    client: Client<Compat<TcpStream>>,
+    runtime: Handle,
+}
+
+impl Session for SqlServerSession {
+    fn facts(&self) -> &'static Facts {
+        &SQL_SERVER
+    }
+
+    fn execute(&mut self, sql: &str) -> Result<()> {
+        self.runtime
+            .block_on(async { Ok(self.client.simple_query(sql).await?.try_for_each(|_| async { Ok(()) }).await?) })
+    }
+
+    fn fetch(&mut self, sql: &str, rows: &mut Rows) -> Result<()> {
+        let (mut results, width) =
+            (self.runtime.block_on(self.client.simple_query(sql))?.into_row_stream(), rows.width());
+        while let Some(row) = self.runtime.block_on(results.try_next())? {
+            row.cells().take(width).try_for_each(|(_, value)| rows.push(values::text(value)?.as_deref()))?;
+        }
+        Ok(())
+    }
+
+    /// Several sessions load one heap side by side under these locks, and so cannot deadlock.
+    fn load(&mut self, table: &TableName, columns: &[Column], parcels: Parcels) -> Result<u64> {
+        let bracketed = |name: &String| format!("[{}]", name.replace(']', "]]"));
+        let table = table.schema.iter().chain([&table.name]).map(bracketed).collect::<Vec<_>>().join(".");
+        let names: Vec<String> = columns.iter().map(|own| bracketed(&own.name)).collect();
+        let (names, kinds): (Vec<&str>, Vec<_>) =
+            (names.iter().map(String::as_str).collect(), columns.iter().map(values::Kind::of).collect());
+        let options = SqlBulkCopyOption::KeepIdentity | SqlBulkCopyOption::KeepNulls | SqlBulkCopyOption::TableLock;
+        let mut request = self.runtime.block_on(self.client.bulk_insert_with_options(&table, &names, options, &[]))?;
+        for parcel in parcels {
+            let parcel = parcel?;
+            self.runtime.block_on(async {
+                for row in 0..parcel.rows {
+                    let mut values = TokenRow::with_capacity(columns.len());
+                    for ((cell, kind), column) in parcel.row(row).zip(&kinds).zip(columns) {
+                        values.push(
+                            kind.value(cell)
+                                .ok_or_else(|| Refusal::Value.error("SQL Server", "").within(&column.name))?,
+                        );
+                    }
+                    request.send(values).await?;
+                }
+                Ok::<_, Error>(())
+            })?;
+        }
+        Ok(self.runtime.block_on(request.finalize())?.total())
+    }
+
+    fn begin_snapshot(&mut self) -> Result<bool> {
+        let is_allowed =
+            self.texts("SELECT snapshot_isolation_state FROM sys.databases WHERE database_id = DB_ID()", 1)? == [["1"]];
+        self.run_all(if is_allowed { SQL_SERVER.snapshot } else { &[] }).map(|()| is_allowed)
+    }
+}
+
+impl From<tiberius::error::Error> for Error {
+    fn from(error: tiberius::error::Error) -> Self {
+        use tiberius::error::Error::{Io, Server};
+        let Server(error) = error else {
+            return if matches!(error, Io { .. }) { Refusal::Lost } else { Refusal::Value }
+                .error("SQL Server's driver", "");
+        };
+        let refusal = match error.code() {
+            229 | 230 | 262 | 300 | 916 | 1088 | 2760 | 15247 => Refusal::Rights,
+            1205 | 3960 => Refusal::Lost,
+            1222 => Refusal::Locked,
+            1105 | 9002 => Refusal::Full,
+            1505 | 2601 | 2627 => Refusal::Duplicate,
+            515 | 4869 => Refusal::Null,
+            547 => Refusal::Constraint,
+            220 | 232 | 241 | 242 | 245 | 248 | 2628 | 4815 | 8114 | 8115 | 8152 => Refusal::Value,
+            102 | 156 | 195 | 207 | 208 | 273 | 402 | 468 | 1750 | 1776 | 1778 | 1785 | 1919 | 2714 | 2715 | 3961
+            | 4104 | 4145 => Refusal::Statement,
+            _ => Refusal::Unknown,
+        };
+        refusal.error(format_args!("SQL Server error {}", error.code()), error.message())
+    }
+}

@@ -1,0 +1,86 @@
+//! Lines of `mask` that name a path inside a column, such as `customer.address.city`. Those of one column become
+//! its `json` rule.
+
+use std::collections::BTreeMap;
+
+use veilflow_connectors::{Meaning, Type};
+use veilflow_udfs::Rule;
+
+use crate::Findings;
+use crate::finding::Placed;
+use crate::flow::{MaskLine, Masking, PlacedRule, Unlisted};
+use crate::names::{ColumnId, Name};
+use crate::selection::Selection;
+
+/// The lines, with those that name paths folded into one for each column.
+pub fn fold(masking: &Masking, selection: &Selection, findings: &mut Findings) -> Vec<MaskLine> {
+    let found = |name: &Name| name.columns(selection.catalog, &selection.in_flow, &mut Findings::default());
+    let has_parts = |id: &ColumnId| {
+        let column = selection.column(*id);
+        column.ty == Type::Json
+            || column.ty.is_nested()
+            || matches!(column.ty, Type::Text { max_chars: None, .. }) && column.meaning != Some(Meaning::Markup)
+    };
+    let (mut lines, mut paths) = (Vec::new(), BTreeMap::<ColumnId, Vec<(&MaskLine, &String)>>::new());
+    for line in &masking.lines {
+        let is_whole = line.nested.first().is_none_or(|(name, _)| name.text != line.columns.text);
+        let mut readings = line
+            .nested
+            .iter()
+            .map(|(name, path)| (found(name).into_iter().filter(has_parts).collect::<Vec<_>>(), path));
+        match readings.find(|(columns, _)| !columns.is_empty()).filter(|_| !is_whole || found(&line.columns).is_empty())
+        {
+            Some((columns, path)) => columns.into_iter().for_each(|id| paths.entry(id).or_default().push((line, path))),
+            None if is_whole || found(&line.columns).is_empty() => lines.push(line.clone()),
+            None => findings.error(
+                line.columns.place,
+                format!("`{}` has no parts for a path to name", line.columns.text),
+                "name the column alone",
+            ),
+        }
+    }
+    for (id, own) in paths {
+        let (label, place) = (selection.label(id), own[0].0.columns.place);
+        let whole = lines
+            .iter()
+            .position(|line| !line.columns.is_pattern() && found(&line.columns) == [id])
+            .map(|at| lines.remove(at));
+        let mut rule = match whole.as_ref().map(|line| &line.rules[..]) {
+            Some([only]) if only.rule.policy().name == "json" => only.rule.to_value(),
+            Some([]) | None => serde_json::json!({"policy": "json", "unlisted": masking.unlisted.name()}),
+            Some(_) => {
+                findings.error(
+                    place,
+                    format!("{label} has a rule of its own, and one for a path inside it"),
+                    "keep one, or give the rest the path `$`",
+                );
+                continue;
+            }
+        };
+        for (line, path) in own {
+            match &line.rules[..] {
+                [] => {}
+                [only] => rule["paths"][path] = only.rule.to_value(),
+                _ => findings.error(
+                    line.columns.place,
+                    "a path takes one rule, with no `when`",
+                    "give the column a list of `json` rules",
+                ),
+            }
+        }
+        let rule = Rule::from_value(&rule).map_err(|refusal| findings.error(place, refusal.message, refusal.help));
+        let columns = Name::of_column(&Placed { value: label, place }, findings);
+        lines.extend(columns.map(|columns| MaskLine {
+            columns,
+            nested: Vec::new(),
+            rules: rule.into_iter().map(|own| PlacedRule::new(own, place)).collect(),
+        }));
+    }
+    lines
+}
+
+impl Unlisted {
+    fn name(self) -> &'static str {
+        ["check", "fail", "keep"][self as usize]
+    }
+}

@@ -1,0 +1,78 @@
+//! JSON, xlsx, ORC and Arrow.
+
+use crate::support::Folder;
+
+#[test]
+fn objects_of_any_shape_keep_every_key_and_every_digit() {
+    let folder = Folder::new();
+    let lines = format!(
+        "{}{{\"id\":9007199254740993,\"late\":{{\"email\":\"ana@example.org\",\"n\":1.10}},\"mixed\":\"x\",\"none\":null}}\n",
+        "{\"id\":1,\"mixed\":2}\n".repeat(6000)
+    );
+    folder.write("t.jsonl", &lines);
+    folder.copy("t.jsonl", "t.json.gz", "");
+    folder.copy("t.json.gz", "back.jsonl", "");
+    assert!(folder.text("back.jsonl") == lines);
+    folder.run("source: t.json.gz\ntarget: out\nmask: {t.mixed: keep}").exits(2).says("t.late has no rule");
+    folder.copy("t.json.gz", "out", "mask: {t.mixed: keep, t.late.email: email}");
+    let late = folder.duckdb("SELECT id, mixed, late FROM 'out/t/*.parquet' WHERE late IS NOT NULL");
+    assert!(
+        late.starts_with("9007199254740993|\"x\"|{\"email\":\"")
+            && late.ends_with("\"n\":1.10}")
+            && !late.contains("ana@"),
+        "{late}"
+    );
+}
+
+#[test]
+fn broken_json_is_refused_by_its_line() {
+    for (text, message) in [
+        ("{\"a\":1}\n{\"a\":canary}\n", "line 2"),
+        ("[{\"a\":1},\n{\"a\":2}", "before its array ends"),
+        ("[\"canary\"]", "no object"),
+        ("{\"a\":1,\"a\":2}", "twice"),
+    ] {
+        let folder = Folder::new();
+        folder.write("t.json", text);
+        folder.run("source: t.json\ntarget: out").exits(2).says(message).hides("canary");
+    }
+}
+
+#[test]
+fn each_sheet_of_a_workbook_is_a_table() {
+    let folder = Folder::new();
+    folder.python(
+        "import datetime, openpyxl\nbook = openpyxl.Workbook()\nbook.active.title = 'people'\n\
+         for row in [['Report'], [], ['id', 'zip', 'born', 'seen', 'price', 'note'], [1, '01234', datetime.date(1980, 5, 6), datetime.datetime(2024, 1, 2, 3, 4, 5), 0.1, 'a,\"b\"'], [], [2]]:\n    book.active.append(row)\n\
+         book.create_sheet('blank')\nother = book.create_sheet('places')\nother['C2'], other['C3'] = 'city', 'Faro'\nbook.save('book.xlsx')",
+    );
+    folder.copy("book.xlsx", "out.db", "").says("title");
+    assert_eq!(folder.table_names("out.db"), ["people", "places"]);
+    assert_eq!(
+        folder.select("out.db", "SELECT *, typeof(price) FROM people, places WHERE id = 1"),
+        "1|01234|1980-05-06|2024-01-02 03:04:05|0.1|a,\"b\"|Faro|real"
+    );
+    assert_eq!(folder.select("out.db", "SELECT count(*) FROM people"), "2");
+}
+
+#[test]
+fn orc_and_arrow_are_read_as_pyarrow_reads_them() {
+    let folder = Folder::new();
+    folder.python(
+        "import decimal, os, pyarrow as pa, pyarrow.orc as orc, pyarrow.feather as feather\nos.mkdir('in')\nn = 30000\n\
+         t = pa.table({'id': range(n), 's': [None, 'é'] * (n // 2), 'n': [decimal.Decimal('1.25')] * n, 'l': [[1, None]] * n,\n\
+                       'far': pa.array([253402300799000000] * n, pa.timestamp('us'))})\n\
+         orc.write_table(t, 'in/a.orc', compression='zstd', stripe_size=20000)\nfeather.write_feather(t, 'in/b.feather', chunksize=7000)\n\
+         with pa.ipc.new_stream('in/c.arrows', t.schema) as out: out.write_table(t)\n\
+         orc.write_table(pa.table({'fine': pa.array([1], pa.timestamp('ns'))}), 'in/d.orc')",
+    );
+    folder.copy("in", "{url: out, format: arrow, compression: zstd}", "");
+    let same = "import glob, pyarrow.feather as feather\nread = lambda name: feather.read_table(*glob.glob(f'out/{name}/*.arrow'))\n\
+                print([read(own).to_pydict() == feather.read_table('in/b.feather').to_pydict() for own in 'abc'], read('d')['fine'].cast('int64')[0])";
+    assert_eq!(folder.python(same), "[True, True, True] 1");
+    for name in ["a.orc", "b.feather"] {
+        let bytes = folder.bytes(&format!("in/{name}"));
+        folder.write(name, &bytes[..bytes.len() / 2]);
+        folder.run(&format!("source: {name}\ntarget: cut")).exits(2).says("is not a whole");
+    }
+}

@@ -1,0 +1,17 @@
+//! seerdb, which speaks Oracle's protocol and runs the statements in PostgreSQL. It finds a name in quotes only if
+//! that is in upper case, and cannot disable a key.
+
+use std::sync::{Mutex, PoisonError};
+
+use crate::conformance::Venue;
+use crate::support::variable;
+
+/// It has one schema, in which runs take turns.
+fn venue() -> Venue {
+    static TURN: Mutex<()> = Mutex::new(());
+    let venue =
+        Venue::at(variable("VEILFLOW_TEST_ORACLE")).keeping(TURN.lock().unwrap_or_else(PoisonError::into_inner));
+    venue.with(|own| (own.has_odd_names, own.has_empty_text) = (false, false))
+}
+
+crate::conformance::suite!(conformance, venue());
