@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import loads, memory, race, small, subset
+from . import connectors, loads, memory, race, small, subset
 from .bench import Bench
 from .customers import CUSTOMERS
 from .mixed import MIXED
@@ -78,6 +78,12 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     subsets.add_argument("--runs", type=count, default=3, help="runs of each timed case")
     add_only(subsets, subset.CASES)
 
+    systems = command("connectors", "time each connector in both directions, beside its own bulk tool")
+    systems.add_argument("--rows", type=count, default=2_000_000, help="rows in the table")
+    systems.add_argument("--runs", type=count, default=3, help="runs of each tool")
+    systems.add_argument("--url", help="time this target instead; {name} in it stands for a new name")
+    add_only(systems, connectors.CASES)
+
     if not arguments or arguments[0] not in [*commands.choices, "-h", "--help"]:
         arguments = ["race", *arguments]
     return parser.parse_args(arguments)
@@ -97,6 +103,8 @@ def main() -> int:
                 loads.merge(bench, report, options.rows, options.runs)
             if "tables" in options.only:
                 loads.many_tables(bench, report, options.tables, options.runs)
+        elif options.command == "connectors":
+            report = connectors.run(bench, options.rows, options.runs, [options.url] if options.url else options.only)
         elif options.command == "small":
             report = small.run(bench, options.rows, options.runs, options.only)
         elif options.command == "subset":

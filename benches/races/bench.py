@@ -31,8 +31,9 @@ class Bench:
         self, source: Store, target: Store, rules: Mapping[str, object], *options: str, mode: str = "create"
     ) -> Cost:
         """Measures one `veilflow run`."""
-        flow = self.folder / "flow.json"
-        flow.write_text(
-            json.dumps({"source": source.url, **rules, "target": {"url": target.url, "mode": mode}}, indent=2)
-        )
-        return measure([self.binary, "run", str(flow), *options], {**os.environ, "VEILFLOW_KEY": KEY})
+        return self.flow({"source": source.url, **rules, "target": {"url": target.url, "mode": mode}}, *options)
+
+    def flow(self, flow: Mapping[str, object], *options: str) -> Cost:
+        file = self.folder / "flow.json"
+        file.write_text(json.dumps(flow, indent=2))
+        return measure([self.binary, "run", str(file), *options], {**os.environ, "VEILFLOW_KEY": KEY})

@@ -40,6 +40,10 @@ def _masked(column: Column) -> str:
     return f"{by_policy[column.policy]} as {column.name}"
 
 
+def masked_fields(table: Table) -> str:
+    return ", ".join(_masked(column) for column in table.copied)
+
+
 def _duckdb(source: Parquet | Postgres, target: Parquet | Postgres, table: Table, fields: list[str]) -> list[str]:
     script = []
     if isinstance(source, Postgres):
@@ -60,7 +64,7 @@ def command(name: str, source: Parquet | Postgres, target: Parquet | Postgres, t
     """The command of one peer for an emptied target, or None if that peer cannot make this copy."""
     plain = [column.name for column in table.copied]
     if name == DUCKDB_MASKED:
-        return _duckdb(source, target, table, [_masked(column) for column in table.copied])
+        return _duckdb(source, target, table, [masked_fields(table)])
     if name == DUCKDB_PLAIN:
         return _duckdb(source, target, table, plain)
     if name == POLARS and isinstance(source, Parquet) and isinstance(target, Parquet):

@@ -1,5 +1,6 @@
 """How a workload is described: columns with their types, their treatment and the SQL that invents their values."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 SHIFT_DAYS = 180
@@ -36,12 +37,12 @@ class Table:
         values = ", ".join(f"({column.value})::{column.duckdb_type} as {column.name}" for column in self.columns)
         return f"select {values} from generate_series(1, {rows}) series(n)"
 
-    def rules(self) -> dict[str, object]:
+    def rules(self, excluded: Sequence[str] = ()) -> dict[str, object]:
         """The keys of a flow that say what happens to each column."""
         shift = {"policy": "date_shift", "days": SHIFT_DAYS}
         return {
             "access": {
-                "exclude": [f"{self.name}.{column.name}" for column in self.columns if column.excluded],
+                "exclude": [f"{self.name}.{column.name}" for column in self.columns if column.excluded] + [*excluded],
                 "exclude_columns_on_create": True,
             },
             "mask": {

@@ -165,6 +165,8 @@ pub struct JobArgs {
 impl JobArgs {
     pub fn options(&self) -> Result<Options, Failure> {
         let default = Options::default();
+        // Connectors make their scratch files there too.
+        self.temp_dir.iter().for_each(|folder| drop(tempfile::env::override_temp_dir(folder)));
         Ok(Options {
             key: self.key()?,
             threads: self.threads.map_or(default.threads, usize::from),

@@ -20,6 +20,8 @@ pub fn recast_load(load: &Load, holder: impl Fn(&Column) -> Type) -> Load {
             if !matches!((&ty, &column.ty), (Type::Timestamp { .. }, Type::Timestamp { .. })) {
                 (column.native, column.default) = (None, None);
             }
+            // Times that differ may be cut to the same.
+            column.may_collide |= matches!((&ty, &column.ty), (Type::Timestamp { .. }, Type::Timestamp { .. }));
             column.ty = ty;
         }
     }

@@ -15,6 +15,7 @@ pub struct Venue {
     pub has_microseconds: bool,
     pub has_odd_names: bool,
     pub has_empty_text: bool,
+    pub has_identities: bool,
     /// Whether it can fill a table that has a key and rows.
     pub has_modes: bool,
     /// Starts the names of its tables.
@@ -32,6 +33,7 @@ impl Venue {
             has_microseconds: true,
             has_odd_names: true,
             has_empty_text: true,
+            has_identities: true,
             has_modes: true,
             prefix,
             _kept: None,
@@ -61,7 +63,8 @@ impl Venue {
     /// A flow from a new SQLite database.
     fn flow(&self, script: &str, mode: &str, rest: &str) -> String {
         std::fs::remove_file(self.folder.path("in.db")).ok();
-        self.folder.execute("in.db", &self.own(script));
+        let key = if self.has_identities { "integer PRIMARY KEY" } else { "bigint NOT NULL PRIMARY KEY" };
+        self.folder.execute("in.db", &self.own(script).replace("integer PRIMARY KEY", key));
         self.flow_from("in.db", mode, rest)
     }
 

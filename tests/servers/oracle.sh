@@ -43,7 +43,15 @@ oracle_start() {
     postgres_create
     postgres_start fsync=off
     free_port port
-    launch "$oracle_home" env MIRROR_USERS=test:testsecret "$oracle_programs/seerdb-mirror" --host 127.0.0.1 --port "$port" \
+    cat >"$oracle_home/serve.py" <<'PYTHON'
+import functools
+from seerdb.server import auth, launcher, session
+
+# It would offer the password verifier of Oracle 11, and the Rust driver has only that of 12 and later.
+session.make_challenge = functools.partial(auth.make_challenge, verifier_type=auth.VFR_12C_SHA2)
+launcher.main()
+PYTHON
+    launch "$oracle_home" env MIRROR_USERS=test:testsecret "$oracle_programs/python" serve.py --host 127.0.0.1 --port "$port" \
         --failed-login-attempts 0 postgres "$postgres_url/postgres"
     wait_until seerdb listening "$port"
     oracle_url=oracle://test:testsecret@127.0.0.1:$port/FREEPDB1

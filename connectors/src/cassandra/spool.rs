@@ -24,7 +24,7 @@ pub struct Spool {
 
 impl Spool {
     pub fn new() -> Result<Self> {
-        Ok(Self { file: scratch_file(&std::env::temp_dir())?.into(), places: Mutex::default() })
+        Ok(Self { file: scratch_file(&tempfile::env::temp_dir())?.into(), places: Mutex::default() })
     }
 
     /// Takes the place of what the chunk had, and counts its rows.

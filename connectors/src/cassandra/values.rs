@@ -1,7 +1,10 @@
 //! CQL's types and values, to ours and back. What has no simple value travels as the server's own JSON.
 
+use std::sync::LazyLock;
+
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Float64Type};
+use regex::{Captures, Regex};
 use scylla::value::{CqlDate, CqlTime, CqlTimestamp, CqlTimeuuid, CqlValue};
 
 use crate::batcher::Batcher;
@@ -118,6 +121,13 @@ pub fn holds(cql: &str, ty: &Type) -> bool {
             || theirs == Type::Other && matches!(ty, Type::Text { .. }))
 }
 
+/// The server takes a bare number in JSON for a double, and rounds it.
+fn with_quoted_numbers(json: &str) -> String {
+    static TOKEN: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"("(?:[^"\\]|\\.)*")|-?[0-9][0-9eE.+-]*"#).expect("a valid pattern"));
+    TOKEN.replace_all(json, |own: &Captures| own.get(1).map_or_else(|| json_string(&own[0]), |_| own[0].into())).into()
+}
+
 /// A column's values for one of this CQL type, which [`holds`] them.
 pub fn of(values: &ArrayRef, ty: &Type, cql: &str) -> Result<Vec<Option<CqlValue>>> {
     let each = |value: &dyn Fn(usize) -> Option<CqlValue>| {
@@ -146,9 +156,13 @@ pub fn of(values: &ArrayRef, ty: &Type, cql: &str) -> Result<Vec<Option<CqlValue
             })
         }
         Type::Text { .. } | Type::Json | Type::Numeric | Type::Other => {
-            let (texts, is_quoted) = (texts(values, ty)?, matches!(neutral(cql), Type::Numeric | Type::Other));
+            let (texts, theirs) = (texts(values, ty)?, neutral(cql));
             each(&|row| {
-                Some(CqlValue::Text(if is_quoted { json_string(texts.value(row)) } else { texts.value(row).into() }))
+                Some(CqlValue::Text(match theirs {
+                    Type::Numeric | Type::Other => json_string(texts.value(row)),
+                    Type::Json => with_quoted_numbers(texts.value(row)),
+                    _ => texts.value(row).into(),
+                }))
             })
         }
         _ => {

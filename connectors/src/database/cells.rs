@@ -65,7 +65,8 @@ fn cells(values: &ArrayRef, from: &Column, form: Form, to: &Column, facts: &Fact
 fn flaw(cells: &BinaryArray, from: &Type, form: Form, to: &Column, facts: &Facts) -> Option<&'static str> {
     let any =
         |is_wrong: &dyn Fn(&str) -> bool| cells.iter().flatten().any(|own| str::from_utf8(own).is_ok_and(is_wrong));
-    let digits = to.native.as_ref().and_then(|own| facts.named(&own.type_name).second_digits());
+    let named = to.native.as_ref().map(|own| facts.named(&own.type_name));
+    let digits = named.as_ref().and_then(|own| own.second_digits());
     let is_temporal = matches!(from, Type::Date | Type::Timestamp { .. }) && form == Form::Neutral;
     let is_far = |text: &str| text.as_bytes().get(4) != Some(&b'-') || text.starts_with("0000");
     match to.ty {
@@ -81,7 +82,8 @@ fn flaw(cells: &BinaryArray, from: &Type, form: Form, to: &Column, facts: &Facts
             any(&is_rounded).then_some("a number with too many digits")
         }
         Type::Integer { .. } | Type::Decimal { .. } if !to.ty.holds(from) => {
-            any(&|text| !is_plain(text) || !to.ty.admits(text)).then_some("a number that is too large or too fine")
+            let ty = named.and_then(|own| own.capacity()).unwrap_or_else(|| to.ty.clone());
+            any(&|text| !is_plain(text) || !ty.admits(text)).then_some("a number that is too large or too fine")
         }
         Type::Text { max_chars: Some(most), .. } => {
             any(&|text| text.len() > most as usize && !to.ty.admits(text)).then_some("a text that is too long")

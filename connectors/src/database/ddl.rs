@@ -143,12 +143,16 @@ impl Drafter {
             sql += facts.types.exact_collation;
         }
         let default = match &column.default {
-            Some(ColumnDefault::Text(text)) if named.is_large() => Some(format!("({})", facts.literal(text))),
+            Some(ColumnDefault::Text(text)) if named.is_large() => {
+                facts.types.large_default.map(|own| fill(own, &[&facts.literal(text)]))
+            }
             Some(ColumnDefault::Text(text)) => Some(facts.literal(text)),
             Some(ColumnDefault::Number(number)) => Some(number.clone()),
             Some(ColumnDefault::Boolean(flag)) if facts.types.boolean == "BOOLEAN" => Some(flag.to_string()),
             Some(ColumnDefault::Boolean(flag)) => Some(u8::from(*flag).to_string()),
-            Some(ColumnDefault::Now) => Some(fill(facts.types.now, &[&named.second_digits().unwrap_or(0).to_string()])),
+            Some(ColumnDefault::Now) => {
+                Some(fill(facts.types.now, &[&named.second_digits().unwrap_or(0).to_string(), &native.type_name]))
+            }
             // The sequence is not copied.
             None => native.default.filter(|sql| !sql.to_lowercase().replace(' ', "").contains("nextval")),
         };
@@ -187,10 +191,10 @@ impl Drafter {
         let primary = (table.primary_key.as_ref()).map(|key| {
             self.constraint(&name(key, "pkey"), table, &format!("PRIMARY KEY ({})", facts.list(&key.columns)))
         });
-        for key in table.unique_keys.iter().filter(|own| !own.indirect) {
+        let mut seen: HashSet<_> = table.primary_key.iter().map(|key| &key.columns).collect();
+        for key in table.unique_keys.iter().filter(|own| !own.indirect && seen.insert(&own.columns)) {
             let (name, list) = (name(key, "key"), facts.list(&key.columns));
-            let is_loose =
-                |own: &Column| key.columns.contains(&own.name) && own.nullable && own.native_in(facts.system).is_none();
+            let is_loose = |own: &Column| key.columns.contains(&own.name) && own.nullable;
             match facts.writing.nullable_unique.filter(|_| table.columns.iter().any(is_loose)) {
                 Some(template) => {
                     let filled = key.columns.iter().map(|own| facts.quote(own) + " IS NOT NULL").collect::<Vec<_>>();
@@ -225,7 +229,11 @@ impl Drafter {
             Some(Index { name: own.name.clone(), columns: columns.collect::<Option<_>>()? })
         });
         let (facts, mut statements) = (self.facts, Vec::new());
-        for index in table.indexes.iter().cloned().chain(of_this_system) {
+        // Some systems refuse a second index on the same columns.
+        let ascending = |key: &UniqueKey| key.columns.iter().map(|name| (name.clone(), false)).collect();
+        let mut seen: HashSet<Vec<_>> = table.keys().filter(|key| !key.indirect).map(ascending).collect();
+        for index in table.indexes.iter().cloned().chain(of_this_system).filter(|own| seen.insert(own.columns.clone()))
+        {
             let is_large = |(name, _): &(String, bool)| {
                 let column = &table.columns[table.column_index(name).unwrap_or(0)];
                 let is_long = column.native_in(facts.system).is_none()

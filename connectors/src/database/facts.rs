@@ -106,6 +106,10 @@ pub struct Writing {
     pub restart: Option<&'static str>,
     /// The type, and the expression.
     pub generated: &'static str,
+    /// Makes JSON of a column that was loaded as text: the table, and the column.
+    pub parse_json: Option<&'static str>,
+    /// A type whose values only the server sets.
+    pub unwritable: Option<&'static str>,
     /// Each enabled trigger: its schema and table, and the statements that disable and enable it.
     pub triggers: Option<&'static str>,
     pub update: Update,
@@ -160,6 +164,8 @@ impl Writing {
         overriding: "",
         restart: None,
         generated: "{0} GENERATED ALWAYS AS ({1})",
+        parse_json: None,
+        unwritable: None,
         triggers: None,
         update: Update::Merge,
         empty_is_null: false,

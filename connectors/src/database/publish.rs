@@ -21,9 +21,13 @@ impl Publisher<'_> {
     pub fn seal(&mut self, index: usize) -> Result<()> {
         let (facts, load, placing) = (self.session.facts(), &self.work.loads[index], &self.survey.placings[index]);
         let (stage, mode) = (facts.qualify(&placing.stage), self.work.options.mode);
+        for column in placing.columns.iter().filter(|own| own.ty == crate::Type::Json) {
+            let sql = facts.writing.parse_json.map(|own| fill(own, &[&stage, &facts.quote(&column.name)]));
+            sql.iter().try_for_each(|sql| self.session.execute(sql))?;
+        }
         placing.indexes.iter().try_for_each(|sql| self.session.execute(sql))?;
         if placing.existing.is_some() {
-            if mode.updates() && matches!(facts.writing.update, Update::Subqueries) {
+            if mode.updates() && facts.writing.has_indexes && matches!(facts.writing.update, Update::Subqueries) {
                 let (name, key) =
                     (facts.quote(&format!("{}_key", placing.stage.name)), transfer::key(facts, load, placing, mode));
                 self.session.execute(&format!("CREATE INDEX {name} ON {stage} ({})", key.join(", ")))?;

@@ -85,7 +85,7 @@ impl dyn Session + '_ {
 
     /// Whether a FROM clause gives any row.
     pub fn finds(&mut self, from: &str) -> Result<bool> {
-        let sql = super::fill(self.facts().first_rows, &[&format!("1 AS found FROM {from}"), "1"]);
+        let sql = super::fill(self.facts().first_rows, &[&format!("1 AS veilflow0 FROM {from}"), "1"]);
         Ok(!self.texts(&sql, 1)?.is_empty())
     }
 

@@ -94,7 +94,10 @@ impl DatabaseStaging {
             let placing = &survey.placings[index];
             let given_up = || Some(Err(Error::internal("the chunk was given up")));
             let mut parcels = std::iter::from_fn(|| receiver.blocking_recv().map_or_else(given_up, |own| own.map(Ok)));
-            session.in_transaction(|session| session.load(&placing.stage, &placing.columns, &mut parcels))
+            match session.facts().writing.loads_in_transaction {
+                true => session.in_transaction(|session| session.load(&placing.stage, &placing.columns, &mut parcels)),
+                false => session.load(&placing.stage, &placing.columns, &mut parcels),
+            }
         });
         let loader = loader.await?;
         while let Some(batch) = batches.try_next().await? {

@@ -45,7 +45,9 @@ pub fn transfer(
     let (table, stage, key) =
         (facts.qualify(&placing.name), facts.qualify(&placing.stage), key(facts, load, placing, mode));
     let counts_up = |name: &str| existing.column_index(name).is_some_and(|own| existing.columns[own].counts_up);
-    let written = load.carried().zip(&placing.columns).filter(|(_, own)| own.generated_from.is_none());
+    let written = load.carried().zip(&placing.columns).filter(|(_, own)| {
+        own.generated_from.is_none() && own.native.iter().all(|own| Some(&*own.type_name) != facts.writing.unwritable)
+    });
     let written: Vec<(String, bool)> =
         written.map(|(from, own)| (facts.quote(&own.name), counts_up(&from.name))).collect();
     let is_there = format!("EXISTS (SELECT 1 FROM {table} t WHERE {})", matches("t", "s", &key));

@@ -109,6 +109,12 @@ impl Named {
             || matches!(self.family, Bytes | Varchar) && self.numbers.first().is_none_or(|&size| size > 32_767)
     }
 
+    /// All that a whole `NUMBER` can take. It is read as an integer while its values allow.
+    pub fn capacity(&self) -> Option<Type> {
+        let (Number, &[digits] | &[digits, 0]) = (self.family, &self.numbers[..]) else { return None };
+        Some(Type::decimal(digits, 0))
+    }
+
     pub fn meaning(&self) -> Option<Meaning> {
         match self.family {
             Markup => Some(Meaning::Markup),
@@ -195,6 +201,8 @@ pub struct TypeNames {
     pub zoned: Option<&'static str>,
     /// The most digits after the seconds.
     pub second_digits: u8,
+    /// The default of a large object, if it can have one.
+    pub large_default: Option<&'static str>,
     pub now: &'static str,
     /// What follows a column that may be NULL, where that is not the default.
     pub nullable: &'static str,
@@ -225,6 +233,7 @@ impl TypeNames {
         timestamp: "TIMESTAMP({0})",
         zoned: None,
         second_digits: 6,
+        large_default: Some("{0}"),
         now: "CURRENT_TIMESTAMP",
         nullable: "",
     };

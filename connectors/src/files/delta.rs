@@ -11,14 +11,23 @@ use deltalake_core::logstore::{LogStoreRef, StorageConfig, default_logstore};
 use deltalake_core::operations::create::CreateBuilder;
 use deltalake_core::protocol::{DeltaOperation, SaveMode};
 use deltalake_core::table::state::DeltaTableState;
+use object_store::ObjectMeta;
 use object_store::prefix::PrefixStore;
 
 use super::data_file::columns_of;
 use super::discover::Lead;
 use super::manifest::Entry;
-use super::{Format, Place, Store, clouds, partitions};
+use super::{Format, Store, clouds, partitions};
 use crate::kept::{Kept, PROPERTY};
 use crate::{Error, Mode, Result, RunStamp, Table, TableName, WrittenFile};
+
+/// Ends the names of the files that a run writes for a Delta table. They are rows only once a log lists them.
+pub const MARK: &str = "-delta";
+
+pub fn is_marked(object: &ObjectMeta) -> bool {
+    let name = object.location.filename().unwrap_or_default();
+    name.starts_with("part-") && name.split('.').next().is_some_and(|stem| stem.ends_with(MARK))
+}
 
 pub struct Log {
     /// From the root of the store.
@@ -52,14 +61,10 @@ impl Log {
     pub async fn open(store: &Store, folder: &str) -> Result<Self> {
         let place = store.place.join(folder);
         let prefix: object_store::path::Path = store.prefix.parts().chain(store.path(folder)?.parts()).collect();
-        let mut url = url::Url::parse(match &place {
-            Place::Local(_) => "file://",
-            Place::Cloud { bucket, .. } => bucket,
-        })
-        .map_err(Error::internal)?;
-        url.set_path(&format!("/{}/", prefix.as_ref().replace('%', "%25")));
-        let own = Arc::new(PrefixStore::new(store.whole.clone(), prefix));
-        let log_store = default_logstore(own, store.whole.clone(), &url, &StorageConfig::default());
+        // The library decodes a URL's path twice, so it is given a store that starts at the table.
+        // Only under this scheme does it sort a listing.
+        let (own, url) = (Arc::new(PrefixStore::new(store.whole.clone(), prefix)), "file:///".parse());
+        let log_store = default_logstore(own.clone(), own, &url.map_err(Error::internal)?, &StorageConfig::default());
         let mut log = Self { folder: folder.into(), label: place.to_string(), store: log_store, state: None };
         if !store.list(format!("{folder}/_delta_log").trim_start_matches('/')).await?.is_empty() {
             let state = DeltaTableState::try_new(&*log.store, None).await.map_err(|error| log.failed(error))?;
@@ -67,6 +72,10 @@ impl Log {
             log.state = Some(state);
         }
         Ok(log)
+    }
+
+    pub fn exists(&self) -> bool {
+        self.state.is_some()
     }
 
     fn failed(&self, cause: impl std::fmt::Display) -> Error {

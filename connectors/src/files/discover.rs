@@ -102,6 +102,7 @@ impl Found {
         if let Place::Local(path) = place {
             path.metadata().map_err(|cause| Error::io(format_args!("open {place}"), &cause))?;
         }
+        finder.found.catalog.concerns.extend(place.unverified());
         let parent = place.parent().open()?;
         let is_folder = place.is_local_folder() || place.name().is_empty();
         match if is_folder {
@@ -125,7 +126,7 @@ impl Found {
 
 /// A run reads its source more than once.
 fn standard_input() -> Result<Blob> {
-    let mut copy = crate::disk::scratch_file(&std::env::temp_dir())?;
+    let mut copy = crate::disk::scratch_file(&tempfile::env::temp_dir())?;
     std::io::copy(&mut std::io::stdin().lock(), &mut copy)
         .map_err(|cause| Error::io("keep a copy of standard input", &cause))?;
     Blob::of_file("standard input", copy)
@@ -215,7 +216,7 @@ impl Finder<'_> {
             self.add(name.clone(), self.delta_table(store, folder, name).await);
         }
         let has_manifest = objects.iter().any(|own| own.location.as_ref() == manifest::FILE_NAME);
-        objects.retain(|own| !is_hidden(own));
+        objects.retain(|own| !is_hidden(own) && !super::delta::is_marked(own));
         let passed_over = match if has_manifest { Manifest::read(store).await? } else { None } {
             Some((manifest, _)) => {
                 let listed: HashSet<&str> =

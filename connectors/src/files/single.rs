@@ -115,7 +115,7 @@ impl Target for SingleTarget {
     async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {
         let folder = match self.place.as_ref().map(Place::parent) {
             Some(Place::Local(folder)) => folder.join("."),
-            _ => std::env::temp_dir(),
+            _ => tempfile::env::temp_dir(),
         };
         let writing = Writing { compression: work.options.compression.or(self.writing.compression), ..self.writing };
         let (target, made) = (Self { writing, ..self.clone() }, MadeFolders::up_to(&folder)?);

@@ -14,7 +14,7 @@ use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 
 use super::clouds;
 use crate::disk::path_identity;
-use crate::{Environment, Error, Result};
+use crate::{Concern, Environment, Error, Result};
 
 #[derive(Clone)]
 pub enum Place {
@@ -78,6 +78,17 @@ impl Place {
 
     pub fn is_local_folder(&self) -> bool {
         matches!(self, Self::Local(path) if path.is_dir())
+    }
+
+    /// S3 has run against MinIO, and the others against stand-ins alone.
+    pub fn unverified(&self) -> Option<Concern> {
+        let Self::Cloud { bucket, variables, .. } = self else { return None };
+        match &bucket[..2] {
+            "s3" if variables.keys().any(|name| name.starts_with("AWS_ENDPOINT")) => None,
+            "s3" => Some(Concern::unverified("Amazon S3")),
+            "gs" | "gc" => Some(Concern::unverified("Google Cloud Storage")),
+            _ => Some(Concern::unverified("Azure Blob Storage")),
+        }
     }
 
     pub fn identity(&self) -> String {

@@ -30,6 +30,7 @@ impl FolderTarget {
     /// The loads in the types that they are to be stored in, each with what its folder holds now.
     pub async fn survey(&self, work: &Work) -> Result<(Vec<(Load, Stock)>, Vec<Concern>)> {
         let (mut loads, mut concerns) = (Vec::new(), self.shelf.limits(work));
+        concerns.extend(self.place.unverified());
         for (load, stock) in work.loads.iter().zip(self.shelf.stock(work).await?) {
             let load = recast_load(load, |column| self.format.holder(&column.ty));
             let load = self

@@ -133,7 +133,8 @@ impl Filling<'_> {
     fn seal(&mut self, location: &str) -> Result<u64> {
         let (Placing { name, load, .. }, stage) = (self.placing, HIVE.quote(&self.stage));
         if !load.partition_by.is_empty() {
-            self.session.execute(&format!("MSCK REPAIR TABLE {stage}"))?;
+            // It would refuse a value that is escaped in its folder's name.
+            self.session.run_all(&["SET hive.msck.path.validation = ignore", &format!("MSCK REPAIR TABLE {stage}")])?;
         }
         let names = self.placing.merge_on.clone().or_else(|| load.key_in(&load.table, Mode::Merge)).unwrap_or_default();
         let key: Vec<String> = names.iter().map(|own| HIVE.quote(own)).collect();

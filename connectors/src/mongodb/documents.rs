@@ -65,7 +65,10 @@ impl Reader {
                 Some(None) => continue,
                 Some(&Some(column)) if !std::mem::replace(&mut self.is_given[column], true) => column,
                 Some(_) => {
-                    return Err(Error::new(format!("a document has {} twice", table.label(name)), "remove one of them"));
+                    return Err(Error::new(
+                        format!("a document has {} twice", table.label(name)),
+                        "remove one of them",
+                    ));
                 }
                 None => return Err(Error::new(format!("{table} got a new field during the run"), "run again")),
             };
@@ -230,10 +233,9 @@ pub fn encode(batch: &RecordBatch, load: &Load, mut take: impl FnMut(&[u8])) -> 
 
 fn unwritable(load: &Load, field: &Field) -> Error {
     let (what, help) = match field.kind {
-        Some("objectId") => (
-            "a value that is no ObjectId",
-            "mask it with {policy: custom, format: {regex: \"[0-9a-f]{24}\"}}",
-        ),
+        Some("objectId") => {
+            ("a value that is no ObjectId", "mask it with {policy: custom, format: {regex: \"[0-9a-f]{24}\"}}")
+        }
         Some("decimal") => ("a number of over 34 digits", "mask or exclude the column"),
         _ => (
             "a value that its BSON type cannot hold",

@@ -119,7 +119,10 @@ impl MongoStaging {
     async fn merge(&self, index: usize, key: &[String]) -> Result<u64> {
         let (Placing { name, load, .. }, mode) = (&self.placings[index], self.work.options.mode);
         let Some(first) = key.first() else {
-            return self.aggregate(index, vec![doc! {"$merge": {"into": name, "whenMatched": "fail"}}]).await.map(|_| 0);
+            return self
+                .aggregate(index, vec![doc! {"$merge": {"into": name, "whenMatched": "fail"}}])
+                .await
+                .map(|_| 0);
         };
         let values: Document =
             key.iter().zip(0..).map(|(name, at)| (format!("key{at}"), format!("${name}").into())).collect();

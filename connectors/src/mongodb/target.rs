@@ -98,7 +98,8 @@ impl Placing {
                 .is_some_and(|own| own.iter().all(|&own| !self.load.table.may_be_null(own)))
         };
         let unique_keys = catalog::unique_keys(&self.indexes).filter(is_filled).collect();
-        let theirs = Table { primary_key: id, unique_keys, ..self.load.table.clone() };
+        let mut theirs = Table { primary_key: id, unique_keys, ..self.load.table.clone() };
+        theirs.columns.iter_mut().enumerate().for_each(|(at, own)| own.nullable = self.load.table.may_be_null(at));
         let keyless = Load {
             table: Table { primary_key: None, unique_keys: Vec::new(), ..self.load.table.clone() },
             ..self.load.clone()

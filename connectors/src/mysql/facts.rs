@@ -27,7 +27,7 @@ pub const MYSQL: Facts = Facts {
     most_name_bytes: 64,
     names_ignore_case: true,
     has_schemas: false,
-    settings: &["SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = '', sql_quote_show_create = 1, autocommit = 1,
+    settings: &["SET time_zone = '+00:00', sql_mode = '', sql_quote_show_create = 1, autocommit = 1,
                  net_write_timeout = 86400, net_read_timeout = 86400, wait_timeout = 604800
                  /*!80000 , max_execution_time = 0, information_schema_stats_expiry = 0 */
                  /*M!100100 , max_statement_time = 0 */"],
@@ -103,6 +103,7 @@ pub const MYSQL: Facts = Facts {
         time: Some("time({0})"),
         // Its `timestamp` ends in 2038.
         timestamp: "datetime({0})",
+        large_default: Some("({0})"),
         now: "CURRENT_TIMESTAMP({0})",
         ..TypeNames::STANDARD
     },
@@ -117,7 +118,7 @@ pub const MYSQL: Facts = Facts {
         key_first: true,
         index_names_are_local: true,
         keys: Keys::OffForSession("SET foreign_key_checks = 1"),
-        actions: [&["CASCADE", "SET NULL", "RESTRICT", "NO ACTION"]; 2],
+        actions: [&["CASCADE", "SET NULL", "RESTRICT"]; 2],
         identity: Some("AUTO_INCREMENT"),
         restart: Some("ALTER TABLE {0} AUTO_INCREMENT = {2}"),
         update: Update::Join,
@@ -139,5 +140,7 @@ pub const MARIADB: Facts = Facts {
         ..MYSQL.queries
     },
     types: TypeNames { exact_collation: " COLLATE utf8mb4_nopad_bin", ..MYSQL.types },
+    // RESTRICT is its default, and becomes NO ACTION if it is spelled out.
+    writing: Writing { actions: [&["CASCADE", "SET NULL", "NO ACTION"]; 2], ..MYSQL.writing },
     ..MYSQL
 };

@@ -62,6 +62,7 @@ impl Server {
             .tcp_port(*port)
             .socket(self.socket.as_ref().map(|own| own.to_string_lossy()))
             .prefer_socket(false)
+            .init(vec!["SET NAMES utf8mb4"])
             .user(Some(user))
             .pass(password.as_ref())
             .db_name(Some(path))

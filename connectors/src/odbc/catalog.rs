@@ -10,9 +10,9 @@ use crate::database::{Listing, Rows};
 
 type Listed = Result<Vec<Vec<String>>>;
 
-/// Schemas of the system's own start with one of these.
-const SYSTEM_SCHEMAS: [&str; 9] =
-    ["sys", "qsys", "dbc", "td_", "pg_", "information_schema", "definition_schema", "nullid", "sqlj"];
+const SYSTEM_SCHEMAS: &str = "dbc definition_schema information_schema nullid pg_catalog pg_toast qsys qsys2 sqlj sys sys_calendar \
+    sysadmin sysbar syscat sysfun sysibm sysibmadm sysibminternal sysibmts sysjdbc syslib sysproc syspublic sysspatial sysstat \
+    systools sysudtlib sysuif sysxml td_server_db td_sysfnlib td_sysgpl td_sysxml";
 
 // odbc-api has no binding for it.
 unsafe extern "system" {
@@ -74,7 +74,7 @@ pub fn list(session: &mut OdbcSession, listing: Listing) -> Listed {
     }
     let (catalog, mut statement) =
         (session.connection.current_catalog().unwrap_or_default(), session.connection.preallocate()?);
-    let is_users = |schema: &str| !SYSTEM_SCHEMAS.iter().any(|start| schema.to_lowercase().starts_with(start));
+    let is_users = |schema: &str| !SYSTEM_SCHEMAS.split(' ').any(|own| schema.eq_ignore_ascii_case(own));
     let mut tables = texts(statement.tables_cursor(&catalog, "%", "%", "TABLE,VIEW")?, 4)?;
     tables.retain(|row| is_users(&row[1]));
     let mut all = Vec::new();

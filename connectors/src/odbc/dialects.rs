@@ -176,6 +176,7 @@ const INFORMIX: Facts = Facts {
         varchar: ("LVARCHAR({1})", 2000),
         most_row_chars: 7500,
         text: "TEXT",
+        large_default: None,
         bytes: "BYTE",
         short_bytes: "BYTE",
         time: None,
@@ -269,6 +270,7 @@ const TERADATA: Facts = Facts {
         most_row_chars: 15_000,
         text: "CLOB CHARACTER SET UNICODE",
         exact_collation: " CASESPECIFIC",
+        large_default: None,
         short_bytes: "VARBYTE(255)",
         now: "CURRENT_TIMESTAMP({0})",
         ..TypeNames::STANDARD

@@ -83,7 +83,6 @@ fn value(cell: Option<&[u8]>, column: &Column) -> Option<Box<dyn ToDbValue>> {
         return Some(Box::new(match column.ty {
             Type::Bytes { .. } => oracledb::DB_TYPE_RAW,
             Type::Float { .. } => oracledb::DB_TYPE_BINARY_DOUBLE,
-            Type::Timestamp { zone: Some(_), .. } => oracledb::DB_TYPE_TIMESTAMP_TZ,
             Type::Timestamp { .. } => oracledb::DB_TYPE_TIMESTAMP,
             ref ty if ty.is_exact_number() => oracledb::DB_TYPE_NUMBER,
             _ => oracledb::DB_TYPE_VARCHAR,
@@ -169,8 +168,9 @@ impl Session for OracleSession {
 impl From<oracledb::Error> for Error {
     fn from(error: oracledb::Error) -> Self {
         let ErrorKind::DbError(error) = error.kind() else {
+            let kind: String = format!("{:?}", error.kind()).chars().take_while(char::is_ascii_alphanumeric).collect();
             return if matches!(error.kind(), ErrorKind::DeadConnection) { Refusal::Lost } else { Refusal::Unknown }
-                .error("Oracle's driver", "");
+                .error(format_args!("{kind} in Oracle's driver"), "");
         };
         let refusal = match error.code() {
             1 | 1452 | 2299 | 2437 => Refusal::Duplicate,

@@ -27,7 +27,7 @@ pub const SNOWFLAKE: Facts = Facts {
         ("timestamp_tz, timestamp_ltz", Zoned(9)),
     ],
     queries: Queries {
-        whoami: "SELECT CURRENT_ACCOUNT() || '/' || CURRENT_DATABASE(), CURRENT_SCHEMA()",
+        whoami: "SELECT CURRENT_DATABASE(), CURRENT_SCHEMA()",
         schemas: "SELECT schema_name FROM information_schema.schemata",
         tables: "SELECT table_schema, table_name, CASE WHEN table_type LIKE '%VIEW' THEN 'V' ELSE 'T' END, row_count
                  FROM information_schema.tables WHERE table_catalog = CURRENT_DATABASE() AND UPPER(table_schema) <> 'INFORMATION_SCHEMA'",
@@ -51,7 +51,7 @@ pub const SNOWFLAKE: Facts = Facts {
         timestamp: "TIMESTAMP_NTZ({0})",
         zoned: Some("TIMESTAMP_TZ({0})"),
         second_digits: 9,
-        now: "CURRENT_TIMESTAMP()",
+        now: "CAST(CURRENT_TIMESTAMP() AS {1})",
         ..TypeNames::STANDARD
     },
     writing: Writing {
@@ -59,6 +59,7 @@ pub const SNOWFLAKE: Facts = Facts {
         rename: "ALTER TABLE {0} RENAME TO {2}",
         // The driver makes a stage for each load, and that commits.
         loads_in_transaction: false,
+        parse_json: Some("UPDATE {0} SET {1} = PARSE_JSON({1}::string)"),
         has_indexes: false,
         has_checks: false,
         keys: Keys::Unenforced,

@@ -66,36 +66,45 @@ impl Driver for Account {
         let login = [(OptionDatabase::Username, Some(user)), (OptionDatabase::Password, password.as_ref())];
         let login = login.into_iter().filter_map(|(key, value)| Some((key, value?.as_str().into())));
         let connection = driver.new_database_with_opts(login.chain(options)).and_then(|own| own.new_connection());
-        Ok(Box::new(SnowflakeSession(connection.map_err(|error| self.address.unreachable(error.message))?)))
+        let connection = connection.map_err(|error| self.address.unreachable(error.message))?;
+        Ok(Box::new(SnowflakeSession { connection, account: host.to_lowercase() }))
     }
 }
 
-struct SnowflakeSession(ManagedConnection);
+struct SnowflakeSession {
+    connection: ManagedConnection,
+    account: String,
+}
 
 impl SnowflakeSession {
     fn statement(&mut self, sql: &str) -> Result<ManagedStatement> {
-        let mut statement = self.0.new_statement()?;
+        let mut statement = self.connection.new_statement()?;
         Ok(statement.set_sql_query(sql).map(|()| statement)?)
     }
 
     fn ingest(&mut self, table: &TableName, batches: Vec<RecordBatch>) -> Result<u64> {
         let Some(schema) = batches.first().map(RecordBatch::schema) else { return Ok(0) };
-        let mut statement = self.0.new_statement()?;
+        // Most releases of the driver load only into the session's schema.
+        let usual = self.texts("SELECT CURRENT_SCHEMA()", 1)?.concat().concat();
+        let enter = |schema: &str| format!("USE SCHEMA {}", SNOWFLAKE.quote(schema));
+        table.schema.iter().try_for_each(|own| self.execute(&enter(own)))?;
+        let mut statement = self.connection.new_statement()?;
         statement.set_option(OptionStatement::TargetTable, table.name.as_str().into())?;
         statement.set_option(OptionStatement::IngestMode, IngestMode::Append.into())?;
-        table
-            .schema
-            .iter()
-            .try_for_each(|own| statement.set_option(OptionStatement::TargetDbSchema, own.as_str().into()))?;
         let rows = batches.iter().map(|own| own.num_rows() as u64).sum();
         statement.bind_stream(Box::new(RecordBatchIterator::new(batches.into_iter().map(Ok), schema)))?;
         // Its own count is of the whole table, which others are filling too.
-        Ok(statement.execute_update().map(|_| rows)?)
+        let loaded = statement.execute_update();
+        table.schema.iter().try_for_each(|_| self.execute(&enter(&usual)))?;
+        Ok(loaded.map(|_| rows)?)
     }
 
     /// The keys that SHOW lists. `name` and `place` say which columns have a key's name, and a column's place in it.
     fn shown(&mut self, what: &str, width: usize, name: usize, place: usize) -> Result<Vec<Vec<String>>> {
-        let mut rows = self.texts(&format!("SHOW {what} KEYS IN DATABASE"), width)?;
+        let mut rows = Vec::new();
+        for schema in Listing::Schemas.by_query(self)?.concat().iter().filter(|own| *own != "INFORMATION_SCHEMA") {
+            rows.extend(self.texts(&format!("SHOW {what} KEYS IN SCHEMA {}", SNOWFLAKE.quote(schema)), width)?);
+        }
         rows.sort_by_key(|row| (row[2..4].to_vec(), row[name].clone(), row[place].parse::<u32>().ok()));
         Ok(rows)
     }
@@ -164,6 +173,10 @@ impl Session for SnowflakeSession {
                 let keys =
                     self.shown("IMPORTED", 13, 12, 9)?.into_iter().filter(|row| row[1] == row[5] && !row[3].is_empty());
                 all.extend(keys.map(|row| pick(&row, &[6, 7, 12, 8, 2, 3, 4, 10, 11])));
+            }
+            Listing::Whoami => {
+                all = listing.by_query(self)?;
+                all.iter_mut().for_each(|row| row[0] = format!("{}/{}", self.account, row[0]));
             }
             _ => return listing.by_query(self),
         }

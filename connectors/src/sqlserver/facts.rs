@@ -27,7 +27,7 @@ pub const SQL_SERVER: Facts = Facts {
         // The driver has these as floats.
         ("money, smallmoney", "CAST({0} AS decimal(19,4))"),
         ("xml, text, ntext, nvarchar(4000)", "CAST({0} AS nvarchar(max))"),
-        ("image, varbinary(max)", "CAST({0} AS varbinary(max))"),
+        ("image, varbinary(max), varbinary(892)", "CAST({0} AS varbinary(max))"),
     ],
     text_is_verbatim: true,
     families: &[
@@ -48,8 +48,9 @@ pub const SQL_SERVER: Facts = Facts {
                  FROM sys.objects o WHERE type IN ('U', 'V') AND is_ms_shipped = 0",
         // The driver reads no CLR types and no variants, so they go by types that they convert to and from.
         columns: "SELECT OBJECT_SCHEMA_NAME(c.object_id), OBJECT_NAME(c.object_id), c.name,
-                  CASE WHEN c.system_type_id = 240 THEN 'varbinary(max)' WHEN t = 'sql_variant' THEN 'nvarchar(4000)'
-                  WHEN t = 'timestamp' THEN 'binary(8)' WHEN t IN ('decimal', 'numeric') THEN CONCAT(t, '(', precision, ',', scale, ')')
+                  CASE WHEN c.user_type_id = 128 THEN 'varbinary(892)' WHEN c.system_type_id = 240 THEN 'varbinary(max)'
+                  WHEN t = 'sql_variant' THEN 'nvarchar(4000)'
+                  WHEN t = 'timestamp' THEN 'binary(08)' WHEN t IN ('decimal', 'numeric') THEN CONCAT(t, '(', precision, ',', scale, ')')
                   WHEN t IN ('time', 'datetime2', 'datetimeoffset') THEN CONCAT(t, '(', scale, ')')
                   WHEN t NOT LIKE '%char' AND t NOT LIKE '%binary' THEN t WHEN max_length = -1 THEN t + '(max)'
                   ELSE CONCAT(t, '(', max_length / IIF(t LIKE 'n%', 2, 1), ')') END,
@@ -75,13 +76,14 @@ pub const SQL_SERVER: Facts = Facts {
         signed: ["smallint", "smallint", "int", "bigint"],
         floats: ["real", "float"],
         // It counts UTF-16 units, of which a character may take two.
-        varchar: ("nvarchar({2})", 2000),
+        varchar: ("nvarchar({2})", 1000),
         text: "nvarchar(max)",
         exact_collation: " COLLATE Latin1_General_100_BIN2",
         bytes: "varbinary(max)",
         uuid: Some("uniqueidentifier"),
         timestamp: "datetime2({0})",
-        zoned: Some("datetimeoffset({0})"),
+        time: Some("time(7)"),
+        zoned: Some("datetimeoffset(7)"),
         second_digits: 7,
         nullable: " NULL",
         ..TypeNames::STANDARD
@@ -100,6 +102,8 @@ pub const SQL_SERVER: Facts = Facts {
         identity_insert: Some(["SET IDENTITY_INSERT {0} ON", "SET IDENTITY_INSERT {0} OFF"]),
         restart: Some("DBCC CHECKIDENT ({4}, RESEED, {3}) WITH NO_INFOMSGS"),
         generated: "AS ({1})",
+        // A rowversion, in a spelling that sets it apart.
+        unwritable: Some("binary(08)"),
         triggers: Some(
             "SELECT s, t, 'DISABLE' + rest, 'ENABLE' + rest FROM sys.triggers
              CROSS APPLY (SELECT OBJECT_SCHEMA_NAME(parent_id), OBJECT_NAME(parent_id)) a (s, t)

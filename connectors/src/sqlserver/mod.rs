@@ -1,13 +1,14 @@
 //! Microsoft SQL Server and Azure SQL.
 
 mod facts;
+mod load;
 mod values;
 
 use std::fmt;
 use std::time::Duration;
 
 use futures::TryStreamExt;
-use tiberius::{AuthMethod, Client, Config, EncryptionLevel, SqlBulkCopyOption, TokenRow};
+use tiberius::{AuthMethod, Client, Config, EncryptionLevel};
 use tokio::net::TcpStream;
 use tokio::runtime::Handle;
 use tokio_util::compat::{Compat, TokioAsyncWriteCompatExt};
@@ -17,6 +18,7 @@ use crate::database::{Database, Driver, Facts, Parcels, Refusal, Rows, Session};
 use crate::endpoint::Connector;
 use crate::{Column, Environment, Error, Result, TableName};
 use facts::SQL_SERVER;
+use load::Loader;
 
 pub(crate) const CONNECTOR: Connector = Connector {
     schemes: &["sqlserver", "mssql"],
@@ -108,32 +110,10 @@ impl Session for SqlServerSession {
         Ok(())
     }
 
-    /// Several sessions load one heap side by side under these locks, and so cannot deadlock.
+    /// Sessions add to one heap under row locks alone, and so cannot deadlock.
     fn load(&mut self, table: &TableName, columns: &[Column], parcels: Parcels) -> Result<u64> {
-        let bracketed = |name: &String| format!("[{}]", name.replace(']', "]]"));
-        let table = table.schema.iter().chain([&table.name]).map(bracketed).collect::<Vec<_>>().join(".");
-        let names: Vec<String> = columns.iter().map(|own| bracketed(&own.name)).collect();
-        let (names, kinds): (Vec<&str>, Vec<_>) =
-            (names.iter().map(String::as_str).collect(), columns.iter().map(values::Kind::of).collect());
-        let options = SqlBulkCopyOption::KeepIdentity | SqlBulkCopyOption::KeepNulls | SqlBulkCopyOption::TableLock;
-        let mut request = self.runtime.block_on(self.client.bulk_insert_with_options(&table, &names, options, &[]))?;
-        for parcel in parcels {
-            let parcel = parcel?;
-            self.runtime.block_on(async {
-                for row in 0..parcel.rows {
-                    let mut values = TokenRow::with_capacity(columns.len());
-                    for ((cell, kind), column) in parcel.row(row).zip(&kinds).zip(columns) {
-                        values.push(
-                            kind.value(cell)
-                                .ok_or_else(|| Refusal::Value.error("SQL Server", "").within(&column.name))?,
-                        );
-                    }
-                    request.send(values).await?;
-                }
-                Ok::<_, Error>(())
-            })?;
-        }
-        Ok(self.runtime.block_on(request.finalize())?.total())
+        let loader = Loader::new(table, columns);
+        parcels.map(|parcel| self.runtime.block_on(loader.send(&mut self.client, &parcel?))).sum()
     }
 
     fn begin_snapshot(&mut self) -> Result<bool> {

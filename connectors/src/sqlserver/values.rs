@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 
+use arrow::array::BinaryArray;
 use tiberius::numeric::Numeric;
 use tiberius::time::{Date, DateTime, DateTime2, DateTimeOffset, SmallDateTime, Time};
-use tiberius::xml::XmlData;
 use tiberius::{ColumnData, Uuid};
 
 use super::facts::SQL_SERVER;
@@ -43,12 +43,25 @@ pub struct Kind {
     base: String,
     ty: Type,
     digits: u8,
+    is_large: bool,
 }
 
 impl Kind {
     pub fn of(column: &Column) -> Self {
         let named = SQL_SERVER.named(column.native.as_ref().map_or("", |own| &own.type_name));
-        Self { digits: named.second_digits().unwrap_or(0) as u8, ty: column.ty.clone(), base: named.base }
+        let digits = named.second_digits().unwrap_or(0) as u8;
+        Self { digits, ty: column.ty.clone(), is_large: named.is_large(), base: named.base }
+    }
+
+    /// The driver describes some types wrongly to a bulk load, names no collation, and sends no value past 64 KiB.
+    pub fn goes_in_bulk(&self, cells: &BinaryArray) -> bool {
+        match (self.base.as_str(), &self.ty) {
+            ("xml" | "image" | "text" | "ntext" | "smalldatetime", _) => false,
+            ("time" | "datetimeoffset", _) => self.digits == 7,
+            ("nchar" | "nvarchar", Type::Text { max_chars: Some(2001..), .. }) => false,
+            ("char" | "varchar", _) if !cells.value_data().is_ascii() => false,
+            _ => !self.is_large || cells.offsets().lengths().all(|bytes| bytes < 32_767),
+        }
     }
 
     /// `None` if the column cannot hold it.
@@ -70,7 +83,6 @@ impl Kind {
             ("real", _) => ColumnData::F32(with(cell, |own| own.parse().ok())?),
             ("float", _) => ColumnData::F64(with(cell, |own| own.parse().ok())?),
             ("uniqueidentifier", _) => ColumnData::Guid(with(cell, |own| Uuid::try_parse(own).ok())?),
-            ("xml", _) => ColumnData::Xml(with(cell, |own| Some(Cow::Owned(XmlData::new(own))))?),
             ("date", _) => ColumnData::Date(with(cell, |own| date(Moment::of(own)?.days))?),
             ("time", _) => {
                 let nanoseconds = |own: &str| parse::count(own.as_bytes(), &Type::Time { unit: Unit::Nanosecond });

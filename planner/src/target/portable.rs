@@ -1,5 +1,7 @@
 //! Takes from another system's definitions what any database can have: plain indexes, and simple checks.
 
+use std::collections::HashSet;
+
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, DataType, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, UnaryOperator, Value,
 };
@@ -29,6 +31,7 @@ pub fn translate(all: &mut Definitions, loads: &mut [Load], target: TargetAbilit
         };
         left_out.extend((!is_carried).then(|| (own.clone(), "the target is of another system".into())));
     }
+    part_names(loads, target);
     warn_of(&left_out).into_iter().for_each(|warning| findings.add(None, warning));
     for table in loads.iter().map(|load| &load.table) {
         let is_foreign = |own: &&Column| own.native_in(target.system).is_none();
@@ -38,9 +41,24 @@ pub fn translate(all: &mut Definitions, loads: &mut [Load], target: TargetAbilit
             findings.warning(None, message, "copy a view that reads them with lo_get");
         }
     }
-    let gone: std::collections::HashSet<&String> = left_out.iter().map(|(own, _)| &own.id).collect();
+    let gone: HashSet<&String> = left_out.iter().map(|(own, _)| &own.id).collect();
     super::carry::warn_of_masks(all, loads, |own| !gone.contains(&own.id), target, findings);
     *all = all.iter().filter(|own| own.system == target.system).cloned().collect::<Vec<_>>().into();
+}
+
+/// In some systems an index's name is its table's own affair. In others it must be the only one in its schema.
+fn part_names(loads: &mut [Load], target: TargetAbilities) {
+    let mut taken: HashSet<_> =
+        loads.iter().map(|own| (own.table.name.schema.clone(), own.table.name.name.to_lowercase())).collect();
+    let is_foreign = |table: &&mut Table| table.columns.iter().all(|own| own.native_in(target.system).is_none());
+    for table in loads.iter_mut().map(|load| &mut load.table).filter(is_foreign) {
+        let keys = table.primary_key.iter_mut().chain(&mut table.unique_keys).filter_map(|key| key.name.as_mut());
+        for name in keys.chain(table.indexes.iter_mut().map(|index| &mut index.name)) {
+            while !taken.insert((table.name.schema.clone(), name.to_lowercase())) {
+                *name = Namespace::new(target).fit(&format!("{}_{name}", table.name.name));
+            }
+        }
+    }
 }
 
 /// Returns whether the table now has all of the definition that matters.

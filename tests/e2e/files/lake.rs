@@ -4,7 +4,7 @@ use crate::support::Folder;
 
 const SALES: &str = "CREATE TABLE sale(id integer PRIMARY KEY, land text, day date, v text);
                      INSERT INTO sale VALUES (1, 'PT', '2024-01-01', 'a'), (2, 'a/b=c %é', '2024-01-01', 'b'), (3, NULL, '2024-01-02', 'c');
-                     CREATE TABLE other(id integer); INSERT INTO other VALUES (1)";
+                     CREATE TABLE other(id integer PRIMARY KEY); INSERT INTO other VALUES (1)";
 
 #[test]
 fn partition_folders_are_written_merged_into_and_read() {

@@ -47,7 +47,7 @@ fn keys_collections_types_and_indexes_arrive_and_paths_are_masked() {
                          span duration, PRIMARY KEY ((a, b), at)) WITH CLUSTERING ORDER BY (at DESC)",
         "CREATE INDEX ON t (big)",
         "INSERT INTO t (a, b, at, fixed, home, tags, marks, big, ip, span) VALUES (1, 'x', now(), 5, {city: 'Faro', email: 'ana@example.org'}, {'p', 'q'},
-         {1: 1.50}, 123456789012345678901234567890123456789012, '::1', 1mo2d)",
+         {1: 1.50, 2: 0.12345678901234567890123}, 123456789012345678901234567890123456789012, '::1', 1mo2d)",
         "INSERT INTO t (a, b, at) VALUES (2, 'y', now())",
     ]);
     let (target, folder) = (Keyspace::with(&[]), Folder::new());

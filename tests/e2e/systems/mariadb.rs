@@ -27,7 +27,11 @@ mod postgres {
         let (source, folder) =
             (Database::new(SERVER, r"CREATE TABLE t(s varchar(9)); INSERT INTO t VALUES ('can\0ary')"), Folder::new());
         let target = Postgres::new();
-        folder.run(&format!("source: {}\ntarget: {}", source.url(), target.url())).exits(1).says("t.s").hides("ary");
+        folder
+            .run(&format!("source: {}\ntarget: {}", source.url(), target.url()))
+            .exits(1)
+            .says("t: column s")
+            .hides("ary");
         folder.copy(&source.url(), "out", "");
         assert_eq!(folder.duckdb("SELECT hex(s) FROM 'out/t/*.parquet'"), "63616E00617279");
     }

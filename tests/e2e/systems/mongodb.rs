@@ -54,13 +54,13 @@ source.t.create_index('n', name='some', unique=True, partialFilterExpression={'n
 fn documents_of_any_shape_arrive_with_their_types_and_their_indexes() {
     let pair = Pair::with(SHAPES);
     pair.folder.run_with(&pair.flow("create", ""), &["--verify"]).exits(0);
-    let same = "rows = lambda db: [encode(dict(sorted(own.items()))) for own in db.t.find().sort('_id')]\n\
+    let same = "rows = lambda db: [encode(dict(sorted(own.items())), codec_options=db.codec_options) for own in db.t.find().sort('_id')]\n\
                 print(rows(source) == rows(target), len(rows(target)), source.t.index_information() == target.t.index_information(), source.t.options() == target.t.options())";
     assert_eq!(pair.python(same), "True 1503 True True");
     // By way of Parquet, only a null is no longer told from a missing field.
     pair.folder.copy(&pair.source, "out", "");
     pair.folder.run(&format!("source: out\ntarget: {{url: '{}', mode: replace}}", pair.target)).exits(0);
-    let same = "rows = lambda db: [encode({key: value for key, value in sorted(own.items()) if value is not None}) for own in db.t.find().sort('_id')]\n\
+    let same = "rows = lambda db: [encode({key: value for key, value in sorted(own.items()) if value is not None}, codec_options=db.codec_options) for own in db.t.find().sort('_id')]\n\
                 print(rows(source) == rows(target))";
     assert_eq!(pair.python(same), "True");
 }

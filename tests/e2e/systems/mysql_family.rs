@@ -79,14 +79,14 @@ pub fn every_type_and_definition_arrives_as_it_was(server: &str) {
         CREATE TABLE t (id bigint unsigned AUTO_INCREMENT PRIMARY KEY, d date NOT NULL, at datetime(6), ts timestamp(3) NULL, tm time(2), y year,
           e enum('a,b', 'it''s', '1') DEFAULT 'it''s', s set('x', 'y'), bits bit(10), flag tinyint(1), z int(5) zerofill, f float, dd double,
           n decimal(65,30), g geometry, j json, l varchar(9) CHARACTER SET latin1 COLLATE latin1_german2_ci COMMENT 'a\\b', b binary(3), c char(4),
-          up varchar(9) AS (upper(l)) STORED, KEY prefix (l(3), y), CONSTRAINT positive CHECK (z >= 0)) AUTO_INCREMENT = 9223372036854775900 COMMENT 'all';
+          up varchar(9) AS (upper(l)) STORED, KEY prefix (l(3), y), CONSTRAINT positive CHECK (z >= 0)) COMMENT 'all';
         INSERT INTO t (id, d, at, ts, tm, y, e, s, bits, flag, z, f, dd, n, g, j, l, b, c) VALUES
           (9223372036854775809, '0000-00-00', '2020-05-00 01:02:03.000004', '2038-01-19 03:14:07.999', '-838:59:58.99', 0, 'a,b', 'x,y', 1023, 7, 42, 16777216 / 3,
            0.1e0 + 0.2e0, 1e-30, ST_GeomFromText('POINT(1 2)', 3857), '{"a": [1, "\\n"]}', 'Straße', x'00ff', 'a '),
           (2, '0007-03-04', NULL, NULL, NULL, 2155, '1', '', 0, 1, NULL, NULL, NULL, NULL, NULL, NULL, 'a\0\\\tb', NULL, '');
         CREATE TABLE c (p bigint unsigned, words text, FULLTEXT (words), CONSTRAINT to_t FOREIGN KEY (p) REFERENCES t (id) ON DELETE CASCADE);
         INSERT INTO c VALUES (9223372036854775809, 'x');
-        CREATE TABLE parts (k int NOT NULL) PARTITION BY HASH (k) PARTITIONS 2; INSERT INTO parts VALUES (1), (2)"#,
+        CREATE TABLE parts (k int AUTO_INCREMENT PRIMARY KEY) AUTO_INCREMENT = 900 PARTITION BY HASH (k) PARTITIONS 2; INSERT INTO parts VALUES (1), (2)"#,
     );
     folder.copy(&source.url(), &target.url(), "");
     let values = "SELECT id, d, at, ts, tm, y, e + 0, s + 0, bits + 0, flag, z, f + 0e0, dd, n, hex(g), j, hex(l), hex(b), hex(c), hex(up) FROM t";

@@ -1,5 +1,5 @@
 //! seerdb, which speaks Oracle's protocol and runs the statements in PostgreSQL. It finds a name in quotes only if
-//! that is in upper case, and cannot disable a key.
+//! that is in upper case, cannot disable a key, and has no identity of type NUMBER.
 
 use std::sync::{Mutex, PoisonError};
 
@@ -11,7 +11,7 @@ fn venue() -> Venue {
     static TURN: Mutex<()> = Mutex::new(());
     let venue =
         Venue::at(variable("VEILFLOW_TEST_ORACLE")).keeping(TURN.lock().unwrap_or_else(PoisonError::into_inner));
-    venue.with(|own| (own.has_odd_names, own.has_empty_text) = (false, false))
+    venue.with(|own| (own.has_odd_names, own.has_empty_text, own.has_identities) = (false, false, false))
 }
 
 crate::conformance::suite!(conformance, venue());

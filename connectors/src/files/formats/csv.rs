@@ -118,7 +118,13 @@ fn find_header(rows: &[Row], name: &str, concerns: &mut Vec<Concern>) -> Result<
     let is_value = |text: &&[u8]| tight_type(text).is_some() && !(text.len() == 4 && matches!(text[0], b'1' | b'2'));
     let is_address =
         |text: &[u8]| text.iter().position(|own| *own == b'@').is_some_and(|at| at > 0 && text[at..].contains(&b'.'));
-    if rows[header].filled().any(|text| is_value(&text) || is_address(text)) {
+    let recurs = |(place, (text, _)): (usize, &(Vec<u8>, bool))| {
+        let below = rows[header + 1..].iter().filter(|row| row.cells != rows[header].cells);
+        text.len() > 1 && below.filter(|row| row.cells.get(place).is_some_and(|own| own.0 == *text)).count() > 1
+    };
+    if rows[header].filled().any(|text| is_value(&text) || is_address(text))
+        || rows[header].cells.iter().enumerate().any(recurs)
+    {
         let help = format!("set `source.header_row` to 0 if there is no header, or to {} if that is it", header + 1);
         return Err(Error::new(
             format!("row {} of {name} looks like values, not the names of columns", header + 1),

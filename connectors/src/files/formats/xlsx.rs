@@ -23,7 +23,7 @@ pub fn sheets(blob: &Blob) -> Result<Vec<(String, Blob)>> {
         if width == 0 {
             continue;
         }
-        let (mut out, mut at) = (BufWriter::new(scratch_file(&std::env::temp_dir())?), (0, 0));
+        let (mut out, mut at) = (BufWriter::new(scratch_file(&tempfile::env::temp_dir())?), (0, 0));
         let mut move_to = |out: &mut BufWriter<_>, (row, column): (u32, u32)| {
             while at < (row, column) {
                 at = if at.1 + 1 < width { (at.0, at.1 + 1) } else { (at.0 + 1, 0) };

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::lease::Lease;
 use super::{Claim, Shelf, Stock};
-use crate::files::delta::Log;
+use crate::files::delta::{Log, MARK, is_marked};
 use crate::files::layout::folder_name;
 use crate::files::manifest::Manifest;
 use crate::files::{Store, recast_load};
@@ -25,16 +25,7 @@ impl Shelf for Lake {
         for name in work.loads.iter().map(|load| &load.table.name) {
             let log = Log::open(&self.0, &folder_name(name)).await?;
             let entry = log.entry_to_change(name, work.options.mode)?;
-            // The files of a run that was killed before it made the table have a tag in their names.
-            let is_foreign =
-                |name: &str| !name.starts_with("part-") || name.split(['-', '.']).all(|part| part.len() != 16);
-            let has_others = entry.is_none()
-                && self
-                    .0
-                    .list(&folder_name(name))
-                    .await?
-                    .iter()
-                    .any(|own| is_foreign(own.location.filename().unwrap_or_default()));
+            let has_others = entry.is_none() && !self.0.list(&log.folder).await?.iter().all(is_marked);
             stocks.push(Stock { entry, has_others });
         }
         Ok(stocks)
@@ -68,14 +59,21 @@ impl Shelf for Lake {
     async fn claim(&self, work: &Work) -> Result<Box<dyn Claim>> {
         let (lease, mut logs) = (Lease::take(&self.0).await?, Vec::new());
         for load in &work.loads {
-            logs.push(Log::open(&self.0, &folder_name(&load.table.name)).await?);
+            let log = Log::open(&self.0, &folder_name(&load.table.name)).await?;
+            // In a table that exists, a killed run's files cannot be told from those of its earlier versions.
+            if !log.exists() {
+                let left = self.0.list(&log.folder).await?.into_iter().filter(is_marked);
+                self.0.remove(left.map(|own| own.location).collect()).await?;
+            }
+            logs.push(log);
         }
-        Ok(Box::new(Writing { lease, logs }))
+        Ok(Box::new(Writing { tag: format!("{}{MARK}", lease.tag), lease, logs }))
     }
 }
 
 struct Writing {
     lease: Lease,
+    tag: String,
     /// As they were when the run began.
     logs: Vec<Log>,
 }
@@ -87,7 +85,7 @@ impl Claim for Writing {
     }
 
     fn tag(&self) -> &str {
-        &self.lease.tag
+        &self.tag
     }
 
     async fn publish(&self, manifest: Manifest) -> Result<Vec<Concern>> {
