@@ -10,7 +10,8 @@ use veilflow_engine::{Budget, Environment, Flow, Options, Resume, format_bytes};
 use crate::output::Failure;
 
 const KEY_VARIABLE: &str = "VEILFLOW_KEY";
-const EXIT_CODES: &str = "Exit codes: 0 done; 1 failed; 2 refused before any write; 3 `verify` found differences.";
+const EXIT_CODES: &str =
+    "Exit codes: 0 done; 1 failed; 2 refused before any write; 3 `verify` or `compare` found differences.";
 
 /// Makes masked, referentially intact copies of databases.
 #[derive(Parser)]
@@ -69,12 +70,50 @@ pub enum Command {
         verify: bool,
         #[command(flatten)]
         resume: ResumeArgs,
+        /// Have the executors of this scheduler, such as host:50050, do the work
+        #[arg(long, value_name = "URL")]
+        cluster: Option<String>,
     },
     /// Read a finished copy back: counts, keys, and masked values recomputed with the key
     Verify {
         #[command(flatten)]
         job: JobArgs,
     },
+    /// Find the rows and the columns in which two sources differ
+    Compare(crate::compare::CompareArgs),
+    /// Copy a flow's rows into a new archive, and verify it
+    Archive {
+        #[command(flatten)]
+        job: JobArgs,
+        /// Delete the selected rows then, if the flow has `after_archive: delete`
+        #[arg(long)]
+        yes: bool,
+    },
+    /// Remove an archive's selected rows from the flow's source
+    Delete {
+        #[command(flatten)]
+        job: JobArgs,
+        #[arg(long, value_name = "PATH")]
+        archive: String,
+        /// Delete the rows. Without it, they are only counted
+        #[arg(long)]
+        yes: bool,
+    },
+    /// Copy an archive into a database. A flow with the archive as its source restores a part of it
+    Restore {
+        archive: String,
+        target: String,
+        /// `append` leaves rows whose keys are there as they are
+        #[arg(long, default_value = "append", value_parser = ["append", "merge", "create", "replace"])]
+        mode: String,
+        #[command(flatten)]
+        means: Means,
+    },
+    /// Run SQL over any source, with the masking functions
+    Sql(crate::sql::SqlArgs),
+    /// Start a process of a cluster
+    #[command(subcommand)]
+    Cluster(crate::cluster::Process),
     /// Print an IBM Optim flow as a flow file
     Import {
         /// The flow's JSON
@@ -94,9 +133,12 @@ pub enum Command {
 impl Command {
     pub fn flow(&self) -> Option<&Path> {
         match self {
-            Self::Plan { job, .. } | Self::Preview { job, .. } | Self::Run { job, .. } | Self::Verify { job } => {
-                Some(&job.flow)
-            }
+            Self::Plan { job, .. }
+            | Self::Preview { job, .. }
+            | Self::Run { job, .. }
+            | Self::Verify { job }
+            | Self::Archive { job, .. }
+            | Self::Delete { job, .. } => Some(&job.flow),
             Self::Import { file } => Some(file),
             _ => None,
         }
@@ -146,6 +188,17 @@ pub struct JobArgs {
     /// The URL of a connection that an Optim flow names; may be repeated
     #[arg(long = "connection", value_name = "NAME=URL")]
     pub connections: Vec<String>,
+    #[command(flatten)]
+    pub means: Means,
+    #[arg(skip)]
+    pub resume: Resume,
+    #[arg(skip)]
+    pub cluster: Option<String>,
+}
+
+/// What any work may use.
+#[derive(Args, Clone, Default)]
+pub struct Means {
     /// The folder for what does not fit in memory [default: the system's]
     #[arg(long, value_name = "DIR")]
     pub temp_dir: Option<PathBuf>,
@@ -158,11 +211,31 @@ pub struct JobArgs {
     /// The memory budget, such as 512M or 4G [default: 1G]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub memory: Option<usize>,
-    #[arg(skip)]
-    pub resume: Resume,
 }
 
 impl JobArgs {
+    pub fn options(&self) -> Result<Options, Failure> {
+        Ok(Options { resume: self.resume, cluster: self.cluster.clone(), ..self.means.options()? })
+    }
+
+    pub fn load_flow(&self) -> Result<Flow, Failure> {
+        Ok(Flow::load(&self.flow, &environment(&self.connections)?))
+    }
+}
+
+/// The process's, with connections that are given as `NAME=URL`.
+pub fn environment(connections: &[String]) -> Result<Environment, Failure> {
+    // The argument is not repeated, as it may hold a password.
+    let malformed =
+        || Failure::refused("a `--connection` has no name in front of its URL", "write `--connection NAME=URL`");
+    let pairs = connections
+        .iter()
+        .map(|pair| pair.split_once('=').filter(|(name, _)| !name.contains("://")).ok_or_else(malformed));
+    let connections = pairs.map(|pair| pair.map(|(name, url)| (name.into(), url.into()))).collect::<Result<_, _>>()?;
+    Ok(Environment { connections, ..Environment::of_process("") })
+}
+
+impl Means {
     pub fn options(&self) -> Result<Options, Failure> {
         let default = Options::default();
         // Connectors make their scratch files there too.
@@ -171,22 +244,9 @@ impl JobArgs {
             key: self.key()?,
             threads: self.threads.map_or(default.threads, usize::from),
             memory: self.memory.unwrap_or(default.memory),
-            temp_dir: self.temp_dir.clone().unwrap_or(default.temp_dir),
-            resume: self.resume,
+            temp_dir: self.temp_dir.clone().unwrap_or_else(|| default.temp_dir.clone()),
+            ..default
         })
-    }
-
-    pub fn load_flow(&self) -> Result<Flow, Failure> {
-        // The argument is not repeated, as it may hold a password.
-        let malformed =
-            || Failure::refused("a `--connection` has no name in front of its URL", "write `--connection NAME=URL`");
-        let pairs = self
-            .connections
-            .iter()
-            .map(|pair| pair.split_once('=').filter(|(name, _)| !name.contains("://")).ok_or_else(malformed));
-        let connections =
-            pairs.map(|pair| pair.map(|(name, url)| (name.into(), url.into()))).collect::<Result<_, _>>()?;
-        Ok(Flow::load(&self.flow, &Environment { connections, ..Environment::of_process("") }))
     }
 
     fn key(&self) -> Result<Option<Key>, Failure> {

@@ -4,10 +4,9 @@ use std::collections::HashSet;
 use std::fmt::Display;
 use std::io::Write;
 use std::path::Path;
-use std::process::ExitCode;
 
 use comfy_table::{CellAlignment, Table, presets};
-use veilflow_engine::{Finding, Findings, Report, RunError, Severity, TargetReport};
+use veilflow_engine::{Error, Finding, Findings, Report, RunError, Severity, TargetReport};
 
 pub fn print(text: impl Display) {
     let _ = writeln!(std::io::stdout(), "{text}");
@@ -88,10 +87,8 @@ impl Failure {
         Self { status: "refused", ..Self::failed(message, help) }
     }
 
-    pub fn differs() -> Self {
-        let help =
-            "see the differences above; a change to the source, the flow or the key since the run also causes them";
-        Self { status: "differs", ..Self::failed("the copy is not what the flow gives", help) }
+    pub fn differs(message: &str, help: &str) -> Self {
+        Self { status: "differs", ..Self::failed(message, help) }
     }
 
     /// For a fault in checking a copy that has been made.
@@ -116,16 +113,22 @@ impl Failure {
         serde_json::json!({"format_version": Report::FORMAT_VERSION, "status": self.status, "targets": self.targets, "findings": self.findings})
     }
 
-    pub fn report(self, flow: Option<&Path>, json: bool) -> ExitCode {
+    pub fn report(self, flow: Option<&Path>, json: bool) -> u8 {
         say_findings(self.findings.iter(), flow);
         if json && self.status != "differs" {
             print_json(&self.json());
         }
-        ExitCode::from(match self.status {
+        match self.status {
             "refused" => 2,
             "differs" => 3,
             _ => 1,
-        })
+        }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::failed(error.message, error.help)
     }
 }
 

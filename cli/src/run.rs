@@ -50,7 +50,8 @@ pub fn verify(args: &JobArgs, json: bool) -> Result<(), Failure> {
 }
 
 fn verdict(verification: &Verification) -> Result<(), Failure> {
-    if verification.passed { Ok(()) } else { Err(Failure::differs()) }
+    let help = "see the differences above; a change to the source, the flow or the key since the run also causes them";
+    if verification.passed { Ok(()) } else { Err(Failure::differs("the copy is not what the flow gives", help)) }
 }
 
 fn is_html(path: &Path) -> bool {

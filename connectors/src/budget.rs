@@ -11,7 +11,7 @@ const LEAST_FOR_A_WORKER: usize = 48 * MIB;
 /// How many times a value may be held on its way: as received, decoded, masked, encoded and compressed.
 const COPIES_OF_A_VALUE: usize = 8;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Budget {
     memory: usize,
     workers: usize,

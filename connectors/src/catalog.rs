@@ -181,6 +181,9 @@ pub struct Column {
     /// The source generates it, whether or not the target is to.
     #[serde(skip)]
     pub was_generated: bool,
+    /// Its type comes from the look of its values, which are text.
+    #[serde(skip)]
+    pub is_guessed: bool,
     /// Its rule is not one-to-one.
     #[serde(skip)]
     pub may_collide: bool,
@@ -207,6 +210,7 @@ impl Column {
             last_count: None,
             is_masked: false,
             was_generated: false,
+            is_guessed: false,
             may_collide: false,
             obstacle: None,
         }

@@ -62,14 +62,22 @@ pub trait Endpoint: fmt::Display + Send + Sync {
     }
 
     async fn open_source(&self, budget: Budget) -> Result<Arc<dyn Source>>;
+    async fn join_source(&self, _snapshot_handle: &str, budget: Budget) -> Result<Arc<dyn Source>> {
+        self.open_source(budget).await
+    }
     /// Writes nothing.
     async fn open_target(&self, budget: Budget) -> Result<Arc<dyn Target>>;
+
+    async fn open_editor(&self) -> Result<Box<dyn crate::Editor>> {
+        Err(Error::new(format!("the rows of {self} cannot be changed in place"), "that needs an SQL database"))
+    }
 }
 
 pub(crate) fn not_for_this(key: &str) -> Error {
     let purpose = match key {
         "invalid_dates" => "MySQL and MariaDB",
         "fine_times" => "MongoDB and Cassandra",
+        "encrypt" => "folders of Parquet files",
         "snapshot" => "MongoDB",
         _ => "files, and this is a database",
     };

@@ -6,7 +6,7 @@ use crate::Type;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error, serde::Serialize, serde::Deserialize)]
 #[error("{message}")]
 pub struct Error {
     pub message: String,
@@ -18,7 +18,7 @@ pub struct Error {
 }
 
 /// A column holds a value that its usual type cannot, such as NaN in a decimal.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Misfit {
     pub column: usize,
     pub wider: Type,
@@ -50,7 +50,7 @@ impl Error {
         Self::new(format!("cannot {doing}: {cause}"), help)
     }
 
-    pub(crate) fn transient(self) -> Self {
+    pub fn transient(self) -> Self {
         Self { is_transient: true, ..self }
     }
 

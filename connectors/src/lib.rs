@@ -1,6 +1,7 @@
 //! The catalog model, the source and target traits, and one connector for each system. Knows no flows and no masks.
 
 mod address;
+mod archive;
 mod batcher;
 mod budget;
 mod cassandra;
@@ -8,6 +9,7 @@ mod catalog;
 mod database;
 mod definition;
 mod disk;
+mod editor;
 mod endpoint;
 mod error;
 mod failpoint;
@@ -21,6 +23,7 @@ mod mysql;
 mod names;
 mod odbc;
 mod oracle;
+mod parallel;
 mod parse;
 mod postgres;
 mod recast;
@@ -38,22 +41,28 @@ mod types;
 mod warehouses;
 mod work;
 
+pub use archive::{Archive, ArchivedTable};
 pub use budget::{Budget, format_bytes};
 pub use catalog::{
     Catalog, Check, Column, ColumnDefault, ForeignKey, Index, Meaning, Native, Table, TableName, UniqueKey,
 };
+pub use database::Step;
 pub use definition::{Definition, Definitions, Kind, LeftOut, Member, Need, Portable, Position, Shape, warn_of};
+pub use editor::{Editor, equal};
 pub use endpoint::{Endpoint, Environment};
 pub use error::{Concern, Error, Misfit, Result};
 pub use failpoint::failpoint;
+pub use files::RowPrinter;
 pub use names::{best_match, claim};
+pub use parallel::in_parallel;
 pub use render::{exact_cast, texts};
 pub use rows::{Dialect, Link, Order, ROW_ID, RowFinder, RowSet, Toward};
 pub use source::{Batches, Carried, Chunk, Form, Part, SAMPLE_ROWS, Scan, Source, SourceAbilities};
 pub use sql::{literal, quote};
 pub use target::{
-    Committed, Demand, Finished, Receipt, Staging, Target, TargetAbilities, Test, Verdict, WrittenFile, total_rows,
+    ChunkPlace, Committed, Demand, Finished, Receipt, Staging, Target, TargetAbilities, Test, Verdict, WrittenFile,
+    total_rows,
 };
 pub use tokens::first_word;
 pub use types::{Type, Unit};
-pub use work::{Load, LoadOptions, Mode, RunStamp, Tally, Work};
+pub use work::{Load, LoadOptions, Mode, RunStamp, Tally, Work, run_id};

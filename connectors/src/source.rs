@@ -21,7 +21,21 @@ pub trait Source: Send + Sync {
     /// The same under any URL of this database or folder.
     fn identity(&self) -> &str;
 
+    /// The same for as long as the database lasts, through restarts too.
+    fn lineage(&self) -> &str {
+        self.identity()
+    }
+
     fn catalog(&self) -> &Catalog;
+
+    fn archive(&self) -> Option<&crate::Archive> {
+        None
+    }
+
+    /// Checks all that has a checksum.
+    async fn audit(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// All that the schema defines, its tables too.
     async fn definitions(&self) -> Result<Definitions>;
@@ -34,6 +48,12 @@ pub trait Source: Send + Sync {
     /// Whether a chunk provably has the rows that it had at `mark`. `rows` is how many, if all were counted then.
     async fn is_unchanged(&self, table: &Table, _chunk: &Chunk, mark: &str, _rows: Option<u64>) -> Result<bool> {
         Ok(self.mark(table).await? == mark)
+    }
+
+    /// What another process needs to read at this snapshot, by [`crate::Endpoint::join_source`]. Without it, that
+    /// process must find the same [`Self::mark`].
+    fn snapshot_handle(&self) -> Option<String> {
+        None
     }
 
     /// The pieces of those of these large objects that exist: id, offset and bytes.

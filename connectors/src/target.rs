@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use crate::{Batches, Concern, Result, Source, TableName, Tally, Type, Work};
+use crate::{Batches, Concern, Error, Result, Source, TableName, Tally, Type, Work};
 
 #[async_trait]
 pub trait Target: Send + Sync {
@@ -42,6 +42,24 @@ pub trait Target: Send + Sync {
     /// Locks the target, clears what another run left unless this one resumes it, and makes a private staging area.
     /// If it fails, it leaves nothing behind.
     async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>>;
+
+    /// Whether it can be an archive, and holds nothing yet.
+    async fn check_for_archive(&self) -> Result<()> {
+        Err(Error::new(
+            "an archive is a folder of Parquet files",
+            "give the flow a folder or an object store as its target",
+        ))
+    }
+
+    /// Makes what has been published an archive, which no run changes again.
+    async fn seal_archive(&self, _archive: &crate::Archive) -> Result<()> {
+        self.check_for_archive().await
+    }
+
+    /// [`Staging::write_chunk`], into another process's staging area, by its [`Staging::handle`].
+    async fn write_through(&self, _handle: &str, _work: &Work, _at: ChunkPlace, _batches: Batches) -> Result<Receipt> {
+        Err(Error::internal("this target gives out no handles"))
+    }
 }
 
 /// A run in progress. Nothing of it shows in the target's tables before [`Staging::commit`].
@@ -61,6 +79,16 @@ pub trait Staging: Send + Sync {
     /// Chunks come in any order, and up to [`TargetAbilities::writers`] at once. `mark` is kept for [`Finished`].
     async fn write_chunk(&self, load: usize, chunk: usize, mark: &str, batches: Batches) -> Result<Receipt>;
 
+    /// What another process needs to write chunks of a table. It holds no secret. `None` if only this one can.
+    fn handle(&self, _load: usize) -> Option<String> {
+        None
+    }
+
+    /// Takes in a chunk that another process has written.
+    fn adopt(&self, _chunk: &Finished) -> Result<()> {
+        Ok(())
+    }
+
     /// Finishes a table whose chunks are all written, for example by building its keys.
     async fn seal(&self, _load: usize) -> Result<()> {
         Ok(())
@@ -76,6 +104,12 @@ pub trait Staging: Send + Sync {
 
     /// Follows any failure, that of a commit too. Removes what was staged, unless it is wanted for a resume.
     async fn abort(&self, keeps_chunks: bool) -> Result<()>;
+}
+
+#[derive(Clone, Copy)]
+pub struct ChunkPlace {
+    pub load: usize,
+    pub chunk: usize,
 }
 
 #[derive(Clone, Copy, Debug)]

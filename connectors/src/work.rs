@@ -118,12 +118,18 @@ pub struct Load {
 }
 
 impl Load {
+    /// All of a table's columns, decoded.
+    pub fn of(table: Table) -> Self {
+        let columns = (0..table.columns.len()).map(|column| Carried { column, form: crate::Form::Neutral }).collect();
+        Self { table, columns, is_reshaped: false, partition_by: Vec::new() }
+    }
+
     pub fn carried(&self) -> impl Iterator<Item = &Column> {
         self.columns.iter().map(|carried| &self.table.columns[carried.column])
     }
 
     /// Of the batches, once they are decoded.
-    pub(crate) fn schema(&self) -> arrow::datatypes::SchemaRef {
+    pub fn schema(&self) -> arrow::datatypes::SchemaRef {
         let fields = self.carried().map(|column| column.ty.field(&column.name).with_nullable(column.nullable));
         arrow::datatypes::Schema::new(fields.collect::<Vec<_>>()).into()
     }
@@ -227,7 +233,7 @@ impl Load {
 }
 
 /// Sixteen hexadecimal digits that no other run has.
-pub(crate) fn run_id() -> crate::Result<String> {
+pub fn run_id() -> crate::Result<String> {
     getrandom::u64().map(|id| format!("{id:016x}")).map_err(crate::Error::internal)
 }
 

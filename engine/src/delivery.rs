@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::RecordBatch;
 use futures::channel::mpsc;
@@ -68,33 +69,25 @@ impl Delivery {
         failpoint("prepared")
     }
 
-    pub async fn write_chunk(&self, table: usize, chunk: usize, mut batches: Batches) -> Result<Vec<Receipt>> {
-        let write = |outlet: &Outlet, batches: Batches| {
-            let (Outlet { staging, load, columns, .. }, mark) = (outlet.clone(), &self.marks[table]);
-            let own = batches.map(move |batch| batch?.project(&columns).map_err(Error::internal));
-            async move { staging.write_chunk(load, chunk, mark, own.boxed()).await }
-        };
-        if let [only] = &self.outlets[table][..] {
-            return Ok(vec![write(only, batches).await?]);
-        }
-        let (mut senders, writes): (Vec<_>, Vec<_>) = (self.outlets[table].iter())
-            .map(|outlet| {
-                let (sender, receiver) = mpsc::channel::<RecordBatch>(0);
-                (sender, write(outlet, receiver.map(Ok).boxed()))
-            })
-            .unzip();
-        // The senders outlive a failure, so that no target takes it for the end of the rows.
-        let deal = async {
-            while let Some(batch) = batches.try_next().await? {
-                for sender in &mut senders {
-                    // A target that has stopped gives its own reason.
-                    let _ = sender.feed(batch.clone()).await;
-                }
-            }
-            senders.clear();
-            Ok(())
-        };
-        futures::try_join!(deal, try_join_all(writes)).map(|((), receipts)| receipts)
+    pub async fn write_chunk(&self, table: usize, chunk: usize, batches: Batches) -> Result<Vec<Receipt>> {
+        let (outlets, mark) = (&self.outlets[table], &self.marks[table]);
+        let write = |at: usize, batches| outlets[at].staging.write_chunk(outlets[at].load, chunk, mark, batches);
+        deal(batches, outlets.iter().map(|own| own.columns.clone()).collect(), write).await
+    }
+
+    /// For each of a table's targets, what lets another process write to it.
+    #[cfg(feature = "cluster")]
+    pub fn handles(&self, table: usize) -> Option<Vec<String>> {
+        self.outlets[table].iter().map(|own| own.staging.handle(own.load)).collect()
+    }
+
+    /// Takes in a chunk that another process has written.
+    #[cfg(feature = "cluster")]
+    pub fn adopt(&self, table: usize, chunk: usize, receipts: &[Receipt]) -> Result<()> {
+        self.outlets[table].iter().zip(receipts).try_for_each(|(Outlet { staging, load, .. }, receipt)| {
+            let (load, mark, receipt) = (*load, self.marks[table].clone(), receipt.clone());
+            staging.adopt(&veilflow_connectors::Finished { load, chunk, mark, receipt })
+        })
     }
 
     pub async fn seal(&self, table: usize) -> Result<()> {
@@ -132,5 +125,50 @@ impl Delivery {
         for staging in &self.stagings[committed..] {
             let _ = staging.abort(keeps_chunks).await;
         }
+    }
+}
+
+/// Has `write` take some columns of the batches, once for each list of them, and checks that it took all rows.
+pub async fn deal<F: Future<Output = Result<Receipt>>>(
+    batches: Batches,
+    columns: Vec<Vec<usize>>,
+    write: impl Fn(usize, Batches) -> F,
+) -> Result<Vec<Receipt>> {
+    let sent = Arc::new(AtomicU64::new(0));
+    let count = sent.clone();
+    let mut batches = batches.inspect_ok(move |own| _ = count.fetch_add(own.num_rows() as u64, Ordering::Relaxed));
+    let write = |at: usize, batches: Batches| {
+        let columns = columns[at].clone();
+        write(at, batches.map(move |batch| batch?.project(&columns).map_err(Error::internal)).boxed())
+    };
+    let receipts = if columns.len() == 1 {
+        vec![write(0, batches.boxed()).await?]
+    } else {
+        let (mut senders, writes): (Vec<_>, Vec<_>) = (0..columns.len())
+            .map(|at| {
+                let (sender, receiver) = mpsc::channel::<RecordBatch>(0);
+                (sender, write(at, receiver.map(Ok).boxed()))
+            })
+            .unzip();
+        // The senders outlive a failure, so that no target takes it for the end of the rows.
+        let send = async {
+            while let Some(batch) = batches.try_next().await? {
+                for sender in &mut senders {
+                    // A target that has stopped gives its own reason.
+                    let _ = sender.feed(batch.clone()).await;
+                }
+            }
+            senders.clear();
+            Ok(())
+        };
+        futures::try_join!(send, try_join_all(writes))?.1
+    };
+    let sent = sent.load(Ordering::Relaxed);
+    match receipts.iter().find(|receipt| receipt.rows != sent) {
+        Some(receipt) => Err(Error::new(
+            format!("the target took {} of the {sent} rows of a chunk", receipt.rows),
+            "look for a rule or a trigger in the target that drops rows",
+        )),
+        None => Ok(receipts),
     }
 }

@@ -5,19 +5,22 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
-use veilflow_connectors::{Budget, Error, RunStamp};
-use veilflow_planner::{Depth, Findings, Flow, Plan, Planner, Purpose, Setting, from_datafusion};
+use veilflow_connectors::{Budget, Error, RunStamp, best_match};
+use veilflow_planner::{Depth, Findings, Flow, Plan, Planner, Purpose, Setting, Severity, from_datafusion};
 use veilflow_udfs::Key;
 
 use crate::delivery::Delivery;
 use crate::schedule::write_tables;
 use crate::subset::Selection;
 use crate::write::WritePlanner;
-use crate::{Graph, Progress, Report, Resume, TablePreview, Verification, demands, preview, verify};
+use crate::{
+    Graph, MaskedTable, Progress, Report, Resume, TablePreview, Verification, cluster, demands, preview, verify,
+};
 
 /// A run that fails later than this keeps its finished chunks, out of sight, for `--resume`.
 const WORTH_RESUMING: Duration = Duration::from_secs(60);
 
+#[derive(Clone)]
 pub struct Options {
     /// `None` masks with a random key, which is stored nowhere.
     pub key: Option<Key>,
@@ -27,19 +30,42 @@ pub struct Options {
     /// For what does not fit in memory. The files there are private, and have no names.
     pub temp_dir: PathBuf,
     pub resume: Resume,
+    /// Whether to read all values that might not fit their declared types before planning, as NaN does not fit a
+    /// decimal. A run does so by itself when it meets one, but a stream of rows cannot start again.
+    pub widen_first: bool,
+    /// The URL of the scheduler whose executors are to read, mask and write the chunks.
+    pub cluster: Option<String>,
+}
+
+impl Options {
+    pub fn budget(&self) -> Budget {
+        Budget::new(self.memory, self.threads)
+    }
+
+    pub(crate) fn depth(&self) -> Depth {
+        if self.widen_first { Depth::Thorough } else { Depth::Quick }
+    }
 }
 
 impl Default for Options {
     fn default() -> Self {
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { key: None, threads, memory: Budget::DEFAULT_MEMORY, temp_dir: std::env::temp_dir(), resume: Resume::No }
+        Self {
+            key: None,
+            threads,
+            memory: Budget::DEFAULT_MEMORY,
+            temp_dir: std::env::temp_dir(),
+            resume: Resume::No,
+            widen_first: false,
+            cluster: None,
+        }
     }
 }
 
 /// However a run ends here, the tables of a target that did not commit are as they were.
 #[derive(Debug, thiserror::Error)]
 pub enum RunError {
-    #[error("the flow was refused before any write")]
+    #[error("{}", .0.iter().filter(|own| own.severity == Severity::Error).map(|own| &*own.message).collect::<Vec<_>>().join("; "))]
     Refused(Findings),
     #[error(transparent)]
     Failed(#[from] Error),
@@ -51,7 +77,7 @@ pub enum RunError {
 }
 
 impl RunError {
-    fn refused(error: Error) -> Self {
+    pub fn refused(error: impl Into<veilflow_connectors::Concern>) -> Self {
         let mut findings = Findings::default();
         findings.add(None, error);
         Self::Refused(findings)
@@ -60,12 +86,15 @@ impl RunError {
 
 /// A flow that has passed its checks. It holds the source's snapshot until it is dropped.
 pub struct Job {
-    planner: Planner,
-    plan: Plan,
+    pub(crate) planner: Planner,
+    pub(crate) plan: Plan,
     purpose: Purpose,
+    depth: Depth,
+    pub(crate) cluster: Option<String>,
     /// The rows of a subset, once they are known. They hold for any plan of this snapshot.
     selection: Option<Selection>,
     is_bound: bool,
+    pub(crate) is_archive: bool,
     key: Key,
     /// Whether the key is the user's, or has made a copy.
     has_key: bool,
@@ -78,24 +107,39 @@ impl Job {
     pub async fn plan(flow: Flow, purpose: Purpose, options: Options) -> Result<Self, RunError> {
         let (started, started_at) =
             (Instant::now(), chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Secs, true));
-        let has_key = options.key.is_some();
+        let (has_key, depth) = (options.key.is_some(), options.depth());
+        options.cluster.iter().try_for_each(|_| cluster::check(&flow, has_key)).map_err(RunError::refused)?;
         let key = options.key.map_or_else(Key::random, Ok).map_err(Error::internal)?;
         let stamp = RunStamp {
             started_at,
             flow_hash: flow.hash.clone(),
             key_fingerprint: flow.masks().then(|| key.fingerprint()),
         };
-        let Options { memory, threads, temp_dir, resume, .. } = options;
+        let Options { memory, threads, temp_dir, resume, cluster, .. } = options;
         let setting = Setting {
             budget: Budget::new(memory, threads),
             temp_dir,
             stamp,
             key_is_random: !has_key,
             resumes: resume != Resume::No,
+            joins: None,
         };
         let planner = Planner::open(flow, purpose, setting).await;
-        let plan = planner.plan(&key, purpose, Depth::Quick).await.map_err(RunError::Refused)?;
-        let mut job = Self { planner, plan, purpose, selection: None, is_bound: false, key, has_key, resume, started };
+        let plan = planner.plan(&key, purpose, depth).await.map_err(RunError::Refused)?;
+        let mut job = Self {
+            planner,
+            plan,
+            purpose,
+            depth,
+            cluster,
+            selection: None,
+            is_bound: false,
+            is_archive: false,
+            key,
+            has_key,
+            resume,
+            started,
+        };
         job.meet_demands().await.map(|()| job)
     }
 
@@ -107,7 +151,7 @@ impl Job {
         let check = async |job: &Self| Ok(demands::check(&job.plan, &asked).await?);
         match self.perform(Purpose::Verify, &CancellationToken::new(), check).await? {
             findings if findings.has_errors() => Err(RunError::Refused(findings)),
-            _ => self.plan_again(Purpose::Copy, Depth::Quick).await,
+            _ => self.plan_again(Purpose::Copy, self.depth).await,
         }
     }
 
@@ -147,12 +191,9 @@ impl Job {
             self.count().await?;
         }
         for (index, table) in self.plan.tables.iter_mut().enumerate().filter(|_| !self.is_bound) {
-            table
-                .bind(
-                    self.selection.as_ref().map(|selection| selection.rows[index].clone()).unwrap_or_default(),
-                    &self.key,
-                )
-                .await?;
+            let mut rows = self.selection.as_ref().map(|selection| selection.rows[index].clone()).unwrap_or_default();
+            rows.apart.take_if(|_| !self.is_archive);
+            table.bind(rows, &self.key).await?;
         }
         self.is_bound = true;
         Ok(())
@@ -160,7 +201,7 @@ impl Job {
 
     async fn plan_again(&mut self, purpose: Purpose, depth: Depth) -> Result<(), RunError> {
         self.plan = self.planner.plan(&self.key, purpose, depth).await.map_err(RunError::Refused)?;
-        (self.purpose, self.is_bound) = (purpose, false);
+        (self.purpose, self.depth, self.is_bound) = (purpose, depth, false);
         Ok(())
     }
 
@@ -171,10 +212,10 @@ impl Job {
         cancel: &CancellationToken,
         work: impl AsyncFn(&Self) -> Result<T, RunError>,
     ) -> Result<T, RunError> {
-        let mut depth = Depth::Quick;
+        let mut depth = self.depth;
         loop {
             let prepared = cancel.run_until_cancelled(async {
-                if self.purpose != purpose || depth == Depth::Thorough {
+                if self.purpose != purpose || depth != self.depth {
                     self.plan_again(purpose, depth).await?;
                 }
                 self.bind().await
@@ -194,6 +235,13 @@ impl Job {
 
     /// Makes the copy. `cancel` stops it at any time before the commit begins.
     pub async fn run(&mut self, progress: Arc<dyn Progress>, cancel: &CancellationToken) -> Result<Report, RunError> {
+        if self.planner.flow().deletes_after_archive && !self.is_archive {
+            let error = Error::new(
+                "the flow has `after_archive`, which only `veilflow archive` acts on",
+                "run that, or remove the key",
+            );
+            return Err(RunError::refused(error));
+        }
         if self.plan.finder.is_some() {
             progress.selecting();
         }
@@ -230,6 +278,20 @@ impl Job {
         self.perform(Purpose::Preview, cancel, work).await
     }
 
+    /// One table's masked rows, in no set order. They come from this job's snapshot, which they keep alive.
+    pub async fn read(&mut self, table: &str, cancel: &CancellationToken) -> Result<MaskedTable, RunError> {
+        let work = async |job: &Self| {
+            let names: Vec<String> = job.plan.tables.iter().map(|own| own.table.name.to_string()).collect();
+            let Some(index) = best_match(table, 0..names.len(), |&own| &names[own]) else {
+                let near = veilflow_udfs::closest(table, names.iter().map(String::as_str));
+                let help = near.map_or("name one of its tables".into(), |near| format!("did you mean `{near}`?"));
+                return Err(RunError::refused(Error::new(format!("the flow has no table {table}"), help)));
+            };
+            Ok(MaskedTable::new(&job.plan.tables[index], job.planner.setting.budget).await?)
+        };
+        self.perform(Purpose::Preview, cancel, work).await
+    }
+
     async fn copy(&self, progress: &Arc<dyn Progress>, cancel: &CancellationToken) -> Result<Report, RunError> {
         let (plan, mut delivery, resumes) = (&self.plan, Delivery::default(), self.resume != Resume::No);
         if plan.targets.is_empty() {
@@ -247,7 +309,11 @@ impl Job {
         let (mut committed, began) = (Vec::new(), Instant::now());
         let written = async {
             let run = WritePlanner { delivery: delivery.clone(), progress: progress.clone() };
-            let receipts = write_tables(plan, run, workers, cancel).await?;
+            let remote = match &self.cluster {
+                Some(url) => Some(cluster::connect(url, &self.planner, plan, self.depth, &self.key, &run).await?),
+                None => None,
+            };
+            let receipts = write_tables(plan, run, remote, workers, cancel).await?;
             let warnings =
                 cancel.run_until_cancelled(delivery.link(plan, &receipts)).await.ok_or(RunError::Cancelled)??;
             progress.committing();

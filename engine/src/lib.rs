@@ -1,30 +1,69 @@
 //! Runs flows: plans under one snapshot, schedules chunks, commits, and reports. The library that embedders use.
+//!
+//! - [`Job`] plans a [`Flow`], and runs it or streams one of its tables.
+//! - [`Masker`] masks batches that you already have.
+//! - [`register_masks`] and [`register_source`] bring masks and tables to your own DataFusion session.
+//!
+//! ```
+//! use std::sync::Arc;
+//! use veilflow_engine::{CancellationToken, Environment, Flow, Job, Key, NoProgress, Options, Purpose};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! # std::fs::write(folder.path().join("people.csv"), "id,email\n1,ana@example.org\n")?;
+//! let flow = serde_json::json!({"source": "people.csv", "mask": {"people.email": "email"}, "target": "masked"});
+//! let flow = Flow::build(&flow, &Environment::of_process(folder.path()));
+//! let options = Options { key: Some(Key::from_secret("0123456789abcdef0123456789abcdef")?), ..Options::default() };
+//! let mut job = Job::plan(flow, Purpose::Copy, options).await?;
+//! let report = job.run(Arc::new(NoProgress), &CancellationToken::new()).await?;
+//! assert_eq!(report.tables[0].rows, 1);
+//! # Ok(()) }
+//! ```
 
+mod archive;
+pub mod cluster;
+mod common;
+mod compare;
+mod delete;
 mod delivery;
 mod demands;
 mod graph;
 mod html;
 mod job;
+mod masker;
 mod preview;
 mod progress;
+mod read;
 mod report;
 mod resume;
 mod schedule;
 mod session;
+mod sql;
 mod subset;
 mod verify;
 mod write;
 
+pub use archive::{open_archive, plan_restore};
+pub use compare::{
+    CompareOptions, Comparison, Difference, Match, TableComparison, Tolerance, compare, match_optim_tables,
+    match_tables,
+};
+pub use delete::{Fates, Receipt, delete};
 pub use graph::Graph;
 pub use html::failure_html;
 pub use job::{Job, Options, RunError};
+pub use masker::Masker;
 pub use preview::{ColumnPreview, TablePreview};
 pub use progress::{NoProgress, Progress};
+pub use read::MaskedTable;
 pub use report::{ColumnReport, LoadReport, Report, TableReport, TargetReport};
 pub use resume::Resume;
+pub use sql::{open_source, query, register_masks, register_source};
 pub use subset::{Counts, RelationshipCounts, TableCounts};
 pub use tokio_util::sync::CancellationToken;
-pub use veilflow_connectors::{Budget, Environment, format_bytes};
+pub use veilflow_connectors::{Budget, Environment, Error, format_bytes};
 pub use veilflow_planner::{Finding, Findings, Flow, Place, Purpose, Severity, draft_flow, import_flow};
 pub use veilflow_udfs as udfs;
+pub use veilflow_udfs::Key;
 pub use verify::{TableCheck, Verification};
+pub use {arrow, datafusion, veilflow_connectors as connectors};

@@ -11,12 +11,16 @@ use veilflow_connectors::{Error, Receipt, failpoint};
 use veilflow_planner::Plan;
 
 use crate::RunError;
+use crate::cluster::Remote;
 use crate::delivery::Receipts;
 use crate::session::Runnable;
 use crate::write::{WritePlanner, write_chunk};
 
 /// Before each further try of a step whose connection failed.
 const PAUSES: [Duration; 3] = [Duration::from_millis(100), Duration::from_millis(500), Duration::from_secs(2)];
+
+/// Its scheduler runs as many of them as its executors have cores.
+const QUEUED_IN_A_CLUSTER: usize = 512;
 
 #[derive(Clone, Copy)]
 enum Step {
@@ -30,26 +34,34 @@ type Tasks = JoinSet<Result<(Step, Vec<Receipt>), Error>>;
 pub async fn write_tables(
     plan: &Plan,
     run: WritePlanner,
+    remote: Option<Arc<dyn Remote>>,
     workers: usize,
     cancel: &CancellationToken,
 ) -> Result<Receipts, RunError> {
     let mut tasks = JoinSet::new();
-    let outcome = cancel.run_until_cancelled(drive(plan, run, workers, &mut tasks)).await;
+    let outcome = cancel.run_until_cancelled(drive(plan, run, remote, workers, &mut tasks)).await;
     tasks.shutdown().await;
     Ok(outcome.ok_or(RunError::Cancelled)??)
 }
 
-async fn write_with_retries(plan: Runnable, chunk: usize) -> Result<Vec<Receipt>, Error> {
+async fn with_retries<F: Future<Output = Result<Vec<Receipt>, Error>>>(write: impl Fn() -> F) -> F::Output {
     for pause in PAUSES {
-        match write_chunk(plan.clone(), chunk).await {
+        match write().await {
             Err(error) if error.is_transient => tokio::time::sleep(pause).await,
             outcome => return outcome,
         }
     }
-    write_chunk(plan, chunk).await
+    write().await
 }
 
-async fn drive(plan: &Plan, run: WritePlanner, workers: usize, tasks: &mut Tasks) -> Result<Receipts, Error> {
+async fn drive(
+    plan: &Plan,
+    run: WritePlanner,
+    remote: Option<Arc<dyn Remote>>,
+    workers: usize,
+    tasks: &mut Tasks,
+) -> Result<Receipts, Error> {
+    let workers = if remote.is_some() { QUEUED_IN_A_CLUSTER } else { workers };
     // The largest table goes first, so that its keys are built while the others load.
     let mut order: Vec<usize> = (0..plan.tables.len()).collect();
     order.sort_by_key(|&table| Reverse(plan.tables[table].estimated_rows()));
@@ -74,6 +86,9 @@ async fn drive(plan: &Plan, run: WritePlanner, workers: usize, tasks: &mut Tasks
                     run.progress.advanced(table, earlier.first().map_or(0, |own| own.rows));
                     tasks.spawn(std::future::ready(Ok((step, earlier))))
                 }
+                Step::Write { table, chunk } if let Some(remote) = remote.clone() => {
+                    tasks.spawn(async move { Ok((step, with_retries(|| remote.write_chunk(table, chunk)).await?)) })
+                }
                 Step::Write { table, chunk } => {
                     let own = match physical.take().filter(|(own, _)| *own == table) {
                         Some((_, own)) => own,
@@ -86,7 +101,7 @@ async fn drive(plan: &Plan, run: WritePlanner, workers: usize, tasks: &mut Tasks
                         }
                     };
                     physical = Some((table, own.clone()));
-                    tasks.spawn(async move { Ok((step, write_with_retries(own, chunk).await?)) })
+                    tasks.spawn(async move { Ok((step, with_retries(|| write_chunk(own.clone(), chunk)).await?)) })
                 }
                 Step::Seal { table } => {
                     let delivery = run.delivery.clone();

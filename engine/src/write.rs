@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::{AsArray, RecordBatch, StringArray};
 use async_trait::async_trait;
@@ -64,18 +63,10 @@ struct WriteExec {
 
 impl WriteExec {
     async fn write(self, chunk: usize, rows: SendableRecordBatchStream) -> Result<RecordBatch, Error> {
-        let (sent, table, progress) = (Arc::new(AtomicU64::new(0)), self.table, self.run.progress.clone());
-        let count = sent.clone();
-        let batches = rows.map_err(from_datafusion).inspect_ok(move |batch| {
-            count.fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
-            progress.advanced(table, batch.num_rows() as u64);
-        });
+        let (table, progress) = (self.table, self.run.progress.clone());
+        let batches =
+            rows.map_err(from_datafusion).inspect_ok(move |own| progress.advanced(table, own.num_rows() as u64));
         let receipts = self.run.delivery.write_chunk(table, chunk, batches.boxed()).await?;
-        let sent = sent.load(Ordering::Relaxed);
-        if let Some(receipt) = receipts.iter().find(|receipt| receipt.rows != sent) {
-            let message = format!("the target took {} of the {sent} rows of a chunk", receipt.rows);
-            return Err(Error::new(message, "look for a rule or a trigger in the target that drops rows"));
-        }
         let json = serde_json::to_string(&receipts).map_err(Error::internal)?;
         RecordBatch::try_new(self.schema(), vec![Arc::new(StringArray::from(vec![json]))]).map_err(Error::internal)
     }

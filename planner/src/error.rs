@@ -21,19 +21,17 @@ pub fn from_datafusion(error: DataFusionError) -> Error {
             }
         }
         DataFusionError::ResourcesExhausted(_) => {
-            Error::new("a join of files does not fit the memory budget", "run with a larger `--memory`")
+            Error::new("a join or a sort does not fit the memory budget", "run with a larger `--memory`")
         }
         DataFusionError::IoError(cause) => Error::io("use a temporary file", cause),
         error @ (DataFusionError::Plan(_)
         | DataFusionError::SchemaError(..)
         | DataFusionError::NotImplemented(_)
-        | DataFusionError::SQL(..)) => {
-            Error::new(error.message().lines().next().unwrap_or_default(), "check the SQL in the flow")
-        }
+        | DataFusionError::SQL(..)) => Error::new(error.message().lines().next().unwrap_or_default(), "check the SQL"),
         error @ DataFusionError::Internal(_) => Error::internal(error),
         // Such a message may quote the value.
         _ => Error::new(
-            "an SQL expression of the flow failed on a value",
+            "an SQL expression failed on a value",
             "check its casts and its arithmetic; `try_cast` gives NULL where a cast would fail",
         ),
     }

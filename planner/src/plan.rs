@@ -10,7 +10,7 @@ use veilflow_connectors::{Budget, Definitions, RunStamp, Scan, Source, Target, T
 use veilflow_udfs::Key;
 
 use crate::finding::Placed;
-use crate::flow::{TargetLine, Unlisted};
+use crate::flow::{SourceLine, TargetLine, Unlisted};
 use crate::keys::Links;
 use crate::pace::Pace;
 use crate::pools::Lookups;
@@ -29,7 +29,7 @@ pub enum Purpose {
     Copy,
     /// To compare with a copy that has been made. Every value is decoded, and the target may hold rows.
     Verify,
-    /// To look at masked rows. Every value is decoded, and the target is not opened.
+    /// To look at masked rows, or to read them. Every value is decoded, and the target is not opened.
     Preview,
 }
 
@@ -40,6 +40,12 @@ pub struct Setting {
     pub stamp: RunStamp,
     pub key_is_random: bool,
     pub resumes: bool,
+    /// Set in a process that does a share of another's run. The targets are then not checked again.
+    pub joins: Option<Joined>,
+}
+
+pub struct Joined {
+    pub snapshot_handle: Option<String>,
 }
 
 /// A flow whose source and targets are open, as far as they could be opened. It holds the source's snapshot.
@@ -78,13 +84,18 @@ impl Planner {
         }
         let budget = setting.budget;
         let lines = flow.targets.iter().filter(|_| purpose != Purpose::Preview);
+        let handle = setting.joins.as_ref().and_then(|own| own.snapshot_handle.as_deref());
         let (sources, targets) = futures::join!(
-            join_all(
-                flow.source.iter().map(async |own| (own.endpoint.place, own.endpoint.value.open_source(budget).await))
-            ),
+            join_all(flow.source.iter().map(async |SourceLine { endpoint, .. }| match handle {
+                Some(handle) => (endpoint.place, endpoint.value.join_source(handle, budget).await),
+                None => (endpoint.place, endpoint.value.open_source(budget).await),
+            })),
             join_all(lines.map(async |own| (own.clone(), own.endpoint.value.open_target(budget).await))),
         );
         let findings = &mut flow.findings;
+        if let Some(place) = flow.lacks_target.filter(|_| purpose != Purpose::Preview) {
+            findings.error(place, "the flow has no `target`", "add a line such as `target: masked/`");
+        }
         let source = sources.into_iter().find_map(|(place, opened)| {
             opened.map_err(|error| findings.add(place, error)).ok().map(|value| Placed { value, place })
         });
@@ -206,7 +217,7 @@ impl Planner {
                 findings.error(place, "the target is the source", "name another database or folder");
             } else if plans.iter().any(|other| other.target.is(target.identity())) {
                 findings.error(place, "this target is in the list twice", "write a flow for each");
-            } else if purpose == Purpose::Copy {
+            } else if purpose == Purpose::Copy && self.setting.joins.is_none() {
                 plan.demands = check(&**target, line, &plan.work, findings).await.demands;
             }
             if purpose == Purpose::Copy && *key_is_random && self.flow.masks() && (mode.adds() || *resumes) {
@@ -232,7 +243,7 @@ impl Planner {
         treated: BTreeMap<usize, Treated>,
         purpose: Purpose,
     ) -> Vec<TablePlan> {
-        let watches = purpose == Purpose::Copy
+        let watches = purpose != Purpose::Verify
             && self.flow.masking.as_ref().is_some_and(|masking| masking.unlisted == Unlisted::Check);
         let large_batch_turn = Arc::new(Semaphore::new(1));
         let pace = self.flow.source.as_ref().and_then(|own| own.max_rate).map(|rate| Arc::new(Pace::new(rate)));

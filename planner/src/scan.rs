@@ -63,6 +63,8 @@ pub struct ChunkedTable {
     pub extras: Vec<Extra>,
     /// Columns that are NULL in some rows, because the parent that they refer to is not copied.
     pub nulled: Vec<(usize, Arc<RowSet>)>,
+    /// For an archive: how many chunks hold the selected rows alone, and those rows, and the others.
+    pub divided: Option<(usize, [Arc<RowSet>; 2])>,
     pub budget: Budget,
     /// Batches that need more than one worker's share of memory go through one at a time.
     pub large_batch_turn: Arc<Semaphore>,
@@ -77,9 +79,21 @@ impl ChunkedTable {
             chunks,
             extras: Vec::new(),
             nulled: Vec::new(),
+            divided: None,
             budget,
             large_batch_turn: Semaphore::new(1).into(),
             pace: None,
+        }
+    }
+
+    /// The chunks that hold these rows, or all. There is always one.
+    pub async fn chunks_of(&self, ids: Option<&RowSet>) -> Result<Vec<Chunk>> {
+        match ids {
+            None => Ok(self.chunks.clone()),
+            Some(ids) if ids.is_empty() => {
+                Ok(vec![Chunk { part: Part::Ids { first: 0, count: 0 }, estimated_rows: 0 }])
+            }
+            Some(ids) => self.source.chunks_of(&self.whole.table, ids, &self.chunks).await,
         }
     }
 
@@ -116,14 +130,19 @@ struct Reading {
 impl Reading {
     async fn open(table: Arc<ChunkedTable>, projection: Vec<usize>, index: usize) -> Result<Self> {
         let (whole, chunk) = (&table.whole, &table.chunks[index]);
-        let read: Vec<usize> = projection.iter().copied().filter(|&column| column < whole.columns.len()).collect();
-        let wanted = whole.rows.clone().filter(|_| !matches!(chunk.part, Part::Ids { .. }));
+        let mut read: Vec<usize> = projection.iter().copied().filter(|&column| column < whole.columns.len()).collect();
+        // A source counts rows by their values.
+        read.extend((projection.is_empty() && !whole.columns.is_empty()).then_some(0));
+        let rows = table.divided.as_ref().map(|(first, rows)| rows[usize::from(index >= *first)].clone());
+        let rows = rows.or_else(|| whole.rows.clone());
+        let wanted = rows.clone().filter(|_| !matches!(chunk.part, Part::Ids { .. }));
         let scan = Scan {
             columns: read.iter().map(|&column| whole.columns[column]).collect(),
             schema: Arc::new(whole.schema.project(&read).map_err(Error::internal)?),
-            with_ids: whole.rows.is_some()
+            with_ids: rows.is_some()
                 || !table.nulled.is_empty()
                 || table.extras.iter().any(|extra| matches!(extra, Extra::RowId)),
+            rows,
             ..whole.clone()
         };
         let batches = match chunk.part {
@@ -203,14 +222,26 @@ impl TableProvider for ChunkedTable {
         _: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
-        let (table, all) = (Arc::new(self.clone()), self.schema());
+        self.plan(projection, self.chunks.len(), limit)
+    }
+}
+
+impl ChunkedTable {
+    /// Deals the chunks out to so many partitions, each of which reads one at a time.
+    pub fn plan(
+        &self,
+        projection: Option<&Vec<usize>>,
+        partitions: usize,
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
+        let (table, all, count) = (Arc::new(self.clone()), self.schema(), partitions.min(self.chunks.len()));
         let projection = projection.cloned().unwrap_or_else(|| (0..all.fields().len()).collect());
         let schema = Arc::new(all.project(&projection)?);
-        let partition = |chunk| {
-            Arc::new(Partition { table: table.clone(), schema: schema.clone(), projection: projection.clone(), chunk })
-                as _
+        let partition = |first: usize| {
+            let (projection, chunks) = (projection.clone(), (first..self.chunks.len()).step_by(count).collect());
+            Arc::new(Partition { table: table.clone(), schema: schema.clone(), projection, chunks }) as _
         };
-        let partitions = (0..self.chunks.len()).map(partition).collect();
+        let partitions = (0..count).map(partition).collect();
         Ok(Arc::new(StreamingTableExec::try_new(schema.clone(), partitions, None, [], false, limit)?))
     }
 }
@@ -220,7 +251,7 @@ struct Partition {
     table: Arc<ChunkedTable>,
     schema: SchemaRef,
     projection: Vec<usize>,
-    chunk: usize,
+    chunks: Vec<usize>,
 }
 
 impl PartitionStream for Partition {
@@ -229,7 +260,8 @@ impl PartitionStream for Partition {
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let batches = self.table.read(self.projection.clone(), self.chunk);
+        let (table, projection) = (self.table.clone(), self.projection.clone());
+        let batches = stream::iter(self.chunks.clone()).flat_map(move |chunk| table.read(projection.clone(), chunk));
         Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches.map_err(to_datafusion)))
     }
 }

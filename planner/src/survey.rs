@@ -10,7 +10,7 @@ use veilflow_udfs::Kind;
 
 use crate::demands::slot;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Depth {
     /// Trusts the declared types, or the first rows where types are loose. A run that meets a misfit plans again.
     Quick,

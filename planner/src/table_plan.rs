@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::common::{Result, TableReference};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{Case, Expr, Extension, LogicalPlan, LogicalPlanBuilder, ident};
-use veilflow_connectors::{Chunk, Error, Part, RowSet, Table};
+use veilflow_connectors::{Chunk, Error, RowSet, Table};
 use veilflow_udfs::{Key, Mask, mask_udf};
 
 use crate::demands::slot;
@@ -15,6 +15,7 @@ use crate::treatment::{Action, Step};
 use crate::unlisted::watch_udf;
 use crate::{Treatment, WriteNode, pools};
 
+#[derive(Clone)]
 pub struct TablePlan {
     /// As the source has it, with the columns that are never read marked as absent.
     pub table: Arc<Table>,
@@ -30,6 +31,8 @@ pub struct TablePlan {
 pub struct Rows {
     /// `None` for all.
     pub ids: Option<Arc<RowSet>>,
+    /// Those of `ids` that are to have chunks of their own, before the others.
+    pub apart: Option<Arc<RowSet>>,
     /// Columns that become NULL, each with the rows in which it does.
     pub nulled: Vec<(usize, Arc<RowSet>)>,
 }
@@ -46,18 +49,32 @@ impl TablePlan {
 
     /// Narrows the plan to some rows, and then reads the values that its shuffles deal out.
     pub async fn bind(&mut self, rows: Rows, key: &Key) -> Result<(), Error> {
-        let chunked = Arc::make_mut(&mut self.chunked);
-        if let Some(ids) = &rows.ids {
-            chunked.chunks = if ids.is_empty() {
-                Vec::new()
-            } else {
-                chunked.source.chunks_of(&self.table, ids, &chunked.chunks).await?
-            };
-            chunked
-                .chunks
-                .extend(ids.is_empty().then_some(Chunk { part: Part::Ids { first: 0, count: 0 }, estimated_rows: 0 }));
+        let Some((all, first)) = rows.ids.as_ref().zip(rows.apart.clone()).filter(|(_, first)| !first.is_empty())
+        else {
+            return self.bind_to(self.chunked.chunks_of(rows.ids.as_deref()).await?, rows, key).await;
+        };
+        let (mut chunks, others) = (self.chunked.chunks_of(Some(&first)).await?, Arc::new(&**all - &*first));
+        let count = chunks.len();
+        if !others.is_empty() {
+            chunks.extend(self.chunked.chunks_of(Some(&others)).await?);
         }
-        (chunked.whole.rows, chunked.nulled) = (rows.ids, rows.nulled);
+        Arc::make_mut(&mut self.chunked).divided = Some((count, [first, others]));
+        self.bind_to(chunks, rows, key).await
+    }
+
+    /// How many chunks hold the rows that were set apart, and how many those are.
+    pub fn apart(&self) -> (usize, u64) {
+        self.chunked.divided.as_ref().map_or((0, 0), |(chunks, [rows, _])| (*chunks, rows.len()))
+    }
+
+    pub fn rows(&self) -> Rows {
+        Rows { ids: self.chunked.whole.rows.clone(), apart: None, nulled: self.chunked.nulled.clone() }
+    }
+
+    /// The same, with the chunks that another plan of this snapshot has found.
+    pub async fn bind_to(&mut self, chunks: Vec<Chunk>, rows: Rows, key: &Key) -> Result<(), Error> {
+        let chunked = Arc::make_mut(&mut self.chunked);
+        (chunked.chunks, chunked.whole.rows, chunked.nulled) = (chunks, rows.ids, rows.nulled);
         for extra in 0..self.chunked.extras.len() {
             let Extra::Place { column, .. } = self.chunked.extras[extra] else { continue };
             let (pool, starts) = pools::deck(&self.chunked, column).await?;

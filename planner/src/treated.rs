@@ -71,6 +71,14 @@ impl Surveyor<'_> {
 
         let (mut table, mut inspected, mut chunks, mut told) =
             (declared.clone(), declared.clone(), Vec::new(), Vec::new());
+        for (column, id) in table.columns.iter_mut().zip(ids()).filter(|(own, _)| own.is_guessed) {
+            // Digits in a text file are a number, unless their rule is for text, as one for cards is.
+            let wants_text = |kinds: &[Kind]| kinds.contains(&Kind::Text) && !kinds.contains(&Kind::Integer);
+            let mut rules = treater.masking(id).into_iter().flat_map(|own| &own.rules);
+            if matches!(column.ty, Type::Integer { .. }) && rules.any(|own| wants_text(own.rule.policy().kinds)) {
+                column.ty = Type::TEXT;
+            }
+        }
         let settled = async {
             if !obstacles.is_empty() {
                 return Ok(());

@@ -2,8 +2,12 @@
 //! A module that is named after a server needs it, and those named `samples` need `VEILFLOW_SAMPLES`.
 
 mod access;
+mod archive;
+mod cluster;
 mod commands;
+mod compare;
 mod conformance;
+mod embedding;
 mod failures;
 mod files;
 mod fixtures;

@@ -143,7 +143,7 @@ fn files_and_subfolders_are_tables() {
          save(pa.table({'v': [5]}), 'in/spark.parquet/part-0.snappy.parquet')",
     );
     for litter in ["spark.parquet/_SUCCESS", "spark.parquet/.part-0.snappy.parquet.crc", ".DS_Store", "notes.txt"] {
-        folder.write(&format!("in/{litter}"), "");
+        folder.write(&format!("in/{litter}"), "litter");
     }
     folder.copy("in", "out.db", "").says("warning").says("notes.txt");
     assert_eq!(folder.table_names("out.db"), ["Größe #1 (50%)", "alone", "parts", "spark"]);

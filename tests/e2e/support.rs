@@ -16,6 +16,24 @@ pub fn unique_name() -> String {
     format!("test_{}_{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed))
 }
 
+/// A port that is free, as is the next.
+pub fn free_port() -> u16 {
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    let is_free = |port| std::net::TcpListener::bind(("127.0.0.1", port)).is_ok();
+    let next =
+        || 10_000 + ((std::process::id() as usize * 64 + 2 * NEXT.fetch_add(1, Ordering::Relaxed)) % 9000) as u16;
+    std::iter::repeat_with(next).find(|&port| is_free(port) && is_free(port + 1)).unwrap()
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
+    let began = std::time::Instant::now();
+    while !is_so() {
+        assert!(began.elapsed().as_secs() < 90, "waited in vain for {what}");
+        std::thread::sleep(std::time::Duration::from_millis(50));
+    }
+}
+
 pub fn sample(path: &str) -> PathBuf {
     Path::new(&variable("VEILFLOW_SAMPLES")).join(path)
 }

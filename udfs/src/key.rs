@@ -55,6 +55,11 @@ impl Key {
         hex::encode(&self.derive("fingerprint").0[..8])
     }
 
+    /// Proves that the message comes from someone who has this key. Its comparisons take constant time.
+    pub fn sign(&self, message: &[u8]) -> blake3::Hash {
+        blake3::keyed_hash(self.derive("signature").bytes(), message)
+    }
+
     pub(crate) fn derive(&self, context: &str) -> Subkey {
         Subkey(Zeroizing::new(blake3::keyed_hash(&self.root, context.as_bytes()).into()))
     }

@@ -113,6 +113,10 @@ pub struct Writing {
     /// Each enabled trigger: its schema and table, and the statements that disable and enable it.
     pub triggers: Option<&'static str>,
     pub update: Update,
+    /// Whether two values are both NULL, or the same to the last byte.
+    pub same: &'static str,
+    /// Keeps the rows that a session's transactions look at from changing under them.
+    pub isolation: &'static str,
     /// Whether it takes empty text for NULL.
     pub empty_is_null: bool,
 }
@@ -134,6 +138,7 @@ pub enum Update {
     Merge,
     Join,
     From,
+    #[cfg_attr(not(feature = "odbc"), expect(dead_code))]
     Subqueries,
 }
 
@@ -168,6 +173,8 @@ impl Writing {
         unwritable: None,
         triggers: None,
         update: Update::Merge,
+        same: "({0} = {1} OR {0} IS NULL AND {1} IS NULL)",
+        isolation: "",
         empty_is_null: false,
     };
 }

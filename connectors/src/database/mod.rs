@@ -4,6 +4,7 @@
 mod catalog;
 mod cells;
 mod ddl;
+mod editor;
 mod facts;
 mod journal;
 mod pool;
@@ -113,5 +114,11 @@ impl Endpoint for Database {
         self.driver.read_only().map_or(Ok(()), Err)?;
         let database = self.clone();
         Ok(Arc::new(spawn_blocking(move || target::DatabaseTarget::open(database, budget)).await??))
+    }
+
+    async fn open_editor(&self) -> Result<Box<dyn crate::Editor>> {
+        self.driver.read_only().map_or(Ok(()), Err)?;
+        let driver = self.driver.clone();
+        Ok(Box::new(spawn_blocking(move || editor::DatabaseEditor::open(&*driver)).await??))
     }
 }

@@ -28,10 +28,16 @@ pub struct DatabaseStaging {
     lock: Mutex<Option<Box<dyn Session>>>,
 }
 
+/// Returns whether the system has such a lock.
+pub fn lock_for_session(session: &mut dyn Session) -> Result<bool> {
+    let Some(sql) = session.facts().writing.lock else { return Ok(false) };
+    if session.number(sql)? == Some(1) { Ok(true) } else { Err(target_is_busy()) }
+}
+
 fn lock(session: &mut dyn Session) -> Result<()> {
     let facts = session.facts();
-    if let Some(sql) = facts.writing.lock {
-        return if session.number(sql)? == Some(1) { Ok(()) } else { Err(target_is_busy()) };
+    if lock_for_session(session)? {
+        return Ok(());
     }
     let table = facts.quote(LOCK);
     if !session.list(Listing::Tables)?.iter().any(|row| row[1].eq_ignore_ascii_case(LOCK)) {

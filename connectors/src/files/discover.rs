@@ -20,6 +20,7 @@ const OPEN_AT_ONCE: usize = 8;
 pub struct Found {
     pub catalog: Catalog,
     pub definitions: Definitions,
+    pub archive: Option<crate::Archive>,
     pub files: BTreeMap<TableName, Vec<DataFile>>,
     /// Whether some types come from a look at some of the values.
     pub has_guessed_types: bool,
@@ -214,6 +215,12 @@ impl Finder<'_> {
         for folder in logs.iter().map(|own| own.trim_start_matches('/')).collect::<std::collections::BTreeSet<_>>() {
             let name = layout::table_name(if folder.is_empty() { store.place.name() } else { folder });
             self.add(name.clone(), self.delta_table(store, folder, name).await);
+        }
+        if objects.iter().any(|own| own.location.as_ref() == crate::Archive::FILE_NAME) {
+            let (own, manifest) =
+                (store.read(crate::Archive::FILE_NAME).await?, store.read(manifest::FILE_NAME).await?);
+            let [own, manifest] = [own, manifest].map(|own| own.map(|(bytes, _)| bytes).unwrap_or_default());
+            self.found.archive = Some(crate::Archive::parse(&own, &manifest)?);
         }
         let has_manifest = objects.iter().any(|own| own.location.as_ref() == manifest::FILE_NAME);
         objects.retain(|own| !is_hidden(own) && !super::delta::is_marked(own));

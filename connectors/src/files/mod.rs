@@ -23,6 +23,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+pub use formats::text_writer::RowPrinter;
 pub(crate) use formats::{Format, is_faithful};
 pub(crate) use shelves::Lease;
 pub(crate) use source::FileSource;
@@ -32,7 +33,7 @@ pub(crate) use writer::{Writing, write_files};
 use crate::endpoint::{Connector, choose};
 use crate::recast::{recast, recast_load};
 use crate::{Budget, Endpoint, Error, Result, Source, Target};
-use formats::Reading;
+use formats::{Cipher, Reading};
 
 pub(crate) const CONNECTOR: Connector = Connector {
     schemes: &["file", "s3", "s3a", "gs", "az", "abfs", "abfss"],
@@ -43,7 +44,7 @@ pub(crate) const CONNECTOR: Connector = Connector {
             "-" => return Err(Error::new("there are no standard streams here", "name a file")),
             _ => Some(Place::parse(url, environment)?),
         };
-        Ok(Box::new(Files { place, reading: Reading::default() }))
+        Ok(Box::new(Files { place, reading: Reading::with_cipher(Cipher::of(environment)), encrypts: false }))
     },
 };
 
@@ -52,6 +53,7 @@ struct Files {
     place: Option<Place>,
     /// Its format is a target's too.
     reading: Reading,
+    encrypts: bool,
 }
 
 impl fmt::Display for Files {
@@ -65,6 +67,7 @@ impl Endpoint for Files {
     fn set(&mut self, key: &str, values: &[String]) -> Result<()> {
         match (key, values) {
             ("format", [name]) => self.reading.format = Format::named(choose(key, name, Format::NAMES)?),
+            ("encrypt", [word]) => self.encrypts = choose(key, word, &["true", "false"])? == "true",
             _ => self.reading.set(key, values)?,
         }
         Ok(())
@@ -88,8 +91,13 @@ impl Endpoint for Files {
             let message = format!("the target {self} is of a format that is not written");
             return Err(Error::new(message, "name a folder, or a .csv, .tsv, .json, .jsonl or .arrow file"));
         }
+        if self.encrypts && (place.is_none() || format.is_some_and(|own| own != Format::Parquet)) {
+            return Err(Error::new("only a folder of Parquet files can be encrypted", "remove `encrypt` or `format`"));
+        }
+        let cipher =
+            self.encrypts.then(|| self.reading.cipher.ok_or_else(|| Cipher::missing("`encrypt`"))).transpose()?;
         Ok(match place {
-            Some(place) if named.is_none() => Arc::new(target::FolderTarget::new(place, format, budget)?),
+            Some(place) if named.is_none() => Arc::new(target::FolderTarget::new(place, format, cipher, budget)?),
             _ => Arc::new(single::SingleTarget::new(place, format, named.and_then(|(_, packing)| packing), budget)?),
         })
     }

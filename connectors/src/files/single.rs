@@ -40,7 +40,7 @@ impl SingleTarget {
             return Err(Error::new("a Delta table is no single file", "name a folder"));
         }
         let identity = place.as_ref().map_or("standard output".into(), Place::identity);
-        Ok(Self { place, identity, writing: Writing { format, compression, budget } })
+        Ok(Self { place, identity, writing: Writing { format, compression, budget, cipher: None } })
     }
 
     fn label(&self) -> String {

@@ -108,12 +108,8 @@ impl FileSource {
     ) -> Result<Batches> {
         let file = &self.files(&scan.table)[index];
         let blob = file.whereabouts.open().await?;
-        if let Some(expected) = file.blake3.as_ref().filter(|_| range.start == 0 && window.is_none()) {
-            let hash =
-                || blake3::Hasher::new().update_reader(blob.reader(0..blob.len, 64 << 10)).map(|own| own.finalize());
-            if blob.guarded(file.format.title(), hash)?.to_hex().as_str() != expected {
-                return Err(changed_since_written(&blob.name));
-            }
+        if range.start == 0 && window.is_none() {
+            check_sum(file, &blob)?;
         }
         let (stored, others): (Vec<usize>, Vec<usize>) =
             (0..scan.columns.len()).partition(|&own| file.has(scan.schema.field(own).name()));
@@ -158,6 +154,15 @@ fn constant(file: &DataFile, scan: &Scan, place: usize) -> Result<ArrayRef> {
     exact_cast(&value, field.data_type())
 }
 
+fn check_sum(file: &DataFile, blob: &super::blob::Blob) -> Result<()> {
+    let Some(expected) = &file.blake3 else { return Ok(()) };
+    let hash = || blake3::Hasher::new().update_reader(blob.reader(0..blob.len, 64 << 10)).map(|own| own.finalize());
+    match blob.guarded(file.format.title(), hash)?.to_hex().as_str() == expected {
+        true => Ok(()),
+        false => Err(changed_since_written(&blob.name)),
+    }
+}
+
 #[async_trait]
 impl Source for FileSource {
     fn abilities(&self) -> SourceAbilities {
@@ -172,6 +177,18 @@ impl Source for FileSource {
 
     fn catalog(&self) -> &Catalog {
         &self.found.catalog
+    }
+
+    fn archive(&self) -> Option<&crate::Archive> {
+        self.found.archive.as_ref()
+    }
+
+    async fn audit(&self) -> Result<()> {
+        self.found.catalog.tables.iter().find_map(|own| own.obstacle.clone()).map_or(Ok(()), Err)?;
+        for file in self.found.files.values().flatten().collect::<Vec<_>>() {
+            check_sum(file, &file.whereabouts.open().await?)?;
+        }
+        Ok(())
     }
 
     async fn definitions(&self) -> Result<Definitions> {

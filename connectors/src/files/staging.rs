@@ -7,11 +7,10 @@ use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
 
 use super::earlier::Earlier;
-use super::layout::folder_name;
 use super::manifest::{Entry, Manifest};
 use super::shelves::Claim;
 use super::target::FolderTarget;
-use super::{Writing, recast, write_files};
+use super::{Format, recast};
 use crate::error::refuse_blocking;
 use crate::target::drain;
 use crate::{
@@ -57,20 +56,8 @@ impl FolderStaging {
     }
 
     async fn write(&self, load: &Load, number: usize, batches: Batches) -> Result<Vec<WrittenFile>> {
-        let writing = Writing {
-            format: self.target.format.of_files(),
-            compression: self.work.options.compression,
-            budget: self.target.budget,
-        };
-        let files = write_files(
-            self.claim.store(),
-            &folder_name(&load.table.name),
-            (number, self.claim.tag()),
-            load,
-            batches,
-            writing,
-        )
-        .await?;
+        let files =
+            self.target.write(self.claim.store(), &self.work, load, (number, self.claim.tag()), batches).await?;
         self.claim.written(&files);
         Ok(files)
     }
@@ -110,6 +97,17 @@ impl Staging for FolderStaging {
         };
         let finished = Finished { load: index, chunk, mark: mark.into(), receipt: Receipt { rows, files } };
         self.claim.note(&finished).map(|()| finished.receipt)
+    }
+
+    fn handle(&self, load: usize) -> Option<String> {
+        let is_plain = !self.earlier.contains_key(&load) && self.work.options.mode != Mode::Update;
+        (is_plain && self.target.format != Format::Delta)
+            .then(|| serde_json::json!([self.claim.store().place.path(), self.claim.tag()]).to_string())
+    }
+
+    fn adopt(&self, chunk: &Finished) -> Result<()> {
+        self.claim.written(&chunk.receipt.files);
+        self.claim.note(chunk)
     }
 
     async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed> {

@@ -47,7 +47,15 @@ impl Place {
         Ok(Self::Cloud { bucket, path: path.trim_matches('/').into(), variables })
     }
 
-    fn with_path(&self, change: impl FnOnce(&Path) -> PathBuf) -> Self {
+    /// From the root of its bucket or its file system.
+    pub fn path(&self) -> String {
+        match self {
+            Self::Local(path) => path_identity(path),
+            Self::Cloud { path, .. } => path.clone(),
+        }
+    }
+
+    pub fn with_path(&self, change: impl FnOnce(&Path) -> PathBuf) -> Self {
         match self.clone() {
             Self::Local(path) => Self::Local(change(&path)),
             Self::Cloud { bucket, path, variables } => {

@@ -5,12 +5,18 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use super::formats::Cipher;
 use super::formats::Reading;
 use super::layout::folder_name;
 use super::shelves::{self, Shelf, Stock};
 use super::staging::FolderStaging;
 use super::{FileSource, Format, Place, earlier, recast_load};
-use crate::{Budget, Concern, Load, Mode, Result, Source, Staging, TableName, Target, TargetAbilities, Verdict, Work};
+use super::{Store, Writing, recast, write_files};
+use crate::error::target_is_busy;
+use crate::{
+    Archive, Batches, Budget, ChunkPlace, Concern, Error, Load, Mode, Receipt, Result, Source, Staging, TableName,
+    Target, TargetAbilities, Verdict, Work, WrittenFile,
+};
 
 #[derive(Clone)]
 pub struct FolderTarget {
@@ -19,18 +25,25 @@ pub struct FolderTarget {
     pub format: Format,
     pub shelf: Arc<dyn Shelf>,
     pub budget: Budget,
+    cipher: Option<Cipher>,
 }
 
 impl FolderTarget {
-    pub fn new(place: Place, format: Option<Format>, budget: Budget) -> Result<Self> {
+    pub fn new(place: Place, format: Option<Format>, cipher: Option<Cipher>, budget: Budget) -> Result<Self> {
         let format = format.unwrap_or(Format::Parquet);
-        Ok(Self { identity: place.identity(), shelf: shelves::at(&place, format)?, place, format, budget })
+        Ok(Self { identity: place.identity(), shelf: shelves::at(&place, format)?, place, format, cipher, budget })
     }
 
     /// The loads in the types that they are to be stored in, each with what its folder holds now.
     pub async fn survey(&self, work: &Work) -> Result<(Vec<(Load, Stock)>, Vec<Concern>)> {
         let (mut loads, mut concerns) = (Vec::new(), self.shelf.limits(work));
         concerns.extend(self.place.unverified());
+        if self.place.open()?.head(Archive::FILE_NAME).await?.is_some() {
+            concerns.push(Concern::error(
+                format!("{} is an archive, which is never changed", self.place),
+                "name another folder",
+            ));
+        }
         for (load, stock) in work.loads.iter().zip(self.shelf.stock(work).await?) {
             let load = recast_load(load, |column| self.format.holder(&column.ty));
             let load = self
@@ -42,6 +55,24 @@ impl FolderTarget {
             loads.push((load, stock));
         }
         Ok((loads, concerns))
+    }
+
+    /// `name` has the number of the files, and their tag.
+    pub async fn write(
+        &self,
+        store: &Store,
+        work: &Work,
+        load: &Load,
+        name: (usize, &str),
+        batches: Batches,
+    ) -> Result<Vec<WrittenFile>> {
+        let writing = Writing {
+            format: self.format.of_files(),
+            compression: work.options.compression,
+            budget: self.budget,
+            cipher: self.cipher,
+        };
+        write_files(store, &folder_name(&load.table.name), name, load, batches, writing).await
     }
 
     fn conflicts(&self, work: &Work, load: &Load, stock: &Stock) -> Vec<Concern> {
@@ -79,7 +110,8 @@ impl FolderTarget {
 impl Target for FolderTarget {
     fn abilities(&self) -> TargetAbilities {
         TargetAbilities {
-            system: self.format.system(),
+            // Encrypted pages cannot be passed on as they are.
+            system: if self.cipher.is_some() { "encrypted" } else { self.format.system() },
             writers: self.budget.workers(),
             can_resume: self.shelf.can_resume(),
             has_partitions: true,
@@ -101,7 +133,7 @@ impl Target for FolderTarget {
     }
 
     async fn open_copy(&self, _: &Work) -> Result<Arc<dyn Source>> {
-        Ok(Arc::new(FileSource::open(Some(&self.place), &Reading::default(), self.budget).await?))
+        Ok(Arc::new(FileSource::open(Some(&self.place), &Reading::with_cipher(self.cipher), self.budget).await?))
     }
 
     async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
@@ -110,5 +142,41 @@ impl Target for FolderTarget {
 
     async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {
         Ok(Arc::new(FolderStaging::open(self.clone(), work.clone()).await?))
+    }
+
+    async fn check_for_archive(&self) -> Result<()> {
+        if self.format != Format::Parquet {
+            return Err(Error::new("an archive is a folder of Parquet files", "remove `format`"));
+        } else if !self.place.open()?.list("").await?.iter().all(|own| own.location.as_ref().starts_with('.')) {
+            let help = "name a new folder; `{run}` in its path becomes the run's time";
+            return Err(Error::new(format!("{} holds files, and an archive overwrites nothing", self.place), help));
+        }
+        Ok(())
+    }
+
+    async fn seal_archive(&self, archive: &Archive) -> Result<()> {
+        let store = self.place.open()?;
+        let (manifest, _) =
+            store.read(super::manifest::FILE_NAME).await?.ok_or_else(|| Error::internal("no manifest"))?;
+        shelves::put_over(&store, Archive::FILE_NAME, archive.bytes(&manifest), None)
+            .await?
+            .ok_or_else(target_is_busy)?;
+        let Place::Local(folder) = &self.place else { return Ok(()) };
+        crate::disk::sync(&folder.join(Archive::FILE_NAME)).and_then(|()| crate::disk::sync(folder))
+    }
+
+    async fn write_through(&self, handle: &str, work: &Work, at: ChunkPlace, batches: Batches) -> Result<Receipt> {
+        let (path, tag): (String, String) = serde_json::from_str(handle).map_err(Error::internal)?;
+        let place = self.place.with_path(|_| path.into());
+        if matches!(place, Place::Local(_)) && !place.is_local_folder() {
+            let help = "mount the target's folder at the same path on every machine, or write to an object store";
+            return Err(Error::new(format!("there is no folder {place} on this machine"), help));
+        }
+        let load = recast_load(&work.loads[at.load], |column| self.format.holder(&column.ty));
+        let batches = recast(batches, &work.loads[at.load], &load, Default::default());
+        // A process that was given up for lost may still be writing this chunk.
+        let tag = format!("-{}{tag}", &crate::run_id()?[..8]);
+        let files = self.write(&place.open()?, work, &load, (at.chunk, &tag), batches).await?;
+        Ok(Receipt { rows: files.iter().map(|own| own.rows).sum(), files })
     }
 }

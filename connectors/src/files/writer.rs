@@ -20,6 +20,7 @@ pub struct Writing {
     pub format: Format,
     pub compression: Option<&'static str>,
     pub budget: Budget,
+    pub cipher: Option<super::formats::Cipher>,
 }
 
 pub type Failure = Box<dyn std::error::Error + Send + Sync>;

@@ -237,8 +237,12 @@ impl Staging for HiveStaging {
         let load = own.load.clone();
         let batches = recast(batches, &self.work.loads[index], &own.load, Default::default())
             .map(move |batch| check(batch?, &load));
-        let writing =
-            Writing { format: Format::Parquet, compression: self.work.options.compression, budget: self.target.budget };
+        let writing = Writing {
+            format: Format::Parquet,
+            compression: self.work.options.compression,
+            budget: self.target.budget,
+            cipher: None,
+        };
         let mut named = own.load.clone();
         // Hive finds the folder of a partition only in lower case.
         own.load

@@ -122,6 +122,8 @@ pub const MYSQL: Facts = Facts {
         identity: Some("AUTO_INCREMENT"),
         restart: Some("ALTER TABLE {0} AUTO_INCREMENT = {2}"),
         update: Update::Join,
+        same: "({0} <=> {1} AND CAST({0} AS BINARY) <=> CAST({1} AS BINARY))",
+        isolation: "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ",
         ..Writing::STANDARD
     },
     ..Facts::STANDARD

@@ -18,7 +18,7 @@ pub const ORACLE: Facts = Facts {
     among: Some(("{0} IN ({1})", 1000)),
     hex: "RAWTOHEX({0})",
     reads: &[
-        ("timestamp with time zone, timestamp with local time zone", "TO_CHAR({0}, 'YYYY-MM-DD HH24:MI:SS.FF9 TZH:TZM')"),
+        ("timestamp with time zone, timestamp with local time zone", "TO_CHAR(SYS_EXTRACT_UTC({0}), 'YYYY-MM-DD HH24:MI:SS.FF9')"),
         ("date", "TO_CHAR({0}, 'YYYY-MM-DD HH24:MI:SS')"),
         ("timestamp", "TO_CHAR({0}, 'YYYY-MM-DD HH24:MI:SS.FF9')"),
         ("interval", "TO_CHAR({0})"),
@@ -97,6 +97,7 @@ pub const ORACLE: Facts = Facts {
                FROM (SELECT owner, table_name, 'ALTER TABLE "' || owner || '"."' || table_name || '" MODIFY "' || column_name || '" GENERATED ' head
                FROM all_tab_identity_cols WHERE generation_type = 'ALWAYS') t"#,
         ),
+        isolation: "ALTER SESSION SET ISOLATION_LEVEL = SERIALIZABLE",
         empty_is_null: true,
         ..Writing::STANDARD
     },

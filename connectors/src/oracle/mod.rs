@@ -175,7 +175,7 @@ impl From<oracledb::Error> for Error {
         let refusal = match error.code() {
             1 | 1452 | 2299 | 2437 => Refusal::Duplicate,
             54 | 30006 => Refusal::Locked,
-            60 | 3113 | 3114 | 3135 => Refusal::Lost,
+            60 | 8177 | 3113 | 3114 | 3135 => Refusal::Lost,
             1031 | 1950 => Refusal::Rights,
             1400 | 1407 => Refusal::Null,
             1536 | 1652..=1654 => Refusal::Full,

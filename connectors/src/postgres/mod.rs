@@ -7,6 +7,7 @@ mod create;
 mod ddl;
 mod decode;
 mod definitions;
+mod editor;
 mod encode;
 mod error;
 mod extent;
@@ -59,12 +60,21 @@ pub(crate) const CONNECTOR: Connector = Connector {
 impl Endpoint for Settings {
     async fn open_source(&self, budget: Budget) -> Result<Arc<dyn Source>> {
         let (server, session) = Server::find(self).await?;
-        Ok(Arc::new(source::PostgresSource::open(server, session, budget).await?))
+        Ok(Arc::new(source::PostgresSource::open(server, session, None, budget).await?))
+    }
+
+    async fn join_source(&self, snapshot: &str, budget: Budget) -> Result<Arc<dyn Source>> {
+        let (server, session) = Server::find(self).await?;
+        Ok(Arc::new(source::PostgresSource::open(server, session, Some(snapshot), budget).await?))
     }
 
     async fn open_target(&self, budget: Budget) -> Result<Arc<dyn Target>> {
         let (server, session) = Server::find(self).await?;
         Ok(Arc::new(target::PostgresTarget::new(server, session, budget)))
+    }
+
+    async fn open_editor(&self) -> Result<Box<dyn crate::Editor>> {
+        Ok(Box::new(editor::PostgresEditor::open(Server::find(self).await?.1).await?))
     }
 }
 

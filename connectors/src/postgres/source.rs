@@ -47,6 +47,7 @@ pub struct PostgresSource {
     /// Keeps the snapshot alive, and the locks that stop tables from being rewritten under it.
     holder: Session,
     identity: String,
+    snapshot: String,
     join_snapshot: String,
     /// No row that the snapshot sees has been changed by this transaction or a later one.
     horizon: u32,
@@ -59,8 +60,10 @@ pub struct PostgresSource {
 }
 
 impl PostgresSource {
-    pub async fn open(server: Server, holder: Session, budget: Budget) -> Result<Self> {
-        let (snapshot, horizon): (String, u32) = holder.json(&format!("{BEGIN}; {EXPORT}")).await?;
+    /// `joined` is a snapshot that another session has exported.
+    pub async fn open(server: Server, holder: Session, joined: Option<&str>, budget: Budget) -> Result<Self> {
+        let join = joined.map(|own| format!("SET TRANSACTION SNAPSHOT {};", literal(own))).unwrap_or_default();
+        let (snapshot, horizon): (String, u32) = holder.json(&format!("{BEGIN}; {join} {EXPORT}")).await?;
         let Facts { identity, lineage, standby, .. } = &holder.facts;
         // A scan that joined another in progress would start in the middle, and lose the table's order.
         let join_snapshot =
@@ -82,6 +85,7 @@ impl PostgresSource {
             identity: if *standby { format!("{identity} standby of {lineage}") } else { identity.clone() },
             horizon,
             holder,
+            snapshot,
             join_snapshot,
             definitions: definitions.into(),
             measure: OnceCell::new(),
@@ -226,6 +230,14 @@ impl Source for PostgresSource {
         );
         let (count, newer): (u64, u64) = self.holder.json(&query).await?;
         Ok(newer == 0 && rows.is_none_or(|rows| rows == count))
+    }
+
+    fn lineage(&self) -> &str {
+        &self.holder.facts.lineage
+    }
+
+    fn snapshot_handle(&self) -> Option<String> {
+        Some(self.snapshot.clone())
     }
 
     async fn large_objects(&self, ids: &[u32]) -> Result<Batches> {

@@ -12,13 +12,11 @@ use super::connect::{Server, Session};
 use super::create::{self, FIND_EXTENSIONS, Steps};
 use super::ledger::{self, Journal, Leftovers};
 use super::survey::Survey;
-use super::writer::{Receiver, receivers};
+use super::writer::{Inlet, Receiver, receivers};
 use super::{large_objects, publish, transfer};
-use crate::sql::literal;
-use crate::target::drain;
 use crate::{
-    Batches, Committed, Concern, Definition, Error, Finished, Kind, Mode, Receipt, Result, Source, Staging, failpoint,
-    total_rows,
+    Batches, ChunkPlace, Committed, Concern, Definition, Error, Finished, Kind, Mode, Receipt, Result, Source, Staging,
+    failpoint, total_rows,
 };
 
 /// Below so many rows, an index is built or a key is checked sooner than another session could be asked to.
@@ -113,6 +111,12 @@ impl PostgresStaging {
         Ok(session)
     }
 
+    fn inlet(&self, load: usize) -> Inlet {
+        let blueprint = &self.survey.blueprint;
+        let is_wanted = !(blueprint.work.options.mode == Mode::Update && blueprint.is_new(load));
+        Inlet { journal: self.journal.table.clone(), receiver: is_wanted.then(|| self.receivers[load].clone()) }
+    }
+
     /// Does each piece of work on a session of its own, some at once.
     async fn in_parallel(&self, pieces: Vec<Steps>) -> Result<()> {
         let run = |statements| async move {
@@ -156,20 +160,21 @@ impl Staging for PostgresStaging {
     }
 
     async fn write_chunk(&self, load: usize, chunk: usize, mark: &str, batches: Batches) -> Result<Receipt> {
-        let (session, blueprint) = (self.worker().await?, &self.survey.blueprint);
-        // The journal's row commits with the chunk's, so a chunk that is written again finds it, or waits for it.
-        let (journal, id) = (&self.journal.table, format!("'{load}/{chunk}'"));
-        let claim =
-            format!("INSERT INTO {journal} VALUES ({id}, 0, {}) ON CONFLICT DO NOTHING RETURNING 1", literal(mark));
-        let is_wanted = !(blueprint.work.options.mode == Mode::Update && blueprint.is_new(load));
-        let rows = match session.json::<Option<u8>>(&format!("BEGIN; {claim}")).await? {
-            Some(_) if is_wanted => self.receivers[load].load_rows(&session, &blueprint.staged, batches).await?,
-            _ => drain(batches).await?,
-        };
-        session.run(&format!("UPDATE {journal} SET rows = {rows} WHERE id = {id}; COMMIT")).await?;
+        let (session, at) = (self.worker().await?, ChunkPlace { load, chunk });
+        let rows = self.inlet(load).write(&session, &self.survey.blueprint.staged, at, mark, batches).await?;
         self.server.give_back(session);
         self.seals[load].1.fetch_add(rows, Ordering::Relaxed);
         Ok(Receipt::of(rows))
+    }
+
+    fn handle(&self, load: usize) -> Option<String> {
+        (!self.receivers[load].follows_names())
+            .then(|| serde_json::json!([self.worker_setup, self.inlet(load)]).to_string())
+    }
+
+    fn adopt(&self, chunk: &Finished) -> Result<()> {
+        self.seals[chunk.load].1.fetch_add(chunk.receipt.rows, Ordering::Relaxed);
+        Ok(())
     }
 
     async fn seal(&self, load: usize) -> Result<()> {

@@ -8,9 +8,13 @@ use super::connect::{Server, Session};
 use super::source::PostgresSource;
 use super::staging::PostgresStaging;
 use super::survey::Survey;
+use super::writer::Inlet;
 use super::{DEFAULT_SCHEMA, SYSTEM, ledger, schema_of};
 use crate::error::refuse_blocking;
-use crate::{Budget, Result, Source, Staging, TableName, Target, TargetAbilities, Verdict, Work};
+use crate::{
+    Batches, Budget, ChunkPlace, Error, Receipt, Result, Source, Staging, TableName, Target, TargetAbilities, Verdict,
+    Work,
+};
 
 pub struct PostgresTarget {
     server: Arc<Server>,
@@ -81,7 +85,9 @@ impl Target for PostgresTarget {
     }
 
     async fn open_copy(&self, _: &Work) -> Result<Arc<dyn Source>> {
-        Ok(Arc::new(PostgresSource::open(self.server.sibling(), self.server.connect().await?, self.budget).await?))
+        Ok(Arc::new(
+            PostgresSource::open(self.server.sibling(), self.server.connect().await?, None, self.budget).await?,
+        ))
     }
 
     async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
@@ -101,5 +107,13 @@ impl Target for PostgresTarget {
             let _ = ledger::unlock(&self.session).await;
         }
         Ok(Arc::new(staged?))
+    }
+
+    async fn write_through(&self, handle: &str, _: &Work, at: ChunkPlace, batches: Batches) -> Result<Receipt> {
+        let (setup, inlet): (String, Inlet) = serde_json::from_str(handle).map_err(Error::internal)?;
+        let session = self.server.take(&setup).await?;
+        let rows = inlet.write(&session, &Default::default(), at, "", batches).await?;
+        self.server.give_back(session);
+        Ok(Receipt::of(rows))
     }
 }

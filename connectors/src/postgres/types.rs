@@ -27,7 +27,7 @@ struct PgType {
 }
 
 /// A binary form that we can write.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, Deserialize)]
 pub enum Wire {
     /// One that the neutral type says all about.
     Scalar(Type),

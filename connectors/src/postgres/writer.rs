@@ -5,6 +5,7 @@ use std::pin::pin;
 use arrow::array::{RecordBatch, StringArray};
 use bytes::Bytes;
 use futures::{SinkExt, TryStreamExt};
+use serde::{Deserialize, Serialize};
 
 use super::blueprint::Blueprint;
 use super::connect::Session;
@@ -13,12 +14,14 @@ use super::error::describe;
 use super::names::{Names, quoted};
 use super::types::{Types, Wire};
 use super::{COPY_HEADER, STAGING};
-use crate::sql::{name_list, quote};
-use crate::{Batches, Error, Form, Result, TableName, Type, texts};
+use crate::sql::{literal, name_list, quote};
+use crate::target::drain;
+use crate::{Batches, Carried, ChunkPlace, Column, Error, Form, Result, TableName, Type, texts};
 
 const SEND_BYTES: usize = 256 << 10;
 
 /// The table that takes a load's rows.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Receiver {
     label: TableName,
     /// Quoted, with its staging schema.
@@ -26,6 +29,7 @@ pub struct Receiver {
     columns: Vec<Slot>,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 struct Slot {
     name: String,
     label: String,
@@ -33,6 +37,55 @@ struct Slot {
     wire: Wire,
     /// The type to cast to, if the column is sent as text.
     cast: Option<String>,
+}
+
+impl Slot {
+    /// `wire` and `type_name` are of the column that is to take the values.
+    fn new(
+        name: String,
+        table: &TableName,
+        column: &Column,
+        carried: Carried,
+        wire: Option<Wire>,
+        type_name: &str,
+    ) -> Self {
+        let (ty, wire, cast) = match (carried.form, column.ty.clone(), wire) {
+            (Form::Verbatim, ..) => (Type::BYTES, Wire::Scalar(Type::BYTES), None),
+            (_, ty @ Type::Duration { .. }, _) => (ty.clone(), Wire::Scalar(ty), None),
+            (_, ty, Some(wire)) if ty != Type::Other || wire == Wire::Scalar(Type::TEXT) => (ty, wire, None),
+            (_, ty, _) => (ty, Wire::Scalar(Type::TEXT), Some(type_name.into())),
+        };
+        Self { name, label: table.label(&column.name), ty, wire, cast }
+    }
+}
+
+/// All that a session needs to write a table's chunks.
+#[derive(Serialize, Deserialize)]
+pub struct Inlet {
+    pub journal: String,
+    /// `None` if the rows are only to be counted.
+    pub receiver: Option<Receiver>,
+}
+
+impl Inlet {
+    /// The journal's row commits with the chunk's, so a chunk that is written again finds it, or waits for it.
+    pub async fn write(
+        &self,
+        session: &Session,
+        staged: &Names,
+        at: ChunkPlace,
+        mark: &str,
+        batches: Batches,
+    ) -> Result<u64> {
+        let (journal, id) = (&self.journal, format!("'{}/{}'", at.load, at.chunk));
+        let claim =
+            format!("INSERT INTO {journal} VALUES ({id}, 0, {}) ON CONFLICT DO NOTHING RETURNING 1", literal(mark));
+        let rows = match (session.json::<Option<u8>>(&format!("BEGIN; {claim}")).await?, &self.receiver) {
+            (Some(_), Some(receiver)) => receiver.load_rows(session, staged, batches).await?,
+            _ => drain(batches).await?,
+        };
+        session.run(&format!("UPDATE {journal} SET rows = {rows} WHERE id = {id}; COMMIT")).await.map(|()| rows)
+    }
 }
 
 /// One for each load. Binary forms hold the OIDs of types, so these are read from the tables as they were made.
@@ -52,13 +105,7 @@ pub async fn receivers(session: &Session, blueprint: &Blueprint) -> Result<Vec<R
             let name = blueprint.held_name(index, column).to_owned();
             let own = found.get(&[holder.0.clone(), holder.1.clone(), name.clone()]);
             let (oid, type_name) = own.ok_or_else(|| Error::internal("a staged column is missing"))?;
-            let (ty, wire, cast) = match (carried.form, column.ty.clone(), types.wire(*oid)) {
-                (Form::Verbatim, ..) => (Type::BYTES, Wire::Scalar(Type::BYTES), None),
-                (_, ty @ Type::Duration { .. }, _) => (ty.clone(), Wire::Scalar(ty), None),
-                (_, ty, Some(wire)) if ty != Type::Other || wire == Wire::Scalar(Type::TEXT) => (ty, wire, None),
-                (_, ty, _) => (ty, Wire::Scalar(Type::TEXT), Some(type_name.clone())),
-            };
-            Ok(Slot { name, label: load.table.name.label(&column.name), ty, wire, cast })
+            Ok(Slot::new(name, &load.table.name, column, *carried, types.wire(*oid), type_name))
         });
         Ok(Receiver { label: load.table.name.clone(), name: quoted(&holder), columns: slots.collect::<Result<_>>()? })
     };
@@ -66,6 +113,25 @@ pub async fn receivers(session: &Session, blueprint: &Blueprint) -> Result<Vec<R
 }
 
 impl Receiver {
+    /// For a temporary table of this session, whose columns are the load's.
+    pub async fn of_temporary(session: &Session, name: &str, load: &crate::Load) -> Result<Self> {
+        let query = format!(
+            "SELECT json_agg(json_build_array(atttypid::int8, format_type(atttypid, atttypmod)) ORDER BY attnum)
+             FROM pg_attribute WHERE attrelid = 'pg_temp.{name}'::regclass AND attnum > 0"
+        );
+        let found: Vec<(u32, String)> = session.json(&query).await?;
+        let types = Types::load(session, found.iter().map(|(oid, _)| *oid)).await?;
+        let slots = load.carried().zip(&load.columns).zip(&found).map(|((column, carried), (oid, type_name))| {
+            Slot::new(column.name.clone(), &load.table.name, column, *carried, types.wire(*oid), type_name)
+        });
+        Ok(Self { label: load.table.name.clone(), name: format!("pg_temp.{name}"), columns: slots.collect() })
+    }
+
+    /// Whether some values name tables or types, and so must follow them into the staging area.
+    pub fn follows_names(&self) -> bool {
+        self.columns.iter().flat_map(|own| &own.cast).any(|ty| ty.starts_with("reg"))
+    }
+
     /// Binary COPY cannot take a type's text form, so such a table's rows go by way of a table that has it as text.
     pub async fn load_rows(&self, session: &Session, staged: &Names, batches: Batches) -> Result<u64> {
         let (name, names) = (&self.name, name_list(self.columns.iter().map(|column| &column.name)));
@@ -78,10 +144,11 @@ impl Receiver {
             };
             self.columns.iter().map(column).collect::<Vec<_>>().join(", ")
         };
-        let inbox = format!("{STAGING}.texts_{}", session.facts.process);
+        let (schema, kind) = if name.starts_with("pg_temp.") { ("pg_temp", "TEMP") } else { (STAGING, "UNLOGGED") };
+        let inbox = format!("{schema}.texts_{}", session.facts.process);
         let (as_text, cast) =
             (list(&|name, _| format!("NULL::text AS {name}")), list(&|name, ty| format!("{name}::{ty}")));
-        session.run(&format!("CREATE UNLOGGED TABLE {inbox} AS SELECT {as_text} FROM {name} WITH NO DATA")).await?;
+        session.run(&format!("CREATE {kind} TABLE {inbox} AS SELECT {as_text} FROM {name} WITH NO DATA")).await?;
         let rows = self.copy(session, &inbox, staged, batches).await?;
         let moved = session
             .change(&format!("INSERT INTO {name} ({names}) OVERRIDING SYSTEM VALUE SELECT {cast} FROM {inbox}"))

@@ -4,6 +4,7 @@ mod catalog;
 mod ddl;
 mod decode;
 mod definitions;
+mod editor;
 mod encode;
 mod finish;
 mod insert;
@@ -52,6 +53,10 @@ impl Endpoint for DatabaseFile {
 
     async fn open_target(&self, budget: Budget) -> Result<Arc<dyn Target>> {
         Ok(Arc::new(target::SqliteTarget::new(self.0.clone(), budget)))
+    }
+
+    async fn open_editor(&self) -> Result<Box<dyn crate::Editor>> {
+        Ok(Box::new(editor::SqliteEditor::open(&self.0)?))
     }
 }
 

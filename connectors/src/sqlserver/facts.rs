@@ -111,6 +111,8 @@ pub const SQL_SERVER: Facts = Facts {
              WHERE parent_class = 1 AND is_disabled = 0",
         ),
         update: Update::From,
+        same: "EXISTS (SELECT CAST({0} AS varbinary(max)) INTERSECT SELECT CAST({1} AS varbinary(max)))",
+        isolation: "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE",
         ..Writing::STANDARD
     },
     ..Facts::STANDARD

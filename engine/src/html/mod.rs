@@ -11,6 +11,18 @@ const LIMITS: &str = "Masking is deterministic: it hides values, but shows which
     marked copied or kept arrive unchanged. Whoever has the key can undo a one-to-one policy. This page holds no cell \
     values and no secrets.";
 
+impl crate::Comparison {
+    pub fn html(&self) -> String {
+        let mut page = Page::new(if self.is_equal { "Comparison: equal" } else { "Comparison: different" });
+        page.table(&crate::TableComparison::HEADINGS, self.tables.iter().map(|own| ("", own.cells())));
+        for table in self.tables.iter().filter(|own| !own.remarks().is_empty()) {
+            page.add("h2", "", &table.name);
+            table.remarks().iter().for_each(|own| page.add("p", "", own));
+        }
+        page.0
+    }
+}
+
 /// All text goes through here, and is escaped.
 struct Page(String);
 

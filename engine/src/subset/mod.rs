@@ -297,6 +297,7 @@ impl<'a> Walk<'a> {
             counts.removed = state.removed.len();
             let is_whole = counts.removed == 0 && (!has_start || counts.is_reference);
             rows.ids = (!is_whole).then(|| Arc::new(state.copied));
+            rows.apart = (has_start && !counts.is_reference).then(|| Arc::new(state.selected));
         }
         Ok(Selection { rows, counts: self.counts })
     }

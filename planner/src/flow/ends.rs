@@ -45,7 +45,7 @@ const SOURCE_KEYS: [&str; 10] = [
     "invalid_dates",
     "snapshot",
 ];
-const TARGET_KEYS: [&str; 2] = ["format", "fine_times"];
+const TARGET_KEYS: [&str; 3] = ["format", "fine_times", "encrypt"];
 
 /// The URL, and the other keys if it is given as a map.
 fn endpoint<'a>(

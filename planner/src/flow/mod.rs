@@ -5,6 +5,7 @@ mod ends;
 mod mask;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use veilflow_connectors::Environment;
 
@@ -14,7 +15,7 @@ pub(crate) use ends::{SourceLine, TargetLine};
 pub(crate) use mask::{MaskLine, Masking, PlacedRule, Unlisted};
 
 use crate::document::{self, Node};
-use crate::{Findings, optim};
+use crate::{Findings, Place, optim};
 
 const MAX_FLOW_BYTES: u64 = 8 << 20;
 
@@ -23,8 +24,13 @@ pub struct Flow {
     pub name: Option<String>,
     /// Of the text, before variables are filled in.
     pub hash: String,
+    text: Arc<str>,
+    /// Whether `archive` is to go on and delete the selected rows.
+    pub deletes_after_archive: bool,
     pub(crate) source: Option<SourceLine>,
     pub(crate) targets: Vec<TargetLine>,
+    /// Only a flow that is to be written somewhere needs one.
+    pub(crate) lacks_target: Option<Place>,
     pub(crate) access: Access,
     /// `None` for a plain copy.
     pub(crate) masking: Option<Masking>,
@@ -61,7 +67,7 @@ impl Flow {
     /// Takes our YAML or JSON, or Optim's JSON. Never fails: the faults come out when the flow is planned.
     pub fn parse(text: &str, environment: &Environment) -> Self {
         let hash = blake3::hash(text.as_bytes()).to_hex()[..32].into();
-        let mut flow = Self { hash, environment: environment.clone(), ..Self::default() };
+        let mut flow = Self { hash, text: text.into(), environment: environment.clone(), ..Self::default() };
         let root = read_document(text, &mut flow.findings).and_then(|mut root| match optim::is_flow(&root) {
             true => optim::translate(&root, &environment.connections, &mut flow.findings),
             false => {
@@ -73,21 +79,33 @@ impl Flow {
         flow
     }
 
+    /// Takes a flow that a program has built, as with `serde_json::json!`.
+    pub fn build(document: &serde_json::Value, environment: &Environment) -> Self {
+        Self::parse(&format!("{document:#}"), environment)
+    }
+
+    /// As it was given, before variables are filled in.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub fn environment(&self) -> &Environment {
+        &self.environment
+    }
+
     fn read(&mut self, root: &Node) {
         let (findings, environment) = (&mut self.findings, &self.environment);
-        let fields =
-            root.fields("a flow", &["name", "source", "access", "formats", "mask", "unlisted", "target"], findings);
-        let mut required = |key: &str, example: &str| {
-            if fields.get(key).is_none() {
-                findings.error(
-                    root.place,
-                    format!("the flow has no `{key}`"),
-                    format!("add a line such as `{key}: {example}`"),
-                );
-            }
-            fields.get(key)
-        };
-        let (source, target) = (required("source", "postgres://user@host/shop"), required("target", "masked/"));
+        let fields = root.fields(
+            "a flow",
+            &["name", "source", "access", "formats", "mask", "unlisted", "target", "after_archive"],
+            findings,
+        );
+        let (source, target) = (fields.get("source"), fields.get("target"));
+        if source.is_none() {
+            let help = "add a line such as `source: postgres://user@host/shop`";
+            findings.error(root.place, "the flow has no `source`", help);
+        }
+        self.lacks_target = target.is_none().then_some(root.place);
         self.name = fields.get("name").and_then(|node| node.text("`name`", findings)).map(|name| name.value);
         self.source = source.and_then(|node| SourceLine::read(node, environment, findings));
         if let Some(node) = target.filter(|node| node.items().is_empty()) {
@@ -96,7 +114,14 @@ impl Flow {
         let targets = target.map_or(&[][..], Node::items).iter();
         self.targets = targets.filter_map(|node| TargetLine::read(node, environment, findings)).collect();
         self.access = fields.get("access").map(|node| Access::read(node, findings)).unwrap_or_default();
+        self.deletes_after_archive =
+            fields.get("after_archive").and_then(|own| own.choice("`after_archive`", &["keep", "delete"], findings))
+                == Some("delete");
         self.masking = Masking::read(&fields, findings);
+    }
+
+    pub fn source(&self) -> Option<Arc<dyn veilflow_connectors::Endpoint>> {
+        self.source.as_ref().map(|own| own.endpoint.value.clone())
     }
 
     pub fn writes_standard_output(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Translates a flow of IBM Optim into a document of ours, whose faults point into the original.
 
+mod compare;
 mod filter;
 mod masks;
 mod targets;
@@ -22,25 +23,24 @@ pub fn is_flow(root: &Node) -> bool {
 
 /// `connections` has the URL of each connection profile, by its name or its ref.
 pub fn translate(root: &Node, connections: &HashMap<String, String>, findings: &mut Findings) -> Option<Node> {
-    let url = |profile: &Node, findings: &mut Findings| {
-        let names = [profile.word("name"), profile.word("ref")];
-        let given = |is_same: fn(&str, &str) -> bool| {
-            connections.iter().find(|(name, _)| names.iter().flatten().any(|own| is_same(own, name)))
-        };
-        given(|own, name| own == name)
-            .or(given(str::eq_ignore_ascii_case))
-            .map(|(_, url)| Value::Text(url.clone()))
-            .unwrap_or_else(|| {
-                let name = names.into_iter().flatten().next().unwrap_or_default();
-                findings.error(
-                    profile.place,
-                    format!("the connection `{name}` has no URL"),
-                    format!("add `--connection {name}=URL`"),
-                );
-                Value::Faulty
-            })
+    Translator::run(root, &|profile, findings| url_of(profile, connections, findings), findings)
+}
+
+fn url_of(profile: &Node, connections: &HashMap<String, String>, findings: &mut Findings) -> Value {
+    let names = [profile.word("name"), profile.word("ref")];
+    let given = |is_same: fn(&str, &str) -> bool| {
+        connections.iter().find(|(name, _)| names.iter().flatten().any(|own| is_same(own, name)))
     };
-    Translator::run(root, &url, findings)
+    let url = given(|own, name| own == name).or(given(str::eq_ignore_ascii_case));
+    url.map(|(_, url)| Value::Text(url.clone())).unwrap_or_else(|| {
+        let name = names.into_iter().flatten().next().unwrap_or_default();
+        findings.error(
+            profile.place,
+            format!("the connection `{name}` has no URL"),
+            format!("add `--connection {name}=URL`"),
+        );
+        Value::Faulty
+    })
 }
 
 /// An Optim flow as the text of a flow file, with a variable for each connection.
@@ -56,6 +56,8 @@ pub fn import_flow(path: &Path) -> Result<String, Findings> {
         _ => Err(findings.sorted()),
     }
 }
+
+pub use compare::{ComparedTables, import_comparison};
 
 type Url<'a> = &'a dyn Fn(&Node, &mut Findings) -> Value;
 
@@ -97,6 +99,11 @@ impl<'a> Translator<'a> {
             return None;
         };
         let (nodes, place) = (pipeline.list("nodes"), pipeline.place);
+        if let Some(node) = nodes.iter().find(|node| has_op(node, "compare_definition")) {
+            let help = "run it with `veilflow compare --optim FILE`";
+            findings.error(node.place, "the node `compare_definition` makes this a comparison, and no copy", help);
+            return None;
+        }
         for node in nodes.iter().filter(|node| !OPS.iter().any(|op| has_op(node, op))) {
             not_understood(node.place, format_args!("node `{}`", node.word("op").unwrap_or_default()), findings);
         }
@@ -121,7 +128,11 @@ impl<'a> Translator<'a> {
         let unlisted = (!mask.is_empty()).then(|| entry("unlisted", text(place, "keep")));
         let [source, target] = [translator.source(), translator.targets(&renamed)];
         let parts = [entry("source", source?), entry("access", access), entry("mask", map(place, mask))];
-        Some(map(place, name.into_iter().chain(parts).chain(unlisted).chain([entry("target", target?)])))
+        let inserts =
+            nodes.iter().filter(|node| has_op(node, "insert_definition")).filter_map(|node| node.get("app_data"));
+        let drops = inserts.filter_map(|data| data.word("drop_rows_post_archive")).any(|own| plain(own) == "true");
+        let after = drops.then(|| entry("after_archive", text(place, "delete")));
+        Some(map(place, name.into_iter().chain(parts).chain(unlisted).chain([entry("target", target?)]).chain(after)))
     }
 
     /// The items of one list in the data of all nodes of a kind.

@@ -13,7 +13,7 @@ impl<'a> Translator<'a> {
         for data in
             self.nodes.iter().filter(|node| has_op(node, "insert_definition")).filter_map(|node| node.get("app_data"))
         {
-            data.allow_only("table_map insert_parameters", self.findings);
+            data.allow_only("table_map insert_parameters drop_rows_post_archive", self.findings);
             let profile = |item: &'a Node| item.get("target").and_then(|target| target.word("connection_profile"));
             let mut items: Vec<&Node> = data.list("table_map").iter().collect();
             items.sort_by_key(|item| profile(item));

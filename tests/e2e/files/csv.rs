@@ -167,3 +167,21 @@ mod samples {
         assert_eq!(count, 11);
     }
 }
+
+#[test]
+fn digits_are_text_for_a_rule_that_masks_only_text() {
+    let folder = Folder::new();
+    folder.write("t.csv", "id,card\n1,4111111111111111\n");
+    folder.copy("t.csv", "out", "mask: {t.card: credit_card}");
+    assert_eq!(
+        folder.duckdb("SELECT typeof(id), length(card), card = '4111111111111111' FROM 'out/t/*.parquet'"),
+        "BIGINT|16|False"
+    );
+}
+
+#[test]
+fn a_first_row_whose_words_recur_is_no_header() {
+    let folder = Folder::new();
+    folder.write("t.csv", "Ann Lee,Porto\nBo Ek,Porto\nCy Li,Porto\n");
+    folder.run("source: t.csv\ntarget: out").exits(2).says("looks like values").hides("Ann");
+}

@@ -8,7 +8,7 @@ use crate::support::Folder;
 
 impl Folder {
     #[track_caller]
-    fn text(&self, name: &str) -> String {
+    pub fn text(&self, name: &str) -> String {
         String::from_utf8(self.bytes(name)).unwrap()
     }
 

@@ -180,7 +180,7 @@ fn after_runs_in_the_commit_and_cannot_end_it() {
 #[test]
 fn wrong_settings_are_all_reported() {
     let flow = "source: {url: in.db, connections: 0, max_rate: fast}
-target: {url: out, mode: upsert, lock_timeout: soon, compression: zip, format: orc, map: {nothing: t}, exclude: [nobody]}";
+target: {url: out, mode: upsert, lock_timeout: soon, compression: zip, format: pdf, map: {nothing: t}, exclude: [nobody]}";
     let outcome = Folder::with_database(NEW).run(flow).exits(2);
     assert_eq!(outcome.stderr.matches("error:").count(), 8, "{}", outcome.stderr);
 }

@@ -97,3 +97,19 @@ fn clause(column: &str, operator: &str, value: impl Into<Value>) -> Value {
 fn only(clause: Value) -> Value {
     json!({"condition": "and", "clauses": [clause]})
 }
+
+#[test]
+fn a_compare_node_is_run_and_dropping_rows_is_imported() {
+    let flow = Optim::copying(&["one", "other"]);
+    let item = json!({"tables": {"original_id": "ONE", "target_id": "OTHER"}, "properties": {"matchKeys": ["k"]}});
+    let folder = Folder::with_database(
+        "CREATE TABLE one (k int, v int); CREATE TABLE other (k int, v int); INSERT INTO one VALUES (1, 1); INSERT INTO other VALUES (1, 2)",
+    );
+    folder.write("flow.json", flow.and("compare_definition", json!({"compare_tables": [item]})).text());
+    let found =
+        folder.veilflow(&["compare", "--optim", "flow.json", "--connection", "Shop=in.db", "--json"]).exits(3).json();
+    assert_eq!(found["tables"][0]["changed"], 1);
+    folder.veilflow(&["import", "flow.json"]).exits(2).says("compare --optim");
+    let dropping = Optim::copying(&["one"]).set("insert_definition", "drop_rows_post_archive", "true");
+    assert!(dropping.import().exits(0).stdout.contains("after_archive: delete"));
+}

@@ -151,9 +151,8 @@ fn what_is_not_understood_is_refused_by_name_before_any_write() {
         (masked("", json!(null)), "mask of email"),
         (shop_flow().masking("customer", "email", "Email", "RedactProcessor"), "second mask of public.customer.email"),
         (shop_flow().set("transform_definition", "mask_policies", json!([{"policy": 1}])), "field `mask_policies`"),
-        (shop_flow().and("compare_definition", json!({})), "node `compare_definition`"),
+        (shop_flow().and("query_definition", json!({})), "node `query_definition`"),
         (with_parameters, "field `where`"),
-        (shop_flow().set("insert_definition", "drop_rows_post_archive", "true"), "field `drop_rows_post_archive`"),
         (
             shop_flow().set("insert_definition", "table_map", first_mapping),
             "public.orders is missing from the table map",

@@ -9,7 +9,7 @@ mod loads;
 mod masking;
 mod natural_types;
 mod round_trips;
-mod samples;
+pub mod samples;
 mod snapshot;
 mod tables;
 mod values;

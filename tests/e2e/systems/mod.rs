@@ -6,7 +6,7 @@ mod hive;
 mod mariadb;
 mod mongodb;
 mod mysql;
-mod mysql_family;
+pub mod mysql_family;
 #[cfg(feature = "odbc")]
 mod odbc;
 mod oracle;

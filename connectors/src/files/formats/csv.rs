@@ -227,7 +227,7 @@ impl CsvFile {
                 }
             };
             self.fields.push((place, spelling, can_pass));
-            columns.push(Column::new(name, ty));
+            columns.push(Column { is_guessed: !self.is_ours, ..Column::new(name, ty) });
         }
         self.columns = columns.into();
         Ok(())

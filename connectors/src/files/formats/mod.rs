@@ -9,13 +9,14 @@ mod parquet;
 mod reading;
 mod records;
 mod spelling;
-mod text_writer;
+pub(super) mod text_writer;
 mod xlsx;
 
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 
+pub use parquet::Cipher;
 pub use reading::Reading;
 pub use spelling::{is_faithful, joined, plain_type};
 pub use text_writer::{TextEncoder, write_rows};

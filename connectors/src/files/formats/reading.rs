@@ -18,9 +18,15 @@ pub struct Reading {
     /// The texts that stand for NULL, beside the empty one.
     pub nulls: Vec<String>,
     as_text: Vec<String>,
+    /// For encrypted Parquet files.
+    pub cipher: Option<super::Cipher>,
 }
 
 impl Reading {
+    pub fn with_cipher(cipher: Option<super::Cipher>) -> Self {
+        Self { cipher, ..Self::default() }
+    }
+
     pub fn set(&mut self, key: &str, values: &[String]) -> Result<()> {
         let wrong = |help: &str| Error::new(format!("`{key}` cannot be `{}`", values.join(", ")), help);
         match (key, values) {

@@ -3,12 +3,15 @@
 use std::io::Write;
 
 use arrow::array::{Array, AsArray, BinaryArray, RecordBatch};
+use arrow::datatypes::{FieldRef, Schema};
 use flate2::write::GzEncoder;
 
 use super::Format;
 use crate::files::writer::{Blocks, Encoder, Failure, Writing};
 use crate::render::texts;
-use crate::{Column, Form, Load, Result, Type};
+use crate::{Column, Form, Load, Result, Table, Type};
+
+const END_OF_ARRAY: &[u8] = b"\n]\n";
 
 enum Packer {
     None(Blocks),
@@ -33,16 +36,7 @@ impl TextEncoder {
         };
         let mut encoder =
             Self { packer, format: writing.format, load: load.clone(), text: Vec::new(), is_at_start: true };
-        let mut head = Vec::from(if writing.format == Format::Json { "[" } else { "" });
-        if let Some(delimiter) = delimiter(writing.format) {
-            for column in load.carried() {
-                write_field(column.name.as_bytes(), delimiter, &mut head);
-                head.push(delimiter);
-            }
-            head.pop();
-            head.push(b'\n');
-        }
-        encoder.out().write_all(&head)?;
+        encoder.out().write_all(&head(writing.format, load))?;
         Ok(encoder)
     }
 
@@ -72,13 +66,57 @@ impl Encoder for TextEncoder {
 
     fn finish(&mut self) -> Result<(), Failure> {
         if self.format == Format::Json {
-            self.out().write_all(b"\n]\n")?;
+            self.out().write_all(END_OF_ARRAY)?;
         }
         match &mut self.packer {
             Packer::None(_) => Ok(()),
             Packer::Gzip(out) => Ok(out.try_finish()?),
             Packer::Zstd(out) => Ok(out.do_finish()?),
         }
+    }
+}
+
+fn head(format: Format, load: &Load) -> Vec<u8> {
+    let mut head = Vec::from(if format == Format::Json { "[" } else { "" });
+    if let Some(delimiter) = delimiter(format) {
+        for column in load.carried() {
+            write_field(column.name.as_bytes(), delimiter, &mut head);
+            head.push(delimiter);
+        }
+        head.pop();
+        head.push(b'\n');
+    }
+    head
+}
+
+/// Any batches as CSV or as a JSON array, piece by piece.
+pub struct RowPrinter {
+    format: Format,
+    load: Load,
+    is_at_start: bool,
+}
+
+impl RowPrinter {
+    pub fn new(schema: &Schema, is_json: bool) -> Self {
+        let column = |field: &FieldRef| Column::new(field.name(), Type::of(field).unwrap_or(Type::Other));
+        let table = Table { columns: schema.fields().iter().map(column).collect(), ..Table::default() };
+        Self { format: if is_json { Format::Json } else { Format::Csv }, load: Load::of(table), is_at_start: true }
+    }
+
+    pub fn head(&self) -> Vec<u8> {
+        head(self.format, &self.load)
+    }
+
+    pub fn rows(&mut self, batch: &RecordBatch) -> Result<Vec<u8>> {
+        let mut text = Vec::new();
+        write_rows(self.format, &self.load, batch, &mut text)?;
+        let is_first = !text.is_empty() && std::mem::take(&mut self.is_at_start);
+        text.drain(..usize::from(is_first && self.format == Format::Json));
+        Ok(text)
+    }
+
+    pub fn tail(&self) -> &[u8] {
+        if self.format == Format::Json { END_OF_ARRAY } else { b"" }
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-pub use lease::Lease;
+pub use lease::{Lease, put_over};
 
 use super::manifest::{Entry, Manifest};
 use super::{Format, Place, Store};

@@ -1,5 +1,6 @@
 //! Reads Parquet's row groups, a page at a time.
 
+mod cipher;
 mod int96;
 mod verbatim;
 mod writer;
@@ -18,6 +19,7 @@ use parquet::file::metadata::{
 };
 use parquet::file::reader::{ChunkReader, Length};
 
+pub use cipher::Cipher;
 pub use writer::{COMPRESSIONS, ParquetEncoder};
 
 use super::Opening;
@@ -49,19 +51,27 @@ impl ChunkReader for Blob {
 pub struct ParquetFile {
     footer: ArrowReaderMetadata,
     columns: Arc<[Column]>,
+    is_encrypted: bool,
 }
 
 impl ParquetFile {
     pub fn open(blob: &Blob, opening: &Opening) -> Result<Self> {
+        let is_encrypted = blob.len > 4 && blob.guarded(TITLE, || blob.bytes(blob.len - 4..blob.len))? == b"PARE"[..];
+        let cipher =
+            is_encrypted.then(|| opening.reading.cipher.ok_or_else(|| Cipher::missing(&blob.name))).transpose()?;
         let footer = blob.guarded(TITLE, || {
-            let metadata = ParquetMetaDataReader::new().parse_and_finish(blob)?;
-            ArrowReaderMetadata::try_new(with_true_row_count(metadata).into(), Default::default())
-        })?;
+            let reader =
+                ParquetMetaDataReader::new().with_decryption_properties(cipher.map(Cipher::decryption).transpose()?);
+            let metadata = reader.parse_and_finish(blob)?;
+            let metadata = if is_encrypted { metadata } else { with_true_row_count(metadata) };
+            ArrowReaderMetadata::try_new(metadata.into(), Default::default())
+        });
+        let footer = footer.map_err(|error| if is_encrypted { Cipher::wrong(&blob.name) } else { error })?;
         let mut columns = columns_of(footer.schema(), &opening.table, &blob.name)?;
         for (root, _) in int96::leaves(footer.parquet_schema()) {
             columns[root].ty = int96::with_unit(&columns[root].ty, Unit::Microsecond);
         }
-        Ok(Self { footer, columns: columns.into() })
+        Ok(Self { footer, columns: columns.into(), is_encrypted })
     }
 
     /// One row group, with the columns that need no decoding beside those that do.
@@ -182,7 +192,7 @@ impl Contents for ParquetFile {
     }
 
     fn travels_verbatim(&self, column: &Column, budget: Budget) -> bool {
-        verbatim::can_pass(self, column, budget)
+        !self.is_encrypted && verbatim::can_pass(self, column, budget)
     }
 }
 

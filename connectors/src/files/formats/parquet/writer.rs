@@ -10,7 +10,7 @@ use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory
 use parquet::basic::{Compression, Encoding};
 use parquet::errors::Result as Written;
 use parquet::file::metadata::KeyValue;
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnPath;
 
@@ -47,7 +47,10 @@ impl ParquetEncoder {
     /// `sample` shows what the values are like.
     pub fn new(out: Blocks, load: &Load, sample: Option<&RecordBatch>, writing: Writing) -> Written<Self> {
         let (schema, budget) = (load.schema(), writing.budget);
-        let properties = Some(properties(sample, writing.compression));
+        let properties = Some(match (properties(sample, writing.compression), writing.cipher) {
+            (properties, Some(cipher)) => properties.with_file_encryption_properties(cipher.encryption()?).build(),
+            (properties, None) => properties.build(),
+        });
         let (file, factory) = ArrowWriter::try_new(out, schema.clone(), properties)?.into_serialized_writer()?;
         let is_verbatim = load.columns.iter().map(|own| own.form == Form::Verbatim).collect();
         Ok(Self { file, factory, schema, is_verbatim, budget, leaves: Vec::new(), rows: 0 })
@@ -100,7 +103,7 @@ impl ParquetEncoder {
 
 pub const COMPRESSIONS: &[&str] = &["snappy", "zstd", "gzip", "lz4", "brotli", "none"];
 
-fn properties(sample: Option<&RecordBatch>, compression: Option<&str>) -> WriterProperties {
+fn properties(sample: Option<&RecordBatch>, compression: Option<&str>) -> WriterPropertiesBuilder {
     let compression = match compression {
         Some("zstd") => Compression::ZSTD(Default::default()),
         Some("gzip") => Compression::GZIP(Default::default()),
@@ -142,7 +145,7 @@ fn properties(sample: Option<&RecordBatch>, compression: Option<&str>) -> Writer
             _ => {}
         }
     }
-    properties.build()
+    properties
 }
 
 /// Whether a column's values mostly differ, and whether their bytes are in order. A dictionary of distinct values

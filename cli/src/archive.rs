@@ -1,0 +1,82 @@
+//! `archive`, `delete` and `restore`.
+
+use std::sync::Arc;
+
+use veilflow_engine::{Environment, Fates, Purpose, Receipt, Report, plan_restore};
+
+use crate::args::{JobArgs, Means};
+use crate::output::{Failure, print, print_json, say, say_findings, table};
+use crate::progress::Display;
+use crate::runtime::{block_on, with_job};
+use crate::summary;
+
+pub fn archive(args: &JobArgs, is_confirmed: bool, json: bool) -> Result<(), Failure> {
+    let report = with_job(args, Purpose::Copy, async |mut job, cancel| {
+        let display = Arc::new(Display::new());
+        let report = job.archive(display.clone(), cancel).await;
+        display.clear();
+        Ok(report?)
+    })?;
+    if !json {
+        print(format_args!("{}\nThe archive was read back and verified.", summary::of_run(&report)));
+    }
+    let deletes = args.load_flow()?.deletes_after_archive;
+    let receipt = deletes.then(|| remove(args, &report.targets[0].target, is_confirmed)).transpose();
+    match (json, receipt?) {
+        (true, receipt) => {
+            let mut json = serde_json::json!(report);
+            json["deletion"] = serde_json::json!(receipt);
+            print_json(&json);
+        }
+        (false, receipt) => receipt.iter().for_each(|own| print(format_args!("\n{}", in_words(own)))),
+    }
+    Ok(())
+}
+
+pub fn delete(args: &JobArgs, archive: &str, is_confirmed: bool, json: bool) -> Result<(), Failure> {
+    remove(args, archive, is_confirmed)
+        .map(|receipt| if json { print_json(&receipt) } else { print(in_words(&receipt)) })
+}
+
+fn remove(args: &JobArgs, archive: &str, is_confirmed: bool) -> Result<Receipt, Failure> {
+    let (options, flow, display) = (args.options()?, args.load_flow()?, Display::new());
+    let receipt = block_on(options.threads, async |cancel| {
+        Ok(veilflow_engine::delete(flow, archive, is_confirmed, options, &display, cancel).await?)
+    });
+    display.clear();
+    receipt
+}
+
+fn in_words(receipt: &Receipt) -> String {
+    let row = |own: &Fates| {
+        let counts = [own.selected, own.deleted, own.not_found, own.changed, own.still_referenced];
+        [own.name.clone()].into_iter().chain(counts.map(|own| own.to_string())).collect()
+    };
+    let (rows, source) = (receipt.tables.iter().map(|own| own.deleted).sum::<u64>(), &receipt.source);
+    let (heading, end) = match receipt.status {
+        "done" => (">deleted", format!("Deleted {rows} of the selected rows from {source}.")),
+        _ => {
+            (">to delete", format!("Nothing was deleted. With `--yes`, {rows} of the selected rows go from {source}."))
+        }
+    };
+    let headings = ["table", ">selected", heading, ">not found", ">changed", ">still referenced"];
+    format!("{}\n\n{end}", table(&headings, receipt.tables.iter().map(row)))
+}
+
+pub fn restore(archive: &str, target: &str, mode: &str, means: &Means, json: bool) -> Result<(), Failure> {
+    let (options, target) = (means.options()?, serde_json::json!({"url": target, "mode": mode}));
+    let report: Report = block_on(options.threads, async |cancel| {
+        let mut job = plan_restore(archive, target, &Environment::of_process(""), options).await?;
+        say_findings(job.report().findings.iter(), None);
+        let display = Arc::new(Display::new());
+        let report = job.run(display.clone(), cancel).await;
+        display.clear();
+        Ok(report?)
+    })?;
+    match (report.rows_take_standard_output, json) {
+        (true, _) => say(summary::of_run(&report)),
+        (_, true) => print_json(&report),
+        _ => print(summary::of_run(&report)),
+    }
+    Ok(())
+}

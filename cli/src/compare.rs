@@ -1,0 +1,136 @@
+//! `compare`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use veilflow_engine::connectors::Endpoint;
+use veilflow_engine::{
+    CompareOptions, Comparison, Error, Finding, Match, Options, RunError, TableComparison, Tolerance,
+    match_optim_tables, match_tables, open_source,
+};
+
+use crate::args::{Means, environment};
+use crate::output::{Failure, print, print_json, printable, say_findings, table};
+use crate::progress::Display;
+use crate::runtime::block_on;
+
+#[derive(Args)]
+pub struct CompareArgs {
+    /// Two URLs, files, folders or archives
+    #[arg(num_args = 2, value_names = ["A", "B"], required_unless_present = "optim")]
+    sources: Vec<String>,
+    /// Compare only this table; may be repeated
+    #[arg(long = "table", value_name = "TABLE")]
+    tables: Vec<String>,
+    /// Match rows by these columns, in one table or in all; may be repeated
+    #[arg(long = "key", value_name = "[TABLE=]COLUMN,...")]
+    keys: Vec<String>,
+    /// Take numbers that are at most so far apart for equal
+    #[arg(long, value_name = "AMOUNT", default_value_t = 0.0)]
+    number_tolerance: f64,
+    /// The same for times
+    #[arg(long, value_name = "SECONDS", default_value_t = 0.0)]
+    time_tolerance: f64,
+    #[arg(long)]
+    ignore_trailing_spaces: bool,
+    #[arg(long)]
+    ignore_case: bool,
+    /// Count other types, NULLs and primary keys as differences too
+    #[arg(long)]
+    strict_schema: bool,
+    /// Show so many differences of each table, with their cell values
+    #[arg(long, value_name = "N", num_args = 0..=1, default_missing_value = "10", default_value_t = 0)]
+    show_values: u16,
+    /// Write all differing rows to this folder, as Parquet
+    #[arg(long, value_name = "DIR")]
+    differences: Option<String>,
+    /// Write the result to this file, as a web page
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Compare the tables that this IBM Optim flow's compare node names
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["sources", "tables", "keys"])]
+    optim: Option<PathBuf>,
+    /// The URL of a connection that the Optim flow names; may be repeated
+    #[arg(long = "connection", value_name = "NAME=URL", requires = "optim")]
+    connections: Vec<String>,
+    #[command(flatten)]
+    means: Means,
+}
+
+impl CompareArgs {
+    async fn matches(&self, options: &Options) -> Result<Vec<Match>, Failure> {
+        let environment = environment(&self.connections)?;
+        if let Some(path) = &self.optim {
+            let text = std::fs::read_to_string(path)
+                .map_err(|cause| Error::io(format_args!("read {}", path.display()), &cause));
+            return Ok(match_optim_tables(&text.map_err(RunError::refused)?, &environment, options).await?);
+        }
+        let [a, b] = [0, 1].map(|side| open_source(&self.sources[side], &environment, options));
+        let (a, b) = futures::try_join!(a, b).map_err(RunError::refused)?;
+        let concerns = [&a, &b].map(|own| own.catalog().concerns.iter().cloned().map(Finding::from));
+        say_findings(&concerns.into_iter().flatten().collect::<Vec<_>>(), None);
+        let key = |text: &String| {
+            let (table, columns) =
+                text.split_once('=').map_or((None, &**text), |(table, own)| (Some(table.into()), own));
+            (table, columns.split(',').map(|own| own.trim().into()).collect())
+        };
+        Ok(match_tables(&a, &b, &self.tables, &self.keys.iter().map(key).collect::<Vec<_>>())
+            .map_err(RunError::refused)?)
+    }
+}
+
+pub fn compare(args: &CompareArgs, json: bool) -> Result<(), Failure> {
+    let (options, display) = (args.means.options()?, Display::new());
+    let compared = block_on(options.threads, async |cancel| {
+        let work = async {
+            let listing = match &args.differences {
+                Some(url) => Some(<dyn Endpoint>::parse(url, &environment(&[])?)?.open_target(options.budget()).await?),
+                None => None,
+            };
+            let tolerance = Tolerance {
+                number: args.number_tolerance,
+                seconds: args.time_tolerance,
+                ignores_trailing_spaces: args.ignore_trailing_spaces,
+                ignores_case: args.ignore_case,
+            };
+            let how = CompareOptions {
+                tolerance,
+                examples: args.show_values.into(),
+                listing,
+                heeds_schema: args.strict_schema,
+            };
+            Ok(veilflow_engine::compare(&args.matches(&options).await?, &how, &options, &display).await?)
+        };
+        cancel
+            .run_until_cancelled(work)
+            .await
+            .ok_or_else(|| Failure::failed("the comparison was interrupted", "run it again"))?
+    });
+    display.clear();
+    let comparison: Comparison = compared?;
+    if json {
+        print_json(&comparison)
+    } else {
+        print(in_words(&comparison))
+    }
+    if let Some(path) = &args.html {
+        std::fs::write(path, comparison.html())
+            .map_err(|cause| Error::io(format_args!("write {}", path.display()), &cause))?;
+    }
+    let help = "`--show-values` shows some of the differences, and `--differences DIR` saves all";
+    if comparison.is_equal { Ok(()) } else { Err(Failure::differs("the sources differ", help)) }
+}
+
+fn in_words(comparison: &Comparison) -> String {
+    let mut text = table(&TableComparison::HEADINGS, comparison.tables.iter().map(TableComparison::cells)) + "\n";
+    for own in &comparison.tables {
+        text.extend(own.remarks().iter().map(|remark| printable(&format!("\n{}: {remark}", own.name))));
+    }
+    let (differing, all) = (comparison.tables.iter().filter(|own| !own.is_equal).count(), comparison.tables.len());
+    let verdict = if differing == 0 {
+        "All rows are equal.".into()
+    } else {
+        format!("Tables that differ: {differing} of {all}.")
+    };
+    format!("{}\n\n{verdict}", text.trim_end())
+}

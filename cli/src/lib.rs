@@ -1,0 +1,64 @@
+//! The `veilflow` command: parses arguments, calls the engine, presents the outcome.
+
+mod archive;
+mod args;
+mod cluster;
+mod compare;
+mod demo;
+mod draft;
+mod output;
+mod plan;
+mod policies;
+mod preview;
+mod progress;
+mod run;
+mod runtime;
+mod sql;
+mod summary;
+
+use std::ffi::OsString;
+
+use clap::Parser;
+use veilflow_engine::udfs::Key;
+
+use args::{Cli, Command, JobArgs};
+use output::{Failure, print_text};
+
+/// Returns the exit code.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    // A panic's message could quote data. Whoever catches the panic reports it.
+    if !cfg!(debug_assertions) {
+        std::panic::set_hook(Box::new(|_| {}));
+    }
+    let cli = Cli::parse_from(arguments);
+    let outcome = std::panic::catch_unwind(|| match &cli.command {
+        Command::Demo { folder } => demo::demo(folder, cli.json),
+        Command::Init { source, target } => draft::init(source, target, cli.json),
+        Command::Plan { job, show } => plan::plan(job, show, cli.json),
+        Command::Preview { job, tables, rows } => preview::preview(job, tables, usize::from(*rows), cli.json),
+        Command::Run { job, report, verify, resume, cluster } => run::run(
+            &JobArgs { resume: resume.choice(), cluster: cluster.clone(), ..job.clone() },
+            report.as_deref(),
+            *verify,
+            cli.json,
+        ),
+        Command::Verify { job } => run::verify(job, cli.json),
+        Command::Compare(args) => compare::compare(args, cli.json),
+        Command::Archive { job, yes } => archive::archive(job, *yes, cli.json),
+        Command::Delete { job, archive, yes } => archive::delete(job, archive, *yes, cli.json),
+        Command::Restore { archive, target, mode, means } => archive::restore(archive, target, mode, means, cli.json),
+        Command::Sql(args) => sql::sql(args, cli.json),
+        Command::Cluster(process) => cluster::start(process),
+        Command::Import { file } => draft::import(file, cli.json),
+        Command::Policies { name, markdown } => policies::list(name.as_deref(), *markdown, cli.json),
+        Command::Keygen => {
+            let key = Key::generate_secret().map_err(|error| Failure::failed(error.to_string(), "try again"))?;
+            print_text("key", &key, cli.json);
+            Ok(())
+        }
+    });
+    match outcome.unwrap_or_else(|_| Err(Failure::failed("internal error", "please report this, with the flow"))) {
+        Ok(()) => 0,
+        Err(failure) => failure.report(cli.command.flow(), cli.json),
+    }
+}

@@ -1,0 +1,124 @@
+//! Edits by way of hidden tables, as not every system has temporary ones that a query can name twice.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use async_trait::async_trait;
+use futures::StreamExt;
+use tokio::runtime::Handle;
+use tokio::task::spawn_blocking;
+
+use super::ddl::bare_column;
+use super::{Driver, Facts, Listing, Parcel, Session, Step, fill, open};
+use crate::editor::stage_name;
+use crate::{Batches, Column, Editor, Error, Load, Result, Table, TableName, quote};
+
+pub struct DatabaseEditor {
+    session: Arc<Mutex<Box<dyn Session>>>,
+    facts: &'static Facts,
+    /// Each with its columns as they were made.
+    stages: HashMap<String, (Load, Vec<Column>)>,
+}
+
+impl DatabaseEditor {
+    pub fn open(driver: &dyn Driver) -> Result<Self> {
+        let mut session = open(driver)?;
+        let facts = session.facts();
+        session.run_all(facts.writing.settings)?;
+        session.run_all(&[facts.writing.isolation])?;
+        super::staging::lock_for_session(&mut *session)?;
+        drop_stages(&mut *session)?;
+        Ok(Self { session: Arc::new(session.into()), facts, stages: HashMap::new() })
+    }
+
+    async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut dyn Session) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let session = self.session.clone();
+        spawn_blocking(move || work(&mut **session.lock().unwrap_or_else(PoisonError::into_inner))).await?
+    }
+}
+
+/// Those of a session that was killed, too.
+fn drop_stages(session: &mut dyn Session) -> Result<()> {
+    let names = session.list(Listing::Tables)?.into_iter().map(|row| row[1].to_lowercase());
+    let mut stages = names.filter(|name| name.starts_with(stage_name(0).trim_end_matches('0')));
+    stages.try_for_each(|name| session.execute(&format!("DROP TABLE {}", session.facts().quote(&name))))
+}
+
+#[async_trait]
+impl Editor for DatabaseEditor {
+    fn table(&self, table: &Table) -> String {
+        table.name.schema.iter().chain([&table.name.name]).map(|own| quote(own)).collect::<Vec<_>>().join(".")
+    }
+
+    fn same(&self, _: &Column, one: &str, other: &str) -> String {
+        fill(self.facts.writing.same, &[one, other])
+    }
+
+    async fn execute(&mut self, sql: &str) -> Result<()> {
+        let sql = self.facts.spell(sql);
+        self.run(move |session| session.execute(&sql)).await
+    }
+
+    async fn texts(&mut self, sql: &str, width: usize) -> Result<Vec<Vec<String>>> {
+        let sql = self.facts.spell(sql);
+        self.run(move |session| session.texts(&sql, width)).await
+    }
+
+    async fn transact(&mut self, step: Step) -> Result<()> {
+        self.run(move |session| session.transact(step)).await
+    }
+
+    fn reads_hold(&self) -> bool {
+        false
+    }
+
+    async fn add_stage(&mut self, table: &Table, load: &Load) -> Result<String> {
+        let (facts, name) = (self.facts, stage_name(self.stages.len()));
+        let column =
+            |own: &Column| Some(Column { counts_up: false, ..table.columns[table.column_index(&own.name)?].clone() });
+        let columns: Option<Vec<Column>> = load.carried().map(column).collect();
+        let columns = columns.ok_or_else(|| Error::new(format!("{} lacks a column", table.name), "add it again"))?;
+        let members: Vec<_> = columns.iter().map(|own| bare_column(facts, own) + facts.types.nullable).collect();
+        let mut statements = vec![facts.create_table(&facts.quote(&name), &members.join(", "))];
+        if let Some(key) = load.table.row_key().filter(|_| facts.writing.has_indexes) {
+            let key = facts.list(key.iter().map(|&own| &load.table.columns[own].name));
+            statements.push(format!(
+                "CREATE INDEX {} ON {} ({key})",
+                facts.quote(&format!("{name}_key")),
+                facts.quote(&name)
+            ));
+        }
+        // The index only saves time, and a key on a long text cannot have it.
+        self.run(move |session| {
+            session.execute(&statements[0]).map(|()| statements[1..].iter().for_each(|sql| drop(session.execute(sql))))
+        })
+        .await?;
+        self.stages.insert(quote(&name), (load.clone(), columns));
+        Ok(quote(&name))
+    }
+
+    async fn fill(&mut self, stage: &str, mut batches: Batches) -> Result<u64> {
+        let (load, columns) =
+            self.stages.get(stage).cloned().ok_or_else(|| Error::internal("there is no such stage"))?;
+        self.execute(&format!("DELETE FROM {stage}")).await?;
+        let (name, facts) = (TableName::bare(stage.trim_matches('"')), self.facts);
+        self.run(move |session| {
+            let batches = std::iter::from_fn(|| Handle::current().block_on(batches.next()));
+            let mut parcels = batches.map(|batch| Parcel::of(&batch?, &load, &columns, facts));
+            session.load(
+                &name,
+                &columns,
+                &mut parcels.by_ref().filter(|own| !matches!(own, Ok(Parcel { rows: 0, .. }))),
+            )
+        })
+        .await
+    }
+
+    async fn clear(&mut self) -> Result<()> {
+        self.stages.clear();
+        self.run(drop_stages).await
+    }
+}

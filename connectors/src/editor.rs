@@ -1,0 +1,64 @@
+//! Changes a database's tables in place, by SQL over rows that are first loaded into tables of its own.
+
+use async_trait::async_trait;
+
+use crate::database::Step;
+use crate::{Batches, Column, Load, Result, Table, quote};
+
+/// One session. Its SQL has names in double quotes and text in single ones, whatever the system.
+#[async_trait]
+pub trait Editor: Send {
+    /// A table's own rows, as a FROM clause names them.
+    fn table(&self, table: &Table) -> String;
+
+    /// True if two values of a column are both NULL, or the same to the last byte.
+    fn same(&self, column: &Column, one: &str, other: &str) -> String;
+
+    async fn execute(&mut self, sql: &str) -> Result<()>;
+
+    /// The first `width` columns of a small result, with NULL as empty text.
+    async fn texts(&mut self, sql: &str, width: usize) -> Result<Vec<Vec<String>>>;
+
+    /// In such a transaction, no row that it has looked at can change unnoticed before it commits.
+    async fn transact(&mut self, step: Step) -> Result<()>;
+
+    /// Whether that goes for the rows of a plain SELECT too, and not only for those that a change looks at.
+    fn reads_hold(&self) -> bool {
+        true
+    }
+
+    /// Makes an empty table with the types that `table` has for the load's columns, and returns its name for SQL.
+    async fn add_stage(&mut self, table: &Table, load: &Load) -> Result<String>;
+
+    /// Has a stage hold these rows alone, and counts them.
+    async fn fill(&mut self, stage: &str, batches: Batches) -> Result<u64>;
+
+    /// Drops the stages.
+    async fn clear(&mut self) -> Result<()>;
+
+    /// Runs DELETEs on tables that refer to one another, with no key checked in between.
+    async fn delete_together(&mut self, statements: &[String]) -> Result<()> {
+        for sql in statements {
+            self.execute(sql).await?;
+        }
+        Ok(())
+    }
+}
+
+impl dyn Editor + '_ {
+    /// How many rows a FROM clause gives.
+    pub async fn count(&mut self, from: &str) -> Result<u64> {
+        let rows = self.texts(&format!("SELECT count(*) FROM {from}"), 1).await?;
+        rows.concat().concat().parse().map_err(crate::Error::internal)
+    }
+}
+
+/// `one.a = other.b AND ...`, for pairs of unquoted names.
+pub fn equal<'a>(one: &str, other: &str, pairs: impl IntoIterator<Item = (&'a String, &'a String)>) -> String {
+    let pair = |(own, theirs): (&String, &String)| format!("{one}.{} = {other}.{}", quote(own), quote(theirs));
+    pairs.into_iter().map(pair).collect::<Vec<_>>().join(" AND ")
+}
+
+pub(crate) fn stage_name(number: usize) -> String {
+    format!("_veilflow_edit_{number}")
+}

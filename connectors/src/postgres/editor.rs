@@ -1,0 +1,105 @@
+//! Edits by way of temporary tables.
+
+use std::collections::HashMap;
+
+use async_trait::async_trait;
+use tokio_postgres::SimpleQueryMessage;
+
+use super::connect::Session;
+use super::create::FIND_EXTENSIONS;
+use super::error::describe_on_values;
+use super::qualified;
+use super::writer::Receiver;
+use crate::editor::stage_name;
+use crate::sql::name_list;
+use crate::{Batches, Column, Editor, Error, Load, Result, Step, Table, Type};
+
+pub struct PostgresEditor {
+    session: Session,
+    stages: HashMap<String, Receiver>,
+}
+
+impl PostgresEditor {
+    pub async fn open(session: Session) -> Result<Self> {
+        // Triggers find their tables as they do for any other client.
+        let setup = format!("RESET search_path; {FIND_EXTENSIONS}; SET work_mem = '64MB'; SET temp_buffers = '64MB'");
+        session.run(&setup).await.map(|()| Self { session, stages: HashMap::new() })
+    }
+}
+
+#[async_trait]
+impl Editor for PostgresEditor {
+    fn table(&self, table: &Table) -> String {
+        format!("{}{}", if table.partitions.is_empty() { "ONLY " } else { "" }, qualified(&table.name))
+    }
+
+    fn same(&self, column: &Column, one: &str, other: &str) -> String {
+        match column.ty {
+            Type::Boolean
+            | Type::Integer { .. }
+            | Type::Decimal { .. }
+            | Type::Uuid
+            | Type::Bytes { .. }
+            | Type::Date
+            | Type::Timestamp { .. } => {
+                format!("{one} IS NOT DISTINCT FROM {other}")
+            }
+            // Some types have no equality, and some a lax one.
+            _ => format!(r#"{one}::text COLLATE "C" IS NOT DISTINCT FROM {other}::text COLLATE "C""#),
+        }
+    }
+
+    async fn execute(&mut self, sql: &str) -> Result<()> {
+        self.session.batch_execute(sql).await.map_err(describe_on_values)
+    }
+
+    async fn texts(&mut self, sql: &str, width: usize) -> Result<Vec<Vec<String>>> {
+        let messages = self.session.simple_query(sql).await.map_err(describe_on_values)?;
+        let row = |message: &SimpleQueryMessage| match message {
+            SimpleQueryMessage::Row(row) => Some((0..width).map(|at| row.get(at).unwrap_or_default().into()).collect()),
+            _ => None,
+        };
+        Ok(messages.iter().filter_map(row).collect())
+    }
+
+    /// At this level, a delete that would cascade to a row which is newer than the transaction fails instead.
+    async fn transact(&mut self, step: Step) -> Result<()> {
+        self.execute(["BEGIN ISOLATION LEVEL REPEATABLE READ", "COMMIT", "ROLLBACK"][step as usize]).await
+    }
+
+    async fn add_stage(&mut self, table: &Table, load: &Load) -> Result<String> {
+        let (name, list) = (stage_name(self.stages.len()), name_list(load.carried().map(|own| &own.name)));
+        // A domain's NOT NULL is no matter to a column that is given no values.
+        self.execute(&format!(
+            "CREATE TEMP TABLE {name} AS SELECT {list} FROM {} WITH NO DATA",
+            qualified(&table.name)
+        ))
+        .await?;
+        self.stages.insert(name.clone(), Receiver::of_temporary(&self.session, &name, load).await?);
+        Ok(name)
+    }
+
+    async fn fill(&mut self, stage: &str, batches: Batches) -> Result<u64> {
+        /// The planner takes a new table for one of a few thousand rows.
+        const MANY_ROWS: u64 = 2000;
+        let receiver = self.stages.get(stage).ok_or_else(|| Error::internal("there is no such stage"))?;
+        self.session.run(&format!("TRUNCATE {stage}")).await?;
+        let rows = receiver.load_rows(&self.session, &Default::default(), batches).await?;
+        if rows > MANY_ROWS {
+            self.session.run(&format!("SET default_statistics_target = 3; ANALYZE {stage}")).await?;
+        }
+        Ok(rows)
+    }
+
+    async fn clear(&mut self) -> Result<()> {
+        self.stages.clear();
+        self.execute("DISCARD TEMP").await
+    }
+
+    async fn delete_together(&mut self, statements: &[String]) -> Result<()> {
+        let Some((last, others)) = statements.split_last() else { return Ok(()) };
+        let others: Vec<_> =
+            others.iter().zip(0..).map(|(sql, number)| format!("veilflow{number} AS ({sql})")).collect();
+        self.execute(&if others.is_empty() { last.clone() } else { format!("WITH {} {last}", others.join(", ")) }).await
+    }
+}

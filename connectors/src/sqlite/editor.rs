@@ -1,0 +1,98 @@
+//! Edits by way of temporary tables.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use async_trait::async_trait;
+use futures::TryStreamExt;
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, OpenFlags};
+
+use super::encode::Encoded;
+use crate::editor::stage_name;
+use crate::sql::{name_list, quote};
+use crate::{Batches, Column, Editor, Error, Load, Result, Step, Table, Type};
+
+pub struct SqliteEditor {
+    connection: Connection,
+    stages: HashMap<String, Load>,
+}
+
+impl SqliteEditor {
+    pub fn open(path: &Path) -> Result<Self> {
+        let connection = super::open(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        connection.execute_batch("PRAGMA foreign_keys = OFF")?;
+        Ok(Self { connection, stages: HashMap::new() })
+    }
+}
+
+#[async_trait]
+impl Editor for SqliteEditor {
+    fn table(&self, table: &Table) -> String {
+        quote(&table.name.flat())
+    }
+
+    /// A time has many spellings there, of which an archive keeps none.
+    fn same(&self, column: &Column, one: &str, other: &str) -> String {
+        let exact = format!("{one} IS {other} COLLATE BINARY");
+        let fraction = |own: &str| format!("CAST('0.' || substr({own}, nullif(instr({own}, '.'), 0) + 1) AS REAL)");
+        match column.ty {
+            Type::Date | Type::Time { .. } | Type::Timestamp { .. } => format!(
+                "({exact} OR unixepoch({one}) = unixepoch({other}) AND coalesce({}, 0) = coalesce({}, 0))",
+                fraction(one),
+                fraction(other)
+            ),
+            _ => exact,
+        }
+    }
+
+    async fn execute(&mut self, sql: &str) -> Result<()> {
+        Ok(self.connection.execute_batch(sql)?)
+    }
+
+    async fn texts(&mut self, sql: &str, width: usize) -> Result<Vec<Vec<String>>> {
+        let text = |value: ValueRef| match value {
+            ValueRef::Integer(number) => number.to_string(),
+            value => value.as_str().unwrap_or_default().into(),
+        };
+        let mut statement = self.connection.prepare(sql)?;
+        let rows = statement.query_map([], |row| (0..width).map(|at| row.get_ref(at).map(text)).collect())?;
+        Ok(rows.collect::<Result<_, _>>()?)
+    }
+
+    async fn transact(&mut self, step: Step) -> Result<()> {
+        self.execute(["BEGIN IMMEDIATE", "COMMIT", "ROLLBACK"][step as usize]).await
+    }
+
+    async fn add_stage(&mut self, table: &Table, load: &Load) -> Result<String> {
+        let (name, list) = (stage_name(self.stages.len()), name_list(load.carried().map(|own| &own.name)));
+        self.execute(&format!("CREATE TEMP TABLE {name} AS SELECT {list} FROM {} WHERE 0", self.table(table))).await?;
+        if let Some(key) = load.table.row_key() {
+            let key = name_list(key.iter().map(|&own| &load.table.columns[own].name));
+            self.execute(&format!("CREATE INDEX {name}_key ON {name} ({key})")).await?;
+        }
+        self.stages.insert(name.clone(), load.clone());
+        Ok(name)
+    }
+
+    async fn fill(&mut self, stage: &str, mut batches: Batches) -> Result<u64> {
+        let load = self.stages.get(stage).cloned().ok_or_else(|| Error::internal("there is no such stage"))?;
+        self.execute(&format!("DELETE FROM {stage}")).await?;
+        let (sql, mut rows) = (format!("INSERT INTO {stage} VALUES ({})", vec!["?"; load.columns.len()].join(", ")), 0);
+        while let Some(batch) = batches.try_next().await? {
+            let columns = batch.columns().iter().zip(load.carried()).zip(&load.columns);
+            let columns = columns.map(|((values, own), carried)| Encoded::new(values, &own.ty, carried.form));
+            let (columns, mut insert) = (columns.collect::<Result<Vec<_>>>()?, self.connection.prepare_cached(&sql)?);
+            for row in 0..batch.num_rows() {
+                columns.iter().zip(1..).try_for_each(|(own, at)| insert.raw_bind_parameter(at, own.value(row)))?;
+                rows += insert.raw_execute()? as u64;
+            }
+        }
+        Ok(rows)
+    }
+
+    async fn clear(&mut self) -> Result<()> {
+        let drops: String = self.stages.drain().map(|(name, _)| format!("DROP TABLE IF EXISTS {name};")).collect();
+        self.execute(&drops).await
+    }
+}

@@ -1,0 +1,95 @@
+//! Makes an archive, and restores one.
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+use veilflow_connectors::{Archive, ArchivedTable, Environment, Error, Mode, Source};
+use veilflow_planner::{Flow, Purpose};
+
+use crate::{Job, Options, Progress, Report, RunError, open_source};
+
+impl Job {
+    /// Copies into a new folder, reads that back, and only then marks it as an archive.
+    pub async fn archive(
+        &mut self,
+        progress: Arc<dyn Progress>,
+        cancel: &CancellationToken,
+    ) -> Result<Report, RunError> {
+        self.check_for_archive().await.map_err(RunError::refused)?;
+        self.is_archive = true;
+        let mut report = self.run(progress, cancel).await?;
+        let (plan, target) = (&self.plan, &self.plan.targets[0]);
+        let table = |(index, own): (usize, &veilflow_planner::TablePlan)| {
+            let (selected_files, selected_rows) = own.apart();
+            Some(ArchivedTable { name: target.load(index)?.table.name.clone(), selected_files, selected_rows })
+        };
+        let archive = Archive {
+            source_lineage: plan.source.lineage().into(),
+            source: report.source.clone(),
+            has_start: plan.subset.has_start(),
+            tables: plan.tables.iter().enumerate().filter_map(table).collect(),
+            ..Archive::default()
+        };
+        let target = target.target.clone();
+        let verification = self.verify(cancel).await?;
+        if let Some(table) = verification.tables.iter().find(|own| !own.differences.is_empty()) {
+            let message =
+                format!("{} was read back otherwise than it was written: {}", table.name, table.differences.join("; "));
+            return Err(Error::new(message, "the folder is no archive: remove it, and check its disk").into());
+        }
+        veilflow_connectors::failpoint("verified")?;
+        target.seal_archive(&archive).await?;
+        report.verification = Some(verification);
+        Ok(report)
+    }
+
+    async fn check_for_archive(&self) -> Result<(), Error> {
+        let [target] = &self.plan.targets[..] else {
+            return Err(Error::new("an archive has one target", "write a flow for each"));
+        };
+        let is_reshaped = self.plan.tables.iter().enumerate().any(|(index, own)| {
+            target.load(index).is_some_and(|load| {
+                let is_renamed = load.table.columns.iter().any(|own| own.renamed_from.is_some());
+                is_renamed || load.table.name != own.table.name || !load.partition_by.is_empty()
+            })
+        });
+        if is_reshaped || target.work.options.mode == Mode::Update || self.cluster.is_some() {
+            let help = "remove `map`, `column_map`, `schema`, `partition_by` and `mode` from the target";
+            return Err(Error::new("an archive keeps its tables as the source has them", help));
+        }
+        target.target.check_for_archive().await
+    }
+}
+
+/// Opens an archive, and checks all its checksums.
+pub async fn open_archive(url: &str, environment: &Environment, options: &Options) -> Result<Arc<dyn Source>, Error> {
+    let source = open_source(url, environment, options).await?;
+    if source.archive().is_none() {
+        let help = "name a folder that `veilflow archive` has finished; `veilflow run` copies from any other";
+        return Err(Error::new(format!("{} is no archive", source.identity()), help));
+    }
+    source.audit().await.map(|()| source)
+}
+
+/// The job that copies an archive into `target`, which is a URL or a map as in a flow. Unless that names another
+/// mode, rows whose keys are there already are left as they are.
+pub async fn plan_restore(
+    archive: &str,
+    mut target: serde_json::Value,
+    environment: &Environment,
+    options: Options,
+) -> Result<Job, RunError> {
+    open_archive(archive, environment, &options).await.map_err(RunError::refused)?;
+    if !target.is_object() {
+        target = serde_json::json!({"url": target});
+    }
+    if target["mode"].is_null() {
+        target["mode"] = "append".into();
+    }
+    Job::plan(
+        Flow::build(&serde_json::json!({"source": archive, "target": target}), environment),
+        Purpose::Copy,
+        options,
+    )
+    .await
+}

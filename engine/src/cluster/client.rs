@@ -1,0 +1,91 @@
+//! The run's side: sends each chunk to the scheduler, and takes in its receipts.
+
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+use async_trait::async_trait;
+use ballista_core::execution_plans::execute_physical_plan;
+use ballista_core::extension::SessionConfigExt;
+use datafusion::prelude::SessionConfig;
+use datafusion_proto::protobuf::PhysicalPlanNode;
+use futures::TryStreamExt;
+use veilflow_connectors::{Error, Receipt, Result, run_id};
+use veilflow_planner::{Depth, Plan, Planner};
+use veilflow_udfs::Key;
+
+use super::Remote;
+use super::node::{ChunkExec, Codec};
+use super::processes::MOST_MESSAGE_BYTES;
+use super::ticket::{PackedRows, Run, Share, Ticket, outline};
+use crate::write::WritePlanner;
+
+struct Client {
+    url: String,
+    id: String,
+    config: SessionConfig,
+    /// By table.
+    tickets: Vec<Ticket>,
+    run: WritePlanner,
+}
+
+pub(crate) async fn connect(
+    url: &str,
+    planner: &Planner,
+    plan: &Plan,
+    depth: Depth,
+    key: &Key,
+    writer: &WritePlanner,
+) -> Result<Arc<dyn Remote>> {
+    let folder = &planner.flow().environment().folder;
+    let run = Run {
+        id: run_id()?,
+        version: env!("CARGO_PKG_VERSION").into(),
+        flow: planner.flow().text().into(),
+        folder: std::path::absolute(std::path::Path::new(".").join(folder)).map_err(Error::internal)?,
+        snapshot_handle: plan.source.snapshot_handle(),
+        budget: planner.setting.budget,
+        depth,
+    };
+    let mut tickets = Vec::new();
+    for (table, own) in plan.tables.iter().enumerate() {
+        let (outline, name) = (outline(plan, table).await?, &own.table.name);
+        if outline != super::ticket::outline(plan, table).await? {
+            let message = format!("executors cannot read {name} at the run's snapshot");
+            return Err(Error::new(message, "a cluster reads PostgreSQL, SQLite and files; run without `--cluster`"));
+        }
+        let handles = writer.delivery.handles(table).ok_or_else(|| {
+            let help =
+                "a cluster writes to PostgreSQL, and makes or replaces folders of files; run without `--cluster`";
+            Error::new(format!("executors cannot write {name} to this target"), help)
+        })?;
+        let (chunks, rows) = (own.chunks().to_vec(), PackedRows::new(&own.rows()));
+        tickets.push(Ticket::new(&Share { run: run.clone(), table, outline, chunks, rows, handles }, key)?);
+    }
+    let config = SessionConfig::new_with_ballista()
+        .with_ballista_adaptive_query_planner(false)
+        .with_ballista_grpc_client_max_message_size(MOST_MESSAGE_BYTES);
+    let url = format!("http://{}", url.split_once("://").map_or(url, |(_, address)| address));
+    Ok(Arc::new(Client { url, id: run.id, config, tickets, run: writer.clone() }))
+}
+
+#[async_trait]
+impl Remote for Client {
+    async fn write_chunk(&self, table: usize, chunk: usize) -> Result<Vec<Receipt>> {
+        let (Self { url, id, config, .. }, codec) = (self, Codec::default());
+        let plan = Arc::new(ChunkExec::new(self.tickets[table].clone(), chunk, None));
+        let submit = async {
+            let (url, id, settings) = (url.clone(), id.clone(), config.ballista_config());
+            let rows = execute_physical_plan::<PhysicalPlanNode>(url, &settings, plan, &codec, id, config.clone());
+            rows.await?.try_collect::<Vec<_>>().await
+        };
+        let batches = submit.await.map_err(|cause| {
+            let help = "check that the scheduler is up, and has an executor";
+            Error::new(format!("the cluster at {url} did not run a chunk: {}", cause.message()), help).transient()
+        })?;
+        let json = batches.iter().flat_map(|own| own.column(0).as_string::<i32>()).flatten().next().unwrap_or_default();
+        let receipts = serde_json::from_str::<Result<Vec<Receipt>>>(json).map_err(Error::internal)??;
+        self.run.delivery.adopt(table, chunk, &receipts)?;
+        self.run.progress.advanced(table, receipts.first().map_or(0, |own| own.rows));
+        Ok(receipts)
+    }
+}

@@ -1,0 +1,62 @@
+//! Has the executors of an Apache Ballista cluster read, mask and write a run's chunks.
+//!
+//! Each chunk is a job of one task, so Ballista has no partitions to divide, and all that it writes to an executor's
+//! disk is a receipt. The executor plans the flow for itself, from its own environment, at the run's snapshot.
+
+#[cfg(feature = "cluster")]
+mod client;
+#[cfg(feature = "cluster")]
+mod executor;
+#[cfg(feature = "cluster")]
+mod node;
+#[cfg(feature = "cluster")]
+mod processes;
+#[cfg(feature = "cluster")]
+mod ticket;
+
+use async_trait::async_trait;
+#[cfg(feature = "cluster")]
+pub(crate) use client::connect;
+#[cfg(feature = "cluster")]
+pub use processes::{ExecutorOptions, run_executor, run_scheduler};
+use veilflow_connectors::{Error, Receipt, Result};
+use veilflow_planner::Flow;
+
+#[async_trait]
+pub(crate) trait Remote: Send + Sync {
+    async fn write_chunk(&self, table: usize, chunk: usize) -> Result<Vec<Receipt>>;
+}
+
+pub fn left_out() -> Error {
+    Error::new("this build has no cluster", "build Veilflow with `--features cluster`")
+}
+
+#[cfg(not(feature = "cluster"))]
+pub(crate) async fn connect(
+    _: &str,
+    _: &veilflow_planner::Planner,
+    _: &veilflow_planner::Plan,
+    _: veilflow_planner::Depth,
+    _: &veilflow_udfs::Key,
+    _: &crate::write::WritePlanner,
+) -> Result<std::sync::Arc<dyn Remote>> {
+    Err(left_out())
+}
+
+/// Refuses a flow that executors could not run, or must not be sent.
+pub(crate) fn check(flow: &Flow, has_key: bool) -> Result<()> {
+    let text = flow.text().to_lowercase();
+    let logins = text.split("://").skip(1).filter_map(|rest| Some(rest.split(['/', '\n']).next()?.rsplit_once('@')?.0));
+    let keys = ["password=", "pwd="].into_iter().flat_map(|key| text.split(key).skip(1));
+    let mut passwords = logins.filter_map(|login| Some(login.split_once(':')?.1)).chain(keys);
+    if !cfg!(feature = "cluster") {
+        Err(left_out())
+    } else if !has_key {
+        Err(Error::new("a run on a cluster needs a key, which its executors have too", "set VEILFLOW_KEY"))
+    } else if passwords.any(|own| !own.starts_with("${")) || !flow.environment().connections.is_empty() {
+        let help = "write ${NAME} in its place, and set that variable for each executor too";
+        Err(Error::new("the flow holds a password or takes a `--connection`, which would be sent to the cluster", help))
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,320 @@
+//! Compares two sources, row by row.
+
+mod judge;
+mod pair;
+mod sieve;
+mod spill;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::Serialize;
+use veilflow_connectors::{
+    Batches, Budget, Error, Receipt, Result, Source, Staging, Table, Target, Work, best_match, claim,
+};
+use veilflow_planner::{Depth, import_comparison};
+
+use crate::{Environment, Options, Progress, RunError, open_source};
+use pair::Pair;
+
+/// It applies to the columns outside a key, in tables that have one.
+#[derive(Clone, Default)]
+pub struct Tolerance {
+    pub number: f64,
+    pub seconds: f64,
+    pub ignores_trailing_spaces: bool,
+    pub ignores_case: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct CompareOptions {
+    pub tolerance: Tolerance,
+    /// How many differences of each table to show, with their values.
+    pub examples: usize,
+    /// Takes all differing rows.
+    pub listing: Option<Arc<dyn Target>>,
+    /// Whether types, NULLs and keys count as differences. They are reported either way.
+    pub heeds_schema: bool,
+}
+
+/// Two tables to compare, of which one may be missing.
+pub struct Match {
+    pub sides: [Option<(Arc<dyn Source>, Table)>; 2],
+    /// Empty for the tables' own.
+    pub key: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Comparison {
+    pub format_version: u32,
+    pub is_equal: bool,
+    pub tables: Vec<TableComparison>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct TableComparison {
+    pub name: String,
+    pub is_equal: bool,
+    /// Empty if the rows were compared as multisets.
+    pub key: Vec<String>,
+    pub rows_in_a: u64,
+    pub rows_in_b: u64,
+    pub equal: u64,
+    pub changed: u64,
+    pub only_in_a: u64,
+    pub only_in_b: u64,
+    /// Keys that several rows of one side have. Their rows are in no other count.
+    pub duplicate_keys: u64,
+    /// Each column that has changed, with in how many rows.
+    pub changed_columns: Vec<(String, u64)>,
+    pub schema_differences: Vec<String>,
+    pub examples: Vec<Difference>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Difference {
+    pub kind: &'static str,
+    pub key: Vec<(String, Option<String>)>,
+    /// Each column that differs, with its values in A and in B.
+    pub cells: Vec<(String, Option<String>, Option<String>)>,
+}
+
+/// Pairs the tables that `wanted` names, or all, by their names. Two sources of one table each are a pair.
+/// `keys` has a table's name, or none for any, with the columns of its key.
+pub fn match_tables(
+    a: &Arc<dyn Source>,
+    b: &Arc<dyn Source>,
+    wanted: &[String],
+    keys: &[(Option<String>, Vec<String>)],
+) -> Result<Vec<Match>> {
+    let tables = |source: &Arc<dyn Source>| -> Vec<Table> {
+        let is_named = |own: &Table| wanted.iter().any(|name| name.eq_ignore_ascii_case(&own.name.to_string()));
+        source
+            .catalog()
+            .tables
+            .iter()
+            .filter(|own| if wanted.is_empty() { !own.is_view } else { is_named(own) })
+            .cloned()
+            .collect()
+    };
+    let (ours, theirs) = (tables(a), tables(b));
+    let claimed = match (&ours[..], &theirs[..]) {
+        ([_], [only]) if wanted.is_empty() => vec![Some(only)],
+        _ => claim(&ours.iter().map(|own| own.name.clone()).collect::<Vec<_>>(), &theirs),
+    };
+    let taken: std::collections::HashSet<_> = claimed.iter().flatten().map(|own| &own.name).collect();
+    let alone = theirs.iter().filter(|own| !taken.contains(&own.name)).map(|own| [None, Some(own)]);
+    let pairs: Vec<_> = ours.iter().zip(&claimed).map(|(own, other)| [Some(own), *other]).chain(alone).collect();
+    let names: Vec<String> = ours.iter().chain(&theirs).map(|own| own.name.to_string()).collect();
+    let mut named = wanted.iter().chain(keys.iter().flat_map(|(table, _)| table));
+    if let Some(name) = named.find(|name| !names.iter().any(|own| own.eq_ignore_ascii_case(name))) {
+        return Err(Error::new(format!("neither source has a table {name} to compare"), "check its spelling"));
+    }
+    let of_pair = |[one, other]: [Option<&Table>; 2]| {
+        let name = one.or(other).map(|own| own.name.to_string()).unwrap_or_default();
+        let own =
+            best_match(&name, keys.iter().filter_map(|(table, key)| Some((table.as_ref()?, key))), |(table, _)| table);
+        let key = own.map(|(_, key)| key).or(keys.iter().find(|(table, _)| table.is_none()).map(|(_, key)| key));
+        let sides = [(a, one), (b, other)].map(|(source, table)| Some((source.clone(), table?.clone())));
+        Match { sides, key: key.cloned().unwrap_or_default() }
+    };
+    Ok(pairs.into_iter().map(of_pair).collect())
+}
+
+/// The pairs of an Optim flow's compare node.
+pub async fn match_optim_tables(
+    flow: &str,
+    environment: &Environment,
+    options: &Options,
+) -> Result<Vec<Match>, RunError> {
+    let (mut sources, mut matches) = (std::collections::HashMap::new(), Vec::new());
+    for pair in import_comparison(flow, &environment.connections).map_err(RunError::Refused)? {
+        let mut sides = [None, None];
+        for (side, (url, mut name)) in sides.iter_mut().zip(pair.sides) {
+            if !sources.contains_key(&url) {
+                sources.insert(url.clone(), open_source(&url, environment, options).await.map_err(RunError::refused)?);
+            }
+            let (source, catalog) = (&sources[&url], sources[&url].catalog());
+            name.schema.take_if(|own| {
+                catalog.tables.iter().all(|table| !table.name.schema.iter().any(|it| it.eq_ignore_ascii_case(own)))
+                    && catalog
+                        .default_schema
+                        .as_ref()
+                        .is_none_or(|usual| usual.eq_ignore_ascii_case(own) || own == "public")
+            });
+            let missing =
+                || RunError::refused(Error::new(format!("there is no table {name} to compare"), "check the flow"));
+            *side = Some((
+                source.clone(),
+                claim(std::slice::from_ref(&name), &catalog.tables)[0].ok_or_else(missing)?.clone(),
+            ));
+        }
+        matches.push(Match { sides, key: pair.key });
+    }
+    Ok(matches)
+}
+
+struct Setting<'a> {
+    budget: Budget,
+    temp_dir: &'a Path,
+    progress: &'a dyn Progress,
+    table: usize,
+}
+
+impl Setting<'_> {
+    async fn watch(&self, batches: Batches) -> Result<()> {
+        batches.map_ok(|batch| self.progress.advanced(self.table, batch.num_rows() as u64)).try_collect().await
+    }
+}
+
+/// Does `work` for each number up to `count`, some at once, and gives `take` the results in order.
+async fn on_all_cores<T: Send + 'static>(
+    count: usize,
+    budget: Budget,
+    work: impl Fn(usize) -> Result<T> + Send + Sync + 'static,
+    mut take: impl AsyncFnMut(T) -> Result<()>,
+) -> Result<()> {
+    let work = Arc::new(work);
+    let start = |number| {
+        let work = work.clone();
+        tokio::task::spawn_blocking(move || work(number))
+    };
+    let mut results = stream::iter(0..count).map(start).buffered(budget.workers());
+    while let Some(result) = results.next().await {
+        take(result??).await?;
+    }
+    Ok(())
+}
+
+pub async fn compare(
+    matches: &[Match],
+    how: &CompareOptions,
+    options: &Options,
+    progress: &dyn Progress,
+) -> Result<Comparison> {
+    let (budget, mut pairs) = (options.budget(), Vec::new());
+    let open = async |own: &Match, depth| match &own.sides {
+        [Some((a, one)), Some((b, other))] => {
+            let pair = Pair::open([(a, one), (b, other)], &own.key, depth, budget).await;
+            pair.map(|own| Some(Arc::new(own))).map_err(|error| error.within(&one.name))
+        }
+        _ => Ok(None),
+    };
+    for own in matches {
+        pairs.push(open(own, options.depth()).await?);
+    }
+    let name =
+        |own: &Match| own.sides.iter().flatten().next().map(|(_, table)| table.name.to_string()).unwrap_or_default();
+    let sizes =
+        matches.iter().zip(&pairs).map(|(own, pair)| (name(own), pair.as_ref().map_or(0, |own| own.estimated_rows())));
+    progress.started(&sizes.collect::<Vec<_>>());
+    let staging = match &how.listing {
+        Some(target) => {
+            let work = Work { loads: pairs.iter().flatten().map(|own| own.listing()).collect(), ..Work::default() };
+            Some(target.prepare(&work.into()).await?)
+        }
+        None => None,
+    };
+    let compared = async {
+        let (mut tables, mut receipts) = (Vec::new(), Vec::new());
+        for (table, (own, pair)) in matches.iter().zip(pairs).enumerate() {
+            let Some(mut pair) = pair else {
+                let schema_differences =
+                    vec![format!("the table is only in {}", if own.sides[0].is_some() { "A" } else { "B" })];
+                tables.push(TableComparison { name: name(own), schema_differences, ..TableComparison::default() });
+                continue;
+            };
+            let setting = Setting { budget, temp_dir: &options.temp_dir, progress, table };
+            let sifted = match sieve::sift(&pair, &setting).await {
+                Err(Error { misfit: Some(_), .. }) => {
+                    pair = open(own, Depth::Thorough).await?.unwrap_or(pair);
+                    sieve::sift(&pair, &setting).await
+                }
+                sifted => sifted,
+            };
+            let listing = staging.as_deref().map(|own| (own, receipts.len()));
+            let (compared, written) = settle(&pair, sifted?, how, listing, &setting).await?;
+            tables.push(TableComparison { name: name(own), ..compared });
+            receipts.push(written);
+            progress.written(table);
+        }
+        if let Some(staging) = &staging {
+            staging.commit(&receipts).await?;
+        }
+        Ok(Comparison { format_version: 1, is_equal: tables.iter().all(|own| own.is_equal), tables })
+    };
+    let compared = compared.await;
+    if let Some(staging) = staging.filter(|_| compared.is_err()) {
+        staging.abort(false).await.ok();
+    }
+    compared
+}
+
+/// `listing` has where differing rows go, and as which of its tables.
+async fn settle(
+    pair: &Arc<Pair>,
+    sifted: sieve::Sifted,
+    how: &CompareOptions,
+    listing: Option<(&dyn Staging, usize)>,
+    setting: &Setting<'_>,
+) -> Result<(TableComparison, Vec<Receipt>)> {
+    let ([rows_in_a, rows_in_b], mut receipts) = (sifted.rows, Vec::new());
+    let mut all = TableComparison { rows_in_a, rows_in_b, equal: rows_in_a, ..TableComparison::default() };
+    let mut changed = vec![0; pair.columns.len()];
+    if let Some(suspects) = sifted.suspects {
+        let buckets = judge::gather(pair, suspects, sifted.suspect_bytes, setting).await?;
+        let (count, own, options) = (buckets.count(), pair.clone(), how.clone());
+        let judge = move |bucket| {
+            judge::judge(&own, &buckets.take(bucket)?, &options.tolerance, options.examples, options.listing.is_some())
+        };
+        let add = async |verdict: judge::Verdict| {
+            let own = verdict.counts;
+            all.equal = all.equal + own.equal - verdict.rows_of_a;
+            all.changed += own.changed;
+            all.only_in_a += own.only_in_a;
+            all.only_in_b += own.only_in_b;
+            all.duplicate_keys += own.duplicate_keys;
+            all.examples.extend(own.examples.into_iter().take(how.examples - all.examples.len()));
+            changed.iter_mut().zip(verdict.changed).for_each(|(sum, own)| *sum += own);
+            if let Some(((staging, load), rows)) = listing.zip(verdict.rows) {
+                receipts.push(staging.write_chunk(load, receipts.len(), "", stream::iter([Ok(rows)]).boxed()).await?);
+            }
+            Ok(())
+        };
+        on_all_cores(count, setting.budget, judge, add).await?;
+    }
+    let names = || pair.columns.iter().map(|own| own.name.clone());
+    all.key = names().take(pair.key_width).filter(|_| pair.is_keyed).collect();
+    all.changed_columns = names().zip(changed).filter(|(_, rows)| *rows > 0).collect();
+    all.schema_differences.clone_from(&pair.schema_differences);
+    // A column that one side lacks holds values that were not compared.
+    let is_shape_equal = all.schema_differences.iter().all(|own| !how.heeds_schema && !own.starts_with("the column "));
+    all.is_equal = is_shape_equal && all.equal == rows_in_a && all.equal == rows_in_b;
+    Ok((all, receipts))
+}
+
+impl TableComparison {
+    pub const HEADINGS: [&str; 7] =
+        ["table", "key", ">equal", ">changed", ">only in A", ">only in B", ">duplicate keys"];
+
+    /// Under [`Self::HEADINGS`].
+    pub fn cells(&self) -> Vec<String> {
+        let counts = [self.equal, self.changed, self.only_in_a, self.only_in_b, self.duplicate_keys];
+        [self.name.clone(), self.key.join(", ")].into_iter().chain(counts.map(|own| own.to_string())).collect()
+    }
+
+    /// All that the counts do not say, in words.
+    pub fn remarks(&self) -> Vec<String> {
+        let text = |own: &Option<String>| own.as_ref().map_or("NULL".into(), |own| format!("{own:?}"));
+        let columns =
+            self.changed_columns.iter().map(|(name, rows)| format!("{name} has changed in {rows} of the rows"));
+        let examples = self.examples.iter().map(|own| {
+            let key: Vec<_> = own.key.iter().map(|(name, value)| format!("{name} = {}", text(value))).collect();
+            let cells =
+                own.cells.iter().map(|(name, a, b)| format!("; {name} is {} in A and {} in B", text(a), text(b)));
+            format!("{}: {}{}", own.kind.replace('_', " "), key.join(", "), cells.collect::<String>())
+        });
+        self.schema_differences.iter().cloned().chain(columns).chain(examples).collect()
+    }
+}

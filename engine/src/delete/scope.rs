@@ -1,0 +1,152 @@
+//! What a delete may touch, and what it must look out for.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, stream};
+use petgraph::algo::kosaraju_scc;
+use petgraph::graph::DiGraph;
+use veilflow_connectors::{Batches, Budget, Concern, Load, Part, Source, Table, in_parallel};
+use veilflow_planner::{ChunkedTable, Depth, Findings, Plan};
+
+pub struct Scope {
+    pub tables: Vec<Doomed>,
+}
+
+/// A table that has selected rows.
+pub struct Doomed {
+    /// As the source has it now.
+    pub table: Table,
+    pub load: Load,
+    pub key: Vec<String>,
+    pub rows: u64,
+    pub referrers: Vec<Referrer>,
+    archived: Arc<ChunkedTable>,
+}
+
+/// A foreign key, or a relationship of the flow, that leads to such a table.
+pub struct Referrer {
+    pub child: Table,
+    /// Its place among the tables that have selected rows.
+    pub place: Option<usize>,
+    /// Each of the child's columns, with the parent's.
+    pub columns: Vec<(String, String)>,
+    pub when: Option<String>,
+}
+
+impl Doomed {
+    pub fn read(&self) -> Batches {
+        let (table, columns) = (self.archived.clone(), (0..self.load.columns.len()).collect::<Vec<_>>());
+        let batches = stream::iter(0..table.chunks.len()).flat_map(move |chunk| table.read(columns.clone(), chunk));
+        // The next rows are decoded while the database works on these.
+        stream::once(async { in_parallel(vec![batches.boxed()], 1) }).flatten().boxed()
+    }
+}
+
+impl Scope {
+    pub async fn new(plan: &Plan, archive: &Arc<dyn Source>, budget: Budget) -> Result<Self, Findings> {
+        let (mut findings, mut tables, record) =
+            (Findings::default(), Vec::new(), archive.archive().cloned().unwrap_or_default());
+        if record.source_lineage != plan.source.lineage() {
+            let message = format!("the archive came from {}, and the flow's source is another database", record.source);
+            findings.error(None, message, "name the flow and the archive of one database");
+            return Err(findings);
+        } else if !record.has_start {
+            let help = "give the flow `access.start`, and make a new archive";
+            findings.error(None, "the archive's flow had no `start`, so none of its rows is selected", help);
+        }
+        for own in
+            archive.catalog().tables.iter().filter(|own| own.columns.iter().any(|own| own.is_masked || own.absent))
+        {
+            let message = format!(
+                "the archive has masked or excluded columns of {}, and so could not restore its rows",
+                own.name
+            );
+            findings.error(None, message, "make an archive with no `mask` and no `exclude`");
+        }
+        for own in record.tables.iter().filter(|own| own.selected_rows > 0) {
+            let find =
+                |source: &Arc<dyn Source>| source.catalog().tables.iter().find(|it| it.name == own.name).cloned();
+            let opened = async {
+                let gone = || Concern::error(format!("the source has no table {}", own.name), "make a new archive");
+                let (table, archived) = find(&plan.source).zip(find(archive)).ok_or_else(gone)?;
+                let key = check(&table, &archived)?;
+                let mut archived = ChunkedTable::open(archive, &archived, Depth::Quick, budget).await?;
+                archived
+                    .chunks
+                    .retain(|chunk| matches!(chunk.part, Part::Pieces { file, .. } if file < own.selected_files));
+                let (load, archived) = (Load::of((*archived.whole.table).clone()), archived.into());
+                Ok::<_, Concern>(Doomed { table, load, key, rows: own.selected_rows, referrers: Vec::new(), archived })
+            };
+            tables.extend(opened.await.map_err(|concern| findings.add(None, concern)));
+        }
+        let mut scope = Self { tables };
+        scope.find_referrers(plan);
+        if findings.has_errors() { Err(findings) } else { Ok(scope) }
+    }
+
+    fn find_referrers(&mut self, plan: &Plan) {
+        let places: std::collections::HashMap<_, _> =
+            self.tables.iter().map(|own| own.table.name.clone()).zip(0..).collect();
+        let names =
+            |table: &Table, columns: &[usize]| columns.iter().map(|&own| table.columns[own].name.clone()).collect();
+        let declared = (plan.source.catalog().tables.iter())
+            .flat_map(|child| child.foreign_keys.iter().map(move |key| (child, key)))
+            .map(|(child, key)| (child, key.columns.clone(), &key.parent, key.parent_columns.clone(), None));
+        let added = plan.subset.edges.iter().map(|edge| &edge.link).map(|link| {
+            let (columns, theirs) =
+                (names(&link.child, &link.child_columns), names(&link.parent, &link.parent_columns));
+            (&*link.child, columns, &link.parent.name, theirs, link.when.clone())
+        });
+        for (child, columns, parent, theirs, when) in declared.chain(added) {
+            let Some(&parent) = places.get(parent) else { continue };
+            let (referrers, columns): (&mut Vec<Referrer>, Vec<_>) =
+                (&mut self.tables[parent].referrers, columns.into_iter().zip(theirs).collect());
+            if !referrers.iter().any(|own| own.child.name == child.name && own.columns == columns && own.when.is_none())
+            {
+                referrers.push(Referrer {
+                    child: child.clone(),
+                    place: places.get(&child.name).copied(),
+                    columns,
+                    when,
+                });
+            }
+        }
+    }
+
+    /// Groups of tables, each with whether its rows may refer to one another.
+    pub fn children_first(&self) -> Vec<(Vec<usize>, bool)> {
+        let mut graph = DiGraph::<(), (), usize>::default();
+        let nodes: Vec<_> = self.tables.iter().map(|_| graph.add_node(())).collect();
+        for (table, &parent) in self.tables.iter().zip(&nodes) {
+            table
+                .referrers
+                .iter()
+                .filter_map(|own| own.place)
+                .for_each(|child| _ = graph.add_edge(parent, nodes[child], ()));
+        }
+        let group = |group: Vec<petgraph::graph::NodeIndex<usize>>| {
+            (group.iter().map(|own| own.index()).collect(), group.len() > 1 || graph.contains_edge(group[0], group[0]))
+        };
+        kosaraju_scc(&graph).into_iter().map(group).collect()
+    }
+}
+
+/// Returns the key by which the table's rows are found.
+fn check(table: &Table, archived: &Table) -> Result<Vec<String>, Concern> {
+    let lacks = |table: &Table, other: &Table| {
+        other.columns.iter().find(|own| table.column_index(&own.name).is_none()).map(|own| own.name.clone())
+    };
+    if let Some(column) = lacks(archived, table).or_else(|| lacks(table, archived)) {
+        let message = format!("{} is in only one of the source and the archive", table.name.label(&column));
+        return Err(Concern::error(message, "make a new archive, with no column excluded"));
+    }
+    let type_of =
+        |table: &Table, name: &str| Some(table.columns[table.column_index(name)?].native.as_ref()?.type_name.clone());
+    // Under a narrower type, an archived value could be rounded to one that has changed.
+    if let Some(column) = table.columns.iter().find(|own| type_of(table, &own.name) != type_of(archived, &own.name)) {
+        let message = format!("{} has another type than when it was archived", table.name.label(&column.name));
+        return Err(Concern::error(message, "make a new archive"));
+    }
+    let keyless = || Concern::error(format!("{} has no key to find its rows by", table.name), "give it a primary key");
+    Ok(table.row_key().ok_or_else(keyless)?.into_iter().map(|own| table.columns[own].name.clone()).collect())
+}

@@ -1,0 +1,86 @@
+//! Masks batches that the caller already has.
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Schema, SchemaRef};
+use serde_json::Value;
+use veilflow_connectors::{Error, Result, Type};
+use veilflow_udfs::{Key, Kind, Mask, Refusal, Rule, Slot, closest};
+
+/// Rules for some columns of one schema.
+///
+/// ```
+/// use veilflow_engine::arrow::array::{AsArray, record_batch};
+/// use veilflow_engine::{Key, Masker};
+///
+/// # use veilflow_engine::arrow;
+/// let key = Key::from_secret("0123456789abcdef0123456789abcdef")?;
+/// let batch = record_batch!(("id", Int64, [1]), ("email", Utf8, ["ana@example.org"]))?;
+/// let masker = Masker::new(&batch.schema(), &serde_json::json!({"email": "email"}), &key)?;
+/// assert_ne!(masker.mask(&batch)?.column(1).as_string::<i32>().value(0), "ana@example.org");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Masker {
+    schema: SchemaRef,
+    /// Each with its column, and the other columns that it reads.
+    masks: Vec<(usize, Mask, Vec<usize>)>,
+}
+
+impl Masker {
+    /// `rules` maps the names of columns to rules, each a policy's name or an object with `policy` and options.
+    pub fn new(schema: &Schema, rules: &Value, key: &Key) -> Result<Self> {
+        let place = |name: &str| {
+            let names = || schema.fields().iter().map(|own| own.name().as_str());
+            match names().filter(|own| *own == name).count() {
+                1 => schema.index_of(name).map_err(Error::internal),
+                0 => Err(Error::new(
+                    format!("there is no column {name}"),
+                    closest(name, names())
+                        .map_or("check its spelling".into(), |near| format!("did you mean `{near}`?")),
+                )),
+                _ => Err(Error::new(format!("two columns are named {name}"), "rename one of them")),
+            }
+        };
+        let rules =
+            rules.as_object().ok_or_else(|| Error::new("the rules are no map", r#"write {"email": "email"}"#))?;
+        let (mut fields, mut masks) = (schema.fields().to_vec(), Vec::new());
+        for (name, rule) in rules {
+            let refused = |refusal: Refusal| Error::new(refusal.message, refusal.help).within(name);
+            let (column, rule) = (place(name)?, Rule::from_value(rule).map_err(refused)?);
+            let mut slot = Slot::of(fields[column].data_type());
+            if Type::of(&fields[column]) == Some(Type::Json) {
+                slot.kind = Kind::Json;
+            }
+            if rule.makes_nulls() {
+                fields[column] = fields[column].as_ref().clone().with_nullable(true).into();
+            }
+            let row = rule.row_columns().map(|(_, other)| place(other)).collect::<Result<_>>()?;
+            masks.push((column, Mask::new(&rule, &slot, key).map_err(refused)?, row));
+        }
+        Ok(Self { schema: Schema::new_with_metadata(fields, schema.metadata().clone()).into(), masks })
+    }
+
+    /// Of the masked batches.
+    pub fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    /// Columns that have no rule are passed on without a copy.
+    pub fn mask(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let other = || Error::new("a batch has other columns than the masker was made for", "make one for its schema");
+        let pairs = batch.schema_ref().fields().iter().zip(self.schema.fields());
+        if batch.num_columns() != self.schema.fields().len()
+            || pairs.into_iter().any(|(own, it)| own.name() != it.name())
+        {
+            return Err(other());
+        }
+        let mut columns = batch.columns().to_vec();
+        for (column, mask, row) in &self.masks {
+            let row: Vec<_> = row.iter().map(|&own| batch.column(own).clone()).collect();
+            columns[*column] = mask.apply(batch.column(*column), &row).map_err(|cause| {
+                Error::new(cause.to_string(), "correct the value, or change the rule")
+                    .within(self.schema.field(*column).name())
+            })?;
+        }
+        RecordBatch::try_new(self.schema(), columns).map_err(|_| other())
+    }
+}

@@ -1,0 +1,58 @@
+//! A masked table as a stream of batches.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Schema, SchemaRef};
+use futures::StreamExt;
+use veilflow_connectors::{Batches, Budget, Error, Result, exact_cast, in_parallel};
+use veilflow_planner::TablePlan;
+
+use crate::session::Runnable;
+
+/// It can be read any number of times, and gives the same rows each time.
+#[derive(Clone)]
+pub struct MaskedTable {
+    schema: SchemaRef,
+    runnable: Runnable,
+    chunks: usize,
+    workers: usize,
+}
+
+impl MaskedTable {
+    pub(crate) async fn new(plan: &TablePlan, budget: Budget) -> Result<Self> {
+        let fields = plan.carried().map(|own| &plan.table.columns[own]).map(|own| own.ty.field(&own.name));
+        Ok(Self {
+            schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
+            runnable: Runnable::new(plan.masked_rows(), Vec::new()).await?,
+            chunks: plan.chunks().len(),
+            workers: budget.workers(),
+        })
+    }
+
+    pub fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    /// It must be polled inside a Tokio runtime. Dropping it stops the work.
+    pub fn batches(&self) -> Batches {
+        let chunk = |chunk| {
+            let schema = self.schema();
+            self.runnable.chunk(chunk).map(move |batch| plain(batch.map_err(with_cure)?, &schema)).boxed()
+        };
+        in_parallel((0..self.chunks).map(chunk).collect(), self.workers)
+    }
+}
+
+fn with_cure(error: Error) -> Error {
+    match error.misfit {
+        Some(_) => Error { help: "read again with the option `widen_first`".into(), ..error },
+        None => error,
+    }
+}
+
+/// Without dictionaries.
+fn plain(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let columns = batch.columns().iter().zip(schema.fields()).map(|(own, field)| exact_cast(own, field.data_type()));
+    RecordBatch::try_new(schema.clone(), columns.collect::<Result<_>>()?).map_err(Error::internal)
+}

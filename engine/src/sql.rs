@@ -1,0 +1,82 @@
+//! SQL over any source, with the masking functions.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider};
+use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
+use futures::{StreamExt, TryStreamExt};
+use veilflow_connectors::{Batches, Endpoint, Environment, Error, Result, Source};
+use veilflow_planner::{SourceTables, bounded_context, from_datafusion};
+use veilflow_udfs::{Key, mask_functions};
+
+use crate::Options;
+
+/// Adds `mask_<policy>(value [, options as JSON])` for each policy.
+///
+/// ```
+/// use veilflow_engine::datafusion::prelude::SessionContext;
+/// use veilflow_engine::{Key, register_masks};
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let context = SessionContext::new();
+/// register_masks(&context, &Key::from_secret("0123456789abcdef0123456789abcdef")?);
+/// let same = context.sql("SELECT 1 WHERE mask_email('ana@example.org') = 'ana@example.org'").await?;
+/// assert_eq!(same.count().await?, 0);
+/// # Ok(()) }
+/// ```
+pub fn register_masks(context: &SessionContext, key: &Key) {
+    mask_functions(key).for_each(|function| context.register_udf(function));
+}
+
+/// Opens a source at one snapshot, and adds its tables as a catalog of this name. Those of its default schema are in
+/// the session's default schema, which is `public` unless that was changed.
+pub async fn register_source(
+    context: &SessionContext,
+    catalog: &str,
+    url: &str,
+    environment: &Environment,
+    options: &Options,
+) -> Result<()> {
+    register(context, catalog, &[open_source(url, environment, options).await?], options)
+}
+
+pub async fn open_source(url: &str, environment: &Environment, options: &Options) -> Result<Arc<dyn Source>> {
+    <dyn Endpoint>::parse(url, environment)?.open_source(options.budget()).await
+}
+
+fn register(context: &SessionContext, name: &str, sources: &[Arc<dyn Source>], options: &Options) -> Result<()> {
+    let (catalog, usual) =
+        (MemoryCatalogProvider::new(), context.copied_config().options().catalog.default_schema.clone());
+    let schemas = sources.iter().flat_map(|own| &own.catalog().tables).map(|table| table.name.schema.clone());
+    for schema in schemas.chain([None]).collect::<BTreeSet<_>>() {
+        let name = schema.clone().unwrap_or_else(|| usual.clone());
+        let tables =
+            SourceTables { sources: sources.to_vec(), schema, depth: options.depth(), budget: options.budget() };
+        catalog.register_schema(&name, Arc::new(tables)).map_err(from_datafusion)?;
+    }
+    context.register_catalog(name, Arc::new(catalog));
+    Ok(())
+}
+
+/// Runs one query, which can change nothing and name no file. Tables that several sources have are read as one.
+/// With no key in the options, there are no masking functions.
+pub async fn query(sources: &[Arc<dyn Source>], sql: &str, options: &Options) -> Result<(SchemaRef, Batches)> {
+    let budget = options.budget();
+    let mut config = SessionConfig::new().with_target_partitions(budget.workers()).with_information_schema(true);
+    config.options_mut().sql_parser.map_string_types_to_utf8view = false;
+    let context = bounded_context(config, 2 * budget.working_bytes(), &options.temp_dir)?;
+    options.key.iter().for_each(|key| register_masks(&context, key));
+    register(&context, "datafusion", sources, options)?;
+    let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
+    let failed = |error| match from_datafusion(error) {
+        error if error.message.contains("function 'mask_") && options.key.is_none() => {
+            Error::new("the masking functions need a key", "set VEILFLOW_KEY, or pass `--key-file`")
+        }
+        error => error,
+    };
+    let rows =
+        async { context.sql_with_options(sql, read_only).await?.execute_stream().await }.await.map_err(failed)?;
+    Ok((rows.schema(), rows.map_err(from_datafusion).boxed()))
+}

@@ -1,0 +1,49 @@
+//! Optim's compare node.
+
+use std::collections::HashMap;
+
+use veilflow_connectors::TableName;
+
+use super::{Translator, has_op, table_name, url_of};
+use crate::Findings;
+use crate::document::Node;
+use crate::flow::read_document;
+
+pub struct ComparedTables {
+    /// Each with the URL of its database.
+    pub sides: [(String, TableName); 2],
+    /// Empty for the tables' own.
+    pub key: Vec<String>,
+}
+
+/// The pairs of tables that an Optim flow compares. All their rows count: its order and paging are of its display.
+pub fn import_comparison(text: &str, connections: &HashMap<String, String>) -> Result<Vec<ComparedTables>, Findings> {
+    let (mut findings, mut pairs) = (Findings::default(), Vec::new());
+    let Some(root) = read_document(text, &mut findings) else { return Err(findings) };
+    let nodes = root.list("pipelines").first().map_or(&[][..], |own| own.list("nodes"));
+    let url = |profile: &Node, findings: &mut Findings| url_of(profile, connections, findings);
+    let mut translator =
+        Translator { nodes, place: root.place, url: &url, tables: Vec::new(), findings: &mut findings };
+    translator.tables = translator.items("access_definition", "source_tables");
+    for item in translator.items("compare_definition", "compare_tables") {
+        let mut side = |key: &str| {
+            let id = item.get("tables").and_then(|own| own.word(key));
+            let Some(table) = translator.tables.iter().copied().find(|own| id.is_some() && own.word("id") == id) else {
+                let message = format!("this `{key}` names no table of the access definition");
+                translator.findings.error(item.place, message, "add the table to `source_tables`");
+                return None;
+            };
+            let url = translator.connection(table.word("connection_profile"), "source", table.place)?;
+            Some((url.as_text()?.to_owned(), table_name(table)))
+        };
+        let keys = item.get("properties").map_or(&[][..], |own| own.list("matchKeys"));
+        let key = keys.iter().filter_map(|own| own.as_text().map(String::from)).collect();
+        pairs.extend(
+            side("original_id").zip(side("target_id")).map(|sides| ComparedTables { sides: sides.into(), key }),
+        );
+    }
+    if !nodes.iter().any(|node| has_op(node, "compare_definition")) {
+        findings.error(root.place, "this is no Optim flow with a compare node", "name two sources instead");
+    }
+    if findings.has_errors() { Err(findings.sorted()) } else { Ok(pairs) }
+}

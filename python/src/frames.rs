@@ -1,0 +1,68 @@
+//! Masks a frame that the caller has in memory.
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+
+use arrow_array::ffi_stream::ArrowArrayStreamReader;
+use arrow_array::{RecordBatch, RecordBatchReader};
+use futures::{StreamExt, TryStreamExt};
+use pyo3::prelude::*;
+use pyo3::types::PyCapsule;
+use veilflow_engine::arrow::datatypes::SchemaRef;
+use veilflow_engine::{Error, Masker, RunError};
+
+use crate::rows::Rows;
+use crate::{key, raised, runtime};
+
+const MOST_MASKERS: usize = 64;
+/// A frame with more rows is masked on all cores.
+const SLICE_ROWS: usize = 32 << 10;
+
+/// Setting a mask up costs more than masking a small frame.
+fn masker(schema: SchemaRef, rules: &str, secret: &str) -> PyResult<Arc<Masker>> {
+    type Known = HashMap<(SchemaRef, String, String), Arc<Masker>>;
+    static KNOWN: LazyLock<Mutex<Known>> = LazyLock::new(Mutex::default);
+    let key = key(secret)?;
+    let name = (schema, rules.into(), key.sign(b"masker").to_string());
+    let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(masker) = known.get(&name) {
+        return Ok(masker.clone());
+    } else if known.len() >= MOST_MASKERS {
+        known.clear();
+    }
+    let masker = Masker::new(&name.0, &serde_json::from_str(rules).unwrap_or_default(), &key);
+    Ok(known.entry(name).or_insert(masker.map_err(|error| raised(RunError::refused(error)))?.into()).clone())
+}
+
+#[pyfunction]
+pub fn mask(python: Python, stream: &Bound<PyAny>, rules: &str, secret: &str) -> PyResult<Rows> {
+    let unreadable =
+        |cause| raised(Error::new(format!("cannot read the frame: {cause}"), "convert it to pyarrow first"));
+    let capsule = stream.call_method0("__arrow_c_stream__")?.cast_into::<PyCapsule>()?;
+    let pointer = capsule.pointer_checked(Some(c"arrow_array_stream"))?;
+    // SAFETY: a capsule of that name holds an Arrow C stream, and this takes it over as the interface says.
+    let reader = unsafe { ArrowArrayStreamReader::from_raw(pointer.as_ptr().cast()) }.map_err(unreadable)?;
+    let masker = masker(reader.schema(), rules, secret)?;
+    let batches: Vec<RecordBatch> = reader.collect::<Result<_, _>>().map_err(unreadable)?;
+    if batches.iter().map(RecordBatch::num_rows).sum::<usize>() <= SLICE_ROWS {
+        let masked = python.detach(|| batches.iter().map(|own| masker.mask(own)).collect::<Result<_, _>>());
+        return Ok(Rows::of_batches(masker.schema(), masked.map_err(raised)?));
+    }
+    let slices = batches.iter().flat_map(|own| {
+        (0..own.num_rows()).step_by(SLICE_ROWS).map(|start| own.slice(start, SLICE_ROWS.min(own.num_rows() - start)))
+    });
+    let (runtime, mut masked) = (runtime()?, Vec::new());
+    let start = |slice: RecordBatch| {
+        let masker = masker.clone();
+        runtime.spawn(async move { masker.mask(&slice) })
+    };
+    let mut work =
+        futures::stream::iter(slices.collect::<Vec<_>>()).map(start).buffered(2 * runtime.metrics().num_workers());
+    while let Some(batch) =
+        python.detach(|| runtime.block_on(work.try_next())).map_err(|cause| raised(Error::from(cause)))?
+    {
+        masked.push(batch.map_err(raised)?);
+        python.check_signals()?;
+    }
+    Ok(Rows::of_batches(masker.schema(), masked))
+}

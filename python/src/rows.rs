@@ -1,0 +1,59 @@
+//! Rows that any Arrow library can take, with no copy.
+
+use std::sync::Arc;
+
+use arrow_array::ffi::FFI_ArrowSchema;
+use arrow_array::ffi_stream::FFI_ArrowArrayStream;
+use arrow_array::{RecordBatch, RecordBatchIterator};
+use futures::StreamExt;
+use pyo3::prelude::*;
+use pyo3::types::PyCapsule;
+use tokio::runtime::Runtime;
+use veilflow_engine::arrow::datatypes::SchemaRef;
+use veilflow_engine::arrow::error::ArrowError;
+use veilflow_engine::{Error, MaskedTable};
+
+use crate::raised;
+
+type Batches = Box<dyn Iterator<Item = Result<RecordBatch, ArrowError>> + Send>;
+
+#[pyclass(frozen, module = "veilflow")]
+pub struct Rows {
+    schema: SchemaRef,
+    /// Some readers ask for the stream more than once.
+    start: Arc<dyn Fn() -> Batches + Send + Sync>,
+}
+
+impl Rows {
+    pub fn of_table(table: MaskedTable, runtime: &'static Runtime) -> Self {
+        let schema = table.schema();
+        let start = move || {
+            let mut batches = table.batches();
+            let told = |error: Error| ArrowError::ExternalError(format!("{error}; {}", error.help).into());
+            Box::new(std::iter::from_fn(move || Some(runtime.block_on(batches.next())?.map_err(told)))) as Batches
+        };
+        Self { schema, start: Arc::new(start) }
+    }
+
+    pub fn of_batches(schema: SchemaRef, batches: Vec<RecordBatch>) -> Self {
+        Self { schema, start: Arc::new(move || Box::new(batches.clone().into_iter().map(Ok))) }
+    }
+}
+
+#[pymethods]
+impl Rows {
+    #[pyo3(signature = (requested_schema = None))]
+    fn __arrow_c_stream__<'py>(
+        &self,
+        python: Python<'py>,
+        #[allow(unused_variables)] requested_schema: Option<Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyCapsule>> {
+        let reader = RecordBatchIterator::new((self.start)(), self.schema.clone());
+        PyCapsule::new_with_value(python, FFI_ArrowArrayStream::new(Box::new(reader)), c"arrow_array_stream")
+    }
+
+    fn __arrow_c_schema__<'py>(&self, python: Python<'py>) -> PyResult<Bound<'py, PyCapsule>> {
+        let schema = FFI_ArrowSchema::try_from(&*self.schema).map_err(|cause| raised(Error::internal(cause)))?;
+        PyCapsule::new_with_value(python, schema, c"arrow_schema")
+    }
+}

@@ -1,0 +1,90 @@
+"""Masked, referentially intact copies of databases, and masking for data frames."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any, TypeVar, cast
+
+from . import _native
+from ._native import Rows
+from .errors import Error, Failed, Finding, Refused
+
+__all__ = ["Error", "Failed", "Finding", "Flow", "Refused", "Rows", "mask", "plan", "read", "run"]
+
+Flow = str | os.PathLike[str] | Mapping[str, Any]
+"""The path of a flow file, or its contents."""
+
+Frame = TypeVar("Frame")
+
+
+def _secret(key: str | None) -> str | None:
+    return os.environ.get("VEILFLOW_KEY") if key is None else key
+
+
+def _request(flow: Flow, key: str | None, **options: object) -> str:
+    given = {"document": flow} if isinstance(flow, Mapping) else {"path": os.fspath(flow)}
+    return json.dumps({**given, **options, "key": _secret(key), "variables": dict(os.environ)}, default=os.fspath)
+
+
+def run(
+    flow: Flow, *, key: str | None = None, verify: bool = False, threads: int | None = None, memory: int | None = None
+) -> dict[str, Any]:
+    """Makes the copy, and returns its report. The key is VEILFLOW_KEY unless one is given. `memory` is in bytes."""
+    return cast(dict[str, Any], json.loads(_native.run(_request(flow, key, threads=threads, memory=memory), verify)))
+
+
+def plan(flow: Flow, *, key: str | None = None) -> dict[str, Any]:
+    """Checks a flow, and returns the report of what it would do. Writes nothing."""
+    return cast(dict[str, Any], json.loads(_native.plan(_request(flow, key))))
+
+
+def read(
+    flow: Flow,
+    table: str,
+    *,
+    key: str | None = None,
+    threads: int | None = None,
+    memory: int | None = None,
+    widen_first: bool = False,
+) -> Rows:
+    """One masked table as an Arrow stream, in no set order. The flow needs no target.
+
+    Pass it to `pyarrow.table`, `polars.DataFrame` or a DuckDB query. It holds the source's snapshot while it lives.
+    """
+    return _native.read(_request(flow, key, threads=threads, memory=memory, widen_first=widen_first), table)
+
+
+def mask(data: Frame, rules: Mapping[str, str | Mapping[str, Any]], *, key: str | None = None) -> Frame:
+    """A pyarrow table or record batch, or a Polars or pandas frame, with the named columns masked."""
+    if (secret := _secret(key)) is None:
+        raise Refused(json.dumps([{"severity": "error", "message": "there is no key", "help": "pass `key`"}]))
+    frame: Any = data
+    library = {kind.__module__.partition(".")[0] for kind in type(data).__mro__}
+
+    def masked(source: object) -> Rows:
+        return _native.mask(source, json.dumps(rules), secret)
+
+    if not hasattr(data, "__arrow_c_stream__") or not hasattr(data, "columns"):
+        raise TypeError(f"cannot mask a {type(data).__name__}: pass a pyarrow table, or a Polars or pandas DataFrame")
+    if "polars" in library:
+        import polars
+
+        return cast(Frame, frame.with_columns(polars.DataFrame(masked(frame)).select(list(rules))))
+
+    import pyarrow  # type: ignore[import-not-found,import-untyped,unused-ignore]
+
+    if "pandas" not in library:
+        table = pyarrow.table(masked(frame))
+        if isinstance(frame, pyarrow.RecordBatch):
+            columns = [column.combine_chunks() for column in table.columns]
+            return cast(Frame, pyarrow.record_batch(columns, schema=table.schema))
+        return cast(Frame, table)
+
+    # Only the columns that the rules may read are converted.
+    words = [*rules, *(own for rule in rules.values() if isinstance(rule, Mapping) for own in rule.values())]
+    needed = [name for name in frame.columns if name in words]
+    table = pyarrow.table(masked(pyarrow.Table.from_pandas(frame, columns=needed or None, preserve_index=False)))
+    converted, result = table.to_pandas(), frame.copy(deep=False)
+    for name in rules:
+        result[name] = converted[name].array
+    return cast(Frame, result)

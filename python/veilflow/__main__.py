@@ -1,0 +1,15 @@
+"""The `veilflow` command."""
+
+import signal
+import sys
+
+from . import _native
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    sys.exit(_native.main(["veilflow", *sys.argv[1:]]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,31 @@
+"""What goes wrong. No message holds a cell value or a secret."""
+
+import json
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Finding:
+    severity: str
+    """`error` or `warning`."""
+    message: str
+    help: str
+    line: int | None = None
+    column: int | None = None
+
+
+class Error(Exception):
+    def __init__(self, findings_json: str) -> None:
+        super().__init__(findings_json)
+        self.findings = [Finding(**own) for own in json.loads(findings_json)]
+
+    def __str__(self) -> str:
+        return "\n".join(f"{own.message}\n  help: {own.help}" for own in self.findings if own.severity == "error")
+
+
+class Refused(Error):
+    """The flow or the rules are at fault, and nothing was written."""
+
+
+class Failed(Error):
+    """The work began, and did not end well."""
