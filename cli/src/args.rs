@@ -109,8 +109,26 @@ pub enum Command {
         #[command(flatten)]
         means: Means,
     },
+    /// Make a flow's copy, and then keep it fresh with the source's changes
+    Replicate {
+        #[command(flatten)]
+        job: JobArgs,
+        /// Stop at the source's present position
+        #[arg(long)]
+        until_caught_up: bool,
+        /// Check a suspended table, and load it again; may be repeated
+        #[arg(long = "resume-table", value_name = "TABLE")]
+        resume_tables: Vec<String>,
+        /// Remove the slot and the publication from the source, and the position from the target
+        #[arg(long, conflicts_with_all = ["until_caught_up", "resume_tables"])]
+        remove: bool,
+    },
     /// Run SQL over any source, with the masking functions
     Sql(crate::sql::SqlArgs),
+    /// Serve the REST API and the web UI
+    Serve(Box<crate::serve::ServeArgs>),
+    /// Have a server run one of its flows
+    Submit(crate::submit::SubmitArgs),
     /// Start a process of a cluster
     #[command(subcommand)]
     Cluster(crate::cluster::Process),
@@ -137,6 +155,7 @@ impl Command {
             | Self::Preview { job, .. }
             | Self::Run { job, .. }
             | Self::Verify { job }
+            | Self::Replicate { job, .. }
             | Self::Archive { job, .. }
             | Self::Delete { job, .. } => Some(&job.flow),
             Self::Import { file } => Some(file),
@@ -241,7 +260,7 @@ impl Means {
         // Connectors make their scratch files there too.
         self.temp_dir.iter().for_each(|folder| drop(tempfile::env::override_temp_dir(folder)));
         Ok(Options {
-            key: self.key()?,
+            key: self.secret()?.map(|(_, key)| key),
             threads: self.threads.map_or(default.threads, usize::from),
             memory: self.memory.unwrap_or(default.memory),
             temp_dir: self.temp_dir.clone().unwrap_or_else(|| default.temp_dir.clone()),
@@ -249,7 +268,8 @@ impl Means {
         })
     }
 
-    fn key(&self) -> Result<Option<Key>, Failure> {
+    /// The masking key, as text and as a key.
+    pub fn secret(&self) -> Result<Option<(String, Key)>, Failure> {
         let (origin, secret) = match (&self.key_file, std::env::var(KEY_VARIABLE)) {
             (Some(path), _) => {
                 (path.display().to_string(), std::fs::read_to_string(path).map_err(|cause| cause.to_string()))
@@ -258,7 +278,8 @@ impl Means {
             // The variable's own error would show its value.
             (None, secret) => (KEY_VARIABLE.into(), secret.map_err(|_| "it is not UTF-8".into())),
         };
-        let key = secret.and_then(|secret| Key::from_secret(&secret).map_err(|error| error.to_string()));
+        let key = secret
+            .and_then(|secret| Key::from_secret(&secret).map(|key| (secret, key)).map_err(|error| error.to_string()));
         key.map(Some).map_err(|cause| {
             Failure::refused(
                 format!("cannot use the key in {origin}: {cause}"),
@@ -269,7 +290,7 @@ impl Means {
 }
 
 /// K, M, G and T count in powers of 1024, with or without `B` or `iB`.
-fn parse_size(text: &str) -> Result<usize, String> {
+pub fn parse_size(text: &str) -> Result<usize, String> {
     let upper = text.to_uppercase();
     let number = upper.trim_end_matches(char::is_alphabetic);
     let power =

@@ -11,9 +11,12 @@ mod plan;
 mod policies;
 mod preview;
 mod progress;
+mod replicate;
 mod run;
 mod runtime;
+mod serve;
 mod sql;
+mod submit;
 mod summary;
 
 use std::ffi::OsString;
@@ -34,6 +37,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let outcome = std::panic::catch_unwind(|| match &cli.command {
         Command::Demo { folder } => demo::demo(folder, cli.json),
         Command::Init { source, target } => draft::init(source, target, cli.json),
+        Command::Plan { job, .. } if job.load_flow()?.replication.is_some() => replicate::plan(job, cli.json),
         Command::Plan { job, show } => plan::plan(job, show, cli.json),
         Command::Preview { job, tables, rows } => preview::preview(job, tables, usize::from(*rows), cli.json),
         Command::Run { job, report, verify, resume, cluster } => run::run(
@@ -47,7 +51,13 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Archive { job, yes } => archive::archive(job, *yes, cli.json),
         Command::Delete { job, archive, yes } => archive::delete(job, archive, *yes, cli.json),
         Command::Restore { archive, target, mode, means } => archive::restore(archive, target, mode, means, cli.json),
+        Command::Replicate { job, remove: true, .. } => replicate::remove(job),
+        Command::Replicate { job, until_caught_up, resume_tables, .. } => {
+            replicate::replicate(job, *until_caught_up, resume_tables, cli.json)
+        }
         Command::Sql(args) => sql::sql(args, cli.json),
+        Command::Serve(args) => serve::serve(args),
+        Command::Submit(args) => submit::submit(args, cli.json),
         Command::Cluster(process) => cluster::start(process),
         Command::Import { file } => draft::import(file, cli.json),
         Command::Policies { name, markdown } => policies::list(name.as_deref(), *markdown, cli.json),

@@ -6,8 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Concern, Type};
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Catalog {
+    /// Whether the flow has been right for it before, so that a name which now matches nothing is of something dropped.
+    pub has_changed: bool,
     /// The name of the schema that [`TableName::schema`] leaves out.
     pub default_schema: Option<String>,
     pub tables: Vec<Table>,
@@ -85,6 +87,15 @@ pub struct Table {
     /// The columns that an index starts with.
     #[serde(skip)]
     pub indexed: Vec<String>,
+    /// The system's own number for it, which a change of name keeps.
+    #[serde(skip)]
+    pub id: Option<u32>,
+    /// It changes when the rows are rewritten in a way that the log does not tell of.
+    #[serde(skip)]
+    pub storage: String,
+    /// The name that it had when a flow that is being replicated was written.
+    #[serde(skip)]
+    pub former_name: Option<TableName>,
     /// A view or foreign table, which is copied only when named exactly.
     #[serde(skip)]
     pub is_view: bool,
@@ -181,6 +192,11 @@ pub struct Column {
     /// The source generates it, whether or not the target is to.
     #[serde(skip)]
     pub was_generated: bool,
+    /// See [`Table::id`] and [`Table::former_name`].
+    #[serde(skip)]
+    pub id: Option<u32>,
+    #[serde(skip)]
+    pub former_name: Option<String>,
     /// Its type comes from the look of its values, which are text.
     #[serde(skip)]
     pub is_guessed: bool,
@@ -210,6 +226,8 @@ impl Column {
             last_count: None,
             is_masked: false,
             was_generated: false,
+            id: None,
+            former_name: None,
             is_guessed: false,
             may_collide: false,
             obstacle: None,

@@ -5,6 +5,9 @@ use async_trait::async_trait;
 use crate::database::Step;
 use crate::{Batches, Column, Load, Result, Table, quote};
 
+/// Starts the names of the control tables, in a system that keeps them beside the others.
+pub(crate) const CONTROL: &str = "_veilflow_cdc_";
+
 /// One session. Its SQL has names in double quotes and text in single ones, whatever the system.
 #[async_trait]
 pub trait Editor: Send {
@@ -32,6 +35,30 @@ pub trait Editor: Send {
 
     /// Has a stage hold these rows alone, and counts them.
     async fn fill(&mut self, stage: &str, batches: Batches) -> Result<u64>;
+
+    /// Deletes the rows whose `key` is in a stage.
+    fn removal(&self, table: &Table, key: &[String], stage: &str) -> String {
+        let name = self.table(table);
+        let on = equal("veilflow_s", name.trim_start_matches("ONLY "), key.iter().zip(key));
+        match key {
+            [only] => format!("DELETE FROM {name} WHERE {0} IN (SELECT {0} FROM {stage})", quote(only)),
+            _ => format!("DELETE FROM {name} WHERE EXISTS (SELECT 1 FROM {stage} veilflow_s WHERE {on})"),
+        }
+    }
+
+    /// Adds a stage's rows to a table, with the values of these columns.
+    fn insertion(&self, table: &Table, columns: &str, stage: &str) -> Vec<String> {
+        vec![format!("INSERT INTO {} ({columns}) SELECT {columns} FROM {stage}", self.table(table))]
+    }
+
+    /// Keeps keys and triggers from acting on this session's changes, as far as it may. Returns whether keys are off.
+    async fn become_replica(&mut self) -> Result<bool>;
+
+    /// Makes one of a replica's control tables unless it is there, and returns its name for SQL. Each column is a
+    /// text of so many characters, or with 0 an integer.
+    async fn control_table(&mut self, name: &str, columns: &[(&str, u32)]) -> Result<String>;
+
+    async fn drop_table(&mut self, table: &crate::TableName) -> Result<()>;
 
     /// Drops the stages.
     async fn clear(&mut self) -> Result<()>;
@@ -61,4 +88,10 @@ pub fn equal<'a>(one: &str, other: &str, pairs: impl IntoIterator<Item = (&'a St
 
 pub(crate) fn stage_name(number: usize) -> String {
     format!("_veilflow_edit_{number}")
+}
+
+/// For a system whose text has no limit.
+pub(crate) fn control_definition(table: &str, columns: &[(&str, u32)]) -> String {
+    let columns = columns.iter().map(|(name, chars)| format!("{name} {}", if *chars == 0 { "bigint" } else { "text" }));
+    format!("CREATE TABLE IF NOT EXISTS {table} ({})", columns.collect::<Vec<_>>().join(", "))
 }

@@ -19,6 +19,13 @@ pub struct Environment {
     pub folder: PathBuf,
     /// Whether `-` may stand for the process's standard input and output.
     pub has_standard_streams: bool,
+    /// If set, a flow has names from it in place of URLs and paths, and can reach nothing else.
+    pub directory: Option<Arc<dyn Directory>>,
+}
+
+pub trait Directory: Send + Sync {
+    /// The URL that a name stands for, with the environment that has its credentials.
+    fn look_up(&self, name: &str) -> Result<(String, Environment)>;
 }
 
 impl Environment {
@@ -68,9 +75,23 @@ pub trait Endpoint: fmt::Display + Send + Sync {
     /// Writes nothing.
     async fn open_target(&self, budget: Budget) -> Result<Arc<dyn Target>>;
 
+    /// `task` names what it makes in the source.
+    async fn open_log(&self, _task: &str) -> Result<Box<dyn crate::ChangeLog>> {
+        Err(has_no_log(self))
+    }
+
+    /// Makes it, empty, if it is a file that is not there yet.
+    fn make(&self) -> Result<()> {
+        Ok(())
+    }
+
     async fn open_editor(&self) -> Result<Box<dyn crate::Editor>> {
         Err(Error::new(format!("the rows of {self} cannot be changed in place"), "that needs an SQL database"))
     }
+}
+
+pub(crate) fn has_no_log(source: impl fmt::Display) -> Error {
+    Error::new(format!("the changes of {source} cannot be followed"), "that needs PostgreSQL, MySQL or MariaDB")
 }
 
 pub(crate) fn not_for_this(key: &str) -> Error {
@@ -125,6 +146,10 @@ impl dyn Endpoint {
     pub fn parse(url: &str, environment: &Environment) -> Result<Box<Self>> {
         const FORMS: &str =
             "write a URL such as postgres://user@host/database, s3://bucket/folder or sqlite:file.db, or a path";
+        if let Some(directory) = &environment.directory {
+            let (url, environment) = directory.look_up(url)?;
+            return Self::parse(&url, &environment);
+        }
         let claims = |names: &[&str], name: &str| names.iter().any(|own| own.eq_ignore_ascii_case(name));
         let is_scheme = |start: &&str| start.len() > 1 && start.chars().all(|c| c.is_ascii_alphanumeric() || c == '+');
         let connector = match url.split_once(':').map(|(start, _)| start).filter(is_scheme) {

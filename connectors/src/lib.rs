@@ -6,6 +6,7 @@ mod batcher;
 mod budget;
 mod cassandra;
 mod catalog;
+mod changes;
 mod database;
 mod definition;
 mod disk;
@@ -46,13 +47,14 @@ pub use budget::{Budget, format_bytes};
 pub use catalog::{
     Catalog, Check, Column, ColumnDefault, ForeignKey, Index, Meaning, Native, Table, TableName, UniqueKey,
 };
+pub use changes::{ChangeLog, Keys, Rename, Touched, Watched};
 pub use database::Step;
 pub use definition::{Definition, Definitions, Kind, LeftOut, Member, Need, Portable, Position, Shape, warn_of};
 pub use editor::{Editor, equal};
-pub use endpoint::{Endpoint, Environment};
+pub use endpoint::{Directory, Endpoint, Environment};
 pub use error::{Concern, Error, Misfit, Result};
 pub use failpoint::failpoint;
-pub use files::RowPrinter;
+pub use files::{RowPrinter, Shed};
 pub use names::{best_match, claim};
 pub use parallel::in_parallel;
 pub use render::{exact_cast, texts};

@@ -4,14 +4,14 @@ use std::collections::HashMap;
 
 use crate::{Table, TableName};
 
-pub fn best_match<'a, T>(
+pub fn best_match<'a, T, N: AsRef<str> + ?Sized + 'a>(
     name: &str,
     candidates: impl Iterator<Item = T>,
-    name_of: impl Fn(&T) -> &'a String,
+    name_of: impl Fn(&T) -> &'a N,
 ) -> Option<T> {
     let lower = name.to_lowercase();
-    let mut alike: Vec<T> = candidates.filter(|own| name_of(own).to_lowercase() == lower).collect();
-    let exact = alike.iter().position(|own| name_of(own) == name);
+    let mut alike: Vec<T> = candidates.filter(|own| name_of(own).as_ref().to_lowercase() == lower).collect();
+    let exact = alike.iter().position(|own| name_of(own).as_ref() == name);
     exact.or((alike.len() == 1).then_some(0)).map(|place| alike.swap_remove(place))
 }
 

@@ -50,6 +50,11 @@ pub trait Source: Send + Sync {
         Ok(self.mark(table).await? == mark)
     }
 
+    /// Which transactions the snapshot sees, in the terms of the source's [`crate::ChangeLog`].
+    fn visibility(&self) -> &str {
+        ""
+    }
+
     /// What another process needs to read at this snapshot, by [`crate::Endpoint::join_source`]. Without it, that
     /// process must find the same [`Self::mark`].
     fn snapshot_handle(&self) -> Option<String> {

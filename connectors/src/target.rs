@@ -43,6 +43,16 @@ pub trait Target: Send + Sync {
     /// If it fails, it leaves nothing behind.
     async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>>;
 
+    /// For a target that holds files: where a replica's state is kept.
+    fn shed(&self) -> Option<crate::Shed> {
+        None
+    }
+
+    /// Removes a table, if it is there, from a target that has a shed.
+    async fn drop_table(&self, _table: &TableName) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether it can be an archive, and holds nothing yet.
     async fn check_for_archive(&self) -> Result<()> {
         Err(Error::new(

@@ -9,6 +9,7 @@ use layout::core::geometry::Point;
 use layout::core::style::{LineStyleKind, StyleAttr};
 use layout::std_shapes::shapes::{Arrow, Element, ShapeKind};
 use layout::topo::layout::VisualGraph;
+use serde_json::json;
 use veilflow_planner::Plan;
 
 use crate::Counts;
@@ -43,6 +44,15 @@ impl Graph {
             Some((edge.child, edge.parent?, columns.join(", ").replace(char::is_control, " "), !edge.sets_null))
         });
         Self { tables: tables.collect(), arrows: arrows.collect() }
+    }
+
+    pub fn json(&self) -> serde_json::Value {
+        let name = |table: usize| &self.tables[table].0[0];
+        let tables = self.tables.iter().map(|(lines, _)| json!({"name": lines[0], "labels": lines[1..]}));
+        let arrows = self.arrows.iter().map(|(child, parent, columns, brings)| {
+            json!({"child": name(*child), "parent": name(*parent), "columns": columns, "brings_parent": brings})
+        });
+        json!({"tables": tables.collect::<Vec<_>>(), "arrows": arrows.collect::<Vec<_>>()})
     }
 
     pub fn mermaid(&self) -> String {

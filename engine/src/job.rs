@@ -1,12 +1,13 @@
 //! A flow from its checks to its commit.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
-use veilflow_connectors::{Budget, Error, RunStamp, best_match};
-use veilflow_planner::{Depth, Findings, Flow, Plan, Planner, Purpose, Setting, Severity, from_datafusion};
+use veilflow_connectors::{Budget, Error, RunStamp, TableName, best_match};
+use veilflow_planner::{Depth, Findings, Flow, Plan, Planner, Purpose, Rows, Setting, Severity, from_datafusion};
 use veilflow_udfs::Key;
 
 use crate::delivery::Delivery;
@@ -95,52 +96,71 @@ pub struct Job {
     selection: Option<Selection>,
     is_bound: bool,
     pub(crate) is_archive: bool,
-    key: Key,
+    pub(crate) key: Key,
     /// Whether the key is the user's, or has made a copy.
     has_key: bool,
     resume: Resume,
     started: Instant,
 }
 
-impl Job {
-    /// Opens the source and the target and runs every check. Writes nothing.
-    pub async fn plan(flow: Flow, purpose: Purpose, options: Options) -> Result<Self, RunError> {
+/// A flow whose source and targets are open, as far as they could be opened.
+pub(crate) struct Opened {
+    pub planner: Planner,
+    purpose: Purpose,
+    options: Options,
+    key: Key,
+    started: Instant,
+}
+
+impl Opened {
+    pub async fn new(flow: Flow, purpose: Purpose, options: Options) -> Result<Self, RunError> {
         let (started, started_at) =
             (Instant::now(), chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Secs, true));
-        let (has_key, depth) = (options.key.is_some(), options.depth());
-        options.cluster.iter().try_for_each(|_| cluster::check(&flow, has_key)).map_err(RunError::refused)?;
-        let key = options.key.map_or_else(Key::random, Ok).map_err(Error::internal)?;
-        let stamp = RunStamp {
-            started_at,
-            flow_hash: flow.hash.clone(),
-            key_fingerprint: flow.masks().then(|| key.fingerprint()),
-        };
-        let Options { memory, threads, temp_dir, resume, cluster, .. } = options;
+        options
+            .cluster
+            .iter()
+            .try_for_each(|_| cluster::check(&flow, options.key.is_some()))
+            .map_err(RunError::refused)?;
+        let key = options.key.clone().map_or_else(Key::random, Ok).map_err(Error::internal)?;
+        let key_fingerprint = flow.masks().then(|| key.fingerprint());
         let setting = Setting {
-            budget: Budget::new(memory, threads),
-            temp_dir,
-            stamp,
-            key_is_random: !has_key,
-            resumes: resume != Resume::No,
+            budget: options.budget(),
+            temp_dir: options.temp_dir.clone(),
+            stamp: RunStamp { started_at, flow_hash: flow.hash.clone(), key_fingerprint },
+            key_is_random: options.key.is_none(),
+            resumes: options.resume != Resume::No,
             joins: None,
+            replica: None,
         };
-        let planner = Planner::open(flow, purpose, setting).await;
+        Ok(Self { planner: Planner::open(flow, purpose, setting).await, purpose, options, key, started })
+    }
+
+    pub async fn plan(self) -> Result<Job, RunError> {
+        let (Self { planner, purpose, options, key, started }, is_bound, is_archive) = (self, false, false);
+        let (depth, has_key, Options { cluster, resume, .. }) = (options.depth(), options.key.is_some(), options);
         let plan = planner.plan(&key, purpose, depth).await.map_err(RunError::Refused)?;
-        let mut job = Self {
+        let mut job = Job {
             planner,
             plan,
             purpose,
             depth,
             cluster,
             selection: None,
-            is_bound: false,
-            is_archive: false,
+            is_bound,
+            is_archive,
             key,
             has_key,
             resume,
             started,
         };
         job.meet_demands().await.map(|()| job)
+    }
+}
+
+impl Job {
+    /// Opens the source and the target and runs every check. Writes nothing.
+    pub async fn plan(flow: Flow, purpose: Purpose, options: Options) -> Result<Self, RunError> {
+        Opened::new(flow, purpose, options).await?.plan().await
     }
 
     async fn meet_demands(&mut self) -> Result<(), RunError> {
@@ -153,6 +173,13 @@ impl Job {
             findings if findings.has_errors() => Err(RunError::Refused(findings)),
             _ => self.plan_again(Purpose::Copy, self.depth).await,
         }
+    }
+
+    /// Plans again at the same snapshot, to load some of a replica's tables whole.
+    pub(crate) async fn narrow_to(&mut self, tables: Option<HashSet<TableName>>) -> Result<(), RunError> {
+        self.planner.setting.replica.iter_mut().for_each(|own| own.loads.clone_from(&tables));
+        self.plan_again(Purpose::Copy, Depth::Quick).await?;
+        self.meet_demands().await
     }
 
     /// What the run would do. Its row counts are estimates, unless [`Self::count`] has been called.
@@ -187,7 +214,18 @@ impl Job {
     }
 
     async fn bind(&mut self) -> Result<(), RunError> {
-        if self.plan.finder.is_some() {
+        if self.planner.setting.replica.is_some() {
+            for index in (0..self.plan.tables.len()).filter(|_| !self.is_bound) {
+                let is_loaded = self.plan.targets.iter().any(|own| own.routes[index].is_some());
+                let ids = if is_loaded {
+                    crate::replicate::filtered(&self.plan, index, None).await?
+                } else {
+                    Some(Default::default())
+                };
+                self.plan.tables[index].bind(Rows { ids, ..Rows::default() }, &self.key).await?;
+            }
+            self.is_bound = true;
+        } else if self.plan.finder.is_some() {
             self.count().await?;
         }
         for (index, table) in self.plan.tables.iter_mut().enumerate().filter(|_| !self.is_bound) {

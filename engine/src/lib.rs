@@ -34,6 +34,7 @@ mod masker;
 mod preview;
 mod progress;
 mod read;
+pub mod replicate;
 mod report;
 mod resume;
 mod schedule;
@@ -62,7 +63,10 @@ pub use sql::{open_source, query, register_masks, register_source};
 pub use subset::{Counts, RelationshipCounts, TableCounts};
 pub use tokio_util::sync::CancellationToken;
 pub use veilflow_connectors::{Budget, Environment, Error, format_bytes};
-pub use veilflow_planner::{Finding, Findings, Flow, Place, Purpose, Severity, draft_flow, import_flow};
+pub use veilflow_planner::{
+    Finding, Findings, Flow, Formats, OPTIM_FORMATS, OPTIM_PROCESSORS, Place, Purpose, Severity, draft_flow,
+    import_filter, import_flow, import_rule,
+};
 pub use veilflow_udfs as udfs;
 pub use veilflow_udfs::Key;
 pub use verify::{TableCheck, Verification};

@@ -131,11 +131,13 @@ fn substitute(text: &str, place: Place, environment: &Environment, findings: &mu
             Some((name, after)) => {
                 let value = environment.variable(name);
                 if value.is_none() {
-                    findings.error(
-                        place,
-                        format!("the variable {name} is not set"),
-                        format!("run `export {name}=...` first"),
-                    );
+                    let help = match environment.directory {
+                        Some(_) => {
+                            "a flow on the server has no variables: write a connection's name, or the value".into()
+                        }
+                        None => format!("run `export {name}=...` first"),
+                    };
+                    findings.error(place, format!("the variable {name} is not set"), help);
                     complete = false;
                 }
                 (value.unwrap_or_default(), after)

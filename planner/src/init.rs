@@ -17,8 +17,8 @@ use crate::{Findings, relationships, yaml};
 
 /// The flow's text. `source` and `target` are as the user wrote them.
 pub async fn draft_flow(source: &str, target: &str, environment: &Environment) -> Result<String> {
-    let [(source_url, endpoint), (target_url, _)] =
-        [spelled(source, "SOURCE", environment)?, spelled(target, "TARGET", environment)?];
+    let (source_url, target_url) = (spelled(source, "SOURCE", environment)?, spelled(target, "TARGET", environment)?);
+    let endpoint = <dyn Endpoint>::parse(source, environment)?;
     let source = endpoint.open_source(Budget::new(Budget::DEFAULT_MEMORY, 1)).await?;
     let selection = Selection::all(source.catalog());
     if selection.tables().next().is_none() {
@@ -63,11 +63,14 @@ pub async fn draft_flow(source: &str, target: &str, environment: &Environment) -
 }
 
 /// A URL for the flow file, which may be saved anywhere, with any password as a variable.
-fn spelled(url: &str, role: &str, environment: &Environment) -> Result<(String, Box<dyn Endpoint>)> {
+fn spelled(url: &str, role: &str, environment: &Environment) -> Result<String> {
+    if environment.directory.is_some() {
+        return Ok(url.replace("${", "$${"));
+    }
     let endpoint = <dyn Endpoint>::parse(url, environment)?;
     let Some((scheme, rest)) = url.split_once("://").filter(|(scheme, _)| !["file", "sqlite"].contains(scheme)) else {
         let text = if role == "SOURCE" { endpoint.to_string() } else { url.into() };
-        return Ok((text.replace("${", "$${"), endpoint));
+        return Ok(text.replace("${", "$${"));
     };
     let variable = format!("${{{role}_PASSWORD}}");
     let login =
@@ -80,7 +83,7 @@ fn spelled(url: &str, role: &str, environment: &Environment) -> Result<(String, 
         true => format!("password={variable}{}", if part.ends_with('&') { "&" } else { "" }),
         false => part.into(),
     };
-    Ok((format!("{scheme}://{}", rest.split_inclusive(['?', '&']).map(parameter).collect::<String>()), endpoint))
+    Ok(format!("{scheme}://{}", rest.split_inclusive(['?', '&']).map(parameter).collect::<String>()))
 }
 
 #[derive(Default)]

@@ -16,6 +16,7 @@ mod paths;
 mod plan;
 mod pools;
 mod relationships;
+mod replica;
 mod rules;
 mod scan;
 mod selection;
@@ -35,10 +36,13 @@ mod yaml;
 pub use error::{from_datafusion, to_datafusion};
 pub use finder::{Finder, bounded_context};
 pub use finding::{Finding, Findings, Place, Severity};
-pub use flow::{Children, Flow, Group, Sampling};
+pub use flow::{Children, Flow, Formats, Group, Sampling};
 pub use init::draft_flow;
-pub use optim::{ComparedTables, import_comparison, import_flow};
+pub use optim::{
+    ComparedTables, OPTIM_FORMATS, OPTIM_PROCESSORS, import_comparison, import_filter, import_flow, import_rule,
+};
 pub use plan::{Joined, Plan, Planner, Purpose, Setting};
+pub use replica::{OnSchemaChange, Replica, Replication};
 pub use scan::ChunkedTable;
 pub use subset::{Edge, Start, Subset, Terms};
 pub use survey::{Depth, widen};

@@ -57,7 +57,8 @@ impl Part {
 pub fn find_column(table: &Table, name: &str) -> Option<usize> {
     let found =
         Part::new(vec![name.into()]).narrow((0..table.columns.len()).collect(), |&column| &table.columns[column].name);
-    (found.len() == 1).then(|| found[0])
+    let renamed = table.columns.iter().position(|own| own.former_name.as_deref() == Some(name));
+    renamed.or((found.len() == 1).then(|| found[0]))
 }
 
 /// Splits at dots. Double quotes hold dots and stars, and `""` in them is a quote.
@@ -181,7 +182,12 @@ impl Name {
             }
             found.retain(|&table| in_flow[table]);
         }
-        if found.is_empty() {
+        let renamed =
+            catalog.tables.iter().enumerate().filter_map(|(index, own)| Some((index, own.former_name.as_ref()?)));
+        let renamed = self.matching(catalog, renamed.collect(), |(_, name)| name);
+        found
+            .extend(renamed.into_iter().map(|(index, _)| index).filter(|own| !found.contains(own)).collect::<Vec<_>>());
+        if found.is_empty() && !catalog.has_changed {
             let partitions =
                 catalog.tables.iter().flat_map(|root| root.partitions.iter().map(move |partition| (root, partition)));
             let help = match self.matching(catalog, partitions.collect(), |(_, partition)| partition).first() {
@@ -206,7 +212,7 @@ impl Name {
         let all = || {
             tables.iter().flat_map(|&table| (0..catalog.tables[table].columns.len()).map(move |column| (table, column)))
         };
-        let found = if self.is_pattern() {
+        let mut found: Vec<ColumnId> = if self.is_pattern() {
             all().filter(|id| part.matches(name(id))).collect()
         } else {
             part.narrow(all().collect(), name)
@@ -214,7 +220,11 @@ impl Name {
         // A table that cannot be read has no known columns, and is reported for that.
         let all_known = !tables.is_empty()
             && tables.iter().all(|&table| catalog.tables[table].obstacle.is_none() || !in_flow[table]);
-        if found.is_empty() && all_known {
+        let was_meant = |&(table, column): &ColumnId| {
+            catalog.tables[table].columns[column].former_name.iter().any(|own| part.matches(own))
+        };
+        let renamed: Vec<ColumnId> = all().filter(was_meant).filter(|own| !found.contains(own)).collect();
+        if found.is_empty() && renamed.is_empty() && all_known && !catalog.has_changed {
             let help = suggest(&part.pieces.join("*"), all().map(|id| name(&id)), "check the spelling");
             findings.error(self.place, format!("`{}` matches no column in the source", self.text), help);
         } else if found.len() > 1 && !self.is_pattern() {
@@ -223,6 +233,7 @@ impl Name {
             findings.error(self.place, message, "write the name in its own case");
             return Vec::new();
         }
+        found.extend(renamed);
         found
     }
 }

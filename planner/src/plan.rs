@@ -42,6 +42,7 @@ pub struct Setting {
     pub resumes: bool,
     /// Set in a process that does a share of another's run. The targets are then not checked again.
     pub joins: Option<Joined>,
+    pub replica: Option<crate::Replica>,
 }
 
 pub struct Joined {
@@ -67,6 +68,8 @@ pub struct Plan {
     /// `None` for a flow that copies every row as it is.
     pub finder: Option<Finder>,
     pub warnings: Findings,
+    /// In a replica that has begun, the tables that cannot be planned, each with why. The others go on.
+    pub faulty: Vec<(veilflow_connectors::TableName, crate::Finding)>,
 }
 
 impl Plan {
@@ -105,6 +108,16 @@ impl Planner {
         Self { source, targets: targets.collect(), flow, definitions: OnceCell::new(), setting }
     }
 
+    /// Whether this plan's targets are to be prepared and committed.
+    fn is_loading(&self) -> bool {
+        self.setting.joins.is_none() && self.setting.replica.as_ref().is_none_or(|own| own.loads.is_some())
+    }
+
+    /// `None` if it could not be opened.
+    pub fn source(&self) -> Option<&Arc<dyn Source>> {
+        self.source.as_ref().map(|own| &own.value)
+    }
+
     pub fn flow(&self) -> &Flow {
         &self.flow
     }
@@ -140,7 +153,17 @@ impl Planner {
         let abilities = self.shared_abilities();
         source.catalog().concerns.iter().for_each(|concern| findings.add(place, concern.clone()));
 
-        let selection = Selection::new(source.catalog(), &flow.access, place, &mut findings);
+        let replica = self.setting.replica.as_ref();
+        let catalog = replica.map_or(source.catalog(), |own| &own.catalog);
+        let mut selection = Selection::new(catalog, &flow.access, place, &mut findings);
+        for &(table, column) in replica.iter().flat_map(|own| &own.ignored) {
+            match column {
+                Some(column) => {
+                    _ = (selection.excluded.insert((table, column)), selection.drops_excluded.insert(table))
+                }
+                None => selection.in_flow[table] = false,
+            }
+        }
         let relationships = relationships::resolve(&flow.access.relationships, &selection, &mut findings);
         let lines =
             flow.masking.as_ref().map(|masking| paths::fold(masking, &selection, &mut findings)).unwrap_or_default();
@@ -163,11 +186,21 @@ impl Planner {
             may_pass_verbatim: purpose == Purpose::Copy
                 && abilities.system == source.abilities().system
                 && takes_verbatim
+                && replica.is_none_or(|own| !own.decodes)
                 && (takes_blocks || !source.abilities().verbatim_in_blocks),
         };
-        let mut treated = BTreeMap::new();
+        let (mut treated, mut faulty) = (BTreeMap::new(), Vec::new());
         for index in selection.tables().collect::<Vec<_>>() {
-            treated.extend(surveyor.treat(index, &mut findings).await.map(|table| (index, table)));
+            let (name, mut own) = (&catalog.tables[index].name, Findings::default());
+            let checks_unlisted = replica.is_none_or(|own| !own.checked.contains(name));
+            let table = surveyor.treat(index, checks_unlisted, &mut own).await;
+            match own.iter().find(|own| own.severity == crate::Severity::Error).filter(|_| catalog.has_changed) {
+                Some(error) => faulty.push((name.clone(), error.clone())),
+                None => {
+                    own.iter().for_each(|own| findings.add(own.place, own.clone()));
+                    treated.extend(table.map(|table| (index, table)));
+                }
+            }
         }
         check_linked_types(&links, &treater, &treated, &mut findings);
 
@@ -190,7 +223,7 @@ impl Planner {
         let tables = self.define_tables(&source, treated, purpose);
         match findings.sorted() {
             findings if findings.has_errors() => Err(findings),
-            warnings => Ok(Plan { source: source.clone(), targets, tables, subset, finder, warnings }),
+            warnings => Ok(Plan { source: source.clone(), targets, tables, subset, finder, warnings, faulty }),
         }
     }
 
@@ -209,7 +242,10 @@ impl Planner {
         let Ok(definitions) = read.map_err(|error| findings.add(*place, error)) else { return Vec::new() };
         let work =
             Work { stamp: stamp.clone(), source: source.identity().into(), resumes: *resumes, ..Work::default() };
-        let (shaper, mut plans) = (Shaper { selection, treated, definitions, work }, Vec::<TargetPlan>::new());
+        let (shaper, mut plans) = (
+            Shaper { selection, treated, definitions, work, replica: self.setting.replica.as_ref() },
+            Vec::<TargetPlan>::new(),
+        );
         for (line, target) in &self.targets {
             let (mut plan, place, mode) =
                 (shaper.plan(line, target.clone(), findings), line.endpoint.place, line.options.mode);
@@ -217,7 +253,7 @@ impl Planner {
                 findings.error(place, "the target is the source", "name another database or folder");
             } else if plans.iter().any(|other| other.target.is(target.identity())) {
                 findings.error(place, "this target is in the list twice", "write a flow for each");
-            } else if purpose == Purpose::Copy && self.setting.joins.is_none() {
+            } else if purpose == Purpose::Copy && self.is_loading() {
                 plan.demands = check(&**target, line, &plan.work, findings).await.demands;
             }
             if purpose == Purpose::Copy && *key_is_random && self.flow.masks() && (mode.adds() || *resumes) {

@@ -70,7 +70,7 @@ impl<'a> Selection<'a> {
         }
         let dropping = access.exclude_columns_on_create.iter().flat_map(|name| selection.tables_named(name, findings));
         selection.drops_excluded = dropping.collect();
-        if selection.tables().next().is_none() && findings.has_errors() == had_errors {
+        if selection.tables().next().is_none() && !catalog.has_changed && findings.has_errors() == had_errors {
             let help = "check the source and `access`; a view is copied only if `access.tables` has its exact name";
             findings.error(source_place, "the flow has no tables to copy", help);
         }

@@ -36,8 +36,8 @@ pub struct Surveyor<'a> {
 
 impl Surveyor<'_> {
     /// `None` if the table cannot be read.
-    pub async fn treat(&self, index: usize, findings: &mut Findings) -> Option<Treated> {
-        let (treater, declared) = (self.treater, &self.source.catalog().tables[index]);
+    pub async fn treat(&self, index: usize, checks_unlisted: bool, findings: &mut Findings) -> Option<Treated> {
+        let (treater, declared) = (self.treater, &self.treater.selection.catalog.tables[index]);
         let ids = || (0..declared.columns.len()).map(|column| (index, column));
         let inputs: Vec<usize> = ids().flat_map(|id| treater.inputs(id)).collect();
         let read: Vec<usize> = ids()
@@ -96,7 +96,7 @@ impl Surveyor<'_> {
         let loose_types = self.source.abilities().loose_types;
         let treatments: Vec<Treatment> = ids().map(|id| treater.treat(id, &table, loose_types, findings)).collect();
         ids().for_each(|id| table.columns[id.1].absent = treater.selection.is_left_out(id));
-        if let Some(masking) = self.masking.filter(|_| is_readable) {
+        if let Some(masking) = self.masking.filter(|_| is_readable && checks_unlisted) {
             unlisted::check(masking, self.source, treater, (index, &table), &treatments, findings).await;
         }
         Some(Treated { table: Arc::new(table), treatments, forms, inputs, chunks })

@@ -21,6 +21,7 @@ mod optim;
 mod parquet;
 mod postgres;
 mod proof;
+mod replicate;
 mod rules;
 mod samples;
 mod sqlite;

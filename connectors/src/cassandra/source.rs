@@ -42,6 +42,7 @@ impl CassandraSource {
             keyspace.tables.extend(Keyspace::read(&cluster, Some(other)).await?.tables);
         }
         let catalog = Catalog {
+            has_changed: false,
             default_schema: Some(cluster.keyspace.clone()),
             tables: keyspace.tables.iter().map(Stored::as_given).collect(),
             concerns: vec![Concern::no_snapshot("Cassandra", "copy from it while nothing writes to it")],

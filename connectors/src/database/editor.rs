@@ -9,8 +9,8 @@ use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
 use super::ddl::bare_column;
-use super::{Driver, Facts, Listing, Parcel, Session, Step, fill, open};
-use crate::editor::stage_name;
+use super::{Driver, Facts, Keys, Listing, Parcel, Session, Standing, Step, fill, open};
+use crate::editor::{CONTROL, stage_name};
 use crate::{Batches, Column, Editor, Error, Load, Result, Table, TableName, quote};
 
 pub struct DatabaseEditor {
@@ -113,6 +113,54 @@ impl Editor for DatabaseEditor {
                 &columns,
                 &mut parcels.by_ref().filter(|own| !matches!(own, Ok(Parcel { rows: 0, .. }))),
             )
+        })
+        .await
+    }
+
+    fn removal(&self, table: &Table, key: &[String], stage: &str) -> String {
+        let name = self.table(table);
+        let on = crate::equal("veilflow_s", &name, key.iter().zip(key));
+        match self.facts.writing.update {
+            // With a subquery, MySQL would look at every row of the table.
+            super::Update::Join => format!("DELETE {name} FROM {stage} veilflow_s JOIN {name} ON {on}"),
+            _ => format!("DELETE FROM {name} WHERE EXISTS (SELECT 1 FROM {stage} veilflow_s WHERE {on})"),
+        }
+    }
+
+    fn insertion(&self, table: &Table, columns: &str, stage: &str) -> Vec<String> {
+        let (name, writing, counts) =
+            (self.table(table), &self.facts.writing, table.columns.iter().any(|own| own.counts_up));
+        let [before, after] =
+            writing.identity_insert.filter(|_| counts).unwrap_or_default().map(|own| fill(own, &[&name]));
+        let overriding = if counts { writing.overriding } else { "" };
+        let insert = format!("INSERT INTO {name} ({columns}) {overriding} SELECT {columns} FROM {stage}");
+        [before, insert, after].into_iter().filter(|own| !own.is_empty()).collect()
+    }
+
+    async fn become_replica(&mut self) -> Result<bool> {
+        Ok(matches!(self.facts.writing.keys, Keys::OffForSession(_) | Keys::Unenforced))
+    }
+
+    async fn control_table(&mut self, name: &str, columns: &[(&str, u32)]) -> Result<String> {
+        let (facts, name) = (self.facts, format!("{CONTROL}{name}"));
+        let ty = |chars| if chars == 0 { facts.types.signed[3].into() } else { facts.types.varchar(chars) };
+        let members: Vec<_> =
+            columns.iter().map(|(name, chars)| format!("{name} {}{}", ty(*chars), facts.types.nullable)).collect();
+        self.run(move |session| {
+            if !session.list(Listing::Tables)?.iter().any(|row| row[1].eq_ignore_ascii_case(&name)) {
+                session.execute(&facts.create_table(&facts.quote(&name), &members.join(", ")))?;
+            }
+            Ok(quote(&name))
+        })
+        .await
+    }
+
+    async fn drop_table(&mut self, table: &TableName) -> Result<()> {
+        let table = table.clone();
+        self.run(move |session| {
+            let (standing, rows) = (Standing::of(session)?, session.list(Listing::Tables)?);
+            let mut names = rows.iter().map(|row| standing.name(&row[0], &row[1])).filter(|own| *own == table);
+            names.try_for_each(|own| session.execute(&format!("DROP TABLE {}", session.facts().qualify(&own))))
         })
         .await
     }

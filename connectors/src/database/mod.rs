@@ -55,6 +55,10 @@ pub trait Driver: fmt::Display + Send + Sync + 'static {
         Ok(([first].into_iter().chain(others).collect(), Some(Concern::no_snapshot(facts.title, facts.snapshot_help))))
     }
 
+    fn log(&self) -> Option<Box<dyn crate::ChangeLog>> {
+        None
+    }
+
     /// Why it cannot be written to.
     fn read_only(&self) -> Option<Error> {
         None
@@ -114,6 +118,10 @@ impl Endpoint for Database {
         self.driver.read_only().map_or(Ok(()), Err)?;
         let database = self.clone();
         Ok(Arc::new(spawn_blocking(move || target::DatabaseTarget::open(database, budget)).await??))
+    }
+
+    async fn open_log(&self, _: &str) -> Result<Box<dyn crate::ChangeLog>> {
+        self.driver.log().ok_or_else(|| crate::endpoint::has_no_log(self))
     }
 
     async fn open_editor(&self) -> Result<Box<dyn crate::Editor>> {

@@ -60,7 +60,9 @@ fn clear(session: &mut dyn Session, target: &DatabaseTarget) -> Result<()> {
         journal::settle(session)?;
         ours = list(session)?;
     }
-    let mut stages = ours.iter().filter(|own| ![OURS, LOCK].contains(&own.name.as_str()));
+    let mut stages = ours
+        .iter()
+        .filter(|own| ![OURS, LOCK].contains(&own.name.as_str()) && !own.name.starts_with(crate::editor::CONTROL));
     stages.try_for_each(|own| session.execute(&format!("DROP TABLE {}", target.facts.qualify(own))))
 }
 

@@ -10,6 +10,7 @@ mod formats;
 mod layout;
 mod manifest;
 mod partitions;
+mod shed;
 mod shelves;
 mod single;
 mod source;
@@ -25,6 +26,7 @@ use async_trait::async_trait;
 
 pub use formats::text_writer::RowPrinter;
 pub(crate) use formats::{Format, is_faithful};
+pub use shed::Shed;
 pub(crate) use shelves::Lease;
 pub(crate) use source::FileSource;
 pub(crate) use store::{Place, Store};

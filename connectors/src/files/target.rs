@@ -144,6 +144,24 @@ impl Target for FolderTarget {
         Ok(Arc::new(FolderStaging::open(self.clone(), work.clone()).await?))
     }
 
+    fn shed(&self) -> Option<super::Shed> {
+        let writing = Writing { format: self.format, compression: None, budget: self.budget, cipher: self.cipher };
+        let log = (self.format == Format::Parquet).then_some(writing);
+        matches!(self.format, Format::Parquet | Format::Delta).then(|| super::Shed { place: self.place.clone(), log })
+    }
+
+    async fn drop_table(&self, table: &TableName) -> Result<()> {
+        let store = self.place.open()?;
+        let mut paths: Vec<_> = store.list(&folder_name(table)).await?.into_iter().map(|own| own.location).collect();
+        // A change log is never cut. A Delta table is whole at each step if its latest versions go first.
+        paths.retain(|_| self.format == Format::Delta);
+        paths.sort_by_key(|own| std::cmp::Reverse((own.as_ref().contains("_delta_log/"), own.clone())));
+        for path in paths {
+            store.remove(vec![path]).await?;
+        }
+        Ok(())
+    }
+
     async fn check_for_archive(&self) -> Result<()> {
         if self.format != Format::Parquet {
             return Err(Error::new("an archive is a folder of Parquet files", "remove `format`"));

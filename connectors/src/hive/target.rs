@@ -168,6 +168,15 @@ impl Target for HiveTarget {
         TableName::bare(name_in_hive(table))
     }
 
+    fn shed(&self) -> Option<crate::Shed> {
+        Some(crate::Shed { place: self.warehouse.0.clone(), log: None })
+    }
+
+    async fn drop_table(&self, table: &TableName) -> Result<()> {
+        let sql = format!("DROP TABLE IF EXISTS {}", HIVE.quote(&self.name_in_copy(table).name));
+        self.pool.run(move |session| session.execute(&sql)).await
+    }
+
     async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
         Ok(Verdict { concerns: self.survey(work).await?.1, demands: Vec::new() })
     }

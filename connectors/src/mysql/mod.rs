@@ -1,8 +1,10 @@
 //! MySQL and MariaDB.
 
 mod definitions;
+mod events;
 pub mod facts;
 mod load;
+mod log;
 mod session;
 
 use std::fmt;
@@ -90,6 +92,10 @@ impl fmt::Display for Server {
 impl Driver for Server {
     fn connect(&self) -> Result<Box<dyn Session>> {
         Ok(Box::new(MySqlSession::new(self.clone())?))
+    }
+
+    fn log(&self) -> Option<Box<dyn crate::ChangeLog>> {
+        Some(Box::new(log::Binlog::new(self.clone())))
     }
 
     /// Sessions cannot share a snapshot, so they take theirs while no one can write. Without the right to lock, or if

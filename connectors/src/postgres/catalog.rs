@@ -15,6 +15,7 @@ pub struct Relation {
     definition: String,
     /// `relkind`.
     pub kind: char,
+    storage: String,
     hides_rows: bool,
     partitions: Vec<TableName>,
     inherits: Vec<TableName>,
@@ -27,6 +28,7 @@ pub struct Relation {
 #[derive(Deserialize)]
 pub struct Attribute {
     pub name: String,
+    number: u32,
     pub type_oid: u32,
     modifier: i32,
     pub type_name: String,
@@ -87,6 +89,9 @@ impl Relation {
             foreign_keys,
             inherits: self.inherits.clone(),
             definition: Some(self.definition.clone()),
+            id: Some(self.oid),
+            storage: self.storage.clone(),
+            former_name: None,
             indexes: Vec::new(),
             checks: Vec::new(),
             partitions: self.partitions.clone(),
@@ -107,6 +112,7 @@ impl Attribute {
         let ty = types.neutral(self.type_oid, self.modifier);
         let default = self.expression.clone().filter(|_| self.generated_from.is_none());
         Column {
+            id: Some(self.number),
             nullable: !self.not_null && !types.not_null(self.type_oid),
             default: default.as_deref().and_then(|sql| parse_default(sql, &ty)),
             counts_up: self.is_identity || default.as_ref().is_some_and(|sql| sql.starts_with("nextval(")),

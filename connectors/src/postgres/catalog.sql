@@ -17,12 +17,14 @@ SELECT coalesce(json_agg(json_build_object(
     'name', t.name,
     'definition', 'relation ' || t.oid::regclass,
     'kind', t.relkind,
+    'storage', array_to_string(array(SELECT relfilenode FROM pg_class WHERE oid = ANY (f.members) ORDER BY 1), ' '),
     'hides_rows', t.relrowsecurity AND row_security_active(t.oid),
     'partitions', coalesce(f.partitions, '{}'),
     'inherits', array(SELECT own -> inhparent::text FROM pg_inherits WHERE inhrelid = t.oid AND own ? inhparent::text ORDER BY inhseqno),
     'columns', array(
         SELECT json_build_object(
             'name', a.attname,
+            'number', a.attnum,
             'type_oid', a.atttypid::int8,
             'modifier', a.atttypmod,
             'type_name', format_type(a.atttypid, a.atttypmod),

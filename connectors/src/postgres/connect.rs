@@ -143,6 +143,21 @@ impl Server {
         Err(first_error.unwrap_or_else(|| Error::internal("no host")))
     }
 
+    /// How to stream the slot and the publication of this name.
+    pub fn replication(&self, name: &str) -> pgwire_replication::ReplicationConfig {
+        let Self { settings, host, .. } = self;
+        let place =
+            host.socket().and_then(|own| Some(own.parent()?.display().to_string())).unwrap_or(host.name.clone());
+        let password = settings.password(host).unwrap_or_default();
+        let mut config =
+            pgwire_replication::ReplicationConfig::new(place, &settings.user, password, &settings.database, name, name);
+        config.port = host.port;
+        config.tls = tls::for_replication(settings, self.ssl_mode);
+        config.options = Some("-c datestyle=ISO,YMD -c timezone=UTC -c extra_float_digits=3".into());
+        config.status_interval = Duration::from_secs(1);
+        config
+    }
+
     /// The same server, with idle sessions of its own.
     pub fn sibling(&self) -> Self {
         let (settings, host, tls) = (self.settings.clone(), self.host.clone(), self.tls.clone());

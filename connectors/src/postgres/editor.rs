@@ -10,7 +10,7 @@ use super::create::FIND_EXTENSIONS;
 use super::error::describe_on_values;
 use super::qualified;
 use super::writer::Receiver;
-use crate::editor::stage_name;
+use crate::editor::{control_definition, stage_name};
 use crate::sql::name_list;
 use crate::{Batches, Column, Editor, Error, Load, Result, Step, Table, Type};
 
@@ -89,6 +89,31 @@ impl Editor for PostgresEditor {
             self.session.run(&format!("SET default_statistics_target = 3; ANALYZE {stage}")).await?;
         }
         Ok(rows)
+    }
+
+    fn insertion(&self, table: &Table, columns: &str, stage: &str) -> Vec<String> {
+        vec![format!(
+            "INSERT INTO {} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {stage}",
+            qualified(&table.name)
+        )]
+    }
+
+    async fn become_replica(&mut self) -> Result<bool> {
+        Ok(self.execute("SET session_replication_role = replica").await.is_ok())
+    }
+
+    async fn control_table(&mut self, name: &str, columns: &[(&str, u32)]) -> Result<String> {
+        let table = format!("_veilflow.cdc_{name}");
+        let is_there = self.texts(&format!("SELECT to_regclass('{table}')"), 1).await? != [[""]];
+        let create = format!(
+            "CREATE SCHEMA IF NOT EXISTS _veilflow; {}; ALTER TABLE {table} REPLICA IDENTITY FULL",
+            control_definition(&table, columns)
+        );
+        self.execute(if is_there { "" } else { &create }).await.map(|()| table)
+    }
+
+    async fn drop_table(&mut self, table: &crate::TableName) -> Result<()> {
+        self.execute(&format!("DROP TABLE IF EXISTS {}", qualified(table))).await
     }
 
     async fn clear(&mut self) -> Result<()> {

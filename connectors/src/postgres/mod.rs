@@ -14,9 +14,11 @@ mod extent;
 mod fill;
 mod large_objects;
 mod ledger;
+mod log;
 mod moves;
 mod names;
 mod numeric;
+mod pgoutput;
 mod publish;
 mod reader;
 mod sequences;
@@ -71,6 +73,11 @@ impl Endpoint for Settings {
     async fn open_target(&self, budget: Budget) -> Result<Arc<dyn Target>> {
         let (server, session) = Server::find(self).await?;
         Ok(Arc::new(target::PostgresTarget::new(server, session, budget)))
+    }
+
+    async fn open_log(&self, task: &str) -> Result<Box<dyn crate::ChangeLog>> {
+        let (server, session) = Server::find(self).await?;
+        Ok(Box::new(log::Slot::new(server.replication(task), session)))
     }
 
     async fn open_editor(&self) -> Result<Box<dyn crate::Editor>> {

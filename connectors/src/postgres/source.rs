@@ -32,7 +32,7 @@ const EXPORT: &str = "
     SELECT json_build_array(pg_export_snapshot(), CASE WHEN pg_is_in_recovery() THEN pg_snapshot_xmin(own) ELSE coalesce(
         (SELECT min(id::text::numeric)::text::xid8 FROM pg_snapshot_xip(own) id WHERE NOT EXISTS (
             SELECT FROM pg_stat_activity WHERE backend_xid = id::xid AND datname <> current_database())),
-        pg_snapshot_xmax(own)) END::xid::text::int8)
+        pg_snapshot_xmax(own)) END::xid::text::int8, own::text)
     FROM pg_current_snapshot() own";
 
 struct Relation {
@@ -48,6 +48,7 @@ pub struct PostgresSource {
     holder: Session,
     identity: String,
     snapshot: String,
+    visibility: String,
     join_snapshot: String,
     /// No row that the snapshot sees has been changed by this transaction or a later one.
     horizon: u32,
@@ -63,7 +64,8 @@ impl PostgresSource {
     /// `joined` is a snapshot that another session has exported.
     pub async fn open(server: Server, holder: Session, joined: Option<&str>, budget: Budget) -> Result<Self> {
         let join = joined.map(|own| format!("SET TRANSACTION SNAPSHOT {};", literal(own))).unwrap_or_default();
-        let (snapshot, horizon): (String, u32) = holder.json(&format!("{BEGIN}; {join} {EXPORT}")).await?;
+        let (snapshot, horizon, visibility): (String, u32, String) =
+            holder.json(&format!("{BEGIN}; {join} {EXPORT}")).await?;
         let Facts { identity, lineage, standby, .. } = &holder.facts;
         // A scan that joined another in progress would start in the middle, and lose the table's order.
         let join_snapshot =
@@ -86,13 +88,14 @@ impl PostgresSource {
             horizon,
             holder,
             snapshot,
+            visibility,
             join_snapshot,
             definitions: definitions.into(),
             measure: OnceCell::new(),
             catalog: Catalog {
                 default_schema: Some(DEFAULT_SCHEMA.into()),
                 tables: relations.iter().map(|relation| relation.table(&types)).collect(),
-                concerns: Vec::new(),
+                ..Catalog::default()
             },
             relations: relations.into_iter().map(stored).collect(),
             budget,
@@ -234,6 +237,10 @@ impl Source for PostgresSource {
 
     fn lineage(&self) -> &str {
         &self.holder.facts.lineage
+    }
+
+    fn visibility(&self) -> &str {
+        &self.visibility
     }
 
     fn snapshot_handle(&self) -> Option<String> {

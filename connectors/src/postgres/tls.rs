@@ -33,6 +33,25 @@ pub fn attempts(settings: &Settings) -> &'static [SslMode] {
     }
 }
 
+/// `attempt` is the way that has worked for other sessions.
+pub fn for_replication(settings: &Settings, attempt: SslMode) -> pgwire_replication::TlsConfig {
+    use pgwire_replication::SslMode as Theirs;
+    crate::tls::choose_provider();
+    let mut config = pgwire_replication::TlsConfig::default();
+    let file = |name, usual| settings.file(name, usual).filter(|own| own.exists());
+    config.ca_pem_path = file("sslrootcert", ".postgresql/root.crt");
+    config.client_cert_pem_path = file("sslcert", ".postgresql/postgresql.crt");
+    config.client_key_pem_path = file("sslkey", ".postgresql/postgresql.key");
+    config.mode = match (attempt, mode(settings)) {
+        (SslMode::Disable, _) => Theirs::Disable,
+        (_, "verify-full") => Theirs::VerifyFull,
+        _ if config.ca_pem_path.is_some() => Theirs::VerifyCa,
+        (SslMode::Prefer, _) => Theirs::Prefer,
+        _ => Theirs::Require,
+    };
+    config
+}
+
 pub fn connector(settings: &Settings) -> Result<MakeRustlsConnect> {
     let mode = mode(settings);
     let trusted = match settings.file("sslrootcert", ".postgresql/root.crt") {

@@ -18,7 +18,7 @@ fn rows<T>(
 pub fn read(connection: &Connection) -> Result<Catalog> {
     // Shadow tables are the insides of virtual ones, such as a search index.
     let list = "SELECT name, type, strict FROM pragma_table_list
-                WHERE schema = ? AND type <> 'shadow' AND name NOT LIKE 'sqlite\\_%' ESCAPE '\\' AND name <> '_veilflow' ORDER BY name";
+                WHERE schema = ? AND type <> 'shadow' AND name NOT LIKE 'sqlite\\_%' ESCAPE '\\' AND name NOT LIKE '\\_veilflow%' ESCAPE '\\' ORDER BY name";
     let mut catalog = Catalog { default_schema: Some("main".into()), ..Default::default() };
     for (name, kind, strict) in
         rows(connection, list, "main", |row| Ok((row.get::<_, String>(0)?, row.get::<_, String>(1)?, row.get(2)?)))?

@@ -9,7 +9,7 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags};
 
 use super::encode::Encoded;
-use crate::editor::stage_name;
+use crate::editor::{CONTROL, control_definition, stage_name};
 use crate::sql::{name_list, quote};
 use crate::{Batches, Column, Editor, Error, Load, Result, Step, Table, Type};
 
@@ -89,6 +89,20 @@ impl Editor for SqliteEditor {
             }
         }
         Ok(rows)
+    }
+
+    async fn become_replica(&mut self) -> Result<bool> {
+        self.connection.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false)?;
+        Ok(true)
+    }
+
+    async fn control_table(&mut self, name: &str, columns: &[(&str, u32)]) -> Result<String> {
+        let table = format!("{CONTROL}{name}");
+        self.execute(&control_definition(&table, columns)).await.map(|()| table)
+    }
+
+    async fn drop_table(&mut self, table: &crate::TableName) -> Result<()> {
+        self.execute(&format!("DROP TABLE IF EXISTS {}", quote(&table.flat()))).await
     }
 
     async fn clear(&mut self) -> Result<()> {

@@ -55,6 +55,10 @@ impl Endpoint for DatabaseFile {
         Ok(Arc::new(target::SqliteTarget::new(self.0.clone(), budget)))
     }
 
+    fn make(&self) -> Result<()> {
+        Connection::open(&self.0).map(drop).map_err(|error| Error::from(error).within(self))
+    }
+
     async fn open_editor(&self) -> Result<Box<dyn crate::Editor>> {
         Ok(Box::new(editor::SqliteEditor::open(&self.0)?))
     }

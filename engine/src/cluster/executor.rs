@@ -63,6 +63,7 @@ impl Executor {
             stamp: RunStamp::default(),
             key_is_random: false,
             resumes: false,
+            replica: None,
             joins: Some(Joined { snapshot_handle: run.snapshot_handle.clone() }),
         };
         let (key, depth) = (self.key.clone(), run.depth);

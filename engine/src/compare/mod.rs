@@ -114,7 +114,7 @@ pub fn match_tables(
     let of_pair = |[one, other]: [Option<&Table>; 2]| {
         let name = one.or(other).map(|own| own.name.to_string()).unwrap_or_default();
         let own =
-            best_match(&name, keys.iter().filter_map(|(table, key)| Some((table.as_ref()?, key))), |(table, _)| table);
+            best_match(&name, keys.iter().filter_map(|(table, key)| Some((table.as_ref()?, key))), |(table, _)| *table);
         let key = own.map(|(_, key)| key).or(keys.iter().find(|(table, _)| table.is_none()).map(|(_, key)| key));
         let sides = [(a, one), (b, other)].map(|(source, table)| Some((source.clone(), table?.clone())));
         Match { sides, key: key.cloned().unwrap_or_default() }
@@ -129,7 +129,7 @@ pub async fn match_optim_tables(
     options: &Options,
 ) -> Result<Vec<Match>, RunError> {
     let (mut sources, mut matches) = (std::collections::HashMap::new(), Vec::new());
-    for pair in import_comparison(flow, &environment.connections).map_err(RunError::Refused)? {
+    for pair in import_comparison(flow, environment).map_err(RunError::Refused)? {
         let mut sides = [None, None];
         for (side, (url, mut name)) in sides.iter_mut().zip(pair.sides) {
             if !sources.contains_key(&url) {

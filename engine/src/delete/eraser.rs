@@ -78,13 +78,7 @@ impl<'a> Eraser<'a> {
             let mut statements = Vec::new();
             for (table, _) in all.iter().filter(|(_, fates)| fates.deleted > 0) {
                 let (Doomed { table, key, .. }, stage) = (&self.scope.tables[*table], self.stages[*table].clone());
-                let name = self.editor()?.table(table);
-                let on = equal("veilflow_s", name.trim_start_matches("ONLY "), key.iter().zip(key));
-                let list = key.iter().map(|own| quote(own)).collect::<Vec<_>>().join(", ");
-                statements.push(match key.len() {
-                    1 => format!("DELETE FROM {name} WHERE {list} IN (SELECT {list} FROM {stage})"),
-                    _ => format!("DELETE FROM {name} WHERE EXISTS (SELECT 1 FROM {stage} veilflow_s WHERE {on})"),
-                });
+                statements.push(self.editor()?.removal(table, key, &stage));
             }
             self.editor()?.delete_together(&statements).await?;
             failpoint("deleting")?;

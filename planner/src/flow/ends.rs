@@ -142,7 +142,9 @@ impl TargetLine {
                 .get("create_schema")
                 .and_then(|node| node.choice("`create_schema`", &["true", "false"], findings))
                 == Some("true"),
-            lock_timeout: fields.text("lock_timeout", findings).and_then(|text| duration(&text, findings)),
+            lock_timeout: fields
+                .text("lock_timeout", findings)
+                .and_then(|text| duration("lock_timeout", &text, findings)),
             after: texts("after", findings).into_iter().filter_map(|text| statement(text, findings)).collect(),
             compression: None,
         };
@@ -183,10 +185,10 @@ impl TargetLine {
     }
 }
 
-fn duration(Placed { value, place }: &Placed<String>, findings: &mut Findings) -> Option<Duration> {
+pub fn duration(key: &str, Placed { value, place }: &Placed<String>, findings: &mut Findings) -> Option<Duration> {
     let seconds = quantity(value, &[("", 1.0), ("ms", 0.001), ("s", 1.0), ("m", 60.0), ("min", 60.0), ("h", 3600.0)]);
     if seconds.is_none() {
-        findings.error(*place, "`lock_timeout` must be a length of time", "write one such as 500ms, 30s or 5min");
+        findings.error(*place, format!("`{key}` must be a length of time"), "write one such as 500ms, 30s or 5min");
     }
     seconds.map(Duration::from_secs_f64)
 }

@@ -8,7 +8,7 @@ use veilflow_udfs::{Refusal, Rule, check_format};
 use crate::document::{Fields, Node, Value};
 use crate::finding::{Placed, suggest};
 use crate::names::Name;
-use crate::{Findings, Place};
+use crate::{Findings, Formats, Place};
 
 #[derive(Clone)]
 pub(crate) struct Masking {
@@ -62,7 +62,7 @@ impl PartialEq for PlacedRule {
 
 impl Masking {
     /// `None` for a plain copy.
-    pub fn read(flow: &Fields, findings: &mut Findings) -> Option<Self> {
+    pub fn read(flow: &Fields, shared: &Formats, findings: &mut Findings) -> Option<Self> {
         let word =
             flow.get("unlisted").and_then(|node| node.choice("`unlisted`", &["check", "fail", "keep"], findings));
         let unlisted = match word {
@@ -70,7 +70,9 @@ impl Masking {
             Some("fail") => Unlisted::Fail,
             _ => Unlisted::Check,
         };
-        let reader = RuleReader { formats: formats(flow, findings), unlisted: word.filter(|word| *word != "check") };
+        let shared = shared.iter().map(|(name, definition)| (name.clone(), Some(definition.clone())));
+        let formats = shared.chain(formats(flow, findings)).collect();
+        let reader = RuleReader { formats, unlisted: word.filter(|word| *word != "check") };
         // An empty `mask:` still asks for masking, or commenting out its lines would make a plain copy.
         let place = flow.place_of("mask").or(flow.place_of("unlisted").filter(|_| unlisted != Unlisted::Keep))?;
         let entries = flow.get("mask").map(|node| node.entries("`mask`", findings)).unwrap_or_default();

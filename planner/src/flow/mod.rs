@@ -4,6 +4,7 @@ mod access;
 mod ends;
 mod mask;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use veilflow_connectors::Environment;
 
 pub(crate) use access::{Access, KeyName, RelationshipLine, StartLine};
 pub use access::{Children, Group, Sampling};
-pub(crate) use ends::{SourceLine, TargetLine};
+pub(crate) use ends::{SourceLine, TargetLine, duration};
 pub(crate) use mask::{MaskLine, Masking, PlacedRule, Unlisted};
 
 use crate::document::{self, Node};
@@ -19,14 +20,19 @@ use crate::{Findings, Place, optim};
 
 const MAX_FLOW_BYTES: u64 = 8 << 20;
 
+/// The definitions of custom formats, by their names.
+pub type Formats = BTreeMap<String, serde_json::Value>;
+
 #[derive(Clone, Default)]
 pub struct Flow {
     pub name: Option<String>,
     /// Of the text, before variables are filled in.
     pub hash: String,
     text: Arc<str>,
+    root: Option<Arc<Node>>,
     /// Whether `archive` is to go on and delete the selected rows.
     pub deletes_after_archive: bool,
+    pub replication: Option<crate::Replication>,
     pub(crate) source: Option<SourceLine>,
     pub(crate) targets: Vec<TargetLine>,
     /// Only a flow that is to be written somewhere needs one.
@@ -66,17 +72,22 @@ impl Flow {
 
     /// Takes our YAML or JSON, or Optim's JSON. Never fails: the faults come out when the flow is planned.
     pub fn parse(text: &str, environment: &Environment) -> Self {
+        Self::parse_with_formats(text, environment, &Formats::new())
+    }
+
+    /// The flow may use these formats beside its own.
+    pub fn parse_with_formats(text: &str, environment: &Environment, formats: &Formats) -> Self {
         let hash = blake3::hash(text.as_bytes()).to_hex()[..32].into();
         let mut flow = Self { hash, text: text.into(), environment: environment.clone(), ..Self::default() };
         let root = read_document(text, &mut flow.findings).and_then(|mut root| match optim::is_flow(&root) {
-            true => optim::translate(&root, &environment.connections, &mut flow.findings),
+            true => optim::translate(&root, environment, formats, &mut flow.findings),
             false => {
                 root.fill_in_variables(environment, &mut flow.findings);
                 Some(root)
             }
         });
-        root.inspect(|root| flow.read(root));
-        flow
+        root.iter().for_each(|root| flow.read(root, formats));
+        Self { root: root.map(Arc::new), ..flow }
     }
 
     /// Takes a flow that a program has built, as with `serde_json::json!`.
@@ -89,15 +100,30 @@ impl Flow {
         &self.text
     }
 
+    /// With its variables filled in, an Optim flow translated, and each scalar as text. `None` if that failed.
+    pub fn document(&self) -> Option<serde_json::Value> {
+        self.root.as_ref()?.json()
+    }
+
+    /// The same as the text of a flow file.
+    pub fn yaml(&self) -> Option<String> {
+        self.document().map(|own| crate::yaml::document(&own))
+    }
+
+    /// The faults that show without opening anything.
+    pub fn findings(&self) -> &Findings {
+        &self.findings
+    }
+
     pub fn environment(&self) -> &Environment {
         &self.environment
     }
 
-    fn read(&mut self, root: &Node) {
+    fn read(&mut self, root: &Node, formats: &Formats) {
         let (findings, environment) = (&mut self.findings, &self.environment);
         let fields = root.fields(
             "a flow",
-            &["name", "source", "access", "formats", "mask", "unlisted", "target", "after_archive"],
+            &["name", "source", "access", "formats", "mask", "unlisted", "target", "after_archive", "replicate"],
             findings,
         );
         let (source, target) = (fields.get("source"), fields.get("target"));
@@ -117,7 +143,8 @@ impl Flow {
         self.deletes_after_archive =
             fields.get("after_archive").and_then(|own| own.choice("`after_archive`", &["keep", "delete"], findings))
                 == Some("delete");
-        self.masking = Masking::read(&fields, findings);
+        self.replication = fields.get("replicate").map(|node| crate::Replication::read(node, findings));
+        self.masking = Masking::read(&fields, formats, findings);
     }
 
     pub fn source(&self) -> Option<Arc<dyn veilflow_connectors::Endpoint>> {

@@ -1,8 +1,6 @@
 //! Optim's compare node.
 
-use std::collections::HashMap;
-
-use veilflow_connectors::TableName;
+use veilflow_connectors::{Environment, TableName};
 
 use super::{Translator, has_op, table_name, url_of};
 use crate::Findings;
@@ -17,11 +15,11 @@ pub struct ComparedTables {
 }
 
 /// The pairs of tables that an Optim flow compares. All their rows count: its order and paging are of its display.
-pub fn import_comparison(text: &str, connections: &HashMap<String, String>) -> Result<Vec<ComparedTables>, Findings> {
+pub fn import_comparison(text: &str, environment: &Environment) -> Result<Vec<ComparedTables>, Findings> {
     let (mut findings, mut pairs) = (Findings::default(), Vec::new());
     let Some(root) = read_document(text, &mut findings) else { return Err(findings) };
     let nodes = root.list("pipelines").first().map_or(&[][..], |own| own.list("nodes"));
-    let url = |profile: &Node, findings: &mut Findings| url_of(profile, connections, findings);
+    let url = |profile: &Node, findings: &mut Findings| url_of(profile, environment, findings);
     let mut translator =
         Translator { nodes, place: root.place, url: &url, tables: Vec::new(), findings: &mut findings };
     translator.tables = translator.items("access_definition", "source_tables");

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use veilflow_connectors::{TableName, literal, quote};
+use veilflow_connectors::{Concern, Dialect, Table, TableName, literal, quote};
 
 use super::tree::{Entries, entry, not_understood, plain, text};
 use crate::document::{Node, Value};
@@ -22,6 +22,24 @@ impl Filters {
             |parts: Vec<String>| if parts.len() == 1 { parts.concat() } else { format!("({})", parts.join(") AND (")) };
         self.0.into_iter().map(|(table, (place, parts))| entry(table, text(place, joined(parts)))).collect()
     }
+}
+
+/// One or more subset parameters, or their structured conditions alone, as a condition in DataFusion's SQL.
+pub fn import_filter(json: &str, table: &Table) -> Result<String, Findings> {
+    let mut findings = Findings::default();
+    let Some(root) = crate::flow::read_document(json, &mut findings) else { return Err(findings) };
+    let part = |node: &Node| match node.get("clauses") {
+        Some(_) => group(node, &table.name.name, &mut findings),
+        None => of_parameter(node, &table.name.name, &mut findings),
+    };
+    let parts: Vec<String> = root.get("subset_parameters").unwrap_or(&root).items().iter().filter_map(part).collect();
+    let sql = parts.iter().fold("1 = 1".to_owned(), |all, own| format!("{all} AND ({own})"));
+    match crate::sql_text::parse(&sql, table, Dialect::DataFusion) {
+        Ok(parsed) if !findings.has_errors() => return Ok(parsed.sql),
+        Ok(_) => {}
+        Err(fault) => findings.add(None, Concern::from(fault)),
+    }
+    Err(findings)
 }
 
 pub fn of_parameter(parameter: &Node, table: &str, findings: &mut Findings) -> Option<String> {

@@ -1,31 +1,42 @@
 //! Optim's formats and processors, as our rules.
 
+use serde_json::Value as Json;
 use veilflow_udfs::Rule;
 
 use super::tree::{entry, map, not_understood, plain, text};
-use crate::Findings;
 use crate::document::Node;
+use crate::{Findings, Formats};
 
-/// Each may also end in `_CaseSensitive`.
-const FORMATS: [(&str, &str); 15] = [
-    ("Email", "email"),
-    ("NameBasedEmail", "email"),
-    ("EnglishEmail", "email"),
-    ("EmailDomainSuffix", "format_preserving"),
-    ("CreditCard", "credit_card"),
-    ("AmericanExpressCard", "credit_card"),
-    ("UsaSocialSecurityNumber", "us_ssn"),
-    ("CanadianSIN", "ca_sin"),
-    ("USZipCodes", "postal_code"),
-    ("USAddressSimple", "street_address"),
-    ("USAddressWithSecondary", "street_address"),
-    ("USStreetNames", "street_address"),
-    ("StreetSuffix", "format_preserving"),
-    ("Countries", "country"),
-    ("Ethnicity", "format_preserving"),
+pub const OPTIM_PROCESSORS: [&str; 7] = [
+    "RedactProcessor",
+    "FormatPreservingRedactionProcessor",
+    "RandomFormatFabricationProcessor",
+    "RepeatableFormatFabricationProcessor",
+    "FormatPreservingTokenizationProcessor",
+    "RandomNoiseProcessor",
+    "RepeatableNoiseProcessor",
 ];
 
-pub fn rule(column: &Node, findings: &mut Findings) -> Option<Node> {
+/// Each with its policy and its category. A name may also end in `_CaseSensitive`.
+pub const OPTIM_FORMATS: [(&str, &str, &str); 15] = [
+    ("Email", "email", "Email"),
+    ("NameBasedEmail", "email", "Email"),
+    ("EnglishEmail", "email", "Email"),
+    ("EmailDomainSuffix", "format_preserving", "Email"),
+    ("CreditCard", "credit_card", "Credit_card_information"),
+    ("AmericanExpressCard", "credit_card", "Credit_card_information"),
+    ("UsaSocialSecurityNumber", "us_ssn", "Personal_information"),
+    ("CanadianSIN", "ca_sin", "Personal_information"),
+    ("USZipCodes", "postal_code", "Address"),
+    ("USAddressSimple", "street_address", "Address"),
+    ("USAddressWithSecondary", "street_address", "Address"),
+    ("USStreetNames", "street_address", "Address"),
+    ("StreetSuffix", "format_preserving", "Address"),
+    ("Countries", "country", "Address"),
+    ("Ethnicity", "format_preserving", "Personal_information"),
+];
+
+pub fn rule(column: &Node, formats: &Formats, findings: &mut Findings) -> Option<Node> {
     column.allow_only("column_name_source column_name_target masking_properties", findings);
     let properties = column.get("masking_properties");
     properties.inspect(|properties| properties.allow_only("masking_definition_id magen_function", findings));
@@ -42,31 +53,37 @@ pub fn rule(column: &Node, findings: &mut Findings) -> Option<Node> {
     };
     function.allow_only("type", findings);
     let (format, processor) = (function.required("name", findings)?, function.required("type", findings)?);
+    let rule = import_rule(format, processor, formats).map_err(|what| not_understood(function.place, what, findings));
+    let place = function.place;
+    Some(match rule.ok()? {
+        Json::Object(entries) => {
+            map(place, entries.iter().map(|(key, own)| entry(key, text(place, own.as_str().unwrap_or_default()))))
+        }
+        policy => text(place, policy.as_str()?),
+    })
+}
+
+/// The rule for a format, of Optim's or of `formats`, and a processor. An error names the one that is not understood.
+pub fn import_rule(format: &str, processor: &str, formats: &Formats) -> Result<Json, String> {
     let stem = plain(format);
-    let of_format = FORMATS
-        .iter()
-        .find(|(own, _)| plain(own) == stem.strip_suffix("casesensitive").unwrap_or(&stem))
-        .map(|(_, policy)| *policy);
-    if of_format.is_none() {
-        not_understood(function.place, format_args!("format `{format}`"), findings);
-    }
-    let is_one_to_one = |policy: &&str| Rule::named(policy).is_ok_and(|rule| rule.policy().one_to_one);
+    let standard =
+        OPTIM_FORMATS.iter().find(|(own, ..)| plain(own) == stem.strip_suffix("casesensitive").unwrap_or(&stem));
+    let of_format = standard.map(|(_, policy, _)| *policy).or(formats.contains_key(format).then_some("custom"));
+    let of_format = of_format.ok_or_else(|| format!("format `{format}`"))?;
+    let is_one_to_one = Rule::named(of_format).is_ok_and(|rule| rule.policy().one_to_one);
     let (policy, is_repeatable) = match plain(processor).trim_end_matches("processor") {
         "redact" | "formatpreservingredaction" => ("redact", true),
-        "randomformatfabrication" => (of_format?, false),
-        "repeatableformatfabrication" => (of_format?, true),
-        "formatpreservingtokenization" => (of_format.filter(is_one_to_one).unwrap_or("format_preserving"), true),
+        "randomformatfabrication" => (of_format, false),
+        "repeatableformatfabrication" => (of_format, true),
+        "formatpreservingtokenization" => (if is_one_to_one { of_format } else { "format_preserving" }, true),
         "randomnoise" => ("noise", false),
         "repeatablenoise" => ("noise", true),
-        _ => {
-            not_understood(function.place, format_args!("processor `{processor}`"), findings);
-            return None;
-        }
+        _ => return Err(format!("processor `{processor}`")),
     };
-    let (place, policy) = (function.place, text(function.place, policy));
-    Some(if is_repeatable {
-        policy
-    } else {
-        map(place, [entry("policy", policy), entry("repeatable", text(place, "false"))])
+    let options =
+        [(policy == "custom").then_some(("format", format)), (!is_repeatable).then_some(("repeatable", "false"))];
+    Ok(match options {
+        [None, None] => policy.into(),
+        _ => [("policy", policy)].into_iter().chain(options.into_iter().flatten()).collect(),
     })
 }

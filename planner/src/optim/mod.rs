@@ -6,14 +6,14 @@ mod masks;
 mod targets;
 mod tree;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::path::Path;
 
-use veilflow_connectors::{TableName, quote};
+use veilflow_connectors::{Environment, TableName, quote};
 
 use crate::document::{Node, Value};
 use crate::flow::{read_document, read_file};
-use crate::{Findings, Place, yaml};
+use crate::{Findings, Formats, Place, yaml};
 use filter::Filters;
 use tree::{Entries, entry, list, map, not_understood, plain, text};
 
@@ -21,13 +21,16 @@ pub fn is_flow(root: &Node) -> bool {
     root.get("pipelines").is_some()
 }
 
-/// `connections` has the URL of each connection profile, by its name or its ref.
-pub fn translate(root: &Node, connections: &HashMap<String, String>, findings: &mut Findings) -> Option<Node> {
-    Translator::run(root, &|profile, findings| url_of(profile, connections, findings), findings)
+pub fn translate(root: &Node, environment: &Environment, formats: &Formats, findings: &mut Findings) -> Option<Node> {
+    Translator::run(root, &|profile, findings| url_of(profile, environment, findings), formats, findings)
 }
 
-fn url_of(profile: &Node, connections: &HashMap<String, String>, findings: &mut Findings) -> Value {
-    let names = [profile.word("name"), profile.word("ref")];
+/// A connection profile is known by its name or its ref.
+fn url_of(profile: &Node, environment: &Environment, findings: &mut Findings) -> Value {
+    let (names, connections) = ([profile.word("name"), profile.word("ref")], &environment.connections);
+    if let Some(name) = names.into_iter().flatten().next().filter(|_| environment.directory.is_some()) {
+        return Value::Text(name.into());
+    }
     let given = |is_same: fn(&str, &str) -> bool| {
         connections.iter().find(|(name, _)| names.iter().flatten().any(|own| is_same(own, name)))
     };
@@ -51,13 +54,15 @@ pub fn import_flow(path: &Path) -> Result<String, Findings> {
         let name = profile.word("name").or(profile.word("ref")).unwrap_or_default();
         Value::Text(format!("${{{}_URL}}", name.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_")))
     };
-    match root.and_then(|root| Translator::run(&root, &url, &mut findings)?.json()) {
+    match root.and_then(|root| Translator::run(&root, &url, &Formats::new(), &mut findings)?.json()) {
         Some(flow) if !findings.has_errors() => Ok(yaml::document(&flow)),
         _ => Err(findings.sorted()),
     }
 }
 
 pub use compare::{ComparedTables, import_comparison};
+pub use filter::import_filter;
+pub use masks::{OPTIM_FORMATS, OPTIM_PROCESSORS, import_rule};
 
 type Url<'a> = &'a dyn Fn(&Node, &mut Findings) -> Value;
 
@@ -89,7 +94,7 @@ fn has_op(node: &Node, op: &str) -> bool {
 }
 
 impl<'a> Translator<'a> {
-    fn run(root: &'a Node, url: Url<'a>, findings: &'a mut Findings) -> Option<Node> {
+    fn run(root: &'a Node, url: Url<'a>, formats: &Formats, findings: &'a mut Findings) -> Option<Node> {
         let [pipeline] = root.list("pipelines") else {
             findings.error(
                 root.place,
@@ -122,17 +127,20 @@ impl<'a> Translator<'a> {
         }
         let mut translator = Self { nodes, place, url, tables: Vec::new(), findings };
         translator.tables = translator.items("access_definition", "source_tables");
-        let (access, (mask, renamed)) = (translator.access(), translator.masks());
+        let (access, (mask, renamed)) = (translator.access(), translator.masks(formats));
         let name = pipeline.word("name").or(root.word("name")).map(|name| entry("name", text(place, name)));
         // Optim copies a column that has no mask.
         let unlisted = (!mask.is_empty()).then(|| entry("unlisted", text(place, "keep")));
-        let [source, target] = [translator.source(), translator.targets(&renamed)];
+        // An access definition alone can be previewed.
+        let has_target = nodes.iter().any(|node| has_op(node, "insert_definition"));
+        let source = translator.source();
+        let target = if has_target { Some(entry("target", translator.targets(&renamed)?)) } else { None };
         let parts = [entry("source", source?), entry("access", access), entry("mask", map(place, mask))];
         let inserts =
             nodes.iter().filter(|node| has_op(node, "insert_definition")).filter_map(|node| node.get("app_data"));
         let drops = inserts.filter_map(|data| data.word("drop_rows_post_archive")).any(|own| plain(own) == "true");
         let after = drops.then(|| entry("after_archive", text(place, "delete")));
-        Some(map(place, name.into_iter().chain(parts).chain(unlisted).chain([entry("target", target?)]).chain(after)))
+        Some(map(place, name.into_iter().chain(parts).chain(unlisted).chain(target).chain(after)))
     }
 
     /// The items of one list in the data of all nodes of a kind.
@@ -272,7 +280,7 @@ impl<'a> Translator<'a> {
     }
 
     /// The lines of `mask`, and the columns that get another name.
-    fn masks(&mut self) -> (Entries, Entries) {
+    fn masks(&mut self, formats: &Formats) -> (Entries, Entries) {
         let (mut lines, mut renamed, mut seen) = (Entries::new(), Entries::new(), HashSet::new());
         for item in self.items("transform_definition", "mask_tables") {
             item.allow_only("source_table_id columns", self.findings);
@@ -283,7 +291,7 @@ impl<'a> Translator<'a> {
                     not_understood(column.place, format_args!("second mask of {}", table.label(name)), self.findings);
                     continue;
                 }
-                lines.extend(masks::rule(column, self.findings).map(|rule| entry(table.label(name), rule)));
+                lines.extend(masks::rule(column, formats, self.findings).map(|rule| entry(table.label(name), rule)));
                 let other = column.word("column_name_target").filter(|other| !other.is_empty() && *other != name);
                 renamed.extend(other.map(|other| entry(table.label(name), text(column.place, other))));
             }

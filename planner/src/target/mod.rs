@@ -10,7 +10,7 @@ mod rename;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use veilflow_connectors::{Definitions, Demand, Load, LoadOptions, Target, TargetAbilities, Work};
+use veilflow_connectors::{Definitions, Demand, Kind, Load, LoadOptions, Target, TargetAbilities, Work};
 
 use crate::flow::TargetLine;
 use crate::selection::Selection;
@@ -59,12 +59,23 @@ pub(crate) struct Shaper<'a> {
     pub definitions: &'a Definitions,
     /// With all that is the same for every target.
     pub work: Work,
+    pub replica: Option<&'a crate::Replica>,
 }
 
 impl Shaper<'_> {
     pub fn plan(&self, line: &TargetLine, target: Arc<dyn Target>, findings: &mut Findings) -> TargetPlan {
         let abilities = target.abilities();
-        let exclusions = Exclusions::new(&line.exclude, self.selection, self.definitions, findings);
+        let mut exclusions = Exclusions::new(&line.exclude, self.selection, self.definitions, findings);
+        if let Some(replica) = self.replica {
+            // Tables are loaded and dropped one by one, and rows come in any order.
+            let ties = self.definitions.iter().filter(|own| {
+                matches!(own.kind, Kind::ForeignKey | Kind::View | Kind::MaterializedView | Kind::Trigger | Kind::Rule)
+            });
+            exclusions.definitions.extend(ties.map(|own| own.id.clone()));
+            let is_left =
+                |(_, own): &(_, &Treated)| replica.loads.as_ref().is_some_and(|loads| !loads.contains(&own.table.name));
+            exclusions.tables.extend(self.treated.iter().filter(is_left).map(|(index, _)| *index));
+        }
         let included = self.treated.iter().filter(|(index, _)| !exclusions.tables.contains(index));
         let treatments: BTreeMap<usize, Vec<Treatment>> = included
             .map(|(&index, treated)| (index, self.treatments(index, treated, &exclusions, abilities)))
@@ -88,6 +99,7 @@ impl Shaper<'_> {
                 Route { load: loads.len() - 1, columns: carried.iter().map(|own| own.column).collect() }
             }));
         }
+        loads.iter_mut().filter(|_| self.replica.is_some()).for_each(|own| own.table.foreign_keys.clear());
         let mut definitions = carry::carry(
             self.definitions,
             &mut loads,
@@ -104,7 +116,15 @@ impl Shaper<'_> {
             abilities,
             findings,
         );
-        rename::rename(&mut loads, treatments.keys().copied(), line, self.selection, abilities, findings);
+        rename::rename(
+            &mut loads,
+            treatments.keys().copied(),
+            line,
+            self.selection,
+            abilities,
+            self.replica.is_some_and(|own| own.keeps_names),
+            findings,
+        );
         if abilities.is_database {
             portable::translate(&mut definitions, &mut loads, abilities, findings);
         }

@@ -61,6 +61,7 @@ pub fn rename(
     line: &TargetLine,
     selection: &Selection,
     target: TargetAbilities,
+    keeps_former_names: bool,
     findings: &mut Findings,
 ) {
     let (catalog, place) = (selection.catalog, line.endpoint.place);
@@ -76,7 +77,7 @@ pub fn rename(
     let (mut schemas, mut spaces, mut owners, mut all) =
         (Namespace::new(target), HashMap::new(), HashMap::new(), HashMap::new());
     for (Load { table, .. }, index) in loads.iter().zip(indexes) {
-        let asked = tables.get(&index).copied();
+        let asked = tables.get(&index).copied().or(table.former_name.as_ref().filter(|_| keeps_former_names));
         let schema =
             asked.and_then(|own| own.schema.as_ref()).or(line.options.schema.as_ref()).or(table.name.schema.as_ref());
         let schema = schema.filter(|own| ![target.default_schema, "public"].contains(&own.as_str()));
@@ -89,9 +90,11 @@ pub fn rename(
             findings.error(place, message, "give one another name in `target.map`");
         }
         let (mut space, mut seen, mut new) = (Namespace::new(target), HashSet::new(), HashMap::new());
-        for old in table.columns.iter().map(|column| &column.name) {
+        for (old, former) in
+            table.columns.iter().map(|own| (&own.name, own.former_name.as_ref().filter(|_| keeps_former_names)))
+        {
             let own = space.fit_and_tell(
-                columns.get(&(index, old.as_str())).copied().unwrap_or(old),
+                columns.get(&(index, old.as_str())).copied().or(former).unwrap_or(old),
                 table.name.label(old),
                 findings,
             );

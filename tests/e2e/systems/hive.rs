@@ -3,11 +3,11 @@
 use crate::conformance::Venue;
 use crate::support::{Folder, unique_name, variable};
 
-struct Database(String);
+pub struct Database(String);
 
 impl Database {
     #[track_caller]
-    fn with(statements: &[&str]) -> Self {
+    pub fn with(statements: &[&str]) -> Self {
         let database = Self(unique_name());
         database.run_in(
             "default",
@@ -17,7 +17,7 @@ impl Database {
         database
     }
 
-    fn url(&self) -> String {
+    pub fn url(&self) -> String {
         format!("{}/{}", variable("VEILFLOW_TEST_HIVE"), self.0)
     }
 

@@ -2,7 +2,7 @@
 
 mod azure;
 mod cassandra;
-mod hive;
+pub mod hive;
 mod mariadb;
 mod mongodb;
 mod mysql;

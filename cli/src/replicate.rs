@@ -1,0 +1,92 @@
+//! `replicate`.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use veilflow_engine::Progress;
+use veilflow_engine::replicate::{self, Event, Observer, ReplicateOptions, Status};
+
+use crate::args::JobArgs;
+use crate::output::{Failure, print, print_json, printable, say, say_findings};
+use crate::progress::Display;
+use crate::runtime::block_on;
+
+const LINE_INTERVAL: Duration = Duration::from_secs(5);
+
+struct Lines {
+    display: Mutex<Option<Arc<Display>>>,
+    /// When the last line was said, and how many changes there had been then.
+    last: Mutex<(Instant, u64)>,
+}
+
+impl Observer for Lines {
+    fn progress(self: Arc<Self>) -> Arc<dyn Progress> {
+        let display = Arc::new(Display::new());
+        self.display.lock().unwrap_or_else(PoisonError::into_inner).replace(display.clone()).inspect(|own| own.clear());
+        display
+    }
+
+    fn committed(&self, status: &Status) {
+        self.display.lock().unwrap_or_else(PoisonError::into_inner).take().inspect(|own| own.clear());
+        let (time, changes) = &mut *self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        if time.elapsed() >= LINE_INTERVAL && status.changes > *changes {
+            let (rate, lag) =
+                ((status.changes - *changes) as f64 / time.elapsed().as_secs_f64(), status.lag_ms as f64 / 1e3);
+            say(format_args!(
+                "{} changes, {rate:.0} a second, {lag:.2} s behind, at {}",
+                status.changes, status.position
+            ));
+            (*time, *changes) = (Instant::now(), status.changes);
+        }
+    }
+
+    fn noted(&self, Event { table, details, .. }: &Event) {
+        say(printable(&format!("note: {table}{}{details}", if table.is_empty() { "" } else { ": " })));
+    }
+}
+
+pub fn replicate(args: &JobArgs, until_caught_up: bool, resume_tables: &[String], json: bool) -> Result<(), Failure> {
+    let (options, flow, how) =
+        (args.options()?, args.load_flow()?, ReplicateOptions { until_caught_up, resume_tables: resume_tables.into() });
+    let lines = Arc::new(Lines { display: None.into(), last: (Instant::now(), 0).into() });
+    let status =
+        block_on(
+            options.threads,
+            async |cancel| Ok(replicate::replicate(&flow, &how, &options, lines, cancel).await?),
+        )?;
+    if !status.suspended.is_empty() {
+        let tables: Vec<String> =
+            status.suspended.iter().map(|(table, why)| format!("{table} is suspended: {why}")).collect();
+        return Err(Failure::failed(
+            tables.join("\n"),
+            "the other tables are up to date; `--resume-table TABLE` tries one again",
+        ));
+    } else if json {
+        print_json(&status);
+    } else {
+        print(format_args!(
+            "Loaded {} rows and applied {} changes, up to {}.",
+            status.loaded_rows, status.changes, status.position
+        ));
+    }
+    Ok(())
+}
+
+pub fn plan(args: &JobArgs, json: bool) -> Result<(), Failure> {
+    let (options, flow) = (args.options()?, args.load_flow()?);
+    let findings = block_on(options.threads, async |_| Ok(replicate::check_replication(&flow, &options).await?))?;
+    say_findings(findings.iter(), Some(&args.flow));
+    if json {
+        print_json(&serde_json::json!({"status": "planned", "findings": findings}))
+    } else {
+        print("The flow can be replicated.")
+    }
+    Ok(())
+}
+
+pub fn remove(args: &JobArgs) -> Result<(), Failure> {
+    let (options, flow) = (args.options()?, args.load_flow()?);
+    block_on(options.threads, async |_| Ok(replicate::remove_replication(&flow, &options).await?))?;
+    print("The source keeps nothing more for this replica. The target's tables stay.");
+    Ok(())
+}

@@ -1,0 +1,138 @@
+//! `submit`: has a server run a saved flow.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use reqwest::{Client, Method, Url};
+use serde_json::Value;
+
+use crate::output::{Failure, print, print_json, printable, say};
+use crate::runtime::block_on;
+
+const POLL: Duration = Duration::from_millis(250);
+/// A server that restarts keeps its queue.
+const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+
+#[derive(Args)]
+#[command(after_help = "VEILFLOW_TOKEN has the API token.")]
+pub struct SubmitArgs {
+    /// The name or the id of a flow on the server
+    flow: String,
+    #[arg(long, value_name = "URL", env = "VEILFLOW_SERVER", default_value = "http://127.0.0.1:7725")]
+    server: Url,
+    /// Show the run's log until it ends, and fail if it does
+    #[arg(long)]
+    wait: bool,
+    /// What to do with the flow [default: by its keys]
+    #[arg(long, value_parser = ["run", "archive", "replicate", "catch_up", "remove_replica"])]
+    task: Option<String>,
+    /// Have the copy read back and checked
+    #[arg(long)]
+    verify: bool,
+    /// An authority to trust beside the system's, as PEM
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
+}
+
+struct Server<'a> {
+    client: Client,
+    url: &'a Url,
+    token: String,
+    patience: Duration,
+}
+
+fn failure(errors: &Value, make: fn(String, String) -> Failure) -> Failure {
+    let errors = errors.as_array().into_iter().flatten().filter(|own| own["is_error"] == true);
+    let (messages, helps): (Vec<_>, Vec<_>) =
+        errors.filter_map(|own| own["message"].as_str().zip(own["help"].as_str())).unzip();
+    make(
+        Some(messages.join("; ")).filter(|own| !own.is_empty()).unwrap_or("the run did not finish".into()),
+        helps.first().unwrap_or(&"see its log").to_string(),
+    )
+}
+
+impl Server<'_> {
+    async fn call(&self, method: Method, path: &[&str], query: &[(&str, String)]) -> Result<Value, Failure> {
+        let (mut url, began) = (self.url.clone(), Instant::now());
+        url.path_segments_mut()
+            .into_iter()
+            .for_each(|mut own| _ = own.pop_if_empty().extend(["optim", "v1"]).extend(path));
+        let mut reply = loop {
+            let request = self.client.request(method.clone(), url.clone()).query(query).bearer_auth(&self.token);
+            match async { request.send().await?.json::<Value>().await }.await {
+                Ok(reply) => break reply,
+                Err(_) if began.elapsed() < self.patience => tokio::time::sleep(POLL).await,
+                Err(error) => {
+                    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |own| own.source());
+                    let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+                    return Err(Failure::failed(
+                        format!("cannot reach {}: {cause}", url.origin().ascii_serialization()),
+                        "check `--server` and `--ca`",
+                    ));
+                }
+            }
+        };
+        reply.get_mut("requestObj").map(Value::take).ok_or_else(|| failure(&reply["errors"], Failure::refused))
+    }
+
+    async fn follow(&self, id: &str) -> Result<Value, Failure> {
+        let mut said = 0;
+        loop {
+            let run = self.call(Method::GET, &["job", "spark", id], &[("logs", "false".into())]).await?;
+            let log = self
+                .call(Method::GET, &["job", "log", id], &[("offset", said.to_string()), ("limit", "5000".into())])
+                .await?;
+            for line in log["resources"].as_array().into_iter().flatten() {
+                say(printable(&["time", "level", "text"].map(|own| line[own].as_str().unwrap_or_default()).join(" ")));
+                said += 1;
+            }
+            if !run["end_time"].is_null() && log["total_count"] == said {
+                return Ok(run);
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+}
+
+pub fn submit(args: &SubmitArgs, json: bool) -> Result<(), Failure> {
+    let token = std::env::var("VEILFLOW_TOKEN")
+        .map_err(|_| Failure::refused("VEILFLOW_TOKEN is not set", "make an API token in the server's UI"))?;
+    let unusable =
+        |cause: &dyn std::fmt::Display| Failure::refused(format!("cannot use `--ca`: {cause}"), "name a PEM file");
+    let mut client = Client::builder().timeout(LONGEST_SILENCE);
+    if let Some(path) = &args.ca {
+        let pem = std::fs::read(path).map_err(|cause| unusable(&cause))?;
+        client = client.add_root_certificate(reqwest::Certificate::from_pem(&pem).map_err(|cause| unusable(&cause))?);
+    }
+    let mut server = Server {
+        client: client.build().map_err(|cause| unusable(&cause))?,
+        url: &args.server,
+        token: token.trim().into(),
+        patience: Duration::ZERO,
+    };
+    let query: Vec<_> =
+        args.task.iter().map(|own| ("task", own.clone())).chain([("verify", args.verify.to_string())]).collect();
+    block_on(1, async |cancel| {
+        let submission = server.call(Method::POST, &["flow", "submit", &args.flow], &query).await?;
+        let id = submission["submissionId"].as_str().unwrap_or_default();
+        if !args.wait {
+            crate::output::print_text("submission_id", id, json);
+            return Ok(());
+        }
+        server.patience = LONGEST_SILENCE;
+        let left = || {
+            Failure::failed(
+                format!("stopped waiting for {id}, which goes on"),
+                "cancel it on the server if it should not",
+            )
+        };
+        let run = cancel.run_until_cancelled(server.follow(id)).await.ok_or_else(left)??;
+        match (run["status"] == "FINISHED", json) {
+            (false, _) => return Err(failure(&run["errors"], Failure::failed)),
+            (true, true) => print_json(&run),
+            (true, false) => print(format_args!("{id} has finished, with {} rows.", run["rows"].as_u64().unwrap_or(0))),
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,381 @@
+//! Keeps a masked copy fresh.
+//!
+//! The log tells which keys have changed. Their rows are read from a snapshot by the flow's ordinary plan, and take
+//! the place of the target's. So each commit leaves the target as the source was at one moment, and to do a round
+//! twice changes nothing.
+
+mod change_log;
+mod control;
+mod outlet;
+mod round;
+mod rows;
+mod state;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub use control::{Event, EventKind};
+pub(crate) use rows::filtered;
+use serde::Serialize;
+use tokio_util::sync::CancellationToken;
+use veilflow_connectors::{ChangeLog, Concern, Error, Mode, TableName, Touched};
+use veilflow_planner::{Findings, Flow, Purpose, Replica, Replication, Severity};
+
+use crate::job::Opened;
+use crate::{Options, Progress, RunError};
+use outlet::Outlet;
+use state::{Known, Schema, State};
+
+/// A source that nothing writes to is looked at so often, for changes of its schema and to move its slot on.
+const IDLE: Duration = Duration::from_secs(3);
+const HISTORY_SLOT: Duration = Duration::from_secs(300);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// With `until_caught_up`, or before the first commit, so many failures in a row end the task.
+const MOST_TRIES: u32 = 7;
+
+pub trait Observer: Send + Sync {
+    /// Of the tables that are loaded whole.
+    fn progress(self: Arc<Self>) -> Arc<dyn Progress>;
+    fn committed(&self, status: &Status);
+    fn noted(&self, event: &Event);
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Status {
+    pub task: String,
+    pub position: String,
+    /// Since this process started.
+    pub changes: u64,
+    pub loaded_rows: u64,
+    /// How long the oldest change of the last commit had waited.
+    pub lag_ms: u64,
+    /// Each with why.
+    pub suspended: Vec<(String, String)>,
+}
+
+#[derive(Clone, Default)]
+pub struct ReplicateOptions {
+    /// Stops once the target has all that the source had at the start.
+    pub until_caught_up: bool,
+    /// Suspended tables to check and load again.
+    pub resume_tables: Vec<String>,
+}
+
+struct Replicator<'a> {
+    /// In mode `replace`.
+    flow: Flow,
+    policy: Replication,
+    options: &'a Options,
+    log: Box<dyn ChangeLog>,
+    outlet: Outlet,
+    state: State,
+    /// What has been read from the log, and is not yet committed.
+    touched: Touched,
+    observer: &'a Arc<dyn Observer>,
+    cancel: &'a CancellationToken,
+    status: &'a mut Status,
+    loaded_rows: u64,
+    /// When the present slot of the history began, with its changes and its greatest lag.
+    slot: (Instant, u64, u64),
+}
+
+fn refuse(concerns: Vec<Concern>) -> Result<(), RunError> {
+    let mut findings = Findings::default();
+    concerns.into_iter().for_each(|own| findings.add(None, own));
+    if findings.has_errors() { Err(RunError::Refused(findings)) } else { Ok(()) }
+}
+
+fn in_one(error: RunError) -> Error {
+    match error {
+        RunError::Failed(error) | RunError::Partial { error, .. } => error,
+        RunError::Refused(ref findings) => {
+            let help = findings.iter().find(|own| own.severity == Severity::Error).map(|own| own.help.clone());
+            Error::new(error.to_string(), help.unwrap_or_default())
+        }
+        RunError::Cancelled => Error::new(error.to_string(), "start again").transient(),
+    }
+}
+
+/// Opens the log and the target. The task's name comes from where the target is, and so is the same each time.
+async fn open(flow: &Flow, options: &Options) -> Result<(Box<dyn ChangeLog>, Outlet, Option<State>), RunError> {
+    let (source, endpoint, task) = ends(flow, options).await?;
+    let (log, target) = futures::try_join!(source.open_log(&task), endpoint.open_target(options.budget()))?;
+    let (outlet, state) = Outlet::open(endpoint, target, &task).await?;
+    Ok((log, outlet, state))
+}
+
+type End = Arc<dyn veilflow_connectors::Endpoint>;
+
+async fn ends(flow: &Flow, options: &Options) -> Result<(End, End, String), RunError> {
+    let Some((source, target)) = flow.source().zip(flow.only_target()) else {
+        crate::Job::plan(flow.clone(), Purpose::Copy, options.clone()).await?;
+        return Err(RunError::refused(Error::new("a replica has one target", "write a flow for each")));
+    };
+    let label = match target.to_string() {
+        url if url.contains("://") => url,
+        path => std::path::absolute(path.trim_start_matches("sqlite:"))
+            .map_or(path.clone(), |own| own.display().to_string()),
+    };
+    Ok((source, target, format!("veilflow_{}", &blake3::hash(label.as_bytes()).to_hex()[..16])))
+}
+
+/// All that keeps a flow from being replicated, and its warnings. Writes nothing. Returns the source's lineage too.
+async fn check(flow: &Flow, options: &Options, checks_target: bool) -> Result<(Findings, String), RunError> {
+    let (source, _, task) = ends(flow, options).await?;
+    let mut opened = Opened::new(flow.clone(), Purpose::Copy, options.clone()).await?;
+    let catalog = opened.planner.source().map(|own| own.catalog().clone()).unwrap_or_default();
+    let loads = checks_target.then(|| catalog.tables.iter().map(|own| own.name.clone()).collect());
+    opened.planner.setting.replica = Some(Replica { catalog, loads, ..Replica::default() });
+    let (job, mut log) = (opened.plan().await?, source.open_log(&task).await.map_err(RunError::refused)?);
+    let (plan, target, mut concerns) = (&job.plan, &job.plan.targets[0], log.check().await?);
+    let routed = || plan.tables.iter().zip(&target.routes).filter_map(|(own, route)| Some((own, route.as_ref()?)));
+    concerns
+        .extend(log.obstacles(&routed().map(|(own, _)| &*own.table).collect::<Vec<_>>()).await?.into_iter().flatten());
+    concerns.extend(plan.obstacles_to_replication());
+    if flow.masks() && options.key.is_none() {
+        concerns.push(Concern::error(
+            "a replica adds to earlier output, and so cannot mask with a random key",
+            "set VEILFLOW_KEY",
+        ));
+    }
+    if !matches!(target.work.options.mode, Mode::Create | Mode::Replace) || !target.work.options.after.is_empty() {
+        concerns.push(Concern::error(
+            "a replica's tables hold the source's rows and no others",
+            "use mode `create` or `replace`, with no `after`",
+        ));
+    }
+    let is_log = target.target.shed().is_some_and(|own| own.is_change_log());
+    for (own, _) in routed().filter(|(own, route)| rows::locator(own, &route.columns, is_log).is_empty()) {
+        let message = format!(
+            "{} has no key by which the target's rows can be found, so any change reads all of it again",
+            own.table.name
+        );
+        concerns.push(Concern::warning(message, "give it a key, copied as it is or with a one-to-one rule"));
+    }
+    let mut findings = Findings::default();
+    plan.warnings
+        .iter()
+        .filter(|own| !own.message.contains("`target.exclude`"))
+        .for_each(|own| findings.add(own.place, own.clone()));
+    concerns.into_iter().for_each(|own| findings.add(None, own));
+    if findings.has_errors() { Err(RunError::Refused(findings)) } else { Ok((findings, plan.source.lineage().into())) }
+}
+
+/// The warnings of a flow that can be replicated. Writes nothing.
+pub async fn check_replication(flow: &Flow, options: &Options) -> Result<Findings, RunError> {
+    check(flow, options, false).await.map(|(findings, _)| findings)
+}
+
+/// Removes the slot and the publication from the source, and the position from the target. Its tables stay.
+pub async fn remove_replication(flow: &Flow, options: &Options) -> Result<(), RunError> {
+    let (source, _, task) = ends(flow, options).await?;
+    // The slot goes first, as it fills the source's disk even when the target is gone.
+    source.open_log(&task).await?.remove().await?;
+    let (_, mut outlet, _) = open(flow, options).await?;
+    outlet.commit(Vec::new(), None, "", 0).await.map_err(|(_, error)| error)?;
+    Ok(outlet.stand_back().await?)
+}
+
+/// Runs until it is cancelled, or has caught up if that is all that is asked. It reconnects by itself.
+pub async fn replicate(
+    flow: &Flow,
+    how: &ReplicateOptions,
+    options: &Options,
+    observer: Arc<dyn Observer>,
+    cancel: &CancellationToken,
+) -> Result<Status, RunError> {
+    let (mut status, mut failures, mut resumed) = (Status::default(), 0, how.resume_tables.clone());
+    loop {
+        let position = status.position.clone();
+        let work = async {
+            let mut replicator = Replicator::open(flow, options, &observer, cancel, &mut status).await?;
+            replicator.resume(&resumed)?;
+            replicator.run(how.until_caught_up, &mut resumed).await
+        };
+        let error = match cancel.run_until_cancelled(Box::pin(work)).await {
+            None | Some(Ok(())) => return Ok(status),
+            Some(Err(error)) => error,
+        };
+        failures = if status.position == position { failures + 1 } else { 1 };
+        // A plan tells of a server that is down as it does of any other fault.
+        let has_run = !status.position.is_empty();
+        let may_pass = match &error {
+            RunError::Failed(error) => {
+                error.is_transient
+                    || error.message.contains("another run is writing")
+                    || has_run && error.message.contains("cannot connect")
+            }
+            RunError::Refused(findings) => has_run && findings.iter().any(|own| own.message.contains("connect")),
+            _ => false,
+        };
+        if !may_pass || failures > MOST_TRIES && (how.until_caught_up || !has_run) {
+            return Err(error);
+        }
+        let details = format!("{}; trying again", in_one(error));
+        observer.noted(&Event { kind: EventKind::Exception, time: control::now(), table: String::new(), details });
+        let pause = LONGEST_PAUSE.min(Duration::from_millis(50) * 2u32.pow(failures.min(10)));
+        cancel.run_until_cancelled(tokio::time::sleep(pause)).await;
+    }
+}
+
+impl<'a> Replicator<'a> {
+    async fn open(
+        flow: &Flow,
+        options: &'a Options,
+        observer: &'a Arc<dyn Observer>,
+        cancel: &'a CancellationToken,
+        status: &'a mut Status,
+    ) -> Result<Self, RunError> {
+        let (mut log, outlet, state) = open(flow, options).await?;
+        let key_fingerprint = options.key.as_ref().filter(|_| flow.masks()).map(|own| own.fingerprint());
+        let mut state = match state {
+            Some(state) if state.schema.flow_hash == flow.hash => state,
+            Some(state) => check(flow, options, false).await.map(|_| state)?,
+            None => {
+                let (warnings, source_lineage) = check(flow, options, true).await?;
+                for own in warnings.iter() {
+                    observer.noted(&Event {
+                        kind: EventKind::History,
+                        time: control::now(),
+                        table: String::new(),
+                        details: own.message.clone(),
+                    });
+                }
+                State {
+                    schema: Schema { format_version: state::FORMAT_VERSION, source_lineage, ..Schema::default() },
+                    ..State::default()
+                }
+            }
+        };
+        if flow.masks()
+            && state.schema.key_fingerprint.as_ref().is_some_and(|own| Some(own) != key_fingerprint.as_ref())
+        {
+            let help = "use that key, or run with `--remove` and start afresh with mode `replace`";
+            return Err(RunError::refused(Error::new("the replica was masked with another key", help)));
+        }
+        let source = flow
+            .source()
+            .ok_or_else(|| Error::internal("no source"))?
+            .open_source(options.budget().with_at_most(1))
+            .await?;
+        if source.lineage() != state.schema.source_lineage {
+            let help = "run with `--remove`, and start afresh with mode `replace`";
+            return Err(RunError::refused(Error::new("the target is a replica of another database", help)));
+        }
+        drop(source);
+        state.schema.key_fingerprint = key_fingerprint;
+        let fresh = log.attach(Some(&*state.position).filter(|own| !own.is_empty())).await?;
+        status.task.clone_from(&outlet.control.task);
+        let (touched, policy) = (
+            Touched { bytes_left: options.budget().working_bytes(), ..Touched::default() },
+            flow.replication.clone().unwrap_or_default(),
+        );
+        let (flow, slot) = (flow.clone().replacing(), (Instant::now(), 0, 0));
+        let mut own =
+            Self { flow, policy, options, log, outlet, state, touched, observer, cancel, status, loaded_rows: 0, slot };
+        if let Some(position) = fresh {
+            if !own.state.position.is_empty() {
+                own.note(
+                    EventKind::Exception,
+                    &TableName::default(),
+                    "the source's log no longer has the position, so all is loaded again".into(),
+                );
+            }
+            own.state.position = position;
+            own.state.schema.tables.iter_mut().for_each(|own| own.is_loaded = false);
+            own.save("loading").await?;
+        }
+        Ok(own)
+    }
+
+    fn resume(&mut self, names: &[String]) -> Result<(), RunError> {
+        for name in names {
+            let mut tables = self.state.schema.tables.iter_mut();
+            let missing =
+                || RunError::refused(Error::new(format!("the replica has no table {name}"), "check its spelling"));
+            let table =
+                tables.find(|own| own.watched.name.to_string().eq_ignore_ascii_case(name)).ok_or_else(missing)?;
+            table.resume();
+            table.is_loaded = false;
+        }
+        Ok(())
+    }
+
+    async fn run(&mut self, until_caught_up: bool, resumed: &mut Vec<String>) -> Result<(), RunError> {
+        let usual = if self.outlet.is_database() { Duration::from_millis(100) } else { Duration::from_secs(10) };
+        loop {
+            let next = tokio::time::Instant::now() + self.policy.interval.unwrap_or(usual);
+            while !Box::pin(self.round()).await? {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+            resumed.clear();
+            if until_caught_up {
+                self.close_slot();
+                self.save("stopped").await?;
+                return Ok(self.outlet.stand_back().await?);
+            }
+            tokio::time::sleep_until(next).await;
+            self.log.wait(&self.state.schema.watched(), IDLE).await?;
+        }
+    }
+
+    /// Stores the state with no rows.
+    async fn save(&mut self, status: &str) -> Result<(), Error> {
+        self.state.round += u64::from(self.outlet.is_database());
+        self.outlet.commit(Vec::new(), Some(&self.state), status, self.status.lag_ms).await.map_err(|(_, error)| error)
+    }
+
+    fn note(&mut self, kind: EventKind, table: &TableName, details: String) {
+        let table = if table.name.is_empty() { String::new() } else { table.to_string() };
+        let event = Event { kind, time: control::now(), table, details };
+        self.observer.noted(&event);
+        self.outlet.control.events.push(event);
+    }
+
+    /// Stops the task instead, if the flow says so or the fault is a connection's.
+    fn suspend(&mut self, table: &mut Known, error: Error) -> Result<(), RunError> {
+        if error.is_transient || self.policy.stops_on_error || error.message.contains("another run is writing") {
+            return Err(error.into());
+        } else if table.suspended.is_none() {
+            let why = format!("{}; {}", error.message, error.help);
+            self.note(EventKind::Exception, &table.watched.name, format!("suspended: {why}"));
+            (table.suspended, table.is_loaded) = (Some(why), false);
+        }
+        Ok(())
+    }
+
+    /// The same for a table of the state.
+    fn fail(&mut self, place: usize, error: Error) -> Result<(), RunError> {
+        let mut table = self.state.schema.tables[place].clone();
+        self.suspend(&mut table, error).map(|()| self.state.schema.tables[place] = table)
+    }
+
+    fn tally(&mut self, lag_ms: u64) {
+        self.slot.2 = self.slot.2.max(lag_ms);
+        if self.slot.0.elapsed() >= HISTORY_SLOT {
+            self.close_slot();
+        }
+    }
+
+    fn close_slot(&mut self) {
+        let (_, changes, lag_ms) = std::mem::replace(&mut self.slot, (Instant::now(), 0, 0));
+        let details = serde_json::json!({"changes": changes, "greatest_lag_ms": lag_ms}).to_string();
+        self.outlet.control.events.push(Event {
+            kind: EventKind::History,
+            time: control::now(),
+            table: String::new(),
+            details,
+        });
+    }
+
+    fn committed(&mut self, changes: u64, lag_ms: u64) {
+        let (status, tables) = (&mut *self.status, self.state.schema.tables.iter());
+        status.suspended =
+            tables.filter_map(|own| Some((own.watched.name.to_string(), own.suspended.clone()?))).collect();
+        (status.position, status.lag_ms) = (self.state.position.clone(), lag_ms);
+        status.changes += changes;
+        status.loaded_rows += std::mem::take(&mut self.loaded_rows);
+        self.slot.1 += changes;
+        self.observer.committed(status);
+    }
+}

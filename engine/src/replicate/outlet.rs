@@ -1,0 +1,212 @@
+//! The three kinds of replica: a database, a lake whose changed tables are written anew, and a change log.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures::{StreamExt, stream};
+use veilflow_connectors::{
+    Editor, Endpoint, Error, Result, Shed, Step, Table, TableName, Target, Type, Work, claim, quote,
+};
+
+use super::change_log;
+use super::control::Control;
+use super::rows::Change;
+use super::state::State;
+
+pub struct Outlet {
+    endpoint: Arc<dyn Endpoint>,
+    target: Arc<dyn Target>,
+    shed: Option<Shed>,
+    _lock: Option<Box<dyn Send + Sync>>,
+    /// Opened when it is needed, as a load needs the lock that it may hold.
+    editor: Option<Box<dyn Editor>>,
+    /// The target's tables, once they have been looked up.
+    tables: Option<Vec<Table>>,
+    /// By what they were made for.
+    stages: HashMap<String, String>,
+    keys_are_off: bool,
+    pub control: Control,
+}
+
+impl Outlet {
+    pub async fn open(
+        endpoint: Arc<dyn Endpoint>,
+        target: Arc<dyn Target>,
+        task: &str,
+    ) -> Result<(Self, Option<State>)> {
+        let (shed, mut control) = (target.shed(), Control::new(task));
+        let (mut lock, mut editor) = (None, None);
+        let state = match &shed {
+            Some(shed) => {
+                lock = Some(shed.lock().await?);
+                control.read_file(shed).await?
+            }
+            None => {
+                endpoint.make()?;
+                let help = "replicate into an SQL database, Delta Lake, Hive or a folder of Parquet files".to_owned();
+                let opened = endpoint
+                    .open_editor()
+                    .await
+                    .map_err(|error| if error.help.contains("SQL database") { Error { help, ..error } } else { error });
+                control.read_tables(&mut **editor.insert(opened?)).await?
+            }
+        };
+        drop(editor);
+        let own = Self {
+            endpoint,
+            target,
+            shed,
+            _lock: lock,
+            editor: None,
+            tables: None,
+            stages: HashMap::new(),
+            keys_are_off: false,
+            control,
+        };
+        Ok((own, state))
+    }
+
+    pub fn is_change_log(&self) -> bool {
+        self.shed.as_ref().is_some_and(Shed::is_change_log)
+    }
+
+    /// Whether it takes changed rows, and not only whole tables.
+    pub fn takes_rows(&self) -> bool {
+        self.shed.is_none() || self.is_change_log()
+    }
+
+    pub fn is_database(&self) -> bool {
+        self.shed.is_none()
+    }
+
+    async fn editor(&mut self) -> Result<&mut (dyn Editor + 'static)> {
+        let editor = match self.editor.take() {
+            Some(editor) => editor,
+            None => {
+                let mut editor = self.endpoint.open_editor().await?;
+                self.keys_are_off = editor.become_replica().await?;
+                editor
+            }
+        };
+        Ok(&mut **self.editor.insert(editor))
+    }
+
+    /// Comes before a load, and at the end.
+    pub async fn stand_back(&mut self) -> Result<()> {
+        (self.tables, self.stages) = (None, HashMap::new());
+        match self.editor.take() {
+            Some(mut editor) => editor.clear().await,
+            None => Ok(()),
+        }
+    }
+
+    pub async fn drop_table(&mut self, table: &TableName) -> Result<()> {
+        if self.shed.is_some() {
+            return self.target.drop_table(table).await;
+        }
+        let name = self.target.name_in_copy(table);
+        self.editor().await?.drop_table(&name).await
+    }
+
+    /// Commits changes together with the state. An error comes with the table at fault, by its place in the plan.
+    pub async fn commit(
+        &mut self,
+        changes: Vec<Change>,
+        state: Option<&State>,
+        status: &str,
+        lag_ms: u64,
+    ) -> Result<(), (Option<usize>, Error)> {
+        if let Some(shed) = &self.shed {
+            for change in changes {
+                let (index, round) = (Some(change.index), state.map_or(0, |own| own.round));
+                let (load, batches) = change_log::entries(change, round).map_err(|error| (index, error))?;
+                shed.append(&load, round, batches).await.map_err(|error| (index, error))?;
+            }
+            veilflow_connectors::failpoint("applied").map_err(|error| (None, error))?;
+            return self.control.write_file(shed, state, status, lag_ms).await.map_err(|error| (None, error));
+        }
+        let mut prepared = Vec::new();
+        for change in changes {
+            let index = Some(change.index);
+            prepared.push((self.prepare(&change).await.map_err(|error| (index, error))?, change));
+        }
+        self.editor().await.map_err(|error| (None, error))?;
+        let (Some(editor), control) = (self.editor.as_deref_mut(), &self.control) else { return Ok(()) };
+        let done = async {
+            editor.transact(Step::Begin).await.map_err(|error| (None, error))?;
+            for ((table, stages), change) in prepared {
+                let index = Some(change.index);
+                apply(editor, &table, &stages, change).await.map_err(|error| (index, error))?;
+            }
+            let finish = async {
+                control.write_tables(editor, state, status, lag_ms).await?;
+                veilflow_connectors::failpoint("applied")?;
+                editor.transact(Step::Commit).await
+            };
+            finish.await.map_err(|error| (None, error))
+        };
+        let done = done.await;
+        match &done {
+            Ok(()) => state.iter().for_each(|own| self.control.saved(own)),
+            Err(_) => _ = editor.transact(Step::Rollback).await,
+        }
+        done
+    }
+
+    /// The target's table, and the stages for the change's rows and for its keys. Some systems commit when one is made.
+    async fn prepare(&mut self, change: &Change) -> Result<(Table, Vec<String>)> {
+        self.editor().await?;
+        if self.tables.is_none() {
+            self.tables = Some(self.target.open_copy(&Work::default()).await?.catalog().tables.clone());
+        }
+        let (name, tables) =
+            (self.target.name_in_copy(&change.load.table.name), self.tables.as_deref().unwrap_or_default());
+        let gone = || Error::new(format!("the target no longer has {name}"), "resume the table, which loads it again");
+        let table = claim(std::slice::from_ref(&name), tables)[0].ok_or_else(gone)?.spelled_as(&change.load.table);
+        if !self.keys_are_off && tables.iter().flat_map(|own| &own.foreign_keys).any(|key| key.parent == table.name) {
+            let help = "drop that key, or let the target's role set `session_replication_role`";
+            return Err(Error::new(
+                format!("a foreign key of the target leads to {name}, and would act on its changes"),
+                help,
+            ));
+        }
+        let mut stages = Vec::new();
+        for (part, load) in
+            [("rows", &change.load)].into_iter().chain(change.keys.iter().map(|(load, _)| ("keys", load)))
+        {
+            let types: Vec<_> = load.carried().map(|own| (&own.name, &own.ty)).collect();
+            let purpose = format!("{part} {name} {types:?} {:?}", load.columns);
+            if !self.stages.contains_key(&purpose) {
+                let stage = self.editor().await?.add_stage(&table, load).await?;
+                self.stages.insert(purpose.clone(), stage);
+            }
+            stages.push(self.stages[&purpose].clone());
+        }
+        Ok((table, stages))
+    }
+}
+
+async fn apply(editor: &mut dyn Editor, table: &Table, stages: &[String], change: Change) -> Result<()> {
+    let (name, mut statements) = (editor.table(table), Vec::new());
+    let rows = editor.fill(&stages[0], change.rows).await?;
+    match change.keys {
+        None => statements.push(format!("DELETE FROM {name}")),
+        Some((key, keys)) => {
+            editor.fill(&stages[1], stream::iter([Ok(keys)]).boxed()).await?;
+            // Under a lax collation, the source may have found a row by another spelling of its key.
+            let has_text = key.carried().any(|own| matches!(own.ty, Type::Text { .. }));
+            let names: Vec<String> = key.carried().map(|own| own.name.clone()).collect();
+            statements
+                .extend(stages[usize::from(!has_text)..].iter().map(|stage| editor.removal(table, &names, stage)));
+        }
+    }
+    let is_written =
+        |name: &&String| table.column_index(name).is_none_or(|own| table.columns[own].generated_from.is_none());
+    let columns: Vec<String> =
+        change.load.carried().map(|own| &own.name).filter(is_written).map(|own| quote(own)).collect();
+    statements.extend(editor.insertion(table, &columns.join(", "), &stages[0]).into_iter().filter(|_| rows > 0));
+    for sql in statements {
+        editor.execute(&sql).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,314 @@
+//! One round: takes a snapshot, reads the log up to it, and brings the target to that state.
+
+use std::collections::{HashMap, HashSet};
+
+use veilflow_connectors::{Error, Table, TableName, Touched};
+use veilflow_planner::{OnSchemaChange, Purpose, Replica, Treatment};
+
+use super::control::EventKind;
+use super::state::{Known, Schema};
+use super::{Replicator, rows};
+use crate::job::Opened;
+use crate::{Job, RunError};
+
+fn digest(value: serde_json::Value) -> String {
+    blake3::hash(value.to_string().as_bytes()).to_hex()[..16].into()
+}
+
+/// A table of the plan that the target is to have.
+struct Followed {
+    /// In the plan, and in the state.
+    index: usize,
+    known: usize,
+    made: (TableName, String),
+}
+
+impl Replicator<'_> {
+    /// Returns whether the target has come to the snapshot. If not, another round is to follow at once.
+    pub(super) async fn round(&mut self) -> Result<bool, RunError> {
+        self.log.prepare().await?;
+        let mut opened = Opened::new(self.flow.clone(), Purpose::Copy, self.options.clone()).await?;
+        let Some(source) = opened.planner.source().cloned() else { return opened.plan().await.map(|_| false) };
+        let watched = self.state.schema.watched();
+        let Some(position) = self.log.catch_up(&*source, &watched, &mut self.touched).await? else { return Ok(false) };
+        if !self.touched.renames.is_empty() {
+            // They must not be followed twice, so the position passes them now, and what else lies before it is loaded.
+            std::mem::take(&mut self.touched.renames).iter().for_each(|own| self.state.schema.rename(own));
+            self.state
+                .schema
+                .tables
+                .iter_mut()
+                .for_each(|own| own.is_loaded &= !self.touched.tables.contains_key(&own.watched.serial));
+            self.state.position.clone_from(&position);
+        }
+        let is_fresh = self.state.schema.flow_hash != self.flow.hash;
+        let ignores = self.policy.on_schema_change == OnSchemaChange::Ignore;
+        let mut schema = self.state.schema.clone();
+        let (gone, has_lost) = schema.follow(source.catalog(), ignores && !is_fresh);
+        if is_fresh {
+            schema.forget_names();
+        }
+        opened.planner.setting.replica = Some(self.replica(&schema, source.catalog().clone(), is_fresh));
+        let mut job = opened.plan().await?;
+        super::refuse(job.plan.obstacles_to_replication())?;
+        let followed = self.review(&job, &mut schema, &has_lost, is_fresh).await?;
+        let tables: Vec<&Table> = followed.iter().map(|own| &*job.plan.tables[own.index].table).collect();
+        // The log was read by the tables and the keys that were known before.
+        let is_stale =
+            self.log.cover(&tables).await? | (serde_json::json!(schema.watched()) != serde_json::json!(watched));
+        schema.flow_hash.clone_from(&self.flow.hash);
+        // What is gone stays known until the target has dropped it too.
+        let is_dropped = |own: &Known| own.made.is_some() && self.policy.on_schema_change == OnSchemaChange::Apply;
+        schema.tables.extend(gone.into_iter().filter(is_dropped));
+        self.state.schema = schema;
+        if is_stale || !self.load(&mut job, &followed, source.catalog().tables.len()).await? {
+            return Ok(false);
+        }
+        self.apply(&job, &followed, position).await
+    }
+
+    fn replica(&self, schema: &Schema, mut catalog: veilflow_connectors::Catalog, is_fresh: bool) -> Replica {
+        schema.amend(&mut catalog);
+        catalog.has_changed = !is_fresh;
+        let mut ignored = Vec::new();
+        for (index, table) in schema.tables.iter().enumerate() {
+            ignored.extend(table.is_ignored.then_some((index, None)));
+            ignored.extend(
+                (0..table.columns.len()).filter(|&own| table.columns[own].is_ignored).map(|own| (index, Some(own))),
+            );
+        }
+        Replica {
+            catalog,
+            ignored,
+            keeps_names: self.policy.on_schema_change == OnSchemaChange::Ignore,
+            checked: schema
+                .tables
+                .iter()
+                .filter(|own| own.is_checked || own.suspended.is_some())
+                .map(|own| own.watched.name.clone())
+                .collect(),
+            loads: None,
+            decodes: !self.outlet.is_database(),
+        }
+    }
+
+    /// Decides what becomes of each table, and notes it in `schema`.
+    async fn review(
+        &mut self,
+        job: &Job,
+        schema: &mut Schema,
+        has_lost: &[bool],
+        is_fresh: bool,
+    ) -> Result<Vec<Followed>, RunError> {
+        let (plan, target) = (&job.plan, &job.plan.targets[0]);
+        let places: HashMap<TableName, usize> =
+            schema.tables.iter().map(|own| own.watched.name.clone()).zip(0..).collect();
+        for (name, finding) in &plan.faulty {
+            self.suspend(&mut schema.tables[places[name]], Error::new(&finding.message, &finding.help))?;
+        }
+        let routed: Vec<usize> = (0..plan.tables.len()).filter(|&own| target.routes[own].is_some()).collect();
+        let obstacles =
+            self.log.obstacles(&routed.iter().map(|&own| &*plan.tables[own].table).collect::<Vec<_>>()).await?;
+        let mut followed = Vec::new();
+        for (index, obstacle) in routed.into_iter().zip(obstacles) {
+            let (own, (Some(route), Some(load))) = (&plan.tables[index], (&target.routes[index], target.load(index)))
+            else {
+                continue;
+            };
+            let (place, name) = (places[&own.table.name], &own.table.name);
+            let known = &mut schema.tables[place];
+            let is_hidden =
+                |column: usize| own.treatments[column].is_left_out() || !own.treatments[column].steps().is_empty();
+            let is_unruled = |&column: &usize| {
+                let was_hidden = known.columns[column].was_hidden;
+                let is_doubtful = was_hidden.map_or(has_lost[place] || !self.flow.keeps_unlisted(), |was| was);
+                known.is_checked
+                    && is_doubtful
+                    && matches!(own.treatments[column], Treatment::Copied)
+                    && route.columns.contains(&column)
+            };
+            let columns = load.table.columns.iter().map(|own| {
+                (
+                    &own.name,
+                    &own.ty,
+                    own.nullable,
+                    own.native.as_ref().map(|own| (&own.type_name, &own.collation, &own.generated)),
+                )
+            });
+            let keys: Vec<_> = load.table.keys().map(|own| &own.columns).collect();
+            let made = (load.table.name.clone(), digest(serde_json::json!([columns.collect::<Vec<_>>(), keys])));
+            let is_changed = known.made.as_ref().is_some_and(|own| *own != made);
+            let fault = match (0..own.treatments.len()).find(is_unruled) {
+                Some(column) => Some(Error::new(
+                    format!("{} is new, and has no rule", own.table.label(column)),
+                    "add one to the flow, and start again",
+                )),
+                None if is_changed && known.is_checked && self.policy.on_schema_change != OnSchemaChange::Apply => {
+                    Some(Error::new(
+                        format!("the definition of {name} has changed"),
+                        "resume the table, which makes it anew",
+                    ))
+                }
+                None => obstacle.map(Error::from),
+            };
+            if let Some(fault) = fault.filter(|_| known.suspended.is_none()) {
+                self.suspend(known, fault)?;
+            }
+            if known.suspended.is_some() {
+                continue;
+            } else if is_changed || known.made.is_none() && !is_fresh {
+                let names: Vec<_> = load.table.columns.iter().map(|own| format!("{} {}", own.name, own.ty)).collect();
+                self.note(
+                    EventKind::SchemaChange,
+                    name,
+                    format!("{} as {} ({})", if is_changed { "altered" } else { "created" }, made.0, names.join(", ")),
+                );
+            }
+            let rules = own
+                .treatments
+                .iter()
+                .flat_map(Treatment::steps)
+                .map(|own| (own.rule.to_value(), own.when.as_ref().map(|own| own.expr.to_string())));
+            let terms = &plan.subset.tables[index];
+            let hidden: Vec<bool> =
+                (0..own.treatments.len()).filter(|&own| !known.columns[own].is_ignored).map(is_hidden).collect();
+            let ids: Vec<_> = known.columns.iter().filter(|own| !own.is_ignored).map(|own| own.id).collect();
+            let contents =
+                digest(serde_json::json!([rules.collect::<Vec<_>>(), hidden, ids, terms.filters, terms.is_emptied]));
+            let key = rows::locator(own, &route.columns, self.outlet.is_change_log());
+            let outline = |key: &[(usize, veilflow_connectors::Column)]| {
+                key.iter().map(|(at, own)| (*at, own.name.clone(), own.ty.clone())).collect::<Vec<_>>()
+            };
+            let contents = format!("{contents} {}", own.table.storage);
+            if known.is_behind || contents != known.contents || outline(&key) != outline(&known.watched.key) {
+                self.touched.add(known.watched.serial, None);
+                known.is_behind = true;
+            }
+            known.columns.iter_mut().enumerate().for_each(|(column, own)| own.was_hidden = Some(is_hidden(column)));
+            (known.is_loaded, known.is_checked) = (known.is_loaded && !is_changed, true);
+            (known.contents, known.watched.key) = (contents, key);
+            followed.push(Followed { index, known: place, made });
+        }
+        // A table that the flow has given up must be loaded again if it comes back.
+        let kept: HashSet<usize> = followed.iter().map(|own| own.known).collect();
+        schema.tables.iter_mut().enumerate().for_each(|(place, own)| own.is_loaded &= kept.contains(&place));
+        Ok(followed)
+    }
+
+    /// Drops and loads whole tables. The state's tables from `first_gone` on are no longer in the source.
+    async fn load(&mut self, job: &mut Job, followed: &[Followed], first_gone: usize) -> Result<bool, RunError> {
+        let (tables, takes_rows) = (&mut self.state.schema.tables, self.outlet.takes_rows());
+        let is_due = |own: &&Followed| {
+            !tables[own.known].is_loaded
+                || !takes_rows && self.touched.tables.contains_key(&tables[own.known].watched.serial)
+        };
+        let due: Vec<&Followed> = followed.iter().filter(is_due).collect();
+        if due.is_empty() && tables.len() == first_gone {
+            return Ok(true);
+        }
+        due.iter().for_each(|own| tables[own.known].is_loaded = false);
+        self.save("loading").await?;
+        let remade = due
+            .iter()
+            .filter(|own| self.state.schema.tables[own.known].made.as_ref() != Some(&own.made))
+            .map(|own| own.known);
+        for place in remade.chain(first_gone..self.state.schema.tables.len()).collect::<Vec<_>>() {
+            let Some((name, _)) = self.state.schema.tables[place].made.clone() else { continue };
+            match self.outlet.drop_table(&name).await {
+                Err(error) if place < first_gone => return self.fail(place, error).map(|()| false),
+                dropped => dropped?,
+            }
+            self.state.schema.tables[place].made = None;
+        }
+        for gone in self.state.schema.tables.split_off(first_gone) {
+            self.note(EventKind::SchemaChange, &gone.watched.name, "dropped".into());
+        }
+        due.iter().for_each(|own| self.state.schema.tables[own.known].made = Some(own.made.clone()));
+        self.save("loading").await?;
+        if self.outlet.is_change_log() {
+            for own in &due {
+                let known = &mut self.state.schema.tables[own.known];
+                (known.is_loaded, known.is_behind) = (true, true);
+                self.touched.add(known.watched.serial, None);
+            }
+        } else if !due.is_empty() {
+            self.outlet.stand_back().await?;
+            let together = self.load_some(job, &due).await;
+            // One table's fault is found by loading each by itself.
+            for own in due.iter().filter(|_| together.is_err()) {
+                let alone = if due.len() == 1 { together.clone() } else { self.load_some(job, &[own]).await };
+                alone.or_else(|error| self.fail(own.known, error))?;
+            }
+            job.narrow_to(None).await?;
+        }
+        Ok(true)
+    }
+
+    async fn load_some(&mut self, job: &mut Job, some: &[&Followed]) -> Result<(), Error> {
+        let names = some.iter().map(|own| self.state.schema.tables[own.known].watched.name.clone());
+        let (progress, cancel) = (self.observer.clone().progress(), self.cancel);
+        let loaded = async {
+            job.narrow_to(Some(names.collect())).await?;
+            job.run(progress, cancel).await
+        };
+        let report = loaded.await.map_err(super::in_one)?;
+        for own in some {
+            let known = &mut self.state.schema.tables[own.known];
+            let (loaded, declared) = (&job.plan.tables[own.index].table, &job.plan.source.catalog().tables[own.known]);
+            for ((column, loaded), declared) in known.columns.iter_mut().zip(&loaded.columns).zip(&declared.columns) {
+                column.wider = (loaded.ty != declared.ty).then(|| (loaded.ty.clone(), declared.ty.clone()));
+            }
+            known.is_loaded = true;
+            self.touched.tables.remove(&known.watched.serial);
+            self.loaded_rows += report.tables[own.index].rows.unwrap_or(0);
+        }
+        Ok(())
+    }
+
+    async fn apply(&mut self, job: &Job, followed: &[Followed], position: String) -> Result<bool, RunError> {
+        let (mut changes, mut outcome) = (Vec::new(), Ok(()));
+        for own in followed {
+            let known = &self.state.schema.tables[own.known];
+            let Some(keys) = self.touched.tables.get(&known.watched.serial).filter(|_| known.suspended.is_none())
+            else {
+                continue;
+            };
+            match rows::change(job, own.index, &known.watched, keys).await {
+                Ok(change) => changes.push(change),
+                Err(error) => outcome = Err((Some(own.index), error)),
+            }
+        }
+        let lag_ms =
+            self.touched.since.map_or(0, |since| (chrono::Utc::now() - since).num_milliseconds().max(0) as u64);
+        let mut state = self.state.clone();
+        (state.position, state.round) = (position, state.round + 1);
+        state.schema.tables.iter_mut().for_each(|own| own.is_behind = false);
+        if outcome.is_ok() {
+            self.tally(lag_ms);
+            outcome = self.outlet.commit(changes, Some(&state), "running", lag_ms).await;
+        }
+        if let Err((index, error)) = outcome {
+            let Some(place) = followed.iter().find(|own| Some(own.index) == index).map(|own| own.known) else {
+                return Err(error.into());
+            };
+            match &error.misfit {
+                Some(misfit) => {
+                    let declared = job.plan.source.catalog().tables[place].columns[misfit.column].ty.clone();
+                    self.state.schema.tables[place].columns[misfit.column].wider =
+                        Some((misfit.wider.clone(), declared));
+                }
+                None => self.fail(place, error)?,
+            }
+            return Ok(false);
+        }
+        self.log.confirm(&state.position);
+        self.state = state;
+        let changes = std::mem::replace(
+            &mut self.touched,
+            Touched { bytes_left: self.options.budget().working_bytes(), ..Touched::default() },
+        )
+        .changes;
+        self.committed(changes, lag_ms);
+        Ok(true)
+    }
+}

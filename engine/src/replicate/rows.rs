@@ -1,0 +1,144 @@
+//! Finds a table's changed rows at a snapshot, and masks them and their keys.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::Int64Type;
+use futures::{StreamExt, TryStreamExt, stream};
+use veilflow_connectors::{
+    Batches, Carried, Column, Error, Form, Keys, Load, Order, Result, RowSet, Table, Type, UniqueKey, Watched,
+    in_parallel,
+};
+use veilflow_planner::{Action, Plan, Rows, Step, TablePlan};
+
+use crate::Job;
+use crate::session::Runnable;
+
+/// The rows of a table that pass its filters, of those with these keys or of all. `None` stands for all.
+pub async fn filtered(plan: &Plan, table: usize, keys: Option<(&Watched, &[&str])>) -> Result<Option<Arc<RowSet>>> {
+    let (terms, own) = (&plan.subset.tables[table], &plan.tables[table].table);
+    let filters = terms.filters.iter().map(|own| format!("({own})"));
+    let conditions: Vec<String> = match keys {
+        _ if terms.is_emptied => Vec::new(),
+        None if terms.filters.is_empty() => return Ok(None),
+        None => vec![filters.collect::<Vec<_>>().join(" AND ")],
+        Some((watched, keys)) => {
+            let condition = |keys| filters.clone().chain([watched.condition(keys)]).collect::<Vec<_>>().join(" AND ");
+            keys.chunks(watched.keys_at_once()).map(condition).collect()
+        }
+    };
+    let (finder, mut ids) =
+        (plan.source.finder().ok_or_else(|| Error::internal("the source runs no SQL"))?, RowSet::new());
+    for condition in conditions {
+        let mut found = finder.pick(own, Some(&condition), &[], Order::Any).await?;
+        while let Some(batch) = found.try_next().await? {
+            ids.extend(batch.column(0).as_primitive::<Int64Type>().values().iter().map(|&id| id as u64));
+        }
+    }
+    Ok(Some(ids.into()))
+}
+
+/// The columns by which a changed row can be found in both the source and the target: its key, or else some integers,
+/// by which it is found together with others.
+pub fn locator(plan: &TablePlan, carried: &[usize], needs_key: bool) -> Vec<(usize, Column)> {
+    let (table, columns) = (&plan.table, &plan.table.columns);
+    let serves = |&own: &usize| {
+        let is_one_to_one = match plan.treatments[own].steps() {
+            [] => true,
+            [step @ Step { action: Action::Mask(mask, row), .. }] => {
+                mask.is_one_to_one() && step.is_repeatable() && row.is_empty()
+            }
+            _ => false,
+        };
+        let is_plain = matches!(
+            columns[own].ty,
+            Type::Integer { .. }
+                | Type::Decimal { .. }
+                | Type::Text { .. }
+                | Type::Uuid
+                | Type::Date
+                | Type::Timestamp { .. }
+        );
+        is_one_to_one && is_plain && carried.contains(&own) && columns[own].generated_from.is_none()
+    };
+    let integers = || {
+        let all = (0..columns.len()).filter(|&own| matches!(columns[own].ty, Type::Integer { .. })).filter(serves);
+        let (filled, others): (Vec<_>, Vec<_>) = all.take(4).partition(|&own| !table.may_be_null(own));
+        if needs_key {
+            Vec::new()
+        } else if filled.is_empty() {
+            others
+        } else {
+            filled
+        }
+    };
+    let key = table.row_key().filter(|key| key.iter().all(serves)).unwrap_or_else(integers);
+    key.into_iter().map(|own| (own, columns[own].clone())).collect()
+}
+
+/// One table's part of a round.
+pub struct Change {
+    /// The table's place in the plan.
+    pub index: usize,
+    pub load: Load,
+    pub rows: Batches,
+    /// The masked keys of the rows that the target is to drop first, with their own load. `None` for all rows.
+    pub keys: Option<(Load, RecordBatch)>,
+}
+
+pub async fn change(job: &Job, index: usize, watched: &Watched, keys: &Keys) -> Result<Change> {
+    let (plan, target) = (&job.plan, &job.plan.targets[0]);
+    let (route, load) =
+        target.routes[index].as_ref().zip(target.load(index)).ok_or_else(|| Error::internal("a table has no load"))?;
+    let mut table = plan.tables[index].clone();
+    let named = match keys {
+        Keys::Some(keys) if !is_most_of(keys, table.estimated_rows()) => {
+            let mut keys: Vec<&str> = keys.iter().map(|own| &**own).collect();
+            // Neighbours in an index are found together.
+            keys.sort_unstable_by_key(|own| (own.len(), *own));
+            watched.decode(&keys).map(|values| (keys, values))
+        }
+        _ => None,
+    };
+    let ids = filtered(plan, index, named.as_ref().map(|(keys, _)| (watched, &keys[..]))).await?;
+    table.bind(Rows { ids, ..Rows::default() }, &job.key).await?;
+    let (runnable, places) = (Runnable::new(table.masked_rows(), Vec::new()).await?, table.places(&route.columns));
+    let chunks = (0..table.chunks().len()).map(|chunk| runnable.chunk(chunk)).collect();
+    let workers = job.planner.setting.budget.workers();
+    let rows = stream::once(async move { in_parallel(chunks, workers) }).flatten();
+    let rows = rows.map(move |batch| batch?.project(&places).map_err(Error::internal)).boxed();
+    let keys = named.map(|(_, values)| masked_keys(&table, load, &route.columns, watched, values)).transpose()?;
+    Ok(Change { index, load: load.clone(), rows, keys })
+}
+
+/// Reading a table through costs less than looking so many of its rows up.
+fn is_most_of(keys: &HashSet<Box<str>>, rows: u64) -> bool {
+    keys.len() > 10_000 && keys.len() as u64 > rows / 2
+}
+
+fn masked_keys(
+    plan: &TablePlan,
+    load: &Load,
+    carried: &[usize],
+    watched: &Watched,
+    values: Vec<ArrayRef>,
+) -> Result<(Load, RecordBatch)> {
+    let (mut columns, mut masked) = (Vec::new(), Vec::new());
+    for ((column, _), values) in watched.key.iter().zip(values) {
+        let own = carried.iter().position(|own| own == column).and_then(|place| load.carried().nth(place));
+        columns.push(own.ok_or_else(|| Error::internal("a key is not carried"))?.clone());
+        masked.push(match plan.treatments[*column].steps().first().and_then(Step::mask) {
+            Some(mask) => mask.apply(&values, &[]).map_err(|cause| {
+                Error::new(cause.to_string(), "correct the source").within(plan.table.label(*column))
+            })?,
+            None => values,
+        });
+    }
+    let primary_key =
+        Some(UniqueKey { columns: columns.iter().map(|own| own.name.clone()).collect(), ..UniqueKey::default() });
+    let load = Load::of(Table { name: load.table.name.clone(), columns, primary_key, ..Table::default() });
+    let fields = load.columns.iter().map(|own| Carried { form: Form::Neutral, ..*own }.plain_field(&load.table));
+    let batch = RecordBatch::try_new(arrow::datatypes::Schema::new(fields.collect::<Vec<_>>()).into(), masked);
+    Ok((load, batch.map_err(Error::internal)?))
+}

@@ -1,0 +1,275 @@
+//! Accounts, passwords and tokens, and the extractors by which each route states who may call it.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use argon2::Argon2;
+use argon2::password_hash::{PasswordHasher, PasswordVerifier, phc::PasswordHash};
+use axum::extract::{ConnectInfo, FromRequestParts};
+use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
+use rusqlite::{Connection, OptionalExtension};
+use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
+use utoipa::ToSchema;
+
+use crate::app::{App, now, time_text};
+use crate::reply::{Fault, Result};
+use crate::store::{Draft, Item, Kind, Store, locked};
+use crate::vault::random_secret;
+
+const PASSWORD_CHARS: std::ops::RangeInclusive<usize> = 8..=1024;
+const LOGIN_WINDOW: Duration = Duration::from_secs(300);
+/// From one address: for one name, and for all names.
+const MOST_FAILED_LOGINS: [u32; 2] = [5, 50];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    #[default]
+    Viewer,
+    Editor,
+    Admin,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Right {
+    /// To see unmasked rows.
+    ReadSource,
+    /// To have values of one's choice masked with the server's key.
+    UseKey,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Profile {
+    pub role: Role,
+    pub rights: Vec<Right>,
+    pub email: String,
+    pub disabled: bool,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Account {
+    pub profile: Profile,
+    pub password_hash: Option<String>,
+    /// It has a one-time password, and can do nothing but set another.
+    pub must_change_password: bool,
+    /// The issuer and the subject, for one who logs in by OpenID Connect.
+    pub subject: Option<String>,
+}
+
+impl Kind for Account {
+    const KIND: &'static str = "user";
+    const HAS_UNIQUE_NAME: bool = true;
+}
+
+#[derive(Clone, Default)]
+pub struct User {
+    pub id: String,
+    pub name: String,
+    pub account: Account,
+    pub address: Option<IpAddr>,
+}
+
+pub fn unauthorised(message: &str) -> Fault {
+    Fault::new(
+        StatusCode::UNAUTHORIZED,
+        message,
+        "get a token from auth/token, and send it as `Authorization: Bearer TOKEN`",
+    )
+}
+
+impl User {
+    /// For the audit log, one who has not logged in or is the server itself.
+    pub fn called(name: &str, address: Option<IpAddr>) -> Self {
+        Self { name: name.chars().take(200).collect(), address, ..Self::default() }
+    }
+
+    /// `None` if the account is gone or disabled.
+    pub fn find(store: &Store, key: &str, address: Option<IpAddr>) -> Result<Option<Self>> {
+        let account = store.get::<Account>(key)?.filter(|own| !own.body.profile.disabled);
+        Ok(account.map(|Item { id, name, body, .. }| Self { id, name, account: body, address }))
+    }
+
+    pub fn is_admin(&self) -> bool {
+        self.account.profile.role == Role::Admin
+    }
+
+    pub fn owns<T>(&self, item: &Item<T>) -> bool {
+        self.is_admin() || item.user_id == self.id
+    }
+
+    pub fn has(&self, right: Right) -> bool {
+        self.account.profile.rights.contains(&right)
+    }
+
+    pub fn needs(&self, right: Right) -> Result<()> {
+        let what = match right {
+            Right::ReadSource => "to see unmasked rows needs the right `read_source`",
+            Right::UseKey => "to mask with the server's key needs the right `use_key`",
+        };
+        if self.has(right) { Ok(()) } else { Err(Fault::forbidden(what, "ask an admin for it")) }
+    }
+
+    pub fn needs_role(&self, role: Role) -> Result<()> {
+        let message = format!("this needs the role {}, which {} lacks", format!("{role:?}").to_lowercase(), self.name);
+        if self.account.profile.role >= role { Ok(()) } else { Err(Fault::forbidden(message, "ask an admin")) }
+    }
+}
+
+/// Anyone with a token, even with a one-time password.
+pub struct Newcomer(pub User);
+
+impl FromRequestParts<Arc<App>> for Newcomer {
+    type Rejection = Fault;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self> {
+        let given = parts.headers.get(header::AUTHORIZATION).and_then(|own| own.to_str().ok()?.split_once(' '));
+        let token = given
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+            .ok_or_else(|| unauthorised("there is no token"))?
+            .1;
+        let address = parts.extensions.get::<ConnectInfo<SocketAddr>>().map(|own| own.ip());
+        let holder = holder(&app.store.reader(), "access", token)?;
+        let user = holder.map(|(user, _)| User::find(&app.store, &user, address)).transpose()?.flatten();
+        user.map(Self).ok_or_else(|| unauthorised("the token is wrong, or has expired").with_id("OPTTC0513E"))
+    }
+}
+
+macro_rules! roles {
+    ($($role:ident),*) => {$(
+        /// A user with this role or a higher one.
+        pub struct $role(pub User);
+
+        impl FromRequestParts<Arc<App>> for $role {
+            type Rejection = Fault;
+
+            async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self> {
+                let Newcomer(user) = Newcomer::from_request_parts(parts, app).await?;
+                if user.account.must_change_password {
+                    return Err(Fault::forbidden("the password is a one-time one", "set your own with auth/password"));
+                }
+                user.needs_role(Role::$role).map(|()| Self(user))
+            }
+        }
+    )*};
+}
+
+roles!(Viewer, Editor, Admin);
+
+/// Only its hash is stored. `kind` is `access` or `refresh`.
+pub fn issue_token(db: &Connection, kind: &str, user: &str, session: &str, life: chrono::TimeDelta) -> Result<String> {
+    let (token, expires) = (format!("vf_{}", random_secret()?), time_text(chrono::Utc::now() + life));
+    db.execute("INSERT INTO token VALUES (?, ?, ?, ?, ?)", [&token_hash(&token), kind, user, session, &expires])?;
+    Ok(token)
+}
+
+pub fn token_hash(token: &str) -> String {
+    blake3::hash(token.trim().as_bytes()).to_string()
+}
+
+/// The user and the session of a token that still holds.
+pub fn holder(db: &Connection, kind: &str, token: &str) -> Result<Option<(String, String)>> {
+    let mut find =
+        db.prepare_cached("SELECT user_id, session FROM token WHERE hash = ? AND kind = ? AND expires > ?")?;
+    Ok(find.query_row([&token_hash(token), kind, &now()], |row| Ok((row.get(0)?, row.get(1)?))).optional()?)
+}
+
+/// API tokens stay, as they do not come from the password.
+pub fn end_sessions(db: &Connection, user: &str) -> Result<()> {
+    db.execute(
+        "DELETE FROM token WHERE user_id = ? AND session NOT IN (SELECT id FROM item WHERE kind = 'token')",
+        [user],
+    )?;
+    Ok(())
+}
+
+pub fn hash_password(password: &str) -> Result<String> {
+    if !PASSWORD_CHARS.contains(&password.chars().count()) {
+        return Err(Fault::bad("the password is too short or too long", "use 8 to 1,024 characters"));
+    }
+    Ok(Argon2::default().hash_password(password.as_bytes()).map_err(Fault::internal)?.to_string())
+}
+
+pub fn make_first_admin(app: &App, say: fn(String)) -> Result<()> {
+    let (accounts, given) = (app.store.all::<Account>(None)?, app.settings.admin_password.as_ref());
+    // A one-time password that nobody saw must not lock the server for good.
+    let unused = match &accounts[..] {
+        [] => None,
+        [only] if only.body.must_change_password => Some(only.id.clone()),
+        _ => return Ok(()),
+    };
+    let password = given.cloned().map_or_else(|| random_secret().map(|own| own[..24].into()), Ok)?;
+    let profile = Profile { role: Role::Admin, rights: vec![Right::ReadSource, Right::UseKey], ..Profile::default() };
+    let account = Account {
+        profile,
+        password_hash: Some(hash_password(&password)?),
+        must_change_password: given.is_none(),
+        subject: None,
+    };
+    let item = Draft { id: unused, ..Draft::named("admin", account) }.by(&User::called("veilflow", None));
+    app.store.write(|db| crate::store::put(db, &item))?;
+    if given.is_none() {
+        say(format!("Log in as admin with the one-time password {password}"));
+    }
+    Ok(())
+}
+
+/// An address and a name, where no name stands for all.
+type Guesser = (Option<IpAddr>, Option<String>);
+
+/// Slows the guessing of passwords.
+pub struct Logins {
+    /// Since when they are counted, and how many there were.
+    failures: Mutex<HashMap<Guesser, (Instant, u32)>>,
+    /// Hashing takes a core, and 19 MiB.
+    hashing: Semaphore,
+}
+
+impl Default for Logins {
+    fn default() -> Self {
+        Self { failures: Mutex::default(), hashing: Semaphore::new(2) }
+    }
+}
+
+impl Logins {
+    /// Whether the password is the user's. One who is not there takes as long to refuse.
+    pub async fn admits(&self, user: &User, password: String) -> Result<bool> {
+        let keys = [Some(user.name.clone()), None].map(|name| (user.address, name));
+        self.check(&keys)?;
+        let _turn = self.hashing.acquire().await;
+        // Guesses that were sent together have been waiting here.
+        self.check(&keys)?;
+        let hash = user.account.password_hash.clone();
+        let verify = move || match hash.as_deref().and_then(|own| PasswordHash::new(own).ok()) {
+            Some(hash) => Argon2::default().verify_password(password.as_bytes(), &hash).is_ok(),
+            None => hash_password("not a password").is_err(),
+        };
+        let is_right =
+            tokio::task::spawn_blocking(verify).await.map_err(Fault::internal)? && user.account.password_hash.is_some();
+        let mut failures = locked(&self.failures);
+        if is_right {
+            failures.remove(&keys[0]);
+        } else {
+            keys.into_iter().for_each(|key| failures.entry(key).or_insert((Instant::now(), 0)).1 += 1);
+        }
+        Ok(is_right)
+    }
+
+    fn check(&self, keys: &[Guesser; 2]) -> Result<()> {
+        let mut failures = locked(&self.failures);
+        failures.retain(|_, (since, _)| since.elapsed() < LOGIN_WINDOW);
+        if keys
+            .iter()
+            .zip(MOST_FAILED_LOGINS)
+            .any(|(key, most)| failures.get(key).is_some_and(|(_, count)| *count >= most))
+        {
+            return Err(Fault::new(StatusCode::TOO_MANY_REQUESTS, "too many logins have failed", "wait five minutes"));
+        }
+        Ok(())
+    }
+}

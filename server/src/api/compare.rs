@@ -1,0 +1,99 @@
+//! Comparisons: at once, or as a job.
+
+use axum::extract::State;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use utoipa::ToSchema;
+use veilflow_engine::{NoProgress, TableComparison, match_optim_tables};
+
+use super::jobs::{Submission, accepted};
+use crate::access::{Editor, Right};
+use crate::app::Shared;
+use crate::connections::Reach;
+use crate::jobs::{self, Compared, Job, Order, audit_comparison};
+use crate::reply::{Body, Reply, Result, reply};
+use crate::store::Draft;
+
+const SHOWN_DIFFERENCES: usize = 100;
+
+pub fn routes() -> super::Routes {
+    super::paths![[compare_now], [queue]]
+}
+
+/// Two places, or an Optim flow with a compare node.
+#[derive(Deserialize, ToSchema)]
+struct CompareRequest {
+    #[serde(flatten)]
+    compared: Compared,
+    pipelines: Option<Value>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct CompareResult {
+    /// `name`.
+    table_info: Value,
+    /// `matchKeys`.
+    mapping_info: Value,
+    /// Each column that has changed, with in how many rows.
+    columns: Value,
+    /// Up to 100 differences with their values, for one who has the right `read_source`.
+    records: Value,
+    /// The table's counts, as `veilflow compare --json` prints them.
+    summary: Value,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct CompareResults {
+    comparison_results: Vec<CompareResult>,
+}
+
+/// Compare, and answer with the result
+#[utoipa::path(post, path = "/compare/submit", request_body = CompareRequest, responses((status = 201, body = Reply<CompareResults>)))]
+async fn compare_now(
+    Editor(user): Editor,
+    State(app): Shared,
+    Body(request): Body<CompareRequest>,
+) -> Result<Reply<CompareResults>> {
+    let (reach, CompareRequest { compared, pipelines }) = (Reach::new(&app, &user), request);
+    let shows_values = user.has(Right::ReadSource);
+    let comparison = app.compute(async move |options| {
+        let (matches, name) = match pipelines {
+            Some(own) => {
+                let profiles = own[0]["nodes"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .filter_map(|node| node["connection"]["name"].as_str());
+                let (name, flow) = (profiles.collect::<Vec<_>>().join(" and "), json!({"pipelines": own}).to_string());
+                (match_optim_tables(&flow, &reach.environment(), &options).await?, name)
+            }
+            None => (compared.matches(&reach, &options).await?, format!("{} and {}", compared.a, compared.b)),
+        };
+        audit_comparison(&reach, &name, &matches, shows_values)?;
+        Ok(veilflow_engine::compare(
+            &matches,
+            &compared.options(if shows_values { SHOWN_DIFFERENCES } else { 0 }),
+            &options,
+            &NoProgress,
+        )
+        .await?)
+    });
+    let result = |mut own: TableComparison| CompareResult {
+        table_info: json!({"name": own.name}),
+        mapping_info: json!({"matchKeys": own.key}),
+        columns: json!(own.changed_columns),
+        records: json!(std::mem::take(&mut own.examples)),
+        summary: json!(own),
+    };
+    Ok(reply(CompareResults { comparison_results: comparison.await?.tables.into_iter().map(result).collect() })?
+        .created("OPTTC0001I"))
+}
+
+/// Queue a comparison. Its report has counts, and no values
+#[utoipa::path(post, path = "/compare", request_body = Compared, responses((status = 202, body = Reply<Submission>)))]
+async fn queue(Editor(user): Editor, State(app): Shared, Body(compared): Body<Compared>) -> Result<Reply<Submission>> {
+    let job = Draft::named(format!("Compare {} with {}", compared.a, compared.b), Job::default()).by(&user);
+    accepted(jobs::submit(&app, &user, &job, &Order::Compare(compared))?)
+}

@@ -1,0 +1,257 @@
+//! Saving flows, Optim's and ours.
+
+use std::sync::Arc;
+
+use axum::extract::{Path, Query, State};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use utoipa::{IntoParams, ToSchema};
+
+use super::nodes::{StoredNode, op_of};
+use crate::access::{Editor, User, Viewer};
+use crate::app::{App, Shared};
+use crate::connections::{Reach, check_is_name};
+use crate::flows::{Ends, Outline, SavedFlow};
+use crate::jobs::Job;
+use crate::reply::{Body, Done, Fault, Ids, Page, Paging, Reply, Result, reply};
+use crate::store::{Draft, Item, put};
+
+pub fn routes() -> super::Routes {
+    super::paths![[create, update, remove], [create_with_nodes], [list], [get]]
+}
+
+/// One of ours has `name` and `text`. One of Optim's is the whole document, with its `pipelines`.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct FlowBody {
+    /// An update needs it.
+    id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    description: Option<String>,
+    #[serde(skip_serializing)]
+    shared: Option<bool>,
+    /// The YAML or JSON of a flow file, with connections' names in place of URLs and paths.
+    #[serde(skip_serializing)]
+    text: Option<String>,
+    #[serde(flatten)]
+    #[schema(ignore)]
+    rest: serde_json::Map<String, Value>,
+    pipelines: Option<Vec<Value>>,
+}
+
+fn word(value: &Value) -> Option<String> {
+    value.as_str().filter(|own| !own.is_empty()).map(String::from)
+}
+
+/// Gives each node that is only named its stored data. Returns those that are new, if they are to be stored.
+fn fill_nodes(
+    app: &App,
+    user: &User,
+    nodes: &mut [Value],
+    stores: bool,
+    flow: &mut SavedFlow,
+) -> Result<Vec<Draft<StoredNode>>> {
+    let mut new = Vec::new();
+    let access = nodes.iter().find(|own| own["op"] == "access_definition");
+    let access_id =
+        access.and_then(|own| word(&own["originalId"]).or(word(&own["app_data"]["originalId"])).or(word(&own["id"])));
+    for node in nodes.iter_mut().filter(|own| own.is_object()) {
+        // Scripts send back the profiles that they fetched, or ones with passwords. The stored profile is used.
+        node.get_mut("connection").and_then(Value::as_object_mut).and_then(|own| own.remove("properties"));
+        let Some(op) = node["op"].as_str().and_then(op_of) else { continue };
+        let ids = [&node["originalId"], &node["app_data"]["originalId"], &node["id"]];
+        let stored = ids
+            .into_iter()
+            .filter_map(word)
+            .find_map(|id| app.store.visible::<StoredNode>(user, &id).ok())
+            .filter(|own| own.body.op == op);
+        let has_data = node["app_data"].as_object().is_some_and(|own| own.values().any(Value::is_array));
+        match stored {
+            Some(stored) => {
+                if stores || !has_data {
+                    node["app_data"] = stored.body.app_data;
+                }
+                flow.node_ids.push(stored.id);
+            }
+            // To take it for an empty one would drop a mask or a filter.
+            None if !has_data => {
+                return Err(Fault::bad(
+                    format!("a node `{op}` has no data, and is not stored"),
+                    "store it first, or give its `app_data`",
+                ));
+            }
+            None if stores => {
+                new.push(StoredNode::draft(node, op.clone(), access_id.clone().filter(|_| op != "access_definition")))
+            }
+            None => {}
+        }
+        if op == "access_definition" {
+            (flow.outline.access_definition_id, flow.outline.access_definition_name) =
+                (access_id.clone(), word(&node["app_data"]["name"]));
+        }
+    }
+    Ok(new)
+}
+
+impl FlowBody {
+    /// A flow may be saved with faults, but never with a URL, which could hold a password.
+    fn draft(
+        mut self,
+        app: &Arc<App>,
+        user: &User,
+        stores_nodes: bool,
+    ) -> Result<(Draft<SavedFlow>, Vec<Draft<StoredNode>>)> {
+        let (mut flow, mut nodes, reach) = (SavedFlow::default(), Vec::new(), Reach::new(app, user));
+        let (mut name, mut description) = (self.name.clone(), self.description.clone());
+        if let Some([pipeline]) = self.pipelines.as_deref_mut() {
+            let own =
+                pipeline.get_mut("nodes").and_then(Value::as_array_mut).map(Vec::as_mut_slice).unwrap_or_default();
+            nodes = fill_nodes(app, user, own, stores_nodes, &mut flow)?;
+            let labels = &pipeline["app_data"]["ui_data"];
+            (name, description) = (word(&pipeline["name"]).or(name), word(&labels["description"]).or(description));
+            (flow.is_optim, flow.outline.worksheet_type) = (true, word(&labels["worksheet_type"]));
+            self.id.get_or_insert_with(crate::store::new_id);
+            flow.text = format!("{:#}", json!(self));
+        } else {
+            flow.text = self.text.ok_or_else(|| {
+                Fault::bad("this is no flow", "send `name` and `text`, or Optim's JSON with one pipeline")
+            })?;
+        }
+        let read = reach.skim(&flow.text)?;
+        if !flow.is_optim && read.document().is_none_or(|own| !own.is_object()) {
+            return Err(veilflow_engine::RunError::Refused(read.findings().clone()).into());
+        } else if !flow.is_optim && flow.text.contains("\"pipelines\"") {
+            return Err(Fault::bad(
+                "`text` holds a flow of Optim's",
+                "send that as the body itself, or through flow/import",
+            ));
+        }
+        let ends = Ends::of(&read);
+        ends.source.iter().chain(&ends.targets).try_for_each(|own| check_is_name(own))?;
+        let Outline { source_connection_name, target_connection_names, .. } = ends.outline();
+        flow.outline = Outline { source_connection_name, target_connection_names, ..flow.outline };
+        let name = name.or(read.name).unwrap_or_default();
+        Ok((Draft { id: self.id, name, description, shared: self.shared, body: flow }, nodes))
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+struct Saved {
+    id: String,
+    name: String,
+}
+
+fn add(app: &Arc<App>, user: &User, body: FlowBody, stores_nodes: bool) -> Result<Reply<Saved>> {
+    let (mut draft, nodes) = body.draft(app, user, stores_nodes)?;
+    // A job outlives its flow, and its runs must not pass to another user.
+    if draft
+        .id
+        .as_ref()
+        .map(|id| app.store.get::<Job>(id))
+        .transpose()?
+        .flatten()
+        .is_some_and(|own| own.user_id != user.id)
+    {
+        return Err(Fault::conflict("another user's job has this id", "leave `id` out"));
+    }
+    draft.body.node_ids.extend(nodes.iter().filter_map(|own| own.id.clone()));
+    let Item { id, name, .. } = app.store.create(user, draft)?;
+    if let Err(fault) = nodes.into_iter().try_for_each(|own| app.store.create(user, own).map(drop)) {
+        return app.store.remove::<SavedFlow>(user, &id).and(Err(fault));
+    }
+    Ok(reply(Saved { id, name })?.created("OPTTC0321I"))
+}
+
+/// Save a flow
+#[utoipa::path(post, path = "/flow", request_body = FlowBody, responses((status = 201, body = Reply<Saved>)))]
+async fn create(Editor(user): Editor, State(app): Shared, Body(body): Body<FlowBody>) -> Result<Reply<Saved>> {
+    add(&app, &user, body, false)
+}
+
+/// Save an Optim flow, and store its new nodes. A node that is stored already is used as it is stored
+#[utoipa::path(post, path = "/flow/create-nodes", request_body = FlowBody, responses((status = 201, body = Reply<Saved>)))]
+async fn create_with_nodes(
+    Editor(user): Editor,
+    State(app): Shared,
+    Body(body): Body<FlowBody>,
+) -> Result<Reply<Saved>> {
+    add(&app, &user, body, true)
+}
+
+/// Change a flow
+#[utoipa::path(put, path = "/flow", request_body = FlowBody, responses((status = 200, body = Reply<Saved>)))]
+async fn update(Editor(user): Editor, State(app): Shared, Body(body): Body<FlowBody>) -> Result<Reply<Saved>> {
+    let id = body.id.clone().ok_or_else(|| Fault::bad("the flow has no `id`", "give that of the flow to change"))?;
+    app.store.owned::<SavedFlow>(&user, &id)?;
+    let Item { id, name, shared, .. } = app.store.update(&user, &id, body.draft(&app, &user, false)?.0)?;
+    if let Some(job) = app.store.get::<Job>(&id)? {
+        app.store.write(|db| put(db, &Item { shared, ..job }))?;
+    }
+    reply(Saved { id, name })
+}
+
+/// Remove flows, with their schedules. Their jobs stay
+#[utoipa::path(delete, path = "/flow", request_body = Ids, responses((status = 200, body = Done), (status = 207, body = Done)))]
+async fn remove(Editor(user): Editor, State(app): Shared, Body(ids): Body<Ids>) -> Result<Done> {
+    const SCHEDULES: &str = "DELETE FROM item WHERE kind = 'schedule' AND body ->> 'flow_id' = ?";
+    ids.delete_each(|id| {
+        app.store.remove_with::<SavedFlow>(&user, id, |db, own| Ok(db.execute(SCHEDULES, [&own.id]).map(drop)?))
+    })
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct FlowFilter {
+    worksheet_type: Option<String>,
+    src_conn_name: Option<String>,
+}
+
+impl FlowFilter {
+    pub fn fields(&self) -> [(&str, Option<&str>); 2] {
+        [("worksheet_type", self.worksheet_type.as_deref()), ("source_connection_name", self.src_conn_name.as_deref())]
+    }
+}
+
+/// List flows
+#[utoipa::path(get, path = "/flow/savedlist", params(FlowFilter, Paging), responses((status = 200, body = Reply<Page<Item<Outline>>>)))]
+async fn list(
+    Viewer(user): Viewer,
+    State(app): Shared,
+    Query(filter): Query<FlowFilter>,
+    Query(paging): Query<Paging>,
+) -> Result<Reply<Page<Item<Outline>>>> {
+    reply(
+        app.store
+            .list::<SavedFlow>(Some(&user), &filter.fields(), &paging)?
+            .try_map(|own| Ok(own.map(|own| own.outline)))?,
+    )
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct FlowDetails {
+    /// The document of an Optim flow.
+    pipeline: Option<Value>,
+    /// One of ours. For an Optim flow, its translation if it has one.
+    text: Option<String>,
+    #[serde(flatten)]
+    outline: Outline,
+}
+
+pub fn details(reach: &Reach, flow: Item<SavedFlow>) -> Result<Reply<Item<FlowDetails>>> {
+    let translated = flow.body.is_optim.then(|| reach.skim(&flow.body.text)).transpose()?;
+    reply(flow.map(|SavedFlow { text, outline, .. }| match translated {
+        Some(own) => FlowDetails {
+            pipeline: serde_json::from_str(&text).ok(),
+            text: own.yaml().filter(|_| !own.findings().has_errors()),
+            outline,
+        },
+        None => FlowDetails { pipeline: None, text: Some(text), outline },
+    }))
+}
+
+/// Get a flow, by its id or its name
+#[utoipa::path(get, path = "/flow/{id}", responses((status = 200, body = Reply<Item<FlowDetails>>)))]
+async fn get(Viewer(user): Viewer, State(app): Shared, Path(id): Path<String>) -> Result<Reply<Item<FlowDetails>>> {
+    details(&Reach::new(&app, &user), app.store.visible(&user, &id)?)
+}

@@ -1,0 +1,247 @@
+//! What a flow would do: findings, counts, previews, and first drafts. Nothing here writes.
+
+use std::sync::Arc;
+
+use axum::extract::{Path, Query, State};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use utoipa::ToSchema;
+use veilflow_engine::{CancellationToken, Options, Purpose, RunError, TablePreview, draft_flow};
+
+use crate::access::{Editor, Right, User, Viewer};
+use crate::app::{App, Shared};
+use crate::connections::Reach;
+use crate::flows::{Ends, SavedFlow};
+use crate::jobs::Job;
+use crate::reply::{Body, Fault, Page, Paging, Problem, Reply, Result, reply};
+
+const MOST_PREVIEW_ROWS: u32 = 1000;
+
+pub fn routes() -> super::Routes {
+    super::paths![[plan], [preview], [preview_flow], [preview_job], [discover], [import]]
+}
+
+#[derive(Deserialize, ToSchema)]
+struct PlanRequest {
+    /// A flow, which need not be saved.
+    text: String,
+    /// Whether to work out exactly which rows are copied, which reads keys from the source.
+    #[serde(default)]
+    counts: bool,
+    /// Whether to leave the targets unchecked.
+    #[serde(default)]
+    source_only: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Plan {
+    findings: Vec<Problem>,
+    /// As `veilflow plan --json` prints it. There is none if a finding is an error.
+    report: Option<Value>,
+    /// `tables` with their `name` and `labels`, and `arrows` with their `child`, `parent` and `columns`.
+    graph: Option<Value>,
+}
+
+/// Check a flow, and say what it would do
+#[utoipa::path(post, path = "/flow/plan", request_body = PlanRequest, responses((status = 200, body = Reply<Plan>)))]
+async fn plan(Editor(user): Editor, State(app): Shared, Body(request): Body<PlanRequest>) -> Result<Reply<Plan>> {
+    let (mut reach, key) = (Reach::new(&app, &user), Some(app.key.clone()));
+    let planned = app.compute(async move |options| {
+        let (options, (flow, ends)) = (Options { key, ..options }, reach.read_flow(&request.text)?);
+        if flow.replication.is_some() && !request.source_only {
+            veilflow_engine::replicate::check_replication(&flow, &options).await?;
+        }
+        let skips_targets = request.source_only || flow.replication.is_some();
+        let mut job =
+            veilflow_engine::Job::plan(flow, if skips_targets { Purpose::Preview } else { Purpose::Copy }, options)
+                .await?;
+        if request.counts {
+            let tables: Vec<String> = job.report().tables.into_iter().map(|own| own.name).collect();
+            reach.app.store.audit(
+                &user,
+                "count",
+                ("connection", &ends.source.unwrap_or_default()),
+                json!({"tables": tables}),
+            )?;
+            job.count().await?;
+        }
+        let report = job.report();
+        Ok(Plan {
+            findings: Problem::all(&report.findings),
+            report: Some(json!(report)),
+            graph: Some(job.graph().json()),
+        })
+    });
+    reply(planned.await.unwrap_or_else(|fault| Plan { findings: fault.errors, report: None, graph: None }))
+}
+
+/// Without the right `use_key`, the rows are masked with a random key.
+async fn previews(
+    app: &Arc<App>,
+    user: User,
+    text: String,
+    tables: Vec<String>,
+    rows: u32,
+) -> Result<Vec<TablePreview>> {
+    user.needs(Right::ReadSource)?;
+    let (key, reach) = (user.has(Right::UseKey).then(|| app.key.clone()), Reach::new(app, &user));
+    app.compute(async move |options| {
+        let (flow, options) = (reach.skim(&text)?, Options { key, ..options });
+        let (source, mut job) = (
+            Ends::of(&flow).source.unwrap_or_default(),
+            veilflow_engine::Job::plan(flow, Purpose::Preview, options).await?,
+        );
+        let is_wanted = |name: &str| tables.is_empty() || tables.iter().any(|own| own == name);
+        let previews = job.preview(rows.min(MOST_PREVIEW_ROWS) as usize, is_wanted, &CancellationToken::new()).await?;
+        let read: Value = previews
+            .iter()
+            .map(|own| (own.name.clone(), own.columns.iter().map(|own| &*own.name).collect::<Value>()))
+            .collect();
+        reach.app.store.audit(&user, "preview", ("connection", &source), json!({"tables": read})).map(|()| previews)
+    })
+    .await
+}
+
+#[derive(Deserialize, ToSchema)]
+struct PreviewRequest {
+    text: String,
+    /// As the plan spells them. All, if empty.
+    #[serde(default)]
+    tables: Vec<String>,
+    /// 10 by default, and 1,000 at most.
+    rows: Option<u32>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ColumnChange {
+    name: String,
+    /// None, if it is copied as it is.
+    rule: Option<String>,
+    before: Vec<Option<String>>,
+    after: Vec<Option<String>>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct TableChange {
+    name: String,
+    columns: Vec<ColumnChange>,
+}
+
+/// Some rows of an unsaved flow, before and after masking. It needs the right `read_source`
+#[utoipa::path(post, path = "/flow/preview", request_body = PreviewRequest, responses((status = 200, body = Reply<Page<TableChange>>)))]
+async fn preview(
+    Viewer(user): Viewer,
+    State(app): Shared,
+    Body(request): Body<PreviewRequest>,
+) -> Result<Reply<Page<TableChange>>> {
+    let change = |TablePreview { name, columns }| {
+        let columns = columns.into_iter().map(|own| ColumnChange {
+            name: own.name,
+            rule: own.rule,
+            before: own.before,
+            after: own.after,
+        });
+        TableChange { name, columns: columns.collect() }
+    };
+    let tables = previews(&app, user, request.text, request.tables, request.rows.unwrap_or(10)).await?;
+    reply(Page { total_count: tables.len() as u64, resources: tables.into_iter().map(change).collect() })
+}
+
+#[derive(Serialize, ToSchema)]
+struct SampleColumn {
+    name: String,
+    rule: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct SampleRows {
+    name: String,
+    columns: Vec<SampleColumn>,
+    rows: Vec<Vec<Option<String>>>,
+    total_count: usize,
+}
+
+async fn samples(app: &Arc<App>, user: User, text: String, paging: &Paging) -> Result<Reply<Page<SampleRows>>> {
+    let sample = |TablePreview { name, columns }| {
+        let total_count = columns.first().map_or(0, |own| own.after.len());
+        let rows = (0..total_count).map(|row| columns.iter().map(|own| own.after[row].clone()).collect()).collect();
+        SampleRows {
+            name,
+            columns: columns.into_iter().map(|own| SampleColumn { name: own.name, rule: own.rule }).collect(),
+            rows,
+            total_count,
+        }
+    };
+    let tables = previews(app, user, text, Vec::new(), paging.limit.unwrap_or(10)).await?;
+    reply(Page { total_count: tables.len() as u64, resources: tables.into_iter().map(sample).collect() })
+}
+
+/// Some rows of each table, as the flow would write them. It needs the right `read_source`
+#[utoipa::path(get, path = "/flow/preview/{id}", responses((status = 200, body = Reply<Page<SampleRows>>)),
+    params(("id" = String, Path), ("limit" = Option<u32>, Query, description = "Rows of each table")))]
+async fn preview_flow(
+    Viewer(user): Viewer,
+    State(app): Shared,
+    Path(id): Path<String>,
+    Query(paging): Query<Paging>,
+) -> Result<Reply<Page<SampleRows>>> {
+    let text = app.store.visible::<SavedFlow>(&user, &id)?.body.text;
+    samples(&app, user, text, &paging).await
+}
+
+/// The same for the flow as it was last submitted
+#[utoipa::path(get, path = "/job/preview/{id}", responses((status = 200, body = Reply<Page<SampleRows>>)),
+    params(("id" = String, Path), ("limit" = Option<u32>, Query, description = "Rows of each table")))]
+async fn preview_job(
+    Viewer(user): Viewer,
+    State(app): Shared,
+    Path(id): Path<String>,
+    Query(paging): Query<Paging>,
+) -> Result<Reply<Page<SampleRows>>> {
+    let text = app.store.visible::<Job>(&user, &id)?.body.flow.text;
+    samples(&app, user, text, &paging).await
+}
+
+#[derive(Deserialize, ToSchema)]
+struct Discovery {
+    source: String,
+    target: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct FlowText {
+    text: String,
+}
+
+/// Find personal data in a source, and draft a flow that masks it. Each rule has its reason as a comment
+#[utoipa::path(post, path = "/flow/discover", request_body = Discovery, responses((status = 200, body = Reply<FlowText>)))]
+async fn discover(
+    Editor(user): Editor,
+    State(app): Shared,
+    Body(Discovery { source, target }): Body<Discovery>,
+) -> Result<Reply<FlowText>> {
+    let reach = Reach::new(&app, &user);
+    reach.connection(&source)?;
+    app.store.audit(&user, "discover", ("connection", &source), Value::Null)?;
+    let drafted = app.compute(async move |_| {
+        Ok(draft_flow(&source, target.as_deref().unwrap_or("TARGET"), &reach.environment()).await?)
+    });
+    reply(FlowText { text: drafted.await? })
+}
+
+/// Translate an Optim flow into one of ours
+#[utoipa::path(post, path = "/flow/import", request_body = Value, responses((status = 200, body = Reply<FlowText>)))]
+async fn import(Editor(user): Editor, State(app): Shared, Body(document): Body<Value>) -> Result<Reply<FlowText>> {
+    if document["pipelines"].is_null() {
+        return Err(Fault::bad("this is no Optim flow", "send the JSON that Optim gives for one flow"));
+    }
+    let flow = Reach::new(&app, &user).skim(&format!("{document:#}"))?;
+    // Its connections may be added later.
+    let is_clear = !flow
+        .findings()
+        .iter()
+        .any(|own| own.severity == veilflow_engine::Severity::Error && !own.message.contains("connection `"));
+    reply(FlowText {
+        text: flow.yaml().filter(|_| is_clear).ok_or_else(|| RunError::Refused(flow.findings().clone()))?,
+    })
+}

@@ -1,0 +1,217 @@
+//! The server itself: health, looks, metrics, the audit log and pruning.
+
+use std::fmt::Write;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use axum::extract::{Query, State};
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::access::{Admin, Viewer};
+use crate::app::{Shared, now, time_text};
+use crate::reply::{Body, Done, Fault, Page, Paging, Reply, Result, done, reply};
+use crate::store::{Entry, RunFilter, Status, to_json};
+
+const BRANDING: &str = "branding";
+const MOST_LOGO_BYTES: usize = 512 << 10;
+const BUCKET_SECONDS: [f64; 7] = [0.005, 0.025, 0.05, 0.25, 1.0, 10.0, f64::INFINITY];
+
+pub fn routes() -> super::Routes {
+    super::paths![[live], [ready], [config, set_branding], [metrics], [audit], [export_audit], [prune]]
+}
+
+/// Whether the server answers
+#[utoipa::path(get, path = "/status/livez", security(()), responses((status = 200, body = Done)))]
+async fn live() -> Result<Done> {
+    done()
+}
+
+/// Whether it can read its state and has space to run jobs
+#[utoipa::path(get, path = "/status/readyz", security(()), responses((status = 200, body = Done)))]
+async fn ready(State(app): Shared) -> Result<Done> {
+    app.store.count_runs(Status::Running).and(app.check_space()).and(done())
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+struct Branding {
+    name: Option<String>,
+    #[schema(example = "#0f766e")]
+    colour: Option<String>,
+    /// A `data:image/` URL of up to 512 KiB.
+    logo: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Config {
+    is_product_archive: bool,
+    is_product_dp: bool,
+    is_product_tdm: bool,
+    version: &'static str,
+    has_sso: bool,
+    branding: Branding,
+}
+
+/// What the login page needs to know
+#[utoipa::path(get, path = "/config", security(()), responses((status = 200, body = Reply<Config>)))]
+async fn config(State(app): Shared) -> Result<Reply<Config>> {
+    let branding = app.store.setting(BRANDING)?.and_then(|own| serde_json::from_str(&own).ok()).unwrap_or_default();
+    let (version, has_sso) = (env!("CARGO_PKG_VERSION"), app.settings.sso.is_some());
+    reply(Config { is_product_archive: true, is_product_dp: true, is_product_tdm: true, version, has_sso, branding })
+}
+
+/// Set the UI's name, colour and logo
+#[utoipa::path(put, path = "/config", request_body = Branding, responses((status = 200, body = Done)))]
+async fn set_branding(Admin(admin): Admin, State(app): Shared, Body(branding): Body<Branding>) -> Result<Done> {
+    if branding
+        .colour
+        .as_ref()
+        .is_some_and(|own| own.strip_prefix('#').and_then(|own| hex::decode(own).ok()).is_none_or(|own| own.len() != 3))
+    {
+        return Err(Fault::bad("the colour is not understood", "write one such as #0f766e"));
+    } else if branding.logo.as_ref().is_some_and(|own| !own.starts_with("data:image/") || own.len() > MOST_LOGO_BYTES) {
+        return Err(Fault::bad("the logo is no `data:image/` URL of up to 512 KiB", "choose a smaller picture"));
+    } else if branding.name.as_ref().is_some_and(|own| own.chars().count() > 60) {
+        return Err(Fault::bad("the name is over 60 characters", "shorten it"));
+    }
+    app.store.set_setting(BRANDING, &to_json(&branding)?)?;
+    app.store.audit(&admin, "update", ("setting", BRANDING), Value::Null).and(done())
+}
+
+#[derive(Default)]
+pub struct Metrics {
+    /// By the status's first digit.
+    answers: [AtomicU64; 10],
+    buckets: [AtomicU64; BUCKET_SECONDS.len()],
+    microseconds: AtomicU64,
+}
+
+impl Metrics {
+    pub fn count(&self, status: StatusCode, time: Duration) {
+        self.answers[usize::from(status.as_u16() / 100)].fetch_add(1, Relaxed);
+        self.microseconds.fetch_add(time.as_micros() as u64, Relaxed);
+        for (bucket, _) in self.buckets.iter().zip(BUCKET_SECONDS).filter(|(_, most)| time.as_secs_f64() <= *most) {
+            bucket.fetch_add(1, Relaxed);
+        }
+    }
+}
+
+/// Metrics, for Prometheus
+#[utoipa::path(get, path = "/metrics", responses((status = 200, content_type = "text/plain", body = String)))]
+async fn metrics(_user: Viewer, State(app): Shared) -> Result<impl IntoResponse> {
+    let (mut text, Metrics { answers, buckets, microseconds }) = (String::new(), &app.metrics);
+    let mut family = |name: &str, kind: &str, help: &str, samples: Vec<(String, f64)>| {
+        let _ = writeln!(text, "# HELP veilflow_{name} {help}\n# TYPE veilflow_{name} {kind}");
+        text.extend(samples.iter().map(|(rest, value)| format!("veilflow_{name}{rest} {value}\n")));
+    };
+    let runs = [Status::Submitted, Status::Running, Status::Finished, Status::Failed, Status::Killed]
+        .map(|own| Ok((format!("{{status=\"{}\"}}", own.word()), app.store.count_runs(own)? as f64)));
+    family("runs", "gauge", "Runs that are kept, by status.", runs.into_iter().collect::<Result<_>>()?);
+    let running =
+        app.store.runs(None, &RunFilter { status: Some(Status::Running), job_id: None }, &Paging::ALL)?.resources;
+    let lags = running.iter().filter_map(|own| {
+        Some((
+            format!("{{run=\"{}\"}}", own.submission_id),
+            app.queue.watch(&own.submission_id)?.lag_ms()? as f64 / 1e3,
+        ))
+    });
+    family("replication_lag_seconds", "gauge", "How long a replica's last changes waited.", lags.collect());
+    family(
+        "free_bytes",
+        "gauge",
+        "Free space on the fullest disk that is written to.",
+        vec![(String::new(), app.free_bytes() as f64)],
+    );
+    let classes = (2..6).map(|own| (format!("{{status=\"{own}xx\"}}"), answers[own].load(Relaxed) as f64));
+    family("requests_total", "counter", "Requests answered.", classes.collect());
+    let counts = buckets.each_ref().map(|own| own.load(Relaxed) as f64);
+    let bounds =
+        BUCKET_SECONDS.iter().map(|own| format!("_bucket{{le=\"{}\"}}", own.to_string().replace("inf", "+Inf")));
+    let totals =
+        [("_sum".into(), microseconds.load(Relaxed) as f64 / 1e6), ("_count".into(), counts[counts.len() - 1])];
+    family("request_seconds", "histogram", "Time taken to answer.", bounds.zip(counts).chain(totals).collect());
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text))
+}
+
+/// A page of the audit log, newest first
+#[utoipa::path(get, path = "/audit", params(Paging), responses((status = 200, body = Reply<Page<Entry>>)))]
+async fn audit(_user: Admin, State(app): Shared, Query(paging): Query<Paging>) -> Result<Reply<Page<Entry>>> {
+    reply(app.store.audit_page(&paging)?)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Since {
+    /// The number of the last entry that one has.
+    after: Option<i64>,
+}
+
+/// The audit log as JSON Lines, oldest first
+#[utoipa::path(get, path = "/audit/export", params(Since), responses((status = 200, content_type = "application/jsonl", body = String)))]
+async fn export_audit(_user: Admin, State(app): Shared, Query(since): Query<Since>) -> impl IntoResponse {
+    let mut after = since.after.unwrap_or(0);
+    let pieces = std::iter::from_fn(move || match app.store.audit_after(after) {
+        Ok(entries) => {
+            after = entries.last()?.number;
+            Some(Ok(entries.iter().map(|own| format!("{}\n", json!(own))).collect::<String>()))
+        }
+        Err(fault) => Some(Err(veilflow_engine::Error::from(fault))),
+    });
+    ([(header::CONTENT_TYPE, "application/jsonl")], axum::body::Body::from_stream(futures::stream::iter(pieces)))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+enum Retention {
+    AgeBased,
+    TableDiskUsageBased,
+}
+
+#[derive(Deserialize, ToSchema)]
+struct Pruning {
+    retention_policy: Retention,
+    older_than_days: Option<u16>,
+    /// The most that the runs which have ended may take, with their logs.
+    max_table_size_bytes: Option<u64>,
+    batch_size: Option<u32>,
+    #[serde(default)]
+    dry_run: bool,
+}
+
+/// Remove old runs with their logs and reports. The audit log stays
+#[utoipa::path(post, path = "/maintenance/disk/prune", request_body = Pruning, responses((status = 200, body = Done)))]
+async fn prune(Admin(admin): Admin, State(app): Shared, Body(pruning): Body<Pruning>) -> Result<Done> {
+    let (before, mut room) = match pruning {
+        Pruning { retention_policy: Retention::AgeBased, older_than_days: Some(days), .. } => {
+            (time_text(chrono::Utc::now() - chrono::TimeDelta::days(days.into())), 0)
+        }
+        Pruning { retention_policy: Retention::TableDiskUsageBased, max_table_size_bytes: Some(bytes), .. } => {
+            (now(), bytes)
+        }
+        _ => {
+            return Err(Fault::bad(
+                "the policy has no limit",
+                "give `older_than_days` for AGE_BASED, or `max_table_size_bytes`",
+            ));
+        }
+    };
+    let work = move || {
+        let mut runs = app.store.ended_runs(&before)?;
+        while let Some((_, bytes)) = runs.pop_if(|(_, bytes)| *bytes <= room) {
+            room -= bytes;
+        }
+        let summary =
+            json!({"dry_run": pruning.dry_run, "runs": runs.len(), "bytes": runs.iter().map(|own| own.1).sum::<u64>()});
+        if !pruning.dry_run {
+            app.store.remove_runs(&runs, pruning.batch_size.unwrap_or(200) as usize)?;
+            app.store.audit(&admin, "prune", ("run", ""), summary.clone())?;
+        }
+        let mut reply = done()?;
+        reply.summary = Some(summary);
+        Ok(reply)
+    };
+    tokio::task::spawn_blocking(work).await.map_err(Fault::internal)?
+}

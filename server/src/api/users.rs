@@ -1,0 +1,105 @@
+//! Accounts, for admins.
+
+use axum::extract::{Path, Query, State};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use utoipa::ToSchema;
+
+use crate::access::{Account, Admin, Profile, Role, User, end_sessions, hash_password};
+use crate::app::{App, Shared};
+use crate::reply::{Body, Done, Fault, Page, Paging, Reply, Result, created, done, reply};
+use crate::store::{Draft, Item, Kind, new_id};
+
+pub fn routes() -> super::Routes {
+    super::paths![[list, create], [update, remove]]
+}
+
+#[derive(Serialize, ToSchema)]
+struct UserView {
+    id: String,
+    name: String,
+    #[serde(flatten)]
+    profile: Profile,
+    uses_sso: bool,
+    created_at: String,
+}
+
+#[derive(Deserialize, ToSchema)]
+struct UserDraft {
+    name: String,
+    /// Needed for a new user. Left out of an update, it stays as it is.
+    password: Option<String>,
+    #[serde(flatten)]
+    profile: Profile,
+}
+
+/// An account belongs to itself.
+pub fn add(app: &App, by: &User, name: String, account: Account) -> Result<String> {
+    let (id, profile) = (new_id(), json!(account.profile));
+    let owner = User { id: id.clone(), ..by.clone() };
+    let item = app.store.create(&owner, Draft { id: Some(id), ..Draft::named(name, account) })?;
+    app.store.audit(by, "grant", (Account::KIND, &item.name), profile).map(|()| item.id)
+}
+
+/// List users
+#[utoipa::path(get, path = "/users", params(Paging), responses((status = 200, body = Reply<Page<UserView>>)))]
+async fn list(_user: Admin, State(app): Shared, Query(paging): Query<Paging>) -> Result<Reply<Page<UserView>>> {
+    reply(app.store.list::<Account>(None, &[], &paging)?.try_map(|Item { id, name, body, created_at, .. }| {
+        Ok(UserView { id, name, profile: body.profile, uses_sso: body.subject.is_some(), created_at })
+    })?)
+}
+
+/// Add a user
+#[utoipa::path(post, path = "/users", request_body = UserDraft, responses((status = 201, body = Done)))]
+async fn create(Admin(admin): Admin, State(app): Shared, Body(draft): Body<UserDraft>) -> Result<Done> {
+    let password_hash = Some(hash_password(&draft.password.unwrap_or_default())?);
+    created(
+        add(
+            &app,
+            &admin,
+            draft.name.trim().into(),
+            Account { profile: draft.profile, password_hash, ..Account::default() },
+        )?,
+        "OPTTC0001I",
+    )
+}
+
+fn would_lock_out() -> Fault {
+    Fault::conflict("an admin cannot remove, disable or demote itself", "have another admin do it")
+}
+
+/// Change a user
+#[utoipa::path(put, path = "/users/{id}", request_body = UserDraft, responses((status = 200, body = Done)))]
+async fn update(
+    Admin(admin): Admin,
+    State(app): Shared,
+    Path(id): Path<String>,
+    Body(draft): Body<UserDraft>,
+) -> Result<Done> {
+    let (old, UserDraft { name, password, profile }) = (app.store.owned::<Account>(&admin, &id)?, draft);
+    if old.id == admin.id && (profile.disabled || profile.role != Role::Admin) {
+        return Err(would_lock_out());
+    } else if password.is_some() && old.body.subject.is_some() {
+        return Err(Fault::bad(
+            "this user logs in by single sign-on, which a password would get around",
+            "leave it out",
+        ));
+    }
+    let (granted, new_hash) = (json!(profile), password.as_deref().map(hash_password).transpose()?);
+    let account = Account { profile, password_hash: new_hash.or(old.body.password_hash), ..old.body };
+    let item = app.store.update(&admin, &old.id, Draft::named(name.trim(), account))?;
+    app.store.audit(&admin, "grant", (Account::KIND, &item.name), granted)?;
+    password.iter().try_for_each(|_| app.store.write(|db| end_sessions(db, &item.id)))?;
+    done()
+}
+
+/// Remove a user. What they saved stays, for admins to see
+#[utoipa::path(delete, path = "/users/{id}", responses((status = 200, body = Done)))]
+async fn remove(Admin(admin): Admin, State(app): Shared, Path(id): Path<String>) -> Result<Done> {
+    app.store.remove_with::<Account>(&admin, &id, |db, own| {
+        db.execute("DELETE FROM token WHERE user_id = ?", [&own.id])?;
+        db.execute("DELETE FROM item WHERE owner = ? AND kind IN ('token', 'notification')", [&own.id])?;
+        if own.id == admin.id { Err(would_lock_out()) } else { Ok(()) }
+    })?;
+    done()
+}

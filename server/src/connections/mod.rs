@@ -1,0 +1,128 @@
+//! Named connections, which are all that a flow on the server can reach.
+
+mod address;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use veilflow_engine::connectors::Directory;
+use veilflow_engine::{Environment, Error};
+
+pub use address::{Address, is_secret};
+
+use crate::access::User;
+use crate::app::App;
+use crate::reply::{Fault, Result};
+use crate::store::{Item, Kind};
+
+pub type Properties = BTreeMap<String, String>;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Connection {
+    pub sealed_properties: String,
+    /// The ids of the users who may use it, if it is not shared with all.
+    pub users: Vec<String>,
+    pub read_only: bool,
+    pub region: Option<String>,
+}
+
+impl Kind for Connection {
+    const KIND: &'static str = "connection";
+    const HAS_UNIQUE_NAME: bool = true;
+}
+
+impl Item<Connection> {
+    pub fn admits(&self, user: &User) -> bool {
+        self.shared || user.is_admin() || self.body.users.contains(&user.id)
+    }
+}
+
+/// The connection's name in `name` or `name/path`, and the path.
+pub fn split_place(place: &str) -> (&str, &str) {
+    place.split_once('/').unwrap_or((place, ""))
+}
+
+/// What one user may reach.
+#[derive(Clone)]
+pub struct Reach {
+    pub app: Arc<App>,
+    pub user: User,
+    /// The places that the rows go to.
+    pub targets: Vec<String>,
+    /// What `{run}` stands for in a path.
+    pub run: Option<String>,
+    /// Whether a target that is a connection alone means a new folder in it.
+    pub archives: bool,
+}
+
+impl Reach {
+    pub fn new(app: &Arc<App>, user: &User) -> Self {
+        Self { app: app.clone(), user: user.clone(), targets: Vec::new(), run: None, archives: false }
+    }
+
+    pub fn environment(&self) -> Environment {
+        Environment { directory: Some(Arc::new(self.clone())), ..Environment::default() }
+    }
+
+    pub fn connection(&self, place: &str) -> Result<Item<Connection>> {
+        check_is_name(place)?;
+        let name = split_place(place).0;
+        let connection =
+            self.app.store.get::<Connection>(name)?.ok_or_else(|| Fault::missing(Connection::KIND, name))?;
+        let refused =
+            || Fault::forbidden(format!("{} may not use the connection `{name}`", self.user.name), "ask an admin");
+        Some(connection).filter(|own| own.admits(&self.user)).ok_or_else(refused)
+    }
+
+    pub fn check_writable(&self, place: &str) -> Result<()> {
+        match self.connection(place)? {
+            own if own.body.read_only => {
+                Err(Fault::forbidden(format!("the connection `{}` is read-only", own.name), "ask an admin"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The place as it is for this run.
+    pub fn settled(&self, place: &str) -> String {
+        let is_bare = self.archives && split_place(place).1.is_empty() && self.targets.iter().any(|own| own == place);
+        let place = if is_bare { format!("{}/{{run}}", split_place(place).0) } else { place.into() };
+        self.run.iter().fold(place, |place, run| place.replace("{run}", run))
+    }
+
+    pub fn address(&self, place: &str) -> Result<Address> {
+        let connection = self.connection(place)?;
+        if self.targets.iter().any(|own| own == place) {
+            self.check_writable(place)?;
+        }
+        if let Some(region) = &connection.body.region {
+            for target in self.targets.iter().filter_map(|own| self.connection(own).ok()) {
+                if !target.body.region.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(region)) {
+                    let message = format!(
+                        "data of `{}` must stay in the region {region}, and `{}` is not in it",
+                        connection.name, target.name
+                    );
+                    return Err(Fault::forbidden(message, "choose a target in that region"));
+                }
+            }
+        }
+        let properties = self.app.vault.unseal(&connection.body.sealed_properties)?;
+        Address::of(&connection.name, &properties, &self.app.settings)?.inside(split_place(&self.settled(place)).1)
+    }
+}
+
+/// A URL is not repeated, as it may hold a password.
+pub fn check_is_name(place: &str) -> Result<()> {
+    if place.contains([':', '\\']) || place.starts_with(['/', '.', '~']) || place.contains("password=") {
+        let help = "write the name of a connection, or NAME/PATH for a place in one that holds files";
+        return Err(Fault::bad("the server takes no URL or path here", help));
+    }
+    Ok(())
+}
+
+impl Directory for Reach {
+    fn look_up(&self, name: &str) -> Result<(String, Environment), Error> {
+        Ok(self.address(name)?.into_parts())
+    }
+}

@@ -1,0 +1,123 @@
+//! Saved flows, and reading one within a user's reach.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+use veilflow_engine::{Flow, Formats, RunError};
+
+use crate::connections::{Reach, split_place};
+use crate::reply::{Fault, Result};
+use crate::store::{Kind, Store};
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct SavedFlow {
+    /// Our YAML or JSON, or Optim's JSON.
+    pub text: String,
+    pub is_optim: bool,
+    /// The stored nodes that it was made of.
+    pub node_ids: Vec<String>,
+    #[serde(flatten)]
+    pub outline: Outline,
+}
+
+impl Kind for SavedFlow {
+    const KIND: &'static str = "flow";
+    const HAS_UNIQUE_NAME: bool = true;
+}
+
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+pub struct Outline {
+    pub worksheet_type: Option<String>,
+    pub access_definition_id: Option<String>,
+    pub access_definition_name: Option<String>,
+    pub source_connection_name: Option<String>,
+    pub target_connection_names: Vec<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct CustomFormat {
+    /// A definition as under a flow's `formats`, or Optim's `{format: {type, configuration}}`.
+    pub value: Value,
+}
+
+impl Kind for CustomFormat {
+    const KIND: &'static str = "format";
+    const HAS_UNIQUE_NAME: bool = true;
+}
+
+impl CustomFormat {
+    /// In our terms.
+    pub fn definition(&self) -> Result<Value> {
+        let value = match &self.value {
+            Value::String(text) if text.starts_with('{') => {
+                serde_json::from_str(text).unwrap_or_else(|_| self.value.clone())
+            }
+            value => value.clone(),
+        };
+        match value["format"]["type"].as_str() {
+            None => Ok(value),
+            Some("FixedLengthString") => Ok(value["format"]["configuration"].clone()),
+            Some(other) => Err(Fault::bad(
+                format!("Optim's type of format `{other}` is not understood"),
+                "write {\"regex\": ...} as the value",
+            )),
+        }
+    }
+}
+
+pub fn formats(store: &Store) -> Result<Formats> {
+    store.all::<CustomFormat>(None)?.into_iter().map(|own| Ok((own.name, own.body.definition()?))).collect()
+}
+
+/// The places that a flow names.
+#[derive(Default)]
+pub struct Ends {
+    pub source: Option<String>,
+    pub targets: Vec<String>,
+    runs_sql: bool,
+}
+
+impl Ends {
+    pub fn of(flow: &Flow) -> Self {
+        let document = flow.document().unwrap_or_default();
+        let place = |end: &Value| end.get("url").unwrap_or(end).as_str().map(String::from);
+        let targets = document["target"].as_array().map_or(std::slice::from_ref(&document["target"]), Vec::as_slice);
+        let runs_sql = targets.iter().any(|own| !own["after"].is_null());
+        Self { source: place(&document["source"]), targets: targets.iter().filter_map(place).collect(), runs_sql }
+    }
+
+    pub fn between(source: String, target: String) -> Self {
+        Self { source: Some(source), targets: vec![target], runs_sql: false }
+    }
+
+    pub fn outline(&self) -> Outline {
+        let name = |place: &String| split_place(place).0.to_owned();
+        let (source_connection_name, target_connection_names) =
+            (self.source.as_ref().map(name), self.targets.iter().map(name).collect());
+        Outline { source_connection_name, target_connection_names, ..Outline::default() }
+    }
+}
+
+impl Reach {
+    /// With no regard to where its rows go: for a preview, or to learn what it names.
+    pub fn skim(&self, text: &str) -> Result<Flow> {
+        Ok(Flow::parse_with_formats(text, &self.environment(), &formats(&self.app.store)?))
+    }
+
+    /// Takes the flow's targets for its own, so that all which the flow reads is checked against them.
+    pub fn read_flow(&mut self, text: &str) -> Result<(Flow, Ends)> {
+        let skimmed = self.skim(text)?;
+        if skimmed.document().is_none() {
+            return Err(RunError::Refused(skimmed.findings().clone()).into());
+        }
+        let ends = Ends::of(&skimmed);
+        if ends.runs_sql && !self.user.is_admin() {
+            return Err(Fault::forbidden(
+                "`after` runs any SQL, so only an admin's flow may have it",
+                "remove it, or ask an admin",
+            ));
+        }
+        self.targets.clone_from(&ends.targets);
+        Ok((self.skim(text)?, ends))
+    }
+}

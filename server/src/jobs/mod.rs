@@ -1,0 +1,264 @@
+//! The durable queue. A job's runs take turns, and a set number of jobs run at once.
+
+mod order;
+mod schedule;
+mod watch;
+mod webhook;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use axum::http::StatusCode;
+use rusqlite::Connection;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use utoipa::ToSchema;
+
+pub use order::{Archived, Compared, Extracted, FlowTask, Order, Output, Task, audit_comparison};
+pub use schedule::Schedule;
+pub use watch::{Progress, Watch};
+pub use webhook::{Webhook, WebhookSecrets};
+
+use crate::access::{Role, User};
+use crate::app::{App, now, time_text};
+use crate::flows::SavedFlow;
+use crate::reply::{Fault, Paging, Result};
+use crate::store::{Draft, Item, Kind, Level, Run, RunFilter, Status, audit, locked, log, put, save_run, select};
+
+const MOST_QUEUED: i64 = 10_000;
+const PRUNING: Duration = Duration::from_secs(3600);
+
+/// A flow as it was last submitted, or work that has no flow.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Job {
+    pub flow_revision: Option<u32>,
+    #[serde(flatten)]
+    pub flow: SavedFlow,
+}
+
+impl Kind for Job {
+    const KIND: &'static str = "job";
+}
+
+/// It stays until its user dismisses it.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct Notification {
+    level: Level,
+    submission_id: Option<String>,
+}
+
+impl Kind for Notification {
+    const KIND: &'static str = "notification";
+}
+
+fn notify(db: &Connection, user: (&str, &str), title: String, text: String, notification: Notification) -> Result<()> {
+    let user = User { id: user.0.into(), ..User::called(user.1, None) };
+    put(db, &Draft { description: Some(text), ..Draft::named(title, notification) }.by(&user))
+}
+
+#[derive(Default)]
+pub struct Queue {
+    /// Held while a run goes from one status to another, so that a kill finds it in one place or the other.
+    running: Mutex<HashMap<String, Arc<Watch>>>,
+    wake: Notify,
+}
+
+impl Queue {
+    pub fn watch(&self, run: &str) -> Option<Arc<Watch>> {
+        locked(&self.running).get(run).cloned()
+    }
+}
+
+/// A job has the rights of its owner, so that an admin who runs another's flow lends it none.
+fn owner(app: &App, job: &Item<Job>) -> Result<User> {
+    let gone = || {
+        Fault::conflict(
+            format!("the job's owner, {}, is gone or disabled", job.user_name),
+            "save a copy of the flow, and run that",
+        )
+    };
+    let user = User::find(&app.store, &job.user_id, None)?.ok_or_else(gone)?;
+    user.needs_role(Role::Editor).map(|()| user)
+}
+
+/// Checks what can be checked at once, and queues it.
+pub fn submit(app: &Arc<App>, user: &User, job: &Item<Job>, order: &Order) -> Result<Run> {
+    app.check_space()?;
+    order.check(app, &owner(app, job)?)?;
+    if app.store.count_runs(Status::Submitted)? >= MOST_QUEUED {
+        return Err(Fault::new(StatusCode::TOO_MANY_REQUESTS, "10,000 runs are waiting already", "submit it later"));
+    }
+    let (job_id, job_name, task) = (job.id.clone(), job.name.clone(), order.task());
+    let mut run =
+        Run { job_id, job_name, task, user_id: user.id.clone(), user_name: user.name.clone(), ..Run::default() };
+    app.store.write(|db| {
+        let endless =
+            "SELECT count(*) FROM run WHERE status IN ('SUBMITTED', 'RUNNING') AND body ->> 'task' = 'replicate'";
+        if order.is_endless() && db.query_row(endless, [], |row| row.get::<_, u32>(0))? as usize + 2 > app.settings.jobs
+        {
+            let help = "stop one, schedule the task `catch_up` instead, or start the server with more `--jobs`";
+            return Err(Fault::conflict("replications would leave no place for other jobs", help));
+        }
+        put(db, job)?;
+        enqueue(db, &mut run, order)?;
+        audit(db, user, "submit", (Job::KIND, &job.name), json!({"run": run.submission_id, "task": run.task}))
+    })?;
+    app.queue.wake.notify_one();
+    Ok(run)
+}
+
+fn enqueue(db: &Connection, run: &mut Run, order: &Order) -> Result<()> {
+    run.add(db)?;
+    run.set_part(db, "order", order)?;
+    log(db, &run.submission_id, Level::Info, &format!("{} submitted `{}` to {}", run.user_name, run.job_name, run.task))
+}
+
+pub fn submit_flow(app: &Arc<App>, user: &User, key: &str, how: Task) -> Result<Run> {
+    let flow = app.store.owned::<SavedFlow>(user, key)?;
+    let (flow_revision, text) = (Some(flow.revision), flow.body.text.clone());
+    let order = Order::of_flow(app, user, text, how)?;
+    submit(app, user, &flow.map(|flow| Job { flow_revision, flow }), &order)
+}
+
+/// Returns whether it had not ended yet.
+pub fn kill(app: &App, user: &User, id: &str) -> Result<bool> {
+    let running = locked(&app.queue.running);
+    let mut run = app.store.run(id)?;
+    if run.status.is_final() {
+        return Ok(false);
+    }
+    app.store.write(|db| {
+        log(db, id, Level::Warning, &format!("{} cancelled the run", user.name))?;
+        if !running.contains_key(id) {
+            (run.status, run.end_time) = (Status::Killed, Some(now()));
+            save_run(db, &run)?;
+        }
+        audit(db, user, "kill", (Job::KIND, &run.job_name), json!({"run": id}))
+    })?;
+    running.get(id).inspect(|own| own.cancel.cancel());
+    Ok(true)
+}
+
+/// Stores the end of a run, and tells its user.
+fn end(db: &Connection, run: &mut Run, status: Status, fault: Option<&Fault>) -> Result<()> {
+    let began = run.start_time.as_ref().and_then(|own| chrono::DateTime::parse_from_rfc3339(own).ok());
+    run.duration_ms = began.map(|own| (chrono::Utc::now() - own.to_utc()).num_milliseconds().max(0) as u64);
+    (run.status, run.end_time, run.errors) =
+        (status, Some(now()), fault.map(|own| own.errors.clone()).unwrap_or_default());
+    for own in &run.errors {
+        let place = own.line.map(|line| format!(" (line {line})")).unwrap_or_default();
+        log(
+            db,
+            &run.submission_id,
+            if own.is_error { Level::Error } else { Level::Warning },
+            &format!("{}{place}; {}", own.message, own.help),
+        )?;
+    }
+    let (level, word) = match status {
+        Status::Finished => (Level::Info, "has finished"),
+        Status::Killed => (Level::Warning, "was cancelled"),
+        _ => (Level::Error, "has failed"),
+    };
+    log(db, &run.submission_id, level, &format!("the run {word}"))?;
+    let text = fault
+        .map(|own| own.envelope.message.clone())
+        .or(run.rows.map(|rows| format!("{rows} rows")))
+        .unwrap_or_default();
+    let notification = Notification { level, submission_id: Some(run.submission_id.clone()) };
+    notify(db, (&run.user_id, &run.user_name), format!("{} {word}", run.job_name), text, notification)?;
+    save_run(db, run)
+}
+
+/// Marks as failed the runs that the server's last end cut off. A replication goes on, as a new run.
+pub fn recover(app: &Arc<App>) -> Result<()> {
+    let cut_off = app.store.runs(None, &RunFilter { status: Some(Status::Running), job_id: None }, &Paging::ALL)?;
+    for mut run in cut_off.resources {
+        let fault = Fault::bad(
+            "the server stopped during the run",
+            "submit it again; a target that had not committed is as it was",
+        );
+        let endless = app.store.part::<Order>(&run.submission_id, "order")?.filter(Order::is_endless);
+        let mut next = Run { status: Status::Submitted, start_time: None, ..run.clone() };
+        app.store.write(|db| {
+            end(db, &mut run, Status::Failed, Some(&fault))?;
+            endless.iter().try_for_each(|order| enqueue(db, &mut next, order))
+        })?;
+        tokio::spawn(webhook::announce(app.clone(), run));
+    }
+    Ok(())
+}
+
+fn claim(app: &App) -> Result<Option<Arc<Watch>>> {
+    const NEXT: &str = "SELECT body FROM run WHERE status = 'SUBMITTED'
+                        AND job_id NOT IN (SELECT job_id FROM run WHERE status = 'RUNNING') ORDER BY seq LIMIT 1";
+    let mut running = locked(&app.queue.running);
+    if running.len() >= app.settings.jobs {
+        return Ok(None);
+    }
+    let Some(run) = select::<Run>(&app.store.reader(), NEXT, [])?.pop() else { return Ok(None) };
+    app.check_space()?;
+    let run = Run { status: Status::Running, start_time: Some(now()), ..run };
+    app.store.write(|db| save_run(db, &run))?;
+    let watch = Arc::new(Watch::new(app, run));
+    running.insert(watch.run.submission_id.clone(), watch.clone());
+    Ok(Some(watch))
+}
+
+async fn perform(app: Arc<App>, watch: Arc<Watch>) {
+    let (own_app, own_watch, mut run) = (app.clone(), watch.clone(), watch.run.clone());
+    let outcome = app.on_engine(async move || order::perform(&own_app, &own_watch).await).await;
+    let progress = watch.progress();
+    let (status, fault) = match &outcome {
+        // The next start marks it as failed, as it does after a crash.
+        Err(_) if app.stop.is_cancelled() => return,
+        Err(_) if watch.cancel.is_cancelled() => (Status::Killed, None),
+        Err(fault) => (Status::Failed, Some(fault)),
+        Ok(_) => (Status::Finished, None),
+    };
+    run.rows = outcome.as_ref().ok().copied().flatten();
+    let mut record = || {
+        let mut running = locked(&app.queue.running);
+        app.store.write(|db| {
+            watch.write_unsaved(db)?;
+            run.set_part(db, "progress", &progress)?;
+            end(db, &mut run, status, fault)
+        })?;
+        running.remove(&run.submission_id);
+        Ok::<_, Fault>(())
+    };
+    // On a full disk, the outcome waits for space.
+    while record().is_err() && !app.stop.is_cancelled() {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+    app.queue.wake.notify_one();
+    tokio::spawn(webhook::announce(app, run));
+}
+
+fn prune(app: &App) -> Result<()> {
+    let oldest = time_text(chrono::Utc::now() - chrono::TimeDelta::days(app.settings.keep_days.into()));
+    app.store.write(|db| Ok(db.execute("DELETE FROM token WHERE expires < ?", [now()])?))?;
+    app.store.remove_runs(&app.store.ended_runs(&oldest)?, 200)
+}
+
+/// Starts runs, fires schedules and prunes, until the server stops and the runs have cleaned up.
+pub async fn work(app: Arc<App>) {
+    let (mut runs, mut pruned) = (JoinSet::new(), None::<Instant>);
+    while !app.stop.is_cancelled() {
+        // What fails here for lack of space is tried again in the next round, and `readyz` tells of it.
+        let _ = schedule::fire_due(&app);
+        if pruned.is_none_or(|own| own.elapsed() > PRUNING) {
+            let app = app.clone();
+            runs.spawn_blocking(move || drop(prune(&app)));
+            pruned = Some(Instant::now());
+        }
+        while let Ok(Some(watch)) = claim(&app) {
+            runs.spawn(perform(app.clone(), watch));
+        }
+        while runs.try_join_next().is_some() {}
+        app.stop.run_until_cancelled(tokio::time::timeout(Duration::from_secs(1), app.queue.wake.notified())).await;
+    }
+    while runs.join_next().await.is_some() {}
+}

@@ -1,0 +1,89 @@
+//! Submits flows at set times.
+
+use std::sync::Arc;
+
+use arrow::array::timezone::Tz;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Notification, Task, notify, submit_flow};
+use crate::access::{Role, User};
+use crate::app::{App, now, time_text};
+use crate::reply::{Fault, Result};
+use crate::store::{Item, Kind, Level, Status, put, select};
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct Schedule {
+    pub flow_id: String,
+    /// Five fields, or six with seconds first.
+    #[schema(example = "30 2 * * *")]
+    cron: String,
+    /// UTC by default.
+    #[schema(example = "Europe/Lisbon")]
+    time_zone: Option<String>,
+    #[serde(default)]
+    paused: bool,
+    #[serde(flatten)]
+    how: Task,
+    #[serde(default)]
+    #[schema(read_only)]
+    next_run: Option<String>,
+}
+
+impl Kind for Schedule {
+    const KIND: &'static str = "schedule";
+}
+
+impl Schedule {
+    /// Sets its next run, from now.
+    pub fn wound(self) -> Result<Self> {
+        let unclear = |cause: &dyn std::fmt::Display| {
+            Fault::bad(
+                format!("the cron expression is not understood: {cause}"),
+                "write one such as `30 2 * * *`, for 02:30 each day",
+            )
+        };
+        let zone = self.time_zone.as_deref().unwrap_or("UTC").parse::<Tz>();
+        let zone = zone.map_err(|_| Fault::bad("the time zone is not known", "write one such as Europe/Lisbon"))?;
+        let cron = self.cron.parse::<croner::Cron>().map_err(|cause| unclear(&cause))?;
+        let now = chrono::SubsecRound::trunc_subsecs(chrono::Utc::now(), 0).with_timezone(&zone);
+        let next = cron.find_next_occurrence(&now, false).map_err(|cause| unclear(&cause))?;
+        Ok(Self { next_run: (!self.paused).then(|| time_text(next.to_utc())), ..self })
+    }
+}
+
+fn fire(app: &Arc<App>, schedule: &Item<Schedule>) -> Result<()> {
+    // A flow that takes longer than its interval must not fill the queue.
+    if app.store.last_run(&schedule.body.flow_id)?.is_some_and(|own| own.status == Status::Submitted) {
+        return Ok(());
+    }
+    let user =
+        User::find(&app.store, &schedule.user_id, None)?.ok_or_else(|| Fault::missing("user", &schedule.user_name))?;
+    user.needs_role(Role::Editor)?;
+    submit_flow(app, &user, &schedule.body.flow_id, schedule.body.how.clone()).map(drop)
+}
+
+/// One that was missed while the server was down fires once.
+pub fn fire_due(app: &Arc<App>) -> Result<()> {
+    const DUE: &str = "SELECT body FROM item WHERE kind = 'schedule' AND body ->> 'next_run' <= ?";
+    if select::<Item<Schedule>>(&app.store.reader(), DUE, [now()])?.is_empty() {
+        return Ok(());
+    }
+    let due = app.store.write(|db| {
+        let mut due = select::<Item<Schedule>>(db, DUE, [now()])?;
+        for own in &mut due {
+            own.body = own.body.clone().wound().unwrap_or(Schedule { next_run: None, ..own.body.clone() });
+            put(db, own)?;
+        }
+        Ok(due)
+    })?;
+    for own in due {
+        if let Err(fault) = fire(app, &own) {
+            let (title, notification) =
+                (format!("{} could not start", own.name), Notification { level: Level::Error, submission_id: None });
+            app.store
+                .write(|db| notify(db, (&own.user_id, &own.user_name), title, fault.envelope.message, notification))?;
+        }
+    }
+    Ok(())
+}

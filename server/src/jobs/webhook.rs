@@ -1,0 +1,67 @@
+//! Tells other systems of runs that have ended.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_lc_rs::hmac;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::app::App;
+use crate::store::{Kind, Level, Run, Status, log};
+
+const PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_secs(2), Duration::from_secs(30)];
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Webhook {
+    pub sealed: String,
+    pub host: String,
+    pub statuses: Vec<Status>,
+}
+
+impl Kind for Webhook {
+    const KIND: &'static str = "webhook";
+    const HAS_UNIQUE_NAME: bool = true;
+}
+
+/// Neither is ever returned: a URL's path is often a password.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct WebhookSecrets {
+    pub url: String,
+    /// With it, the header `X-Veilflow-Signature` has `sha256=` and the body's HMAC.
+    secret: Option<String>,
+}
+
+async fn post(WebhookSecrets { url, secret }: &WebhookSecrets, body: &str) -> reqwest::Result<reqwest::StatusCode> {
+    // A redirect would lead to a host that no admin has named.
+    let client = reqwest::Client::builder()
+        .redirect(reqwest::redirect::Policy::none())
+        .timeout(Duration::from_secs(10))
+        .build()?;
+    let mut request = client.post(url).header("content-type", "application/json").body(body.to_owned());
+    if let Some(secret) = secret {
+        let signature = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()), body.as_bytes());
+        request = request.header("x-veilflow-signature", format!("sha256={}", hex::encode(signature)));
+    }
+    Ok(request.send().await?.status())
+}
+
+pub async fn announce(app: Arc<App>, run: Run) {
+    let (body, hooks) = (serde_json::json!(run).to_string(), app.store.all::<Webhook>(None).unwrap_or_default());
+    let wanted = hooks.iter().filter(|own| own.body.statuses.is_empty() || own.body.statuses.contains(&run.status));
+    let deliveries = wanted.map(async |hook| {
+        let secrets = app.vault.unseal(&hook.body.sealed).ok()?;
+        let mut cause = String::new();
+        for pause in PAUSES {
+            tokio::time::sleep(pause).await;
+            cause = match post(&secrets, &body).await {
+                Ok(status) if status.is_success() => return None,
+                Ok(status) => format!("it answered {status}"),
+                Err(error) => error.without_url().to_string(),
+            };
+        }
+        let line = format!("the webhook `{}` failed three times: {cause}", hook.name);
+        app.store.write(|db| log(db, &run.submission_id, Level::Warning, &line)).ok()
+    });
+    futures::future::join_all(deliveries).await;
+}

@@ -1,0 +1,106 @@
+//! `veilflow serve`: the REST API, the job queue and the web UI.
+
+mod access;
+mod api;
+mod app;
+mod connections;
+mod flows;
+mod jobs;
+mod reply;
+mod store;
+mod ui;
+mod vault;
+
+use std::net::{SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum_server::tls_rustls::RustlsConfig;
+use veilflow_engine::{CancellationToken, Error, Options};
+
+use app::App;
+
+/// Requests wait for SQLite and for passwords to be hashed, so there are more of these than cores.
+const REQUEST_THREADS: usize = 8;
+
+pub struct Settings {
+    pub listen: SocketAddr,
+    pub data: PathBuf,
+    /// Where connections to files may lead. With none, that is `files` in the data folder.
+    pub folders: Vec<PathBuf>,
+    /// The files of the certificate and of its key.
+    pub tls: Option<(PathBuf, PathBuf)>,
+    pub allows_plain_http: bool,
+    /// How many jobs run at once.
+    pub jobs: usize,
+    /// Its memory is for all jobs and requests together, and its key is not used.
+    pub options: Options,
+    pub masking_secret: Option<String>,
+    pub replaces_key: bool,
+    /// Encrypts the secrets in the state. With none, a file in the data folder has it.
+    pub server_secret: Option<String>,
+    /// For the first start.
+    pub admin_password: Option<String>,
+    pub keep_days: u32,
+    pub least_free_bytes: u64,
+    pub sso: Option<Sso>,
+}
+
+/// A provider of OpenID Connect.
+pub struct Sso {
+    pub issuer: String,
+    pub client_id: String,
+    pub client_secret: Option<String>,
+    /// This server's, as browsers reach it.
+    pub public_url: String,
+    /// The class of authentication, such as one with a second factor, that a login must have.
+    pub acr: Option<String>,
+}
+
+pub fn openapi() -> String {
+    format!("{:#}\n", serde_json::json!(api::routes().1))
+}
+
+/// Serves until `stop`. The engine works on the caller's runtime, and requests have their own.
+pub async fn serve(settings: Settings, say: fn(String), stop: &CancellationToken) -> Result<(), Error> {
+    let address = settings.listen;
+    if settings.tls.is_none() && !address.ip().is_loopback() && !settings.allows_plain_http {
+        let help = "give `--tls-cert` and `--tls-key`, or `--allow-plain-http` behind a proxy that has TLS";
+        return Err(Error::new(format!("passwords and rows would leave {address} unencrypted"), help));
+    }
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let tls = match &settings.tls {
+        Some((certificate, key)) => Some(RustlsConfig::from_pem_file(certificate, key).await.map_err(|cause| {
+            Error::new(format!("cannot use the certificate and its key: {cause}"), "name two PEM files")
+        })?),
+        None => None,
+    };
+    let deaf = |cause| Error::new(format!("cannot listen on {address}: {cause}"), "choose another with `--listen`");
+    let listener = TcpListener::bind(address).and_then(|own| own.set_nonblocking(true).map(|()| own)).map_err(deaf)?;
+    let url = format!("http{}://{}", if tls.is_some() { "s" } else { "" }, listener.local_addr().map_err(deaf)?);
+    let app = Arc::new(App::open(settings, stop.clone())?);
+    access::make_first_admin(&app, say)?;
+    jobs::recover(&app)?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(REQUEST_THREADS).enable_all().build();
+    let runtime = runtime.map_err(Error::internal)?;
+    let (handle, queue) = (axum_server::Handle::new(), runtime.spawn(jobs::work(app.clone())));
+    let (service, own) = (api::router(app).into_make_service_with_connect_info::<SocketAddr>(), handle.clone());
+    let mut served = runtime.spawn(async move {
+        let server = axum_server::from_tcp(listener)?.handle(own);
+        let prompt = axum_server::accept::NoDelayAcceptor::new();
+        match tls {
+            Some(tls) => {
+                server.acceptor(axum_server::tls_rustls::RustlsAcceptor::new(tls).acceptor(prompt)).serve(service).await
+            }
+            None => server.acceptor(prompt).serve(service).await,
+        }
+    });
+    say(format!("Veilflow is at {url}"));
+    let ended = stop.run_until_cancelled(&mut served).await;
+    stop.cancel();
+    handle.graceful_shutdown(Some(Duration::from_secs(1)));
+    let _ = queue.await;
+    runtime.shutdown_background();
+    ended.map_or(Ok(()), |outcome| outcome?.map_err(deaf))
+}

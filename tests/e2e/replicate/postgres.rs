@@ -1,0 +1,177 @@
+//! What a replica of PostgreSQL does with each kind of change and fault.
+
+use super::Replica;
+use crate::postgres::Database;
+use crate::support::wait_until;
+
+const PEOPLE: &str =
+    "CREATE TABLE person (id int PRIMARY KEY, email text, n int); CREATE TABLE other (id int PRIMARY KEY);
+                      INSERT INTO person VALUES (1, 'ana@example.org', 1), (2, 'bo@example.org', 2)";
+const RULES: &str = "mask: {person.id: format_preserving, person.email: email}";
+
+fn begun(script: &str, rest: &str) -> (Replica, Database, Database) {
+    let (source, target) = (Database::with(script), Database::new());
+    let replica = Replica::new(&source.url(), &target.url(), "", rest);
+    replica.catch_up().exits(0);
+    (replica, source, target)
+}
+
+#[test]
+fn odd_names_large_values_and_partitions_follow() {
+    let (replica, source, target) = begun(
+        r#"CREATE TABLE "größe" ("id?" int, land text, body text, n numeric(5,2), PRIMARY KEY ("id?", land)) PARTITION BY LIST (land);
+           CREATE TABLE pt PARTITION OF "größe" FOR VALUES IN ('PT'); CREATE TABLE rest PARTITION OF "größe" DEFAULT;
+           INSERT INTO "größe" SELECT 1, 'PT', string_agg(md5(g::text), ''), 1 FROM generate_series(1, 100000) g"#,
+        "",
+    );
+    for change in [
+        r#"UPDATE "größe" SET n = 'NaN'"#,
+        r#"UPDATE "größe" SET land = 'SE'"#,
+        r#"ALTER TABLE "größe" DETACH PARTITION rest; DROP TABLE rest"#,
+    ] {
+        source.sql(change);
+        replica.catch_up().exits(0);
+        source.agrees_with(
+            &target,
+            r#"SELECT count(*), max(tableoid::regclass::text), max(md5(body)), max(n) FROM "größe""#,
+        );
+    }
+}
+
+#[test]
+fn a_new_column_suspends_its_table_before_any_of_its_values_is_written() {
+    let (replica, source, target) = begun(PEOPLE, RULES);
+    source.sql(
+        "ALTER TABLE person ADD secret text; UPDATE person SET secret = 'canary', n = 9; INSERT INTO other VALUES (1)",
+    );
+    replica.catch_up().exits(1).says("person.secret is new").hides("canary");
+    assert_eq!(
+        target.sql("SELECT max(n), count(*) FILTER (WHERE p::text LIKE '%canary%') FROM person p; SELECT * FROM other"),
+        "2|0\n1"
+    );
+    assert_eq!(target.sql("SELECT table_name FROM _veilflow.cdc_suspended_tables UNION ALL SELECT table_name FROM _veilflow.cdc_apply_exceptions"), "person\nperson");
+    replica.with(&["--until-caught-up", "--resume-table", "person"]).exits(1).says("person.secret has no rule");
+    let rules = "mask: {person.id: format_preserving, person.email: email, person.secret: hash}";
+    replica.set(rules);
+    replica.catch_up().exits(0);
+    replica.equals_a_run_of(rules);
+    let controls = "SELECT count(*) FROM _veilflow.cdc_suspended_tables; SELECT task_status FROM _veilflow.cdc_status;
+                    SELECT details LIKE 'altered%secret%' FROM _veilflow.cdc_ddl_history; SELECT count(*) > 0 FROM _veilflow.cdc_history";
+    assert_eq!(target.sql(controls), "0\nstopped\nt\nt");
+}
+
+#[test]
+fn a_masked_column_that_comes_back_under_another_name_is_not_let_through() {
+    let (replica, source, target) = begun(PEOPLE, &format!("unlisted: keep\n{RULES}"));
+    source.sql("ALTER TABLE person ADD copy text; UPDATE person SET copy = email; ALTER TABLE person DROP email");
+    replica.catch_up().exits(1).says("person.copy is new");
+    assert!(!target.sql("SELECT * FROM person").contains("ana@"));
+}
+
+#[test]
+fn ignored_changes_keep_names_and_data_and_write_no_nulls() {
+    let (replica, source, target) = begun(PEOPLE, &format!("{RULES}\nreplicate: {{on_schema_change: ignore}}"));
+    source.sql("ALTER TABLE person RENAME email TO mail; ALTER TABLE person ADD x int; ALTER TABLE person RENAME TO human; DROP TABLE other;
+                CREATE TABLE late (id int PRIMARY KEY); INSERT INTO human VALUES (3, 'cy@example.org', 3, 3)");
+    replica.catch_up().exits(0);
+    let shown = "SELECT count(email), count(*) FILTER (WHERE email LIKE 'cy@%'), to_regclass('other'), to_regclass('late') FROM person";
+    assert_eq!(target.sql(shown), "3|0|other|");
+    source.sql("ALTER TABLE human DROP n; INSERT INTO human VALUES (4, 'di@example.org')");
+    replica.catch_up().exits(1).says("has changed");
+    assert_eq!(target.sql("SELECT count(*), count(n) FROM person"), "3|3");
+}
+
+#[test]
+fn a_tables_error_suspends_it_or_stops_the_task() {
+    let (replica, source, target) = begun(PEOPLE, "replicate: {on_error: stop}");
+    target.sql("ALTER TABLE person ADD CONSTRAINT small CHECK (n < 9)");
+    source.sql("UPDATE person SET n = 424242; INSERT INTO other VALUES (1)");
+    replica.catch_up().exits(1).hides("424242");
+    assert_eq!(target.sql("SELECT count(*) FROM other"), "0");
+    replica.set("");
+    replica.catch_up().exits(1).says("person is suspended");
+    assert_eq!(target.sql("SELECT count(*) FROM other; SELECT count(*) FROM _veilflow.cdc_apply_exceptions WHERE details LIKE '%424242%'"), "1\n0");
+    target.sql("ALTER TABLE person DROP CONSTRAINT small");
+    replica.with(&["--until-caught-up", "--resume-table", "person"]).exits(0);
+    replica.equals_a_run_of("");
+}
+
+#[test]
+fn the_position_commits_with_the_rows_and_a_huge_transaction_fits() {
+    let (replica, source, target) = begun(PEOPLE, "");
+    source.sql("INSERT INTO other SELECT generate_series(1, 250000); DELETE FROM person WHERE id = 1");
+    let before = target.sql("SELECT source_position FROM _veilflow.cdc_status");
+    let mut killed = replica.folder.command(&["replicate", "replica.yaml", "--memory", "96M"]);
+    assert_eq!(killed.env("VEILFLOW_FAILPOINT", "applied=kill").output().unwrap().status.code(), None);
+    assert_eq!(
+        target.sql("SELECT source_position FROM _veilflow.cdc_status; SELECT count(*) FROM other"),
+        format!("{before}\n0")
+    );
+    replica.with(&["--until-caught-up", "--memory", "96M"]).exits(0);
+    replica.equals_a_run_of("");
+}
+
+#[test]
+fn it_reconnects_moves_an_idle_slot_and_outlives_the_loss_of_it() {
+    let (replica, source, target) = begun(PEOPLE, "");
+    let slot = "FROM pg_replication_slots WHERE database = current_database()";
+    let running = replica.start();
+    let position = source.sql("SELECT pg_current_wal_insert_lsn()");
+    wait_until("the slot to move", || source.sql(&format!("SELECT confirmed_flush_lsn > '{position}' {slot}")) == "t");
+    for database in [&source, &target] {
+        database.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()");
+    }
+    source.sql("INSERT INTO other VALUES (1)");
+    wait_until("the row", || target.sql("SELECT count(*) FROM other") == "1");
+    drop(running);
+    wait_until("the slot to be free", || {
+        source.try_sql(&format!("SELECT pg_drop_replication_slot(slot_name) {slot}")).code == Some(0)
+    });
+    source.sql("DELETE FROM person");
+    replica.catch_up().exits(0).says("no longer has the position");
+    replica.equals_a_run_of("");
+    wait_until("the removal", || replica.with(&["--remove"]).code == Some(0));
+    assert_eq!(source.sql(&format!("SELECT count(*) {slot}; SELECT count(*) FROM pg_publication")), "0\n0");
+}
+
+#[test]
+fn a_change_log_only_grows() {
+    let source = Database::with(PEOPLE);
+    let replica = Replica::new(&source.url(), "changes", "", "mask: {person.email: email}");
+    replica.catch_up().exits(0);
+    source.sql("UPDATE person SET id = 3, n = 7 WHERE id = 1");
+    replica.catch_up().exits(0);
+    let rows = replica.folder.duckdb(
+        "SELECT _change, id, n, email = 'ana@example.org' FROM 'changes/person/*.parquet' ORDER BY _round, 1, 2",
+    );
+    assert_eq!(rows, "truncate|||\nupsert|1|1|False\nupsert|2|2|False\ndelete|1||\nupsert|3|7|False");
+}
+
+#[test]
+fn what_cannot_be_kept_up_is_refused_before_any_write() {
+    let source = Database::with(&format!(
+        "{PEOPLE}; CREATE TABLE child (p int PRIMARY KEY REFERENCES person); CREATE TABLE loose (v int)"
+    ));
+    let (target, skip) = (Database::new(), "access: {skip: [loose],");
+    for (rest, message) in [
+        (String::new(), "loose has no replica identity"),
+        (format!("{skip} start: {{person: {{}}}}}}"), "`start` picks rows"),
+        (format!("{skip} filter: {{person: n = 1}}}}"), "with their parents"),
+        (format!("{skip} filter: {{other: id IN (SELECT n FROM person)}}}}"), "reads other rows"),
+        (format!("{skip}}}\nmask: {{person.email: shuffle}}"), "from other rows"),
+    ] {
+        let replica = Replica::new(&source.url(), &target.url(), "", &format!("replicate: {{}}\n{rest}"));
+        replica.folder.veilflow(&["plan", "replica.yaml"]).exits(2).says(message);
+        replica.catch_up().exits(2).says(message);
+        assert_eq!(source.sql("SELECT count(*) FROM pg_publication"), "0");
+    }
+}
+
+#[test]
+fn another_key_is_refused() {
+    let (replica, ..) = &begun(PEOPLE, RULES);
+    let mut other = replica.folder.command(&["replicate", "replica.yaml", "--until-caught-up"]);
+    crate::support::Outcome::from(other.env("VEILFLOW_KEY", "k".repeat(32)).output().unwrap())
+        .exits(2)
+        .says("another key");
+}
