@@ -24,6 +24,7 @@ mod proof;
 mod replicate;
 mod rules;
 mod samples;
+mod server;
 mod sqlite;
 mod subset;
 mod support;

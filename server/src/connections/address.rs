@@ -259,7 +259,10 @@ impl Address {
         let location = match self.location {
             location if path.is_empty() => location,
             _ if !is_plain => {
-                return Err(Fault::forbidden("the path leads out of its connection", "write NAME/FOLDER, with no `..`"));
+                return Err(Fault::forbidden(
+                    "the path leads out of its connection",
+                    "write NAME/FOLDER, with no `..`",
+                ));
             }
             Location::Folder(folder) => Location::Folder(confined(folder.join(path), &[folder])?),
             Location::Bucket(url) => Location::Bucket(format!("{}/{path}", url.trim_end_matches('/'))),

@@ -8,12 +8,12 @@ use serde_json::{Value, json};
 use crate::support::{Folder, Outcome};
 
 /// A flow from the profile `Shop` to `Test Bed`. A table's id is its name in capitals.
-struct Optim {
+pub struct Optim {
     nodes: Vec<Value>,
 }
 
 impl Optim {
-    fn copying(tables: &[&str]) -> Self {
+    pub fn copying(tables: &[&str]) -> Self {
         let profile = |role: &str, name: &str| {
             json!({"id": format!("{role} node"), "op": "connection_profile", "type": "binding",
                    "connection": {"ref": role, "name": name}, "parameters": {"connection_type": role}})
@@ -32,7 +32,7 @@ impl Optim {
     }
 
     /// Sets one field in the data of the first node of a kind.
-    fn set(mut self, op: &str, path: &str, value: impl Into<Value>) -> Self {
+    pub fn set(mut self, op: &str, path: &str, value: impl Into<Value>) -> Self {
         let data = &mut self.nodes.iter_mut().find(|node| node["op"] == op).unwrap()["app_data"];
         *path.split('/').fold(data, |part, key| match key.parse::<usize>() {
             Ok(index) => &mut part[index],
@@ -48,7 +48,7 @@ impl Optim {
         self.and("subset_definition", json!({"subset_tables": [item]}))
     }
 
-    fn masking(self, table: &str, column: &str, format: &str, processor: &str) -> Self {
+    pub fn masking(self, table: &str, column: &str, format: &str, processor: &str) -> Self {
         let function = json!({"name": format, "type": processor, "config": {}});
         let column = json!({"column_name_source": column, "column_name_target": column,
                             "masking_properties": {"masking_definition_id": "1", "magen_function": function}});
@@ -58,7 +58,7 @@ impl Optim {
         )
     }
 
-    fn text(&self) -> String {
+    pub fn text(&self) -> String {
         let pipeline = json!({"id": "1", "name": "Nightly", "runtime_ref": "optim-runtime:1.2.0", "nodes": self.nodes});
         format!(
             "{:#}",
