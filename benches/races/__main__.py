@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import connectors, loads, memory, race, small, subset
+from . import backlog, compare, connectors, delay, delete, duel, interfaces, loads, memory, race, small, subset
 from .bench import Bench
 from .customers import CUSTOMERS
 from .mixed import MIXED
@@ -84,6 +84,30 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     systems.add_argument("--url", help="time this target instead; {name} in it stands for a new name")
     add_only(systems, connectors.CASES)
 
+    ways = command("interfaces", "time Python, Rust and a cluster beside the command line, and masking a small frame")
+    ways.add_argument("--rows", type=count, default=5_000_000, help="rows in the table")
+    ways.add_argument("--runs", type=count, default=3, help="runs of each interface")
+    ways.add_argument("--calls", type=count, default=200, help="timed calls of the `frames` case")
+    add_only(ways, interfaces.CASES)
+
+    pairs = command("compare", "time `compare` beside DuckDB's EXCEPT ALL, and measure its memory")
+    pairs.add_argument("--rows", type=count, default=5_000_000, help="rows in each table of the timed cases")
+    pairs.add_argument("--memory-rows", type=count, default=50_000_000, help="rows in each table of the `memory` case")
+    pairs.add_argument("--runs", type=count, default=3, help="runs of each tool")
+    add_only(pairs, compare.CASES)
+
+    deletes = command("delete", "time deleting archived rows beside one hand-written DELETE")
+    deletes.add_argument("--rows", type=count, default=1_000_000, help="rows to delete, of twice as many")
+    deletes.add_argument("--runs", type=count, default=3, help="runs of each tool")
+
+    replicas = command("replicate", "time a backlog beside PostgreSQL's subscription, and the delay under pgbench")
+    replicas.add_argument("--changes", type=count, default=1_000_000, help="the backlog, on twice as many rows")
+    replicas.add_argument("--runs", type=count, default=3, help="runs of the `backlog` case")
+    replicas.add_argument("--scale", type=count, default=10, help="pgbench's scale, in 100,000 accounts")
+    replicas.add_argument("--rate", type=count, default=500, help="pgbench's transactions a second, of 4 changes each")
+    replicas.add_argument("--seconds", type=count, default=60, help="how long pgbench runs")
+    add_only(replicas, ["backlog", "delay"])
+
     if not arguments or arguments[0] not in [*commands.choices, "-h", "--help"]:
         arguments = ["race", *arguments]
     return parser.parse_args(arguments)
@@ -96,7 +120,7 @@ def main() -> int:
         if options.command == "race":
             report = race.run(bench, TABLES[options.table], options.rows, options.runs, options.only)
         elif options.command == "loads":
-            report = loads.new_report(options.runs)
+            report = duel.new_report("Loads from PostgreSQL into PostgreSQL", options.runs)
             if "replace" in options.only:
                 loads.replace(bench, report, options.rows, options.runs)
             if "merge" in options.only:
@@ -105,6 +129,26 @@ def main() -> int:
                 loads.many_tables(bench, report, options.tables, options.runs)
         elif options.command == "connectors":
             report = connectors.run(bench, options.rows, options.runs, [options.url] if options.url else options.only)
+        elif options.command == "interfaces":
+            report = duel.new_report("The ways in, from Parquet to Parquet", options.runs)
+            if cases := [case for case in options.only if case in interfaces.GOALS]:
+                interfaces.copies(bench, report, options.rows, options.runs, cases)
+            if "frames" in options.only:
+                interfaces.frames(bench, report, options.calls)
+        elif options.command == "compare":
+            report = duel.new_report("Comparing two tables of customers", options.runs)
+            if cases := [case for case in options.only if case in compare.TIMED]:
+                compare.speed(bench, report, options.rows, options.runs, cases)
+            if "memory" in options.only:
+                compare.peak_memory(bench, report, options.memory_rows)
+        elif options.command == "delete":
+            report = delete.run(bench, options.rows, options.runs)
+        elif options.command == "replicate":
+            report = duel.new_report("A masked replica of PostgreSQL in PostgreSQL", options.runs)
+            if "backlog" in options.only:
+                backlog.run(bench, report, options.changes, options.runs)
+            if "delay" in options.only:
+                delay.run(bench, report, options.scale, options.rate, options.seconds)
         elif options.command == "small":
             report = small.run(bench, options.rows, options.runs, options.only)
         elif options.command == "subset":

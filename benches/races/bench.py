@@ -10,6 +10,7 @@ from .process import Cost, measure
 from .stores import Parquet, Postgres, Sqlite, Store
 
 KEY = "a public key for benchmarks, which hides nothing"
+ENVIRONMENT = {**os.environ, "VEILFLOW_KEY": KEY}
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,12 @@ class Bench:
         return self.flow({"source": source.url, **rules, "target": {"url": target.url, "mode": mode}}, *options)
 
     def flow(self, flow: Mapping[str, object], *options: str) -> Cost:
-        file = self.folder / "flow.json"
+        return self.command("run", self.flow_file(flow), *options)
+
+    def flow_file(self, flow: Mapping[str, object], name: str = "flow") -> str:
+        file = self.folder / f"{name}.json"
         file.write_text(json.dumps(flow, indent=2))
-        return measure([self.binary, "run", str(file), *options], {**os.environ, "VEILFLOW_KEY": KEY})
+        return str(file)
+
+    def command(self, *arguments: str, exit_code: int = 0) -> Cost:
+        return measure([self.binary, *arguments], ENVIRONMENT, exit_code)

@@ -69,6 +69,21 @@ def _differences(session: duckdb.DuckDBPyConnection, table: Table) -> list[str]:
     return faults
 
 
+def same_rows(target: Store, table: Table, expected: Store) -> list[str]:
+    """Both hold the same rows, in any order."""
+    try:
+        with duck.connect() as session:
+            target.expose(session, table, "copied")
+            expected.expose(session, table, "expected")
+            digest = "select count(*), coalesce(sum(hash(own)), 0) from {} own"
+            found, wanted = (_numbers(session, digest.format(name)) for name in ["copied", "expected"])
+    except (duckdb.Error, sqlite3.Error) as error:
+        return _unreadable(error)
+    if found[0] != wanted[0]:
+        return [f"{found[0]:,} rows in {table.name} instead of {wanted[0]:,}"]
+    return [] if found == wanted else [f"the rows of {table.name} differ"]
+
+
 def logged_and_keyed(target: Postgres, table: Table) -> list[str]:
     """The table is an ordinary, crash-safe one with a primary key."""
     found = target.sql(

@@ -24,5 +24,9 @@ def attach(url: str, alias: str) -> str:
     return f"load {literal(extension)}; attach {literal(url)} as {alias} (type postgres)"
 
 
+def command(*statements: str) -> list[str]:
+    return [sys.executable, "-m", "races.duck", "; ".join(statements)]
+
+
 if __name__ == "__main__":
     connect().execute(sys.argv[1])

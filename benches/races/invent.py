@@ -9,6 +9,12 @@ def number(label: str, low: int, high: int) -> str:
     return f"({low} + (hash(xor(hash(n), {zlib.crc32(label.encode())})) % {high - low + 1})::bigint)"
 
 
+def scattered(position: str, rows: int) -> str:
+    """Takes `rows` consecutive positions to the numbers 1 to `rows`, out of order. PostgreSQL reads it too."""
+    # Any prime does that does not divide `rows`.
+    return f"({position}::bigint * 2654435761 % {rows} + 1)"
+
+
 def digits(label: str, width: int, low: int = 0, high: int | None = None) -> str:
     return f"lpad({number(label, low, 10**width - 1 if high is None else high)}::varchar, {width}, '0')"
 

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Callable
 from statistics import median
 
-from . import check
+from . import check, duel
 from .bench import Bench
 from .customers import CUSTOMERS
 from .process import measure
@@ -14,24 +14,12 @@ from .stores import Postgres
 CASES = ["replace", "merge", "tables"]
 
 
-def new_report(runs: int) -> Report:
-    return Report(
-        f"Loads from PostgreSQL into PostgreSQL. Whole-process seconds, median of {runs} runs.",
-        ["Case", "Veilflow", "Beside", "Its time", "Ratio", "Goal"],
-    )
-
-
 def _median(runs: int, prepare: Callable[[], object], work: Callable[[], float]) -> float:
     times = []
     for _ in range(runs):
         prepare()
         times.append(work())
     return median(times)
-
-
-def _add(report: Report, case: str, ours: float, peer: str, theirs: float, most: float, faults: list[str]) -> None:
-    cells = [case, f"{ours:.2f}", peer, f"{theirs:.2f}", f"{ours / theirs:.2f}", f"at most {most}"]
-    report.add(cells, goal_met=ours / theirs <= most, faults=faults)
 
 
 def _pipe(reader: list[str], writer: list[str]) -> float:
@@ -53,7 +41,7 @@ def replace(bench: Bench, report: Report, rows: int, runs: int) -> None:
         runs, lambda: target.sql("checkpoint"), lambda: bench.veilflow(source, target, rules, mode="replace").seconds
     )
     faults = check.masked_copy(target, CUSTOMERS, bench.parquet("source"))
-    _add(report, f"`replace`, {rows:,} masked rows", ours, "`create`", create, 1.5, faults)
+    duel.add(report, f"`replace`, {rows:,} masked rows", ours, "`create`", create, 1.5, faults)
 
 
 def merge(bench: Bench, report: Report, rows: int, runs: int) -> None:
@@ -75,9 +63,8 @@ def merge(bench: Bench, report: Report, rows: int, runs: int) -> None:
     )
     theirs = _median(runs, prepare, lambda: _pipe(source.command(f"copy {name} to stdout binary"), upsert))
     ours = _median(runs, prepare, lambda: bench.veilflow(source, target, {}, mode="merge").seconds)
-    digest = f"select count(*), sum(hashtext(own::text)) from {name} own"
-    faults = [] if target.sql(digest) == source.sql(digest) else ["the rows differ"]
-    _add(report, f"`merge`, {rows:,} rows", ours, "COPY and `INSERT ... ON CONFLICT`", theirs, 1, faults)
+    faults = check.same_rows(target, CUSTOMERS, source)
+    duel.add(report, f"`merge`, {rows:,} rows", ours, "COPY and `INSERT ... ON CONFLICT`", theirs, 1, faults)
 
 
 def many_tables(bench: Bench, report: Report, tables: int, runs: int) -> None:
@@ -96,6 +83,6 @@ def many_tables(bench: Bench, report: Report, tables: int, runs: int) -> None:
     ours = _median(runs, target.clear, lambda: bench.veilflow(source, target, {}).seconds)
     digest = f"select count(*), (select count(*) from t{tables}) from pg_constraint"
     faults = [] if target.sql(digest) == source.sql(digest) else ["keys or rows are missing"]
-    _add(report, f"{tables:,} tables of 20 rows", ours, "`pg_dump | psql`", theirs, 0.5, faults)
+    duel.add(report, f"{tables:,} tables of 20 rows", ours, "`pg_dump | psql`", theirs, 0.5, faults)
     # A refresh must fit the server's default lock table too.
     bench.veilflow(source, target, {}, mode="replace")

@@ -57,7 +57,7 @@ def _duckdb(source: Parquet | Postgres, target: Parquet | Postgres, table: Table
         script.append(f"call postgres_execute('target', {duck.literal(add_key(table))})")
     else:
         script.append(f"copy ({query}) to {duck.literal(target.file(table))} (compression snappy)")
-    return [sys.executable, "-m", "races.duck", "; ".join(script)]
+    return duck.command(*script)
 
 
 def command(name: str, source: Parquet | Postgres, target: Parquet | Postgres, table: Table) -> list[str] | None:

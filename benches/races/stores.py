@@ -39,10 +39,13 @@ class Parquet:
             shutil.rmtree(self.folder)
 
     def generate(self, table: Table, rows: int) -> None:
+        self.write(table, table.query(rows))
+
+    def write(self, table: Table, query: str) -> None:
         self.clear()
         with duck.connect() as session:
             session.execute("set preserve_insertion_order = true")
-            session.execute(f"copy ({table.query(rows)}) to {duck.literal(self.file(table))} (compression snappy)")
+            session.execute(f"copy ({query}) to {duck.literal(self.file(table))} (compression snappy)")
 
     def expose(self, session: DuckDBPyConnection, table: Table, name: str) -> None:
         session.execute(f"create view {name} as from {self.scan(table)}")

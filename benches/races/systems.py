@@ -2,7 +2,6 @@
 
 import shlex
 import shutil
-import sys
 import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -70,11 +69,11 @@ class TextFiles(Folder):
 
     def reader(self, url: str, table: Table, out: Parquet) -> list[str]:
         query = f"select {peers.masked_fields(table)} from {self._file(url, table)}"
-        return [sys.executable, "-m", "races.duck", f"copy ({query}) to {duck.literal(out.file(table))}"]
+        return duck.command(f"copy ({query}) to {duck.literal(out.file(table))}")
 
     def writer(self, url: str, table: Table, original: Parquet) -> list[str]:
         query = f"select {peers.masked_fields(table)} from {original.scan(table)}"
-        return [sys.executable, "-m", "races.duck", self._copy(query, url, table)]
+        return duck.command(self._copy(query, url, table))
 
 
 @dataclass

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from .invent import scattered
+
 SHIFT_DAYS = 180
 
 
@@ -33,22 +35,24 @@ class Table:
         columns = ", ".join(f"{column.name} {column.postgres_type}" for column in self.columns)
         return f"create table {self.name} ({columns}, primary key (id))"
 
-    def query(self, rows: int) -> str:
+    def query(self, rows: int, *, is_scattered: bool = False) -> str:
         values = ", ".join(f"({column.value})::{column.duckdb_type} as {column.name}" for column in self.columns)
-        return f"select {values} from generate_series(1, {rows}) series(n)"
+        number = scattered("place", rows) if is_scattered else "place"
+        return f"select {values} from (select {number} as n from generate_series(1, {rows}) series(place))"
+
+    def masks(self) -> dict[str, str | dict[str, object]]:
+        """The rule of each masked column."""
+        shift = {"policy": "date_shift", "days": SHIFT_DAYS}
+        policies = {column.name: column.policy for column in self.columns if column.policy}
+        return {name: shift if policy == "date_shift" else policy for name, policy in policies.items()}
 
     def rules(self, excluded: Sequence[str] = ()) -> dict[str, object]:
         """The keys of a flow that say what happens to each column."""
-        shift = {"policy": "date_shift", "days": SHIFT_DAYS}
         return {
             "access": {
                 "exclude": [f"{self.name}.{column.name}" for column in self.columns if column.excluded] + [*excluded],
                 "exclude_columns_on_create": True,
             },
-            "mask": {
-                f"{self.name}.{column.name}": shift if column.policy == "date_shift" else column.policy
-                for column in self.columns
-                if column.policy
-            },
+            "mask": {f"{self.name}.{name}": rule for name, rule in self.masks().items()},
             "unlisted": "keep",
         }
