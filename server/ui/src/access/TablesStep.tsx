@@ -1,0 +1,106 @@
+import { Button, Group, SimpleGrid, Text } from "@mantine/core";
+import { useMemo } from "react";
+import type { Table } from "../api/catalog";
+import { toggled } from "../parts/collections";
+import { Failure, Problems, Tag } from "../parts/states";
+import { Checklist } from "../parts/VirtualList";
+import { baseTables, including, keyOf, type StepProps, tablesInFlow, tablesNamed } from "./definition";
+import { useSourceGraph } from "./useSourceGraph";
+
+export function TablesStep(props: StepProps) {
+  const { catalog, access, change } = props;
+  const bases = new Set(baseTables(catalog, access).map(keyOf));
+  const references = tablesNamed(catalog, access.reference).map(keyOf);
+  const isReference = new Set(references);
+  const present = tablesInFlow(catalog, access).map(keyOf);
+  const views = [...bases, ...references].filter((key) => catalog.find(key)?.is_view);
+  const plan = useSourceGraph(props, { tables: ["*", ...views], skip: access.skip });
+  const graph = plan.data?.graph;
+
+  const related = useMemo(
+    () =>
+      new Set(
+        graph?.tables
+          .filter((table) => !table.labels.includes("empty"))
+          .map((table) => catalog.find(table.name)?.key ?? ""),
+      ),
+    [graph, catalog],
+  );
+  const setTables = (keys: string[]) => {
+    const plain = catalog.tables.filter((table) => !table.is_view).map(keyOf);
+    const chosen = new Set([...bases, ...references, ...keys]);
+    const isAll = chosen.size === plain.length && plain.every((key) => chosen.has(key));
+    // An empty list would be read as no list, which means all tables.
+    if (chosen.size === 0) return change({ tables: undefined, skip: ["*"] });
+    change({ tables: isAll ? undefined : [...chosen], skip: undefined });
+  };
+  const toggleReference = (keys: string[], isOn: boolean) =>
+    change({ reference: toggled(references, keys, isOn), ...(isOn && including(catalog, access, keys)) });
+  const note = ({ key, is_view }: Table) => {
+    if (bases.has(key)) return <Tag tone="good">Base</Tag>;
+    if (isReference.has(key)) return <Tag tone="warn">Reference</Tag>;
+    if (is_view) return <Tag>View</Tag>;
+    return (
+      bases.size > 0 && graph && (related.has(key) ? <Tag tone="info">Related</Tag> : <Tag>Unrelated: stays empty</Tag>)
+    );
+  };
+  const items = catalog.tables.toSorted((a, b) => Number(a.is_view) - Number(b.is_view));
+
+  return (
+    <>
+      <Failure error={plan.error} />
+      <Problems of={plan.data?.findings.filter((finding) => finding.is_error).slice(0, 1) ?? []} />
+      <SimpleGrid cols={2} className="fill" style={{ gridAutoRows: "minmax(0, 1fr)" }}>
+        <div className="panel column">
+          <Group p="sm" pb={4} wrap="nowrap" justify="space-between" align="start">
+            <div>
+              <Text fw={650}>Tables to copy</Text>
+              <Text size="xs" c="dimmed">
+                {bases.size
+                  ? "Related tables get the rows that go with the base rows."
+                  : "With no base table, each is copied whole."}
+              </Text>
+            </div>
+            {bases.size > 0 && (
+              <Button
+                size="xs"
+                variant="default"
+                flex="none"
+                loading={plan.isBehind}
+                disabled={!graph}
+                onClick={() => setTables([...related])}
+              >
+                Only related tables
+              </Button>
+            )}
+          </Group>
+          <Checklist
+            label="tables to copy"
+            items={items}
+            nameOf={keyOf}
+            note={note}
+            checked={present}
+            isLocked={({ key }) => bases.has(key) || isReference.has(key)}
+            onToggle={(keys, isOn) => setTables(toggled(present, keys, isOn))}
+          />
+        </div>
+        <div className="panel column">
+          <div style={{ padding: "12px 12px 4px" }}>
+            <Text fw={650}>Reference tables</Text>
+            <Text size="xs" c="dimmed">
+              Copied whole, related or not: lists of countries, currencies or settings.
+            </Text>
+          </div>
+          <Checklist
+            label="reference tables"
+            items={items.filter(({ key }) => !bases.has(key))}
+            nameOf={keyOf}
+            note={(table) => table.is_view && <Tag>View</Tag>}
+            checked={references}
+            onToggle={toggleReference}
+          />
+        </div>
+      </SimpleGrid>
+    </>
+  );
+}

@@ -1,0 +1,72 @@
+import { Button, Stepper } from "@mantine/core";
+import { useState } from "react";
+import { sourcePlace, useCatalog } from "../api/catalog";
+import { accessOf, endOf, type Flow } from "../flows/model";
+import { Workbench } from "../parts/dialogs";
+import { Await } from "../parts/states";
+import { BaseStep } from "./BaseStep";
+import { ColumnsStep } from "./ColumnsStep";
+import { tidied } from "./definition";
+import { RelationshipsStep } from "./RelationshipsStep";
+import { ReviewStep } from "./ReviewStep";
+import { TablesStep } from "./TablesStep";
+
+const STEPS = [
+  { label: "Base table", Step: BaseStep },
+  { label: "Related and reference tables", Step: TablesStep },
+  { label: "Columns and filters", Step: ColumnsStep },
+  { label: "Relationships", Step: RelationshipsStep },
+  { label: "Review", Step: ReviewStep },
+] as const;
+
+export function Wizard({
+  flow,
+  onApply,
+  onClose,
+}: {
+  flow: Flow;
+  onApply: (changes: Flow) => void;
+  onClose: () => void;
+}) {
+  const place = sourcePlace(endOf(flow.source).url);
+  const catalog = useCatalog(place);
+  const [access, setAccess] = useState(() => accessOf(flow));
+  const [step, setStep] = useState(0);
+  const { Step } = STEPS[step] ?? STEPS[0];
+  const isLast = step === STEPS.length - 1;
+  const apply = () => {
+    const tidy = catalog.data ? tidied(catalog.data, access) : access;
+    onApply({ access: Object.keys(tidy).length ? tidy : undefined });
+  };
+  const footer = (
+    <>
+      <Button variant="default" disabled={step === 0} onClick={() => setStep(step - 1)}>
+        Back
+      </Button>
+      {!isLast && <Button onClick={() => setStep(step + 1)}>Next</Button>}
+      <Button variant={isLast ? "filled" : "default"} disabled={!catalog.data} onClick={apply}>
+        Apply
+      </Button>
+    </>
+  );
+  return (
+    <Workbench title={`Access definition for ${place.id}`} footer={footer} onClose={onClose}>
+      <Stepper active={step} onStepClick={setStep} size="sm" iconSize={28}>
+        {STEPS.map(({ label }, index) => (
+          <Stepper.Step key={label} label={label} aria-current={index === step ? "step" : undefined} />
+        ))}
+      </Stepper>
+      <Await query={catalog} label="Reading the tables">
+        {(loaded) => (
+          <Step
+            flow={flow}
+            place={place}
+            catalog={loaded}
+            access={access}
+            change={(changes) => setAccess((old) => ({ ...old, ...changes }))}
+          />
+        )}
+      </Await>
+    </Workbench>
+  );
+}

@@ -1,0 +1,125 @@
+import { Box, Button, CopyButton, Group, Stack, Text, TextInput } from "@mantine/core";
+import { IconKey, IconPlus } from "@tabler/icons-react";
+import { useQuery } from "@tanstack/react-query";
+import { useState } from "react";
+import { ALL, api, byId, resources, result, useAction } from "../api/client";
+import { useAccount } from "../api/queries";
+import { Dialog, FormDialog, useConfirmation } from "../parts/dialogs";
+import { Page, Section } from "../parts/Page";
+import { PlainTable } from "../parts/PlainTable";
+import { Await, Empty, Notice } from "../parts/states";
+import { Time } from "../parts/Time";
+import { useFields } from "../parts/useFields";
+import { PasswordForm } from "../shell/Login";
+
+function TokenDialog({ onClose }: { onClose: () => void }) {
+  const { values, text } = useFields({ name: "", days: "365" });
+  const make = useAction(
+    () => result(api.POST("/auth/tokens", { body: { name: values.name, days: Number(values.days) } })),
+    ["tokens"],
+  );
+  if (make.data) {
+    return (
+      <Dialog title={`The token ${values.name}`} onClose={onClose}>
+        <Stack>
+          <Notice tone="warn">Copy it now: it is shown only this once.</Notice>
+          <TextInput
+            label="Token"
+            readOnly
+            data-autofocus
+            classNames={{ input: "mono" }}
+            description="Send it as Authorization: Bearer TOKEN."
+            value={make.data.token}
+            onFocus={(event) => event.target.select()}
+          />
+          <Group justify="end" gap="xs">
+            <CopyButton value={make.data.token}>
+              {({ copied, copy }) => (
+                <Button variant="default" onClick={copy}>
+                  {copied ? "Copied" : "Copy"}
+                </Button>
+              )}
+            </CopyButton>
+            <Button onClick={onClose}>Done</Button>
+          </Group>
+        </Stack>
+      </Dialog>
+    );
+  }
+  return (
+    <FormDialog title="Make an API token" size="md" submitLabel="Make it" action={make} onClose={onClose}>
+      <TextInput label="Name" description="What will use it." required data-autofocus {...text("name")} />
+      <TextInput label="Days until it expires" type="number" min={1} max={65535} required {...text("days")} />
+    </FormDialog>
+  );
+}
+
+export function AccountPage() {
+  const account = useAccount().data;
+  const [isMaking, setMaking] = useState(false);
+  const [ask, confirmation] = useConfirmation();
+  const tokens = useQuery({
+    queryKey: ["tokens"],
+    queryFn: () => resources(api.GET("/auth/tokens", { params: { query: ALL } })),
+  });
+  const revoke = ({ id, name }: { id: string; name: string }) =>
+    ask({
+      title: `Revoke ${name}?`,
+      text: "Whatever uses it is refused from now on.",
+      verb: "Revoke",
+      perform: () => api.DELETE("/auth/tokens/{id}", byId(id)),
+      stale: ["tokens"],
+    });
+  return (
+    <Page title="Account" hint={`You are ${account?.name}, with the role ${account?.role}.`}>
+      <Section
+        title="API tokens"
+        actions={
+          <Button size="xs" leftSection={<IconPlus size={14} />} onClick={() => setMaking(true)}>
+            Make a token
+          </Button>
+        }
+      >
+        <Await query={tokens}>
+          {(rows) =>
+            rows.length === 0 ? (
+              <Empty
+                icon={IconKey}
+                title="No tokens yet"
+                hint="Make one for a script or a CI pipeline. It has your role and your rights."
+              />
+            ) : (
+              <PlainTable
+                label="API tokens"
+                rows={rows}
+                columns={[
+                  { title: "Name", cell: (own) => <Text fw={600}>{own.name}</Text> },
+                  { title: "Owner", cell: (own) => own.user_name },
+                  { title: "Made", cell: (own) => <Time at={own.created_at} /> },
+                  { title: "Expires", cell: (own) => <Time at={own.expires_at} /> },
+                  {
+                    title: "",
+                    cell: (own) => (
+                      <Button size="xs" variant="default" onClick={() => revoke(own)}>
+                        Revoke
+                      </Button>
+                    ),
+                  },
+                ]}
+              />
+            )
+          }
+        </Await>
+      </Section>
+      {account?.has_password && (
+        <Section title="Password">
+          <Box p="md" maw={420}>
+            <PasswordForm />
+          </Box>
+        </Section>
+      )}
+      {isMaking && <TokenDialog onClose={() => setMaking(false)} />}
+      {confirmation}
+    </Page>
+  );
+}

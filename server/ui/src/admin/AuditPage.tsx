@@ -1,0 +1,98 @@
+import { Button, Stack, Text } from "@mantine/core";
+import { useDebouncedValue } from "@mantine/hooks";
+import { IconDownload } from "@tabler/icons-react";
+import { useQuery } from "@tanstack/react-query";
+import { useEffect, useState } from "react";
+import { api, queryClient, result, type Schemas, useAction } from "../api/client";
+import { Dialog } from "../parts/dialogs";
+import { download } from "../parts/download";
+import { Page, Search } from "../parts/Page";
+import { type GridColumn, PagedGrid } from "../parts/PagedGrid";
+import { pageQuery, type RowPage, type RowSource } from "../parts/pages";
+import { Await, Failure, Tag } from "../parts/states";
+import { Time } from "../parts/Time";
+import { humanised } from "../parts/words";
+
+type Entry = Schemas["AuditEntry"];
+
+const COLUMNS: GridColumn<Entry>[] = [
+  { title: "Time", width: 190, cell: (entry) => <Time at={entry.time} /> },
+  { title: "User", width: 130, cell: (entry) => entry.user_name },
+  {
+    title: "Action",
+    width: 130,
+    cell: ({ action }) => <Tag tone={/fail|delete/.test(action) ? "bad" : "plain"}>{humanised(action)}</Tag>,
+  },
+  { title: "Kind", width: 110, cell: (entry) => entry.kind },
+  { title: "Name", width: 240, grows: true, cell: (entry) => entry.name },
+  { title: "Address", width: 150, cell: (entry) => entry.address },
+];
+
+export function AuditPage() {
+  const [sought, setSought] = useState("");
+  const [search_name] = useDebouncedValue(sought, 250);
+  const [opened, setOpened] = useState<Entry>();
+  const source: RowSource<RowPage<Entry>> = {
+    key: ["audit", search_name],
+    async load(range, signal) {
+      const page = await result(api.GET("/audit", { params: { query: { ...range, search_name } }, signal }));
+      return { rows: page.resources, total: page.total_count };
+    },
+  };
+  const first = useQuery(pageQuery(source, 0));
+  const save = useAction(async () =>
+    download("audit.jsonl", (await api.GET("/audit/export", { parseAs: "blob" })).data ?? ""),
+  );
+  // New entries shift all pages.
+  useEffect(() => () => queryClient.removeQueries({ queryKey: ["audit"] }), []);
+  const actions = (
+    <>
+      <Search label="Search the audit log" value={sought} onChange={setSought} />
+      <Button
+        variant="default"
+        leftSection={<IconDownload size={16} />}
+        loading={save.isPending}
+        onClick={() => save.mutate()}
+      >
+        Export
+      </Button>
+    </>
+  );
+  return (
+    <Page
+      title="Audit log"
+      hint="Who read or changed what, the newest first. Open a record to see its tables and columns."
+      actions={actions}
+      fills
+    >
+      <Failure error={save.error} />
+      <div className="panel column fill">
+        <Await query={first}>
+          {({ total }) =>
+            total === 0 ? (
+              <Text c="dimmed" p="md">
+                No record matches.
+              </Text>
+            ) : (
+              <PagedGrid
+                key={search_name}
+                label="Audit log"
+                noun="record"
+                source={source}
+                columns={COLUMNS}
+                onOpen={setOpened}
+              />
+            )
+          }
+        </Await>
+      </div>
+      {opened && (
+        <Dialog title={`${humanised(opened.action)}: ${opened.name}`} onClose={() => setOpened(undefined)}>
+          <Stack className="mono" style={{ whiteSpace: "pre-wrap", overflowWrap: "anywhere" }}>
+            {JSON.stringify(opened, null, 2)}
+          </Stack>
+        </Dialog>
+      )}
+    </Page>
+  );
+}

@@ -1,0 +1,168 @@
+import { Button, Checkbox, Group, Menu, NativeSelect, Text, TextInput } from "@mantine/core";
+import { IconPlus } from "@tabler/icons-react";
+import { useQuery } from "@tanstack/react-query";
+import { useState } from "react";
+import { ALL, api, byId, type Loaded, resources, type Schemas, useAction } from "../api/client";
+import { FormDialog, useConfirmation } from "../parts/dialogs";
+import { Page, Search } from "../parts/Page";
+import { PlainTable, RowMenu } from "../parts/PlainTable";
+import { Await, Tag } from "../parts/states";
+import { Time } from "../parts/Time";
+import { useFields } from "../parts/useFields";
+import { matches, sentence } from "../parts/words";
+
+const loadUsers = () => resources(api.GET("/users", { params: { query: ALL } }));
+type User = Loaded<typeof loadUsers>[number];
+
+const ROLES = [
+  { value: "viewer", label: "Viewer: sees what is shared" },
+  { value: "editor", label: "Editor: also builds and runs flows" },
+  { value: "admin", label: "Admin: also manages connections and users" },
+];
+const RIGHTS: Record<Schemas["Right"], string> = {
+  read_source: "See real values",
+  use_key: "Preview with the server's key",
+};
+
+function UserDialog({ old, onClose }: { old?: User; onClose: () => void }) {
+  const { values, set, text, flag } = useFields({
+    name: "",
+    email: "",
+    password: "",
+    role: "editor" as Schemas["Role"],
+    rights: [] as Schemas["Right"][],
+    disabled: false,
+    ...old,
+  });
+  const body = { ...values, password: values.password || undefined };
+  const save = useAction(
+    () => (old ? api.PUT("/users/{id}", { ...byId(old.id), body }) : api.POST("/users", { body })),
+    ["users", "account"],
+    onClose,
+  );
+  return (
+    <FormDialog title={old ? `Edit ${old.name}` : "Add a user"} submitLabel="Save" action={save} onClose={onClose}>
+      <Group grow>
+        <TextInput label="User name" required autoComplete="off" data-autofocus {...text("name")} />
+        <TextInput label="Email" type="email" {...text("email")} />
+      </Group>
+      {!old?.uses_sso && (
+        <TextInput
+          label="Password"
+          type="password"
+          autoComplete="new-password"
+          minLength={8}
+          required={!old}
+          description={old ? "Left empty, it stays. A new one ends their sessions." : "8 characters or more."}
+          {...text("password")}
+        />
+      )}
+      <NativeSelect label="Role" data={ROLES} {...text("role")} />
+      <Checkbox.Group
+        label="Rights"
+        value={values.rights}
+        onChange={(rights) => set({ rights: rights as Schemas["Right"][] })}
+      >
+        <Group mt={4}>
+          {Object.entries(RIGHTS).map(([value, label]) => (
+            <Checkbox key={value} value={value} label={label} />
+          ))}
+        </Group>
+      </Checkbox.Group>
+      {old && (
+        <Checkbox
+          label="Disabled"
+          description="They cannot log in, and their tokens and schedules stop."
+          {...flag("disabled")}
+        />
+      )}
+    </FormDialog>
+  );
+}
+
+export function UsersPage() {
+  const [sought, setSought] = useState("");
+  const [edited, setEdited] = useState<{ old?: User }>();
+  const [ask, confirmation] = useConfirmation();
+  const list = useQuery({ queryKey: ["users"], queryFn: loadUsers });
+  const remove = ({ id, name }: User) =>
+    ask({
+      title: `Remove ${name}?`,
+      text: "Their tokens go too. What they saved stays, for admins to see.",
+      verb: "Remove",
+      perform: () => api.DELETE("/users/{id}", byId(id)),
+      stale: ["users"],
+    });
+  const actions = (
+    <>
+      <Search label="Search users" value={sought} onChange={setSought} />
+      <Button leftSection={<IconPlus size={16} />} onClick={() => setEdited({})}>
+        Add user
+      </Button>
+    </>
+  );
+  return (
+    <Page
+      title="Users"
+      hint="A role says what someone may do. Seeing real values is a right of its own."
+      actions={actions}
+    >
+      <div className="panel">
+        <Await query={list}>
+          {(users) => (
+            <PlainTable
+              label="Users"
+              rows={users.filter((user) => matches(`${user.name} ${user.email}`, sought))}
+              columns={[
+                {
+                  title: "Name",
+                  cell: (user) => (
+                    <>
+                      <Group gap={8}>
+                        <Text fw={600}>{user.name}</Text>
+                        {user.disabled && <Tag tone="bad">Disabled</Tag>}
+                      </Group>
+                      <Text size="xs" c="dimmed">
+                        {user.email}
+                      </Text>
+                    </>
+                  ),
+                },
+                { title: "Role", cell: (user) => sentence(user.role ?? "viewer") },
+                {
+                  title: "Rights",
+                  cell: (user) => (
+                    <Group gap={6}>
+                      {user.rights?.length
+                        ? user.rights.map((right) => (
+                            <Tag key={right} tone="info">
+                              {RIGHTS[right]}
+                            </Tag>
+                          ))
+                        : "–"}
+                    </Group>
+                  ),
+                },
+                { title: "Logs in by", cell: (user) => (user.uses_sso ? "Single sign-on" : "Password") },
+                { title: "Added", cell: (user) => <Time at={user.created_at} /> },
+                {
+                  title: "",
+                  cell: (user) => (
+                    <RowMenu name={user.name}>
+                      <Menu.Item onClick={() => setEdited({ old: user })}>Edit</Menu.Item>
+                      <Menu.Item color="red" onClick={() => remove(user)}>
+                        Remove
+                      </Menu.Item>
+                    </RowMenu>
+                  ),
+                },
+              ]}
+            />
+          )}
+        </Await>
+      </div>
+      {edited && <UserDialog old={edited.old} onClose={() => setEdited(undefined)} />}
+      {confirmation}
+    </Page>
+  );
+}

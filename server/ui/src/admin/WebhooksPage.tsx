@@ -1,0 +1,123 @@
+import { Button, Checkbox, Group, Text, TextInput } from "@mantine/core";
+import { IconPlus, IconWebhook } from "@tabler/icons-react";
+import { useQuery } from "@tanstack/react-query";
+import { useState } from "react";
+import { ALL, api, byId, resources, type Schemas, useAction } from "../api/client";
+import { STATUSES, StatusTag } from "../jobs/StatusTag";
+import { FormDialog, useConfirmation } from "../parts/dialogs";
+import { Page } from "../parts/Page";
+import { PlainTable } from "../parts/PlainTable";
+import { Await, Empty } from "../parts/states";
+import { useFields } from "../parts/useFields";
+
+const ENDS: Schemas["Status"][] = ["FINISHED", "FAILED", "KILLED"];
+
+function WebhookDialog({ onClose }: { onClose: () => void }) {
+  const { values, set, text } = useFields({ name: "", url: "", secret: "", statuses: ENDS });
+  const save = useAction(
+    () => api.POST("/webhooks", { body: { ...values, secret: values.secret || undefined } }),
+    ["webhooks"],
+    onClose,
+  );
+  return (
+    <FormDialog
+      title="Add a webhook"
+      submitLabel="Save"
+      action={save}
+      isBlocked={values.statuses.length === 0}
+      onClose={onClose}
+    >
+      <TextInput label="Name" required data-autofocus {...text("name")} />
+      <TextInput label="URL" type="url" required description="Only its host is shown afterwards." {...text("url")} />
+      <TextInput
+        label="Secret"
+        type="password"
+        autoComplete="new-password"
+        description="With one, the header X-Veilflow-Signature has the body's HMAC."
+        {...text("secret")}
+      />
+      <Checkbox.Group
+        label="Tell of runs that are"
+        value={values.statuses}
+        onChange={(statuses) => set({ statuses: statuses as Schemas["Status"][] })}
+      >
+        <Group mt={4}>
+          {ENDS.map((status) => (
+            <Checkbox key={status} value={status} label={STATUSES[status][0]} />
+          ))}
+        </Group>
+      </Checkbox.Group>
+    </FormDialog>
+  );
+}
+
+export function WebhooksPage() {
+  const [isAdding, setAdding] = useState(false);
+  const [ask, confirmation] = useConfirmation();
+  const webhooks = useQuery({
+    queryKey: ["webhooks"],
+    queryFn: () => resources(api.GET("/webhooks", { params: { query: ALL } })),
+  });
+  const remove = ({ id, name }: { id: string; name: string }) =>
+    ask({
+      title: `Remove ${name}?`,
+      text: "It is told of no more runs.",
+      verb: "Remove",
+      perform: () => api.DELETE("/webhooks/{id}", byId(id)),
+      stale: ["webhooks"],
+    });
+  return (
+    <Page
+      title="Webhooks"
+      hint="Other systems that are told when a run ends."
+      actions={
+        <Button leftSection={<IconPlus size={16} />} onClick={() => setAdding(true)}>
+          Add webhook
+        </Button>
+      }
+    >
+      <div className="panel">
+        <Await query={webhooks}>
+          {(rows) =>
+            rows.length === 0 ? (
+              <Empty
+                icon={IconWebhook}
+                title="No webhooks yet"
+                hint="Add one to start tests once a copy is fresh, or to raise an alarm when a run fails."
+              />
+            ) : (
+              <PlainTable
+                label="Webhooks"
+                rows={rows}
+                columns={[
+                  { title: "Name", cell: (own) => <Text fw={600}>{own.name}</Text> },
+                  { title: "Host", cell: (own) => own.host },
+                  {
+                    title: "Told of",
+                    cell: (own) => (
+                      <Group gap={6}>
+                        {(own.statuses.length ? own.statuses : ENDS).map((status) => (
+                          <StatusTag key={status} of={status} />
+                        ))}
+                      </Group>
+                    ),
+                  },
+                  {
+                    title: "",
+                    cell: (own) => (
+                      <Button size="xs" variant="default" onClick={() => remove(own)}>
+                        Remove
+                      </Button>
+                    ),
+                  },
+                ]}
+              />
+            )
+          }
+        </Await>
+      </div>
+      {isAdding && <WebhookDialog onClose={() => setAdding(false)} />}
+      {confirmation}
+    </Page>
+  );
+}

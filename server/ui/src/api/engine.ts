@@ -1,0 +1,128 @@
+// The engine's results, which the OpenAPI document leaves as plain JSON.
+
+export type Accepts =
+  | "flag"
+  | "number"
+  | "text"
+  | "name"
+  | "text_list"
+  | "column"
+  | "rules"
+  | "format"
+  | { integer: { min: number; max: number } }
+  | { choice: string[] };
+
+export interface PolicyOption {
+  name: string;
+  accepts: Accepts;
+  summary: string;
+}
+
+export interface Policy {
+  name: string;
+  summary: string;
+  kinds: string[];
+  one_to_one: boolean;
+  options: PolicyOption[];
+  example: { value: string; options: string };
+}
+
+export interface Arrow {
+  child: string;
+  parent: string;
+  columns: string;
+  brings_parent: boolean;
+}
+
+export interface Graph {
+  tables: { name: string; labels: string[] }[];
+  arrows: Arrow[];
+}
+
+export interface Counts {
+  has_start: boolean;
+  tables: {
+    name: string;
+    selected: number;
+    required: number;
+    removed: number;
+    started: number;
+    is_reference: boolean;
+  }[];
+  relationships: { child: string; parent: string; selected: number; required: number }[];
+}
+
+export interface ColumnReport {
+  name: string;
+  type: string;
+  treatment: string;
+  rule?: string;
+  follows?: string;
+  invalid?: number;
+}
+
+export interface TableReport {
+  name: string;
+  destination: string;
+  estimated_rows: number;
+  rows: number | null;
+  inserted?: number;
+  updated?: number;
+  skipped?: number;
+  columns: ColumnReport[];
+}
+
+export interface Report {
+  flow_hash: string;
+  key_fingerprint: string | null;
+  source: string;
+  is_subset: boolean;
+  targets: { target: string; mode: string; committed: boolean }[];
+  tables: TableReport[];
+  counts?: Counts;
+  verification?: { passed: boolean; tables: { name: string; differences: string[] }[]; unchecked: string[] };
+  findings: { severity: "warning" | "error"; message: string; help: string }[];
+  deletion?: Receipt;
+}
+
+export interface Receipt {
+  status: "done" | "counted";
+  source: string;
+  tables: {
+    name: string;
+    selected: number;
+    deleted: number;
+    not_found: number;
+    changed: number;
+    still_referenced: number;
+  }[];
+}
+
+export interface Difference {
+  kind: string;
+  key: [string, string | null][];
+  cells: [string, string | null, string | null][];
+}
+
+export interface TableComparison {
+  name: string;
+  is_equal: boolean;
+  key: string[];
+  rows_in_a: number;
+  rows_in_b: number;
+  equal: number;
+  changed: number;
+  only_in_a: number;
+  only_in_b: number;
+  duplicate_keys: number;
+  changed_columns: [string, number][];
+  schema_differences: string[];
+  examples: Difference[];
+}
+
+export interface ReplicaStatus {
+  position: string;
+  changes: number;
+  loaded_rows: number;
+  lag_ms: number;
+}

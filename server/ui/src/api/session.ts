@@ -1,0 +1,108 @@
+import { useSyncExternalStore } from "react";
+import type { components } from "./schema";
+
+export const BASE = "/optim/v1";
+const STORAGE_KEY = "veilflow-session";
+
+export type Problem = components["schemas"]["Problem"];
+
+interface Tokens {
+  access_token: string;
+  refresh_token: string;
+}
+
+export class Fault extends Error {
+  constructor(
+    message: string,
+    readonly status: number,
+    readonly problems: Problem[],
+  ) {
+    super(message);
+  }
+}
+
+const storedTokens = () => JSON.parse(localStorage.getItem(STORAGE_KEY) ?? "null") as Tokens | null;
+
+export function setTokens(tokens: Tokens | null) {
+  if (tokens) localStorage.setItem(STORAGE_KEY, JSON.stringify(tokens));
+  else localStorage.removeItem(STORAGE_KEY);
+  // The browser tells only the other tabs.
+  dispatchEvent(new Event("storage"));
+}
+
+function onStorage(listener: () => void) {
+  addEventListener("storage", listener);
+  return () => removeEventListener("storage", listener);
+}
+
+export const useIsLoggedIn = () => useSyncExternalStore(onStorage, () => storedTokens() !== null);
+
+async function send(request: Request) {
+  try {
+    return await fetch(request);
+  } catch (cause) {
+    if (request.signal.aborted) throw cause;
+    const message = "the server does not answer";
+    throw new Fault(message, 0, [{ is_error: true, message, help: "check that it runs, and your network" }]);
+  }
+}
+
+async function accepted(response: Response) {
+  if (response.ok) return response;
+  const body = (await response.json().catch(() => ({}))) as { message?: string; errors?: Problem[] };
+  throw new Fault(body.message ?? `the server answered ${response.status}`, response.status, body.errors ?? []);
+}
+
+const postForm = async (path: string, fields: Record<string, string>) =>
+  accepted(await send(new Request(BASE + path, { method: "POST", body: new URLSearchParams(fields) })));
+
+async function takeTokens(response: Response) {
+  setTokens(((await response.json()) as { requestObj: Tokens }).requestObj);
+}
+
+export const logIn = async (username: string, password: string) =>
+  takeTokens(await postForm("/auth/token", { username, password }));
+
+export const redeem = async (refresh_token: string) =>
+  takeTokens(await postForm("/auth/token/refresh", { refresh_token }));
+
+export async function logOut() {
+  try {
+    await postForm("/auth/logout", { refresh_token: storedTokens()?.refresh_token ?? "" });
+  } finally {
+    sessionStorage.clear();
+    setTokens(null);
+  }
+}
+
+let renewal: Promise<unknown> | undefined;
+
+/** A refresh token works once, so requests and tabs take turns, and only the first spends it. */
+function renew(expired: Tokens) {
+  const work = async () => {
+    if (storedTokens()?.refresh_token !== expired.refresh_token) return;
+    await redeem(expired.refresh_token).catch((cause: unknown) => {
+      if (cause instanceof Fault && cause.status === 401) setTokens(null);
+      else throw cause;
+    });
+  };
+  // Browsers offer locks only over HTTPS and on loopback.
+  renewal ??= (isSecureContext ? navigator.locks.request(STORAGE_KEY, work) : work()).finally(() => {
+    renewal = undefined;
+  });
+  return renewal;
+}
+
+/** Throws a `Fault` for any answer but a success. */
+export async function authorisedFetch(request: Request) {
+  const attempt = (tokens: Tokens | null) => {
+    const copy = request.clone();
+    if (tokens) copy.headers.set("Authorization", `Bearer ${tokens.access_token}`);
+    return send(copy);
+  };
+  const tokens = storedTokens();
+  const response = await attempt(tokens);
+  if (response.status !== 401 || !tokens) return accepted(response);
+  await renew(tokens);
+  return accepted(storedTokens() ? await attempt(storedTokens()) : response);
+}

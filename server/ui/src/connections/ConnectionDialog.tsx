@@ -1,0 +1,171 @@
+import {
+  Accordion,
+  Button,
+  Checkbox,
+  NativeSelect,
+  SimpleGrid,
+  Stack,
+  TagsInput,
+  Textarea,
+  TextInput,
+} from "@mantine/core";
+import { IconPlugConnected } from "@tabler/icons-react";
+import { api, useAction } from "../api/client";
+import type { Connection } from "../api/queries";
+import { compact } from "../parts/collections";
+import { FormDialog } from "../parts/dialogs";
+import { Failure, Notice } from "../parts/states";
+import { useFields } from "../parts/useFields";
+import { KINDS, type Property, typeOf } from "./kinds";
+
+const TYPES = ["Databases", "Files", "Through ODBC"].map((group) => ({
+  group,
+  items: Object.entries(KINDS)
+    .filter(([, kind]) => kind.group === group)
+    .map(([value, { label }]) => ({ value, label })),
+}));
+
+const TLS_MODES = {
+  usual: { label: "As the driver chooses", ssl: "", ssl_certificate_validation: "" },
+  verified: { label: "Required, with the certificate checked", ssl: "true", ssl_certificate_validation: "true" },
+  unverified: { label: "Required, with no check of the certificate", ssl: "true", ssl_certificate_validation: "false" },
+};
+
+const AUTHORITY: Property = {
+  name: "ssl_certificate",
+  label: "Certificate authority, as PEM",
+  isLong: true,
+  hint: "If the system does not trust it already.",
+};
+
+export function ConnectionDialog({ old, onClose }: { old?: Connection; onClose: () => void }) {
+  const { values, set, text, flag } = useFields<Connection>(old ?? { name: "", properties: { type: "postgresql" } });
+  const { properties } = values;
+  const kind = KINDS[typeOf(values)];
+  const body = { connection: { ...values, name: values.name.trim(), properties: compact(properties) } };
+  const test = useAction(() => api.POST("/connprofiles/testConnection", { body }));
+  const save = useAction(
+    async () => {
+      if (old) await api.PUT("/connprofiles/{name}", { params: { path: { name: old.name } }, body });
+      else await api.POST("/connprofiles", { body });
+    },
+    ["connections", "catalog"],
+    onClose,
+  );
+  const setProperties = (next: Connection["properties"]) => {
+    test.reset();
+    set({ properties: next });
+  };
+
+  const field = ({ name, label, hint, example, isRequired, isSecret, isLong }: Property) => {
+    const common = {
+      label,
+      description: hint,
+      placeholder: example,
+      required: isRequired,
+      value: properties[name] ?? "",
+      onChange: (event: { target: { value: string } }) => setProperties({ ...properties, [name]: event.target.value }),
+    };
+    if (isLong) return <Textarea key={name} rows={3} style={{ gridColumn: "1 / -1" }} {...common} />;
+    // A stored secret comes as a placeholder, which is to be replaced whole.
+    return isSecret ? (
+      <TextInput
+        key={name}
+        type="password"
+        autoComplete="new-password"
+        onFocus={(event) => event.target.select()}
+        {...common}
+      />
+    ) : (
+      <TextInput key={name} autoComplete="off" {...common} />
+    );
+  };
+  const basic = kind?.properties.filter((own) => !own.isAdvanced) ?? [];
+  const tls =
+    properties.ssl !== "true" ? "usual" : properties.ssl_certificate_validation === "false" ? "unverified" : "verified";
+  const setTls = (mode: string) => {
+    const { ssl, ssl_certificate_validation } = TLS_MODES[mode as keyof typeof TLS_MODES];
+    setProperties({ ...properties, ssl, ssl_certificate_validation });
+  };
+
+  return (
+    <FormDialog
+      title={old ? `Edit ${old.name}` : "Add a connection"}
+      size={680}
+      submitLabel="Save"
+      action={save}
+      onClose={onClose}
+      aside={
+        <Button
+          variant="default"
+          leftSection={<IconPlugConnected size={16} />}
+          loading={test.isPending}
+          disabled={!values.name}
+          onClick={() => test.mutate()}
+        >
+          Test
+        </Button>
+      }
+    >
+      <SimpleGrid cols={2}>
+        <TextInput
+          label="Name"
+          description="Flows know it by this name."
+          required
+          disabled={!!old}
+          data-autofocus
+          {...text("name")}
+        />
+        <NativeSelect
+          label="Type"
+          data={TYPES}
+          value={typeOf(values)}
+          onChange={(event) => setProperties({ type: event.target.value })}
+        />
+      </SimpleGrid>
+      <SimpleGrid cols={basic.length > 1 ? 2 : 1}>
+        {basic.map(field)}
+        {kind?.hasTls && (
+          <NativeSelect
+            label="TLS"
+            value={tls}
+            data={Object.entries(TLS_MODES).map(([value, { label }]) => ({ value, label }))}
+            onChange={(event) => setTls(event.target.value)}
+          />
+        )}
+        {kind?.hasTls && tls === "verified" && field(AUTHORITY)}
+      </SimpleGrid>
+      <Checkbox
+        label="Read-only"
+        description="It is never a target, and no rows are deleted from it."
+        {...flag("read_only")}
+      />
+      <Checkbox label="All users may use it" {...flag("shared")} />
+      <Accordion variant="contained" transitionDuration={0}>
+        <Accordion.Item value="more">
+          <Accordion.Control fz="sm">Users, region and options</Accordion.Control>
+          <Accordion.Panel>
+            <Stack>
+              {!values.shared && (
+                <TagsInput
+                  label="Users who may use it"
+                  description="Admins always may."
+                  value={values.users ?? []}
+                  onChange={(users) => set({ users })}
+                />
+              )}
+              <TextInput
+                label="Data region"
+                description="If set, its data goes only to connections of the same region."
+                {...text("region")}
+              />
+              {kind?.properties.filter((own) => own.isAdvanced).map(field)}
+            </Stack>
+          </Accordion.Panel>
+        </Accordion.Item>
+      </Accordion>
+      {test.isSuccess && <Notice tone="good">The connection works.</Notice>}
+      <Failure error={test.error} />
+    </FormDialog>
+  );
+}

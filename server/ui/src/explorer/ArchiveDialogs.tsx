@@ -1,0 +1,130 @@
+import { MultiSelect, NativeSelect, Text, TextInput } from "@mantine/core";
+import { useQuery } from "@tanstack/react-query";
+import { useState } from "react";
+import { api, result, useAction } from "../api/client";
+import type { Receipt } from "../api/engine";
+import { type Output, useArchives } from "../api/queries";
+import { PlaceInput } from "../connections/PlaceInput";
+import { MODES } from "../flows/model";
+import { useReport, useRun, useSubmission } from "../jobs/runs";
+import { sum } from "../parts/collections";
+import { FormDialog } from "../parts/dialogs";
+import { Failure, Notice, Problems, Waiting } from "../parts/states";
+import { useFields } from "../parts/useFields";
+import { counted } from "../parts/words";
+import { ReceiptTable } from "./ReceiptTable";
+
+interface Props {
+  archive: Output;
+  onClose: () => void;
+}
+
+const RESTORE_MODES = (["append", "merge", "create", "replace"] as const).map((value) => ({
+  value,
+  label: MODES[value],
+}));
+
+export function RestoreDialog({ archive, onClose }: Props) {
+  const { values, set, text } = useFields({ id: archive.id, target: "", mode: "append" });
+  const restore = useSubmission(() => result(api.POST("/file/restore", { body: values })));
+  const replaces = values.mode === "replace";
+  return (
+    <FormDialog
+      title={`Restore ${archive.name}`}
+      submitLabel="Restore"
+      action={restore}
+      isDangerous={replaces}
+      onClose={onClose}
+    >
+      <Text>
+        The archive has {counted(archive.rows ?? 0, "row")} from {archive.source}. Either all of them arrive, or none.
+      </Text>
+      <PlaceInput label="Restore into" isTarget value={values.target} onChange={(target) => set({ target })} />
+      <NativeSelect label="Mode" data={RESTORE_MODES} {...text("mode")} />
+      {replaces && <Notice tone="warn">Every row of these tables that is not in the archive will be removed.</Notice>}
+    </FormDialog>
+  );
+}
+
+/** Counts first, and deletes only once the source's name is typed. */
+export function DeleteRowsDialog({ archive: { id, name, source }, onClose }: Props) {
+  const submit = (confirm: boolean) => result(api.POST("/file/delete-rows", { body: { id, confirm } }));
+  const counting = useQuery({
+    queryKey: ["counting", id],
+    queryFn: () => submit(false),
+    gcTime: 0,
+    staleTime: Infinity,
+  });
+  const run = useRun(counting.data?.submissionId);
+  const report = useReport(run.data?.status === "FINISHED" ? run.data.submission_id : undefined);
+  const receipt = report.data as Receipt | undefined;
+  const [typed, setTyped] = useState("");
+  const remove = useSubmission(() => submit(true));
+  const total = sum(receipt?.tables ?? [], (table) => table.deleted);
+  const error =
+    counting.error ??
+    run.error ??
+    report.error ??
+    (run.data?.status === "KILLED" ? new Error("The count was cancelled.") : null);
+  return (
+    <FormDialog
+      title={`Delete archived rows from ${source}`}
+      size={760}
+      submitLabel={receipt ? `Delete ${counted(total, "row")}` : "Delete"}
+      action={remove}
+      isDangerous
+      isBlocked={total === 0 || typed !== source}
+      onClose={onClose}
+    >
+      <Text>
+        This removes the rows that {name} selected. A row stays if it has changed since, or if a row that stays refers
+        to it.
+      </Text>
+      <Failure error={error} />
+      <Problems of={run.data?.errors ?? []} />
+      {receipt ? (
+        <div className="panel">
+          <ReceiptTable receipt={receipt} />
+        </div>
+      ) : (
+        !error && run.data?.status !== "FAILED" && <Waiting label="Counting the rows" />
+      )}
+      {receipt &&
+        (total === 0 ? (
+          <Notice tone="info">There is nothing to delete.</Notice>
+        ) : (
+          <TextInput
+            label={`To confirm, type ${source}`}
+            autoComplete="off"
+            value={typed}
+            onChange={(event) => setTyped(event.target.value)}
+          />
+        ))}
+    </FormDialog>
+  );
+}
+
+export function CollectionDialog({ onClose }: { onClose: () => void }) {
+  const { values, set, text } = useFields({ name: "", archives: [] as string[] });
+  const archives = useArchives().data?.map(({ id, name }) => ({ value: id, label: name }));
+  const save = useAction(() => api.POST("/file/collections", { body: values }), ["collections"], onClose);
+  return (
+    <FormDialog
+      title="Add a collection"
+      submitLabel="Save"
+      action={save}
+      isBlocked={values.archives.length === 0}
+      onClose={onClose}
+    >
+      <TextInput label="Name" required data-autofocus {...text("name")} />
+      <MultiSelect
+        label="Archives"
+        description="Their tables of the same name are read as one."
+        searchable
+        data={archives}
+        value={values.archives}
+        onChange={(ids) => set({ archives: ids })}
+      />
+    </FormDialog>
+  );
+}

@@ -1,0 +1,109 @@
+import { Button, Checkbox, Group, SimpleGrid, TagsInput, Text, TextInput } from "@mantine/core";
+import { IconGitCompare } from "@tabler/icons-react";
+import { useSearchParams } from "react-router";
+import { api, result, useAction } from "../api/client";
+import type { Difference, TableComparison } from "../api/engine";
+import { useRights } from "../api/queries";
+import { PlaceInput } from "../connections/PlaceInput";
+import { useSubmission } from "../jobs/runs";
+import { Form } from "../parts/dialogs";
+import { Page } from "../parts/Page";
+import { Empty, Failure } from "../parts/states";
+import { useFields } from "../parts/useFields";
+import { ComparisonView } from "./ComparisonView";
+
+export function ComparePage() {
+  const [search] = useSearchParams();
+  const { canEdit } = useRights();
+  const { values, set, text, flag } = useFields({
+    a: search.get("a") ?? "",
+    b: search.get("b") ?? "",
+    tables: [] as string[],
+    keys: [] as string[],
+    number_tolerance: "",
+    time_tolerance: "",
+    ignore_case: false,
+    ignore_trailing_spaces: false,
+    strict_schema: false,
+  });
+  const keys = values.keys
+    .map((line) => line.split("="))
+    .map(([table = "", columns = ""]) => [table.trim(), columns.split(",").map((name) => name.trim())] as const);
+  const body = {
+    ...values,
+    keys: Object.fromEntries(keys),
+    number_tolerance: Number(values.number_tolerance),
+    time_tolerance: Number(values.time_tolerance),
+  };
+  const queue = useSubmission(() => result(api.POST("/compare", { body })));
+  const compare = useAction(async () => {
+    const { comparisonResults } = await result(api.POST("/compare/submit", { body }));
+    return comparisonResults.map(({ summary, records }) => ({
+      ...(summary as TableComparison),
+      examples: records as Difference[],
+    }));
+  });
+  const tolerance = { type: "number", min: 0, step: "any", placeholder: "0" };
+  return (
+    <Page
+      title="Compare"
+      hint="Finds the rows and columns in which two databases, folders or archives differ. Neither is written to."
+    >
+      <div className="panel" style={{ padding: 16 }}>
+        <Form onSubmit={compare.mutate}>
+          <SimpleGrid cols={{ base: 1, sm: 2 }}>
+            <PlaceInput label="Side A" value={values.a} onChange={(a) => set({ a })} />
+            <PlaceInput label="Side B" value={values.b} onChange={(b) => set({ b })} />
+          </SimpleGrid>
+          <SimpleGrid cols={{ base: 2, md: 4 }}>
+            <TagsInput
+              label="Tables"
+              placeholder={values.tables.length ? "" : "All"}
+              value={values.tables}
+              onChange={(tables) => set({ tables })}
+            />
+            <TagsInput
+              label="Match rows by"
+              placeholder={values.keys.length ? "" : "Primary keys"}
+              description="Or as in orders=region,number."
+              splitChars={[]}
+              value={values.keys}
+              onChange={(lines) => set({ keys: lines })}
+            />
+            <TextInput label="Numbers may differ by" {...tolerance} {...text("number_tolerance")} />
+            <TextInput label="Times may differ by seconds" {...tolerance} {...text("time_tolerance")} />
+          </SimpleGrid>
+          <Group>
+            <Checkbox label="Ignore case" {...flag("ignore_case")} />
+            <Checkbox label="Ignore trailing spaces" {...flag("ignore_trailing_spaces")} />
+            <Checkbox label="Types and keys must match too" {...flag("strict_schema")} />
+            <Group gap="xs" ml="auto">
+              {!canEdit && <Text c="dimmed">Comparing takes the role of editor.</Text>}
+              <Button
+                variant="default"
+                disabled={!canEdit || !values.a || !values.b}
+                loading={queue.isPending}
+                onClick={() => queue.mutate()}
+              >
+                Run as a job
+              </Button>
+              <Button type="submit" disabled={!canEdit} loading={compare.isPending}>
+                Compare
+              </Button>
+            </Group>
+          </Group>
+        </Form>
+      </div>
+      <Failure error={compare.error ?? queue.error} />
+      {compare.data ? (
+        <ComparisonView tables={compare.data} />
+      ) : (
+        <Empty
+          icon={IconGitCompare}
+          title="Choose two sides, and compare"
+          hint="The result shows the differing values. For large tables, run it as a job, which keeps the counts alone."
+        />
+      )}
+    </Page>
+  );
+}

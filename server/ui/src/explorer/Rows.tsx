@@ -1,0 +1,154 @@
+import { Table as Pairs, Text, UnstyledButton } from "@mantine/core";
+import { useDebouncedValue } from "@mantine/hooks";
+import { IconTableOff } from "@tabler/icons-react";
+import { useQuery } from "@tanstack/react-query";
+import { useState } from "react";
+import { type Column, type Place, type Table, tableParams } from "../api/catalog";
+import { api, result } from "../api/client";
+import { kindOf, NO_CONDITIONS, toStructured } from "../filter/conditions";
+import { FilterBuilder } from "../filter/FilterBuilder";
+import { Dialog } from "../parts/dialogs";
+import { type GridColumn, heightOf, PagedGrid } from "../parts/PagedGrid";
+import { pageQuery, type RowPage, type RowSource } from "../parts/pages";
+import { Await, Empty } from "../parts/states";
+import { Value } from "../parts/Value";
+
+type Row = (string | null)[];
+interface Order {
+  orderByColumn: string;
+  ascending: boolean;
+}
+
+const MOST_LINES = 3;
+const CHAR_WIDTH = 7.6;
+
+/** A header takes bytes, which the server reads as UTF-8. */
+const asHeader = (text: string) =>
+  Array.from(new TextEncoder().encode(text), (byte) => String.fromCharCode(byte)).join("");
+
+function rowsOf(
+  place: Place,
+  table: Table,
+  filter: string,
+  order: Order | undefined,
+): RowSource<RowPage<Row> & { columns: Column[] }> {
+  const { query, path } = tableParams(place, table);
+  const header = filter ? { "X-Archive-Subset-Parameters": asHeader(filter) } : {};
+  return {
+    key: ["rows", place, table.key, filter, JSON.stringify(order ?? null)],
+    async load(range, signal) {
+      const params = { path, header, query: { ...query, ...range, ...order } };
+      const data = await result(api.GET(`/${place.shelf}/schemas/{schema}/tables/{table}/data`, { params, signal }));
+      return { columns: data.columns, rows: data.rows, total: data.total_count, isEstimate: data.total_is_estimate };
+    },
+  };
+}
+
+const linesOf = (value: string | null | undefined) => (value ?? "NULL").slice(0, 400).split("\n");
+
+function widthOf(column: Column, index: number, sample: Row[]) {
+  const lengths = sample.flatMap((row) => linesOf(row[index]).map((line) => line.length));
+  // Numbers tend to grow further down.
+  const chars = Math.max(
+    column.name.length + 2,
+    Math.min(column.type_modifier.length, 16),
+    kindOf(column) === "number" ? 9 : 0,
+    ...lengths,
+  );
+  return Math.min(chars + 1, 56) * CHAR_WIDTH + 20;
+}
+
+export function Rows({ place, table }: { place: Place; table: Table }) {
+  const [conditions, setConditions] = useState(NO_CONDITIONS);
+  const [order, setOrder] = useState<Order>();
+  const [opened, setOpened] = useState<Row>();
+  const structured = toStructured(conditions);
+  const [filter] = useDebouncedValue(structured.clauses.length ? JSON.stringify(structured) : "", 500);
+  const source = rowsOf(place, table, filter, order);
+  const first = useQuery(pageQuery(source, 0));
+  // They stay while another filter loads, or fails.
+  const [columns, setColumns] = useState<Column[]>([]);
+  if (first.data && first.data.columns !== columns) setColumns(first.data.columns);
+
+  const gridColumn = (column: Column, index: number): GridColumn<Row> => {
+    const ascends = order?.orderByColumn === column.name ? order.ascending : undefined;
+    const title = (
+      <UnstyledButton
+        fz="inherit"
+        w="100%"
+        style={{ textAlign: "inherit" }}
+        title={`Sort by ${column.name}`}
+        onClick={() => setOrder(ascends === false ? undefined : { orderByColumn: column.name, ascending: !ascends })}
+      >
+        <Text inherit truncate>
+          {column.name}
+          {ascends !== undefined && (ascends ? " ↑" : " ↓")}
+        </Text>
+        <Text inherit truncate c="dimmed" fw={400}>
+          {column.type_modifier}
+        </Text>
+      </UnstyledButton>
+    );
+    return {
+      title,
+      width: widthOf(column, index, first.data?.rows ?? []),
+      isNumber: kindOf(column) === "number",
+      sort: ascends === undefined ? undefined : ascends ? "ascending" : "descending",
+      cell: (row) => <Value of={row[index]} />,
+    };
+  };
+  const heightFor = (sample: Row[]) =>
+    heightOf(sample.flat().reduce((most, value) => Math.max(most, Math.min(MOST_LINES, linesOf(value).length)), 1));
+
+  return (
+    <>
+      <div className="bar">
+        <div className="fill">
+          <FilterBuilder columns={columns} value={conditions} onChange={setConditions} />
+        </div>
+      </div>
+      <Await query={first} label="Reading rows">
+        {({ rows }) =>
+          rows.length === 0 ? (
+            <Empty
+              icon={IconTableOff}
+              title="No rows"
+              hint={filter ? "None meets the conditions. Change or remove one." : "This table is empty. Pick another."}
+            />
+          ) : (
+            <PagedGrid
+              key={JSON.stringify(source.key)}
+              label={`Rows of ${table.key}`}
+              noun="row"
+              source={source}
+              columns={columns.map(gridColumn)}
+              rowHeight={heightFor(rows)}
+              onOpen={setOpened}
+            />
+          )
+        }
+      </Await>
+      {opened && (
+        <Dialog title={`A row of ${table.key}`} size="xl" onClose={() => setOpened(undefined)}>
+          <Pairs layout="fixed">
+            <Pairs.Tbody>
+              {columns.map((column, index) => (
+                <Pairs.Tr key={column.name}>
+                  <Pairs.Th scope="row" w="30%" style={{ verticalAlign: "top", overflowWrap: "anywhere" }}>
+                    {column.name}
+                    <Text size="xs" c="dimmed">
+                      {column.type_modifier}
+                    </Text>
+                  </Pairs.Th>
+                  <Pairs.Td>
+                    <Value of={opened[index]} wraps />
+                  </Pairs.Td>
+                </Pairs.Tr>
+              ))}
+            </Pairs.Tbody>
+          </Pairs>
+        </Dialog>
+      )}
+    </>
+  );
+}

@@ -1,0 +1,62 @@
+import { SegmentedControl, Text } from "@mantine/core";
+import { IconEyeOff } from "@tabler/icons-react";
+import { useState } from "react";
+import { type Place, type Table, useTableDetails } from "../api/catalog";
+import { useRights } from "../api/queries";
+import { Await, Empty, Notice, Tag } from "../parts/states";
+import { Chooser } from "../parts/VirtualList";
+import { Rows } from "./Rows";
+
+function Structure({ place, table }: { place: Place; table: Table }) {
+  return (
+    <Await query={useTableDetails(place, table)}>
+      {({ columns, pk_info, status }) => (
+        <>
+          {status !== "OK" && <Notice tone="warn">{status}</Notice>}
+          <Chooser
+            label="columns"
+            items={columns}
+            nameOf={(column) => column.name}
+            note={(column) => (
+              <>
+                {pk_info?.columns.includes(column.name) && <Tag tone="info">Primary key</Tag>}
+                <Text className="mono clipped" w="35%">
+                  {column.type_modifier}
+                </Text>
+                <Text c="dimmed" w={110}>
+                  {column.nullable ? "May be NULL" : "Not NULL"}
+                </Text>
+              </>
+            )}
+          />
+        </>
+      )}
+    </Await>
+  );
+}
+
+export function TableView({ place, table }: { place: Place; table: Table }) {
+  const { canReadRows } = useRights();
+  const [view, setView] = useState(canReadRows ? "Rows" : "Columns");
+  return (
+    <>
+      <div className="bar">
+        <Text fw={650} className="fill clipped">
+          {table.key}
+        </Text>
+        <SegmentedControl size="xs" aria-label="View" data={["Rows", "Columns"]} value={view} onChange={setView} />
+      </div>
+      {view === "Columns" ? (
+        <Structure place={place} table={table} />
+      ) : canReadRows ? (
+        <Rows place={place} table={table} />
+      ) : (
+        <Empty
+          icon={IconEyeOff}
+          title="You may not see real values"
+          hint="That takes the right to read sources. Ask an admin for it."
+        />
+      )}
+    </>
+  );
+}

@@ -1,0 +1,187 @@
+import { Button, CloseButton, Group, NativeSelect, Stack, TagsInput, Text, TextInput } from "@mantine/core";
+import { IconPlus } from "@tabler/icons-react";
+import type { Column } from "../api/catalog";
+import {
+  type Clause,
+  type Conditions,
+  EQUALS,
+  isComplete,
+  isNumeral,
+  kindOf,
+  OPERATORS,
+  type ValueKind,
+} from "./conditions";
+
+const INPUT_TYPES = { date: "date", time: "time", timestamp: "datetime-local", number: "text", text: "text" };
+
+function ValueInput({
+  label,
+  kind,
+  value = "",
+  onChange,
+}: {
+  label: string;
+  kind: ValueKind;
+  value?: string;
+  onChange: (value: string) => void;
+}) {
+  const common = { "aria-label": label, size: "xs", className: "fill" };
+  if (kind === "boolean") {
+    return (
+      <NativeSelect
+        {...common}
+        data={["", "true", "false"]}
+        value={value}
+        onChange={(event) => onChange(event.target.value)}
+      />
+    );
+  }
+  // Browsers leave out seconds that are zero, and put a T where SQL has a space.
+  const asSql = (text: string) =>
+    kind === "timestamp" || kind === "time" ? text.replace("T", " ").replace(/(^| )\d\d:\d\d$/, "$&:00") : text;
+  return (
+    <TextInput
+      {...common}
+      type={INPUT_TYPES[kind]}
+      step={1}
+      placeholder={kind === "number" ? "Number" : "Value"}
+      // A number stays text, so that none of its digits is lost.
+      inputMode={kind === "number" ? "decimal" : undefined}
+      error={kind === "number" && value !== "" && !isNumeral(value) && "Not a number"}
+      value={kind === "timestamp" ? value.replace(" ", "T") : value}
+      onChange={(event) => onChange(asSql(event.target.value))}
+    />
+  );
+}
+
+function ClauseRow({
+  clause,
+  columns,
+  onChange,
+}: {
+  clause: Clause;
+  columns: Column[];
+  onChange: (clause: Clause) => void;
+}) {
+  const { operator, values } = clause;
+  const kindNamed = (name: string) => kindOf(columns.find((own) => own.name === name));
+  const kind = kindNamed(clause.column);
+  const operators = OPERATORS.filter((own) => kind === "text" || own === operator || !own.sql.endsWith("LIKE"));
+  const setColumn = (column: string) =>
+    onChange(kindNamed(column) === kind ? { ...clause, column } : { column, operator: EQUALS, values: [] });
+  const setOperator = (name: string) => {
+    const next = operators.find((own) => own.name === name) ?? EQUALS;
+    onChange({
+      ...clause,
+      operator: next,
+      values: values.filter(Boolean).slice(0, { none: 0, one: 1, two: 2, many: Infinity }[next.arity]),
+    });
+  };
+  const [first = "", second = ""] = values;
+  return (
+    <>
+      <NativeSelect
+        aria-label="Column"
+        size="xs"
+        w={170}
+        data={columns.map((own) => own.name)}
+        value={clause.column}
+        onChange={(event) => setColumn(event.target.value)}
+      />
+      <NativeSelect
+        aria-label="Operator"
+        size="xs"
+        w={140}
+        data={operators.map((own) => own.name)}
+        value={operator.name}
+        onChange={(event) => setOperator(event.target.value)}
+      />
+      {operator.arity === "none" && <div className="fill" />}
+      {operator.arity === "one" && (
+        <ValueInput
+          label="Value"
+          kind={kind}
+          value={first}
+          onChange={(value) => onChange({ ...clause, values: [value] })}
+        />
+      )}
+      {operator.arity === "two" && (
+        <>
+          <ValueInput
+            label="From"
+            kind={kind}
+            value={first}
+            onChange={(value) => onChange({ ...clause, values: [value, second] })}
+          />
+          <ValueInput
+            label="To"
+            kind={kind}
+            value={second}
+            onChange={(value) => onChange({ ...clause, values: [first, value] })}
+          />
+        </>
+      )}
+      {operator.arity === "many" && (
+        <TagsInput
+          aria-label="Values"
+          size="xs"
+          className="fill"
+          placeholder="Enter after each"
+          splitChars={kind === "text" ? [] : [","]}
+          value={values}
+          onChange={(next) => onChange({ ...clause, values: next })}
+        />
+      )}
+    </>
+  );
+}
+
+export function FilterBuilder({
+  columns,
+  value,
+  onChange,
+}: {
+  columns: Column[];
+  value: Conditions;
+  onChange: (value: Conditions) => void;
+}) {
+  const { joiner, clauses } = value;
+  const setClauses = (next: Clause[]) => onChange({ joiner, clauses: next });
+  return (
+    <Stack gap={6}>
+      {clauses.map((clause, index) => (
+        <Group key={index} gap={6} wrap="nowrap" align="start" role="group" aria-label={`Condition ${index + 1}`}>
+          <ClauseRow clause={clause} columns={columns} onChange={(next) => setClauses(clauses.with(index, next))} />
+          <CloseButton aria-label="Remove the condition" onClick={() => setClauses(clauses.toSpliced(index, 1))} />
+        </Group>
+      ))}
+      <Group gap="xs">
+        <Button
+          size="xs"
+          variant="default"
+          leftSection={<IconPlus size={14} />}
+          onClick={() => setClauses([...clauses, { column: columns[0]?.name ?? "", operator: EQUALS, values: [] }])}
+        >
+          Add condition
+        </Button>
+        {clauses.length > 1 && (
+          <NativeSelect
+            aria-label="How conditions combine"
+            size="xs"
+            value={joiner}
+            data={[
+              { value: "AND", label: "All must hold" },
+              { value: "OR", label: "Any may hold" },
+            ]}
+            onChange={(event) => onChange({ clauses, joiner: event.target.value as Conditions["joiner"] })}
+          />
+        )}
+        {!clauses.every(isComplete) && (
+          <Text size="xs" c="dimmed">
+            A condition with no value is left out.
+          </Text>
+        )}
+      </Group>
+    </Stack>
+  );
+}

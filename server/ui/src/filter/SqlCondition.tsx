@@ -1,0 +1,65 @@
+import { Code, Group, SegmentedControl, Stack, Text, Textarea } from "@mantine/core";
+import { useState } from "react";
+import type { Column } from "../api/catalog";
+import { fromSql, toSql } from "./conditions";
+import { FilterBuilder } from "./FilterBuilder";
+
+interface Props {
+  title: string;
+  hint: string;
+  columns: Column[];
+  sql: string;
+  onChange: (sql: string) => void;
+}
+
+/** A flow's condition: in the builder if that can express it, and else as free SQL. */
+export function SqlCondition({ title, hint, columns, sql, onChange }: Props) {
+  const [conditions, setConditions] = useState(() => fromSql(sql, columns));
+  const modes = [
+    { value: "builder", label: "Builder", disabled: !conditions && !fromSql(sql, columns) },
+    { value: "sql", label: "SQL" },
+  ];
+  return (
+    <Stack gap="xs">
+      <Group justify="space-between" wrap="nowrap">
+        <div>
+          <Text fw={600}>{title}</Text>
+          <Text size="xs" c="dimmed">
+            {hint}
+          </Text>
+        </div>
+        <SegmentedControl
+          size="xs"
+          flex="none"
+          aria-label="How to write the condition"
+          data={modes}
+          value={conditions ? "builder" : "sql"}
+          onChange={(mode) => setConditions(mode === "builder" ? fromSql(sql, columns) : undefined)}
+        />
+      </Group>
+      {conditions ? (
+        <>
+          <FilterBuilder
+            columns={columns}
+            value={conditions}
+            onChange={(next) => {
+              setConditions(next);
+              onChange(toSql(next, columns));
+            }}
+          />
+          {sql && <Code p="xs">{sql}</Code>}
+        </>
+      ) : (
+        <Textarea
+          aria-label="SQL condition"
+          rows={4}
+          spellCheck={false}
+          classNames={{ input: "mono" }}
+          description="One condition in the source's dialect, with no WHERE. It may have subqueries."
+          value={sql}
+          onChange={(event) => onChange(event.target.value)}
+        />
+      )}
+    </Stack>
+  );
+}

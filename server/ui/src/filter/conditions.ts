@@ -1,0 +1,123 @@
+// Conditions as the filter builder holds them, and as SQL.
+
+import type { Column } from "../api/catalog";
+
+type Arity = "none" | "one" | "two" | "many";
+
+/** `around` is what goes on each side of the value, to make a pattern of it. */
+const OPERATOR_LIST: [name: string, sql: string, arity: Arity, around?: [string, string]][] = [
+  ["equals", "=", "one"],
+  ["does not equal", "<>", "one"],
+  ["is less than", "<", "one"],
+  ["is at most", "<=", "one"],
+  ["is greater than", ">", "one"],
+  ["is at least", ">=", "one"],
+  ["is between", "BETWEEN", "two"],
+  ["is not between", "NOT BETWEEN", "two"],
+  ["is one of", "IN", "many"],
+  ["is none of", "NOT IN", "many"],
+  ["contains", "LIKE", "one", ["%", "%"]],
+  ["does not contain", "NOT LIKE", "one", ["%", "%"]],
+  ["starts with", "LIKE", "one", ["", "%"]],
+  ["ends with", "LIKE", "one", ["%", ""]],
+  ["is like", "LIKE", "one"],
+  ["is not like", "NOT LIKE", "one"],
+  ["is null", "IS NULL", "none"],
+  ["is not null", "IS NOT NULL", "none"],
+];
+
+export const OPERATORS = OPERATOR_LIST.map(([name, sql, arity, around]) => ({ name, sql, arity, around }));
+export type Operator = (typeof OPERATORS)[number];
+export const EQUALS = OPERATORS[0] as Operator;
+
+export interface Clause {
+  column: string;
+  operator: Operator;
+  values: string[];
+}
+export interface Conditions {
+  joiner: "AND" | "OR";
+  clauses: Clause[];
+}
+export const NO_CONDITIONS: Conditions = { joiner: "AND", clauses: [] };
+
+export type ValueKind = "number" | "boolean" | "date" | "time" | "timestamp" | "text";
+
+export function kindOf(column: Column | undefined): ValueKind {
+  const type = column?.type_name.toLowerCase() ?? "";
+  if (/int|real|double|decimal|numeric/.test(type)) return "number";
+  return (["boolean", "date", "time", "timestamp"] as const).find((kind) => kind === type) ?? "text";
+}
+
+export const isNumeral = (text: string) => /^-?\d+(\.\d+)?$/.test(text);
+
+export function isComplete({ operator: { arity }, values }: Clause) {
+  const needed = { none: 0, one: 1, many: 1, two: 2 }[arity];
+  return values.filter(Boolean).length >= needed;
+}
+
+const RESERVED =
+  /^(all|and|any|as|between|by|case|check|column|current_\w+|date|default|desc|end|false|from|group|in|index|interval|is|key|like|limit|not|null|offset|on|or|order|references|select|table|time|timestamp|to|true|user|values|when|where)$/;
+const identifier = (name: string) =>
+  /^[a-z_][a-z0-9_]*$/.test(name) && !RESERVED.test(name) ? name : `"${name.replaceAll('"', '""')}"`;
+const quoted = (text: string) => `'${text.replaceAll("'", "''")}'`;
+
+const operandsOf = ({ operator: { around }, values }: Clause) =>
+  around ? values.map((value) => around[0] + value.replace(/[\\%_]/g, "\\$&") + around[1]) : values;
+
+function clauseSql(clause: Clause, columns: Column[]) {
+  const { column, operator, values } = clause;
+  const kind = kindOf(columns.find((own) => own.name === column));
+  const isBare = (value: string) =>
+    kind === "number" ? isNumeral(value) : kind === "boolean" && /^(true|false)$/.test(value);
+  const literals = operandsOf(clause).map((value) => (isBare(value) ? value : quoted(value)));
+  const operand = { none: "", one: literals[0], two: literals.join(" AND "), many: `(${literals.join(", ")})` }[
+    operator.arity
+  ];
+  const escape = operator.around && /[\\%_]/.test(values[0] ?? "") ? "ESCAPE '\\'" : "";
+  return [identifier(column), operator.sql, operand, escape].filter(Boolean).join(" ");
+}
+
+export const toSql = ({ joiner, clauses }: Conditions, columns: Column[]) =>
+  clauses
+    .filter(isComplete)
+    .map((clause) => clauseSql(clause, columns))
+    .join(` ${joiner} `);
+
+/** In the form that the API takes for browsing. */
+export const toStructured = ({ joiner, clauses }: Conditions) => ({
+  condition: joiner,
+  clauses: clauses.filter(isComplete).map((clause) => ({
+    column_name: clause.column,
+    operator: clause.operator.sql,
+    value: operandsOf(clause).map(quoted),
+  })),
+});
+
+const LITERAL = String.raw`(?:'(?:[^']|'')*'|-?[\d.]+|true|false)`;
+const CLAUSE = new RegExp(
+  String.raw`(\w+|"(?:[^"]|"")+") (IS (?:NOT )?NULL|(?:NOT )?(?:BETWEEN|IN|LIKE)|<>|[<>]=?|=)` +
+    String.raw`(?: (\(${LITERAL}(?:, ${LITERAL})*\)|${LITERAL}(?: AND ${LITERAL})?))?(?: ESCAPE '\\')?(?: (AND|OR) |$)`,
+  "gy",
+);
+
+const unquoted = (text: string, quote: string) =>
+  text.startsWith(quote) ? text.slice(1, -1).replaceAll(quote + quote, quote) : text;
+
+/** The conditions that give exactly this SQL, if there are any. */
+export function fromSql(sql: string, columns: Column[]): Conditions | undefined {
+  const conditions: Conditions = { joiner: "AND", clauses: [] };
+  for (const [whole, name = "", word, operand = "", joiner] of sql.matchAll(CLAUSE)) {
+    const column = unquoted(name, '"');
+    const values = (operand.match(new RegExp(LITERAL, "g")) ?? []).map((value) => unquoted(value, "'"));
+    const inside = ([before, after]: [string, string]) =>
+      values.map((value) => value.slice(before.length, value.length - after.length).replace(/\\(.)/g, "$1"));
+    const clause = OPERATORS.filter((operator) => operator.sql === word)
+      .map((operator) => ({ column, operator, values: operator.around ? inside(operator.around) : values }))
+      .find((own) => isComplete(own) && whole.startsWith(clauseSql(own, columns)));
+    if (!clause || !columns.some((own) => own.name === column)) return undefined;
+    conditions.clauses.push(clause);
+    if (joiner === "OR") conditions.joiner = joiner;
+  }
+  return toSql(conditions, columns) === sql ? conditions : undefined;
+}

@@ -1,0 +1,149 @@
+import { Button, Checkbox, Menu, Textarea, TextInput } from "@mantine/core";
+import { IconPlayerPlay } from "@tabler/icons-react";
+import { skipToken, useQuery } from "@tanstack/react-query";
+import { useState } from "react";
+import { useLocation, useNavigate, useParams } from "react-router";
+import { api, byId, result, useAction } from "../api/client";
+import { useRights } from "../api/queries";
+import { RunDialog } from "../jobs/RunDialog";
+import { FormDialog } from "../parts/dialogs";
+import { download } from "../parts/download";
+import { Page } from "../parts/Page";
+import { RowMenu } from "../parts/PlainTable";
+import { Await, Failure, Notice, Tag } from "../parts/states";
+import { useFields } from "../parts/useFields";
+import { Builder } from "./Builder";
+import { type Draft, useDraft } from "./useDraft";
+
+const BLANK: Draft = { name: "", description: "", shared: false, text: "" };
+
+interface DetailsProps {
+  title: string;
+  draft: Draft;
+  save: (draft: Draft) => Promise<unknown>;
+  onClose: () => void;
+}
+
+function DetailsDialog({ title, draft, save, onClose }: DetailsProps) {
+  const { values, text, flag } = useFields(draft);
+  const action = useAction(() => save(values), [], onClose);
+  return (
+    <FormDialog title={title} size="md" submitLabel="Save" action={action} onClose={onClose}>
+      <TextInput label="Name" required data-autofocus {...text("name")} />
+      <Textarea label="Description" {...text("description")} />
+      <Checkbox
+        label="All users may see it"
+        description="Only you and admins may change or run it."
+        {...flag("shared")}
+      />
+    </FormDialog>
+  );
+}
+
+interface Props {
+  id?: string;
+  saved: Draft;
+  canChange: boolean;
+  isOptim?: boolean;
+}
+
+function OpenFlow({ id, saved, canChange, isOptim }: Props) {
+  const navigate = useNavigate();
+  const { canEdit } = useRights();
+  const { draft, change, isDirty, forget, leaving } = useDraft(
+    id ?? "new",
+    saved,
+    useLocation().state as Partial<Draft>,
+  );
+  const [dialog, setDialog] = useState<"details" | "copy" | "run">();
+  const close = () => setDialog(undefined);
+  const create = useAction(
+    (body: Draft) => result(api.POST("/flow", { body })),
+    ["flows"],
+    (made) => {
+      forget();
+      return navigate(`/flows/${made.id}`, { replace: !id });
+    },
+  );
+  const update = useAction(
+    async (body: Draft) => {
+      await api.PUT("/flow", { body: { ...body, id } });
+      change({ name: body.name, description: body.description, shared: body.shared });
+    },
+    ["flows"],
+  );
+  const run = () => (isDirty ? update.mutate(draft, { onSuccess: () => setDialog("run") }) : setDialog("run"));
+
+  const actions = (
+    <>
+      <RowMenu name="this flow">
+        {canChange && id && <Menu.Item onClick={() => setDialog("details")}>Rename and share</Menu.Item>}
+        {canEdit && id && <Menu.Item onClick={() => setDialog("copy")}>Save a copy</Menu.Item>}
+        <Menu.Item onClick={() => download(`${draft.name || "flow"}.yaml`, draft.text)}>Download as YAML</Menu.Item>
+      </RowMenu>
+      {canChange && (
+        <Button
+          variant={id ? "default" : "filled"}
+          disabled={!isDirty}
+          loading={update.isPending}
+          onClick={() => (id ? update.mutate(draft) : setDialog("details"))}
+        >
+          Save
+        </Button>
+      )}
+      {canChange && id && (
+        <Button leftSection={<IconPlayerPlay size={16} />} onClick={run}>
+          {isDirty ? "Save and run" : "Run"}
+        </Button>
+      )}
+    </>
+  );
+  const badge = isDirty ? <Tag tone="warn">Not saved</Tag> : id && <Tag>{canChange ? "Saved" : "Another user's"}</Tag>;
+  return (
+    <Page title={draft.name || "New flow"} hint={draft.description} badge={badge} actions={actions} fills>
+      {!dialog && <Failure error={update.error} />}
+      {isOptim && (
+        <Notice tone="info">This flow is stored as Optim's JSON. Saving a change stores it as this YAML.</Notice>
+      )}
+      <Builder text={draft.text} isReadOnly={!canEdit} onChange={(text) => change({ text })} />
+      {dialog === "details" && (
+        <DetailsDialog
+          title={id ? "Rename and share" : "Save the flow"}
+          draft={draft}
+          save={id ? update.mutateAsync : create.mutateAsync}
+          onClose={close}
+        />
+      )}
+      {dialog === "copy" && (
+        <DetailsDialog
+          title="Save a copy"
+          draft={{ ...draft, name: `${draft.name} copy` }}
+          save={create.mutateAsync}
+          onClose={close}
+        />
+      )}
+      {dialog === "run" && id && <RunDialog flowId={id} name={draft.name} onClose={close} />}
+      {leaving}
+    </Page>
+  );
+}
+
+export function BuilderPage() {
+  const { id = "new" } = useParams();
+  const { canChange, canEdit } = useRights();
+  const flow = useQuery({
+    queryKey: ["flows", id],
+    queryFn: id === "new" ? skipToken : () => result(api.GET("/flow/{id}", byId(id))),
+    gcTime: 0,
+  });
+  if (id === "new") return <OpenFlow saved={BLANK} canChange={canEdit} />;
+  return (
+    <Await query={flow}>
+      {(own) => {
+        const text = own.text ?? JSON.stringify(own.pipeline, null, 2);
+        const saved = { name: own.name, description: own.description, shared: own.shared, text };
+        return <OpenFlow key={own.id} id={own.id} saved={saved} canChange={canChange(own)} isOptim={!!own.pipeline} />;
+      }}
+    </Await>
+  );
+}

@@ -1,0 +1,97 @@
+// The forms for a flow's source and for one of its targets.
+
+import { Checkbox, Group, NativeSelect, TextInput } from "@mantine/core";
+import { useConnections } from "../api/queries";
+import { holdsFiles, splitPlace } from "../connections/kinds";
+import { PlaceInput } from "../connections/PlaceInput";
+import { compact, numberOf } from "../parts/collections";
+import { FormDialog } from "../parts/dialogs";
+import { useFields } from "../parts/useFields";
+import { type End, MODES } from "./model";
+
+interface Props {
+  end: End;
+  onApply: (end: End) => void;
+  onClose: () => void;
+}
+
+const FORMATS = [
+  { value: "", label: "Parquet, or as the file's name says" },
+  "parquet",
+  "csv",
+  "tsv",
+  "jsonl",
+  "json",
+  "arrow",
+  "delta",
+];
+const MODE_CHOICES = Object.entries(MODES).map(([mode, label]) => ({ value: mode, label }));
+
+export function SourceDialog({ end, onApply, onClose }: Props) {
+  const { values, set, text } = useFields(end);
+  const apply = () => onApply(compact({ ...values, connections: numberOf(String(values.connections ?? "")) }));
+  return (
+    <FormDialog title="Source" submitLabel="Apply" action={{ mutate: apply }} onClose={onClose}>
+      <PlaceInput label="Copy from" value={values.url} onChange={(url) => set({ url })} />
+      <Group grow align="start">
+        <TextInput
+          label="Most sessions"
+          type="number"
+          min={1}
+          description="To open on the source."
+          {...text("connections")}
+        />
+        <TextInput
+          label="Most to read each second"
+          description="Rows, as in 50000, or bytes, as in 20MB/s."
+          {...text("max_rate")}
+        />
+      </Group>
+    </FormDialog>
+  );
+}
+
+export function TargetDialog({ end, onApply, onClose }: Props) {
+  const { values, set, text, flag } = useFields(end);
+  const isFiles = holdsFiles(useConnections().data?.find((own) => own.name === splitPlace(values.url)[0]));
+  const apply = () =>
+    onApply(
+      compact({
+        ...values,
+        create_schema: (!isFiles && values.schema && values.create_schema) || undefined,
+        format: isFiles ? values.format : undefined,
+        encrypt: (isFiles && values.encrypt) || undefined,
+      }),
+    );
+  return (
+    <FormDialog title="Target" submitLabel="Apply" action={{ mutate: apply }} onClose={onClose}>
+      <PlaceInput label="Copy to" isTarget value={values.url} onChange={(url) => set({ url })} />
+      <NativeSelect
+        label="Mode"
+        data={MODE_CHOICES}
+        description="In every mode, missing tables are created."
+        {...text("mode")}
+        value={String(values.mode ?? "create")}
+      />
+      {isFiles ? (
+        <>
+          <NativeSelect label="Format" data={FORMATS} {...text("format")} />
+          <Checkbox
+            label="Encrypt the files"
+            description="With the connection's archive key. For Parquet only."
+            {...flag("encrypt")}
+          />
+        </>
+      ) : (
+        <>
+          <TextInput
+            label="Schema"
+            description="Puts all tables in this schema. Left empty, each stays in its own."
+            {...text("schema")}
+          />
+          <Checkbox label="Create the schema if it is missing" disabled={!values.schema} {...flag("create_schema")} />
+        </>
+      )}
+    </FormDialog>
+  );
+}

@@ -1,0 +1,157 @@
+import { Anchor, Button, Group, Menu, Text } from "@mantine/core";
+import { IconDatabase, IconFileImport, IconPlus, IconRoute } from "@tabler/icons-react";
+import { useQuery } from "@tanstack/react-query";
+import { useState } from "react";
+import { Link } from "react-router";
+import { ALL, allDeleted, api, resources } from "../api/client";
+import { type ListedFlow, useConnections, useFlows, useRights } from "../api/queries";
+import { RunDialog } from "../jobs/RunDialog";
+import { ScheduleDialog } from "../jobs/ScheduleDialog";
+import { StatusTag } from "../jobs/StatusTag";
+import { useConfirmation } from "../parts/dialogs";
+import { Page, Search } from "../parts/Page";
+import { PlainTable, RowMenu } from "../parts/PlainTable";
+import { Await, Empty, Tag } from "../parts/states";
+import { Time } from "../parts/Time";
+import { matches } from "../parts/words";
+import { ImportDialog } from "./ImportDialog";
+
+function NoFlows() {
+  const { isAdmin, canEdit } = useRights();
+  const connections = useConnections().data;
+  if (isAdmin && connections?.length === 0) {
+    return (
+      <Empty
+        icon={IconDatabase}
+        title="Start with a connection"
+        hint="A flow copies from one connection to another, and masks personal data on the way. Add the source and the target first."
+      >
+        <Button component={Link} to="/connections">
+          Go to connections
+        </Button>
+      </Empty>
+    );
+  }
+  return (
+    <Empty
+      icon={IconRoute}
+      title="No flows yet"
+      hint={
+        canEdit
+          ? "Choose “New flow” to say what to copy, what to mask and where it goes, or import one from Optim."
+          : "Flows that others share appear here."
+      }
+    />
+  );
+}
+
+function NameCell({ of }: { of: ListedFlow }) {
+  return (
+    <>
+      <Group gap={8}>
+        <Anchor component={Link} to={`/flows/${of.id}`} fw={600}>
+          {of.name}
+        </Anchor>
+        {of.shared && <Tag>Shared</Tag>}
+      </Group>
+      <Text size="xs" c="dimmed" lineClamp={1}>
+        {of.description}
+      </Text>
+    </>
+  );
+}
+
+export function FlowsPage() {
+  const { canEdit, canChange } = useRights();
+  const [sought, setSought] = useState("");
+  const [dialog, setDialog] = useState<{ kind: "import" } | { kind: "run" | "schedule"; flow: ListedFlow }>();
+  const [ask, confirmation] = useConfirmation();
+  const jobs = useQuery({
+    queryKey: ["runs", "last"],
+    queryFn: () => resources(api.GET("/job/savedlist", { params: { query: ALL } })),
+  });
+  const close = () => setDialog(undefined);
+  const remove = ({ id, name }: ListedFlow) =>
+    ask({
+      title: `Delete ${name}?`,
+      text: "Its schedules go too. Its past runs and the copies that it made stay.",
+      verb: "Delete",
+      perform: () => allDeleted(api.DELETE("/flow", { body: { ids: [id] } })),
+      stale: ["flows", "schedules"],
+    });
+  const lastRun = ({ id }: ListedFlow) => {
+    const job = jobs.data?.find((own) => own.id === id);
+    if (!job?.last_run_status) return <Text c="dimmed">{jobs.data && "Never"}</Text>;
+    return (
+      <Group gap={8}>
+        <StatusTag of={job.last_run_status} />
+        <Anchor component={Link} to={`/jobs/${job.last_run_id}`}>
+          <Time at={job.last_run_timestamp} />
+        </Anchor>
+      </Group>
+    );
+  };
+  const rowActions = (flow: ListedFlow) =>
+    canChange(flow) && (
+      <Group gap={6} justify="end" wrap="nowrap">
+        <Button size="xs" variant="default" onClick={() => setDialog({ kind: "run", flow })}>
+          Run
+        </Button>
+        <RowMenu name={flow.name}>
+          <Menu.Item onClick={() => setDialog({ kind: "schedule", flow })}>Schedule</Menu.Item>
+          <Menu.Item color="red" onClick={() => remove(flow)}>
+            Delete
+          </Menu.Item>
+        </RowMenu>
+      </Group>
+    );
+  const actions = (
+    <>
+      <Search label="Search flows" value={sought} onChange={setSought} />
+      {canEdit && (
+        <Button
+          variant="default"
+          leftSection={<IconFileImport size={16} />}
+          onClick={() => setDialog({ kind: "import" })}
+        >
+          Import
+        </Button>
+      )}
+      {canEdit && (
+        <Button component={Link} to="/flows/new" leftSection={<IconPlus size={16} />}>
+          New flow
+        </Button>
+      )}
+    </>
+  );
+  return (
+    <Page title="Flows" hint="Each flow makes a masked copy or subset of one source." actions={actions}>
+      <div className="panel">
+        <Await query={useFlows()}>
+          {(flows) =>
+            flows.length === 0 ? (
+              <NoFlows />
+            ) : (
+              <PlainTable
+                label="Flows"
+                rows={flows.filter((own) => matches(own.name, sought))}
+                columns={[
+                  { title: "Name", cell: (own) => <NameCell of={own} /> },
+                  { title: "From", cell: (own) => own.source_connection_name ?? "–" },
+                  { title: "To", cell: (own) => own.target_connection_names.join(", ") || "–" },
+                  { title: "Last run", cell: lastRun },
+                  { title: "Owner", cell: (own) => own.user_name },
+                  { title: "", cell: rowActions },
+                ]}
+              />
+            )
+          }
+        </Await>
+      </div>
+      {dialog?.kind === "import" && <ImportDialog onClose={close} />}
+      {dialog?.kind === "run" && <RunDialog flowId={dialog.flow.id} name={dialog.flow.name} onClose={close} />}
+      {dialog?.kind === "schedule" && <ScheduleDialog flowId={dialog.flow.id} onClose={close} />}
+      {confirmation}
+    </Page>
+  );
+}

@@ -1,0 +1,125 @@
+// Nodes that are saved to be used in other flows. A flow gets a copy, so that it never changes unseen.
+
+import { Button, Checkbox, Group, Text, TextInput } from "@mantine/core";
+import { IconBookmark } from "@tabler/icons-react";
+import { useQuery } from "@tanstack/react-query";
+import { api, result, useAction } from "../api/client";
+import { isRecord } from "../parts/collections";
+import { Dialog, FormDialog } from "../parts/dialogs";
+import { PlainTable } from "../parts/PlainTable";
+import { Await, Empty, Failure } from "../parts/states";
+import { Time } from "../parts/Time";
+import { useFields } from "../parts/useFields";
+import type { Flow } from "./model";
+import { NODE_TITLES, type NodeKind } from "./nodes";
+
+const API_KINDS: Record<string, string> = { access: "access", mask: "transform", target: "insert" };
+
+export function StoreDialog({ kind, part, onClose }: { kind: NodeKind; part: Flow; onClose: () => void }) {
+  const {
+    values: { shared, ...labels },
+    text,
+    flag,
+  } = useFields({ name: "", description: "", shared: false });
+  const store = useAction(
+    () =>
+      api.POST("/node/{kind}", {
+        params: { path: { kind: API_KINDS[kind] ?? "" } },
+        body: { shared, app_data: { ...labels, flow_json: JSON.stringify(part) } },
+      }),
+    ["nodes"],
+    onClose,
+  );
+  return (
+    <FormDialog
+      title={`Save this ${NODE_TITLES[kind].toLowerCase()} for reuse`}
+      size="md"
+      submitLabel="Save"
+      action={store}
+      onClose={onClose}
+    >
+      <TextInput label="Name" required data-autofocus {...text("name")} />
+      <TextInput label="Description" {...text("description")} />
+      <Checkbox label="All users may use it" {...flag("shared")} />
+    </FormDialog>
+  );
+}
+
+export function ReuseDialog({
+  kind: nodeKind,
+  onUse,
+  onClose,
+}: {
+  kind: NodeKind;
+  onUse: (part: Flow) => void;
+  onClose: () => void;
+}) {
+  const kind = API_KINDS[nodeKind] ?? "";
+  const list = useQuery({
+    queryKey: ["nodes", kind],
+    queryFn: () => result(api.GET("/node/{kind}/list", { params: { path: { kind } } })),
+  });
+  const take = useAction(
+    async (id: string) => {
+      const { app_data: data } = await result(api.GET("/node/{kind}/{id}", { params: { path: { kind, id } } }));
+      if (!isRecord(data) || typeof data.flow_json !== "string")
+        throw new Error("This node is in Optim's format. Import a flow that has it, and save the node from there.");
+      return JSON.parse(data.flow_json) as Flow;
+    },
+    [],
+    onUse,
+  );
+  const remove = useAction(
+    (id: string) => api.DELETE("/node/{kind}/{id}", { params: { path: { kind, id } } }),
+    ["nodes"],
+  );
+  return (
+    <Dialog title={`Use a saved ${NODE_TITLES[nodeKind].toLowerCase()}`} size={720} onClose={onClose}>
+      <Await query={list}>
+        {({ nodes }) =>
+          nodes.length === 0 ? (
+            <Empty
+              icon={IconBookmark}
+              title="None is saved yet"
+              hint="Set this node up in any flow, and choose “Save for reuse” in its menu."
+            />
+          ) : (
+            <PlainTable
+              label="Saved nodes"
+              rows={nodes}
+              columns={[
+                {
+                  title: "Name",
+                  cell: (own) => (
+                    <>
+                      <Text fw={600}>{own.name}</Text>
+                      <Text size="xs" c="dimmed">
+                        {own.description}
+                      </Text>
+                    </>
+                  ),
+                },
+                { title: "By", cell: (own) => own.created_by_name },
+                { title: "Saved", cell: (own) => <Time at={own.created_at} /> },
+                {
+                  title: "",
+                  cell: (own) => (
+                    <Group gap={6} justify="end" wrap="nowrap">
+                      <Button size="xs" variant="default" onClick={() => remove.mutate(own.id)}>
+                        Remove
+                      </Button>
+                      <Button size="xs" onClick={() => take.mutate(own.id)}>
+                        Use
+                      </Button>
+                    </Group>
+                  ),
+                },
+              ]}
+            />
+          )
+        }
+      </Await>
+      <Failure error={take.error ?? remove.error} />
+    </Dialog>
+  );
+}

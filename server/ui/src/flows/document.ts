@@ -1,0 +1,99 @@
+// The text is the flow. The forms edit it in place, so that comments and layout survive.
+
+import { type Document, isCollection, isMap, isNode, isScalar, isSeq, LineCounter, parseDocument, visit } from "yaml";
+import type { Problem } from "../api/session";
+import { isRecord } from "../parts/collections";
+import type { Flow } from "./model";
+
+const KEY_ORDER = ["name", "source", "access", "formats", "mask", "unlisted", "target", "after_archive", "replicate"];
+const MOST_INLINE_CHARS = 44;
+const NODE_OF_KEY: Record<string, string> = {
+  source: "source",
+  access: "access",
+  mask: "mask",
+  formats: "mask",
+  unlisted: "mask",
+  target: "target-0",
+  after_archive: "target-0",
+  replicate: "target-0",
+};
+
+export interface Reading {
+  flow: Flow;
+  /** If there are any, the forms cannot edit the text. */
+  syntaxErrors: Problem[];
+  /** The id of the canvas node that a line belongs to. */
+  nodeAt: (line: number) => string | undefined;
+}
+
+export function readFlow(text: string): Reading {
+  const lineCounter = new LineCounter();
+  const document = parseDocument(text, { lineCounter, prettyErrors: false });
+  const fault = (message: string, offset: number): Problem => {
+    const { line, col } = lineCounter.linePos(offset);
+    return { is_error: true, message, help: "correct the YAML", line, column: col };
+  };
+  const syntaxErrors = document.errors.map((error) => fault(error.message, error.pos[0]));
+  let value: unknown;
+  try {
+    value = document.toJS() ?? {};
+  } catch (cause) {
+    syntaxErrors.push(fault((cause as Error).message, 0));
+  }
+  if (!isRecord(value) && syntaxErrors.length === 0)
+    syntaxErrors.push(fault("a flow is a map, with keys such as `source` and `target`", 0));
+
+  const lineOf = (node: unknown) => lineCounter.linePos((isNode(node) && node.range?.[0]) || 0).line;
+  const starts = (isMap(document.contents) ? document.contents.items : []).flatMap(({ key, value: held }) => {
+    const name = String(key);
+    const targets = name === "target" && isSeq(held) ? held.items : [];
+    return [
+      { line: lineOf(key), node: NODE_OF_KEY[name] },
+      ...targets.map((item, index) => ({ line: lineOf(item), node: `target-${index}` })),
+    ];
+  });
+  return {
+    flow: isRecord(value) ? value : {},
+    syntaxErrors,
+    nodeAt: (line) => starts.findLast((start) => start.line <= line)?.node,
+  };
+}
+
+function nodeOf(document: Document, value: unknown, depth: number) {
+  const node = document.createNode(value, { aliasDuplicateObjects: false });
+  visit(node, (_, part, parents) => {
+    const isNested = depth > 1 || parents.length > 0;
+    if (isCollection(part)) part.flow = isNested && JSON.stringify(part).length <= MOST_INLINE_CHARS;
+  });
+  return node;
+}
+
+function patch(document: Document, path: string[], before: unknown, after: unknown) {
+  if (JSON.stringify(before) === JSON.stringify(after)) return;
+  const held = document.getIn(path, true);
+  if (after === undefined) document.deleteIn(path);
+  else if (isRecord(before) && isRecord(after) && isMap(held) && !held.flow) {
+    for (const key of Object.keys({ ...before, ...after })) patch(document, [...path, key], before[key], after[key]);
+  } else if (isScalar(held) && typeof after === "string") held.value = after;
+  else document.setIn(path, nodeOf(document, after, path.length));
+}
+
+/** Sets the given top-level keys, and removes those that are undefined. */
+export function withChanges(text: string, changes: Partial<Flow>) {
+  const document: Document = parseDocument(text);
+  if (!isMap(document.contents)) document.contents = document.createNode({});
+  const before = document.toJS() as Record<string, unknown>;
+  for (const [key, value] of Object.entries(changes)) patch(document, [key], before[key], value);
+  if (isMap(document.contents) && Object.keys(changes).some((key) => !(key in before))) {
+    document.contents.items.sort((a, b) => KEY_ORDER.indexOf(String(a.key)) - KEY_ORDER.indexOf(String(b.key)));
+  }
+  return document.toString({ lineWidth: 0, flowCollectionPadding: false });
+}
+
+/** Without line breaks, as a rule is written in a flow. */
+export const inline = (value: unknown) =>
+  typeof value === "string"
+    ? value
+    : JSON.stringify(value)
+        .replace(/"(\w+)":/g, "$1: ")
+        .replace(/,(?=\w+: )/g, ", ");

@@ -1,0 +1,52 @@
+import { Text } from "@mantine/core";
+import { useEffect, useState } from "react";
+import { useBlocker } from "react-router";
+import { useAccount } from "../api/queries";
+import { FormDialog } from "../parts/dialogs";
+
+export interface Draft {
+  name: string;
+  description: string;
+  shared: boolean;
+  text: string;
+}
+
+/** Unsaved changes survive a reload and a new login, and leaving the page asks first. */
+export function useDraft(id: string, saved: Draft, proposed?: Partial<Draft>) {
+  const key = `veilflow-draft ${useAccount().data?.sub} ${id}`;
+  const [draft, setDraft] = useState<Draft>(() => ({
+    ...saved,
+    ...(JSON.parse(sessionStorage.getItem(key) ?? "null") ?? proposed),
+  }));
+  const isDirty = (Object.keys(saved) as (keyof Draft)[]).some((field) => draft[field] !== saved[field]);
+  const forget = () => sessionStorage.removeItem(key);
+  const blocker = useBlocker(() => sessionStorage.getItem(key) !== null);
+
+  useEffect(() => {
+    if (!isDirty) return sessionStorage.removeItem(key);
+    sessionStorage.setItem(key, JSON.stringify(draft));
+    const warn = (event: Event) => event.preventDefault();
+    addEventListener("beforeunload", warn);
+    return () => removeEventListener("beforeunload", warn);
+  }, [key, draft, isDirty]);
+
+  const leaving = blocker.state === "blocked" && (
+    <FormDialog
+      title="Leave without saving?"
+      size="md"
+      submitLabel="Discard changes"
+      isDangerous
+      onClose={blocker.reset}
+      action={{
+        mutate: () => {
+          forget();
+          blocker.proceed();
+        },
+      }}
+    >
+      <Text>This flow has changes that are not saved.</Text>
+    </FormDialog>
+  );
+  const change = (changes: Partial<Draft>) => setDraft((old) => ({ ...old, ...changes }));
+  return { draft, change, isDirty, forget, leaving };
+}

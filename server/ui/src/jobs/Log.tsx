@@ -1,0 +1,104 @@
+import { Button, Checkbox, NativeSelect, Text } from "@mantine/core";
+import { useDebouncedValue } from "@mantine/hooks";
+import { IconDownload } from "@tabler/icons-react";
+import { useQuery } from "@tanstack/react-query";
+import { useEffect, useState } from "react";
+import { api, byId, queryClient, result, type Schemas, useAction } from "../api/client";
+import { Dialog } from "../parts/dialogs";
+import { download } from "../parts/download";
+import { Search } from "../parts/Page";
+import { type GridColumn, PagedGrid } from "../parts/PagedGrid";
+import { pageQuery, type RowPage, type RowSource } from "../parts/pages";
+import { Await, Failure, Tag } from "../parts/states";
+import { useFields } from "../parts/useFields";
+import { Value } from "../parts/Value";
+
+type Line = Schemas["LogLine"];
+
+const REFRESH_MS = 1000;
+const TONES = { info: "plain", warning: "warn", error: "bad" } as const;
+const LEVELS = [
+  { value: "", label: "All levels" },
+  { value: "info", label: "Information" },
+  { value: "warning", label: "Warnings" },
+  { value: "error", label: "Errors" },
+];
+const COLUMNS: GridColumn<Line>[] = [
+  { title: "Time", width: 210, cell: (line) => <span className="mono">{line.time}</span> },
+  { title: "Level", width: 90, cell: (line) => <Tag tone={TONES[line.level]}>{line.level}</Tag> },
+  { title: "Message", width: 400, grows: true, cell: (line) => <Value of={line.text} /> },
+];
+
+export function Log({ id, isLive }: { id: string; isLive: boolean }) {
+  const { values, set, text, flag } = useFields({ sought: "", level: "", follows: true });
+  const [search_name] = useDebouncedValue(values.sought, 250);
+  const [opened, setOpened] = useState<Line>();
+  const level = (values.level || undefined) as Line["level"] | undefined;
+  const source: RowSource<RowPage<Line>> = {
+    key: ["log", id, search_name, values.level],
+    async load(range, signal) {
+      const page = await result(
+        api.GET("/job/log/{id}", { params: { path: { id }, query: { ...range, search_name, level } }, signal }),
+      );
+      return { rows: page.resources, total: page.total_count };
+    },
+  };
+  const first = useQuery(pageQuery(source, 0));
+  const save = useAction(async () =>
+    download(`${id}.log`, (await result(api.GET("/job/spark/{id}", byId(id)))).std_out_log),
+  );
+
+  useEffect(() => {
+    if (!isLive) return;
+    const timer = setInterval(
+      () => void queryClient.invalidateQueries({ queryKey: ["log", id] }, { cancelRefetch: false }),
+      REFRESH_MS,
+    );
+    return () => clearInterval(timer);
+  }, [id, isLive]);
+
+  return (
+    <div className="panel column fill">
+      <div className="bar">
+        <Search label="Search the log" size="xs" w={280} value={values.sought} onChange={(sought) => set({ sought })} />
+        <NativeSelect aria-label="Level" size="xs" data={LEVELS} {...text("level")} />
+        {isLive && <Checkbox size="xs" radius="sm" label="Follow" {...flag("follows")} />}
+        <Button
+          size="xs"
+          ml="auto"
+          variant="default"
+          leftSection={<IconDownload size={14} />}
+          loading={save.isPending}
+          onClick={() => save.mutate()}
+        >
+          Download
+        </Button>
+      </div>
+      <Failure error={save.error} />
+      <Await query={first}>
+        {({ total }) =>
+          total === 0 ? (
+            <Text c="dimmed" p="md">
+              No line matches.
+            </Text>
+          ) : (
+            <PagedGrid
+              key={source.key.join()}
+              label="Log"
+              noun="line"
+              source={source}
+              columns={COLUMNS}
+              follows={isLive && values.follows}
+              onOpen={setOpened}
+            />
+          )
+        }
+      </Await>
+      {opened && (
+        <Dialog title={opened.time} size="xl" onClose={() => setOpened(undefined)}>
+          <Value of={opened.text} wraps />
+        </Dialog>
+      )}
+    </div>
+  );
+}

@@ -1,0 +1,114 @@
+import { Button, Group, Progress, SimpleGrid, Text } from "@mantine/core";
+import { IconHourglass } from "@tabler/icons-react";
+import type { Schemas } from "../api/client";
+import { Empty, Failure, Notice } from "../parts/states";
+import { Chooser } from "../parts/VirtualList";
+import { duration, figure } from "../parts/words";
+import { Plot } from "./Plot";
+import { isActive, type Run, submitFlow, type Task, useSubmission } from "./runs";
+
+const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
+/** Over a shorter time, one batch would make a spike. */
+const LEAST_SPAN_MS = 300;
+
+function throughput(samples: Schemas["Sample"][]): [number[], number[]] {
+  const all = [{ elapsed_ms: 0, rows: 0 }, ...samples];
+  const rates = all.map((sample) => {
+    const earlier = all.findLast((own) => own.elapsed_ms <= sample.elapsed_ms - LEAST_SPAN_MS) ?? {
+      elapsed_ms: 0,
+      rows: 0,
+    };
+    return ((sample.rows - earlier.rows) * 1000) / (sample.elapsed_ms - earlier.elapsed_ms || 1);
+  });
+  return [all.map((sample) => sample.elapsed_ms), rates];
+}
+
+function Suspended({ run, table, why }: { run: Run; table: string; why: string }) {
+  const resume = useSubmission(() => submitFlow(run.job_id, { task: run.task as Task, resume_table: table }));
+  return (
+    <Notice tone="warn">
+      <Group justify="space-between">
+        <span>
+          {table} is suspended: {why}
+          {isActive(run) && " To load it again, cancel this run first."}
+        </span>
+        {!isActive(run) && (
+          <Button size="compact-sm" variant="default" loading={resume.isPending} onClick={() => resume.mutate()}>
+            Load it again
+          </Button>
+        )}
+      </Group>
+      <Failure error={resume.error} />
+    </Notice>
+  );
+}
+
+export function ProgressView({ run }: { run: Run }) {
+  const { tables = [], samples = [], replica } = run.progress ?? {};
+  if (tables.length === 0 && !replica) {
+    const [title, hint] =
+      run.status === "SUBMITTED"
+        ? ["Waiting for its turn", "It starts when the server has room, and the job's earlier runs have ended."]
+        : run.status === "RUNNING"
+          ? ["Getting ready", "The tables appear once the flow is checked and its rows are found."]
+          : ["No table was read", "The log says what happened."];
+    return (
+      <div className="panel column fill">
+        <Empty icon={IconHourglass} title={title} hint={hint} />
+      </div>
+    );
+  }
+  const bar = ({ name, rows, estimated_rows, is_written }: Schemas["TableProgress"]) => {
+    const isDone = is_written || run.status === "FINISHED";
+    return (
+      <>
+        <Progress
+          w="30%"
+          aria-label={`Progress of ${name}`}
+          value={isDone ? 100 : Math.min(99, Math.floor((rows * 100) / (estimated_rows || 1)))}
+        />
+        <Text className="number" w={170} c={isDone ? undefined : "dimmed"}>
+          {figure(rows)}
+          {!isDone && ` of ${figure(estimated_rows)}`}
+        </Text>
+      </>
+    );
+  };
+  return (
+    <div className="column fill" style={{ gap: 12 }}>
+      {Object.entries(replica?.suspended ?? {}).map(([table, why]) => (
+        <Suspended key={table} run={run} table={table} why={why} />
+      ))}
+      <SimpleGrid
+        cols={{ base: 1, md: tables.length ? 2 : 1 }}
+        className="fill"
+        mih={280}
+        style={{ gridAutoRows: "minmax(0, 1fr)" }}
+      >
+        {tables.length > 0 && (
+          <div className="panel column">
+            <Chooser label="tables" items={tables} nameOf={(table) => table.name} note={bar} />
+          </div>
+        )}
+        <div className="panel column">
+          <div className="bar" style={{ minHeight: 47 }}>
+            <Text fw={600}>{replica ? "Rows and changes" : "Rows"} a second</Text>
+          </div>
+          <Plot label="Throughput" points={throughput(samples)} format={SHORT.format} />
+          {replica && (
+            <>
+              <div className="bar">
+                <Text fw={600}>Replication lag</Text>
+              </div>
+              <Plot
+                label="Lag"
+                points={[samples.map((own) => own.elapsed_ms), samples.map((own) => own.lag_ms ?? null)]}
+                format={duration}
+              />
+            </>
+          )}
+        </div>
+      </SimpleGrid>
+    </div>
+  );
+}

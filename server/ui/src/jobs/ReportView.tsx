@@ -1,0 +1,192 @@
+import { Button, Checkbox, Group, Stack, Text } from "@mantine/core";
+import { IconDownload, IconReport } from "@tabler/icons-react";
+import { useState } from "react";
+import type { Receipt, ReplicaStatus, Report, TableComparison } from "../api/engine";
+import { Fault } from "../api/session";
+import { ComparisonView } from "../explorer/ComparisonView";
+import { ReceiptTable } from "../explorer/ReceiptTable";
+import { download } from "../parts/download";
+import { Figures, Search, Section } from "../parts/Page";
+import { PlainTable } from "../parts/PlainTable";
+import { Await, Empty, Notice, Problems, Tag } from "../parts/states";
+import { useFields } from "../parts/useFields";
+import { counted, duration, figure, matches } from "../parts/words";
+import { isActive, type Run, useReport } from "./runs";
+
+function Columns({ report }: { report: Report }) {
+  const [all] = useState(() =>
+    report.tables.flatMap((table) =>
+      table.columns.map((column) => ({ ...column, name: `${table.name}.${column.name}` })),
+    ),
+  );
+  const { values, set, flag } = useFields({
+    sought: "",
+    showsCopied: all.every((column) => column.treatment === "copied"),
+  });
+  const rows = all.filter(
+    (column) => (values.showsCopied || column.treatment !== "copied") && matches(column.name, values.sought),
+  );
+  const filters = (
+    <>
+      <Checkbox size="xs" radius="sm" label="Show copied columns too" {...flag("showsCopied")} />
+      <Search label="Search columns" size="xs" value={values.sought} onChange={(sought) => set({ sought })} />
+    </>
+  );
+  return (
+    <Section title="What happened to each column" actions={filters}>
+      <PlainTable
+        label="Columns"
+        rows={rows}
+        columns={[
+          { title: "Column", cell: (column) => column.name },
+          { title: "Type", cell: (column) => column.type },
+          {
+            title: "Treatment",
+            cell: ({ treatment }) => (
+              <Tag tone={treatment === "masked" ? "good" : treatment === "copied" ? "plain" : "info"}>{treatment}</Tag>
+            ),
+          },
+          {
+            title: "Rule",
+            cell: ({ rule, follows }) => (
+              <span className="mono">
+                {rule}
+                {follows && `, as ${follows}`}
+              </span>
+            ),
+          },
+          { title: "Invalid values", count: (column) => column.invalid },
+        ]}
+      />
+    </Section>
+  );
+}
+
+function CopyReport({ report }: { report: Report }) {
+  const { verification, deletion, targets, key_fingerprint } = report;
+  return (
+    <>
+      {verification && (
+        <Notice tone={verification.passed ? "good" : "bad"}>
+          <Text fw={600}>
+            {verification.passed
+              ? `Verified: ${counted(verification.tables.length, "table")} read back as the flow gives them.`
+              : "The copy is not what the flow gives."}
+          </Text>
+          {verification.tables.flatMap(({ name, differences }) =>
+            differences.map((line) => (
+              <Text key={name + line}>
+                {name}: {line}
+              </Text>
+            )),
+          )}
+          {verification.unchecked.map((line) => (
+            <Text key={line}>Not checked: {line}</Text>
+          ))}
+        </Notice>
+      )}
+      <Section title="From and to">
+        <Stack gap={4} p="sm" style={{ overflowWrap: "anywhere" }}>
+          <Text>
+            From <span className="mono">{report.source}</span>
+          </Text>
+          {targets.map(({ target, mode, committed }) => (
+            <Group key={target} gap={8}>
+              <Text>
+                To <span className="mono">{target}</span>, in mode {mode}
+              </Text>
+              <Tag tone={committed ? "good" : "bad"}>{committed ? "Committed" : "Not committed"}</Tag>
+            </Group>
+          ))}
+          <Text c="dimmed">
+            Flow hash <span className="mono">{report.flow_hash}</span>.{" "}
+            {key_fingerprint ? (
+              <>
+                Key fingerprint <span className="mono">{key_fingerprint}</span>.
+              </>
+            ) : (
+              "Nothing was masked."
+            )}
+          </Text>
+        </Stack>
+      </Section>
+      <Columns report={report} />
+      <Section title="Rows of each table">
+        <PlainTable
+          label="Tables"
+          rows={report.tables}
+          columns={[
+            { title: "Table", cell: (table) => table.name },
+            { title: "Written to", cell: (table) => table.destination },
+            { title: "Rows", count: (table) => table.rows },
+            { title: "Inserted", count: (table) => table.inserted },
+            { title: "Updated", count: (table) => table.updated },
+            { title: "Skipped", count: (table) => table.skipped },
+          ]}
+        />
+      </Section>
+      {deletion && (
+        <Section title="Deleted from the source">
+          <ReceiptTable receipt={deletion} />
+        </Section>
+      )}
+      <Problems of={report.findings.map((finding) => ({ ...finding, is_error: finding.severity === "error" }))} />
+    </>
+  );
+}
+
+function Contents({ task, report }: { task: string; report: unknown }) {
+  if (task === "compare") return <ComparisonView tables={(report as { tables: TableComparison[] }).tables} />;
+  if (task === "delete")
+    return (
+      <Section title={`Rows of ${(report as Receipt).source}`}>
+        <ReceiptTable receipt={report as Receipt} />
+      </Section>
+    );
+  if (task !== "replicate" && task !== "catch_up") return <CopyReport report={report as Report} />;
+  const { loaded_rows, changes, lag_ms, position } = report as ReplicaStatus;
+  return (
+    <Figures
+      of={[
+        ["Rows loaded", figure(loaded_rows)],
+        ["Changes applied", figure(changes)],
+        ["Last lag", duration(lag_ms)],
+        ["Stopped at", position],
+      ]}
+    />
+  );
+}
+
+export function ReportView({ run }: { run: Run }) {
+  const report = useReport(isActive(run) ? undefined : run.submission_id);
+  if (isActive(run) || (report.error instanceof Fault && report.error.status === 404)) {
+    const hint = isActive(run)
+      ? "It appears here when the run ends."
+      : "The run ended before it had anything to report. The log says what happened.";
+    return (
+      <div className="panel column fill">
+        <Empty icon={IconReport} title="No report" hint={hint} />
+      </div>
+    );
+  }
+  return (
+    <Await query={report}>
+      {(loaded) => (
+        <Stack className="fill scrolls" gap="sm">
+          <Group justify="space-between">
+            <Text c="dimmed">The report holds names and counts, and no values.</Text>
+            <Button
+              size="xs"
+              variant="default"
+              leftSection={<IconDownload size={14} />}
+              onClick={() => download(`${run.submission_id}.json`, JSON.stringify(loaded, null, 2))}
+            >
+              Download as JSON
+            </Button>
+          </Group>
+          <Contents task={run.task} report={loaded} />
+        </Stack>
+      )}
+    </Await>
+  );
+}

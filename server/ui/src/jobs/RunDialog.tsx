@@ -1,0 +1,69 @@
+import { Checkbox, Radio, Stack } from "@mantine/core";
+import { useQuery } from "@tanstack/react-query";
+import { useState } from "react";
+import { api, byId, result } from "../api/client";
+import { readFlow } from "../flows/document";
+import { endOf, targetsOf } from "../flows/model";
+import { FormDialog } from "../parts/dialogs";
+import { Await, Notice } from "../parts/states";
+import { submitFlow, type Task, TASKS, useSubmission } from "./runs";
+
+interface Props {
+  flowId: string;
+  name: string;
+  task?: Task;
+  onClose: () => void;
+}
+
+export function RunDialog({ flowId, name, task: earlier, onClose }: Props) {
+  const saved = useQuery({
+    queryKey: ["flows", flowId],
+    queryFn: () => result(api.GET("/flow/{id}", byId(flowId))),
+    gcTime: 0,
+  });
+  const { flow } = readFlow(saved.data?.text ?? "");
+  const [chosen, setChosen] = useState(earlier);
+  const [verify, setVerify] = useState(false);
+  const task = chosen ?? (flow.after_archive ? "archive" : "replicate" in flow ? "replicate" : "run");
+  const start = useSubmission(() => submitFlow(flowId, { task, verify: task === "run" && verify }));
+  const replaced = targetsOf(flow).filter((target) => target.mode === "replace" && task !== "remove_replica");
+  const deletes = task === "archive" && flow.after_archive === "delete";
+  return (
+    <FormDialog
+      title={`Run ${name}`}
+      size={560}
+      submitLabel="Start"
+      action={start}
+      isDangerous={deletes}
+      isBlocked={!saved.data}
+      onClose={onClose}
+    >
+      <Await query={saved}>
+        {() => (
+          <Radio.Group aria-label="Task" value={task} onChange={(value) => setChosen(value as Task)}>
+            <Stack gap="sm">
+              {Object.entries(TASKS).map(([value, [label, hint]]) => (
+                <Radio key={value} value={value} label={label} description={hint} />
+              ))}
+            </Stack>
+          </Radio.Group>
+        )}
+      </Await>
+      {task === "run" && (
+        <Checkbox
+          label="Read the copy back and verify it"
+          checked={verify}
+          onChange={(event) => setVerify(event.target.checked)}
+        />
+      )}
+      {replaced.map(({ url }) => (
+        <Notice key={url} tone="warn">
+          This replaces the rows of the flow's tables in {url}.
+        </Notice>
+      ))}
+      {deletes && (
+        <Notice tone="warn">This flow goes on to delete the archived rows from {endOf(flow.source).url}.</Notice>
+      )}
+    </FormDialog>
+  );
+}

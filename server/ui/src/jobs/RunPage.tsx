@@ -1,0 +1,155 @@
+import { Button, Tabs } from "@mantine/core";
+import { IconPlayerStop, IconRefresh } from "@tabler/icons-react";
+import { useState } from "react";
+import { Link, useParams, useSearchParams } from "react-router";
+import { api, byId } from "../api/client";
+import { useFlows, useRights } from "../api/queries";
+import { useConfirmation } from "../parts/dialogs";
+import { Figures, Page } from "../parts/Page";
+import { Await, Failure, Problems } from "../parts/states";
+import { Time } from "../parts/Time";
+import { duration, figure, humanised } from "../parts/words";
+import { Log } from "./Log";
+import { ProgressView } from "./ProgressView";
+import { ReportView } from "./ReportView";
+import { RunDialog } from "./RunDialog";
+import { isActive, type Run, type Task, TASKS, useRun } from "./runs";
+import { StatusTag } from "./StatusTag";
+
+function figuresOf(run: Run): [string, string][] {
+  const { rows = 0, tables = [], samples = [], replica, phase = "" } = run.progress ?? {};
+  const elapsed = run.duration_ms ?? samples.at(-1)?.elapsed_ms;
+  const time: [string, string] = [isActive(run) && phase ? `${humanised(phase)}, so far` : "Took", duration(elapsed)];
+  if (replica)
+    return [
+      ["Replication lag", duration(replica.lag_ms)],
+      ["Changes", figure(replica.changes)],
+      ["Position", replica.position],
+      time,
+    ];
+  return [
+    ["Rows", figure(run.rows ?? rows)],
+    [
+      "Tables",
+      run.status === "FINISHED"
+        ? figure(tables.length)
+        : `${figure(tables.filter((table) => table.is_written).length)} of ${figure(tables.length)}`,
+    ],
+    ["Rows a second", figure(elapsed ? (rows / elapsed) * 1000 : null)],
+    time,
+  ];
+}
+
+function RunView({ run }: { run: Run }) {
+  const { canChange } = useRights();
+  const flow = useFlows().data?.find((own) => own.id === run.job_id);
+  const [search, setSearch] = useSearchParams();
+  const [isRepeating, setRepeating] = useState(false);
+  const [ask, confirmation] = useConfirmation();
+  const cancel = () =>
+    ask({
+      title: "Cancel this run?",
+      verb: "Cancel the run",
+      stale: ["run"],
+      text:
+        run.task === "delete"
+          ? "Rows that are deleted already stay deleted."
+          : run.task === "replicate"
+            ? "The replica stays as it is. A PostgreSQL source keeps its log until you go on, or remove the replica."
+            : "A target that has not committed stays as it was.",
+      perform: () => api.POST("/job/spark/submission/kill/{id}", byId(run.submission_id)),
+    });
+  const actions = (
+    <>
+      {flow && (
+        <Button variant="default" component={Link} to={`/flows/${flow.id}`}>
+          Open the flow
+        </Button>
+      )}
+      {isActive(run)
+        ? canChange(flow ?? run) && (
+            <Button color="red" leftSection={<IconPlayerStop size={16} />} onClick={cancel}>
+              Cancel
+            </Button>
+          )
+        : flow &&
+          canChange(flow) && (
+            <Button leftSection={<IconRefresh size={16} />} onClick={() => setRepeating(true)}>
+              Run again
+            </Button>
+          )}
+    </>
+  );
+  const hint = (
+    <>
+      {TASKS[run.task as Task]?.[0] ?? humanised(run.task)}, submitted by {run.user_name} on{" "}
+      <Time at={run.submitted_at} />
+    </>
+  );
+  return (
+    <Page
+      title={run.job_name}
+      badge={
+        <span role="status">
+          <StatusTag of={run.status} />
+        </span>
+      }
+      hint={hint}
+      actions={actions}
+      fills
+    >
+      {run.errors.length > 0 && (
+        <div
+          className="scrolls"
+          style={{ maxHeight: "28%", flex: "none" }}
+          tabIndex={0}
+          role="group"
+          aria-label="Why it failed"
+        >
+          <Problems of={run.errors.filter((own) => own.is_error)} />
+        </div>
+      )}
+      <Figures of={figuresOf(run)} />
+      <Tabs
+        value={search.get("tab") ?? "progress"}
+        onChange={(tab) => setSearch({ tab: tab ?? "" }, { replace: true })}
+        className="fill column"
+      >
+        <Tabs.List mb="sm">
+          <Tabs.Tab value="progress">Progress</Tabs.Tab>
+          <Tabs.Tab value="log">Log</Tabs.Tab>
+          <Tabs.Tab value="report">Report</Tabs.Tab>
+        </Tabs.List>
+        <Tabs.Panel value="progress" className="fill column">
+          <ProgressView run={run} />
+        </Tabs.Panel>
+        <Tabs.Panel value="log" className="fill column">
+          <Log id={run.submission_id} isLive={isActive(run)} />
+        </Tabs.Panel>
+        <Tabs.Panel value="report" className="fill column">
+          <ReportView run={run} />
+        </Tabs.Panel>
+      </Tabs>
+      {isRepeating && (
+        <RunDialog
+          flowId={run.job_id}
+          name={run.job_name}
+          task={run.task as Task}
+          onClose={() => setRepeating(false)}
+        />
+      )}
+      {confirmation}
+    </Page>
+  );
+}
+
+export function RunPage() {
+  const { id } = useParams();
+  const run = useRun(id);
+  return (
+    <>
+      {run.data && <Failure error={run.error} />}
+      <Await query={run}>{(loaded) => <RunView key={id} run={loaded} />}</Await>
+    </>
+  );
+}

@@ -1,0 +1,103 @@
+import { Autocomplete, Button, Checkbox, Group, NativeSelect, TextInput } from "@mantine/core";
+import { useNavigate } from "react-router";
+import { api, byId, useAction } from "../api/client";
+import { useFlows, useRights } from "../api/queries";
+import { FormDialog } from "../parts/dialogs";
+import { useFields } from "../parts/useFields";
+import { type Task, TASKS } from "./runs";
+import { inWords, type Schedule } from "./schedules";
+
+const PRESETS = {
+  Hourly: "0 * * * *",
+  Nightly: "30 2 * * *",
+  Weekdays: "0 6 * * 1-5",
+  Weekly: "0 3 * * 0",
+  Monthly: "0 3 1 * *",
+};
+const TASK_CHOICES = [
+  { value: "", label: "As the flow says" },
+  ...(["run", "archive", "catch_up"] as const).map((value) => ({ value, label: TASKS[value][0] })),
+];
+
+export function ScheduleDialog({
+  old,
+  flowId = "",
+  onClose,
+}: {
+  old?: Schedule;
+  flowId?: string;
+  onClose: () => void;
+}) {
+  const navigate = useNavigate();
+  const { canChange } = useRights();
+  const flows = useFlows().data?.filter(canChange) ?? [];
+  const { values, set, text, flag } = useFields({
+    flow_id: flowId,
+    name: "",
+    cron: PRESETS.Nightly,
+    time_zone: Intl.DateTimeFormat().resolvedOptions().timeZone,
+    task: "",
+    verify: false,
+    ...old,
+  });
+  const flowName = flows.find((flow) => flow.id === values.flow_id)?.name;
+  const body = {
+    ...values,
+    name: values.name || (flowName ?? ""),
+    task: (values.task || null) as Task | null,
+    time_zone: values.time_zone || null,
+  };
+  const save = useAction(
+    async () => {
+      if (old) await api.PUT("/schedules/{id}", { ...byId(old.id), body });
+      else await api.POST("/schedules", { body });
+    },
+    ["schedules"],
+    () => (flowId ? navigate("/schedules") : onClose()),
+  );
+  return (
+    <FormDialog title={old ? `Edit ${old.name}` : "Schedule a flow"} submitLabel="Save" action={save} onClose={onClose}>
+      <Group grow>
+        <NativeSelect
+          label="Flow"
+          required
+          data-autofocus
+          data={[{ value: "", label: "Choose a flow" }, ...flows.map(({ id, name }) => ({ value: id, label: name }))]}
+          {...text("flow_id")}
+        />
+        <TextInput label="Name" placeholder={flowName} {...text("name")} />
+      </Group>
+      <Group grow align="start">
+        <TextInput
+          label="When, as cron"
+          required
+          classNames={{ input: "mono" }}
+          description={inWords(values.cron) || "Minute, hour, day, month and weekday."}
+          {...text("cron")}
+        />
+        <Autocomplete
+          label="Time zone"
+          placeholder="UTC"
+          limit={50}
+          data={Intl.supportedValuesOf("timeZone")}
+          value={values.time_zone ?? ""}
+          onChange={(time_zone) => set({ time_zone })}
+        />
+      </Group>
+      <Group gap={6}>
+        {Object.entries(PRESETS).map(([label, cron]) => (
+          <Button
+            key={label}
+            size="compact-xs"
+            variant={cron === values.cron ? "light" : "default"}
+            onClick={() => set({ cron })}
+          >
+            {label}
+          </Button>
+        ))}
+      </Group>
+      <NativeSelect label="Task" data={TASK_CHOICES} {...text("task")} />
+      <Checkbox label="Read each copy back and verify it" {...flag("verify")} />
+    </FormDialog>
+  );
+}

@@ -1,0 +1,77 @@
+import { skipToken, useQuery } from "@tanstack/react-query";
+import { useEffect } from "react";
+import { useNavigate } from "react-router";
+import { api, byId, queryClient, result, type Schemas, useAction } from "../api/client";
+
+const RECONNECT_MS = 2000;
+
+export type Run = Schemas["RunDetails"];
+export type Task = Schemas["FlowTask"];
+
+export const TASKS: Record<Task, [label: string, hint: string]> = {
+  run: ["Copy", "Makes the masked copy once. If it fails, the target stays as it was."],
+  archive: ["Archive", "Copies into a new, verified folder. Its rows can then be deleted from the source."],
+  replicate: ["Replicate", "Copies, and then follows the source's changes until you cancel it."],
+  catch_up: ["Catch up", "Brings a replica up to the source's present state, and stops."],
+  remove_replica: ["Remove the replica", "Frees the source of its replication slot. The target's tables stay."],
+};
+
+export const isActive = (run: Schemas["Run"] | undefined) => run?.status === "SUBMITTED" || run?.status === "RUNNING";
+
+export const submitFlow = (id: string, query: { task?: Task; verify?: boolean; resume_table?: string }) =>
+  result(api.POST("/flow/submit/{id}", { params: { path: { id }, query } }));
+
+/** Queues something, and goes to its run. */
+export function useSubmission<Given = void>(submit: (given: Given) => Promise<{ submissionId: string }>) {
+  const navigate = useNavigate();
+  return useAction(submit, ["runs"], ({ submissionId }) => navigate(`/jobs/${submissionId}`));
+}
+
+/** `EventSource` cannot send a bearer token. */
+async function follow(id: string, signal: AbortSignal) {
+  const { data } = await api.GET("/job/events/{id}", { ...byId(id), parseAs: "stream", signal });
+  const reader = data?.pipeThrough(new TextDecoderStream()).getReader();
+  let unfinished = "";
+  for (let piece = await reader?.read(); piece && !piece.done; piece = await reader?.read()) {
+    const lines = (unfinished + piece.value).split("\n");
+    unfinished = lines.pop() ?? "";
+    const latest = lines.findLast((line) => line.startsWith("data:"));
+    if (latest) queryClient.setQueryData(["run", id], JSON.parse(latest.slice("data:".length)));
+  }
+}
+
+/** A run, kept up to date for as long as it lasts. */
+export function useRun(id: string | undefined) {
+  const query = useQuery({
+    queryKey: ["run", id],
+    queryFn: id
+      ? async (): Promise<Run> =>
+          result(api.GET("/job/spark/{id}", { params: { path: { id }, query: { logs: false } } }))
+      : skipToken,
+  });
+  const isLive = isActive(query.data);
+  useEffect(() => {
+    if (!id || !isLive) return;
+    const stop = new AbortController();
+    void (async () => {
+      while (!stop.signal.aborted) {
+        // Reading the run again shows why the stream broke, if the cause lasts.
+        await follow(id, stop.signal).catch(() =>
+          stop.signal.aborted ? undefined : queryClient.invalidateQueries({ queryKey: ["run", id] }),
+        );
+        await new Promise((resolve) => setTimeout(resolve, RECONNECT_MS));
+      }
+    })();
+    return () => {
+      stop.abort();
+      for (const key of ["notifications", "log"]) void queryClient.invalidateQueries({ queryKey: [key] });
+      // The run may have changed any table.
+      for (const key of ["catalog", "rows", "plan"])
+        void queryClient.invalidateQueries({ queryKey: [key], refetchType: "none" });
+    };
+  }, [id, isLive]);
+  return query;
+}
+
+export const useReport = (id: string | undefined) =>
+  useQuery({ queryKey: ["report", id], queryFn: id ? () => result(api.GET("/job/report/{id}", byId(id))) : skipToken });

@@ -1,0 +1,126 @@
+import { Loader, Select, Table, Text } from "@mantine/core";
+import { useDebouncedValue } from "@mantine/hooks";
+import { IconEyeOff, IconTable } from "@tabler/icons-react";
+import { keepPreviousData, useQuery } from "@tanstack/react-query";
+import { tableOfColumn, tablesInFlow } from "../access/definition";
+import { type Catalog, sourcePlace, useCatalog } from "../api/catalog";
+import { api, resources, type Schemas } from "../api/client";
+import { useRights } from "../api/queries";
+import { accessOf, endOf, type Flow, recordOf } from "../flows/model";
+import { TYPING_PAUSE_MS } from "../flows/plan";
+import { Await, Empty } from "../parts/states";
+import { Value } from "../parts/Value";
+
+const ROWS = 12;
+
+interface Props {
+  flow: Flow;
+  table: string | undefined;
+  onTable: (label: string) => void;
+}
+
+function Changes({ columns }: { columns: Schemas["ColumnChange"][] }) {
+  const masked = columns.filter((column) => column.rule);
+  const shown = [...masked, ...columns.filter((column) => !column.rule)];
+  if (!columns[0]?.before.length)
+    return <Empty icon={IconTable} title="No rows" hint="The flow copies no row of this table. Pick another." />;
+  const cell = { style: { maxWidth: 320 }, className: "clipped" };
+  return (
+    <div className="fill scrolls" tabIndex={0} role="group" aria-label="Rows before and after">
+      <Table className="plain-table" withColumnBorders stickyHeader verticalSpacing={4}>
+        <Table.Thead>
+          <Table.Tr>
+            {shown.map(({ name, rule }) => (
+              <Table.Th key={name} {...cell}>
+                <Text inherit c="var(--mantine-color-text)">
+                  {name}
+                </Text>
+                <Text inherit fw={400} truncate>
+                  {rule ?? "copied as it is"}
+                </Text>
+              </Table.Th>
+            ))}
+          </Table.Tr>
+        </Table.Thead>
+        <Table.Tbody>
+          {columns[0].before.map((_, row) => (
+            <Table.Tr key={row}>
+              {shown.map(({ name, rule, before, after }) => (
+                <Table.Td key={name} {...cell}>
+                  {rule ? (
+                    <>
+                      <Text c="dimmed" truncate>
+                        <Value of={before[row]} />
+                      </Text>
+                      <Text c="var(--accent)" fw={600} truncate>
+                        → <Value of={after[row]} />
+                      </Text>
+                    </>
+                  ) : (
+                    <Value of={after[row]} />
+                  )}
+                </Table.Td>
+              ))}
+            </Table.Tr>
+          ))}
+        </Table.Tbody>
+      </Table>
+    </div>
+  );
+}
+
+function Preview({ flow, table, onTable, catalog }: Props & { catalog: Catalog }) {
+  const labels = tablesInFlow(catalog, accessOf(flow)).map((own) => own.label);
+  const firstMasked = tableOfColumn(catalog, Object.keys(recordOf(flow.mask))[0] ?? "")?.label;
+  const shown = [table, firstMasked].find((label) => label && labels.includes(label)) ?? labels[0] ?? "";
+  // Columns with no rule yet must not stop the preview.
+  const { source, access, formats, mask } = flow;
+  const [text] = useDebouncedValue(
+    JSON.stringify({ source, access, formats, mask: recordOf(mask), unlisted: "keep" }),
+    TYPING_PAUSE_MS,
+  );
+  const preview = useQuery({
+    queryKey: ["preview", text, shown],
+    queryFn: ({ signal }) =>
+      resources(api.POST("/flow/preview", { body: { text, tables: [shown], rows: ROWS }, signal })),
+    placeholderData: keepPreviousData,
+    gcTime: 0,
+  });
+  return (
+    <>
+      <div className="bar">
+        <Select
+          aria-label="Table to preview"
+          size="xs"
+          w={220}
+          searchable
+          limit={100}
+          allowDeselect={false}
+          data={labels}
+          value={shown}
+          onChange={(label) => label && onTable(label)}
+        />
+        <Text size="xs" c="dimmed" className="fill">
+          Real values, each with what it becomes.
+        </Text>
+        {preview.isFetching && <Loader size={14} />}
+      </div>
+      <Await query={preview} label="Masking some rows">
+        {([first]) => <Changes columns={first?.columns ?? []} />}
+      </Await>
+    </>
+  );
+}
+
+export function BeforeAfter(props: Props) {
+  const catalog = useCatalog(sourcePlace(endOf(props.flow.source).url));
+  if (!useRights().canReadRows)
+    return (
+      <Empty
+        icon={IconEyeOff}
+        title="You may not see real values"
+        hint="The preview takes the right to read sources. Ask an admin for it."
+      />
+    );
+  return <Await query={catalog}>{(loaded) => <Preview {...props} catalog={loaded} />}</Await>;
+}

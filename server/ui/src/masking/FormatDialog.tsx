@@ -1,0 +1,157 @@
+import { Button, CloseButton, Divider, Group, NumberInput, Stack, TagsInput, Text, TextInput } from "@mantine/core";
+import { IconPlus } from "@tabler/icons-react";
+import { api, useAction } from "../api/client";
+import type { StoredFormat } from "../api/queries";
+import { compact, listOf, numberOf } from "../parts/collections";
+import { FormDialog } from "../parts/dialogs";
+import { useFields } from "../parts/useFields";
+import { Trial } from "./Trial";
+
+type Part =
+  | string
+  | { regex?: string; words?: string[]; alphabet?: string; length?: number; range?: [number, number]; width?: number };
+
+const NEW_PARTS: [string, Part][] = [
+  ["Fixed text", "-"],
+  ["Characters", { alphabet: "ABCDEFGHIJKLMNOPQRSTUVWXYZ", length: 2 }],
+  ["Number", { range: [0, 999], width: 3 }],
+  ["One of some words", { words: [] }],
+  ["Regular expression", { regex: "" }],
+];
+
+function PartInputs({ part, onChange }: { part: Part; onChange: (part: Part) => void }) {
+  const wide = { size: "xs", className: "fill" };
+  const whole = { size: "xs", w: 130, allowDecimal: false, allowNegative: false };
+  if (typeof part === "string")
+    return <TextInput {...wide} label="Fixed text" value={part} onChange={(event) => onChange(event.target.value)} />;
+  const set = (changes: typeof part) => onChange({ ...part, ...changes });
+  const { words, alphabet, range } = part;
+  if (words)
+    return (
+      <TagsInput
+        {...wide}
+        label="One of these words"
+        placeholder="Enter after each"
+        value={words.map(String)}
+        onChange={(next) => set({ words: next })}
+      />
+    );
+  if (alphabet !== undefined) {
+    return (
+      <>
+        <TextInput
+          {...wide}
+          label="Characters from"
+          value={alphabet}
+          onChange={(event) => set({ alphabet: event.target.value })}
+        />
+        <NumberInput
+          {...whole}
+          label="How many"
+          value={part.length ?? ""}
+          onChange={(next) => set({ length: numberOf(next) })}
+        />
+      </>
+    );
+  }
+  if (range) {
+    return (
+      <>
+        <NumberInput
+          {...whole}
+          {...wide}
+          label="A number from"
+          value={range[0]}
+          onChange={(next) => set({ range: [Number(next), range[1]] })}
+        />
+        <NumberInput
+          {...whole}
+          {...wide}
+          label="Up to"
+          value={range[1]}
+          onChange={(next) => set({ range: [range[0], Number(next)] })}
+        />
+        <NumberInput
+          {...whole}
+          label="Padded to digits"
+          value={part.width ?? ""}
+          onChange={(next) => onChange(compact({ ...part, width: numberOf(next) }))}
+        />
+      </>
+    );
+  }
+  return (
+    <TextInput
+      {...wide}
+      label="Regular expression"
+      placeholder="[A-Z]{2}-[0-9]{4}"
+      classNames={{ input: "mono" }}
+      value={part.regex ?? ""}
+      onChange={(event) => onChange({ regex: event.target.value })}
+    />
+  );
+}
+
+export function FormatDialog({ old, onClose }: { old?: StoredFormat; onClose: () => void }) {
+  const {
+    values: { parts, ...labels },
+    set,
+    text,
+  } = useFields({
+    name: old?.name ?? "",
+    description: old?.description ?? "",
+    parts: listOf((old?.value ?? { regex: "" }) as Part | Part[]),
+  });
+  const value = parts.length === 1 && typeof parts[0] === "object" ? parts[0] : parts;
+  const isStarted = parts.some((part) => typeof part === "string" || part.regex !== "");
+  const body = { ...labels, id: old?.id, value };
+  const save = useAction(
+    () => (old ? api.PUT("/masking/format", { body }) : api.POST("/masking/format", { body })),
+    ["formats", "plan"],
+    onClose,
+  );
+  return (
+    <FormDialog
+      title={old ? `Edit ${old.name}` : "Add a custom format"}
+      size={760}
+      submitLabel="Save"
+      action={save}
+      onClose={onClose}
+    >
+      <Group grow>
+        <TextInput label="Name" required data-autofocus {...text("name")} />
+        <TextInput label="Description" {...text("description")} />
+      </Group>
+      <Stack gap="xs">
+        <Text c="dimmed">
+          A value is these parts, one after another.
+          {old && " A change alters the masked values of every flow that uses the format."}
+        </Text>
+        {parts.map((part, index) => (
+          <Group key={index} gap="xs" align="end" wrap="nowrap">
+            <PartInputs part={part} onChange={(next) => set({ parts: parts.with(index, next) })} />
+            <CloseButton
+              aria-label={`Remove part ${index + 1}`}
+              onClick={() => set({ parts: parts.toSpliced(index, 1) })}
+            />
+          </Group>
+        ))}
+        <Group gap={6}>
+          {NEW_PARTS.map(([label, part]) => (
+            <Button
+              key={label}
+              size="compact-xs"
+              variant="default"
+              leftSection={<IconPlus size={12} />}
+              onClick={() => set({ parts: [...(isStarted ? parts : []), part] })}
+            >
+              {label}
+            </Button>
+          ))}
+        </Group>
+      </Stack>
+      <Divider />
+      <Trial rule={isStarted ? { policy: "custom", format: value, invalid: "fail" } : undefined} example="" />
+    </FormDialog>
+  );
+}

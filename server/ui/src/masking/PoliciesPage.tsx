@@ -1,0 +1,69 @@
+import { Divider, Group, Stack, Text, Title } from "@mantine/core";
+import { useState } from "react";
+import type { Policy } from "../api/engine";
+import { usePolicies } from "../api/queries";
+import type { Case } from "../flows/model";
+import { Page } from "../parts/Page";
+import { Await, Tag } from "../parts/states";
+import { Chooser } from "../parts/VirtualList";
+import { OptionInputs } from "./RuleForm";
+import { Trial } from "./Trial";
+
+function PolicyPane({ policy }: { policy: Policy }) {
+  const [rule, setRule] = useState<Case>({
+    policy: policy.name,
+    ...(JSON.parse(policy.example.options || "{}") as object),
+  });
+  return (
+    <Stack className="panel" style={{ overflow: "auto" }} p="lg">
+      <Group gap="xs">
+        <Title order={2} fz="lg" mr="xs">
+          {policy.name}
+        </Title>
+        {policy.kinds.length ? (
+          policy.kinds.map((kind) => <Tag key={kind}>{kind.replace("_", " ")}</Tag>)
+        ) : (
+          <Tag>any type</Tag>
+        )}
+        {policy.one_to_one && <Tag tone="good">One-to-one: safe for keys</Tag>}
+      </Group>
+      <Text>{policy.summary.replaceAll("`", "")}</Text>
+      <OptionInputs options={policy.options} value={rule} columns={[]} formats={[]} onChange={setRule} />
+      <Divider />
+      <Trial rule={rule} example={policy.example.value} />
+    </Stack>
+  );
+}
+
+export function PoliciesPage() {
+  const [name, setName] = useState("email");
+  return (
+    <Page
+      title="Policies"
+      hint="The ways to mask a column. Try one here, and give it to a column in a flow's Mask node."
+      fills
+    >
+      <Await query={usePolicies()}>
+        {(policies) => (
+          <div className="split fill">
+            <div className="panel column">
+              <Chooser
+                label="policies"
+                items={policies}
+                nameOf={(policy) => policy.name}
+                current={name}
+                onChoose={(policy) => setName(policy.name)}
+                note={(policy) => policy.one_to_one && <Tag tone="good">One-to-one</Tag>}
+              />
+            </div>
+            {policies
+              .filter((policy) => policy.name === name)
+              .map((policy) => (
+                <PolicyPane key={name} policy={policy} />
+              ))}
+          </div>
+        )}
+      </Await>
+    </Page>
+  );
+}

@@ -1,0 +1,60 @@
+import { Button, Text } from "@mantine/core";
+import { IconCircleCheck } from "@tabler/icons-react";
+import { useState } from "react";
+import { casesOf } from "../flows/model";
+import { toggled } from "../parts/collections";
+import { Empty, Tag } from "../parts/states";
+import { Checklist } from "../parts/VirtualList";
+import { counted, sentence } from "../parts/words";
+import type { Suggestion } from "./suggestions";
+
+export function SuggestionList({
+  suggestions,
+  onAccept,
+}: {
+  suggestions: Suggestion[];
+  onAccept: (accepted: Suggestion[]) => void;
+}) {
+  const [declined, setDeclined] = useState<string[]>([]);
+  const accepted = suggestions.filter((own) => !declined.includes(own.column));
+  if (suggestions.length === 0) {
+    return (
+      <Empty
+        icon={IconCircleCheck}
+        title="Nothing more was found"
+        hint="Discovery reads names and a sample, so it can miss things. Add a rule for any other column under Rules."
+      />
+    );
+  }
+  const note = ({ rule, reason }: Suggestion) => (
+    <>
+      <Text size="xs" c="dimmed" w="38%" lineClamp={2} title={reason}>
+        {sentence(reason)}
+      </Text>
+      <div style={{ width: 124 }}>
+        {rule ? <Tag tone="info">{casesOf(rule)[0]?.policy}</Tag> : <Tag tone="warn">exclude</Tag>}
+      </div>
+    </>
+  );
+  return (
+    <>
+      <Checklist
+        label="suggestions"
+        rowHeight={44}
+        items={suggestions}
+        nameOf={(own) => own.column}
+        note={note}
+        checked={accepted.map((own) => own.column)}
+        onToggle={(columns, isOn) => setDeclined(toggled(declined, columns, !isOn))}
+      />
+      <div className="bar" style={{ borderBottom: 0, borderTop: "1px solid var(--line)" }}>
+        <Text size="xs" c="dimmed" className="fill">
+          You can change each rule afterwards.
+        </Text>
+        <Button disabled={accepted.length === 0} onClick={() => onAccept(accepted)}>
+          Accept {counted(accepted.length, "suggestion")}
+        </Button>
+      </div>
+    </>
+  );
+}

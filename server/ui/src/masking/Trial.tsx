@@ -1,0 +1,68 @@
+import { Input, SimpleGrid, Textarea } from "@mantine/core";
+import { useDebouncedValue } from "@mantine/hooks";
+import { keepPreviousData, useQuery } from "@tanstack/react-query";
+import { useState } from "react";
+import { api, result } from "../api/client";
+import { TYPING_PAUSE_MS } from "../flows/plan";
+import { Failure } from "../parts/states";
+import { Value } from "../parts/Value";
+
+// A key of the page's own needs no right, and tells nothing of the server's.
+const THROWAWAY_KEY = Array.from(crypto.getRandomValues(new Uint8Array(24)), (byte) =>
+  byte.toString(16).padStart(2, "0"),
+).join("");
+
+/** Masks values as they are typed. With no rule, it waits for one. */
+export function Trial({ rule, example }: { rule: object | undefined; example: string }) {
+  const [values, setValues] = useState(example);
+  const [request] = useDebouncedValue(
+    JSON.stringify({ policy: rule, payload: values.split("\n").filter(Boolean), key: THROWAWAY_KEY }),
+    TYPING_PAUSE_MS,
+  );
+  const body = JSON.parse(request) as { policy: unknown; payload: string[] };
+  const masked = useQuery({
+    queryKey: ["trial", request],
+    queryFn: async () => (await result(api.POST("/masking/text/process", { body }))) as (string | null)[],
+    placeholderData: keepPreviousData,
+    enabled: !!body.policy,
+  });
+  return (
+    <>
+      <SimpleGrid cols={2}>
+        <Textarea
+          label="Values to try"
+          description="One on each line."
+          rows={4}
+          spellCheck={false}
+          classNames={{ input: "mono" }}
+          value={values}
+          onChange={(event) => setValues(event.target.value)}
+        />
+        <Input.Wrapper
+          label="Masked"
+          labelElement="div"
+          description="With a throwaway key, so a run gives other values."
+        >
+          <output
+            className="panel"
+            aria-label="Masked values"
+            style={{
+              display: "block",
+              padding: "5px 12px",
+              minHeight: 96,
+              marginBottom: 5,
+              background: "var(--ground)",
+            }}
+          >
+            {masked.data?.map((value, index) => (
+              <div key={index}>
+                <Value of={value} wraps />
+              </div>
+            ))}
+          </output>
+        </Input.Wrapper>
+      </SimpleGrid>
+      <Failure error={masked.error} />
+    </>
+  );
+}

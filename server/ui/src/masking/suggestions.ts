@@ -1,0 +1,35 @@
+import { useQuery } from "@tanstack/react-query";
+import { isMap, isNode, isSeq, parseDocument } from "yaml";
+import { api, result } from "../api/client";
+import type { Rule } from "../flows/model";
+
+export interface Suggestion {
+  column: string;
+  /** With none, no policy suits the column, and it is to be excluded. */
+  rule?: Rule;
+  reason: string;
+}
+
+/** Discovery answers with a flow, which has each reason as a comment. */
+function suggestionsIn(text: string): Suggestion[] {
+  const document = parseDocument(text);
+  const [mask, exclude] = [document.get("mask"), document.getIn(["access", "exclude"])];
+  // The comment after the last line of a section can run on into the next section's.
+  const reason = (node: unknown) => (isNode(node) && node.comment?.split("\n")[0]?.trim()) || "";
+  const rules = (isMap(mask) ? mask.items : []).map(({ key, value }) => ({
+    column: String(key),
+    rule: (isNode(value) ? value.toJSON() : value) as Rule,
+    reason: reason(value),
+  }));
+  return [
+    ...rules,
+    ...(isSeq(exclude) ? exclude.items : []).map((item) => ({ column: String(item), reason: reason(item) })),
+  ];
+}
+
+export const useSuggestions = (source: string) =>
+  useQuery({
+    queryKey: ["catalog", "discovery", source],
+    queryFn: async () => suggestionsIn((await result(api.POST("/flow/discover", { body: { source } }))).text),
+    staleTime: 300_000,
+  });

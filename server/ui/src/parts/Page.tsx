@@ -1,0 +1,88 @@
+import { Group, Text, TextInput, type TextInputProps, Title } from "@mantine/core";
+import { useDocumentTitle } from "@mantine/hooks";
+import { IconSearch } from "@tabler/icons-react";
+import type { ReactNode } from "react";
+import { useProductName } from "../shell/Brand";
+
+interface Props {
+  title: string;
+  hint?: ReactNode;
+  badge?: ReactNode;
+  actions?: ReactNode;
+  /** The page takes the window's height, and its parts scroll by themselves. */
+  fills?: boolean;
+  children: ReactNode;
+}
+
+export function Page({ title, hint, badge, actions, fills, children }: Props) {
+  useDocumentTitle(`${title} · ${useProductName()}`);
+  return (
+    <div className="page" data-fills={fills}>
+      <Group justify="space-between">
+        <div style={{ flex: "1 1 280px", minWidth: 0 }}>
+          <Group gap="sm" wrap="nowrap">
+            <Title fz={22} className="clipped">
+              {title}
+            </Title>
+            {badge}
+          </Group>
+          {hint && (
+            <Text c="dimmed" mt={2}>
+              {hint}
+            </Text>
+          )}
+        </div>
+        <Group gap="xs">{actions}</Group>
+      </Group>
+      {children}
+    </div>
+  );
+}
+
+export function Section({ title, actions, children }: { title: string; actions?: ReactNode; children: ReactNode }) {
+  return (
+    <section className="panel" aria-label={title} style={{ flex: "none" }}>
+      <div className="bar" style={{ minHeight: 46 }}>
+        <Title order={2} fz="sm" className="fill clipped">
+          {title}
+        </Title>
+        {actions}
+      </div>
+      {children}
+    </section>
+  );
+}
+
+export function Search({
+  label,
+  onChange,
+  ...rest
+}: Omit<TextInputProps, "onChange"> & { label: string; onChange: (text: string) => void }) {
+  return (
+    <TextInput
+      type="search"
+      aria-label={label}
+      placeholder={label}
+      leftSection={<IconSearch size={15} />}
+      onChange={(event) => onChange(event.target.value)}
+      {...rest}
+    />
+  );
+}
+
+export function Figures({ of }: { of: [label: string, value: string][] }) {
+  return (
+    <Group grow gap="md" align="stretch">
+      {of.map(([label, value]) => (
+        <div key={label} className="panel" style={{ padding: "10px 14px" }}>
+          <Text size="xs" c="dimmed">
+            {label}
+          </Text>
+          <Text fz={20} fw={650} truncate title={value}>
+            {value}
+          </Text>
+        </div>
+      ))}
+    </Group>
+  );
+}

@@ -1,0 +1,151 @@
+import { Checkbox, Text, UnstyledButton } from "@mantine/core";
+import { useVirtualizer } from "@tanstack/react-virtual";
+import { type ReactNode, useMemo, useRef, useState } from "react";
+import { Search } from "./Page";
+import { figure, matches } from "./words";
+
+interface ListProps<Item> {
+  label: string;
+  items: Item[];
+  rowHeight?: number;
+  children: (item: Item) => ReactNode;
+}
+
+export function VirtualList<Item>({ label, items, rowHeight = 34, children }: ListProps<Item>) {
+  const scroller = useRef<HTMLDivElement>(null);
+  const virtual = useVirtualizer({
+    count: items.length,
+    getScrollElement: () => scroller.current,
+    estimateSize: () => rowHeight,
+    overscan: 8,
+  });
+  return (
+    <div ref={scroller} className="fill scrolls" role="group" aria-label={label} tabIndex={0}>
+      <div role="list" style={{ height: virtual.getTotalSize(), position: "relative" }}>
+        {virtual.getVirtualItems().map(({ index, start }) => (
+          <div
+            key={index}
+            role="listitem"
+            aria-posinset={index + 1}
+            aria-setsize={items.length}
+            className="list-row"
+            style={{ height: rowHeight, transform: `translateY(${start}px)` }}
+          >
+            {children(items[index] as Item)}
+          </div>
+        ))}
+      </div>
+      {items.length === 0 && (
+        <Text c="dimmed" p="sm">
+          Nothing matches.
+        </Text>
+      )}
+    </div>
+  );
+}
+
+interface PickerProps<Item> {
+  /** What the items are, in the plural. */
+  label: string;
+  items: Item[];
+  nameOf: (item: Item) => string;
+  note?: (item: Item) => ReactNode;
+  rowHeight?: number;
+}
+
+function useSearch<Item>({ items, nameOf }: PickerProps<Item>) {
+  const [sought, setSought] = useState("");
+  return { sought, setSought, found: items.filter((item) => matches(nameOf(item), sought)) };
+}
+
+/** Picks one of many. With no `onChoose`, it only lists them. */
+export function Chooser<Item>(props: PickerProps<Item> & { current?: string; onChoose?: (item: Item) => void }) {
+  const { label, nameOf, note, current, onChoose, rowHeight } = props;
+  const { sought, setSought, found } = useSearch(props);
+  return (
+    <div className="column fill">
+      <div className="bar">
+        <Search label={`Search ${label}`} size="xs" className="fill" value={sought} onChange={setSought} />
+        <Text size="xs" c="dimmed">
+          {figure(found.length)}
+        </Text>
+      </div>
+      <VirtualList label={label} items={found} rowHeight={rowHeight}>
+        {(item) => (
+          <>
+            {!onChoose ? (
+              <Text className="fill clipped" title={nameOf(item)}>
+                {nameOf(item)}
+              </Text>
+            ) : (
+              <UnstyledButton
+                className="row-button clipped"
+                title={nameOf(item)}
+                aria-current={nameOf(item) === current}
+                onClick={() => onChoose(item)}
+              >
+                {nameOf(item)}
+              </UnstyledButton>
+            )}
+            {note?.(item)}
+          </>
+        )}
+      </VirtualList>
+    </div>
+  );
+}
+
+interface ChecklistProps<Item> extends PickerProps<Item> {
+  checked: string[];
+  isLocked?: (item: Item) => boolean;
+  onToggle: (names: string[], isOn: boolean) => void;
+}
+
+/** Picks any number. The box at the top acts on all that the search has found. */
+export function Checklist<Item>(props: ChecklistProps<Item>) {
+  const { label, items, nameOf, note, checked, isLocked, onToggle, rowHeight } = props;
+  const { sought, setSought, found } = useSearch(props);
+  const on = useMemo(() => new Set(checked), [checked]);
+  const free = found.filter((item) => !isLocked?.(item)).map(nameOf);
+  const isAllOn = free.length > 0 && free.every((name) => on.has(name));
+  return (
+    <div className="column fill">
+      <div className="bar">
+        <Checkbox
+          size="xs"
+          radius="sm"
+          aria-label={`All ${label}`}
+          checked={isAllOn}
+          indeterminate={!isAllOn && free.some((name) => on.has(name))}
+          onChange={() => onToggle(free, !isAllOn)}
+        />
+        <Search label={`Search ${label}`} size="xs" className="fill" value={sought} onChange={setSought} />
+        <Text size="xs" c="dimmed">
+          {figure(items.filter((item) => on.has(nameOf(item))).length)} of {figure(items.length)}
+        </Text>
+      </div>
+      <VirtualList label={label} items={found} rowHeight={rowHeight}>
+        {(item) => (
+          <>
+            <Checkbox
+              size="xs"
+              radius="sm"
+              className="fill"
+              styles={{
+                body: { alignItems: "center" },
+                labelWrapper: { flex: 1, minWidth: 0 },
+                label: { fontSize: 14, lineHeight: "28px" },
+              }}
+              classNames={{ label: "clipped" }}
+              label={nameOf(item)}
+              checked={on.has(nameOf(item))}
+              disabled={isLocked?.(item)}
+              onChange={(event) => onToggle([nameOf(item)], event.target.checked)}
+            />
+            {note?.(item)}
+          </>
+        )}
+      </VirtualList>
+    </div>
+  );
+}

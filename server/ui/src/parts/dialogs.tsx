@@ -1,0 +1,141 @@
+import { Button, Group, Modal, Stack, Text } from "@mantine/core";
+import { type ReactNode, useEffect, useState } from "react";
+import { useAction } from "../api/client";
+import { Failure } from "./states";
+
+export function Form({ onSubmit, children }: { onSubmit: () => void; children: ReactNode }) {
+  return (
+    <form
+      onSubmit={(event) => {
+        event.preventDefault();
+        event.stopPropagation();
+        onSubmit();
+      }}
+    >
+      <Stack>{children}</Stack>
+    </form>
+  );
+}
+
+interface DialogProps {
+  title: string;
+  size?: string | number;
+  onClose: () => void;
+  children: ReactNode;
+}
+
+/** A dialog is open for as long as it is mounted. */
+export function Dialog({ title, size = "lg", onClose, children }: DialogProps) {
+  const [opener] = useState(document.activeElement);
+  useEffect(() => () => (opener as HTMLElement | null)?.focus(), [opener]);
+  return (
+    <Modal
+      opened
+      title={title}
+      size={size}
+      onClose={onClose}
+      closeOnClickOutside={false}
+      returnFocus={false}
+      padding="lg"
+    >
+      {children}
+    </Modal>
+  );
+}
+
+/** An editor that takes nearly the whole window. It holds much work, so Escape does not discard it. */
+export function Workbench({ title, onClose, footer, children }: DialogProps & { footer: ReactNode }) {
+  const [opener] = useState(document.activeElement);
+  useEffect(() => () => (opener as HTMLElement | null)?.focus(), [opener]);
+  return (
+    <Modal
+      opened
+      title={title}
+      size={1400}
+      xOffset={24}
+      yOffset={24}
+      padding="lg"
+      onClose={onClose}
+      closeOnClickOutside={false}
+      closeOnEscape={false}
+      returnFocus={false}
+    >
+      <Stack h="calc(100dvh - 136px)" mih={460}>
+        {children}
+        <Group gap="xs">
+          <Button variant="default" mr="auto" onClick={onClose}>
+            Cancel
+          </Button>
+          {footer}
+        </Group>
+      </Stack>
+    </Modal>
+  );
+}
+
+interface FormDialogProps extends DialogProps {
+  submitLabel: string;
+  action: { mutate: () => void; isPending?: boolean; error?: Error | null };
+  isDangerous?: boolean;
+  isBlocked?: boolean;
+  /** Stands at the other end of the row of buttons. */
+  aside?: ReactNode;
+}
+
+export function FormDialog({
+  submitLabel,
+  action,
+  isDangerous,
+  isBlocked,
+  aside,
+  children,
+  ...dialog
+}: FormDialogProps) {
+  return (
+    <Dialog {...dialog}>
+      <Form onSubmit={() => action.mutate()}>
+        {children}
+        <Failure error={action.error} />
+        <Group gap="xs" mt="xs">
+          {aside}
+          <Button variant="default" ml="auto" onClick={dialog.onClose}>
+            Cancel
+          </Button>
+          <Button type="submit" color={isDangerous ? "red" : undefined} loading={action.isPending} disabled={isBlocked}>
+            {submitLabel}
+          </Button>
+        </Group>
+      </Form>
+    </Dialog>
+  );
+}
+
+interface Question {
+  title: string;
+  text: string;
+  verb: string;
+  perform: () => Promise<unknown>;
+  stale: string[];
+}
+
+function Confirmation({ question, onClose }: { question: Question; onClose: () => void }) {
+  const action = useAction(question.perform, question.stale, onClose);
+  return (
+    <FormDialog
+      title={question.title}
+      size="md"
+      submitLabel={question.verb}
+      action={action}
+      isDangerous
+      onClose={onClose}
+    >
+      <Text>{question.text}</Text>
+    </FormDialog>
+  );
+}
+
+/** Returns the function that asks, and the dialog to render. */
+export function useConfirmation() {
+  const [question, ask] = useState<Question>();
+  return [ask, question && <Confirmation question={question} onClose={() => ask(undefined)} />] as const;
+}

@@ -1,0 +1,55 @@
+// Reads a long list from the server in pages, as they come into sight.
+
+import { useDebouncedValue } from "@mantine/hooks";
+import { queryOptions, useQueries } from "@tanstack/react-query";
+import { queryClient } from "../api/client";
+
+export const PAGE_SIZE = 200;
+/** Pages that the scroll bar is only dragged past are not read. */
+const SETTLING_MS = 80;
+
+export interface RowPage<Row> {
+  rows: Row[];
+  total: number;
+  isEstimate?: boolean;
+}
+
+export interface RowSource<Loaded> {
+  key: unknown[];
+  load: (range: { offset: number; limit: number }, signal: AbortSignal) => Promise<Loaded>;
+}
+
+export const pageQuery = <Loaded>({ key, load }: RowSource<Loaded>, page: number) =>
+  queryOptions({
+    queryKey: [...key, page],
+    queryFn: ({ signal }) => load({ offset: page * PAGE_SIZE, limit: PAGE_SIZE }, signal),
+    staleTime: 30_000,
+    gcTime: 30_000,
+  });
+
+/** An estimate gives way to an exact count, and to a page that turned out to lie past the end. */
+export function totalOf<Row>({ key }: RowSource<RowPage<Row>>) {
+  const loaded = queryClient
+    .getQueriesData<RowPage<Row>>({ queryKey: key })
+    .flatMap(([pageKey, page]) => (page ? [{ ...page, offset: Number(pageKey.at(-1)) * PAGE_SIZE }] : []));
+  const exact = loaded.filter((page) => !page.isEstimate);
+  const most = Math.max(0, ...(exact.length ? exact : loaded).map((page) => page.total));
+  const ends = loaded.filter((page) => page.isEstimate && page.rows.length === 0).map((page) => page.offset);
+  return { total: Math.min(most, ...ends), isEstimate: exact.length === 0 };
+}
+
+export function usePages<Row>(source: RowSource<RowPage<Row>>, firstRow: number, lastRow: number) {
+  const [first, last] = [Math.floor(firstRow / PAGE_SIZE), Math.floor(lastRow / PAGE_SIZE)];
+  const [settled] = useDebouncedValue(first, SETTLING_MS);
+  const pages = useQueries({
+    queries: Array.from({ length: last - first + 1 }, (_, step) => ({
+      ...pageQuery(source, first + step),
+      enabled: Math.abs(settled - first) <= 1,
+    })),
+  });
+  return {
+    rowAt: (index: number) => pages[Math.floor(index / PAGE_SIZE) - first]?.data?.rows[index % PAGE_SIZE],
+    isLoading: pages.some((page) => page.isPending),
+    error: pages.find((page) => page.error)?.error,
+  };
+}

@@ -1,0 +1,60 @@
+import { MantineProvider } from "@mantine/core";
+import { useEffect, useMemo } from "react";
+import { RouterProvider } from "react-router";
+import { queryClient } from "../api/client";
+import { useAccount, useConfig } from "../api/queries";
+import { useIsLoggedIn } from "../api/session";
+import { Await } from "../parts/states";
+import { readableGreys, styleNonce, themeOf, USUAL_COLOUR } from "../theme";
+import { Entrance, LoginForm, PasswordForm } from "./Login";
+import { router } from "./router";
+
+function Session() {
+  return (
+    <Await query={useAccount()}>
+      {(account) =>
+        account.must_change_password ? (
+          <Entrance title="Choose your password" hint="The one that you logged in with works only this once.">
+            <PasswordForm />
+          </Entrance>
+        ) : (
+          <RouterProvider router={router} />
+        )
+      }
+    </Await>
+  );
+}
+
+export function App({ signOnError }: { signOnError: Error | null }) {
+  const config = useConfig();
+  const { colour, logo } = config.data?.branding ?? {};
+  const theme = useMemo(() => themeOf(colour ?? USUAL_COLOUR), [colour]);
+  const isLoggedIn = useIsLoggedIn();
+
+  useEffect(() => {
+    // The next user must see nothing of the last one's.
+    if (!isLoggedIn) queryClient.removeQueries({ predicate: (query) => query.queryKey[0] !== "config" });
+  }, [isLoggedIn]);
+  useEffect(() => document.querySelector("link[rel=icon]")?.setAttribute("href", logo ?? "/icon.svg"), [logo]);
+
+  return (
+    <MantineProvider
+      theme={theme}
+      defaultColorScheme="auto"
+      getStyleNonce={() => styleNonce}
+      cssVariablesResolver={readableGreys}
+    >
+      <Await query={config}>
+        {() =>
+          isLoggedIn ? (
+            <Session />
+          ) : (
+            <Entrance title="Log in" hint="Masked, referentially intact copies of your databases.">
+              <LoginForm signOnError={signOnError} />
+            </Entrance>
+          )
+        }
+      </Await>
+    </MantineProvider>
+  );
+}

@@ -1,0 +1,130 @@
+import { button, choose, dialog, expect, field, fill, goTo, inspect, node, test, yaml } from "./fixtures";
+import { Database, shop } from "./servers";
+
+test.beforeEach(async ({ server }) => {
+  await server.connect("shop", shop());
+  await server.connect("copy", new Database());
+});
+
+test("findings appear on the node at fault, and forms keep the comments", async ({ page }) => {
+  const flow = (column: string) =>
+    `source: shop # the live one\nmask:\n  customer.${column}: email\nunlisted: keep\ntarget: copy\n`;
+  await page.goto("/flows/new");
+  await yaml(page).fill(flow("emial"));
+  await expect(node(page, "Mask")).toContainText("1 error");
+  await expect(node(page, "Source")).not.toContainText("error");
+  await inspect(page, "builder-findings");
+  await yaml(page).fill(`${flow("email")}access: {tables: [customer, nothing]}`);
+  await expect(node(page, "Access definition")).toContainText("1 error");
+  await yaml(page).fill("source: [shop");
+  await expect(page.getByRole("alert")).toContainText("Correct the YAML");
+  await yaml(page).fill(flow("email"));
+  await expect(page.getByText("Ready to run")).toBeVisible();
+
+  await choose(page, "Actions for Mask", "Save for reuse");
+  await fill(page, { Name: "Emails" });
+  await button(dialog(page), "Save").click();
+  await choose(page, "Actions for Mask", "Remove from the flow");
+  await expect(yaml(page)).not.toContainText("mask");
+  await choose(page, "Actions for Mask", "Use a saved one");
+  await button(page, "Use").click();
+  await expect(yaml(page)).toContainText("customer.email: email");
+  await expect(yaml(page)).toContainText("# the live one");
+
+  page.on("dialog", (question) => question.accept());
+  await page.reload();
+  await expect(yaml(page)).toContainText("customer.email: email");
+  await goTo(page, "Jobs");
+  await button(page, "Discard changes").click();
+  await expect(page.getByText("Nothing has run yet")).toBeVisible();
+});
+
+test("the wizard takes free SQL, and adds and adjusts relationships", async ({ page, server }) => {
+  const text = "source: shop\naccess:\n  start:\n    customer: {where: id IN (SELECT 1)}\ntarget: copy\n";
+  await page.goto(`/flows/${(await server.post("flow", { name: "One customer", text })).id}`);
+  await node(page, "Access definition").getByText("From customer").click();
+  await expect(field(page, "SQL condition")).toHaveValue("id IN (SELECT 1)");
+  await fill(page, { "SQL condition": "id IN (SELECT 2)" });
+  await button(page, /Relationships/).click();
+  await fill(page, { "Limit of orders.customer_id": "2" });
+  await button(page, "Add relationship").click();
+  for (const [label, option] of Object.entries({
+    "Child table": "note",
+    "Child columns": "order_no",
+    "Parent table": "orders",
+    "Parent columns": "id",
+  })) {
+    await field(page, label).fill(option);
+    await page.getByRole("option", { name: option, exact: true }).click();
+    await field(page, label).blur();
+  }
+  await button(page, "Add").click();
+  await button(page, "Next").click();
+  await expect(page.locator(".table-node", { hasText: /^orders/ })).toContainText("2 rows");
+  await expect(page.locator(".table-node", { hasText: /^note/ })).toContainText("1 rowChildren of orders");
+  await button(page, "Apply").click();
+  await button(page, "Save").click();
+  await expect(page.getByText("Saved", { exact: true })).toBeVisible();
+  await page.reload();
+  await expect(yaml(page)).toContainText("parent: orders.id");
+});
+
+test("a custom format is tried, saved and given to a column", async ({ page, server }) => {
+  await goTo(page, "Custom formats");
+  await button(page, "Add format").click();
+  await fill(page, { Name: "code", "Regular expression": "[A-C]{2}-" });
+  await button(page, "Number").click();
+  await fill(page, { "Up to": "9999", "Padded to digits": "4", "Values to try": "AB-1001" });
+  await expect(page.getByLabel("Masked values")).toHaveText(/^[A-C]{2}-\d{4}$/);
+  await inspect(page, "format");
+  await button(page, "Save").click();
+  await expect(page.getByRole("cell", { name: "code", exact: true })).toBeVisible();
+  await inspect(page, "formats");
+
+  await page.goto(
+    `/flows/${(await server.post("flow", { name: "Codes", text: "source: shop\nmask: {}\ntarget: copy" })).id}`,
+  );
+  await expect(node(page, "Mask")).toContainText("customer.email");
+  await node(page, "Mask").getByText("0 rules").click();
+  await page.getByRole("tab", { name: "Rules" }).click();
+  await button(page, "Add rule").click();
+  await field(page, "Table").click();
+  await page.getByRole("option", { name: "customer" }).last().click();
+  await fill(page, { Column: "code" });
+  await page.getByRole("option", { name: "code" }).click();
+  await button(page, "Add").click();
+  await field(page, "Policy").selectOption("custom");
+  await field(page, "Format").selectOption("code");
+  await button(page, "Add an exception for some rows").click();
+  await fill(page, { When: "id = 1" });
+  await expect(page.getByRole("cell", { name: "AB-1001 → AB-1001" })).toBeVisible();
+  await expect(page.getByRole("cell", { name: /^AB-1002 → [A-C]{2}-\d{4}$/ })).toBeVisible();
+});
+
+test("Optim's JSON is imported", async ({ page }) => {
+  const end = (name: string, connection_type: string) => ({
+    id: name,
+    op: "connection_profile",
+    connection: { ref: name, name },
+    parameters: { connection_type },
+  });
+  const access = {
+    id: "access",
+    op: "access_definition",
+    app_data: { source_tables: [{ id: "1", schema: "public", table_name: "customer", connection_profile: "shop" }] },
+  };
+  const document = {
+    doc_type: "pipeline",
+    pipelines: [{ name: "From Optim", nodes: [end("shop", "source"), access, end("copy", "target")] }],
+  };
+  await button(page, "Import").click();
+  await field(page, "Flow file").setInputFiles({
+    name: "flow.json",
+    mimeType: "application/json",
+    buffer: Buffer.from(JSON.stringify(document)),
+  });
+  await button(page, "Open in the builder").click();
+  await expect(page.getByRole("heading", { name: "From Optim" })).toBeVisible();
+  await expect(node(page, "Access definition")).toContainText("1 table");
+  await expect(node(page, "Target")).toContainText("copy");
+});

@@ -1,0 +1,74 @@
+import { AxeBuilder } from "@axe-core/playwright";
+import { test as base, expect, type Locator, type Page } from "@playwright/test";
+import { PASSWORD, Server } from "./servers";
+
+export { expect };
+
+/** Each test has a server of its own, and fails on a script error, a breach of the content policy or a request to another host. */
+export const test = base.extend<{ isFirstStart: boolean; server: Server }>({
+  isFirstStart: [false, { option: true }],
+  server: async ({ isFirstStart }, use) => {
+    const server = new Server();
+    await server.start(isFirstStart ? "" : PASSWORD);
+    await use(server);
+    await server.stop();
+  },
+  baseURL: ({ server }, use) => use(server.url),
+  page: async ({ page, server, isFirstStart }, use) => {
+    const faults: string[] = [];
+    page.on("pageerror", (error) => faults.push(error.message));
+    page.on("console", (message) => /Content Security Policy/i.test(message.text()) && faults.push(message.text()));
+    page.on("request", (request) => new URL(request.url()).origin !== server.url && faults.push(request.url()));
+    if (!isFirstStart) {
+      // The way in that single sign-on takes.
+      await page.goto(`/#sso=${(await server.logIn()).refresh_token}`);
+      await expect(page.getByRole("heading", { name: "Flows" })).toBeVisible();
+    }
+    await use(page);
+    expect(faults).toEqual([]);
+  },
+});
+
+/** Runs axe on what is shown, in dark and in light. Only colours differ between the two. */
+export async function inspect(page: Page, name: string) {
+  await expect(page.locator(".mantine-Loader-root:visible")).toHaveCount(0);
+  for (const colorScheme of ["dark", "light"] as const) {
+    await page.emulateMedia({ colorScheme });
+    await expect(page.locator("html")).toHaveAttribute("data-mantine-color-scheme", colorScheme);
+    const folder = process.env.VEILFLOW_SCREENSHOTS;
+    if (folder) await page.screenshot({ path: `${folder}/${name}-${colorScheme}.png`, caret: "initial" });
+    // Legacy mode spares it a second tab, which only frames need.
+    const axe = new AxeBuilder({ page }).setLegacyMode().options({ resultTypes: ["violations"], preload: false });
+    if (await page.locator("[aria-modal=true]").count()) axe.include("[aria-modal=true]");
+    if (colorScheme === "dark") axe.withRules(["color-contrast", "link-in-text-block"]);
+    const serious = (await axe.analyze()).violations.filter(
+      ({ impact }) => impact === "serious" || impact === "critical",
+    );
+    const faults = serious.flatMap(({ id, nodes }) =>
+      nodes.slice(0, 3).map((node) => `${id}: ${node.html} ${node.failureSummary}`),
+    );
+    expect.soft(faults, `${name}, ${colorScheme}`).toEqual([]);
+  }
+}
+
+export const button = (within: Page | Locator, name: string | RegExp) =>
+  within.getByRole("button", { name, exact: true });
+export const field = (within: Page | Locator, label: string) =>
+  within.getByLabel(new RegExp(`^${label}( \\*)?$`)).and(within.locator("input, select, textarea"));
+export const dialog = (page: Page) => page.getByRole("dialog").last();
+export const node = (page: Page, title: string) => page.getByRole("group", { name: `${title} node` });
+export const yaml = (page: Page) => page.getByRole("textbox", { name: "The flow as YAML" });
+export const goTo = (page: Page, name: string) =>
+  page.getByRole("navigation").getByRole("link", { name, exact: true }).click();
+
+export async function fill(within: Page | Locator, values: Record<string, string>) {
+  for (const [label, value] of Object.entries(values)) await field(within, label).fill(value);
+}
+
+export async function choose(page: Page, menu: string, item: string) {
+  await button(page, menu).click();
+  await page.getByRole("menuitem", { name: item }).click();
+}
+
+export const expectStatus = (page: Page, status: string) =>
+  expect(page.getByRole("status").getByText(status, { exact: true })).toBeVisible();

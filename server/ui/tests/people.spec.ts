@@ -1,0 +1,97 @@
+import { button, choose, dialog, expect, field, fill, goTo, inspect, test } from "./fixtures";
+import { PASSWORD, shop } from "./servers";
+
+test("a viewer is offered only what a viewer may do", async ({ page, server }) => {
+  await server.connect("shop", shop());
+  await goTo(page, "Users");
+  await button(page, "Add user").click();
+  await fill(page, { "User name": "auditor", Password: PASSWORD });
+  await field(page, "Role").selectOption("viewer");
+  await button(page, "Save").click();
+  await page.getByText("auditor").waitFor();
+  await inspect(page, "users");
+  await goTo(page, "Audit log");
+  await expect(page.getByRole("cell", { name: "auditor" }).first()).toBeVisible();
+  await inspect(page, "audit");
+
+  await goTo(page, "Flows");
+  await choose(page, "admin", "Log out");
+  await fill(page, { "User name": "auditor", Password: PASSWORD });
+  await page.keyboard.press("Enter");
+  await expect(page.getByText("Flows that others share appear here.")).toBeVisible();
+  await expect(page.getByRole("link", { name: /New flow|Users/ })).toHaveCount(0);
+  await page.goto("/explorer?shelf=database&id=shop&table=customer");
+  await expect(page.getByText("Primary key")).toBeVisible();
+  await page.getByText("Rows", { exact: true }).click();
+  await expect(page.getByText("You may not see real values")).toBeVisible();
+});
+
+test("an API token works until it is revoked", async ({ page, request }) => {
+  await choose(page, "admin", "Account and API tokens");
+  await button(page, "Make a token").click();
+  await fill(page, { Name: "pipeline" });
+  await button(page, "Make it").click();
+  const headers = { Authorization: `Bearer ${await field(page, "Token").inputValue()}` };
+  const status = async () => (await request.get("/optim/v1/auth/userinfo", { headers })).status();
+  await button(page, "Done").click();
+  await inspect(page, "account");
+  expect(await status()).toBe(200);
+  await button(page, "Revoke").click();
+  await button(dialog(page), "Revoke").click();
+  await expect(page.getByText("No tokens yet")).toBeVisible();
+  expect(await status()).toBe(401);
+});
+
+test("an expired token is renewed, and an ended session leads to the login", async ({ page }) => {
+  const spoil = (tokens: object) =>
+    page.evaluate((spoilt) => {
+      const stored = JSON.parse(localStorage.getItem("veilflow-session") ?? "");
+      localStorage.setItem("veilflow-session", JSON.stringify({ ...stored, ...spoilt }));
+    }, tokens);
+  await spoil({ access_token: "expired" });
+  await goTo(page, "Archives");
+  await expect(page.getByText("No archives yet")).toBeVisible();
+  await spoil({ access_token: "expired", refresh_token: "expired" });
+  await page.reload();
+  await expect(button(page, "Log in")).toBeVisible();
+});
+
+test("the name, the colour and the logo can be set, and a pale colour stays readable", async ({ page }) => {
+  await goTo(page, "Appearance");
+  await fill(page, { Name: "Test data", Colour: "#ffe066" });
+  await field(page, "Logo file").setInputFiles("public/icon.svg");
+  await button(page, "Remove it").waitFor();
+  await button(page, "Save").click();
+  await expect(page).toHaveTitle("Appearance · Test data");
+  await expect(page.getByRole("banner").locator("img")).toBeVisible();
+  await inspect(page, "appearance");
+  await button(page, "Switch to dark mode").click();
+  await page.reload();
+  await expect(page.locator("html")).toHaveAttribute("data-mantine-color-scheme", "dark");
+});
+
+test("empty pages say what to do next, and the keyboard is enough", async ({ page }) => {
+  await page.keyboard.press("Tab");
+  await expect(page.getByRole("link", { name: "Skip to the content" })).toBeFocused();
+  await goTo(page, "Webhooks");
+  await expect(page.getByText("Add one to start tests")).toBeVisible();
+  await inspect(page, "webhooks");
+  await button(page, "Add webhook").press("Enter");
+  await expect(field(page, "Name")).toBeFocused();
+  await page.keyboard.press("Escape");
+  await expect(button(page, "Add webhook")).toBeFocused();
+
+  await goTo(page, "Policies");
+  await expect(page.getByLabel("Masked values")).toHaveText(/^\w{3}\.\w{5}@\w+\.org$/);
+  await inspect(page, "policies");
+  for (const [name, advice] of Object.entries({
+    Connections: "Add the database to copy from",
+    Schedules: "Add one to refresh a copy",
+    Explorer: "Go to connections",
+  })) {
+    await goTo(page, name);
+    await expect(page.getByText(advice)).toBeVisible();
+  }
+  await page.goto("/nowhere");
+  await expect(page.getByText("There is no such page")).toBeVisible();
+});

@@ -1,0 +1,106 @@
+import { type ChildProcess, execFileSync, spawn } from "node:child_process";
+import { randomBytes } from "node:crypto";
+import { once } from "node:events";
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+
+export const PASSWORD = "a long enough password";
+const POSTGRES = new URL(process.env.VEILFLOW_TEST_POSTGRES ?? "");
+
+function psql(database: string, input: string) {
+  const options = ["--no-psqlrc", "--quiet", "--tuples-only", "--no-align", "--set=ON_ERROR_STOP=1"];
+  return execFileSync("psql", [...options, new URL(`/${database}`, POSTGRES).href], { input, encoding: "utf8" }).trim();
+}
+
+export class Database {
+  readonly properties = {
+    type: "postgresql",
+    host: POSTGRES.hostname,
+    port: POSTGRES.port,
+    username: POSTGRES.username,
+    password: POSTGRES.password,
+    database: `ui_${randomBytes(4).toString("hex")}`,
+  };
+
+  constructor(script = "") {
+    psql("postgres", `CREATE DATABASE ${this.properties.database}`);
+    this.sql(script);
+  }
+
+  sql(script: string) {
+    return psql(this.properties.database, script);
+  }
+}
+
+export function pagila() {
+  const include = (part: string) => `\\i '${process.env.VEILFLOW_SAMPLES}/pagila/pagila-${part}.sql'\n`;
+  return new Database(include("schema") + include("data"));
+}
+
+export const shop = () =>
+  new Database(`
+  CREATE TABLE customer (id int PRIMARY KEY, email text, country text, code text);
+  CREATE TABLE orders (id int PRIMARY KEY, customer_id int REFERENCES customer, placed date, total numeric(8, 2));
+  CREATE TABLE note (id int PRIMARY KEY, order_no int);
+  INSERT INTO customer SELECT n, 'user' || n || '@example.com', (ARRAY['PT', 'DE'])[n % 2 + 1], 'AB-' || 1000 + n FROM generate_series(1, 20) n;
+  INSERT INTO orders SELECT n, n % 20 + 1, date '2024-01-01' + n, n * 1.5 FROM generate_series(1, 100) n;
+  INSERT INTO note SELECT n, n FROM generate_series(1, 10) n;
+  ANALYZE`);
+
+/** A server with no state, on a free port. */
+export class Server {
+  url = "";
+  output = "";
+  private token = "";
+  private readonly data = mkdtempSync(join(tmpdir(), "veilflow-ui-"));
+  private process?: ChildProcess;
+
+  /** With no password, it prints a one-time one. */
+  async start(password: string) {
+    const child = spawn(
+      process.env.VEILFLOW_BINARY ?? "",
+      ["serve", "--listen", "127.0.0.1:0", "--data", this.data, "--min-free", "1M"],
+      {
+        env: { ...process.env, VEILFLOW_ADMIN_PASSWORD: password },
+        stdio: ["ignore", "ignore", "pipe"],
+      },
+    );
+    this.process = child;
+    this.url = await new Promise((resolve, reject) => {
+      child.once("exit", () => reject(new Error(`the server has stopped: ${this.output}`)));
+      child.stderr.on("data", (piece) => {
+        this.output += piece;
+        const url = /(http:\/\/127\.0\.0\.1:\d+)\D/.exec(this.output)?.[1];
+        if (url) resolve(url);
+      });
+    });
+  }
+
+  async stop() {
+    if (this.process?.kill("SIGKILL")) await once(this.process, "exit");
+    rmSync(this.data, { recursive: true });
+  }
+
+  /** Starts a session of the admin's, and returns its tokens. */
+  async logIn() {
+    const body = new URLSearchParams({ username: "admin", password: PASSWORD });
+    const { requestObj } = await (await fetch(`${this.url}/optim/v1/auth/token`, { method: "POST", body })).json();
+    this.token = requestObj.access_token;
+    return requestObj;
+  }
+
+  async post(path: string, body: unknown = {}) {
+    const response = await fetch(`${this.url}/optim/v1/${path}`, {
+      method: "POST",
+      headers: { Authorization: `Bearer ${this.token}` },
+      body: JSON.stringify(body),
+    });
+    if (!response.ok) throw new Error(`${path}: ${await response.text()}`);
+    return (await response.json()).requestObj;
+  }
+
+  async connect(name: string, { properties }: { properties: Record<string, string> }) {
+    await this.post("connprofiles", { connection: { name, properties, shared: true } });
+  }
+}
