@@ -13,6 +13,9 @@ pub enum Process {
     Scheduler {
         #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:50050")]
         listen: SocketAddr,
+        /// The name by which other machines reach this one [default: that of --listen]
+        #[arg(long, value_name = "NAME")]
+        host: Option<String>,
     },
     /// Read, mask and write chunks, with the key and the variables of this process
     Executor {
@@ -41,9 +44,9 @@ pub fn start(process: &Process) -> Result<(), Failure> {
     use crate::output::say;
 
     crate::runtime::block_on(usize::MAX, async |cancel| match process {
-        Process::Scheduler { listen } => {
+        Process::Scheduler { listen, host } => {
             say(format_args!("The scheduler listens on {listen}."));
-            Ok(cancel.run_until_cancelled(run_scheduler(*listen)).await.unwrap_or(Ok(()))?)
+            Ok(cancel.run_until_cancelled(run_scheduler(*listen, host.clone())).await.unwrap_or(Ok(()))?)
         }
         Process::Executor { scheduler, listen, host, means } => {
             let options = means.options()?;

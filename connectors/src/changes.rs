@@ -39,6 +39,11 @@ pub trait ChangeLog: Send {
         Ok(())
     }
 
+    /// Whether a snapshot for several sessions holds up the source's writers for a moment.
+    fn parallel_snapshot_stops_writers(&self) -> bool {
+        false
+    }
+
     /// Adds all changes that the source's snapshot sees, and returns the position to go on from once they are applied.
     /// `None` if the snapshot cannot be used, and another is needed.
     async fn catch_up(

@@ -54,9 +54,11 @@ pub trait Editor: Send {
     /// Keeps keys and triggers from acting on this session's changes, as far as it may. Returns whether keys are off.
     async fn become_replica(&mut self) -> Result<bool>;
 
-    /// Makes one of a replica's control tables unless it is there, and returns its name for SQL. Each column is a
-    /// text of so many characters, or with 0 an integer.
-    async fn control_table(&mut self, name: &str, columns: &[(&str, u32)]) -> Result<String>;
+    /// The name for SQL of one of a replica's control tables.
+    fn control_table(&self, name: &str) -> String;
+
+    /// Makes it unless it is there. Each column is a text of so many characters, or with 0 an integer.
+    async fn make_control_table(&mut self, name: &str, columns: &[(&str, u32)]) -> Result<()>;
 
     async fn drop_table(&mut self, table: &crate::TableName) -> Result<()>;
 

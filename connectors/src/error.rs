@@ -25,6 +25,10 @@ pub struct Misfit {
 }
 
 impl Error {
+    /// The same in any language of a server, and still there when an error has become a finding.
+    pub const LOCKED: &str = "the wait for a lock timed out";
+    pub const BUSY: &str = "another run is writing to this target";
+
     pub fn new(message: impl Into<String>, help: impl Into<String>) -> Self {
         Self { message: message.into(), help: help.into(), misfit: None, is_transient: false }
     }
@@ -131,5 +135,5 @@ pub(crate) fn refuse_blocking(concerns: Vec<Concern>) -> Result<()> {
 }
 
 pub(crate) fn target_is_busy() -> Error {
-    Error::new("another run is writing to this target", "wait for it to end, then run again")
+    Error::new(Error::BUSY, "wait for it to end, then run again")
 }

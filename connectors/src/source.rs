@@ -55,6 +55,10 @@ pub trait Source: Send + Sync {
         ""
     }
 
+    /// From now on a read fails soon where it would wait for a lock. A change of the schema that waits for this
+    /// snapshot holds up its later reads, and all other users of the table too.
+    fn give_way(&self) {}
+
     /// What another process needs to read at this snapshot, by [`crate::Endpoint::join_source`]. Without it, that
     /// process must find the same [`Self::mark`].
     fn snapshot_handle(&self) -> Option<String> {

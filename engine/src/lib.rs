@@ -16,7 +16,7 @@
 //! let options = Options { key: Some(Key::from_secret("0123456789abcdef0123456789abcdef")?), ..Options::default() };
 //! let mut job = Job::plan(flow, Purpose::Copy, options).await?;
 //! let report = job.run(Arc::new(NoProgress), &CancellationToken::new()).await?;
-//! assert_eq!(report.tables[0].rows, 1);
+//! assert_eq!(report.tables[0].rows, Some(1));
 //! # Ok(()) }
 //! ```
 

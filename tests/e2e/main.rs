@@ -2,7 +2,7 @@
 //! A module that is named after a server needs it, and those named `samples` need `VEILFLOW_SAMPLES`.
 
 mod access;
-mod archive;
+mod archives;
 mod cluster;
 mod commands;
 mod compare;

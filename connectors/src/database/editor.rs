@@ -141,7 +141,11 @@ impl Editor for DatabaseEditor {
         Ok(matches!(self.facts.writing.keys, Keys::OffForSession(_) | Keys::Unenforced))
     }
 
-    async fn control_table(&mut self, name: &str, columns: &[(&str, u32)]) -> Result<String> {
+    fn control_table(&self, name: &str) -> String {
+        quote(&format!("{CONTROL}{name}"))
+    }
+
+    async fn make_control_table(&mut self, name: &str, columns: &[(&str, u32)]) -> Result<()> {
         let (facts, name) = (self.facts, format!("{CONTROL}{name}"));
         let ty = |chars| if chars == 0 { facts.types.signed[3].into() } else { facts.types.varchar(chars) };
         let members: Vec<_> =
@@ -150,7 +154,7 @@ impl Editor for DatabaseEditor {
             if !session.list(Listing::Tables)?.iter().any(|row| row[1].eq_ignore_ascii_case(&name)) {
                 session.execute(&facts.create_table(&facts.quote(&name), &members.join(", ")))?;
             }
-            Ok(quote(&name))
+            Ok(())
         })
         .await
     }

@@ -147,7 +147,7 @@ impl Finder<'_> {
 
     async fn open(&self, name: &TableName, declared: Option<&Table>, leads: Vec<Lead>) -> Result<Vec<DataFile>> {
         let declared = declared.cloned().map(Into::into);
-        let reading = if declared.is_some() { Reading::default() } else { self.reading.clone() };
+        let reading = if declared.is_some() { Reading::with_cipher(self.reading.cipher) } else { self.reading.clone() };
         let opening = Opening { table: name.clone(), declared, reading, budget: self.budget };
         stream::iter(leads)
             .map(move |lead| lead.open(opening.clone()))

@@ -45,7 +45,8 @@ impl Reader {
         let (header, changes) = (event.header(), self.touched.changes);
         self.position.1 = self.position.1.max(header.log_pos().into());
         match event.read_data() {
-            Ok(Some(EventData::RotateEvent(own))) if own.name() != self.position.0 => {
+            // MariaDB's first one comes before the log has told of its checksums, and so has one after its name.
+            Ok(Some(EventData::RotateEvent(own))) if !own.name().starts_with(&self.position.0) => {
                 self.position = (own.name().into(), own.position())
             }
             Ok(Some(EventData::QueryEvent(own))) => self.statement(&own.schema(), &own.query()),

@@ -171,6 +171,10 @@ impl ChangeLog for Binlog {
         Ok(())
     }
 
+    fn parallel_snapshot_stops_writers(&self) -> bool {
+        true
+    }
+
     async fn prepare(&mut self) -> Result<()> {
         self.seen = self.ask(committed).await?.max(self.position.clone());
         Ok(())

@@ -258,6 +258,7 @@ WITH space AS (
     UNION ALL SELECT class, oid, NULL, '', NULL, 'other', (SELECT type || ' ' || identity FROM pg_identify_object(class::regclass, oid, 0)), NULL,
            json_build_object('obstacle', 'Veilflow does not carry such things')
     FROM (SELECT 'pg_event_trigger', oid FROM pg_event_trigger UNION ALL SELECT 'pg_publication', oid FROM pg_publication
+          WHERE pubname !~ '^veilflow_[0-9a-f]{16}$'
           UNION ALL SELECT 'pg_foreign_server', oid FROM pg_foreign_server UNION ALL SELECT 'pg_conversion', oid FROM pg_conversion
           UNION ALL SELECT 'pg_foreign_data_wrapper', oid FROM pg_foreign_data_wrapper UNION ALL SELECT 'pg_am', oid FROM pg_am
           UNION ALL SELECT 'pg_opclass', oid FROM pg_opclass UNION ALL SELECT 'pg_language', oid FROM pg_language

@@ -102,14 +102,18 @@ impl Editor for PostgresEditor {
         Ok(self.execute("SET session_replication_role = replica").await.is_ok())
     }
 
-    async fn control_table(&mut self, name: &str, columns: &[(&str, u32)]) -> Result<String> {
-        let table = format!("_veilflow.cdc_{name}");
+    fn control_table(&self, name: &str) -> String {
+        format!("_veilflow.cdc_{name}")
+    }
+
+    async fn make_control_table(&mut self, name: &str, columns: &[(&str, u32)]) -> Result<()> {
+        let table = self.control_table(name);
         let is_there = self.texts(&format!("SELECT to_regclass('{table}')"), 1).await? != [[""]];
         let create = format!(
             "CREATE SCHEMA IF NOT EXISTS _veilflow; {}; ALTER TABLE {table} REPLICA IDENTITY FULL",
             control_definition(&table, columns)
         );
-        self.execute(if is_there { "" } else { &create }).await.map(|()| table)
+        self.execute(if is_there { "" } else { &create }).await
     }
 
     async fn drop_table(&mut self, table: &crate::TableName) -> Result<()> {

@@ -38,7 +38,10 @@ fn from_server(error: &DbError, is_on_values: bool) -> Error {
             return own_words("free some space on the server");
         }
         ("55P03", _) => {
-            return own_words("another session holds a lock; run again when it is done, or raise `lock_timeout`");
+            return Error::new(
+                Error::LOCKED,
+                "another session holds a lock; run again when it is done, or raise `lock_timeout`",
+            );
         }
         ("53200", _) => return own_words("raise the server's max_locks_per_transaction, or split the flow"),
         (_, "08" | "25" | "40" | "53" | "54" | "55" | "57" | "58") => return own_words(LOST),

@@ -1,6 +1,7 @@
 //! Reads page ranges in parallel, under one exported snapshot.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::RecordBatch;
@@ -58,6 +59,7 @@ pub struct PostgresSource {
     measure: OnceCell<Statement>,
     relations: HashMap<TableName, Relation>,
     budget: Budget,
+    gives_way: AtomicBool,
 }
 
 impl PostgresSource {
@@ -99,6 +101,7 @@ impl PostgresSource {
             },
             relations: relations.into_iter().map(stored).collect(),
             budget,
+            gives_way: false.into(),
         })
     }
 
@@ -112,7 +115,8 @@ impl PostgresSource {
         }
         let session = server.take(&format!("{}; {setup}; SAVEPOINT unlocked", self.join_snapshot)).await?;
         // The locks of its earlier queries would, over thousands of tables, fill the server's lock table.
-        session.run("ROLLBACK TO unlocked").await.map(|()| session)
+        let patience = if self.gives_way.load(Ordering::Relaxed) { "; SET LOCAL lock_timeout = '200ms'" } else { "" };
+        session.run(&format!("ROLLBACK TO unlocked{patience}")).await.map(|()| session)
     }
 
     async fn reader(&self) -> Result<Session> {
@@ -241,6 +245,10 @@ impl Source for PostgresSource {
 
     fn visibility(&self) -> &str {
         &self.visibility
+    }
+
+    fn give_way(&self) {
+        self.gives_way.store(true, Ordering::Relaxed);
     }
 
     fn snapshot_handle(&self) -> Option<String> {

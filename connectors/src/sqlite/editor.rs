@@ -96,9 +96,12 @@ impl Editor for SqliteEditor {
         Ok(true)
     }
 
-    async fn control_table(&mut self, name: &str, columns: &[(&str, u32)]) -> Result<String> {
-        let table = format!("{CONTROL}{name}");
-        self.execute(&control_definition(&table, columns)).await.map(|()| table)
+    fn control_table(&self, name: &str) -> String {
+        format!("{CONTROL}{name}")
+    }
+
+    async fn make_control_table(&mut self, name: &str, columns: &[(&str, u32)]) -> Result<()> {
+        self.execute(&control_definition(&self.control_table(name), columns)).await
     }
 
     async fn drop_table(&mut self, table: &crate::TableName) -> Result<()> {

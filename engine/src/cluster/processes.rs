@@ -8,6 +8,8 @@ use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_
 use ballista_scheduler::cluster::BallistaCluster;
 use ballista_scheduler::config::SchedulerConfig;
 use ballista_scheduler::scheduler_process::start_server;
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::execution::runtime_env::RuntimeEnv;
 use veilflow_connectors::{Environment, Error, Result};
 use veilflow_udfs::Key;
 
@@ -22,9 +24,11 @@ fn failed(error: BallistaError) -> Error {
     Error::new(error.to_string(), "check the addresses, and that no other process has the ports")
 }
 
-pub async fn run_scheduler(address: SocketAddr) -> Result<()> {
+/// `host` is the name by which executors reach it.
+pub async fn run_scheduler(address: SocketAddr, host: Option<String>) -> Result<()> {
     let config = SchedulerConfig {
         bind_host: address.ip().to_string(),
+        external_host: host.unwrap_or_else(|| address.ip().to_string()),
         bind_port: address.port(),
         override_physical_codec: Some(Arc::new(Codec::default())),
         executor_timeout_seconds: 5 * HEARTBEAT_SECONDS,
@@ -70,6 +74,12 @@ pub async fn run_executor(options: ExecutorOptions) -> Result<()> {
         grpc_max_decoding_message_size: MOST_MESSAGE_BYTES as u32,
         grpc_max_encoding_message_size: MOST_MESSAGE_BYTES as u32,
         override_physical_codec: Some(Arc::new(Codec { executor, ..Codec::default() })),
+        // Anyone who reaches the port can send a plan of DataFusion's own, which must find no files to read.
+        override_runtime_producer: Some(Arc::new(|_| {
+            let runtime = RuntimeEnv::default();
+            runtime.deregister_object_store(ObjectStoreUrl::local_filesystem().as_ref())?;
+            Ok(runtime.into())
+        })),
         ..ExecutorProcessConfig::default()
     };
     start_executor_process(config.into()).await.map_err(failed)

@@ -1,4 +1,4 @@
-//! What an executor is told of a chunk. It holds no key, no password and no cell value.
+//! What an executor is told of a chunk. It holds no key and no password, and of the rows only their ids.
 
 use std::path::PathBuf;
 use std::sync::Arc;

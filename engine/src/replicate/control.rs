@@ -96,10 +96,17 @@ impl Control {
         shed.write(FILE_NAME, state.map(|own| format!("{:#}\n", serde_json::json!(file(own))).into_bytes())).await
     }
 
+    /// Whether the task has a state there. Makes nothing.
+    pub async fn is_in(task: &str, editor: &mut dyn Editor) -> Result<bool> {
+        let rows = format!("{} WHERE task_name = {}", editor.control_table(TABLES[0].0), literal(task));
+        Ok(editor.count(&rows).await? > 0)
+    }
+
     pub async fn read_tables(&mut self, editor: &mut dyn Editor) -> Result<Option<State>> {
         self.tables.clear();
         for (name, columns) in TABLES {
-            self.tables.push(editor.control_table(name, columns).await?);
+            editor.make_control_table(name, columns).await?;
+            self.tables.push(editor.control_table(name));
         }
         let Some((position, round)) = self.status(editor).await? else { return Ok(None) };
         let pieces =

@@ -32,6 +32,8 @@ const HISTORY_SLOT: Duration = Duration::from_secs(300);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// With `until_caught_up`, or before the first commit, so many failures in a row end the task.
 const MOST_TRIES: u32 = 7;
+/// A round that meets a change of the schema half-way can fail in any way, so a fault counts only after so many.
+const MOST_DOUBTS: u32 = 2;
 
 pub trait Observer: Send + Sync {
     /// Of the tables that are loaded whole.
@@ -75,6 +77,8 @@ struct Replicator<'a> {
     cancel: &'a CancellationToken,
     status: &'a mut Status,
     loaded_rows: u64,
+    /// How many rounds have failed since the last commit.
+    doubts: u32,
     /// When the present slot of the history began, with its changes and its greatest lag.
     slot: (Instant, u64, u64),
 }
@@ -83,6 +87,13 @@ fn refuse(concerns: Vec<Concern>) -> Result<(), RunError> {
     let mut findings = Findings::default();
     concerns.into_iter().for_each(|own| findings.add(None, own));
     if findings.has_errors() { Err(RunError::Refused(findings)) } else { Ok(()) }
+}
+
+/// Whether it is the fault of a connection or a lock, and of no table.
+fn is_passing(error: &RunError) -> bool {
+    let text = error.to_string();
+    matches!(error, RunError::Failed(own) if own.is_transient)
+        || [Error::LOCKED, Error::BUSY, "connection to"].iter().any(|own| text.contains(own))
 }
 
 fn in_one(error: RunError) -> Error {
@@ -102,6 +113,11 @@ async fn open(flow: &Flow, options: &Options) -> Result<(Box<dyn ChangeLog>, Out
     let (log, target) = futures::try_join!(source.open_log(&task), endpoint.open_target(options.budget()))?;
     let (outlet, state) = Outlet::open(endpoint, target, &task).await?;
     Ok((log, outlet, state))
+}
+
+async fn has_begun(flow: &Flow, options: &Options) -> Result<bool, RunError> {
+    let (_, endpoint, task) = ends(flow, options).await?;
+    Ok(Outlet::has_begun(&*endpoint, &*endpoint.open_target(options.budget()).await?, &task).await?)
 }
 
 type End = Arc<dyn veilflow_connectors::Endpoint>;
@@ -171,6 +187,9 @@ pub async fn remove_replication(flow: &Flow, options: &Options) -> Result<(), Ru
     let (source, _, task) = ends(flow, options).await?;
     // The slot goes first, as it fills the source's disk even when the target is gone.
     source.open_log(&task).await?.remove().await?;
+    if !has_begun(flow, options).await? {
+        return Ok(());
+    }
     let (_, mut outlet, _) = open(flow, options).await?;
     outlet.commit(Vec::new(), None, "", 0).await.map_err(|(_, error)| error)?;
     Ok(outlet.stand_back().await?)
@@ -199,15 +218,7 @@ pub async fn replicate(
         failures = if status.position == position { failures + 1 } else { 1 };
         // A plan tells of a server that is down as it does of any other fault.
         let has_run = !status.position.is_empty();
-        let may_pass = match &error {
-            RunError::Failed(error) => {
-                error.is_transient
-                    || error.message.contains("another run is writing")
-                    || has_run && error.message.contains("cannot connect")
-            }
-            RunError::Refused(findings) => has_run && findings.iter().any(|own| own.message.contains("connect")),
-            _ => false,
-        };
+        let may_pass = is_passing(&error) || has_run && error.to_string().contains("cannot connect");
         if !may_pass || failures > MOST_TRIES && (how.until_caught_up || !has_run) {
             return Err(error);
         }
@@ -226,6 +237,10 @@ impl<'a> Replicator<'a> {
         cancel: &'a CancellationToken,
         status: &'a mut Status,
     ) -> Result<Self, RunError> {
+        // What is refused must not even get control tables.
+        if status.position.is_empty() && !has_begun(flow, options).await? {
+            check(flow, options, true).await?;
+        }
         let (mut log, outlet, state) = open(flow, options).await?;
         let key_fingerprint = options.key.as_ref().filter(|_| flow.masks()).map(|own| own.fingerprint());
         let mut state = match state {
@@ -271,8 +286,21 @@ impl<'a> Replicator<'a> {
             flow.replication.clone().unwrap_or_default(),
         );
         let (flow, slot) = (flow.clone().replacing(), (Instant::now(), 0, 0));
-        let mut own =
-            Self { flow, policy, options, log, outlet, state, touched, observer, cancel, status, loaded_rows: 0, slot };
+        let mut own = Self {
+            flow,
+            policy,
+            options,
+            log,
+            outlet,
+            state,
+            touched,
+            observer,
+            cancel,
+            status,
+            loaded_rows: 0,
+            doubts: 0,
+            slot,
+        };
         if let Some(position) = fresh {
             if !own.state.position.is_empty() {
                 own.note(
@@ -305,7 +333,13 @@ impl<'a> Replicator<'a> {
         let usual = if self.outlet.is_database() { Duration::from_millis(100) } else { Duration::from_secs(10) };
         loop {
             let next = tokio::time::Instant::now() + self.policy.interval.unwrap_or(usual);
-            while !Box::pin(self.round()).await? {
+            loop {
+                match Box::pin(self.round()).await {
+                    Ok(true) => break self.doubts = 0,
+                    Ok(false) => {}
+                    Err(error) if self.doubts >= MOST_DOUBTS || is_passing(&error) => return Err(error),
+                    Err(_) => self.doubts += 1,
+                }
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
             resumed.clear();
@@ -328,16 +362,21 @@ impl<'a> Replicator<'a> {
     fn note(&mut self, kind: EventKind, table: &TableName, details: String) {
         let table = if table.name.is_empty() { String::new() } else { table.to_string() };
         let event = Event { kind, time: control::now(), table, details };
-        self.observer.noted(&event);
-        self.outlet.control.events.push(event);
+        // A round that is begun again finds the same.
+        let is_same = |own: &Event| (&own.table, &own.details) == (&event.table, &event.details);
+        if !self.outlet.control.events.iter().any(is_same) {
+            self.observer.noted(&event);
+            self.outlet.control.events.push(event);
+        }
     }
 
-    /// Stops the task instead, if the flow says so or the fault is a connection's.
+    /// Fails instead, if the flow says so or the fault may pass.
     fn suspend(&mut self, table: &mut Known, error: Error) -> Result<(), RunError> {
-        if error.is_transient || self.policy.stops_on_error || error.message.contains("another run is writing") {
-            return Err(error.into());
-        } else if table.suspended.is_none() {
-            let why = format!("{}; {}", error.message, error.help);
+        let (why, error) = (format!("{}; {}", error.message, error.help), RunError::from(error));
+        if table.suspended.is_none() {
+            if self.doubts < MOST_DOUBTS || self.policy.stops_on_error || is_passing(&error) {
+                return Err(error);
+            }
             self.note(EventKind::Exception, &table.watched.name, format!("suspended: {why}"));
             (table.suspended, table.is_loaded) = (Some(why), false);
         }

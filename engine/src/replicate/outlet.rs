@@ -66,6 +66,16 @@ impl Outlet {
         Ok((own, state))
     }
 
+    /// Whether the task has stored anything in the target. Makes nothing.
+    pub async fn has_begun(endpoint: &dyn Endpoint, target: &dyn Target, task: &str) -> Result<bool> {
+        if let Some(shed) = target.shed() {
+            return Ok(Control::new(task).read_file(&shed).await?.is_some());
+        }
+        // A new target has no control tables to ask, and may not be there at all.
+        let asked = async { Control::is_in(task, &mut *endpoint.open_editor().await?).await };
+        asked.await.or_else(|error| if error.is_transient { Err(error) } else { Ok(false) })
+    }
+
     pub fn is_change_log(&self) -> bool {
         self.shed.as_ref().is_some_and(Shed::is_change_log)
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use veilflow_connectors::{Error, Table, TableName, Touched};
+use veilflow_connectors::{Error, Table, TableName, Touched, Watched};
 use veilflow_planner::{OnSchemaChange, Purpose, Replica, Treatment};
 
 use super::control::EventKind;
@@ -27,8 +27,15 @@ impl Replicator<'_> {
     /// Returns whether the target has come to the snapshot. If not, another round is to follow at once.
     pub(super) async fn round(&mut self) -> Result<bool, RunError> {
         self.log.prepare().await?;
-        let mut opened = Opened::new(self.flow.clone(), Purpose::Copy, self.options.clone()).await?;
+        let (tables, mut options) = (&self.state.schema.tables, self.options.clone());
+        let may_load =
+            tables.is_empty() || tables.iter().any(|own| own.is_checked && !own.is_loaded && own.suspended.is_none());
+        if self.log.parallel_snapshot_stops_writers() && !may_load {
+            options.threads = 1;
+        }
+        let mut opened = Opened::new(self.flow.clone(), Purpose::Copy, options).await?;
         let Some(source) = opened.planner.source().cloned() else { return opened.plan().await.map(|_| false) };
+        source.give_way();
         let watched = self.state.schema.watched();
         let Some(position) = self.log.catch_up(&*source, &watched, &mut self.touched).await? else { return Ok(false) };
         if !self.touched.renames.is_empty() {
@@ -51,11 +58,12 @@ impl Replicator<'_> {
         opened.planner.setting.replica = Some(self.replica(&schema, source.catalog().clone(), is_fresh));
         let mut job = opened.plan().await?;
         super::refuse(job.plan.obstacles_to_replication())?;
-        let followed = self.review(&job, &mut schema, &has_lost, is_fresh).await?;
+        let followed = self.review(&job, &mut schema, &has_lost).await?;
         let tables: Vec<&Table> = followed.iter().map(|own| &*job.plan.tables[own.index].table).collect();
         // The log was read by the tables and the keys that were known before.
-        let is_stale =
-            self.log.cover(&tables).await? | (serde_json::json!(schema.watched()) != serde_json::json!(watched));
+        let spelled =
+            |all: &[Watched]| all.iter().map(|own| serde_json::json!(own).to_string()).collect::<HashSet<_>>();
+        let is_stale = self.log.cover(&tables).await? | !spelled(&schema.watched()).is_subset(&spelled(&watched));
         schema.flow_hash.clone_from(&self.flow.hash);
         // What is gone stays known until the target has dropped it too.
         let is_dropped = |own: &Known| own.made.is_some() && self.policy.on_schema_change == OnSchemaChange::Apply;
@@ -93,13 +101,7 @@ impl Replicator<'_> {
     }
 
     /// Decides what becomes of each table, and notes it in `schema`.
-    async fn review(
-        &mut self,
-        job: &Job,
-        schema: &mut Schema,
-        has_lost: &[bool],
-        is_fresh: bool,
-    ) -> Result<Vec<Followed>, RunError> {
+    async fn review(&mut self, job: &Job, schema: &mut Schema, has_lost: &[bool]) -> Result<Vec<Followed>, RunError> {
         let (plan, target) = (&job.plan, &job.plan.targets[0]);
         let places: HashMap<TableName, usize> =
             schema.tables.iter().map(|own| own.watched.name.clone()).zip(0..).collect();
@@ -122,7 +124,8 @@ impl Replicator<'_> {
             let is_unruled = |&column: &usize| {
                 let was_hidden = known.columns[column].was_hidden;
                 let is_doubtful = was_hidden.map_or(has_lost[place] || !self.flow.keeps_unlisted(), |was| was);
-                known.is_checked
+                // To resume a table, or to edit the flow elsewhere, gives no column a rule.
+                (known.is_checked || known.made.is_some() && self.flow.masks())
                     && is_doubtful
                     && matches!(own.treatments[column], Treatment::Copied)
                     && route.columns.contains(&column)
@@ -141,7 +144,7 @@ impl Replicator<'_> {
             let fault = match (0..own.treatments.len()).find(is_unruled) {
                 Some(column) => Some(Error::new(
                     format!("{} is new, and has no rule", own.table.label(column)),
-                    "add one to the flow, and start again",
+                    "add one to the flow, which may be `keep`, and start again",
                 )),
                 None if is_changed && known.is_checked && self.policy.on_schema_change != OnSchemaChange::Apply => {
                     Some(Error::new(
@@ -156,7 +159,9 @@ impl Replicator<'_> {
             }
             if known.suspended.is_some() {
                 continue;
-            } else if is_changed || known.made.is_none() && !is_fresh {
+            } else if is_changed
+                || known.made.is_none() && self.state.schema.tables.iter().any(|own| own.made.is_some())
+            {
                 let names: Vec<_> = load.table.columns.iter().map(|own| format!("{} {}", own.name, own.ty)).collect();
                 self.note(
                     EventKind::SchemaChange,

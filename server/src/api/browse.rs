@@ -45,7 +45,7 @@ pub fn routes() -> super::Routes {
     shelves.into_iter().fold(super::Routes::new(), |all, (path, shelf)| {
         all.nest(
             path,
-            super::paths![[schemas], [schema], [tables], [table], [data], [dependencies], [primary_key]]
+            super::paths![[schemas], [schema], [tables], [all_tables], [table], [data], [dependencies], [primary_key]]
                 .layer(Extension(shelf)),
         )
     })
@@ -235,10 +235,20 @@ async fn tables(
     Path(schema): Path<String>,
     Query(paging): Query<Paging>,
 ) -> Result<Reply<Page<TableInfo>>> {
+    list_tables(browsed, Some(schema), paging).await
+}
+
+/// List the tables of all schemas
+#[utoipa::path(get, path = "/tables", params(Which, Paging), responses((status = 200, body = Reply<Page<TableInfo>>)))]
+async fn all_tables(browsed: Browsed, Query(paging): Query<Paging>) -> Result<Reply<Page<TableInfo>>> {
+    list_tables(browsed, None, paging).await
+}
+
+async fn list_tables(browsed: Browsed, schema: Option<String>, paging: Paging) -> Result<Reply<Page<TableInfo>>> {
     let list = async move |browsed: Browsed, opened: Opened| {
-        let schema = opened.schema(&schema)?;
-        let all: BTreeSet<_> =
-            opened.tables().filter(|own| own.1 == schema).map(|own| table_info(own.1, own.2)).collect();
+        let schema = schema.map(|own| opened.schema(&own)).transpose()?;
+        let wanted = opened.tables().filter(|own| schema.is_none_or(|schema| own.1 == schema));
+        let all: BTreeSet<_> = wanted.map(|own| table_info(own.1, own.2)).collect();
         Ok(paging.cut(browsed.sorted(all.into_iter()), |own| &own.name))
     };
     browsed.open(list).await

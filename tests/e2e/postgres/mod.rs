@@ -57,6 +57,13 @@ impl Database {
         Self { name }
     }
 
+    /// A new database with all that this one has.
+    pub fn twin(&self) -> Self {
+        let name = unique_name();
+        run_script("postgres", &format!("CREATE DATABASE {name} TEMPLATE {}", self.name)).exits(0);
+        Self { name }
+    }
+
     /// A new database in which `sql` has run.
     #[track_caller]
     pub fn with(sql: &str) -> Self {

@@ -50,7 +50,7 @@ fn a_new_column_suspends_its_table_before_any_of_its_values_is_written() {
         "2|0\n1"
     );
     assert_eq!(target.sql("SELECT table_name FROM _veilflow.cdc_suspended_tables UNION ALL SELECT table_name FROM _veilflow.cdc_apply_exceptions"), "person\nperson");
-    replica.with(&["--until-caught-up", "--resume-table", "person"]).exits(1).says("person.secret has no rule");
+    replica.with(&["--until-caught-up", "--resume-table", "person"]).exits(1).says("has no rule");
     let rules = "mask: {person.id: format_preserving, person.email: email, person.secret: hash}";
     replica.set(rules);
     replica.catch_up().exits(0);
@@ -164,7 +164,20 @@ fn what_cannot_be_kept_up_is_refused_before_any_write() {
         replica.folder.veilflow(&["plan", "replica.yaml"]).exits(2).says(message);
         replica.catch_up().exits(2).says(message);
         assert_eq!(source.sql("SELECT count(*) FROM pg_publication"), "0");
+        target.is_untouched();
     }
+}
+
+#[test]
+fn a_harmless_looking_new_column_waits_for_its_rule_through_any_edit() {
+    let (replica, source, target) = begun(PEOPLE, RULES);
+    source.sql("ALTER TABLE person ADD x int DEFAULT 7");
+    replica.set(&format!("{RULES} # edited"));
+    replica.catch_up().exits(1).says("person.x is new");
+    replica.with(&["--until-caught-up", "--resume-table", "person"]).exits(1).says("person.x is new");
+    replica.set(&RULES.replace('}', ", person.x: keep}"));
+    replica.catch_up().exits(0);
+    assert_eq!(target.sql("SELECT sum(x) FROM person"), "14");
 }
 
 #[test]

@@ -119,6 +119,7 @@ fn no_route_shows_or_changes_what_is_another_users() {
         let takes_item = path.contains("{id}")
             || path.contains("{name}")
             || path.contains("/schemas")
+            || path.ends_with("/tables")
             || path.ends_with("/job")
             || path == "job";
         let changes_by_body = [

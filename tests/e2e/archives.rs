@@ -212,7 +212,7 @@ mod postgres {
         use super::*;
 
         fn goes_and_comes_back(source: &Database, access: &str, selected: &str, untouched: &str) {
-            let (copy, folder) = (Database::with_options(&format!("TEMPLATE {}", source.name)), Folder::new());
+            let (copy, folder) = (source.twin(), Folder::new());
             archive(&folder, &source.url(), access).exits(0);
             for failpoint in ["deleting=kill", "deleted:1=kill"] {
                 let mut killed = folder.command(&["delete", "flow.yaml", "--archive", "kept", "--yes"]);
