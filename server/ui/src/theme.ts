@@ -58,6 +58,7 @@ export const themeOf = (colour: string) =>
           transitionProps: { duration: 0 },
         },
       },
+      Checkbox: { defaultProps: { radius: "sm" } },
       NumberInput: { defaultProps: { hideControls: true } },
       InputWrapper: { defaultProps: { inputWrapperOrder: ["label", "input", "description", "error"] } },
       Tabs: { defaultProps: { keepMounted: false } },

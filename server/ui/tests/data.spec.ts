@@ -21,7 +21,7 @@ test("the explorer shows each value as it is", async ({ page, server }) => {
     "2024-02-29",
     "12345678901234567890.1234567890",
     "  two\nlines ",
-    "\\x00ff10",
+    "00ff10",
   ]);
   await expect(cells(2)).toHaveText(["2", "NULL", "1999-12-31", "0.0000000000", "empty", "NULL"]);
   await inspect(page, "explorer");

@@ -10,6 +10,7 @@ export const test = base.extend<{ isFirstStart: boolean; server: Server }>({
   server: async ({ isFirstStart }, use) => {
     const server = new Server();
     await server.start(isFirstStart ? "" : PASSWORD);
+    if (!isFirstStart) await server.logIn();
     await use(server);
     await server.stop();
   },
@@ -21,7 +22,7 @@ export const test = base.extend<{ isFirstStart: boolean; server: Server }>({
     page.on("request", (request) => new URL(request.url()).origin !== server.url && faults.push(request.url()));
     if (!isFirstStart) {
       // The way in that single sign-on takes.
-      await page.goto(`/#sso=${(await server.logIn()).refresh_token}`);
+      await page.goto(`/#sso=${server.refreshToken}`);
       await expect(page.getByRole("heading", { name: "Flows" })).toBeVisible();
     }
     await use(page);

@@ -47,7 +47,7 @@ test("a failed run says why, runs again, and is scheduled", async ({ page, serve
   await choose(page, "Actions for Nightly copy", "Schedule");
   await fill(page, { "When, as cron": "at night" });
   await button(page, "Save").click();
-  await expect(page.getByRole("alert")).toContainText("the cron expression is not understood");
+  await expect(page.getByRole("alert")).toContainText("The cron expression is not understood");
   await button(page, "Nightly").click();
   await inspect(page, "schedule");
   await button(page, "Save").click();

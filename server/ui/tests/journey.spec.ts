@@ -11,7 +11,7 @@ test("from the first login to a masked subset of Pagila", async ({ page, server 
     await page.goto("/");
     await fill(page, { "User name": "admin", Password: "not the password" });
     await button(page, "Log in").click();
-    await expect(page.getByRole("alert")).toContainText("the name or the password is wrong");
+    await expect(page.getByRole("alert")).toContainText("The name or the password is wrong");
     await inspect(page, "login");
     await fill(page, { Password: oneTime });
     await button(page, "Log in").click();
@@ -85,7 +85,10 @@ test("from the first login to a masked subset of Pagila", async ({ page, server 
     await inspect(page, "wizard-relationships");
 
     await button(page, "Next").click();
-    await expect(page.locator(".table-node", { hasText: "Base table" })).toContainText("customer25 rows");
+    // One of their payments is for a rental of another customer's.
+    await expect(page.locator(".table-node", { hasText: "Base table" })).toHaveText(
+      "customer26 rowsBase table; 1 only required",
+    );
     await expect(page.locator(".table-node", { hasText: /^film\d/ })).toContainText("Required by inventory");
     await inspect(page, "wizard-review");
     await button(page, "Apply").click();
@@ -131,7 +134,7 @@ test("from the first login to a masked subset of Pagila", async ({ page, server 
     await page.getByRole("tab", { name: "Log" }).click();
     await expect(page.getByText("the run has finished")).toBeVisible();
     await inspect(page, "run-log");
-    await fill(page, { "Search the log": "customer: 25" });
+    await fill(page, { "Search the log": "customer: 26" });
     await expect(page.getByText("1 line", { exact: true })).toBeVisible();
     await page.getByRole("tab", { name: "Report" }).click();
     await expect(page.getByText(/^Verified/)).toBeVisible();
@@ -146,7 +149,7 @@ test("from the first login to a masked subset of Pagila", async ({ page, server 
 
   await test.step("check the target", () => {
     const rentals = "SELECT rental_id, customer_id, inventory_id, rental_date FROM rental";
-    expect(target.sql("SELECT count(*), max(customer_id) FROM customer")).toBe("25|25");
+    expect(target.sql("SELECT count(*), count(*) FILTER (WHERE customer_id <= 25) FROM customer")).toBe("26|25");
     expect(target.sql(`${rentals} ORDER BY 1`)).toBe(
       source.sql(
         `${rentals} WHERE customer_id <= 25 OR rental_id IN (SELECT rental_id FROM payment WHERE customer_id <= 25) ORDER BY 1`,

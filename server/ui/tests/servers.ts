@@ -52,6 +52,7 @@ export const shop = () =>
 export class Server {
   url = "";
   output = "";
+  refreshToken = "";
   private token = "";
   private readonly data = mkdtempSync(join(tmpdir(), "veilflow-ui-"));
   private process?: ChildProcess;
@@ -60,7 +61,7 @@ export class Server {
   async start(password: string) {
     const child = spawn(
       process.env.VEILFLOW_BINARY ?? "",
-      ["serve", "--listen", "127.0.0.1:0", "--data", this.data, "--min-free", "1M"],
+      ["serve", "--listen", "127.0.0.1:0", "--data", this.data, "--min-free", "100M"],
       {
         env: { ...process.env, VEILFLOW_ADMIN_PASSWORD: password },
         stdio: ["ignore", "ignore", "pipe"],
@@ -82,12 +83,12 @@ export class Server {
     rmSync(this.data, { recursive: true });
   }
 
-  /** Starts a session of the admin's, and returns its tokens. */
+  /** Starts a session of the admin's. */
   async logIn() {
     const body = new URLSearchParams({ username: "admin", password: PASSWORD });
     const { requestObj } = await (await fetch(`${this.url}/optim/v1/auth/token`, { method: "POST", body })).json();
     this.token = requestObj.access_token;
-    return requestObj;
+    this.refreshToken = requestObj.refresh_token;
   }
 
   async post(path: string, body: unknown = {}) {

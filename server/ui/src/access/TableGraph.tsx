@@ -1,5 +1,6 @@
 import { Graph as Layout, layout } from "@dagrejs/dagre";
 import { SegmentedControl, Text } from "@mantine/core";
+import { useElementSize } from "@mantine/hooks";
 import { Handle, MarkerType, type Node, type NodeProps, Position } from "@xyflow/react";
 import { type ReactNode, useMemo, useState } from "react";
 import type { Graph, Report } from "../api/engine";
@@ -11,24 +12,28 @@ import { type Membership, membershipsOf } from "./reasons";
 
 /** Nobody could read a picture of more. */
 const MOST_DRAWN = 60;
-const SIZE = { width: 176, height: 64 };
+const SIZE = { width: 150, height: 76 };
 
 type TableNode = Node<{ table: Membership }>;
 
-function TableCard({ data: { table } }: NodeProps<TableNode>) {
+function TableCard({
+  data: { table },
+  sourcePosition = Position.Right,
+  targetPosition = Position.Left,
+}: NodeProps<TableNode>) {
   return (
     <div className="table-node" data-role={table.role} title={`${table.name}\n${table.why}`}>
-      <Handle type="target" position={Position.Left} />
+      <Handle type="target" position={targetPosition} />
       <Text fw={650} truncate>
         {table.name}
       </Text>
       <Text size="xs" fz={13}>
         {table.size}
       </Text>
-      <Text size="xs" c="dimmed" truncate>
+      <Text size="xs" c="dimmed" lh={1.2} lineClamp={2}>
         {table.why}
       </Text>
-      <Handle type="source" position={Position.Right} />
+      <Handle type="source" position={sourcePosition} />
     </div>
   );
 }
@@ -47,9 +52,9 @@ function nearest(tables: Membership[], graph: Graph, first: string | undefined) 
   return tables.filter((table) => chosen.has(table.name));
 }
 
-function drawn(tables: Membership[], graph: Graph) {
+function drawn(tables: Membership[], graph: Graph, rankdir: "LR" | "BT") {
   const places = new Layout()
-    .setGraph({ rankdir: "LR", nodesep: 16, ranksep: 36, edgesep: 8 })
+    .setGraph({ rankdir, nodesep: 24, ranksep: 26, edgesep: 8 })
     .setDefaultEdgeLabel(() => ({}));
   for (const { name } of tables) places.setNode(name, { ...SIZE });
   const arrows = graph.arrows.filter(
@@ -59,7 +64,13 @@ function drawn(tables: Membership[], graph: Graph) {
   layout(places);
   const nodes = tables.map((table): TableNode => {
     const { x, y } = places.node(table.name) as { x: number; y: number };
-    return { id: table.name, type: "table", position: { x, y }, data: { table } };
+    return {
+      id: table.name,
+      type: "table",
+      position: { x, y },
+      data: { table },
+      ...(rankdir === "BT" && { sourcePosition: Position.Top, targetPosition: Position.Bottom }),
+    };
   });
   const edges = arrows.map(({ child, parent, columns, brings_parent }, index) => ({
     id: String(index),
@@ -69,7 +80,8 @@ function drawn(tables: Membership[], graph: Graph) {
     markerEnd: { type: MarkerType.ArrowClosed, color: "#8793a1" },
     style: brings_parent ? undefined : { strokeDasharray: 4 },
   }));
-  return { nodes, edges };
+  const { width = 1, height = 1 } = places.graph();
+  return { rankdir, nodes, edges, width, height };
 }
 
 export function TableGraph({ graph, report, action }: { graph: Graph; report: Report; action?: ReactNode }) {
@@ -77,10 +89,16 @@ export function TableGraph({ graph, report, action }: { graph: Graph; report: Re
   const [centre, setCentre] = useState<string>();
   const tables = useMemo(() => membershipsOf(graph, report), [graph, report]);
   const first = centre ?? (tables.find((table) => table.role === "start") ?? tables[0])?.name;
-  const picture = useMemo(() => drawn(nearest(tables, graph, first), graph), [tables, graph, first]);
+  const { ref, width, height } = useElementSize();
+  const [across, upwards] = useMemo(() => {
+    const shown = nearest(tables, graph, first);
+    return [drawn(shown, graph, "LR"), drawn(shown, graph, "BT")] as const;
+  }, [tables, graph, first]);
+  const scaleOf = (own: typeof across) => Math.min(1, width / own.width, height / own.height);
+  const picture = scaleOf(upwards) > scaleOf(across) ? upwards : across;
   const isPart = picture.nodes.length < tables.length;
   return (
-    <div className="column fill">
+    <div ref={ref} className="column fill">
       <div className="bar">
         <Text fw={600} flex="none">
           {counted(tables.length, "table")}
@@ -106,7 +124,13 @@ export function TableGraph({ graph, report, action }: { graph: Graph; report: Re
         />
       </div>
       {view === "Graph" ? (
-        <Diagram label="Table graph" {...picture} nodeTypes={NODE_TYPES} />
+        <Diagram
+          key={`${picture.rankdir} ${first}`}
+          label="Table graph"
+          nodes={picture.nodes}
+          edges={picture.edges}
+          nodeTypes={NODE_TYPES}
+        />
       ) : (
         <Chooser
           label="tables"

@@ -13,6 +13,7 @@ export function TablesStep(props: StepProps) {
   const references = tablesNamed(catalog, access.reference).map(keyOf);
   const isReference = new Set(references);
   const present = tablesInFlow(catalog, access).map(keyOf);
+  const isPresent = new Set(present);
   const views = [...bases, ...references].filter((key) => catalog.find(key)?.is_view);
   const plan = useSourceGraph(props, { tables: ["*", ...views], skip: access.skip });
   const graph = plan.data?.graph;
@@ -41,7 +42,13 @@ export function TablesStep(props: StepProps) {
     if (isReference.has(key)) return <Tag tone="warn">Reference</Tag>;
     if (is_view) return <Tag>View</Tag>;
     return (
-      bases.size > 0 && graph && (related.has(key) ? <Tag tone="info">Related</Tag> : <Tag>Unrelated: stays empty</Tag>)
+      bases.size > 0 &&
+      graph &&
+      (related.has(key) ? (
+        <Tag tone="info">Related</Tag>
+      ) : (
+        <Tag>{isPresent.has(key) ? "Unrelated: stays empty" : "Unrelated"}</Tag>
+      ))
     );
   };
   const items = catalog.tables.toSorted((a, b) => Number(a.is_view) - Number(b.is_view));

@@ -81,9 +81,10 @@ export function tidied(catalog: Catalog, access: Access): Access {
     );
     return Object.keys(kept).length ? kept : undefined;
   };
+  const { start, ...rest } = access;
   return compact({
-    ...access,
-    start: keptOf(access.start),
+    start: keptOf(start),
+    ...rest,
     filter: keptOf(access.filter),
     columns: keptOf(access.columns),
     reference: access.reference?.filter((name) => !isGone(catalog.find(name))),

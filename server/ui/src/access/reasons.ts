@@ -22,9 +22,11 @@ export function membershipsOf(graph: Graph, { tables, counts, is_subset }: Repor
   }
 
   function reason(name: string, labels: string[]): [Membership["role"], string] {
-    const [belongsTo, neededBy, removed] = [parents.get(name), children.get(name), exact.get(name)?.removed];
+    const [belongsTo, neededBy] = [parents.get(name), children.get(name)];
+    const { removed, required } = exact.get(name) ?? {};
     if (labels.includes("empty")) return ["empty", "Not reached, so created empty"];
-    if (labels.includes("start")) return ["start", "Base table"];
+    if (labels.includes("start"))
+      return ["start", required ? `Base table; ${figure(required)} only required` : "Base table"];
     if (labels.includes("reference")) return ["reference", "Reference table"];
     if (!hasStart)
       return [

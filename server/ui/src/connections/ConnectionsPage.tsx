@@ -112,7 +112,7 @@ export function ConnectionsPage() {
                   },
                   { title: "Type", cell: kindLabel },
                   { title: "Location", cell: (own) => <span className="mono">{locationOf(own) || "–"}</span> },
-                  { title: "Used by", cell: (own) => <Grants of={own} /> },
+                  { title: "Who may use it", cell: (own) => <Grants of={own} /> },
                   { title: "", cell: actions },
                 ]}
               />

@@ -1,5 +1,5 @@
 import { Group, Menu, Text, UnstyledButton } from "@mantine/core";
-import { IconDatabase, IconDatabaseImport, IconMask, IconSitemap } from "@tabler/icons-react";
+import { IconDatabase, IconDatabaseImport, IconMasksTheater, IconSitemap } from "@tabler/icons-react";
 import { Handle, type Node, type NodeProps, Position } from "@xyflow/react";
 import { createContext, use, useMemo } from "react";
 import { RowMenu } from "../parts/PlainTable";
@@ -11,7 +11,7 @@ export type NodeAction = "edit" | "store" | "reuse" | "remove";
 type Handler = (action: NodeAction, node: FlowNode) => void;
 type CardNode = Node<{ node: FlowNode; findings: Finding[] }>;
 
-const ICONS = { source: IconDatabase, access: IconSitemap, mask: IconMask, target: IconDatabaseImport };
+const ICONS = { source: IconDatabase, access: IconSitemap, mask: IconMasksTheater, target: IconDatabaseImport };
 const [COLUMN_STEP, ROW_STEP] = [216, 190];
 const Actions = createContext<Handler | undefined>(undefined);
 

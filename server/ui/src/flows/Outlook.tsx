@@ -6,7 +6,7 @@ import { type ReactNode, useState } from "react";
 import { TableGraph } from "../access/TableGraph";
 import { BeforeAfter } from "../masking/BeforeAfter";
 import { Empty, Failure, Notice, Tag, Waiting } from "../parts/states";
-import { counted, sentence } from "../parts/words";
+import { counted, headline, sentence } from "../parts/words";
 import type { Flow } from "./model";
 import type { Finding } from "./nodes";
 import { usePlan } from "./plan";
@@ -45,7 +45,7 @@ function Findings({ plan, findings, onShow }: Props) {
     <Stack gap={6} p="sm" className="scrolls" tabIndex={0} role="group" aria-label="Findings">
       {findings.slice(0, MOST_FINDINGS).map((finding, index) => (
         <Notice key={index} tone={finding.is_error ? "bad" : "warn"}>
-          <Text fw={600}>{finding.message}</Text>
+          <Text fw={600}>{headline(finding.message)}</Text>
           <Text>
             {sentence(finding.help)}{" "}
             {finding.line && (

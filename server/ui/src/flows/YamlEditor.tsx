@@ -15,6 +15,7 @@ const LOOKS = [
     "&.cm-focused": { outline: "2px solid var(--accent)", outlineOffset: "-2px" },
     ".cm-scroller": { fontFamily: "var(--mantine-font-family-monospace)", lineHeight: "1.6" },
     ".cm-content": { outline: "none" },
+    ".cm-line": { paddingLeft: "5ch", textIndent: "-4ch" },
     ".cm-gutters": {
       background: "transparent",
       color: "var(--mantine-color-dimmed)",
@@ -33,6 +34,16 @@ const LOOKS = [
     ]),
   ),
 ];
+
+/** Left to itself, Chromium types over a selection with a style attribute, which the content policy forbids. */
+const TYPING_OVER = EditorView.domEventHandlers({
+  beforeinput({ inputType, data }, editor) {
+    if (inputType !== "insertText" || data === null || editor.state.selection.main.empty || editor.state.readOnly)
+      return false;
+    editor.dispatch(editor.state.replaceSelection(data), { userEvent: "input.type", scrollIntoView: true });
+    return true;
+  },
+});
 
 function rangeOf(text: Text, { line, column }: Problem) {
   const { from, to } = text.line(Math.max(1, Math.min(line ?? 1, text.lines)));
@@ -66,6 +77,7 @@ export function YamlEditor({ text, findings, isReadOnly, onChange, ref }: Props)
         lineNumbers(),
         yaml(),
         LOOKS,
+        TYPING_OVER,
         EditorView.lineWrapping,
         EditorView.cspNonce.of(styleNonce),
         EditorState.readOnly.of(isReadOnly),

@@ -6,7 +6,7 @@ import { isRecord } from "../parts/collections";
 import type { Flow } from "./model";
 
 const KEY_ORDER = ["name", "source", "access", "formats", "mask", "unlisted", "target", "after_archive", "replicate"];
-const MOST_INLINE_CHARS = 44;
+const MOST_INLINE_CHARS = 36;
 const NODE_OF_KEY: Record<string, string> = {
   source: "source",
   access: "access",

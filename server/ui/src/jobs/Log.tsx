@@ -62,7 +62,7 @@ export function Log({ id, isLive }: { id: string; isLive: boolean }) {
       <div className="bar">
         <Search label="Search the log" size="xs" w={280} value={values.sought} onChange={(sought) => set({ sought })} />
         <NativeSelect aria-label="Level" size="xs" data={LEVELS} {...text("level")} />
-        {isLive && <Checkbox size="xs" radius="sm" label="Follow" {...flag("follows")} />}
+        {isLive && <Checkbox size="xs" label="Follow" {...flag("follows")} />}
         <Button
           size="xs"
           ml="auto"

@@ -28,7 +28,7 @@ function Columns({ report }: { report: Report }) {
   );
   const filters = (
     <>
-      <Checkbox size="xs" radius="sm" label="Show copied columns too" {...flag("showsCopied")} />
+      <Checkbox size="xs" label="Show copied columns too" {...flag("showsCopied")} />
       <Search label="Search columns" size="xs" value={values.sought} onChange={(sought) => set({ sought })} />
     </>
   );

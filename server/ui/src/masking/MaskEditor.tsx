@@ -1,5 +1,5 @@
 import { Button, Loader, NativeSelect, Tabs, Text } from "@mantine/core";
-import { IconMask, IconPlus } from "@tabler/icons-react";
+import { IconMasksTheater, IconPlus } from "@tabler/icons-react";
 import { useMemo, useState } from "react";
 import { excludes, tableOfColumn, tablesInFlow } from "../access/definition";
 import { type Catalog, partsOf, sourcePlace, useCatalog, useTableDetails } from "../api/catalog";
@@ -96,7 +96,11 @@ function Panes({ flow, catalog, change }: { flow: Flow; catalog: Catalog; change
         </Tabs.Panel>
         <Tabs.Panel value="rules" className="fill column">
           {names.length === 0 ? (
-            <Empty icon={IconMask} title="No rules yet" hint="Accept some suggestions, or add a rule of your own." />
+            <Empty
+              icon={IconMasksTheater}
+              title="No rules yet"
+              hint="Accept some suggestions, or add a rule of your own."
+            />
           ) : (
             <Chooser
               label="rules"

@@ -113,7 +113,6 @@ export function Checklist<Item>(props: ChecklistProps<Item>) {
       <div className="bar">
         <Checkbox
           size="xs"
-          radius="sm"
           aria-label={`All ${label}`}
           checked={isAllOn}
           indeterminate={!isAllOn && free.some((name) => on.has(name))}
@@ -129,7 +128,6 @@ export function Checklist<Item>(props: ChecklistProps<Item>) {
           <>
             <Checkbox
               size="xs"
-              radius="sm"
               className="fill"
               styles={{
                 body: { alignItems: "center" },

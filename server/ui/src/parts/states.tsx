@@ -4,7 +4,7 @@ import { Button, Center, Group, Loader, Stack, Text, ThemeIcon } from "@mantine/
 import { type Icon, IconAlertCircle, IconAlertTriangle, IconCircleCheck, IconInfoCircle } from "@tabler/icons-react";
 import type { ReactNode } from "react";
 import { Fault, type Problem } from "../api/session";
-import { counted, sentence } from "./words";
+import { counted, headline, sentence } from "./words";
 
 export type Tone = "good" | "warn" | "bad" | "info" | "plain";
 
@@ -40,7 +40,7 @@ export function Problems({ of }: { of: Problem[] }) {
     <Stack gap={6}>
       {errorsFirst.slice(0, MOST_PROBLEMS).map((problem, index) => (
         <Notice key={index} tone={problem.is_error ? "bad" : "warn"}>
-          <Text fw={600}>{problem.message}</Text>
+          <Text fw={600}>{headline(problem.message)}</Text>
           {problem.help && <Text>{sentence(problem.help)}</Text>}
         </Notice>
       ))}

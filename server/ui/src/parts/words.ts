@@ -8,6 +8,9 @@ export const counted = (count: number, noun: string, plural = `${noun}s`) =>
 /** Leaves the first word alone if it looks like the name of a column. */
 export const sentence = (text: string) => text.replace(/^[a-z](?=[a-z]*(?:[ ,:]|$))/, (first) => first.toUpperCase());
 
+/** The server's messages often start with a name, whose case must stay. */
+export const headline = (text: string) => (/^(an?|the|there|this|no|cannot|left) /.test(text) ? sentence(text) : text);
+
 export const humanised = (name: string) => sentence(name.replaceAll("_", " "));
 
 export function duration(ms: number | null | undefined) {

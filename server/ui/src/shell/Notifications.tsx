@@ -6,7 +6,7 @@ import { Link } from "react-router";
 import { api, byId, result, useAction } from "../api/client";
 import { Failure, ToneIcon } from "../parts/states";
 import { Time } from "../parts/Time";
-import { sentence } from "../parts/words";
+import { headline } from "../parts/words";
 
 const TONES = { info: "good", warning: "warn", error: "bad" } as const;
 
@@ -85,7 +85,7 @@ export function Notifications() {
                 </Anchor>
                 <Text size="xs" c="dimmed" lineClamp={3}>
                   <Time at={own.created_at} />
-                  {own.description && ` · ${sentence(own.description)}`}
+                  {own.description && ` · ${headline(own.description)}`}
                 </Text>
               </div>
               <CloseButton aria-label={`Dismiss: ${own.name}`} onClick={() => dismiss.mutate(own.id)} />
