@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import backlog, compare, connectors, delay, delete, duel, interfaces, loads, memory, race, small, subset
+from . import backlog, compare, connectors, delay, delete, duel, interfaces, loads, memory, race, server, small, subset
 from .bench import Bench
 from .customers import CUSTOMERS
 from .mixed import MIXED
@@ -108,6 +108,11 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     replicas.add_argument("--seconds", type=count, default=60, help="how long pgbench runs")
     add_only(replicas, ["backlog", "delay"])
 
+    served = command("server", "time the server's start, its answers under load, a long queue and long lists")
+    served.add_argument("--rows", type=count, default=5_000_000, help="rows of each large job")
+    served.add_argument("--jobs", type=count, default=1000, help="small jobs to queue")
+    served.add_argument("--runs", type=count, default=100_000, help="runs that the lists go through")
+
     if not arguments or arguments[0] not in [*commands.choices, "-h", "--help"]:
         arguments = ["race", *arguments]
     return parser.parse_args(arguments)
@@ -149,6 +154,8 @@ def main() -> int:
                 backlog.run(bench, report, options.changes, options.runs)
             if "delay" in options.only:
                 delay.run(bench, report, options.scale, options.rate, options.seconds)
+        elif options.command == "server":
+            report = server.run(bench, options.rows, options.jobs, options.runs)
         elif options.command == "small":
             report = small.run(bench, options.rows, options.runs, options.only)
         elif options.command == "subset":

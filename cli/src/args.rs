@@ -146,6 +146,10 @@ pub enum Command {
     },
     /// Print a new masking key
     Keygen,
+    /// Print a JSON Schema of flow files, for editors
+    Schema,
+    /// Print a shell's script for completing this command
+    Completions { shell: clap_complete::Shell },
 }
 
 impl Command {

@@ -6,6 +6,7 @@ mod cluster;
 mod compare;
 mod demo;
 mod draft;
+mod editors;
 mod output;
 mod plan;
 mod policies;
@@ -61,6 +62,8 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Cluster(process) => cluster::start(process),
         Command::Import { file } => draft::import(file, cli.json),
         Command::Policies { name, markdown } => policies::list(name.as_deref(), *markdown, cli.json),
+        Command::Schema => editors::schema(),
+        Command::Completions { shell } => editors::completions(*shell),
         Command::Keygen => {
             let key = Key::generate_secret().map_err(|error| Failure::failed(error.to_string(), "try again"))?;
             print_text("key", &key, cli.json);

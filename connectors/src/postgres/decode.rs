@@ -272,3 +272,50 @@ impl Values for Record {
         Ok(Arc::new(StructArray::try_new(self.fields.clone(), members, nulls)?))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+    use crate::Unit;
+
+    #[test]
+    fn any_bytes_give_one_valid_value_or_are_refused() {
+        let (unit, number) = (Unit::Microsecond, Type::Decimal { precision: 9, scale: 2 });
+        let plain = [
+            Type::Boolean,
+            Type::signed(32),
+            Type::Float { bits: 64 },
+            Type::Numeric,
+            Type::TEXT,
+            Type::Json,
+            Type::Uuid,
+            Type::Date,
+        ];
+        let others = [
+            Type::Decimal { precision: 60, scale: 30 },
+            Type::Time { unit },
+            Type::Timestamp { unit, zone: None },
+            number.clone(),
+        ];
+        let nested =
+            [Type::List { item: number.into() }, Type::Struct { fields: vec![("a".into(), Type::signed(16))] }];
+        let (mut random, mut decoded) = (StdRng::seed_from_u64(1), 0);
+        for ty in plain.iter().chain(&others).chain(&nested).cycle().take(200_000) {
+            // Lengths, counts and weights are small numbers or extreme ones.
+            let mut half = || {
+                [0, 0, 0, 1, 1, 2, 4, 8, 9999, 0x7fff, 0x8000, 0xffff, random.random::<u16>()]
+                    [random.random_range(0..13)]
+            };
+            let body: Vec<u8> = (0..half() % 17).flat_map(|_| half().to_be_bytes()).collect();
+            let (field, mut decoder) = ([&(body.len() as i32).to_be_bytes()[..], &body].concat(), Decoder::new(ty));
+            if let Some(Ok(values)) = decoder.read(&mut &field[..]).map(|()| decoder.finish()) {
+                assert!(values.len() == 1 && values.to_data().validate_full().is_ok(), "{ty} from {body:?}");
+                decoded += 1;
+            }
+        }
+        assert!(decoded > 10_000);
+    }
+}
