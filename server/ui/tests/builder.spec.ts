@@ -9,16 +9,22 @@ test.beforeEach(async ({ server }) => {
 test("findings appear on the node at fault, and forms keep the comments", async ({ page }) => {
   const flow = (column: string) =>
     `source: shop # the live one\nmask:\n  customer.${column}: email\nunlisted: keep\ntarget: copy\n`;
+  const write = async (text: string) => {
+    await yaml(page).press("ControlOrMeta+a");
+    await page.keyboard.insertText(text);
+  };
   await page.goto("/flows/new");
-  await yaml(page).fill(flow("emial"));
+  await write(flow("emial"));
   await expect(node(page, "Mask")).toContainText("1 error");
   await expect(node(page, "Source")).not.toContainText("error");
   await inspect(page, "builder-findings");
-  await yaml(page).fill(`${flow("email")}access: {tables: [customer, nothing]}`);
+  await write(`${flow("email")}access: {tables: [customer, nothing]}`);
   await expect(node(page, "Access definition")).toContainText("1 error");
-  await yaml(page).fill("source: [shop");
+  await write(`${flow("email")}target: shop`);
+  await expect(page.getByRole("alert")).toContainText(/twice|duplicate/i);
+  await write("source: [shop");
   await expect(page.getByRole("alert")).toContainText("Correct the YAML");
-  await yaml(page).fill(flow("email"));
+  await write(flow("email"));
   await expect(page.getByText("Ready to run")).toBeVisible();
 
   await choose(page, "Actions for Mask", "Save for reuse");
@@ -30,6 +36,12 @@ test("findings appear on the node at fault, and forms keep the comments", async 
   await button(page, "Use").click();
   await expect(yaml(page)).toContainText("customer.email: email");
   await expect(yaml(page)).toContainText("# the live one");
+
+  await button(page, "Add target").click();
+  await field(page, "Copy to").selectOption("shop");
+  await button(page, "Apply").click();
+  await expect(node(page, "Target").last()).toContainText("The target is the source");
+  await expect(node(page, "Target").first()).not.toContainText("error");
 
   page.on("dialog", (question) => question.accept());
   await page.reload();

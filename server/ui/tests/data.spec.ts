@@ -8,7 +8,7 @@ test("the explorer shows each value as it is", async ({ page, server }) => {
     CREATE TABLE kinds (id int PRIMARY KEY, at time, day date, amount numeric(30, 10), words text, bytes bytea);
     INSERT INTO kinds VALUES (1, '09:05:00', '2024-02-29', 12345678901234567890.1234567890, E'  two\nlines ', '\x00ff10'),
       (2, NULL, '1999-12-31', 0, '', NULL), (3, NULL, NULL, NULL, 'São 50% l''eau', NULL);
-    CREATE TABLE many AS SELECT n FROM generate_series(1, 150000) n; ANALYZE`),
+    CREATE TABLE many AS SELECT n FROM generate_series(1, 250000) n; ANALYZE`),
   );
   await goTo(page, "Explorer");
   await page.getByRole("link", { name: "odd" }).click();
@@ -37,13 +37,13 @@ test("the explorer shows each value as it is", async ({ page, server }) => {
   await expect(cells(1).first()).toHaveText("2");
 
   await button(page, "many").click();
-  await fill(page, { "Go to row": "140000" });
+  await fill(page, { "Go to row": "240000" });
   await page.keyboard.press("Enter");
-  await expect(cells(140_000)).toHaveText("140000");
+  await expect(cells(240_000)).toHaveText("240000");
   expect(await page.getByRole("row").count()).toBeLessThan(60);
   await button(page, /^n integer/).click();
   await button(page, /^n ↑/).click();
-  await expect(cells(1)).toHaveText("150000");
+  await expect(cells(1)).toHaveText("250000");
 });
 
 test("markup in names and values is shown as text", async ({ page, server }) => {
@@ -123,6 +123,8 @@ test("an archive is browsed, deleted from its source, compared and restored", as
   await inspect(page, "delete");
   await button(page, "Delete 30 rows").click();
   await expectStatus(page, "Finished");
+  await page.getByRole("tab", { name: "Report" }).click();
+  await expect(page.getByRole("row", { name: "orders 30 30" })).toBeVisible();
   expect(source.sql("SELECT count(*) FROM orders")).toBe("70");
 
   source.sql("UPDATE customer SET country = 'FR' WHERE id = 2");
@@ -141,6 +143,9 @@ test("an archive is browsed, deleted from its source, compared and restored", as
   ]);
   await inspect(page, "differences");
   await page.keyboard.press("Escape");
+  await button(page, "Run as a job").click();
+  await page.getByRole("tab", { name: "Report" }).click();
+  await expect(page.getByText("Differences in 3 of 3 tables")).toBeVisible();
 
   await goTo(page, "Archives");
   await button(page, "Restore").click();

@@ -14,6 +14,8 @@ test("a replica shows its lag until it is cancelled", async ({ page, server }) =
   await button(page, "Cancel").click();
   await button(page, "Cancel the run").click();
   await expectStatus(page, "Cancelled");
+  await page.getByRole("tab", { name: "Report" }).click();
+  await expect(page.getByText("Changes applied")).toBeVisible();
   await button(page, "Run again").click();
   await field(page, "Remove the replica").check();
   await button(page, "Start").click();

@@ -40,7 +40,7 @@ export function pagila() {
 
 export const shop = () =>
   new Database(`
-  CREATE TABLE customer (id int PRIMARY KEY, email text, country text, code text);
+  CREATE TABLE customer (id int PRIMARY KEY, email text, country text, code text, referrer int REFERENCES customer);
   CREATE TABLE orders (id int PRIMARY KEY, customer_id int REFERENCES customer, placed date, total numeric(8, 2));
   CREATE TABLE note (id int PRIMARY KEY, order_no int);
   INSERT INTO customer SELECT n, 'user' || n || '@example.com', (ARRAY['PT', 'DE'])[n % 2 + 1], 'AB-' || 1000 + n FROM generate_series(1, 20) n;

@@ -50,11 +50,9 @@ interface Props {
 function OpenFlow({ id, saved, canChange, isOptim }: Props) {
   const navigate = useNavigate();
   const { canEdit } = useRights();
-  const { draft, change, isDirty, forget, leaving } = useDraft(
-    id ?? "new",
-    saved,
-    useLocation().state as Partial<Draft>,
-  );
+  // An import arrives in the state of its visit.
+  const visit = useLocation();
+  const { draft, change, isDirty, forget, leaving } = useDraft(id ?? visit.key, saved, visit.state as Partial<Draft>);
   const [dialog, setDialog] = useState<"details" | "copy" | "run">();
   const close = () => setDialog(undefined);
   const create = useAction(

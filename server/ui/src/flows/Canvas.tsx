@@ -3,7 +3,8 @@ import { IconDatabase, IconDatabaseImport, IconMasksTheater, IconSitemap } from 
 import { Handle, type Node, type NodeProps, Position } from "@xyflow/react";
 import { createContext, use, useMemo } from "react";
 import { RowMenu } from "../parts/PlainTable";
-import { counted } from "../parts/words";
+import { Prose } from "../parts/Prose";
+import { counted, headline } from "../parts/words";
 import { Diagram } from "./Diagram";
 import { type Finding, type FlowNode, NODE_TITLES } from "./nodes";
 
@@ -59,7 +60,7 @@ function Card({ data: { node, findings } }: NodeProps<CardNode>) {
           </Text>
           {errors[0] && (
             <Text inherit lineClamp={2} title={errors[0].message}>
-              {errors[0].message}
+              <Prose of={headline(errors[0].message)} />
             </Text>
           )}
         </div>

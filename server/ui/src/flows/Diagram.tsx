@@ -5,6 +5,7 @@ import {
   Background,
   Controls,
   type Edge,
+  type EdgeTypes,
   MarkerType,
   type Node,
   type NodeTypes,
@@ -25,18 +26,16 @@ function Fit({ frame }: { frame: string }) {
   return null;
 }
 
-/** Nodes that can be moved about, but not linked or removed. `nodes` must be memoised. */
-export function Diagram({
-  label,
-  nodes,
-  edges,
-  nodeTypes,
-}: {
+interface Props {
   label: string;
   nodes: Node[];
   edges: Edge[];
   nodeTypes: NodeTypes;
-}) {
+  edgeTypes?: EdgeTypes;
+}
+
+/** Nodes that cannot be linked or removed. `nodes` must be memoised. */
+export function Diagram({ label, nodes, ...parts }: Props) {
   const { ref, width, height } = useElementSize();
   const [shown, setShown, onNodesChange] = useNodesState(nodes);
   useEffect(
@@ -47,7 +46,7 @@ export function Diagram({
         return nodes.map((node) => ({
           ...byId.get(node.id),
           ...node,
-          ...(keepsPlaces && { position: byId.get(node.id)?.position ?? node.position }),
+          ...(keepsPlaces && node.draggable !== false && { position: byId.get(node.id)?.position ?? node.position }),
         }));
       }),
     [nodes, setShown],
@@ -57,8 +56,8 @@ export function Diagram({
       <ReactFlow
         aria-label={label}
         nodes={shown}
-        edges={edges}
-        nodeTypes={nodeTypes}
+        {...parts}
+
         onNodesChange={onNodesChange}
         defaultEdgeOptions={{ markerEnd: { type: MarkerType.ArrowClosed, color: "#8793a1" } }}
         nodesConnectable={false}

@@ -5,6 +5,7 @@ import { IconCircleCheck, IconListCheck } from "@tabler/icons-react";
 import { type ReactNode, useState } from "react";
 import { TableGraph } from "../access/TableGraph";
 import { BeforeAfter } from "../masking/BeforeAfter";
+import { Prose } from "../parts/Prose";
 import { Empty, Failure, Notice, Tag, Waiting } from "../parts/states";
 import { counted, headline, sentence } from "../parts/words";
 import type { Flow } from "./model";
@@ -45,9 +46,11 @@ function Findings({ plan, findings, onShow }: Props) {
     <Stack gap={6} p="sm" className="scrolls" tabIndex={0} role="group" aria-label="Findings">
       {findings.slice(0, MOST_FINDINGS).map((finding, index) => (
         <Notice key={index} tone={finding.is_error ? "bad" : "warn"}>
-          <Text fw={600}>{headline(finding.message)}</Text>
+          <Text fw={600}>
+            <Prose of={headline(finding.message)} />
+          </Text>
           <Text>
-            {sentence(finding.help)}{" "}
+            <Prose of={sentence(finding.help)} />{" "}
             {finding.line && (
               <Anchor component="button" c="inherit" underline="always" onClick={() => onShow(finding)}>
                 Line {finding.line}

@@ -7,6 +7,8 @@ import type { Flow } from "./model";
 
 const KEY_ORDER = ["name", "source", "access", "formats", "mask", "unlisted", "target", "after_archive", "replicate"];
 const MOST_INLINE_CHARS = 36;
+/** The check takes seconds for thousands of rules, and the server makes it too. */
+export const UNCHECKED_KEYS = { uniqueKeys: false };
 const NODE_OF_KEY: Record<string, string> = {
   source: "source",
   access: "access",
@@ -28,7 +30,7 @@ export interface Reading {
 
 export function readFlow(text: string): Reading {
   const lineCounter = new LineCounter();
-  const document = parseDocument(text, { lineCounter, prettyErrors: false });
+  const document = parseDocument(text, { lineCounter, prettyErrors: false, ...UNCHECKED_KEYS });
   const fault = (message: string, offset: number): Problem => {
     const { line, col } = lineCounter.linePos(offset);
     return { is_error: true, message, help: "correct the YAML", line, column: col };
@@ -80,7 +82,7 @@ function patch(document: Document, path: string[], before: unknown, after: unkno
 
 /** Sets the given top-level keys, and removes those that are undefined. */
 export function withChanges(text: string, changes: Partial<Flow>) {
-  const document: Document = parseDocument(text);
+  const document: Document = parseDocument(text, UNCHECKED_KEYS);
   if (!isMap(document.contents)) document.contents = document.createNode({});
   const before = document.toJS() as Record<string, unknown>;
   for (const [key, value] of Object.entries(changes)) patch(document, [key], before[key], value);

@@ -109,7 +109,7 @@ function RunView({ run }: { run: Run }) {
           <Problems of={run.errors.filter((own) => own.is_error)} />
         </div>
       )}
-      <Figures of={figuresOf(run)} />
+      {(isActive(run) || !!run.progress?.tables.length || run.progress?.replica) && <Figures of={figuresOf(run)} />}
       <Tabs
         value={search.get("tab") ?? "progress"}
         onChange={(tab) => setSearch({ tab: tab ?? "" }, { replace: true })}

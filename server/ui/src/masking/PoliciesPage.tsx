@@ -4,6 +4,7 @@ import type { Policy } from "../api/engine";
 import { usePolicies } from "../api/queries";
 import type { Case } from "../flows/model";
 import { Page } from "../parts/Page";
+import { Prose } from "../parts/Prose";
 import { Await, Tag } from "../parts/states";
 import { Chooser } from "../parts/VirtualList";
 import { OptionInputs } from "./RuleForm";
@@ -27,10 +28,16 @@ function PolicyPane({ policy }: { policy: Policy }) {
         )}
         {policy.one_to_one && <Tag tone="good">One-to-one: safe for keys</Tag>}
       </Group>
-      <Text>{policy.summary.replaceAll("`", "")}</Text>
+      <Text>
+        <Prose of={policy.summary} />
+      </Text>
       <OptionInputs options={policy.options} value={rule} columns={[]} formats={[]} onChange={setRule} />
       <Divider />
-      <Trial rule={rule} example={policy.example.value} />
+      {policy.example.value ? (
+        <Trial rule={rule} example={policy.example.value} />
+      ) : (
+        <Text c="dimmed">It reads a table's rows, so try it in a flow's Mask node.</Text>
+      )}
     </Stack>
   );
 }

@@ -20,6 +20,7 @@ import { useFormats, usePolicies } from "../api/queries";
 import { inline } from "../flows/document";
 import { type Case, casesOf, recordOf, type Rule, ruleOf } from "../flows/model";
 import { listOf, numberOf, without } from "../parts/collections";
+import { Prose } from "../parts/Prose";
 import { Await } from "../parts/states";
 import { humanised } from "../parts/words";
 
@@ -43,7 +44,7 @@ function PathRules({ option, value, onChange, ...context }: OptionProps) {
     <Fieldset legend={humanised(option.name)} style={{ gridColumn: "1 / -1" }}>
       <Stack gap="sm">
         <Text size="xs" c="dimmed">
-          {option.summary}
+          <Prose of={option.summary} />
         </Text>
         {paths.map(([path, rule], index) => (
           <Stack key={index} gap="xs">
@@ -81,7 +82,7 @@ function OptionInput(props: OptionProps) {
     formats,
   } = props;
   const stored = useFormats().data?.map((format) => format.name) ?? [];
-  const common = { label: humanised(name), description: summary.replaceAll("`", ""), size: "xs" };
+  const common = { label: humanised(name), description: <Prose of={summary} />, size: "xs" };
   const text = value == null ? "" : inline(value);
   const select = (unset: string, choices: string[], read: (choice: string) => unknown = String) => (
     <NativeSelect
@@ -171,7 +172,7 @@ function CaseForm({ value, onChange, ...context }: Context & { value: Case; onCh
                 }
               />
               <Text size="xs" c="dimmed">
-                {policy?.summary.replaceAll("`", "")}
+                <Prose of={policy?.summary ?? ""} />
               </Text>
             </Group>
             {!!policy?.options.length && (

@@ -16,7 +16,8 @@ export function SuggestionList({
   onAccept: (accepted: Suggestion[]) => void;
 }) {
   const [declined, setDeclined] = useState<string[]>([]);
-  const accepted = suggestions.filter((own) => !declined.includes(own.column));
+  const isDeclined = new Set(declined);
+  const accepted = suggestions.filter((own) => !isDeclined.has(own.column));
   if (suggestions.length === 0) {
     return (
       <Empty

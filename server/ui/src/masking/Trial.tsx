@@ -49,7 +49,7 @@ export function Trial({ rule, example }: { rule: object | undefined; example: st
             style={{
               display: "block",
               padding: "5px 12px",
-              minHeight: 96,
+              minHeight: 91,
               marginBottom: 5,
               background: "var(--ground)",
             }}

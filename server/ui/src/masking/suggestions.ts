@@ -1,6 +1,7 @@
 import { useQuery } from "@tanstack/react-query";
 import { isMap, isNode, isSeq, parseDocument } from "yaml";
 import { api, result } from "../api/client";
+import { UNCHECKED_KEYS } from "../flows/document";
 import type { Rule } from "../flows/model";
 
 export interface Suggestion {
@@ -12,7 +13,7 @@ export interface Suggestion {
 
 /** Discovery answers with a flow, which has each reason as a comment. */
 function suggestionsIn(text: string): Suggestion[] {
-  const document = parseDocument(text);
+  const document = parseDocument(text, UNCHECKED_KEYS);
   const [mask, exclude] = [document.get("mask"), document.getIn(["access", "exclude"])];
   // The comment after the last line of a section can run on into the next section's.
   const reason = (node: unknown) => (isNode(node) && node.comment?.split("\n")[0]?.trim()) || "";

@@ -1,4 +1,4 @@
-import { Anchor, Button, Loader, NumberInput, Text } from "@mantine/core";
+import { Button, Loader, NumberInput, Text } from "@mantine/core";
 import { useVirtualizer } from "@tanstack/react-virtual";
 import { type ReactNode, useEffect, useLayoutEffect, useReducer, useRef, useState } from "react";
 import { sum } from "./collections";
@@ -7,7 +7,7 @@ import { Failure } from "./states";
 import { counted, figure } from "./words";
 
 /** Browsers limit an element's height, so the scroll bar covers one stretch of rows at a time. */
-const STRETCH = 100_000;
+const STRETCH = 200_000;
 export const heightOf = (lines: number) => lines * 20 + 11;
 
 export interface GridColumn<Row> {
@@ -113,14 +113,13 @@ export function PagedGrid<Row>({ label, noun, source, columns, rowHeight = heigh
                 onDoubleClick={() => row && onOpen(row)}
               >
                 <div role="rowheader" className="grid-cell number" style={{ width: numberWidth }}>
-                  <Anchor
-                    component="button"
-                    size="xs"
+                  <button
+                    className="grid-opener"
                     aria-label={`Open ${noun} ${number}`}
                     onClick={() => row && onOpen(row)}
                   >
                     {figure(number)}
-                  </Anchor>
+                  </button>
                 </div>
                 {row &&
                   columns.map((column, place) => (

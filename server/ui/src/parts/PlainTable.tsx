@@ -79,8 +79,9 @@ export function RowMenu({ name, children }: { name: string; children: ReactNode 
     <Menu>
       <Menu.Target>
         <ActionIcon
-          variant="default"
-          bd={0}
+          variant="subtle"
+          color="gray"
+          c="var(--mantine-color-text)"
           size={30}
           aria-label={`Actions for ${name}`}
           style={{ verticalAlign: "middle" }}

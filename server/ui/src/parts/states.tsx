@@ -4,6 +4,7 @@ import { Button, Center, Group, Loader, Stack, Text, ThemeIcon } from "@mantine/
 import { type Icon, IconAlertCircle, IconAlertTriangle, IconCircleCheck, IconInfoCircle } from "@tabler/icons-react";
 import type { ReactNode } from "react";
 import { Fault, type Problem } from "../api/session";
+import { Prose } from "./Prose";
 import { counted, headline, sentence } from "./words";
 
 export type Tone = "good" | "warn" | "bad" | "info" | "plain";
@@ -40,8 +41,14 @@ export function Problems({ of }: { of: Problem[] }) {
     <Stack gap={6}>
       {errorsFirst.slice(0, MOST_PROBLEMS).map((problem, index) => (
         <Notice key={index} tone={problem.is_error ? "bad" : "warn"}>
-          <Text fw={600}>{headline(problem.message)}</Text>
-          {problem.help && <Text>{sentence(problem.help)}</Text>}
+          <Text fw={600}>
+            <Prose of={headline(problem.message)} />
+          </Text>
+          {problem.help && (
+            <Text>
+              <Prose of={sentence(problem.help)} />
+            </Text>
+          )}
         </Notice>
       ))}
       {of.length > MOST_PROBLEMS && <Text c="dimmed">And {counted(of.length - MOST_PROBLEMS, "more finding")}.</Text>}

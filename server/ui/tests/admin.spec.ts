@@ -95,3 +95,18 @@ test("empty pages say what to do next, and the keyboard is enough", async ({ pag
   await page.goto("/nowhere");
   await expect(page.getByText("There is no such page")).toBeVisible();
 });
+
+test("an edited connection keeps its secret, and one in use is not removed", async ({ page, server }) => {
+  await server.connect("shop", { properties: { ...shop().properties, options: "connect_timeout=20" } });
+  await server.post("flow", { name: "Nightly copy", text: "source: shop" });
+  await page.goto("/connections");
+  await choose(page, "Actions for shop", "Edit");
+  await field(page, "Read-only").check();
+  await button(page, "Save").click();
+  await expect(page.getByRole("row", { name: "shop" })).toContainText("Read-only");
+  await button(page, "Test").click();
+  await expect(page.getByText("shop works.")).toBeVisible();
+  await choose(page, "Actions for shop", "Remove");
+  await button(page, "Remove").click();
+  await expect(page.getByRole("alert")).toContainText("The flow Nightly copy uses this connection");
+});
