@@ -44,6 +44,7 @@ function ValueInput({
       {...common}
       type={INPUT_TYPES[kind]}
       step={1}
+      miw={kind === "timestamp" ? 205 : 110}
       placeholder={kind === "number" ? "Number" : "Value"}
       // A number stays text, so that none of its digits is lost.
       inputMode={kind === "number" ? "decimal" : undefined}
@@ -150,7 +151,7 @@ export function FilterBuilder({
   return (
     <Stack gap={6}>
       {clauses.map((clause, index) => (
-        <Group key={index} gap={6} wrap="nowrap" align="start" role="group" aria-label={`Condition ${index + 1}`}>
+        <Group key={index} gap={6} align="start" role="group" aria-label={`Condition ${index + 1}`}>
           <ClauseRow clause={clause} columns={columns} onChange={(next) => setClauses(clauses.with(index, next))} />
           <CloseButton aria-label="Remove the condition" onClick={() => setClauses(clauses.toSpliced(index, 1))} />
         </Group>

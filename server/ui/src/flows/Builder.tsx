@@ -33,7 +33,7 @@ export function Builder({
   const findings = useMemo(
     () =>
       (planned ?? syntaxErrors)
-        .map((own): Finding => ({ ...own, node: own.line ? nodeAt(own.line) : undefined }))
+        .map((own): Finding => ({ ...own, node: own.line ? nodeAt(own.line, own.column ?? 1) : undefined }))
         .sort((a, b) => Number(b.is_error) - Number(a.is_error)),
     [planned, syntaxErrors, nodeAt],
   );
@@ -77,7 +77,7 @@ export function Builder({
           <Button
             pos="absolute"
             top={8}
-            right={8}
+            left={8}
             size="compact-xs"
             variant="default"
             leftSection={<IconPlus size={13} />}

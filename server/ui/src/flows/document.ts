@@ -24,8 +24,8 @@ export interface Reading {
   flow: Flow;
   /** If there are any, the forms cannot edit the text. */
   syntaxErrors: Problem[];
-  /** The id of the canvas node that a line belongs to. */
-  nodeAt: (line: number) => string | undefined;
+  /** The id of the canvas node that a place in the text belongs to. */
+  nodeAt: (line: number, column: number) => string | undefined;
 }
 
 export function readFlow(text: string): Reading {
@@ -45,19 +45,20 @@ export function readFlow(text: string): Reading {
   if (!isRecord(value) && syntaxErrors.length === 0)
     syntaxErrors.push(fault("a flow is a map, with keys such as `source` and `target`", 0));
 
-  const lineOf = (node: unknown) => lineCounter.linePos((isNode(node) && node.range?.[0]) || 0).line;
+  const placeOf = (node: unknown) => lineCounter.linePos((isNode(node) && node.range?.[0]) || 0);
   const starts = (isMap(document.contents) ? document.contents.items : []).flatMap(({ key, value: held }) => {
     const name = String(key);
     const targets = name === "target" && isSeq(held) ? held.items : [];
     return [
-      { line: lineOf(key), node: NODE_OF_KEY[name] },
-      ...targets.map((item, index) => ({ line: lineOf(item), node: `target-${index}` })),
+      { ...placeOf(key), node: NODE_OF_KEY[name] },
+      ...targets.map((item, index) => ({ ...placeOf(item), node: `target-${index}` })),
     ];
   });
   return {
     flow: isRecord(value) ? value : {},
     syntaxErrors,
-    nodeAt: (line) => starts.findLast((start) => start.line <= line)?.node,
+    nodeAt: (line, column) =>
+      starts.findLast((start) => start.line < line || (start.line === line && start.col <= column))?.node,
   };
 }
 
