@@ -36,7 +36,7 @@ pub enum FlowTask {
 #[derive(Clone, Default, Serialize, Deserialize, ToSchema, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct Task {
-    /// By default `archive` for a flow with `after_archive`, `replicate` for one with `replicate`, and else `run`.
+    /// By default `archive` with `after_archive: delete`, `replicate` with `replicate`, and else `run`.
     task: Option<FlowTask>,
     /// Whether a run's copy is read back and checked.
     verify: Option<bool>,

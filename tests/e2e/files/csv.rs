@@ -185,3 +185,12 @@ fn a_first_row_whose_words_recur_is_no_header() {
     folder.write("t.csv", "Ann Lee,Porto\nBo Ek,Porto\nCy Li,Porto\n");
     folder.run("source: t.csv\ntarget: out").exits(2).says("looks like values").hides("Ann");
 }
+
+#[test]
+fn a_header_of_two_rows_is_asked_about() {
+    let folder = Folder::new();
+    folder.write("t.csv", "Who,,,Amounts,\nid,name,city,paid,due\n1,a,b,2,3\n");
+    folder.run("source: t.csv\ntarget: out").exits(2).says("two rows");
+    folder.copy("{url: t.csv, header_row: 2}", "out", "");
+    assert_eq!(folder.duckdb("SELECT due FROM 'out/t/*.parquet'"), "3");
+}

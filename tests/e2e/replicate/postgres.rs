@@ -188,3 +188,39 @@ fn another_key_is_refused() {
         .exits(2)
         .says("another key");
 }
+
+#[test]
+fn an_ignored_change_of_type_suspends_the_table_and_keeps_its_values() {
+    let (replica, source, target) = begun(PEOPLE, "replicate: {on_schema_change: ignore}");
+    source.sql("ALTER TABLE person ALTER n TYPE numeric(4,1); UPDATE person SET n = 0.5");
+    replica.catch_up().exits(1).says("has changed");
+    assert_eq!(target.sql("SELECT sum(n) FROM person"), "3");
+}
+
+/// An update and a delete arrive in a table with odd names and a value of 3 MB.
+fn odd_columns_follow(target: &str, options: &str) {
+    let source = Database::with(
+        r#"CREATE TABLE t (id int PRIMARY KEY, "größe?" text, land text);
+           INSERT INTO t VALUES (1, repeat('é', 1500000), 'PT'), (2, 'b', 'PT'), (3, 'c', 'SE')"#,
+    );
+    let replica = Replica::new(&source.url(), target, options, "");
+    replica.catch_up().exits(0);
+    source.sql("UPDATE t SET land = 'SE' WHERE id = 1; DELETE FROM t WHERE id = 3");
+    replica.catch_up().exits(0);
+    replica.equals_a_run_of("");
+}
+
+#[test]
+fn a_partitioned_delta_table_takes_odd_names_and_large_values() {
+    odd_columns_follow("lake", ", format: delta, partition_by: t.land");
+}
+
+mod hive {
+    #[test]
+    fn a_bucketed_table_keeps_its_buckets_and_takes_odd_names_and_large_values() {
+        let create = "CREATE TABLE t (id int, `größe?` string) PARTITIONED BY (land string) CLUSTERED BY (id) INTO 2 BUCKETS STORED AS ORC";
+        let target = crate::systems::hive::Database::with(&[create]);
+        super::odd_columns_follow(&target.url(), "");
+        assert!(target.run(&["SHOW CREATE TABLE t"]).contains("INTO 2 BUCKETS"));
+    }
+}

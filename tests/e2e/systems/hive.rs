@@ -22,7 +22,7 @@ impl Database {
     }
 
     #[track_caller]
-    fn run(&self, statements: &[&str]) -> String {
+    pub fn run(&self, statements: &[&str]) -> String {
         self.run_in(&self.0, statements)
     }
 

@@ -131,6 +131,11 @@ fn find_header(rows: &[Row], name: &str, concerns: &mut Vec<Concern>) -> Result<
             help,
         ));
     }
+    let could_be_names = |row: &Row| row.filled().count() == width && !row.filled().any(|text| is_value(&text));
+    if rows[header].filled().count() * 2 < width && rows.get(header + 1).is_some_and(could_be_names) {
+        let help = format!("set `source.header_row` to {} or {}, whichever has the names", header + 1, header + 2);
+        return Err(Error::new(format!("the header of {name} seems to take two rows"), help));
+    }
     if rows[..header].iter().any(|row| reach(row).is_some()) {
         let message =
             format!("the header of {name} is taken to be row {}, and the title above it is left out", header + 1);
