@@ -16,7 +16,7 @@ fn main() {
     };
     if !(npm(&["ci"]) && npm(&["run", "build"])) {
         println!(
-            "cargo::warning=the web UI was not built: it needs Node.js 20 or later, and `npm ci && npm run build` in server/ui"
+            "cargo::warning=the web UI was not built: it needs Node.js 20.19 or later, and `npm ci && npm run build` in server/ui"
         );
     }
 }

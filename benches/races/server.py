@@ -46,7 +46,7 @@ class Api:
         self.call("flow", {"name": name, "text": json.dumps(flow)})
 
     def submit(self, name: str) -> str:
-        return str(self.call(f"flow/submit/{name}", {})["submissionId"])
+        return str(self.call(f"flow/submit/{name}", "")["submissionId"])
 
     def count(self, status: str) -> int:
         return int(self.call(f"job/runs?status={status}&limit=0")["total_count"])

@@ -218,7 +218,7 @@ impl Job {
             for index in (0..self.plan.tables.len()).filter(|_| !self.is_bound) {
                 let is_loaded = self.plan.targets.iter().any(|own| own.routes[index].is_some());
                 let ids = if is_loaded {
-                    crate::replicate::filtered(&self.plan, index, None).await?
+                    crate::replicate::filtered(self, index, None).await?
                 } else {
                     Some(Default::default())
                 };

@@ -7,7 +7,7 @@ use crate::reply::Result;
 use crate::vault::random_secret;
 
 const WITHOUT_UI: &str = "<!doctype html><html lang=en><title>Veilflow</title><h1>This build of Veilflow has no web UI</h1>\
-    <p>Install Node.js 20 or later, and build Veilflow again with <code>--release</code>. For a debug build, run \
+    <p>Install Node.js 20.19 or later, and build Veilflow again with <code>--release</code>. For a debug build, run \
     <code>npm ci</code> and <code>npm run build</code> in <code>server/ui</code>.\
     <p>The <a href=/optim/docs/>REST API</a> works without it.";
 

@@ -23,6 +23,8 @@ impl PostgresEditor {
     pub async fn open(session: Session) -> Result<Self> {
         // Triggers find their tables as they do for any other client.
         let setup = format!("RESET search_path; {FIND_EXTENSIONS}; SET work_mem = '64MB'; SET temp_buffers = '64MB'");
+        // At the usual cost, the planner would read a whole table for each stage, instead of looking its keys up.
+        let setup = setup + "; SET random_page_cost = 1.1";
         session.run(&setup).await.map(|()| Self { session, stages: HashMap::new() })
     }
 }

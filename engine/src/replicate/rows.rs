@@ -10,13 +10,14 @@ use veilflow_connectors::{
     Batches, Carried, Column, Error, Form, Keys, Load, Order, Result, RowSet, Table, Type, UniqueKey, Watched,
     in_parallel,
 };
-use veilflow_planner::{Action, Plan, Rows, Step, TablePlan};
+use veilflow_planner::{Action, Rows, Step, TablePlan};
 
 use crate::Job;
 use crate::session::Runnable;
 
 /// The rows of a table that pass its filters, of those with these keys or of all. `None` stands for all.
-pub async fn filtered(plan: &Plan, table: usize, keys: Option<(&Watched, &[&str])>) -> Result<Option<Arc<RowSet>>> {
+pub async fn filtered(job: &Job, table: usize, keys: Option<(&Watched, &[&str])>) -> Result<Option<Arc<RowSet>>> {
+    let plan = &job.plan;
     let (terms, own) = (&plan.subset.tables[table], &plan.tables[table].table);
     let filters = terms.filters.iter().map(|own| format!("({own})"));
     let conditions: Vec<String> = match keys {
@@ -28,15 +29,16 @@ pub async fn filtered(plan: &Plan, table: usize, keys: Option<(&Watched, &[&str]
             keys.chunks(watched.keys_at_once()).map(condition).collect()
         }
     };
-    let (finder, mut ids) =
-        (plan.source.finder().ok_or_else(|| Error::internal("the source runs no SQL"))?, RowSet::new());
-    for condition in conditions {
-        let mut found = finder.pick(own, Some(&condition), &[], Order::Any).await?;
+    let finder = plan.source.finder().ok_or_else(|| Error::internal("the source runs no SQL"))?;
+    let find = async |condition: String| {
+        let (mut found, mut ids) = (finder.pick(own, Some(&condition), &[], Order::Any).await?, RowSet::new());
         while let Some(batch) = found.try_next().await? {
             ids.extend(batch.column(0).as_primitive::<Int64Type>().values().iter().map(|&id| id as u64));
         }
-    }
-    Ok(Some(ids.into()))
+        Ok::<_, Error>(ids)
+    };
+    let found = stream::iter(conditions).map(&find).buffer_unordered(job.planner.setting.budget.workers());
+    Ok(Some(found.try_fold(RowSet::new(), async |all, own| Ok(all | own)).await?.into()))
 }
 
 /// The columns by which a changed row can be found in both the source and the target: its key, or else some integers,
@@ -101,7 +103,7 @@ pub async fn change(job: &Job, index: usize, watched: &Watched, keys: &Keys) -> 
         }
         _ => None,
     };
-    let ids = filtered(plan, index, named.as_ref().map(|(keys, _)| (watched, &keys[..]))).await?;
+    let ids = filtered(job, index, named.as_ref().map(|(keys, _)| (watched, &keys[..]))).await?;
     table.bind(Rows { ids, ..Rows::default() }, &job.key).await?;
     let (runnable, places) = (Runnable::new(table.masked_rows(), Vec::new()).await?, table.places(&route.columns));
     let chunks = (0..table.chunks().len()).map(|chunk| runnable.chunk(chunk)).collect();

@@ -23,9 +23,9 @@ use std::time::Instant;
 
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, Request, State};
-use axum::http::{HeaderValue, header};
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{Next, from_fn_with_state};
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Content, Ref, ResponseBuilder};
@@ -106,14 +106,20 @@ pub fn router(app: Arc<App>) -> Router {
     let (router, document) = routes();
     let docs =
         SwaggerUi::new(DOCS).url("/optim/openapi.json", document).config(Config::default().validator_url("none"));
-    let router = router.merge(docs).fallback(ui::serve).layer(DefaultBodyLimit::max(MOST_BODY_BYTES));
+    let router = router.merge(docs).fallback(ui::serve).layer(DefaultBodyLimit::disable());
     router.layer(from_fn_with_state(app.clone(), finish)).with_state(app)
 }
 
 async fn finish(State(app): Shared, request: Request, next: Next) -> Response {
     // Swagger UI sets styles in its markup.
     let (began, style) = (Instant::now(), if request.uri().path().starts_with(DOCS) { "'unsafe-inline'" } else { "" });
-    let mut response = Fault::dress(next.run(request).await).await;
+    // A body that a route leaves unread would cost the client its connection.
+    let (parts, body) = request.into_parts();
+    let response = match axum::body::to_bytes(body, MOST_BODY_BYTES).await {
+        Ok(body) => next.run(Request::from_parts(parts, body.into())).await,
+        Err(_) => StatusCode::PAYLOAD_TOO_LARGE.into_response(),
+    };
+    let mut response = Fault::dress(response).await;
     app.metrics.count(response.status(), began.elapsed());
     let headers = response.headers_mut();
     headers.entry(header::CONTENT_SECURITY_POLICY).or_insert_with(|| ui::content_policy(style));

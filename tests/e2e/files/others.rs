@@ -76,3 +76,12 @@ fn orc_and_arrow_are_read_as_pyarrow_reads_them() {
         folder.run(&format!("source: {name}\ntarget: cut")).exits(2).says("is not a whole");
     }
 }
+
+#[test]
+fn json_numbers_may_lie_across_any_boundary_of_a_read() {
+    let folder = Folder::new();
+    let line = |row: usize| format!("{{\"n\":[{}1]}}\n", "-1.5e-1,".repeat(100 + row % 7));
+    folder.write("t.jsonl", (0..8000).map(line).collect::<String>());
+    folder.copy("t.jsonl", "out", "");
+    assert_eq!(folder.duckdb("SELECT count(*) FROM 'out/t/*.parquet'"), "8000");
+}

@@ -42,6 +42,8 @@ impl Objects {
             });
             self.depth = depth;
             self.feed.consume(length);
+            // The parser takes a number that the window cuts off there for a wrong one.
+            let ends_in_number = self.feed.rest().last().is_some_and(|own| b"-+.eE".contains(own));
             let mut objects = serde_json::Deserializer::from_slice(self.feed.rest()).into_iter::<Members>();
             match objects.next() {
                 Some(Ok(members)) => {
@@ -51,7 +53,7 @@ impl Objects {
                 }
                 None if self.feed.is_done => return Ok(None),
                 // Its message may quote a value.
-                Some(Err(error)) if self.feed.is_done || !error.is_eof() => {
+                Some(Err(error)) if self.feed.is_done || !(error.is_eof() || ends_in_number) => {
                     let what = if error.is_data() {
                         "has a value that is no object"
                     } else {
