@@ -51,9 +51,14 @@ class Api:
     def count(self, status: str) -> int:
         return int(self.call(f"job/runs?status={status}&limit=0")["total_count"])
 
-    def wait(self) -> None:
+    def seconds_to_run(self, names: list[str]) -> float:
+        """Until these and all other runs have ended."""
+        began = time.perf_counter()
+        for name in names:
+            self.submit(name)
         while self.count("SUBMITTED") + self.count("RUNNING"):
             time.sleep(0.05)
+        return time.perf_counter() - began
 
 
 def milliseconds(work: Callable[[], object]) -> float:
@@ -101,7 +106,7 @@ def run(bench: Bench, rows: int, jobs: int, runs: int) -> Report:
             api.save(f"{name}2", name)
         os.sync()
         direct = bench.veilflow(large, bench.parquet("direct"), TABLE.rules()).seconds
-        served = milliseconds(lambda: (api.submit("large1"), api.wait())) / 1e3
+        served = api.seconds_to_run(["large1"])
         add(f"A job of {rows:,} rows, beside {direct:.2f} s for `run`", served, None, "s")
 
         first, times = [api.submit(name) for name in 3 * ["large1", "large2"]][0], list[float]()
@@ -111,9 +116,9 @@ def run(bench: Bench, rows: int, jobs: int, runs: int) -> Report:
         add(
             f"99th percentile of {len(times)} status calls in two such jobs", statistics.quantiles(times, n=100)[98], 50
         )
-        api.wait()
+        api.seconds_to_run([])
 
-        queue = milliseconds(lambda: ([api.submit(f"small{1 + own % 2}") for own in range(jobs)], api.wait())) / 1e3
+        queue = api.seconds_to_run([f"small{1 + own % 2}" for own in range(jobs)])
         lost = 7 + jobs - api.count("FINISHED")
         add(f"{jobs:,} queued jobs of 100 rows", queue, None, "s", [f"{lost} did not finish"] if lost else [])
 

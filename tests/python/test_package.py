@@ -13,7 +13,6 @@ import polars
 import pyarrow
 import pyarrow.parquet
 import pytest
-
 import veilflow
 
 RULES = {"id": "format_preserving", "email": "email", "born": {"policy": "date_shift", "days": 9}}
