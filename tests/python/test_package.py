@@ -21,7 +21,7 @@ PLAIN = pyarrow.parquet.read_table("plain/person")
 
 
 def rows(data):
-    return pyarrow.table(data).select(PLAIN.column_names).sort_by("id").to_pylist()
+    return sorted(pyarrow.table(data).select(PLAIN.column_names).to_pylist(), key=lambda row: row["id"])
 
 
 EXPECTED = rows(pyarrow.parquet.read_table("expected/person"))
