@@ -9,14 +9,15 @@ use veilflow_udfs::{Key, Kind, Mask, Refusal, Rule, Slot, closest};
 /// Rules for some columns of one schema.
 ///
 /// ```
-/// use veilflow_engine::arrow::array::{AsArray, record_batch};
+/// use std::sync::Arc;
+/// use veilflow_engine::arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
 /// use veilflow_engine::{Key, Masker};
 ///
-/// # use veilflow_engine::arrow;
 /// let key = Key::from_secret("0123456789abcdef0123456789abcdef")?;
-/// let batch = record_batch!(("id", Int64, [1]), ("email", Utf8, ["ana@example.org"]))?;
+/// let emails: ArrayRef = Arc::new(StringArray::from(vec!["ana@example.org"]));
+/// let batch = RecordBatch::try_from_iter([("email", emails)])?;
 /// let masker = Masker::new(&batch.schema(), &serde_json::json!({"email": "email"}), &key)?;
-/// assert_ne!(masker.mask(&batch)?.column(1).as_string::<i32>().value(0), "ana@example.org");
+/// assert_ne!(masker.mask(&batch)?.column(0).as_string::<i32>().value(0), "ana@example.org");
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Masker {

@@ -84,6 +84,8 @@ def test_faults_are_typed():
 
 
 def test_other_threads_run_and_ctrl_c_cleans_up(tmp_path):
+    # A shell starts a background job with this signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         veilflow.run({**FLOW, "source": {"url": "in.db", "max_rate": 100}, "target": tmp_path / "out"})

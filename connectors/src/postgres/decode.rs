@@ -107,7 +107,9 @@ fn values(ty: &Type) -> Box<dyn Values> {
         (_, DataType::Decimal256(precision, scale)) => primitive::<Decimal256Type>(ty, move |bytes| {
             let mut text = Vec::new();
             numeric::to_text(bytes, &mut text)?;
-            parse_decimal::<Decimal256Type>(str::from_utf8(&text).ok()?, precision, scale).ok()
+            // Arrow counts digits in one byte.
+            let text = str::from_utf8(&text).ok().filter(|own| own.len() < 256)?;
+            parse_decimal::<Decimal256Type>(text, precision, scale).ok()
         }),
         (Type::Numeric, _) => variable(ty, numeric::to_text),
         // `jsonb` has a version byte in front, which no JSON text starts with.
