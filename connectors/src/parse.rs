@@ -83,7 +83,9 @@ impl Decoder {
             (Values::WideDecimals(values), ty) => {
                 let (text, &Type::Decimal { precision, scale }) = (str::from_utf8(text).ok()?, ty) else { return None };
                 let parsed = arrow::compute::kernels::cast_utils::parse_decimal::<Decimal256Type>;
-                values.push(parsed(text, precision, scale as i8).ok().filter(|_| is_plain(text) && ty.admits(text))?);
+                // Arrow counts digits in one byte.
+                let text = Some(text).filter(|own| own.len() < 256 && is_plain(own) && ty.admits(own))?;
+                values.push(parsed(text, precision, scale as i8).ok()?);
             }
         }
         self.nulls.append_non_null();

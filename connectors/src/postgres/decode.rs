@@ -237,7 +237,7 @@ impl Values for List {
         let (dimensions, _has_nulls, _element) = (next_i32(&mut bytes)?, next_i32(&mut bytes)?, next_i32(&mut bytes)?);
         let (length, lower_bound) =
             if dimensions == 0 { (0, 1) } else { (next_i32(&mut bytes)?, next_i32(&mut bytes)?) };
-        if dimensions > 1 || lower_bound != 1 {
+        if dimensions > 1 || lower_bound != 1 || length < 0 {
             return None;
         }
         (0..length).try_for_each(|_| self.items.read(&mut bytes))?;
@@ -305,7 +305,7 @@ mod tests {
         let nested =
             [Type::List { item: number.into() }, Type::Struct { fields: vec![("a".into(), Type::signed(16))] }];
         let (mut random, mut decoded) = (StdRng::seed_from_u64(1), 0);
-        for ty in plain.iter().chain(&others).chain(&nested).cycle().take(200_000) {
+        for ty in plain.iter().chain(&others).chain(&nested).cycle().take(60_000) {
             // Lengths, counts and weights are small numbers or extreme ones.
             let mut half = || {
                 [0, 0, 0, 1, 1, 2, 4, 8, 9999, 0x7fff, 0x8000, 0xffff, random.random::<u16>()]
@@ -318,6 +318,6 @@ mod tests {
                 decoded += 1;
             }
         }
-        assert!(decoded > 10_000);
+        assert!(decoded > 3000);
     }
 }

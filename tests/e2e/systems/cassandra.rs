@@ -74,6 +74,7 @@ fn rows_that_would_overwrite_one_another_or_cannot_be_found_are_refused() {
     );
     folder.run(&format!("source: in.db\ntarget: {}", target.url())).exits(1).says("two of the new rows");
     assert_eq!(target.run(&["SELECT count(*) FROM KS.t"]), "0");
+    folder.copy("in.db", &target.url(), "access: {tables: [loose]}");
     folder
         .run(&format!("source: in.db\naccess: {{tables: [loose]}}\ntarget: {{url: '{}', mode: merge}}", target.url()))
         .exits(2)
