@@ -14,4 +14,5 @@ fn venue() -> Venue {
     venue.with(|own| (own.has_odd_names, own.has_empty_text, own.has_identities) = (false, false, false))
 }
 
-crate::conformance::suite!(conformance, venue());
+// Without `chunks`: seerdb takes a long batch for ended wherever a packet happens to end between two rows.
+crate::conformance::suite!(conformance, venue(), types nulls odd_names large_values projection masked_subset modes failed_commits);
