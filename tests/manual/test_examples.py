@@ -12,7 +12,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from pages import BLOCKS, NOT_RUN, ROOT, TAKEN, examples, find
+from pages import BLOCKS, NOT_RUN, PAGES, ROOT, TAKEN, examples, find
 
 OPTIM = Path(__file__).with_name("optim.json").read_text()
 REAL_EMAIL = "email LIKE 'c1___@example.org'"
@@ -28,6 +28,17 @@ def test_what_is_listed_is_in_the_manual():
     for page, starts in NOT_RUN.items():
         for start in starts:
             assert any(own == page and line.startswith(start) for own, line in lines), f"{page}: {start}"
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name}: {path}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+                assert anchor in anchors, f"{page.name}: {path}#{anchor}"
 
 
 def features_of(crate):
@@ -189,8 +200,12 @@ def archive(reader, quarter="q1"):
     reader.sh("veilflow archive old.yaml")
 
 
+@pytest.mark.parametrize("place", ["disk", "s3"])
 @examples("archives.md", flow="# old.yaml", script="veilflow archive")
-def test_archive_delete_and_restore(reader, flow, script):
+def test_archive_delete_and_restore(reader, request, flow, script, place):
+    if place == "s3":
+        request.getfixturevalue("s3")
+        flow, script = (text.replace("archives/", "s3://lake/") for text in (flow, script))
     reader.write("old.yaml", flow)
     orders = "SELECT * FROM orders ORDER BY id"
     before = reader.sqlite("shop.db", orders)
