@@ -4,13 +4,12 @@ use std::path::Path;
 
 use rusqlite::Connection;
 use rusqlite::types::ValueRef;
+use veilflow_data::{DEMO_FLOW, DEMO_SHOP};
 
 use crate::args::JobArgs;
 use crate::output::{Failure, print, print_json, table};
 use crate::{run, summary};
 
-const SHOP: &str = include_str!("../../data/demo/shop.sql");
-const FLOW: &str = include_str!("../../data/demo/flow.yaml");
 const FILES: [&str; 3] = ["flow.yaml", "shop.db", "masked.db"];
 /// `joined` is not masked, so both databases show the same customers.
 const SAMPLE: &str =
@@ -18,7 +17,7 @@ const SAMPLE: &str =
 
 pub fn demo(folder: &Path, json: bool) -> Result<(), Failure> {
     let [flow, shop, masked] = FILES.map(|name| folder.join(name));
-    let is_ours = std::fs::read_to_string(&flow).is_ok_and(|text| text == FLOW);
+    let is_ours = std::fs::read_to_string(&flow).is_ok_and(|text| text == DEMO_FLOW);
     if !is_ours && FILES.iter().any(|name| folder.join(name).exists()) {
         return Err(Failure::refused(
             format!("{} has files that the demo would replace", folder.display()),
@@ -31,8 +30,8 @@ pub fn demo(folder: &Path, json: bool) -> Result<(), Failure> {
     let set_up = || -> Result<(), Box<dyn std::error::Error>> {
         std::fs::create_dir_all(folder)?;
         [&shop, &masked].into_iter().filter(|path| path.exists()).try_for_each(std::fs::remove_file)?;
-        std::fs::write(&flow, FLOW)?;
-        Ok(Connection::open(&shop)?.execute_batch(SHOP)?)
+        std::fs::write(&flow, DEMO_FLOW)?;
+        Ok(Connection::open(&shop)?.execute_batch(DEMO_SHOP)?)
     };
     set_up().map_err(failed)?;
     let report = run::copy(&JobArgs { flow: flow.clone(), ..JobArgs::default() }, false)?;

@@ -41,7 +41,7 @@ static ALPHABETS: LazyLock<Alphabets> = LazyLock::new(|| {
         let (first, last) = text.split_once('-').unwrap_or((text, text));
         Some(code(first)?..=code(last)?)
     };
-    let lines = include_str!("../../data/alphabets/alphabets.txt").lines().filter(|line| !line.starts_with('#'));
+    let lines = veilflow_data::ALPHABETS.lines().filter(|line| !line.starts_with('#'));
     let forms: Vec<Vec<char>> = ["30-39", "61-7A", "41-5A"]
         .into_iter()
         .chain(lines.flat_map(|line| line.split('|')))

@@ -3,58 +3,43 @@
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, AsArray};
+use veilflow_data::{LOCALES, Words};
 
 use crate::cipher::{Prf, below};
 use crate::policy::{Accepts, Kernel, Masked, PolicyOption, Setup};
 use crate::text::{fold_case, rewrite, unpadded_rows};
 use crate::{MaskError, Refusal, Rule};
 
-const LOCALES: [&str; 4] = ["en", "de", "fr", "es"];
-
 pub(crate) const LOCALE: PolicyOption =
     PolicyOption::new("locale", Accepts::Choice(&LOCALES), "The language of the word list.");
 
 /// One list in each locale, read on first use.
 pub(crate) struct WordLists {
-    pub name: &'static str,
+    pub words: &'static Words,
     /// A pick is no longer than this or than the value, whichever is longer. So it fits any column that is at
     /// least this wide, and yet does not depend on the column.
     pub width: usize,
-    pub texts: [&'static str; 4],
-    pub parsed: [OnceLock<Arc<WordList>>; 4],
+    parsed: [OnceLock<Arc<WordList>>; 4],
 }
 
 impl WordLists {
+    pub const fn new(words: &'static Words, width: usize) -> Self {
+        Self { words, width, parsed: [const { OnceLock::new() }; 4] }
+    }
+
     fn list(&self, locale: usize) -> &Arc<WordList> {
-        self.parsed[locale].get_or_init(|| Arc::new(WordList::parse(self.texts[locale])))
+        self.parsed[locale].get_or_init(|| Arc::new(WordList::parse(self.words.texts[locale])))
     }
 
     /// The words of all locales.
     pub fn all(&self) -> impl Iterator<Item = &'static str> {
-        self.texts.into_iter().flat_map(str::lines)
+        self.words.texts.into_iter().flat_map(str::lines)
     }
 }
 
 pub(crate) fn locale(rule: &Rule) -> &str {
     rule.text("locale").unwrap_or(LOCALES[0])
 }
-
-macro_rules! word_lists {
-    ($name:literal, $width:expr) => {
-        $crate::words::WordLists {
-            name: $name,
-            width: $width,
-            texts: [
-                include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/../data/words/en/", $name, ".txt")),
-                include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/../data/words/de/", $name, ".txt")),
-                include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/../data/words/fr/", $name, ".txt")),
-                include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/../data/words/es/", $name, ".txt")),
-            ],
-            parsed: [const { std::sync::OnceLock::new() }; 4],
-        }
-    };
-}
-pub(crate) use word_lists;
 
 #[derive(Clone, Copy)]
 enum Case {
@@ -127,7 +112,7 @@ impl Picker {
 
     pub fn boxed(lists: &'static WordLists, setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
         setup.require_width(lists.width, KEEP_LENGTH)?;
-        Ok(Box::new(Self::new(lists, lists.name, setup)?))
+        Ok(Box::new(Self::new(lists, lists.words.name, setup)?))
     }
 
     /// The word for each value.

@@ -1,6 +1,6 @@
 use crate::Kind;
 use crate::policy::{Example, Policy, REPEATABLE, SCOPE};
-use crate::words::{LOCALE, Picker, WordLists, word_lists};
+use crate::words::{LOCALE, Picker, WordLists};
 
 pub static POLICY: Policy = Policy {
     name: "city",
@@ -12,4 +12,4 @@ pub static POLICY: Policy = Policy {
     build: |setup| Picker::boxed(&WORDS, setup),
 };
 
-static WORDS: WordLists = word_lists!("city", 10);
+static WORDS: WordLists = WordLists::new(&veilflow_data::CITY, 10);

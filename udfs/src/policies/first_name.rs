@@ -1,6 +1,6 @@
 use crate::Kind;
 use crate::policy::{Example, Policy, REPEATABLE, SCOPE};
-use crate::words::{LOCALE, Picker, WordLists, word_lists};
+use crate::words::{LOCALE, Picker, WordLists};
 
 pub static POLICY: Policy = Policy {
     name: "first_name",
@@ -12,4 +12,4 @@ pub static POLICY: Policy = Policy {
     build: |setup| Picker::boxed(&WORDS, setup),
 };
 
-pub static WORDS: WordLists = word_lists!("first_name", 6);
+pub static WORDS: WordLists = WordLists::new(&veilflow_data::FIRST_NAME, 6);

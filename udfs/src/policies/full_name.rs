@@ -22,7 +22,7 @@ const WIDTH: usize = 25;
 
 fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
     setup.require_width(WIDTH, KEEP_LENGTH)?;
-    let picker = |lists| Picker::new(lists, lists.name, setup);
+    let picker = |lists| Picker::new(lists, lists.words.name, setup);
     Ok(Box::new(FullName { given: picker(&first_name::WORDS)?, family: picker(&last_name::WORDS)? }))
 }
 

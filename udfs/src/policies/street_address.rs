@@ -4,7 +4,7 @@ use arrow::array::{ArrayRef, AsArray};
 
 use crate::policy::{Example, Kernel, Masked, Policy, REPEATABLE, SCOPE};
 use crate::text::{rewrite, unpadded_rows};
-use crate::words::{KEEP_LENGTH, LOCALE, Picker, WordLists, locale, word_lists};
+use crate::words::{KEEP_LENGTH, LOCALE, Picker, WordLists, locale};
 use crate::{Kind, MaskError};
 
 pub static POLICY: Policy = Policy {
@@ -21,7 +21,7 @@ pub static POLICY: Policy = Policy {
     },
 };
 
-static STREETS: WordLists = word_lists!("street_name", 20);
+static STREETS: WordLists = WordLists::new(&veilflow_data::STREET_NAME, 20);
 
 struct Address {
     streets: Picker,
