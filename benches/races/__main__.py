@@ -6,11 +6,27 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import backlog, compare, connectors, delay, delete, duel, interfaces, loads, memory, race, server, small, subset
+from . import (
+    backlog,
+    compare,
+    connectors,
+    delay,
+    delete,
+    duel,
+    interfaces,
+    loads,
+    memory,
+    race,
+    server,
+    small,
+    subset,
+    wide,
+)
 from .bench import Bench
 from .customers import CUSTOMERS
 from .mixed import MIXED
 from .process import Failure
+from .shapes import SHAPES
 
 TABLES = {"customers": CUSTOMERS, "mixed": MIXED}
 
@@ -26,14 +42,14 @@ def counts(text: str) -> list[int]:
     return sorted({count(part) for part in text.split(",")})
 
 
-def add_only(parser: argparse.ArgumentParser, choices: list[str]) -> None:
+def add_only(parser: argparse.ArgumentParser, choices: list[str], option: str = "--only") -> None:
     def some(text: str) -> list[str]:
         chosen = text.split(",")
         if unknown := [name for name in chosen if name not in choices]:
             raise argparse.ArgumentTypeError(f"{unknown[0]} is not one of {', '.join(choices)}")
         return chosen
 
-    parser.add_argument("--only", type=some, default=",".join(choices), help="cases to run, with commas between")
+    parser.add_argument(option, type=some, default=",".join(choices), help="cases to run, with commas between")
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:
@@ -51,7 +67,14 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     races.add_argument("--table", choices=TABLES, default="customers", help="the workload")
     races.add_argument("--rows", type=count, default=5_000_000, help="rows in the table")
     races.add_argument("--runs", type=count, default=3, help="runs of each tool")
+    races.add_argument("--spark", action="store_true", help="add Spark, which takes Java and minutes")
     add_only(races, list(race.GOALS))
+
+    shapes = command("wide", "time many shapes of data along each route, beside what the customers predict")
+    shapes.add_argument("--scale", type=float, default=1, help="how many times the usual rows or tables")
+    shapes.add_argument("--runs", type=count, default=3, help="runs of each tool")
+    add_only(shapes, list(SHAPES))
+    add_only(shapes, wide.ROUTES, "--routes")
 
     peaks = command("memory", "measure peak memory on many rows, long text and a large view")
     peaks.add_argument("--table", choices=TABLES, default="customers", help="the workload of the `growth` case")
@@ -123,7 +146,11 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="veilflow-bench.") as folder:
         bench = Bench(os.environ["VEILFLOW_BINARY"], os.environ["VEILFLOW_BENCH_POSTGRES"], Path(folder))
         if options.command == "race":
-            report = race.run(bench, TABLES[options.table], options.rows, options.runs, options.only)
+            report = race.run(
+                bench, TABLES[options.table], options.rows, options.runs, options.only, with_spark=options.spark
+            )
+        elif options.command == "wide":
+            report = wide.run(bench, options.scale, options.runs, options.only, options.routes)
         elif options.command == "loads":
             report = duel.new_report("Loads from PostgreSQL into PostgreSQL", options.runs)
             if "replace" in options.only:

@@ -1,7 +1,7 @@
 """The standard workload: 14 columns with no NULLs, of which seven are masked and one is excluded."""
 
 from .invent import card, digits, joined, number, one_of, ssn
-from .table import Column, Table
+from .table import SHIFT, Column, Table
 
 FIRST_NAME = joined(
     one_of("given", "Adel|Bern|Carol|Dani|Ém|Feli|Gabri|Hel|Isid|Juli|Katr|Leon|Mari|Nicol|Raú|Valent"),
@@ -20,6 +20,7 @@ EMAIL = joined(
     one_of("domain", "@example.com|@example.net|@post.example.org|@shop.example"),
 )
 PHONE = joined("'+1 ('", digits("area", 3, 200), "') '", digits("exchange", 3, 200), "'-'", digits("line", 4))
+BIRTH_DATE = f"date '1942-01-01' + {number('born', 0, 23_500)}::int"
 CREATED_AT = f"to_timestamp({number('created', 1_600_000_000, 1_750_000_000)})"
 NOTES = joined("'parcel '", digits("parcel", 6), "' came late, so a voucher was sent by post'")
 
@@ -33,7 +34,7 @@ CUSTOMERS = Table(
         Column("phone", "text", "varchar", PHONE, "phone"),
         Column("ssn", "char(11)", "varchar", ssn("ssn", "'-'"), "us_ssn"),
         Column("card", "varchar(19)", "varchar", card("card", 4, 16), "credit_card"),
-        Column("birth_date", "date", "date", f"date '1942-01-01' + {number('born', 0, 23_500)}::int", "date_shift"),
+        Column("birth_date", "date", "date", BIRTH_DATE, "date_shift", options=SHIFT),
         Column("city", "text", "varchar", one_of("city", "Accra|Austin|Bergen|Cork|Hanoi|Málaga|Quito|Turin")),
         Column("segment", "text", "varchar", one_of("segment", "consumer|trade|premium|charity")),
         Column("balance", "numeric(12,2)", "decimal(12,2)", f"{number('balance', 0, 9_999_999)} * 0.01"),

@@ -1,4 +1,4 @@
-"""DuckDB sessions that download nothing. As a program, runs the SQL in its argument: the DuckDB contestant."""
+"""DuckDB sessions that download nothing. As a program, runs the SQL in its arguments: the DuckDB contestant."""
 
 import sys
 from importlib import resources
@@ -25,8 +25,8 @@ def attach(url: str, alias: str) -> str:
 
 
 def command(*statements: str) -> list[str]:
-    return [sys.executable, "-m", "races.duck", "; ".join(statements)]
+    return [sys.executable, "-m", "races.duck", *statements]
 
 
 if __name__ == "__main__":
-    connect().execute(sys.argv[1])
+    connect().execute("; ".join(sys.argv[1:]))

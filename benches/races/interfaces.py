@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 from contextlib import ExitStack
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from . import check, cluster, duel
@@ -22,20 +22,36 @@ FRAME_ROWS = 1000
 FRAME_GOAL_MS = 1
 
 
-def _built(bench: Bench, name: str) -> Path:
-    path = Path(bench.binary).parent / name
-    if not path.exists():
-        raise Failure(f"{path} is missing: build it with the binary, or leave its case out with --only")
-    return path
+class Ways:
+    """The commands that run a flow, whose file is their last argument. What they need is set up at first use."""
 
+    def __init__(self, bench: Bench, servers: ExitStack) -> None:
+        self.bench, self.servers = bench, servers
 
-def _python(bench: Bench) -> list[str]:
-    """The command of a Python that has the package, laid out as in its wheel."""
-    packages = bench.folder / "packages"
-    if not packages.exists():
-        shutil.copytree(Path(__file__).parents[2] / "python/veilflow", packages / "veilflow")
-        shutil.copy(_built(bench, "libveilflow_native.so"), packages / "veilflow/_native.abi3.so")
-    return ["env", f"PYTHONPATH={packages}{os.pathsep}{os.environ['PYTHONPATH']}", sys.executable]
+    def _built(self, name: str) -> Path:
+        path = Path(self.bench.binary).parent / name
+        if not path.exists():
+            raise Failure(f"{path} is missing: build it with the binary, or leave its case out")
+        return path
+
+    @cached_property
+    def _scheduler(self) -> str:
+        return self.servers.enter_context(cluster.of_one_executor(self.bench))
+
+    def python(self) -> list[str]:
+        """A Python that has the package, laid out as in its wheel."""
+        packages = self.bench.folder / "packages"
+        if not packages.exists():
+            shutil.copytree(Path(__file__).parents[2] / "python/veilflow", packages / "veilflow")
+            shutil.copy(self._built("libveilflow_native.so"), packages / "veilflow/_native.abi3.so")
+        return ["env", f"PYTHONPATH={packages}{os.pathsep}{os.environ['PYTHONPATH']}", sys.executable]
+
+    def command(self, way: str) -> list[str]:
+        if way == "python":
+            return [*self.python(), "-c", "import sys, veilflow; veilflow.run(sys.argv[1])"]
+        if way == "rust":
+            return [str(self._built("examples/run"))]
+        return [self.bench.binary, "run", *(["--cluster", self._scheduler] if way == "cluster" else [])]
 
 
 def copies(bench: Bench, report: Report, rows: int, runs: int, cases: list[str]) -> None:
@@ -49,14 +65,8 @@ def copies(bench: Bench, report: Report, rows: int, runs: int, cases: list[str])
         return measure([*command, flow], ENVIRONMENT).seconds
 
     with ExitStack() as servers:
-        commands = {COMMAND_LINE: [bench.binary, "run"]}
-        if "python" in cases:
-            commands["python"] = [*_python(bench), "-c", "import sys, veilflow; veilflow.run(sys.argv[1])"]
-        if "rust" in cases:
-            commands["rust"] = [str(_built(bench, "examples/run"))]
-        if "cluster" in cases:
-            scheduler = servers.enter_context(cluster.of_one_executor(bench))
-            commands["cluster"] = [bench.binary, "run", "--cluster", scheduler]
+        ways = Ways(bench, servers)
+        commands = {name: ways.command(name) for name in [COMMAND_LINE, *cases]}
         original.generate(TABLE, rows)
         seconds = duel.medians(runs, {name: partial(turn, name, command) for name, command in commands.items()})
 
@@ -74,7 +84,9 @@ def frames(bench: Bench, report: Report, calls: int) -> None:
     bench.veilflow(original, expected, TABLE.rules())
     for library in LIBRARIES:
         files = [str(original.file(TABLE)), str(masked.file(TABLE))]
-        output = call([*_python(bench), "-m", "races.mask_frame", library, str(calls), *files], ENVIRONMENT)
+        output = call(
+            [*Ways(bench, ExitStack()).python(), "-m", "races.mask_frame", library, str(calls), *files], ENVIRONMENT
+        )
         label = f"`veilflow.mask` on {FRAME_ROWS:,} rows in {library}, median of {calls} later calls"
         duel.add_alone(
             report, label, 1000 * float(output), FRAME_GOAL_MS, "ms", check.same_rows(masked, TABLE, expected)

@@ -1,7 +1,7 @@
 """A workload that nothing is tuned to: NULLs, several scripts, uneven formats, invalid values and richer types."""
 
 from .invent import card, digits, either, joined, nullable, number, one_of, ssn
-from .table import Column, Table
+from .table import SHIFT, Column, Table
 
 GIVEN = "Анна|Дмитрий|Олександр|Юлия|美咲|秀英|伟|서연|민준|Françoise|Jiří|Søren|Ñusta|Łucja|Thảo|Tom|MARY ANN|li"
 FAMILY = "Иванова|Шевченко|Кузнецов|佐藤|欧阳|王|김|Dvořák|Guðmundsdóttir|Çelik|Trần|O'Neill|de la Peña|BROWN"
@@ -67,7 +67,7 @@ MIXED = Table(
         Column("phone", "text", "varchar", nullable("phone", 40, PHONE), "phone"),
         Column("ssn", "text", "varchar", nullable("ssn", 70, SSN), "us_ssn"),
         Column("card", "text", "varchar", nullable("card", 35, CARD), "credit_card"),
-        Column("birth_date", "date", "date", nullable("born", 30, BIRTH_DATE), "date_shift"),
+        Column("birth_date", "date", "date", nullable("born", 30, BIRTH_DATE), "date_shift", options=SHIFT),
         Column("profile", "jsonb", "json", nullable("profile", 20, PROFILE)),
         Column("tags", "text[]", "varchar[]", nullable("tags", 20, f"{TAGS}[:{number('tag count', 0, 3)}]")),
         Column("amount", "numeric", "varchar", nullable("amount", 15, AMOUNT)),

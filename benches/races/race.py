@@ -16,18 +16,26 @@ VEILFLOW = "Veilflow"
 GOALS = {"parquet-parquet": 5, "postgres-parquet": 3, "postgres-postgres": 3, "parquet-postgres": 3}
 
 
-def _turn(bench: Bench, tool: str, source: Parquet | Postgres, target: Parquet | Postgres, table: Table) -> Cost | None:
+def veilflow(
+    bench: Bench, source: Parquet | Postgres, target: Parquet | Postgres, tables: list[Table], rules: dict[str, object]
+) -> Cost:
+    cost = bench.veilflow(source, target, rules)
+    if isinstance(source, Parquet) and isinstance(target, Postgres):
+        # A bare Parquet file declares no key. DuckDB's time includes adding one, so Veilflow's must too.
+        return Cost(cost.seconds + measure(target.command(*map(peers.add_key, tables))).seconds, cost.peak_mib)
+    return cost
+
+
+def _turn(
+    bench: Bench, tool: str, source: Parquet | Postgres, target: Parquet | Postgres, table: Table, rows: int
+) -> Cost | None:
     """One tool's copy into the emptied target, or None if the tool cannot make it."""
     target.clear()
     os.sync()
-    if tool != VEILFLOW:
-        command = peers.command(tool, source, target, table)
-        return measure(command) if command else None
-    cost = bench.veilflow(source, target, table.rules())
-    if isinstance(source, Parquet) and isinstance(target, Postgres):
-        # A bare Parquet file declares no key. DuckDB's time includes adding one, so Veilflow's must too.
-        return Cost(cost.seconds + measure(target.command(peers.add_key(table))).seconds, cost.peak_mib)
-    return cost
+    if tool == VEILFLOW:
+        return veilflow(bench, source, target, [table], table.rules())
+    command = peers.command(tool, source, target, table, rows)
+    return measure(command) if command else None
 
 
 def _faults(tool: str, target: Parquet | Postgres, table: Table, original: Parquet, rows: int) -> list[str]:
@@ -37,7 +45,7 @@ def _faults(tool: str, target: Parquet | Postgres, table: Table, original: Parqu
     return [f"{tool}: {fault}" for fault in faults]
 
 
-def run(bench: Bench, table: Table, rows: int, runs: int, cases: list[str]) -> Report:
+def run(bench: Bench, table: Table, rows: int, runs: int, cases: list[str], *, with_spark: bool) -> Report:
     original, database = bench.parquet("source"), bench.postgres("source")
     sources: dict[str, Parquet | Postgres] = {"parquet": original, "postgres": database}
     targets: dict[str, Parquet | Postgres] = {"parquet": bench.parquet("target"), "postgres": bench.postgres("target")}
@@ -46,7 +54,7 @@ def run(bench: Bench, table: Table, rows: int, runs: int, cases: list[str]) -> R
     if any(case.startswith("postgres-") for case in cases):
         database.load(table, original)
 
-    tools = [VEILFLOW, *peers.NAMES]
+    tools = [VEILFLOW, *(name for name in peers.NAMES if with_spark or name != peers.SPARK)]
     report = Report(
         f"Table `{table.name}`, {rows:,} rows, {len(os.sched_getaffinity(0))} cores."
         f" Whole-process seconds, median of {runs}. The ratio is DuckDB's masked time over Veilflow's.",
@@ -60,7 +68,7 @@ def run(bench: Bench, table: Table, rows: int, runs: int, cases: list[str]) -> R
         # Every tool runs once in each lap, so a machine that slows down slows them all.
         for lap in range(1, runs + 1):
             for tool in tools:
-                if cost := _turn(bench, tool, source, target, table):
+                if cost := _turn(bench, tool, source, target, table, rows):
                     progress(f"{case}, lap {lap} of {runs}: {tool}: {cost.seconds:.2f} s")
                     costs[tool].append(cost)
                     if lap == runs:

@@ -7,8 +7,8 @@ import sqlite3
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from functools import partial
+from contextlib import ExitStack, closing, contextmanager
+from functools import cache, partial
 from http.client import HTTPConnection
 from typing import Any
 
@@ -40,6 +40,14 @@ class Api:
         self.headers = {"Content-Type": "application/x-www-form-urlencoded"}
         token = self.call("auth/token", f"username={name}&password={PASSWORD}")["access_token"]
         self.headers = {"Authorization": f"Bearer {token}"}
+
+    def set_up(self) -> None:
+        """Makes the connection `files`, and logs in as one who may run flows."""
+        self.log_in("admin")
+        files = {"name": "files", "shared": True, "properties": {"type": "localfs", "path": "."}}
+        self.call("connprofiles", {"connection": files})
+        self.call("users", {"name": "editor", "password": PASSWORD, "role": "editor"})
+        self.log_in("editor")
 
     def save(self, name: str, source: str) -> None:
         flow = {"source": f"files/{source}", **TABLE.rules(), "target": "files/copies/{run}"}
@@ -82,6 +90,16 @@ def serving(bench: Bench) -> Iterator[tuple[Api, float]]:
         yield api, 1e3 * (time.perf_counter() - began)
 
 
+def when_needed(bench: Bench, servers: ExitStack) -> Callable[[], Api]:
+    @cache
+    def start() -> Api:
+        api, _ = servers.enter_context(serving(bench))
+        api.set_up()
+        return api
+
+    return start
+
+
 def run(bench: Bench, rows: int, jobs: int, runs: int) -> Report:
     report = Report("The server", ["Case", "Measured", "Goal"])
 
@@ -96,11 +114,7 @@ def run(bench: Bench, rows: int, jobs: int, runs: int) -> Report:
     bench.parquet("files/small").generate(TABLE, 100)
     with serving(bench) as (api, start):
         add("The first start", start, 1000)
-        api.log_in("admin")
-        files = {"name": "files", "shared": True, "properties": {"type": "localfs", "path": "."}}
-        api.call("connprofiles", {"connection": files})
-        api.call("users", {"name": "editor", "password": PASSWORD, "role": "editor"})
-        api.log_in("editor")
+        api.set_up()
         for name in ["large", "small"]:
             api.save(f"{name}1", name)
             api.save(f"{name}2", name)

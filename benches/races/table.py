@@ -1,11 +1,12 @@
 """How a workload is described: columns with their types, their treatment and the SQL that invents their values."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from .invent import scattered
 
 SHIFT_DAYS = 180
+SHIFT = {"days": SHIFT_DAYS}
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,8 @@ class Column:
     """A DuckDB expression over the row number `n`."""
     policy: str | None = None
     excluded: bool = False
+    options: Mapping[str, object] = field(default_factory=dict)
+    """Of its policy."""
 
 
 @dataclass(frozen=True)
@@ -40,11 +43,9 @@ class Table:
         number = scattered("place", rows) if is_scattered else "place"
         return f"select {values} from (select {number} as n from generate_series(1, {rows}) series(place))"
 
-    def masks(self) -> dict[str, str | dict[str, object]]:
+    def masks(self) -> dict[str, dict[str, object]]:
         """The rule of each masked column."""
-        shift = {"policy": "date_shift", "days": SHIFT_DAYS}
-        policies = {column.name: column.policy for column in self.columns if column.policy}
-        return {name: shift if policy == "date_shift" else policy for name, policy in policies.items()}
+        return {column.name: {"policy": column.policy, **column.options} for column in self.columns if column.policy}
 
     def rules(self, excluded: Sequence[str] = ()) -> dict[str, object]:
         """The keys of a flow that say what happens to each column."""
