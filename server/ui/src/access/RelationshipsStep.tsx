@@ -4,7 +4,7 @@ import { useState } from "react";
 import { partsOf, spelled } from "../api/catalog";
 import type { Relationship } from "../flows/model";
 import { compact, numberOf } from "../parts/collections";
-import { Search } from "../parts/Page";
+import { Search } from "../parts/controls";
 import { PlainTable } from "../parts/PlainTable";
 import { Await, Empty, Problems, Tag } from "../parts/states";
 import { matches } from "../parts/words";

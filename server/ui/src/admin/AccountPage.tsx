@@ -1,13 +1,12 @@
 import { Box, Button, CopyButton, Group, Stack, Text, TextInput } from "@mantine/core";
 import { IconKey, IconPlus } from "@tabler/icons-react";
 import { useQuery } from "@tanstack/react-query";
-import { useState } from "react";
 import { ALL, api, byId, resources, result, useAction } from "../api/client";
 import { useAccount } from "../api/queries";
-import { Dialog, FormDialog, useConfirmation } from "../parts/dialogs";
+import { Confirmation, Dialog, FormDialog, useDialog } from "../parts/dialogs";
 import { Page, Section } from "../parts/Page";
-import { PlainTable } from "../parts/PlainTable";
-import { Await, Empty, Notice } from "../parts/states";
+import { Listing } from "../parts/PlainTable";
+import { Empty, Notice } from "../parts/states";
 import { Time } from "../parts/Time";
 import { useFields } from "../parts/useFields";
 import { PasswordForm } from "../shell/Login";
@@ -56,14 +55,13 @@ function TokenDialog({ onClose }: { onClose: () => void }) {
 
 export function AccountPage() {
   const account = useAccount().data;
-  const [isMaking, setMaking] = useState(false);
-  const [ask, confirmation] = useConfirmation();
+  const [open, dialog] = useDialog();
   const tokens = useQuery({
     queryKey: ["tokens"],
     queryFn: () => resources(api.GET("/auth/tokens", { params: { query: ALL } })),
   });
   const revoke = ({ id, name }: { id: string; name: string }) =>
-    ask({
+    open(Confirmation, {
       title: `Revoke ${name}?`,
       text: "Whatever uses it is refused from now on.",
       verb: "Revoke",
@@ -75,41 +73,36 @@ export function AccountPage() {
       <Section
         title="API tokens"
         actions={
-          <Button size="xs" leftSection={<IconPlus size={14} />} onClick={() => setMaking(true)}>
+          <Button size="xs" leftSection={<IconPlus size={14} />} onClick={() => open(TokenDialog, {})}>
             Make a token
           </Button>
         }
       >
-        <Await query={tokens}>
-          {(rows) =>
-            rows.length === 0 ? (
-              <Empty
-                icon={IconKey}
-                title="No tokens yet"
-                hint="Make one for a script or a CI pipeline. It has your role and your rights."
-              />
-            ) : (
-              <PlainTable
-                label="API tokens"
-                rows={rows}
-                columns={[
-                  { title: "Name", cell: (own) => <Text fw={600}>{own.name}</Text> },
-                  { title: "Owner", cell: (own) => own.user_name },
-                  { title: "Made", cell: (own) => <Time at={own.created_at} /> },
-                  { title: "Expires", cell: (own) => <Time at={own.expires_at} /> },
-                  {
-                    title: "",
-                    cell: (own) => (
-                      <Button size="xs" variant="default" onClick={() => revoke(own)}>
-                        Revoke
-                      </Button>
-                    ),
-                  },
-                ]}
-              />
-            )
+        <Listing
+          label="API tokens"
+          query={tokens}
+          empty={
+            <Empty
+              icon={IconKey}
+              title="No tokens yet"
+              hint="Make one for a script or a CI pipeline. It has your role and your rights."
+            />
           }
-        </Await>
+          columns={[
+            { title: "Name", cell: (own) => <Text fw={600}>{own.name}</Text> },
+            { title: "Owner", cell: (own) => own.user_name },
+            { title: "Made", cell: (own) => <Time at={own.created_at} /> },
+            { title: "Expires", cell: (own) => <Time at={own.expires_at} /> },
+            {
+              title: "",
+              cell: (own) => (
+                <Button size="xs" variant="default" onClick={() => revoke(own)}>
+                  Revoke
+                </Button>
+              ),
+            },
+          ]}
+        />
       </Section>
       {account?.has_password && (
         <Section title="Password">
@@ -118,8 +111,7 @@ export function AccountPage() {
           </Box>
         </Section>
       )}
-      {isMaking && <TokenDialog onClose={() => setMaking(false)} />}
-      {confirmation}
+      {dialog}
     </Page>
   );
 }

@@ -1,12 +1,12 @@
-import { Button, Checkbox, Group, Menu, NativeSelect, Text, TextInput } from "@mantine/core";
-import { IconPlus } from "@tabler/icons-react";
+import { Checkbox, Group, NativeSelect, Text, TextInput } from "@mantine/core";
 import { useQuery } from "@tanstack/react-query";
 import { useState } from "react";
 import { ALL, api, byId, type Loaded, resources, type Schemas, useAction } from "../api/client";
-import { FormDialog, useConfirmation } from "../parts/dialogs";
-import { Page, Search } from "../parts/Page";
-import { PlainTable, RowMenu } from "../parts/PlainTable";
-import { Await, Tag } from "../parts/states";
+import { AddButton, EditMenu, Search } from "../parts/controls";
+import { Confirmation, FormDialog, useDialog } from "../parts/dialogs";
+import { Page } from "../parts/Page";
+import { Listing } from "../parts/PlainTable";
+import { Tag } from "../parts/states";
 import { Time } from "../parts/Time";
 import { useFields } from "../parts/useFields";
 import { matches, sentence } from "../parts/words";
@@ -82,11 +82,10 @@ function UserDialog({ old, onClose }: { old?: User; onClose: () => void }) {
 
 export function UsersPage() {
   const [sought, setSought] = useState("");
-  const [edited, setEdited] = useState<{ old?: User }>();
-  const [ask, confirmation] = useConfirmation();
+  const [open, dialog] = useDialog();
   const list = useQuery({ queryKey: ["users"], queryFn: loadUsers });
   const remove = ({ id, name }: User) =>
-    ask({
+    open(Confirmation, {
       title: `Remove ${name}?`,
       text: "Their tokens go too. What they saved stays, for admins to see.",
       verb: "Remove",
@@ -96,9 +95,7 @@ export function UsersPage() {
   const actions = (
     <>
       <Search label="Search users" value={sought} onChange={setSought} />
-      <Button leftSection={<IconPlus size={16} />} onClick={() => setEdited({})}>
-        Add user
-      </Button>
+      <AddButton label="Add user" onClick={() => open(UserDialog, {})} />
     </>
   );
   return (
@@ -108,61 +105,56 @@ export function UsersPage() {
       actions={actions}
     >
       <div className="panel">
-        <Await query={list}>
-          {(users) => (
-            <PlainTable
-              label="Users"
-              rows={users.filter((user) => matches(`${user.name} ${user.email}`, sought))}
-              columns={[
-                {
-                  title: "Name",
-                  cell: (user) => (
-                    <>
-                      <Group gap={8}>
-                        <Text fw={600}>{user.name}</Text>
-                        {user.disabled && <Tag tone="bad">Disabled</Tag>}
-                      </Group>
-                      <Text size="xs" c="dimmed">
-                        {user.email}
-                      </Text>
-                    </>
-                  ),
-                },
-                { title: "Role", cell: (user) => sentence(user.role ?? "viewer") },
-                {
-                  title: "Rights",
-                  cell: (user) => (
-                    <Group gap={6}>
-                      {user.rights?.length
-                        ? user.rights.map((right) => (
-                            <Tag key={right} tone="info">
-                              {RIGHTS[right]}
-                            </Tag>
-                          ))
-                        : "–"}
-                    </Group>
-                  ),
-                },
-                { title: "Logs in by", cell: (user) => (user.uses_sso ? "Single sign-on" : "Password") },
-                { title: "Added", cell: (user) => <Time at={user.created_at} /> },
-                {
-                  title: "",
-                  cell: (user) => (
-                    <RowMenu name={user.name}>
-                      <Menu.Item onClick={() => setEdited({ old: user })}>Edit</Menu.Item>
-                      <Menu.Item color="red" onClick={() => remove(user)}>
-                        Remove
-                      </Menu.Item>
-                    </RowMenu>
-                  ),
-                },
-              ]}
-            />
-          )}
-        </Await>
+        <Listing
+          label="Users"
+          query={list}
+          filter={(user) => matches(`${user.name} ${user.email}`, sought)}
+          columns={[
+            {
+              title: "Name",
+              cell: (user) => (
+                <>
+                  <Group gap={8}>
+                    <Text fw={600}>{user.name}</Text>
+                    {user.disabled && <Tag tone="bad">Disabled</Tag>}
+                  </Group>
+                  <Text size="xs" c="dimmed">
+                    {user.email}
+                  </Text>
+                </>
+              ),
+            },
+            { title: "Role", cell: (user) => sentence(user.role ?? "viewer") },
+            {
+              title: "Rights",
+              cell: (user) => (
+                <Group gap={6}>
+                  {user.rights?.length
+                    ? user.rights.map((right) => (
+                        <Tag key={right} tone="info">
+                          {RIGHTS[right]}
+                        </Tag>
+                      ))
+                    : "–"}
+                </Group>
+              ),
+            },
+            { title: "Logs in by", cell: (user) => (user.uses_sso ? "Single sign-on" : "Password") },
+            { title: "Added", cell: (user) => <Time at={user.created_at} /> },
+            {
+              title: "",
+              cell: (user) => (
+                <EditMenu
+                  name={user.name}
+                  onEdit={() => open(UserDialog, { old: user })}
+                  onRemove={() => remove(user)}
+                />
+              ),
+            },
+          ]}
+        />
       </div>
-      {edited && <UserDialog old={edited.old} onClose={() => setEdited(undefined)} />}
-      {confirmation}
+      {dialog}
     </Page>
   );
 }

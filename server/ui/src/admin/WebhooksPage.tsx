@@ -1,13 +1,13 @@
 import { Button, Checkbox, Group, Text, TextInput } from "@mantine/core";
-import { IconPlus, IconWebhook } from "@tabler/icons-react";
+import { IconWebhook } from "@tabler/icons-react";
 import { useQuery } from "@tanstack/react-query";
-import { useState } from "react";
 import { ALL, api, byId, resources, type Schemas, useAction } from "../api/client";
 import { STATUSES, StatusTag } from "../jobs/StatusTag";
-import { FormDialog, useConfirmation } from "../parts/dialogs";
+import { AddButton } from "../parts/controls";
+import { Confirmation, FormDialog, useDialog } from "../parts/dialogs";
 import { Page } from "../parts/Page";
-import { PlainTable } from "../parts/PlainTable";
-import { Await, Empty } from "../parts/states";
+import { Listing } from "../parts/PlainTable";
+import { Empty } from "../parts/states";
 import { useFields } from "../parts/useFields";
 
 const ENDS: Schemas["Status"][] = ["FINISHED", "FAILED", "KILLED"];
@@ -52,14 +52,13 @@ function WebhookDialog({ onClose }: { onClose: () => void }) {
 }
 
 export function WebhooksPage() {
-  const [isAdding, setAdding] = useState(false);
-  const [ask, confirmation] = useConfirmation();
+  const [open, dialog] = useDialog();
   const webhooks = useQuery({
     queryKey: ["webhooks"],
     queryFn: () => resources(api.GET("/webhooks", { params: { query: ALL } })),
   });
   const remove = ({ id, name }: { id: string; name: string }) =>
-    ask({
+    open(Confirmation, {
       title: `Remove ${name}?`,
       text: "It is told of no more runs.",
       verb: "Remove",
@@ -70,54 +69,44 @@ export function WebhooksPage() {
     <Page
       title="Webhooks"
       hint="Other systems that are told when a run ends."
-      actions={
-        <Button leftSection={<IconPlus size={16} />} onClick={() => setAdding(true)}>
-          Add webhook
-        </Button>
-      }
+      actions={<AddButton label="Add webhook" onClick={() => open(WebhookDialog, {})} />}
     >
       <div className="panel">
-        <Await query={webhooks}>
-          {(rows) =>
-            rows.length === 0 ? (
-              <Empty
-                icon={IconWebhook}
-                title="No webhooks yet"
-                hint="Add one to start tests once a copy is fresh, or to raise an alarm when a run fails."
-              />
-            ) : (
-              <PlainTable
-                label="Webhooks"
-                rows={rows}
-                columns={[
-                  { title: "Name", cell: (own) => <Text fw={600}>{own.name}</Text> },
-                  { title: "Host", cell: (own) => own.host },
-                  {
-                    title: "Told of",
-                    cell: (own) => (
-                      <Group gap={6}>
-                        {(own.statuses.length ? own.statuses : ENDS).map((status) => (
-                          <StatusTag key={status} of={status} />
-                        ))}
-                      </Group>
-                    ),
-                  },
-                  {
-                    title: "",
-                    cell: (own) => (
-                      <Button size="xs" variant="default" onClick={() => remove(own)}>
-                        Remove
-                      </Button>
-                    ),
-                  },
-                ]}
-              />
-            )
+        <Listing
+          label="Webhooks"
+          query={webhooks}
+          empty={
+            <Empty
+              icon={IconWebhook}
+              title="No webhooks yet"
+              hint="Add one to start tests once a copy is fresh, or to raise an alarm when a run fails."
+            />
           }
-        </Await>
+          columns={[
+            { title: "Name", cell: (own) => <Text fw={600}>{own.name}</Text> },
+            { title: "Host", cell: (own) => own.host },
+            {
+              title: "Told of",
+              cell: (own) => (
+                <Group gap={6}>
+                  {(own.statuses.length ? own.statuses : ENDS).map((status) => (
+                    <StatusTag key={status} of={status} />
+                  ))}
+                </Group>
+              ),
+            },
+            {
+              title: "",
+              cell: (own) => (
+                <Button size="xs" variant="default" onClick={() => remove(own)}>
+                  Remove
+                </Button>
+              ),
+            },
+          ]}
+        />
       </div>
-      {isAdding && <WebhookDialog onClose={() => setAdding(false)} />}
-      {confirmation}
+      {dialog}
     </Page>
   );
 }

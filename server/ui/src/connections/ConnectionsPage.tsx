@@ -1,15 +1,16 @@
-import { Anchor, Button, Group, Menu } from "@mantine/core";
-import { IconDatabase, IconPlus } from "@tabler/icons-react";
+import { Anchor, Button, Group } from "@mantine/core";
+import { IconDatabase } from "@tabler/icons-react";
 import { useState } from "react";
 import { Link } from "react-router";
 import { sourcePlace } from "../api/catalog";
 import { api, useAction } from "../api/client";
 import { type Connection, useConnections, useRights } from "../api/queries";
 import { explorerPath } from "../explorer/paths";
-import { useConfirmation } from "../parts/dialogs";
-import { Page, Search } from "../parts/Page";
-import { PlainTable, RowMenu } from "../parts/PlainTable";
-import { Await, Empty, Failure, Notice, Tag } from "../parts/states";
+import { AddButton, EditMenu, RowActions, Search } from "../parts/controls";
+import { Confirmation, useDialog } from "../parts/dialogs";
+import { Page } from "../parts/Page";
+import { Listing } from "../parts/PlainTable";
+import { Empty, Failure, Notice, Tag } from "../parts/states";
 import { matches, some } from "../parts/words";
 import { ConnectionDialog } from "./ConnectionDialog";
 import { kindLabel, locationOf } from "./kinds";
@@ -27,18 +28,13 @@ function Grants({ of }: { of: Connection }) {
 export function ConnectionsPage() {
   const { isAdmin } = useRights();
   const [sought, setSought] = useState("");
-  const [edited, setEdited] = useState<{ old?: Connection }>();
-  const [ask, confirmation] = useConfirmation();
+  const [open, dialog] = useDialog();
   const test = useAction((connection: Connection) =>
     api.POST("/connprofiles/testConnection", { body: { connection } }),
   );
-  const add = isAdmin && (
-    <Button leftSection={<IconPlus size={16} />} onClick={() => setEdited({})}>
-      Add connection
-    </Button>
-  );
+  const add = isAdmin && <AddButton label="Add connection" onClick={() => open(ConnectionDialog, {})} />;
   const remove = ({ name }: Connection) =>
-    ask({
+    open(Confirmation, {
       title: `Remove ${name}?`,
       text: "Its address and credentials are forgotten. The data behind it stays.",
       verb: "Remove",
@@ -47,7 +43,7 @@ export function ConnectionsPage() {
     });
   const browse = (own: Connection) => explorerPath(sourcePlace(own.name));
   const actions = (own: Connection) => (
-    <Group gap={6} justify="end" wrap="nowrap">
+    <RowActions>
       {isAdmin && (
         <Button
           size="xs"
@@ -62,14 +58,9 @@ export function ConnectionsPage() {
         Browse
       </Button>
       {isAdmin && (
-        <RowMenu name={own.name}>
-          <Menu.Item onClick={() => setEdited({ old: own })}>Edit</Menu.Item>
-          <Menu.Item color="red" onClick={() => remove(own)}>
-            Remove
-          </Menu.Item>
-        </RowMenu>
+        <EditMenu name={own.name} onEdit={() => open(ConnectionDialog, { old: own })} onRemove={() => remove(own)} />
       )}
-    </Group>
+    </RowActions>
   );
   return (
     <Page
@@ -85,43 +76,38 @@ export function ConnectionsPage() {
       {test.isSuccess && <Notice tone="good">{test.variables.name} works.</Notice>}
       <Failure error={test.error} />
       <div className="panel">
-        <Await query={useConnections()}>
-          {(connections) =>
-            connections.length === 0 ? (
-              <Empty
-                icon={IconDatabase}
-                title="No connections yet"
-                hint={
-                  isAdmin
-                    ? "Add the database to copy from, and then a database or a folder to copy to."
-                    : "Ask an admin to add one, or to let you use one."
-                }
-              />
-            ) : (
-              <PlainTable
-                label="Connections"
-                rows={connections.filter((own) => matches(own.name, sought))}
-                columns={[
-                  {
-                    title: "Name",
-                    cell: (own) => (
-                      <Anchor component={Link} to={browse(own)} fw={600}>
-                        {own.name}
-                      </Anchor>
-                    ),
-                  },
-                  { title: "Type", cell: kindLabel },
-                  { title: "Location", cell: (own) => <span className="mono">{locationOf(own) || "–"}</span> },
-                  { title: "Who may use it", cell: (own) => <Grants of={own} /> },
-                  { title: "", cell: actions },
-                ]}
-              />
-            )
+        <Listing
+          label="Connections"
+          query={useConnections()}
+          filter={(own) => matches(own.name, sought)}
+          empty={
+            <Empty
+              icon={IconDatabase}
+              title="No connections yet"
+              hint={
+                isAdmin
+                  ? "Add the database to copy from, and then a database or a folder to copy to."
+                  : "Ask an admin to add one, or to let you use one."
+              }
+            />
           }
-        </Await>
+          columns={[
+            {
+              title: "Name",
+              cell: (own) => (
+                <Anchor component={Link} to={browse(own)} fw={600}>
+                  {own.name}
+                </Anchor>
+              ),
+            },
+            { title: "Type", cell: kindLabel },
+            { title: "Location", cell: (own) => <span className="mono">{locationOf(own) || "–"}</span> },
+            { title: "Who may use it", cell: (own) => <Grants of={own} /> },
+            { title: "", cell: actions },
+          ]}
+        />
       </div>
-      {edited && <ConnectionDialog old={edited.old} onClose={() => setEdited(undefined)} />}
-      {confirmation}
+      {dialog}
     </Page>
   );
 }

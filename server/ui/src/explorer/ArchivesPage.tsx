@@ -1,14 +1,15 @@
-import { Anchor, Button, Group, Menu } from "@mantine/core";
+import { Anchor, Button, Menu } from "@mantine/core";
 import { IconArchive } from "@tabler/icons-react";
 import { type ReactNode, useState } from "react";
 import { Link } from "react-router";
 import type { Place } from "../api/catalog";
 import { allDeleted, api } from "../api/client";
 import { type Output, useArchives, useCollections, useExtracts, useRights } from "../api/queries";
-import { useConfirmation } from "../parts/dialogs";
-import { Page, Search, Section } from "../parts/Page";
-import { type PlainColumn, PlainTable, RowMenu } from "../parts/PlainTable";
-import { Await, Empty } from "../parts/states";
+import { RowActions, RowMenu, Search } from "../parts/controls";
+import { Confirmation, useDialog } from "../parts/dialogs";
+import { Page, Section } from "../parts/Page";
+import { Listing, type PlainColumn, PlainTable } from "../parts/PlainTable";
+import { Empty } from "../parts/states";
 import { Time } from "../parts/Time";
 import { matches } from "../parts/words";
 import { CollectionDialog, DeleteRowsDialog, RestoreDialog } from "./ArchiveDialogs";
@@ -40,10 +41,8 @@ export function ArchivesPage() {
   const { canEdit, canChange } = useRights();
   const [archives, extracts, collections] = [useArchives(), useExtracts().data ?? [], useCollections().data ?? []];
   const [sought, setSought] = useState("");
-  const [dialog, setDialog] = useState<{ kind: "collection" } | { kind: "restore" | "delete"; archive: Output }>();
-  const [ask, confirmation] = useConfirmation();
-  const close = () => setDialog(undefined);
-  const found = <T extends { name: string }>(items: T[]) => items.filter((own) => matches(own.name, sought));
+  const [open, dialog] = useDialog();
+  const isSought = (own: { name: string }) => matches(own.name, sought);
 
   const forgetItem = (
     path: "/file/job" | "/extract/job" | "/file/collections",
@@ -52,7 +51,7 @@ export function ArchivesPage() {
     <Menu.Item
       disabled={!canChange(own)}
       onClick={() =>
-        ask({
+        open(Confirmation, {
           title: `Take ${own.name} off the list?`,
           text: "No file is removed.",
           verb: "Take it off",
@@ -71,24 +70,31 @@ export function ArchivesPage() {
   );
   const archiveActions = (archive: Output) =>
     canEdit && (
-      <Group gap={6} justify="end" wrap="nowrap">
-        <Button size="xs" variant="default" onClick={() => setDialog({ kind: "restore", archive })}>
+      <RowActions>
+        <Button size="xs" variant="default" onClick={() => open(RestoreDialog, { archive })}>
           Restore
         </Button>
         <RowMenu name={archive.name}>
           {compareItem(archive)}
           {forgetItem("/file/job", archive)}
-          <Menu.Item color="red" disabled={!canChange(archive)} onClick={() => setDialog({ kind: "delete", archive })}>
+          <Menu.Item color="red" disabled={!canChange(archive)} onClick={() => open(DeleteRowsDialog, { archive })}>
             Delete its rows from the source
           </Menu.Item>
         </RowMenu>
-      </Group>
+      </RowActions>
+    );
+  const extractActions = (extract: Output) =>
+    canEdit && (
+      <RowMenu name={extract.name}>
+        {compareItem(extract)}
+        {forgetItem("/extract/job", extract)}
+      </RowMenu>
     );
   const actions = (
     <>
       <Search label="Search archives" value={sought} onChange={setSought} />
       {canEdit && !!archives.data?.length && (
-        <Button variant="default" onClick={() => setDialog({ kind: "collection" })}>
+        <Button variant="default" onClick={() => open(CollectionDialog, {})}>
           Add collection
         </Button>
       )}
@@ -101,29 +107,29 @@ export function ArchivesPage() {
       actions={actions}
     >
       <div className="panel">
-        <Await query={archives}>
-          {(rows) =>
-            rows.length === 0 ? (
-              <Empty
-                icon={IconArchive}
-                title="No archives yet"
-                hint="Give a flow a folder or a bucket as its target, and choose “Archive” when you run it."
-              >
-                <Button component={Link} to="/flows" variant="default">
-                  Go to flows
-                </Button>
-              </Empty>
-            ) : (
-              <PlainTable label="Archives" rows={found(rows)} columns={outputColumns("file", archiveActions)} />
-            )
+        <Listing
+          label="Archives"
+          query={archives}
+          filter={isSought}
+          empty={
+            <Empty
+              icon={IconArchive}
+              title="No archives yet"
+              hint="Give a flow a folder or a bucket as its target, and choose “Archive” when you run it."
+            >
+              <Button component={Link} to="/flows" variant="default">
+                Go to flows
+              </Button>
+            </Empty>
           }
-        </Await>
+          columns={outputColumns("file", archiveActions)}
+        />
       </div>
       {collections.length > 0 && (
         <Section title="Collections: archives that are browsed as one">
           <PlainTable
             label="Collections"
-            rows={found(collections)}
+            rows={collections.filter(isSought)}
             columns={[
               { title: "Name", cell: (own) => browseLink("file/collections", own) },
               { title: "Archives", count: (own) => own.archives.length },
@@ -140,24 +146,12 @@ export function ArchivesPage() {
         <Section title="Extracts: files that other runs have written">
           <PlainTable
             label="Extracts"
-            rows={found(extracts)}
-            columns={outputColumns(
-              "extract",
-              (own) =>
-                canEdit && (
-                  <RowMenu name={own.name}>
-                    {compareItem(own)}
-                    {forgetItem("/extract/job", own)}
-                  </RowMenu>
-                ),
-            )}
+            rows={extracts.filter(isSought)}
+            columns={outputColumns("extract", extractActions)}
           />
         </Section>
       )}
-      {dialog?.kind === "collection" && <CollectionDialog onClose={close} />}
-      {dialog?.kind === "restore" && <RestoreDialog archive={dialog.archive} onClose={close} />}
-      {dialog?.kind === "delete" && <DeleteRowsDialog archive={dialog.archive} onClose={close} />}
-      {confirmation}
+      {dialog}
     </Page>
   );
 }

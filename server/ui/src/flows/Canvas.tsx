@@ -2,7 +2,7 @@ import { Group, Menu, Text, UnstyledButton } from "@mantine/core";
 import { IconDatabase, IconDatabaseImport, IconMasksTheater, IconSitemap } from "@tabler/icons-react";
 import { Handle, type Node, type NodeProps, Position } from "@xyflow/react";
 import { createContext, use, useMemo } from "react";
-import { RowMenu } from "../parts/PlainTable";
+import { RowMenu } from "../parts/controls";
 import { Prose } from "../parts/Prose";
 import { counted, headline } from "../parts/words";
 import { Diagram } from "./Diagram";

@@ -8,10 +8,11 @@ import { type ListedFlow, useConnections, useFlows, useRights } from "../api/que
 import { RunDialog } from "../jobs/RunDialog";
 import { ScheduleDialog } from "../jobs/ScheduleDialog";
 import { StatusTag } from "../jobs/StatusTag";
-import { useConfirmation } from "../parts/dialogs";
-import { Page, Search } from "../parts/Page";
-import { PlainTable, RowMenu } from "../parts/PlainTable";
-import { Await, Empty, Tag } from "../parts/states";
+import { RowActions, RowMenu, Search } from "../parts/controls";
+import { Confirmation, useDialog } from "../parts/dialogs";
+import { Page } from "../parts/Page";
+import { Listing } from "../parts/PlainTable";
+import { Empty, Tag } from "../parts/states";
 import { Time } from "../parts/Time";
 import { matches } from "../parts/words";
 import { ImportDialog } from "./ImportDialog";
@@ -64,15 +65,13 @@ function NameCell({ of }: { of: ListedFlow }) {
 export function FlowsPage() {
   const { canEdit, canChange } = useRights();
   const [sought, setSought] = useState("");
-  const [dialog, setDialog] = useState<{ kind: "import" } | { kind: "run" | "schedule"; flow: ListedFlow }>();
-  const [ask, confirmation] = useConfirmation();
+  const [open, dialog] = useDialog();
   const jobs = useQuery({
     queryKey: ["runs", "last"],
     queryFn: () => resources(api.GET("/job/savedlist", { params: { query: ALL } })),
   });
-  const close = () => setDialog(undefined);
   const remove = ({ id, name }: ListedFlow) =>
-    ask({
+    open(Confirmation, {
       title: `Delete ${name}?`,
       text: "Its schedules go too. Its past runs and the copies that it made stay.",
       verb: "Delete",
@@ -93,27 +92,23 @@ export function FlowsPage() {
   };
   const rowActions = (flow: ListedFlow) =>
     canChange(flow) && (
-      <Group gap={6} justify="end" wrap="nowrap">
-        <Button size="xs" variant="default" onClick={() => setDialog({ kind: "run", flow })}>
+      <RowActions>
+        <Button size="xs" variant="default" onClick={() => open(RunDialog, { flowId: flow.id, name: flow.name })}>
           Run
         </Button>
         <RowMenu name={flow.name}>
-          <Menu.Item onClick={() => setDialog({ kind: "schedule", flow })}>Schedule</Menu.Item>
+          <Menu.Item onClick={() => open(ScheduleDialog, { flowId: flow.id })}>Schedule</Menu.Item>
           <Menu.Item color="red" onClick={() => remove(flow)}>
             Delete
           </Menu.Item>
         </RowMenu>
-      </Group>
+      </RowActions>
     );
   const actions = (
     <>
       <Search label="Search flows" value={sought} onChange={setSought} />
       {canEdit && (
-        <Button
-          variant="default"
-          leftSection={<IconFileImport size={16} />}
-          onClick={() => setDialog({ kind: "import" })}
-        >
+        <Button variant="default" leftSection={<IconFileImport size={16} />} onClick={() => open(ImportDialog, {})}>
           Import
         </Button>
       )}
@@ -127,31 +122,22 @@ export function FlowsPage() {
   return (
     <Page title="Flows" hint="Each flow makes a masked copy or subset of one source." actions={actions}>
       <div className="panel">
-        <Await query={useFlows()}>
-          {(flows) =>
-            flows.length === 0 ? (
-              <NoFlows />
-            ) : (
-              <PlainTable
-                label="Flows"
-                rows={flows.filter((own) => matches(own.name, sought))}
-                columns={[
-                  { title: "Name", cell: (own) => <NameCell of={own} /> },
-                  { title: "From", cell: (own) => own.source_connection_name ?? "–" },
-                  { title: "To", cell: (own) => own.target_connection_names.join(", ") || "–" },
-                  { title: "Last run", cell: lastRun },
-                  { title: "Owner", cell: (own) => own.user_name },
-                  { title: "", cell: rowActions },
-                ]}
-              />
-            )
-          }
-        </Await>
+        <Listing
+          label="Flows"
+          query={useFlows()}
+          filter={(own) => matches(own.name, sought)}
+          empty={<NoFlows />}
+          columns={[
+            { title: "Name", cell: (own) => <NameCell of={own} /> },
+            { title: "From", cell: (own) => own.source_connection_name ?? "–" },
+            { title: "To", cell: (own) => own.target_connection_names.join(", ") || "–" },
+            { title: "Last run", cell: lastRun },
+            { title: "Owner", cell: (own) => own.user_name },
+            { title: "", cell: rowActions },
+          ]}
+        />
       </div>
-      {dialog?.kind === "import" && <ImportDialog onClose={close} />}
-      {dialog?.kind === "run" && <RunDialog flowId={dialog.flow.id} name={dialog.flow.name} onClose={close} />}
-      {dialog?.kind === "schedule" && <ScheduleDialog flowId={dialog.flow.id} onClose={close} />}
-      {confirmation}
+      {dialog}
     </Page>
   );
 }

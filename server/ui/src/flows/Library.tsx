@@ -1,13 +1,14 @@
 // Nodes that are saved to be used in other flows. A flow gets a copy, so that it never changes unseen.
 
-import { Button, Checkbox, Group, Text, TextInput } from "@mantine/core";
+import { Button, Checkbox, Text, TextInput } from "@mantine/core";
 import { IconBookmark } from "@tabler/icons-react";
 import { useQuery } from "@tanstack/react-query";
 import { api, result, useAction } from "../api/client";
 import { isRecord } from "../parts/collections";
+import { RowActions } from "../parts/controls";
 import { Dialog, FormDialog } from "../parts/dialogs";
-import { PlainTable } from "../parts/PlainTable";
-import { Await, Empty, Failure } from "../parts/states";
+import { Listing } from "../parts/PlainTable";
+import { Empty, Failure } from "../parts/states";
 import { Time } from "../parts/Time";
 import { useFields } from "../parts/useFields";
 import type { Flow } from "./model";
@@ -57,7 +58,7 @@ export function ReuseDialog({
   const kind = API_KINDS[nodeKind] ?? "";
   const list = useQuery({
     queryKey: ["nodes", kind],
-    queryFn: () => result(api.GET("/node/{kind}/list", { params: { path: { kind } } })),
+    queryFn: async () => (await result(api.GET("/node/{kind}/list", { params: { path: { kind } } }))).nodes,
   });
   const take = useAction(
     async (id: string) => {
@@ -75,50 +76,45 @@ export function ReuseDialog({
   );
   return (
     <Dialog title={`Use a saved ${NODE_TITLES[nodeKind].toLowerCase()}`} size={720} onClose={onClose}>
-      <Await query={list}>
-        {({ nodes }) =>
-          nodes.length === 0 ? (
-            <Empty
-              icon={IconBookmark}
-              title="None is saved yet"
-              hint="Set this node up in any flow, and choose “Save for reuse” in its menu."
-            />
-          ) : (
-            <PlainTable
-              label="Saved nodes"
-              rows={nodes}
-              columns={[
-                {
-                  title: "Name",
-                  cell: (own) => (
-                    <>
-                      <Text fw={600}>{own.name}</Text>
-                      <Text size="xs" c="dimmed">
-                        {own.description}
-                      </Text>
-                    </>
-                  ),
-                },
-                { title: "By", cell: (own) => own.created_by_name },
-                { title: "Saved", cell: (own) => <Time at={own.created_at} /> },
-                {
-                  title: "",
-                  cell: (own) => (
-                    <Group gap={6} justify="end" wrap="nowrap">
-                      <Button size="xs" variant="default" onClick={() => remove.mutate(own.id)}>
-                        Remove
-                      </Button>
-                      <Button size="xs" onClick={() => take.mutate(own.id)}>
-                        Use
-                      </Button>
-                    </Group>
-                  ),
-                },
-              ]}
-            />
-          )
+      <Listing
+        label="Saved nodes"
+        query={list}
+        empty={
+          <Empty
+            icon={IconBookmark}
+            title="None is saved yet"
+            hint="Set this node up in any flow, and choose “Save for reuse” in its menu."
+          />
         }
-      </Await>
+        columns={[
+          {
+            title: "Name",
+            cell: (own) => (
+              <>
+                <Text fw={600}>{own.name}</Text>
+                <Text size="xs" c="dimmed">
+                  {own.description}
+                </Text>
+              </>
+            ),
+          },
+          { title: "By", cell: (own) => own.created_by_name },
+          { title: "Saved", cell: (own) => <Time at={own.created_at} /> },
+          {
+            title: "",
+            cell: (own) => (
+              <RowActions>
+                <Button size="xs" variant="default" onClick={() => remove.mutate(own.id)}>
+                  Remove
+                </Button>
+                <Button size="xs" onClick={() => take.mutate(own.id)}>
+                  Use
+                </Button>
+              </RowActions>
+            ),
+          },
+        ]}
+      />
       <Failure error={take.error ?? remove.error} />
     </Dialog>
   );

@@ -5,8 +5,9 @@ import type { Receipt, ReplicaStatus, Report, TableComparison } from "../api/eng
 import { Fault } from "../api/session";
 import { ComparisonView } from "../explorer/ComparisonView";
 import { ReceiptTable } from "../explorer/ReceiptTable";
+import { Search } from "../parts/controls";
 import { download } from "../parts/download";
-import { Figures, Search, Section } from "../parts/Page";
+import { Figures, Section } from "../parts/Page";
 import { PlainTable } from "../parts/PlainTable";
 import { Await, Empty, Notice, Problems, Tag } from "../parts/states";
 import { useFields } from "../parts/useFields";

@@ -1,10 +1,9 @@
 import { Button, Tabs } from "@mantine/core";
 import { IconPlayerStop, IconRefresh } from "@tabler/icons-react";
-import { useState } from "react";
 import { Link, useParams, useSearchParams } from "react-router";
 import { api, byId } from "../api/client";
 import { useFlows, useRights } from "../api/queries";
-import { useConfirmation } from "../parts/dialogs";
+import { Confirmation, useDialog } from "../parts/dialogs";
 import { Figures, Page } from "../parts/Page";
 import { Await, Failure, Problems } from "../parts/states";
 import { Time } from "../parts/Time";
@@ -44,10 +43,9 @@ function RunView({ run }: { run: Run }) {
   const { canChange } = useRights();
   const flow = useFlows().data?.find((own) => own.id === run.job_id);
   const [search, setSearch] = useSearchParams();
-  const [isRepeating, setRepeating] = useState(false);
-  const [ask, confirmation] = useConfirmation();
+  const [open, dialog] = useDialog();
   const cancel = () =>
-    ask({
+    open(Confirmation, {
       title: "Cancel this run?",
       verb: "Cancel the run",
       stale: ["run"],
@@ -59,6 +57,7 @@ function RunView({ run }: { run: Run }) {
             : "A target that has not committed stays as it was.",
       perform: () => api.POST("/job/spark/submission/kill/{id}", byId(run.submission_id)),
     });
+  const repeat = () => open(RunDialog, { flowId: run.job_id, name: run.job_name, task: run.task as Task });
   const actions = (
     <>
       {flow && (
@@ -74,7 +73,7 @@ function RunView({ run }: { run: Run }) {
           )
         : flow &&
           canChange(flow) && (
-            <Button leftSection={<IconRefresh size={16} />} onClick={() => setRepeating(true)}>
+            <Button leftSection={<IconRefresh size={16} />} onClick={repeat}>
               Run again
             </Button>
           )}
@@ -130,15 +129,7 @@ function RunView({ run }: { run: Run }) {
           <ReportView run={run} />
         </Tabs.Panel>
       </Tabs>
-      {isRepeating && (
-        <RunDialog
-          flowId={run.job_id}
-          name={run.job_name}
-          task={run.task as Task}
-          onClose={() => setRepeating(false)}
-        />
-      )}
-      {confirmation}
+      {dialog}
     </Page>
   );
 }

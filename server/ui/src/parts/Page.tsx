@@ -1,6 +1,5 @@
-import { Group, Text, TextInput, type TextInputProps, Title } from "@mantine/core";
+import { Group, Text, Title } from "@mantine/core";
 import { useDocumentTitle } from "@mantine/hooks";
-import { IconSearch } from "@tabler/icons-react";
 import type { ReactNode } from "react";
 import { useProductName } from "../shell/Brand";
 
@@ -50,23 +49,6 @@ export function Section({ title, actions, children }: { title: string; actions?:
       </div>
       {children}
     </section>
-  );
-}
-
-export function Search({
-  label,
-  onChange,
-  ...rest
-}: Omit<TextInputProps, "onChange"> & { label: string; onChange: (text: string) => void }) {
-  return (
-    <TextInput
-      type="search"
-      aria-label={label}
-      placeholder={label}
-      leftSection={<IconSearch size={15} />}
-      onChange={(event) => onChange(event.target.value)}
-      {...rest}
-    />
   );
 }
 

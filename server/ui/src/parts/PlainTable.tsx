@@ -1,6 +1,6 @@
-import { ActionIcon, Menu, Pagination, Table, Text, VisuallyHidden } from "@mantine/core";
-import { IconDots } from "@tabler/icons-react";
+import { Pagination, Table, Text, VisuallyHidden } from "@mantine/core";
 import { type ReactNode, useState } from "react";
+import { Await, type Query } from "./states";
 import { figure } from "./words";
 
 export const PAGE_ROWS = 50;
@@ -29,7 +29,13 @@ export function Pager({ page, pages, onChange }: { page: number; pages: number; 
   );
 }
 
-export function PlainTable<Row>({ label, rows, columns }: { label: string; rows: Row[]; columns: PlainColumn<Row>[] }) {
+interface Props<Row> {
+  label: string;
+  rows: Row[];
+  columns: PlainColumn<Row>[];
+}
+
+export function PlainTable<Row>({ label, rows, columns }: Props<Row>) {
   const [wanted, setPage] = useState(0);
   const pages = Math.ceil(rows.length / PAGE_ROWS);
   const page = Math.max(0, Math.min(wanted, pages - 1));
@@ -74,22 +80,18 @@ export function PlainTable<Row>({ label, rows, columns }: { label: string; rows:
   );
 }
 
-export function RowMenu({ name, children }: { name: string; children: ReactNode }) {
+interface ListingProps<Row> extends Omit<Props<Row>, "rows"> {
+  query: Query<Row[]>;
+  /** Shown if the list has no row at all, as opposed to none that passes `filter`. */
+  empty?: ReactNode;
+  filter?: (row: Row) => boolean;
+}
+
+/** The table of a list that the server gives whole. */
+export function Listing<Row>({ query, empty, filter = () => true, ...table }: ListingProps<Row>) {
   return (
-    <Menu>
-      <Menu.Target>
-        <ActionIcon
-          variant="subtle"
-          color="gray"
-          c="var(--mantine-color-text)"
-          size={30}
-          aria-label={`Actions for ${name}`}
-          style={{ verticalAlign: "middle" }}
-        >
-          <IconDots size={17} />
-        </ActionIcon>
-      </Menu.Target>
-      <Menu.Dropdown>{children}</Menu.Dropdown>
-    </Menu>
+    <Await query={query}>
+      {(rows) => (rows.length === 0 && empty ? empty : <PlainTable rows={rows.filter(filter)} {...table} />)}
+    </Await>
   );
 }

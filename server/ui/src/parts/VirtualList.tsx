@@ -1,7 +1,7 @@
 import { Checkbox, Text, UnstyledButton } from "@mantine/core";
 import { useVirtualizer } from "@tanstack/react-virtual";
 import { type ReactNode, useMemo, useRef, useState } from "react";
-import { Search } from "./Page";
+import { Search } from "./controls";
 import { figure, matches } from "./words";
 
 interface ListProps<Item> {

@@ -1,5 +1,5 @@
 import { Button, Group, Modal, Stack, Text } from "@mantine/core";
-import { type ReactNode, useEffect, useState } from "react";
+import { type ComponentType, type ReactNode, useEffect, useState } from "react";
 import { useAction } from "../api/client";
 import { Failure } from "./states";
 
@@ -110,32 +110,32 @@ export function FormDialog({
   );
 }
 
-interface Question {
+interface ConfirmationProps {
   title: string;
   text: string;
   verb: string;
   perform: () => Promise<unknown>;
   stale: string[];
+  onClose: () => void;
 }
 
-function Confirmation({ question, onClose }: { question: Question; onClose: () => void }) {
-  const action = useAction(question.perform, question.stale, onClose);
+export function Confirmation({ text, verb, perform, stale, ...dialog }: ConfirmationProps) {
+  const action = useAction(perform, stale, dialog.onClose);
   return (
-    <FormDialog
-      title={question.title}
-      size="md"
-      submitLabel={question.verb}
-      action={action}
-      isDangerous
-      onClose={onClose}
-    >
-      <Text>{question.text}</Text>
+    <FormDialog size="md" submitLabel={verb} action={action} isDangerous {...dialog}>
+      <Text>{text}</Text>
     </FormDialog>
   );
 }
 
-/** Returns the function that asks, and the dialog to render. */
-export function useConfirmation() {
-  const [question, ask] = useState<Question>();
-  return [ask, question && <Confirmation question={question} onClose={() => ask(undefined)} />] as const;
+/** Returns the function that opens a dialog, and the open one to render. It keeps the properties that it is opened with. */
+export function useDialog() {
+  const [dialog, setDialog] = useState<ReactNode>();
+  function open<Props extends { onClose: () => void }>(Shown: ComponentType<Props>, props: Omit<Props, "onClose">) {
+    // A request may end after its dialog was dismissed, and must not close the next one.
+    const close = () => setDialog((current) => (current === opened ? undefined : current));
+    const opened = <Shown {...(props as Props)} onClose={close} />;
+    setDialog(opened);
+  }
+  return [open, dialog] as const;
 }

@@ -102,8 +102,14 @@ export function Empty({
   );
 }
 
+export interface Query<T> {
+  data: T | undefined;
+  error: Error | null;
+  refetch: () => unknown;
+}
+
 interface AwaitProps<T> {
-  query: { data: T | undefined; error: Error | null; refetch: () => unknown };
+  query: Query<T>;
   label?: string;
   children: (data: T) => ReactNode;
 }
