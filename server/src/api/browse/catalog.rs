@@ -1,0 +1,177 @@
+//! Schemas, and tables with their columns and keys.
+
+use std::collections::BTreeSet;
+
+use axum::extract::{Path, Query};
+use serde::Serialize;
+use utoipa::ToSchema;
+use veilflow_engine::connectors::{Column, Table, Type};
+
+use super::{Browsed, Opened, Which};
+use crate::reply::{Page, Paging, Reply, Result};
+
+pub fn routes() -> super::Routes {
+    crate::api::paths![[schemas], [schema], [tables], [all_tables], [table], [primary_key]]
+}
+
+#[derive(Serialize, ToSchema)]
+struct SchemaInfo {
+    name: String,
+    definer_type: &'static str,
+}
+
+fn schema_info(name: &str) -> SchemaInfo {
+    SchemaInfo { name: name.into(), definer_type: "U" }
+}
+
+/// List schemas. The system's own are left out
+#[utoipa::path(get, path = "/schemas", params(Which, Paging), responses((status = 200, body = Reply<Page<SchemaInfo>>)))]
+async fn schemas(browsed: Browsed, Query(paging): Query<Paging>) -> Result<Reply<Page<SchemaInfo>>> {
+    browsed
+        .open(async move |browsed, opened| {
+            Ok(paging.cut(browsed.sorted(opened.schemas().into_iter().map(schema_info)), |own| &own.name))
+        })
+        .await
+}
+
+/// Get a schema
+#[utoipa::path(get, path = "/schemas/{schema}", params(Which), responses((status = 200, body = Reply<SchemaInfo>)))]
+async fn schema(browsed: Browsed, Path(schema): Path<String>) -> Result<Reply<SchemaInfo>> {
+    browsed.open(async move |_, opened| opened.schema(&schema).map(schema_info)).await
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, ToSchema)]
+pub struct TableInfo {
+    name: String,
+    schema: String,
+    /// As a flow spells it.
+    label: String,
+    is_view: bool,
+}
+
+pub fn table_info(schema: &str, table: &Table) -> TableInfo {
+    TableInfo {
+        name: table.name.name.clone(),
+        schema: schema.into(),
+        label: table.name.to_string(),
+        is_view: table.is_view,
+    }
+}
+
+/// List a schema's tables
+#[utoipa::path(get, path = "/schemas/{schema}/tables", params(Which, Paging), responses((status = 200, body = Reply<Page<TableInfo>>)))]
+async fn tables(
+    browsed: Browsed,
+    Path(schema): Path<String>,
+    Query(paging): Query<Paging>,
+) -> Result<Reply<Page<TableInfo>>> {
+    list_tables(browsed, Some(schema), paging).await
+}
+
+/// List the tables of all schemas
+#[utoipa::path(get, path = "/tables", params(Which, Paging), responses((status = 200, body = Reply<Page<TableInfo>>)))]
+async fn all_tables(browsed: Browsed, Query(paging): Query<Paging>) -> Result<Reply<Page<TableInfo>>> {
+    list_tables(browsed, None, paging).await
+}
+
+async fn list_tables(browsed: Browsed, schema: Option<String>, paging: Paging) -> Result<Reply<Page<TableInfo>>> {
+    let list = async move |browsed: Browsed, opened: Opened| {
+        let schema = schema.map(|own| opened.schema(&own)).transpose()?;
+        let wanted = opened.tables().filter(|own| schema.is_none_or(|schema| own.1 == schema));
+        let all: BTreeSet<_> = wanted.map(|own| table_info(own.1, own.2)).collect();
+        Ok(paging.cut(browsed.sorted(all.into_iter()), |own| &own.name))
+    };
+    browsed.open(list).await
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct ColumnInfo {
+    name: String,
+    /// As a flow spells it, with its table.
+    label: String,
+    /// As JDBC has it.
+    type_name: &'static str,
+    /// The system's own type.
+    type_modifier: String,
+    type_precision: Option<u32>,
+    type_scale: Option<u8>,
+    nullable: bool,
+}
+
+impl ColumnInfo {
+    pub fn new(table: &Table, column: &Column) -> Self {
+        let (type_name, type_precision, type_scale) = match column.ty {
+            Type::Boolean => ("BOOLEAN", None, None),
+            Type::Integer { bits: ..=16, .. } => ("SMALLINT", None, None),
+            Type::Integer { bits: ..=32, .. } => ("INTEGER", None, None),
+            Type::Integer { .. } => ("BIGINT", None, None),
+            Type::Float { bits } => (if bits < 64 { "REAL" } else { "DOUBLE" }, None, None),
+            Type::Decimal { precision, scale } => ("DECIMAL", Some(precision.into()), Some(scale)),
+            Type::Numeric => ("NUMERIC", None, None),
+            Type::Text { max_chars, padded } => (if padded { "CHAR" } else { "VARCHAR" }, max_chars, None),
+            Type::Bytes { .. } => ("VARBINARY", None, None),
+            Type::Date => ("DATE", None, None),
+            Type::Time { .. } => ("TIME", None, None),
+            Type::Timestamp { .. } => ("TIMESTAMP", None, None),
+            _ => ("OTHER", None, None),
+        };
+        let type_modifier = column.native.as_ref().map_or_else(|| column.ty.to_string(), |own| own.type_name.clone());
+        let (name, label) = (column.name.clone(), table.name.label(&column.name));
+        Self { name, label, type_name, type_modifier, type_precision, type_scale, nullable: column.nullable }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+struct KeyInfo {
+    name: Option<String>,
+    columns: Vec<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Stats {
+    /// An estimate.
+    rows: u64,
+}
+
+#[derive(Serialize, ToSchema)]
+struct TableDetails {
+    #[serde(flatten)]
+    table: TableInfo,
+    conn_profile_name: String,
+    columns: Vec<ColumnInfo>,
+    pk_info: Option<KeyInfo>,
+    stats: Stats,
+    /// `OK`, or why it cannot be read.
+    status: String,
+}
+
+fn key_info(table: &Table) -> Option<KeyInfo> {
+    table.primary_key.clone().map(|own| KeyInfo { name: own.name, columns: own.columns })
+}
+
+/// Describe a table
+#[utoipa::path(get, path = "/schemas/{schema}/tables/{table}", params(Which), responses((status = 200, body = Reply<TableDetails>)))]
+async fn table(browsed: Browsed, Path((schema, table)): Path<(String, String)>) -> Result<Reply<TableDetails>> {
+    let describe = async move |browsed: Browsed, opened: Opened| {
+        let (rows, (_, schema, own)) = (opened.estimate(&schema, &table).await?, opened.table(&schema, &table)?[0]);
+        Ok(TableDetails {
+            table: table_info(schema, own),
+            conn_profile_name: browsed.reach.connection(&browsed.places[0])?.name,
+            columns: own.columns.iter().map(|column| ColumnInfo::new(own, column)).collect(),
+            pk_info: key_info(own),
+            stats: Stats { rows },
+            status: own.obstacle.as_ref().map_or("OK", |own| &own.message).into(),
+        })
+    };
+    browsed.open(describe).await
+}
+
+/// A table's primary key
+#[utoipa::path(get, path = "/schemas/{schema}/tables/{table}/primary_key", params(Which), responses((status = 200, body = Reply<KeyInfo>)))]
+async fn primary_key(browsed: Browsed, Path((schema, table)): Path<(String, String)>) -> Result<Reply<KeyInfo>> {
+    browsed
+        .open(async move |_, opened| {
+            Ok(key_info(opened.table(&schema, &table)?[0].2).unwrap_or(KeyInfo { name: None, columns: Vec::new() }))
+        })
+        .await
+}

@@ -1,0 +1,158 @@
+//! Schemas, tables and rows, of a connection, an archive, an extract or a collection of archives alike.
+
+mod catalog;
+mod dependencies;
+mod rows;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use axum::Extension;
+use axum::extract::{FromRequestParts, Query};
+use axum::http::request::Parts;
+use serde::Deserialize;
+use utoipa::IntoParams;
+use veilflow_engine::connectors::{Catalog, Source, Table, best_match};
+use veilflow_engine::{Options, open_source};
+
+pub use dependencies::Direction;
+
+use super::Routes;
+use super::archives::Collection;
+use crate::access::Viewer;
+use crate::app::App;
+use crate::connections::Reach;
+use crate::jobs::{Archived, Extracted};
+use crate::reply::{Fault, Reply, Result, reply};
+
+#[derive(Clone, Copy)]
+enum Shelf {
+    Database,
+    Archive,
+    Extract,
+    Collection,
+}
+
+pub fn routes() -> Routes {
+    let shelves = [
+        ("/database", Shelf::Database),
+        ("/file", Shelf::Archive),
+        ("/extract", Shelf::Extract),
+        ("/file/collections", Shelf::Collection),
+    ];
+    shelves.into_iter().fold(Routes::new(), |all, (path, shelf)| {
+        let routes = catalog::routes().merge(rows::routes()).merge(dependencies::routes());
+        all.nest(path, routes.layer(Extension(shelf)))
+    })
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Which {
+    /// The archive, extract or collection. Under `database`, the connection or `NAME/PATH`, for which the header
+    /// `optim-conn-profile` will do too.
+    id: Option<String>,
+    is_ascend: Option<bool>,
+}
+
+struct Browsed {
+    reach: Reach,
+    places: Vec<String>,
+    ascends: bool,
+}
+
+impl FromRequestParts<Arc<App>> for Browsed {
+    type Rejection = Fault;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self> {
+        let Viewer(user) = Viewer::from_request_parts(parts, app).await?;
+        let Query(Which { id, is_ascend }) =
+            Query::try_from_uri(&parts.uri).map_err(|cause| Fault::bad(cause.body_text(), "correct the query"))?;
+        let header =
+            parts.headers.get("optim-conn-profile").map(|own| String::from_utf8_lossy(own.as_bytes()).into_owned());
+        let id = id.or(header).ok_or_else(|| {
+            Fault::bad("nothing is named to browse", "add `?id=`, or the header `optim-conn-profile`")
+        })?;
+        let archive = |id: &String| Ok(app.store.visible::<Archived>(&user, id)?.body.output.location);
+        let places = match parts.extensions.get::<Shelf>().copied().unwrap_or(Shelf::Database) {
+            Shelf::Database => vec![id],
+            Shelf::Archive => vec![archive(&id)?],
+            Shelf::Extract => vec![app.store.visible::<Extracted>(&user, &id)?.body.output.location],
+            Shelf::Collection => {
+                app.store.visible::<Collection>(&user, &id)?.body.ids().iter().map(archive).collect::<Result<_>>()?
+            }
+        };
+        let reach = Reach::new(app, &user);
+        places.iter().try_for_each(|own| reach.connection(own).map(drop))?;
+        Ok(Self { reach, places, ascends: is_ascend.unwrap_or(true) })
+    }
+}
+
+/// A table, with its source and its schema's name.
+type Found<'a> = (&'a Arc<dyn Source>, &'a str, &'a Table);
+
+struct Opened {
+    sources: Vec<Arc<dyn Source>>,
+    options: Options,
+}
+
+fn schema_of<'a>(catalog: &'a Catalog, name: &'a Option<String>) -> &'a str {
+    name.as_ref().or(catalog.default_schema.as_ref()).map_or("public", String::as_str)
+}
+
+impl Browsed {
+    async fn open<T: Send + 'static>(
+        self,
+        work: impl AsyncFnOnce(Self, Opened) -> Result<T> + Send + 'static,
+    ) -> Result<Reply<T>> {
+        let app = self.reach.app.clone();
+        let opened = app.compute(async move |options| {
+            let mut sources = Vec::new();
+            for place in &self.places {
+                sources.push(open_source(place, &self.reach.environment(), &options).await?);
+            }
+            work(self, Opened { sources, options }).await
+        });
+        reply(opened.await?)
+    }
+
+    fn sorted<T>(&self, all: impl DoubleEndedIterator<Item = T>) -> Vec<T> {
+        if self.ascends { all.collect() } else { all.rev().collect() }
+    }
+}
+
+impl Opened {
+    fn tables(&self) -> impl Iterator<Item = Found<'_>> {
+        self.sources.iter().flat_map(|source| {
+            source.catalog().tables.iter().map(move |own| (source, schema_of(source.catalog(), &own.name.schema), own))
+        })
+    }
+
+    fn schemas(&self) -> BTreeSet<&str> {
+        self.tables()
+            .map(|(_, schema, _)| schema)
+            .chain(self.sources.iter().map(|own| schema_of(own.catalog(), &None)))
+            .collect()
+    }
+
+    fn schema(&self, name: &str) -> Result<&str> {
+        best_match(name, self.schemas().iter().copied(), |own| *own).ok_or_else(|| Fault::missing("schema", name))
+    }
+
+    /// In each source that has it.
+    fn table(&self, schema: &str, name: &str) -> Result<Vec<Found<'_>>> {
+        let schema = self.schema(schema)?;
+        let of_schema = || self.tables().filter(|own| own.1 == schema);
+        let names: BTreeSet<&str> = of_schema().map(|own| &*own.2.name.name).collect();
+        let name = best_match(name, names.iter().copied(), |own| *own).ok_or_else(|| Fault::missing("table", name))?;
+        Ok(of_schema().filter(|own| own.2.name.name == name).collect())
+    }
+
+    async fn estimate(&self, schema: &str, name: &str) -> Result<u64> {
+        let mut rows = 0;
+        for (source, _, table) in self.table(schema, name)?.into_iter().filter(|own| own.2.obstacle.is_none()) {
+            rows += source.chunks(table).await?.iter().map(|own| own.estimated_rows).sum::<u64>();
+        }
+        Ok(rows)
+    }
+}

@@ -1,0 +1,127 @@
+//! A page of a table's rows, as text.
+
+use axum::extract::{Path, Query};
+use axum::http::HeaderMap;
+use futures::TryStreamExt;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use utoipa::{IntoParams, ToSchema};
+use veilflow_engine::connectors::{Column, Type, best_match, quote, texts};
+use veilflow_engine::{Error, Options, RunError, import_filter, query};
+
+use super::catalog::ColumnInfo;
+use super::{Browsed, Opened, Which};
+use crate::access::Right;
+use crate::reply::{Fault, Paging, Reply, Result};
+
+const FILTER_HEADER: &str = "X-Archive-Subset-Parameters";
+/// Up to so many rows are counted exactly.
+const MOST_COUNTED: u64 = 100_000;
+const MOST_PAGE_BYTES: usize = 64 << 20;
+
+pub fn routes() -> super::Routes {
+    crate::api::paths![[data]]
+}
+
+impl Opened {
+    async fn rows(&self, sql: &str, options: &Options) -> Result<Vec<Vec<Option<String>>>, Error> {
+        let ((schema, mut batches), mut rows, mut bytes) = (query(&self.sources, sql, options).await?, Vec::new(), 0);
+        while let Some(batch) = batches.try_next().await? {
+            let columns = batch
+                .columns()
+                .iter()
+                .zip(schema.fields())
+                .map(|(own, field)| texts(own, &Type::of(field).unwrap_or(Type::TEXT)));
+            let columns: Vec<_> = columns.collect::<Result<_, _>>()?;
+            bytes += columns.iter().map(|own| own.value_data().len() + 24 * batch.num_rows()).sum::<usize>();
+            if bytes > MOST_PAGE_BYTES {
+                return Err(Error::new("these rows take over 64 MiB", "ask for fewer with `limit`"));
+            }
+            let mut cells: Vec<_> = columns.iter().map(|own| own.iter()).collect();
+            rows.extend(
+                (0..batch.num_rows())
+                    .map(|_| cells.iter_mut().map(|own| own.next().flatten().map(String::from)).collect()),
+            );
+        }
+        Ok(rows)
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Sorting {
+    #[serde(rename = "orderByColumn")]
+    column: Option<String>,
+    ascending: Option<bool>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct TableData {
+    columns: Vec<ColumnInfo>,
+    rows: Vec<Vec<Option<String>>>,
+    total_count: u64,
+    /// In a table of over 100,000 rows, the total is an estimate that takes no filter into account.
+    total_is_estimate: bool,
+}
+
+/// Read some of a table's rows, unmasked. It needs the right `read_source`
+#[utoipa::path(get, path = "/schemas/{schema}/tables/{table}/data", responses((status = 200, body = Reply<TableData>)),
+    params(Which, Paging, Sorting, ("X-Archive-Subset-Parameters" = Option<String>, Header,
+        description = "JSON such as {\"condition\": \"AND\", \"clauses\": [{\"column_name\": \"id\", \"operator\": \">\", \"value\": 5}]}")))]
+async fn data(
+    browsed: Browsed,
+    Path((schema, table)): Path<(String, String)>,
+    Query(paging): Query<Paging>,
+    Query(sorting): Query<Sorting>,
+    headers: HeaderMap,
+) -> Result<Reply<TableData>> {
+    browsed.reach.user.needs(Right::ReadSource)?;
+    let filter = headers.get(FILTER_HEADER).map(|own| String::from_utf8_lossy(own.as_bytes()).into_owned());
+    let read = async move |Browsed { reach, places, .. }: Browsed, opened: Opened| {
+        let (estimate, own) = (opened.estimate(&schema, &table).await?, opened.table(&schema, &table)?[0].2);
+        let columns: Vec<&Column> = own.columns.iter().filter(|own| !own.absent && own.obstacle.is_none()).collect();
+        let names: Vec<&str> = columns.iter().map(|own| &*own.name).collect();
+        let condition = filter.map(|json| import_filter(&json, own).map_err(RunError::Refused)).transpose()?;
+        let order = sorting
+            .column
+            .map(|name| best_match(&name, names.iter(), |own| **own).ok_or_else(|| Fault::missing("column", &name)))
+            .transpose()?;
+        let order = order.map(|own| {
+            format!("ORDER BY {} {}", quote(own), if sorting.ascending == Some(false) { "DESC" } else { "ASC" })
+        });
+        let name: Vec<String> = own.name.schema.iter().chain([&own.name.name]).map(|own| quote(own)).collect();
+        let from = format!("FROM {} WHERE {}", name.join("."), condition.as_deref().unwrap_or("true"));
+        let (list, limit, offset) =
+            (names.iter().map(|own| quote(own)).collect::<Vec<_>>().join(", "), paging.limit(), paging.offset());
+        let sql = format!("SELECT {list} {from} {} LIMIT {limit} OFFSET {offset}", order.unwrap_or_default());
+        let details = json!({"tables": {own.name.to_string(): names}, "offset": offset, "limit": limit});
+        places.iter().try_for_each(|place| {
+            reach.app.store.audit(&reach.user, "browse", ("connection", place), details.clone())
+        })?;
+        // One thread reads the rows in the same order each time, so that pages join up.
+        let options = Options { threads: 1, ..opened.options.clone() };
+        let rows = match opened.rows(&sql, &options).await {
+            Err(error) if error.misfit.is_some() => {
+                opened.rows(&sql, &Options { widen_first: true, ..options.clone() }).await?
+            }
+            rows => rows?,
+        };
+        let (seen, is_last) =
+            (u64::from(offset) + rows.len() as u64, rows.len() < limit as usize && (offset == 0 || !rows.is_empty()));
+        let (total_count, total_is_estimate) = match estimate {
+            _ if is_last => (seen, false),
+            ..=MOST_COUNTED => {
+                let counted = opened.rows(&format!("SELECT count(*) {from}"), &options).await?.concat().pop().flatten();
+                (counted.and_then(|own| own.parse().ok()).unwrap_or(seen), false)
+            }
+            _ => (if rows.is_empty() { estimate } else { estimate.max(seen + 1) }, true),
+        };
+        Ok(TableData {
+            columns: columns.iter().map(|column| ColumnInfo::new(own, column)).collect(),
+            rows,
+            total_count,
+            total_is_estimate,
+        })
+    };
+    browsed.open(read).await
+}
