@@ -1,6 +1,8 @@
 //! The durable queue. A job's runs take turns, and a set number of jobs run at once.
 
 mod order;
+mod output;
+mod performer;
 mod schedule;
 mod watch;
 mod webhook;
@@ -17,7 +19,8 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use utoipa::ToSchema;
 
-pub use order::{Archived, Compared, Extracted, FlowTask, Order, Output, Task, audit_comparison};
+pub use order::{Compared, FlowTask, Order, Task, audit_comparison};
+pub use output::{Archived, Extracted, Output};
 pub use schedule::Schedule;
 pub use watch::{Progress, Watch};
 pub use webhook::{Webhook, WebhookSecrets};
@@ -209,7 +212,7 @@ fn claim(app: &App) -> Result<Option<Arc<Watch>>> {
 
 async fn perform(app: Arc<App>, watch: Arc<Watch>) {
     let (own_app, own_watch, mut run) = (app.clone(), watch.clone(), watch.run.clone());
-    let outcome = app.on_engine(async move || order::perform(&own_app, &own_watch).await).await;
+    let outcome = app.on_engine(async move || performer::perform(&own_app, &own_watch).await).await;
     let progress = watch.progress();
     let (status, fault) = match &outcome {
         // The next start marks it as failed, as it does after a crash.
