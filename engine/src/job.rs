@@ -1,13 +1,12 @@
 //! A flow from its checks to its commit.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
-use veilflow_connectors::{Budget, Error, RunStamp, TableName, best_match};
-use veilflow_planner::{Depth, Findings, Flow, Plan, Planner, Purpose, Rows, Setting, Severity, from_datafusion};
+use veilflow_connectors::{Error, RunStamp, TableName, best_match};
+use veilflow_planner::{Depth, Flow, Plan, Planner, Purpose, Rows, Setting, from_datafusion};
 use veilflow_udfs::Key;
 
 use crate::delivery::Delivery;
@@ -15,75 +14,12 @@ use crate::schedule::write_tables;
 use crate::subset::Selection;
 use crate::write::WritePlanner;
 use crate::{
-    Graph, MaskedTable, Progress, Report, Resume, TablePreview, Verification, cluster, demands, preview, verify,
+    Graph, MaskedTable, Options, Progress, Report, Resume, RunError, TablePreview, Verification, cluster, demands,
+    preview, verify,
 };
 
 /// A run that fails later than this keeps its finished chunks, out of sight, for `--resume`.
 const WORTH_RESUMING: Duration = Duration::from_secs(60);
-
-#[derive(Clone)]
-pub struct Options {
-    /// `None` masks with a random key, which is stored nowhere.
-    pub key: Option<Key>,
-    pub threads: usize,
-    /// In bytes.
-    pub memory: usize,
-    /// For what does not fit in memory. The files there are private, and have no names.
-    pub temp_dir: PathBuf,
-    pub resume: Resume,
-    /// Whether to read all values that might not fit their declared types before planning, as NaN does not fit a
-    /// decimal. A run does so by itself when it meets one, but a stream of rows cannot start again.
-    pub widen_first: bool,
-    /// The URL of the scheduler whose executors are to read, mask and write the chunks.
-    pub cluster: Option<String>,
-}
-
-impl Options {
-    pub fn budget(&self) -> Budget {
-        Budget::new(self.memory, self.threads)
-    }
-
-    pub(crate) fn depth(&self) -> Depth {
-        if self.widen_first { Depth::Thorough } else { Depth::Quick }
-    }
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        let threads = std::thread::available_parallelism().map_or(1, usize::from);
-        Self {
-            key: None,
-            threads,
-            memory: Budget::DEFAULT_MEMORY,
-            temp_dir: std::env::temp_dir(),
-            resume: Resume::No,
-            widen_first: false,
-            cluster: None,
-        }
-    }
-}
-
-/// However a run ends here, the tables of a target that did not commit are as they were.
-#[derive(Debug, thiserror::Error)]
-pub enum RunError {
-    #[error("{}", .0.iter().filter(|own| own.severity == Severity::Error).map(|own| &*own.message).collect::<Vec<_>>().join("; "))]
-    Refused(Findings),
-    #[error(transparent)]
-    Failed(#[from] Error),
-    #[error("the run was cancelled")]
-    Cancelled,
-    /// Some targets committed, and the next failed. The report says which.
-    #[error("{error}")]
-    Partial { error: Error, report: Box<Report> },
-}
-
-impl RunError {
-    pub fn refused(error: impl Into<veilflow_connectors::Concern>) -> Self {
-        let mut findings = Findings::default();
-        findings.add(None, error);
-        Self::Refused(findings)
-    }
-}
 
 /// A flow that has passed its checks. It holds the source's snapshot until it is dropped.
 pub struct Job {

@@ -27,10 +27,12 @@ mod compare;
 mod delete;
 mod delivery;
 mod demands;
+mod error;
 mod graph;
 mod html;
 mod job;
 mod masker;
+mod options;
 mod preview;
 mod progress;
 mod read;
@@ -50,10 +52,12 @@ pub use compare::{
     match_tables,
 };
 pub use delete::{Fates, Receipt, delete};
+pub use error::RunError;
 pub use graph::Graph;
 pub use html::failure_html;
-pub use job::{Job, Options, RunError};
+pub use job::Job;
 pub use masker::Masker;
+pub use options::Options;
 pub use preview::{ColumnPreview, TablePreview};
 pub use progress::{NoProgress, Progress};
 pub use read::MaskedTable;

@@ -1,0 +1,28 @@
+//! The ways in which a command can end without its result.
+
+use veilflow_connectors::{Concern, Error};
+use veilflow_planner::{Findings, Severity};
+
+use crate::Report;
+
+/// However a run ends here, the tables of a target that did not commit are as they were.
+#[derive(Debug, thiserror::Error)]
+pub enum RunError {
+    #[error("{}", .0.iter().filter(|own| own.severity == Severity::Error).map(|own| &*own.message).collect::<Vec<_>>().join("; "))]
+    Refused(Findings),
+    #[error(transparent)]
+    Failed(#[from] Error),
+    #[error("the run was cancelled")]
+    Cancelled,
+    /// Some targets committed, and the next failed. The report says which.
+    #[error("{error}")]
+    Partial { error: Error, report: Box<Report> },
+}
+
+impl RunError {
+    pub fn refused(error: impl Into<Concern>) -> Self {
+        let mut findings = Findings::default();
+        findings.add(None, error);
+        Self::Refused(findings)
+    }
+}
