@@ -5,7 +5,9 @@
 //! twice changes nothing.
 
 mod change_log;
+mod check;
 mod control;
+mod fault;
 mod outlet;
 mod round;
 mod rows;
@@ -14,15 +16,17 @@ mod state;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use check::check_replication;
 pub use control::{Event, EventKind};
 pub(crate) use rows::filtered;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
-use veilflow_connectors::{ChangeLog, Concern, Error, Mode, TableName, Touched};
-use veilflow_planner::{Findings, Flow, Purpose, Replica, Replication, Severity};
+use veilflow_connectors::{ChangeLog, Error, TableName, Touched};
+use veilflow_planner::{Flow, Purpose, Replication};
 
-use crate::job::Opened;
 use crate::{Options, Progress, RunError};
+use check::check;
+use fault::{in_one, is_passing};
 use outlet::Outlet;
 use state::{Known, Schema, State};
 
@@ -83,30 +87,6 @@ struct Replicator<'a> {
     slot: (Instant, u64, u64),
 }
 
-fn refuse(concerns: Vec<Concern>) -> Result<(), RunError> {
-    let mut findings = Findings::default();
-    concerns.into_iter().for_each(|own| findings.add(None, own));
-    if findings.has_errors() { Err(RunError::Refused(findings)) } else { Ok(()) }
-}
-
-/// Whether it is the fault of a connection or a lock, and of no table.
-fn is_passing(error: &RunError) -> bool {
-    let text = error.to_string();
-    matches!(error, RunError::Failed(own) if own.is_transient)
-        || [Error::LOCKED, Error::BUSY, "connection to"].iter().any(|own| text.contains(own))
-}
-
-fn in_one(error: RunError) -> Error {
-    match error {
-        RunError::Failed(error) | RunError::Partial { error, .. } => error,
-        RunError::Refused(ref findings) => {
-            let help = findings.iter().find(|own| own.severity == Severity::Error).map(|own| own.help.clone());
-            Error::new(error.to_string(), help.unwrap_or_default())
-        }
-        RunError::Cancelled => Error::new(error.to_string(), "start again").transient(),
-    }
-}
-
 /// Opens the log and the target. The task's name comes from where the target is, and so is the same each time.
 async fn open(flow: &Flow, options: &Options) -> Result<(Box<dyn ChangeLog>, Outlet, Option<State>), RunError> {
     let (source, endpoint, task) = ends(flow, options).await?;
@@ -133,53 +113,6 @@ async fn ends(flow: &Flow, options: &Options) -> Result<(End, End, String), RunE
             .map_or(path.clone(), |own| own.display().to_string()),
     };
     Ok((source, target, format!("veilflow_{}", &blake3::hash(label.as_bytes()).to_hex()[..16])))
-}
-
-/// All that keeps a flow from being replicated, and its warnings. Writes nothing. Returns the source's lineage too.
-async fn check(flow: &Flow, options: &Options, checks_target: bool) -> Result<(Findings, String), RunError> {
-    let (source, _, task) = ends(flow, options).await?;
-    let mut opened = Opened::new(flow.clone(), Purpose::Copy, options.clone()).await?;
-    let catalog = opened.planner.source().map(|own| own.catalog().clone()).unwrap_or_default();
-    let loads = checks_target.then(|| catalog.tables.iter().map(|own| own.name.clone()).collect());
-    opened.planner.setting.replica = Some(Replica { catalog, loads, ..Replica::default() });
-    let (job, mut log) = (opened.plan().await?, source.open_log(&task).await.map_err(RunError::refused)?);
-    let (plan, target, mut concerns) = (&job.plan, &job.plan.targets[0], log.check().await?);
-    let routed = || plan.tables.iter().zip(&target.routes).filter_map(|(own, route)| Some((own, route.as_ref()?)));
-    concerns
-        .extend(log.obstacles(&routed().map(|(own, _)| &*own.table).collect::<Vec<_>>()).await?.into_iter().flatten());
-    concerns.extend(plan.obstacles_to_replication());
-    if flow.masks() && options.key.is_none() {
-        concerns.push(Concern::error(
-            "a replica adds to earlier output, and so cannot mask with a random key",
-            "set VEILFLOW_KEY",
-        ));
-    }
-    if !matches!(target.work.options.mode, Mode::Create | Mode::Replace) || !target.work.options.after.is_empty() {
-        concerns.push(Concern::error(
-            "a replica's tables hold the source's rows and no others",
-            "use mode `create` or `replace`, with no `after`",
-        ));
-    }
-    let is_log = target.target.shed().is_some_and(|own| own.is_change_log());
-    for (own, _) in routed().filter(|(own, route)| rows::locator(own, &route.columns, is_log).is_empty()) {
-        let message = format!(
-            "{} has no key by which the target's rows can be found, so any change reads all of it again",
-            own.table.name
-        );
-        concerns.push(Concern::warning(message, "give it a key, copied as it is or with a one-to-one rule"));
-    }
-    let mut findings = Findings::default();
-    plan.warnings
-        .iter()
-        .filter(|own| !own.message.contains("`target.exclude`"))
-        .for_each(|own| findings.add(own.place, own.clone()));
-    concerns.into_iter().for_each(|own| findings.add(None, own));
-    if findings.has_errors() { Err(RunError::Refused(findings)) } else { Ok((findings, plan.source.lineage().into())) }
-}
-
-/// The warnings of a flow that can be replicated. Writes nothing.
-pub async fn check_replication(flow: &Flow, options: &Options) -> Result<Findings, RunError> {
-    check(flow, options, false).await.map(|(findings, _)| findings)
 }
 
 /// Removes the slot and the publication from the source, and the position from the target. Its tables stay.

@@ -5,7 +5,9 @@ use std::collections::{HashMap, HashSet};
 use veilflow_connectors::{Error, Table, TableName, Touched, Watched};
 use veilflow_planner::{OnSchemaChange, Purpose, Replica, Treatment};
 
+use super::check::refuse;
 use super::control::EventKind;
+use super::fault::in_one;
 use super::state::{Known, Schema};
 use super::{Replicator, rows};
 use crate::job::Opened;
@@ -57,7 +59,7 @@ impl Replicator<'_> {
         }
         opened.planner.setting.replica = Some(self.replica(&schema, source.catalog().clone(), is_fresh));
         let mut job = opened.plan().await?;
-        super::refuse(job.plan.obstacles_to_replication())?;
+        refuse(job.plan.obstacles_to_replication())?;
         let followed = self.review(&job, &mut schema, &has_lost).await?;
         let tables: Vec<&Table> = followed.iter().map(|own| &*job.plan.tables[own.index].table).collect();
         // The log was read by the tables and the keys that were known before.
@@ -256,7 +258,7 @@ impl Replicator<'_> {
             job.narrow_to(Some(names.collect())).await?;
             job.run(progress, cancel).await
         };
-        let report = loaded.await.map_err(super::in_one)?;
+        let report = loaded.await.map_err(in_one)?;
         for own in some {
             let known = &mut self.state.schema.tables[own.known];
             let (loaded, declared) = (&job.plan.tables[own.index].table, &job.plan.source.catalog().tables[own.known]);
