@@ -1,16 +1,15 @@
-import { Button, Stack, Text } from "@mantine/core";
+import { Button, Stack } from "@mantine/core";
 import { useDebouncedValue } from "@mantine/hooks";
 import { IconDownload } from "@tabler/icons-react";
-import { useQuery } from "@tanstack/react-query";
 import { useEffect, useState } from "react";
 import { api, queryClient, result, type Schemas, useAction } from "../api/client";
 import { Search } from "../parts/controls";
 import { Dialog } from "../parts/dialogs";
 import { download } from "../parts/download";
 import { Page } from "../parts/Page";
-import { type GridColumn, PagedGrid } from "../parts/PagedGrid";
-import { pageQuery, type RowPage, type RowSource } from "../parts/pages";
-import { Await, Failure, Tag } from "../parts/states";
+import { type GridColumn, SearchedGrid } from "../parts/PagedGrid";
+import type { RowPage, RowSource } from "../parts/pages";
+import { Failure, Tag } from "../parts/states";
 import { Time } from "../parts/Time";
 import { humanised } from "../parts/words";
 
@@ -40,7 +39,6 @@ export function AuditPage() {
       return { rows: page.resources, total: page.total_count };
     },
   };
-  const first = useQuery(pageQuery(source, 0));
   const save = useAction(async () =>
     download("audit.jsonl", (await api.GET("/audit/export", { parseAs: "blob" })).data ?? ""),
   );
@@ -68,24 +66,7 @@ export function AuditPage() {
     >
       <Failure error={save.error} />
       <div className="panel column fill">
-        <Await query={first}>
-          {({ total }) =>
-            total === 0 ? (
-              <Text c="dimmed" p="md">
-                No record matches.
-              </Text>
-            ) : (
-              <PagedGrid
-                key={search_name}
-                label="Audit log"
-                noun="record"
-                source={source}
-                columns={COLUMNS}
-                onOpen={setOpened}
-              />
-            )
-          }
-        </Await>
+        <SearchedGrid label="Audit log" noun="record" source={source} columns={COLUMNS} onOpen={setOpened} />
       </div>
       {opened && (
         <Dialog title={`${humanised(opened.action)}: ${opened.name}`} onClose={() => setOpened(undefined)}>

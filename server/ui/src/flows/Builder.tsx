@@ -32,9 +32,10 @@ export function Builder({
   const planned = isPlanned ? plan.data?.findings : undefined;
   const findings = useMemo(
     () =>
-      (planned ?? syntaxErrors)
-        .map((own): Finding => ({ ...own, node: own.line ? nodeAt(own.line, own.column ?? 1) : undefined }))
-        .sort((a, b) => Number(b.is_error) - Number(a.is_error)),
+      (planned ?? syntaxErrors).map((own): Finding => ({
+        ...own,
+        node: own.line ? nodeAt(own.line, own.column ?? 1) : undefined,
+      })),
     [planned, syntaxErrors, nodeAt],
   );
 

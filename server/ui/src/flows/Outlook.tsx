@@ -1,13 +1,12 @@
 // What the flow would do: its findings, its tables, and rows before and after.
 
-import { Anchor, Button, Loader, Stack, Tabs, Text } from "@mantine/core";
+import { Button, Loader, Stack, Tabs } from "@mantine/core";
 import { IconCircleCheck, IconListCheck } from "@tabler/icons-react";
 import { type ReactNode, useState } from "react";
 import { TableGraph } from "../access/TableGraph";
 import { BeforeAfter } from "../masking/BeforeAfter";
-import { Prose } from "../parts/Prose";
-import { Empty, Failure, Notice, Tag, Waiting } from "../parts/states";
-import { counted, headline, sentence } from "../parts/words";
+import { Empty, Failure, Problems, Tag, Waiting } from "../parts/states";
+import { counted } from "../parts/words";
 import type { Flow } from "./model";
 import type { Finding } from "./nodes";
 import { usePlan } from "./plan";
@@ -43,25 +42,8 @@ function Findings({ plan, findings, onShow }: Props) {
     );
   }
   return (
-    <Stack gap={6} p="sm" className="scrolls" tabIndex={0} role="group" aria-label="Findings">
-      {findings.slice(0, MOST_FINDINGS).map((finding, index) => (
-        <Notice key={index} tone={finding.is_error ? "bad" : "warn"}>
-          <Text fw={600}>
-            <Prose of={headline(finding.message)} />
-          </Text>
-          <Text>
-            <Prose of={sentence(finding.help)} />{" "}
-            {finding.line && (
-              <Anchor component="button" c="inherit" underline="always" onClick={() => onShow(finding)}>
-                Line {finding.line}
-              </Anchor>
-            )}
-          </Text>
-        </Notice>
-      ))}
-      {findings.length > MOST_FINDINGS && (
-        <Text c="dimmed">And {counted(findings.length - MOST_FINDINGS, "more finding")}.</Text>
-      )}
+    <Stack p="sm" className="scrolls" tabIndex={0} role="group" aria-label="Findings">
+      <Problems of={findings} most={MOST_FINDINGS} onShow={onShow} />
     </Stack>
   );
 }

@@ -1,15 +1,14 @@
-import { Button, Checkbox, NativeSelect, Text } from "@mantine/core";
+import { Button, Checkbox, NativeSelect } from "@mantine/core";
 import { useDebouncedValue } from "@mantine/hooks";
 import { IconDownload } from "@tabler/icons-react";
-import { useQuery } from "@tanstack/react-query";
 import { useEffect, useState } from "react";
 import { api, byId, queryClient, result, type Schemas, useAction } from "../api/client";
 import { Search } from "../parts/controls";
 import { Dialog } from "../parts/dialogs";
 import { download } from "../parts/download";
-import { type GridColumn, PagedGrid } from "../parts/PagedGrid";
-import { pageQuery, type RowPage, type RowSource } from "../parts/pages";
-import { Await, Failure, Tag } from "../parts/states";
+import { type GridColumn, SearchedGrid } from "../parts/PagedGrid";
+import type { RowPage, RowSource } from "../parts/pages";
+import { Failure, Tag } from "../parts/states";
 import { useFields } from "../parts/useFields";
 import { Value } from "../parts/Value";
 
@@ -43,7 +42,6 @@ export function Log({ id, isLive }: { id: string; isLive: boolean }) {
       return { rows: page.resources, total: page.total_count };
     },
   };
-  const first = useQuery(pageQuery(source, 0));
   const save = useAction(async () =>
     download(`${id}.log`, (await result(api.GET("/job/spark/{id}", byId(id)))).std_out_log),
   );
@@ -75,25 +73,14 @@ export function Log({ id, isLive }: { id: string; isLive: boolean }) {
         </Button>
       </div>
       <Failure error={save.error} />
-      <Await query={first}>
-        {({ total }) =>
-          total === 0 ? (
-            <Text c="dimmed" p="md">
-              No line matches.
-            </Text>
-          ) : (
-            <PagedGrid
-              key={source.key.join()}
-              label="Log"
-              noun="line"
-              source={source}
-              columns={COLUMNS}
-              follows={isLive && values.follows}
-              onOpen={setOpened}
-            />
-          )
-        }
-      </Await>
+      <SearchedGrid
+        label="Log"
+        noun="line"
+        source={source}
+        columns={COLUMNS}
+        follows={isLive && values.follows}
+        onOpen={setOpened}
+      />
       {opened && (
         <Dialog title={opened.time} size="xl" onClose={() => setOpened(undefined)}>
           <Value of={opened.text} wraps />

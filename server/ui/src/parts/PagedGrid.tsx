@@ -1,9 +1,10 @@
 import { Button, Loader, NumberInput, Text } from "@mantine/core";
+import { useQuery } from "@tanstack/react-query";
 import { useVirtualizer } from "@tanstack/react-virtual";
 import { type ReactNode, useEffect, useLayoutEffect, useReducer, useRef, useState } from "react";
 import { sum } from "./collections";
-import { PAGE_SIZE, type RowPage, type RowSource, totalOf, usePages } from "./pages";
-import { Failure } from "./states";
+import { PAGE_SIZE, pageQuery, type RowPage, type RowSource, totalOf, usePages } from "./pages";
+import { Await, Failure } from "./states";
 import { counted, figure } from "./words";
 
 /** Browsers limit an element's height, so the scroll bar covers one stretch of rows at a time. */
@@ -58,6 +59,7 @@ export function PagedGrid<Row>({ label, noun, source, columns, rowHeight = heigh
   useEffect(redraw, [isLoading, redraw]);
 
   const numberWidth = 28 + figure(base + count).length * 8;
+  const minWidth = numberWidth + sum(columns, (own) => own.width);
   const styleOf = ({ width, grows, isNumber }: GridColumn<Row>) => ({
     width,
     flexGrow: grows ? 1 : 0,
@@ -74,7 +76,7 @@ export function PagedGrid<Row>({ label, noun, source, columns, rowHeight = heigh
         aria-busy={isLoading}
         tabIndex={0}
       >
-        <div role="rowgroup" className="grid-head" style={{ minWidth: numberWidth + sum(columns, (own) => own.width) }}>
+        <div role="rowgroup" className="grid-head" style={{ minWidth }}>
           <div role="row" className="grid-row" aria-rowindex={1}>
             <div role="columnheader" className="grid-cell number" style={{ width: numberWidth }}>
               #
@@ -95,11 +97,7 @@ export function PagedGrid<Row>({ label, noun, source, columns, rowHeight = heigh
         <div
           role="rowgroup"
           className="grid-body"
-          style={{
-            position: "relative",
-            height: count * rowHeight,
-            minWidth: numberWidth + sum(columns, (own) => own.width),
-          }}
+          style={{ position: "relative", height: count * rowHeight, minWidth }}
         >
           {shown.map(({ index }) => {
             const [number, row] = [base + index + 1, rowAt(base + index)];
@@ -171,5 +169,23 @@ export function PagedGrid<Row>({ label, noun, source, columns, rowHeight = heigh
         )}
       </div>
     </div>
+  );
+}
+
+/** A grid for the results of a search. It loads the first page itself. */
+export function SearchedGrid<Row>(props: Props<Row>) {
+  const { source, noun } = props;
+  return (
+    <Await query={useQuery(pageQuery(source, 0))}>
+      {({ total }) =>
+        total === 0 ? (
+          <Text c="dimmed" p="md">
+            No {noun} matches.
+          </Text>
+        ) : (
+          <PagedGrid key={JSON.stringify(source.key)} {...props} />
+        )
+      }
+    </Await>
   );
 }

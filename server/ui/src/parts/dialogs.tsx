@@ -1,4 +1,4 @@
-import { Button, Group, Modal, Stack, Text } from "@mantine/core";
+import { Button, Group, Modal, type ModalProps, Stack, Text } from "@mantine/core";
 import { type ComponentType, type ReactNode, useEffect, useState } from "react";
 import { useAction } from "../api/client";
 import { Failure } from "./states";
@@ -25,41 +25,16 @@ interface DialogProps {
 }
 
 /** A dialog is open for as long as it is mounted. */
-export function Dialog({ title, size = "lg", onClose, children }: DialogProps) {
+export function Dialog(props: DialogProps & Pick<ModalProps, "xOffset" | "yOffset" | "closeOnEscape">) {
   const [opener] = useState(document.activeElement);
   useEffect(() => () => (opener as HTMLElement | null)?.focus(), [opener]);
-  return (
-    <Modal
-      opened
-      title={title}
-      size={size}
-      onClose={onClose}
-      closeOnClickOutside={false}
-      returnFocus={false}
-      padding="lg"
-    >
-      {children}
-    </Modal>
-  );
+  return <Modal opened size="lg" padding="lg" closeOnClickOutside={false} returnFocus={false} {...props} />;
 }
 
 /** An editor that takes nearly the whole window. It holds much work, so Escape does not discard it. */
 export function Workbench({ title, onClose, footer, children }: DialogProps & { footer: ReactNode }) {
-  const [opener] = useState(document.activeElement);
-  useEffect(() => () => (opener as HTMLElement | null)?.focus(), [opener]);
   return (
-    <Modal
-      opened
-      title={title}
-      size={1400}
-      xOffset={24}
-      yOffset={24}
-      padding="lg"
-      onClose={onClose}
-      closeOnClickOutside={false}
-      closeOnEscape={false}
-      returnFocus={false}
-    >
+    <Dialog title={title} size={1400} xOffset={24} yOffset={24} closeOnEscape={false} onClose={onClose}>
       <Stack h="calc(100dvh - 136px)" mih={460}>
         {children}
         <Group gap="xs">
@@ -69,7 +44,7 @@ export function Workbench({ title, onClose, footer, children }: DialogProps & { 
           {footer}
         </Group>
       </Stack>
-    </Modal>
+    </Dialog>
   );
 }
 

@@ -1,6 +1,6 @@
 // What is shown in place of a result: waiting, nothing yet, or why it failed.
 
-import { Button, Center, Group, Loader, Stack, Text, ThemeIcon } from "@mantine/core";
+import { Anchor, Button, Center, Group, Loader, Stack, Text, ThemeIcon } from "@mantine/core";
 import { type Icon, IconAlertCircle, IconAlertTriangle, IconCircleCheck, IconInfoCircle } from "@tabler/icons-react";
 import type { ReactNode } from "react";
 import { Fault, type Problem } from "../api/session";
@@ -10,7 +10,6 @@ import { counted, headline, sentence } from "./words";
 export type Tone = "good" | "warn" | "bad" | "info" | "plain";
 
 const ICONS = { good: IconCircleCheck, warn: IconAlertTriangle, bad: IconAlertCircle, info: IconInfoCircle };
-const MOST_PROBLEMS = 20;
 
 export function ToneIcon({ tone }: { tone: keyof typeof ICONS }) {
   const Picture = ICONS[tone];
@@ -34,24 +33,37 @@ export function Notice({ tone, children }: { tone: keyof typeof ICONS; children:
   );
 }
 
-export function Problems({ of }: { of: Problem[] }) {
+interface ProblemsProps {
+  of: Problem[];
+  most?: number;
+  /** With it, a problem that has a line links to that line. */
+  onShow?: (problem: Problem) => void;
+}
+
+export function Problems({ of, most = 20, onShow }: ProblemsProps) {
   if (of.length === 0) return null;
   const errorsFirst = of.toSorted((a, b) => Number(b.is_error) - Number(a.is_error));
   return (
     <Stack gap={6}>
-      {errorsFirst.slice(0, MOST_PROBLEMS).map((problem, index) => (
+      {errorsFirst.slice(0, most).map((problem, index) => (
         <Notice key={index} tone={problem.is_error ? "bad" : "warn"}>
           <Text fw={600}>
             <Prose of={headline(problem.message)} />
           </Text>
-          {problem.help && (
-            <Text>
-              <Prose of={sentence(problem.help)} />
-            </Text>
-          )}
+          <Text>
+            {problem.help && <Prose of={sentence(problem.help)} />}
+            {onShow && problem.line && (
+              <>
+                {" "}
+                <Anchor component="button" c="inherit" underline="always" onClick={() => onShow(problem)}>
+                  Line {problem.line}
+                </Anchor>
+              </>
+            )}
+          </Text>
         </Notice>
       ))}
-      {of.length > MOST_PROBLEMS && <Text c="dimmed">And {counted(of.length - MOST_PROBLEMS, "more finding")}.</Text>}
+      {of.length > most && <Text c="dimmed">And {counted(of.length - most, "more finding")}.</Text>}
     </Stack>
   );
 }
