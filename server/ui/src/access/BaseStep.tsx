@@ -21,7 +21,18 @@ function StartForm({
 }) {
   const set = (changes: Start) => onChange(compact({ ...start, ...changes }));
   const { group } = start;
-  const whole = { min: 1, allowDecimal: false, allowNegative: false };
+  const count = (label: string, placeholder: string, value: number | undefined, put: (value?: number) => void) => (
+    <NumberInput
+      label={label}
+      placeholder={placeholder}
+      min={1}
+      allowDecimal={false}
+      allowNegative={false}
+      value={value ?? ""}
+      onChange={(next) => put(numberOf(next))}
+    />
+  );
+  const setGroup = (changes: Start["group"]) => set({ group: compact({ ...group, ...changes }) });
   return (
     <Stack p="md" className="scrolls">
       <SqlCondition
@@ -47,44 +58,16 @@ function StartForm({
           value={start.percent ?? ""}
           onChange={(value) => set({ percent: numberOf(value) })}
         />
-        <NumberInput
-          label="Every nth row"
-          {...whole}
-          placeholder="1"
-          value={start.every ?? ""}
-          onChange={(value) => set({ every: numberOf(value) })}
-        />
-        <NumberInput
-          label="At most so many rows"
-          {...whole}
-          placeholder="No limit"
-          value={start.limit ?? ""}
-          onChange={(value) => set({ limit: numberOf(value) })}
-        />
+        {count("Every nth row", "1", start.every, (every) => set({ every }))}
+        {count("At most so many rows", "No limit", start.limit, (limit) => set({ limit }))}
         <NativeSelect
           label="Group by"
           data={[{ value: "", label: "No groups" }, ...columns.map((own) => own.name)]}
           value={group?.by ?? ""}
           onChange={({ target }) => set({ group: target.value ? { rows: 10, ...group, by: target.value } : undefined })}
         />
-        {group && (
-          <NumberInput
-            label="Groups"
-            {...whole}
-            placeholder="All"
-            value={group.groups ?? ""}
-            onChange={(value) => set({ group: compact({ ...group, groups: numberOf(value) }) })}
-          />
-        )}
-        {group && (
-          <NumberInput
-            label="Rows of each group"
-            {...whole}
-            placeholder="All"
-            value={group.rows ?? ""}
-            onChange={(value) => set({ group: compact({ ...group, rows: numberOf(value) }) })}
-          />
-        )}
+        {group && count("Groups", "All", group.groups, (groups) => setGroup({ groups }))}
+        {group && count("Rows of each group", "All", group.rows, (rows) => setGroup({ rows }))}
       </SimpleGrid>
     </Stack>
   );

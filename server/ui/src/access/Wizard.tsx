@@ -1,7 +1,7 @@
 import { Button, Stepper } from "@mantine/core";
 import { useState } from "react";
 import { sourcePlace, useCatalog } from "../api/catalog";
-import { accessOf, endOf, type Flow } from "../flows/model";
+import { accessOf, type EditorProps, endOf } from "../flows/model";
 import { Workbench } from "../parts/dialogs";
 import { Await } from "../parts/states";
 import { BaseStep } from "./BaseStep";
@@ -19,15 +19,7 @@ const STEPS = [
   { label: "Review", Step: ReviewStep },
 ] as const;
 
-export function Wizard({
-  flow,
-  onApply,
-  onClose,
-}: {
-  flow: Flow;
-  onApply: (changes: Flow) => void;
-  onClose: () => void;
-}) {
+export function Wizard({ flow, onApply, onClose }: EditorProps) {
   const place = sourcePlace(endOf(flow.source).url);
   const catalog = useCatalog(place);
   const [access, setAccess] = useState(() => accessOf(flow));

@@ -1,6 +1,7 @@
 // The tables and columns of a connection, an archive or a collection of archives.
 
 import { skipToken, useQuery } from "@tanstack/react-query";
+import { quoted } from "../parts/quotes";
 import { ALL, api, resources, result, type Schemas } from "./client";
 
 const FRESH_MS = 60_000;
@@ -28,7 +29,7 @@ export interface Catalog {
 }
 
 /** One part of a name, in double quotes if a flow needs them. */
-export const spelled = (part: string) => (/^[\p{L}\p{N}_]+$/u.test(part) ? part : `"${part.replaceAll('"', '""')}"`);
+export const spelled = (part: string) => (/^[\p{L}\p{N}_]+$/u.test(part) ? part : quoted(part, '"'));
 
 /** The parts of a name in a flow, with their quotes. */
 export const partsOf = (name: string): string[] => name.match(/(?:"[^"]*"|[^."])+/g) ?? [];

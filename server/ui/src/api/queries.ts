@@ -1,7 +1,7 @@
 // The lists that several pages share.
 
-import { useQuery } from "@tanstack/react-query";
-import { ALL, api, resources, result, type Loaded, type Schemas } from "./client";
+import { skipToken, useQuery } from "@tanstack/react-query";
+import { ALL, api, byId, type Loaded, resources, result, type Schemas } from "./client";
 import type { Policy } from "./engine";
 
 export const useConfig = () =>
@@ -33,6 +33,13 @@ export const useConnections = () => useQuery({ queryKey: ["connections"], queryF
 const loadFlows = () => resources(api.GET("/flow/savedlist", { params: { query: ALL } }));
 export type ListedFlow = Loaded<typeof loadFlows>[number];
 export const useFlows = () => useQuery({ queryKey: ["flows"], queryFn: loadFlows });
+
+export const useSavedFlow = (id: string | undefined) =>
+  useQuery({
+    queryKey: ["flows", id],
+    queryFn: id ? () => result(api.GET("/flow/{id}", byId(id))) : skipToken,
+    gcTime: 0,
+  });
 
 const loadFormats = async () => (await result(api.GET("/masking/format"))).formats;
 export type StoredFormat = Loaded<typeof loadFormats>[number];

@@ -1,6 +1,7 @@
 // Conditions as the filter builder holds them, and as SQL.
 
 import type { Column } from "../api/catalog";
+import { quoted, unquoted } from "../parts/quotes";
 
 type Arity = "none" | "one" | "two" | "many";
 
@@ -59,8 +60,7 @@ export function isComplete({ operator: { arity }, values }: Clause) {
 const RESERVED =
   /^(all|and|any|as|between|by|case|check|column|current_\w+|date|default|desc|end|false|from|group|in|index|interval|is|key|like|limit|not|null|offset|on|or|order|references|select|table|time|timestamp|to|true|user|values|when|where)$/;
 const identifier = (name: string) =>
-  /^[a-z_][a-z0-9_]*$/.test(name) && !RESERVED.test(name) ? name : `"${name.replaceAll('"', '""')}"`;
-const quoted = (text: string) => `'${text.replaceAll("'", "''")}'`;
+  /^[a-z_][a-z0-9_]*$/.test(name) && !RESERVED.test(name) ? name : quoted(name, '"');
 
 const operandsOf = ({ operator: { around }, values }: Clause) =>
   around ? values.map((value) => around[0] + value.replace(/[\\%_]/g, "\\$&") + around[1]) : values;
@@ -70,7 +70,7 @@ function clauseSql(clause: Clause, columns: Column[]) {
   const kind = kindOf(columns.find((own) => own.name === column));
   const isBare = (value: string) =>
     kind === "number" ? isNumeral(value) : kind === "boolean" && /^(true|false)$/.test(value);
-  const literals = operandsOf(clause).map((value) => (isBare(value) ? value : quoted(value)));
+  const literals = operandsOf(clause).map((value) => (isBare(value) ? value : quoted(value, "'")));
   const operand = { none: "", one: literals[0], two: literals.join(" AND "), many: `(${literals.join(", ")})` }[
     operator.arity
   ];
@@ -90,7 +90,7 @@ export const toStructured = ({ joiner, clauses }: Conditions) => ({
   clauses: clauses.filter(isComplete).map((clause) => ({
     column_name: clause.column,
     operator: clause.operator.sql,
-    value: operandsOf(clause).map(quoted),
+    value: operandsOf(clause).map((value) => quoted(value, "'")),
   })),
 });
 
@@ -100,9 +100,6 @@ const CLAUSE = new RegExp(
     String.raw`(?: (\(${LITERAL}(?:, ${LITERAL})*\)|${LITERAL}(?: AND ${LITERAL})?))?(?: ESCAPE '\\')?(?: (AND|OR) |$)`,
   "gy",
 );
-
-const unquoted = (text: string, quote: string) =>
-  text.startsWith(quote) ? text.slice(1, -1).replaceAll(quote + quote, quote) : text;
 
 /** The conditions that give exactly this SQL, if there are any. */
 export function fromSql(sql: string, columns: Column[]): Conditions | undefined {

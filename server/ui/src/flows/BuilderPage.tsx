@@ -1,10 +1,9 @@
 import { Button, Checkbox, Menu, Textarea, TextInput } from "@mantine/core";
 import { IconPlayerPlay } from "@tabler/icons-react";
-import { skipToken, useQuery } from "@tanstack/react-query";
 import { useState } from "react";
 import { useLocation, useNavigate, useParams } from "react-router";
-import { api, byId, result, useAction } from "../api/client";
-import { useRights } from "../api/queries";
+import { api, result, useAction } from "../api/client";
+import { useRights, useSavedFlow } from "../api/queries";
 import { RunDialog } from "../jobs/RunDialog";
 import { RowMenu } from "../parts/controls";
 import { FormDialog } from "../parts/dialogs";
@@ -129,11 +128,7 @@ function OpenFlow({ id, saved, canChange, isOptim }: Props) {
 export function BuilderPage() {
   const { id = "new" } = useParams();
   const { canChange, canEdit } = useRights();
-  const flow = useQuery({
-    queryKey: ["flows", id],
-    queryFn: id === "new" ? skipToken : () => result(api.GET("/flow/{id}", byId(id))),
-    gcTime: 0,
-  });
+  const flow = useSavedFlow(id === "new" ? undefined : id);
   if (id === "new") return <OpenFlow saved={BLANK} canChange={canEdit} />;
   return (
     <Await query={flow}>

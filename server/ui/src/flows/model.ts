@@ -48,6 +48,13 @@ export interface Flow {
   replicate?: unknown;
 }
 
+/** Of the editors that take a whole flow, and give back the keys that they changed. */
+export interface EditorProps {
+  flow: Flow;
+  onApply: (changes: Flow) => void;
+  onClose: () => void;
+}
+
 // The text may be half written, so nothing below trusts its shape.
 
 export const recordOf = <T>(value: Record<string, T> | null | undefined) =>

@@ -10,8 +10,8 @@ import { PAGE_ROWS, Pager, type PlainColumn, PlainTable } from "../parts/PlainTa
 import { Await, Empty } from "../parts/states";
 import { Time } from "../parts/Time";
 import { useFields } from "../parts/useFields";
-import { duration, humanised } from "../parts/words";
-import { isActive, type Task, TASKS } from "./runs";
+import { duration } from "../parts/words";
+import { isActive, taskLabel } from "./runs";
 import { STATUSES, StatusTag } from "./StatusTag";
 
 const STATUS_CHOICES = [
@@ -35,7 +35,7 @@ const COLUMNS: PlainColumn<Schemas["Run"]>[] = [
     ),
   },
   { title: "Status", cell: (run) => <StatusTag of={run.status} /> },
-  { title: "Task", cell: (run) => TASKS[run.task as Task]?.[0] ?? humanised(run.task) },
+  { title: "Task", cell: (run) => taskLabel(run.task) },
   { title: "Submitted", cell: (run) => <Time at={run.submitted_at} /> },
   { title: "By", cell: (run) => run.user_name },
   { title: "Took", isNumber: true, cell: (run) => duration(run.duration_ms) },

@@ -1,7 +1,6 @@
 import { Checkbox, Radio, Stack } from "@mantine/core";
-import { useQuery } from "@tanstack/react-query";
 import { useState } from "react";
-import { api, byId, result } from "../api/client";
+import { useSavedFlow } from "../api/queries";
 import { readFlow } from "../flows/document";
 import { endOf, targetsOf } from "../flows/model";
 import { FormDialog } from "../parts/dialogs";
@@ -16,11 +15,7 @@ interface Props {
 }
 
 export function RunDialog({ flowId, name, task: earlier, onClose }: Props) {
-  const saved = useQuery({
-    queryKey: ["flows", flowId],
-    queryFn: () => result(api.GET("/flow/{id}", byId(flowId))),
-    gcTime: 0,
-  });
+  const saved = useSavedFlow(flowId);
   const { flow } = readFlow(saved.data?.text ?? "");
   const [chosen, setChosen] = useState(earlier);
   const [verify, setVerify] = useState(false);

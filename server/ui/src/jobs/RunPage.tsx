@@ -12,7 +12,7 @@ import { Log } from "./Log";
 import { ProgressView } from "./ProgressView";
 import { ReportView } from "./ReportView";
 import { RunDialog } from "./RunDialog";
-import { isActive, type Run, type Task, TASKS, useRun } from "./runs";
+import { isActive, type Run, type Task, taskLabel, useRun } from "./runs";
 import { StatusTag } from "./StatusTag";
 
 function figuresOf(run: Run): [string, string][] {
@@ -81,8 +81,7 @@ function RunView({ run }: { run: Run }) {
   );
   const hint = (
     <>
-      {TASKS[run.task as Task]?.[0] ?? humanised(run.task)}, submitted by {run.user_name} on{" "}
-      <Time at={run.submitted_at} />
+      {taskLabel(run.task)}, submitted by {run.user_name} on <Time at={run.submitted_at} />
     </>
   );
   return (

@@ -4,7 +4,7 @@ import { api, byId, useAction } from "../api/client";
 import { useFlows, useRights } from "../api/queries";
 import { FormDialog } from "../parts/dialogs";
 import { useFields } from "../parts/useFields";
-import { type Task, TASKS } from "./runs";
+import { type Task, taskLabel } from "./runs";
 import { inWords, type Schedule } from "./schedules";
 
 const PRESETS = {
@@ -16,7 +16,7 @@ const PRESETS = {
 };
 const TASK_CHOICES = [
   { value: "", label: "As the flow says" },
-  ...(["run", "archive", "catch_up"] as const).map((value) => ({ value, label: TASKS[value][0] })),
+  ...(["run", "archive", "catch_up"] as const).map((value) => ({ value, label: taskLabel(value) })),
 ];
 
 export function ScheduleDialog({

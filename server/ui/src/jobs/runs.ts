@@ -2,6 +2,7 @@ import { skipToken, useQuery } from "@tanstack/react-query";
 import { useEffect } from "react";
 import { useNavigate } from "react-router";
 import { api, byId, queryClient, result, type Schemas, useAction } from "../api/client";
+import { humanised } from "../parts/words";
 
 const RECONNECT_MS = 2000;
 
@@ -15,6 +16,9 @@ export const TASKS: Record<Task, [label: string, hint: string]> = {
   catch_up: ["Catch up", "Brings a replica up to the source's present state, and stops."],
   remove_replica: ["Remove the replica", "Frees the source of its replication slot. The target's tables stay."],
 };
+
+/** Runs have other tasks too, such as comparing. */
+export const taskLabel = (task: string) => TASKS[task as Task]?.[0] ?? humanised(task);
 
 export const isActive = (run: Schemas["Run"] | undefined) => run?.status === "SUBMITTED" || run?.status === "RUNNING";
 

@@ -1,18 +1,19 @@
 import { Button, Loader, NativeSelect, Tabs, Text } from "@mantine/core";
 import { IconMasksTheater, IconPlus } from "@tabler/icons-react";
 import { useMemo, useState } from "react";
-import { excludes, tableOfColumn, tablesInFlow } from "../access/definition";
+import { excludes, isPattern, tableOfColumn, tablesInFlow } from "../access/definition";
 import { type Catalog, partsOf, sourcePlace, useCatalog, useTableDetails } from "../api/catalog";
-import { accessOf, casesOf, endOf, type Flow, recordOf } from "../flows/model";
+import { accessOf, casesOf, type EditorProps, endOf, type Flow, recordOf } from "../flows/model";
 import { compact, without } from "../parts/collections";
 import { Workbench } from "../parts/dialogs";
+import { unquoted } from "../parts/quotes";
 import { Await, Empty, Tag } from "../parts/states";
 import { Chooser } from "../parts/VirtualList";
 import { BeforeAfter } from "./BeforeAfter";
 import { NewRule } from "./NewRule";
 import { RuleForm } from "./RuleForm";
 import { SuggestionList } from "./SuggestionList";
-import { type Suggestion, useSuggestions } from "./suggestions";
+import { rulesOf, type Suggestion, useSuggestions } from "./suggestions";
 
 const UNLISTED = [
   { value: "check", label: "Other columns: stop if one looks personal" },
@@ -34,10 +35,10 @@ function Panes({ flow, catalog, change }: { flow: Flow; catalog: Catalog; change
   const columns = useTableDetails(place, currentTable).data?.columns.map((column) => column.name) ?? [];
 
   const present = new Set(tables);
-  const covering = [...(access.exclude ?? []), ...names.filter((name) => name.includes("*"))];
-  const open = discovery.data?.filter(({ column }) => {
+  const covering = [...(access.exclude ?? []), ...names.filter(isPattern)];
+  const open = (discovery.data ?? []).filter(({ column }) => {
     const table = tableOfColumn(catalog, column);
-    const bare = (partsOf(column).at(-1) ?? "").replace(/^"|"$/g, "").replaceAll('""', '"');
+    const bare = unquoted(partsOf(column).at(-1) ?? "", '"');
     return (
       table &&
       present.has(table) &&
@@ -51,13 +52,12 @@ function Panes({ flow, catalog, change }: { flow: Flow; catalog: Catalog; change
     setTab("rules");
   };
   const accept = (accepted: Suggestion[]) => {
-    const added = accepted.flatMap(({ column, rule }) => (rule ? [[column, rule] as const] : []));
     const excluded = accepted.filter((own) => !own.rule).map((own) => own.column);
     change({
-      mask: { ...rules, ...Object.fromEntries(added) },
+      mask: { ...rules, ...rulesOf(accepted) },
       ...(excluded.length > 0 && { access: compact({ ...access, exclude: [...(access.exclude ?? []), ...excluded] }) }),
     });
-    show(added[0]?.[0] ?? current);
+    show(accepted.find((own) => own.rule)?.column ?? current);
   };
   const add = (name: string) => {
     change({ mask: { ...rules, [name]: rules[name] ?? "format_preserving" } });
@@ -79,7 +79,7 @@ function Panes({ flow, catalog, change }: { flow: Flow; catalog: Catalog; change
               discovery.isPending ? (
                 <Loader size={12} />
               ) : (
-                <Tag tone={open?.length ? "warn" : "plain"}>{open?.length ?? 0}</Tag>
+                <Tag tone={open.length ? "warn" : "plain"}>{open.length}</Tag>
               )
             }
           >
@@ -91,7 +91,7 @@ function Panes({ flow, catalog, change }: { flow: Flow; catalog: Catalog; change
         </Tabs.List>
         <Tabs.Panel value="suggestions" className="fill column">
           <Await query={discovery} label="Looking for personal data">
-            {() => <SuggestionList suggestions={open ?? []} onAccept={accept} />}
+            {() => <SuggestionList suggestions={open} onAccept={accept} />}
           </Await>
         </Tabs.Panel>
         <Tabs.Panel value="rules" className="fill column">
@@ -155,17 +155,7 @@ function Panes({ flow, catalog, change }: { flow: Flow; catalog: Catalog; change
           <BeforeAfter
             table={shownTable ?? currentTable?.label}
             onTable={setShownTable}
-            flow={
-              tab === "rules"
-                ? flow
-                : {
-                    ...flow,
-                    mask: {
-                      ...rules,
-                      ...Object.fromEntries(open?.flatMap((own) => (own.rule ? [[own.column, own.rule]] : [])) ?? []),
-                    },
-                  }
-            }
+            flow={tab === "rules" ? flow : { ...flow, mask: { ...rules, ...rulesOf(open) } }}
           />
         </div>
       </div>
@@ -176,15 +166,7 @@ function Panes({ flow, catalog, change }: { flow: Flow; catalog: Catalog; change
   );
 }
 
-export function MaskEditor({
-  flow,
-  onApply,
-  onClose,
-}: {
-  flow: Flow;
-  onApply: (changes: Flow) => void;
-  onClose: () => void;
-}) {
+export function MaskEditor({ flow, onApply, onClose }: EditorProps) {
   const source = endOf(flow.source).url;
   const [changes, setChanges] = useState<Flow>({ mask: recordOf(flow.mask) });
   const change = (more: Flow) => setChanges((old) => ({ ...old, ...more }));

@@ -28,6 +28,10 @@ function suggestionsIn(text: string): Suggestion[] {
   ];
 }
 
+/** The rules by column, of the suggestions that have one. */
+export const rulesOf = (suggestions: Suggestion[]): Record<string, Rule> =>
+  Object.fromEntries(suggestions.flatMap(({ column, rule }) => (rule ? [[column, rule]] : [])));
+
 export const useSuggestions = (source: string) =>
   useQuery({
     queryKey: ["catalog", "discovery", source],
