@@ -5,6 +5,7 @@ import { type Column, useTableDetails } from "../api/catalog";
 import { SqlCondition } from "../filter/SqlCondition";
 import { recordOf, type Start } from "../flows/model";
 import { compact, numberOf, without } from "../parts/collections";
+import { Hint } from "../parts/Hint";
 import { Await, Empty, Tag } from "../parts/states";
 import { Checklist } from "../parts/VirtualList";
 import { counted } from "../parts/words";
@@ -45,9 +46,7 @@ function StartForm({
       <Divider />
       <div>
         <Text fw={600}>How many of them</Text>
-        <Text size="xs" c="dimmed">
-          All are optional. Each run draws the same rows.
-        </Text>
+        <Hint>All are optional. Each run draws the same rows.</Hint>
       </div>
       <SimpleGrid cols={3}>
         <NumberInput
@@ -106,7 +105,7 @@ export function BaseStep({ place, catalog, access, change }: StepProps) {
       <div className="panel column">
         {shown ? (
           <>
-            <div className="bar" style={{ minHeight: 47 }}>
+            <div className="bar bar-tall">
               {bases.length > 1 ? (
                 <NativeSelect
                   aria-label="Base table"

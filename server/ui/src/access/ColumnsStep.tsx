@@ -5,6 +5,7 @@ import { type Column, spelled, type Table, useTableDetails } from "../api/catalo
 import { SqlCondition } from "../filter/SqlCondition";
 import { recordOf } from "../flows/model";
 import { compact, listOf, toggled, without } from "../parts/collections";
+import { Hint } from "../parts/Hint";
 import { Await, Empty, Tag } from "../parts/states";
 import { Checklist, Chooser } from "../parts/VirtualList";
 import {
@@ -48,15 +49,15 @@ function TablePane({
     <>
       {primaryKey.includes(column.name) && <Tag tone="info">Key</Tag>}
       {patternOf(column.name) && <Tag tone="warn">Excluded by {patternOf(column.name)}</Tag>}
-      <Text size="xs" c="dimmed" className="clipped" w={200}>
+      <Hint className="clipped" w={200}>
         {column.type_modifier}
         {!column.nullable && ", not null"}
-      </Text>
+      </Hint>
     </>
   );
   return (
     <>
-      <div className="bar" style={{ minHeight: 47 }}>
+      <div className="bar bar-tall">
         <Text fw={650} className="clipped">
           {table.key}
         </Text>

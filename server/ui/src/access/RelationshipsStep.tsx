@@ -5,6 +5,7 @@ import { partsOf, spelled } from "../api/catalog";
 import type { Relationship } from "../flows/model";
 import { compact, numberOf } from "../parts/collections";
 import { Search } from "../parts/controls";
+import { Hint } from "../parts/Hint";
 import { PlainTable } from "../parts/PlainTable";
 import { Await, Empty, Problems, Tag } from "../parts/states";
 import { matches } from "../parts/words";
@@ -83,11 +84,7 @@ export function RelationshipsStep(props: StepProps) {
         <Group gap={8}>
           <span className="mono">{row.line.child}</span>
           {added.includes(row) && <Tag tone="info">Added</Tag>}
-          {row.line.when && (
-            <Text size="xs" c="dimmed">
-              when {row.line.when}
-            </Text>
-          )}
+          {row.line.when && <Hint>when {row.line.when}</Hint>}
         </Group>
       ),
     },

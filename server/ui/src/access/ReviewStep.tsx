@@ -2,6 +2,7 @@ import { Stack, Text } from "@mantine/core";
 import { inline } from "../flows/document";
 import { recordOf } from "../flows/model";
 import { accessOnly, usePlan } from "../flows/plan";
+import { Hint } from "../parts/Hint";
 import { Await, Problems } from "../parts/states";
 import { some } from "../parts/words";
 import { keyOf, type StepProps, tablesInFlow, tidied } from "./definition";
@@ -35,9 +36,7 @@ export function ReviewStep({ flow, catalog, access: edited }: StepProps) {
       >
         {summary.map(([title, names]) => (
           <div key={title}>
-            <Text size="xs" c="dimmed">
-              {title}
-            </Text>
+            <Hint>{title}</Hint>
             <Text>{some(names ?? [], MOST_NAMES) || "None"}</Text>
           </div>
         ))}

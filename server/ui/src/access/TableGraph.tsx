@@ -5,6 +5,7 @@ import { type ReactNode, useMemo, useState } from "react";
 import type { Graph, Report } from "../api/engine";
 import { Diagram } from "../flows/Diagram";
 import { sum } from "../parts/collections";
+import { Hint } from "../parts/Hint";
 import { Chooser } from "../parts/VirtualList";
 import { counted } from "../parts/words";
 import { drawn, nearest, type RoutedEdge, type TableNode } from "./layout";
@@ -20,9 +21,9 @@ function TableCard({ data: { table } }: NodeProps<TableNode>) {
       <Text size="xs" fz={13}>
         {table.size}
       </Text>
-      <Text size="xs" c="dimmed" lh={1.2} lineClamp={2}>
+      <Hint lh={1.2} lineClamp={2}>
         {table.why}
-      </Text>
+      </Hint>
       <Handle type="source" position={Position.Right} />
     </div>
   );
@@ -59,11 +60,11 @@ export function TableGraph({ graph, report, action }: { graph: Graph; report: Re
               "row",
             )}`}
         </Text>
-        <Text size="xs" c="dimmed" className="fill clipped">
+        <Hint className="fill clipped">
           {isPart
             ? `The graph has those nearest to ${first}. Pick another in the list.`
             : "Arrows point from child to parent."}
-        </Text>
+        </Hint>
         {action}
         <SegmentedControl
           size="xs"

@@ -2,6 +2,7 @@ import { Button, Group, SimpleGrid, Text } from "@mantine/core";
 import { useMemo } from "react";
 import type { Table } from "../api/catalog";
 import { toggled } from "../parts/collections";
+import { Hint } from "../parts/Hint";
 import { Failure, Problems, Tag } from "../parts/states";
 import { Checklist } from "../parts/VirtualList";
 import { baseTables, including, keyOf, type StepProps, tablesInFlow, tablesNamed } from "./definition";
@@ -62,11 +63,11 @@ export function TablesStep(props: StepProps) {
           <Group p="sm" pb={4} wrap="nowrap" justify="space-between" align="start">
             <div>
               <Text fw={650}>Tables to copy</Text>
-              <Text size="xs" c="dimmed">
+              <Hint>
                 {bases.size
                   ? "Related tables get the rows that go with the base rows."
                   : "With no base table, each is copied whole."}
-              </Text>
+              </Hint>
             </div>
             {bases.size > 0 && (
               <Button
@@ -94,9 +95,7 @@ export function TablesStep(props: StepProps) {
         <div className="panel column">
           <div style={{ padding: "12px 12px 4px" }}>
             <Text fw={650}>Reference tables</Text>
-            <Text size="xs" c="dimmed">
-              Copied whole, related or not: lists of countries, currencies or settings.
-            </Text>
+            <Hint>Copied whole, related or not: lists of countries, currencies or settings.</Hint>
           </div>
           <Checklist
             label="reference tables"

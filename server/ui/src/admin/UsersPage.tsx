@@ -4,6 +4,7 @@ import { useState } from "react";
 import { ALL, api, byId, type Loaded, resources, type Schemas, useAction } from "../api/client";
 import { AddButton, EditMenu, Search } from "../parts/controls";
 import { Confirmation, FormDialog, useDialog } from "../parts/dialogs";
+import { Hint } from "../parts/Hint";
 import { Page } from "../parts/Page";
 import { Listing } from "../parts/PlainTable";
 import { Tag } from "../parts/states";
@@ -118,9 +119,7 @@ export function UsersPage() {
                     <Text fw={600}>{user.name}</Text>
                     {user.disabled && <Tag tone="bad">Disabled</Tag>}
                   </Group>
-                  <Text size="xs" c="dimmed">
-                    {user.email}
-                  </Text>
+                  <Hint>{user.email}</Hint>
                 </>
               ),
             },

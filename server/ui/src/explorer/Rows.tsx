@@ -8,6 +8,7 @@ import { api, result } from "../api/client";
 import { kindOf, NO_CONDITIONS, toStructured } from "../filter/conditions";
 import { FilterBuilder } from "../filter/FilterBuilder";
 import { Dialog } from "../parts/dialogs";
+import { Hint } from "../parts/Hint";
 import { type GridColumn, heightOf, PagedGrid } from "../parts/PagedGrid";
 import { pageQuery, type RowPage, type RowSource } from "../parts/pages";
 import { Await, Empty } from "../parts/states";
@@ -136,9 +137,7 @@ export function Rows({ place, table }: { place: Place; table: Table }) {
                 <Pairs.Tr key={column.name}>
                   <Pairs.Th scope="row" w="30%" style={{ verticalAlign: "top", overflowWrap: "anywhere" }}>
                     {column.name}
-                    <Text size="xs" c="dimmed">
-                      {column.type_modifier}
-                    </Text>
+                    <Hint>{column.type_modifier}</Hint>
                   </Pairs.Th>
                   <Pairs.Td>
                     <Value of={opened[index]} wraps />

@@ -1,6 +1,7 @@
-import { Button, CloseButton, Group, NativeSelect, Stack, TagsInput, Text, TextInput } from "@mantine/core";
+import { Button, CloseButton, Group, NativeSelect, Stack, TagsInput, TextInput } from "@mantine/core";
 import { IconPlus } from "@tabler/icons-react";
 import type { Column } from "../api/catalog";
+import { Hint } from "../parts/Hint";
 import {
   type Clause,
   type Conditions,
@@ -177,11 +178,7 @@ export function FilterBuilder({
             onChange={(event) => onChange({ clauses, joiner: event.target.value as Conditions["joiner"] })}
           />
         )}
-        {!clauses.every(isComplete) && (
-          <Text size="xs" c="dimmed">
-            A condition with no value is left out.
-          </Text>
-        )}
+        {!clauses.every(isComplete) && <Hint>A condition with no value is left out.</Hint>}
       </Group>
     </Stack>
   );

@@ -1,6 +1,7 @@
 import { Code, Group, SegmentedControl, Stack, Text, Textarea } from "@mantine/core";
 import { useState } from "react";
 import type { Column } from "../api/catalog";
+import { Hint } from "../parts/Hint";
 import { fromSql, toSql } from "./conditions";
 import { FilterBuilder } from "./FilterBuilder";
 
@@ -24,9 +25,7 @@ export function SqlCondition({ title, hint, columns, sql, onChange }: Props) {
       <Group justify="space-between" wrap="nowrap">
         <div>
           <Text fw={600}>{title}</Text>
-          <Text size="xs" c="dimmed">
-            {hint}
-          </Text>
+          <Hint>{hint}</Hint>
         </div>
         <SegmentedControl
           size="xs"

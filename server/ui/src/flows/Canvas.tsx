@@ -3,6 +3,7 @@ import { IconDatabase, IconDatabaseImport, IconMasksTheater, IconSitemap } from 
 import { Handle, type Node, type NodeProps, Position } from "@xyflow/react";
 import { createContext, use, useMemo } from "react";
 import { RowMenu } from "../parts/controls";
+import { Hint } from "../parts/Hint";
 import { Prose } from "../parts/Prose";
 import { counted, headline } from "../parts/words";
 import { Diagram } from "./Diagram";
@@ -35,9 +36,9 @@ function Card({ data: { node, findings } }: NodeProps<CardNode>) {
           {node.headline}
         </Text>
         {node.details.map((line) => (
-          <Text key={line} size="xs" c="dimmed" lineClamp={2}>
+          <Hint key={line} lineClamp={2}>
             {line}
-          </Text>
+          </Hint>
         ))}
       </UnstyledButton>
       {act && node.kind !== "source" && (

@@ -10,6 +10,7 @@ import { ScheduleDialog } from "../jobs/ScheduleDialog";
 import { StatusTag } from "../jobs/StatusTag";
 import { RowActions, RowMenu, Search } from "../parts/controls";
 import { Confirmation, useDialog } from "../parts/dialogs";
+import { Hint } from "../parts/Hint";
 import { Page } from "../parts/Page";
 import { Listing } from "../parts/PlainTable";
 import { Empty, Tag } from "../parts/states";
@@ -55,9 +56,7 @@ function NameCell({ of }: { of: ListedFlow }) {
         </Anchor>
         {of.shared && <Tag>Shared</Tag>}
       </Group>
-      <Text size="xs" c="dimmed" lineClamp={1}>
-        {of.description}
-      </Text>
+      <Hint lineClamp={1}>{of.description}</Hint>
     </>
   );
 }

@@ -7,6 +7,7 @@ import { api, result, useAction } from "../api/client";
 import { isRecord } from "../parts/collections";
 import { RowActions } from "../parts/controls";
 import { Dialog, FormDialog } from "../parts/dialogs";
+import { Hint } from "../parts/Hint";
 import { Listing } from "../parts/PlainTable";
 import { Empty, Failure } from "../parts/states";
 import { Time } from "../parts/Time";
@@ -92,9 +93,7 @@ export function ReuseDialog({
             cell: (own) => (
               <>
                 <Text fw={600}>{own.name}</Text>
-                <Text size="xs" c="dimmed">
-                  {own.description}
-                </Text>
+                <Hint>{own.description}</Hint>
               </>
             ),
           },

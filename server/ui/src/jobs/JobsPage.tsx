@@ -1,10 +1,11 @@
-import { Anchor, Button, NativeSelect, Text } from "@mantine/core";
+import { Anchor, Button, NativeSelect } from "@mantine/core";
 import { useDebouncedValue } from "@mantine/hooks";
 import { IconActivity } from "@tabler/icons-react";
 import { keepPreviousData, useQuery } from "@tanstack/react-query";
 import { Link } from "react-router";
 import { api, result, type Schemas } from "../api/client";
 import { Search } from "../parts/controls";
+import { Hint } from "../parts/Hint";
 import { Page } from "../parts/Page";
 import { PAGE_ROWS, Pager, type PlainColumn, PlainTable } from "../parts/PlainTable";
 import { Await, Empty } from "../parts/states";
@@ -28,9 +29,7 @@ const COLUMNS: PlainColumn<Schemas["Run"]>[] = [
         <Anchor component={Link} to={`/jobs/${run.submission_id}`} fw={600}>
           {run.job_name}
         </Anchor>
-        <Text size="xs" c="dimmed" lineClamp={1}>
-          {run.errors.find((error) => error.is_error)?.message}
-        </Text>
+        <Hint lineClamp={1}>{run.errors.find((error) => error.is_error)?.message}</Hint>
       </>
     ),
   },

@@ -91,7 +91,7 @@ export function ProgressView({ run }: { run: Run }) {
           </div>
         )}
         <div className="panel column">
-          <div className="bar" style={{ minHeight: 47 }}>
+          <div className="bar bar-tall">
             <Text fw={600}>{replica ? "Rows and changes" : "Rows"} a second</Text>
           </div>
           <Plot label="Throughput" points={throughput(samples)} format={SHORT.format} />

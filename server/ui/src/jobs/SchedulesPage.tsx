@@ -6,6 +6,7 @@ import { api, byId, useAction } from "../api/client";
 import { useFlows, useRights } from "../api/queries";
 import { AddButton, EditMenu } from "../parts/controls";
 import { Confirmation, useDialog } from "../parts/dialogs";
+import { Hint } from "../parts/Hint";
 import { Page } from "../parts/Page";
 import { Listing } from "../parts/PlainTable";
 import { Empty, Failure, Tag } from "../parts/states";
@@ -75,9 +76,9 @@ export function SchedulesPage() {
               cell: (own) => (
                 <>
                   {inWords(own.cron)}
-                  <Text size="xs" c="dimmed">
+                  <Hint>
                     {own.cron} in {own.time_zone ?? "UTC"}
-                  </Text>
+                  </Hint>
                 </>
               ),
             },

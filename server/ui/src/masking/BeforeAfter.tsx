@@ -8,6 +8,7 @@ import { api, resources, type Schemas } from "../api/client";
 import { useRights } from "../api/queries";
 import { accessOf, endOf, type Flow, recordOf } from "../flows/model";
 import { TYPING_PAUSE_MS } from "../flows/plan";
+import { Hint } from "../parts/Hint";
 import { Await, Empty } from "../parts/states";
 import { Value } from "../parts/Value";
 
@@ -100,9 +101,7 @@ function Preview({ flow, table, onTable, catalog }: Props & { catalog: Catalog }
           value={shown}
           onChange={(label) => label && onTable(label)}
         />
-        <Text size="xs" c="dimmed" className="fill">
-          Real values, each with what it becomes.
-        </Text>
+        <Hint className="fill">Real values, each with what it becomes.</Hint>
         {preview.isFetching && <Loader size={14} />}
       </div>
       <Await query={preview} label="Masking some rows">

@@ -5,6 +5,7 @@ import { type StoredFormat, useFormats, useRights } from "../api/queries";
 import { inline } from "../flows/document";
 import { AddButton, EditMenu } from "../parts/controls";
 import { Confirmation, useDialog } from "../parts/dialogs";
+import { Hint } from "../parts/Hint";
 import { Page } from "../parts/Page";
 import { Listing } from "../parts/PlainTable";
 import { Empty } from "../parts/states";
@@ -44,9 +45,7 @@ export function FormatsPage() {
               cell: (own) => (
                 <>
                   <Text fw={600}>{own.name}</Text>
-                  <Text size="xs" c="dimmed">
-                    {own.description}
-                  </Text>
+                  <Hint>{own.description}</Hint>
                 </>
               ),
             },

@@ -12,7 +12,6 @@ import {
   SimpleGrid,
   Stack,
   TagsInput,
-  Text,
   TextInput,
 } from "@mantine/core";
 import type { PolicyOption } from "../api/engine";
@@ -20,6 +19,7 @@ import { useFormats, usePolicies } from "../api/queries";
 import { inline } from "../flows/document";
 import { type Case, casesOf, recordOf, type Rule, ruleOf } from "../flows/model";
 import { listOf, numberOf, without } from "../parts/collections";
+import { Hint } from "../parts/Hint";
 import { Prose } from "../parts/Prose";
 import { Await } from "../parts/states";
 import { humanised } from "../parts/words";
@@ -43,9 +43,9 @@ function PathRules({ option, value, onChange, ...context }: OptionProps) {
   return (
     <Fieldset legend={humanised(option.name)} style={{ gridColumn: "1 / -1" }}>
       <Stack gap="sm">
-        <Text size="xs" c="dimmed">
+        <Hint>
           <Prose of={option.summary} />
-        </Text>
+        </Hint>
         {paths.map(([path, rule], index) => (
           <Stack key={index} gap="xs">
             <Group align="end" gap="xs">
@@ -171,9 +171,9 @@ function CaseForm({ value, onChange, ...context }: Context & { value: Case; onCh
                   onChange({ policy: target.value, ...("when" in value && { when: value.when }) })
                 }
               />
-              <Text size="xs" c="dimmed">
+              <Hint>
                 <Prose of={policy?.summary ?? ""} />
-              </Text>
+              </Hint>
             </Group>
             {!!policy?.options.length && (
               <OptionInputs {...context} options={policy.options} value={value} onChange={onChange} />

@@ -1,8 +1,9 @@
-import { Button, Text } from "@mantine/core";
+import { Button } from "@mantine/core";
 import { IconCircleCheck } from "@tabler/icons-react";
 import { useState } from "react";
 import { casesOf } from "../flows/model";
 import { toggled } from "../parts/collections";
+import { Hint } from "../parts/Hint";
 import { Empty, Tag } from "../parts/states";
 import { Checklist } from "../parts/VirtualList";
 import { counted, sentence } from "../parts/words";
@@ -29,9 +30,9 @@ export function SuggestionList({
   }
   const note = ({ rule, reason }: Suggestion) => (
     <>
-      <Text size="xs" c="dimmed" w="38%" lineClamp={2} title={reason}>
+      <Hint w="38%" lineClamp={2} title={reason}>
         {sentence(reason)}
-      </Text>
+      </Hint>
       <div style={{ width: 124 }}>
         {rule ? <Tag tone="info">{casesOf(rule)[0]?.policy}</Tag> : <Tag tone="warn">exclude</Tag>}
       </div>
@@ -48,10 +49,8 @@ export function SuggestionList({
         checked={accepted.map((own) => own.column)}
         onToggle={(columns, isOn) => setDeclined(toggled(declined, columns, !isOn))}
       />
-      <div className="bar" style={{ borderBottom: 0, borderTop: "1px solid var(--line)" }}>
-        <Text size="xs" c="dimmed" className="fill">
-          You can change each rule afterwards.
-        </Text>
+      <div className="bar bar-below">
+        <Hint className="fill">You can change each rule afterwards.</Hint>
         <Button disabled={accepted.length === 0} onClick={() => onAccept(accepted)}>
           Accept {counted(accepted.length, "suggestion")}
         </Button>

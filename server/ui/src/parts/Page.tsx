@@ -2,6 +2,7 @@ import { Group, Text, Title } from "@mantine/core";
 import { useDocumentTitle } from "@mantine/hooks";
 import type { ReactNode } from "react";
 import { useProductName } from "../shell/Brand";
+import { Hint } from "./Hint";
 
 interface Props {
   title: string;
@@ -57,9 +58,7 @@ export function Figures({ of }: { of: [label: string, value: string][] }) {
     <Group grow gap="md" align="stretch">
       {of.map(([label, value]) => (
         <div key={label} className="panel" style={{ padding: "10px 14px" }}>
-          <Text size="xs" c="dimmed">
-            {label}
-          </Text>
+          <Hint>{label}</Hint>
           <Text fz={20} fw={650} truncate title={value}>
             {value}
           </Text>

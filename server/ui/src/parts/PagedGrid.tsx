@@ -3,6 +3,7 @@ import { useQuery } from "@tanstack/react-query";
 import { useVirtualizer } from "@tanstack/react-virtual";
 import { type ReactNode, useEffect, useLayoutEffect, useReducer, useRef, useState } from "react";
 import { sum } from "./collections";
+import { Hint } from "./Hint";
 import { PAGE_SIZE, pageQuery, type RowPage, type RowSource, totalOf, usePages } from "./pages";
 import { Await, Failure } from "./states";
 import { counted, figure } from "./words";
@@ -131,18 +132,18 @@ export function PagedGrid<Row>({ label, noun, source, columns, rowHeight = heigh
         </div>
       </div>
       <Failure error={error} />
-      <div className="bar" style={{ borderBottom: 0, borderTop: "1px solid var(--line)" }}>
-        <Text size="xs" c="dimmed">
+      <div className="bar bar-below">
+        <Hint>
           {isEstimate && "About "}
           {counted(total, noun)}
-        </Text>
+        </Hint>
         {isLoading && <Loader size={14} />}
         <div className="fill" />
         {total > STRETCH && !follows && (
           <>
-            <Text size="xs" c="dimmed">
+            <Hint>
               Scrolling {figure(base + 1)} to {figure(base + count)}
-            </Text>
+            </Hint>
             <Button size="xs" variant="default" disabled={base === 0} onClick={() => setGoal({ row: base - STRETCH })}>
               Earlier
             </Button>

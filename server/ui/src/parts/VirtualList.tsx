@@ -2,6 +2,7 @@ import { Checkbox, Text, UnstyledButton } from "@mantine/core";
 import { useVirtualizer } from "@tanstack/react-virtual";
 import { type ReactNode, useMemo, useRef, useState } from "react";
 import { Search } from "./controls";
+import { Hint } from "./Hint";
 import { figure, matches } from "./words";
 
 interface ListProps<Item> {
@@ -66,9 +67,7 @@ export function Chooser<Item>(props: PickerProps<Item> & { current?: string; onC
     <div className="column fill">
       <div className="bar">
         <Search label={`Search ${label}`} size="xs" className="fill" value={sought} onChange={setSought} />
-        <Text size="xs" c="dimmed">
-          {figure(found.length)}
-        </Text>
+        <Hint>{figure(found.length)}</Hint>
       </div>
       <VirtualList label={label} items={found} rowHeight={rowHeight}>
         {(item) => (
@@ -119,9 +118,9 @@ export function Checklist<Item>(props: ChecklistProps<Item>) {
           onChange={() => onToggle(free, !isAllOn)}
         />
         <Search label={`Search ${label}`} size="xs" className="fill" value={sought} onChange={setSought} />
-        <Text size="xs" c="dimmed">
+        <Hint>
           {figure(items.filter((item) => on.has(nameOf(item))).length)} of {figure(items.length)}
-        </Text>
+        </Hint>
       </div>
       <VirtualList label={label} items={found} rowHeight={rowHeight}>
         {(item) => (

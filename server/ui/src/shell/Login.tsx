@@ -5,6 +5,7 @@ import { api, result, useAction } from "../api/client";
 import { useConfig } from "../api/queries";
 import { BASE, logIn, setTokens } from "../api/session";
 import { Form } from "../parts/dialogs";
+import { Hint } from "../parts/Hint";
 import { Failure, Notice } from "../parts/states";
 import { useFields } from "../parts/useFields";
 import { Brand, useProductName } from "./Brand";
@@ -62,9 +63,7 @@ export function LoginForm({ signOnError }: { signOnError: Error | null }) {
           </Button>
         </>
       )}
-      <Text c="dimmed" size="xs">
-        At its first start, the server prints a one-time password for “admin”.
-      </Text>
+      <Hint>At its first start, the server prints a one-time password for “admin”.</Hint>
     </>
   );
 }

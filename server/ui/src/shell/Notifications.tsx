@@ -4,6 +4,7 @@ import { useQuery } from "@tanstack/react-query";
 import { useState } from "react";
 import { Link } from "react-router";
 import { api, byId, result, useAction } from "../api/client";
+import { Hint } from "../parts/Hint";
 import { Failure, ToneIcon } from "../parts/states";
 import { Time } from "../parts/Time";
 import { headline } from "../parts/words";
@@ -83,10 +84,10 @@ export function Notifications() {
                 >
                   {own.name}
                 </Anchor>
-                <Text size="xs" c="dimmed" lineClamp={3}>
+                <Hint lineClamp={3}>
                   <Time at={own.created_at} />
                   {own.description && ` · ${headline(own.description)}`}
-                </Text>
+                </Hint>
               </div>
               <CloseButton aria-label={`Dismiss: ${own.name}`} onClick={() => dismiss.mutate(own.id)} />
             </div>

@@ -36,6 +36,7 @@ import {
 import { NavLink as RouterLink, Link, Outlet } from "react-router";
 import { useAccount, useConfig, useRights } from "../api/queries";
 import { logOut } from "../api/session";
+import { Hint } from "../parts/Hint";
 import { Brand } from "./Brand";
 import { Notifications } from "./Notifications";
 
@@ -153,9 +154,9 @@ export function Shell() {
             ))}
           </div>
         ))}
-        <Text size="xs" c="dimmed" p="sm" mt="auto">
+        <Hint p="sm" mt="auto">
           Version {useConfig().data?.version}
-        </Text>
+        </Hint>
       </AppShell.Navbar>
       <AppShell.Main id="content" tabIndex={-1}>
         <Outlet />
