@@ -27,7 +27,8 @@ interface Row {
   line: Relationship;
   parentName: string;
   isToItself: boolean;
-  /** In `relationships`, if it is there. */ index: number;
+  /** In `relationships`, if it is there. */
+  index: number;
 }
 
 export function RelationshipsStep(props: StepProps) {

@@ -1,6 +1,6 @@
 // The engine's results, which the OpenAPI document leaves as plain JSON.
 
-export type Accepts =
+type Accepts =
   | "flag"
   | "number"
   | "text"
@@ -27,7 +27,7 @@ export interface Policy {
   example: { value: string; options: string };
 }
 
-export interface Arrow {
+interface Arrow {
   child: string;
   parent: string;
   columns: string;
@@ -39,20 +39,12 @@ export interface Graph {
   arrows: Arrow[];
 }
 
-export interface Counts {
-  has_start: boolean;
-  tables: {
-    name: string;
-    selected: number;
-    required: number;
-    removed: number;
-    started: number;
-    is_reference: boolean;
-  }[];
+interface Counts {
+  tables: { name: string; selected: number; required: number; removed: number }[];
   relationships: { child: string; parent: string; selected: number; required: number }[];
 }
 
-export interface ColumnReport {
+interface ColumnReport {
   name: string;
   type: string;
   treatment: string;
@@ -61,7 +53,7 @@ export interface ColumnReport {
   invalid?: number;
 }
 
-export interface TableReport {
+interface TableReport {
   name: string;
   destination: string;
   estimated_rows: number;

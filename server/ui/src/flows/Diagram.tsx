@@ -57,7 +57,6 @@ export function Diagram({ label, nodes, ...parts }: Props) {
         aria-label={label}
         nodes={shown}
         {...parts}
-
         onNodesChange={onNodesChange}
         defaultEdgeOptions={{ markerEnd: { type: MarkerType.ArrowClosed, color: "#8793a1" } }}
         nodesConnectable={false}

@@ -7,7 +7,7 @@ import { type Access, endOf, type Flow } from "./model";
 
 export const TYPING_PAUSE_MS = 400;
 
-export interface Plan {
+interface Plan {
   findings: Problem[];
   report?: Report | null;
   graph?: Graph | null;

@@ -26,7 +26,7 @@ export const submitFlow = (id: string, query: { task?: Task; verify?: boolean; r
   result(api.POST("/flow/submit/{id}", { params: { path: { id }, query } }));
 
 /** Queues something, and goes to its run. */
-export function useSubmission<Given = void>(submit: (given: Given) => Promise<{ submissionId: string }>) {
+export function useSubmission(submit: () => Promise<{ submissionId: string }>) {
   const navigate = useNavigate();
   return useAction(submit, ["runs"], ({ submissionId }) => navigate(`/jobs/${submissionId}`));
 }

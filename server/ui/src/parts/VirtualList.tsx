@@ -12,7 +12,7 @@ interface ListProps<Item> {
   children: (item: Item) => ReactNode;
 }
 
-export function VirtualList<Item>({ label, items, rowHeight = 34, children }: ListProps<Item>) {
+function VirtualList<Item>({ label, items, rowHeight = 34, children }: ListProps<Item>) {
   const scroller = useRef<HTMLDivElement>(null);
   const virtual = useVirtualizer({
     count: items.length,
@@ -51,7 +51,6 @@ interface PickerProps<Item> {
   items: Item[];
   nameOf: (item: Item) => string;
   note?: (item: Item) => ReactNode;
-  rowHeight?: number;
 }
 
 function useSearch<Item>({ items, nameOf }: PickerProps<Item>) {
@@ -61,7 +60,7 @@ function useSearch<Item>({ items, nameOf }: PickerProps<Item>) {
 
 /** Picks one of many. With no `onChoose`, it only lists them. */
 export function Chooser<Item>(props: PickerProps<Item> & { current?: string; onChoose?: (item: Item) => void }) {
-  const { label, nameOf, note, current, onChoose, rowHeight } = props;
+  const { label, nameOf, note, current, onChoose } = props;
   const { sought, setSought, found } = useSearch(props);
   return (
     <div className="column fill">
@@ -69,7 +68,7 @@ export function Chooser<Item>(props: PickerProps<Item> & { current?: string; onC
         <Search label={`Search ${label}`} size="xs" className="fill" value={sought} onChange={setSought} />
         <Hint>{figure(found.length)}</Hint>
       </div>
-      <VirtualList label={label} items={found} rowHeight={rowHeight}>
+      <VirtualList label={label} items={found}>
         {(item) => (
           <>
             {!onChoose ? (
@@ -96,6 +95,7 @@ export function Chooser<Item>(props: PickerProps<Item> & { current?: string; onC
 
 interface ChecklistProps<Item> extends PickerProps<Item> {
   checked: string[];
+  rowHeight?: number;
   isLocked?: (item: Item) => boolean;
   onToggle: (names: string[], isOn: boolean) => void;
 }

@@ -2,8 +2,7 @@ const NUMBERS = new Intl.NumberFormat("en");
 
 export const figure = (value: number | null | undefined) => (value == null ? "–" : NUMBERS.format(Math.round(value)));
 
-export const counted = (count: number, noun: string, plural = `${noun}s`) =>
-  `${figure(count)} ${count === 1 ? noun : plural}`;
+export const counted = (count: number, noun: string) => `${figure(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 /** Leaves the first word alone if it looks like the name of a column. */
 export const sentence = (text: string) => text.replace(/^[a-z](?=[a-z]*(?:[ ,:]|$))/, (first) => first.toUpperCase());
