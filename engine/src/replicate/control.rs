@@ -41,7 +41,14 @@ pub struct Event {
     pub details: String,
 }
 
-pub fn now() -> String {
+impl Event {
+    /// Of the present time, and of no table.
+    pub(super) fn new(kind: EventKind, details: String) -> Self {
+        Self { kind, time: now(), table: String::new(), details }
+    }
+}
+
+fn now() -> String {
     chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Millis, true)
 }
 

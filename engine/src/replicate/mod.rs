@@ -156,7 +156,7 @@ pub async fn replicate(
             return Err(error);
         }
         let details = format!("{}; trying again", in_one(error));
-        observer.noted(&Event { kind: EventKind::Exception, time: control::now(), table: String::new(), details });
+        observer.noted(&Event::new(EventKind::Exception, details));
         let pause = LONGEST_PAUSE.min(Duration::from_millis(50) * 2u32.pow(failures.min(10)));
         cancel.run_until_cancelled(tokio::time::sleep(pause)).await;
     }
@@ -182,12 +182,7 @@ impl<'a> Replicator<'a> {
             None => {
                 let (warnings, source_lineage) = check(flow, options, true).await?;
                 for own in warnings.iter() {
-                    observer.noted(&Event {
-                        kind: EventKind::History,
-                        time: control::now(),
-                        table: String::new(),
-                        details: own.message.clone(),
-                    });
+                    observer.noted(&Event::new(EventKind::History, own.message.clone()));
                 }
                 State {
                     schema: Schema { format_version: state::FORMAT_VERSION, source_lineage, ..Schema::default() },
@@ -294,7 +289,7 @@ impl<'a> Replicator<'a> {
 
     fn note(&mut self, kind: EventKind, table: &TableName, details: String) {
         let table = if table.name.is_empty() { String::new() } else { table.to_string() };
-        let event = Event { kind, time: control::now(), table, details };
+        let event = Event { table, ..Event::new(kind, details) };
         // A round that is begun again finds the same.
         let is_same = |own: &Event| (&own.table, &own.details) == (&event.table, &event.details);
         if !self.outlet.control.events.iter().any(is_same) {
@@ -332,12 +327,7 @@ impl<'a> Replicator<'a> {
     fn close_slot(&mut self) {
         let (_, changes, lag_ms) = std::mem::replace(&mut self.slot, (Instant::now(), 0, 0));
         let details = serde_json::json!({"changes": changes, "greatest_lag_ms": lag_ms}).to_string();
-        self.outlet.control.events.push(Event {
-            kind: EventKind::History,
-            time: control::now(),
-            table: String::new(),
-            details,
-        });
+        self.outlet.control.events.push(Event::new(EventKind::History, details));
     }
 
     fn committed(&mut self, changes: u64, lag_ms: u64) {
