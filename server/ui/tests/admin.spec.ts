@@ -110,3 +110,25 @@ test("an edited connection keeps its secret, and one in use is not removed", asy
   await button(page, "Remove").click();
   await expect(page.getByRole("alert")).toContainText("The flow Nightly copy uses this connection");
 });
+
+test("a user is found, edited and removed, and a late answer leaves the next dialog open", async ({ page, server }) => {
+  await server.post("users", { name: "auditor", password: PASSWORD, role: "viewer" });
+  await goTo(page, "Users");
+  await fill(page, { "Search users": "audit" });
+  await expect(button(page, /^Actions for/)).toHaveCount(1);
+  await choose(page, "Actions for auditor", "Edit");
+  await field(page, "Disabled").check();
+  await button(page, "Save").click();
+  await expect(page.getByRole("row", { name: "auditor" })).toContainText("Disabled");
+
+  let answer = () => {};
+  const held = new Promise<void>((resolve) => (answer = resolve));
+  await page.route("**/users/*", (route) => held.then(() => route.continue()));
+  await choose(page, "Actions for auditor", "Remove");
+  await button(page, "Remove").click();
+  await button(page, "Cancel").click();
+  await button(page, "Add user").click();
+  answer();
+  await expect(page.getByText("Nothing matches.")).toBeVisible();
+  await fill(page, { "User name": "next" });
+});
