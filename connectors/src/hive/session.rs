@@ -187,6 +187,11 @@ fn unexpanded(sql: &str) -> String {
     sql.replace("${", r"\u0024{")
 }
 
+/// Whether `described`, a type as Hive shows it, is the one that a column of `ty` is created with.
+pub fn is_type_of(described: &str, ty: &Type) -> bool {
+    described.eq_ignore_ascii_case(&type_name(ty).replace('`', ""))
+}
+
 /// The type for a column of a table in Parquet.
 pub fn type_name(ty: &Type) -> String {
     match ty {

@@ -8,7 +8,7 @@ use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
 
 use super::describe::{Described, partitions};
-use super::session::type_name;
+use super::session::is_type_of;
 use super::{SYSTEM, Server};
 use crate::database::{Database, DatabaseSource, table_id};
 use crate::files::{FileSource, Format};
@@ -36,9 +36,7 @@ struct Stored {
 fn as_given(table: &Table, described: &Described) -> Option<Table> {
     let mut given = described.kept()?.table;
     let has = |name: &str, ty: &Type| {
-        described.columns.iter().any(|(own, theirs)| {
-            *own == name.to_lowercase() && theirs.eq_ignore_ascii_case(&type_name(ty).replace('`', ""))
-        })
+        described.columns.iter().any(|(own, theirs)| *own == name.to_lowercase() && is_type_of(theirs, ty))
     };
     let stored = || given.columns.iter().filter(|own| !own.absent);
     if stored().count() != table.columns.len()

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::describe::{self, Described};
-use super::session::HIVE;
+use super::session::{HIVE, is_type_of};
 use super::staging::HiveStaging;
 use super::{SYSTEM, Server};
 use crate::database::{Pool, Session, Standing, open};
@@ -116,8 +116,7 @@ fn place(
     for (own, (_, ty)) in
         load.carried().filter_map(|own| Some((own, &existing.columns[theirs.column_index(&own.name)?])))
     {
-        let is_same = ty.eq_ignore_ascii_case(&super::session::type_name(&own.ty).replace('`', ""));
-        if !is_same && (own.ty == Type::Json || !HIVE.named(ty).neutral().holds(&own.ty)) {
+        if !is_type_of(ty, &own.ty) && (own.ty == Type::Json || !HIVE.named(ty).neutral().holds(&own.ty)) {
             let message = format!(
                 "the target has {} as {ty}, which would change values of type {}",
                 load.table.name.label(&own.name),
