@@ -5,7 +5,7 @@ use std::fmt;
 
 use percent_encoding::percent_decode_str;
 
-use crate::{Error, Result};
+use crate::{Error, Passing, Result};
 
 /// It displays without its password and its options.
 #[derive(Clone)]
@@ -85,7 +85,7 @@ impl Address {
     pub fn unreachable(&self, cause: impl fmt::Display) -> Error {
         let cause = self.without_password(cause);
         let help = "check the host, the port, the user and the password, and that the server is up";
-        Error::new(format!("cannot connect to {self}: {cause}"), help).transient()
+        Error::new(format!("cannot connect to {self}: {cause}"), help).transient().passing(Passing::Unreachable)
     }
 }
 

@@ -15,6 +15,18 @@ pub struct Error {
     pub misfit: Option<Box<Misfit>>,
     /// Whether the same step may succeed on another connection.
     pub is_transient: bool,
+    /// Set if the whole work may succeed when it is begun again later, even where one step cannot be repeated.
+    pub passing: Option<Passing>,
+}
+
+/// A fault of a connection or a lock, and of no table. Of several, the greatest counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+pub enum Passing {
+    /// The server is down, or else its URL is wrong.
+    Unreachable,
+    Lost,
+    /// By another session, or by another run.
+    Locked,
 }
 
 /// A column holds a value that its usual type cannot, such as NaN in a decimal.
@@ -25,12 +37,8 @@ pub struct Misfit {
 }
 
 impl Error {
-    /// The same in any language of a server, and still there when an error has become a finding.
-    pub const LOCKED: &str = "the wait for a lock timed out";
-    pub const BUSY: &str = "another run is writing to this target";
-
     pub fn new(message: impl Into<String>, help: impl Into<String>) -> Self {
-        Self { message: message.into(), help: help.into(), misfit: None, is_transient: false }
+        Self { message: message.into(), help: help.into(), misfit: None, is_transient: false, passing: None }
     }
 
     /// A fault of ours, not of the user's input.
@@ -58,6 +66,10 @@ impl Error {
         Self { is_transient: true, ..self }
     }
 
+    pub(crate) fn passing(self, kind: Passing) -> Self {
+        Self { passing: self.passing.max(Some(kind)), ..self }
+    }
+
     /// For a step that cannot be done twice.
     pub(crate) fn lasting(self) -> Self {
         Self { is_transient: false, ..self }
@@ -82,11 +94,12 @@ pub struct Concern {
     pub blocks_run: bool,
     pub message: String,
     pub help: String,
+    pub passing: Option<Passing>,
 }
 
 impl Concern {
     pub fn warning(message: impl Into<String>, help: impl Into<String>) -> Self {
-        Self { blocks_run: false, message: message.into(), help: help.into() }
+        Self { blocks_run: false, message: message.into(), help: help.into(), passing: None }
     }
 
     pub fn error(message: impl Into<String>, help: impl Into<String>) -> Self {
@@ -119,13 +132,13 @@ impl Concern {
 
 impl From<Error> for Concern {
     fn from(error: Error) -> Self {
-        Self::error(error.message, error.help)
+        Self { passing: error.passing, ..Self::error(error.message, error.help) }
     }
 }
 
 impl From<Concern> for Error {
     fn from(concern: Concern) -> Self {
-        Self::new(concern.message, concern.help)
+        Self { passing: concern.passing, ..Self::new(concern.message, concern.help) }
     }
 }
 
@@ -135,5 +148,5 @@ pub(crate) fn refuse_blocking(concerns: Vec<Concern>) -> Result<()> {
 }
 
 pub(crate) fn target_is_busy() -> Error {
-    Error::new(Error::BUSY, "wait for it to end, then run again")
+    Error::new("another run is writing to this target", "wait for it to end, then run again").passing(Passing::Locked)
 }

@@ -52,7 +52,7 @@ pub use database::Step;
 pub use definition::{Definition, Definitions, Kind, LeftOut, Member, Need, Portable, Position, Shape, warn_of};
 pub use editor::{Editor, equal};
 pub use endpoint::{Directory, Endpoint, Environment};
-pub use error::{Concern, Error, Misfit, Result};
+pub use error::{Concern, Error, Misfit, Passing, Result};
 pub use failpoint::failpoint;
 pub use files::{RowPrinter, Shed};
 pub use names::{best_match, claim};

@@ -1,7 +1,7 @@
 //! Findings are collected, so that the user gets every fault at once.
 
 use serde::Serialize;
-use veilflow_connectors::Concern;
+use veilflow_connectors::{Concern, Passing};
 
 /// A line and a column of the flow file, counted from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -24,12 +24,15 @@ pub struct Finding {
     pub help: String,
     #[serde(flatten)]
     pub place: Option<Place>,
+    #[serde(skip)]
+    pub passing: Option<Passing>,
 }
 
 impl<C: Into<Concern>> From<C> for Finding {
     fn from(concern: C) -> Self {
-        let Concern { blocks_run, message, help } = concern.into();
-        Self { severity: if blocks_run { Severity::Error } else { Severity::Warning }, message, help, place: None }
+        let Concern { blocks_run, message, help, passing } = concern.into();
+        let severity = if blocks_run { Severity::Error } else { Severity::Warning };
+        Self { severity, message, help, place: None, passing }
     }
 }
 

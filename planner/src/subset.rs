@@ -174,10 +174,9 @@ impl Definer<'_> {
             return Ok(sql);
         }
         let refused = |error: veilflow_connectors::Error| {
-            Fault::Other(Concern::error(
-                format!("the source cannot use this condition: {error}"),
-                "check its names and the types of its values",
-            ))
+            let message = format!("the source cannot use this condition: {error}");
+            let help = "check its names and the types of its values".into();
+            Fault::Other(Concern { message, help, ..Concern::from(error) })
         };
         finder.check(table, &sql).await.map_err(refused)?;
         accepted.insert(signature);
@@ -289,11 +288,9 @@ impl Definer<'_> {
         if let Some(finder) = self.finder.filter(|_| !enforced && is_copied && place.is_some())
             && let Err(error) = finder.check_link(&link).await
         {
-            self.findings.error(
-                place,
-                format!("the source cannot join {label}: {error}"),
-                "name columns whose types can be compared",
-            );
+            let message = format!("the source cannot join {label}: {error}");
+            let help = "name columns whose types can be compared".into();
+            self.findings.add(place, Concern { message, help, ..Concern::from(error) });
         }
         Some(Edge {
             link,

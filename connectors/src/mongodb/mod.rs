@@ -20,7 +20,7 @@ use mongodb::{Client, Database};
 use crate::database::Refusal;
 use crate::endpoint::{Connector, choose, not_for_this};
 use crate::recast::FineTimes;
-use crate::{Budget, Endpoint, Error, Result, Source, Target};
+use crate::{Budget, Endpoint, Error, Passing, Result, Source, Target};
 
 const SYSTEM: &str = "mongodb";
 
@@ -78,6 +78,7 @@ impl Server {
                 format!("cannot connect to {self}: {}", cause.split(" Topology").next().unwrap_or_default()),
                 help,
             )
+            .passing(Passing::Unreachable)
         })?;
         let process = hello.get_document("topologyVersion").ok().and_then(|own| own.get("processId"));
         let server = hello.get("hosts").or(process).map_or_else(|| self.to_string(), ToString::to_string);

@@ -8,7 +8,7 @@ use odbc_api::{BindParamDesc, Connection, ConnectionOptions, Cursor, DataType, N
 
 use super::{catalog, dialects};
 use crate::database::{Driver, Facts, Listing, Parcel, Parcels, Refusal, Rows, Session, Step};
-use crate::{Column, Error, Result, TableName, Type};
+use crate::{Column, Error, Passing, Result, TableName, Type};
 
 /// The most that the buffers of one insert may take. Each cell takes the room of its column's longest.
 const BUFFER_BYTES: usize = 8 << 20;
@@ -58,6 +58,7 @@ impl Driver for DataSource {
                 "check the connection string, and that its driver is installed",
             )
             .transient()
+            .passing(Passing::Unreachable)
         })?;
         let facts = dialects::of(&connection.database_management_system_name()?);
         Ok(Box::new(OdbcSession { connection, facts, label: self.to_string() }))

@@ -18,7 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::error::{describe, describe_connect, describe_on_values};
 use super::settings::{Host, Settings};
 use super::tls;
-use crate::{Error, Result};
+use crate::{Error, Passing, Result};
 
 const OLDEST_VERSION: u32 = 14;
 const DEFAULT_TIMEOUT_SECONDS: u64 = 15;
@@ -199,7 +199,10 @@ impl Server {
         let timed_out = || Error::new(format!("no answer in {} seconds", limit.as_secs()), UNREACHABLE).into();
         let outcome = tokio::time::timeout(limit, self.handshake()).await.unwrap_or_else(|_| Err(timed_out()));
         let subject = format!("cannot connect to PostgreSQL at {}", self.host);
-        outcome.map_err(|failure| Failure { error: failure.error.within(subject), ..failure })
+        outcome.map_err(|failure| Failure {
+            error: failure.error.within(subject).passing(Passing::Unreachable),
+            ..failure
+        })
     }
 
     async fn handshake(&self) -> Result<Session, Failure> {

@@ -5,7 +5,7 @@ use std::error::Error as _;
 use tokio_postgres::error::DbError;
 
 use super::connect::Failure;
-use crate::Error;
+use crate::{Error, Passing};
 
 const LOST: &str = "check the server and its log, then run again";
 
@@ -21,7 +21,7 @@ pub fn describe_on_values(error: tokio_postgres::Error) -> Error {
 fn describe_as(error: &tokio_postgres::Error, is_on_values: bool) -> Error {
     let Some(error) = error.as_db_error() else {
         let lost = Error::new(format!("the connection to PostgreSQL was lost ({})", causes(error)), LOST);
-        return Error { is_transient: true, ..lost };
+        return lost.transient().passing(Passing::Lost);
     };
     let is_transient = ["08", "40", "57P"].iter().any(|class| error.code().code().starts_with(class));
     Error { is_transient, ..from_server(error, is_on_values) }
@@ -39,9 +39,10 @@ fn from_server(error: &DbError, is_on_values: bool) -> Error {
         }
         ("55P03", _) => {
             return Error::new(
-                Error::LOCKED,
+                "the wait for a lock timed out",
                 "another session holds a lock; run again when it is done, or raise `lock_timeout`",
-            );
+            )
+            .passing(Passing::Locked);
         }
         ("53200", _) => return own_words("raise the server's max_locks_per_transaction, or split the flow"),
         (_, "08" | "25" | "40" | "53" | "54" | "55" | "57" | "58") => return own_words(LOST),

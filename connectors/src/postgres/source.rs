@@ -19,8 +19,8 @@ use super::{DEFAULT_SCHEMA, SYSTEM, catalog, definitions, large_objects};
 use crate::rows::integer_key;
 use crate::sql::{literal, quote};
 use crate::{
-    Batches, Budget, Catalog, Chunk, Column, Definitions, Dialect, Error, Form, Part, Result, RowFinder, RowSet, Scan,
-    Source, SourceAbilities, Table, TableName, Type,
+    Batches, Budget, Catalog, Chunk, Column, Definitions, Dialect, Error, Form, Part, Passing, Result, RowFinder,
+    RowSet, Scan, Source, SourceAbilities, Table, TableName, Type,
 };
 
 const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
@@ -111,7 +111,8 @@ impl PostgresSource {
             return Err(Error::new(
                 "the connection to PostgreSQL that held the source's snapshot was lost",
                 "run again",
-            ));
+            )
+            .passing(Passing::Lost));
         }
         let session = server.take(&format!("{}; {setup}; SAVEPOINT unlocked", self.join_snapshot)).await?;
         // The locks of its earlier queries would, over thousands of tables, fill the server's lock table.

@@ -15,8 +15,8 @@ use super::survey::Survey;
 use super::writer::{Inlet, Receiver, receivers};
 use super::{large_objects, publish, transfer};
 use crate::{
-    Batches, ChunkPlace, Committed, Concern, Definition, Error, Finished, Kind, Mode, Receipt, Result, Source, Staging,
-    failpoint, total_rows,
+    Batches, ChunkPlace, Committed, Concern, Definition, Error, Finished, Kind, Mode, Passing, Receipt, Result, Source,
+    Staging, failpoint, total_rows,
 };
 
 /// Below so many rows, an index is built or a key is checked sooner than another session could be asked to.
@@ -104,7 +104,8 @@ impl PostgresStaging {
 
     async fn worker(&self) -> Result<Session> {
         if self.control.is_closed() {
-            return Err(Error::new("the connection to PostgreSQL that held the target's lock was lost", "run again"));
+            let message = "the connection to PostgreSQL that held the target's lock was lost";
+            return Err(Error::new(message, "run again").passing(Passing::Lost));
         }
         let session = self.server.take(&self.worker_setup).await?;
         self.processes.lock().unwrap_or_else(PoisonError::into_inner).insert(session.facts.process);
@@ -218,10 +219,13 @@ impl Staging for PostgresStaging {
         control.run(&format!("DROP TABLE IF EXISTS {}, {}.undo", self.journal.table, super::STAGING)).await?;
         failpoint("committing")?;
         control.run("COMMIT").await.map_err(|error| match error.is_transient {
-            true => Error::new(
-                format!("{error}, just as the run was committing"),
-                "the target has all of the copy or none: `veilflow verify` tells which",
-            ),
+            true => Error {
+                passing: error.passing,
+                ..Error::new(
+                    format!("{error}, just as the run was committing"),
+                    "the target has all of the copy or none: `veilflow verify` tells which",
+                )
+            },
             false => error,
         })?;
         // What is left is out of sight, and the next run clears it.

@@ -44,6 +44,7 @@ pub fn check_keys(connection: &Connection, work: &Work, survey: &Survey, before:
                         table.name
                     ),
                     help: "copy both tables in one flow, or use mode `merge`".into(),
+                    passing: None,
                 });
             }
         }

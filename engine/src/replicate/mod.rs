@@ -21,12 +21,12 @@ pub use control::{Event, EventKind};
 pub(crate) use rows::filtered;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
-use veilflow_connectors::{ChangeLog, Error, TableName, Touched};
+use veilflow_connectors::{ChangeLog, Error, Passing, TableName, Touched};
 use veilflow_planner::{Flow, Purpose, Replication};
 
 use crate::{Options, Progress, RunError};
 use check::check;
-use fault::{in_one, is_passing};
+use fault::{in_one, is_passing, kind_of};
 use outlet::Outlet;
 use state::{Known, Schema, State};
 
@@ -149,9 +149,9 @@ pub async fn replicate(
             Some(Err(error)) => error,
         };
         failures = if status.position == position { failures + 1 } else { 1 };
-        // A plan tells of a server that is down as it does of any other fault.
+        // Before the first commit, a server that cannot be reached may be a wrong URL.
         let has_run = !status.position.is_empty();
-        let may_pass = is_passing(&error) || has_run && error.to_string().contains("cannot connect");
+        let may_pass = is_passing(&error) || has_run && kind_of(&error) == Some(Passing::Unreachable);
         if !may_pass || failures > MOST_TRIES && (how.until_caught_up || !has_run) {
             return Err(error);
         }

@@ -108,7 +108,8 @@ impl Replicator<'_> {
         let places: HashMap<TableName, usize> =
             schema.tables.iter().map(|own| own.watched.name.clone()).zip(0..).collect();
         for (name, finding) in &plan.faulty {
-            self.suspend(&mut schema.tables[places[name]], Error::new(&finding.message, &finding.help))?;
+            let error = Error { passing: finding.passing, ..Error::new(&finding.message, &finding.help) };
+            self.suspend(&mut schema.tables[places[name]], error)?;
         }
         let routed: Vec<usize> = (0..plan.tables.len()).filter(|&own| target.routes[own].is_some()).collect();
         let obstacles =

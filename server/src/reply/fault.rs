@@ -24,7 +24,7 @@ pub struct Problem {
 
 impl Problem {
     pub fn all(findings: &Findings) -> Vec<Self> {
-        let of = |Finding { severity, message, help, place }| Self {
+        let of = |Finding { severity, message, help, place, .. }| Self {
             is_error: severity == Severity::Error,
             message,
             help,
