@@ -1,32 +1,60 @@
 //! A lock for a server that has none: a record that lapses unless its holder renews it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::Result;
 use crate::error::target_is_busy;
+use crate::{Error, Passing, Result};
 
 /// How long the record outlives a run that was killed.
 pub const LIFE_SECONDS: u64 = 10;
 
-/// `claim` takes the record if it is free or ours, and says whether it did. It is renewed until the result is dropped.
-pub async fn hold(
-    claim: impl Fn() -> BoxFuture<'static, Result<bool>> + Send + 'static,
-) -> Result<AbortOnDropHandle<()>> {
-    let pause = |seconds| tokio::time::sleep(Duration::from_secs(seconds));
-    for _ in 0..LIFE_SECONDS + 2 {
-        if claim().await? {
-            let renew = async move {
-                loop {
-                    pause(2).await;
-                    claim().await.ok();
-                }
-            };
-            return Ok(AbortOnDropHandle::new(tokio::spawn(renew)));
+#[derive(Clone, Copy, PartialEq)]
+pub enum Claim {
+    /// Takes the record if it is free.
+    First,
+    Renewal,
+}
+
+pub struct Heartbeat {
+    claim: Arc<dyn Fn(Claim) -> BoxFuture<'static, Result<bool>> + Send + Sync>,
+    renewals: AbortOnDropHandle<()>,
+}
+
+impl Heartbeat {
+    /// `claim` says whether the record is now ours. It is renewed until this is stopped or dropped.
+    pub async fn start(
+        claim: impl Fn(Claim) -> BoxFuture<'static, Result<bool>> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let (claim, pause) = (Arc::new(claim), |seconds| tokio::time::sleep(Duration::from_secs(seconds)));
+        for _ in 0..LIFE_SECONDS + 2 {
+            if claim(Claim::First).await? {
+                let again = claim.clone();
+                let renew = async move {
+                    while again(Claim::Renewal).await.unwrap_or(true) {
+                        pause(2).await;
+                    }
+                };
+                return Ok(Self { claim, renewals: AbortOnDropHandle::new(tokio::spawn(renew)) });
+            }
+            pause(1).await;
         }
-        pause(1).await;
+        Err(target_is_busy())
     }
-    Err(target_is_busy())
+
+    /// Fails if the record lapsed while this run stood still, and another run has had it since.
+    pub async fn confirm(&self) -> Result<()> {
+        if !self.renewals.is_finished() && (self.claim)(Claim::Renewal).await? {
+            return Ok(());
+        }
+        let message = format!("this run stood still for over {LIFE_SECONDS} s, and another took the target");
+        Err(Error::new(message, "run again").passing(Passing::Locked))
+    }
+
+    pub fn stop(&self) {
+        self.renewals.abort();
+    }
 }

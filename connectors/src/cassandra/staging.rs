@@ -8,7 +8,6 @@ use async_trait::async_trait;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use scylla::statement::prepared::PreparedStatement;
 use scylla::value::{CqlValue, MaybeUnset, Row};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::catalog::STAND_IN_KEY;
 use super::spool::Spool;
@@ -16,7 +15,7 @@ use super::target::{CassandraTarget, Placing, Survey};
 use super::values::{self, goes_as_json};
 use super::{Cluster, failure};
 use crate::error::refuse_blocking;
-use crate::heartbeat::{LIFE_SECONDS, hold};
+use crate::heartbeat::{Heartbeat, LIFE_SECONDS};
 use crate::kept::{Kept, LEDGER};
 use crate::recast::recast;
 use crate::work::{repeated_key, run_id};
@@ -32,7 +31,7 @@ pub struct CassandraStaging {
     survey: Survey,
     spool: Spool,
     run: String,
-    lock: AbortOnDropHandle<()>,
+    lock: Heartbeat,
 }
 
 fn ledger(cluster: &Cluster, schema: Option<&String>) -> String {
@@ -50,7 +49,7 @@ fn is_applied(rows: &[Row]) -> bool {
     rows.first().is_some_and(|row| row.columns.first() == Some(&Some(CqlValue::Boolean(true))))
 }
 
-/// The lock is the row of a name that no table has.
+/// The lock is the row of a name that no table has. One that has lapsed can be taken back, as nothing is staged there.
 async fn claim(cluster: Cluster, run: String) -> Result<bool> {
     let update =
         format!("UPDATE {} USING TTL {LIFE_SECONDS} SET kept = '{run}' WHERE name = '$lock'", ledger(&cluster, None));
@@ -74,7 +73,7 @@ impl CassandraStaging {
         let (run, cluster) = (run_id()?, target.cluster.clone());
         create_ledger(&cluster, None).await?;
         let claimant = run.clone();
-        let lock = hold(move || claim(cluster.clone(), claimant.clone()).boxed()).await?;
+        let lock = Heartbeat::start(move |_| claim(cluster.clone(), claimant.clone()).boxed()).await?;
         let mut staging = Self { survey: target.survey(&work).await?, target, work, spool: Spool::new()?, run, lock };
         match refuse_blocking(std::mem::take(&mut staging.survey.concerns)) {
             Ok(()) => Ok(staging),
@@ -221,6 +220,7 @@ impl Staging for CassandraStaging {
 
     async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed> {
         failpoint("committing")?;
+        self.lock.confirm().await?;
         self.create_keyspaces().await?;
         // New tables go first, as they can be taken back.
         let (placings, mut matched) = (&self.survey.placings, vec![0; receipts.len()]);
@@ -248,7 +248,7 @@ impl Staging for CassandraStaging {
     }
 
     async fn abort(&self, _: bool) -> Result<()> {
-        self.lock.abort();
+        self.lock.stop();
         let cluster = &self.target.cluster;
         cluster
             .run(&format!("DELETE FROM {} WHERE name = '$lock' IF kept = '{}'", ledger(cluster, None), self.run))

@@ -6,12 +6,11 @@ use async_trait::async_trait;
 use futures::{FutureExt, TryStreamExt};
 use mongodb::bson::{Document, RawArrayBuf, RawDocument, doc, rawdoc};
 use mongodb::{Collection, Database};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::target::{MongoTarget, Placing};
 use super::{catalog, documents, refusal};
 use crate::error::refuse_blocking;
-use crate::heartbeat::{LIFE_SECONDS, hold};
+use crate::heartbeat::{Claim, Heartbeat, LIFE_SECONDS};
 use crate::kept::{Kept, LEDGER};
 use crate::recast::recast;
 use crate::target::drain;
@@ -28,20 +27,27 @@ pub struct MongoStaging {
     work: Arc<Work>,
     placings: Vec<Placing>,
     run: String,
-    lock: AbortOnDropHandle<()>,
+    lock: Heartbeat,
 }
 
-async fn claim(ledger: Collection<Document>, run: String) -> Result<bool> {
-    ledger.update_one(doc! {"_id": LOCK}, doc! {"$setOnInsert": {"run": &run}}).upsert(true).await?;
-    let is_free = doc! {"_id": LOCK, "$or": [{"run": &run}, {"$expr": {"$lt": ["$until", "$$NOW"]}}]};
+/// A run that takes the lock drops the stages of all others, so a renewal never takes it back.
+async fn claim(ledger: Collection<Document>, run: String, kind: Claim) -> Result<bool> {
+    let mut holders = vec![doc! {"run": &run}];
+    if kind == Claim::First {
+        ledger.update_one(doc! {"_id": LOCK}, doc! {"$setOnInsert": {"run": &run}}).upsert(true).await?;
+        holders.push(doc! {"$expr": {"$lt": ["$until", "$$NOW"]}});
+    }
+    let is_free = doc! {"_id": LOCK, "$or": holders};
     let renewed =
         vec![doc! {"$set": {"run": {"$literal": run}, "until": {"$add": ["$$NOW", LIFE_SECONDS as i64 * 1000]}}}];
     Ok(ledger.update_one(is_free, renewed).await?.matched_count == 1)
 }
 
-/// Drops the hidden collections of any run.
-async fn clear(database: &Database) -> Result<()> {
-    for own in catalog::collections(database).await?.iter().filter(|own| own.name.starts_with(&format!("{LEDGER}_"))) {
+/// Drops the hidden collections of each run whose id starts so.
+async fn clear(database: &Database, run: &str) -> Result<()> {
+    for own in
+        catalog::collections(database).await?.iter().filter(|own| own.name.starts_with(&format!("{LEDGER}_{run}")))
+    {
         database.collection::<Document>(&own.name).drop().await?;
     }
     Ok(())
@@ -51,7 +57,7 @@ impl MongoStaging {
     pub async fn open(target: MongoTarget, work: Arc<Work>) -> Result<Self> {
         let (run, ledger) = (run_id()?, target.database.collection(LEDGER));
         let claimant = run.clone();
-        let lock = hold(move || claim(ledger.clone(), claimant.clone()).boxed()).await?;
+        let lock = Heartbeat::start(move |kind| claim(ledger.clone(), claimant.clone(), kind).boxed()).await?;
         let mut staging = Self { target, work, placings: Vec::new(), run, lock };
         match staging.create().await {
             Ok(()) => Ok(staging),
@@ -60,7 +66,7 @@ impl MongoStaging {
     }
 
     async fn create(&mut self) -> Result<()> {
-        clear(&self.target.database).await?;
+        clear(&self.target.database, "").await?;
         let (placings, concerns) = self.target.survey(&self.work).await?;
         refuse_blocking(concerns)?;
         for (index, own) in placings.iter().enumerate() {
@@ -215,6 +221,7 @@ impl Staging for MongoStaging {
 
     async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed> {
         failpoint("committing")?;
+        self.lock.confirm().await?;
         refuse_blocking(self.target.survey(&self.work).await?.1)?;
         // New collections go first, as they can be taken back.
         let (mut order, mut matched): (Vec<usize>, _) = ((0..receipts.len()).collect(), vec![0; receipts.len()]);
@@ -237,8 +244,8 @@ impl Staging for MongoStaging {
     }
 
     async fn abort(&self, _: bool) -> Result<()> {
-        clear(&self.target.database).await?;
-        self.lock.abort();
+        clear(&self.target.database, &self.run).await?;
+        self.lock.stop();
         let ledger = self.target.database.collection::<Document>(LEDGER);
         Ok(ledger.delete_one(doc! {"_id": LOCK, "run": &self.run}).await.map(drop)?)
     }
