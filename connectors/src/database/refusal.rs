@@ -1,6 +1,6 @@
 //! A server's errors as ours. Their text may quote a value, and so is passed on only where it is known not to.
 
-use crate::Error;
+use crate::{Error, Passing};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Refusal {
@@ -49,6 +49,7 @@ impl Refusal {
             Self::Value => ("a value does not fit its column", "widen the target's column, or mask or exclude it"),
             Self::Unknown => ("the server refused", "look the code up; its text is not shown, as it may quote a value"),
         };
-        Error { is_transient: self == Self::Lost, ..Error::new(format!("{what} ({code})"), help) }
+        let passing = (self == Self::Locked).then_some(Passing::Locked);
+        Error { is_transient: self == Self::Lost, passing, ..Error::new(format!("{what} ({code})"), help) }
     }
 }

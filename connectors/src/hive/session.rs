@@ -115,7 +115,8 @@ impl HiveSession {
     /// The keys that a table declares, by one of the server's calls. One that has no such call has none.
     fn declared(&mut self, method: &str, first_id: i16, table: &str, width: usize) -> Result<Vec<Vec<String>>> {
         let request = vec![(first_id, self.database.as_str().into()), (first_id + 1, table.into())];
-        Ok(Rows::gather(width, |rows| self.operate(method, request, Some(rows))).unwrap_or_default())
+        let keys = Rows::gather(width, |rows| self.operate(method, request, Some(rows)));
+        keys.or_else(|error| if error.is_transient { Err(error) } else { Ok(Vec::new()) })
     }
 }
 

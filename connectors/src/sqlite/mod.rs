@@ -78,7 +78,8 @@ impl From<rusqlite::Error> for Error {
         let help = match error.sqlite_error_code() {
             Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => "free some space, or use another disk",
             Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => {
-                "another program is writing to it; run again when it is done"
+                let help = "another program is writing to it; run again when it is done";
+                return Self::new(error.to_string(), help).passing(crate::Passing::Locked);
             }
             Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => {
                 "name an SQLite file that is whole and not encrypted"
