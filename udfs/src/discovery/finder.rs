@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
+use regex_automata::Input;
 use regex_automata::meta::Regex;
 
 use super::categories::*;
@@ -68,13 +69,35 @@ const PATTERNS: [(&str, Judge); 11] = [
     (r"\+?\(?[0-9](?:[-. ()/\u{a0}]{0,3}[0-9]){3,}", digits),
 ];
 
-static FINDER: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new_many(&PATTERNS.map(|(pattern, _)| pattern)).expect("the patterns are constants"));
+/// Addresses, and all else. Together, each number in a long word would be held up until the word's end showed that it
+/// is no address, which takes quadratic time.
+static FINDERS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+    let patterns = PATTERNS.map(|(pattern, _)| pattern);
+    [&patterns[..1], &patterns[1..]].map(|own| Regex::new_many(own).expect("the patterns are constants"))
+});
+
+/// What one search for all the patterns would find, each with the place of its pattern.
+fn matches(text: &str) -> impl Iterator<Item = (usize, Range<usize>)> {
+    let search = move |finder: usize, from: usize| {
+        let found = FINDERS[finder].find(Input::new(text).range(from..))?;
+        Some((finder + found.pattern().as_usize(), found.range()))
+    };
+    let mut next = [text.contains('@').then(|| search(0, 0)).flatten(), search(1, 0)];
+    std::iter::from_fn(move || {
+        let (pattern, range) = next.iter().flatten().min_by_key(|(_, range)| range.start)?.clone();
+        for (finder, own) in next.iter_mut().enumerate() {
+            if own.as_ref().is_some_and(|(_, own)| own.start < range.end) {
+                *own = search(finder, range.end);
+            }
+        }
+        Some((pattern, range))
+    })
+}
 
 pub(crate) fn finds(text: &str) -> impl Iterator<Item = Find> {
-    FINDER.find_iter(text).filter_map(|found| {
-        let (policy, surely) = PATTERNS[found.pattern().as_usize()].1(&text[found.range()])?;
-        Some(Find { range: found.range(), policy: Find::POLICIES.iter().position(|own| *own == policy)?, surely })
+    matches(text).filter_map(|(pattern, range)| {
+        let (policy, surely) = PATTERNS[pattern].1(&text[range.clone()])?;
+        Some(Find { range, policy: Find::POLICIES.iter().position(|own| *own == policy)?, surely })
     })
 }
 
@@ -108,4 +131,43 @@ fn digits(text: &str) -> Verdict {
             .then_some(&PHONE),
         ),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::seq::IndexedRandom;
+    use rand::{SeedableRng, rngs::StdRng};
+
+    use super::*;
+
+    #[test]
+    fn two_searches_find_what_one_would() {
+        let parts = [
+            "ana",
+            "é",
+            "@",
+            "@example.org",
+            ".",
+            "example.org",
+            " ",
+            "-",
+            "+44 20 7946",
+            "0958",
+            "(",
+            "://",
+            ":",
+            "DE89",
+            "ab12",
+            "eyJhbGciOiJI",
+        ];
+        let (one, mut random) = (Regex::new_many(&PATTERNS.map(|own| own.0)).unwrap(), StdRng::seed_from_u64(1));
+        let mut addresses = 0;
+        for _ in 0..5000 {
+            let text: String = (0..14).map(|_| *parts.choose(&mut random).unwrap()).collect();
+            let expected: Vec<_> = one.find_iter(&text).map(|own| (own.pattern().as_usize(), own.range())).collect();
+            assert_eq!(matches(&text).collect::<Vec<_>>(), expected, "{text}");
+            addresses += expected.iter().filter(|own| own.0 == 0).count();
+        }
+        assert!(addresses > 500);
+    }
 }
