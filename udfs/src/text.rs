@@ -1,6 +1,6 @@
 //! Two ways to make a masked text column: overwrite a copy, or write each value anew.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{Array, ArrayRef, BinaryArray, StringArray, StringBuilder};
 use arrow::buffer::OffsetBuffer;
@@ -93,6 +93,24 @@ pub fn cut(text: &mut String, start: usize, max_chars: Option<usize>) {
     }
 }
 
+/// By way of upper case, so that ς meets σ and ß meets ss.
+fn fold(character: char) -> impl Iterator<Item = char> {
+    character.to_uppercase().flat_map(char::to_lowercase)
+}
+
+/// What a character folds to, if that is one. The standard library searches two long tables for each, so its answers
+/// are kept, a block of code points at a time.
+#[inline]
+pub fn folded_alone(character: char) -> Option<char> {
+    static BLOCKS: [OnceLock<Box<[Option<char>; 128]>>; 1024] = [const { OnceLock::new() }; 1024];
+    let (block, place) = (character as usize / 128, character as usize % 128);
+    let alone = |place: usize| {
+        let mut folded = fold(char::from_u32((block * 128 + place) as u32)?);
+        folded.next().filter(|_| folded.next().is_none())
+    };
+    BLOCKS.get(block)?.get_or_init(|| Box::new(std::array::from_fn(alone)))[place]
+}
+
 /// Writes into `folded` a form that is the same for values that differ only in case.
 #[inline]
 pub fn fold_case<'a>(value: &str, folded: &'a mut String) -> &'a str {
@@ -101,12 +119,10 @@ pub fn fold_case<'a>(value: &str, folded: &'a mut String) -> &'a str {
         folded.push_str(value);
         folded.make_ascii_lowercase();
     } else {
-        // By way of upper case, so that ς meets σ and ß meets ss.
         for character in value.chars() {
-            match character {
-                ..='\x7f' => folded.push(character.to_ascii_lowercase()),
-                'à'..='þ' => folded.push(character),
-                _ => folded.extend(character.to_uppercase().flat_map(char::to_lowercase)),
+            match folded_alone(character) {
+                Some(one) => folded.push(one),
+                None => folded.extend(fold(character)),
             }
         }
     }
@@ -134,4 +150,17 @@ pub fn exact_text(values: &ArrayRef) -> Result<StringArray, MaskError> {
 /// `1.50` as `1.5`, and `2.00` as `2`.
 pub fn without_idle_zeros(number: &str) -> &str {
     if number.contains('.') { number.trim_end_matches('0').trim_end_matches('.') } else { number }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_character_folds_as_the_standard_library_has_it() {
+        for character in '\0'..=char::MAX {
+            let text = format!("é{character}");
+            assert_eq!(fold_case(&text, &mut String::new()), text.chars().flat_map(fold).collect::<String>());
+        }
+    }
 }

@@ -7,7 +7,7 @@ use veilflow_data::{LOCALES, Words};
 
 use crate::cipher::{Prf, below};
 use crate::policy::{Accepts, Kernel, Masked, PolicyOption, Setup};
-use crate::text::{fold_case, rewrite, unpadded_rows};
+use crate::text::{fold_case, folded_alone, rewrite, unpadded_rows};
 use crate::{MaskError, Refusal, Rule};
 
 pub(crate) const LOCALE: PolicyOption =
@@ -134,8 +134,10 @@ impl Picker {
             let choices = self.list.up_to[limit(chars).min(self.list.up_to.len() - 1)] as usize;
             let mut word = below(draw, choices as u64) as usize;
             let listed = self.list.form(word, FOLDED);
-            let may_be_own = listed.as_bytes()[0] == value.bytes().next().unwrap_or(0) | 0x20
-                || !value.starts_with(|c: char| c.is_ascii());
+            let may_be_own = match value.as_bytes().first() {
+                Some(128..) => value.chars().next().and_then(folded_alone).is_none_or(|own| listed.starts_with(own)),
+                first => first.is_some_and(|own| listed.as_bytes()[0] == own | 0x20),
+            };
             if may_be_own
                 && if ascii { listed.eq_ignore_ascii_case(value) } else { listed == fold_case(value, &mut folded) }
             {

@@ -39,8 +39,10 @@ impl Format for Card {
 
     #[inline(always)]
     fn parse(&self, value: &str) -> Option<CardNumber> {
-        let (len, number) =
-            digits::parse(value).filter(|&(len, number)| len >= 12 && Digits::of(number, len).luhn_shortfall() == 0)?;
+        let (len, number) = digits::parse(value)?;
+        if len < 12 || Digits::of(number, len).luhn_shortfall() != 0 {
+            return None;
+        }
         let issuer = (number / POWERS_OF_TEN[len as usize - 6]) as u32;
         // As many digits as it takes to tell the brand.
         let (kept_len, kept) = match issuer / 10_000 {
