@@ -36,6 +36,11 @@ pub trait Editor: Send {
     /// Has a stage hold these rows alone, and counts them.
     async fn fill(&mut self, stage: &str, batches: Batches) -> Result<u64>;
 
+    /// Adds the rows that are meant for a stage straight to its table, which costs less. Gives them back if it cannot.
+    async fn add_directly(&mut self, _table: &Table, _stage: &str, batches: Batches) -> Result<Option<Batches>> {
+        Ok(Some(batches))
+    }
+
     /// Deletes the rows whose `key` is in a stage.
     fn removal(&self, table: &Table, key: &[String], stage: &str) -> String {
         let name = self.table(table);

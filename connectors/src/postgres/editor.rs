@@ -11,7 +11,7 @@ use super::error::describe_on_values;
 use super::qualified;
 use super::writer::Receiver;
 use crate::editor::{control_definition, stage_name};
-use crate::sql::name_list;
+use crate::sql::{literal, name_list};
 use crate::{Batches, Column, Editor, Error, Load, Result, Step, Table, Type};
 
 pub struct PostgresEditor {
@@ -91,6 +91,21 @@ impl Editor for PostgresEditor {
             self.session.run(&format!("SET default_statistics_target = 3; ANALYZE {stage}")).await?;
         }
         Ok(rows)
+    }
+
+    async fn add_directly(&mut self, table: &Table, stage: &str, batches: Batches) -> Result<Option<Batches>> {
+        let (mut receiver, name) = (self.stages[stage].clone(), literal(&qualified(&table.name)));
+        // Binary COPY casts nothing, and the table may have been altered since the stage was made.
+        let types =
+            |table: &str| format!("SELECT attname, atttypid FROM pg_attribute WHERE attrelid = {table}::regclass");
+        let (ours, theirs) = (types(&literal(stage)), types(&name));
+        let takes_copy =
+            format!("SELECT to_json(NOT (row_security_active({name}) OR EXISTS ({ours} EXCEPT {theirs})))");
+        if receiver.has_casts() || !self.session.json::<bool>(&takes_copy).await? {
+            return Ok(Some(batches));
+        }
+        receiver.name = qualified(&table.name);
+        receiver.load_rows(&self.session, &Default::default(), batches).await.map(|_| None)
     }
 
     fn insertion(&self, table: &Table, columns: &str, stage: &str) -> Vec<String> {

@@ -127,6 +127,10 @@ impl Receiver {
         Ok(Self { label: load.table.name.clone(), name: format!("pg_temp.{name}"), columns: slots.collect() })
     }
 
+    pub fn has_casts(&self) -> bool {
+        self.columns.iter().any(|column| column.cast.is_some())
+    }
+
     /// Whether some values name tables or types, and so must follow them into the staging area.
     pub fn follows_names(&self) -> bool {
         self.columns.iter().flat_map(|own| &own.cast).any(|ty| ty.starts_with("reg"))
@@ -135,7 +139,7 @@ impl Receiver {
     /// Binary COPY cannot take a type's text form, so such a table's rows go by way of a table that has it as text.
     pub async fn load_rows(&self, session: &Session, staged: &Names, batches: Batches) -> Result<u64> {
         let (name, names) = (&self.name, name_list(self.columns.iter().map(|column| &column.name)));
-        if self.columns.iter().all(|column| column.cast.is_none()) {
+        if !self.has_casts() {
             return self.copy(session, &format!("{name} ({names})"), staged, batches).await;
         }
         let list = |as_text: &dyn Fn(&str, &str) -> String| {

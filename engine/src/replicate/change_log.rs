@@ -13,7 +13,8 @@ use super::rows::Change;
 
 /// Each row starts with `upsert`, `delete` or `truncate`, and with the round. A `truncate` comes before its round's
 /// other rows, and a `delete` has the key alone.
-pub fn entries(change: Change, round: u64) -> Result<(Load, Batches)> {
+pub async fn entries(change: Change<'_>, round: u64) -> Result<(Load, Batches)> {
+    let rows = change.rows.await?;
     let own = change.load.carried().map(|own| Column { nullable: true, ..own.clone() });
     let columns =
         [Column::new("_change", Type::TEXT), Column::new("_round", Type::signed(64))].into_iter().chain(own).collect();
@@ -36,7 +37,7 @@ pub fn entries(change: Change, round: u64) -> Result<(Load, Batches)> {
     };
     let Some((key, keys)) = change.keys else {
         let truncate = stream::iter([entry("truncate", 1, Vec::new())]);
-        return Ok((load, truncate.chain(change.rows.map(move |batch| upsert(batch?))).boxed()));
+        return Ok((load, truncate.chain(rows.map(move |batch| upsert(batch?))).boxed()));
     };
     let places: Vec<usize> = key.carried().filter_map(|own| change.load.position(&own.name)).collect();
     let types: Vec<_> = keys.columns().iter().map(|own| own.data_type().clone()).collect();
@@ -53,7 +54,7 @@ pub fn entries(change: Change, round: u64) -> Result<(Load, Batches)> {
     });
     let seen = Arc::new(Mutex::new(HashSet::new()));
     let (noted, encoder, at) = (seen.clone(), encode.clone(), places.clone());
-    let upserts = change.rows.map(move |batch| {
+    let upserts = rows.map(move |batch| {
         let batch = batch?;
         noted
             .lock()

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use veilflow_connectors::{
-    Editor, Endpoint, Error, Result, Shed, Step, Table, TableName, Target, Type, Work, claim, quote,
+    Editor, Endpoint, Error, Load, Result, Shed, Step, Table, TableName, Target, Type, Work, claim, quote,
 };
 
 use super::change_log;
@@ -73,7 +73,7 @@ impl Outlet {
         }
         // A new target has no control tables to ask, and may not be there at all.
         let asked = async { Control::is_in(task, &mut *endpoint.open_editor().await?).await };
-        asked.await.or_else(|error| if error.is_transient { Err(error) } else { Ok(false) })
+        asked.await.or_else(|error| if error.is_transient || error.passing.is_some() { Err(error) } else { Ok(false) })
     }
 
     pub fn is_change_log(&self) -> bool {
@@ -121,7 +121,7 @@ impl Outlet {
     /// Commits changes together with the state. An error comes with the table at fault, by its place in the plan.
     pub async fn commit(
         &mut self,
-        changes: Vec<Change>,
+        changes: Vec<Change<'_>>,
         state: Option<&State>,
         status: &str,
         lag_ms: u64,
@@ -129,7 +129,7 @@ impl Outlet {
         if let Some(shed) = &self.shed {
             for change in changes {
                 let (index, round) = (Some(change.index), state.map_or(0, |own| own.round));
-                let (load, batches) = change_log::entries(change, round).map_err(|error| (index, error))?;
+                let (load, batches) = change_log::entries(change, round).await.map_err(|error| (index, error))?;
                 shed.append(&load, round, batches).await.map_err(|error| (index, error))?;
             }
             veilflow_connectors::failpoint("applied").map_err(|error| (None, error))?;
@@ -138,7 +138,12 @@ impl Outlet {
         let mut prepared = Vec::new();
         for change in changes {
             let index = Some(change.index);
-            prepared.push((self.prepare(&change).await.map_err(|error| (index, error))?, change));
+            prepared.push((
+                self.prepare(&change.load, change.keys.as_ref().map(|(load, _)| load))
+                    .await
+                    .map_err(|error| (index, error))?,
+                change,
+            ));
         }
         self.editor().await.map_err(|error| (None, error))?;
         let (Some(editor), control) = (self.editor.as_deref_mut(), &self.control) else { return Ok(()) };
@@ -164,15 +169,14 @@ impl Outlet {
     }
 
     /// The target's table, and the stages for the change's rows and for its keys. Some systems commit when one is made.
-    async fn prepare(&mut self, change: &Change) -> Result<(Table, Vec<String>)> {
+    async fn prepare(&mut self, load: &Load, key: Option<&Load>) -> Result<(Table, Vec<String>)> {
         self.editor().await?;
         if self.tables.is_none() {
             self.tables = Some(self.target.open_copy(&Work::default()).await?.catalog().tables.clone());
         }
-        let (name, tables) =
-            (self.target.name_in_copy(&change.load.table.name), self.tables.as_deref().unwrap_or_default());
+        let (name, tables) = (self.target.name_in_copy(&load.table.name), self.tables.as_deref().unwrap_or_default());
         let gone = || Error::new(format!("the target no longer has {name}"), "resume the table, which loads it again");
-        let table = claim(std::slice::from_ref(&name), tables)[0].ok_or_else(gone)?.spelled_as(&change.load.table);
+        let table = claim(std::slice::from_ref(&name), tables)[0].ok_or_else(gone)?.spelled_as(&load.table);
         if !self.keys_are_off && tables.iter().flat_map(|own| &own.foreign_keys).any(|key| key.parent == table.name) {
             let help = "drop that key, or let the target's role set `session_replication_role`";
             return Err(Error::new(
@@ -181,9 +185,7 @@ impl Outlet {
             ));
         }
         let mut stages = Vec::new();
-        for (part, load) in
-            [("rows", &change.load)].into_iter().chain(change.keys.iter().map(|(load, _)| ("keys", load)))
-        {
+        for (part, load) in [("rows", load)].into_iter().chain(key.map(|own| ("keys", own))) {
             let types: Vec<_> = load.carried().map(|own| (&own.name, &own.ty)).collect();
             let purpose = format!("{part} {name} {types:?} {:?}", load.columns);
             if !self.stages.contains_key(&purpose) {
@@ -196,26 +198,35 @@ impl Outlet {
     }
 }
 
-async fn apply(editor: &mut dyn Editor, table: &Table, stages: &[String], change: Change) -> Result<()> {
-    let (name, mut statements) = (editor.table(table), Vec::new());
-    let rows = editor.fill(&stages[0], change.rows).await?;
-    match change.keys {
-        None => statements.push(format!("DELETE FROM {name}")),
-        Some((key, keys)) => {
-            editor.fill(&stages[1], stream::iter([Ok(keys)]).boxed()).await?;
-            // Under a lax collation, the source may have found a row by another spelling of its key.
-            let has_text = key.carried().any(|own| matches!(own.ty, Type::Text { .. }));
-            let names: Vec<String> = key.carried().map(|own| own.name.clone()).collect();
-            statements
-                .extend(stages[usize::from(!has_text)..].iter().map(|stage| editor.removal(table, &names, stage)));
-        }
-    }
+async fn apply(editor: &mut dyn Editor, table: &Table, stages: &[String], change: Change<'_>) -> Result<()> {
+    let key = change.keys.iter().flat_map(|(key, _)| key.carried());
+    let (names, types): (Vec<String>, Vec<Type>) = key.map(|own| (own.name.clone(), own.ty.clone())).unzip();
+    let remove = async {
+        let Some((_, keys)) = change.keys else {
+            return editor.execute(&format!("DELETE FROM {}", editor.table(table))).await;
+        };
+        editor.fill(&stages[1], stream::iter([Ok(keys)]).boxed()).await?;
+        editor.execute(&editor.removal(table, &names, &stages[1])).await
+    };
+    // Both come to their ends, as a session must not be left in the middle of a statement.
+    let (removed, rows) = futures::join!(remove, change.rows);
+    let rows = removed.and(rows)?;
     let is_written =
         |name: &&String| table.column_index(name).is_none_or(|own| table.columns[own].generated_from.is_none());
     let columns: Vec<String> =
         change.load.carried().map(|own| &own.name).filter(is_written).map(|own| quote(own)).collect();
-    statements.extend(editor.insertion(table, &columns.join(", "), &stages[0]).into_iter().filter(|_| rows > 0));
-    for sql in statements {
+    // Under a lax collation, the source may have found a row by another spelling of its key.
+    let has_text = types.iter().any(|own| matches!(own, Type::Text { .. }));
+    let rows = match !has_text && columns.len() == change.load.columns.len() {
+        true => editor.add_directly(table, &stages[0], rows).await?,
+        false => Some(rows),
+    };
+    let Some(rows) = rows else { return Ok(()) };
+    if editor.fill(&stages[0], rows).await? == 0 {
+        return Ok(());
+    }
+    let removal = has_text.then(|| editor.removal(table, &names, &stages[0]));
+    for sql in removal.into_iter().chain(editor.insertion(table, &columns.join(", "), &stages[0])) {
         editor.execute(&sql).await?;
     }
     Ok(())

@@ -274,6 +274,9 @@ impl Replicator<'_> {
     }
 
     async fn apply(&mut self, job: &Job, followed: &[Followed], position: String) -> Result<bool, RunError> {
+        let lag_ms =
+            self.touched.since.map_or(0, |since| (chrono::Utc::now() - since).num_milliseconds().max(0) as u64);
+        self.tally(lag_ms);
         let (mut changes, mut outcome) = (Vec::new(), Ok(()));
         for own in followed {
             let known = &self.state.schema.tables[own.known];
@@ -281,20 +284,18 @@ impl Replicator<'_> {
             else {
                 continue;
             };
-            match rows::change(job, own.index, &known.watched, keys).await {
+            match rows::change(job, own.index, &known.watched, keys) {
                 Ok(change) => changes.push(change),
                 Err(error) => outcome = Err((Some(own.index), error)),
             }
         }
-        let lag_ms =
-            self.touched.since.map_or(0, |since| (chrono::Utc::now() - since).num_milliseconds().max(0) as u64);
         let mut state = self.state.clone();
         (state.position, state.round) = (position, state.round + 1);
         state.schema.tables.iter_mut().for_each(|own| own.is_behind = false);
         if outcome.is_ok() {
-            self.tally(lag_ms);
-            outcome = self.outlet.commit(changes, Some(&state), "running", lag_ms).await;
+            outcome = self.outlet.commit(std::mem::take(&mut changes), Some(&state), "running", lag_ms).await;
         }
+        drop(changes);
         if let Err((index, error)) = outcome {
             let Some(place) = followed.iter().find(|own| Some(own.index) == index).map(|own| own.known) else {
                 return Err(error.into());

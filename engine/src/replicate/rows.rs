@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use veilflow_connectors::{
     Batches, Carried, Column, Error, Form, Keys, Load, Order, Result, RowSet, Table, Type, UniqueKey, Watched,
     in_parallel,
@@ -80,20 +81,21 @@ pub fn locator(plan: &TablePlan, carried: &[usize], needs_key: bool) -> Vec<(usi
 }
 
 /// One table's part of a round.
-pub struct Change {
+pub struct Change<'a> {
     /// The table's place in the plan.
     pub index: usize,
     pub load: Load,
-    pub rows: Batches,
+    /// They are looked up while the target drops the old ones.
+    pub rows: BoxFuture<'a, Result<Batches>>,
     /// The masked keys of the rows that the target is to drop first, with their own load. `None` for all rows.
     pub keys: Option<(Load, RecordBatch)>,
 }
 
-pub async fn change(job: &Job, index: usize, watched: &Watched, keys: &Keys) -> Result<Change> {
+pub fn change<'a>(job: &'a Job, index: usize, watched: &'a Watched, keys: &'a Keys) -> Result<Change<'a>> {
     let (plan, target) = (&job.plan, &job.plan.targets[0]);
     let (route, load) =
         target.routes[index].as_ref().zip(target.load(index)).ok_or_else(|| Error::internal("a table has no load"))?;
-    let mut table = plan.tables[index].clone();
+    let table = &plan.tables[index];
     let named = match keys {
         Keys::Some(keys) if !is_most_of(keys, table.estimated_rows()) => {
             let mut keys: Vec<&str> = keys.iter().map(|own| &**own).collect();
@@ -103,15 +105,26 @@ pub async fn change(job: &Job, index: usize, watched: &Watched, keys: &Keys) -> 
         }
         _ => None,
     };
-    let ids = filtered(job, index, named.as_ref().map(|(keys, _)| (watched, &keys[..]))).await?;
-    table.bind(Rows { ids, ..Rows::default() }, &job.key).await?;
-    let (runnable, places) = (Runnable::new(table.masked_rows(), Vec::new()).await?, table.places(&route.columns));
-    let chunks = (0..table.chunks().len()).map(|chunk| runnable.chunk(chunk)).collect();
-    let workers = job.planner.setting.budget.workers();
-    let rows = stream::once(async move { in_parallel(chunks, workers) }).flatten();
-    let rows = rows.map(move |batch| batch?.project(&places).map_err(Error::internal)).boxed();
-    let keys = named.map(|(_, values)| masked_keys(&table, load, &route.columns, watched, values)).transpose()?;
+    let (keys, values) = named.unzip();
+    let rows = masked_rows(job, index, watched, keys, table.places(&route.columns)).boxed();
+    let keys = values.map(|own| masked_keys(table, load, &route.columns, watched, own)).transpose()?;
     Ok(Change { index, load: load.clone(), rows, keys })
+}
+
+async fn masked_rows(
+    job: &Job,
+    index: usize,
+    watched: &Watched,
+    keys: Option<Vec<&str>>,
+    places: Vec<usize>,
+) -> Result<Batches> {
+    let (mut table, ids) =
+        (job.plan.tables[index].clone(), filtered(job, index, keys.as_deref().map(|own| (watched, own))).await?);
+    table.bind(Rows { ids, ..Rows::default() }, &job.key).await?;
+    let runnable = Runnable::new(table.masked_rows(), Vec::new()).await?;
+    let chunks = (0..table.chunks().len()).map(|chunk| runnable.chunk(chunk)).collect();
+    let rows = in_parallel(chunks, job.planner.setting.budget.workers());
+    Ok(rows.map(move |batch| batch?.project(&places).map_err(Error::internal)).boxed())
 }
 
 /// Reading a table through costs less than looking so many of its rows up.

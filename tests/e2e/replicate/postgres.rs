@@ -224,3 +224,14 @@ mod hive {
         assert!(target.run(&["SHOW CREATE TABLE t"]).contains("INTO 2 BUCKETS"));
     }
 }
+
+#[test]
+fn a_column_whose_type_is_changed_in_the_replica_still_gets_its_values() {
+    let (replica, source, target) = begun(PEOPLE, "");
+    let _running = replica.start();
+    for (n, then) in [(7, "ALTER TABLE person ALTER n TYPE real"), (8, "")] {
+        source.sql(&format!("UPDATE person SET n = {n}"));
+        wait_until("the change arrives", || target.sql("SELECT min(n) FROM person") == n.to_string());
+        target.sql(then);
+    }
+}
