@@ -1,5 +1,7 @@
 //! Gathers rows of text into batches, for the sources whose values come as text.
 
+use std::collections::HashMap;
+
 use arrow::array::{RecordBatch, RecordBatchOptions};
 
 use crate::parse::Decoder;
@@ -94,5 +96,28 @@ impl Batcher {
         let columns = (0..self.width()).map(|own| self.decoders[own].finish().ok_or_else(|| self.misfit(own, b"\xff")));
         let columns = columns.collect::<Result<_>>()?;
         RecordBatch::try_new_with_options(self.scan.schema.clone(), columns, &rows).map(Some).map_err(Error::internal)
+    }
+}
+
+/// Finds a key's column at once where objects have their keys in one order.
+#[derive(Default)]
+pub struct Places {
+    pub names: Vec<String>,
+    by_name: HashMap<String, usize>,
+}
+
+impl Places {
+    pub fn add(&mut self, name: &str) -> usize {
+        self.by_name.insert(name.into(), self.names.len());
+        self.names.push(name.into());
+        self.names.len() - 1
+    }
+
+    pub fn find(&self, name: &str, likely: usize) -> Option<usize> {
+        if self.names.get(likely).is_some_and(|own| own == name) {
+            Some(likely)
+        } else {
+            self.by_name.get(name).copied()
+        }
     }
 }

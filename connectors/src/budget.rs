@@ -75,10 +75,15 @@ impl Budget {
         (self.share() / 3).min(1 << 30)
     }
 
-    /// Enough chunks to keep all workers busy to the end, and none so small that starting it costs much.
+    /// Enough to keep all workers busy to the end.
+    pub(crate) fn chunks_of_a_table(&self) -> usize {
+        8 * self.workers
+    }
+
+    /// No chunk is so small that starting it costs much.
     pub(crate) fn chunk_bytes(&self, table_bytes: u64) -> u64 {
         const SIZES: RangeInclusive<u64> = 8 << 20..=512 << 20;
-        (table_bytes / (8 * self.workers as u64)).clamp(*SIZES.start(), *SIZES.end())
+        (table_bytes / self.chunks_of_a_table() as u64).clamp(*SIZES.start(), *SIZES.end())
     }
 
     pub(crate) fn largest_value(&self) -> usize {

@@ -56,7 +56,7 @@ impl Error {
         let help = match cause.kind() {
             StorageFull | QuotaExceeded | FileTooLarge => "free some space, or write to another disk",
             PermissionDenied | ReadOnlyFilesystem => "check the permissions of the path",
-            NotFound | NotADirectory => "check the path; a relative one starts at the flow file's folder",
+            NotFound | NotADirectory => "check the path; in a flow, a relative one starts at the flow file's folder",
             _ => "check the path and its disk",
         };
         Self::new(format!("cannot {doing}: {cause}"), help)

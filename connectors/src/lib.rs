@@ -54,7 +54,7 @@ pub use editor::{Editor, equal};
 pub use endpoint::{Directory, Endpoint, Environment};
 pub use error::{Concern, Error, Misfit, Passing, Result};
 pub use failpoint::failpoint;
-pub use files::{RowPrinter, Shed};
+pub use files::{EMPTY_PLACE, RowPrinter, Shed};
 pub use names::{best_match, claim};
 pub use parallel::in_parallel;
 pub use render::{exact_cast, texts};

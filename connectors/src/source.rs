@@ -152,6 +152,11 @@ pub enum Part {
         start: usize,
         end: usize,
     },
+    /// Some small files, each whole.
+    Files {
+        start: usize,
+        end: usize,
+    },
     /// The one with this number of the spans that the source has cut a table into.
     Span(usize),
     /// So many of the scan's `rows`, from this one on.

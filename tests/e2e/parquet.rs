@@ -214,3 +214,48 @@ fn unmasked_columns_pass_in_their_own_encoding_unless_rows_are_left_out() {
         folder.duckdb("SELECT count(*), sum(id) FROM 't.parquet'")
     );
 }
+
+#[test]
+fn a_huge_row_group_is_shared_among_the_workers() {
+    let folder = Folder::new();
+    folder.python(
+        "import pyarrow as pa, pyarrow.parquet as pq\n\
+         ids = range(1_700_000)\n\
+         rows = pa.table({'id': ids, 'n': [None if n % 7 == 0 else n * n for n in ids], 'word': [f'w{n % 5}' for n in ids]})\n\
+         pq.write_table(rows, 't.parquet', row_group_size=1_690_000)",
+    );
+    let differences = |copy: &str, condition: &str| {
+        let (copy, source) = (format!("FROM '{copy}/t/*.parquet'"), format!("FROM 't.parquet' WHERE {condition}"));
+        folder.duckdb(&format!(
+            "SELECT count(*) FROM (({copy} EXCEPT ALL {source}) UNION ALL ({source} EXCEPT ALL {copy}))"
+        ))
+    };
+    folder.copy("t.parquet", "out", "");
+    assert!(folder.path("out/t").read_dir().unwrap().count() > 1);
+    assert_eq!(differences("out", "true"), "0");
+    folder.copy("t.parquet", "some", "access: {filter: {t: 'id % 400000 = 9'}}");
+    assert_eq!(differences("some", "id % 400000 = 9"), "0");
+}
+
+#[test]
+fn many_small_files_become_a_few() {
+    let folder = Folder::new();
+    folder.python(
+        "import os, pyarrow as pa, pyarrow.parquet as pq\n\
+         for n in range(400):\n    \
+             os.makedirs(f'in/t/day={n % 3}', exist_ok=True)\n    \
+             ids = pa.array(range(n * 10, n * 10 + n % 5), pa.int32() if n < 390 else pa.int64())\n    \
+             columns = {'id': ids, **{f'c{at}': pa.array([f'{own}@x.org' for own in ids], pa.string()) for at in range(9)}}\n    \
+             pq.write_table(pa.table(columns), f'in/t/day={n % 3}/{n}.parquet')",
+    );
+    // In so little memory, most footers are read twice.
+    for (target, condition) in [("out", "true"), ("some", "id % 70 = 1")] {
+        let access = if target == "out" { String::new() } else { format!("access: {{filter: {{t: '{condition}'}}}}") };
+        folder.write("flow.yaml", format!("source: in\ntarget: {target}\n{access}"));
+        folder.veilflow(&["run", "flow.yaml", "--memory", "96M", "--verify"]).exits(0);
+        assert!((2..=9).contains(&folder.path(target).join("t").read_dir().unwrap().count()));
+        let rows = |from: &str| folder.duckdb(&format!("SELECT id, c8, day FROM {from} ORDER BY id"));
+        let source = format!("read_parquet('in/t/*/*', union_by_name = true) WHERE {condition}");
+        assert_eq!(rows(&format!("'{target}/t/*.parquet'")), rows(&source));
+    }
+}

@@ -1,6 +1,7 @@
 //! Finds the tables of a folder or file, and their columns.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::{Arc, Mutex};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectMeta;
@@ -8,11 +9,13 @@ use tokio::task::spawn_blocking;
 
 use super::blob::Blob;
 use super::data_file::{DataFile, Whereabouts};
-use super::formats::{Opening, Reading, sheets};
+use super::formats::{Footers, Opening, Reading, sheets};
 use super::manifest::{self, Entry, Manifest};
 use super::{Format, Place, Store, delta, layout, partitions};
 use crate::{Budget, Catalog, Column, Concern, Definitions, Error, Result, Table, TableName, Type};
 
+/// Starts the message for a place in an object store that holds no file.
+pub const EMPTY_PLACE: &str = "there is nothing at";
 /// So many files are opened at once, as each waits for its store.
 const OPEN_AT_ONCE: usize = 8;
 
@@ -21,7 +24,7 @@ pub struct Found {
     pub catalog: Catalog,
     pub definitions: Definitions,
     pub archive: Option<crate::Archive>,
-    pub files: BTreeMap<TableName, Vec<DataFile>>,
+    pub files: BTreeMap<TableName, Arc<[DataFile]>>,
     /// Whether some types come from a look at some of the values.
     pub has_guessed_types: bool,
 }
@@ -87,12 +90,13 @@ struct Finder<'a> {
     found: Found,
     reading: &'a Reading,
     budget: Budget,
+    footers: Arc<Mutex<Footers>>,
 }
 
 impl Found {
     /// With no place, it is standard input.
     pub async fn at(place: Option<&Place>, reading: &Reading, budget: Budget) -> Result<Self> {
-        let mut finder = Finder { found: Self::default(), reading, budget };
+        let mut finder = Finder { found: Self::default(), reading, budget, footers: Arc::default() };
         let Some(place) = place else {
             let whereabouts = Whereabouts::Held(spawn_blocking(standard_input).await??);
             finder
@@ -118,7 +122,8 @@ impl Found {
     }
 
     pub async fn of_table(table: Table, leads: Vec<Lead>, budget: Budget) -> Result<Self> {
-        let mut finder = Finder { found: Self::default(), reading: &Reading::default(), budget };
+        let mut finder =
+            Finder { found: Self::default(), reading: &Reading::default(), budget, footers: Arc::default() };
         let files = finder.open(&table.name, Some(&table), leads).await?;
         finder.add(table.name.clone(), Ok((table, files)));
         Ok(finder.found)
@@ -142,13 +147,14 @@ impl Finder<'_> {
         self.found.has_guessed_types |= files.iter().any(|own| own.format.is_table_of_text());
         self.found.catalog.concerns.extend(files.iter().flat_map(|own| own.contents.concerns()).take(20).cloned());
         self.found.catalog.tables.push(table);
-        self.found.files.insert(name, files);
+        self.found.files.insert(name, files.into());
     }
 
     async fn open(&self, name: &TableName, declared: Option<&Table>, leads: Vec<Lead>) -> Result<Vec<DataFile>> {
         let declared = declared.cloned().map(Into::into);
         let reading = if declared.is_some() { Reading::with_cipher(self.reading.cipher) } else { self.reading.clone() };
-        let opening = Opening { table: name.clone(), declared, reading, budget: self.budget };
+        let opening =
+            Opening { table: name.clone(), declared, reading, budget: self.budget, footers: self.footers.clone() };
         stream::iter(leads)
             .map(move |lead| lead.open(opening.clone()))
             .boxed()
@@ -205,7 +211,7 @@ impl Finder<'_> {
     async fn add_folder(&mut self, store: &Store) -> Result<()> {
         let mut objects = store.list("").await?;
         if objects.is_empty() && matches!(store.place, Place::Cloud { .. }) {
-            return Err(Error::new(format!("there is nothing at {}", store.place), "check the path"));
+            return Err(Error::new(format!("{EMPTY_PLACE} {}", store.place), "check the path"));
         }
         let logs: HashSet<String> = objects
             .iter()

@@ -1,6 +1,7 @@
 //! Tables as files: in a folder, in an object store, or on a standard stream.
 
 mod blob;
+mod chunks;
 mod clouds;
 mod data_file;
 mod delta;
@@ -10,6 +11,7 @@ mod formats;
 mod layout;
 mod manifest;
 mod partitions;
+mod scan;
 mod shed;
 mod shelves;
 mod single;
@@ -24,6 +26,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+pub use discover::EMPTY_PLACE;
 pub use formats::text_writer::RowPrinter;
 pub(crate) use formats::{Format, is_faithful};
 pub use shed::Shed;

@@ -2,22 +2,19 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
-use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt32Array};
 use arrow::datatypes::{DataType, Field};
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use object_store::ObjectMeta;
 
-use super::data_file::{DataFile, Whereabouts, batch_of};
-use super::discover::{Found, Lead, changed_since_written};
+use super::data_file::{DataFile, Whereabouts};
+use super::discover::{Found, Lead};
 use super::formats::Reading;
+use super::scan::{check_sum, ids_after, read_files, read_pieces};
 use super::{Format, Place, Store};
-use crate::parse::Decoder;
-use crate::render::exact_cast;
 use crate::{
-    Batches, Budget, Carried, Catalog, Chunk, Definitions, Error, Part, Result, RowSet, SAMPLE_ROWS, Scan, Source,
+    Batches, Budget, Carried, Catalog, Chunk, Definitions, Part, Result, RowSet, SAMPLE_ROWS, Scan, Source,
     SourceAbilities, Table, Type,
 };
 
@@ -47,7 +44,7 @@ impl FileSource {
     }
 
     fn files(&self, table: &Table) -> &[DataFile] {
-        self.found.files.get(&table.name).map_or(&[], Vec::as_slice)
+        self.found.files.get(&table.name).map_or(&[], |own| own)
     }
 
     /// Whether each file stores each column, or has it in the name of a folder.
@@ -59,7 +56,7 @@ impl FileSource {
     }
 
     fn all_files(&self) -> impl Iterator<Item = &DataFile> {
-        self.found.files.values().flatten()
+        self.found.files.values().flat_map(|own| &**own)
     }
 
     /// The id of the first row of a piece. Rows are numbered through all the table's files.
@@ -67,9 +64,7 @@ impl FileSource {
         let mut ids = 0u64;
         for (own, index) in self.files(table)[..=file].iter().zip(0..) {
             let pieces = own.pieces().await?;
-            ids = pieces[..if index == file { piece } else { pieces.len() }]
-                .iter()
-                .fold(ids, |sum, own| sum.saturating_add(own.ids()));
+            ids = ids_after(ids, &pieces[..if index == file { piece } else { pieces.len() }]);
         }
         Ok(ids)
     }
@@ -102,64 +97,12 @@ impl FileSource {
     async fn read_pieces(
         &self,
         scan: &Scan,
-        index: usize,
+        file: usize,
         range: Range<usize>,
         window: Option<Range<usize>>,
     ) -> Result<Batches> {
-        let file = &self.files(&scan.table)[index];
-        let blob = file.whereabouts.open().await?;
-        if range.start == 0 && window.is_none() {
-            check_sum(file, &blob)?;
-        }
-        let (stored, others): (Vec<usize>, Vec<usize>) =
-            (0..scan.columns.len()).partition(|&own| file.has(scan.schema.field(own).name()));
-        let constants = others.iter().map(|&own| constant(file, scan, own)).collect::<Result<Vec<_>>>()?;
-        let mut next_id = match scan.with_ids {
-            true => Some(self.first_id(&scan.table, index, range.start).await? as i64),
-            false => None,
-        };
-        let batches =
-            file.contents.read(blob, &scan.projected(&stored)?, &file.pieces().await?[range], window, self.budget)?;
-        let schema = scan.extended(next_id.map(|_| Type::signed(64))).schema;
-        let mut complete = move |batch: RecordBatch| {
-            let (mut columns, rows) = (batch.columns().to_vec(), batch.num_rows());
-            for (&place, value) in others.iter().zip(&constants) {
-                let repeated = arrow::compute::take(value, &UInt32Array::from(vec![0; rows]), None);
-                columns.insert(place, repeated.map_err(Error::internal)?);
-            }
-            if let Some(next_id) = &mut next_id {
-                columns.push(Arc::new(Int64Array::from_iter_values((*next_id..).take(rows))));
-                *next_id += rows as i64;
-            }
-            batch_of(schema.clone(), columns, rows)
-        };
-        Ok(stream::iter(batches.map(move |batch| complete(batch?))).boxed())
-    }
-}
-
-/// The one value of a column that a file does not store: what its folder says, or else NULL.
-fn constant(file: &DataFile, scan: &Scan, place: usize) -> Result<ArrayRef> {
-    let (field, ty) = (scan.schema.field(place), &scan.table.columns[scan.columns[place].column].ty);
-    let text = file
-        .constants
-        .iter()
-        .find(|(name, _)| name.eq_ignore_ascii_case(field.name()))
-        .and_then(|(_, text)| text.as_ref());
-    let Some(text) = text else { return Ok(arrow::array::new_null_array(field.data_type(), 1)) };
-    let mut decoder = Decoder::new(ty.clone());
-    let value = decoder.push(text.as_bytes()).and_then(|()| decoder.finish());
-    let value = value.ok_or_else(|| {
-        Error::new(format!("a folder gives {} a value that is no {ty}", scan.label(place)), "rename it")
-    })?;
-    exact_cast(&value, field.data_type())
-}
-
-fn check_sum(file: &DataFile, blob: &super::blob::Blob) -> Result<()> {
-    let Some(expected) = &file.blake3 else { return Ok(()) };
-    let hash = || blake3::Hasher::new().update_reader(blob.reader(0..blob.len, 64 << 10)).map(|own| own.finalize());
-    match blob.guarded(file.format.title(), hash)?.to_hex().as_str() == expected {
-        true => Ok(()),
-        false => Err(changed_since_written(&blob.name)),
+        let first_id = if scan.with_ids { self.first_id(&scan.table, file, range.start).await? } else { 0 };
+        read_pieces(&self.files(&scan.table)[file], scan, (range, first_id), window, self.budget).await
     }
 }
 
@@ -185,7 +128,7 @@ impl Source for FileSource {
 
     async fn audit(&self) -> Result<()> {
         self.found.catalog.tables.iter().find_map(|own| own.obstacle.clone()).map_or(Ok(()), Err)?;
-        for file in self.found.files.values().flatten().collect::<Vec<_>>() {
+        for file in self.all_files().collect::<Vec<_>>() {
             check_sum(file, &file.whereabouts.open().await?)?;
         }
         Ok(())
@@ -229,31 +172,21 @@ impl Source for FileSource {
         for file in self.files(table) {
             files.push(file.pieces().await?);
         }
-        let chunk_bytes = self
-            .budget
-            .chunk_bytes(files.iter().copied().flatten().fold(0, |sum: u64, own| sum.saturating_add(own.bytes)));
-        let mut chunks = Vec::new();
-        for (file, pieces) in files.iter().enumerate() {
-            let (mut start, mut bytes, mut rows) = (0, 0u64, 0u64);
-            for (piece, end) in pieces.iter().zip(1..) {
-                (bytes, rows) = (bytes.saturating_add(piece.bytes), rows.saturating_add(piece.rows));
-                if bytes.saturating_add(piece.bytes) > chunk_bytes || end == pieces.len() {
-                    chunks.push(Chunk { part: Part::Pieces { file, start, end }, estimated_rows: rows });
-                    (start, bytes, rows) = (end, 0, 0);
-                }
-            }
-        }
-        chunks.extend(chunks.is_empty().then_some(Chunk { part: Part::Whole, estimated_rows: 0 }));
-        Ok(chunks)
+        // An archive keeps its selected rows apart from the others by file.
+        Ok(super::chunks::of(&files, self.found.archive.is_none(), self.budget))
     }
 
     async fn chunks_of(&self, table: &Table, rows: &RowSet, whole: &[Chunk]) -> Result<Vec<Chunk>> {
         let mut needed = Vec::new();
         for chunk in whole {
-            let Part::Pieces { file, start, end } = chunk.part else { continue };
-            // A file's first chunk checks its checksum.
-            let end = if start == 0 { self.files(table)[file].pieces().await?.len() } else { end };
-            let (first, end) = (self.first_id(table, file, start).await?, self.first_id(table, file, end).await?);
+            let (file, start, last_file, end) = match chunk.part {
+                // A file's first chunk checks its checksum.
+                Part::Pieces { file, start, end } => (file, start, file, Some(end).filter(|_| start > 0)),
+                Part::Files { start, end } => (start, 0, end - 1, None),
+                _ => continue,
+            };
+            let end = end.unwrap_or(self.files(table)[last_file].pieces().await?.len());
+            let (first, end) = (self.first_id(table, file, start).await?, self.first_id(table, last_file, end).await?);
             if end > first && rows.rank(end - 1) > first.checked_sub(1).map_or(0, |before| rows.rank(before)) {
                 needed.push(chunk.clone());
             }
@@ -264,6 +197,11 @@ impl Source for FileSource {
     async fn read(&self, scan: &Scan, chunk: &Chunk) -> Result<Batches> {
         match chunk.part {
             Part::Pieces { file, start, end } => self.read_pieces(scan, file, start..end, None).await,
+            Part::Files { start, end } => {
+                let (files, first_id) =
+                    (&self.found.files[&scan.table.name], self.first_id(&scan.table, start, 0).await?);
+                Ok(read_files(files.clone(), scan, (start..end, first_id), self.budget))
+            }
             Part::Sample => self.sample(scan).await,
             _ => Ok(stream::empty().boxed()),
         }

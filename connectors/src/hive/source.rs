@@ -176,8 +176,12 @@ impl Source for HiveSource {
 
     async fn read(&self, scan: &Scan, chunk: &Chunk) -> Result<Batches> {
         match (&chunk.part, self.files(&scan.table).await?) {
-            (Part::Pieces { .. } | Part::Sample, Some(files)) if !scan.with_ids => files.read(scan, chunk).await,
-            (Part::Pieces { .. }, Some(files)) if files.chunks(&scan.table).await?.first() != Some(chunk) => {
+            (Part::Pieces { .. } | Part::Files { .. } | Part::Sample, Some(files)) if !scan.with_ids => {
+                files.read(scan, chunk).await
+            }
+            (Part::Pieces { .. } | Part::Files { .. }, Some(files))
+                if files.chunks(&scan.table).await?.first() != Some(chunk) =>
+            {
                 Ok(stream::empty().boxed())
             }
             _ => self.sql.read(scan, chunk).await,

@@ -7,6 +7,7 @@ use mongodb::bson::{Binary, Bson, Document, doc, spec::BinarySubtype};
 use mongodb::{ClientSession, Database};
 
 use super::documents::bson_type;
+use super::source::MongoSource;
 use super::{SYSTEM, extended};
 use crate::database::table_id;
 use crate::kept::{Kept, LEDGER};
@@ -127,8 +128,9 @@ impl Fields {
     }
 
     /// The first documents give the usual shape, and the server is quick to pass over all others that have it.
-    async fn of(database: &Database, session: &mut ClientSession, collection: &Collection) -> Result<Self> {
-        let mut fields = Self::default();
+    async fn of(source: &MongoSource, collection: &Collection) -> Result<Self> {
+        let (database, mut fields) = (&source.database, Self::default());
+        let session = &mut source.session(collection.options.contains_key("capped")).await?;
         fields.add(database, session, &collection.name, doc! {"$limit": 1000}).await?;
         let types = |own: &BTreeSet<String>| {
             own.iter()
@@ -140,11 +142,10 @@ impl Fields {
         let plain = fields.0.iter().filter(|(name, _)| !name.is_empty() && !name.contains(['.', '$']));
         let properties: Document =
             plain.map(|(name, own)| (name.clone(), doc! {"bsonType": types(own)}.into())).collect();
-        let others =
-            doc! {"$match": {"$nor": [{"$jsonSchema": {"properties": properties, "additionalProperties": false}}]}};
+        let others = doc! {"$nor": [{"$jsonSchema": {"properties": properties, "additionalProperties": false}}]};
         // A view may take long to compute, and is read only if a flow names it. A field that is missed fails that run.
-        if collection.kind != "view" {
-            fields.add(database, session, &collection.name, others).await?;
+        if collection.kind != "view" && source.may_have(collection, &others).await? {
+            fields.add(database, session, &collection.name, doc! {"$match": others}).await?;
         }
         Ok(fields)
     }
@@ -183,13 +184,12 @@ fn column((name, types): (String, BTreeSet<String>)) -> Column {
 }
 
 pub async fn describe(
-    database: &Database,
-    session: &mut ClientSession,
+    source: &MongoSource,
     collection: &Collection,
     kept: Option<Kept>,
 ) -> Result<(Table, Vec<Definition>)> {
-    let (name, indexes) = (TableName::bare(&collection.name), indexes(database, collection).await?);
-    let (id, mut fields) = (table_id(&name), Fields::of(database, session, collection).await?);
+    let (name, indexes) = (TableName::bare(&collection.name), indexes(&source.database, collection).await?);
+    let (id, mut fields) = (table_id(&name), Fields::of(source, collection).await?);
     let is_foreign = |own: &Table| own.columns.iter().all(|own| own.native_in(SYSTEM).is_none());
     let table =
         kept.map(|own| own.table).filter(|own| is_foreign(own) && fields.agree_with(own)).unwrap_or_else(|| {

@@ -1,6 +1,5 @@
 //! Documents into rows, and rows into documents. A verbatim value is a BSON element without its name.
 
-use std::collections::HashMap;
 use std::fmt::Write;
 
 use arrow::array::{Array, AsArray, BinaryArray, RecordBatch};
@@ -10,7 +9,7 @@ use mongodb::bson::spec::ElementType;
 use mongodb::bson::{Decimal128, RawBsonRef, RawDocument, RawDocumentBuf, cstr, oid::ObjectId};
 
 use super::{SYSTEM, extended};
-use crate::batcher::Batcher;
+use crate::batcher::{Batcher, Places};
 use crate::parse::without_exponent;
 use crate::render::{exact_cast, texts, ticks};
 use crate::{Budget, Column, Error, Form, Load, Result, Scan, Type};
@@ -35,8 +34,9 @@ pub fn bson_type(ty: &Type) -> Option<&'static str> {
 
 pub struct Reader {
     pub batcher: Batcher,
-    /// Each of the table's columns, with its place in the scan.
-    places: HashMap<String, Option<usize>>,
+    /// The table's columns, and for each its place in the scan.
+    names: Places,
+    places: Vec<Option<usize>>,
     is_given: Vec<bool>,
     bytes: Vec<u8>,
     text: String,
@@ -45,25 +45,34 @@ pub struct Reader {
 impl Reader {
     pub fn new(scan: &Scan, budget: Budget) -> Self {
         let place = |column: usize| scan.columns.iter().position(|own| own.column == column);
-        let mut places: HashMap<_, _> =
-            scan.table.columns.iter().enumerate().map(|(at, own)| (own.name.clone(), place(at))).collect();
-        places.entry("_id".into()).or_default();
+        let mut names = Places::default();
+        scan.table.columns.iter().for_each(|own| _ = names.add(&own.name));
+        names.find("_id", 0).unwrap_or_else(|| names.add("_id"));
+        let places = (0..names.names.len()).map(place).collect();
         let widen = |ty: &Type, _: &[u8]| (*ty != Type::Json).then_some(Type::Json);
         let batcher = Batcher::new(scan.extended(scan.with_ids.then_some(Type::signed(64))), budget, widen);
-        Self { batcher, places, is_given: vec![false; scan.columns.len()], bytes: Vec::new(), text: String::new() }
+        Self {
+            batcher,
+            names,
+            places,
+            is_given: vec![false; scan.columns.len()],
+            bytes: Vec::new(),
+            text: String::new(),
+        }
     }
 
     /// Returns whether the batch is full.
     pub fn add(&mut self, document: &RawDocument, id: Option<i64>) -> Result<bool> {
-        let mut start = 4;
+        let (mut start, mut likely) = (4, 0);
         for element in document.iter_elements() {
             let element = element?;
             let (name, value) = (element.key().as_str(), start + element.key().len() + 2);
             start = value + element.size();
             let table = &self.batcher.scan.table.name;
-            let column = match self.places.get(name) {
+            let found = self.names.find(name, likely).inspect(|own| likely = own + 1);
+            let column = match found.map(|own| self.places[own]) {
                 Some(None) => continue,
-                Some(&Some(column)) if !std::mem::replace(&mut self.is_given[column], true) => column,
+                Some(Some(column)) if !std::mem::replace(&mut self.is_given[column], true) => column,
                 Some(_) => {
                     return Err(Error::new(
                         format!("a document has {} twice", table.label(name)),

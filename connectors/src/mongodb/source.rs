@@ -21,7 +21,7 @@ use crate::{
 const LEAST_CHUNK_ROWS: u64 = 50_000;
 
 pub struct MongoSource {
-    database: Database,
+    pub(super) database: Database,
     identity: String,
     snapshot: Option<Timestamp>,
     catalog: Catalog,
@@ -63,8 +63,7 @@ impl MongoSource {
             if has_ids {
                 source.spans.insert(name.clone(), OnceCell::new());
             }
-            let mut session = source.session(collection.options.contains_key("capped")).await?;
-            match catalog::describe(&source.database, &mut session, collection, kept.remove(&collection.name)).await {
+            match catalog::describe(&source, collection, kept.remove(&collection.name)).await {
                 Ok((table, own)) => {
                     source.catalog.tables.push(table);
                     definitions.extend(own);
@@ -79,7 +78,7 @@ impl MongoSource {
     }
 
     /// A capped collection cannot be read at a snapshot.
-    async fn session(&self, is_capped: bool) -> Result<ClientSession> {
+    pub(super) async fn session(&self, is_capped: bool) -> Result<ClientSession> {
         let time = self.snapshot.filter(|_| !is_capped);
         let options = SessionOptions::builder().snapshot(time.map(|_| true)).snapshot_time(time).build();
         Ok(self.database.client().start_session().with_options(options).await?)
@@ -90,11 +89,11 @@ impl MongoSource {
         own.is_some_and(|own| own.statements.iter().any(|options| options.contains(r#""capped":true"#)))
     }
 
-    async fn spans(&self, table: &Table) -> Result<Option<&(u64, Vec<Bson>)>> {
+    async fn spans(&self, table: &TableName) -> Result<Option<&(u64, Vec<Bson>)>> {
         let find = async || {
-            let collection = self.database.collection::<Document>(&table.name.name);
+            let collection = self.database.collection::<Document>(&table.name);
             let rows = collection.estimated_document_count().await?;
-            let count = (rows / LEAST_CHUNK_ROWS).min(8 * self.budget.workers() as u64) as usize;
+            let count = (rows / LEAST_CHUNK_ROWS).min(self.budget.chunks_of_a_table() as u64) as usize;
             if count < 2 {
                 return Ok((rows, Vec::new()));
             }
@@ -106,10 +105,25 @@ impl MongoSource {
             let ids: Vec<Document> = collection.aggregate(sample).await?.try_collect().await?;
             Ok::<_, Error>((rows, ids.iter().step_by(32).skip(1).filter_map(|own| own.get("_id").cloned()).collect()))
         };
-        match self.spans.get(&table.name) {
+        match self.spans.get(table) {
             Some(spans) => spans.get_or_try_init(find).await.map(Some),
             None => Ok(None),
         }
+    }
+
+    /// Whether a document may pass the filter. A query takes one of the server's cores, so each span has its own.
+    pub(super) async fn may_have(&self, collection: &catalog::Collection, filter: &Document) -> Result<bool> {
+        let spans = self.spans(&TableName::bare(&collection.name)).await?;
+        let Some((_, bounds)) = spans.filter(|(_, bounds)| !bounds.is_empty()) else { return Ok(true) };
+        let documents = &self.database.collection::<Document>(&collection.name);
+        let has = |span: usize| async move {
+            let mut session = self.session(collection.options.contains_key("capped")).await?;
+            let query = documents.find(filter.clone()).with_options(within(bounds, span));
+            let mut found = query.projection(doc! {"_id": 1}).limit(1).session(&mut session).await?;
+            Ok::<_, Error>(found.advance(&mut session).await?)
+        };
+        let answers = stream::iter(0..=bounds.len()).map(has).buffer_unordered(self.budget.workers());
+        answers.boxed().try_any(std::future::ready).await
     }
 
     /// `first_id` is that of the first document, if their places tell them apart.
@@ -139,6 +153,13 @@ impl MongoSource {
         });
         Ok(pages.try_flatten().boxed())
     }
+}
+
+/// Unlike a filter, the bounds of an index run across ids of different types.
+fn within(bounds: &[Bson], span: usize) -> FindOptions {
+    let bound = |at: Option<usize>| Some(doc! {"_id": bounds.get(at?)?});
+    let by_id = FindOptions::builder().hint(Hint::Keys(doc! {"_id": 1}));
+    by_id.min(bound(span.checked_sub(1))).max(bound(Some(span))).build()
 }
 
 /// Names what is not wanted where that is the lesser part, so that a field which is new does not go unseen.
@@ -185,7 +206,7 @@ impl Source for MongoSource {
     }
 
     async fn chunks(&self, table: &Table) -> Result<Vec<Chunk>> {
-        let Some((rows, bounds)) = self.spans(table).await? else {
+        let Some((rows, bounds)) = self.spans(&table.name).await? else {
             return Ok(vec![Chunk { part: Part::Whole, estimated_rows: 0 }]);
         };
         Ok((0..=bounds.len())
@@ -194,7 +215,7 @@ impl Source for MongoSource {
     }
 
     async fn read(&self, scan: &Scan, chunk: &Chunk) -> Result<Batches> {
-        let (mut options, spans) = (FindOptions::default(), self.spans(&scan.table).await?);
+        let (mut options, spans) = (FindOptions::default(), self.spans(&scan.table.name).await?);
         match (&chunk.part, spans) {
             (Part::Sample, Some((rows, _))) if *rows > SAMPLE_ROWS as u64 => {
                 let mut ends = Vec::new();
@@ -205,13 +226,9 @@ impl Source for MongoSource {
                 return Ok(stream::iter(ends).flatten().boxed());
             }
             (Part::Sample, _) => options.limit = Some(SAMPLE_ROWS as i64),
-            // Unlike a filter, the bounds of an index run across ids of different types.
             (&Part::Span(span), Some((_, bounds))) => {
-                let bound = |at: Option<usize>| Some(doc! {"_id": bounds.get(at?)?});
-                (options.hint, options.min, options.max) =
-                    (Some(Hint::Keys(doc! {"_id": 1})), bound(span.checked_sub(1)), bound(Some(span)));
                 let is_steady = self.snapshot.is_some() && !self.is_capped(&scan.table);
-                return self.find(scan, options, is_steady.then_some((span as i64) << 40)).await;
+                return self.find(scan, within(bounds, span), is_steady.then_some((span as i64) << 40)).await;
             }
             _ => {}
         }

@@ -6,7 +6,7 @@ use axum::extract::{Path, State};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
-use veilflow_engine::connectors::Endpoint;
+use veilflow_engine::connectors::{EMPTY_PLACE, Endpoint};
 
 use super::nodes::{NodeSummary, StoredNode, by_op};
 use crate::access::{Account, Admin, User, Viewer};
@@ -214,7 +214,7 @@ async fn test(Admin(admin): Admin, State(app): Shared, Body(body): Body<ProfileB
         let endpoint = <dyn Endpoint>::parse(&url, &environment)?;
         match endpoint.open_source(options.budget()).await {
             // A bucket that is to be a target is empty at first.
-            Err(error) if holds_files && error.message.contains("has no") => done(),
+            Err(error) if holds_files && error.message.starts_with(EMPTY_PLACE) => done(),
             opened => opened.map_err(Fault::from).and(done()),
         }
     })

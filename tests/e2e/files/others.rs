@@ -85,3 +85,24 @@ fn json_numbers_may_lie_across_any_boundary_of_a_read() {
     folder.copy("t.jsonl", "out", "");
     assert_eq!(folder.duckdb("SELECT count(*) FROM 'out/t/*.parquet'"), "8000");
 }
+
+#[test]
+fn a_large_json_file_reads_the_same_however_its_lines_fall() {
+    let (folder, padding) = (Folder::new(), "x".repeat(2000));
+    let object = |n: usize, gap: &str| match n {
+        2900 => format!(r#"{{"id":{n},{gap}"n":0.5,{gap}"pad":"",{gap}"late":true}}"#),
+        _ => format!(r#"{{"id":{n},{gap}"n":{n},{gap}"pad":"{padding}"{gap}}}"#),
+    };
+    let objects = |gap: &str| (0..3000).map(|n| object(n, gap)).collect::<Vec<_>>();
+    let lines = objects("").join("\n");
+    for text in [&lines, &format!("[\n{}\n]", objects("").join(",\n")), &format!("[{}]", objects("\n").join(","))] {
+        folder.write("t.json", text);
+        folder.copy("t.json", "{url: out, mode: replace}", "");
+        let found = folder.duckdb(
+            "SELECT count(DISTINCT id) || ' ' || count(*) || ' ' || sum(n) || ' ' || count(late) FROM 'out/t/*.parquet'",
+        );
+        assert_eq!(found, "3000 3000 4495600.5 1");
+    }
+    folder.write("t.json", lines.replace(r#""id":2950,"#, r#""id":canary,"#));
+    folder.run("source: t.json\ntarget: broken").exits(2).says("line 2951").hides("canary");
+}

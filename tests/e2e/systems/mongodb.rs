@@ -125,3 +125,23 @@ fn a_time_finer_than_milliseconds_needs_a_declared_policy() {
         assert_eq!(folder.select(&format!("{policy}.db"), "SELECT at FROM t"), text);
     }
 }
+
+#[test]
+fn one_odd_document_among_many_is_noticed() {
+    let pair = Pair::with(
+        "source.t.insert_many([{'_id': n, 'n': n} for n in range(110_000)])\n\
+         source.t.update_one({'_id': 99_999}, {'$set': {'n': [1], 'late': 'x'}})",
+    );
+    pair.folder.copy(&pair.source, "out", "");
+    assert_eq!(pair.folder.duckdb("SELECT n || late FROM 'out/t/*.parquet' WHERE late IS NOT NULL"), "[1]x");
+}
+
+#[test]
+fn a_run_that_has_lost_its_lock_commits_nothing() {
+    let pair = Pair::with("source.t.insert_one({'_id': 1})");
+    let paused = pair.folder.pause_at("sealed", &pair.flow("create", ""), &[]);
+    pair.python("target['_veilflow'].update_one({'_id': '$lock'}, {'$set': {'run': 'other'}})");
+    pair.python("target.create_collection('_veilflow_other_0')");
+    paused.go_on().exits(1).says("another took the target");
+    assert_eq!(pair.python("print(sorted(target.list_collection_names()))"), "['_veilflow', '_veilflow_other_0']");
+}

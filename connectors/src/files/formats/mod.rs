@@ -12,11 +12,11 @@ mod spelling;
 pub(super) mod text_writer;
 mod xlsx;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use arrow::array::RecordBatch;
 
-pub use parquet::Cipher;
+pub use parquet::{Cipher, Footers};
 pub use reading::Reading;
 pub use spelling::{is_faithful, joined, plain_type};
 pub use text_writer::{TextEncoder, write_rows};
@@ -64,6 +64,7 @@ pub struct Opening {
     pub declared: Option<Arc<Table>>,
     pub reading: Reading,
     pub budget: Budget,
+    pub footers: Arc<Mutex<Footers>>,
 }
 
 impl Format {
@@ -149,7 +150,7 @@ impl Format {
 
     pub fn open(self, blob: &Blob, opening: &Opening) -> Result<Arc<dyn Contents>> {
         Ok(match self {
-            Parquet | Delta => Arc::new(parquet::ParquetFile::open(blob, opening)?),
+            Parquet | Delta => parquet::open(blob, opening)?,
             Orc => Arc::new(orc::OrcFile::open(blob, opening)?),
             Arrow => Arc::new(ipc::ArrowFile::open(blob, opening)?),
             Csv | Tsv | Xlsx => Arc::new(csv::CsvFile::open(blob, self, opening)?),

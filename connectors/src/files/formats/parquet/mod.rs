@@ -1,7 +1,9 @@
 //! Reads Parquet's row groups, a page at a time.
 
+mod brief;
 mod cipher;
 mod int96;
+mod pieces;
 mod verbatim;
 mod writer;
 
@@ -14,11 +16,13 @@ use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::basic::{ConvertedType, Encoding};
+use parquet::errors::ParquetError;
 use parquet::file::metadata::{
     ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
 };
 use parquet::file::reader::{ChunkReader, Length};
 
+pub use brief::{Footers, open};
 pub use cipher::Cipher;
 pub use writer::{COMPRESSIONS, ParquetEncoder};
 
@@ -48,14 +52,15 @@ impl ChunkReader for Blob {
 }
 
 #[derive(Clone)]
-pub struct ParquetFile {
+struct ParquetFile {
     footer: ArrowReaderMetadata,
     columns: Arc<[Column]>,
     is_encrypted: bool,
+    is_remote: bool,
 }
 
 impl ParquetFile {
-    pub fn open(blob: &Blob, opening: &Opening) -> Result<Self> {
+    fn open(blob: &Blob, opening: &Opening) -> Result<Self> {
         let is_encrypted = blob.len > 4 && blob.guarded(TITLE, || blob.bytes(blob.len - 4..blob.len))? == b"PARE"[..];
         let cipher =
             is_encrypted.then(|| opening.reading.cipher.ok_or_else(|| Cipher::missing(&blob.name))).transpose()?;
@@ -63,6 +68,9 @@ impl ParquetFile {
             let reader =
                 ParquetMetaDataReader::new().with_decryption_properties(cipher.map(Cipher::decryption).transpose()?);
             let metadata = reader.parse_and_finish(blob)?;
+            if metadata.row_groups().iter().any(|own| own.num_rows() < 0) {
+                return Err(ParquetError::General("a negative count of rows".into()));
+            }
             let metadata = if is_encrypted { metadata } else { with_true_row_count(metadata) };
             ArrowReaderMetadata::try_new(metadata.into(), Default::default())
         });
@@ -71,7 +79,13 @@ impl ParquetFile {
         for (root, _) in int96::leaves(footer.parquet_schema()) {
             columns[root].ty = int96::with_unit(&columns[root].ty, Unit::Microsecond);
         }
-        Ok(Self { footer, columns: columns.into(), is_encrypted })
+        Ok(Self { footer, columns: columns.into(), is_encrypted, is_remote: blob.is_remote() })
+    }
+
+    /// Smaller row groups are not worth keeping, and their dictionaries show nothing of how often values repeat.
+    fn has_full_groups(&self) -> bool {
+        let metadata = self.footer.metadata();
+        metadata.file_metadata().num_rows() as usize >= metadata.num_row_groups() * Budget::BATCH_ROWS
     }
 
     /// One row group, with the columns that need no decoding beside those that do.
@@ -152,15 +166,8 @@ impl Contents for ParquetFile {
         &self.columns
     }
 
-    fn pieces(&self, _: &Blob) -> Result<Vec<Piece>> {
-        let groups = self.footer.metadata().row_groups().iter().zip(0..);
-        let piece = |(group, at): (&RowGroupMetaData, u64)| Piece {
-            range: at..at + 1,
-            bytes: group.total_byte_size() as u64,
-            rows: group.num_rows() as u64,
-            is_counted: true,
-        };
-        Ok(groups.map(piece).collect())
+    fn pieces(&self, blob: &Blob) -> Result<Vec<Piece>> {
+        blob.guarded(TITLE, || Ok::<_, ()>(pieces::of(self.footer.metadata().row_groups(), blob.len, self.is_remote)))
     }
 
     fn read(
@@ -171,7 +178,9 @@ impl Contents for ParquetFile {
         window: Option<Range<usize>>,
         budget: Budget,
     ) -> Result<Reader> {
-        let groups = pieces[0].range.start as usize..pieces[0].range.start as usize + pieces.len();
+        let (first, end) = (pieces[0].range.start, pieces[pieces.len() - 1].range.end);
+        let rows = window.map_or(first..end, |own| first + own.start as u64..first + own.end as u64);
+        let (groups, window) = pieces::locate(self.footer.metadata().row_groups(), rows);
         if scan.columns.iter().all(|own| own.form == Form::Neutral) {
             return self.read_groups(blob, scan, groups, window, budget);
         }
@@ -186,13 +195,14 @@ impl Contents for ParquetFile {
         let mut leaves = self.footer.parquet_schema().columns().iter();
         let leaf =
             leaves.position(|leaf| leaf.path().parts() == [name] && leaf.converted_type() == ConvertedType::UTF8);
-        leaf.is_some_and(|leaf| {
+        leaf.filter(|_| self.has_full_groups()).is_some_and(|leaf| {
             self.footer.metadata().row_groups().iter().all(|group| is_all_dictionary(group.column(leaf)))
         })
     }
 
     fn travels_verbatim(&self, column: &Column, budget: Budget) -> bool {
-        !self.is_encrypted && verbatim::can_pass(self, column, budget)
+        let is_cut = self.footer.metadata().row_groups().iter().any(|own| pieces::is_cut(own, self.is_remote));
+        !self.is_encrypted && !is_cut && self.has_full_groups() && verbatim::can_pass(self, column, budget)
     }
 }
 

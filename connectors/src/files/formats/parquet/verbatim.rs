@@ -31,8 +31,8 @@ fn leaf_of(file: &ParquetFile, column: &Column) -> Option<usize> {
     file.footer.parquet_schema().columns().iter().position(|leaf| leaf.path().parts() == [column.name.as_str()])
 }
 
-/// Whether a file holds the column just as we would write it, in row groups of a size worth keeping.
-pub fn can_pass(file: &ParquetFile, column: &Column, budget: Budget) -> bool {
+/// Whether a file holds the column just as we would write it, in row groups that fit in memory.
+pub(super) fn can_pass(file: &ParquetFile, column: &Column, budget: Budget) -> bool {
     let (Some(leaf), Ok(own), Ok(field)) =
         (leaf_of(file, column), own_schema(column), file.footer.schema().field_with_name(&column.name))
     else {
@@ -50,7 +50,6 @@ pub fn can_pass(file: &ParquetFile, column: &Column, budget: Budget) -> bool {
     own.num_columns() == 1
         && layout(own.column(0)) == layout(file.footer.parquet_schema().column(leaf))
         && (is_text || *field.data_type() == column.ty.arrow() && !matches!(field.data_type(), DataType::Duration(_)))
-        && file.footer.metadata().file_metadata().num_rows() as usize >= groups.len() * Budget::BATCH_ROWS
         && groups.iter().all(|group| {
             let chunk = group.column(leaf);
             is_plain(chunk)
@@ -78,7 +77,7 @@ fn append<W: std::io::Write + Send>(
     )
 }
 
-pub fn pack(file: &ParquetFile, handle: &Blob, group: usize, column: &Column) -> Result<Vec<u8>> {
+pub(super) fn pack(file: &ParquetFile, handle: &Blob, group: usize, column: &Column) -> Result<Vec<u8>> {
     let (schema, chunk) =
         (own_schema(column)?, file.footer.metadata().row_group(group).column(leaf_of(file, column).unwrap_or(0)));
     let mut metadata = ColumnChunkMetaData::builder(schema.column(0))

@@ -1,0 +1,50 @@
+//! Takes a file's objects one by one.
+
+use crate::Result;
+use crate::files::formats::feed::Feed;
+use crate::json::Members;
+
+pub struct Objects {
+    pub feed: Feed,
+    /// How many more `[` than `]` have been passed between them.
+    pub depth: i64,
+}
+
+impl Objects {
+    /// `None` at the end.
+    pub fn next<T>(&mut self, mut take: impl FnMut(&Members, &Feed) -> Result<T>) -> Result<Option<T>> {
+        loop {
+            let gap = self.feed.rest().iter().take_while(|own| b" \t\r\n,[]".contains(own));
+            let (length, depth) = gap.fold((0, self.depth), |(length, depth), own| {
+                (length + 1, depth + i64::from(*own == b'[') - i64::from(*own == b']'))
+            });
+            self.depth = depth;
+            self.feed.consume(length);
+            // The parser takes a number that the window cuts off there for a wrong one.
+            let ends_in_number = self.feed.rest().last().is_some_and(|own| b"-+.eE".contains(own));
+            let mut objects = serde_json::Deserializer::from_slice(self.feed.rest()).into_iter::<Members>();
+            match objects.next() {
+                Some(Ok(members)) => {
+                    let (taken, length) = (take(&members, &self.feed)?, objects.byte_offset());
+                    self.feed.consume(length);
+                    return Ok(Some(taken));
+                }
+                None if self.feed.is_done => return Ok(None),
+                // Its message may quote a value.
+                Some(Err(error)) if self.feed.is_done || !(error.is_eof() || ends_in_number) => {
+                    let what = if error.is_data() {
+                        "has a value that is no object"
+                    } else {
+                        "starts an object that is not whole, valid JSON"
+                    };
+                    return Err(self.feed.fault(
+                        0,
+                        what,
+                        "a file of rows has one object for each, on a line or in an array",
+                    ));
+                }
+                _ => self.feed.refill()?,
+            }
+        }
+    }
+}

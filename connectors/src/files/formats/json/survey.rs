@@ -1,0 +1,131 @@
+//! The look at a whole file that finds its columns, their types and its pieces.
+
+use std::ops::Range;
+
+use super::objects::Objects;
+use crate::batcher::Places;
+use crate::files::blob::Blob;
+use crate::files::data_file::Piece;
+use crate::files::formats::feed::{Coding, Feed, PIECE_BYTES};
+use crate::files::formats::spelling::{is_faithful, joined, tight_type};
+use crate::json::{Members, Text, string};
+use crate::{Budget, Result, Type};
+
+const MOST_COLUMNS: usize = 10_000;
+
+/// `so_far` is the type of the column's earlier values.
+fn type_of(raw: &str, so_far: &Type) -> Type {
+    let float = Type::Float { bits: 64 };
+    match raw.as_bytes()[0] {
+        b'n' => Type::Null,
+        b'"' if *so_far == Type::TEXT && !raw.contains("\\u") => Type::TEXT,
+        b'"' => string(raw).map_or(Type::Json, |text| {
+            tight_type(text.as_bytes())
+                .filter(|own| matches!(own, Type::Date | Type::Timestamp { .. }))
+                .unwrap_or(Type::TEXT)
+        }),
+        b'{' | b'[' => Type::Json,
+        _ => tight_type(raw.as_bytes())
+            .or_else(|| is_faithful(raw.as_bytes(), &float).then_some(float))
+            .unwrap_or(Type::Json),
+    }
+}
+
+/// What a look at some of a file's text has found.
+#[derive(Default)]
+pub struct Survey {
+    pub places: Places,
+    /// Each column's type, and the last row that had it.
+    pub found: Vec<(Type, u64)>,
+    pub pieces: Vec<Piece>,
+}
+
+impl Survey {
+    pub fn new(blob: &Blob, coding: Coding, budget: Budget) -> Result<Self> {
+        Self::by_lines(blob, coding, budget).map_or_else(|| Self::whole(blob, coding, budget), Ok)
+    }
+
+    fn place(&mut self, name: &str, likely: usize) -> usize {
+        self.places.find(name, likely).unwrap_or_else(|| {
+            self.found.push((Type::Null, 0));
+            self.places.add(name)
+        })
+    }
+
+    fn see(&mut self, members: &Members, row: u64, feed: &Feed) -> Result<()> {
+        for (likely, (Text(name), raw)) in members.0.iter().enumerate() {
+            let place = self.place(name, likely);
+            let (ty, last_row) = &mut self.found[place];
+            if std::mem::replace(last_row, row) == row {
+                return Err(feed.fault(0, "starts an object that has a key twice", "remove one of them"));
+            } else if place >= MOST_COLUMNS {
+                return Err(feed.fault(
+                    0,
+                    &format!("takes the keys past {MOST_COLUMNS}"),
+                    "each object must be one row",
+                ));
+            }
+            *ty = joined(ty, &type_of(raw.get(), ty), true);
+        }
+        Ok(())
+    }
+
+    /// Also gives the objects as they are at the end of the range.
+    fn of(blob: &Blob, coding: Coding, range: Range<u64>, budget: Budget) -> Result<(Self, Objects)> {
+        let (mut start, mut own, mut row, mut first_row) = (range.start, Self::default(), 0, 0);
+        let mut objects = Objects { feed: coding.feed(blob, range, budget)?, depth: 0 };
+        loop {
+            let is_more = objects.next(|members, feed| own.see(members, row + 1, feed))?.is_some();
+            row += u64::from(is_more);
+            let (end, rows) = (objects.feed.offset, row - first_row);
+            if rows > 0 && (!is_more || coding.is_plain() && end - start >= PIECE_BYTES) {
+                own.pieces.push(Piece { range: start..end, bytes: end - start, rows, is_counted: true });
+                (start, first_row) = (end, row);
+            }
+            if !is_more {
+                return Ok((own, objects));
+            }
+        }
+    }
+
+    /// Looks at runs of lines side by side. `None` if one ends inside an object, or the file has a fault.
+    fn by_lines(blob: &Blob, coding: Coding, budget: Budget) -> Option<Self> {
+        let parts = (blob.len / PIECE_BYTES).min(budget.workers() as u64);
+        if parts < 2 || !coding.is_plain() || blob.is_remote() {
+            return None;
+        }
+        let next_line = |part: u64| {
+            let start = blob.len / parts * part;
+            Some(start + memchr::memchr(b'\n', &blob.bytes(start..start + PIECE_BYTES / 2).ok()?)? as u64)
+        };
+        let bounds = [Some(coding.start)].into_iter().chain((1..parts).map(next_line)).chain([Some(blob.len)]);
+        let bounds: Vec<u64> = bounds.collect::<Option<_>>()?;
+        let surveys: Vec<_> = std::thread::scope(|scope| {
+            let start = |own: &[u64]| {
+                let range = own[0]..own[1];
+                scope.spawn(move || Self::of(blob, coding, range, budget).ok())
+            };
+            bounds.windows(2).map(start).collect::<Vec<_>>().into_iter().map(|own| own.join().ok()?).collect()
+        });
+        let (mut all, mut depth) = (Self::default(), 0);
+        for survey in surveys {
+            let (own, objects) = survey?;
+            for (name, (ty, _)) in own.places.names.iter().zip(own.found) {
+                let place = all.place(name, 0);
+                all.found[place].0 = joined(&all.found[place].0, &ty, true);
+            }
+            all.pieces.extend(own.pieces);
+            depth += objects.depth;
+        }
+        (depth == 0 && all.found.len() <= MOST_COLUMNS).then_some(all)
+    }
+
+    fn whole(blob: &Blob, coding: Coding, budget: Budget) -> Result<Self> {
+        match Self::of(blob, coding, coding.start..u64::MAX, budget)? {
+            (own, Objects { depth: 0, .. }) => Ok(own),
+            (_, objects) => {
+                Err(objects.feed.fault(0, "ends the file before its array ends", "copy or export it again"))
+            }
+        }
+    }
+}
