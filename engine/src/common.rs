@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
-use arrow::datatypes::{DataType, Float64Type};
+use arrow::datatypes::{DataType, Float64Type, Int32Type};
 use veilflow_connectors::{Result, Type, exact_cast, texts};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -87,30 +87,50 @@ impl Common {
             (Self::Number, _) if text.contains('.') && !text.contains(['e', 'E']) => {
                 text.trim_end_matches('0').trim_end_matches('.').into()
             }
-            (Self::Json, _) if let Ok(mut json) = serde_json::from_str::<serde_json::Value>(text) => {
-                json.sort_all_objects();
-                json.to_string().into()
-            }
             _ => text.into(),
         }
     }
 
     pub fn hashes(self, values: &ArrayRef, ty: &Type) -> Result<Vec<u64>> {
-        let hash = |bytes: Option<&[u8]>| bytes.map_or(*SEED, |bytes| xxh3_64_with_seed(bytes, *SEED));
-        if matches!(self, Self::Bits | Self::Float) {
-            let values = exact_cast(values, &if self == Self::Float { DataType::Float64 } else { ty.arrow() })?;
-            let (data, width) = (values.to_data(), values.data_type().primitive_width().unwrap_or(1));
-            let floats = values.as_primitive_opt::<Float64Type>().filter(|_| self == Self::Float);
+        let seed = *SEED;
+        let hash = |bytes: &[u8]| xxh3_64_with_seed(bytes, seed);
+        if let Some(words) = values.as_dictionary_opt::<Int32Type>().filter(|own| own.values().len() < own.len()) {
+            let (hashes, keys) = (self.hashes(words.values(), ty)?, words.keys().values());
+            return Ok(by_row(words.keys(), |row| hashes[keys[row] as usize]));
+        }
+        if self == Self::Float {
+            let values = exact_cast(values, &DataType::Float64)?;
+            let floats = values.as_primitive::<Float64Type>().values();
             // SQLite keeps neither the bits of a NaN nor the sign of a zero.
-            let of_row = |row: usize| match floats.map(|floats| floats.value(row)) {
-                Some(float) => hash(Some(&if float.is_nan() { f64::NAN } else { float + 0.0 }.to_le_bytes())),
-                None => hash(Some(&data.buffers()[0][(data.offset() + row) * width..][..width])),
-            };
-            return Ok((0..values.len())
-                .map(|row| if values.is_valid(row) { of_row(row) } else { hash(None) })
-                .collect());
+            let plain = |float: f64| if float.is_nan() { f64::NAN } else { float + 0.0 };
+            return Ok(by_row(&values, |row| hash(&plain(floats[row]).to_le_bytes())));
+        } else if self == Self::Bits {
+            let values = exact_cast(values, &ty.arrow())?;
+            let (data, width) = (values.to_data(), values.data_type().primitive_width().unwrap_or(1));
+            let bytes = &data.buffers()[0][data.offset() * width..];
+            return Ok(by_row(&values, |row| hash(&bytes[row * width..][..width])));
         }
         let texts = if self == Self::Number { self.texts(values, ty) } else { texts(values, ty) }?;
-        Ok(texts.iter().map(|text| hash(text.map(|own| self.form(own)).as_deref().map(str::as_bytes))).collect())
+        let of_text = |text: &str| match self {
+            Self::Json if let Some(own) = crate::json_hash::hash(text, seed) => own,
+            _ => hash(self.form(text).as_bytes()),
+        };
+        Ok(by_row(&texts, |row| of_text(texts.value(row))))
+    }
+}
+
+/// All NULLs have one hash.
+fn by_row(values: &dyn Array, hash: impl Fn(usize) -> u64) -> Vec<u64> {
+    let Some(nulls) = values.nulls() else { return (0..values.len()).map(hash).collect() };
+    let mut hashes = vec![*SEED; values.len()];
+    nulls.valid_indices().for_each(|row| hashes[row] = hash(row));
+    hashes
+}
+
+/// Adds a column's hashes to those of its rows. They are random already, so a light mix keeps rows apart.
+pub fn mix(rows: &mut [u64], cells: &[u64]) {
+    for (row, cell) in rows.iter_mut().zip(cells) {
+        let product = (row.rotate_left(23) ^ cell).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        *row = product ^ product >> 29;
     }
 }

@@ -31,6 +31,7 @@ mod error;
 mod graph;
 mod html;
 mod job;
+mod json_hash;
 mod masker;
 mod options;
 mod preview;

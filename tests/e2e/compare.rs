@@ -74,6 +74,7 @@ fn tolerances_are_asked_for_and_so_are_values() {
         r#"UPDATE b SET ratio = ratio + 0.001, words = upper(words) || '  ', "at" = "at" + to_seconds(1) WHERE id = 5"#,
     );
     let compare = |more: &[&str]| folder.veilflow(&[&["compare", "a.parquet", "b.parquet", "--key=id"], more].concat());
+    folder.veilflow(&["compare", "a.parquet", "b.parquet", "--key=nothing"]).exits(2).says("nothing");
     let all = ["--number-tolerance=0.002", "--time-tolerance=1", "--ignore-case", "--ignore-trailing-spaces"];
     compare(&all).exits(0);
     (0..4).for_each(|left_out| drop(compare(&[&all[..left_out], &all[left_out + 1..]].concat()).exits(3)));

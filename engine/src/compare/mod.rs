@@ -119,7 +119,19 @@ pub fn match_tables(
         let sides = [(a, one), (b, other)].map(|(source, table)| Some((source.clone(), table?.clone())));
         Match { sides, key: key.cloned().unwrap_or_default() }
     };
-    Ok(pairs.into_iter().map(of_pair).collect())
+    let matches: Vec<Match> = pairs.into_iter().map(of_pair).collect();
+    for Match { sides, key } in matches.iter().filter(|own| own.sides.iter().all(Option::is_some)) {
+        for (_, table) in sides.iter().flatten().filter(|(_, table)| table.obstacle.is_none()) {
+            let lacks = |name: &&String| best_match(name, table.columns.iter(), |own| &own.name).is_none();
+            if let Some(name) = key.iter().find(lacks) {
+                return Err(Error::new(
+                    format!("{}: the key's column {name} is not in both tables", table.name),
+                    "check `--key`",
+                ));
+            }
+        }
+    }
+    Ok(matches)
 }
 
 /// The pairs of an Optim flow's compare node.

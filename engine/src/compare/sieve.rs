@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arrow::array::RecordBatch;
 use veilflow_connectors::{Result, in_parallel};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::pair::Pair;
 use super::spill::Buckets;
 use super::{Setting, on_all_cores};
+use crate::common::mix;
 
 const SUSPECT_BITS: u32 = 26;
 
@@ -41,8 +41,7 @@ pub fn hashes(pair: &Pair, side: usize, batch: &RecordBatch, columns: std::ops::
     let mut rows = vec![0; batch.num_rows()];
     for column in columns {
         let own = &pair.columns[column];
-        let cells = own.common.hashes(batch.column(column), &own.types[side])?;
-        rows.iter_mut().zip(cells).for_each(|(row, cell)| *row = xxh3_64_with_seed(&cell.to_le_bytes(), *row));
+        mix(&mut rows, &own.common.hashes(batch.column(column), &own.types[side])?);
     }
     Ok(rows)
 }

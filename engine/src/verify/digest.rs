@@ -1,6 +1,5 @@
 //! Sums of hashes, which are equal for the same rows in any order and in any system's types.
 
-use std::hash::{DefaultHasher, Hasher};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -9,6 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 use veilflow_connectors::{Batches, Result, Type};
 
 pub use crate::common::Common;
+use crate::common::mix;
 
 /// A column of the batches, and how to hash it.
 #[derive(Clone)]
@@ -46,13 +46,15 @@ impl Digest {
     }
 
     fn with(mut self, batch: &RecordBatch, parts: &[Part]) -> Result<Self> {
-        let mut rows = vec![DefaultHasher::new(); batch.num_rows()];
+        let mut rows = vec![0; batch.num_rows()];
         for (part, sum) in parts.iter().zip(&mut self.columns) {
             let hashes = part.common.hashes(batch.column(part.index), &part.ty)?;
             *sum = hashes.iter().fold(*sum, |sum, hash| sum.wrapping_add(*hash));
-            rows.iter_mut().zip(hashes).filter(|_| part.is_in_row).for_each(|(row, hash)| row.write_u64(hash));
+            if part.is_in_row {
+                mix(&mut rows, &hashes);
+            }
         }
-        self.rows = rows.iter().fold(self.rows, |sum, row| sum.wrapping_add(row.finish()));
+        self.rows = rows.iter().fold(self.rows, |sum, row| sum.wrapping_add(*row));
         self.count += batch.num_rows() as u64;
         Ok(self)
     }
