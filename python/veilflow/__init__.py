@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar, cast
 
 from . import _native
+from ._frames import of_pandas, of_polars, of_pyarrow
 from ._native import Rows
 from .errors import Error, Failed, Finding, Refused
 
@@ -58,33 +59,8 @@ def mask(data: Frame, rules: Mapping[str, str | Mapping[str, Any]], *, key: str 
     """A pyarrow table or record batch, or a Polars or pandas frame, with the named columns masked."""
     if (secret := _secret(key)) is None:
         raise Refused(json.dumps([{"severity": "error", "message": "there is no key", "help": "pass `key`"}]))
-    frame: Any = data
-    library = {kind.__module__.partition(".")[0] for kind in type(data).__mro__}
-
-    def masked(source: object) -> Rows:
-        return _native.mask(source, json.dumps(rules), secret)
-
     if not hasattr(data, "__arrow_c_stream__") or not hasattr(data, "columns"):
         raise TypeError(f"cannot mask a {type(data).__name__}: pass a pyarrow table, or a Polars or pandas DataFrame")
-    if "polars" in library:
-        import polars
-
-        return cast(Frame, frame.with_columns(polars.DataFrame(masked(frame)).select(list(rules))))
-
-    import pyarrow  # type: ignore[import-not-found,import-untyped,unused-ignore]
-
-    if "pandas" not in library:
-        table = pyarrow.table(masked(frame))
-        if isinstance(frame, pyarrow.RecordBatch):
-            columns = [column.combine_chunks() for column in table.columns]
-            return cast(Frame, pyarrow.record_batch(columns, schema=table.schema))
-        return cast(Frame, table)
-
-    # Only the columns that the rules may read are converted.
-    words = [*rules, *(own for rule in rules.values() if isinstance(rule, Mapping) for own in rule.values())]
-    needed = [name for name in frame.columns if name in words]
-    table = pyarrow.table(masked(pyarrow.Table.from_pandas(frame, columns=needed or None, preserve_index=False)))
-    converted, result = table.to_pandas(), frame.copy(deep=False)
-    for name in rules:
-        result[name] = converted[name].array
-    return cast(Frame, result)
+    library = {kind.__module__.partition(".")[0] for kind in type(data).__mro__}
+    convert = of_polars if "polars" in library else of_pandas if "pandas" in library else of_pyarrow
+    return cast(Frame, convert(data, rules, lambda source: _native.mask(source, json.dumps(rules), secret)))

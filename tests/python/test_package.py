@@ -63,6 +63,31 @@ def test_pandas_keeps_its_index_and_other_columns():
     )
 
 
+def test_pandas_keeps_the_types_of_masked_columns():
+    times = pandas.to_datetime(["2020-02-03 04:05", None])
+    frame = pandas.DataFrame(
+        {
+            "plain": [123456, 7],
+            "nullable": pandas.array([2**60 + 1, None], dtype="Int64"),
+            "category": pandas.Categorical(["abc", None]),
+            "time": times,
+            "zoned": times.tz_localize("Europe/Lisbon"),
+        }
+    )
+    shift = {"policy": "date_shift", "days": 180}
+    rules = {**dict.fromkeys(["plain", "nullable", "category"], "format_preserving"), "time": shift, "zoned": shift}
+    masked = veilflow.mask(frame, rules)
+    assert [own.name for own in masked.dtypes] == [own.name for own in frame.dtypes]
+    values = lambda data: pyarrow.table(data).to_pylist()  # noqa: E731
+    assert values(masked) == values(veilflow.mask(pyarrow.table(frame), rules)) != values(frame)
+
+
+@pytest.mark.parametrize("convert", [polars.from_arrow, pyarrow.Table.to_pandas])
+def test_a_frame_without_the_column_is_refused(convert):
+    with pytest.raises(veilflow.Refused, match="did you mean `email`"):
+        veilflow.mask(convert(PLAIN), {"land": "keep", "emial": "email"})
+
+
 def test_unmasked_columns_are_not_copied():
     address = lambda table: table["land"].chunk(0).buffers()[2].address  # noqa: E731
     assert address(veilflow.mask(PLAIN, {"email": "email"})) == address(PLAIN)
