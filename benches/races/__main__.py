@@ -68,6 +68,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     races.add_argument("--rows", type=count, default=5_000_000, help="rows in the table")
     races.add_argument("--runs", type=count, default=3, help="runs of each tool")
     races.add_argument("--spark", action="store_true", help="add Spark, which takes Java and minutes")
+    races.add_argument("--chart", type=Path, help="draw the times in this SVG file, from the top of the checkout")
     add_only(races, list(race.GOALS))
 
     shapes = command("wide", "time many shapes of data along each route, beside what the customers predict")
@@ -147,7 +148,13 @@ def main() -> int:
         bench = Bench(os.environ["VEILFLOW_BINARY"], os.environ["VEILFLOW_BENCH_POSTGRES"], Path(folder))
         if options.command == "race":
             report = race.run(
-                bench, TABLES[options.table], options.rows, options.runs, options.only, with_spark=options.spark
+                bench,
+                TABLES[options.table],
+                options.rows,
+                options.runs,
+                options.only,
+                options.chart,
+                with_spark=options.spark,
             )
         elif options.command == "wide":
             report = wide.run(bench, options.scale, options.runs, options.only, options.routes)

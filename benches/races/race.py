@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from pathlib import Path
 from statistics import median
 
 from . import check, peers
@@ -45,7 +46,9 @@ def _faults(tool: str, target: Parquet | Postgres, table: Table, original: Parqu
     return [f"{tool}: {fault}" for fault in faults]
 
 
-def run(bench: Bench, table: Table, rows: int, runs: int, cases: list[str], *, with_spark: bool) -> Report:
+def run(
+    bench: Bench, table: Table, rows: int, runs: int, cases: list[str], chart: Path | None, *, with_spark: bool
+) -> Report:
     original, database = bench.parquet("source"), bench.postgres("source")
     sources: dict[str, Parquet | Postgres] = {"parquet": original, "postgres": database}
     targets: dict[str, Parquet | Postgres] = {"parquet": bench.parquet("target"), "postgres": bench.postgres("target")}
@@ -60,6 +63,7 @@ def run(bench: Bench, table: Table, rows: int, runs: int, cases: list[str], *, w
         f" Whole-process seconds, median of {runs}. The ratio is DuckDB's masked time over Veilflow's.",
         ["Case", *tools, "Veilflow's peak memory", "Ratio", "Goal"],
     )
+    seconds_by_case = {}
     for case in cases:
         source_kind, target_kind = case.split("-")
         source, target = sources[source_kind], targets[target_kind]
@@ -75,10 +79,15 @@ def run(bench: Bench, table: Table, rows: int, runs: int, cases: list[str], *, w
                         faults += _faults(tool, target, table, original, rows)
         target.clear()
 
-        seconds = {tool: median(cost.seconds for cost in laps) for tool, laps in costs.items()}
+        seconds = seconds_by_case[case] = {tool: median(cost.seconds for cost in laps) for tool, laps in costs.items()}
         times = [f"{seconds[tool]:.2f}" if tool in seconds else "" for tool in tools]
         peak = max(cost.peak_mib for cost in costs[VEILFLOW])
         ratio = seconds[peers.DUCKDB_MASKED] / seconds[VEILFLOW]
         cells = [case, *times, f"{peak:.0f} MiB", f"{ratio:.2f}x", f"{GOALS[case]}x"]
         report.add(cells, goal_met=ratio >= GOALS[case], faults=faults)
+    if chart:
+        # Its library is installed only when it is asked for.
+        from .chart import draw
+
+        draw(seconds_by_case, VEILFLOW, chart)
     return report

@@ -1,8 +1,8 @@
 """Each shape of data along each route, beside the time that the customers predict for it.
 
-A route has yardsticks: DuckDB with and without masks for a copy, and else the command line's Parquet copy. The
-prediction is a yardstick's time on the shape, times Veilflow's share of that yardstick on the customers. Of two, the
-larger counts, as either the masks or the bytes set the pace.
+A route has yardsticks: DuckDB with and without masks for a copy, DuckDB's summary of a sample for `init`, and else the
+command line's Parquet copy. The prediction is a yardstick's time on the shape, times Veilflow's share of that
+yardstick on the customers. Of two, the larger counts, as either the masks or the bytes set the pace.
 """
 
 import json
@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from . import check, duel, interfaces, peers, race, server
+from . import check, duck, duel, interfaces, peers, race, server
 from .bench import ENVIRONMENT, Bench
 from .process import Cost, measure
 from .report import Report, progress
@@ -113,6 +113,9 @@ class Course:
         if route in ["rest", *interfaces.GOALS]:
             ours = self._served if route == "rest" else lambda: measure([*self.ways.command(route), flow], ENVIRONMENT)
             return self._race(copy, ours, plain)
+        if route == "init":
+            samples = [f"summarize from (from {self.files.scan(own)} limit 1000)" for own in self.tables]
+            return self._race(None, lambda: bench.command("init", files), lambda: duck.command(*samples))
         if route == "archive":
             return self._race(copy, lambda: bench.command("archive", flow), plain)
 
@@ -122,7 +125,6 @@ class Course:
             "sql": lambda: [bench.binary, "sql", files, self._query(), "--format", "csv"],
             "verify": lambda: [bench.binary, "verify", flow],
             "compare": lambda: [bench.binary, "compare", files, files, "--key", "id"],
-            "init": lambda: [bench.binary, "init", files],
         }[route]()
         cost = self._race(None, lambda: measure(command, ENVIRONMENT)).cost
         is_whole = route not in WAYS or cost.output.splitlines()[-1].split(",")[0] == str(self.shape.rows)
