@@ -50,7 +50,7 @@ pub fn verify(args: &JobArgs, json: bool) -> Result<(), Failure> {
 }
 
 fn verdict(verification: &Verification) -> Result<(), Failure> {
-    let help = "see the differences above; a change to the source, the flow or the key since the run also causes them";
+    let help = "see the differences above; they also come from `after`, or a change to the source, the flow or the key since the run";
     if verification.passed { Ok(()) } else { Err(Failure::differs("the copy is not what the flow gives", help)) }
 }
 
@@ -81,6 +81,12 @@ fn check_report_path(path: &Path) -> Result<(), Failure> {
 pub fn copy(args: &JobArgs, verify: bool) -> Result<Report, Failure> {
     with_job(args, Purpose::Copy, async |mut job, cancel| {
         let planned = job.report();
+        if verify && planned.rows_take_standard_output {
+            return Err(Failure::refused(
+                "standard output cannot be read back",
+                "name a file, or leave `--verify` out",
+            ));
+        }
         if planned.key_is_random {
             say("note: VEILFLOW_KEY is not set, so this run masks with a random key that is stored nowhere");
         }

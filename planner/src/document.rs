@@ -32,7 +32,7 @@ pub fn parse(text: &str, findings: &mut Findings) -> Option<Node> {
             let help = if text.contains('\u{a0}') {
                 "the file has no-break spaces, which YAML takes for letters: replace them with plain spaces"
             } else {
-                "check the indentation and the brackets; a comment starts with `#`, and a name that starts with `*` needs quotes"
+                "check the indentation and the brackets; a name that starts with `*` needs quotes, as does `${NAME}` or `{run}` inside brackets"
             };
             let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
             findings.error(error.location().map(place), format!("the flow is not valid YAML or JSON: {cause}"), help);

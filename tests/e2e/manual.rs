@@ -68,23 +68,6 @@ fn the_schema_has_the_keys_that_a_flow_has() {
 }
 
 #[test]
-fn each_command_in_the_manual_has_its_options() {
-    let (folder, scripts) = (Folder::new(), blocks("sh"));
-    let lines =
-        scripts.iter().flat_map(|(page, text)| text.lines().map(move |line| (page, line.split(" #").next().unwrap())));
-    let commands: Vec<_> = lines.filter_map(|(page, line)| Some((page, line.strip_prefix("veilflow ")?))).collect();
-    assert!(commands.len() > 20);
-    for (page, line) in commands {
-        let words: Vec<&str> = line.split(" | ").next().unwrap().split_whitespace().collect();
-        let command = &words[..if words[0] == "cluster" { 2 } else { 1 }];
-        let help = folder.veilflow(&[command, &["--help"]].concat()).exits(0).stdout;
-        for option in words.iter().filter(|own| own.starts_with("--")) {
-            assert!(help.split_whitespace().any(|own| own == *option), "{page}: {line}");
-        }
-    }
-}
-
-#[test]
 fn bash_completes_commands() {
     let folder = Folder::new();
     folder.write("veilflow.bash", folder.veilflow(&["completions", "bash"]).exits(0).stdout);

@@ -61,10 +61,17 @@ pub(crate) async fn connect(
         let (chunks, rows) = (own.chunks().to_vec(), PackedRows::new(&own.rows()));
         tickets.push(Ticket::new(&Share { run: run.clone(), table, outline, chunks, rows, handles }, key)?);
     }
+    let address = url.split_once("://").map_or(url, |(_, address)| address).trim_end_matches('/');
+    tokio::net::TcpStream::connect(address).await.map_err(|cause| {
+        Error::new(
+            format!("cannot connect to the scheduler at {address}: {cause}"),
+            "check that it is up, and `--cluster`",
+        )
+    })?;
     let config = SessionConfig::new_with_ballista()
         .with_ballista_adaptive_query_planner(false)
         .with_ballista_grpc_client_max_message_size(MOST_MESSAGE_BYTES);
-    let url = format!("http://{}", url.split_once("://").map_or(url, |(_, address)| address));
+    let url = format!("http://{address}");
     Ok(Arc::new(Client { url, id: run.id, config, tickets, run: writer.clone() }))
 }
 

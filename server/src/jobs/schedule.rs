@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::timezone::Tz;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+use veilflow_engine::arrow::array::timezone::Tz;
 
 use super::{Notification, Task, notify, submit_flow};
 use crate::access::{Role, User};

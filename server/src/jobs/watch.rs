@@ -145,7 +145,7 @@ impl veilflow_engine::Progress for Watch {
         };
         locked(&self.progress).tables = tables.iter().map(table).collect();
         let rows: u64 = tables.iter().map(|(_, rows)| rows).sum();
-        self.enter("copying", format!("reading about {rows} rows of {} tables", tables.len()));
+        self.enter("copying", format!("tables: {}, estimated rows: {rows}", tables.len()));
     }
 
     fn advanced(&self, table: usize, rows: u64) {
@@ -157,7 +157,7 @@ impl veilflow_engine::Progress for Watch {
     fn written(&self, table: usize) {
         let line = locked(&self.progress).tables.get_mut(table).map(|own| {
             own.is_written = true;
-            format!("{}: {} rows are written", own.name, own.rows)
+            format!("{}: rows written: {}", own.name, own.rows)
         });
         self.log_all(line.map(|own| (Level::Info, own)));
     }

@@ -126,6 +126,9 @@ fn rows_come_from_standard_input_and_go_to_standard_output_alone() {
     folder.write("t.csv", CLEAN);
     folder.copy("t.csv", "t.csv.zst", "");
     folder.write("flow.yaml", "source: '-'\ntarget: '-'\nunlisted: keep\nmask: {stdin.name: set_null}");
+    folder.write("t.csv", "a,b\n1,2\n");
+    folder.write("back.yaml", "source: t.csv\ntarget: '-'");
+    assert_eq!(folder.veilflow(&["run", "back.yaml", "--verify"]).exits(2).says("cannot be read back").stdout, "");
     let mut child = folder
         .command(&["run", "flow.yaml"])
         .stdin(Stdio::piped())

@@ -80,7 +80,7 @@ fn submit_waits_and_shows_the_whole_log_with_its_errors() {
         Outcome::from(command.env("VEILFLOW_TOKEN", &token).output().unwrap())
     };
     let done = submit("every night").exits(0).says("reading the copy back");
-    assert_eq!(done.stderr.matches("rows are written").count(), 303);
+    assert_eq!(done.stderr.matches("rows written").count(), 303);
     assert_eq!(server.count("out.db", "customer WHERE email NOT LIKE 'canary%'"), 50);
     let id = done.stdout.split(' ').next().unwrap();
     let page = server.admin.get(&format!("job/log/{id}?search_name=WRITTEN&offset=300&limit=50")).json();
