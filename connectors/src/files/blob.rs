@@ -8,7 +8,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::{Buf, Bytes};
-use object_store::{GetOptions, GetResultPayload, ObjectMeta, ObjectStoreExt};
+use object_store::local::LocalFileSystem;
+use object_store::{GetOptions, ObjectMeta};
 
 use super::{Place, Store};
 use crate::{Error, Result};
@@ -54,11 +55,14 @@ impl Blob {
             let origin = Origin::Object((store.clone(), object.clone()).into());
             return Ok(Self { name: name.into(), len: object.size, origin, failure: Arc::default(), lanes: None });
         }
-        let found = store.objects.get(&object.location).await.map_err(|error| store.failed("read", name, &error))?;
-        match found.payload {
-            GetResultPayload::File(file, _) if found.meta.e_tag == object.e_tag => Self::of_file(name, file),
-            _ => Err(changed(name)),
-        }
+        // The store's own way takes another thread, which costs more than reading a small file.
+        let path = store.prefix.parts().chain(object.location.parts()).collect();
+        let path =
+            LocalFileSystem::new().path_to_filesystem(&path).map_err(|error| store.failed("read", name, &error))?;
+        let open = || File::open(path).and_then(|file| Ok((file.metadata()?.modified()?, file)));
+        let (modified, file) = open().map_err(|cause| Error::io(format_args!("read {name}"), &cause))?;
+        let blob = Self::of_file(name, file)?;
+        if (blob.len, modified) == (object.size, object.last_modified.into()) { Ok(blob) } else { Err(changed(name)) }
     }
 
     pub fn is_remote(&self) -> bool {
