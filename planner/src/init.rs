@@ -190,8 +190,9 @@ impl Draft<'_> {
 /// With its schema, if another table has the same name.
 fn full_name(selection: &Selection, table: &Table) -> String {
     let catalog = selection.catalog;
-    let is_shared = table.name.schema.is_none()
-        && catalog.tables.iter().any(|other| other.name.name == table.name.name && other.name != table.name);
+    let mut others =
+        selection.tables_like(&table.name.name.to_lowercase()).iter().map(|&own| &catalog.tables[own].name);
+    let is_shared = table.name.schema.is_none() && others.any(|own| own.name == table.name.name && *own != table.name);
     match catalog.default_schema.as_ref().filter(|_| is_shared) {
         Some(schema) => format!("{schema}.{}", table.name),
         None => table.name.to_string(),

@@ -3,6 +3,7 @@
 use veilflow_connectors::{Catalog, Table, TableName};
 
 use crate::finding::{Placed, suggest};
+use crate::selection::Selection;
 use crate::{Findings, Place};
 
 /// A table's index in the catalog, and a column's in the table.
@@ -165,9 +166,14 @@ impl Name {
     }
 
     /// The tables meant, or none after reporting why. Where a name is ambiguous, tables that are `in_flow` win.
-    pub fn tables(&self, catalog: &Catalog, in_flow: &[bool], findings: &mut Findings) -> Vec<usize> {
+    pub fn tables(&self, selection: &Selection, findings: &mut Findings) -> Vec<usize> {
+        let Selection { catalog, in_flow, .. } = selection;
+        let candidates = match &self.table.folded[..] {
+            [whole] => selection.tables_like(whole).to_vec(),
+            _ => (0..catalog.tables.len()).collect(),
+        };
         let name = |&table: &usize| &catalog.tables[table].name;
-        let mut found = self.matching(catalog, (0..catalog.tables.len()).collect(), name);
+        let mut found = self.matching(catalog, candidates.clone(), name);
         if found.len() > 1 && !self.is_pattern() {
             if found.iter().filter(|&&table| in_flow[table]).count() != 1 {
                 let schema = catalog.default_schema.as_ref();
@@ -182,8 +188,7 @@ impl Name {
             }
             found.retain(|&table| in_flow[table]);
         }
-        let renamed =
-            catalog.tables.iter().enumerate().filter_map(|(index, own)| Some((index, own.former_name.as_ref()?)));
+        let renamed = candidates.into_iter().filter_map(|own| Some((own, catalog.tables[own].former_name.as_ref()?)));
         let renamed = self.matching(catalog, renamed.collect(), |(_, name)| name);
         found
             .extend(renamed.into_iter().map(|(index, _)| index).filter(|own| !found.contains(own)).collect::<Vec<_>>());
@@ -206,8 +211,9 @@ impl Name {
     }
 
     /// The columns meant, or none after reporting why.
-    pub fn columns(&self, catalog: &Catalog, in_flow: &[bool], findings: &mut Findings) -> Vec<ColumnId> {
-        let (tables, Some(part)) = (self.tables(catalog, in_flow, findings), &self.column) else { return Vec::new() };
+    pub fn columns(&self, selection: &Selection, findings: &mut Findings) -> Vec<ColumnId> {
+        let Selection { catalog, in_flow, .. } = selection;
+        let (tables, Some(part)) = (self.tables(selection, findings), &self.column) else { return Vec::new() };
         let name = |&(table, column): &ColumnId| catalog.tables[table].columns[column].name.as_str();
         let all = || {
             tables.iter().flat_map(|&table| (0..catalog.tables[table].columns.len()).map(move |column| (table, column)))

@@ -14,7 +14,7 @@ use crate::selection::Selection;
 
 /// The lines, with those that name paths folded into one for each column.
 pub fn fold(masking: &Masking, selection: &Selection, findings: &mut Findings) -> Vec<MaskLine> {
-    let found = |name: &Name| name.columns(selection.catalog, &selection.in_flow, &mut Findings::default());
+    let found = |name: &Name| name.columns(selection, &mut Findings::default());
     let has_parts = |id: &ColumnId| {
         let column = selection.column(*id);
         column.ty == Type::Json

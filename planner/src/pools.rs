@@ -83,7 +83,7 @@ async fn open(
 ) -> Option<(Arc<dyn Source>, Table)> {
     if !from.contains('/') && !from.ends_with(".parquet") {
         let name = Name::of_table(&Placed { value: from.into(), place }, findings)?;
-        let index = *name.tables(selection.catalog, &selection.in_flow, findings).first()?;
+        let index = *name.tables(selection, findings).first()?;
         let mut table = selection.catalog.tables[index].clone();
         table
             .columns

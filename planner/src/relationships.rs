@@ -104,8 +104,7 @@ pub fn resolve(lines: &[RelationshipLine], selection: &Selection, findings: &mut
 
 /// The keys that a name stands for. A pattern of columns stands for each, and for any key made of them.
 fn ends(name: &KeyName, selection: &Selection, findings: &mut Findings) -> Vec<End> {
-    let found: Vec<Vec<ColumnId>> =
-        name.iter().map(|name| name.columns(selection.catalog, &selection.in_flow, findings)).collect();
+    let found: Vec<Vec<ColumnId>> = name.iter().map(|name| name.columns(selection, findings)).collect();
     let end = |&(table, first): &ColumnId| {
         let others = found[1..].iter().map(|ids| ids.iter().find(|id| id.0 == table).map(|id| id.1));
         Some(End { table, columns: [Some(first)].into_iter().chain(others).collect::<Option<_>>()? })

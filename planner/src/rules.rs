@@ -38,7 +38,7 @@ pub fn assign<'a>(lines: &'a [MaskLine], selection: &Selection, findings: &mut F
         } else {
             (Strength::Exact, Strength::Inherited)
         };
-        for named in line.columns.columns(selection.catalog, &selection.in_flow, findings) {
+        for named in line.columns.columns(selection, findings) {
             for (id, strength) in selection.inherited(named).into_iter().map(|id| (id, inherited)).chain([(named, own)])
             {
                 claims.entry(id).or_default().push((strength, Assignment { line, follows: None }));

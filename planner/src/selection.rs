@@ -17,6 +17,8 @@ pub struct Selection<'a> {
     /// The tables that are created without their excluded columns.
     pub drops_excluded: HashSet<usize>,
     indexes: HashMap<&'a TableName, usize>,
+    /// By their present and former names, in lower case and with no schema.
+    alike: HashMap<String, Vec<usize>>,
     /// The tables that inherit directly from each.
     heirs: Vec<Vec<usize>>,
 }
@@ -31,9 +33,14 @@ impl<'a> Selection<'a> {
             excluded: HashSet::new(),
             drops_excluded: HashSet::new(),
             indexes: catalog.tables.iter().map(|table| &table.name).zip(0..).collect(),
+            alike: HashMap::new(),
             heirs: vec![Vec::new(); count],
         };
         for (heir, table) in catalog.tables.iter().enumerate() {
+            let names = table.former_name.iter().chain([&table.name]).map(|own| own.name.to_lowercase());
+            for name in names.collect::<BTreeSet<_>>() {
+                selection.alike.entry(name).or_default().push(heir);
+            }
             table
                 .inherits
                 .iter()
@@ -53,12 +60,12 @@ impl<'a> Selection<'a> {
         let skipped: Vec<usize> = access.skip.iter().flat_map(|name| selection.tables_named(name, findings)).collect();
         skipped.into_iter().for_each(|table| selection.in_flow[table] = false);
         for name in &access.exclude {
-            let named = name.columns(catalog, &selection.in_flow, findings);
+            let named = name.columns(&selection, findings);
             let covered: Vec<ColumnId> = named.iter().flat_map(|&id| selection.inherited(id)).collect();
             selection.excluded.extend(named.into_iter().chain(covered));
         }
         for (name, listed) in &access.columns {
-            for table in name.tables(catalog, &selection.in_flow, findings) {
+            for table in name.tables(&selection, findings) {
                 let kept: Vec<usize> =
                     listed.iter().filter_map(|column| selection.column_named(table, column, findings)).collect();
                 let others = (0..catalog.tables[table].columns.len()).filter(|column| !kept.contains(column));
@@ -79,7 +86,7 @@ impl<'a> Selection<'a> {
 
     /// With the tables that inherit from them. A pattern brings in no view that the flow does not have already.
     pub fn tables_named(&self, name: &Name, findings: &mut Findings) -> Vec<usize> {
-        let named = name.tables(self.catalog, &self.in_flow, findings);
+        let named = name.tables(self, findings);
         let kept = named
             .into_iter()
             .filter(|&table| !name.is_pattern() || !self.catalog.tables[table].is_view || self.in_flow[table]);
@@ -116,6 +123,11 @@ impl<'a> Selection<'a> {
 
     pub fn tables(&self) -> impl Iterator<Item = usize> {
         (0..self.in_flow.len()).filter(|&table| self.in_flow[table])
+    }
+
+    /// The tables that have or had this name, which is in lower case, in any schema.
+    pub fn tables_like(&self, name: &str) -> &[usize] {
+        self.alike.get(name).map_or(&[], Vec::as_slice)
     }
 
     pub fn index_of(&self, table: &TableName) -> Option<usize> {

@@ -20,15 +20,23 @@ use crate::{
 
 pub struct FileSource {
     identity: String,
+    system: &'static str,
     found: Found,
     budget: Budget,
 }
 
 impl FileSource {
+    fn new(identity: String, found: Found, budget: Budget) -> Self {
+        let systems: BTreeSet<&str> =
+            found.files.values().flat_map(|own| &**own).map(|own| own.format.system()).collect();
+        let system = systems.first().filter(|_| systems.len() == 1).copied().unwrap_or("files");
+        Self { identity, system, found, budget }
+    }
+
     /// With no place, it is standard input.
     pub async fn open(place: Option<&Place>, reading: &Reading, budget: Budget) -> Result<Self> {
         let found = Found::at(place, reading, budget).await?;
-        Ok(Self { identity: place.map_or("standard input".into(), Place::identity), found, budget })
+        Ok(Self::new(place.map_or("standard input".into(), Place::identity), found, budget))
     }
 
     /// A table whose columns are known, from these files.
@@ -40,7 +48,7 @@ impl FileSource {
         budget: Budget,
     ) -> Result<Self> {
         let leads = objects.into_iter().map(|own| Lead { format: Some(format), ..Lead::new(store, own) }).collect();
-        Ok(Self { identity: store.place.identity(), found: Found::of_table(table, leads, budget).await?, budget })
+        Ok(Self::new(store.place.identity(), Found::of_table(table, leads, budget).await?, budget))
     }
 
     fn files(&self, table: &Table) -> &[DataFile] {
@@ -53,10 +61,6 @@ impl FileSource {
             file.has(name) || file.constants.iter().any(|(own, _)| own.eq_ignore_ascii_case(name))
         };
         self.files(table).iter().all(|file| table.columns.iter().all(|own| has(file, &own.name)))
-    }
-
-    fn all_files(&self) -> impl Iterator<Item = &DataFile> {
-        self.found.files.values().flat_map(|own| &**own)
     }
 
     /// The id of the first row of a piece. Rows are numbered through all the table's files.
@@ -109,8 +113,7 @@ impl FileSource {
 #[async_trait]
 impl Source for FileSource {
     fn abilities(&self) -> SourceAbilities {
-        let systems: BTreeSet<&str> = self.all_files().map(|own| own.format.system()).collect();
-        let system = systems.first().filter(|_| systems.len() == 1).copied().unwrap_or("files");
+        let system = self.system;
         SourceAbilities { system, loose_types: false, verbatim_in_blocks: system == Format::Parquet.system() }
     }
 
@@ -128,7 +131,7 @@ impl Source for FileSource {
 
     async fn audit(&self) -> Result<()> {
         self.found.catalog.tables.iter().find_map(|own| own.obstacle.clone()).map_or(Ok(()), Err)?;
-        for file in self.all_files().collect::<Vec<_>>() {
+        for file in self.found.files.values().flat_map(|own| &**own).collect::<Vec<_>>() {
             check_sum(file, &file.whereabouts.open().await?)?;
         }
         Ok(())

@@ -37,8 +37,7 @@ impl Exclusions {
             let mut tables: Vec<usize> =
                 as_table.iter().flat_map(|name| selection.tables_named(name, unsaid)).collect();
             tables.retain(|&table| selection.in_flow[table] || !selection.catalog.tables[table].is_view);
-            let columns: Vec<ColumnId> =
-                as_column.iter().flat_map(|name| name.columns(selection.catalog, &selection.in_flow, unsaid)).collect();
+            let columns: Vec<ColumnId> = as_column.iter().flat_map(|name| name.columns(selection, unsaid)).collect();
             let named = others()
                 .filter(|own| as_table.as_ref().is_some_and(|name| name.matches(own.schema.as_deref(), &own.name)));
             let named: Vec<String> = named.map(|own| own.id.clone()).collect();

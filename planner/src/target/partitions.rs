@@ -26,7 +26,7 @@ pub fn assign(
             !value.contains('.') || value.starts_with('"') && value.matches('"').count() == 2 && value.ends_with('"');
         let text = Placed { value: if is_bare { format!("*.{value}") } else { value.clone() }, place: *place };
         let Some(name) = Name::of_column(&text, findings) else { continue };
-        for id in name.columns(selection.catalog, &selection.in_flow, findings) {
+        for id in name.columns(selection, findings) {
             let Some(load) = indexes.iter().position(|&own| own == id.0).map(|own| &mut loads[own]) else { continue };
             let position = load.position(&selection.column(id).name);
             let can_name = |ty: &Type| {

@@ -64,13 +64,13 @@ pub fn rename(
     keeps_former_names: bool,
     findings: &mut Findings,
 ) {
-    let (catalog, place) = (selection.catalog, line.endpoint.place);
+    let place = line.endpoint.place;
     let (mut tables, mut columns) = (HashMap::new(), HashMap::new());
     for (from, to) in &line.map {
-        tables.extend(from.tables(catalog, &selection.in_flow, findings).into_iter().map(|table| (table, to)));
+        tables.extend(from.tables(selection, findings).into_iter().map(|table| (table, to)));
     }
     for (from, to) in &line.column_map {
-        let named = from.columns(catalog, &selection.in_flow, findings).into_iter();
+        let named = from.columns(selection, findings).into_iter();
         let covered = named.flat_map(|id| selection.inherited(id).into_iter().chain([id]));
         columns.extend(covered.map(|id| ((id.0, selection.column(id).name.as_str()), to)));
     }
