@@ -59,10 +59,11 @@ impl Blob {
         let path = store.prefix.parts().chain(object.location.parts()).collect();
         let path =
             LocalFileSystem::new().path_to_filesystem(&path).map_err(|error| store.failed("read", name, &error))?;
-        let open = || File::open(path).and_then(|file| Ok((file.metadata()?.modified()?, file)));
-        let (modified, file) = open().map_err(|cause| Error::io(format_args!("read {name}"), &cause))?;
-        let blob = Self::of_file(name, file)?;
-        if (blob.len, modified) == (object.size, object.last_modified.into()) { Ok(blob) } else { Err(changed(name)) }
+        let open = || File::open(path).and_then(|file| Ok((is_as_listed(&file.metadata()?, object)?, file)));
+        match open().map_err(|cause| Error::io(format_args!("read {name}"), &cause))? {
+            (true, file) => Self::of_file(name, file),
+            _ => Err(changed(name)),
+        }
     }
 
     pub fn is_remote(&self) -> bool {
@@ -144,6 +145,15 @@ impl Blob {
             })
         })
     }
+}
+
+fn is_as_listed(file: &std::fs::Metadata, object: &ObjectMeta) -> io::Result<bool> {
+    // A local file's tag starts with its inode, which tells of another file of the same size and time.
+    #[cfg(unix)]
+    if object.e_tag.iter().any(|tag| !tag.starts_with(&format!("{:x}-", std::os::unix::fs::MetadataExt::ino(file)))) {
+        return Ok(false);
+    }
+    Ok((file.len(), file.modified()?) == (object.size, object.last_modified.into()))
 }
 
 fn changed(name: &str) -> Error {

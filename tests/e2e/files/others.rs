@@ -106,3 +106,16 @@ fn a_large_json_file_reads_the_same_however_its_lines_fall() {
     folder.write("t.json", lines.replace(r#""id":2950,"#, r#""id":canary,"#));
     folder.run("source: t.json\ntarget: broken").exits(2).says("line 2951").hides("canary");
 }
+
+#[test]
+fn a_json_file_is_resumed_with_another_number_of_threads() {
+    let (folder, padding) = (Folder::new(), "x".repeat(1000));
+    folder.write("t.jsonl", (0..11_000).map(|n| format!("{{\"id\":{n},\"pad\":\"{padding}\"}}\n")).collect::<String>());
+    let flow = "source: t.jsonl\ntarget: out";
+    drop(folder.pause_at("sealed", flow, &["--threads", "3"]));
+    // Only the first chunk is left finished.
+    std::fs::remove_file(folder.path("out/.veilflow-staging/t/part-00001.parquet")).unwrap();
+    folder.write("again.yaml", flow);
+    folder.veilflow(&["run", "again.yaml", "--resume", "--threads", "2"]).exits(0).hides("afresh");
+    assert_eq!(folder.duckdb("SELECT count(*) || ' ' || count(DISTINCT id) FROM 'out/t/*.parquet'"), "11000 11000");
+}

@@ -90,32 +90,32 @@ impl Survey {
 
     /// Looks at runs of lines side by side. `None` if one ends inside an object, or the file has a fault.
     fn by_lines(blob: &Blob, coding: Coding, budget: Budget) -> Option<Self> {
-        let parts = (blob.len / PIECE_BYTES).min(budget.workers() as u64);
+        // The pieces must depend on the file alone, as a run may be resumed with other workers.
+        let parts = (blob.len / PIECE_BYTES).min(64);
         if parts < 2 || !coding.is_plain() || blob.is_remote() {
             return None;
         }
         let next_line = |part: u64| {
             let start = blob.len / parts * part;
-            Some(start + memchr::memchr(b'\n', &blob.bytes(start..start + PIECE_BYTES / 2).ok()?)? as u64)
+            Some(start + memchr::memchr(b'\n', &blob.bytes(start..start + PIECE_BYTES / 8).ok()?)? as u64)
         };
         let bounds = [Some(coding.start)].into_iter().chain((1..parts).map(next_line)).chain([Some(blob.len)]);
         let bounds: Vec<u64> = bounds.collect::<Option<_>>()?;
-        let surveys: Vec<_> = std::thread::scope(|scope| {
-            let start = |own: &[u64]| {
-                let range = own[0]..own[1];
-                scope.spawn(move || Self::of(blob, coding, range, budget).ok())
-            };
-            bounds.windows(2).map(start).collect::<Vec<_>>().into_iter().map(|own| own.join().ok()?).collect()
-        });
         let (mut all, mut depth) = (Self::default(), 0);
-        for survey in surveys {
-            let (own, objects) = survey?;
-            for (name, (ty, _)) in own.places.names.iter().zip(own.found) {
-                let place = all.place(name, 0);
-                all.found[place].0 = joined(&all.found[place].0, &ty, true);
+        for some in bounds.array_windows().collect::<Vec<_>>().chunks(budget.workers()) {
+            let surveys: Option<Vec<_>> = std::thread::scope(|scope| {
+                let start =
+                    |&&[start, end]: &&[u64; 2]| scope.spawn(move || Self::of(blob, coding, start..end, budget).ok());
+                some.iter().map(start).collect::<Vec<_>>().into_iter().map(|own| own.join().ok()?).collect()
+            });
+            for (own, objects) in surveys? {
+                for (name, (ty, _)) in own.places.names.iter().zip(own.found) {
+                    let place = all.place(name, 0);
+                    all.found[place].0 = joined(&all.found[place].0, &ty, true);
+                }
+                all.pieces.extend(own.pieces);
+                depth += objects.depth;
             }
-            all.pieces.extend(own.pieces);
-            depth += objects.depth;
         }
         (depth == 0 && all.found.len() <= MOST_COLUMNS).then_some(all)
     }

@@ -79,6 +79,9 @@ impl Contents for Brief {
     }
 
     fn travels_verbatim(&self, column: &Column, _: Budget) -> bool {
-        self.columns.iter().zip(&self.travels_verbatim).any(|(own, is_so)| *is_so && is_same(own, column))
+        let is_alike = |own: &Column| {
+            own.name == column.name && own.nullable == column.nullable && own.ty.arrow() == column.ty.arrow()
+        };
+        self.columns.iter().zip(&self.travels_verbatim).any(|(own, is_so)| *is_so && is_alike(own))
     }
 }
