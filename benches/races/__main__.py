@@ -67,7 +67,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     races.add_argument("--table", choices=TABLES, default="customers", help="the workload")
     races.add_argument("--rows", type=count, default=5_000_000, help="rows in the table")
     races.add_argument("--runs", type=count, default=3, help="runs of each tool")
-    races.add_argument("--spark", action="store_true", help="add Spark, which takes Java and minutes")
+    races.add_argument("--spark", action="store_true", help="add Spark, in the last lap alone, as it takes minutes")
     races.add_argument("--chart", type=Path, help="draw the times in this SVG file, from the top of the checkout")
     add_only(races, list(race.GOALS))
 
