@@ -89,8 +89,9 @@ class Course:
 
     def _served(self) -> Cost:
         api, name = self.api(), f"flow{os.urandom(4).hex()}"
-        # The server closes a connection that has long been idle.
+        # Neither an idle connection nor a token lasts for all the shapes.
         api.connection.close()
+        api.log_in("editor")
         api.call(
             "flow", {"name": name, "text": json.dumps({"source": "files/in", **self.rules, "target": "files/out"})}
         )
