@@ -15,7 +15,8 @@ pub fn block_on<T>(
     let runtime = runtime
         .map_err(|cause| Failure::failed(format!("cannot start threads: {cause}"), "try a smaller `--threads`"))?;
     let outcome = runtime.block_on(async { work(&cancel_on_signal()).await });
-    runtime.shutdown_background();
+    // A driver in C must not be closing a connection on one thread while the process exits on another.
+    runtime.shutdown_timeout(std::time::Duration::from_secs(1));
     outcome
 }
 
