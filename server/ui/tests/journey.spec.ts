@@ -134,7 +134,7 @@ test("from the first login to a masked subset of Pagila", async ({ page, server 
     await page.getByRole("tab", { name: "Log" }).click();
     await expect(page.getByText("the run has finished")).toBeVisible();
     await inspect(page, "run-log");
-    await fill(page, { "Search the log": "customer: 26" });
+    await fill(page, { "Search the log": "customer: rows written: 26" });
     await expect(page.getByText("1 line", { exact: true })).toBeVisible();
     await page.getByRole("tab", { name: "Report" }).click();
     await expect(page.getByText(/^Verified/)).toBeVisible();
