@@ -1,0 +1,55 @@
+"""Each module's application, filled with people, and copies of it: one as drafted, and one unmasked as a control."""
+
+import os
+
+import pytest
+from support import Browser, call, serve
+
+pytest.register_assert_rewrite("application")
+
+
+def pytest_configure():
+    if "VEILFLOW_BINARY" not in os.environ:
+        pytest.exit("VEILFLOW_BINARY is not set: start this suite with tests/applications/run", returncode=2)
+
+
+@pytest.fixture(scope="module")
+def install(request, tmp_path_factory):
+    def install(purpose):
+        name = f"{request.module.APPLICATION.__name__.lower()}_{purpose}"
+        return request.module.APPLICATION(name, tmp_path_factory.mktemp(name))
+
+    return install
+
+
+@pytest.fixture(scope="module")
+def source(install):
+    source = install("source")
+    source.fill()
+    return source
+
+
+@pytest.fixture(scope="module", params=["unmasked", "drafted"])
+def copy(request, install, source):
+    copy = install(request.param)
+    veilflow, flow = os.environ["VEILFLOW_BINARY"], copy.folder / "flow.yaml"
+    options = {"cwd": copy.folder, "env": copy.variables | {"VEILFLOW_KEY": "a key for tests, which is no secret"}}
+    if request.param == "drafted":
+        flow.write_text(call(veilflow, "init", source.database.url, "--target", copy.database.url, **options))
+    else:
+        flow.write_text(f"source: {source.database.url}\ntarget: {copy.database.url}\n")
+    call(veilflow, "run", flow, "--verify", **options)
+    # Before the application can change anything.
+    copy.cells = list(copy.database.cells())
+    return copy
+
+
+@pytest.fixture(scope="module")
+def port(copy):
+    with serve(copy.server, copy.folder, env=copy.variables) as port:
+        yield port
+
+
+@pytest.fixture
+def browser(copy, port):
+    return Browser(copy.host, port)
