@@ -6,6 +6,16 @@ pub const DEMO_SHOP: &str = include_str!("demo/shop.sql");
 
 pub const LOCALES: [&str; 4] = ["en", "de", "fr", "es"];
 
+pub const COMMON_WORDS: &str = include_str!("words/common.txt");
+pub const PHONE_RANGES: &str = include_str!("phones/ranges.txt");
+/// For each of [`LOCALES`].
+pub const PLACES: [&str; 4] = [
+    include_str!("places/en.tsv"),
+    include_str!("places/de.tsv"),
+    include_str!("places/fr.tsv"),
+    include_str!("places/es.tsv"),
+];
+
 pub struct Words {
     pub name: &'static str,
     /// For each of [`LOCALES`], a word on each line.

@@ -211,6 +211,9 @@ pub struct JobArgs {
     /// The URL of a connection that an Optim flow names; may be repeated
     #[arg(long = "connection", value_name = "NAME=URL")]
     pub connections: Vec<String>,
+    /// What an Optim flow that masks does with its other columns; Optim itself does as `keep`
+    #[arg(long, value_name = "WHAT", value_parser = ["check", "fail", "keep"])]
+    pub unlisted: Option<String>,
     #[command(flatten)]
     pub means: Means,
     #[arg(skip)]
@@ -242,7 +245,10 @@ impl JobArgs {
     }
 
     pub fn load_flow(&self) -> Result<Flow, Failure> {
-        Ok(Flow::load(&self.flow, &environment(&self.connections)?))
+        Ok(Flow::load(
+            &self.flow,
+            &Environment { optim_unlisted: self.unlisted.clone(), ..environment(&self.connections)? },
+        ))
     }
 }
 

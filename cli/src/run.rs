@@ -51,6 +51,12 @@ pub fn verify(args: &JobArgs, json: bool) -> Result<(), Failure> {
 
 fn verdict(verification: &Verification) -> Result<(), Failure> {
     let help = "see the differences above; they also come from `after`, or a change to the source, the flow or the key since the run";
+    if verification.leak_scan.iter().any(|scan| !scan.passed()) {
+        return Err(Failure::differs(
+            "the copy holds real values",
+            "mask the columns named above, and run again with mode `replace`",
+        ));
+    }
     if verification.passed { Ok(()) } else { Err(Failure::differs("the copy is not what the flow gives", help)) }
 }
 
@@ -89,6 +95,9 @@ pub fn copy(args: &JobArgs, verify: bool) -> Result<Report, Failure> {
         }
         if planned.key_is_random {
             say("note: VEILFLOW_KEY is not set, so this run masks with a random key that is stored nowhere");
+        }
+        if verify {
+            job.scan_for_leaks(cancel).await?;
         }
         let display = Arc::new(Display::new());
         let outcome = job.run(display.clone(), cancel).await;

@@ -51,6 +51,9 @@ pub struct ServeArgs {
     /// No job starts with less free space than this
     #[arg(long, value_name = "SIZE", default_value = "512M", value_parser = parse_size)]
     min_free: usize,
+    /// What Optim flows that mask do with their other columns; Optim itself does as `keep`
+    #[arg(long, value_name = "WHAT", value_parser = ["check", "fail", "keep"])]
+    unlisted: Option<String>,
     /// The provider of OpenID Connect
     #[arg(long, value_name = "URL", requires_all = ["oidc_client_id", "public_url"])]
     oidc_issuer: Option<String>,
@@ -99,6 +102,7 @@ pub fn serve(args: &ServeArgs) -> Result<(), Failure> {
         admin_password: variable("VEILFLOW_ADMIN_PASSWORD"),
         keep_days: args.keep_days.into(),
         least_free_bytes: args.min_free as u64,
+        optim_unlisted: args.unlisted.clone(),
         sso: args.oidc_issuer.clone().map(sso),
     };
     block_on(usize::MAX, async |stop| {

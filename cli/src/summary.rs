@@ -97,7 +97,14 @@ pub fn of_verification(verification: &Verification) -> String {
         ]
     });
     let unchecked: String = verification.unchecked.iter().map(|why| format!("Not checked: {why}.\n")).collect();
+    let scan = verification.leak_scan.iter().flat_map(|scan| {
+        let leaks =
+            scan.leaks.iter().map(|leak| format!("{}: {leak}.\n", if leak.is_kept { "Warning" } else { "Leak" }));
+        leaks.chain([format!("{scan}\n")])
+    });
+    let scan: String = scan.collect();
     let verdict = match verification.tables.iter().filter(|own| !own.differences.is_empty()).count() {
+        0 if !verification.passed => "The copy is what the flow gives, and the flow leaks.".into(),
         0 if unchecked.is_empty() => "Verified: the copy is what the flow gives.".into(),
         0 => "Verified: all that could be checked is what the flow gives.".into(),
         differing => format!("Differences in {}.", plural(differing as u64, "table")),
@@ -105,6 +112,6 @@ pub fn of_verification(verification: &Verification) -> String {
     format!(
         "{}\n\n{}{verdict}",
         table(&["table", ">rows", ">columns", ">keys", "result"], rows),
-        crate::output::printable(&unchecked)
+        crate::output::printable(&(unchecked + &scan))
     )
 }

@@ -99,6 +99,9 @@ pub struct Table {
     /// A view or foreign table, which is copied only when named exactly.
     #[serde(skip)]
     pub is_view: bool,
+    /// The names of its columns come from a row that was only taken to be a header.
+    #[serde(skip)]
+    pub has_guessed_header: bool,
     /// Why the table cannot be read.
     #[serde(skip)]
     pub obstacle: Option<Concern>,
@@ -203,6 +206,15 @@ pub struct Column {
     /// Its rule is not one-to-one.
     #[serde(skip)]
     pub may_collide: bool,
+    /// The oldest version of masked values that its rules agree with. 0 if this run does not mask it.
+    #[serde(skip)]
+    pub mask_version: u32,
+    /// Its rule is for text, which its type is not.
+    #[serde(skip)]
+    pub is_masked_as_text: bool,
+    /// Its masked values have nothing to do with the real ones, which must therefore not bound a partition.
+    #[serde(skip)]
+    pub hides_labels: bool,
     /// Why the column cannot be read.
     #[serde(skip)]
     pub obstacle: Option<Concern>,
@@ -230,6 +242,9 @@ impl Column {
             former_name: None,
             is_guessed: false,
             may_collide: false,
+            mask_version: 0,
+            is_masked_as_text: false,
+            hides_labels: false,
             obstacle: None,
         }
     }

@@ -15,6 +15,8 @@ pub struct Environment {
     pub variables: HashMap<String, String>,
     /// The URLs of the connections that an Optim flow names.
     pub connections: HashMap<String, String>,
+    /// The `unlisted` of an Optim flow, which has no place for it.
+    pub optim_unlisted: Option<String>,
     /// Where relative paths start.
     pub folder: PathBuf,
     /// Whether `-` may stand for the process's standard input and output.

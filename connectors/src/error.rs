@@ -51,6 +51,14 @@ impl Error {
         Self { misfit: Some(Box::new(Misfit { column, wider })), ..error }
     }
 
+    /// In place of a server's message that may quote the value. `code` is its own name for the error.
+    pub(crate) fn failed_on_value(code: impl Display) -> Self {
+        Self::new(
+            format!("an SQL expression failed on a value ({code})"),
+            "check the filters, views and generated columns that read it",
+        )
+    }
+
     pub fn io(doing: impl Display, cause: &std::io::Error) -> Self {
         use std::io::ErrorKind::*;
         let help = match cause.kind() {

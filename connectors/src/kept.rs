@@ -15,6 +15,7 @@ const FORMAT_VERSION: u32 = 1;
 pub struct Kept {
     format_version: u32,
     pub table: Table,
+    /// See [`crate::RunStamp::mask_record`].
     pub key_fingerprint: Option<String>,
 }
 

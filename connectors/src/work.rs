@@ -23,7 +23,7 @@ impl Work {
     /// The same for two runs whose staging areas would be alike.
     pub(crate) fn digest(&self) -> String {
         let mut hasher = blake3::Hasher::new();
-        hasher.update(format!("{:?} {:?}", self.options, self.stamp.key_fingerprint).as_bytes());
+        hasher.update(format!("{:?} {:?}", self.options, self.stamp.mask_record()).as_bytes());
         for load in &self.loads {
             hasher.update(format!("{} {:?}", serde_json::json!(load.table), load.columns).as_bytes());
         }
@@ -41,6 +41,35 @@ impl Work {
                 format!("{subject} was masked with another key (fingerprint {recorded}; this one's is {own})"),
                 "use that key, or start afresh with mode `replace` and without `--resume`",
             )
+        })
+    }
+
+    /// Refuses to add rows to `subject` that are masked otherwise than those it has. `record` is what the target has
+    /// kept of [`RunStamp::mask_record`].
+    pub(crate) fn mask_conflict(
+        &self,
+        load: &Load,
+        subject: impl std::fmt::Display,
+        record: Option<&str>,
+    ) -> Option<Concern> {
+        let (recorded, help) = (RunStamp::of_mask_record(Some(record?)), "load it afresh, once, with mode `replace`");
+        let version = recorded.mask_version.unwrap_or(1);
+        let Some(present) = self.stamp.mask_version else {
+            // The rows of a masked archive need no mask.
+            return (!load.table.columns.iter().any(|column| column.is_masked)).then(|| {
+                let message = format!("{subject} was masked, and this flow has no `mask`");
+                Concern::error(message, "add the rules that it was made with, or use mode `replace`")
+            });
+        };
+        self.key_conflict(&subject, recorded.key_fingerprint.as_deref()).or_else(|| {
+            if version > present {
+                return Some(Concern::error(format!("{subject} was masked by a later release"), help));
+            }
+            let column = load.table.columns.iter().find(|column| column.mask_version > version)?;
+            Some(Concern::error(
+                format!("{subject} was masked by a release in which the rule of {} gave other values", column.name),
+                help,
+            ))
         })
     }
 }
@@ -251,4 +280,24 @@ pub struct RunStamp {
     pub flow_hash: String,
     /// `None` if nothing was masked.
     pub key_fingerprint: Option<String>,
+    /// The version of the masked values. Releases that did not record one gave version 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mask_version: Option<u32>,
+}
+
+impl RunStamp {
+    /// What a target records of how a table was masked: the key's fingerprint, a slash, and the version of the values.
+    pub(crate) fn mask_record(&self) -> Option<String> {
+        let version = self.mask_version.map(|version| format!("/{version}")).unwrap_or_default();
+        self.key_fingerprint.as_ref().map(|fingerprint| format!("{fingerprint}{version}"))
+    }
+
+    pub(crate) fn of_mask_record(record: Option<&str>) -> Self {
+        let (fingerprint, version) = record.map(|record| record.split_once('/').unwrap_or((record, ""))).unzip();
+        Self {
+            key_fingerprint: fingerprint.map(String::from),
+            mask_version: version.and_then(|digits| digits.parse().ok()),
+            ..Self::default()
+        }
+    }
 }

@@ -17,6 +17,7 @@ impl Job {
     ) -> Result<Report, RunError> {
         self.check_for_archive().await.map_err(RunError::refused)?;
         self.is_archive = true;
+        self.scan_for_leaks(cancel).await?;
         let mut report = self.run(progress, cancel).await?;
         let (plan, target) = (&self.plan, &self.plan.targets[0]);
         let table = |(index, own): (usize, &veilflow_planner::TablePlan)| {

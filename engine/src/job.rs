@@ -7,15 +7,15 @@ use std::time::{Duration, Instant};
 use tokio_util::sync::CancellationToken;
 use veilflow_connectors::{Error, RunStamp, TableName, best_match};
 use veilflow_planner::{Depth, Flow, Plan, Planner, Purpose, Rows, Setting, from_datafusion};
-use veilflow_udfs::Key;
+use veilflow_udfs::{Key, MASK_VERSION};
 
 use crate::delivery::Delivery;
 use crate::schedule::write_tables;
 use crate::subset::Selection;
 use crate::write::WritePlanner;
 use crate::{
-    Graph, MaskedTable, Options, Progress, Report, Resume, RunError, TablePreview, Verification, cluster, demands,
-    preview, verify,
+    Graph, LeakScan, MaskedTable, Options, Progress, Report, Resume, RunError, TablePreview, Verification, cluster,
+    demands, leaks, preview, verify,
 };
 
 /// A run that fails later than this keeps its finished chunks, out of sight, for `--resume`.
@@ -36,6 +36,8 @@ pub struct Job {
     /// Whether the key is the user's, or has made a copy.
     has_key: bool,
     resume: Resume,
+    /// The result of [`Self::scan_for_leaks`].
+    leak_scan: Option<LeakScan>,
     started: Instant,
 }
 
@@ -62,7 +64,12 @@ impl Opened {
         let setting = Setting {
             budget: options.budget(),
             temp_dir: options.temp_dir.clone(),
-            stamp: RunStamp { started_at, flow_hash: flow.hash.clone(), key_fingerprint },
+            stamp: RunStamp {
+                started_at,
+                flow_hash: flow.hash.clone(),
+                key_fingerprint,
+                mask_version: flow.masks().then_some(MASK_VERSION),
+            },
             key_is_random: options.key.is_none(),
             resumes: options.resume != Resume::No,
             joins: None,
@@ -87,6 +94,7 @@ impl Opened {
             key,
             has_key,
             resume,
+            leak_scan: None,
             started,
         };
         job.meet_demands().await.map(|()| job)
@@ -224,10 +232,30 @@ impl Job {
         Ok(report)
     }
 
-    /// Compares the target with what the flow gives now. After [`Self::run`], that is at the same snapshot.
+    /// Searches all that the flow would write for the real values of its masked columns, and refuses a flow that leaks
+    /// them. It writes nothing. A later [`Self::verify`] reports its result.
+    pub async fn scan_for_leaks(&mut self, cancel: &CancellationToken) -> Result<(), RunError> {
+        if !self.planner.flow().masks() {
+            return Ok(());
+        }
+        let work = async |job: &Self| {
+            let scan = leaks::scan(&job.planner.setting, &job.plan, job.planner.flow().keeps_unlisted(), None);
+            Ok(cancel.run_until_cancelled(scan).await.ok_or(RunError::Cancelled)??)
+        };
+        let scan = self.perform(Purpose::Verify, cancel, work).await?;
+        if !scan.passed() {
+            return Err(RunError::Refused(scan.findings()));
+        }
+        self.leak_scan = Some(scan);
+        Ok(())
+    }
+
+    /// Compares the target with what the flow gives now, and searches it for real values. After [`Self::run`], that is
+    /// at the same snapshot.
     pub async fn verify(&mut self, cancel: &CancellationToken) -> Result<Verification, RunError> {
         let work = async |job: &Self| {
-            let verified = cancel.run_until_cancelled(verify::verify(&job.planner, &job.plan, job.has_key));
+            let verified =
+                cancel.run_until_cancelled(verify::verify(&job.planner, &job.plan, job.has_key, job.leak_scan.clone()));
             Ok(verified.await.ok_or(RunError::Cancelled)??)
         };
         self.perform(Purpose::Verify, cancel, work).await
@@ -294,6 +322,8 @@ impl Job {
             let failure = delivery.commit(&receipts, &mut committed).await.err();
             let mut report =
                 self.report().finished(&receipts, &committed, delivery.reused.keys(), self.started.elapsed());
+            let leaks = self.leak_scan.as_ref().map(LeakScan::findings).unwrap_or_default();
+            leaks.iter().for_each(|leak| report.findings.add(None, leak.clone()));
             warnings.into_iter().for_each(|warning| report.findings.add(None, warning));
             match failure {
                 None => Ok(report),

@@ -57,6 +57,8 @@ impl Masker {
             let row = rule.row_columns().map(|(_, other)| place(other)).collect::<Result<_>>()?;
             masks.push((column, Mask::new(&rule, &slot, key).map_err(refused)?, row));
         }
+        // A `text` rule needs the others' results.
+        masks.sort_by_key(|(_, mask, _)| mask.rule().reads_masked_columns());
         Ok(Self { schema: Schema::new_with_metadata(fields, schema.metadata().clone()).into(), masks })
     }
 
@@ -75,12 +77,23 @@ impl Masker {
             return Err(other());
         }
         let mut columns = batch.columns().to_vec();
+        let mut facts = Vec::new();
         for (column, mask, row) in &self.masks {
-            let row: Vec<_> = row.iter().map(|&own| batch.column(own).clone()).collect();
+            let row = match mask.rule().reads_masked_columns() {
+                true => facts.clone(),
+                false => row.iter().map(|&other| batch.column(other).clone()).collect(),
+            };
             columns[*column] = mask.apply(batch.column(*column), &row).map_err(|cause| {
                 Error::new(cause.to_string(), "correct the value, or change the rule")
                     .within(self.schema.field(*column).name())
             })?;
+            let data_type = columns[*column].data_type();
+            if !mask.rule().is_for_containers()
+                && !data_type.is_nested()
+                && !matches!(Slot::of(data_type).kind, Kind::Bytes | Kind::Uuid | Kind::Boolean)
+            {
+                facts.extend([batch.column(*column).clone(), columns[*column].clone()]);
+            }
         }
         RecordBatch::try_new(self.schema(), columns).map_err(|_| other())
     }

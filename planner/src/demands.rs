@@ -13,12 +13,34 @@ pub fn slot(column: &Column) -> Slot {
         Meaning::Markup => Kind::Markup,
         Meaning::LargeObject => own.kind,
     });
-    Slot { kind, ignores_case: column.ignores_case, ..own }
+    let type_name = column.native.as_ref().map_or(String::new(), |native| native.type_name.to_lowercase());
+    match kind {
+        // Its text is digits in a layout that any others fit.
+        Kind::Other if type_name == "money" => Slot::text(),
+        Kind::Bytes => {
+            let width = type_name.split_once('(').and_then(|(_, rest)| rest.trim_end_matches(')').parse().ok());
+            Slot { max_chars: width, ..own }
+        }
+        _ => Slot { kind, ignores_case: column.ignores_case, ..own },
+    }
 }
 
-/// What discovery is to judge a column as: the number of a large object stands for its bytes.
-pub fn slot_to_judge(column: &Column) -> Slot {
-    if column.meaning == Some(Meaning::LargeObject) { slot_of(&Type::BYTES) } else { slot(column) }
+/// Whether a rule is for text, and a column that is not text is to be masked as such: text that is stored as bytes,
+/// the labels of an enum, or digits in a text file.
+pub fn is_masked_as_text(rule: &Rule, column: &Column) -> bool {
+    let kinds = rule.policy().kinds;
+    kinds.contains(&Kind::Text)
+        && match column.ty {
+            Type::Bytes { length: None } => !kinds.contains(&Kind::Bytes) && column.meaning.is_none(),
+            Type::Enum => true,
+            Type::Integer { .. } => column.is_guessed && !matches!(rule.policy().name, "format_preserving" | "hash"),
+            _ => false,
+        }
+}
+
+pub fn slot_for(rule: &Rule, column: &Column) -> Slot {
+    let slot = slot(column);
+    if is_masked_as_text(rule, column) { Slot { max_chars: slot.max_chars, ..Slot::text() } } else { slot }
 }
 
 /// The slot of a column whose values may have widened its type, which must not cost it its policies or its range.
@@ -36,7 +58,9 @@ fn slot_of(ty: &Type) -> Slot {
     let own = Slot::of(&ty.arrow());
     let kind = match ty {
         Type::List { item } => return slot_of(item),
-        Type::Text { max_chars, .. } => return Slot { max_chars: max_chars.map(|max| max as usize), ..own },
+        Type::Text { max_chars, padded } => {
+            return Slot { max_chars: max_chars.map(|max| max as usize), is_padded: *padded, ..own };
+        }
         Type::Struct { fields } => {
             return Slot {
                 members: fields.iter().map(|(name, ty)| (Some(name.clone()), slot_of(ty))).collect(),
@@ -60,6 +84,8 @@ pub struct Demands {
     pub unique: bool,
     /// It is in a relationship that the copy will have.
     pub linked: bool,
+    /// Another column is in all its unique keys.
+    has_partner: bool,
 }
 
 pub enum Objection {
@@ -71,7 +97,19 @@ pub enum Objection {
 impl Demands {
     pub fn of(table: &Table, column: usize, linked: bool) -> Self {
         let unique = table.keys().any(|key| key.columns.contains(&table.columns[column].name));
-        Self { not_null: !table.may_be_null(column), unique, linked }
+        Self {
+            not_null: !table.may_be_null(column),
+            unique,
+            linked,
+            has_partner: Self::partner(table, column).is_some(),
+        }
+    }
+
+    /// Another column that is in all the unique keys of this one.
+    pub fn partner(table: &Table, column: usize) -> Option<&String> {
+        let name = &table.columns[column].name;
+        let keys = || table.keys().filter(|key| key.columns.contains(name));
+        keys().next()?.columns.iter().find(|other| *other != name && keys().all(|key| key.columns.contains(other)))
     }
 
     /// `what` names the rule, or the list of rules that it is in.
@@ -98,7 +136,8 @@ impl Demands {
             let message = format!("{label} must stay unique, but {what} can give many rows the same value");
             let concern =
                 Concern::error(message, format!("{}; or add `collisions: fail` to risk a failed run", cure()));
-            (self.unique && rule.policy().name != "set_null").then_some(Objection::Collisions(concern))
+            (self.unique && rule.policy().name != "set_null" && !(self.has_partner && rule.text("within").is_some()))
+                .then_some(Objection::Collisions(concern))
         }
     }
 }

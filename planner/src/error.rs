@@ -8,6 +8,21 @@ pub fn to_datafusion(error: Error) -> DataFusionError {
     DataFusionError::External(Box::new(error))
 }
 
+/// Any message of a function that is given a cell value may quote it, even one about the function's use.
+pub fn from_evaluation(error: DataFusionError) -> Error {
+    match error.find_root() {
+        DataFusionError::External(cause) if cause.is::<Error>() || cause.is::<ColumnError>() => from_datafusion(error),
+        _ => failed_on_value(),
+    }
+}
+
+fn failed_on_value() -> Error {
+    Error::new(
+        "an SQL expression failed on a value",
+        "check its casts, patterns and arithmetic; `try_cast` gives NULL where a cast would fail",
+    )
+}
+
 pub fn from_datafusion(error: DataFusionError) -> Error {
     match error.find_root() {
         DataFusionError::External(cause) => {
@@ -17,7 +32,7 @@ pub fn from_datafusion(error: DataFusionError) -> Error {
                     Error::new(error.to_string(), "give it a rule under `paths`, or `keep`")
                 }
                 (_, Some(error)) => Error::new(error.to_string(), "correct the source, or change that column's rule"),
-                _ => Error::internal(cause),
+                _ => failed_on_value(),
             }
         }
         DataFusionError::ResourcesExhausted(_) => {
@@ -30,9 +45,6 @@ pub fn from_datafusion(error: DataFusionError) -> Error {
         | DataFusionError::SQL(..)) => Error::new(error.message().lines().next().unwrap_or_default(), "check the SQL"),
         error @ DataFusionError::Internal(_) => Error::internal(error),
         // Such a message may quote the value.
-        _ => Error::new(
-            "an SQL expression failed on a value",
-            "check its casts and its arithmetic; `try_cast` gives NULL where a cast would fail",
-        ),
+        _ => failed_on_value(),
     }
 }

@@ -14,7 +14,8 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use veilflow_connectors::{Column, Concern, Dialect, Table, Type};
 use veilflow_udfs::{Key, mask_functions};
 
-use crate::{from_datafusion, sql_text, to_datafusion};
+use crate::error::from_evaluation;
+use crate::{sql_text, to_datafusion};
 
 #[derive(Clone, Debug)]
 pub struct Compiled {
@@ -39,6 +40,14 @@ impl<'a> Compiler<'a> {
             DataType::Boolean => Ok(expr),
             other => datafusion::common::plan_err!("it gives {other}, and not true or false"),
         })
+    }
+
+    /// The results of a condition on some rows of a table. `None` if DataFusion cannot work it out.
+    pub fn evaluate(&self, text: &str, table: &Table, rows: &RecordBatch) -> Option<ArrayRef> {
+        let condition = self.condition(text, table, table.columns.first()?).ok()?;
+        let physical =
+            self.session.get()?.create_physical_expr(condition.expr, &DFSchema::try_from(rows.schema()).ok()?);
+        physical.ok()?.evaluate(rows).ok()?.into_array(rows.num_rows()).ok()
     }
 
     /// An expression whose result fits `column`.
@@ -111,7 +120,7 @@ fn naming_failures(expr: Expr, label: String, all: &DFSchema, session: &SessionS
     }
     let call = move |columns: &[ColumnarValue]| {
         evaluate(ColumnarValue::values_to_arrays(columns)?)
-            .map_err(|error| to_datafusion(from_datafusion(error).within(&label)))
+            .map_err(|error| to_datafusion(from_evaluation(error).within(&label)))
     };
     Ok(create_udf(&format!("[{expr}]"), types, result_type, Volatility::Volatile, Arc::new(call)).call(arguments))
 }

@@ -1,45 +1,45 @@
 //! Writes a first flow for a source: a rule for each column that discovery finds, with the reason.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fmt::Write;
 
-use arrow::array::ArrayRef;
+use serde_json::{Value, json};
 use veilflow_connectors::{Budget, Endpoint, Environment, Error, Result, Source, Table};
-use veilflow_udfs::{Key, Sighting, recognise};
+use veilflow_udfs::{DocumentVerdict, Key, Rule, Sighting, Verdict};
 
-use crate::demands::{Demands, slot};
+use crate::checks::{Checks, Trial};
+use crate::demands::Demands;
+use crate::discovery::Discoverer;
+use crate::expression::Compiler;
 use crate::keys::Links;
 use crate::names::ColumnId;
+use crate::relationships::{End, Relationship, likely_relationships};
 use crate::selection::Selection;
-use crate::suggest::rule_for;
+use crate::suggest::{document_rule, fallbacks, suits};
 use crate::survey::Sample;
 use crate::{Findings, relationships, yaml};
+
+/// Tables that are sampled at once.
+const READERS: usize = 4;
 
 /// The flow's text. `source` and `target` are as the user wrote them.
 pub async fn draft_flow(source: &str, target: &str, environment: &Environment) -> Result<String> {
     let (source_url, target_url) = (spelled(source, "SOURCE", environment)?, spelled(target, "TARGET", environment)?);
     let endpoint = <dyn Endpoint>::parse(source, environment)?;
-    let source = endpoint.open_source(Budget::new(Budget::DEFAULT_MEMORY, 1)).await?;
+    let budget = Budget::new(Budget::DEFAULT_MEMORY, READERS);
+    let source = endpoint.open_source(budget).await?;
     let selection = Selection::all(source.catalog());
     if selection.tables().next().is_none() {
         return Err(Error::new(format!("{endpoint} has no tables"), "check the database's name, or the path"));
     }
-    let declared = relationships::resolve(&[], &selection, &mut Findings::default());
-    let links = Links::new(&declared, &BTreeMap::new());
-    let mut draft = Draft {
-        selection: &selection,
-        links: &links,
-        key: Key::random().map_err(Error::internal)?,
-        covered: HashSet::new(),
-        lines: Lines::default(),
+    let Lines { skip, exclude, mask } = draft_lines(&*source, &selection, budget).await?;
+    let suggest = |(child, parent)| {
+        let line = json!({"child": selection.label(child), "parent": selection.label(parent)});
+        format!("  #   - {}\n", yaml::comment(&yaml::inline(&line)))
     };
-    for index in selection.tables() {
-        draft.add_table(&*source, index).await?;
-    }
-    let Lines { skip, exclude, mask } = draft.lines;
-    let suggested = likely_relationships(&selection);
+    let suggested: Vec<String> = likely_relationships(&selection).into_iter().map(suggest).collect();
     let mut flow = String::from(
-        "# Discovery reads names and a sample, so it can miss things: check every table before you rely on this.\n",
+        "# Discovery reads names and a sample. Check every table, and change a rule marked UNSURE to `keep` if it is harmless.\n",
     );
     if [&source_url, &target_url].iter().any(|url| url.contains("_PASSWORD}")) {
         flow += "# Set each ..._PASSWORD variable to the password as the URL spelled it.\n";
@@ -56,10 +56,61 @@ pub async fn draft_flow(source: &str, target: &str, environment: &Environment) -
     }
     let _ = write!(
         flow,
-        "\nmask:\n{}\n# A column with no rule stops the run if it comes to look personal or secret.\nunlisted: check\n",
-        mask.concat()
+        "\nmask:\n{}\n# A column with no rule stops the run unless it is shown to be harmless.\nunlisted: check\n",
+        mask.into_values().collect::<String>()
     );
     Ok(flow)
+}
+
+async fn draft_lines(source: &dyn Source, selection: &Selection<'_>, budget: Budget) -> Result<Lines> {
+    let relationships = relationships::resolve(&[], selection, &mut Findings::default());
+    let (links, mut lines) = (Links::new(&relationships, &BTreeMap::new()), Lines::default());
+    let tables = readable_tables(selection, &mut lines);
+    let discoverer = Discoverer { source, selection, relationships: &relationships, budget };
+    let (verdicts, definitions) = futures::try_join!(discoverer.discover(&tables, &|_| None), source.definitions())?;
+    let key = Key::random().map_err(Error::internal)?;
+    let (checks, compiler) = (Checks::new(&definitions), Compiler::new(&key));
+    let mut draft = Draft {
+        selection,
+        relationships: &relationships,
+        groups: links.groups.iter().flat_map(|group| group.iter().map(move |&id| (id, group))).collect(),
+        verdicts: &verdicts,
+        key: &key,
+        covered: HashSet::new(),
+        lines,
+    };
+    let children: HashSet<ColumnId> =
+        relationships.iter().flat_map(Relationship::pairs).map(|(child, _)| child).collect();
+    // Of linked columns, one that is known gives the rule before one that is in doubt, and a parent before its child.
+    let is_sure = |id: &ColumnId| matches!(&verdicts[id], Verdict::Whole(sighting) if sighting.is_sure);
+    for &(index, table) in &tables {
+        let yields = |id: &ColumnId| {
+            let mut group = draft.groups.get(id).into_iter().copied().flatten();
+            let is_child = |id: &ColumnId| children.contains(id);
+            group.any(|other| {
+                (is_sure(other), !is_child(other)) > (is_sure(id), !is_child(id))
+                    && draft.needs_rule(*other)
+                    && !draft.refers_to_list(*other)
+            })
+        };
+        let ids: Vec<ColumnId> = (0..table.columns.len())
+            .map(|column| (index, column))
+            .filter(|id| draft.needs_rule(*id) && !yields(id))
+            .collect();
+        let (checks, mut trial) = (checks.of(table), None);
+        if ids.iter().any(|id| Trial::is_needed(&checks, id.1)) {
+            let is_read = |&column: &usize| !table.columns[column].absent && table.columns[column].obstacle.is_none();
+            let sample =
+                Sample::read(source, table, &(0..table.columns.len()).filter(is_read).collect::<Vec<_>>()).await?;
+            trial = Some(Trial::new(checks, sample, &compiler));
+        }
+        for id in ids {
+            if !draft.covered.contains(&id) {
+                draft.add_column(id, &mut trial);
+            }
+        }
+    }
+    Ok(draft.lines)
 }
 
 /// A URL for the flow file, which may be saved anywhere, with any password as a variable.
@@ -90,13 +141,16 @@ fn spelled(url: &str, role: &str, environment: &Environment) -> Result<String> {
 struct Lines {
     skip: Vec<String>,
     exclude: Vec<String>,
-    mask: Vec<String>,
+    mask: BTreeMap<ColumnId, String>,
 }
 
 struct Draft<'a> {
     selection: &'a Selection<'a>,
-    links: &'a Links,
-    key: Key,
+    relationships: &'a [Relationship],
+    /// The columns that keys link each column to, itself among them.
+    groups: HashMap<ColumnId, &'a BTreeSet<ColumnId>>,
+    verdicts: &'a HashMap<ColumnId, Verdict>,
+    key: &'a Key,
     /// Columns that have a rule, or that one will reach along a relationship.
     covered: HashSet<ColumnId>,
     lines: Lines,
@@ -106,85 +160,143 @@ fn item(name: &str, reason: &str) -> String {
     format!("    - {}  # {}\n", yaml::scalar(name), yaml::comment(reason))
 }
 
-impl Draft<'_> {
-    async fn add_table(&mut self, source: &dyn Source, index: usize) -> Result<()> {
-        let table = &self.selection.catalog.tables[index];
-        let (readable, others): (Vec<usize>, _) = (0..table.columns.len())
-            .filter(|&column| !table.columns[column].absent)
-            .partition(|&column| table.columns[column].obstacle.is_none());
-        if table.obstacle.is_some() || readable.is_empty() {
+fn reason(sighting: &Sighting) -> String {
+    yaml::comment(&format!("{}{sighting}", if sighting.is_sure { "" } else { "UNSURE: " }))
+}
+
+/// The tables that can be read. The others are skipped, and so are the columns that cannot.
+fn readable_tables<'a>(selection: &Selection<'a>, lines: &mut Lines) -> Vec<(usize, &'a Table)> {
+    let mut tables = Vec::new();
+    for (index, table) in selection.tables().map(|index| (index, &selection.catalog.tables[index])) {
+        let columns = || table.columns.iter().enumerate().filter(|(_, column)| !column.absent);
+        if table.obstacle.is_some() || columns().all(|(_, column)| column.obstacle.is_some()) {
             let reason =
                 table.obstacle.as_ref().map_or("it has no column that may be read", |obstacle| &obstacle.message);
-            self.lines.skip.push(item(&full_name(self.selection, table), reason));
-            return Ok(());
+            lines.skip.push(item(&full_name(selection, table), reason));
+            continue;
         }
-        for column in others {
-            self.lines.exclude.extend(
-                table.columns[column]
-                    .obstacle
-                    .iter()
-                    .map(|obstacle| item(&self.label((index, column)), &obstacle.message))
-                    .collect::<Vec<_>>(),
-            );
-        }
-        let sample = Sample::read(source, table, readable.iter().copied()).await?;
-        let seen = readable.into_iter().filter_map(|column| {
-            let own = &sample.table.columns[column];
-            Some((
-                column,
-                recognise(&table.name.name, &own.name, &crate::demands::slot_to_judge(own), &sample.values(column))?,
-            ))
-        });
-        let seen: Vec<(usize, Sighting)> = seen.collect();
-        let is_seen = |name: &String| {
-            seen.iter().any(|(column, _)| {
-                table.columns[*column].name == *name && table.columns[*column].generated_from.is_none()
-            })
-        };
-        // A column that is generated from a masked one is recomputed or omitted by itself.
-        for (column, sighting) in
-            seen.iter().filter(|(column, _)| !table.columns[*column].generated_from.iter().flatten().any(is_seen))
-        {
-            self.add_column((index, *column), &sample.table, sighting, &sample.values(*column));
-        }
-        Ok(())
+        let closed = columns().filter_map(|(place, column)| Some((place, column.obstacle.as_ref()?)));
+        lines
+            .exclude
+            .extend(closed.map(|(place, obstacle)| item(&label(selection, (index, place)), &obstacle.message)));
+        tables.push((index, table));
+    }
+    tables
+}
+
+impl Draft<'_> {
+    /// Whether a column gets a rule of its own. One that is generated from a masked one is recomputed or omitted.
+    fn needs_rule(&self, id: ColumnId) -> bool {
+        let (table, column) = (&self.selection.catalog.tables[id.0], self.selection.column(id));
+        let is_sighted = |id| self.verdicts.get(&id).is_some_and(Verdict::needs_rule);
+        let sources = column.generated_from.iter().flatten().filter_map(|name| table.column_index(name));
+        let mut sources = sources.filter(|&source| table.columns[source].generated_from.is_none());
+        is_sighted(id)
+            && !column.absent
+            && column.obstacle.is_none()
+            && !sources.any(|source| is_sighted((id.0, source)))
     }
 
-    fn add_column(&mut self, id: ColumnId, sampled: &Table, sighting: &Sighting, values: &ArrayRef) {
-        if self.covered.contains(&id) {
-            return;
+    fn is_masked(&self, id: ColumnId) -> bool {
+        self.covered.contains(&id) || self.needs_rule(id)
+    }
+
+    /// Whether a column only refers to a list that is copied as it is, and so can be shuffled.
+    fn refers_to_list(&self, id: ColumnId) -> bool {
+        let has_it = |end: &End| end.ids().any(|other| other == id);
+        let is_apart = |relationship: &Relationship| {
+            !has_it(&relationship.parent) && (!has_it(&relationship.child) || relationship.child.columns.len() == 1)
+        };
+        let parents = self.relationships.iter().flat_map(Relationship::pairs).filter(|(child, _)| *child == id);
+        self.relationships.iter().all(is_apart) && parents.into_iter().all(|(_, parent)| !self.is_masked(parent))
+    }
+
+    /// The first of the rules that suits the column, all that keys link it to, and its checks. Those then count as covered.
+    fn choose(&mut self, id: ColumnId, usual: &[Value], trial: &mut Option<Trial>) -> Option<Value> {
+        let (tables, group) = (&self.selection.catalog.tables, self.groups.get(&id).copied());
+        let is_identifier =
+            usual.first().and_then(|rule| Rule::from_value(rule).ok()).is_some_and(|rule| rule.hides_identifiers());
+        let is_shuffled = group.is_some() && !is_identifier && self.refers_to_list(id);
+        let group = group.filter(|_| !is_shuffled);
+        let others: Vec<ColumnId> = group.into_iter().flatten().copied().chain(self.selection.inherited(id)).collect();
+        let mut rules = if is_shuffled {
+            vec![json!({"policy": "shuffle", "nulls": "move"}), json!("shuffle")]
+        } else {
+            usual.to_vec()
+        };
+        if let Some(partner) = Demands::partner(&tables[id.0], id.1).filter(|_| rules[0]["policy"] == "shuffle") {
+            rules.insert(0, json!({"policy": "shuffle", "within": partner}));
         }
-        let group = self.links.groups.iter().find(|group| group.contains(&id));
-        let others: Vec<ColumnId> = group
-            .into_iter()
-            .flatten()
-            .copied()
-            .filter(|&other| other != id)
-            .chain(self.selection.inherited(id))
-            .collect();
-        let demands =
-            |(table, column): ColumnId| Demands::of(&self.selection.catalog.tables[table], column, group.is_some());
-        let mut columns = vec![(slot(&sampled.columns[id.1]), demands(id))];
-        columns.extend(others.iter().map(|&other| (slot(self.selection.column(other)), demands(other))));
-        match rule_for(sighting, &columns, Some(values), &self.key) {
-            Some(rule) => {
-                let note = if sighting.rules.first().is_some_and(|best| *best == rule || best == "json") {
+        let rules = trial.as_ref().map_or(rules.clone(), |trial| trial.candidates(id.1, &rules));
+        let fallbacks = fallbacks().filter(|rule| !is_shuffled || rule == "set_null");
+        let rule = rules.into_iter().chain(fallbacks).find(|rule| {
+            let suits = |&(table, column): &ColumnId| {
+                suits(
+                    rule,
+                    &tables[table].columns[column],
+                    Demands::of(&tables[table], column, group.is_some()),
+                    self.key,
+                )
+            };
+            others.iter().chain([&id]).all(suits) && trial.as_mut().is_none_or(|trial| trial.accepts(id.1, rule))
+        })?;
+        // A table that inherits a document can have paths of its own.
+        self.covered.extend(others.into_iter().filter(|_| rule != "json" && rule["policy"] != "json"));
+        Some(rule)
+    }
+
+    fn add_column(&mut self, id: ColumnId, trial: &mut Option<Trial>) {
+        let (name, column) = (label(self.selection, id), self.selection.column(id));
+        let (usual, reason) = match &self.verdicts[&id] {
+            Verdict::Clear => return,
+            Verdict::Whole(sighting) => (sighting.rules.clone(), reason(sighting)),
+            Verdict::Parts(verdict) => {
+                (vec![document_rule(verdict, column, self.key)], "holds documents, whose paths are checked".into())
+            }
+        };
+        let Some(rule) = self.choose(id, &usual, trial) else {
+            return self.lines.exclude.push(item(&name, &format!("{reason}, and no policy suits it")));
+        };
+        let lines = match &self.verdicts[&id] {
+            Verdict::Parts(verdict) if rule == usual[0] && !verdict.unlisted.is_empty() => {
+                document_lines(&name, &rule, verdict)
+            }
+            _ => {
+                let note = if rule == usual[0] {
                     ""
                 } else {
-                    "; the usual policy does not suit its type, width or keys"
+                    "; the usual rule does not suit its type, width, keys or checks"
                 };
-                self.lines.mask.push(format!("  {}  # {sighting}{note}\n", yaml::line(&self.label(id), &rule)));
-                // A table that inherits a document can have paths of its own.
-                self.covered.extend(others.into_iter().filter(|_| rule != "json" && rule["policy"] != "json"));
+                format!("  {}  # {reason}{note}\n", yaml::line(&name, &rule))
             }
-            None => self.lines.exclude.push(item(&self.label(id), &format!("{sighting}, and no policy suits it"))),
+        };
+        self.lines.mask.insert(id, lines);
+    }
+}
+
+/// A `json` rule with a line for each path.
+fn document_lines(name: &str, rule: &Value, verdict: &DocumentVerdict) -> String {
+    let reasons: HashMap<_, _> =
+        verdict.unlisted.iter().map(|found| ((found.path.as_str(), found.in_names), &found.sighting)).collect();
+    let mut lines = format!("  {}:\n", yaml::scalar(name));
+    for (option, value) in rule.as_object().into_iter().flatten() {
+        let Some(paths) = value.as_object() else {
+            let _ = writeln!(lines, "    {}", yaml::line(option, value));
+            continue;
+        };
+        let _ = writeln!(lines, "    {option}:");
+        for (path, rule) in paths {
+            let sighting = reasons.get(&(path.as_str(), option == "keys")).and_then(|sighting| sighting.as_ref());
+            let comment = sighting.map(|sighting| format!("  # {}", reason(sighting))).unwrap_or_default();
+            let _ = writeln!(lines, "      {}: {}{comment}", yaml::scalar(path), yaml::inline(rule));
         }
     }
+    lines
+}
 
-    fn label(&self, (table, column): ColumnId) -> String {
-        let table = &self.selection.catalog.tables[table];
-        full_name(self.selection, table) + &table.label(column)[table.name.to_string().len()..]
-    }
+fn label(selection: &Selection, (table, column): ColumnId) -> String {
+    let table = &selection.catalog.tables[table];
+    full_name(selection, table) + &table.label(column)[table.name.to_string().len()..]
 }
 
 /// With its schema, if another table has the same name.
@@ -197,45 +309,4 @@ fn full_name(selection: &Selection, table: &Table) -> String {
         Some(schema) => format!("{schema}.{}", table.name),
         None => table.name.to_string(),
     }
-}
-
-/// Columns that are in no foreign key, and are named after a table and its primary key.
-fn likely_relationships(selection: &Selection) -> Vec<String> {
-    let plain = |name: &str| name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
-    let tables = &selection.catalog.tables;
-    let mut keys: HashMap<String, Vec<ColumnId>> = HashMap::new();
-    for index in selection.tables() {
-        let Some(&[column]) = tables[index].row_key().as_deref() else { continue };
-        let (table, key) = (plain(&tables[index].name.name), plain(&tables[index].columns[column].name));
-        let stems = [
-            Some(table.clone()),
-            table.strip_suffix('s').map(String::from),
-            table.strip_suffix("es").map(String::from),
-            table.strip_suffix("ies").map(|stem| format!("{stem}y")),
-        ];
-        let names: HashSet<String> = stems
-            .into_iter()
-            .flatten()
-            .map(|stem| if key.contains(&stem) { key.clone() } else { stem + &key })
-            .collect();
-        names.into_iter().for_each(|name| keys.entry(name).or_default().push((index, column)));
-    }
-    let ids = selection.tables().flat_map(|table| (0..tables[table].columns.len()).map(move |column| (table, column)));
-    let lines = ids.filter_map(|id| {
-        let (own, name) = (selection.column(id), plain(&selection.column(id).name));
-        // The longest ending that names a key: `manager_staff_id` refers to `staff`.
-        let parents = name
-            .char_indices()
-            .filter(|(at, _)| *at == 0 || name.len() - at > 5)
-            .find_map(|(at, _)| keys.get(&name[at..]))?;
-        let suits = |parent: &&ColumnId| **parent != id && slot(selection.column(**parent)).kind == slot(own).kind;
-        let parent = *parents
-            .iter()
-            .filter(suits)
-            .max_by_key(|parent| tables[parent.0].name.schema == tables[id.0].name.schema)?;
-        let is_declared = tables[id.0].foreign_keys.iter().any(|key| key.columns.contains(&own.name));
-        let line = serde_json::json!({"child": selection.label(id), "parent": selection.label(parent)});
-        (!is_declared && !parents.contains(&id)).then(|| format!("  #   - {}\n", yaml::comment(&yaml::inline(&line))))
-    });
-    lines.collect()
 }

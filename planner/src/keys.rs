@@ -25,6 +25,8 @@ pub struct Ruling {
 pub struct Links {
     /// Each child column with its parent column, in the whole source.
     pairs: Vec<(ColumnId, ColumnId)>,
+    /// Those whose child is shuffled, which link nothing.
+    shuffled: Vec<(ColumnId, ColumnId)>,
     /// The sets of columns that are linked, directly or not. A table outside the flow still links those inside.
     pub groups: Vec<BTreeSet<ColumnId>>,
 }
@@ -33,7 +35,16 @@ impl Links {
     /// A polymorphic column links its parents only if it has a rule of its own, which they must then share.
     pub fn new(relationships: &[Relationship], assignments: &Assignments) -> Self {
         let mut neighbours: BTreeMap<ColumnId, Vec<ColumnId>> = BTreeMap::new();
-        for relationship in relationships {
+        // A shuffled foreign key has other parents, and they stay as they are.
+        let is_shuffled = |relationship: &&Relationship| {
+            let rules = assignments
+                .get(&(relationship.child.table, relationship.child.columns[0]))
+                .map(|given| &given.line.rules[..]);
+            relationship.child.columns.len() == 1
+                && matches!(rules, Some([only]) if only.rule.policy().name == "shuffle")
+        };
+        let (shuffled, relationships): (Vec<_>, Vec<_>) = relationships.iter().partition(is_shuffled);
+        for relationship in &relationships {
             for (child, parent) in
                 relationship.pairs().filter(|(child, _)| relationship.when.is_none() || assignments.contains_key(child))
             {
@@ -50,7 +61,9 @@ impl Links {
             }
             groups.push(group);
         }
-        Self { pairs: relationships.iter().flat_map(Relationship::pairs).collect(), groups }
+        let [pairs, shuffled] =
+            [relationships, shuffled].map(|all| all.into_iter().flat_map(Relationship::pairs).collect());
+        Self { pairs, shuffled, groups }
     }
 
     /// The links that the copy will have too.
@@ -100,6 +113,19 @@ impl Links {
                     assignments.entry(heir).or_insert(follower);
                     pending.push(heir);
                 }
+            }
+        }
+        for &(child, parent) in &self.shuffled {
+            if assignments
+                .get(&parent)
+                .is_some_and(|given| given.line.rules.iter().any(|placed| !placed.rule.is_keep()))
+            {
+                let message = format!(
+                    "{} is shuffled, and refers to {}, which is masked",
+                    selection.label(child),
+                    selection.label(parent)
+                );
+                findings.error(assignments[&child].line.columns.place, message, "remove one of the two rules");
             }
         }
         let ruling = |given: &Assignment| Ruling {

@@ -1,6 +1,8 @@
 //! Turns a flow document into checked findings and one DataFusion logical plan for each table. Writes nothing.
 
+mod checks;
 mod demands;
+mod discovery;
 mod document;
 mod error;
 mod expression;
@@ -17,6 +19,7 @@ mod plan;
 mod pools;
 mod relationships;
 mod replica;
+mod row_order;
 mod rules;
 mod scan;
 mod selection;

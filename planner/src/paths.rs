@@ -19,7 +19,8 @@ pub fn fold(masking: &Masking, selection: &Selection, findings: &mut Findings) -
         let column = selection.column(*id);
         column.ty == Type::Json
             || column.ty.is_nested()
-            || matches!(column.ty, Type::Text { max_chars: None, .. }) && column.meaning != Some(Meaning::Markup)
+            || matches!(column.ty, Type::Text { max_chars: None, .. })
+            || column.meaning == Some(Meaning::Markup)
     };
     let (mut lines, mut paths) = (Vec::new(), BTreeMap::<ColumnId, Vec<(&MaskLine, &String)>>::new());
     for line in &masking.lines {

@@ -9,6 +9,7 @@ use tokio::sync::{OnceCell, Semaphore};
 use veilflow_connectors::{Budget, Definitions, RunStamp, Scan, Source, Target, TargetAbilities, Verdict, Work};
 use veilflow_udfs::Key;
 
+use crate::discovery::{Discoverer, Verdicts};
 use crate::finding::Placed;
 use crate::flow::{SourceLine, TargetLine, Unlisted};
 use crate::keys::Links;
@@ -20,6 +21,7 @@ use crate::survey::Depth;
 use crate::target::Shaper;
 use crate::treated::{Surveyor, Treated, check_linked_types};
 use crate::treatment::{Action, Treater};
+use crate::unlisted::Checker;
 use crate::{
     Finder, Findings, Flow, Subset, TablePlan, TargetPlan, Treatment, paths, relationships, rules, subset, unlisted,
 };
@@ -55,6 +57,8 @@ pub struct Planner {
     source: Option<Placed<Arc<dyn Source>>>,
     targets: Vec<(TargetLine, Arc<dyn Target>)>,
     definitions: OnceCell<Definitions>,
+    /// What discovery says of each column. It holds for every plan of this snapshot.
+    verdicts: OnceCell<Verdicts>,
     pub setting: Setting,
 }
 
@@ -105,7 +109,14 @@ impl Planner {
         let targets = targets.into_iter().filter_map(|(line, opened)| {
             opened.map_err(|error| findings.add(line.endpoint.place, error)).ok().map(|target| (line, target))
         });
-        Self { source, targets: targets.collect(), flow, definitions: OnceCell::new(), setting }
+        Self {
+            source,
+            targets: targets.collect(),
+            flow,
+            definitions: OnceCell::new(),
+            verdicts: OnceCell::new(),
+            setting,
+        }
     }
 
     /// Whether this plan's targets are to be prepared and committed.
@@ -189,17 +200,42 @@ impl Planner {
                 && replica.is_none_or(|own| !own.decodes)
                 && (takes_blocks || !source.abilities().verbatim_in_blocks),
         };
-        let (mut treated, mut faulty) = (BTreeMap::new(), Vec::new());
+        let is_unchecked =
+            |index: usize| replica.is_none_or(|replica| !replica.checked.contains(&catalog.tables[index].name));
+        let (mut treated, mut of_tables) = (BTreeMap::new(), BTreeMap::<usize, Findings>::new());
         for index in selection.tables().collect::<Vec<_>>() {
-            let (name, mut own) = (&catalog.tables[index].name, Findings::default());
-            let checks_unlisted = replica.is_none_or(|own| !own.checked.contains(name));
-            let table = surveyor.treat(index, checks_unlisted, &mut own).await;
-            match own.iter().find(|own| own.severity == crate::Severity::Error).filter(|_| catalog.has_changed) {
-                Some(error) => faulty.push((name.clone(), error.clone())),
-                None => {
-                    own.iter().for_each(|own| findings.add(own.place, own.clone()));
-                    treated.extend(table.map(|table| (index, table)));
+            let is_loaded = purpose == Purpose::Copy
+                && (is_unchecked(index) || replica.is_some_and(|replica| replica.loads.is_some()));
+            let table = surveyor.treat(index, is_loaded, of_tables.entry(index).or_default()).await;
+            treated.extend(table.map(|table| (index, table)));
+        }
+        if let Some(masking) = &flow.masking {
+            let discoverer =
+                Discoverer { source: &*source, selection: &selection, relationships: &relationships, budget: *budget };
+            let unchecked =
+                treated.keys().copied().filter(|&index| purpose != Purpose::Verify && is_unchecked(index)).collect();
+            let checked = Checker {
+                masking,
+                treater: &treater,
+                discoverer,
+                treated: &treated,
+                unchecked,
+                verdicts: &self.verdicts,
+            };
+            checked.check(purpose, &mut of_tables).await.unwrap_or_else(|error| findings.add(masking.place, error));
+        }
+        let mut faulty = Vec::new();
+        for (index, of_table) in of_tables {
+            match of_table
+                .iter()
+                .find(|finding| finding.severity == crate::Severity::Error)
+                .filter(|_| catalog.has_changed)
+            {
+                Some(error) => {
+                    treated.remove(&index);
+                    faulty.push((catalog.tables[index].name.clone(), error.clone()));
                 }
+                None => of_table.iter().for_each(|finding| findings.add(finding.place, finding.clone())),
             }
         }
         check_linked_types(&links, &treater, &treated, &mut findings);
@@ -220,7 +256,7 @@ impl Planner {
         let subset = definer.define(&flow.access, &relationships).await;
 
         let targets = self.plan_targets(&selection, &treated, purpose, &mut findings).await;
-        let tables = self.define_tables(&source, treated, purpose);
+        let tables = self.define_tables(&source, treated, purpose, key);
         match findings.sorted() {
             findings if findings.has_errors() => Err(findings),
             warnings => Ok(Plan { source: source.clone(), targets, tables, subset, finder, warnings, faulty }),
@@ -243,7 +279,14 @@ impl Planner {
         let work =
             Work { stamp: stamp.clone(), source: source.identity().into(), resumes: *resumes, ..Work::default() };
         let (shaper, mut plans) = (
-            Shaper { selection, treated, definitions, work, replica: self.setting.replica.as_ref() },
+            Shaper {
+                selection,
+                treated,
+                definitions,
+                work,
+                replica: self.setting.replica.as_ref(),
+                masks: self.flow.masks(),
+            },
             Vec::<TargetPlan>::new(),
         );
         for (line, target) in &self.targets {
@@ -278,12 +321,13 @@ impl Planner {
         source: &Arc<dyn Source>,
         treated: BTreeMap<usize, Treated>,
         purpose: Purpose,
+        key: &Key,
     ) -> Vec<TablePlan> {
         let watches = purpose != Purpose::Verify
             && self.flow.masking.as_ref().is_some_and(|masking| masking.unlisted == Unlisted::Check);
         let large_batch_turn = Arc::new(Semaphore::new(1));
         let pace = self.flow.source.as_ref().and_then(|own| own.max_rate).map(|rate| Arc::new(Pace::new(rate)));
-        let plan = |Treated { table, treatments, forms, inputs, chunks }: &Treated| {
+        let plan = |Treated { table, treatments, forms, inputs, chunks, needs_mixing, .. }: &Treated| {
             let columns = || 0..treatments.len();
             let is_shuffled = |&column: &usize| {
                 treatments[column].steps().iter().any(|step| matches!(step.action, Action::Shuffle(_)))
@@ -298,13 +342,21 @@ impl Planner {
                 table: table.clone(),
                 treatments: treatments.clone(),
                 watched: columns().filter(is_watched).collect(),
+                has_text_rule: treatments
+                    .iter()
+                    .flat_map(Treatment::steps)
+                    .any(|step| step.rule.reads_masked_columns()),
                 chunked: Arc::new(ChunkedTable {
                     extras: columns()
                         .filter(is_shuffled)
-                        .map(|column| Extra::Place { column, starts: Vec::new() })
+                        .map(|column| {
+                            let deals_nulls = treatments[column].steps()[0].rule.text("nulls") == Some("move");
+                            Extra::Place { column, deals_nulls, starts: Vec::new() }
+                        })
                         .collect(),
                     large_batch_turn: large_batch_turn.clone(),
                     pace: pace.clone(),
+                    mixing_seed: needs_mixing.then(|| key.sign(format!("row order of {}", table.name).as_bytes())),
                     ..ChunkedTable::new(source.clone(), whole, chunks.clone(), self.setting.budget)
                 }),
             }

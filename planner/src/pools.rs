@@ -160,7 +160,7 @@ pub fn empty_pool(data_type: &DataType) -> Pool {
 }
 
 /// A column's distinct values, in order, and for each chunk how many values are dealt before it.
-pub async fn deck(table: &Arc<ChunkedTable>, column: usize) -> Result<(Pool, Vec<u64>)> {
+pub async fn deck(table: &Arc<ChunkedTable>, column: usize, deals_nulls: bool) -> Result<(Pool, Vec<u64>)> {
     /// Beside its own bytes, in the map and then in the pool.
     const BYTES_OF_AN_ENTRY: usize = 64;
     let (name, data_type) = (table.whole.table.label(column), table.whole.table.columns[column].ty.arrow());
@@ -172,7 +172,7 @@ pub async fn deck(table: &Arc<ChunkedTable>, column: usize) -> Result<(Pool, Vec
         while let Some(batch) = batches.try_next().await? {
             let values: ArrayRef = exact_cast(batch.column(0), &data_type)?;
             let rows = converter.convert_columns(std::slice::from_ref(&values)).map_err(Error::internal)?;
-            for row in dealt_rows(&values).set_indices().map(|row| rows.row(row).data()) {
+            for row in dealt_rows(&values, deals_nulls).set_indices().map(|row| rows.row(row).data()) {
                 total += 1;
                 match counts.get_mut(row) {
                     Some(count) => *count += 1,

@@ -1,5 +1,8 @@
 //! The relationships of a flow: the source's foreign keys, as the flow adjusts them, and those that it adds.
 
+use std::collections::{HashMap, HashSet};
+
+use crate::demands::slot;
 use crate::finding::Placed;
 use crate::flow::{Children, KeyName, RelationshipLine};
 use crate::names::ColumnId;
@@ -158,4 +161,44 @@ fn apply(
         added.adjust(line);
         relationships.push(added);
     }
+}
+
+/// Each column that is in no foreign key and is named after a table and its primary key, with that key.
+pub fn likely_relationships(selection: &Selection) -> Vec<(ColumnId, ColumnId)> {
+    let plain = |name: &str| name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
+    let tables = &selection.catalog.tables;
+    let mut keys: HashMap<String, Vec<ColumnId>> = HashMap::new();
+    for index in selection.tables() {
+        let Some(&[column]) = tables[index].row_key().as_deref() else { continue };
+        let (table, key) = (plain(&tables[index].name.name), plain(&tables[index].columns[column].name));
+        let stems = [
+            Some(table.clone()),
+            table.strip_suffix('s').map(String::from),
+            table.strip_suffix("es").map(String::from),
+            table.strip_suffix("ies").map(|stem| format!("{stem}y")),
+        ];
+        let names: HashSet<String> = stems
+            .into_iter()
+            .flatten()
+            .map(|stem| if key.contains(&stem) { key.clone() } else { stem + &key })
+            .collect();
+        names.into_iter().for_each(|name| keys.entry(name).or_default().push((index, column)));
+    }
+    let ids = selection.tables().flat_map(|table| (0..tables[table].columns.len()).map(move |column| (table, column)));
+    let pairs = ids.filter_map(|id| {
+        let (column, name) = (selection.column(id), plain(&selection.column(id).name));
+        // The longest ending that names a key: `manager_staff_id` refers to `staff`.
+        let parents = name
+            .char_indices()
+            .filter(|(at, _)| *at == 0 || name.len() - at > 5)
+            .find_map(|(at, _)| keys.get(&name[at..]))?;
+        let suits = |parent: &&ColumnId| **parent != id && slot(selection.column(**parent)).kind == slot(column).kind;
+        let parent = *parents
+            .iter()
+            .filter(suits)
+            .max_by_key(|parent| tables[parent.0].name.schema == tables[id.0].name.schema)?;
+        let is_declared = tables[id.0].foreign_keys.iter().any(|key| key.columns.contains(&column.name));
+        (!is_declared && !parents.contains(&id)).then_some((id, parent))
+    });
+    pairs.collect()
 }

@@ -20,7 +20,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use veilflow_connectors::{Batches, Budget, Chunk, Error, Part, ROW_ID, Result, RowSet, Scan, Source};
 
 use crate::pace::Pace;
-use crate::to_datafusion;
+use crate::{row_order, to_datafusion};
 
 /// A column that the scan makes, after those of the table.
 #[derive(Clone)]
@@ -29,6 +29,7 @@ pub enum Extra {
     /// For `shuffle`: each value's place among those of `column` that are dealt. `starts` has each chunk's first.
     Place {
         column: usize,
+        deals_nulls: bool,
         starts: Vec<u64>,
     },
 }
@@ -46,8 +47,11 @@ impl Extra {
     }
 }
 
-/// NULL and empty values stay where they are.
-pub fn dealt_rows(values: &ArrayRef) -> BooleanBuffer {
+/// NULL and empty values stay where they are, unless the rule deals them too.
+pub fn dealt_rows(values: &ArrayRef, deals_nulls: bool) -> BooleanBuffer {
+    if deals_nulls {
+        return BooleanBuffer::new_set(values.len());
+    }
     let texts = values.as_string_opt::<i32>();
     let is_dealt =
         |row| values.is_valid(row) && texts.is_none_or(|texts| !texts.value(row).trim_end_matches(' ').is_empty());
@@ -69,6 +73,8 @@ pub struct ChunkedTable {
     /// Batches that need more than one worker's share of memory go through one at a time.
     pub large_batch_turn: Arc<Semaphore>,
     pub pace: Option<Arc<Pace>>,
+    /// The secret by which the rows of each chunk are mixed, if their order would give a masked number back.
+    pub mixing_seed: Option<blake3::Hash>,
 }
 
 impl ChunkedTable {
@@ -83,6 +89,7 @@ impl ChunkedTable {
             budget,
             large_batch_turn: Semaphore::new(1).into(),
             pace: None,
+            mixing_seed: None,
         }
     }
 
@@ -101,7 +108,13 @@ impl ChunkedTable {
     pub fn read(self: &Arc<Self>, projection: Vec<usize>, chunk: usize) -> Batches {
         let table = self.clone();
         let opened = stream::once(async move { Reading::open(table, projection, chunk).await });
-        opened.map_ok(|reading| stream::try_unfold(reading, Reading::next)).try_flatten().boxed()
+        let batches = opened.map_ok(|reading| stream::try_unfold(reading, Reading::next)).try_flatten().boxed();
+        let Some(seed) = self.mixing_seed else { return batches };
+        row_order::mixed(
+            batches,
+            16 * self.budget.batch_bytes(),
+            blake3::keyed_hash(seed.as_bytes(), &chunk.to_le_bytes()),
+        )
     }
 }
 
@@ -188,9 +201,11 @@ impl Reading {
             let Some(extra) = column.checked_sub(self.table.whole.columns.len()) else {
                 return read[position(column).unwrap_or(0)].clone();
             };
-            let Extra::Place { column, .. } = self.table.extras[extra] else { return read[id_column].clone() };
+            let Extra::Place { column, deals_nulls, .. } = self.table.extras[extra] else {
+                return read[id_column].clone();
+            };
             let mut places = self.places[extra]..;
-            let dealt = dealt_rows(&read[position(column).unwrap_or(0)]);
+            let dealt = dealt_rows(&read[position(column).unwrap_or(0)], deals_nulls);
             let numbered: UInt64Array = dealt.iter().map(|is_dealt| is_dealt.then(|| places.next())?).collect();
             self.places[extra] = places.start;
             Arc::new(numbered) as ArrayRef

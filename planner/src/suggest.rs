@@ -1,46 +1,71 @@
-//! Chooses the rule for a column in which discovery has seen something.
+//! Chooses the rule for a column or a path in which discovery has seen something.
 
-use arrow::array::ArrayRef;
-use serde_json::{Value, json};
-use veilflow_udfs::{Key, Mask, MaskError, Rule, Sighting, Slot, UnlistedPath};
+use serde_json::{Map, Value, json};
+use veilflow_connectors::Column;
+use veilflow_udfs::{DocumentVerdict, Key, Mask, Rule, Sighting, Slot, UnlistedPath};
 
-use crate::demands::Demands;
+use crate::demands::{Demands, slot_for};
 use crate::pools::empty_pool;
 
 /// For a column that the sighting's own rules do not suit.
 const FALLBACKS: [&str; 4] = ["format_preserving", "uuid", "hash", "set_null"];
 
-/// The first rule that suits all of `columns`, which are those that keys link. `sample` has values of the first.
-pub fn rule_for(
-    sighting: &Sighting,
-    columns: &[(Slot, Demands)],
-    sample: Option<&ArrayRef>,
-    key: &Key,
-) -> Option<Value> {
-    let suits = |value: &Value| {
-        columns.iter().all(|(slot, demands)| {
-            let built = Rule::from_value(value)
-                .and_then(|rule| Mask::with_pool(&rule, slot, key, Some(&empty_pool(&slot.data_type))));
-            built.is_ok_and(|mask| demands.objection("", mask.rule(), "", mask.is_one_to_one(), slot.kind).is_none())
-        })
-    };
-    let rule = sighting.rules.iter().cloned().chain(FALLBACKS.map(Value::from)).find(suits)?;
-    let tried =
-        Rule::from_value(&rule).and_then(|rule| Mask::new(&rule, &columns[0].0, key)).ok().filter(|_| rule == "json");
-    match tried.zip(sample).map(|(mask, sample)| mask.try_on(sample)) {
-        Some(Err(MaskError::Unlisted(paths))) => {
-            let paths: serde_json::Map<_, _> =
-                paths.iter().map(|found| (found.path.clone(), rule_for_path(found, key))).collect();
-            Some(json!({"policy": "json", "paths": paths}))
-        }
-        _ => Some(rule),
-    }
+pub fn fallbacks() -> impl Iterator<Item = Value> {
+    FALLBACKS.into_iter().map(Value::from)
+}
+
+fn mask(rule: &Rule, slot: &Slot, key: &Key) -> Option<Mask> {
+    Mask::with_pool(rule, slot, key, Some(&empty_pool(&slot.data_type))).ok()
+}
+
+/// Whether a rule suits a column's type, width and keys.
+pub fn suits(rule: &Value, column: &Column, demands: Demands, key: &Key) -> bool {
+    let Ok(rule) = Rule::from_value(rule) else { return false };
+    let slot = slot_for(&rule, column);
+    mask(&rule, &slot, key)
+        .is_some_and(|mask| demands.objection("", &rule, "", mask.is_one_to_one(), slot.kind).is_none())
+}
+
+pub fn rule_for(sighting: &Sighting, column: &Column, demands: Demands, key: &Key) -> Option<Value> {
+    sighting.rules.iter().cloned().chain(fallbacks()).find(|rule| suits(rule, column, demands, key))
 }
 
 pub fn rule_for_path(found: &UnlistedPath, key: &Key) -> Value {
-    let Some(mut sighting) = found.sighting.clone() else { return "keep".into() };
-    // A shuffle needs a column of its own.
-    sighting.rules.retain(|rule| rule != "shuffle");
-    let rule = rule_for(&sighting, &[(found.slot.clone(), Demands::default())], None, key);
-    rule.filter(|_| !found.in_names).unwrap_or("set_null".into())
+    let Some(sighting) = &found.sighting else { return "keep".into() };
+    let suits = |rule: &Value| {
+        let rule = Rule::from_value(rule).ok().filter(|rule| !(found.in_names && rule.makes_nulls()));
+        rule.and_then(|rule| Mask::new(&rule, &found.slot, key).ok()).is_some()
+    };
+    sighting.rules.iter().cloned().chain(fallbacks()).find(suits).unwrap_or("set_null".into())
+}
+
+/// The option of a `json` rule under which a path's rule goes, the path and the rule.
+pub fn entry_for(found: &UnlistedPath, column: &Column, key: &Key) -> (&'static str, String, Value) {
+    match found.in_names {
+        // The keys of a map cannot be masked, so the map goes.
+        true if column.ty.is_nested() && Slot::of(&column.ty.arrow()).kind == veilflow_udfs::Kind::Nested => {
+            let map = found.path.strip_suffix('*').unwrap_or_default().trim_end_matches('.');
+            ("paths", if map.is_empty() { "$" } else { map }.into(), "set_null".into())
+        }
+        in_names => (if in_names { "keys" } else { "paths" }, found.path.clone(), rule_for_path(found, key)),
+    }
+}
+
+/// The `json` rule for a column that has none.
+pub fn document_rule(verdict: &DocumentVerdict, column: &Column, key: &Key) -> Value {
+    let mut rule = verdict.rule.clone();
+    let kept = verdict.kept.iter().map(|path| ("paths", path.clone(), json!("keep")));
+    let entries: Vec<_> = verdict.unlisted.iter().map(|found| entry_for(found, column, key)).chain(kept).collect();
+    let is_under_nulled = |path: &String| {
+        let is_above = |above: &String| {
+            above != path && (above == "$" || path.strip_prefix(above).is_some_and(|rest| rest.starts_with(".*")))
+        };
+        column.ty.is_nested() && entries.iter().any(|(_, above, rule)| rule == "set_null" && is_above(above))
+    };
+    for (option, path, path_rule) in entries.iter().filter(|(_, path, _)| !is_under_nulled(path)) {
+        rule.as_object_mut()
+            .into_iter()
+            .for_each(|rule| rule.entry(*option).or_insert(Map::new().into())[path] = path_rule.clone());
+    }
+    if rule.as_object().is_some_and(|options| options.len() == 1) { "json".into() } else { rule }
 }

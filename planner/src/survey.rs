@@ -5,8 +5,10 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, new_empty_array};
 use arrow::compute::concat_batches;
 use futures::{StreamExt, TryStreamExt};
-use veilflow_connectors::{Carried, Chunk, Error, Form, Part, Result, Scan, Source, Table};
-use veilflow_udfs::Kind;
+use veilflow_connectors::{
+    Budget, Carried, Chunk, Error, Form, Meaning, Part, Result, SAMPLE_ROWS, Scan, Source, Table,
+};
+use veilflow_udfs::{Kind, Slot};
 
 use crate::demands::slot;
 
@@ -57,52 +59,112 @@ pub async fn widen(
 pub struct Sample {
     /// With its types widened to hold them.
     pub table: Table,
-    rows: RecordBatch,
+    /// Columns that are read apart, as blobs are, need not have the same rows.
+    batches: Vec<RecordBatch>,
+    /// Whether it has every row.
+    pub is_whole: bool,
 }
+
+/// A sample ends with the batch that takes it past this.
+const SAMPLE_BYTES: usize = 8 << 20;
+/// The most rows of a table that is read whole for its documents.
+const MOST_WHOLE_ROWS: u64 = 100_000;
 
 impl Sample {
     /// Reads no column whose type alone says all that discovery needs.
-    pub async fn read(source: &dyn Source, table: &Table, columns: impl Iterator<Item = usize>) -> Result<Self> {
-        /// A sample ends with the batch that takes it past this.
-        const MAX_BYTES: usize = 8 << 20;
-        let is_telling = |&column: &usize| {
-            matches!(
-                slot(&table.columns[column]).kind,
-                Kind::Text | Kind::Integer | Kind::Decimal | Kind::Json | Kind::Nested | Kind::Other
-            )
-        };
-        let carried: Vec<Carried> =
-            columns.filter(is_telling).map(|column| Carried { column, form: Form::Neutral }).collect();
-        let mut table = table.clone();
-        loop {
-            let scan = Scan::new(source, Arc::new(table.clone()), carried.clone()).plain(|_| true);
-            let (mut batches, mut bytes) = (Vec::new(), 0);
-            let read = async {
-                if carried.is_empty() {
-                    return Ok(());
-                }
-                let mut rows = source.read(&scan, &Chunk { part: Part::Sample, estimated_rows: 0 }).await?;
-                while bytes < MAX_BYTES
-                    && let Some(batch) = rows.try_next().await?
-                {
-                    bytes += batch.get_array_memory_size();
-                    batches.push(batch);
-                }
-                Ok(())
-            };
-            match read.await {
-                Ok(()) => {
-                    return Ok(Self { rows: concat_batches(&scan.schema, &batches).map_err(Error::internal)?, table });
-                }
-                Err(error) => drop(widen_for(error, &mut table)?),
-            }
+    pub async fn read(source: &dyn Source, table: &Table, columns: &[usize]) -> Result<Self> {
+        Self::of_chunks(source, table, columns, &[Chunk { part: Part::Sample, estimated_rows: 0 }], SAMPLE_BYTES).await
+    }
+
+    /// All the rows of a small table, if this sample lacks some.
+    pub async fn completed(&self, source: &dyn Source, columns: &[usize], budget: Budget) -> Result<Option<Self>> {
+        let rows = |sample: &Self| sample.batches.first().map_or(0, RecordBatch::num_rows);
+        if self.is_whole {
+            return Ok(None);
         }
+        let chunks = source.chunks(&self.table).await?;
+        if chunks.iter().map(|chunk| chunk.estimated_rows).sum::<u64>() > MOST_WHOLE_ROWS {
+            return Ok(None);
+        }
+        let most_bytes = (budget.working_bytes() / budget.workers() / 4).min(2 * SAMPLE_BYTES);
+        let whole = Self::of_chunks(source, &self.table, columns, &chunks, most_bytes).await?;
+        Ok((rows(&whole) >= rows(self)).then_some(whole))
+    }
+
+    async fn of_chunks(
+        source: &dyn Source,
+        table: &Table,
+        columns: &[usize],
+        chunks: &[Chunk],
+        most_bytes: usize,
+    ) -> Result<Self> {
+        let of_kind = |is_wanted: &dyn Fn(&Slot) -> bool| -> Vec<usize> {
+            let is_read = |&column: &usize| {
+                table.columns[column].meaning != Some(Meaning::LargeObject) && is_wanted(&slot(&table.columns[column]))
+            };
+            columns.iter().copied().filter(is_read).collect()
+        };
+        // Large blobs would leave the other columns few rows.
+        let is_blob = |slot: &Slot| slot.kind == Kind::Bytes && slot.max_chars.is_none();
+        let is_time = |slot: &Slot| matches!(slot.kind, Kind::Date | Kind::Timestamp);
+        let is_telling =
+            |slot: &Slot| !is_blob(slot) && !matches!(slot.kind, Kind::Geometry | Kind::SearchVector | Kind::Boolean);
+        let (all, without_times, blobs) =
+            (of_kind(&is_telling), of_kind(&|slot| is_telling(slot) && !is_time(slot)), of_kind(&is_blob));
+        let mut table = table.clone();
+        let (rows, is_cut) = match read_rows(source, &mut table, &all, chunks, most_bytes).await {
+            // A date such as MySQL's 0000-00-00 can be copied, and cannot be read.
+            Err(error) if error.passing.is_none() && without_times.len() < all.len() => {
+                read_rows(source, &mut table, &without_times, chunks, most_bytes).await?
+            }
+            rows => rows?,
+        };
+        let blobs = read_rows(source, &mut table, &blobs, chunks, most_bytes / 8).await;
+        let is_sample = chunks.iter().any(|chunk| matches!(chunk.part, Part::Sample));
+        let is_whole = !is_cut && (!is_sample || rows.num_rows() < SAMPLE_ROWS / 4);
+        // A blob that is too large to read is not text.
+        Ok(Self { table, batches: [rows].into_iter().chain(blobs.map(|(rows, _)| rows)).collect(), is_whole })
     }
 
     /// Empty for a column that was not read.
     pub fn values(&self, column: usize) -> ArrayRef {
         let column = &self.table.columns[column];
-        self.rows.column_by_name(&column.name).cloned().unwrap_or_else(|| new_empty_array(&column.ty.arrow()))
+        let read = self.batches.iter().find_map(|rows| rows.column_by_name(&column.name));
+        read.cloned().unwrap_or_else(|| new_empty_array(&column.ty.arrow()))
+    }
+}
+
+/// Reads up to about `most_bytes` of the chunks, and widens the types that need it. Says whether that cut them short.
+async fn read_rows(
+    source: &dyn Source,
+    table: &mut Table,
+    columns: &[usize],
+    chunks: &[Chunk],
+    most_bytes: usize,
+) -> Result<(RecordBatch, bool)> {
+    let carried: Vec<Carried> = columns.iter().map(|&column| Carried { column, form: Form::Neutral }).collect();
+    loop {
+        let scan = Scan::new(source, Arc::new(table.clone()), carried.clone()).plain(|_| true);
+        let (mut batches, mut bytes) = (Vec::new(), 0);
+        let read = async {
+            for chunk in chunks.iter().filter(|_| !columns.is_empty()) {
+                let mut rows = source.read(&scan, chunk).await?;
+                while let Some(batch) = rows.try_next().await? {
+                    bytes += batch.get_array_memory_size();
+                    batches.push(batch);
+                    if bytes >= most_bytes {
+                        return Ok(());
+                    }
+                }
+            }
+            Ok(())
+        };
+        match read.await {
+            Ok(()) => {
+                return Ok((concat_batches(&scan.schema, &batches).map_err(Error::internal)?, bytes >= most_bytes));
+            }
+            Err(error) => drop(widen_for(error, table)?),
+        }
     }
 }
 

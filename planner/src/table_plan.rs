@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use datafusion::common::{Result, TableReference};
+use datafusion::common::{Result, ScalarValue, TableReference};
 use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{Case, Expr, Extension, LogicalPlan, LogicalPlanBuilder, ident};
-use veilflow_connectors::{Chunk, Error, RowSet, Table};
+use datafusion::logical_expr::{Case, Expr, Extension, LogicalPlan, LogicalPlanBuilder, ident, lit};
+use veilflow_connectors::{Chunk, Error, RowSet, Table, Type};
 use veilflow_udfs::{Key, Mask, mask_udf};
 
 use crate::demands::slot;
+use crate::names::find_column;
 use crate::scan::{ChunkedTable, Extra};
 use crate::treatment::{Action, Step};
 use crate::unlisted::watch_udf;
@@ -21,8 +22,9 @@ pub struct TablePlan {
     pub table: Arc<Table>,
     /// One for each of its columns.
     pub treatments: Vec<Treatment>,
-    /// Unlisted columns that the run spot-checks.
+    /// Unlisted columns whose every value the run screens.
     pub(crate) watched: Vec<usize>,
+    pub(crate) has_text_rule: bool,
     pub(crate) chunked: Arc<ChunkedTable>,
 }
 
@@ -76,9 +78,9 @@ impl TablePlan {
         let chunked = Arc::make_mut(&mut self.chunked);
         (chunked.chunks, chunked.whole.rows, chunked.nulled) = (chunks, rows.ids, rows.nulled);
         for extra in 0..self.chunked.extras.len() {
-            let Extra::Place { column, .. } = self.chunked.extras[extra] else { continue };
-            let (pool, starts) = pools::deck(&self.chunked, column).await?;
-            Arc::make_mut(&mut self.chunked).extras[extra] = Extra::Place { column, starts };
+            let Extra::Place { column, deals_nulls, .. } = self.chunked.extras[extra] else { continue };
+            let (pool, starts) = pools::deck(&self.chunked, column, deals_nulls).await?;
+            Arc::make_mut(&mut self.chunked).extras[extra] = Extra::Place { column, deals_nulls, starts };
             if let Treatment::Masked { steps, .. } = &mut self.treatments[column] {
                 let mask = Mask::with_pool(&steps[0].rule, &slot(&self.table.columns[column]), key, Some(&pool));
                 steps[0].action = Action::Shuffle(mask.map_err(Error::internal)?.into());
@@ -97,14 +99,61 @@ impl TablePlan {
         };
         match &step.action {
             Action::Keep => self.column(column),
+            Action::Mask(mask, _) if step.rule.reads_masked_columns() => {
+                let pair = |other: usize| {
+                    [
+                        self.column(other),
+                        if self.is_echoed(other) { self.output(other).unalias() } else { lit(ScalarValue::Utf8(None)) },
+                    ]
+                };
+                call(mask, self.facts().flat_map(pair).collect())
+            }
             Action::Mask(mask, inputs) => call(mask, inputs.iter().map(|&input| self.column(input)).collect()),
-            Action::Shuffle(mask) => call(mask, vec![ident(Extra::name_of_place(column))]),
+            Action::Shuffle(mask) => {
+                let within = step.rule.row_columns().filter_map(|(_, name)| find_column(&self.table, name));
+                call(
+                    mask,
+                    [ident(Extra::name_of_place(column))]
+                        .into_iter()
+                        .chain(within.map(|other| self.column(other)))
+                        .collect(),
+                )
+            }
             Action::Sql(sql) => sql.expr.clone(),
         }
     }
 
-    /// A column as the target gets it.
+    /// The masked columns whose values the row's prose could repeat.
+    fn facts(&self) -> impl Iterator<Item = usize> {
+        (0..self.treatments.len()).filter(|&column| {
+            let (steps, ty) = (self.treatments[column].steps(), &self.table.columns[column].ty);
+            let is_plain = !ty.is_nested()
+                && !matches!(ty, Type::Null | Type::Json | Type::Bytes { .. } | Type::Boolean | Type::Uuid);
+            is_plain && !steps.is_empty() && !steps.iter().any(|step| step.rule.is_for_containers())
+        })
+    }
+
+    /// Whether a `text` rule is given this column's masked values. Those that are not the row's own, it leaves out.
+    fn is_echoed(&self, column: usize) -> bool {
+        let is_of_row = |step: &Step| step.is_repeatable() && !matches!(step.action, Action::Shuffle(_));
+        self.has_text_rule
+            && self.treatments[column].steps().iter().all(is_of_row)
+            && self.facts().any(|fact| fact == column)
+    }
+
+    fn name_of_masked(column: usize) -> String {
+        format!("_veilflow_masked_{column}")
+    }
+
+    /// A column as the target gets it. One that is needed twice is masked once, in a step before.
     fn output(&self, column: usize) -> Expr {
+        match self.is_echoed(column) {
+            true => ident(Self::name_of_masked(column)).alias(&self.table.columns[column].name),
+            false => self.masked(column),
+        }
+    }
+
+    fn masked(&self, column: usize) -> Expr {
         let output = match self.treatments[column].steps() {
             [] if self.watched.contains(&column) => {
                 let data_type = self.chunked.whole.schema.field(column).data_type().clone();
@@ -125,11 +174,22 @@ impl TablePlan {
     /// Reads no more columns than `outputs` need.
     fn select(&self, outputs: Vec<Expr>) -> Result<LogicalPlan> {
         let schema = datafusion::catalog::TableProvider::schema(&*self.chunked);
-        let read = outputs.iter().flat_map(Expr::column_refs).map(|column| schema.index_of(&column.name));
-        let read: BTreeSet<usize> = read.collect::<Result<_, _>>()?;
+        let mut names: BTreeSet<&str> =
+            outputs.iter().flat_map(Expr::column_refs).map(|column| column.name.as_str()).collect();
+        let echoed = (0..self.treatments.len())
+            .filter(|&column| self.has_text_rule && names.remove(Self::name_of_masked(column).as_str()));
+        let masked: Vec<Expr> =
+            echoed.map(|column| self.masked(column).unalias().alias(Self::name_of_masked(column))).collect();
+        let read =
+            masked.iter().flat_map(Expr::column_refs).map(|column| column.name.as_str()).chain(names.iter().copied());
+        let read: BTreeSet<usize> = read.map(|name| schema.index_of(name)).collect::<Result<_, _>>()?;
         let (name, source) =
             (TableReference::bare(self.table.name.to_string()), provider_as_source(self.chunked.clone()));
-        LogicalPlanBuilder::scan(name, source, Some(read.into_iter().collect()))?.project(outputs)?.build()
+        let mut plan = LogicalPlanBuilder::scan(name, source, Some(read.into_iter().collect()))?;
+        if !masked.is_empty() {
+            plan = plan.project(names.into_iter().map(ident).chain(masked))?;
+        }
+        plan.project(outputs)?.build()
     }
 
     /// The columns that the target is sent, by their indexes in the source's table.
@@ -175,6 +235,13 @@ impl TablePlan {
                 .zip(0..)
                 .map(|(&column, place)| self.output(column).unalias().alias(format!("{place}")))
                 .collect(),
+        )
+    }
+
+    /// Some columns as they are read, any of them more than once.
+    pub fn real_columns(&self, columns: &[usize]) -> Result<LogicalPlan> {
+        self.select(
+            columns.iter().zip(0..).map(|(&column, place)| self.column(column).alias(format!("{place}"))).collect(),
         )
     }
 

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use veilflow_connectors::{Carried, Chunk, Form, Source, Table, Type};
 use veilflow_udfs::Kind;
 
-use crate::demands::slot;
+use crate::demands::{is_masked_as_text, slot};
 use crate::flow::{Masking, Unlisted};
 use crate::keys::Links;
-use crate::survey::{self, Depth};
+use crate::survey::{self, Depth, Sample};
 use crate::treatment::Treater;
-use crate::{Findings, Place, Treatment, unlisted};
+use crate::{Findings, Place, Treatment, row_order, unlisted};
 
 pub struct Treated {
     /// With its types settled, and the columns that are never read marked as absent.
@@ -22,6 +22,10 @@ pub struct Treated {
     /// Columns that rules read other than through a mask of their own.
     pub inputs: Vec<usize>,
     pub chunks: Vec<Chunk>,
+    /// Whether its rows can be read.
+    pub is_readable: bool,
+    /// Whether the order of its rows would give a masked serial number back.
+    pub needs_mixing: bool,
 }
 
 pub struct Surveyor<'a> {
@@ -35,8 +39,8 @@ pub struct Surveyor<'a> {
 }
 
 impl Surveyor<'_> {
-    /// `None` if the table cannot be read.
-    pub async fn treat(&self, index: usize, checks_unlisted: bool, findings: &mut Findings) -> Option<Treated> {
+    /// `None` if the table cannot be read. `is_loaded` says whether all its rows are to be written.
+    pub async fn treat(&self, index: usize, is_loaded: bool, findings: &mut Findings) -> Option<Treated> {
         let (treater, declared) = (self.treater, &self.treater.selection.catalog.tables[index]);
         let ids = || (0..declared.columns.len()).map(|column| (index, column));
         let inputs: Vec<usize> = ids().flat_map(|id| treater.inputs(id)).collect();
@@ -57,13 +61,24 @@ impl Surveyor<'_> {
                 "add the table to `access.skip`",
             );
         }
+        let has_serial_rule = |id: &(usize, usize)| {
+            treater
+                .masking(*id)
+                .is_some_and(|ruling| ruling.rules.iter().any(|placed| row_order::hides_serials(&placed.rule)))
+        };
+        let serials: Vec<usize> =
+            ids().filter(has_serial_rule).map(|id| id.1).filter(|_| is_loaded && obstacles.is_empty()).collect();
+        // A fault in reading is reported below.
+        let sample = if serials.is_empty() { None } else { Sample::read(self.source, declared, &serials).await.ok() };
+        let needs_mixing =
+            sample.is_some_and(|sample| serials.iter().any(|&column| row_order::counts_up(&sample.values(column))));
         let form = |id: (usize, usize)| {
             let is_watched = self.masking.is_some_and(|own| own.unlisted == Unlisted::Check)
                 && matches!(treater.unmasked(id), Treatment::Copied)
                 && unlisted::is_watched(&declared.columns[id.1]);
             let can = self.may_pass_verbatim
                 && self.source.travels_verbatim(declared, id.1)
-                && !(is_watched && self.source.abilities().verbatim_in_blocks);
+                && !((is_watched || needs_mixing) && self.source.abilities().verbatim_in_blocks);
             let is_verbatim = can && treater.masking(id).is_none() && !inputs.contains(&id.1);
             Carried { column: id.1, form: if is_verbatim { Form::Verbatim } else { Form::Neutral } }
         };
@@ -73,9 +88,9 @@ impl Surveyor<'_> {
             (declared.clone(), declared.clone(), Vec::new(), Vec::new());
         for (column, id) in table.columns.iter_mut().zip(ids()).filter(|(own, _)| own.is_guessed) {
             // Digits in a text file are a number, unless their rule is for text, as one for cards is.
-            let wants_text = |kinds: &[Kind]| kinds.contains(&Kind::Text) && !kinds.contains(&Kind::Integer);
             let mut rules = treater.masking(id).into_iter().flat_map(|own| &own.rules);
-            if matches!(column.ty, Type::Integer { .. }) && rules.any(|own| wants_text(own.rule.policy().kinds)) {
+            if matches!(column.ty, Type::Integer { .. }) && rules.any(|placed| is_masked_as_text(&placed.rule, column))
+            {
                 column.ty = Type::TEXT;
             }
         }
@@ -96,10 +111,7 @@ impl Surveyor<'_> {
         let loose_types = self.source.abilities().loose_types;
         let treatments: Vec<Treatment> = ids().map(|id| treater.treat(id, &table, loose_types, findings)).collect();
         ids().for_each(|id| table.columns[id.1].absent = treater.selection.is_left_out(id));
-        if let Some(masking) = self.masking.filter(|_| is_readable && checks_unlisted) {
-            unlisted::check(masking, self.source, treater, (index, &table), &treatments, findings).await;
-        }
-        Some(Treated { table: Arc::new(table), treatments, forms, inputs, chunks })
+        Some(Treated { table: Arc::new(table), treatments, forms, inputs, chunks, is_readable, needs_mixing })
     }
 }
 

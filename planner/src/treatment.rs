@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use veilflow_connectors::{Concern, Dialect, Table, TargetAbilities, Type};
-use veilflow_udfs::{Key, Mask, Rule, Slot};
+use veilflow_udfs::{Key, Kind, Mask, Rule, Slot};
 
-use crate::demands::{Demands, Objection, masked_slot};
+use crate::demands::{Demands, Objection, is_masked_as_text, masked_slot, slot_for};
 use crate::expression::{Compiled, Compiler};
 use crate::flow::PlacedRule;
 use crate::keys::{Links, Ruling};
@@ -67,7 +67,11 @@ impl Step {
 
 impl Treatment {
     pub fn name(&self) -> &'static str {
+        // A `json` rule with no path that masks only checks its column.
+        let only_checks =
+            |step: &Step| step.rule.policy().name == "json" && step.rule.parts().all(|part| part.is_keep());
         match self {
+            Self::Masked { steps, .. } if steps.iter().all(only_checks) => "copied",
             Self::Copied => "copied",
             Self::Kept => "kept",
             Self::Masked { .. } => "masked",
@@ -222,6 +226,8 @@ impl<'a> Treater<'a> {
                 .map_err(|concern| findings.add(when.place, concern))
         });
         let (column, rule) = (&table.columns[id.1], self.with_shared_pick(id, &placed.rule));
+        let slot =
+            if is_masked_as_text(&rule, column) && slot.kind != Kind::Text { &slot_for(&rule, column) } else { slot };
         let mut refuse = |option: Option<&str>, message: String, help: String| {
             findings.error(placed.place_of(option), format!("{} ({}): {message}", table.label(id.1), column.ty), help);
         };
@@ -260,11 +266,8 @@ impl<'a> Treater<'a> {
                         )
                     })
                 });
-                if policy == "shuffle" {
-                    Action::Shuffle(mask)
-                } else {
-                    Action::Mask(mask, inputs.collect::<Result<_, _>>().ok()?)
-                }
+                let inputs = inputs.collect::<Result<_, _>>().ok()?;
+                if policy == "shuffle" { Action::Shuffle(mask) } else { Action::Mask(mask, inputs) }
             }
         };
         Some(Step { rule, when: when.transpose().ok()?, action })

@@ -95,6 +95,9 @@ fn with_job<T: Send>(
 #[pyfunction]
 fn run(python: Python, request: &str, verify: bool) -> PyResult<String> {
     with_job(python, request, Purpose::Copy, async |mut job, cancel| {
+        if verify {
+            job.scan_for_leaks(cancel).await?;
+        }
         let mut report = job.run(Arc::new(NoProgress), cancel).await?;
         if verify {
             report.verification = Some(job.verify(cancel).await?);

@@ -44,6 +44,8 @@ pub struct Settings {
     pub admin_password: Option<String>,
     pub keep_days: u32,
     pub least_free_bytes: u64,
+    /// The `unlisted` of Optim flows, which have no place to say it.
+    pub optim_unlisted: Option<String>,
     pub sso: Option<Sso>,
 }
 

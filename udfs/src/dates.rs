@@ -15,7 +15,7 @@ use crate::text::{Overwrite, unpadded};
 use crate::{MaskError, Refusal};
 
 /// The years 1 to 9999, in days from 1970: a date within them stays within them, as many systems need.
-const COMMON_DAYS: RangeInclusive<i64> = -719_162..=2_932_896;
+pub(crate) const COMMON_DAYS: RangeInclusive<i64> = -719_162..=2_932_896;
 /// PostgreSQL's range of dates, and the first day of its timestamps.
 const FAR_DAYS: RangeInclusive<i64> = -2_440_588..=2_145_042_905;
 
@@ -80,7 +80,7 @@ impl<M: Move> DateKernel<M> {
 
 /// A step that would leave the range goes the other way.
 #[inline]
-fn landing(day: i64, step: i64, limits: &RangeInclusive<i64>) -> i64 {
+pub(crate) fn landing(day: i64, step: i64, limits: &RangeInclusive<i64>) -> i64 {
     let range = if COMMON_DAYS.contains(&day) { COMMON_DAYS } else { FAR_DAYS };
     let (first, last) = (*range.start().max(limits.start()), *range.end().min(limits.end()));
     if (first..=last).contains(&(day + step)) { day + step } else { (day - step).clamp(first, last) }

@@ -13,7 +13,7 @@ use arrow::error::ArrowError;
 use crate::cipher::Direction;
 use crate::number::exact_cast;
 use crate::policy::{Kernel, Masked, Setup};
-use crate::{Key, POLICIES, Pool, Refusal, Rule, Slot, UnlistedPath};
+use crate::{Clearance, Key, POLICIES, Pool, Refusal, Rule, Slot, UnlistedPath};
 
 /// Dictionaries remembered: readers hand the same one to batch after batch, one for each thread.
 const REMEMBERED_DICTIONARIES: usize = 8;
@@ -26,7 +26,12 @@ pub enum MaskError {
     OutOfRange,
     #[error("the masked text of one batch is over 2 GiB")]
     TooLong,
-    #[error("the path `{}` has no rule{}", .0[0].path, .0[0].sighting.iter().map(|seen| format!(", and {seen}")).collect::<String>())]
+    #[error(
+        "the {} `{}` has no rule{}",
+        if .0[0].in_names { "key" } else { "path" },
+        .0[0].path,
+        .0[0].sighting.iter().map(|seen| format!(", and {seen}")).collect::<String>()
+    )]
     Unlisted(Vec<UnlistedPath>),
     /// Arrow's own message may quote a value.
     #[error("the masked values do not make a valid column")]
@@ -61,7 +66,7 @@ impl Mask {
     /// The mask that undoes a one-to-one rule.
     pub fn inverse(rule: &Rule, slot: &Slot, key: &Key) -> Result<Self, Refusal> {
         let mask = Self::build(&Setup { rule, slot, key, direction: Direction::Unmask, pool: None })?;
-        if !rule.policy().one_to_one || !mask.is_one_to_one() {
+        if !rule.policy().one_to_one || !mask.is_one_to_one() || rule.text("domain") == Some("reserved") {
             return Err(Refusal::new(format!("`{rule}` cannot be undone"), "only one-to-one policies can"));
         }
         Ok(mask)
@@ -108,10 +113,24 @@ impl Mask {
     }
 
     /// Masks a sample, to find what a run would fail on. Its invalid values are not counted.
-    pub fn try_on(&self, sample: &ArrayRef) -> Result<(), MaskError> {
-        let outcome = self.apply(sample, &[]);
+    pub fn try_on(&self, sample: &ArrayRef, row: &[ArrayRef]) -> Result<(), MaskError> {
+        let outcome = self.apply(sample, row);
         self.invalid_count.store(0, Ordering::Relaxed);
         outcome.map(drop)
+    }
+
+    /// Tells a `json` rule what discovery has learnt of its paths.
+    pub fn set_clearance(&self, clearance: Clearance) {
+        self.kernel.watch().into_iter().for_each(|watch| watch.set_clearance(clearance.clone()));
+    }
+
+    /// The parts of these values that a `json` rule replaces, each with its rule.
+    pub fn masked_parts(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Vec<(&Rule, ArrayRef)>, MaskError> {
+        match values.data_type() {
+            _ if self.kernel.takes_any_layout() => self.kernel.parts(values, row),
+            DataType::List(_) => self.masked_parts(&crate::text::elements(values), &[]),
+            _ => self.kernel.parts(&self.plain(values)?, row),
+        }
     }
 
     /// Masks a column, keeping its type. `row` has the columns of [`Rule::row_columns`].
@@ -137,13 +156,19 @@ impl Mask {
         }
     }
 
+    fn plain(&self, values: &ArrayRef) -> Result<ArrayRef, MaskError> {
+        match values.data_type() {
+            same if *same == self.plain_type => Ok(values.clone()),
+            DataType::Binary if self.plain_type == DataType::Utf8 => Ok(crate::text::decode(values.as_binary())),
+            _ => exact_cast(values, &self.plain_type),
+        }
+    }
+
     fn mask_plain(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Masked, MaskError> {
-        let plain = match values.data_type() {
-            same if *same == self.plain_type => values.clone(),
-            DataType::Binary if self.plain_type == DataType::Utf8 => crate::text::decode(values.as_binary()),
-            DataType::Utf8 if self.plain_type.is_decimal() => return self.mask_around_nans(values, row),
-            _ => exact_cast(values, &self.plain_type)?,
-        };
+        if *values.data_type() == DataType::Utf8 && self.plain_type.is_decimal() {
+            return self.mask_around_nans(values, row);
+        }
+        let plain = self.plain(values)?;
         let mut masked = self.kernel.mask(&plain, row)?;
         if !masked.invalid.is_empty() {
             let invalid = || BooleanArray::from(flags(&masked.invalid, plain.len()));

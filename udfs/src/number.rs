@@ -7,11 +7,11 @@ use arrow::array::{ArrayRef, AsArray, Decimal128Array, StringArray};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Decimal128Type, Int64Type, UInt64Type};
 
-use crate::MaskError;
 use crate::cipher::{NumeralReader, NumeralWriter, Point};
 use crate::format::{Format, scramble};
-use crate::policy::Scrambler;
+use crate::policy::{Kernel, Masked, Scrambler, Setup};
 use crate::text::{Overwrite, rewrite};
+use crate::{Kind, MaskError, Refusal};
 
 /// Digits that always fit in 128 bits.
 const MAX_DIGITS: usize = 38;
@@ -211,6 +211,35 @@ impl NumberPermutation {
             }
             pending.retain(|&row| excepted(&numbers[row]));
         }
+    }
+}
+
+/// Has a kernel for text mask whole numbers, by their digits.
+pub(crate) struct AsDigits(Box<dyn Kernel>);
+
+impl AsDigits {
+    /// For a column of text, the kernel itself.
+    pub fn around(kernel: Box<dyn Kernel>, setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
+        match setup.slot.data_type {
+            _ if setup.slot.kind == Kind::Text => Ok(kernel),
+            DataType::Decimal128(_, 1..) | DataType::Decimal256(_, 1..) => Err(Refusal::new(
+                format!("`{}` masks only whole numbers", setup.rule.policy().name),
+                "use `format_preserving`",
+            )),
+            _ => Ok(Box::new(Self(kernel))),
+        }
+    }
+}
+
+impl Kernel for AsDigits {
+    fn mask(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Masked, MaskError> {
+        let masked = self.0.mask(&exact_cast(values, &DataType::Utf8)?, row)?;
+        Ok(Masked { values: exact_cast(&masked.values, values.data_type())?, ..masked })
+    }
+
+    /// A number loses the zeros that its masked digits start with.
+    fn one_to_one(&self) -> Option<bool> {
+        Some(false)
     }
 }
 

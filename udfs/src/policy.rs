@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use crate::cipher::{Direction, Entropy, Numerals, Permutation, Point, Prf};
 use crate::key::{Key, Subkey};
+use crate::nested::Watch;
 use crate::{Kind, Mask, MaskError, Refusal, Rule, Slot};
 
 /// All that is known of a policy. Checks, functions and documentation are made from it.
@@ -62,6 +63,8 @@ pub enum Accepts {
     /// One of these words; the first is the default.
     Choice(&'static [&'static str]),
     TextList,
+    /// A list of names, which are no secret.
+    Names,
     /// The name of another column of the row, whose values the kernel is given.
     Column,
     /// A map from paths to rules.
@@ -99,6 +102,16 @@ pub(crate) trait Kernel: Send + Sync {
     /// Whether it takes the column as it comes, a list as a whole, instead of plain values.
     fn takes_any_layout(&self) -> bool {
         false
+    }
+
+    /// The watch over the paths that have no rule, for a kernel that masks by path.
+    fn watch(&self) -> Option<&Watch> {
+        None
+    }
+
+    /// For a kernel that masks by path: the parts that it would replace, with their rules.
+    fn parts(&self, _values: &ArrayRef, _row: &[ArrayRef]) -> Result<Vec<(&Rule, ArrayRef)>, MaskError> {
+        Ok(Vec::new())
     }
 
     /// Whether NULLs change, which masking a dictionary's entries would miss.
@@ -143,7 +156,7 @@ impl Setup<'_> {
     /// Another policy's mask, with the options of this rule that it has too.
     pub fn inner(&self, policy: &str, slot: &Slot) -> Result<Mask, Refusal> {
         let mut rule = Rule::named(policy)?;
-        for name in ["scope", "repeatable", "locale"] {
+        for name in ["scope", "repeatable", "locale", "domain", "countries"] {
             if let (Some(value), Ok(_)) = (self.rule.value(name), rule.option(name)) {
                 rule.set(name, value.clone())?;
             }

@@ -138,9 +138,36 @@ impl Rule {
     }
 
     pub fn is_repeatable(&self) -> bool {
-        let parts = self.value("paths").and_then(Value::as_object).into_iter().flatten();
-        let mut parts = parts.filter_map(|(_, rule)| Self::from_value(rule).ok());
-        self.flag("repeatable").unwrap_or(true) && parts.all(|rule| rule.is_repeatable())
+        self.flag("repeatable").unwrap_or(true) && self.parts().all(|rule| rule.is_repeatable())
+    }
+
+    /// The rules of its paths and keys.
+    pub fn parts(&self) -> impl Iterator<Item = Self> {
+        let entries = ["paths", "keys"].into_iter().filter_map(|option| self.value(option)?.as_object()).flatten();
+        entries.filter_map(|(_, rule)| Self::from_value(rule).ok())
+    }
+
+    /// Whether its mask is to be given each other masked column of the row, before and after.
+    pub fn reads_masked_columns(&self) -> bool {
+        self.policy.name == "text"
+    }
+
+    /// Whether its values are prose, documents or others' values, and not facts of the row that prose could repeat.
+    pub fn is_for_containers(&self) -> bool {
+        matches!(self.policy.name, "text" | "prose" | "json" | "regex_replace")
+    }
+
+    /// Whether some of a value can come through it as it was.
+    pub fn may_pass_text_on(&self) -> bool {
+        self.text("invalid") == Some("keep")
+            || matches!(self.policy.name, "keep" | "text" | "json" | "regex_replace" | "sql" | "shuffle")
+    }
+
+    /// Whether the values that it hides can single a person out, as a town, a trait or a whole letter cannot.
+    pub fn hides_identifiers(&self) -> bool {
+        const OTHERS: &str = "keep shuffle text prose json regex_replace first_name last_name place city region \
+                              postal_code country company job_title url date_shift date_age noise bucket";
+        !crate::text::is_among(OTHERS, self.policy.name)
     }
 
     pub fn value(&self, name: &str) -> Option<&Value> {
@@ -151,7 +178,7 @@ impl Rule {
         self.options.get(name)?.as_f64()
     }
 
-    pub(crate) fn flag(&self, name: &str) -> Option<bool> {
+    pub fn flag(&self, name: &str) -> Option<bool> {
         self.options.get(name)?.as_bool()
     }
 
@@ -176,7 +203,7 @@ impl Accepts {
     /// The value in its stored form. Text may stand for a number or a flag, as it does in a variable.
     fn read(self, value: Value) -> Option<Value> {
         let text = match &value {
-            Value::Array(items) if self == Self::TextList => {
+            Value::Array(items) if matches!(self, Self::TextList | Self::Names) => {
                 return items.iter().map(|item| Self::Text.read(item.clone())).collect();
             }
             Value::Object(_) if self == Self::Rules => return Some(value),
@@ -192,7 +219,7 @@ impl Accepts {
             Self::Number => text.parse().ok().and_then(serde_json::Number::from_f64).map(Value::Number),
             Self::Rules | Self::Format => None,
             Self::Text | Self::Name | Self::Column => Some(text.into()),
-            Self::TextList => Some(vec![text].into()),
+            Self::TextList | Self::Names => Some(vec![text].into()),
         }
     }
 }
@@ -209,6 +236,7 @@ impl fmt::Display for Accepts {
             Self::Format => write!(f, "a format"),
             Self::Choice(words) => write!(f, "one of {}", words.join(", ")),
             Self::TextList => write!(f, "a list of values"),
+            Self::Names => write!(f, "a list of names"),
             Self::Column => write!(f, "a column's name"),
         }
     }
@@ -231,6 +259,7 @@ impl fmt::Display for Rule {
                 };
                 value.as_object().into_iter().flatten().map(rule).collect::<Vec<_>>().join(", ")
             }
+            Ok(Accepts::Names) => format!("{name}: {}", self.texts(name).collect::<Vec<_>>().join(" ")),
             Ok(Accepts::Number) => format!("{name}: {}", value.as_f64().unwrap_or_default()),
             _ => format!("{name}: {}", value.as_str().map_or_else(|| value.to_string(), str::to_owned)),
         });

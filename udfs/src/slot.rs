@@ -62,13 +62,15 @@ pub struct Slot {
     pub max_chars: Option<usize>,
     /// Whether the database compares these values without regard to case.
     pub ignores_case: bool,
+    /// Whether spaces at the end are padding, as in `char(n)`.
+    pub is_padded: bool,
     /// The fields of a struct, or with no name the values of a map.
     pub members: Vec<(Option<String>, Slot)>,
 }
 
 impl Slot {
     pub fn new(kind: Kind, data_type: DataType) -> Self {
-        Self { kind, data_type, max_chars: None, ignores_case: false, members: Vec::new() }
+        Self { kind, data_type, max_chars: None, ignores_case: false, is_padded: false, members: Vec::new() }
     }
 
     pub fn text() -> Self {

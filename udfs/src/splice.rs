@@ -10,7 +10,8 @@ use crate::{Mask, MaskError};
 struct Piece<T> {
     row: usize,
     range: Range<usize>,
-    mask: usize,
+    /// `None` if the note has all that is to be written.
+    mask: Option<usize>,
     note: T,
 }
 
@@ -29,7 +30,17 @@ impl<'a, T> Splicer<'a, T> {
     /// Has the masked `text` replace a range of a row. Pieces come in order, and do not overlap.
     pub fn add(&mut self, row: usize, range: Range<usize>, mask: usize, text: &str, note: T) {
         self.columns[mask].append_value(text);
-        self.pieces.push(Piece { row, range, mask, note });
+        self.pieces.push(Piece { row, range, mask: Some(mask), note });
+    }
+
+    /// Has a range of a row replaced from its note alone.
+    pub fn add_unmasked(&mut self, row: usize, range: Range<usize>, note: T) {
+        self.pieces.push(Piece { row, range, mask: None, note });
+    }
+
+    /// What each mask was given, as it was.
+    pub fn into_columns(mut self) -> Vec<StringArray> {
+        self.columns.iter_mut().map(StringBuilder::finish).collect()
     }
 
     /// `write` appends a masked piece, which is `None` if it has become NULL.
@@ -49,7 +60,7 @@ impl<'a, T> Splicer<'a, T> {
             let (value, start, mut done) = (values.value(row), text.len(), 0);
             while let Some(piece) = pieces.next_if(|piece| piece.row == row) {
                 text.push_str(&value[done..piece.range.start]);
-                write(&piece.note, masked[piece.mask].next().flatten(), text);
+                write(&piece.note, piece.mask.and_then(|mask| masked[mask].next().flatten()), text);
                 done = piece.range.end;
             }
             text.push_str(&value[done..]);

@@ -1,9 +1,11 @@
 //! Two ways to make a masked text column: overwrite a copy, or write each value anew.
 
+use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{Array, ArrayRef, BinaryArray, StringArray, StringBuilder};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, StringArray, StringBuilder};
 use arrow::buffer::OffsetBuffer;
+use arrow::datatypes::DataType;
 use arrow::util::display::ArrayFormatter;
 
 use crate::{Kind, MaskError, Slot};
@@ -74,6 +76,13 @@ pub fn decode(values: &BinaryArray) -> ArrayRef {
     Arc::new(values.iter().map(|bytes| bytes.map(text)).collect::<StringArray>())
 }
 
+/// The elements of a column of lists, at any depth. Any other column is its own.
+pub fn elements(values: &ArrayRef) -> ArrayRef {
+    let Some(lists) = values.as_list_opt::<i32>() else { return values.clone() };
+    let (first, last) = (lists.offsets()[0] as usize, lists.offsets()[lists.len()] as usize);
+    elements(&lists.values().slice(first, last - first))
+}
+
 /// Without the padding of `char(n)`.
 #[inline]
 pub fn unpadded(value: &str) -> &str {
@@ -129,8 +138,58 @@ pub fn fold_case<'a>(value: &str, folded: &'a mut String) -> &'a str {
     folded
 }
 
+/// The letters and digits of a text, in lower case and without the accents of western Europe.
+pub fn plain_letters(text: &str) -> impl Iterator<Item = char> {
+    text.chars().filter(|c| c.is_alphanumeric()).flat_map(fold).map(|letter| match letter {
+        'à'..='å' => 'a',
+        'ç' => 'c',
+        'è'..='ë' => 'e',
+        'ì'..='ï' => 'i',
+        'ñ' => 'n',
+        'ò'..='ö' | 'ø' => 'o',
+        'ù'..='ü' => 'u',
+        other => other,
+    })
+}
+
+/// Text without the escapes of URLs and of JSON, which would hide what it holds.
+pub fn unescaped(text: &str) -> Cow<'_, str> {
+    if memchr::memchr2(b'%', b'\\', text.as_bytes()).is_none() {
+        return text.into();
+    }
+    let decoded = percent_encoding::percent_decode_str(text).decode_utf8_lossy();
+    let mut parts = decoded.split('\\');
+    let mut plain = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let code = part.strip_prefix('u').and_then(|digits| u32::from_str_radix(digits.get(..4)?, 16).ok());
+        match code.and_then(char::from_u32) {
+            Some(character) => plain.extend([character].into_iter().chain(part[5..].chars())),
+            None if part.starts_with(['n', 'r', 't']) => plain.extend([" ", &part[1..]]),
+            None => plain.extend(["\\", part]),
+        }
+    }
+    plain.into()
+}
+
+/// Whether a short list, with spaces between its words, has this word in any case.
+pub fn is_among(list: &str, word: &str) -> bool {
+    list.split_ascii_whitespace().any(|listed| listed.eq_ignore_ascii_case(word))
+}
+
+/// Where `part`, which is a slice of `text`, starts in it.
+pub fn start_in(text: &str, part: &str) -> usize {
+    part.as_ptr().addr() - text.as_ptr().addr()
+}
+
 /// A column as text that is the same for a value in every type that can hold it.
 pub fn exact_text(values: &ArrayRef) -> Result<StringArray, MaskError> {
+    match values.data_type() {
+        DataType::Utf8 => return Ok(values.as_string().clone()),
+        DataType::Dictionary(_, entries) if **entries == DataType::Utf8 => {
+            return Ok(arrow::compute::cast(values, entries)?.as_string().clone());
+        }
+        _ => {}
+    }
     let formatter = ArrayFormatter::try_new(values, &Default::default())?;
     let is_decimal = Slot::of(values.data_type()).kind == Kind::Decimal;
     let nulls = values.logical_nulls();
@@ -145,6 +204,16 @@ pub fn exact_text(values: &ArrayRef) -> Result<StringArray, MaskError> {
         column.append_option(is_valid.then(|| if is_decimal { without_idle_zeros(&text) } else { &text }));
     }
     Ok(column.finish())
+}
+
+/// The values of a column, or the elements of its lists, as text that may be searched. Bytes are read as UTF-8.
+pub fn searchable_text(values: &ArrayRef) -> Result<StringArray, MaskError> {
+    let values = elements(values);
+    match values.data_type() {
+        DataType::Binary => Ok(StringArray::try_from_binary(values.as_binary().clone())
+            .unwrap_or_else(|_| decode(values.as_binary()).as_string().clone())),
+        _ => exact_text(&values),
+    }
 }
 
 /// `1.50` as `1.5`, and `2.00` as `2`.

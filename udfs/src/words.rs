@@ -13,6 +13,9 @@ use crate::{MaskError, Refusal, Rule};
 pub(crate) const LOCALE: PolicyOption =
     PolicyOption::new("locale", Accepts::Choice(&LOCALES), "The language of the word list.");
 
+pub(crate) const EXCEPT: PolicyOption =
+    PolicyOption::new("except", Accepts::TextList, "Values left alone, in any case, such as `Anonymous`.");
+
 /// One list in each locale, read on first use.
 pub(crate) struct WordLists {
     pub words: &'static Words,
@@ -101,13 +104,19 @@ pub(crate) struct Picker {
     list: Arc<WordList>,
     width: usize,
     prf: Prf,
+    except: Vec<String>,
 }
 
 impl Picker {
     /// Pickers with the same `purpose` agree.
     pub fn new(lists: &'static WordLists, purpose: &str, setup: &Setup) -> Result<Self, Refusal> {
         let list = lists.list(LOCALES.iter().position(|&own| own == locale(setup.rule)).unwrap_or(0));
-        Ok(Self { list: list.clone(), width: lists.width, prf: setup.prf(purpose)? })
+        Ok(Self {
+            list: list.clone(),
+            width: lists.width,
+            prf: setup.prf(purpose)?,
+            except: setup.rule.texts("except").map(String::from).collect(),
+        })
     }
 
     pub fn boxed(lists: &'static WordLists, setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
@@ -162,6 +171,8 @@ impl Kernel for Picker {
     fn mask(&self, values: &ArrayRef, _: &[ArrayRef]) -> Result<Masked, MaskError> {
         let values = values.as_string::<i32>();
         let picks = self.pick(unpadded_rows(values));
-        rewrite(values, |row, _, text| text.push_str(picks[row].word)).map(Masked::all_valid)
+        let is_excepted = |value: &str| self.except.iter().any(|listed| listed.eq_ignore_ascii_case(value));
+        rewrite(values, |row, value, text| text.push_str(if is_excepted(value) { value } else { picks[row].word }))
+            .map(Masked::all_valid)
     }
 }

@@ -111,7 +111,7 @@ impl CassandraTarget {
         }
         let recorded =
             existing.kept.as_ref().and_then(|own| own.key_fingerprint.clone()).filter(|_| holds_rows && mode.adds());
-        concerns.extend(work.key_conflict(format_args!("the target's table {name}"), recorded.as_deref()));
+        concerns.extend(work.mask_conflict(&load, format_args!("the target's table {name}"), recorded.as_deref()));
         let mut columns = Vec::new();
         for (own, at) in load.carried().filter_map(|own| Some((own, theirs.column_index(&own.name)?))) {
             let column = &existing.table.columns[at];
@@ -127,7 +127,7 @@ impl CassandraTarget {
             columns.push((column.name.clone(), type_of(column).into()));
         }
         let (may_repeat, key_fingerprint) =
-            (!key.is_empty() && load.may_repeat(&theirs, &names), work.stamp.key_fingerprint.clone().or(recorded));
+            (!key.is_empty() && load.may_repeat(&theirs, &names), work.stamp.mask_record().or(recorded));
         Ok(Placing { load, columns, key, create: Vec::new(), holds_rows, may_repeat, key_fingerprint })
     }
 
@@ -211,15 +211,7 @@ impl CassandraTarget {
         let columns = load.carried().map(|own| (own.name.clone(), cql(own))).collect();
         let may_repeat = !key.is_empty() && load.may_repeat(table, &key);
         let key = key.iter().filter_map(|own| load.position(own)).collect();
-        Placing {
-            load,
-            columns,
-            key,
-            create,
-            holds_rows: false,
-            may_repeat,
-            key_fingerprint: work.stamp.key_fingerprint.clone(),
-        }
+        Placing { load, columns, key, create, holds_rows: false, may_repeat, key_fingerprint: work.stamp.mask_record() }
     }
 }
 

@@ -222,14 +222,14 @@ impl Publisher<'_> {
 
     /// Records the key, and runs the flow's own statements.
     fn finish(&mut self) -> Result<()> {
-        let (facts, fingerprint) = (self.session.facts(), self.work.stamp.key_fingerprint.as_deref());
+        let (facts, fingerprint) = (self.session.facts(), self.work.stamp.mask_record());
         let is_afresh = matches!(self.work.options.mode, Mode::Create | Mode::Replace);
         for placing in &self.survey.placings {
             let (ledger, name) = (facts.quote(OURS), facts.literal(&placing.name.to_string()));
             if self.survey.has_ledger && (is_afresh || fingerprint.is_some()) {
                 self.session.execute(&format!("DELETE FROM {ledger} WHERE table_name = {name}"))?;
             }
-            if let Some(fingerprint) = fingerprint {
+            if let Some(fingerprint) = &fingerprint {
                 self.session
                     .execute(&format!("INSERT INTO {ledger} VALUES ({name}, {})", facts.literal(fingerprint)))?;
             }

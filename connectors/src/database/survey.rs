@@ -122,7 +122,7 @@ impl Survey {
             let recorded =
                 session.texts(&format!("SELECT key_fingerprint FROM {ledger} WHERE table_name = {key}"), 1)?;
             let subject = format_args!("the target's table {name}");
-            self.concerns.extend(work.key_conflict(subject, recorded.first().map(|row| row[0].as_str())));
+            self.concerns.extend(work.mask_conflict(load, subject, recorded.first().map(|row| row[0].as_str())));
         }
         let column = |own: &Column| match existing.column_index(&own.name) {
             Some(index) => Column { counts_up: false, ..theirs.columns[index].clone() },

@@ -140,7 +140,7 @@ impl Log {
             blake3: String::new(),
         };
         let (files, run): (Vec<_>, _) =
-            (self.files().map(file).collect(), RunStamp { key_fingerprint, ..RunStamp::default() });
+            (self.files().map(file).collect(), RunStamp::of_mask_record(key_fingerprint.as_deref()));
         let partition_by = state.metadata().partition_columns().to_vec();
         Ok(Some(Entry { table, rows: files.iter().map(|own| own.rows).sum(), files, run, partition_by }))
     }
@@ -155,7 +155,7 @@ impl Log {
             .filter(|own| !after.contains(&self.path_of(own)))
             .map(|own| Ok(Action::Remove(own.remove_action(true))));
         let mut actions = added.chain(removed).collect::<Result<Vec<_>>>()?;
-        let kept = Kept::text(&entry.table, entry.run.key_fingerprint.as_deref());
+        let kept = Kept::text(&entry.table, entry.run.mask_record().as_deref());
         let Some(state) = &self.state else {
             let columns = entry.table.columns.iter().filter(|own| !own.absent);
             let fields = columns.map(|own| arrow::datatypes::Field::new(&own.name, own.ty.arrow(), own.nullable));

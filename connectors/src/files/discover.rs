@@ -165,7 +165,9 @@ impl Finder<'_> {
 
     async fn table_of(&self, name: TableName, leads: Vec<Lead>) -> Result<(Table, Vec<DataFile>)> {
         let files = self.open(&name, None, leads).await?;
-        let mut table = Table { name, columns: files[0].contents.columns().to_vec(), ..Default::default() };
+        let columns = files[0].contents.columns().to_vec();
+        let has_guessed_header = self.reading.header_row.is_none() && columns.iter().any(|column| column.is_guessed);
+        let mut table = Table { name, columns, has_guessed_header, ..Default::default() };
         for file in &files[1..] {
             if !merge(&mut table, file, &files[0]) {
                 let [own, first] = [file, &files[0]].map(|own| own.whereabouts.name());

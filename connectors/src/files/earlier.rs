@@ -32,7 +32,8 @@ pub fn conflicts(work: &Work, load: &Load, entry: &Entry) -> Vec<Concern> {
             "use mode `replace`",
         )
     });
-    let other_key = work.key_conflict(format_args!("the target's table {name}"), entry.run.key_fingerprint.as_deref());
+    let other_key =
+        work.mask_conflict(load, format_args!("the target's table {name}"), entry.run.mask_record().as_deref());
     [unlike, other_key, load.key_concern(&entry.table, work.options.mode, true)].into_iter().flatten().collect()
 }
 

@@ -119,6 +119,7 @@ impl Staging for FolderStaging {
                 files.splice(..0, self.stage_earlier(earlier, earlier.first_number + receipts.len()).await?);
                 (table, matched) = (earlier.load.table.clone(), earlier.matched());
                 run.key_fingerprint = run.key_fingerprint.or(earlier.entry.run.key_fingerprint.clone());
+                run.mask_version = run.mask_version.or(earlier.entry.run.mask_version);
             }
             tallies.push(self.work.options.mode.tally(total_rows(receipts), matched));
             let rows = files.iter().map(|file| file.rows).sum();

@@ -96,7 +96,7 @@ fn place(
     }
     load.table.foreign_keys.iter_mut().for_each(|key| key.parent = TableName::bare(name_in_hive(&key.parent)));
     load.table.name = TableName::bare(name_in_hive(&load.table.name));
-    let (name, key_fingerprint) = (load.table.name.name.to_lowercase(), work.stamp.key_fingerprint.clone());
+    let (name, key_fingerprint) = (load.table.name.name.to_lowercase(), work.stamp.mask_record());
     if !tables.contains(&name) {
         return Ok(Placing { name, load, existing: None, merge_on: None, key_fingerprint });
     }
@@ -132,7 +132,7 @@ fn place(
         .collect();
     let adds = holds_rows && mode.adds();
     let recorded = existing.kept().and_then(|own| own.key_fingerprint).filter(|_| adds);
-    concerns.extend(work.key_conflict(format_args!("the target's table {name}"), recorded.as_deref()));
+    concerns.extend(work.mask_conflict(&load, format_args!("the target's table {name}"), recorded.as_deref()));
     let merge_on = adds.then(|| load.key_in(&theirs, mode).unwrap_or_default());
     Ok(Placing { name, load, existing: Some(existing), merge_on, key_fingerprint: key_fingerprint.or(recorded) })
 }

@@ -44,7 +44,7 @@ impl MongoTarget {
             let (name, load) =
                 (load.table.name.flat(), recast_load(load, |own| self.server.fine_times.holder(&own.ty)));
             let (options, indexes) = definition(work, &load)?;
-            let key_fingerprint = work.stamp.key_fingerprint.clone();
+            let key_fingerprint = work.stamp.mask_record();
             let mut own = Placing { name, load, options, indexes, exists: false, merge_on: None, key_fingerprint };
             if let Some(existing) = collections.iter().find(|it| it.name == own.name) {
                 (own.exists, own.options, own.indexes) =
@@ -60,9 +60,11 @@ impl MongoTarget {
                     concerns.push(Concern::holds_rows(&own.load.table.name));
                 } else if holds_rows && mode.adds() {
                     let recorded = kept.remove(&own.name).and_then(|own| own.key_fingerprint);
-                    concerns.extend(
-                        work.key_conflict(format_args!("the target's collection {}", own.name), recorded.as_deref()),
-                    );
+                    concerns.extend(work.mask_conflict(
+                        &own.load,
+                        format_args!("the target's collection {}", own.name),
+                        recorded.as_deref(),
+                    ));
                     own.key_fingerprint = own.key_fingerprint.or(recorded);
                     concerns.extend(own.choose_key(mode));
                 }

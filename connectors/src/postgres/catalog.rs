@@ -92,6 +92,7 @@ impl Relation {
             id: Some(self.oid),
             storage: self.storage.clone(),
             former_name: None,
+            has_guessed_header: false,
             indexes: Vec::new(),
             checks: Vec::new(),
             partitions: self.partitions.clone(),

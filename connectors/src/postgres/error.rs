@@ -18,6 +18,16 @@ pub fn describe_on_values(error: tokio_postgres::Error) -> Error {
     describe_as(&error, true)
 }
 
+/// For an error among the rows of a query. A filter may read a value as a name, a pattern or a query, and quote it.
+pub fn describe_among_rows(error: tokio_postgres::Error) -> Error {
+    match error.code().map(|code| code.code()) {
+        Some(code) if ["0A", "2B", "3D", "3F", "42", "54"].contains(&&code[..2]) => {
+            Error::failed_on_value(format_args!("SQLSTATE {code}"))
+        }
+        _ => describe(error),
+    }
+}
+
 fn describe_as(error: &tokio_postgres::Error, is_on_values: bool) -> Error {
     let Some(error) = error.as_db_error() else {
         let lost = Error::new(format!("the connection to PostgreSQL was lost ({})", causes(error)), LOST);

@@ -49,7 +49,7 @@ pub async fn record_fingerprint(session: &Session, work: &Work) -> Result<()> {
                   CREATE TABLE _veilflow.masked_table (table_name text, key_fingerprint text, format_version int);
                   ALTER TABLE _veilflow.masked_table REPLICA IDENTITY FULL";
     let forget = format!("DELETE FROM _veilflow.masked_table WHERE table_name = ANY ({names})");
-    match (&work.stamp.key_fingerprint, has_fingerprints(session).await?) {
+    match (&work.stamp.mask_record(), has_fingerprints(session).await?) {
         (Some(fingerprint), is_there) => {
             let rows = format!("SELECT unnest({names}), {}, {FORMAT_VERSION}", literal(fingerprint));
             session

@@ -10,7 +10,7 @@ use tokio_postgres::CopyOutStream;
 use super::COPY_HEADER;
 use super::connect::{Server, Session};
 use super::decode::{Decoder, next_field};
-use super::error::describe;
+use super::error::{describe, describe_among_rows};
 use crate::{Batches, Budget, Error, Form, Result, Scan, Type};
 
 /// The session goes back to `server` when all rows are read.
@@ -55,7 +55,12 @@ impl Reader {
         let (mut rows, mut bytes, batch_bytes) = (0, 0, self.budget.batch_bytes());
         while rows < Budget::BATCH_ROWS && bytes < batch_bytes && self.session.is_some() {
             // The server sends each row in a message of its own.
-            match self.rows.try_next().await.map_err(|error| describe(error).within(&self.scan.table.name))? {
+            match self
+                .rows
+                .try_next()
+                .await
+                .map_err(|error| describe_among_rows(error).within(&self.scan.table.name))?
+            {
                 Some(message) => match message.get(std::mem::take(&mut self.header_bytes)..).unwrap_or_default() {
                     [0xff, 0xff] | [] => {}
                     row => {

@@ -177,7 +177,8 @@ impl Standing {
             let conflicts =
                 load.conflicts_with(&own.table, mode, holds_rows, |own| !own.nullable && !fills_itself(own));
             let recorded = fingerprints.get(&qualified(name)).filter(|_| holds_rows);
-            let other_key = work.key_conflict(format_args!("the target's table {name}"), recorded.map(String::as_str));
+            let other_key =
+                work.mask_conflict(load, format_args!("the target's table {name}"), recorded.map(String::as_str));
             verdict.concerns.extend(conflicts.into_iter().chain(other_key).chain(own.missing_rights(mode)));
         }
         for key in self.outside_keys().filter(|_| mode == Mode::Replace) {

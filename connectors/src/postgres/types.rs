@@ -68,7 +68,9 @@ impl Types {
             _ if ty.kind == 'c' => Meaning::Markup,
             "inet" | "cidr" => Meaning::IpAddress,
             "macaddr" | "macaddr8" => Meaning::MacAddress,
-            "point" | "geometry" | "geography" | "earth" => Meaning::Geometry,
+            "point" | "circle" | "path" | "polygon" | "box" | "lseg" | "geometry" | "geography" | "earth" => {
+                Meaning::Geometry
+            }
             "tsvector" | "vector" | "halfvec" => Meaning::SearchVector,
             "xml" | "hstore" => Meaning::Markup,
             _ => return None,

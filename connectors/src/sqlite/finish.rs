@@ -76,7 +76,7 @@ pub fn settle_sequences(connection: &Connection, work: &Work) -> Result<()> {
 pub fn record_fingerprint(connection: &Connection, work: &Work) -> Result<()> {
     const CREATE: &str = "CREATE TABLE IF NOT EXISTS _veilflow (
         table_name TEXT PRIMARY KEY COLLATE NOCASE, key_fingerprint TEXT, format_version INTEGER) WITHOUT ROWID";
-    let fingerprint = &work.stamp.key_fingerprint;
+    let fingerprint = &work.stamp.mask_record();
     if fingerprint.is_some() || !work.options.mode.adds() && connection.table_exists(None, "_veilflow")? {
         connection.execute_batch(CREATE)?;
         let mut record = connection.prepare("INSERT OR REPLACE INTO _veilflow VALUES (?, ?, 1)")?;

@@ -235,7 +235,12 @@ fn read_rows(
     loop {
         let (mut count, mut bytes) = (0, 0);
         while count < Budget::BATCH_ROWS && bytes < budget.batch_bytes() {
-            let Some(row) = rows.next().map_err(in_table)? else { break };
+            let row = rows.next().map_err(|error| match error.sqlite_error_code() {
+                // The error of a function, which may quote its argument.
+                Some(rusqlite::ErrorCode::Unknown) => Error::failed_on_value("SQLITE_ERROR").within(&scan.table.name),
+                _ => in_table(error),
+            });
+            let Some(row) = row? else { break };
             for (index, decoder) in decoders.iter_mut().enumerate() {
                 let value = row.get_ref(index).map_err(in_table)?;
                 if let ValueRef::Text(value) | ValueRef::Blob(value) = value {

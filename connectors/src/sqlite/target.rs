@@ -160,7 +160,11 @@ fn conflicts(
     if has_ledger && holds_rows && mode.adds() {
         let query = "SELECT key_fingerprint FROM _veilflow WHERE table_name = ?";
         let recorded: Option<String> = connection.query_row(query, [name], |row| row.get(0)).optional()?;
-        concerns.extend(work.key_conflict(format_args!("the target's table {}", existing.name), recorded.as_deref()));
+        concerns.extend(work.mask_conflict(
+            load,
+            format_args!("the target's table {}", existing.name),
+            recorded.as_deref(),
+        ));
     }
     for column in load.table.columns.iter().filter(|column| !column.absent) {
         let Some(index) =

@@ -9,8 +9,8 @@ use veilflow_connectors::{Error, Result, Type, in_parallel};
 
 use super::pair::{Pair, Shared};
 use super::sieve::{Suspects, hashes};
-use super::spill::Buckets;
 use super::{Difference, Setting, TableComparison, Tolerance};
+use crate::spill::Buckets;
 
 const NULL: u32 = u32::MAX;
 

@@ -3,7 +3,6 @@
 mod judge;
 mod pair;
 mod sieve;
-mod spill;
 
 use std::path::Path;
 use std::sync::Arc;

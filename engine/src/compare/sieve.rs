@@ -7,9 +7,9 @@ use arrow::array::RecordBatch;
 use veilflow_connectors::{Result, in_parallel};
 
 use super::pair::Pair;
-use super::spill::Buckets;
 use super::{Setting, on_all_cores};
 use crate::common::mix;
+use crate::spill::Buckets;
 
 const SUSPECT_BITS: u32 = 26;
 

@@ -83,6 +83,17 @@ impl Page {
         if !verification.unchecked.is_empty() {
             self.table(&["Not checked"], verification.unchecked.iter().map(|why| ("", vec![why.clone()])));
         }
+        if let Some(scan) = &verification.leak_scan {
+            self.add("h2", "", "Leak scan");
+            self.add("p", if scan.leaks.is_empty() { "good" } else { "bad" }, &scan.to_string());
+            let rows = scan
+                .leaks
+                .iter()
+                .map(|leak| ("", vec![leak.column.clone(), leak.origin.clone(), leak.count.to_string()]));
+            if !scan.leaks.is_empty() {
+                self.table(&["Column", "Has real values of", ">Places"], rows);
+            }
+        }
     }
 
     fn columns(&mut self, table: &TableReport) {

@@ -187,7 +187,11 @@ impl Replicator<'_> {
             let outline = |key: &[(usize, veilflow_connectors::Column)]| {
                 key.iter().map(|(at, own)| (*at, own.name.clone(), own.ty.clone())).collect::<Vec<_>>()
             };
-            let contents = format!("{contents} {}", own.table.storage);
+            // A table whose rules now give other values is loaded again.
+            let version = own.treatments.iter().flat_map(Treatment::steps).map(|step| step.rule.version()).max();
+            let version =
+                version.filter(|&version| version > 1).map(|version| format!(" v{version}")).unwrap_or_default();
+            let contents = format!("{contents} {}{version}", own.table.storage);
             if known.is_behind || contents != known.contents || outline(&key) != outline(&known.watched.key) {
                 self.touched.add(known.watched.serial, None);
                 known.is_behind = true;

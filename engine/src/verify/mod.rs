@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
-use veilflow_connectors::{Carried, Error, Form, Result, Scan, Source, Table, best_match, claim};
+use veilflow_connectors::{Batches, Carried, Chunk, Error, Form, Result, Scan, Source, Table, best_match, claim};
 use veilflow_planner::{Action, Depth, Finder, Plan, Planner, Setting, TablePlan, TargetPlan, Treatment, widen};
 
+use crate::leaks::{self, CopiedTable, LeakScan};
 use crate::session::Runnable;
 use digest::{Common, Digest, Part};
 use keys::KeyChecker;
@@ -22,6 +23,8 @@ pub struct Verification {
     pub tables: Vec<TableCheck>,
     /// What could not be checked, and why.
     pub unchecked: Vec<String>,
+    /// `None` for a flow that masks nothing.
+    pub leak_scan: Option<LeakScan>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -40,26 +43,47 @@ struct Verifier<'a> {
     has_key: bool,
     workers: usize,
     unchecked: Vec<String>,
+    copied: &'a mut Vec<CopiedTable>,
 }
 
-pub async fn verify(planner: &Planner, plan: &Plan, has_key: bool) -> Result<Verification> {
-    let mut all = Verification::default();
+/// `scanned` is the leak scan that came before the run, if one did.
+pub async fn verify(planner: &Planner, plan: &Plan, has_key: bool, scanned: Option<LeakScan>) -> Result<Verification> {
+    let (mut all, mut copied) = (Verification::default(), Vec::new());
     for target in &plan.targets {
-        let own = verify_target(&planner.setting, plan, target, has_key).await?;
+        let own = verify_target(&planner.setting, plan, target, has_key, &mut copied).await?;
         let place = if plan.targets.len() > 1 { format!(" in {}", target.label) } else { String::new() };
         let checks = own.tables.into_iter().zip(&target.routes).filter(|(_, route)| route.is_some());
         all.tables.extend(checks.map(|(check, _)| TableCheck { name: format!("{}{place}", check.name), ..check }));
         all.unchecked.extend(own.unchecked.into_iter().map(|why| format!("{why}{place}")));
     }
-    Ok(Verification { passed: all.tables.iter().all(|table| table.differences.is_empty()), ..all })
+    let leak_scan = match scanned {
+        None if planner.flow().masks() => {
+            Some(leaks::scan(&planner.setting, plan, planner.flow().keeps_unlisted(), Some(&copied)).await?)
+        }
+        scanned => scanned,
+    };
+    let passed = all.tables.iter().all(|table| table.differences.is_empty()) && leak_scan.iter().all(LeakScan::passed);
+    Ok(Verification { passed, leak_scan, ..all })
 }
 
-async fn verify_target(setting: &Setting, plan: &Plan, target: &TargetPlan, has_key: bool) -> Result<Verification> {
+/// A chunk, which is opened when it is first asked for.
+pub fn read(source: &Arc<dyn Source>, scan: &Scan, chunk: &Chunk) -> Batches {
+    let (source, scan, chunk) = (source.clone(), scan.clone(), chunk.clone());
+    stream::once(async move { source.read(&scan, &chunk).await }).try_flatten().boxed()
+}
+
+async fn verify_target(
+    setting: &Setting,
+    plan: &Plan,
+    target: &TargetPlan,
+    has_key: bool,
+    copied: &mut Vec<CopiedTable>,
+) -> Result<Verification> {
     let copy = target.target.open_copy(&target.work).await?;
     let names: Vec<_> = target.work.loads.iter().map(|load| target.target.name_in_copy(&load.table.name)).collect();
     let mut found = claim(&names, &copy.catalog().tables).into_iter();
     let mut verifier =
-        Verifier { copy: &copy, target, has_key, workers: setting.budget.workers(), unchecked: Vec::new() };
+        Verifier { copy: &copy, target, has_key, workers: setting.budget.workers(), unchecked: Vec::new(), copied };
     let (mut tables, mut copies) = (Vec::new(), HashMap::new());
     for (index, own) in plan.tables.iter().enumerate() {
         let mut check = TableCheck { name: own.table.name.to_string(), ..TableCheck::default() };
@@ -75,7 +99,7 @@ async fn verify_target(setting: &Setting, plan: &Plan, target: &TargetPlan, has_
         }
         tables.push(check);
     }
-    let mut verification = Verification { passed: false, tables, unchecked: verifier.unchecked };
+    let mut verification = Verification { passed: false, tables, unchecked: verifier.unchecked, leak_scan: None };
     let finder = async |source: &Arc<dyn Source>| Finder::new(source.clone(), setting.budget, &setting.temp_dir).await;
     let (in_copy, in_source) = (finder(&copy).await?, finder(&plan.source).await?);
     let checker = KeyChecker { plan, target, copies, in_copy: in_copy.get(), in_source: in_source.get() };
@@ -162,11 +186,8 @@ impl Verifier<'_> {
             Arc::new(copy),
             shared.iter().map(|&(_, column)| Carried { column, form: Form::Neutral }).collect(),
         );
-        let read = |chunk| {
-            let (copy, scan) = (self.copy.clone(), scan.clone());
-            stream::once(async move { copy.read(&scan, &chunk).await }).try_flatten().boxed()
-        };
-        let found = match Digest::of(chunks.into_iter().map(read).collect(), found, self.workers).await {
+        let batches = chunks.iter().map(|chunk| read(self.copy, &scan, chunk)).collect();
+        let found = match Digest::of(batches, found, self.workers).await {
             Ok(found) => found,
             Err(unreadable) => return Ok(Err(unreadable)),
         };
@@ -183,6 +204,22 @@ impl Verifier<'_> {
         } else {
             check.differences.extend(differences);
         }
+        let origin = |place: usize| shared.iter().find(|(_, column)| *column == place).map(|(origin, _)| *origin);
+        let is_read = |&place: &usize| {
+            let column = &scan.table.columns[place];
+            origin(place).is_some() || !column.absent && column.obstacle.is_none() && !self.copy.may_misfit(&column.ty)
+        };
+        let is_checked = |column: usize| plan.treatments[column].steps().is_empty() || columns.contains(&column);
+        let has_differences = !check.differences.is_empty();
+        self.copied.push(CopiedTable {
+            source: self.copy.clone(),
+            table: scan.table.clone(),
+            planned: table,
+            columns: (0..scan.table.columns.len()).filter(is_read).map(|place| (place, origin(place))).collect(),
+            is_confirmed: !has_differences && check.columns_checked > 0 && plan.carried().all(is_checked),
+            has_differences,
+            chunks,
+        });
         Ok(Ok(scan.table))
     }
 }

@@ -22,7 +22,13 @@ pub fn is_flow(root: &Node) -> bool {
 }
 
 pub fn translate(root: &Node, environment: &Environment, formats: &Formats, findings: &mut Findings) -> Option<Node> {
-    Translator::run(root, &|profile, findings| url_of(profile, environment, findings), formats, findings)
+    Translator::run(
+        root,
+        &|profile, findings| url_of(profile, environment, findings),
+        formats,
+        environment.optim_unlisted.as_deref(),
+        findings,
+    )
 }
 
 /// A connection profile is known by its name or its ref.
@@ -54,7 +60,7 @@ pub fn import_flow(path: &Path) -> Result<String, Findings> {
         let name = profile.word("name").or(profile.word("ref")).unwrap_or_default();
         Value::Text(format!("${{{}_URL}}", name.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_")))
     };
-    match root.and_then(|root| Translator::run(&root, &url, &Formats::new(), &mut findings)?.json()) {
+    match root.and_then(|root| Translator::run(&root, &url, &Formats::new(), None, &mut findings)?.json()) {
         Some(flow) if !findings.has_errors() => Ok(yaml::document(&flow)),
         _ => Err(findings.sorted()),
     }
@@ -94,7 +100,13 @@ fn has_op(node: &Node, op: &str) -> bool {
 }
 
 impl<'a> Translator<'a> {
-    fn run(root: &'a Node, url: Url<'a>, formats: &Formats, findings: &'a mut Findings) -> Option<Node> {
+    fn run(
+        root: &'a Node,
+        url: Url<'a>,
+        formats: &Formats,
+        unlisted: Option<&str>,
+        findings: &'a mut Findings,
+    ) -> Option<Node> {
         let [pipeline] = root.list("pipelines") else {
             findings.error(
                 root.place,
@@ -129,8 +141,7 @@ impl<'a> Translator<'a> {
         translator.tables = translator.items("access_definition", "source_tables");
         let (access, (mask, renamed)) = (translator.access(), translator.masks(formats));
         let name = pipeline.word("name").or(root.word("name")).map(|name| entry("name", text(place, name)));
-        // Optim copies a column that has no mask.
-        let unlisted = (!mask.is_empty()).then(|| entry("unlisted", text(place, "keep")));
+        let unlisted = unlisted.filter(|_| !mask.is_empty()).map(|word| entry("unlisted", text(place, word)));
         // An access definition alone can be previewed.
         let has_target = nodes.iter().any(|node| has_op(node, "insert_definition"));
         let source = translator.source();

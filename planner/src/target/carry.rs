@@ -22,6 +22,7 @@ pub fn carry(
     findings: &mut Findings,
 ) -> Definitions {
     let (mut all, places) = (source.clone(), tables_by_id(loads));
+    let concealed = super::conceal::conceal(&mut all, loads, findings);
     note_counts(&all, loads, &places);
     let flattened = fit_to_loads(&mut all, loads, &places, target);
     let reason = |all: &Definitions, own: &Definition| {
@@ -35,6 +36,7 @@ pub fn carry(
         match own.kind {
             Kind::Table if places.contains_key(&own.id) => None,
             _ if own.obstacle.is_some() => own.obstacle.clone(),
+            _ if concealed.contains_key(&own.id) => concealed.get(&own.id).cloned(),
             Kind::Table => Some(format!("the {own} is not in the flow")),
             _ if excluded.contains(&own.id) => Some(format!("`target.exclude` names the {own}")),
             _ if let Some(view) = needed.find(|id| flattened.contains(*id)) => {
@@ -65,6 +67,7 @@ pub fn carry(
         !(is_told
             || goes_with_column
             || own.is_auxiliary
+            || concealed.contains_key(&own.id)
             || excluded.contains(&own.id)
             || own.owner.iter().any(|id| flattened.contains(id)))
     });

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 use veilflow_connectors::{Carried, Load, Table, TableName, TargetAbilities};
+use veilflow_udfs::Rule;
 
+use crate::demands::is_masked_as_text;
 use crate::{Findings, Treatment};
 
 /// A table that the target gets, as a foreign key to it sees it.
@@ -41,6 +43,14 @@ impl Definer<'_> {
             column.absent = treatment.is_left_out();
             column.was_generated = column.generated_from.is_some();
             column.is_masked |= !treatment.steps().is_empty();
+            let rules = || treatment.steps().iter().map(|step| &step.rule);
+            column.mask_version = rules().map(Rule::version).max().unwrap_or(0);
+            column.is_masked_as_text = rules().any(|rule| is_masked_as_text(rule, column));
+            // The others give values that are near the real ones, or among them.
+            let keeps_range = |rule: &Rule| {
+                matches!(rule.policy().name, "keep" | "shuffle" | "date_shift" | "date_age" | "noise" | "bucket")
+            };
+            column.hides_labels = !rules().all(keeps_range);
             column.may_collide =
                 !treatment.steps().iter().all(|step| step.mask().is_some_and(|mask| mask.is_one_to_one()))
                     || treatment.steps().len() > 1;

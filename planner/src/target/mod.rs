@@ -1,6 +1,7 @@
 //! What each target is asked to do: which tables and columns it gets, under which names, with which definitions.
 
 mod carry;
+mod conceal;
 mod exclusions;
 mod load;
 mod partitions;
@@ -60,6 +61,7 @@ pub(crate) struct Shaper<'a> {
     /// With all that is the same for every target.
     pub work: Work,
     pub replica: Option<&'a crate::Replica>,
+    pub masks: bool,
 }
 
 impl Shaper<'_> {
@@ -108,6 +110,9 @@ impl Shaper<'_> {
             abilities,
             findings,
         );
+        if self.masks {
+            conceal::warn_of_values(&definitions, &loads, findings);
+        }
         partitions::assign(
             &mut loads,
             &treatments.keys().copied().collect::<Vec<_>>(),

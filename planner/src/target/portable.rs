@@ -5,8 +5,6 @@ use std::collections::HashSet;
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, DataType, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, UnaryOperator, Value,
 };
-use datafusion::sql::sqlparser::dialect::{Dialect, MySqlDialect, PostgreSqlDialect, SQLiteDialect};
-use datafusion::sql::sqlparser::parser::Parser;
 use veilflow_connectors::{
     Check, Column, Definition, Definitions, Index, Kind, LeftOut, Load, Portable, Table, TargetAbilities, Type,
     literal, quote, warn_of,
@@ -15,9 +13,7 @@ use veilflow_connectors::{
 use super::carry::tables_by_id;
 use super::rename::Namespace;
 use crate::Findings;
-
-/// Longer conditions nest too deep to walk.
-const MOST_CONDITION_BYTES: usize = 8000;
+use crate::checks::{elements, parse_condition};
 
 /// Leaves `all` with the target's own kind of definitions alone.
 pub fn translate(all: &mut Definitions, loads: &mut [Load], target: TargetAbilities, findings: &mut Findings) {
@@ -75,14 +71,7 @@ fn add(own: &Definition, table: &mut Table, target: TargetAbilities) -> bool {
             columns.map(|columns| table.indexes.push(Index { name, columns })).is_some()
         }
         (Some(Portable::Check(sql)), _) => {
-            let dialect: &dyn Dialect = match own.system.as_str() {
-                "sqlite" => &SQLiteDialect {},
-                "mysql" => &MySqlDialect {},
-                _ => &PostgreSqlDialect {},
-            };
-            let parsed = (sql.len() <= MOST_CONDITION_BYTES)
-                .then(|| Parser::new(dialect).try_with_sql(sql).ok()?.parse_expr().ok());
-            let condition = parsed.flatten().and_then(|expr| Translator(table).condition(&expr));
+            let condition = parse_condition(sql, &own.system).and_then(|expr| Translator(table).condition(&expr));
             condition.map(|condition| table.checks.push(Check { name, condition })).is_some()
         }
         (_, Kind::Default | Kind::Identity) => {
@@ -204,13 +193,5 @@ impl Translator<'_> {
             Type::Timestamp { .. } => (name, Class::Timestamp),
             _ => (name, Class::Other),
         })
-    }
-}
-
-fn elements(array: &Expr) -> Option<&[Expr]> {
-    match array {
-        Expr::Nested(inner) | Expr::Cast { expr: inner, .. } => elements(inner),
-        Expr::Array(array) => Some(&array.elem),
-        _ => None,
     }
 }

@@ -62,7 +62,8 @@ impl Reach {
     }
 
     pub fn environment(&self) -> Environment {
-        Environment { directory: Some(Arc::new(self.clone())), ..Environment::default() }
+        let optim_unlisted = self.app.settings.optim_unlisted.clone();
+        Environment { directory: Some(Arc::new(self.clone())), optim_unlisted, ..Environment::default() }
     }
 
     pub fn connection(&self, place: &str) -> Result<Item<Connection>> {

@@ -99,6 +99,9 @@ impl Performer<'_> {
         let (planned, progress, cancel) = (job.report(), self.watch.clone(), &self.watch.cancel);
         self.warn(&planned.findings, &Findings::default());
         self.audit("read", ends.source.as_deref().unwrap_or_default(), tables_of(&planned))?;
+        if how.verify == Some(true) && !self.reach.archives {
+            job.scan_for_leaks(cancel).await?;
+        }
         let outcome =
             if self.reach.archives { job.archive(progress, cancel).await } else { job.run(progress, cancel).await };
         let (mut report, failure) = match outcome {

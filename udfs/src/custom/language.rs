@@ -111,6 +111,10 @@ impl Language {
         self.start().size
     }
 
+    pub fn size_without_empty(&self) -> u128 {
+        self.size() - u128::from(self.start().accepts)
+    }
+
     pub fn longest(&self) -> usize {
         self.start().longest
     }

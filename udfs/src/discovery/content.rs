@@ -3,16 +3,19 @@
 use std::net::IpAddr;
 
 use super::categories::*;
-use super::{FAMILY_NAMES, GIVEN_NAMES, finds};
+use super::finder::{is_email, is_secret};
+use super::profile::{Profile, Shape};
+use super::vocabulary::{TRAIT_VALUES, is_common_word};
 use crate::Kind;
 use crate::format::Format;
 use crate::identifier::Coded;
 use crate::number::is_plain_number;
+use crate::person_name::{is_family_name, is_given_name, is_initial, is_particle, is_title};
 use crate::policies::{
     ca_sin::Sin, credit_card::Card, es_nif::Nif, fr_nir::Nir, iban::Iban, ip_address, it_fiscal_code::FiscalCode,
     mac_address::Mac, uk_nino::Nino, us_ssn::Ssn,
 };
-use crate::text::fold_case;
+use crate::text::{is_among, plain_letters};
 
 pub struct Found {
     pub category: &'static Category,
@@ -21,29 +24,20 @@ pub struct Found {
     pub is_decisive: bool,
 }
 
-/// A test of a whole value, and how many of a sample must pass it: so many in a hundred, and so many different ones.
-/// The weaker the test, the more it takes.
+/// A test of a whole value, and how many of a sample's distinct values must pass it: so many in a hundred, and so
+/// many in all. The weaker the test, the more it takes.
 type Test = (&'static Category, fn(&str) -> bool, usize, usize);
 
-const OF_TEXT: [Test; 12] = [
-    (&JSON, is_json, 50, 1),
+const OF_TEXT: [Test; 13] = [
+    (&EMAIL, is_email, 50, 1),
+    (&SECRET, is_secret, 50, 1),
     (&IBAN, is_iban, 30, 1),
     (&FISCAL_CODE, |value| value.len() >= 16 && Coded(FiscalCode).fits(value), 30, 1),
     (&NIR, |value| value.bytes().filter(u8::is_ascii_digit).count() >= 14 && Coded(Nir).fits(value), 50, 2),
     (&CARD, is_card, 50, 2),
     (&NIF, |value| value.ends_with(char::is_alphabetic) && Coded(Nif).fits(value), 50, 2),
     (&NINO, |value| value.ends_with(char::is_alphabetic) && Coded(Nino).fits(value), 80, 2),
-    (
-        &SSN,
-        |value| {
-            value.len() == 11
-                && value.find(['-', ' ']) == Some(3)
-                && value.rfind(['-', ' ']) == Some(6)
-                && Ssn.fits(value)
-        },
-        50,
-        1,
-    ),
+    (&SSN, is_ssn, 50, 1),
     (&SIN, |value| value.len() <= 11 && Coded(Sin).fits(value), 80, 4),
     (&MAC, |value| value.len() == 17 && value.matches([':', '-']).count() == 5 && Mac.fits(value), 50, 1),
     (&IP, is_ip, 80, 1),
@@ -53,86 +47,58 @@ const OF_TEXT: [Test; 12] = [
 const OF_NUMBERS: [Test; 2] = [(&CARD, is_card, 80, 4), (&SIN, |value| Coded(Sin).fits(value), 90, 6)];
 
 /// These say less than a name does.
-const HINTS: [Test; 6] = [
+const HINTS: [Test; 7] = [
     (&PHONE, is_phone, 60, 2),
     (&STREET, is_street, 40, 3),
-    (&FULL_NAME, is_full_name, 50, 3),
-    (&FIRST_NAME, |value| is_listed(&GIVEN_NAMES, value), 60, 4),
-    (&LAST_NAME, |value| is_listed(&FAMILY_NAMES, value), 65, 8),
-    (
-        &PROSE,
-        |value| value.split_whitespace().nth(7).is_some() || value.chars().filter(|c| *c >= '\u{2e80}').count() >= 20,
-        10,
-        1,
-    ),
+    (&FULL_NAME, is_full_name, 40, 3),
+    (&TRAIT, is_trait, 50, 2),
+    (&TRAIT, is_diagnosis_code, 80, 4),
+    (&FIRST_NAME, |value| value.starts_with(char::is_uppercase) && is_given_name(value), 50, 4),
+    (&LAST_NAME, |value| value.starts_with(char::is_uppercase) && is_family_name(value) && !is_word(value), 35, 6),
 ];
 
-pub fn category(sample: &[&str], kind: Kind) -> Option<Found> {
-    let found = |category, count: usize, is_decisive| Found {
-        category,
-        evidence: format!("by {count} of {} sampled values", sample.len()),
-        is_decisive,
-    };
+pub fn category(profile: &Profile) -> Option<Found> {
     let first_passed = |tests: &[Test], is_decisive| {
-        tests.iter().find_map(|&(category, test, percent, distinct)| {
-            let mut passed = passing(sample, test, percent)?;
-            let count = passed.len();
-            passed.sort_unstable();
-            passed.dedup();
-            (passed.len() >= distinct).then(|| found(category, count, is_decisive))
+        tests.iter().find_map(|&(category, test, percent, least)| {
+            let count = profile.share(percent, test).then(|| profile.judged().filter(|value| test(value)).count())?;
+            let evidence = format!("by {count} of {} sampled values", profile.judged().count());
+            (count >= least).then_some(Found { category, evidence, is_decisive })
         })
     };
-    match kind {
-        Kind::Integer | Kind::Decimal => return first_passed(&OF_NUMBERS, false),
-        Kind::Text | Kind::Other => {}
-        _ => return None,
-    }
-    // One address or credential is enough. Where they are not the whole values, the column is treated as prose.
-    let sure = sample
-        .iter()
-        .filter_map(|value| finds(value).find_map(|find| Some((find.surely?, find.range.len() == value.len()))));
-    let sure: Vec<_> = sure.collect();
-    let by_finds = || {
-        let &(category, _) = sure.first()?;
-        let whole = sure.iter().filter(|find| **find == (category, true)).count();
-        Some(match whole * 2 >= sure.len() {
-            true => found(category, whole, whole * 2 >= sample.len()),
-            false => found(&MENTIONS, sure.len(), false),
-        })
-    };
-    first_passed(&OF_TEXT, true).or_else(by_finds).or_else(|| first_passed(&HINTS, false))
-}
-
-/// The values that pass, if enough do. It gives up as soon as too many have failed.
-fn passing<'a>(sample: &[&'a str], test: fn(&str) -> bool, percent: usize) -> Option<Vec<&'a str>> {
-    let (mut passed, mut may_fail) = (Vec::new(), sample.len() * (100 - percent) / 100);
-    for value in sample {
-        match test(value) {
-            true => passed.push(*value),
-            false => may_fail = may_fail.checked_sub(1)?,
+    match (profile.kind, profile.shape) {
+        (_, Shape::Empty | Shape::Flag | Shape::Time | Shape::Date | Shape::Uuid | Shape::Document) => None,
+        (Kind::Integer | Kind::Decimal | Kind::Float, _) => first_passed(&OF_NUMBERS, false),
+        (Kind::Text | Kind::Other, _) => {
+            first_passed(&OF_TEXT, true).or_else(|| first_passed(&HINTS, false)).or_else(|| {
+                let evidence = "by its few values".into();
+                are_sexes(profile).then_some(Found { category: &TRAIT, evidence, is_decisive: false })
+            })
         }
+        _ => None,
     }
-    Some(passed)
 }
 
-/// With a check digit, and the start and the length of a real brand.
+/// With the start and the length of a real brand, whatever its check digit.
+pub fn has_card_form(digits: &str) -> bool {
+    let mut digits = digits.bytes().filter(u8::is_ascii_digit).map(|digit| digit - b'0');
+    let start = digits.next().unwrap_or(0) * 10 + digits.next().unwrap_or(0);
+    matches!(
+        (start, digits.count() + 2),
+        (40..=49, 13 | 16 | 19) | (50..=59 | 22..=27 | 35, 16) | (34 | 37, 15) | (30 | 36 | 38, 14) | (60..=69, 16..=19)
+    )
+}
+
 pub fn is_card(value: &str) -> bool {
-    let card = Card { keep_issuer: false }.parse(value);
-    card.is_some_and(|card| {
-        matches!(
-            (card.issuer / 10_000, card.len),
-            (40..=49, 13 | 16 | 19) | (50..=59 | 22..=27 | 35, 16) | (34 | 37, 15) | (30 | 36 | 38, 14) | (60..=69, 16..=19)
-        )
-    })
+    Card { keep_issuer: false }.fits(value) && has_card_form(value)
 }
 
 pub fn is_iban(value: &str) -> bool {
     Coded(Iban).fits(value)
 }
 
-fn is_json(value: &str) -> bool {
-    let is_cut = value.len() > super::SAMPLE_VALUE_BYTES - 8 && value.starts_with("{\"");
-    is_cut || value.starts_with(['{', '[']) && serde_json::from_str::<&serde_json::value::RawValue>(value).is_ok()
+fn is_ssn(value: &str) -> bool {
+    let groups = value.split(|c: char| !c.is_ascii_digit()).map(str::len);
+    groups.eq([3, 2, 4]) && Ssn.fits(value)
 }
 
 /// Not a version number such as 1.2.0.3.
@@ -141,15 +107,15 @@ fn is_ip(value: &str) -> bool {
     ip_address::is_address(value) && !is_version
 }
 
+pub fn is_degrees(text: &str) -> bool {
+    let is_fine = |(whole, fraction): (&str, &str)| {
+        fraction.len() >= 3 && whole.parse().is_ok_and(|degrees: i32| degrees.abs() <= 180)
+    };
+    is_plain_number(text.trim()) && text.trim().split_once('.').is_some_and(is_fine)
+}
+
 fn is_coordinates(value: &str) -> bool {
     let pair = value.trim_start_matches("POINT").trim_matches([' ', '(', ')']).split_once([',', ' ']);
-    let is_degrees = |text: &str| {
-        let text = text.trim();
-        is_plain_number(text)
-            && text.split_once('.').is_some_and(|(whole, fraction)| {
-                fraction.len() >= 3 && whole.parse().is_ok_and(|degrees: i32| degrees.abs() <= 180)
-            })
-    };
     pair.is_some_and(|(first, second)| is_degrees(first) && is_degrees(second))
 }
 
@@ -167,25 +133,71 @@ fn is_phone(value: &str) -> bool {
 
 fn is_street(value: &str) -> bool {
     const WORDS: &str = "street st avenue ave road rd lane ln drive dr way boulevard blvd court ct place pl parkway \
-                         loop manor rue chemin allée impasse calle avenida plaza paseo camino via rua str";
-    let is_street_word = |word: &str| {
-        WORDS.split(' ').any(|listed| listed == word)
-            || ["straße", "strasse", "weg", "platz", "gasse", "allee"].iter().any(|end| word.ends_with(end))
-    };
+                         loop manor terrace close crescent square rue chemin allée impasse calle avenida plaza paseo \
+                         camino via viale piazza corso rua str";
+    const ENDINGS: [&str; 11] =
+        ["straße", "strasse", "str", "weg", "platz", "gasse", "allee", "straat", "laan", "gracht", "plein"];
+    let is_street_word = |word: &str| is_among(WORDS, word) || ENDINGS.iter().any(|end| word.ends_with(end));
     value.len() < 100
+        && value.contains(' ')
         && value.contains(|c: char| c.is_ascii_digit())
         && value.to_lowercase().split([' ', ',', '.']).any(is_street_word)
 }
 
-fn is_listed(names: &std::sync::LazyLock<std::collections::HashSet<String>>, word: &str) -> bool {
-    word.len() <= 24 && word.starts_with(char::is_uppercase) && names.contains(fold_case(word, &mut String::new()))
+fn is_word(word: &str) -> bool {
+    is_common_word(&plain_letters(word).collect::<String>())
 }
 
-fn is_full_name(value: &str) -> bool {
-    let words: Vec<&str> = value.split([' ', ',']).filter(|word| !word.is_empty()).take(5).collect();
-    let is_word = |word: &&str| word.chars().all(|c| c.is_alphabetic() || "-'.".contains(c));
-    let given = if value.contains(',') { words.get(1) } else { words.first() };
-    (2..=4).contains(&words.len())
-        && words.iter().all(is_word)
-        && given.is_some_and(|given| is_listed(&GIVEN_NAMES, given))
+pub fn is_trait(value: &str) -> bool {
+    let is_blood_group = value.strip_suffix(['+', '-']).is_some_and(|group| is_among("a b ab o 0", group));
+    let words = || value.split(|c: char| !c.is_alphabetic()).map(|word| plain_letters(word).collect::<String>());
+    is_blood_group || value.len() < 60 && words().any(|word| TRAIT_VALUES.has_start(&word))
+}
+
+/// Whether it ends in a company's legal form.
+pub fn is_company(value: &str) -> bool {
+    const FORMS: &str = "ltd limited plc llc llp inc corp co gmbh ag kg ohg ug eg ev sa sas sarl sasu eurl sl slu spa srl \
+                         snc bv nv vof lda ab oy aps";
+    value.rsplit_once(' ').is_some_and(|(_, last)| is_among(FORMS, &last.replace('.', "")))
+}
+
+/// Of ICD-10, such as `E11.9`.
+fn is_diagnosis_code(value: &str) -> bool {
+    matches!(value.as_bytes(), [b'A'..=b'Z', b'0'..=b'9', b'0'..=b'9', b'.', b'0'..=b'9', ..]) && value.len() <= 8
+}
+
+fn are_sexes(profile: &Profile) -> bool {
+    let has = |letter: &str| profile.any(|value| value.eq_ignore_ascii_case(letter));
+    profile.distinct <= 5
+        && profile.all(|value| is_among("m f w v h d x u o", value))
+        && has("m")
+        && (has("f") || has("w") || has("v"))
+}
+
+/// The words of a value that is laid out as a person's name is.
+fn name_words(value: &str) -> Option<Vec<&str>> {
+    let words: Vec<&str> = value.split([' ', ',']).filter(|word| !word.is_empty() && !is_title(word)).take(6).collect();
+    let is_part = |word: &&str| {
+        word.chars().all(|c| c.is_alphabetic() || "-'’.".contains(c))
+            && (word.starts_with(char::is_uppercase) || is_particle(word))
+    };
+    ((2..=5).contains(&words.len()) && words.iter().all(is_part)).then_some(words)
+}
+
+pub fn is_full_name(value: &str) -> bool {
+    let is_given = |word: &&str| is_given_name(word) && !is_word(word);
+    let is_titled = value.split_once(' ').is_some_and(|(title, name)| {
+        is_title(title) && name.starts_with(char::is_uppercase) && name.chars().all(char::is_alphabetic)
+    });
+    is_titled
+        || name_words(value).is_some_and(|words| {
+            words.iter().any(is_given) || is_given_name(words[0]) && words[1..].iter().any(|word| is_family_name(word))
+        })
+}
+
+/// Whether it has the look of a name that no list has.
+pub fn could_be_name(value: &str) -> bool {
+    name_words(value)
+        .is_some_and(|words| words.iter().all(|word| is_initial(word) || is_particle(word) || !is_word(word)))
+        || is_full_name(value)
 }

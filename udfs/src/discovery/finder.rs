@@ -6,24 +6,21 @@ use std::sync::LazyLock;
 use regex_automata::Input;
 use regex_automata::meta::Regex;
 
-use super::categories::*;
 use super::content::{is_card, is_iban};
 use crate::dates::leading_date;
 use crate::format::Format;
 use crate::identifier::Coded;
 use crate::number::is_plain_number;
-use crate::policies::{es_nif::Nif, fr_nir::Nir, ip_address, it_fiscal_code::FiscalCode, us_ssn::Ssn};
+use crate::policies::{es_nif::Nif, fr_nir::Nir, ip_address};
 
 pub(crate) struct Find {
     pub range: Range<usize>,
     /// Its index in [`Find::POLICIES`].
     pub policy: usize,
-    /// What it is, if nothing harmless is likely to look the same.
-    pub(super) surely: Option<&'static Category>,
 }
 
 impl Find {
-    pub const POLICIES: [&str; 10] = [
+    pub const POLICIES: [&str; 11] = [
         "format_preserving",
         "email",
         "phone",
@@ -34,39 +31,46 @@ impl Find {
         "es_nif",
         "it_fiscal_code",
         "fr_nir",
+        "ip_address",
     ];
 }
 
-/// The policy for a match, and what it surely is. `None` if it is harmless.
-type Verdict = Option<(&'static str, Option<&'static Category>)>;
-type Judge = fn(&str) -> Verdict;
+pub const EMAIL_PATTERN: &str =
+    r"[-0-9A-Za-z._%+'\u{aa}-\u{1fff}]+(?:@|%40)[-0-9A-Za-z\u{aa}-\u{1fff}]+(?:\.[-0-9A-Za-z\u{aa}-\u{1fff}]+)+";
 
-const SECRET_VERDICT: Judge = |_| Some(("format_preserving", Some(&SECRET)));
+pub const SECRET_PATTERNS: [&str; 5] = [
+    r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*-----|$)",
+    r"(?-u)\b(?:eyJ[-\w]{8,}\.[-\w]{8,}\.[-\w]*|(?:AKIA|ASIA)[0-9A-Z]{16}|(?:[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|xox[abprs]-|glpat-|AIza)[-\w]{16,})",
+    r"(?-u)(?:\$(?:2[aby]|argon2\w*|scrypt|[156yP])\$|\bpbkdf2_sha\d+\$|\bSCRAM-SHA-256\$)[!-~]{20,}",
+    r"(?-u)\b[a-z][a-z0-9+]*://[-\w.%]*:[!-.0-?A-~]+@[-\w.]+",
+    r"(?-u)(?:(?:[Pp]assword|passwd|pwd|[Ss]ecret)=[-\w.+/!#]{6,}|(?:[Tt]oken=|api_?key=|Bearer )[-\w.+/]{16,})",
+];
+
+/// The policy for a match, or `None` if it is harmless.
+type Judge = fn(&str) -> Option<&'static str>;
+
+const SCRAMBLE: Judge = |_| Some("format_preserving");
 
 /// Where several match at one place, the first wins.
-const PATTERNS: [(&str, Judge); 11] = [
-    (r"[-0-9A-Za-z._%+'\u{aa}-\u{1fff}]+@[-0-9A-Za-z\u{aa}-\u{1fff}]+(?:\.[-0-9A-Za-z\u{aa}-\u{1fff}]+)+", email),
-    (r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*-----|$)", SECRET_VERDICT),
-    (
-        r"(?-u)\b(?:eyJ[-\w]{8,}\.[-\w]{8,}\.[-\w]*|(?:AKIA|ASIA)[0-9A-Z]{16}|(?:[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|xox[abprs]-|glpat-|AIza)[-\w]{16,})",
-        SECRET_VERDICT,
-    ),
-    (r"(?-u)(?:\$(?:2[aby]|argon2\w*|scrypt|[156y])\$|\bpbkdf2_sha\d+\$|\bSCRAM-SHA-256\$)[!-~]{20,}", SECRET_VERDICT),
-    (r"(?-u)\b[a-z][a-z0-9+]*://[-\w.%]*:[!-.0-?A-~]+@[-\w.]+", SECRET_VERDICT),
+const PATTERNS: [(&str, Judge); 12] = [
+    (EMAIL_PATTERN, |_| Some("email")),
+    (SECRET_PATTERNS[0], SCRAMBLE),
+    (SECRET_PATTERNS[1], SCRAMBLE),
+    (SECRET_PATTERNS[2], SCRAMBLE),
+    (SECRET_PATTERNS[3], SCRAMBLE),
+    (SECRET_PATTERNS[4], SCRAMBLE),
     (r"(?-u)\b[A-Z]{2}\d{2}(?: ?[A-Z0-9]{4}){2,7}(?: ?[A-Z0-9]{1,4})?\b", |text| {
-        Some(("iban", is_iban(text).then_some(&IBAN)))
+        Some(if is_iban(text) { "iban" } else { "format_preserving" })
     }),
-    (r"(?i-u)\b[A-Z]{2} ?\d\d ?\d\d ?\d\d ?[A-D]\b", |_| Some(("uk_nino", None))),
+    (r"(?i-u)\b[A-Z]{2} ?\d\d ?\d\d ?\d\d ?[A-D]\b", |_| Some("uk_nino")),
     (r"(?i-u)\b[0-9X-Z]-?\d{7}-?[A-Z]\b", |text| {
-        Some((if Coded(Nif).fits(text) { "es_nif" } else { "format_preserving" }, None))
+        Some(if Coded(Nif).fits(text) { "es_nif" } else { "format_preserving" })
     }),
-    (r"(?i-u)\b[A-Z]{6}[0-9L-V]{2}[A-EHLMPRST][0-9L-V]{2}[A-Z][0-9L-V]{2}\d[A-Z]\b", |text| {
-        Some(("it_fiscal_code", Coded(FiscalCode).fits(text).then_some(&FISCAL_CODE)))
-    }),
+    (r"(?i-u)\b[A-Z]{6}[0-9L-V]{2}[A-EHLMPRST][0-9L-V]{2}[A-Z][0-9L-V]{2}\d[A-Z]\b", |_| Some("it_fiscal_code")),
     (r"(?i-u)\b[0-9a-f]{1,4}(?::[0-9a-f]{0,4}){2,6}:[0-9a-f]{1,4}\b", |text| {
-        Some(("format_preserving", None)).filter(|_| text.len() > 11)
+        (text.len() > 11).then(|| if ip_address::is_address(text) { "ip_address" } else { "format_preserving" })
     }),
-    (r"\+?\(?[0-9](?:[-. ()/\u{a0}]{0,3}[0-9]){3,}", digits),
+    (r"\+?\(?[0-9](?:(?:[-. ()/\u{a0}\u{2007}\u{2009}-\u{2015}\u{202f}\u{2212}]|%2[0Dd]){0,3}[0-9]){3,}", digits),
 ];
 
 /// Addresses, and all else. Together, each number in a long word would be held up until the word's end showed that it
@@ -82,7 +86,7 @@ fn matches(text: &str) -> impl Iterator<Item = (usize, Range<usize>)> {
         let found = FINDERS[finder].find(Input::new(text).range(from..))?;
         Some((finder + found.pattern().as_usize(), found.range()))
     };
-    let mut next = [text.contains('@').then(|| search(0, 0)).flatten(), search(1, 0)];
+    let mut next = [(text.contains('@') || text.contains("%40")).then(|| search(0, 0)).flatten(), search(1, 0)];
     std::iter::from_fn(move || {
         let (pattern, range) = next.iter().flatten().min_by_key(|(_, range)| range.start)?.clone();
         for (finder, own) in next.iter_mut().enumerate() {
@@ -96,40 +100,46 @@ fn matches(text: &str) -> impl Iterator<Item = (usize, Range<usize>)> {
 
 pub(crate) fn finds(text: &str) -> impl Iterator<Item = Find> {
     matches(text).filter_map(|(pattern, range)| {
-        let (policy, surely) = PATTERNS[pattern].1(&text[range.clone()])?;
-        Some(Find { range, policy: Find::POLICIES.iter().position(|own| *own == policy)?, surely })
+        let policy = PATTERNS[pattern].1(&text[range.clone()])?;
+        Some(Find { range, policy: Find::POLICIES.iter().position(|name| *name == policy)? })
     })
 }
 
-fn email(text: &str) -> Verdict {
-    // `logo@2x.png` and `library@1.2.3` are no addresses.
-    let (_, ending) = text.rsplit_once('.')?;
-    let is_file = ["png", "jpg", "jpeg", "gif", "svg", "webp"].contains(&ending);
-    Some(("email", (ending.len() > 1 && ending.chars().all(char::is_alphabetic) && !is_file).then_some(&EMAIL)))
+fn is_whole_match(text: &str, patterns: Range<usize>) -> bool {
+    matches(text).next().is_some_and(|(pattern, range)| patterns.contains(&pattern) && range.len() == text.len())
 }
 
-fn digits(text: &str) -> Verdict {
+/// `logo@2x.png` and `library@1.2.3` are no addresses.
+pub fn is_email(text: &str) -> bool {
+    let ending = text.rsplit_once('.').map_or("", |(_, ending)| ending);
+    let is_file = ["png", "jpg", "jpeg", "gif", "svg", "webp"].contains(&ending);
+    text.contains('@')
+        && ending.len() > 1
+        && ending.chars().all(char::is_alphabetic)
+        && !is_file
+        && is_whole_match(text, 0..1)
+}
+
+pub fn is_secret(text: &str) -> bool {
+    text.len() >= 20 && is_whole_match(text, 1..1 + SECRET_PATTERNS.len())
+}
+
+fn digits(text: &str) -> Option<&'static str> {
     let count = text.bytes().filter(u8::is_ascii_digit).count();
-    let has_layout =
-        |layout: &str| text.bytes().map(|byte| if byte.is_ascii_digit() { b'0' } else { byte }).eq(layout.bytes());
+    let groups = || text.split(|c: char| !c.is_ascii_digit()).map(str::len);
     // The hour of a time after a date is part of the match.
     let is_date = text.get(..10).is_some_and(|date| leading_date(date).is_some()) && count <= 10
-        || ["00/00/0000", "00.00.0000", "00-00-0000", "0000/00/00"].into_iter().any(has_layout);
+        || groups().eq([2, 2, 4]) && !text.contains(' ')
+        || groups().eq([4, 2, 2]) && text.contains('/');
     let is_amount = is_plain_number(text) && text.rsplit_once('.').is_some_and(|(_, cents)| cents.len() <= 2);
     Some(match count {
-        _ if ip_address::is_address(text) => ("format_preserving", None),
+        _ if ip_address::is_address(text) => "ip_address",
         _ if count < 7 || is_date || is_amount => return None,
-        _ if is_card(text) => {
-            ("credit_card", ["0000 0000 0000 0000", "0000-0000-0000-0000"].into_iter().any(has_layout).then_some(&CARD))
-        }
-        9 if has_layout("000-00-0000") => ("us_ssn", Ssn.fits(text).then_some(&SSN)),
-        15 if Coded(Nir).fits(text) => ("fr_nir", None),
-        _ => (
-            "phone",
-            (text.starts_with('+') && (10..=15).contains(&count) && !text.contains('.')
-                || has_layout("(000) 000-0000"))
-            .then_some(&PHONE),
-        ),
+        _ if text.contains('%') => "format_preserving",
+        _ if is_card(text) => "credit_card",
+        9 if groups().eq([3, 2, 4]) => "us_ssn",
+        15 if Coded(Nir).fits(text) => "fr_nir",
+        _ => "phone",
     })
 }
 

@@ -1,131 +1,294 @@
-//! Recognises personal and secret data, by a column's name and by a sample of its values.
+//! Finds what must not be copied, from the names and a sample of all the tables of a source.
+//!
+//! Each table's sample becomes a [`TableProfile`] of fields. [`discover`] then decides which tables are about people,
+//! judges each field in that light, and follows the values of the masked fields into the others.
 
 mod categories;
 mod content;
 mod finder;
+mod follow;
+mod judge;
+mod keys;
 mod names;
+mod options;
+mod profile;
+mod screen;
+mod subject;
+mod table;
+mod vocabulary;
 
-use std::collections::HashSet;
-use std::sync::LazyLock;
-
-use arrow::array::{Array, ArrayRef, AsArray, StringArray, UInt32Array};
-use arrow::compute::take;
-use arrow::datatypes::DataType;
-use serde_json::Value;
+use arrow::array::ArrayRef;
+use serde_json::{Value, json};
 
 pub(crate) use finder::{Find, finds};
+pub(crate) use keys::generalised;
+pub use screen::Screen;
+pub use subject::Subject;
+pub use table::TableProfile;
+pub(crate) use vocabulary::is_common_word;
 
-use crate::policies::{first_name, last_name};
-use crate::text::{exact_text, fold_case};
-use crate::words::WordLists;
-use crate::{Kind, Slot};
-use categories::Category;
+use crate::nested::path::{Pattern, Step, label};
+use crate::{Clearance, Rule, Slot, UnlistedPath};
+use categories::{Category, DATA_KEYS, EMAIL, POSTAL_CODE, REGION, REGION_OR_STATUS, Reach, TRAIT};
+use judge::{Case, Suspicion};
+use names::Name;
+use profile::Profile;
+use subject::Topic;
+use table::{Field, Ruled};
 
-/// Values judged, at most, and the bytes of each that count.
-const SAMPLE_VALUES: usize = 500;
-const SAMPLE_VALUE_BYTES: usize = 4096;
-/// Values searched for what is personal beyond doubt, where those that were judged show nothing.
-const SEARCHED_VALUES: usize = 8192;
-
-fn folded(lists: &WordLists) -> HashSet<String> {
-    lists.all().map(|word| fold_case(word, &mut String::new()).to_owned()).collect()
+pub struct TableSample {
+    pub name: String,
+    pub columns: Vec<ColumnSample>,
+    /// Whether the names of its columns come from a row that could hold values instead.
+    pub is_named_by_first_row: bool,
+    /// Whether it has every row.
+    pub is_whole: bool,
 }
 
-pub(crate) static GIVEN_NAMES: LazyLock<HashSet<String>> = LazyLock::new(|| folded(&first_name::WORDS));
-static FAMILY_NAMES: LazyLock<HashSet<String>> = LazyLock::new(|| folded(&last_name::WORDS));
+pub struct ColumnSample {
+    pub name: String,
+    pub slot: Slot,
+    /// Empty if it was not read.
+    pub values: ArrayRef,
+    /// Whether it is in a primary or a foreign key.
+    pub is_key: bool,
+    /// The table that it refers to, by its place among the samples.
+    pub parent: Option<usize>,
+    /// What a flow gives it.
+    pub rule: Option<Rule>,
+}
 
-/// Why a column should not be copied as it is. It holds no cell value.
+/// Why a column or a path should not be copied as it is. It holds no cell value.
 #[derive(Clone, Debug)]
 pub struct Sighting {
     /// Such as `email addresses`.
     pub holds: &'static str,
-    /// Such as `by its name`.
+    /// Such as `by its name`. Empty if there is none, and it is only not shown to be harmless.
     pub evidence: String,
-    /// Whether it is only of a kind that can hide personal data, such as prose.
-    pub is_container: bool,
+    pub is_sure: bool,
     /// Rules that would mask it, best first. Whether one suits the column is for the caller to check.
     pub rules: Vec<Value>,
 }
 
 impl std::fmt::Display for Sighting {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        match self.is_container {
-            true => write!(f, "holds {}, which can hide personal data", self.holds),
-            false => write!(f, "seems to hold {}, {}", self.holds, self.evidence),
+        match self.evidence.as_str() {
+            "" => write!(f, "may hold {}, as nothing shows it to be harmless", self.holds),
+            evidence => write!(f, "seems to hold {}, {evidence}", self.holds),
         }
     }
 }
 
-/// Judges a column, or a part of one. `owner` is the name of its table, or of what it is a part of.
-pub fn recognise(owner: &str, name: &str, slot: &Slot, values: &ArrayRef) -> Option<Sighting> {
-    let has_text_form = !matches!(slot.kind, Kind::Bytes | Kind::Nested | Kind::Json | Kind::Uuid | Kind::Boolean);
-    let texts = has_text_form.then(|| spread(values, SAMPLE_VALUES)).flatten();
-    let sample: Vec<&str> = texts.iter().flatten().flatten().map(head).filter(|value| !value.is_empty()).collect();
-    let named = names::category(owner, name, slot.kind);
-    let by_name = named.map(|category| (category, "by its name".to_owned()));
-    let by_type = categories::of_kind(slot.kind).map(|category| (category, "by its type".to_owned()));
-    let by_any_value = || {
-        let has_more = slot.kind == Kind::Text && texts.as_ref()?.len() >= SAMPLE_VALUES / 2;
-        has_more.then(|| spot_check(values, SEARCHED_VALUES))??;
-        Some((&categories::MENTIONS, "by a sampled value".to_owned()))
-    };
-    let (category, evidence) = match (content::category(&sample, slot.kind), by_name) {
-        (Some(found), Some(_)) if found.is_decisive || Some(found.category) == named => {
-            (found.category, found.evidence)
+/// What discovery says of a column.
+pub enum Verdict {
+    /// It is harmless, or has a rule.
+    Clear,
+    Whole(Sighting),
+    Parts(DocumentVerdict),
+}
+
+impl Verdict {
+    pub fn needs_rule(&self) -> bool {
+        match self {
+            Self::Clear => false,
+            Self::Whole(_) => true,
+            Self::Parts(parts) => parts.needs_watch || !parts.unlisted.is_empty(),
         }
-        // Whatever its name says, a document is masked by its paths.
-        (_, Some(_)) if matches!(slot.kind, Kind::Json | Kind::Nested | Kind::SearchVector) => by_type?,
-        (Some(found), Some((named, _))) if named.is_container => (found.category, found.evidence),
-        (_, Some(by_name)) => by_name,
-        (found, None) => by_type.or(found.map(|found| (found.category, found.evidence))).or_else(by_any_value)?,
-    };
-    Some(category.sighting(evidence))
-}
-
-/// Looks at a few values for what is personal or secret beyond doubt. Cheap enough for every batch of a run.
-pub fn spot_check(values: &ArrayRef, count: usize) -> Option<Sighting> {
-    let texts = spread(values, count)?;
-    let category = texts.iter().flatten().flat_map(|value| finds(head(value))).find_map(|find| find.surely)?;
-    Some(category.sighting("by a value met during the run".into()))
-}
-
-fn head(value: &str) -> &str {
-    value[..value.floor_char_boundary(SAMPLE_VALUE_BYTES)].trim()
-}
-
-/// Up to `count` values that are not NULL, from all over a column, as text. Lists give their elements.
-fn spread(values: &ArrayRef, count: usize) -> Option<StringArray> {
-    if let DataType::List(_) = values.data_type() {
-        let lists = values.as_list::<i32>();
-        let (first, last) = (lists.offsets()[0] as usize, lists.offsets()[lists.len()] as usize);
-        return spread(&lists.values().slice(first, last - first), count);
     }
-    let step = (values.len() - values.logical_null_count()).div_ceil(count).max(1);
-    let rows: Vec<u32> = match values.logical_nulls() {
-        Some(nulls) => nulls.valid_indices().step_by(step).map(|row| row as u32).collect(),
-        None => (0..values.len() as u32).step_by(step).collect(),
+}
+
+/// Of a column that is masked by its paths.
+pub struct DocumentVerdict {
+    /// The `json` rule that reads it, with no paths yet.
+    pub rule: Value,
+    /// The paths and keys that need a rule.
+    pub unlisted: Vec<UnlistedPath>,
+    /// The harmless paths that the rules of those would cover.
+    pub kept: Vec<String>,
+    /// Whether paths that the sample lacks should be judged too, so that a draft gives it a rule even if none of these needs one.
+    pub needs_watch: bool,
+    pub clearance: Clearance,
+}
+
+/// A verdict on each column of each table.
+pub fn discover(mut tables: Vec<TableProfile>) -> Vec<Vec<Verdict>> {
+    let subjects = subject::subjects(&tables.iter().map(|table| &table.clues).collect::<Vec<_>>());
+    let trait_lists: Vec<bool> = (tables.iter().zip(&subjects))
+        .map(|(table, subject)| {
+            *subject != Subject::People && table.clues.name.mentions.iter().any(|mention| *mention.category == TRAIT)
+        })
+        .collect();
+    let subjects: Vec<Subject> = subjects
+        .iter()
+        .zip(&trait_lists)
+        .map(|(subject, is_list)| if *is_list { Subject::Things } else { *subject })
+        .collect();
+    let of_columns: Vec<Vec<Subject>> =
+        tables.iter_mut().zip(&subjects).map(|(table, subject)| judge_table(table, *subject, &trait_lists)).collect();
+    follow::clear_repeats_of_things(&mut tables, &subjects);
+    let origins = follow::follow(&mut tables, &subjects);
+    let shared = options::Shared::of(&tables);
+    let verdicts = |(index, table): (usize, &TableProfile)| {
+        let sighting = |place: usize| {
+            let found = table.fields[place].suspicion.as_ref().filter(|_| table.fields[place].ruled == Ruled::No)?;
+            Some(Sighting { rules: shared.rules(&tables, (index, place), &origins), ..found.sighting() })
+        };
+        let mut places = (0..table.fields.len()).peekable();
+        let of_column = |column: usize| {
+            let places = std::iter::from_fn(|| places.next_if(|&place| table.fields[place].column == column));
+            let fields: Vec<_> = places.map(|place| (&table.fields[place], sighting(place))).collect();
+            verdict(table, column, of_columns[index][column], fields)
+        };
+        (0..table.columns.len()).map(of_column).collect()
     };
-    let picked = take(values, &UInt32Array::from(rows), None).ok()?;
-    match picked.as_binary_opt::<i32>() {
-        // Text that passes between two databases of one kind is never decoded.
-        Some(bytes) => Some(
-            bytes
-                .iter()
-                .map(|bytes| bytes.map(|bytes| String::from_utf8_lossy(&bytes[..bytes.len().min(SAMPLE_VALUE_BYTES)])))
-                .collect(),
-        ),
-        None => exact_text(&picked).ok(),
+    tables.iter().enumerate().map(verdicts).collect()
+}
+
+/// Judges every field, and returns the subject of each column: a document can be about people where its table is not.
+fn judge_table(table: &mut TableProfile, subject: Subject, trait_lists: &[bool]) -> Vec<Subject> {
+    let mut subjects = vec![subject; table.columns.len()];
+    let mut has_identities = vec![table.clues.has_identities; table.columns.len()];
+    for field in table.fields.iter().filter(|field| field.path.is_some() && field.reach() == Some(Reach::Identity)) {
+        has_identities[field.column] = true;
+    }
+    for (column, (name, layout)) in table.columns.iter().enumerate() {
+        let is_document = layout.as_ref().is_some_and(|layout| layout.key_column.is_none());
+        if is_document
+            && subject != Subject::Things
+            && (has_identities[column] || Name::read(name).has(&vocabulary::PEOPLE))
+        {
+            subjects[column] = Subject::People;
+        }
+    }
+    for field in &mut table.fields {
+        let mut topic = Topic::of(&table.clues.name, has_identities[field.column]);
+        topic.has_people_as_rows |= field.owners.first().is_some_and(|owner| owner.has(&vocabulary::PEOPLE));
+        let is_of_person = field.path.is_some()
+            && field.owners.iter().any(|owner| owner.words.last().is_some_and(|word| vocabulary::PEOPLE.has(word)));
+        let subject = if is_of_person && subjects[field.column] == Subject::Unknown {
+            Subject::People
+        } else {
+            subjects[field.column]
+        };
+        let refers_to_trait =
+            field.path.is_none() && table.parents[field.column].is_some_and(|parent| trait_lists[parent]);
+        field.suspicion = match refers_to_trait && subject == Subject::People {
+            true => {
+                Some(Suspicion { category: &TRAIT, evidence: "by the table that it refers to".into(), is_sure: true })
+            }
+            false if field.is_keys => judge_keys(field, subject),
+            false => field.judge(&table.clues.name, subject, topic),
+        };
+    }
+    let is_located = |field: &Field| field.holds(&POSTAL_CODE) || field.holds(&categories::CITY);
+    let located: Vec<_> = table
+        .fields
+        .iter()
+        .filter(|field| is_located(field))
+        .map(|field| field.path.as_ref().map(|_| field.column))
+        .collect();
+    for field in table.fields.iter_mut().filter(|field| field.reach().is_none() && !field.is_key) {
+        let is_region = field.name.words.last().is_some_and(|word| crate::text::is_among(REGION_OR_STATUS, word))
+            && (REGION.admits)(&field.profile)
+            && field.profile.most(|value| {
+                value.starts_with(char::is_uppercase) && (value.len() <= 3 || !crate::text::is_among(STATUSES, value))
+            });
+        if is_region && located.contains(&field.path.as_ref().map(|_| field.column)) {
+            field.suspicion = Some(Suspicion {
+                category: &REGION,
+                evidence: "by its name, beside a town or a postal code".into(),
+                is_sure: true,
+            });
+        }
+    }
+    subjects
+}
+
+const STATUSES: &str = "active inactive new open closed pending paid shipped cancelled complete completed activo baja";
+
+fn judge_keys(field: &Field, subject: Subject) -> Option<Suspicion> {
+    let (profile, evidence) = (&field.profile, "by its sampled keys".to_owned());
+    let category = profile.content.as_ref().map(|found| found.category).filter(|category| **category == EMAIL);
+    let is_identifying = subject != Subject::Things && profile.any(keys::is_identifying);
+    (profile.has_sign || is_identifying).then(|| Suspicion {
+        category: category.unwrap_or(&DATA_KEYS),
+        evidence,
+        is_sure: true,
+    })
+}
+
+fn verdict(table: &TableProfile, column: usize, subject: Subject, fields: Vec<(&Field, Option<Sighting>)>) -> Verdict {
+    let (name, Some(layout)) = &table.columns[column] else {
+        return fields.into_iter().find_map(|(_, sighting)| sighting).map_or(Verdict::Clear, Verdict::Whole);
+    };
+    let mut rule = json!({"policy": "json"});
+    if layout.reads_any_syntax {
+        rule["syntax"] = "any".into();
+    }
+    if let Some(key) = layout.key_column {
+        rule["key_column"] = table.columns[key].0.as_str().into();
+    }
+    let patterns = |is_wanted: &dyn Fn(&Field, bool) -> bool| -> Vec<Pattern> {
+        let wanted = fields.iter().filter(|(field, sighting)| is_wanted(field, sighting.is_some()));
+        wanted.filter_map(|(field, _)| field.path.as_deref()).map(Pattern::of).collect()
+    };
+    let harmless = patterns(&|field, _| !field.is_keys && field.suspicion.is_none() && field.ruled == Ruled::No);
+    let masked = patterns(&|field, is_sighted| !field.is_keys && is_sighted);
+    let kept = harmless.iter().filter(|path| masked.iter().any(|pattern| pattern.fit(&path.steps).is_some()));
+    let kept = kept.map(Pattern::to_string).collect();
+    let data_keys = patterns(&|field, _| {
+        field.is_keys && field.path.as_ref().is_some_and(|path| path.last() == Some(&Step::AnyName))
+    });
+    let unlisted = fields.into_iter().filter_map(|(field, sighting)| {
+        Some(UnlistedPath {
+            path: label(field.path.as_ref()?),
+            sighting: Some(sighting?),
+            slot: field.slot.clone(),
+            in_names: field.is_keys,
+        })
+    });
+    let owners = vec![name.clone(), table.name.clone()];
+    let clearance =
+        Clearance { subject, owners, harmless: harmless.into(), data_keys: data_keys.into(), clears_all: false };
+    Verdict::Parts(DocumentVerdict {
+        rule,
+        unlisted: unlisted.collect(),
+        kept,
+        needs_watch: subject == Subject::People && !table.is_whole,
+        clearance,
+    })
+}
+
+/// Judges a path that a run meets, and that the sample lacked.
+pub(crate) fn judge_path(clearance: &Clearance, path: &[Step], slot: &Slot, values: &ArrayRef) -> Option<Sighting> {
+    let [column, table] = [0, 1].map(|place| clearance.owners.get(place).map_or("", String::as_str));
+    let ((name, owners), table) = (table::names_of(path, column), Name::read(table));
+    let owners: Vec<&Name> = owners.iter().chain([&table]).collect();
+    let profile = Profile::new(slot.kind, values, usize::MAX);
+    let (subject, topic) = (clearance.subject, Topic::of(&table, false));
+    let mut sighting =
+        Case { name: &name, owners: &owners, profile: &profile, subject, topic, is_key: false }.judge()?.sighting();
+    // A shuffle needs a column of its own.
+    sighting.rules.retain(|rule| rule != "shuffle" && rule["policy"] != "shuffle");
+    Some(sighting)
+}
+
+impl Suspicion {
+    fn sighting(&self) -> Sighting {
+        self.category.sighting(&self.evidence, self.is_sure)
     }
 }
 
 impl Category {
-    fn sighting(&self, evidence: String) -> Sighting {
-        let rule = |text: &&str| serde_json::from_str(text).unwrap_or_else(|_| Value::from(*text));
-        Sighting {
-            holds: self.holds,
-            evidence,
-            is_container: self.is_container,
-            rules: self.rules.iter().map(rule).collect(),
-        }
+    fn rules(&self) -> Vec<Value> {
+        self.rules.iter().map(|text| serde_json::from_str(text).unwrap_or_else(|_| Value::from(*text))).collect()
+    }
+
+    fn hides_identifiers(&self) -> bool {
+        self.rules().first().and_then(|rule| Rule::from_value(rule).ok()).is_some_and(|rule| rule.hides_identifiers())
+    }
+
+    fn sighting(&self, evidence: &str, is_sure: bool) -> Sighting {
+        Sighting { holds: self.holds, evidence: evidence.into(), is_sure, rules: self.rules() }
     }
 }

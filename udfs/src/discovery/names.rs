@@ -1,42 +1,45 @@
-//! What a column's name says, in English, German, French and Spanish, however its words are joined.
+//! What the name of a column, a key or a table says, however its words are joined.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use super::categories::{Category, NAMED};
-use crate::Kind;
+use super::categories::{Category, FULL_NAME, NAMED, PROSE, STREET, TRAIT};
+use super::vocabulary::*;
+use crate::text::plain_letters;
 
-/// Stems of words for people.
-const PEOPLE: &str = "user usr customer cust client person people employee emp staff member contact patient student \
-    teacher pupil actor author owner driver guest subscriber candidate applicant manager doctor physician tenant \
-    passenger buyer seller recipient sender holder lead profile volunteer donor beneficiary billing shipping bill ship \
-    addr address kunde benutzer nutzer mitarbeiter kontakt mitglied empfanger personne utilisateur employe salarie \
-    membre cliente usuario persona empleado paciente contacto miembro";
-
-/// After a term, these make the column a fact about the data, as in `email_verified_at` or `address_id`.
-const ABOUT: &str = "id ids uuid guid fk ref count cnt total type typ kind status flag format length len size at on \
-    verified confirmed enabled required valid sent changed updated created expires expiry expiration exp attempts \
-    template subject provider brand policy version rate limit price fee usage method source label prefix mode scope \
-    frequency preference consent optin timeout ttl algorithm country currency class category";
-/// Before one, these do, as in `has_phone`.
-const QUESTIONS: &str = "is has had can use uses allow show hide send notify require requires min max total";
-
-/// What follows these names a thing, even in a table of people.
-const THINGS: &str = "file company org organization organisation product item role group team plan host table column \
-    class type status event project bank school store shop brand domain app job department zone field tag city \
-    country state street";
-
-fn is_in(list: &str, word: &str) -> bool {
-    list.split_ascii_whitespace().any(|listed| listed == word)
+/// What a name says of a column that holds nothing personal.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Id,
+    Number,
+    Flag,
+    Time,
+    Code,
+    Amount,
+    Label,
 }
 
-fn is_person(word: &str) -> bool {
-    ["", "s", "es", "n", "en"].iter().filter_map(|plural| word.strip_suffix(plural)).any(|stem| is_in(PEOPLE, stem))
+/// A category that a name has a term of.
+#[derive(Clone, Copy)]
+pub struct Mention {
+    pub category: &'static Category,
+    /// Whether it counts only about a person.
+    pub needs_person: bool,
+    /// Whether it is what the name is of, as `login` is not in `login_block`.
+    pub is_head: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Name {
+    pub words: Vec<String>,
+    /// Best first.
+    pub mentions: Vec<Mention>,
+    pub role: Option<Role>,
 }
 
 /// Splits at anything but letters, and where a capital starts a word.
 fn words(name: &str) -> Vec<String> {
-    let characters: Vec<char> = name.chars().collect();
+    let characters: Vec<char> = name.chars().take(256).collect();
     let mut words = vec![String::new()];
     for (at, &character) in characters.iter().enumerate() {
         let is_lower = |at: usize| characters.get(at).is_some_and(|c| c.is_lowercase());
@@ -44,19 +47,9 @@ fn words(name: &str) -> Vec<String> {
         {
             words.push(String::new());
         }
-        let letters = character.to_lowercase().filter(|c| c.is_alphabetic()).map(|letter| match letter {
-            'à'..='å' => 'a',
-            'ç' => 'c',
-            'è'..='ë' => 'e',
-            'ì'..='ï' => 'i',
-            'ñ' => 'n',
-            'ò'..='ö' => 'o',
-            'ù'..='ü' => 'u',
-            other => other,
-        });
-        words.last_mut().into_iter().for_each(|word| word.extend(letters.clone()));
+        words.last_mut().into_iter().for_each(|word| word.extend(character.is_alphabetic().then_some(character)));
     }
-    words.into_iter().filter(|word| !word.is_empty()).map(|word| word.replace('ß', "ss")).collect()
+    words.iter().filter(|word| !word.is_empty()).map(|word| plain_letters(word).collect()).collect()
 }
 
 #[derive(Clone, Copy)]
@@ -67,7 +60,7 @@ struct Term {
 }
 
 struct Terms {
-    whole: HashMap<&'static str, Term>,
+    whole: HashMap<&'static str, Vec<Term>>,
     /// Those that also count inside a longer word.
     inner: Vec<(&'static str, Term)>,
 }
@@ -78,7 +71,7 @@ static TERMS: LazyLock<Terms> = LazyLock::new(|| {
         for (list, needs_person) in [(named.terms, false), (named.person_terms, true)] {
             for text in list.split_ascii_whitespace() {
                 let term = Term { category, needs_person };
-                terms.whole.insert(text.trim_end_matches('*'), term);
+                terms.whole.entry(text.trim_end_matches('*')).or_default().push(term);
                 terms.inner.extend(text.strip_suffix('*').map(|text| (text, term)));
             }
         }
@@ -88,40 +81,181 @@ static TERMS: LazyLock<Terms> = LazyLock::new(|| {
 
 const LONGEST_RUN: usize = 4;
 
-/// The category whose term fits best: one that ends the name, and then the longest.
-pub fn category(owner: &str, name: &str, kind: Kind) -> Option<&'static Category> {
-    let words = words(&name[..name.floor_char_boundary(256)]);
-    let in_table_of_people = || self::words(owner).last().is_some_and(|word| is_person(word));
-    let mut best = None;
-    for (start, end) in (0..words.len())
-        .flat_map(|start| (start + 1..=words.len().min(start + LONGEST_RUN)).map(move |end| (start, end)))
-    {
+fn mentions(words: &[String]) -> Vec<Mention> {
+    let runs = (0..words.len())
+        .flat_map(|start| (start + 1..=words.len().min(start + LONGEST_RUN)).map(move |end| (start, end)));
+    let mut found = Vec::new();
+    for (start, end) in runs {
         let (before, run, after) = (&words[..start], words[start..end].concat(), &words[end..]);
         let inner = TERMS.inner.iter().filter(|(text, _)| {
-            let rest = (end == start + 1).then(|| run.split_once(text)).flatten();
-            rest.is_some_and(|(front, back)| !is_in(QUESTIONS, front) && !is_in(ABOUT, back))
+            let rest = (end == start + 1 && run.len() > text.len()).then(|| run.split_once(text)).flatten();
+            rest.is_some_and(|(front, back)| !QUESTIONS.has(front) && !ABOUT.has(back))
         });
         // A word for a person may be joined on, as in `customername`.
-        let joined =
-            run.strip_suffix("name").filter(|front| is_person(front)).and_then(|_| TERMS.whole.get("fullname"));
-        let whole = TERMS.whole.get(run.as_str()).or(joined).map(|term| (run.len(), *term));
-        for (length, term) in whole.into_iter().chain(inner.map(|(text, term)| (text.len(), *term))) {
-            let is_of_person = || match before.last() {
-                Some(word) => is_person(word) || !is_in(THINGS, word) && in_table_of_people(),
-                None => in_table_of_people(),
+        let joined = run.strip_suffix("name").filter(|front| end == start + 1 && PEOPLE.has(front));
+        let singular = || TERMS.whole.get(run.strip_suffix('s').filter(|stem| stem.len() > 4)?);
+        let whole = TERMS
+            .whole
+            .get(run.as_str())
+            .or_else(singular)
+            .or_else(|| joined.and_then(|_| TERMS.whole.get("fullname")));
+        // Old systems cut names short.
+        let whole = whole.or_else(|| {
+            let is_cut = end == start + 1 && run.len() >= 7 && !is_common_word(&run);
+            TERMS
+                .inner
+                .iter()
+                .find(|(text, _)| is_cut && text.starts_with(&run))
+                .and_then(|(text, _)| TERMS.whole.get(text))
+        });
+        let whole = whole.into_iter().flatten().map(|term| (run.len(), *term));
+        for (length, term) in whole.chain(inner.map(|(text, term)| (text.len(), *term))) {
+            let category = NAMED[term.category];
+            // A trait shows through its id, its code or its flag.
+            let qualifies = |word: &String| {
+                QUALIFIERS.has(word)
+                    || PEOPLE.has(word)
+                    || *category == TRAIT && (IDS.has(word) || CODES.has(word) || FLAGS.has(word))
             };
-            let counts = NAMED[term.category].kinds.contains(&kind)
-                && !after.last().is_some_and(|word| is_in(ABOUT, word))
-                && !before.first().is_some_and(|word| is_in(QUESTIONS, word))
-                && (!term.needs_person || after.is_empty() && is_of_person());
-            if counts {
-                // `address` says least of all: `email_address`, `ip_address`.
-                let is_specific = !run.starts_with("ad") && !term.needs_person;
-                best = best.max(Some((is_specific, after.is_empty(), length, std::cmp::Reverse(term.category))));
+            let is_fact_about = after.last().is_some_and(|word| ABOUT.has(word))
+                || before.first().is_some_and(|word| QUESTIONS.has(word) || term.needs_person && IDS.has(word));
+            let is_of_thing =
+                term.needs_person && *category != TRAIT && before.last().is_some_and(|word| is_thing(word));
+            if is_fact_about && *category != TRAIT || is_of_thing {
+                continue;
             }
+            let is_head = after.iter().all(qualifies)
+                && (after.is_empty()
+                    || !term.needs_person
+                    || *category == TRAIT
+                    || after.iter().all(|word| PEOPLE.has(word)));
+            let has_person = before.last().into_iter().chain(after.first()).any(|word| PEOPLE.has(word));
+            // `address` says least of all: `email_address`, `ip_address`.
+            let is_specific = *category != STREET && !term.needs_person;
+            let rank = (is_head, is_specific, after.is_empty(), length, std::cmp::Reverse(term.category));
+            found.push((rank, Mention { category, needs_person: term.needs_person && !has_person, is_head }));
         }
     }
-    best.map(|(.., category)| NAMED[category.0])
+    found.sort_by_key(|(rank, _)| std::cmp::Reverse(*rank));
+    found.into_iter().map(|(_, mention)| mention).collect()
+}
+
+fn is_thing(word: &str) -> bool {
+    const NAMED_THINGS: &str = "file host domain org organization organisation school street company";
+    !PEOPLE.has(word)
+        && ([&THINGS, &LISTS, &CODES].iter().any(|list| list.has(word)) || crate::text::is_among(NAMED_THINGS, word))
+}
+
+/// The last word says most, or else the first, as in `is_open` and `fecha_alta`.
+fn role(words: &[String]) -> Option<Role> {
+    let lists = [
+        (&IDS, Role::Id),
+        (&TIMES, Role::Time),
+        (&NUMBERS, Role::Number),
+        (&FLAGS, Role::Flag),
+        (&CODES, Role::Code),
+        (&AMOUNTS, Role::Amount),
+        (&LABELS, Role::Label),
+    ];
+    let of_word = |word: &String| {
+        let ending =
+            lists.iter().rev().filter_map(|(list, role)| Some((list.ending(word)?, *role))).max_by_key(|(len, _)| *len);
+        let short = [
+            ("id", Role::Id),
+            ("nr", Role::Number),
+            ("no", Role::Number),
+            ("art", Role::Code),
+            ("typ", Role::Code),
+            ("dat", Role::Time),
+            ("dt", Role::Time),
+            ("cd", Role::Code),
+        ];
+        let ends_short = || {
+            short
+                .into_iter()
+                .find(|(end, _)| word.len() >= end.len() + 2 && word.ends_with(end) && !is_common_word(word))
+        };
+        ending.map(|(_, role)| role).or_else(|| ends_short().map(|(_, role)| role))
+    };
+    let leading_id = words.first().filter(|word| IDS.has(word));
+    leading_id.into_iter().chain(words.last()).chain(words.first()).chain(words).find_map(of_word)
+}
+
+impl Name {
+    pub fn read(name: &str) -> Self {
+        let words = words(name);
+        Self { mentions: mentions(&words), role: role(&words), words }
+    }
+
+    pub fn has(&self, list: &Words) -> bool {
+        self.words.iter().any(|word| list.is_in(word))
+    }
+
+    pub fn has_among(&self, list: &str) -> bool {
+        self.words.iter().any(|word| crate::text::is_among(list, word))
+    }
+
+    /// Whether each word is an everyday one, or one that names often have.
+    pub fn is_readable(&self) -> bool {
+        let lists = [
+            &PEOPLE,
+            &BELONGINGS,
+            &THINGS,
+            &LISTS,
+            &IDS,
+            &NUMBERS,
+            &PAPERS,
+            &CODES,
+            &FLAGS,
+            &TIMES,
+            &EVENTS,
+            &AMOUNTS,
+            &LABELS,
+            &QUALIFIERS,
+        ];
+        let is_known = |word: &String| {
+            is_common_word(word)
+                || TERMS.whole.contains_key(word.as_str())
+                || lists.iter().any(|list| list.ending(word).is_some())
+        };
+        self.words.iter().all(is_known)
+    }
+
+    /// Whether it says no more than `value`, `c7` or `line1`, and so takes its meaning from what it is a part of.
+    pub fn is_generic(&self) -> bool {
+        const GENERIC: &str = "amount amt content col column columna field fld item entry before after was now";
+        self.words.iter().all(|word| word.len() == 1 || QUALIFIERS.has(word) || crate::text::is_among(GENERIC, word))
+    }
+
+    /// Whether it is a spare column's, or an abbreviation that nothing explains. A long word that is not known is
+    /// likelier one of another language.
+    pub fn is_cryptic(&self) -> bool {
+        const SPARE: &str = "col column field fld attr attribute misc extra custom udf spare filler aux reserve free \
+                             frei feld zusatz libre champ campo libero vrij veld";
+        self.has_among(SPARE) && self.words.iter().all(|word| word.len() <= 6 || crate::text::is_among(SPARE, word))
+            || self.words.iter().all(|word| word.len() == 1)
+            || self.role.is_none() && !self.is_readable() && self.words.iter().all(|word| word.len() <= 5)
+    }
+
+    /// Whether it is the key of a person, as `customer_id` and `created_by` are.
+    pub fn refers_to_person(&self) -> bool {
+        let is_key = matches!(self.role, Some(Role::Id | Role::Number));
+        let mut others = self.words.iter().filter(|word| !IDS.has(word) && !NUMBERS.has(word));
+        others.next_back().is_some_and(|word| {
+            let stem = word.strip_suffix("id").or(word.strip_suffix("nr")).unwrap_or(word);
+            word == "by" || is_key && (PEOPLE.has(word) || PEOPLE.has(stem))
+        })
+    }
+
+    /// The category that a table or a parent of this name gives to its parts.
+    pub fn category_of_parts(&self) -> Option<&'static Category> {
+        let is_telling = |mention: &&Mention| {
+            mention.is_head
+                && *mention.category != PROSE
+                && (!mention.needs_person || *mention.category == TRAIT || *mention.category == FULL_NAME)
+        };
+        self.mentions.iter().find(is_telling).map(|mention| mention.category)
+    }
 }
 
 #[cfg(test)]
@@ -130,30 +264,35 @@ mod tests {
 
     #[test]
     fn names_are_read_in_several_languages_and_spellings() {
-        let holds = |table, name| category(table, name, Kind::Text).map_or("", |category| category.holds);
-        for (table, name, expected) in [
-            ("t", "EmailAddress", "email addresses"),
-            ("t", "e_mail", "email addresses"),
-            ("t", "CUSTEMAIL2", "email addresses"),
-            ("t", "last_login_ip", "IP addresses"),
-            ("t", "ip_address", "IP addresses"),
-            ("t", "Straße", "street addresses"),
-            ("t", "billing_address_city", "the towns of addresses"),
-            ("t", "prénom", "first names"),
-            ("t", "teléfono_móvil", "phone numbers"),
-            ("t", "password_hash", "passwords, keys or tokens"),
-            ("t", "customerName", "people's names"),
-            ("customers", "name", "people's names"),
-            ("customers", "user_name", "user names"),
-            ("customers", "file_name", ""),
-            ("products", "name", ""),
-            ("orders", "state", ""),
-            ("t", "email_verified_at", ""),
-            ("t", "address_id", ""),
-            ("t", "has_phone", ""),
-            ("t", "shipping_method", ""),
+        let holds = |name| {
+            let head = Name::read(name).mentions.into_iter().find(|mention| mention.is_head && !mention.needs_person);
+            head.map_or("", |mention| mention.category.holds)
+        };
+        for (name, expected) in [
+            ("EmailAddress", "email addresses"),
+            ("e_mail", "email addresses"),
+            ("CUSTEMAIL2", "email addresses"),
+            ("last_login_ip", "IP addresses"),
+            ("ip_address", "IP addresses"),
+            ("Straße", "street addresses"),
+            ("billing_address_city", "the towns of addresses"),
+            ("prénom", "first names"),
+            ("teléfono_móvil", "phone numbers"),
+            ("password_hash", "passwords, keys or tokens"),
+            ("customerName", "people's names"),
+            ("PAT_LNM", "last names"),
+            ("geboortedatum", "birth dates"),
+            ("user_name", "user names"),
+            ("religion_id", "sensitive traits"),
+            ("file_name", ""),
+            ("name", ""),
+            ("email_verified_at", ""),
+            ("address_id", ""),
+            ("has_phone", ""),
+            ("login_block", ""),
+            ("shipping_method", ""),
         ] {
-            assert_eq!(holds(table, name), expected, "{table}.{name}");
+            assert_eq!(holds(name), expected, "{name}");
         }
     }
 }

@@ -5,9 +5,9 @@ use arrow::datatypes::DataType;
 
 use super::path::Step;
 use super::watch::{UnlistedPath, Watch, refuse};
-use super::{Paths, refused};
+use super::{Leaves, Paths, refused};
 use crate::policy::{Kernel, Masked, Setup};
-use crate::{Kind, Mask, MaskError, Refusal, Slot};
+use crate::{Kind, Mask, MaskError, Refusal, Rule, Slot};
 
 enum Part {
     Masked(Mask),
@@ -23,7 +23,14 @@ pub(crate) struct MembersKernel {
 
 impl MembersKernel {
     pub fn new(setup: &Setup) -> Result<Self, Refusal> {
-        let mut paths = Paths::of(setup)?;
+        let mut paths = Paths::of(setup.rule, "paths")?;
+        if let Some(option) = ["keys", "key_column"].into_iter().find(|option| setup.rule.value(option).is_some()) {
+            return Err(Refusal::new(
+                format!("`{option}` is for documents, and not for structs or maps"),
+                "leave it out",
+            )
+            .at(option));
+        }
         // A rule covers all the elements of a list alike.
         paths.0.iter_mut().for_each(|(pattern, _)| pattern.steps.retain(|step| *step != Step::AnyIndex));
         let mut used = vec![false; paths.0.len()];
@@ -63,8 +70,6 @@ impl MembersKernel {
             }
             Part::Nested(path, members) => (path, members),
         };
-        let children =
-            |values: &ArrayRef| values.to_data().child_data().iter().cloned().map(make_array).collect::<Vec<_>>();
         let with_children = |values: &ArrayRef, children: Vec<ArrayRef>| -> Result<ArrayRef, MaskError> {
             let children = children.iter().map(|child| child.to_data()).collect();
             Ok(make_array(values.to_data().into_builder().child_data(children).build()?))
@@ -78,7 +83,7 @@ impl MembersKernel {
                 .collect::<Result<_, _>>()?,
             DataType::Map(..) => {
                 let pair = children(&own[0]);
-                unlisted.extend(self.watch.as_ref().and_then(|watch| watch.names(path, &pair[0])));
+                unlisted.extend(self.watch.as_ref().and_then(|watch| watch.names(&pair[0], |_| path)));
                 vec![with_children(&own[0], vec![pair[0].clone(), self.apply(&members[0], &pair[1], unlisted)?])?]
             }
             _ => vec![self.apply(part, &own[0], unlisted)?],
@@ -96,5 +101,61 @@ impl Kernel for MembersKernel {
 
     fn takes_any_layout(&self) -> bool {
         true
+    }
+
+    fn watch(&self) -> Option<&Watch> {
+        self.watch.as_ref()
+    }
+
+    fn parts(&self, values: &ArrayRef, _: &[ArrayRef]) -> Result<Vec<(&Rule, ArrayRef)>, MaskError> {
+        let (mut pending, mut parts) = (vec![(&self.root, values.clone())], Vec::new());
+        while let Some((part, values)) = pending.pop() {
+            match part {
+                Part::Masked(mask) => parts.push((mask.rule(), values)),
+                Part::Nested(_, members) => pending.extend(members.iter().zip(members_of(&values).1)),
+                Part::Unlisted(..) => {}
+            }
+        }
+        Ok(parts)
+    }
+}
+
+fn children(values: &ArrayRef) -> Vec<ArrayRef> {
+    values.to_data().child_data().iter().cloned().map(make_array).collect()
+}
+
+/// The keys of a map and its values, or the fields of a struct, through any lists.
+fn members_of(values: &ArrayRef) -> (Option<ArrayRef>, Vec<ArrayRef>) {
+    let mut children = children(values);
+    match values.data_type() {
+        DataType::Struct(_) => (None, children),
+        DataType::Map(..) => {
+            let mut pair = self::children(&children[0]);
+            (Some(pair.remove(0)), pair)
+        }
+        _ => children.pop().map_or((None, Vec::new()), |elements| members_of(&elements)),
+    }
+}
+
+/// Adds the path and the values of each field to `values_found`, and those of the keys of each map to `keys_found`.
+pub fn leaves(
+    path: Vec<Step>,
+    slot: &Slot,
+    values: &ArrayRef,
+    values_found: &mut Vec<Leaves>,
+    keys_found: &mut Vec<Leaves>,
+) {
+    if slot.kind != Kind::Nested {
+        return values_found.push(Leaves { path, count: values.len(), scalars: Some((slot.clone(), values.clone())) });
+    }
+    let (keys, members) = members_of(values);
+    keys_found.extend(keys.map(|keys| Leaves {
+        path: [path.as_slice(), &[Step::AnyName]].concat(),
+        count: keys.len(),
+        scalars: Some((Slot::of(keys.data_type()), keys)),
+    }));
+    for ((name, slot), values) in slot.members.iter().zip(members) {
+        let step = name.clone().map_or(Step::AnyName, Step::Name);
+        leaves([path.as_slice(), &[step]].concat(), slot, &values, values_found, keys_found);
     }
 }

@@ -1,24 +1,38 @@
-//! Masks the parts of a value by their paths: in JSON text, and in Arrow's structs and maps.
+//! Masks the parts of a value by their paths: in documents that are text, and in Arrow's structs and maps.
 
-mod json;
-mod members;
-mod path;
+pub(crate) mod document;
+pub(crate) mod members;
+pub(crate) mod path;
+pub(crate) mod syntax;
+mod tree;
 mod watch;
 
-pub(crate) use json::JsonKernel;
-pub(crate) use members::MembersKernel;
-pub use watch::UnlistedPath;
+use arrow::array::ArrayRef;
 
-use crate::policy::Setup;
-use crate::{Refusal, Rule};
+pub(crate) use document::DocumentKernel;
+pub(crate) use members::MembersKernel;
+pub(crate) use watch::Watch;
+pub use watch::{Clearance, UnlistedPath};
+
+use crate::{Refusal, Rule, Slot};
 use path::{Pattern, Step};
 
-/// The `paths` of a rule.
-struct Paths(Vec<(Pattern, Rule)>);
+/// What some values have at one path.
+pub(crate) struct Leaves {
+    pub path: Vec<Step>,
+    /// How often its name was met.
+    pub count: usize,
+    /// `None` if there are only objects, arrays and NULLs.
+    pub scalars: Option<(Slot, ArrayRef)>,
+}
+
+/// The `paths` or the `keys` of a rule.
+#[derive(Default)]
+pub(crate) struct Paths(pub Vec<(Pattern, Rule)>);
 
 impl Paths {
-    fn of(setup: &Setup) -> Result<Self, Refusal> {
-        let entries = setup.rule.value("paths").and_then(|paths| paths.as_object()).into_iter().flatten();
+    pub fn of(rule: &Rule, option: &str) -> Result<Self, Refusal> {
+        let entries = rule.value(option).and_then(|paths| paths.as_object()).into_iter().flatten();
         let entry = |(path, rule): (&String, _)| {
             let help = "write names with dots between them, [*] for each element, * for any name, and ** for any depth";
             let pattern = Pattern::parse(path).ok_or_else(|| Refusal::new("it is not a path", help));
@@ -28,9 +42,14 @@ impl Paths {
     }
 
     /// The rule that covers a path: that of the pattern which reaches deepest, and has the fewest wildcards.
-    fn covering(&self, path: &[Step]) -> Option<usize> {
+    pub fn covering(&self, path: &[Step]) -> Option<usize> {
         let fits = self.0.iter().enumerate().filter_map(|(index, (pattern, _))| Some((pattern.fit(path)?, index)));
         fits.max_by_key(|&(fit, index)| (fit, std::cmp::Reverse(index))).map(|(_, index)| index)
+    }
+
+    /// The same, if its pattern reaches the end of the path.
+    pub fn naming(&self, path: &[Step]) -> Option<usize> {
+        self.covering(path).filter(|&index| self.0[index].0.names(path))
     }
 }
 

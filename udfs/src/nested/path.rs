@@ -5,6 +5,8 @@ use std::fmt::{self, Write};
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Step {
     Name(String),
+    /// A name in which each `*` stands for any text.
+    Glob(String),
     Index(usize),
     AnyName,
     AnyIndex,
@@ -37,6 +39,7 @@ impl Pattern {
                     (_, ("", _)) => return None,
                     (_, ("*", after)) => (Step::AnyName, after),
                     (_, ("**", after)) => (Step::AnyDepth, after),
+                    (_, (name, after)) if name.contains('*') => (Step::Glob(name.into()), after),
                     (_, (name, after)) => (Step::Name(name.into()), after),
                 }
             };
@@ -45,7 +48,7 @@ impl Pattern {
         (!text.is_empty() && steps.len() < MAX_STEPS).then(|| Self { steps, text: text.into() })
     }
 
-    /// If it matches the path or a start of it: how much of the path, and how many of its own steps are exact.
+    /// If it matches the path or a start of it: how much of the path, and how exact its own steps are.
     /// An element that the pattern does not mention is looked through, so `a.b` covers `a[*].b`.
     pub fn fit(&self, path: &[Step]) -> Option<(usize, usize)> {
         // Bit `n` is set if `n` of the pattern's steps can have been used up.
@@ -56,9 +59,12 @@ impl Pattern {
                 if reached >> used & 1 == 1 {
                     match (own, path.get(taken)) {
                         (Step::AnyDepth, _) => (reached, next) = (reached | 2 << used, next | 1 << used),
-                        (Step::AnyName, Some(Step::Name(_) | Step::AnyName))
+                        (Step::AnyName, Some(Step::Name(_) | Step::Glob(_) | Step::AnyName))
                         | (Step::AnyIndex, Some(Step::Index(_) | Step::AnyIndex)) => next |= 2 << used,
-                        (Step::Name(_) | Step::AnyName, Some(Step::Index(_) | Step::AnyIndex)) => next |= 1 << used,
+                        (Step::Glob(glob), Some(Step::Name(name))) if fits_glob(glob, name) => next |= 2 << used,
+                        (Step::Name(_) | Step::Glob(_) | Step::AnyName, Some(Step::Index(_) | Step::AnyIndex)) => {
+                            next |= 1 << used
+                        }
                         (own, step) => next |= u64::from(Some(own) == step) << (used + 1),
                     }
                 }
@@ -66,10 +72,29 @@ impl Pattern {
             depth = if reached >> self.steps.len() & 1 == 1 { Some(taken) } else { depth };
             reached = next;
         }
-        depth.map(|depth| {
-            (depth, self.steps.iter().filter(|step| matches!(step, Step::Name(_) | Step::Index(_))).count())
-        })
+        let exactness = |step: &Step| match step {
+            Step::Name(_) | Step::Index(_) => 2,
+            Step::Glob(_) => 1,
+            _ => 0,
+        };
+        depth.map(|depth| (depth, self.steps.iter().map(exactness).sum()))
     }
+
+    /// Whether it matches the whole of the path.
+    pub fn names(&self, path: &[Step]) -> bool {
+        self.fit(path).is_some_and(|(depth, _)| depth == path.len())
+    }
+
+    pub fn of(steps: &[Step]) -> Self {
+        Self { steps: steps[..steps.len().min(MAX_STEPS - 1)].to_vec(), text: label(steps) }
+    }
+}
+
+fn fits_glob(glob: &str, name: &str) -> bool {
+    let mut parts = glob.split('*');
+    let ends = parts.next().zip(parts.next_back());
+    let middle = ends.and_then(|(first, last)| name.strip_prefix(first)?.strip_suffix(last));
+    middle.and_then(|middle| parts.try_fold(middle, |rest, part| Some(rest.split_once(part)?.1))).is_some()
 }
 
 impl fmt::Display for Pattern {
@@ -78,22 +103,18 @@ impl fmt::Display for Pattern {
     }
 }
 
-/// A pattern for a path. A name that could be data, such as an id or an address, is shown as `*`.
+/// A path as a pattern is written. Its names are shown as they are, so none may be data.
 pub fn label(path: &[Step]) -> String {
-    let is_structure = |name: &str| {
-        let digits = name.bytes().filter(u8::is_ascii_digit).count();
-        (1..=64).contains(&name.len())
-            && digits <= 2
-            && digits < name.len()
-            && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c))
-    };
     let mut label = String::new();
-    for step in path {
+    for step in path.iter().take(MAX_STEPS - 1) {
         let dot = if label.is_empty() { "" } else { "." };
+        let is_plain = |name: &str| name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
         let _ = match step {
-            Step::Name(name) if is_structure(name) => write!(label, "{dot}{name}"),
+            Step::Name(name) if name.is_empty() || !is_plain(name) => write!(label, "{dot}\"{name}\""),
+            Step::Name(name) | Step::Glob(name) => write!(label, "{dot}{name}"),
             Step::Index(_) | Step::AnyIndex => write!(label, "[*]"),
-            _ => write!(label, "{dot}*"),
+            Step::AnyName => write!(label, "{dot}*"),
+            Step::AnyDepth => write!(label, "{dot}**"),
         };
     }
     if label.is_empty() { "$".into() } else { label }

@@ -25,9 +25,7 @@ pub struct Card {
 
 #[derive(Clone, Copy)]
 pub struct CardNumber {
-    /// The first six digits.
-    pub issuer: u32,
-    pub len: u32,
+    len: u32,
     /// The digits that stay, the ones between them and the check digit, and how many values those can have.
     kept: u64,
     account: u64,
@@ -53,7 +51,7 @@ impl Format for Card {
             first_two => (2, first_two),
         };
         let (kept, accounts) = (u64::from(kept), POWERS_OF_TEN[len as usize - 1 - kept_len]);
-        Some(CardNumber { issuer, len, kept, account: number / 10 - kept * accounts, accounts })
+        Some(CardNumber { len, kept, account: number / 10 - kept * accounts, accounts })
     }
 
     #[inline(always)]

@@ -35,12 +35,15 @@ fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
         let message = "the format is ambiguous here: it takes both cases of a letter, and the column ignores case";
         return Err(Refusal::new(message, "write its letters in one case").at("format"));
     }
-    Ok(Box::new(Custom { language, ignore_case, scrambler: setup.scrambler("custom")? }))
+    // The shuffle leaves no value in its place, so it would swap two values under every key.
+    let stays = language.size_without_empty() == 2 && setup.rule.is_repeatable() && setup.subkey().bytes()[0] & 1 == 0;
+    Ok(Box::new(Custom { language, ignore_case, stays, scrambler: setup.scrambler("custom")? }))
 }
 
 struct Custom {
     language: Language,
     ignore_case: bool,
+    stays: bool,
     scrambler: Scrambler,
 }
 
@@ -53,7 +56,9 @@ impl Kernel for Custom {
         let mut ranks: Vec<Option<u128>> = values.iter().map(|value| rank(value?)?.checked_sub(first)).collect();
         let size = self.language.size() - first;
         let mut points: Vec<Point> = ranks.iter().flatten().map(|&value| Point { value, size, tweak: 0 }).collect();
-        self.scrambler.points(&mut points);
+        if !self.stays {
+            self.scrambler.points(&mut points);
+        }
         ranks.iter_mut().flatten().zip(points).for_each(|(rank, point)| *rank = point.value + first);
         let mut bytes = Vec::new();
         rewrite_valid(

@@ -1,16 +1,23 @@
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, AsArray};
+use chrono::{Datelike, NaiveDate};
 
 use crate::cipher::{Prf, below};
 use crate::dates::{DateKernel, Move};
-use crate::policy::{Accepts, Example, INVALID, Policy, PolicyOption, REPEATABLE, SCOPE};
-use crate::text::{exact_text, unpadded};
-use crate::{Kind, MaskError};
+use crate::format::{mask_misfits, misfit_rows};
+use crate::number::AsDigits;
+use crate::policy::{
+    Accepts, Example, INVALID, Kernel, Masked, Policy, PolicyOption, REPEATABLE, SCOPE, Scrambler, Setup,
+};
+use crate::text::{Overwrite, cut, exact_text, rewrite, unpadded};
+use crate::written_date::{DateOrder, WrittenDate};
+use crate::{Kind, MaskError, Refusal};
 
 pub static POLICY: Policy = Policy {
     name: "date_shift",
-    summary: "Moves a date or timestamp by 1 to `days` days, either way. The time of day and infinite dates stay. \
-              Text must start with a date written as 2024-01-31.",
-    kinds: &[Kind::Date, Kind::Timestamp, Kind::Text],
+    summary: "Moves a date or timestamp by 1 to `days` days. Text and whole numbers keep their layout, such as \
+              09/03/1984, 9 Mar 1984, 19840309 or Unix time, and a year alone moves by one at least. The time of day \
+              stays, and so do infinite dates and placeholders such as 9999-12-31.",
+    kinds: &[Kind::Date, Kind::Timestamp, Kind::Text, Kind::Integer, Kind::Decimal],
     one_to_one: false,
     options: &[
         PolicyOption::new("days", Accepts::Integer { min: 1, max: 36_500 }, "The largest shift; 30 unless given."),
@@ -19,20 +26,53 @@ pub static POLICY: Policy = Policy {
             Accepts::Column,
             "Rows with the same value in this column get the same shift in all tables, so order and gaps hold.",
         ),
+        PolicyOption::new(
+            "direction",
+            Accepts::Choice(&["either", "earlier", "later"]),
+            "`earlier` keeps a birth before, and `later` a death after, every date that is not masked.",
+        ),
+        PolicyOption::new("order", Accepts::Choice(&["dmy", "mdy"]), "How to read a date such as 03/09/1984."),
         INVALID,
         SCOPE,
         REPEATABLE,
     ],
     example: Example { value: "1984-03-09", options: r#"{"days": 180}"# },
-    build: |setup| {
-        let days = setup.rule.integer("days").unwrap_or(30);
-        DateKernel::boxed(DateShift { days, prf: setup.prf("date_shift")? }, setup)
-    },
+    build,
 };
+
+fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
+    let days = setup.rule.integer("days").unwrap_or(30);
+    let direction = setup.rule.text("direction").unwrap_or("either");
+    let sign = [("earlier", -1), ("later", 1)].into_iter().find(|(word, _)| *word == direction).map(|(_, sign)| sign);
+    // Two shifts that shared a draw would give the real date together.
+    let shift = DateShift { days, sign, prf: setup.prf(&format!("date_shift {days} {direction}"))? };
+    if matches!(setup.slot.kind, Kind::Date | Kind::Timestamp) {
+        return DateKernel::boxed(shift, setup);
+    }
+    let order = if setup.rule.text("order") == Some("mdy") { DateOrder::MonthFirst } else { DateOrder::DayFirst };
+    let written = Written { shift, order, misfits: setup.scrambler("date_shift")?, max_chars: setup.slot.max_chars };
+    AsDigits::around(Box::new(written), setup)
+}
 
 struct DateShift {
     days: i64,
+    sign: Option<i64>,
     prf: Prf,
+}
+
+/// Whether systems use this day to mean "never" or "unknown". If it moved, it would show how far its row's others did.
+#[inline]
+fn is_placeholder(day: i64) -> bool {
+    /// From 1900-01-02 to 2079-06-05.
+    const ORDINARY: std::ops::Range<i64> = -25_566..39_968;
+    let date = || NaiveDate::from_epoch_days(day.try_into().ok()?);
+    !ORDINARY.contains(&day)
+        && date().is_some_and(|date| {
+            matches!(
+                (date.year(), date.month(), date.day()),
+                (_, 1, 1) | (_, 12, 31) | (1899, 12, 30) | (2079, 6, 6) | (9999, ..)
+            )
+        })
 }
 
 impl Move for DateShift {
@@ -41,11 +81,52 @@ impl Move for DateShift {
         let mut blocks: Vec<_> = days.iter().map(|&day| (u128::from(day as u64) | 0xff << 120).to_le_bytes()).collect();
         if let Some(by) = row.first() {
             let (owners, mut folded) = (exact_text(by)?, String::new());
-            for (block, owner) in blocks.iter_mut().zip(&owners) {
+            // 1970-01-01 is a placeholder as often as a date, so it moves by a draw of its own.
+            for ((block, owner), _) in blocks.iter_mut().zip(&owners).zip(days).filter(|(_, day)| **day != 0) {
                 *block = owner.map_or(*block, |owner| self.prf.folded_block(unpadded(owner), &mut folded));
             }
         }
-        let steps = self.prf.draw(blocks).into_iter().map(|draw| below(draw, 2 * self.days as u64) as i64 - self.days);
-        Ok(steps.map(|step| step + i64::from(step >= 0)).collect())
+        let step = |(draw, &day): (u128, &i64)| {
+            let sign = self.sign.unwrap_or((draw & 1) as i64 * 2 - 1);
+            if is_placeholder(day) { 0 } else { sign * (1 + below(draw, self.days as u64) as i64) }
+        };
+        Ok(self.prf.draw(blocks).into_iter().zip(days).map(step).collect())
+    }
+}
+
+/// For dates that are held as text.
+struct Written {
+    shift: DateShift,
+    order: DateOrder,
+    misfits: Scrambler,
+    max_chars: Option<usize>,
+}
+
+/// Such as `0`, `0000-00-00` or `99999999`.
+fn is_filler(value: &str) -> bool {
+    let is_all = |digit| value.contains(digit) && value.chars().all(|c| c == digit || "-/.: ".contains(c));
+    is_all('0') || is_all('9')
+}
+
+impl Kernel for Written {
+    fn mask(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Masked, MaskError> {
+        let values = values.as_string::<i32>();
+        let parse = |value: &str| WrittenDate::parse(value, self.order).filter(|_| !is_filler(value));
+        let dates: Vec<_> = values.iter().map(|value| parse(value?)).collect();
+        let days: Vec<i64> = dates.iter().map(|date| date.as_ref().map_or(0, |date| date.day)).collect();
+        let steps = self.shift.steps(&days, row)?;
+        let (mut invalid, mut misfits) = (misfit_rows(values, &dates), Overwrite::new(values));
+        invalid.retain(|&row| !is_filler(values.value(row as usize)));
+        mask_misfits(&self.misfits, values, &invalid, |_| false, &mut misfits)?;
+        let misfits = misfits.finish()?;
+        let moved = rewrite(&misfits, |row, value, text| {
+            let start = text.len();
+            match &dates[row] {
+                Some(date) => date.write_moved(value, steps[row], text),
+                None => text.push_str(value),
+            }
+            cut(text, start, self.max_chars);
+        });
+        Ok(Masked { values: moved?, invalid })
     }
 }

@@ -4,7 +4,9 @@ use crate::Kind;
 use crate::alphabet::is_symbol;
 use crate::format::{FormatKernel, Span};
 use crate::policy::{Accepts, Example, INVALID, Policy, PolicyOption, REPEATABLE, SCOPE};
+use crate::reserved_email::ReservedEmail;
 use crate::text::unpadded;
+use crate::words::LOCALE;
 
 pub static POLICY: Policy = Policy {
     name: "email",
@@ -12,14 +14,30 @@ pub static POLICY: Policy = Policy {
     kinds: &[Kind::Text],
     one_to_one: true,
     options: &[
-        PolicyOption::new("domain", Accepts::Choice(&["mask", "keep"]), "`keep` keeps the whole domain."),
+        DOMAIN,
+        PolicyOption::new(
+            "length",
+            Accepts::Integer { min: 14, max: 254 },
+            "With `reserved`, the most characters; 50 or the column's width unless given. Under 27, values may collide.",
+        ),
+        LOCALE,
         INVALID,
         SCOPE,
         REPEATABLE,
     ],
     example: Example::of("ana.silva@example.org"),
-    build: |setup| FormatKernel::boxed(Email { keep_domain: setup.rule.text("domain") == Some("keep") }, setup),
+    build: |setup| match setup.rule.text("domain") {
+        Some("reserved") => Ok(Box::new(ReservedEmail::new(setup)?)),
+        domain => FormatKernel::boxed(Email { keep_domain: domain == Some("keep") }, setup),
+    },
 };
+
+pub const DOMAIN: PolicyOption = PolicyOption::new(
+    "domain",
+    Accepts::Choice(&["mask", "keep", "reserved"]),
+    "`keep` keeps an address's whole domain. `reserved` gives a unique address under `.example`, which takes no mail \
+     and cannot be undone, with the names in it masked as `first_name` and `last_name` do.",
+);
 
 struct Email {
     keep_domain: bool,

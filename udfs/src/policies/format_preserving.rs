@@ -3,10 +3,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
+use arrow::datatypes::{DataType, Float64Type};
 
 use crate::alphabet::is_symbol;
 use crate::format::{FormatKernel, Span, walk};
-use crate::number::NumberPermutation;
+use crate::number::{NumberPermutation, exact_cast};
 use crate::policy::{Accepts, Example, Kernel, Masked, Policy, PolicyOption, REPEATABLE, SCOPE, Setup};
 use crate::text::{Overwrite, fold_case, rewrite, unpadded};
 use crate::{Kind, MaskError, Refusal, Rule};
@@ -15,7 +16,7 @@ pub static POLICY: Policy = Policy {
     name: "format_preserving",
     summary: "Text keeps its length, punctuation and case, and a letter or digit of the same script at each place. \
               Numbers keep their sign and digit count, and mask alike in every numeric type; 0 stays 0.",
-    kinds: &[Kind::Text, Kind::Integer, Kind::Decimal],
+    kinds: &[Kind::Text, Kind::Integer, Kind::Decimal, Kind::Float],
     one_to_one: true,
     options: &[
         KEEP_FIRST,
@@ -51,7 +52,8 @@ fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
         }
         let numbers = NumberPermutation::new(setup.scrambler("format_preserving number")?, rule.texts("except"));
         let refusal = || Refusal::new("`except` must list numbers for this column", "write them as in 12 or -0.5");
-        return Ok(Box::new(numbers.ok_or_else(|| refusal().at("except"))?));
+        let numbers = numbers.ok_or_else(|| refusal().at("except"))?;
+        return Ok(if setup.slot.kind == Kind::Float { Box::new(Floats(numbers)) } else { Box::new(numbers) });
     }
     let length = rule.count("length");
     setup.require_width(length.unwrap_or(0), "give a smaller `length`")?;
@@ -62,6 +64,22 @@ fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
 impl Kernel for NumberPermutation {
     fn mask(&self, values: &ArrayRef, _: &[ArrayRef]) -> Result<Masked, MaskError> {
         self.mask(values).map(Masked::all_valid)
+    }
+}
+
+/// Masks floats by their shortest decimal digits. Two results can round to one.
+struct Floats(NumberPermutation);
+
+impl Kernel for Floats {
+    fn mask(&self, values: &ArrayRef, _: &[ArrayRef]) -> Result<Masked, MaskError> {
+        let floats = exact_cast(values, &DataType::Float64)?;
+        let digits = floats.as_primitive::<Float64Type>().iter().map(|float| float.map(|float| float.to_string()));
+        let digits: ArrayRef = Arc::new(digits.collect::<StringArray>());
+        exact_cast(&self.0.mask(&digits)?, values.data_type()).map(Masked::all_valid)
+    }
+
+    fn one_to_one(&self) -> Option<bool> {
+        Some(false)
     }
 }
 

@@ -1,18 +1,25 @@
-use arrow::array::{ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 
 use super::{first_name, last_name};
-use crate::policy::{Example, Kernel, Masked, Policy, REPEATABLE, SCOPE, Setup};
-use crate::text::{cut, rewrite, unpadded_rows};
+use crate::person_name::{is_given_name, is_initial, is_title};
+use crate::policy::{Accepts, Example, Kernel, Masked, Policy, PolicyOption, REPEATABLE, SCOPE, Setup};
+use crate::text::{cut, exact_text, rewrite, unpadded_rows};
 use crate::words::{KEEP_LENGTH, LOCALE, Picker};
 use crate::{Kind, MaskError, Refusal};
 
 pub static POLICY: Policy = Policy {
     name: "full_name",
-    summary: "Masks the last word, or what comes before a comma, as `last_name` does, and the other words as \
-              `first_name` does. The result has at most 25 characters or the value's own length.",
+    summary: "Masks the given names as `first_name` does, and the surname, of one word or more, as `last_name` does. \
+              Titles are dropped. The result has at most 25 characters or the value's own length.",
     kinds: &[Kind::Text],
     one_to_one: false,
-    options: &[LOCALE, SCOPE, REPEATABLE],
+    options: &[
+        PolicyOption::new("first_name", Accepts::Column, "The row's first name, which shows where that ends."),
+        PolicyOption::new("last_name", Accepts::Column, "The row's surname, which shows where that stands."),
+        LOCALE,
+        SCOPE,
+        REPEATABLE,
+    ],
     example: Example::of("Margaret Okafor"),
     build,
 };
@@ -23,41 +30,90 @@ const WIDTH: usize = 25;
 fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
     setup.require_width(WIDTH, KEEP_LENGTH)?;
     let picker = |lists| Picker::new(lists, lists.words.name, setup);
-    Ok(Box::new(FullName { given: picker(&first_name::WORDS)?, family: picker(&last_name::WORDS)? }))
+    let place = |option| setup.rule.row_columns().position(|(name, _)| name == option);
+    Ok(Box::new(FullName {
+        given: picker(&first_name::WORDS)?,
+        family: picker(&last_name::WORDS)?,
+        columns: ["first_name", "last_name"].map(place),
+    }))
 }
 
 struct FullName {
     given: Picker,
     family: Picker,
+    /// The places in the row of the first name and of the surname.
+    columns: [Option<usize>; 2],
 }
 
-/// The given names, the family name, and whether that comes first.
-fn divide(name: &str) -> (&str, &str, bool) {
-    match (name.split_once(','), name.trim().rsplit_once(char::is_whitespace)) {
-        (Some((family, given)), _) => (given, family.trim(), true),
-        (_, Some((given, family))) => (given, family, false),
-        _ => (name, "", false),
+#[derive(Clone, Copy)]
+struct Parts<'a> {
+    given: &'a str,
+    family: &'a str,
+    /// What follows the surname, if that comes first.
+    separator: Option<&'static str>,
+}
+
+/// What follows `words` at the start of a name, in any case.
+fn after<'a>(name: &'a str, words: &str) -> Option<&'a str> {
+    let (start, rest) = name.split_at_checked(words.len())?;
+    (start.eq_ignore_ascii_case(words) && (rest.is_empty() || rest.starts_with(' '))).then(|| rest.trim_start())
+}
+
+impl<'a> Parts<'a> {
+    fn of(name: &'a str, known_family: Option<&str>) -> Self {
+        let mut name = name.trim();
+        if let Some((family, given)) = name.split_once(',') {
+            return Self { given: given.trim(), family: family.trim(), separator: Some(", ") };
+        }
+        while let Some((_, rest)) = name.split_once(' ').filter(|(word, rest)| is_title(word) && !rest.is_empty()) {
+            name = rest.trim_start();
+        }
+        let known = known_family.and_then(|family| {
+            let (given, end) = name.split_at_checked(name.len().checked_sub(family.len())?)?;
+            if end.eq_ignore_ascii_case(family) && (given.is_empty() || given.ends_with(' ')) {
+                return Some(Self { given: given.trim_end(), family: end, separator: None });
+            }
+            after(name, family).map(|given| Self { given, family: &name[..family.len()], separator: Some(" ") })
+        });
+        known.unwrap_or_else(|| {
+            // The surname starts at the first later word that is no given name, or else is the last word.
+            let mut starts = name.match_indices(char::is_whitespace).map(|(at, space)| at + space.len());
+            let start = starts.find(|&start| {
+                name[start..]
+                    .split_once(char::is_whitespace)
+                    .is_none_or(|(word, _)| !is_initial(word) && !is_given_name(word))
+            });
+            let (given, family) = name.split_at(start.unwrap_or(name.len()));
+            Self { given: given.trim_end(), family: family.trim_start(), separator: None }
+        })
     }
 }
 
 impl Kernel for FullName {
-    fn mask(&self, values: &ArrayRef, _: &[ArrayRef]) -> Result<Masked, MaskError> {
+    fn mask(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Masked, MaskError> {
         let values = values.as_string::<i32>();
-        let names: Vec<_> = unpadded_rows(values).map(divide).collect();
+        let row: Vec<StringArray> = row.iter().map(exact_text).collect::<Result<_, _>>()?;
+        let known = |part: usize, at: usize| {
+            let column = row.get(self.columns[part]?).filter(|column| column.is_valid(at))?;
+            Some(column.value(at).trim()).filter(|name| !name.is_empty())
+        };
+        let names: Vec<_> = unpadded_rows(values).zip(0..).map(|(name, at)| Parts::of(name, known(1, at))).collect();
         let (mut words, mut starts) = (Vec::with_capacity(names.len()), vec![0]);
-        for (given, ..) in &names {
-            words.extend(given.split_whitespace());
+        for (at, Parts { given, .. }) in names.iter().enumerate() {
+            // A first name of two words is masked as one, as it is in its own column.
+            let first = known(0, at).and_then(|first| Some((given.get(..first.len())?, after(given, first)?)));
+            words.extend(first.map(|(first, _)| first));
+            words.extend(first.map_or(*given, |(_, others)| others).split_whitespace());
             starts.push(words.len());
         }
-        let (given, family) = (self.given.pick(words.into_iter()), self.family.pick(names.iter().map(|name| name.1)));
+        let (given, family) =
+            (self.given.pick(words.into_iter()), self.family.pick(names.iter().map(|name| name.family)));
         let masked = rewrite(values, |row, value, text| {
-            let (start, (_, own_family, family_first)) = (text.len(), names[row]);
-            let family = if own_family.is_empty() { "" } else { family[row].word };
-            if family_first {
-                text.extend([family, ", "]);
-            }
+            let (start, name) = (text.len(), names[row]);
+            let family = if name.family.is_empty() { "" } else { family[row].word };
+            text.extend(name.separator.into_iter().flat_map(|separator| [family, separator]));
             given[starts[row]..starts[row + 1]].iter().for_each(|pick| text.extend([pick.word, " "]));
-            text.push_str(if family_first { "" } else { family });
+            text.push_str(if name.separator.is_some() { "" } else { family });
             let is_long = text.len() - start > WIDTH;
             cut(text, start, is_long.then(|| value.chars().count().max(WIDTH)));
             text.truncate(start + text[start..].trim_end().len());

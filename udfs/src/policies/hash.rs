@@ -49,6 +49,9 @@ struct Hash {
     length: usize,
     one_to_one: bool,
     fold_case: bool,
+    /// Whether values that differ only in spaces at the end are one to the database.
+    ignores_padding: bool,
+    most_bytes: usize,
     drop_words: HashSet<String>,
 }
 
@@ -63,6 +66,7 @@ fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
     let length = rule.count("length").unwrap_or(chars_for_128_bits).min(slot.max_chars.unwrap_or(usize::MAX));
     let holds_128_bits = match slot.data_type {
         DataType::FixedSizeBinary(size) => size >= 16,
+        _ if slot.kind == Kind::Bytes => slot.max_chars.is_none_or(|bytes| bytes >= 16),
         _ => length >= chars_for_128_bits && !matches!(slot.kind, Kind::Integer | Kind::Decimal),
     };
     let folds = rule.flag("fold_case").unwrap_or(slot.ignores_case);
@@ -74,6 +78,8 @@ fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
         length,
         one_to_one: holds_128_bits && folds == slot.ignores_case,
         fold_case: folds,
+        ignores_padding: slot.is_padded || folds,
+        most_bytes: slot.max_chars.unwrap_or(16).min(16),
         drop_words: rule.texts("drop_words").map(|word| fold_case(word, &mut String::new()).to_owned()).collect(),
     }))
 }
@@ -105,7 +111,7 @@ impl Hash {
         let mut digest = self.digester(values.len());
         let (mut folded, mut remaining) = (String::new(), String::new());
         rewrite(values, |row, value, text| {
-            let mut value = value;
+            let mut value = if self.ignores_padding { value } else { values.value(row) };
             if !self.drop_words.is_empty() {
                 remaining.clear();
                 for word in
@@ -170,9 +176,9 @@ impl Kernel for Hash {
                         Arc::new(FixedSizeBinaryArray::try_new(size, all.into(), values.nulls().cloned())?)
                     }
                     _ => {
-                        let cut = digests
-                            .iter()
-                            .map(|row| row.as_ref().map(|(len, all)| &all[..if *len == 0 { 0 } else { 16 }]));
+                        let cut = digests.iter().map(|row| {
+                            row.as_ref().map(|(len, all)| &all[..if *len == 0 { 0 } else { self.most_bytes }])
+                        });
                         Arc::new(BinaryArray::from_iter(cut))
                     }
                 }

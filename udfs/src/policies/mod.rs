@@ -28,7 +28,9 @@ pub(crate) mod lookup;
 pub(crate) mod mac_address;
 pub(crate) mod noise;
 pub(crate) mod phone;
+pub(crate) mod place;
 pub(crate) mod postal_code;
+pub(crate) mod prose;
 pub(crate) mod redact;
 pub(crate) mod regex_replace;
 pub(crate) mod region;
@@ -66,6 +68,7 @@ pub static POLICIES: &[&crate::Policy] = &[
     &company::POLICY,
     &job_title::POLICY,
     &street_address::POLICY,
+    &place::POLICY,
     &city::POLICY,
     &region::POLICY,
     &postal_code::POLICY,
@@ -83,6 +86,7 @@ pub static POLICIES: &[&crate::Policy] = &[
     &lookup::POLICY,
     &shuffle::POLICY,
     &regex_replace::POLICY,
+    &prose::POLICY,
     &text::POLICY,
     &json::POLICY,
     &sql::POLICY,

@@ -7,7 +7,8 @@ use crate::{Kind, MaskError, Refusal};
 
 pub static POLICY: Policy = Policy {
     name: "noise",
-    summary: "Moves a number up or down, by at least one in its last digit. NaN and the infinities stay.",
+    summary: "Moves a number up or down, by at least one in its last digit. Numbers that are close move nearly \
+              alike, so that their average is not the real one. NaN and the infinities stay.",
     kinds: &[Kind::Integer, Kind::Decimal, Kind::Float],
     one_to_one: false,
     options: &[
@@ -32,7 +33,11 @@ fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
     } else if min >= max {
         return Err(Refusal::new("`min` must be below `max`", "correct one of them").at("min"));
     }
-    Ok(Box::new(Noise { share: percent.unwrap_or(10.0) / 100.0, amount, min, max, prf: setup.prf("noise")? }))
+    let share = percent.unwrap_or(10.0) / 100.0;
+    // Two sizes of noise that shared a draw would give the real value together.
+    let purpose = amount.map_or_else(|| format!("noise share {share}"), |amount| format!("noise amount {amount}"));
+    let phase = f64::from(setup.subkey().derive(&purpose).bytes()[0]) / 256.0;
+    Ok(Box::new(Noise { share, amount, min, max, phase, prf: setup.prf(&purpose)? }))
 }
 
 struct Noise {
@@ -40,16 +45,32 @@ struct Noise {
     amount: Option<f64>,
     min: f64,
     max: f64,
+    /// Where the cells start, as a share of one. A known edge would give away the values that lie across it.
+    phase: f64,
     prf: Prf,
 }
 
+/// From 0 to 1.
+fn fraction(draw: u128) -> f64 {
+    ((draw >> 75) + 1) as f64 / (1u64 << 53) as f64
+}
+
 impl Noise {
+    /// The numbers of a cell, which is about as wide as the largest move, share most of their move.
+    fn cell(&self, value: f64) -> u128 {
+        // A float's bits grow as its logarithm does, and are the same on every machine.
+        let octaves = || value.abs().to_bits() as f64 / (1u64 << 52) as f64;
+        let place = self.amount.map_or_else(|| (octaves() / self.share).copysign(value), |amount| value / amount);
+        u128::from((place + self.phase).floor().to_bits()) | 1 << 64
+    }
+
     /// A move that would leave the bounds goes the other way, or to a bound that the number is not at.
     /// Zero goes up, as it is often the least allowed.
-    fn perturb(&self, amount: &mut Amount, draw: u128) {
+    fn perturb(&self, amount: &mut Amount, of_cell: u128, of_value: u128) {
         let own = amount.value();
         let reach = self.amount.unwrap_or(own.abs() * self.share);
-        let (size, goes_up) = (reach * ((draw >> 75) + 1) as f64 / (1u64 << 53) as f64, draw & 1 == 1 || own == 0.0);
+        let size = reach * (0.1 + 0.7 * fraction(of_cell) + 0.2 * fraction(of_value));
+        let goes_up = of_cell & 1 == 1 || own == 0.0;
         match amount {
             Amount::Exact { units, scale, range } => {
                 let in_units = |value: f64| value * 10f64.powi(*scale);
@@ -73,8 +94,11 @@ impl Noise {
 impl Kernel for Noise {
     fn mask(&self, values: &ArrayRef, _: &[ArrayRef]) -> Result<Masked, MaskError> {
         let perturbed = change_amounts(values, |amounts| {
-            let blocks = amounts.iter().map(|amount| u128::from(amount.value().to_bits()).to_le_bytes()).collect();
-            amounts.iter_mut().zip(self.prf.draw(blocks)).for_each(|(amount, draw)| self.perturb(amount, draw));
+            let blocks = amounts.iter().map(Amount::value).flat_map(|value| [self.cell(value), value.to_bits().into()]);
+            let draws = self.prf.draw(blocks.map(u128::to_le_bytes).collect());
+            for (amount, &[of_cell, of_value]) in amounts.iter_mut().zip(draws.as_chunks().0) {
+                self.perturb(amount, of_cell, of_value);
+            }
         });
         perturbed.map(Masked::all_valid)
     }

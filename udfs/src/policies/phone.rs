@@ -1,30 +1,92 @@
-use crate::Kind;
+use std::sync::{LazyLock, OnceLock};
+
+use arrow::datatypes::DataType;
+
 use crate::alphabet::{self, is_symbol};
 use crate::cipher::{NumeralReader, NumeralWriter};
-use crate::digits::{self, Digits, POWERS_OF_TEN};
+use crate::digits::{self, Digits};
 use crate::format::{Format, FormatKernel};
-use crate::policy::{Example, INVALID, Policy, REPEATABLE, SCOPE};
+use crate::number::AsDigits;
+use crate::numbering::{Country, MOST_DIGITS, NumberingPlan, Place, plan_after};
+use crate::policy::{Accepts, Example, INVALID, Kernel, Policy, PolicyOption, REPEATABLE, SCOPE, Setup};
+use crate::{Kind, Refusal};
 
 pub static POLICY: Policy = Policy {
     name: "phone",
-    summary: "Keeps the layout and a leading `+` country code. A value with fewer than seven digits is invalid.",
-    kinds: &[Kind::Text],
+    summary: "Keeps the layout, the country code and the trunk prefix. A number that is valid stays valid in its \
+              country, and a mobile number stays one. A value with fewer than seven digits is invalid.",
+    kinds: &[Kind::Text, Kind::Integer, Kind::Decimal],
     one_to_one: true,
-    options: &[INVALID, SCOPE, REPEATABLE],
+    options: &[COUNTRIES, INVALID, SCOPE, REPEATABLE],
     example: Example::of("+44 20 7946 0958"),
-    build: |setup| FormatKernel::boxed(Phone, setup),
+    build,
 };
 
+pub const COUNTRIES: PolicyOption = PolicyOption::new(
+    "countries",
+    Accepts::Names,
+    "The ISO codes of up to 16 countries whose numbers come with no country code; US, GB, DE, FR and ES unless given.",
+);
+pub const USUAL_COUNTRIES: [&str; 5] = ["US", "GB", "DE", "FR", "ES"];
+pub const MOST_COUNTRIES: usize = 16;
 const MIN_DIGITS: usize = 7;
 
-struct Phone;
+fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
+    let unknown = || Refusal::new("`countries` must list up to 16 known countries", "write [GB, NL]").at("countries");
+    let countries: Option<Vec<_>> = setup.rule.texts("countries").map(Country::of_region).collect();
+    let countries = countries.filter(|countries| countries.len() <= MOST_COUNTRIES).ok_or_else(unknown)?;
+    let kernel = FormatKernel::boxed(Phone { countries, national: OnceLock::new() }, setup)?;
+    match setup.slot.data_type {
+        DataType::Int8 | DataType::Int16 | DataType::Int32 | DataType::UInt8 | DataType::UInt16 | DataType::UInt32 => {
+            Err(Refusal::new("the column's type cannot hold every phone number", "use `format_preserving`"))
+        }
+        _ => AsDigits::around(kernel, setup),
+    }
+}
+
+struct Phone {
+    countries: Vec<&'static Country>,
+    national: OnceLock<NumberingPlan>,
+}
 
 #[derive(Clone, Copy)]
 struct PhoneNumber {
-    /// Where the country code ends.
-    start: usize,
-    /// How many digits follow it, and their number, if nothing else does and they fit in one.
-    digits: Option<(u32, u64)>,
+    code: Option<CountryCode>,
+    /// `None` for digits that are too many, or that follow letters.
+    subscriber: Option<Subscriber>,
+    /// Where the text starts that is masked by character class.
+    rest: usize,
+}
+
+/// The digits after any country code.
+#[derive(Clone, Copy)]
+struct Subscriber {
+    end: usize,
+    len: u32,
+    place: Place,
+}
+
+#[derive(Clone, Copy)]
+pub struct CountryCode {
+    pub number: usize,
+    /// Where it ends in the value.
+    pub end: usize,
+    /// With those of a `00` before it.
+    digits: usize,
+}
+
+impl Phone {
+    #[inline(always)]
+    fn plan(&self, code: Option<CountryCode>) -> &NumberingPlan {
+        static USUAL: LazyLock<NumberingPlan> = LazyLock::new(|| {
+            NumberingPlan::national(&USUAL_COUNTRIES.into_iter().filter_map(Country::of_region).collect::<Vec<_>>())
+        });
+        match code {
+            Some(code) => plan_after(code.number),
+            None if self.countries.is_empty() => &USUAL,
+            None => self.national.get_or_init(|| NumberingPlan::national(&self.countries)),
+        }
+    }
 }
 
 impl Format for Phone {
@@ -32,37 +94,71 @@ impl Format for Phone {
 
     #[inline(always)]
     fn parse(&self, value: &str) -> Option<PhoneNumber> {
-        let (start, code_len) = country_code(value).unwrap_or((0, 0));
-        let digits = digits::parse(&value[start..]);
-        let len =
-            digits.map_or_else(|| value.bytes().filter(u8::is_ascii_digit).count(), |(len, _)| len as usize + code_len);
-        (len >= MIN_DIGITS).then_some(PhoneNumber { start, digits })
+        let code = country_code(value);
+        let (start, code_digits) = code.map_or((0, 0), |code| (code.end, code.digits));
+        let (end, digits) = match digits::parse(&value[start..]) {
+            None => {
+                let is_letter = |c: char| !c.is_ascii_digit() && is_symbol(c);
+                let end = value[start..].find(is_letter).map_or(value.len(), |at| start + at);
+                (end, digits::parse(&value[start..end]))
+            }
+            all => (value.len(), all),
+        };
+        match digits.filter(|&(len, _)| len as usize + code_digits >= MIN_DIGITS && len as usize <= MOST_DIGITS) {
+            Some((len, number)) => {
+                let subscriber = Subscriber { end, len, place: self.plan(code).place(len as usize, number) };
+                Some(PhoneNumber { code, subscriber: Some(subscriber), rest: end + extension_mark(&value[end..]) })
+            }
+            None => (value.bytes().filter(u8::is_ascii_digit).count() >= MIN_DIGITS).then_some(PhoneNumber {
+                code,
+                subscriber: None,
+                rest: start,
+            }),
+        }
     }
 
     #[inline(always)]
     fn rank(&self, value: &str, phone: &PhoneNumber, numerals: &mut NumeralWriter) {
-        match phone.digits {
-            Some((len, number)) => numerals.put(number, POWERS_OF_TEN[len as usize]),
-            None => alphabet::rank(&value[phone.start..], numerals),
+        if let Some(Subscriber { place, .. }) = phone.subscriber {
+            numerals.put(place.rank, place.class_size);
+        }
+        if phone.rest < value.len() {
+            alphabet::rank(&value[phone.rest..], numerals);
         }
     }
 
     #[inline(always)]
     fn unrank(&self, value: &str, phone: &PhoneNumber, numerals: &mut NumeralReader, masked: &mut [u8]) {
-        match phone.digits {
-            Some((len, _)) => Digits::of(numerals.only(), len).write_over(&mut masked[phone.start..]),
-            None => alphabet::unrank(&value[phone.start..], numerals, &mut masked[phone.start..]),
+        let has_rest = phone.rest < value.len();
+        if let Some(Subscriber { end, len, place }) = phone.subscriber {
+            let rank = if has_rest { numerals.take(place.class_size) } else { numerals.only() };
+            let start = phone.code.map_or(0, |code| code.end);
+            Digits::of(self.plan(phone.code).number(place, rank), len).write_over(&mut masked[start..end]);
+        }
+        if has_rest {
+            alphabet::unrank(&value[phone.rest..], numerals, &mut masked[phone.rest..]);
         }
     }
 }
 
-/// Where a code ends, and its digits. Whether there is one depends only on the layout, and its length only on its
-/// own digits, so masking keeps both.
+/// The length of an `x` or an `ext` before an extension. It is told by its shape, which masking keeps.
 #[inline(always)]
-fn country_code(text: &str) -> Option<(usize, usize)> {
+fn extension_mark(text: &str) -> usize {
+    let letters = text.bytes().take_while(u8::is_ascii_alphabetic).count();
+    let has_digits = || digits::parse(&text[letters..]).is_some_and(|(len, _)| len > 0);
+    if matches!(letters, 1 | 3) && has_digits() { letters } else { 0 }
+}
+
+/// The code after a `+` or a `00`. Its length depends only on its own digits, which masking keeps.
+#[inline(always)]
+pub fn country_code(text: &str) -> Option<CountryCode> {
     let value = text.as_bytes();
-    let plus = value.iter().position(|&byte| byte != b' ' && byte != b'(').filter(|&at| value[at] == b'+')?;
-    let mut end = plus + 1;
+    let start = value.iter().position(|&byte| byte != b' ' && byte != b'(')?;
+    let (mut end, zeros) = match value[start..] {
+        [b'+', ..] => (start + 1, 0),
+        [b'0', b'0', ..] if digits::parse(text).is_some() => (start + 2, 2),
+        _ => return None,
+    };
     let mut digits = [(0, 0); 3];
     for digit in &mut digits {
         end += value[end..].iter().position(|byte| byte.is_ascii_alphanumeric() || !byte.is_ascii())?;
@@ -70,15 +166,14 @@ fn country_code(text: &str) -> Option<(usize, usize)> {
             end += text[end..].find(is_symbol)?;
         }
         end += 1;
-        *digit = (char::from(value[end - 1]).to_digit(10)?, end);
+        *digit = (char::from(value[end - 1]).to_digit(10)? as usize, end);
     }
-    let [first, second, third] = digits;
     // The lengths of ITU-T E.164's codes.
-    Some(match first.0 * 10 + second.0 {
-        0..=19 | 70..=79 => (first.1, 1),
-        20 | 27 | 30..=34 | 36 | 39..=41 | 43..=49 | 51..=58 | 60..=66 | 81 | 82 | 84 | 86 | 90..=95 | 98 => {
-            (second.1, 2)
-        }
-        _ => (third.1, 3),
-    })
+    let len = match digits[0].0 * 10 + digits[1].0 {
+        0..=19 | 70..=79 => 1,
+        20 | 27 | 30..=34 | 36 | 39..=41 | 43..=49 | 51..=58 | 60..=66 | 81 | 82 | 84 | 86 | 90..=95 | 98 => 2,
+        _ => 3,
+    };
+    let number = digits[..len].iter().fold(0, |number, (digit, _)| number * 10 + digit);
+    Some(CountryCode { number, end: digits[len - 1].1, digits: zeros + len })
 }

@@ -1,10 +1,13 @@
+use std::collections::HashMap;
+
 use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
 use arrow::compute::{is_null, kernels::zip::zip, take};
 use arrow::datatypes::UInt64Type;
 
-use crate::cipher::Point;
+use crate::cipher::{Point, Prf, below};
 use crate::number::exact_cast;
-use crate::policy::{Example, Kernel, Masked, Policy, SCOPE, Scrambler};
+use crate::policy::{Accepts, Example, Kernel, Masked, Policy, PolicyOption, SCOPE, Scrambler};
+use crate::text::{exact_text, unpadded};
 use crate::{MaskError, Pool, Refusal};
 
 pub static POLICY: Policy = Policy {
@@ -13,14 +16,33 @@ pub static POLICY: Policy = Policy {
               It reads the column twice, and holds its distinct values in memory.",
     kinds: &[],
     one_to_one: false,
-    options: &[SCOPE],
+    options: &[
+        PolicyOption::new(
+            "nulls",
+            Accepts::Choice(&["stay", "move"]),
+            "`move` deals out NULL and empty values too, which hides who has a value at all.",
+        ),
+        PolicyOption::new(
+            "within",
+            Accepts::Column,
+            "For a column that shares a unique key with this one. Rows that agree in it keep distinct values, and \
+             all values become equally frequent.",
+        ),
+        SCOPE,
+    ],
     example: Example::RULE_ONLY,
     build: |setup| {
         let pool = setup
             .pool
             .ok_or_else(|| Refusal::new("`shuffle` needs a whole column", "use it as a column's own rule in a flow"))?;
         // Columns that moved alike would keep a row's values together.
-        Ok(Box::new(Shuffle { pool: pool.clone(), scrambler: setup.scrambler(&format!("shuffle {}", pool.name))? }))
+        let purpose = format!("shuffle {}", pool.name);
+        if setup.rule.text("within").is_none() {
+            return Ok(Box::new(Shuffle { pool: pool.clone(), scrambler: setup.scrambler(&purpose)? }));
+        }
+        let texts = exact_text(&pool.values).map_err(|error| Refusal::new(error.to_string(), "leave out `within`"))?;
+        let indexes = texts.iter().zip(0..).map(|(text, index)| (text.map(String::from), index)).collect();
+        Ok(Box::new(Rotate { values: pool.values.clone(), indexes, prf: setup.prf(&purpose)? }))
     },
 };
 
@@ -45,11 +67,38 @@ impl Kernel for Shuffle {
             points.iter().map(|point| self.pool.ends.partition_point(|&end| u128::from(end) <= point.value) as u32);
         let picks: UInt32Array = places.iter().map(|place| place.and_then(|_| dealt.next())).collect();
         let dealt = exact_cast(&take(&self.pool.values, &picks, None)?, values.data_type())?;
-        Ok(Masked::all_valid(if places.null_count() == values.null_count() {
+        Ok(Masked::all_valid(if places.null_count() == 0 || places.null_count() == values.null_count() {
             dealt
         } else {
             zip(&is_null(places)?, values, &dealt)?
         }))
+    }
+
+    fn takes_any_layout(&self) -> bool {
+        true
+    }
+}
+
+/// Moves each value on among the distinct ones, by a step that another column decides.
+struct Rotate {
+    values: ArrayRef,
+    indexes: HashMap<Option<String>, u64>,
+    prf: Prf,
+}
+
+impl Kernel for Rotate {
+    /// `row` has the places, as for [`Shuffle`], and then the column of `within`.
+    fn mask(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Masked, MaskError> {
+        let [places, groups] = row else { return Err(MaskError::OutOfRange) };
+        let (count, mut folded) = (self.values.len() as u64, String::new());
+        let groups = exact_text(groups)?;
+        let blocks = groups.iter().map(|group| self.prf.folded_block(unpadded(group.unwrap_or_default()), &mut folded));
+        let pick = |(text, draw): (Option<&str>, u128)| {
+            self.indexes.get(&text.map(String::from)).map(|index| ((index + below(draw, count)) % count) as u32)
+        };
+        let picks: UInt32Array = exact_text(values)?.iter().zip(self.prf.draw(blocks.collect())).map(pick).collect();
+        let dealt = exact_cast(&take(&self.values, &picks, None)?, values.data_type())?;
+        Ok(Masked::all_valid(zip(&is_null(places)?, values, &dealt)?))
     }
 
     fn takes_any_layout(&self) -> bool {

@@ -1,18 +1,23 @@
 use std::collections::HashSet;
+use std::ops::Range;
 
 use arrow::array::{ArrayRef, AsArray};
 
-use crate::discovery::{Find, GIVEN_NAMES, finds};
+use super::{email, phone};
+use crate::discovery::{Find, finds};
+use crate::echoes::RowValues;
+use crate::person_name::{is_given_name, is_initial, is_particle, is_title};
 use crate::policy::{Accepts, Example, Kernel, Masked, Policy, PolicyOption, REPEATABLE, SCOPE, Setup};
 use crate::splice::{Splicer, filled_rows};
-use crate::text::fold_case;
+use crate::text::{fold_case, start_in};
 use crate::words::LOCALE;
 use crate::{Kind, Mask, MaskError, Refusal, Slot};
 
 pub static POLICY: Policy = Policy {
     name: "text",
-    summary: "Finds emails, phone, card, account and identity numbers, IP addresses, credentials and listed names in \
-              prose, and masks each as its own policy does. The rest stays, so it misses what it does not know.",
+    summary: "Finds the values of the row's masked columns, emails, phone, card, account and identity numbers, IP \
+              addresses, credentials and listed names in prose, and masks each as its own policy does. The rest \
+              stays, so it misses what it does not know; `prose` does not.",
     kinds: &[Kind::Text],
     one_to_one: false,
     options: &[
@@ -20,8 +25,10 @@ pub static POLICY: Policy = Policy {
         PolicyOption::new(
             "common_names",
             Accepts::Flag,
-            "Also masks a common first name with a capital, and a capitalised word after it.",
+            "Also masks a common first name with a capital, and the capitalised words after it or after a title.",
         ),
+        email::DOMAIN,
+        phone::COUNTRIES,
         LOCALE,
         SCOPE,
         REPEATABLE,
@@ -37,8 +44,8 @@ const FAMILY_NAME: usize = GIVEN_NAME + 1;
 fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
     let policies = Find::POLICIES.into_iter().chain(["first_name", "last_name"]);
     let masks = policies.map(|policy| setup.inner(policy, &Slot::text())).collect::<Result<_, _>>()?;
-    let words = setup.rule.texts("names").flat_map(|name| words(name, 0)).map(|(_, word)| word);
-    Ok(Box::new(Prose {
+    let words = setup.rule.texts("names").flat_map(parts);
+    Ok(Box::new(Text {
         masks,
         names: words.map(|word| fold_case(word, &mut String::new()).to_owned()).collect(),
         common_names: setup.rule.flag("common_names") == Some(true),
@@ -46,61 +53,92 @@ fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
     }))
 }
 
-/// Each run of letters and digits, with where it starts in a text of which this is the part from `offset` on.
-fn words(text: &str, offset: usize) -> impl Iterator<Item = (usize, &str)> {
-    let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
-    words.map(move |word| (offset + word.as_ptr().addr() - text.as_ptr().addr(), word))
+fn parts(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_alphanumeric()).filter(|part| !part.is_empty())
 }
 
-struct Prose {
+/// Words with their inner hyphens and apostrophes, and without a possessive ending.
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    const JOINERS: [char; 5] = ['-', '\'', '’', '\u{2010}', '\u{2011}'];
+    let words = text.split(|c: char| !c.is_alphanumeric() && !JOINERS.contains(&c));
+    let words = words.map(|word| word.trim_matches(JOINERS).trim_end_matches("'s").trim_end_matches("’s"));
+    words.filter(|word| !word.is_empty())
+}
+
+enum Replacement {
+    /// By its index.
+    Mask(usize),
+    Text(String),
+}
+
+struct Text {
     masks: Vec<Mask>,
     names: HashSet<String>,
     common_names: bool,
     max_chars: Option<usize>,
 }
 
-impl Prose {
-    fn add_names(
-        &self,
-        row: usize,
-        value: &str,
-        part: std::ops::Range<usize>,
-        folded: &mut String,
-        splicer: &mut Splicer<()>,
-    ) {
+impl Text {
+    fn add_names(&self, value: &str, found: &mut Vec<(Range<usize>, Replacement)>) {
         if self.names.is_empty() && !self.common_names {
             return;
         }
-        let mut end_of_name = None;
-        for (start, word) in words(&value[part.clone()], part.start) {
-            let may_be_common = self.common_names && word.starts_with(char::is_uppercase);
-            if self.names.is_empty() && !may_be_common {
-                continue;
-            }
-            let (folded, follows_name) =
-                (fold_case(word, folded), end_of_name.is_some_and(|end| &value[end..start] == " "));
-            let is_listed = self.names.contains(folded);
-            let is_given = (is_listed || may_be_common) && !follows_name && GIVEN_NAMES.contains(folded);
-            if is_listed || is_given || may_be_common && follows_name {
-                splicer.add(row, start..start + word.len(), if is_given { GIVEN_NAME } else { FAMILY_NAME }, word, ());
-                end_of_name = Some(start + word.len());
+        // Where the last word ended, if a name goes on after it, and whether a full stop may come between.
+        let (mut lead, mut folded) = (None, String::new());
+        for word in words(value) {
+            let range = start_in(value, word)..start_in(value, word) + word.len();
+            let follows = lead.take().is_some_and(|(end, is_short): (usize, bool)| {
+                matches!(&value[end..range.start], " " | "\u{a0}") || is_short && &value[end..range.start] == ". "
+            });
+            let is_listed =
+                !self.names.is_empty() && parts(word).any(|part| self.names.contains(fold_case(part, &mut folded)));
+            let may_be_common = self.common_names && parts(word).any(|part| part.starts_with(char::is_uppercase));
+            if may_be_common && is_title(word) || follows && self.common_names && !may_be_common && is_particle(word) {
+                lead = Some((range.end, true));
+            } else if is_listed || may_be_common {
+                let is_given = !follows && parts(word).next().is_some_and(is_given_name);
+                if is_listed || is_given || follows {
+                    lead = Some((range.end, is_initial(word)));
+                    let mask = if is_initial(word) {
+                        0
+                    } else if is_given {
+                        GIVEN_NAME
+                    } else {
+                        FAMILY_NAME
+                    };
+                    found.push((range, Replacement::Mask(mask)));
+                }
             }
         }
     }
 }
 
-impl Kernel for Prose {
-    fn mask(&self, values: &ArrayRef, _: &[ArrayRef]) -> Result<Masked, MaskError> {
-        let (values, mut splicer, mut folded) = (values.as_string::<i32>(), Splicer::new(&self.masks), String::new());
+impl Kernel for Text {
+    /// `row` has two columns for each masked one: as the source has it, and masked.
+    fn mask(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Masked, MaskError> {
+        let (values, others) = (values.as_string::<i32>(), RowValues::new(row)?);
+        let (mut splicer, mut found) = (Splicer::new(&self.masks), Vec::new());
         for (row, value) in filled_rows(values) {
+            others.echoes(row, value, |range, masked| found.push((range, Replacement::Text(masked))));
+            found.extend(finds(value).map(|find| (find.range, Replacement::Mask(find.policy))));
+            self.add_names(value, &mut found);
+            // The longest at each place wins, and among those the first that was found.
+            found.sort_by_key(|(range, _)| (range.start, std::cmp::Reverse(range.end)));
             let mut done = 0;
-            for find in finds(value) {
-                self.add_names(row, value, done..find.range.start, &mut folded, &mut splicer);
-                done = find.range.end;
-                splicer.add(row, find.range.clone(), find.policy, &value[find.range], ());
+            for (range, replacement) in found.drain(..) {
+                let end = range.end;
+                match replacement {
+                    _ if end <= done => continue,
+                    _ if range.start < done => splicer.add(row, done..end, 0, &value[done..end], None),
+                    Replacement::Mask(mask) => splicer.add(row, range.clone(), mask, &value[range], None),
+                    Replacement::Text(text) => splicer.add_unmasked(row, range, Some(text)),
+                }
+                done = end;
             }
-            self.add_names(row, value, done..value.len(), &mut folded, &mut splicer);
         }
-        splicer.finish_plain(values, self.max_chars).map(Masked::all_valid)
+        let write = |given: &Option<String>, masked: Option<&str>, text: &mut String| {
+            text.push_str(given.as_deref().or(masked).unwrap_or_default())
+        };
+        splicer.finish(values, self.max_chars, write).map(Masked::all_valid)
     }
 }

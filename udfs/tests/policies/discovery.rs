@@ -1,7 +1,8 @@
-//! Discovery by content, in columns whose names say nothing, and the rules that it proposes.
+//! What discovery makes of samples, and the rules that it proposes.
 
+use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
-use veilflow_udfs::{Rule, Slot, recognise};
+use veilflow_udfs::{ColumnSample, Rule, Slot, TableProfile, TableSample, Verdict, discover};
 
 use crate::support::*;
 use crate::values::{fill, typical};
@@ -11,9 +12,109 @@ fn filled(shape: &str) -> Vec<String> {
     (0..100).map(|_| fill(shape, &mut rng)).collect()
 }
 
+fn table(name: &str, columns: &[(&str, ArrayRef)]) -> TableProfile {
+    let column = |(name, values): &(&str, ArrayRef)| ColumnSample {
+        name: name.to_string(),
+        slot: Slot::of(values.data_type()),
+        values: values.clone(),
+        is_key: *name == "id",
+        parent: None,
+        rule: None,
+    };
+    let columns = columns.iter().map(column).collect();
+    TableProfile::new(
+        &TableSample { name: name.into(), columns, is_named_by_first_row: false, is_whole: true },
+        1 << 20,
+    )
+}
+
+/// The policy for each column of the last table, or `-`.
+fn policies(tables: Vec<TableProfile>) -> Vec<&'static str> {
+    let policy = |verdict: &Verdict| match verdict {
+        Verdict::Whole(sighting) => Rule::from_value(&sighting.rules[0]).unwrap().policy().name,
+        Verdict::Parts(parts) if !parts.unlisted.is_empty() => "json",
+        _ => "-",
+    };
+    discover(tables).last().unwrap().iter().map(policy).collect()
+}
+
 fn proposed(values: &[String]) -> Option<&'static str> {
-    let sighting = recognise("t", "c1", &Slot::text(), &column(values))?;
-    Some(Rule::from_value(&sighting.rules[0]).unwrap().policy().name)
+    Some(policies(vec![table("t", &[("c1", column(values))])])[0]).filter(|policy| *policy != "-")
+}
+
+fn texts(shape: &str) -> ArrayRef {
+    column(&filled(shape))
+}
+
+fn numbers(shape: &str) -> ArrayRef {
+    cast(&texts(shape), &DataType::Int64)
+}
+
+fn cycle(values: &[&str]) -> ArrayRef {
+    column(&values.iter().cycle().take(100).map(|value| value.to_string()).collect::<Vec<_>>())
+}
+
+fn serials(prefix: &str, first: usize) -> ArrayRef {
+    column(&(first..first + 100).map(|number| format!("{prefix}{number}")).collect::<Vec<_>>())
+}
+
+#[test]
+fn a_table_of_people_keeps_only_what_is_shown_to_be_harmless() {
+    let columns = [
+        ("id", cast(&serials("", 1), &DataType::Int64)),
+        ("status", cycle(&["open", "closed"])),
+        ("is_active", cycle(&["Y", "N"])),
+        ("created_at", texts("2021-09-19 10:19:19")),
+        ("credit_limit", numbers("1900")),
+        ("order_no", texts("AA-999999")),
+        ("misc2", texts("AA99 AAA")),
+        ("zq", numbers("19999999")),
+        ("attr1", cycle(&["ev", "rk", "vd"])),
+        ("match_code", texts("AAAAAAA99999")),
+    ];
+    let masked = ["prose", "format_preserving", "shuffle", "format_preserving"];
+    assert_eq!(policies(vec![table("customers", &columns)]), [&["-"; 6][..], &masked].concat());
+    assert_eq!(policies(vec![table("products", &columns)]), ["-"; 10]);
+}
+
+#[test]
+fn a_table_that_nothing_explains_is_taken_to_be_of_the_people_beside_it() {
+    let unexplained = || table("polhdp", &[("vx", texts("AA99AAA"))]);
+    assert_eq!(policies(vec![unexplained()]), ["-"]);
+    let people = table("customers", &[("email", texts("aaaaaaa@example.org"))]);
+    assert_eq!(policies(vec![people, unexplained()]), ["format_preserving"]);
+}
+
+#[test]
+fn the_prefix_of_an_old_systems_columns_is_no_part_of_their_names() {
+    let columns = [
+        ("CMSTS", cycle(&["A", "L"])),
+        ("CMLNM", texts("Aaaaaa")),
+        ("CMFNM", texts("Aaaa")),
+        ("CMTEL", texts("09999999999")),
+    ];
+    assert_eq!(policies(vec![table("CLMSTP", &columns)]), ["-", "last_name", "first_name", "phone"]);
+}
+
+#[test]
+fn things_may_be_named_as_people_are() {
+    let names = cycle(&["Ruth Armchair", "Oscar Table", "Emma Lamp", "Clara Desk"]);
+    assert_eq!(policies(vec![table("products", &[("name", names), ("city", texts("Aaaaaa"))])]), ["-", "-"]);
+    let firms = [("name", texts("Aaaaaa Aaaaa GmbH")), ("city", texts("Aaaaaa"))];
+    assert_eq!(policies(vec![table("repairers", &firms)]), ["-", "-"]);
+}
+
+#[test]
+fn names_with_titles_are_not_shuffled_as_titles_are() {
+    let columns = [("drv", texts("Mrs Aaaaa Aaaaaa")), ("ttl", cycle(&["Mr", "Mrs", "Miss"]))];
+    assert_eq!(policies(vec![table("drivers", &columns)]), ["full_name", "shuffle"]);
+}
+
+#[test]
+fn a_copy_of_a_masked_column_gets_its_rule_whatever_it_is_called() {
+    let users = || table("users", &[("login", serials("okafor_c", 100))]);
+    assert_eq!(policies(vec![users(), table("pages", &[("status", serials("okafor_c", 100))])]), ["format_preserving"]);
+    assert_eq!(policies(vec![users(), table("pages", &[("status", serials("draft_v", 100))])]), ["-"]);
 }
 
 #[test]
@@ -34,8 +135,8 @@ fn valid_identifiers_are_told_apart_by_their_content() {
         ("49.99999, -9.99999", "set_null"),
         ("$2b$12$aaaaaaaaaaAAAAAAAAAA9999999999aaaaaaaaaa", "hash"),
         ("eyJaaaaaaaaaa.AAAAAAAAAAAA.aaaaaaaa", "hash"),
-        ("aaa aa aaaa aaa aa aaaa aaa aa aaaa", "text"),
-        (r#"{"k": 19}"#, "json"),
+        ("aaa aa aaaa aaa aa aaaa aaa aa aaaa", "prose"),
+        (r#"{"ssn": "199-19-1999"}"#, "json"),
     ] {
         assert_eq!(proposed(&filled(shape)), Some(policy), "{shape}");
     }
@@ -65,6 +166,5 @@ fn codes_that_only_look_like_identifiers_are_left_alone() {
     ] {
         assert_eq!(proposed(&filled(shape)), None, "{shape}");
     }
-    let numbers = cast(&column(&filled("199999999")), &DataType::Int64);
-    assert!(recognise("t", "c1", &Slot::of(&DataType::Int64), &numbers).is_none());
+    assert_eq!(policies(vec![table("t", &[("c1", numbers("199999999"))])]), ["-"]);
 }

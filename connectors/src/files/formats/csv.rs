@@ -96,6 +96,18 @@ fn first_rows(feed: &mut Feed, marks: Marks) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
+/// Text with each run of digits as one `9`, and each run of letters as one `a`.
+fn outline(text: &[u8]) -> Vec<u8> {
+    let class = |byte: &u8| match byte {
+        b'0'..=b'9' => b'9',
+        b'A'..=b'Z' | b'a'..=b'z' | 128.. => b'a',
+        other => *other,
+    };
+    let mut classes: Vec<u8> = text.trim_ascii().iter().map(class).collect();
+    classes.dedup();
+    classes
+}
+
 /// The place of the header among the rows. Those before it are blank, or far emptier than the rest.
 fn find_header(rows: &[Row], name: &str, concerns: &mut Vec<Concern>) -> Result<usize> {
     let mut widths: HashMap<usize, usize> = HashMap::new();
@@ -122,7 +134,15 @@ fn find_header(rows: &[Row], name: &str, concerns: &mut Vec<Concern>) -> Result<
         let below = rows[header + 1..].iter().filter(|row| row.cells != rows[header].cells);
         text.len() > 1 && below.filter(|row| row.cells.get(place).is_some_and(|own| own.0 == *text)).count() > 1
     };
+    // Such as a phone number above others. A column of years, or a `line1`, has fewer digits.
+    let is_like_those_below = |(place, (text, _)): (usize, &(Vec<u8>, bool))| {
+        let below =
+            rows[header + 1..].iter().filter_map(|row| row.cells.get(place)).filter(|(text, _)| !text.is_empty());
+        let alike = below.clone().filter(|(other, _)| outline(other) == outline(text)).count();
+        text.iter().filter(|byte| byte.is_ascii_digit()).count() > 4 && 2 * alike > below.count()
+    };
     if rows[header].filled().any(|text| is_value(&text) || is_address(text))
+        || rows[header].cells.iter().enumerate().any(is_like_those_below)
         || rows[header].cells.iter().enumerate().any(recurs)
     {
         let help = format!("set `source.header_row` to 0 if there is no header, or to {} if that is it", header + 1);

@@ -1,0 +1,126 @@
+//! Samples the tables of a source, and has discovery judge them together.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use futures::{StreamExt, TryStreamExt, stream};
+use veilflow_connectors::{Budget, Column, Meaning, Result, Source, Table, Type};
+use veilflow_udfs::{ColumnSample, Rule, Slot, TableProfile, TableSample, Verdict};
+
+use crate::demands::slot;
+use crate::names::ColumnId;
+use crate::relationships::{Relationship, likely_relationships};
+use crate::selection::Selection;
+use crate::survey::Sample;
+
+/// The bytes of a column's values that are kept until all tables have been read, at most.
+const MOST_KEPT_BYTES: usize = 256 << 10;
+
+pub type Verdicts = HashMap<ColumnId, Verdict>;
+
+pub struct Discoverer<'a> {
+    pub source: &'a dyn Source,
+    pub selection: &'a Selection<'a>,
+    pub relationships: &'a [Relationship],
+    pub budget: Budget,
+}
+
+/// What discovery is to judge a column as.
+fn slot_to_judge(column: &Column, values: &ArrayRef) -> Slot {
+    let is_text = |bytes: &[u8]| str::from_utf8(bytes).is_ok_and(|text| !text.contains(|c: char| c < '\t'));
+    let holds_text = values.as_binary_opt::<i32>().is_some_and(|bytes| {
+        let filled = bytes.len() - bytes.null_count();
+        filled > 0 && 10 * bytes.iter().flatten().filter(|bytes| is_text(bytes)).count() >= 9 * filled
+    });
+    match column.meaning {
+        // The number of a large object stands for its bytes.
+        Some(Meaning::LargeObject) => Slot::of(&Type::BYTES.arrow()),
+        None if holds_text => Slot { max_chars: slot(column).max_chars, ..Slot::text() },
+        _ => slot(column),
+    }
+}
+
+impl Discoverer<'_> {
+    /// The verdicts on the columns of `tables`, each given with its index in the catalog. `rule_of` gives a column's
+    /// rule in the flow.
+    pub async fn discover(
+        &self,
+        tables: &[(usize, &Table)],
+        rule_of: &(dyn Fn(ColumnId) -> Option<Rule> + Sync),
+    ) -> Result<Verdicts> {
+        let places: HashMap<usize, usize> = tables.iter().map(|(index, _)| *index).zip(0..).collect();
+        let declared = self.relationships.iter().flat_map(Relationship::pairs);
+        let parents: HashMap<ColumnId, ColumnId> =
+            likely_relationships(self.selection).into_iter().chain(declared).collect();
+        let columns: usize = tables.iter().map(|(_, table)| table.columns.len()).sum();
+        let room = (self.budget.working_bytes() / 4 / columns.max(1)).min(MOST_KEPT_BYTES);
+        let describe = |index: usize, sample: &Sample| {
+            let table = &sample.table;
+            let in_keys = || {
+                table
+                    .primary_key
+                    .iter()
+                    .flat_map(|key| &key.columns)
+                    .chain(table.foreign_keys.iter().flat_map(|key| &key.columns))
+            };
+            let column = |(place, column): (usize, &Column)| {
+                let (values, parent) = (sample.values(place), parents.get(&(index, place)));
+                ColumnSample {
+                    name: column.name.clone(),
+                    slot: slot_to_judge(column, &values),
+                    values,
+                    is_key: in_keys().any(|name| *name == column.name)
+                        || parent.is_some() && column.ty.is_exact_number(),
+                    parent: parent.and_then(|(table, _)| places.get(table).copied()),
+                    rule: rule_of((index, place)),
+                }
+            };
+            Arc::new(TableSample {
+                name: table.name.name.clone(),
+                columns: table.columns.iter().enumerate().map(column).collect(),
+                is_named_by_first_row: table.has_guessed_header,
+                is_whole: sample.is_whole,
+            })
+        };
+        let profile = async |place: usize| {
+            let (index, table) = tables[place];
+            let profile_of =
+                |sample: Arc<TableSample>| tokio::task::spawn_blocking(move || TableProfile::new(&sample, room));
+            let is_read = |&column: &usize| !table.columns[column].absent && table.columns[column].obstacle.is_none();
+            let read: Vec<usize> = (0..table.columns.len()).filter(is_read).collect();
+            let sample = Sample::read(self.source, table, &read).await?;
+            let profile = profile_of(describe(index, &sample)).await?;
+            // A rare path or key that the sample lacked would stop the run.
+            match profile.has_paths() {
+                true if let Some(whole) = sample.completed(self.source, &read, self.budget).await? => {
+                    Ok(profile_of(describe(index, &whole)).await?)
+                }
+                _ => Ok::<_, veilflow_connectors::Error>(profile),
+            }
+        };
+        let reads: Vec<_> = (0..tables.len()).map(|place| profile(place)).collect();
+        let profiles: Vec<TableProfile> = stream::iter(reads).buffered(self.budget.workers()).try_collect().await?;
+        if let Some((_, (_, table))) = profiles.iter().zip(tables).find(|(profile, _)| profile.has_values_as_names) {
+            return Err(veilflow_connectors::Error::new(
+                format!("the first row of {} looks like a person, and not like the names of columns", table.name),
+                "set `source.header_row` to 0 if there is no header, or to 1 if that is it",
+            ));
+        }
+        let verdicts = tables.iter().zip(veilflow_udfs::discover(profiles)).flat_map(|(&(index, table), verdicts)| {
+            // The labels of an enum are a closed set, whatever the sample has of them.
+            let settle = move |(verdict, place): (Verdict, usize)| match verdict {
+                Verdict::Whole(sighting)
+                    if table.columns[place].ty == Type::Enum
+                        && !sighting.is_sure
+                        && sighting.rules[0]["policy"] != "shuffle" =>
+                {
+                    ((index, place), Verdict::Clear)
+                }
+                verdict => ((index, place), verdict),
+            };
+            verdicts.into_iter().zip(0..).map(settle)
+        });
+        Ok(verdicts.collect())
+    }
+}

@@ -1,0 +1,58 @@
+//! Hides the order of rows, where it would give a masked serial number back: the nth row has the nth number.
+
+use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::compute::interleave_record_batch;
+use futures::{StreamExt, TryStreamExt, stream};
+use veilflow_connectors::{Batches, Error};
+use veilflow_udfs::{Rule, searchable_text};
+
+/// Whether a rule gives a number another of the same kind, whose order is worth knowing.
+pub fn hides_serials(rule: &Rule) -> bool {
+    matches!(rule.policy().name, "format_preserving" | "custom" | "hash")
+}
+
+/// Whether values mostly count up, as numbers or as codes that end in them.
+pub fn counts_up(values: &ArrayRef) -> bool {
+    let Ok(texts) = searchable_text(values) else { return false };
+    let keys: Vec<_> = texts
+        .iter()
+        .flatten()
+        .filter(|text| text.ends_with(|c: char| c.is_ascii_digit()))
+        .map(|text| (text.len(), text))
+        .collect();
+    let rises = keys.windows(2).filter(|pair| pair[0] < pair[1]).count();
+    rises >= 10 && 10 * rises >= 8 * texts.len()
+}
+
+/// Mixes the rows of each run of batches of about `window_bytes`. `seed` is secret.
+pub fn mixed(batches: Batches, window_bytes: usize, seed: blake3::Hash) -> Batches {
+    let draws = blake3::Hasher::new().update(seed.as_bytes()).finalize_xof();
+    let windows = stream::try_unfold((batches.fuse(), draws), move |(mut batches, mut draws)| async move {
+        let (mut window, mut bytes) = (Vec::<RecordBatch>::new(), 0);
+        while bytes < window_bytes
+            && let Some(batch) = batches.try_next().await?
+        {
+            bytes += batch.get_array_memory_size() + batch.num_rows() * size_of::<(usize, usize)>();
+            window.push(batch);
+        }
+        let Some(batch_rows) = window.iter().map(RecordBatch::num_rows).max() else { return Ok::<_, Error>(None) };
+        let mut rows: Vec<(usize, usize)> = window
+            .iter()
+            .enumerate()
+            .flat_map(|(batch, rows)| (0..rows.num_rows()).map(move |row| (batch, row)))
+            .collect();
+        let mut block = [[0; 4]; 1024];
+        for last in 0..rows.len() {
+            if last % block.len() == 0 {
+                draws.fill(block.as_flattened_mut());
+            }
+            rows.swap(last, (u32::from_le_bytes(block[last % block.len()]) as usize * (last + 1)) >> 32);
+        }
+        let mixed = (0..rows.len()).step_by(batch_rows.max(1)).map(move |start| {
+            let picked = &rows[start..rows.len().min(start + batch_rows)];
+            interleave_record_batch(&window.iter().collect::<Vec<_>>(), picked).map_err(Error::internal)
+        });
+        Ok(Some((stream::iter(mixed), (batches, draws))))
+    });
+    windows.try_flatten().boxed()
+}

@@ -1,0 +1,164 @@
+//! Keeps the real values of masked columns out of the copy's definitions, and names what else looks personal there.
+
+use std::collections::HashMap;
+
+use veilflow_connectors::{Column, ColumnDefault, Definition, Definitions, Kind, Load, Type};
+use veilflow_udfs::Screen;
+
+use crate::Findings;
+use crate::target::carry::tables_by_id;
+
+/// Changes the definitions and the loads. Returns the ids of the definitions that must be left out, with the reasons.
+pub fn conceal(all: &mut Definitions, loads: &mut [Load], findings: &mut Findings) -> HashMap<String, String> {
+    let places = tables_by_id(loads);
+    let mut left_out = unpartition(all, loads, &places, findings);
+    left_out.extend(drop_labels(all, loads, findings));
+    round_counts(all, loads, &places);
+    left_out
+}
+
+/// A table whose partitions are bounded by values of a masked column becomes a plain one.
+fn unpartition(
+    all: &mut Definitions,
+    loads: &[Load],
+    places: &HashMap<String, usize>,
+    findings: &mut Findings,
+) -> HashMap<String, String> {
+    let mut reasons: HashMap<String, String> = HashMap::new();
+    for definition in all.iter() {
+        let root = all.root(&definition.id);
+        let Some((shape, &load)) = definition.shape.as_ref().zip(places.get(root)) else { continue };
+        let Some((_, clause)) = shape.tail.split_once("PARTITION BY") else { continue };
+        let is_bounded = clause.contains("LIST") || clause.contains("RANGE");
+        let is_in_key = |column: &&Column| {
+            shape.partition_key.contains(&column.name) || clause.contains(&format!("`{}`", column.name))
+        };
+        let table = &loads[load].table;
+        if let Some(column) = table.columns.iter().filter(|column| column.hides_labels && is_bounded).find(is_in_key) {
+            let reason = format!("the bounds of its partitions are real values of {}", table.name.label(&column.name));
+            if reasons.insert(root.into(), reason.clone()).is_none() {
+                findings.warning(
+                    None,
+                    format!("{} is created with no partitions, because {reason}", table.name),
+                    "use `keep` on that column to keep them",
+                );
+            }
+        }
+    }
+    let partitions = all.iter().filter(|definition| definition.kind == Kind::Partition);
+    let left_out = partitions
+        .filter_map(|partition| Some((partition.id.clone(), reasons.get(all.root(&partition.id))?.clone())))
+        .collect();
+    all.amend(|definition| {
+        if let Some(shape) = definition.shape.as_mut().filter(|_| reasons.contains_key(&definition.id)) {
+            // MySQL puts the clause in a comment that names a version.
+            let start = shape.tail.find("/*!").into_iter().chain(shape.tail.find("PARTITION BY")).min().unwrap_or(0);
+            shape.tail.truncate(start);
+            shape.partition_key.clear();
+        }
+    });
+    left_out
+}
+
+/// An enum that is masked as text becomes text, as its labels are real values.
+fn drop_labels(all: &mut Definitions, loads: &mut [Load], findings: &mut Findings) -> HashMap<String, String> {
+    let mut left_out = HashMap::new();
+    for load in loads {
+        for column in load.table.columns.iter_mut().filter(|column| column.ty == Type::Enum && column.is_masked_as_text)
+        {
+            let label = load.table.name.label(&column.name);
+            (column.ty, column.native, column.default, load.is_reshaped) = (Type::TEXT, None, None, true);
+            findings.warning(
+                None,
+                format!("{label} is masked, so it becomes text and loses its labels"),
+                "use `shuffle` to keep its type",
+            );
+            let is_of_column = |name: &Option<String>| name.as_ref() == Some(&column.name);
+            let Some(id) = &load.table.definition else { continue };
+            all.amend(|definition| {
+                if definition.id == *id {
+                    let types = definition.needs.extract_if(.., |need| is_of_column(&need.for_column));
+                    left_out.extend(types.map(|need| (need.on, format!("its labels are real values of {label}"))));
+                    let members = definition.shape.iter_mut().flat_map(|shape| &mut shape.members);
+                    members.filter(|member| member.name == column.name).for_each(|member| member.clause = None);
+                }
+            });
+        }
+    }
+    left_out
+}
+
+/// The start and the position of a masked column's sequence are real values. All but their length goes.
+fn round_counts(all: &mut Definitions, loads: &[Load], places: &HashMap<String, usize>) {
+    let mut counters = Vec::new();
+    for definition in
+        all.iter().filter(|definition| matches!(definition.kind, Kind::Table | Kind::Default | Kind::Identity))
+    {
+        let Some(&load) = places.get(definition.owner.as_ref().unwrap_or(&definition.id)) else { continue };
+        let is_meant = |column: &Column| {
+            definition.kind == Kind::Table
+                || definition.needs.iter().any(|need| need.column.as_ref() == Some(&column.name))
+        };
+        if loads[load].table.columns.iter().any(|column| column.counts_up && column.is_masked && is_meant(column)) {
+            let sequences = definition
+                .needs
+                .iter()
+                .filter_map(|need| all.find(&need.on))
+                .filter(|needed| needed.kind == Kind::Sequence);
+            counters.extend(sequences.chain([definition]).map(|counter| counter.id.clone()));
+        }
+    }
+    let counters: std::collections::HashSet<String> = counters.into_iter().collect();
+    all.amend(|definition| {
+        if counters.contains(&definition.id) {
+            definition.position.iter_mut().for_each(|position| position.value = rounded(position.value));
+            let tail = definition.shape.iter_mut().map(|shape| &mut shape.tail);
+            for text in definition.statements.iter_mut().chain(tail) {
+                ["START ", "MINVALUE ", "AUTO_INCREMENT="].into_iter().for_each(|word| round_after(text, word));
+            }
+        }
+    });
+}
+
+fn rounded(count: i64) -> i64 {
+    count.checked_ilog10().map_or(count, |digits| 10i64.pow(digits))
+}
+
+fn round_after(text: &mut String, word: &str) {
+    let Some(start) = text.find(word).map(|at| at + word.len()) else { return };
+    let end = start + text[start..].bytes().take_while(u8::is_ascii_digit).count();
+    if let Ok(count) = text[start..end].parse() {
+        text.replace_range(start..end, &rounded(count).to_string());
+    }
+}
+
+/// Warns of each definition and default that holds what is personal or secret beyond doubt.
+pub fn warn_of_values(all: &Definitions, loads: &[Load], findings: &mut Findings) {
+    let mut warn = |subject: &dyn std::fmt::Display, text: &str| {
+        if let Some(holds) = Screen::holds(text) {
+            let help =
+                "correct it in the source, leave it out with `target.exclude`, or replace it with `target.after`";
+            findings.warning(None, format!("the {subject} holds {holds}, and is copied as it is written"), help);
+        }
+    };
+    let describe = |definition: &Definition| match definition.owner.as_ref().and_then(|id| all.find(id)) {
+        Some(owner) if definition.kind == Kind::Setting => format!("comment or setting of the {owner}"),
+        _ => definition.to_string(),
+    };
+    for definition in all.iter().filter(|definition| definition.kind != Kind::Default) {
+        let shape = definition
+            .shape
+            .iter()
+            .flat_map(|shape| shape.members.iter().flat_map(|member| &member.clause).chain([&shape.tail]));
+        warn(
+            &describe(definition),
+            &definition.statements.iter().chain(shape).map(String::as_str).collect::<Vec<_>>().join("\n"),
+        );
+    }
+    for (table, column) in loads.iter().flat_map(|load| load.table.columns.iter().map(|column| (&load.table, column))) {
+        let portable = if let Some(ColumnDefault::Text(text)) = &column.default { Some(text) } else { None };
+        if let Some(default) = column.native.as_ref().and_then(|native| native.default.as_ref()).or(portable) {
+            warn(&format_args!("default of {}", table.name.label(&column.name)), default);
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! Follows values from one field to the others that repeat them.
+
+use std::collections::{HashMap, HashSet};
+
+use super::categories::*;
+use super::judge::Suspicion;
+use super::names::Role;
+use super::profile::Shape;
+use super::table::{Field, Ruled, TableProfile};
+use super::{Subject, finds};
+use crate::{Fingerprint, Fingerprints, Kind, Letters};
+
+/// A table's index, and that of one of its fields.
+pub type FieldId = (usize, usize);
+
+fn ids(tables: &[TableProfile]) -> Vec<FieldId> {
+    tables
+        .iter()
+        .enumerate()
+        .flat_map(|(table, profile)| (0..profile.fields.len()).map(move |field| (table, field)))
+        .collect()
+}
+
+fn hashes(field: &Field) -> impl Iterator<Item = u64> {
+    let mut letters = Letters::default();
+    field.profile.values.iter().filter_map(move |value| Some(Fingerprint::of(value, &mut letters)?.hash))
+}
+
+fn is_masked(field: &Field) -> bool {
+    field.ruled == Ruled::Masked || field.ruled == Ruled::No && field.suspicion.is_some()
+}
+
+/// Clears what was only not known to be harmless, where it repeats the labels or keys of things, as the title of an
+/// order's line repeats a product's.
+pub fn clear_repeats_of_things(tables: &mut [TableProfile], subjects: &[Subject]) {
+    let (mut labels, mut key_names) = (HashSet::new(), HashSet::new());
+    // An audit log names tables and columns.
+    let names = tables.iter().flat_map(|table| table.columns.iter().map(|(name, _)| name).chain([&table.name]));
+    labels.extend(names.filter_map(|name| Some(Fingerprint::of(name, &mut Letters::default())?.hash)));
+    for (table, field) in ids(tables) {
+        let field = &tables[table].fields[field];
+        if field.suspicion.is_none() && (field.is_key || subjects[table] == Subject::Things && field.profile.is_text())
+        {
+            labels.extend(hashes(field));
+        }
+        if field.suspicion.is_none() && field.is_key && !field.name.is_generic() {
+            key_names.insert(field.name.words.concat());
+        }
+    }
+    for (table, field) in ids(tables) {
+        let parent = tables[table].fields[field]
+            .path
+            .is_none()
+            .then(|| tables[table].parents[tables[table].fields[field].column])
+            .flatten();
+        let field = &mut tables[table].fields[field];
+        let Some(Suspicion { category, is_sure: false, .. }) = field.suspicion else { continue };
+        let is_wordy = field.profile.any(|value| value.contains(char::is_alphabetic) || value.len() >= 6);
+        let repeats = is_wordy
+            && 10 * hashes(field).filter(|hash| labels.contains(hash)).count() >= 9 * hashes(field).count().max(1);
+        let is_key = parent.is_some_and(|parent| subjects[parent] == Subject::Things)
+            || key_names.contains(&field.name.words.concat());
+        if *category != OPEN_TRAIT && (repeats || is_key) {
+            field.suspicion = None;
+        }
+    }
+}
+
+/// The values of the masked fields.
+struct Index {
+    /// Those that say something only where most of a field's are among them.
+    whole: HashMap<u64, FieldId>,
+    /// Those that say something even once, and inside other text. `None` stands for a row's first and last name.
+    distinctive: HashMap<u64, (usize, Option<usize>)>,
+    filter: Fingerprints,
+}
+
+impl Index {
+    fn new(tables: &[TableProfile]) -> Self {
+        let mut index = Self { whole: HashMap::new(), distinctive: HashMap::new(), filter: Fingerprints::new(0, 0) };
+        let (mut letters, mut masked) = (Letters::default(), ids(tables));
+        let field = |&(table, field): &FieldId| &tables[table].fields[field];
+        masked.retain(|id| is_masked(field(id)));
+        // A value belongs to the field that says most about it.
+        masked.sort_by_key(|id| {
+            field(id).suspicion.as_ref().is_none_or(|found| {
+                !found.is_sure || !field(id).name.mentions.iter().any(|mention| mention.category == found.category)
+            })
+        });
+        let mut add = |index: &mut Self, value: &str, origin| {
+            Fingerprint::of_distinctive(value, &mut letters, |fingerprint| {
+                index.filter.insert(fingerprint);
+                index.distinctive.entry(fingerprint.hash).or_insert(origin);
+            })
+        };
+        for id in masked {
+            let category = field(&id).suspicion.as_ref().map_or(&OPEN_CODE, |found| found.category);
+            if [&PROSE, &OPEN_TEXT, &MENTIONS, &OPEN_TRAIT, &OPEN_AMOUNT, &MEASURE, &REGION].contains(&category) {
+                continue;
+            }
+            hashes(field(&id)).for_each(|hash| _ = index.whole.entry(hash).or_insert(id));
+            if category.hides_identifiers() {
+                field(&id).profile.values.iter().for_each(|value| add(&mut index, value, (id.0, Some(id.1))));
+            }
+        }
+        for (table, profile) in tables.iter().enumerate() {
+            profile.full_names.iter().for_each(|name| add(&mut index, name, (table, None)));
+        }
+        index
+    }
+
+    /// The field that has most of this one's values, if that is beyond chance.
+    fn origin_of_most(&self, id: FieldId, field: &Field) -> Option<FieldId> {
+        let mut counts: HashMap<FieldId, usize> = HashMap::new();
+        hashes(field)
+            .filter_map(|hash| self.whole.get(&hash))
+            .for_each(|origin| *counts.entry(*origin).or_default() += 1);
+        let (origin, count) =
+            counts.into_iter().filter(|(origin, _)| *origin != id).max_by_key(|&(origin, count)| (count, origin))?;
+        let (profile, all) = (&field.profile, field.profile.values.len());
+        let is_beyond_chance = match profile.shape {
+            Shape::Number | Shape::Date => {
+                10 * count >= 8 * all && count >= 4 && profile.most(|value| value.len() >= 5)
+            }
+            Shape::Text | Shape::Uuid | Shape::Encoded => {
+                2 * count >= all && (count >= 3 && profile.most(|value| value.len() > 3) || !profile.is_plain_words())
+            }
+            _ => false,
+        };
+        is_beyond_chance.then_some(origin)
+    }
+
+    /// The origin of each distinctive value in a field, and whether it is the whole of its value.
+    fn repeats(&self, id: FieldId, field: &Field) -> Vec<((usize, Option<usize>), bool)> {
+        let (mut letters, mut found) = (Letters::default(), Vec::new());
+        let is_counted = field.profile.is_text() || field.profile.shape == Shape::Number && !field.profile.is_serial();
+        for value in field.profile.values.iter().filter(|_| is_counted) {
+            let first = found.len();
+            self.filter.candidates(value, &mut letters, |candidate| {
+                let origin = self.distinctive.get(&candidate.hash).filter(|origin| **origin != (id.0, Some(id.1)));
+                found.extend(origin.map(|origin| (*origin, candidate.hash)));
+            });
+            let whole = (found.len() > first).then(|| Fingerprint::of(value, &mut letters)).flatten();
+            found[first..]
+                .iter_mut()
+                .for_each(|(_, hash)| *hash = u64::from(whole.is_some_and(|whole| whole.hash == *hash)));
+        }
+        found.into_iter().map(|(origin, is_whole)| (origin, is_whole == 1)).collect()
+    }
+}
+
+/// Gives a rule to each field that repeats the values of a masked one. Returns each that is a copy, with its origin.
+pub fn follow(tables: &mut [TableProfile], subjects: &[Subject]) -> HashMap<FieldId, FieldId> {
+    let (index, mut origins) = (Index::new(tables), HashMap::new());
+    for id in ids(tables) {
+        let (field, subject) = (&tables[id.0].fields[id.1], subjects[id.0]);
+        let category_of = |(table, field): FieldId| {
+            tables[table].fields[field].suspicion.as_ref().map_or(&OPEN_CODE, |found| found.category)
+        };
+        let is_surrogate = field.profile.shape == Shape::Number
+            && field.profile.kind != Kind::Text
+            && (field.is_key || field.name.role == Some(Role::Id))
+            && !field.profile.most(|value| value.len() >= 7);
+        let most = index.origin_of_most(id, field).filter(|_| subject != Subject::Things && !is_surrogate);
+        if let Some(found) = field.suspicion.as_ref().filter(|found| found.is_sure && *found.category != MENTIONS) {
+            origins.extend(most.filter(|&origin| category_of(origin) == found.category).map(|origin| (id, origin)));
+            continue;
+        }
+        let repeats = index.repeats(id, field);
+        let copied = repeats.first().and_then(|((table, field), _)| Some((*table, (*field)?))).filter(|_| {
+            let is_alike = |&((table, other), is_whole): &((usize, Option<usize>), bool)| {
+                is_whole && other.is_some_and(|other| category_of((table, other)).hides_identifiers())
+            };
+            repeats.iter().all(is_alike)
+                && field.profile.shape != Shape::Prose
+                && field.profile.share(90, |value| !value.contains(' '))
+        });
+        let (origin, category) = match most.or(copied) {
+            Some(origin)
+                if subject != Subject::Things || most.is_some() || 2 * repeats.len() >= field.profile.values.len() =>
+            {
+                origins.insert(id, origin);
+                ((origin.0, Some(origin.1)), category_of(origin))
+            }
+            _ => {
+                let Some(&(origin, _)) = repeats.first() else { continue };
+                // `text` knows addresses and numbers, and gives them the values that their own columns get.
+                let is_findable = |&((table, other), _): &((usize, Option<usize>), bool)| {
+                    other.is_some_and(|other| {
+                        tables[table].fields[other]
+                            .profile
+                            .most(|value| finds(value).any(|find| find.range.len() == value.len()))
+                    })
+                };
+                let category = match &field.suspicion {
+                    _ if 2 * repeats.iter().filter(|((_, other), is_whole)| other.is_none() && *is_whole).count()
+                        >= field.profile.values.len() =>
+                    {
+                        &FULL_NAME
+                    }
+                    Some(found) if ![&MENTIONS, &OPEN_TRAIT].contains(&found.category) => found.category,
+                    _ if field.profile.kind == Kind::Text && repeats.iter().all(is_findable) => &MENTIONS,
+                    _ if field.profile.share(90, |value| !value.contains(' ')) => &OPEN_CODE,
+                    _ => &OPEN_TEXT,
+                };
+                (origin, category)
+            }
+        };
+        let (table, is_sure) = (
+            &tables[origin.0],
+            origin.1.is_none_or(|other| {
+                tables[origin.0].fields[other].suspicion.as_ref().is_none_or(|found| found.is_sure)
+            }),
+        );
+        let source =
+            origin.1.map_or("first and last names".into(), |other| table.columns[table.fields[other].column].0.clone());
+        let evidence = format!("as it repeats values of {} in {}", source, table.name);
+        tables[id.0].fields[id.1].suspicion = Some(Suspicion { category, evidence, is_sure });
+    }
+    origins
+}

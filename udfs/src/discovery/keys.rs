@@ -1,0 +1,118 @@
+//! Tells the keys of documents that are data, such as a login, from those that are structure.
+
+use std::collections::{HashMap, HashSet};
+
+use super::content::is_full_name;
+use super::finder::finds;
+use super::names::Name;
+use super::vocabulary::PEOPLE;
+use crate::nested::Leaves;
+use crate::nested::path::Step;
+use crate::person_name::{is_family_name, is_given_name};
+
+/// More names than this in one object are ids or the like.
+const MOST_FIELDS: usize = 300;
+
+/// Whether a key is data wherever it stands.
+fn is_data(key: &str) -> bool {
+    let name = Name::read(key);
+    let is_name =
+        |word: &String| word.len() > 3 && !super::is_common_word(word) && (is_given_name(word) || is_family_name(word));
+    let has_name = name.mentions.is_empty() && name.role.is_none() && name.words.iter().any(is_name);
+    key.len() > 80
+        || key.contains(['"', '@', '*'])
+        || key.contains(char::is_control)
+        || has_name
+        || is_full_name(key) && !name.is_readable()
+}
+
+/// A step as it may be shown: with a wildcard for what could be data. `is_row_key` allows the small numbers by which
+/// tables of keys and values name their fields.
+pub fn generalised(step: &Step, is_row_key: bool) -> Step {
+    let Step::Name(key) = step else { return if let Step::Index(_) = step { Step::AnyIndex } else { step.clone() } };
+    let digits = |text: &str| text.bytes().filter(u8::is_ascii_digit).count();
+    if is_data(key) {
+        return Step::AnyName;
+    } else if digits(key) <= 2 && digits(key) < key.len() || is_row_key && key.len() <= 4 {
+        return step.clone();
+    }
+    // The words before the first that has digits, as in `_transient_feed_*`.
+    let words =
+        key.split_inclusive(['_', '-']).take_while(|word| word.chars().all(|c| c.is_alphabetic() || "_-".contains(c)));
+    match words.collect::<String>() {
+        start if Name::read(&start).is_readable() && start.contains(char::is_alphabetic) => Step::Glob(start + "*"),
+        _ => Step::AnyName,
+    }
+}
+
+/// Whether a key that is data could identify someone, as a row's own id does not.
+pub fn is_identifying(key: &str) -> bool {
+    let is_id = key.len() < 7 && key.bytes().all(|byte| byte.is_ascii_digit());
+    let is_uuid = key.len() == 36 && crate::hex_text::parse(key).is_some();
+    !is_id && !is_uuid && (finds(key).next().is_some() || is_data(key) || !Name::read(key).is_readable())
+}
+
+/// Puts wildcards in place of the keys that are data, and returns those keys by their new paths.
+pub fn generalise(
+    leaves: &mut [Leaves],
+    column: &str,
+    documents: usize,
+    is_keyed: bool,
+) -> HashMap<Vec<Step>, Vec<String>> {
+    let mut data_keys: HashMap<Vec<Step>, Vec<String>> = HashMap::new();
+    for depth in 0..leaves.iter().map(|leaf| leaf.path.len()).max().unwrap_or(0) {
+        // For each object: how often it has each key, and whether that key's value has parts.
+        let mut objects: HashMap<&[Step], HashMap<&str, (usize, bool)>> = HashMap::new();
+        for leaf in leaves.iter() {
+            if let Some(Step::Name(key)) = leaf.path.get(depth) {
+                let (count, has_parts) = objects.entry(&leaf.path[..depth]).or_default().entry(key).or_default();
+                *count += if leaf.path.len() == depth + 1 { leaf.count } else { 0 };
+                *has_parts |= leaf.path.len() > depth + 1;
+            }
+        }
+        let mut steps: HashMap<Vec<Step>, Step> = HashMap::new();
+        for (parent, keys) in &objects {
+            let owner = parent
+                .iter()
+                .rev()
+                .find_map(|step| if let Step::Name(name) = step { Some(name.as_str()) } else { None });
+            let owner = Name::read(owner.unwrap_or(column));
+            let is_row_key = is_keyed && depth == 0;
+            let is_of_people =
+                owner.words.last().is_some_and(|word| PEOPLE.has(word) && word.ends_with('s')) || owner.has_among("by");
+            let is_rare = |count: usize| count * 20 <= documents || count == 1;
+            let odd: HashSet<&str> = keys
+                .iter()
+                .filter(|(key, (count, _))| is_rare(*count) && !Name::read(key).is_readable())
+                .map(|(key, _)| *key)
+                .collect();
+            let are_odd_data = !is_row_key && odd.len() >= 10 && documents >= 10 && odd.len() * 2 >= keys.len();
+            for (key, (_, has_parts)) in keys {
+                let is_person = !is_row_key
+                    && is_of_people
+                    && (*has_parts || !parent.is_empty() || keys.len() > 1)
+                    && !Name::read(key).is_readable()
+                    && Name::read(key).mentions.is_empty();
+                let is_wild = is_person
+                    || are_odd_data && odd.contains(key)
+                    || keys.len() > MOST_FIELDS * if is_row_key { 10 } else { 1 };
+                let step = if is_wild { Step::AnyName } else { generalised(&Step::Name(key.to_string()), is_row_key) };
+                if !matches!(step, Step::Name(_)) {
+                    data_keys
+                        .entry([parent, &[step.clone()][..]].concat())
+                        .or_default()
+                        .extend((!is_row_key).then(|| key.to_string()));
+                    steps.insert([parent, &[Step::Name(key.to_string())][..]].concat(), step);
+                }
+            }
+        }
+        for leaf in leaves.iter_mut().filter(|leaf| leaf.path.len() > depth) {
+            match steps.get(&leaf.path[..=depth]) {
+                Some(step) => leaf.path[depth] = step.clone(),
+                None if matches!(leaf.path[depth], Step::Index(_)) => leaf.path[depth] = Step::AnyIndex,
+                None => {}
+            }
+        }
+    }
+    data_keys
+}

@@ -1,0 +1,218 @@
+//! The options that make the rules of one source agree with each other, and with its data.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::LazyLock;
+
+use serde_json::{Value, json};
+use veilflow_data::{LOCALES, Words};
+
+use super::categories::*;
+use super::follow::FieldId;
+use super::table::{Field, TableProfile};
+use super::vocabulary::LOCALE_MARKS;
+use crate::numbering::{COUNTRIES, Country, MOST_DIGITS, NumberingPlan};
+use crate::policies::phone::{MOST_COUNTRIES, USUAL_COUNTRIES, country_code};
+use crate::reserved_email::USUAL_LENGTH;
+use crate::written_date::{DateOrder, WrittenDate};
+use crate::{Kind, Rule, digits};
+
+/// What all the rules of a source share, so that a value masks alike in every table.
+pub struct Shared {
+    locale: &'static str,
+    countries: Vec<&'static str>,
+    email_length: Option<usize>,
+}
+
+impl Shared {
+    pub fn of(tables: &[TableProfile]) -> Self {
+        let fields: Vec<&Field> =
+            tables.iter().flat_map(|table| &table.fields).filter(|field| field.suspicion.is_some()).collect();
+        let widths = fields.iter().filter(|field| field.holds(&EMAIL)).filter_map(|field| field.slot.max_chars);
+        let locale = locale(&fields);
+        // A column that is too narrow for unique addresses does not cost the others theirs.
+        Self {
+            countries: countries(&fields, locale),
+            locale,
+            email_length: widths.filter(|width| (27..USUAL_LENGTH).contains(width)).min(),
+        }
+    }
+
+    /// The rules of a field's category, with their options. `origins` has the field that each is a copy of.
+    pub fn rules(&self, tables: &[TableProfile], id: FieldId, origins: &HashMap<FieldId, FieldId>) -> Vec<Value> {
+        let (table, field) = (&tables[id.0], &tables[id.0].fields[id.1]);
+        let Some(category) = field.suspicion.as_ref().map(|found| found.category) else { return Vec::new() };
+        let columns = || table.fields.iter().filter(|other| other.path.is_none() && field.path.is_none());
+        let name = |other: &Field| Value::from(table.columns[other.column].0.as_str());
+        // Of a billing and a shipping address, each has its own town.
+        let sibling = |wanted: &Category| {
+            let shared = |other: &Field| other.name.words.iter().filter(|word| field.name.words.contains(word)).count();
+            let siblings = columns().filter(|other| {
+                other.holds(wanted)
+                    && other.column != field.column
+                    && !other.name.has_among("birth born geburtsort geboorteplaats birthplace")
+            });
+            siblings
+                .max_by_key(|other| (shared(other), std::cmp::Reverse(other.column.abs_diff(field.column))))
+                .map(name)
+        };
+        let is_number = matches!(field.slot.kind, Kind::Integer | Kind::Decimal | Kind::Float);
+        let origin = origins.get(&id).map_or(field, |&(table, field)| &tables[table].fields[field]);
+        let mut rules = category.rules();
+        rules.retain(|rule| {
+            !(is_number && rule == "hash" || field.path.is_some() && (rule == "shuffle" || rule["policy"] == "shuffle"))
+        });
+        if field.profile.shape == super::profile::Shape::Uuid && category.hides_identifiers() {
+            rules.insert(0, "uuid".into());
+        }
+        rules.push("format_preserving".into());
+        let with_options = |rule: Value| {
+            let mut rule = Rule::from_value(&rule).ok()?;
+            let options = match rule.policy().name {
+                "place" if *category == POSTAL_CODE => vec![("by", sibling(&CITY).or_else(|| sibling(&REGION)))],
+                "place" if *category == REGION => vec![("by", sibling(&CITY))],
+                "full_name" => vec![("first_name", sibling(&FIRST_NAME)), ("last_name", sibling(&LAST_NAME))],
+                // An application may look for its own stand-ins for people.
+                "first_name" | "last_name" => {
+                    let is_held =
+                        |word: &&str| field.profile.values.iter().any(|value| value.eq_ignore_ascii_case(word));
+                    let held: Vec<&str> =
+                        ["Anonymous", "Deleted", "System", "Unknown"].into_iter().filter(is_held).collect();
+                    vec![("except", (!held.is_empty()).then(|| json!(held)))]
+                }
+                "email" => vec![("length", self.email_length.map(Value::from))],
+                "date_shift" => {
+                    let mut alike = columns().filter(|other| {
+                        other.suspicion.as_ref().is_some_and(|found| found.category.rules == category.rules)
+                    });
+                    let first = alike.next().filter(|_| alike.next().is_some());
+                    vec![("by", first.map(name)), ("order", is_month_first(field).then(|| "mdy".into()))]
+                }
+                // Numbers of one length share a permutation, so one column that is known would decode the others.
+                "format_preserving" if is_number => {
+                    let is_one_kind = ![&IDENTIFIER, &OPEN_CODE].contains(&category);
+                    let kind = category.terms.split([' ', '*']).next().filter(|_| is_one_kind);
+                    vec![("scope", Some(kind.map_or_else(|| origin.name.words.join("_"), String::from).into()))]
+                }
+                _ => Vec::new(),
+            };
+            let locale = (self.locale != LOCALES[0]).then(|| self.locale.into());
+            let countries = (!self.countries.is_empty()).then(|| json!(self.countries));
+            for (option, value) in options.into_iter().chain([("locale", locale), ("countries", countries)]) {
+                // A policy that lacks an option has no use for it.
+                let _ = value.map(|value| rule.set(option, value));
+            }
+            let value = rule.to_value();
+            Some(if value.as_object()?.len() == 1 { rule.policy().name.into() } else { value })
+        };
+        rules.into_iter().filter_map(with_options).collect()
+    }
+}
+
+fn is_month_first(field: &Field) -> bool {
+    let has_large = |part: usize| {
+        let is_large = |value: &str| {
+            value
+                .split(['/', '-', '.'])
+                .nth(part)
+                .is_some_and(|digits| digits.len() <= 2 && digits.parse().is_ok_and(|number: u32| number > 12))
+        };
+        field
+            .profile
+            .judged()
+            .filter(|value| {
+                value.find(['/', '-', '.']).is_some_and(|at| at <= 2)
+                    && is_large(value)
+                    && WrittenDate::parse(value, DateOrder::DayFirst).is_some()
+            })
+            .count()
+    };
+    has_large(1) > has_large(0)
+}
+
+/// The locale whose lists have most of the names and towns, or else whose language names the columns.
+fn locale(fields: &[&Field]) -> &'static str {
+    type Lists = [HashSet<&'static str>; 4];
+    fn lists(words: &Words) -> Lists {
+        words.texts.map(|text| text.lines().collect())
+    }
+    static LISTS: LazyLock<[Lists; 3]> =
+        LazyLock::new(|| [&veilflow_data::FIRST_NAME, &veilflow_data::LAST_NAME, &veilflow_data::CITY].map(lists));
+    let mut scores = [0.0; 4];
+    for field in fields {
+        let kinds = [(&FIRST_NAME, 0), (&LAST_NAME, 1), (&FULL_NAME, 1), (&CITY, 2)];
+        let Some((category, list)) = kinds.into_iter().find(|(category, _)| field.holds(category)) else { continue };
+        for (locale, score) in scores.iter_mut().enumerate() {
+            let word = |value: &'_ str| {
+                if *category == FULL_NAME {
+                    value.rsplit(' ').next().unwrap_or(value).to_owned()
+                } else {
+                    value.to_owned()
+                }
+            };
+            let known =
+                field.profile.judged().filter(|value| LISTS[list][locale].contains(word(value).as_str())).count();
+            let is_marked =
+                LOCALE_MARKS.iter().any(|(name, marks)| *name == LOCALES[locale] && field.name.has_among(marks));
+            *score += known as f64 / field.profile.judged().count().max(1) as f64 + if is_marked { 0.5 } else { 0.0 };
+        }
+    }
+    LOCALES[(0..4).rev().max_by(|&a, &b| scores[a].total_cmp(&scores[b])).unwrap_or(0)]
+}
+
+/// The countries of the phone numbers that have no country code. None if the usual ones are all that it takes.
+fn countries(fields: &[&Field], locale: &str) -> Vec<&'static str> {
+    static PLANS: LazyLock<Vec<NumberingPlan>> =
+        LazyLock::new(|| COUNTRIES.iter().map(|country| NumberingPlan::national(&[country])).collect());
+    let phones = || fields.iter().filter(|field| field.holds(&PHONE));
+    let codes: HashSet<usize> = phones()
+        .flat_map(|field| field.profile.judged())
+        .filter_map(|value| Some(country_code(value)?.number))
+        .collect();
+    let is_likely = |country: &Country| {
+        country.code.parse().is_ok_and(|code| codes.contains(&code))
+            || country.main_region().eq_ignore_ascii_case(locale)
+    };
+    let mut chosen: Vec<usize> = Vec::new();
+    for field in phones() {
+        let national = field.profile.judged().filter(|value| country_code(value).is_none());
+        let numbers = national.filter_map(|value| digits::parse(value.split(char::is_alphabetic).next()?));
+        let mut numbers: Vec<(u32, u64)> =
+            numbers.filter(|(len, _)| (7..=MOST_DIGITS).contains(&(*len as usize))).collect();
+        let least = (numbers.len() / 40).max(2).min(numbers.len().max(1));
+        for _ in 0..MOST_COUNTRIES {
+            // A plan explains numbers the better, the fewer others it allows.
+            let fit = |country: usize| {
+                let valid = numbers
+                    .iter()
+                    .map(|&(len, number)| (len, PLANS[country].place(len as usize, number)))
+                    .filter(|(_, place)| place.is_valid);
+                let (count, rarity) = valid.fold((0, 0.0), |(count, sum), (len, place)| {
+                    (count + 1, sum + f64::from(len) - (place.class_size as f64).log10())
+                });
+                let prior = if is_likely(&COUNTRIES[country]) {
+                    2.0
+                } else if USUAL_COUNTRIES.contains(&COUNTRIES[country].main_region()) {
+                    0.5
+                } else {
+                    0.0
+                };
+                (count, rarity + count as f64 * (4.0 + prior))
+            };
+            let fits = (0..COUNTRIES.len()).filter(|_| !numbers.is_empty()).map(|country| (country, fit(country)));
+            let mut fits: Vec<_> = fits
+                .filter(|(country, (count, _))| *count >= least && COUNTRIES[*country].main_region().len() == 2)
+                .collect();
+            fits.sort_by(|a, b| b.1.1.total_cmp(&a.1.1));
+            let Some(&(best, (count, _))) = fits.first() else { break };
+            // Digits alone cannot tell countries apart whose plans all allow them.
+            let rivals = fits.iter().filter(|(_, (other, _))| *other >= count).take(3);
+            chosen.extend(
+                rivals.map(|(country, _)| *country).filter(|country| !chosen.contains(country)).collect::<Vec<_>>(),
+            );
+            numbers.retain(|&(len, number)| !PLANS[best].place(len as usize, number).is_valid);
+        }
+    }
+    let chosen: Vec<&str> =
+        chosen.iter().map(|&country| COUNTRIES[country].main_region()).take(MOST_COUNTRIES).collect();
+    if chosen.iter().all(|region| USUAL_COUNTRIES.contains(region)) { Vec::new() } else { chosen }
+}

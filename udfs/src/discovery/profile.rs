@@ -1,0 +1,223 @@
+//! What is kept of a sample of values: their shape, how they repeat, and some of them.
+
+use std::collections::HashSet;
+
+use arrow::array::{Array, ArrayRef};
+
+use super::content::{self, Found};
+use super::screen::Screen;
+use super::vocabulary::is_common_word;
+use crate::nested::syntax::{Reading, Syntax};
+use crate::text::{is_among, plain_letters, searchable_text};
+use crate::written_date::{DateOrder, WrittenDate};
+use crate::{Kind, hex_text};
+
+/// The distinct values that decide a column's kind, at most, and the bytes of each that count.
+const JUDGED_VALUES: usize = 200;
+const VALUE_BYTES: usize = 4096;
+/// The most values that a closed set of codes has.
+const MOST_CODES: usize = 40;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Shape {
+    Empty,
+    Flag,
+    /// A time of day, with or without its date.
+    Time,
+    Date,
+    Number,
+    Uuid,
+    Text,
+    Prose,
+    Document,
+    /// Such as base64 or HL7.
+    Encoded,
+}
+
+pub struct Profile {
+    pub kind: Kind,
+    pub shape: Shape,
+    /// How many values are not empty, and how many of those differ.
+    pub filled: usize,
+    pub distinct: usize,
+    /// Distinct values, from all over the sample first.
+    pub values: Vec<Box<str>>,
+    pub content: Option<Found>,
+    /// Whether some value holds what would stop a run.
+    pub has_sign: bool,
+}
+
+impl Profile {
+    /// Keeps about `room` bytes of values.
+    pub fn new(kind: Kind, values: &ArrayRef, room: usize) -> Self {
+        let texts = searchable_text(values).ok().filter(|_| !values.is_empty());
+        let filled = texts.iter().flatten().flatten().map(|text| text[..text.floor_char_boundary(VALUE_BYTES)].trim());
+        let filled: Vec<&str> = filled.filter(|text| !text.is_empty()).collect();
+        let mut seen = HashSet::new();
+        let distinct: Vec<&str> = filled.iter().copied().filter(|text| seen.insert(*text)).collect();
+        let (step, mut bytes) = (distinct.len().div_ceil(JUDGED_VALUES).max(1), 0);
+        let spread = (0..step).flat_map(|first| distinct.iter().skip(first).step_by(step));
+        let kept = spread.enumerate().take_while(|(count, text)| {
+            bytes += text.len() + 16;
+            bytes <= room || *count < 16
+        });
+        let values: Vec<Box<str>> = kept.map(|(_, text)| Box::from(*text)).collect();
+        let is_searched = matches!(kind, Kind::Text | Kind::Other | Kind::Markup);
+        let has_sign = is_searched && texts.as_ref().is_some_and(|texts| Screen::default().find(texts).is_some());
+        let (filled, distinct) = (filled.len(), distinct.len());
+        let mut profile = Self { kind, shape: Shape::Empty, filled, distinct, values, content: None, has_sign };
+        profile.shape = profile.shape();
+        profile.content = content::category(&profile);
+        profile
+    }
+
+    /// The values that decide its kind.
+    pub fn judged(&self) -> impl Iterator<Item = &str> + Clone {
+        self.values.iter().take(JUDGED_VALUES).map(|value| &**value)
+    }
+
+    pub fn any(&self, test: impl Fn(&str) -> bool) -> bool {
+        self.judged().any(test)
+    }
+
+    /// Whether so many in a hundred pass. It gives up as soon as too many have failed.
+    pub fn share(&self, percent: usize, test: impl Fn(&str) -> bool) -> bool {
+        let may_fail = self.values.len().min(JUDGED_VALUES) * (100 - percent) / 100;
+        self.judged().filter(|value| !test(value)).nth(may_fail).is_none()
+    }
+
+    pub fn most(&self, test: impl Fn(&str) -> bool) -> bool {
+        self.share(80, test)
+    }
+
+    pub fn all(&self, test: impl Fn(&str) -> bool) -> bool {
+        self.judged().all(test)
+    }
+
+    pub fn is_text(&self) -> bool {
+        matches!(self.kind, Kind::Text | Kind::Other)
+    }
+
+    pub fn is_time(&self) -> bool {
+        self.shape == Shape::Time || matches!(self.kind, Kind::Date | Kind::Timestamp)
+    }
+
+    /// Whether a few values repeat.
+    pub fn is_closed(&self) -> bool {
+        self.distinct <= MOST_CODES && self.filled >= 3 * self.distinct
+    }
+
+    /// Whether it has only everyday words and short codes, none of which could be a name.
+    pub fn is_plain_words(&self) -> bool {
+        let is_plain = |word: &str| {
+            let is_name = || word.starts_with(char::is_uppercase) && crate::person_name::is_given_name(word);
+            word.len() <= 3 || is_common_word(&plain_letters(word).collect::<String>()) && !is_name()
+        };
+        let most_digits = if self.repeats() { 3 } else { 0 };
+        let has_few_digits = |value: &str| value.bytes().filter(u8::is_ascii_digit).count() <= most_digits;
+        self.all(|value| has_few_digits(value) && value.split(|c: char| !c.is_alphanumeric()).all(is_plain))
+    }
+
+    /// Whether each value stands in several rows, as the name of a department does.
+    pub fn repeats(&self) -> bool {
+        2 * self.distinct <= self.filled.max(20)
+    }
+
+    pub fn has_companies(&self) -> bool {
+        self.filled > 0 && self.share(60, content::is_company)
+    }
+
+    /// Such as `home` and `work`.
+    pub fn is_lower_codes(&self) -> bool {
+        self.filled > 0
+            && self.all(|value| value.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_'))
+            && self.is_plain_words()
+    }
+
+    /// Whether its whole numbers count up, as a surrogate key's do, with or without letters before them.
+    pub fn is_serial(&self) -> bool {
+        let number = |value: &str| match value.rsplit_once(|c: char| !c.is_ascii_digit()) {
+            Some((start, end)) => {
+                end.parse().ok().filter(|_| start.len() <= 10 && !start.contains([' ', '@', '.']) && end.len() >= 3)
+            }
+            None => value.parse().ok(),
+        };
+        let numbers: HashSet<i64> = self.values.iter().filter_map(|value| number(value)).collect();
+        2 * numbers.iter().filter(|number| numbers.contains(&number.wrapping_add(1))).count()
+            >= self.values.len().max(4)
+    }
+
+    pub fn dates(&self) -> impl Iterator<Item = WrittenDate> {
+        self.judged().filter_map(|value| WrittenDate::parse(value, DateOrder::DayFirst))
+    }
+
+    fn shape(&self) -> Shape {
+        const FLAGS: &str = "0 1 -1 y n t f j s o x true false yes no on off ja nein nee oui non si";
+        let is_number =
+            |value: &str| is_amount(value) || value.parse::<f64>().is_ok_and(f64::is_finite) && !self.is_text();
+        match self.kind {
+            Kind::Boolean => Shape::Flag,
+            _ if self.filled == 0 => Shape::Empty,
+            Kind::Uuid => Shape::Uuid,
+            _ if self.distinct <= 6 && self.all(|value| is_among(FLAGS, value)) => Shape::Flag,
+            _ if self.share(90, is_time) => Shape::Time,
+            Kind::Date | Kind::Timestamp => Shape::Date,
+            _ if self.share(90, is_date) => Shape::Date,
+            _ if self.all(is_number) => Shape::Number,
+            _ if self
+                .all(|value| value.len() == 36 && hex_text::parse(value).is_some_and(|(_, digits)| digits == 32)) =>
+            {
+                Shape::Uuid
+            }
+            _ if self.share(30, is_document) => Shape::Document,
+            _ if self.share(30, is_encoded) => Shape::Encoded,
+            _ if self.share(10, is_prose) => Shape::Prose,
+            _ => Shape::Text,
+        }
+    }
+}
+
+fn is_amount(value: &str) -> bool {
+    let digits = value.trim_matches(['$', '€', '£', '%', ' ', '-']);
+    let separators = digits.bytes().filter(|byte| b".,".contains(byte)).count();
+    let is_grouped = separators < 2 || digits.contains(',');
+    digits.starts_with(|c: char| c.is_ascii_digit())
+        && is_grouped
+        && digits.bytes().all(|byte| byte.is_ascii_digit() || b".,".contains(&byte))
+}
+
+fn is_date(value: &str) -> bool {
+    let is_modern = |date: WrittenDate| date.is_complete() && (-30_000..50_000).contains(&date.day);
+    value.len() >= 8 && WrittenDate::parse(value, DateOrder::DayFirst).is_some_and(is_modern)
+}
+
+fn is_time(value: &str) -> bool {
+    // From 2008 to 2030. Identifiers of ten digits spread further.
+    let is_unix = matches!(value.len(), 10 | 13)
+        && ("12".."19").contains(&value)
+        && value.bytes().all(|byte| byte.is_ascii_digit());
+    let is_clock =
+        value.len() <= 15 && value.find(':').is_some_and(|at| at <= 2) && !value.contains(char::is_alphabetic);
+    is_unix
+        || is_clock
+        || value.len() > 12 && !value.contains("00:00:00") && is_date(value) && !value[8..].contains(char::is_lowercase)
+}
+
+fn is_document(value: &str) -> bool {
+    let is_cut = value.len() > VALUE_BYTES - 8 && value.starts_with(['{', '[']);
+    is_cut || Reading::Any.read(value, &mut Vec::new()) != Some(Syntax::Plain)
+}
+
+fn is_encoded(value: &str) -> bool {
+    let is_base64 = || {
+        let has_mixed_case = value.contains(char::is_uppercase) && value.contains(char::is_lowercase);
+        has_mixed_case && value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=\r\n".contains(&byte))
+    };
+    value.len() >= 48 && is_base64() || value.matches(['|', '^']).count() >= 4
+}
+
+fn is_prose(value: &str) -> bool {
+    value.split_whitespace().nth(7).is_some()
+        || value.starts_with('<') && value.ends_with('>') && value.contains("</")
+        || !value.is_ascii() && value.chars().filter(|c| *c >= '\u{2e80}').count() >= 20
+}

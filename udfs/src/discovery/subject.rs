@@ -1,0 +1,125 @@
+//! Which tables are about people: by their names, by what they hold, and by what they refer to.
+
+use super::names::Name;
+use super::vocabulary::*;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Subject {
+    /// Its columns are copied unless they are plainly personal or secret.
+    Things,
+    /// Nothing says. What could hide personal data is masked too.
+    #[default]
+    Unknown,
+    /// It is about people, or refers or belongs to them. Its columns are copied only if they are shown to be harmless.
+    People,
+}
+
+/// What more is known of a table about people.
+#[derive(Clone, Copy, Default)]
+pub struct Topic {
+    pub has_people_as_rows: bool,
+    pub is_health: bool,
+    pub is_payroll: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Head {
+    Person,
+    Belonging,
+    Thing,
+    List,
+}
+
+/// What a table's name is a name of: its last word that says, unless it starts as `tipo_cliente` does.
+pub fn head(name: &Name) -> Option<Head> {
+    let lists = [(&THINGS, Head::Thing), (&LISTS, Head::List), (&BELONGINGS, Head::Belonging), (&PEOPLE, Head::Person)];
+    let ending = |word: &String| {
+        let endings = lists.iter().filter_map(|(list, head)| Some((list.ending(word)?, *head)));
+        endings.max_by_key(|(len, _)| *len).map(|(_, head)| head)
+    };
+    let inside = |word: &String| lists.iter().rev().find(|(list, _)| list.is_in(word)).map(|(_, head)| *head);
+    let mut words = name.words.iter().filter(|word| !TABLE_FILLERS.has(word)).rev();
+    match name.words.first() {
+        Some(first)
+            if crate::text::is_among("type tipo tipos tipi ref lkp lu dim cat", first) && !name.has(&PEOPLE) =>
+        {
+            Some(Head::List)
+        }
+        _ => words.clone().find_map(ending).or_else(|| words.find_map(inside)),
+    }
+}
+
+/// What is known of a table before its neighbours are.
+pub struct Clues {
+    pub name: Name,
+    /// It has people's names, birth dates or national numbers.
+    pub has_identities: bool,
+    /// It has streets, logins or the like.
+    pub has_contacts: bool,
+    /// Its rows are named as companies are.
+    pub has_companies: bool,
+    /// A column is named as the key of a person.
+    pub names_person: bool,
+    pub parents: Vec<usize>,
+    /// It has few columns and no dates, as a list of constants does.
+    pub is_narrow: bool,
+    pub is_short: bool,
+}
+
+pub fn subjects(tables: &[&Clues]) -> Vec<Subject> {
+    let heads: Vec<Option<Head>> =
+        tables.iter().map(|table| head(&table.name).or(table.has_companies.then_some(Head::Thing))).collect();
+    let mut children = vec![Vec::new(); tables.len()];
+    for (child, table) in tables.iter().enumerate() {
+        table.parents.iter().filter(|&&parent| parent != child).for_each(|&parent| children[parent].push(child));
+    }
+    // `user_roles` belongs to people, and `wagtail_page`, which only has an owner, does not.
+    let takes_after_parents = |table: usize| {
+        heads[table] != Some(Head::Thing) || [&PEOPLE, &BELONGINGS].iter().any(|list| tables[table].name.has(list))
+    };
+    let is_of_people = |&table: &usize| {
+        let Clues { has_identities, has_contacts, names_person, .. } = *tables[table];
+        match heads[table] {
+            Some(Head::Person | Head::Belonging) => true,
+            Some(Head::Thing | Head::List) => has_identities || names_person && takes_after_parents(table),
+            None => {
+                let is_sensitive = [&HEALTH, &PAYROLL].iter().any(|list| tables[table].name.has(list));
+                has_identities || has_contacts || names_person || is_sensitive && children[table].is_empty()
+            }
+        }
+    };
+    let mut pending: Vec<usize> = (0..tables.len()).filter(is_of_people).collect();
+    let mut subjects: Vec<Subject> = (0..tables.len())
+        .map(|table| {
+            let is_lookup = tables[table].is_narrow && !children[table].is_empty();
+            if heads[table].is_some() || is_lookup { Subject::Things } else { Subject::Unknown }
+        })
+        .collect();
+    while let Some(table) = pending.pop() {
+        if std::mem::replace(&mut subjects[table], Subject::People) != Subject::People {
+            pending.extend(children[table].iter().filter(|&&child| takes_after_parents(child)));
+        }
+    }
+    // Beside people, a table that nothing explains is likely theirs, unless it is a list or is referred to as one is.
+    if subjects.contains(&Subject::People) {
+        for (table, subject) in subjects.iter_mut().enumerate().filter(|(_, subject)| **subject == Subject::Unknown) {
+            let Clues { name, is_narrow, is_short, .. } = tables[table];
+            let is_list =
+                if children[table].is_empty() { *is_narrow && *is_short } else { *is_short || name.is_readable() };
+            if !is_list {
+                *subject = Subject::People;
+            }
+        }
+    }
+    subjects
+}
+
+impl Topic {
+    pub fn of(table: &Name, has_identities: bool) -> Self {
+        Self {
+            has_people_as_rows: has_identities || head(table) == Some(Head::Person),
+            is_health: table.has(&HEALTH),
+            is_payroll: table.has(&PAYROLL),
+        }
+    }
+}

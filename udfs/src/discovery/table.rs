@@ -1,0 +1,325 @@
+//! Divides a table's sample into fields: its columns, the paths of its documents, and the values of each of its keys.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, StringArray};
+use arrow::compute::concat;
+
+use super::categories::{CITY, Category, FIRST_NAME, LAST_NAME, Reach};
+use super::content::is_full_name;
+use super::judge::{Case, Suspicion};
+use super::keys::generalise;
+use super::names::{Name, Role};
+use super::profile::{Profile, Shape};
+use super::subject::{Clues, Subject, Topic};
+use super::vocabulary::{KEY_COLUMNS, PEOPLE, TITLES, VALUE_COLUMNS};
+use super::{ColumnSample, TableSample};
+use crate::nested::path::Step;
+use crate::nested::syntax::{Reading, Syntax};
+use crate::nested::{Leaves, Paths, document, members};
+use crate::person_name::{is_family_name, is_given_name};
+use crate::text::{is_among, searchable_text};
+use crate::{Kind, Rule, Slot};
+
+/// What a flow says of a field.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ruled {
+    No,
+    Kept,
+    Masked,
+}
+
+pub struct Field {
+    pub column: usize,
+    /// `None` for a whole column.
+    pub path: Option<Vec<Step>>,
+    /// Whether its values are the keys at that path.
+    pub is_keys: bool,
+    pub name: Name,
+    /// The names of the parents in its path and of its column, nearest first.
+    pub owners: Vec<Name>,
+    pub slot: Slot,
+    pub profile: Profile,
+    pub is_key: bool,
+    pub ruled: Ruled,
+    pub suspicion: Option<Suspicion>,
+}
+
+/// How a column is read in parts.
+#[derive(Clone, Default)]
+pub struct Layout {
+    pub reads_any_syntax: bool,
+    pub key_column: Option<usize>,
+}
+
+/// All that is kept of a table's sample.
+pub struct TableProfile {
+    pub(super) columns: Vec<(String, Option<Layout>)>,
+    pub(super) fields: Vec<Field>,
+    pub(super) clues: Clues,
+    pub(super) name: String,
+    pub(super) is_whole: bool,
+    /// Each row's first and last name together.
+    pub(super) full_names: Vec<String>,
+    /// For each column, the table that it refers to.
+    pub(super) parents: Vec<Option<usize>>,
+    /// Whether the columns seem to be named after a first row of values.
+    pub has_values_as_names: bool,
+}
+
+/// The length of the two letters that start every column's name in the tables of some old systems, as in `CMNAME`.
+fn shared_prefix(columns: &[ColumnSample]) -> usize {
+    let Some(prefix) = columns.first().and_then(|column| column.name.get(..2)).filter(|_| columns.len() >= 4) else {
+        return 0;
+    };
+    let has_it = |column: &ColumnSample| {
+        let name = &column.name;
+        name.starts_with(prefix) && (4..=10).contains(&name.len()) && Name::read(name).words.len() == 1
+    };
+    let is_shared = columns.iter().all(has_it) && !columns.iter().all(|column| Name::read(&column.name).is_readable());
+    if is_shared && prefix.bytes().all(|byte| byte.is_ascii_alphabetic()) { 2 } else { 0 }
+}
+
+/// In a table of keys and values: the column of the keys, and those of the values.
+fn keys_and_values(columns: &[ColumnSample], names: &[Name]) -> Option<(usize, Vec<usize>)> {
+    let is_value = |&column: &usize| {
+        matches!(columns[column].slot.kind, Kind::Text | Kind::Json) && names[column].has_among(VALUE_COLUMNS)
+    };
+    let values: Vec<usize> = (0..columns.len()).filter(is_value).collect();
+    let is_key = |column: usize, list: &str| {
+        let (name, kind) = (&names[column], columns[column].slot.kind);
+        let is_plain = kind == Kind::Text
+            && name.words.last().is_some_and(|word| is_among(list, word) || is_among(KEY_COLUMNS[2], word));
+        let is_id = kind == Kind::Integer && name.role == Some(Role::Id) && list != KEY_COLUMNS[2];
+        let is_personal = name.mentions.iter().any(|mention| mention.is_head && !mention.needs_person);
+        !values.contains(&column)
+            && name.has_among(list)
+            && (is_plain || is_id)
+            && !is_personal
+            && !columns[column].values.is_empty()
+    };
+    let key = KEY_COLUMNS.iter().find_map(|list| (0..columns.len()).find(|&column| is_key(column, list)))?;
+    (!values.is_empty()).then_some((key, values))
+}
+
+/// The paths of a column that is read in parts, the keys among them that are data, and how it is read.
+fn parts(column: &ColumnSample, keys: Option<(usize, &ArrayRef)>) -> Option<(Vec<Leaves>, Vec<Leaves>, Layout)> {
+    let (kind, rule) = (column.slot.kind, column.rule.as_ref().filter(|rule| rule.policy().name == "json"));
+    if column.rule.is_some() && rule.is_none() {
+        return None;
+    } else if kind == Kind::Nested {
+        let (mut values, mut keys) = (Vec::new(), Vec::new());
+        members::leaves(Vec::new(), &column.slot, &column.values, &mut values, &mut keys);
+        return Some((values, keys, Layout::default()));
+    }
+    let texts =
+        matches!(kind, Kind::Text | Kind::Json | Kind::Markup).then(|| searchable_text(&column.values).ok())??;
+    let may_be_document =
+        |text: &str| text.starts_with(['{', '[', '<']) || text.starts_with("---") || text.get(1..2) == Some(":");
+    if kind == Kind::Text && rule.is_none() && keys.is_none() && !texts.iter().flatten().any(may_be_document) {
+        return None;
+    }
+    let key_texts = keys.and_then(|(_, keys)| searchable_text(keys).ok()).filter(|keys| keys.len() == texts.len());
+    let (mut leaves, syntaxes) = document::leaves(&texts, key_texts.as_ref(), Reading::of(rule, kind));
+    let documents = syntaxes.iter().flatten().filter(|syntax| **syntax != Syntax::Plain).count();
+    let is_divided = match kind {
+        _ if rule.is_some() || key_texts.is_some() => true,
+        Kind::Text => documents * 5 >= syntaxes.len() && documents > 0,
+        Kind::Markup => documents * 2 >= syntaxes.len() && documents > 0,
+        _ => true,
+    };
+    let reads_any_syntax =
+        kind == Kind::Text && (key_texts.is_some() || syntaxes.iter().any(|syntax| *syntax != Some(Syntax::Json)));
+    let data_keys = is_divided.then(|| generalise(&mut leaves, &column.name, syntaxes.len(), key_texts.is_some()))?;
+    let keys_of = |(path, keys): (Vec<Step>, Vec<String>)| Leaves {
+        path,
+        count: keys.len(),
+        scalars: Some((Slot::text(), Arc::new(StringArray::from(keys)))),
+    };
+    let mut data_keys: Vec<Leaves> = data_keys.into_iter().map(keys_of).collect();
+    data_keys.sort_by_cached_key(|keys| crate::nested::path::label(&keys.path));
+    Some((
+        merged(leaves),
+        data_keys,
+        Layout { reads_any_syntax, key_column: key_texts.and(keys).map(|(column, _)| column) },
+    ))
+}
+
+/// One for each path, in the order in which they were met.
+fn merged(leaves: Vec<Leaves>) -> Vec<Leaves> {
+    let (mut places, mut groups) = (HashMap::new(), Vec::<(Vec<Step>, Slot, Vec<ArrayRef>)>::new());
+    for Leaves { path, scalars, .. } in leaves {
+        let Some((slot, values)) = scalars else { continue };
+        let place = *places.entry(path.clone()).or_insert(groups.len());
+        if place == groups.len() {
+            groups.push((path, slot, Vec::new()));
+        } else if groups[place].1 != slot {
+            groups[place].1 = Slot::text();
+        }
+        groups[place].2.push(values);
+    }
+    let merge = |(path, slot, parts): (_, _, Vec<ArrayRef>)| {
+        let values = concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>()).ok()?;
+        Some(Leaves { path, count: values.len(), scalars: Some((slot, values)) })
+    };
+    groups.into_iter().filter_map(merge).collect()
+}
+
+/// The name of a path's last step that has one, and then those of its parents and of `column`.
+pub fn names_of(path: &[Step], column: &str) -> (Name, Vec<Name>) {
+    let names = path.iter().rev().filter_map(|step| match step {
+        // MongoDB's `$date` names a type, and not what the value means.
+        Step::Name(name) | Step::Glob(name) if !name.starts_with('$') || name == "$oid" => Some(name.as_str()),
+        Step::AnyName => Some(""),
+        _ => None,
+    });
+    let mut names = names.chain([column]).map(Name::read);
+    (names.next().unwrap_or_default(), names.collect())
+}
+
+fn ruled(rule: Option<&Rule>) -> Ruled {
+    rule.map_or(Ruled::No, |rule| if rule.is_keep() { Ruled::Kept } else { Ruled::Masked })
+}
+
+impl Field {
+    pub fn judge(&self, table: &Name, subject: Subject, topic: Topic) -> Option<Suspicion> {
+        let owners: Vec<&Name> = self.owners.iter().chain([table]).collect();
+        Case { name: &self.name, owners: &owners, profile: &self.profile, subject, topic, is_key: self.is_key }.judge()
+    }
+
+    pub fn holds(&self, category: &Category) -> bool {
+        self.suspicion.as_ref().is_some_and(|found| found.category == category)
+    }
+
+    pub fn reach(&self) -> Option<Reach> {
+        self.suspicion.as_ref().filter(|suspicion| suspicion.is_sure).map(|suspicion| suspicion.category.reach)
+    }
+}
+
+impl TableProfile {
+    /// Whether some column is read in parts.
+    pub fn has_paths(&self) -> bool {
+        self.fields.iter().any(|field| field.path.is_some())
+    }
+
+    /// Keeps about `room` bytes of each column's values.
+    pub fn new(table: &TableSample, room: usize) -> Self {
+        let prefix = shared_prefix(&table.columns);
+        let names: Vec<Name> = table.columns.iter().map(|column| Name::read(&column.name[prefix..])).collect();
+        let pairs = keys_and_values(&table.columns, &names);
+        let (mut fields, mut columns) = (Vec::new(), Vec::new());
+        for (index, column) in table.columns.iter().enumerate() {
+            let key = match &column.rule {
+                Some(rule) => rule
+                    .text("key_column")
+                    .and_then(|name| table.columns.iter().position(|key| key.name.eq_ignore_ascii_case(name))),
+                None => pairs.as_ref().filter(|(_, values)| values.contains(&index)).map(|(key, _)| *key),
+            };
+            let field = |path: Option<Vec<Step>>, is_keys, slot: Slot, values: &ArrayRef, ruled, room| {
+                let (name, owners) = names_of(path.as_deref().unwrap_or_default(), &column.name[prefix..]);
+                let is_key = path.is_none() && (column.is_key || pairs.as_ref().is_some_and(|(key, _)| *key == index));
+                let profile = Profile::new(slot.kind, values, room);
+                Field { column: index, path, is_keys, name, owners, slot, profile, is_key, ruled, suspicion: None }
+            };
+            let Some((values, keys, layout)) = parts(column, key.map(|key| (key, &table.columns[key].values))) else {
+                fields.push(field(None, false, column.slot.clone(), &column.values, ruled(column.rule.as_ref()), room));
+                columns.push((column.name.clone(), None));
+                continue;
+            };
+            let paths = |option| column.rule.as_ref().and_then(|rule| Paths::of(rule, option).ok()).unwrap_or_default();
+            let (value_rules, key_rules, room) = (paths("paths"), paths("keys"), 4 * room / values.len().max(4));
+            for (is_keys, Leaves { path, scalars, .. }) in
+                values.into_iter().map(|leaf| (false, leaf)).chain(keys.into_iter().map(|leaf| (true, leaf)))
+            {
+                let covering = value_rules.covering(&path).map(|rule| &value_rules.0[rule].1);
+                let rule = match is_keys {
+                    true => key_rules
+                        .naming(&path)
+                        .map(|rule| &key_rules.0[rule].1)
+                        .or(covering.filter(|rule| rule.is_keep() || rule.makes_nulls())),
+                    false => covering,
+                };
+                fields
+                    .extend(scalars.map(|(slot, values)| field(Some(path), is_keys, slot, &values, ruled(rule), room)));
+            }
+            columns.push((column.name.clone(), Some(layout)));
+        }
+        let name = Name::read(&table.name);
+        // What is personal in any table, or in one of which nothing is known, says what this one is about.
+        for field in fields.iter_mut().filter(|field| !field.is_keys) {
+            field.suspicion = field.judge(&name, Subject::Unknown, Topic::default());
+        }
+        let of_columns = || fields.iter().filter(|field| field.path.is_none());
+        // Not by `name` alone, which a product has too.
+        let is_named = |field: &&Field| field.name.mentions.iter().any(|mention| !mention.needs_person);
+        let has_companies =
+            of_columns().any(|field| field.name.role == Some(Role::Label) && field.profile.has_companies());
+        let personal = of_columns().filter(|field| field.reach() >= Some(Reach::Anywhere));
+        let personal_kinds: HashSet<&str> =
+            personal.filter_map(|field| Some(field.suspicion.as_ref()?.category.holds)).collect();
+        let clues = Clues {
+            has_identities: of_columns().any(|field| {
+                field.reach() == Some(Reach::Identity)
+                    && (is_named(&field)
+                        || match super::subject::head(&name) {
+                            None => !field.name.has_among(TITLES),
+                            Some(_) => {
+                                field.name.role != Some(Role::Label)
+                                    && !field.name.has(&PEOPLE)
+                                    && field.profile.distinct >= 30
+                            }
+                        })
+            }) || !has_companies && personal_kinds.len() >= 3,
+            has_contacts: fields.iter().any(|field| field.reach() >= Some(Reach::Locating) && !field.holds(&CITY)),
+            is_short: fields.iter().all(|field| field.profile.filled <= 60),
+            has_companies,
+            names_person: names.iter().any(Name::refers_to_person),
+            parents: table.columns.iter().filter_map(|column| column.parent).collect(),
+            is_narrow: columns.len() <= 6
+                && of_columns().count() == columns.len()
+                && !of_columns().any(|field| field.profile.is_time() || field.profile.kind == Kind::Bytes),
+            name,
+        };
+        let has_values_as_names = table.is_named_by_first_row && has_values_as_names(&fields, &columns);
+        let parents = table.columns.iter().map(|column| column.parent).collect();
+        Self {
+            full_names: full_names(table, &fields, room),
+            name: table.name.clone(),
+            is_whole: table.is_whole,
+            columns,
+            fields,
+            clues,
+            parents,
+            has_values_as_names,
+        }
+    }
+}
+
+fn full_names(table: &TableSample, fields: &[Field], room: usize) -> Vec<String> {
+    let column_of = |category| {
+        let holds = |field: &&Field| field.path.is_none() && field.holds(category);
+        table.columns[fields.iter().find(holds)?.column].values.as_string_opt::<i32>()
+    };
+    let rows =
+        column_of(&FIRST_NAME).zip(column_of(&LAST_NAME)).into_iter().flat_map(|(first, last)| first.iter().zip(last));
+    let names = rows
+        .filter_map(|(first, last)| first.zip(last))
+        .flat_map(|(first, last)| [format!("{first} {last}"), format!("{last} {first}")]);
+    names.take(room / 32).collect()
+}
+
+/// Whether a column of people's names is itself named as a person is.
+fn has_values_as_names(fields: &[Field], columns: &[(String, Option<Layout>)]) -> bool {
+    let is_value = |field: &Field| {
+        let (name, profile) = (&columns[field.column].0, &field.profile);
+        let is_capitalised = |text: &str| {
+            text.starts_with(char::is_uppercase) && text.contains(char::is_lowercase) && !text.contains('_')
+        };
+        let is_name = is_given_name(name) || is_family_name(name) || is_full_name(name);
+        let has_names = profile.shape == Shape::Text && profile.most(is_capitalised) && !profile.is_plain_words();
+        has_names && is_capitalised(name) && (is_name || field.reach() == Some(Reach::Identity))
+    };
+    let is_label = |field: &Field| !field.name.mentions.is_empty() || field.name.role.is_some();
+    fields.iter().any(is_value) && !fields.iter().any(is_label) && !fields.iter().all(|field| field.name.is_readable())
+}

@@ -1,0 +1,324 @@
+//! Masks the scalars and names of documents in place. All else stays byte for byte.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StringArray, StringBuilder};
+use arrow::compute::{kernels::zip::zip, not, nullif};
+use arrow::datatypes::DataType;
+
+use super::path::Step;
+use super::syntax::{Form, Reading, Syntax, Token};
+use super::tree::{Tree, Visit, Visitor};
+use super::watch::{Watch, refuse};
+use super::{Leaves, Paths, refused};
+use crate::number::is_plain_number;
+use crate::policy::{Kernel, Masked, Setup};
+use crate::splice::{Splicer, filled_rows};
+use crate::text::exact_text;
+use crate::{Kind, Mask, MaskError, Refusal, Rule, Slot};
+
+/// The mask for what its path's policy cannot take, and for text that is no document.
+const BY_CLASS: usize = 0;
+
+/// A rule's masks for text and for numbers, by their indexes. `None` for `keep`.
+type Masks = Option<(usize, usize)>;
+
+pub(crate) struct DocumentKernel {
+    reading: Reading,
+    paths: Paths,
+    masks_of_path: Vec<Masks>,
+    keys: Paths,
+    masks_of_key: Vec<Masks>,
+    masks: Vec<Mask>,
+    /// Elements from this index on are alike to every pattern.
+    last_index: usize,
+    watch: Option<Watch>,
+    max_chars: Option<usize>,
+}
+
+/// The slot of scalars of this form, which all come as text.
+fn slot_of(form: Form) -> Slot {
+    match form {
+        Form::Number => Slot::new(Kind::Decimal, DataType::Utf8),
+        Form::Flag => Slot::new(Kind::Boolean, DataType::Utf8),
+        Form::String | Form::Fixed => Slot::text(),
+    }
+}
+
+impl DocumentKernel {
+    pub fn new(setup: &Setup) -> Result<Self, Refusal> {
+        let (paths, keys) = (Paths::of(setup.rule, "paths")?, Paths::of(setup.rule, "keys")?);
+        let mut masks = vec![setup.inner("format_preserving", &Slot::text())?];
+        let mut masks_of = |paths: &Paths| {
+            let of_rule = |(pattern, rule): &(_, Rule)| {
+                let mut add = |form| {
+                    masks.push(setup.part(rule, &slot_of(form))?);
+                    Ok::<_, Refusal>(masks.len() - 1)
+                };
+                match (add(Form::String), add(Form::Number)) {
+                    _ if rule.is_keep() => Ok(None),
+                    (Ok(text), number) => Ok(Some((text, number.unwrap_or(text)))),
+                    (Err(_), Ok(number)) => Ok(Some((BY_CLASS, number))),
+                    (Err(refusal), _) => Err(refused(pattern, refusal)),
+                }
+            };
+            paths.0.iter().map(of_rule).collect::<Result<Vec<_>, _>>()
+        };
+        let (masks_of_path, masks_of_key) = (masks_of(&paths)?, masks_of(&keys)?);
+        if let Some((pattern, _)) = keys.0.iter().find(|(_, rule)| rule.makes_nulls()) {
+            return Err(refused(pattern, Refusal::new("a key cannot be NULL", "use `format_preserving`")));
+        }
+        let steps = paths.0.iter().chain(&keys.0).flat_map(|(pattern, _)| &pattern.steps);
+        let indexes = steps.map(|step| if let Step::Index(index) = step { index.saturating_add(1) } else { 0 });
+        Ok(Self {
+            reading: Reading::of(Some(setup.rule), setup.slot.kind),
+            last_index: indexes.max().unwrap_or(0),
+            paths,
+            masks_of_path,
+            keys,
+            masks_of_key,
+            masks,
+            watch: Watch::new(setup),
+            max_chars: setup.slot.max_chars,
+        })
+    }
+
+    fn scan<'a>(&'a self, values: &'a StringArray, keys: Option<&'a StringArray>, keeps_length: bool) -> Scan<'a> {
+        let (mut tree, mut events) = (Tree::new(self.last_index), Vec::new());
+        let mut scanner = Scanner {
+            kernel: self,
+            row: 0,
+            syntax: Syntax::Plain,
+            keeps_length,
+            nodes: Vec::new(),
+            names: StringBuilder::with_capacity(0, 0),
+            named_nodes: Vec::new(),
+            splicer: Splicer::new(&self.masks),
+        };
+        let mut invalid = Vec::new();
+        for (row, text) in filled_rows(values) {
+            let Some(syntax) = self.reading.read(text, &mut events) else {
+                // A column of XML takes text that has no markup.
+                let syntax = if self.reading == Reading::Markup { Syntax::Xml } else { Syntax::Plain };
+                scanner.splicer.add(row, 0..text.len(), BY_CLASS, text, (syntax, Form::String));
+                invalid.push(row as u32);
+                continue;
+            };
+            (scanner.row, scanner.syntax) = (row, syntax);
+            let root = root(&mut tree, keys, row);
+            tree.walk(root, events.drain(..), &mut scanner);
+        }
+        Scan { tree, scanner, invalid }
+    }
+}
+
+/// The node of a row's whole value: that of its key, in a table of keys and values.
+fn root<'a>(tree: &mut Tree<'a>, keys: Option<&'a StringArray>, row: usize) -> usize {
+    keys.filter(|keys| keys.is_valid(row)).map_or(0, |keys| tree.member(0, keys.value(row).trim_end().into()))
+}
+
+/// The scalars at one path.
+struct Scalars {
+    texts: StringBuilder,
+    /// The least of their forms, so text if any is.
+    form: Option<Form>,
+}
+
+impl Scalars {
+    fn new() -> Self {
+        Self { texts: StringBuilder::with_capacity(0, 0), form: None }
+    }
+
+    fn add(&mut self, token: &Token) {
+        self.texts.append_value(&token.text);
+        self.form = Some(self.form.map_or(token.form, |form| form.min(token.form)));
+    }
+
+    fn finish(&mut self) -> Option<(Slot, ArrayRef)> {
+        Some((slot_of(self.form?), Arc::new(self.texts.finish())))
+    }
+}
+
+/// What becomes of a node.
+struct Ruled {
+    rule: Option<usize>,
+    key_rule: Option<usize>,
+    is_named: bool,
+    unlisted: Scalars,
+}
+
+struct Scanner<'a> {
+    kernel: &'a DocumentKernel,
+    row: usize,
+    syntax: Syntax,
+    /// Whether every piece is masked by character class, as the usual masks make the value too long.
+    keeps_length: bool,
+    nodes: Vec<Ruled>,
+    /// Each name that stays as it is, once, and its node.
+    names: StringBuilder,
+    named_nodes: Vec<usize>,
+    splicer: Splicer<'a, (Syntax, Form)>,
+}
+
+struct Scan<'a> {
+    tree: Tree<'a>,
+    scanner: Scanner<'a>,
+    invalid: Vec<u32>,
+}
+
+impl Scanner<'_> {
+    fn ruled(&mut self, tree: &Tree, node: usize) -> &mut Ruled {
+        for new in &tree.nodes[self.nodes.len()..] {
+            let (rule, key_rule) = (self.kernel.paths.covering(&new.path), self.kernel.keys.naming(&new.path));
+            self.nodes.push(Ruled { rule, key_rule, is_named: false, unlisted: Scalars::new() });
+        }
+        &mut self.nodes[node]
+    }
+
+    fn policy(&self, rule: usize) -> &'static str {
+        self.kernel.paths.0[rule].1.policy().name
+    }
+
+    fn replace(&mut self, token: Token, mask: usize) {
+        let mask = if self.keeps_length && token.form != Form::Flag { BY_CLASS } else { mask };
+        self.splicer.add(self.row, token.range, mask, &token.text, (self.syntax, token.form));
+    }
+
+    fn name(&mut self, token: Token, node: usize) {
+        let Ruled { rule, key_rule, is_named, .. } = &mut self.nodes[node];
+        let is_kept = rule.is_some_and(|rule| self.kernel.masks_of_path[rule].is_none());
+        match key_rule.filter(|_| token.form != Form::Fixed).map(|rule| self.kernel.masks_of_key[rule]) {
+            Some(Some((mask, _))) => self.replace(token, mask),
+            None if !is_kept && !std::mem::replace(is_named, true) => {
+                self.names.append_value(token.text);
+                self.named_nodes.push(node);
+            }
+            _ => {}
+        }
+    }
+
+    fn scalar(&mut self, token: Token, node: usize, is_too_deep: bool) {
+        let Some(rule) = self.nodes[node].rule else {
+            match is_too_deep && token.form != Form::Flag {
+                true => self.replace(token, BY_CLASS),
+                false if self.kernel.watch.is_some() => self.nodes[node].unlisted.add(&token),
+                false => {}
+            }
+            return;
+        };
+        let Some((of_text, of_numbers)) = self.kernel.masks_of_path[rule] else { return };
+        let is_number = (of_text == BY_CLASS || token.form == Form::Number) && is_plain_number(&token.text);
+        if token.form != Form::Flag || ["set_null", "constant", "lookup"].contains(&self.policy(rule)) {
+            self.replace(token, if is_number { of_numbers } else { of_text });
+        }
+    }
+}
+
+impl<'a> Visitor<'a> for Scanner<'a> {
+    fn skips(&mut self, tree: &Tree<'a>, node: usize) -> bool {
+        let rule = self.ruled(tree, node).rule;
+        self.syntax.nulls_containers() && rule.is_some_and(|rule| self.policy(rule) == "set_null")
+    }
+
+    fn visit(&mut self, tree: &Tree<'a>, visit: Visit<'a>) {
+        self.ruled(tree, 0);
+        match visit {
+            Visit::Name(token, node) => self.name(token, node),
+            Visit::Scalar { token, node, is_too_deep } => self.scalar(token, node, is_too_deep),
+            Visit::Skipped(range, node) => {
+                let mask = self.nodes[node].rule.and_then(|rule| self.kernel.masks_of_path[rule]);
+                self.splicer.add(
+                    self.row,
+                    range,
+                    mask.map_or(BY_CLASS, |mask| mask.0),
+                    "null",
+                    (self.syntax, Form::Number),
+                );
+            }
+        }
+    }
+}
+
+impl Scan<'_> {
+    fn check(&mut self, watch: &Watch) -> Result<(), MaskError> {
+        let Scanner { nodes, names, named_nodes, .. } = &mut self.scanner;
+        let parent =
+            |name: usize| self.tree.nodes[named_nodes[name]].path.split_last().map_or(&[][..], |(_, path)| path);
+        let mut unlisted: Vec<_> = watch.names(&(Arc::new(names.finish()) as ArrayRef), parent).into_iter().collect();
+        for (ruled, node) in nodes.iter_mut().zip(&self.tree.nodes) {
+            unlisted
+                .extend(ruled.unlisted.finish().and_then(|(slot, values)| watch.values(&node.path, &slot, &values)));
+        }
+        refuse(unlisted)
+    }
+
+    fn finish(self, values: &StringArray, max_chars: Option<usize>) -> Result<ArrayRef, MaskError> {
+        self.scanner.splicer.finish(values, max_chars, |&(syntax, form), masked, text| syntax.write(form, masked, text))
+    }
+}
+
+impl Kernel for DocumentKernel {
+    /// `row` has the column of the keys, in a table of keys and values.
+    fn mask(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Masked, MaskError> {
+        let (values, keys) = (values.as_string::<i32>(), row.first().map(exact_text).transpose()?);
+        let mut scan = self.scan(values, keys.as_ref(), false);
+        self.watch.iter().try_for_each(|watch| scan.check(watch))?;
+        let invalid = std::mem::take(&mut scan.invalid);
+        let masked = scan.finish(values, None)?;
+        let Some(max) = self.max_chars else { return Ok(Masked { values: masked, invalid }) };
+        // A document that was cut to fit could not be read.
+        let is_long =
+            BooleanArray::from_unary(masked.as_string::<i32>(), |text| text.len() > max && text.chars().count() > max);
+        if is_long.true_count() == 0 {
+            return Ok(Masked { values: masked, invalid });
+        }
+        let long = nullif(values, &not(&is_long)?)?;
+        let fitted = self.scan(long.as_string(), keys.as_ref(), true).finish(long.as_string(), Some(max))?;
+        Ok(Masked { values: zip(&is_long, &fitted, &masked)?, invalid })
+    }
+
+    fn watch(&self) -> Option<&Watch> {
+        self.watch.as_ref()
+    }
+
+    fn parts(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Vec<(&Rule, ArrayRef)>, MaskError> {
+        let keys = row.first().map(exact_text).transpose()?;
+        let columns = self.scan(values.as_string(), keys.as_ref(), false).scanner.splicer.into_columns();
+        Ok(self.masks.iter().zip(columns).map(|(mask, column)| (mask.rule(), Arc::new(column) as ArrayRef)).collect())
+    }
+}
+
+struct Collector(Vec<Scalars>);
+
+impl<'a> Visitor<'a> for Collector {
+    fn visit(&mut self, tree: &Tree<'a>, visit: Visit<'a>) {
+        self.0.resize_with(tree.nodes.len(), Scalars::new);
+        if let Visit::Scalar { token, node, .. } = visit {
+            self.0[node].add(&token);
+        }
+    }
+}
+
+/// Every path of some documents, with its scalars, and the syntax of each value that is not empty.
+pub fn leaves(
+    values: &StringArray,
+    keys: Option<&StringArray>,
+    reading: Reading,
+) -> (Vec<Leaves>, Vec<Option<Syntax>>) {
+    let (mut tree, mut events, mut collector) = (Tree::new(0), Vec::new(), Collector(Vec::new()));
+    let mut syntaxes = Vec::new();
+    for (row, text) in filled_rows(values) {
+        let syntax = reading.read(text, &mut events);
+        let root = root(&mut tree, keys, row);
+        tree.walk(root, events.drain(..).filter(|_| syntax.is_some()), &mut collector);
+        syntaxes.push(syntax);
+    }
+    collector.0.resize_with(tree.nodes.len(), Scalars::new);
+    let nodes = tree.nodes.into_iter().zip(collector.0);
+    (
+        nodes
+            .map(|(node, mut scalars)| Leaves { path: node.path, count: node.count, scalars: scalars.finish() })
+            .collect(),
+        syntaxes,
+    )
+}

@@ -1,0 +1,135 @@
+//! The paths met in a batch of documents, and a walk that gives each name and scalar its path.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::ops::Range;
+
+use super::path::Step;
+use super::syntax::{Event, Token};
+
+/// What lies deeper shares the path that it is in. Real documents have a tenth of it.
+const MAX_DEPTH: usize = 128;
+
+#[derive(Default)]
+pub struct Node<'a> {
+    pub path: Vec<Step>,
+    /// How often it was met.
+    pub count: usize,
+    members: HashMap<Cow<'a, str>, usize>,
+    elements: HashMap<usize, usize>,
+}
+
+/// Something in a document, with the index of its node.
+pub enum Visit<'a> {
+    Name(Token<'a>, usize),
+    Scalar {
+        token: Token<'a>,
+        node: usize,
+        is_too_deep: bool,
+    },
+    /// An object or an array that was skipped whole.
+    Skipped(Range<usize>, usize),
+}
+
+pub trait Visitor<'a> {
+    /// Whether to pass over the object or array at this node.
+    fn skips(&mut self, _tree: &Tree<'a>, _node: usize) -> bool {
+        false
+    }
+
+    fn visit(&mut self, tree: &Tree<'a>, visit: Visit<'a>);
+}
+
+pub struct Tree<'a> {
+    /// The first is the whole value.
+    pub nodes: Vec<Node<'a>>,
+    /// Elements from this index on share a node.
+    last_index: usize,
+    /// The open objects and arrays, with the next index of each array.
+    open: Vec<(usize, Option<usize>)>,
+}
+
+impl<'a> Tree<'a> {
+    pub fn new(last_index: usize) -> Self {
+        Self { nodes: vec![Node::default()], last_index, open: Vec::new() }
+    }
+
+    fn add(&mut self, parent: usize, step: Step) -> usize {
+        self.nodes.push(Node { path: [self.nodes[parent].path.as_slice(), &[step]].concat(), ..Node::default() });
+        self.nodes.len() - 1
+    }
+
+    pub fn member(&mut self, parent: usize, name: Cow<'a, str>) -> usize {
+        let node = match self.nodes[parent].members.get(&name) {
+            Some(&node) => node,
+            None if self.open.len() > MAX_DEPTH => parent,
+            None => {
+                let node = self.add(parent, Step::Name(name.to_string()));
+                *self.nodes[parent].members.entry(name).or_insert(node)
+            }
+        };
+        self.nodes[node].count += 1;
+        node
+    }
+
+    /// The node of a value that has no name: the next element of an array, or the text of an XML element.
+    fn unnamed(&mut self, root: usize) -> usize {
+        let Some((parent, Some(next))) = self.open.last_mut() else {
+            return self.open.last().map_or(root, |open| open.0);
+        };
+        let (parent, index) = (*parent, self.last_index.min(*next));
+        *next += 1;
+        match self.nodes[parent].elements.get(&index) {
+            Some(&node) => node,
+            None if self.open.len() > MAX_DEPTH => parent,
+            None => {
+                let node = self.add(parent, Step::Index(index));
+                *self.nodes[parent].elements.entry(index).or_insert(node)
+            }
+        }
+    }
+
+    /// Walks one document, whose whole is at the node `root`.
+    pub fn walk(&mut self, root: usize, mut events: impl Iterator<Item = Event<'a>>, visitor: &mut impl Visitor<'a>) {
+        let mut named = None;
+        self.open.clear();
+        while let Some(event) = events.next() {
+            match event {
+                Event::Name(token) => {
+                    let node = self.member(self.open.last().map_or(root, |open| open.0), token.text.clone());
+                    named = Some(node);
+                    visitor.visit(self, Visit::Name(token, node));
+                }
+                Event::End(_) => drop(self.open.pop()),
+                value => {
+                    let node = named.take().unwrap_or_else(|| self.unnamed(root));
+                    match value {
+                        Event::Object(start) | Event::Array(start) if visitor.skips(self, node) => {
+                            visitor.visit(self, Visit::Skipped(start..skip(&mut events), node))
+                        }
+                        Event::Object(_) => self.open.push((node, None)),
+                        Event::Array(_) => self.open.push((node, Some(0))),
+                        Event::Scalar(token) => {
+                            visitor.visit(self, Visit::Scalar { token, node, is_too_deep: self.open.len() > MAX_DEPTH })
+                        }
+                        _ => {}
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Passes the rest of an object or array, and gives where it ends.
+fn skip<'a>(events: impl Iterator<Item = Event<'a>>) -> usize {
+    let mut depth = 1;
+    for event in events {
+        match event {
+            Event::Object(_) | Event::Array(_) => depth += 1,
+            Event::End(end) if depth == 1 => return end,
+            Event::End(_) => depth -= 1,
+            _ => {}
+        }
+    }
+    0
+}

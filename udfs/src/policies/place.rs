@@ -1,0 +1,157 @@
+use std::sync::OnceLock;
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use veilflow_data::{LOCALES, PLACES};
+
+use crate::cipher::{Prf, below};
+use crate::number::AsDigits;
+use crate::policy::{Accepts, Example, Kernel, Masked, Policy, PolicyOption, REPEATABLE, SCOPE, Setup};
+use crate::text::{cut, exact_text, rewrite, unpadded_rows};
+use crate::words::{KEEP_LENGTH, LOCALE, locale};
+use crate::{Kind, MaskError, Refusal};
+
+pub static POLICY: Policy = Policy {
+    name: "place",
+    summary: "A real town, or the region or a postal code of that town, so that the columns of an address agree. \
+              A region of up to three characters becomes a code. A postal code that is not five digits keeps its \
+              layout, and starts alike for one town.",
+    kinds: &[Kind::Text, Kind::Integer, Kind::Decimal],
+    one_to_one: false,
+    options: &[
+        PolicyOption::new("part", Accepts::Choice(&["town", "region", "postal_code"]), "What the column holds."),
+        PolicyOption::new(
+            "by",
+            Accepts::Column,
+            "The column of the town. Without it, the value decides, or a postal code's first three characters.",
+        ),
+        LOCALE,
+        SCOPE,
+        REPEATABLE,
+    ],
+    example: Example { value: "Dayton", options: r#"{"part": "town"}"# },
+    build,
+};
+
+/// A town is no longer than this or than the one that it replaces, so that it fits wherever that did.
+const TOWN_CHARS: usize = 10;
+/// Those that British, Canadian and Dutch postal codes all allow.
+const POSTAL_LETTERS: &[u8] = b"ABEGHJLNPRTX";
+
+struct Town {
+    name: &'static str,
+    chars: usize,
+    region: &'static str,
+    region_code: &'static str,
+    postal_codes: Vec<&'static str>,
+}
+
+/// Shortest name first.
+fn towns(locale: usize) -> &'static [Town] {
+    static TOWNS: [OnceLock<Vec<Town>>; 4] = [const { OnceLock::new() }; 4];
+    TOWNS[locale].get_or_init(|| {
+        let town = |line: &'static str| {
+            let mut fields = line.split('\t');
+            let (name, region, region_code) = (fields.next()?, fields.next()?, fields.next()?);
+            let (chars, postal_codes) = (name.to_uppercase().chars().count(), fields.next()?.split(',').collect());
+            Some(Town { name, chars, region, region_code, postal_codes })
+        };
+        let mut towns: Vec<Town> = PLACES[locale].lines().filter_map(town).collect();
+        towns.sort_by_key(|town| town.chars);
+        towns
+    })
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    Town,
+    Region,
+    PostalCode,
+}
+
+fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
+    let part = match setup.rule.text("part") {
+        Some("region") => Part::Region,
+        Some("postal_code") => Part::PostalCode,
+        _ => Part::Town,
+    };
+    let is_small = setup.slot.data_type.primitive_width().is_some_and(|bytes| bytes < 4);
+    if setup.slot.kind != Kind::Text && (part != Part::PostalCode || is_small) {
+        return Err(Refusal::new("the column's type cannot hold this part of a place", "use `format_preserving`"));
+    }
+    setup.require_width(if part == Part::Town { TOWN_CHARS } else { 2 }, KEEP_LENGTH)?;
+    let towns = towns(LOCALES.iter().position(|&name| name == locale(setup.rule)).unwrap_or(0));
+    let place = Place { part, towns, prf: setup.prf("place")?, max_chars: setup.slot.max_chars };
+    AsDigits::around(Box::new(place), setup)
+}
+
+struct Place {
+    part: Part,
+    towns: &'static [Town],
+    prf: Prf,
+    max_chars: Option<usize>,
+}
+
+fn push_in_case_of(value: &str, word: &str, text: &mut String) {
+    match (value.contains(char::is_uppercase), value.contains(char::is_lowercase)) {
+        (true, false) => text.push_str(&word.to_uppercase()),
+        (false, true) => text.push_str(&word.to_lowercase()),
+        _ => text.push_str(word),
+    }
+}
+
+/// `area` is the draw of the town, and `local` that of the code.
+fn push_postal_code(value: &str, town: &Town, mut area: u128, mut local: u128, text: &mut String) {
+    let is_five_digits = value.bytes().take_while(u8::is_ascii_digit).count() == 5;
+    let known =
+        if is_five_digits { town.postal_codes[below(local, town.postal_codes.len() as u64) as usize] } else { "" };
+    text.push_str(known);
+    for (place, character) in value[known.len()..].chars().enumerate() {
+        let draw = if known.is_empty() && place < 2 { &mut area } else { &mut local };
+        let choices = match character {
+            '0'..='9' if known.is_empty() && place == 0 => b"123456789",
+            '0'..='9' => &b"0123456789"[..],
+            _ if character.is_alphanumeric() => POSTAL_LETTERS,
+            _ => {
+                text.push(character);
+                continue;
+            }
+        };
+        let choice = char::from(choices[(*draw % choices.len() as u128) as usize]);
+        *draw /= choices.len() as u128;
+        text.push(if character.is_lowercase() { choice.to_ascii_lowercase() } else { choice });
+    }
+}
+
+impl Kernel for Place {
+    fn mask(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Masked, MaskError> {
+        let (values, by, mut folded) =
+            (values.as_string::<i32>(), row.first().map(exact_text).transpose()?, String::new());
+        let decider = |(value, row): (&'_ str, usize)| -> String {
+            let town = by.as_ref().filter(|by| by.is_valid(row)).map(|by| by.value(row).trim());
+            match town.filter(|town| !town.is_empty()) {
+                Some(town) => town.into(),
+                None if self.part == Part::PostalCode => value.chars().take(3).collect(),
+                None => value.trim().into(),
+            }
+        };
+        let deciders: Vec<String> = unpadded_rows(values).zip(0..).map(decider).collect();
+        let areas = self.prf.draw(deciders.iter().map(|decider| self.prf.folded_block(decider, &mut folded)).collect());
+        let codes = unpadded_rows(values).filter(|_| self.part == Part::PostalCode);
+        let locals = self.prf.draw(codes.map(|code| self.prf.folded_block(code, &mut folded)).collect());
+        let masked = rewrite(values, |row, value, text| {
+            let (start, decider) = (text.len(), &deciders[row]);
+            let longest = decider.chars().count().max(TOWN_CHARS);
+            let choices = self.towns.partition_point(|town| town.chars <= longest);
+            let pick = below(areas[row], choices as u64) as usize;
+            let town = &self.towns[(pick + usize::from(self.towns[pick].name.eq_ignore_ascii_case(decider))) % choices];
+            match self.part {
+                Part::Town => push_in_case_of(value, town.name, text),
+                Part::Region if value.chars().count() <= 3 => push_in_case_of(value, town.region_code, text),
+                Part::Region => push_in_case_of(value, town.region, text),
+                Part::PostalCode => push_postal_code(value, town, areas[row], locals[row], text),
+            }
+            cut(text, start, self.max_chars);
+        });
+        masked.map(Masked::all_valid)
+    }
+}

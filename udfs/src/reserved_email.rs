@@ -1,0 +1,109 @@
+//! Email addresses that follow the masked name, are unique, and can never be delivered.
+
+use arrow::array::{ArrayRef, AsArray};
+
+use crate::cipher::Prf;
+use crate::format::rewrite_valid;
+use crate::person_name::{is_family_name, is_given_name};
+use crate::policies::{first_name, last_name};
+use crate::policy::{Kernel, Masked, Scrambler, Setup};
+use crate::text::{plain_letters, unpadded, unpadded_rows};
+use crate::words::{KEEP_LENGTH, Picker};
+use crate::{MaskError, Refusal};
+
+/// RFC 2606 reserves it.
+const ENDING: &str = ".example";
+/// 79 bits, which keep a billion addresses apart even where their names are alike.
+const HOST_LETTERS: usize = 17;
+const LEAST_HOST_LETTERS: usize = 4;
+pub const USUAL_LENGTH: usize = 50;
+
+pub struct ReservedEmail {
+    given: Picker,
+    family: Picker,
+    host: Prf,
+    misfits: Scrambler,
+    length: usize,
+    host_letters: usize,
+    ignores_case: bool,
+    is_padded: bool,
+}
+
+impl ReservedEmail {
+    pub fn new(setup: &Setup) -> Result<Self, Refusal> {
+        let fixed = "a@".len() + ENDING.len();
+        setup.require_width(fixed + LEAST_HOST_LETTERS, KEEP_LENGTH)?;
+        let length = setup.rule.count("length").unwrap_or(USUAL_LENGTH).min(setup.slot.max_chars.unwrap_or(usize::MAX));
+        let picker = |lists| Picker::new(lists, lists.words.name, setup);
+        Ok(Self {
+            given: picker(&first_name::WORDS)?,
+            family: picker(&last_name::WORDS)?,
+            host: setup.prf("reserved email")?,
+            misfits: setup.scrambler("email")?,
+            length,
+            host_letters: (length - fixed).min(HOST_LETTERS),
+            ignores_case: setup.slot.ignores_case,
+            is_padded: setup.slot.is_padded,
+        })
+    }
+}
+
+/// The words of a mailbox that are most likely a given name and a surname.
+fn names_in(address: &str) -> (&str, &str) {
+    let mailbox = address.split(['@', '+']).next().unwrap_or_default();
+    let mut words = mailbox.split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty());
+    match (words.next().unwrap_or(mailbox), words.next_back()) {
+        (first, Some(last)) if is_given_name(last) && !is_given_name(first) && first.len() > 1 => (last, first),
+        (first, Some(last)) if last.len() == 1 => (last, first),
+        (first, Some(last)) => (first, last),
+        (only, None) => {
+            let splits = || (1..only.len().min(13)).rev().filter_map(|at| only.split_at_checked(at));
+            let joined = splits().find(|(given, family)| given.len() > 3 && family.len() > 2 && is_given_name(given));
+            let with_initial = || only.split_at_checked(1).filter(|(_, family)| is_family_name(family));
+            joined.or_else(with_initial).filter(|_| !is_family_name(only)).unwrap_or((only, only))
+        }
+    }
+}
+
+impl Kernel for ReservedEmail {
+    fn mask(&self, values: &ArrayRef, _: &[ArrayRef]) -> Result<Masked, MaskError> {
+        let (values, mut folded) = (values.as_string::<i32>(), String::new());
+        let names: Vec<_> = unpadded_rows(values).map(names_in).collect();
+        let given = self.given.pick(names.iter().map(|(given, _)| *given));
+        let family = self.family.pick(names.iter().map(|(_, family)| *family));
+        let hosts =
+            self.host.draw(unpadded_rows(values).map(|value| self.host.folded_block(value, &mut folded)).collect());
+        let rows: Vec<_> = values.iter().zip(0..).map(|(value, row)| value?.contains('@').then_some(row)).collect();
+        rewrite_valid(
+            &self.misfits,
+            values,
+            &rows,
+            |_| false,
+            |&row: &usize, text| {
+                let letters = |word| plain_letters(word).filter(char::is_ascii_alphabetic);
+                let start = text.len();
+                text.extend(letters(given[row].word).chain(['.']).chain(letters(family[row].word)));
+                text.truncate(start + self.length - self.host_letters - ENDING.len() - 1);
+                text.truncate(text.trim_end_matches('.').len());
+                text.push('@');
+                // Addresses that differ only in case, or in spaces at the end, differ in the case of the host alone.
+                let value = if self.is_padded { unpadded(values.value(row)) } else { values.value(row) };
+                let is_plain = !value.contains(char::is_uppercase) && unpadded(value).len() == value.len();
+                let mut capitals = match is_plain || self.ignores_case {
+                    true => 0,
+                    false => self.host.draw(vec![self.host.block(value.as_bytes())])[0] >> 100 | 1,
+                };
+                let mut draw = hosts[row];
+                for _ in 0..self.host_letters {
+                    text.push(char::from(if capitals & 1 == 1 { b'A' } else { b'a' } + (draw % 26) as u8));
+                    (draw, capitals) = (draw / 26, capitals >> 1);
+                }
+                text.push_str(ENDING);
+            },
+        )
+    }
+
+    fn one_to_one(&self) -> Option<bool> {
+        Some(self.host_letters == HOST_LETTERS)
+    }
+}

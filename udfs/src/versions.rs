@@ -1,0 +1,22 @@
+//! Which rules give other values than they once did, so that a target never mixes old and new.
+
+use crate::Rule;
+use crate::custom::compile;
+
+/// The version of the values that this release gives. It goes up with each release that changes some.
+pub const MASK_VERSION: u32 = 2;
+
+/// Each policy whose values have changed, with the version that last changed them.
+const CHANGED: [(&str, u32); 5] = [("date_shift", 2), ("full_name", 2), ("noise", 2), ("phone", 2), ("text", 2)];
+
+impl Rule {
+    /// The oldest version that gives this rule's present values.
+    pub fn version(&self) -> u32 {
+        let expression = self.text("expression").unwrap_or_default().to_lowercase();
+        let is_used = |name: &str| self.policy().name == name || expression.contains(&format!("mask_{name}"));
+        let of_policies = CHANGED.iter().filter(|(name, _)| is_used(name)).map(|(_, version)| *version);
+        let language = self.value("format").and_then(|format| compile(format).ok());
+        let of_two_values = language.filter(|language| language.size_without_empty() == 2).map(|_| 2);
+        of_policies.chain(of_two_values).chain(self.parts().map(|rule| rule.version())).max().unwrap_or(1)
+    }
+}
