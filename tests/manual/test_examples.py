@@ -129,6 +129,18 @@ def test_rules(reader, flow):
     assert re.fullmatch(r"[A-Z]{2}-\d{4}", ours[6]) and ours[6] != "AB-1234"
 
 
+@examples("masking.md", flow="domain: reserved")
+def test_consistent_person(reader, flow):
+    reader.run(flow, unlisted="keep")
+    query = "SELECT email, birth_date, notes FROM customer WHERE id = 1001"
+    ((email, born, notes),) = reader.sqlite("out.db", query)
+    assert email.endswith(".example") and born < "1955-03-14" and "call back" not in notes
+    lines = (ROOT / "data/places/en.tsv").read_text(encoding="utf-8").splitlines()
+    codes = {town: codes.split(",") for town, _, _, codes in (line.split("\t") for line in lines)}
+    ((town, code),) = reader.sqlite("out.db", "SELECT city, zip FROM staff WHERE id = 2")
+    assert code in codes[town]
+
+
 @examples("masking.md", flow="address.city")
 def test_paths(reader, flow):
     reader.run(flow, unlisted="keep")
@@ -345,7 +357,9 @@ def test_optim(reader, production, script):
     reader.write("flow.json", OPTIM)
     reader.sh(script)
     assert_masked_customers(reader, "masked")
-    reader.sh("PGSQL_URL=$SOURCE_URL LAKE_URL=imported veilflow run flow.yaml && veilflow compare masked imported")
+    run = "PGSQL_URL=$SOURCE_URL LAKE_URL=imported veilflow run flow.yaml"
+    reader.sh(run, exits=2)
+    reader.sh(f"echo 'unlisted: keep' >> flow.yaml && {run} && veilflow compare masked imported")
 
 
 @pytest.mark.parametrize(("change", "code"), [("", 0), ("WHERE id <> 1001", 3)], ids=["equal", "different"])
