@@ -17,6 +17,7 @@ from . import (
     loads,
     memory,
     race,
+    safety,
     server,
     small,
     subset,
@@ -95,6 +96,14 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     modes.add_argument("--runs", type=count, default=3, help="runs of each tool")
     add_only(modes, loads.CASES)
 
+    safe = command("safety", "time `init` on many tables, the leak scan, and `unlisted: check` beside `keep`")
+    safe.add_argument("--tables", type=count, default=1000, help="tables of the `init` case")
+    safe.add_argument("--rows", type=count, default=1_000_000, help="rows of the `scan` case")
+    safe.add_argument("--check-rows", type=count, default=2_000_000, help="rows in each table of the `check` case")
+    safe.add_argument("--runs", type=count, default=5, help="runs of each command")
+    add_only(safe, safety.CASES)
+    add_only(safe, safety.ROUTES, "--routes")
+
     subsets = command("subset", "time subsets beside hand-written SQL, and measure their planning and memory")
     subsets.add_argument("--scale", type=float, default=1, help="TPC-H's scale in the `share` and `one` cases")
     subsets.add_argument("--tables", type=count, default=5000, help="tables of the `tables` case")
@@ -166,6 +175,15 @@ def main() -> int:
                 loads.merge(bench, report, options.rows, options.runs)
             if "tables" in options.only:
                 loads.many_tables(bench, report, options.tables, options.runs)
+        elif options.command == "safety":
+            report = duel.new_report("Discovery and the checks for leaks", options.runs)
+            if "init" in options.only:
+                safety.init(bench, report, options.tables, options.runs)
+            for route in options.routes:
+                if "scan" in options.only:
+                    safety.leak_scan(bench, report, route, options.rows, options.runs)
+                if "check" in options.only:
+                    safety.unlisted(bench, report, route, options.check_rows, options.runs)
         elif options.command == "connectors":
             report = connectors.run(bench, options.rows, options.runs, [options.url] if options.url else options.only)
         elif options.command == "interfaces":
