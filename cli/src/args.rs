@@ -245,10 +245,12 @@ impl JobArgs {
     }
 
     pub fn load_flow(&self) -> Result<Flow, Failure> {
-        Ok(Flow::load(
-            &self.flow,
-            &Environment { optim_unlisted: self.unlisted.clone(), ..environment(&self.connections)? },
-        ))
+        let environment = Environment { optim_unlisted: self.unlisted.clone(), ..environment(&self.connections)? };
+        let flow = Flow::load(&self.flow, &environment);
+        if self.unlisted.is_some() && !flow.is_optim {
+            return Err(Failure::refused("`--unlisted` is for Optim flows", "set `unlisted` in the flow instead"));
+        }
+        Ok(flow)
     }
 }
 

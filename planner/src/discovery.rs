@@ -108,12 +108,13 @@ impl Discoverer<'_> {
             ));
         }
         let verdicts = tables.iter().zip(veilflow_udfs::discover(profiles)).flat_map(|(&(index, table), verdicts)| {
-            // The labels of an enum are a closed set, whatever the sample has of them.
+            // The labels of an enum are a closed set, whatever the sample has of them, but they can be traits or names.
             let settle = move |(verdict, place): (Verdict, usize)| match verdict {
                 Verdict::Whole(sighting)
                     if table.columns[place].ty == Type::Enum
                         && !sighting.is_sure
-                        && sighting.rules[0]["policy"] != "shuffle" =>
+                        && !Rule::from_value(&sighting.rules[0])
+                            .is_ok_and(|rule| ["shuffle", "full_name"].contains(&rule.policy().name)) =>
                 {
                     ((index, place), Verdict::Clear)
                 }

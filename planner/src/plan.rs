@@ -223,6 +223,12 @@ impl Planner {
                 verdicts: &self.verdicts,
             };
             checked.check(purpose, &mut of_tables).await.unwrap_or_else(|error| findings.add(masking.place, error));
+            if flow.is_optim
+                && of_tables.values().flat_map(Findings::iter).any(|finding| finding.message.contains("has no rule"))
+            {
+                let help = "`import` the flow to add rules to it, or pass `--unlisted keep` to do as Optim does";
+                findings.warning(None, "Optim copies the columns that have no rule, and Veilflow checks them", help);
+            }
         }
         let mut faulty = Vec::new();
         for (index, of_table) in of_tables {

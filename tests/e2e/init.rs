@@ -16,9 +16,12 @@ pub fn init_and_run(folder: &Folder, source: &str, target: &str) -> String {
 fn the_flow_gives_a_reason_for_each_rule_and_holds_no_value() {
     let folder = Folder::with_shop();
     let flow = init_and_run(&folder, "in.db", "sqlite:out.db");
-    for line in
-        ["customer.name: full_name  # ", "customer.email: email  # ", "orders.phone: phone  # ", "customer.born: {"]
-    {
+    for line in [
+        "customer.name: full_name  # ",
+        "customer.email: {policy: email, domain: reserved}  # ",
+        "orders.phone: phone  # ",
+        "customer.born: {",
+    ] {
         assert!(flow.contains(line), "no {line:?} in:\n{flow}");
     }
     assert!(!flow.to_lowercase().contains("canary") && !flow.contains("orders.total"), "{flow}");
@@ -84,7 +87,7 @@ fn the_flow_for_nested_parquet_names_the_paths() {
                       ['canary@example.org'] AS c2, [{'ssn': 123456789}] AS kin) TO 't.parquet'",
     );
     let flow = init_and_run(&folder, "t.parquet", "out");
-    assert!(flow.contains("contact.c1: email") && flow.contains("t.c2: email"), "{flow}");
+    assert!(flow.contains("contact.c1: {policy: email") && flow.contains("t.c2: {policy: email"), "{flow}");
     let row = folder.duckdb("FROM 'out/t/*.parquet'");
     assert!(!row.contains("anary") && !row.contains("123456789"), "{row}");
 }

@@ -15,6 +15,7 @@ mod flow;
 mod fuzz;
 mod init;
 mod keys;
+mod leak_scan;
 mod loads;
 mod manifest;
 mod manual;

@@ -212,3 +212,36 @@ fn text_masks_alike_in_every_parquet_layout() {
                     WHERE [large, viewed, coded, listed[1]] IS NOT DISTINCT FROM [plain, plain, plain, plain]";
     assert_eq!(folder.duckdb(agreeing), "300|20|0");
 }
+
+#[test]
+fn valid_phone_numbers_stay_valid_in_their_countries() {
+    let folder = Folder::new();
+    folder.python(
+        r#"
+import csv, random, phonenumbers as p
+random.seed(1)
+with open("t.csv", "w") as file:
+    rows = csv.writer(file)
+    rows.writerow(["region", "phone"])
+    for region in sorted(p.SUPPORTED_REGIONS):
+        for kind in (p.PhoneNumberType.MOBILE, p.PhoneNumberType.FIXED_LINE):
+            for _ in range(5 if p.example_number_for_type(region, kind) else 0):
+                number = p.example_number_for_type(region, kind)
+                number.national_number = number.national_number // 100 * 100 + random.randrange(100)
+                if p.is_valid_number_for_region(number, region) and number.national_number > 999_999:
+                    rows.writerow([region, p.format_number(number, p.PhoneNumberFormat.INTERNATIONAL)])
+                    if region in ("US", "GB", "DE", "FR", "ES"):
+                        rows.writerow([region, p.format_number(number, p.PhoneNumberFormat.NATIONAL)])"#,
+    );
+    folder.copy("t.csv", "out", "mask: {t.phone: phone}\nunlisted: keep");
+    let counts = folder.python(
+        r#"
+import duckdb, phonenumbers as p
+rows = duckdb.sql("SELECT region, phone FROM 'out/t/*.parquet'").fetchall()
+print(len(rows), sum(p.is_valid_number_for_region(p.parse(phone, region), region) for region, phone in rows))"#,
+    );
+    let [all, valid] = counts.split_whitespace().map(|count| count.parse().unwrap()).collect::<Vec<u32>>()[..] else {
+        panic!("{counts}")
+    };
+    assert!(all > 1500 && 100 * valid >= 99 * all, "{counts}");
+}

@@ -41,7 +41,7 @@ fn a_rule_that_cannot_work_is_refused_with_its_cause() {
         ("customer.id: shuffle", "foreign key"),
         ("customer.phone: sql", "needs an `expression`"),
         ("customer.phone: {policy: sql, expression: unmask_phone(phone)}", "unmask_phone"),
-        ("customer.phone: {policy: sql, expression: mask_phone(id)}", "masks only text"),
+        ("customer.phone: {policy: sql, expression: mask_email(id)}", "masks only text"),
         ("customer.phone: {policy: sql, expression: \"mask_phone(phone, '{\\\"scop\\\": 1}')\"}", "`scope`"),
         ("customer.phone: {policy: sql, expression: max(phone)}", "cannot be used"),
         ("customer.phone: lookup", "needs one list"),

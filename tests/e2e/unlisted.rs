@@ -13,9 +13,14 @@ fn a_new_column_of_emails_stops_the_run_and_the_line_that_it_prints_cures_it() {
     folder.write("flow.yaml", &flow);
     folder.veilflow(&["plan", "flow.yaml"]).exits(0);
     folder.execute("in.db", "ALTER TABLE t ADD c2 TEXT; UPDATE t SET c2 = 'canary@example.org'");
-    folder.run(&flow).exits(2).says("t.c2 has no rule").says("add `t.c2: email` under `mask`").hides("canary");
+    folder
+        .run(&flow)
+        .exits(2)
+        .says("t.c2 has no rule")
+        .says("add `t.c2: {policy: email, domain: reserved}` under `mask`")
+        .hides("canary");
     assert_eq!(folder.entries("."), ["flow.yaml", "in.db"]);
-    folder.run(&format!("{flow}  t.c2: email\n")).exits(0);
+    folder.run(&format!("{flow}  t.c2: {{policy: email, domain: reserved}}\n")).exits(0);
     assert!(!folder.holds_text("out.db", "canary"));
 }
 
@@ -23,7 +28,7 @@ fn a_new_column_of_emails_stops_the_run_and_the_line_that_it_prints_cures_it() {
 fn names_content_and_containers_are_all_reported_together() {
     let folder = Folder::with_database(
         r#"CREATE TABLE t (id INTEGER, apiKey TEXT, Geburtsdatum DATE, lat REAL, c1 TEXT, c2 BLOB, c3 JSON, c4 TEXT, c5, size TEXT);
-           INSERT INTO t VALUES (1, NULL, NULL, NULL, 'GB82 WEST 1234 5698 7654 32', x'00', '{}',
+           INSERT INTO t VALUES (1, NULL, NULL, NULL, 'GB82 WEST 1234 5698 7654 32', x'00', '{"surname": "Canary"}',
                                  'she said that it was not her fault at all', 'canary@example.org', 'XL')"#,
     );
     let refused = folder.run(&format!("{ENDS}mask:\n")).exits(2).hides("t.size").hides("t.id").hides("canary");
@@ -53,10 +58,10 @@ fn an_address_that_the_sample_missed_fails_the_run() {
 #[test]
 fn a_new_json_path_stops_the_run_before_or_during_it() {
     let flow = format!("{ENDS}mask:\n  t.doc: {{policy: json, paths: {{to: email}}}}");
-    for (row, code) in [(1, 2), (2501, 1)] {
+    for (row, code) in [(1, 2), (62501, 1)] {
         let folder = Folder::with_database(&format!(
             r#"CREATE TABLE t (id INTEGER PRIMARY KEY, doc JSON);
-               WITH RECURSIVE counter(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counter WHERE n < 5000)
+               WITH RECURSIVE counter(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counter WHERE n < 120000)
                INSERT INTO t SELECT n, iif(n = {row}, '{{"new": {{"surname": "Canary"}}}}', '{{"to": "a@b.org"}}') FROM counter"#
         ));
         folder.run(&flow).exits(code).says("t.doc").says("`new.surname`").hides("Canary");

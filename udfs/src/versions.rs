@@ -7,7 +7,8 @@ use crate::custom::compile;
 pub const MASK_VERSION: u32 = 2;
 
 /// Each policy whose values have changed, with the version that last changed them.
-const CHANGED: [(&str, u32); 5] = [("date_shift", 2), ("full_name", 2), ("noise", 2), ("phone", 2), ("text", 2)];
+const CHANGED: [(&str, u32); 6] =
+    [("date_shift", 2), ("full_name", 2), ("hash", 2), ("noise", 2), ("phone", 2), ("text", 2)];
 
 impl Rule {
     /// The oldest version that gives this rule's present values.

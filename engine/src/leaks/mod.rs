@@ -23,6 +23,7 @@ pub struct LeakScan {
     pub values: u64,
     pub columns_searched: usize,
     pub leaks: Vec<Leak>,
+    pub seconds: f64,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -75,7 +76,11 @@ impl std::fmt::Display for LeakScan {
             _ => "some are in the copy",
         };
         let Self { values, columns_searched, .. } = self;
-        write!(f, "Leak scan: of {values} distinctive real values, looked for in {columns_searched} columns, {result}.")
+        let columns = if *columns_searched == 1 { "column" } else { "columns" };
+        write!(
+            f,
+            "Leak scan: of {values} distinctive real values, looked for in {columns_searched} {columns}, {result}."
+        )
     }
 }
 
@@ -151,6 +156,7 @@ pub async fn scan(
     keeps_unlisted: bool,
     copies: Option<&[CopiedTable]>,
 ) -> Result<LeakScan> {
+    let start = std::time::Instant::now();
     let of_table = |table: &TablePlan| {
         table.estimated_rows()
             * table.treatments.iter().filter(|treatment| !treatment.steps().is_empty()).count() as u64
@@ -189,7 +195,8 @@ pub async fn scan(
             is_kept: *is_kept,
         })
     };
-    Ok(LeakScan { values, columns_searched: searched.len(), leaks: matches.into_iter().filter_map(leak).collect() })
+    let leaks = matches.into_iter().filter_map(leak).collect();
+    Ok(LeakScan { values, columns_searched: searched.len(), leaks, seconds: start.elapsed().as_secs_f64() })
 }
 
 async fn passes_over(

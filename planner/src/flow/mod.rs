@@ -30,6 +30,7 @@ pub struct Flow {
     pub hash: String,
     text: Arc<str>,
     root: Option<Arc<Node>>,
+    pub is_optim: bool,
     /// Whether `archive` is to go on and delete the selected rows.
     pub deletes_after_archive: bool,
     pub replication: Option<crate::Replication>,
@@ -80,7 +81,10 @@ impl Flow {
         let hash = blake3::hash(text.as_bytes()).to_hex()[..32].into();
         let mut flow = Self { hash, text: text.into(), environment: environment.clone(), ..Self::default() };
         let root = read_document(text, &mut flow.findings).and_then(|mut root| match optim::is_flow(&root) {
-            true => optim::translate(&root, environment, formats, &mut flow.findings),
+            true => {
+                flow.is_optim = true;
+                optim::translate(&root, environment, formats, &mut flow.findings)
+            }
             false => {
                 root.fill_in_variables(environment, &mut flow.findings);
                 Some(root)

@@ -190,6 +190,17 @@ fn a_first_row_whose_words_recur_is_no_header() {
 }
 
 #[test]
+fn a_person_in_the_first_row_does_not_name_the_columns() {
+    for rows in
+        ["Zed,020 7946 0958\nBo,020 7946 0111\nCy,020 7946 0222\n", "Ruth,Zedson\nOscar,Okafor\nEmma,Petrenko\n"]
+    {
+        let folder = Folder::new();
+        folder.write("t.csv", rows);
+        folder.veilflow(&["init", "t.csv"]).exits(2).says("header_row").hides("Zed");
+    }
+}
+
+#[test]
 fn a_header_of_two_rows_is_asked_about() {
     let folder = Folder::new();
     folder.write("t.csv", "Who,,,Amounts,\nid,name,city,paid,due\n1,a,b,2,3\n");

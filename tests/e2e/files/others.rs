@@ -14,7 +14,7 @@ fn objects_of_any_shape_keep_every_key_and_every_digit() {
     folder.copy("t.json.gz", "back.jsonl", "");
     assert!(folder.text("back.jsonl") == lines);
     folder.run("source: t.json.gz\ntarget: out\nmask: {t.mixed: keep}").exits(2).says("t.late has no rule");
-    folder.copy("t.json.gz", "out", "mask: {t.mixed: keep, t.late.email: email}");
+    folder.copy("t.json.gz", "out", "mask: {t.mixed: keep, t.none: keep, t.late.email: email}");
     let late = folder.duckdb("SELECT id, mixed, late FROM 'out/t/*.parquet' WHERE late IS NOT NULL");
     assert!(
         late.starts_with("9007199254740993|\"x\"|{\"email\":\"")

@@ -74,6 +74,28 @@ fn merge_needs_a_key_and_one_row_for_each() {
 }
 
 #[test]
+fn a_masked_table_takes_no_rows_from_a_flow_with_no_mask() {
+    for target in TARGETS {
+        let folder = Folder::with_database(NEW);
+        folder.run(&(flow(target, "create") + "mask: {t.v: format_preserving}")).exits(0);
+        folder.run(&flow(target, "merge")).exits(2).says("this flow has no `mask`");
+        folder.run(&flow(target, "replace")).exits(0);
+        folder.run(&flow(target, "merge")).exits(0);
+    }
+}
+
+#[test]
+fn adding_does_not_mix_the_values_of_two_versions_of_a_rule() {
+    for (rule, code) in [("full_name", 2), ("last_name", 0)] {
+        let (folder, mask) = (Folder::with_database(NEW), format!("mask: {{t.v: {rule}}}"));
+        folder.run(&(flow("out.db", "create") + &mask)).exits(0);
+        // The first release recorded the fingerprint alone.
+        folder.execute("out.db", "UPDATE _veilflow SET key_fingerprint = substr(key_fingerprint, 1, 16)");
+        folder.run(&(flow("out.db", "merge") + &mask)).exits(code);
+    }
+}
+
+#[test]
 fn adding_needs_the_key_that_made_the_target() {
     for target in TARGETS {
         let folder = Folder::with_database(NEW);

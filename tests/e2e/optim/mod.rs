@@ -99,6 +99,21 @@ fn only(clause: Value) -> Value {
 }
 
 #[test]
+fn a_flow_that_masks_is_checked_unless_told_to_do_as_optim_does() {
+    let folder = Folder::with_database(
+        "CREATE TABLE t (email TEXT, ssn TEXT); INSERT INTO t VALUES ('a@example.org', '219-09-9999')",
+    );
+    Optim::copying(&["t"])
+        .masking("t", "email", "Email", "RedactProcessor")
+        .run(&folder, "in.db")
+        .exits(2)
+        .says("t.ssn has no rule");
+    let ends = ["--connection", "Shop=in.db", "--connection", "test bed=sqlite:out.db"];
+    folder.veilflow(&[&["run", "optim.json", "--unlisted", "keep"], &ends[..]].concat()).exits(0);
+    assert_eq!(folder.select("out.db", "SELECT ssn FROM t"), "219-09-9999");
+}
+
+#[test]
 fn a_compare_node_is_run_and_dropping_rows_is_imported() {
     let flow = Optim::copying(&["one", "other"]);
     let item = json!({"tables": {"original_id": "ONE", "target_id": "OTHER"}, "properties": {"matchKeys": ["k"]}});

@@ -50,7 +50,6 @@ access:
 mask:
   public.customer.email: email
   public.orders.card: credit_card
-unlisted: keep
 target:
   url: "${TEST_BED_URL}"
   map:

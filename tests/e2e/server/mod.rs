@@ -163,8 +163,12 @@ impl Server {
 
     /// With the connections `shop`, `staging` and `lake`, which all users may use.
     fn new() -> Self {
+        Self::with_options(&[])
+    }
+
+    fn with_options(options: &[&str]) -> Self {
         let mut server = Self::unstarted();
-        server.start(&[]);
+        server.start(options);
         server.admin.token = server.admin.log_in("admin", PASSWORD).is(201).text_of("access_token");
         for (name, kind, path) in
             [("shop", "sqlite", "in.db"), ("staging", "sqlite", "out.db"), ("lake", "localfs", "lake")]

@@ -11,7 +11,7 @@ fn document(flow: Optim) -> Value {
 
 #[test]
 fn nodes_are_stored_once_and_reused() {
-    let server = Server::new();
+    let server = Server::with_options(&["--unlisted", "keep"]);
     let (admin, mut flow) = (
         &server.admin,
         document(Optim::copying(&["customer"]).masking(
@@ -65,7 +65,7 @@ fn an_access_definition_alone_is_previewed_and_a_compare_node_answers_at_once() 
 
 #[test]
 fn a_custom_format_from_any_route_is_listed_by_all_and_used_by_any_flow() {
-    let server = Server::new();
+    let server = Server::with_options(&["--unlisted", "keep"]);
     let (editor, admin) = (server.user("e", "editor", &[]), &server.admin);
     let value = |id: &str| json!({"id": id, "format": {"type": "FixedLengthString", "configuration": {"alphabet": "dglox", "length": 4}}});
     editor.post("masking/format", json!({"name": "Tier", "value": value("Tier")})).is(201);
@@ -133,7 +133,7 @@ fn discovery_drafts_a_flow_and_a_plan_places_its_faults() {
         .post("flow/discover", json!({"source": "shop", "target": "staging"}))
         .hides("canary1")
         .text_of("text");
-    assert!(text.contains("customer.email: email"));
+    assert!(text.contains("customer.email: {policy: email"));
     let plan = |text: &str| server.admin.post("flow/plan", json!({"text": text, "counts": true})).json();
     assert_eq!(plan(&text)["graph"]["tables"].as_array().unwrap().len(), 3);
     assert_eq!(plan(&format!("{MASKED}target: staging\naccess: {{skip: [ordres]}}"))["findings"][0]["line"], 5);

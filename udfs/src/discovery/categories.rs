@@ -88,13 +88,24 @@ pub static SECRET: Category = Category {
             encryptionkey licensekey sessionkey sessionid sessiontoken authkey authcode activationkey activationcode \
             verificationcode resetkey resetcode accesscode credential* salt pin pincode otp otpseed totp totpkey \
             twofatotpkey recoverycode* backupcode* securityanswer* secretanswer cookie cvv cvc connectionstring* \
-            noncekey loggedinkey palavrapasse losen adgangskode passord salasana heslo",
-    person_terms: "clave",
+            noncekey loggedinkey palavrapasse losen adgangskode passord salasana heslo passw passwrd pword pwrd \
+            pwdhash passhash pwsalt pwdsalt pwenc userpw userpwd usrpwd kennw pwort zugangscode zugangsdaten \
+            geheimzahl geheimnis sicherheitsantwort sicherheitscode freischaltcode aktivierungscode motpasse \
+            codesecret codeacces codepin digicode jeton reponsesecrete claveacceso clavesecreta codigoacceso \
+            codigosecreto respuestasecreta codiceaccesso codicesegreto rispostasegreta chiaveapi wachtw toegangscode \
+            beveiligingscode geheimevraag geheimantwoord accesstoken* refreshtoken* authtoken* apitoken* resettoken* \
+            idtoken bearer clientsecret* apisecret* appsecret appkey masterkey sharedkey sshkey privkey wpakey wifikey \
+            hmackey licencekey streamkey pushtoken devicetoken otpsecret totpsecret mfasecret mfaseed totpseed mfakey \
+            mfacode otpcode otpkey smscode onetimecode magiclink resetlink resethash rememberme confirmationkey \
+            unlockcode doorcode alarmcode gatecode entrycode lockcode keysafe keycode safecode pinhash pinblock pinno \
+            pinnumber securitycode securityword memorableword memorableinfo secanswer secans challengeanswer \
+            recoverykey recoveryphrase seedphrase bcrypt",
+    person_terms: "clave tok tkn verifier creds sessid ww mfa answerhash psk puk",
     ..of("passwords, keys or tokens", Anywhere, is_identifier, &["hash", SCRAMBLE])
 };
 pub static EMAIL: Category = Category {
     terms: "email* emails mail emailaddr* mailaddress* mailadres* courriel* correo* mel eml emladdr epost \
-            postaelettronica pec",
+            postaelettronica pec mailadr mailaddr emailid emial emal mailto replyto adressemail adrmail correu",
     ..of(
         "email addresses",
         Anywhere,
@@ -103,7 +114,9 @@ pub static EMAIL: Category = Category {
     )
 };
 pub static IP: Category = Category {
-    terms: "ip ips ipv4 ipv6 ipaddr* ipadres* adresseip direccionip remoteaddr* clientaddr*",
+    terms: "ip ips ipv4 ipv6 ipaddr* ipadres* adresseip direccionip remoteaddr* clientaddr* clientip remoteip sourceip \
+            srcip userip loginip lastip forwardedfor xforwardedfor ipnr ipnummer indirizzoip",
+    person_terms: "xff",
     ..of("IP addresses", Anywhere, |profile| has_digits(profile, 4), &["ip_address"])
 };
 pub static MAC: Category = Category {
@@ -113,15 +126,28 @@ pub static MAC: Category = Category {
 pub static PHONE: Category = Category {
     terms: "phone* telephone* tel telno telnr telnum phn ph phno hph wph mobile* mob cell cellphone* fax telefax \
             msisdn telefon* telefoon* handy* rufnummer* rufnr festnetz mobil mobiel portable gsm movil celular \
-            cellulare tfno tlf telf telemovel whatsapp pager telefone* telefono* komorka puhelin* beeper",
+            cellulare tfno tlf telf telemovel whatsapp pager telefone* telefono* komorka puhelin* beeper phon phne \
+            fone phonenum phnum phnno phnbr phnr telnumber telnummer telnbr teleph telef tele tlfn tlfno telfno tlph \
+            telpriv telgesch telprivat telmob telmobil telfix telfixe telport teldom telpro telbur telcasa teluff \
+            hometel worktel daytel evetel mobtel mobno mobnr mobnum mobph cellno cellnum cellph cellular landline* \
+            faxno faxnr faxnum faxnummer callerid callingnumber callednumber callbacknumber contactno contactnumber \
+            contactnum smsnumber smsno durchwahl mobilnr mobilnummer* mobilfunk* funknummer festnetznummer natel \
+            notfallnummer numtel notel numerotel numportable telecopie moviles nummovil numcell telefonino recapitotel \
+            mobielnr mobielnummer gsmnr gsmnummer noodnummer vastnummer",
+    person_terms: "mbl mobl mov movl cel cellul port fixe fijo fisso ani dnis anumber bnumber caller callee dialled \
+                   dialed ddi rufn tfn",
     ..of("phone numbers", Locating, is_long_number, &["phone"])
 };
 pub static CARD: Category = Category {
     terms: "creditcard* cardnumber* cardnum cardno cardnr card cc ccn ccnum ccnumber pan debitcard* kreditkarte* \
-            kartennummer* cartebancaire* numerocarte* numcarte tarjeta* cartadicredito",
+            kartennummer* cartebancaire* numerocarte* numcarte tarjeta* cartadicredito ccno ccnbr cardnbr cardpan \
+            kartennr nocarte numcb numtarjeta numerotarjeta numerocarta kaartnummer",
     ..of("payment card numbers", Anywhere, |profile| has_digits(profile, 12), &["credit_card"])
 };
-pub static IBAN: Category = Category { terms: "iban", ..of("IBANs", Anywhere, is_identifier, &["iban"]) };
+pub static IBAN: Category = Category {
+    terms: "iban ibannr ibanno ibancode ibannummer codiceiban",
+    ..of("IBANs", Anywhere, is_identifier, &["iban"])
+};
 pub static SSN: Category = Category {
     terms: "ssn ssno ssnbr ssnum socialsecurity* socsec",
     ..of("US Social Security numbers", Identity, is_long_number, &["us_ssn"])
@@ -131,17 +157,17 @@ pub static SIN: Category = Category {
     ..of("Canadian Social Insurance Numbers", Identity, is_long_number, &["ca_sin"])
 };
 pub static NINO: Category = Category {
-    terms: "nino ninumber nationalinsurance*",
+    terms: "nino ninumber nationalinsurance* ninum natins natinsno ninbr",
     ..of("UK National Insurance numbers", Identity, is_long_number, &["uk_nino"])
 };
 pub static NIF: Category =
     Category { terms: "nif dni nie", ..of("Spanish tax numbers", Anywhere, is_long_number, &["es_nif"]) };
 pub static NIR: Category = Category {
-    terms: "nir numsecu numerosecu* securitesociale* secu",
+    terms: "nir numsecu numerosecu* securitesociale* secu nosecu noss numss nsecu",
     ..of("French social security numbers", Identity, is_long_number, &["fr_nir"])
 };
 pub static FISCAL_CODE: Category = Category {
-    terms: "codicefiscale* codfisc* fiscalcode*",
+    terms: "codicefiscale* codfisc* fiscalcode* cfiscale codfis cfisc",
     ..of("Italian fiscal codes", Anywhere, is_identifier, &["it_fiscal_code"])
 };
 pub static IDENTIFIER: Category = Category {
@@ -152,13 +178,42 @@ pub static IDENTIFIER: Category = Category {
             versichertennummer* kontonummer* kontonr fuhrerschein* fuehrerschein* passeport* numerocompte* rib \
             pasaporte* numerocuenta* seguridadsocial* nuss cpf curp bsn sofinr sofinummer burgerservicenummer* \
             rekeningnummer* rekeningnr paspoort* passaporto personnummer pesel aadhaar ahv pps personnr fodselsnummer \
-            cpr cprnr hetu rodnecislo niss nip utentenumber dowod* cartaocidadao numerosecurite* \
-            tesserasanitaria* patente rijbewijs* rijksregister*",
+            cpr cprnr hetu rodnecislo niss nip utentenumber dowod* cartaocidadao numerosecurite* tesserasanitaria* \
+            patente rijbewijs* rijksregister* natid natidno nationalidentity identitycard identitydocument iddocument \
+            iddoc idcardno govid governmentid personalnumber residencepermit workpermit visanumber visano greencard \
+            aliennumber taxref taxreference taxfilenumber itin ppsn nric hkid drivinglicense* driverslicence* \
+            driverlicence* drvlic drivlic dlnumber dlnum dlno licenceplate* nhsnum nhsnbr chinumber hospitalnumber \
+            hospitalno medicare medicaid healthcard healthinsurancenumber ehic insuranceno bankacct bankacc bankacno \
+            banknumber bankdetails bban accountnum accountnbr acctnumber accnumber ppno ppnum pptno passno passnr \
+            passnummer persoausweis steueridnr steueridentifikationsnummer svnummer sozversnr \
+            rentenversicherungsnummer rvnummer kvnr kvnummer krankenversichertennummer krankenversicherungsnummer \
+            versichertennr ahvnr ahvnummer aufenthaltstitel* ktonr bankverb* bankkonto* numcni carteidentite \
+            pieceidentite titresejour titredesejour cartesejour cartevitale numfiscal numerofiscal permisconduire \
+            permisdeconduire numpermis nopermis numcompte nocompte comptebancaire numallocataire numcaf numafiliacion \
+            segsocial numsegsocial tarjetasanitaria cedula carnetconducir permisoconducir documentoidentidad \
+            docidentidad numcuenta cuentabancaria cuentacorriente ctabanco clabe cuil cuit cartaidentita \
+            cartadidentita documentoidentita permessosoggiorno permessodisoggiorno contocorrente numeroconto tesssan \
+            bankrekening* banknr reknr gironummer identiteitsbewijs* identiteitskaart idkaart legitimatie* \
+            verblijfsdocument vreemdelingennummer insz bsnnr bsnnummer onderwijsnummer",
     person_terms: "licensenumber licencenumber licenseno licno plate vin routingnumber* sortcode imei imsi iccid \
                    deviceid udid fingerprint lastfour last npi dea memberid membernumber memberno badge kennzeichen \
                    kenteken* chassis* immatriculation* matricule matricula matricola targa personalnummer* personalnr \
                    persnr kundennummer* kundennr kdnr klantnummer* klantnr polisnr polisnummer versicherungsnummer* \
-                   kto konto vrm regno acc acct",
+                   kto konto vrm regno acc acct dln dl lic licence license licnum licnbr permitno permitnumber visa \
+                   brp ppt pport natno idno idnum idnr taxnum upn uln chi nhi nhs hcn mbi hicn medrec chartno \
+                   chartnumber patientnumber studentnumber employeenumber staffnumber payrollno payrollnumber badgeno \
+                   badgenumber membershipno membershipnumber loyaltyno loyaltynumber loyaltycard frequentflyer \
+                   librarycard carduid rfid nfc keyfob microchip chipno chipnumber chipnr transponder accno accnum \
+                   accnbr acno bsb aba polno polnum polnbr policyref vehiclereg vehicleregistration vehicleplate \
+                   vehiclevin vehreg carreg regplate regmark regnum regnumber registrationnumber registrationno \
+                   plateno platenumber vrn meid simno simnumber simserial androidid deviceserial devicefingerprint \
+                   mpan mprn uprn gmcnumber pnc prisonnumber dbsnumber dbsno mitgliedsnummer matrikelnummer matrikelnr \
+                   matrikel patientennummer versnr vsnr policennummer steuernum idnummer kfzkennzeichen kfzkz kfz \
+                   amtlkennzeichen fahrgestell* fahrzeugkennzeichen mandatsreferenz zaehlernummer zahlernummer \
+                   zaehlpunkt zahlpunkt immat plaque numadherent noadherent numassure numpolice nopolice numlicence \
+                   permis ine rum pdl numsocio numpoliza nhc cip sip bastidor placa cups ccc carnet rut tessera \
+                   numtessera telaio numpolizza cf pdr lidnummer personeelsnummer personeelsnr patientnummer \
+                   leerlingnummer studentnummer pasnummer pasnr nummerplaat utr cni nss",
     ..of(
         "identity, account or device numbers",
         Anywhere,
@@ -169,13 +224,20 @@ pub static IDENTIFIER: Category = Category {
 pub static BIRTH_DATE: Category = Category {
     terms: "birthdate* birthday* dateofbirth* birth birthyear yearofbirth yob dob bday bdate bdt born birthdt brth \
             brthdt geburtsdatum* geburtstag* geburtsjahr* gebdatum gebdat gebdtm geb geboren geboorte* datenaissance* \
-            datedenaissance* naissance naiss ddn nele fechanacimiento* fechadenacimiento* nacimiento fechanac fnac \
-            nac nascita natoil nato nascimento urodzenia nasc dtnasc dtnaiss fodelse* fodd fodselsdato* narozeni",
+            datedenaissance* naissance naiss ddn nele fechanacimiento* fechadenacimiento* nacimiento fechanac fnac nac \
+            nascita natoil nato nascimento urodzenia nasc dtnasc dtnaiss fodelse* fodd fodselsdato* narozeni birthdte \
+            birthdat birthyr birthmonth bornon dateborn datebirth dtbirth dtob dobdt dobdate bthdt bthdte brthdte \
+            brthdate birdt bdte byear gebdt gebtag gebjahr gebj gdatum geburt geburtsdat geborenam datnais datenais \
+            datenaiss datnaiss dtnais nais dnais dnaiss neele anneenaissance fecnac fchnac fechnac fnacim fnacimiento \
+            nacim fecnacim nacido cumpleanos anonacimiento datanascita* datadinascita* datanasc dtnascita dnascita \
+            datnas dtnas annonascita natail compleanno gebjaar gebdatm verjaardag",
     ..of("birth dates", Identity, is_day, &[r#"{"policy": "date_shift", "days": 180, "direction": "earlier"}"#])
 };
 pub static DEATH_DATE: Category = Category {
     terms: "dateofdeath deathdate death dod died deceased sterbedatum* todesdatum* verstorben deces defuncion \
-            fallecimiento decesso overlijden* overleden",
+            fallecimiento decesso overlijden* overleden deathdt dtdeath diedon deceasedon todestag sterbetag sterbedat \
+            datedeces dtdeces decede fallecido fechadefuncion fdefuncion datamorte datadecesso deceduto sterfdatum \
+            ovldatum",
     ..of(
         "dates of death",
         Identity,
@@ -185,44 +247,73 @@ pub static DEATH_DATE: Category = Category {
 };
 pub static USERNAME: Category = Category {
     terms: "username* login loginname* logon logonid signon sgnon uname usrnm nickname* nicename nick screenname* \
-            benutzername* nutzername* anmeldename* gebruikersnaam* inlognaam nombreusuario* nomutilisateur* \
-            nomeutente createdby updatedby modifiedby changedby editedby deletedby approvedby enteredby crtby updby \
-            chgby modby whodunnit",
-    person_terms: "user usr handle alias aliases slug identifiant pseudo usuario utente utenza kennung benutzer",
+            benutzername* nutzername* anmeldename* gebruikersnaam* inlognaam nombreusuario* nomutilisateur* nomeutente \
+            createdby updatedby modifiedby changedby editedby deletedby approvedby enteredby crtby updby chgby modby \
+            whodunnit usrname usernm userlogin loginid logonname signin signinname samaccountname userprincipalname \
+            netid ldapuid aduser winuser osuser dbuser gamertag benutzerkennung benutzerkonto loginkennung \
+            nutzerkennung nomdutilisateur nombredeusuario inlog loginnaam addedby amendedby assignedby authorisedby \
+            authorizedby bookedby cancelledby checkedby closedby completedby handledby insertedby issuedby loggedby \
+            openedby postedby processedby raisedby receivedby recordedby reportedby requestedby resolvedby reviewedby \
+            signedby submittedby uploadedby verifiedby createuser updateuser crtusr crtuser updusr upduser chgusr \
+            chguser moduser lastuser erstelltvon erfasstvon angelegtvon geaendertvon geandertvon bearbeitetvon \
+            erfasser creepar modifiepar saisipar validepar creadopor modificadopor usuarioalta usuariomod creatoda \
+            modificatoda inseritoda utenteins utentemod aangemaaktdoor gewijzigddoor ingevoerddoor",
+    person_terms: "user usr handle alias aliases slug identifiant pseudo usuario utente utenza kennung benutzer usu \
+                   usuar util utilisateur gebruiker nutzer opr initials inits handzeichen paraaf trigramme apodo skype \
+                   discord telegram",
     // One rule for every column, whatever its width and its keys, so that a login masks alike in all.
     ..of("user names", Anywhere, has_words, &[SCRAMBLE])
 };
 pub static FIRST_NAME: Category = Category {
     terms: "firstname* givenname* forename* middlename* fname fnm firstnm frstnm mname midnm preferredname vorname* \
             rufname prenom* primernombre nombredepila voornaam* voornamen roepnaam primeironome imie fornamn fornavn* \
-            tilltalsnamn jmeno etunimi vorn vname",
-    person_terms: "first given middle nombre nome",
+            tilltalsnamn jmeno etunimi vorn vname christianname* firstn frstname fstname fstnm frstnme fnam fnme \
+            forenm fornm givenm gvnnm midname mdlnm middleinitial knownas prefname vornam vnam vorna zweitname \
+            taufname prenm prnom nombrepila segundonombre nomeproprio nomebattesimo voorletter* voorl voorn vnaam \
+            doopnaam doopnamen",
+    person_terms: "first given middle nombre nome fn fore forname frst mi",
     ..of("first names", Identity, has_words, &["first_name"])
 };
 pub static LAST_NAME: Category = Category {
     terms: "lastname* surname* familyname* maidenname* maiden lname lnm lastnm lstnm nachname* familienname* \
-            geburtsname* gebname zuname nomdefamille* nomfamille* nomdenaissance nomusage patronyme apellido* \
-            cognome* cogn sobrenome apelido achternaam* achternm meisjesnaam nazwisko efternamn efternavn* etternavn* \
-            prijmeni sukunimi nachn nname",
+            geburtsname* gebname zuname nomdefamille* nomfamille* nomdenaissance nomusage patronyme apellido* cognome* \
+            cogn sobrenome apelido achternaam* achternm meisjesnaam nazwisko efternamn efternavn* etternavn* prijmeni \
+            sukunimi nachn nname lastn lstname lstnme lnam lnme surnm surn srname famname famnm birthname marriedname \
+            nachnam nnam famnam maedchenname madchenname ledigname nomnaissance nomnaiss nomjeunefille nomdejeunefille \
+            nommarital nomepouse nompatronymique nomdusage apell apel apelli primerapellido segundoapellido cognom \
+            achtern anaam familienaam geslachtsnaam geboortenaam tussenvoegsel* voorvoegsel tussenv",
     person_terms: "last family nom ape",
     ..of("last names", Identity, has_words, &["last_name"])
 };
 pub static FULL_NAME: Category = Category {
     terms: "fullname* realname* legalname* contactname* cardholder* accountholder* nameoncard emergencycontact \
-            nextofkin ansprechpartner* kontoinhaber* nomcomplet* nombrecompleto* nominativo",
-    person_terms: "name names nm naam displayname spouse nok attn titular titulaire namn navn nominee",
+            nextofkin ansprechpartner* kontoinhaber* nomcomplet* nombrecompleto* nominativo fullnm persname personname \
+            contactperson contactpersoon kontaktperson notfallkontakt ansprechp ansprechperson acctholder holdername \
+            payeename payername signedname billingname shippingname deliveryname nokname kinname careof attentionof \
+            vollername vollstaendigername vollstandigername kundenname karteninhaber* nomprenom* prenomnom nometprenom \
+            personneaprevenir contacturgence nombreapellidos nombreyapellidos apellidosnombre apenom nomape \
+            personacontacto personadecontacto contactoemergencia nomecognome cognomenome nomecompleto nominativi \
+            volledigenaam tenaamstelling* rekeninghouder* noodcontact",
+    person_terms: "name names nm naam displayname spouse nok attn titular titulaire namn navn nominee nam nme nomb fao \
+                   guarantor cosigner signatory witness mother father husband wife ehegatte ehepartner buerge burge \
+                   conjoint garant conyuge avalista fiador coniuge intestatario echtgenoot",
     ..of("people's names", Identity, |profile| has_words(profile) && !profile.has_companies(), &["full_name"])
 };
 pub static POSTAL_CODE: Category = Category {
     terms: "postalcode* postcode* zipcode* zip zp postal postcd pcode plz postleitzahl* codepostal* codigopostal* cep \
-            kodpocztowy postnr postnummer psc postinumero",
-    person_terms: "cp cap pc",
+            kodpocztowy postnr postnummer psc postinumero pstcd pstcode postcde zipcd eircode codpostal codpost \
+            cpostal cpos cdpost codepost cdpostal postleitz",
+    person_terms: "cp cap pc pcd",
     ..of("postal codes", Locating, |profile| has_digits(profile, 2), &[r#"{"policy": "place", "part": "postal_code"}"#])
 };
 pub static CITY: Category = Category {
     terms: "city cty town locality suburb village birthplace* placeofbirth* stadt ort wohnort* geburtsort* ville \
             commune lieunaissance ciudad localidad municipio poblacion citta comune cidade woonplaats* plaats \
-            geboorteplaats miasto miejscowosc localidade postort stad mesto",
+            geboorteplaats miasto miejscowosc localidade postort stad mesto posttown hometown birthtown birthcity \
+            cityofbirth townofbirth gebort ortsteil wohnsitz lieunais lieunaiss lieudenaissance villenaissance \
+            localite lugarnacimiento lugardenacimiento lugarnac poblac pobl luogonascita luogodinascita comunenascita \
+            localita frazione woonpl gebplaats",
+    person_terms: "wpl",
     ..of("the towns of addresses", Locating, has_words, &[r#"{"policy": "place", "part": "town"}"#])
 };
 pub static REGION: Category = Category {
@@ -233,12 +324,15 @@ pub static REGION: Category = Category {
 pub const REGION_OR_STATUS: &str = "state st region district departement estado prov";
 pub static STREET: Category = Category {
     terms: "address* addr adr street* addressline* addrline* adres* anschrift* strasse* straat* rue voie direccion* \
-            domicilio* calle indirizzo residenza endereco morada ulica gatuadress* adress* gata ulice osoite",
+            domicilio* calle indirizzo residenza endereco morada ulica gatuadress* adress* gata ulice osoite addrln \
+            adrs addrs adrl adrline domic domicile wohnadresse lieudit complementadresse direcc indir indiriz",
     person_terms: "str via ad",
     ..of("street addresses", Locating, |profile| has_words(profile) && !profile.is_lower_codes(), &["street_address"])
 };
 pub static HOUSE_NUMBER: Category = Category {
-    terms: "housenumber* houseno streetnumber streetno hausnummer* hausnr hsnr huisnummer* huisnr civico",
+    terms: "housenumber* houseno streetnumber streetno hausnummer* hausnr hsnr huisnummer* huisnr civico housenum \
+            housenbr hseno flatno flatnumber doorno hausnum numvoie numerovoie numrue numerocivico numcivico huisnum \
+            huisletter",
     person_terms: "apt apartment",
     ..of("house numbers", Locating, |profile| has_digits(profile, 1), &[SCRAMBLE])
 };
@@ -258,21 +352,46 @@ pub static COORDINATES: Category = Category {
 pub static PAY: Category = Category {
     terms: "salary* salaries wage wages netpay grosspay basepay hourlyrate payrate creditscore gehalt* lohn* salaire* \
             salario* sueldo* salaris* stipendio retribuzione vencimento* ordenado wynagrodzenie* pensja manadslon* \
-            stundenlohn* stundensatz* tauxhoraire",
+            stundenlohn* stundensatz* tauxhoraire salry slry annualpay takehome takehomepay totalpay taxablepay \
+            weeklypay monthlypay hourlypay basicpay sickpay holidaypay overtimepay netincome grossincome annualincome \
+            monthlyincome householdincome creditrating besoldung* bruttoverdienst nettoverdienst jahresverdienst \
+            nettoeinkommen haushaltseinkommen netapayer netimposable brutimposable quotientfamilial revenufiscal \
+            retribucion* remuneracion* basecotizacion retribuz* stipendi bruttoloon brutoloon nettoloon maandloon \
+            jaarloon",
     person_terms: "income* pay earnings compensation bonus pension networth hrrt sal fico einkommen* monatsbrutto \
                    jahresbrutto bonitaet bonitat schufa revenu* remuneration ingresos renta inkomen* loon uurloon \
-                   reddito isee ral rendimento* dochod* inkomst* salaire",
+                   reddito isee ral rendimento* dochod* inkomst* earning earns remun stipend emolument* severance \
+                   garnish* alimony maintenancepay childsupport annuity superannuation dayrate hrrate hrlyrate hrlyrt \
+                   payrt ytdgross ytdnet ytdpay ytdtax taxpaid ote wealth savings assets debts indebtedness \
+                   affordability creditlimit riskscore benefitamount slr verdienst entgelt verguetung vergutung \
+                   bezuege bezuge abfindung tantieme unterhalt pfaendung* pfandung* vermoegen vermogen schulden \
+                   nettoek einkuenfte einkunfte bruttobezug auszahlungsbetrag kreditlimit remu indemnite ressources \
+                   patrimoine rfr qf saisiearret pensionalimentaire endettement nomina irpf embargo patrimonio \
+                   finiquito haberes liquido paga compenso pensione tfr redditi pignoramento irpef superminimo \
+                   jaarinkomen toetsingsinkomen uitkering pensioen vakantiegeld loonbeslag loonheffing alimentatie",
     ..of("what people earn or own", Contextual, is_amount, &["noise"])
 };
 pub static MEASURE: Category = Category {
-    person_terms: "age bmi bloodpressure heartrate alter edad leeftijd eta",
+    person_terms: "age bmi bloodpressure heartrate alter edad leeftijd eta ageyears ageyrs ageat bodyweight bodyheight \
+                   bodyfat bodymass weightkg heightcm wtkg htcm birthweight waist hipcm chestcm inseam shoesize pulse \
+                   systolic diastolic bpsys bpdia sysbp diabp sbp dbp bp spo glucose bloodsugar cholesterol hba ldl \
+                   hdl creatinine haemoglobin hemoglobin bodytemp resprate restinghr vomax gestation iq lebensalter \
+                   koerpergroesse korpergrosse koerpergewicht korpergewicht koerperfett korperfett blutdruck* \
+                   blutzucker* puls schuhgroesse schuhgrosse imc pointure pouls glycemie tensionarterielle estatura \
+                   talla pulso glucosa glucemia presionarterial statura pressione glicemia bloeddruk* hartslag \
+                   lichaamslengte lichaamsgewicht schoenmaat",
     ..of("people's ages or measurements", Contextual, is_amount, &["noise"])
 };
 pub static TRAIT: Category = Category {
     terms: "gender sex ethnic* religio* sexualorientation* disabilit* diagnos* bloodtype bloodgroup marital* \
-            nationalit* citizenship* geschlecht* konfession* staatsangehorigkeit* staatsangehoerigkeit* \
-            familienstand* behinder* sexe nacionalidad* sexo sesso geslacht cittadinanza plec wyznanie obywatelstwo \
-            narodowosc nacionalidade nazionalita nationaliteit medborgarskap",
+            nationalit* citizenship* geschlecht* konfession* staatsangehorigkeit* staatsangehoerigkeit* familienstand* \
+            behinder* sexe nacionalidad* sexo sesso geslacht cittadinanza plec wyznanie obywatelstwo narodowosc \
+            nacionalidade nazionalita nationaliteit medborgarskap sexuality genderidentity sexatbirth racial bloodgrp \
+            bloodtyp blutgruppe* groupesanguin gruposanguineo grupposanguigno bloedgroep* civilstatus maritalstatus \
+            tradeunion unionmember* unionmembership politicalparty politicalaffiliation criminalrecord \
+            immigrationstatus staatsbuergerschaft staatsburgerschaft staatsang zivilstand etnia etnicidad etniciteit \
+            etnisch* ethnie ethnisch* confesion godsdienst* levensovertuiging geaardheid orientacionsexual \
+            orientamentosessuale orientationsexuelle",
     person_terms: "race rc rlg relg eth ethn gndr dx icd disease* illness* disabled handicap* allerg* medication* \
                    medicine med meds drug treatment symptom* hiv pregnan* smok* tobacco alcohol* diet dietary veteran \
                    criminal* convict* felony politic* party union orientation lgbt* transgender pronoun pronouns \
@@ -284,7 +403,47 @@ pub static TRAIT: Category = Category {
                    niepelnospraw* deficiencia* fack civilstand schwerbeh* vegan vegetarian wheelchair sen disab dsa \
                    bes regime injury injuries lesion* blessure* verletzung* letsel condition conditions pathologie* \
                    affection dolencia aandoening* countryoforigin origincountry countryofbirth birthcountry \
-                   herkunftsland geburtsland paysorigine paysnaissance paisorig* paisnacimiento geboorteland sind",
+                   herkunftsland geburtsland paysorigine paysnaissance paisorig* paisnacimiento geboorteland sind sx \
+                   gend gdr sexcd gesch geschl gsl mf marst marstat mstat mstatus marstatus married divorced widowed \
+                   civstat relig reli faith creed belief church parish worship baptised baptized baptism ethnicity \
+                   ethgrp ethcd heritage ancestry tribe tribal bame hispanic skincolour skincolor mothertongue \
+                   firstlanguage homelanguage nativelanguage eal natlty natnl ntlty cob birthctry residency \
+                   residencystatus visastatus visatype righttowork asylum migrant settledstatus health medical medic \
+                   medhist medcond clinical diag dsm snomed icpc comorbid* morbidity ailment disorder syndrome impair* \
+                   sickness sick infection infectious prognosis therapy dose dosage vaccin* immuni* covid diabet* \
+                   asthma* epilep* cancer dementia autis* adhd asd dyslex* cardiac hepatitis anaphyla* epipen \
+                   intoleran* gluten coeliac celiac lactose halal kosher mealpref mealpreference foodpref specialmeal \
+                   specialdiet specialneeds accessneeds supportneeds additionalneeds learningneeds careneeds carelevel \
+                   reasonableadjustment mobility deaf blind hearingaid visuallyimpaired incontinen* ehcp iep senstatus \
+                   sencode fsm freemeals freeschoolmeals pupilpremium lookedafter incare fostered adopted safeguard* \
+                   childprotection vulnerab* atrisk abuse selfharm suicid* addict* substance drinker drinking nicotine \
+                   vaper maternity contracept* fertility menopaus* organdonor dnar dnacpr rhesus genotype genetic \
+                   bodypart occhealth fitnote fittowork welfare universalcredit hardship homeless* bankrupt* insolven* \
+                   ccj offence offense offences offenses convs penaltypoints arrest arrests custody prison dbs crb \
+                   misconduct grievance pep votingintention voteintent affiliation unionised unionized uniondues \
+                   unionfee military armedforces glaube religionszug* kirchensteuer* kirchenmitglied famst fstand \
+                   verheiratet nation staatsangeh migrationshintergrund muttersprache aufenthaltsstatus fluechtling* \
+                   fluchtling* gesundheit* erkrankung* vorerkrank* befund* medikament* medikation* therapie* impf* \
+                   unvertraeglich* unvertraglich* ernaehrung ernahrung kostform schonkost diaet diat pflegestufe \
+                   schwbh schwb merkzeichen rollstuhl* gehhilfe demenz* sucht mutterschutz arbeitsunfaehig* \
+                   arbeitsunfahig* foerderbedarf* forderbedarf* foerderschwerpunkt forderschwerpunkt sozialhilfe \
+                   buergergeld burgergeld insolvenz fuehrungszeugnis fuhrungszeugnis straftat* abmahnung* \
+                   parteizugehoerigkeit parteizugehorigkeit betriebsrat koerperteil korperteil civ sitfam situfam \
+                   sitfamiliale situationmatrimoniale confession culte origineethnique languematernelle sante medicale \
+                   antecedent* medicament* grossesse enceinte invalidite inaptitude aptitude incapacite ald mdph aah \
+                   pmr gir pai tabac tabagisme alcool* regimealimentaire sansporc tutelle curatelle cmu boursier \
+                   refugie condamnation* surendettement siegelesion ecivil estcivil edocivil raza creencia* credo \
+                   lenguamaterna salud dolencias padecimiento* medicacion* medicamento* tratamiento vacuna* embaraz* \
+                   incapacidad* invalidez gradodependencia movilidadreducida intolerancia* tabaco adiccion* nee neae \
+                   acnee acneae familianumerosa monoparental violenciagenero exclusionsocial refugiado asilo \
+                   afiliacionsindical delito* condena statociv stciv razza confessione irc madrelingua salute malatti* \
+                   terapia anamnes* gravidanza disabil* handicappato legge categoriaprotetta categorieprotette \
+                   intolleranz* fumatore fumo dipendenza infortuni* idoneita sindacat* sindacal* partito \
+                   precedentipenali casellario condann* reato rifugiato sostegno burgstaat burgst burgerlstaat gehuwd \
+                   herkomst afkomst moedertaal kerk kerkgenootschap gezondheid* medisch* medicatie* medicijn* \
+                   beperking* zwanger* dieet* rolstoel* verslav* roken zorgindicatie zorgzwaarte arbeidsongeschikt* \
+                   verzuimreden vakbond* strafblad vog veroordel* verblijfsstatus verblijfstitel statushouder \
+                   bewindvoering schuldhulp* bijstand disciplinary asyl asylstatus farmaco farmaci",
     ..of(
         "sensitive traits",
         Contextual,
@@ -293,8 +452,9 @@ pub static TRAIT: Category = Category {
     )
 };
 pub static COMPANY: Category = Category {
-    terms: "employer arbeitgeber* employeur empleador werkgever",
-    person_terms: "company companyname firma entreprise societe empresa",
+    terms: "employer arbeitgeber* employeur empleador werkgever employername datorelavoro datoredilavoro",
+    person_terms: "company companyname firma entreprise societe empresa workplace placeofwork arbeitsstelle \
+                   lieutravail azienda bedrijf bedrijfsnaam",
     ..of("people's employers", Contextual, has_words, &["company"])
 };
 pub static URL: Category = Category {
@@ -310,8 +470,11 @@ pub static URL: Category = Category {
 pub static PROSE: Category = Category {
     terms: "note notes comment comments cmt cmnt remark remarks rmk memo message body bio biography feedback freetext \
             notiz notizen bemerkung* anmerkung* kommentar* nachricht freitext commentaire* remarque* observation \
-            observations comentario* observaciones nota notas mensaje opmerking* toelichting annotazion* uwagi \
-            notatka observacoes obs anteckning*",
+            observations comentario* observaciones nota notas mensaje opmerking* toelichting annotazion* uwagi notatka \
+            observacoes obs anteckning* comnt comnts cmts rmks remk rmrk narrative freeform freetxt casenotes bemerk \
+            vermerk* kommentare commentaires observ observacion anotacion* apuntes commento commenti osservazioni \
+            appunti notitie notities aantekening* bijzonderheden",
+    person_terms: "bem opm",
     ..of("free text", Contextual, has_words, REPLACE)
 };
 

@@ -161,7 +161,12 @@ impl Case<'_> {
             (1, Some(Role::Id | Role::Number)) if self.owners.first().is_some_and(|owner| owner.has(&PAPERS)) => true,
             _ => name.has(&PAPERS) && (name.words.iter().all(is_part_of_number) || !self.topic.has_people_as_rows),
         };
-        let is_of_thing = name.has(&THINGS) && (profile.repeats() || !self.topic.has_people_as_rows)
+        // Not `room_occupied_by`.
+        let is_head = name.role.is_some() || name.words.last().is_some_and(|word| THINGS.is_in(word));
+        let is_of_thing = name.has(&THINGS)
+            && is_head
+            && !name.has_among("by")
+            && (profile.repeats() || !self.topic.has_people_as_rows)
             || is_of_paper && profile.most(|value| !value.contains(' '));
         let is_code = name.role == Some(Role::Code) || name.has(&LISTS) && !name.has(&PEOPLE);
         profile.has_companies()
@@ -249,6 +254,7 @@ impl Case<'_> {
         };
         let is_described = self.topic.has_people_as_rows
             && self.name.is_cryptic()
+            && self.profile.distinct != 1
             && !self.profile.share(50, is_explained)
             && !self.profile.any(|value| is_among(OUTCOMES, value));
         let is_medical = self.topic.is_health
@@ -274,7 +280,7 @@ impl Case<'_> {
         let is_few = profile.distinct <= 12 && profile.is_closed();
         let is_year = || profile.most(|value| value.parse().is_ok_and(|year: u32| (1900..2015).contains(&year)));
         Some(match role {
-            _ if self.is_key => return None,
+            _ if self.is_key || self.name.words == ["id"] && self.owners.len() == 1 => return None,
             Some(Role::Id) if !digits(7) || profile.is_serial() || self.is_named_harmless() => return None,
             Some(Role::Number)
                 if !digits(4)
@@ -284,17 +290,17 @@ impl Case<'_> {
                 return None;
             }
             Some(Role::Id | Role::Number) => &OPEN_CODE,
-            Some(Role::Time) => return None,
+            Some(Role::Time) if !self.name.has_among(EARNINGS) => return None,
             None if self.name.has(&EVENTS) && profile.most(|value| value.len() == 10 && value.starts_with('1')) => {
                 return None;
             }
             _ if let Some(category) = self.named(false).filter(|_| !is_few) => category,
             _ if (self.topic.has_people_as_rows || self.topic.is_health) && self.name.has_among(MEASURES) => &MEASURE,
-            Some(Role::Amount) | None if self.topic.is_payroll && !is_few => &PAY,
+            Some(Role::Amount | Role::Time) | None if self.topic.is_payroll && !is_few => &PAY,
             _ if self.topic.has_people_as_rows && self.name.has_among(EARNINGS) && profile.shape != Shape::Flag => &PAY,
             _ if is_few => self.could_be_trait().then_some(&OPEN_TRAIT)?,
             _ if self.topic.is_health && role != Some(Role::Amount) => &OPEN_AMOUNT,
-            Some(Role::Amount | Role::Flag) => return None,
+            Some(Role::Amount | Role::Flag | Role::Time) => return None,
             Some(Role::Code) if !digits(4) || profile.is_closed() => return None,
             _ if !self.name.is_readable() && profile.is_serial() && !digits(6) => return None,
             _ if digits(7) || digits(4) && profile.is_text() => &OPEN_CODE,
@@ -331,7 +337,8 @@ impl Case<'_> {
         let are_codes = is_short && profile.is_closed() && profile.distinct > 1 && !could_be_names && !has_digits;
         let are_words = is_short
             && profile.is_plain_words()
-            && (profile.is_closed() || profile.all(|value| !value.contains(' ') && value.len() > 3));
+            && (profile.is_closed()
+                || profile.all(|value| !value.contains(' ') && (value.len() > 3 || self.name.role.is_some())));
         match self.named(false) {
             _ if self.is_key && (are_codes || are_words || self.name.has_among("key name field")) => None,
             _ if self.topic.is_health && self.could_be_trait() || !self.is_key && self.has_trait_values() => {

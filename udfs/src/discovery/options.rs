@@ -137,7 +137,8 @@ fn locale(fields: &[&Field]) -> &'static str {
     }
     static LISTS: LazyLock<[Lists; 3]> =
         LazyLock::new(|| [&veilflow_data::FIRST_NAME, &veilflow_data::LAST_NAME, &veilflow_data::CITY].map(lists));
-    let mut scores = [0.0; 4];
+    // A few names are too little to leave the default for.
+    let mut scores = [0.2, 0.0, 0.0, 0.0];
     for field in fields {
         let kinds = [(&FIRST_NAME, 0), (&LAST_NAME, 1), (&FULL_NAME, 1), (&CITY, 2)];
         let Some((category, list)) = kinds.into_iter().find(|(category, _)| field.holds(category)) else { continue };
@@ -153,7 +154,7 @@ fn locale(fields: &[&Field]) -> &'static str {
                 field.profile.judged().filter(|value| LISTS[list][locale].contains(word(value).as_str())).count();
             let is_marked =
                 LOCALE_MARKS.iter().any(|(name, marks)| *name == LOCALES[locale] && field.name.has_among(marks));
-            *score += known as f64 / field.profile.judged().count().max(1) as f64 + if is_marked { 0.5 } else { 0.0 };
+            *score += known as f64 / field.profile.judged().count().max(20) as f64 + if is_marked { 0.5 } else { 0.0 };
         }
     }
     LOCALES[(0..4).rev().max_by(|&a, &b| scores[a].total_cmp(&scores[b])).unwrap_or(0)]

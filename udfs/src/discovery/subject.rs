@@ -79,12 +79,21 @@ pub fn subjects(tables: &[&Clues]) -> Vec<Subject> {
     };
     let is_of_people = |&table: &usize| {
         let Clues { has_identities, has_contacts, names_person, .. } = *tables[table];
+        // The head comes first in some languages, as in `reservas_habitacion`.
+        let is_record = [&HEALTH, &PAYROLL, &BELONGINGS]
+            .iter()
+            .any(|list| tables[table].name.words.first().is_some_and(|word| list.is_in(word)))
+            && children[table].is_empty()
+            && !tables[table].is_short;
         match heads[table] {
             Some(Head::Person | Head::Belonging) => true,
-            Some(Head::Thing | Head::List) => has_identities || names_person && takes_after_parents(table),
+            Some(Head::Thing | Head::List) => has_identities || is_record || names_person && takes_after_parents(table),
             None => {
-                let is_sensitive = [&HEALTH, &PAYROLL].iter().any(|list| tables[table].name.has(list));
-                has_identities || has_contacts || names_person || is_sensitive && children[table].is_empty()
+                has_identities
+                    || has_contacts
+                    || names_person
+                    || is_record
+                    || tables[table].name.has(&HEALTH) && children[table].is_empty()
             }
         }
     };

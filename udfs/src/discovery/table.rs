@@ -227,7 +227,10 @@ impl TableProfile {
                 columns.push((column.name.clone(), None));
                 continue;
             };
-            let paths = |option| column.rule.as_ref().and_then(|rule| Paths::of(rule, option).ok()).unwrap_or_default();
+            let paths = |option| {
+                let paths = column.rule.as_ref().and_then(|rule| Paths::of(rule, option).ok()).unwrap_or_default();
+                if column.slot.kind == Kind::Nested { paths.through_lists() } else { paths }
+            };
             let (value_rules, key_rules, room) = (paths("paths"), paths("keys"), 4 * room / values.len().max(4));
             for (is_keys, Leaves { path, scalars, .. }) in
                 values.into_iter().map(|leaf| (false, leaf)).chain(keys.into_iter().map(|leaf| (true, leaf)))

@@ -23,7 +23,7 @@ pub(crate) struct MembersKernel {
 
 impl MembersKernel {
     pub fn new(setup: &Setup) -> Result<Self, Refusal> {
-        let mut paths = Paths::of(setup.rule, "paths")?;
+        let paths = Paths::of(setup.rule, "paths")?.through_lists();
         if let Some(option) = ["keys", "key_column"].into_iter().find(|option| setup.rule.value(option).is_some()) {
             return Err(Refusal::new(
                 format!("`{option}` is for documents, and not for structs or maps"),
@@ -31,8 +31,6 @@ impl MembersKernel {
             )
             .at(option));
         }
-        // A rule covers all the elements of a list alike.
-        paths.0.iter_mut().for_each(|(pattern, _)| pattern.steps.retain(|step| *step != Step::AnyIndex));
         let mut used = vec![false; paths.0.len()];
         let root = Self::part(Vec::new(), setup.slot, &paths, &mut used, setup)?;
         match used.iter().position(|used| !used) {

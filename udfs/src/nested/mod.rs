@@ -31,6 +31,12 @@ pub(crate) struct Leaves {
 pub(crate) struct Paths(pub Vec<(Pattern, Rule)>);
 
 impl Paths {
+    /// For structs and maps, where a rule covers all the elements of a list alike.
+    pub fn through_lists(mut self) -> Self {
+        self.0.iter_mut().for_each(|(pattern, _)| pattern.steps.retain(|step| *step != Step::AnyIndex));
+        self
+    }
+
     pub fn of(rule: &Rule, option: &str) -> Result<Self, Refusal> {
         let entries = rule.value(option).and_then(|paths| paths.as_object()).into_iter().flatten();
         let entry = |(path, rule): (&String, _)| {

@@ -36,7 +36,7 @@ fn a_date_moves_by_one_to_so_many_days_either_way_and_alike_in_every_type() {
 #[test]
 fn one_owners_dates_move_alike_whatever_the_type_of_the_owners_column() {
     let mask = mask(r#"date_shift {"days": 1000, "by": "owner"}"#, &Slot::of(&DataType::Date32));
-    let days: Vec<i64> = (0..60).collect();
+    let days: Vec<i64> = (1..61).collect();
     let owners = column(&days.iter().map(|day| (day % 3).to_string()).collect::<Vec<_>>());
     let [of_text, of_integers, of_decimals] = [DataType::Utf8, DataType::Int16, DataType::Decimal128(9, 2)].map(|ty| {
         let moved = ticks(&mask.apply(&typed(&days, &DataType::Date32), &[cast(&owners, &ty)]).unwrap());

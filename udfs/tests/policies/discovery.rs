@@ -132,7 +132,7 @@ fn valid_identifiers_are_told_apart_by_their_content() {
         ("999.999.9999", "phone"),
         ("99 Aaaaaa Street", "street_address"),
         ("Ruth Aaaaaa", "full_name"),
-        ("49.99999, -9.99999", "set_null"),
+        ("49.99999, -9.99999", "noise"),
         ("$2b$12$aaaaaaaaaaAAAAAAAAAA9999999999aaaaaaaaaa", "hash"),
         ("eyJaaaaaaaaaa.AAAAAAAAAAAA.aaaaaaaa", "hash"),
         ("aaa aa aaaa aaa aa aaaa aaa aa aaaa", "prose"),

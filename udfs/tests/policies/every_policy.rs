@@ -55,8 +55,9 @@ fn any_text_is_masked_and_fits_its_column() {
     for rule in rules() {
         let values = junk(rule, 200);
         for (value, masked) in values.iter().zip(masked(rule, &values)) {
-            // In JSON that is the number zero, which has no other to swap with.
-            let may_stay = !value.contains(char::is_alphanumeric) || rule.starts_with("json") && value == "0";
+            // In JSON that is the number zero, which has no other to swap with. As a date it is a placeholder.
+            let may_stay = !value.contains(char::is_alphanumeric)
+                || ["json", "date_shift"].contains(&policy_of(rule)) && value == "0";
             assert!(masked != *value || may_stay, "{rule} passed {value:?} on");
         }
         let widths =
@@ -74,9 +75,11 @@ fn any_text_is_masked_and_fits_its_column() {
 #[test]
 fn padding_makes_no_difference() {
     for rule in rules() {
+        // Where spaces tell values apart, they must keep their hashes apart.
+        let mask = mask(rule, &Slot { is_padded: rule == "hash", ..Slot::text() });
         let values = [typical(rule, 30), junk(rule, 30)].concat();
         let padded: Vec<String> = values.iter().map(|value| format!("{value}    ")).collect();
-        for (plain, padded) in masked(rule, &values).iter().zip(masked(rule, &padded)) {
+        for (plain, padded) in apply(&mask, &values).iter().zip(apply(&mask, &padded)) {
             assert_eq!(plain.trim_end_matches(' '), padded.trim_end_matches(' '), "{rule}");
         }
     }

@@ -6,6 +6,7 @@ mod discovery;
 mod every_policy;
 mod golden;
 mod identifiers;
+mod inference;
 mod layouts;
 mod nested;
 mod numbers;

@@ -94,7 +94,7 @@ fn an_unlisted_path_that_looks_personal_fails_whenever_it_is_met() {
     for (document, path) in [
         (r#"{"l": [{"to": "canary@example.org"}]}"#, "`l[*].to`"),
         (r#"{"password": "canary"}"#, "`password`"),
-        (r#"{"first name": "Canary"}"#, "`*`"),
+        (r#"{"first name": "Canary"}"#, "first name"),
         (r#"{"by": {"canary@example.org": 1}}"#, "`by`"),
     ] {
         let mask = mask(r#"json {"paths": {"s": "redact"}}"#, &Slot::text());

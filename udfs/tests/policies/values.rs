@@ -59,6 +59,8 @@ pub const TEXT_RULES: &[(&str, &[&str])] = &[
     ("street_address", &["9999 Aaaaaa Aaa"]),
     ("city", &["Aaaaaaaa"]),
     ("region", &["Aaaaaaaa"]),
+    (r#"place {"part": "town"}"#, &["Aaaaaaaa"]),
+    ("prose", &["Aaaaaa aaa aaaaaaaa 9999."]),
     ("postal_code", &["19999", "19999-9999", "AA9 9AA"]),
     ("country", &["Aaaaaaaa"]),
     ("url", &["https://aaaaaa.org/aaa?a=999"]),

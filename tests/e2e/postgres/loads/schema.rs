@@ -74,7 +74,7 @@ fn a_large_object_needs_a_rule() {
 }
 
 #[test]
-fn a_masked_partition_key_is_routed_to_its_leaf() {
+fn the_bounds_of_a_masked_partition_key_are_left_out() {
     let source = Database::with(
         "CREATE TABLE t(k int, v text) PARTITION BY RANGE (k); CREATE TABLE t1 PARTITION OF t FOR VALUES FROM (0) TO (50);
          CREATE TABLE t2 PARTITION OF t DEFAULT; INSERT INTO t SELECT g, 'a' FROM generate_series(10, 49) g",
@@ -83,8 +83,8 @@ fn a_masked_partition_key_is_routed_to_its_leaf() {
     Folder::new()
         .run(&(flow(&source, &target.url(), "") + "mask: {t.k: format_preserving}"))
         .exits(0)
-        .says("partition bounds");
-    assert_eq!(target.sql("SELECT count(*), (SELECT count(*) > 0 AND min(k) >= 50 FROM t2) FROM t"), "40|t");
+        .says("created with no partitions");
+    assert_eq!(target.sql("SELECT count(*), to_regclass('t1') IS NULL FROM t"), "40|t");
     Folder::new()
         .run(&(flow(&source, &Database::new().url(), "") + "access: {exclude: [t.k]}"))
         .exits(2)

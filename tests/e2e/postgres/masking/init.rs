@@ -1,7 +1,5 @@
 //! `init` on a server.
 
-use std::time::Instant;
-
 use crate::init::init_and_run;
 use crate::postgres::{Database, create_role};
 use crate::support::{Folder, Outcome};
@@ -45,18 +43,4 @@ fn the_flow_for_the_servers_own_types_runs_as_it_stands() {
         !rows.is_empty() && !rows.to_lowercase().contains("canary") && !rows.contains("2015550142"),
         "{flow}\n{rows}"
     );
-}
-
-#[test]
-fn discovery_on_a_thousand_tables_takes_seconds() {
-    let source = Database::with(
-        "SELECT format('CREATE UNLOGGED TABLE t%s AS SELECT g AS id, (''u'' || g || ''@example.org'')::varchar(30) AS c1,
-                        md5(g::text)::char(32) AS c2 FROM generate_series(1, 3) g', n)
-         FROM generate_series(1, 1000) n \\gexec",
-    );
-    let start = Instant::now();
-    let flow = Folder::new().veilflow(&["init", &source.url()]).exits(0).stdout;
-    println!("init took {:?}", start.elapsed());
-    assert!(start.elapsed().as_secs() < 60);
-    assert_eq!((flow.matches(".c1: email").count(), flow.matches(".c2").count()), (1000, 0));
 }

@@ -29,7 +29,7 @@ fn a_search_vector_and_other_containers_need_a_rule() {
         "CREATE EXTENSION hstore; CREATE TYPE pair AS (a text, b int); CREATE DOMAIN doc AS jsonb; CREATE DOMAIN vector AS tsvector;
          CREATE TABLE t (code text, c1 tsvector, c2 xml, c3 hstore, c4 pair, c5 doc, c6 bytea[], c7 text[], c8 inet, c9 point,
                          d1 vector[], d2 varchar(40), d3 name);
-         INSERT INTO t (code, c7, d2, d3) VALUES ('canary', '{{x}, {canary@example.org}}', 'canary@example.org', 'canary@example.org')",
+         INSERT INTO t (code, c5, c7, d2, d3) VALUES ('canary', '[\"canary@example.org\"]', '{{x}, {canary@example.org}}', 'canary@example.org', 'canary@example.org')",
     );
     let target = Database::new();
     let refused = run(&Folder::new(), &source, &target.url(), "t.code: redact", "").exits(2).hides("canary");

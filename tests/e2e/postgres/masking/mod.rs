@@ -1,5 +1,6 @@
 //! Masking and discovery on PostgreSQL's own types and table kinds.
 
+mod drafts;
 mod init;
 mod keys;
 mod leaks;

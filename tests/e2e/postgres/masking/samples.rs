@@ -18,7 +18,7 @@ fn personal(sample: &str) -> BTreeSet<String> {
     lines.flat_map(columns).collect()
 }
 
-/// The counts of `docs/discovery.md`: columns rightly found, those wrongly found, and those missed.
+/// The columns rightly found, those wrongly found, and those missed.
 fn score(sample: &str, flow: &str) -> (usize, String, String) {
     let rules = flow.lines().skip_while(|line| *line != "mask:").filter_map(|line| line.strip_prefix("  "));
     let found: BTreeSet<String> = rules.map(|rule| rule.split(':').next().unwrap().into()).collect();
@@ -31,13 +31,16 @@ fn score(sample: &str, flow: &str) -> (usize, String, String) {
 #[track_caller]
 fn assert_all_changed(sample: &str, flow: &str, rows: impl Fn(&str, &str) -> [String; 2]) {
     for label in personal(sample).iter().filter(|label| flow.contains(&format!("  {label}:"))) {
+        // An invented town can lie in the real region.
+        let by_chance =
+            if flow.lines().any(|line| line.contains(label) && line.contains("part: region")) { 5 } else { 0 };
         let (table, column) = label.split_once('.').unwrap();
         let [before, after] = rows(table, column);
-        let own = before
+        let unchanged = before
             .lines()
             .zip(after.lines())
             .filter(|(old, new)| old.len() > 1 && old.to_lowercase() == new.to_lowercase());
-        assert_eq!((own.count(), before.lines().count()), (0, after.lines().count()), "{label}");
+        assert!(unchanged.count() <= by_chance && before.lines().count() == after.lines().count(), "{label}");
     }
 }
 

@@ -79,7 +79,8 @@ fn masked_values_fit_the_servers_own_types() {
     let target = masked(&source, rules);
     let first = "SELECT * FROM t WHERE id = 1";
     let (before, after) = (source.sql(first), target.sql(first));
-    assert_eq!(before.split('|').zip(after.split('|')).filter(|(old, new)| old == new).count(), 1, "{after}");
+    // The id stays, and so do the two placeholder dates.
+    assert_eq!(before.split('|').zip(after.split('|')).filter(|(old, new)| old == new).count(), 3, "{after}");
     source.agrees_with(&target, "SELECT day, at, free, cents, tiny FROM t WHERE id = 3");
     run(&Folder::new(), &source, "out.db", rules, "unlisted: keep").exits(0);
 }

@@ -1,0 +1,147 @@
+//! What a draft that nobody edits leaves in the copy, and what it keeps working.
+
+use crate::init::init_and_run;
+use crate::postgres::Database;
+use crate::support::Folder;
+
+#[track_caller]
+fn drafted(sql: &str) -> (Database, Database) {
+    let (source, target) = (Database::with(sql), Database::new());
+    init_and_run(&Folder::new(), &source.url(), &target.url());
+    (source, target)
+}
+
+/// Neither the rows nor the definitions have any of `values`.
+#[track_caller]
+fn lacks(target: &Database, values: &[&str]) {
+    let dump = std::process::Command::new("pg_dump").arg(target.url()).output().unwrap();
+    let dump = String::from_utf8(dump.stdout).unwrap().to_lowercase();
+    assert!(dump.contains("\ncopy "), "{dump}");
+    for value in values {
+        assert!(!dump.contains(&value.to_lowercase()), "{value} is in\n{dump}");
+    }
+}
+
+#[test]
+fn what_belongs_to_people_is_masked_in_every_type() {
+    let (source, target) = drafted(
+        "CREATE TYPE spot AS (l1 text, l2 text);
+         CREATE TABLE staff (id int PRIMARY KEY, status text, salary money, ni float8, phones text[][], home spot);
+         CREATE TABLE x9 (staff_id int REFERENCES staff, line1 text, hired date, remark text);
+         INSERT INTO staff SELECT n, 'active', 73451.17 + n, 219099999 + 7919 * n, '{{07700900123}}', ('Canary House', 'Kestrel Row')::spot
+         FROM generate_series(1, 40) n;
+         INSERT INTO x9 SELECT n, 'Wrenfield ' || n, '2020-01-01', 'Ask Chidi' FROM generate_series(1, 40) n",
+    );
+    lacks(&target, &["73,452.17", "219107918", "07700900123", "Canary", "Kestrel", "Wrenfield", "Chidi"]);
+    source.agrees_with(&target, "SELECT id, status, hired FROM staff JOIN x9 ON id = staff_id ORDER BY id");
+}
+
+#[test]
+fn a_login_masks_alike_wherever_it_stands_and_leaves_longer_text() {
+    let (_, target) = drafted(
+        "CREATE TABLE users AS SELECT n id, 'canary' || n || 'x' AS login FROM generate_series(1, 40) n;
+         CREATE TABLE pages AS SELECT id, login::varchar(20) AS stamp, '/drafts/' || login || '/1' AS path FROM users",
+    );
+    lacks(&target, &["canary"]);
+    assert_eq!(target.sql("SELECT count(*) FROM users JOIN pages USING (id) WHERE login = stamp"), "40");
+}
+
+#[test]
+fn a_table_of_keys_and_values_is_masked_by_key() {
+    let (source, target) = drafted(
+        r#"CREATE TABLE settings (name text PRIMARY KEY, value text);
+           INSERT INTO settings VALUES ('theme', 'twenty-one'), ('admin_email', 'canary@example.org'), ('per_page', '25'),
+               ('smtp', 'a:2:{s:4:"port";i:25;s:8:"password";s:9:"Canary77!";}')"#,
+    );
+    lacks(&target, &["canary"]);
+    source.agrees_with(&target, "SELECT * FROM settings WHERE name IN ('theme', 'per_page') ORDER BY 1");
+    let is_whole = r#"SELECT substring(value FROM 'password";s:(\d+):')::int = length(substring(value FROM 'password";s:\d+:"(.*)";}$'))
+                      FROM settings WHERE value LIKE 'a:2:{s:4:"port";i:25;%'"#;
+    assert_eq!(target.sql(is_whole), "t");
+}
+
+#[test]
+fn documents_stay_well_formed_and_lose_keys_that_are_data() {
+    let (_, target) = drafted(
+        r#"CREATE EXTENSION hstore; CREATE TABLE customers (extra hstore, card xml, shares jsonb, hl7 text);
+           INSERT INTO customers VALUES ('surname => Canary, plan => gold', '<c plan="gold"><surname>Canary &amp; Co</surname></c>',
+               '{"canary@example.org": "read"}', 'PID|1||4711||CANARY^CHIDI||19840309|M')"#,
+    );
+    lacks(&target, &["canary"]);
+    assert_eq!(target.sql("SELECT extra -> 'plan', xpath('/c/@plan', card) FROM customers"), "gold|{gold}");
+}
+
+#[test]
+fn a_person_stays_one_person_who_cannot_be_mailed() {
+    let (_, target) = drafted(
+        "CREATE TABLE people (first_name text, last_name text, full_name text, email varchar(40) UNIQUE, born date, died date,
+             born_text text, CHECK (born < died));
+         INSERT INTO people SELECT f, l, f || ' ' || l, lower(f || '.' || l) || n || '@example.org', d, d + 1, to_char(d, 'DD.MM.YYYY')
+         FROM generate_series(1, 200) n, LATERAL (SELECT (ARRAY['Ruth', 'Oscar'])[1 + n % 2] f, 'van der Meer' l, date '1950-01-01' + 40 * n d) p",
+    );
+    let agree =
+        "SELECT count(*) FROM people WHERE full_name = first_name || ' ' || last_name AND email LIKE '%.example'
+                 AND email LIKE lower(first_name) || '%' AND to_date(born_text, 'DD.MM.YYYY') = born";
+    assert_eq!(target.sql(agree), "200");
+}
+
+#[test]
+fn the_draft_obeys_checks_and_domains() {
+    let (_, target) = drafted(
+        r"CREATE DOMAIN zip AS text CHECK (VALUE ~ '^\d{5}$');
+          CREATE TABLE customers (zip zip, token text CHECK (length(token) = 12), notes varchar(9));
+          INSERT INTO customers SELECT (10000 + 37 * n)::text, 'Canary' || 100000 + n, 'Canary' FROM generate_series(1, 50) n",
+    );
+    lacks(&target, &["canary"]);
+}
+
+#[test]
+fn a_trait_is_given_away_neither_by_its_key_nor_by_its_nulls() {
+    let (source, target) = drafted(
+        "CREATE TABLE religions (id int PRIMARY KEY, name text); INSERT INTO religions VALUES (1, 'Hindu'), (2, 'Sikh');
+         CREATE TABLE patients (id int PRIMARY KEY, religion_id int REFERENCES religions, diagnosis text);
+         INSERT INTO patients SELECT n, 1 + (n > 200)::int, CASE WHEN n <= 200 THEN 'E11.9' END FROM generate_series(1, 400) n",
+    );
+    source.has_same_rows(&target, "religions");
+    for unmoved in ["religion_id = 1", "diagnosis IS NOT NULL"] {
+        let count = target.sql(&format!("SELECT count(*) FROM patients WHERE id <= 200 AND {unmoved}"));
+        assert!((60..140).contains(&count.parse().unwrap()), "{unmoved}: {count}");
+    }
+}
+
+#[test]
+fn the_order_of_rows_does_not_give_a_masked_serial_back() {
+    let source = Database::with("CREATE TABLE t AS SELECT n, n AS place FROM generate_series(100001, 100500) n");
+    let target = super::masked(&source, "t.n: format_preserving");
+    let unmoved = target
+        .sql("SELECT count(*) FROM (SELECT place, row_number() OVER () FROM t) r WHERE place - 100000 = row_number");
+    assert!(unmoved.parse::<u32>().unwrap() < 20, "{unmoved}");
+}
+
+#[test]
+fn masked_values_stay_out_of_definitions_and_other_values_there_are_named() {
+    let source = Database::with(
+        "CREATE TYPE who AS ENUM ('canary1@example.org');
+         CREATE TABLE t (email text, owner who, n bigint GENERATED BY DEFAULT AS IDENTITY (START 48219370)) PARTITION BY LIST (email);
+         CREATE TABLE a PARTITION OF t FOR VALUES IN ('canary2@example.org');
+         INSERT INTO t VALUES ('canary2@example.org', 'canary1@example.org'); COMMENT ON TABLE t IS 'Ask kestrel@example.org'",
+    );
+    let (target, rules) = (Database::new(), "t.email: email, t.owner: email, t.n: format_preserving");
+    super::run(&Folder::new(), &source, &target.url(), rules, "")
+        .exits(0)
+        .says("is copied as it is written")
+        .hides("kestrel");
+    lacks(&target, &["canary", "48219370"]);
+}
+
+#[test]
+fn errors_of_filters_and_sql_rules_hold_no_values() {
+    let source = Database::with("CREATE TABLE t AS SELECT 'canary' AS code");
+    for (rules, rest) in [
+        ("t.code: {policy: sql, expression: 'cast(cast(code AS int) AS text)'}", ""),
+        ("t.code: hash", "access: {filter: {t: 'code::int > 0'}}"),
+    ] {
+        let failed = super::run(&Folder::new(), &source, "out", rules, rest).hides("canary").hides("unknown");
+        assert!(failed.stderr.contains("error"), "{}", failed.stderr);
+    }
+}
