@@ -224,13 +224,14 @@ pub static IDENTIFIER: Category = Category {
 pub static BIRTH_DATE: Category = Category {
     terms: "birthdate* birthday* dateofbirth* birth birthyear yearofbirth yob dob bday bdate bdt born birthdt brth \
             brthdt geburtsdatum* geburtstag* geburtsjahr* gebdatum gebdat gebdtm geb geboren geboorte* datenaissance* \
-            datedenaissance* naissance naiss ddn nele fechanacimiento* fechadenacimiento* nacimiento fechanac fnac nac \
-            nascita natoil nato nascimento urodzenia nasc dtnasc dtnaiss fodelse* fodd fodselsdato* narozeni birthdte \
-            birthdat birthyr birthmonth bornon dateborn datebirth dtbirth dtob dobdt dobdate bthdt bthdte brthdte \
-            brthdate birdt bdte byear gebdt gebtag gebjahr gebj gdatum geburt geburtsdat geborenam datnais datenais \
-            datenaiss datnaiss dtnais nais dnais dnaiss neele anneenaissance fecnac fchnac fechnac fnacim fnacimiento \
-            nacim fecnacim nacido cumpleanos anonacimiento datanascita* datadinascita* datanasc dtnascita dnascita \
-            datnas dtnas annonascita natail compleanno gebjaar gebdatm verjaardag",
+            datedenaissance* naissance naiss ddn nele fechanacimiento* fechadenacimiento* nacimiento fechanac fnac \
+            nac nascita natoil nato nascimento urodzenia nasc dtnasc dtnaiss fodelse* fodd fodselsdato* narozeni \
+            birthdte birthdat birthyr birthmonth bornon dateborn datebirth dtbirth dtob dobdt dobdate bthdt bthdte \
+            brthdte brthdate birdt bdte byear gebdt gebtag gebjahr gebj gdatum geburt geburtsdat geborenam datnais \
+            datenais datenaiss datnaiss dtnais nais dnais dnaiss neele anneenaissance fecnac fchnac fechnac fnacim \
+            fnacimiento nacim fecnacim nacido cumpleanos anonacimiento datanascita* datadinascita* datanasc dtnascita \
+            dnascita datnas dtnas annonascita natail compleanno gebjaar gebdatm verjaardag jahrgang*",
+    person_terms: "jg",
     ..of("birth dates", Identity, is_day, &[r#"{"policy": "date_shift", "days": 180, "direction": "earlier"}"#])
 };
 pub static DEATH_DATE: Category = Category {
@@ -304,7 +305,12 @@ pub static POSTAL_CODE: Category = Category {
             kodpocztowy postnr postnummer psc postinumero pstcd pstcode postcde zipcd eircode codpostal codpost \
             cpostal cpos cdpost codepost cdpostal postleitz",
     person_terms: "cp cap pc pcd",
-    ..of("postal codes", Locating, |profile| has_digits(profile, 2), &[r#"{"policy": "place", "part": "postal_code"}"#])
+    ..of(
+        "postal codes",
+        Locating,
+        |profile| has_digits(profile, 2) && profile.share(50, |value| value.len() >= 4),
+        &[r#"{"policy": "place", "part": "postal_code"}"#],
+    )
 };
 pub static CITY: Category = Category {
     terms: "city cty town locality suburb village birthplace* placeofbirth* stadt ort wohnort* geburtsort* ville \
@@ -332,7 +338,7 @@ pub static STREET: Category = Category {
 pub static HOUSE_NUMBER: Category = Category {
     terms: "housenumber* houseno streetnumber streetno hausnummer* hausnr hsnr huisnummer* huisnr civico housenum \
             housenbr hseno flatno flatnumber doorno hausnum numvoie numerovoie numrue numerocivico numcivico huisnum \
-            huisletter",
+            huisletter hnr hno hsno",
     person_terms: "apt apartment",
     ..of("house numbers", Locating, |profile| has_digits(profile, 1), &[SCRAMBLE])
 };
@@ -409,41 +415,42 @@ pub static TRAIT: Category = Category {
                    ethgrp ethcd heritage ancestry tribe tribal bame hispanic skincolour skincolor mothertongue \
                    firstlanguage homelanguage nativelanguage eal natlty natnl ntlty cob birthctry residency \
                    residencystatus visastatus visatype righttowork asylum migrant settledstatus health medical medic \
-                   medhist medcond clinical diag dsm snomed icpc comorbid* morbidity ailment disorder syndrome impair* \
-                   sickness sick infection infectious prognosis therapy dose dosage vaccin* immuni* covid diabet* \
-                   asthma* epilep* cancer dementia autis* adhd asd dyslex* cardiac hepatitis anaphyla* epipen \
+                   medhist medcond clinical diag dsm snomed icpc comorbid* morbidity ailment disorder syndrome \
+                   impair* sickness sick infection infectious prognosis therapy dose dosage vaccin* immuni* covid \
+                   diabet* asthma* epilep* cancer dementia autis* adhd asd dyslex* cardiac hepatitis anaphyla* epipen \
                    intoleran* gluten coeliac celiac lactose halal kosher mealpref mealpreference foodpref specialmeal \
-                   specialdiet specialneeds accessneeds supportneeds additionalneeds learningneeds careneeds carelevel \
-                   reasonableadjustment mobility deaf blind hearingaid visuallyimpaired incontinen* ehcp iep senstatus \
-                   sencode fsm freemeals freeschoolmeals pupilpremium lookedafter incare fostered adopted safeguard* \
-                   childprotection vulnerab* atrisk abuse selfharm suicid* addict* substance drinker drinking nicotine \
-                   vaper maternity contracept* fertility menopaus* organdonor dnar dnacpr rhesus genotype genetic \
-                   bodypart occhealth fitnote fittowork welfare universalcredit hardship homeless* bankrupt* insolven* \
-                   ccj offence offense offences offenses convs penaltypoints arrest arrests custody prison dbs crb \
-                   misconduct grievance pep votingintention voteintent affiliation unionised unionized uniondues \
-                   unionfee military armedforces glaube religionszug* kirchensteuer* kirchenmitglied famst fstand \
-                   verheiratet nation staatsangeh migrationshintergrund muttersprache aufenthaltsstatus fluechtling* \
-                   fluchtling* gesundheit* erkrankung* vorerkrank* befund* medikament* medikation* therapie* impf* \
-                   unvertraeglich* unvertraglich* ernaehrung ernahrung kostform schonkost diaet diat pflegestufe \
-                   schwbh schwb merkzeichen rollstuhl* gehhilfe demenz* sucht mutterschutz arbeitsunfaehig* \
-                   arbeitsunfahig* foerderbedarf* forderbedarf* foerderschwerpunkt forderschwerpunkt sozialhilfe \
-                   buergergeld burgergeld insolvenz fuehrungszeugnis fuhrungszeugnis straftat* abmahnung* \
+                   specialdiet specialneeds accessneeds supportneeds additionalneeds learningneeds careneeds \
+                   carelevel reasonableadjustment mobility deaf blind hearingaid visuallyimpaired incontinen* ehcp \
+                   iep senstatus sencode fsm freemeals freeschoolmeals pupilpremium lookedafter incare fostered \
+                   adopted safeguard* childprotection vulnerab* atrisk abuse selfharm suicid* addict* substance \
+                   drinker drinking nicotine vaper maternity contracept* fertility menopaus* organdonor dnar dnacpr \
+                   rhesus genotype genetic bodypart occhealth fitnote fittowork welfare universalcredit hardship \
+                   homeless* bankrupt* insolven* ccj offence offense offences offenses convs penaltypoints arrest \
+                   arrests custody prison dbs crb misconduct grievance pep votingintention voteintent affiliation \
+                   unionised unionized uniondues unionfee military armedforces glaube religionszug* kirchensteuer* \
+                   kirchenmitglied famst fstand verheiratet nation staatsangeh migrationshintergrund muttersprache \
+                   aufenthaltsstatus fluechtling* fluchtling* gesundheit* erkrankung* vorerkrank* befund* medikament* \
+                   medikation* therapie* impf* unvertraeglich* unvertraglich* ernaehrung ernahrung kostform schonkost \
+                   diaet diat pflegestufe schwbh schwb merkzeichen rollstuhl* gehhilfe demenz* sucht mutterschutz \
+                   arbeitsunfaehig* arbeitsunfahig* foerderbedarf* forderbedarf* foerderschwerpunkt forderschwerpunkt \
+                   sozialhilfe buergergeld burgergeld insolvenz fuehrungszeugnis fuhrungszeugnis straftat* abmahnung* \
                    parteizugehoerigkeit parteizugehorigkeit betriebsrat koerperteil korperteil civ sitfam situfam \
-                   sitfamiliale situationmatrimoniale confession culte origineethnique languematernelle sante medicale \
-                   antecedent* medicament* grossesse enceinte invalidite inaptitude aptitude incapacite ald mdph aah \
-                   pmr gir pai tabac tabagisme alcool* regimealimentaire sansporc tutelle curatelle cmu boursier \
-                   refugie condamnation* surendettement siegelesion ecivil estcivil edocivil raza creencia* credo \
-                   lenguamaterna salud dolencias padecimiento* medicacion* medicamento* tratamiento vacuna* embaraz* \
-                   incapacidad* invalidez gradodependencia movilidadreducida intolerancia* tabaco adiccion* nee neae \
-                   acnee acneae familianumerosa monoparental violenciagenero exclusionsocial refugiado asilo \
-                   afiliacionsindical delito* condena statociv stciv razza confessione irc madrelingua salute malatti* \
-                   terapia anamnes* gravidanza disabil* handicappato legge categoriaprotetta categorieprotette \
-                   intolleranz* fumatore fumo dipendenza infortuni* idoneita sindacat* sindacal* partito \
-                   precedentipenali casellario condann* reato rifugiato sostegno burgstaat burgst burgerlstaat gehuwd \
-                   herkomst afkomst moedertaal kerk kerkgenootschap gezondheid* medisch* medicatie* medicijn* \
-                   beperking* zwanger* dieet* rolstoel* verslav* roken zorgindicatie zorgzwaarte arbeidsongeschikt* \
-                   verzuimreden vakbond* strafblad vog veroordel* verblijfsstatus verblijfstitel statushouder \
-                   bewindvoering schuldhulp* bijstand disciplinary asyl asylstatus farmaco farmaci",
+                   sitfamiliale situationmatrimoniale confession culte origineethnique languematernelle sante \
+                   medicale antecedent* medicament* grossesse enceinte invalidite inaptitude aptitude incapacite ald \
+                   mdph aah pmr gir pai tabac tabagisme alcool* regimealimentaire sansporc tutelle curatelle cmu \
+                   boursier refugie condamnation* surendettement siegelesion ecivil estcivil edocivil raza creencia* \
+                   credo lenguamaterna salud dolencias padecimiento* medicacion* medicamento* tratamiento vacuna* \
+                   embaraz* incapacidad* invalidez gradodependencia movilidadreducida intolerancia* tabaco adiccion* \
+                   nee neae acnee acneae familianumerosa monoparental violenciagenero exclusionsocial refugiado asilo \
+                   afiliacionsindical delito* condena statociv stciv razza confessione irc madrelingua salute \
+                   malatti* terapia anamnes* gravidanza disabil* handicappato legge categoriaprotetta \
+                   categorieprotette intolleranz* fumatore fumo dipendenza infortuni* idoneita sindacat* sindacal* \
+                   partito precedentipenali casellario condann* reato rifugiato sostegno burgstaat burgst \
+                   burgerlstaat gehuwd herkomst afkomst moedertaal kerk kerkgenootschap gezondheid* medisch* \
+                   medicatie* medicijn* beperking* zwanger* dieet* rolstoel* verslav* roken zorgindicatie zorgzwaarte \
+                   arbeidsongeschikt* verzuimreden vakbond* strafblad vog veroordel* verblijfsstatus verblijfstitel \
+                   statushouder bewindvoering schuldhulp* bijstand disciplinary asyl asylstatus farmaco farmaci \
+                   muttersprache* sprachgruppe*",
     ..of(
         "sensitive traits",
         Contextual,

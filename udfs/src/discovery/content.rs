@@ -47,7 +47,9 @@ const OF_TEXT: [Test; 13] = [
 const OF_NUMBERS: [Test; 2] = [(&CARD, is_card, 80, 4), (&SIN, |value| Coded(Sin).fits(value), 90, 6)];
 
 /// These say less than a name does.
-const HINTS: [Test; 7] = [
+const HINTS: [Test; 9] = [
+    (&SECRET, is_random_token, 60, 1),
+    (&USERNAME, is_login, 50, 2),
     (&PHONE, is_phone, 60, 2),
     (&STREET, is_street, 40, 3),
     (&FULL_NAME, is_full_name, 40, 3),
@@ -152,6 +154,28 @@ pub fn is_trait(value: &str) -> bool {
     let is_blood_group = value.strip_suffix(['+', '-']).is_some_and(|group| is_among("a b ab o 0", group));
     let words = || value.split(|c: char| !c.is_alphabetic()).map(|word| plain_letters(word).collect::<String>());
     is_blood_group || value.len() < 60 && words().any(|word| TRAIT_VALUES.has_start(&word))
+}
+
+/// Long, with digits and both cases all through it, as no word or hexadecimal digest is.
+fn is_random_token(value: &str) -> bool {
+    let changes =
+        value.as_bytes().windows(2).filter(|pair| pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase());
+    (24..200).contains(&value.len())
+        && value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+        && value.contains(|c: char| c.is_ascii_digit())
+        && changes.count() * 10 >= value.len()
+}
+
+/// Such as `l.trevisan`, `ruth_lee` or `jsmith`.
+fn is_login(value: &str) -> bool {
+    let letters = value.trim_end_matches(|c: char| c.is_ascii_digit());
+    let is_surname = |word: &str| word.len() > 3 && is_family_name(word) && !is_word(word);
+    letters.bytes().all(|byte| byte.is_ascii_alphabetic() || b"._".contains(&byte))
+        && match letters.split_once(['.', '_']) {
+            Some((first, last)) if first.len() == 1 => last.len() > 3 && !is_word(last) && !last.contains(['.', '_']),
+            Some((first, last)) => is_given_name(first) && !is_word(first) || is_surname(last),
+            None => letters.get(1..).is_some_and(is_surname) && !is_word(letters) && !is_family_name(letters),
+        }
 }
 
 /// Whether it ends in a company's legal form.

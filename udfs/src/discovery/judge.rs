@@ -11,9 +11,9 @@ use crate::person_name::{is_family_name, is_given_name};
 use crate::text::is_among;
 
 /// Beside a person, such an amount is likely what they earn.
-const EARNINGS: &str = "gross net annual yearly monthly hourly base brutto netto mtl brut annuel mensuel horaire bruto neto \
+const EARNINGS: &str = "rate satz taux tarief tariffa gross net annual yearly monthly hourly base brutto netto mtl brut annuel mensuel horaire bruto neto \
                         anual mensual lordo annuo mensile";
-const MEASURES: &str = "weight height gewicht groesse lengte poids taille peso altura altezza waga wzrost vikt";
+const MEASURES: &str = "kg cm weight height gewicht groesse lengte poids taille peso altura altezza waga wzrost vikt";
 const OUTCOMES: &str = "ok ko nok err error new old done";
 const VERSIONS: &str = "version ver build release";
 
@@ -145,6 +145,7 @@ impl Case<'_> {
                         self.subject != Subject::Things && !self.is_named_harmless()
                     }
                     names if *names == FULL_NAME => !is_label_of_thing && !self.is_named_harmless(),
+                    tokens if *tokens == SECRET => !self.name.has(&PAPERS) && self.name.role != Some(Role::Id),
                     traits if *traits == TRAIT => self.subject == Subject::People,
                     _ => true,
                 })
@@ -159,7 +160,13 @@ impl Case<'_> {
         let is_part_of_number = |word: &String| [&PAPERS, &NUMBERS, &IDS, &CODES].iter().any(|list| list.is_in(word));
         let is_of_paper = match (name.words.len(), name.role) {
             (1, Some(Role::Id | Role::Number)) if self.owners.first().is_some_and(|owner| owner.has(&PAPERS)) => true,
-            _ => name.has(&PAPERS) && (name.words.iter().all(is_part_of_number) || !self.topic.has_people_as_rows),
+            _ if !self.topic.has_people_as_rows => name.has(&PAPERS),
+            // A person's papers are not numbered by us.
+            _ => {
+                name.has(&PAPERS)
+                    && name.words.iter().all(is_part_of_number)
+                    && (profile.repeats() || profile.start_alike())
+            }
         };
         // Not `room_occupied_by`.
         let is_head = name.role.is_some() || name.words.last().is_some_and(|word| THINGS.is_in(word));
@@ -237,7 +244,7 @@ impl Case<'_> {
         const RECENT: i64 = 12_053;
         let is_old = 2 * self.profile.dates().filter(|date| date.day < RECENT).count() > self.profile.judged().count();
         let days = || self.profile.dates().map(|date| date.day);
-        let is_spread = days().max().zip(days().min()).is_none_or(|(last, first)| last - first > 4 * 365);
+        let is_spread = days().max().zip(days().min()).is_none_or(|(last, first)| last - first > 8 * 365);
         !self.name.has(&EVENTS)
             && (is_old
                 || self.named(false).is_some()
@@ -252,10 +259,10 @@ impl Case<'_> {
             value.len() > 3 && is_common_word(&value.to_lowercase())
                 || value.bytes().filter(u8::is_ascii_digit).count() > 3
         };
-        let is_described = self.topic.has_people_as_rows
+        let is_described = (self.topic.has_people_as_rows || self.topic.is_payroll)
             && self.name.is_cryptic()
             && self.profile.distinct != 1
-            && !self.profile.share(50, is_explained)
+            && (self.profile.filled == 0 || !self.profile.share(50, is_explained))
             && !self.profile.any(|value| is_among(OUTCOMES, value));
         let is_medical = self.topic.is_health
             && !is_workflow
@@ -278,6 +285,8 @@ impl Case<'_> {
             profile.share(50, |value| value.len() >= least && value.bytes().all(|byte| byte.is_ascii_digit()))
         };
         let is_few = profile.distinct <= 12 && profile.is_closed();
+        let is_of_body =
+            || profile.share(95, |value| value.parse().is_ok_and(|size: f64| (35.0..220.0).contains(&size)));
         let is_year = || profile.most(|value| value.parse().is_ok_and(|year: u32| (1900..2015).contains(&year)));
         Some(match role {
             _ if self.is_key || self.name.words == ["id"] && self.owners.len() == 1 => return None,
@@ -295,8 +304,19 @@ impl Case<'_> {
                 return None;
             }
             _ if let Some(category) = self.named(false).filter(|_| !is_few) => category,
-            _ if (self.topic.has_people_as_rows || self.topic.is_health) && self.name.has_among(MEASURES) => &MEASURE,
-            Some(Role::Amount | Role::Time) | None if self.topic.is_payroll && !is_few => &PAY,
+            _ if self.name.has_among(MEASURES)
+                && (self.topic.is_health
+                    || is_of_body()
+                    || self.topic.has_people_as_rows
+                        && profile.most(|value| value.len() < 3 || value.contains('.'))) =>
+            {
+                &MEASURE
+            }
+            Some(Role::Amount | Role::Time) | None
+                if self.topic.is_payroll && !is_few && !profile.all(|value| value.len() <= 2) =>
+            {
+                &PAY
+            }
             _ if self.topic.has_people_as_rows && self.name.has_among(EARNINGS) && profile.shape != Shape::Flag => &PAY,
             _ if is_few => self.could_be_trait().then_some(&OPEN_TRAIT)?,
             _ if self.topic.is_health && role != Some(Role::Amount) => &OPEN_AMOUNT,
@@ -312,9 +332,7 @@ impl Case<'_> {
             {
                 &OPEN_AMOUNT
             }
-            _ if self.name.is_cryptic() && !profile.is_serial() && profile.any(|value| value.contains('.')) => {
-                &OPEN_AMOUNT
-            }
+            _ if self.name.is_cryptic() && !profile.is_serial() => &OPEN_AMOUNT,
             _ => return None,
         })
     }

@@ -147,21 +147,22 @@ pub fn discover(mut tables: Vec<TableProfile>) -> Vec<Vec<Verdict>> {
 /// Judges every field, and returns the subject of each column: a document can be about people where its table is not.
 fn judge_table(table: &mut TableProfile, subject: Subject, trait_lists: &[bool]) -> Vec<Subject> {
     let mut subjects = vec![subject; table.columns.len()];
-    let mut has_identities = vec![table.clues.has_identities; table.columns.len()];
+    let of_row = table.fields.iter().filter(|field| field.path.is_none() && field.reach() == Some(Reach::Identity));
+    let mut identities = vec![if table.clues.has_identities { of_row.count().max(1) } else { 0 }; table.columns.len()];
     for field in table.fields.iter().filter(|field| field.path.is_some() && field.reach() == Some(Reach::Identity)) {
-        has_identities[field.column] = true;
+        identities[field.column] += 2;
     }
     for (column, (name, layout)) in table.columns.iter().enumerate() {
         let is_document = layout.as_ref().is_some_and(|layout| layout.key_column.is_none());
         if is_document
             && subject != Subject::Things
-            && (has_identities[column] || Name::read(name).has(&vocabulary::PEOPLE))
+            && (identities[column] > 0 || Name::read(name).has(&vocabulary::PEOPLE))
         {
             subjects[column] = Subject::People;
         }
     }
     for field in &mut table.fields {
-        let mut topic = Topic::of(&table.clues.name, has_identities[field.column]);
+        let mut topic = Topic::of(&table.clues.name, identities[field.column]);
         topic.has_people_as_rows |= field.owners.first().is_some_and(|owner| owner.has(&vocabulary::PEOPLE));
         let is_of_person = field.path.is_some()
             && field.owners.iter().any(|owner| owner.words.last().is_some_and(|word| vocabulary::PEOPLE.has(word)));
@@ -265,7 +266,7 @@ pub(crate) fn judge_path(clearance: &Clearance, path: &[Step], slot: &Slot, valu
     let ((name, owners), table) = (table::names_of(path, column), Name::read(table));
     let owners: Vec<&Name> = owners.iter().chain([&table]).collect();
     let profile = Profile::new(slot.kind, values, usize::MAX);
-    let (subject, topic) = (clearance.subject, Topic::of(&table, false));
+    let (subject, topic) = (clearance.subject, Topic::of(&table, 0));
     let mut sighting =
         Case { name: &name, owners: &owners, profile: &profile, subject, topic, is_key: false }.judge()?.sighting();
     // A shuffle needs a column of its own.

@@ -123,6 +123,11 @@ impl Profile {
         2 * self.distinct <= self.filled.max(20)
     }
 
+    pub fn start_alike(&self) -> bool {
+        let start = self.judged().next().and_then(|value| value.get(..1)).unwrap_or_default();
+        self.most(|value| value.starts_with(start))
+    }
+
     pub fn has_companies(&self) -> bool {
         self.filled > 0 && self.share(60, content::is_company)
     }

@@ -30,6 +30,10 @@ pub enum Head {
     List,
 }
 
+/// Whatever they are templates of. `i18n` holds such texts too.
+const TEMPLATES: &str =
+    "template templates tmpl tpl vorlage vorlagen modele modeles modello modelli sjabloon sjablonen";
+
 /// What a table's name is a name of: its last word that says, unless it starts as `tipo_cliente` does.
 pub fn head(name: &Name) -> Option<Head> {
     let lists = [(&THINGS, Head::Thing), (&LISTS, Head::List), (&BELONGINGS, Head::Belonging), (&PEOPLE, Head::Person)];
@@ -40,6 +44,7 @@ pub fn head(name: &Name) -> Option<Head> {
     let inside = |word: &String| lists.iter().rev().find(|(list, _)| list.is_in(word)).map(|(_, head)| *head);
     let mut words = name.words.iter().filter(|word| !TABLE_FILLERS.has(word)).rev();
     match name.words.first() {
+        _ if name.has_among(TEMPLATES) || name.words == ["i", "n"] => Some(Head::Thing),
         Some(first)
             if crate::text::is_among("type tipo tipos tipi ref lkp lu dim cat", first) && !name.has(&PEOPLE) =>
         {
@@ -56,6 +61,8 @@ pub struct Clues {
     pub has_identities: bool,
     /// It has streets, logins or the like.
     pub has_contacts: bool,
+    /// Many of its rows have a phone number, an email address or a person's name and a street.
+    pub is_directory: bool,
     /// Its rows are named as companies are.
     pub has_companies: bool,
     /// A column is named as the key of a person.
@@ -66,9 +73,19 @@ pub struct Clues {
     pub is_short: bool,
 }
 
+impl Clues {
+    fn head(&self) -> Option<Head> {
+        match head(&self.name) {
+            None if self.has_companies => Some(Head::Thing),
+            // A name can mislead, and few things have each an address or a number of their own to be reached at.
+            Some(Head::Thing | Head::List) if self.is_directory && !self.has_companies => None,
+            head => head,
+        }
+    }
+}
+
 pub fn subjects(tables: &[&Clues]) -> Vec<Subject> {
-    let heads: Vec<Option<Head>> =
-        tables.iter().map(|table| head(&table.name).or(table.has_companies.then_some(Head::Thing))).collect();
+    let heads: Vec<Option<Head>> = tables.iter().map(|table| table.head()).collect();
     let mut children = vec![Vec::new(); tables.len()];
     for (child, table) in tables.iter().enumerate() {
         table.parents.iter().filter(|&&parent| parent != child).for_each(|&parent| children[parent].push(child));
@@ -78,7 +95,8 @@ pub fn subjects(tables: &[&Clues]) -> Vec<Subject> {
         heads[table] != Some(Head::Thing) || [&PEOPLE, &BELONGINGS].iter().any(|list| tables[table].name.has(list))
     };
     let is_of_people = |&table: &usize| {
-        let Clues { has_identities, has_contacts, names_person, .. } = *tables[table];
+        let Clues { has_identities, has_contacts, names_person, is_directory, .. } = *tables[table];
+        let has_contacts = has_contacts || is_directory;
         // The head comes first in some languages, as in `reservas_habitacion`.
         let is_record = [&HEALTH, &PAYROLL, &BELONGINGS]
             .iter()
@@ -124,9 +142,14 @@ pub fn subjects(tables: &[&Clues]) -> Vec<Subject> {
 }
 
 impl Topic {
-    pub fn of(table: &Name, has_identities: bool) -> Self {
+    /// `identities` counts its names, birth dates and the like. One alone, in an order, only says whose it is.
+    pub fn of(table: &Name, identities: usize) -> Self {
         Self {
-            has_people_as_rows: has_identities || head(table) == Some(Head::Person),
+            has_people_as_rows: match head(table) {
+                Some(Head::Person) => true,
+                Some(Head::Belonging) => identities > 1,
+                _ => identities > 0,
+            },
             is_health: table.has(&HEALTH),
             is_payroll: table.has(&PAYROLL),
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::compute::concat;
 
-use super::categories::{CITY, Category, FIRST_NAME, LAST_NAME, Reach};
+use super::categories::{CITY, Category, EMAIL, FIRST_NAME, FULL_NAME, LAST_NAME, PHONE, Reach, STREET};
 use super::content::is_full_name;
 use super::judge::{Case, Suspicion};
 use super::keys::generalise;
@@ -261,6 +261,10 @@ impl TableProfile {
         let personal = of_columns().filter(|field| field.reach() >= Some(Reach::Anywhere));
         let personal_kinds: HashSet<&str> =
             personal.filter_map(|field| Some(field.suspicion.as_ref()?.category.holds)).collect();
+        let has_many = |categories: &[&Category]| {
+            of_columns()
+                .any(|field| field.profile.distinct > 40 && categories.iter().any(|category| field.holds(category)))
+        };
         let clues = Clues {
             has_identities: of_columns().any(|field| {
                 field.reach() == Some(Reach::Identity)
@@ -277,6 +281,9 @@ impl TableProfile {
             has_contacts: fields.iter().any(|field| field.reach() >= Some(Reach::Locating) && !field.holds(&CITY)),
             is_short: fields.iter().all(|field| field.profile.filled <= 60),
             has_companies,
+            is_directory: has_many(&[&EMAIL, &PHONE])
+                || has_many(&[&FIRST_NAME, &LAST_NAME])
+                || has_many(&[&FULL_NAME]) && has_many(&[&STREET]),
             names_person: names.iter().any(Name::refers_to_person),
             parents: table.columns.iter().filter_map(|column| column.parent).collect(),
             is_narrow: columns.len() <= 6
