@@ -15,7 +15,7 @@ fn shop(rows: usize) -> Folder {
 
 const FLOW: &str = "source: in.db\ntarget: out.db\n\
                     mask:\n  people.login: format_preserving\n  people.first: first_name\n  people.last: last_name\n";
-const LEAKS: &str = "UPDATE orders SET ref = 'by Canary_3q', label = 'for NGOZI  CANARYSON' WHERE id = 1";
+const LEAKS: &str = "UPDATE orders SET ref = 'by Canary_3q', label = 'for NGOZI&nbsp;CANARYSON' WHERE id = 1";
 
 #[test]
 fn a_clean_copy_passes_and_the_report_says_so() {

@@ -25,6 +25,10 @@ pub(crate) trait Move: Send + Sync + 'static {
 
     /// By how many days each of `days`, counted from 1970, moves. `row` is as for [`Kernel::mask`].
     fn steps(&self, days: &[i64], row: &[ArrayRef]) -> Result<Vec<i64>, MaskError>;
+
+    fn is_one_to_one(&self) -> bool {
+        false
+    }
 }
 
 /// How far a day moves under a change to its date. The calendar repeats every 400 years, so far days work too.
@@ -99,6 +103,10 @@ pub(crate) fn leading_date(value: &str) -> Option<i64> {
 }
 
 impl<M: Move> Kernel for DateKernel<M> {
+    fn one_to_one(&self) -> Option<bool> {
+        self.mover.is_one_to_one().then_some(true)
+    }
+
     fn mask(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Masked, MaskError> {
         match values.data_type() {
             DataType::Utf8 => self.move_text(values.as_string(), row),

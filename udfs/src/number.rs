@@ -237,9 +237,8 @@ impl Kernel for AsDigits {
         Ok(Masked { values: exact_cast(&masked.values, values.data_type())?, ..masked })
     }
 
-    /// A number loses the zeros that its masked digits start with.
     fn one_to_one(&self) -> Option<bool> {
-        Some(false)
+        self.0.one_to_one()
     }
 }
 

@@ -141,7 +141,8 @@ impl NumberingPlan {
             }
             let is_valid = current.iter().any(Option::is_some);
             let start = (!is_valid).then_some((pair[0] / unit, pair[0] < unit / 10));
-            let id = *ids.entry((current.clone(), start)).or_insert_with(|| {
+            // A number that is held as an integer would lose a leading zero.
+            let id = *ids.entry((current.clone(), start, pair[0] < unit)).or_insert_with(|| {
                 self.classes.push(Class { is_valid, ..Class::default() });
                 self.classes.len() - 1
             });

@@ -152,12 +152,14 @@ pub fn plain_letters(text: &str) -> impl Iterator<Item = char> {
     })
 }
 
-/// Text without the escapes of URLs and of JSON, which would hide what it holds.
+/// Text without the escapes of URLs, HTML and JSON, which would hide what it holds.
 pub fn unescaped(text: &str) -> Cow<'_, str> {
-    if memchr::memchr2(b'%', b'\\', text.as_bytes()).is_none() {
+    if memchr::memchr3(b'%', b'\\', b'&', text.as_bytes()).is_none() {
         return text.into();
     }
     let decoded = percent_encoding::percent_decode_str(text).decode_utf8_lossy();
+    let entity = |name: &str| quick_xml::escape::resolve_predefined_entity(name).or(Some(" "));
+    let decoded = quick_xml::escape::unescape_with(&decoded, entity).unwrap_or(Cow::Borrowed(&decoded));
     let mut parts = decoded.split('\\');
     let mut plain = parts.next().unwrap_or_default().to_owned();
     for part in parts {

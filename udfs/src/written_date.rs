@@ -53,11 +53,27 @@ fn month_named(word: &str) -> Option<(u32, usize)> {
         .find_map(|(names, language)| Some((names.split(' ').position(is_named)? as u32 + 1, language)))
 }
 
+/// Whether text that follows a day starts as in `31st`.
+fn has_ordinal(text: &str) -> bool {
+    text.get(..2).is_some_and(|start| ["st", "nd", "rd", "th"].contains(&start)) && text[2..].starts_with([' ', ','])
+}
+
+fn ordinal(day: u32) -> &'static str {
+    match day {
+        1 | 21 | 31 => "st",
+        2 | 22 => "nd",
+        3 | 23 => "rd",
+        _ => "th",
+    }
+}
+
 /// The first three runs of digits or of letters, if only a date's separators part them.
 fn fields(text: &str) -> Option<[Range<usize>; 3]> {
     let mut at = 0;
     let mut next = || {
-        at += text[at..].bytes().take(if at == 0 { 0 } else { 2 }).take_while(|byte| b"-/., ".contains(byte)).count();
+        at += if at > 0 && has_ordinal(&text[at..]) { 2 } else { 0 };
+        // PostgreSQL pads the names of months.
+        at += text[at..].bytes().take(if at == 0 { 0 } else { 8 }).take_while(|byte| b"-/., ".contains(byte)).count();
         let is_number = text[at..].starts_with(|c: char| c.is_ascii_digit());
         let len = text[at..].find(|c: char| if is_number { !c.is_ascii_digit() } else { !c.is_alphabetic() });
         let start = at;
@@ -168,9 +184,11 @@ impl WrittenDate {
         self.parts[2].is_some()
     }
 
-    /// Appends `text` with its date moved by `step` days. A year alone moves by one year at least.
+    /// Appends `text` with its date moved by `step` days. A year alone moves by up to three years more, as one
+    /// year would be the same for all.
     pub fn write_moved(&self, text: &str, step: i64, moved: &mut String) {
-        let days = if self.is_complete() { step } else { step.signum() * 366 * ((step.abs() + 365) / 366) };
+        let days =
+            if self.is_complete() { step } else { step.signum() * 365 * (1 + step.abs() / 365 + step.abs() % 3) };
         let date = NaiveDate::from_epoch_days(landing(self.day, days, &COMMON_DAYS) as i32).unwrap_or_default();
         let parts = || self.parts.iter().flatten();
         let has_separators = parts().map(|(_, field)| field.len()).sum::<usize>() < self.end();
@@ -181,6 +199,8 @@ impl WrittenDate {
             let (old, width) = (&text[field.clone()], if is_unpadded { 1 } else { field.len() });
             let _ = match *part {
                 Part::Year if old.len() == 2 => write!(moved, "{:02}", date.year() % 100),
+                // MySQL's years start with 1901.
+                Part::Year if !self.is_complete() && old > "1900" => write!(moved, "{}", date.year().max(1901)),
                 Part::Year => write!(moved, "{:04}", date.year()),
                 Part::Month => write!(moved, "{:0width$}", date.month()),
                 Part::Day => write!(moved, "{:0width$}", date.day()),
@@ -192,6 +212,10 @@ impl WrittenDate {
                 }
             };
             done = field.end;
+            if *part == Part::Day && has_ordinal(&text[done..]) {
+                moved.push_str(ordinal(date.day()));
+                done += 2;
+            }
         }
         moved.push_str(&text[done..]);
     }

@@ -70,7 +70,7 @@ fn is_long_number(profile: &Profile) -> bool {
 }
 
 fn is_day(profile: &Profile) -> bool {
-    profile.is_time() || has_digits(profile, 2)
+    profile.is_time() || has_digits(profile, 1) && profile.shape != Shape::Flag
 }
 
 fn is_amount(profile: &Profile) -> bool {
@@ -100,7 +100,7 @@ pub static SECRET: Category = Category {
             unlockcode doorcode alarmcode gatecode entrycode lockcode keysafe keycode safecode pinhash pinblock pinno \
             pinnumber securitycode securityword memorableword memorableinfo secanswer secans challengeanswer \
             recoverykey recoveryphrase seedphrase bcrypt",
-    person_terms: "clave tok tkn verifier creds sessid ww mfa answerhash psk puk",
+    person_terms: "clave tok tkn verifier creds sessid ww mfa answerhash psk puk kw",
     ..of("passwords, keys or tokens", Anywhere, is_identifier, &["hash", SCRAMBLE])
 };
 pub static EMAIL: Category = Category {
@@ -110,7 +110,7 @@ pub static EMAIL: Category = Category {
         "email addresses",
         Anywhere,
         |profile| has_words(profile) && (profile.shape == Shape::Empty || profile.any(|value| value.contains('@'))),
-        &[r#"{"policy": "email", "domain": "reserved"}"#],
+        &[r#"{"policy": "email", "domain": "reserved"}"#, r#"{"policy": "email", "domain": "keep"}"#],
     )
 };
 pub static IP: Category = Category {
@@ -232,7 +232,15 @@ pub static BIRTH_DATE: Category = Category {
             fnacimiento nacim fecnacim nacido cumpleanos anonacimiento datanascita* datadinascita* datanasc dtnascita \
             dnascita datnas dtnas annonascita natail compleanno gebjaar gebdatm verjaardag jahrgang*",
     person_terms: "jg",
-    ..of("birth dates", Identity, is_day, &[r#"{"policy": "date_shift", "days": 180, "direction": "earlier"}"#])
+    ..of(
+        "birth dates",
+        Identity,
+        is_day,
+        &[
+            r#"{"policy": "date_shift", "days": 180, "direction": "earlier"}"#,
+            r#"{"policy": "date_shift", "days": 180, "direction": "earlier", "unique": true}"#,
+        ],
+    )
 };
 pub static DEATH_DATE: Category = Category {
     terms: "dateofdeath deathdate death dod died deceased sterbedatum* todesdatum* verstorben deces defuncion \
@@ -493,6 +501,7 @@ pub static OPEN_TEXT: Category = unnamed("text that could be personal", REPLACE)
 pub static OPEN_CODE: Category = unnamed("codes or numbers that could identify someone", &[SCRAMBLE, "uuid"]);
 pub static OPEN_AMOUNT: Category = unnamed("numbers that could describe someone", &["noise"]);
 pub static OPEN_DATE: Category = unnamed("dates that could be birthdays", BIRTH_DATE.rules);
+pub static DATE_PART: Category = unnamed("the days or months of birth dates", TRAIT.rules);
 pub static OPEN_TRAIT: Category = unnamed("codes that could be sensitive traits", TRAIT.rules);
 pub static DOCUMENT: Category = unnamed(
     "documents inside a document",

@@ -122,7 +122,7 @@ fn is_coordinates(value: &str) -> bool {
 }
 
 /// Laid out as one: digits alone could be anything.
-fn is_phone(value: &str) -> bool {
+pub fn is_phone(value: &str) -> bool {
     let digits = value.bytes().filter(u8::is_ascii_digit).count();
     let groups: Vec<usize> = value.split(|c: char| !c.is_ascii_digit()).map(str::len).filter(|len| *len > 0).collect();
     let is_national =
@@ -133,7 +133,7 @@ fn is_phone(value: &str) -> bool {
         && !(value.contains('.') && is_plain_number(value.trim_start_matches('+')))
 }
 
-fn is_street(value: &str) -> bool {
+pub fn is_street(value: &str) -> bool {
     const WORDS: &str = "street st avenue ave road rd lane ln drive dr way boulevard blvd court ct place pl parkway \
                          loop manor terrace close crescent square rue chemin allée impasse calle avenida plaza paseo \
                          camino via viale piazza corso rua str";

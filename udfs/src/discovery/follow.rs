@@ -7,7 +7,8 @@ use super::judge::Suspicion;
 use super::names::Role;
 use super::profile::Shape;
 use super::table::{Field, Ruled, TableProfile};
-use super::{Subject, finds};
+use super::{Subject, finds, is_common_word};
+use crate::text::plain_letters;
 use crate::{Fingerprint, Fingerprints, Kind, Letters};
 
 /// A table's index, and that of one of its fields.
@@ -66,6 +67,11 @@ pub fn clear_repeats_of_things(tables: &mut [TableProfile], subjects: &[Subject]
     }
 }
 
+fn rare_words(text: &str) -> impl Iterator<Item = String> {
+    let words = text.split(|c: char| !c.is_alphabetic()).filter(|word| word.len() > 4);
+    words.map(|word| plain_letters(word).collect::<String>()).filter(|word| !is_common_word(word))
+}
+
 /// The values of the masked fields.
 struct Index {
     /// Those that say something only where most of a field's are among them.
@@ -73,11 +79,18 @@ struct Index {
     /// Those that say something even once, and inside other text. `None` stands for a row's first and last name.
     distinctive: HashMap<u64, (usize, Option<usize>)>,
     filter: Fingerprints,
+    /// Those that are no everyday words, in plain letters.
+    surnames: HashMap<String, FieldId>,
 }
 
 impl Index {
     fn new(tables: &[TableProfile]) -> Self {
-        let mut index = Self { whole: HashMap::new(), distinctive: HashMap::new(), filter: Fingerprints::new(0, 0) };
+        let mut index = Self {
+            whole: HashMap::new(),
+            distinctive: HashMap::new(),
+            filter: Fingerprints::new(0, 0),
+            surnames: HashMap::new(),
+        };
         let (mut letters, mut masked) = (Letters::default(), ids(tables));
         let field = |&(table, field): &FieldId| &tables[table].fields[field];
         masked.retain(|id| is_masked(field(id)));
@@ -99,6 +112,11 @@ impl Index {
                 continue;
             }
             hashes(field(&id)).for_each(|hash| _ = index.whole.entry(hash).or_insert(id));
+            if *category == LAST_NAME {
+                index.surnames.extend(
+                    field(&id).profile.values.iter().flat_map(|value| rare_words(value)).map(|word| (word, id)),
+                );
+            }
             if category.hides_identifiers() {
                 field(&id).profile.values.iter().for_each(|value| add(&mut index, value, (id.0, Some(id.1))));
             }
@@ -128,6 +146,19 @@ impl Index {
             _ => false,
         };
         is_beyond_chance.then_some(origin)
+    }
+
+    /// The field whose surnames stand in many of this one's values, with or without an initial before them.
+    fn origin_of_surnames(&self, field: &Field) -> Option<FieldId> {
+        let find = |word: String| self.surnames.get(&word).or_else(|| self.surnames.get(word.get(1..)?));
+        let is_searched = field.suspicion.is_none() && field.profile.is_text() && !self.surnames.is_empty();
+        let found: Vec<_> = field
+            .profile
+            .judged()
+            .filter(|_| is_searched)
+            .filter_map(|value| rare_words(value).find_map(find))
+            .collect();
+        (found.len() >= 3 && 4 * found.len() >= field.profile.judged().count()).then(|| *found[0])
     }
 
     /// The origin of each distinctive value in a field, and whether it is the whole of its value.
@@ -183,7 +214,8 @@ pub fn follow(tables: &mut [TableProfile], subjects: &[Subject]) -> HashMap<Fiel
                 ((origin.0, Some(origin.1)), category_of(origin))
             }
             _ => {
-                let Some(&(origin, _)) = repeats.first() else { continue };
+                let of_surnames = || index.origin_of_surnames(field).map(|(table, field)| (table, Some(field)));
+                let Some(origin) = repeats.first().map(|(origin, _)| *origin).or_else(of_surnames) else { continue };
                 // `text` knows addresses and numbers, and gives them the values that their own columns get.
                 let is_findable = |&((table, other), _): &((usize, Option<usize>), bool)| {
                     other.is_some_and(|other| {
@@ -199,7 +231,9 @@ pub fn follow(tables: &mut [TableProfile], subjects: &[Subject]) -> HashMap<Fiel
                         &FULL_NAME
                     }
                     Some(found) if ![&MENTIONS, &OPEN_TRAIT].contains(&found.category) => found.category,
-                    _ if field.profile.kind == Kind::Text && repeats.iter().all(is_findable) => &MENTIONS,
+                    _ if field.profile.kind == Kind::Text && !repeats.is_empty() && repeats.iter().all(is_findable) => {
+                        &MENTIONS
+                    }
                     _ if field.profile.share(90, |value| !value.contains(' ')) => &OPEN_CODE,
                     _ => &OPEN_TEXT,
                 };

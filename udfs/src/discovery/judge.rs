@@ -1,7 +1,7 @@
 //! Decides whether one column or path may be copied. Where its table is about people, that takes evidence.
 
 use super::categories::*;
-use super::content::{could_be_name, is_degrees, is_full_name, is_trait};
+use super::content::{could_be_name, is_degrees, is_full_name, is_phone, is_street, is_trait};
 use super::names::{Mention, Name, Role};
 use super::profile::{Profile, Shape};
 use super::vocabulary::{CODES, EVENTS, IDS, LISTS, NUMBERS, PAPERS, PEOPLE, THINGS, TITLES, is_common_word};
@@ -11,7 +11,7 @@ use crate::person_name::{is_family_name, is_given_name};
 use crate::text::is_among;
 
 /// Beside a person, such an amount is likely what they earn.
-const EARNINGS: &str = "rate satz taux tarief tariffa gross net annual yearly monthly hourly base brutto netto mtl brut annuel mensuel horaire bruto neto \
+const EARNINGS: &str = "rate rat payout satz taux tarief tariffa gross net annual yearly monthly hourly base brutto netto mtl brut annuel mensuel horaire bruto neto \
                         anual mensual lordo annuo mensile";
 const MEASURES: &str = "kg cm weight height gewicht groesse lengte poids taille peso altura altezza waga wzrost vikt";
 const OUTCOMES: &str = "ok ko nok err error new old done";
@@ -48,6 +48,8 @@ pub struct Case<'a> {
 impl Case<'_> {
     pub fn judge(&self) -> Option<Suspicion> {
         let suspicion = self.by_evidence().or_else(|| match self.subject {
+            // A setting has one value, which is too few to tell a column by.
+            Subject::Things if self.owners.len() > 1 && self.profile.distinct == 1 => self.of_setting(),
             Subject::Things => None,
             Subject::Unknown => self.by_form(),
             Subject::People => self.by_default(),
@@ -57,6 +59,13 @@ impl Case<'_> {
             Some(found) if self.profile.has_sign && [&TRAIT, &OPEN_TRAIT].contains(&found.category) => {
                 sure(&PROSE, "by a sampled value")
             }
+            Some(found)
+                if found.category.rules == BIRTH_DATE.rules
+                    && self.profile.filled > 0
+                    && self.profile.all(|value| value.len() <= 2) =>
+            {
+                Some(Suspicion { category: &DATE_PART, ..found })
+            }
             // A shuffle keeps every value, so it is for those that many rows share.
             Some(found) if [&TRAIT, &OPEN_TRAIT].contains(&found.category) && !self.is_shared() => {
                 Some(Suspicion { category: self.open_text(), ..found })
@@ -65,8 +74,22 @@ impl Case<'_> {
                 true => sure(self.open_text(), "by a sampled value"),
                 false => sure(&MENTIONS, "by a sampled value"),
             },
+            None if self.subject == Subject::People && self.has_stray_person() => unsure(&OPEN_TEXT),
             other => other,
         }
+    }
+
+    /// Whether some value among codes names a person, a street or a phone.
+    fn has_stray_person(&self) -> bool {
+        let is_stray = |value: &str| {
+            let words: Vec<&str> = value.split(' ').collect();
+            let mut pairs = words.windows(2).map(|pair| pair.join(" "));
+            words.len() > 2 && (is_street(value) || pairs.any(|pair| is_full_name(&pair) || is_phone(&pair)))
+        };
+        self.profile.shape == Shape::Text
+            && !self.is_key
+            && self.name.role != Some(Role::Label)
+            && self.profile.any(is_stray)
     }
 
     fn is_shared(&self) -> bool {
@@ -194,6 +217,11 @@ impl Case<'_> {
         }
     }
 
+    fn of_setting(&self) -> Option<Suspicion> {
+        let name = self.profile.all(is_full_name).then_some(&FULL_NAME);
+        unsure(name.or(self.profile.all(is_phone).then_some(&PHONE))?)
+    }
+
     /// In a table that is not known to be about people: what could hide anything, or looks like a name.
     fn by_form(&self) -> Option<Suspicion> {
         let profile = self.profile;
@@ -289,6 +317,10 @@ impl Case<'_> {
             || profile.share(95, |value| value.parse().is_ok_and(|size: f64| (35.0..220.0).contains(&size)));
         let is_year = || profile.most(|value| value.parse().is_ok_and(|year: u32| (1900..2015).contains(&year)));
         Some(match role {
+            // No counter made these, and they are too short to be times or random ids.
+            _ if self.is_key && self.topic.has_people_as_rows && digits(9) && !digits(16) && !profile.is_serial() => {
+                &OPEN_CODE
+            }
             _ if self.is_key || self.name.words == ["id"] && self.owners.len() == 1 => return None,
             Some(Role::Id) if !digits(7) || profile.is_serial() || self.is_named_harmless() => return None,
             Some(Role::Number)
@@ -363,7 +395,14 @@ impl Case<'_> {
                 Some(if profile.is_closed() { &OPEN_TRAIT } else { self.open_text() })
             }
             _ if self.name.has_among(VERSIONS) && is_short && !could_be_names => None,
-            _ if self.is_named_harmless() || self.name.role == Some(Role::Time) && is_short && !could_be_names => None,
+            _ if self.is_named_harmless()
+                || self.name.role == Some(Role::Time)
+                    && is_short
+                    && !could_be_names
+                    && profile.most(|value| value.len() < 28) =>
+            {
+                None
+            }
             // The numbers of contracts and the like are surrogate keys.
             _ if profile.is_serial() && !self.topic.has_people_as_rows && !self.name.has(&PEOPLE) => None,
             // Phrases describe, however often they repeat.

@@ -115,7 +115,8 @@ pub fn discover(mut tables: Vec<TableProfile>) -> Vec<Vec<Verdict>> {
     let subjects = subject::subjects(&tables.iter().map(|table| &table.clues).collect::<Vec<_>>());
     let trait_lists: Vec<bool> = (tables.iter().zip(&subjects))
         .map(|(table, subject)| {
-            *subject != Subject::People && table.clues.name.mentions.iter().any(|mention| *mention.category == TRAIT)
+            let is_named = table.clues.name.mentions.iter().any(|mention| *mention.category == TRAIT);
+            *subject != Subject::People && (is_named || table.clues.has_traits && table.clues.is_narrow)
         })
         .collect();
     let subjects: Vec<Subject> = subjects

@@ -85,7 +85,10 @@ impl Shared {
                         other.suspicion.as_ref().is_some_and(|found| found.category.rules == category.rules)
                     });
                     let first = alike.next().filter(|_| alike.next().is_some());
-                    vec![("by", first.map(name)), ("order", is_month_first(field).then(|| "mdy".into()))]
+                    vec![
+                        ("by", first.map(name).filter(|_| rule.flag("unique").is_none())),
+                        ("order", is_month_first(field).then(|| "mdy".into())),
+                    ]
                 }
                 // Numbers of one length share a permutation, so one column that is known would decode the others.
                 "format_preserving" if is_number => {

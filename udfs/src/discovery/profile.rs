@@ -203,7 +203,10 @@ fn is_time(value: &str) -> bool {
         && value.bytes().all(|byte| byte.is_ascii_digit());
     let is_clock =
         value.len() <= 15 && value.find(':').is_some_and(|at| at <= 2) && !value.contains(char::is_alphabetic);
+    let is_range =
+        value.strip_prefix(['[', '(']).and_then(|rest| rest.trim_start_matches('"').get(..10)).is_some_and(is_date);
     is_unix
+        || is_range
         || is_clock
         || value.len() > 12 && !value.contains("00:00:00") && is_date(value) && !value[8..].contains(char::is_lowercase)
 }

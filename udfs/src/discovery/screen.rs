@@ -48,10 +48,10 @@ static EMAILS: LazyLock<Regex> = LazyLock::new(|| Regex::new(finder::EMAIL_PATTE
 static SECRETS: LazyLock<Regex> =
     LazyLock::new(|| Regex::new_many(&finder::SECRET_PATTERNS).expect("they are constants"));
 
-/// Each secret has one of these, or an `@`.
+/// Each secret and each address has one of these, an `@` or an escape.
 static SECRET_MARKS: LazyLock<AhoCorasick> = LazyLock::new(|| {
     const MARKS: &str = "eyJ AKIA ASIA k_live_ k_test_ ghp_ gho_ ghu_ ghs_ ghr_ b_pat_ xox glpat- AIza $2a $2b $2y $arg \
-                         $scr $1$ $5$ $6$ $y$ $P$ pbkdf2 SCRAM- -BEGIN ord= swd= pwd= ken= key= ret= Bearer";
+                         $scr $1$ $5$ $6$ $y$ $P$ pbkdf2 SCRAM- -BEGIN ord= swd= pwd= ken= key= ret= Bearer &#64; &#x40;";
     let marks = MARKS.split_ascii_whitespace();
     AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(marks).expect("the marks are constants")
 });

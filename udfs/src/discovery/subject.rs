@@ -67,6 +67,10 @@ pub struct Clues {
     pub has_companies: bool,
     /// A column is named as the key of a person.
     pub names_person: bool,
+    /// That person is more than its maker or keeper.
+    pub names_subject: bool,
+    /// It is short, and some of its values are traits.
+    pub has_traits: bool,
     pub parents: Vec<usize>,
     /// It has few columns and no dates, as a list of constants does.
     pub is_narrow: bool,
@@ -92,7 +96,9 @@ pub fn subjects(tables: &[&Clues]) -> Vec<Subject> {
     }
     // `user_roles` belongs to people, and `wagtail_page`, which only has an owner, does not.
     let takes_after_parents = |table: usize| {
-        heads[table] != Some(Head::Thing) || [&PEOPLE, &BELONGINGS].iter().any(|list| tables[table].name.has(list))
+        heads[table] != Some(Head::Thing)
+            || tables[table].names_subject
+            || [&PEOPLE, &BELONGINGS].iter().any(|list| tables[table].name.has(list))
     };
     let is_of_people = |&table: &usize| {
         let Clues { has_identities, has_contacts, names_person, is_directory, .. } = *tables[table];

@@ -7,13 +7,13 @@ use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::compute::concat;
 
 use super::categories::{CITY, Category, EMAIL, FIRST_NAME, FULL_NAME, LAST_NAME, PHONE, Reach, STREET};
-use super::content::is_full_name;
+use super::content::{is_full_name, is_trait};
 use super::judge::{Case, Suspicion};
 use super::keys::generalise;
 use super::names::{Name, Role};
 use super::profile::{Profile, Shape};
 use super::subject::{Clues, Subject, Topic};
-use super::vocabulary::{KEY_COLUMNS, PEOPLE, TITLES, VALUE_COLUMNS};
+use super::vocabulary::{KEY_COLUMNS, MAKERS, PEOPLE, TITLES, VALUE_COLUMNS};
 use super::{ColumnSample, TableSample};
 use crate::nested::path::Step;
 use crate::nested::syntax::{Reading, Syntax};
@@ -91,7 +91,8 @@ fn keys_and_values(columns: &[ColumnSample], names: &[Name]) -> Option<(usize, V
         let (name, kind) = (&names[column], columns[column].slot.kind);
         let is_plain = kind == Kind::Text
             && name.words.last().is_some_and(|word| is_among(list, word) || is_among(KEY_COLUMNS[2], word));
-        let is_id = kind == Kind::Integer && name.role == Some(Role::Id) && list != KEY_COLUMNS[2];
+        // The first column is the row's own id.
+        let is_id = column > 0 && kind == Kind::Integer && name.role == Some(Role::Id) && list != KEY_COLUMNS[2];
         let is_personal = name.mentions.iter().any(|mention| mention.is_head && !mention.needs_person);
         !values.contains(&column)
             && name.has_among(list)
@@ -285,6 +286,10 @@ impl TableProfile {
                 || has_many(&[&FIRST_NAME, &LAST_NAME])
                 || has_many(&[&FULL_NAME]) && has_many(&[&STREET]),
             names_person: names.iter().any(Name::refers_to_person),
+            names_subject: names.iter().any(|name| name.refers_to_person() && !name.has_among(MAKERS)),
+            has_traits: of_columns().any(|field| {
+                field.profile.filled <= 60 && field.profile.judged().filter(|value| is_trait(value)).count() >= 2
+            }),
             parents: table.columns.iter().filter_map(|column| column.parent).collect(),
             is_narrow: columns.len() <= 6
                 && of_columns().count() == columns.len()

@@ -120,6 +120,10 @@ pub const KEY_COLUMNS: [&str; 3] = [
     "name nm nom nombre naam code type",
 ];
 
+/// Those who make or look after a thing, which is not about them for that.
+pub const MAKERS: &str = "by user usr owner author creator editor admin manager mgr seller vendor assignee operator agent \
+                          lead staff employee emp teacher tutor parent contact autor auteur autore responsable leiter";
+
 /// A work's title can be a person's name.
 pub const TITLES: &str = "title titel titre titulo titolo";
 

@@ -1,3 +1,5 @@
+use std::collections::HashMap;
+
 use arrow::array::{ArrayRef, AsArray};
 use chrono::{Datelike, NaiveDate};
 
@@ -15,7 +17,7 @@ use crate::{Kind, MaskError, Refusal};
 pub static POLICY: Policy = Policy {
     name: "date_shift",
     summary: "Moves a date or timestamp by 1 to `days` days. Text and whole numbers keep their layout, such as \
-              09/03/1984, 9 Mar 1984, 19840309 or Unix time, and a year alone moves by one at least. The time of day \
+              09/03/1984, 9 Mar 1984, 19840309 or Unix time, and a year alone moves by one to three. The time of day \
               stays, and so do infinite dates and placeholders such as 9999-12-31.",
     kinds: &[Kind::Date, Kind::Timestamp, Kind::Text, Kind::Integer, Kind::Decimal],
     one_to_one: false,
@@ -32,6 +34,7 @@ pub static POLICY: Policy = Policy {
             "`earlier` keeps a birth before, and `later` a death after, every date that is not masked.",
         ),
         PolicyOption::new("order", Accepts::Choice(&["dmy", "mdy"]), "How to read a date such as 03/09/1984."),
+        PolicyOption::new("unique", Accepts::Flag, "Keeps different dates different, for a key. It takes no `by`."),
         INVALID,
         SCOPE,
         REPEATABLE,
@@ -46,7 +49,14 @@ fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
     let sign = [("earlier", -1), ("later", 1)].into_iter().find(|(word, _)| *word == direction).map(|(_, sign)| sign);
     // Two shifts that shared a draw would give the real date together.
     let shift = DateShift { days, sign, prf: setup.prf(&format!("date_shift {days} {direction}"))? };
-    if matches!(setup.slot.kind, Kind::Date | Kind::Timestamp) {
+    let is_date = matches!(setup.slot.kind, Kind::Date | Kind::Timestamp);
+    if setup.rule.flag("unique") == Some(true) {
+        if !is_date || setup.rule.text("by").is_some() || setup.rule.flag("repeatable") == Some(false) {
+            let message = "`unique` is for dates and timestamps, with no `by` and no `repeatable: false`";
+            return Err(Refusal::new(message, "leave it out").at("unique"));
+        }
+        return DateKernel::boxed(DateSwap(shift), setup);
+    } else if is_date {
         return DateKernel::boxed(shift, setup);
     }
     let order = if setup.rule.text("order") == Some("mdy") { DateOrder::MonthFirst } else { DateOrder::DayFirst };
@@ -91,6 +101,37 @@ impl Move for DateShift {
             if is_placeholder(day) { 0 } else { sign * (1 + below(draw, self.days as u64) as i64) }
         };
         Ok(self.prf.draw(blocks).into_iter().zip(days).map(step).collect())
+    }
+}
+
+/// Divides the calendar into spans of half the largest shift, and deals the days of each out over its neighbour.
+struct DateSwap(DateShift);
+
+impl Move for DateSwap {
+    fn steps(&self, days: &[i64], _: &[ArrayRef]) -> Result<Vec<i64>, MaskError> {
+        let DateShift { days: most, sign, prf } = &self.0;
+        let (len, mut deals) = ((most + 1) / 2, HashMap::new());
+        let deal = |start: i64| {
+            let draws = prf
+                .draw((start..start + len).map(|day| (u128::from(day as u64) | 0xfe << 120).to_le_bytes()).collect());
+            let mut places: Vec<i64> = (0..len).collect();
+            places.sort_unstable_by_key(|&place| draws[place as usize]);
+            places
+        };
+        let step = |&day: &i64| {
+            // Infinite dates lie outside.
+            if is_placeholder(day) || day.abs() > 1 << 30 {
+                return 0;
+            }
+            let (span, place) = (day.div_euclid(len), day.rem_euclid(len));
+            let dealt = deals.entry(span).or_insert_with(|| deal(span * len))[place as usize];
+            sign.unwrap_or((span ^ 1) - span) * len + dealt - place
+        };
+        Ok(days.iter().map(step).collect())
+    }
+
+    fn is_one_to_one(&self) -> bool {
+        true
     }
 }
 

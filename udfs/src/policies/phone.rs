@@ -153,7 +153,8 @@ fn extension_mark(text: &str) -> usize {
 #[inline(always)]
 pub fn country_code(text: &str) -> Option<CountryCode> {
     let value = text.as_bytes();
-    let start = value.iter().position(|&byte| byte != b' ' && byte != b'(')?;
+    let start =
+        if value.starts_with(b"tel:") { 4 } else { value.iter().position(|&byte| byte != b' ' && byte != b'(')? };
     let (mut end, zeros) = match value[start..] {
         [b'+', ..] => (start + 1, 0),
         [b'0', b'0', ..] if digits::parse(text).is_some() => (start + 2, 2),

@@ -92,3 +92,28 @@ fn bucket_gives_the_start_of_a_period() {
         assert_eq!(masked, [format!("{start}T00:00:00")]);
     }
 }
+
+#[test]
+fn unique_dates_stay_apart_and_within_the_largest_shift() {
+    let days: Vec<i64> = (-2000..2000).collect();
+    for (direction, steps) in [("either", -45..=45), ("earlier", -45..=-1), ("later", 1..=45)] {
+        let rule = format!(r#"date_shift {{"days": 45, "unique": true, "direction": "{direction}"}}"#);
+        let moved = ticks(&masked_array(&rule, &typed(&days, &DataType::Date32)));
+        assert_eq!(distinct(&moved), days.len());
+        assert!(moved.iter().zip(&days).all(|(new, old)| new != old && steps.contains(&(new - old))), "{direction}");
+    }
+}
+
+#[test]
+fn a_year_alone_does_not_move_alike_for_all() {
+    let years: Vec<String> = (1901..2000).map(|year| year.to_string()).collect();
+    let moved = masked(r#"date_shift {"days": 180, "direction": "earlier"}"#, &years);
+    let steps: Vec<i32> = moved.iter().zip(1901..).map(|(new, old)| new.parse::<i32>().unwrap() - old).collect();
+    assert!(distinct(&steps[3..]) == 3 && moved.iter().all(|year| year.as_str() > "1900"), "{steps:?}");
+}
+
+#[test]
+fn ordinals_and_padded_months_are_read() {
+    let rule = r#"date_shift {"days": 1, "direction": "later"}"#;
+    assert_eq!(masked(rule, &["July 21st, 1950", "24 April     1952"]), ["July 22nd, 1950", "25 April     1952"]);
+}

@@ -145,3 +145,39 @@ fn errors_of_filters_and_sql_rules_hold_no_values() {
         assert!(failed.stderr.contains("error"), "{}", failed.stderr);
     }
 }
+
+#[test]
+fn settings_go_by_their_names_and_not_by_their_ids() {
+    let (source, target) = drafted(
+        "CREATE TABLE settings (setting_id serial PRIMARY KEY, setting_name text, setting_value text);
+         INSERT INTO settings (setting_name, setting_value)
+         VALUES ('theme', 'dark'), ('smtp_password', 'canary2canary2'), ('dpo', 'Ruth Canaryson'), ('emergency', '07700 900123')",
+    );
+    lacks(&target, &["canary", "900123"]);
+    source.agrees_with(&target, "SELECT * FROM settings WHERE setting_id = 1");
+}
+
+#[test]
+fn personal_keys_are_masked_and_still_join() {
+    let (source, target) = drafted(
+        "CREATE TABLE citizens (id bigint PRIMARY KEY, last_name text, dob date NOT NULL, birth_day int, UNIQUE (id, dob));
+         CREATE TABLE visits (who bigint, day date, FOREIGN KEY (who, day) REFERENCES citizens (id, dob));
+         CREATE TABLE subscribers (msisdn bigint PRIMARY KEY); CREATE TABLE calls (a bigint);
+         INSERT INTO citizens SELECT 195007311037 + 950037 * n, 'Lee', date '1950-01-01' + 99 * n, 1 + n % 28 FROM generate_series(1, 60) n;
+         INSERT INTO visits SELECT id, dob FROM citizens;
+         INSERT INTO subscribers SELECT 447400123456 + 7919 * n FROM generate_series(1, 60) n; INSERT INTO calls TABLE subscribers",
+    );
+    lacks(&target, &["195008261074", "447400131375"]);
+    source.agrees_with(&target, "SELECT count(*), count(dob), min(birth_day), max(birth_day) FROM citizens");
+    source.agrees_with(&target, "SELECT count(*) FROM calls JOIN subscribers ON a = msisdn");
+}
+
+#[test]
+fn things_that_are_about_a_customer_or_bear_their_surnames_are_masked() {
+    let (_, target) = drafted(
+        "CREATE TABLE customers AS SELECT n id, 'Canary' || chr(97 + n % 26) || 'son' last_name FROM generate_series(1, 60) n;
+         CREATE TABLE projects AS SELECT id, id customer_id, 'needs a kestrel ramp by the ' || id || 'th' description FROM customers;
+         CREATE TABLE products AS SELECT id, '/home/t' || lower(last_name) || '/a.pdf' path FROM customers",
+    );
+    lacks(&target, &["canary", "kestrel"]);
+}
