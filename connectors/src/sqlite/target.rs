@@ -159,7 +159,7 @@ fn conflicts(
         load.conflicts_with(existing, mode, holds_rows, |column| !column.nullable && !fills_itself(column));
     if has_ledger && holds_rows && mode.adds() {
         let query = "SELECT key_fingerprint FROM _veilflow WHERE table_name = ?";
-        let recorded: Option<String> = connection.query_row(query, [name], |row| row.get(0)).optional()?;
+        let recorded: Option<String> = connection.query_row(query, [name], |row| row.get(0)).optional()?.flatten();
         concerns.extend(work.mask_conflict(
             load,
             format_args!("the target's table {}", existing.name),

@@ -65,6 +65,12 @@ fn is_identifier(profile: &Profile) -> bool {
         || !profile.is_time() && !profile.is_plain_words() && profile.any(|value| value.len() > 3)
 }
 
+/// A weak password is an everyday word.
+fn could_be_secret(profile: &Profile) -> bool {
+    is_identifier(profile)
+        || profile.shape == Shape::Text && !profile.is_closed() && profile.any(|value| value.len() > 5)
+}
+
 fn is_long_number(profile: &Profile) -> bool {
     has_digits(profile, 6)
 }
@@ -101,7 +107,7 @@ pub static SECRET: Category = Category {
             pinnumber securitycode securityword memorableword memorableinfo secanswer secans challengeanswer \
             recoverykey recoveryphrase seedphrase bcrypt",
     person_terms: "clave tok tkn verifier creds sessid ww mfa answerhash psk puk kw",
-    ..of("passwords, keys or tokens", Anywhere, is_identifier, &["hash", SCRAMBLE])
+    ..of("passwords, keys or tokens", Anywhere, could_be_secret, &["hash", SCRAMBLE])
 };
 pub static EMAIL: Category = Category {
     terms: "email* emails mail emailaddr* mailaddress* mailadres* courriel* correo* mel eml emladdr epost \
@@ -134,7 +140,7 @@ pub static PHONE: Category = Category {
             contactnum smsnumber smsno durchwahl mobilnr mobilnummer* mobilfunk* funknummer festnetznummer natel \
             notfallnummer numtel notel numerotel numportable telecopie moviles nummovil numcell telefonino recapitotel \
             mobielnr mobielnummer gsmnr gsmnummer noodnummer vastnummer",
-    person_terms: "mbl mobl mov movl cel cellul port fixe fijo fisso ani dnis anumber bnumber caller callee dialled \
+    person_terms: "mbl mobl mov movl cel cellul fixe fijo fisso ani dnis anumber bnumber caller callee dialled \
                    dialed ddi rufn tfn",
     ..of("phone numbers", Locating, is_long_number, &["phone"])
 };

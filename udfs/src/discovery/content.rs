@@ -141,6 +141,8 @@ pub fn is_street(value: &str) -> bool {
         ["straße", "strasse", "str", "weg", "platz", "gasse", "allee", "straat", "laan", "gracht", "plein"];
     let is_street_word = |word: &str| is_among(WORDS, word) || ENDINGS.iter().any(|end| word.ends_with(end));
     value.len() < 100
+        && !value.contains('\n')
+        && value.split(' ').count() <= 10
         && value.contains(' ')
         && value.contains(|c: char| c.is_ascii_digit())
         && value.to_lowercase().split([' ', ',', '.']).any(is_street_word)
@@ -202,7 +204,9 @@ fn are_sexes(profile: &Profile) -> bool {
 fn name_words(value: &str) -> Option<Vec<&str>> {
     let words: Vec<&str> = value.split([' ', ',']).filter(|word| !word.is_empty() && !is_title(word)).take(6).collect();
     let is_part = |word: &&str| {
-        word.chars().all(|c| c.is_alphabetic() || "-'’.".contains(c))
+        let has_extension = word.split_once('.').is_some_and(|(_, end)| end.starts_with(char::is_lowercase));
+        !has_extension
+            && word.chars().all(|c| c.is_alphabetic() || "-'’.".contains(c))
             && (word.starts_with(char::is_uppercase) || is_particle(word))
     };
     ((2..=5).contains(&words.len()) && words.iter().all(is_part)).then_some(words)

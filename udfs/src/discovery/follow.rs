@@ -11,6 +11,8 @@ use super::{Subject, finds, is_common_word};
 use crate::text::plain_letters;
 use crate::{Fingerprint, Fingerprints, Kind, Letters};
 
+const MOST_STEPS: usize = 4;
+
 /// A table's index, and that of one of its fields.
 pub type FieldId = (usize, usize);
 
@@ -28,7 +30,7 @@ fn hashes(field: &Field) -> impl Iterator<Item = u64> {
 }
 
 fn is_masked(field: &Field) -> bool {
-    field.ruled == Ruled::Masked || field.ruled == Ruled::No && field.suspicion.is_some()
+    field.ruled == Ruled::Masked(true) || field.ruled != Ruled::Kept && field.suspicion.is_some()
 }
 
 /// Clears what was only not known to be harmless, where it repeats the labels or keys of things, as the title of an
@@ -40,7 +42,8 @@ pub fn clear_repeats_of_things(tables: &mut [TableProfile], subjects: &[Subject]
     labels.extend(names.filter_map(|name| Some(Fingerprint::of(name, &mut Letters::default())?.hash)));
     for (table, field) in ids(tables) {
         let field = &tables[table].fields[field];
-        if field.suspicion.is_none() && (field.is_key || subjects[table] == Subject::Things && field.profile.is_text())
+        let is_parent_key = field.is_key && tables[table].parents[field.column].is_none();
+        if field.suspicion.is_none() && (is_parent_key || subjects[table] == Subject::Things && field.profile.is_text())
         {
             labels.extend(hashes(field));
         }
@@ -58,6 +61,7 @@ pub fn clear_repeats_of_things(tables: &mut [TableProfile], subjects: &[Subject]
         let Some(Suspicion { category, is_sure: false, .. }) = field.suspicion else { continue };
         let is_wordy = field.profile.any(|value| value.contains(char::is_alphabetic) || value.len() >= 6);
         let repeats = is_wordy
+            && !field.is_key
             && 10 * hashes(field).filter(|hash| labels.contains(hash)).count() >= 9 * hashes(field).count().max(1);
         let is_key = parent.is_some_and(|parent| subjects[parent] == Subject::Things)
             || key_names.contains(&field.name.words.concat());
@@ -182,8 +186,26 @@ impl Index {
 
 /// Gives a rule to each field that repeats the values of a masked one. Returns each that is a copy, with its origin.
 pub fn follow(tables: &mut [TableProfile], subjects: &[Subject]) -> HashMap<FieldId, FieldId> {
-    let (index, mut origins) = (Index::new(tables), HashMap::new());
-    for id in ids(tables) {
+    let (count, mut origins) = (
+        |tables: &[TableProfile]| {
+            tables.iter().flat_map(|table| &table.fields).filter(|field| is_masked(field)).count()
+        },
+        HashMap::new(),
+    );
+    // A copy of a copy needs a rule too, or `check` would refuse the draft.
+    for _ in 0..MOST_STEPS {
+        let before = count(tables);
+        follow_once(tables, subjects, &mut origins);
+        if count(tables) == before {
+            break;
+        }
+    }
+    origins
+}
+
+fn follow_once(tables: &mut [TableProfile], subjects: &[Subject], origins: &mut HashMap<FieldId, FieldId>) {
+    let (index, known) = (Index::new(tables), origins.clone());
+    for id in ids(tables).into_iter().filter(|id| !known.contains_key(id)) {
         let (field, subject) = (&tables[id.0].fields[id.1], subjects[id.0]);
         let category_of = |(table, field): FieldId| {
             tables[table].fields[field].suspicion.as_ref().map_or(&OPEN_CODE, |found| found.category)
@@ -251,5 +273,4 @@ pub fn follow(tables: &mut [TableProfile], subjects: &[Subject]) -> HashMap<Fiel
         let evidence = format!("as it repeats values of {} in {}", source, table.name);
         tables[id.0].fields[id.1].suspicion = Some(Suspicion { category, evidence, is_sure });
     }
-    origins
 }

@@ -47,6 +47,9 @@ pub struct Case<'a> {
 
 impl Case<'_> {
     pub fn judge(&self) -> Option<Suspicion> {
+        if self.profile.shape == Shape::Text && self.profile.all(|value| !value.contains(char::is_alphanumeric)) {
+            return None;
+        }
         let suspicion = self.by_evidence().or_else(|| match self.subject {
             // A setting has one value, which is too few to tell a column by.
             Subject::Things if self.owners.len() > 1 && self.profile.distinct == 1 => self.of_setting(),
@@ -394,6 +397,7 @@ impl Case<'_> {
             _ if self.topic.is_health && self.could_be_trait() || !self.is_key && self.has_trait_values() => {
                 Some(if profile.is_closed() { &OPEN_TRAIT } else { self.open_text() })
             }
+            _ if profile.distinct == 1 && profile.all(|value| value.len() <= 2) => None,
             _ if self.name.has_among(VERSIONS) && is_short && !could_be_names => None,
             _ if self.is_named_harmless()
                 || self.name.role == Some(Role::Time)

@@ -65,6 +65,11 @@ impl Shared {
             rules.insert(0, "uuid".into());
         }
         rules.push("format_preserving".into());
+        // An array of several dimensions cannot be read in parts.
+        if field.slot.kind == Kind::Other && field.profile.any(|value| value.starts_with("{{") || value.contains("]={"))
+        {
+            rules = vec!["set_null".into(), json!({"policy": "constant", "value": "{}"})];
+        }
         let with_options = |rule: Value| {
             let mut rule = Rule::from_value(&rule).ok()?;
             let options = match rule.policy().name {

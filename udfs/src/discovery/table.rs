@@ -27,7 +27,8 @@ use crate::{Kind, Rule, Slot};
 pub enum Ruled {
     No,
     Kept,
-    Masked,
+    /// With whether its rule is one for values that single a person out.
+    Masked(bool),
 }
 
 pub struct Field {
@@ -180,7 +181,7 @@ pub fn names_of(path: &[Step], column: &str) -> (Name, Vec<Name>) {
 }
 
 fn ruled(rule: Option<&Rule>) -> Ruled {
-    rule.map_or(Ruled::No, |rule| if rule.is_keep() { Ruled::Kept } else { Ruled::Masked })
+    rule.map_or(Ruled::No, |rule| if rule.is_keep() { Ruled::Kept } else { Ruled::Masked(rule.hides_identifiers()) })
 }
 
 impl Field {

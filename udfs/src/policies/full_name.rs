@@ -1,7 +1,7 @@
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 
 use super::{first_name, last_name};
-use crate::person_name::{is_given_name, is_initial, is_title};
+use crate::person_name::{is_given_name, is_initial, is_particle, is_title};
 use crate::policy::{Accepts, Example, Kernel, Masked, Policy, PolicyOption, REPEATABLE, SCOPE, Setup};
 use crate::text::{cut, exact_text, rewrite, unpadded_rows};
 use crate::words::{KEEP_LENGTH, LOCALE, Picker};
@@ -81,7 +81,7 @@ impl<'a> Parts<'a> {
             let start = starts.find(|&start| {
                 name[start..]
                     .split_once(char::is_whitespace)
-                    .is_none_or(|(word, _)| !is_initial(word) && !is_given_name(word))
+                    .is_none_or(|(word, _)| is_particle(word) || !is_initial(word) && !is_given_name(word))
             });
             let (given, family) = name.split_at(start.unwrap_or(name.len()));
             Self { given: given.trim_end(), family: family.trim_start(), separator: None }

@@ -7,7 +7,7 @@ use crate::{Kind, MaskError};
 
 pub static POLICY: Policy = Policy {
     name: "prose",
-    summary: "Replaces text with filler of about its length. Nothing stays but its line breaks and its HTML tags, \
+    summary: "Replaces text with filler of about its length. Nothing stays but its line breaks and its HTML tags and WordPress blocks, \
               without their attributes.",
     kinds: &[Kind::Text],
     one_to_one: false,
@@ -141,14 +141,21 @@ impl Filler {
     }
 }
 
-/// The length of the HTML tag at the start of `text`, and how much of it to keep: `<p` of `<p class="x">`.
-fn tag_at(text: &str) -> Option<(usize, usize)> {
+/// The length of the markup at the start of `text`, and the two parts of it to keep: `<p` and `>` of `<p class="x">`.
+fn markup_at(text: &str) -> Option<(usize, [&str; 2])> {
     const LONGEST_TAG: usize = 2000;
+    let end = || Some(text.bytes().take(LONGEST_TAG).position(|byte| byte == b'>')? + 1);
+    // WordPress marks its blocks with comments.
+    if let Some(name) = text.strip_prefix("<!-- wp:").or(text.strip_prefix("<!-- /wp:")) {
+        let (len, end) =
+            (name.bytes().take_while(|byte| byte.is_ascii_lowercase() || b"/-".contains(byte)).count(), end()?);
+        let closer = if text[..end].ends_with("/-->") { " /-->" } else { " -->" };
+        return Some((end, [&text[..start_in(text, name) + len], closer]));
+    }
     let name = text.strip_prefix("</").or(text.strip_prefix('<'))?;
     let len = name.bytes().take_while(u8::is_ascii_alphanumeric).count();
     let is_tag = name[len..].starts_with([' ', '>', '/']) && is_html_tag(&name[..len]);
-    let end = is_tag.then(|| text.bytes().take(LONGEST_TAG).position(|byte| byte == b'>'))??;
-    Some((end + 1, text.len() - name.len() + len))
+    Some((is_tag.then(end)??, [&text[..start_in(text, name) + len], ">"]))
 }
 
 impl Kernel for Prose {
@@ -159,10 +166,10 @@ impl Kernel for Prose {
         let masked = rewrite(values, |row, value, text| {
             let (start, mut filler, mut done) = (text.len(), Filler(draws[row] as u64), 0);
             for at in memchr::memchr2_iter(b'\n', b'<', value.as_bytes()) {
-                let kept = if value.as_bytes()[at] == b'\n' { Some((1, 1)) } else { tag_at(&value[at..]) };
+                let kept = if value.as_bytes()[at] == b'\n' { Some((1, ["\n", ""])) } else { markup_at(&value[at..]) };
                 let Some((len, kept)) = kept.filter(|_| at >= done) else { continue };
                 filler.replace(&value[done..at], text);
-                text.extend([&value[at..at + kept], if len > 1 { ">" } else { "" }]);
+                text.extend(kept);
                 done = at + len;
             }
             filler.replace(&value[done..], text);

@@ -42,6 +42,12 @@ fn prose_keeps_no_word_and_no_attribute() {
 }
 
 #[test]
+fn prose_keeps_the_blocks_of_wordpress_without_their_settings() {
+    let blocks = r#"<!-- wp:quote {"by":"Okafor"} --><!-- wp:more /--><!-- /wp:quote -->"#;
+    assert_eq!(one("prose", blocks), "<!-- wp:quote --><!-- wp:more /--><!-- /wp:quote -->");
+}
+
+#[test]
 fn reserved_addresses_are_unique_and_fit() {
     let addresses: Vec<String> = (0..20_000).map(|n| format!("ruth.lee{n}@example.org")).collect();
     let masked = apply(&mask(r#"email {"domain": "reserved"}"#, &varchar(30)), &addresses);
@@ -58,4 +64,12 @@ fn dates_in_text_and_numbers_keep_their_layout() {
             .map(|text| chrono::NaiveDate::parse_from_str(text, layout).unwrap());
         assert!((1..=30).contains(&(after - before).num_days().abs()), "{value}");
     }
+}
+
+#[test]
+fn a_full_name_agrees_with_its_parts() {
+    assert_eq!(
+        one("full_name", "Dr Ana van der Meer"),
+        format!("{} {}", one("first_name", "Ana"), one("last_name", "van der Meer"))
+    );
 }

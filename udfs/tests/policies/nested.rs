@@ -95,7 +95,7 @@ fn an_unlisted_path_that_looks_personal_fails_whenever_it_is_met() {
         (r#"{"l": [{"to": "canary@example.org"}]}"#, "`l[*].to`"),
         (r#"{"password": "canary"}"#, "`password`"),
         (r#"{"first name": "Canary"}"#, "first name"),
-        (r#"{"by": {"canary@example.org": 1}}"#, "`by`"),
+        (r#"{"by": {"canary@example.org": 1}}"#, "`by.*`"),
     ] {
         let mask = mask(r#"json {"paths": {"s": "redact"}}"#, &Slot::text());
         assert_eq!(apply(&mask, &[r#"{"due date": "soon", "s": "x"}"#]), [r#"{"due date": "soon", "s": "*"}"#]);

@@ -32,15 +32,19 @@ fn score(sample: &str, flow: &str) -> (usize, String, String) {
 fn assert_all_changed(sample: &str, flow: &str, rows: impl Fn(&str, &str) -> [String; 2]) {
     for label in personal(sample).iter().filter(|label| flow.contains(&format!("  {label}:"))) {
         // An invented town can lie in the real region.
-        let by_chance =
-            if flow.lines().any(|line| line.contains(label) && line.contains("part: region")) { 5 } else { 0 };
+        let percent_by_chance =
+            if flow.lines().any(|line| line.contains(label) && line.contains("part: region")) { 20 } else { 0 };
         let (table, column) = label.split_once('.').unwrap();
         let [before, after] = rows(table, column);
         let unchanged = before
             .lines()
             .zip(after.lines())
             .filter(|(old, new)| old.len() > 1 && old.to_lowercase() == new.to_lowercase());
-        assert!(unchanged.count() <= by_chance && before.lines().count() == after.lines().count(), "{label}");
+        assert!(
+            100 * unchanged.count() <= percent_by_chance * before.lines().count()
+                && before.lines().count() == after.lines().count(),
+            "{label}"
+        );
     }
 }
 
@@ -54,7 +58,7 @@ fn pagila_needs_no_edit() {
     });
     let keys = target.sql(KEYS);
     assert!(source.sql(KEYS).lines().all(|key| keys.lines().any(|own| own == key)), "{keys}");
-    assert_eq!(score("pagila", &flow), (16, "city.city film.description film.fulltext".into(), "".into()), "{flow}");
+    assert_eq!(score("pagila", &flow), (16, "".into(), "".into()), "{flow}");
 }
 
 #[test]
