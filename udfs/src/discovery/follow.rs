@@ -152,6 +152,15 @@ impl Index {
         is_beyond_chance.then_some(origin)
     }
 
+    /// The field of a child table that has all this one's values, as the titles of a wiki's pages have its first page.
+    fn named_child(&self, tables: &[TableProfile], (table, field): FieldId) -> Option<FieldId> {
+        let field = &tables[table].fields[field];
+        let mut origins = hashes(field).map(|hash| self.whole.get(&hash).copied());
+        let origin = origins.next().filter(|_| field.profile.shape == Shape::Text && field.suspicion.is_none())??;
+        (origins.all(|other| other == Some(origin)) && tables[origin.0].parents.contains(&Some(table)))
+            .then_some(origin)
+    }
+
     /// The field whose surnames stand in many of this one's values, with or without an initial before them.
     fn origin_of_surnames(&self, field: &Field) -> Option<FieldId> {
         let find = |word: String| self.surnames.get(&word).or_else(|| self.surnames.get(word.get(1..)?));
@@ -215,6 +224,7 @@ fn follow_once(tables: &mut [TableProfile], subjects: &[Subject], origins: &mut 
             && (field.is_key || field.name.role == Some(Role::Id))
             && !field.profile.most(|value| value.len() >= 7);
         let most = index.origin_of_most(id, field).filter(|_| subject != Subject::Things && !is_surrogate);
+        let most = most.or_else(|| index.named_child(tables, id));
         if let Some(found) = field.suspicion.as_ref().filter(|found| found.is_sure && *found.category != MENTIONS) {
             origins.extend(most.filter(|&origin| category_of(origin) == found.category).map(|origin| (id, origin)));
             continue;

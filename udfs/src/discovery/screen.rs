@@ -41,8 +41,8 @@ const NUMBERED: [Numbered; 9] = [
 ];
 
 static NUMBERS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
-    let compile = |(_, pattern, _): &Numbered| Regex::new(&format!(r"(?-u)(?:{pattern})\b"));
-    NUMBERED.iter().map(compile).collect::<Result<_, _>>().expect("the patterns are constants")
+    let compile = |(_, pattern, _): &Numbered| Regex::new(&format!(r"(?-u)(?:{pattern})\b")).expect("it is a constant");
+    NUMBERED.iter().map(compile).collect()
 });
 static EMAILS: LazyLock<Regex> = LazyLock::new(|| Regex::new(finder::EMAIL_PATTERN).expect("it is a constant"));
 static SECRETS: LazyLock<Regex> =

@@ -54,8 +54,8 @@ pub fn is_common_word(word: &str) -> bool {
 }
 
 /// Words of software that a dictionary lacks.
-const TECHNICAL: &str = "admin administrator anonymous analytics android api app async auth avatar backend blog boolean \
-    browser chat checkbox checkout chrome cms config cron css csv dashboard datetime desktop dev dropdown edge email \
+const TECHNICAL: &str = "admin administrator anonymous analytics android api app asc async auth avatar backend blog boolean \
+    browser chat checkbox checkout chrome cms config cron css csv dashboard datetime desc desktop dev dropdown edge email \
     emails firefox frontend homepage html http https inbox ios javascript json linux login logout macos markdown meta \
     metadata moderator newsletter null offline onboarding online password pdf permalink plugin plugins popup postmaster \
     png jpeg jpg preview query readonly refund refunded repo safari sidebar signin signup sms sql subscriber superuser \
