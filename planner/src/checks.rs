@@ -212,13 +212,23 @@ impl<'a> Trial<'a> {
         let values = self.sample.values(column);
         let row: Vec<ArrayRef> =
             rule.row_columns().filter_map(|(_, name)| Some(self.sample.values(find_column(table, name)?))).collect();
-        let mut columns = self.masked.clone();
+        let (mut columns, mut turn) = (self.masked.clone(), 13 * column);
         // Several keys, as the run's is not known.
         for key in ["a", "b", "c", "d"].into_iter().filter_map(|letter| Key::from_secret(&letter.repeat(32)).ok()) {
             let masked = match Mask::new(&rule, &slot_for(&rule, &table.columns[column]), &key) {
                 Ok(mask) => mask.apply(&values, &row).ok(),
-                // A shuffle.
-                Err(_) => take(&values, &UInt32Array::from_iter_values((0..values.len() as u32).rev()), None).ok(),
+                // A shuffle, which moves each column in a way of its own.
+                Err(_) => {
+                    turn += 1;
+                    take(
+                        &values,
+                        &UInt32Array::from_iter_values(
+                            (0..values.len()).map(|row| ((row + turn) % values.len()) as u32),
+                        ),
+                        None,
+                    )
+                    .ok()
+                }
             };
             let Some(masked) = masked.filter(|masked| masked.len() == columns[column].len()) else { return true };
             columns[column] = masked;

@@ -80,7 +80,6 @@ impl Discoverer<'_> {
                 name: table.name.name.clone(),
                 columns: table.columns.iter().enumerate().map(column).collect(),
                 is_named_by_first_row: table.has_guessed_header,
-                is_whole: sample.is_whole,
             })
         };
         let profile = async |place: usize| {

@@ -62,7 +62,7 @@ pub struct Sample {
     /// Columns that are read apart, as blobs are, need not have the same rows.
     batches: Vec<RecordBatch>,
     /// Whether it has every row.
-    pub is_whole: bool,
+    is_whole: bool,
 }
 
 /// A sample ends with the batch that takes it past this.

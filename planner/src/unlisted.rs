@@ -204,8 +204,9 @@ pub fn watch_udf(label: String, data_type: arrow::datatypes::DataType) -> Scalar
     let screen = Screen::default();
     let watch = move |arguments: &[ColumnarValue]| {
         let Some((_, sighting)) = screen.check(&arguments[0].to_array(1)?) else { return Ok(arguments[0].clone()) };
-        let help =
-            format!("add `{}` under `mask`, or `keep` if it is safe to copy", yaml::line(&label, &"prose".into()));
+        let help = format!(
+            "give {label} a rule under `mask`: `prose` for text, `json` for documents, or `keep` if it is safe to copy"
+        );
         Err(to_datafusion(Error::new(format!("{label} has no rule, and {sighting}"), help)))
     };
     create_udf("check_unlisted", vec![data_type.clone()], data_type, Volatility::Volatile, Arc::new(watch))

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{LazyLock, OnceLock};
 
+use crate::cipher::SMALLEST_FF1_DOMAIN;
 use crate::digits::POWERS_OF_TEN;
 
 pub const MOST_DIGITS: usize = 18;
@@ -94,13 +95,28 @@ pub struct NumberingPlan {
     classes: Vec<Class>,
 }
 
-/// A number's place in its class.
+/// A number's place in its class, or in its part of a small one.
 #[derive(Clone, Copy)]
 pub struct Place {
     class: u32,
+    /// How many numbers of the class come before its part.
+    skipped: u64,
     pub rank: u64,
     pub class_size: u64,
     pub is_valid: bool,
+}
+
+/// The cipher keeps a table for each size of small domain, so a small class is divided into parts of a few sizes: 1, 2,
+/// 4 or 8 times a power of ten. Returns the ranks of the part that has `rank`.
+#[inline]
+fn part_with(rank: u64, class_size: u64) -> Range<u64> {
+    let mut part = 0..if u128::from(class_size) < SMALLEST_FF1_DOMAIN { 0 } else { class_size };
+    while part.end <= rank {
+        let left = class_size - part.end;
+        let unit = POWERS_OF_TEN[left.ilog10() as usize];
+        part = part.end..part.end + (unit << (left / unit).ilog2());
+    }
+    part
 }
 
 impl NumberingPlan {
@@ -160,13 +176,21 @@ impl NumberingPlan {
         let runs = &self.runs_by_length[len];
         let run = runs[runs.partition_point(|run| run.first <= number) - 1];
         let Class { size, is_valid, .. } = self.classes[run.class as usize];
-        Place { class: run.class, rank: run.rank + number - run.first, class_size: size, is_valid }
+        let rank = run.rank + number - run.first;
+        let part = part_with(rank, size);
+        Place {
+            class: run.class,
+            skipped: part.start,
+            rank: rank - part.start,
+            class_size: part.end - part.start,
+            is_valid,
+        }
     }
 
     /// The number with this rank in the class of `place`.
     #[inline]
     pub fn number(&self, place: Place, rank: u64) -> u64 {
-        let runs = &self.classes[place.class as usize].runs;
+        let (runs, rank) = (&self.classes[place.class as usize].runs, place.skipped + rank);
         let run = runs[runs.partition_point(|run| run.rank <= rank) - 1];
         run.first + rank - run.rank
     }

@@ -11,7 +11,7 @@ use aes::Aes256;
 use aes::cipher::{Array, BlockCipherEncrypt, KeyInit, consts::U16};
 
 pub use numerals::{NumeralReader, NumeralWriter, Numerals};
-pub use permutation::{Permutation, Point};
+pub use permutation::{Permutation, Point, SMALLEST_FF1_DOMAIN};
 pub use prf::{Entropy, Prf, below};
 pub use wide::widest;
 

@@ -9,7 +9,7 @@ use super::{Direction, aes, below, encipher, widest};
 use crate::key::Subkey;
 
 /// NIST allows FF1 from this many values up.
-const SMALLEST_FF1_DOMAIN: u128 = 1_000_000;
+pub const SMALLEST_FF1_DOMAIN: u128 = 1_000_000;
 
 /// A value in `0..size`. Each tweak gives another permutation, except in small domains.
 #[derive(Clone, Copy, Debug)]

@@ -77,22 +77,35 @@ impl Case<'_> {
                 true => sure(self.open_text(), "by a sampled value"),
                 false => sure(&MENTIONS, "by a sampled value"),
             },
-            None if self.subject == Subject::People && self.has_stray_person() => unsure(&OPEN_TEXT),
+            None if self.has_stray_person() => unsure(&OPEN_TEXT),
             other => other,
         }
     }
 
-    /// Whether some value among codes names a person, a street or a phone.
+    /// Whether a person, a street or a phone stands in a longer value: in one where the table is about people, and
+    /// elsewhere in most.
     fn has_stray_person(&self) -> bool {
-        let is_stray = |value: &str| {
-            let words: Vec<&str> = value.split(' ').collect();
-            let mut pairs = words.windows(2).map(|pair| pair.join(" "));
-            words.len() > 2 && (is_street(value) || pairs.any(|pair| is_full_name(&pair) || is_phone(&pair)))
+        let has_contact = |value: &str| {
+            let parts = || value.split([',', ';']).map(str::trim);
+            let has_phone = |part: &str| {
+                part.find(|c: char| c.is_ascii_digit() || c == '+').is_some_and(|at| is_phone(&part[at..]))
+            };
+            value.split(' ').count() > 2 && parts().any(has_phone)
         };
-        self.profile.shape == Shape::Text
+        let is_stray = |value: &str| {
+            let words: Vec<&str> = value.split([' ', '_', '.']).collect();
+            let has_owner = words.iter().filter_map(|word| word.strip_suffix("'s")).any(is_given_name);
+            has_owner
+                || has_contact(value)
+                || words.len() > 2 && (is_street(value) || words.windows(2).any(|pair| is_full_name(&pair.join(" "))))
+        };
+        matches!(self.profile.shape, Shape::Text | Shape::Prose)
             && !self.is_key
-            && self.name.role != Some(Role::Label)
-            && self.profile.any(is_stray)
+            && if self.subject == Subject::People {
+                self.profile.any(is_stray)
+            } else {
+                self.profile.share(50, has_contact)
+            }
     }
 
     fn is_shared(&self) -> bool {

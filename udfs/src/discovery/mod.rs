@@ -41,8 +41,6 @@ pub struct TableSample {
     pub columns: Vec<ColumnSample>,
     /// Whether the names of its columns come from a row that could hold values instead.
     pub is_named_by_first_row: bool,
-    /// Whether it has every row.
-    pub is_whole: bool,
 }
 
 pub struct ColumnSample {
@@ -155,9 +153,11 @@ fn judge_table(table: &mut TableProfile, subject: Subject, trait_lists: &[bool])
     }
     for (column, (name, layout)) in table.columns.iter().enumerate() {
         let is_document = layout.as_ref().is_some_and(|layout| layout.key_column.is_none());
+        let has_email = || table.fields.iter().any(|field| field.column == column && field.holds(&EMAIL));
         if is_document
-            && subject != Subject::Things
-            && (identities[column] > 0 || Name::read(name).has(&vocabulary::PEOPLE))
+            && (identities[column] > 0
+                || has_email()
+                || subject != Subject::Things && Name::read(name).has(&vocabulary::PEOPLE))
         {
             subjects[column] = Subject::People;
         }
@@ -256,7 +256,7 @@ fn verdict(table: &TableProfile, column: usize, subject: Subject, fields: Vec<(&
         rule,
         unlisted: unlisted.collect(),
         kept,
-        needs_watch: subject == Subject::People && !table.is_whole,
+        needs_watch: subject == Subject::People,
         clearance,
     })
 }

@@ -160,7 +160,11 @@ fn suspects(texts: &StringArray) -> Vec<usize> {
             from = offsets[row + 1] as usize;
         }
     };
-    add_rows_with(&|bytes| memchr::memchr3(b'@', b'%', b'\\', bytes));
+    add_rows_with(&|bytes| {
+        let is_escape =
+            |at: usize| bytes.get(at + 1..at + 3).is_some_and(|code| code.iter().all(u8::is_ascii_hexdigit));
+        memchr::memchr3_iter(b'@', b'%', b'\\', bytes).find(|&at| bytes[at] != b'%' || is_escape(at))
+    });
     add_rows_with(&|bytes| SECRET_MARKS.find(bytes).map(|found| found.start()));
     let mut from = start;
     // Stretches of values with no digit are passed over whole.
@@ -224,7 +228,8 @@ fn has_number(bytes: &[u8], start: usize, end: usize) -> bool {
             | capitals & six >> 2 & capital >> 8
             | six & digit >> 6 & (capital >> 7 | dash >> 7 & capital >> 8)
             | run(capital, 6) & two >> 6 & capital >> 8;
-        let has_odd_dashes = digit.count_ones() >= 6 && bits(0xc2, 0xc2) | bits(0xe2, 0xe2) != 0;
+        let has_odd_dashes = digit.count_ones() >= 6
+            && bits(0xc2, 0xc2) & bits(0xa0, 0xa0) >> 1 | bits(0xe2, 0xe2) & bits(0x80, 0x88) >> 1 != 0;
         grouped | lettered | six & six >> 6 & digit >> 12 | plus & digit >> 1 & !(bits(b':', b':') >> 3) != 0
             || has_odd_dashes
     };

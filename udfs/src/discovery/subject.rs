@@ -78,8 +78,14 @@ pub struct Clues {
 }
 
 impl Clues {
+    /// A tool that finds its records changed runs its migrations again.
+    fn is_of_migrations(&self) -> bool {
+        self.name.has_among("databasechangelog flyway alembic migrations")
+    }
+
     fn head(&self) -> Option<Head> {
         match head(&self.name) {
+            _ if self.is_of_migrations() => Some(Head::Thing),
             None if self.has_companies => Some(Head::Thing),
             // A name can mislead, and few things have each an address or a number of their own to be reached at.
             Some(Head::Thing | Head::List) if self.is_directory && !self.has_companies => None,
@@ -108,7 +114,8 @@ pub fn subjects(tables: &[&Clues]) -> Vec<Subject> {
             .iter()
             .any(|list| tables[table].name.words.first().is_some_and(|word| list.is_in(word)))
             && children[table].is_empty()
-            && !tables[table].is_short;
+            && !tables[table].is_short
+            && !tables[table].is_of_migrations();
         match heads[table] {
             Some(Head::Person | Head::Belonging) => true,
             Some(Head::Thing | Head::List) => has_identities || is_record || names_person && takes_after_parents(table),

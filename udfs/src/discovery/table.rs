@@ -60,7 +60,6 @@ pub struct TableProfile {
     pub(super) fields: Vec<Field>,
     pub(super) clues: Clues,
     pub(super) name: String,
-    pub(super) is_whole: bool,
     /// Each row's first and last name together.
     pub(super) full_names: Vec<String>,
     /// For each column, the table that it refers to.
@@ -267,6 +266,15 @@ impl TableProfile {
             of_columns()
                 .any(|field| field.profile.distinct > 40 && categories.iter().any(|category| field.holds(category)))
         };
+        // As `item_type` and `item_id` refer to a `User` in Rails.
+        let is_polymorphic = of_columns().any(|field| {
+            let Some((last, stem)) = field.name.words.split_last().filter(|(_, stem)| !stem.is_empty()) else {
+                return false;
+            };
+            last == "type"
+                && names.iter().any(|name| name.role == Some(Role::Id) && name.words.starts_with(stem))
+                && field.profile.any(|value| Name::read(value).words.last().is_some_and(|word| PEOPLE.has(word)))
+        });
         let clues = Clues {
             has_identities: of_columns().any(|field| {
                 field.reach() == Some(Reach::Identity)
@@ -286,8 +294,9 @@ impl TableProfile {
             is_directory: has_many(&[&EMAIL, &PHONE])
                 || has_many(&[&FIRST_NAME, &LAST_NAME])
                 || has_many(&[&FULL_NAME]) && has_many(&[&STREET]),
-            names_person: names.iter().any(Name::refers_to_person),
-            names_subject: names.iter().any(|name| name.refers_to_person() && !name.has_among(MAKERS)),
+            names_person: is_polymorphic || names.iter().any(Name::refers_to_person),
+            names_subject: is_polymorphic
+                || names.iter().any(|name| name.refers_to_person() && !name.has_among(MAKERS)),
             has_traits: of_columns().any(|field| {
                 field.profile.filled <= 60 && field.profile.judged().filter(|value| is_trait(value)).count() >= 2
             }),
@@ -302,7 +311,6 @@ impl TableProfile {
         Self {
             full_names: full_names(table, &fields, room),
             name: table.name.clone(),
-            is_whole: table.is_whole,
             columns,
             fields,
             clues,

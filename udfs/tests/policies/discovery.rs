@@ -22,10 +22,7 @@ fn table(name: &str, columns: &[(&str, ArrayRef)]) -> TableProfile {
         rule: None,
     };
     let columns = columns.iter().map(column).collect();
-    TableProfile::new(
-        &TableSample { name: name.into(), columns, is_named_by_first_row: false, is_whole: true },
-        1 << 20,
-    )
+    TableProfile::new(&TableSample { name: name.into(), columns, is_named_by_first_row: false }, 1 << 20)
 }
 
 /// The policy for each column of the last table, or `-`.

@@ -181,3 +181,23 @@ fn things_that_are_about_a_customer_or_bear_their_surnames_are_masked() {
     );
     lacks(&target, &["canary", "kestrel"]);
 }
+
+#[test]
+fn what_refers_to_a_user_by_type_and_id_is_theirs_and_migrations_are_nobodys() {
+    let (source, target) = drafted(
+        "CREATE TABLE versions AS SELECT 'User' item_type, n item_id, E'---\nname: Zed Canary' || chr(97 + n % 26) || E'\n' AS object
+             FROM generate_series(1, 40) n;
+         CREATE TABLE flyway_schema_history AS SELECT n installed_rank, 'V' || n || '__add_kestrels.sql' script FROM generate_series(1, 70) n",
+    );
+    lacks(&target, &["canary"]);
+    source.has_same_rows(&target, "flyway_schema_history");
+}
+
+#[test]
+fn shuffles_do_not_break_a_check_of_two_columns() {
+    let (source, target) = drafted(
+        "CREATE TABLE patients (gender text, diagnosis text, CHECK (gender = 'f' OR diagnosis <> 'O09.9'));
+         INSERT INTO patients SELECT (ARRAY['f', 'm', 'm'])[1 + n % 3], (ARRAY['O09.9', 'E11.9', 'I10.0'])[1 + n % 3] FROM generate_series(1, 90) n",
+    );
+    source.agrees_with(&target, "SELECT count(*) FROM patients");
+}
