@@ -171,13 +171,13 @@ fn what_cannot_be_kept_up_is_refused_before_any_write() {
 #[test]
 fn a_harmless_looking_new_column_waits_for_its_rule_through_any_edit() {
     let (replica, source, target) = begun(PEOPLE, RULES);
-    source.sql("ALTER TABLE person ADD x int DEFAULT 7");
+    source.sql("ALTER TABLE person ADD qty int DEFAULT 7");
     replica.set(&format!("{RULES} # edited"));
-    replica.catch_up().exits(1).says("person.x is new");
-    replica.with(&["--until-caught-up", "--resume-table", "person"]).exits(1).says("person.x is new");
-    replica.set(&RULES.replace('}', ", person.x: keep}"));
+    replica.catch_up().exits(1).says("person.qty is new");
+    replica.with(&["--until-caught-up", "--resume-table", "person"]).exits(1).says("person.qty is new");
+    replica.set(&RULES.replace('}', ", person.qty: keep}"));
     replica.catch_up().exits(0);
-    assert_eq!(target.sql("SELECT sum(x) FROM person"), "14");
+    assert_eq!(target.sql("SELECT sum(qty) FROM person"), "14");
 }
 
 #[test]

@@ -47,7 +47,10 @@ pub struct Case<'a> {
 
 impl Case<'_> {
     pub fn judge(&self) -> Option<Suspicion> {
-        if self.profile.shape == Shape::Text && self.profile.all(|value| !value.contains(char::is_alphanumeric)) {
+        if self.profile.kind == Kind::Text
+            && self.profile.shape == Shape::Text
+            && self.profile.all(|value| !value.contains(char::is_alphanumeric))
+        {
             return None;
         }
         let suspicion = self.by_evidence().or_else(|| match self.subject {

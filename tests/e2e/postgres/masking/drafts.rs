@@ -26,13 +26,13 @@ fn lacks(target: &Database, values: &[&str]) {
 fn what_belongs_to_people_is_masked_in_every_type() {
     let (source, target) = drafted(
         "CREATE TYPE spot AS (l1 text, l2 text);
-         CREATE TABLE staff (id int PRIMARY KEY, status text, salary money, ni float8, phones text[][], home spot);
+         CREATE TABLE staff (id int PRIMARY KEY, status text, salary numeric(9, 2), ni float8, phones text[][], home spot);
          CREATE TABLE x9 (staff_id int REFERENCES staff, line1 text, hired date, remark text);
          INSERT INTO staff SELECT n, 'active', 73451.17 + n, 219099999 + 7919 * n, '{{07700900123}}', ('Canary House', 'Kestrel Row')::spot
          FROM generate_series(1, 40) n;
          INSERT INTO x9 SELECT n, 'Wrenfield ' || n, '2020-01-01', 'Ask Chidi' FROM generate_series(1, 40) n",
     );
-    lacks(&target, &["73,452.17", "219107918", "07700900123", "Canary", "Kestrel", "Wrenfield", "Chidi"]);
+    lacks(&target, &["73452.17", "219107918", "07700900123", "Canary", "Kestrel", "Wrenfield", "Chidi"]);
     source.agrees_with(&target, "SELECT id, status, hired FROM staff JOIN x9 ON id = staff_id ORDER BY id");
 }
 
