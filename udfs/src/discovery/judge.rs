@@ -29,6 +29,11 @@ fn sure(category: &'static Category, evidence: &str) -> Option<Suspicion> {
     Some(Suspicion { category, evidence: evidence.into(), is_sure: true })
 }
 
+/// MongoDB's surrogate key.
+fn is_object_id(value: &str) -> bool {
+    value.len() == 24 && value.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
 fn unsure(category: &'static Category) -> Option<Suspicion> {
     Some(Suspicion { category, evidence: String::new(), is_sure: false })
 }
@@ -266,6 +271,7 @@ impl Case<'_> {
             }
             (Kind::Uuid, _) | (_, Shape::Uuid) => &OPEN_CODE,
             (_, Shape::Time) => return None,
+            _ if role == Some(Role::Id) && profile.filled > 0 && profile.all(is_object_id) => return None,
             (Kind::Date | Kind::Timestamp, _) | (_, Shape::Date) => self.could_be_birthday().then_some(&OPEN_DATE)?,
             (_, Shape::Flag) => self.could_be_trait().then_some(&OPEN_TRAIT)?,
             (_, Shape::Empty)
