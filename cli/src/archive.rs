@@ -49,7 +49,7 @@ fn remove(args: &JobArgs, archive: &str, is_confirmed: bool) -> Result<Receipt, 
 
 fn in_words(receipt: &Receipt) -> String {
     let row = |own: &Fates| {
-        let counts = [own.selected, own.deleted, own.not_found, own.changed, own.still_referenced];
+        let counts = [own.selected, own.deleted, own.not_found, own.changed, own.parent_changed, own.still_referenced];
         [own.name.clone()].into_iter().chain(counts.map(|own| own.to_string())).collect()
     };
     let (rows, source) = (receipt.tables.iter().map(|own| own.deleted).sum::<u64>(), &receipt.source);
@@ -59,7 +59,7 @@ fn in_words(receipt: &Receipt) -> String {
             (">to delete", format!("Nothing was deleted. With `--yes`, {rows} of the selected rows go from {source}."))
         }
     };
-    let headings = ["table", ">selected", heading, ">not found", ">changed", ">still referenced"];
+    let headings = ["table", ">selected", heading, ">not found", ">changed", ">parent changed", ">still referenced"];
     format!("{}\n\n{end}", table(&headings, receipt.tables.iter().map(row)))
 }
 

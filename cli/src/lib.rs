@@ -70,7 +70,9 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             Ok(())
         }
     });
-    match outcome.unwrap_or_else(|_| Err(Failure::failed("internal error", "please report this, with the flow"))) {
+    let outcome =
+        outcome.unwrap_or_else(|_| Err(Failure::failed("internal error", "please report this, with the flow")));
+    match outcome.and_then(|()| output::finish_printing()) {
         Ok(()) => 0,
         Err(failure) => failure.report(cli.command.flow(), cli.json),
     }

@@ -4,12 +4,29 @@ use std::collections::HashSet;
 use std::fmt::Display;
 use std::io::Write;
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 
 use comfy_table::{CellAlignment, Table, presets};
 use veilflow_engine::{Error, Finding, Findings, Report, RunError, Severity, TargetReport};
 
+/// The first failure to print a result.
+static UNPRINTED: Mutex<Option<std::io::Error>> = Mutex::new(None);
+
 pub fn print(text: impl Display) {
-    let _ = writeln!(std::io::stdout(), "{text}");
+    note_failure(writeln!(std::io::stdout(), "{text}"));
+}
+
+fn note_failure(outcome: std::io::Result<()>) {
+    if let Some(cause) = outcome.err().filter(|cause| cause.kind() != std::io::ErrorKind::BrokenPipe) {
+        UNPRINTED.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(cause);
+    }
+}
+
+/// Fails unless all results have reached standard output.
+pub fn finish_printing() -> Result<(), Failure> {
+    note_failure(std::io::stdout().flush());
+    let cause = UNPRINTED.lock().unwrap_or_else(PoisonError::into_inner).take();
+    cause.map_or(Ok(()), |cause| Err(Error::io("write to standard output", &cause).into()))
 }
 
 pub fn print_json(value: &impl serde::Serialize) {

@@ -75,9 +75,12 @@ fn check_report_path(path: &Path) -> Result<(), Failure> {
         return Err(refused(&"its name must end in .json or .html", "write `--report report.html`"));
     }
     let earlier = std::fs::read(path).unwrap_or_default();
-    let is_report = serde_json::from_slice(&earlier)
-        .is_ok_and(|json: serde_json::Value| json["status"].is_string() && json["findings"].is_array());
-    if !is_html(path) && !earlier.is_empty() && !is_report {
+    let is_report = match is_html(path) {
+        true => earlier.starts_with(veilflow_engine::PAGE_START.as_bytes()),
+        false => serde_json::from_slice(&earlier)
+            .is_ok_and(|json: serde_json::Value| json["status"].is_string() && json["findings"].is_array()),
+    };
+    if !earlier.is_empty() && !is_report {
         return Err(refused(&"that file holds something else", "name another file"));
     }
     std::fs::write(path, "").map_err(|cause| refused(&cause, "check its folder"))

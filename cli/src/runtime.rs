@@ -3,7 +3,10 @@
 use veilflow_engine::{CancellationToken, Job, Options, Purpose, RunError};
 
 use crate::args::JobArgs;
-use crate::output::{Failure, say_findings};
+use crate::output::{Failure, say, say_findings};
+
+/// Less than the ten seconds after which container runtimes kill.
+const GRACE: std::time::Duration = std::time::Duration::from_secs(8);
 
 /// Hands `work` a token that a signal cancels.
 pub fn block_on<T>(
@@ -34,7 +37,8 @@ pub fn with_job<T>(
     })
 }
 
-/// The first signal stops the run and cleans up. A second leaves at once, and the next run cleans up.
+/// A signal stops the run and cleans up. After a second one, or if a server keeps the run waiting, it leaves at
+/// once, and the next run cleans up.
 fn cancel_on_signal() -> CancellationToken {
     let cancel = CancellationToken::new();
     #[cfg(unix)]
@@ -52,6 +56,13 @@ fn cancel_on_signal() -> CancellationToken {
                     std::process::exit(1);
                 }
                 cancel.cancel();
+                tokio::spawn(async {
+                    tokio::time::sleep(GRACE).await;
+                    say(
+                        "error: interrupted, and a server is not answering\n  help: the next run clears what is left; if this one was committing, `veilflow verify` tells whether it did",
+                    );
+                    std::process::exit(1);
+                });
             }
         });
     }

@@ -51,6 +51,21 @@ impl Budget {
         Err(Error::new(format!("{} do not fit the memory budget", what()), help))
     }
 
+    /// Refuses a part of a file that must be held whole, if there is no room for it even with one worker.
+    pub(crate) fn admit_whole(&self, bytes: u64, what: impl FnOnce() -> String) -> Result<()> {
+        if self.room_for(bytes) > 0 {
+            return Ok(());
+        }
+        let message = format!("{} of {}, which is too much for the memory budget", what(), format_bytes(bytes));
+        let needed = (bytes.saturating_mul(4) / 3).saturating_add(RESERVED as u64).div_ceil(MIB as u64) + 1;
+        Err(Error::new(message, format!("run with `--memory {needed}M`, or export the file in smaller parts")))
+    }
+
+    /// How many such parts can be held at once.
+    pub(crate) fn room_for(&self, bytes: u64) -> usize {
+        (3 * self.working_bytes() as u64 / bytes.max(1)) as usize
+    }
+
     fn share(&self) -> usize {
         (self.memory - RESERVED) / self.workers
     }
@@ -88,6 +103,11 @@ impl Budget {
 
     pub(crate) fn largest_value(&self) -> usize {
         ((self.memory - RESERVED) / COPIES_OF_A_VALUE).min(1 << 30)
+    }
+
+    /// A driver is stopped before it holds more than this. A smaller row can be refused by the name of its column.
+    pub(crate) fn largest_row(&self) -> usize {
+        3 * self.largest_value()
     }
 
     /// Refuses a value or a row that the budget cannot carry.

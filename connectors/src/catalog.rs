@@ -13,6 +13,10 @@ pub struct Catalog {
     /// The name of the schema that [`TableName::schema`] leaves out.
     pub default_schema: Option<String>,
     pub tables: Vec<Table>,
+    /// Tables of other databases or of extensions that refer to these. They have only their names and those keys.
+    pub outside_children: Vec<Table>,
+    /// Why there may be foreign keys to these tables that it does not know of.
+    pub unseen_keys: Option<Concern>,
     pub concerns: Vec<Concern>,
 }
 
@@ -105,6 +109,12 @@ pub struct Table {
     /// Why the table cannot be read.
     #[serde(skip)]
     pub obstacle: Option<Concern>,
+    /// Why it may have more columns than these.
+    #[serde(skip)]
+    pub unseen_columns: Option<Concern>,
+    /// The system keeps the earlier versions of its rows.
+    #[serde(skip)]
+    pub has_history: bool,
 }
 
 impl Table {

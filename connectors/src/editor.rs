@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 
 use crate::database::Step;
-use crate::{Batches, Column, Load, Result, Table, quote};
+use crate::{Batches, Column, Load, ROW_ID, Result, Table, quote};
 
 /// Starts the names of the control tables, in a system that keeps them beside the others.
 pub(crate) const CONTROL: &str = "_veilflow_cdc_";
@@ -16,6 +16,11 @@ pub trait Editor: Send {
 
     /// True if two values of a column are both NULL, or the same to the last byte.
     fn same(&self, column: &Column, one: &str, other: &str) -> String;
+
+    /// True if a child's value refers to a staged value of the parent's `column`, as a foreign key would match them.
+    fn refers(&self, child: &str, parent: &str, _column: &Column) -> String {
+        format!("{child} = {parent}")
+    }
 
     async fn execute(&mut self, sql: &str) -> Result<()>;
 
@@ -31,6 +36,7 @@ pub trait Editor: Send {
     }
 
     /// Makes an empty table with the types that `table` has for the load's columns, and returns its name for SQL.
+    /// The load may have [`ROW_ID`] as well.
     async fn add_stage(&mut self, table: &Table, load: &Load) -> Result<String>;
 
     /// Has a stage hold these rows alone, and counts them.
@@ -70,13 +76,9 @@ pub trait Editor: Send {
     /// Drops the stages.
     async fn clear(&mut self) -> Result<()>;
 
-    /// Runs DELETEs on tables that refer to one another, with no key checked in between.
-    async fn delete_together(&mut self, statements: &[String]) -> Result<()> {
-        for sql in statements {
-            self.execute(sql).await?;
-        }
-        Ok(())
-    }
+    /// Runs DELETEs on tables that refer to one another, with no key checked in between. Returns how many rows went
+    /// from any table, by triggers and cascades too, if the system counts them.
+    async fn delete_together(&mut self, removals: &[(&Table, String)]) -> Result<Option<u64>>;
 }
 
 impl dyn Editor + '_ {
@@ -95,6 +97,12 @@ pub fn equal<'a>(one: &str, other: &str, pairs: impl IntoIterator<Item = (&'a St
 
 pub(crate) fn stage_name(number: usize) -> String {
     format!("_veilflow_edit_{number}")
+}
+
+/// What to select from a table, to make a stage for this load.
+pub(crate) fn stage_columns(load: &Load) -> String {
+    let number = |column: &Column| if column.name == ROW_ID { "CAST(0 AS bigint) AS " } else { "" };
+    load.carried().map(|column| format!("{}{}", number(column), quote(&column.name))).collect::<Vec<_>>().join(", ")
 }
 
 /// For a system whose text has no limit.

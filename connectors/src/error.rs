@@ -17,6 +17,16 @@ pub struct Error {
     pub is_transient: bool,
     /// Set if the whole work may succeed when it is begun again later, even where one step cannot be repeated.
     pub passing: Option<Passing>,
+    /// Set if a target has refused rows, for which a mask may be to blame. See [`crate::Work::advise`].
+    pub breach: Option<Box<Breach>>,
+}
+
+/// What rows have broken.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub struct Breach {
+    pub is_of_unique_key: bool,
+    /// Of the constraint, the key or the column, as far as the server tells.
+    pub name: Option<String>,
 }
 
 /// A fault of a connection or a lock, and of no table. Of several, the greatest counts.
@@ -38,7 +48,33 @@ pub struct Misfit {
 
 impl Error {
     pub fn new(message: impl Into<String>, help: impl Into<String>) -> Self {
-        Self { message: message.into(), help: help.into(), misfit: None, is_transient: false, passing: None }
+        let (message, help) = (message.into(), help.into());
+        Self { message, help, misfit: None, is_transient: false, passing: None, breach: None }
+    }
+
+    /// For rows that break a target's constraint, or do not suit its column.
+    pub(crate) fn breach(message: impl Into<String>, name: Option<&str>) -> Self {
+        let breach = Breach { is_of_unique_key: false, name: name.map(String::from) };
+        let help = "correct those rows in the source, filter them out, or relax the target's table";
+        Self { breach: Some(breach.into()), ..Self::new(message, help) }
+    }
+
+    /// For rows that have the same value of a target's unique key.
+    pub(crate) fn duplicate(message: impl Into<String>, name: Option<&str>) -> Self {
+        let breach = Breach { is_of_unique_key: true, name: name.map(String::from) };
+        let help =
+            "correct those rows in the source, or filter them out; if the target has one of them, use mode `merge`";
+        Self { breach: Some(breach.into()), ..Self::new(message, help) }
+    }
+
+    /// For a failure of the COMMIT that publishes a run. If its answer was lost, it may have happened.
+    pub(crate) fn at_commit(self) -> Self {
+        if !self.is_transient {
+            return self;
+        }
+        let message = format!("{self}, just as the run was committing");
+        let help = "the target has all of the copy or none: `veilflow verify` tells which";
+        Self { passing: self.passing, ..Self::new(message, help) }
     }
 
     /// A fault of ours, not of the user's input.
@@ -57,6 +93,17 @@ impl Error {
             format!("an SQL expression failed on a value ({code})"),
             "check the filters, views and generated columns that read it",
         )
+    }
+
+    /// For a source's table that can no longer be read as it was when the run began.
+    pub(crate) fn altered_meanwhile() -> Self {
+        let message = "the table was altered or replaced while the run was reading the source";
+        Self::new(message, "run again, when the migration is over").passing(Passing::Locked)
+    }
+
+    /// For a row past [`crate::Budget::largest_row`].
+    pub(crate) fn row_too_large() -> Self {
+        Self::new("a row is too large for the memory budget", "raise `--memory`, or exclude the largest column")
     }
 
     pub fn io(doing: impl Display, cause: &std::io::Error) -> Self {

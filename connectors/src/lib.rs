@@ -1,6 +1,7 @@
 //! The catalog model, the source and target traits, and one connector for each system. Knows no flows and no masks.
 
 mod address;
+mod advice;
 mod archive;
 mod batcher;
 mod budget;
@@ -52,13 +53,13 @@ pub use database::Step;
 pub use definition::{Definition, Definitions, Kind, LeftOut, Member, Need, Portable, Position, Shape, warn_of};
 pub use editor::{Editor, equal};
 pub use endpoint::{Directory, Endpoint, Environment};
-pub use error::{Concern, Error, Misfit, Passing, Result};
+pub use error::{Breach, Concern, Error, Misfit, Passing, Result};
 pub use failpoint::failpoint;
 pub use files::{EMPTY_PLACE, RowPrinter, Shed};
 pub use names::{best_match, claim};
 pub use parallel::in_parallel;
 pub use render::{exact_cast, texts};
-pub use rows::{Dialect, Link, Order, ROW_ID, RowFinder, RowSet, Toward};
+pub use rows::{Comparison, Dialect, Link, Order, ROW_ID, RowFinder, RowSet, Toward};
 pub use source::{Batches, Carried, Chunk, Form, Part, SAMPLE_ROWS, Scan, Source, SourceAbilities};
 pub use sql::{literal, quote};
 pub use target::{

@@ -60,6 +60,16 @@ pub enum Dialect {
     DataFusion,
 }
 
+/// How a database compares the values of a column that come as text.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub enum Comparison {
+    ByBytes,
+    /// Values are equal only if their bytes are, but sort in another order.
+    Collated,
+    /// Values of other bytes may be equal.
+    Lax,
+}
+
 /// Columns marked `absent` in the tables that it is given are named in a query only where the flow itself does.
 #[async_trait]
 pub trait RowFinder: Send + Sync {
@@ -75,6 +85,17 @@ pub trait RowFinder: Send + Sync {
     /// A key's column in a form that is equal exactly where the source's keys are.
     fn comparable(&self, column: String, _own: &Column, _parent: &Column) -> String {
         column
+    }
+
+    fn comparison(&self, column: &Column) -> Comparison {
+        // These pad with spaces under nearly every collation.
+        let pads = matches!(self.dialect(), Dialect::MySql | Dialect::SqlServer);
+        let is_collated =
+            column.native.iter().flat_map(|native| &native.collation).any(|name| !name.eq_ignore_ascii_case("binary"));
+        match column.ty {
+            Type::Text { padded: false, .. } if !pads && !is_collated => Comparison::ByBytes,
+            _ => Comparison::Lax,
+        }
     }
 
     /// A column as text that tells its values apart.

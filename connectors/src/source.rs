@@ -26,10 +26,25 @@ pub trait Source: Send + Sync {
         self.identity()
     }
 
+    /// Whether rows that were archived under this lineage came from here.
+    fn is_origin(&self, lineage: &str) -> bool {
+        self.lineage() == lineage
+    }
+
     fn catalog(&self) -> &Catalog;
+
+    /// Makes text of those of these columns whose stored values no neutral type holds, so that they can be compared.
+    async fn spell_out(&self, _table: &mut Table, _columns: &[usize]) -> Result<()> {
+        Ok(())
+    }
 
     fn archive(&self) -> Option<&crate::Archive> {
         None
+    }
+
+    /// How many chunks the memory budget lets it read at once.
+    fn most_readers(&self) -> usize {
+        usize::MAX
     }
 
     /// Checks all that has a checksum.

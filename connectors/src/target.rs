@@ -126,8 +126,10 @@ pub struct ChunkPlace {
 pub struct TargetAbilities {
     pub system: &'static str,
     pub writers: usize,
-    /// Whether it runs SQL, fills the columns that it is given no values for, and enforces constraints.
+    /// Whether it runs SQL, and fills the columns that it is given no values for.
     pub is_database: bool,
+    /// Whether no row of it can break a unique or foreign key that its catalog shows.
+    pub enforces_keys: bool,
     /// The name of the schema that [`TableName::schema`] leaves out.
     pub default_schema: &'static str,
     pub most_name_bytes: usize,
@@ -145,6 +147,7 @@ impl TargetAbilities {
         system: "",
         writers: 1,
         is_database: false,
+        enforces_keys: false,
         default_schema: "public",
         most_name_bytes: usize::MAX,
         names_ignore_case: false,
@@ -234,6 +237,10 @@ pub struct WrittenFile {
     pub rows: u64,
     pub bytes: u64,
     pub blake3: String,
+    /// For CSV, how many texts have been kept from starting a formula. Where a manifest lacks it, only masked
+    /// columns were.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guarded_formulas: Option<u64>,
 }
 
 /// Counts rows that are not to be written.

@@ -16,8 +16,9 @@ fn lexer(others: &str) -> Regex {
 pub static STANDARD: LazyLock<Regex> = LazyLock::new(|| lexer(""));
 pub static SQLITE: LazyLock<Regex> = LazyLock::new(|| lexer(r"`(?:[^`]|``)*`|\[[^\]]*\]|"));
 pub static BACKTICKED: LazyLock<Regex> = LazyLock::new(|| lexer("`(?:[^`]|``)*`|"));
-/// MySQL's, in which a backslash escapes.
-pub static BACKTICKED_ESCAPED: LazyLock<Regex> = LazyLock::new(|| lexer(r"`(?:[^`]|``)*`|'(?:[^'\\]|\\.|'')*'|"));
+/// MySQL's, in which a backslash escapes, `#` starts a comment, and `--` starts one only before a space.
+pub static BACKTICKED_ESCAPED: LazyLock<Regex> =
+    LazyLock::new(|| lexer(r#"`(?:[^`]|``)*`|'(?:[^'\\]|\\.|'')*'|"(?:[^"\\]|\\.|"")*"|#[^\n]*\n|--+[^\s'"`-]|"#));
 
 #[derive(Clone, Copy)]
 pub struct Token<'a> {
@@ -28,7 +29,8 @@ pub struct Token<'a> {
 /// Without comments.
 pub fn tokens<'a>(lexer: &Regex, sql: &'a str) -> Vec<Token<'a>> {
     let found = lexer.find_iter(sql).map(|found| Token { text: found.as_str(), start: found.start() });
-    found.filter(|token| !token.text.starts_with("--") && !token.text.starts_with("/*")).collect()
+    let is_comment = |text: &str| text.starts_with("--") || text.starts_with("/*") || text.ends_with('\n');
+    found.filter(|token| !is_comment(token.text)).collect()
 }
 
 /// In lower case.

@@ -98,8 +98,17 @@ impl Type {
     pub const TEXT: Self = Self::Text { max_chars: None, padded: false };
     pub const BYTES: Self = Self::Bytes { length: None };
 
+    pub fn has_zone(&self) -> bool {
+        matches!(self, Self::Timestamp { zone: Some(_), .. })
+    }
+
     pub const fn signed(bits: u8) -> Self {
         Self::Integer { bits, signed: true }
+    }
+
+    /// The type for numbers with so many digits before and after the point.
+    pub fn exact(whole: usize, fraction: usize) -> Self {
+        Self::decimal((whole + fraction).min(100) as i32, fraction.min(100) as i32)
     }
 
     /// `numeric(precision, scale)`, where the scale may be negative or exceed the precision.

@@ -267,10 +267,8 @@ pub fn run_id() -> crate::Result<String> {
 }
 
 pub(crate) fn repeated_key(table: &TableName, key: &[String]) -> crate::Error {
-    crate::Error::new(
-        format!("{table}: two of the new rows have the same ({}), which is the target's key", key.join(", ")),
-        "correct the source, or use a one-to-one policy",
-    )
+    let message = format!("{table}: two of the new rows have the same ({}), which is the target's key", key.join(", "));
+    crate::Error::duplicate(message, key.first().filter(|_| key.len() == 1).map(String::as_str))
 }
 
 /// What a target may record of the run that wrote it.

@@ -306,7 +306,7 @@ impl Job {
         progress.started(
             &plan.tables.iter().map(|own| (own.table.name.to_string(), own.estimated_rows())).collect::<Vec<_>>(),
         );
-        let writers = plan.targets.iter().map(|own| own.target.abilities().writers);
+        let writers = plan.targets.iter().map(|own| own.target.abilities().writers).chain([plan.source.most_readers()]);
         let (workers, delivery) = (writers.fold(self.planner.setting.budget.workers(), usize::min), Arc::new(delivery));
         let (mut committed, began) = (Vec::new(), Instant::now());
         let written = async {
@@ -334,7 +334,12 @@ impl Job {
                 }),
             }
         };
-        let outcome = written.await;
+        let advise = |error| plan.targets.iter().fold(error, |error, target| target.work.advise(error));
+        let outcome = match written.await {
+            Err(RunError::Failed(error)) => Err(advise(error).into()),
+            Err(RunError::Partial { error, report }) => Err(RunError::Partial { error: advise(error), report }),
+            outcome => outcome,
+        };
         if outcome.is_err() {
             delivery
                 .abort(committed.len(), self.has_repeatable_key() && (resumes || began.elapsed() > WORTH_RESUMING))

@@ -57,7 +57,7 @@ pub use compare::{
 pub use delete::{Fates, Receipt, delete};
 pub use error::RunError;
 pub use graph::Graph;
-pub use html::failure_html;
+pub use html::{PAGE_START, failure_html};
 pub use job::Job;
 pub use leaks::{Leak, LeakScan};
 pub use masker::Masker;

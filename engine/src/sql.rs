@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider};
-use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
+use datafusion::prelude::{SessionConfig, SessionContext};
 use futures::{StreamExt, TryStreamExt};
 use veilflow_connectors::{Batches, Endpoint, Environment, Error, Result, Source};
-use veilflow_planner::{SourceTables, bounded_context, from_datafusion};
+use veilflow_planner::{SourceTables, bounded_context, configure_for, from_datafusion, plan_query};
 use veilflow_udfs::{Key, mask_functions};
 
 use crate::Options;
@@ -39,21 +39,32 @@ pub async fn register_source(
     environment: &Environment,
     options: &Options,
 ) -> Result<()> {
-    register(context, catalog, &[open_source(url, environment, options).await?], options)
+    register(context, catalog, &[open_source(url, environment, options).await?], "", options)
 }
 
 pub async fn open_source(url: &str, environment: &Environment, options: &Options) -> Result<Arc<dyn Source>> {
     <dyn Endpoint>::parse(url, environment)?.open_source(options.budget()).await
 }
 
-fn register(context: &SessionContext, name: &str, sources: &[Arc<dyn Source>], options: &Options) -> Result<()> {
+fn register(
+    context: &SessionContext,
+    name: &str,
+    sources: &[Arc<dyn Source>],
+    query: &str,
+    options: &Options,
+) -> Result<()> {
     let (catalog, usual) =
         (MemoryCatalogProvider::new(), context.copied_config().options().catalog.default_schema.clone());
     let schemas = sources.iter().flat_map(|own| &own.catalog().tables).map(|table| table.name.schema.clone());
     for schema in schemas.chain([None]).collect::<BTreeSet<_>>() {
         let name = schema.clone().unwrap_or_else(|| usual.clone());
-        let tables =
-            SourceTables { sources: sources.to_vec(), schema, depth: options.depth(), budget: options.budget() };
+        let tables = SourceTables {
+            sources: sources.to_vec(),
+            schema,
+            query: query.to_lowercase(),
+            depth: options.depth(),
+            budget: options.budget(),
+        };
         catalog.register_schema(&name, Arc::new(tables)).map_err(from_datafusion)?;
     }
     context.register_catalog(name, Arc::new(catalog));
@@ -65,18 +76,17 @@ fn register(context: &SessionContext, name: &str, sources: &[Arc<dyn Source>], o
 pub async fn query(sources: &[Arc<dyn Source>], sql: &str, options: &Options) -> Result<(SchemaRef, Batches)> {
     let budget = options.budget();
     let mut config = SessionConfig::new().with_target_partitions(budget.workers()).with_information_schema(true);
-    config.options_mut().sql_parser.map_string_types_to_utf8view = false;
-    let context = bounded_context(config, 2 * budget.working_bytes(), &options.temp_dir)?;
+    sources.iter().take(1).for_each(|first| configure_for(&**first, config.options_mut()));
+    let context = bounded_context(config, budget, &options.temp_dir)?;
     options.key.iter().for_each(|key| register_masks(&context, key));
-    register(&context, "datafusion", sources, options)?;
-    let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
-    let failed = |error| match from_datafusion(error) {
+    register(&context, "datafusion", sources, sql, options)?;
+    let plan = plan_query(&context, sql, budget).await.map_err(|error| match error {
         error if error.message.contains("function 'mask_") && options.key.is_none() => {
             Error::new("the masking functions need a key", "set VEILFLOW_KEY, or pass `--key-file`")
         }
         error => error,
-    };
+    })?;
     let rows =
-        async { context.sql_with_options(sql, read_only).await?.execute_stream().await }.await.map_err(failed)?;
+        async { context.execute_logical_plan(plan).await?.execute_stream().await }.await.map_err(from_datafusion)?;
     Ok((rows.schema(), rows.map_err(from_datafusion).boxed()))
 }

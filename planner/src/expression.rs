@@ -11,10 +11,11 @@ use datafusion::functions::unicode::expr_fn::left;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable, ScalarUDF, Volatility, create_udf, ident, lit};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
-use veilflow_connectors::{Column, Concern, Dialect, Table, Type};
+use veilflow_connectors::{Budget, Column, Concern, Dialect, Table, Type};
 use veilflow_udfs::{Key, mask_functions};
 
 use crate::error::from_evaluation;
+use crate::sql_limits::bounded_functions;
 use crate::{sql_text, to_datafusion};
 
 #[derive(Clone, Debug)]
@@ -26,13 +27,14 @@ pub struct Compiled {
 
 pub struct Compiler<'a> {
     key: &'a Key,
+    budget: Budget,
     /// Made only for a flow that has expressions, as it takes some milliseconds.
     session: OnceLock<SessionState>,
 }
 
 impl<'a> Compiler<'a> {
-    pub fn new(key: &'a Key) -> Self {
-        Self { key, session: OnceLock::new() }
+    pub fn new(key: &'a Key, budget: Budget) -> Self {
+        Self { key, budget, session: OnceLock::new() }
     }
 
     pub fn condition(&self, text: &str, table: &Table, column: &Column) -> Result<Compiled, Concern> {
@@ -73,7 +75,10 @@ impl<'a> Compiler<'a> {
         let sql = sql_text::parse(text, table, Dialect::DataFusion)?.sql;
         let session = self.session.get_or_init(|| {
             let mut builder = SessionStateBuilder::new().with_default_features();
-            builder.scalar_functions().get_or_insert_default().extend(mask_functions(self.key).map(Arc::new));
+            builder
+                .scalar_functions()
+                .get_or_insert_default()
+                .extend(mask_functions(self.key).chain(bounded_functions(self.budget)).map(Arc::new));
             builder.build()
         });
         let compiled = || {

@@ -61,7 +61,7 @@ impl FileFinder {
         let mut config = SessionConfig::new().with_target_partitions(budget.workers().max(2));
         // Only a sort-merge join can spill.
         config.options_mut().optimizer.prefer_hash_join = most_rows.unwrap_or(0) < memory as u64 / BYTES_OF_A_ROW;
-        let context = bounded_context(config, memory, temp_dir)?;
+        let context = bounded_context(config, budget, temp_dir)?;
         for table in tables {
             context
                 .register_table(TableReference::bare(registered_name(&table.whole.table)), Arc::new(table))
@@ -71,12 +71,15 @@ impl FileFinder {
     }
 }
 
-/// A session whose operators spill past `memory` bytes.
-pub fn bounded_context(mut config: SessionConfig, memory: usize, temp_dir: &Path) -> Result<SessionContext> {
+/// A session whose operators spill past their part of the budget.
+pub fn bounded_context(mut config: SessionConfig, budget: Budget, temp_dir: &Path) -> Result<SessionContext> {
+    let memory = 2 * budget.working_bytes();
     config.options_mut().execution.sort_spill_reservation_bytes = memory / 64;
     let runtime =
         RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory))).with_temp_file_path(temp_dir);
-    Ok(SessionContext::new_with_config_rt(config, runtime.build_arc().map_err(from_datafusion)?))
+    let context = SessionContext::new_with_config_rt(config, runtime.build_arc().map_err(from_datafusion)?);
+    crate::sql_limits::bounded_functions(budget).for_each(|function| context.register_udf(function));
+    Ok(context)
 }
 
 fn registered_name(table: &Table) -> String {

@@ -69,7 +69,7 @@ async fn draft_lines(source: &dyn Source, selection: &Selection<'_>, budget: Bud
     let discoverer = Discoverer { source, selection, relationships: &relationships, budget };
     let (verdicts, definitions) = futures::try_join!(discoverer.discover(&tables, &|_| None), source.definitions())?;
     let key = Key::random().map_err(Error::internal)?;
-    let (checks, compiler) = (Checks::new(&definitions), Compiler::new(&key));
+    let (checks, compiler) = (Checks::new(&definitions), Compiler::new(&key, budget));
     let mut draft = Draft {
         selection,
         relationships: &relationships,

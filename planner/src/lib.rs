@@ -17,12 +17,14 @@ mod pace;
 mod paths;
 mod plan;
 mod pools;
+mod query;
 mod relationships;
 mod replica;
 mod row_order;
 mod rules;
 mod scan;
 mod selection;
+mod sql_limits;
 mod sql_text;
 mod subset;
 mod suggest;
@@ -45,6 +47,7 @@ pub use optim::{
     ComparedTables, OPTIM_FORMATS, OPTIM_PROCESSORS, import_comparison, import_filter, import_flow, import_rule,
 };
 pub use plan::{Joined, Plan, Planner, Purpose, Setting};
+pub use query::{configure_for, plan_query};
 pub use replica::{OnSchemaChange, Replica, Replication};
 pub use scan::ChunkedTable;
 pub use subset::{Edge, Start, Subset, Terms};

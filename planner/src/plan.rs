@@ -182,7 +182,7 @@ impl Planner {
         let links = Links::new(&relationships, &assignments);
         let rulings = links.spread(assignments, &relationships, &selection, &mut findings);
         let lookups = Lookups::load(&rulings, &source, &selection, &flow.environment, *budget, &mut findings).await;
-        let treater = Treater::new(&selection, &rulings, &links, lookups, key, abilities);
+        let treater = Treater::new(&selection, &rulings, &links, lookups, key, abilities, *budget);
         let targets = || self.targets.iter().map(|(line, _)| line);
         // Files are divided, and their rows matched, by decoded values.
         let takes_verbatim =
@@ -199,6 +199,7 @@ impl Planner {
                 && takes_verbatim
                 && replica.is_none_or(|own| !own.decodes)
                 && (takes_blocks || !source.abilities().verbatim_in_blocks),
+            has_passed_verbatim: purpose == Purpose::Verify && abilities.system == source.abilities().system,
         };
         let is_unchecked =
             |index: usize| replica.is_none_or(|replica| !replica.checked.contains(&catalog.tables[index].name));

@@ -14,10 +14,8 @@ use veilflow_connectors::{Concern, Dialect, Table, Type, literal, quote};
 
 use crate::finding::suggest;
 use crate::names::find_column;
-
-const MAX_BYTES: usize = 1 << 20;
-/// Long chains of AND or OR nest, and everything that walks them recurses.
-const MAX_DEPTH: usize = 500;
+use crate::query::digits;
+use crate::sql_limits;
 
 pub struct SqlText {
     /// With each column in quotes, in its own case.
@@ -48,13 +46,7 @@ pub fn parse(text: &str, table: &Table, dialect: Dialect) -> Result<SqlText, Fau
         Dialect::Hive => &HiveDialect {},
         Dialect::Standard | Dialect::DataFusion => &GenericDialect,
     };
-    let words = text.split(|c: char| !c.is_alphanumeric());
-    let joins = words.filter(|word| word.eq_ignore_ascii_case("and") || word.eq_ignore_ascii_case("or")).count();
-    if text.len() > MAX_BYTES || joins + text.matches(['+', '|', '*']).count() > MAX_DEPTH {
-        return Err(fault(format!(
-            "this SQL is over 1 MiB, or has over {MAX_DEPTH} operators; a list of values goes in IN (...)"
-        )));
-    }
+    sql_limits::check_size(text).map_err(Fault::Other)?;
     let parsed = Parser::new(grammar)
         .try_with_sql(text)
         .and_then(|mut parser| Ok((parser.parse_expr()?, parser.peek_token().token)));
@@ -76,6 +68,9 @@ pub fn parse(text: &str, table: &Table, dialect: Dialect) -> Result<SqlText, Fau
         let names = table.columns.iter().map(|column| column.name.as_str());
         let help = suggest(&name, names, "check the spelling; text goes in single quotes");
         return Err(Fault::UnknownColumn(Concern::error(format!("{} has no column `{name}`", table.name), help)));
+    }
+    if dialect == Dialect::DataFusion {
+        sql_limits::keep_cases_linear(&mut expr);
     }
     if expr.visit(&mut Speller).is_break() {
         return Err(fault("this SQL has a parameter, which nothing fills in".into()));
@@ -159,6 +154,18 @@ impl Binder<'_> {
             let flag = ["0", "1", "false", "true"].iter().position(|word| text.eq_ignore_ascii_case(word));
             *constant = match (ty, flag) {
                 _ if casts => as_decimal(Expr::value(Value::SingleQuotedString(text))),
+                // DataFusion would read it as a float.
+                (Type::Integer { .. } | Type::Decimal { .. }, _)
+                    if self.dialect == Dialect::DataFusion
+                        && let Some((whole, fraction @ 1..)) = digits(&text) =>
+                {
+                    let data_type = DataType::Decimal(ExactNumberInfo::PrecisionAndScale(
+                        (whole + fraction) as u64,
+                        fraction as i64,
+                    ));
+                    let expr = Expr::value(Value::SingleQuotedString(text)).into();
+                    Expr::Cast { kind: CastKind::Cast, expr, data_type, array: false, format: None }
+                }
                 (Type::Integer { .. } | Type::Float { .. } | Type::Decimal { .. }, _) if is_number(&text) => {
                     Expr::value(Value::Number(text, false))
                 }

@@ -10,14 +10,15 @@ use datafusion::catalog::{SchemaProvider, Session, TableProvider};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::logical_expr::{
-    BinaryExpr, Expr, LogicalPlanBuilder, Operator, TableProviderFilterPushDown, TableType,
+    BinaryExpr, Expr, LogicalPlanBuilder, Operator, TableProviderFilterPushDown, TableType, cast, ident,
 };
 use datafusion::physical_plan::ExecutionPlan;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use veilflow_connectors::{
     Budget, Carried, Column, Dialect, Error, Form, Order, RowSet, Scan, Source, Table, Type, best_match, literal, quote,
 };
 
+use crate::query::digits;
 use crate::scan::ChunkedTable;
 use crate::{Depth, to_datafusion, widen};
 
@@ -26,6 +27,8 @@ pub struct SourceTables {
     pub sources: Vec<Arc<dyn Source>>,
     /// `None` for the default one.
     pub schema: Option<String>,
+    /// The one query that is to be run, in lower case, or nothing.
+    pub query: String,
     pub depth: Depth,
     pub budget: Budget,
 }
@@ -66,7 +69,16 @@ impl SchemaProvider for SourceTables {
         let mut found = Vec::<Arc<dyn TableProvider>>::new();
         for (source, table) in self.find(name) {
             let table = ChunkedTable::open(source, table, self.depth, self.budget).await.map_err(to_datafusion)?;
-            found.push(Arc::new(Filtered(table)));
+            let decimals =
+                table.as_decimals(|name| self.query.contains(&name.to_lowercase())).await.map_err(to_datafusion)?;
+            let provider: Arc<dyn TableProvider> = Arc::new(Filtered(table));
+            found.push(match decimals {
+                Some(columns) => {
+                    let scan = LogicalPlanBuilder::scan(name, provider_as_source(provider), None)?;
+                    Arc::new(ViewTable::new(scan.project(columns)?.build()?, None))
+                }
+                None => provider,
+            });
         }
         let [first, others @ ..] = &found[..] else { return Ok(None) };
         let scan = |own: &Arc<dyn TableProvider>| LogicalPlanBuilder::scan(name, provider_as_source(own.clone()), None);
@@ -88,11 +100,35 @@ impl ChunkedTable {
         let whole = Scan::new(&**source, table.into(), carried).plain(|_| true);
         Ok(Self::new(source.clone(), whole, chunks, budget))
     }
+
+    /// Numbers of no declared size come as text. If any such column is wanted, these are all the columns, with those
+    /// cast to the narrowest decimal that holds every value.
+    async fn as_decimals(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Option<Vec<Expr>>, Error> {
+        let (table, mut columns, mut casts_any) = (Arc::new(self.clone()), Vec::new(), false);
+        for (place, carried) in self.whole.columns.iter().enumerate() {
+            let column = &self.whole.table.columns[carried.column];
+            let mut widest = (column.ty == Type::Numeric && is_wanted(&column.name)).then_some((1, 0));
+            let mut batches = stream::iter(0..self.chunks.len()).flat_map(|chunk| table.read(vec![place], chunk));
+            while widest.is_some()
+                && let Some(batch) = batches.try_next().await?
+            {
+                for text in batch.column(0).as_string::<i32>().iter().flatten() {
+                    widest = widest.zip(digits(text)).map(|(most, size)| (size.0.max(most.0), size.1.max(most.1)));
+                }
+            }
+            let ty = widest.map(|(whole, fraction)| Type::exact(whole, fraction)).filter(|ty| *ty != Type::Numeric);
+            casts_any |= ty.is_some();
+            columns.push(
+                ty.map_or_else(|| ident(&column.name), |ty| cast(ident(&column.name), ty.arrow()).alias(&column.name)),
+            );
+        }
+        Ok(casts_any.then_some(columns))
+    }
 }
 
 /// A table whose database narrows its rows by the filters that mean the same there.
 #[derive(Debug)]
-struct Filtered(ChunkedTable);
+pub(crate) struct Filtered(pub ChunkedTable);
 
 impl Filtered {
     fn column(&self, expr: &Expr) -> Option<&Column> {

@@ -36,6 +36,8 @@ pub struct Surveyor<'a> {
     pub depth: Depth,
     /// Whether values that no mask reads can go to the target undecoded.
     pub may_pass_verbatim: bool,
+    /// Whether they went there so, and are now to be compared with the copy's.
+    pub has_passed_verbatim: bool,
 }
 
 impl Surveyor<'_> {
@@ -53,6 +55,11 @@ impl Surveyor<'_> {
         obstacles.iter().for_each(|&obstacle| findings.add(self.place, obstacle.clone()));
         if declared.obstacle.is_some() {
             return None;
+        }
+        declared.unseen_columns.iter().for_each(|warning| findings.add(None, warning.clone()));
+        if declared.has_history {
+            let message = format!("{} is system-versioned, and its history is not copied", declared.name);
+            findings.warning(None, message, "to copy its earlier rows, name a view of it `FOR SYSTEM_TIME ALL`");
         }
         if read.is_empty() {
             findings.error(
@@ -99,7 +106,12 @@ impl Surveyor<'_> {
                 return Ok(());
             }
             let decoded: Vec<usize> = read.into_iter().filter(|&column| forms[column].form == Form::Neutral).collect();
-            told = self.source.inspect(&mut table, &decoded).await?;
+            let is_verbatim = |column: &usize| {
+                self.has_passed_verbatim && treater.masking((index, *column)).is_none() && !inputs.contains(column)
+            };
+            let (verbatim, others): (Vec<usize>, Vec<usize>) = decoded.iter().copied().partition(is_verbatim);
+            self.source.spell_out(&mut table, &verbatim).await?;
+            told = self.source.inspect(&mut table, &others).await?;
             inspected = table.clone();
             chunks = self.source.chunks(declared).await?;
             survey::widen(self.source, &mut table, decoded, &chunks, self.depth).await

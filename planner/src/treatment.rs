@@ -118,6 +118,7 @@ impl<'a> Treater<'a> {
         lookups: Lookups,
         key: &'a Key,
         target: TargetAbilities,
+        budget: veilflow_connectors::Budget,
     ) -> Self {
         let linked = links.copied(selection).flat_map(|(child, parent)| [child, parent]).collect();
         let ignoring = links.groups.iter().filter(|group| group.iter().any(|&id| selection.column(id).ignores_case));
@@ -126,7 +127,7 @@ impl<'a> Treater<'a> {
             key,
             rulings,
             lookups,
-            compiler: Compiler::new(key),
+            compiler: Compiler::new(key, budget),
             target,
             linked,
             ignoring_case: ignoring.flatten().copied().collect(),

@@ -42,10 +42,10 @@ impl CassandraSource {
             keyspace.tables.extend(Keyspace::read(&cluster, Some(other)).await?.tables);
         }
         let catalog = Catalog {
-            has_changed: false,
             default_schema: Some(cluster.keyspace.clone()),
             tables: keyspace.tables.iter().map(Stored::as_given).collect(),
             concerns: vec![Concern::no_snapshot("Cassandra", "copy from it while nothing writes to it")],
+            ..Catalog::default()
         };
         let ring = cluster.objects("partitioner FROM system.local").await?;
         let has_murmur_ring = ring.iter().any(|own| own.to_string().contains("Murmur3"));

@@ -18,7 +18,8 @@ pub enum Listing {
     /// What tells this database from all others, and the default schema.
     Whoami,
     Schemas,
-    /// Schema, table, `T`, `V` for a view or `N` for a table without transactions, and about how many rows.
+    /// Schema, table, kind, and about how many rows. The kind is `T`, or `V` for a view, `N` for a table without
+    /// transactions, or `H` for one with a history.
     Tables,
     /// In order: schema, table, column, type, 1 if it may be NULL, default, 1 if it counts up, expression, collation.
     Columns,
@@ -40,21 +41,30 @@ impl Listing {
             Self::Indexes => (queries.indexes, 6),
             Self::ForeignKeys => (queries.foreign_keys, 9),
         };
-        if sql.is_empty() { Ok(Vec::new()) } else { session.texts(sql, width) }
+        optional(session, sql, width)
     }
+}
+
+/// The rows of a query that a dialect may lack.
+pub fn optional(session: &mut (impl Session + ?Sized), sql: &str, width: usize) -> Result<Vec<Vec<String>>> {
+    if sql.is_empty() { Ok(Vec::new()) } else { session.texts(sql, width) }
 }
 
 /// Which database a session is in.
 #[derive(Clone)]
 pub struct Standing {
     pub identity: String,
+    /// See [`crate::Source::lineage`].
+    pub lineage: String,
     pub default_schema: String,
 }
 
 impl Standing {
     pub fn of(session: &mut dyn Session) -> Result<Self> {
         let row = session.list(Listing::Whoami)?.pop().ok_or_else(|| Error::internal("the server has no name"))?;
-        Ok(Self { identity: format!("{} {}", session.facts().system, row[0]), default_schema: row[1].trim().into() })
+        let lineage = format!("{} {}", session.facts().system, row[0]);
+        let instance = optional(session, session.facts().queries.instance, 1)?.concat().concat();
+        Ok(Self { identity: format!("{lineage}{instance}"), lineage, default_schema: row[1].trim().into() })
     }
 
     pub fn name(&self, schema: &str, table: &str) -> TableName {
@@ -93,8 +103,8 @@ impl Description {
             }
             own.without_transactions.extend((row[2] == "N").then(|| name.clone()));
             own.estimated_rows.extend(row[3].parse::<f64>().ok().map(|rows| (name.clone(), rows as u64)));
-            let (definition, is_view) = (Some(table_id(&name)), row[2] == "V");
-            tables.insert(name.clone(), Table { name, definition, is_view, ..Table::default() });
+            let (definition, is_view, has_history) = (Some(table_id(&name)), row[2] == "V", row[2] == "H");
+            tables.insert(name.clone(), Table { name, definition, is_view, has_history, ..Table::default() });
         }
         for row in session.list(Listing::Columns)? {
             tables.entry(name(&row)).and_modify(|table| table.columns.push(column(facts, &row)));
@@ -116,7 +126,14 @@ impl Description {
                 enforced: false,
             };
             own.taken.insert(row[2].to_lowercase());
-            tables.entry(name(row)).and_modify(|table| table.foreign_keys.push(key.clone()));
+            match tables.get_mut(&name(row)) {
+                Some(table) => table.foreign_keys.push(key.clone()),
+                None => own.catalog.outside_children.push(Table {
+                    name: name(row),
+                    foreign_keys: vec![key.clone()],
+                    ..Table::default()
+                }),
+            }
             own.foreign_keys.push((name(row), key));
         }
         tables.values_mut().for_each(trace_expressions);

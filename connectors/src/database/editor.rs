@@ -8,16 +8,19 @@ use futures::StreamExt;
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
-use super::ddl::bare_column;
+use super::catalog::optional;
+use super::ddl::{as_created, bare_column};
 use super::{Driver, Facts, Keys, Listing, Parcel, Session, Standing, Step, fill, open};
 use crate::editor::{CONTROL, stage_name};
-use crate::{Batches, Column, Editor, Error, Load, Result, Table, TableName, quote};
+use crate::{Batches, Column, Editor, Error, Load, ROW_ID, Result, Table, TableName, quote};
 
 pub struct DatabaseEditor {
     session: Arc<Mutex<Box<dyn Session>>>,
     facts: &'static Facts,
     /// Each with its columns as they were made.
     stages: HashMap<String, (Load, Vec<Column>)>,
+    /// Where clocks go back, two times of such a key would look alike in any zone but UTC.
+    has_zoned_key: bool,
 }
 
 impl DatabaseEditor {
@@ -28,7 +31,7 @@ impl DatabaseEditor {
         session.run_all(&[facts.writing.isolation])?;
         super::staging::lock_for_session(&mut *session)?;
         drop_stages(&mut *session)?;
-        Ok(Self { session: Arc::new(session.into()), facts, stages: HashMap::new() })
+        Ok(Self { session: Arc::new(session.into()), facts, stages: HashMap::new(), has_zoned_key: false })
     }
 
     async fn run<T: Send + 'static>(
@@ -37,6 +40,23 @@ impl DatabaseEditor {
     ) -> Result<T> {
         let session = self.session.clone();
         spawn_blocking(move || work(&mut **session.lock().unwrap_or_else(PoisonError::into_inner))).await?
+    }
+
+    /// For a statement that may have a flow's condition, fire a trigger or compute a column.
+    async fn run_as_client<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut dyn Session) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let stays_in_utc = self.has_zoned_key;
+        self.run(
+            move |session| if stays_in_utc { work(session) } else { session.in_client_zone(|session| work(session)) },
+        )
+        .await
+    }
+
+    async fn deleted_rows(&self) -> Result<Option<u64>> {
+        let rows = self.run(|session| optional(session, session.facts().queries.deleted_rows, 2)).await?;
+        Ok(rows.first().and_then(|row| row[1].parse().ok()))
     }
 }
 
@@ -59,12 +79,12 @@ impl Editor for DatabaseEditor {
 
     async fn execute(&mut self, sql: &str) -> Result<()> {
         let sql = self.facts.spell(sql);
-        self.run(move |session| session.execute(&sql)).await
+        self.run_as_client(move |session| session.execute(&sql)).await
     }
 
     async fn texts(&mut self, sql: &str, width: usize) -> Result<Vec<Vec<String>>> {
         let sql = self.facts.spell(sql);
-        self.run(move |session| session.texts(&sql, width)).await
+        self.run_as_client(move |session| session.texts(&sql, width)).await
     }
 
     async fn transact(&mut self, step: Step) -> Result<()> {
@@ -77,12 +97,15 @@ impl Editor for DatabaseEditor {
 
     async fn add_stage(&mut self, table: &Table, load: &Load) -> Result<String> {
         let (facts, name) = (self.facts, stage_name(self.stages.len()));
-        let column =
-            |own: &Column| Some(Column { counts_up: false, ..table.columns[table.column_index(&own.name)?].clone() });
+        let column = |own: &Column| match own.name == ROW_ID {
+            true => Some(as_created(facts, &load.table, own)),
+            false => Some(Column { counts_up: false, ..table.columns[table.column_index(&own.name)?].clone() }),
+        };
+        self.has_zoned_key |= load.table.row_key().iter().flatten().any(|&at| load.table.columns[at].ty.has_zone());
         let columns: Option<Vec<Column>> = load.carried().map(column).collect();
         let columns = columns.ok_or_else(|| Error::new(format!("{} lacks a column", table.name), "add it again"))?;
         let members: Vec<_> = columns.iter().map(|own| bare_column(facts, own) + facts.types.nullable).collect();
-        let mut statements = vec![facts.create_table(&facts.quote(&name), &members.join(", "))];
+        let mut statements = vec![facts.create_hidden_table(&facts.quote(&name), &members.join(", "))];
         if let Some(key) = load.table.row_key().filter(|_| facts.writing.has_indexes) {
             let key = facts.list(key.iter().map(|&own| &load.table.columns[own].name));
             statements.push(format!(
@@ -127,6 +150,14 @@ impl Editor for DatabaseEditor {
         }
     }
 
+    async fn delete_together(&mut self, removals: &[(&Table, String)]) -> Result<Option<u64>> {
+        let before = self.deleted_rows().await?;
+        for (_, sql) in removals {
+            self.execute(sql).await?;
+        }
+        Ok(self.deleted_rows().await?.zip(before).map(|(after, before)| after.saturating_sub(before)))
+    }
+
     fn insertion(&self, table: &Table, columns: &str, stage: &str) -> Vec<String> {
         let (name, writing, counts) =
             (self.table(table), &self.facts.writing, table.columns.iter().any(|own| own.counts_up));
@@ -152,7 +183,7 @@ impl Editor for DatabaseEditor {
             columns.iter().map(|(name, chars)| format!("{name} {}{}", ty(*chars), facts.types.nullable)).collect();
         self.run(move |session| {
             if !session.list(Listing::Tables)?.iter().any(|row| row[1].eq_ignore_ascii_case(&name)) {
-                session.execute(&facts.create_table(&facts.quote(&name), &members.join(", ")))?;
+                session.execute(&facts.create_hidden_table(&facts.quote(&name), &members.join(", ")))?;
             }
             Ok(())
         })

@@ -20,6 +20,13 @@ pub struct Facts {
     /// These give one session a view that does not change.
     pub snapshot: &'static [&'static str],
     pub snapshot_help: &'static str,
+    /// Gives up the locks of a read, but not the snapshot. A change of the schema that waited for them would hold up
+    /// the next read, and all other users of the table too.
+    pub unlock: &'static str,
+    /// Turns to the time zone that the server's other clients have, and back to UTC. `None` if that is UTC.
+    pub client_zone: Option<[&'static str; 2]>,
+    /// How many parts of [`Queries::whoami`], up to a slash each, tell only where the server runs today.
+    pub address_parts: usize,
     /// Begin, commit and roll back.
     pub transaction: [&'static str; 3],
     /// All that follows SELECT, and how many rows.
@@ -68,6 +75,12 @@ pub struct Queries {
     pub columns: &'static str,
     pub indexes: &'static str,
     pub foreign_keys: &'static str,
+    /// What sets a server apart from one that has the same [`Self::whoami`].
+    pub instance: &'static str,
+    /// The name of each table, with when it was made. A further condition may follow it.
+    pub created: &'static str,
+    /// How many rows the session has deleted, in the second column.
+    pub deleted_rows: &'static str,
 }
 
 pub struct Writing {
@@ -82,6 +95,12 @@ pub struct Writing {
     pub rename: &'static str,
     /// The table, and its columns.
     pub create_table: &'static str,
+    /// Follows the columns of a run's hidden tables, on a server that wants a key in every table.
+    pub hidden_key: &'static str,
+    /// Removes the earlier versions of a table's rows.
+    pub forget_history: &'static str,
+    /// Has a sequence go on from a value, or after it if the third argument is 1. `None` if none is ever carried.
+    pub advance_sequence: Option<&'static str>,
     /// Whether a load can be rolled back, and so tried again.
     pub loads_in_transaction: bool,
     /// The name, and the rule.
@@ -144,7 +163,17 @@ pub enum Update {
 
 impl Queries {
     /// For a session that lists things in another way.
-    pub const NONE: Self = Self { whoami: "", schemas: "", tables: "", columns: "", indexes: "", foreign_keys: "" };
+    pub const NONE: Self = Self {
+        whoami: "",
+        schemas: "",
+        tables: "",
+        columns: "",
+        indexes: "",
+        foreign_keys: "",
+        instance: "",
+        created: "",
+        deleted_rows: "",
+    };
 }
 
 impl Writing {
@@ -155,6 +184,9 @@ impl Writing {
         create_schema: Some("CREATE SCHEMA {0}"),
         rename: "ALTER TABLE {0} RENAME TO {1}",
         create_table: "CREATE TABLE {0} ({1})",
+        hidden_key: "",
+        forget_history: "",
+        advance_sequence: None,
         loads_in_transaction: true,
         constraint: "CONSTRAINT {0} {1}",
         nullable_unique: None,
@@ -192,6 +224,9 @@ impl Facts {
         settings: &[],
         snapshot: &[],
         snapshot_help: "copy from it while nothing writes to it",
+        unlock: "",
+        client_zone: None,
+        address_parts: 0,
         transaction: ["BEGIN", "COMMIT", "ROLLBACK"],
         first_rows: "SELECT {0} FETCH FIRST {1} ROWS ONLY",
         count: "count(*)",
@@ -227,6 +262,11 @@ impl Facts {
 
     pub fn create_table(&self, table: &str, columns: &str) -> String {
         fill(self.writing.create_table, &[table, columns])
+    }
+
+    /// For a table that a run keeps for itself.
+    pub fn create_hidden_table(&self, table: &str, columns: &str) -> String {
+        self.create_table(table, &format!("{columns}{}", self.writing.hidden_key))
     }
 
     pub fn literal(&self, text: &str) -> String {

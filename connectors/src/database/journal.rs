@@ -40,7 +40,7 @@ const PIECE_BYTES: usize = 1000;
 pub fn create(facts: &Facts) -> String {
     let (number, text) = (facts.types.signed[2], facts.types.varchar(PIECE_BYTES as u32 + 1));
     let columns = format!("step_no {number}, piece_no {number}, outlives {number}, piece {text}");
-    facts.create_table(&facts.quote(JOURNAL), &columns)
+    facts.create_hidden_table(&facts.quote(JOURNAL), &columns)
 }
 
 /// Adds entries, before what they take back is done.

@@ -44,14 +44,14 @@ pub type Snapshot = (Vec<Box<dyn Session>>, Option<Concern>);
 pub trait Driver: fmt::Display + Send + Sync + 'static {
     fn connect(&self) -> Result<Box<dyn Session>>;
 
-    /// It has from one to `most` sessions.
-    fn snapshot(&self, most: usize) -> Result<Snapshot> {
+    /// It has a session for each worker at most.
+    fn snapshot(&self, budget: Budget) -> Result<Snapshot> {
         let mut first = open(self)?;
         let facts = first.facts();
         if !facts.snapshot.is_empty() && first.begin_snapshot()? {
             return Ok((vec![first], None));
         }
-        let others = (1..most).map_while(|_| open(self).ok());
+        let others = (1..budget.workers()).map_while(|_| open(self).ok());
         Ok(([first].into_iter().chain(others).collect(), Some(Concern::no_snapshot(facts.title, facts.snapshot_help))))
     }
 

@@ -50,8 +50,11 @@ impl Pool {
                 (None, None) => return Err(Error::internal("no idle connection")),
             };
             let outcome = work(&mut *session);
+            let is_lost = pool.opener.is_none()
+                && (outcome.as_ref().is_err_and(|error| error.is_transient)
+                    || session.run_all(&[session.facts().unlock]).is_err());
             match &outcome {
-                Err(error) if error.is_transient && pool.opener.is_none() => {
+                _ if is_lost => {
                     permit.forget();
                     let mut lost = pool.lost.lock().unwrap_or_else(PoisonError::into_inner);
                     *lost += 1;

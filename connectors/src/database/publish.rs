@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use super::catalog::OURS;
 use super::ddl::{foreign_key, is_identity};
 use super::journal::{self, Entry, Toggle};
-use super::survey::{Reference, Survey};
-use super::{Keys, Session, Update, fill, repeats, transfer};
+use super::survey::{Placing, Reference, Survey};
+use super::{Facts, Keys, Session, Step, Update, fill, repeats, transfer};
 use crate::work::repeated_key;
-use crate::{Committed, Concern, Error, Kind, Mode, Result, TableName, Tally, Work, failpoint};
+use crate::{Committed, Concern, Error, Kind, Mode, Result, Table, TableName, Tally, Type, Work, failpoint};
 
 pub struct Publisher<'a> {
     pub session: &'a mut dyn Session,
@@ -21,11 +21,13 @@ impl Publisher<'_> {
     pub fn seal(&mut self, index: usize) -> Result<()> {
         let (facts, load, placing) = (self.session.facts(), &self.work.loads[index], &self.survey.placings[index]);
         let (stage, mode) = (facts.qualify(&placing.stage), self.work.options.mode);
-        for column in placing.columns.iter().filter(|own| own.ty == crate::Type::Json) {
+        for column in placing.columns.iter().filter(|own| own.ty == Type::Json) {
             let sql = facts.writing.parse_json.map(|own| fill(own, &[&stage, &facts.quote(&column.name)]));
             sql.iter().try_for_each(|sql| self.session.execute(sql))?;
         }
-        placing.indexes.iter().try_for_each(|sql| self.session.execute(sql))?;
+        let recompute = recomputation(facts, placing, &load.table);
+        let mut statements = recompute.iter().chain(&placing.indexes);
+        self.session.in_client_zone(|session| statements.try_for_each(|sql| session.execute(sql)))?;
         if placing.existing.is_some() {
             if mode.updates() && facts.writing.has_indexes && matches!(facts.writing.update, Update::Subqueries) {
                 let (name, key) =
@@ -65,6 +67,30 @@ impl Publisher<'_> {
         Ok(())
     }
 
+    /// Has each sequence go on from where the source's is, and after the masked values of the columns that it fills.
+    fn advance_sequences(&mut self) -> Result<()> {
+        let (facts, work) = (self.session.facts(), self.work);
+        let Some(template) = facts.writing.advance_sequence else { return Ok(()) };
+        for (sequence, _) in &self.survey.sequences {
+            let (name, Some(position)) = (facts.quote(&sequence.name), sequence.position) else { continue };
+            self.session.execute(&fill(template, &[&name, &position.value.to_string(), "0"]))?;
+            for (load, placing) in work.loads.iter().zip(&self.survey.placings) {
+                let table = load.table.definition.iter().filter_map(|id| work.definitions.find(id));
+                let needs = table.flat_map(|table| &table.needs).filter(|need| need.on == sequence.id);
+                let columns = needs.filter_map(|need| load.table.defined_as(need.for_column.as_ref()?));
+                for column in columns.filter(|column| column.is_masked && matches!(column.ty, Type::Integer { .. })) {
+                    let end = if position.step < 0 { "min" } else { "max" };
+                    let sql =
+                        format!("SELECT {end}({}) FROM {}", facts.quote(&column.name), facts.qualify(&placing.name));
+                    if let Some(last) = self.session.number(&sql)? {
+                        self.session.execute(&fill(template, &[&name, &last.to_string(), "1"]))?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// `rows` has how many were staged for each table.
     pub fn publish(mut self, rows: &[u64]) -> Result<Committed> {
         let (facts, survey, mut warnings) = (self.session.facts(), self.survey, Vec::new());
@@ -88,11 +114,11 @@ impl Publisher<'_> {
             let columns =
                 format!("table_name {}, key_fingerprint {}", facts.types.varchar(600), facts.types.varchar(64));
             journal::write(self.session, &[Entry::undoing(format!("DROP TABLE {}", facts.quote(OURS)))])?;
-            self.session.execute(&facts.create_table(&facts.quote(OURS), &columns))?;
+            self.session.execute(&facts.create_hidden_table(&facts.quote(OURS), &columns))?;
         }
         failpoint("moving")?;
         let (work, mut sound) = (self.work, Vec::new());
-        let tallies = self.session.in_transaction(|session| {
+        let tallies = self.session.uncommitted(|session| {
             let mut inside = Publisher { session, survey, work };
             let tallies = inside.fill(rows)?;
             for reference in late {
@@ -100,12 +126,14 @@ impl Publisher<'_> {
             }
             inside.finish().map(|()| tallies)
         })?;
+        self.session.transact(Step::Commit).map_err(Error::at_commit)?;
         // The rows are in, so what fails from here on can only be told.
         let mut failures = Vec::from_iter(self.session.run_all(facts.writing.settings).err());
         failures.extend(sound.into_iter().filter_map(|own| self.add_key(own, &mut warnings).err()));
         for (index, placing) in survey.placings.iter().enumerate().filter(|(_, own)| own.existing.is_some()) {
             failures.extend(self.restart(index, &placing.name).err().map(|error| error.within(&placing.name)));
         }
+        failures.extend(self.advance_sequences().err());
         warnings.extend(failures.into_iter().map(|own| Concern::warning(format!("after the commit: {own}"), own.help)));
         Ok(Committed { tallies, warnings })
     }
@@ -239,10 +267,25 @@ impl Publisher<'_> {
             self.session.execute(turn_on)?;
         }
         for (sql, number) in self.work.options.after.iter().zip(1..) {
-            self.session.execute(sql).map_err(|error| error.within(format_args!("statement {number} of `after`")))?;
+            let outcome = self.session.in_client_zone(|session| session.execute(sql));
+            outcome.map_err(|error| error.within(format_args!("statement {number} of `after`")))?;
         }
         failpoint("committing")
     }
+}
+
+/// Rows are loaded in UTC, and a new table's generated columns may depend on the zone. A column that is set to itself
+/// keeps its value, even one that takes the time of each update.
+fn recomputation(facts: &Facts, placing: &Placing, table: &Table) -> Option<String> {
+    let is_zoned = |name: &String| table.column_index(name).is_some_and(|at| table.columns[at].ty.has_zone());
+    let depends_on_zone = table.columns.iter().flat_map(|column| column.generated_from.iter().flatten()).any(is_zoned);
+    let times = placing
+        .columns
+        .iter()
+        .filter(|column| matches!(column.ty, Type::Timestamp { .. }) && column.generated_from.is_none());
+    let settings: Vec<String> = times.map(|column| format!("{0} = {0}", facts.quote(&column.name))).collect();
+    (facts.client_zone.is_some() && placing.existing.is_none() && depends_on_zone && !settings.is_empty())
+        .then(|| format!("UPDATE {} SET {}", facts.qualify(&placing.stage), settings.join(", ")))
 }
 
 fn tolerate(outcome: Result<()>, what: std::fmt::Arguments, warnings: &mut Vec<Concern>) -> Result<()> {

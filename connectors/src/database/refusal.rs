@@ -14,10 +14,17 @@ pub enum Refusal {
     Null,
     Constraint,
     Value,
+    /// By the database's own code, in words of its own.
+    Raised,
     Unknown,
 }
 
 impl Refusal {
+    /// For an error of a statement that neither carries nor reads values, whose text can always be shown.
+    pub fn of_definition(self) -> Self {
+        if matches!(self, Self::Rights | Self::Locked | Self::Full | Self::Lost) { self } else { Self::Statement }
+    }
+
     /// By the standard's five-character state.
     pub fn of_state(state: &str) -> Self {
         match (state.get(..2).unwrap_or_default(), state) {
@@ -30,24 +37,37 @@ impl Refusal {
             ("53", _) => Self::Full,
             ("23" | "44", _) => Self::Constraint,
             ("22", _) => Self::Value,
+            ("45" | "P0", _) => Self::Raised,
             _ => Self::Unknown,
         }
     }
 
     /// `code` is the server's own name for the error, such as `MySQL error 1062`.
     pub fn error(self, code: impl std::fmt::Display, text: &str) -> Error {
-        const VALID: &str = "correct the source, or use a policy that keeps such values valid";
+        self.error_about(None, code, text)
+    }
+
+    /// The same, where the server has named the column, key or constraint.
+    pub fn error_about(self, name: Option<&str>, code: impl std::fmt::Display, text: &str) -> Error {
         let (what, help) = match self {
             Self::Statement => (text.trim(), "check the flow's names and SQL, and the table's definition"),
             Self::Rights => (text.trim(), "grant that right, or use another user"),
             Self::Locked => ("another session holds a lock", "run again later, or raise `target.lock_timeout`"),
             Self::Full => ("the server is out of space or memory", "free some, and run again"),
             Self::Lost => ("the connection or its transaction was lost", "check the server, and run again"),
-            Self::Duplicate => ("two rows have the same key", "correct the source, or use a one-to-one policy"),
-            Self::Null => ("a NOT NULL column is given NULL", VALID),
-            Self::Constraint => ("a row breaks a constraint", VALID),
+            Self::Duplicate => return Error::duplicate(format!("two rows have the same key ({code})"), name),
+            Self::Null => return Error::breach(format!("a NOT NULL column is given NULL ({code})"), name),
+            Self::Constraint => return Error::breach(format!("a row breaks a constraint ({code})"), name),
             Self::Value => ("a value does not fit its column", "widen the target's column, or mask or exclude it"),
-            Self::Unknown => ("the server refused", "look the code up; its text is not shown, as it may quote a value"),
+            Self::Raised => (
+                "a trigger or a routine has raised an error",
+                "see the triggers of the table; their message is not shown, as it may quote a value",
+            ),
+            Self::Unknown => {
+                let opening = text.split(|c: char| !(c.is_ascii_alphabetic() || " ,-_/".contains(c))).next();
+                let message = format!("the server refused: {}... ({code})", opening.unwrap_or_default().trim());
+                return Error::new(message, "the rest of its message is not shown, as it may quote a value");
+            }
         };
         let passing = (self == Self::Locked).then_some(Passing::Locked);
         Error { is_transient: self == Self::Lost, passing, ..Error::new(format!("{what} ({code})"), help) }

@@ -1,9 +1,11 @@
 //! One connection to a database.
 
+use std::collections::HashSet;
+
 use arrow::array::{AsArray, RecordBatch};
 
 use super::catalog::Listing;
-use super::{Facts, Parcels, Toggle, types};
+use super::{Facts, Parcels, Standing, Toggle, types};
 use crate::batcher::Batcher;
 use crate::{Budget, Catalog, Column, Concern, Definitions, Error, Result, Scan, TableName, Type};
 
@@ -45,9 +47,14 @@ pub trait Session: Send {
         Ok(None)
     }
 
-    /// The ids of the functions and procedures that the database has.
+    /// The ids of the functions, procedures and sequences that the database has.
     fn routines(&mut self) -> Result<Vec<String>> {
         Ok(Vec::new())
+    }
+
+    /// Notes in the catalog what the session's user may not see.
+    fn note_unseen(&mut self, _catalog: &mut Catalog) -> Result<()> {
+        Ok(())
     }
 
     /// Changes statements that another server of this system wrote, where this one lacks what they name.
@@ -56,9 +63,9 @@ pub trait Session: Send {
     }
 
     /// How to keep the triggers of some tables from firing. `None` if there is no way.
-    fn triggers(&mut self, is_wanted: &dyn Fn(&str, &str) -> bool) -> Result<Option<Vec<Toggle>>> {
+    fn triggers(&mut self, tables: &HashSet<&TableName>, standing: &Standing) -> Result<Option<Vec<Toggle>>> {
         let Some(sql) = self.facts().writing.triggers else { return Ok(None) };
-        let rows = self.texts(sql, 4)?.into_iter().filter(|row| is_wanted(&row[0], &row[1]));
+        let rows = self.texts(sql, 4)?.into_iter().filter(|row| tables.contains(&standing.name(&row[0], &row[1])));
         Ok(Some(rows.map(|row| Toggle { off: vec![row[2].clone()], on: vec![row[3].clone()] }).collect()))
     }
 
@@ -89,10 +96,23 @@ impl dyn Session + '_ {
         Ok(!self.texts(&sql, 1)?.is_empty())
     }
 
+    /// Has dates and times in `work` mean what they do to the server's other clients.
+    pub fn in_client_zone<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let [enter, leave] = self.facts().client_zone.unwrap_or_default();
+        self.run_all(&[enter])?;
+        let (outcome, left) = (work(self), self.run_all(&[leave]));
+        outcome.and_then(|done| left.map(|()| done))
+    }
+
+    /// Leaves `work` to be committed, or rolls it back.
+    pub fn uncommitted<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.transact(Step::Begin)?;
+        work(self).inspect_err(|_| drop(self.transact(Step::Rollback)))
+    }
+
     /// Commits `work`, or rolls it back.
     pub fn in_transaction<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        self.transact(Step::Begin)?;
-        let done = work(self).inspect_err(|_| drop(self.transact(Step::Rollback)))?;
+        let done = self.uncommitted(work)?;
         // A commit that lost its answer may have happened, and so is not tried again.
         self.transact(Step::Commit).map(|()| done).map_err(Error::lasting)
     }

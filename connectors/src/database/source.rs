@@ -1,17 +1,19 @@
 //! Reads ranges of keys in parallel, and finds rows by the system's own SQL.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use tokio::sync::mpsc;
 
+use super::catalog::optional;
 use super::pool::Pool;
-use super::{Database, Description, Facts, InvalidDates, Rows, Standing, fill};
+use super::{Database, Description, Facts, InvalidDates, Rows, Session, Standing, fill};
 use crate::rows::{id_chunks, integer_key, numbered};
 use crate::{
-    Batches, Budget, Catalog, Chunk, Column, Concern, Definitions, Dialect, Part, ROW_ID, Result, RowFinder, RowSet,
-    SAMPLE_ROWS, Scan, Source, SourceAbilities, Table, Type, quote,
+    Batches, Budget, Catalog, Chunk, Column, Concern, Definitions, Dialect, Error, Part, ROW_ID, Result, RowFinder,
+    RowSet, SAMPLE_ROWS, Scan, Source, SourceAbilities, Table, Type, quote,
 };
 
 const CHUNK_ROWS: std::ops::RangeInclusive<u64> = 32_768..=1_000_000;
@@ -20,6 +22,8 @@ pub struct DatabaseSource {
     facts: &'static Facts,
     standing: Standing,
     description: Arc<Description>,
+    /// When each table was made, by its name.
+    created: HashMap<String, String>,
     pool: Arc<Pool>,
     invalid_dates: Option<InvalidDates>,
     budget: Budget,
@@ -27,9 +31,13 @@ pub struct DatabaseSource {
 
 impl DatabaseSource {
     pub fn open(database: &Database, budget: Budget) -> Result<Self> {
-        let (mut sessions, warning) = database.driver.snapshot(budget.workers())?;
+        let (mut sessions, warning) = database.driver.snapshot(budget)?;
         let (facts, standing) = (sessions[0].facts(), Standing::of(&mut *sessions[0])?);
+        let created = optional(&mut *sessions[0], facts.queries.created, 2)?;
+        let created = created.into_iter().map(|row| (row[0].clone(), row[1].clone())).collect();
         let mut description = Description::read(&mut *sessions[0], &standing)?;
+        sessions[0].note_unseen(&mut description.catalog)?;
+        sessions[0].run_all(&[facts.unlock])?;
         let mut unsteady: Vec<String> = description.without_transactions.iter().map(ToString::to_string).collect();
         unsteady.sort();
         let unsteady = (!unsteady.is_empty()).then(|| {
@@ -37,13 +45,21 @@ impl DatabaseSource {
         });
         description.catalog.concerns.extend([facts.unverified(), warning, unsteady].into_iter().flatten());
         let invalid_dates = database.invalid_dates.filter(|_| facts.invalid_date.is_some());
-        Ok(Self { facts, standing, description: description.into(), pool: Pool::of(sessions), invalid_dates, budget })
+        Ok(Self {
+            facts,
+            standing,
+            description: description.into(),
+            created,
+            pool: Pool::of(sessions),
+            invalid_dates,
+            budget,
+        })
     }
 
     /// Runs `work` on one of the sessions.
     pub async fn ask<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut dyn super::Session) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&mut dyn Session) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.pool.run(work).await
     }
@@ -66,9 +82,13 @@ impl DatabaseSource {
     async fn stream(&self, sql: &str, scan: Scan) -> Result<Batches> {
         let ((sender, mut receiver), sql, budget) = (mpsc::channel(1), self.facts.spell(sql), self.budget);
         let nulls_dates = self.invalid_dates == Some(InvalidDates::SetNull);
+        let created = self.created.get(&scan.table.name.name).cloned();
         let reader = self.pool.start(move |session| {
             let table = scan.table.name.clone();
-            let read = |rows: &mut Rows| session.fetch(&sql, rows);
+            let read = |rows: &mut Rows| {
+                session.in_client_zone(|session| session.fetch(&sql, rows))?;
+                created.map_or(Ok(()), |created| check_same_table(session, &table.name, created))
+            };
             Rows::read(scan, budget, nulls_dates, &mut |batch| sender.blocking_send(batch).is_ok(), read).map_err(
                 |error| match table.name.is_empty() || error.message.starts_with(&table.to_string()) {
                     true => error,
@@ -79,6 +99,34 @@ impl DatabaseSource {
         let ending = stream::once(reader.await?)
             .filter_map(|outcome| async { outcome.unwrap_or_else(|error| Err(error.into())).err().map(Err) });
         Ok(stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).chain(ending).boxed())
+    }
+
+    /// Fits those of these columns that have dates outside the calendar to the policy, and warns of each.
+    async fn settle_dates(&self, table: &mut Table, columns: &[usize], policy: InvalidDates) -> Result<Vec<Concern>> {
+        let Some(test) = self.facts.invalid_date else { return Ok(Vec::new()) };
+        let mut warnings = Vec::new();
+        for &index in columns {
+            let (label, from, column) =
+                (table.label(index), self.facts.qualify(&table.name), &mut table.columns[index]);
+            if !matches!(column.ty, Type::Date | Type::Timestamp { .. }) {
+                continue;
+            }
+            let from = format!("{from} WHERE {}", fill(test, &[&self.facts.quote(&column.name)]));
+            let (count, fate) = match (self.pool.run(move |session| session.count(&from)).await?, policy) {
+                (0, _) => continue,
+                (count, InvalidDates::SetNull) => {
+                    column.nullable = true;
+                    (count, "become NULL")
+                }
+                (count, InvalidDates::Text) => {
+                    (column.ty, column.default) = (Type::TEXT, None);
+                    (count, "are kept as text")
+                }
+            };
+            let message = format!("{count} values of {label} are not in the calendar, and {fate}");
+            warnings.push(Concern::warning(message, "`source.invalid_dates` asks for this"));
+        }
+        Ok(warnings)
     }
 
     /// The newest rows and the oldest, as far as the key tells.
@@ -104,6 +152,15 @@ impl DatabaseSource {
             batches.extend(self.stream(&sql, scan.clone()).await?.take_while(is_wanted).collect::<Vec<_>>().await);
         }
         Ok(stream::iter(batches).boxed())
+    }
+}
+
+/// A table that a migration has put in another's place would show the rows that it had when the snapshot was taken.
+fn check_same_table(session: &mut dyn Session, name: &str, created: String) -> Result<()> {
+    let sql = format!("{} AND TABLE_NAME = {}", session.facts().queries.created, session.facts().literal(name));
+    match session.texts(&sql, 2)?.contains(&vec![name.to_owned(), created]) {
+        true => Ok(()),
+        false => Err(Error::altered_meanwhile()),
     }
 }
 
@@ -181,6 +238,15 @@ impl Source for DatabaseSource {
         &self.standing.identity
     }
 
+    fn lineage(&self) -> &str {
+        &self.standing.lineage
+    }
+
+    fn is_origin(&self, lineage: &str) -> bool {
+        let parts = self.facts.address_parts + 1;
+        self.lineage().splitn(parts, '/').last() == lineage.splitn(parts, '/').last()
+    }
+
     fn catalog(&self) -> &Catalog {
         &self.description.catalog
     }
@@ -198,30 +264,12 @@ impl Source for DatabaseSource {
     }
 
     async fn inspect(&self, table: &mut Table, columns: &[usize]) -> Result<Vec<Concern>> {
-        let Some((policy, test)) = self.invalid_dates.zip(self.facts.invalid_date) else { return Ok(Vec::new()) };
-        let mut warnings = Vec::new();
-        for &index in columns {
-            let (label, from, column) =
-                (table.label(index), self.facts.qualify(&table.name), &mut table.columns[index]);
-            if !matches!(column.ty, Type::Date | Type::Timestamp { .. }) {
-                continue;
-            }
-            let from = format!("{from} WHERE {}", fill(test, &[&self.facts.quote(&column.name)]));
-            let (count, fate) = match (self.pool.run(move |session| session.count(&from)).await?, policy) {
-                (0, _) => continue,
-                (count, InvalidDates::SetNull) => {
-                    column.nullable = true;
-                    (count, "become NULL")
-                }
-                (count, InvalidDates::Text) => {
-                    (column.ty, column.default) = (Type::TEXT, None);
-                    (count, "are kept as text")
-                }
-            };
-            let message = format!("{count} values of {label} are not in the calendar, and {fate}");
-            warnings.push(Concern::warning(message, "`source.invalid_dates` asks for this"));
-        }
-        Ok(warnings)
+        let Some(policy) = self.invalid_dates else { return Ok(Vec::new()) };
+        self.settle_dates(table, columns, policy).await
+    }
+
+    async fn spell_out(&self, table: &mut Table, columns: &[usize]) -> Result<()> {
+        self.settle_dates(table, columns, InvalidDates::Text).await.map(drop)
     }
 
     async fn chunks(&self, table: &Table) -> Result<Vec<Chunk>> {

@@ -41,7 +41,7 @@ fn lock(session: &mut dyn Session) -> Result<()> {
     }
     let table = facts.quote(LOCK);
     if !session.list(Listing::Tables)?.iter().any(|row| row[1].eq_ignore_ascii_case(LOCK)) {
-        session.execute(&facts.create_table(&table, &format!("held {}", facts.types.signed[2])))?;
+        session.execute(&facts.create_hidden_table(&table, &format!("held {}", facts.types.signed[2])))?;
         session.execute(&format!("INSERT INTO {table} VALUES (0)"))?;
     }
     session.transact(Step::Begin)?;
@@ -84,11 +84,19 @@ impl DatabaseStaging {
         session.execute(&journal::create(facts))?;
         let schemas = survey.new_schemas.iter().map(|own| facts.quote(own));
         let elsewhere = survey.placings.iter().filter(|own| own.stage.schema.is_some());
+        let sequences = survey.sequences.iter().filter(|(_, is_new)| *is_new).map(|(sequence, _)| sequence);
         let undoing = (schemas.clone().map(|own| format!("DROP SCHEMA {own}")))
-            .chain(elsewhere.map(|own| format!("DROP TABLE {}", facts.qualify(&own.stage))));
+            .chain(elsewhere.map(|own| format!("DROP TABLE {}", facts.qualify(&own.stage))))
+            .chain(sequences.clone().map(|sequence| format!("DROP SEQUENCE {}", facts.quote(&sequence.name))));
         journal::write(session, &undoing.map(Entry::undoing).collect::<Vec<_>>())?;
         for schema in schemas {
             session.execute(&fill(facts.writing.create_schema.unwrap_or_default(), &[&schema]))?;
+        }
+        for sequence in sequences {
+            sequence
+                .statements
+                .iter()
+                .try_for_each(|sql| session.execute(sql).map_err(|error| error.within(sequence)))?;
         }
         let mut tables = survey.placings.iter().zip(&work.loads);
         tables.try_for_each(|(own, load)| session.execute(&own.create).map_err(|error| error.within(&load.table.name)))

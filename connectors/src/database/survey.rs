@@ -40,6 +40,8 @@ pub struct Survey {
     pub references: Vec<Reference>,
     /// The views, routines and triggers that the target lacks.
     pub objects: Vec<Definition>,
+    /// The sequences that the tables draw on, and whether the target lacks each.
+    pub sequences: Vec<(Definition, bool)>,
     pub triggers: Vec<Toggle>,
     pub has_ledger: bool,
 }
@@ -85,6 +87,7 @@ impl Survey {
         survey.check_schemas(session, standing, work)?;
         survey.list_references(work, &found, &mut drafter);
         survey.list_objects(work, &found);
+        survey.list_sequences(session, work)?;
         let fresh = survey.placings.iter_mut().filter(|own| own.existing.is_none());
         let adapted = session.adapt(&mut fresh.map(|own| &mut own.create).collect::<Vec<_>>())?;
         survey.concerns.extend(adapted.into_iter().chain(drafter.warnings));
@@ -131,7 +134,7 @@ impl Survey {
         let columns: Vec<Column> = load.carried().map(column).collect();
         let members =
             columns.iter().map(|own| bare_column(facts, own) + facts.types.nullable).collect::<Vec<_>>().join(", ");
-        let create = facts.create_table(&facts.qualify(&stage), &members);
+        let create = facts.create_hidden_table(&facts.qualify(&stage), &members);
         Ok(Placing { name, stage, columns, create, indexes: Vec::new(), existing: Some(existing) })
     }
 
@@ -231,13 +234,27 @@ impl Survey {
         self.objects = all.iter().filter(is_missing).cloned().collect();
     }
 
+    fn list_sequences(&mut self, session: &mut dyn Session, work: &Work) -> Result<()> {
+        let facts = session.facts();
+        let sequences = work.definitions.iter().filter(|own| own.kind == Kind::Sequence && own.system == facts.system);
+        if facts.writing.advance_sequence.is_none() {
+            let reason = format!("{} has no sequences, nor defaults that draw on one", facts.title);
+            self.concerns
+                .extend(crate::warn_of(&sequences.map(|own| (own.clone(), reason.clone())).collect::<Vec<_>>()));
+            return Ok(());
+        }
+        let standing = session.routines()?;
+        self.sequences = sequences.map(|sequence| (sequence.clone(), !standing.contains(&sequence.id))).collect();
+        Ok(())
+    }
+
     /// Warns of what this system does otherwise than is promised.
     fn note_limits(&mut self, session: &mut dyn Session, standing: &Standing, work: &Work) -> Result<()> {
         let facts = session.facts();
         let filled: HashSet<&TableName> =
             self.placings.iter().filter_map(|own| Some(&own.existing.as_ref()?.name)).collect();
         if !filled.is_empty() {
-            match session.triggers(&|schema, table| filled.contains(&standing.name(schema, table)))? {
+            match session.triggers(&filled, standing)? {
                 Some(triggers) => self.triggers = triggers,
                 None if facts.writing.keys == Keys::Unenforced => {}
                 None => self.concerns.push(Concern::warning(

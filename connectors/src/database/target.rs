@@ -43,6 +43,7 @@ impl Target for DatabaseTarget {
             system: self.facts.system,
             writers: self.budget.workers(),
             is_database: true,
+            enforces_keys: self.facts.writing.keys != super::Keys::Unenforced,
             most_name_bytes: self.facts.most_name_bytes,
             names_ignore_case: self.facts.names_ignore_case,
             ..TargetAbilities::PLAIN

@@ -54,14 +54,18 @@ pub fn transfer(
     let matched = if key.is_empty() { 0 } else { session.count(&format!("{stage} s WHERE {is_there}"))? };
     if mode == Mode::Replace {
         session.execute(&format!("DELETE FROM {table}"))?;
+        if existing.has_history {
+            session.execute(&fill(facts.writing.forget_history, &[&table]))?;
+        }
     } else if mode == Mode::Create && session.finds(&table)? {
         return Err(crate::Concern::holds_rows(&placing.name).into());
     }
     let is_fixed = |counts_up: bool| counts_up && facts.writing.identity_insert.is_some();
     let changed: Vec<&String> =
         written.iter().filter(|(name, own)| !key.contains(name) && !is_fixed(*own)).map(|(name, _)| name).collect();
+    let mut statements = Vec::new();
     if mode.updates() && matched > 0 && !changed.is_empty() {
-        session.execute(&update(facts, &table, &stage, &key, &changed))?;
+        statements.push(update(facts, &table, &stage, &key, &changed));
     }
     if mode != Mode::Update && rows > matched {
         let has_identity = written.iter().any(|(_, counts_up)| *counts_up);
@@ -71,7 +75,13 @@ pub fn transfer(
         let overriding = if has_identity { facts.writing.overriding } else { "" };
         let condition = if matched > 0 { format!(" WHERE NOT {is_there}") } else { String::new() };
         let insert = format!("INSERT INTO {table} ({list}) {overriding} SELECT {list} FROM {stage} s{condition}");
-        session.run_all(&[&before, &insert, &after])?;
+        statements.extend([before, insert, after]);
+    }
+    let statements: Vec<&str> = statements.iter().map(String::as_str).collect();
+    // Where clocks go back, two times of a key would look alike.
+    match placing.columns.iter().any(|column| column.ty.has_zone() && key.contains(&facts.quote(&column.name))) {
+        true => session.run_all(&statements)?,
+        false => session.in_client_zone(|session| session.run_all(&statements))?,
     }
     Ok(mode.tally(rows, matched))
 }

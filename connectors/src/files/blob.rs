@@ -131,6 +131,21 @@ impl Blob {
         BlobReader { blob: self.clone(), range, step, ahead: Bytes::new() }
     }
 
+    /// For a library that recurses through a file's schema before its depth can be known. Only the part of the
+    /// stack that is used takes memory.
+    pub fn on_deep_stack<T: Send>(&self, read: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        let (stack_bytes, runtime) =
+            ((8 << 20) + self.len.min(1 << 20) as usize * 256, tokio::runtime::Handle::current());
+        std::thread::scope(|scope| {
+            let reader = std::thread::Builder::new().stack_size(stack_bytes).spawn_scoped(scope, move || {
+                let _inside = runtime.enter();
+                read()
+            });
+            let reader = reader.map_err(|cause| Error::io("start a thread", &cause))?;
+            reader.join().unwrap_or_else(|_| Err(Error::internal("a reader stopped unexpectedly")))
+        })
+    }
+
     /// Runs a reader, which may panic on a damaged file, and whose messages may quote its bytes.
     pub fn guarded<T, E>(&self, format: &str, read: impl FnOnce() -> Result<T, E>) -> Result<T> {
         catch_unwind(AssertUnwindSafe(read)).ok().and_then(Result::ok).ok_or_else(|| {

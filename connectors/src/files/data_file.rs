@@ -1,9 +1,12 @@
 //! One file of a table, whatever its format.
 
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::array::{
+    Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StructArray, make_array, new_null_array,
+};
 use arrow::datatypes::{DataType, FieldRef, Schema};
 use object_store::ObjectMeta;
 use tokio::sync::OnceCell;
@@ -11,7 +14,7 @@ use tokio::sync::OnceCell;
 use super::blob::Blob;
 use super::{Format, Store};
 use crate::render::exact_cast;
-use crate::{Budget, Column, Concern, Error, Result, Scan, TableName, Type};
+use crate::{Budget, Column, Concern, Error, Result, Scan, Table, TableName, Type, best_match};
 
 pub type Reader = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
@@ -45,6 +48,11 @@ pub trait Contents: Send + Sync {
     /// What the user should know of how it is read.
     fn concerns(&self) -> &[Concern] {
         &[]
+    }
+
+    /// What a reader must hold at once, where the file leaves it no choice.
+    fn held_bytes(&self) -> u64 {
+        0
     }
 
     fn pieces(&self, blob: &Blob) -> Result<Vec<Piece>>;
@@ -112,20 +120,59 @@ impl DataFile {
         self.pieces.get_or_try_init(find).await.map(Vec::as_slice)
     }
 
-    pub fn has(&self, name: &str) -> bool {
-        let is_meant = |own: &Column| {
-            own.name == name || self.format.is_table_of_text() && own.name.to_lowercase() == name.to_lowercase()
+    /// Its own name for each of a table's columns that it stores. Delta and Hive ignore the case of names, and so
+    /// do those who export CSV.
+    pub fn stored_names(&self, table: &Table) -> Vec<Option<&str>> {
+        let stored = || self.contents.columns().iter().map(|column| column.name.as_str());
+        let (exact, wanted): (HashSet<_>, HashSet<_>) =
+            (stored().collect(), table.columns.iter().map(|column| column.name.as_str()).collect());
+        let loose: HashMap<_, _> =
+            stored().filter(|name| !wanted.contains(name)).map(|name| (name.to_lowercase(), name)).collect();
+        let find = |column: &Column| {
+            exact.get(column.name.as_str()).or_else(|| loose.get(&column.name.to_lowercase())).copied()
         };
-        self.contents.columns().iter().any(is_meant)
+        table.columns.iter().map(find).collect()
     }
+
+    pub fn lacking<'a>(&self, table: &'a Table) -> impl Iterator<Item = &'a Column> {
+        table
+            .columns
+            .iter()
+            .zip(self.stored_names(table))
+            .filter(|(_, stored)| stored.is_none())
+            .map(|(column, _)| column)
+    }
+}
+
+/// Of structs, lists and maps. All that handles their values recurses.
+pub const MOST_DEPTH: usize = 50;
+
+pub fn too_deep(file: &str) -> Error {
+    Error::new(format!("{file} has a column that nests more than {MOST_DEPTH} deep"), "export that column as JSON text")
+}
+
+fn nests_within(ty: &DataType, depth: usize) -> bool {
+    use DataType::*;
+    let inner: &[FieldRef] = match ty {
+        Struct(fields) => fields,
+        Map(pair, _) => return nests_within(pair.data_type(), depth),
+        List(item) | LargeList(item) | FixedSizeList(item, _) | ListView(item) | LargeListView(item) => {
+            std::slice::from_ref(item)
+        }
+        _ => return true,
+    };
+    depth > 0 && inner.iter().all(|field| nests_within(field.data_type(), depth - 1))
 }
 
 /// The columns of a file that has its own types.
 pub fn columns_of(schema: &Schema, table: &TableName, file: &str) -> Result<Vec<Column>> {
-    let mut columns: Vec<Column> = Vec::new();
+    let (mut columns, mut names) = (Vec::new(), HashSet::new());
     for field in schema.fields() {
+        if !nests_within(field.data_type(), MOST_DEPTH) {
+            return Err(too_deep(file));
+        }
         let (label, ty) = (table.label(field.name()), Type::of(field));
-        if columns.iter().any(|column| column.name == *field.name()) {
+        if !names.insert(field.name()) {
             return Err(Error::new(format!("{label} is in {file} twice"), "rename one of them"));
         }
         let obstacle = ty.is_none().then(|| {
@@ -138,15 +185,45 @@ pub fn columns_of(schema: &Schema, table: &TableName, file: &str) -> Result<Vec<
     Ok(columns)
 }
 
+/// [`exact_cast`], which finds the fields of structs by name. One that was added since the file was written is NULL.
+fn evolved(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    let data = || values.to_data().into_builder().data_type(to.clone());
+    let built = match (values.data_type(), to) {
+        (from, _) if from == to => return Ok(values.clone()),
+        (DataType::Struct(stored), DataType::Struct(fields)) => {
+            let field = |field: &FieldRef| match best_match(field.name(), 0..stored.len(), |&at| stored[at].name()) {
+                Some(at) => evolved(values.as_struct().column(at), field.data_type()),
+                None => Ok(new_null_array(field.data_type(), values.len())),
+            };
+            let columns = fields.iter().map(field).collect::<Result<_>>()?;
+            StructArray::try_new_with_length(fields.clone(), columns, values.nulls().cloned(), values.len())
+                .map(Into::into)
+        }
+        (DataType::List(_), DataType::List(item)) => {
+            data().child_data(vec![evolved(values.as_list::<i32>().values(), item.data_type())?.to_data()]).build()
+        }
+        (DataType::Map(..), DataType::Map(pair, _)) if let DataType::Struct(fields) = pair.data_type() => {
+            let parts = values.as_map().entries().columns().iter().zip(fields);
+            let parts = parts.map(|(part, field)| evolved(part, field.data_type())).collect::<Result<_>>()?;
+            StructArray::try_new(fields.clone(), parts, None)
+                .and_then(|pairs| data().child_data(vec![pairs.into()]).build())
+        }
+        _ => return exact_cast(values, to),
+    };
+    built.map(make_array).map_err(|_| Error::new(format!("a value does not fit the type {to}"), "exclude the column"))
+}
+
 /// Puts the columns in the scan's order and types.
 pub fn conform(batch: &RecordBatch, scan: &Scan, budget: Budget) -> Result<RecordBatch> {
+    let by_name: HashMap<_, _> =
+        batch.schema_ref().fields().iter().map(|field| field.name()).zip(batch.columns()).collect();
     let column = |(index, field): (usize, &FieldRef)| -> Result<ArrayRef> {
-        let values = batch.column_by_name(field.name()).ok_or_else(|| Error::internal("a column was not read"))?;
+        let values = by_name.get(field.name()).ok_or_else(|| Error::internal("a column was not read"))?;
         if values.get_buffer_memory_size() > budget.largest_value() && !values.is_empty() {
             let row_bytes = |row| values.slice(row, 1).to_data().get_slice_memory_size().unwrap_or(0);
             budget.admit((0..values.len()).map(row_bytes).max().unwrap_or(0), || scan.label(index))?;
         }
-        exact_cast(values, field.data_type()).map_err(|error| error.within(scan.label(index)))
+        evolved(values, field.data_type()).map_err(|error| error.within(scan.label(index)))
     };
     batch_of(
         scan.schema.clone(),

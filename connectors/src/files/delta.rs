@@ -4,17 +4,19 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
+use deltalake_core::DeltaTable;
 use deltalake_core::kernel::engine::arrow_conversion::{TryIntoArrow, TryIntoKernel};
 use deltalake_core::kernel::transaction::{CommitBuilder, PROTOCOL};
 use deltalake_core::kernel::{Action, Add, LogicalFileView, MetadataExt, StructType};
 use deltalake_core::logstore::{LogStoreRef, StorageConfig, default_logstore};
 use deltalake_core::operations::create::CreateBuilder;
-use deltalake_core::protocol::{DeltaOperation, SaveMode};
+use deltalake_core::protocol::{DeltaOperation, SaveMode, checkpoints};
 use deltalake_core::table::state::DeltaTableState;
 use object_store::ObjectMeta;
 use object_store::prefix::PrefixStore;
 
 use super::data_file::columns_of;
+use super::delta_features::{AsUsed, mended};
 use super::discover::Lead;
 use super::manifest::Entry;
 use super::{Format, Store, clouds, partitions};
@@ -103,6 +105,8 @@ impl Log {
         if self.files().any(|file| file.deletion_vector_descriptor().is_some()) {
             let message = format!("the Delta table {} has deletion vectors, which are not read", self.label);
             return Err(Error::new(message, "run `REORG TABLE ... APPLY (PURGE)` on it first"));
+        } else if self.files().any(|file| file.path().starts_with('/') || file.path().contains(":/")) {
+            return Err(self.failed("it has files outside its folder, as a shallow clone does"));
         } else if settings.get("delta.columnMapping.mode").is_some_and(|mode| mode != "none") {
             return Err(self.failed("it has column mapping"));
         }
@@ -129,7 +133,7 @@ impl Log {
     /// Fails if the table has rules that a run in this mode would not keep.
     pub fn entry_to_change(&self, name: &TableName, mode: Mode) -> Result<Option<Entry>> {
         let (Some(state), Some((table, key_fingerprint))) = (&self.state, self.table(name)?) else { return Ok(None) };
-        PROTOCOL.can_write_to(state).map_err(|error| self.failed(error))?;
+        PROTOCOL.can_write_to(&AsUsed::new(state)?).map_err(|error| self.failed(error))?;
         if !matches!(mode, Mode::Create | Mode::Append) {
             PROTOCOL.check_append_only(state.snapshot()).map_err(|error| self.failed(error))?;
         }
@@ -138,6 +142,7 @@ impl Log {
             rows: own.num_records().unwrap_or(1) as u64,
             bytes: own.size() as u64,
             blake3: String::new(),
+            guarded_formulas: None,
         };
         let (files, run): (Vec<_>, _) =
             (self.files().map(file).collect(), RunStamp::of_mask_record(key_fingerprint.as_deref()));
@@ -161,6 +166,7 @@ impl Log {
             let fields = columns.map(|own| arrow::datatypes::Field::new(&own.name, own.ty.arrow(), own.nullable));
             let schema: StructType =
                 (&Schema::new(fields.collect::<Vec<_>>())).try_into_kernel().map_err(|error| self.failed(error))?;
+            actions.extend(mended(None, &schema)?.map(Action::Protocol));
             let create = CreateBuilder::new()
                 .with_log_store(self.store.clone())
                 .with_columns(schema.fields().cloned())
@@ -174,6 +180,7 @@ impl Log {
         } else {
             SaveMode::Append
         };
+        actions.extend(mended(Some(state.protocol()), &state.schema())?.map(Action::Protocol));
         if state.metadata().configuration().get(PROPERTY) != Some(&kept) {
             actions.push(Action::Metadata(
                 state.metadata().clone().add_config_key(PROPERTY.into(), kept).map_err(|error| self.failed(error))?,
@@ -204,14 +211,44 @@ impl Log {
         }))
     }
 
+    /// Whether a commit of this entry takes away all rows, and masks a column that they have unmasked.
+    pub fn would_hide_real_values(&self, entry: &Entry) -> Result<bool> {
+        let Some((old, _)) = self.table(&entry.table.name)? else { return Ok(false) };
+        let was_real =
+            |name: &str| old.column_index(name).is_some_and(|at| !old.columns[at].is_masked && !old.columns[at].absent);
+        let kept: HashSet<&String> = entry.files.iter().map(|file| &file.path).collect();
+        Ok(entry.table.columns.iter().any(|column| column.is_masked && was_real(&column.name))
+            && !self.paths().any(|path| kept.contains(&path)))
+    }
+
+    /// Removes all but the latest version: the files, and the entries of the log with their statistics.
+    pub async fn forget_history(&self, store: &Store) -> Result<()> {
+        let (objects, now) = (store.list(&self.folder).await?, Self::open(store, &self.folder).await?);
+        let kept: HashSet<String> = now.paths().collect();
+        let is_old = |object: &ObjectMeta| {
+            object.location.extension() == Some("parquet")
+                && !object.location.as_ref().contains("_delta_log/")
+                && !kept.contains(object.location.as_ref())
+        };
+        store.remove(objects.into_iter().filter(is_old).map(|object| object.location).collect()).await?;
+        let mut table = DeltaTable::new(self.store.clone());
+        let shorten = async {
+            table.load().await?;
+            checkpoints::create_checkpoint(&table, None).await?;
+            // Up to a time far in the future.
+            checkpoints::cleanup_expired_logs_for(table.snapshot()?.version(), &*self.store, 1 << 47, None).await
+        };
+        shorten.await.map(drop).map_err(|error| self.failed(error))
+    }
+
     /// Fails if anyone has committed since the log was opened.
     pub async fn commit(&self, commit: Commit) -> Result<()> {
         let done = match commit {
             Commit::Create(create) => (*create).await.map(drop),
             Commit::Change(actions, operation) => {
-                let state = self.state.as_ref().map(|own| own as _);
+                let state = self.state.as_ref().map(AsUsed::new).transpose()?;
                 let builder = CommitBuilder::default().with_actions(actions).with_max_retries(0);
-                builder.build(state, self.store.clone(), *operation).await.map(drop)
+                builder.build(state.as_ref().map(|state| state as _), self.store.clone(), *operation).await.map(drop)
             }
         };
         done.map_err(|error| Error { help: "if another writer was first, run again".into(), ..self.failed(error) })

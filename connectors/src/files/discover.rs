@@ -1,6 +1,6 @@
 //! Finds the tables of a folder or file, and their columns.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -11,7 +11,7 @@ use super::blob::Blob;
 use super::data_file::{DataFile, Whereabouts};
 use super::formats::{Footers, Opening, Reading, sheets};
 use super::manifest::{self, Entry, Manifest};
-use super::{Format, Place, Store, delta, layout, partitions};
+use super::{Format, Place, Store, delta, lakes, layout, partitions};
 use crate::{Budget, Catalog, Column, Concern, Definitions, Error, Result, Table, TableName, Type};
 
 /// Starts the message for a place in an object store that holds no file.
@@ -36,12 +36,24 @@ pub struct Lead {
     pub format: Option<Format>,
     pub blake3: Option<String>,
     pub constants: Vec<(String, Option<String>)>,
+    /// See [`Opening::guards_all`].
+    pub guards_all: bool,
 }
 
 impl Lead {
     pub fn new(store: &Store, object: ObjectMeta) -> Self {
         let (format, constants) = (format_of(&object), partitions::of_path(object.location.as_ref()));
-        Self { whereabouts: Whereabouts::Listed(store.clone(), object), format, blake3: None, constants }
+        Self {
+            whereabouts: Whereabouts::Listed(store.clone(), object),
+            format,
+            blake3: None,
+            constants,
+            guards_all: true,
+        }
+    }
+
+    fn held(blob: Blob, format: Option<Format>) -> Self {
+        Self { whereabouts: Whereabouts::Held(blob), format, blake3: None, constants: Vec::new(), guards_all: true }
     }
 
     /// A file that a manifest or a log lists, with this size.
@@ -53,7 +65,8 @@ impl Lead {
     }
 
     async fn open(self, opening: Opening) -> Result<DataFile> {
-        let Self { whereabouts, format, blake3, constants } = self;
+        let Self { whereabouts, format, blake3, constants, guards_all } = self;
+        let opening = Opening { guards_all, ..opening };
         let blob = whereabouts.open().await?;
         let opened = spawn_blocking(move || {
             let format = opening.reading.format.or(format).map_or_else(|| Format::of_bytes(&blob), Ok)?;
@@ -98,10 +111,8 @@ impl Found {
     pub async fn at(place: Option<&Place>, reading: &Reading, budget: Budget) -> Result<Self> {
         let mut finder = Finder { found: Self::default(), reading, budget, footers: Arc::default() };
         let Some(place) = place else {
-            let whereabouts = Whereabouts::Held(spawn_blocking(standard_input).await??);
-            finder
-                .add_file("stdin", Lead { whereabouts, format: None, blake3: None, constants: Vec::new() }, true)
-                .await?;
+            let blob = spawn_blocking(standard_input).await??;
+            finder.add_file("stdin", Lead::held(blob, None), true).await?;
             return Ok(finder.found);
         };
         if let Place::Local(path) = place {
@@ -153,8 +164,14 @@ impl Finder<'_> {
     async fn open(&self, name: &TableName, declared: Option<&Table>, leads: Vec<Lead>) -> Result<Vec<DataFile>> {
         let declared = declared.cloned().map(Into::into);
         let reading = if declared.is_some() { Reading::with_cipher(self.reading.cipher) } else { self.reading.clone() };
-        let opening =
-            Opening { table: name.clone(), declared, reading, budget: self.budget, footers: self.footers.clone() };
+        let opening = Opening {
+            table: name.clone(),
+            declared,
+            guards_all: true,
+            reading,
+            budget: self.budget,
+            footers: self.footers.clone(),
+        };
         stream::iter(leads)
             .map(move |lead| lead.open(opening.clone()))
             .boxed()
@@ -169,22 +186,22 @@ impl Finder<'_> {
         let has_guessed_header = self.reading.header_row.is_none() && columns.iter().any(|column| column.is_guessed);
         let mut table = Table { name, columns, has_guessed_header, ..Default::default() };
         for file in &files[1..] {
-            if !merge(&mut table, file, &files[0]) {
+            if !merge(&mut table, file) {
                 let [own, first] = [file, &files[0]].map(|own| own.whereabouts.name());
-                let help = "the files of one table must agree: move one to a folder of its own";
+                let help = "one file of a table may have more columns than another, but not other ones: move it to a folder of its own";
                 return Err(Error::new(format!("{own} has other columns or types than {first}"), help));
             }
         }
-        table.columns.extend(partitions::columns(&files, self.reading));
+        table.columns.extend(partitions::columns(&files, &table.columns, self.reading));
         Ok((table, files))
     }
 
     /// A workbook with several sheets has a table for each.
     async fn add_file(&mut self, stem: &str, lead: Lead, is_alone: bool) -> Result<()> {
         let blob = lead.whereabouts.open().await?;
-        let format = self.reading.format.or(lead.format);
+        let (format, budget) = (self.reading.format.or(lead.format), self.budget);
         let sheets = spawn_blocking(move || match format.map_or_else(|| Format::of_bytes(&blob), Ok)? {
-            Format::Xlsx => sheets(&blob).map(Some),
+            Format::Xlsx => sheets(&blob, budget).map(Some),
             _ => Ok(None),
         });
         let Some(sheets) = sheets.await?? else {
@@ -199,12 +216,7 @@ impl Finder<'_> {
             } else {
                 TableName { schema: (!is_alone).then(|| stem.into()), name: sheet }
             };
-            let lead = Lead {
-                whereabouts: Whereabouts::Held(blob),
-                format: Some(Format::Xlsx),
-                blake3: None,
-                constants: Vec::new(),
-            };
+            let lead = Lead::held(blob, Some(Format::Xlsx));
             self.add(name.clone(), self.table_of(name, vec![lead]).await);
         }
         Ok(())
@@ -224,6 +236,11 @@ impl Finder<'_> {
             let name = layout::table_name(if folder.is_empty() { store.place.name() } else { folder });
             self.add(name.clone(), self.delta_table(store, folder, name).await);
         }
+        for (folder, reason) in lakes::take_unreadable(&mut objects) {
+            let folder = if folder.is_empty() { store.place.name() } else { folder.trim_end_matches('/') };
+            self.add(layout::table_name(folder), Err(reason));
+        }
+        lakes::keep_committed(store, &mut objects).await?;
         if objects.iter().any(|own| own.location.as_ref() == crate::Archive::FILE_NAME) {
             let (own, manifest) =
                 (store.read(crate::Archive::FILE_NAME).await?, store.read(manifest::FILE_NAME).await?);
@@ -296,16 +313,15 @@ impl Finder<'_> {
     async fn listed_table(&self, store: &Store, entry: Entry) -> Result<(Table, Vec<DataFile>)> {
         let mut leads = Vec::new();
         for file in entry.files {
-            leads.push(Lead { blake3: Some(file.blake3), ..Lead::listed(store, &file.path, file.bytes).await? });
+            leads.push(Lead {
+                blake3: Some(file.blake3),
+                guards_all: file.guarded_formulas.is_some(),
+                ..Lead::listed(store, &file.path, file.bytes).await?
+            });
         }
         let files = self.open(&entry.table.name, Some(&entry.table), leads).await?;
-        let is_missing = |file: &DataFile, own: &Column| {
-            !own.absent && !file.has(&own.name) && !entry.partition_by.contains(&own.name)
-        };
-        match files
-            .iter()
-            .find(|file| file.format.has_own_types() && entry.table.columns.iter().any(|own| is_missing(file, own)))
-        {
+        let is_needed = |column: &Column| !column.absent && !entry.partition_by.contains(&column.name);
+        match files.iter().find(|file| file.format.has_own_types() && file.lacking(&entry.table).any(is_needed)) {
             Some(file) => Err(changed_since_written(file.whereabouts.name())),
             None => Ok((entry.table, files)),
         }
@@ -318,25 +334,28 @@ impl Finder<'_> {
 }
 
 /// Widens a table's columns to take another file's, if it can.
-fn merge(table: &mut Table, file: &DataFile, first: &DataFile) -> bool {
-    let (own, is_open) = (file.contents.columns(), file.format.system() == Format::Json.system());
-    let mut take = |other: &Column| {
-        let is_same = |own: &&mut Column| {
-            own.name == other.name
-                || file.format.is_table_of_text() && own.name.to_lowercase() == other.name.to_lowercase()
-        };
-        let Some(column) = table.columns.iter_mut().find(is_same) else {
-            table.columns.push(other.clone());
-            return is_open;
+fn merge(table: &mut Table, file: &DataFile) -> bool {
+    let (is_open, stored) = (file.format.system() == Format::Json.system(), file.stored_names(table));
+    let mut theirs: HashMap<&str, &Column> =
+        file.contents.columns().iter().map(|column| (&*column.name, column)).collect();
+    let mut agree = true;
+    for (column, name) in table.columns.iter_mut().zip(&stored) {
+        let Some(other) = name.and_then(|name| theirs.remove(name)) else {
+            column.nullable = true;
+            continue;
         };
         column.nullable |= other.nullable;
+        column.obstacle = column.obstacle.take().or(other.obstacle.clone());
         if column.ty == Type::Null || other.ty.holds(&column.ty) && file.format.has_own_types() {
             column.ty = other.ty.clone();
         } else if !file.format.has_own_types() {
             column.ty = super::formats::joined(&column.ty, &other.ty, is_open);
-            return true;
+            continue;
         }
-        column.ty == other.ty || other.ty == Type::Null || column.ty.holds(&other.ty)
-    };
-    own.iter().all(&mut take) && (is_open || own.len() == first.contents.columns().len())
+        agree &= column.ty == other.ty || other.ty == Type::Null || column.ty.holds(&other.ty);
+    }
+    let added = file.contents.columns().iter().filter(|column| theirs.contains_key(&*column.name));
+    table.columns.extend(added.map(|column| Column { nullable: true, ..column.clone() }));
+    // A column that goes while another comes may have been renamed.
+    agree && (is_open || theirs.is_empty() || stored.iter().all(Option::is_some))
 }

@@ -1,15 +1,17 @@
 //! Folders named `column=value`, as Hive has them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
-use arrow::array::{RecordBatch, UInt32Array};
+use arrow::array::RecordBatch;
+use arrow::compute::interleave_record_batch;
 use futures::{StreamExt, TryStreamExt};
 
 use super::data_file::DataFile;
 use super::formats::{Reading, joined, plain_type};
 use super::layout::{escape, unescape};
 use crate::render::texts;
-use crate::{Batches, Column, Error, Load, Result, Type};
+use crate::{Batches, Budget, Column, Error, Load, Result, Type};
 
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 const MOST_IN_A_CHUNK: usize = 10_000;
@@ -21,10 +23,14 @@ pub fn of_path(path: &str) -> Vec<(String, Option<String>)> {
     pairs.map(|(name, value)| (unescape(name), (value != NULL).then(|| unescape(value)))).collect()
 }
 
-/// Those that the files do not store themselves.
-pub fn columns(files: &[DataFile], reading: &Reading) -> Vec<Column> {
+/// Those that are not among the columns that the files store.
+pub fn columns(files: &[DataFile], stored: &[Column], reading: &Reading) -> Vec<Column> {
     let mut columns: Vec<Column> = Vec::new();
-    for (name, text) in files.iter().flat_map(|file| &file.constants).filter(|(name, _)| !files[0].has(name)) {
+    for (name, text) in files
+        .iter()
+        .flat_map(|file| &file.constants)
+        .filter(|(name, _)| !stored.iter().any(|column| column.name.eq_ignore_ascii_case(name)))
+    {
         let ty = text.as_ref().map_or(Type::Null, |text| {
             plain_type(text.as_bytes()).filter(|_| !reading.is_text(name)).unwrap_or(Type::TEXT)
         });
@@ -42,15 +48,16 @@ pub struct Sorter<'a> {
     batches: Option<Batches>,
     /// The places of the columns that the files store.
     stored: Vec<usize>,
-    /// By folder, with their size.
-    waiting: HashMap<String, (Vec<RecordBatch>, usize)>,
+    held: Arc<[RecordBatch]>,
+    /// By folder, each row as its batch and its place there.
+    waiting: BTreeMap<String, Vec<(usize, usize)>>,
     most_bytes: usize,
 }
 
 impl<'a> Sorter<'a> {
     pub fn new(load: &'a Load, batches: Batches, most_bytes: usize) -> Self {
         let stored = (0..load.columns.len()).filter(|place| !load.partition_by.contains(place)).collect();
-        Self { load, batches: Some(batches), stored, waiting: HashMap::new(), most_bytes }
+        Self { load, batches: Some(batches), stored, held: [].into(), waiting: BTreeMap::new(), most_bytes }
     }
 
     /// The load as its files have it.
@@ -64,22 +71,33 @@ impl<'a> Sorter<'a> {
 
     /// Some rows, and their folder with a slash at its end. A folder may come more than once.
     pub async fn next(&mut self) -> Result<Option<(String, Batches)>> {
-        while self.waiting.values().map(|(_, bytes)| bytes).sum::<usize>() < self.most_bytes
-            && let Some(batches) = &mut self.batches
-        {
-            match batches.try_next().await? {
-                Some(batch) => self.sort(&batch)?,
-                None => self.batches = None,
+        if self.waiting.is_empty() {
+            self.held = [].into();
+            let (mut held, mut bytes) = (Vec::new(), 0);
+            while (bytes < self.most_bytes || self.waiting.is_empty())
+                && let Some(batches) = &mut self.batches
+            {
+                let Some(batch) = batches.try_next().await? else {
+                    self.batches = None;
+                    break;
+                };
+                self.sort(&batch, held.len())?;
+                bytes += batch.get_array_memory_size() + batch.num_rows() * size_of::<(usize, usize)>();
+                held.push(batch.project(&self.stored).map_err(Error::internal)?);
             }
+            self.held = held.into();
         }
-        let largest =
-            self.waiting.iter().max_by_key(|(folder, (_, bytes))| (*bytes, *folder)).map(|(folder, _)| folder.clone());
-        let taken = largest.and_then(|folder| self.waiting.remove_entry(&folder));
-        Ok(taken.map(|(folder, (batches, _))| (folder, futures::stream::iter(batches).map(Ok).boxed())))
+        let Some((folder, rows)) = self.waiting.pop_first() else { return Ok(None) };
+        let held = self.held.clone();
+        let step = held.iter().map(RecordBatch::num_rows).max().unwrap_or(1).clamp(1, Budget::BATCH_ROWS);
+        let gather = move |rows: Vec<(usize, usize)>| {
+            interleave_record_batch(&held.iter().collect::<Vec<_>>(), &rows).map_err(Error::internal)
+        };
+        Ok(Some((folder, futures::stream::iter(rows).chunks(step).map(gather).boxed())))
     }
 
-    fn sort(&mut self, batch: &RecordBatch) -> Result<()> {
-        let (load, mut groups) = (self.load, HashMap::<Vec<Option<&str>>, Vec<u32>>::new());
+    fn sort(&mut self, batch: &RecordBatch, number: usize) -> Result<()> {
+        let (load, mut groups) = (self.load, HashMap::<Vec<Option<&str>>, Vec<(usize, usize)>>::new());
         let types: Vec<&Type> = load.carried().map(|own| &own.ty).collect();
         let keys = load
             .partition_by
@@ -88,28 +106,21 @@ impl<'a> Sorter<'a> {
             .collect::<Result<Vec<_>>>()?;
         let mut values: Vec<_> = keys.iter().map(|own| own.iter()).collect();
         let mut key = Vec::new();
-        for row in 0..batch.num_rows() as u32 {
+        for row in 0..batch.num_rows() {
             key.clear();
             key.extend(values.iter_mut().flat_map(|own| own.next()));
             match groups.get_mut(&key) {
-                Some(rows) => rows.push(row),
-                None => drop(groups.insert(key.clone(), vec![row])),
+                Some(rows) => rows.push((number, row)),
+                None => drop(groups.insert(key.clone(), vec![(number, row)])),
             }
         }
-        let (stored, names) = (batch.project(&self.stored).map_err(Error::internal)?, load.partition_names());
+        let names = load.partition_names();
         for (key, rows) in groups {
             let name = |(name, value): (&String, Option<&str>)| {
                 let value = value.map_or(NULL.into(), |text| escape(text, if text == NULL { "_" } else { "" }));
                 format!("{}={value}/", escape(name, ""))
             };
-            let rows = arrow::compute::take_record_batch(&stored, &UInt32Array::from(rows)).map_err(Error::internal)?;
-            let (batches, bytes) = self.waiting.entry(names.iter().zip(key).map(name).collect()).or_default();
-            let size = |own: &arrow::array::ArrayRef| match arrow::array::AsArray::as_any_dictionary_opt(own) {
-                Some(dictionary) => dictionary.keys().get_array_memory_size(),
-                None => own.get_array_memory_size(),
-            };
-            *bytes += rows.columns().iter().map(size).sum::<usize>();
-            batches.push(rows);
+            self.waiting.entry(names.iter().zip(key).map(name).collect()).or_default().extend(rows);
         }
         if self.waiting.len() > MOST_IN_A_CHUNK {
             let message =

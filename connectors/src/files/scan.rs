@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt32Array};
 use arrow::compute::concat_batches;
+use arrow::datatypes::Schema;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::blob::Blob;
@@ -26,11 +27,18 @@ pub async fn read_pieces(
     if range.start == 0 && window.is_none() {
         check_sum(file, &blob)?;
     }
+    let names = file.stored_names(&scan.table);
+    let name_of = |place: usize| names[scan.columns[place].column];
     let (stored, others): (Vec<usize>, Vec<usize>) =
-        (0..scan.columns.len()).partition(|&own| file.has(scan.schema.field(own).name()));
+        (0..scan.columns.len()).partition(|&place| name_of(place).is_some());
+    let as_stored = |&place: &usize| scan.schema.field(place).clone().with_name(name_of(place).unwrap_or_default());
+    let of_file = Scan {
+        schema: Schema::new(stored.iter().map(as_stored).collect::<Vec<_>>()).into(),
+        ..scan.projected(&stored)?
+    };
     let constants = others.iter().map(|&own| constant(file, scan, own)).collect::<Result<Vec<_>>>()?;
     let mut next_id = scan.with_ids.then_some(first_id as i64);
-    let batches = file.contents.read(blob, &scan.projected(&stored)?, &file.pieces().await?[range], window, budget)?;
+    let batches = file.contents.read(blob, &of_file, &file.pieces().await?[range], window, budget)?;
     let schema = scan.extended(next_id.map(|_| Type::signed(64))).schema;
     let mut complete = move |batch: RecordBatch| {
         let (mut columns, rows) = (batch.columns().to_vec(), batch.num_rows());

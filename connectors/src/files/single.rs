@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufReader, Read, Seek, Write};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::ipc::reader::FileReader;
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
 
-use super::formats::TextEncoder;
-use super::writer::{Blocks, Encoder, Sink, Upload, encode, unwritable};
+use super::formats::{TextEncoder, tell_of_guards, write_rows};
+use super::writer::{Blocks, Encoded, Encoder, Sink, Upload, encode, unwritable};
 use super::{FileSource, Format, Place, Writing, recast_load};
 use crate::disk::{MadeFolders, scratch_file, sync};
 use crate::error::refuse_blocking;
@@ -114,12 +115,12 @@ impl Target for SingleTarget {
 
     async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {
         let folder = match self.place.as_ref().map(Place::parent) {
-            Some(Place::Local(folder)) => folder.join("."),
+            Some(Place::Local(folder)) => std::path::Path::new(".").join(folder).components().collect(),
             _ => tempfile::env::temp_dir(),
         };
         let writing = Writing { compression: work.options.compression.or(self.writing.compression), ..self.writing };
         let (target, made) = (Self { writing, ..self.clone() }, MadeFolders::up_to(&folder)?);
-        Ok(Arc::new(Pieces { target, work: work.clone(), folder, made, chunks: Mutex::default() }))
+        Ok(Arc::new(Pieces { target, work: work.clone(), folder, made, chunks: Mutex::default(), guarded: 0.into() }))
     }
 }
 
@@ -130,6 +131,7 @@ struct Pieces {
     made: MadeFolders,
     /// Rows of text, or else an Arrow file.
     chunks: Mutex<BTreeMap<usize, File>>,
+    guarded: AtomicU64,
 }
 
 struct Stream<W>(Blocks, W);
@@ -143,9 +145,11 @@ impl<W: Write + Send> Sink for Stream<W> {
 }
 
 impl Pieces {
-    async fn join(&self, blocks: Blocks, sink: &mut dyn Sink) -> Result<u64> {
+    async fn join(&self, blocks: Blocks, sink: &mut dyn Sink) -> Result<Encoded> {
         let chunks = std::mem::take(&mut *self.chunks.lock().unwrap_or_else(PoisonError::into_inner));
-        let (Some(load), writing) = (self.work.loads.first(), self.target.writing) else { return Ok(0) };
+        let (Some(load), writing) = (self.work.loads.first(), self.target.writing) else {
+            return Ok(Encoded::default());
+        };
         if writing.format.has_own_types() {
             let open = |file| FileReader::try_new(BufReader::new(file), None).map(futures::stream::iter);
             let batches = futures::stream::iter(chunks.into_values()).map(open).try_flatten();
@@ -160,7 +164,7 @@ impl Pieces {
             }
         }
         encoder.finish().map_err(unwritable)?;
-        sink.send().await.map(|()| 0)
+        sink.send().await.map(|()| Encoded::default())
     }
 }
 
@@ -171,11 +175,11 @@ impl Staging for Pieces {
         let mut piece = Stream(Blocks::default(), scratch_file(&self.folder)?);
         if format.has_own_types() {
             let writing = Writing { format: Format::Arrow, compression: None, ..self.target.writing };
-            rows = encode(load, batches, writing, piece.0.clone(), &mut piece).await?;
+            rows = encode(load, batches, writing, piece.0.clone(), &mut piece).await?.rows;
         } else {
             let mut text = Vec::new();
             while let Some(batch) = batches.try_next().await? {
-                super::formats::write_rows(format, load, &batch, &mut text)?;
+                self.guarded.fetch_add(write_rows(format, load, &batch, &mut text)?, Ordering::Relaxed);
                 piece.1.write_all(&text).map_err(|cause| Error::io("write the rows", &cause))?;
                 text.clear();
                 rows += batch.num_rows() as u64;
@@ -202,7 +206,12 @@ impl Staging for Pieces {
             self.join(output.0.clone(), &mut output).await?;
         }
         let tallies = receipts.iter().map(|own| self.work.options.mode.tally(total_rows(own), 0));
-        Ok(Committed { tallies: tallies.collect(), warnings: Vec::new() })
+        let guards = self
+            .work
+            .loads
+            .iter()
+            .filter_map(|load| tell_of_guards(&load.table.name, self.guarded.load(Ordering::Relaxed)));
+        Ok(Committed { tallies: tallies.collect(), warnings: guards.collect() })
     }
 
     async fn abort(&self, _: bool) -> Result<()> {

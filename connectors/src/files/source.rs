@@ -57,10 +57,10 @@ impl FileSource {
 
     /// Whether each file stores each column, or has it in the name of a folder.
     pub fn has_all_columns(&self, table: &Table) -> bool {
-        let has = |file: &DataFile, name: &str| {
-            file.has(name) || file.constants.iter().any(|(own, _)| own.eq_ignore_ascii_case(name))
-        };
-        self.files(table).iter().all(|file| table.columns.iter().all(|own| has(file, &own.name)))
+        let is_in_folder =
+            |file: &DataFile, name: &str| file.constants.iter().any(|(own, _)| own.eq_ignore_ascii_case(name));
+        let has_all = |file: &DataFile| file.lacking(table).all(|column| is_in_folder(file, &column.name));
+        self.files(table).iter().all(has_all)
     }
 
     /// The id of the first row of a piece. Rows are numbered through all the table's files.
@@ -127,6 +127,11 @@ impl Source for FileSource {
 
     fn archive(&self) -> Option<&crate::Archive> {
         self.found.archive.as_ref()
+    }
+
+    fn most_readers(&self) -> usize {
+        let held = self.found.files.values().flat_map(|files| &**files).map(|file| file.contents.held_bytes()).max();
+        self.budget.room_for(held.unwrap_or(0)).max(1)
     }
 
     async fn audit(&self) -> Result<()> {

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
 
 use super::earlier::Earlier;
+use super::formats::tell_of_guards;
 use super::manifest::{Entry, Manifest};
 use super::shelves::Claim;
 use super::target::FolderTarget;
@@ -111,9 +112,11 @@ impl Staging for FolderStaging {
     }
 
     async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed> {
-        let (mut entries, mut tallies) = (Vec::new(), Vec::new());
+        let (mut entries, mut tallies, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
         for (index, (load, receipts)) in self.loads.iter().zip(receipts).enumerate() {
             let mut files: Vec<WrittenFile> = receipts.iter().flat_map(|receipt| receipt.files.clone()).collect();
+            warnings
+                .extend(tell_of_guards(&load.table.name, files.iter().filter_map(|file| file.guarded_formulas).sum()));
             let (mut table, mut run, mut matched) = (load.table.clone(), self.work.stamp.clone(), 0);
             if let Some(earlier) = self.earlier.get(&index) {
                 files.splice(..0, self.stage_earlier(earlier, earlier.first_number + receipts.len()).await?);
@@ -127,7 +130,7 @@ impl Staging for FolderStaging {
         }
         failpoint("committing")?;
         refuse_blocking(self.target.survey(&self.work).await?.1)?;
-        let warnings = self.claim.publish(Manifest::new(entries, self.work.definitions.clone())).await?;
+        warnings.extend(self.claim.publish(Manifest::new(entries, self.work.definitions.clone())).await?);
         Ok(Committed { tallies, warnings })
     }
 

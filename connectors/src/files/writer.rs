@@ -29,6 +29,17 @@ pub type Failure = Box<dyn std::error::Error + Send + Sync>;
 pub trait Encoder: Send {
     fn write(&mut self, batch: &RecordBatch) -> Result<(), Failure>;
     fn finish(&mut self) -> Result<(), Failure>;
+
+    /// See [`WrittenFile::guarded_formulas`].
+    fn guarded_formulas(&self) -> Option<u64> {
+        None
+    }
+}
+
+#[derive(Default)]
+pub struct Encoded {
+    pub rows: u64,
+    guarded_formulas: Option<u64>,
 }
 
 /// What has been written and not yet sent. Blocks of one size are reused by the allocator, where one buffer that
@@ -77,17 +88,18 @@ impl<'a> Upload<'a> {
     }
 
     /// Ends the file if its rows have been counted, and else gives it up.
-    pub async fn end(mut self, rows: Result<u64>) -> Result<WrittenFile> {
-        if rows.is_err() {
+    pub async fn end(mut self, encoded: Result<Encoded>) -> Result<WrittenFile> {
+        if encoded.is_err() {
             self.writer.abort().await.ok();
         }
-        let rows = rows?;
+        let Encoded { rows, guarded_formulas } = encoded?;
         self.writer.shutdown().await.map_err(|error| self.store.failed("write", &self.path, &error))?;
         Ok(WrittenFile {
             rows,
             bytes: self.hasher.count(),
             blake3: self.hasher.finalize().to_hex().to_string(),
             path: self.path,
+            guarded_formulas,
         })
     }
 }
@@ -108,7 +120,7 @@ pub async fn encode(
     writing: Writing,
     blocks: Blocks,
     sink: &mut dyn Sink,
-) -> Result<u64> {
+) -> Result<Encoded> {
     let (mut next, mut rows) = (batches.try_next().await?, 0);
     let unwritable = |failure| unwritable(load, writing.format, failure);
     let mut encoder = writing.format.encoder(blocks, load, next.as_ref(), writing).map_err(unwritable)?;
@@ -121,7 +133,7 @@ pub async fn encode(
         next = batches.try_next().await?;
     }
     encoder.finish().map_err(unwritable)?;
-    sink.send().await.map(|()| rows)
+    sink.send().await.map(|()| Encoded { rows, guarded_formulas: encoder.guarded_formulas() })
 }
 
 #[async_trait::async_trait]
@@ -173,8 +185,8 @@ async fn write_file(
     writing: Writing,
 ) -> Result<WrittenFile> {
     let mut upload = Upload::new(store, path, writing.budget)?;
-    let rows = encode(load, batches, writing, upload.blocks.clone(), &mut upload).await;
-    upload.end(rows).await
+    let encoded = encode(load, batches, writing, upload.blocks.clone(), &mut upload).await;
+    upload.end(encoded).await
 }
 
 /// Parquet would write a NULL in a required column as zero.

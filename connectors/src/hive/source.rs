@@ -59,10 +59,9 @@ impl HiveSource {
         let sql = spawn_blocking(move || DatabaseSource::open(&database, budget)).await??;
         let (found, mut tables) = (sql.catalog(), HashMap::new());
         let mut catalog = Catalog {
-            has_changed: false,
             default_schema: found.default_schema.clone(),
-            tables: Vec::new(),
             concerns: found.concerns.clone(),
+            ..Catalog::default()
         };
         for table in &found.tables {
             let name = table.name.name.clone();

@@ -1,6 +1,7 @@
 //! Fills hidden collections, and then renames each, or merges it into the one that is there.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
 use futures::{FutureExt, TryStreamExt};
@@ -28,6 +29,8 @@ pub struct MongoStaging {
     placings: Vec<Placing>,
     run: String,
     lock: Heartbeat,
+    /// The loads that have documents which break their validator.
+    bypassed: Mutex<BTreeSet<usize>>,
 }
 
 /// A run that takes the lock drops the stages of all others, so a renewal never takes it back.
@@ -58,7 +61,7 @@ impl MongoStaging {
         let (run, ledger) = (run_id()?, target.database.collection(LEDGER));
         let claimant = run.clone();
         let lock = Heartbeat::start(move |kind| claim(ledger.clone(), claimant.clone(), kind).boxed()).await?;
-        let mut staging = Self { target, work, placings: Vec::new(), run, lock };
+        let mut staging = Self { target, work, placings: Vec::new(), run, lock, bypassed: Mutex::default() };
         match staging.create().await {
             Ok(()) => Ok(staging),
             Err(error) => staging.abort(false).await.and(Err(error)),
@@ -85,13 +88,26 @@ impl MongoStaging {
         format!("{LEDGER}_{}_{index}", self.run)
     }
 
-    async fn insert(&self, index: usize, documents: RawArrayBuf) -> Result<u64> {
-        // The commit waits for the majority, and so for all before it.
-        let command = rawdoc! {"insert": self.stage(index), "documents": documents, "writeConcern": {"w": 1}};
-        let answer = self.target.database.run_raw_command(command).await?;
-        match answer.get_array("writeErrors").ok().and_then(|own| own.first()?.as_document()) {
-            Some(failure) => Err(refusal(failure.get_i32("code").unwrap_or(0), "")),
-            None => Ok(answer.get_i32("n").unwrap_or(0) as u64),
+    async fn insert(&self, index: usize, mut documents: RawArrayBuf) -> Result<u64> {
+        const FAILS_VALIDATION: i32 = 121;
+        // MongoDB keeps documents that are older than their validator, so its own may break the one that they bring.
+        let may_bypass = self.placings[index].load.carried().any(|column| column.native_in(super::SYSTEM).is_some());
+        let (mut inserted, mut bypasses) = (0, false);
+        loop {
+            // The commit waits for the majority, and so for all before it.
+            let command = rawdoc! {
+                "insert": self.stage(index), "documents": documents.clone(), "bypassDocumentValidation": bypasses, "writeConcern": {"w": 1}
+            };
+            let answer = self.target.database.run_raw_command(command).await?;
+            let failure = answer.get_array("writeErrors").ok().and_then(|failures| failures.first()?.as_document());
+            inserted += answer.get_i32("n").unwrap_or(0) as usize;
+            match failure.map(|failure| failure.get_i32("code").unwrap_or(0)) {
+                None => return Ok(inserted as u64),
+                Some(FAILS_VALIDATION) if may_bypass && !bypasses => bypasses = true,
+                Some(code) => return Err(refusal(code, "")),
+            }
+            self.bypassed.lock().unwrap_or_else(PoisonError::into_inner).insert(index);
+            documents = documents.into_iter().skip(inserted).flatten().collect();
         }
     }
 
@@ -194,6 +210,20 @@ impl Staging for MongoStaging {
         let batches = recast(batches, &self.work.loads[index], &own.load, self.target.server.fine_times);
         // What a chunk has written cannot be told from the rest, so it is not tried again.
         self.write(index, batches).await.map(Receipt::of).map_err(Error::lasting)
+    }
+
+    async fn link(&self, _: &dyn crate::Source, _: &[Vec<Receipt>]) -> Result<Vec<crate::Concern>> {
+        let warn = |&index: &usize| {
+            let message = format!(
+                "some documents of {} break its validator, and are copied as they are",
+                self.placings[index].name
+            );
+            crate::Concern::warning(
+                message,
+                "they are older than the validator, or a mask gives values that it refuses",
+            )
+        };
+        Ok(self.bypassed.lock().unwrap_or_else(PoisonError::into_inner).iter().map(warn).collect())
     }
 
     /// With the indexes of the collection that it is merged into, the stage shows what would break them.

@@ -36,6 +36,11 @@ pub struct Placing {
 }
 
 impl MongoTarget {
+    async fn is_sharded(&self, collection: &str) -> bool {
+        let statistics = self.database.run_command(doc! {"collStats": collection}).await;
+        statistics.is_ok_and(|statistics| statistics.get_bool("sharded").unwrap_or(false))
+    }
+
     pub async fn survey(&self, work: &Work) -> Result<(Vec<Placing>, Vec<Concern>)> {
         let (collections, mut kept) =
             (catalog::collections(&self.database).await?, catalog::kept(&self.database).await?);
@@ -68,6 +73,16 @@ impl MongoTarget {
                     own.key_fingerprint = own.key_fingerprint.or(recorded);
                     concerns.extend(own.choose_key(mode));
                 }
+            }
+            if own.exists && own.merge_on.is_none() && self.is_sharded(&own.name).await {
+                let message = format!(
+                    "the target's collection {} is sharded, and one that took its place would not be",
+                    own.name
+                );
+                concerns.push(Concern::error(
+                    message,
+                    "give the table another name in `target.map`, and shard that afterwards",
+                ));
             }
             if own.options.remove("timeseries").is_some() {
                 own.options.clear();

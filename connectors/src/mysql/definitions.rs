@@ -3,8 +3,10 @@
 use std::collections::{HashMap, HashSet};
 
 use super::SYSTEM;
+use super::grants::Grants;
+use super::names::{Names, sequence_calls, words};
 use crate::database::{Session, table_id};
-use crate::tokens::{BACKTICKED_ESCAPED, Token, splice, tokens};
+use crate::tokens::Token;
 use crate::{Catalog, Definition, Definitions, Error, Kind, Member, Need, Portable, Position, Result, Shape, Table};
 
 type Listed = Result<Vec<Vec<String>>>;
@@ -14,6 +16,11 @@ pub fn routines(session: &mut dyn Session) -> Listed {
     let sql = "SELECT LOWER(ROUTINE_TYPE), ROUTINE_NAME FROM information_schema.ROUTINES
                WHERE ROUTINE_SCHEMA = DATABASE() AND ROUTINE_TYPE IN ('FUNCTION', 'PROCEDURE')";
     session.texts(sql, 2)
+}
+
+/// The same, of MariaDB's sequences.
+pub fn sequences(session: &mut dyn Session) -> Listed {
+    session.texts("SELECT 'sequence', TABLE_NAME FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE() AND TABLE_TYPE = 'SEQUENCE'", 2)
 }
 
 /// The table and the name of each, in the order in which they fire.
@@ -47,10 +54,6 @@ pub fn check_definer(session: &mut dyn Session, trigger: &str) -> Result<()> {
     if session.finds(&from)? { Err(Error::new(message, help)) } else { Ok(()) }
 }
 
-fn words(sql: &str) -> Vec<Token<'_>> {
-    tokens(&BACKTICKED_ESCAPED, sql)
-}
-
 fn mentions(sql: &str) -> HashSet<String> {
     words(sql).into_iter().filter(|own| !own.is_string()).map(|own| own.value().to_lowercase()).collect()
 }
@@ -65,19 +68,24 @@ fn new(kind: Kind, id: String, name: &str) -> Definition {
 }
 
 pub fn read(session: &mut dyn Session, catalog: &Catalog) -> Result<Definitions> {
-    let (facts, mut all) = (session.facts(), Vec::new());
+    let (facts, mut all, mut shown_tables) = (session.facts(), unseen(session, catalog)?, Vec::new());
     let mut stored: Vec<(Definition, Result<[String; 2]>)> = Vec::new();
     for table in &catalog.tables {
         let (id, name) = (table_id(&table.name), &table.name.name);
         let shown =
             session.texts(&format!("SHOW CREATE TABLE {}", facts.quote(name)), 2).map(|rows| rows.concat().remove(1));
+        // The lock of each table would otherwise be held to the last.
+        session.run_all(&[facts.unlock])?;
         match shown {
             Err(error) if error.is_transient => return Err(error),
             shown if table.is_view => stored.push((new(Kind::View, id, name), shown.map(|sql| [String::new(), sql]))),
-            Ok(sql) => all.extend(of_table(table, &sql)),
+            Ok(sql) => shown_tables.push((table, sql)),
             // Rights on some columns alone do not show it.
             Err(_) => all.push(new(Kind::Table, id, name)),
         }
+    }
+    for row in sequences(session)? {
+        all.push(sequence(session, &row)?);
     }
     for row in routines(session)? {
         stored.push((new(Kind::Function, row.join(" "), &row[1]), source_of(session, &row[0], &row[1])));
@@ -87,23 +95,78 @@ pub fn read(session: &mut dyn Session, catalog: &Catalog) -> Result<Definitions>
         let own = Definition { owner, ..new(Kind::Trigger, format!("trigger {place:05} {}", row[1]), &row[1]) };
         stored.push((own, source_of(session, "trigger", &row[1])));
     }
-    let known = Known {
-        database: catalog.default_schema.clone().unwrap_or_default(),
-        databases: session.texts("SHOW DATABASES", 1)?.concat(),
-        tables: catalog.tables.iter().map(|own| (own.name.name.to_lowercase(), own)).collect(),
-        routines: (stored.iter().filter(|(own, _)| own.kind.is_routine()))
-            .map(|(own, _)| (own.name.to_lowercase(), own.id.clone()))
+    for name in
+        session.texts("SELECT EVENT_NAME FROM information_schema.EVENTS WHERE EVENT_SCHEMA = DATABASE()", 1)?.concat()
+    {
+        let obstacle = Some("it would start to run in the copy by itself".into());
+        all.push(Definition { obstacle, ..new(Kind::Other, format!("event {name}"), &name) });
+    }
+    let objects = all.iter().chain(stored.iter().map(|(definition, _)| definition)).map(|definition| &definition.name);
+    let names = Names {
+        database: catalog.default_schema.clone().unwrap_or_default().to_lowercase(),
+        databases: session.texts("SHOW DATABASES", 1)?.iter().map(|row| row[0].to_lowercase()).collect(),
+        objects: objects
+            .chain(catalog.tables.iter().map(|table| &table.name.name))
+            .map(|name| name.to_lowercase())
             .collect(),
     };
+    let callable = all.iter().chain(stored.iter().map(|(definition, _)| definition));
+    let known = Known {
+        tables: catalog.tables.iter().map(|own| (own.name.name.to_lowercase(), own)).collect(),
+        routines: (callable.filter(|own| own.kind.is_routine() || own.kind == Kind::Sequence))
+            .map(|own| (own.name.to_lowercase(), own.id.clone()))
+            .collect(),
+        names,
+    };
+    all.extend(shown_tables.into_iter().flat_map(|(table, sql)| of_table(table, &sql, &known.names)));
     all.extend(stored.into_iter().map(|(own, source)| known.complete(own, source)));
     Ok(all.into())
 }
 
+/// A stand-in for each kind of thing that the server does not list to this user.
+fn unseen(session: &mut dyn Session, catalog: &Catalog) -> Result<Vec<Definition>> {
+    let grants = Grants::of(session)?;
+    let sees_triggers =
+        catalog.tables.iter().all(|table| table.is_view || grants.allow("TRIGGER", Some(&table.name.name)));
+    let sees_routines =
+        ["EXECUTE", "ALTER ROUTINE", "CREATE ROUTINE", "SHOW_ROUTINE"].iter().any(|right| grants.allow(right, None))
+            || grants.allow_everywhere("SELECT");
+    let kinds = [("triggers", sees_triggers), ("routines", sees_routines), ("events", grants.allow("EVENT", None))];
+    let stand_in = |(kind, _): (&str, bool)| Definition {
+        obstacle: Some("the source's user may not see whether there are any".into()),
+        ..new(Kind::Other, kind.into(), kind)
+    };
+    Ok(kinds.into_iter().filter(|(_, is_seen)| !is_seen).map(stand_in).collect())
+}
+
+/// It goes on after all the values that the source has cached.
+fn sequence(session: &mut dyn Session, kind_and_name: &[String]) -> Result<Definition> {
+    let (bare, name) =
+        (new(Kind::Sequence, kind_and_name.join(" "), &kind_and_name[1]), session.facts().quote(&kind_and_name[1]));
+    let sql = format!(
+        "SELECT next_not_cached_value, start_value, minimum_value, maximum_value, increment, cache_size,
+         IF(cycle_option, 'CYCLE', 'NOCYCLE') FROM {name}"
+    );
+    let row = match session.texts(&sql, 7) {
+        Err(error) if error.is_transient => return Err(error),
+        rows => rows.unwrap_or_default().concat(),
+    };
+    let [next, start, least, most, step, cache, cycle] = &row[..] else {
+        return Ok(Definition { obstacle: Some("the source's user may not read it".into()), ..bare });
+    };
+    let create = format!(
+        "CREATE SEQUENCE {name} START {start} MINVALUE {least} MAXVALUE {most} INCREMENT {step} CACHE {cache} {cycle}"
+    );
+    let position =
+        next.parse().ok().zip(step.parse().ok()).map(|(value, step)| Position { value, is_used: false, step });
+    Ok(Definition { statements: vec![create], position, ..bare })
+}
+
 struct Known<'a> {
-    database: String,
-    databases: Vec<String>,
+    names: Names,
     /// By their names in lower case.
     tables: HashMap<String, &'a Table>,
+    /// And the sequences. Each has its name in lower case, and its id.
     routines: Vec<(String, String)>,
 }
 
@@ -113,15 +176,8 @@ impl Known<'_> {
         let Some([mode, sql]) = source.ok().filter(|[_, sql]| !sql.is_empty()) else {
             return Definition { obstacle: Some("the source's user may not see its text".into()), ..own };
         };
-        let sql = self.detached(&sql);
-        let (mentioned, words) = (mentions(&sql), words(&sql));
-        let is_elsewhere = |three: &[Token]| {
-            ["from", "join", "into", "update", "("].iter().any(|word| three[0].is(word))
-                && three[2].is(".")
-                && self.databases.contains(&three[1].value())
-                && !three[1].value().ends_with("_schema")
-                && words.iter().zip(&words[1..]).all(|(one, next)| one.value() != three[1].value() || next.is("."))
-        };
+        let sql = self.names.detached(&sql);
+        let mentioned = mentions(&sql);
         let tables = mentioned
             .iter()
             .filter_map(|word| self.tables.get(word))
@@ -134,36 +190,17 @@ impl Known<'_> {
         let mut needs: Vec<Need> =
             needs.chain(called.map(|id| Need::on(id))).filter(|_| !own.kind.is_routine()).collect();
         needs.sort();
-        let obstacle = words.windows(3).any(is_elsewhere).then(|| "it reaches into another database".into());
         Definition {
-            statements: [mode, sql.clone()].into_iter().filter(|own| !own.is_empty()).collect(),
+            obstacle: self.names.obstacle(&sql),
+            statements: [mode, sql].into_iter().filter(|own| !own.is_empty()).collect(),
             needs,
-            obstacle,
             ..own
         }
-    }
-
-    /// Without its definer, and without the name of the source's database, which would lead the copy back to it.
-    fn detached(&self, sql: &str) -> String {
-        let (words, mut edits) = (words(sql), Vec::new());
-        if let Some(at) = words.iter().take(6).position(|own| own.is("DEFINER")) {
-            let last = if words.get(at + 3).is_some_and(|own| own.is("@")) { at + 4 } else { at + 2 };
-            edits.extend(words.get(last).map(|last| (words[at].start..last.end(), String::new())));
-        }
-        for three in
-            words.windows(3).filter(|own| own[1].is(".") && own[0].value().eq_ignore_ascii_case(&self.database))
-        {
-            let name = three[2].value().to_lowercase();
-            if self.tables.contains_key(&name) || self.routines.iter().any(|(own, _)| *own == name) {
-                edits.push((three[0].start..three[2].start, String::new()));
-            }
-        }
-        splice(sql, edits)
     }
 }
 
 /// The server prints each column, key and check on a line of its own.
-fn of_table(table: &Table, sql: &str) -> Vec<Definition> {
+fn of_table(table: &Table, sql: &str, names: &Names) -> Vec<Definition> {
     let (own, words) = (new(Kind::Table, table_id(&table.name), &table.name.name), words(sql));
     let (mut depth, mut parts, mut tail) = (0, vec![Vec::new()], &words[..0]);
     for (at, word) in words.iter().enumerate().skip_while(|(_, own)| !own.is("(")) {
@@ -178,7 +215,7 @@ fn of_table(table: &Table, sql: &str) -> Vec<Definition> {
         }
     }
     let ends = parts.iter().skip(1).map(|part| part[0].start).chain(tail.first().map(|own| own.start));
-    let (mut all, mut members) = (Vec::new(), Vec::new());
+    let (mut all, mut members, mut needs) = (Vec::new(), Vec::<Member>::new(), Vec::new());
     for (part, end) in parts.iter().map(|part| &part[1..]).zip(ends).filter(|(part, _)| part.len() > 1) {
         let from = |word: usize| sql[part[word].start..end].trim_end().to_owned();
         let named = |word: usize, kind: Kind| Definition {
@@ -192,7 +229,32 @@ fn of_table(table: &Table, sql: &str) -> Vec<Definition> {
             name if name.starts_with('`') => {
                 let not_null =
                     table.defined_as(&part[0].value()).filter(|own| !own.nullable).map(|_| "NOT NULL".into());
-                members.push(Member { name: part[0].value(), not_null, clause: Some(from(1)), ..Member::default() });
+                let mut clause = from(1);
+                if sequence_calls(part).next().is_some() {
+                    clause = names.detached(&clause);
+                }
+                for (_, sequence) in sequence_calls(&super::names::words(&clause)) {
+                    let need = |name: &Token| Need {
+                        for_column: Some(part[0].value()),
+                        ..Need::on(&format!("sequence {}", name.value()))
+                    };
+                    match sequence {
+                        [name] if names.objects.contains(&name.value().to_lowercase()) => needs.push(need(name)),
+                        _ => all.push(Definition {
+                            obstacle: Some("it draws on a sequence that is not in the copy".into()),
+                            ..new(Kind::Other, format!("default of {}", table.name.label(&part[0].value())), "")
+                        }),
+                    }
+                }
+                members.push(Member { name: part[0].value(), not_null, clause: Some(clause), ..Member::default() });
+                continue;
+            }
+            // It goes with the column that ends it.
+            "PERIOD" => {
+                let last = members.iter_mut().find(|member| member.name == part[part.len() - 2].value());
+                last.and_then(|member| member.clause.as_mut())
+                    .into_iter()
+                    .for_each(|clause| *clause += &format!(", {}", from(0)));
                 continue;
             }
             "PRIMARY" => Definition { portable: Some(Portable::Key), ..named(1, Kind::PrimaryKey) },
@@ -216,7 +278,7 @@ fn of_table(table: &Table, sql: &str) -> Vec<Definition> {
         .any(|own| options.starts_with(&format!("ENGINE={own}")));
     let tail = if is_plain && !options.contains(" DIRECTORY") { options.into() } else { String::new() };
     let position = next.map(|value| Position { value, is_used: false, step: 1 });
-    all.push(Definition { shape: Some(Shape { members, tail, ..Shape::default() }), position, ..own });
+    all.push(Definition { shape: Some(Shape { members, tail, ..Shape::default() }), position, needs, ..own });
     all
 }
 

@@ -1,5 +1,7 @@
 //! The dialects of MySQL and MariaDB.
 
+use std::sync::LazyLock;
+
 use crate::Dialect;
 use crate::database::Family::*;
 use crate::database::{Facts, Keys, Queries, Quoting, TypeNames, Update, Writing};
@@ -12,11 +14,74 @@ macro_rules! columns {
             $type,
             ", IS_NULLABLE = 'YES', ",
             $default,
-            ", EXTRA LIKE '%auto_increment%', GENERATION_EXPRESSION, COLLATION_NAME
+            ", EXTRA LIKE '%auto_increment%' OR COLUMN_DEFAULT LIKE 'nextval(%' AND DATA_TYPE LIKE '%int',
+             GENERATION_EXPRESSION, COLLATION_NAME
              FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE() ORDER BY ORDINAL_POSITION"
         )
     };
 }
+
+/// The modes of the server that decide what a flow's condition means are kept.
+macro_rules! sql_mode {
+    ($ours:literal) => {
+        concat!(
+            "sql_mode = CONCAT_WS(',', ",
+            $ours,
+            ", IF(FIND_IN_SET('PIPES_AS_CONCAT', @@GLOBAL.sql_mode), 'PIPES_AS_CONCAT', NULL),
+             IF(FIND_IN_SET('HIGH_NOT_PRECEDENCE', @@GLOBAL.sql_mode), 'HIGH_NOT_PRECEDENCE', NULL),
+             IF(FIND_IN_SET('NO_UNSIGNED_SUBTRACTION', @@GLOBAL.sql_mode), 'NO_UNSIGNED_SUBTRACTION', NULL))"
+        )
+    };
+}
+
+/// What a server's kind and settings change in its dialect.
+#[derive(Clone, Copy)]
+pub struct Variant {
+    pub is_mariadb: bool,
+    pub is_in_utc: bool,
+    pub has_ansi_quotes: bool,
+    /// It refuses a table without a primary key, or gives it one.
+    pub wants_keys: bool,
+}
+
+impl Variant {
+    pub fn facts(self) -> &'static Facts {
+        static ALL: LazyLock<[Facts; 16]> = LazyLock::new(|| {
+            std::array::from_fn(|bits| {
+                let [is_mariadb, is_in_utc, has_ansi_quotes, wants_keys] = [1, 2, 4, 8].map(|bit| bits & bit != 0);
+                Variant { is_mariadb, is_in_utc, has_ansi_quotes, wants_keys }.build()
+            })
+        });
+        let flags = [self.wants_keys, self.has_ansi_quotes, self.is_in_utc, self.is_mariadb];
+        &ALL[flags.into_iter().fold(0, |bits, flag| 2 * bits + usize::from(flag))]
+    }
+
+    fn build(self) -> Facts {
+        let mut facts = if self.is_mariadb { MARIADB } else { MYSQL };
+        if !self.is_in_utc {
+            facts.client_zone = Some(["SET time_zone = @veilflow_zone", "SET time_zone = '+00:00'"]);
+            facts.reads = &READS;
+        }
+        if self.has_ansi_quotes {
+            facts.grammar = Dialect::Standard;
+        }
+        if self.wants_keys {
+            facts.writing.hidden_key = ", _veilflow_key bigint unsigned NOT NULL AUTO_INCREMENT INVISIBLE PRIMARY KEY";
+        }
+        facts
+    }
+}
+
+/// A float alone is printed with six digits. The last is for a session that is not in UTC, where the text of a time
+/// may stand for two.
+static READS: [(&str, &str); 3] = [
+    ("float", "({0} + 0e0)"),
+    ("bit", "({0} + 0)"),
+    (
+        "timestamp",
+        "IF({0} = 0, CONCAT({0}), CONCAT(TIMESTAMP '1970-01-01 00:00:00' + INTERVAL UNIX_TIMESTAMP({0}) SECOND))",
+    ),
+];
 
 pub const MYSQL: Facts = Facts {
     system: super::SYSTEM,
@@ -27,20 +92,28 @@ pub const MYSQL: Facts = Facts {
     most_name_bytes: 64,
     names_ignore_case: true,
     has_schemas: false,
-    settings: &["SET time_zone = '+00:00', sql_mode = '', sql_quote_show_create = 1, autocommit = 1,
-                 net_write_timeout = 86400, net_read_timeout = 86400, wait_timeout = 604800
-                 /*!80000 , max_execution_time = 0, information_schema_stats_expiry = 0 */
-                 /*M!100100 , max_statement_time = 0 */"],
+    settings: &[concat!(
+        "SET time_zone = '+00:00', ",
+        sql_mode!("NULL"),
+        ", sql_quote_show_create = 1, autocommit = 1, completion_type = 0, sql_safe_updates = 0, sql_auto_is_null = 0,
+         sql_select_limit = 18446744073709551615, max_join_size = 18446744073709551615, sql_big_selects = 1,
+         lock_wait_timeout = 60, net_write_timeout = 86400, net_read_timeout = 86400, wait_timeout = 604800
+         /*!80000 , max_execution_time = 0, information_schema_stats_expiry = 0 */
+         /*M!100100 , max_statement_time = 0 */
+         /*M!100300 , idle_transaction_timeout = 0, idle_readonly_transaction_timeout = 0,
+                      idle_write_transaction_timeout = 0, system_versioning_alter_history = KEEP */"
+    )],
     snapshot: &[
         "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
         "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY",
+        "SAVEPOINT unlocked",
     ],
+    unlock: "ROLLBACK TO SAVEPOINT unlocked",
     first_rows: "SELECT {0} LIMIT {1}",
     id: "CAST({0} AS SIGNED)",
     among: Some(("{0} IN ({1})", usize::MAX)),
     sortable: Some("SHA2({0}, 256)"),
-    // A float alone is printed with six digits.
-    reads: &[("float", "({0} + 0e0)"), ("bit", "({0} + 0)")],
+    reads: READS.split_at(2).0,
     invalid_date: Some("MONTH({0}) = 0 OR DAY({0}) = 0 OR DAY({0}) > DAY(LAST_DAY(CONCAT(LEFT({0}, 8), '01')))"),
     text_is_verbatim: true,
     families: &[
@@ -65,7 +138,8 @@ pub const MYSQL: Facts = Facts {
     queries: Queries {
         whoami: "SELECT CONCAT(@@server_uuid, '/', DATABASE()), DATABASE()",
         schemas: "",
-        tables: "SELECT '', TABLE_NAME, CASE WHEN TABLE_TYPE = 'VIEW' THEN 'V' WHEN TRANSACTIONS = 'YES' THEN 'T' ELSE 'N' END,
+        tables: "SELECT '', TABLE_NAME, CASE WHEN TABLE_TYPE = 'VIEW' THEN 'V' WHEN TABLE_TYPE = 'SYSTEM VERSIONED' THEN 'H'
+                 WHEN TRANSACTIONS = 'YES' THEN 'T' ELSE 'N' END,
                  TABLE_ROWS FROM information_schema.TABLES t LEFT JOIN information_schema.ENGINES e ON e.ENGINE = t.ENGINE
                  WHERE TABLE_SCHEMA = DATABASE() AND TABLE_TYPE <> 'SEQUENCE'",
         columns: columns!(
@@ -84,6 +158,10 @@ pub const MYSQL: Facts = Facts {
                        LEFT JOIN (SELECT DISTINCT * FROM information_schema.REFERENTIAL_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = DATABASE()) r
                        ON r.CONSTRAINT_SCHEMA = k.TABLE_SCHEMA AND r.TABLE_NAME = k.TABLE_NAME AND r.CONSTRAINT_NAME = k.CONSTRAINT_NAME
                        ORDER BY 1, 2, 3, ORDINAL_POSITION",
+        instance: "",
+        created: "SELECT TABLE_NAME, CREATE_TIME FROM information_schema.TABLES
+                  WHERE TABLE_SCHEMA = DATABASE() AND TABLE_TYPE <> 'VIEW'",
+        deleted_rows: "SHOW SESSION STATUS LIKE 'Handler_delete'",
     },
     types: TypeNames {
         boolean: "tinyint(1)",
@@ -105,11 +183,15 @@ pub const MYSQL: Facts = Facts {
         timestamp: "datetime({0})",
         large_default: Some("({0})"),
         now: "CURRENT_TIMESTAMP({0})",
+        // Without `explicit_defaults_for_timestamp`, a `timestamp` takes no NULL unless it says so.
+        nullable: " NULL",
         ..TypeNames::STANDARD
     },
     writing: Writing {
-        settings: &["SET foreign_key_checks = 0, collation_connection = utf8mb4_general_ci,
-                     sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION,ALLOW_INVALID_DATES'"],
+        settings: &[concat!(
+            "SET foreign_key_checks = 0, unique_checks = 1, collation_connection = utf8mb4_general_ci, ",
+            sql_mode!("'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION,ALLOW_INVALID_DATES'")
+        )],
         lock: Some("SELECT GET_LOCK(CONCAT('veilflow', SHA2(DATABASE(), 224)), 0)"),
         lock_timeout: Some("SET lock_wait_timeout = {0}, innodb_lock_wait_timeout = {0}"),
         create_schema: None,
@@ -131,8 +213,10 @@ pub const MYSQL: Facts = Facts {
 
 pub const MARIADB: Facts = Facts {
     title: "MariaDB",
+    address_parts: 2,
     queries: Queries {
         whoami: "SELECT CONCAT_WS('/', @@hostname, @@port, @@datadir, DATABASE()), DATABASE()",
+        instance: "SELECT VARIABLE_VALUE FROM information_schema.GLOBAL_VARIABLES WHERE VARIABLE_NAME = 'SERVER_UID'",
         columns: columns!(
             "IF((TABLE_NAME, CONCAT('json_valid(`', COLUMN_NAME, '`)')) IN (SELECT DISTINCT TABLE_NAME, CHECK_CLAUSE
                 FROM information_schema.CHECK_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = DATABASE()) AND DATA_TYPE = 'longtext',
@@ -143,6 +227,6 @@ pub const MARIADB: Facts = Facts {
     },
     types: TypeNames { exact_collation: " COLLATE utf8mb4_nopad_bin", ..MYSQL.types },
     // RESTRICT is its default, and becomes NO ACTION if it is spelled out.
-    writing: Writing { actions: [&["CASCADE", "SET NULL", "NO ACTION"]; 2], ..MYSQL.writing },
+    writing: Writing { actions: [&["CASCADE", "SET NULL", "NO ACTION"]; 2], forget_history: "DELETE HISTORY FROM {0}", advance_sequence: Some("DO SETVAL({0}, {1}, {2})"), ..MYSQL.writing },
     ..MYSQL
 };

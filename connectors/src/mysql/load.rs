@@ -3,15 +3,28 @@
 use std::io::Write;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use arrow::array::Array;
 use mysql::LocalInfileHandler;
 use mysql::prelude::Queryable;
 
+use super::names::words;
 use super::session::{MySqlSession, refusal};
 use crate::database::{Parcel, Parcels, Session};
 use crate::{Column, Error, Result, TableName, Type};
 
 /// What one statement carries, by LOAD DATA and by INSERT. The second is under any server's `max_allowed_packet`.
 const STATEMENT_BYTES: [usize; 2] = [4 << 20, 1 << 20];
+
+/// The server's count of a statement's warnings has 16 bits.
+const MOST_WARNINGS: usize = 30_000;
+
+/// The rows of one statement.
+#[derive(Default)]
+struct Body {
+    bytes: Vec<u8>,
+    /// A lax insert leaves an empty value in an enum. It is copied as it is, at the cost of one warning.
+    empty_enums: usize,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Way {
@@ -32,25 +45,33 @@ pub fn load(session: &mut MySqlSession, table: &TableName, columns: &[Column], p
     };
     let ways: Vec<Way> = columns.iter().map(way).collect();
     let (table, names) = (facts.qualify(table), columns.iter().map(|own| facts.quote(&own.name)).collect::<Vec<_>>());
-    let (is_file, mut body, mut rows) = (session.allows_infile, Vec::new(), 0);
+    let (is_file, mut body, mut rows) = (session.allows_infile, Body::default(), 0);
+    let lacks_empty_label = |column: &Column| {
+        let labels = column.native.iter().filter(|_| column.ty == Type::Enum).map(|native| words(&native.type_name));
+        labels.into_iter().any(|labels| labels.iter().all(|label| label.text != "''"))
+    };
+    let enums: Vec<usize> = (0..columns.len()).filter(|&at| lacks_empty_label(&columns[at])).collect();
     let head = match is_file {
         true => load_statement(&table, &names, &ways),
-        false => format!("INSERT INTO {table} ({}) VALUES ", names.join(", ")),
+        false => format!("INTO {table} ({}) VALUES ", names.join(", ")),
     };
     for parcel in parcels {
         let parcel = parcel?;
         for row in 0..parcel.rows {
             if is_file {
-                write_line(&parcel, row, &ways, &mut body)
+                write_line(&parcel, row, &ways, &mut body.bytes)
             } else {
-                write_values(&parcel, row, &ways, &mut body)
+                write_values(&parcel, row, &ways, &mut body.bytes)
             }
-            if body.len() >= STATEMENT_BYTES[usize::from(!is_file)] {
+            let is_empty =
+                |at: &&usize| parcel.columns[**at].is_valid(row) && parcel.columns[**at].value(row).is_empty();
+            body.empty_enums += enums.iter().filter(is_empty).count();
+            if body.bytes.len() >= STATEMENT_BYTES[usize::from(!is_file)] || body.empty_enums > MOST_WARNINGS {
                 rows += send(session, &head, &mut body)?;
             }
         }
     }
-    Ok(rows + if body.is_empty() { 0 } else { send(session, &head, &mut body)? })
+    Ok(rows + if body.bytes.is_empty() { 0 } else { send(session, &head, &mut body)? })
 }
 
 fn load_statement(table: &str, names: &[String], ways: &[Way]) -> String {
@@ -64,8 +85,9 @@ fn load_statement(table: &str, names: &[String], ways: &[Way]) -> String {
     format!("LOAD DATA LOCAL INFILE 'rows' INTO TABLE {table} CHARACTER SET utf8mb4 ({}){set}", targets.join(", "))
 }
 
-fn send(session: &mut MySqlSession, head: &str, body: &mut Vec<u8>) -> Result<u64> {
-    let connection = &mut session.connection;
+fn send(session: &mut MySqlSession, head: &str, body: &mut Body) -> Result<u64> {
+    let (connection, expected, body) =
+        (&mut session.connection, std::mem::take(&mut body.empty_enums), &mut body.bytes);
     if session.allows_infile {
         // Whatever file the server asks for, it gets these bytes.
         let shared = Arc::new(Mutex::new(std::mem::take(body)));
@@ -80,19 +102,26 @@ fn send(session: &mut MySqlSession, head: &str, body: &mut Vec<u8>) -> Result<u6
         let values =
             values.map_err(|_| Error::new("bytes that are not UTF-8 are bound for a text column", "make it binary"))?;
         // A syntax error would quote the values.
-        connection.query_drop(format!("{head}{values}")).map_err(|error| match error {
+        let verb = if expected > 0 { "INSERT IGNORE" } else { "INSERT" };
+        connection.query_drop(format!("{verb} {head}{values}")).map_err(|error| match error {
             mysql::Error::MySqlError(own) if own.code == 1064 => Error::internal("MySQL could not parse an INSERT"),
             error => error.into(),
         })?;
     }
     body.clear();
     let rows = connection.affected_rows();
-    if connection.warnings() > 0 {
+    let unexpected = usize::from(connection.warnings()).saturating_sub(expected);
+    if unexpected > 0 {
         // A local load only warns of a value that it has changed, or of a row that it has dropped.
         const OF_THE_BINARY_LOG: u16 = 1592;
+        const TRUNCATED: u16 = 1265;
         let warnings: Vec<(String, u16, Vec<u8>)> = connection.query("SHOW WARNINGS")?;
-        if let Some((_, code, text)) = warnings.iter().find(|(_, code, _)| *code != OF_THE_BINARY_LOG) {
-            return Err(refusal(*code, "22000", &String::from_utf8_lossy(text)));
+        let (notes, faults): (Vec<_>, Vec<_>) = warnings.iter().partition(|(_, code, _)| *code == OF_THE_BINARY_LOG);
+        if unexpected > notes.len() {
+            let first = faults.into_iter().min_by_key(|(_, code, _)| *code == TRUNCATED);
+            let (code, text) =
+                first.map_or((TRUNCATED, Default::default()), |(_, code, text)| (*code, String::from_utf8_lossy(text)));
+            return Err(refusal(code, "22000", &text));
         }
     }
     Ok(rows)

@@ -3,12 +3,15 @@
 mod definitions;
 mod events;
 pub mod facts;
+mod grants;
 mod load;
 mod log;
+mod names;
 mod session;
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::mpsc;
 use std::time::Duration;
 
 use mysql::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
@@ -16,7 +19,7 @@ use mysql::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
 use crate::address::Address;
 use crate::database::{Database, Driver, Session, Snapshot, open};
 use crate::endpoint::Connector;
-use crate::{Environment, Result};
+use crate::{Budget, Environment, Result};
 use session::MySqlSession;
 
 const SYSTEM: &str = "mysql";
@@ -30,17 +33,21 @@ pub(crate) const CONNECTOR: Connector = Connector {
 /// Below this, reading on one connection takes no longer than to arrange for several.
 const PARALLEL_BYTES: i128 = 4 << 20;
 
+const PATIENCE: Duration = Duration::from_secs(15);
+
 #[derive(Clone)]
 struct Server {
     address: Address,
     socket: Option<PathBuf>,
     tls: Option<SslOpts>,
     needs_tls: bool,
+    sends_clear_password: bool,
+    most_row_bytes: usize,
 }
 
 impl Server {
     fn parse(url: &str, environment: &Environment) -> Result<Self> {
-        const OPTIONS: &[&str] = &["ssl-mode", "ssl-ca", "ssl-cert", "ssl-key", "socket"];
+        const OPTIONS: &[&str] = &["ssl-mode", "ssl-ca", "ssl-cert", "ssl-key", "socket", "enable-cleartext-plugin"];
         let mut address = Address::parse(url, "mysql://user@host/database", 3306, OPTIONS)?.with_path("database")?;
         address.password = address.password.or_else(|| environment.variable("MYSQL_PWD").map(String::from));
         let file = |name: &str| address.option(name).map(|path| environment.folder.join(path));
@@ -54,10 +61,24 @@ impl Server {
             .with_danger_accept_invalid_certs(!mode.starts_with("verify"))
             .with_danger_skip_domain_validation(mode != "verify_identity");
         let (socket, tls) = (file("socket"), (mode != "disabled").then_some(tls));
-        Ok(Self { address, socket, tls, needs_tls: mode != "preferred" })
+        let sends_clear_password = address.choice("enable-cleartext-plugin", &["false", "true"])? == "true";
+        if sends_clear_password && tls.is_none() && socket.is_none() {
+            let message = "`enable-cleartext-plugin` would send the password unencrypted";
+            return Err(crate::Error::new(message, "leave `ssl-mode=disabled` out of the URL"));
+        }
+        let needs_tls = mode != "preferred" || sends_clear_password && socket.is_none();
+        Ok(Self { address, socket, tls, needs_tls, sends_clear_password, most_row_bytes: 1 << 30 })
     }
 
+    /// The driver has no limit on a login alone, so a silent server is left to a thread of its own.
     fn connection(&self) -> Result<Conn> {
+        let ((sender, receiver), server) = (mpsc::channel(), self.clone());
+        std::thread::spawn(move || sender.send(server.log_in()).is_ok());
+        let silence = || self.address.unreachable(format_args!("no answer in {} seconds", PATIENCE.as_secs()));
+        receiver.recv_timeout(PATIENCE).unwrap_or_else(|_| Err(silence()))
+    }
+
+    fn log_in(&self) -> Result<Conn> {
         let Address { host, port, user, password, path, .. } = &self.address;
         let options = OptsBuilder::new()
             .ip_or_hostname(Some(host))
@@ -68,9 +89,12 @@ impl Server {
             .user(Some(user))
             .pass(password.as_ref())
             .db_name(Some(path))
-            .max_allowed_packet(Some(1 << 30))
+            .enable_cleartext_plugin(self.sends_clear_password)
+            .max_allowed_packet(Some(self.most_row_bytes))
             .tcp_connect_timeout(Some(Duration::from_secs(10)))
             .tcp_keepalive_time_ms(Some(30_000));
+        #[cfg(any(target_os = "linux", target_os = "macos"))]
+        let options = options.tcp_keepalive_probe_interval_secs(Some(10)).tcp_keepalive_probe_count(Some(6));
         let connected = match Conn::new(options.clone().ssl_opts(self.tls.clone())) {
             Err(mysql::Error::DriverError(DriverError::TlsNotSupported)) if !self.needs_tls => Conn::new(options),
             outcome => outcome,
@@ -100,11 +124,14 @@ impl Driver for Server {
 
     /// Sessions cannot share a snapshot, so they take theirs while no one can write. Without the right to lock, or if
     /// a writer holds on for a second, one session reads alone.
-    fn snapshot(&self, most: usize) -> Result<Snapshot> {
-        const TABLES: &str = "FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE() AND TABLE_TYPE <> 'VIEW'";
-        let mut first = open(self)?;
+    fn snapshot(&self, budget: Budget) -> Result<Snapshot> {
+        const TABLES: &str =
+            "FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE() AND TABLE_TYPE NOT IN ('VIEW', 'SEQUENCE')";
+        let (server, most) =
+            (Self { most_row_bytes: budget.largest_row().min(1 << 30), ..self.clone() }, budget.workers());
+        let mut first = open(&server)?;
         let is_large = most > 1 && first.number(&format!("SELECT sum(DATA_LENGTH) {TABLES}"))? > Some(PARALLEL_BYTES);
-        let mut others: Vec<_> = (0..most).filter(|_| is_large).map_while(|_| open(self).ok()).collect();
+        let mut others: Vec<_> = (0..most).filter(|_| is_large).map_while(|_| open(&server).ok()).collect();
         if others.len() > 1 {
             let names = first.texts(&format!("SELECT TABLE_NAME {TABLES}"), 1)?;
             let locks: Vec<String> = names.iter().map(|row| first.facts().quote(&row[0]) + " READ").collect();

@@ -1,17 +1,23 @@
 //! A connection, and the server's errors.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::LazyLock;
 
 use mysql::prelude::Queryable;
 use mysql::{Conn, Value};
 use regex::Regex;
 
-use super::facts::{MARIADB, MYSQL};
-use super::{Server, definitions, load};
-use crate::database::{Facts, Parcels, Refusal, Rows, Session, Toggle};
+use super::facts::Variant;
+use super::grants::Grants;
+use super::{Server, definitions, load, names};
+use crate::database::{Facts, Listing, Parcels, Refusal, Rows, Session, Standing, Toggle};
 use crate::tokens::{BACKTICKED_ESCAPED, splice, tokens};
 use crate::{Catalog, Column, Concern, Definitions, Error, Result, TableName};
+
+const VARIABLES: &str =
+    "SHOW VARIABLES WHERE Variable_name IN ('version', 'local_infile', 'time_zone', 'system_time_zone',
+    'sql_mode', 'sql_require_primary_key', 'sql_generate_invisible_primary_key', 'innodb_force_primary_key',
+    'explicit_defaults_for_timestamp', 'show_gipk_in_create_table_and_information_schema')";
 
 pub struct MySqlSession {
     server: Server,
@@ -23,14 +29,46 @@ pub struct MySqlSession {
 impl MySqlSession {
     pub(super) fn new(server: Server) -> Result<Self> {
         let mut connection = server.connection()?;
-        let found: Option<(String, bool)> = connection.query_first("SELECT VERSION(), @@local_infile")?;
-        let (version, allows_infile) = found.unwrap_or_default();
-        Ok(Self {
-            server,
-            connection,
-            facts: if version.contains("MariaDB") { &MARIADB } else { &MYSQL },
-            allows_infile,
-        })
+        // It would cut even this list short.
+        connection.query_drop("SET sql_select_limit = 18446744073709551615, sql_big_selects = 1")?;
+        let variables: HashMap<String, String> = connection.query(VARIABLES)?.into_iter().collect();
+        let value = |name: &str| variables.get(name).map_or("", String::as_str);
+        let is_utc = |name: &str| ["+00:00", "UTC", "Etc/UTC"].contains(&value(name));
+        let keyed = ["sql_require_primary_key", "sql_generate_invisible_primary_key", "innodb_force_primary_key"];
+        let variant = Variant {
+            is_mariadb: value("version").contains("MariaDB"),
+            is_in_utc: is_utc(if value("time_zone") == "SYSTEM" { "system_time_zone" } else { "time_zone" }),
+            has_ansi_quotes: value("sql_mode").contains("ANSI_QUOTES"),
+            wants_keys: keyed.into_iter().any(|name| value(name) == "ON"),
+        };
+        if !variant.is_in_utc {
+            connection.query_drop("SET @veilflow_zone = @@time_zone")?;
+        }
+        // Older servers do not let a session set these.
+        for name in ["explicit_defaults_for_timestamp", "show_gipk_in_create_table_and_information_schema"] {
+            if value(name) == "OFF" {
+                connection.query_drop(format!("SET {name} = ON")).ok();
+            }
+        }
+        Ok(Self { server, connection, facts: variant.facts(), allows_infile: value("local_infile") == "ON" })
+    }
+
+    /// MariaDB lists a key's actions only to a user who may do more than read its table.
+    fn fill_in_actions(&mut self, keys: &mut [Vec<String>]) {
+        let mut shown = HashMap::new();
+        for row in keys.iter_mut().filter(|row| row[8].is_empty()) {
+            let table = format!("{}.{}", self.facts.quote(&row[0]), self.facts.quote(&row[1]));
+            let sql = shown.entry(table).or_insert_with_key(|table| {
+                self.texts(&format!("SHOW CREATE TABLE {table}"), 2).unwrap_or_default().concat().concat()
+            });
+            let start = format!("  CONSTRAINT {} FOREIGN KEY", self.facts.quote(&row[2]));
+            let line = sql.lines().find(|line| line.starts_with(&start)).unwrap_or_default();
+            for (place, event) in [(7, "UPDATE"), (8, "DELETE")] {
+                let mut actions = ["CASCADE", "SET NULL", "SET DEFAULT", "NO ACTION"].into_iter();
+                let action = actions.find(|action| line.contains(&format!(" ON {event} {action}")));
+                row[place] = action.unwrap_or("RESTRICT").into();
+            }
+        }
     }
 }
 
@@ -41,7 +79,13 @@ impl Session for MySqlSession {
 
     fn execute(&mut self, sql: &str) -> Result<()> {
         // An error in a later result would otherwise go unseen.
-        let mut results = self.connection.query_iter(sql)?;
+        let mut results = self.connection.query_iter(sql).map_err(|error| match error {
+            mysql::Error::MySqlError(error) if is_definition(sql) => {
+                let refusal = classify(error.code, &error.state).of_definition();
+                refusal.error(format_args!("MySQL error {}", error.code), &error.message)
+            }
+            error => error.into(),
+        })?;
         while let Some(mut rows) = results.iter() {
             rows.try_for_each(|row| row.map(drop))?;
         }
@@ -71,12 +115,25 @@ impl Session for MySqlSession {
         load::load(self, table, columns, parcels)
     }
 
+    fn list(&mut self, listing: Listing) -> Result<Vec<Vec<String>>> {
+        let mut rows = listing.by_query(self)?;
+        if listing == Listing::ForeignKeys {
+            self.fill_in_actions(&mut rows);
+        }
+        Ok(rows)
+    }
+
+    fn note_unseen(&mut self, catalog: &mut Catalog) -> Result<()> {
+        Grants::of(self).map(|grants| grants.note_unseen(catalog))
+    }
+
     fn definitions(&mut self, catalog: &Catalog) -> Result<Option<Definitions>> {
         definitions::read(self, catalog).map(Some)
     }
 
     fn routines(&mut self) -> Result<Vec<String>> {
-        Ok(definitions::routines(self)?.into_iter().map(|row| row.join(" ")).collect())
+        let all = definitions::routines(self)?.into_iter().chain(definitions::sequences(self)?);
+        Ok(all.map(|row| row.join(" ")).collect())
     }
 
     /// A collation that this server lacks gives way to one that compares most alike.
@@ -97,17 +154,23 @@ impl Session for MySqlSession {
                     edits.push((name.start..name.end(), nearest));
                 }
             }
-            **sql = splice(sql, edits);
+            **sql =
+                names::without_foreign_sequences(&splice(sql, edits), self.facts.writing.advance_sequence.is_some());
         }
         Ok(replaced.into_iter().map(|own| Concern::warning(own, "text may sort and compare in another way")).collect())
     }
 
     /// A trigger cannot be disabled, so it is dropped and made again.
-    fn triggers(&mut self, is_wanted: &dyn Fn(&str, &str) -> bool) -> Result<Option<Vec<Toggle>>> {
-        let mut toggles = Vec::new();
+    fn triggers(&mut self, tables: &HashSet<&TableName>, _: &Standing) -> Result<Option<Vec<Toggle>>> {
+        let (grants, mut toggles) = (Grants::of(self)?, Vec::new());
+        if let Some(table) = tables.iter().filter(|table| !grants.allow("TRIGGER", Some(&table.name))).min() {
+            let message =
+                format!("the target's user may not see whether {table} has triggers, which would change its rows");
+            return Err(Error::new(message, "grant it TRIGGER on the database"));
+        }
         for triggers in definitions::triggers(self)?.chunk_by(|one, other| one[0] == other[0]) {
             let mut toggle = Toggle::default();
-            for name in triggers.iter().filter(|row| is_wanted("", &row[0])).map(|row| &row[1]) {
+            for name in triggers.iter().filter(|row| tables.contains(&TableName::bare(&row[0]))).map(|row| &row[1]) {
                 let [mode, create] = definitions::source_of(self, "trigger", name)?;
                 toggle.off.push(format!("DROP TRIGGER {}", self.facts.quote(name)));
                 toggle.on.extend([mode, create, self.facts.writing.settings.concat()]);
@@ -119,13 +182,17 @@ impl Session for MySqlSession {
     }
 }
 
-/// The error, or warning, with this code. Of a text that may quote a value, only the name at its end is kept.
-pub fn refusal(code: u16, state: &str, text: &str) -> Error {
-    static NAME: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r"(?:for|to NOT NULL) (column|key) (?:[^ ]*\.)?['`]?([^'`]+)['`](?: at row [0-9]+)?$";
-        Regex::new(pattern).expect("the pattern is fixed")
-    });
-    let refusal = match code {
+/// Whether a statement neither carries nor reads the values of rows. An ALTER or a new index reads them.
+fn is_definition(sql: &str) -> bool {
+    let mut words = sql.split_whitespace().map(str::to_ascii_uppercase);
+    match words.next().unwrap_or_default().as_str() {
+        "CREATE" => !words.any(|word| word == "INDEX" || word == "SELECT"),
+        word => ["DROP", "RENAME"].contains(&word),
+    }
+}
+
+fn classify(code: u16, state: &str) -> Refusal {
+    match code {
         1044 | 1045 | 1142 | 1143 | 1227 | 1370 | 1419 => Refusal::Rights,
         1205 => Refusal::Locked,
         1021 | 1037 | 1041 | 1114 => Refusal::Full,
@@ -134,13 +201,29 @@ pub fn refusal(code: u16, state: &str, text: &str) -> Error {
         1264 | 1265 | 1292 | 1300 | 1366 | 1416 | 3140 => Refusal::Value,
         1526 | 3819 | 4025 => Refusal::Constraint,
         1317 | 1927 | 4031 => Refusal::Lost,
-        1153 => return Error::new("a row is larger than the server's `max_allowed_packet`", "raise that setting"),
-        1005 | 1111 | 1215 | 1267 | 1273 | 1290 | 1356 | 1412 | 1418 | 1449 | 1822 | 1826 | 3780 => Refusal::Statement,
+        1644 => Refusal::Raised,
+        1005 | 1111 | 1215 | 1267 | 1273 | 1290 | 1356 | 1418 | 1449 | 1822 | 1826 | 3750 | 3780 => Refusal::Statement,
         _ => Refusal::of_state(state),
+    }
+}
+
+/// The error, or warning, with this code. Of a text that may quote a value, only the name of its subject is kept.
+pub fn refusal(code: u16, state: &str, text: &str) -> Error {
+    static SUBJECT: LazyLock<Regex> = LazyLock::new(|| {
+        let of_value = r"(?:for|to NOT NULL) (column|key) (?:[^ ]*\.)?['`]?([^'`]+)['`](?: at row [0-9]+)?$";
+        let of_rule = r"^(?:Check )?((?i)constraint|column|field) ['`]([^'`]+)['`]";
+        Regex::new(&format!("{of_value}|{of_rule}")).expect("the pattern is fixed")
+    });
+    let refusal = match code {
+        1153 => return Error::new("a row is larger than the server's `max_allowed_packet`", "raise that setting"),
+        1412 => return Error::altered_meanwhile(),
+        _ => classify(code, state),
     };
-    let error = refusal.error(format_args!("MySQL error {code}"), text);
-    match NAME.captures(text).filter(|_| refusal != Refusal::Statement) {
-        Some(found) => error.within(format_args!("{} {}", &found[1], &found[2])),
+    let found = SUBJECT.captures(text).filter(|_| !matches!(refusal, Refusal::Statement | Refusal::Raised));
+    let subject = found.map(|found| found.extract::<2>().1);
+    let error = refusal.error_about(subject.map(|[_, name]| name), format_args!("MySQL error {code}"), text);
+    match subject {
+        Some([kind, name]) => error.within(format_args!("{} {name}", kind.to_lowercase())),
         None => error,
     }
 }
@@ -149,6 +232,9 @@ impl From<mysql::Error> for Error {
     fn from(error: mysql::Error) -> Self {
         match error {
             mysql::Error::MySqlError(error) => refusal(error.code, &error.state, &error.message),
+            mysql::Error::CodecError(error) if error.to_string().contains("larger than max_allowed_packet") => {
+                Self::row_too_large()
+            }
             error if error.is_connectivity_error() => Refusal::Lost.error("MySQL", ""),
             _ => Self::internal("MySQL gave an answer that was not expected"),
         }

@@ -67,6 +67,7 @@ pub const ORACLE: Facts = Facts {
              WHERE constraint_type = 'R' AND status = 'ENABLED' AND",
             "IN (k.owner, k.r_owner) ORDER BY 1, 2, 3, c.position"
         ),
+        ..Queries::NONE
     },
     types: TypeNames {
         boolean: "NUMBER(1)",

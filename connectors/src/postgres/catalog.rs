@@ -17,6 +17,10 @@ pub struct Relation {
     pub kind: char,
     storage: String,
     hides_rows: bool,
+    /// Such a table is listed only for its foreign keys to the others.
+    pub is_of_extension: bool,
+    is_hypertable: bool,
+    is_not_replayed: bool,
     partitions: Vec<TableName>,
     inherits: Vec<TableName>,
     pub columns: Vec<Attribute>,
@@ -33,7 +37,8 @@ pub struct Attribute {
     modifier: i32,
     pub type_name: String,
     not_null: bool,
-    readable: bool,
+    /// `None` if the table has been dropped since the snapshot.
+    readable: Option<bool>,
     collation: Option<String>,
     ignores_case: bool,
     ignores_accents: bool,
@@ -56,7 +61,8 @@ struct Index {
 pub async fn read(session: &Session, wanted: &str) -> Result<(Vec<Relation>, Types)> {
     let query =
         include_str!("catalog.sql").split_once('\n').map_or("", |(_, query)| query).replacen("$WANTED", wanted, 1);
-    let relations: Vec<Relation> = session.json(&query).await?;
+    let mut relations: Vec<Relation> = session.json(&query).await?;
+    relations.retain(|relation| relation.columns.iter().all(|column| column.readable.is_some()));
     let oids: Vec<u32> =
         relations.iter().flat_map(|relation| &relation.columns).map(|column| column.type_oid).collect();
     Ok((relations, Types::load(session, oids.into_iter()).await?))
@@ -91,20 +97,31 @@ impl Relation {
             definition: Some(self.definition.clone()),
             id: Some(self.oid),
             storage: self.storage.clone(),
-            former_name: None,
-            has_guessed_header: false,
-            indexes: Vec::new(),
-            checks: Vec::new(),
             partitions: self.partitions.clone(),
             indexed: self.indexed.clone(),
             is_view: !matches!(self.kind, 'r' | 'p'),
-            obstacle: self.hides_rows.then(|| {
-                Concern::error(
-                    format!("row security would hide rows of {} from this role", self.name),
-                    "read as the table's owner or as a role with BYPASSRLS, or skip the table",
-                )
-            }),
+            obstacle: self.obstacle(),
+            ..Table::default()
         }
+    }
+
+    fn obstacle(&self) -> Option<Concern> {
+        let name = &self.name;
+        let (message, help) = if self.hides_rows {
+            let help = "read as the table's owner or as a role with BYPASSRLS, or skip the table";
+            (format!("row security would hide rows of {name} from this role"), help)
+        } else if self.is_hypertable {
+            let help = "skip it, and name a view of it in `access.tables`, which is copied as a plain table";
+            (format!("{name} is a TimescaleDB hypertable, whose rows are stored in other tables"), help)
+        } else if self.is_not_replayed {
+            (
+                format!("{name} is unlogged, and so a standby does not have its rows"),
+                "add it to `access.skip`, or read from the primary",
+            )
+        } else {
+            return None;
+        };
+        Some(Concern::error(message, help))
     }
 }
 
@@ -130,7 +147,7 @@ impl Attribute {
             ignores_accents: self.ignores_accents,
             meaning: (types.meaning(self.type_oid).filter(|_| ty == Type::Other))
                 .or((self.may_name_objects && types.is_oid(self.type_oid)).then_some(Meaning::LargeObject)),
-            obstacle: (!self.readable).then(|| {
+            obstacle: (self.readable != Some(true)).then(|| {
                 Concern::error(
                     format!("this role may not read {}", table.label(&self.name)),
                     "grant it SELECT on the column and USAGE on the schema, or exclude the column",

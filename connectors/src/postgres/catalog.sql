@@ -1,10 +1,16 @@
 -- The relations for which $WANTED is true, with their columns and keys. A partition is folded into its root.
-WITH relation AS (
+WITH member AS (
+    SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND deptype = 'e'
+), timescale AS (
+    SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = '_timescaledb_catalog')
+), relation AS (
     SELECT c.oid, c.relkind, c.relrowsecurity, json_build_object('schema', nullif(n.nspname, 'public'), 'name', c.relname) AS name,
-           n.oid AS namespace, coalesce(pg_partition_root(c.oid), c.oid)::oid AS root, n.nspname, c.relname
-    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+           n.oid AS namespace, coalesce(pg_partition_root(c.oid), c.oid)::oid AS root, n.nspname, c.relname, is_of_extension
+    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace,
+         LATERAL (SELECT c.oid IN (TABLE member)) _(is_of_extension)
     WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname <> 'information_schema' AND n.nspname !~ '^pg_'
-      AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
+      AND (NOT is_of_extension OR c.oid IN (SELECT conrelid FROM pg_constraint WHERE contype = 'f' AND confrelid NOT IN (TABLE member)))
+      AND NOT (c.relname ~ '^(compress)?_hyper_[0-9]+_[0-9]+_chunk$' AND (TABLE timescale) OR n.nspname ~ '^_timescaledb_')
 ), wanted AS (
     SELECT * FROM relation WHERE root = oid AND $WANTED
 ), family AS (
@@ -19,6 +25,10 @@ SELECT coalesce(json_agg(json_build_object(
     'kind', t.relkind,
     'storage', array_to_string(array(SELECT relfilenode FROM pg_class WHERE oid = ANY (f.members) ORDER BY 1), ' '),
     'hides_rows', t.relrowsecurity AND row_security_active(t.oid),
+    'is_of_extension', t.is_of_extension,
+    'is_hypertable', (TABLE timescale) AND EXISTS (
+        SELECT FROM pg_inherits JOIN pg_class ON oid = inhrelid WHERE inhparent = t.oid AND relname ~ '^_hyper_[0-9]+_[0-9]+_chunk$'),
+    'is_not_replayed', pg_is_in_recovery() AND EXISTS (SELECT FROM pg_class WHERE oid = ANY (f.members) AND relpersistence = 'u'),
     'partitions', coalesce(f.partitions, '{}'),
     'inherits', array(SELECT own -> inhparent::text FROM pg_inherits WHERE inhrelid = t.oid AND own ? inhparent::text ORDER BY inhseqno),
     'columns', array(

@@ -4,6 +4,7 @@ use std::ops::Deref;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -15,7 +16,8 @@ use tokio_postgres::{Client, Config, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::error::{describe, describe_connect, describe_on_values};
+use super::error::{describe, describe_connect, describe_definition, describe_on_values};
+use super::meter::{Allowance, Metered};
 use super::settings::{Host, Settings};
 use super::tls;
 use crate::{Error, Passing, Result};
@@ -26,25 +28,34 @@ const DEFAULT_TIMEOUT_SECONDS: u64 = 15;
 const READ_BUFFER_BYTES: usize = 256 << 10;
 
 /// Makes text forms exact and the same on every server, and names always qualified. With `row_security` off, a
-/// policy that would hide rows is an error.
+/// policy that would hide rows is an error. `money` counts the smallest unit of its locale, which is not always a
+/// hundredth, and a database in SQL_ASCII may hold any bytes.
 const SESSION_SETUP: &str = "
     SET search_path = ''; SET datestyle = 'ISO, YMD'; SET intervalstyle = postgres; SET timezone = 'UTC';
-    SET extra_float_digits = 3; SET bytea_output = hex; SET lc_monetary = 'C'; SET xmloption = content;
+    SET extra_float_digits = 3; SET bytea_output = hex; SET xmloption = content;
     SET standard_conforming_strings = on; SET array_nulls = on; SET row_security = off; SET jit = off;
     SET client_min_messages = error; SET statement_timeout = 0; SET lock_timeout = '60s';
     SET idle_in_transaction_session_timeout = 0;
     SELECT json_build_object(
         'version', current_setting('server_version_num')::int / 10000,
         'process', pg_backend_pid(),
+        'money', CASE WHEN scale(0::money::numeric) = 2 THEN set_config('lc_monetary', 'C', false) END,
+        'encoding', CASE WHEN getdatabaseencoding() = 'SQL_ASCII' THEN set_config('client_encoding', 'SQL_ASCII', false) END,
         'identity', concat('postgres ', pg_postmaster_start_time(), ' ', current_database()),
         'lineage', (SELECT concat(oid, ' ', datname, ' ', CASE WHEN has_function_privilege('pg_control_system()', 'EXECUTE')
                                                           THEN (pg_control_system()).system_identifier END)
                     FROM pg_database WHERE datname = current_database()),
         'has_standbys', EXISTS (SELECT FROM pg_stat_get_wal_senders()),
+        'sorts_by_bytes', (SELECT datcollate ~* '^(C|POSIX|C.UTF-?8)$' AND to_jsonb(d) ->> 'datlocprovider' IS DISTINCT FROM 'i'
+                                  AND getdatabaseencoding() IN ('UTF8', 'SQL_ASCII')
+                           FROM pg_database d WHERE datname = current_database()),
         'standby', pg_is_in_recovery(),
         'read_only', current_setting('transaction_read_only')::bool,
         'timeouts', (SELECT count(set_config(name, '0', false)) FROM unnest('{idle_session_timeout,transaction_timeout}'::text[]) name
                      WHERE current_setting(name, true) IS NOT NULL))";
+
+/// Has a flow's own SQL, and the database's triggers and views, mean what they would in `psql`.
+pub const AS_A_CLIENT: &str = "RESET timezone; RESET datestyle; RESET search_path";
 
 #[derive(Default, Deserialize)]
 pub struct Facts {
@@ -54,6 +65,8 @@ pub struct Facts {
     /// The same on a primary, its standbys and its physical copies.
     pub lineage: String,
     pub has_standbys: bool,
+    /// Whether its default collation does.
+    pub sorts_by_bytes: bool,
     pub standby: bool,
     pub read_only: bool,
 }
@@ -62,6 +75,7 @@ pub struct Facts {
 pub struct Session {
     client: Client,
     pub facts: Facts,
+    pub allowance: Allowance,
     _socket: AbortOnDropHandle<()>,
 }
 
@@ -80,15 +94,21 @@ impl Session {
 
     /// Runs SQL that holds text from a source's catalog. The extended protocol takes no second statement.
     pub async fn run_one(&self, statement: &str) -> Result<()> {
-        self.client.query_typed(statement, &[]).await.map(drop).map_err(describe)
+        self.client.query_typed(statement, &[]).await.map(drop).map_err(|error| describe_definition(error, statement))
     }
 
     /// The same for many, with no wait between them. Each comes with what it is for, to follow "cannot".
     pub async fn run_all(&self, steps: Vec<(String, String)>) -> Result<()> {
-        let run = |(purpose, sql): (String, String)| async move {
-            self.run_one(&sql).await.map_err(|error| error.within(format_args!("cannot {purpose}")))
+        self.outcomes(steps).map(|(_, outcome)| outcome).try_collect().await
+    }
+
+    /// What each of such statements is for, and how it ended. It goes on after a failure.
+    pub fn outcomes(&self, steps: Vec<(String, String)>) -> BoxStream<'_, (String, Result<()>)> {
+        let run = move |(purpose, sql): (String, String)| async move {
+            let outcome = self.run_one(&sql).await.map_err(|error| error.within(format_args!("cannot {purpose}")));
+            (purpose, outcome)
         };
-        stream::iter(steps).map(run).buffered(64).try_collect().await
+        stream::iter(steps).map(run).buffered(64).boxed()
     }
 
     /// Runs a statement that casts or moves cell values, and returns the number of its rows.
@@ -100,10 +120,14 @@ impl Session {
     pub async fn json<T: DeserializeOwned>(&self, statements: &str) -> Result<T> {
         let messages = self.client.simple_query(statements).await.map_err(describe)?;
         let value = messages.iter().rev().find_map(|message| match message {
-            SimpleQueryMessage::Row(row) => row.get(0),
+            SimpleQueryMessage::Row(row) => Some(row.try_get(0)),
             _ => None,
         });
-        serde_json::from_str(value.unwrap_or("null")).map_err(Error::internal)
+        let help = "correct it; only the values of rows may be other bytes";
+        let value = value
+            .transpose()
+            .map_err(|_| Error::new("a name, comment or definition in the database is not UTF-8", help))?;
+        serde_json::from_str(value.flatten().unwrap_or("null")).map_err(Error::internal)
     }
 }
 
@@ -129,7 +153,7 @@ impl Server {
                     ssl_mode,
                     idle: Mutex::default(),
                 };
-                match server.try_connect().await {
+                match server.try_connect(true).await {
                     Ok(session) => return Ok((server, session)),
                     Err(Failure { error, other_mode_may_work }) => {
                         first_error.get_or_insert(error);
@@ -165,7 +189,7 @@ impl Server {
     }
 
     pub async fn connect(&self) -> Result<Session> {
-        self.try_connect().await.map_err(|failure| failure.error)
+        self.try_connect(false).await.map_err(|failure| failure.error)
     }
 
     /// An idle session, or a new one that has run `setup`.
@@ -191,18 +215,59 @@ impl Server {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner).clear();
     }
 
-    async fn try_connect(&self) -> Result<Session, Failure> {
+    async fn try_connect(&self, is_first: bool) -> Result<Session, Failure> {
         let given = self.settings.get("connect_timeout").and_then(|seconds| seconds.parse().ok());
         let limit = Duration::from_secs(
             given.map_or(DEFAULT_TIMEOUT_SECONDS, |seconds| if seconds == 0 { 1 << 30 } else { seconds }),
         );
         let timed_out = || Error::new(format!("no answer in {} seconds", limit.as_secs()), UNREACHABLE).into();
-        let outcome = tokio::time::timeout(limit, self.handshake()).await.unwrap_or_else(|_| Err(timed_out()));
+        let open = async {
+            let mut session = self.handshake().await?;
+            if is_first {
+                self.refuse_pooler(&session).await?;
+            }
+            session.facts = session.json(SESSION_SETUP).await?;
+            self.check_kind(&session.facts)?;
+            Ok::<_, Failure>(session)
+        };
+        let outcome = tokio::time::timeout(limit, open).await.unwrap_or_else(|_| Err(timed_out()));
         let subject = format!("cannot connect to PostgreSQL at {}", self.host);
         outcome.map_err(|failure| Failure {
             error: failure.error.within(subject).passing(Passing::Unreachable),
             ..failure
         })
+    }
+
+    /// Behind a pooler in transaction mode, settings would stay for other clients, and locks would go astray.
+    /// It sets nothing itself.
+    async fn refuse_pooler(&self, session: &Session) -> Result<(), Failure> {
+        const PROCESS: &str = "SELECT pg_catalog.to_json(pg_catalog.pg_backend_pid())";
+        // A pooler passes the name on by SET, if at all.
+        let is_direct = format!(
+            "SELECT pg_catalog.to_json(source = 'client' AND setting = {}) FROM pg_catalog.pg_settings WHERE name = 'application_name'",
+            crate::literal(self.application_name())
+        );
+        if session.json(&is_direct).await? {
+            return Ok(());
+        }
+        let (process, other): (i32, _) = (session.json(PROCESS).await?, self.handshake().await?);
+        for _ in 0..3 {
+            // A pooler lends the other client the same server process, or this one another.
+            let lent = other.json::<i32>(&format!("BEGIN; {PROCESS}")).await.ok();
+            let is_shared = lent.is_none_or(|lent| lent == process) || session.json::<i32>(PROCESS).await? != process;
+            other.run("ROLLBACK").await.ok();
+            if is_shared {
+                let message = "it is a pooler in transaction mode, which shares each connection with other clients";
+                return Err(
+                    Error::new(message, "use the server's direct URL, or the pooler's port for session mode").into()
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn application_name(&self) -> &str {
+        self.settings.get("application_name").unwrap_or("veilflow")
     }
 
     async fn handshake(&self) -> Result<Session, Failure> {
@@ -215,10 +280,11 @@ impl Server {
     }
 
     async fn log_in<S: AsyncRead + AsyncWrite + Unpin + Send + 'static>(&self, socket: S) -> Result<Session, Failure> {
-        let password = self.settings.password(&self.host);
+        let (password, allowance) = (self.settings.password(&self.host), Allowance::unlimited());
+        let socket = Metered { socket, allowance: allowance.clone() };
         let name = if self.host.socket().is_some() { "localhost" } else { &self.host.name };
-        let tls =
-            MakeTlsConnect::<BufReader<S>>::make_tls_connect(&mut self.tls.clone(), name).map_err(Error::internal)?;
+        let tls = MakeTlsConnect::<BufReader<Metered<S>>>::make_tls_connect(&mut self.tls.clone(), name)
+            .map_err(Error::internal)?;
         let connected = self
             .config(password.as_deref().ok())
             .connect_raw(BufReader::with_capacity(READ_BUFFER_BYTES, socket), tls)
@@ -226,10 +292,7 @@ impl Server {
         let (client, connection) = connected.map_err(|error| describe_connect(&error, password.err()))?;
         // The client's own calls report whatever ends the connection.
         let socket = AbortOnDropHandle::new(tokio::spawn(async { drop(connection.await) }));
-        let mut session = Session { client, facts: Facts::default(), _socket: socket };
-        session.facts = session.json(SESSION_SETUP).await?;
-        self.check_kind(&session.facts)?;
-        Ok(session)
+        Ok(Session { client, facts: Facts::default(), allowance, _socket: socket })
     }
 
     async fn open_tcp(&self) -> std::io::Result<TcpStream> {
@@ -247,7 +310,7 @@ impl Server {
         let settings = &self.settings;
         let mut config = Config::new();
         config.user(&settings.user).dbname(&settings.database).ssl_mode(self.ssl_mode);
-        config.application_name(settings.get("application_name").unwrap_or("veilflow"));
+        config.application_name(self.application_name());
         config.channel_binding(match settings.get("channel_binding") {
             Some("disable") => ChannelBinding::Disable,
             Some("require") => ChannelBinding::Require,

@@ -156,7 +156,7 @@ pub async fn attempt(session: &Session, steps: Steps) -> Result<Result<()>> {
     Ok(outcome)
 }
 
-async fn try_foreign_key(session: &Session, blueprint: &Blueprint, own: &Definition) -> Result<Option<Concern>> {
+pub async fn try_foreign_key(session: &Session, blueprint: &Blueprint, own: &Definition) -> Result<Option<Concern>> {
     let steps = steps(blueprint, [own].into_iter());
     let Err(error) = attempt(session, steps.clone()).await? else { return Ok(None) };
     let unchecked = steps.into_iter().map(|(purpose, sql)| (purpose, sql + " NOT VALID"));

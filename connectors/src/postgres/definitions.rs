@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use super::SYSTEM;
 use super::connect::Session;
+use super::locks::{PATIENCE, UNLOCK, giving_way};
 use super::names::{canonical, has_text_body};
 use crate::sql::quote;
 use crate::{Definition, Definitions, Kind, Need, Position, Result};
@@ -49,7 +50,8 @@ struct More {
     rest: Definition,
 }
 
-async fn find(session: &Session, is_whole: bool) -> Result<Found> {
+/// The query for [`Found`].
+async fn query(session: &Session, is_whole: bool) -> Result<String> {
     let in_use = "SELECT to_json(array(SELECT DISTINCT classid::regclass FROM pg_depend WHERE objid >= 16384 AND deptype <> 'i'))";
     let in_use: Vec<String> = session.json(in_use).await?;
     let is_wanted = |paragraph: &&str| {
@@ -57,7 +59,7 @@ async fn find(session: &Session, is_whole: bool) -> Result<Found> {
         catalog.is_none_or(|catalog| in_use.iter().any(|own| own == catalog))
     };
     let paragraphs: Vec<&str> = include_str!("definitions.sql").split("\n\n").filter(is_wanted).collect();
-    session.json(&paragraphs.join("\n").replace("$WHOLE", &is_whole.to_string())).await
+    Ok(paragraphs.join("\n").replace("$WHOLE", &is_whole.to_string()))
 }
 
 /// The ids of all that has a name in a schema, with the statement that would make it if it is a type.
@@ -68,20 +70,46 @@ pub async fn present(session: &Session, wanted: &Definitions) -> Result<Vec<(Str
             UNION ALL SELECT json_build_array('schema ' || quote_ident(nspname), NULL) FROM pg_namespace))";
         return session.json(query).await;
     }
-    let entries = find(session, false).await?.entries.into_iter();
+    let entries = session.json::<Found>(&query(session, false).await?).await?.entries.into_iter();
     Ok(entries.map(|entry| (entry.id, entry.statements.into_iter().next())).collect())
 }
 
+/// The server prints a definition from its newest catalog, and fails on a table that is dropped just then. The next
+/// try passes over that table.
 pub async fn read(session: &Session) -> Result<Definitions> {
-    // Going back gives up the locks that reading took, of which there may be thousands.
-    session.run("SAVEPOINT definitions").await?;
-    let mut graph = Graph::default();
-    let Found { entries, ties, comments } = find(session, true).await?;
+    let mut tries = 0..5;
+    loop {
+        match read_once(session).await {
+            Err(error) if error.passing.is_none() && tries.next().is_some() => session.run(UNLOCK).await?,
+            outcome => return outcome,
+        }
+    }
+}
+
+/// Rows that users have added to an extension's tables, which are not copied.
+async fn added_rows(session: &Session) -> Result<Vec<Definition>> {
+    const TABLES: &str = "SELECT to_json(array(
+        SELECT json_build_array(c.oid::regclass, condition, has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(relnamespace, 'USAGE'))
+        FROM pg_extension, unnest(extconfig, extcondition) config(member, condition) JOIN pg_class c ON c.oid = member WHERE relkind <> 'S'))";
+    let mut all = Vec::new();
+    for (name, condition, is_readable) in session.json::<Vec<(String, String, bool)>>(TABLES).await? {
+        let has_some = format!("SELECT to_json(EXISTS (SELECT FROM {name} {condition})); {UNLOCK}");
+        if !is_readable || giving_way(session, &has_some, PATIENCE).await.unwrap_or(true) {
+            let obstacle = Some("an extension's table is copied only through a view that `access.tables` names".into());
+            let id = format!("{} that were added to {name}", if is_readable { "the rows" } else { "any rows" });
+            all.push(Definition { system: SYSTEM.into(), id, obstacle, ..Definition::default() });
+        }
+    }
+    Ok(all)
+}
+
+async fn read_once(session: &Session) -> Result<Definitions> {
+    let (mut graph, query) = (Graph::default(), query(session, true).await?);
+    let Found { entries, ties, comments } = giving_way(session, &format!("{query}\n; {UNLOCK}"), PATIENCE).await?;
     let sequences = graph.add_entries(entries, &ties);
     graph.add_needs(&ties);
     graph.add_calls();
     graph.add_comments(comments);
-    session.run("ROLLBACK TO definitions").await?;
     for some in sequences.chunks(200) {
         let read = |&(index, step): &(usize, i64)| {
             let Definition { schema, name, .. } = &graph.all[index];
@@ -90,10 +118,10 @@ pub async fn read(session: &Session) -> Result<Definitions> {
         };
         let reads = some.iter().map(read).collect::<Vec<_>>().join(", ");
         let positions: Vec<Position> =
-            session.json(&format!("SELECT to_json(ARRAY[{reads}]); ROLLBACK TO definitions")).await?;
+            giving_way(session, &format!("SELECT to_json(ARRAY[{reads}]); {UNLOCK}"), PATIENCE).await?;
         some.iter().zip(positions).for_each(|(&(index, _), position)| graph.all[index].position = Some(position));
     }
-    session.run("RELEASE definitions").await?;
+    graph.all.extend(added_rows(session).await?);
     Ok(graph.all.into())
 }
 

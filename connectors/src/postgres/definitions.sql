@@ -10,6 +10,8 @@ WITH space AS (
             FROM (SELECT '', c.reloptions UNION ALL SELECT 'toast.', reloptions FROM pg_class WHERE oid = c.reltoastrelid)
                  o(prefix, options), pg_options_to_table(options)) AS options
     FROM pg_class c WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND relnamespace IN (SELECT oid FROM space)
+      -- It is NULL for one that has been dropped since the snapshot.
+      AND has_table_privilege(c.oid, 'SELECT') IS NOT NULL
 ), owning AS MATERIALIZED (
     SELECT oid, id, relkind FROM relation WHERE $WHOLE
 ), sequence AS MATERIALIZED (
@@ -17,7 +19,7 @@ WITH space AS (
            format('START %s INCREMENT %s MINVALUE %s MAXVALUE %s CACHE %s%s', seqstart, seqincrement, seqmin, seqmax, seqcache,
                   CASE WHEN seqcycle THEN ' CYCLE' END) AS options,
            has_sequence_privilege(seqrelid, 'SELECT') AND has_schema_privilege(relnamespace, 'USAGE') AS is_readable
-    FROM pg_sequence JOIN pg_class c ON c.oid = seqrelid
+    FROM pg_sequence JOIN pg_class c ON c.oid = seqrelid AND pg_relation_filenode(c.oid) IS NOT NULL
     LEFT JOIN pg_depend d ON d.classid = 'pg_class'::regclass AND d.objid = c.oid AND d.refobjsubid > 0 AND d.deptype IN ('a', 'i')
     LEFT JOIN pg_attribute a ON a.attrelid = d.refobjid AND a.attnum = d.refobjsubid
 ), entry(class, oid, space, name, owner, kind, id, statements, more) AS (
@@ -221,6 +223,7 @@ WITH space AS (
                        SELECT json_build_array(attname, indoption[place] & 1 = 1) FROM generate_series(0, indnkeyatts - 1) place
                        JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[place] ORDER BY place)) END)
     FROM owning t JOIN pg_index ON indrelid = t.oid JOIN pg_class c ON c.oid = indexrelid
+     AND (c.relkind = 'I' OR pg_relation_filenode(c.oid) IS NOT NULL)
     LEFT JOIN pg_constraint k ON conindid = c.oid AND conrelid = t.oid AND contype IN ('p', 'u', 'x')
 
     -- If any pg_statistic_ext

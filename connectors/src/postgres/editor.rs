@@ -5,13 +5,13 @@ use std::collections::HashMap;
 use async_trait::async_trait;
 use tokio_postgres::SimpleQueryMessage;
 
-use super::connect::Session;
+use super::connect::{AS_A_CLIENT, Session};
 use super::create::FIND_EXTENSIONS;
 use super::error::describe_on_values;
 use super::qualified;
 use super::writer::Receiver;
-use crate::editor::{control_definition, stage_name};
-use crate::sql::{literal, name_list};
+use crate::editor::{control_definition, stage_columns, stage_name};
+use crate::sql::literal;
 use crate::{Batches, Column, Editor, Error, Load, Result, Step, Table, Type};
 
 pub struct PostgresEditor {
@@ -21,8 +21,7 @@ pub struct PostgresEditor {
 
 impl PostgresEditor {
     pub async fn open(session: Session) -> Result<Self> {
-        // Triggers find their tables as they do for any other client.
-        let setup = format!("RESET search_path; {FIND_EXTENSIONS}; SET work_mem = '64MB'; SET temp_buffers = '64MB'");
+        let setup = format!("{AS_A_CLIENT}; {FIND_EXTENSIONS}; SET work_mem = '64MB'; SET temp_buffers = '64MB'");
         // At the usual cost, the planner would read a whole table for each stage, instead of looking its keys up.
         let setup = setup + "; SET random_page_cost = 1.1";
         session.run(&setup).await.map(|()| Self { session, stages: HashMap::new() })
@@ -51,6 +50,13 @@ impl Editor for PostgresEditor {
         }
     }
 
+    fn refers(&self, child: &str, parent: &str, column: &Column) -> String {
+        let cast = if matches!(column.ty, Type::Text { padded: true, .. }) { "::bpchar" } else { "" };
+        let collation =
+            column.native.iter().flat_map(|native| &native.collation).map(|name| format!(" COLLATE {name}"));
+        format!("{child}{cast} = {parent}{}", collation.collect::<String>())
+    }
+
     async fn execute(&mut self, sql: &str) -> Result<()> {
         self.session.batch_execute(sql).await.map_err(describe_on_values)
     }
@@ -70,7 +76,7 @@ impl Editor for PostgresEditor {
     }
 
     async fn add_stage(&mut self, table: &Table, load: &Load) -> Result<String> {
-        let (name, list) = (stage_name(self.stages.len()), name_list(load.carried().map(|own| &own.name)));
+        let (name, list) = (stage_name(self.stages.len()), stage_columns(load));
         // A domain's NOT NULL is no matter to a column that is given no values.
         self.execute(&format!(
             "CREATE TEMP TABLE {name} AS SELECT {list} FROM {} WITH NO DATA",
@@ -142,10 +148,18 @@ impl Editor for PostgresEditor {
         self.execute("DISCARD TEMP").await
     }
 
-    async fn delete_together(&mut self, statements: &[String]) -> Result<()> {
-        let Some((last, others)) = statements.split_last() else { return Ok(()) };
+    async fn delete_together(&mut self, removals: &[(&Table, String)]) -> Result<Option<u64>> {
+        /// Of the catalog's tables, only the one that lists large objects counts.
+        const DELETED_ROWS: &str = "SELECT to_json(sum(pg_stat_get_xact_tuples_deleted(oid))) FROM pg_class
+            WHERE relkind = 'r' AND relpersistence <> 't' AND (oid >= 16384 OR relname = 'pg_largeobject_metadata')";
+        let Some(((_, last), others)) = removals.split_last() else { return Ok(None) };
         let others: Vec<_> =
-            others.iter().zip(0..).map(|(sql, number)| format!("veilflow{number} AS ({sql})")).collect();
-        self.execute(&if others.is_empty() { last.clone() } else { format!("WITH {} {last}", others.join(", ")) }).await
+            others.iter().zip(0..).map(|((_, sql), number)| format!("veilflow{number} AS ({sql})")).collect();
+        let before: u64 = self.session.json(DELETED_ROWS).await?;
+        self.execute(&if others.is_empty() { last.clone() } else { format!("WITH {} {last}", others.join(", ")) })
+            .await?;
+        // A deferred trigger would otherwise act after the count.
+        self.execute("SET CONSTRAINTS ALL IMMEDIATE").await?;
+        Ok(Some(self.session.json::<u64>(DELETED_ROWS).await?.saturating_sub(before)))
     }
 }

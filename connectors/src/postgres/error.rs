@@ -5,12 +5,33 @@ use std::error::Error as _;
 use tokio_postgres::error::DbError;
 
 use super::connect::Failure;
+use crate::tokens::{STANDARD, tokens};
 use crate::{Error, Passing};
 
+const NO_PARENT: &str = "23503";
 const LOST: &str = "check the server and its log, then run again";
+
+pub const ON_A_STANDBY: &str =
+    "turn `hot_standby_feedback` on there, or raise its `max_standby_streaming_delay`, or read from the primary";
 
 pub fn describe(error: tokio_postgres::Error) -> Error {
     describe_as(&error, false)
+}
+
+/// For any statement of a definition. The server's own words are shown if it is one that reads no rows.
+pub fn describe_definition(error: tokio_postgres::Error, sql: &str) -> Error {
+    let words: Vec<String> = tokens(&STANDARD, sql).into_iter().map(|word| word.text.to_ascii_uppercase()).collect();
+    let has = |wanted: &str, among: usize| words.iter().take(among).any(|word| word == wanted);
+    let fills_table = has("INDEX", 3) || (has("TABLE", 4) || has("MATERIALIZED", 2)) && has("SELECT", usize::MAX);
+    let reads_no_rows = has("COMMENT", 1) || has("DROP", 1) || has("CREATE", 1) && !fills_table;
+    match error.as_db_error().filter(|refusal| {
+        reads_no_rows && ["22", "23", "2F", "38", "39", "P0", "XX"].contains(&&refusal.code().code()[..2])
+    }) {
+        Some(refusal) => {
+            Error::new(refusal.message(), "check that definition in the source, or leave it out with `target.exclude`")
+        }
+        None => describe(error),
+    }
 }
 
 /// For a statement that reads values as names, so that even an error about a name may quote one.
@@ -41,54 +62,73 @@ fn from_server(error: &DbError, is_on_values: bool) -> Error {
     let code = error.code().code();
     let own_words = |help| Error::new(error.message(), help);
     let constraint = error.constraint().map(|name| format!(" {name:?}")).unwrap_or_default();
-    let mask = "use a policy that keeps such values valid, or exclude the column";
-    let (what, help) = match (code, &code[..2]) {
-        ("42501", _) => return own_words("grant that right to the role, or leave the table or column out"),
-        _ if code == "53100" || error.message().starts_with("could not extend") => {
-            return own_words("free some space on the server");
-        }
-        ("55P03", _) => {
-            return Error::new(
-                "the wait for a lock timed out",
-                "another session holds a lock; run again when it is done, or raise `lock_timeout`",
-            )
-            .passing(Passing::Locked);
-        }
-        ("53200", _) => return own_words("raise the server's max_locks_per_transaction, or split the flow"),
-        (_, "08" | "25" | "40" | "53" | "54" | "55" | "57" | "58") => return own_words(LOST),
-        (_, "0A" | "2B" | "3D" | "3F" | "42") if error.where_().is_none() && !is_on_values => {
-            return own_words("check the table's definition on both sides");
-        }
-        (_, "3F" | "42") if is_on_values => {
-            ("a value names something that the target lacks".into(), "create that in the target, or exclude the column")
-        }
-        ("23514", _) if error.constraint().is_none() => {
-            ("a row fits no partition".into(), "use `keep` on the partition key, or add a default partition")
-        }
-        ("23502", _) => {
-            ("a value is NULL where the target allows none".into(), "allow NULL in the target, or correct the source")
-        }
-        ("23503", _) => (format!("a row has no parent under the foreign key{constraint}"), "copy the parent rows too"),
-        ("23505", _) => (
-            format!("two rows have the same value of the key{constraint}"),
-            "correct the source, or use a one-to-one policy",
-        ),
-        (_, "23") => (format!("a value breaks the constraint{constraint}"), mask),
-        ("22001", _) => ("a value is too long for the column".into(), "widen the target's column"),
-        ("22021" | "22P05", _) => (
-            "a value has a NUL, or another character that the database's encoding lacks".into(),
-            "correct the value, mask the column with `hash` or `constant`, or use a UTF-8 database",
-        ),
-        (_, "22") => ("a value is not valid for the column's type".into(), mask),
-        _ => ("the server reported an error".into(), "its message may quote data, so it is only in the server's log"),
-    };
     // The context of a COPY reads `COPY table, line 1, column name`, and may go on with the value.
-    let in_context = error
-        .where_()
-        .and_then(|context| context.lines().find(|line| line.starts_with("COPY "))?.split_once(", column "));
+    let context = || error.where_().into_iter().flat_map(str::lines);
+    let in_context = context().find(|line| line.starts_with("COPY ")).and_then(|line| line.split_once(", column "));
     let column = error.column().or(in_context.and_then(|(_, rest)| rest.split(':').next()));
     let place = column.map(|column| format!("column {column}: ")).unwrap_or_default();
-    Error::new(format!("{place}{what} (SQLSTATE {code})"), help)
+    let told = |what: &str| format!("{place}{what} (SQLSTATE {code})");
+    let breach = |what: &str| Error::breach(told(what), error.constraint().or(column));
+    match (code, &code[..2]) {
+        ("42501", _) => own_words("grant that right to the role, or leave the table or column out"),
+        _ if code == "53100" || error.message().starts_with("could not extend") => {
+            own_words("free some space on the server")
+        }
+        _ if error.message().ends_with("conflict with recovery") => own_words(ON_A_STANDBY),
+        ("55P03", _) => {
+            let help = "another session holds a lock; run again when it is done, or raise `lock_timeout`";
+            Error::new("the wait for a lock timed out", help).passing(Passing::Locked)
+        }
+        ("53200", _) => own_words("raise the server's max_locks_per_transaction, or split the flow"),
+        ("XX001" | "XX002", _) => Error::new(told("the server has found its own data damaged"), LOST),
+        (_, "08" | "25" | "40" | "53" | "54" | "55" | "57" | "58" | "72") => own_words(LOST),
+        (_, "0A" | "2B" | "3D" | "3F" | "42") if error.where_().is_none() && !is_on_values => {
+            own_words("check the table's definition on both sides")
+        }
+        (_, "3F" | "42") if is_on_values => Error::new(
+            told("a value names something that the target lacks"),
+            "create that in the target, or exclude the column",
+        ),
+        ("23514", _) if error.constraint().is_none() => {
+            Error { help: "add a partition for it, or a default one".into(), ..breach("a row fits no partition") }
+        }
+        ("23502", _) => breach("a value is NULL where the target allows none"),
+        (NO_PARENT, _) => Error::new(
+            told(&format!("a row has no parent under the foreign key{constraint}")),
+            "copy the parent rows too; if the source lacks them, correct it, or make the target's key NOT VALID",
+        ),
+        ("23505", _) => {
+            Error::duplicate(told(&format!("two rows have the same value of the key{constraint}")), error.constraint())
+        }
+        (_, "23") => breach(&format!("a value breaks the constraint{constraint}")),
+        ("22001", _) => Error::new(told("a value is too long for the column"), "widen the target's column"),
+        ("22021" | "22P05", _) => Error::new(
+            told("a value has a NUL, or another character that the database's encoding lacks"),
+            "correct the value, mask the column with `hash` or `constant`, or use a database with that encoding",
+        ),
+        ("22012", _) => {
+            Error::new(told("an expression divides by zero"), "check the filters, views and generated columns")
+        }
+        ("22003", _) => breach("a number is out of the range of its type"),
+        (_, "22") => breach("a value is not valid for its type"),
+        (_, class) => {
+            let function = context().find_map(|line| line.split_once("function ")?.1.split(['(', ' ']).next());
+            let what = match (class, function) {
+                ("21", _) => "a subquery gave several rows where one was expected".into(),
+                ("27" | "09", _) => "a trigger changed the same row".into(),
+                ("44", _) => "a row breaks the check option of a view".into(),
+                ("HV", _) => "a foreign table's server failed".into(),
+                (_, Some(function)) => format!("the function {function} raised an error"),
+                _ => "the server failed inside".into(),
+            };
+            Error::new(told(&what), "its message may quote data, so it is only in the server's log")
+        }
+    }
+}
+
+/// Whether rows broke a foreign key.
+pub fn is_about_orphans(error: &Error) -> bool {
+    error.message.ends_with(&format!("(SQLSTATE {NO_PARENT})"))
 }
 
 /// `no_password` says why no password was sent, if none was.

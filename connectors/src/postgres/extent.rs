@@ -2,17 +2,17 @@
 
 use std::fmt::Write;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array};
 use serde::Deserialize;
-use tokio_postgres::Statement;
 
 use super::connect::Session;
-use super::error::describe;
+use super::locks::{UNLOCK, giving_way};
 use super::qualified;
 use crate::rows::{by_text, id_list, integer_key, numbered};
 use crate::sql::quote;
-use crate::{Error, ROW_ID, Result, RowSet, SAMPLE_ROWS, Table};
+use crate::{ROW_ID, Result, RowSet, SAMPLE_ROWS, Table};
 
 /// A row's id has its partition's number above these bits, and its page and its place in the page below.
 const PARTITION_SHIFT: u32 = 44;
@@ -22,15 +22,17 @@ const SAMPLE_PAGES: u64 = 32;
 /// How far the server's planner overrates look-ups in an index, beside building a hash table.
 const READS_AT_THE_COST_OF_ONE: u64 = 20;
 
-const MEASURE: &str = "
+/// It is planned once, for what may be thousands of tables.
+pub const PREPARE_MEASURE: &str = "
+    SET plan_cache_mode = force_generic_plan;
+    PREPARE measure(oid) AS
     SELECT json_build_object(
         'bytes', coalesce(sum(pg_table_size(oid)), 0),
         'pages', coalesce(sum(pg_relation_size(oid)), 0)::int8 / current_setting('block_size')::int,
         'most_pages', coalesce(max(pg_relation_size(oid)), 0) / current_setting('block_size')::int,
         'rows', coalesce(sum(CASE WHEN reltuples > 0 THEN reltuples::int8 ELSE pg_relation_size(oid) / 100 END), 0),
-        'has_ctids', coalesce(bool_and(relkind IN ('r', 'm') AND relam = 2), false) AND has_table_privilege($1::oid, 'SELECT'),
+        'has_ctids', coalesce(bool_and(relkind IN ('r', 'm') AND relam = 2) AND has_table_privilege($1::oid, 'SELECT'), false),
         'can_sample', coalesce(bool_and(relkind IN ('r', 'm')), false),
-        'rewritten', coalesce(bool_or(relfilenode <> pg_relation_filenode(oid)), false),
         'files', string_agg(relfilenode::text, ',' ORDER BY oid),
         'page_size', current_setting('block_size')::int,
         'leaves', coalesce(json_agg(json_build_array(oid::int8, CASE WHEN has_table_privilege(oid, 'SELECT')
@@ -46,7 +48,6 @@ pub struct Extent {
     /// Whether rows have a `ctid` that this role may name, which takes rights on the whole table.
     pub has_ctids: bool,
     can_sample: bool,
-    rewritten: bool,
     /// Changes when the table is truncated or rewritten.
     pub files: Option<String>,
     page_size: u32,
@@ -60,37 +61,16 @@ pub struct Extent {
 }
 
 impl Extent {
-    /// Planned once, for what may be thousands of tables.
-    pub async fn prepare(holder: &Session) -> Result<Statement> {
-        holder.run("SET plan_cache_mode = force_generic_plan").await?;
-        holder.prepare(MEASURE).await.map_err(describe)
-    }
-
-    /// Also locks the table against being rewritten, for as long as `holder` has its snapshot.
     pub async fn of(
         holder: &Session,
-        measure: &Statement,
         table: &Table,
         oid: u32,
         is_partitioned: bool,
+        patience: Duration,
     ) -> Result<Self> {
         let from = format!("{}{}", if is_partitioned { "" } else { "ONLY " }, qualified(&table.name));
-        // These lock as LOCK TABLE would, but need rights on no more than one column. The server has room for some
-        // thousands of locks, and a statement that is planned takes one on each partition, but on each index too.
-        let lock = match is_partitioned || table.is_view {
-            true => format!("SELECT FROM {from} LIMIT 0"),
-            false => format!("PREPARE locker AS SELECT FROM {from}; DEALLOCATE locker"),
-        };
-        let measured = async { holder.query_one(measure, &[&oid]).await.map_err(describe) };
-        let ((), row) = futures::try_join!(holder.run(&lock), measured).map_err(|error| error.within(&table.name))?;
-        let extent: Self = serde_json::from_str(row.get(0)).map_err(Error::internal)?;
-        if extent.rewritten {
-            return Err(Error::new(
-                format!("{} was truncated or rewritten just as the run began", table.name),
-                "run again",
-            ));
-        }
-        Ok(Self { from, is_partitioned, ..extent })
+        let measured = giving_way(holder, &format!("EXECUTE measure({oid}); {UNLOCK}"), patience).await;
+        Ok(Self { from, is_partitioned, ..measured.map_err(|error| error.within(&table.name))? })
     }
 
     /// The last pages, which have the newest rows, and then pages from all over.

@@ -45,10 +45,7 @@ impl<'a> Filler<'a> {
             rows[own.load] >= MANY_ROWS || own.facts.bytes >= MANY_BYTES || own.table.primary_key.is_none()
         };
         let is_worth_rebuilding = |own: &Existing| match mode {
-            Mode::Merge => {
-                rows[own.load] >= MANY_ROWS.max(own.facts.rows / 2)
-                    && Transfer::new(&survey.blueprint, own, true).brings_whole_rows()
-            }
+            Mode::Merge => rows[own.load] >= MANY_ROWS.max(own.facts.rows / 2),
             mode => !mode.adds() && is_large(own),
         };
         let mut large: Vec<usize> =
@@ -87,7 +84,8 @@ impl<'a> Filler<'a> {
         {
             filler.pinned.insert(parent);
         }
-        filler.truncated = large.into_iter().filter(|at| !referred.contains(at)).collect();
+        // After a TRUNCATE, a reader whose snapshot is older would miss the rows that a merge leaves alone.
+        filler.truncated = large.into_iter().filter(|at| !referred.contains(at) && !mode.adds()).collect();
         filler
     }
 
@@ -141,7 +139,7 @@ impl<'a> Filler<'a> {
             return Ok(());
         }
         let outside_changes = self.outside_changes(session).await?;
-        let mut counts = self.set_aside_unmatched_rows(session).await?;
+        let mut counts = Counts::new();
         let truncated = || self.truncated.iter().map(|&at| &self.tables()[at]);
         let rebuilt: Vec<&Toggle> =
             truncated().flat_map(|own| &own.facts.indexes).chain(self.remade.iter().copied()).collect();
@@ -181,22 +179,12 @@ impl<'a> Filler<'a> {
             let (rows, count) = (self.rows[own.load], |verb| counts.get(&(at, verb)).copied());
             let inserted = count(Verb::Insert).or(count(Verb::Upsert)).unwrap_or(0);
             let matched = count(Verb::Count).unwrap_or(rows.saturating_sub(inserted));
-            if inserted != rows && (!self.mode.adds() || self.truncated.contains(&at)) && !self.pinned.contains(&at) {
+            if inserted != rows && !self.mode.adds() && !self.pinned.contains(&at) {
                 return Err(Error::internal(format_args!("{} took {inserted} of {rows} rows", own.table.name)));
             }
             tallies[own.load] = self.mode.tally(rows, matched);
         }
         Ok(())
-    }
-
-    /// A merge that brings most of a table's rows is done as a replace, by those and the rest.
-    async fn set_aside_unmatched_rows(&self, session: &Session) -> Result<Counts> {
-        let mut counts = Counts::new();
-        for &at in self.truncated.iter().filter(|_| self.mode == Mode::Merge) {
-            let set_aside = Transfer::new(&self.survey.blueprint, &self.tables()[at], true).set_aside();
-            counts.insert((at, Verb::Count), session.json(&set_aside).await?);
-        }
-        Ok(counts)
     }
 
     /// How many rows this transaction has changed in each table that refers to ours from outside.
@@ -234,7 +222,7 @@ impl<'a> Filler<'a> {
     }
 
     fn transfer(&self, at: usize) -> Transfer<'a> {
-        let matches_rows = self.mode.adds() && !self.truncated.contains(&at) || self.pinned.contains(&at);
+        let matches_rows = self.mode.adds() || self.pinned.contains(&at);
         Transfer::new(&self.survey.blueprint, &self.tables()[at], matches_rows)
     }
 
@@ -247,9 +235,6 @@ impl<'a> Filler<'a> {
         let (mut steps, are_tangled) = (Vec::new(), self.are_tangled(&tables));
         for at in tables {
             let (own, is_pinned) = (self.transfer(at), self.pinned.contains(&at));
-            if self.truncated.contains(&at) && self.mode == Mode::Merge {
-                steps.push((at, Verb::PutBack, own.put_back()));
-            }
             if self.truncated.contains(&at) && !are_tangled && self.rows[self.tables()[at].load] >= MANY_ROWS {
                 let relayed = own
                     .relay(session, self.spare)
@@ -264,11 +249,7 @@ impl<'a> Filler<'a> {
                 Some(upsert) => vec![(Verb::Upsert, Some(upsert))],
                 None => vec![
                     (Verb::Delete, is_pinned.then(|| own.delete_missing())),
-                    (
-                        Verb::Update,
-                        own.update(is_pinned)
-                            .filter(|_| self.mode.updates() && !self.truncated.contains(&at) || is_pinned),
-                    ),
+                    (Verb::Update, own.update(is_pinned).filter(|_| self.mode.updates() || is_pinned)),
                     (Verb::Insert, (self.mode != Mode::Update).then(|| own.insert_new())),
                     (Verb::Count, (self.mode == Mode::Update).then(|| own.count_matches())),
                 ],

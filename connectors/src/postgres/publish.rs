@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::blueprint::{Blueprint, Phase, place_of};
-use super::connect::Session;
+use super::connect::{AS_A_CLIENT, Session};
 use super::create::{self, FIND_EXTENSIONS, Steps, attempt};
 use super::fill::Filler;
 use super::names::{has_text_body, quoted, with_search_path};
@@ -45,7 +45,7 @@ pub async fn publish(
     let own_schema = work.options.schema.iter().map(|own| literal(&(quote(own) + ",")) + " || ").collect::<String>();
     let usual_path =
         format!("SELECT set_config('search_path', rtrim({own_schema}current_setting('search_path'), ','), false)");
-    session.run(&format!("RESET search_path; {usual_path}; {FIND_EXTENSIONS}")).await?;
+    session.run(&format!("{AS_A_CLIENT}; {usual_path}; {FIND_EXTENSIONS}")).await?;
     warnings.extend(refresh_views(session, blueprint, &failed).await?);
     filler.let_go(session).await?;
     session
@@ -56,7 +56,7 @@ pub async fn publish(
         .await?;
     ledger::record_fingerprint(session, work).await?;
     if !work.options.after.is_empty() {
-        session.run("RESET timezone; RESET datestyle; RESET row_security; RESET check_function_bodies").await?;
+        session.run("RESET lc_monetary; RESET intervalstyle; RESET row_security; RESET check_function_bodies").await?;
         let numbered = work.options.after.iter().zip(1..);
         session
             .run_all(numbered.map(|(sql, n)| (format!("run statement {n} of `after`"), sql.clone())).collect())

@@ -11,16 +11,24 @@ use super::COPY_HEADER;
 use super::connect::{Server, Session};
 use super::decode::{Decoder, next_field};
 use super::error::{describe, describe_among_rows};
+use super::locks::{NONE_REWRITTEN, UNLOCK};
+use super::meter::Allowance;
 use crate::{Batches, Budget, Error, Form, Result, Scan, Type};
 
-/// The session goes back to `server` when all rows are read.
+/// What the driver may have read ahead, beside a batch and one more row.
+const READ_AHEAD_BYTES: usize = 8 << 20;
+
+/// The session goes back to `server` when all rows are read. `reads_any` says that the query may read tables which
+/// were not locked and checked before.
 pub async fn copy_out(
     server: &Arc<Server>,
     session: Session,
     query: &str,
+    reads_any: bool,
     scan: Scan,
     budget: Budget,
 ) -> Result<Batches> {
+    session.allowance.set(budget.largest_row() + READ_AHEAD_BYTES);
     let rows = session.copy_out(&format!("COPY ({query}) TO STDOUT (FORMAT binary)")).await;
     let decoders = scan.columns.iter().map(|carried| match carried.form {
         Form::Neutral => Decoder::new(&scan.table.columns[carried.column].ty),
@@ -28,11 +36,13 @@ pub async fn copy_out(
     });
     let reader = Reader {
         rows: Box::pin(rows.map_err(|error| describe(error).within(&scan.table.name))?),
+        allowance: session.allowance.clone(),
         session: Some(session),
         server: server.clone(),
         decoders: decoders.collect(),
         scan,
         budget,
+        reads_any,
         header_bytes: COPY_HEADER.len(),
     };
     Ok(stream::try_unfold(reader, |mut reader| async { Ok(reader.next_batch().await?.map(|batch| (batch, reader))) })
@@ -43,24 +53,24 @@ struct Reader {
     rows: Pin<Box<CopyOutStream>>,
     /// `None` once the COPY has ended.
     session: Option<Session>,
+    allowance: Allowance,
     server: Arc<Server>,
     decoders: Vec<Decoder>,
     scan: Scan,
     budget: Budget,
+    reads_any: bool,
     header_bytes: usize,
 }
 
 impl Reader {
     async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         let (mut rows, mut bytes, batch_bytes) = (0, 0, self.budget.batch_bytes());
+        if self.session.is_some() && !self.allowance.is_overdrawn() {
+            self.allowance.set(self.budget.largest_row() + READ_AHEAD_BYTES);
+        }
         while rows < Budget::BATCH_ROWS && bytes < batch_bytes && self.session.is_some() {
             // The server sends each row in a message of its own.
-            match self
-                .rows
-                .try_next()
-                .await
-                .map_err(|error| describe_among_rows(error).within(&self.scan.table.name))?
-            {
+            match self.rows.try_next().await.map_err(|error| self.failure(error))? {
                 Some(message) => match message.get(std::mem::take(&mut self.header_bytes)..).unwrap_or_default() {
                     [0xff, 0xff] | [] => {}
                     row => {
@@ -71,17 +81,34 @@ impl Reader {
                         (rows, bytes) = (rows + 1, bytes + row.len());
                     }
                 },
-                None => self.session.take().into_iter().for_each(|session| self.server.give_back(session)),
+                None => self.finish().await.map_err(|error| error.within(&self.scan.table.name))?,
             }
         }
         if rows == 0 {
             return Ok(None);
         }
-        let columns = self.decoders.iter_mut().map(Decoder::finish).collect::<Result<_, _>>();
-        columns
-            .and_then(|columns| RecordBatch::try_new(self.scan.schema.clone(), columns))
-            .map(Some)
-            .map_err(Error::internal)
+        let finish = |(index, decoder): (usize, &mut Decoder)| {
+            let help = "correct it, or exclude the column; other bytes go only from SQL_ASCII to SQL_ASCII, unmasked";
+            decoder
+                .finish()
+                .map_err(|_| Error::new(format!("{} holds text that is not UTF-8", self.scan.label(index)), help))
+        };
+        let columns = self.decoders.iter_mut().enumerate().map(finish).collect::<Result<_>>()?;
+        RecordBatch::try_new(self.scan.schema.clone(), columns).map(Some).map_err(Error::internal)
+    }
+
+    fn failure(&self, error: tokio_postgres::Error) -> Error {
+        let error = if self.allowance.is_overdrawn() { Error::row_too_large() } else { describe_among_rows(error) };
+        error.within(&self.scan.table.name)
+    }
+
+    async fn finish(&mut self) -> Result<()> {
+        let Some(session) = self.session.take() else { return Ok(()) };
+        session.allowance.set(usize::MAX);
+        let check = if self.reads_any { NONE_REWRITTEN } else { "SELECT true::text" };
+        let is_whole = session.json(&format!("{check}; {UNLOCK}")).await?;
+        self.server.give_back(session);
+        if is_whole { Ok(()) } else { Err(Error::altered_meanwhile()) }
     }
 
     #[inline]

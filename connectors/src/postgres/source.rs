@@ -3,30 +3,31 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
 use tokio::sync::OnceCell;
-use tokio_postgres::Statement;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::connect::{Facts, Server, Session};
+use super::connect::{AS_A_CLIENT, Facts, Server, Session};
 use super::create::FIND_EXTENSIONS;
-use super::extent::Extent;
+use super::error::ON_A_STANDBY;
+use super::extent::{Extent, PREPARE_MEASURE};
+use super::locks::{self, MARK_UNLOCKED, UNLOCK, giving_way};
 use super::reader::copy_out;
 use super::{DEFAULT_SCHEMA, SYSTEM, catalog, definitions, large_objects};
 use crate::rows::integer_key;
 use crate::sql::{literal, quote};
 use crate::{
-    Batches, Budget, Catalog, Chunk, Column, Definitions, Dialect, Error, Form, Part, Passing, Result, RowFinder,
-    RowSet, Scan, Source, SourceAbilities, Table, TableName, Type,
+    Batches, Budget, Catalog, Chunk, Column, Comparison, Definitions, Dialect, Error, Form, Part, Passing, Result,
+    RowFinder, RowSet, Scan, Source, SourceAbilities, Table, TableName, Type,
 };
 
 const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
 
-/// A flow's conditions mean what they would in `psql`.
-const FINDER_SETUP: &str = "RESET timezone; RESET datestyle; RESET search_path; SET work_mem = '64MB'";
+const FINDER_SETUP: &str = "RESET lc_monetary; RESET intervalstyle; SET work_mem = '64MB'";
 
 /// Exports the snapshot, with the oldest transaction that it does not see and that can have written here.
 const EXPORT: &str = "
@@ -45,8 +46,10 @@ struct Relation {
 pub struct PostgresSource {
     readers: Arc<Server>,
     finders: Arc<Server>,
-    /// Keeps the snapshot alive, and the locks that stop tables from being rewritten under it.
+    /// Keeps the snapshot alive.
     holder: Session,
+    /// Held while the holder has locks.
+    turn: tokio::sync::Mutex<()>,
     identity: String,
     snapshot: String,
     visibility: String,
@@ -56,7 +59,6 @@ pub struct PostgresSource {
     catalog: Catalog,
     /// Being read on a session of their own, if there is one to spare.
     definitions: Mutex<Option<AbortOnDropHandle<Result<Definitions>>>>,
-    measure: OnceCell<Statement>,
     relations: HashMap<TableName, Relation>,
     budget: Budget,
     gives_way: AtomicBool,
@@ -67,19 +69,22 @@ impl PostgresSource {
     pub async fn open(server: Server, holder: Session, joined: Option<&str>, budget: Budget) -> Result<Self> {
         let join = joined.map(|own| format!("SET TRANSACTION SNAPSHOT {};", literal(own))).unwrap_or_default();
         let (snapshot, horizon, visibility): (String, u32, String) =
-            holder.json(&format!("{BEGIN}; {join} {EXPORT}")).await?;
+            holder.json(&format!("{PREPARE_MEASURE}; COMMIT; {BEGIN}; {join} {EXPORT}; {MARK_UNLOCKED}")).await?;
         let Facts { identity, lineage, standby, .. } = &holder.facts;
         // A scan that joined another in progress would start in the middle, and lose the table's order.
         let join_snapshot =
             format!("SET synchronize_seqscans = off; {BEGIN}; SET TRANSACTION SNAPSHOT {}", literal(&snapshot));
         let readers = Arc::new(server);
-        let (pool, setup) = (readers.clone(), format!("{join_snapshot}; SAVEPOINT unlocked"));
+        let (pool, setup) = (readers.clone(), format!("{join_snapshot}; {MARK_UNLOCKED}"));
         let read_definitions = async move {
             let session = pool.take(&setup).await?;
             definitions::read(&session).await.inspect(|_| pool.give_back(session))
         };
         let definitions = (budget.workers() > 1).then(|| AbortOnDropHandle::new(tokio::spawn(read_definitions)));
         let (relations, types) = catalog::read(&holder, "nspname !~ '^_veilflow'").await?;
+        holder.run(UNLOCK).await?;
+        let (outside, relations): (Vec<_>, Vec<_>) =
+            relations.into_iter().partition(|relation| relation.is_of_extension);
         let stored = |own: catalog::Relation| {
             (own.name, Relation { oid: own.oid, is_partitioned: own.kind == 'p', extent: OnceCell::new() })
         };
@@ -93,10 +98,11 @@ impl PostgresSource {
             visibility,
             join_snapshot,
             definitions: definitions.into(),
-            measure: OnceCell::new(),
+            turn: Default::default(),
             catalog: Catalog {
                 default_schema: Some(DEFAULT_SCHEMA.into()),
                 tables: relations.iter().map(|relation| relation.table(&types)).collect(),
+                outside_children: outside.iter().map(|relation| relation.table(&types)).collect(),
                 ..Catalog::default()
             },
             relations: relations.into_iter().map(stored).collect(),
@@ -105,32 +111,39 @@ impl PostgresSource {
         })
     }
 
-    /// A session in the snapshot.
-    async fn join(&self, server: &Server, setup: &str) -> Result<Session> {
-        if self.holder.is_closed() {
-            return Err(Error::new(
-                "the connection to PostgreSQL that held the source's snapshot was lost",
-                "run again",
-            )
-            .passing(Passing::Lost));
-        }
-        let session = server.take(&format!("{}; {setup}; SAVEPOINT unlocked", self.join_snapshot)).await?;
-        // The locks of its earlier queries would, over thousands of tables, fill the server's lock table.
-        let patience = if self.gives_way.load(Ordering::Relaxed) { "; SET LOCAL lock_timeout = '200ms'" } else { "" };
-        session.run(&format!("ROLLBACK TO unlocked{patience}")).await.map(|()| session)
+    fn patience(&self) -> Duration {
+        if self.gives_way.load(Ordering::Relaxed) { Duration::ZERO } else { locks::PATIENCE }
     }
 
-    async fn reader(&self) -> Result<Session> {
+    /// A session in the snapshot, which has locked these tables.
+    async fn join(&self, server: &Server, setup: &str, tables: &[&Table]) -> Result<Session> {
+        if self.holder.is_closed() {
+            let help = if self.holder.facts.standby { ON_A_STANDBY } else { "run again" };
+            return Err(Error::new("the connection to PostgreSQL that held the source's snapshot was lost", help)
+                .passing(Passing::Lost));
+        }
+        let session = server.take(&format!("{}; {setup}; {MARK_UNLOCKED}", self.join_snapshot)).await?;
+        let later_waits = if self.patience().is_zero() { "" } else { "SET LOCAL lock_timeout = '60s'" };
+        let names = || tables.iter().map(|table| table.name.to_string()).collect::<Vec<_>>().join(" or ");
+        match giving_way(&session, &format!("{}; {later_waits}", locks::lock_unaltered(tables)), self.patience()).await
+        {
+            Ok(Some(true)) => Ok(session),
+            Ok(_) => Err(Error::altered_meanwhile().within(names())),
+            Err(error) => Err(error.within(names())),
+        }
+    }
+
+    async fn reader(&self, tables: &[&Table]) -> Result<Session> {
         self.finders.close_idle();
-        self.join(&self.readers, "").await
+        self.join(&self.readers, "", tables).await
     }
 
     async fn extent(&self, table: &Table) -> Result<&Arc<Extent>> {
         let relation =
             self.relations.get(&table.name).ok_or_else(|| Error::internal("a table is not in the catalog"))?;
-        let measure = self.measure.get_or_try_init(|| Extent::prepare(&self.holder)).await?;
         let read = async || {
-            Extent::of(&self.holder, measure, table, relation.oid, relation.is_partitioned).await.map(Arc::new)
+            let _turn = self.turn.lock().await;
+            Extent::of(&self.holder, table, relation.oid, relation.is_partitioned, self.patience()).await.map(Arc::new)
         };
         relation.extent.get_or_try_init(read).await
     }
@@ -181,15 +194,29 @@ impl RowFinder for PostgresSource {
         if yields { column + " COLLATE \"default\"" } else { column }
     }
 
+    fn comparison(&self, column: &Column) -> Comparison {
+        let collation = column.native.as_ref().and_then(|native| native.collation.as_deref());
+        let by_bytes =
+            collation.map_or(self.holder.facts.sorts_by_bytes, |name| [r#""C""#, r#""POSIX""#].contains(&name));
+        match column.ty {
+            _ if column.ignores_case => Comparison::Lax,
+            Type::Text { padded: false, .. } if by_bytes => Comparison::ByBytes,
+            Type::Text { padded: false, .. } | Type::Enum => Comparison::Collated,
+            _ => Comparison::Lax,
+        }
+    }
+
     async fn query(&self, sql: &str, ids_of: &[&Table], texts: usize) -> Result<Batches> {
         let mut extents = Vec::new();
         for table in ids_of {
             extents.push(self.extent(table).await?.clone());
         }
         self.readers.close_idle();
-        let session = self.join(&self.finders, &format!("{FINDER_SETUP}; {FIND_EXTENSIONS}")).await?;
+        let session =
+            self.join(&self.finders, &format!("{AS_A_CLIENT}; {FINDER_SETUP}; {FIND_EXTENSIONS}"), ids_of).await?;
         let batches =
-            copy_out(&self.finders, session, sql, Scan::of_query(ids_of, Type::BYTES, texts), self.budget).await?;
+            copy_out(&self.finders, session, sql, true, Scan::of_query(ids_of, Type::BYTES, texts), self.budget)
+                .await?;
         Ok(with_ids(batches, 0, extents))
     }
 }
@@ -212,7 +239,10 @@ impl Source for PostgresSource {
         let begun = self.definitions.lock().unwrap_or_else(PoisonError::into_inner).take();
         match begun {
             Some(reading) => reading.await?,
-            None => definitions::read(&self.holder).await,
+            None => {
+                let _turn = self.turn.lock().await;
+                definitions::read(&self.holder).await
+            }
         }
     }
 
@@ -236,7 +266,9 @@ impl Source for PostgresSource {
             extent.from,
             pages(&chunk.part)
         );
-        let (count, newer): (u64, u64) = self.holder.json(&query).await?;
+        let session = self.reader(&[table]).await?;
+        let (count, newer): (u64, u64) = session.json(&format!("{query}; {UNLOCK}")).await?;
+        self.readers.give_back(session);
         Ok(newer == 0 && rows.is_none_or(|rows| rows == count))
     }
 
@@ -258,7 +290,7 @@ impl Source for PostgresSource {
 
     async fn large_objects(&self, ids: &[u32]) -> Result<Batches> {
         let scan = Scan::of_query(&[], Type::Null, 0).extended([Type::signed(64), Type::signed(64), Type::BYTES]);
-        copy_out(&self.readers, self.reader().await?, &large_objects::pieces(ids), scan, self.budget).await
+        copy_out(&self.readers, self.reader(&[]).await?, &large_objects::pieces(ids), false, scan, self.budget).await
     }
 
     fn finder(&self) -> Option<&dyn RowFinder> {
@@ -289,16 +321,18 @@ impl Source for PostgresSource {
             }
         });
         let (list, extent) = (columns.collect::<Vec<_>>().join(", "), self.extent(&scan.table).await?);
-        let (pages, session) = (pages(&chunk.part), self.reader().await?);
+        let (pages, session) = (pages(&chunk.part), self.reader(&[&scan.table]).await?);
+        let is_view = scan.table.is_view;
         if scan.with_ids {
             let query = extent.select(&scan.table, &(list + ","), scan.ids_in(&chunk.part).as_ref(), &pages);
-            let batches = copy_out(&self.readers, session, &query, scan.extended([Type::BYTES]), self.budget).await?;
+            let batches =
+                copy_out(&self.readers, session, &query, is_view, scan.extended([Type::BYTES]), self.budget).await?;
             return Ok(with_ids(batches, scan.columns.len(), vec![extent.clone()]));
         }
         let query = match chunk.part {
             Part::Sample => extent.sample(&list),
             _ => format!("SELECT {list} FROM {} WHERE {pages}", extent.from),
         };
-        copy_out(&self.readers, session, &query, scan.clone(), self.budget).await
+        copy_out(&self.readers, session, &query, is_view, scan.clone(), self.budget).await
     }
 }

@@ -13,7 +13,7 @@ use super::create::{self, FIND_EXTENSIONS, Steps};
 use super::ledger::{self, Journal, Leftovers};
 use super::survey::Survey;
 use super::writer::{Inlet, Receiver, receivers};
-use super::{large_objects, publish, transfer};
+use super::{large_objects, orphans, publish, transfer};
 use crate::{
     Batches, ChunkPlace, Committed, Concern, Definition, Error, Finished, Kind, Mode, Passing, Receipt, Result, Source,
     Staging, failpoint, total_rows,
@@ -127,6 +127,21 @@ impl PostgresStaging {
         stream::iter(pieces).map(Ok).try_for_each_concurrent(2 * self.workers, run).await
     }
 
+    /// The same, but it goes on after a statement that fails, and returns each failure with what it was for.
+    async fn failures_of(&self, pieces: Vec<Steps>) -> Result<Vec<(String, Error)>> {
+        let run = |statements| async move {
+            let session = self.worker().await?;
+            let outcomes: Vec<_> = session.outcomes(statements).collect().await;
+            self.server.give_back(session);
+            let mut failures: Vec<_> =
+                outcomes.into_iter().filter_map(|(purpose, outcome)| Some((purpose, outcome.err()?))).collect();
+            // The statements that follow a failure in its transaction fail too.
+            failures.dedup_by(|later, first| later.0 == first.0);
+            Ok(failures)
+        };
+        stream::iter(pieces).map(run).buffer_unordered(2 * self.workers).try_concat().await
+    }
+
     /// Does many small pieces of work, on more sessions than one if that pays.
     async fn share_out(&self, pieces: Vec<Steps>) -> Result<()> {
         if pieces.len() <= MANY_TABLES {
@@ -205,9 +220,17 @@ impl Staging for PostgresStaging {
         let blueprint = &self.survey.blueprint;
         let is_large = |load: usize| total_rows(&receipts[load]) >= MANY_ROWS;
         let links = create::link(&self.control, blueprint, &is_large).await?;
-        self.share_out(links.additions).await?;
-        self.in_parallel(links.validations.into_values().collect()).await?;
-        large_objects::fetch(&self.control, blueprint, source).await.map(|()| links.warnings)
+        let (mut warnings, shares) =
+            (links.warnings, if links.additions.len() > MANY_TABLES { self.workers } else { 1 });
+        let additions = links.additions.chunks(links.additions.len().div_ceil(shares).max(1)).map(<[Steps]>::concat);
+        for pieces in [additions.collect(), links.validations.into_values().collect()] {
+            for (purpose, error) in self.failures_of(pieces).await? {
+                let key = blueprint.of_phase(Phase::Link).find(|key| purpose == format!("create the {key}"));
+                let Some(key) = key else { return Err(error) };
+                warnings.extend(orphans::excuse(&self.control, blueprint, source, key, error).await?);
+            }
+        }
+        large_objects::fetch(&self.control, blueprint, source).await.map(|()| warnings)
     }
 
     async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed> {
@@ -218,16 +241,7 @@ impl Staging for PostgresStaging {
             publish::publish(control, &self.worker().await?, &self.survey, &rows, !self.finished.is_empty()).await?;
         control.run(&format!("DROP TABLE IF EXISTS {}, {}.undo", self.journal.table, super::STAGING)).await?;
         failpoint("committing")?;
-        control.run("COMMIT").await.map_err(|error| match error.is_transient {
-            true => Error {
-                passing: error.passing,
-                ..Error::new(
-                    format!("{error}, just as the run was committing"),
-                    "the target has all of the copy or none: `veilflow verify` tells which",
-                )
-            },
-            false => error,
-        })?;
+        control.run("COMMIT").await.map_err(Error::at_commit)?;
         // What is left is out of sight, and the next run clears it.
         let _ = ledger::clear(control).await;
         let _ = ledger::unlock(control).await;

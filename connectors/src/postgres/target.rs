@@ -62,6 +62,7 @@ impl Target for PostgresTarget {
             system: SYSTEM,
             writers: self.budget.workers(),
             is_database: true,
+            enforces_keys: true,
             default_schema: DEFAULT_SCHEMA,
             most_name_bytes: 63,
             has_sequences: true,

@@ -23,7 +23,6 @@ pub enum Verb {
     Delete,
     Update,
     Insert,
-    PutBack,
     /// A query for a number of rows: of those that it inserted, where it could not update.
     Upsert,
     /// A query for the number of new rows whose keys are there.
@@ -132,32 +131,6 @@ impl<'a> Transfer<'a> {
         let (moves, name) = (|| self.own.moves.iter(), qualified(&self.own.table.name));
         let (names, values) = (name_list(moves().map(|own| &own.name)), list(moves(), |own| own.value.clone(), ", "));
         format!("INSERT INTO {name} AS t ({names}) OVERRIDING SYSTEM VALUE SELECT {values} FROM {} i", self.inbox)
-    }
-
-    /// Whether a new row has all that a row of the table does.
-    pub fn brings_whole_rows(&self) -> bool {
-        self.own.table.columns.iter().filter(|own| own.generated_from.is_none()).count() == self.own.moves.len()
-    }
-
-    /// Sets aside the rows that a merge leaves alone, and then counts the others.
-    pub fn set_aside(&self) -> String {
-        let (names, table, aside) =
-            (name_list(self.own.moves.iter().map(|own| &own.name)), self.own.rows(), self.aside());
-        format!(
-            "CREATE UNLOGGED TABLE {aside} AS SELECT {names} FROM {table} t WHERE NOT EXISTS (SELECT FROM {} i WHERE {});
-             SELECT to_json(count(*) - (SELECT count(*) FROM {aside})) FROM {table}",
-            self.inbox,
-            self.same_key()
-        )
-    }
-
-    pub fn put_back(&self) -> String {
-        let (names, table) = (name_list(self.own.moves.iter().map(|own| &own.name)), qualified(&self.own.table.name));
-        format!("INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE TABLE {}", self.aside())
-    }
-
-    fn aside(&self) -> String {
-        format!("{}.aside_{}", super::STAGING, self.own.load)
     }
 
     pub fn insert_new(&self) -> String {

@@ -2,14 +2,16 @@
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
+use rusqlite::hooks::Action;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags};
 
 use super::encode::Encoded;
-use crate::editor::{CONTROL, control_definition, stage_name};
+use crate::editor::{CONTROL, control_definition, stage_columns, stage_name};
 use crate::sql::{name_list, quote};
 use crate::{Batches, Column, Editor, Error, Load, Result, Step, Table, Type};
 
@@ -46,6 +48,13 @@ impl Editor for SqliteEditor {
         }
     }
 
+    /// A stage has no collations.
+    fn refers(&self, child: &str, parent: &str, column: &Column) -> String {
+        let collation =
+            column.native.iter().flat_map(|native| &native.collation).map(|name| format!(" COLLATE {name}"));
+        format!("{child} = {parent}{}", collation.collect::<String>())
+    }
+
     async fn execute(&mut self, sql: &str) -> Result<()> {
         Ok(self.connection.execute_batch(sql)?)
     }
@@ -65,7 +74,7 @@ impl Editor for SqliteEditor {
     }
 
     async fn add_stage(&mut self, table: &Table, load: &Load) -> Result<String> {
-        let (name, list) = (stage_name(self.stages.len()), name_list(load.carried().map(|own| &own.name)));
+        let (name, list) = (stage_name(self.stages.len()), stage_columns(load));
         self.execute(&format!("CREATE TEMP TABLE {name} AS SELECT {list} FROM {} WHERE 0", self.table(table))).await?;
         if let Some(key) = load.table.row_key() {
             let key = name_list(key.iter().map(|&own| &load.table.columns[own].name));
@@ -89,6 +98,27 @@ impl Editor for SqliteEditor {
             }
         }
         Ok(rows)
+    }
+
+    async fn delete_together(&mut self, removals: &[(&Table, String)]) -> Result<Option<u64>> {
+        // Those are the insides of a search index, which its table's triggers keep up.
+        let insides = self.texts("SELECT name FROM pragma_table_list WHERE type = 'shadow'", 1).await?.concat();
+        let mut total = 0;
+        for (table, sql) in removals {
+            let (counts, name, insides) = (Arc::new(Mutex::new([0; 2])), table.name.flat(), insides.clone());
+            let hooked = counts.clone();
+            self.connection.update_hook(Some(move |action, _: &str, changed: &str, _| {
+                if action == Action::SQLITE_DELETE && !insides.iter().any(|inside| inside == changed) {
+                    hooked.lock().unwrap_or_else(PoisonError::into_inner)[usize::from(changed != name)] += 1;
+                }
+            }))?;
+            let deleted = self.connection.execute(sql, []);
+            self.connection.update_hook(None::<fn(Action, &str, &str, i64)>)?;
+            // The hook is not called for a table without row ids.
+            let [here, elsewhere] = *counts.lock().unwrap_or_else(PoisonError::into_inner);
+            total += here.max(deleted? as u64) + elsewhere;
+        }
+        Ok(Some(total))
     }
 
     async fn become_replica(&mut self) -> Result<bool> {

@@ -85,7 +85,17 @@ impl From<rusqlite::Error> for Error {
                 "name an SQLite file that is whole and not encrypted"
             }
             Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly) => "check the path and its permissions",
-            Some(ErrorCode::ConstraintViolation) => "correct the source, or use a policy that keeps such values valid",
+            Some(ErrorCode::TooBig) => return Self::row_too_large(),
+            Some(ErrorCode::ConstraintViolation) => {
+                // It reads `UNIQUE constraint failed: table.column`, or has the constraint's name at its end.
+                let message = error.to_string();
+                let name = message.rsplit(['.', ' ']).next().filter(|_| !message.contains(','));
+                return if message.starts_with("UNIQUE") {
+                    Self::duplicate(&message, name)
+                } else {
+                    Self::breach(&message, name)
+                };
+            }
             _ => "check the table's definition",
         };
         Self::new(error.to_string(), help)

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
+use rusqlite::limits::Limit;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags};
 use tokio::sync::{Semaphore, mpsc};
@@ -45,6 +46,9 @@ impl SqliteSource {
         };
         let mark = format!("{:?}", ["", "-wal"].map(state));
         let connections = snapshot(path, budget.workers().min(MOST_CONNECTIONS))?;
+        for connection in &connections {
+            connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, budget.largest_row().try_into().unwrap_or(i32::MAX))?;
+        }
         let without_row_ids = (|| {
             connections[0]
                 .prepare("SELECT name FROM pragma_table_list WHERE wr")?

@@ -37,6 +37,7 @@ impl Target for SqliteTarget {
         TargetAbilities {
             system: SYSTEM,
             is_database: true,
+            enforces_keys: true,
             default_schema: "main",
             names_ignore_case: true,
             ..TargetAbilities::PLAIN

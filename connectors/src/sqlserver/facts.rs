@@ -70,6 +70,7 @@ pub const SQL_SERVER: Facts = Facts {
                        update_referential_action_desc, delete_referential_action_desc
                        FROM sys.foreign_keys k JOIN sys.foreign_key_columns c ON constraint_object_id = k.object_id
                        WHERE is_disabled = 0 ORDER BY k.object_id, constraint_column_id",
+        ..Queries::NONE
     },
     types: TypeNames {
         boolean: "bit",

@@ -1,73 +1,50 @@
 //! One transaction of a delete. Archived rows are staged, those that must stay are struck from the stage, and the
 //! rest are deleted.
 
-use veilflow_connectors::{Batches, Editor, Endpoint, Error, Result, Step, equal, failpoint, quote};
+use veilflow_connectors::{Batches, Error, Result, RowSet, Step, equal, failpoint, quote};
 
 use super::Fates;
-use super::scope::{Doomed, Referrer, Scope};
+use super::scope::Referrer;
+use super::stages::{Stages, reach};
 
 pub struct Eraser<'a> {
-    /// `None` while it is being opened again.
-    editor: Option<Box<dyn Editor>>,
-    scope: &'a Scope,
-    /// By table.
-    stages: Vec<String>,
+    pub stages: Stages<'a>,
     /// Whether each stage holds rows that count as gone, though they are still in their table.
     is_gone: Vec<bool>,
 }
 
 impl<'a> Eraser<'a> {
-    pub async fn open(endpoint: &dyn Endpoint, scope: &'a Scope) -> Result<Self> {
-        let mut eraser = Self { editor: None, scope, stages: Vec::new(), is_gone: vec![false; scope.tables.len()] };
-        eraser.reopen(endpoint).await.map(|()| eraser)
-    }
-
-    pub async fn reopen(&mut self, endpoint: &dyn Endpoint) -> Result<()> {
-        (self.editor, self.stages) = (None, Vec::new());
-        let editor = self.editor.insert(endpoint.open_editor().await?);
-        for own in &self.scope.tables {
-            self.stages
-                .push(editor.add_stage(&own.table, &own.load).await.map_err(|error| error.within(&own.table.name))?);
-        }
-        Ok(())
-    }
-
-    pub async fn close(&mut self) -> Result<()> {
-        self.editor()?.clear().await
-    }
-
-    fn editor(&mut self) -> Result<&mut (dyn Editor + 'static)> {
-        self.editor.as_deref_mut().ok_or_else(|| Error::internal("the database is not open"))
+    pub fn new(stages: Stages<'a>) -> Self {
+        Self { is_gone: vec![false; stages.names.len()], stages }
     }
 
     /// Settles the fates of some rows of some tables. Without `deletes`, later passes take them for deleted.
     pub async fn pass(&mut self, rows: Vec<(usize, Batches)>, deletes: bool) -> Result<Vec<Fates>> {
         let group: Vec<usize> = rows.iter().map(|(table, _)| *table).collect();
-        self.editor()?.transact(Step::Begin).await?;
+        self.stages.editor.transact(Step::Begin).await?;
         let fates = self.settle(rows, deletes).await;
         group.iter().for_each(|&table| self.is_gone[table] = !deletes);
-        match fates {
-            Ok(fates) => self.editor()?.transact(Step::Commit).await.map(|()| fates),
-            Err(error) => {
-                self.editor()?.transact(Step::Rollback).await.ok().map_or(Err(error.clone()), |()| Err(error))
-            }
-        }
+        let ended = self.stages.editor.transact(if fates.is_ok() { Step::Commit } else { Step::Rollback }).await;
+        fates.and_then(|fates| ended.map(|()| fates))
     }
 
     async fn settle(&mut self, rows: Vec<(usize, Batches)>, deletes: bool) -> Result<Vec<Fates>> {
-        let mut all = Vec::new();
+        let (scope, mut all) = (self.stages.scope, Vec::new());
         for (table, batches) in rows {
-            let name = &self.scope.tables[table].table.name;
-            all.push((table, self.stage(table, batches).await.map_err(|error| error.within(name))?));
+            all.push((table, self.stage(table, batches).await?));
         }
+        let group: Vec<usize> = all.iter().map(|(table, _)| *table).collect();
+        let has_ring = group.iter().any(|&child| group.iter().any(|&parent| scope.is_child(child, parent)));
         // A row that stays keeps the rows that it refers to, and so on.
         let mut is_settled = false;
-        while !std::mem::replace(&mut is_settled, true) {
-            let is_ring = |own: &Referrer| all.iter().any(|(table, _)| own.place == Some(*table));
-            let has_ring = all.iter().any(|(table, _)| self.scope.tables[*table].referrers.iter().any(is_ring));
+        while !is_settled {
+            if has_ring {
+                self.strike_chains(&mut all, &group).await?;
+            }
+            is_settled = true;
             for (table, fates) in &mut all {
-                for referrer in &self.scope.tables[*table].referrers {
-                    let condition = self.refers(*table, referrer)?;
+                for referrer in &scope.tables[*table].referrers {
+                    let condition = self.is_referred_to(*table, referrer);
                     let struck = self.strike(*table, &condition, &mut fates.deleted).await?;
                     fates.still_referenced += struck;
                     is_settled &= struck == 0 || !has_ring;
@@ -75,61 +52,96 @@ impl<'a> Eraser<'a> {
             }
         }
         if deletes {
-            let mut statements = Vec::new();
-            for (table, _) in all.iter().filter(|(_, fates)| fates.deleted > 0) {
-                let (Doomed { table, key, .. }, stage) = (&self.scope.tables[*table], self.stages[*table].clone());
-                statements.push(self.editor()?.removal(table, key, &stage));
-            }
-            self.editor()?.delete_together(&statements).await?;
+            self.remove(&all).await?;
             failpoint("deleting")?;
         }
         Ok(all.into_iter().map(|(_, fates)| fates).collect())
     }
 
     /// Leaves in the stage the rows that the table has, unchanged.
-    async fn stage(&mut self, index: usize, batches: Batches) -> Result<Fates> {
-        let (Doomed { table, key, .. }, stage) = (&self.scope.tables[index], self.stages[index].clone());
-        self.is_gone[index] = true;
-        let editor = self.editor()?;
-        let selected = editor.fill(&stage, batches).await?;
-        let found = format!(
-            "SELECT 1 FROM {} veilflow_t WHERE {}",
-            editor.table(table),
-            equal("veilflow_t", &stage, key.iter().zip(key))
-        );
-        let same = table.columns.iter().map(|own| {
-            let name = quote(&own.name);
-            format!(" AND {}", editor.same(own, &format!("veilflow_t.{name}"), &format!("{stage}.{name}")))
-        });
-        let differs = format!("NOT EXISTS ({found}{})", same.collect::<String>());
+    async fn stage(&mut self, table: usize, batches: Batches) -> Result<Fates> {
+        self.is_gone[table] = true;
+        let (selected, [found, unchanged]) = (self.stages.fill(table, batches).await?, self.stages.found(table));
         let mut fates = Fates { selected, deleted: selected, ..Fates::default() };
         // Nearly always none is missing, and one look at the table is then enough.
-        let (missing, before) = (format!("NOT EXISTS ({found})"), fates.deleted);
-        if editor.count(&format!("{stage} WHERE {differs}")).await? > 0 || !self.editor()?.reads_hold() {
-            fates.not_found = self.strike(index, &missing, &mut fates.deleted).await?;
-            self.strike(index, &differs, &mut fates.deleted).await?;
-            fates.changed = before - fates.not_found - fates.deleted;
+        let differing = format!("{} WHERE NOT {unchanged}", self.stages.names[table]);
+        if !self.stages.editor.reads_hold() || self.stages.editor.count(&differing).await? > 0 {
+            fates.not_found = self.strike(table, &format!("NOT {found}"), &mut fates.deleted).await?;
+            fates.changed = self.strike(table, &format!("NOT {unchanged}"), &mut fates.deleted).await?;
         }
         Ok(fates)
     }
 
+    /// Strikes each row that a staying one refers to, with all that it refers to in turn. Links are followed in
+    /// memory, as each would cost the database a pass over the stage.
+    async fn strike_chains(&mut self, all: &mut [(usize, Fates)], group: &[usize]) -> Result<()> {
+        let (scope, mut kept) = (self.stages.scope, RowSet::new());
+        for &table in group {
+            for referrer in &scope.tables[table].referrers {
+                let condition = self.is_referred_to(table, referrer);
+                kept |= self.stages.numbers(table, &condition).await?;
+            }
+        }
+        if kept.is_empty() {
+            return Ok(());
+        }
+        let links = self.stages.links(group, group).await?;
+        let is_marked = self.stages.mark(&reach(kept, links)).await?;
+        for (table, fates) in all {
+            fates.still_referenced += self.strike(*table, &is_marked, &mut fates.deleted).await?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the staged rows from their tables, and fails unless just those went.
+    async fn remove(&mut self, all: &[(usize, Fates)]) -> Result<()> {
+        let (scope, doomed) = (self.stages.scope, || all.iter().filter(|(_, fates)| fates.deleted > 0));
+        let removal = |&(place, _): &(usize, Fates)| {
+            let (table, key) = (&scope.tables[place].table, &scope.tables[place].key);
+            (table, self.stages.editor.removal(table, key, &self.stages.names[place]))
+        };
+        let removals: Vec<_> = doomed().map(removal).collect();
+        let names = removals.iter().map(|(table, _)| table.name.to_string()).collect::<Vec<_>>().join(", ");
+        let gone = self.stages.editor.delete_together(&removals).await.map_err(|error| error.within(&names))?;
+        for &(table, _) in doomed() {
+            let [found, _] = self.stages.found(table);
+            let kept = self.stages.editor.count(&format!("{} WHERE {found}", self.stages.names[table])).await?;
+            if kept > 0 {
+                let message = format!(
+                    "a trigger or a rule keeps {kept} rows of {} from being deleted",
+                    scope.tables[table].table.name
+                );
+                return Err(Error::new(
+                    message,
+                    "disable it for the delete, or take the table out of the archive's selection",
+                ));
+            }
+        }
+        match gone.unwrap_or(0).saturating_sub(doomed().map(|(_, fates)| fates.deleted).sum()) {
+            0 => Ok(()),
+            others => Err(Error::new(
+                format!(
+                    "deleting from {names} would take along {others} other rows or large objects, which the archive could not bring back"
+                ),
+                "disable the trigger or rule that removes them, or add their table to `access.relationships` and archive again",
+            )),
+        }
+    }
+
     /// Whether a row that is to stay refers to a staged row.
-    fn refers(&mut self, parent: usize, referrer: &Referrer) -> Result<String> {
-        let (child, alias) = (self.editor()?.table(&referrer.child), quote(&referrer.child.name.name));
-        let on = equal(&alias, &self.stages[parent], referrer.columns.iter().map(|(own, theirs)| (own, theirs)));
-        let mut sql = format!("EXISTS (SELECT 1 FROM {child} {alias} WHERE {on}");
+    fn is_referred_to(&self, parent: usize, referrer: &Referrer) -> String {
+        let (from, refers) = self.stages.reference(parent, &self.stages.names[parent], referrer);
+        let mut sql = format!("EXISTS (SELECT 1 FROM {from} WHERE {refers}");
         sql.extend(referrer.when.iter().map(|when| format!(" AND ({when})")));
         if let Some(place) = referrer.place.filter(|&place| self.is_gone[place]) {
-            let (key, stage) = (&self.scope.tables[place].key, &self.stages[place]);
-            let list = key.iter().map(|own| quote(own)).collect::<Vec<_>>().join(", ");
+            let (key, stage) = (&self.stages.scope.tables[place].key, &self.stages.names[place]);
+            let list = key.iter().map(|name| quote(name)).collect::<Vec<_>>().join(", ");
             // MySQL reads the table that it deletes from only by way of a copy.
             let gone = if place == parent { format!("(SELECT DISTINCT {list} FROM {stage})") } else { stage.clone() };
-            sql += &format!(
-                " AND NOT EXISTS (SELECT 1 FROM {gone} veilflow_g WHERE {})",
-                equal("veilflow_g", &alias, key.iter().zip(key))
-            );
+            let on = equal("veilflow_g", &quote(&referrer.child.name.name), key.iter().zip(key));
+            sql += &format!(" AND NOT EXISTS (SELECT 1 FROM {gone} veilflow_g WHERE {on})");
         }
-        Ok(sql + ")")
+        sql + ")"
     }
 
     /// Takes rows out of a stage that has `left` rows, and counts them.
@@ -137,9 +149,9 @@ impl<'a> Eraser<'a> {
         if *left == 0 {
             return Ok(0);
         }
-        let stage = self.stages[table].clone();
-        self.editor()?.execute(&format!("DELETE FROM {stage} WHERE {condition}")).await?;
-        let now = self.editor()?.count(&stage).await?;
+        let stage = &self.stages.names[table];
+        self.stages.editor.execute(&format!("DELETE FROM {stage} WHERE {condition}")).await?;
+        let now = self.stages.editor.count(stage).await?;
         Ok(std::mem::replace(left, now) - now)
     }
 }

@@ -1,20 +1,22 @@
 //! Removes an archive's selected rows from the source.
 
 mod eraser;
+mod holds;
 mod scope;
+mod stages;
 
-use futures::{StreamExt, TryStreamExt};
+use std::sync::Arc;
+
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
-use veilflow_connectors::{Endpoint, Error, failpoint};
+use veilflow_connectors::{Batches, Budget, Endpoint, Error, RowSet, failpoint};
 use veilflow_planner::{Flow, Purpose};
 
 use crate::{Job, Options, Progress, RunError, open_archive};
 use eraser::Eraser;
-use scope::{Doomed, Scope};
+use scope::{PIECE_ROWS, Piece, Scope};
+use stages::Stages;
 
-/// The most rows that one transaction deletes, unless they refer to one another in a ring.
-const PIECE_ROWS: usize = 100_000;
 /// How often the tables of a cycle are gone through in pieces, before what is left goes at once.
 const ROUNDS: usize = 4;
 
@@ -35,6 +37,7 @@ pub struct Fates {
     pub deleted: u64,
     pub not_found: u64,
     pub changed: u64,
+    pub parent_changed: u64,
     pub still_referenced: u64,
 }
 
@@ -56,16 +59,16 @@ pub async fn delete(
     // Its snapshot would keep a database from forgetting the rows, or even from deleting them.
     drop(job);
     let endpoint = endpoint.ok_or_else(|| Error::internal("a flow with no source was planned"))?;
-    let eraser = Eraser::open(&*endpoint, &scope).await.map_err(RunError::refused)?;
+    let stages = Stages::open(&*endpoint, &scope).await.map_err(RunError::refused)?;
     progress.started(&scope.tables.iter().map(|own| (own.table.name.to_string(), own.rows)).collect::<Vec<_>>());
     let tables = (scope.tables.iter())
         .map(|own| Fates { name: own.table.name.to_string(), selected: own.rows, ..Fates::default() })
         .collect();
-    let mut deletion = Deletion { eraser, endpoint: &*endpoint, scope: &scope, tables, progress, budget, passes: 0 };
-    let done = cancel.run_until_cancelled(deletion.run(is_confirmed)).await;
-    let stopped = || Error::new("the delete was interrupted", "run it again: it goes on from where it stopped");
-    done.ok_or_else(stopped)??;
-    deletion.eraser.close().await?;
+    let held = Arc::default();
+    let mut deletion = Deletion { endpoint: &*endpoint, scope: &scope, tables, held, progress, budget, passes: 0 };
+    let done = cancel.run_until_cancelled(deletion.run(stages, is_confirmed)).await;
+    let done = done.unwrap_or_else(|| Err(Error::new("the delete was interrupted", "run it again")));
+    done.map_err(|error| if is_confirmed { deletion.with_what_is_gone(error) } else { error })?;
     Ok(Receipt {
         format_version: 1,
         status: if is_confirmed { "done" } else { "counted" },
@@ -75,81 +78,94 @@ pub async fn delete(
 }
 
 struct Deletion<'a> {
-    eraser: Eraser<'a>,
     endpoint: &'a dyn Endpoint,
     scope: &'a Scope,
     tables: Vec<Fates>,
+    /// The numbers of the rows that stay with a changed parent.
+    held: Arc<RowSet>,
     progress: &'a dyn Progress,
-    budget: veilflow_connectors::Budget,
+    budget: Budget,
     passes: usize,
 }
 
-impl Deletion<'_> {
-    async fn run(&mut self, is_confirmed: bool) -> Result<(), Error> {
+impl<'a> Deletion<'a> {
+    async fn run(&mut self, mut stages: Stages<'a>, is_confirmed: bool) -> Result<(), Error> {
+        self.held = holds::held_by_changes(&mut stages, self.budget).await?.into();
+        let mut eraser = Eraser::new(stages);
         for (group, is_cycle) in self.scope.children_first() {
             let is_large = group.iter().map(|&own| self.tables[own].selected).sum::<u64>() > PIECE_ROWS as u64;
-            let rounds = if !is_confirmed || is_cycle && !is_large {
-                0
-            } else if is_cycle {
-                ROUNDS
-            } else {
-                1
+            let rounds = match (is_confirmed, is_cycle) {
+                (true, false) => 1,
+                (true, true) if is_large => ROUNDS,
+                _ => 0,
             };
-            for _ in 0..rounds {
-                for &table in &group {
-                    self.in_pieces(table, !is_cycle).await?;
-                }
+            for &table in std::iter::repeat_n(&group, rounds).flatten() {
+                eraser = self.in_pieces(eraser, table, !is_cycle).await?;
             }
             if is_cycle || !is_confirmed {
-                let rows = group.iter().map(|&own| (own, self.scope.tables[own].read())).collect();
-                for (table, fates) in group.iter().zip(self.eraser.pass(rows, is_confirmed).await?) {
-                    let own = &mut self.tables[*table];
+                let rows = group.iter().map(|&table| (table, self.rows(table))).collect();
+                for (table, fates) in group.iter().zip(eraser.pass(rows, is_confirmed).await?) {
+                    let sum = &mut self.tables[*table];
                     // What the rounds have deleted is not found now.
                     let (not_found, deleted) =
-                        (fates.not_found.saturating_sub(own.deleted), own.deleted + fates.deleted);
-                    *own = Fates { name: own.name.clone(), not_found, deleted, ..fates };
-                    self.progress.advanced(*table, own.selected);
+                        (fates.not_found.saturating_sub(sum.deleted), sum.deleted + fates.deleted);
+                    *sum = Fates { name: sum.name.clone(), selected: sum.selected, not_found, deleted, ..fates };
+                    self.progress.advanced(*table, fates.selected);
                 }
             }
-            group.iter().for_each(|&table| self.progress.written(table));
+            for &table in &group {
+                self.tables[table].parent_changed = self.held.range_cardinality(self.scope.tables[table].numbers());
+                self.progress.advanced(table, self.tables[table].parent_changed);
+                self.progress.written(table);
+            }
         }
-        Ok(())
+        eraser.stages.editor.clear().await
     }
 
-    async fn in_pieces(&mut self, table: usize, is_last: bool) -> Result<(), Error> {
-        let mut batches = Doomed::read(&self.scope.tables[table]).fuse();
-        loop {
-            let (mut piece, mut rows, mut bytes) = (Vec::new(), 0, 0);
-            while rows < PIECE_ROWS
-                && bytes < self.budget.working_bytes()
-                && let Some(batch) = batches.try_next().await?
-            {
-                (rows, bytes) = (rows + batch.num_rows(), bytes + batch.get_array_memory_size());
-                piece.push(batch);
-            }
-            if piece.is_empty() {
-                return Ok(());
-            }
+    fn rows(&self, table: usize) -> Batches {
+        let held = self.held.clone();
+        self.scope.tables[table].read(move |number| !held.contains(number))
+    }
+
+    /// A connection that is lost is replaced, and so the eraser that it returns may be another.
+    async fn in_pieces(&mut self, mut eraser: Eraser<'a>, table: usize, is_last: bool) -> Result<Eraser<'a>, Error> {
+        let mut batches = self.rows(table);
+        while let Some(piece) = Piece::next(&mut batches, self.budget).await? {
             let mut tries = 0..3;
             let fates = loop {
-                let rows = vec![(table, futures::stream::iter(piece.clone()).map(Ok).boxed())];
-                match self.eraser.pass(rows, true).await {
+                match eraser.pass(vec![(table, piece.batches())], true).await {
                     Err(error) if error.is_transient && tries.next().is_some() => {
-                        self.eraser.reopen(self.endpoint).await?
+                        // It holds the lock that the next one needs.
+                        drop(eraser);
+                        eraser = Eraser::new(Stages::open(self.endpoint, self.scope).await?);
                     }
                     outcome => break outcome?.remove(0),
                 }
             };
-            let own = &mut self.tables[table];
-            own.deleted += fates.deleted;
+            let sum = &mut self.tables[table];
+            sum.deleted += fates.deleted;
             if is_last {
-                own.not_found += fates.not_found;
-                own.changed += fates.changed;
-                own.still_referenced += fates.still_referenced;
+                sum.not_found += fates.not_found;
+                sum.changed += fates.changed;
+                sum.still_referenced += fates.still_referenced;
                 self.progress.advanced(table, fates.selected);
             }
             self.passes += 1;
             failpoint(format_args!("deleted:{}", self.passes))?;
         }
+        Ok(eraser)
+    }
+
+    fn with_what_is_gone(&self, error: Error) -> Error {
+        let gone = self.tables.iter().filter(|fates| fates.deleted > 0);
+        let gone: Vec<String> = gone.map(|fates| format!("{} rows of {}", fates.deleted, fates.name)).collect();
+        let doubt = if error.is_transient { ", unless the transaction under way was committed" } else { "" };
+        if gone.is_empty() {
+            return Error { message: format!("{error}; no row was deleted{doubt}"), ..error };
+        }
+        let message = format!("{error}; {} had been deleted by then, and no others{doubt}", gone.join(", "));
+        let next =
+            "The archive has those rows. The same command goes on from here, and `veilflow restore` brings them back";
+        Error { message, help: format!("{}. {next}", error.help), ..error }
     }
 }

@@ -2,11 +2,18 @@
 
 use std::sync::Arc;
 
-use futures::{StreamExt, stream};
+use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch};
+use arrow::compute::filter_record_batch;
+use futures::{StreamExt, TryStreamExt, stream};
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::DiGraph;
-use veilflow_connectors::{Batches, Budget, Concern, Load, Part, Source, Table, in_parallel};
+use veilflow_connectors::{
+    Batches, Budget, Column, Concern, Error, Load, Part, ROW_ID, Result, RowSet, Source, Table, Type, in_parallel,
+};
 use veilflow_planner::{ChunkedTable, Depth, Findings, Plan};
+
+/// The most rows that one transaction deletes, unless they refer to one another in a ring.
+pub const PIECE_ROWS: usize = 100_000;
 
 pub struct Scope {
     pub tables: Vec<Doomed>,
@@ -16,10 +23,13 @@ pub struct Scope {
 pub struct Doomed {
     /// As the source has it now.
     pub table: Table,
+    /// The archived columns, and the number of the row.
     pub load: Load,
     pub key: Vec<String>,
     pub rows: u64,
     pub referrers: Vec<Referrer>,
+    /// The selected rows of all tables are numbered one after another.
+    first_number: u64,
     archived: Arc<ChunkedTable>,
 }
 
@@ -33,12 +43,61 @@ pub struct Referrer {
     pub when: Option<String>,
 }
 
+pub fn number_column() -> Column {
+    Column { nullable: false, ..Column::new(ROW_ID, Type::signed(64)) }
+}
+
+fn numbered(batch: Option<&RecordBatch>, numbers: impl Iterator<Item = u64>) -> Result<RecordBatch> {
+    let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(numbers.map(|number| number as i64)));
+    let columns = batch.into_iter().flat_map(|batch| batch.schema_ref().fields().iter().zip(batch.columns()));
+    let columns = columns.map(|(field, values)| (field.name().as_str(), values.clone())).chain([(ROW_ID, numbers)]);
+    RecordBatch::try_from_iter(columns).map_err(Error::internal)
+}
+
+pub fn numbers_as_batches(numbers: RowSet) -> Batches {
+    stream::iter(numbers).chunks(Budget::BATCH_ROWS).map(|numbers| numbered(None, numbers.into_iter())).boxed()
+}
+
+/// As many rows as one transaction takes.
+pub struct Piece(Vec<RecordBatch>);
+
+impl Piece {
+    /// `None` after the last.
+    pub async fn next(batches: &mut Batches, budget: Budget) -> Result<Option<Self>> {
+        let (mut piece, mut rows, mut bytes) = (Vec::new(), 0, 0);
+        while rows < PIECE_ROWS
+            && bytes < budget.working_bytes()
+            && let Some(batch) = batches.try_next().await?
+        {
+            (rows, bytes) = (rows + batch.num_rows(), bytes + batch.get_array_memory_size());
+            piece.push(batch);
+        }
+        Ok((rows > 0).then_some(Self(piece)))
+    }
+
+    pub fn batches(&self) -> Batches {
+        stream::iter(self.0.clone()).map(Ok).boxed()
+    }
+}
+
 impl Doomed {
-    pub fn read(&self) -> Batches {
-        let (table, columns) = (self.archived.clone(), (0..self.load.columns.len()).collect::<Vec<_>>());
+    pub fn numbers(&self) -> std::ops::Range<u64> {
+        self.first_number..self.first_number + self.rows
+    }
+
+    /// Its selected rows that are wanted, each with its number.
+    pub fn read(&self, is_wanted: impl Fn(u64) -> bool + Send + 'static) -> Batches {
+        let (table, columns) = (self.archived.clone(), (0..self.table.columns.len()).collect::<Vec<_>>());
         let batches = stream::iter(0..table.chunks.len()).flat_map(move |chunk| table.read(columns.clone(), chunk));
+        let mut next = self.first_number;
+        let batches = batches.map(move |batch| {
+            let (batch, first) = (batch?, next);
+            next += batch.num_rows() as u64;
+            let wanted: BooleanArray = (first..next).map(|number| Some(is_wanted(number))).collect();
+            filter_record_batch(&numbered(Some(&batch), first..next)?, &wanted).map_err(Error::internal)
+        });
         // The next rows are decoded while the database works on these.
-        stream::once(async { in_parallel(vec![batches.boxed()], 1) }).flatten().boxed()
+        stream::once(async { in_parallel(vec![batches.boxed()], 1) }).flatten().fuse().boxed()
     }
 }
 
@@ -46,7 +105,7 @@ impl Scope {
     pub async fn new(plan: &Plan, archive: &Arc<dyn Source>, budget: Budget) -> Result<Self, Findings> {
         let (mut findings, mut tables, record) =
             (Findings::default(), Vec::new(), archive.archive().cloned().unwrap_or_default());
-        if record.source_lineage != plan.source.lineage() {
+        if !plan.source.is_origin(&record.source_lineage) {
             let message = format!("the archive came from {}, and the flow's source is another database", record.source);
             findings.error(None, message, "name the flow and the archive of one database");
             return Err(findings);
@@ -63,7 +122,9 @@ impl Scope {
             );
             findings.error(None, message, "make an archive with no `mask` and no `exclude`");
         }
+        plan.source.catalog().unseen_keys.iter().for_each(|concern| findings.add(None, concern.clone()));
         for own in record.tables.iter().filter(|own| own.selected_rows > 0) {
+            let first_number = tables.last().map_or(0, |last: &Doomed| last.numbers().end);
             let find =
                 |source: &Arc<dyn Source>| source.catalog().tables.iter().find(|it| it.name == own.name).cloned();
             let opened = async {
@@ -74,8 +135,18 @@ impl Scope {
                 archived
                     .chunks
                     .retain(|chunk| matches!(chunk.part, Part::Pieces { file, .. } if file < own.selected_files));
-                let (load, archived) = (Load::of((*archived.whole.table).clone()), archived.into());
-                Ok::<_, Concern>(Doomed { table, load, key, rows: own.selected_rows, referrers: Vec::new(), archived })
+                let mut staged = (*archived.whole.table).clone();
+                staged.columns.push(number_column());
+                let (load, archived) = (Load::of(staged), archived.into());
+                Ok::<_, Concern>(Doomed {
+                    table,
+                    load,
+                    key,
+                    rows: own.selected_rows,
+                    referrers: Vec::new(),
+                    first_number,
+                    archived,
+                })
             };
             tables.extend(opened.await.map_err(|concern| findings.add(None, concern)));
         }
@@ -89,7 +160,8 @@ impl Scope {
             self.tables.iter().map(|own| own.table.name.clone()).zip(0..).collect();
         let names =
             |table: &Table, columns: &[usize]| columns.iter().map(|&own| table.columns[own].name.clone()).collect();
-        let declared = (plan.source.catalog().tables.iter())
+        let catalog = plan.source.catalog();
+        let declared = (catalog.tables.iter().chain(&catalog.outside_children))
             .flat_map(|child| child.foreign_keys.iter().map(move |key| (child, key)))
             .map(|(child, key)| (child, key.columns.clone(), &key.parent, key.parent_columns.clone(), None));
         let added = plan.subset.edges.iter().map(|edge| &edge.link).map(|link| {
@@ -113,6 +185,15 @@ impl Scope {
         }
     }
 
+    pub fn is_child(&self, child: usize, parent: usize) -> bool {
+        self.tables[parent].referrers.iter().any(|referrer| referrer.place == Some(child))
+    }
+
+    /// Whether a table with selected rows refers to this one.
+    pub fn has_children(&self, table: usize) -> bool {
+        self.tables[table].referrers.iter().any(|referrer| referrer.place.is_some())
+    }
+
     /// Groups of tables, each with whether its rows may refer to one another.
     pub fn children_first(&self) -> Vec<(Vec<usize>, bool)> {
         let mut graph = DiGraph::<(), (), usize>::default();
@@ -133,6 +214,9 @@ impl Scope {
 
 /// Returns the key by which the table's rows are found.
 fn check(table: &Table, archived: &Table) -> Result<Vec<String>, Concern> {
+    if let Some(unseen) = &table.unseen_columns {
+        return Err(Concern::error(&unseen.message, "grant it SELECT on the table, and make a new archive"));
+    }
     let lacks = |table: &Table, other: &Table| {
         other.columns.iter().find(|own| table.column_index(&own.name).is_none()).map(|own| own.name.clone())
     };

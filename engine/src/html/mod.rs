@@ -23,15 +23,17 @@ impl crate::Comparison {
     }
 }
 
+/// How every report's page starts, by which one can be told from other pages.
+pub const PAGE_START: &str = "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
+    <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n";
+
 /// All text goes through here, and is escaped.
 struct Page(String);
 
 impl Page {
     fn new(title: &str) -> Self {
         let mut page = Self(format!(
-            "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
-             <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
-             <meta name=\"viewport\" content=\"width=device-width\">\n<style>\n{}</style>\n",
+            "{PAGE_START}<meta name=\"viewport\" content=\"width=device-width\">\n<style>\n{}</style>\n",
             include_str!("style.css")
         ));
         page.add("title", "", title);

@@ -36,8 +36,8 @@ pub struct KeyChecker<'a> {
 
 impl KeyChecker<'_> {
     /// Whether the copy's system keeps its keys by itself.
-    fn is_database(&self) -> bool {
-        self.target.target.abilities().is_database
+    fn enforces_keys(&self) -> bool {
+        self.target.target.abilities().enforces_keys
     }
 
     pub async fn check(&self, verification: &mut Verification) -> Result<()> {
@@ -45,7 +45,7 @@ impl KeyChecker<'_> {
             let Some((copy, load)) = self.copies.get(&index).zip(self.target.load(index)) else { continue };
             for key in load.table.keys().filter(|key| !key.indirect) {
                 let Some(columns) = copy.column_indexes(&key.columns) else { continue };
-                let repeated = match self.is_database() && copy.is_unique_on(&columns) {
+                let repeated = match self.enforces_keys() && copy.is_unique_on(&columns) {
                     true => 0,
                     false => count(self.in_copy.duplicates(copy, &columns).await?, |batch| batch.num_rows()).await?,
                 };
@@ -85,7 +85,7 @@ impl KeyChecker<'_> {
         };
         let ((child, child_columns, names), (parent, parent_columns, _)) =
             (end(edge.child, &edge.link.child_columns)?, end(edge.parent?, &edge.link.parent_columns)?);
-        let enforced = self.is_database()
+        let enforced = self.enforces_keys()
             && child.foreign_keys.iter().any(|key| key.enforced && key.columns == names && key.parent == parent.name);
         edge.link.when.is_none().then_some(Link { child, child_columns, parent, parent_columns, when: None, enforced })
     }

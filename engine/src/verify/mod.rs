@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
-use veilflow_connectors::{Batches, Carried, Chunk, Error, Form, Result, Scan, Source, Table, best_match, claim};
+use veilflow_connectors::{Batches, Carried, Chunk, Error, Form, Result, Scan, Source, Table, Type, best_match, claim};
 use veilflow_planner::{Action, Depth, Finder, Plan, Planner, Setting, TablePlan, TargetPlan, Treatment, widen};
 
 use crate::leaks::{self, CopiedTable, LeakScan};
@@ -140,6 +140,8 @@ impl Verifier<'_> {
         }
         let opened = async {
             copy.obstacle.clone().map_or(Ok(()), |obstacle| Err(Error::from(obstacle)))?;
+            let spelled_out = shared.iter().filter(|(column, _)| plan.table.columns[*column].ty == Type::TEXT);
+            self.copy.spell_out(&mut copy, &spelled_out.map(|(_, place)| *place).collect::<Vec<_>>()).await?;
             let chunks = self.copy.chunks(&copy).await?;
             widen(&**self.copy, &mut copy, shared.iter().map(|(_, own)| *own).collect(), &chunks, Depth::Thorough)
                 .await

@@ -33,9 +33,11 @@ pub struct TargetLine {
 }
 
 /// The keys that a connector reads for itself, of a source and of a target.
-const SOURCE_KEYS: [&str; 10] = [
+const SOURCE_KEYS: [&str; 12] = [
     "format",
     "delimiter",
+    "quote",
+    "escape",
     "encoding",
     "header_row",
     "date_order",

@@ -169,8 +169,8 @@ impl Performer<'_> {
         let word = if confirm { "deleted" } else { "to delete" };
         self.watch.log_all(receipt.tables.iter().map(|own| {
             let others = format!(
-                "{} not found, {} changed, {} still referenced",
-                own.not_found, own.changed, own.still_referenced
+                "{} not found, {} changed, {} with a changed parent, {} still referenced",
+                own.not_found, own.changed, own.parent_changed, own.still_referenced
             );
             (Level::Info, format!("{}: {} {word}, {others}", own.name, own.deleted))
         }));

@@ -1,16 +1,16 @@
 //! CSV and TSV, as people save them: finds the delimiter, the header and the types, and reads the rows.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 
 use super::feed::{Coding, Feed, SAMPLE_BYTES};
+use super::formulas::unguarded;
 use super::records::{Field, Marks};
 use super::spelling::{Guess, Habit, Spelling, Verdict, is_faithful, tight_type, widen};
-use super::text_writer::unguarded;
-use super::{Format, Opening};
+use super::{Format, Opening, dialect, strays};
 use crate::batcher::Batcher;
 use crate::files::blob::Blob;
 use crate::files::data_file::{Contents, Piece, Reader, windowed};
@@ -38,6 +38,9 @@ pub struct CsvFile {
     quotes_all: bool,
     /// We wrote it: an empty line is a row, and values are spelled as their types are.
     is_ours: bool,
+    guards_all: bool,
+    /// The place of each column in `columns`, by its name.
+    places: Arc<HashMap<String, usize>>,
 }
 
 /// One of a file's first rows.
@@ -54,42 +57,14 @@ impl Row {
     }
 }
 
-fn marks(feed: &mut Feed, format: Format, opening: &Opening) -> Result<Marks> {
-    while !feed.is_done && feed.rest().len() < 16 << 10 {
-        feed.refill()?;
-    }
-    let (start, is_ours) = (&feed.rest()[..feed.rest().len().min(16 << 10)], opening.declared.is_some());
-    let terminator = if start.contains(&b'\r') && !start.contains(&b'\n') && !is_ours { b'\r' } else { b'\n' };
-    // Excel's own way to name the delimiter.
-    let named = start
-        .strip_prefix(b"sep=")
-        .filter(|rest| matches!(rest.get(1), Some(b'\r' | b'\n')) && !is_ours)
-        .map(|rest| rest[0]);
-    let sniffed = || {
-        let lines =
-            &start[..start.iter().rposition(|own| *own == terminator).filter(|_| !feed.is_done).unwrap_or(start.len())];
-        let sniffed = csv_nose::Sniffer::new().quote(csv_nose::Quote::Some(b'"')).sniff_bytes(lines).ok()?;
-        Some(sniffed.dialect.delimiter).filter(|own| b",;\t|".contains(own))
-    };
-    let delimiter = match format {
-        Format::Xlsx => b',',
-        _ if let Some(told) = opening.reading.delimiter.or(named) => told,
-        Format::Tsv => b'\t',
-        _ => (!is_ours).then(sniffed).flatten().unwrap_or(b','),
-    };
-    if named.is_some() {
-        feed.consume(start.iter().position(|own| *own == terminator).map_or(start.len(), |end| end + 1));
-    }
-    Ok(Marks { delimiter, terminator })
-}
-
 fn first_rows(feed: &mut Feed, marks: Marks) -> Result<Vec<Row>> {
     let (mut rows, mut fields, mut scratch) = (Vec::new(), Vec::new(), Vec::new());
     while rows.len() < SAMPLE_ROWS
         && (feed.offset < SAMPLE_BYTES as u64 || rows.len() < 2)
         && let Some(length) = marks.next_row(feed, &mut fields)?
     {
-        let cells = fields.iter().map(|own| (own.text(feed.rest(), &mut scratch).to_vec(), own.is_quoted)).collect();
+        let cells =
+            fields.iter().map(|own| (own.text(feed.rest(), marks, &mut scratch).to_vec(), own.is_quoted)).collect();
         rows.push(Row { cells, range: feed.offset..feed.offset + length as u64 });
         feed.consume(length);
     }
@@ -169,7 +144,7 @@ impl CsvFile {
         let (reading, is_ours, mut concerns) = (&opening.reading, opening.declared.is_some(), Vec::new());
         let coding = Coding::of(blob, opening, &mut concerns)?;
         let mut feed = coding.feed(blob, coding.start..u64::MAX, opening.budget)?;
-        let marks = marks(&mut feed, format, opening)?;
+        let marks = dialect::marks(&mut feed, format, opening, &mut concerns)?;
         let rows = first_rows(&mut feed, marks)?;
         let header_row = match reading.header_row.or(is_ours.then_some(1)) {
             Some(row) if row.max(1) <= rows.len() => row,
@@ -193,8 +168,10 @@ impl CsvFile {
                 && body.iter().filter(|row| row.cells.len() > 1).flat_map(|row| &row.cells).all(|(_, own)| *own)
                 && header.iter().flat_map(|row| &row.cells).all(|(_, is_quoted)| *is_quoted),
             is_ours,
+            guards_all: is_ours && opening.guards_all,
+            places: Arc::default(),
         };
-        file.find_columns(header, body, &blob.name, opening)?;
+        file.find_columns(header, body, &feed, opening)?;
         Ok(file)
     }
 
@@ -202,12 +179,17 @@ impl CsvFile {
         (!is_quoted || self.quotes_all) && (text.is_empty() || self.nulls.iter().any(|own| own.as_bytes() == text))
     }
 
-    fn find_columns(&mut self, header: Option<&Row>, body: &[Row], file: &str, opening: &Opening) -> Result<()> {
+    fn find_columns(&mut self, header: Option<&Row>, body: &[Row], feed: &Feed, opening: &Opening) -> Result<()> {
         let (width, mut scratch) = (header.or(body.first()).map_or(0, |own| own.cells.len()), Vec::new());
         let mut guesses = Vec::new();
         for place in 0..width {
-            let (name, mut guess) =
-                (header.map(|own| String::from_utf8_lossy(&own.cells[place].0)).unwrap_or_default(), Guess::default());
+            let (name, mut guess) = (
+                header
+                    .map(|row| &row.cells[place].0[..])
+                    .map(|name| String::from_utf8_lossy(if self.guards_all { unguarded(name) } else { name }))
+                    .unwrap_or_default(),
+                Guess::default(),
+            );
             let name = if self.is_ours { name.into() } else { name.trim().to_owned() };
             let cells =
                 || body.iter().filter_map(|row| row.cells.get(place)).filter(|(text, own)| !self.is_null(text, *own));
@@ -230,14 +212,25 @@ impl CsvFile {
             .chain(told.iter().copied())
             .collect();
         let (is_comma_likely, mut columns) = (is_comma_likely || habits.contains(&Habit::Comma), Vec::<Column>::new());
+        let mut names = HashSet::new();
         for (place, name, guess) in guesses {
             let (label, is_proven) = (opening.table.label(&name), guess.proof().is_some());
-            if columns.iter().any(|own| own.name == name) {
-                return Err(Error::new(format!("{label} is in {file} twice"), "rename one of them"));
+            if !names.insert(name.clone()) {
+                return Err(Error::new(format!("{label} is in {} twice", feed.name()), "rename one of them"));
             }
             let (spelling, ty) = match guess.verdict(&habits, is_comma_likely) {
                 _ if opening.reading.is_text(&name) => (Spelling::Plain, Type::TEXT),
-                Verdict::Clear(spelling, ty) => (spelling, ty),
+                Verdict::Clear(spelling, ty) => {
+                    if ty == Type::TEXT && !self.is_ours {
+                        let cells = body.iter().filter_map(|row| Some((row.range.start, row.cells.get(place)?)));
+                        let values = cells.filter(|(_, (text, is_quoted))| {
+                            !self.is_null(text, *is_quoted) && !text.trim_ascii().is_empty()
+                        });
+                        let values: Vec<_> = values.map(|(offset, (text, _))| (offset, text.trim_ascii())).collect();
+                        self.concerns.extend(strays::check(feed, &label, &values, self.start)?);
+                    }
+                    (spelling, ty)
+                }
                 Verdict::Ambiguous(habit) => {
                     let message = format!("{label} can be read in two ways, and so stays text");
                     self.concerns.extend((!self.is_ours).then(|| Concern::warning(message, habit.question())));
@@ -254,12 +247,14 @@ impl CsvFile {
             self.fields.push((place, spelling, can_pass));
             columns.push(Column { is_guessed: !self.is_ours, ..Column::new(name, ty) });
         }
+        self.places = Arc::new(columns.iter().map(|column| column.name.clone()).zip(0..).collect());
         self.columns = columns.into();
         Ok(())
     }
 
     fn field(&self, name: &str) -> Option<(usize, Spelling, bool)> {
-        best_match(name, self.columns.iter().zip(&self.fields), |(own, _)| &own.name).map(|(_, field)| *field)
+        let loosely = || best_match(name, 0..self.columns.len(), |&at| &self.columns[at].name);
+        self.places.get(name).copied().or_else(loosely).map(|at| self.fields[at])
     }
 }
 
@@ -274,7 +269,7 @@ impl Contents for CsvFile {
 
     fn pieces(&self, blob: &Blob) -> Result<Vec<Piece>> {
         // To cut a remote file, it would have to be fetched twice.
-        if !self.coding.is_plain() || blob.is_remote() {
+        if !self.coding.is_plain() || blob.is_remote() || !self.marks.is_usual() {
             return Ok(vec![Piece { range: self.start..u64::MAX, ..Piece::whole(blob, self.estimated_rows) }]);
         }
         self.marks.pieces(self.coding.feed(blob, self.start..blob.len, Budget::new(0, 1))?)
@@ -293,9 +288,13 @@ impl Contents for CsvFile {
             let (place, spelling, _) =
                 self.field(&column.name).ok_or_else(|| Error::internal("a column is not in its file"))?;
             let way = match column.ty {
+                _ if (self.guards_all || self.is_ours && column.is_masked)
+                    && column.ty.arrow() == Type::TEXT.arrow() =>
+                {
+                    Way::Guarded
+                }
                 _ if carried.form == Form::Verbatim => Way::Text,
                 Type::Bytes { .. } => Way::Hex,
-                _ if self.is_ours && column.is_masked && column.ty.arrow() == Type::TEXT.arrow() => Way::Guarded,
                 _ if column.ty.arrow() == Type::TEXT.arrow() => Way::Text,
                 _ => Way::Typed(spelling),
             };
@@ -311,7 +310,7 @@ impl Contents for CsvFile {
     }
 
     fn travels_verbatim(&self, column: &Column, _: Budget) -> bool {
-        self.field(&column.name).is_some_and(|(.., can_pass)| can_pass) && !(self.is_ours && column.is_masked)
+        self.field(&column.name).is_some_and(|(.., can_pass)| can_pass)
     }
 }
 
@@ -347,23 +346,29 @@ impl Rows {
                 self.check_width(&fields, width)?;
             }
             for (column, &(place, way)) in self.ways.iter().enumerate() {
-                let text = fields[place].text(row, &mut unquoted);
+                let text = fields[place].text(row, file.marks, &mut unquoted);
                 let value = match way {
-                    _ if file.is_null(text, fields[place].is_quoted) => None,
-                    Way::Text => Some(text),
-                    Way::Guarded => Some(unguarded(text)),
+                    _ if file.is_null(text, fields[place].is_quoted) => Ok(None),
+                    Way::Text => Ok(Some(text)),
+                    Way::Guarded => Ok(Some(unguarded(text))),
                     Way::Hex => {
                         respelled = hex::decode(text).map_err(|_| self.batcher.misfit(column, b"?"))?;
-                        Some(&respelled[..])
+                        Ok(Some(&respelled[..]))
                     }
-                    Way::Typed(_) if text.trim_ascii().is_empty() => None,
+                    Way::Typed(_) if text.trim_ascii().is_empty() => Ok(None),
                     Way::Typed(spelling) => {
                         let plain = spelling.plain(text.trim_ascii(), &mut respelled);
                         let plain = plain.filter(|own| file.is_ours || is_faithful(own, self.batcher.ty(column)));
-                        Some(plain.ok_or_else(|| self.batcher.misfit(column, b"?"))?)
+                        plain.map(Some).ok_or_else(|| self.batcher.misfit(column, b"?"))
                     }
                 };
-                self.batcher.push(column, value)?;
+                let pushed = value.and_then(|value| self.batcher.push(column, value));
+                pushed.map_err(|error| {
+                    match !file.is_ours && error.misfit.is_some() && strays::is_totals_label(text) {
+                        true => strays::totals_row(&self.feed, self.feed.offset, &self.batcher.scan.label(column)),
+                        false => error,
+                    }
+                })?;
             }
             self.feed.consume(length);
             if self.batcher.end_row() {

@@ -154,8 +154,17 @@ impl Feed {
     /// An error about the line that lies so many bytes into [`Self::rest`].
     #[cold]
     pub fn fault(&self, at: usize, what: &str, help: &str) -> Error {
+        self.fault_at(self.offset + at as u64, what, help)
+    }
+
+    pub fn name(&self) -> &str {
+        &self.blob.name
+    }
+
+    /// The same, for a place in the whole text.
+    pub fn fault_at(&self, end: u64, what: &str, help: &str) -> Error {
         let count = || -> Result<usize> {
-            let (end, mut lines) = (self.offset + at as u64, 1);
+            let mut lines = 1;
             let mut again = self.coding.feed(&self.blob, 0..end, self.budget)?;
             while !again.is_done && again.offset < end {
                 again.refill()?;

@@ -22,6 +22,7 @@ pub struct ArrowFile {
     columns: Vec<Column>,
     /// `None` for a stream, which has no list of them.
     batches: Option<u64>,
+    held_bytes: u64,
 }
 
 /// `first` is the place of a batch in a file.
@@ -42,16 +43,51 @@ fn open(
     Ok((Box::new(file), Some(batches)))
 }
 
+/// The size of the largest batch, unpacked. Whatever is damaged is left for the reader to find.
+fn largest_batch(blob: &Blob) -> u64 {
+    let number = |at: u64| Some(i64::from_le_bytes(*blob.bytes(at..at.checked_add(8)?).ok()?.first_chunk()?));
+    // A message has four bytes of ones, and the length of its header.
+    let header_length =
+        |at: u64| number(at).filter(|word| *word as i32 == -1).and_then(|word| u64::try_from(word >> 32).ok());
+    let mut next = [0, 8, 16, 32, 64].into_iter().find(|&at| header_length(at).is_some());
+    let sizes = std::iter::from_fn(|| {
+        let (start, body) = (next? + 8, next? + 8 + header_length(next?)?);
+        let header = blob.bytes(start..body).ok()?;
+        let message = arrow::ipc::root_as_message(&header).ok()?;
+        let length = u64::try_from(message.bodyLength()).ok()?;
+        next = body.checked_add(length);
+        let batch = message.header_as_record_batch().or_else(|| message.header_as_dictionary_batch()?.data());
+        // Each packed buffer starts with its unpacked length.
+        let buffers = batch.filter(|batch| batch.compression().is_some()).and_then(|batch| batch.buffers());
+        let large = buffers.into_iter().flatten().filter(|buffer| buffer.length() > 256).take(if blob.is_remote() {
+            16
+        } else {
+            usize::MAX
+        });
+        let unpacked =
+            large.filter_map(|buffer| u64::try_from(number(body.checked_add_signed(buffer.offset())?)?).ok());
+        Some(unpacked.fold(length, u64::saturating_add))
+    });
+    // Each look at an object store is a request.
+    sizes.take(if blob.is_remote() { 3 } else { usize::MAX }).max().unwrap_or(0)
+}
+
 impl ArrowFile {
     pub fn open(blob: &Blob, opening: &Opening) -> Result<Self> {
+        let held_bytes = largest_batch(blob);
+        opening.budget.admit_whole(held_bytes, || format!("{} has a batch", blob.name))?;
         let (reader, batches) = blob.guarded(TITLE, || open(blob, None, 0))?;
-        Ok(Self { columns: columns_of(&reader.schema(), &opening.table, &blob.name)?, batches })
+        Ok(Self { columns: columns_of(&reader.schema(), &opening.table, &blob.name)?, batches, held_bytes })
     }
 }
 
 impl Contents for ArrowFile {
     fn columns(&self) -> &[Column] {
         &self.columns
+    }
+
+    fn held_bytes(&self) -> u64 {
+        self.held_bytes
     }
 
     fn pieces(&self, blob: &Blob) -> Result<Vec<Piece>> {
@@ -79,8 +115,8 @@ impl Contents for ArrowFile {
         window: Option<Range<usize>>,
         budget: Budget,
     ) -> Result<Reader> {
-        let projection =
-            (0..self.columns.len()).filter(|&own| scan.schema.index_of(&self.columns[own].name).is_ok()).collect();
+        let wanted: std::collections::HashSet<_> = scan.schema.fields().iter().map(|field| field.name()).collect();
+        let projection = (0..self.columns.len()).filter(|&at| wanted.contains(&self.columns[at].name)).collect();
         let (first, end, scan) = (pieces[0].range.start, pieces[pieces.len() - 1].range.end, scan.clone());
         let mut reader = blob.guarded(TITLE, || open(&blob, Some(projection), first))?.0.take((end - first) as usize);
         let whole = std::iter::from_fn(move || blob.guarded(TITLE, || reader.next().transpose()).transpose());

@@ -1,7 +1,9 @@
 //! The formats of files: how each is told, opened and written.
 
 mod csv;
+mod dialect;
 mod feed;
+mod formulas;
 mod ipc;
 mod json;
 mod orc;
@@ -9,6 +11,7 @@ mod parquet;
 mod reading;
 mod records;
 mod spelling;
+mod strays;
 pub(super) mod text_writer;
 mod xlsx;
 
@@ -16,6 +19,7 @@ use std::sync::{Arc, Mutex};
 
 use arrow::array::RecordBatch;
 
+pub use formulas::tell_of_guards;
 pub use parquet::{Cipher, Footers};
 pub use reading::Reading;
 pub use spelling::{is_faithful, joined, plain_type};
@@ -62,6 +66,8 @@ pub struct Opening {
     pub table: TableName,
     /// The table as a manifest has it. Its text is then spelled as we write it.
     pub declared: Option<Arc<Table>>,
+    /// Whether all its texts were kept from starting a formula, and not the masked ones alone.
+    pub guards_all: bool,
     pub reading: Reading,
     pub budget: Budget,
     pub footers: Arc<Mutex<Footers>>,

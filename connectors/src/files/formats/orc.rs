@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use orc_rust::projection::ProjectionMask;
+use orc_rust::statistics::{ColumnStatistics, TypeStatistics};
 use orc_rust::{ArrowReaderBuilder, TimestampPrecision};
 
 use super::Opening;
@@ -31,10 +32,23 @@ impl orc_rust::reader::ChunkReader for Blob {
 pub struct OrcFile {
     columns: Vec<Column>,
     stripes: Vec<Piece>,
+    held_bytes: u64,
+}
+
+fn text_bytes(column: &ColumnStatistics) -> u64 {
+    match column.type_statistics() {
+        Some(TypeStatistics::String { sum, .. } | TypeStatistics::Binary { sum }) => (*sum).max(0) as u64,
+        _ => 0,
+    }
 }
 
 impl OrcFile {
     pub fn open(blob: &Blob, opening: &Opening) -> Result<Self> {
+        let file = blob.on_deep_stack(|| Self::read_footer(blob, opening))?;
+        opening.budget.admit_whole(file.held_bytes, || format!("{} has a stripe", blob.name)).map(|()| file)
+    }
+
+    fn read_footer(blob: &Blob, opening: &Opening) -> Result<Self> {
         let open = || {
             ArrowReaderBuilder::try_new(blob.clone())
                 .map(|own| own.with_timestamp_precision(TimestampPrecision::Microsecond))
@@ -42,17 +56,27 @@ impl OrcFile {
         let (schema, builder) = blob.guarded(TITLE, || open().map(|own| (own.schema(), own)))?;
         let stripes = builder.file_metadata().stripe_metadatas().iter().map(|own| Piece {
             range: own.offset()..own.offset().saturating_add(1),
-            bytes: own.data_length().saturating_mul(4),
+            // Text that compresses well would otherwise come in batches of any size.
+            bytes: own
+                .data_length()
+                .saturating_mul(4)
+                .max(own.column_statistics().iter().map(text_bytes).fold(0, u64::saturating_add)),
             rows: own.number_of_rows(),
             is_counted: true,
         });
-        Ok(Self { columns: columns_of(&schema, &opening.table, &blob.name)?, stripes: stripes.collect() })
+        let held_bytes =
+            builder.file_metadata().stripe_metadatas().iter().map(|stripe| stripe.data_length()).max().unwrap_or(0);
+        Ok(Self { columns: columns_of(&schema, &opening.table, &blob.name)?, stripes: stripes.collect(), held_bytes })
     }
 }
 
 impl Contents for OrcFile {
     fn columns(&self) -> &[Column] {
         &self.columns
+    }
+
+    fn held_bytes(&self) -> u64 {
+        self.held_bytes
     }
 
     fn pieces(&self, _: &Blob) -> Result<Vec<Piece>> {

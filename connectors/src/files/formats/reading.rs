@@ -11,6 +11,9 @@ use crate::{Error, Result};
 pub struct Reading {
     pub format: Option<Format>,
     pub delimiter: Option<u8>,
+    /// `Some(None)` if fields have no quotes.
+    pub quote: Option<Option<u8>>,
+    pub has_backslash_escapes: Option<bool>,
     pub encoding: Option<&'static Encoding>,
     /// Counted from 1. With 0, there is none.
     pub header_row: Option<usize>,
@@ -38,6 +41,16 @@ impl Reading {
                     &[byte] if !b"\"\r\n".contains(&byte) => byte,
                     _ => return Err(wrong("write one ASCII character, or `tab`")),
                 })
+            }
+            ("quote", [text]) => {
+                self.quote = Some(match text.as_bytes() {
+                    b"none" => None,
+                    &[byte] if byte.is_ascii_punctuation() && !b",;\\".contains(&byte) => Some(byte),
+                    _ => return Err(wrong("write one ASCII character, or `none`")),
+                })
+            }
+            ("escape", [word]) => {
+                self.has_backslash_escapes = Some(choose(key, word, &["double", "backslash"])? == "backslash")
             }
             ("encoding", [label]) => {
                 let found = Encoding::for_label_no_replacement(label.as_bytes());

@@ -10,6 +10,11 @@ pub struct Marks {
     pub delimiter: u8,
     /// A line feed, or in a file that has none a carriage return.
     pub terminator: u8,
+    pub quote: Option<u8>,
+    /// As in MySQL's exports, where `\N` is NULL.
+    pub has_backslash_escapes: bool,
+    /// Spaces after a delimiter are no part of the next field.
+    pub skips_spaces: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -17,7 +22,8 @@ pub struct Field {
     start: usize,
     end: usize,
     pub is_quoted: bool,
-    has_quotes: bool,
+    /// Whether its text differs from what is written.
+    has_escapes: bool,
 }
 
 impl Field {
@@ -25,17 +31,32 @@ impl Field {
         self.start == self.end
     }
 
+    pub fn follows_space(self, row: &[u8]) -> bool {
+        row[..self.start - usize::from(self.is_quoted)].ends_with(b" ")
+    }
+
     /// `row` is the text that it was found in.
     #[inline]
-    pub fn text<'a>(self, row: &'a [u8], scratch: &'a mut Vec<u8>) -> &'a [u8] {
+    pub fn text<'a>(self, row: &'a [u8], marks: Marks, scratch: &'a mut Vec<u8>) -> &'a [u8] {
         let mut rest = &row[self.start..self.end];
-        if !self.has_quotes {
+        if !self.has_escapes {
             return rest;
+        } else if rest == br"\N" && !self.is_quoted {
+            return b"";
         }
         scratch.clear();
-        while let Some(at) = memchr::memchr(b'"', rest) {
-            scratch.extend_from_slice(&rest[..=at]);
-            rest = &rest[at + 2..];
+        let quote = marks.quote.filter(|_| self.is_quoted).unwrap_or(b'\\');
+        while let Some(at) = memchr::memchr2(quote, marks.escape(quote), rest) {
+            scratch.extend_from_slice(&rest[..at]);
+            scratch.push(match *rest.get(at + 1).unwrap_or(&rest[at]) {
+                b'n' => b'\n',
+                b'r' => b'\r',
+                b't' => b'\t',
+                b'0' => 0,
+                b'Z' => 0x1a,
+                itself => itself,
+            });
+            rest = rest.get(at + 2..).unwrap_or_default();
         }
         scratch.extend_from_slice(rest);
         scratch
@@ -57,11 +78,33 @@ impl Marks {
                 Ok(length) => return Ok(Some(length).filter(|own| *own > 0)),
                 Err(Stop::Short) => feed.refill()?,
                 Err(Stop::Unclosed(at)) => {
-                    let help = "close it, and write a quote inside a field as two";
+                    let help =
+                        "close it, and write a quote inside a field as two; or set `source.escape` or `source.quote`";
                     return Err(feed.fault(at, "has a quote that is not closed at the end of its field", help));
                 }
             }
         }
+    }
+
+    /// The fields of each whole row of a text. `None` if a quote is left open.
+    pub fn rows_of(self, mut text: &[u8], is_all: bool) -> Option<Vec<(&[u8], Vec<Field>)>> {
+        let (mut rows, mut fields) = (Vec::new(), Vec::new());
+        loop {
+            match self.split(text, is_all, &mut fields) {
+                Ok(0) | Err(Stop::Short) => return Some(rows),
+                Ok(length) => rows.push((text.split_off(..length)?, fields.clone())),
+                Err(Stop::Unclosed(_)) => return None,
+            }
+        }
+    }
+
+    fn escape(self, otherwise: u8) -> u8 {
+        if self.has_backslash_escapes { b'\\' } else { otherwise }
+    }
+
+    /// Whether a row's start can be found without reading all its fields.
+    pub fn is_usual(self) -> bool {
+        self.quote == Some(b'"') && !self.has_backslash_escapes && !self.skips_spaces
     }
 
     #[inline]
@@ -69,15 +112,21 @@ impl Marks {
         fields.clear();
         let mut start = 0;
         loop {
-            let quoted = if text.get(start) == Some(&b'"') { Some(closing(text, start, is_all)?) } else { None };
+            while self.skips_spaces && start > 0 && text.get(start) == Some(&b' ') {
+                start += 1;
+            }
+            let quoted = match self.quote {
+                Some(quote) if text.get(start) == Some(&quote) => Some(self.closing(text, start, is_all)?),
+                _ => None,
+            };
             let from = quoted.map_or(start, |own| own.end + 1);
-            let end = match memchr::memchr2(self.delimiter, self.terminator, &text[from..]) {
-                Some(at) => from + at,
-                None if is_all => text.len(),
+            let (end, has_escapes) = match self.field_end(text, from) {
+                Some(found) => found,
+                None if is_all => (text.len(), self.has_backslash_escapes),
                 None => return Err(Stop::Short),
             };
             let (is_last, mut bare) =
-                (text.get(end) != Some(&self.delimiter), Field { start, end, is_quoted: false, has_quotes: false });
+                (text.get(end) != Some(&self.delimiter), Field { start, end, is_quoted: false, has_escapes });
             while is_last && bare.end > start && text[bare.end - 1] == b'\r' {
                 bare.end -= 1;
             }
@@ -92,7 +141,36 @@ impl Marks {
         }
     }
 
-    /// Cuts all that is left of a feed between rows. Only quotes can hide the end of one.
+    /// With whether a backslash came before it.
+    #[inline]
+    fn field_end(self, text: &[u8], start: usize) -> Option<(usize, bool)> {
+        if !self.has_backslash_escapes {
+            return Some((start + memchr::memchr2(self.delimiter, self.terminator, &text[start..])?, false));
+        }
+        let mut from = start;
+        loop {
+            let at = from + memchr::memchr3(self.delimiter, self.terminator, b'\\', text.get(from..)?)?;
+            if text[at] != b'\\' {
+                return Some((at, from > start));
+            }
+            from = at + 2;
+        }
+    }
+
+    /// The field that the quote at `opening` starts.
+    fn closing(self, text: &[u8], opening: usize, is_all: bool) -> Result<Field, Stop> {
+        let (quote, start, mut from) = (text[opening], opening + 1, opening + 1);
+        loop {
+            let next = text.get(from..).and_then(|rest| memchr::memchr2(quote, self.escape(quote), rest));
+            let end = from + next.ok_or(if is_all { Stop::Unclosed(opening) } else { Stop::Short })?;
+            if text[end] == quote && text.get(end + 1) != Some(&quote) {
+                return Ok(Field { start, end, is_quoted: true, has_escapes: from > start });
+            }
+            from = end + 2;
+        }
+    }
+
+    /// Cuts all that is left of a feed between rows. In a usual file, only quotes can hide the end of one.
     pub fn pieces(self, mut feed: Feed) -> Result<Vec<Piece>> {
         let (mut pieces, mut start, mut rows) = (Vec::new(), feed.offset, 0);
         let (mut is_inside, mut closed_at, mut before) = (false, None, self.terminator);
@@ -129,18 +207,5 @@ impl Marks {
             is_counted: true,
         }));
         Ok(pieces)
-    }
-}
-
-/// The field that the quote at `opening` starts.
-fn closing(text: &[u8], opening: usize, is_all: bool) -> Result<Field, Stop> {
-    let (start, mut from) = (opening + 1, opening + 1);
-    loop {
-        let end = from
-            + memchr::memchr(b'"', &text[from..]).ok_or(if is_all { Stop::Unclosed(opening) } else { Stop::Short })?;
-        if text.get(end + 1) != Some(&b'"') {
-            return Ok(Field { start, end, is_quoted: true, has_quotes: from > start });
-        }
-        from = end + 2;
     }
 }

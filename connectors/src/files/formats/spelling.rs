@@ -161,6 +161,17 @@ pub fn tight_type(text: &[u8]) -> Option<Type> {
     is_faithful(text, &ty).then_some(ty)
 }
 
+/// In any spelling.
+pub fn is_number(text: &[u8]) -> bool {
+    let is_so = |spelling: &Spelling| {
+        spelling
+            .plain(text, &mut Vec::new())
+            .and_then(tight_type)
+            .is_some_and(|ty| matches!(ty, Type::Decimal { .. } | Type::Float { .. }))
+    };
+    SPELLINGS[..3].iter().any(is_so)
+}
+
 /// A tight type with room for the values that have not been seen.
 pub fn roomy(ty: Type) -> Type {
     match ty {

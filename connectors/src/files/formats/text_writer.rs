@@ -7,6 +7,7 @@ use arrow::datatypes::{FieldRef, Schema};
 use flate2::write::GzEncoder;
 
 use super::Format;
+use super::formulas::needs_guard;
 use crate::files::writer::{Blocks, Encoder, Failure, Writing};
 use crate::render::texts;
 use crate::{Column, Form, Load, Result, Table, Type};
@@ -24,6 +25,7 @@ pub struct TextEncoder {
     format: Format,
     load: Load,
     text: Vec<u8>,
+    guarded: u64,
     is_at_start: bool,
 }
 
@@ -34,8 +36,14 @@ impl TextEncoder {
             Some("zstd") => Packer::Zstd(zstd::Encoder::new(out, 0)?),
             _ => Packer::None(out),
         };
-        let mut encoder =
-            Self { packer, format: writing.format, load: load.clone(), text: Vec::new(), is_at_start: true };
+        let mut encoder = Self {
+            packer,
+            format: writing.format,
+            load: load.clone(),
+            text: Vec::new(),
+            guarded: 0,
+            is_at_start: true,
+        };
         encoder.out().write_all(&head(writing.format, load))?;
         Ok(encoder)
     }
@@ -60,8 +68,12 @@ impl Encoder for TextEncoder {
     fn write(&mut self, batch: &RecordBatch) -> Result<(), Failure> {
         let mut text = std::mem::take(&mut self.text);
         text.clear();
-        write_rows(self.format, &self.load, batch, &mut text)?;
+        self.guarded += write_rows(self.format, &self.load, batch, &mut text)?;
         self.append(&text).map(|()| self.text = text)
+    }
+
+    fn guarded_formulas(&self) -> Option<u64> {
+        delimiter(self.format).map(|_| self.guarded)
     }
 
     fn finish(&mut self) -> Result<(), Failure> {
@@ -80,7 +92,8 @@ fn head(format: Format, load: &Load) -> Vec<u8> {
     let mut head = Vec::from(if format == Format::Json { "[" } else { "" });
     if let Some(delimiter) = delimiter(format) {
         for column in load.carried() {
-            write_field(column.name.as_bytes(), delimiter, &mut head);
+            let guard = if needs_guard(column.name.as_bytes()) { "'" } else { "" };
+            write_field(format!("{guard}{}", column.name).as_bytes(), delimiter, &mut head);
             head.push(delimiter);
         }
         head.pop();
@@ -127,19 +140,19 @@ fn delimiter(format: Format) -> Option<u8> {
         .map(|(_, delimiter)| delimiter)
 }
 
-/// In a JSON array, each row starts with a comma.
-pub fn write_rows(format: Format, load: &Load, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
+/// In a JSON array, each row starts with a comma. Returns how many texts it has kept from starting a formula.
+pub fn write_rows(format: Format, load: &Load, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<u64> {
     let columns = load.carried().zip(&load.columns).zip(batch.columns()).map(|((column, carried), values)| {
         let cells =
             if carried.form == Form::Verbatim { values.as_binary().clone() } else { texts(values, &column.ty)?.into() };
         Ok((column, carried.form, cells))
     });
     let columns: Vec<(&Column, Form, BinaryArray)> = columns.collect::<Result<_>>()?;
-    match delimiter(format) {
-        Some(delimiter) => write_delimited(&columns, batch.num_rows(), delimiter, out),
-        None => write_objects(&columns, batch.num_rows(), format == Format::Json, out),
+    if let Some(delimiter) = delimiter(format) {
+        return Ok(write_delimited(&columns, batch.num_rows(), delimiter, out));
     }
-    Ok(())
+    write_objects(&columns, batch.num_rows(), format == Format::Json, out);
+    Ok(0)
 }
 
 fn needs_quotes(text: &[u8], delimiter: u8) -> bool {
@@ -159,31 +172,21 @@ fn write_field(text: &[u8], delimiter: u8, out: &mut Vec<u8>) {
     out.push(b'"');
 }
 
-/// Whether a spreadsheet would run it, or would once the apostrophes before it were gone. A number is safe.
-fn starts_formula(text: &[u8]) -> bool {
-    let rest = &text[text.iter().take_while(|own| matches!(own, b'\'' | b' ')).count()..];
-    match rest {
-        [b'+' | b'-', digits @ ..] => !digits.iter().all(|own| matches!(own, b'0'..=b'9' | b'.')),
-        _ => matches!(rest.first(), Some(b'=' | b'@' | b'\t' | b'\r')),
-    }
-}
-
-/// A masked value as it was before it was kept from starting a formula.
-pub fn unguarded(text: &[u8]) -> &[u8] {
-    text.strip_prefix(b"'").filter(|rest| starts_formula(rest)).unwrap_or(text)
-}
-
-fn write_delimited(columns: &[(&Column, Form, BinaryArray)], rows: usize, delimiter: u8, out: &mut Vec<u8>) {
-    let traits = columns.iter().map(|(column, form, cells)| {
-        let is_guarded = column.is_masked && *form == Form::Neutral && column.ty.arrow() == Type::TEXT.arrow();
-        (cells, is_guarded, !needs_quotes(cells.value_data(), delimiter))
+/// Returns how many texts it has guarded.
+fn write_delimited(columns: &[(&Column, Form, BinaryArray)], rows: usize, delimiter: u8, out: &mut Vec<u8>) -> u64 {
+    let traits = columns.iter().map(|(column, _, cells)| {
+        let is_text = column.ty.arrow() == Type::TEXT.arrow() && column.ty != Type::Numeric;
+        (cells, is_text, !needs_quotes(cells.value_data(), delimiter))
     });
-    let traits: Vec<_> = traits.collect();
+    let (traits, mut guarded): (Vec<_>, _) = (traits.collect(), 0);
     for row in 0..rows {
-        for &(cells, is_guarded, is_bare) in &traits {
+        for &(cells, is_text, is_bare) in &traits {
             match cells.value(row) {
                 _ if cells.is_null(row) => {}
-                text if is_guarded && starts_formula(text) => write_field(&[b"'", text].concat(), delimiter, out),
+                text if is_text && needs_guard(text) => {
+                    write_field(&[b"'", text].concat(), delimiter, out);
+                    guarded += 1;
+                }
                 text if is_bare && !text.is_empty() => out.extend_from_slice(text),
                 text => write_field(text, delimiter, out),
             }
@@ -192,6 +195,7 @@ fn write_delimited(columns: &[(&Column, Form, BinaryArray)], rows: usize, delimi
         out.pop();
         out.push(b'\n');
     }
+    guarded
 }
 
 fn write_objects(columns: &[(&Column, Form, BinaryArray)], rows: usize, is_array: bool, out: &mut Vec<u8>) {

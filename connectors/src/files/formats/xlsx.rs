@@ -6,22 +6,36 @@ use calamine::{DataRef, Reader, Xlsx, XlsxError};
 
 use crate::disk::scratch_file;
 use crate::files::blob::Blob;
-use crate::{Error, Result};
+use crate::{Budget, Error, Result};
+
+/// A sheet may have so many empty cells, and [`EMPTY_FOR_EACH_VALUE`] more for each that is not.
+const EMPTY_CELLS: u64 = 20_000_000;
+const EMPTY_FOR_EACH_VALUE: u64 = 100;
 
 /// Each sheet that has a value, with a private copy of it.
-pub fn sheets(blob: &Blob) -> Result<Vec<(String, Blob)>> {
+pub fn sheets(blob: &Blob, budget: Budget) -> Result<Vec<(String, Blob)>> {
+    let texts = blob.guarded("xlsx", || {
+        let mut parts = zip::ZipArchive::new(blob.reader(0..blob.len, 64 << 10))?;
+        let place = parts
+            .file_names()
+            .position(|name| name.is_ok_and(|name| name.to_lowercase().ends_with("sharedstrings.xml")));
+        place.map_or(Ok(0), |place| parts.by_index_raw(place).map(|part| part.size()))
+    })?;
+    budget.admit_whole(texts, || format!("{} has a list of texts", blob.name))?;
     let mut book = blob.guarded("xlsx", || Xlsx::new(blob.reader(0..blob.len, 64 << 10)))?;
     let mut all = Vec::new();
     for sheet in book.sheets_metadata().to_vec().into_iter().filter(|own| own.typ == calamine::SheetType::WorkSheet) {
-        let mut width = 0;
+        let (name, mut width, mut height, mut values) = (format!("the sheet {} of {}", sheet.name, blob.name), 0, 0, 0);
         blob.guarded("xlsx", || {
-            each_cell(&mut book, &sheet.name, |(_, column), _| {
-                width = width.max(column + 1);
-                Ok(())
+            each_cell(&mut book, &sheet.name, |(row, column), _| {
+                (width, height, values) = (width.max(column + 1), row + 1, values + 1);
             })
         })?;
         if width == 0 {
             continue;
+        } else if u64::from(width) * u64::from(height) > EMPTY_CELLS + EMPTY_FOR_EACH_VALUE * values {
+            let message = format!("{name} reaches to row {height} and column {width}, and is nearly all empty");
+            return Err(Error::new(message, "delete the stray cells far from its table; Ctrl+End finds the last"));
         }
         let (mut out, mut at) = (BufWriter::new(scratch_file(&tempfile::env::temp_dir())?), (0, 0));
         let mut move_to = |out: &mut BufWriter<_>, (row, column): (u32, u32)| {
@@ -29,18 +43,20 @@ pub fn sheets(blob: &Blob) -> Result<Vec<(String, Blob)>> {
                 at = if at.1 + 1 < width { (at.0, at.1 + 1) } else { (at.0 + 1, 0) };
                 out.write_all(if at.1 == 0 { b"\n" } else { b"," })?;
             }
-            std::io::Result::Ok(at.0)
+            std::io::Result::Ok(())
         };
-        let mut last_row = 0;
+        let (mut last_row, mut written) = (0, Ok(()));
         blob.guarded("xlsx", || {
             each_cell(&mut book, &sheet.name, |place, value| {
-                last_row = move_to(&mut out, place)?;
-                write_cell(value, &mut out)
+                if written.is_ok() {
+                    (last_row, written) =
+                        (place.0, move_to(&mut out, place).and_then(|()| write_cell(value, &mut out)));
+                }
             })
         })?;
-        let file = move_to(&mut out, (last_row + 1, 0)).and_then(|_| Ok(out.into_inner()?));
-        let file = file.map_err(|cause| Error::io("keep a copy of a sheet", &cause))?;
-        all.push((sheet.name.clone(), Blob::of_file(&format!("the sheet {} of {}", sheet.name, blob.name), file)?));
+        let file = written.and_then(|()| move_to(&mut out, (last_row + 1, 0))).and_then(|()| Ok(out.into_inner()?));
+        let file = file.map_err(|cause| Error::io("keep a copy of a sheet in `--temp-dir`", &cause))?;
+        all.push((sheet.name.clone(), Blob::of_file(&name, file)?));
     }
     Ok(all)
 }
@@ -48,7 +64,7 @@ pub fn sheets(blob: &Blob) -> Result<Vec<(String, Blob)>> {
 fn each_cell<R: std::io::Read + std::io::Seek>(
     book: &mut Xlsx<R>,
     sheet: &str,
-    mut take: impl FnMut((u32, u32), &DataRef) -> std::io::Result<()>,
+    mut take: impl FnMut((u32, u32), &DataRef),
 ) -> Result<(), XlsxError> {
     const CORNER: (u32, u32) = (1 << 20, 1 << 14);
     let (mut cells, mut last) = (book.worksheet_cells_reader(sheet)?, None);
@@ -57,7 +73,7 @@ fn each_cell<R: std::io::Read + std::io::Seek>(
         if last.replace(place) >= Some(place) || place.0 >= CORNER.0 || place.1 >= CORNER.1 {
             return Err(XlsxError::Unexpected("a cell is out of place"));
         } else if *cell.get_value() != DataRef::Empty {
-            take(place, cell.get_value())?;
+            take(place, cell.get_value());
         }
     }
     Ok(())

@@ -103,8 +103,22 @@ impl Claim for Writing {
                 _ => error.within(format_args!("after {done} tables were committed")),
             })?;
         }
+        let mut warnings = Vec::new();
+        for (log, entry) in self.logs.iter().zip(&manifest.tables) {
+            if !log.would_hide_real_values(entry).unwrap_or(true) {
+                continue;
+            }
+            let subject = format!("the earlier versions of {}, which have unmasked values,", entry.table.name);
+            warnings.push(match log.forget_history(self.store()).await {
+                Ok(()) => Concern::warning(format!("{subject} have been removed"), "nothing need be done"),
+                Err(error) => Concern::warning(
+                    format!("{subject} could not be removed: {error}"),
+                    "run VACUUM on it, retaining 0 hours",
+                ),
+            });
+        }
         self.lease.release().await.ok();
-        Ok(Vec::new())
+        Ok(warnings)
     }
 
     async fn abort(&self, _: bool) -> Result<()> {

@@ -86,6 +86,8 @@ export interface Receipt {
     deleted: number;
     not_found: number;
     changed: number;
+    /** Receipts from before this was counted lack it. */
+    parent_changed?: number;
     still_referenced: number;
   }[];
 }

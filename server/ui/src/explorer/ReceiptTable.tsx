@@ -12,6 +12,7 @@ export function ReceiptTable({ receipt }: { receipt: Receipt }) {
         { title: receipt.status === "done" ? "Deleted" : "To delete", count: (table) => table.deleted },
         { title: "Not found", count: (table) => table.not_found },
         { title: "Changed since", count: (table) => table.changed },
+        { title: "Parent changed", count: (table) => table.parent_changed ?? 0 },
         { title: "Still referenced", count: (table) => table.still_referenced },
       ]}
     />

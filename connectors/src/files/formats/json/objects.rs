@@ -32,6 +32,19 @@ impl Objects {
                 None if self.feed.is_done => return Ok(None),
                 // Its message may quote a value.
                 Some(Err(error)) if self.feed.is_done || !(error.is_eof() || ends_in_number) => {
+                    let line = self.feed.rest().split(|byte| *byte == b'\n').nth(error.line().saturating_sub(1));
+                    let at_fault =
+                        line.and_then(|line| line.get(error.column().saturating_sub(1)..)).unwrap_or_default();
+                    if let Some(word) =
+                        ["NaN", "Infinity"].into_iter().find(|word| at_fault.starts_with(word.as_bytes()))
+                    {
+                        let help = "write null in its place; Python's `json` refuses it with `allow_nan=False`";
+                        return Err(self.feed.fault(
+                            0,
+                            &format!("starts an object with {word}, which JSON does not have"),
+                            help,
+                        ));
+                    }
                     let what = if error.is_data() {
                         "has a value that is no object"
                     } else {

@@ -20,6 +20,7 @@ pub struct Footers {
 struct Brief {
     columns: Arc<[Column]>,
     pieces: Vec<Piece>,
+    held_bytes: u64,
     /// By column.
     is_dictionary: Vec<bool>,
     travels_verbatim: Vec<bool>,
@@ -47,6 +48,7 @@ pub fn open(blob: &Blob, opening: &Opening) -> Result<Arc<dyn Contents>> {
     drop(footers);
     Ok(Arc::new(Brief {
         pieces: file.pieces(blob)?,
+        held_bytes: file.held_bytes,
         is_dictionary: columns.iter().map(|own| file.is_dictionary(&own.name)).collect(),
         travels_verbatim: columns.iter().map(|own| file.travels_verbatim(own, opening.budget)).collect(),
         opening: opening.clone(),
@@ -57,6 +59,10 @@ pub fn open(blob: &Blob, opening: &Opening) -> Result<Arc<dyn Contents>> {
 impl Contents for Brief {
     fn columns(&self) -> &[Column] {
         &self.columns
+    }
+
+    fn held_bytes(&self) -> u64 {
+        self.held_bytes
     }
 
     fn pieces(&self, _: &Blob) -> Result<Vec<Piece>> {

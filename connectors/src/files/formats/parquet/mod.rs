@@ -2,11 +2,14 @@
 
 mod brief;
 mod cipher;
+mod footer;
 mod int96;
+mod julian;
 mod pieces;
 mod verbatim;
 mod writer;
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -16,10 +19,7 @@ use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::basic::{ConvertedType, Encoding};
-use parquet::errors::ParquetError;
-use parquet::file::metadata::{
-    ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
-};
+use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use parquet::file::reader::{ChunkReader, Length};
 
 pub use brief::{Footers, open};
@@ -28,10 +28,12 @@ pub use writer::{COMPRESSIONS, ParquetEncoder};
 
 use super::Opening;
 use crate::files::blob::{Blob, BlobReader};
-use crate::files::data_file::{Contents, Piece, Reader, batch_of, columns_of, conform};
-use crate::{Budget, Column, Error, Form, Result, Scan, Unit};
+use crate::files::data_file::{Contents, MOST_DEPTH, Piece, Reader, batch_of, columns_of, conform, too_deep};
+use crate::{Budget, Column, Error, Form, Result, Scan, Type, Unit};
 
 const TITLE: &str = "Parquet";
+/// The pages of a smaller chunk are no matter to the memory budget.
+const LARGE_CHUNK_BYTES: i64 = 8 << 20;
 
 impl Length for Blob {
     fn len(&self) -> u64 {
@@ -55,6 +57,10 @@ impl ChunkReader for Blob {
 struct ParquetFile {
     footer: ArrowReaderMetadata,
     columns: Arc<[Column]>,
+    /// The first leaf of each column, by its name.
+    leaves: Arc<HashMap<String, usize>>,
+    held_bytes: u64,
+    is_julian: bool,
     is_encrypted: bool,
     is_remote: bool,
 }
@@ -64,22 +70,54 @@ impl ParquetFile {
         let is_encrypted = blob.len > 4 && blob.guarded(TITLE, || blob.bytes(blob.len - 4..blob.len))? == b"PARE"[..];
         let cipher =
             is_encrypted.then(|| opening.reading.cipher.ok_or_else(|| Cipher::missing(&blob.name))).transpose()?;
-        let footer = blob.guarded(TITLE, || {
-            let reader =
-                ParquetMetaDataReader::new().with_decryption_properties(cipher.map(Cipher::decryption).transpose()?);
-            let metadata = reader.parse_and_finish(blob)?;
-            if metadata.row_groups().iter().any(|own| own.num_rows() < 0) {
-                return Err(ParquetError::General("a negative count of rows".into()));
+        let footer = blob.on_deep_stack(|| {
+            let failed = |error| if is_encrypted { Cipher::wrong(&blob.name) } else { error };
+            let metadata = blob.guarded(TITLE, || footer::read(blob, cipher)).map_err(failed)?;
+            // A list or a map takes two steps of a path.
+            if metadata
+                .file_metadata()
+                .schema_descr()
+                .columns()
+                .iter()
+                .any(|leaf| leaf.path().parts().len() > 2 * MOST_DEPTH + 1)
+            {
+                return Err(too_deep(&blob.name));
             }
-            let metadata = if is_encrypted { metadata } else { with_true_row_count(metadata) };
-            ArrowReaderMetadata::try_new(metadata.into(), Default::default())
-        });
-        let footer = footer.map_err(|error| if is_encrypted { Cipher::wrong(&blob.name) } else { error })?;
-        let mut columns = columns_of(footer.schema(), &opening.table, &blob.name)?;
-        for (root, _) in int96::leaves(footer.parquet_schema()) {
+            blob.guarded(TITLE, || ArrowReaderMetadata::try_new(metadata.into(), Default::default())).map_err(failed)
+        })?;
+        let (mut columns, schema) = (columns_of(footer.schema(), &opening.table, &blob.name)?, footer.parquet_schema());
+        for (root, _) in int96::leaves(schema) {
             columns[root].ty = int96::with_unit(&columns[root].ty, Unit::Microsecond);
         }
-        Ok(Self { footer, columns: columns.into(), is_encrypted, is_remote: blob.is_remote() })
+        let (mut held_bytes, mut leaves) = (0, HashMap::new());
+        for (leaf, stored) in schema.columns().iter().enumerate() {
+            let column = &mut columns[schema.get_column_root_idx(leaf)];
+            leaves.entry(column.name.clone()).or_insert(leaf);
+            if stored.converted_type() == ConvertedType::ENUM && column.ty == Type::BYTES {
+                column.ty = Type::TEXT;
+            }
+            let largest = footer
+                .metadata()
+                .row_groups()
+                .iter()
+                .map(|group| group.column(leaf))
+                .max_by_key(|chunk| chunk.uncompressed_size());
+            let large = largest.filter(|chunk| chunk.uncompressed_size() > LARGE_CHUNK_BYTES && !is_encrypted);
+            let bytes = large.map_or(0, |chunk| footer::page_bytes(blob, chunk));
+            let fits =
+                opening.budget.admit_whole(bytes, || format!("{} has a page", opening.table.label(&column.name)));
+            (held_bytes, column.obstacle) = (held_bytes + bytes, column.obstacle.take().or(fits.err().map(Into::into)));
+        }
+        let is_julian = julian::is_used_by(footer.metadata().file_metadata());
+        Ok(Self {
+            footer,
+            columns: columns.into(),
+            leaves: leaves.into(),
+            held_bytes,
+            is_julian,
+            is_encrypted,
+            is_remote: blob.is_remote(),
+        })
     }
 
     /// Smaller row groups are not worth keeping, and their dictionaries show nothing of how often values repeat.
@@ -116,8 +154,12 @@ impl ParquetFile {
         window: Option<Range<usize>>,
         budget: Budget,
     ) -> Result<Reader> {
-        let roots = scan.schema.fields().iter().map(|field| self.footer.schema().index_of(field.name()));
-        let roots: Vec<usize> = roots.collect::<Result<_, _>>().map_err(Error::internal)?;
+        let root = |name: &String| match self.leaves.get(name) {
+            Some(&leaf) => Ok(self.footer.parquet_schema().get_column_root_idx(leaf)),
+            None => self.footer.schema().index_of(name).map_err(Error::internal),
+        };
+        let roots: Vec<usize> = scan.schema.fields().iter().map(|field| root(field.name())).collect::<Result<_>>()?;
+        let is_julian = self.is_julian;
         let groups = &self.footer.metadata().row_groups()[range.clone()];
         let projection = ProjectionMask::roots(self.footer.parquet_schema(), roots.iter().copied());
         let chunks = |group| {
@@ -152,6 +194,14 @@ impl ParquetFile {
         let mut next = move || match blob.guarded(TITLE, || reader.next().transpose())? {
             Some(batch) => {
                 rows_left = rows_left.saturating_sub(batch.num_rows() as u64);
+                let batch = match is_julian {
+                    true => batch_of(
+                        batch.schema(),
+                        batch.columns().iter().map(julian::rebased).collect::<Result<_>>()?,
+                        batch.num_rows(),
+                    )?,
+                    false => batch,
+                };
                 conform(&batch, &scan, budget).map(Some)
             }
             // Pages that end early would otherwise pass for the whole row group.
@@ -164,6 +214,10 @@ impl ParquetFile {
 impl Contents for ParquetFile {
     fn columns(&self) -> &[Column] {
         &self.columns
+    }
+
+    fn held_bytes(&self) -> u64 {
+        self.held_bytes
     }
 
     fn pieces(&self, blob: &Blob) -> Result<Vec<Piece>> {
@@ -192,9 +246,11 @@ impl Contents for ParquetFile {
     }
 
     fn is_dictionary(&self, name: &str) -> bool {
-        let mut leaves = self.footer.parquet_schema().columns().iter();
-        let leaf =
-            leaves.position(|leaf| leaf.path().parts() == [name] && leaf.converted_type() == ConvertedType::UTF8);
+        let is_text = |leaf: &usize| {
+            let stored = &self.footer.parquet_schema().columns()[*leaf];
+            stored.path().parts() == [name] && stored.converted_type() == ConvertedType::UTF8
+        };
+        let leaf = self.leaves.get(name).copied().filter(is_text);
         leaf.filter(|_| self.has_full_groups()).is_some_and(|leaf| {
             self.footer.metadata().row_groups().iter().all(|group| is_all_dictionary(group.column(leaf)))
         })
@@ -202,17 +258,13 @@ impl Contents for ParquetFile {
 
     fn travels_verbatim(&self, column: &Column, budget: Budget) -> bool {
         let is_cut = self.footer.metadata().row_groups().iter().any(|own| pieces::is_cut(own, self.is_remote));
-        !self.is_encrypted && !is_cut && self.has_full_groups() && verbatim::can_pass(self, column, budget)
+        let is_rebased = self.is_julian && matches!(column.ty, Type::Date | Type::Timestamp { .. });
+        !self.is_encrypted
+            && !is_rebased
+            && !is_cut
+            && self.has_full_groups()
+            && verbatim::can_pass(self, column, budget)
     }
-}
-
-/// Some writers leave the footer's total at zero, and the reader would then read nothing.
-fn with_true_row_count(metadata: ParquetMetaData) -> ParquetMetaData {
-    let (file, rows) = (metadata.file_metadata(), metadata.row_groups().iter().map(|group| group.num_rows()).sum());
-    let (writer, pairs) = (file.created_by().map(String::from), file.key_value_metadata().cloned());
-    let file =
-        FileMetaData::new(file.version(), rows, writer, pairs, file.schema_descr_ptr(), file.column_orders().cloned());
-    ParquetMetaData::new(file, metadata.into_builder().take_row_groups())
 }
 
 /// Whether all pages hold indexes into the chunk's dictionary.
@@ -245,7 +297,7 @@ fn wanted_fields(
 ) -> Result<Vec<FieldRef>> {
     let mut fields: Vec<FieldRef> = file.footer.schema().fields().iter().map(castable).collect();
     for (&root, field) in roots.iter().zip(scan.schema.fields()) {
-        if crate::Type::of(&fields[root]).is_some_and(|ty| ty.arrow() == DataType::Utf8 && ty != crate::Type::Null) {
+        if Type::of(&fields[root]).is_some_and(|ty| ty.arrow() == DataType::Utf8 && ty != Type::Null) {
             fields[root] = Arc::new(fields[root].as_ref().clone().with_data_type(field.data_type().clone()));
         }
     }

@@ -28,7 +28,10 @@ fn own_schema(column: &Column) -> Result<SchemaDescriptor> {
 }
 
 fn leaf_of(file: &ParquetFile, column: &Column) -> Option<usize> {
-    file.footer.parquet_schema().columns().iter().position(|leaf| leaf.path().parts() == [column.name.as_str()])
+    file.leaves
+        .get(&column.name)
+        .copied()
+        .filter(|&leaf| file.footer.parquet_schema().column(leaf).path().parts().len() == 1)
 }
 
 /// Whether a file holds the column just as we would write it, in row groups that fit in memory.

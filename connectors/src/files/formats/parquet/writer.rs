@@ -19,6 +19,8 @@ use crate::files::writer::{Blocks, Encoder, Failure, Writing};
 use crate::{Budget, Form, Load};
 
 const ROW_GROUP_ROWS: usize = 128 << 10;
+/// What the encoder of a dictionary takes before its first value.
+const DICTIONARY_BYTES: usize = 128 << 10;
 const SAMPLE_ROWS: usize = 4096;
 
 /// Encodes columns into row groups, beside those that come already encoded.
@@ -47,10 +49,12 @@ impl ParquetEncoder {
     /// `sample` shows what the values are like.
     pub fn new(out: Blocks, load: &Load, sample: Option<&RecordBatch>, writing: Writing) -> Written<Self> {
         let (schema, budget) = (load.schema(), writing.budget);
-        let properties = Some(match (properties(sample, writing.compression), writing.cipher) {
-            (properties, Some(cipher)) => properties.with_file_encryption_properties(cipher.encryption()?).build(),
-            (properties, None) => properties.build(),
-        });
+        let has_room = load.columns.len() * DICTIONARY_BYTES < 2 * budget.write_buffer_bytes();
+        let properties =
+            Some(match (properties(sample, writing.compression).set_dictionary_enabled(has_room), writing.cipher) {
+                (properties, Some(cipher)) => properties.with_file_encryption_properties(cipher.encryption()?).build(),
+                (properties, None) => properties.build(),
+            });
         let (file, factory) = ArrowWriter::try_new(out, schema.clone(), properties)?.into_serialized_writer()?;
         let is_verbatim = load.columns.iter().map(|own| own.form == Form::Verbatim).collect();
         Ok(Self { file, factory, schema, is_verbatim, budget, leaves: Vec::new(), rows: 0 })

@@ -1,0 +1,85 @@
+//! Finds how the rows and fields of a delimited file are marked.
+
+use super::feed::{Feed, SAMPLE_BYTES};
+use super::records::{Field, Marks};
+use super::spelling::tight_type;
+use super::{Format, Opening};
+use crate::{Concern, Result};
+
+pub fn marks(feed: &mut Feed, format: Format, opening: &Opening, concerns: &mut Vec<Concern>) -> Result<Marks> {
+    while !feed.is_done && feed.rest().len() < SAMPLE_BYTES {
+        feed.refill()?;
+    }
+    let (start, is_ours) = (&feed.rest()[..feed.rest().len().min(16 << 10)], opening.declared.is_some());
+    let terminator = if start.contains(&b'\r') && !start.contains(&b'\n') && !is_ours { b'\r' } else { b'\n' };
+    // Excel's own way to name the delimiter.
+    let named = start
+        .strip_prefix(b"sep=")
+        .filter(|rest| matches!(rest.get(1), Some(b'\r' | b'\n')) && !is_ours)
+        .map(|rest| rest[0]);
+    let sniffed = || {
+        let lines =
+            &start[..start.iter().rposition(|own| *own == terminator).filter(|_| !feed.is_done).unwrap_or(start.len())];
+        let sniffed = csv_nose::Sniffer::new().quote(csv_nose::Quote::Some(b'"')).sniff_bytes(lines).ok()?;
+        Some(sniffed.dialect.delimiter).filter(|own| b",;\t|".contains(own))
+    };
+    let delimiter = match format {
+        Format::Xlsx => b',',
+        _ if let Some(told) = opening.reading.delimiter.or(named) => told,
+        Format::Tsv => b'\t',
+        _ => (!is_ours).then(sniffed).flatten().unwrap_or(b','),
+    };
+    if named.is_some() {
+        feed.consume(start.iter().position(|own| *own == terminator).map_or(start.len(), |end| end + 1));
+    }
+    let usual = Marks { delimiter, terminator, quote: Some(b'"'), has_backslash_escapes: false, skips_spaces: false };
+    Ok(if is_ours || format == Format::Xlsx { usual } else { quoting(usual, feed, opening, concerns) })
+}
+
+/// The usual marks, unless the flow or the file's start shows others.
+fn quoting(usual: Marks, feed: &Feed, opening: &Opening, concerns: &mut Vec<Concern>) -> Marks {
+    let (reading, sample) = (&opening.reading, feed.rest());
+    let rows_by = |marks: Marks| marks.rows_of(sample, feed.is_done);
+    let has_backslash_escapes = reading.has_backslash_escapes.unwrap_or(false);
+    let mut marks = Marks { quote: reading.quote.unwrap_or(usual.quote), has_backslash_escapes, ..usual };
+    let mut tell = |what: &str, key: &str| {
+        let message = format!("{} is read {what}", feed.name());
+        concerns.push(Concern::warning(message, format!("if that is wrong, set `source.{key}`")));
+    };
+    let has = |bytes: &[u8]| memchr::memmem::find(sample, bytes).is_some();
+    let spaced = has(&[marks.delimiter, b' ']);
+    let variants = |marks: Marks| [Marks { skips_spaces: spaced, ..marks }, marks];
+    let is_readable = |marks: Marks| variants(marks).into_iter().any(|marks| rows_by(marks).is_some());
+    let single = Marks { quote: Some(b'\''), ..marks };
+    let has_single_quotes = |marks: Marks| rows_by(marks).is_some_and(|rows| has_all_text_in_quotes(&rows, marks));
+    if reading.quote.is_none()
+        && has(b"'")
+        && variants(single)
+            .into_iter()
+            .flat_map(|marks| [marks, Marks { has_backslash_escapes: true, ..marks }])
+            .any(has_single_quotes)
+    {
+        marks = single;
+        tell("with single quotes around its fields", "quote");
+    }
+    let escaped = Marks { has_backslash_escapes: true, ..marks };
+    let may_escape = reading.has_backslash_escapes.is_none() && marks.quote.is_some_and(|quote| has(&[b'\\', quote]));
+    if may_escape && rows_by(variants(marks)[0]).is_none() && is_readable(escaped) {
+        marks = escaped;
+        tell("with backslashes as escapes", "escape");
+    }
+    let is_spaced = |(row, fields): &(&[u8], Vec<Field>)| {
+        fields[1..].iter().all(|field| field.is_empty() || field.follows_space(row))
+    };
+    let is_all_spaced = spaced && rows_by(variants(marks)[0]).is_some_and(|rows| rows.iter().all(is_spaced));
+    Marks { skips_spaces: is_all_spaced, ..marks }
+}
+
+/// Below the header, some field is in quotes, and all that are not are numbers, dates or the like.
+fn has_all_text_in_quotes(rows: &[(&[u8], Vec<Field>)], marks: Marks) -> bool {
+    let (fields, mut scratch) =
+        (|| rows.iter().skip(1).flat_map(|(row, fields)| fields.iter().map(move |field| (*row, *field))), Vec::new());
+    let is_value = |text: &[u8]| text.is_empty() || text.eq_ignore_ascii_case(b"null") || tight_type(text).is_some();
+    fields().all(|(row, field)| field.is_quoted || is_value(field.text(row, marks, &mut scratch).trim_ascii()))
+        && fields().any(|(_, field)| field.is_quoted)
+}

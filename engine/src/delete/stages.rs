@@ -1,0 +1,127 @@
+//! The scratch tables of a delete, and the conditions on their rows. Each archived row has a number there.
+
+use veilflow_connectors::{Batches, Editor, Endpoint, Error, Load, ROW_ID, Result, RowSet, Table, equal, quote};
+
+use super::scope::{Referrer, Scope, number_column, numbers_as_batches};
+
+/// The most staged rows whose numbers one query gives.
+const QUERY_ROWS: u64 = 200_000;
+
+pub struct Stages<'a> {
+    pub editor: Box<dyn Editor>,
+    pub scope: &'a Scope,
+    /// By table.
+    pub names: Vec<String>,
+    /// A stage of numbers alone.
+    marks: String,
+}
+
+impl<'a> Stages<'a> {
+    pub async fn open(endpoint: &dyn Endpoint, scope: &'a Scope) -> Result<Self> {
+        let (mut editor, mut names, mut marks) = (endpoint.open_editor().await?, Vec::new(), String::new());
+        for doomed in &scope.tables {
+            let stage = editor.add_stage(&doomed.table, &doomed.load).await;
+            names.push(stage.map_err(|error| error.within(&doomed.table.name))?);
+        }
+        if let Some(doomed) = scope.tables.first() {
+            let primary_key =
+                Some(veilflow_connectors::UniqueKey { columns: vec![ROW_ID.into()], ..Default::default() });
+            let numbers = Table { columns: vec![number_column()], primary_key, ..Table::default() };
+            marks = editor.add_stage(&doomed.table, &Load::of(numbers)).await?;
+        }
+        Ok(Self { editor, scope, names, marks })
+    }
+
+    pub async fn fill(&mut self, table: usize, rows: Batches) -> Result<u64> {
+        let filled = self.editor.fill(&self.names[table], rows).await;
+        filled.map_err(|error| error.within(&self.scope.tables[table].table.name))
+    }
+
+    /// Whether the table has a staged row: by its key alone, and with every value as it was.
+    pub fn found(&self, table: usize) -> [String; 2] {
+        let (doomed, stage) = (&self.scope.tables[table], &self.names[table]);
+        let on = equal("veilflow_t", stage, doomed.key.iter().zip(&doomed.key));
+        let by_key = format!("SELECT 1 FROM {} veilflow_t WHERE {on}", self.editor.table(&doomed.table));
+        let same = doomed.table.columns.iter().map(|column| {
+            let name = quote(&column.name);
+            format!(" AND {}", self.editor.same(column, &format!("veilflow_t.{name}"), &format!("{stage}.{name}")))
+        });
+        [format!("EXISTS ({by_key})"), format!("EXISTS ({by_key}{})", same.collect::<String>())]
+    }
+
+    /// A FROM clause of the child's table, and whether a row of it refers to a staged row that is known as `stage`.
+    /// It leaves the referrer's `when` aside.
+    pub fn reference(&self, parent: usize, stage: &str, referrer: &Referrer) -> (String, String) {
+        let (table, alias) = (&self.scope.tables[parent].table, quote(&referrer.child.name.name));
+        let pairs = referrer.columns.iter().filter_map(|(ours, theirs)| {
+            let column = &table.columns[table.column_index(theirs)?];
+            Some(self.editor.refers(&format!("{alias}.{}", quote(ours)), &format!("{stage}.{}", quote(theirs)), column))
+        });
+
+        (format!("{} {alias}", self.editor.table(&referrer.child)), pairs.collect::<Vec<_>>().join(" AND "))
+    }
+
+    /// The numbers of the staged rows that meet a condition.
+    pub async fn numbers(&mut self, table: usize, condition: &str) -> Result<RowSet> {
+        let (stage, number) = (self.names[table].clone(), quote(ROW_ID));
+        let sql = format!("SELECT {number}, 0 FROM {stage} WHERE {condition} AND {number}");
+        Ok(self.in_ranges(&stage, &sql).await?.into_iter().map(|(number, _)| number).collect())
+    }
+
+    /// The number of each staged row of `children` that refers to a staged row of `parents`, with that row's.
+    pub async fn links(&mut self, children: &[usize], parents: &[usize]) -> Result<Vec<(u64, u64)>> {
+        let (scope, number, mut links) = (self.scope, quote(ROW_ID), Vec::new());
+        for (parent, referrer) in parents
+            .iter()
+            .flat_map(|&parent| scope.tables[parent].referrers.iter().map(move |referrer| (parent, referrer)))
+        {
+            let Some(child) = referrer.place.filter(|place| children.contains(place)) else { continue };
+            let ((from, refers), key) = (self.reference(parent, "veilflow_p", referrer), &scope.tables[child].key);
+            let (ours, theirs) = (self.names[child].clone(), &self.names[parent]);
+            // Beside a stage, the names in a `when` would be ambiguous.
+            let from = match &referrer.when {
+                Some(when) => format!("(SELECT * FROM {from} WHERE {when}) {}", quote(&referrer.child.name.name)),
+                None => from,
+            };
+            let is_staged = equal("veilflow_c", &quote(&referrer.child.name.name), key.iter().zip(key));
+            let sql = format!(
+                "SELECT veilflow_c.{number}, veilflow_p.{number} FROM {theirs} veilflow_p, {from}, {ours} veilflow_c \
+                 WHERE {refers} AND {is_staged} AND veilflow_c.{number}"
+            );
+            links.extend(self.in_ranges(&ours, &sql).await?);
+        }
+        Ok(links)
+    }
+
+    /// The pairs of numbers that a query gives. It ends with the number of a row of `stage`, for a range to follow.
+    async fn in_ranges(&mut self, stage: &str, sql: &str) -> Result<Vec<(u64, u64)>> {
+        let pair = |row: &Vec<String>| row[0].parse::<u64>().ok().zip(row[1].parse::<u64>().ok());
+        let ends = self.editor.texts(&format!("SELECT min({0}), max({0}) FROM {stage}", quote(ROW_ID)), 2).await?;
+        let mut pairs = Vec::new();
+        for first in ends.iter().filter_map(pair).flat_map(|(first, last)| (first..=last).step_by(QUERY_ROWS as usize))
+        {
+            for row in self.editor.texts(&format!("{sql} BETWEEN {first} AND {}", first + QUERY_ROWS - 1), 2).await? {
+                pairs.push(pair(&row).ok_or_else(|| Error::internal("a staged row has no number"))?);
+            }
+        }
+        Ok(pairs)
+    }
+
+    /// Returns the condition that a staged row has one of these numbers. It holds until the next call.
+    pub async fn mark(&mut self, numbers: &RowSet) -> Result<String> {
+        self.editor.fill(&self.marks, numbers_as_batches(numbers.clone())).await?;
+        Ok(format!("{0} IN (SELECT veilflow_m.{0} FROM {1} veilflow_m)", quote(ROW_ID), self.marks))
+    }
+}
+
+/// The numbers, and all that links lead to from them.
+pub fn reach(mut numbers: RowSet, mut links: Vec<(u64, u64)>) -> RowSet {
+    links.sort_unstable();
+    let mut pending: Vec<u64> = numbers.iter().collect();
+    while let Some(number) = pending.pop() {
+        let onward =
+            links[links.partition_point(|(from, _)| *from < number)..].iter().take_while(|(from, _)| *from == number);
+        pending.extend(onward.map(|(_, to)| *to).filter(|to| numbers.insert(*to)));
+    }
+    numbers
+}

@@ -1,0 +1,143 @@
+//! Gives a constant, or other text, the type that it is compared with. DataFusion would round it, or refuse.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, FixedSizeBinaryArray};
+use arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{ColumnarValue, Expr, Volatility, cast, create_udf, lit};
+use veilflow_connectors::{Dialect, Error, Result, Type, literal, texts};
+
+use super::oracle::{Oracle, Question};
+use super::origin::Scope;
+use crate::to_datafusion;
+
+/// A function of one argument.
+pub fn call(
+    name: &str,
+    [from, to]: [DataType; 2],
+    argument: Expr,
+    apply: impl Fn(&ArrayRef) -> Result<ArrayRef> + Send + Sync + 'static,
+) -> Expr {
+    let body = move |arguments: &[ColumnarValue]| {
+        apply(&ColumnarValue::values_to_arrays(arguments)?[0]).map(ColumnarValue::Array).map_err(to_datafusion)
+    };
+    create_udf(name, vec![from], to, Volatility::Immutable, Arc::new(body)).call(vec![argument])
+}
+
+pub fn uuid_as_text(uuid: Expr) -> Expr {
+    call("uuid_as_text", [Type::Uuid.arrow(), DataType::Utf8], uuid, |values| Ok(Arc::new(texts(values, &Type::Uuid)?)))
+}
+
+fn text_as_uuid(text: Expr) -> Expr {
+    call("text_as_uuid", [DataType::Utf8, Type::Uuid.arrow()], text, |values| {
+        let parse = |text: &str| {
+            let digits = text.replace(['-', '{', '}'], "");
+            let number = u128::from_str_radix(&digits, 16).ok().filter(|_| digits.len() == 32);
+            number.map(u128::to_be_bytes).ok_or_else(|| {
+                Error::new("a text that is compared with a UUID is not one", "correct it, or cast the UUID to text")
+            })
+        };
+        let parsed: Vec<_> =
+            values.as_string::<i32>().iter().map(|text| text.map(parse).transpose()).collect::<Result<_>>()?;
+        Ok(Arc::new(
+            FixedSizeBinaryArray::try_from_sparse_iter_with_size(parsed.into_iter(), 16).map_err(Error::internal)?,
+        ))
+    })
+}
+
+/// The text of a constant that is a number or a text.
+fn spelled(expr: &Expr) -> Option<String> {
+    match expr {
+        Expr::Literal(value, _) if !value.is_null() => match value {
+            ScalarValue::Utf8(text) => text.clone(),
+            number if number.data_type().is_numeric() => Some(
+                texts(
+                    &number.to_array().ok()?,
+                    &Type::of(&arrow::datatypes::Field::new("", number.data_type(), true))?,
+                )
+                .ok()?
+                .value(0)
+                .into(),
+            ),
+            _ => None,
+        },
+        Expr::Negative(inner) => spelled(inner).map(|digits| format!("-{digits}")),
+        _ => None,
+    }
+}
+
+/// A constant as a database reads it.
+pub fn as_sql(expr: &Expr) -> Option<String> {
+    let is_text = matches!(expr, Expr::Literal(ScalarValue::Utf8(_), _));
+    spelled(expr).map(|text| if is_text { literal(&text) } else { text })
+}
+
+/// The digits before and after the point of a plain number.
+pub fn digits(text: &str) -> Option<(usize, usize)> {
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let whole = whole.strip_prefix('-').unwrap_or(whole);
+    let is_plain = !whole.is_empty() && whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());
+    is_plain.then_some((whole.len(), fraction.len()))
+}
+
+/// Fits `others` to `subject`, which they are compared with.
+pub fn fit(subject: &mut Expr, others: Vec<&mut Expr>, scope: Scope, oracle: &mut Oracle) {
+    let Some(ty) = scope.type_of(subject).filter(|_| spelled(subject).is_none()) else { return };
+    let origin = scope.origin(subject);
+    for other in others {
+        let (text, is_text) = (spelled(other), scope.type_of(other) == Some(Type::TEXT));
+        *other = match (&ty, text) {
+            (Type::Uuid, _) if is_text => text_as_uuid(other.clone()),
+            (Type::Float { bits }, Some(text)) if let Ok(number) = text.parse::<f64>() => {
+                if is_text && *bits == 32 && origin.iter().any(|origin| origin.dialect() == Some(Dialect::Postgres)) {
+                    lit(number as f32)
+                } else {
+                    lit(number)
+                }
+            }
+            (Type::Decimal { .. } | Type::Integer { .. }, Some(text))
+                if is_text && let Some((whole, fraction)) = digits(&text) =>
+            {
+                cast(lit(text), Type::exact(whole, fraction).arrow())
+            }
+            // MySQL compares a day as its first moment. DataFusion cuts the time off, as PostgreSQL does.
+            (Type::Date, Some(text))
+                if is_text
+                    && text.len() > 10
+                    && origin.iter().any(|origin| origin.dialect() == Some(Dialect::MySql)) =>
+            {
+                cast(lit(text), DataType::Timestamp(arrow::datatypes::TimeUnit::Microsecond, None))
+            }
+            (Type::Date, Some(text)) if let Some(sign) = infinity(&text) => {
+                lit(ScalarValue::Date32(Some(sign as i32 * i32::MAX)))
+            }
+            (Type::Timestamp { zone, .. }, Some(text)) if is_text => {
+                let asks = origin.clone().filter(|origin| {
+                    zone.is_some() && matches!(origin.dialect(), Some(Dialect::Postgres | Dialect::MySql))
+                });
+                let instant = match infinity(&text) {
+                    Some(sign) => Some(sign * i64::MAX),
+                    None => asks.and_then(|origin| {
+                        oracle.answer(Question::Instant(origin, text.clone())).values().next().copied()
+                    }),
+                };
+                // In nanoseconds, as DataFusion would have it, many stored times are out of range.
+                let zone = zone.as_deref().map(Arc::from);
+                match (instant, &ty) {
+                    (Some(_), _) => lit(ScalarValue::TimestampMicrosecond(instant, zone)),
+                    (_, Type::Timestamp { unit: veilflow_connectors::Unit::Nanosecond, .. }) => continue,
+                    _ => cast(lit(text), DataType::Timestamp(arrow::datatypes::TimeUnit::Microsecond, zone)),
+                }
+            }
+            _ => continue,
+        };
+    }
+}
+
+fn infinity(text: &str) -> Option<i64> {
+    [("infinity", 1), ("-infinity", -1)]
+        .into_iter()
+        .find(|(word, _)| text.eq_ignore_ascii_case(word))
+        .map(|(_, sign)| sign)
+}

@@ -1,0 +1,46 @@
+//! Has a query filter and sort as its source's database would. DataFusion compares text by its bytes, and knows
+//! nothing of collations, enums or the types that come as text, so the database is asked about those values.
+
+mod constants;
+mod oracle;
+mod origin;
+mod rewrite;
+
+use datafusion::common::config::ConfigOptions;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::prelude::{SQLOptions, SessionContext};
+use datafusion::sql::parser::Statement;
+use veilflow_connectors::{Budget, Dialect, Error, Result, Source};
+
+use crate::{from_datafusion, sql_limits};
+pub use constants::digits;
+use oracle::Oracle;
+
+/// Reads constants and orders NULL as this source does.
+pub fn configure_for(source: &dyn Source, options: &mut ConfigOptions) {
+    let dialect = source.finder().map(|finder| finder.dialect());
+    options.sql_parser.map_string_types_to_utf8view = false;
+    options.sql_parser.parse_float_as_decimal = true;
+    if matches!(dialect, Some(Dialect::MySql | Dialect::Sqlite | Dialect::SqlServer | Dialect::Hive)) {
+        options.sql_parser.default_null_ordering = "nulls_min".into();
+    }
+}
+
+/// The query can change nothing, and name no file.
+pub async fn plan_query(context: &SessionContext, sql: &str, budget: Budget) -> Result<LogicalPlan> {
+    sql_limits::check_size(sql).map_err(Error::from)?;
+    let state = context.state();
+    let mut statement =
+        state.sql_to_statement(sql, &state.config_options().sql_parser.dialect).map_err(from_datafusion)?;
+    if let Statement::Statement(statement) = &mut statement {
+        sql_limits::keep_cases_linear(&mut **statement);
+    }
+    let plan = state.statement_to_plan(statement).await.map_err(from_datafusion)?;
+    let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
+    read_only.verify_plan(&plan).map_err(from_datafusion)?;
+    // The first pass only gathers the questions.
+    let mut oracle = Oracle::default();
+    rewrite::exactly(plan.clone(), &mut oracle).map_err(from_datafusion)?;
+    oracle.ask(budget).await?;
+    rewrite::exactly(plan, &mut oracle).map_err(from_datafusion)
+}
