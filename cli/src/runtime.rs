@@ -8,13 +8,20 @@ use crate::output::{Failure, say, say_findings};
 /// Less than the ten seconds after which container runtimes kill.
 const GRACE: std::time::Duration = std::time::Duration::from_secs(8);
 
+/// Enough for the deepest SQL that is accepted. Only what is used takes memory.
+const STACK_BYTES: usize = 32 << 20;
+
 /// Hands `work` a token that a signal cancels.
 pub fn block_on<T>(
     threads: usize,
     work: impl AsyncFnOnce(&CancellationToken) -> Result<T, Failure>,
 ) -> Result<T, Failure> {
     let threads = threads.min(Options::default().threads);
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .thread_stack_size(STACK_BYTES)
+        .enable_all()
+        .build();
     let runtime = runtime
         .map_err(|cause| Failure::failed(format!("cannot start threads: {cause}"), "try a smaller `--threads`"))?;
     let outcome = runtime.block_on(async { work(&cancel_on_signal()).await });
@@ -59,7 +66,7 @@ fn cancel_on_signal() -> CancellationToken {
                 tokio::spawn(async {
                     tokio::time::sleep(GRACE).await;
                     say(
-                        "error: interrupted, and a server is not answering\n  help: the next run clears what is left; if this one was committing, `veilflow verify` tells whether it did",
+                        "error: interrupted, and still waiting for a server\n  help: the next run clears what is left; if this one was committing, `veilflow verify` tells whether it did",
                     );
                     std::process::exit(1);
                 });

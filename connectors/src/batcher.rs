@@ -10,6 +10,8 @@ use crate::{Budget, Error, Form, Result, Scan, Type};
 /// The next type to try for a text that this one does not hold. Types only ever widen, so the trying ends.
 pub type Widen = fn(&Type, &[u8]) -> Option<Type>;
 
+const BYTES_OF_A_COLUMN: usize = 512;
+
 pub struct Batcher {
     pub scan: Scan,
     decoders: Vec<Decoder>,
@@ -27,7 +29,9 @@ impl Batcher {
             Form::Verbatim => Decoder::new(Type::BYTES),
             Form::Neutral => Decoder::new(scan.table.columns[carried.column].ty.clone()),
         });
-        let (largest_value, most_bytes) = (budget.largest_value(), budget.batch_bytes());
+        // Each column of a batch has a cost of its own, which the rows of a very wide table must outweigh.
+        let most_bytes = budget.batch_bytes().max(BYTES_OF_A_COLUMN * scan.columns.len());
+        let largest_value = budget.largest_value();
         Self { decoders: decoders.collect(), scan, widen, budget, largest_value, most_bytes, rows: 0, bytes: 0 }
     }
 

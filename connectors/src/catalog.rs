@@ -300,6 +300,9 @@ pub struct Native {
     pub default: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub generated: Option<String>,
+    /// For `money`, how many digits it has after its point, unless that is two.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub money_digits: Option<u8>,
     /// Whether the source can hand over stored values that another server of its system takes as they are.
     #[serde(skip)]
     pub travels_verbatim: bool,

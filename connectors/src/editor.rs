@@ -62,6 +62,11 @@ pub trait Editor: Send {
         vec![format!("INSERT INTO {} ({columns}) SELECT {columns} FROM {stage}", self.table(table))]
     }
 
+    /// Has the session fail soon where it would wait for a lock, if the system can.
+    async fn prepare_to_delete(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Keeps keys and triggers from acting on this session's changes, as far as it may. Returns whether keys are off.
     async fn become_replica(&mut self) -> Result<bool>;
 

@@ -66,6 +66,6 @@ pub use target::{
     ChunkPlace, Committed, Demand, Finished, Receipt, Staging, Target, TargetAbilities, Test, Verdict, WrittenFile,
     total_rows,
 };
-pub use tokens::first_word;
+pub use tokens::{first_word, words_of};
 pub use types::{Type, Unit};
 pub use work::{Load, LoadOptions, Mode, RunStamp, Tally, Work, run_id};

@@ -33,7 +33,7 @@ pub trait Source: Send + Sync {
 
     fn catalog(&self) -> &Catalog;
 
-    /// Makes text of those of these columns whose stored values no neutral type holds, so that they can be compared.
+    /// Makes text of those of these columns whose stored values their neutral type would not give back.
     async fn spell_out(&self, _table: &mut Table, _columns: &[usize]) -> Result<()> {
         Ok(())
     }

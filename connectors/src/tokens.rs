@@ -16,6 +16,8 @@ fn lexer(others: &str) -> Regex {
 pub static STANDARD: LazyLock<Regex> = LazyLock::new(|| lexer(""));
 pub static SQLITE: LazyLock<Regex> = LazyLock::new(|| lexer(r"`(?:[^`]|``)*`|\[[^\]]*\]|"));
 pub static BACKTICKED: LazyLock<Regex> = LazyLock::new(|| lexer("`(?:[^`]|``)*`|"));
+/// MySQL's, in the mode `NO_BACKSLASH_ESCAPES`.
+pub static BACKTICKED_COMMENTED: LazyLock<Regex> = LazyLock::new(|| lexer(r"`(?:[^`]|``)*`|#[^\n]*\n|"));
 /// MySQL's, in which a backslash escapes, `#` starts a comment, and `--` starts one only before a space.
 pub static BACKTICKED_ESCAPED: LazyLock<Regex> =
     LazyLock::new(|| lexer(r#"`(?:[^`]|``)*`|'(?:[^'\\]|\\.|'')*'|"(?:[^"\\]|\\.|"")*"|#[^\n]*\n|--+[^\s'"`-]|"#));
@@ -36,6 +38,11 @@ pub fn tokens<'a>(lexer: &Regex, sql: &'a str) -> Vec<Token<'a>> {
 /// In lower case.
 pub fn first_word(sql: &str) -> String {
     tokens(&STANDARD, sql).into_iter().find(|token| !token.is(";")).map(Token::value).unwrap_or_default()
+}
+
+/// Without quotes, and in lower case.
+pub fn words_of(sql: &str) -> Vec<String> {
+    tokens(&BACKTICKED, sql).into_iter().map(|token| token.value().to_lowercase()).collect()
 }
 
 impl Token<'_> {

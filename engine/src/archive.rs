@@ -16,7 +16,7 @@ impl Job {
         cancel: &CancellationToken,
     ) -> Result<Report, RunError> {
         self.check_for_archive().await.map_err(RunError::refused)?;
-        self.is_archive = true;
+        self.plan_as_archive().await?;
         self.scan_for_leaks(cancel).await?;
         let mut report = self.run(progress, cancel).await?;
         let (plan, target) = (&self.plan, &self.plan.targets[0]);

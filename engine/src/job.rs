@@ -31,7 +31,6 @@ pub struct Job {
     /// The rows of a subset, once they are known. They hold for any plan of this snapshot.
     selection: Option<Selection>,
     is_bound: bool,
-    pub(crate) is_archive: bool,
     pub(crate) key: Key,
     /// Whether the key is the user's, or has made a copy.
     has_key: bool,
@@ -62,6 +61,7 @@ impl Opened {
         let key = options.key.clone().map_or_else(Key::random, Ok).map_err(Error::internal)?;
         let key_fingerprint = flow.masks().then(|| key.fingerprint());
         let setting = Setting {
+            is_archive: false,
             budget: options.budget(),
             temp_dir: options.temp_dir.clone(),
             stamp: RunStamp {
@@ -79,7 +79,7 @@ impl Opened {
     }
 
     pub async fn plan(self) -> Result<Job, RunError> {
-        let (Self { planner, purpose, options, key, started }, is_bound, is_archive) = (self, false, false);
+        let (Self { planner, purpose, options, key, started }, is_bound) = (self, false);
         let (depth, has_key, Options { cluster, resume, .. }) = (options.depth(), options.key.is_some(), options);
         let plan = planner.plan(&key, purpose, depth).await.map_err(RunError::Refused)?;
         let mut job = Job {
@@ -90,7 +90,6 @@ impl Opened {
             cluster,
             selection: None,
             is_bound,
-            is_archive,
             key,
             has_key,
             resume,
@@ -117,6 +116,11 @@ impl Job {
             findings if findings.has_errors() => Err(RunError::Refused(findings)),
             _ => self.plan_again(Purpose::Copy, self.depth).await,
         }
+    }
+
+    pub(crate) async fn plan_as_archive(&mut self) -> Result<(), RunError> {
+        self.planner.setting.is_archive = true;
+        self.plan_again(Purpose::Copy, self.depth).await
     }
 
     /// Plans again at the same snapshot, to load some of a replica's tables whole.
@@ -174,7 +178,7 @@ impl Job {
         }
         for (index, table) in self.plan.tables.iter_mut().enumerate().filter(|_| !self.is_bound) {
             let mut rows = self.selection.as_ref().map(|selection| selection.rows[index].clone()).unwrap_or_default();
-            rows.apart.take_if(|_| !self.is_archive);
+            rows.apart.take_if(|_| !self.planner.setting.is_archive);
             table.bind(rows, &self.key).await?;
         }
         self.is_bound = true;
@@ -217,7 +221,7 @@ impl Job {
 
     /// Makes the copy. `cancel` stops it at any time before the commit begins.
     pub async fn run(&mut self, progress: Arc<dyn Progress>, cancel: &CancellationToken) -> Result<Report, RunError> {
-        if self.planner.flow().deletes_after_archive && !self.is_archive {
+        if self.planner.flow().deletes_after_archive && !self.planner.setting.is_archive {
             let error = Error::new(
                 "the flow has `after_archive`, which only `veilflow archive` acts on",
                 "run that, or remove the key",

@@ -80,12 +80,15 @@ pub async fn query(sources: &[Arc<dyn Source>], sql: &str, options: &Options) ->
     let context = bounded_context(config, budget, &options.temp_dir)?;
     options.key.iter().for_each(|key| register_masks(&context, key));
     register(&context, "datafusion", sources, sql, options)?;
-    let plan = plan_query(&context, sql, budget).await.map_err(|error| match error {
-        error if error.message.contains("function 'mask_") && options.key.is_none() => {
-            Error::new("the masking functions need a key", "set VEILFLOW_KEY, or pass `--key-file`")
-        }
-        error => error,
-    })?;
+    let plan =
+        plan_query(&context, sql, sources.first().map(|first| &**first), budget).await.map_err(
+            |error| match error {
+                error if error.message.contains("function 'mask_") && options.key.is_none() => {
+                    Error::new("the masking functions need a key", "set VEILFLOW_KEY, or pass `--key-file`")
+                }
+                error => error,
+            },
+        )?;
     let rows =
         async { context.execute_logical_plan(plan).await?.execute_stream().await }.await.map_err(from_datafusion)?;
     Ok((rows.schema(), rows.map_err(from_datafusion).boxed()))

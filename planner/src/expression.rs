@@ -15,7 +15,7 @@ use veilflow_connectors::{Budget, Column, Concern, Dialect, Table, Type};
 use veilflow_udfs::{Key, mask_functions};
 
 use crate::error::from_evaluation;
-use crate::sql_limits::bounded_functions;
+use crate::sql_limits::{UNBOUNDED_FUNCTIONS, bounded_functions};
 use crate::{sql_text, to_datafusion};
 
 #[derive(Clone, Debug)]
@@ -75,6 +75,10 @@ impl<'a> Compiler<'a> {
         let sql = sql_text::parse(text, table, Dialect::DataFusion)?.sql;
         let session = self.session.get_or_init(|| {
             let mut builder = SessionStateBuilder::new().with_default_features();
+            builder
+                .scalar_functions()
+                .get_or_insert_default()
+                .retain(|function| !UNBOUNDED_FUNCTIONS.contains(&function.name()));
             builder
                 .scalar_functions()
                 .get_or_insert_default()

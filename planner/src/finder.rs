@@ -79,6 +79,7 @@ pub fn bounded_context(mut config: SessionConfig, budget: Budget, temp_dir: &Pat
         RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory))).with_temp_file_path(temp_dir);
     let context = SessionContext::new_with_config_rt(config, runtime.build_arc().map_err(from_datafusion)?);
     crate::sql_limits::bounded_functions(budget).for_each(|function| context.register_udf(function));
+    crate::sql_limits::UNBOUNDED_FUNCTIONS.iter().for_each(|name| context.deregister_udf(name));
     Ok(context)
 }
 

@@ -42,6 +42,8 @@ pub struct Setting {
     pub stamp: RunStamp,
     pub key_is_random: bool,
     pub resumes: bool,
+    /// The copy must bring each value back just as it is stored.
+    pub is_archive: bool,
     /// Set in a process that does a share of another's run. The targets are then not checked again.
     pub joins: Option<Joined>,
     pub replica: Option<crate::Replica>,
@@ -199,7 +201,8 @@ impl Planner {
                 && takes_verbatim
                 && replica.is_none_or(|own| !own.decodes)
                 && (takes_blocks || !source.abilities().verbatim_in_blocks),
-            has_passed_verbatim: purpose == Purpose::Verify && abilities.system == source.abilities().system,
+            keeps_spelling: self.setting.is_archive
+                || purpose == Purpose::Verify && abilities.system == source.abilities().system,
         };
         let is_unchecked =
             |index: usize| replica.is_none_or(|replica| !replica.checked.contains(&catalog.tables[index].name));

@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::Result;
 use datafusion::functions::{regex, string, unicode};
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature};
-use datafusion::sql::sqlparser::ast::{self, CastKind, Expr, Value, VisitMut, visit_expressions_mut};
+use datafusion::sql::sqlparser::ast::{Expr, VisitMut, visit_expressions_mut};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
@@ -20,6 +20,10 @@ use crate::to_datafusion;
 const MOST_BYTES: usize = 1 << 20;
 /// A chain of operators nests, and everything that walks it recurses.
 const MOST_DEPTH: usize = 500;
+const MOST_BRACKETS: usize = 48;
+/// The parser tries a cast in two ways, and the planner repeats the arguments of the others.
+const DOUBLING: [&str; 7] = ["cast", "try_cast", "coalesce", "nvl", "ifnull", "nullif", "between"];
+const MOST_DOUBLINGS: usize = 12;
 
 /// What lies between a pair of brackets.
 #[derive(Default)]
@@ -72,48 +76,69 @@ fn depth(tokens: &[Token]) -> usize {
                 IS | IN | LIKE | ILIKE | BETWEEN | COLLATE | AT | DIV => level.operators += 1,
                 _ => {}
             },
-            Token::Whitespace(_) | Token::Number(..) | Token::SingleQuotedString(_) => {}
+            Token::Number(..) | Token::SingleQuotedString(_) => {}
             _ => level.operators += 1,
         }
     }
     outer.iter_mut().map(|level| level.end_item() + 1).sum::<usize>() + level.end_item()
 }
 
+/// The most brackets that are open at once, and the most of them that double the work.
+fn nesting(tokens: &[Token]) -> (usize, usize) {
+    let doubles = |token: &Token| matches!(token, Token::Word(word) if DOUBLING.iter().any(|name| word.value.eq_ignore_ascii_case(name)));
+    // For each open bracket: whether it doubles, and how many do inside it.
+    let (mut open, mut deepest, mut most) = (Vec::<(bool, usize)>::new(), 0, 0);
+    for (at, token) in tokens.iter().enumerate() {
+        match (token, open.last_mut()) {
+            (Token::LParen, _) => open.push((at > 0 && doubles(&tokens[at - 1]), 0)),
+            (Token::RParen, Some(&mut (is_doubling, inside))) => {
+                open.pop();
+                let total = inside + usize::from(is_doubling);
+                open.last_mut().into_iter().for_each(|outer| outer.1 = outer.1.max(total));
+                most = most.max(total);
+            }
+            (Token::Word(word), Some(innermost)) if word.keyword == Keyword::BETWEEN => innermost.0 = true,
+            _ => {}
+        }
+        deepest = deepest.max(open.len());
+    }
+    (deepest, most.max(open.iter().filter(|(is_doubling, _)| *is_doubling).count()))
+}
+
 pub fn check_size(sql: &str) -> Result<(), Concern> {
+    let refusal = |what: String| {
+        Err(Concern::error(format!("this SQL {what}"), "split it up; a list of values goes in IN (...)"))
+    };
+    if sql.len() > MOST_BYTES {
+        return refusal("is over 1 MiB".into());
+    }
     // What cannot be split into tokens is left for the parser to refuse.
     let mut tokens = Vec::new();
-    let is_too_deep = sql.len() <= MOST_BYTES && {
-        _ = Tokenizer::new(&GenericDialect, sql).tokenize_with_location_into_buf(&mut tokens);
-        depth(&tokens.into_iter().map(|token| token.token).collect::<Vec<_>>()) > MOST_DEPTH + 8
-    };
-    match sql.len() > MOST_BYTES || is_too_deep {
-        true => Err(Concern::error(
-            format!("this SQL is over 1 MiB, or has a chain of over {MOST_DEPTH} operators"),
-            "a list of values goes in IN (...)",
-        )),
-        false => Ok(()),
+    _ = Tokenizer::new(&GenericDialect, sql).tokenize_with_location_into_buf(&mut tokens);
+    let tokens: Vec<Token> =
+        tokens.into_iter().map(|token| token.token).filter(|token| !matches!(token, Token::Whitespace(_))).collect();
+    match nesting(&tokens) {
+        _ if depth(&tokens) > MOST_DEPTH + 8 => refusal(format!("has a chain of over {MOST_DEPTH} operators")),
+        (brackets, _) if brackets > MOST_BRACKETS => refusal(format!("nests over {MOST_BRACKETS} brackets")),
+        (_, doublings) if doublings > MOST_DOUBLINGS => {
+            refusal(format!("nests over {MOST_DOUBLINGS} of {}", DOUBLING.join(", ")))
+        }
+        _ => Ok(()),
     }
 }
 
-/// DataFusion turns a CASE of true and false into ANDs and ORs that repeat all earlier conditions in each branch.
+/// DataFusion turns a CASE of constants into ANDs and ORs that repeat all earlier conditions in each branch. It does
+/// not if one result is no constant.
 pub fn keep_cases_linear(sql: &mut impl VisitMut) {
     const FEW_BRANCHES: usize = 8;
-    let flag = |result: &Expr| match result {
-        Expr::Value(constant) if let Value::Boolean(flag) = constant.value => Some(flag),
-        _ => None,
-    };
-    let cast = |expr: &mut Expr, data_type| {
-        let inner = std::mem::replace(expr, Expr::value(Value::Null));
-        *expr = Expr::Cast { kind: CastKind::Cast, expr: inner.into(), data_type, array: false, format: None };
-    };
     _ = visit_expressions_mut(sql, |expr| {
-        if let Expr::Case { conditions, else_result, .. } = expr
+        if let Expr::Case { conditions, case_token, end_token, operand, .. } = expr
             && conditions.len() > FEW_BRANCHES
-            && conditions.iter().any(|branch| flag(&branch.result).is_some())
+            && conditions.iter().all(|branch| matches!(branch.result, Expr::Value(_) | Expr::UnaryOp { .. }))
         {
-            let results = conditions.iter_mut().map(|branch| &mut branch.result).chain(else_result.as_deref_mut());
-            results.for_each(|result| cast(result, ast::DataType::Int(None)));
-            cast(expr, ast::DataType::Boolean);
+            let (case_token, end_token, operand) = (case_token.clone(), end_token.clone(), operand.clone());
+            conditions[0].result =
+                Expr::Case { case_token, end_token, operand, conditions: conditions[..1].to_vec(), else_result: None };
         }
         ControlFlow::<()>::Continue(())
     });
@@ -124,6 +149,11 @@ pub fn bounded_functions(budget: Budget) -> impl Iterator<Item = ScalarUDF> {
     let all = [string::repeat(), string::replace(), unicode::lpad(), unicode::rpad(), regex::regexp_replace()];
     all.into_iter().map(move |inner| Bounded { inner, most_bytes: budget.working_bytes() }.into())
 }
+
+/// These make lists of any length, and are only there where another feature has brought them along.
+pub const UNBOUNDED_FUNCTIONS: [&str; 6] =
+    ["array_repeat", "list_repeat", "array_resize", "list_resize", "range", "generate_series"];
+const LONG_CONSTANT_BYTES: usize = 16 << 10;
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Bounded {
@@ -189,7 +219,14 @@ impl ScalarUDFImpl for Bounded {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        self.admit(self.size(&ColumnarValue::values_to_arrays(&call.args)?)?)?;
+        // A constant is repeated in each row that it is joined to.
+        let is_constant = call.args.iter().all(|argument| matches!(argument, ColumnarValue::Scalar(_)));
+        let size = self.size(&ColumnarValue::values_to_arrays(&call.args)?)?;
+        self.admit(if is_constant && size > LONG_CONSTANT_BYTES {
+            size.saturating_mul(Budget::BATCH_ROWS)
+        } else {
+            size
+        })?;
         let results = self.inner.invoke_with_args(call)?;
         self.admit(results.to_array(1)?.get_buffer_memory_size()).map(|()| results)
     }
@@ -209,6 +246,8 @@ mod tests {
             assert!(check_size(&chain(term, between, 2000)).is_err(), "{between}");
         }
         assert!(check_size(&"(".repeat(2000)).is_err());
+        let nest = |call: &str, depth: usize| format!("{}a{}", call.repeat(depth), ", 1)".repeat(depth));
+        assert!(check_size(&nest("coalesce(", 20)).is_err() && check_size(&nest("round(", 20)).is_ok());
         assert!(check_size(&format!("a IN ({})", chain("-1", ", ", 50_000))).is_ok());
         assert!(check_size(&format!("CASE {} END", chain("WHEN a = 1 AND b = 'x + y' THEN 1", " ", 5000))).is_ok());
     }

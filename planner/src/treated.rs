@@ -36,8 +36,8 @@ pub struct Surveyor<'a> {
     pub depth: Depth,
     /// Whether values that no mask reads can go to the target undecoded.
     pub may_pass_verbatim: bool,
-    /// Whether they went there so, and are now to be compared with the copy's.
-    pub has_passed_verbatim: bool,
+    /// Whether such values are to be read just as they are stored, for an archive or to compare them with the copy's.
+    pub keeps_spelling: bool,
 }
 
 impl Surveyor<'_> {
@@ -107,7 +107,7 @@ impl Surveyor<'_> {
             }
             let decoded: Vec<usize> = read.into_iter().filter(|&column| forms[column].form == Form::Neutral).collect();
             let is_verbatim = |column: &usize| {
-                self.has_passed_verbatim && treater.masking((index, *column)).is_none() && !inputs.contains(column)
+                self.keeps_spelling && treater.masking((index, *column)).is_none() && !inputs.contains(column)
             };
             let (verbatim, others): (Vec<usize>, Vec<usize>) = decoded.iter().copied().partition(is_verbatim);
             self.source.spell_out(&mut table, &verbatim).await?;

@@ -43,10 +43,10 @@ fn only_unchanged_and_unreferenced_rows_go(folder: &Folder, source: &str, sql: i
     let done = delete(folder, &["--yes"]).exits(0).json();
     assert_eq!(
         (fates(&done, "sale"), fates(&done, "line"), &done["tables"]),
-        ([3, 0, 1, 1], [3, 1, 0, 0], &counted["tables"])
+        ([3, 0, 1, 1], [2, 1, 0, 0], &counted["tables"])
     );
     let left = "SELECT id FROM sale UNION ALL SELECT id FROM line UNION ALL SELECT 100 + id FROM client UNION ALL SELECT 200 + sale FROM note ORDER BY 1";
-    assert_eq!(sql(left), "3\n4\n6\n60\n101\n204");
+    assert_eq!(sql(left), "3\n4\n6\n30\n60\n101\n204");
     assert_eq!(fates(&delete(folder, &["--yes"]).exits(0).json(), "sale"), [0, 3, 1, 1]);
     folder.veilflow(&["restore", "kept", source]).exits(0);
     assert_eq!(sql("SELECT memo FROM sale ORDER BY id"), "a\nb\nC\nd\ne\nf");

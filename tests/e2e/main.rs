@@ -13,6 +13,7 @@ mod files;
 mod fixtures;
 mod flow;
 mod fuzz;
+mod harm;
 mod init;
 mod keys;
 mod leak_scan;

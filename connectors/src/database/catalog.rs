@@ -176,6 +176,7 @@ fn column(facts: &Facts, row: &[String]) -> Column {
             collation: given(8),
             default,
             generated: given(7),
+            money_digits: None,
             travels_verbatim: facts.text_is_verbatim,
         }),
         ..Column::new(&row[2], ty)
@@ -201,6 +202,15 @@ fn portable_default(sql: &str, ty: &Type) -> Option<ColumnDefault> {
 /// Returns the definition of an index that is no key.
 fn add_index(facts: &Facts, table: &mut Table, rows: &[Vec<String>]) -> Option<Definition> {
     let (name, kind) = (&rows[0][2], rows[0][3].as_str());
+    // MariaDB ends each key of a versioned table with this column, which is the same in all its present rows.
+    let row_end = table
+        .columns
+        .iter()
+        .find(|column| column.native.iter().any(|native| native.generated.as_deref() == Some("ROW END")));
+    let rows = rows
+        .split_last()
+        .filter(|(last, _)| row_end.is_some_and(|column| column.name == last[4]))
+        .map_or(rows, |(_, others)| others);
     let known: Vec<(String, bool)> = rows
         .iter()
         .filter(|row| table.column_index(&row[4]).is_some())

@@ -28,7 +28,7 @@ impl Parcel {
             let cells = cells(values, from, carried.form, to, facts)?;
             let native = |column: &'_ Column| column.native_in(facts.system).map(|own| own.type_name.clone());
             let flaw = (carried.form == Form::Neutral || native(from) != native(to))
-                .then(|| flaw(&cells, &from.ty, carried.form, to, facts));
+                .then(|| flaw(&cells, from, carried.form, to, facts));
             flaw.flatten().map_or(Ok(cells), |flaw| {
                 let (label, ty) = (load.table.name.label(&from.name), native(to).unwrap_or_default());
                 let help = "create the target's table with a type that holds it, or mask or exclude the column";
@@ -62,13 +62,14 @@ fn cells(values: &ArrayRef, from: &Column, form: Form, to: &Column, facts: &Fact
 }
 
 /// What some value has that the column would round, cut or refuse.
-fn flaw(cells: &BinaryArray, from: &Type, form: Form, to: &Column, facts: &Facts) -> Option<&'static str> {
+fn flaw(cells: &BinaryArray, source: &Column, form: Form, to: &Column, facts: &Facts) -> Option<&'static str> {
     let any =
         |is_wrong: &dyn Fn(&str) -> bool| cells.iter().flatten().any(|own| str::from_utf8(own).is_ok_and(is_wrong));
+    let (from, is_foreign) = (&source.ty, source.native_in(facts.system).is_none());
     let named = to.native.as_ref().map(|own| facts.named(&own.type_name));
     let digits = named.as_ref().and_then(|own| own.second_digits());
     let is_temporal = matches!(from, Type::Date | Type::Timestamp { .. }) && form == Form::Neutral;
-    let is_far = |text: &str| text.as_bytes().get(4) != Some(&b'-') || text.starts_with("0000");
+    let is_far = |text: &str| text.as_bytes().get(4) != Some(&b'-') || is_foreign && text.starts_with("0000");
     match to.ty {
         Type::Float { .. } if !facts.types.has_nan && any(&|text| !text.ends_with(|c: char| c.is_ascii_digit())) => {
             Some("NaN or an infinity")

@@ -19,8 +19,10 @@ pub struct DatabaseEditor {
     facts: &'static Facts,
     /// Each with its columns as they were made.
     stages: HashMap<String, (Load, Vec<Column>)>,
-    /// Where clocks go back, two times of such a key would look alike in any zone but UTC.
+    /// Where clocks go back, two times look alike in any zone but UTC. That matters to matching rows by such a
+    /// key, and to copying any such value.
     has_zoned_key: bool,
+    has_zoned_values: bool,
 }
 
 impl DatabaseEditor {
@@ -31,7 +33,13 @@ impl DatabaseEditor {
         session.run_all(&[facts.writing.isolation])?;
         super::staging::lock_for_session(&mut *session)?;
         drop_stages(&mut *session)?;
-        Ok(Self { session: Arc::new(session.into()), facts, stages: HashMap::new(), has_zoned_key: false })
+        Ok(Self {
+            session: Arc::new(session.into()),
+            facts,
+            stages: HashMap::new(),
+            has_zoned_key: false,
+            has_zoned_values: false,
+        })
     }
 
     async fn run<T: Send + 'static>(
@@ -79,7 +87,10 @@ impl Editor for DatabaseEditor {
 
     async fn execute(&mut self, sql: &str) -> Result<()> {
         let sql = self.facts.spell(sql);
-        self.run_as_client(move |session| session.execute(&sql)).await
+        match self.has_zoned_values && !sql.starts_with("DELETE") {
+            true => self.run(move |session| session.execute(&sql)).await,
+            false => self.run_as_client(move |session| session.execute(&sql)).await,
+        }
     }
 
     async fn texts(&mut self, sql: &str, width: usize) -> Result<Vec<Vec<String>>> {
@@ -101,6 +112,7 @@ impl Editor for DatabaseEditor {
             true => Some(as_created(facts, &load.table, own)),
             false => Some(Column { counts_up: false, ..table.columns[table.column_index(&own.name)?].clone() }),
         };
+        self.has_zoned_values |= load.carried().any(|column| column.ty.has_zone());
         self.has_zoned_key |= load.table.row_key().iter().flatten().any(|&at| load.table.columns[at].ty.has_zone());
         let columns: Option<Vec<Column>> = load.carried().map(column).collect();
         let columns = columns.ok_or_else(|| Error::new(format!("{} lacks a column", table.name), "add it again"))?;
@@ -151,11 +163,24 @@ impl Editor for DatabaseEditor {
     }
 
     async fn delete_together(&mut self, removals: &[(&Table, String)]) -> Result<Option<u64>> {
-        let before = self.deleted_rows().await?;
-        for (_, sql) in removals {
-            self.execute(sql).await?;
+        let (before, mut counted_twice, facts) = (self.deleted_rows().await?, 0, self.facts);
+        for (table, sql) in removals {
+            let (sql, name) = (facts.spell(sql), facts.literal(&table.name.name));
+            let remove = move |session: &mut dyn Session| {
+                if let Some(row) = optional(session, &fill(facts.queries.lasting_deletes, &[&name]), 2)?.first() {
+                    let message =
+                        format!("its trigger {} may delete from {}, which has no transactions", row[0], row[1]);
+                    return Err(Error::new(
+                        message,
+                        "drop the trigger for the delete, as the archive could not bring those rows back",
+                    ));
+                }
+                session.execute(&sql)?;
+                optional(session, &fill(facts.queries.counted_twice, &[&name]), 1)
+            };
+            counted_twice += self.run_as_client(remove).await?.concat().concat().parse().unwrap_or(0);
         }
-        Ok(self.deleted_rows().await?.zip(before).map(|(after, before)| after.saturating_sub(before)))
+        Ok(self.deleted_rows().await?.zip(before).map(|(after, before)| after.saturating_sub(before + counted_twice)))
     }
 
     fn insertion(&self, table: &Table, columns: &str, stage: &str) -> Vec<String> {

@@ -77,10 +77,12 @@ pub struct Queries {
     pub foreign_keys: &'static str,
     /// What sets a server apart from one that has the same [`Self::whoami`].
     pub instance: &'static str,
-    /// The name of each table, with when it was made. A further condition may follow it.
-    pub created: &'static str,
     /// How many rows the session has deleted, in the second column.
     pub deleted_rows: &'static str,
+    /// How many of those the last statement, which deleted from this table, has added twice.
+    pub counted_twice: &'static str,
+    /// Each trigger of a table that may delete rows which no rollback brings back, with their table.
+    pub lasting_deletes: &'static str,
 }
 
 pub struct Writing {
@@ -171,7 +173,8 @@ impl Queries {
         indexes: "",
         foreign_keys: "",
         instance: "",
-        created: "",
+        counted_twice: "",
+        lasting_deletes: "",
         deleted_rows: "",
     };
 }

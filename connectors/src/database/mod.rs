@@ -30,7 +30,7 @@ pub use facts::{Facts, Keys, Queries, Quoting, Update, Writing, fill};
 pub use journal::Toggle;
 pub use pool::Pool;
 pub use refusal::Refusal;
-pub use session::{Rows, Session, Step};
+pub use session::{Marks, Rows, Session, Step};
 pub use source::DatabaseSource;
 pub use transfer::{matches, repeats};
 pub use types::{Family, TypeNames};

@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use super::catalog::OURS;
 use super::ddl::{foreign_key, is_identity};
 use super::journal::{self, Entry, Toggle};
-use super::survey::{Placing, Reference, Survey};
-use super::{Facts, Keys, Session, Step, Update, fill, repeats, transfer};
+use super::survey::{Reference, Survey};
+use super::{Keys, Session, Step, Update, fill, repeats, transfer};
 use crate::work::repeated_key;
-use crate::{Committed, Concern, Error, Kind, Mode, Result, Table, TableName, Tally, Type, Work, failpoint};
+use crate::{Committed, Concern, Error, Kind, Mode, Result, TableName, Tally, Type, Work, failpoint};
 
 pub struct Publisher<'a> {
     pub session: &'a mut dyn Session,
@@ -25,7 +25,7 @@ impl Publisher<'_> {
             let sql = facts.writing.parse_json.map(|own| fill(own, &[&stage, &facts.quote(&column.name)]));
             sql.iter().try_for_each(|sql| self.session.execute(sql))?;
         }
-        let recompute = recomputation(facts, placing, &load.table);
+        let recompute = transfer::recomputation(facts, &stage, &load.table).filter(|_| placing.existing.is_none());
         let mut statements = recompute.iter().chain(&placing.indexes);
         self.session.in_client_zone(|session| statements.try_for_each(|sql| session.execute(sql)))?;
         if placing.existing.is_some() {
@@ -272,20 +272,6 @@ impl Publisher<'_> {
         }
         failpoint("committing")
     }
-}
-
-/// Rows are loaded in UTC, and a new table's generated columns may depend on the zone. A column that is set to itself
-/// keeps its value, even one that takes the time of each update.
-fn recomputation(facts: &Facts, placing: &Placing, table: &Table) -> Option<String> {
-    let is_zoned = |name: &String| table.column_index(name).is_some_and(|at| table.columns[at].ty.has_zone());
-    let depends_on_zone = table.columns.iter().flat_map(|column| column.generated_from.iter().flatten()).any(is_zoned);
-    let times = placing
-        .columns
-        .iter()
-        .filter(|column| matches!(column.ty, Type::Timestamp { .. }) && column.generated_from.is_none());
-    let settings: Vec<String> = times.map(|column| format!("{0} = {0}", facts.quote(&column.name))).collect();
-    (facts.client_zone.is_some() && placing.existing.is_none() && depends_on_zone && !settings.is_empty())
-        .then(|| format!("UPDATE {} SET {}", facts.qualify(&placing.stage), settings.join(", ")))
 }
 
 fn tolerate(outcome: Result<()>, what: std::fmt::Arguments, warnings: &mut Vec<Concern>) -> Result<()> {

@@ -1,6 +1,6 @@
 //! One connection to a database.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use arrow::array::{AsArray, RecordBatch};
 
@@ -15,6 +15,9 @@ pub enum Step {
     Commit,
     Rollback,
 }
+
+/// By the name of each table, facts that stay true of it for as long as it is the same table.
+pub type Marks = HashMap<String, HashSet<String>>;
 
 /// After an error that is transient, a session is not used again.
 pub trait Session: Send {
@@ -50,6 +53,11 @@ pub trait Session: Send {
     /// The ids of the functions, procedures and sequences that the database has.
     fn routines(&mut self) -> Result<Vec<String>> {
         Ok(Vec::new())
+    }
+
+    /// Of all tables, or of one that had these.
+    fn marks(&mut self, _table: Option<(&str, &HashSet<String>)>) -> Result<Marks> {
+        Ok(Marks::new())
     }
 
     /// Notes in the catalog what the session's user may not see.

@@ -1,15 +1,14 @@
 //! Reads ranges of keys in parallel, and finds rows by the system's own SQL.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use tokio::sync::mpsc;
 
-use super::catalog::optional;
 use super::pool::Pool;
-use super::{Database, Description, Facts, InvalidDates, Rows, Session, Standing, fill};
+use super::{Database, Description, Facts, InvalidDates, Marks, Rows, Session, Standing, fill};
 use crate::rows::{id_chunks, integer_key, numbered};
 use crate::{
     Batches, Budget, Catalog, Chunk, Column, Concern, Definitions, Dialect, Error, Part, ROW_ID, Result, RowFinder,
@@ -22,8 +21,7 @@ pub struct DatabaseSource {
     facts: &'static Facts,
     standing: Standing,
     description: Arc<Description>,
-    /// When each table was made, by its name.
-    created: HashMap<String, String>,
+    marks: Marks,
     pool: Arc<Pool>,
     invalid_dates: Option<InvalidDates>,
     budget: Budget,
@@ -33,8 +31,7 @@ impl DatabaseSource {
     pub fn open(database: &Database, budget: Budget) -> Result<Self> {
         let (mut sessions, warning) = database.driver.snapshot(budget)?;
         let (facts, standing) = (sessions[0].facts(), Standing::of(&mut *sessions[0])?);
-        let created = optional(&mut *sessions[0], facts.queries.created, 2)?;
-        let created = created.into_iter().map(|row| (row[0].clone(), row[1].clone())).collect();
+        let marks = sessions[0].marks(None)?;
         let mut description = Description::read(&mut *sessions[0], &standing)?;
         sessions[0].note_unseen(&mut description.catalog)?;
         sessions[0].run_all(&[facts.unlock])?;
@@ -49,7 +46,7 @@ impl DatabaseSource {
             facts,
             standing,
             description: description.into(),
-            created,
+            marks,
             pool: Pool::of(sessions),
             invalid_dates,
             budget,
@@ -80,14 +77,18 @@ impl DatabaseSource {
     }
 
     async fn stream(&self, sql: &str, scan: Scan) -> Result<Batches> {
+        self.stream_checked(sql, scan, None).await
+    }
+
+    /// It fails at its end if the table has lost any of `marks`.
+    async fn stream_checked(&self, sql: &str, scan: Scan, marks: Option<HashSet<String>>) -> Result<Batches> {
         let ((sender, mut receiver), sql, budget) = (mpsc::channel(1), self.facts.spell(sql), self.budget);
         let nulls_dates = self.invalid_dates == Some(InvalidDates::SetNull);
-        let created = self.created.get(&scan.table.name.name).cloned();
         let reader = self.pool.start(move |session| {
             let table = scan.table.name.clone();
             let read = |rows: &mut Rows| {
                 session.in_client_zone(|session| session.fetch(&sql, rows))?;
-                created.map_or(Ok(()), |created| check_same_table(session, &table.name, created))
+                marks.map_or(Ok(()), |marks| check_same_table(session, &table.name, &marks))
             };
             Rows::read(scan, budget, nulls_dates, &mut |batch| sender.blocking_send(batch).is_ok(), read).map_err(
                 |error| match table.name.is_empty() || error.message.starts_with(&table.to_string()) {
@@ -155,13 +156,9 @@ impl DatabaseSource {
     }
 }
 
-/// A table that a migration has put in another's place would show the rows that it had when the snapshot was taken.
-fn check_same_table(session: &mut dyn Session, name: &str, created: String) -> Result<()> {
-    let sql = format!("{} AND TABLE_NAME = {}", session.facts().queries.created, session.facts().literal(name));
-    match session.texts(&sql, 2)?.contains(&vec![name.to_owned(), created]) {
-        true => Ok(()),
-        false => Err(Error::altered_meanwhile()),
-    }
+fn check_same_table(session: &mut dyn Session, name: &str, before: &HashSet<String>) -> Result<()> {
+    let is_same = session.marks(Some((name, before)))?.get(name).is_some_and(|now| now.is_superset(before));
+    if is_same { Ok(()) } else { Err(Error::altered_meanwhile()) }
 }
 
 fn qualified(table: &Table) -> String {
@@ -330,12 +327,13 @@ impl Source for DatabaseSource {
             _ => {}
         }
         let condition = if bounds.is_empty() { "1 = 1".into() } else { bounds.join(" AND ") };
+        let marks = self.marks.get(&scan.table.name.name).cloned();
         if !scan.with_ids {
             let sql = format!("SELECT {} FROM {} WHERE {condition}", values.join(", "), qualified(&scan.table));
-            return self.stream(&sql, scan.clone()).await;
+            return self.stream_checked(&sql, scan.clone(), marks).await;
         }
         values.push(String::new());
         let sql = self.select(&scan.table, &values.join(", "), scan.ids_in(&chunk.part).as_ref(), &condition).await?;
-        self.stream(&sql, scan.extended([Type::signed(64)])).await
+        self.stream_checked(&sql, scan.extended([Type::signed(64)]), marks).await
     }
 }

@@ -3,7 +3,7 @@
 use super::survey::Placing;
 use super::{Facts, Session, Update, fill};
 use crate::work::repeated_key;
-use crate::{Load, Mode, Result, Table, Tally};
+use crate::{Load, Mode, Result, Table, Tally, Type};
 
 /// The condition that rows of two tables, or aliases, have the same key. All is quoted.
 pub fn matches(one: &str, other: &str, key: &[String]) -> String {
@@ -78,12 +78,31 @@ pub fn transfer(
         statements.extend([before, insert, after]);
     }
     let statements: Vec<&str> = statements.iter().map(String::as_str).collect();
-    // Where clocks go back, two times of a key would look alike.
-    match placing.columns.iter().any(|column| column.ty.has_zone() && key.contains(&facts.quote(&column.name))) {
-        true => session.run_all(&statements)?,
-        false => session.in_client_zone(|session| session.run_all(&statements))?,
+    if !placing.columns.iter().any(|column| column.ty.has_zone()) {
+        session.in_client_zone(|session| session.run_all(&statements))?;
+        return Ok(mode.tally(rows, matched));
+    }
+    // MySQL copies such a time by way of the session's clock, which shows one hour a year twice.
+    session.run_all(&statements)?;
+    if let Some(sql) = recomputation(facts, &format!("{table} t"), existing) {
+        let is_staged = format!(" WHERE EXISTS (SELECT 1 FROM {stage} s WHERE {})", matches("t", "s", &key));
+        session.in_client_zone(|session| session.execute(&(sql + if key.is_empty() { "" } else { &is_staged })))?;
     }
     Ok(mode.tally(rows, matched))
+}
+
+/// Rows are loaded in UTC, and their generated columns may depend on the zone. A column that is set to itself keeps
+/// its value, even one that takes the time of each update.
+pub fn recomputation(facts: &Facts, name: &str, table: &Table) -> Option<String> {
+    let is_zoned = |name: &String| table.column_index(name).is_some_and(|at| table.columns[at].ty.has_zone());
+    let depends_on_zone = table.columns.iter().flat_map(|column| column.generated_from.iter().flatten()).any(is_zoned);
+    let times = table
+        .columns
+        .iter()
+        .filter(|column| matches!(column.ty, Type::Timestamp { .. }) && column.generated_from.is_none());
+    let settings: Vec<String> = times.map(|column| format!("{0} = {0}", facts.quote(&column.name))).collect();
+    (facts.client_zone.is_some() && depends_on_zone && !settings.is_empty())
+        .then(|| format!("UPDATE {name} SET {}", settings.join(", ")))
 }
 
 fn update(facts: &Facts, table: &str, stage: &str, key: &[String], changed: &[&String]) -> String {

@@ -101,6 +101,11 @@ pub fn read(session: &mut dyn Session, catalog: &Catalog) -> Result<Definitions>
         let obstacle = Some("it would start to run in the copy by itself".into());
         all.push(Definition { obstacle, ..new(Kind::Other, format!("event {name}"), &name) });
     }
+    let packages = "SELECT ROUTINE_NAME FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = DATABASE() AND ROUTINE_TYPE = 'PACKAGE'";
+    for name in session.texts(packages, 1)?.concat() {
+        let obstacle = Some("Veilflow does not carry such things".into());
+        all.push(Definition { obstacle, ..new(Kind::Other, format!("package {name}"), &name) });
+    }
     let objects = all.iter().chain(stored.iter().map(|(definition, _)| definition)).map(|definition| &definition.name);
     let names = Names {
         database: catalog.default_schema.clone().unwrap_or_default().to_lowercase(),
@@ -131,7 +136,12 @@ fn unseen(session: &mut dyn Session, catalog: &Catalog) -> Result<Vec<Definition
     let sees_routines =
         ["EXECUTE", "ALTER ROUTINE", "CREATE ROUTINE", "SHOW_ROUTINE"].iter().any(|right| grants.allow(right, None))
             || grants.allow_everywhere("SELECT");
-    let kinds = [("triggers", sees_triggers), ("routines", sees_routines), ("events", grants.allow("EVENT", None))];
+    let kinds = [
+        ("other tables", grants.allow("SELECT", None)),
+        ("triggers", sees_triggers),
+        ("routines", sees_routines),
+        ("events", grants.allow("EVENT", None)),
+    ];
     let stand_in = |(kind, _): (&str, bool)| Definition {
         obstacle: Some("the source's user may not see whether there are any".into()),
         ..new(Kind::Other, kind.into(), kind)
@@ -173,10 +183,16 @@ struct Known<'a> {
 impl Known<'_> {
     /// Gives a view, routine or trigger its statements and its needs.
     fn complete(&self, own: Definition, source: Result<[String; 2]>) -> Definition {
-        let Some([mode, sql]) = source.ok().filter(|[_, sql]| !sql.is_empty()) else {
-            return Definition { obstacle: Some("the source's user may not see its text".into()), ..own };
+        let [mode, sql] = match source {
+            Ok([_, sql]) if sql.is_empty() => {
+                return Definition { obstacle: Some("the source's user may not see its text".into()), ..own };
+            }
+            Err(error) => {
+                return Definition { obstacle: Some(format!("the server does not show its text ({error})")), ..own };
+            }
+            Ok(source) => source,
         };
-        let sql = self.names.detached(&sql);
+        let sql = self.names.detached(&mode, &sql);
         let mentioned = mentions(&sql);
         let tables = mentioned
             .iter()
@@ -191,7 +207,7 @@ impl Known<'_> {
             needs.chain(called.map(|id| Need::on(id))).filter(|_| !own.kind.is_routine()).collect();
         needs.sort();
         Definition {
-            obstacle: self.names.obstacle(&sql),
+            obstacle: self.names.obstacle(&mode, &sql),
             statements: [mode, sql].into_iter().filter(|own| !own.is_empty()).collect(),
             needs,
             ..own
@@ -231,7 +247,7 @@ fn of_table(table: &Table, sql: &str, names: &Names) -> Vec<Definition> {
                     table.defined_as(&part[0].value()).filter(|own| !own.nullable).map(|_| "NOT NULL".into());
                 let mut clause = from(1);
                 if sequence_calls(part).next().is_some() {
-                    clause = names.detached(&clause);
+                    clause = names.detached("", &clause);
                 }
                 for (_, sequence) in sequence_calls(&super::names::words(&clause)) {
                     let need = |name: &Token| Need {

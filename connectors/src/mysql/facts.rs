@@ -159,9 +159,12 @@ pub const MYSQL: Facts = Facts {
                        ON r.CONSTRAINT_SCHEMA = k.TABLE_SCHEMA AND r.TABLE_NAME = k.TABLE_NAME AND r.CONSTRAINT_NAME = k.CONSTRAINT_NAME
                        ORDER BY 1, 2, 3, ORDINAL_POSITION",
         instance: "",
-        created: "SELECT TABLE_NAME, CREATE_TIME FROM information_schema.TABLES
-                  WHERE TABLE_SCHEMA = DATABASE() AND TABLE_TYPE <> 'VIEW'",
-        deleted_rows: "SHOW SESSION STATUS LIKE 'Handler_delete'",
+        counted_twice: "",
+        lasting_deletes: "SELECT TRIGGER_NAME, TABLE_NAME FROM information_schema.TRIGGERS, information_schema.TABLES
+                          WHERE TRIGGER_SCHEMA = DATABASE() AND EVENT_OBJECT_TABLE = {0} AND EVENT_MANIPULATION = 'DELETE'
+                          AND TABLE_SCHEMA = DATABASE() AND ENGINE IN ('MyISAM', 'Aria', 'MEMORY', 'MRG_MyISAM')
+                          AND LOWER(ACTION_STATEMENT) LIKE CONCAT('%delete%', LOWER(TABLE_NAME), '%')",
+deleted_rows: "SHOW SESSION STATUS LIKE 'Handler_delete'",
     },
     types: TypeNames {
         boolean: "tinyint(1)",
@@ -216,6 +219,8 @@ pub const MARIADB: Facts = Facts {
     address_parts: 2,
     queries: Queries {
         whoami: "SELECT CONCAT_WS('/', @@hostname, @@port, @@datadir, DATABASE()), DATABASE()",
+        counted_twice: "SELECT ROW_COUNT() FROM information_schema.TABLES
+                        WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME = {0} AND CREATE_OPTIONS LIKE '%partitioned%'",
         instance: "SELECT VARIABLE_VALUE FROM information_schema.GLOBAL_VARIABLES WHERE VARIABLE_NAME = 'SERVER_UID'",
         columns: columns!(
             "IF((TABLE_NAME, CONCAT('json_valid(`', COLUMN_NAME, '`)')) IN (SELECT DISTINCT TABLE_NAME, CHECK_CLAUSE

@@ -70,7 +70,21 @@ impl Grants {
 
     /// On a table, or on the whole database.
     pub fn allow(&self, right: &str, table: Option<&str>) -> bool {
-        let held = || self.all.iter().filter(|grant| grant.has(right) && grant.covers(&self.database, table));
+        // Of several patterns that match the database, the server applies only the most exact.
+        let exactness = |grant: &Grant| {
+            Some(
+                grant
+                    .database
+                    .as_ref()
+                    .filter(|_| grant.table.is_none() && !grant.revokes)?
+                    .find('%')
+                    .unwrap_or(usize::MAX),
+            )
+        };
+        let covering = || self.all.iter().filter(|grant| grant.covers(&self.database, table));
+        let most = covering().filter_map(exactness).max();
+        let held =
+            || covering().filter(|grant| grant.has(right) && (exactness(grant).is_none() || exactness(grant) == most));
         let is_revoked = held().any(|grant| grant.revokes);
         held().any(|grant| !grant.revokes && (grant.database.is_some() || !is_revoked))
     }
@@ -91,7 +105,10 @@ impl Grants {
         catalog.unseen_keys = (!["SELECT", "REFERENCES"].iter().any(|right| self.allow_everywhere(right))).then(|| {
             let message =
                 "the source's user cannot see the foreign keys of other databases, which may refer to these rows";
-            Concern::error(message, "grant it `REFERENCES ON *.*`, which shows it their keys and none of their rows")
+            Concern::error(
+                message,
+                "grant it `REFERENCES ON *.*`, which shows it their keys, and SELECT on each table that has such a key",
+            )
         });
     }
 }

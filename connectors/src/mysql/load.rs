@@ -52,7 +52,7 @@ pub fn load(session: &mut MySqlSession, table: &TableName, columns: &[Column], p
     };
     let enums: Vec<usize> = (0..columns.len()).filter(|&at| lacks_empty_label(&columns[at])).collect();
     let head = match is_file {
-        true => load_statement(&table, &names, &ways),
+        true => load_statement(&table, &names, &ways, columns.iter().position(|column| column.counts_up)),
         false => format!("INTO {table} ({}) VALUES ", names.join(", ")),
     };
     for parcel in parcels {
@@ -74,10 +74,13 @@ pub fn load(session: &mut MySqlSession, table: &TableName, columns: &[Column], p
     Ok(rows + if body.bytes.is_empty() { 0 } else { send(session, &head, &mut body)? })
 }
 
-fn load_statement(table: &str, names: &[String], ways: &[Way]) -> String {
+fn load_statement(table: &str, names: &[String], ways: &[Way], counter: Option<usize>) -> String {
     let (mut targets, mut settings) = (Vec::new(), Vec::new());
     for (place, (name, way)) in names.iter().zip(ways).enumerate() {
-        targets.push(if *way == Way::Text { name.clone() } else { format!("@v{place}") });
+        // After a SET that leaves it out, MariaDB takes a 0 in the column that counts up for a wish for the next number.
+        let is_set = counter == Some(place) && *way == Way::Text && ways.iter().any(|way| *way != Way::Text);
+        settings.extend(is_set.then(|| format!("{name} = @v{place}")));
+        targets.push(if *way == Way::Text && !is_set { name.clone() } else { format!("@v{place}") });
         settings.extend((*way == Way::Hex).then(|| format!("{name} = UNHEX(@v{place})")));
         settings.extend((*way == Way::Number).then(|| format!("{name} = CAST(@v{place} AS UNSIGNED)")));
     }

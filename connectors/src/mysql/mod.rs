@@ -6,6 +6,7 @@ pub mod facts;
 mod grants;
 mod load;
 mod log;
+mod marks;
 mod names;
 mod session;
 

@@ -2,10 +2,15 @@
 
 use std::collections::HashSet;
 
-use crate::tokens::{BACKTICKED_ESCAPED, Token, splice, tokens};
+use crate::tokens::{BACKTICKED_COMMENTED, BACKTICKED_ESCAPED, Token, splice, tokens};
 
 pub fn words(sql: &str) -> Vec<Token<'_>> {
     tokens(&BACKTICKED_ESCAPED, sql)
+}
+
+/// `mode` is the statement that sets the mode in which `sql` was written.
+fn words_in<'a>(mode: &str, sql: &'a str) -> Vec<Token<'a>> {
+    if mode.contains("NO_BACKSLASH_ESCAPES") { tokens(&BACKTICKED_COMMENTED, sql) } else { words(sql) }
 }
 
 fn lower(word: &Token) -> String {
@@ -37,8 +42,8 @@ pub struct Names {
 
 impl Names {
     /// Without its definer, and without the name of its database.
-    pub fn detached(&self, sql: &str) -> String {
-        let (words, mut edits) = (words(sql), Vec::new());
+    pub fn detached(&self, mode: &str, sql: &str) -> String {
+        let (words, mut edits) = (words_in(mode, sql), Vec::new());
         if let Some(at) = words.iter().take(6).position(|word| word.is("DEFINER")) {
             let last = if words.get(at + 3).is_some_and(|word| word.is("@")) { at + 4 } else { at + 2 };
             edits.extend(words.get(last).map(|last| (words[at].start..last.end(), String::new())));
@@ -53,27 +58,35 @@ impl Names {
     }
 
     /// Why a detached statement would still reach out of the copy.
-    pub fn obstacle(&self, sql: &str) -> Option<String> {
-        let all = words(sql);
+    pub fn obstacle(&self, mode: &str, sql: &str) -> Option<String> {
+        let all = words_in(mode, sql);
         let is_elsewhere = |at: usize| {
             let name = lower(&all[at]);
             let follows_verb =
                 at > 0 && ["join", "into", "update", "call", "from"].iter().any(|verb| all[at - 1].is(verb));
             !["new", "old", "information_schema", "performance_schema", "mariadb_schema"].contains(&name.as_str())
+                && (!self.objects.contains(&name) || self.databases.contains(&name))
                 && (!stands_alone(&all, &name)
                     || follows_verb && name != self.database && self.databases.contains(&name))
         };
-        let names_source = |text: &Token| {
+        let builds_statements = all.iter().any(|word| word.is("PREPARE") || word.is("EXECUTE"));
+        let names_database = |text: &Token| {
             let text = text.value();
             let inner = words(&text);
-            let is_object = |at: usize| inner.get(at).is_none_or(|word| self.objects.contains(&lower(word)));
-            (1..inner.len()).any(|at| inner[at].is(".") && lower(&inner[at - 1]) == self.database && is_object(at + 1))
+            let word = |at: usize| inner.get(at).map(lower).unwrap_or_default();
+            (0..inner.len()).any(|at| match (word(at) == self.database, word(at + 1).as_str()) {
+                (true, ".") if self.objects.contains(&word(at + 2)) => true,
+                (true, "." | "") => builds_statements,
+                (false, ".") => {
+                    builds_statements && self.databases.contains(&word(at)) && !word(at).ends_with("_schema")
+                }
+                _ => false,
+            })
         };
-        let builds_statements = all.iter().any(|word| word.is("PREPARE") || word.is("EXECUTE"));
         if qualifiers(&all).any(is_elsewhere) {
             Some("it reaches into another database".into())
-        } else if builds_statements && all.iter().filter(|word| word.text.starts_with(['\'', '"'])).any(names_source) {
-            Some("it builds a statement that names the source's database".into())
+        } else if all.iter().filter(|word| word.text.starts_with(['\'', '"'])).any(names_database) {
+            Some("it may build a statement that names a database of the source's server".into())
         } else {
             None
         }
@@ -118,11 +131,12 @@ mod tests {
     fn the_database_is_taken_out_of_every_name() {
         let trigger = "CREATE DEFINER=`a`@`%` TRIGGER Shop.noted AFTER INSERT ON `shop` . t # don't\n SET @a = 1--1, @b = shop.later()";
         assert_eq!(
-            names().detached(trigger),
+            names().detached("", trigger),
             "CREATE  TRIGGER noted AFTER INSERT ON t # don't\n SET @a = 1--1, @b = later()"
         );
+        assert_eq!(names().detached("NO_BACKSLASH_ESCAPES", r"DO 'c:\', shop.f(), 'x'"), r"DO 'c:\', f(), 'x'");
         let view = "select `shop`.`shop`.`id`, shop.name from `shop`.`shop`";
-        assert_eq!(names().detached(view), "select `shop`.`id`, shop.name from `shop`");
+        assert_eq!(names().detached("", view), "select `shop`.`id`, shop.name from `shop`");
     }
 
     #[test]
@@ -130,17 +144,17 @@ mod tests {
         for sql in [
             "INSERT INTO audit.log VALUES (1)",
             "SELECT 1 FROM t, audit.log",
-            "PREPARE s FROM 'DELETE FROM shop.t'",
+            "CALL run('DELETE FROM shop.t')",
             "EXECUTE IMMEDIATE CONCAT(\"DROP TABLE `shop`.\", name)",
         ] {
-            assert!(names().obstacle(sql).is_some(), "{sql}");
+            assert!(names().obstacle("", sql).is_some(), "{sql}");
         }
         for sql in [
             "SELECT x.a, 1.5, .5, @@session.sql_mode, NEW.b FROM t x",
-            "SELECT 'shop.t'",
+            "SELECT 'shop.example.org', t.nextval",
             "SELECT 1 FROM information_schema.TABLES",
         ] {
-            assert_eq!(names().obstacle(sql), None, "{sql}");
+            assert_eq!(names().obstacle("", sql), None, "{sql}");
         }
     }
 

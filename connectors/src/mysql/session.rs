@@ -9,8 +9,8 @@ use regex::Regex;
 
 use super::facts::Variant;
 use super::grants::Grants;
-use super::{Server, definitions, load, names};
-use crate::database::{Facts, Listing, Parcels, Refusal, Rows, Session, Standing, Toggle};
+use super::{Server, definitions, load, marks, names};
+use crate::database::{Facts, Listing, Marks, Parcels, Refusal, Rows, Session, Standing, Toggle};
 use crate::tokens::{BACKTICKED_ESCAPED, splice, tokens};
 use crate::{Catalog, Column, Concern, Definitions, Error, Result, TableName};
 
@@ -80,7 +80,7 @@ impl Session for MySqlSession {
     fn execute(&mut self, sql: &str) -> Result<()> {
         // An error in a later result would otherwise go unseen.
         let mut results = self.connection.query_iter(sql).map_err(|error| match error {
-            mysql::Error::MySqlError(error) if is_definition(sql) => {
+            mysql::Error::MySqlError(error) if is_definition(sql) && cure(error.code).is_none() => {
                 let refusal = classify(error.code, &error.state).of_definition();
                 refusal.error(format_args!("MySQL error {}", error.code), &error.message)
             }
@@ -123,6 +123,10 @@ impl Session for MySqlSession {
         Ok(rows)
     }
 
+    fn marks(&mut self, table: Option<(&str, &HashSet<String>)>) -> Result<Marks> {
+        marks::read(self, table)
+    }
+
     fn note_unseen(&mut self, catalog: &mut Catalog) -> Result<()> {
         Grants::of(self).map(|grants| grants.note_unseen(catalog))
     }
@@ -138,7 +142,7 @@ impl Session for MySqlSession {
 
     /// A collation that this server lacks gives way to one that compares most alike.
     fn adapt(&mut self, statements: &mut [&mut String]) -> Result<Vec<Concern>> {
-        let (mut known, mut replaced) = (None::<HashSet<String>>, BTreeSet::new());
+        let (mut known, mut replaced, mut unversioned) = (None::<HashSet<String>>, BTreeSet::new(), None);
         for sql in statements {
             let (words, mut edits) = (tokens(&BACKTICKED_ESCAPED, sql), Vec::new());
             for (at, _) in words.iter().enumerate().filter(|(_, own)| own.is("COLLATE")) {
@@ -154,10 +158,23 @@ impl Session for MySqlSession {
                     edits.push((name.start..name.end(), nearest));
                 }
             }
+            let versioning = words.windows(3).filter(|three| three[1].is("SYSTEM") && three[2].is("VERSIONING"));
+            for three in versioning.filter(|_| self.facts.writing.forget_history.is_empty()) {
+                unversioned = Some(Concern::warning(
+                    "MySQL has no system versioning, so the copy's tables keep no history",
+                    "nothing need be done",
+                ));
+                edits.push((three[0].start..three[2].end(), String::new()));
+            }
+            edits.sort_by_key(|(span, _)| span.start);
             **sql =
                 names::without_foreign_sequences(&splice(sql, edits), self.facts.writing.advance_sequence.is_some());
         }
-        Ok(replaced.into_iter().map(|own| Concern::warning(own, "text may sort and compare in another way")).collect())
+        Ok(replaced
+            .into_iter()
+            .map(|own| Concern::warning(own, "text may sort and compare in another way"))
+            .chain(unversioned)
+            .collect())
     }
 
     /// A trigger cannot be disabled, so it is dropped and made again.
@@ -191,6 +208,15 @@ fn is_definition(sql: &str) -> bool {
     }
 }
 
+/// For an error whose text quotes no value, and is about the server's settings.
+fn cure(code: u16) -> Option<&'static str> {
+    match code {
+        1173 | 3750 => Some("give the table a primary key in the source, or create it in the target with one"),
+        1290 | 1792 | 1836 => Some("write to a server, and as a user, that is not read-only"),
+        _ => None,
+    }
+}
+
 fn classify(code: u16, state: &str) -> Refusal {
     match code {
         1044 | 1045 | 1142 | 1143 | 1227 | 1370 | 1419 => Refusal::Rights,
@@ -202,7 +228,7 @@ fn classify(code: u16, state: &str) -> Refusal {
         1526 | 3819 | 4025 => Refusal::Constraint,
         1317 | 1927 | 4031 => Refusal::Lost,
         1644 => Refusal::Raised,
-        1005 | 1111 | 1215 | 1267 | 1273 | 1290 | 1356 | 1418 | 1449 | 1822 | 1826 | 3750 | 3780 => Refusal::Statement,
+        1005 | 1111 | 1215 | 1267 | 1273 | 1356 | 1418 | 1449 | 1822 | 1826 | 3780 => Refusal::Statement,
         _ => Refusal::of_state(state),
     }
 }
@@ -216,6 +242,7 @@ pub fn refusal(code: u16, state: &str, text: &str) -> Error {
     });
     let refusal = match code {
         1153 => return Error::new("a row is larger than the server's `max_allowed_packet`", "raise that setting"),
+        _ if let Some(help) = cure(code) => return Error::new(format!("{text} (MySQL error {code})"), help),
         1412 => return Error::altered_meanwhile(),
         _ => classify(code, state),
     };

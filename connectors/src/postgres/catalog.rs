@@ -140,6 +140,7 @@ impl Attribute {
                 collation: self.collation.clone(),
                 default,
                 generated: self.expression.clone().filter(|_| self.generated_from.is_some()),
+                money_digits: None,
                 travels_verbatim: types.travels_verbatim(self.type_oid),
             }),
             generated_from: self.generated_from.clone(),

@@ -34,11 +34,12 @@ const SESSION_SETUP: &str = "
     SET search_path = ''; SET datestyle = 'ISO, YMD'; SET intervalstyle = postgres; SET timezone = 'UTC';
     SET extra_float_digits = 3; SET bytea_output = hex; SET xmloption = content;
     SET standard_conforming_strings = on; SET array_nulls = on; SET row_security = off; SET jit = off;
-    SET client_min_messages = error; SET statement_timeout = 0; SET lock_timeout = '60s';
+    SET quote_all_identifiers = off; SET client_min_messages = error; SET statement_timeout = 0; SET lock_timeout = '60s';
     SET idle_in_transaction_session_timeout = 0;
     SELECT json_build_object(
         'version', current_setting('server_version_num')::int / 10000,
         'process', pg_backend_pid(),
+        'money_digits', scale(0::money::numeric),
         'money', CASE WHEN scale(0::money::numeric) = 2 THEN set_config('lc_monetary', 'C', false) END,
         'encoding', CASE WHEN getdatabaseencoding() = 'SQL_ASCII' THEN set_config('client_encoding', 'SQL_ASCII', false) END,
         'identity', concat('postgres ', pg_postmaster_start_time(), ' ', current_database()),
@@ -67,6 +68,8 @@ pub struct Facts {
     pub has_standbys: bool,
     /// Whether its default collation does.
     pub sorts_by_bytes: bool,
+    /// How many digits `money` has after its point.
+    pub money_digits: u8,
     pub standby: bool,
     pub read_only: bool,
 }
@@ -220,7 +223,8 @@ impl Server {
         let limit = Duration::from_secs(
             given.map_or(DEFAULT_TIMEOUT_SECONDS, |seconds| if seconds == 0 { 1 << 30 } else { seconds }),
         );
-        let timed_out = || Error::new(format!("no answer in {} seconds", limit.as_secs()), UNREACHABLE).into();
+        let help = format!("{UNREACHABLE}; a pooler must have several connections to spare");
+        let timed_out = || Error::new(format!("no answer in {} seconds", limit.as_secs()), help).into();
         let open = async {
             let mut session = self.handshake().await?;
             if is_first {

@@ -45,6 +45,11 @@ impl Editor for PostgresEditor {
             | Type::Timestamp { .. } => {
                 format!("{one} IS NOT DISTINCT FROM {other}")
             }
+            Type::Text { padded: true, .. } => {
+                format!(
+                    r#"({one} || '' COLLATE "C", octet_length({one})) IS NOT DISTINCT FROM ({other} || '' COLLATE "C", octet_length({other}))"#
+                )
+            }
             // Some types have no equality, and some a lax one.
             _ => format!(r#"{one}::text COLLATE "C" IS NOT DISTINCT FROM {other}::text COLLATE "C""#),
         }
@@ -121,6 +126,15 @@ impl Editor for PostgresEditor {
         )]
     }
 
+    async fn prepare_to_delete(&mut self) -> Result<()> {
+        if !self.session.json::<bool>("SELECT to_json(current_setting('track_counts')::bool)").await? {
+            let message = "`track_counts` is off, so rows that triggers delete would go unnoticed";
+            return Err(Error::new(message, "turn it on for this role or database"));
+        }
+        // Less than the second after which the server looks for a deadlock, and might end the application's work.
+        self.execute("SET lock_timeout = '300ms'").await
+    }
+
     async fn become_replica(&mut self) -> Result<bool> {
         Ok(self.execute("SET session_replication_role = replica").await.is_ok())
     }
@@ -149,8 +163,9 @@ impl Editor for PostgresEditor {
     }
 
     async fn delete_together(&mut self, removals: &[(&Table, String)]) -> Result<Option<u64>> {
-        /// Of the catalog's tables, only the one that lists large objects counts.
-        const DELETED_ROWS: &str = "SELECT to_json(sum(pg_stat_get_xact_tuples_deleted(oid))) FROM pg_class
+        /// Of the catalog's tables, only the one that lists large objects counts. A TRUNCATE shows by its lock.
+        const DELETED_ROWS: &str = "SELECT to_json(sum(pg_stat_get_xact_tuples_deleted(oid) + (oid IN (
+                SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND mode = 'AccessExclusiveLock' AND relation IS NOT NULL))::int)) FROM pg_class
             WHERE relkind = 'r' AND relpersistence <> 't' AND (oid >= 16384 OR relname = 'pg_largeobject_metadata')";
         let Some(((_, last), others)) = removals.split_last() else { return Ok(None) };
         let others: Vec<_> =

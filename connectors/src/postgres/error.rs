@@ -42,7 +42,10 @@ pub fn describe_on_values(error: tokio_postgres::Error) -> Error {
 /// For an error among the rows of a query. A filter may read a value as a name, a pattern or a query, and quote it.
 pub fn describe_among_rows(error: tokio_postgres::Error) -> Error {
     match error.code().map(|code| code.code()) {
-        Some(code) if ["0A", "2B", "3D", "3F", "42", "54"].contains(&&code[..2]) => {
+        Some(code)
+            if ["0A", "22", "2B", "3D", "3F", "42", "54"].contains(&&code[..2])
+                && !["22021", "22P05"].contains(&code) =>
+        {
             Error::failed_on_value(format_args!("SQLSTATE {code}"))
         }
         _ => describe(error),
@@ -69,8 +72,11 @@ fn from_server(error: &DbError, is_on_values: bool) -> Error {
     let place = column.map(|column| format!("column {column}: ")).unwrap_or_default();
     let told = |what: &str| format!("{place}{what} (SQLSTATE {code})");
     let breach = |what: &str| Error::breach(told(what), error.constraint().or(column));
-    match (code, &code[..2]) {
-        ("42501", _) => own_words("grant that right to the role, or leave the table or column out"),
+    // A function can raise any code, with any text.
+    let code_or_raised = if error.routine() == Some("exec_stmt_raise") { "P0001" } else { code };
+    match (code_or_raised, &code_or_raised[..2]) {
+        ("25006", _) => own_words("connect to the primary, as a role that may write"),
+        ("42501", _) => own_words("grant that right to the role; a copy can also leave the table or column out"),
         _ if code == "53100" || error.message().starts_with("could not extend") => {
             own_words("free some space on the server")
         }

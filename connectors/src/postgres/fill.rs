@@ -2,12 +2,16 @@
 
 use std::collections::{HashMap, HashSet};
 
+use futures::StreamExt;
+
 use super::connect::Session;
+use super::create::Steps;
+use super::locks::SHORT_WAIT;
 use super::qualified;
 use super::standing::{Existing, Inbound, Toggle};
 use super::survey::Survey;
 use super::transfer::{Transfer, Verb};
-use crate::sql::quote;
+use crate::sql::{literal, quote};
 use crate::{Concern, Error, Mode, Result, Tally};
 
 /// From these sizes on, emptying a table and building its keys afresh is faster than going row by row.
@@ -120,7 +124,7 @@ impl<'a> Filler<'a> {
             };
             (format!("lock {}", own.table.name), format!("LOCK {} IN {how} MODE", own.rows()))
         };
-        session.run_all(self.tables().iter().enumerate().map(lock).collect()).await?;
+        lock_all(session, self.tables().iter().enumerate().map(lock).collect()).await?;
         if self.mode == Mode::Create {
             let held = self.survey.standing.hold_rows(session).await?;
             if let Some((own, _)) = self.tables().iter().zip(held).find(|(_, holds_rows)| *holds_rows) {
@@ -280,6 +284,25 @@ impl<'a> Filler<'a> {
         }
         Ok(())
     }
+}
+
+/// It waits long for one table only while it holds no other, as the server might end someone else's transaction to
+/// break a deadlock.
+async fn lock_all(session: &Session, mut locks: Steps) -> Result<()> {
+    const TRIES: usize = 20;
+    let patience: String = session.json("SELECT to_json(current_setting('lock_timeout'))").await?;
+    for _ in 0..if locks.len() > 1 { TRIES } else { 0 } {
+        session.run("SAVEPOINT unlocked").await?;
+        session.run_all(locks[..1].to_vec()).await?;
+        session.run(SHORT_WAIT).await?;
+        let outcomes: Vec<_> = session.outcomes(locks[1..].to_vec()).collect().await;
+        let Some(busy) = outcomes.iter().position(|(_, outcome)| outcome.is_err()) else {
+            return session.run(&format!("RELEASE unlocked; SET LOCAL lock_timeout = {}", literal(&patience))).await;
+        };
+        session.run("ROLLBACK TO unlocked; RELEASE unlocked").await?;
+        locks.swap(0, busy + 1);
+    }
+    session.run_all(locks).await
 }
 
 async fn run(session: &Session, purpose: &str, statements: impl Iterator<Item = String>) -> Result<()> {

@@ -85,6 +85,11 @@ impl PostgresSource {
         holder.run(UNLOCK).await?;
         let (outside, relations): (Vec<_>, Vec<_>) =
             relations.into_iter().partition(|relation| relation.is_of_extension);
+        let mut tables: Vec<Table> = relations.iter().map(|relation| relation.table(&types)).collect();
+        let natives = tables.iter_mut().flat_map(|table| &mut table.columns).flat_map(|column| &mut column.native);
+        for native in natives.filter(|native| native.type_name.starts_with("money")) {
+            native.money_digits = Some(holder.facts.money_digits).filter(|digits| *digits != 2);
+        }
         let stored = |own: catalog::Relation| {
             (own.name, Relation { oid: own.oid, is_partitioned: own.kind == 'p', extent: OnceCell::new() })
         };
@@ -101,7 +106,7 @@ impl PostgresSource {
             turn: Default::default(),
             catalog: Catalog {
                 default_schema: Some(DEFAULT_SCHEMA.into()),
-                tables: relations.iter().map(|relation| relation.table(&types)).collect(),
+                tables,
                 outside_children: outside.iter().map(|relation| relation.table(&types)).collect(),
                 ..Catalog::default()
             },

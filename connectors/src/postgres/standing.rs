@@ -131,8 +131,7 @@ impl Standing {
             };
             // An earlier run leaves a foreign key so, if the source has orphans under it.
             let has_loose_key = existing.facts.unchecked.iter().any(|(_, add)| add.contains(" FOREIGN KEY ("));
-            let is_afresh = !blueprint.work.options.mode.adds();
-            if existing.facts.is_owned && (may_break_constraints.contains(&load) || has_loose_key && is_afresh) {
+            if existing.facts.is_owned && (may_break_constraints.contains(&load) || has_loose_key) {
                 existing.facts.mutes.append(&mut existing.facts.unchecked);
             }
             existing.moves = moves::plan(&existing, &types, blueprint, verdict);

@@ -207,6 +207,16 @@ impl Survey {
         let (mut definitions, ids) = ddl::with_portable_tables(work);
         let presence = Presence::new(work, &definitions, ids, present);
         let mut concerns = presence.leave_out(&mut definitions, &holdings);
+        for (load, column) in work.loads.iter().flat_map(|load| load.carried().map(move |column| (load, column))) {
+            let money = column.native_in(super::SYSTEM).filter(|native| native.type_name.starts_with("money"));
+            if money.is_some_and(|native| native.money_digits.unwrap_or(2) != session.facts.money_digits) {
+                let message = format!(
+                    "{} is `money`, which has another number of digits in the target",
+                    load.table.name.label(&column.name)
+                );
+                concerns.push(Concern::error(message, "give the target's database the source's `lc_monetary`"));
+            }
+        }
         let unread = definitions
             .iter()
             .filter(|own| matches!(own.kind, Kind::Sequence | Kind::Identity) && own.position.is_none());

@@ -61,6 +61,7 @@ fn describe(connection: &Connection, table: &mut Table, strict: bool) -> Result<
                 type_name: if strict && declared.eq_ignore_ascii_case("any") { String::new() } else { declared },
                 collation,
                 default,
+                money_digits: None,
                 travels_verbatim: true,
                 ..Default::default()
             }),

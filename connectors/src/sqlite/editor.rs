@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
-use rusqlite::hooks::Action;
+use rusqlite::hooks::{Action, AuthAction, AuthContext, Authorization};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags};
 
@@ -101,24 +102,33 @@ impl Editor for SqliteEditor {
     }
 
     async fn delete_together(&mut self, removals: &[(&Table, String)]) -> Result<Option<u64>> {
-        // Those are the insides of a search index, which its table's triggers keep up.
+        // Shadow tables are the insides of a search index, which its table's triggers keep up.
         let insides = self.texts("SELECT name FROM pragma_table_list WHERE type = 'shadow'", 1).await?.concat();
-        let mut total = 0;
-        for (table, sql) in removals {
-            let (counts, name, insides) = (Arc::new(Mutex::new([0; 2])), table.name.flat(), insides.clone());
-            let hooked = counts.clone();
-            self.connection.update_hook(Some(move |action, _: &str, changed: &str, _| {
-                if action == Action::SQLITE_DELETE && !insides.iter().any(|inside| inside == changed) {
-                    hooked.lock().unwrap_or_else(PoisonError::into_inner)[usize::from(changed != name)] += 1;
-                }
-            }))?;
-            let deleted = self.connection.execute(sql, []);
-            self.connection.update_hook(None::<fn(Action, &str, &str, i64)>)?;
-            // The hook is not called for a table without row ids.
-            let [here, elsewhere] = *counts.lock().unwrap_or_else(PoisonError::into_inner);
-            total += here.max(deleted? as u64) + elsewhere;
-        }
-        Ok(Some(total))
+        let unhooked = self.texts("SELECT name FROM pragma_table_list WHERE type = 'table' AND wr", 1).await?.concat();
+        let count = Arc::new(AtomicU64::new(0));
+        let (hooked, foreseen, without_ids) = (count.clone(), count.clone(), unhooked.clone());
+        self.connection.update_hook(Some(move |action, _: &str, table: &str, _| {
+            let counts = action == Action::SQLITE_DELETE && !insides.iter().any(|inside| inside == table);
+            hooked.fetch_add(counts.into(), Ordering::Relaxed);
+        }))?;
+        // The hook is not called for a table without row ids, nor for one that is emptied at once. `Ignore` has the
+        // rows go one by one.
+        self.connection.authorizer(Some(move |asked: AuthContext| match asked.action {
+            AuthAction::Delete { table_name } if asked.accessor.is_some() => {
+                foreseen.fetch_add(without_ids.iter().any(|name| name == table_name).into(), Ordering::Relaxed);
+                Authorization::Ignore
+            }
+            _ => Authorization::Allow,
+        }))?;
+        let remove = |(table, sql): &(&Table, String)| {
+            self.connection
+                .execute(sql, [])
+                .map(|rows| if unhooked.contains(&table.name.flat()) { rows as u64 } else { 0 })
+        };
+        let uncounted: rusqlite::Result<u64> = removals.iter().map(remove).sum();
+        self.connection.update_hook(None::<fn(Action, &str, &str, i64)>)?;
+        self.connection.authorizer(None::<fn(AuthContext) -> Authorization>)?;
+        Ok(Some(uncounted? + count.load(Ordering::Relaxed)))
     }
 
     async fn become_replica(&mut self) -> Result<bool> {

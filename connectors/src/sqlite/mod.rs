@@ -86,6 +86,12 @@ impl From<rusqlite::Error> for Error {
             }
             Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly) => "check the path and its permissions",
             Some(ErrorCode::TooBig) => return Self::row_too_large(),
+            _ if error.sqlite_extended_error_code() == Some(rusqlite::ffi::SQLITE_CONSTRAINT_TRIGGER) => {
+                return Self::new(
+                    "a trigger has raised an error",
+                    "see the table's triggers; their message may quote a value",
+                );
+            }
             Some(ErrorCode::ConstraintViolation) => {
                 // It reads `UNIQUE constraint failed: table.column`, or has the constraint's name at its end.
                 let message = error.to_string();

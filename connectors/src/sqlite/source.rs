@@ -174,6 +174,29 @@ impl Source for SqliteSource {
         *ty != Type::BYTES
     }
 
+    /// Dates, times and UUIDs are text there, which is compared as it is spelled.
+    async fn spell_out(&self, table: &mut Table, columns: &[usize]) -> Result<()> {
+        for &index in columns {
+            let (from, name) = (quote(&table.name.name), quote(&table.columns[index].name));
+            let is_standard = match table.columns[index].ty {
+                Type::Uuid => format!("{name} = lower({name}) AND length({name}) = 36"),
+                Type::Date => format!("{name} IS date({name})"),
+                Type::Time { .. } => format!("{name} IS time({name})"),
+                Type::Timestamp { .. } => format!(
+                    "{name} IS datetime({name}) OR substr({name}, 11, 1) = ' ' AND {name} GLOB '*.*[1-9]' AND substr({name}, 21) NOT GLOB '*[^0-9]*'"
+                ),
+                _ => continue,
+            };
+            let sql = format!(
+                "SELECT coalesce(min(typeof({name}) = 'text') AND NOT min({is_standard}), 0) FROM {from} WHERE {name} IS NOT NULL"
+            );
+            if self.start(move |connection| Ok(connection.query_row(&sql, [], |row| row.get(0))?)).await?.await?? {
+                table.columns[index].ty = Type::TEXT;
+            }
+        }
+        Ok(())
+    }
+
     async fn chunks(&self, table: &Table) -> Result<Vec<Chunk>> {
         let (name, id, workers) = (quote(&table.name.name), self.row_id(table), self.budget.workers() as u64);
         if table.is_view {

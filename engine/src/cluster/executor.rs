@@ -58,6 +58,7 @@ impl Executor {
         }
         let flow = Flow::parse(&run.flow, &Environment { folder: run.folder.clone(), ..self.environment.clone() });
         let setting = Setting {
+            is_archive: false,
             budget: run.budget,
             temp_dir: tempfile::env::temp_dir(),
             stamp: RunStamp::default(),

@@ -45,7 +45,10 @@ impl<'a> Eraser<'a> {
             for (table, fates) in &mut all {
                 for referrer in &scope.tables[*table].referrers {
                     let condition = self.is_referred_to(*table, referrer);
-                    let struck = self.strike(*table, &condition, &mut fates.deleted).await?;
+                    let struck = self.strike(*table, &condition, &mut fates.deleted).await;
+                    let struck = struck.map_err(|error| {
+                        error.within(format_args!("cannot look for references in {}", referrer.child.name))
+                    })?;
                     fates.still_referenced += struck;
                     is_settled &= struck == 0 || !has_ring;
                 }
@@ -121,9 +124,9 @@ impl<'a> Eraser<'a> {
             0 => Ok(()),
             others => Err(Error::new(
                 format!(
-                    "deleting from {names} would take along {others} other rows or large objects, which the archive could not bring back"
+                    "deleting from {names} would take along {others} other rows or large objects, through a trigger or a rule"
                 ),
-                "disable the trigger or rule that removes them, or add their table to `access.relationships` and archive again",
+                "only what `restore` brings back may go: disable it, or add their table to `access.relationships` and archive again",
             )),
         }
     }

@@ -4,12 +4,14 @@ mod eraser;
 mod holds;
 mod scope;
 mod stages;
+mod triggers;
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
-use veilflow_connectors::{Batches, Budget, Endpoint, Error, RowSet, failpoint};
+use veilflow_connectors::{Batches, Budget, Endpoint, Error, Passing, RowSet, failpoint};
 use veilflow_planner::{Flow, Purpose};
 
 use crate::{Job, Options, Progress, RunError, open_archive};
@@ -19,6 +21,8 @@ use stages::Stages;
 
 /// How often the tables of a cycle are gone through in pieces, before what is left goes at once.
 const ROUNDS: usize = 4;
+/// How long one transaction is tried for, while others hold locks on its rows.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Serialize)]
 pub struct Receipt {
@@ -90,6 +94,9 @@ struct Deletion<'a> {
 
 impl<'a> Deletion<'a> {
     async fn run(&mut self, mut stages: Stages<'a>, is_confirmed: bool) -> Result<(), Error> {
+        if is_confirmed {
+            stages.check_rights().await?;
+        }
         self.held = holds::held_by_changes(&mut stages, self.budget).await?.into();
         let mut eraser = Eraser::new(stages);
         for (group, is_cycle) in self.scope.children_first() {
@@ -103,8 +110,10 @@ impl<'a> Deletion<'a> {
                 eraser = self.in_pieces(eraser, table, !is_cycle).await?;
             }
             if is_cycle || !is_confirmed {
-                let rows = group.iter().map(|&table| (table, self.rows(table))).collect();
-                for (table, fates) in group.iter().zip(eraser.pass(rows, is_confirmed).await?) {
+                let rows = || group.iter().map(|&table| (table, self.rows(table))).collect();
+                let all;
+                (eraser, all) = self.pass(eraser, rows, is_confirmed).await?;
+                for (table, fates) in group.iter().zip(all) {
                     let sum = &mut self.tables[*table];
                     // What the rounds have deleted is not found now.
                     let (not_found, deleted) =
@@ -127,21 +136,37 @@ impl<'a> Deletion<'a> {
         self.scope.tables[table].read(move |number| !held.contains(number))
     }
 
-    /// A connection that is lost is replaced, and so the eraser that it returns may be another.
+    /// It is tried again after a wait for a lock, and on a new connection if its own is lost. So the eraser that it
+    /// returns may be another.
+    async fn pass(
+        &self,
+        mut eraser: Eraser<'a>,
+        rows: impl Fn() -> Vec<(usize, Batches)>,
+        deletes: bool,
+    ) -> Result<(Eraser<'a>, Vec<Fates>), Error> {
+        let (start, mut tries) = (Instant::now(), 0..3);
+        loop {
+            match eraser.pass(rows(), deletes).await {
+                Err(error) if error.passing == Some(Passing::Locked) && start.elapsed() < PATIENCE => {
+                    tokio::time::sleep(Duration::from_millis(500)).await
+                }
+                // A count rests on the stages of its earlier passes.
+                Err(error) if error.is_transient && deletes && tries.next().is_some() => {
+                    // It holds the lock that the next one needs.
+                    drop(eraser);
+                    eraser = Eraser::new(Stages::open(self.endpoint, self.scope).await?);
+                }
+                outcome => return outcome.map(|fates| (eraser, fates)),
+            }
+        }
+    }
+
     async fn in_pieces(&mut self, mut eraser: Eraser<'a>, table: usize, is_last: bool) -> Result<Eraser<'a>, Error> {
         let mut batches = self.rows(table);
         while let Some(piece) = Piece::next(&mut batches, self.budget).await? {
-            let mut tries = 0..3;
-            let fates = loop {
-                match eraser.pass(vec![(table, piece.batches())], true).await {
-                    Err(error) if error.is_transient && tries.next().is_some() => {
-                        // It holds the lock that the next one needs.
-                        drop(eraser);
-                        eraser = Eraser::new(Stages::open(self.endpoint, self.scope).await?);
-                    }
-                    outcome => break outcome?.remove(0),
-                }
-            };
+            let fates;
+            (eraser, fates) = self.pass(eraser, || vec![(table, piece.batches())], true).await?;
+            let fates = &fates[0];
             let sum = &mut self.tables[table];
             sum.deleted += fates.deleted;
             if is_last {

@@ -152,6 +152,11 @@ impl Scope {
         }
         let mut scope = Self { tables };
         scope.find_referrers(plan);
+        let definitions =
+            plan.source.definitions().await.map_err(|error| findings.add(None, error)).unwrap_or_default();
+        super::triggers::changing_parents(&scope, &definitions)
+            .into_iter()
+            .for_each(|concern| findings.add(None, concern));
         if findings.has_errors() { Err(findings) } else { Ok(scope) }
     }
 

@@ -1,6 +1,6 @@
 //! The scratch tables of a delete, and the conditions on their rows. Each archived row has a number there.
 
-use veilflow_connectors::{Batches, Editor, Endpoint, Error, Load, ROW_ID, Result, RowSet, Table, equal, quote};
+use veilflow_connectors::{Batches, Editor, Endpoint, Error, Load, ROW_ID, Result, RowSet, Step, Table, equal, quote};
 
 use super::scope::{Referrer, Scope, number_column, numbers_as_batches};
 
@@ -19,6 +19,7 @@ pub struct Stages<'a> {
 impl<'a> Stages<'a> {
     pub async fn open(endpoint: &dyn Endpoint, scope: &'a Scope) -> Result<Self> {
         let (mut editor, mut names, mut marks) = (endpoint.open_editor().await?, Vec::new(), String::new());
+        editor.prepare_to_delete().await?;
         for doomed in &scope.tables {
             let stage = editor.add_stage(&doomed.table, &doomed.load).await;
             names.push(stage.map_err(|error| error.within(&doomed.table.name))?);
@@ -30,6 +31,18 @@ impl<'a> Stages<'a> {
             marks = editor.add_stage(&doomed.table, &Load::of(numbers)).await?;
         }
         Ok(Self { editor, scope, names, marks })
+    }
+
+    /// Fails unless the session may delete from every table, which it would else find out halfway.
+    pub async fn check_rights(&mut self) -> Result<()> {
+        for doomed in &self.scope.tables {
+            self.editor.transact(Step::Begin).await?;
+            let tried =
+                self.editor.execute(&format!("DELETE FROM {} WHERE 1 = 0", self.editor.table(&doomed.table))).await;
+            self.editor.transact(Step::Rollback).await?;
+            tried.map_err(|error| error.within(&doomed.table.name))?;
+        }
+        Ok(())
     }
 
     pub async fn fill(&mut self, table: usize, rows: Batches) -> Result<u64> {

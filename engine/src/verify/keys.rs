@@ -65,8 +65,11 @@ impl KeyChecker<'_> {
                 continue;
             };
             let found = if link.enforced { 0 } else { orphans(self.in_copy, &link).await? };
-            let allowed =
-                if found == 0 || edge.link.enforced { 0 } else { orphans(self.in_source, &edge.link).await? };
+            let allowed = if found == 0 {
+                0
+            } else {
+                orphans(self.in_source, &Link { enforced: false, ..edge.link.clone() }).await?
+            };
             verification.tables[edge.child].keys_checked += 1;
             let difference = format!("{found} rows have no parent under {}, and {allowed} in the source", edge.label);
             verification.tables[edge.child].differences.extend((found > allowed).then_some(difference));

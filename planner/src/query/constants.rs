@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, FixedSizeBinaryArray};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field, TimeUnit};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{ColumnarValue, Expr, Volatility, cast, create_udf, lit};
-use veilflow_connectors::{Dialect, Error, Result, Type, literal, texts};
+use veilflow_connectors::{Dialect, Error, Result, Type, Unit, literal, texts};
 
+use super::gaps::refuse;
 use super::oracle::{Oracle, Question};
 use super::origin::Scope;
 use crate::to_datafusion;
@@ -52,13 +53,10 @@ fn spelled(expr: &Expr) -> Option<String> {
         Expr::Literal(value, _) if !value.is_null() => match value {
             ScalarValue::Utf8(text) => text.clone(),
             number if number.data_type().is_numeric() => Some(
-                texts(
-                    &number.to_array().ok()?,
-                    &Type::of(&arrow::datatypes::Field::new("", number.data_type(), true))?,
-                )
-                .ok()?
-                .value(0)
-                .into(),
+                texts(&number.to_array().ok()?, &Type::of(&Field::new("", number.data_type(), true))?)
+                    .ok()?
+                    .value(0)
+                    .into(),
             ),
             _ => None,
         },
@@ -82,13 +80,41 @@ pub fn digits(text: &str) -> Option<(usize, usize)> {
 }
 
 /// Fits `others` to `subject`, which they are compared with.
-pub fn fit(subject: &mut Expr, others: Vec<&mut Expr>, scope: Scope, oracle: &mut Oracle) {
-    let Some(ty) = scope.type_of(subject).filter(|_| spelled(subject).is_none()) else { return };
+pub fn fit(
+    subject: &mut Expr,
+    others: Vec<&mut Expr>,
+    scope: Scope,
+    oracle: &mut Oracle,
+) -> datafusion::common::Result<()> {
+    let Some(ty) = scope.type_of(subject).filter(|_| spelled(subject).is_none()) else { return Ok(()) };
     let origin = scope.origin(subject);
     for other in others {
-        let (text, is_text) = (spelled(other), scope.type_of(other) == Some(Type::TEXT));
+        let (mut text, mut is_text) = (spelled(other), scope.type_of(other) == Some(Type::TEXT));
+        // Such as `DATE '2024-01-31'`, which stands for a time in the database's zone.
+        if let Expr::Cast(typed) = &*other
+            && ty.has_zone()
+            && matches!(typed.field.data_type(), DataType::Date32 | DataType::Timestamp(_, None))
+        {
+            text = spelled(&typed.expr)
+                .or_else(|| if let Expr::Cast(inner) = &*typed.expr { spelled(&inner.expr) } else { None });
+            is_text = true;
+        }
+        if matches!(ty, Type::Date | Type::Timestamp { .. }) {
+            text.iter_mut().filter(|text| text.len() == "2024-01-31 12:00".len()).for_each(|text| text.push_str(":00"));
+        }
         *other = match (&ty, text) {
             (Type::Uuid, _) if is_text => text_as_uuid(other.clone()),
+            (Type::Boolean, Some(text)) if text == "0" || text == "1" => lit(text == "1"),
+            (Type::Date | Type::Timestamp { .. }, Some(_)) if !is_text => {
+                return refuse("a number that is compared with a date", "write the date in quotes");
+            }
+            (Type::Bytes { .. }, Some(text)) if scope.dialect == Some(Dialect::Postgres) && text.starts_with(r"\x") => {
+                return refuse(r"bytes that are written as '\x...'", "write X'...'");
+            }
+            // A far day is out of the range of nanoseconds.
+            (Type::Date, None) if let Some(Type::Timestamp { zone, .. }) = scope.type_of(other) => {
+                cast(other.clone(), DataType::Timestamp(TimeUnit::Microsecond, zone.map(Arc::from)))
+            }
             (Type::Float { bits }, Some(text)) if let Ok(number) = text.parse::<f64>() => {
                 if is_text && *bits == 32 && origin.iter().any(|origin| origin.dialect() == Some(Dialect::Postgres)) {
                     lit(number as f32)
@@ -107,7 +133,7 @@ pub fn fit(subject: &mut Expr, others: Vec<&mut Expr>, scope: Scope, oracle: &mu
                     && text.len() > 10
                     && origin.iter().any(|origin| origin.dialect() == Some(Dialect::MySql)) =>
             {
-                cast(lit(text), DataType::Timestamp(arrow::datatypes::TimeUnit::Microsecond, None))
+                cast(lit(text), DataType::Timestamp(TimeUnit::Microsecond, None))
             }
             (Type::Date, Some(text)) if let Some(sign) = infinity(&text) => {
                 lit(ScalarValue::Date32(Some(sign as i32 * i32::MAX)))
@@ -126,13 +152,14 @@ pub fn fit(subject: &mut Expr, others: Vec<&mut Expr>, scope: Scope, oracle: &mu
                 let zone = zone.as_deref().map(Arc::from);
                 match (instant, &ty) {
                     (Some(_), _) => lit(ScalarValue::TimestampMicrosecond(instant, zone)),
-                    (_, Type::Timestamp { unit: veilflow_connectors::Unit::Nanosecond, .. }) => continue,
-                    _ => cast(lit(text), DataType::Timestamp(arrow::datatypes::TimeUnit::Microsecond, zone)),
+                    (_, Type::Timestamp { unit: Unit::Nanosecond, .. }) => continue,
+                    _ => cast(lit(text), DataType::Timestamp(TimeUnit::Microsecond, zone)),
                 }
             }
             _ => continue,
         };
     }
+    Ok(())
 }
 
 fn infinity(text: &str) -> Option<i64> {

@@ -2,6 +2,7 @@
 //! nothing of collations, enums or the types that come as text, so the database is asked about those values.
 
 mod constants;
+mod gaps;
 mod oracle;
 mod origin;
 mod rewrite;
@@ -26,10 +27,16 @@ pub fn configure_for(source: &dyn Source, options: &mut ConfigOptions) {
     }
 }
 
-/// The query can change nothing, and name no file.
-pub async fn plan_query(context: &SessionContext, sql: &str, budget: Budget) -> Result<LogicalPlan> {
+/// The query can change nothing, and name no file. It is read as the `first` of its sources would read it.
+pub async fn plan_query(
+    context: &SessionContext,
+    sql: &str,
+    first: Option<&dyn Source>,
+    budget: Budget,
+) -> Result<LogicalPlan> {
     sql_limits::check_size(sql).map_err(Error::from)?;
-    let state = context.state();
+    gaps::check_text(sql).map_err(from_datafusion)?;
+    let (state, dialect) = (context.state(), first.and_then(Source::finder).map(|finder| finder.dialect()));
     let mut statement =
         state.sql_to_statement(sql, &state.config_options().sql_parser.dialect).map_err(from_datafusion)?;
     if let Statement::Statement(statement) = &mut statement {
@@ -40,7 +47,9 @@ pub async fn plan_query(context: &SessionContext, sql: &str, budget: Budget) -> 
     read_only.verify_plan(&plan).map_err(from_datafusion)?;
     // The first pass only gathers the questions.
     let mut oracle = Oracle::default();
-    rewrite::exactly(plan.clone(), &mut oracle).map_err(from_datafusion)?;
+    rewrite::exactly(plan.clone(), dialect, &mut oracle).map_err(from_datafusion)?;
     oracle.ask(budget).await?;
-    rewrite::exactly(plan, &mut oracle).map_err(from_datafusion)
+    let plan = rewrite::exactly(plan, dialect, &mut oracle)
+        .and_then(|plan| plan.transform_up_with_subqueries(gaps::with_checked_sums));
+    Ok(plan.map_err(from_datafusion)?.data)
 }

@@ -37,10 +37,17 @@ impl Origin {
         Arc::ptr_eq(&self.source, &other.source) && self.label() == other.label()
     }
 
+    fn declared_type(&self) -> Option<&Type> {
+        let declared = self.source.catalog().tables.iter().find(|table| table.name == self.table.name)?;
+        Some(&declared.columns.get(self.column)?.ty)
+    }
+
     /// Files have no collations, but their text of other types is not in the order of its values.
     pub fn comparison(&self) -> Comparison {
         match (self.source.finder(), &self.column().ty) {
             (_, ty) if ty.arrow() != DataType::Utf8 || *ty == Type::Null => Comparison::ByBytes,
+            // Its values are of several types, and came as text.
+            (Some(_), ty) if self.declared_type().is_some_and(|declared| declared != ty) => Comparison::Lax,
             (Some(finder), _) => finder.comparison(self.column()),
             (None, Type::Numeric | Type::Enum | Type::Other) => Comparison::Collated,
             (None, _) => Comparison::ByBytes,
@@ -53,6 +60,7 @@ impl Origin {
 pub struct Scope<'a> {
     pub node: &'a LogicalPlan,
     pub query: &'a LogicalPlan,
+    pub dialect: Option<Dialect>,
 }
 
 impl Scope<'_> {

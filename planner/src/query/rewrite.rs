@@ -13,6 +13,7 @@ use datafusion::logical_expr::{BinaryExpr, Distinct, Expr, LogicalPlan, Operator
 use veilflow_connectors::{Comparison, Dialect, Error, Type};
 
 use super::constants::{as_sql, call, fit, uuid_as_text};
+use super::gaps::{self, refuse};
 use super::oracle::{Answer, Oracle, Question, has_ties};
 use super::origin::{Origin, Scope};
 use crate::to_datafusion;
@@ -20,12 +21,12 @@ use crate::to_datafusion;
 /// A list of so many values can still be looked up by the database.
 const MOST_LISTED: usize = 1000;
 
-pub fn exactly(query: LogicalPlan, oracle: &mut Oracle) -> Result<LogicalPlan> {
+pub fn exactly(query: LogicalPlan, dialect: Option<Dialect>, oracle: &mut Oracle) -> Result<LogicalPlan> {
     let whole = query.clone();
     // From the top down, the inputs of a node are still as they were written.
     let rewrite = |node: LogicalPlan| {
         let before = node.clone();
-        Rewriter { scope: Scope { node: &before, query: &whole }, oracle }.node(node).map(Transformed::yes)
+        Rewriter { scope: Scope { node: &before, query: &whole, dialect }, oracle }.node(node).map(Transformed::yes)
     };
     Ok(query.transform_down_with_subqueries(rewrite)?.data)
 }
@@ -63,14 +64,17 @@ impl Rewriter<'_> {
     fn node(&mut self, mut node: LogicalPlan) -> Result<LogicalPlan> {
         let scope = self.scope;
         match &mut node {
+            LogicalPlan::Filter(filter) => gaps::check_filter(&filter.predicate)?,
             LogicalPlan::Sort(sort) => self.sort(&mut sort.expr)?,
             LogicalPlan::Aggregate(aggregate) => {
                 aggregate.group_expr.iter().try_for_each(|key| self.require_exact(&[key]))?
             }
             LogicalPlan::Distinct(Distinct::On(distinct)) => {
-                distinct.on_expr.iter().try_for_each(|key| self.require_exact(&[key]))?;
-                let rest = distinct.sort_expr.iter_mut().flat_map(|sorts| sorts.get_mut(distinct.on_expr.len()..));
-                rest.into_iter().try_for_each(|sorts| self.sort(sorts))?;
+                // Its keys must be the first of its order.
+                let mut keys: Vec<Sort> = distinct.on_expr.iter().map(|key| key.clone().sort(true, true)).collect();
+                self.sort(&mut keys)?;
+                distinct.on_expr = keys.into_iter().map(|key| key.expr).collect();
+                distinct.sort_expr.iter_mut().try_for_each(|sorts| self.sort(sorts))?;
             }
             LogicalPlan::Distinct(Distinct::All(input)) => {
                 let parts = if let LogicalPlan::Union(_) = &**input { input.inputs() } else { vec![&**input] };
@@ -92,7 +96,7 @@ impl Rewriter<'_> {
         let rewrite = |expr: Expr| {
             let name = names.save(&expr);
             Ok(expr
-                .transform_up(|part| self.expression(part).map(Transformed::yes))?
+                .transform_up(|part| self.expression(gaps::mend(part, scope)?).map(Transformed::yes))?
                 .update_data(|expr| name.restore(expr)))
         };
         Ok(node.map_expressions(rewrite)?.data)
@@ -107,11 +111,15 @@ impl Rewriter<'_> {
         let Some(first) = origins.iter().flatten().max_by_key(|origin| origin.comparison() as u8).cloned() else {
             return Ok(Answer::default());
         };
+        let is_padded = |origin: &Origin| matches!(origin.column().ty, Type::Text { padded: true, .. });
         let mut columns: Vec<Origin> = Vec::new();
         for origin in origins {
             match origin.filter(|origin| !origin.is_derived && Arc::ptr_eq(&origin.source, &first.source)) {
                 _ if first.dialect().is_none() => return refusal(&first, "files have only the text of such values"),
                 None => return refusal(&first, "it compares computed values, which the database does not have"),
+                Some(origin) if is_padded(&origin) != is_padded(&first) => {
+                    return refusal(&first, "only one side is padded with spaces");
+                }
                 Some(origin) if columns.iter().any(|known| known.is_same_column(&origin)) => {}
                 Some(origin) => columns.push(origin),
             }
@@ -179,8 +187,13 @@ impl Rewriter<'_> {
             .or_else(|| self.inexact(&right, least))
             .filter(|_| !is_null(&left) && !is_null(&right))
         else {
-            fit(&mut left, vec![&mut right], self.scope, self.oracle);
-            fit(&mut right, vec![&mut left], self.scope, self.oracle);
+            fit(&mut left, vec![&mut right], self.scope, self.oracle)?;
+            fit(&mut right, vec![&mut left], self.scope, self.oracle)?;
+            for (zoned, other) in [(&left, &right), (&right, &left)] {
+                if matches!(self.scope.type_of(other), Some(Type::Date | Type::Timestamp { zone: None, .. })) {
+                    self.require_utc(zoned)?;
+                }
+            }
             return Ok(binary_expr(left, op, right));
         };
         match (as_sql(&right), op) {
@@ -220,14 +233,19 @@ impl Rewriter<'_> {
                     let condition = constants.map(|constants| format!("IN ({})", constants.join(", ")));
                     return Ok(negated_if(listed.negated, self.matches(&listed.expr, origin, condition)?));
                 }
-                None => fit(&mut listed.expr, listed.list.iter_mut().collect(), self.scope, self.oracle),
+                None if let Some(origin) = listed.list.iter().find_map(|item| self.inexact(item, Comparison::Lax)) => {
+                    return refusal(&origin, "it is in a list of IN");
+                }
+                None => fit(&mut listed.expr, listed.list.iter_mut().collect(), self.scope, self.oracle)?,
             },
             Expr::Like(like) if !like.case_insensitive => {
                 // SQLite's LIKE ignores case under any collation.
                 let is_lax = |origin: &Origin| {
                     origin.comparison() == Comparison::Lax || origin.dialect() == Some(Dialect::Sqlite)
                 };
-                if let Some(origin) = self.scope.origin(&like.expr).filter(is_lax) {
+                if let Some(origin) =
+                    [&like.expr, &like.pattern].into_iter().find_map(|side| self.scope.origin(side).filter(is_lax))
+                {
                     let escape =
                         like.escape_char.map(|c| format!(" ESCAPE {}", veilflow_connectors::literal(&c.to_string())));
                     let condition =
@@ -261,6 +279,14 @@ impl Rewriter<'_> {
             Expr::ScalarFunction(call) if ["greatest", "least"].contains(&call.name()) => {
                 self.refuse_order(&call.args)?
             }
+            Expr::ScalarFunction(call)
+                if ["date_part", "date_trunc", "to_char", "to_date", "to_time"].contains(&call.name()) =>
+            {
+                call.args.iter().try_for_each(|argument| self.require_utc(argument))?
+            }
+            Expr::Cast(cast) if !matches!(cast.field.data_type(), DataType::Timestamp(_, Some(_))) => {
+                self.require_utc(&cast.expr)?
+            }
             Expr::AggregateFunction(call) => {
                 self.sort(&mut call.params.order_by)?;
                 if call.params.distinct {
@@ -285,6 +311,24 @@ impl Rewriter<'_> {
             _ => {}
         }
         Ok(expr)
+    }
+
+    /// For a use of a time that depends on its zone. Columns come in UTC.
+    fn require_utc(&mut self, time: &Expr) -> Result<()> {
+        let is_asked = |origin: &Origin| {
+            origin.column().ty.has_zone() && matches!(origin.dialect(), Some(Dialect::Postgres | Dialect::MySql))
+        };
+        let Some(origin) = self.scope.origin(time).filter(is_asked) else { return Ok(()) };
+        let mut is_in_utc = true;
+        for (day, seconds) in [("2024-01-01", 1_704_067_200), ("2024-07-01", 1_719_792_000)] {
+            is_in_utc &= self
+                .oracle
+                .answer(Question::Instant(origin.clone(), day.into()))
+                .values()
+                .all(|instant| *instant == seconds * 1_000_000);
+        }
+        let what = format!("a use of {} that depends on the database's time zone", origin.label());
+        if is_in_utc { Ok(()) } else { refuse(&what, "name the zone after it, as in `AT TIME ZONE 'Europe/Berlin'`") }
     }
 
     fn refuse_order(&self, values: &[Expr]) -> Result<()> {

@@ -77,9 +77,9 @@ fn a_late_value_widens_its_column_and_is_not_changed() {
 }
 
 #[test]
-fn unmasked_text_is_unchanged_and_a_masked_value_starts_no_formula() {
+fn unmasked_text_keeps_its_spelling_and_a_masked_phone_its_plus() {
     let folder = Folder::new();
-    let kept = ["01234,1.50,1e+5,TRUE,31/01/2024,=1+1,\"\"", "7,2.5,2.5E-3,false,1/2/2024,\"a\"\"\nb\","];
+    let kept = ["01234,1.50,1e+5,TRUE,31/01/2024,1+1,\"\"", "7,2.5,2.5E-3,false,1/2/2024,\"a\"\"\nb\","];
     folder.write("t.csv", format!("zip,n,f,flag,d,s,e,Phone\n{},+351 912 345 678\n{},\n", kept[0], kept[1]));
     for target in ["out.csv", "{url: out, format: csv}"] {
         folder
@@ -91,7 +91,7 @@ fn unmasked_text_is_unchanged_and_a_masked_value_starts_no_formula() {
     }
     let written = folder.text("out.csv");
     assert!(
-        written.contains(&format!("\n{},'+", kept[0]))
+        written.contains(&format!("\n{},+", kept[0]))
             && written.ends_with(&format!("\n{},\n", kept[1]))
             && !written.contains("345 678"),
         "{written}"

@@ -14,7 +14,7 @@ impl Folder {
 
     /// The rows of a source's one table, as JSON Lines, which show their types too.
     #[track_caller]
-    fn rows_of(&self, source: &str) -> String {
+    pub fn rows_of(&self, source: &str) -> String {
         std::fs::remove_dir_all(self.path("typed")).ok();
         self.copy(source, "typed", "");
         self.copy("typed", "{url: '-', format: jsonl}", "").stdout

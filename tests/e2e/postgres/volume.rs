@@ -61,7 +61,7 @@ fn no_batch_replaces_an_earlier_one() {
 
 #[test]
 fn a_value_too_large_for_the_budget_is_refused_by_column() {
-    let source = Database::with("CREATE TABLE t AS SELECT 1 AS id, repeat('canary', 5000000) AS body");
+    let source = Database::with("CREATE TABLE t AS SELECT 1 AS id, repeat('canary', 3000000) AS body");
     let (folder, target) = (Folder::new(), Database::new());
     folder.write("flow.yaml", format!("source: {}\ntarget: {}", source.url(), target.url()));
     let refusal = folder.veilflow(&["run", "flow.yaml", "--memory", "96M"]).exits(1).says("t.body").hides("canary");

@@ -94,5 +94,5 @@ fn locks_do_not_pile_up_over_many_tables() {
                  JOIN pg_database d ON d.oid = database WHERE datname = current_database() AND relname ~ '^t[0-9]'";
     let source = Source::new(Kind::Postgres, &((0..30).map(table).collect::<String>() + locks));
     source.veilflow("run", "tables: ['t*', z], filter: {'t*': code = 1}", &["--threads", "1"]).exits(0);
-    source.has("held BETWEEN 30 AND 36 FROM z", "1");
+    source.has("held < 3 FROM z", "1");
 }

@@ -145,3 +145,16 @@ fn a_run_that_has_lost_its_lock_commits_nothing() {
     paused.go_on().exits(1).says("another took the target");
     assert_eq!(pair.python("print(sorted(target.list_collection_names()))"), "['_veilflow', '_veilflow_other_0']");
 }
+
+#[test]
+fn documents_that_are_older_than_their_validator_arrive_and_their_keys_are_checked() {
+    let pair = Pair::with(
+        "source.t.insert_many([{'_id': 1, 'n': 1}, {'_id': 2}, {'_id': 3, 'n': 1}]); source.command('collMod', 't', validator={'n': {'$exists': True}})",
+    );
+    pair.folder.run(&pair.flow("create", "")).exits(0).says("break its validator");
+    assert_eq!(pair.python("print(target.t.count_documents({}))"), "3");
+    pair.folder.execute("in.db", "CREATE TABLE p (id integer PRIMARY KEY); CREATE TABLE c (p integer REFERENCES p); INSERT INTO p VALUES (1); INSERT INTO c VALUES (1)");
+    pair.folder.copy("in.db", &pair.target, "");
+    pair.python("target.p.delete_many({})");
+    assert!(pair.folder.veilflow(&["verify", "flow.yaml", "--json"]).exits(3).stdout.contains("1 rows have no parent"));
+}

@@ -15,13 +15,25 @@ impl Database {
     /// `server` is the variable that has its URL.
     #[track_caller]
     pub fn new(server: &str, script: &str) -> Self {
-        let database = Self { server: variable(server), name: unique_name() };
+        Self::at(&variable(server), script)
+    }
+
+    #[track_caller]
+    pub fn at(url: &str, script: &str) -> Self {
+        let database = Self { server: url.into(), name: unique_name() };
         database.client(&format!("CREATE DATABASE {0}; USE {0}; {script}", database.name), &[]).exits(0);
         database
     }
 
     pub fn url(&self) -> String {
         format!("{}/{}", self.server, self.name)
+    }
+
+    /// The URL of a new user, who has these rights. `*` is the database.
+    pub fn url_with(&self, rights: &str) -> String {
+        let user = unique_name();
+        self.sql(&format!("CREATE USER {user}@'127.0.0.1'; GRANT {rights} TO {user}@'127.0.0.1'"));
+        self.url().replace("root@", &format!("{user}@"))
     }
 
     fn client(&self, script: &str, arguments: &[&str]) -> Outcome {

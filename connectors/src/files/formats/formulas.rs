@@ -19,11 +19,10 @@ fn has_sign(text: &[u8]) -> bool {
 pub fn needs_guard(text: &[u8]) -> bool {
     /// A phone number, or a number in any spelling. It can name no function and no other cell's contents.
     static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern =
-            r"^ *[-+][-0-9 ().,/'$€£¥%\u{a0}\u{202f}]*(?:[0-9][eE][-+]?[0-9]+|[0-9] ?(?i:x|ext\.?) ?[0-9]+)?$";
+        let pattern = r"^[-+][-0-9 ().,/'$€£¥%\u{a0}\u{202f}]*(?:[0-9][eE][-+]?[0-9]+|[0-9] ?(?i:x|ext\.?) ?[0-9]+)?$";
         Regex::new(pattern).expect("the pattern is fixed")
     });
-    has_sign(text) && !NUMBER.is_match(text)
+    has_sign(text) && has_sign(text.trim_ascii_start()) && !NUMBER.is_match(text.trim_ascii_start())
 }
 
 pub fn unguarded(text: &[u8]) -> &[u8] {
@@ -45,8 +44,17 @@ mod tests {
             assert!(needs_guard(text.as_bytes()), "{text}");
             assert_eq!(unguarded(format!("'{text}").as_bytes()), text.as_bytes());
         }
-        for text in ["+1 (212) 555-0147", "+44 20 7946 0958 x12", "-12.5", "-1.234,50 €", "-1e-5", "-", "'twas", "a=b"]
-        {
+        for text in [
+            "+1 (212) 555-0147",
+            "+44 20 7946 0958 x12",
+            "-12.5",
+            "-1.234,50 €",
+            "-1e-5",
+            "-",
+            "\tindented",
+            "'twas",
+            "a=b",
+        ] {
             assert!(!needs_guard(text.as_bytes()), "{text}");
             assert_eq!(unguarded(text.as_bytes()), text.as_bytes());
         }

@@ -1,0 +1,132 @@
+//! What DataFusion works out in another way than databases do, whatever the column. It is mended or refused.
+
+use arrow::datatypes::DataType;
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{
+    BinaryExpr, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, cast,
+};
+use veilflow_connectors::{Dialect, Error, Type, words_of};
+
+use super::origin::Scope;
+use crate::to_datafusion;
+
+/// It holds any sum or product of two integers that is not far out of their range.
+const WIDE: DataType = DataType::Decimal128(38, 0);
+
+pub fn refuse<T>(what: &str, cure: &str) -> Result<T> {
+    Err(to_datafusion(Error::new(format!("the query has {what}, which would not give the database's answer"), cure)))
+}
+
+pub fn check_text(sql: &str) -> Result<()> {
+    match words_of(sql).windows(2).any(|pair| pair == ["except", "all"] || pair == ["intersect", "all"]) {
+        true => refuse("EXCEPT ALL or INTERSECT ALL", "leave ALL out, or compare counts"),
+        false => Ok(()),
+    }
+}
+
+/// Unless it must be true by itself, IN with a subquery is false where it should be NULL.
+pub fn check_filter(predicate: &Expr) -> Result<()> {
+    let has_subquery = |expr: &Expr| expr.exists(|part| Ok(matches!(part, Expr::InSubquery(_))));
+    let tells_null = |part: &Expr| match part {
+        Expr::InSubquery(inner) => Ok(inner.negated),
+        Expr::BinaryExpr(BinaryExpr { op: Operator::And | Operator::Or, .. }) => Ok(false),
+        other => has_subquery(other),
+    };
+    for part in split_conjunction(predicate) {
+        if !matches!(part, Expr::InSubquery(_)) && part.exists(tells_null)? {
+            return refuse("NOT IN with a subquery inside another condition", "write NOT EXISTS");
+        }
+    }
+    Ok(())
+}
+
+pub fn mend(expr: Expr, scope: Scope) -> Result<Expr> {
+    use Operator::{BitwiseXor, Divide, Minus, Multiply, Plus};
+    let is_integer = |expr: &Expr| matches!(scope.type_of(expr), Some(Type::Integer { .. }));
+    let is_nested = |expr: &Expr| scope.type_of(expr).is_some_and(|ty| ty.is_nested());
+    match &expr {
+        Expr::SimilarTo(_) => refuse("SIMILAR TO", "write LIKE, or `~` with a regular expression"),
+        Expr::BinaryExpr(BinaryExpr { op: BitwiseXor, .. }) if scope.dialect == Some(Dialect::Postgres) => {
+            refuse("`^`", "multiply instead")
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op: Divide, right })
+            if scope.dialect == Some(Dialect::MySql) && is_integer(left) && is_integer(right) =>
+        {
+            refuse("a quotient of integers", "multiply the first by 1.0")
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op, .. })
+            if op.supports_propagation() && is_nested(left) && !is_equality_of_lists(left, *op, scope) =>
+        {
+            refuse("a comparison of rows or of lists", "compare their parts")
+        }
+        Expr::InList(listed) if matches!(scope.type_of(&listed.expr), Some(Type::Struct { .. })) => {
+            refuse("a comparison of rows", "compare their parts")
+        }
+        // Integers would wrap around.
+        Expr::BinaryExpr(BinaryExpr { left, op: op @ (Plus | Minus | Multiply), right })
+            if is_integer(left)
+                && is_integer(right)
+                && expr.any_column_refs()
+                && let Some(ty) = scope.type_of(&expr) =>
+        {
+            let wide = |operand: &Expr| match operand {
+                Expr::Cast(narrowed)
+                    if matches!(*narrowed.expr, Expr::BinaryExpr(_))
+                        && scope.type_of(&narrowed.expr) == Some(Type::exact(38, 0)) =>
+                {
+                    (*narrowed.expr).clone()
+                }
+                _ => cast(operand.clone(), WIDE),
+            };
+            Ok(cast(binary_expr(wide(left), *op, wide(right)), ty.arrow()))
+        }
+        Expr::Cast(conversion)
+            if conversion.field.data_type().is_integer()
+                && scope.dialect != Some(Dialect::Sqlite)
+                && matches!(scope.type_of(&conversion.expr), Some(Type::Decimal { scale: 1.., .. })) =>
+        {
+            // DataFusion cuts the fraction off.
+            Ok(cast(cast((*conversion.expr).clone(), WIDE), conversion.field.data_type().clone()))
+        }
+        _ => Ok(expr),
+    }
+}
+
+fn is_equality_of_lists(left: &Expr, op: Operator, scope: Scope) -> bool {
+    matches!(op, Operator::Eq | Operator::NotEq) && matches!(scope.type_of(left), Some(Type::List { .. }))
+}
+
+/// A sum of integers would wrap around too. Added as decimals, it fails if its type cannot hold it.
+pub fn with_checked_sums(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::Aggregate(aggregate) = &node else { return Ok(Transformed::no(node)) };
+    let (names, input) = (NamePreserver::new(&node), aggregate.input.schema().clone());
+    let widen = |mut expr: Expr| match &mut expr {
+        Expr::AggregateFunction(call)
+            if call.func.name() == "sum"
+                && matches!(call.params.args[0].get_type(&input)?, DataType::Int64 | DataType::UInt64) =>
+        {
+            call.params.args[0] = cast(call.params.args[0].clone(), DataType::Decimal128(20, 0));
+            Ok(Transformed::yes(expr))
+        }
+        _ => Ok(Transformed::no(expr)),
+    };
+    let before = node.schema().clone();
+    let widened = node.map_expressions(|expr| {
+        let name = names.save(&expr);
+        Ok(expr.transform_up(widen)?.update_data(|expr| name.restore(expr)))
+    })?;
+    if !widened.transformed {
+        return Ok(widened);
+    }
+    let widened = widened.data.recompute_schema()?;
+    let narrowed = before.iter().map(|(table, field)| {
+        Ok(Expr::from((table, field))
+            .cast_to(field.data_type(), widened.schema())?
+            .alias_qualified(table.cloned(), field.name()))
+    });
+    let columns: Vec<Expr> = narrowed.collect::<Result<_>>()?;
+    LogicalPlanBuilder::from(widened).project(columns)?.build().map(Transformed::yes)
+}

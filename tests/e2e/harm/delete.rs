@@ -1,0 +1,179 @@
+//! `delete` removes only what `restore` brings back.
+
+use serde_json::Value;
+
+use crate::fixtures::named;
+use crate::support::{Folder, Outcome};
+
+fn archive(source: &str, start: &str) -> Folder {
+    let folder = Folder::new();
+    folder.write("flow.yaml", format!("source: {source}\ntarget: kept\naccess: {{start: {{{start}: {{}}}}}}"));
+    folder.veilflow(&["archive", "flow.yaml"]).exits(0);
+    folder
+}
+
+fn delete(folder: &Folder) -> Outcome {
+    folder.veilflow(&["delete", "flow.yaml", "--archive", "kept", "--yes", "--json"])
+}
+
+/// Deleted, changed, with a changed parent, and still referenced.
+fn fates(receipt: &Value, table: &str) -> [u64; 4] {
+    ["deleted", "changed", "parent_changed", "still_referenced"]
+        .map(|fate| named(&receipt["tables"], table)[fate].as_u64().unwrap())
+}
+
+fn a_changed_row_keeps_its_children_and_its_parents(source: &str, sql: &dyn Fn(&str)) {
+    let links: Vec<String> = (2..=3000).map(|id| format!("({id}, {}, 0)", id - 1)).collect();
+    sql(&format!(
+        "CREATE TABLE post (id integer PRIMARY KEY, answers integer, likes integer, FOREIGN KEY (answers) REFERENCES post (id));
+         CREATE INDEX by_answer ON post (answers);
+         CREATE TABLE file (id integer PRIMARY KEY, post integer, FOREIGN KEY (post) REFERENCES post (id));
+         CREATE TABLE page (id integer PRIMARY KEY, file integer, FOREIGN KEY (file) REFERENCES file (id));
+         INSERT INTO post VALUES (1, NULL, 0), {}, (5000, 1, 0), (6000, NULL, 0);
+         INSERT INTO file VALUES (1, 2999), (2, 7), (3, 6000); INSERT INTO page VALUES (1, 1), (2, 2), (3, 3)",
+        links.join(", ")
+    ));
+    let folder = archive(source, "post");
+    sql("UPDATE post SET likes = 1 WHERE id = 1001");
+    let done = delete(&folder).exits(0).json();
+    assert_eq!(
+        ["post", "file", "page"].map(|table| fates(&done, table)),
+        [[2, 1, 1999, 1000], [2, 0, 1, 0], [2, 0, 1, 0]]
+    );
+    assert_eq!(folder.veilflow(&["sql", source, "SELECT id FROM page", "--format", "csv"]).exits(0).stdout, "id\n1\n");
+}
+
+/// `trigger` deletes a row of `trail` with each of `sale`.
+fn a_trigger_takes_no_other_rows_along(source: &str, sql: &dyn Fn(&str), trigger: &str) {
+    sql(&format!(
+        "CREATE TABLE sale (id integer PRIMARY KEY); CREATE TABLE trail (id integer);
+         CREATE TABLE item (id integer PRIMARY KEY, sale integer, FOREIGN KEY (sale) REFERENCES sale (id));
+         INSERT INTO sale VALUES (1); INSERT INTO trail VALUES (1); INSERT INTO item VALUES (1, 1), (2, 1); {trigger}"
+    ));
+    let folder = archive(source, "sale");
+    delete(&folder)
+        .exits(1)
+        .says("would take along 1 other rows")
+        .says("2 rows of item had been deleted")
+        .says("restore");
+    let left = folder.veilflow(&["sql", source, "SELECT count(*) n FROM sale, trail", "--format", "csv"]).exits(0);
+    assert_eq!(left.stdout, "n\n1\n");
+}
+
+const TRIGGER: &str = "CREATE TRIGGER tidy AFTER DELETE ON sale FOR EACH ROW";
+
+#[test]
+fn in_sqlite() {
+    let folder = Folder::new();
+    let (source, sql) = (folder.path("in.db").display().to_string(), |sql: &str| folder.execute("in.db", sql));
+    a_changed_row_keeps_its_children_and_its_parents(&source, &sql);
+    a_trigger_takes_no_other_rows_along(&source, &sql, &format!("{TRIGGER} BEGIN DELETE FROM trail; END"));
+    sql(
+        "CREATE TABLE tag (name text COLLATE NOCASE PRIMARY KEY); CREATE TABLE label (tag text REFERENCES tag); INSERT INTO tag VALUES ('a')",
+    );
+    let archived = archive(&source, "tag");
+    sql("INSERT INTO label VALUES ('A')");
+    assert_eq!(fates(&delete(&archived).exits(0).json(), "tag"), [0, 0, 0, 1]);
+}
+
+#[test]
+fn sqlite_gets_its_own_spellings_back() {
+    let folder = Folder::with_database(
+        "CREATE TABLE t (id uuid NOT NULL PRIMARY KEY, at datetime); INSERT INTO t VALUES ('A0000000-0000-0000-0000-00000000000B', '2020-01-02T03:04:05.50Z')",
+    );
+    let (source, before) = (folder.path("in.db").display().to_string(), folder.select("in.db", "SELECT * FROM t"));
+    let archived = archive(&source, "t");
+    assert_eq!(fates(&delete(&archived).exits(0).json(), "t"), [1, 0, 0, 0]);
+    for _ in 0..2 {
+        archived.veilflow(&["restore", "kept", &source]).exits(0);
+        assert_eq!(folder.select("in.db", "SELECT * FROM t"), before);
+    }
+}
+
+mod postgres {
+    use super::*;
+    use crate::postgres::Database;
+
+    #[test]
+    fn changes_and_triggers() {
+        let source = Database::new();
+        let sql = |sql: &str| drop(source.sql(sql));
+        a_changed_row_keeps_its_children_and_its_parents(&source.url(), &sql);
+        let tidy =
+            "CREATE FUNCTION tidy() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN DELETE FROM trail; RETURN NULL; END$$";
+        a_trigger_takes_no_other_rows_along(&source.url(), &sql, &format!("{tidy}; {TRIGGER} EXECUTE FUNCTION tidy()"));
+    }
+
+    #[test]
+    fn a_large_object_or_a_row_that_a_trigger_keeps_fails_it() {
+        let source = Database::with(
+            "CREATE EXTENSION lo; CREATE TABLE scan (id int PRIMARY KEY, image lo); INSERT INTO scan VALUES (1, lo_from_bytea(0, 'x'));
+             CREATE TRIGGER unlink BEFORE DELETE ON scan FOR EACH ROW EXECUTE FUNCTION lo_manage(image);
+             CREATE TABLE kept (id int PRIMARY KEY); INSERT INTO kept VALUES (1); CREATE RULE keep AS ON DELETE TO kept DO INSTEAD NOTHING",
+        );
+        delete(&archive(&source.url(), "scan")).exits(1).says("large objects").says("no row was deleted");
+        assert_eq!(source.sql("SELECT lo_get(image) FROM scan"), r"\x78");
+        delete(&archive(&source.url(), "kept")).exits(1).says("keeps 1 rows of kept");
+    }
+
+    #[test]
+    fn a_trigger_that_changes_a_parent_or_truncates_stops_it() {
+        for (body, code, message) in
+            [("UPDATE public.sale SET items = items - 1", 2, "updates sale"), ("TRUNCATE trail", 1, "take along")]
+        {
+            let source = Database::with(&format!(
+                "CREATE TABLE sale (id int PRIMARY KEY, items int); CREATE TABLE item (id int PRIMARY KEY, sale int REFERENCES sale);
+                 CREATE TABLE trail AS SELECT 1; INSERT INTO sale VALUES (1, 1); INSERT INTO item VALUES (1, 1);
+                 CREATE FUNCTION act() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN {body}; RETURN NULL; END$$;
+                 CREATE TRIGGER act AFTER INSERT OR DELETE ON item FOR EACH ROW EXECUTE FUNCTION act()"
+            ));
+            delete(&archive(&source.url(), "sale")).exits(code).says(message);
+            assert_eq!(source.sql("SELECT count(*) FROM item, trail"), "1");
+        }
+    }
+
+    #[test]
+    fn keys_match_as_the_server_matches_them_whoever_owns_their_table() {
+        let source = Database::with(
+            "CREATE TABLE zone (code char(5) PRIMARY KEY); INSERT INTO zone VALUES ('n'), ('s'), ('w');
+             CREATE TABLE shop (zone text REFERENCES zone ON DELETE CASCADE);
+             CREATE TABLE grid (zone char(5) REFERENCES zone ON DELETE SET NULL);
+             CREATE EXTENSION seg; ALTER EXTENSION seg ADD TABLE grid",
+        );
+        let folder = archive(&source.url(), "zone");
+        source.sql("INSERT INTO shop VALUES ('n  '); INSERT INTO grid VALUES ('s')");
+        assert_eq!(fates(&delete(&folder).exits(0).json(), "zone"), [1, 0, 0, 2]);
+    }
+}
+
+fn in_the_mysql_family(server: &str) {
+    use crate::systems::mysql_family::Database;
+    let source = Database::new(server, "");
+    let sql = |sql: &str| drop(source.sql(sql));
+    a_changed_row_keeps_its_children_and_its_parents(&source.url(), &sql);
+    a_trigger_takes_no_other_rows_along(&source.url(), &sql, &format!("{TRIGGER} DELETE FROM trail"));
+    sql("CREATE TABLE day (id int PRIMARY KEY) PARTITION BY HASH (id) PARTITIONS 2; INSERT INTO day VALUES (1), (2);
+         CREATE TABLE zone (id int PRIMARY KEY); INSERT INTO zone VALUES (1), (2)");
+    assert_eq!(fates(&delete(&archive(&source.url(), "day")).exits(0).json(), "day"), [2, 0, 0, 0]);
+    let script = format!(
+        "CREATE TABLE shop (zone int, FOREIGN KEY (zone) REFERENCES {}.zone (id)); INSERT INTO shop VALUES (1)",
+        source.name
+    );
+    let _other = Database::new(server, &script);
+    delete(&archive(&source.url_with("ALL ON *"), "zone")).exits(2).says("REFERENCES ON *.*");
+    assert_eq!(fates(&delete(&archive(&source.url(), "zone")).exits(0).json(), "zone"), [1, 0, 0, 1]);
+}
+
+mod mariadb {
+    #[test]
+    fn changes_triggers_and_other_databases() {
+        super::in_the_mysql_family("VEILFLOW_TEST_MARIADB");
+    }
+}
+
+mod mysql {
+    #[test]
+    fn changes_triggers_and_other_databases() {
+        super::in_the_mysql_family("VEILFLOW_TEST_MYSQL");
+    }
+}

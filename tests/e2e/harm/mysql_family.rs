@@ -1,0 +1,136 @@
+//! MySQL and MariaDB under odd settings, few rights and migrations.
+
+use super::Server;
+use crate::support::Folder;
+use crate::systems::mysql_family::Database;
+
+/// `globals` are set once the source is filled.
+fn no_setting_changes_a_copy(server: &Server, globals: &str) {
+    let source = Database::at(
+        &server.url,
+        "SET sql_mode = '', time_zone = '+09:00';
+         CREATE TABLE t (id int PRIMARY KEY, at timestamp(3) NULL, touched timestamp NULL ON UPDATE CURRENT_TIMESTAMP,
+                         day date AS (date(at)) STORED, size enum('s', 'm') NOT NULL, born date NOT NULL);
+         INSERT INTO t (id, at, size, born) VALUES (1, '2024-04-01 03:00:00.125', 'xl', '0000-00-00'), (2, NULL, 's', '2000-01-00'),
+                                                   (3, '2024-03-31 23:00', 'm', '2000-01-01'), (4, '0000-00-00', '', '2000-01-01')",
+    );
+    let (target, folder) = (Database::at(&server.url, ""), Folder::new());
+    source.sql(&format!(
+        "SET GLOBAL sql_select_limit = 1, GLOBAL sql_safe_updates = 1, GLOBAL time_zone = '+09:00', {globals}"
+    ));
+    for _ in 0..2 {
+        folder
+            .run_with(
+                &format!("source: {}\ntarget: {{url: '{}', mode: replace}}", source.url(), target.url()),
+                &["--verify"],
+            )
+            .exits(0);
+        source.agrees_with(&target, "SELECT * FROM t ORDER BY id LIMIT 9");
+    }
+    folder.copy(&source.url(), "out", "access: {filter: {t: at >= '2024-04-01'}, exclude: [t.born]}");
+    assert_eq!(
+        folder.duckdb(r#"SELECT id, "at"::text, day FROM 'out/t/*.parquet'"#),
+        "1|2024-03-31 18:00:00.125+00|2024-04-01"
+    );
+}
+
+/// The server's own clock goes back on 29 October 2023.
+fn a_repeated_hour_and_a_zero_id_survive(server: &Server) {
+    let source = Database::at(
+        &server.url,
+        "SET time_zone = '+00:00', sql_mode = 'NO_AUTO_VALUE_ON_ZERO';
+         CREATE TABLE t (id int AUTO_INCREMENT PRIMARY KEY, at timestamp NULL, b blob);
+         INSERT INTO t VALUES (0, '2023-10-29 00:30', 'a'), (1, '2023-10-29 01:30', 'b')",
+    );
+    let (target, folder) = (Database::at(&server.url, ""), Folder::new());
+    for _ in 0..2 {
+        folder.copy(&source.url(), &format!("{{url: '{}', mode: replace}}", target.url()), "");
+        assert_eq!(
+            target.sql("SELECT id, time(at), unix_timestamp(at) FROM t LIMIT 9"),
+            "0|02:30:00|1698539400\n1|02:30:00|1698543000"
+        );
+    }
+}
+
+fn what_is_hidden_is_not_taken_for_absent(server: &str) {
+    let script = "CREATE TABLE p (id int PRIMARY KEY); CREATE TABLE c (id int PRIMARY KEY, p int, FOREIGN KEY (p) REFERENCES p (id) ON DELETE SET NULL)";
+    let (source, target, folder) = (Database::new(server, script), Database::new(server, ""), Folder::new());
+    folder.copy(&source.url_with("SELECT ON *"), &target.url(), "").says("may not see whether there are any");
+    assert!(target.sql("SHOW CREATE TABLE c").contains("ON DELETE SET NULL"));
+    folder.copy(&source.url_with("SELECT (id) ON c"), "out", "").says("cannot see its other columns");
+    let loader = target.url_with("SELECT, INSERT, UPDATE, DELETE, CREATE, ALTER, DROP, INDEX, REFERENCES ON *");
+    folder.run(&format!("source: {}\ntarget: {loader}", source.url())).exits(2).says("grant it TRIGGER");
+}
+
+fn a_migration_does_not_wait_for_the_run(server: &str) {
+    let script = "CREATE TABLE t (id int PRIMARY KEY, note text); INSERT INTO t VALUES (1, 'a'); CREATE TABLE u (id int); CREATE TABLE next LIKE t";
+    let (source, folder) = (Database::new(server, script), Folder::new());
+    let flow = format!(
+        "source: {}\naccess: {{tables: [t]}}\nmask: {{t.note: text}}\ntarget: {{url: out, mode: replace}}",
+        source.url()
+    );
+    let paused = folder.pause_at("prepared", &flow, &[]);
+    source.sql("SET lock_wait_timeout = 5; ALTER TABLE u ADD v int; LOCK TABLES t WRITE; UNLOCK TABLES");
+    paused.go_on().exits(0);
+    let paused = folder.pause_at("prepared", &flow, &[]);
+    source.sql("SET lock_wait_timeout = 5; RENAME TABLE t TO old, next TO t");
+    paused.go_on().exits(1).says("altered or replaced");
+}
+
+mod mariadb {
+    use super::*;
+
+    const SERVER: &str = "VEILFLOW_TEST_MARIADB";
+
+    #[test]
+    fn settings_rights_and_migrations() {
+        let server = Server::start("mariadb", &["--explicit-defaults-for-timestamp=0"]);
+        a_repeated_hour_and_a_zero_id_survive(&server);
+        no_setting_changes_a_copy(&server, "GLOBAL innodb_force_primary_key = 1, GLOBAL sql_mode = 'ANSI'");
+        what_is_hidden_is_not_taken_for_absent(SERVER);
+        a_migration_does_not_wait_for_the_run(SERVER);
+    }
+
+    #[test]
+    fn sequences_and_triggers_lead_to_the_copy_and_history_is_told_of() {
+        let (source, target, folder) = (Database::new(SERVER, ""), Database::new(SERVER, ""), Folder::new());
+        source.sql(&format!(
+            "CREATE SEQUENCE ticket START 40 INCREMENT 2 NOCACHE; CREATE TABLE log (id int);
+             CREATE TABLE t (id int PRIMARY KEY DEFAULT nextval(ticket), email varchar(60)) WITH SYSTEM VERSIONING;
+             CREATE TRIGGER {0}.logs AFTER INSERT ON {0}.t FOR EACH ROW INSERT INTO {0}.log VALUES (NEW.id);
+             CREATE EVENT nightly ON SCHEDULE EVERY 1 DAY DISABLE DO DELETE FROM log;
+             INSERT INTO t (email) VALUES ('real@example.org')",
+            source.name
+        ));
+        folder.copy(&source.url(), &target.url(), "").says("its history is not copied").says("event nightly");
+        assert_eq!(target.sql("INSERT INTO t (email) VALUES (NULL); SELECT * FROM log"), "40\n42");
+        assert_eq!(source.sql("SELECT * FROM log, (SELECT next_not_cached_value FROM ticket) s"), "40|42");
+        folder.copy(
+            &source.url(),
+            &format!("{{url: '{}', mode: replace}}", target.url()),
+            "unlisted: keep\nmask: {t.email: email}",
+        );
+        assert_eq!(target.sql("SELECT count(*), sum(email LIKE 'real%') FROM t FOR SYSTEM_TIME ALL"), "1|0");
+    }
+}
+
+mod mysql {
+    use super::*;
+
+    const SERVER: &str = "VEILFLOW_TEST_MYSQL";
+
+    #[test]
+    fn settings_rights_and_migrations() {
+        let server = Server::start("mysql", &[]);
+        a_repeated_hour_and_a_zero_id_survive(&server);
+        no_setting_changes_a_copy(
+            &server,
+            "GLOBAL sql_require_primary_key = 1, GLOBAL explicit_defaults_for_timestamp = 0",
+        );
+        let keyless = Database::new(SERVER, "CREATE TABLE t (v int)");
+        let flow = format!("source: {}\ntarget: {}/sys\naccess: {{tables: [t]}}", keyless.url(), server.url);
+        Folder::new().run(&flow).exits(2).says("t: Unable to create or change a table without a primary key");
+        what_is_hidden_is_not_taken_for_absent(SERVER);
+        a_migration_does_not_wait_for_the_run(SERVER);
+    }
+}

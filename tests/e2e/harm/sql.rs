@@ -1,0 +1,116 @@
+//! `veilflow sql` answers as the database does, or refuses.
+
+use crate::support::Folder;
+
+/// Each query gives ids. `judge` gives the database's own, one on a line.
+fn agrees(source: &str, queries: impl IntoIterator<Item = String>, judge: impl Fn(&str) -> String) {
+    let folder = Folder::new();
+    for query in queries {
+        let printed = folder.veilflow(&["sql", source, &query, "--format", "csv"]);
+        assert_eq!(printed.code, Some(0), "{query}: {}", printed.stderr);
+        assert_eq!(printed.stdout.lines().skip(1).collect::<Vec<_>>().join("\n"), judge(&query), "{query}");
+    }
+}
+
+/// Each column comes with a constant to compare it with.
+fn filters_and_sorts(columns: &[(&str, &str)]) -> Vec<String> {
+    let of_one = |&(column, constant): &(&str, &str)| {
+        let picks = [format!("= {constant}"), format!("< {constant}"), format!("NOT IN ({constant})")];
+        let picks = picks.map(|test| format!("SELECT id FROM t WHERE {column} {test}")).join(" UNION ALL ");
+        [format!("SELECT id FROM ({picks}) picked ORDER BY id"), format!("SELECT id FROM t ORDER BY {column} DESC, id")]
+    };
+    columns.iter().flat_map(of_one).collect()
+}
+
+#[test]
+fn in_sqlite() {
+    let folder = Folder::with_database(
+        "CREATE TABLE t (id integer PRIMARY KEY, plain text, lax text COLLATE NOCASE, real real);
+         INSERT INTO t VALUES (1, 'b', 'b', 0.1), (2, 'B', 'B', 0.3), (3, 'a', 'a', NULL), (4, NULL, NULL, -1)",
+    );
+    let mut queries = filters_and_sorts(&[("plain", "'b'"), ("lax", "'b'"), ("real", "0.3")]);
+    queries.push("SELECT id FROM t WHERE plain LIKE 'b%' ORDER BY id".into());
+    agrees(&folder.path("in.db").display().to_string(), queries, |query| folder.select("in.db", query));
+    folder.veilflow(&["sql", "in.db", "SELECT DISTINCT lax FROM t"]).exits(2).says("spelled differently");
+    folder.veilflow(&["sql", "in.db", "SELECT id FROM t ORDER BY trim(lax)"]).exits(2).says("BYTEA");
+    folder.veilflow(&["sql", "in.db", "SELECT id FROM t ORDER BY CAST(trim(lax) AS BYTEA)"]).exits(0);
+}
+
+mod postgres {
+    use super::*;
+    use crate::postgres::Database;
+
+    #[test]
+    fn every_type_is_filtered_and_sorted_as_there() {
+        let source = Database::with(
+            r#"CREATE TYPE mood AS ENUM ('sad', 'ok', 'glad'); CREATE EXTENSION citext;
+            CREATE TABLE t (id int PRIMARY KEY, free numeric, odd numeric, big numeric(20,2), small real, key uuid, word text COLLATE "en-x-icu", lax citext,
+                            padded char(4), mood mood, span interval, host inet, doc jsonb, at timestamptz);
+            INSERT INTO t VALUES
+              (1, 10.5, 'NaN', 123456789012345678.01, 0.1, 'a0000000-0000-0000-0000-00000000000b', 'b', 'Ab', 'a', 'glad', '1 day', '10.0.0.9', '{"a": 1.0}', '2024-01-01 00:30+00'),
+              (2, 2, 3, 123456789012345678.02, 0.5, '0a000000-0000-0000-0000-000000000000', 'Z', 'aB', 'ab', 'sad', '24 hours', '10.0.0.10', '[]', 'infinity'),
+              (3, 100, 20, -1, 'NaN', NULL, 'é', 'c', 'B', 'ok', '2 hours', '9.0.0.0/8', '1', '1200-01-01 00:00+00'),
+              (4, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL)"#,
+        );
+        let mut queries = filters_and_sorts(&[
+            ("free", "10.50"),
+            ("odd", "20"),
+            ("big", "123456789012345678.02"),
+            ("small", "0.1"),
+            ("key", "'A0000000-0000-0000-0000-00000000000B'"),
+            ("word", "'f'"),
+            ("lax", "'AB'"),
+            ("padded", "'ab'"),
+            ("mood", "'glad'"),
+            ("span", "'1 day'"),
+            ("host", "'10.0.0.10'"),
+            ("doc", r#"'{"a":1}'"#),
+            ("at", "'2024-01-01 00:30'"),
+        ]);
+        queries.extend(
+            [
+                "SELECT max(word) FROM t",
+                "SELECT a.id FROM t a JOIN t b ON a.span = b.span AND a.id < b.id",
+                "SELECT rank() OVER (ORDER BY m) FROM (SELECT mood m, id FROM t) s ORDER BY id",
+            ]
+            .map(String::from),
+        );
+        queries.extend(
+            [
+                "SELECT DISTINCT ON (word) id FROM t ORDER BY word",
+                "SELECT sum(id * 3000000000) + 1 FROM t",
+                "SELECT id FROM t WHERE CAST(free AS int) = 11",
+            ]
+            .map(String::from),
+        );
+        agrees(&source.url(), queries, |query| source.sql(query));
+        source.sql(&format!("ALTER DATABASE {} SET timezone = 'Asia/Tokyo'", source.name));
+        agrees(&source.url(), ["SELECT id FROM t WHERE at = '2024-01-01 09:30'".into()], |_| "1".into());
+        for (query, message) in [
+            ("SELECT id FROM t WHERE at::date = '2024-01-01'", "AT TIME ZONE"),
+            ("SELECT id FROM t WHERE id NOT IN (SELECT free FROM t) OR id = 1", "NOT EXISTS"),
+            ("SELECT id FROM t WHERE (word, id) > ('b', 1)", "compare their parts"),
+            ("SELECT id FROM t EXCEPT ALL SELECT 1", "EXCEPT ALL"),
+            ("SELECT id * 4000000000000000000 FROM t", "failed on a value"),
+            ("SELECT sum(id + 4000000000000000000) FROM t", "failed on a value"),
+        ] {
+            assert!(Folder::new().veilflow(&["sql", &source.url(), query]).says(message).code != Some(0), "{query}");
+        }
+    }
+}
+
+mod mariadb {
+    use super::*;
+    use crate::systems::mysql_family::Database;
+
+    #[test]
+    fn text_is_compared_by_its_collation() {
+        let source = Database::new(
+            "VEILFLOW_TEST_MARIADB",
+            "CREATE TABLE t (id int PRIMARY KEY, word varchar(9), size enum('s', 'm', 'l'), day date);
+             INSERT INTO t VALUES (1, 'É', 'l', '2024-01-01'), (2, 'e ', 's', '2024-01-02'), (3, 'd', 'm', NULL), (4, NULL, NULL, NULL)",
+        );
+        let queries = filters_and_sorts(&[("word", "'e'"), ("size", "'m'"), ("day", "'2024-01-01 12:00'")]);
+        agrees(&source.url(), queries, |query| source.sql(query));
+    }
+}
