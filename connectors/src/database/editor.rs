@@ -112,7 +112,7 @@ impl Editor for DatabaseEditor {
             true => Some(as_created(facts, &load.table, own)),
             false => Some(Column { counts_up: false, ..table.columns[table.column_index(&own.name)?].clone() }),
         };
-        self.has_zoned_values |= load.carried().any(|column| column.ty.has_zone());
+        self.has_zoned_values |= facts.writing.blurs_times && load.carried().any(|column| column.ty.has_zone());
         self.has_zoned_key |= load.table.row_key().iter().flatten().any(|&at| load.table.columns[at].ty.has_zone());
         let columns: Option<Vec<Column>> = load.carried().map(column).collect();
         let columns = columns.ok_or_else(|| Error::new(format!("{} lacks a column", table.name), "add it again"))?;

@@ -99,6 +99,10 @@ pub struct Writing {
     pub create_table: &'static str,
     /// Follows the columns of a run's hidden tables, on a server that wants a key in every table.
     pub hidden_key: &'static str,
+    /// Has a table's generated columns computed again: the table, and an assignment of each time to itself.
+    pub recompute: &'static str,
+    /// Whether it copies and compares times by way of the session's clock, which shows one hour a year twice.
+    pub blurs_times: bool,
     /// Removes the earlier versions of a table's rows.
     pub forget_history: &'static str,
     /// Has a sequence go on from a value, or after it if the third argument is 1. `None` if none is ever carried.
@@ -188,6 +192,8 @@ impl Writing {
         rename: "ALTER TABLE {0} RENAME TO {1}",
         create_table: "CREATE TABLE {0} ({1})",
         hidden_key: "",
+        recompute: "UPDATE {0} SET {1}",
+        blurs_times: true,
         forget_history: "",
         advance_sequence: None,
         loads_in_transaction: true,

@@ -78,11 +78,10 @@ pub fn transfer(
         statements.extend([before, insert, after]);
     }
     let statements: Vec<&str> = statements.iter().map(String::as_str).collect();
-    if !placing.columns.iter().any(|column| column.ty.has_zone()) {
+    if !(facts.writing.blurs_times && placing.columns.iter().any(|column| column.ty.has_zone())) {
         session.in_client_zone(|session| session.run_all(&statements))?;
         return Ok(mode.tally(rows, matched));
     }
-    // MySQL copies such a time by way of the session's clock, which shows one hour a year twice.
     session.run_all(&statements)?;
     if let Some(sql) = recomputation(facts, &format!("{table} t"), existing) {
         let is_staged = format!(" WHERE EXISTS (SELECT 1 FROM {stage} s WHERE {})", matches("t", "s", &key));
@@ -102,7 +101,7 @@ pub fn recomputation(facts: &Facts, name: &str, table: &Table) -> Option<String>
         .filter(|column| matches!(column.ty, Type::Timestamp { .. }) && column.generated_from.is_none());
     let settings: Vec<String> = times.map(|column| format!("{0} = {0}", facts.quote(&column.name))).collect();
     (facts.client_zone.is_some() && depends_on_zone && !settings.is_empty())
-        .then(|| format!("UPDATE {name} SET {}", settings.join(", ")))
+        .then(|| fill(facts.writing.recompute, &[name, &settings.join(", ")]))
 }
 
 fn update(facts: &Facts, table: &str, stage: &str, key: &[String], changed: &[&String]) -> String {

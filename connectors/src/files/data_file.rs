@@ -145,7 +145,7 @@ impl DataFile {
 }
 
 /// Of structs, lists and maps. All that handles their values recurses.
-pub const MOST_DEPTH: usize = 50;
+pub const MOST_DEPTH: usize = 32;
 
 pub fn too_deep(file: &str) -> Error {
     Error::new(format!("{file} has a column that nests more than {MOST_DEPTH} deep"), "export that column as JSON text")

@@ -7,7 +7,7 @@ use arrow::datatypes::Schema;
 use deltalake_core::DeltaTable;
 use deltalake_core::kernel::engine::arrow_conversion::{TryIntoArrow, TryIntoKernel};
 use deltalake_core::kernel::transaction::{CommitBuilder, PROTOCOL};
-use deltalake_core::kernel::{Action, Add, LogicalFileView, MetadataExt, StructType};
+use deltalake_core::kernel::{Action, Add, LogicalFileView, MetadataExt, Remove, StructType};
 use deltalake_core::logstore::{LogStoreRef, StorageConfig, default_logstore};
 use deltalake_core::operations::create::CreateBuilder;
 use deltalake_core::protocol::{DeltaOperation, SaveMode, checkpoints};
@@ -19,7 +19,7 @@ use super::data_file::columns_of;
 use super::delta_features::{AsUsed, mended};
 use super::discover::Lead;
 use super::manifest::Entry;
-use super::{Format, Store, clouds, partitions};
+use super::{Format, Place, Store, clouds, partitions};
 use crate::kept::{Kept, PROPERTY};
 use crate::{Error, Mode, Result, RunStamp, Table, TableName, WrittenFile};
 
@@ -155,10 +155,12 @@ impl Log {
         let (before, after): (HashSet<_>, HashSet<_>) =
             (self.paths().collect(), entry.files.iter().map(|own| &own.path).collect());
         let added = entry.files.iter().filter(|own| !before.contains(&own.path)).map(|file| self.addition(entry, file));
-        let removed = self
-            .files()
-            .filter(|own| !after.contains(&self.path_of(own)))
-            .map(|own| Ok(Action::Remove(own.remove_action(true))));
+        // A checkpoint keeps a recent removal, with the values of its partition.
+        let long_ago = self.would_hide_real_values(entry)?.then_some(0);
+        let removed = self.files().filter(|own| !after.contains(&self.path_of(own))).map(|file| {
+            let removal = file.remove_action(true);
+            Ok(Action::Remove(Remove { deletion_timestamp: long_ago.or(removal.deletion_timestamp), ..removal }))
+        });
         let mut actions = added.chain(removed).collect::<Result<Vec<_>>>()?;
         let kept = Kept::text(&entry.table, entry.run.mask_record().as_deref());
         let Some(state) = &self.state else {
@@ -221,24 +223,28 @@ impl Log {
             && !self.paths().any(|path| kept.contains(&path)))
     }
 
-    /// Removes all but the latest version: the files, and the entries of the log with their statistics.
+    /// Removes all that tells of rows which are gone: their files and folders, and the entries of the log, which
+    /// have their statistics and partitions. A commit of nothing takes the place of the one that removed them.
     pub async fn forget_history(&self, store: &Store) -> Result<()> {
-        let (objects, now) = (store.list(&self.folder).await?, Self::open(store, &self.folder).await?);
-        let kept: HashSet<String> = now.paths().collect();
-        let is_old = |object: &ObjectMeta| {
-            object.location.extension() == Some("parquet")
-                && !object.location.as_ref().contains("_delta_log/")
-                && !kept.contains(object.location.as_ref())
-        };
-        store.remove(objects.into_iter().filter(is_old).map(|object| object.location).collect()).await?;
+        let (objects, replaced) = (store.list(&self.folder).await?, Self::open(store, &self.folder).await?);
+        let nothing = DeltaOperation::Write { mode: SaveMode::Append, partition_by: None, predicate: None };
+        replaced.commit(Commit::Change(Vec::new(), nothing.into())).await?;
         let mut table = DeltaTable::new(self.store.clone());
-        let shorten = async {
-            table.load().await?;
-            checkpoints::create_checkpoint(&table, None).await?;
-            // Up to a time far in the future.
-            checkpoints::cleanup_expired_logs_for(table.snapshot()?.version(), &*self.store, 1 << 47, None).await
+        table.load().await.map_err(|error| self.failed(error))?;
+        checkpoints::create_checkpoint(&table, None).await.map_err(|error| self.failed(error))?;
+        let kept: HashSet<String> = replaced.paths().collect();
+        let is_old = |path: &object_store::path::Path| match path.as_ref().contains("_delta_log/") {
+            true => path.filename() != Some("_last_checkpoint"),
+            false => matches!(path.extension(), Some("parquet" | "crc")) && !kept.contains(path.as_ref()),
         };
-        shorten.await.map(drop).map_err(|error| self.failed(error))
+        let old: Vec<_> = objects.into_iter().map(|object| object.location).filter(is_old).collect();
+        store.remove(old.clone()).await?;
+        if let Place::Local(root) = &store.place {
+            for file in old.iter().map(|path| root.join(path.as_ref())) {
+                _ = file.ancestors().skip(1).try_for_each(std::fs::remove_dir);
+            }
+        }
+        Ok(())
     }
 
     /// Fails if anyone has committed since the log was opened.

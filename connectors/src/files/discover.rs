@@ -186,11 +186,25 @@ impl Finder<'_> {
         let has_guessed_header = self.reading.header_row.is_none() && columns.iter().any(|column| column.is_guessed);
         let mut table = Table { name, columns, has_guessed_header, ..Default::default() };
         for file in &files[1..] {
-            if !merge(&mut table, file) {
+            if let Some(column) = merge(&mut table, file) {
                 let [own, first] = [file, &files[0]].map(|own| own.whereabouts.name());
-                let help = "one file of a table may have more columns than another, but not other ones: move it to a folder of its own";
-                return Err(Error::new(format!("{own} has other columns or types than {first}"), help));
+                let help = "the files of one table must agree: export it again, or move it to a folder of its own";
+                return Err(Error::new(format!("{own} has other columns or types than {first}, in {column}"), help));
             }
+        }
+        // A column that goes while another comes may have been renamed.
+        if files[0].format.system() != Format::Json.system()
+            && files.iter().all(|file| file.lacking(&table).next().is_some())
+        {
+            let (first, lacked) =
+                (files[0].whereabouts.name(), files[0].lacking(&table).next().map(|column| &column.name));
+            let other =
+                files.iter().find(|file| file.contents.columns().iter().any(|column| Some(&column.name) == lacked));
+            let message = format!(
+                "{} has other columns or types than {first}, and no file has them all",
+                other.map_or("", |file| file.whereabouts.name())
+            );
+            return Err(Error::new(message, "give their columns the same names, or move one to a folder of its own"));
         }
         table.columns.extend(partitions::columns(&files, &table.columns, self.reading));
         Ok((table, files))
@@ -333,12 +347,11 @@ impl Finder<'_> {
     }
 }
 
-/// Widens a table's columns to take another file's, if it can.
-fn merge(table: &mut Table, file: &DataFile) -> bool {
+/// Widens a table's columns to take another file's. Returns the name of one that cannot.
+fn merge(table: &mut Table, file: &DataFile) -> Option<String> {
     let (is_open, stored) = (file.format.system() == Format::Json.system(), file.stored_names(table));
     let mut theirs: HashMap<&str, &Column> =
         file.contents.columns().iter().map(|column| (&*column.name, column)).collect();
-    let mut agree = true;
     for (column, name) in table.columns.iter_mut().zip(&stored) {
         let Some(other) = name.and_then(|name| theirs.remove(name)) else {
             column.nullable = true;
@@ -352,10 +365,11 @@ fn merge(table: &mut Table, file: &DataFile) -> bool {
             column.ty = super::formats::joined(&column.ty, &other.ty, is_open);
             continue;
         }
-        agree &= column.ty == other.ty || other.ty == Type::Null || column.ty.holds(&other.ty);
+        if column.ty != other.ty && other.ty != Type::Null && !column.ty.holds(&other.ty) {
+            return Some(column.name.clone());
+        }
     }
     let added = file.contents.columns().iter().filter(|column| theirs.contains_key(&*column.name));
     table.columns.extend(added.map(|column| Column { nullable: true, ..column.clone() }));
-    // A column that goes while another comes may have been renamed.
-    agree && (is_open || theirs.is_empty() || stored.iter().all(Option::is_some))
+    None
 }

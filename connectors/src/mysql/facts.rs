@@ -232,6 +232,8 @@ pub const MARIADB: Facts = Facts {
     },
     types: TypeNames { exact_collation: " COLLATE utf8mb4_nopad_bin", ..MYSQL.types },
     // RESTRICT is its default, and becomes NO ACTION if it is spelled out.
-    writing: Writing { actions: [&["CASCADE", "SET NULL", "NO ACTION"]; 2], forget_history: "DELETE HISTORY FROM {0}", advance_sequence: Some("DO SETVAL({0}, {1}, {2})"), ..MYSQL.writing },
+    writing: Writing { actions: [&["CASCADE", "SET NULL", "NO ACTION"]; 2], recompute: "ALTER TABLE {0} FORCE, ALGORITHM = COPY",
+blurs_times: false,
+forget_history: "DELETE HISTORY FROM {0}", advance_sequence: Some("DO SETVAL({0}, {1}, {2})"), ..MYSQL.writing },
     ..MYSQL
 };

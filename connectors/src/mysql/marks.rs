@@ -30,7 +30,7 @@ pub fn read(session: &mut dyn Session, table: Option<(&str, &HashSet<String>)>) 
     if table.is_some_and(|(_, before)| !before.iter().any(|mark| mark.starts_with("id "))) {
         return Ok(marks);
     }
-    let list = if facts.title == "MariaDB" { "INNODB_SYS_TABLES" } else { "INNODB_TABLES" };
+    let list = if facts.title == super::facts::MARIADB.title { "INNODB_SYS_TABLES" } else { "INNODB_TABLES" };
     let sql = format!(
         "SELECT SUBSTRING_INDEX(NAME, '/', 1) = DATABASE(), SUBSTRING_INDEX(NAME, '/', -1), TABLE_ID FROM information_schema.{list}"
     );

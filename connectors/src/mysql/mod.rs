@@ -108,6 +108,12 @@ impl Server {
     }
 }
 
+/// MariaDB keeps the locks of a transaction to its end, unless the session is left out of the binary log.
+fn frees_locks(session: &mut dyn Session) -> Result<bool> {
+    let keeps_them = session.facts().title == facts::MARIADB.title && session.number("SELECT @@log_bin")? == Some(1);
+    Ok(!keeps_them || session.execute("SET sql_log_bin = 0").is_ok())
+}
+
 impl fmt::Display for Server {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.address.fmt(f)
@@ -131,8 +137,12 @@ impl Driver for Server {
         let (server, most) =
             (Self { most_row_bytes: budget.largest_row().min(1 << 30), ..self.clone() }, budget.workers());
         let mut first = open(&server)?;
-        let is_large = most > 1 && first.number(&format!("SELECT sum(DATA_LENGTH) {TABLES}"))? > Some(PARALLEL_BYTES);
+        // One session that keeps its locks holds a migration up, but a second that waits behind it would never go on.
+        let is_large = frees_locks(&mut *first)?
+            && most > 1
+            && first.number(&format!("SELECT sum(DATA_LENGTH) {TABLES}"))? > Some(PARALLEL_BYTES);
         let mut others: Vec<_> = (0..most).filter(|_| is_large).map_while(|_| open(&server).ok()).collect();
+        others.iter_mut().try_for_each(|session| frees_locks(&mut **session).map(drop))?;
         if others.len() > 1 {
             let names = first.texts(&format!("SELECT TABLE_NAME {TABLES}"), 1)?;
             let locks: Vec<String> = names.iter().map(|row| first.facts().quote(&row[0]) + " READ").collect();

@@ -8,8 +8,9 @@ use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{
     BinaryExpr, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, cast,
 };
-use veilflow_connectors::{Dialect, Error, Type, words_of};
+use veilflow_connectors::{Dialect, Error, Type, exact_cast, words_of};
 
+use super::constants::call;
 use super::origin::Scope;
 use crate::to_datafusion;
 
@@ -83,13 +84,18 @@ pub fn mend(expr: Expr, scope: Scope) -> Result<Expr> {
             };
             Ok(cast(binary_expr(wide(left), *op, wide(right)), ty.arrow()))
         }
+        // DataFusion cuts a fraction off. Its planner would take a cast that rounds for one that changes nothing.
         Expr::Cast(conversion)
-            if conversion.field.data_type().is_integer()
-                && scope.dialect != Some(Dialect::Sqlite)
-                && matches!(scope.type_of(&conversion.expr), Some(Type::Decimal { scale: 1.., .. })) =>
+            if (conversion.field.data_type().is_integer() && scope.dialect != Some(Dialect::Sqlite)
+                || conversion.field.data_type().is_decimal())
+                && conversion.expr.any_column_refs()
+                && let Some(from @ Type::Decimal { scale: 1.., .. }) = scope.type_of(&conversion.expr) =>
         {
-            // DataFusion cuts the fraction off.
-            Ok(cast(cast((*conversion.expr).clone(), WIDE), conversion.field.data_type().clone()))
+            let to = conversion.field.data_type().clone();
+            let (name, rounded) = (format!("rounded_to_{to}"), if to.is_integer() { WIDE } else { to.clone() });
+            Ok(call(&name, [from.arrow(), to.clone()], (*conversion.expr).clone(), move |values| {
+                exact_cast(&exact_cast(values, &rounded)?, &to)
+            }))
         }
         _ => Ok(expr),
     }

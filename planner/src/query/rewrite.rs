@@ -70,11 +70,12 @@ impl Rewriter<'_> {
                 aggregate.group_expr.iter().try_for_each(|key| self.require_exact(&[key]))?
             }
             LogicalPlan::Distinct(Distinct::On(distinct)) => {
+                distinct.on_expr.iter().try_for_each(|key| self.require_exact(&[key]))?;
                 // Its keys must be the first of its order.
-                let mut keys: Vec<Sort> = distinct.on_expr.iter().map(|key| key.clone().sort(true, true)).collect();
-                self.sort(&mut keys)?;
-                distinct.on_expr = keys.into_iter().map(|key| key.expr).collect();
-                distinct.sort_expr.iter_mut().try_for_each(|sorts| self.sort(sorts))?;
+                if let Some(sorts) = &mut distinct.sort_expr {
+                    self.sort(sorts)?;
+                    distinct.on_expr.iter_mut().zip(sorts).for_each(|(key, sort)| *key = sort.expr.clone());
+                }
             }
             LogicalPlan::Distinct(Distinct::All(input)) => {
                 let parts = if let LogicalPlan::Union(_) = &**input { input.inputs() } else { vec![&**input] };

@@ -34,6 +34,7 @@ fn other_quotings_give_the_rows_of_a_clean_file() {
     ] {
         assert_eq!(rows(text), clean, "{text}");
     }
+    assert!(rows("id,say,path\n1,\"a \\\"b\\\" \\d\",C:\\temp\n").contains(r#""say":"a \"b\" \\d","path":"C:\\temp""#));
     assert!(rows("id,path,word\n1,\"C:\\\",'tis\n2,\"D:\\\",'a'\n").contains(r#""path":"D:\\","word":"'a'""#));
 }
 
@@ -85,8 +86,8 @@ pq.write_table(large, 'large.parquet', use_dictionary=False, data_page_size=1 <<
 book = openpyxl.Workbook(); book.active['A1'] = 'id'; book.active['XFD99999'] = 1; book.save('stray.xlsx')"
     ));
     for (file, message) in [
-        ("deep.parquet", "nests more than 50 deep"),
-        ("deep.orc", "nests more than 50 deep"),
+        ("deep.parquet", "nests more than 32 deep"),
+        ("deep.orc", "nests more than 32 deep"),
         ("large.parquet", "large.v has a page of"),
         ("large.arrow", "has a batch of"),
         ("stray.xlsx", "nearly all empty"),
@@ -101,12 +102,14 @@ fn delta_tables_suit_spark_and_forget_their_unmasked_past() {
     let folder = Folder::with_database(
         "CREATE TABLE t (id integer PRIMARY KEY NOT NULL, at timestamp, email text); INSERT INTO t VALUES (1, '2024-01-01 10:00:00', 'real@example.org')",
     );
-    let (lake, mask) = ("{url: lake, format: delta, mode: replace}", "unlisted: keep\nmask: {t.email: email}");
+    let (lake, mask) =
+        ("{url: lake, format: delta, mode: replace, partition_by: email}", "unlisted: keep\nmask: {t.email: email}");
     folder.copy("in.db", lake, "");
     assert!(folder.text("lake/t/_delta_log/00000000000000000000.json").contains("\"invariants\""));
     folder.copy("in.db", lake, mask).says("have been removed");
     folder.copy("in.db", lake, mask).hides("have been removed");
-    assert_eq!(folder.duckdb("SELECT count(*), count(*) FILTER (email LIKE 'real%') FROM 'lake/t/*.parquet'"), "2|0");
+    let traces = "SELECT count(*) FROM read_blob('lake/**') WHERE concat(filename, content) LIKE '%real%example%'";
+    assert_eq!((folder.duckdb(traces), folder.entries("lake/t").len()), ("0".into(), 2));
     assert_eq!(folder.rows_of("lake").lines().count(), 1);
 }
 

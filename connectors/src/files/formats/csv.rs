@@ -9,7 +9,7 @@ use arrow::array::RecordBatch;
 use super::feed::{Coding, Feed, SAMPLE_BYTES};
 use super::formulas::unguarded;
 use super::records::{Field, Marks};
-use super::spelling::{Guess, Habit, Spelling, Verdict, is_faithful, tight_type, widen};
+use super::spelling::{Guess, Habit, Spelling, Verdict, is_faithful, is_number, tight_type, widen};
 use super::{Format, Opening, dialect, strays};
 use crate::batcher::Batcher;
 use crate::files::blob::Blob;
@@ -212,7 +212,16 @@ impl CsvFile {
             .chain(told.iter().copied())
             .collect();
         let (is_comma_likely, mut columns) = (is_comma_likely || habits.contains(&Habit::Comma), Vec::<Column>::new());
-        let mut names = HashSet::new();
+        let is_number_at =
+            |row: &Row, place: usize| row.cells.get(place).is_some_and(|(text, _)| is_number(text.trim_ascii()));
+        // It has words above numbers, and nothing else.
+        let is_units = |first: &&Row| {
+            let mut filled = (0..first.cells.len()).filter(|&place| !first.cells[place].0.trim_ascii().is_empty());
+            filled.all(|place| {
+                !is_number_at(first, place) && body[1..].iter().take(9).any(|row| is_number_at(row, place))
+            })
+        };
+        let (mut names, units_row) = (HashSet::new(), body.first().filter(is_units).map(|row| row.range.start));
         for (place, name, guess) in guesses {
             let (label, is_proven) = (opening.table.label(&name), guess.proof().is_some());
             if !names.insert(name.clone()) {
@@ -227,7 +236,7 @@ impl CsvFile {
                             !self.is_null(text, *is_quoted) && !text.trim_ascii().is_empty()
                         });
                         let values: Vec<_> = values.map(|(offset, (text, _))| (offset, text.trim_ascii())).collect();
-                        self.concerns.extend(strays::check(feed, &label, &values, self.start)?);
+                        self.concerns.extend(strays::check(feed, &label, &values, units_row)?);
                     }
                     (spelling, ty)
                 }
@@ -385,6 +394,10 @@ impl Rows {
             return Ok(());
         }
         let what = format!("has {} fields, and its header names {}", fields.len(), self.file.fields.len());
-        Err(self.feed.fault(0, &what, "correct or remove the line, or set `source.delimiter` or `source.header_row`"))
+        Err(self.feed.fault(
+            0,
+            &what,
+            "correct or remove the line, or set `delimiter`, `quote`, `escape` or `header_row` of `source`",
+        ))
     }
 }

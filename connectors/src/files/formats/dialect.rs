@@ -1,7 +1,7 @@
 //! Finds how the rows and fields of a delimited file are marked.
 
 use super::feed::{Feed, SAMPLE_BYTES};
-use super::records::{Field, Marks};
+use super::records::{Escape, Field, Marks};
 use super::spelling::tight_type;
 use super::{Format, Opening};
 use crate::{Concern, Result};
@@ -32,7 +32,7 @@ pub fn marks(feed: &mut Feed, format: Format, opening: &Opening, concerns: &mut 
     if named.is_some() {
         feed.consume(start.iter().position(|own| *own == terminator).map_or(start.len(), |end| end + 1));
     }
-    let usual = Marks { delimiter, terminator, quote: Some(b'"'), has_backslash_escapes: false, skips_spaces: false };
+    let usual = Marks { delimiter, terminator, quote: Some(b'"'), escape: Escape::Double, skips_spaces: false };
     Ok(if is_ours || format == Format::Xlsx { usual } else { quoting(usual, feed, opening, concerns) })
 }
 
@@ -40,8 +40,8 @@ pub fn marks(feed: &mut Feed, format: Format, opening: &Opening, concerns: &mut 
 fn quoting(usual: Marks, feed: &Feed, opening: &Opening, concerns: &mut Vec<Concern>) -> Marks {
     let (reading, sample) = (&opening.reading, feed.rest());
     let rows_by = |marks: Marks| marks.rows_of(sample, feed.is_done);
-    let has_backslash_escapes = reading.has_backslash_escapes.unwrap_or(false);
-    let mut marks = Marks { quote: reading.quote.unwrap_or(usual.quote), has_backslash_escapes, ..usual };
+    let escape = reading.escape.unwrap_or(usual.escape);
+    let mut marks = Marks { quote: reading.quote.unwrap_or(usual.quote), escape, ..usual };
     let mut tell = |what: &str, key: &str| {
         let message = format!("{} is read {what}", feed.name());
         concerns.push(Concern::warning(message, format!("if that is wrong, set `source.{key}`")));
@@ -56,14 +56,14 @@ fn quoting(usual: Marks, feed: &Feed, opening: &Opening, concerns: &mut Vec<Conc
         && has(b"'")
         && variants(single)
             .into_iter()
-            .flat_map(|marks| [marks, Marks { has_backslash_escapes: true, ..marks }])
+            .flat_map(|marks| [marks, Marks { escape: Escape::Backslash, ..marks }])
             .any(has_single_quotes)
     {
         marks = single;
         tell("with single quotes around its fields", "quote");
     }
-    let escaped = Marks { has_backslash_escapes: true, ..marks };
-    let may_escape = reading.has_backslash_escapes.is_none() && marks.quote.is_some_and(|quote| has(&[b'\\', quote]));
+    let escaped = Marks { escape: Escape::Backslash, ..marks };
+    let may_escape = reading.escape.is_none() && marks.quote.is_some_and(|quote| has(&[b'\\', quote]));
     if may_escape && rows_by(variants(marks)[0]).is_none() && is_readable(escaped) {
         marks = escaped;
         tell("with backslashes as escapes", "escape");
@@ -71,7 +71,10 @@ fn quoting(usual: Marks, feed: &Feed, opening: &Opening, concerns: &mut Vec<Conc
     let is_spaced = |(row, fields): &(&[u8], Vec<Field>)| {
         fields[1..].iter().all(|field| field.is_empty() || field.follows_space(row))
     };
-    let is_all_spaced = spaced && rows_by(variants(marks)[0]).is_some_and(|rows| rows.iter().all(is_spaced));
+    let is_all_spaced = spaced
+        && rows_by(variants(marks)[0]).is_some_and(|rows| {
+            rows.first().is_some_and(is_spaced) && rows.iter().filter(|row| !is_spaced(row)).count() * 4 < rows.len()
+        });
     Marks { skips_spaces: is_all_spaced, ..marks }
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use arrow::array::{RecordBatch, RecordBatchReader};
+use arrow::array::{Array, AsArray, RecordBatch, RecordBatchReader};
 use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 use arrow::ipc::CompressionType;
@@ -72,6 +72,14 @@ fn largest_batch(blob: &Blob) -> u64 {
     sizes.take(if blob.is_remote() { 3 } else { usize::MAX }).max().unwrap_or(0)
 }
 
+/// Once any dictionary is spelled out.
+fn bytes_of_a_row(values: &dyn Array) -> usize {
+    match values.as_any_dictionary_opt() {
+        Some(dictionary) => bytes_of_a_row(dictionary.values()),
+        None => values.to_data().get_slice_memory_size().unwrap_or(0) / values.len().max(1),
+    }
+}
+
 impl ArrowFile {
     pub fn open(blob: &Blob, opening: &Opening) -> Result<Self> {
         let held_bytes = largest_batch(blob);
@@ -122,10 +130,7 @@ impl Contents for ArrowFile {
         let whole = std::iter::from_fn(move || blob.guarded(TITLE, || reader.next().transpose()).transpose());
         let sliced = whole.flat_map(move |batch| match batch {
             Ok(batch) => {
-                let row_bytes =
-                    batch.columns().iter().map(|own| own.to_data().get_slice_memory_size().unwrap_or(0)).sum::<usize>()
-                        / batch.num_rows().max(1)
-                        + 1;
+                let row_bytes = batch.columns().iter().map(|values| bytes_of_a_row(values)).sum::<usize>() + 1;
                 let step = (budget.batch_bytes() / row_bytes).clamp(1, Budget::BATCH_ROWS);
                 (0..batch.num_rows())
                     .step_by(step)

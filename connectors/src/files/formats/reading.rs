@@ -3,6 +3,7 @@
 use encoding_rs::Encoding;
 
 use super::Format;
+use super::records::Escape;
 use super::spelling::Habit;
 use crate::endpoint::choose;
 use crate::{Error, Result};
@@ -13,7 +14,7 @@ pub struct Reading {
     pub delimiter: Option<u8>,
     /// `Some(None)` if fields have no quotes.
     pub quote: Option<Option<u8>>,
-    pub has_backslash_escapes: Option<bool>,
+    pub escape: Option<Escape>,
     pub encoding: Option<&'static Encoding>,
     /// Counted from 1. With 0, there is none.
     pub header_row: Option<usize>,
@@ -50,7 +51,11 @@ impl Reading {
                 })
             }
             ("escape", [word]) => {
-                self.has_backslash_escapes = Some(choose(key, word, &["double", "backslash"])? == "backslash")
+                self.escape = Some(match choose(key, word, &["double", "backslash", "mysql"])? {
+                    "double" => Escape::Double,
+                    "backslash" => Escape::Backslash,
+                    _ => Escape::MySql,
+                })
             }
             ("encoding", [label]) => {
                 let found = Encoding::for_label_no_replacement(label.as_bytes());

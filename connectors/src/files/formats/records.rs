@@ -5,14 +5,23 @@ use super::feed::{Feed, PIECE_BYTES};
 use crate::Result;
 use crate::files::data_file::Piece;
 
+/// How a quote is written in a field. With either use of backslashes, `\N` is NULL.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Escape {
+    Double,
+    /// Between quotes alone, before a quote, a backslash or a line feed, as Spark and PHP write.
+    Backslash,
+    /// Anywhere, and `\t` and the like stand for control characters.
+    MySql,
+}
+
 #[derive(Clone, Copy)]
 pub struct Marks {
     pub delimiter: u8,
     /// A line feed, or in a file that has none a carriage return.
     pub terminator: u8,
     pub quote: Option<u8>,
-    /// As in MySQL's exports, where `\N` is NULL.
-    pub has_backslash_escapes: bool,
+    pub escape: Escape,
     /// Spaces after a delimiter are no part of the next field.
     pub skips_spaces: bool,
 }
@@ -43,19 +52,26 @@ impl Field {
             return rest;
         } else if rest == br"\N" && !self.is_quoted {
             return b"";
+        } else if !self.is_quoted && marks.escape != Escape::MySql {
+            return rest;
         }
         scratch.clear();
         let quote = marks.quote.filter(|_| self.is_quoted).unwrap_or(b'\\');
-        while let Some(at) = memchr::memchr2(quote, marks.escape(quote), rest) {
+        while let Some(at) = memchr::memchr2(quote, marks.escaper(quote), rest) {
             scratch.extend_from_slice(&rest[..at]);
-            scratch.push(match *rest.get(at + 1).unwrap_or(&rest[at]) {
+            let meant = match *rest.get(at + 1).unwrap_or(&rest[at]) {
+                other if marks.escape != Escape::MySql && ![quote, b'\\', b'\n'].contains(&other) => {
+                    scratch.push(b'\\');
+                    other
+                }
                 b'n' => b'\n',
                 b'r' => b'\r',
                 b't' => b'\t',
                 b'0' => 0,
                 b'Z' => 0x1a,
                 itself => itself,
-            });
+            };
+            scratch.push(meant);
             rest = rest.get(at + 2..).unwrap_or_default();
         }
         scratch.extend_from_slice(rest);
@@ -98,13 +114,13 @@ impl Marks {
         }
     }
 
-    fn escape(self, otherwise: u8) -> u8 {
-        if self.has_backslash_escapes { b'\\' } else { otherwise }
+    fn escaper(self, otherwise: u8) -> u8 {
+        if self.escape == Escape::Double { otherwise } else { b'\\' }
     }
 
     /// Whether a row's start can be found without reading all its fields.
     pub fn is_usual(self) -> bool {
-        self.quote == Some(b'"') && !self.has_backslash_escapes && !self.skips_spaces
+        self.quote == Some(b'"') && self.escape == Escape::Double && !self.skips_spaces
     }
 
     #[inline]
@@ -122,7 +138,7 @@ impl Marks {
             let from = quoted.map_or(start, |own| own.end + 1);
             let (end, has_escapes) = match self.field_end(text, from) {
                 Some(found) => found,
-                None if is_all => (text.len(), self.has_backslash_escapes),
+                None if is_all => (text.len(), self.escape != Escape::Double),
                 None => return Err(Stop::Short),
             };
             let (is_last, mut bare) =
@@ -141,11 +157,12 @@ impl Marks {
         }
     }
 
-    /// With whether a backslash came before it.
+    /// With whether the field may have escapes.
     #[inline]
     fn field_end(self, text: &[u8], start: usize) -> Option<(usize, bool)> {
-        if !self.has_backslash_escapes {
-            return Some((start + memchr::memchr2(self.delimiter, self.terminator, &text[start..])?, false));
+        if self.escape != Escape::MySql {
+            let end = start + memchr::memchr2(self.delimiter, self.terminator, &text[start..])?;
+            return Some((end, self.escape == Escape::Backslash));
         }
         let mut from = start;
         loop {
@@ -161,7 +178,7 @@ impl Marks {
     fn closing(self, text: &[u8], opening: usize, is_all: bool) -> Result<Field, Stop> {
         let (quote, start, mut from) = (text[opening], opening + 1, opening + 1);
         loop {
-            let next = text.get(from..).and_then(|rest| memchr::memchr2(quote, self.escape(quote), rest));
+            let next = text.get(from..).and_then(|rest| memchr::memchr2(quote, self.escaper(quote), rest));
             let end = from + next.ok_or(if is_all { Stop::Unclosed(opening) } else { Stop::Short })?;
             if text[end] == quote && text.get(end + 1) != Some(&quote) {
                 return Ok(Field { start, end, is_quoted: true, has_escapes: from > start });

@@ -13,7 +13,8 @@ const CURE: &str = "remove that line; if it is a row like the others, name the c
 pub fn is_totals_label(text: &[u8]) -> bool {
     static LABEL: LazyLock<Regex> = LazyLock::new(|| {
         let words = "(sub|grand ?)?tota+l(s|e|t|i|es)?|totaux|sum|suma|soma|(gesamt|zwischen)?summe|gesamt|razem|итого|всего|合計|合计|总计";
-        Regex::new(&format!(r"(?i)^\W*(\w+ ){{0,2}}({words})\b|^\(?[0-9]+ rows?\b")).expect("the pattern is fixed")
+        Regex::new(&format!(r"(?i)^\W*(\w+ ){{0,2}}({words})( g[eé]n?[eé]?ral)?\P{{L}}*(\(.*\))?$|^\(?[0-9]+ rows?\b"))
+            .expect("the pattern is fixed")
     });
     LABEL.is_match(text)
 }
@@ -24,8 +25,8 @@ pub fn totals_row(feed: &Feed, offset: u64, label: &str) -> Error {
 }
 
 /// Looks at a column that has turned out to be text. Each of its first values comes with the offset of its row.
-/// `first_row` is that of the row below the header.
-pub fn check(feed: &Feed, label: &str, values: &[(u64, &[u8])], first_row: u64) -> Result<Option<Concern>> {
+/// `units_row` is that of the row below the header, if it could be one of units.
+pub fn check(feed: &Feed, label: &str, values: &[(u64, &[u8])], units_row: Option<u64>) -> Result<Option<Concern>> {
     let most_words = 2 + values.len() / 4;
     let words: Vec<_> = values.iter().filter(|(_, text)| !is_number(text)).take(most_words + 1).collect();
     let Some(&&(offset, word)) = words.first().filter(|_| words.len() <= most_words && values.len() - words.len() >= 2)
@@ -38,7 +39,7 @@ pub fn check(feed: &Feed, label: &str, values: &[(u64, &[u8])], first_row: u64) 
     let is_unit = !stands_for_null && (!word.iter().any(u8::is_ascii_digit) || matches!(word[0], b'(' | b'['));
     if let Some((offset, _)) = words.iter().find(|(_, text)| is_totals_label(text)) {
         Err(totals_row(feed, *offset, label))
-    } else if words.len() == 1 && offset == first_row && is_unit {
+    } else if words.len() == 1 && Some(offset) == units_row && is_unit {
         Err(feed.fault_at(
             offset,
             &format!("looks like a row of units, and would make text of the numbers in {label}"),

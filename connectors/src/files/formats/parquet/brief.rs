@@ -48,7 +48,7 @@ pub fn open(blob: &Blob, opening: &Opening) -> Result<Arc<dyn Contents>> {
     drop(footers);
     Ok(Arc::new(Brief {
         pieces: file.pieces(blob)?,
-        held_bytes: file.held_bytes,
+        held_bytes: file.held_bytes(),
         is_dictionary: columns.iter().map(|own| file.is_dictionary(&own.name)).collect(),
         travels_verbatim: columns.iter().map(|own| file.travels_verbatim(own, opening.budget)).collect(),
         opening: opening.clone(),

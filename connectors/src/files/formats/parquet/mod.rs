@@ -59,8 +59,9 @@ struct ParquetFile {
     columns: Arc<[Column]>,
     /// The first leaf of each column, by its name.
     leaves: Arc<HashMap<String, usize>>,
-    held_bytes: u64,
-    is_julian: bool,
+    /// By column.
+    page_bytes: Arc<[u64]>,
+    calendar: Option<julian::Julian>,
     is_encrypted: bool,
     is_remote: bool,
 }
@@ -89,7 +90,7 @@ impl ParquetFile {
         for (root, _) in int96::leaves(schema) {
             columns[root].ty = int96::with_unit(&columns[root].ty, Unit::Microsecond);
         }
-        let (mut held_bytes, mut leaves) = (0, HashMap::new());
+        let (mut page_bytes, mut leaves) = (vec![0; columns.len()], HashMap::new());
         for (leaf, stored) in schema.columns().iter().enumerate() {
             let column = &mut columns[schema.get_column_root_idx(leaf)];
             leaves.entry(column.name.clone()).or_insert(leaf);
@@ -106,15 +107,16 @@ impl ParquetFile {
             let bytes = large.map_or(0, |chunk| footer::page_bytes(blob, chunk));
             let fits =
                 opening.budget.admit_whole(bytes, || format!("{} has a page", opening.table.label(&column.name)));
-            (held_bytes, column.obstacle) = (held_bytes + bytes, column.obstacle.take().or(fits.err().map(Into::into)));
+            column.obstacle = column.obstacle.take().or(fits.err().map(Into::into));
+            page_bytes[schema.get_column_root_idx(leaf)] += bytes;
         }
-        let is_julian = julian::is_used_by(footer.metadata().file_metadata());
+        let calendar = julian::used_by(footer.metadata().file_metadata());
         Ok(Self {
             footer,
             columns: columns.into(),
             leaves: leaves.into(),
-            held_bytes,
-            is_julian,
+            page_bytes: page_bytes.into(),
+            calendar,
             is_encrypted,
             is_remote: blob.is_remote(),
         })
@@ -159,7 +161,10 @@ impl ParquetFile {
             None => self.footer.schema().index_of(name).map_err(Error::internal),
         };
         let roots: Vec<usize> = scan.schema.fields().iter().map(|field| root(field.name())).collect::<Result<_>>()?;
-        let is_julian = self.is_julian;
+        let held = roots.iter().map(|&root| self.page_bytes[root]).sum();
+        budget.admit_whole(held, || format!("the columns of {} have pages", blob.name))?;
+        let in_int96 = int96::leaves(self.footer.parquet_schema()).map(|(root, _)| self.columns[root].name.clone());
+        let (calendar, in_int96): (_, Vec<String>) = (self.calendar, in_int96.collect());
         let groups = &self.footer.metadata().row_groups()[range.clone()];
         let projection = ProjectionMask::roots(self.footer.parquet_schema(), roots.iter().copied());
         let chunks = |group| {
@@ -194,13 +199,14 @@ impl ParquetFile {
         let mut next = move || match blob.guarded(TITLE, || reader.next().transpose())? {
             Some(batch) => {
                 rows_left = rows_left.saturating_sub(batch.num_rows() as u64);
-                let batch = match is_julian {
-                    true => batch_of(
-                        batch.schema(),
-                        batch.columns().iter().map(julian::rebased).collect::<Result<_>>()?,
-                        batch.num_rows(),
-                    )?,
-                    false => batch,
+                let batch = match calendar {
+                    Some(calendar) => {
+                        let columns = batch.columns().iter().zip(batch.schema_ref().fields());
+                        let rebased = columns
+                            .map(|(values, field)| julian::rebased(values, calendar, in_int96.contains(field.name())));
+                        batch_of(batch.schema(), rebased.collect::<Result<_>>()?, batch.num_rows())?
+                    }
+                    None => batch,
                 };
                 conform(&batch, &scan, budget).map(Some)
             }
@@ -217,7 +223,7 @@ impl Contents for ParquetFile {
     }
 
     fn held_bytes(&self) -> u64 {
-        self.held_bytes
+        self.page_bytes.iter().sum()
     }
 
     fn pieces(&self, blob: &Blob) -> Result<Vec<Piece>> {
@@ -258,7 +264,7 @@ impl Contents for ParquetFile {
 
     fn travels_verbatim(&self, column: &Column, budget: Budget) -> bool {
         let is_cut = self.footer.metadata().row_groups().iter().any(|own| pieces::is_cut(own, self.is_remote));
-        let is_rebased = self.is_julian && matches!(column.ty, Type::Date | Type::Timestamp { .. });
+        let is_rebased = self.calendar.is_some() && matches!(column.ty, Type::Date | Type::Timestamp { .. });
         !self.is_encrypted
             && !is_rebased
             && !is_cut
