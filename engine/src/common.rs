@@ -27,6 +27,8 @@ pub enum Common {
     Moment,
     /// A flag, which some systems keep as a number.
     Flag,
+    /// The sign and the digits of an amount, which its database spells in its own way.
+    Money,
 }
 
 impl Common {
@@ -83,6 +85,11 @@ impl Common {
             (Self::Moment, _) => text.trim_end_matches("+00:00").trim_end_matches(" 00:00:00").into(),
             (Self::Flag, "true") => "1".into(),
             (Self::Flag, "false") => "0".into(),
+            (Self::Money, _) => {
+                let digits: String =
+                    text.chars().filter(char::is_ascii_digit).skip_while(|digit| *digit == '0').collect();
+                if text.contains('-') && !digits.is_empty() { format!("-{digits}") } else { digits }.into()
+            }
             (Self::Unpadded, _) => text.trim_end_matches(' ').into(),
             (Self::Number, _) if text.contains('.') && !text.contains(['e', 'E']) => {
                 text.trim_end_matches('0').trim_end_matches('.').into()

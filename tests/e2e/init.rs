@@ -91,3 +91,22 @@ fn the_flow_for_nested_parquet_names_the_paths() {
     let row = folder.duckdb("FROM 'out/t/*.parquet'");
     assert!(!row.contains("anary") && !row.contains("123456789"), "{row}");
 }
+
+#[test]
+fn secrets_that_are_keys_and_traits_under_short_names_get_rules() {
+    let folder = Folder::with_database(
+        "CREATE TABLE users (id integer PRIMARY KEY, email text, ctzn_cd text, status_cd text);
+         CREATE TABLE authtoken_token (key text PRIMARY KEY, user_id integer REFERENCES users);
+         CREATE TABLE sysctl (ckey text PRIMARY KEY, cval text);
+         WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n WHERE id < 60)
+         INSERT INTO users SELECT id, 'u' || id || '@example.org', substr('USMXDE', id % 3 * 2 + 1, 2), substr('AI', id % 2 + 1, 1) FROM n;
+         INSERT INTO authtoken_token SELECT printf('%016x%016x', id * 1234567890123457, id * 9876543210987), id FROM users;
+         INSERT INTO sysctl VALUES ('smtp_password', 'canary'), ('theme', 'dark'), ('page_size', '20')",
+    );
+    let flow = init_and_run(&folder, "in.db", "sqlite:out.db");
+    assert!(
+        flow.contains("authtoken_token.key:") && flow.contains("users.ctzn_cd:") && !flow.contains("status_cd"),
+        "{flow}"
+    );
+    assert!(!folder.holds_text("out.db", "canary") && folder.holds_text("out.db", "dark"), "{flow}");
+}

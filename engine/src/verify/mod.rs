@@ -164,7 +164,11 @@ impl Verifier<'_> {
             .collect::<Vec<_>>()
         {
             let (steps, ty) = (plan.treatments[column].steps(), &plan.table.columns[column].ty);
-            let Some(common) = Common::of(ty, &copy.columns[own].ty, !steps.is_empty()) else {
+            let is_money =
+                *ty == Type::Other && copy.columns[own].native.iter().any(|native| native.type_name == "money");
+            let common =
+                if is_money { Some(Common::Money) } else { Common::of(ty, &copy.columns[own].ty, !steps.is_empty()) };
+            let Some(common) = common else {
                 self.unchecked
                     .push(format!("{}: the target spells its values in its own way", plan.table.label(column)));
                 continue;

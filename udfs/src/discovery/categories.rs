@@ -201,7 +201,7 @@ pub static IDENTIFIER: Category = Category {
             cartadidentita documentoidentita permessosoggiorno permessodisoggiorno contocorrente numeroconto tesssan \
             bankrekening* banknr reknr gironummer identiteitsbewijs* identiteitskaart idkaart legitimatie* \
             verblijfsdocument vreemdelingennummer insz bsnnr bsnnummer onderwijsnummer",
-    person_terms: "licensenumber licencenumber licenseno licno plate vin routingnumber* sortcode imei imsi iccid \
+    person_terms: "expyymm expmmyy cardexpiry geraetenr zaehlernr zaehlernummer meterserial meternumber licensenumber licencenumber licenseno licno plate vin routingnumber* sortcode imei imsi iccid \
                    deviceid udid fingerprint lastfour last npi dea memberid membernumber memberno badge kennzeichen \
                    kenteken* chassis* immatriculation* matricule matricula matricola targa personalnummer* personalnr \
                    persnr kundennummer* kundennr kdnr klantnummer* klantnr polisnr polisnummer versicherungsnummer* \
@@ -273,7 +273,7 @@ pub static USERNAME: Category = Category {
             chguser moduser lastuser erstelltvon erfasstvon angelegtvon geaendertvon geandertvon bearbeitetvon \
             erfasser creepar modifiepar saisipar validepar creadopor modificadopor usuarioalta usuariomod creatoda \
             modificatoda inseritoda utenteins utentemod aangemaaktdoor gewijzigddoor ingevoerddoor",
-    person_terms: "user usr handle alias aliases slug identifiant pseudo usuario utente utenza kennung benutzer usu \
+    person_terms: "user usr handle alias aliases identifiant pseudo usuario utente utenza kennung benutzer usu \
                    usuar util utilisateur gebruiker nutzer opr initials inits handzeichen paraaf trigramme apodo skype \
                    discord telegram",
     // One rule for every column, whatever its width and its keys, so that a login masks alike in all.
@@ -378,7 +378,7 @@ pub static PAY: Category = Category {
             nettoeinkommen haushaltseinkommen netapayer netimposable brutimposable quotientfamilial revenufiscal \
             retribucion* remuneracion* basecotizacion retribuz* stipendi bruttoloon brutoloon nettoloon maandloon \
             jaarloon",
-    person_terms: "income* pay earnings compensation bonus pension networth hrrt sal fico einkommen* monatsbrutto \
+    person_terms: "efc curbal currentbalance availablebalance income* pay earnings compensation bonus pension networth hrrt sal fico einkommen* monatsbrutto \
                    jahresbrutto bonitaet bonitat schufa revenu* remuneration ingresos renta inkomen* loon uurloon \
                    reddito isee ral rendimento* dochod* inkomst* earning earns remun stipend emolument* severance \
                    garnish* alimony maintenancepay childsupport annuity superannuation dayrate hrrate hrlyrate hrlyrt \
@@ -413,7 +413,7 @@ pub static TRAIT: Category = Category {
             etnisch* ethnie ethnisch* confesion godsdienst* levensovertuiging geaardheid orientacionsexual \
             orientamentosessuale orientationsexuelle",
     person_terms: "race rc rlg relg eth ethn gndr dx icd disease* illness* disabled handicap* allerg* medication* \
-                   medicine med meds drug treatment symptom* hiv pregnan* smok* tobacco alcohol* diet dietary veteran \
+                   medicine med meds drug treatment symptom* hiv pregnan* smok* tobacco alcohol* diet dietary vetind jobtitle occupation profession visatyp gpa veteran \
                    criminal* convict* felony politic* party union orientation lgbt* transgender pronoun pronouns \
                    citizen immigration refugee caste indigenous salutation honorific blood abo mental* psych* kirche* \
                    kist gdb raucher* schwanger* krank* gewerkschaft* vorstraf* anrede pflegegrad civilite \

@@ -15,6 +15,7 @@ const EARNINGS: &str = "rate rat payout satz taux tarief tariffa gross net annua
                         anual mensual lordo annuo mensile";
 const MEASURES: &str = "kg cm weight height gewicht groesse lengte poids taille peso altura altezza waga wzrost vikt";
 const OUTCOMES: &str = "ok ko nok err error new old done";
+const STATUSES: &str = "status sts stat state etat statut estado stato zustand";
 const VERSIONS: &str = "version ver build release";
 
 /// Why something is to be masked.
@@ -85,7 +86,7 @@ impl Case<'_> {
                 true => sure(self.open_text(), "by a sampled value"),
                 false => sure(&MENTIONS, "by a sampled value"),
             },
-            None if self.has_stray_person() => unsure(&OPEN_TEXT),
+            None if self.has_stray_person() => unsure(if self.profile.all(is_phone) { &PHONE } else { &OPEN_TEXT }),
             other => other,
         }
     }
@@ -174,6 +175,21 @@ impl Case<'_> {
         };
         if let Some(category) = by_type.filter(|category| self.counts(category)) {
             return sure(category, "by its type");
+        }
+        // As in Django's `authtoken_token`, where the secret is the row's key.
+        let is_table_of_secrets = self
+            .owners
+            .iter()
+            .any(|owner| owner.category_of_parts() == Some(&SECRET) || owner.has_among("session sessions"));
+        let is_random = |value: &str| value.len() >= 20 && !value.contains(' ') && !is_object_id(value);
+        if is_table_of_secrets
+            && self.name.has_among("key id value hash")
+            && self.name.words.len() == 1
+            && profile.shape == Shape::Text
+            && profile.filled > 0
+            && profile.all(is_random)
+        {
+            return sure(&SECRET, "by the name of its table");
         }
         let is_version = |category: &Category| *category == IP && self.name.has_among(VERSIONS);
         let content =
@@ -307,13 +323,16 @@ impl Case<'_> {
     /// A flag or a code is harmless unless it is about someone's health, or describes a person under a name that
     /// says nothing.
     fn could_be_trait(&self) -> bool {
-        let is_workflow = self.name.has_among("status sts stat state etat estado stato zustand type typ unit uom");
+        let is_workflow = self.name.has_among(STATUSES) || self.name.has_among("type typ unit uom");
         let is_explained = |value: &str| {
             value.len() > 3 && is_common_word(&value.to_lowercase())
                 || value.bytes().filter(u8::is_ascii_digit).count() > 3
         };
-        let is_described = (self.topic.has_people_as_rows || self.topic.is_payroll)
-            && self.name.is_cryptic()
+        let is_described = (self.topic.has_people_as_rows || self.topic.is_payroll || self.topic.is_obscure)
+            && (self.name.is_cryptic()
+                || self.name.has_unknown_part()
+                    && !self.name.has_among(STATUSES)
+                    && !matches!(self.name.role, Some(Role::Id | Role::Amount | Role::Label)))
             && self.profile.distinct != 1
             && (self.profile.filled == 0 || !self.profile.share(50, is_explained))
             && !self.profile.any(|value| is_among(OUTCOMES, value));

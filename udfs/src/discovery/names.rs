@@ -63,10 +63,12 @@ struct Terms {
     whole: HashMap<&'static str, Vec<Term>>,
     /// Those that also count inside a longer word.
     inner: Vec<(&'static str, Term)>,
+    /// The terms of traits as old systems shorten them: `dsbl` for `disability`.
+    by_consonants: HashMap<String, &'static str>,
 }
 
 static TERMS: LazyLock<Terms> = LazyLock::new(|| {
-    let mut terms = Terms { whole: HashMap::new(), inner: Vec::new() };
+    let mut terms = Terms { whole: HashMap::new(), inner: Vec::new(), by_consonants: HashMap::new() };
     for (category, named) in NAMED.iter().enumerate() {
         for (list, needs_person) in [(named.terms, false), (named.person_terms, true)] {
             for text in list.split_ascii_whitespace() {
@@ -74,6 +76,13 @@ static TERMS: LazyLock<Terms> = LazyLock::new(|| {
                 terms.whole.entry(text.trim_end_matches('*')).or_default().push(term);
                 terms.inner.extend(text.strip_suffix('*').map(|text| (text, term)));
             }
+        }
+    }
+    for text in TRAIT.terms.split_ascii_whitespace().map(|text| text.trim_end_matches('*')) {
+        let consonants: String =
+            text.chars().enumerate().filter(|(at, c)| *at == 0 || !"aeiou".contains(*c)).map(|(_, c)| c).collect();
+        for start in (4..=consonants.len()).filter_map(|length| consonants.get(..length)) {
+            terms.by_consonants.entry(start.into()).or_insert(text);
         }
     }
     terms
@@ -107,6 +116,9 @@ fn mentions(words: &[String]) -> Vec<Mention> {
                 .iter()
                 .find(|(text, _)| is_cut && text.starts_with(&run))
                 .and_then(|(text, _)| TERMS.whole.get(text))
+        });
+        let whole = whole.or_else(|| {
+            TERMS.whole.get(TERMS.by_consonants.get(&run).filter(|_| end == start + 1 && !is_known(&run))?)
         });
         let whole = whole.into_iter().flatten().map(|term| (run.len(), *term));
         for (length, term) in whole.chain(inner.map(|(text, term)| (text.len(), *term))) {
@@ -181,6 +193,26 @@ fn role(words: &[String]) -> Option<Role> {
     leading_id.into_iter().chain(words.last()).chain(words.first()).chain(words).find_map(of_word)
 }
 
+fn is_known(word: &str) -> bool {
+    let lists = [
+        &PEOPLE,
+        &BELONGINGS,
+        &THINGS,
+        &LISTS,
+        &IDS,
+        &NUMBERS,
+        &PAPERS,
+        &CODES,
+        &FLAGS,
+        &TIMES,
+        &EVENTS,
+        &AMOUNTS,
+        &LABELS,
+        &QUALIFIERS,
+    ];
+    is_common_word(word) || TERMS.whole.contains_key(word) || lists.iter().any(|list| list.ending(word).is_some())
+}
+
 impl Name {
     pub fn read(name: &str) -> Self {
         let words = words(name);
@@ -197,28 +229,12 @@ impl Name {
 
     /// Whether each word is an everyday one, or one that names often have.
     pub fn is_readable(&self) -> bool {
-        let lists = [
-            &PEOPLE,
-            &BELONGINGS,
-            &THINGS,
-            &LISTS,
-            &IDS,
-            &NUMBERS,
-            &PAPERS,
-            &CODES,
-            &FLAGS,
-            &TIMES,
-            &EVENTS,
-            &AMOUNTS,
-            &LABELS,
-            &QUALIFIERS,
-        ];
-        let is_known = |word: &String| {
-            is_common_word(word)
-                || TERMS.whole.contains_key(word.as_str())
-                || lists.iter().any(|list| list.ending(word).is_some())
-        };
-        self.words.iter().all(is_known)
+        self.words.iter().all(|word| is_known(word))
+    }
+
+    /// Whether it has an abbreviation that nothing explains, as `vet_ind` has.
+    pub fn has_unknown_part(&self) -> bool {
+        self.words.iter().any(|word| word.len() <= 5 && !is_known(word))
     }
 
     /// Whether it says no more than `value`, `c7` or `line1`, and so takes its meaning from what it is a part of.

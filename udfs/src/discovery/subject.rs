@@ -20,6 +20,8 @@ pub struct Topic {
     pub has_people_as_rows: bool,
     pub is_health: bool,
     pub is_payroll: bool,
+    /// Its name is abbreviated past telling what it says of them.
+    pub is_obscure: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -165,6 +167,7 @@ impl Topic {
             },
             is_health: table.has(&HEALTH),
             is_payroll: table.has(&PAYROLL),
+            is_obscure: table.has_unknown_part(),
         }
     }
 }

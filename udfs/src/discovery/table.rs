@@ -84,7 +84,13 @@ fn shared_prefix(columns: &[ColumnSample]) -> usize {
 /// In a table of keys and values: the column of the keys, and those of the values.
 fn keys_and_values(columns: &[ColumnSample], names: &[Name]) -> Option<(usize, Vec<usize>)> {
     let is_value = |&column: &usize| {
-        matches!(columns[column].slot.kind, Kind::Text | Kind::Json) && names[column].has_among(VALUE_COLUMNS)
+        // Old tables put a letter or two before each name, as in `cval`.
+        let is_prefixed = |word: &String| {
+            (1..=3).any(|at| word.get(at..).is_some_and(|rest| rest == "val" || rest == "value"))
+                && !super::is_common_word(word)
+        };
+        matches!(columns[column].slot.kind, Kind::Text | Kind::Json)
+            && (names[column].has_among(VALUE_COLUMNS) || names[column].words.iter().any(is_prefixed))
     };
     let values: Vec<usize> = (0..columns.len()).filter(is_value).collect();
     let is_key = |column: usize, list: &str| {
@@ -100,7 +106,14 @@ fn keys_and_values(columns: &[ColumnSample], names: &[Name]) -> Option<(usize, V
             && !is_personal
             && !columns[column].values.is_empty()
     };
-    let key = KEY_COLUMNS.iter().find_map(|list| (0..columns.len()).find(|&column| is_key(column, list)))?;
+    let named = KEY_COLUMNS.iter().find_map(|list| (0..columns.len()).find(|&column| is_key(column, list)));
+    // Whatever it is called, the key of a narrow table is text that stands just before its one value.
+    let is_text_key = |&column: &usize| {
+        columns[column].is_key && columns[column].slot.kind == Kind::Text && names[column].mentions.is_empty()
+    };
+    let key = named.or_else(|| {
+        values.first()?.checked_sub(1).filter(|_| values.len() == 1 && columns.len() <= 6).filter(is_text_key)
+    })?;
     (!values.is_empty()).then_some((key, values))
 }
 
