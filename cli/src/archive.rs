@@ -1,11 +1,12 @@
 //! `archive`, `delete` and `restore`.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use veilflow_engine::{Environment, Fates, Purpose, Receipt, Report, plan_restore};
 
 use crate::args::{JobArgs, Means};
-use crate::output::{Failure, print, print_json, say, say_findings, table};
+use crate::output::{Failure, print, print_json, say, say_findings, say_new_findings, table};
 use crate::progress::Display;
 use crate::runtime::{block_on, with_job};
 use crate::summary;
@@ -67,11 +68,14 @@ pub fn restore(archive: &str, target: &str, mode: &str, means: &Means, json: boo
     let (options, target) = (means.options()?, serde_json::json!({"url": target, "mode": mode}));
     let report: Report = block_on(options.threads, async |cancel| {
         let mut job = plan_restore(archive, target, &Environment::of_process(""), options).await?;
-        say_findings(job.report().findings.iter(), None);
+        let planned = job.report();
+        say_findings(planned.findings.iter(), None);
         let display = Arc::new(Display::new());
         let report = job.run(display.clone(), cancel).await;
         display.clear();
-        Ok(report?)
+        let report = report?;
+        say_new_findings(&planned, &report, Path::new(archive));
+        Ok(report)
     })?;
     match (report.rows_take_standard_output, json) {
         (true, _) => say(summary::of_run(&report)),

@@ -73,7 +73,7 @@ impl Batcher {
             Some(wider) => Error::misfit(&label, self.scan.columns[column].column, wider),
             None if matches!(ty, Type::Date | Type::Timestamp { .. }) => Error::new(
                 format!("{label} holds a date that is not in the calendar, such as a zero date"),
-                "set `source.invalid_dates` to `set_null` or `text`, or correct the source",
+                "set `source.invalid_dates` to `set_null` or `text` (for `veilflow sql`, add `--widen-first`), or correct the source",
             ),
             None if ty.arrow() == arrow::datatypes::DataType::Utf8 => Error::new(
                 format!("{label} holds text that is not UTF-8"),

@@ -62,8 +62,7 @@ impl Error {
     /// For rows that have the same value of a target's unique key.
     pub(crate) fn duplicate(message: impl Into<String>, name: Option<&str>) -> Self {
         let breach = Breach { is_of_unique_key: true, name: name.map(String::from) };
-        let help =
-            "correct those rows in the source, or filter them out; if the target has one of them, use mode `merge`";
+        let help = "correct those rows in the source, or filter them out; if the target has one of them, change it there, or use mode `merge` if its primary key is the same";
         Self { breach: Some(breach.into()), ..Self::new(message, help) }
     }
 

@@ -326,6 +326,7 @@ impl Job {
             let failure = delivery.commit(&receipts, &mut committed).await.err();
             let mut report =
                 self.report().finished(&receipts, &committed, delivery.reused.keys(), self.started.elapsed());
+            report.warn_of_taken_keys(&self.plan);
             let leaks = self.leak_scan.as_ref().map(LeakScan::findings).unwrap_or_default();
             leaks.iter().for_each(|leak| report.findings.add(None, leak.clone()));
             warnings.into_iter().for_each(|warning| report.findings.add(None, warning));

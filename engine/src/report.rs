@@ -130,6 +130,29 @@ impl Report {
         }
     }
 
+    /// A selected row whose key is taken stays out of a restore, and its children then refer to the row that has it.
+    pub(crate) fn warn_of_taken_keys(&mut self, plan: &Plan) {
+        let Some(archive) = plan.source.archive() else { return };
+        let tallies =
+            || plan.tables.iter().zip(&self.tables).filter_map(|(planned, told)| Some((&planned.table, told.tally?)));
+        let mut warnings = Vec::new();
+        for (table, Tally { inserted, skipped, .. }) in tallies().filter(|_| !self.is_subset) {
+            let archived = archive.tables.iter().find(|archived| archived.name == table.name);
+            let taken = archived.map_or(0, |archived| archived.selected_rows.saturating_sub(inserted).min(skipped));
+            let mut children =
+                tallies().filter(|(child, _)| child.foreign_keys.iter().any(|key| key.parent == table.name));
+            if let Some((child, _)) = children.find(|(_, tally)| taken > 0 && tally.inserted > 0) {
+                let message = format!(
+                    "{taken} archived rows of {} were not restored, as the target has rows with their keys, and restored rows of {} may refer to those",
+                    table.name, child.name
+                );
+                let help = "if the delete left those rows, all is well; if their keys were used again, `veilflow compare` shows which";
+                warnings.push(veilflow_connectors::Concern::warning(message, help));
+            }
+        }
+        warnings.into_iter().for_each(|warning| self.findings.add(None, warning));
+    }
+
     /// `reused` has the table and the chunk of each that was not written again.
     pub(crate) fn finished<'a>(
         mut self,

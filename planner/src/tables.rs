@@ -68,7 +68,14 @@ impl SchemaProvider for SourceTables {
     async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
         let mut found = Vec::<Arc<dyn TableProvider>>::new();
         for (source, table) in self.find(name) {
-            let table = ChunkedTable::open(source, table, self.depth, self.budget).await.map_err(to_datafusion)?;
+            let mut table = table.clone();
+            let has_zero_dates =
+                source.finder().is_some_and(|finder| finder.dialect() == veilflow_connectors::Dialect::MySql);
+            if has_zero_dates && matches!(self.depth, Depth::Thorough) {
+                let columns: Vec<usize> = (0..table.columns.len()).collect();
+                source.spell_out(&mut table, &columns).await.map_err(to_datafusion)?;
+            }
+            let table = ChunkedTable::open(source, &table, self.depth, self.budget).await.map_err(to_datafusion)?;
             let decimals =
                 table.as_decimals(|name| self.query.contains(&name.to_lowercase())).await.map_err(to_datafusion)?;
             let provider: Arc<dyn TableProvider> = Arc::new(Filtered(table));

@@ -7,7 +7,7 @@ use super::grants::Grants;
 use super::names::{Names, sequence_calls, words};
 use crate::database::{Session, table_id};
 use crate::tokens::Token;
-use crate::{Catalog, Definition, Definitions, Error, Kind, Member, Need, Portable, Position, Result, Shape, Table};
+use crate::{Catalog, Definition, Definitions, Kind, Member, Need, Portable, Position, Result, Shape, Table};
 
 type Listed = Result<Vec<Vec<String>>>;
 
@@ -37,21 +37,6 @@ pub fn source_of(session: &mut dyn Session, kind: &str, name: &str) -> Result<[S
     // MySQL 8 refuses this mode, which MariaDB has by default.
     let modes: Vec<&str> = row[1].split(',').filter(|own| *own != "NO_AUTO_CREATE_USER").collect();
     Ok([format!("SET sql_mode = {}", facts.literal(&modes.join(","))), row[2].clone()])
-}
-
-/// Fails if this user could drop a trigger, but not make it again.
-pub fn check_definer(session: &mut dyn Session, trigger: &str) -> Result<()> {
-    let from = format!(
-        "information_schema.TRIGGERS WHERE TRIGGER_SCHEMA = DATABASE() AND TRIGGER_NAME = {}
-         AND NOT EXISTS (SELECT 1 FROM information_schema.USER_PRIVILEGES WHERE PRIVILEGE_TYPE = 'SUPER'
-                         AND REPLACE(GRANTEE, '''', '') = CURRENT_USER())
-         AND (DEFINER <> CURRENT_USER() OR @@log_bin AND NOT @@log_bin_trust_function_creators)",
-        session.facts().literal(trigger)
-    );
-    let message =
-        format!("the target's trigger {trigger} must be dropped for the load, and this user could not make it again");
-    let help = "connect as its definer, with `log_bin_trust_function_creators` on, or as a user with SUPER";
-    if session.finds(&from)? { Err(Error::new(message, help)) } else { Ok(()) }
 }
 
 fn mentions(sql: &str) -> HashSet<String> {

@@ -9,6 +9,7 @@ mod log;
 mod marks;
 mod names;
 mod session;
+mod triggers;
 
 use std::fmt;
 use std::path::PathBuf;

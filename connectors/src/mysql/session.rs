@@ -9,7 +9,7 @@ use regex::Regex;
 
 use super::facts::Variant;
 use super::grants::Grants;
-use super::{Server, definitions, load, marks, names};
+use super::{Server, definitions, load, marks, names, triggers};
 use crate::database::{Facts, Listing, Marks, Parcels, Refusal, Rows, Session, Standing, Toggle};
 use crate::tokens::{BACKTICKED_ESCAPED, splice, tokens};
 use crate::{Catalog, Column, Concern, Definitions, Error, Result, TableName};
@@ -177,25 +177,8 @@ impl Session for MySqlSession {
             .collect())
     }
 
-    /// A trigger cannot be disabled, so it is dropped and made again.
     fn triggers(&mut self, tables: &HashSet<&TableName>, _: &Standing) -> Result<Option<Vec<Toggle>>> {
-        let (grants, mut toggles) = (Grants::of(self)?, Vec::new());
-        if let Some(table) = tables.iter().filter(|table| !grants.allow("TRIGGER", Some(&table.name))).min() {
-            let message =
-                format!("the target's user may not see whether {table} has triggers, which would change its rows");
-            return Err(Error::new(message, "grant it TRIGGER on the database"));
-        }
-        for triggers in definitions::triggers(self)?.chunk_by(|one, other| one[0] == other[0]) {
-            let mut toggle = Toggle::default();
-            for name in triggers.iter().filter(|row| tables.contains(&TableName::bare(&row[0]))).map(|row| &row[1]) {
-                let [mode, create] = definitions::source_of(self, "trigger", name)?;
-                toggle.off.push(format!("DROP TRIGGER {}", self.facts.quote(name)));
-                toggle.on.extend([mode, create, self.facts.writing.settings.concat()]);
-                definitions::check_definer(self, name)?;
-            }
-            toggles.extend((!toggle.on.is_empty()).then_some(toggle));
-        }
-        Ok(Some(toggles))
+        triggers::toggles(self, tables).map(Some)
     }
 }
 

@@ -1,8 +1,11 @@
 //! What DataFusion works out in another way than databases do, whatever the column. It is mended or refused.
 
-use arrow::datatypes::DataType;
-use datafusion::common::Result;
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+use arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{
@@ -66,6 +69,13 @@ pub fn mend(expr: Expr, scope: Scope) -> Result<Expr> {
         Expr::InList(listed) if matches!(scope.type_of(&listed.expr), Some(Type::Struct { .. })) => {
             refuse("a comparison of rows", "compare their parts")
         }
+        Expr::BinaryExpr(BinaryExpr { left, op: Plus | Minus, right })
+            if scope.dialect.is_some()
+                && scope.type_of(left) == Some(Type::Date)
+                && matches!(right.as_literal(), Some(ScalarValue::IntervalMonthDayNano(Some(span))) if span.nanoseconds != 0) =>
+        {
+            refuse("a date that is moved by part of a day", "cast the date to a timestamp")
+        }
         // Integers would wrap around.
         Expr::BinaryExpr(BinaryExpr { left, op: op @ (Plus | Minus | Multiply), right })
             if is_integer(left)
@@ -96,6 +106,17 @@ pub fn mend(expr: Expr, scope: Scope) -> Result<Expr> {
             Ok(call(&name, [from.arrow(), to.clone()], (*conversion.expr).clone(), move |values| {
                 exact_cast(&exact_cast(values, &rounded)?, &to)
             }))
+        }
+        Expr::Cast(conversion)
+            if conversion.field.data_type().is_integer()
+                && matches!(scope.dialect, Some(Dialect::Postgres | Dialect::MySql))
+                && matches!(scope.type_of(&conversion.expr), Some(Type::Float { .. })) =>
+        {
+            let rounded =
+                call("rounded", [DataType::Float64, DataType::Float64], (*conversion.expr).clone(), |values| {
+                    Ok(Arc::new(values.as_primitive::<Float64Type>().unary::<_, Float64Type>(f64::round_ties_even)))
+                });
+            Ok(cast(rounded, conversion.field.data_type().clone()))
         }
         _ => Ok(expr),
     }

@@ -1,7 +1,9 @@
 //! Has a query filter and sort as its source's database would. DataFusion compares text by its bytes, and knows
 //! nothing of collations, enums or the types that come as text, so the database is asked about those values.
 
+mod clock;
 mod constants;
+mod functions;
 mod gaps;
 mod oracle;
 mod origin;
@@ -14,6 +16,7 @@ use datafusion::sql::parser::Statement;
 use veilflow_connectors::{Budget, Dialect, Error, Result, Source};
 
 use crate::{from_datafusion, sql_limits};
+use clock::Clock;
 pub use constants::digits;
 use oracle::Oracle;
 
@@ -36,20 +39,25 @@ pub async fn plan_query(
 ) -> Result<LogicalPlan> {
     sql_limits::check_size(sql).map_err(Error::from)?;
     gaps::check_text(sql).map_err(from_datafusion)?;
-    let (state, dialect) = (context.state(), first.and_then(Source::finder).map(|finder| finder.dialect()));
+    let finder = first.and_then(Source::finder);
+    let dialect = finder.map(|finder| finder.dialect());
+    let clock = if let Some(finder) = finder { Clock::of(finder).await? } else { None };
+    clock::register_functions(context, dialect);
+    let state = context.state();
     let mut statement =
         state.sql_to_statement(sql, &state.config_options().sql_parser.dialect).map_err(from_datafusion)?;
     if let Statement::Statement(statement) = &mut statement {
         sql_limits::keep_cases_linear(&mut **statement);
+        functions::rename(&mut **statement, dialect);
     }
     let plan = state.statement_to_plan(statement).await.map_err(from_datafusion)?;
     let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
     read_only.verify_plan(&plan).map_err(from_datafusion)?;
     // The first pass only gathers the questions.
     let mut oracle = Oracle::default();
-    rewrite::exactly(plan.clone(), dialect, &mut oracle).map_err(from_datafusion)?;
+    rewrite::exactly(plan.clone(), dialect, clock, &mut oracle).map_err(from_datafusion)?;
     oracle.ask(budget).await?;
-    let plan = rewrite::exactly(plan, dialect, &mut oracle)
+    let plan = rewrite::exactly(plan, dialect, clock, &mut oracle)
         .and_then(|plan| plan.transform_up_with_subqueries(gaps::with_checked_sums));
     Ok(plan.map_err(from_datafusion)?.data)
 }

@@ -9,6 +9,7 @@ use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 use veilflow_connectors::{Column, Comparison, Dialect, Source, Table, Type};
 
+use super::clock::Clock;
 use crate::tables::Filtered;
 
 #[derive(Clone)]
@@ -61,13 +62,18 @@ pub struct Scope<'a> {
     pub node: &'a LogicalPlan,
     pub query: &'a LogicalPlan,
     pub dialect: Option<Dialect>,
+    pub clock: Option<Clock>,
 }
 
 impl Scope<'_> {
-    pub fn type_of(&self, expr: &Expr) -> Option<Type> {
+    pub fn schema(&self) -> DFSchema {
         let mut schema = DFSchema::empty();
         self.node.inputs().into_iter().for_each(|input| schema.merge(input.schema()));
-        Type::of(&expr.to_field(&schema).ok()?.1)
+        schema
+    }
+
+    pub fn type_of(&self, expr: &Expr) -> Option<Type> {
+        Type::of(&expr.to_field(&self.schema()).ok()?.1)
     }
 
     pub fn origin(&self, expr: &Expr) -> Option<Origin> {

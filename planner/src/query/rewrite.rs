@@ -4,15 +4,17 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, Int64Array};
 use arrow::datatypes::DataType;
-use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Result, ScalarValue};
 use datafusion::functions_aggregate::first_last::first_value_udaf;
 use datafusion::logical_expr::expr::{Sort, WindowFunctionDefinition};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{BinaryExpr, Distinct, Expr, LogicalPlan, Operator, binary_expr, lit, when};
 use veilflow_connectors::{Comparison, Dialect, Error, Type};
 
+use super::clock::Clock;
 use super::constants::{as_sql, call, fit, uuid_as_text};
+use super::functions;
 use super::gaps::{self, refuse};
 use super::oracle::{Answer, Oracle, Question, has_ties};
 use super::origin::{Origin, Scope};
@@ -21,12 +23,19 @@ use crate::to_datafusion;
 /// A list of so many values can still be looked up by the database.
 const MOST_LISTED: usize = 1000;
 
-pub fn exactly(query: LogicalPlan, dialect: Option<Dialect>, oracle: &mut Oracle) -> Result<LogicalPlan> {
+pub fn exactly(
+    query: LogicalPlan,
+    dialect: Option<Dialect>,
+    clock: Option<Clock>,
+    oracle: &mut Oracle,
+) -> Result<LogicalPlan> {
     let whole = query.clone();
     // From the top down, the inputs of a node are still as they were written.
     let rewrite = |node: LogicalPlan| {
         let before = node.clone();
-        Rewriter { scope: Scope { node: &before, query: &whole, dialect }, oracle }.node(node).map(Transformed::yes)
+        Rewriter { scope: Scope { node: &before, query: &whole, dialect, clock }, oracle }
+            .node(node)
+            .map(Transformed::yes)
     };
     Ok(query.transform_down_with_subqueries(rewrite)?.data)
 }
@@ -97,7 +106,9 @@ impl Rewriter<'_> {
         let rewrite = |expr: Expr| {
             let name = names.save(&expr);
             Ok(expr
-                .transform_up(|part| self.expression(gaps::mend(part, scope)?).map(Transformed::yes))?
+                .transform_up(|part| {
+                    self.expression(functions::mend(gaps::mend(part, scope)?, scope)?).map(Transformed::yes)
+                })?
                 .update_data(|expr| name.restore(expr)))
         };
         Ok(node.map_expressions(rewrite)?.data)
@@ -191,7 +202,7 @@ impl Rewriter<'_> {
             fit(&mut left, vec![&mut right], self.scope, self.oracle)?;
             fit(&mut right, vec![&mut left], self.scope, self.oracle)?;
             for (zoned, other) in [(&left, &right), (&right, &left)] {
-                if matches!(self.scope.type_of(other), Some(Type::Date | Type::Timestamp { zone: None, .. })) {
+                if self.has_no_zone(other) {
                     self.require_utc(zoned)?;
                 }
             }
@@ -220,6 +231,18 @@ impl Rewriter<'_> {
                 right,
             }) => {
                 return self.compare((**left).clone(), *op, (**right).clone());
+            }
+            Expr::BinaryExpr(BinaryExpr { left, op: Operator::Plus | Operator::Minus, right }) => {
+                for (time, other) in [(&**left, &**right), (&**right, &**left)] {
+                    // A day has 23 or 25 hours when the clocks change.
+                    let is_on_calendar = match other.as_literal() {
+                        Some(ScalarValue::IntervalMonthDayNano(Some(span))) => span.months != 0 || span.days != 0,
+                        _ => self.has_no_zone(other),
+                    };
+                    if is_on_calendar {
+                        self.require_utc(time)?;
+                    }
+                }
             }
             Expr::Between(range) => {
                 let low = self.compare((*range.expr).clone(), GtEq, (*range.low).clone())?;
@@ -283,7 +306,10 @@ impl Rewriter<'_> {
             Expr::ScalarFunction(call)
                 if ["date_part", "date_trunc", "to_char", "to_date", "to_time"].contains(&call.name()) =>
             {
-                call.args.iter().try_for_each(|argument| self.require_utc(argument))?
+                let is_epoch = |part: &Expr| as_sql(part).is_some_and(|part| part.eq_ignore_ascii_case("'epoch'"));
+                if !call.args.first().is_some_and(is_epoch) {
+                    call.args.iter().try_for_each(|argument| self.require_utc(argument))?
+                }
             }
             Expr::Cast(cast) if !matches!(cast.field.data_type(), DataType::Timestamp(_, Some(_))) => {
                 self.require_utc(&cast.expr)?
@@ -314,22 +340,20 @@ impl Rewriter<'_> {
         Ok(expr)
     }
 
-    /// For a use of a time that depends on its zone. Columns come in UTC.
-    fn require_utc(&mut self, time: &Expr) -> Result<()> {
-        let is_asked = |origin: &Origin| {
-            origin.column().ty.has_zone() && matches!(origin.dialect(), Some(Dialect::Postgres | Dialect::MySql))
-        };
-        let Some(origin) = self.scope.origin(time).filter(is_asked) else { return Ok(()) };
-        let mut is_in_utc = true;
-        for (day, seconds) in [("2024-01-01", 1_704_067_200), ("2024-07-01", 1_719_792_000)] {
-            is_in_utc &= self
-                .oracle
-                .answer(Question::Instant(origin.clone(), day.into()))
-                .values()
-                .all(|instant| *instant == seconds * 1_000_000);
+    fn has_no_zone(&self, time: &Expr) -> bool {
+        matches!(self.scope.type_of(time), Some(Type::Date | Type::Timestamp { zone: None, .. }))
+    }
+
+    /// For a use of a time that depends on its zone. Times that have one come in UTC.
+    fn require_utc(&self, time: &Expr) -> Result<()> {
+        if self.scope.clock.is_none_or(|clock| clock.is_in_utc)
+            || !self.scope.type_of(time).is_some_and(|ty| ty.has_zone())
+        {
+            return Ok(());
         }
-        let what = format!("a use of {} that depends on the database's time zone", origin.label());
-        if is_in_utc { Ok(()) } else { refuse(&what, "name the zone after it, as in `AT TIME ZONE 'Europe/Berlin'`") }
+        let name = self.scope.origin(time).map_or("a time".into(), |origin| origin.label());
+        let what = format!("a use of {name} that depends on the database's time zone");
+        refuse(&what, "name the zone after it, as in `AT TIME ZONE 'Europe/Berlin'`")
     }
 
     fn refuse_order(&self, values: &[Expr]) -> Result<()> {

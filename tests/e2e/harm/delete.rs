@@ -22,6 +22,20 @@ fn fates(receipt: &Value, table: &str) -> [u64; 4] {
         .map(|fate| named(&receipt["tables"], table)[fate].as_u64().unwrap())
 }
 
+#[test]
+fn a_restore_tells_of_a_key_that_was_used_again() {
+    let folder = Folder::with_database(
+        "CREATE TABLE p (id integer PRIMARY KEY, v text); CREATE TABLE c (id integer PRIMARY KEY, p integer REFERENCES p);
+         INSERT INTO p VALUES (1, 'old'); INSERT INTO c VALUES (1, 1)",
+    );
+    let source = format!("sqlite:{}", folder.path("in.db").display());
+    let archived = archive(&source, "p");
+    delete(&archived).exits(0);
+    folder.select("in.db", "INSERT INTO p (v) VALUES ('new')");
+    archived.veilflow(&["restore", "kept", &source]).exits(0).says("1 archived rows of p were not restored");
+    assert!(!archived.veilflow(&["restore", "kept", &source]).exits(0).stderr.contains("not restored"));
+}
+
 fn a_changed_row_keeps_its_children_and_its_parents(source: &str, sql: &dyn Fn(&str)) {
     let links: Vec<String> = (2..=3000).map(|id| format!("({id}, {}, 0)", id - 1)).collect();
     sql(&format!(

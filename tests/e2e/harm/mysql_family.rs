@@ -52,6 +52,28 @@ fn a_repeated_hour_and_a_zero_id_survive(server: &Server) {
     }
 }
 
+fn triggers_fire_for_others_during_a_load(server: &str) {
+    let table = "CREATE TABLE t (id int PRIMARY KEY)";
+    let source = Database::new(server, &format!("{table}; INSERT INTO t VALUES (1)"));
+    let target = Database::new(
+        server,
+        &format!(
+            "{table}; CREATE TABLE seen (n int AUTO_INCREMENT PRIMARY KEY, id int);
+             CREATE TRIGGER late AFTER INSERT ON t FOR EACH ROW INSERT INTO seen (id) VALUES (-NEW.id);
+             CREATE TRIGGER early AFTER INSERT ON t FOR EACH ROW PRECEDES late INSERT INTO seen (id) VALUES (NEW.id)"
+        ),
+    );
+    let triggers = "SELECT trigger_name, action_statement FROM information_schema.triggers
+                    WHERE trigger_schema = database() ORDER BY action_order";
+    let (before, folder) = (target.sql(triggers), Folder::new());
+    let flow = format!("source: {}\ntarget: {{url: '{}', mode: append}}", source.url(), target.url());
+    let paused = folder.pause_at("moving", &flow, &[]);
+    assert_ne!(target.sql(triggers), before);
+    target.sql("INSERT INTO t VALUES (2)");
+    paused.go_on().exits(0);
+    assert_eq!((target.sql("SELECT id FROM seen ORDER BY n"), target.sql(triggers)), ("2\n-2".into(), before));
+}
+
 fn what_is_hidden_is_not_taken_for_absent(server: &str) {
     let script = "CREATE TABLE p (id int PRIMARY KEY); CREATE TABLE c (id int PRIMARY KEY, p int, FOREIGN KEY (p) REFERENCES p (id) ON DELETE SET NULL)";
     let (source, target, folder) = (Database::new(server, script), Database::new(server, ""), Folder::new());
@@ -88,6 +110,7 @@ mod mariadb {
         a_repeated_hour_and_a_zero_id_survive(&server);
         no_setting_changes_a_copy(&server, "GLOBAL innodb_force_primary_key = 1, GLOBAL sql_mode = 'ANSI'");
         what_is_hidden_is_not_taken_for_absent(SERVER);
+        triggers_fire_for_others_during_a_load(SERVER);
         a_migration_does_not_wait_for_the_run(SERVER);
     }
 
@@ -131,6 +154,7 @@ mod mysql {
         let flow = format!("source: {}\ntarget: {}/sys\naccess: {{tables: [t]}}", keyless.url(), server.url);
         Folder::new().run(&flow).exits(2).says("t: Unable to create or change a table without a primary key");
         what_is_hidden_is_not_taken_for_absent(SERVER);
+        triggers_fire_for_others_during_a_load(SERVER);
         a_migration_does_not_wait_for_the_run(SERVER);
     }
 }

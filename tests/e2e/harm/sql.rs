@@ -86,8 +86,23 @@ mod postgres {
         agrees(&source.url(), queries, |query| source.sql(query));
         source.sql(&format!("ALTER DATABASE {} SET timezone = 'Asia/Tokyo'", source.name));
         agrees(&source.url(), ["SELECT id FROM t WHERE at = '2024-01-01 09:30'".into()], |_| "1".into());
+        let of_times = [
+            "SELECT current_date",
+            "SELECT count(*) FROM t WHERE at < now()",
+            "SELECT at AT TIME ZONE 'America/Lima' FROM t WHERE id = 1",
+            "SELECT extract(hour FROM timestamp '2024-06-01 20:00:00' AT TIME ZONE 'UTC' AT TIME ZONE 'Asia/Kabul')",
+            "SELECT length(padded) + length(padded || 'x') + CAST(small * 7 AS int) FROM t WHERE id = 1",
+        ];
+        agrees(&source.url(), of_times.map(String::from), |query| {
+            source.sql(&format!("SET timezone = 'Asia/Tokyo'; {query}"))
+        });
         for (query, message) in [
             ("SELECT id FROM t WHERE at::date = '2024-01-01'", "AT TIME ZONE"),
+            ("SELECT now()::date", "AT TIME ZONE"),
+            ("SELECT at + interval '6 months' FROM t", "AT TIME ZONE"),
+            ("SELECT current_date + interval '12 hours'", "cast the date"),
+            ("SELECT to_char(current_date, 'YYYY-MM')", "strftime"),
+            ("SELECT extract(hour FROM now() - at) FROM t", "epoch"),
             ("SELECT id FROM t WHERE id NOT IN (SELECT free FROM t) OR id = 1", "NOT EXISTS"),
             ("SELECT id FROM t WHERE (word, id) > ('b', 1)", "compare their parts"),
             ("SELECT id FROM t EXCEPT ALL SELECT 1", "EXCEPT ALL"),
@@ -110,7 +125,15 @@ mod mariadb {
             "CREATE TABLE t (id int PRIMARY KEY, word varchar(9), size enum('s', 'm', 'l'), day date);
              INSERT INTO t VALUES (1, 'É', 'l', '2024-01-01'), (2, 'e ', 's', '2024-01-02'), (3, 'd', 'm', NULL), (4, NULL, NULL, NULL)",
         );
-        let queries = filters_and_sorts(&[("word", "'e'"), ("size", "'m'"), ("day", "'2024-01-01 12:00'")]);
+        let mut queries = filters_and_sorts(&[("word", "'e'"), ("size", "'m'"), ("day", "'2024-01-01 12:00'")]);
+        let tests = ["length(word) = 2", "concat(word, 'x') IS NULL", "greatest(day, day) IS NULL", "log(id) > 1"];
+        queries.extend(tests.map(|test| format!("SELECT id FROM t WHERE {test} ORDER BY id")));
         agrees(&source.url(), queries, |query| source.sql(query));
+        let ask = |query: &str, more: &[&str]| Folder::new().veilflow(&[&["sql", &source.url(), query], more].concat());
+        ask("SELECT date_format(day, '%M') FROM t", &[]).exits(2).says("another way");
+        ask("SELECT substring(word, -1) FROM t", &[]).exits(2).says("`right`");
+        source.sql("SET sql_mode = ''; UPDATE t SET day = '0000-00-00' WHERE id = 4");
+        ask("SELECT min(day) FROM t", &[]).says("--widen-first");
+        assert!(ask("SELECT min(day) FROM t", &["--widen-first"]).exits(0).stdout.contains("0000-00-00"));
     }
 }
