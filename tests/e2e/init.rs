@@ -93,6 +93,19 @@ fn the_flow_for_nested_parquet_names_the_paths() {
 }
 
 #[test]
+fn domain_logins_and_enciphered_values_get_rules_and_a_status_is_no_region() {
+    let folder = Folder::with_database(
+        r"CREATE TABLE shipments (id integer PRIMARY KEY, city text, a integer, b integer, c integer, d integer, state text);
+         CREATE TABLE devices (id integer PRIMARY KEY, ki_enc text, desk text);
+         WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n WHERE id < 60)
+         INSERT INTO shipments SELECT id, 'Leeds', 1, 1, 1, 1, substr('NEWERROLD', id % 3 * 3 + 1, 3) FROM n;
+         INSERT INTO devices SELECT id, printf('%032x', id * 1234567890123457), 'CORP\kelly' || char(97 + id % 8) FROM shipments",
+    );
+    let flow = init_and_run(&folder, "in.db", "sqlite:out.db");
+    assert!(flow.contains("devices.ki_enc:") && flow.contains("devices.desk:") && !flow.contains("region"), "{flow}");
+}
+
+#[test]
 fn secrets_that_are_keys_and_traits_under_short_names_get_rules() {
     let folder = Folder::with_database(
         "CREATE TABLE users (id integer PRIMARY KEY, email text, ctzn_cd text, status_cd text);

@@ -219,7 +219,8 @@ pub static IDENTIFIER: Category = Category {
                    zaehlpunkt zahlpunkt immat plaque numadherent noadherent numassure numpolice nopolice numlicence \
                    permis ine rum pdl numsocio numpoliza nhc cip sip bastidor placa cups ccc carnet rut tessera \
                    numtessera telaio numpolizza cf pdr lidnummer personeelsnummer personeelsnr patientnummer \
-                   leerlingnummer studentnummer pasnummer pasnr nummerplaat utr cni nss",
+                   leerlingnummer studentnummer pasnummer pasnr nummerplaat utr cni nss trackno \
+                   trackingno trackingnumber trackingcode sendungsnummer",
     ..of(
         "identity, account or device numbers",
         Anywhere,
@@ -378,7 +379,8 @@ pub static PAY: Category = Category {
             nettoeinkommen haushaltseinkommen netapayer netimposable brutimposable quotientfamilial revenufiscal \
             retribucion* remuneracion* basecotizacion retribuz* stipendi bruttoloon brutoloon nettoloon maandloon \
             jaarloon",
-    person_terms: "efc curbal currentbalance availablebalance income* pay earnings compensation bonus pension networth hrrt sal fico einkommen* monatsbrutto \
+    person_terms: "efc curbal currentbalance availablebalance crscore credscore estate inheritance capacityband \
+                   income* pay earnings compensation bonus pension networth hrrt sal fico einkommen* monatsbrutto \
                    jahresbrutto bonitaet bonitat schufa revenu* remuneration ingresos renta inkomen* loon uurloon \
                    reddito isee ral rendimento* dochod* inkomst* earning earns remun stipend emolument* severance \
                    garnish* alimony maintenancepay childsupport annuity superannuation dayrate hrrate hrlyrate hrlyrt \
@@ -399,7 +401,8 @@ pub static MEASURE: Category = Category {
                    koerpergroesse korpergrosse koerpergewicht korpergewicht koerperfett korperfett blutdruck* \
                    blutzucker* puls schuhgroesse schuhgrosse imc pointure pouls glycemie tensionarterielle estatura \
                    talla pulso glucosa glucemia presionarterial statura pressione glicemia bloeddruk* hartslag \
-                   lichaamslengte lichaamsgewicht schoenmaat",
+                   lichaamslengte lichaamsgewicht schoenmaat massagrassa massamagra grasacorporal massegrasse \
+                   vetpercentage",
     ..of("people's ages or measurements", Contextual, is_amount, &["noise"])
 };
 pub static TRAIT: Category = Category {
@@ -464,7 +467,8 @@ pub static TRAIT: Category = Category {
                    medicatie* medicijn* beperking* zwanger* dieet* rolstoel* verslav* roken zorgindicatie zorgzwaarte \
                    arbeidsongeschikt* verzuimreden vakbond* strafblad vog veroordel* verblijfsstatus verblijfstitel \
                    statushouder bewindvoering schuldhulp* bijstand disciplinary asyl asylstatus farmaco farmaci \
-                   muttersprache* sprachgruppe*",
+                   muttersprache* sprachgruppe* beruf metier profesion ocupacion professione mansione beroep functie \
+                   profissao vuln cpt hcpcs loinc ndc preflang preferredlanguage spokenlanguage interpreter",
     ..of(
         "sensitive traits",
         Contextual,

@@ -168,8 +168,14 @@ fn is_random_token(value: &str) -> bool {
         && changes.count() * 10 >= value.len()
 }
 
-/// Such as `l.trevisan`, `ruth_lee` or `jsmith`.
+/// Such as `l.trevisan`, `ruth_lee`, `jsmith` or `CORP\kellya`.
 fn is_login(value: &str) -> bool {
+    if let Some((domain, user)) = value.split_once('\\') {
+        return domain.len() > 1
+            && domain.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'-')
+            && user.starts_with(char::is_alphabetic)
+            && !user.contains(['\\', ' ']);
+    }
     let letters = value.trim_end_matches(|c: char| c.is_ascii_digit());
     let is_surname = |word: &str| word.len() > 3 && is_family_name(word) && !is_word(word);
     letters.bytes().all(|byte| byte.is_ascii_alphabetic() || b"._".contains(&byte))

@@ -1,22 +1,15 @@
-//! Decides whether one column or path may be copied. Where its table is about people, that takes evidence.
+//! Decides whether one column or path may be copied, by what speaks against it.
 
 use super::categories::*;
-use super::content::{could_be_name, is_degrees, is_full_name, is_phone, is_street, is_trait};
+use super::content::{could_be_name, is_full_name, is_phone, is_street};
 use super::names::{Mention, Name, Role};
 use super::profile::{Profile, Shape};
-use super::vocabulary::{CODES, EVENTS, IDS, LISTS, NUMBERS, PAPERS, PEOPLE, THINGS, TITLES, is_common_word};
+use super::vocabulary::{CODES, IDS, LISTS, NUMBERS, PAPERS, PEOPLE, THINGS, TITLES};
 use super::{Subject, Topic};
 use crate::Kind;
-use crate::person_name::{is_family_name, is_given_name};
-use crate::text::is_among;
+use crate::person_name::is_given_name;
 
-/// Beside a person, such an amount is likely what they earn.
-const EARNINGS: &str = "rate rat payout satz taux tarief tariffa gross net annual yearly monthly hourly base brutto netto mtl brut annuel mensuel horaire bruto neto \
-                        anual mensual lordo annuo mensile";
-const MEASURES: &str = "kg cm weight height gewicht groesse lengte poids taille peso altura altezza waga wzrost vikt";
-const OUTCOMES: &str = "ok ko nok err error new old done";
-const STATUSES: &str = "status sts stat state etat statut estado stato zustand";
-const VERSIONS: &str = "version ver build release";
+pub const VERSIONS: &str = "version ver build release";
 
 /// Why something is to be masked.
 #[derive(Clone)]
@@ -31,11 +24,11 @@ fn sure(category: &'static Category, evidence: &str) -> Option<Suspicion> {
 }
 
 /// MongoDB's surrogate key.
-fn is_object_id(value: &str) -> bool {
+pub fn is_object_id(value: &str) -> bool {
     value.len() == 24 && value.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-fn unsure(category: &'static Category) -> Option<Suspicion> {
+pub fn unsure(category: &'static Category) -> Option<Suspicion> {
     Some(Suspicion { category, evidence: String::new(), is_sure: false })
 }
 
@@ -128,7 +121,7 @@ impl Case<'_> {
         self.subject != Subject::Things || category.reach >= Reach::Anywhere || self.name.has(&PEOPLE)
     }
 
-    fn named(&self, is_head: bool) -> Option<&'static Category> {
+    pub fn named(&self, is_head: bool) -> Option<&'static Category> {
         let is_of_person = |mention: &Mention| {
             // `name` is a person's in a table of them, and not in all that belongs to them.
             let is_name = mention.category.reach == Reach::Identity;
@@ -182,14 +175,14 @@ impl Case<'_> {
             .iter()
             .any(|owner| owner.category_of_parts() == Some(&SECRET) || owner.has_among("session sessions"));
         let is_random = |value: &str| value.len() >= 20 && !value.contains(' ') && !is_object_id(value);
-        if is_table_of_secrets
-            && self.name.has_among("key id value hash")
-            && self.name.words.len() == 1
-            && profile.shape == Shape::Text
-            && profile.filled > 0
-            && profile.all(is_random)
-        {
-            return sure(&SECRET, "by the name of its table");
+        if profile.shape == Shape::Text && profile.all(is_random) {
+            if is_table_of_secrets && self.name.has_among("key id value hash") && self.name.words.len() == 1 {
+                return sure(&SECRET, "by the name of its table");
+            }
+            // No one enciphers what is harmless.
+            if self.name.has_among("enc encr encrypted crypt crypted cipher ciphertext") {
+                return sure(&SECRET, "by its name");
+            }
         }
         let is_version = |category: &Category| *category == IP && self.name.has_among(VERSIONS);
         let content =
@@ -216,7 +209,7 @@ impl Case<'_> {
     }
 
     /// Whether its name is that of a code, or of a thing's label or number, and its values bear that out.
-    fn is_named_harmless(&self) -> bool {
+    pub fn is_named_harmless(&self) -> bool {
         /// Spare columns are named so, and hold anything.
         const VAGUE: &str = "field attribute subject file document doc documento line part";
         let (name, profile) = (self.name, self.profile);
@@ -244,7 +237,7 @@ impl Case<'_> {
             || is_code && profile.repeats() && (!name.has_among(VAGUE) || profile.is_closed())
     }
 
-    fn open_text(&self) -> &'static Category {
+    pub fn open_text(&self) -> &'static Category {
         match self.profile.shape {
             Shape::Document => &DOCUMENT,
             Shape::Encoded => &ENCODED,
@@ -273,194 +266,6 @@ impl Case<'_> {
             // A name that only mentions a category, or values of a type that cannot be read, such as `phones` as a matrix.
             (_, Shape::Text | Shape::Number) => self.named(false).filter(|_| !profile.is_closed()).and_then(unsure),
             _ => None,
-        }
-    }
-
-    /// In a table about people: all that is not shown to be harmless.
-    fn by_default(&self) -> Option<Suspicion> {
-        let (profile, role) = (self.profile, self.name.role);
-        let category = match (profile.kind, profile.shape) {
-            (Kind::Bytes, _) => &BINARY,
-            (Kind::SearchVector | Kind::Markup, _) => &MARKUP,
-            (Kind::Uuid, _) | (_, Shape::Uuid) if self.is_key || role.is_some() || self.name.is_readable() => {
-                return None;
-            }
-            (Kind::Uuid, _) | (_, Shape::Uuid) => &OPEN_CODE,
-            (_, Shape::Time) => return None,
-            _ if role == Some(Role::Id) && profile.filled > 0 && profile.all(is_object_id) => return None,
-            (Kind::Date | Kind::Timestamp, _) | (_, Shape::Date) => self.could_be_birthday().then_some(&OPEN_DATE)?,
-            (_, Shape::Flag) => self.could_be_trait().then_some(&OPEN_TRAIT)?,
-            (_, Shape::Empty)
-                if !profile.is_text()
-                    || role.is_some_and(|role| role != Role::Label && role != Role::Number)
-                    || self.is_named_harmless() =>
-            {
-                return None;
-            }
-            (_, Shape::Empty) => {
-                self.named(false).unwrap_or(if profile.kind == Kind::Text { &OPEN_TEXT } else { &OPAQUE })
-            }
-            (_, Shape::Number) => self.of_number()?,
-            (_, Shape::Text) => self.of_text()?,
-            (_, Shape::Prose | Shape::Document | Shape::Encoded) => self.open_text(),
-        };
-        unsure(category)
-    }
-
-    /// Events are recent, or are named as events.
-    fn could_be_birthday(&self) -> bool {
-        /// 2003-01-01.
-        const RECENT: i64 = 12_053;
-        let is_old = 2 * self.profile.dates().filter(|date| date.day < RECENT).count() > self.profile.judged().count();
-        let days = || self.profile.dates().map(|date| date.day);
-        let is_spread = days().max().zip(days().min()).is_none_or(|(last, first)| last - first > 8 * 365);
-        !self.name.has(&EVENTS)
-            && (is_old
-                || self.named(false).is_some()
-                || self.name.role.is_none() && !self.name.is_readable() && self.topic.has_people_as_rows && is_spread)
-    }
-
-    /// A flag or a code is harmless unless it is about someone's health, or describes a person under a name that
-    /// says nothing.
-    fn could_be_trait(&self) -> bool {
-        let is_workflow = self.name.has_among(STATUSES) || self.name.has_among("type typ unit uom");
-        let is_explained = |value: &str| {
-            value.len() > 3 && is_common_word(&value.to_lowercase())
-                || value.bytes().filter(u8::is_ascii_digit).count() > 3
-        };
-        let is_described = (self.topic.has_people_as_rows || self.topic.is_payroll || self.topic.is_obscure)
-            && (self.name.is_cryptic()
-                || self.name.has_unknown_part()
-                    && !self.name.has_among(STATUSES)
-                    && !matches!(self.name.role, Some(Role::Id | Role::Amount | Role::Label)))
-            && self.profile.distinct != 1
-            && (self.profile.filled == 0 || !self.profile.share(50, is_explained))
-            && !self.profile.any(|value| is_among(OUTCOMES, value));
-        let is_medical = self.topic.is_health
-            && !is_workflow
-            && !matches!(self.name.role, Some(Role::Id | Role::Time | Role::Amount | Role::Number));
-        let has_traits = self.has_trait_values();
-        !self.is_key
-            && (is_described
-                || has_traits
-                || is_medical
-                || self.named(false).is_some_and(|category| *category == TRAIT))
-    }
-
-    fn has_trait_values(&self) -> bool {
-        self.profile.judged().filter(|value| is_trait(value)).count() >= (self.profile.judged().count() / 10).max(2)
-    }
-
-    fn of_number(&self) -> Option<&'static Category> {
-        let (profile, role) = (self.profile, self.name.role);
-        let digits = |least: usize| {
-            profile.share(50, |value| value.len() >= least && value.bytes().all(|byte| byte.is_ascii_digit()))
-        };
-        let is_few = profile.distinct <= 12 && profile.is_closed();
-        let is_of_body =
-            || profile.share(95, |value| value.parse().is_ok_and(|size: f64| (35.0..220.0).contains(&size)));
-        let is_year = || profile.most(|value| value.parse().is_ok_and(|year: u32| (1900..2015).contains(&year)));
-        Some(match role {
-            // No counter made these, and they are too short to be times or random ids.
-            _ if self.is_key && self.topic.has_people_as_rows && digits(9) && !digits(16) && !profile.is_serial() => {
-                &OPEN_CODE
-            }
-            _ if self.is_key || self.name.words == ["id"] && self.owners.len() == 1 => return None,
-            Some(Role::Id) if !digits(7) || profile.is_serial() || self.is_named_harmless() => return None,
-            Some(Role::Number)
-                if !digits(4)
-                    || self.is_named_harmless()
-                    || profile.kind != Kind::Text && profile.is_serial() && !digits(6) =>
-            {
-                return None;
-            }
-            Some(Role::Id | Role::Number) => &OPEN_CODE,
-            Some(Role::Time) if !self.name.has_among(EARNINGS) => return None,
-            None if self.name.has(&EVENTS) && profile.most(|value| value.len() == 10 && value.starts_with('1')) => {
-                return None;
-            }
-            _ if let Some(category) = self.named(false).filter(|_| !is_few) => category,
-            _ if self.name.has_among(MEASURES)
-                && (self.topic.is_health
-                    || is_of_body()
-                    || self.topic.has_people_as_rows
-                        && profile.most(|value| value.len() < 3 || value.contains('.'))) =>
-            {
-                &MEASURE
-            }
-            Some(Role::Amount | Role::Time) | None
-                if self.topic.is_payroll && !is_few && !profile.all(|value| value.len() <= 2) =>
-            {
-                &PAY
-            }
-            _ if self.topic.has_people_as_rows && self.name.has_among(EARNINGS) && profile.shape != Shape::Flag => &PAY,
-            _ if is_few => self.could_be_trait().then_some(&OPEN_TRAIT)?,
-            _ if self.topic.is_health && role != Some(Role::Amount) => &OPEN_AMOUNT,
-            Some(Role::Amount | Role::Flag | Role::Time) => return None,
-            Some(Role::Code) if !digits(4) || profile.is_closed() => return None,
-            _ if !self.name.is_readable() && profile.is_serial() && !digits(6) => return None,
-            _ if digits(7) || digits(4) && profile.is_text() => &OPEN_CODE,
-            _ if profile.most(is_degrees) && !self.name.is_readable() => &COORDINATES,
-            _ if is_year() && !self.name.has(&EVENTS) => &OPEN_DATE,
-            _ if self.topic.has_people_as_rows
-                && (!self.name.is_readable() || self.name.is_generic() && digits(4))
-                && !profile.is_serial() =>
-            {
-                &OPEN_AMOUNT
-            }
-            _ if self.name.is_cryptic() && !profile.is_serial() => &OPEN_AMOUNT,
-            _ => return None,
-        })
-    }
-
-    fn of_text(&self) -> Option<&'static Category> {
-        let profile = self.profile;
-        let is_short = profile.all(|value| value.len() <= 60 && value.split(' ').count() <= 5);
-        let is_surname =
-            |value: &str| value.starts_with(char::is_uppercase) && value.chars().skip(1).all(char::is_lowercase);
-        // A dictionary knows few of the words of other languages, so words that often repeat take more to be names.
-        let are_surnames = profile.most(is_surname)
-            && !profile.is_plain_words()
-            && (profile.filled < 8 * profile.distinct
-                || self.name.has(&PEOPLE)
-                || self.name.is_cryptic()
-                || profile.share(25, |value| is_family_name(value) || is_given_name(value)));
-        let has_digits = profile.share(50, |value| value.bytes().filter(u8::is_ascii_digit).count() >= 6);
-        // A few names that repeat are no codes, and neither is one value that nothing explains.
-        let could_be_names = profile.share(50, could_be_name) || are_surnames;
-        let are_codes = is_short && profile.is_closed() && profile.distinct > 1 && !could_be_names && !has_digits;
-        let are_words = is_short
-            && profile.is_plain_words()
-            && (profile.is_closed()
-                || profile.all(|value| !value.contains(' ') && (value.len() > 3 || self.name.role.is_some())));
-        match self.named(false) {
-            _ if self.is_key && (are_codes || are_words || self.name.has_among("key name field")) => None,
-            _ if self.topic.is_health && self.could_be_trait() || !self.is_key && self.has_trait_values() => {
-                Some(if profile.is_closed() { &OPEN_TRAIT } else { self.open_text() })
-            }
-            _ if profile.distinct == 1 && profile.all(|value| value.len() <= 2) => None,
-            _ if self.name.has_among(VERSIONS) && is_short && !could_be_names => None,
-            _ if self.is_named_harmless()
-                || self.name.role == Some(Role::Time)
-                    && is_short
-                    && !could_be_names
-                    && profile.most(|value| value.len() < 28) =>
-            {
-                None
-            }
-            // The numbers of contracts and the like are surrogate keys.
-            _ if profile.is_serial() && !self.topic.has_people_as_rows && !self.name.has(&PEOPLE) => None,
-            // Phrases describe, however often they repeat.
-            _ if are_codes
-                && self.name.role.is_none()
-                && profile.distinct >= 6
-                && profile.share(30, |value| value.contains(' ')) =>
-            {
-                Some(&OPEN_TEXT)
-            }
-            _ if are_codes || are_words => self.could_be_trait().then_some(&OPEN_TRAIT),
-            Some(category) if *category != TRAIT => Some(category),
-            _ => Some(self.open_text()),
         }
     }
 }

@@ -11,6 +11,7 @@ mod judge;
 mod keys;
 mod names;
 mod options;
+mod presumption;
 mod profile;
 mod screen;
 mod subject;
@@ -183,19 +184,21 @@ fn judge_table(table: &mut TableProfile, subject: Subject, trait_lists: &[bool])
         };
     }
     let is_located = |field: &Field| field.holds(&POSTAL_CODE) || field.holds(&categories::CITY);
-    let located: Vec<_> = table
-        .fields
-        .iter()
-        .filter(|field| is_located(field))
-        .map(|field| field.path.as_ref().map(|_| field.column))
-        .collect();
+    let place = |field: &Field| (field.column, field.path.is_some());
+    let located: Vec<_> = table.fields.iter().filter(|field| is_located(field)).map(place).collect();
+    // An address's columns stand together, and a shipment's `estado` further on is its status.
+    let is_beside = |field: &Field| {
+        let (column, is_path) = place(field);
+        let reach = if is_path { 0 } else { 3 };
+        located.iter().any(|other| other.1 == is_path && other.0.abs_diff(column) <= reach)
+    };
     for field in table.fields.iter_mut().filter(|field| field.reach().is_none() && !field.is_key) {
         let is_region = field.name.words.last().is_some_and(|word| crate::text::is_among(REGION_OR_STATUS, word))
             && (REGION.admits)(&field.profile)
             && field.profile.most(|value| {
                 value.starts_with(char::is_uppercase) && (value.len() <= 3 || !crate::text::is_among(STATUSES, value))
             });
-        if is_region && located.contains(&field.path.as_ref().map(|_| field.column)) {
+        if is_region && is_beside(field) {
             field.suspicion = Some(Suspicion {
                 category: &REGION,
                 evidence: "by its name, beside a town or a postal code".into(),
