@@ -20,6 +20,7 @@ mod heartbeat;
 mod hive;
 mod json;
 mod kept;
+mod load;
 mod mongodb;
 mod mysql;
 mod names;

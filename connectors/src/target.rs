@@ -85,7 +85,8 @@ pub trait Staging: Send + Sync {
         Ok(())
     }
 
-    /// Writes one chunk of the `load`th table, whole or not at all. Writing it again adds nothing.
+    /// Writes one chunk of the `load`th table, whole or not at all. It is written again only after a transient
+    /// error, so a target that could then hold its rows twice must return a lasting one.
     /// Chunks come in any order, and up to [`TargetAbilities::writers`] at once. `mark` is kept for [`Finished`].
     async fn write_chunk(&self, load: usize, chunk: usize, mark: &str, batches: Batches) -> Result<Receipt>;
 

@@ -43,35 +43,6 @@ impl Work {
             )
         })
     }
-
-    /// Refuses to add rows to `subject` that are masked otherwise than those it has. `record` is what the target has
-    /// kept of [`RunStamp::mask_record`].
-    pub(crate) fn mask_conflict(
-        &self,
-        load: &Load,
-        subject: impl std::fmt::Display,
-        record: Option<&str>,
-    ) -> Option<Concern> {
-        let (recorded, help) = (RunStamp::of_mask_record(Some(record?)), "load it afresh, once, with mode `replace`");
-        let version = recorded.mask_version.unwrap_or(1);
-        let Some(present) = self.stamp.mask_version else {
-            // The rows of a masked archive need no mask.
-            return (!load.table.columns.iter().any(|column| column.is_masked)).then(|| {
-                let message = format!("{subject} was masked, and this flow has no `mask`");
-                Concern::error(message, "add the rules that it was made with, or use mode `replace`")
-            });
-        };
-        self.key_conflict(&subject, recorded.key_fingerprint.as_deref()).or_else(|| {
-            if version > present {
-                return Some(Concern::error(format!("{subject} was masked by a later release"), help));
-            }
-            let column = load.table.columns.iter().find(|column| column.mask_version > version)?;
-            Some(Concern::error(
-                format!("{subject} was masked by a release in which the rule of {} gave other values", column.name),
-                help,
-            ))
-        })
-    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -216,7 +187,7 @@ impl Load {
         }
     }
 
-    /// What keeps a table that the target already has from taking this load.
+    /// What keeps the columns and keys of a table that the target already has from taking this load.
     /// `needs_value` says whether one of its columns refuses a row that gives it nothing.
     pub(crate) fn conflicts_with(
         &self,
@@ -225,8 +196,9 @@ impl Load {
         holds_rows: bool,
         needs_value: impl Fn(&Column) -> bool,
     ) -> Vec<Concern> {
+        // That is refused whatever its columns are.
         if mode == Mode::Create && holds_rows {
-            return vec![Concern::holds_rows(&self.table.name)];
+            return Vec::new();
         }
         let missing = self.carried().filter(|column| existing.column_index(&column.name).is_none()).map(|column| {
             let message = format!("the target's table has no column {}", self.table.name.label(&column.name));

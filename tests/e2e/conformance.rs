@@ -6,6 +6,9 @@ use std::any::Any;
 use crate::loads::{MODES, tally};
 use crate::support::{Folder, unique_name};
 
+/// Runs SQL, as another user of the system would.
+type Client = Box<dyn Fn(&str)>;
+
 /// A place to write to, and what its system cannot do.
 pub struct Venue {
     pub folder: Folder,
@@ -18,6 +21,7 @@ pub struct Venue {
     pub has_identities: bool,
     /// Whether it can fill a table that has a key and rows.
     pub has_modes: bool,
+    other_client: Option<Client>,
     /// Starts the names of its tables.
     prefix: String,
     _kept: Option<Box<dyn Any>>,
@@ -35,6 +39,7 @@ impl Venue {
             has_empty_text: true,
             has_identities: true,
             has_modes: true,
+            other_client: None,
             prefix,
             _kept: None,
         }
@@ -43,6 +48,14 @@ impl Venue {
     /// Holds a database until the test ends.
     pub fn keeping(self, database: impl Any) -> Self {
         Self { _kept: Some(Box::new(database)), ..self }
+    }
+
+    pub fn with_other_client(self, run: impl Fn(&str) + 'static) -> Self {
+        Self { other_client: Some(Box::new(run)), ..self }
+    }
+
+    fn run_as_other_client(&self, sql: &str) {
+        self.other_client.as_ref().expect("the venue has another client")(&self.own(sql))
     }
 
     pub fn with(self, change: impl FnOnce(&mut Self)) -> Self {
@@ -217,8 +230,35 @@ pub fn failed_commits(venue: Venue) {
     assert_eq!(venue.select("SELECT count(*) FROM T_B"), "1");
 }
 
+const INSERT: &str = r#"INSERT INTO "T_A" ("ID", "V") VALUES (9, 'other')"#;
+
+pub fn rows_that_come_during_a_run_stay(venue: Venue) {
+    for (mode, code, rows) in
+        [("append", 0, "2|new\n3|new\n9|other"), ("merge", 0, "2|new\n3|new\n9|other"), ("create", 1, "9|other")]
+    {
+        venue.folder.run(&venue.flow(&format!("{OLD} DELETE FROM T_A"), "replace", "")).exits(0);
+        let paused = venue.folder.pause_at("sealed", &venue.flow(NEW, mode, ""), &[]);
+        venue.run_as_other_client(INSERT);
+        paused.go_on().exits(code);
+        assert_eq!(venue.select(ROWS), rows, "{mode}");
+    }
+}
+
+pub fn a_table_that_comes_during_a_run_stays(venue: Venue) {
+    let flow = venue.flow(&format!("CREATE TABLE T_0(ID integer PRIMARY KEY); {NEW}"), "replace", "");
+    let paused = venue.folder.pause_at("sealed", &flow, &[]);
+    venue.run_as_other_client(r#"CREATE TABLE "T_A" ("ID" bigint PRIMARY KEY, "V" varchar(9))"#);
+    venue.run_as_other_client(INSERT);
+    paused.go_on().exits(1);
+    assert_eq!(venue.select(ROWS), "9|other");
+    assert_eq!(venue.folder.table_names("out.db").len(), 1);
+}
+
 /// A module of this name, with each test on a venue of its own.
 macro_rules! suite {
+    ($name:ident with other clients, $venue:expr) => {
+        $crate::conformance::suite!($name, $venue, rows_that_come_during_a_run_stay a_table_that_comes_during_a_run_stays);
+    };
     ($name:ident, $venue:expr) => {
         $crate::conformance::suite!($name, $venue, types nulls odd_names large_values chunks projection masked_subset modes failed_commits);
     };

@@ -11,6 +11,7 @@ use super::staging::CassandraStaging;
 use super::values::holds;
 use super::{Cluster, SYSTEM};
 use crate::database::fill;
+use crate::load::{Decision, Inspection, Placement, TableState, decide};
 use crate::recast::{FineTimes, recast_load};
 use crate::sql::name_list;
 use crate::{
@@ -25,40 +26,31 @@ pub struct CassandraTarget {
     pub budget: Budget,
 }
 
-pub struct Placing {
-    /// In the types that CQL has.
-    pub load: Load,
+pub struct TablePlan {
     /// The name and the CQL type of each column of the batches.
     pub columns: Vec<(String, String)>,
     /// The places of the key's columns. Empty if the table has a stand-in for one.
     pub key: Vec<usize>,
-    /// Empty if the table exists.
+    /// For a new table: its types, and last the table itself.
     pub create: Vec<String>,
+    pub create_indexes: Vec<String>,
+    pub is_in_new_keyspace: bool,
     pub holds_rows: bool,
     /// Whether two of the rows may have one key, of which Cassandra would keep the last.
     pub may_repeat: bool,
-    pub key_fingerprint: Option<String>,
-}
-
-#[derive(Default)]
-pub struct Survey {
-    pub placings: Vec<Placing>,
-    pub new_keyspaces: Vec<String>,
-    pub concerns: Vec<Concern>,
 }
 
 impl CassandraTarget {
-    pub async fn survey(&self, work: &Work) -> Result<Survey> {
-        let (mut survey, mut keyspaces) = (Survey::default(), BTreeMap::new());
-        let schemas = work.loads.iter().map(|own| self.name_in_copy(&own.table.name).schema);
+    pub async fn inspect(&self, work: &Work) -> Result<Inspection<TablePlan>> {
+        let (mut placements, mut concerns) = (Vec::new(), Vec::new());
+        let mut keyspaces = BTreeMap::new();
+        let schemas = work.loads.iter().map(|load| self.name_in_copy(&load.table.name).schema);
         for schema in schemas.chain([None]).collect::<BTreeSet<_>>() {
             let keyspace = Keyspace::read(&self.cluster, schema.as_ref()).await?;
             match (&schema, keyspace.exists) {
                 (_, true) => {}
-                (Some(name), _) if work.options.create_schema || work.options.schema.as_ref() != Some(name) => {
-                    survey.new_keyspaces.push(name.clone())
-                }
-                (name, _) => survey.concerns.push(Concern::error(
+                (Some(name), _) if work.options.create_schema || work.options.schema.as_ref() != Some(name) => {}
+                (name, _) => concerns.push(Concern::error(
                     format!("the target has no keyspace {}", name.as_ref().unwrap_or(&self.cluster.keyspace)),
                     "create it, with the replication that it is to have",
                 )),
@@ -68,29 +60,33 @@ impl CassandraTarget {
         for load in &work.loads {
             let mut load = recast_load(load, |own| self.fine_times.holder(&own.ty));
             load.table.name = self.name_in_copy(&load.table.name);
-            let existing =
-                keyspaces[&load.table.name.schema].tables.iter().find(|own| own.table.name == load.table.name);
-            survey.placings.push(match existing {
-                Some(existing) => self.place_in(work, load, existing, &mut survey.concerns).await?,
-                None => self.draft(work, load, &mut survey.concerns),
-            });
+            let keyspace = &keyspaces[&load.table.name.schema];
+            let (state, details) = match keyspace.tables.iter().find(|stored| stored.table.name == load.table.name) {
+                Some(existing) => {
+                    let plan = self.place_in(work, &load, existing, &mut concerns).await?;
+                    let mask_record = existing.kept.as_ref().and_then(|kept| kept.key_fingerprint.clone());
+                    (TableState::of_table(plan.holds_rows, mask_record), plan)
+                }
+                None => (TableState::Missing, self.draft(work, &load, !keyspace.exists, &mut concerns)),
+            };
+            let Decision { action, mask_record, concerns: refusals } = decide(work, &load, &load.table.name, state);
+            concerns.extend(refusals);
+            placements.push(Placement { load, action, mask_record, details });
         }
-        survey.concerns.push(Concern::no_transaction("Cassandra's rows"));
+        concerns.push(Concern::no_transaction("Cassandra's rows"));
         if !work.options.after.is_empty() {
-            survey
-                .concerns
-                .push(Concern::error("`after` runs in a transaction, which Cassandra does not have", "remove it"));
+            concerns.push(Concern::error("`after` runs in a transaction, which Cassandra does not have", "remove it"));
         }
-        Ok(survey)
+        Ok((placements, concerns))
     }
 
     async fn place_in(
         &self,
         work: &Work,
-        load: Load,
+        load: &Load,
         existing: &Stored,
         concerns: &mut Vec<Concern>,
-    ) -> Result<Placing> {
+    ) -> Result<TablePlan> {
         let (name, mode, theirs) = (&load.table.name, work.options.mode, existing.table.spelled_as(&load.table));
         let holds_rows = !self
             .cluster
@@ -109,9 +105,6 @@ impl CassandraTarget {
             );
             concerns.push(Concern::error(message, "drop the table, or use `replace`"));
         }
-        let recorded =
-            existing.kept.as_ref().and_then(|own| own.key_fingerprint.clone()).filter(|_| holds_rows && mode.adds());
-        concerns.extend(work.mask_conflict(&load, format_args!("the target's table {name}"), recorded.as_deref()));
         let mut columns = Vec::new();
         for (own, at) in load.carried().filter_map(|own| Some((own, theirs.column_index(&own.name)?))) {
             let column = &existing.table.columns[at];
@@ -126,12 +119,12 @@ impl CassandraTarget {
             }
             columns.push((column.name.clone(), type_of(column).into()));
         }
-        let (may_repeat, key_fingerprint) =
-            (!key.is_empty() && load.may_repeat(&theirs, &names), work.stamp.mask_record().or(recorded));
-        Ok(Placing { load, columns, key, create: Vec::new(), holds_rows, may_repeat, key_fingerprint })
+        let may_repeat = !key.is_empty() && load.may_repeat(&theirs, &names);
+        let (create, create_indexes) = Default::default();
+        Ok(TablePlan { columns, key, create, create_indexes, is_in_new_keyspace: false, holds_rows, may_repeat })
     }
 
-    fn draft(&self, work: &Work, load: Load, concerns: &mut Vec<Concern>) -> Placing {
+    fn draft(&self, work: &Work, load: &Load, is_in_new_keyspace: bool, concerns: &mut Vec<Concern>) -> TablePlan {
         let (table, name) = (&load.table, self.cluster.qualify(&load.table.name));
         if !table.name.name.chars().all(|own| own.is_ascii_alphanumeric() || own == '_') {
             let message = format!("Cassandra cannot name a table {}", table.name);
@@ -181,11 +174,12 @@ impl CassandraTarget {
         });
         let mut create: Vec<String> = types.collect();
         create.push(format!("CREATE TABLE {name} ({}){with}", members.chain([primary]).collect::<Vec<_>>().join(", ")));
+        let mut create_indexes = Vec::new();
         for index in own().filter(|own| own.kind == Kind::Index) {
             let column =
                 index.needs.iter().find_map(|own| table.defined_as(own.column.as_ref()?)).map(|own| quote(&own.name));
             let custom = if index.statements.concat().contains(" USING ") { "CUSTOM " } else { "" };
-            create
+            create_indexes
                 .extend(column.map(|own| {
                     format!("CREATE {custom}INDEX ON {name} {}", fill(&index.statements.concat(), &[&own]))
                 }));
@@ -196,7 +190,7 @@ impl CassandraTarget {
             .iter()
             .map(|own| &own.columns[0].0)
             .chain(table.unique_keys.iter().map(|own| &own.columns[0]));
-        create.extend(
+        create_indexes.extend(
             firsts
                 .filter(|own| !partition.contains(own))
                 .collect::<BTreeSet<_>>()
@@ -211,11 +205,11 @@ impl CassandraTarget {
         let columns = load.carried().map(|own| (own.name.clone(), cql(own))).collect();
         let may_repeat = !key.is_empty() && load.may_repeat(table, &key);
         let key = key.iter().filter_map(|own| load.position(own)).collect();
-        Placing { load, columns, key, create, holds_rows: false, may_repeat, key_fingerprint: work.stamp.mask_record() }
+        TablePlan { columns, key, create, create_indexes, is_in_new_keyspace, holds_rows: false, may_repeat }
     }
 }
 
-impl Placing {
+impl TablePlan {
     /// Whether each row must be looked for before it is written.
     pub fn looks_first(&self, mode: Mode) -> bool {
         mode.adds() && self.holds_rows && !self.key.is_empty()
@@ -253,7 +247,7 @@ impl Target for CassandraTarget {
     }
 
     async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
-        Ok(Verdict { concerns: self.survey(work).await?.concerns, demands: Vec::new() })
+        Ok(Verdict { concerns: self.inspect(work).await?.1, demands: Vec::new() })
     }
 
     async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {

@@ -6,6 +6,7 @@ use super::catalog::{Listing, OURS};
 use super::ddl::{Drafter, as_created, bare_column};
 use super::journal::{self, JOURNAL, Toggle};
 use super::{Description, Facts, Keys, Session, Standing};
+use crate::load::{TableState, decide};
 use crate::names::best_match;
 use crate::{Column, Concern, Definition, ForeignKey, Kind, Load, Result, Table, TableName, Work};
 
@@ -106,10 +107,7 @@ impl Survey {
     ) -> Result<Placing> {
         let (facts, name, mode) = (session.facts(), theirs.name.clone(), work.options.mode);
         let existing = theirs.spelled_as(&load.table);
-        if theirs.is_view {
-            let help = "drop it, or give the table another name in `target.map`";
-            self.concerns.push(Concern::error(format!("the target has a view named {name}"), help));
-        } else if found.without_transactions.contains(&name) {
+        if found.without_transactions.contains(&name) {
             let message =
                 format!("the target's table {name} has no transactions, so a failed run can leave it changed");
             self.concerns.push(Concern::warning(message, "give it an engine that has them"));
@@ -120,13 +118,14 @@ impl Survey {
         };
         self.concerns
             .extend(load.conflicts_with(&existing, mode, holds_rows, |own| !own.nullable && !fills_itself(own)));
+        let mut mask_record = None;
         if self.has_ledger && holds_rows && mode.adds() {
             let (ledger, key) = (facts.quote(OURS), facts.literal(&name.to_string()));
-            let recorded =
-                session.texts(&format!("SELECT key_fingerprint FROM {ledger} WHERE table_name = {key}"), 1)?;
-            let subject = format_args!("the target's table {name}");
-            self.concerns.extend(work.mask_conflict(load, subject, recorded.first().map(|row| row[0].as_str())));
+            let query = format!("SELECT key_fingerprint FROM {ledger} WHERE table_name = {key}");
+            mask_record = session.texts(&query, 1)?.concat().pop();
         }
+        let state = if theirs.is_view { TableState::View } else { TableState::of_table(holds_rows, mask_record) };
+        self.concerns.extend(decide(work, load, &name, state).concerns);
         let column = |own: &Column| match existing.column_index(&own.name) {
             Some(index) => Column { counts_up: false, ..theirs.columns[index].clone() },
             None => as_created(facts, &load.table, own),

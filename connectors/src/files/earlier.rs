@@ -9,6 +9,7 @@ use arrow::row::{RowConverter, SortField};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::manifest::Entry;
+use crate::load::{TableState, decide};
 use crate::render::exact_cast;
 use crate::work::repeated_key;
 use crate::{Batches, Budget, Carried, Concern, Error, Form, Load, Mode, Result, Scan, Source, Type, Work};
@@ -32,9 +33,8 @@ pub fn conflicts(work: &Work, load: &Load, entry: &Entry) -> Vec<Concern> {
             "use mode `replace`",
         )
     });
-    let other_key =
-        work.mask_conflict(load, format_args!("the target's table {name}"), entry.run.mask_record().as_deref());
-    [unlike, other_key, load.key_concern(&entry.table, work.options.mode, true)].into_iter().flatten().collect()
+    let decision = decide(work, load, name, TableState::of_table(true, entry.run.mask_record()));
+    unlike.into_iter().chain(decision.concerns).chain(load.key_concern(&entry.table, work.options.mode, true)).collect()
 }
 
 /// The places of a key's columns in batches, with their types.

@@ -1,7 +1,8 @@
 //! Writes Parquet files under hidden external tables. A new table is one of those, renamed; one that exists is
 //! filled from it by the server, in whatever format it has.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
@@ -9,33 +10,30 @@ use futures::StreamExt;
 
 use super::describe::{self, Described, partitions, property};
 use super::session::{HIVE, type_name};
-use super::target::{HiveTarget, Placing};
+use super::target::{HiveTarget, TablePlan};
 use crate::database::{OURS, Session, matches, repeats};
 use crate::error::refuse_blocking;
 use crate::files::{Format, Lease, Writing, write_files};
+use crate::load::{Action, Inspection, Placement, TableByTable, commit_table_by_table};
 use crate::recast::recast;
 use crate::render::ticks;
 use crate::target::drain;
 use crate::work::repeated_key;
-use crate::{
-    Batches, Column, Committed, Error, Load, Mode, Receipt, Result, Staging, Type, Work, failpoint, total_rows,
-};
+use crate::{Batches, Column, Committed, Error, Load, Mode, Receipt, Result, Staging, Type, Work};
 
 pub struct HiveStaging {
     target: HiveTarget,
     work: Arc<Work>,
-    placings: Arc<[Placing]>,
+    placements: Vec<Placement<TablePlan>>,
+    /// For each table that is ready, how many of its rows were there already.
+    matched: Mutex<HashMap<usize, u64>>,
     lease: Lease,
 }
 
-/// Drops the hidden tables of any run, and with them their files.
-fn clear(session: &mut dyn Session) -> Result<()> {
-    let mut hidden = describe::tables(session)?.into_iter().filter(|own| own.starts_with(OURS));
-    hidden.try_for_each(|own| session.execute(&format!("DROP TABLE {} PURGE", HIVE.quote(&own))))
-}
-
-fn stage_name(tag: &str, index: usize) -> String {
-    format!("{OURS}_{}_{index}", &tag[1..])
+/// Drops the hidden tables whose names start so, and with them their files.
+fn clear(session: &mut dyn Session, prefix: &str) -> Result<()> {
+    let mut hidden = describe::tables(session)?.into_iter().filter(|table| table.starts_with(prefix));
+    hidden.try_for_each(|table| session.execute(&format!("DROP TABLE {} PURGE", HIVE.quote(&table))))
 }
 
 /// A table that is dropped takes its files with it, as one of Hive's own would.
@@ -82,8 +80,8 @@ fn check(batch: RecordBatch, load: &Load) -> Result<RecordBatch> {
 impl HiveStaging {
     pub async fn open(target: HiveTarget, work: Arc<Work>) -> Result<Self> {
         let lease = Lease::take(&target.warehouse.0.open()?).await?;
-        let mut staging = Self { target, work, placings: [].into(), lease };
-        match staging.create().await {
+        let mut staging = Self { target, work, placements: Vec::new(), matched: Mutex::default(), lease };
+        match staging.create_stages().await {
             Ok(()) => Ok(staging),
             Err(error) => staging.abort(false).await.and(Err(error)),
         }
@@ -92,7 +90,11 @@ impl HiveStaging {
     fn folder(&self, index: usize) -> String {
         format!(
             "{}{}",
-            self.placings[index].name.replace(|own: char| !own.is_ascii_alphanumeric(), "_").trim_start_matches('_'),
+            self.placements[index]
+                .details
+                .name
+                .replace(|own: char| !own.is_ascii_alphanumeric(), "_")
+                .trim_start_matches('_'),
             self.lease.tag
         ) + &format!("-{index}")
     }
@@ -101,15 +103,37 @@ impl HiveStaging {
         format!("{}/{}", self.target.warehouse.1, self.folder(index))
     }
 
-    async fn create(&mut self) -> Result<()> {
-        self.target.pool.run(clear).await?;
-        let (placings, concerns) = self.target.survey(&self.work).await?;
+    /// What the names of this run's hidden tables start with.
+    fn prefix(&self) -> String {
+        format!("{OURS}_{}_", &self.lease.tag[1..])
+    }
+
+    fn stage(&self, index: usize) -> String {
+        format!("{}{index}", self.prefix())
+    }
+
+    async fn with_filling<T: Send + 'static>(
+        &self,
+        index: usize,
+        placement: &Placement<TablePlan>,
+        step: impl FnOnce(&mut Filling) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (placement, stage, mode) = (placement.clone(), self.stage(index), self.work.options.mode);
+        let filled = self.target.pool.run(move |session| {
+            session.execute("SET hive.exec.dynamic.partition.mode = nonstrict")?;
+            step(&mut Filling { session, placement: &placement, stage, mode })
+        });
+        filled.await
+    }
+
+    async fn create_stages(&mut self) -> Result<()> {
+        self.target.pool.run(|session| clear(session, OURS)).await?;
+        let (placements, concerns) = self.inspect().await?;
         refuse_blocking(concerns)?;
-        self.placings = placings.into();
-        for (index, Placing { load, .. }) in self.placings.iter().enumerate() {
+        self.placements = placements;
+        for (index, Placement { load, .. }) in self.placements.iter().enumerate() {
             let columns: Vec<_> = load.carried().map(|own| (own.name.clone(), type_name(&own.ty))).collect();
-            let sql =
-                create(&stage_name(&self.lease.tag, index), &columns, &load.partition_names(), &self.location(index));
+            let sql = create(&self.stage(index), &columns, &load.partition_names(), &self.location(index));
             self.target
                 .pool
                 .run(move |session| session.execute(&sql))
@@ -123,7 +147,7 @@ impl HiveStaging {
 /// One table's statements.
 struct Filling<'a> {
     session: &'a mut dyn Session,
-    placing: &'a Placing,
+    placement: &'a Placement<TablePlan>,
     stage: String,
     mode: Mode,
 }
@@ -131,19 +155,21 @@ struct Filling<'a> {
 impl Filling<'_> {
     /// Hive finds the partitions, and for a merge works out all the table's rows to be. Returns how many matched.
     fn seal(&mut self, location: &str) -> Result<u64> {
-        let (Placing { name, load, .. }, stage) = (self.placing, HIVE.quote(&self.stage));
+        let Placement { load, action, details: TablePlan { name, merge_key, .. }, .. } = self.placement;
+        let stage = HIVE.quote(&self.stage);
         if !load.partition_by.is_empty() {
             // It would refuse a value that is escaped in its folder's name.
             self.session.run_all(&["SET hive.msck.path.validation = ignore", &format!("MSCK REPAIR TABLE {stage}")])?;
         }
-        let names = self.placing.merge_on.clone().or_else(|| load.key_in(&load.table, Mode::Merge)).unwrap_or_default();
+        let names = match action {
+            Action::Add => merge_key.clone(),
+            Action::Create | Action::Replace => load.key_in(&load.table, Mode::Merge).unwrap_or_default(),
+        };
         let key: Vec<String> = names.iter().map(|own| HIVE.quote(own)).collect();
         if !key.is_empty() && load.may_repeat(&load.table, &names) && self.session.finds(&repeats(&stage, &key))? {
             return Err(repeated_key(&load.table.name, &names));
         }
-        let Some(existing) =
-            self.placing.existing.as_ref().filter(|_| self.placing.merge_on.is_some() && !key.is_empty())
-        else {
+        let Some(existing) = self.placement.details.existing.as_ref().filter(|_| !merge_key.is_empty()) else {
             return Ok(0);
         };
         let (table, on) = (HIVE.quote(name), matches("t", "s", &key));
@@ -171,12 +197,11 @@ impl Filling<'_> {
         for (_, select) in parts {
             self.insert("INTO", &result, existing, &select)?;
         }
-        self.stage = result;
         Ok(matched)
     }
 
     fn carried(&self, name: &str) -> Option<&Column> {
-        self.placing.load.carried().find(|own| own.name.to_lowercase() == name)
+        self.placement.load.carried().find(|own| own.name.to_lowercase() == name)
     }
 
     /// The rows of a stage, with the columns of the table.
@@ -200,16 +225,27 @@ impl Filling<'_> {
         self.session.execute(&format!("INSERT {how} TABLE {} {naming} {select}", HIVE.quote(table)))
     }
 
-    fn publish(&mut self) -> Result<()> {
-        let Placing { name, load, existing, merge_on, key_fingerprint } = self.placing;
+    fn record(&mut self, table: &str) -> Result<()> {
+        let Placement { load, mask_record, .. } = self.placement;
+        let properties = property(&load.table, mask_record.as_deref());
+        self.session.execute(&format!("ALTER TABLE {} SET TBLPROPERTIES ({properties})", HIVE.quote(table)))
+    }
+
+    fn rename(&mut self, from: &str, to: &str) -> Result<()> {
+        self.session.execute(&format!("ALTER TABLE {} RENAME TO {}", HIVE.quote(from), HIVE.quote(to)))
+    }
+
+    fn fill(&mut self) -> Result<()> {
+        let Placement { action, details: TablePlan { name, existing, merge_key }, .. } = self.placement;
+        let (is_whole, existing) = match (action, existing) {
+            (Action::Create, _) | (_, None) => return Ok(()),
+            (Action::Replace, Some(existing)) => (true, existing),
+            (Action::Add, Some(existing)) => (self.mode.updates(), existing),
+        };
+        if !merge_key.is_empty() {
+            self.stage += "_all";
+        }
         let (stage, table) = (HIVE.quote(&self.stage), HIVE.quote(name));
-        let describe = |own: &str| {
-            format!("ALTER TABLE {own} SET TBLPROPERTIES ({})", property(&load.table, key_fingerprint.as_deref()))
-        };
-        let Some(existing) = existing else {
-            return self.session.run_all(&[&describe(&stage), &format!("ALTER TABLE {stage} RENAME TO {table}")]);
-        };
-        let is_whole = merge_on.is_none() || self.mode.updates();
         self.insert(if is_whole { "OVERWRITE" } else { "INTO" }, name, existing, &self.select(existing, &stage))?;
         if is_whole && !existing.partition_by.is_empty() {
             // An overwrite leaves the partitions for which it has no rows.
@@ -223,19 +259,57 @@ impl Filling<'_> {
                 self.session.execute(&format!("ALTER TABLE {table} DROP PARTITION ({})", pairs.join(", ")))?;
             }
         }
-        self.session.execute(&describe(&table))
+        self.record(name)
+    }
+}
+
+#[async_trait]
+impl TableByTable for HiveStaging {
+    type Details = TablePlan;
+
+    async fn confirm_lock(&self) -> Result<()> {
+        self.lease.check().await
+    }
+
+    async fn inspect(&self) -> Result<Inspection<TablePlan>> {
+        self.target.inspect(&self.work).await
+    }
+
+    async fn get_ready(&self, index: usize, placement: &Placement<TablePlan>) -> Result<()> {
+        let location = self.location(index);
+        let matched = self.with_filling(index, placement, move |filling| filling.seal(&location)).await?;
+        self.matched.lock().unwrap_or_else(PoisonError::into_inner).insert(index, matched);
+        Ok(())
+    }
+
+    async fn create(&self, index: usize, placement: &Placement<TablePlan>) -> Result<()> {
+        let (stage, name) = (self.stage(index), placement.details.name.clone());
+        self.with_filling(index, placement, move |filling| {
+            filling.record(&stage).and_then(|()| filling.rename(&stage, &name))
+        })
+        .await
+    }
+
+    async fn fill(&self, index: usize, placement: &Placement<TablePlan>) -> Result<u64> {
+        self.with_filling(index, placement, |filling| filling.fill()).await?;
+        Ok(self.matched.lock().unwrap_or_else(PoisonError::into_inner).remove(&index).unwrap_or(0))
+    }
+
+    async fn undo_create(&self, index: usize, placement: &Placement<TablePlan>) -> Result<()> {
+        let (stage, name) = (self.stage(index), placement.details.name.clone());
+        self.with_filling(index, placement, move |filling| filling.rename(&name, &stage)).await
     }
 }
 
 #[async_trait]
 impl Staging for HiveStaging {
     async fn write_chunk(&self, index: usize, chunk: usize, _: &str, batches: Batches) -> Result<Receipt> {
-        let own = &self.placings[index];
-        if self.work.options.mode == Mode::Update && own.merge_on.is_none() {
+        let placement = &self.placements[index];
+        if self.work.options.mode == Mode::Update && placement.action == Action::Create {
             return drain(batches).await.map(Receipt::of);
         }
-        let load = own.load.clone();
-        let batches = recast(batches, &self.work.loads[index], &own.load, Default::default())
+        let load = placement.load.clone();
+        let batches = recast(batches, &self.work.loads[index], &placement.load, Default::default())
             .map(move |batch| check(batch?, &load));
         let writing = Writing {
             format: Format::Parquet,
@@ -243,12 +317,13 @@ impl Staging for HiveStaging {
             budget: self.target.budget,
             cipher: None,
         };
-        let mut named = own.load.clone();
+        let mut named = placement.load.clone();
         // Hive finds the folder of a partition only in lower case.
-        own.load
+        placement
+            .load
             .partition_by
             .iter()
-            .for_each(|&place| named.table.columns[own.load.columns[place].column].name.make_ascii_lowercase());
+            .for_each(|&place| named.table.columns[placement.load.columns[place].column].name.make_ascii_lowercase());
         let files =
             write_files(&self.lease.store, &self.folder(index), (chunk, ""), &named, batches.boxed(), writing).await;
         // Another try might not write over every file of this one.
@@ -256,40 +331,15 @@ impl Staging for HiveStaging {
     }
 
     async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed> {
-        let (placings, tag, mode) = (self.placings.clone(), self.lease.tag.clone(), self.work.options.mode);
-        let locations: Vec<String> = (0..placings.len()).map(|own| self.location(own)).collect();
-        self.lease.check().await?;
-        let published = self.target.pool.run(move |session| {
-            session.run_all(&["SET hive.exec.dynamic.partition.mode = nonstrict"])?;
-            let (mut sealed, mut matched) = (Vec::new(), Vec::new());
-            for (index, placing) in placings.iter().enumerate() {
-                let mut filling = Filling { session, placing, stage: stage_name(&tag, index), mode };
-                matched.push(filling.seal(&locations[index]).map_err(|error| error.within(&placing.name))?);
-                sealed.push((placing, filling.stage));
-            }
-            failpoint("committing")?;
-            // New tables go first, as they can be taken back.
-            sealed.sort_by_key(|(placing, _)| placing.existing.is_some());
-            for (done, (placing, stage)) in sealed.iter().enumerate() {
-                if let Err(error) = (Filling { session, placing, stage: stage.clone(), mode }).publish() {
-                    for (own, stage) in sealed[..done].iter().filter(|(own, _)| own.existing.is_none()) {
-                        session
-                            .execute(&format!("ALTER TABLE {} RENAME TO {}", HIVE.quote(&own.name), HIVE.quote(stage)))
-                            .ok();
-                    }
-                    return Err(error.within(&placing.name));
-                }
-            }
-            Ok(matched)
-        });
-        let tallies =
-            receipts.iter().zip(published.await?).map(|(own, matched)| mode.tally(total_rows(own), matched)).collect();
+        let committed = commit_table_by_table(self, &self.placements, self.work.options.mode, receipts).await?;
         self.abort(false).await.ok();
-        Ok(Committed { tallies, warnings: Vec::new() })
+        Ok(committed)
     }
 
     async fn abort(&self, _: bool) -> Result<()> {
-        let cleared = self.target.pool.run(clear).await;
+        // After a lost lease, the other hidden tables are those of the run that has it now.
+        let prefix = self.prefix();
+        let cleared = self.target.pool.run(move |session| clear(session, &prefix)).await;
         self.lease.release().await.and(cleared)
     }
 }

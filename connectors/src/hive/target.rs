@@ -10,10 +10,11 @@ use super::staging::HiveStaging;
 use super::{SYSTEM, Server};
 use crate::database::{Pool, Session, Standing, open};
 use crate::files::{Format, Place};
+use crate::load::{Action, Decision, Inspection, Placement, TableState, decide};
 use crate::recast::recast_load;
 use crate::{
-    Budget, Column, Concern, Endpoint, Error, Load, Result, Source, Staging, Table, TableName, Target, TargetAbilities,
-    Type, Verdict, Work,
+    Budget, Column, Concern, Endpoint, Error, Load, Mode, Result, Source, Staging, Table, TableName, Target,
+    TargetAbilities, Type, Verdict, Work,
 };
 
 #[derive(Clone)]
@@ -26,14 +27,12 @@ pub struct HiveTarget {
     pub budget: Budget,
 }
 
-pub struct Placing {
+#[derive(Clone)]
+pub struct TablePlan {
     pub name: String,
-    /// In the types that Hive has.
-    pub load: Load,
     pub existing: Option<Described>,
-    /// Set if the rows go into a table that holds some: the columns by which they are matched.
-    pub merge_on: Option<Vec<String>>,
-    pub key_fingerprint: Option<String>,
+    /// The columns by which added rows are matched with those that are there.
+    pub merge_key: Vec<String>,
 }
 
 impl HiveTarget {
@@ -55,13 +54,13 @@ impl HiveTarget {
         Ok(Self { pool, identity: standing.identity, warehouse: (place, location), server, budget })
     }
 
-    pub async fn survey(&self, work: &Arc<Work>) -> Result<(Vec<Placing>, Vec<Concern>)> {
+    pub async fn inspect(&self, work: &Arc<Work>) -> Result<Inspection<TablePlan>> {
         let (work, database) = (work.clone(), self.server.address.path.clone());
         let survey = self.pool.run(move |session| {
             let (tables, mut concerns) = (describe::tables(session)?, Vec::new());
-            let placings = work.loads.iter().map(|load| place(session, &work, load, &tables, &mut concerns));
-            let placings = placings.collect::<Result<Vec<_>>>()?;
-            if placings.iter().any(|own| own.existing.is_some()) {
+            let placements = work.loads.iter().map(|load| place(session, &work, load, &tables, &mut concerns));
+            let placements = placements.collect::<Result<Vec<_>>>()?;
+            if placements.iter().any(|placement| placement.action != Action::Create) {
                 concerns.push(Concern::no_transaction("Hive's tables and partitions"));
             }
             if work.options.schema.iter().any(|own| !own.eq_ignore_ascii_case(&database)) {
@@ -70,7 +69,7 @@ impl HiveTarget {
                     "name it in the URL",
                 ));
             }
-            Ok((placings, concerns))
+            Ok((placements, concerns))
         });
         survey.await
     }
@@ -87,7 +86,7 @@ fn place(
     load: &Load,
     tables: &[String],
     concerns: &mut Vec<Concern>,
-) -> Result<Placing> {
+) -> Result<Placement<TablePlan>> {
     let (mode, mut load) = (work.options.mode, recast_load(load, |own| Format::Delta.holder(&own.ty)));
     let defined = load.table.definition.as_ref().and_then(|id| work.definitions.find(id)?.shape.as_ref());
     if let Some(shape) = defined.filter(|_| load.partition_by.is_empty()) {
@@ -96,17 +95,30 @@ fn place(
     }
     load.table.foreign_keys.iter_mut().for_each(|key| key.parent = TableName::bare(name_in_hive(&key.parent)));
     load.table.name = TableName::bare(name_in_hive(&load.table.name));
-    let (name, key_fingerprint) = (load.table.name.name.to_lowercase(), work.stamp.mask_record());
-    if !tables.contains(&name) {
-        return Ok(Placing { name, load, existing: None, merge_on: None, key_fingerprint });
-    }
-    let (existing, holds_rows) = (Described::of(session, &name)?, session.finds(&HIVE.quote(&name))?);
+    let name = load.table.name.name.to_lowercase();
+    let mut details = TablePlan { name, existing: None, merge_key: Vec::new() };
+    let state = match tables.contains(&details.name) {
+        true => fit(session, &mut load, mode, &mut details, concerns)?,
+        false => TableState::Missing,
+    };
+    let Decision { action, mask_record, concerns: refusals } = decide(work, &load, &details.name, state);
+    concerns.extend(refusals);
+    Ok(Placement { load, action, mask_record, details })
+}
+
+/// Fits a load and its plan to the table that is there.
+fn fit(
+    session: &mut dyn Session,
+    load: &mut Load,
+    mode: Mode,
+    plan: &mut TablePlan,
+    concerns: &mut Vec<Concern>,
+) -> Result<TableState> {
+    let existing = Described::of(session, &plan.name)?;
     if existing.is_view() {
-        concerns.push(Concern::error(
-            format!("the target has a view named {name}"),
-            "drop it, or give the table another name in `target.map`",
-        ));
+        return Ok(TableState::View);
     }
+    let holds_rows = session.finds(&HIVE.quote(&plan.name))?;
     let columns = existing.columns.iter().map(|(name, ty)| Column::new(name, HIVE.named(ty).neutral())).collect();
     let theirs = Table { name: load.table.name.clone(), columns, ..Table::default() }.spelled_as(&load.table);
     concerns.extend(
@@ -130,11 +142,10 @@ fn place(
         .iter()
         .filter_map(|name| load.carried().position(|own| own.name.to_lowercase() == *name))
         .collect();
-    let adds = holds_rows && mode.adds();
-    let recorded = existing.kept().and_then(|own| own.key_fingerprint).filter(|_| adds);
-    concerns.extend(work.mask_conflict(&load, format_args!("the target's table {name}"), recorded.as_deref()));
-    let merge_on = adds.then(|| load.key_in(&theirs, mode).unwrap_or_default());
-    Ok(Placing { name, load, existing: Some(existing), merge_on, key_fingerprint: key_fingerprint.or(recorded) })
+    let mask_record = existing.kept().and_then(|kept| kept.key_fingerprint);
+    plan.merge_key = load.key_in(&theirs, mode).filter(|_| mode.adds()).unwrap_or_default();
+    plan.existing = Some(existing);
+    Ok(TableState::of_table(holds_rows, mask_record))
 }
 
 #[async_trait]
@@ -177,7 +188,7 @@ impl Target for HiveTarget {
     }
 
     async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
-        Ok(Verdict { concerns: self.survey(work).await?.1, demands: Vec::new() })
+        Ok(Verdict { concerns: self.inspect(work).await?.1, demands: Vec::new() })
     }
 
     async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {

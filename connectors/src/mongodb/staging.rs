@@ -6,17 +6,19 @@ use std::sync::{Arc, Mutex, PoisonError};
 use async_trait::async_trait;
 use futures::{FutureExt, TryStreamExt};
 use mongodb::bson::{Document, RawArrayBuf, RawDocument, doc, rawdoc};
+use mongodb::error::ErrorKind;
 use mongodb::{Collection, Database};
 
-use super::target::{MongoTarget, Placing};
+use super::target::{CollectionPlan, MongoTarget};
 use super::{catalog, documents, refusal};
 use crate::error::refuse_blocking;
 use crate::heartbeat::{Claim, Heartbeat, LIFE_SECONDS};
 use crate::kept::{Kept, LEDGER};
+use crate::load::{Action, Inspection, Placement, TableByTable, commit_table_by_table};
 use crate::recast::recast;
 use crate::target::drain;
 use crate::work::{repeated_key, run_id};
-use crate::{Batches, Committed, Error, Mode, Receipt, Result, Staging, Work, failpoint, total_rows};
+use crate::{Batches, Committed, Error, Mode, Receipt, Result, Staging, Work};
 
 /// A command may have 16 MiB, and so may one document.
 const COMMAND_BYTES: usize = 4 << 20;
@@ -26,7 +28,7 @@ const LOCK: &str = "$lock";
 pub struct MongoStaging {
     target: MongoTarget,
     work: Arc<Work>,
-    placings: Vec<Placing>,
+    placements: Vec<Placement<CollectionPlan>>,
     run: String,
     lock: Heartbeat,
     /// The loads that have documents which break their validator.
@@ -61,26 +63,26 @@ impl MongoStaging {
         let (run, ledger) = (run_id()?, target.database.collection(LEDGER));
         let claimant = run.clone();
         let lock = Heartbeat::start(move |kind| claim(ledger.clone(), claimant.clone(), kind).boxed()).await?;
-        let mut staging = Self { target, work, placings: Vec::new(), run, lock, bypassed: Mutex::default() };
-        match staging.create().await {
+        let mut staging = Self { target, work, placements: Vec::new(), run, lock, bypassed: Mutex::default() };
+        match staging.create_stages().await {
             Ok(()) => Ok(staging),
             Err(error) => staging.abort(false).await.and(Err(error)),
         }
     }
 
-    async fn create(&mut self) -> Result<()> {
+    async fn create_stages(&mut self) -> Result<()> {
         clear(&self.target.database, "").await?;
-        let (placings, concerns) = self.target.survey(&self.work).await?;
+        let (placements, concerns) = self.inspect().await?;
         refuse_blocking(concerns)?;
-        for (index, own) in placings.iter().enumerate() {
-            let command = doc! {"create": self.stage(index)}.into_iter().chain(own.options.clone());
+        for (index, plan) in placements.iter().map(|placement| &placement.details).enumerate() {
+            let command = doc! {"create": self.stage(index)}.into_iter().chain(plan.options.clone());
             self.target
                 .database
                 .run_command(command.collect())
                 .await
-                .map_err(|error| Error::from(error).within(&own.name))?;
+                .map_err(|error| Error::from(error).within(&plan.name))?;
         }
-        self.placings = placings;
+        self.placements = placements;
         Ok(())
     }
 
@@ -91,7 +93,7 @@ impl MongoStaging {
     async fn insert(&self, index: usize, mut documents: RawArrayBuf) -> Result<u64> {
         const FAILS_VALIDATION: i32 = 121;
         // MongoDB keeps documents that are older than their validator, so its own may break the one that they bring.
-        let may_bypass = self.placings[index].load.carried().any(|column| column.native_in(super::SYSTEM).is_some());
+        let may_bypass = self.placements[index].load.carried().any(|column| column.native_in(super::SYSTEM).is_some());
         let (mut inserted, mut bypasses) = (0, false);
         loop {
             // The commit waits for the majority, and so for all before it.
@@ -115,7 +117,7 @@ impl MongoStaging {
         let mut rows = 0;
         while let Some(batch) = batches.try_next().await? {
             let mut commands = vec![RawArrayBuf::new()];
-            documents::encode(&batch, &self.placings[index].load, |document| {
+            documents::encode(&batch, &self.placements[index].load, |document| {
                 let last = commands.last().map_or(0, |own| own.as_bytes().len());
                 commands.extend((last > 5 && last + document.len() > COMMAND_BYTES).then(RawArrayBuf::new));
                 commands
@@ -125,8 +127,10 @@ impl MongoStaging {
                     .for_each(|(all, own)| all.push(own));
             })?;
             for documents in commands.into_iter().filter(|own| !own.is_empty()) {
-                rows +=
-                    self.insert(index, documents).await.map_err(|error| error.within(&self.placings[index].name))?;
+                rows += self
+                    .insert(index, documents)
+                    .await
+                    .map_err(|error| error.within(&self.placements[index].details.name))?;
             }
         }
         Ok(rows)
@@ -138,8 +142,9 @@ impl MongoStaging {
     }
 
     /// Returns how many of the documents were there already.
-    async fn merge(&self, index: usize, key: &[String]) -> Result<u64> {
-        let (Placing { name, load, .. }, mode) = (&self.placings[index], self.work.options.mode);
+    async fn merge(&self, index: usize, placement: &Placement<CollectionPlan>) -> Result<u64> {
+        let Placement { load, details: CollectionPlan { name, merge_key: key, .. }, .. } = placement;
+        let mode = self.work.options.mode;
         let Some(first) = key.first() else {
             return self
                 .aggregate(index, vec![doc! {"$merge": {"into": name, "whenMatched": "fail"}}])
@@ -186,28 +191,49 @@ impl MongoStaging {
         let command = doc! {"renameCollection": from, "to": to, "dropTarget": replaces};
         Ok(database.client().database("admin").run_command(command).await.map(drop)?)
     }
+}
 
-    /// Returns how many of the documents were there already.
-    async fn publish(&self, index: usize) -> Result<u64> {
-        let own = &self.placings[index];
-        let matched = match &own.merge_on {
-            Some(key) => self.merge(index, key).await?,
-            None => self.rename(&self.stage(index), &own.name, own.exists).await.map(|()| 0)?,
+#[async_trait]
+impl TableByTable for MongoStaging {
+    type Details = CollectionPlan;
+
+    async fn confirm_lock(&self) -> Result<()> {
+        self.lock.confirm().await
+    }
+
+    async fn inspect(&self) -> Result<Inspection<CollectionPlan>> {
+        self.target.inspect(&self.work).await
+    }
+
+    async fn create(&self, index: usize, placement: &Placement<CollectionPlan>) -> Result<()> {
+        self.rename(&self.stage(index), &placement.details.name, false).await
+    }
+
+    async fn fill(&self, index: usize, placement: &Placement<CollectionPlan>) -> Result<u64> {
+        let name = &placement.details.name;
+        let matched = match placement.action {
+            Action::Create => 0,
+            Action::Replace => self.rename(&self.stage(index), name, true).await.map(|()| 0)?,
+            Action::Add => self.merge(index, placement).await?,
         };
-        let kept = doc! {"kept": Kept::text(&own.load.table, own.key_fingerprint.as_deref())};
-        self.target.database.collection(LEDGER).replace_one(doc! {"_id": &own.name}, kept).upsert(true).await?;
+        let kept = doc! {"kept": Kept::text(&placement.load.table, placement.mask_record.as_deref())};
+        self.target.database.collection(LEDGER).replace_one(doc! {"_id": name}, kept).upsert(true).await?;
         Ok(matched)
+    }
+
+    async fn undo_create(&self, index: usize, placement: &Placement<CollectionPlan>) -> Result<()> {
+        self.rename(&placement.details.name, &self.stage(index), false).await
     }
 }
 
 #[async_trait]
 impl Staging for MongoStaging {
     async fn write_chunk(&self, index: usize, _: usize, _: &str, batches: Batches) -> Result<Receipt> {
-        let own = &self.placings[index];
-        if self.work.options.mode == Mode::Update && own.merge_on.is_none() {
+        let placement = &self.placements[index];
+        if self.work.options.mode == Mode::Update && placement.details.merge_key.is_empty() {
             return drain(batches).await.map(Receipt::of);
         }
-        let batches = recast(batches, &self.work.loads[index], &own.load, self.target.server.fine_times);
+        let batches = recast(batches, &self.work.loads[index], &placement.load, self.target.server.fine_times);
         // What a chunk has written cannot be told from the rest, so it is not tried again.
         self.write(index, batches).await.map(Receipt::of).map_err(Error::lasting)
     }
@@ -216,7 +242,7 @@ impl Staging for MongoStaging {
         let warn = |&index: &usize| {
             let message = format!(
                 "some documents of {} break its validator, and are copied as they are",
-                self.placings[index].name
+                self.placements[index].details.name
             );
             crate::Concern::warning(
                 message,
@@ -228,49 +254,30 @@ impl Staging for MongoStaging {
 
     /// With the indexes of the collection that it is merged into, the stage shows what would break them.
     async fn seal(&self, index: usize) -> Result<()> {
-        let own = &self.placings[index];
+        let Placement { load, action, details: plan, .. } = &self.placements[index];
         let is_wanted = |index: &&Document| {
-            own.merge_on.is_none()
-                || index.contains_key("unique")
-                    && catalog::unique_keys(std::slice::from_ref(index))
-                        .any(|key| Some(&key.columns) == own.merge_on.as_ref())
+            *action != Action::Add
+                || catalog::unique_keys(std::slice::from_ref(index)).any(|key| key.columns == plan.merge_key)
+                    && index.contains_key("unique")
         };
-        let indexes: Vec<&Document> = own.indexes.iter().filter(is_wanted).collect();
+        let indexes: Vec<&Document> = plan.indexes.iter().filter(is_wanted).collect();
         if indexes.is_empty() {
             return Ok(());
         }
         let built =
             self.target.database.run_command(doc! {"createIndexes": self.stage(index), "indexes": indexes}).await;
-        built.map(drop).map_err(|error| match &own.merge_on {
-            Some(key) if matches!(&*error.kind, mongodb::error::ErrorKind::Command(own) if own.code == 11000) => {
-                repeated_key(&own.load.table.name, key)
+        built.map(drop).map_err(|error| match &*error.kind {
+            ErrorKind::Command(failure) if failure.code == 11000 && *action == Action::Add => {
+                repeated_key(&load.table.name, &plan.merge_key)
             }
-            _ => Error::from(error).within(&own.name),
+            _ => Error::from(error).within(&plan.name),
         })
     }
 
     async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed> {
-        failpoint("committing")?;
-        self.lock.confirm().await?;
-        refuse_blocking(self.target.survey(&self.work).await?.1)?;
-        // New collections go first, as they can be taken back.
-        let (mut order, mut matched): (Vec<usize>, _) = ((0..receipts.len()).collect(), vec![0; receipts.len()]);
-        order.sort_by_key(|&own| self.placings[own].exists);
-        for (done, &index) in order.iter().enumerate() {
-            match self.publish(index).await {
-                Ok(count) => matched[index] = count,
-                Err(error) => {
-                    for &own in order[..done].iter().filter(|&&own| !self.placings[own].exists) {
-                        self.rename(&self.placings[own].name, &self.stage(own), false).await.ok();
-                    }
-                    return Err(error.within(&self.placings[index].name));
-                }
-            }
-        }
+        let committed = commit_table_by_table(self, &self.placements, self.work.options.mode, receipts).await?;
         self.abort(false).await.ok();
-        let tallies =
-            receipts.iter().zip(matched).map(|(own, matched)| self.work.options.mode.tally(total_rows(own), matched));
-        Ok(Committed { tallies: tallies.collect(), warnings: Vec::new() })
+        Ok(committed)
     }
 
     async fn abort(&self, _: bool) -> Result<()> {

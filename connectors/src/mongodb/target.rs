@@ -9,6 +9,7 @@ use mongodb::bson::{Bson, Document, doc};
 use super::documents::bson_type;
 use super::staging::MongoStaging;
 use super::{SYSTEM, Server, catalog, extended};
+use crate::load::{Action, Decision, Inspection, Placement, TableState, decide};
 use crate::recast::recast_load;
 use crate::{
     Budget, Concern, Endpoint, Kind, Load, Mode, Result, Source, Staging, Table, TableName, Target, TargetAbilities,
@@ -23,16 +24,12 @@ pub struct MongoTarget {
     pub budget: Budget,
 }
 
-pub struct Placing {
+pub struct CollectionPlan {
     pub name: String,
-    /// In the types that BSON has.
-    pub load: Load,
     pub options: Document,
     pub indexes: Vec<Document>,
-    pub exists: bool,
-    /// Set if the rows go into a collection that holds some: the fields by which they are matched.
-    pub merge_on: Option<Vec<String>>,
-    pub key_fingerprint: Option<String>,
+    /// The fields by which added documents are matched with those that are there.
+    pub merge_key: Vec<String>,
 }
 
 impl MongoTarget {
@@ -41,89 +38,84 @@ impl MongoTarget {
         statistics.is_ok_and(|statistics| statistics.get_bool("sharded").unwrap_or(false))
     }
 
-    pub async fn survey(&self, work: &Work) -> Result<(Vec<Placing>, Vec<Concern>)> {
-        let (collections, mut kept) =
-            (catalog::collections(&self.database).await?, catalog::kept(&self.database).await?);
-        let (mode, mut placings, mut concerns) = (work.options.mode, Vec::new(), Vec::new());
+    pub async fn inspect(&self, work: &Work) -> Result<Inspection<CollectionPlan>> {
+        let collections = catalog::collections(&self.database).await?;
+        let mut kept = catalog::kept(&self.database).await?;
+        let (mut placements, mut concerns) = (Vec::new(), Vec::new());
         for load in &work.loads {
-            let (name, load) =
-                (load.table.name.flat(), recast_load(load, |own| self.server.fine_times.holder(&own.ty)));
-            let (options, indexes) = definition(work, &load)?;
-            let key_fingerprint = work.stamp.mask_record();
-            let mut own = Placing { name, load, options, indexes, exists: false, merge_on: None, key_fingerprint };
-            if let Some(existing) = collections.iter().find(|it| it.name == own.name) {
-                (own.exists, own.options, own.indexes) =
-                    (true, existing.options.clone(), catalog::indexes(&self.database, existing).await?);
-                let holds_rows = self
-                    .database
-                    .collection::<Document>(&own.name)
-                    .find_one(doc! {})
-                    .projection(doc! {"_id": 1})
-                    .await?
-                    .is_some();
-                if existing.kind == "view" || holds_rows && mode == Mode::Create {
-                    concerns.push(Concern::holds_rows(&own.load.table.name));
-                } else if holds_rows && mode.adds() {
-                    let recorded = kept.remove(&own.name).and_then(|own| own.key_fingerprint);
-                    concerns.extend(work.mask_conflict(
-                        &own.load,
-                        format_args!("the target's collection {}", own.name),
-                        recorded.as_deref(),
-                    ));
-                    own.key_fingerprint = own.key_fingerprint.or(recorded);
-                    concerns.extend(own.choose_key(mode));
+            let name = load.table.name.flat();
+            let load = recast_load(load, |column| self.server.fine_times.holder(&column.ty));
+            let (state, (mut options, indexes)) = match collections.iter().find(|collection| collection.name == name) {
+                None => (TableState::Missing, definition(work, &load)?),
+                Some(existing) if existing.kind == "view" => (TableState::View, Default::default()),
+                Some(existing) => {
+                    let mask_record = kept.remove(&name).and_then(|kept| kept.key_fingerprint);
+                    let indexes = catalog::indexes(&self.database, existing).await?;
+                    (
+                        TableState::of_table(self.holds_documents(&name).await?, mask_record),
+                        (existing.options.clone(), indexes),
+                    )
                 }
-            }
-            if own.exists && own.merge_on.is_none() && self.is_sharded(&own.name).await {
-                let message = format!(
-                    "the target's collection {} is sharded, and one that took its place would not be",
-                    own.name
-                );
-                concerns.push(Concern::error(
-                    message,
+            };
+            let holds_rows = matches!(state, TableState::HoldsRows { .. });
+            let Decision { action, mask_record, concerns: refusals } = decide(work, &load, &name, state);
+            concerns.extend(refusals);
+            let mut merge_key = Vec::new();
+            match action {
+                Action::Add => {
+                    let concern;
+                    (merge_key, concern) = choose_key(&load, &indexes, work.options.mode);
+                    concerns.extend(concern.filter(|_| holds_rows));
+                }
+                Action::Replace if self.is_sharded(&name).await => concerns.push(Concern::error(
+                    format!("the target's collection {name} is sharded, and one that took its place would not be"),
                     "give the table another name in `target.map`, and shard that afterwards",
-                ));
+                )),
+                Action::Replace | Action::Create => {}
             }
-            if own.options.remove("timeseries").is_some() {
-                own.options.clear();
-                let message = format!("{} is a time series, which MongoDB cannot publish in one step", own.name);
-                concerns.push(match own.exists {
-                    true => Concern::error(message, "give the table another name in `target.map`"),
-                    false => Concern::warning(message, "it becomes an ordinary collection"),
+            if options.remove("timeseries").is_some() {
+                options.clear();
+                let message = format!("{name} is a time series, which MongoDB cannot publish in one step");
+                concerns.push(match action {
+                    Action::Create => Concern::warning(message, "it becomes an ordinary collection"),
+                    Action::Replace | Action::Add => {
+                        Concern::error(message, "give the table another name in `target.map`")
+                    }
                 });
             }
-            placings.push(own);
+            let details = CollectionPlan { name, options, indexes, merge_key };
+            placements.push(Placement { load, action, mask_record, details });
         }
-        if placings.iter().any(|own| own.merge_on.is_some()) || placings.iter().filter(|own| own.exists).count() > 1 {
+        let count = |action| placements.iter().filter(|placement| placement.action == action).count();
+        if count(Action::Add) > 0 || count(Action::Replace) > 1 {
             concerns.push(Concern::no_transaction("collections, and the documents that are merged into one,"));
         }
         if !work.options.after.is_empty() {
             concerns.push(Concern::error("`after` runs SQL, which MongoDB does not", "remove it"));
         }
-        Ok((placings, concerns))
+        Ok((placements, concerns))
+    }
+
+    async fn holds_documents(&self, collection: &str) -> Result<bool> {
+        let collection = self.database.collection::<Document>(collection);
+        Ok(collection.find_one(doc! {}).projection(doc! {"_id": 1}).await?.is_some())
     }
 }
 
-impl Placing {
-    /// The server matches documents only by a key that has a unique index.
-    fn choose_key(&mut self, mode: Mode) -> Option<Concern> {
-        let id = self.load.position("_id").map(|_| UniqueKey { columns: vec!["_id".into()], ..UniqueKey::default() });
-        let is_filled = |key: &UniqueKey| {
-            self.load
-                .table
-                .column_indexes(&key.columns)
-                .is_some_and(|own| own.iter().all(|&own| !self.load.table.may_be_null(own)))
-        };
-        let unique_keys = catalog::unique_keys(&self.indexes).filter(is_filled).collect();
-        let mut theirs = Table { primary_key: id, unique_keys, ..self.load.table.clone() };
-        theirs.columns.iter_mut().enumerate().for_each(|(at, own)| own.nullable = self.load.table.may_be_null(at));
-        let keyless = Load {
-            table: Table { primary_key: None, unique_keys: Vec::new(), ..self.load.table.clone() },
-            ..self.load.clone()
-        };
-        self.merge_on = Some(keyless.key_in(&theirs, mode).unwrap_or_default());
-        keyless.key_concern(&theirs, mode, true)
-    }
+/// The server matches documents only by a key that has a unique index.
+fn choose_key(load: &Load, indexes: &[Document], mode: Mode) -> (Vec<String>, Option<Concern>) {
+    let table = &load.table;
+    let primary_key = load.position("_id").map(|_| UniqueKey { columns: vec!["_id".into()], ..UniqueKey::default() });
+    let is_filled = |key: &UniqueKey| {
+        table
+            .column_indexes(&key.columns)
+            .is_some_and(|columns| columns.iter().all(|&column| !table.may_be_null(column)))
+    };
+    let unique_keys = catalog::unique_keys(indexes).filter(is_filled).collect();
+    let mut existing = Table { primary_key, unique_keys, ..table.clone() };
+    existing.columns.iter_mut().enumerate().for_each(|(index, column)| column.nullable = table.may_be_null(index));
+    let keyless = Load { table: Table { primary_key: None, unique_keys: Vec::new(), ..table.clone() }, ..load.clone() };
+    (keyless.key_in(&existing, mode).unwrap_or_default(), keyless.key_concern(&existing, mode, true))
 }
 
 /// The options and the indexes of a new collection.
@@ -215,7 +207,7 @@ impl Target for MongoTarget {
     }
 
     async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
-        Ok(Verdict { concerns: self.survey(work).await?.1, demands: Vec::new() })
+        Ok(Verdict { concerns: self.inspect(work).await?.1, demands: Vec::new() })
     }
 
     async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {

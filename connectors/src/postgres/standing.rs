@@ -10,6 +10,7 @@ use super::connect::Session;
 use super::moves::{self, Move};
 use super::names::{canonical, quoted};
 use super::{ledger, qualified, schema_of};
+use crate::load::{TableState, decide};
 use crate::sql::{literal, quote};
 use crate::{Column, Concern, Definition, Demand, Kind, Load, Mode, Result, Table, TableName, Test, Type, Verdict};
 
@@ -178,10 +179,9 @@ impl Standing {
                 |column: &Column| own.relation.attribute(&column.name).is_some_and(|own| own.fills_itself);
             let conflicts =
                 load.conflicts_with(&own.table, mode, holds_rows, |own| !own.nullable && !fills_itself(own));
-            let recorded = fingerprints.get(&qualified(name)).filter(|_| holds_rows);
-            let other_key =
-                work.mask_conflict(load, format_args!("the target's table {name}"), recorded.map(String::as_str));
-            verdict.concerns.extend(conflicts.into_iter().chain(other_key).chain(own.missing_rights(mode)));
+            let state = TableState::of_table(holds_rows, fingerprints.get(&qualified(name)).cloned());
+            verdict.concerns.extend(decide(work, load, name, state).concerns);
+            verdict.concerns.extend(conflicts.into_iter().chain(own.missing_rights(mode)));
         }
         for key in self.outside_keys().filter(|_| mode == Mode::Replace) {
             if let Some(own) = self.tables.iter().find(|own| own.relation.oid == key.parent) {

@@ -13,6 +13,7 @@ use super::script::Script;
 use super::staging::SqliteStaging;
 use super::{SYSTEM, catalog, open, types};
 use crate::disk::path_identity;
+use crate::load::{TableState, decide};
 use crate::sql::quote;
 use crate::{
     Budget, Column, Concern, Demand, Endpoint, Load, Result, Source, Staging, Table, TableName, Target,
@@ -156,17 +157,14 @@ fn conflicts(
     let fills_itself = |column: &Column| {
         column.counts_up || column.generated_from.is_some() || column.native.iter().any(|own| own.default.is_some())
     };
-    let mut concerns =
-        load.conflicts_with(existing, mode, holds_rows, |column| !column.nullable && !fills_itself(column));
-    if has_ledger && holds_rows && mode.adds() {
-        let query = "SELECT key_fingerprint FROM _veilflow WHERE table_name = ?";
-        let recorded: Option<String> = connection.query_row(query, [name], |row| row.get(0)).optional()?.flatten();
-        concerns.extend(work.mask_conflict(
-            load,
-            format_args!("the target's table {}", existing.name),
-            recorded.as_deref(),
-        ));
-    }
+    let query = "SELECT key_fingerprint FROM _veilflow WHERE table_name = ?";
+    let mask_record = match has_ledger {
+        true => connection.query_row(query, [name], |row| row.get(0)).optional()?.flatten(),
+        false => None,
+    };
+    let mut concerns = decide(work, load, &existing.name, TableState::of_table(holds_rows, mask_record)).concerns;
+    concerns
+        .extend(load.conflicts_with(existing, mode, holds_rows, |column| !column.nullable && !fills_itself(column)));
     for column in load.table.columns.iter().filter(|column| !column.absent) {
         let Some(index) =
             existing.column_index(&column.name).filter(|&own| existing.columns[own].generated_from.is_none())

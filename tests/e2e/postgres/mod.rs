@@ -24,6 +24,11 @@ crate::conformance::suite!(conformance, {
     crate::conformance::Venue::at(database.url()).keeping(database)
 });
 
+crate::conformance::suite!(shared with other clients, {
+    let database = Database::new();
+    crate::conformance::Venue::at(database.url()).with_other_client(move |sql| drop(database.sql(sql)))
+});
+
 /// Each column of each table, with its type and whether it is NOT NULL.
 const COLUMNS: &str = "
     SELECT c.oid::regclass, attname, format_type(atttypid, atttypmod), attnotnull

@@ -39,6 +39,11 @@ crate::conformance::suite!(
     Venue::at(Keyspace::with(&[]).url()).with(|own| (own.has_microseconds, own.has_odd_names) = (false, false))
 );
 
+crate::conformance::suite!(shared with other clients, {
+    let keyspace = Keyspace::with(&[]);
+    Venue::at(keyspace.url()).with_other_client(move |sql| drop(keyspace.run(&["USE KS", &sql.replace("varchar(9)", "text")])))
+});
+
 #[test]
 fn keys_collections_types_and_indexes_arrive_and_paths_are_masked() {
     let source = Keyspace::with(&[

@@ -45,6 +45,13 @@ crate::conformance::suite!(
     types chunks
 );
 
+crate::conformance::suite!(shared with other clients, {
+    let database = Database::with(&[]);
+    Venue::at(database.url()).with_other_client(move |sql| {
+        database.run(&[&sql.replace('"', "`").replace(" PRIMARY KEY", "").replace("`ID`", "id").replace("`V`", "v")]);
+    })
+});
+
 #[test]
 fn declared_keys_lead_a_subset_and_partitions_follow_the_rows() {
     let source = Database::with(&[

@@ -9,6 +9,17 @@ fn url() -> String {
 
 crate::conformance::suite!(conformance, Venue::at(url()).with(|own| own.has_microseconds = false));
 
+crate::conformance::suite!(shared with other clients, {
+    let pair = Pair::with("");
+    Venue::at(&pair.target).with_other_client(move |sql| {
+        let collection = sql.split('"').nth(1).unwrap();
+        pair.python(&match sql.starts_with("CREATE") {
+            true => format!("target.create_collection('{collection}')"),
+            false => format!("target['{collection}'].insert_one({{'ID': Int64(9), 'V': 'other'}})"),
+        });
+    })
+});
+
 struct Pair {
     source: String,
     target: String,

@@ -319,6 +319,11 @@ macro_rules! family {
             let database = Database::new(SERVER, "");
             $crate::conformance::Venue::at(database.url()).keeping(database)
         });
+        $crate::conformance::suite!(shared with other clients, {
+            let database = Database::new(SERVER, "");
+            let venue = $crate::conformance::Venue::at(database.url());
+            venue.with_other_client(move |sql| drop(database.sql(&sql.replace('"', "`"))))
+        });
         super::mysql_family::family!(
             every_type_and_definition_arrives_as_it_was
             a_date_outside_the_calendar_needs_a_declared_policy

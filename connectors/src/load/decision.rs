@@ -1,0 +1,147 @@
+//! What a load does to one table, given its mode and what the target has under that name.
+
+use std::fmt::Display;
+
+use crate::{Concern, Load, Mode, RunStamp, Work};
+
+pub enum TableState {
+    Missing,
+    View,
+    Empty,
+    /// `mask_record` is what the target has kept of [`RunStamp::mask_record`].
+    HoldsRows {
+        mask_record: Option<String>,
+    },
+}
+
+impl TableState {
+    pub fn of_table(holds_rows: bool, mask_record: Option<String>) -> Self {
+        if holds_rows { Self::HoldsRows { mask_record } } else { Self::Empty }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Makes the table. It fails if someone else has made one of that name.
+    Create,
+    /// The new rows take the place of all that the table has.
+    Replace,
+    /// The new rows go beside or over those that the table has. That holds for an empty one too, as others may be
+    /// about to write to it.
+    Add,
+}
+
+pub struct Decision {
+    pub action: Action,
+    /// What the target is to record of how the table's rows are masked.
+    pub mask_record: Option<String>,
+    pub concerns: Vec<Concern>,
+}
+
+/// `name` is the table's name in the target.
+pub fn decide(work: &Work, load: &Load, name: impl Display, state: TableState) -> Decision {
+    let mode = work.options.mode;
+    let action = match state {
+        TableState::Missing => Action::Create,
+        _ if mode.adds() => Action::Add,
+        _ => Action::Replace,
+    };
+    let mut mask_record = work.stamp.mask_record();
+    let concern = match state {
+        TableState::View => Some(Concern::error(
+            format!("the target has a view named {name}"),
+            "drop it, or give the table another name in `target.map`",
+        )),
+        TableState::HoldsRows { .. } if mode == Mode::Create => Some(Concern::holds_rows(name)),
+        TableState::HoldsRows { mask_record: Some(recorded) } if action == Action::Add => {
+            let conflict = mask_conflict(work, load, &format!("the target's table {name}"), &recorded);
+            mask_record.get_or_insert(recorded);
+            conflict
+        }
+        TableState::Missing | TableState::Empty | TableState::HoldsRows { .. } => None,
+    };
+    Decision { action, mask_record, concerns: Vec::from_iter(concern) }
+}
+
+/// Refuses to add rows to `subject` that are masked otherwise than those it has.
+fn mask_conflict(work: &Work, load: &Load, subject: &str, mask_record: &str) -> Option<Concern> {
+    let recorded = RunStamp::of_mask_record(Some(mask_record));
+    let version = recorded.mask_version.unwrap_or(1);
+    let Some(present) = work.stamp.mask_version else {
+        // The rows of a masked archive need no mask.
+        return (!load.table.columns.iter().any(|column| column.is_masked)).then(|| {
+            let message = format!("{subject} was masked, and this flow has no `mask`");
+            Concern::error(message, "add the rules that it was made with, or use mode `replace`")
+        });
+    };
+    work.key_conflict(subject, recorded.key_fingerprint.as_deref()).or_else(|| {
+        let help = "load it afresh, once, with mode `replace`";
+        if version > present {
+            return Some(Concern::error(format!("{subject} was masked by a later release"), help));
+        }
+        let column = load.table.columns.iter().find(|column| column.mask_version > version)?;
+        Some(Concern::error(
+            format!("{subject} was masked by a release in which the rule of {} gave other values", column.name),
+            help,
+        ))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Column, LoadOptions, Table, Type};
+
+    /// The run masks with the key `ours`, in version 2, and its one column's rule last changed in `rule_version`.
+    fn decision(mode: Mode, state: TableState, rule_version: u32) -> Decision {
+        let stamp = RunStamp { key_fingerprint: Some("ours".into()), mask_version: Some(2), ..RunStamp::default() };
+        let work = Work { options: LoadOptions { mode, ..LoadOptions::default() }, stamp, ..Work::default() };
+        let column = Column { is_masked: true, mask_version: rule_version, ..Column::new("email", Type::TEXT) };
+        decide(&work, &Load::of(Table { columns: vec![column], ..Table::default() }), "t", state)
+    }
+
+    fn masked_with(record: &str) -> TableState {
+        TableState::of_table(true, Some(record.into()))
+    }
+
+    #[test]
+    fn only_create_and_replace_ever_remove_rows() {
+        for mode in Mode::ALL {
+            let expected = if mode.adds() { Action::Add } else { Action::Replace };
+            let (missing, empty) = (decision(mode, TableState::Missing, 1), decision(mode, TableState::Empty, 1));
+            assert_eq!((missing.action, empty.action), (Action::Create, expected), "{mode:?}");
+            assert!(missing.concerns.is_empty() && empty.concerns.is_empty(), "{mode:?}");
+            let filled = decision(mode, TableState::of_table(true, None), 1);
+            assert_eq!((filled.action, filled.concerns.len()), (expected, usize::from(mode == Mode::Create)));
+            assert!(decision(mode, TableState::View, 1).concerns[0].message.contains("view named t"));
+        }
+    }
+
+    #[test]
+    fn rows_are_added_only_to_those_that_were_masked_alike() {
+        for (record, rule_version, refusal) in [
+            ("ours/2", 2, None),
+            ("ours", 1, None),
+            ("ours", 2, Some("the rule of email gave other values")),
+            ("ours/3", 1, Some("a later release")),
+            ("theirs/2", 1, Some("another key")),
+        ] {
+            let concerns = decision(Mode::Merge, masked_with(record), rule_version).concerns;
+            let found = concerns.first().map(|concern| refusal.is_some_and(|words| concern.message.contains(words)));
+            assert_eq!(found, refusal.map(|_| true), "{record}");
+            let replaced = decision(Mode::Replace, masked_with(record), rule_version);
+            assert!(replaced.concerns.is_empty() && replaced.mask_record.as_deref() == Some("ours/2"));
+        }
+    }
+
+    #[test]
+    fn a_flow_with_no_mask_adds_to_a_masked_table_only_rows_that_are_masked_already() {
+        let work = Work { options: LoadOptions { mode: Mode::Append, ..LoadOptions::default() }, ..Work::default() };
+        for is_masked in [true, false] {
+            let column = Column { is_masked, ..Column::new("email", Type::TEXT) };
+            let load = Load::of(Table { columns: vec![column], ..Table::default() });
+            let decision = decide(&work, &load, "t", masked_with("theirs/2"));
+            assert_eq!((decision.concerns.is_empty(), decision.mask_record.as_deref()), (is_masked, Some("theirs/2")));
+        }
+    }
+}

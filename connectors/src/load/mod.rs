@@ -1,0 +1,7 @@
+//! The rules of a load that every target shares.
+
+mod commit;
+mod decision;
+
+pub use commit::{Inspection, Placement, TableByTable, commit_table_by_table};
+pub use decision::{Action, Decision, TableState, decide};
