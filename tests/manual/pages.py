@@ -28,6 +28,10 @@ NOT_RUN = {
         'source: "odbc:DSN=warehouse': "it needs a data source of the reader's own",
         "VEILFLOW_CONFORMANCE_URL=sqlserver:": "the tests have no SQL Server",
     },
+    "tutorial.md": {
+        "cargo install": "a release build takes 40 minutes",
+        "0 2 * * *": "it is a line for the reader's crontab, and the script that it starts is run",
+    },
 }
 
 

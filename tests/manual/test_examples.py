@@ -27,7 +27,7 @@ def test_what_is_listed_is_in_the_manual():
     lines = [(block.page, line.lstrip()) for block in BLOCKS for line in block.text.splitlines()]
     for page, starts in NOT_RUN.items():
         for start in starts:
-            assert any(own == page and line.startswith(start) for own, line in lines), f"{page}: {start}"
+            assert any(line_page == page and line.startswith(start) for line_page, line in lines), f"{page}: {start}"
 
 
 def test_links_lead_somewhere():
@@ -98,6 +98,48 @@ def test_first_copy(reader, production, script):
 def test_first_flow(reader, production, staging, flow):
     reader.run(flow)
     assert_masked_subset(staging)
+
+
+@examples(
+    "tutorial.md",
+    demo="veilflow demo",
+    keygen="veilflow keygen",
+    draft="veilflow init",
+    flow="source:",
+    check="veilflow plan",
+    copy="veilflow sql",
+    script="#!/bin/sh",
+    refresh="chmod",
+)
+def test_tutorial(reader, demo, keygen, draft, flow, check, copy, script, refresh):
+    del reader.variables["VEILFLOW_KEY"]
+    reader.sh(demo + keygen + draft)
+    reader.folder /= "shop"
+    assert (reader.folder / "masking.key").stat().st_mode & 0o077 == 0
+    assert "customer.email:" in (reader.folder / "nightly.yaml").read_text()
+
+    reader.write("nightly.yaml", flow)
+    assert re.search(r"customer +57 .*\norders +228 .*\nproduct +4 ", reader.sh(check))
+    assert not (reader.folder / "staging.db").exists()
+    assert reader.sh(copy).split()[-1] == "228"
+    customers = "SELECT email, notes, id FROM customer ORDER BY id"
+    first_night = reader.sqlite("staging.db", customers)
+    assert len(first_night) == 57
+    assert all(email.endswith(".example") and notes is None for email, notes, _ in first_night)
+
+    reader.write("refresh.sh", script)
+    reader.sh(refresh)
+    assert reader.sqlite("staging.db", customers) == first_night
+
+    # Cron starts the script from another folder.
+    nightly = f"cd / && {reader.folder}/refresh.sh 2>&1"
+    reader.sqlite("shop.db", "ALTER TABLE customer ADD backup_email TEXT DEFAULT 'ana@example.org'")
+    assert "customer.backup_email has no rule" in reader.sh(nightly, exits=2)
+    assert reader.sqlite("staging.db", customers) == first_night
+    reader.write("nightly.yaml", flow.replace("mask:\n", "mask:\n  customer.backup_email: email\n"))
+    (reader.folder / "staging.db").unlink()
+    reader.sh(nightly)
+    assert reader.sqlite("staging.db", customers) == first_night
 
 
 @examples("flow.md", flow="source:")
@@ -345,8 +387,8 @@ def test_server(reader, production, flow, script):
 @examples("cluster.md", script="cluster scheduler")
 def test_cluster(reader, production, script):
     del reader.variables["VEILFLOW_KEY"], reader.variables["SOURCE_URL"]
-    for written, own in enumerate(free_ports(5), start=50050):
-        reader.stand_ins[f"127.0.0.1:{written}"] = f"127.0.0.1:{own}"
+    for written, port in enumerate(free_ports(5), start=50050):
+        reader.stand_ins[f"127.0.0.1:{written}"] = f"127.0.0.1:{port}"
     reader.write("flow.yaml", "source: ${SOURCE_URL}\nmask: {customer.email: email}\nunlisted: keep\ntarget: masked")
     reader.sh(script)
     assert_masked_customers(reader, "masked")
