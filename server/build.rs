@@ -4,7 +4,7 @@ use std::process::Command;
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    if std::env::var("PROFILE").is_ok_and(|own| own != "release") {
+    if std::env::var("PROFILE").is_ok_and(|profile| profile != "release") {
         return;
     }
     for path in ["ui/src", "ui/index.html", "ui/package-lock.json", "openapi.json"] {
@@ -12,7 +12,7 @@ fn main() {
     }
     let npm = |arguments: &[&str]| {
         let program = if cfg!(windows) { "npm.cmd" } else { "npm" };
-        Command::new(program).args(arguments).current_dir("ui").output().is_ok_and(|own| own.status.success())
+        Command::new(program).args(arguments).current_dir("ui").output().is_ok_and(|output| output.status.success())
     };
     if !(npm(&["ci"]) && npm(&["run", "build"])) {
         println!(

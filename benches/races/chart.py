@@ -11,7 +11,7 @@ OURS, MASKED, UNMASKED = "#1f6feb", "#6e7781", "#c4cad1"
 def draw(seconds_by_case: Mapping[str, Mapping[str, float]], ours: str, file: Path) -> None:
     """Each case has a scale of its own, and its fastest tool first."""
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "race", "font.size": 9})
-    bars = [len(own) for own in seconds_by_case.values()]
+    bars = [len(seconds_by_tool) for seconds_by_tool in seconds_by_case.values()]
     figure, axes = pyplot.subplots(
         len(bars), squeeze=False, figsize=(7, sum(bars) * 0.22 + len(bars) * 0.4), height_ratios=bars, layout="tight"
     )

@@ -45,7 +45,9 @@ def _veilflow(
         changed, moved = 0, changed + moved
     expected = {"equal": rows - changed - moved, "changed": changed, "only_in_a": moved, "only_in_b": moved}
     [found] = json.loads(cost.output)["tables"]
-    return cost, [f"{name} is {found[name]:,}, not {own:,}" for name, own in expected.items() if found[name] != own]
+    return cost, [
+        f"{name} is {found[name]:,}, not {count:,}" for name, count in expected.items() if found[name] != count
+    ]
 
 
 def _duckdb(bench: Bench, a: Parquet | Postgres, b: Parquet | Postgres, rows: int) -> tuple[Cost, list[str]]:

@@ -39,10 +39,10 @@ class Course:
 
     def _race(self, label: str, ours: Callable[[], Cost], theirs: Callable[[], Cost | None]) -> None:
         laps = [(theirs(), ours()) for _ in range(self.runs)]
-        own = median(cost.seconds for _, cost in laps)
+        our_seconds = median(cost.seconds for _, cost in laps)
         others = [cost.seconds for cost, _ in laps if cost]
-        ratio = median(others) / own if others else 0
-        cells = [label, f"{own:.2f}", f"{max(cost.peak_mib for _, cost in laps):.0f} MiB"]
+        ratio = median(others) / our_seconds if others else 0
+        cells = [label, f"{our_seconds:.2f}", f"{max(cost.peak_mib for _, cost in laps):.0f} MiB"]
         cells += [f"{self.system.peer}: {median(others):.2f}", f"{ratio:.2f}x"] if others else ["", ""]
         progress(" | ".join(cells))
         faults = check.masked_copy(self.out, TABLE, self.original)

@@ -71,7 +71,7 @@ def run(
         faults: list[str] = []
         # Every tool runs once in each lap, so a machine that slows down slows them all.
         for lap in range(1, runs + 1):
-            for tool in (own for own in tools if own != peers.SPARK or lap == runs):
+            for tool in (entrant for entrant in tools if entrant != peers.SPARK or lap == runs):
                 if cost := _turn(bench, tool, source, target, table, rows):
                     progress(f"{case}, lap {lap} of {runs}: {tool}: {cost.seconds:.2f} s")
                     costs[tool].append(cost)

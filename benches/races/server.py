@@ -132,7 +132,7 @@ def run(bench: Bench, rows: int, jobs: int, runs: int) -> Report:
         )
         api.seconds_to_run([])
 
-        queue = api.seconds_to_run([f"small{1 + own % 2}" for own in range(jobs)])
+        queue = api.seconds_to_run([f"small{1 + number % 2}" for number in range(jobs)])
         lost = 7 + jobs - api.count("FINISHED")
         add(f"{jobs:,} queued jobs of 100 rows", queue, None, "s", [f"{lost} did not finish"] if lost else [])
 

@@ -54,7 +54,7 @@ class Shape:
         first, *others = self.all_tables()
         database.load(first, files)
         if others:
-            database.sql(*(f"{own.definition()}; insert into {own.name} table {first.name}" for own in others))
+            database.sql(*(f"{table.definition()}; insert into {table.name} table {first.name}" for table in others))
 
 
 def _repeated(columns: list[Column], count: int, null_percent: int = 0) -> list[Column]:

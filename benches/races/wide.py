@@ -84,7 +84,9 @@ class Course:
         source_kind, target_kind = route.split("-")
         source = self.files if source_kind == "parquet" else self.database
         target = self.copy if target_kind == "parquet" else self.bench.postgres("target")
-        theirs = [partial(peers.duckdb, source, target, self.tables, is_masked=own) for own in [True, False]]
+        theirs = [
+            partial(peers.duckdb, source, target, self.tables, is_masked=is_masked) for is_masked in [True, False]
+        ]
         return self._race(target, lambda: race.veilflow(self.bench, source, target, self.tables, self.rules), *theirs)
 
     def _served(self) -> Cost:
@@ -105,7 +107,7 @@ class Course:
             options = dict(rules.get(name, {}))
             return f"mask_{options.pop('policy')}({name}, '{json.dumps(options)}')" if options else name
 
-        return f"select count(*), {', '.join(f'count({field(own.name)})' for own in self.shape.columns)} from t0"
+        return f"select count(*), {', '.join(f'count({field(column.name)})' for column in self.shape.columns)} from t0"
 
     def beside_the_copy(self, route: str) -> Result:
         bench, files, copy = self.bench, self.files.url, self.copy
@@ -115,7 +117,7 @@ class Course:
             ours = self._served if route == "rest" else lambda: measure([*self.ways.command(route), flow], ENVIRONMENT)
             return self._race(copy, ours, plain)
         if route == "init":
-            samples = [f"summarize from (from {self.files.scan(own)} limit 1000)" for own in self.tables]
+            samples = [f"summarize from (from {self.files.scan(table)} limit 1000)" for table in self.tables]
             return self._race(None, lambda: bench.command("init", files), lambda: duck.command(*samples))
         if route == "archive":
             return self._race(copy, lambda: bench.command("archive", flow), plain)
@@ -147,15 +149,15 @@ def run(bench: Bench, scale: float, runs: int, shapes: list[str], routes: list[s
             for route in routes:
                 result = course.between(route) if route in COPIES else course.beside_the_copy(route)
                 seconds, yardsticks = result.cost.seconds, result.yardsticks
-                own_shares = shares.setdefault(route, [seconds / own for own in yardsticks])
-                gap = seconds / max(own * share for own, share in zip(yardsticks, own_shares, strict=True))
+                own_shares = shares.setdefault(route, [seconds / yardstick for yardstick in yardsticks])
+                gap = seconds / max(yardstick * share for yardstick, share in zip(yardsticks, own_shares, strict=True))
                 peak = f"{result.cost.peak_mib:.0f} MiB" if route not in ["rest", "cluster"] else ""
                 cells = [
                     course.shape.title,
                     route,
                     f"{seconds:.2f}",
                     peak,
-                    ", ".join(f"{own:.2f}" for own in yardsticks),
+                    ", ".join(f"{yardstick:.2f}" for yardstick in yardsticks),
                 ]
                 report.add([*cells, f"{gap:.2f}", f"{WIDEST_GAP}"], goal_met=gap <= WIDEST_GAP, faults=result.faults)
                 progress(" | ".join(report.rows[-1]))

@@ -29,7 +29,7 @@ pub fn archive(args: &JobArgs, is_confirmed: bool, json: bool) -> Result<(), Fai
             json["deletion"] = serde_json::json!(receipt);
             print_json(&json);
         }
-        (false, receipt) => receipt.iter().for_each(|own| print(format_args!("\n{}", in_words(own)))),
+        (false, receipt) => receipt.iter().for_each(|receipt| print(format_args!("\n{}", in_words(receipt)))),
     }
     Ok(())
 }
@@ -40,7 +40,9 @@ pub fn delete(args: &JobArgs, archive: &str, is_confirmed: bool, json: bool) -> 
 }
 
 fn remove(args: &JobArgs, archive: &str, is_confirmed: bool) -> Result<Receipt, Failure> {
-    let (options, flow, display) = (args.options()?, args.load_flow()?, Display::new());
+    let options = args.options()?;
+    let flow = args.load_flow()?;
+    let display = Display::new();
     let receipt = block_on(options.threads, async |cancel| {
         Ok(veilflow_engine::delete(flow, archive, is_confirmed, options, &display, cancel).await?)
     });
@@ -49,11 +51,19 @@ fn remove(args: &JobArgs, archive: &str, is_confirmed: bool) -> Result<Receipt, 
 }
 
 fn in_words(receipt: &Receipt) -> String {
-    let row = |own: &Fates| {
-        let counts = [own.selected, own.deleted, own.not_found, own.changed, own.parent_changed, own.still_referenced];
-        [own.name.clone()].into_iter().chain(counts.map(|own| own.to_string())).collect()
+    let row = |fates: &Fates| {
+        let counts = [
+            fates.selected,
+            fates.deleted,
+            fates.not_found,
+            fates.changed,
+            fates.parent_changed,
+            fates.still_referenced,
+        ];
+        [fates.name.clone()].into_iter().chain(counts.map(|count| count.to_string())).collect()
     };
-    let (rows, source) = (receipt.tables.iter().map(|own| own.deleted).sum::<u64>(), &receipt.source);
+    let rows = receipt.tables.iter().map(|fates| fates.deleted).sum::<u64>();
+    let source = &receipt.source;
     let (heading, end) = match receipt.status {
         "done" => (">deleted", format!("Deleted {rows} of the selected rows from {source}.")),
         _ => {
@@ -65,7 +75,8 @@ fn in_words(receipt: &Receipt) -> String {
 }
 
 pub fn restore(archive: &str, target: &str, mode: &str, means: &Means, json: bool) -> Result<(), Failure> {
-    let (options, target) = (means.options()?, serde_json::json!({"url": target, "mode": mode}));
+    let options = means.options()?;
+    let target = serde_json::json!({"url": target, "mode": mode});
     let report: Report = block_on(options.threads, async |cancel| {
         let mut job = plan_restore(archive, target, &Environment::of_process(""), options).await?;
         let planned = job.report();

@@ -51,7 +51,7 @@ pub fn start(process: &Process) -> Result<(), Failure> {
         Process::Executor { scheduler, listen, host, means } => {
             let options = means.options()?;
             let key = options.key.ok_or_else(|| Failure::refused("an executor needs the key", "set VEILFLOW_KEY"))?;
-            let address = scheduler.rsplit("://").next().and_then(|own| own.rsplit_once(':'));
+            let address = scheduler.rsplit("://").next().and_then(|authority| authority.rsplit_once(':'));
             let (scheduler_host, scheduler_port) = (address
                 .and_then(|(host, port)| Some((host.into(), port.parse().ok()?))))
             .ok_or_else(|| Failure::refused("`--scheduler` has no port", "write HOST:PORT"))?;
@@ -60,7 +60,9 @@ pub fn start(process: &Process) -> Result<(), Failure> {
                 has_standard_streams: false,
                 ..veilflow_engine::Environment::of_process("")
             };
-            let (listen, host, threads) = (*listen, host.clone(), options.threads);
+            let listen = *listen;
+            let host = host.clone();
+            let threads = options.threads;
             Ok(run_executor(ExecutorOptions {
                 scheduler_host,
                 scheduler_port,

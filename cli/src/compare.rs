@@ -67,12 +67,12 @@ impl CompareArgs {
         }
         let [a, b] = [0, 1].map(|side| open_source(&self.sources[side], &environment, options));
         let (a, b) = futures::try_join!(a, b).map_err(RunError::refused)?;
-        let concerns = [&a, &b].map(|own| own.catalog().concerns.iter().cloned().map(Finding::from));
+        let concerns = [&a, &b].map(|source| source.catalog().concerns.iter().cloned().map(Finding::from));
         say_findings(&concerns.into_iter().flatten().collect::<Vec<_>>(), None);
         let key = |text: &String| {
             let (table, columns) =
-                text.split_once('=').map_or((None, &**text), |(table, own)| (Some(table.into()), own));
-            (table, columns.split(',').map(|own| own.trim().into()).collect())
+                text.split_once('=').map_or((None, &**text), |(table, columns)| (Some(table.into()), columns));
+            (table, columns.split(',').map(|column| column.trim().into()).collect())
         };
         Ok(match_tables(&a, &b, &self.tables, &self.keys.iter().map(key).collect::<Vec<_>>())
             .map_err(RunError::refused)?)
@@ -80,7 +80,8 @@ impl CompareArgs {
 }
 
 pub fn compare(args: &CompareArgs, json: bool) -> Result<(), Failure> {
-    let (options, display) = (args.means.options()?, Display::new());
+    let options = args.means.options()?;
+    let display = Display::new();
     let compared = block_on(options.threads, async |cancel| {
         let work = async {
             let listing = match &args.differences {
@@ -123,10 +124,11 @@ pub fn compare(args: &CompareArgs, json: bool) -> Result<(), Failure> {
 
 fn in_words(comparison: &Comparison) -> String {
     let mut text = table(&TableComparison::HEADINGS, comparison.tables.iter().map(TableComparison::cells)) + "\n";
-    for own in &comparison.tables {
-        text.extend(own.remarks().iter().map(|remark| printable(&format!("\n{}: {remark}", own.name))));
+    for compared in &comparison.tables {
+        text.extend(compared.remarks().iter().map(|remark| printable(&format!("\n{}: {remark}", compared.name))));
     }
-    let (differing, all) = (comparison.tables.iter().filter(|own| !own.is_equal).count(), comparison.tables.len());
+    let differing = comparison.tables.iter().filter(|table| !table.is_equal).count();
+    let all = comparison.tables.len();
     let verdict = if differing == 0 {
         "All rows are equal.".into()
     } else {

@@ -23,7 +23,8 @@ fn rule(policy: &Policy) -> Value {
 
 pub fn schema() -> Result<(), Failure> {
     let mut schema: Value = serde_json::from_str(include_str!("flow.schema.json")).map_err(Error::internal)?;
-    let forms = POLICIES.iter().flat_map(|own| [json!({"const": own.name, "description": own.summary}), rule(own)]);
+    let forms =
+        POLICIES.iter().flat_map(|policy| [json!({"const": policy.name, "description": policy.summary}), rule(policy)]);
     schema["definitions"]["rule"] = json!({"anyOf": forms.collect::<Value>()});
     print_json(&schema);
     Ok(())

@@ -113,8 +113,8 @@ impl Failure {
         let causes: Vec<&str> = self
             .findings
             .iter()
-            .filter(|own| own.severity == Severity::Error)
-            .map(|own| own.message.as_str())
+            .filter(|finding| finding.severity == Severity::Error)
+            .map(|finding| finding.message.as_str())
             .collect();
         Self::failed(
             format!("the copy is complete, but was not verified: {}", causes.join("; ")),
@@ -155,9 +155,9 @@ impl From<RunError> for Failure {
             RunError::Refused(findings) => Self { status: "refused", findings, targets: Vec::new() },
             RunError::Partial { error, report } => {
                 let mut failure = Self::failed(error.message, error.help);
-                for own in &report.targets {
-                    let fate = if own.committed { "has the new copy" } else { "is as it was" };
-                    failure.findings.warning(None, format!("{} {fate}", own.target), "targets commit one by one");
+                for target in &report.targets {
+                    let fate = if target.committed { "has the new copy" } else { "is as it was" };
+                    failure.findings.warning(None, format!("{} {fate}", target.target), "targets commit one by one");
                 }
                 Self { targets: report.targets, ..failure }
             }

@@ -19,7 +19,8 @@ pub fn plan(args: &JobArgs, show: &PlanArgs, json: bool) -> Result<(), Failure> 
         if show.counts || why.is_some() {
             cancel.run_until_cancelled(job.count()).await.ok_or(RunError::Cancelled)??;
         }
-        let (report, plans) = (job.report(), if show.explain { job.explain()? } else { Vec::new() });
+        let report = job.report();
+        let plans = if show.explain { job.explain()? } else { Vec::new() };
         say_new_findings(&estimated, &report, &args.flow);
         let reasons = why.zip(report.counts.as_ref()).map(|(table, counts)| reasons(counts, table));
         if let Some(format) = &show.graph {
@@ -43,12 +44,12 @@ pub fn plan(args: &JobArgs, show: &PlanArgs, json: bool) -> Result<(), Failure> 
 /// A table's name as the report spells it.
 pub fn find_table<'a>(report: &'a Report, name: &str) -> Result<&'a str, Failure> {
     let names = || report.tables.iter().map(|table| table.name.as_str());
-    let is_like = |own: &&str| {
+    let is_like = |candidate: &&str| {
         [name, name.strip_prefix("public.").unwrap_or(name)]
             .iter()
-            .any(|name| own.replace('"', "").eq_ignore_ascii_case(name))
+            .any(|name| candidate.replace('"', "").eq_ignore_ascii_case(name))
     };
-    names().find(|own| *own == name).or_else(|| names().find(is_like)).ok_or_else(|| {
+    names().find(|candidate| *candidate == name).or_else(|| names().find(is_like)).ok_or_else(|| {
         let help = closest(name, names())
             .map_or("`veilflow plan` lists its tables".into(), |near| format!("did you mean `{near}`?"));
         Failure::refused(format!("the flow has no table `{name}`"), help)
@@ -80,11 +81,11 @@ fn count_tables(counts: &Counts) -> String {
     let row = |name: &String, numbers: &[u64]| {
         [name.clone()].into_iter().chain(numbers.iter().map(|&count| HumanCount(count).to_string())).collect()
     };
-    let tables = counts.tables.iter().map(|own| row(&own.name, &[own.selected, own.required, own.removed]));
+    let tables = counts.tables.iter().map(|table| row(&table.name, &[table.selected, table.required, table.removed]));
     let links = counts
         .relationships
         .iter()
-        .map(|own| row(&own.name, &[own.selected, own.required, own.removed, own.nulled, own.orphans]));
+        .map(|link| row(&link.name, &[link.selected, link.required, link.removed, link.nulled, link.orphans]));
     let links = table(&["relationship", ">selected", ">required", ">removed", ">set to NULL", ">no parent"], links);
     let tables = table(&["table", ">selected", ">required", ">removed"], tables);
     if counts.relationships.is_empty() { tables } else { format!("{tables}\n\n{links}") }
@@ -92,25 +93,30 @@ fn count_tables(counts: &Counts) -> String {
 
 /// Why the table has its rows, and then the same for each table that brought some in.
 fn reasons(counts: &Counts, table: &str) -> Vec<String> {
-    let (mut lines, mut pending, mut seen) = (Vec::new(), vec![table], HashSet::from([table]));
-    while let Some(own) = pending.pop().and_then(|name| counts.tables.iter().find(|own| own.name == name)) {
-        let [selected, required, removed] = [own.selected, own.required, own.removed].map(HumanCount);
-        lines.push(format!("{}: {selected} selected, {required} required, {removed} removed", own.name));
-        let inbound = || counts.relationships.iter().filter(|link| link.parent == own.name);
-        let by_reference = own.required.saturating_sub(inbound().map(|link| link.required).sum());
+    let mut lines = Vec::new();
+    let mut pending = vec![table];
+    let mut seen = HashSet::from([table]);
+    while let Some(table_counts) = pending.pop().and_then(|name| counts.tables.iter().find(|table| table.name == name))
+    {
+        let [selected, required, removed] =
+            [table_counts.selected, table_counts.required, table_counts.removed].map(HumanCount);
+        lines.push(format!("{}: {selected} selected, {required} required, {removed} removed", table_counts.name));
+        let inbound = || counts.relationships.iter().filter(|link| link.parent == table_counts.name);
+        let by_reference = table_counts.required.saturating_sub(inbound().map(|link| link.required).sum());
         // A number of rows, what is said of one and of several, and the table that it comes from.
         let cause = |count, one: &str, several: &str, rest: &str, from| {
             (count, if count == 1 { format!("is {one}{rest}") } else { format!("are {several}{rest}") }, from)
         };
-        let untouched = if counts.has_start { 0 } else { own.selected };
+        let untouched = if counts.has_start { 0 } else { table_counts.selected };
         let mut causes = vec![
-            cause(own.started, "a start row", "start rows", "", None),
-            cause(own.filtered, "removed", "removed", " by its `filter` or by `empty`", None),
+            cause(table_counts.started, "a start row", "start rows", "", None),
+            cause(table_counts.filtered, "removed", "removed", " by its `filter` or by `empty`", None),
             cause(by_reference, "required", "required", " because it is a reference table", None),
             cause(untouched, "copied because nothing removes it", "copied because nothing removes them", "", None),
         ];
-        for link in counts.relationships.iter().filter(|link| link.child == own.name) {
-            let (by, parent) = (format!(", by {}", link.name), Some(link.parent.as_str()));
+        for link in counts.relationships.iter().filter(|link| link.child == table_counts.name) {
+            let by = format!(", by {}", link.name);
+            let parent = Some(link.parent.as_str());
             causes.push(cause(link.selected, "selected as a child", "selected as children", &by, parent));
             causes.push(cause(link.removed, "removed as a child", "removed as children", &by, parent));
         }

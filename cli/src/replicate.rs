@@ -22,16 +22,20 @@ struct Lines {
 impl Observer for Lines {
     fn progress(self: Arc<Self>) -> Arc<dyn Progress> {
         let display = Arc::new(Display::new());
-        self.display.lock().unwrap_or_else(PoisonError::into_inner).replace(display.clone()).inspect(|own| own.clear());
+        self.display
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .replace(display.clone())
+            .inspect(|previous| previous.clear());
         display
     }
 
     fn committed(&self, status: &Status) {
-        self.display.lock().unwrap_or_else(PoisonError::into_inner).take().inspect(|own| own.clear());
+        self.display.lock().unwrap_or_else(PoisonError::into_inner).take().inspect(|display| display.clear());
         let (time, changes) = &mut *self.last.lock().unwrap_or_else(PoisonError::into_inner);
         if time.elapsed() >= LINE_INTERVAL && status.changes > *changes {
-            let (rate, lag) =
-                ((status.changes - *changes) as f64 / time.elapsed().as_secs_f64(), status.lag_ms as f64 / 1e3);
+            let rate = (status.changes - *changes) as f64 / time.elapsed().as_secs_f64();
+            let lag = status.lag_ms as f64 / 1e3;
             say(format_args!(
                 "{} changes, {rate:.0} a second, {lag:.2} s behind, at {}",
                 status.changes, status.position
@@ -46,8 +50,9 @@ impl Observer for Lines {
 }
 
 pub fn replicate(args: &JobArgs, until_caught_up: bool, resume_tables: &[String], json: bool) -> Result<(), Failure> {
-    let (options, flow, how) =
-        (args.options()?, args.load_flow()?, ReplicateOptions { until_caught_up, resume_tables: resume_tables.into() });
+    let options = args.options()?;
+    let flow = args.load_flow()?;
+    let how = ReplicateOptions { until_caught_up, resume_tables: resume_tables.into() };
     let lines = Arc::new(Lines { display: None.into(), last: (Instant::now(), 0).into() });
     let status =
         block_on(

@@ -107,7 +107,7 @@ pub fn copy(args: &JobArgs, verify: bool) -> Result<Report, Failure> {
         display.clear();
         let mut report = outcome?;
         say_new_findings(&planned, &report, &args.flow);
-        if args.resume != Resume::No && report.tables.iter().all(|own| own.reused_chunks == 0) {
+        if args.resume != Resume::No && report.tables.iter().all(|table| table.reused_chunks == 0) {
             say("note: no earlier run had left chunks that are provably still right, so all was copied afresh");
         }
         if verify {

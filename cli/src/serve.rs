@@ -77,7 +77,8 @@ pub fn serve(args: &ServeArgs) -> Result<(), Failure> {
         print(veilflow_server::openapi().trim_end());
         return Ok(());
     }
-    let (variable, jobs) = (|name| std::env::var(name).ok().filter(|own| !own.is_empty()), usize::from(args.jobs));
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let jobs = usize::from(args.jobs);
     let sso = |issuer| Sso {
         issuer,
         client_id: args.oidc_client_id.clone().unwrap_or_default(),

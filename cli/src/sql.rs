@@ -82,8 +82,8 @@ async fn show(schema: &Schema, mut batches: Batches, format: Format, has_printed
             rows.extend(cells(&batch)?);
         }
         let is_cut = rows.len() > MOST_TABLE_ROWS;
-        let heading = |own: &std::sync::Arc<veilflow_engine::arrow::datatypes::Field>| {
-            format!("{}{}", if own.data_type().is_numeric() { ">" } else { "" }, own.name())
+        let heading = |field: &std::sync::Arc<veilflow_engine::arrow::datatypes::Field>| {
+            format!("{}{}", if field.data_type().is_numeric() { ">" } else { "" }, field.name())
         };
         let headings: Vec<String> = schema.fields().iter().map(heading).collect();
         print(table(&headings.iter().map(String::as_str).collect::<Vec<_>>(), rows.into_iter().take(MOST_TABLE_ROWS)));
@@ -96,7 +96,7 @@ async fn show(schema: &Schema, mut batches: Batches, format: Format, has_printed
     let mut text = printer.head();
     loop {
         let batch = batches.try_next().await?;
-        text.extend(batch.as_ref().map(|own| printer.rows(own)).unwrap_or_else(|| Ok(printer.tail().into()))?);
+        text.extend(batch.as_ref().map(|batch| printer.rows(batch)).unwrap_or_else(|| Ok(printer.tail().into()))?);
         *has_printed = true;
         match std::io::stdout().write_all(&std::mem::take(&mut text)) {
             Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => {

@@ -43,28 +43,29 @@ struct Server<'a> {
 }
 
 fn failure(errors: &Value, make: fn(String, String) -> Failure) -> Failure {
-    let errors = errors.as_array().into_iter().flatten().filter(|own| own["is_error"] == true);
+    let errors = errors.as_array().into_iter().flatten().filter(|problem| problem["is_error"] == true);
     let (messages, helps): (Vec<_>, Vec<_>) =
-        errors.filter_map(|own| own["message"].as_str().zip(own["help"].as_str())).unzip();
+        errors.filter_map(|error| error["message"].as_str().zip(error["help"].as_str())).unzip();
     make(
-        Some(messages.join("; ")).filter(|own| !own.is_empty()).unwrap_or("the run did not finish".into()),
+        Some(messages.join("; ")).filter(|message| !message.is_empty()).unwrap_or("the run did not finish".into()),
         helps.first().unwrap_or(&"see its log").to_string(),
     )
 }
 
 impl Server<'_> {
     async fn call(&self, method: Method, path: &[&str], query: &[(&str, String)]) -> Result<Value, Failure> {
-        let (mut url, began) = (self.url.clone(), Instant::now());
+        let mut url = self.url.clone();
+        let began = Instant::now();
         url.path_segments_mut()
             .into_iter()
-            .for_each(|mut own| _ = own.pop_if_empty().extend(["optim", "v1"]).extend(path));
+            .for_each(|mut segments| _ = segments.pop_if_empty().extend(["optim", "v1"]).extend(path));
         let mut reply = loop {
             let request = self.client.request(method.clone(), url.clone()).query(query).bearer_auth(&self.token);
             match async { request.send().await?.json::<Value>().await }.await {
                 Ok(reply) => break reply,
                 Err(_) if began.elapsed() < self.patience => tokio::time::sleep(POLL).await,
                 Err(error) => {
-                    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |own| own.source());
+                    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
                     let cause = causes.last().map(ToString::to_string).unwrap_or_default();
                     return Err(Failure::failed(
                         format!("cannot reach {}: {cause}", url.origin().ascii_serialization()),
@@ -84,7 +85,9 @@ impl Server<'_> {
                 .call(Method::GET, &["job", "log", id], &[("offset", said.to_string()), ("limit", "5000".into())])
                 .await?;
             for line in log["resources"].as_array().into_iter().flatten() {
-                say(printable(&["time", "level", "text"].map(|own| line[own].as_str().unwrap_or_default()).join(" ")));
+                say(printable(
+                    &["time", "level", "text"].map(|field| line[field].as_str().unwrap_or_default()).join(" "),
+                ));
                 said += 1;
             }
             if !run["end_time"].is_null() && log["total_count"] == said {
@@ -112,7 +115,7 @@ pub fn submit(args: &SubmitArgs, json: bool) -> Result<(), Failure> {
         patience: Duration::ZERO,
     };
     let query: Vec<_> =
-        args.task.iter().map(|own| ("task", own.clone())).chain([("verify", args.verify.to_string())]).collect();
+        args.task.iter().map(|task| ("task", task.clone())).chain([("verify", args.verify.to_string())]).collect();
     block_on(1, async |cancel| {
         let submission = server.call(Method::POST, &["flow", "submit", &args.flow], &query).await?;
         let id = submission["submissionId"].as_str().unwrap_or_default();

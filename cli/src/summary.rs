@@ -66,12 +66,16 @@ pub fn of_run(report: &Report) -> String {
         let values = plural(column.invalid.filter(|&count| count > 0)?, "value");
         Some(format!("{label}: {values} did not fit the format of `{}`.\n", column.rule.as_deref()?))
     });
-    let tallies = report.targets.iter().filter(|own| own.mode.adds()).map(|target| {
-        let all = target.tables.iter().filter_map(|own| own.tally).map(|own| [own.inserted, own.updated, own.skipped]);
-        let [inserted, updated, skipped] = [0, 1, 2].map(|at| HumanCount(all.clone().map(|own| own[at]).sum()));
+    let tallies = report.targets.iter().filter(|target| target.mode.adds()).map(|target| {
+        let all = target
+            .tables
+            .iter()
+            .filter_map(|table| table.tally)
+            .map(|tally| [tally.inserted, tally.updated, tally.skipped]);
+        let [inserted, updated, skipped] = [0, 1, 2].map(|at| HumanCount(all.clone().map(|counts| counts[at]).sum()));
         format!("{}: {inserted} inserted, {updated} updated, {skipped} skipped.\n", target.target)
     });
-    let reused = report.tables.iter().map(|own| own.reused_chunks as u64).sum::<u64>();
+    let reused = report.tables.iter().map(|table| table.reused_chunks as u64).sum::<u64>();
     let reused = (reused > 0).then(|| format!("Resumed: {} of an earlier run reused.\n", plural(reused, "chunk")));
     format!(
         "{}\n\n{}Copied {} of {} to {} in {:.2} s. {}",
@@ -86,13 +90,13 @@ pub fn of_run(report: &Report) -> String {
 }
 
 pub fn of_verification(verification: &Verification) -> String {
-    let rows = verification.tables.iter().map(|own| {
-        let result = if own.differences.is_empty() { "matches".into() } else { own.differences.join("\n") };
+    let rows = verification.tables.iter().map(|table| {
+        let result = if table.differences.is_empty() { "matches".into() } else { table.differences.join("\n") };
         vec![
-            own.name.clone(),
-            HumanCount(own.rows).to_string(),
-            own.columns_checked.to_string(),
-            own.keys_checked.to_string(),
+            table.name.clone(),
+            HumanCount(table.rows).to_string(),
+            table.columns_checked.to_string(),
+            table.keys_checked.to_string(),
             result,
         ]
     });
@@ -103,7 +107,7 @@ pub fn of_verification(verification: &Verification) -> String {
         leaks.chain([format!("{scan}\n")])
     });
     let scan: String = scan.collect();
-    let verdict = match verification.tables.iter().filter(|own| !own.differences.is_empty()).count() {
+    let verdict = match verification.tables.iter().filter(|table| !table.differences.is_empty()).count() {
         0 if !verification.passed => "The copy is what the flow gives, and the flow leaks.".into(),
         0 if unchecked.is_empty() => "Verified: the copy is what the flow gives.".into(),
         0 => "Verified: all that could be checked is what the flow gives.".into(),

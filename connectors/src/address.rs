@@ -5,7 +5,7 @@ use std::fmt;
 
 use percent_encoding::percent_decode_str;
 
-use crate::{Error, Passing, Result};
+use crate::{Error, Outage, Result};
 
 /// It displays without its password and its options.
 #[derive(Clone)]
@@ -35,7 +35,9 @@ impl Address {
         let plain = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let options: HashMap<String, String> = url.query_pairs().into_owned().collect();
         let is_known = |name: &str| {
-            known.iter().any(|own| own.strip_suffix('*').map_or(*own == name, |start| name.starts_with(start)))
+            known
+                .iter()
+                .any(|pattern| pattern.strip_suffix('*').map_or(*pattern == name, |start| name.starts_with(start)))
         };
         if let Some(unknown) = options.keys().find(|name| !is_known(name)) {
             let help = if known.is_empty() { "remove it".into() } else { format!("use {}", known.join(", ")) };
@@ -78,14 +80,14 @@ impl Address {
     pub fn without_password(&self, text: impl fmt::Display) -> String {
         self.password
             .iter()
-            .filter(|own| !own.is_empty())
+            .filter(|password| !password.is_empty())
             .fold(text.to_string(), |text, secret| text.replace(secret, "***"))
     }
 
     pub fn unreachable(&self, cause: impl fmt::Display) -> Error {
         let cause = self.without_password(cause);
         let help = "check the host, the port, the user and the password, and that the server is up";
-        Error::new(format!("cannot connect to {self}: {cause}"), help).transient().passing(Passing::Unreachable)
+        Error::new(format!("cannot connect to {self}: {cause}"), help).transient().outage(Outage::Unreachable)
     }
 }
 

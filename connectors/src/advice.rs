@@ -7,7 +7,8 @@ impl Work {
     pub fn advise(&self, error: Error) -> Error {
         let Some(breach) = &error.breach else { return error };
         let tables = self.loads.iter().map(|load| &load.table).filter(|table| error.message.contains(&table.name.name));
-        let (mut masked, mut is_certain) = (Vec::new(), true);
+        let mut masked = Vec::new();
+        let mut is_certain = true;
         for table in tables {
             let involved = breach.name.as_deref().and_then(|name| self.columns_under(table, name));
             let is_suspect = |name: &str| involved.as_ref().is_none_or(|names| names.contains(&name));

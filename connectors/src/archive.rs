@@ -37,17 +37,20 @@ impl Archive {
             return Err(Error::new("the archive is of a later format", "use a later release of Veilflow"));
         }
         match serde_json::from_value::<Self>(json["archive"].clone()) {
-            Ok(own) if json["blake3"] != checksum(&json["archive"]) || own.format_version != json["format_version"] => {
+            Ok(archive)
+                if json["blake3"] != checksum(&json["archive"]) || archive.format_version != json["format_version"] =>
+            {
                 Err(Error::new(format!("the archive's {} was changed", Self::FILE_NAME), CURE))
             }
-            Ok(own) if own.manifest_blake3 == blake3::hash(manifest).to_string() => Ok(own),
+            Ok(archive) if archive.manifest_blake3 == blake3::hash(manifest).to_string() => Ok(archive),
             Ok(_) => Err(Error::new("the archive's manifest does not match its checksum", CURE)),
             Err(_) => Err(Error::new(format!("the archive's {} is damaged", Self::FILE_NAME), CURE)),
         }
     }
 
     pub(crate) fn bytes(&self, manifest: &[u8]) -> Vec<u8> {
-        let (format_version, manifest_blake3) = (Self::FORMAT_VERSION, blake3::hash(manifest).to_string());
+        let format_version = Self::FORMAT_VERSION;
+        let manifest_blake3 = blake3::hash(manifest).to_string();
         let archive = serde_json::json!(Self { format_version, manifest_blake3, ..self.clone() });
         let json =
             serde_json::json!({"format_version": format_version, "blake3": checksum(&archive), "archive": archive});

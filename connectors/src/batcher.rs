@@ -68,7 +68,8 @@ impl Batcher {
 
     #[cold]
     pub fn misfit(&self, column: usize, text: &[u8]) -> Error {
-        let (label, ty) = (self.scan.label(column), self.ty(column));
+        let label = self.scan.label(column);
+        let ty = self.ty(column);
         match (self.widen)(ty, text) {
             Some(wider) => Error::misfit(&label, self.scan.columns[column].column, wider),
             None if matches!(ty, Type::Date | Type::Timestamp { .. }) => Error::new(
@@ -97,7 +98,8 @@ impl Batcher {
         }
         let rows = RecordBatchOptions::new().with_row_count(Some(std::mem::take(&mut self.rows)));
         self.bytes = 0;
-        let columns = (0..self.width()).map(|own| self.decoders[own].finish().ok_or_else(|| self.misfit(own, b"\xff")));
+        let columns =
+            (0..self.width()).map(|column| self.decoders[column].finish().ok_or_else(|| self.misfit(column, b"\xff")));
         let columns = columns.collect::<Result<_>>()?;
         RecordBatch::try_new_with_options(self.scan.schema.clone(), columns, &rows).map(Some).map_err(Error::internal)
     }
@@ -118,7 +120,7 @@ impl Places {
     }
 
     pub fn find(&self, name: &str, likely: usize) -> Option<usize> {
-        if self.names.get(likely).is_some_and(|own| own == name) {
+        if self.names.get(likely).is_some_and(|known_name| known_name == name) {
             Some(likely)
         } else {
             self.by_name.get(name).copied()

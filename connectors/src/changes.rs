@@ -128,7 +128,7 @@ impl Touched {
 impl Watched {
     /// The keys as one array for each of their columns. `None` if a type cannot hold one of them.
     pub fn decode(&self, keys: &[&str]) -> Option<Vec<ArrayRef>> {
-        let mut decoders: Vec<Decoder> = self.key.iter().map(|(_, own)| Decoder::new(own.ty.clone())).collect();
+        let mut decoders: Vec<Decoder> = self.key.iter().map(|(_, column)| Decoder::new(column.ty.clone())).collect();
         for key in keys {
             decoders.iter_mut().zip(key.split('\0')).try_for_each(|(decoder, text)| decoder.push(text.as_bytes()))?;
         }
@@ -136,13 +136,13 @@ impl Watched {
             .iter_mut()
             .map(Decoder::finish)
             .collect::<Option<Vec<_>>>()
-            .filter(|own| own.iter().all(|own| own.len() == keys.len()))
+            .filter(|arrays| arrays.iter().all(|array| array.len() == keys.len()))
     }
 
     /// An SQL condition that the rows with these keys meet.
     pub fn condition(&self, keys: &[&str]) -> String {
         // MySQL would compare a number with a text as two floats.
-        let value = |(text, (_, own)): (&str, &(usize, Column))| match own.ty.is_exact_number()
+        let value = |(text, (_, column)): (&str, &(usize, Column))| match column.ty.is_exact_number()
             && crate::parse::is_plain(text)
         {
             true => text.to_owned(),
@@ -155,7 +155,7 @@ impl Watched {
             format!("({})", parts.join(", "))
         };
         let rows: Vec<String> = keys.iter().map(row).collect();
-        let names = crate::sql::name_list(self.key.iter().map(|(_, own)| &own.name));
+        let names = crate::sql::name_list(self.key.iter().map(|(_, column)| &column.name));
         let first: Vec<String> = lists.swap_remove(0).into_iter().collect();
         let by_first = format!("{} IN ({})", crate::quote(&self.key[0].1.name), first.join(", "));
         if self.key.len() == 1 { by_first } else { format!("{by_first} AND ({names}) IN ({})", rows.join(", ")) }

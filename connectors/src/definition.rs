@@ -202,7 +202,8 @@ impl Position {
 
 impl fmt::Display for Definition {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let name = TableName { schema: self.schema.clone().filter(|own| own != "public"), name: self.name.clone() };
+        let name =
+            TableName { schema: self.schema.clone().filter(|schema| schema != "public"), name: self.name.clone() };
         let owner = self.owner.as_ref().filter(|_| self.schema.is_none()).and_then(|id| id.split_once(' '));
         match (self.kind, owner) {
             (Kind::Other | Kind::Cast, _) => f.write_str(&self.id),
@@ -224,7 +225,8 @@ impl From<Vec<Definition>> for Definitions {
     fn from(mut all: Vec<Definition>) -> Self {
         all.sort_by(|one, other| (one.kind, &one.id).cmp(&(other.kind, &other.id)));
         let unordered = Self::indexed(all);
-        let (mut seen, mut order) = (vec![false; unordered.all.len()], Vec::new());
+        let mut seen = vec![false; unordered.all.len()];
+        let mut order = Vec::new();
         let mut pending: Vec<(usize, bool)> = (0..seen.len()).rev().map(|index| (index, false)).collect();
         while let Some((index, is_ready)) = pending.pop() {
             if is_ready {
@@ -258,7 +260,7 @@ pub type LeftOut = (Definition, String);
 
 impl Definitions {
     fn indexed(all: Vec<Definition>) -> Self {
-        Self { indexes: all.iter().map(|own| own.id.clone()).zip(0..).collect(), all }
+        Self { indexes: all.iter().map(|definition| definition.id.clone()).zip(0..).collect(), all }
     }
 
     pub fn index_of(&self, id: &str) -> Option<usize> {
@@ -276,8 +278,8 @@ impl Definitions {
 
     /// Its owner, and all that it needs.
     pub(crate) fn needed_by(&self, index: usize) -> impl Iterator<Item = usize> {
-        let own = &self.all[index];
-        own.needs.iter().map(|need| &need.on).chain(&own.owner).filter_map(|id| self.index_of(id))
+        let definition = &self.all[index];
+        definition.needs.iter().map(|need| &need.on).chain(&definition.owner).filter_map(|id| self.index_of(id))
     }
 
     /// The id of the table or other free-standing thing that `id` is part of, or else `id`.
@@ -290,8 +292,9 @@ impl Definitions {
     pub(crate) fn add_needed(&self, marks: &mut [bool], may_add: impl Fn(usize) -> bool) {
         let mut pending: Vec<usize> = (0..marks.len()).filter(|&index| marks[index]).collect();
         while let Some(index) = pending.pop() {
-            pending
-                .extend(self.needed_by(index).filter(|&own| may_add(own) && !std::mem::replace(&mut marks[own], true)));
+            pending.extend(
+                self.needed_by(index).filter(|&needed| may_add(needed) && !std::mem::replace(&mut marks[needed], true)),
+            );
         }
     }
 
@@ -299,10 +302,15 @@ impl Definitions {
     pub(crate) fn add_needed_whole(&self, marks: &mut [bool], may_add: impl Fn(usize) -> bool) {
         loop {
             self.add_needed(marks, &may_add);
-            let has_marked_owner =
-                |own: &Definition| own.owner.iter().filter_map(|id| self.index_of(id)).any(|owner| marks[owner]);
-            let called =
-                self.all.iter().zip(&*marks).filter(|(_, is_marked)| **is_marked).flat_map(|(own, _)| &own.calls);
+            let has_marked_owner = |definition: &Definition| {
+                definition.owner.iter().filter_map(|id| self.index_of(id)).any(|owner| marks[owner])
+            };
+            let called = self
+                .all
+                .iter()
+                .zip(&*marks)
+                .filter(|(_, is_marked)| **is_marked)
+                .flat_map(|(definition, _)| &definition.calls);
             let called = called.filter_map(|id| self.index_of(id)).filter(|&index| may_add(index));
             let parts = (0..marks.len()).filter(|&index| has_marked_owner(&self.all[index]));
             let parts: Vec<usize> = parts.chain(called).filter(|&index| !marks[index]).collect();
@@ -315,51 +323,52 @@ impl Definitions {
 
     /// Keeps those that are wanted, and all that they need. Returns the others.
     pub fn keep(&mut self, is_wanted: impl Fn(&Self, &Definition) -> bool) -> Vec<Definition> {
-        let mut marks: Vec<bool> = self.all.iter().map(|own| is_wanted(self, own)).collect();
+        let mut marks: Vec<bool> = self.all.iter().map(|definition| is_wanted(self, definition)).collect();
         self.add_needed_whole(&mut marks, |_| true);
         let (kept, others): (Vec<_>, Vec<_>) = self.all.drain(..).zip(marks).partition(|(_, is_kept)| *is_kept);
-        *self = Self::indexed(kept.into_iter().map(|(own, _)| own).collect());
-        others.into_iter().map(|(own, _)| own).collect()
+        *self = Self::indexed(kept.into_iter().map(|(definition, _)| definition).collect());
+        others.into_iter().map(|(definition, _)| definition).collect()
     }
 
     /// Removes those that have a reason, and all that needs them. A table stays, with [`Self::unmet_needs`].
     /// Returns what is worth telling: not the parts of what is removed.
     pub fn leave_out(&mut self, reason: impl Fn(&Self, &Definition) -> Option<String>) -> Vec<LeftOut> {
         let mut reasons: Vec<Option<String>> = Vec::new();
-        for (index, own) in self.all.iter().enumerate() {
+        for (index, definition) in self.all.iter().enumerate() {
             let inherited = || {
-                let mut needed = self.needed_by(index).filter(|_| own.kind != Kind::Table);
+                let mut needed = self.needed_by(index).filter(|_| definition.kind != Kind::Table);
                 needed.find_map(|needed| reasons.get(needed)?.clone())
             };
-            let found = reason(self, own).or_else(inherited);
+            let found = reason(self, definition).or_else(inherited);
             reasons.push(found);
         }
         let (mut kept, mut left_out) = (Vec::new(), Vec::new());
-        for (own, reason) in self.all.drain(..).zip(reasons) {
+        for (definition, reason) in self.all.drain(..).zip(reasons) {
             match reason {
-                Some(reason) => left_out.push((own, reason)),
-                None => kept.push(own),
+                Some(reason) => left_out.push((definition, reason)),
+                None => kept.push(definition),
             }
         }
         *self = Self::indexed(kept);
-        left_out.retain(|(own, _)| own.owner.iter().all(|owner| self.indexes.contains_key(owner)));
+        left_out.retain(|(definition, _)| definition.owner.iter().all(|owner| self.indexes.contains_key(owner)));
         left_out
     }
 
     /// Each table that needs something which is not there.
     pub fn unmet_needs(&self) -> impl Iterator<Item = (&Definition, &Need)> {
-        let tables = self.all.iter().filter(|own| own.kind == Kind::Table);
+        let tables = self.all.iter().filter(|definition| definition.kind == Kind::Table);
         tables
-            .flat_map(|own| own.needs.iter().map(move |need| (own, need)))
+            .flat_map(|table| table.needs.iter().map(move |need| (table, need)))
             .filter(|(_, need)| self.find(&need.on).is_none())
     }
 }
 
 /// One warning for each reason.
 pub fn warn_of(left_out: &[LeftOut]) -> Vec<Concern> {
-    let (mut seen, mut names) = (HashSet::new(), HashMap::<&str, Vec<String>>::new());
-    let told = || left_out.iter().filter(|(own, _)| !matches!(own.kind, Kind::Setting | Kind::Ownership));
-    told().for_each(|(own, reason)| names.entry(reason).or_default().push(own.to_string()));
+    let mut seen = HashSet::new();
+    let mut names = HashMap::<&str, Vec<String>>::new();
+    let told = || left_out.iter().filter(|(definition, _)| !matches!(definition.kind, Kind::Setting | Kind::Ownership));
+    told().for_each(|(definition, reason)| names.entry(reason).or_default().push(definition.to_string()));
     let warn = |(_, reason): &LeftOut| {
         let message = format!("left out, because {reason}: {}", names[reason.as_str()].join(", "));
         Concern::warning(

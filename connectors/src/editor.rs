@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 
-use crate::database::Step;
+use crate::database::TransactionStep;
 use crate::{Batches, Column, Load, ROW_ID, Result, Table, quote};
 
 /// Starts the names of the control tables, in a system that keeps them beside the others.
@@ -28,7 +28,7 @@ pub trait Editor: Send {
     async fn texts(&mut self, sql: &str, width: usize) -> Result<Vec<Vec<String>>>;
 
     /// In such a transaction, no row that it has looked at can change unnoticed before it commits.
-    async fn transact(&mut self, step: Step) -> Result<()>;
+    async fn transact(&mut self, step: TransactionStep) -> Result<()>;
 
     /// Whether that goes for the rows of a plain SELECT too, and not only for those that a change looks at.
     fn reads_hold(&self) -> bool {
@@ -96,7 +96,7 @@ impl dyn Editor + '_ {
 
 /// `one.a = other.b AND ...`, for pairs of unquoted names.
 pub fn equal<'a>(one: &str, other: &str, pairs: impl IntoIterator<Item = (&'a String, &'a String)>) -> String {
-    let pair = |(own, theirs): (&String, &String)| format!("{one}.{} = {other}.{}", quote(own), quote(theirs));
+    let pair = |(column, theirs): (&String, &String)| format!("{one}.{} = {other}.{}", quote(column), quote(theirs));
     pairs.into_iter().map(pair).collect::<Vec<_>>().join(" AND ")
 }
 

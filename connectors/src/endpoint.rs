@@ -152,7 +152,7 @@ impl dyn Endpoint {
             let (url, environment) = directory.look_up(url)?;
             return Self::parse(&url, &environment);
         }
-        let claims = |names: &[&str], name: &str| names.iter().any(|own| own.eq_ignore_ascii_case(name));
+        let claims = |names: &[&str], name: &str| names.iter().any(|claimed| claimed.eq_ignore_ascii_case(name));
         let is_scheme = |start: &&str| start.len() > 1 && start.chars().all(|c| c.is_ascii_alphanumeric() || c == '+');
         let connector = match url.split_once(':').map(|(start, _)| start).filter(is_scheme) {
             Some(scheme) => CONNECTORS

@@ -16,7 +16,7 @@ pub struct Error {
     /// Whether the same step may succeed on another connection.
     pub is_transient: bool,
     /// Set if the whole work may succeed when it is begun again later, even where one step cannot be repeated.
-    pub passing: Option<Passing>,
+    pub outage: Option<Outage>,
     /// Set if a target has refused rows, for which a mask may be to blame. See [`crate::Work::advise`].
     pub breach: Option<Box<Breach>>,
 }
@@ -31,7 +31,7 @@ pub struct Breach {
 
 /// A fault of a connection or a lock, and of no table. Of several, the greatest counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
-pub enum Passing {
+pub enum Outage {
     /// The server is down, or else its URL is wrong.
     Unreachable,
     Lost,
@@ -49,7 +49,7 @@ pub struct Misfit {
 impl Error {
     pub fn new(message: impl Into<String>, help: impl Into<String>) -> Self {
         let (message, help) = (message.into(), help.into());
-        Self { message, help, misfit: None, is_transient: false, passing: None, breach: None }
+        Self { message, help, misfit: None, is_transient: false, outage: None, breach: None }
     }
 
     /// For rows that break a target's constraint, or do not suit its column.
@@ -73,7 +73,7 @@ impl Error {
         }
         let message = format!("{self}, just as the run was committing");
         let help = "the target has all of the copy or none: `veilflow verify` tells which";
-        Self { passing: self.passing, ..Self::new(message, help) }
+        Self { outage: self.outage, ..Self::new(message, help) }
     }
 
     /// A fault of ours, not of the user's input.
@@ -97,7 +97,7 @@ impl Error {
     /// For a source's table that can no longer be read as it was when the run began.
     pub(crate) fn altered_meanwhile() -> Self {
         let message = "the table was altered or replaced while the run was reading the source";
-        Self::new(message, "run again, when the migration is over").passing(Passing::Locked)
+        Self::new(message, "run again, when the migration is over").outage(Outage::Locked)
     }
 
     /// For a row past [`crate::Budget::largest_row`].
@@ -120,8 +120,8 @@ impl Error {
         Self { is_transient: true, ..self }
     }
 
-    pub(crate) fn passing(self, kind: Passing) -> Self {
-        Self { passing: self.passing.max(Some(kind)), ..self }
+    pub(crate) fn outage(self, kind: Outage) -> Self {
+        Self { outage: self.outage.max(Some(kind)), ..self }
     }
 
     /// For a step that cannot be done twice.
@@ -148,12 +148,12 @@ pub struct Concern {
     pub blocks_run: bool,
     pub message: String,
     pub help: String,
-    pub passing: Option<Passing>,
+    pub outage: Option<Outage>,
 }
 
 impl Concern {
     pub fn warning(message: impl Into<String>, help: impl Into<String>) -> Self {
-        Self { blocks_run: false, message: message.into(), help: help.into(), passing: None }
+        Self { blocks_run: false, message: message.into(), help: help.into(), outage: None }
     }
 
     pub fn error(message: impl Into<String>, help: impl Into<String>) -> Self {
@@ -186,13 +186,13 @@ impl Concern {
 
 impl From<Error> for Concern {
     fn from(error: Error) -> Self {
-        Self { passing: error.passing, ..Self::error(error.message, error.help) }
+        Self { outage: error.outage, ..Self::error(error.message, error.help) }
     }
 }
 
 impl From<Concern> for Error {
     fn from(concern: Concern) -> Self {
-        Self { passing: concern.passing, ..Self::new(concern.message, concern.help) }
+        Self { outage: concern.outage, ..Self::new(concern.message, concern.help) }
     }
 }
 
@@ -202,5 +202,5 @@ pub(crate) fn refuse_blocking(concerns: Vec<Concern>) -> Result<()> {
 }
 
 pub(crate) fn target_is_busy() -> Error {
-    Error::new("another run is writing to this target", "wait for it to end, then run again").passing(Passing::Locked)
+    Error::new("another run is writing to this target", "wait for it to end, then run again").outage(Outage::Locked)
 }

@@ -7,7 +7,7 @@ use futures::future::BoxFuture;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::error::target_is_busy;
-use crate::{Error, Passing, Result};
+use crate::{Error, Outage, Result};
 
 /// How long the record outlives a run that was killed.
 pub const LIFE_SECONDS: u64 = 10;
@@ -29,7 +29,8 @@ impl Heartbeat {
     pub async fn start(
         claim: impl Fn(Claim) -> BoxFuture<'static, Result<bool>> + Send + Sync + 'static,
     ) -> Result<Self> {
-        let (claim, pause) = (Arc::new(claim), |seconds| tokio::time::sleep(Duration::from_secs(seconds)));
+        let claim = Arc::new(claim);
+        let pause = |seconds| tokio::time::sleep(Duration::from_secs(seconds));
         for _ in 0..LIFE_SECONDS + 2 {
             if claim(Claim::First).await? {
                 let again = claim.clone();
@@ -51,7 +52,7 @@ impl Heartbeat {
             return Ok(());
         }
         let message = format!("this run stood still for over {LIFE_SECONDS} s, and another took the target");
-        Err(Error::new(message, "run again").passing(Passing::Locked))
+        Err(Error::new(message, "run again").outage(Outage::Locked))
     }
 
     pub fn stop(&self) {

@@ -36,7 +36,7 @@ impl<'a> Visitor<'a> for Members<'a> {
 /// The text of a JSON string. `None` for one that has half of a surrogate pair.
 pub fn string(raw: &str) -> Option<Cow<'_, str>> {
     if raw.contains('\\') {
-        serde_json::from_str::<Text>(raw).ok().map(|own| own.0)
+        serde_json::from_str::<Text>(raw).ok().map(|text| text.0)
     } else {
         raw.get(1..raw.len() - 1).map(Into::into)
     }

@@ -27,6 +27,6 @@ impl Kept {
     }
 
     pub fn parse(text: &str) -> Option<Self> {
-        serde_json::from_str::<Self>(text).ok().filter(|own| own.format_version == FORMAT_VERSION)
+        serde_json::from_str::<Self>(text).ok().filter(|kept| kept.format_version == FORMAT_VERSION)
     }
 }

@@ -50,13 +50,13 @@ pub use catalog::{
     Catalog, Check, Column, ColumnDefault, ForeignKey, Index, Meaning, Native, Table, TableName, UniqueKey,
 };
 pub use changes::{ChangeLog, Keys, Rename, Touched, Watched};
-pub use database::Step;
+pub use database::TransactionStep;
 pub use definition::{Definition, Definitions, Kind, LeftOut, Member, Need, Portable, Position, Shape, warn_of};
 pub use editor::{Editor, equal};
 pub use endpoint::{Directory, Endpoint, Environment};
-pub use error::{Breach, Concern, Error, Misfit, Passing, Result};
+pub use error::{Breach, Concern, Error, Misfit, Outage, Result};
 pub use failpoint::failpoint;
-pub use files::{EMPTY_PLACE, RowPrinter, Shed};
+pub use files::{EMPTY_PLACE, ReplicaFolder, RowPrinter};
 pub use names::{best_match, claim};
 pub use parallel::in_parallel;
 pub use render::{exact_cast, texts};
@@ -64,8 +64,8 @@ pub use rows::{Comparison, Dialect, Link, Order, ROW_ID, RowFinder, RowSet, Towa
 pub use source::{Batches, Carried, Chunk, Form, Part, SAMPLE_ROWS, Scan, Source, SourceAbilities};
 pub use sql::{literal, quote};
 pub use target::{
-    ChunkPlace, Committed, Demand, Finished, Receipt, Staging, Target, TargetAbilities, Test, Verdict, WrittenFile,
-    total_rows,
+    ChunkPlace, Committed, Finished, Precondition, Receipt, Staging, Target, TargetAbilities, Test, Verdict,
+    WrittenFile, total_rows,
 };
 pub use tokens::{first_word, words_of};
 pub use types::{Type, Unit};

@@ -84,7 +84,7 @@ impl Decoder {
                 let (text, &Type::Decimal { precision, scale }) = (str::from_utf8(text).ok()?, ty) else { return None };
                 let parsed = arrow::compute::kernels::cast_utils::parse_decimal::<Decimal256Type>;
                 // Arrow counts digits in one byte.
-                let text = Some(text).filter(|own| own.len() < 256 && is_plain(own) && ty.admits(own))?;
+                let text = Some(text).filter(|number| number.len() < 256 && is_plain(number) && ty.admits(number))?;
                 values.push(parsed(text, precision, scale as i8).ok()?);
             }
         }
@@ -114,7 +114,8 @@ impl Decoder {
                 Arc::new(Decimal256Array::new(take(values).into(), nulls).with_data_type(to.clone()))
             }
             Values::Bytes { ends, bytes } => {
-                let (offsets, bytes) = (OffsetBuffer::new(take(ends).into()), take(bytes).into());
+                let offsets = OffsetBuffer::new(take(ends).into());
+                let bytes = take(bytes).into();
                 ends.push(0);
                 match to {
                     DataType::Utf8 => Arc::new(StringArray::try_new(offsets, bytes, nulls).ok()?),
@@ -139,11 +140,12 @@ pub fn without_exponent(number: &str) -> Option<String> {
     let Some((digits, exponent)) = number.split_once(['e', 'E']) else { return Some(number.into()) };
     let (sign, digits) = digits.strip_prefix('-').map_or(("", digits), |rest| ("-", rest));
     let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
-    let point = whole.len() as i64 + exponent.parse::<i64>().ok().filter(|own| own.abs() < MOST_ZEROS)?;
+    let point = whole.len() as i64 + exponent.parse::<i64>().ok().filter(|power| power.abs() < MOST_ZEROS)?;
     let padded = format!("{}{whole}{fraction}", "0".repeat((-point).max(0) as usize));
     let point = point.max(0) as usize;
     let padded = format!("{padded}{}", "0".repeat(point.saturating_sub(padded.len())));
-    let (whole, fraction) = (padded[..point].trim_start_matches('0'), &padded[point..]);
+    let whole = padded[..point].trim_start_matches('0');
+    let fraction = &padded[point..];
     Some(format!("{sign}{whole:0>1}{}{fraction}", if fraction.is_empty() { "" } else { "." }))
 }
 
@@ -213,7 +215,8 @@ pub fn decimal(text: &[u8], precision: u8, scale: u8) -> Option<i128> {
 }
 
 const POWERS: [i128; 39] = {
-    let (mut powers, mut place) = ([1; 39], 1);
+    let mut powers = [1; 39];
+    let mut place = 1;
     while place < 39 {
         powers[place] = powers[place - 1] * 10;
         place += 1;
@@ -233,7 +236,7 @@ pub fn date(text: &[u8]) -> Option<i64> {
 /// `23:59`, with or without a sign, seconds and a fraction. There may be more hours than in a day.
 fn clock(text: &[u8], unit: Unit) -> Option<i64> {
     let (sign, text) = sign_and_rest(text);
-    let sixtieths = |pair: [u8; 2]| digits(&pair).filter(|own| *own < 60);
+    let sixtieths = |pair: [u8; 2]| digits(&pair).filter(|count| *count < 60);
     let (hours, rest) = split_once(text, b':');
     let (seconds, after) = match *rest {
         [m0, m1] => (sixtieths([m0, m1])? * 60, &[][..]),
@@ -255,12 +258,13 @@ pub fn moment(text: &[u8], unit: Unit) -> Option<(i64, bool)> {
     };
     let rest = &text[gap + 1..];
     let (time, zone) =
-        rest.split_at(rest.iter().position(|own| !matches!(own, b'0'..=b':' | b'.')).unwrap_or(rest.len()));
+        rest.split_at(rest.iter().position(|byte| !matches!(byte, b'0'..=b':' | b'.')).unwrap_or(rest.len()));
     let minutes = match *zone.trim_ascii_start() {
         [] | [b'Z'] | [b'U', b'T', b'C'] => 0,
         [sign @ (b'+' | b'-'), h0, h1, ref minutes @ ..] => {
             let minutes = if minutes.is_empty() { 0 } else { digits(minutes.strip_prefix(b":").unwrap_or(minutes))? };
-            (digits(&[h0, h1])? * 60 + Some(minutes).filter(|own| *own < 60)?) * if sign == b'-' { -1 } else { 1 }
+            (digits(&[h0, h1])? * 60 + Some(minutes).filter(|minutes| *minutes < 60)?)
+                * if sign == b'-' { -1 } else { 1 }
         }
         _ => return None,
     };

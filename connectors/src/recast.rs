@@ -12,7 +12,7 @@ use crate::{Batches, Column, Error, Form, Load, Result, Type, Unit};
 /// `holder` gives the type that is to hold a column's values.
 pub fn recast_load(load: &Load, holder: impl Fn(&Column) -> Type) -> Load {
     let mut load = load.clone();
-    for carried in load.columns.iter().filter(|own| own.form == Form::Neutral) {
+    for carried in load.columns.iter().filter(|carried| carried.form == Form::Neutral) {
         let column = &mut load.table.columns[carried.column];
         let ty = holder(column);
         if ty != column.ty {
@@ -62,7 +62,7 @@ pub fn recast(batches: Batches, from: &Load, to: &Load, fine_times: FineTimes) -
     let pairs = from
         .carried()
         .zip(to.carried())
-        .map(|(own, new)| (own.ty.clone(), new.ty.clone(), from.table.name.label(&own.name)));
+        .map(|(old, new)| (old.ty.clone(), new.ty.clone(), from.table.name.label(&old.name)));
     let pairs: Vec<_> = pairs.collect();
     if pairs.iter().all(|(from, to, _)| from.arrow() == to.arrow()) {
         return batches;
@@ -83,17 +83,18 @@ pub fn recast(batches: Batches, from: &Load, to: &Load, fine_times: FineTimes) -
 fn column(values: &ArrayRef, from: &Type, to: &Type, fine_times: FineTimes) -> Result<ArrayRef> {
     let (&Type::Timestamp { unit: finer, .. }, &Type::Timestamp { unit, .. }) = (from, to) else {
         return match to.arrow() {
-            own if own == from.arrow() => Ok(values.clone()),
+            arrow_type if arrow_type == from.arrow() => Ok(values.clone()),
             DataType::Utf8 => Ok(Arc::new(texts(values, from)?)),
-            own => exact_cast(values, &own),
+            arrow_type => exact_cast(values, &arrow_type),
         };
     };
-    let (ticks, step) = (exact_cast(values, &DataType::Int64)?, finer.per_second() / unit.per_second());
+    let ticks = exact_cast(values, &DataType::Int64)?;
+    let step = finer.per_second() / unit.per_second();
     let ticks = ticks.as_primitive::<Int64Type>();
-    let is_infinite = |own: i64| own.saturating_abs() == i64::MAX;
+    let is_infinite = |time: i64| time.saturating_abs() == i64::MAX;
     match fine_times != FineTimes::Truncate
         && step > 1
-        && ticks.iter().flatten().any(|own| own % step != 0 && !is_infinite(own))
+        && ticks.iter().flatten().any(|time| time % step != 0 && !is_infinite(time))
     {
         true if matches!(to, Type::Timestamp { unit: Unit::Millisecond, .. }) => Err(Error::new(
             "a time is finer than the target's milliseconds",
@@ -101,10 +102,10 @@ fn column(values: &ArrayRef, from: &Type, to: &Type, fine_times: FineTimes) -> R
         )),
         true => Err(Error::new(format!("a time is too fine for the type {to}"), "mask or exclude the column")),
         false => {
-            let scale = |own: i64| match step {
-                _ if is_infinite(own) => own,
-                0 => own.saturating_mul(unit.per_second() / finer.per_second()),
-                _ => own.div_euclid(step),
+            let scale = |time: i64| match step {
+                _ if is_infinite(time) => time,
+                0 => time.saturating_mul(unit.per_second() / finer.per_second()),
+                _ => time.div_euclid(step),
             };
             exact_cast(&(Arc::new(ticks.unary::<_, Int64Type>(scale)) as ArrayRef), &to.arrow())
         }

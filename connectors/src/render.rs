@@ -36,7 +36,9 @@ pub fn texts(values: &ArrayRef, ty: &Type) -> Result<StringArray> {
     if ty.arrow() == DataType::Utf8 || matches!(ty, Type::Integer { .. } | Type::Float { .. } | Type::Boolean) {
         return Ok(exact_cast(values, &DataType::Utf8)?.as_string().clone());
     }
-    let (render, mut texts, mut text) = (renderer(values, ty)?, StringBuilder::new(), String::new());
+    let render = renderer(values, ty)?;
+    let mut texts = StringBuilder::new();
+    let mut text = String::new();
     for row in 0..values.len() {
         text.clear();
         texts.append_option(values.is_valid(row).then(|| render(row, &mut text)).map(|()| &text));
@@ -83,8 +85,8 @@ pub fn renderer(values: &ArrayRef, ty: &Type) -> Result<Renderer> {
             let _ = write!(text, "{uuid}");
         }),
         Type::List { item } => {
-            let (offsets, items) =
-                (values.as_list::<i32>().offsets().clone(), json(values.as_list::<i32>().values(), &item)?);
+            let offsets = values.as_list::<i32>().offsets().clone();
+            let items = json(values.as_list::<i32>().values(), &item)?;
             Box::new(move |row, text| {
                 enclose("[]", offsets[row]..offsets[row + 1], text, |at, text| items(at as usize, text))
             })
@@ -103,8 +105,9 @@ pub fn renderer(values: &ArrayRef, ty: &Type) -> Result<Renderer> {
         }
         Type::Map { key, value } => {
             let map = values.as_map();
-            let (offsets, keys, values) =
-                (map.offsets().clone(), renderer(map.keys(), &key)?, json(map.values(), &value)?);
+            let offsets = map.offsets().clone();
+            let keys = renderer(map.keys(), &key)?;
+            let values = json(map.values(), &value)?;
             Box::new(move |row, text| {
                 enclose("{}", offsets[row] as usize..offsets[row + 1] as usize, text, |at, text| {
                     quoted(&keys, at, text);
@@ -115,7 +118,8 @@ pub fn renderer(values: &ArrayRef, ty: &Type) -> Result<Renderer> {
         }
         _ => {
             let formatter = ArrayFormatter::try_new(&values, &FormatOptions::new()).map_err(Error::internal)?;
-            let (mut all, mut ends) = (String::new(), vec![0]);
+            let mut all = String::new();
+            let mut ends = vec![0];
             for row in 0..values.len() {
                 formatter.value(row).write(&mut all).map_err(|_| Error::internal("a value has no text form"))?;
                 ends.push(all.len());
@@ -127,7 +131,8 @@ pub fn renderer(values: &ArrayRef, ty: &Type) -> Result<Renderer> {
 
 /// Like [`renderer`], but as JSON, and for NULL too.
 fn json(values: &ArrayRef, ty: &Type) -> Result<Renderer> {
-    let (nulls, plain) = (values.logical_nulls(), renderer(values, ty)?);
+    let nulls = values.logical_nulls();
+    let plain = renderer(values, ty)?;
     let is_number = matches!(ty, Type::Integer { .. } | Type::Float { .. } | Type::Decimal { .. } | Type::Numeric);
     let is_json = matches!(ty, Type::Boolean | Type::Json | Type::List { .. } | Type::Struct { .. } | Type::Map { .. });
     Ok(Box::new(move |row, text| match &nulls {
@@ -204,7 +209,8 @@ fn two_after(divider: char, number: u64, text: &mut String) {
 
 fn clock(ticks: i64, unit: Unit, text: &mut String) {
     let per_second = unit.per_second().unsigned_abs();
-    let (seconds, fraction) = (ticks.unsigned_abs() / per_second, ticks.unsigned_abs() % per_second);
+    let seconds = ticks.unsigned_abs() / per_second;
+    let fraction = ticks.unsigned_abs() % per_second;
     text.push_str(if ticks < 0 { "-" } else { "" });
     padded(seconds / 3600, 2, text);
     two_after(':', seconds / 60 % 60, text);

@@ -210,7 +210,7 @@ impl dyn RowFinder + '_ {
         let keys = |table: &Table, columns: &[usize]| {
             let keys = names(table, columns).zip(columns).zip(&link.parent_columns);
             aliased(
-                keys.map(|((name, &own), &key)| self.comparable(name, &table.columns[own], &parent.columns[key])),
+                keys.map(|((name, &column), &key)| self.comparable(name, &table.columns[column], &parent.columns[key])),
                 "k",
             )
         };
@@ -240,7 +240,7 @@ impl dyn RowFinder + '_ {
     pub async fn duplicates(&self, table: &Table, columns: &[usize]) -> Result<Batches> {
         let keys = names(table, columns)
             .zip(columns)
-            .map(|(name, &own)| self.comparable(name, &table.columns[own], &table.columns[own]));
+            .map(|(name, &column)| self.comparable(name, &table.columns[column], &table.columns[column]));
         let select = self.select(table, &aliased(keys, "k"), None, &all_filled(table, columns)).await?;
         let group = (0..columns.len()).map(|index| format!("k{index}")).collect::<Vec<_>>().join(", ");
         self.query(
@@ -299,7 +299,7 @@ pub(crate) fn by_text(binary_collation: &str) -> impl Fn(&Column) -> Option<Stri
 
 /// An id for a row of a source that may change between two reads of it, made from the row's key.
 pub(crate) fn id_of_key(key: &[u8]) -> i64 {
-    blake3::hash(key).as_bytes().first_chunk().map_or(0, |own| i64::from_le_bytes(*own) & i64::MAX)
+    blake3::hash(key).as_bytes().first_chunk().map_or(0, |bytes| i64::from_le_bytes(*bytes) & i64::MAX)
 }
 
 pub(crate) fn id_list(ids: &RowSet) -> String {

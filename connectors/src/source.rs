@@ -243,7 +243,7 @@ impl Scan {
     pub(crate) fn projected(&self, places: &[usize]) -> Result<Self> {
         let schema = self.schema.project(places).map_err(crate::Error::internal)?.into();
         Ok(Self {
-            columns: places.iter().map(|&own| self.columns[own]).collect(),
+            columns: places.iter().map(|&place| self.columns[place]).collect(),
             schema,
             with_ids: false,
             ..self.clone()
@@ -252,8 +252,9 @@ impl Scan {
 
     /// The scan with more columns at its end, for a reader to decode a query's result by.
     pub(crate) fn extended(&self, types: impl IntoIterator<Item = Type>) -> Self {
-        let (mut table, mut columns, mut fields) =
-            ((*self.table).clone(), self.columns.clone(), self.schema.fields().to_vec());
+        let mut table = (*self.table).clone();
+        let mut columns = self.columns.clone();
+        let mut fields = self.schema.fields().to_vec();
         for ty in types {
             columns.push(Carried { column: table.columns.len(), form: Form::Neutral });
             fields.push(ty.field(ROW_ID).into());

@@ -44,11 +44,11 @@ pub trait Target: Send + Sync {
     async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>>;
 
     /// For a target that holds files: where a replica's state is kept.
-    fn shed(&self) -> Option<crate::Shed> {
+    fn replica_folder(&self) -> Option<crate::ReplicaFolder> {
         None
     }
 
-    /// Removes a table, if it is there, from a target that has a shed.
+    /// Removes a table, if it is there, from a target that has a [`crate::ReplicaFolder`].
     async fn drop_table(&self, _table: &TableName) -> Result<()> {
         Ok(())
     }
@@ -162,11 +162,11 @@ impl TargetAbilities {
 #[derive(Default)]
 pub struct Verdict {
     pub concerns: Vec<Concern>,
-    pub demands: Vec<Demand>,
+    pub preconditions: Vec<Precondition>,
 }
 
 /// Something that only a look at the rows can settle.
-pub struct Demand {
+pub struct Precondition {
     pub load: usize,
     /// Places in the load's batches.
     pub columns: Vec<usize>,
@@ -193,7 +193,7 @@ impl Test {
             Self::SecondDigits(most) => text
                 .split_once('.')
                 .is_none_or(|(_, rest)| rest.bytes().take_while(u8::is_ascii_digit).count() <= *most),
-            Self::Among(labels) => labels.iter().any(|own| own == text),
+            Self::Among(labels) => labels.iter().any(|label| label == text),
             Self::Include(_) => true,
         }
     }

@@ -71,7 +71,8 @@ impl Token<'_> {
 
 /// `edits` are in order, and do not overlap.
 pub fn splice(sql: &str, edits: impl IntoIterator<Item = (Range<usize>, String)>) -> String {
-    let (mut done, mut next) = (String::new(), 0);
+    let mut done = String::new();
+    let mut next = 0;
     for (span, text) in edits {
         done.extend([&sql[next..span.start], &text]);
         next = span.end;

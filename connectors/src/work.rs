@@ -27,18 +27,18 @@ impl Work {
         for load in &self.loads {
             hasher.update(format!("{} {:?}", serde_json::json!(load.table), load.columns).as_bytes());
         }
-        for own in self.definitions.iter() {
-            hasher.update(format!("{:?}", (&own.id, &own.statements, &own.shape)).as_bytes());
+        for definition in self.definitions.iter() {
+            hasher.update(format!("{:?}", (&definition.id, &definition.statements, &definition.shape)).as_bytes());
         }
         hasher.update(self.stamp.flow_hash.as_bytes()).finalize().to_hex().to_string()
     }
 
     /// Refuses to mix values that two keys have masked. `recorded` is the fingerprint that `subject` was made with.
     pub(crate) fn key_conflict(&self, subject: impl std::fmt::Display, recorded: Option<&str>) -> Option<Concern> {
-        let (own, recorded) = self.stamp.key_fingerprint.as_deref().zip(recorded)?;
-        (own != recorded).then(|| {
+        let (current, recorded) = self.stamp.key_fingerprint.as_deref().zip(recorded)?;
+        (current != recorded).then(|| {
             Concern::error(
-                format!("{subject} was masked with another key (fingerprint {recorded}; this one's is {own})"),
+                format!("{subject} was masked with another key (fingerprint {recorded}; this one's is {current})"),
                 "use that key, or start afresh with mode `replace` and without `--resume`",
             )
         })
@@ -164,9 +164,11 @@ impl Load {
 
     /// Whether two rows may have a key that `existing` takes for one. A rule may have been allowed to risk that.
     pub(crate) fn may_repeat(&self, existing: &Table, key: &[String]) -> bool {
-        let stays_apart = |&own: &usize| {
-            let (own, theirs) = (&self.table.columns[own], existing.column_index(&self.table.columns[own].name));
-            !own.may_collide && theirs.iter().all(|&theirs| own.ignores_case || !existing.columns[theirs].ignores_case)
+        let stays_apart = |&index: &usize| {
+            let source_column = &self.table.columns[index];
+            let theirs = existing.column_index(&self.table.columns[index].name);
+            !source_column.may_collide
+                && theirs.iter().all(|&theirs| source_column.ignores_case || !existing.columns[theirs].ignores_case)
         };
         !self.table.column_indexes(key).is_some_and(|key| self.table.is_unique_on(&key) && key.iter().all(stays_apart))
     }
@@ -206,7 +208,7 @@ impl Load {
         });
         let is_given = |name: &str| {
             let is_computed =
-                |own: usize| self.table.columns[own].generated_from.is_some() && !self.table.columns[own].absent;
+                |index: usize| self.table.columns[index].generated_from.is_some() && !self.table.columns[index].absent;
             self.position(name).is_some() || self.table.column_index(name).is_some_and(is_computed)
         };
         let unfilled = existing.columns.iter().filter(|column| !is_given(&column.name));
@@ -218,17 +220,18 @@ impl Load {
             )
         });
         let is_computed = |name: &String| {
-            existing.column_index(name).is_some_and(|own| existing.columns[own].generated_from.is_some())
+            existing.column_index(name).is_some_and(|index| existing.columns[index].generated_from.is_some())
         };
-        let lost = self.carried().filter(|own| is_computed(&own.name) && (own.is_masked || !own.was_generated)).map(
-            |column| {
+        let lost = self
+            .carried()
+            .filter(|column| is_computed(&column.name) && (column.is_masked || !column.was_generated))
+            .map(|column| {
                 let message = format!(
                     "the target generates {}, and so cannot take the flow's values",
                     self.table.name.label(&column.name)
                 );
                 Concern::error(message, "exclude the column, or make it an ordinary one there")
-            },
-        );
+            });
         missing.chain(lost).chain(unfilled).chain(self.key_concern(existing, mode, holds_rows)).collect()
     }
 }

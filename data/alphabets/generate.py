@@ -95,9 +95,9 @@ def build(chars: set[str]) -> dict[Key, list[str]]:
         groups[key_of(entry)].append(entry)
 
     def join(entry: str, kind: str) -> bool:
-        own = key_of(entry)
-        hosts = [k for k in groups if k[2:] == (kind, own.widths) and not closed(k)]
-        hosts = [k for k in hosts if k.script == own.script] or hosts
+        entry_key = key_of(entry)
+        hosts = [k for k in groups if k[2:] == (kind, entry_key.widths) and not closed(k)]
+        hosts = [k for k in hosts if k.script == entry_key.script] or hosts
         if hosts:
             at = ord(entry[0])
             host = min(hosts, key=lambda k: min(abs(ord(e[0]) - at) for e in groups[k]))

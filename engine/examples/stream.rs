@@ -9,7 +9,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let flow = Flow::load(flow.as_ref(), &Environment::of_process(""));
     let options = Options { key: Some(Key::from_secret(&std::env::var("VEILFLOW_KEY")?)?), ..Options::default() };
     let mut job = Job::plan(flow, Purpose::Preview, options).await?;
-    let (mut batches, mut rows) = (job.read(table, &CancellationToken::new()).await?.batches(), 0);
+    let mut batches = job.read(table, &CancellationToken::new()).await?.batches();
+    let mut rows = 0;
     while let Some(batch) = batches.try_next().await? {
         rows += batch.num_rows();
     }

@@ -19,9 +19,10 @@ impl Job {
         self.plan_as_archive().await?;
         self.scan_for_leaks(cancel).await?;
         let mut report = self.run(progress, cancel).await?;
-        let (plan, target) = (&self.plan, &self.plan.targets[0]);
-        let table = |(index, own): (usize, &veilflow_planner::TablePlan)| {
-            let (selected_files, selected_rows) = own.apart();
+        let plan = &self.plan;
+        let target = &self.plan.targets[0];
+        let table = |(index, table_plan): (usize, &veilflow_planner::TablePlan)| {
+            let (selected_files, selected_rows) = table_plan.apart();
             Some(ArchivedTable { name: target.load(index)?.table.name.clone(), selected_files, selected_rows })
         };
         let archive = Archive {
@@ -33,7 +34,7 @@ impl Job {
         };
         let target = target.target.clone();
         let verification = self.verify(cancel).await?;
-        if let Some(table) = verification.tables.iter().find(|own| !own.differences.is_empty()) {
+        if let Some(table) = verification.tables.iter().find(|check| !check.differences.is_empty()) {
             let message =
                 format!("{} was read back otherwise than it was written: {}", table.name, table.differences.join("; "));
             return Err(Error::new(message, "the folder is no archive: remove it, and check its disk").into());
@@ -48,10 +49,10 @@ impl Job {
         let [target] = &self.plan.targets[..] else {
             return Err(Error::new("an archive has one target", "write a flow for each"));
         };
-        let is_reshaped = self.plan.tables.iter().enumerate().any(|(index, own)| {
+        let is_reshaped = self.plan.tables.iter().enumerate().any(|(index, table_plan)| {
             target.load(index).is_some_and(|load| {
-                let is_renamed = load.table.columns.iter().any(|own| own.renamed_from.is_some());
-                is_renamed || load.table.name != own.table.name || !load.partition_by.is_empty()
+                let is_renamed = load.table.columns.iter().any(|column| column.renamed_from.is_some());
+                is_renamed || load.table.name != table_plan.table.name || !load.partition_by.is_empty()
             })
         });
         if is_reshaped || target.work.options.mode == Mode::Update || self.cluster.is_some() {

@@ -68,15 +68,15 @@ impl Common {
     /// Texts that are equal where the values are, once they are in their [`Self::form`].
     pub fn texts(self, values: &ArrayRef, ty: &Type) -> Result<StringArray> {
         let Type::Float { bits } = *ty else { return texts(values, ty) };
-        let text = |own: f64| match self {
+        let text = |float: f64| match self {
             // Beside a decimal, a float stands for its shortest text.
-            Self::Number if bits == 32 => (own as f32 + 0.0).to_string(),
-            _ => (own + 0.0).to_string(),
+            Self::Number if bits == 32 => (float as f32 + 0.0).to_string(),
+            _ => (float + 0.0).to_string(),
         };
         Ok(exact_cast(values, &DataType::Float64)?
             .as_primitive::<Float64Type>()
             .iter()
-            .map(|own| own.map(text))
+            .map(|float| float.map(text))
             .collect())
     }
 
@@ -101,8 +101,11 @@ impl Common {
     pub fn hashes(self, values: &ArrayRef, ty: &Type) -> Result<Vec<u64>> {
         let seed = *SEED;
         let hash = |bytes: &[u8]| xxh3_64_with_seed(bytes, seed);
-        if let Some(words) = values.as_dictionary_opt::<Int32Type>().filter(|own| own.values().len() < own.len()) {
-            let (hashes, keys) = (self.hashes(words.values(), ty)?, words.keys().values());
+        if let Some(words) =
+            values.as_dictionary_opt::<Int32Type>().filter(|dictionary| dictionary.values().len() < dictionary.len())
+        {
+            let hashes = self.hashes(words.values(), ty)?;
+            let keys = words.keys().values();
             return Ok(by_row(words.keys(), |row| hashes[keys[row] as usize]));
         }
         if self == Self::Float {
@@ -113,13 +116,14 @@ impl Common {
             return Ok(by_row(&values, |row| hash(&plain(floats[row]).to_le_bytes())));
         } else if self == Self::Bits {
             let values = exact_cast(values, &ty.arrow())?;
-            let (data, width) = (values.to_data(), values.data_type().primitive_width().unwrap_or(1));
+            let data = values.to_data();
+            let width = values.data_type().primitive_width().unwrap_or(1);
             let bytes = &data.buffers()[0][data.offset() * width..];
             return Ok(by_row(&values, |row| hash(&bytes[row * width..][..width])));
         }
         let texts = if self == Self::Number { self.texts(values, ty) } else { texts(values, ty) }?;
         let of_text = |text: &str| match self {
-            Self::Json if let Some(own) = crate::json_hash::hash(text, seed) => own,
+            Self::Json if let Some(json_hash) = crate::json_hash::hash(text, seed) => json_hash,
             _ => hash(self.form(text).as_bytes()),
         };
         Ok(by_row(&texts, |row| of_text(texts.value(row))))

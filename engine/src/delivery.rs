@@ -46,8 +46,8 @@ impl Delivery {
             self.stagings.push(target.prepare(work).await?);
         }
         for (index, table) in plan.tables.iter().enumerate() {
-            let outlet = |(target, own): (usize, &TargetPlan)| {
-                let route = own.routes[index].as_ref()?;
+            let outlet = |(target, target_plan): (usize, &TargetPlan)| {
+                let route = target_plan.routes[index].as_ref()?;
                 Some(Outlet {
                     staging: self.stagings[target].clone(),
                     target,
@@ -61,7 +61,8 @@ impl Delivery {
                 kept.push(resume::reusable(&*plan.source, table, &**staging, *load, resume).await?);
             }
             for chunk in 0..table.chunks().len() {
-                let receipts: Option<Vec<Receipt>> = kept.iter().map(|own| own.get(&chunk).cloned()).collect();
+                let receipts: Option<Vec<Receipt>> =
+                    kept.iter().map(|by_chunk| by_chunk.get(&chunk).cloned()).collect();
                 self.reused.extend(receipts.map(|receipts| ((index, chunk), receipts)));
             }
             self.outlets.push(outlets);
@@ -72,33 +73,35 @@ impl Delivery {
     pub async fn write_chunk(&self, table: usize, chunk: usize, batches: Batches) -> Result<Vec<Receipt>> {
         let (outlets, mark) = (&self.outlets[table], &self.marks[table]);
         let write = |at: usize, batches| outlets[at].staging.write_chunk(outlets[at].load, chunk, mark, batches);
-        deal(batches, outlets.iter().map(|own| own.columns.clone()).collect(), write).await
+        deal(batches, outlets.iter().map(|outlet| outlet.columns.clone()).collect(), write).await
     }
 
     /// For each of a table's targets, what lets another process write to it.
     #[cfg(feature = "cluster")]
     pub fn handles(&self, table: usize) -> Option<Vec<String>> {
-        self.outlets[table].iter().map(|own| own.staging.handle(own.load)).collect()
+        self.outlets[table].iter().map(|outlet| outlet.staging.handle(outlet.load)).collect()
     }
 
     /// Takes in a chunk that another process has written.
     #[cfg(feature = "cluster")]
     pub fn adopt(&self, table: usize, chunk: usize, receipts: &[Receipt]) -> Result<()> {
         self.outlets[table].iter().zip(receipts).try_for_each(|(Outlet { staging, load, .. }, receipt)| {
-            let (load, mark, receipt) = (*load, self.marks[table].clone(), receipt.clone());
+            let load = *load;
+            let mark = self.marks[table].clone();
+            let receipt = receipt.clone();
             staging.adopt(&veilflow_connectors::Finished { load, chunk, mark, receipt })
         })
     }
 
     pub async fn seal(&self, table: usize) -> Result<()> {
-        try_join_all(self.outlets[table].iter().map(|own| own.staging.seal(own.load))).await.map(drop)
+        try_join_all(self.outlets[table].iter().map(|outlet| outlet.staging.seal(outlet.load))).await.map(drop)
     }
 
     /// One target's receipts, by load and by chunk.
     fn receipts_of(&self, target: usize, receipts: &Receipts) -> Vec<Vec<Receipt>> {
         let of_table = |(outlets, chunks): (&Vec<Outlet>, &Vec<Vec<Receipt>>)| {
-            let place = outlets.iter().position(|own| own.target == target)?;
-            Some(chunks.iter().map(|own| own[place].clone()).collect())
+            let place = outlets.iter().position(|outlet| outlet.target == target)?;
+            Some(chunks.iter().map(|chunk_receipts| chunk_receipts[place].clone()).collect())
         };
         self.outlets.iter().zip(receipts).filter_map(of_table).collect()
     }
@@ -136,7 +139,7 @@ pub async fn deal<F: Future<Output = Result<Receipt>>>(
 ) -> Result<Vec<Receipt>> {
     let sent = Arc::new(AtomicU64::new(0));
     let count = sent.clone();
-    let mut batches = batches.inspect_ok(move |own| _ = count.fetch_add(own.num_rows() as u64, Ordering::Relaxed));
+    let mut batches = batches.inspect_ok(move |batch| _ = count.fetch_add(batch.num_rows() as u64, Ordering::Relaxed));
     let write = |at: usize, batches: Batches| {
         let columns = columns[at].clone();
         write(at, batches.map(move |batch| batch?.project(&columns).map_err(Error::internal)).boxed())

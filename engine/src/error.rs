@@ -8,7 +8,7 @@ use crate::Report;
 /// However a run ends here, the tables of a target that did not commit are as they were.
 #[derive(Debug, thiserror::Error)]
 pub enum RunError {
-    #[error("{}", .0.iter().filter(|own| own.severity == Severity::Error).map(|own| &*own.message).collect::<Vec<_>>().join("; "))]
+    #[error("{}", .0.iter().filter(|finding| finding.severity == Severity::Error).map(|finding| &*finding.message).collect::<Vec<_>>().join("; "))]
     Refused(Findings),
     #[error(transparent)]
     Failed(#[from] Error),

@@ -15,7 +15,7 @@ use crate::subset::Selection;
 use crate::write::WritePlanner;
 use crate::{
     Graph, LeakScan, MaskedTable, Options, Progress, Report, Resume, RunError, TablePreview, Verification, cluster,
-    demands, leaks, preview, verify,
+    leaks, preconditions, preview, verify,
 };
 
 /// A run that fails later than this keeps its finished chunks, out of sight, for `--resume`.
@@ -51,8 +51,8 @@ pub(crate) struct Opened {
 
 impl Opened {
     pub async fn new(flow: Flow, purpose: Purpose, options: Options) -> Result<Self, RunError> {
-        let (started, started_at) =
-            (Instant::now(), chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Secs, true));
+        let started = Instant::now();
+        let started_at = chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Secs, true);
         options
             .cluster
             .iter()
@@ -79,8 +79,11 @@ impl Opened {
     }
 
     pub async fn plan(self) -> Result<Job, RunError> {
-        let (Self { planner, purpose, options, key, started }, is_bound) = (self, false);
-        let (depth, has_key, Options { cluster, resume, .. }) = (options.depth(), options.key.is_some(), options);
+        let Self { planner, purpose, options, key, started } = self;
+        let is_bound = false;
+        let depth = options.depth();
+        let has_key = options.key.is_some();
+        let Options { cluster, resume, .. } = options;
         let plan = planner.plan(&key, purpose, depth).await.map_err(RunError::Refused)?;
         let mut job = Job {
             planner,
@@ -107,11 +110,12 @@ impl Job {
     }
 
     async fn meet_demands(&mut self) -> Result<(), RunError> {
-        let asked: Vec<_> = self.plan.targets.iter_mut().map(|own| std::mem::take(&mut own.demands)).collect();
+        let asked: Vec<_> =
+            self.plan.targets.iter_mut().map(|target| std::mem::take(&mut target.preconditions)).collect();
         if asked.iter().all(Vec::is_empty) {
             return Ok(());
         }
-        let check = async |job: &Self| Ok(demands::check(&job.plan, &asked).await?);
+        let check = async |job: &Self| Ok(preconditions::check(&job.plan, &asked).await?);
         match self.perform(Purpose::Verify, &CancellationToken::new(), check).await? {
             findings if findings.has_errors() => Err(RunError::Refused(findings)),
             _ => self.plan_again(Purpose::Copy, self.depth).await,
@@ -125,7 +129,7 @@ impl Job {
 
     /// Plans again at the same snapshot, to load some of a replica's tables whole.
     pub(crate) async fn narrow_to(&mut self, tables: Option<HashSet<TableName>>) -> Result<(), RunError> {
-        self.planner.setting.replica.iter_mut().for_each(|own| own.loads.clone_from(&tables));
+        self.planner.setting.replica.iter_mut().for_each(|replica| replica.loads.clone_from(&tables));
         self.plan_again(Purpose::Copy, Depth::Quick).await?;
         self.meet_demands().await
     }
@@ -151,7 +155,8 @@ impl Job {
     /// Works out exactly which rows are copied, even where that is all of them.
     pub async fn count(&mut self) -> Result<(), RunError> {
         if self.selection.is_none() {
-            let (plan, Setting { budget, temp_dir, .. }) = (&mut self.plan, &self.planner.setting);
+            let plan = &mut self.plan;
+            let Setting { budget, temp_dir, .. } = &self.planner.setting;
             let finder = match plan.finder.take() {
                 Some(finder) => finder,
                 None => veilflow_planner::Finder::new(plan.source.clone(), *budget, temp_dir).await?,
@@ -164,7 +169,7 @@ impl Job {
     async fn bind(&mut self) -> Result<(), RunError> {
         if self.planner.setting.replica.is_some() {
             for index in (0..self.plan.tables.len()).filter(|_| !self.is_bound) {
-                let is_loaded = self.plan.targets.iter().any(|own| own.routes[index].is_some());
+                let is_loaded = self.plan.targets.iter().any(|target| target.routes[index].is_some());
                 let ids = if is_loaded {
                     crate::replicate::filtered(self, index, None).await?
                 } else {
@@ -287,8 +292,9 @@ impl Job {
     /// One table's masked rows, in no set order. They come from this job's snapshot, which they keep alive.
     pub async fn read(&mut self, table: &str, cancel: &CancellationToken) -> Result<MaskedTable, RunError> {
         let work = async |job: &Self| {
-            let names: Vec<String> = job.plan.tables.iter().map(|own| own.table.name.to_string()).collect();
-            let Some(index) = best_match(table, 0..names.len(), |&own| &names[own]) else {
+            let names: Vec<String> =
+                job.plan.tables.iter().map(|table_plan| table_plan.table.name.to_string()).collect();
+            let Some(index) = best_match(table, 0..names.len(), |&index| &names[index]) else {
                 let near = veilflow_udfs::closest(table, names.iter().map(String::as_str));
                 let help = near.map_or("name one of its tables".into(), |near| format!("did you mean `{near}`?"));
                 return Err(RunError::refused(Error::new(format!("the flow has no table {table}"), help)));
@@ -299,7 +305,9 @@ impl Job {
     }
 
     async fn copy(&self, progress: &Arc<dyn Progress>, cancel: &CancellationToken) -> Result<Report, RunError> {
-        let (plan, mut delivery, resumes) = (&self.plan, Delivery::default(), self.resume != Resume::No);
+        let plan = &self.plan;
+        let mut delivery = Delivery::default();
+        let resumes = self.resume != Resume::No;
         if plan.targets.is_empty() {
             return Err(Error::internal("the job was planned for a preview, and has no target").into());
         }
@@ -308,10 +316,19 @@ impl Job {
             return Err(RunError::refused(error));
         }
         progress.started(
-            &plan.tables.iter().map(|own| (own.table.name.to_string(), own.estimated_rows())).collect::<Vec<_>>(),
+            &plan
+                .tables
+                .iter()
+                .map(|table_plan| (table_plan.table.name.to_string(), table_plan.estimated_rows()))
+                .collect::<Vec<_>>(),
         );
-        let writers = plan.targets.iter().map(|own| own.target.abilities().writers).chain([plan.source.most_readers()]);
-        let (workers, delivery) = (writers.fold(self.planner.setting.budget.workers(), usize::min), Arc::new(delivery));
+        let writers = plan
+            .targets
+            .iter()
+            .map(|target_plan| target_plan.target.abilities().writers)
+            .chain([plan.source.most_readers()]);
+        let workers = writers.fold(self.planner.setting.budget.workers(), usize::min);
+        let delivery = Arc::new(delivery);
         let (mut committed, began) = (Vec::new(), Instant::now());
         let written = async {
             let run = WritePlanner { delivery: delivery.clone(), progress: progress.clone() };

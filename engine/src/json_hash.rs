@@ -101,7 +101,7 @@ mod tests {
             r#"{"a":"b"}"#,
             r#"{"b":"a"}"#,
         ];
-        let hashes: std::collections::HashSet<u64> = others.iter().filter_map(|own| hash(own, 7)).collect();
+        let hashes: std::collections::HashSet<u64> = others.iter().filter_map(|json| hash(json, 7)).collect();
         assert_eq!(hashes.len(), others.len());
         assert_eq!(hash("{} x", 7), None);
     }

@@ -30,8 +30,8 @@ impl Masker {
     /// `rules` maps the names of columns to rules, each a policy's name or an object with `policy` and options.
     pub fn new(schema: &Schema, rules: &Value, key: &Key) -> Result<Self> {
         let place = |name: &str| {
-            let names = || schema.fields().iter().map(|own| own.name().as_str());
-            match names().filter(|own| *own == name).count() {
+            let names = || schema.fields().iter().map(|field| field.name().as_str());
+            match names().filter(|field_name| *field_name == name).count() {
                 1 => schema.index_of(name).map_err(Error::internal),
                 0 => Err(Error::new(
                     format!("there is no column {name}"),
@@ -43,10 +43,12 @@ impl Masker {
         };
         let rules =
             rules.as_object().ok_or_else(|| Error::new("the rules are no map", r#"write {"email": "email"}"#))?;
-        let (mut fields, mut masks) = (schema.fields().to_vec(), Vec::new());
+        let mut fields = schema.fields().to_vec();
+        let mut masks = Vec::new();
         for (name, rule) in rules {
             let refused = |refusal: Refusal| Error::new(refusal.message, refusal.help).within(name);
-            let (column, rule) = (place(name)?, Rule::from_value(rule).map_err(refused)?);
+            let column = place(name)?;
+            let rule = Rule::from_value(rule).map_err(refused)?;
             let mut slot = Slot::of(fields[column].data_type());
             if Type::of(&fields[column]) == Some(Type::Json) {
                 slot.kind = Kind::Json;
@@ -72,7 +74,7 @@ impl Masker {
         let other = || Error::new("a batch has other columns than the masker was made for", "make one for its schema");
         let pairs = batch.schema_ref().fields().iter().zip(self.schema.fields());
         if batch.num_columns() != self.schema.fields().len()
-            || pairs.into_iter().any(|(own, it)| own.name() != it.name())
+            || pairs.into_iter().any(|(batch_field, it)| batch_field.name() != it.name())
         {
             return Err(other());
         }

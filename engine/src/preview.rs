@@ -30,7 +30,8 @@ pub async fn preview(plan: &TablePlan, rows: usize) -> Result<TablePreview> {
         before: Vec::new(),
         after: Vec::new(),
     };
-    let (mut columns, mut left): (Vec<ColumnPreview>, _) = (carried.iter().map(column).collect(), rows);
+    let mut columns: Vec<ColumnPreview> = carried.iter().map(column).collect();
+    let mut left = rows;
     let runnable = Runnable::new(plan.before_and_after(&carried), Vec::new()).await?;
     for chunk in 0..plan.chunks().len() {
         let mut batches = runnable.chunk(chunk);

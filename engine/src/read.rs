@@ -21,7 +21,8 @@ pub struct MaskedTable {
 
 impl MaskedTable {
     pub(crate) async fn new(plan: &TablePlan, budget: Budget) -> Result<Self> {
-        let fields = plan.carried().map(|own| &plan.table.columns[own]).map(|own| own.ty.field(&own.name));
+        let fields =
+            plan.carried().map(|column| &plan.table.columns[column]).map(|column| column.ty.field(&column.name));
         Ok(Self {
             schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
             runnable: Runnable::new(plan.masked_rows(), Vec::new()).await?,
@@ -53,6 +54,7 @@ fn with_cure(error: Error) -> Error {
 
 /// Without dictionaries.
 fn plain(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    let columns = batch.columns().iter().zip(schema.fields()).map(|(own, field)| exact_cast(own, field.data_type()));
+    let columns =
+        batch.columns().iter().zip(schema.fields()).map(|(column, field)| exact_cast(column, field.data_type()));
     RecordBatch::try_new(schema.clone(), columns.collect::<Result<_>>()?).map_err(Error::internal)
 }

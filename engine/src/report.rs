@@ -116,8 +116,8 @@ impl Report {
             stamp: planner.setting.stamp.clone(),
             key_is_random: planner.setting.key_is_random && planner.flow().masks(),
             source: planner.source_label(),
-            target: plan.targets.iter().map(|own| own.label.as_str()).collect::<Vec<_>>().join(" and "),
-            targets: plan.targets.iter().map(|own| TargetReport::new(plan, own)).collect(),
+            target: plan.targets.iter().map(|target| target.label.as_str()).collect::<Vec<_>>().join(" and "),
+            targets: plan.targets.iter().map(|target| TargetReport::new(plan, target)).collect(),
             rows_take_standard_output: planner.flow().writes_standard_output(),
             rows: None,
             seconds: None,
@@ -162,16 +162,18 @@ impl Report {
         elapsed: Duration,
     ) -> Self {
         let mut tallies = std::collections::HashMap::new();
-        for (target, Committed { tallies: own, warnings }) in self.targets.iter_mut().zip(committed) {
+        for (target, Committed { tallies: target_tallies, warnings }) in self.targets.iter_mut().zip(committed) {
             target.committed = true;
-            for (load, &tally) in target.tables.iter_mut().zip(own) {
+            for (load, &tally) in target.tables.iter_mut().zip(target_tallies) {
                 load.tally = Some(tally);
                 tallies.entry(load.name.clone()).or_insert(tally);
             }
             warnings.iter().for_each(|warning| self.findings.add(None, warning.clone()));
         }
         for (table, chunks) in self.tables.iter_mut().zip(receipts) {
-            table.rows = Some(chunks.iter().filter_map(|own| own.first()).map(|receipt| receipt.rows).sum());
+            table.rows = Some(
+                chunks.iter().filter_map(|chunk_receipts| chunk_receipts.first()).map(|receipt| receipt.rows).sum(),
+            );
             table.tally = tallies.remove(&table.name);
         }
         reused

@@ -37,19 +37,22 @@ pub async fn reusable(
     load: usize,
     resume: Resume,
 ) -> Result<HashMap<usize, Receipt>> {
-    let finished: Vec<&Finished> = staging.finished().iter().filter(|own| own.load == load).collect();
+    let finished: Vec<&Finished> =
+        staging.finished().iter().filter(|finished_chunk| finished_chunk.load == load).collect();
     if finished.is_empty() {
         return Ok(HashMap::new());
     }
-    let marks: Vec<Mark> = finished.iter().map(|own| serde_json::from_str(&own.mark).unwrap_or_default()).collect();
-    let is_whole = marks
-        .iter()
-        .all(|own| own.chunks == finished.len() && own.chunks == table.chunks().len() && own.layout == marks[0].layout);
+    let marks: Vec<Mark> =
+        finished.iter().map(|finished_chunk| serde_json::from_str(&finished_chunk.mark).unwrap_or_default()).collect();
+    let is_whole = marks.iter().all(|mark| {
+        mark.chunks == finished.len() && mark.chunks == table.chunks().len() && mark.layout == marks[0].layout
+    });
     // Rows move between chunks when they change, so part of a table from another snapshot could miss some.
     if resume != Resume::NewSnapshot || !is_whole {
         let layout = table.layout();
-        for (own, mark) in finished.iter().zip(&marks) {
-            let (chunk, rows) = (table.chunks().get(own.chunk), table.takes_all_rows().then_some(own.receipt.rows));
+        for (finished_chunk, mark) in finished.iter().zip(&marks) {
+            let chunk = table.chunks().get(finished_chunk.chunk);
+            let rows = table.takes_all_rows().then_some(finished_chunk.receipt.rows);
             let is_same = match chunk.filter(|_| layout.is_some() && mark.layout == layout) {
                 Some(chunk) => source.is_unchanged(&table.table, chunk, &mark.source, rows).await?,
                 None => false,
@@ -59,5 +62,5 @@ pub async fn reusable(
             }
         }
     }
-    Ok(finished.into_iter().map(|own| (own.chunk, own.receipt.clone())).collect())
+    Ok(finished.into_iter().map(|finished_chunk| (finished_chunk.chunk, finished_chunk.receipt.clone())).collect())
 }

@@ -23,12 +23,12 @@ const PAUSES: [Duration; 3] = [Duration::from_millis(100), Duration::from_millis
 const QUEUED_IN_A_CLUSTER: usize = 512;
 
 #[derive(Clone, Copy)]
-enum Step {
+enum Task {
     Write { table: usize, chunk: usize },
     Seal { table: usize },
 }
 
-type Tasks = JoinSet<Result<(Step, Vec<Receipt>), Error>>;
+type Tasks = JoinSet<Result<(Task, Vec<Receipt>), Error>>;
 
 /// When this returns, no work is left running.
 pub async fn write_tables(
@@ -66,32 +66,33 @@ async fn drive(
     let mut order: Vec<usize> = (0..plan.tables.len()).collect();
     order.sort_by_key(|&table| Reverse(plan.tables[table].estimated_rows()));
     let mut unwritten: Vec<usize> = plan.tables.iter().map(|table| table.chunks().len()).collect();
-    let mut queue: VecDeque<Step> = order
+    let mut queue: VecDeque<Task> = order
         .into_iter()
-        .flat_map(|table| (0..unwritten[table]).map(move |chunk| Step::Write { table, chunk }))
+        .flat_map(|table| (0..unwritten[table]).map(move |chunk| Task::Write { table, chunk }))
         .collect();
     let mut receipts: Receipts = unwritten.iter().map(|&chunks| vec![Vec::new(); chunks]).collect();
-    let (mut physical, mut written) = (None::<(usize, Runnable)>, 0);
+    let mut physical = None::<(usize, Runnable)>;
+    let mut written = 0;
     let mut writing = 0;
     loop {
         // Sealing is the target's work and holds no rows, so it goes on beside the workers.
         while let Some(step) = queue
-            .pop_front_if(|next| tasks.len() < 2 * workers && (writing < workers || matches!(next, Step::Seal { .. })))
+            .pop_front_if(|next| tasks.len() < 2 * workers && (writing < workers || matches!(next, Task::Seal { .. })))
         {
-            writing += usize::from(matches!(step, Step::Write { .. }));
+            writing += usize::from(matches!(step, Task::Write { .. }));
             match step {
-                Step::Write { table, chunk }
+                Task::Write { table, chunk }
                     if let Some(earlier) = run.delivery.reused.get(&(table, chunk)).cloned() =>
                 {
-                    run.progress.advanced(table, earlier.first().map_or(0, |own| own.rows));
+                    run.progress.advanced(table, earlier.first().map_or(0, |receipt| receipt.rows));
                     tasks.spawn(std::future::ready(Ok((step, earlier))))
                 }
-                Step::Write { table, chunk } if let Some(remote) = remote.clone() => {
+                Task::Write { table, chunk } if let Some(remote) = remote.clone() => {
                     tasks.spawn(async move { Ok((step, with_retries(|| remote.write_chunk(table, chunk)).await?)) })
                 }
-                Step::Write { table, chunk } => {
-                    let own = match physical.take().filter(|(own, _)| *own == table) {
-                        Some((_, own)) => own,
+                Task::Write { table, chunk } => {
+                    let runnable = match physical.take().filter(|(planned_table, _)| *planned_table == table) {
+                        Some((_, runnable)) => runnable,
                         None => {
                             Runnable::new(
                                 plan.tables[table].logical_plan(table, String::new()),
@@ -100,24 +101,24 @@ async fn drive(
                             .await?
                         }
                     };
-                    physical = Some((table, own.clone()));
-                    tasks.spawn(async move { Ok((step, with_retries(|| write_chunk(own.clone(), chunk)).await?)) })
+                    physical = Some((table, runnable.clone()));
+                    tasks.spawn(async move { Ok((step, with_retries(|| write_chunk(runnable.clone(), chunk)).await?)) })
                 }
-                Step::Seal { table } => {
+                Task::Seal { table } => {
                     let delivery = run.delivery.clone();
                     tasks.spawn(async move { delivery.seal(table).await.map(|()| (step, Vec::new())) })
                 }
             };
         }
         let Some(done) = tasks.join_next().await else { return Ok(receipts) };
-        if let (Step::Write { table, chunk }, receipt) = done?? {
+        if let (Task::Write { table, chunk }, receipt) = done?? {
             (writing, written) = (writing - 1, written + 1);
             failpoint(format_args!("chunk:{written}"))?;
             receipts[table][chunk] = receipt;
             unwritten[table] -= 1;
             if unwritten[table] == 0 {
                 run.progress.written(table);
-                queue.push_front(Step::Seal { table });
+                queue.push_front(Task::Seal { table });
             }
         }
     }

@@ -53,9 +53,9 @@ fn register(
     query: &str,
     options: &Options,
 ) -> Result<()> {
-    let (catalog, usual) =
-        (MemoryCatalogProvider::new(), context.copied_config().options().catalog.default_schema.clone());
-    let schemas = sources.iter().flat_map(|own| &own.catalog().tables).map(|table| table.name.schema.clone());
+    let catalog = MemoryCatalogProvider::new();
+    let usual = context.copied_config().options().catalog.default_schema.clone();
+    let schemas = sources.iter().flat_map(|source| &source.catalog().tables).map(|table| table.name.schema.clone());
     for schema in schemas.chain([None]).collect::<BTreeSet<_>>() {
         let name = schema.clone().unwrap_or_else(|| usual.clone());
         let tables = SourceTables {

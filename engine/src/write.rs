@@ -63,9 +63,10 @@ struct WriteExec {
 
 impl WriteExec {
     async fn write(self, chunk: usize, rows: SendableRecordBatchStream) -> Result<RecordBatch, Error> {
-        let (table, progress) = (self.table, self.run.progress.clone());
+        let table = self.table;
+        let progress = self.run.progress.clone();
         let batches =
-            rows.map_err(from_datafusion).inspect_ok(move |own| progress.advanced(table, own.num_rows() as u64));
+            rows.map_err(from_datafusion).inspect_ok(move |batch| progress.advanced(table, batch.num_rows() as u64));
         let receipts = self.run.delivery.write_chunk(table, chunk, batches.boxed()).await?;
         let json = serde_json::to_string(&receipts).map_err(Error::internal)?;
         RecordBatch::try_new(self.schema(), vec![Arc::new(StringArray::from(vec![json]))]).map_err(Error::internal)

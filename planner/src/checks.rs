@@ -14,9 +14,9 @@ use serde_json::{Value, json};
 use veilflow_connectors::{Definition, Definitions, Kind, Portable, Table};
 use veilflow_udfs::{Key, Mask, Rule};
 
-use crate::demands::slot_for;
 use crate::expression::Compiler;
 use crate::names::find_column;
+use crate::preconditions::slot_for;
 use crate::survey::Sample;
 
 /// Longer conditions nest too deep to walk.
@@ -59,7 +59,8 @@ impl Check {
             Some(Portable::Check(sql)) => sql,
             _ => definition.statements.first()?.split_once(" CHECK ")?.1,
         };
-        let (mut condition, mut check) = (parse_condition(sql, &definition.system)?, Self::default());
+        let mut condition = parse_condition(sql, &definition.system)?;
+        let mut check = Self::default();
         let _ = visit_expressions_mut(&mut condition, |expr| {
             check.translate(expr, table, value);
             ControlFlow::<()>::Continue(())
@@ -212,7 +213,8 @@ impl<'a> Trial<'a> {
         let values = self.sample.values(column);
         let row: Vec<ArrayRef> =
             rule.row_columns().filter_map(|(_, name)| Some(self.sample.values(find_column(table, name)?))).collect();
-        let (mut columns, mut turn) = (self.masked.clone(), 13 * column);
+        let mut columns = self.masked.clone();
+        let mut turn = 13 * column;
         // Several keys, as the run's is not known.
         for key in ["a", "b", "c", "d"].into_iter().filter_map(|letter| Key::from_secret(&letter.repeat(32)).ok()) {
             let masked = match Mask::new(&rule, &slot_for(&rule, &table.columns[column]), &key) {

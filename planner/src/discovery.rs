@@ -8,8 +8,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use veilflow_connectors::{Budget, Column, Meaning, Result, Source, Table, Type};
 use veilflow_udfs::{ColumnSample, Rule, Slot, TableProfile, TableSample, Verdict};
 
-use crate::demands::slot;
 use crate::names::ColumnId;
+use crate::preconditions::slot;
 use crate::relationships::{Relationship, likely_relationships};
 use crate::selection::Selection;
 use crate::survey::Sample;
@@ -65,7 +65,8 @@ impl Discoverer<'_> {
                     .chain(table.foreign_keys.iter().flat_map(|key| &key.columns))
             };
             let column = |(place, column): (usize, &Column)| {
-                let (values, parent) = (sample.values(place), parents.get(&(index, place)));
+                let values = sample.values(place);
+                let parent = parents.get(&(index, place));
                 ColumnSample {
                     name: column.name.clone(),
                     slot: slot_to_judge(column, &values),

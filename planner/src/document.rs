@@ -97,7 +97,8 @@ impl<'de> Visitor<'de> for RawVisitor {
 }
 
 fn node(raw: Spanned<Raw>, text: &str) -> Node {
-    let (at, span) = (place(raw.referenced), raw.defined.span());
+    let at = place(raw.referenced);
+    let span = raw.defined.span();
     let value = match raw.value {
         Raw::Null => Value::Null,
         Raw::Text(text) => Value::Text(text),
@@ -122,7 +123,9 @@ fn node(raw: Spanned<Raw>, text: &str) -> Node {
 
 /// Replaces each `${NAME}`. `$${` is a plain `${`.
 fn substitute(text: &str, place: Place, environment: &Environment, findings: &mut Findings) -> Option<String> {
-    let (mut done, mut rest, mut complete) = (String::new(), text, true);
+    let mut done = String::new();
+    let mut rest = text;
+    let mut complete = true;
     while let Some((before, after)) = rest.split_once("${") {
         let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         let value;
@@ -165,14 +168,14 @@ impl<'a> Fields<'a> {
     pub fn get(&self, key: &str) -> Option<&'a Node> {
         self.0
             .iter()
-            .find(|(own, _)| own.value == key)
+            .find(|(entry_key, _)| entry_key.value == key)
             .map(|(_, node)| node)
             .filter(|node| !matches!(node.value, Value::Null))
     }
 
     /// Where the key is, even with nothing after it.
     pub fn place_of(&self, key: &str) -> Option<Place> {
-        self.0.iter().find(|(own, _)| own.value == key).map(|(own, _)| own.place)
+        self.0.iter().find(|(entry_key, _)| entry_key.value == key).map(|(entry_key, _)| entry_key.place)
     }
 
     pub fn text(&self, key: &str, findings: &mut Findings) -> Option<Placed<String>> {

@@ -106,17 +106,18 @@ impl RowFinder for FileFinder {
     }
 
     /// A manifest says how the database that the files came from compared keys.
-    fn comparable(&self, column: String, own: &Column, parent: &Column) -> String {
+    fn comparable(&self, column: String, key_column: &Column, parent: &Column) -> String {
         let is_padded = |column: &Column| {
             matches!(column.ty, Type::Text { padded: true, .. })
                 || column.native.iter().any(|native| native.collation.as_deref() == Some("RTRIM"))
         };
-        match (&own.ty, &parent.ty) {
+        match (&key_column.ty, &parent.ty) {
             (Type::Numeric, _) | (_, Type::Numeric) => {
                 format!(r"regexp_replace(CAST({column} AS TEXT), '(\.[0-9]*[1-9])0+$|\.0*$', '\1')")
             }
             (Type::Text { .. }, Type::Text { .. }) => {
-                let column = if is_padded(own) || is_padded(parent) { format!("rtrim({column})") } else { column };
+                let column =
+                    if is_padded(key_column) || is_padded(parent) { format!("rtrim({column})") } else { column };
                 if parent.ignores_case { format!("lower({column})") } else { column }
             }
             _ => column,

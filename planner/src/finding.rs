@@ -1,7 +1,7 @@
 //! Findings are collected, so that the user gets every fault at once.
 
 use serde::Serialize;
-use veilflow_connectors::{Concern, Passing};
+use veilflow_connectors::{Concern, Outage};
 
 /// A line and a column of the flow file, counted from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -25,14 +25,14 @@ pub struct Finding {
     #[serde(flatten)]
     pub place: Option<Place>,
     #[serde(skip)]
-    pub passing: Option<Passing>,
+    pub outage: Option<Outage>,
 }
 
 impl<C: Into<Concern>> From<C> for Finding {
     fn from(concern: C) -> Self {
-        let Concern { blocks_run, message, help, passing } = concern.into();
+        let Concern { blocks_run, message, help, outage } = concern.into();
         let severity = if blocks_run { Severity::Error } else { Severity::Warning };
-        Self { severity, message, help, place: None, passing }
+        Self { severity, message, help, place: None, outage }
     }
 }
 

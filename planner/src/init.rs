@@ -8,11 +8,11 @@ use veilflow_connectors::{Budget, Endpoint, Environment, Error, Result, Source, 
 use veilflow_udfs::{DocumentVerdict, Key, Rule, Sighting, Verdict};
 
 use crate::checks::{Checks, Trial};
-use crate::demands::Demands;
 use crate::discovery::Discoverer;
 use crate::expression::Compiler;
 use crate::keys::Links;
 use crate::names::ColumnId;
+use crate::preconditions::Demands;
 use crate::relationships::{End, Relationship, likely_relationships};
 use crate::selection::Selection;
 use crate::suggest::{document_rule, fallbacks, suits};
@@ -24,7 +24,8 @@ const READERS: usize = 4;
 
 /// The flow's text. `source` and `target` are as the user wrote them.
 pub async fn draft_flow(source: &str, target: &str, environment: &Environment) -> Result<String> {
-    let (source_url, target_url) = (spelled(source, "SOURCE", environment)?, spelled(target, "TARGET", environment)?);
+    let source_url = spelled(source, "SOURCE", environment)?;
+    let target_url = spelled(target, "TARGET", environment)?;
     let endpoint = <dyn Endpoint>::parse(source, environment)?;
     let budget = Budget::new(Budget::DEFAULT_MEMORY, READERS);
     let source = endpoint.open_source(budget).await?;
@@ -64,12 +65,14 @@ pub async fn draft_flow(source: &str, target: &str, environment: &Environment) -
 
 async fn draft_lines(source: &dyn Source, selection: &Selection<'_>, budget: Budget) -> Result<Lines> {
     let relationships = relationships::resolve(&[], selection, &mut Findings::default());
-    let (links, mut lines) = (Links::new(&relationships, &BTreeMap::new()), Lines::default());
+    let links = Links::new(&relationships, &BTreeMap::new());
+    let mut lines = Lines::default();
     let tables = readable_tables(selection, &mut lines);
     let discoverer = Discoverer { source, selection, relationships: &relationships, budget };
     let (verdicts, definitions) = futures::try_join!(discoverer.discover(&tables, &|_| None), source.definitions())?;
     let key = Key::random().map_err(Error::internal)?;
-    let (checks, compiler) = (Checks::new(&definitions), Compiler::new(&key, budget));
+    let checks = Checks::new(&definitions);
+    let compiler = Compiler::new(&key, budget);
     let mut draft = Draft {
         selection,
         relationships: &relationships,
@@ -97,7 +100,8 @@ async fn draft_lines(source: &dyn Source, selection: &Selection<'_>, budget: Bud
             .map(|column| (index, column))
             .filter(|id| draft.needs_rule(*id) && !yields(id))
             .collect();
-        let (checks, mut trial) = (checks.of(table), None);
+        let checks = checks.of(table);
+        let mut trial = None;
         if ids.iter().any(|id| Trial::is_needed(&checks, id.1)) {
             let is_read = |&column: &usize| !table.columns[column].absent && table.columns[column].obstacle.is_none();
             let sample =
@@ -187,7 +191,8 @@ fn readable_tables<'a>(selection: &Selection<'a>, lines: &mut Lines) -> Vec<(usi
 impl Draft<'_> {
     /// Whether a column gets a rule of its own. One that is generated from a masked one is recomputed or omitted.
     fn needs_rule(&self, id: ColumnId) -> bool {
-        let (table, column) = (&self.selection.catalog.tables[id.0], self.selection.column(id));
+        let table = &self.selection.catalog.tables[id.0];
+        let column = self.selection.column(id);
         let is_sighted = |id| self.verdicts.get(&id).is_some_and(Verdict::needs_rule);
         let sources = column.generated_from.iter().flatten().filter_map(|name| table.column_index(name));
         let mut sources = sources.filter(|&source| table.columns[source].generated_from.is_none());
@@ -213,7 +218,8 @@ impl Draft<'_> {
 
     /// The first of the rules that suits the column, all that keys link it to, and its checks. Those then count as covered.
     fn choose(&mut self, id: ColumnId, usual: &[Value], trial: &mut Option<Trial>) -> Option<Value> {
-        let (tables, group) = (&self.selection.catalog.tables, self.groups.get(&id).copied());
+        let tables = &self.selection.catalog.tables;
+        let group = self.groups.get(&id).copied();
         let is_identifier =
             usual.first().and_then(|rule| Rule::from_value(rule).ok()).is_some_and(|rule| rule.hides_identifiers());
         let is_shuffled = group.is_some() && !is_identifier && self.refers_to_list(id);
@@ -246,7 +252,8 @@ impl Draft<'_> {
     }
 
     fn add_column(&mut self, id: ColumnId, trial: &mut Option<Trial>) {
-        let (name, column) = (label(self.selection, id), self.selection.column(id));
+        let name = label(self.selection, id);
+        let column = self.selection.column(id);
         let (usual, reason) = match &self.verdicts[&id] {
             Verdict::Clear => return,
             Verdict::Whole(sighting) => (sighting.rules.clone(), reason(sighting)),
@@ -303,8 +310,9 @@ fn label(selection: &Selection, (table, column): ColumnId) -> String {
 fn full_name(selection: &Selection, table: &Table) -> String {
     let catalog = selection.catalog;
     let mut others =
-        selection.tables_like(&table.name.name.to_lowercase()).iter().map(|&own| &catalog.tables[own].name);
-    let is_shared = table.name.schema.is_none() && others.any(|own| own.name == table.name.name && *own != table.name);
+        selection.tables_like(&table.name.name.to_lowercase()).iter().map(|&index| &catalog.tables[index].name);
+    let is_shared = table.name.schema.is_none()
+        && others.any(|other_name| other_name.name == table.name.name && *other_name != table.name);
     match catalog.default_schema.as_ref().filter(|_| is_shared) {
         Some(schema) => format!("{schema}.{}", table.name),
         None => table.name.to_string(),

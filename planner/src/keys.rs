@@ -88,22 +88,23 @@ impl Links {
             .enumerate()
             .flat_map(|(index, group)| group.iter().map(move |&id| (id, index)))
             .collect();
-        let (mut pending, mut reached): (Vec<ColumnId>, _) =
-            (assignments.keys().rev().copied().collect(), HashSet::new());
+        let mut pending: Vec<ColumnId> = assignments.keys().rev().copied().collect();
+        let mut reached = HashSet::new();
         while let Some(origin) = pending.pop() {
             let Some(&group) = group_of.get(&origin).filter(|&&group| reached.insert(group)) else { continue };
             let given = assignments[&origin];
             let follower = Assignment { follows: Some(given.follows.unwrap_or(origin)), ..given };
             for &id in &self.groups[group] {
-                let own = *assignments.entry(id).or_insert(follower);
-                if own.conflicts_with(&given) {
-                    let (label, other, line) =
-                        (selection.label(id), selection.label(origin), given.line.columns.place.line);
+                let assigned = *assignments.entry(id).or_insert(follower);
+                if assigned.conflicts_with(&given) {
+                    let label = selection.label(id);
+                    let other = selection.label(origin);
+                    let line = given.line.columns.place.line;
                     let message = format!(
                         "{label} and {other} (line {line}) are linked by a foreign key, and have different rules"
                     );
                     findings.error(
-                        own.line.columns.place,
+                        assigned.line.columns.place,
                         message,
                         "give one of them a rule: it follows the relationship by itself",
                     );
@@ -156,10 +157,10 @@ fn keep_under_condition(
     let (Some(when), false, Ok(keep)) = (&relationship.when, rulings.contains_key(&parent), Rule::named("keep")) else {
         return;
     };
-    if let Some(own) = rulings.get_mut(&child).filter(|own| own.is_polymorphic) {
+    if let Some(child_ruling) = rulings.get_mut(&child).filter(|ruling| ruling.is_polymorphic) {
         let mut rule = PlacedRule::new(keep, when.place);
         rule.when = Some(when.clone());
-        own.rules.insert(own.rules.len() - 1, rule);
+        child_ruling.rules.insert(child_ruling.rules.len() - 1, rule);
     }
 }
 
@@ -177,14 +178,15 @@ fn take_under_condition(
     // A value that meets no condition may still be some parent's key, so it is masked too.
     let mut rule = rule.clone();
     let otherwise = || Ruling { rules: vec![rule.clone()], follows: Some(parent), is_polymorphic: true };
-    let own = rulings.entry(child).or_insert_with(otherwise);
-    if let Some(last) = own.rules.last_mut().filter(|last| own.is_polymorphic && last.rule.is_keep()) {
+    let child_ruling = rulings.entry(child).or_insert_with(otherwise);
+    if let Some(last) = child_ruling.rules.last_mut().filter(|last| child_ruling.is_polymorphic && last.rule.is_keep())
+    {
         last.clone_from(&rule);
     }
-    if own.is_polymorphic {
+    if child_ruling.is_polymorphic {
         rule.when = Some(when.clone());
-        own.rules.insert(0, rule);
-    } else if !own.rules.is_empty() && own.rules != [rule] {
+        child_ruling.rules.insert(0, rule);
+    } else if !child_ruling.rules.is_empty() && child_ruling.rules != [rule] {
         let message =
             format!("{} refers to {}, and has a different rule", selection.label(child), selection.label(parent));
         findings.error(when.place, message, "give the rule to the parent alone: it follows the relationship by itself");

@@ -1,7 +1,6 @@
 //! Turns a flow document into checked findings and one DataFusion logical plan for each table. Writes nothing.
 
 mod checks;
-mod demands;
 mod discovery;
 mod document;
 mod error;
@@ -17,6 +16,7 @@ mod pace;
 mod paths;
 mod plan;
 mod pools;
+mod preconditions;
 mod query;
 mod relationships;
 mod replica;
@@ -55,5 +55,5 @@ pub use survey::{Depth, widen};
 pub use table_plan::{Rows, TablePlan};
 pub use tables::SourceTables;
 pub use target::{Route, TargetPlan};
-pub use treatment::{Action, Step, Treatment};
+pub use treatment::{Action, RuleStep, Treatment};
 pub use write_node::WriteNode;

@@ -58,13 +58,15 @@ impl Part {
 pub fn find_column(table: &Table, name: &str) -> Option<usize> {
     let found =
         Part::new(vec![name.into()]).narrow((0..table.columns.len()).collect(), |&column| &table.columns[column].name);
-    let renamed = table.columns.iter().position(|own| own.former_name.as_deref() == Some(name));
+    let renamed = table.columns.iter().position(|column| column.former_name.as_deref() == Some(name));
     renamed.or((found.len() == 1).then(|| found[0]))
 }
 
 /// Splits at dots. Double quotes hold dots and stars, and `""` in them is a quote.
 fn split(text: &str) -> Option<Vec<Part>> {
-    let (mut parts, mut quoted, mut characters) = (vec![vec![String::new()]], false, text.chars().peekable());
+    let mut parts = vec![vec![String::new()]];
+    let mut quoted = false;
+    let mut characters = text.chars().peekable();
     while let Some(character) = characters.next() {
         match character {
             '"' if quoted && characters.next_if_eq(&'"').is_some() => parts.last_mut()?.last_mut()?.push('"'),
@@ -147,7 +149,8 @@ impl Name {
 
     /// For things other than tables, in any case.
     pub fn matches(&self, schema: Option<&str>, name: &str) -> bool {
-        self.table.matches(name) && self.schema.iter().all(|own| own.matches(schema.unwrap_or("public")))
+        self.table.matches(name)
+            && self.schema.iter().all(|schema_part| schema_part.matches(schema.unwrap_or("public")))
     }
 
     fn matching<'a, T>(&self, catalog: &'a Catalog, candidates: Vec<T>, name: impl Fn(&T) -> &'a TableName) -> Vec<T> {
@@ -188,10 +191,12 @@ impl Name {
             }
             found.retain(|&table| in_flow[table]);
         }
-        let renamed = candidates.into_iter().filter_map(|own| Some((own, catalog.tables[own].former_name.as_ref()?)));
+        let renamed =
+            candidates.into_iter().filter_map(|table| Some((table, catalog.tables[table].former_name.as_ref()?)));
         let renamed = self.matching(catalog, renamed.collect(), |(_, name)| name);
-        found
-            .extend(renamed.into_iter().map(|(index, _)| index).filter(|own| !found.contains(own)).collect::<Vec<_>>());
+        found.extend(
+            renamed.into_iter().map(|(index, _)| index).filter(|table| !found.contains(table)).collect::<Vec<_>>(),
+        );
         if found.is_empty() && !catalog.has_changed {
             let partitions =
                 catalog.tables.iter().flat_map(|root| root.partitions.iter().map(move |partition| (root, partition)));
@@ -227,9 +232,9 @@ impl Name {
         let all_known = !tables.is_empty()
             && tables.iter().all(|&table| catalog.tables[table].obstacle.is_none() || !in_flow[table]);
         let was_meant = |&(table, column): &ColumnId| {
-            catalog.tables[table].columns[column].former_name.iter().any(|own| part.matches(own))
+            catalog.tables[table].columns[column].former_name.iter().any(|former_name| part.matches(former_name))
         };
-        let renamed: Vec<ColumnId> = all().filter(was_meant).filter(|own| !found.contains(own)).collect();
+        let renamed: Vec<ColumnId> = all().filter(was_meant).filter(|id| !found.contains(id)).collect();
         if found.is_empty() && renamed.is_empty() && all_known && !catalog.has_changed {
             let help = suggest(&part.pieces.join("*"), all().map(|id| name(&id)), "check the spelling");
             findings.error(self.place, format!("`{}` matches no column in the source", self.text), help);

@@ -27,8 +27,9 @@ impl Pace {
     pub async fn pay_for(&self, batch: &RecordBatch) {
         /// Time spent on other work counts, but not so much of it that a burst would follow.
         const MOST_CREDIT: Duration = Duration::from_millis(100);
-        let bytes =
-            || batch.columns().iter().map(|own| own.to_data().get_slice_memory_size().unwrap_or(0)).sum::<usize>();
+        let bytes = || {
+            batch.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0)).sum::<usize>()
+        };
         let seconds = match self.rate {
             Rate::Rows(rate) => batch.num_rows() as f64 / rate,
             Rate::Bytes(rate) => bytes() as f64 / rate,

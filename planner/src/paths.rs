@@ -22,7 +22,8 @@ pub fn fold(masking: &Masking, selection: &Selection, findings: &mut Findings) -
             || matches!(column.ty, Type::Text { max_chars: None, .. })
             || column.meaning == Some(Meaning::Markup)
     };
-    let (mut lines, mut paths) = (Vec::new(), BTreeMap::<ColumnId, Vec<(&MaskLine, &String)>>::new());
+    let mut lines = Vec::new();
+    let mut paths = BTreeMap::<ColumnId, Vec<(&MaskLine, &String)>>::new();
     for line in &masking.lines {
         let is_whole = line.nested.first().is_none_or(|(name, _)| name.text != line.columns.text);
         let mut readings = line
@@ -40,8 +41,9 @@ pub fn fold(masking: &Masking, selection: &Selection, findings: &mut Findings) -
             ),
         }
     }
-    for (id, own) in paths {
-        let (label, place) = (selection.label(id), own[0].0.columns.place);
+    for (id, column_paths) in paths {
+        let label = selection.label(id);
+        let place = column_paths[0].0.columns.place;
         let whole = lines
             .iter()
             .position(|line| !line.columns.is_pattern() && found(&line.columns) == [id])
@@ -58,7 +60,7 @@ pub fn fold(masking: &Masking, selection: &Selection, findings: &mut Findings) -
                 continue;
             }
         };
-        for (line, path) in own {
+        for (line, path) in column_paths {
             match &line.rules[..] {
                 [] => {}
                 [only] => rule["paths"][path] = only.rule.to_value(),
@@ -74,7 +76,7 @@ pub fn fold(masking: &Masking, selection: &Selection, findings: &mut Findings) -
         lines.extend(columns.map(|columns| MaskLine {
             columns,
             nested: Vec::new(),
-            rules: rule.into_iter().map(|own| PlacedRule::new(own, place)).collect(),
+            rules: rule.into_iter().map(|rule| PlacedRule::new(rule, place)).collect(),
         }));
     }
     lines

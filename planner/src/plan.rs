@@ -87,19 +87,19 @@ impl Plan {
 
 impl Planner {
     pub async fn open(mut flow: Flow, purpose: Purpose, mut setting: Setting) -> Self {
-        if let Some(connections) = flow.source.as_ref().and_then(|own| own.connections) {
+        if let Some(connections) = flow.source.as_ref().and_then(|source| source.connections) {
             // One holds the snapshot.
             setting.budget = setting.budget.with_at_most(connections as usize - 1);
         }
         let budget = setting.budget;
         let lines = flow.targets.iter().filter(|_| purpose != Purpose::Preview);
-        let handle = setting.joins.as_ref().and_then(|own| own.snapshot_handle.as_deref());
+        let handle = setting.joins.as_ref().and_then(|joined| joined.snapshot_handle.as_deref());
         let (sources, targets) = futures::join!(
             join_all(flow.source.iter().map(async |SourceLine { endpoint, .. }| match handle {
                 Some(handle) => (endpoint.place, endpoint.value.join_source(handle, budget).await),
                 None => (endpoint.place, endpoint.value.open_source(budget).await),
             })),
-            join_all(lines.map(async |own| (own.clone(), own.endpoint.value.open_target(budget).await))),
+            join_all(lines.map(async |line| (line.clone(), line.endpoint.value.open_target(budget).await))),
         );
         let findings = &mut flow.findings;
         if let Some(place) = flow.lacks_target.filter(|_| purpose != Purpose::Preview) {
@@ -123,12 +123,12 @@ impl Planner {
 
     /// Whether this plan's targets are to be prepared and committed.
     fn is_loading(&self) -> bool {
-        self.setting.joins.is_none() && self.setting.replica.as_ref().is_none_or(|own| own.loads.is_some())
+        self.setting.joins.is_none() && self.setting.replica.as_ref().is_none_or(|replica| replica.loads.is_some())
     }
 
     /// `None` if it could not be opened.
     pub fn source(&self) -> Option<&Arc<dyn Source>> {
-        self.source.as_ref().map(|own| &own.value)
+        self.source.as_ref().map(|source| &source.value)
     }
 
     pub fn flow(&self) -> &Flow {
@@ -137,19 +137,24 @@ impl Planner {
 
     /// Without secrets.
     pub fn source_label(&self) -> String {
-        self.flow.source.as_ref().map(|own| own.endpoint.value.to_string()).unwrap_or_default()
+        self.flow.source.as_ref().map(|source| source.endpoint.value.to_string()).unwrap_or_default()
     }
 
     /// What all the targets can do, as the source is read and masked once for them all.
     fn shared_abilities(&self) -> TargetAbilities {
         let all = || self.targets.iter().map(|(_, target)| target.abilities());
         let first = all().next().unwrap_or(TargetAbilities::PLAIN);
-        let system = if all().all(|own| own.system == first.system) { first.system } else { "" };
-        TargetAbilities { system, is_database: first.is_database && all().all(|own| own.is_database), ..first }
+        let system = if all().all(|abilities| abilities.system == first.system) { first.system } else { "" };
+        TargetAbilities {
+            system,
+            is_database: first.is_database && all().all(|abilities| abilities.is_database),
+            ..first
+        }
     }
 
     pub async fn plan(&self, key: &Key, purpose: Purpose, depth: Depth) -> Result<Plan, Findings> {
-        let (flow, mut findings) = (&self.flow, self.flow.findings.clone());
+        let flow = &self.flow;
+        let mut findings = self.flow.findings.clone();
         let Setting { budget, temp_dir, .. } = &self.setting;
         let Some(Placed { value: source, place }) = self.source.clone() else {
             for (line, target) in &self.targets {
@@ -167,9 +172,9 @@ impl Planner {
         source.catalog().concerns.iter().for_each(|concern| findings.add(place, concern.clone()));
 
         let replica = self.setting.replica.as_ref();
-        let catalog = replica.map_or(source.catalog(), |own| &own.catalog);
+        let catalog = replica.map_or(source.catalog(), |replica| &replica.catalog);
         let mut selection = Selection::new(catalog, &flow.access, place, &mut findings);
-        for &(table, column) in replica.iter().flat_map(|own| &own.ignored) {
+        for &(table, column) in replica.iter().flat_map(|replica| &replica.ignored) {
             match column {
                 Some(column) => {
                     _ = (selection.excluded.insert((table, column)), selection.drops_excluded.insert(table))
@@ -199,14 +204,15 @@ impl Planner {
             may_pass_verbatim: purpose == Purpose::Copy
                 && abilities.system == source.abilities().system
                 && takes_verbatim
-                && replica.is_none_or(|own| !own.decodes)
+                && replica.is_none_or(|replica| !replica.decodes)
                 && (takes_blocks || !source.abilities().verbatim_in_blocks),
             keeps_spelling: self.setting.is_archive
                 || purpose == Purpose::Verify && abilities.system == source.abilities().system,
         };
         let is_unchecked =
             |index: usize| replica.is_none_or(|replica| !replica.checked.contains(&catalog.tables[index].name));
-        let (mut treated, mut of_tables) = (BTreeMap::new(), BTreeMap::<usize, Findings>::new());
+        let mut treated = BTreeMap::new();
+        let mut of_tables = BTreeMap::<usize, Findings>::new();
         for index in selection.tables().collect::<Vec<_>>() {
             let is_loaded = purpose == Purpose::Copy
                 && (is_unchecked(index) || replica.is_some_and(|replica| replica.loads.is_some()));
@@ -288,26 +294,25 @@ impl Planner {
         let Ok(definitions) = read.map_err(|error| findings.add(*place, error)) else { return Vec::new() };
         let work =
             Work { stamp: stamp.clone(), source: source.identity().into(), resumes: *resumes, ..Work::default() };
-        let (shaper, mut plans) = (
-            Shaper {
-                selection,
-                treated,
-                definitions,
-                work,
-                replica: self.setting.replica.as_ref(),
-                masks: self.flow.masks(),
-            },
-            Vec::<TargetPlan>::new(),
-        );
+        let shaper = Shaper {
+            selection,
+            treated,
+            definitions,
+            work,
+            replica: self.setting.replica.as_ref(),
+            masks: self.flow.masks(),
+        };
+        let mut plans = Vec::<TargetPlan>::new();
         for (line, target) in &self.targets {
-            let (mut plan, place, mode) =
-                (shaper.plan(line, target.clone(), findings), line.endpoint.place, line.options.mode);
+            let mut plan = shaper.plan(line, target.clone(), findings);
+            let place = line.endpoint.place;
+            let mode = line.options.mode;
             if target.is(source.identity()) {
                 findings.error(place, "the target is the source", "name another database or folder");
             } else if plans.iter().any(|other| other.target.is(target.identity())) {
                 findings.error(place, "this target is in the list twice", "write a flow for each");
             } else if purpose == Purpose::Copy && self.is_loading() {
-                plan.demands = check(&**target, line, &plan.work, findings).await.demands;
+                plan.preconditions = check(&**target, line, &plan.work, findings).await.preconditions;
             }
             if purpose == Purpose::Copy && *key_is_random && self.flow.masks() && (mode.adds() || *resumes) {
                 let what = if mode.adds() { format!("mode `{}`", mode.name()) } else { "`--resume`".into() };
@@ -336,7 +341,7 @@ impl Planner {
         let watches = purpose != Purpose::Verify
             && self.flow.masking.as_ref().is_some_and(|masking| masking.unlisted == Unlisted::Check);
         let large_batch_turn = Arc::new(Semaphore::new(1));
-        let pace = self.flow.source.as_ref().and_then(|own| own.max_rate).map(|rate| Arc::new(Pace::new(rate)));
+        let pace = self.flow.source.as_ref().and_then(|source| source.max_rate).map(|rate| Arc::new(Pace::new(rate)));
         let plan = |Treated { table, treatments, forms, inputs, chunks, needs_mixing, .. }: &Treated| {
             let columns = || 0..treatments.len();
             let is_shuffled = |&column: &usize| {
@@ -376,7 +381,8 @@ impl Planner {
 }
 
 async fn check(target: &dyn Target, line: &TargetLine, work: &Arc<Work>, findings: &mut Findings) -> Verdict {
-    let failed = |error: veilflow_connectors::Error| Verdict { concerns: vec![error.into()], demands: Vec::new() };
+    let failed =
+        |error: veilflow_connectors::Error| Verdict { concerns: vec![error.into()], preconditions: Vec::new() };
     let mut verdict = target.check(work).await.unwrap_or_else(failed);
     verdict.concerns.drain(..).for_each(|concern| findings.add(line.endpoint.place, concern));
     verdict

@@ -89,7 +89,7 @@ async fn open(
             .columns
             .iter_mut()
             .enumerate()
-            .for_each(|(column, own)| own.absent |= selection.excluded.contains(&(index, column)));
+            .for_each(|(column, table_column)| table_column.absent |= selection.excluded.contains(&(index, column)));
         return Some((source.clone(), table));
     }
     let opened = async {
@@ -127,7 +127,8 @@ async fn read(
     survey::widen(source, &mut table, columns.clone(), &chunks, Depth::Thorough).await?;
     let carried = columns.iter().map(|&column| Carried { column, form: Form::Neutral }).collect();
     let scan = Scan::new(source, Arc::new(table.clone()), carried).plain(|_| true);
-    let (mut batches, mut bytes) = (Vec::new(), 0);
+    let mut batches = Vec::new();
+    let mut bytes = 0;
     for chunk in &chunks {
         let mut rows = source.read(&scan, chunk).await?;
         while let Some(batch) = rows.try_next().await? {
@@ -163,9 +164,13 @@ pub fn empty_pool(data_type: &DataType) -> Pool {
 pub async fn deck(table: &Arc<ChunkedTable>, column: usize, deals_nulls: bool) -> Result<(Pool, Vec<u64>)> {
     /// Beside its own bytes, in the map and then in the pool.
     const BYTES_OF_AN_ENTRY: usize = 64;
-    let (name, data_type) = (table.whole.table.label(column), table.whole.table.columns[column].ty.arrow());
+    let name = table.whole.table.label(column);
+    let data_type = table.whole.table.columns[column].ty.arrow();
     let converter = converter([&data_type])?;
-    let (mut counts, mut starts, mut total, mut bytes) = (HashMap::<Box<[u8]>, u64>::new(), Vec::new(), 0, 0);
+    let mut counts = HashMap::<Box<[u8]>, u64>::new();
+    let mut starts = Vec::new();
+    let mut total = 0;
+    let mut bytes = 0;
     for chunk in 0..table.chunks.len() {
         starts.push(total);
         let mut batches = table.read(vec![column], chunk);

@@ -2,10 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::demands::slot;
 use crate::finding::Placed;
 use crate::flow::{Children, KeyName, RelationshipLine};
 use crate::names::ColumnId;
+use crate::preconditions::slot;
 use crate::selection::Selection;
 use crate::{Findings, Place};
 
@@ -126,9 +126,9 @@ fn apply(
     if children.is_empty() || parents.as_ref().is_some_and(Vec::is_empty) {
         return;
     }
-    let covers = |name: &KeyName, ends: &[End], own: &End| match name[0].is_column_pattern() {
-        true => own.ids().all(|id| ends.iter().any(|end| end.ids().eq([id]))),
-        false => ends.iter().any(|end| end.has_columns_of(own)),
+    let covers = |name: &KeyName, ends: &[End], known_end: &End| match name[0].is_column_pattern() {
+        true => known_end.ids().all(|id| ends.iter().any(|end| end.ids().eq([id]))),
+        false => ends.iter().any(|end| end.has_columns_of(known_end)),
     };
     let mut adjusted = Vec::new();
     for known in relationships.iter_mut() {
@@ -170,7 +170,8 @@ pub fn likely_relationships(selection: &Selection) -> Vec<(ColumnId, ColumnId)> 
     let mut keys: HashMap<String, Vec<ColumnId>> = HashMap::new();
     for index in selection.tables() {
         let Some(&[column]) = tables[index].row_key().as_deref() else { continue };
-        let (table, key) = (plain(&tables[index].name.name), plain(&tables[index].columns[column].name));
+        let table = plain(&tables[index].name.name);
+        let key = plain(&tables[index].columns[column].name);
         let stems = [
             Some(table.clone()),
             table.strip_suffix('s').map(String::from),
@@ -186,7 +187,8 @@ pub fn likely_relationships(selection: &Selection) -> Vec<(ColumnId, ColumnId)> 
     }
     let ids = selection.tables().flat_map(|table| (0..tables[table].columns.len()).map(move |column| (table, column)));
     let pairs = ids.filter_map(|id| {
-        let (column, name) = (selection.column(id), plain(&selection.column(id).name));
+        let column = selection.column(id);
+        let name = plain(&selection.column(id).name);
         // The longest ending that names a key: `manager_staff_id` refers to `staff`.
         let parents = name
             .char_indices()

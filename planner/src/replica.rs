@@ -31,7 +31,7 @@ impl Replication {
     pub(crate) fn read(node: &Node, findings: &mut Findings) -> Self {
         let fields = node.fields("`replicate`", &["on_schema_change", "on_error", "interval"], findings);
         let mut choice =
-            |key: &str, words| fields.get(key).and_then(|own| own.choice(&format!("`{key}`"), words, findings));
+            |key: &str, words| fields.get(key).and_then(|node| node.choice(&format!("`{key}`"), words, findings));
         let on_schema_change = match choice("on_schema_change", &["apply", "ignore", "suspend"]) {
             Some("ignore") => OnSchemaChange::Ignore,
             Some("suspend") => OnSchemaChange::Suspend,
@@ -62,26 +62,27 @@ pub struct Replica {
 impl Flow {
     /// Whether its columns that have no rule are copied as they are, whatever they hold.
     pub fn keeps_unlisted(&self) -> bool {
-        self.masking.as_ref().is_none_or(|own| own.unlisted == crate::flow::Unlisted::Keep)
+        self.masking.as_ref().is_none_or(|masking| masking.unlisted == crate::flow::Unlisted::Keep)
     }
 
     /// Has its tables be loaded in place of any that are there.
     pub fn replacing(mut self) -> Self {
-        self.targets
-            .iter_mut()
-            .for_each(|own| (own.options.mode, own.options.after) = (veilflow_connectors::Mode::Replace, Vec::new()));
+        self.targets.iter_mut().for_each(|target| {
+            (target.options.mode, target.options.after) = (veilflow_connectors::Mode::Replace, Vec::new())
+        });
         self
     }
 
     pub fn only_target(&self) -> Option<std::sync::Arc<dyn veilflow_connectors::Endpoint>> {
-        self.targets.first().filter(|_| self.targets.len() == 1).map(|own| own.endpoint.value.clone())
+        self.targets.first().filter(|_| self.targets.len() == 1).map(|target| target.endpoint.value.clone())
     }
 }
 
 impl Plan {
     /// What makes a row's fate depend on other rows, which a change to the row alone could not keep up.
     pub fn obstacles_to_replication(&self) -> Vec<Concern> {
-        let (subset, mut all) = (&self.subset, Vec::new());
+        let subset = &self.subset;
+        let mut all = Vec::new();
         let mut refuse = |what: String| {
             all.push(Concern::error(
                 format!("{what}, and so cannot be replicated"),
@@ -91,21 +92,23 @@ impl Plan {
         if subset.has_start() {
             refuse("`start` picks rows by other rows".into());
         }
-        for (own, terms) in self.tables.iter().zip(&subset.tables) {
-            if own.layout().is_none() {
-                refuse(format!("a rule of {} takes its values from other rows", own.table.name));
+        for (table_plan, terms) in self.tables.iter().zip(&subset.tables) {
+            if table_plan.layout().is_none() {
+                refuse(format!("a rule of {} takes its values from other rows", table_plan.table.name));
             }
             let has_query = |sql: &String| {
-                sql.split(|c: char| !c.is_alphanumeric() && c != '_').any(|own| own.eq_ignore_ascii_case("select"))
+                sql.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word.eq_ignore_ascii_case("select"))
             };
             if terms.filters.iter().any(has_query) {
-                refuse(format!("a filter of {} reads other rows", own.table.name));
+                refuse(format!("a filter of {} reads other rows", table_plan.table.name));
             }
         }
         for edge in &subset.edges {
-            let (child, parent) = (&subset.tables[edge.child], edge.parent.map(|own| &subset.tables[own]));
-            let is_narrower =
-                |own: &crate::Terms| own.is_emptied || own.filters.iter().any(|own| !child.filters.contains(own));
+            let child = &subset.tables[edge.child];
+            let parent = edge.parent.map(|table| &subset.tables[table]);
+            let is_narrower = |parent_terms: &crate::Terms| {
+                parent_terms.is_emptied || parent_terms.filters.iter().any(|filter| !child.filters.contains(filter))
+            };
             if edge.sets_null || edge.removes_orphans || !child.is_emptied && parent.is_some_and(is_narrower) {
                 refuse(format!("rows go or change with their parents along {}", edge.label));
             }

@@ -28,7 +28,8 @@ pub fn counts_up(values: &ArrayRef) -> bool {
 pub fn mixed(batches: Batches, window_bytes: usize, seed: blake3::Hash) -> Batches {
     let draws = blake3::Hasher::new().update(seed.as_bytes()).finalize_xof();
     let windows = stream::try_unfold((batches.fuse(), draws), move |(mut batches, mut draws)| async move {
-        let (mut window, mut bytes) = (Vec::<RecordBatch>::new(), 0);
+        let mut window = Vec::<RecordBatch>::new();
+        let mut bytes = 0;
         while bytes < window_bytes
             && let Some(batch) = batches.try_next().await?
         {

@@ -33,13 +33,14 @@ enum Strength {
 pub fn assign<'a>(lines: &'a [MaskLine], selection: &Selection, findings: &mut Findings) -> Assignments<'a> {
     let mut claims: BTreeMap<ColumnId, Vec<(Strength, Assignment)>> = BTreeMap::new();
     for line in lines {
-        let (own, inherited) = if line.columns.is_pattern() {
+        let (direct, inherited) = if line.columns.is_pattern() {
             (Strength::Pattern, Strength::Pattern)
         } else {
             (Strength::Exact, Strength::Inherited)
         };
         for named in line.columns.columns(selection, findings) {
-            for (id, strength) in selection.inherited(named).into_iter().map(|id| (id, inherited)).chain([(named, own)])
+            for (id, strength) in
+                selection.inherited(named).into_iter().map(|id| (id, inherited)).chain([(named, direct)])
             {
                 claims.entry(id).or_default().push((strength, Assignment { line, follows: None }));
             }
@@ -50,7 +51,9 @@ pub fn assign<'a>(lines: &'a [MaskLine], selection: &Selection, findings: &mut F
         let (strongest, winner) = claims[0];
         let rival = claims.iter().find(|(strength, rival)| *strength == strongest && rival.conflicts_with(&winner));
         if let Some((_, rival)) = rival.filter(|_| !selection.is_left_out(id)) {
-            let (first, second, label) = (&winner.line.columns, &rival.line.columns, selection.label(id));
+            let first = &winner.line.columns;
+            let second = &rival.line.columns;
+            let label = selection.label(id);
             let message = format!(
                 "`{}` and `{}` (line {}) give {label} different rules",
                 second.text, first.text, first.place.line

@@ -142,7 +142,8 @@ struct Reading {
 
 impl Reading {
     async fn open(table: Arc<ChunkedTable>, projection: Vec<usize>, index: usize) -> Result<Self> {
-        let (whole, chunk) = (&table.whole, &table.chunks[index]);
+        let whole = &table.whole;
+        let chunk = &table.chunks[index];
         let mut read: Vec<usize> = projection.iter().copied().filter(|&column| column < whole.columns.len()).collect();
         // A source counts rows by their values.
         read.extend((projection.is_empty() && !whole.columns.is_empty()).then_some(0));
@@ -193,7 +194,7 @@ impl Reading {
             batch = filter_record_batch(&batch, &among(&batch, wanted))?;
         }
         let mut read = batch.columns().to_vec();
-        let position = |column: usize| self.read.iter().position(|&own| own == column);
+        let position = |column: usize| self.read.iter().position(|&read_column| read_column == column);
         for (at, rows) in self.table.nulled.iter().filter_map(|(column, rows)| Some((position(*column)?, rows))) {
             read[at] = nullif(&read[at], &among(&batch, rows))?;
         }
@@ -249,11 +250,14 @@ impl ChunkedTable {
         partitions: usize,
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
-        let (table, all, count) = (Arc::new(self.clone()), self.schema(), partitions.min(self.chunks.len()));
+        let table = Arc::new(self.clone());
+        let all = self.schema();
+        let count = partitions.min(self.chunks.len());
         let projection = projection.cloned().unwrap_or_else(|| (0..all.fields().len()).collect());
         let schema = Arc::new(all.project(&projection)?);
         let partition = |first: usize| {
-            let (projection, chunks) = (projection.clone(), (first..self.chunks.len()).step_by(count).collect());
+            let projection = projection.clone();
+            let chunks = (first..self.chunks.len()).step_by(count).collect();
             Arc::new(Partition { table: table.clone(), schema: schema.clone(), projection, chunks }) as _
         };
         let partitions = (0..count).map(partition).collect();

@@ -37,7 +37,7 @@ impl<'a> Selection<'a> {
             heirs: vec![Vec::new(); count],
         };
         for (heir, table) in catalog.tables.iter().enumerate() {
-            let names = table.former_name.iter().chain([&table.name]).map(|own| own.name.to_lowercase());
+            let names = table.former_name.iter().chain([&table.name]).map(|table_name| table_name.name.to_lowercase());
             for name in names.collect::<BTreeSet<_>>() {
                 selection.alike.entry(name).or_default().push(heir);
             }
@@ -51,7 +51,8 @@ impl<'a> Selection<'a> {
     }
 
     pub fn new(catalog: &'a Catalog, access: &Access, source_place: Place, findings: &mut Findings) -> Self {
-        let (mut selection, count) = (Self::all(catalog), catalog.tables.len());
+        let mut selection = Self::all(catalog);
+        let count = catalog.tables.len();
         let had_errors = findings.has_errors();
         if let Some(names) = &access.tables {
             let wanted: HashSet<usize> = names.iter().flat_map(|name| selection.tables_named(name, findings)).collect();
@@ -105,7 +106,8 @@ impl<'a> Selection<'a> {
     }
 
     fn descendants(&self, table: usize) -> Vec<usize> {
-        let (mut found, mut pending) = (HashSet::new(), vec![table]);
+        let mut found = HashSet::new();
+        let mut pending = vec![table];
         while let Some(parent) = pending.pop() {
             pending.extend(self.heirs[parent].iter().filter(|&&heir| found.insert(heir)));
         }

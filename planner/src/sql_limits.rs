@@ -87,7 +87,9 @@ fn depth(tokens: &[Token]) -> usize {
 fn nesting(tokens: &[Token]) -> (usize, usize) {
     let doubles = |token: &Token| matches!(token, Token::Word(word) if DOUBLING.iter().any(|name| word.value.eq_ignore_ascii_case(name)));
     // For each open bracket: whether it doubles, and how many do inside it.
-    let (mut open, mut deepest, mut most) = (Vec::<(bool, usize)>::new(), 0, 0);
+    let mut open = Vec::<(bool, usize)>::new();
+    let mut deepest = 0;
+    let mut most = 0;
     for (at, token) in tokens.iter().enumerate() {
         match (token, open.last_mut()) {
             (Token::LParen, _) => open.push((at > 0 && doubles(&tokens[at - 1]), 0)),
@@ -136,7 +138,9 @@ pub fn keep_cases_linear(sql: &mut impl VisitMut) {
             && conditions.len() > FEW_BRANCHES
             && conditions.iter().all(|branch| matches!(branch.result, Expr::Value(_) | Expr::UnaryOp { .. }))
         {
-            let (case_token, end_token, operand) = (case_token.clone(), end_token.clone(), operand.clone());
+            let case_token = case_token.clone();
+            let end_token = end_token.clone();
+            let operand = operand.clone();
             conditions[0].result =
                 Expr::Case { case_token, end_token, operand, conditions: conditions[..1].to_vec(), else_result: None };
         }

@@ -116,7 +116,7 @@ struct Binder<'a> {
 
 fn text_of(constant: &Expr) -> Option<String> {
     match constant {
-        Expr::Value(own) if let Value::Number(text, _) | Value::SingleQuotedString(text) = &own.value => {
+        Expr::Value(literal) if let Value::Number(text, _) | Value::SingleQuotedString(text) = &literal.value => {
             Some(text.clone())
         }
         Expr::UnaryOp { op: UnaryOperator::Minus, expr } if matches!(**expr, Expr::Value(_)) => {

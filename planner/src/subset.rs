@@ -185,7 +185,9 @@ impl Definer<'_> {
 
     /// A pattern covers the tables that have the condition's columns.
     async fn conditions(&mut self, name: &Name, text: &Placed<String>) -> Vec<(usize, String)> {
-        let (mut covered, mut others, mut accepted) = (Vec::new(), Vec::new(), HashSet::new());
+        let mut covered = Vec::new();
+        let mut others = Vec::new();
+        let mut accepted = HashSet::new();
         for table in self.named(name) {
             match self.condition(table, &text.value, &mut accepted).await {
                 Ok(sql) => covered.push((table, sql)),
@@ -240,7 +242,8 @@ impl Definer<'_> {
     async fn edge(&mut self, relationship: &Relationship, numbers: &HashMap<usize, usize>) -> Option<Edge> {
         let Relationship { child, parent, children, sets_null, removes_orphans, limit, enforced, place, .. } =
             relationship.clone();
-        let (selection, child_table) = (self.selection, self.tables.get(&child.table)?);
+        let selection = self.selection;
+        let child_table = self.tables.get(&child.table)?;
         let is_copied = self.tables.contains_key(&parent.table);
         let label = format!("{} -> {}", child.label(selection), parent.label(selection));
         if child.ids().chain(parent.ids().filter(|_| is_copied)).any(|id| selection.is_left_out(id))
@@ -312,8 +315,10 @@ impl Definer<'_> {
             let is_nulled = |column: &&usize| child_columns.contains(column) && child.may_be_null(**column);
             for other in edges.iter().filter(|other| other.parent == Some(edge.child)) {
                 if let Some(&column) = other.link.parent_columns.iter().find(is_nulled) {
-                    let [own, referrer] = [child.label(column), other.link.child.label(other.link.child_columns[0])];
-                    let message = format!("{referrer} refers to {own}, so `parents: set_null` cannot apply to that");
+                    let [nulled_column, referrer] =
+                        [child.label(column), other.link.child.label(other.link.child_columns[0])];
+                    let message =
+                        format!("{referrer} refers to {nulled_column}, so `parents: set_null` cannot apply to that");
                     self.findings.error(edge.place, message, "leave `parents` out for it");
                 }
             }
@@ -360,7 +365,8 @@ impl Definer<'_> {
                 if is_followed && !table.has_index_on(columns) && finder.looks_up(table).await.unwrap_or(false) {
                     count += 1;
                     if count <= SHOWN {
-                        let (column, label) = (table.label(columns[0]), &edge.label);
+                        let column = table.label(columns[0]);
+                        let label = &edge.label;
                         let message = format!("{column} has no index, so following {label} reads the whole table");
                         self.findings.warning(edge.place, message, HELP);
                     }

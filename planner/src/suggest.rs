@@ -4,8 +4,8 @@ use serde_json::{Map, Value, json};
 use veilflow_connectors::Column;
 use veilflow_udfs::{DocumentVerdict, Key, Mask, Rule, Sighting, Slot, UnlistedPath};
 
-use crate::demands::{Demands, slot_for};
 use crate::pools::empty_pool;
+use crate::preconditions::{Demands, slot_for};
 
 /// For a column that the sighting's own rules do not suit.
 const FALLBACKS: [&str; 4] = ["format_preserving", "uuid", "hash", "set_null"];
@@ -19,15 +19,15 @@ fn mask(rule: &Rule, slot: &Slot, key: &Key) -> Option<Mask> {
 }
 
 /// Whether a rule suits a column's type, width and keys.
-pub fn suits(rule: &Value, column: &Column, demands: Demands, key: &Key) -> bool {
+pub fn suits(rule: &Value, column: &Column, preconditions: Demands, key: &Key) -> bool {
     let Ok(rule) = Rule::from_value(rule) else { return false };
     let slot = slot_for(&rule, column);
     mask(&rule, &slot, key)
-        .is_some_and(|mask| demands.objection("", &rule, "", mask.is_one_to_one(), slot.kind).is_none())
+        .is_some_and(|mask| preconditions.objection("", &rule, "", mask.is_one_to_one(), slot.kind).is_none())
 }
 
-pub fn rule_for(sighting: &Sighting, column: &Column, demands: Demands, key: &Key) -> Option<Value> {
-    sighting.rules.iter().cloned().chain(fallbacks()).find(|rule| suits(rule, column, demands, key))
+pub fn rule_for(sighting: &Sighting, column: &Column, preconditions: Demands, key: &Key) -> Option<Value> {
+    sighting.rules.iter().cloned().chain(fallbacks()).find(|rule| suits(rule, column, preconditions, key))
 }
 
 pub fn rule_for_path(found: &UnlistedPath, key: &Key) -> Value {

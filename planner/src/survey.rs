@@ -10,7 +10,7 @@ use veilflow_connectors::{
 };
 use veilflow_udfs::{Kind, Slot};
 
-use crate::demands::slot;
+use crate::preconditions::slot;
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Depth {
@@ -109,12 +109,13 @@ impl Sample {
         let is_time = |slot: &Slot| matches!(slot.kind, Kind::Date | Kind::Timestamp);
         let is_telling =
             |slot: &Slot| !is_blob(slot) && !matches!(slot.kind, Kind::Geometry | Kind::SearchVector | Kind::Boolean);
-        let (all, without_times, blobs) =
-            (of_kind(&is_telling), of_kind(&|slot| is_telling(slot) && !is_time(slot)), of_kind(&is_blob));
+        let all = of_kind(&is_telling);
+        let without_times = of_kind(&|slot| is_telling(slot) && !is_time(slot));
+        let blobs = of_kind(&is_blob);
         let mut table = table.clone();
         let (rows, is_cut) = match read_rows(source, &mut table, &all, chunks, most_bytes).await {
             // A date such as MySQL's 0000-00-00 can be copied, and cannot be read.
-            Err(error) if error.passing.is_none() && without_times.len() < all.len() => {
+            Err(error) if error.outage.is_none() && without_times.len() < all.len() => {
                 read_rows(source, &mut table, &without_times, chunks, most_bytes).await?
             }
             rows => rows?,
@@ -145,7 +146,8 @@ async fn read_rows(
     let carried: Vec<Carried> = columns.iter().map(|&column| Carried { column, form: Form::Neutral }).collect();
     loop {
         let scan = Scan::new(source, Arc::new(table.clone()), carried.clone()).plain(|_| true);
-        let (mut batches, mut bytes) = (Vec::new(), 0);
+        let mut batches = Vec::new();
+        let mut bytes = 0;
         let read = async {
             for chunk in chunks.iter().filter(|_| !columns.is_empty()) {
                 let mut rows = source.read(&scan, chunk).await?;

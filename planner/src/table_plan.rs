@@ -9,10 +9,10 @@ use datafusion::logical_expr::{Case, Expr, Extension, LogicalPlan, LogicalPlanBu
 use veilflow_connectors::{Chunk, Error, RowSet, Table, Type};
 use veilflow_udfs::{Key, Mask, mask_udf};
 
-use crate::demands::slot;
 use crate::names::find_column;
+use crate::preconditions::slot;
 use crate::scan::{ChunkedTable, Extra};
-use crate::treatment::{Action, Step};
+use crate::treatment::{Action, RuleStep};
 use crate::unlisted::watch_udf;
 use crate::{Treatment, WriteNode, pools};
 
@@ -55,7 +55,8 @@ impl TablePlan {
         else {
             return self.bind_to(self.chunked.chunks_of(rows.ids.as_deref()).await?, rows, key).await;
         };
-        let (mut chunks, others) = (self.chunked.chunks_of(Some(&first)).await?, Arc::new(&**all - &*first));
+        let mut chunks = self.chunked.chunks_of(Some(&first)).await?;
+        let others = Arc::new(&**all - &*first);
         let count = chunks.len();
         if !others.is_empty() {
             chunks.extend(self.chunked.chunks_of(Some(&others)).await?);
@@ -93,7 +94,7 @@ impl TablePlan {
         ident(&self.table.columns[column].name)
     }
 
-    fn step(&self, column: usize, step: &Step) -> Expr {
+    fn step(&self, column: usize, step: &RuleStep) -> Expr {
         let call = |mask: &Arc<Mask>, row: Vec<Expr>| {
             mask_udf(mask.clone(), self.table.label(column)).call([vec![self.column(column)], row].concat())
         };
@@ -126,7 +127,8 @@ impl TablePlan {
     /// The masked columns whose values the row's prose could repeat.
     fn facts(&self) -> impl Iterator<Item = usize> {
         (0..self.treatments.len()).filter(|&column| {
-            let (steps, ty) = (self.treatments[column].steps(), &self.table.columns[column].ty);
+            let steps = self.treatments[column].steps();
+            let ty = &self.table.columns[column].ty;
             let is_plain = !ty.is_nested()
                 && !matches!(ty, Type::Null | Type::Json | Type::Bytes { .. } | Type::Boolean | Type::Uuid);
             is_plain && !steps.is_empty() && !steps.iter().any(|step| step.rule.is_for_containers())
@@ -135,7 +137,7 @@ impl TablePlan {
 
     /// Whether a `text` rule is given this column's masked values. Those that are not the row's own, it leaves out.
     fn is_echoed(&self, column: usize) -> bool {
-        let is_of_row = |step: &Step| step.is_repeatable() && !matches!(step.action, Action::Shuffle(_));
+        let is_of_row = |step: &RuleStep| step.is_repeatable() && !matches!(step.action, Action::Shuffle(_));
         self.has_text_rule
             && self.treatments[column].steps().iter().all(is_of_row)
             && self.facts().any(|fact| fact == column)
@@ -183,8 +185,8 @@ impl TablePlan {
         let read =
             masked.iter().flat_map(Expr::column_refs).map(|column| column.name.as_str()).chain(names.iter().copied());
         let read: BTreeSet<usize> = read.map(|name| schema.index_of(name)).collect::<Result<_, _>>()?;
-        let (name, source) =
-            (TableReference::bare(self.table.name.to_string()), provider_as_source(self.chunked.clone()));
+        let name = TableReference::bare(self.table.name.to_string());
+        let source = provider_as_source(self.chunked.clone());
         let mut plan = LogicalPlanBuilder::scan(name, source, Some(read.into_iter().collect()))?;
         if !masked.is_empty() {
             plan = plan.project(names.into_iter().map(ident).chain(masked))?;
@@ -200,7 +202,7 @@ impl TablePlan {
     /// The places of some of those columns in the masked rows.
     pub fn places(&self, columns: &[usize]) -> Vec<usize> {
         let carried: Vec<usize> = self.carried().collect();
-        columns.iter().map(|column| carried.partition_point(|own| own < column)).collect()
+        columns.iter().map(|column| carried.partition_point(|carried_column| carried_column < column)).collect()
     }
 
     /// The same for two plans whose chunks hold the same rows of an unchanged table; `None` if a chunk's masked values
@@ -210,7 +212,8 @@ impl TablePlan {
         if steps.any(|step| matches!(step.action, Action::Shuffle(_)) || step.rule.text("from").is_some()) {
             return None;
         }
-        let (chunked, mut hasher) = (&self.chunked, blake3::Hasher::new());
+        let chunked = &self.chunked;
+        let mut hasher = blake3::Hasher::new();
         self.chunks().iter().for_each(|chunk| _ = hasher.update(format!("{:?}", chunk.part).as_bytes()));
         for rows in chunked.whole.rows.iter().chain(chunked.nulled.iter().map(|(_, rows)| rows)) {
             rows.serialize_into(&mut hasher).ok()?;

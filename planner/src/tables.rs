@@ -88,8 +88,10 @@ impl SchemaProvider for SourceTables {
             });
         }
         let [first, others @ ..] = &found[..] else { return Ok(None) };
-        let scan = |own: &Arc<dyn TableProvider>| LogicalPlanBuilder::scan(name, provider_as_source(own.clone()), None);
-        let all = others.iter().try_fold(scan(first)?, |all, own| all.union_by_name(scan(own)?.build()?))?;
+        let scan = |provider: &Arc<dyn TableProvider>| {
+            LogicalPlanBuilder::scan(name, provider_as_source(provider.clone()), None)
+        };
+        let all = others.iter().try_fold(scan(first)?, |all, provider| all.union_by_name(scan(provider)?.build()?))?;
         Ok(Some(if others.is_empty() { first.clone() } else { Arc::new(ViewTable::new(all.build()?, None)) }))
     }
 }
@@ -99,7 +101,8 @@ impl ChunkedTable {
     pub async fn open(source: &Arc<dyn Source>, table: &Table, depth: Depth, budget: Budget) -> Result<Self, Error> {
         table.obstacle.clone().map_or(Ok(()), Err)?;
         let is_readable = |&column: &usize| !table.columns[column].absent && table.columns[column].obstacle.is_none();
-        let (columns, mut table): (Vec<_>, _) = ((0..table.columns.len()).filter(is_readable).collect(), table.clone());
+        let columns: Vec<_> = (0..table.columns.len()).filter(is_readable).collect();
+        let mut table = table.clone();
         source.inspect(&mut table, &columns).await?;
         let chunks = source.chunks(&table).await?;
         widen(&**source, &mut table, columns.clone(), &chunks, depth).await?;
@@ -111,7 +114,9 @@ impl ChunkedTable {
     /// Numbers of no declared size come as text. If any such column is wanted, these are all the columns, with those
     /// cast to the narrowest decimal that holds every value.
     async fn as_decimals(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Option<Vec<Expr>>, Error> {
-        let (table, mut columns, mut casts_any) = (Arc::new(self.clone()), Vec::new(), false);
+        let table = Arc::new(self.clone());
+        let mut columns = Vec::new();
+        let mut casts_any = false;
         for (place, carried) in self.whole.columns.iter().enumerate() {
             let column = &self.whole.table.columns[carried.column];
             let mut widest = (column.ty == Type::Numeric && is_wanted(&column.name)).then_some((1, 0));
@@ -151,7 +156,9 @@ impl Filtered {
             // SQLite compares by how each value is stored, which only an integer's type settles.
             (Type::Integer { .. }, value) if value.data_type().is_integer() => Some(value.to_string()),
             (Type::Text { padded: false, .. }, ScalarValue::Utf8(Some(text)))
-                if is_equality && dialect != Dialect::Sqlite && text.bytes().all(|own| matches!(own, b' '..=b'~')) =>
+                if is_equality
+                    && dialect != Dialect::Sqlite
+                    && text.bytes().all(|byte| matches!(byte, b' '..=b'~')) =>
             {
                 Some(literal(text)).filter(|_| dialect == Dialect::Postgres || !text.contains('\\'))
             }
@@ -169,9 +176,9 @@ impl Filtered {
                 let column = self.column(left).filter(|_| matches!(op, Eq | Lt | LtEq | Gt | GtEq))?;
                 Some(format!("{} {op} {}", quote(&column.name), value(column, right, *op == Eq)?))
             }
-            Expr::InList(own) if !own.negated && (1..=1000).contains(&own.list.len()) => {
-                let column = self.column(&own.expr)?;
-                let list: Vec<_> = own.list.iter().map(|item| value(column, item, true)).collect::<Option<_>>()?;
+            Expr::InList(in_list) if !in_list.negated && (1..=1000).contains(&in_list.list.len()) => {
+                let column = self.column(&in_list.expr)?;
+                let list: Vec<_> = in_list.list.iter().map(|item| value(column, item, true)).collect::<Option<_>>()?;
                 Some(format!("{} IN ({})", quote(&column.name), list.join(", ")))
             }
             _ => None,
@@ -179,7 +186,8 @@ impl Filtered {
     }
 
     async fn narrowed(&self, conditions: &[String]) -> Result<ChunkedTable, Error> {
-        let (mut table, mut ids) = (self.0.clone(), RowSet::new());
+        let mut table = self.0.clone();
+        let mut ids = RowSet::new();
         let Some(finder) = self.0.source.finder().filter(|_| !conditions.is_empty()) else { return Ok(table) };
         if !finder.looks_up(&table.whole.table).await? {
             return Ok(table);

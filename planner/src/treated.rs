@@ -6,9 +6,9 @@ use std::sync::Arc;
 use veilflow_connectors::{Carried, Chunk, Form, Source, Table, Type};
 use veilflow_udfs::Kind;
 
-use crate::demands::{is_masked_as_text, slot};
 use crate::flow::{Masking, Unlisted};
 use crate::keys::Links;
+use crate::preconditions::{is_masked_as_text, slot};
 use crate::survey::{self, Depth, Sample};
 use crate::treatment::Treater;
 use crate::{Findings, Place, Treatment, row_order, unlisted};
@@ -43,7 +43,8 @@ pub struct Surveyor<'a> {
 impl Surveyor<'_> {
     /// `None` if the table cannot be read. `is_loaded` says whether all its rows are to be written.
     pub async fn treat(&self, index: usize, is_loaded: bool, findings: &mut Findings) -> Option<Treated> {
-        let (treater, declared) = (self.treater, &self.treater.selection.catalog.tables[index]);
+        let treater = self.treater;
+        let declared = &self.treater.selection.catalog.tables[index];
         let ids = || (0..declared.columns.len()).map(|column| (index, column));
         let inputs: Vec<usize> = ids().flat_map(|id| treater.inputs(id)).collect();
         let read: Vec<usize> = ids()
@@ -80,7 +81,7 @@ impl Surveyor<'_> {
         let needs_mixing =
             sample.is_some_and(|sample| serials.iter().any(|&column| row_order::counts_up(&sample.values(column))));
         let form = |id: (usize, usize)| {
-            let is_watched = self.masking.is_some_and(|own| own.unlisted == Unlisted::Check)
+            let is_watched = self.masking.is_some_and(|masking| masking.unlisted == Unlisted::Check)
                 && matches!(treater.unmasked(id), Treatment::Copied)
                 && unlisted::is_watched(&declared.columns[id.1]);
             let can = self.may_pass_verbatim
@@ -91,11 +92,13 @@ impl Surveyor<'_> {
         };
         let forms: Vec<Carried> = ids().map(form).collect();
 
-        let (mut table, mut inspected, mut chunks, mut told) =
-            (declared.clone(), declared.clone(), Vec::new(), Vec::new());
-        for (column, id) in table.columns.iter_mut().zip(ids()).filter(|(own, _)| own.is_guessed) {
+        let mut table = declared.clone();
+        let mut inspected = declared.clone();
+        let mut chunks = Vec::new();
+        let mut told = Vec::new();
+        for (column, id) in table.columns.iter_mut().zip(ids()).filter(|(column, _)| column.is_guessed) {
             // Digits in a text file are a number, unless their rule is for text, as one for cards is.
-            let mut rules = treater.masking(id).into_iter().flat_map(|own| &own.rules);
+            let mut rules = treater.masking(id).into_iter().flat_map(|ruling| &ruling.rules);
             if matches!(column.ty, Type::Integer { .. }) && rules.any(|placed| is_masked_as_text(&placed.rule, column))
             {
                 column.ty = Type::TEXT;
@@ -128,12 +131,14 @@ impl Surveyor<'_> {
 }
 
 fn warn_of_widening(declared: &Table, settled: &Table, findings: &mut Findings) {
-    for (own, wider) in declared.columns.iter().zip(&settled.columns).filter(|(own, wider)| own.ty != wider.ty) {
-        let label = declared.name.label(&own.name);
-        let message = match own.ty {
+    for (declared_column, wider) in
+        declared.columns.iter().zip(&settled.columns).filter(|(declared_column, wider)| declared_column.ty != wider.ty)
+    {
+        let label = declared.name.label(&declared_column.name);
+        let message = match declared_column.ty {
             Type::Null if matches!(wider.ty, Type::Integer { .. }) => continue,
             Type::Null => format!("{label} has no declared type, so all its values are read as {}", wider.ty),
-            _ => format!("{label} holds values that {} cannot, so it is read as {}", own.ty, wider.ty),
+            _ => format!("{label} holds values that {} cannot, so it is read as {}", declared_column.ty, wider.ty),
         };
         findings.warning(None, message, "no value is lost; correct those values in the source to get the usual type");
     }
@@ -159,8 +164,9 @@ pub fn check_linked_types(
     };
     for (child, parent) in links.copied(treater.selection) {
         if masked_kind(child).zip(masked_kind(parent)).is_some_and(|(child, parent)| child != parent) {
-            let [own, other] = [child, parent].map(|id| treater.selection.label(id));
-            let message = format!("{own} refers to {other}, but their types differ, and would mask differently");
+            let [child_label, other] = [child, parent].map(|id| treater.selection.label(id));
+            let message =
+                format!("{child_label} refers to {other}, but their types differ, and would mask differently");
             let place = treater.masking(child).map(|ruling| ruling.rules[0].place);
             findings.error(place, message, "give both the same type in the source, or use `keep`");
         }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use veilflow_connectors::{Concern, Dialect, Table, TargetAbilities, Type};
 use veilflow_udfs::{Key, Kind, Mask, Rule, Slot};
 
-use crate::demands::{Demands, Objection, is_masked_as_text, masked_slot, slot_for};
 use crate::expression::{Compiled, Compiler};
 use crate::flow::PlacedRule;
 use crate::keys::{Links, Ruling};
 use crate::names::{ColumnId, find_column};
 use crate::pools::{Lookups, empty_pool};
+use crate::preconditions::{Demands, Objection, is_masked_as_text, masked_slot, slot_for};
 use crate::selection::Selection;
 use crate::{Findings, sql_text};
 
@@ -23,7 +23,7 @@ pub enum Treatment {
     Kept,
     Masked {
         /// The first whose `when` is true of a row applies. The last has none.
-        steps: Vec<Step>,
+        steps: Vec<RuleStep>,
         /// The column whose rule came to it along a relationship.
         follows: Option<String>,
     },
@@ -35,7 +35,7 @@ pub enum Treatment {
 }
 
 #[derive(Clone, Debug)]
-pub struct Step {
+pub struct RuleStep {
     pub rule: Rule,
     pub when: Option<Compiled>,
     pub action: Action,
@@ -50,7 +50,7 @@ pub enum Action {
     Sql(Compiled),
 }
 
-impl Step {
+impl RuleStep {
     /// Whether the same key gives the same values again.
     pub fn is_repeatable(&self) -> bool {
         let sql = if let Action::Sql(sql) = &self.action { Some(sql) } else { None };
@@ -69,7 +69,7 @@ impl Treatment {
     pub fn name(&self) -> &'static str {
         // A `json` rule with no path that masks only checks its column.
         let only_checks =
-            |step: &Step| step.rule.policy().name == "json" && step.rule.parts().all(|part| part.is_keep());
+            |step: &RuleStep| step.rule.policy().name == "json" && step.rule.parts().all(|part| part.is_keep());
         match self {
             Self::Masked { steps, .. } if steps.iter().all(only_checks) => "copied",
             Self::Copied => "copied",
@@ -91,7 +91,7 @@ impl Treatment {
     }
 
     /// Empty unless it is masked.
-    pub fn steps(&self) -> &[Step] {
+    pub fn steps(&self) -> &[RuleStep] {
         if let Self::Masked { steps, .. } = self { steps } else { &[] }
     }
 }
@@ -141,13 +141,14 @@ impl<'a> Treater<'a> {
         })
     }
 
-    pub fn demands(&self, id: ColumnId) -> Demands {
+    pub fn preconditions(&self, id: ColumnId) -> Demands {
         Demands::of(&self.selection.catalog.tables[id.0], id.1, self.linked.contains(&id))
     }
 
     /// The treatment of a column that is not masked.
     pub fn unmasked(&self, id: ColumnId) -> Treatment {
-        let (table, column) = (&self.selection.catalog.tables[id.0], self.selection.column(id));
+        let table = &self.selection.catalog.tables[id.0];
+        let column = self.selection.column(id);
         let sources: Vec<ColumnId> =
             column.generated_from.iter().flatten().filter_map(|name| Some((id.0, table.column_index(name)?))).collect();
         let has_expression = column.native_in(self.target.system).is_some_and(|native| native.generated.is_some());
@@ -171,7 +172,8 @@ impl<'a> Treater<'a> {
     /// The columns whose values the column's rules read other than through a mask of their own. Faults are left for
     /// [`Self::treat`] to report.
     pub fn inputs(&self, id: ColumnId) -> Vec<usize> {
-        let (table, mut inputs) = (&self.selection.catalog.tables[id.0], Vec::new());
+        let table = &self.selection.catalog.tables[id.0];
+        let mut inputs = Vec::new();
         for placed in self.masking(id).iter().flat_map(|ruling| &ruling.rules) {
             let texts = placed.when.iter().map(|when| when.value.as_str()).chain(placed.rule.text("expression"));
             for parsed in texts.filter_map(|text| sql_text::parse(text, table, Dialect::DataFusion).ok()) {
@@ -186,10 +188,11 @@ impl<'a> Treater<'a> {
     /// `table` is the catalog's, with its types settled.
     pub fn treat(&self, id: ColumnId, table: &Table, loose_types: bool, findings: &mut Findings) -> Treatment {
         let Some(ruling) = self.masking(id) else { return self.unmasked(id) };
-        let (column, label) = (&table.columns[id.1], table.label(id.1));
-        let own = masked_slot(self.selection.column(id), column, loose_types);
-        let slot = Slot { ignores_case: column.ignores_case || self.ignoring_case.contains(&id), ..own };
-        let steps: Vec<Option<Step>> =
+        let column = &table.columns[id.1];
+        let label = table.label(id.1);
+        let base_slot = masked_slot(self.selection.column(id), column, loose_types);
+        let slot = Slot { ignores_case: column.ignores_case || self.ignoring_case.contains(&id), ..base_slot };
+        let steps: Vec<Option<RuleStep>> =
             ruling.rules.iter().map(|placed| self.step(id, table, &slot, placed, findings)).collect();
         let Some(steps) = steps.into_iter().collect::<Option<Vec<_>>>() else { return Treatment::Kept };
         let place = ruling.rules[0].place;
@@ -220,13 +223,14 @@ impl<'a> Treater<'a> {
         slot: &Slot,
         placed: &PlacedRule,
         findings: &mut Findings,
-    ) -> Option<Step> {
+    ) -> Option<RuleStep> {
         let when = placed.when.as_ref().map(|when| {
             self.compiler
                 .condition(&when.value, table, &table.columns[id.1])
                 .map_err(|concern| findings.add(when.place, concern))
         });
-        let (column, rule) = (&table.columns[id.1], self.with_shared_pick(id, &placed.rule));
+        let column = &table.columns[id.1];
+        let rule = self.with_shared_pick(id, &placed.rule);
         let slot =
             if is_masked_as_text(&rule, column) && slot.kind != Kind::Text { &slot_for(&rule, column) } else { slot };
         let mut refuse = |option: Option<&str>, message: String, help: String| {
@@ -271,12 +275,13 @@ impl<'a> Treater<'a> {
                 if policy == "shuffle" { Action::Shuffle(mask) } else { Action::Mask(mask, inputs) }
             }
         };
-        Some(Step { rule, when: when.transpose().ok()?, action })
+        Some(RuleStep { rule, when: when.transpose().ok()?, action })
     }
 
     /// Columns of a table that look up the same `from` pick one row, by the first of them.
     fn with_shared_pick(&self, id: ColumnId, rule: &Rule) -> Rule {
-        let (columns, mut rule) = (&self.selection.catalog.tables[id.0].columns, rule.clone());
+        let columns = &self.selection.catalog.tables[id.0].columns;
+        let mut rule = rule.clone();
         let Some(from) = rule.text("from").filter(|_| rule.text("by").is_none()) else { return rule };
         let shares = |&column: &usize| {
             self.masking((id.0, column))
@@ -290,8 +295,9 @@ impl<'a> Treater<'a> {
         rule
     }
 
-    fn check_demands(&self, id: ColumnId, ruling: &Ruling, steps: &[Step], slot: &Slot, findings: &mut Findings) {
-        let (demands, label) = (self.demands(id), self.selection.label(id));
+    fn check_demands(&self, id: ColumnId, ruling: &Ruling, steps: &[RuleStep], slot: &Slot, findings: &mut Findings) {
+        let preconditions = self.preconditions(id);
+        let label = self.selection.label(id);
         // Two rules can give two values one result, even if each is one-to-one.
         let is_list = steps.len() > 1 && !ruling.is_polymorphic;
         let takes_risk = ruling.rules.iter().any(|placed| placed.risks_collisions);
@@ -299,7 +305,7 @@ impl<'a> Treater<'a> {
             let what = if is_list { "a list of rules with `when`".into() } else { format!("`{}`", step.rule) };
             let is_one_to_one = !is_list && step.mask().map_or(step.rule.is_keep(), |mask| mask.is_one_to_one());
             let place = if is_list { ruling.rules[0].place } else { placed.place };
-            match demands.objection(&label, &step.rule, &what, is_one_to_one, slot.kind) {
+            match preconditions.objection(&label, &step.rule, &what, is_one_to_one, slot.kind) {
                 Some(Objection::Collisions(concern)) if takes_risk && !self.target.is_database => {
                     findings.add(
                         place,
@@ -314,7 +320,7 @@ impl<'a> Treater<'a> {
                 None => {}
             }
         }
-        if self.selection.column(id).ignores_accents && (demands.linked || demands.unique) {
+        if self.selection.column(id).ignores_accents && (preconditions.linked || preconditions.unique) {
             let message =
                 format!("{label} is a key whose collation ignores accents, and masking tells accented letters apart");
             findings.warning(

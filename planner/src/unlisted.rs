@@ -9,10 +9,10 @@ use tokio::sync::OnceCell;
 use veilflow_connectors::{Column, Error, Source, Table, Type};
 use veilflow_udfs::{Clearance, Kind, Mask, MaskError, Rule, Screen, UnlistedPath, Verdict};
 
-use crate::demands::slot;
 use crate::discovery::{Discoverer, Verdicts};
 use crate::flow::{Masking, Unlisted};
 use crate::names::ColumnId;
+use crate::preconditions::slot;
 use crate::suggest::{document_rule, entry_for, rule_for};
 use crate::survey::Sample;
 use crate::treated::Treated;
@@ -113,12 +113,14 @@ impl Reporter<'_> {
 
     /// Under `unlisted: check`.
     fn report(&mut self, index: usize, treated: &Treated, verdicts: &Verdicts) {
-        let (table, key) = (&treated.table, self.treater.key);
+        let table = &treated.table;
+        let key = self.treater.key;
         for (place, (column, treatment)) in table.columns.iter().zip(&treated.treatments).enumerate() {
-            let (id, label) = ((index, place), table.label(place));
+            let id = (index, place);
+            let label = table.label(place);
             let (rule, why) = match (verdicts.get(&id), treatment) {
                 (Some(Verdict::Whole(sighting)), Treatment::Copied) => {
-                    (rule_for(sighting, column, self.treater.demands(id), key), sighting.to_string())
+                    (rule_for(sighting, column, self.treater.preconditions(id), key), sighting.to_string())
                 }
                 (Some(Verdict::Parts(parts)), Treatment::Copied) if !parts.unlisted.is_empty() => {
                     (Some(document_rule(parts, column, key)), "holds documents, which can hide personal data".into())

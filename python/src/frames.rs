@@ -45,13 +45,16 @@ pub fn mask(python: Python, stream: &Bound<PyAny>, rules: &str, secret: &str) ->
     let masker = masker(reader.schema(), rules, secret)?;
     let batches: Vec<RecordBatch> = reader.collect::<Result<_, _>>().map_err(unreadable)?;
     if batches.iter().map(RecordBatch::num_rows).sum::<usize>() <= SLICE_ROWS {
-        let masked = python.detach(|| batches.iter().map(|own| masker.mask(own)).collect::<Result<_, _>>());
+        let masked = python.detach(|| batches.iter().map(|batch| masker.mask(batch)).collect::<Result<_, _>>());
         return Ok(Rows::of_batches(masker.schema(), masked.map_err(raised)?));
     }
-    let slices = batches.iter().flat_map(|own| {
-        (0..own.num_rows()).step_by(SLICE_ROWS).map(|start| own.slice(start, SLICE_ROWS.min(own.num_rows() - start)))
+    let slices = batches.iter().flat_map(|batch| {
+        (0..batch.num_rows())
+            .step_by(SLICE_ROWS)
+            .map(|start| batch.slice(start, SLICE_ROWS.min(batch.num_rows() - start)))
     });
-    let (runtime, mut masked) = (runtime()?, Vec::new());
+    let runtime = runtime()?;
+    let mut masked = Vec::new();
     let start = |slice: RecordBatch| {
         let masker = masker.clone();
         runtime.spawn(async move { masker.mask(&slice) })

@@ -49,12 +49,13 @@ fn key(secret: &str) -> PyResult<Key> {
 fn parse(request: &str) -> PyResult<(Flow, Options)> {
     let request: Value = serde_json::from_str(request).map_err(|cause| raised(Error::internal(cause)))?;
     let variables = serde_json::from_value(request["variables"].clone()).unwrap_or_default();
-    let (environment, usual) = (Environment { variables, ..Environment::default() }, Options::default());
+    let environment = Environment { variables, ..Environment::default() };
+    let usual = Options::default();
     let flow = match request["path"].as_str() {
         Some(path) => Flow::load(path.as_ref(), &environment),
         None => Flow::build(&request["document"], &environment),
     };
-    let count = |name: &str| request[name].as_u64().map(|own| own as usize);
+    let count = |name: &str| request[name].as_u64().map(|number| number as usize);
     let options = Options {
         key: request["key"].as_str().map(key).transpose()?,
         threads: count("threads").unwrap_or(usual.threads),
@@ -73,7 +74,9 @@ fn with_job<T: Send>(
     purpose: Purpose,
     work: impl AsyncFnOnce(Job, &CancellationToken) -> Result<T, RunError> + Send,
 ) -> PyResult<T> {
-    let ((flow, options), runtime, cancel) = (parse(request)?, runtime()?, CancellationToken::new());
+    let (flow, options) = parse(request)?;
+    let runtime = runtime()?;
+    let cancel = CancellationToken::new();
     python.detach(|| {
         runtime.block_on(async {
             let mut done = std::pin::pin!(async {
@@ -102,7 +105,12 @@ fn run(python: Python, request: &str, verify: bool) -> PyResult<String> {
         if verify {
             report.verification = Some(job.verify(cancel).await?);
         }
-        match report.verification.iter().flat_map(|own| &own.tables).find(|own| !own.differences.is_empty()) {
+        match report
+            .verification
+            .iter()
+            .flat_map(|verification| &verification.tables)
+            .find(|table| !table.differences.is_empty())
+        {
             Some(table) => {
                 let message = format!("the copy of {} differs: {}", table.name, table.differences.join("; "));
                 Err(Error::new(message, "run `veilflow verify` for all differences").into())

@@ -13,7 +13,7 @@ def _needed(columns: list[Any], rules: Rules) -> list[Any]:
     """The columns that the rules may read. If they name one that is not there, all, for the error to suggest one."""
     if any(name not in columns for name in rules):
         return columns
-    words = [*rules, *(own for rule in rules.values() if isinstance(rule, Mapping) for own in rule.values())]
+    words = [*rules, *(option for rule in rules.values() if isinstance(rule, Mapping) for option in rule.values())]
     return [name for name in columns if name in words]
 
 
@@ -35,10 +35,10 @@ def of_pandas(frame: Any, rules: Rules, mask: Mask) -> Any:
     if len(set(names)) < len(names):
         raise ValueError("two of the frame's columns have one name: rename one of them")
     columns = {name: frame[name] for name in names}
-    masked = pyarrow.table(mask(pyarrow.table({name: pyarrow.array(own) for name, own in columns.items()})))
+    masked = pyarrow.table(mask(pyarrow.table({name: pyarrow.array(series) for name, series in columns.items()})))
     result = frame.copy(deep=False)
     for name in rules:
-        from_arrow = getattr(columns[name].dtype, "__from_arrow__", lambda own: own.to_pandas().array)
+        from_arrow = getattr(columns[name].dtype, "__from_arrow__", lambda array: array.to_pandas().array)
         result.isetitem(frame.columns.get_loc(name), from_arrow(masked[name]))
     return result
 

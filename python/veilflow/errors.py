@@ -17,10 +17,12 @@ class Finding:
 class Error(Exception):
     def __init__(self, findings_json: str) -> None:
         super().__init__(findings_json)
-        self.findings = [Finding(**own) for own in json.loads(findings_json)]
+        self.findings = [Finding(**fields) for fields in json.loads(findings_json)]
 
     def __str__(self) -> str:
-        return "\n".join(f"{own.message}\n  help: {own.help}" for own in self.findings if own.severity == "error")
+        return "\n".join(
+            f"{finding.message}\n  help: {finding.help}" for finding in self.findings if finding.severity == "error"
+        )
 
 
 class Refused(Error):

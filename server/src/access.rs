@@ -91,7 +91,7 @@ impl User {
 
     /// `None` if the account is gone or disabled.
     pub fn find(store: &Store, key: &str, address: Option<IpAddr>) -> Result<Option<Self>> {
-        let account = store.get::<Account>(key)?.filter(|own| !own.body.profile.disabled);
+        let account = store.get::<Account>(key)?.filter(|account| !account.body.profile.disabled);
         Ok(account.map(|Item { id, name, body, .. }| Self { id, name, account: body, address }))
     }
 
@@ -128,12 +128,15 @@ impl FromRequestParts<Arc<App>> for Newcomer {
     type Rejection = Fault;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self> {
-        let given = parts.headers.get(header::AUTHORIZATION).and_then(|own| own.to_str().ok()?.split_once(' '));
+        let given = parts
+            .headers
+            .get(header::AUTHORIZATION)
+            .and_then(|authorization| authorization.to_str().ok()?.split_once(' '));
         let token = given
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
             .ok_or_else(|| unauthorised("there is no token"))?
             .1;
-        let address = parts.extensions.get::<ConnectInfo<SocketAddr>>().map(|own| own.ip());
+        let address = parts.extensions.get::<ConnectInfo<SocketAddr>>().map(|peer| peer.ip());
         let holder = holder(&app.store.reader(), "access", token)?;
         let user = holder.map(|(user, _)| User::find(&app.store, &user, address)).transpose()?.flatten();
         user.map(Self).ok_or_else(|| unauthorised("the token is wrong, or has expired").with_id("OPTTC0513E"))
@@ -163,7 +166,8 @@ roles!(Viewer, Editor, Admin);
 
 /// Only its hash is stored. `kind` is `access` or `refresh`.
 pub fn issue_token(db: &Connection, kind: &str, user: &str, session: &str, life: chrono::TimeDelta) -> Result<String> {
-    let (token, expires) = (format!("vf_{}", random_secret()?), time_text(chrono::Utc::now() + life));
+    let token = format!("vf_{}", random_secret()?);
+    let expires = time_text(chrono::Utc::now() + life);
     db.execute("INSERT INTO token VALUES (?, ?, ?, ?, ?)", [&token_hash(&token), kind, user, session, &expires])?;
     Ok(token)
 }
@@ -196,14 +200,15 @@ pub fn hash_password(password: &str) -> Result<String> {
 }
 
 pub fn make_first_admin(app: &App, say: fn(String)) -> Result<()> {
-    let (accounts, given) = (app.store.all::<Account>(None)?, app.settings.admin_password.as_ref());
+    let accounts = app.store.all::<Account>(None)?;
+    let given = app.settings.admin_password.as_ref();
     // A one-time password that nobody saw must not lock the server for good.
     let unused = match &accounts[..] {
         [] => None,
         [only] if only.body.must_change_password => Some(only.id.clone()),
         _ => return Ok(()),
     };
-    let password = given.cloned().map_or_else(|| random_secret().map(|own| own[..24].into()), Ok)?;
+    let password = given.cloned().map_or_else(|| random_secret().map(|secret| secret[..24].into()), Ok)?;
     let profile = Profile { role: Role::Admin, rights: vec![Right::ReadSource, Right::UseKey], ..Profile::default() };
     let account = Account {
         profile,
@@ -245,7 +250,7 @@ impl Logins {
         // Guesses that were sent together have been waiting here.
         self.check(&keys)?;
         let hash = user.account.password_hash.clone();
-        let verify = move || match hash.as_deref().and_then(|own| PasswordHash::new(own).ok()) {
+        let verify = move || match hash.as_deref().and_then(|encoded| PasswordHash::new(encoded).ok()) {
             Some(hash) => Argon2::default().verify_password(password.as_bytes(), &hash).is_ok(),
             None => hash_password("not a password").is_err(),
         };

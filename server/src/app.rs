@@ -67,8 +67,8 @@ impl App {
         if settings.folders.is_empty() {
             settings.folders.push(settings.data.join("files"));
         }
-        settings.folders = settings.folders.iter().map(|own| private_folder(own)).collect::<Result<_, _>>()?;
-        if settings.folders.iter().any(|own| settings.data.starts_with(own)) {
+        settings.folders = settings.folders.iter().map(|folder| private_folder(folder)).collect::<Result<_, _>>()?;
+        if settings.folders.iter().any(|folder| settings.data.starts_with(folder)) {
             let help = "allow only folders that do not hold `--data`";
             return Err(Error::new("flows could read the server's own state through an allowed folder", help));
         }
@@ -104,7 +104,8 @@ impl App {
         &self,
         work: impl AsyncFnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (engine, (sender, outcome)) = (self.engine.clone(), tokio::sync::oneshot::channel());
+        let engine = self.engine.clone();
+        let (sender, outcome) = tokio::sync::oneshot::channel();
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
         thread.spawn(move || sender.send(engine.block_on(work())).is_ok()).map_err(Fault::internal)?;
         outcome.await.map_err(|_| Fault::internal("a worker stopped unexpectedly"))?
@@ -115,13 +116,14 @@ impl App {
         &self,
         work: impl AsyncFnOnce(Options) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (turn, job) = (self.engine_requests.clone().acquire_owned().await, self.job_options());
+        let turn = self.engine_requests.clone().acquire_owned().await;
+        let job = self.job_options();
         let options = Options { key: None, memory: (job.memory / ENGINE_REQUESTS).max(Budget::LEAST_MEMORY), ..job };
         let cancel = self.stop.child_token();
         let _on_leaving = cancel.clone().drop_guard();
         self.on_engine(async move || {
-            let (_turn, stopping) =
-                (turn, || Fault::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping", "try again"));
+            let _turn = turn;
+            let stopping = || Fault::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping", "try again");
             cancel.run_until_cancelled(work(options)).await.ok_or_else(stopping)?
         })
         .await
@@ -133,7 +135,7 @@ impl App {
         [data, &options.temp_dir]
             .into_iter()
             .chain(folders)
-            .filter_map(|own| fs4::available_space(own).ok())
+            .filter_map(|folder| fs4::available_space(folder).ok())
             .min()
             .unwrap_or(0)
     }

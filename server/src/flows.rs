@@ -66,7 +66,7 @@ impl CustomFormat {
 }
 
 pub fn formats(store: &Store) -> Result<Formats> {
-    store.all::<CustomFormat>(None)?.into_iter().map(|own| Ok((own.name, own.body.definition()?))).collect()
+    store.all::<CustomFormat>(None)?.into_iter().map(|format| Ok((format.name, format.body.definition()?))).collect()
 }
 
 /// The places that a flow names.
@@ -82,7 +82,7 @@ impl Ends {
         let document = flow.document().unwrap_or_default();
         let place = |end: &Value| end.get("url").unwrap_or(end).as_str().map(String::from);
         let targets = document["target"].as_array().map_or(std::slice::from_ref(&document["target"]), Vec::as_slice);
-        let runs_sql = targets.iter().any(|own| !own["after"].is_null());
+        let runs_sql = targets.iter().any(|target| !target["after"].is_null());
         Self { source: place(&document["source"]), targets: targets.iter().filter_map(place).collect(), runs_sql }
     }
 
@@ -92,8 +92,8 @@ impl Ends {
 
     pub fn outline(&self) -> Outline {
         let name = |place: &String| split_place(place).0.to_owned();
-        let (source_connection_name, target_connection_names) =
-            (self.source.as_ref().map(name), self.targets.iter().map(name).collect());
+        let source_connection_name = self.source.as_ref().map(name);
+        let target_connection_names = self.targets.iter().map(name).collect();
         Outline { source_connection_name, target_connection_names, ..Outline::default() }
     }
 }

@@ -79,17 +79,21 @@ pub async fn serve(settings: Settings, say: fn(String), stop: &CancellationToken
         None => None,
     };
     let deaf = |cause| Error::new(format!("cannot listen on {address}: {cause}"), "choose another with `--listen`");
-    let listener = TcpListener::bind(address).and_then(|own| own.set_nonblocking(true).map(|()| own)).map_err(deaf)?;
+    let listener = TcpListener::bind(address)
+        .and_then(|listener| listener.set_nonblocking(true).map(|()| listener))
+        .map_err(deaf)?;
     let url = format!("http{}://{}", if tls.is_some() { "s" } else { "" }, listener.local_addr().map_err(deaf)?);
     let app = Arc::new(App::open(settings, stop.clone())?);
     access::make_first_admin(&app, say)?;
     jobs::recover(&app)?;
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(REQUEST_THREADS).enable_all().build();
     let runtime = runtime.map_err(Error::internal)?;
-    let (handle, queue) = (axum_server::Handle::new(), runtime.spawn(jobs::work(app.clone())));
-    let (service, own) = (api::router(app).into_make_service_with_connect_info::<SocketAddr>(), handle.clone());
+    let handle = axum_server::Handle::new();
+    let queue = runtime.spawn(jobs::work(app.clone()));
+    let service = api::router(app).into_make_service_with_connect_info::<SocketAddr>();
+    let server_handle = handle.clone();
     let mut served = runtime.spawn(async move {
-        let server = axum_server::from_tcp(listener)?.handle(own);
+        let server = axum_server::from_tcp(listener)?.handle(server_handle);
         let prompt = axum_server::accept::NoDelayAcceptor::new();
         match tls {
             Some(tls) => {

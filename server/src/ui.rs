@@ -43,6 +43,6 @@ pub async fn serve(method: Method, uri: Uri) -> Result<Response> {
     }
     let nonce = random_secret()?;
     let page = Bundle::get("index.html")
-        .map_or(WITHOUT_UI.into(), |own| String::from_utf8_lossy(&own.data).replace("__NONCE__", &nonce));
+        .map_or(WITHOUT_UI.into(), |file| String::from_utf8_lossy(&file.data).replace("__NONCE__", &nonce));
     Ok(([(header::CONTENT_SECURITY_POLICY, content_policy(&format!("'nonce-{nonce}'")))], Html(page)).into_response())
 }

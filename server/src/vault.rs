@@ -28,8 +28,8 @@ impl Vault {
         let from_file = || -> Result<String> {
             let unusable = |cause| Error::io(format_args!("use {}", path.display()), &cause);
             if !path.exists() {
-                let (mut file, secret) =
-                    (tempfile::NamedTempFile::new_in(&settings.data).map_err(unusable)?, random_secret()?);
+                let mut file = tempfile::NamedTempFile::new_in(&settings.data).map_err(unusable)?;
+                let secret = random_secret()?;
                 file.write_all(secret.as_bytes()).and_then(|()| file.as_file().sync_all()).map_err(unusable)?;
                 file.persist(&path).map_err(|failure| unusable(failure.error))?;
             }

@@ -32,7 +32,7 @@ fn delete(folder: &Folder, more: &[&str]) -> Outcome {
 /// Deleted, not found, changed and still referenced.
 fn fates(receipt: &Value, table: &str) -> [u64; 4] {
     ["deleted", "not_found", "changed", "still_referenced"]
-        .map(|own| named(&receipt["tables"], table)[own].as_u64().unwrap())
+        .map(|fate| named(&receipt["tables"], table)[fate].as_u64().unwrap())
 }
 
 fn only_unchanged_and_unreferenced_rows_go(folder: &Folder, source: &str, sql: impl Fn(&str) -> String) {
@@ -182,8 +182,8 @@ mod postgres {
 
     #[test]
     fn a_child_that_is_added_during_the_delete_is_not_cascaded_to() {
-        let (source, folder) =
-            (Database::with(&SHOP.replace(", FOREIGN KEY (after) REFERENCES sale (id)", "")), Folder::new());
+        let source = Database::with(&SHOP.replace(", FOREIGN KEY (after) REFERENCES sale (id)", ""));
+        let folder = Folder::new();
         archive(&folder, &source.url(), "access: {skip: [note], start: {sale: {where: id = 5}}}").exits(0);
         let receipt = std::thread::scope(|scope| {
             // It commits once the delete is waiting for its row.
@@ -212,7 +212,8 @@ mod postgres {
         use super::*;
 
         fn goes_and_comes_back(source: &Database, access: &str, selected: &str, untouched: &str) {
-            let (copy, folder) = (source.twin(), Folder::new());
+            let copy = source.twin();
+            let folder = Folder::new();
             archive(&folder, &source.url(), access).exits(0);
             for failpoint in ["deleting=kill", "deleted:1=kill"] {
                 let mut killed = folder.command(&["delete", "flow.yaml", "--archive", "kept", "--yes"]);

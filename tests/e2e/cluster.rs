@@ -86,7 +86,9 @@ mod postgres {
                 "CREATE TABLE t{n} AS SELECT g id, 'u' || g || '@example.org' email FROM generate_series(1, 5000) g;"
             )
         });
-        let (source, near, far) = (Database::with(&tables.collect::<String>()), Database::new(), Database::new());
+        let source = Database::with(&tables.collect::<String>());
+        let near = Database::new();
+        let far = Database::new();
         let folder = Folder::new().with_variable("SOURCE", source.url());
         let rules = "mask: {'*.email': email}\naccess: {filter: {t1: id % 7 = 0}}";
         folder.copy("${SOURCE}", &near.url(), rules);

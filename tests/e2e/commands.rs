@@ -125,7 +125,8 @@ fn a_report_that_cannot_be_written_stops_the_run_before_it_starts() {
 
 #[test]
 fn a_report_never_replaces_the_flow() {
-    let (folder, flow) = (Folder::with_shop(), r#"{"source": "in.db", "target": "out"}"#);
+    let folder = Folder::with_shop();
+    let flow = r#"{"source": "in.db", "target": "out"}"#;
     folder.write("flow.json", flow);
     folder.veilflow(&["run", "flow.json", "--report", "./flow.json"]).exits(2);
     assert_eq!(String::from_utf8_lossy(&folder.bytes("flow.json")), flow);
@@ -183,7 +184,8 @@ fn json_makes_every_command_print_json() {
 
 #[test]
 fn a_closed_pipe_is_no_error() {
-    let (folder, (reader, writer)) = (shop_with_flow(), std::io::pipe().unwrap());
+    let folder = shop_with_flow();
+    let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
     Outcome::from(folder.command(&["run", "flow.yaml"]).stdout(writer).output().unwrap()).exits(0);
     assert!(folder.path("out/_manifest.json").exists());

@@ -28,7 +28,7 @@ fn pair(changes: &str) -> Folder {
 }
 
 fn counts(table: &Value) -> [u64; 5] {
-    ["equal", "changed", "only_in_a", "only_in_b", "duplicate_keys"].map(|own| table[own].as_u64().unwrap())
+    ["equal", "changed", "only_in_a", "only_in_b", "duplicate_keys"].map(|field| table[field].as_u64().unwrap())
 }
 
 #[test]

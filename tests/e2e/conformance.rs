@@ -29,7 +29,9 @@ pub struct Venue {
 
 impl Venue {
     pub fn at(url: impl Into<String>) -> Self {
-        let (folder, url, prefix) = (Folder::new(), url.into(), unique_name().to_uppercase());
+        let folder = Folder::new();
+        let url = url.into();
+        let prefix = unique_name().to_uppercase();
         Self {
             folder,
             url,
@@ -55,7 +57,7 @@ impl Venue {
     }
 
     fn run_as_other_client(&self, sql: &str) {
-        self.other_client.as_ref().expect("the venue has another client")(&self.own(sql))
+        self.other_client.as_ref().expect("the venue has another client")(&self.prefixed(sql))
     }
 
     pub fn with(self, change: impl FnOnce(&mut Self)) -> Self {
@@ -69,7 +71,7 @@ impl Venue {
     }
 
     /// `T_` in a script or a flow stands for the venue's own prefix.
-    fn own(&self, text: &str) -> String {
+    fn prefixed(&self, text: &str) -> String {
         text.replace("T_", &format!("{}_", self.prefix))
     }
 
@@ -77,12 +79,17 @@ impl Venue {
     fn flow(&self, script: &str, mode: &str, rest: &str) -> String {
         std::fs::remove_file(self.folder.path("in.db")).ok();
         let key = if self.has_identities { "integer PRIMARY KEY" } else { "bigint NOT NULL PRIMARY KEY" };
-        self.folder.execute("in.db", &self.own(script).replace("integer PRIMARY KEY", key));
+        self.folder.execute("in.db", &self.prefixed(script).replace("integer PRIMARY KEY", key));
         self.flow_from("in.db", mode, rest)
     }
 
     fn flow_from(&self, source: &str, mode: &str, rest: &str) -> String {
-        format!("source: {source}\ntarget: {{url: {:?}, mode: {mode}{}}}\n{}", self.url, self.options, self.own(rest))
+        format!(
+            "source: {source}\ntarget: {{url: {:?}, mode: {mode}{}}}\n{}",
+            self.url,
+            self.options,
+            self.prefixed(rest)
+        )
     }
 
     #[track_caller]
@@ -94,20 +101,21 @@ impl Venue {
     #[track_caller]
     fn fetch(&self, target: &str, rest: &str) {
         std::fs::remove_file(self.folder.path(target)).ok();
-        let access = format!("access:\n  tables: ['{}_*']\n{}", self.prefix, self.own(rest));
+        let access = format!("access:\n  tables: ['{}_*']\n{}", self.prefix, self.prefixed(rest));
         self.folder.copy(&format!("{:?}", self.url), target, &access);
     }
 
     #[track_caller]
     fn select(&self, sql: &str) -> String {
         self.fetch("out.db", "");
-        self.folder.select("out.db", &self.own(sql))
+        self.folder.select("out.db", &self.prefixed(sql))
     }
 
     #[track_caller]
     fn gives_back(&self, script: &str, query: &str) {
         self.put(script);
-        let (found, expected) = (self.select(query), self.folder.select("in.db", &self.own(query)));
+        let found = self.select(query);
+        let expected = self.folder.select("in.db", &self.prefixed(query));
         assert!(found == expected && !expected.is_empty(), "expected: {expected:.600}\n   found: {found:.600}");
     }
 }
@@ -124,7 +132,7 @@ pub fn types(venue: Venue) {
            (3, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL))
            t(ID, FLAG, I8, I16, I64, U64, F32, F64, EXACT, WORDS, RAW_BYTES, ON_DAY, AT_TIME, LOCAL_TIME, ZONED, GUID)"#
     );
-    let table = venue.own("T_TYPES");
+    let table = venue.prefixed("T_TYPES");
     venue.folder.duckdb(&format!("COPY ({rows}) TO '{table}.parquet'"));
     venue.folder.run_with(&venue.flow_from(&format!("{table}.parquet"), "create", ""), &["--verify"]).exits(0);
     venue.fetch("out", "");
@@ -172,13 +180,13 @@ pub fn chunks(venue: Venue) {
                   (WITH RECURSIVE n(value) AS (SELECT 1 UNION ALL SELECT value + 1 FROM n WHERE value < 140000) SELECT value FROM n)";
     venue.folder.run(&venue.flow(script, "create", "")).exits(0);
     let query = "SELECT count(*), count(DISTINCT ID), sum(ID), sum(length(V) * (ID % 7)) FROM T_A";
-    assert_eq!(venue.select(query), venue.folder.select("in.db", &venue.own(query)));
+    assert_eq!(venue.select(query), venue.folder.select("in.db", &venue.prefixed(query)));
 }
 
 pub fn projection(venue: Venue) {
     venue.put("CREATE TABLE T_A(ID integer PRIMARY KEY, HIDDEN varchar(9), V varchar(9)); INSERT INTO T_A VALUES (1, 'canary', 'kept')");
     venue.fetch("out.db", "  exclude: [T_A.HIDDEN]\n  exclude_columns_on_create: true");
-    assert_eq!(venue.folder.select("out.db", &venue.own("SELECT * FROM T_A")), "1|kept");
+    assert_eq!(venue.folder.select("out.db", &venue.prefixed("SELECT * FROM T_A")), "1|kept");
     assert!(!venue.folder.holds_text("out.db", "canary"));
 }
 
@@ -193,9 +201,11 @@ pub fn masked_subset(venue: Venue) {
     let flow = "  start: {T_P: {where: \"LAND = 'PT'\"}}\n  relationships: [{child: T_C.P, parent: T_P.ID}]\n\
                 mask: {T_P.ID: format_preserving, T_P.EMAIL: email}";
     venue.fetch("out.db", flow);
-    venue.folder.copy("in.db", "expected.db", &format!("access:\n{}", venue.own(flow)));
+    venue.folder.copy("in.db", "expected.db", &format!("access:\n{}", venue.prefixed(flow)));
     let rows = |database| {
-        venue.folder.select(database, &venue.own("SELECT ID, EMAIL, LINE, V FROM T_P JOIN T_C ON P = ID ORDER BY V"))
+        venue
+            .folder
+            .select(database, &venue.prefixed("SELECT ID, EMAIL, LINE, V FROM T_P JOIN T_C ON P = ID ORDER BY V"))
     };
     assert_eq!((rows("out.db"), rows("out.db").lines().count()), (rows("expected.db"), 3));
     assert!(!venue.folder.holds_text("out.db", "ana@"));
@@ -212,7 +222,7 @@ pub fn modes(venue: Venue) {
     venue.folder.run(&venue.flow(NEW, "create", "")).exits(2).says("already holds rows");
     for (mode, rows, counts) in MODES.into_iter().filter(|_| venue.has_modes) {
         let report = venue.folder.run_with(&venue.flow(NEW, mode, ""), &[]).exits(0).json();
-        assert_eq!((venue.select(ROWS).as_str(), tally(&report, &venue.own("T_A"))), (rows, counts), "{mode}");
+        assert_eq!((venue.select(ROWS).as_str(), tally(&report, &venue.prefixed("T_A"))), (rows, counts), "{mode}");
         venue.folder.run(&venue.flow(OLD, "replace", "")).exits(0);
     }
 }
@@ -224,7 +234,7 @@ pub fn failed_commits(venue: Venue) {
     for failpoint in ["chunk:1=error", "committing=error", "sealed=kill"] {
         venue.folder.run_into(failpoint, &flow, &[]);
         assert_eq!(venue.select(ROWS), "1|old\n2|old", "{failpoint}");
-        assert_eq!(venue.folder.table_names("out.db"), [venue.own("T_A")], "{failpoint}");
+        assert_eq!(venue.folder.table_names("out.db"), [venue.prefixed("T_A")], "{failpoint}");
     }
     venue.folder.run(&flow).exits(0);
     assert_eq!(venue.select("SELECT count(*) FROM T_B"), "1");
@@ -277,10 +287,10 @@ pub(crate) use suite;
 
 suite!(sqlite, Venue::at("sqlite:venue.db"));
 suite!(parquet, Venue::at("venue"));
-suite!(csv, Venue::at("venue").with(|own| own.options = ", format: csv, compression: gzip"));
-suite!(json, Venue::at("venue").with(|own| own.options = ", format: jsonl"));
-suite!(arrow, Venue::at("venue").with(|own| own.options = ", format: arrow"));
-suite!(delta, Venue::at("venue").with(|own| own.options = ", format: delta"));
+suite!(csv, Venue::at("venue").with(|venue| venue.options = ", format: csv, compression: gzip"));
+suite!(json, Venue::at("venue").with(|venue| venue.options = ", format: jsonl"));
+suite!(arrow, Venue::at("venue").with(|venue| venue.options = ", format: arrow"));
+suite!(delta, Venue::at("venue").with(|venue| venue.options = ", format: delta"));
 
 /// One test, since runs on one target take turns.
 #[test]

@@ -30,7 +30,7 @@ fn sql_masks_as_a_run_does_and_filters_see_masked_values() {
     let masked = r#"SELECT mask_format_preserving(id) id, mask_email(email) email, mask_date_shift(born, '{"days": 9}') born, land FROM person"#;
     let copy = folder.text("out.csv");
     assert!(sorted(&sql(masked)) == sorted(&copy));
-    let row = copy.lines().skip(1).find(|own| own.contains('@')).unwrap();
+    let row = copy.lines().skip(1).find(|line| line.contains('@')).unwrap();
     let email = row.split(',').nth(1).unwrap();
     assert_eq!(
         sql(&format!("SELECT * FROM ({masked}) WHERE email = '{email}'")),
@@ -77,9 +77,12 @@ fn the_rust_examples_mask_as_the_command_does() {
 
 #[test]
 fn the_python_package_passes_its_tests() {
-    let (folder, root) = (Folder::with_database(PEOPLE), Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    let folder = Folder::with_database(PEOPLE);
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     std::fs::create_dir(folder.path("veilflow")).unwrap();
-    for file in std::fs::read_dir(root.join("python/veilflow")).unwrap().flatten().filter(|own| own.path().is_file()) {
+    for file in
+        std::fs::read_dir(root.join("python/veilflow")).unwrap().flatten().filter(|entry| entry.path().is_file())
+    {
         std::fs::copy(file.path(), folder.path("veilflow").join(file.file_name())).unwrap();
     }
     let library = format!("{}veilflow_native{}", std::env::consts::DLL_PREFIX, std::env::consts::DLL_SUFFIX);

@@ -42,7 +42,7 @@ const PIECES: [&str; 30] = [
 ];
 
 fn rounds(usual: u64) -> impl Iterator<Item = StdRng> {
-    (0..usual * std::env::var("VEILFLOW_FUZZ").map_or(1, |own| own.parse().unwrap())).map(StdRng::seed_from_u64)
+    (0..usual * std::env::var("VEILFLOW_FUZZ").map_or(1, |factor| factor.parse().unwrap())).map(StdRng::seed_from_u64)
 }
 
 fn damaged_text(text: &str, random: &mut StdRng) -> String {
@@ -59,7 +59,8 @@ fn damaged_text(text: &str, random: &mut StdRng) -> String {
 
 /// Changes one key or value, somewhere inside.
 fn damage(value: &mut Value, random: &mut StdRng) {
-    let (pick, goes_in) = (random.random::<u32>() as usize, random.random_bool(0.93));
+    let pick = random.random::<u32>() as usize;
+    let goes_in = random.random_bool(0.93);
     match value {
         Value::Array(items) if goes_in && !items.is_empty() => {
             let place = pick % items.len();
@@ -68,7 +69,7 @@ fn damage(value: &mut Value, random: &mut StdRng) {
         Value::Object(entries) if goes_in && !entries.is_empty() => {
             let key = entries.keys().nth(pick % entries.len()).unwrap().clone();
             match random.random_bool(0.1) {
-                true => _ = entries.remove(&key).map(|own| entries.insert(damaged_text(&key, random), own)),
+                true => _ = entries.remove(&key).map(|value| entries.insert(damaged_text(&key, random), value)),
                 false => damage(&mut entries[&key], random),
             }
         }
@@ -86,13 +87,17 @@ fn tries(runtime: &tokio::runtime::Runtime, folder: &Folder, flow: &str, input: 
     };
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| runtime.block_on(work)));
     let outcome = outcome.unwrap_or_else(|_| panic!("a panic on {input}"));
-    assert!(!outcome.as_ref().is_err_and(|own| own.to_string().contains("stopped unexpectedly")), "a panic on {input}");
+    assert!(
+        !outcome.as_ref().is_err_and(|error| error.to_string().contains("stopped unexpectedly")),
+        "a panic on {input}"
+    );
     outcome.is_ok()
 }
 
 #[test]
 fn flows() {
-    let (runtime, folder) = (tokio::runtime::Runtime::new().unwrap(), Folder::with_shop());
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let folder = Folder::with_shop();
     let whole = json!({
         "source": "in.db",
         "access": {
@@ -120,7 +125,7 @@ fn flows() {
         let mut flow = if random.random_bool(0.8) { whole.clone() } else { optim.clone() };
         damage(&mut flow, &mut random);
         // Any other source would be a path or a host that the test has not set up.
-        flow.get_mut("source").into_iter().for_each(|own| *own = "in.db".into());
+        flow.get_mut("source").into_iter().for_each(|source| *source = "in.db".into());
         tries(&runtime, &folder, &flow.to_string(), &flow);
         Flow::parse(&damaged_text(&format!("{flow:#}"), &mut random), &Environment::default());
     }
@@ -128,7 +133,8 @@ fn flows() {
 
 #[test]
 fn manifests() {
-    let (runtime, folder) = (tokio::runtime::Runtime::new().unwrap(), Folder::with_shop());
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let folder = Folder::with_shop();
     folder.copy("in.db", "out", "");
     let whole: Value = serde_json::from_slice(&std::fs::read(folder.path("out/_manifest.json")).unwrap()).unwrap();
     let flow = "{source: out, access: {start: {orders: {limit: 5}}}, unlisted: keep, mask: {customer.id: format_preserving, orders.total: noise}}";

@@ -45,7 +45,8 @@ fn a_key_file_beats_the_variable_however_an_editor_saved_it() {
 
 #[test]
 fn a_short_or_missing_key_is_refused_and_not_shown() {
-    let (folder, short) = (Folder::with_shop(), "hunter2-is-one-character-short!");
+    let folder = Folder::with_shop();
+    let short = "hunter2-is-one-character-short!";
     run(&folder, Some(short), &[]).exits(2).says("VEILFLOW_KEY").says("32").says("keygen").hides("hunter2");
     run(&folder, Some(""), &[]).exits(2).says("VEILFLOW_KEY");
     run(&folder, Some(KEY), &["--key-file", "absent.key"]).exits(2).says("absent.key");

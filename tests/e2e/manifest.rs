@@ -20,7 +20,8 @@ fn it_lists_every_file_with_its_rows_size_and_checksum() {
     let mut checksums = std::collections::HashSet::new();
     for (name, rows) in [("audit_log", 2), ("customer", 50), ("orders", 200)] {
         let table = named(&manifest["tables"], name);
-        let (file, path) = (&table["files"][0], folder.first_file(&format!("out/{name}")));
+        let file = &table["files"][0];
+        let path = folder.first_file(&format!("out/{name}"));
         assert_eq!(table["files"].as_array().unwrap().len(), folder.entries(&format!("out/{name}")).len());
         assert_eq!(file["path"], path["out/".len()..]);
         assert_eq!([&table["rows"], &file["rows"]], [rows, rows]);
@@ -89,7 +90,8 @@ fn a_file_that_it_does_not_list_is_left_out_with_a_warning() {
 #[test]
 fn a_later_version_or_a_damaged_manifest_is_refused() {
     let folder = shop_in_parquet();
-    let (whole, mut later) = (folder.bytes("out/_manifest.json"), folder.json_file("out/_manifest.json"));
+    let whole = folder.bytes("out/_manifest.json");
+    let mut later = folder.json_file("out/_manifest.json");
     later["format_version"] = 999.into();
     folder.write("out/_manifest.json", later.to_string());
     folder.run("source: out\ntarget: back.db").exits(2).says("version 999");

@@ -9,26 +9,29 @@ use crate::support::{Folder, Outcome};
 /// Each block of code in this language, with its page.
 fn blocks(language: &str) -> Vec<(String, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let pages =
-        std::fs::read_dir(root.join("docs")).unwrap().map(|own| own.unwrap().path()).chain([root.join("README.md")]);
+    let pages = std::fs::read_dir(root.join("docs"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .chain([root.join("README.md")]);
     let of_page = |page: std::path::PathBuf| {
         let text = std::fs::read_to_string(&page).unwrap_or_default();
         let blocks =
-            text.split("```").skip(1).step_by(2).filter_map(|own| own.strip_prefix(language)?.strip_prefix('\n'));
-        blocks.map(|own| (page.file_name().unwrap().display().to_string(), own.to_owned())).collect::<Vec<_>>()
+            text.split("```").skip(1).step_by(2).filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n'));
+        blocks.map(|block| (page.file_name().unwrap().display().to_string(), block.to_owned())).collect::<Vec<_>>()
     };
     pages.flat_map(of_page).collect()
 }
 
 #[test]
 fn each_flow_in_the_manual_is_understood_and_fits_the_schema() {
-    let (folder, flows) = (Folder::new(), blocks("yaml"));
+    let folder = Folder::new();
+    let flows = blocks("yaml");
     assert!(flows.len() > 10);
     let mut documents = Vec::new();
     for (page, text) in flows {
         let text =
-            if text.lines().any(|own| own.starts_with("source:")) { text } else { format!("source: in.db\n{text}") };
-        let names = text.split("${").skip(1).filter_map(|own| own.split_once('}'));
+            if text.lines().any(|line| line.starts_with("source:")) { text } else { format!("source: in.db\n{text}") };
+        let names = text.split("${").skip(1).filter_map(|rest| rest.split_once('}'));
         let variables = names.map(|(name, _)| (name.to_owned(), "x".to_owned())).collect();
         let flow = veilflow_engine::Flow::parse(
             &text,
@@ -48,7 +51,8 @@ fn each_flow_in_the_manual_is_understood_and_fits_the_schema() {
 
 #[test]
 fn the_schema_has_the_keys_that_a_flow_has() {
-    let (folder, schema) = (Folder::new(), Folder::new().veilflow(&["schema"]).json());
+    let folder = Folder::new();
+    let schema = Folder::new().veilflow(&["schema"]).json();
     for (part, flow) in [
         ("", "@"),
         ("source", "source: @"),

@@ -20,7 +20,8 @@ fn a_pattern_covers_every_table_and_an_exact_name_beats_it() {
 
 #[test]
 fn tied_patterns_are_refused_unless_an_exact_name_settles_them() {
-    let (folder, tied) = (Folder::with_shop(), "'*.entry': redact, 'audit_log.*': hash");
+    let folder = Folder::with_shop();
+    let tied = "'*.entry': redact, 'audit_log.*': hash";
     mask_shop(&folder, "out.db", tied).exits(2).says("audit_log.entry").says("different rules");
     mask_shop(&folder, "out.db", &format!("{tied}, audit_log.entry: redact")).exits(0);
     assert_eq!(folder.select("out.db", "SELECT DISTINCT entry FROM audit_log"), "******");

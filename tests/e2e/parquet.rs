@@ -225,7 +225,8 @@ fn a_huge_row_group_is_shared_among_the_workers() {
          pq.write_table(rows, 't.parquet', row_group_size=1_690_000)",
     );
     let differences = |copy: &str, condition: &str| {
-        let (copy, source) = (format!("FROM '{copy}/t/*.parquet'"), format!("FROM 't.parquet' WHERE {condition}"));
+        let copy = format!("FROM '{copy}/t/*.parquet'");
+        let source = format!("FROM 't.parquet' WHERE {condition}");
         folder.duckdb(&format!(
             "SELECT count(*) FROM (({copy} EXCEPT ALL {source}) UNION ALL ({source} EXCEPT ALL {copy}))"
         ))

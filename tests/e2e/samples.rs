@@ -107,7 +107,8 @@ fn chinook_is_masked_into_parquet() {
 
 #[test]
 fn parquet_files_of_other_writers_arrive_exactly() {
-    let (folder, samples) = (Folder::new(), sample("parquet-testing"));
+    let folder = Folder::new();
+    let samples = sample("parquet-testing");
     std::fs::create_dir(folder.path("in")).unwrap();
     for entry in std::fs::read_dir(samples).unwrap().map(Result::unwrap) {
         if let Some(stem) = entry.file_name().to_str().unwrap().strip_suffix(".parquet") {

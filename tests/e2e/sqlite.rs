@@ -75,7 +75,8 @@ const TYPES: [(&str, Draw); 16] = [
 fn generated(seed: u64, types: &[(&str, Draw)], strays: &[Draw]) -> Folder {
     let columns: Vec<String> = types.iter().zip(0..).map(|((ty, _), index)| format!("c{index} {ty}")).collect();
     let folder = Folder::with_database(&format!("CREATE TABLE t ({})", columns.join(", ")));
-    let (mut rng, mut connection) = (StdRng::seed_from_u64(seed), folder.sqlite("in.db"));
+    let mut rng = StdRng::seed_from_u64(seed);
+    let mut connection = folder.sqlite("in.db");
     let transaction = connection.transaction().unwrap();
     let insert = format!("INSERT INTO t VALUES ({})", vec!["?"; types.len()].join(", "));
     for _ in 0..200 {

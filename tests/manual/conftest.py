@@ -34,8 +34,8 @@ class Reader:
             shop.executescript(SHOP)
 
     def localise(self, text):
-        for written, own in self.stand_ins.items():
-            text = text.replace(written, own)
+        for written, stand_in in self.stand_ins.items():
+            text = text.replace(written, stand_in)
         for url in re.findall(r"\b\w+://[^\s\"',}]+", text):
             is_own = urlsplit(url).hostname == "127.0.0.1" or url.startswith("s3://test/")
             assert is_own, f"the test has no stand-in for {url}"

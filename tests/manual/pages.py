@@ -17,7 +17,12 @@ NOT_RUN = {
         "tests/run": "it is what starts this suite",
         "cargo install": "a release build takes 40 minutes",
     },
-    "architecture.md": {"flow file ->": "a diagram", "scan(": "a diagram"},
+    "architecture.md": {
+        "flow file ->": "a diagram",
+        "scan(": "a diagram",
+        "flowchart": "a diagram",
+        "step_": "a diagram",
+    },
     "cluster.md": {
         "cargo install": "a release build takes 40 minutes",
         "ssh ": "it needs a second machine",

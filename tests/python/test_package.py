@@ -40,7 +40,7 @@ def test_read_feeds_pyarrow_polars_and_duckdb():
     assert duckdb.sql("select count(*), count(email) from people").fetchall() == [(20000, 17778)]
 
 
-@pytest.mark.parametrize("convert", [lambda own: own, polars.DataFrame, pyarrow.Table.to_pandas])
+@pytest.mark.parametrize("convert", [lambda table: table, polars.DataFrame, pyarrow.Table.to_pandas])
 def test_mask_returns_the_same_kind(convert):
     frame = convert(PLAIN)
     masked = veilflow.mask(frame, RULES)
@@ -77,7 +77,7 @@ def test_pandas_keeps_the_types_of_masked_columns():
     shift = {"policy": "date_shift", "days": 180}
     rules = {**dict.fromkeys(["plain", "nullable", "category"], "format_preserving"), "time": shift, "zoned": shift}
     masked = veilflow.mask(frame, rules)
-    assert [own.name for own in masked.dtypes] == [own.name for own in frame.dtypes]
+    assert [dtype.name for dtype in masked.dtypes] == [dtype.name for dtype in frame.dtypes]
     values = lambda data: pyarrow.table(data).to_pylist()  # noqa: E731
     assert values(masked) == values(veilflow.mask(pyarrow.table(frame), rules)) != values(frame)
 

@@ -42,7 +42,8 @@ def rows_of(folder, source):
 def test_a_table_with_a_key_and_a_timestamp_opens_after_each_mode(spark, tmp_path):
     with closing(sqlite3.connect(tmp_path / "in.db")) as source:
         source.executescript(
-            "CREATE TABLE t (id integer NOT NULL PRIMARY KEY, at timestamp); INSERT INTO t VALUES (1, '2024-01-31 10:00')"
+            "CREATE TABLE t (id integer NOT NULL PRIMARY KEY, at timestamp);"
+            "INSERT INTO t VALUES (1, '2024-01-31 10:00')"
         )
     for mode in ["create", "merge", "replace"]:
         run(tmp_path, source="in.db", target={"url": "lake", "format": "delta", "mode": mode})

@@ -59,7 +59,9 @@ impl Amount {
             Self::Float { value, .. } => write!(text, "{value}"),
             Self::Exact { units, scale: 0, .. } => write!(text, "{units}"),
             Self::Exact { units, scale, .. } => {
-                let (sign, unit, width) = (if units < 0 { "-" } else { "" }, 10i128.pow(scale as u32), scale as usize);
+                let sign = if units < 0 { "-" } else { "" };
+                let unit = 10i128.pow(scale as u32);
+                let width = scale as usize;
                 write!(text, "{sign}{}.{:0width$}", units.abs() / unit, units.abs() % unit)
             }
         };
@@ -79,7 +81,8 @@ fn unit_range(data_type: &DataType) -> RangeInclusive<i128> {
 pub(crate) fn change_amounts(values: &ArrayRef, change: impl FnOnce(&mut [Amount])) -> Result<ArrayRef, MaskError> {
     let data_type = values.data_type();
     if let Some(units) = to_units(values)? {
-        let (scale, range) = (i32::from(units.scale()), unit_range(data_type));
+        let scale = i32::from(units.scale());
+        let range = unit_range(data_type);
         let mut amounts: Vec<_> =
             units.values().iter().map(|&units| Amount::Exact { units, scale, range: range.clone() }).collect();
         change(&mut amounts);
@@ -92,7 +95,10 @@ pub(crate) fn change_amounts(values: &ArrayRef, change: impl FnOnce(&mut [Amount
         let floats = floats.as_primitive::<Float64Type>().values();
         let mut amounts: Vec<_> = floats.iter().map(|&value| Amount::Float { value, largest }).collect();
         change(&mut amounts);
-        let changed = floats.iter().zip(amounts).map(|(&own, new)| if own.is_finite() { new.value() } else { own });
+        let changed = floats
+            .iter()
+            .zip(amounts)
+            .map(|(&original, new)| if original.is_finite() { new.value() } else { original });
         return exact_cast(&(Arc::new(Float64Array::new(changed.collect(), values.nulls().cloned())) as _), data_type);
     }
     let whole_digits = if let DataType::Decimal256(precision, scale) = *data_type {
@@ -104,9 +110,9 @@ pub(crate) fn change_amounts(values: &ArrayRef, change: impl FnOnce(&mut [Amount
     let texts = texts.as_string::<i32>();
     let mut amounts: Vec<_> = texts.iter().map(|text| Amount::parse(text.unwrap_or("0"), whole_digits)).collect();
     change(&mut amounts);
-    let changed = rewrite(texts, |row, own, text| match own.ends_with(|c: char| c.is_ascii_digit()) {
+    let changed = rewrite(texts, |row, original, text| match original.ends_with(|c: char| c.is_ascii_digit()) {
         true => amounts[row].write(text),
-        false => text.push_str(own),
+        false => text.push_str(original),
     });
     exact_cast(&changed?, data_type)
 }

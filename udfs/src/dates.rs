@@ -69,7 +69,8 @@ impl<M: Move> DateKernel<M> {
     fn move_text(&self, values: &StringArray, row: &[ArrayRef]) -> Result<Masked, MaskError> {
         let dates: Vec<Option<i64>> = values.iter().map(|value| leading_date(value?)).collect();
         let steps = self.mover.steps(&dates.iter().map(|day| day.unwrap_or(0)).collect::<Vec<_>>(), row)?;
-        let (invalid, mut masked) = (misfit_rows(values, &dates), Overwrite::new(values));
+        let invalid = misfit_rows(values, &dates);
+        let mut masked = Overwrite::new(values);
         mask_misfits(&self.misfits, values, &invalid, |_| false, &mut masked)?;
         for (row, day) in dates.into_iter().enumerate().filter_map(|(row, day)| Some((row, day?))) {
             let date = NaiveDate::from_epoch_days(landing(day, steps[row], &COMMON_DAYS) as i32);
@@ -86,7 +87,8 @@ impl<M: Move> DateKernel<M> {
 #[inline]
 pub(crate) fn landing(day: i64, step: i64, limits: &RangeInclusive<i64>) -> i64 {
     let range = if COMMON_DAYS.contains(&day) { COMMON_DAYS } else { FAR_DAYS };
-    let (first, last) = (*range.start().max(limits.start()), *range.end().min(limits.end()));
+    let first = *range.start().max(limits.start());
+    let last = *range.end().min(limits.end());
     if (first..=last).contains(&(day + step)) { day + step } else { (day - step).clamp(first, last) }
 }
 

@@ -61,7 +61,8 @@ impl Digits {
             let tens = ((twos * 103) >> 10) & 0x000f_000f_000f_000f;
             tens << 8 | (twos - tens * 10)
         };
-        let (above, top) = (number / 100_000_000, number / 10u64.pow(16));
+        let above = number / 100_000_000;
+        let top = number / 10u64.pow(16);
         Self {
             words: [eight(number % 100_000_000), eight(above % 100_000_000), if len > 16 { eight(top) } else { 0 }],
             len,

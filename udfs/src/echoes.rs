@@ -38,8 +38,8 @@ impl RowValues {
     pub fn echoes(&self, row: usize, text: &str, mut found: impl FnMut(Range<usize>, String)) {
         let haystack = if self.0.is_empty() { String::new() } else { lowered(text) };
         for [before, after] in self.0.iter().filter(|[before, _]| before.is_valid(row)) {
-            let (real, masked) =
-                (before.value(row).trim(), if after.is_valid(row) { after.value(row).trim() } else { "" });
+            let real = before.value(row).trim();
+            let masked = if after.is_valid(row) { after.value(row).trim() } else { "" };
             if real == masked || real.len() > MOST_BYTES {
                 continue;
             }

@@ -15,7 +15,8 @@ pub(crate) trait Swap: FnMut(u64, u64) -> u64 {
     /// A part that is a number. `None` if it is not one, or is outside the range.
     #[inline(always)]
     fn number(&mut self, digits: &mut [u8], range: RangeInclusive<u64>) -> Option<()> {
-        let (value, first) = (read(digits).filter(|value| range.contains(value))?, *range.start());
+        let value = read(digits).filter(|value| range.contains(value))?;
+        let first = *range.start();
         write(first + self(value - first, range.end() - first + 1), digits);
         Some(())
     }

@@ -73,7 +73,8 @@ impl Mask {
     }
 
     pub(crate) fn build(setup: &Setup) -> Result<Self, Refusal> {
-        let (policy, kind) = (setup.rule.policy(), setup.slot.kind);
+        let policy = setup.rule.policy();
+        let kind = setup.slot.kind;
         if !policy.kinds.is_empty() && !policy.kinds.contains(&kind) {
             let suited = POLICIES.iter().filter(|other| other.kinds.is_empty() || other.kinds.contains(&kind));
             let kinds: Vec<_> = policy.kinds.iter().map(|kind| kind.name()).collect();
@@ -232,7 +233,8 @@ impl Mask {
         row: &[ArrayRef],
     ) -> Result<ArrayRef, MaskError> {
         let offsets = lists.offsets();
-        let (first, last) = (offsets[0].as_usize(), offsets[lists.len()].as_usize());
+        let first = offsets[0].as_usize();
+        let last = offsets[lists.len()].as_usize();
         let owners = || offsets.lengths().zip(0u32..).flat_map(|(len, owner)| std::iter::repeat_n(owner, len));
         let row: Result<Vec<_>, _> =
             row.iter().map(|column| take(column, &UInt32Array::from_iter_values(owners()), None)).collect();

@@ -179,7 +179,8 @@ impl NumberPermutation {
         rewrite(&values, |_, value, text| match Number::parse(value).and_then(|_| numbers.next()) {
             None => text.push_str(value),
             Some(Number { negative, digits, scale }) => {
-                let (unit, sign) = (POWERS_OF_TEN[scale], if negative { "-" } else { "" });
+                let unit = POWERS_OF_TEN[scale];
+                let sign = if negative { "-" } else { "" };
                 let _ = write!(text, "{sign}{}", digits / unit);
                 if let Some((_, fraction)) = value.split_once('.') {
                     text.push('.');

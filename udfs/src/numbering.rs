@@ -25,7 +25,9 @@ pub static COUNTRIES: LazyLock<Vec<Country>> = LazyLock::new(|| {
     let country = |text: &'static str| {
         let (header, classes) = text.split_once('\n')?;
         let mut fields = header.split(' ');
-        let (code, regions, trunk) = (fields.next()?, fields.next()?, fields.next()?.trim_matches('-'));
+        let code = fields.next()?;
+        let regions = fields.next()?;
+        let trunk = fields.next()?.trim_matches('-');
         Some(Country { code, regions, trunk, classes, after_code: OnceLock::new() })
     };
     veilflow_data::PHONE_RANGES.split('+').filter_map(country).collect()
@@ -47,7 +49,8 @@ impl Country {
 
     /// Each range of valid numbers as written after `prefix`, with its length and the number of its class.
     fn ranges(&self, prefix: &str) -> impl Iterator<Item = (usize, Range<u64>, usize)> {
-        let (prefix_len, prefix) = (prefix.len(), prefix.parse::<u64>().unwrap_or(0));
+        let prefix_len = prefix.len();
+        let prefix = prefix.parse::<u64>().unwrap_or(0);
         self.classes.lines().enumerate().flat_map(move |(class, line)| {
             let mut fields = line.split(' ');
             let [len, digits] = [(); 2].map(|()| fields.next().and_then(|text| text.parse().ok()).unwrap_or(0usize));
@@ -150,7 +153,9 @@ impl NumberingPlan {
         let mut cuts: Vec<u64> = changes.iter().map(|(at, ..)| *at).chain(starts).collect();
         cuts.sort_unstable();
         cuts.dedup();
-        let (mut changes, mut current, mut ids) = (changes.iter().peekable(), vec![None; forms], HashMap::new());
+        let mut changes = changes.iter().peekable();
+        let mut current = vec![None; forms];
+        let mut ids = HashMap::new();
         for pair in cuts.windows(2) {
             while let Some(&(_, class, form)) = changes.next_if(|(at, ..)| *at == pair[0]) {
                 current[form] = class;
@@ -190,7 +195,8 @@ impl NumberingPlan {
     /// The number with this rank in the class of `place`.
     #[inline]
     pub fn number(&self, place: Place, rank: u64) -> u64 {
-        let (runs, rank) = (&self.classes[place.class as usize].runs, place.skipped + rank);
+        let runs = &self.classes[place.class as usize].runs;
+        let rank = place.skipped + rank;
         let run = runs[runs.partition_point(|run| run.rank <= rank) - 1];
         run.first + rank - run.rank
     }

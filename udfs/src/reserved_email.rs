@@ -67,7 +67,8 @@ fn names_in(address: &str) -> (&str, &str) {
 
 impl Kernel for ReservedEmail {
     fn mask(&self, values: &ArrayRef, _: &[ArrayRef]) -> Result<Masked, MaskError> {
-        let (values, mut folded) = (values.as_string::<i32>(), String::new());
+        let values = values.as_string::<i32>();
+        let mut folded = String::new();
         let names: Vec<_> = unpadded_rows(values).map(names_in).collect();
         let given = self.given.pick(names.iter().map(|(given, _)| *given));
         let family = self.family.pick(names.iter().map(|(_, family)| *family));

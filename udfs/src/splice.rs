@@ -57,7 +57,9 @@ impl<'a, T> Splicer<'a, T> {
         let mut masked: Vec<_> = masked.iter().map(|column| column.as_string::<i32>().iter()).collect();
         let mut pieces = self.pieces.iter().peekable();
         rewrite(values, |row, _, text| {
-            let (value, start, mut done) = (values.value(row), text.len(), 0);
+            let value = values.value(row);
+            let start = text.len();
+            let mut done = 0;
             while let Some(piece) = pieces.next_if(|piece| piece.row == row) {
                 text.push_str(&value[done..piece.range.start]);
                 write(&piece.note, piece.mask.and_then(|mask| masked[mask].next().flatten()), text);

@@ -20,7 +20,8 @@ pub struct Overwrite<'a> {
 impl<'a> Overwrite<'a> {
     pub fn new(source: &'a StringArray) -> Self {
         let offsets = source.value_offsets();
-        let (start, end) = (offsets[0] as usize, offsets[source.len()] as usize);
+        let start = offsets[0] as usize;
+        let end = offsets[source.len()] as usize;
         let mut copy = Self { source, start, bytes: source.value_data()[start..end].to_vec() };
         // Arrow lets a NULL hide bytes, which no mask would reach.
         if source.null_count() > 0 {
@@ -79,7 +80,8 @@ pub fn decode(values: &BinaryArray) -> ArrayRef {
 /// The elements of a column of lists, at any depth. Any other column is its own.
 pub fn elements(values: &ArrayRef) -> ArrayRef {
     let Some(lists) = values.as_list_opt::<i32>() else { return values.clone() };
-    let (first, last) = (lists.offsets()[0] as usize, lists.offsets()[lists.len()] as usize);
+    let first = lists.offsets()[0] as usize;
+    let last = lists.offsets()[lists.len()] as usize;
     elements(&lists.values().slice(first, last - first))
 }
 
@@ -112,7 +114,8 @@ fn fold(character: char) -> impl Iterator<Item = char> {
 #[inline]
 pub fn folded_alone(character: char) -> Option<char> {
     static BLOCKS: [OnceLock<Box<[Option<char>; 128]>>; 1024] = [const { OnceLock::new() }; 1024];
-    let (block, place) = (character as usize / 128, character as usize % 128);
+    let block = character as usize / 128;
+    let place = character as usize % 128;
     let alone = |place: usize| {
         let mut folded = fold(char::from_u32((block * 128 + place) as u32)?);
         folded.next().filter(|_| folded.next().is_none())

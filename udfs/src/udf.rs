@@ -21,7 +21,8 @@ pub struct ColumnError {
 /// `mask_<policy>(value, row columns...)`, bound to one column.
 pub fn mask_udf(mask: Arc<Mask>, column: String) -> ScalarUDF {
     let volatility = if mask.rule().is_repeatable() { Volatility::Immutable } else { Volatility::Volatile };
-    let (name, signature) = (mask.function_name(), Signature::variadic_any(volatility));
+    let name = mask.function_name();
+    let signature = Signature::variadic_any(volatility);
     ScalarUDF::new_from_impl(MaskUdf { name, signature, masks: Arc::new(Masks::Bound(mask, column)) })
 }
 

@@ -110,7 +110,7 @@ pub(crate) struct Picker {
 impl Picker {
     /// Pickers with the same `purpose` agree.
     pub fn new(lists: &'static WordLists, purpose: &str, setup: &Setup) -> Result<Self, Refusal> {
-        let list = lists.list(LOCALES.iter().position(|&own| own == locale(setup.rule)).unwrap_or(0));
+        let list = lists.list(LOCALES.iter().position(|&known_locale| known_locale == locale(setup.rule)).unwrap_or(0));
         Ok(Self {
             list: list.clone(),
             width: lists.width,
@@ -144,8 +144,10 @@ impl Picker {
             let mut word = below(draw, choices as u64) as usize;
             let listed = self.list.form(word, FOLDED);
             let may_be_own = match value.as_bytes().first() {
-                Some(128..) => value.chars().next().and_then(folded_alone).is_none_or(|own| listed.starts_with(own)),
-                first => first.is_some_and(|own| listed.as_bytes()[0] == own | 0x20),
+                Some(128..) => {
+                    value.chars().next().and_then(folded_alone).is_none_or(|initial| listed.starts_with(initial))
+                }
+                first => first.is_some_and(|initial| listed.as_bytes()[0] == initial | 0x20),
             };
             if may_be_own
                 && if ascii { listed.eq_ignore_ascii_case(value) } else { listed == fold_case(value, &mut folded) }

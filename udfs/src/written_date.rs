@@ -118,12 +118,14 @@ impl WrittenDate {
     }
 
     fn small_parts(order: DateOrder) -> [[Part; 3]; 2] {
-        let (day_first, month_first) = ([Part::Day, Part::Month, Part::Year], [Part::Month, Part::Day, Part::Year]);
+        let day_first = [Part::Day, Part::Month, Part::Year];
+        let month_first = [Part::Month, Part::Day, Part::Year];
         if order == DateOrder::DayFirst { [day_first, month_first] } else { [month_first, day_first] }
     }
 
     fn of_number(value: &str, number: i64, order: DateOrder) -> Option<Self> {
-        let (len, year_first) = (value.len(), [Part::Year, Part::Month, Part::Day]);
+        let len = value.len();
+        let year_first = [Part::Year, Part::Month, Part::Day];
         let alone = |day: i64, part| Some(Self { day, parts: [Some((part, 0..len)), None, None] });
         let ticks = |per_day: i64| alone(number.div_euclid(per_day), Part::Ticks(per_day));
         let year_last = |year_len: usize| {
@@ -196,7 +198,8 @@ impl WrittenDate {
         let mut done = 0;
         for (part, field) in parts() {
             moved.push_str(&text[done..field.start]);
-            let (old, width) = (&text[field.clone()], if is_unpadded { 1 } else { field.len() });
+            let old = &text[field.clone()];
+            let width = if is_unpadded { 1 } else { field.len() };
             let _ = match *part {
                 Part::Year if old.len() == 2 => write!(moved, "{:02}", date.year() % 100),
                 // MySQL's years start with 1901.

@@ -36,7 +36,7 @@ fn text<'a>(object: &'a Value, key: &str) -> &'a str {
 }
 
 pub fn type_of(column: &Column) -> &str {
-    column.native_in(SYSTEM).map_or_else(|| cql_type(&column.ty), |own| &own.type_name)
+    column.native_in(SYSTEM).map_or_else(|| cql_type(&column.ty), |native| &native.type_name)
 }
 
 impl Keyspace {
@@ -44,24 +44,27 @@ impl Keyspace {
     pub async fn read(cluster: &Cluster, schema: Option<&String>) -> Result<Self> {
         let within = format!("WHERE keyspace_name = {}", literal(schema.unwrap_or(&cluster.keyspace)));
         let list = async |what: &str| cluster.objects(&format!("* FROM system_schema.{what} {within}")).await;
-        let (columns, indexes, types) = (list("columns").await?, list("indexes").await?, list("types").await?);
-        let (mut keyspace, tables) =
-            (Self { exists: !list("keyspaces").await?.is_empty(), ..Self::default() }, list("tables").await?);
+        let columns = list("columns").await?;
+        let indexes = list("indexes").await?;
+        let types = list("types").await?;
+        let mut keyspace = Self { exists: !list("keyspaces").await?.is_empty(), ..Self::default() };
+        let tables = list("tables").await?;
         let name = |name: &str| TableName { schema: schema.cloned(), name: name.into() };
         let mut kept = HashMap::new();
-        if tables.iter().any(|own| text(own, "table_name") == LEDGER) {
+        if tables.iter().any(|table| text(table, "table_name") == LEDGER) {
             let ledger = cluster.objects(&format!("* FROM {}", cluster.qualify(&name(LEDGER)))).await?;
             kept.extend(
-                ledger.iter().filter_map(|own| Some((text(own, "name").to_owned(), Kept::parse(text(own, "kept"))?))),
+                ledger.iter().filter_map(|row| Some((text(row, "name").to_owned(), Kept::parse(text(row, "kept"))?))),
             );
         }
         let needs = |cql: &str| -> Vec<Need> {
-            let words: Vec<&str> = cql.split(|own: char| !own.is_alphanumeric() && own != '_').collect();
+            let words: Vec<&str> =
+                cql.split(|character: char| !character.is_alphanumeric() && character != '_').collect();
             types
                 .iter()
-                .map(|own| text(own, "type_name"))
-                .filter(|own| words.contains(own))
-                .map(|own| Need::on(&format!("type {own}")))
+                .map(|user_type| text(user_type, "type_name"))
+                .filter(|type_name| words.contains(type_name))
+                .map(|type_name| Need::on(&format!("type {type_name}")))
                 .collect()
         };
         let new = |kind: Kind, id: String, name: &str| Definition {
@@ -71,15 +74,13 @@ impl Keyspace {
             name: name.into(),
             ..Definition::default()
         };
-        for own in &types {
+        for user_type in &types {
             let [names, kinds] = ["field_names", "field_types"]
-                .map(|key| own[key].as_array().into_iter().flatten().filter_map(Value::as_str));
-            let (fields, name) = (
-                names.zip(kinds.clone()).map(|(name, kind)| format!("{} {kind}", quote(name))),
-                text(own, "type_name"),
-            );
-            let (statements, needs) =
-                (vec![format!("({})", fields.collect::<Vec<_>>().join(", "))], kinds.flat_map(needs).collect());
+                .map(|key| user_type[key].as_array().into_iter().flatten().filter_map(Value::as_str));
+            let fields = names.zip(kinds.clone()).map(|(name, kind)| format!("{} {kind}", quote(name)));
+            let name = text(user_type, "type_name");
+            let statements = vec![format!("({})", fields.collect::<Vec<_>>().join(", "))];
+            let needs = kinds.flat_map(needs).collect();
             keyspace.definitions.push(Definition {
                 statements,
                 needs,
@@ -87,33 +88,32 @@ impl Keyspace {
                 ..new(Kind::Type, format!("type {name}"), name)
             });
         }
-        for (own, table) in
-            tables.iter().map(|own| (own, text(own, "table_name"))).filter(|(_, table)| *table != LEDGER)
+        for (table_row, table) in
+            tables.iter().map(|row| (row, text(row, "table_name"))).filter(|(_, table)| *table != LEDGER)
         {
-            let mut columns: Vec<&Value> = columns.iter().filter(|own| text(own, "table_name") == table).collect();
-            columns.sort_by_key(|own| {
+            let mut columns: Vec<&Value> =
+                columns.iter().filter(|column| text(column, "table_name") == table).collect();
+            columns.sort_by_key(|column| {
                 (
                     ["clustering", "partition_key"]
                         .iter()
                         .rev()
-                        .position(|kind| *kind == text(own, "kind"))
+                        .position(|kind| *kind == text(column, "kind"))
                         .unwrap_or(2),
-                    own["position"].as_i64(),
+                    column["position"].as_i64(),
                 )
             });
-            let (stored, shape) = describe(name(table), &columns, own, kept.remove(table));
+            let (stored, shape) = describe(name(table), &columns, table_row, kept.remove(table));
             let id = table_id(&stored.table.name);
-            let needs = columns.iter().flat_map(|own| needs(text(own, "type"))).collect();
+            let needs = columns.iter().flat_map(|column| needs(text(column, "type"))).collect();
             keyspace.definitions.push(Definition { shape: Some(shape), needs, ..new(Kind::Table, id.clone(), table) });
-            for index in indexes.iter().filter(|own| text(own, "table_name") == table) {
-                let (name, target, class) = (
-                    text(index, "index_name"),
-                    text(&index["options"], "target"),
-                    text(&index["options"], "class_name"),
-                );
+            for index in indexes.iter().filter(|index| text(index, "table_name") == table) {
+                let name = text(index, "index_name");
+                let target = text(&index["options"], "target");
+                let class = text(&index["options"], "class_name");
                 let inner = target.rsplit('(').next().unwrap_or_default().trim_end_matches(')');
                 let Some(column) =
-                    stored.table.columns.iter().find(|own| own.name == inner || quote(&own.name) == inner)
+                    stored.table.columns.iter().find(|column| column.name == inner || quote(&column.name) == inner)
                 else {
                     continue;
                 };
@@ -137,21 +137,28 @@ fn describe(name: TableName, columns: &[&Value], options: &Value, kept: Option<K
     let names = |kind: &str| {
         columns
             .iter()
-            .filter(|own| text(own, "kind") == kind)
-            .map(|own| text(own, "column_name").to_owned())
+            .filter(|column| text(column, "kind") == kind)
+            .map(|column| text(column, "column_name").to_owned())
             .collect::<Vec<_>>()
     };
-    let (partition_key, key) = (names("partition_key"), [names("partition_key"), names("clustering")].concat());
-    let column = |own: &&Value| {
-        let (name, cql) = (text(own, "column_name"), text(own, "type"));
+    let partition_key = names("partition_key");
+    let key = [names("partition_key"), names("clustering")].concat();
+    let column = |row: &&Value| {
+        let (name, cql) = (text(row, "column_name"), text(row, "type"));
         let native = Some(Native { system: SYSTEM.into(), type_name: cql.into(), ..Native::default() });
         let meaning = (cql == "inet").then_some(Meaning::IpAddress);
-        Column { nullable: !key.iter().any(|own| own == name), native, meaning, ..Column::new(name, neutral(cql)) }
+        Column {
+            nullable: !key.iter().any(|key_column| key_column == name),
+            native,
+            meaning,
+            ..Column::new(name, neutral(cql))
+        }
     };
-    let member = |own: &&Value| {
-        let clause =
-            [text(own, "clustering_order"), text(own, "kind")].into_iter().find(|own| ["desc", "static"].contains(own));
-        Member { name: text(own, "column_name").into(), clause: clause.map(str::to_uppercase), ..Member::default() }
+    let member = |row: &&Value| {
+        let clause = [text(row, "clustering_order"), text(row, "kind")]
+            .into_iter()
+            .find(|word| ["desc", "static"].contains(word));
+        Member { name: text(row, "column_name").into(), clause: clause.map(str::to_uppercase), ..Member::default() }
     };
     let tail = format!("default_time_to_live = {}", options["default_time_to_live"].as_i64().unwrap_or(0));
     let shape = Shape {
@@ -160,7 +167,8 @@ fn describe(name: TableName, columns: &[&Value], options: &Value, kept: Option<K
         tail,
         ..Shape::default()
     };
-    let (definition, columns) = (Some(table_id(&name)), columns.iter().map(column).collect());
+    let definition = Some(table_id(&name));
+    let columns = columns.iter().map(column).collect();
     let table = Table {
         name,
         definition,
@@ -174,16 +182,17 @@ fn describe(name: TableName, columns: &[&Value], options: &Value, kept: Option<K
 impl Stored {
     /// The table as it was given to the server, if its columns are still those that it got then.
     pub fn as_given(&self) -> Table {
-        let stored = || self.table.columns.iter().filter(|own| own.name != STAND_IN_KEY);
+        let stored = || self.table.columns.iter().filter(|column| column.name != STAND_IN_KEY);
         let agrees = |given: &&Table| {
             stored().count() == given.columns.len()
-                && stored().all(|own| {
-                    given.column_index(&own.name).is_some_and(|at| {
-                        given.columns[at].native_in(SYSTEM).is_none() && cql_type(&given.columns[at].ty) == type_of(own)
+                && stored().all(|column| {
+                    given.column_index(&column.name).is_some_and(|at| {
+                        given.columns[at].native_in(SYSTEM).is_none()
+                            && cql_type(&given.columns[at].ty) == type_of(column)
                     })
                 })
         };
-        let given = self.kept.as_ref().map(|own| &own.table).filter(agrees).unwrap_or(&self.table);
+        let given = self.kept.as_ref().map(|kept| &kept.table).filter(agrees).unwrap_or(&self.table);
         Table { name: self.table.name.clone(), definition: self.table.definition.clone(), ..given.clone() }
     }
 

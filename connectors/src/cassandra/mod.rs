@@ -75,7 +75,7 @@ impl Server {
             builder = builder.user(user, password.clone().unwrap_or_default());
         }
         let session = Arc::new(builder.build().await.map_err(|error| self.address.unreachable(error))?);
-        let mut nodes: Vec<_> = session.get_cluster_state().get_nodes_info().iter().map(|own| own.host_id).collect();
+        let mut nodes: Vec<_> = session.get_cluster_state().get_nodes_info().iter().map(|node| node.host_id).collect();
         nodes.sort();
         Ok(Cluster { identity: format!("{SYSTEM} {:?} {path}", nodes.first()), session, keyspace: path.clone() })
     }
@@ -101,10 +101,10 @@ impl Cluster {
 }
 
 fn failure(error: &(dyn std::error::Error + 'static), may_quote: bool) -> Error {
-    let mut causes = std::iter::successors(Some(error), |own| own.source());
-    let found = causes.find_map(|own| {
+    let mut causes = std::iter::successors(Some(error), |cause| cause.source());
+    let found = causes.find_map(|cause| {
         use scylla::errors::{ExecutionError, PrepareError, RequestError};
-        match (own.downcast_ref(), own.downcast_ref(), own.downcast_ref(), own.downcast_ref()) {
+        match (cause.downcast_ref(), cause.downcast_ref(), cause.downcast_ref(), cause.downcast_ref()) {
             (Some(ExecutionError::LastAttemptError(attempt)), ..)
             | (_, Some(RequestError::LastAttemptError(attempt)), ..)
             | (_, _, Some(PrepareError::AllAttemptsFailed { first_attempt: attempt }), _)
@@ -135,7 +135,7 @@ fn failure(error: &(dyn std::error::Error + 'static), may_quote: bool) -> Error 
 impl Endpoint for Server {
     fn set(&mut self, key: &str, values: &[String]) -> Result<()> {
         let ("fine_times", [word]) = (key, values) else { return Err(not_for_this(key)) };
-        FineTimes::named(word).map(|own| self.fine_times = own)
+        FineTimes::named(word).map(|fine_times| self.fine_times = fine_times)
     }
 
     async fn open_source(&self, budget: Budget) -> Result<Arc<dyn Source>> {

@@ -48,8 +48,8 @@ impl CassandraSource {
             ..Catalog::default()
         };
         let ring = cluster.objects("partitioner FROM system.local").await?;
-        let has_murmur_ring = ring.iter().any(|own| own.to_string().contains("Murmur3"));
-        let stored = keyspace.tables.into_iter().map(|own| (own.table.name.clone(), own)).collect();
+        let has_murmur_ring = ring.iter().any(|row| row.to_string().contains("Murmur3"));
+        let stored = keyspace.tables.into_iter().map(|stored| (stored.table.name.clone(), stored)).collect();
         Ok(Self { cluster, catalog, definitions: keyspace.definitions.into(), stored, has_murmur_ring, budget })
     }
 }
@@ -82,12 +82,12 @@ impl Source for CassandraSource {
 
     async fn chunks(&self, table: &Table) -> Result<Vec<Chunk>> {
         let [keyspace, name] =
-            [table.name.schema.as_ref().unwrap_or(&self.cluster.keyspace), &table.name.name].map(|own| literal(own));
+            [table.name.schema.as_ref().unwrap_or(&self.cluster.keyspace), &table.name.name].map(|name| literal(name));
         let sizes = format!(
             "partitions_count FROM system.size_estimates WHERE keyspace_name = {keyspace} AND table_name = {name}"
         );
         let sizes = self.cluster.objects(&sizes).await.unwrap_or_default();
-        let rows: u64 = sizes.iter().filter_map(|own| own["partitions_count"].as_u64()).sum();
+        let rows: u64 = sizes.iter().filter_map(|estimate| estimate["partitions_count"].as_u64()).sum();
         if !self.has_murmur_ring {
             return Ok(vec![Chunk { part: Part::Whole, estimated_rows: rows }]);
         }
@@ -101,17 +101,19 @@ impl Source for CassandraSource {
     async fn read(&self, scan: &Scan, chunk: &Chunk) -> Result<Batches> {
         let stored = self.stored.get(&scan.table.name).ok_or_else(|| Error::internal("the table is not known"))?;
         let is_json = |name: &String| {
-            stored.table.column_index(name).is_some_and(|own| goes_as_json(type_of(&stored.table.columns[own])))
+            stored.table.column_index(name).is_some_and(|index| goes_as_json(type_of(&stored.table.columns[index])))
         };
         let key = stored
             .table
             .primary_key
             .iter()
-            .flat_map(|own| &own.columns)
+            .flat_map(|key| &key.columns)
             .filter(|_| scan.with_ids || scan.columns.is_empty());
-        let names: Vec<&String> = scan.schema.fields().iter().map(|own| own.name()).chain(key).collect();
-        let values: Vec<String> =
-            names.iter().map(|own| if is_json(own) { format!("toJson({})", quote(own)) } else { quote(own) }).collect();
+        let names: Vec<&String> = scan.schema.fields().iter().map(|field| field.name()).chain(key).collect();
+        let values: Vec<String> = names
+            .iter()
+            .map(|name| if is_json(name) { format!("toJson({})", quote(name)) } else { quote(name) })
+            .collect();
         let rest = match chunk.part {
             Part::Keys { first, last } => format!("WHERE {0} >= {first} AND {0} <= {last}", stored.token()),
             Part::Sample => format!("LIMIT {SAMPLE_ROWS}"),
@@ -129,8 +131,8 @@ impl Source for CassandraSource {
             .map_err(Error::internal)?;
         let widen = |ty: &Type, _: &[u8]| matches!(ty, Type::Decimal { .. }).then_some(Type::Numeric);
         let batcher = Batcher::new(scan.extended(scan.with_ids.then_some(Type::signed(64))), self.budget, widen);
-        let (as_json, with_ids): (Vec<bool>, _) =
-            (names[..scan.columns.len()].iter().map(|own| is_json(own)).collect(), scan.with_ids);
+        let as_json: Vec<bool> = names[..scan.columns.len()].iter().map(|name| is_json(name)).collect();
+        let with_ids = scan.with_ids;
         let batches =
             stream::try_unfold((rows.fuse(), batcher, as_json), move |(mut rows, mut batcher, as_json)| async move {
                 while let Some(row) = rows.try_next().await.map_err(|error| failure(&error, false))? {

@@ -69,7 +69,8 @@ fn rows_of(batch: &RecordBatch, placement: &Placement<TablePlan>) -> Result<Vec<
 
 impl CassandraStaging {
     pub async fn open(target: CassandraTarget, work: Arc<Work>) -> Result<Self> {
-        let (run, cluster) = (run_id()?, target.cluster.clone());
+        let run = run_id()?;
+        let cluster = target.cluster.clone();
         create_ledger(&cluster, None).await?;
         let claimant = run.clone();
         let lock = Heartbeat::start(move |_| claim(cluster.clone(), claimant.clone()).boxed()).await?;
@@ -87,8 +88,11 @@ impl CassandraStaging {
 
     /// Returns how many of the rows were there already.
     async fn write_rows(&self, index: usize, placement: &Placement<TablePlan>) -> Result<u64> {
-        let (plan, cluster, mode) = (&placement.details, &self.target.cluster, self.work.options.mode);
-        let (table, looks_first) = (cluster.qualify(&placement.load.table.name), plan.looks_first(mode));
+        let plan = &placement.details;
+        let cluster = &self.target.cluster;
+        let mode = self.work.options.mode;
+        let table = cluster.qualify(&placement.load.table.name);
+        let looks_first = plan.looks_first(mode);
         let marker = |(_, cql): &(String, String)| if goes_as_json(cql) { "fromJson(?)" } else { "?" };
         let (mut names, mut markers): (Vec<_>, Vec<_>) =
             plan.columns.iter().map(|column| (quote(&column.0), marker(column))).unzip();

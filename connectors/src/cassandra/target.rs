@@ -58,7 +58,7 @@ impl CassandraTarget {
             keyspaces.insert(schema, keyspace);
         }
         for load in &work.loads {
-            let mut load = recast_load(load, |own| self.fine_times.holder(&own.ty));
+            let mut load = recast_load(load, |column| self.fine_times.holder(&column.ty));
             load.table.name = self.name_in_copy(&load.table.name);
             let keyspace = &keyspaces[&load.table.name.schema];
             let (state, details) = match keyspace.tables.iter().find(|stored| stored.table.name == load.table.name) {
@@ -87,17 +87,20 @@ impl CassandraTarget {
         existing: &Stored,
         concerns: &mut Vec<Concern>,
     ) -> Result<TablePlan> {
-        let (name, mode, theirs) = (&load.table.name, work.options.mode, existing.table.spelled_as(&load.table));
+        let name = &load.table.name;
+        let mode = work.options.mode;
+        let theirs = existing.table.spelled_as(&load.table);
         let holds_rows = !self
             .cluster
             .run(&format!("SELECT {} FROM {} LIMIT 1", existing.token(), self.cluster.qualify(name)))
             .await?
             .is_empty();
         let names: Vec<String> =
-            theirs.keys().flat_map(|own| own.columns.clone()).filter(|own| own != STAND_IN_KEY).collect();
-        let key: Vec<usize> = names.iter().filter_map(|own| load.position(own)).collect();
-        concerns
-            .extend(load.conflicts_with(&theirs, mode, holds_rows, |own| !own.nullable && own.name != STAND_IN_KEY));
+            theirs.keys().flat_map(|key| key.columns.clone()).filter(|name| name != STAND_IN_KEY).collect();
+        let key: Vec<usize> = names.iter().filter_map(|name| load.position(name)).collect();
+        concerns.extend(
+            load.conflicts_with(&theirs, mode, holds_rows, |column| !column.nullable && column.name != STAND_IN_KEY),
+        );
         if mode.adds() && key.is_empty() && load.key_in(&theirs, mode).is_some() {
             let message = format!(
                 "mode `{}` cannot find rows in {name}, as Cassandra looks them up by its primary key alone",
@@ -106,14 +109,16 @@ impl CassandraTarget {
             concerns.push(Concern::error(message, "drop the table, or use `replace`"));
         }
         let mut columns = Vec::new();
-        for (own, at) in load.carried().filter_map(|own| Some((own, theirs.column_index(&own.name)?))) {
+        for (source_column, at) in
+            load.carried().filter_map(|column| Some((column, theirs.column_index(&column.name)?)))
+        {
             let column = &existing.table.columns[at];
-            if !holds(type_of(column), &own.ty) {
+            if !holds(type_of(column), &source_column.ty) {
                 let message = format!(
                     "the target has {} as {}, which cannot take values of type {}",
-                    name.label(&own.name),
+                    name.label(&source_column.name),
                     type_of(column),
-                    own.ty
+                    source_column.ty
                 );
                 concerns.push(Concern::error(message, "drop the target's table, or exclude the column"));
             }
@@ -125,86 +130,100 @@ impl CassandraTarget {
     }
 
     fn draft(&self, work: &Work, load: &Load, is_in_new_keyspace: bool, concerns: &mut Vec<Concern>) -> TablePlan {
-        let (table, name) = (&load.table, self.cluster.qualify(&load.table.name));
-        if !table.name.name.chars().all(|own| own.is_ascii_alphanumeric() || own == '_') {
+        let table = &load.table;
+        let name = self.cluster.qualify(&load.table.name);
+        if !table.name.name.chars().all(|character| character.is_ascii_alphanumeric() || character == '_') {
             let message = format!("Cassandra cannot name a table {}", table.name);
             concerns.push(Concern::error(message, "give it a name of letters, digits and `_` in `target.map`"));
         }
-        let own =
-            || work.definitions.iter().filter(|own| own.owner.as_ref().or(Some(&own.id)) == table.definition.as_ref());
-        let shape = own().find_map(|own| own.shape.as_ref());
+        let definitions = || {
+            work.definitions
+                .iter()
+                .filter(|definition| definition.owner.as_ref().or(Some(&definition.id)) == table.definition.as_ref())
+        };
+        let shape = definitions().find_map(|definition| definition.shape.as_ref());
         let has = |name: &String, clause: &str| {
-            let defined = table.column_index(name).map(|own| table.columns[own].defined_name());
+            let defined = table.column_index(name).map(|index| table.columns[index].defined_name());
             shape
                 .iter()
-                .flat_map(|own| &own.members)
-                .any(|own| Some(&*own.name) == defined && own.clause.as_deref() == Some(clause))
+                .flat_map(|shape| &shape.members)
+                .any(|member| Some(&*member.name) == defined && member.clause.as_deref() == Some(clause))
         };
         // A counter can only be added to, so its value goes into a plain column.
-        let cql =
-            |own: &crate::Column| Some(type_of(own)).filter(|own| *own != "counter").unwrap_or("bigint").to_owned();
-        let members = table.columns.iter().map(|own| {
-            format!("{} {}{}", quote(&own.name), cql(own), if has(&own.name, "STATIC") { " STATIC" } else { "" })
+        let cql = |column: &crate::Column| {
+            Some(type_of(column)).filter(|type_name| *type_name != "counter").unwrap_or("bigint").to_owned()
+        };
+        let members = table.columns.iter().map(|column| {
+            format!(
+                "{} {}{}",
+                quote(&column.name),
+                cql(column),
+                if has(&column.name, "STATIC") { " STATIC" } else { "" }
+            )
         });
         let key = table
             .row_key()
             .unwrap_or_default()
             .into_iter()
-            .map(|own| table.columns[own].name.clone())
+            .map(|index| table.columns[index].name.clone())
             .collect::<Vec<_>>();
-        let (partition, clustering) = key.split_at(shape.map_or(1, |own| own.partition_key.len()).min(key.len()));
+        let (partition, clustering) = key.split_at(shape.map_or(1, |shape| shape.partition_key.len()).min(key.len()));
         let primary = match key.is_empty() {
             true => format!("{} uuid PRIMARY KEY", quote(STAND_IN_KEY)),
             false => format!(
                 "PRIMARY KEY (({}){})",
                 name_list(partition),
-                clustering.iter().map(|own| format!(", {}", quote(own))).collect::<String>()
+                clustering.iter().map(|column| format!(", {}", quote(column))).collect::<String>()
             ),
         };
         let order = clustering
             .iter()
-            .map(|own| format!("{} {}", quote(own), if has(own, "DESC") { "DESC" } else { "ASC" }))
+            .map(|column| format!("{} {}", quote(column), if has(column, "DESC") { "DESC" } else { "ASC" }))
             .collect::<Vec<_>>();
         let order = (!order.is_empty()).then(|| format!("CLUSTERING ORDER BY ({})", order.join(", ")));
-        let options: Vec<String> = order.into_iter().chain(shape.map(|own| own.tail.clone())).collect();
+        let options: Vec<String> = order.into_iter().chain(shape.map(|shape| shape.tail.clone())).collect();
         let with = if options.is_empty() { String::new() } else { format!(" WITH {}", options.join(" AND ")) };
-        let types = work.definitions.iter().filter(|own| own.kind == Kind::Type && shape.is_some()).map(|own| {
-            let name = self.cluster.qualify(&TableName { name: own.name.clone(), ..table.name.clone() });
-            format!("CREATE TYPE IF NOT EXISTS {name} {}", own.statements.concat())
-        });
+        let types = work.definitions.iter().filter(|definition| definition.kind == Kind::Type && shape.is_some()).map(
+            |user_type| {
+                let name = self.cluster.qualify(&TableName { name: user_type.name.clone(), ..table.name.clone() });
+                format!("CREATE TYPE IF NOT EXISTS {name} {}", user_type.statements.concat())
+            },
+        );
         let mut create: Vec<String> = types.collect();
         create.push(format!("CREATE TABLE {name} ({}){with}", members.chain([primary]).collect::<Vec<_>>().join(", ")));
         let mut create_indexes = Vec::new();
-        for index in own().filter(|own| own.kind == Kind::Index) {
-            let column =
-                index.needs.iter().find_map(|own| table.defined_as(own.column.as_ref()?)).map(|own| quote(&own.name));
+        for index in definitions().filter(|definition| definition.kind == Kind::Index) {
+            let column = index
+                .needs
+                .iter()
+                .find_map(|need| table.defined_as(need.column.as_ref()?))
+                .map(|column| quote(&column.name));
             let custom = if index.statements.concat().contains(" USING ") { "CUSTOM " } else { "" };
-            create_indexes
-                .extend(column.map(|own| {
-                    format!("CREATE {custom}INDEX ON {name} {}", fill(&index.statements.concat(), &[&own]))
-                }));
+            create_indexes.extend(column.map(|column| {
+                format!("CREATE {custom}INDEX ON {name} {}", fill(&index.statements.concat(), &[&column]))
+            }));
         }
         // An index is on one column there.
         let firsts = table
             .indexes
             .iter()
-            .map(|own| &own.columns[0].0)
-            .chain(table.unique_keys.iter().map(|own| &own.columns[0]));
+            .map(|index| &index.columns[0].0)
+            .chain(table.unique_keys.iter().map(|key| &key.columns[0]));
         create_indexes.extend(
             firsts
-                .filter(|own| !partition.contains(own))
+                .filter(|column| !partition.contains(column))
                 .collect::<BTreeSet<_>>()
                 .into_iter()
-                .map(|own| format!("CREATE INDEX ON {name} ({})", quote(own))),
+                .map(|column| format!("CREATE INDEX ON {name} ({})", quote(column))),
         );
         if table.keys().count() > 1 || !table.foreign_keys.is_empty() || !table.checks.is_empty() {
             let message = format!("Cassandra enforces the primary key of {} alone", table.name);
             concerns
                 .push(Concern::warning(message, "its other keys are recorded, and a copy from there has them again"));
         }
-        let columns = load.carried().map(|own| (own.name.clone(), cql(own))).collect();
+        let columns = load.carried().map(|column| (column.name.clone(), cql(column))).collect();
         let may_repeat = !key.is_empty() && load.may_repeat(table, &key);
-        let key = key.iter().filter_map(|own| load.position(own)).collect();
+        let key = key.iter().filter_map(|name| load.position(name)).collect();
         TablePlan { columns, key, create, create_indexes, is_in_new_keyspace, holds_rows: false, may_repeat }
     }
 }
@@ -238,16 +257,19 @@ impl Target for CassandraTarget {
 
     async fn open_copy(&self, work: &Work) -> Result<Arc<dyn Source>> {
         let others: BTreeSet<String> =
-            work.loads.iter().filter_map(|own| self.name_in_copy(&own.table.name).schema).collect();
+            work.loads.iter().filter_map(|load| self.name_in_copy(&load.table.name).schema).collect();
         Ok(Arc::new(CassandraSource::open(self.cluster.clone(), &Vec::from_iter(others), self.budget).await?))
     }
 
     fn name_in_copy(&self, table: &TableName) -> TableName {
-        TableName { schema: table.schema.clone().filter(|own| *own != self.cluster.keyspace), name: table.name.clone() }
+        TableName {
+            schema: table.schema.clone().filter(|schema| *schema != self.cluster.keyspace),
+            name: table.name.clone(),
+        }
     }
 
     async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
-        Ok(Verdict { concerns: self.inspect(work).await?.1, demands: Vec::new() })
+        Ok(Verdict { concerns: self.inspect(work).await?.1, preconditions: Vec::new() })
     }
 
     async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {

@@ -83,7 +83,7 @@ pub fn push(batcher: &mut Batcher, column: usize, value: Option<&CqlValue>, is_j
             };
             return batcher.push(column, Some(plain.ok_or_else(|| batcher.misfit(column, &[]))?.as_bytes()));
         }
-        Some(CqlValue::Text(own) | CqlValue::Ascii(own)) => return text(own),
+        Some(CqlValue::Text(string) | CqlValue::Ascii(string)) => return text(string),
         Some(CqlValue::Float(number)) => return text(&format!("{number:?}")),
         Some(CqlValue::Double(number)) => return text(&format!("{number:?}")),
         Some(CqlValue::Uuid(uuid)) => return text(&uuid.to_string()),
@@ -125,15 +125,20 @@ pub fn holds(cql: &str, ty: &Type) -> bool {
 fn with_quoted_numbers(json: &str) -> String {
     static TOKEN: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"("(?:[^"\\]|\\.)*")|-?[0-9][0-9eE.+-]*"#).expect("a valid pattern"));
-    TOKEN.replace_all(json, |own: &Captures| own.get(1).map_or_else(|| json_string(&own[0]), |_| own[0].into())).into()
+    TOKEN
+        .replace_all(json, |captures: &Captures| {
+            captures.get(1).map_or_else(|| json_string(&captures[0]), |_| captures[0].into())
+        })
+        .into()
 }
 
 /// A column's values for one of this CQL type, which [`holds`] them.
 pub fn of(values: &ArrayRef, ty: &Type, cql: &str) -> Result<Vec<Option<CqlValue>>> {
     let each = |value: &dyn Fn(usize) -> Option<CqlValue>| {
         let nulls = values.logical_nulls();
-        let row =
-            |row| if nulls.as_ref().is_some_and(|own| own.is_null(row)) { Some(None) } else { value(row).map(Some) };
+        let row = |row| {
+            if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) { Some(None) } else { value(row).map(Some) }
+        };
         (0..values.len())
             .map(row)
             .collect::<Option<_>>()
@@ -152,11 +157,14 @@ pub fn of(values: &ArrayRef, ty: &Type, cql: &str) -> Result<Vec<Option<CqlValue
             each(&|row| match (cql, bytes.as_binary::<i32>().value(row)) {
                 ("blob", bytes) => Some(CqlValue::Blob(bytes.into())),
                 ("uuid", bytes) => uuid::Uuid::from_slice(bytes).ok().map(CqlValue::Uuid),
-                (_, bytes) => uuid::Uuid::from_slice(bytes).ok().map(|own| CqlValue::Timeuuid(CqlTimeuuid::from(own))),
+                (_, bytes) => {
+                    uuid::Uuid::from_slice(bytes).ok().map(|uuid| CqlValue::Timeuuid(CqlTimeuuid::from(uuid)))
+                }
             })
         }
         Type::Text { .. } | Type::Json | Type::Numeric | Type::Other => {
-            let (texts, theirs) = (texts(values, ty)?, neutral(cql));
+            let texts = texts(values, ty)?;
+            let theirs = neutral(cql);
             each(&|row| {
                 Some(CqlValue::Text(match theirs {
                     Type::Numeric | Type::Other => json_string(texts.value(row)),
@@ -175,9 +183,9 @@ pub fn of(values: &ArrayRef, ty: &Type, cql: &str) -> Result<Vec<Option<CqlValue
                     ("int", number, _) => CqlValue::Int(number.try_into().ok()?),
                     ("date", day, _) => CqlValue::Date(CqlDate((day + EPOCH_DAY).try_into().ok()?)),
                     ("timestamp", ticks, _) => CqlValue::Timestamp(CqlTimestamp(ticks)),
-                    (_, ticks, &Type::Time { unit }) => {
-                        CqlValue::Time(CqlTime(Some(ticks * step(unit)).filter(|own| *own < 86_400_000_000_000)?))
-                    }
+                    (_, ticks, &Type::Time { unit }) => CqlValue::Time(CqlTime(
+                        Some(ticks * step(unit)).filter(|nanoseconds| *nanoseconds < 86_400_000_000_000)?,
+                    )),
                     (_, number, _) => CqlValue::BigInt(number),
                 })
             })

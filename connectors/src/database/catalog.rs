@@ -52,14 +52,14 @@ pub fn optional(session: &mut (impl Session + ?Sized), sql: &str, width: usize) 
 
 /// Which database a session is in.
 #[derive(Clone)]
-pub struct Standing {
+pub struct CurrentDatabase {
     pub identity: String,
     /// See [`crate::Source::lineage`].
     pub lineage: String,
     pub default_schema: String,
 }
 
-impl Standing {
+impl CurrentDatabase {
     pub fn of(session: &mut dyn Session) -> Result<Self> {
         let row = session.list(Listing::Whoami)?.pop().ok_or_else(|| Error::internal("the server has no name"))?;
         let lineage = format!("{} {}", session.facts().system, row[0]);
@@ -68,7 +68,7 @@ impl Standing {
     }
 
     pub fn name(&self, schema: &str, table: &str) -> TableName {
-        let schema = Some(schema.trim_end()).filter(|own| !own.is_empty() && *own != self.default_schema);
+        let schema = Some(schema.trim_end()).filter(|name| !name.is_empty() && *name != self.default_schema);
         TableName { schema: schema.map(String::from), name: table.into() }
     }
 }
@@ -92,54 +92,60 @@ pub fn table_id(table: &TableName) -> String {
 }
 
 impl Description {
-    pub fn read(session: &mut dyn Session, standing: &Standing) -> Result<Self> {
-        let (facts, mut own, mut tables) = (session.facts(), Self::default(), BTreeMap::new());
-        let name = |row: &[String]| standing.name(&row[0], &row[1]);
+    pub fn read(session: &mut dyn Session, current_database: &CurrentDatabase) -> Result<Self> {
+        let facts = session.facts();
+        let mut description = Self::default();
+        let mut tables = BTreeMap::new();
+        let name = |row: &[String]| current_database.name(&row[0], &row[1]);
         for row in session.list(Listing::Tables)? {
             let name = name(&row);
             if name.name.to_lowercase().starts_with(OURS) {
-                own.ours.extend(name.schema.is_none().then(|| name.name.to_lowercase()));
+                description.ours.extend(name.schema.is_none().then(|| name.name.to_lowercase()));
                 continue;
             }
-            own.without_transactions.extend((row[2] == "N").then(|| name.clone()));
-            own.estimated_rows.extend(row[3].parse::<f64>().ok().map(|rows| (name.clone(), rows as u64)));
-            let (definition, is_view, has_history) = (Some(table_id(&name)), row[2] == "V", row[2] == "H");
+            description.without_transactions.extend((row[2] == "N").then(|| name.clone()));
+            description.estimated_rows.extend(row[3].parse::<f64>().ok().map(|rows| (name.clone(), rows as u64)));
+            let definition = Some(table_id(&name));
+            let is_view = row[2] == "V";
+            let has_history = row[2] == "H";
             tables.insert(name.clone(), Table { name, definition, is_view, has_history, ..Table::default() });
         }
         for row in session.list(Listing::Columns)? {
             tables.entry(name(&row)).and_modify(|table| table.columns.push(column(facts, &row)));
         }
         for index in session.list(Listing::Indexes)?.chunk_by(|one, other| one[..3] == other[..3]) {
-            own.taken.insert(index[0][2].to_lowercase());
-            own.indexes.extend(tables.get_mut(&name(&index[0])).and_then(|table| add_index(facts, table, index)));
+            description.taken.insert(index[0][2].to_lowercase());
+            description
+                .indexes
+                .extend(tables.get_mut(&name(&index[0])).and_then(|table| add_index(facts, table, index)));
         }
         for key in session.list(Listing::ForeignKeys)?.chunk_by(|one, other| one[..3] == other[..3]) {
             let (row, names) = (&key[0], |at: usize| key.iter().map(|row| row[at].clone()).collect());
             let key = ForeignKey {
-                name: Some(row[2].clone()).filter(|own| !own.is_empty() && !own.starts_with('\0')),
+                name: Some(row[2].clone()).filter(|name| !name.is_empty() && !name.starts_with('\0')),
                 columns: names(3),
-                parent: standing.name(&row[4], &row[5]),
+                parent: current_database.name(&row[4], &row[5]),
                 parent_columns: names(6),
                 on_update: parse_action(&row[7].replace('_', " ")),
                 on_delete: parse_action(&row[8].replace('_', " ")),
                 // Each of these systems has a way to load rows past a key's check.
                 enforced: false,
             };
-            own.taken.insert(row[2].to_lowercase());
+            description.taken.insert(row[2].to_lowercase());
             match tables.get_mut(&name(row)) {
                 Some(table) => table.foreign_keys.push(key.clone()),
-                None => own.catalog.outside_children.push(Table {
+                None => description.catalog.outside_children.push(Table {
                     name: name(row),
                     foreign_keys: vec![key.clone()],
                     ..Table::default()
                 }),
             }
-            own.foreign_keys.push((name(row), key));
+            description.foreign_keys.push((name(row), key));
         }
         tables.values_mut().for_each(trace_expressions);
-        own.catalog.default_schema = Some(standing.default_schema.clone());
-        own.catalog.tables = tables.into_values().collect();
-        Ok(own)
+        description.catalog.default_schema = Some(current_database.default_schema.clone());
+        description.catalog.tables = tables.into_values().collect();
+        Ok(description)
     }
 
     /// The tables and their indexes.
@@ -158,10 +164,11 @@ impl Description {
 }
 
 fn column(facts: &Facts, row: &[String]) -> Column {
-    let (named, given) =
-        (facts.named(&row[3]), |at: usize| Some(row[at].trim().to_owned()).filter(|own| !own.is_empty()));
-    let (ty, collation) = (named.neutral(), row[8].to_lowercase());
-    let default = given(5).filter(|own| !own.eq_ignore_ascii_case("null"));
+    let named = facts.named(&row[3]);
+    let given = |at: usize| Some(row[at].trim().to_owned()).filter(|text| !text.is_empty());
+    let ty = named.neutral();
+    let collation = row[8].to_lowercase();
+    let default = given(5).filter(|sql| !sql.eq_ignore_ascii_case("null"));
     let ignores_case = collation.split('_').any(|part| part == "ci");
     Column {
         nullable: row[4] == "1",
@@ -188,7 +195,7 @@ fn portable_default(sql: &str, ty: &Type) -> Option<ColumnDefault> {
         return portable_default(inner, ty);
     }
     let function = sql.split('(').next().unwrap_or_default().to_lowercase();
-    let is_call = sql[function.len().min(sql.len())..].bytes().all(|own| b"()0123456789".contains(&own));
+    let is_call = sql[function.len().min(sql.len())..].bytes().all(|byte| b"()0123456789".contains(&byte));
     match function.as_str() {
         "current_timestamp" | "getdate" | "sysdatetime" | "sysdate" | "systimestamp" if is_call => {
             parse_default("now()", ty)
@@ -201,7 +208,8 @@ fn portable_default(sql: &str, ty: &Type) -> Option<ColumnDefault> {
 
 /// Returns the definition of an index that is no key.
 fn add_index(facts: &Facts, table: &mut Table, rows: &[Vec<String>]) -> Option<Definition> {
-    let (name, kind) = (&rows[0][2], rows[0][3].as_str());
+    let name = &rows[0][2];
+    let kind = rows[0][3].as_str();
     // MariaDB ends each key of a versioned table with this column, which is the same in all its present rows.
     let row_end = table
         .columns
@@ -219,7 +227,7 @@ fn add_index(facts: &Facts, table: &mut Table, rows: &[Vec<String>]) -> Option<D
     let is_plain = known.len() == rows.len() && kind.starts_with(char::is_uppercase);
     let columns: Vec<String> = known.iter().map(|(name, _)| name.clone()).collect();
     table.indexed.extend(columns.first().filter(|_| is_plain).cloned());
-    let key_name = Some(name.clone()).filter(|own| !own.is_empty() && own != "PRIMARY");
+    let key_name = Some(name.clone()).filter(|name| !name.is_empty() && name != "PRIMARY");
     match kind {
         "P" => table.primary_key = Some(UniqueKey { name: key_name, columns, indirect: false }),
         "U" | "u" if table.primary_key.iter().all(|key| key.columns != columns) && !columns.is_empty() => {
@@ -249,17 +257,22 @@ fn trace_expressions(table: &mut Table) {
     let mentioned = |column: &Column| {
         let words = tokens(&SQLITE, column.native.as_ref()?.generated.as_ref()?).into_iter();
         let words: HashSet<String> = words.map(|word| word.value().to_lowercase()).collect();
-        Some((0..table.columns.len()).filter(|&own| words.contains(&table.columns[own].name.to_lowercase())).collect())
+        Some(
+            (0..table.columns.len())
+                .filter(|&index| words.contains(&table.columns[index].name.to_lowercase()))
+                .collect(),
+        )
     };
     let direct: Vec<Option<Vec<usize>>> = table.columns.iter().map(mentioned).collect();
-    for (column, mut read) in direct.iter().cloned().enumerate().filter_map(|(at, own)| Some((at, own?))) {
+    for (column, mut read) in direct.iter().cloned().enumerate().filter_map(|(at, inputs)| Some((at, inputs?))) {
         let mut next = 0;
-        while let Some(&own) = read.get(next) {
-            let more: Vec<usize> = direct[own].iter().flatten().copied().filter(|own| !read.contains(own)).collect();
+        while let Some(&input) = read.get(next) {
+            let more: Vec<usize> =
+                direct[input].iter().flatten().copied().filter(|index| !read.contains(index)).collect();
             read.extend(more);
             next += 1;
         }
         table.columns[column].generated_from =
-            Some(read.into_iter().map(|own| table.columns[own].name.clone()).collect());
+            Some(read.into_iter().map(|index| table.columns[index].name.clone()).collect());
     }
 }

@@ -18,7 +18,7 @@ pub type Parcels<'a> = &'a mut dyn Iterator<Item = Result<Parcel>>;
 
 impl Parcel {
     pub fn row(&self, row: usize) -> impl Iterator<Item = Option<&[u8]>> {
-        self.columns.iter().map(move |own| arrow::array::Array::is_valid(own, row).then(|| own.value(row)))
+        self.columns.iter().map(move |column| arrow::array::Array::is_valid(column, row).then(|| column.value(row)))
     }
 
     /// `columns` are the target's, in the order of the batch.
@@ -26,11 +26,12 @@ impl Parcel {
         let pairs = load.carried().zip(&load.columns).zip(columns);
         let cells = batch.columns().iter().zip(pairs).map(|(values, ((from, carried), to))| {
             let cells = cells(values, from, carried.form, to, facts)?;
-            let native = |column: &'_ Column| column.native_in(facts.system).map(|own| own.type_name.clone());
+            let native = |column: &'_ Column| column.native_in(facts.system).map(|native| native.type_name.clone());
             let flaw = (carried.form == Form::Neutral || native(from) != native(to))
                 .then(|| flaw(&cells, from, carried.form, to, facts));
             flaw.flatten().map_or(Ok(cells), |flaw| {
-                let (label, ty) = (load.table.name.label(&from.name), native(to).unwrap_or_default());
+                let label = load.table.name.label(&from.name);
+                let ty = native(to).unwrap_or_default();
                 let help = "create the target's table with a type that holds it, or mask or exclude the column";
                 Err(Error::new(format!("{label} has {flaw}, which {} cannot hold as {ty}", facts.title), help))
             })
@@ -64,10 +65,11 @@ fn cells(values: &ArrayRef, from: &Column, form: Form, to: &Column, facts: &Fact
 /// What some value has that the column would round, cut or refuse.
 fn flaw(cells: &BinaryArray, source: &Column, form: Form, to: &Column, facts: &Facts) -> Option<&'static str> {
     let any =
-        |is_wrong: &dyn Fn(&str) -> bool| cells.iter().flatten().any(|own| str::from_utf8(own).is_ok_and(is_wrong));
-    let (from, is_foreign) = (&source.ty, source.native_in(facts.system).is_none());
-    let named = to.native.as_ref().map(|own| facts.named(&own.type_name));
-    let digits = named.as_ref().and_then(|own| own.second_digits());
+        |is_wrong: &dyn Fn(&str) -> bool| cells.iter().flatten().any(|cell| str::from_utf8(cell).is_ok_and(is_wrong));
+    let from = &source.ty;
+    let is_foreign = source.native_in(facts.system).is_none();
+    let named = to.native.as_ref().map(|native| facts.named(&native.type_name));
+    let digits = named.as_ref().and_then(|named| named.second_digits());
     let is_temporal = matches!(from, Type::Date | Type::Timestamp { .. }) && form == Form::Neutral;
     let is_far = |text: &str| text.as_bytes().get(4) != Some(&b'-') || is_foreign && text.starts_with("0000");
     match to.ty {
@@ -83,7 +85,7 @@ fn flaw(cells: &BinaryArray, source: &Column, form: Form, to: &Column, facts: &F
             any(&is_rounded).then_some("a number with too many digits")
         }
         Type::Integer { .. } | Type::Decimal { .. } if !to.ty.holds(from) => {
-            let ty = named.and_then(|own| own.capacity()).unwrap_or_else(|| to.ty.clone());
+            let ty = named.and_then(|named| named.capacity()).unwrap_or_else(|| to.ty.clone());
             any(&|text| !is_plain(text) || !ty.admits(text)).then_some("a number that is too large or too fine")
         }
         Type::Text { max_chars: Some(most), .. } => {

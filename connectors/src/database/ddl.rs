@@ -14,7 +14,7 @@ pub fn column_type(facts: &Facts, table: &Table, column: &Column) -> String {
     if let Some(native) = column.native_in(facts.system) {
         return native.type_name.clone();
     }
-    let chars = |own: &Column| match own.ty {
+    let chars = |column: &Column| match column.ty {
         Type::Text { max_chars: Some(most), .. } if most <= facts.types.varchar.1 => most,
         _ => 0,
     };
@@ -40,7 +40,7 @@ pub fn as_created(facts: &Facts, table: &Table, column: &Column) -> Column {
 /// A name and a type, with no rule on its values.
 pub fn bare_column(facts: &Facts, column: &Column) -> String {
     let native = column.native.clone().unwrap_or_default();
-    let collation = native.collation.map(|own| format!(" COLLATE {own}")).unwrap_or_default();
+    let collation = native.collation.map(|name| format!(" COLLATE {name}")).unwrap_or_default();
     format!("{} {}{collation}", facts.quote(&column.name), native.type_name)
 }
 
@@ -82,11 +82,12 @@ impl Drafter {
         self.facts.quote(&name)
     }
 
-    /// `own` has the table's definition in this system, if there is one, and those of its parts.
-    pub fn table(&mut self, table: &Table, own: &[&Definition], stage: &str) -> Draft {
-        let (facts, shape) = (self.facts, own.iter().find_map(|own| own.shape.as_ref()));
+    /// `definitions` has the table's definition in this system, if there is one, and those of its parts.
+    pub fn table(&mut self, table: &Table, definitions: &[&Definition], stage: &str) -> Draft {
+        let facts = self.facts;
+        let shape = definitions.iter().find_map(|definition| definition.shape.as_ref());
         let as_defined = |column: &Column| {
-            let member = shape?.members.iter().find(|own| own.name == column.defined_name())?;
+            let member = shape?.members.iter().find(|member| member.name == column.defined_name())?;
             let is_same = member.not_null.is_some() != column.nullable
                 && column.was_generated == column.generated_from.is_some()
                 && !(column.counts_up && column.absent && table.primary_key.is_none());
@@ -102,27 +103,30 @@ impl Drafter {
             .map(|column| as_defined(column).unwrap_or_else(|| self.column(table, column)))
             .collect();
         let mut indexes = Vec::new();
-        let (primary, others) = match shape.is_some_and(|own| own.members.iter().any(|own| own.clause.is_some())) {
-            true => self.defined_keys(table, own),
-            false => self.portable_keys(table, stage, &mut indexes),
-        };
+        let (primary, others) =
+            match shape.is_some_and(|shape| shape.members.iter().any(|member| member.clause.is_some())) {
+                true => self.defined_keys(table, definitions),
+                false => self.portable_keys(table, stage, &mut indexes),
+            };
         let add = |clauses: &[String]| format!("ALTER TABLE {stage} ADD {}", clauses.join(", ADD "));
         // A column that counts up must have its index from the start.
-        let counts_outside_key = table.columns.iter().any(|own| {
-            own.counts_up && table.primary_key.iter().all(|key| key.columns[0] != own.name) && as_defined(own).is_some()
+        let counts_outside_key = table.columns.iter().any(|column| {
+            column.counts_up
+                && table.primary_key.iter().all(|key| key.columns[0] != column.name)
+                && as_defined(column).is_some()
         });
         match (facts.writing.key_first, primary.is_none() || counts_outside_key) {
             (true, true) => members.extend(primary.into_iter().chain(others)),
             (true, false) => {
                 members.extend(primary);
                 let (alone, together): (Vec<_>, Vec<_>) =
-                    others.into_iter().partition(|own| own.starts_with("FULLTEXT"));
+                    others.into_iter().partition(|clause| clause.starts_with("FULLTEXT"));
                 indexes.extend(together.chunks(64).chain(alone.chunks(1)).map(add));
             }
-            (false, _) => indexes.extend(primary.into_iter().chain(others).map(|own| add(&[own]))),
+            (false, _) => indexes.extend(primary.into_iter().chain(others).map(|clause| add(&[clause]))),
         }
-        indexes.extend(self.plain_indexes(table, own, stage));
-        let tail = shape.map(|own| renamed(facts, &own.tail, table)).filter(|own| !own.is_empty());
+        indexes.extend(self.plain_indexes(table, definitions, stage));
+        let tail = shape.map(|shape| renamed(facts, &shape.tail, table)).filter(|tail| !tail.is_empty());
         let create = match (members.join(", "), tail) {
             (members, Some(tail)) => format!("CREATE TABLE {stage} ({members}) {tail}"),
             (members, None) => facts.create_table(stage, &members),
@@ -131,20 +135,22 @@ impl Drafter {
     }
 
     fn column(&self, table: &Table, column: &Column) -> String {
-        let (facts, created) = (self.facts, as_created(self.facts, table, column));
+        let facts = self.facts;
+        let created = as_created(self.facts, table, column);
         let native = created.native.clone().unwrap_or_default();
         if let Some(expression) = &native.generated {
             let clause = fill(facts.writing.generated, &[&native.type_name, &renamed(facts, expression, table)]);
             return format!("{} {clause}", facts.quote(&column.name));
         }
-        let (mut sql, named) = (bare_column(facts, &created), facts.named(&native.type_name));
+        let mut sql = bare_column(facts, &created);
+        let named = facts.named(&native.type_name);
         let is_text = matches!(created.ty, Type::Text { .. });
         if is_text && native.collation.is_none() && is_key(table, column) && !column.ignores_case {
             sql += facts.types.exact_collation;
         }
         let default = match &column.default {
             Some(ColumnDefault::Text(text)) if named.is_large() => {
-                facts.types.large_default.map(|own| fill(own, &[&facts.literal(text)]))
+                facts.types.large_default.map(|template| fill(template, &[&facts.literal(text)]))
             }
             Some(ColumnDefault::Text(text)) => Some(facts.literal(text)),
             Some(ColumnDefault::Number(number)) => Some(number.clone()),
@@ -158,20 +164,23 @@ impl Drafter {
         };
         match facts.writing.identity.filter(|_| is_identity(facts, table, column)) {
             Some(identity) => sql += &format!(" {identity}"),
-            None => sql.extend(default.map(|own| format!(" DEFAULT {own}"))),
+            None => sql.extend(default.map(|expression| format!(" DEFAULT {expression}"))),
         }
         let is_required = !column.nullable || table.primary_key.iter().any(|key| key.columns.contains(&column.name));
         sql + if is_required { " NOT NULL" } else { facts.types.nullable }
     }
 
     /// The clause of the primary key, and those of the other keys and the checks.
-    fn defined_keys(&mut self, table: &Table, own: &[&Definition]) -> (Option<String>, Vec<String>) {
-        let (mut primary, mut others) = (None, Vec::new());
-        for own in own.iter().filter(|own| own.kind.is_index() || own.kind == Kind::Check) {
-            let clause = renamed(self.facts, &own.statements.concat(), table);
-            match own.kind {
+    fn defined_keys(&mut self, table: &Table, definitions: &[&Definition]) -> (Option<String>, Vec<String>) {
+        let mut primary = None;
+        let mut others = Vec::new();
+        for definition in
+            definitions.iter().filter(|definition| definition.kind.is_index() || definition.kind == Kind::Check)
+        {
+            let clause = renamed(self.facts, &definition.statements.concat(), table);
+            match definition.kind {
                 Kind::PrimaryKey => primary = Some(clause),
-                Kind::Check => others.push(self.constraint(&own.name, table, &clause)),
+                Kind::Check => others.push(self.constraint(&definition.name, table, &clause)),
                 _ => others.push(clause),
             }
         }
@@ -185,19 +194,22 @@ impl Drafter {
         stage: &str,
         indexes: &mut Vec<String>,
     ) -> (Option<String>, Vec<String>) {
-        let (facts, mut others) = (self.facts, Vec::new());
+        let facts = self.facts;
+        let mut others = Vec::new();
         let name =
             |key: &UniqueKey, ending: &str| key.name.clone().unwrap_or_else(|| format!("{}_{ending}", table.name.name));
         let primary = (table.primary_key.as_ref()).map(|key| {
             self.constraint(&name(key, "pkey"), table, &format!("PRIMARY KEY ({})", facts.list(&key.columns)))
         });
         let mut seen: HashSet<_> = table.primary_key.iter().map(|key| &key.columns).collect();
-        for key in table.unique_keys.iter().filter(|own| !own.indirect && seen.insert(&own.columns)) {
-            let (name, list) = (name(key, "key"), facts.list(&key.columns));
-            let is_loose = |own: &Column| key.columns.contains(&own.name) && own.nullable;
+        for key in table.unique_keys.iter().filter(|key| !key.indirect && seen.insert(&key.columns)) {
+            let name = name(key, "key");
+            let list = facts.list(&key.columns);
+            let is_loose = |column: &Column| key.columns.contains(&column.name) && column.nullable;
             match facts.writing.nullable_unique.filter(|_| table.columns.iter().any(is_loose)) {
                 Some(template) => {
-                    let filled = key.columns.iter().map(|own| facts.quote(own) + " IS NOT NULL").collect::<Vec<_>>();
+                    let filled =
+                        key.columns.iter().map(|column| facts.quote(column) + " IS NOT NULL").collect::<Vec<_>>();
                     indexes
                         .push(fill(template, &[&self.index_name(&name, table), stage, &list, &filled.join(" AND ")]));
                 }
@@ -221,18 +233,21 @@ impl Drafter {
         fill(self.facts.writing.constraint, &[&self.facts.quote(&self.free_name(name, table)), clause])
     }
 
-    fn plain_indexes(&mut self, table: &Table, own: &[&Definition], stage: &str) -> Vec<String> {
-        let of_this_system = own.iter().filter(|own| own.statements.is_empty()).filter_map(|own| {
-            let Some(Portable::Index(columns)) = &own.portable else { return None };
-            let columns =
-                columns.iter().map(|(name, descends)| Some((table.defined_as(name)?.name.clone(), *descends)));
-            Some(Index { name: own.name.clone(), columns: columns.collect::<Option<_>>()? })
-        });
-        let (facts, mut statements) = (self.facts, Vec::new());
+    fn plain_indexes(&mut self, table: &Table, definitions: &[&Definition], stage: &str) -> Vec<String> {
+        let of_this_system =
+            definitions.iter().filter(|definition| definition.statements.is_empty()).filter_map(|definition| {
+                let Some(Portable::Index(columns)) = &definition.portable else { return None };
+                let columns =
+                    columns.iter().map(|(name, descends)| Some((table.defined_as(name)?.name.clone(), *descends)));
+                Some(Index { name: definition.name.clone(), columns: columns.collect::<Option<_>>()? })
+            });
+        let facts = self.facts;
+        let mut statements = Vec::new();
         // Some systems refuse a second index on the same columns.
         let ascending = |key: &UniqueKey| key.columns.iter().map(|name| (name.clone(), false)).collect();
         let mut seen: HashSet<Vec<_>> = table.keys().filter(|key| !key.indirect).map(ascending).collect();
-        for index in table.indexes.iter().cloned().chain(of_this_system).filter(|own| seen.insert(own.columns.clone()))
+        for index in
+            table.indexes.iter().cloned().chain(of_this_system).filter(|index| seen.insert(index.columns.clone()))
         {
             let is_large = |(name, _): &(String, bool)| {
                 let column = &table.columns[table.column_index(name).unwrap_or(0)];
@@ -246,7 +261,8 @@ impl Drafter {
             }
             let columns =
                 index.columns.iter().map(|(name, descends)| facts.quote(name) + if *descends { " DESC" } else { "" });
-            let (name, columns) = (self.index_name(&index.name, table), columns.collect::<Vec<_>>().join(", "));
+            let name = self.index_name(&index.name, table);
+            let columns = columns.collect::<Vec<_>>().join(", ");
             statements.push(format!("CREATE INDEX {name} ON {stage} ({columns})"));
         }
         statements
@@ -268,13 +284,13 @@ impl Drafter {
 pub fn foreign_key(facts: &Facts, child: &str, key: &ForeignKey) -> [String; 2] {
     let name = facts.quote(key.name.as_deref().unwrap_or_default());
     let actions = [("UPDATE", key.on_update), ("DELETE", key.on_delete)].into_iter().zip(facts.writing.actions);
-    let actions = actions.filter(|((_, own), known)| known.contains(&action_name(*own)));
+    let actions = actions.filter(|((_, action), known)| known.contains(&action_name(*action)));
     let rule = format!(
         "FOREIGN KEY ({}) REFERENCES {} ({}){}",
         facts.list(&key.columns),
         facts.qualify(&key.parent),
         facts.list(&key.parent_columns),
-        actions.map(|((event, own), _)| format!(" ON {event} {}", action_name(own))).collect::<String>()
+        actions.map(|((event, action), _)| format!(" ON {event} {}", action_name(action))).collect::<String>()
     );
     let add = format!("ALTER TABLE {child} ADD {}", fill(facts.writing.constraint, &[&name, &rule]));
     [add, format!("ALTER TABLE {child} DROP CONSTRAINT {name}")]
@@ -284,7 +300,7 @@ pub fn foreign_key(facts: &Facts, child: &str, key: &ForeignKey) -> [String; 2] 
 fn renamed(facts: &Facts, sql: &str, table: &Table) -> String {
     let names = tokens(&BACKTICKED_ESCAPED, sql).into_iter().filter(|token| token.text.starts_with(['`', '"', '[']));
     let edits = names.filter_map(|token| {
-        let column = table.defined_as(&token.value()).filter(|own| own.renamed_from.is_some())?;
+        let column = table.defined_as(&token.value()).filter(|column| column.renamed_from.is_some())?;
         Some((token.start..token.end(), facts.quote(&column.name)))
     });
     splice(sql, edits)

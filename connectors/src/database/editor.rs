@@ -10,7 +10,7 @@ use tokio::task::spawn_blocking;
 
 use super::catalog::optional;
 use super::ddl::{as_created, bare_column};
-use super::{Driver, Facts, Keys, Listing, Parcel, Session, Standing, Step, fill, open};
+use super::{CurrentDatabase, Driver, Facts, Keys, Listing, Parcel, Session, TransactionStep, fill, open};
 use crate::editor::{CONTROL, stage_name};
 use crate::{Batches, Column, Editor, Error, Load, ROW_ID, Result, Table, TableName, quote};
 
@@ -78,7 +78,7 @@ fn drop_stages(session: &mut dyn Session) -> Result<()> {
 #[async_trait]
 impl Editor for DatabaseEditor {
     fn table(&self, table: &Table) -> String {
-        table.name.schema.iter().chain([&table.name.name]).map(|own| quote(own)).collect::<Vec<_>>().join(".")
+        table.name.schema.iter().chain([&table.name.name]).map(|part| quote(part)).collect::<Vec<_>>().join(".")
     }
 
     fn same(&self, _: &Column, one: &str, other: &str) -> String {
@@ -98,7 +98,7 @@ impl Editor for DatabaseEditor {
         self.run_as_client(move |session| session.texts(&sql, width)).await
     }
 
-    async fn transact(&mut self, step: Step) -> Result<()> {
+    async fn transact(&mut self, step: TransactionStep) -> Result<()> {
         self.run(move |session| session.transact(step)).await
     }
 
@@ -107,19 +107,20 @@ impl Editor for DatabaseEditor {
     }
 
     async fn add_stage(&mut self, table: &Table, load: &Load) -> Result<String> {
-        let (facts, name) = (self.facts, stage_name(self.stages.len()));
-        let column = |own: &Column| match own.name == ROW_ID {
-            true => Some(as_created(facts, &load.table, own)),
-            false => Some(Column { counts_up: false, ..table.columns[table.column_index(&own.name)?].clone() }),
+        let facts = self.facts;
+        let name = stage_name(self.stages.len());
+        let column = |column: &Column| match column.name == ROW_ID {
+            true => Some(as_created(facts, &load.table, column)),
+            false => Some(Column { counts_up: false, ..table.columns[table.column_index(&column.name)?].clone() }),
         };
         self.has_zoned_values |= facts.writing.blurs_times && load.carried().any(|column| column.ty.has_zone());
         self.has_zoned_key |= load.table.row_key().iter().flatten().any(|&at| load.table.columns[at].ty.has_zone());
         let columns: Option<Vec<Column>> = load.carried().map(column).collect();
         let columns = columns.ok_or_else(|| Error::new(format!("{} lacks a column", table.name), "add it again"))?;
-        let members: Vec<_> = columns.iter().map(|own| bare_column(facts, own) + facts.types.nullable).collect();
+        let members: Vec<_> = columns.iter().map(|column| bare_column(facts, column) + facts.types.nullable).collect();
         let mut statements = vec![facts.create_hidden_table(&facts.quote(&name), &members.join(", "))];
         if let Some(key) = load.table.row_key().filter(|_| facts.writing.has_indexes) {
-            let key = facts.list(key.iter().map(|&own| &load.table.columns[own].name));
+            let key = facts.list(key.iter().map(|&index| &load.table.columns[index].name));
             statements.push(format!(
                 "CREATE INDEX {} ON {} ({key})",
                 facts.quote(&format!("{name}_key")),
@@ -139,14 +140,15 @@ impl Editor for DatabaseEditor {
         let (load, columns) =
             self.stages.get(stage).cloned().ok_or_else(|| Error::internal("there is no such stage"))?;
         self.execute(&format!("DELETE FROM {stage}")).await?;
-        let (name, facts) = (TableName::bare(stage.trim_matches('"')), self.facts);
+        let name = TableName::bare(stage.trim_matches('"'));
+        let facts = self.facts;
         self.run(move |session| {
             let batches = std::iter::from_fn(|| Handle::current().block_on(batches.next()));
             let mut parcels = batches.map(|batch| Parcel::of(&batch?, &load, &columns, facts));
             session.load(
                 &name,
                 &columns,
-                &mut parcels.by_ref().filter(|own| !matches!(own, Ok(Parcel { rows: 0, .. }))),
+                &mut parcels.by_ref().filter(|parcel| !matches!(parcel, Ok(Parcel { rows: 0, .. }))),
             )
         })
         .await
@@ -163,9 +165,12 @@ impl Editor for DatabaseEditor {
     }
 
     async fn delete_together(&mut self, removals: &[(&Table, String)]) -> Result<Option<u64>> {
-        let (before, mut counted_twice, facts) = (self.deleted_rows().await?, 0, self.facts);
+        let before = self.deleted_rows().await?;
+        let mut counted_twice = 0;
+        let facts = self.facts;
         for (table, sql) in removals {
-            let (sql, name) = (facts.spell(sql), facts.literal(&table.name.name));
+            let sql = facts.spell(sql);
+            let name = facts.literal(&table.name.name);
             let remove = move |session: &mut dyn Session| {
                 if let Some(row) = optional(session, &fill(facts.queries.lasting_deletes, &[&name]), 2)?.first() {
                     let message =
@@ -184,13 +189,14 @@ impl Editor for DatabaseEditor {
     }
 
     fn insertion(&self, table: &Table, columns: &str, stage: &str) -> Vec<String> {
-        let (name, writing, counts) =
-            (self.table(table), &self.facts.writing, table.columns.iter().any(|own| own.counts_up));
+        let name = self.table(table);
+        let writing = &self.facts.writing;
+        let counts = table.columns.iter().any(|column| column.counts_up);
         let [before, after] =
-            writing.identity_insert.filter(|_| counts).unwrap_or_default().map(|own| fill(own, &[&name]));
+            writing.identity_insert.filter(|_| counts).unwrap_or_default().map(|template| fill(template, &[&name]));
         let overriding = if counts { writing.overriding } else { "" };
         let insert = format!("INSERT INTO {name} ({columns}) {overriding} SELECT {columns} FROM {stage}");
-        [before, insert, after].into_iter().filter(|own| !own.is_empty()).collect()
+        [before, insert, after].into_iter().filter(|statement| !statement.is_empty()).collect()
     }
 
     async fn become_replica(&mut self) -> Result<bool> {
@@ -202,7 +208,8 @@ impl Editor for DatabaseEditor {
     }
 
     async fn make_control_table(&mut self, name: &str, columns: &[(&str, u32)]) -> Result<()> {
-        let (facts, name) = (self.facts, format!("{CONTROL}{name}"));
+        let facts = self.facts;
+        let name = format!("{CONTROL}{name}");
         let ty = |chars| if chars == 0 { facts.types.signed[3].into() } else { facts.types.varchar(chars) };
         let members: Vec<_> =
             columns.iter().map(|(name, chars)| format!("{name} {}{}", ty(*chars), facts.types.nullable)).collect();
@@ -218,9 +225,11 @@ impl Editor for DatabaseEditor {
     async fn drop_table(&mut self, table: &TableName) -> Result<()> {
         let table = table.clone();
         self.run(move |session| {
-            let (standing, rows) = (Standing::of(session)?, session.list(Listing::Tables)?);
-            let mut names = rows.iter().map(|row| standing.name(&row[0], &row[1])).filter(|own| *own == table);
-            names.try_for_each(|own| session.execute(&format!("DROP TABLE {}", session.facts().qualify(&own))))
+            let current_database = CurrentDatabase::of(session)?;
+            let rows = session.list(Listing::Tables)?;
+            let mut names =
+                rows.iter().map(|row| current_database.name(&row[0], &row[1])).filter(|name| *name == table);
+            names.try_for_each(|name| session.execute(&format!("DROP TABLE {}", session.facts().qualify(&name))))
         })
         .await
     }

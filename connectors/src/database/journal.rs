@@ -38,19 +38,23 @@ impl Entry {
 const PIECE_BYTES: usize = 1000;
 
 pub fn create(facts: &Facts) -> String {
-    let (number, text) = (facts.types.signed[2], facts.types.varchar(PIECE_BYTES as u32 + 1));
+    let number = facts.types.signed[2];
+    let text = facts.types.varchar(PIECE_BYTES as u32 + 1);
     let columns = format!("step_no {number}, piece_no {number}, outlives {number}, piece {text}");
     facts.create_hidden_table(&facts.quote(JOURNAL), &columns)
 }
 
 /// Adds entries, before what they take back is done.
 pub fn write(session: &mut dyn Session, entries: &[Entry]) -> Result<()> {
-    let (facts, table) = (session.facts(), session.facts().quote(JOURNAL));
+    let facts = session.facts();
+    let table = session.facts().quote(JOURNAL);
     let first = session.number(&format!("SELECT max(step_no) FROM {table}"))?.unwrap_or(0) + 1;
     session.in_transaction(|session| {
         for (entry, step) in entries.iter().zip(first..) {
-            let (json, outlives) = (serde_json::json!(entry).to_string(), u8::from(entry.outlives_commit));
-            let (mut rest, mut number) = (json.as_str(), 0);
+            let json = serde_json::json!(entry).to_string();
+            let outlives = u8::from(entry.outlives_commit);
+            let mut rest = json.as_str();
+            let mut number = 0;
             while !rest.is_empty() {
                 let (piece, after) = rest.split_at(rest.floor_char_boundary(PIECE_BYTES));
                 // Some systems drop spaces from the end of a text.

@@ -24,13 +24,13 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::task::spawn_blocking;
 
-pub use catalog::{Description, Listing, OURS, Standing, table_id};
+pub use catalog::{CurrentDatabase, Description, Listing, OURS, table_id};
 pub use cells::{Parcel, Parcels};
 pub use facts::{Facts, Keys, Queries, Quoting, Update, Writing, fill};
 pub use journal::Toggle;
 pub use pool::Pool;
 pub use refusal::Refusal;
-pub use session::{Marks, Rows, Session, Step};
+pub use session::{Marks, RowSink, Session, TransactionStep};
 pub use source::DatabaseSource;
 pub use transfer::{matches, repeats};
 pub use types::{Family, TypeNames};

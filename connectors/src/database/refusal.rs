@@ -1,6 +1,6 @@
 //! A server's errors as ours. Their text may quote a value, and so is passed on only where it is known not to.
 
-use crate::{Error, Passing};
+use crate::{Error, Outage};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Refusal {
@@ -69,7 +69,7 @@ impl Refusal {
                 return Error::new(message, "the rest of its message is not shown, as it may quote a value");
             }
         };
-        let passing = (self == Self::Locked).then_some(Passing::Locked);
-        Error { is_transient: self == Self::Lost, passing, ..Error::new(format!("{what} ({code})"), help) }
+        let outage = (self == Self::Locked).then_some(Outage::Locked);
+        Error { is_transient: self == Self::Lost, outage, ..Error::new(format!("{what} ({code})"), help) }
     }
 }

@@ -5,12 +5,12 @@ use std::collections::{HashMap, HashSet};
 use arrow::array::{AsArray, RecordBatch};
 
 use super::catalog::Listing;
-use super::{Facts, Parcels, Standing, Toggle, types};
+use super::{CurrentDatabase, Facts, Parcels, Toggle, types};
 use crate::batcher::Batcher;
 use crate::{Budget, Catalog, Column, Concern, Definitions, Error, Result, Scan, TableName, Type};
 
 #[derive(Clone, Copy)]
-pub enum Step {
+pub enum TransactionStep {
     Begin,
     Commit,
     Rollback,
@@ -25,13 +25,13 @@ pub trait Session: Send {
 
     fn execute(&mut self, sql: &str) -> Result<()>;
 
-    /// Gives `rows` the first [`Rows::width`] values of each row: bytes as they are, and all else as text.
-    fn fetch(&mut self, sql: &str, rows: &mut Rows) -> Result<()>;
+    /// Gives `rows` the first [`RowSink::width`] values of each row: bytes as they are, and all else as text.
+    fn fetch(&mut self, sql: &str, rows: &mut RowSink) -> Result<()>;
 
     /// Adds rows to a table by the system's fastest way, and counts them.
     fn load(&mut self, table: &TableName, columns: &[Column], parcels: Parcels) -> Result<u64>;
 
-    fn transact(&mut self, step: Step) -> Result<()> {
+    fn transact(&mut self, step: TransactionStep) -> Result<()> {
         self.run_all(&[self.facts().transaction[step as usize]])
     }
 
@@ -71,9 +71,14 @@ pub trait Session: Send {
     }
 
     /// How to keep the triggers of some tables from firing. `None` if there is no way.
-    fn triggers(&mut self, tables: &HashSet<&TableName>, standing: &Standing) -> Result<Option<Vec<Toggle>>> {
+    fn triggers(
+        &mut self,
+        tables: &HashSet<&TableName>,
+        current_database: &CurrentDatabase,
+    ) -> Result<Option<Vec<Toggle>>> {
         let Some(sql) = self.facts().writing.triggers else { return Ok(None) };
-        let rows = self.texts(sql, 4)?.into_iter().filter(|row| tables.contains(&standing.name(&row[0], &row[1])));
+        let rows =
+            self.texts(sql, 4)?.into_iter().filter(|row| tables.contains(&current_database.name(&row[0], &row[1])));
         Ok(Some(rows.map(|row| Toggle { off: vec![row[2].clone()], on: vec![row[3].clone()] }).collect()))
     }
 
@@ -83,7 +88,7 @@ pub trait Session: Send {
 
     /// The first `width` columns of a small result, with NULL as empty text.
     fn texts(&mut self, sql: &str, width: usize) -> Result<Vec<Vec<String>>> {
-        Rows::gather(width, |rows| self.fetch(sql, rows))
+        RowSink::gather(width, |rows| self.fetch(sql, rows))
     }
 }
 
@@ -108,26 +113,27 @@ impl dyn Session + '_ {
     pub fn in_client_zone<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let [enter, leave] = self.facts().client_zone.unwrap_or_default();
         self.run_all(&[enter])?;
-        let (outcome, left) = (work(self), self.run_all(&[leave]));
+        let outcome = work(self);
+        let left = self.run_all(&[leave]);
         outcome.and_then(|done| left.map(|()| done))
     }
 
     /// Leaves `work` to be committed, or rolls it back.
     pub fn uncommitted<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        self.transact(Step::Begin)?;
-        work(self).inspect_err(|_| drop(self.transact(Step::Rollback)))
+        self.transact(TransactionStep::Begin)?;
+        work(self).inspect_err(|_| drop(self.transact(TransactionStep::Rollback)))
     }
 
     /// Commits `work`, or rolls it back.
     pub fn in_transaction<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let done = self.uncommitted(work)?;
         // A commit that lost its answer may have happened, and so is not tried again.
-        self.transact(Step::Commit).map(|()| done).map_err(Error::lasting)
+        self.transact(TransactionStep::Commit).map(|()| done).map_err(Error::lasting)
     }
 }
 
 /// Takes the values of a result, row by row.
-pub struct Rows<'a> {
+pub struct RowSink<'a> {
     batcher: Batcher,
     column: usize,
     nulls_invalid_dates: bool,
@@ -135,13 +141,13 @@ pub struct Rows<'a> {
     deliver: &'a mut dyn FnMut(RecordBatch) -> bool,
 }
 
-impl<'a> Rows<'a> {
+impl<'a> RowSink<'a> {
     pub fn read(
         scan: Scan,
         budget: Budget,
         nulls_invalid_dates: bool,
         deliver: &'a mut dyn FnMut(RecordBatch) -> bool,
-        fetch: impl FnOnce(&mut Rows) -> Result<()>,
+        fetch: impl FnOnce(&mut RowSink) -> Result<()>,
     ) -> Result<()> {
         let mut rows =
             Self { batcher: Batcher::new(scan, budget, types::widen), column: 0, nulls_invalid_dates, deliver };
@@ -149,15 +155,15 @@ impl<'a> Rows<'a> {
     }
 
     /// See [`Session::texts`].
-    pub fn gather(width: usize, fetch: impl FnOnce(&mut Rows) -> Result<()>) -> Result<Vec<Vec<String>>> {
+    pub fn gather(width: usize, fetch: impl FnOnce(&mut RowSink) -> Result<()>) -> Result<Vec<Vec<String>>> {
         let mut all = Vec::new();
         let mut keep = |batch: RecordBatch| {
-            let row = |row| batch.columns().iter().map(|own| own.as_string::<i32>().value(row).into()).collect();
+            let row = |row| batch.columns().iter().map(|column| column.as_string::<i32>().value(row).into()).collect();
             all.extend((0..batch.num_rows()).map(row));
             true
         };
         let scan = Scan::of_query(&[], Type::Null, width);
-        Rows::read(scan, Budget::new(Budget::DEFAULT_MEMORY, 1), false, &mut keep, fetch).map(|()| all)
+        RowSink::read(scan, Budget::new(Budget::DEFAULT_MEMORY, 1), false, &mut keep, fetch).map(|()| all)
     }
 
     pub fn width(&self) -> usize {

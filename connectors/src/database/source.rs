@@ -8,7 +8,7 @@ use futures::{StreamExt, stream};
 use tokio::sync::mpsc;
 
 use super::pool::Pool;
-use super::{Database, Description, Facts, InvalidDates, Marks, Rows, Session, Standing, fill};
+use super::{CurrentDatabase, Database, Description, Facts, InvalidDates, Marks, RowSink, Session, fill};
 use crate::rows::{id_chunks, integer_key, numbered};
 use crate::{
     Batches, Budget, Catalog, Chunk, Column, Concern, Definitions, Dialect, Error, Part, ROW_ID, Result, RowFinder,
@@ -19,7 +19,7 @@ const CHUNK_ROWS: std::ops::RangeInclusive<u64> = 32_768..=1_000_000;
 
 pub struct DatabaseSource {
     facts: &'static Facts,
-    standing: Standing,
+    current_database: CurrentDatabase,
     description: Arc<Description>,
     marks: Marks,
     pool: Arc<Pool>,
@@ -30,9 +30,10 @@ pub struct DatabaseSource {
 impl DatabaseSource {
     pub fn open(database: &Database, budget: Budget) -> Result<Self> {
         let (mut sessions, warning) = database.driver.snapshot(budget)?;
-        let (facts, standing) = (sessions[0].facts(), Standing::of(&mut *sessions[0])?);
+        let facts = sessions[0].facts();
+        let current_database = CurrentDatabase::of(&mut *sessions[0])?;
         let marks = sessions[0].marks(None)?;
-        let mut description = Description::read(&mut *sessions[0], &standing)?;
+        let mut description = Description::read(&mut *sessions[0], &current_database)?;
         sessions[0].note_unseen(&mut description.catalog)?;
         sessions[0].run_all(&[facts.unlock])?;
         let mut unsteady: Vec<String> = description.without_transactions.iter().map(ToString::to_string).collect();
@@ -44,7 +45,7 @@ impl DatabaseSource {
         let invalid_dates = database.invalid_dates.filter(|_| facts.invalid_date.is_some());
         Ok(Self {
             facts,
-            standing,
+            current_database,
             description: description.into(),
             marks,
             pool: Pool::of(sessions),
@@ -67,7 +68,7 @@ impl DatabaseSource {
     }
 
     fn as_read(&self, sql: &str, column: &Column) -> String {
-        fill(self.facts.named(column.native.as_ref().map_or("", |own| &own.type_name)).read, &[sql])
+        fill(self.facts.named(column.native.as_ref().map_or("", |native| &native.type_name)).read, &[sql])
     }
 
     /// The first column of the primary key, if ranges of it can be read.
@@ -82,15 +83,17 @@ impl DatabaseSource {
 
     /// It fails at its end if the table has lost any of `marks`.
     async fn stream_checked(&self, sql: &str, scan: Scan, marks: Option<HashSet<String>>) -> Result<Batches> {
-        let ((sender, mut receiver), sql, budget) = (mpsc::channel(1), self.facts.spell(sql), self.budget);
+        let (sender, mut receiver) = mpsc::channel(1);
+        let sql = self.facts.spell(sql);
+        let budget = self.budget;
         let nulls_dates = self.invalid_dates == Some(InvalidDates::SetNull);
         let reader = self.pool.start(move |session| {
             let table = scan.table.name.clone();
-            let read = |rows: &mut Rows| {
+            let read = |rows: &mut RowSink| {
                 session.in_client_zone(|session| session.fetch(&sql, rows))?;
                 marks.map_or(Ok(()), |marks| check_same_table(session, &table.name, &marks))
             };
-            Rows::read(scan, budget, nulls_dates, &mut |batch| sender.blocking_send(batch).is_ok(), read).map_err(
+            RowSink::read(scan, budget, nulls_dates, &mut |batch| sender.blocking_send(batch).is_ok(), read).map_err(
                 |error| match table.name.is_empty() || error.message.starts_with(&table.to_string()) {
                     true => error,
                     false => error.within(table),
@@ -107,8 +110,9 @@ impl DatabaseSource {
         let Some(test) = self.facts.invalid_date else { return Ok(Vec::new()) };
         let mut warnings = Vec::new();
         for &index in columns {
-            let (label, from, column) =
-                (table.label(index), self.facts.qualify(&table.name), &mut table.columns[index]);
+            let label = table.label(index);
+            let from = self.facts.qualify(&table.name);
+            let column = &mut table.columns[index];
             if !matches!(column.ty, Type::Date | Type::Timestamp { .. }) {
                 continue;
             }
@@ -132,9 +136,11 @@ impl DatabaseSource {
 
     /// The newest rows and the oldest, as far as the key tells.
     async fn sample(&self, scan: &Scan, values: &str) -> Result<Batches> {
-        let (from, half) = (qualified(&scan.table), (SAMPLE_ROWS / 2).to_string());
+        let from = qualified(&scan.table);
+        let half = (SAMPLE_ROWS / 2).to_string();
         let is_large = self.description.estimated_rows.get(&scan.table.name) > Some(&(SAMPLE_ROWS as u64));
-        let Some(key) = Self::range_key(&scan.table).filter(|_| self.facts.reads_ranges).map(|own| quote(&own.name))
+        let Some(key) =
+            Self::range_key(&scan.table).filter(|_| self.facts.reads_ranges).map(|column| quote(&column.name))
         else {
             return self.stream(&self.first(&format!("{values} FROM {from}"), SAMPLE_ROWS as u64), scan.clone()).await;
         };
@@ -147,7 +153,7 @@ impl DatabaseSource {
             let mut bytes = 0;
             let is_wanted = |batch: &Result<arrow::array::RecordBatch>| {
                 let before = bytes;
-                bytes += batch.as_ref().map_or(0, |own| own.get_array_memory_size());
+                bytes += batch.as_ref().map_or(0, |batch| batch.get_array_memory_size());
                 std::future::ready(before < 2 * self.budget.batch_bytes())
             };
             batches.extend(self.stream(&sql, scan.clone()).await?.take_while(is_wanted).collect::<Vec<_>>().await);
@@ -176,20 +182,22 @@ impl RowFinder for DatabaseSource {
     }
 
     async fn select(&self, table: &Table, list: &str, among: Option<&RowSet>, condition: &str) -> Result<String> {
-        let (name, id) = (quote(&table.name.name), quote(ROW_ID));
+        let name = quote(&table.name.name);
+        let id = quote(ROW_ID);
         let Some(key) = integer_key(table) else {
             let sortable = |column: &Column| match self.facts.sortable {
                 Some(template) => Some(fill(template, &[&self.value(column)])),
                 None => column
                     .native
                     .iter()
-                    .all(|own| !self.facts.named(&own.type_name).is_large())
+                    .all(|native| !self.facts.named(&native.type_name).is_large())
                     .then(|| quote(&column.name)),
             };
             let rows = numbered(table, &qualified(table), sortable, [list, condition]);
             return Ok(format!("SELECT {list} {id} FROM {rows} {name} WHERE {condition}"));
         };
-        let (column, mut sql) = (quote(&key.name), String::new());
+        let column = quote(&key.name);
+        let mut sql = String::new();
         if let Some((ids, (template, most))) = among.zip(self.facts.among) {
             let is_signed = matches!(key.ty, Type::Integer { signed: true, .. });
             let ids: Vec<String> =
@@ -200,15 +208,15 @@ impl RowFinder for DatabaseSource {
                 lists.chain(ids.is_empty().then(|| "1 = 0".into())).collect::<Vec<_>>().join(" OR ")
             );
         }
-        let own = fill(self.facts.id, &[&column]);
-        Ok(format!("SELECT {list} {own} AS {id} FROM {} {name} WHERE {sql}({condition})", qualified(table)))
+        let id_expression = fill(self.facts.id, &[&column]);
+        Ok(format!("SELECT {list} {id_expression} AS {id} FROM {} {name} WHERE {sql}({condition})", qualified(table)))
     }
 
-    fn text(&self, column: String, own: &Column) -> String {
-        if matches!(own.ty, Type::Bytes { .. }) {
+    fn text(&self, column: String, source_column: &Column) -> String {
+        if matches!(source_column.ty, Type::Bytes { .. }) {
             fill(self.facts.hex, &[&column])
         } else {
-            fill(self.facts.as_text, &[&self.as_read(&column, own)])
+            fill(self.facts.as_text, &[&self.as_read(&column, source_column)])
         }
     }
 
@@ -232,11 +240,11 @@ impl Source for DatabaseSource {
     }
 
     fn identity(&self) -> &str {
-        &self.standing.identity
+        &self.current_database.identity
     }
 
     fn lineage(&self) -> &str {
-        &self.standing.lineage
+        &self.current_database.lineage
     }
 
     fn is_origin(&self, lineage: &str) -> bool {
@@ -274,10 +282,10 @@ impl Source for DatabaseSource {
         if table.is_view || !self.facts.reads_ranges {
             return Ok(whole(self.description.estimated_rows.get(&table.name).copied().unwrap_or(0)));
         }
-        let (name, key) =
-            (self.facts.qualify(&table.name), Self::range_key(table).map(|own| self.facts.quote(&own.name)));
-        let (estimate, workers) =
-            (self.description.estimated_rows.get(&table.name).copied(), self.budget.workers() as u64);
+        let name = self.facts.qualify(&table.name);
+        let key = Self::range_key(table).map(|column| self.facts.quote(&column.name));
+        let estimate = self.description.estimated_rows.get(&table.name).copied();
+        let workers = self.budget.workers() as u64;
         let chunks = self.pool.run(move |session| {
             // A small estimate is cheap to check, and is all that a table has which was just filled.
             let rows = match estimate.filter(|rows| rows > CHUNK_ROWS.start() || key.is_none()) {
@@ -288,7 +296,7 @@ impl Source for DatabaseSource {
             let Some(key) = key.filter(|_| count > 1) else { return Ok(whole(rows)) };
             let mut end = |end: &str| {
                 let number = session.number(&format!("SELECT {end}({key}) FROM {name}"));
-                number.map(|own| own.filter(|&own| i64::try_from(own).is_ok()))
+                number.map(|bound| bound.filter(|&number| i64::try_from(number).is_ok()))
             };
             let Some((min, max)) = end("min")?.zip(end("max")?) else { return Ok(whole(rows)) };
             let count = count.min((max - min + 1).min(u64::MAX.into()) as u64);
@@ -315,10 +323,10 @@ impl Source for DatabaseSource {
     }
 
     async fn read(&self, scan: &Scan, chunk: &Chunk) -> Result<Batches> {
-        let values = scan.columns.iter().map(|own| self.value(&scan.table.columns[own.column]));
+        let values = scan.columns.iter().map(|carried| self.value(&scan.table.columns[carried.column]));
         let mut values: Vec<String> = values.zip(0..).map(|(sql, place)| format!("{sql} AS veilflow{place}")).collect();
         let mut bounds = Vec::new();
-        match (&chunk.part, Self::range_key(&scan.table).map(|own| quote(&own.name))) {
+        match (&chunk.part, Self::range_key(&scan.table).map(|column| quote(&column.name))) {
             (Part::Sample, _) => return self.sample(scan, &values.join(", ")).await,
             (&Part::Keys { first, last }, Some(key)) => {
                 bounds.extend((first > i64::MIN).then(|| format!("{key} >= {first}")));

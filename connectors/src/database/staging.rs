@@ -10,9 +10,9 @@ use super::catalog::{Listing, OURS};
 use super::journal::{self, Entry, JOURNAL};
 use super::pool::Pool;
 use super::publish::Publisher;
-use super::survey::Survey;
+use super::survey::LoadPlan;
 use super::target::DatabaseTarget;
-use super::{Parcel, Session, Step, fill};
+use super::{Parcel, Session, TransactionStep, fill};
 use crate::error::{refuse_blocking, target_is_busy};
 use crate::target::drain;
 use crate::{Batches, Committed, Error, Mode, Receipt, Result, Staging, Work, total_rows};
@@ -22,7 +22,7 @@ const LOCK: &str = "_veilflow_lock";
 pub struct DatabaseStaging {
     target: DatabaseTarget,
     work: Arc<Work>,
-    survey: Arc<Survey>,
+    survey: Arc<LoadPlan>,
     pool: Arc<Pool>,
     /// The session that holds the lock on the target.
     lock: Mutex<Option<Box<dyn Session>>>,
@@ -44,34 +44,37 @@ fn lock(session: &mut dyn Session) -> Result<()> {
         session.execute(&facts.create_hidden_table(&table, &format!("held {}", facts.types.signed[2])))?;
         session.execute(&format!("INSERT INTO {table} VALUES (0)"))?;
     }
-    session.transact(Step::Begin)?;
+    session.transact(TransactionStep::Begin)?;
     session.execute(&format!("UPDATE {table} SET held = 1"))
 }
 
 /// Takes back what a run left unpublished, and drops its hidden tables.
 fn clear(session: &mut dyn Session, target: &DatabaseTarget) -> Result<()> {
     let list = |session: &mut dyn Session| -> Result<Vec<_>> {
-        let names =
-            session.list(Listing::Tables)?.into_iter().map(|row| target.standing.name(&row[0], &row[1].to_lowercase()));
-        Ok(names.filter(|own| own.name.starts_with(OURS) && own.schema.is_none()).collect())
+        let names = session
+            .list(Listing::Tables)?
+            .into_iter()
+            .map(|row| target.current_database.name(&row[0], &row[1].to_lowercase()));
+        Ok(names.filter(|table| table.name.starts_with(OURS) && table.schema.is_none()).collect())
     };
     let mut ours = list(session)?;
-    if ours.iter().any(|own| own.name == JOURNAL) {
+    if ours.iter().any(|table| table.name == JOURNAL) {
         journal::settle(session)?;
         ours = list(session)?;
     }
-    let mut stages = ours
-        .iter()
-        .filter(|own| ![OURS, LOCK].contains(&own.name.as_str()) && !own.name.starts_with(crate::editor::CONTROL));
-    stages.try_for_each(|own| session.execute(&format!("DROP TABLE {}", target.facts.qualify(own))))
+    let mut stages = ours.iter().filter(|table| {
+        ![OURS, LOCK].contains(&table.name.as_str()) && !table.name.starts_with(crate::editor::CONTROL)
+    });
+    stages.try_for_each(|stage| session.execute(&format!("DROP TABLE {}", target.facts.qualify(stage))))
 }
 
 impl DatabaseStaging {
     pub fn open(target: DatabaseTarget, work: Arc<Work>) -> Result<Self> {
-        let (mut holder, mut session) = (target.session(&work)?, target.session(&work)?);
+        let mut holder = target.session(&work)?;
+        let mut session = target.session(&work)?;
         lock(&mut *holder)?;
         clear(&mut *session, &target)?;
-        let mut survey = Survey::of(&mut *session, &target.standing, &work)?;
+        let mut survey = LoadPlan::of(&mut *session, &target.current_database, &work)?;
         refuse_blocking(std::mem::take(&mut survey.concerns))?;
         Self::create(&mut *session, &survey, &work).inspect_err(|_| drop(clear(&mut *session, &target)))?;
         let (opener, for_opener) = (target.clone(), work.clone());
@@ -79,14 +82,14 @@ impl DatabaseStaging {
         Ok(Self { target, work, survey: survey.into(), pool, lock: Some(holder).into() })
     }
 
-    fn create(session: &mut dyn Session, survey: &Survey, work: &Work) -> Result<()> {
+    fn create(session: &mut dyn Session, survey: &LoadPlan, work: &Work) -> Result<()> {
         let facts = session.facts();
         session.execute(&journal::create(facts))?;
-        let schemas = survey.new_schemas.iter().map(|own| facts.quote(own));
-        let elsewhere = survey.placings.iter().filter(|own| own.stage.schema.is_some());
+        let schemas = survey.new_schemas.iter().map(|schema| facts.quote(schema));
+        let elsewhere = survey.placements.iter().filter(|placement| placement.stage.schema.is_some());
         let sequences = survey.sequences.iter().filter(|(_, is_new)| *is_new).map(|(sequence, _)| sequence);
-        let undoing = (schemas.clone().map(|own| format!("DROP SCHEMA {own}")))
-            .chain(elsewhere.map(|own| format!("DROP TABLE {}", facts.qualify(&own.stage))))
+        let undoing = (schemas.clone().map(|schema| format!("DROP SCHEMA {schema}")))
+            .chain(elsewhere.map(|placement| format!("DROP TABLE {}", facts.qualify(&placement.stage))))
             .chain(sequences.clone().map(|sequence| format!("DROP SEQUENCE {}", facts.quote(&sequence.name))));
         journal::write(session, &undoing.map(Entry::undoing).collect::<Vec<_>>())?;
         for schema in schemas {
@@ -98,26 +101,33 @@ impl DatabaseStaging {
                 .iter()
                 .try_for_each(|sql| session.execute(sql).map_err(|error| error.within(sequence)))?;
         }
-        let mut tables = survey.placings.iter().zip(&work.loads);
-        tables.try_for_each(|(own, load)| session.execute(&own.create).map_err(|error| error.within(&load.table.name)))
+        let mut tables = survey.placements.iter().zip(&work.loads);
+        tables.try_for_each(|(placement, load)| {
+            session.execute(&placement.create).map_err(|error| error.within(&load.table.name))
+        })
     }
 
     async fn load(&self, index: usize, mut batches: Batches) -> Result<u64> {
-        let (load, placing) = (&self.work.loads[index], &self.survey.placings[index]);
+        let load = &self.work.loads[index];
+        let placement = &self.survey.placements[index];
         // `None` ends the rows. A channel that closes without it must not be taken for their end.
-        let ((sender, mut receiver), survey) = (mpsc::channel::<Option<Parcel>>(1), self.survey.clone());
+        let (sender, mut receiver) = mpsc::channel::<Option<Parcel>>(1);
+        let survey = self.survey.clone();
         let loader = self.pool.start(move |session| {
-            let placing = &survey.placings[index];
+            let placement = &survey.placements[index];
             let given_up = || Some(Err(Error::internal("the chunk was given up")));
-            let mut parcels = std::iter::from_fn(|| receiver.blocking_recv().map_or_else(given_up, |own| own.map(Ok)));
+            let mut parcels =
+                std::iter::from_fn(|| receiver.blocking_recv().map_or_else(given_up, |parcel| parcel.map(Ok)));
             match session.facts().writing.loads_in_transaction {
-                true => session.in_transaction(|session| session.load(&placing.stage, &placing.columns, &mut parcels)),
-                false => session.load(&placing.stage, &placing.columns, &mut parcels),
+                true => {
+                    session.in_transaction(|session| session.load(&placement.stage, &placement.columns, &mut parcels))
+                }
+                false => session.load(&placement.stage, &placement.columns, &mut parcels),
             }
         });
         let loader = loader.await?;
         while let Some(batch) = batches.try_next().await? {
-            let parcel = Parcel::of(&batch, load, &placing.columns, self.target.facts)?;
+            let parcel = Parcel::of(&batch, load, &placement.columns, self.target.facts)?;
             if parcel.rows > 0 && sender.send(Some(parcel)).await.is_err() {
                 break;
             }
@@ -128,11 +138,12 @@ impl DatabaseStaging {
 
     async fn release(&self) -> Result<()> {
         self.pool.settle().await;
-        let (target, holder) = (self.target.clone(), self.lock.lock().unwrap_or_else(PoisonError::into_inner).take());
+        let target = self.target.clone();
+        let holder = self.lock.lock().unwrap_or_else(PoisonError::into_inner).take();
         let cleared = self.pool.run(move |session| {
             let Some(mut holder) = holder else { return Ok(()) };
             let cleared = session.run_all(target.facts.writing.settings).and_then(|()| clear(session, &target));
-            holder.transact(Step::Rollback).ok();
+            holder.transact(TransactionStep::Rollback).ok();
             cleared
         });
         cleared.await
@@ -142,7 +153,7 @@ impl DatabaseStaging {
 #[async_trait]
 impl Staging for DatabaseStaging {
     async fn write_chunk(&self, index: usize, _: usize, _: &str, batches: Batches) -> Result<Receipt> {
-        if self.work.options.mode == Mode::Update && self.survey.placings[index].existing.is_none() {
+        if self.work.options.mode == Mode::Update && self.survey.placements[index].existing.is_none() {
             return Ok(Receipt::of(drain(batches).await?));
         }
         let may_repeat = self.target.facts.writing.loads_in_transaction;
@@ -160,7 +171,7 @@ impl Staging for DatabaseStaging {
 
     async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed> {
         let (survey, work) = (self.survey.clone(), self.work.clone());
-        let rows: Vec<u64> = receipts.iter().map(|own| total_rows(own)).collect();
+        let rows: Vec<u64> = receipts.iter().map(|table_receipts| total_rows(table_receipts)).collect();
         let published =
             self.pool.run(move |session| Publisher { session, survey: &survey, work: &work }.publish(&rows));
         let mut committed = published.await?;

@@ -5,13 +5,13 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use super::catalog::{Listing, OURS};
 use super::ddl::{Drafter, as_created, bare_column};
 use super::journal::{self, JOURNAL, Toggle};
-use super::{Description, Facts, Keys, Session, Standing};
+use super::{CurrentDatabase, Description, Facts, Keys, Session};
 use crate::load::{TableState, decide};
 use crate::names::best_match;
 use crate::{Column, Concern, Definition, ForeignKey, Kind, Load, Result, Table, TableName, Work};
 
 /// How one table is written.
-pub struct Placing {
+pub struct TablePlacement {
     /// In the target's own spelling.
     pub name: TableName,
     /// Takes the rows, and then either the table's name or gives them to it.
@@ -33,9 +33,9 @@ pub struct Reference {
 }
 
 #[derive(Default)]
-pub struct Survey {
+pub struct LoadPlan {
     pub concerns: Vec<Concern>,
-    pub placings: Vec<Placing>,
+    pub placements: Vec<TablePlacement>,
     pub new_schemas: BTreeSet<String>,
     /// The foreign keys from or to the tables that are written.
     pub references: Vec<Reference>,
@@ -48,51 +48,63 @@ pub struct Survey {
 }
 
 /// A table's name in a system, which may have no schemas.
-pub fn name_in(facts: &Facts, standing: &Standing, table: &TableName) -> TableName {
-    let name = standing.name(table.schema.as_deref().unwrap_or_default(), &table.name);
+pub fn name_in(facts: &Facts, current_database: &CurrentDatabase, table: &TableName) -> TableName {
+    let name = current_database.name(table.schema.as_deref().unwrap_or_default(), &table.name);
     if facts.has_schemas { name } else { TableName::bare(name.flat()) }
 }
 
-impl Survey {
-    pub fn of(session: &mut dyn Session, standing: &Standing, work: &Work) -> Result<Self> {
-        let (facts, mut found) = (session.facts(), Description::read(session, standing)?);
-        if found.ours.iter().any(|own| own == JOURNAL) {
+impl LoadPlan {
+    pub fn of(session: &mut dyn Session, current_database: &CurrentDatabase, work: &Work) -> Result<Self> {
+        let facts = session.facts();
+        let mut found = Description::read(session, current_database)?;
+        if found.ours.iter().any(|name| name == JOURNAL) {
             let unpublished: HashSet<TableName> =
-                journal::read(session)?.into_iter().filter_map(|own| own.table).collect();
-            found.catalog.tables.retain(|own| !unpublished.contains(&own.name));
+                journal::read(session)?.into_iter().filter_map(|entry| entry.table).collect();
+            found.catalog.tables.retain(|table| !unpublished.contains(&table.name));
         }
-        let mut survey = Self { has_ledger: found.ours.iter().any(|own| own == OURS), ..Self::default() };
+        let mut survey = Self { has_ledger: found.ours.iter().any(|name| name == OURS), ..Self::default() };
         survey.concerns.extend(facts.unverified());
         let mut drafter = Drafter { facts, taken: std::mem::take(&mut found.taken), warnings: Vec::new() };
         let mut parts: HashMap<&str, Vec<&Definition>> = HashMap::new();
-        work.definitions.iter().for_each(|own| parts.entry(work.definitions.root(&own.id)).or_default().push(own));
-        let wanted: Vec<TableName> = work.loads.iter().map(|load| name_in(facts, standing, &load.table.name)).collect();
-        let standing_tables = crate::names::claim(&wanted, &found.catalog.tables);
+        work.definitions
+            .iter()
+            .for_each(|definition| parts.entry(work.definitions.root(&definition.id)).or_default().push(definition));
+        let wanted: Vec<TableName> =
+            work.loads.iter().map(|load| name_in(facts, current_database, &load.table.name)).collect();
+        let existing_tables = crate::names::claim(&wanted, &found.catalog.tables);
         let run = crate::work::run_id()?;
-        for (((load, name), existing), number) in work.loads.iter().zip(wanted).zip(standing_tables).zip(0..) {
-            let name = existing.map_or(name, |own| own.name.clone());
+        for (((load, name), existing), number) in work.loads.iter().zip(wanted).zip(existing_tables).zip(0..) {
+            let name = existing.map_or(name, |table| table.name.clone());
             // A table that is only passed through stays where leftovers are looked for.
             let schema = name.schema.clone().filter(|_| existing.is_none());
             let stage = TableName { schema, name: format!("{OURS}_{}_{number}", &run[..8]) };
-            let placing = match existing {
+            let placement = match existing {
                 Some(existing) => survey.place_in(session, work, load, existing, stage, &found)?,
                 None => {
-                    let own = load.table.definition.as_deref().and_then(|id| parts.get(id));
-                    let draft = drafter.table(&load.table, own.map_or(&[], Vec::as_slice), &facts.qualify(&stage));
-                    let columns = load.carried().map(|own| as_created(facts, &load.table, own)).collect();
-                    Placing { name, stage, columns, create: draft.create, indexes: draft.indexes, existing: None }
+                    let definitions = load.table.definition.as_deref().and_then(|id| parts.get(id));
+                    let draft =
+                        drafter.table(&load.table, definitions.map_or(&[], Vec::as_slice), &facts.qualify(&stage));
+                    let columns = load.carried().map(|column| as_created(facts, &load.table, column)).collect();
+                    TablePlacement {
+                        name,
+                        stage,
+                        columns,
+                        create: draft.create,
+                        indexes: draft.indexes,
+                        existing: None,
+                    }
                 }
             };
-            survey.placings.push(placing);
+            survey.placements.push(placement);
         }
-        survey.check_schemas(session, standing, work)?;
+        survey.check_schemas(session, current_database, work)?;
         survey.list_references(work, &found, &mut drafter);
         survey.list_objects(work, &found);
         survey.list_sequences(session, work)?;
-        let fresh = survey.placings.iter_mut().filter(|own| own.existing.is_none());
-        let adapted = session.adapt(&mut fresh.map(|own| &mut own.create).collect::<Vec<_>>())?;
+        let fresh = survey.placements.iter_mut().filter(|placement| placement.existing.is_none());
+        let adapted = session.adapt(&mut fresh.map(|placement| &mut placement.create).collect::<Vec<_>>())?;
         survey.concerns.extend(adapted.into_iter().chain(drafter.warnings));
-        survey.note_limits(session, standing, work)?;
+        survey.note_limits(session, current_database, work)?;
         Ok(survey)
     }
 
@@ -104,8 +116,10 @@ impl Survey {
         theirs: &Table,
         stage: TableName,
         found: &Description,
-    ) -> Result<Placing> {
-        let (facts, name, mode) = (session.facts(), theirs.name.clone(), work.options.mode);
+    ) -> Result<TablePlacement> {
+        let facts = session.facts();
+        let name = theirs.name.clone();
+        let mode = work.options.mode;
         let existing = theirs.spelled_as(&load.table);
         if found.without_transactions.contains(&name) {
             let message =
@@ -113,35 +127,49 @@ impl Survey {
             self.concerns.push(Concern::warning(message, "give it an engine that has them"));
         }
         let holds_rows = !theirs.is_view && session.finds(&facts.qualify(&name))?;
-        let fills_itself = |own: &Column| {
-            own.counts_up || own.generated_from.is_some() || own.native.iter().any(|own| own.default.is_some())
+        let fills_itself = |column: &Column| {
+            column.counts_up
+                || column.generated_from.is_some()
+                || column.native.iter().any(|native| native.default.is_some())
         };
-        self.concerns
-            .extend(load.conflicts_with(&existing, mode, holds_rows, |own| !own.nullable && !fills_itself(own)));
+        self.concerns.extend(
+            load.conflicts_with(&existing, mode, holds_rows, |column| !column.nullable && !fills_itself(column)),
+        );
         let mut mask_record = None;
         if self.has_ledger && holds_rows && mode.adds() {
-            let (ledger, key) = (facts.quote(OURS), facts.literal(&name.to_string()));
+            let ledger = facts.quote(OURS);
+            let key = facts.literal(&name.to_string());
             let query = format!("SELECT key_fingerprint FROM {ledger} WHERE table_name = {key}");
             mask_record = session.texts(&query, 1)?.concat().pop();
         }
         let state = if theirs.is_view { TableState::View } else { TableState::of_table(holds_rows, mask_record) };
         self.concerns.extend(decide(work, load, &name, state).concerns);
-        let column = |own: &Column| match existing.column_index(&own.name) {
+        let column = |source_column: &Column| match existing.column_index(&source_column.name) {
             Some(index) => Column { counts_up: false, ..theirs.columns[index].clone() },
-            None => as_created(facts, &load.table, own),
+            None => as_created(facts, &load.table, source_column),
         };
         let columns: Vec<Column> = load.carried().map(column).collect();
-        let members =
-            columns.iter().map(|own| bare_column(facts, own) + facts.types.nullable).collect::<Vec<_>>().join(", ");
+        let members = columns
+            .iter()
+            .map(|column| bare_column(facts, column) + facts.types.nullable)
+            .collect::<Vec<_>>()
+            .join(", ");
         let create = facts.create_hidden_table(&facts.qualify(&stage), &members);
-        Ok(Placing { name, stage, columns, create, indexes: Vec::new(), existing: Some(existing) })
+        Ok(TablePlacement { name, stage, columns, create, indexes: Vec::new(), existing: Some(existing) })
     }
 
-    fn check_schemas(&mut self, session: &mut dyn Session, standing: &Standing, work: &Work) -> Result<()> {
-        let (facts, options) = (session.facts(), &work.options);
-        let mut missing: BTreeSet<String> = self.placings.iter().filter_map(|own| own.name.schema.clone()).collect();
+    fn check_schemas(
+        &mut self,
+        session: &mut dyn Session,
+        current_database: &CurrentDatabase,
+        work: &Work,
+    ) -> Result<()> {
+        let facts = session.facts();
+        let options = &work.options;
+        let mut missing: BTreeSet<String> =
+            self.placements.iter().filter_map(|placement| placement.name.schema.clone()).collect();
         if let Some(schema) =
-            options.schema.as_ref().filter(|own| !facts.has_schemas && **own != standing.default_schema)
+            options.schema.as_ref().filter(|schema| !facts.has_schemas && **schema != current_database.default_schema)
         {
             let message = format!(
                 "`schema: {schema}` cannot be honoured, as a target in {} is the one schema of its URL",
@@ -168,22 +196,31 @@ impl Survey {
     }
 
     fn list_references(&mut self, work: &Work, found: &Description, drafter: &mut Drafter) {
-        let placed: HashMap<&TableName, (&Load, &Placing)> =
-            work.loads.iter().zip(&self.placings).map(|(load, own)| (&load.table.name, (load, own))).collect();
-        let filled: HashMap<&TableName, &Load> =
-            placed.values().filter(|(_, own)| own.existing.is_some()).map(|(load, own)| (&own.name, *load)).collect();
+        let placed: HashMap<&TableName, (&Load, &TablePlacement)> = work
+            .loads
+            .iter()
+            .zip(&self.placements)
+            .map(|(load, placement)| (&load.table.name, (load, placement)))
+            .collect();
+        let filled: HashMap<&TableName, &Load> = placed
+            .values()
+            .filter(|(_, placement)| placement.existing.is_some())
+            .map(|(load, placement)| (&placement.name, *load))
+            .collect();
         let mut references = Vec::new();
-        for (load, placing) in work.loads.iter().zip(&self.placings).filter(|(_, own)| own.existing.is_none()) {
+        for (load, placement) in
+            work.loads.iter().zip(&self.placements).filter(|(_, placement)| placement.existing.is_none())
+        {
             for (key, (parent, theirs)) in
                 load.table.foreign_keys.iter().filter_map(|key| Some((key, placed.get(&key.parent)?)))
             {
                 let spelled =
-                    |name: &String| parent.position(name).map_or(name, |own| &theirs.columns[own].name).clone();
+                    |name: &String| parent.position(name).map_or(name, |index| &theirs.columns[index].name).clone();
                 let parent_columns = key.parent_columns.iter().map(spelled).collect();
                 let key =
                     ForeignKey { parent: theirs.name.clone(), parent_columns, ..drafter.named_key(key, &load.table) };
                 references.push(Reference {
-                    child: placing.name.clone(),
+                    child: placement.name.clone(),
                     is_doubtful: !key.enforced,
                     key,
                     is_new: true,
@@ -191,12 +228,12 @@ impl Survey {
             }
         }
         for (child, key) in &found.foreign_keys {
-            let is_same = |own: &ForeignKey| own.columns.join("\0").eq_ignore_ascii_case(&key.columns.join("\0"));
+            let is_same =
+                |source_key: &ForeignKey| source_key.columns.join("\0").eq_ignore_ascii_case(&key.columns.join("\0"));
             let is_doubtful = filled.get(child).is_some_and(|load| {
-                load.table
-                    .foreign_keys
-                    .iter()
-                    .any(|own| is_same(own) && !own.enforced && placed.contains_key(&own.parent))
+                load.table.foreign_keys.iter().any(|source_key| {
+                    is_same(source_key) && !source_key.enforced && placed.contains_key(&source_key.parent)
+                })
             });
             if filled.contains_key(child)
                 || filled.contains_key(&key.parent) && work.options.mode != crate::Mode::Append
@@ -208,26 +245,30 @@ impl Survey {
     }
 
     fn list_objects(&mut self, work: &Work, found: &Description) {
-        let tables: HashMap<&str, (&Load, &Placing)> = (work.loads.iter().zip(&self.placings))
-            .filter_map(|(load, own)| Some((load.table.definition.as_deref()?, (load, own))))
+        let tables: HashMap<&str, (&Load, &TablePlacement)> = (work.loads.iter().zip(&self.placements))
+            .filter_map(|(load, placement)| Some((load.table.definition.as_deref()?, (load, placement))))
             .collect();
         let mut all = work.definitions.clone();
-        let left_out = all.leave_out(|all, own| {
-            let mut named = own.needs.iter().filter(|_| own.kind >= Kind::View || own.kind.is_routine());
+        let left_out = all.leave_out(|all, definition| {
+            let mut named =
+                definition.needs.iter().filter(|_| definition.kind >= Kind::View || definition.kind.is_routine());
             named.find_map(|need| {
-                let ((load, placing), defined) = (tables.get(need.on.as_str())?, all.find(&need.on)?);
+                let (load, placement) = tables.get(need.on.as_str())?;
+                let defined = all.find(&need.on)?;
                 let is_renamed =
-                    |name: &String| load.table.defined_as(name).is_some_and(|own| own.renamed_from.is_some());
-                (placing.name.name != defined.name || need.column.iter().any(is_renamed))
+                    |name: &String| load.table.defined_as(name).is_some_and(|column| column.renamed_from.is_some());
+                (placement.name.name != defined.name || need.column.iter().any(is_renamed))
                     .then(|| format!("the {defined} or a column of it has another name in the target"))
             })
         });
         self.concerns.extend(crate::warn_of(&left_out));
-        let is_missing = |own: &&Definition| match own.kind {
-            Kind::View => best_match(&own.name, found.catalog.tables.iter(), |own| &own.name.name).is_none(),
-            Kind::Trigger => {
-                own.owner.iter().filter_map(|id| tables.get(id.as_str())).all(|(_, own)| own.existing.is_none())
-            }
+        let is_missing = |definition: &&Definition| match definition.kind {
+            Kind::View => best_match(&definition.name, found.catalog.tables.iter(), |table| &table.name.name).is_none(),
+            Kind::Trigger => definition
+                .owner
+                .iter()
+                .filter_map(|id| tables.get(id.as_str()))
+                .all(|(_, placement)| placement.existing.is_none()),
             kind => kind.is_routine(),
         };
         self.objects = all.iter().filter(is_missing).cloned().collect();
@@ -235,25 +276,34 @@ impl Survey {
 
     fn list_sequences(&mut self, session: &mut dyn Session, work: &Work) -> Result<()> {
         let facts = session.facts();
-        let sequences = work.definitions.iter().filter(|own| own.kind == Kind::Sequence && own.system == facts.system);
+        let sequences = work
+            .definitions
+            .iter()
+            .filter(|definition| definition.kind == Kind::Sequence && definition.system == facts.system);
         if facts.writing.advance_sequence.is_none() {
             let reason = format!("{} has no sequences, nor defaults that draw on one", facts.title);
-            self.concerns
-                .extend(crate::warn_of(&sequences.map(|own| (own.clone(), reason.clone())).collect::<Vec<_>>()));
+            self.concerns.extend(crate::warn_of(
+                &sequences.map(|sequence| (sequence.clone(), reason.clone())).collect::<Vec<_>>(),
+            ));
             return Ok(());
         }
-        let standing = session.routines()?;
-        self.sequences = sequences.map(|sequence| (sequence.clone(), !standing.contains(&sequence.id))).collect();
+        let existing_ids = session.routines()?;
+        self.sequences = sequences.map(|sequence| (sequence.clone(), !existing_ids.contains(&sequence.id))).collect();
         Ok(())
     }
 
     /// Warns of what this system does otherwise than is promised.
-    fn note_limits(&mut self, session: &mut dyn Session, standing: &Standing, work: &Work) -> Result<()> {
+    fn note_limits(
+        &mut self,
+        session: &mut dyn Session,
+        current_database: &CurrentDatabase,
+        work: &Work,
+    ) -> Result<()> {
         let facts = session.facts();
         let filled: HashSet<&TableName> =
-            self.placings.iter().filter_map(|own| Some(&own.existing.as_ref()?.name)).collect();
+            self.placements.iter().filter_map(|placement| Some(&placement.existing.as_ref()?.name)).collect();
         if !filled.is_empty() {
-            match session.triggers(&filled, standing)? {
+            match session.triggers(&filled, current_database)? {
                 Some(triggers) => self.triggers = triggers,
                 None if facts.writing.keys == Keys::Unenforced => {}
                 None => self.concerns.push(Concern::warning(
@@ -265,9 +315,9 @@ impl Survey {
                 )),
             }
         }
-        let is_text = |own: &Column| {
-            own.native_in(facts.system).is_none()
-                && matches!(own.ty, crate::Type::Text { .. } | crate::Type::Bytes { .. })
+        let is_text = |column: &Column| {
+            column.native_in(facts.system).is_none()
+                && matches!(column.ty, crate::Type::Text { .. } | crate::Type::Bytes { .. })
         };
         if facts.writing.empty_is_null && work.loads.iter().flat_map(Load::carried).any(is_text) {
             let message = format!("{} has no empty text or bytes, so any such value becomes NULL", facts.title);

@@ -6,22 +6,22 @@ use async_trait::async_trait;
 use tokio::task::spawn_blocking;
 
 use super::staging::DatabaseStaging;
-use super::survey::{Survey, name_in};
-use super::{Database, Facts, Session, Standing, fill, open};
+use super::survey::{LoadPlan, name_in};
+use super::{CurrentDatabase, Database, Facts, Session, fill, open};
 use crate::{Budget, Endpoint, Result, Source, Staging, TableName, Target, TargetAbilities, Verdict, Work};
 
 #[derive(Clone)]
 pub struct DatabaseTarget {
     database: Database,
     pub facts: &'static Facts,
-    pub standing: Standing,
+    pub current_database: CurrentDatabase,
     pub budget: Budget,
 }
 
 impl DatabaseTarget {
     pub fn open(database: Database, budget: Budget) -> Result<Self> {
         let mut session = open(&*database.driver)?;
-        Ok(Self { facts: session.facts(), standing: Standing::of(&mut *session)?, database, budget })
+        Ok(Self { facts: session.facts(), current_database: CurrentDatabase::of(&mut *session)?, database, budget })
     }
 
     /// A session to write with.
@@ -51,7 +51,7 @@ impl Target for DatabaseTarget {
     }
 
     fn identity(&self) -> &str {
-        &self.standing.identity
+        &self.current_database.identity
     }
 
     fn place_of(&self, table: &TableName) -> String {
@@ -63,13 +63,14 @@ impl Target for DatabaseTarget {
     }
 
     fn name_in_copy(&self, table: &TableName) -> TableName {
-        name_in(self.facts, &self.standing, table)
+        name_in(self.facts, &self.current_database, table)
     }
 
     async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
         let (target, work) = (self.clone(), work.clone());
-        let survey = spawn_blocking(move || Survey::of(&mut *target.session(&work)?, &target.standing, &work));
-        Ok(Verdict { concerns: survey.await??.concerns, demands: Vec::new() })
+        let survey =
+            spawn_blocking(move || LoadPlan::of(&mut *target.session(&work)?, &target.current_database, &work));
+        Ok(Verdict { concerns: survey.await??.concerns, preconditions: Vec::new() })
     }
 
     async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {

@@ -1,6 +1,6 @@
 //! The statements that move staged rows into a table that exists.
 
-use super::survey::Placing;
+use super::survey::TablePlacement;
 use super::{Facts, Session, Update, fill};
 use crate::work::repeated_key;
 use crate::{Load, Mode, Result, Table, Tally, Type};
@@ -17,16 +17,17 @@ pub fn repeats(table: &str, key: &[String]) -> String {
 }
 
 /// The columns by which rows are matched, quoted as the target spells them. Empty if they are not matched.
-pub fn key(facts: &Facts, load: &Load, placing: &Placing, mode: Mode) -> Vec<String> {
-    let names = placing.existing.as_ref().filter(|_| mode.adds()).and_then(|own| load.key_in(own, mode));
-    names.iter().flatten().filter_map(|name| Some(facts.quote(&placing.columns[load.position(name)?].name))).collect()
+pub fn key(facts: &Facts, load: &Load, placement: &TablePlacement, mode: Mode) -> Vec<String> {
+    let names = placement.existing.as_ref().filter(|_| mode.adds()).and_then(|existing| load.key_in(existing, mode));
+    names.iter().flatten().filter_map(|name| Some(facts.quote(&placement.columns[load.position(name)?].name))).collect()
 }
 
 /// Fails if two staged rows would match one row of the table.
-pub fn check_repeats(session: &mut dyn Session, load: &Load, placing: &Placing, mode: Mode) -> Result<()> {
-    let Some(existing) = placing.existing.as_ref().filter(|_| mode.adds()) else { return Ok(()) };
-    let (facts, names) = (session.facts(), load.key_in(existing, mode).unwrap_or_default());
-    let from = repeats(&facts.qualify(&placing.stage), &key(facts, load, placing, mode));
+pub fn check_repeats(session: &mut dyn Session, load: &Load, placement: &TablePlacement, mode: Mode) -> Result<()> {
+    let Some(existing) = placement.existing.as_ref().filter(|_| mode.adds()) else { return Ok(()) };
+    let facts = session.facts();
+    let names = load.key_in(existing, mode).unwrap_or_default();
+    let from = repeats(&facts.qualify(&placement.stage), &key(facts, load, placement, mode));
     match !names.is_empty() && load.may_repeat(existing, &names) && session.finds(&from)? {
         true => Err(repeated_key(&load.table.name, &names)),
         false => Ok(()),
@@ -36,20 +37,22 @@ pub fn check_repeats(session: &mut dyn Session, load: &Load, placing: &Placing, 
 pub fn transfer(
     session: &mut dyn Session,
     load: &Load,
-    placing: &Placing,
+    placement: &TablePlacement,
     existing: &Table,
     mode: Mode,
     rows: u64,
 ) -> Result<Tally> {
     let facts = session.facts();
-    let (table, stage, key) =
-        (facts.qualify(&placing.name), facts.qualify(&placing.stage), key(facts, load, placing, mode));
-    let counts_up = |name: &str| existing.column_index(name).is_some_and(|own| existing.columns[own].counts_up);
-    let written = load.carried().zip(&placing.columns).filter(|(_, own)| {
-        own.generated_from.is_none() && own.native.iter().all(|own| Some(&*own.type_name) != facts.writing.unwritable)
+    let table = facts.qualify(&placement.name);
+    let stage = facts.qualify(&placement.stage);
+    let key = key(facts, load, placement, mode);
+    let counts_up = |name: &str| existing.column_index(name).is_some_and(|index| existing.columns[index].counts_up);
+    let written = load.carried().zip(&placement.columns).filter(|(_, column)| {
+        column.generated_from.is_none()
+            && column.native.iter().all(|native| Some(&*native.type_name) != facts.writing.unwritable)
     });
     let written: Vec<(String, bool)> =
-        written.map(|(from, own)| (facts.quote(&own.name), counts_up(&from.name))).collect();
+        written.map(|(from, column)| (facts.quote(&column.name), counts_up(&from.name))).collect();
     let is_there = format!("EXISTS (SELECT 1 FROM {table} t WHERE {})", matches("t", "s", &key));
     let matched = if key.is_empty() { 0 } else { session.count(&format!("{stage} s WHERE {is_there}"))? };
     if mode == Mode::Replace {
@@ -58,19 +61,26 @@ pub fn transfer(
             session.execute(&fill(facts.writing.forget_history, &[&table]))?;
         }
     } else if mode == Mode::Create && session.finds(&table)? {
-        return Err(crate::Concern::holds_rows(&placing.name).into());
+        return Err(crate::Concern::holds_rows(&placement.name).into());
     }
     let is_fixed = |counts_up: bool| counts_up && facts.writing.identity_insert.is_some();
-    let changed: Vec<&String> =
-        written.iter().filter(|(name, own)| !key.contains(name) && !is_fixed(*own)).map(|(name, _)| name).collect();
+    let changed: Vec<&String> = written
+        .iter()
+        .filter(|(name, counts_up)| !key.contains(name) && !is_fixed(*counts_up))
+        .map(|(name, _)| name)
+        .collect();
     let mut statements = Vec::new();
     if mode.updates() && matched > 0 && !changed.is_empty() {
         statements.push(update(facts, &table, &stage, &key, &changed));
     }
     if mode != Mode::Update && rows > matched {
         let has_identity = written.iter().any(|(_, counts_up)| *counts_up);
-        let [before, after] =
-            facts.writing.identity_insert.filter(|_| has_identity).unwrap_or_default().map(|own| fill(own, &[&table]));
+        let [before, after] = facts
+            .writing
+            .identity_insert
+            .filter(|_| has_identity)
+            .unwrap_or_default()
+            .map(|template| fill(template, &[&table]));
         let list = written.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ");
         let overriding = if has_identity { facts.writing.overriding } else { "" };
         let condition = if matched > 0 { format!(" WHERE NOT {is_there}") } else { String::new() };
@@ -78,7 +88,7 @@ pub fn transfer(
         statements.extend([before, insert, after]);
     }
     let statements: Vec<&str> = statements.iter().map(String::as_str).collect();
-    if !(facts.writing.blurs_times && placing.columns.iter().any(|column| column.ty.has_zone())) {
+    if !(facts.writing.blurs_times && placement.columns.iter().any(|column| column.ty.has_zone())) {
         session.in_client_zone(|session| session.run_all(&statements))?;
         return Ok(mode.tally(rows, matched));
     }
@@ -108,7 +118,8 @@ fn update(facts: &Facts, table: &str, stage: &str, key: &[String], changed: &[&S
     let set = |template: &str, on: &str| {
         changed.iter().map(|name| fill(template, &[name, stage, on])).collect::<Vec<_>>().join(", ")
     };
-    let (on, by_name) = (matches("t", "s", key), matches(table, "s", key));
+    let on = matches("t", "s", key);
+    let by_name = matches(table, "s", key);
     match facts.writing.update {
         Update::Merge => {
             format!(

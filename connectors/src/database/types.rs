@@ -73,7 +73,7 @@ pub struct Named {
 }
 
 fn among<T: Copy>(table: &[(&str, T)], name: &str) -> Option<T> {
-    table.iter().find(|(names, _)| names.split(", ").any(|own| own == name)).map(|(_, found)| *found)
+    table.iter().find(|(names, _)| names.split(", ").any(|listed_name| listed_name == name)).map(|(_, found)| *found)
 }
 
 impl Facts {
@@ -86,7 +86,8 @@ impl Facts {
         let names: Vec<String> = [whole.clone()].into_iter().chain(starts).chain(["*".into()]).collect();
         let family = names.iter().find_map(|name| among(self.families, name).or_else(|| among(STANDARD, name)));
         let read = names.iter().find_map(|name| among(self.reads, name)).unwrap_or("{0}");
-        let numbers = inside.split(',').map_while(|own| own.split_whitespace().next()?.parse().ok()).collect();
+        let numbers =
+            inside.split(',').map_while(|argument| argument.split_whitespace().next()?.parse().ok()).collect();
         Named {
             base: words.first().copied().unwrap_or_default().into(),
             numbers,
@@ -100,7 +101,7 @@ impl Named {
     /// How many digits a time has after its seconds.
     pub fn second_digits(&self) -> Option<usize> {
         let (Time(usual) | Timestamp(usual) | Zoned(usual)) = self.family else { return None };
-        Some(self.numbers.first().map_or(usual.into(), |&own| own as usize))
+        Some(self.numbers.first().map_or(usual.into(), |&digits| digits as usize))
     }
 
     /// Whether it can be neither sorted nor indexed in most systems.
@@ -126,7 +127,8 @@ impl Named {
 
     pub fn neutral(&self) -> Type {
         let unit = if self.second_digits() > Some(6) { Unit::Nanosecond } else { Unit::Microsecond };
-        let max_chars = self.numbers.first().and_then(|&own| u32::try_from(own).ok()).filter(|own| *own > 0);
+        let max_chars =
+            self.numbers.first().and_then(|&length| u32::try_from(length).ok()).filter(|length| *length > 0);
         match (self.family, &self.numbers[..]) {
             (Boolean, _) => Type::Boolean,
             (Signed(bits), _) => Type::signed(bits),

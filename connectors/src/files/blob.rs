@@ -87,7 +87,7 @@ impl Blob {
         }
         let within = self.lanes.as_ref().and_then(|lanes| {
             let (stretch, lane) =
-                lanes.stretches.get(lanes.stretches.partition_point(|(own, _)| own.end <= range.start))?;
+                lanes.stretches.get(lanes.stretches.partition_point(|(stretch, _)| stretch.end <= range.start))?;
             (stretch.start <= range.start).then_some((lanes, stretch, *lane))
         });
         let Some((lanes, stretch, lane)) = within else { return self.fetch(range) };
@@ -134,8 +134,8 @@ impl Blob {
     /// For a library that recurses through a file's schema before its depth can be known. Only the part of the
     /// stack that is used takes memory.
     pub fn on_deep_stack<T: Send>(&self, read: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-        let (stack_bytes, runtime) =
-            ((8 << 20) + self.len.min(1 << 20) as usize * 256, tokio::runtime::Handle::current());
+        let stack_bytes = (8 << 20) + self.len.min(1 << 20) as usize * 256;
+        let runtime = tokio::runtime::Handle::current();
         std::thread::scope(|scope| {
             let reader = std::thread::Builder::new().stack_size(stack_bytes).spawn_scoped(scope, move || {
                 let _inside = runtime.enter();

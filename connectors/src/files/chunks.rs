@@ -6,10 +6,11 @@ use crate::{Budget, Chunk, Part};
 /// If it `joins_files`, many small ones go into one chunk, and so into one file of a target.
 pub fn of(files: &[&[Piece]], joins_files: bool, budget: Budget) -> Vec<Chunk> {
     let total = |pieces: &[Piece], part: fn(&Piece) -> u64| pieces.iter().map(part).fold(0, u64::saturating_add);
-    let sizes: Vec<u64> = files.iter().map(|own| total(own, |own| own.bytes)).collect();
+    let sizes: Vec<u64> = files.iter().map(|pieces| total(pieces, |piece| piece.bytes)).collect();
     let chunk_bytes = budget.chunk_bytes(sizes.iter().copied().fold(0, u64::saturating_add));
     let most_files = if joins_files { files.len() / budget.chunks_of_a_table() } else { 1 };
-    let (mut chunks, mut file) = (Vec::new(), 0);
+    let mut chunks = Vec::new();
+    let mut file = 0;
     while file < files.len() {
         let mut room = Some(chunk_bytes);
         let fits = |bytes: &&u64| {
@@ -18,7 +19,7 @@ pub fn of(files: &[&[Piece]], joins_files: bool, budget: Budget) -> Vec<Chunk> {
         };
         let count = sizes[file..].iter().take(most_files).take_while(fits).count();
         if count > 1 {
-            let rows = files[file..file + count].iter().map(|own| total(own, |own| own.rows));
+            let rows = files[file..file + count].iter().map(|pieces| total(pieces, |piece| piece.rows));
             let part = Part::Files { start: file, end: file + count };
             chunks.push(Chunk { part, estimated_rows: rows.fold(0, u64::saturating_add) });
         } else {

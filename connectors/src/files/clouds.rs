@@ -19,10 +19,10 @@ pub fn open(bucket: &str, variables: &Variables) -> Result<Arc<dyn ObjectStore>>
         "gs" => ("GOOGLE_", Vec::new()),
         _ => ("AZURE_", of_connection_string(variables.get("AZURE_STORAGE_CONNECTION_STRING"))),
     };
-    let mut own: Vec<_> =
+    let mut cloud_variables: Vec<_> =
         variables.iter().filter(|(name, value)| name.starts_with(prefix) && !value.is_empty()).collect();
-    own.sort();
-    for (name, value) in own {
+    cloud_variables.sort();
+    for (name, value) in cloud_variables {
         let name = match name.as_str() {
             "AZURE_STORAGE_ACCOUNT" => "azure_storage_account_name".into(),
             "AZURE_STORAGE_KEY" => "azure_storage_account_key".into(),
@@ -88,15 +88,17 @@ fn of_aws_profile(variables: &Variables) -> Result<Vec<(String, String)>> {
 
 fn of_connection_string(text: Option<&String>) -> Vec<(String, String)> {
     let parts: HashMap<&str, &str> =
-        text.iter().flat_map(|own| own.split(';')).filter_map(|own| own.trim().split_once('=')).collect();
+        text.iter().flat_map(|text| text.split(';')).filter_map(|part| part.trim().split_once('=')).collect();
     let keys = [
         ("AccountName", "account_name"),
         ("AccountKey", "account_key"),
         ("SharedAccessSignature", "sas_key"),
         ("BlobEndpoint", "endpoint"),
     ];
-    let mut settings: Vec<_> =
-        keys.iter().filter_map(|(theirs, own)| Some((own.to_string(), parts.get(theirs)?.to_string()))).collect();
+    let mut settings: Vec<_> = keys
+        .iter()
+        .filter_map(|(theirs, setting)| Some((setting.to_string(), parts.get(theirs)?.to_string())))
+        .collect();
     if let (Some(account), Some(suffix), None) =
         (parts.get("AccountName"), parts.get("EndpointSuffix"), parts.get("BlobEndpoint"))
     {

@@ -114,7 +114,8 @@ pub struct DataFile {
 impl DataFile {
     pub async fn pieces(&self) -> Result<&[Piece]> {
         let find = async || {
-            let (blob, contents) = (self.whereabouts.open().await?, self.contents.clone());
+            let blob = self.whereabouts.open().await?;
+            let contents = self.contents.clone();
             tokio::task::spawn_blocking(move || contents.pieces(&blob)).await?
         };
         self.pieces.get_or_try_init(find).await.map(Vec::as_slice)
@@ -124,8 +125,8 @@ impl DataFile {
     /// do those who export CSV.
     pub fn stored_names(&self, table: &Table) -> Vec<Option<&str>> {
         let stored = || self.contents.columns().iter().map(|column| column.name.as_str());
-        let (exact, wanted): (HashSet<_>, HashSet<_>) =
-            (stored().collect(), table.columns.iter().map(|column| column.name.as_str()).collect());
+        let exact: HashSet<_> = stored().collect();
+        let wanted: HashSet<_> = table.columns.iter().map(|column| column.name.as_str()).collect();
         let loose: HashMap<_, _> =
             stored().filter(|name| !wanted.contains(name)).map(|name| (name.to_lowercase(), name)).collect();
         let find = |column: &Column| {
@@ -171,7 +172,8 @@ pub fn columns_of(schema: &Schema, table: &TableName, file: &str) -> Result<Vec<
         if !nests_within(field.data_type(), MOST_DEPTH) {
             return Err(too_deep(file));
         }
-        let (label, ty) = (table.label(field.name()), Type::of(field));
+        let label = table.label(field.name());
+        let ty = Type::of(field);
         if !names.insert(field.name()) {
             return Err(Error::new(format!("{label} is in {file} twice"), "rename one of them"));
         }

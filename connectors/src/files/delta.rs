@@ -53,7 +53,7 @@ pub async fn files(store: &Store, folder: &str, name: TableName) -> Result<(Tabl
     for file in log.files() {
         let lead = Lead::listed(store, &log.path_of(&file), file.size() as u64).await?;
         let constants =
-            file.partition_values_map().into_iter().map(|(name, text)| (name, text.filter(|own| !own.is_empty())));
+            file.partition_values_map().into_iter().map(|(name, text)| (name, text.filter(|text| !text.is_empty())));
         leads.push(Lead { format: Some(Format::Parquet), constants: constants.collect(), ..lead });
     }
     Ok((table, leads))
@@ -65,8 +65,13 @@ impl Log {
         let prefix: object_store::path::Path = store.prefix.parts().chain(store.path(folder)?.parts()).collect();
         // The library decodes a URL's path twice, so it is given a store that starts at the table.
         // Only under this scheme does it sort a listing.
-        let (own, url) = (Arc::new(PrefixStore::new(store.whole.clone(), prefix)), "file:///".parse());
-        let log_store = default_logstore(own.clone(), own, &url.map_err(Error::internal)?, &StorageConfig::default());
+        let (table_store, url) = (Arc::new(PrefixStore::new(store.whole.clone(), prefix)), "file:///".parse());
+        let log_store = default_logstore(
+            table_store.clone(),
+            table_store,
+            &url.map_err(Error::internal)?,
+            &StorageConfig::default(),
+        );
         let mut log = Self { folder: folder.into(), label: place.to_string(), store: log_store, state: None };
         if !store.list(format!("{folder}/_delta_log").trim_start_matches('/')).await?.is_empty() {
             let state = DeltaTableState::try_new(&*log.store, None).await.map_err(|error| log.failed(error))?;
@@ -86,7 +91,7 @@ impl Log {
     }
 
     fn files(&self) -> impl Iterator<Item = LogicalFileView> {
-        self.state.iter().flat_map(|own| own.log_data().into_iter().collect::<Vec<_>>())
+        self.state.iter().flat_map(|state| state.log_data().into_iter().collect::<Vec<_>>())
     }
 
     fn path_of(&self, file: &LogicalFileView) -> String {
@@ -117,8 +122,8 @@ impl Log {
             table
                 .columns
                 .iter()
-                .filter(|own| !own.absent)
-                .map(|own| (own.name.clone(), (own.ty.arrow(), own.nullable)))
+                .filter(|column| !column.absent)
+                .map(|column| (column.name.clone(), (column.ty.arrow(), column.nullable)))
                 .collect()
         };
         Ok(Some(match kept {
@@ -126,7 +131,7 @@ impl Log {
             Some(kept) if outline(&kept.table) == outline(&plain) => {
                 (Table { name: name.clone(), definition: None, ..kept.table }, kept.key_fingerprint)
             }
-            kept => (plain, kept.and_then(|own| own.key_fingerprint)),
+            kept => (plain, kept.and_then(|kept| kept.key_fingerprint)),
         }))
     }
 
@@ -137,35 +142,37 @@ impl Log {
         if !matches!(mode, Mode::Create | Mode::Append) {
             PROTOCOL.check_append_only(state.snapshot()).map_err(|error| self.failed(error))?;
         }
-        let file = |own: LogicalFileView| WrittenFile {
-            path: self.path_of(&own),
-            rows: own.num_records().unwrap_or(1) as u64,
-            bytes: own.size() as u64,
+        let file = |file: LogicalFileView| WrittenFile {
+            path: self.path_of(&file),
+            rows: file.num_records().unwrap_or(1) as u64,
+            bytes: file.size() as u64,
             blake3: String::new(),
             guarded_formulas: None,
         };
-        let (files, run): (Vec<_>, _) =
-            (self.files().map(file).collect(), RunStamp::of_mask_record(key_fingerprint.as_deref()));
+        let files: Vec<_> = self.files().map(file).collect();
+        let run = RunStamp::of_mask_record(key_fingerprint.as_deref());
         let partition_by = state.metadata().partition_columns().to_vec();
-        Ok(Some(Entry { table, rows: files.iter().map(|own| own.rows).sum(), files, run, partition_by }))
+        Ok(Some(Entry { table, rows: files.iter().map(|file| file.rows).sum(), files, run, partition_by }))
     }
 
     /// The commit after which the table has just the entry's files.
     pub fn prepare(&self, entry: &Entry) -> Result<Commit> {
-        let (before, after): (HashSet<_>, HashSet<_>) =
-            (self.paths().collect(), entry.files.iter().map(|own| &own.path).collect());
-        let added = entry.files.iter().filter(|own| !before.contains(&own.path)).map(|file| self.addition(entry, file));
+        let before: HashSet<_> = self.paths().collect();
+        let after: HashSet<_> = entry.files.iter().map(|file| &file.path).collect();
+        let added =
+            entry.files.iter().filter(|file| !before.contains(&file.path)).map(|file| self.addition(entry, file));
         // A checkpoint keeps a recent removal, with the values of its partition.
         let long_ago = self.would_hide_real_values(entry)?.then_some(0);
-        let removed = self.files().filter(|own| !after.contains(&self.path_of(own))).map(|file| {
+        let removed = self.files().filter(|file| !after.contains(&self.path_of(file))).map(|file| {
             let removal = file.remove_action(true);
             Ok(Action::Remove(Remove { deletion_timestamp: long_ago.or(removal.deletion_timestamp), ..removal }))
         });
         let mut actions = added.chain(removed).collect::<Result<Vec<_>>>()?;
         let kept = Kept::text(&entry.table, entry.run.mask_record().as_deref());
         let Some(state) = &self.state else {
-            let columns = entry.table.columns.iter().filter(|own| !own.absent);
-            let fields = columns.map(|own| arrow::datatypes::Field::new(&own.name, own.ty.arrow(), own.nullable));
+            let columns = entry.table.columns.iter().filter(|column| !column.absent);
+            let fields =
+                columns.map(|column| arrow::datatypes::Field::new(&column.name, column.ty.arrow(), column.nullable));
             let schema: StructType =
                 (&Schema::new(fields.collect::<Vec<_>>())).try_into_kernel().map_err(|error| self.failed(error))?;
             actions.extend(mended(None, &schema)?.map(Action::Protocol));
@@ -177,7 +184,7 @@ impl Log {
                 .with_raise_if_key_not_exists(false);
             return Ok(Commit::Create(create.with_actions(actions).into()));
         };
-        let mode = if actions.iter().any(|own| matches!(own, Action::Remove(_))) {
+        let mode = if actions.iter().any(|action| matches!(action, Action::Remove(_))) {
             SaveMode::Overwrite
         } else {
             SaveMode::Append
@@ -226,7 +233,8 @@ impl Log {
     /// Removes all that tells of rows which are gone: their files and folders, and the entries of the log, which
     /// have their statistics and partitions. A commit of nothing takes the place of the one that removed them.
     pub async fn forget_history(&self, store: &Store) -> Result<()> {
-        let (objects, replaced) = (store.list(&self.folder).await?, Self::open(store, &self.folder).await?);
+        let objects = store.list(&self.folder).await?;
+        let replaced = Self::open(store, &self.folder).await?;
         let nothing = DeltaOperation::Write { mode: SaveMode::Append, partition_by: None, predicate: None };
         replaced.commit(Commit::Change(Vec::new(), nothing.into())).await?;
         let mut table = DeltaTable::new(self.store.clone());

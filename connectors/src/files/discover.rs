@@ -42,7 +42,8 @@ pub struct Lead {
 
 impl Lead {
     pub fn new(store: &Store, object: ObjectMeta) -> Self {
-        let (format, constants) = (format_of(&object), partitions::of_path(object.location.as_ref()));
+        let format = format_of(&object);
+        let constants = partitions::of_path(object.location.as_ref());
         Self {
             whereabouts: Whereabouts::Listed(store.clone(), object),
             format,
@@ -124,7 +125,7 @@ impl Found {
         match if is_folder {
             None
         } else {
-            parent.head(place.name()).await?.filter(|own| own.size > 0 || matches!(place, Place::Local(_)))
+            parent.head(place.name()).await?.filter(|object| object.size > 0 || matches!(place, Place::Local(_)))
         } {
             Some(object) => finder.add_file(layout::stem(place.name()), Lead::new(&parent, object), true).await?,
             None => finder.add_folder(&place.open()?).await?,
@@ -155,8 +156,8 @@ impl Finder<'_> {
         let (table, files) = outcome.unwrap_or_else(|error| {
             (Table { name: name.clone(), obstacle: Some(error.into()), ..Default::default() }, Vec::new())
         });
-        self.found.has_guessed_types |= files.iter().any(|own| own.format.is_table_of_text());
-        self.found.catalog.concerns.extend(files.iter().flat_map(|own| own.contents.concerns()).take(20).cloned());
+        self.found.has_guessed_types |= files.iter().any(|file| file.format.is_table_of_text());
+        self.found.catalog.concerns.extend(files.iter().flat_map(|file| file.contents.concerns()).take(20).cloned());
         self.found.catalog.tables.push(table);
         self.found.files.insert(name, files.into());
     }
@@ -187,17 +188,20 @@ impl Finder<'_> {
         let mut table = Table { name, columns, has_guessed_header, ..Default::default() };
         for file in &files[1..] {
             if let Some(column) = merge(&mut table, file) {
-                let [own, first] = [file, &files[0]].map(|own| own.whereabouts.name());
+                let [file_name, first] = [file, &files[0]].map(|file| file.whereabouts.name());
                 let help = "the files of one table must agree: export it again, or move it to a folder of its own";
-                return Err(Error::new(format!("{own} has other columns or types than {first}, in {column}"), help));
+                return Err(Error::new(
+                    format!("{file_name} has other columns or types than {first}, in {column}"),
+                    help,
+                ));
             }
         }
         // A column that goes while another comes may have been renamed.
         if files[0].format.system() != Format::Json.system()
             && files.iter().all(|file| file.lacking(&table).next().is_some())
         {
-            let (first, lacked) =
-                (files[0].whereabouts.name(), files[0].lacking(&table).next().map(|column| &column.name));
+            let first = files[0].whereabouts.name();
+            let lacked = files[0].lacking(&table).next().map(|column| &column.name);
             let other =
                 files.iter().find(|file| file.contents.columns().iter().any(|column| Some(&column.name) == lacked));
             let message = format!(
@@ -213,7 +217,8 @@ impl Finder<'_> {
     /// A workbook with several sheets has a table for each.
     async fn add_file(&mut self, stem: &str, lead: Lead, is_alone: bool) -> Result<()> {
         let blob = lead.whereabouts.open().await?;
-        let (format, budget) = (self.reading.format.or(lead.format), self.budget);
+        let format = self.reading.format.or(lead.format);
+        let budget = self.budget;
         let sheets = spawn_blocking(move || match format.map_or_else(|| Format::of_bytes(&blob), Ok)? {
             Format::Xlsx => sheets(&blob, budget).map(Some),
             _ => Ok(None),
@@ -243,10 +248,11 @@ impl Finder<'_> {
         }
         let logs: HashSet<String> = objects
             .iter()
-            .filter_map(|own| Some(format!("/{}", own.location).split_once("/_delta_log/")?.0.into()))
+            .filter_map(|object| Some(format!("/{}", object.location).split_once("/_delta_log/")?.0.into()))
             .collect();
-        objects.retain(|own| !logs.iter().any(|root| format!("/{}", own.location).starts_with(&format!("{root}/"))));
-        for folder in logs.iter().map(|own| own.trim_start_matches('/')).collect::<std::collections::BTreeSet<_>>() {
+        objects
+            .retain(|object| !logs.iter().any(|root| format!("/{}", object.location).starts_with(&format!("{root}/"))));
+        for folder in logs.iter().map(|root| root.trim_start_matches('/')).collect::<std::collections::BTreeSet<_>>() {
             let name = layout::table_name(if folder.is_empty() { store.place.name() } else { folder });
             self.add(name.clone(), self.delta_table(store, folder, name).await);
         }
@@ -255,14 +261,15 @@ impl Finder<'_> {
             self.add(layout::table_name(folder), Err(reason));
         }
         lakes::keep_committed(store, &mut objects).await?;
-        if objects.iter().any(|own| own.location.as_ref() == crate::Archive::FILE_NAME) {
-            let (own, manifest) =
-                (store.read(crate::Archive::FILE_NAME).await?, store.read(manifest::FILE_NAME).await?);
-            let [own, manifest] = [own, manifest].map(|own| own.map(|(bytes, _)| bytes).unwrap_or_default());
-            self.found.archive = Some(crate::Archive::parse(&own, &manifest)?);
+        if objects.iter().any(|object| object.location.as_ref() == crate::Archive::FILE_NAME) {
+            let archive = store.read(crate::Archive::FILE_NAME).await?;
+            let manifest = store.read(manifest::FILE_NAME).await?;
+            let [archive, manifest] =
+                [archive, manifest].map(|contents| contents.map(|(bytes, _)| bytes).unwrap_or_default());
+            self.found.archive = Some(crate::Archive::parse(&archive, &manifest)?);
         }
-        let has_manifest = objects.iter().any(|own| own.location.as_ref() == manifest::FILE_NAME);
-        objects.retain(|own| !is_hidden(own) && !super::delta::is_marked(own));
+        let has_manifest = objects.iter().any(|object| object.location.as_ref() == manifest::FILE_NAME);
+        objects.retain(|object| !is_hidden(object) && !super::delta::is_marked(object));
         let passed_over = match if has_manifest { Manifest::read(store).await? } else { None } {
             Some((manifest, _)) => {
                 let listed: HashSet<&str> =
@@ -287,15 +294,20 @@ impl Finder<'_> {
 
     /// Returns the files that belong to no table.
     async fn add_loose(&mut self, store: &Store, objects: Vec<ObjectMeta>) -> Vec<ObjectMeta> {
-        let (mut tables, mut others) = (BTreeMap::<TableName, Vec<ObjectMeta>>::new(), Vec::new());
+        let mut tables = BTreeMap::<TableName, Vec<ObjectMeta>>::new();
+        let mut others = Vec::new();
         for object in objects {
-            let (path, format) = (object.location.as_ref(), format_of(&object));
+            let path = object.location.as_ref();
+            let format = format_of(&object);
             // Hive writes its files with no extension.
             let is_bare = object.location.extension().is_none() && path.contains('/');
             let name = match path.split_once('/') {
                 _ if !is_bare
                     && (format.is_none()
-                        || self.reading.format.is_some_and(|own| Some(own.system()) != format.map(Format::system))) =>
+                        || self
+                            .reading
+                            .format
+                            .is_some_and(|given_format| Some(given_format.system()) != format.map(Format::system))) =>
                 {
                     others.push(object);
                     continue;
@@ -307,9 +319,13 @@ impl Finder<'_> {
             tables.entry(name).or_default().push(object);
         }
         for (name, mut objects) in tables {
-            let format = objects.iter().map(|own| format_of(own).unwrap_or(Format::Parquet)).min();
-            others.extend(objects.extract_if(.., |own| format_of(own).is_some_and(|own| Some(own) != format)));
-            let leads: Vec<Lead> = objects.into_iter().map(|own| Lead::new(store, own)).collect();
+            let format = objects.iter().map(|object| format_of(object).unwrap_or(Format::Parquet)).min();
+            others.extend(
+                objects.extract_if(.., |object| {
+                    format_of(object).is_some_and(|object_format| Some(object_format) != format)
+                }),
+            );
+            let leads: Vec<Lead> = objects.into_iter().map(|object| Lead::new(store, object)).collect();
             if format != Some(Format::Xlsx) {
                 self.add(name.clone(), self.table_of(name, leads).await);
                 continue;
@@ -349,7 +365,8 @@ impl Finder<'_> {
 
 /// Widens a table's columns to take another file's. Returns the name of one that cannot.
 fn merge(table: &mut Table, file: &DataFile) -> Option<String> {
-    let (is_open, stored) = (file.format.system() == Format::Json.system(), file.stored_names(table));
+    let is_open = file.format.system() == Format::Json.system();
+    let stored = file.stored_names(table);
     let mut theirs: HashMap<&str, &Column> =
         file.contents.columns().iter().map(|column| (&*column.name, column)).collect();
     for (column, name) in table.columns.iter_mut().zip(&stored) {

@@ -18,13 +18,14 @@ use crate::{Batches, Budget, Carried, Concern, Error, Form, Load, Mode, Result, 
 const BYTES_FOR_A_KEY: usize = 32;
 
 pub fn conflicts(work: &Work, load: &Load, entry: &Entry) -> Vec<Concern> {
-    let (name, old) = (&load.table.name, || entry.table.columns.iter().filter(|own| !own.absent));
+    let name = &load.table.name;
+    let old = || entry.table.columns.iter().filter(|column| !column.absent);
     let is_alike = old().count() == load.columns.len()
         && load.carried().all(|new| {
-            old().any(|own| {
-                own.name == new.name
-                    && own.ty.field("") == new.ty.field("")
-                    && (own.ty == new.ty || matches!(own.ty, Type::Text { .. }))
+            old().any(|old_column| {
+                old_column.name == new.name
+                    && old_column.ty.field("") == new.ty.field("")
+                    && (old_column.ty == new.ty || matches!(old_column.ty, Type::Text { .. }))
             })
         });
     let unlike = (!is_alike).then(|| {
@@ -50,9 +51,9 @@ impl Key {
         let columns =
             self.0.iter().map(|(at, ty)| exact_cast(batch.column(*at), &ty.arrow())).collect::<Result<Vec<_>>>()?;
         let converter = RowConverter::new(self.0.iter().map(|(_, ty)| SortField::new(ty.arrow())).collect());
-        let rows = converter.and_then(|own| own.convert_columns(&columns)).map_err(Error::internal)?;
+        let rows = converter.and_then(|converter| converter.convert_columns(&columns)).map_err(Error::internal)?;
         let hash = |bytes: &[u8]| blake3::hash(bytes).as_bytes().first_chunk().copied().map(u128::from_le_bytes);
-        let is_whole = |row| columns.iter().all(|own| own.is_valid(row));
+        let is_whole = |row| columns.iter().all(|column| column.is_valid(row));
         Ok(rows.iter().enumerate().map(|(at, row)| hash(row.as_ref()).filter(|_| is_whole(at))).collect())
     }
 
@@ -90,14 +91,19 @@ pub struct Earlier {
 
 impl Earlier {
     pub async fn read(copy: Arc<dyn Source>, entry: &Entry, load: &Load, mode: Mode, budget: Budget) -> Result<Self> {
-        let (mut load, table) = (load.clone(), &entry.table);
-        if let Some(obstacle) =
-            copy.catalog().tables.iter().find(|own| own.name == table.name).and_then(|own| own.obstacle.clone())
+        let mut load = load.clone();
+        let table = &entry.table;
+        if let Some(obstacle) = copy
+            .catalog()
+            .tables
+            .iter()
+            .find(|copied_table| copied_table.name == table.name)
+            .and_then(|copied_table| copied_table.obstacle.clone())
         {
             return Err(obstacle.into());
         }
         for column in &mut load.table.columns {
-            let Some(old) = table.column_index(&column.name).map(|own| &table.columns[own]) else { continue };
+            let Some(old) = table.column_index(&column.name).map(|index| &table.columns[index]) else { continue };
             column.nullable |= old.nullable;
             if !column.absent && column.ty != old.ty && !column.ty.holds(&old.ty) {
                 (column.ty, column.native) = (old.ty.clone(), old.native.clone());
@@ -107,12 +113,12 @@ impl Earlier {
         let key = Key(load
             .carried()
             .enumerate()
-            .filter(|(_, own)| names.contains(&own.name))
-            .map(|(at, own)| (at, own.ty.clone()))
+            .filter(|(_, column)| names.contains(&column.name))
+            .map(|(at, column)| (at, column.ty.clone()))
             .collect());
         let columns = load
             .carried()
-            .filter_map(|own| Some(Carried { column: table.column_index(&own.name)?, form: Form::Neutral }));
+            .filter_map(|column| Some(Carried { column: table.column_index(&column.name)?, form: Form::Neutral }));
         let scan = Scan::new(&*copy, table.clone().into(), columns.collect());
         let mut keys = HashSet::new();
         if !names.is_empty() {
@@ -148,12 +154,14 @@ impl Earlier {
 
     /// Lets through the new rows that are to be written.
     pub fn sift(&self, chunk: usize, batches: Batches) -> (Batches, Arc<Mutex<Sifted>>) {
-        let (sifted, keys, mode) = (Arc::new(Mutex::new(Sifted::default())), self.keys.clone(), self.mode);
+        let sifted = Arc::new(Mutex::new(Sifted::default()));
+        let keys = self.keys.clone();
+        let mode = self.mode;
         self.chunks.lock().unwrap_or_else(PoisonError::into_inner).insert(chunk, sifted.clone());
         let seen = sifted.clone();
         let keeps = move |hash: Option<u128>| {
-            let (mut seen, matched) =
-                (seen.lock().unwrap_or_else(PoisonError::into_inner), hash.filter(|hash| keys.contains(hash)));
+            let mut seen = seen.lock().unwrap_or_else(PoisonError::into_inner);
+            let matched = hash.filter(|hash| keys.contains(hash));
             seen.rows += 1;
             seen.matched.extend(matched);
             mode == Mode::Merge || matched.is_some() == (mode == Mode::Update)
@@ -163,7 +171,10 @@ impl Earlier {
 
     fn matched_keys(&self) -> Vec<u128> {
         let chunks = self.chunks.lock().unwrap_or_else(PoisonError::into_inner);
-        chunks.values().flat_map(|own| own.lock().unwrap_or_else(PoisonError::into_inner).matched.clone()).collect()
+        chunks
+            .values()
+            .flat_map(|sifted| sifted.lock().unwrap_or_else(PoisonError::into_inner).matched.clone())
+            .collect()
     }
 
     pub fn matched(&self) -> u64 {
@@ -181,7 +192,9 @@ impl Earlier {
         }
         let updated = Arc::new(updated);
         let remaining = |chunk| {
-            let (copy, scan, updated) = (self.copy.clone(), self.scan.clone(), updated.clone());
+            let copy = self.copy.clone();
+            let scan = self.scan.clone();
+            let updated = updated.clone();
             let batches = stream::once(async move { copy.read(&scan, &chunk).await }).try_flatten().boxed();
             self.key.filter(batches, move |hash| hash.is_none_or(|hash| updated.binary_search(&hash).is_err()))
         };

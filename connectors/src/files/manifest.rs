@@ -49,10 +49,12 @@ impl Manifest {
             entry.table.definition.take_if(|id| self.definitions.find(id).is_some());
         }
         let ids: std::collections::HashSet<&str> =
-            earlier.tables.iter().filter_map(|own| own.table.definition.as_deref()).collect();
-        earlier.definitions.keep(|all, own| ids.contains(all.root(&own.id)));
-        let others =
-            earlier.definitions.iter().filter(|own| self.definitions.find(earlier.definitions.root(&own.id)).is_none());
+            earlier.tables.iter().filter_map(|entry| entry.table.definition.as_deref()).collect();
+        earlier.definitions.keep(|all, definition| ids.contains(all.root(&definition.id)));
+        let others = earlier
+            .definitions
+            .iter()
+            .filter(|definition| self.definitions.find(earlier.definitions.root(&definition.id)).is_none());
         self.definitions = others.chain(self.definitions.iter()).cloned().collect::<Vec<_>>().into();
         self.tables.splice(..0, earlier.tables);
         self

@@ -3,6 +3,7 @@
 mod blob;
 mod chunks;
 mod clouds;
+mod commit;
 mod data_file;
 mod delta;
 mod delta_features;
@@ -13,9 +14,8 @@ mod lakes;
 mod layout;
 mod manifest;
 mod partitions;
+mod replica_folder;
 mod scan;
-mod shed;
-mod shelves;
 mod single;
 mod source;
 mod staging;
@@ -28,11 +28,11 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+pub(crate) use commit::Lease;
 pub use discover::EMPTY_PLACE;
 pub use formats::text_writer::RowPrinter;
 pub(crate) use formats::{Format, is_faithful};
-pub use shed::Shed;
-pub(crate) use shelves::Lease;
+pub use replica_folder::ReplicaFolder;
 pub(crate) use source::FileSource;
 pub(crate) use store::{Place, Store};
 pub(crate) use writer::{Writing, write_files};
@@ -90,15 +90,15 @@ impl Endpoint for Files {
 
     async fn open_target(&self, budget: Budget) -> Result<Arc<dyn Target>> {
         let now = chrono::Utc::now().format("%Y%m%dT%H%M%SZ").to_string();
-        let place = self.place.as_ref().map(|own| own.replacing("{run}", &now));
-        let name = place.as_ref().filter(|own| !own.is_local_folder()).map_or("", Place::name);
-        let named = Format::of_name(name).filter(|(own, _)| *own != Format::Parquet);
-        let format = self.reading.format.or(named.map(|(own, _)| own));
+        let place = self.place.as_ref().map(|place| place.replacing("{run}", &now));
+        let name = place.as_ref().filter(|place| !place.is_local_folder()).map_or("", Place::name);
+        let named = Format::of_name(name).filter(|(format, _)| *format != Format::Parquet);
+        let format = self.reading.format.or(named.map(|(format, _)| format));
         if matches!(format, Some(Format::Orc | Format::Xlsx)) || name.ends_with(".sql") {
             let message = format!("the target {self} is of a format that is not written");
             return Err(Error::new(message, "name a folder, or a .csv, .tsv, .json, .jsonl or .arrow file"));
         }
-        if self.encrypts && (place.is_none() || format.is_some_and(|own| own != Format::Parquet)) {
+        if self.encrypts && (place.is_none() || format.is_some_and(|format| format != Format::Parquet)) {
             return Err(Error::new("only a folder of Parquet files can be encrypted", "remove `encrypt` or `format`"));
         }
         let cipher =

@@ -34,7 +34,7 @@ pub fn columns(files: &[DataFile], stored: &[Column], reading: &Reading) -> Vec<
         let ty = text.as_ref().map_or(Type::Null, |text| {
             plain_type(text.as_bytes()).filter(|_| !reading.is_text(name)).unwrap_or(Type::TEXT)
         });
-        match columns.iter_mut().find(|own| own.name.eq_ignore_ascii_case(name)) {
+        match columns.iter_mut().find(|column| column.name.eq_ignore_ascii_case(name)) {
             Some(column) => column.ty = joined(&column.ty, &ty, false),
             None => columns.push(Column::new(name, ty)),
         }
@@ -63,7 +63,7 @@ impl<'a> Sorter<'a> {
     /// The load as its files have it.
     pub fn stored(&self) -> Load {
         Load {
-            columns: self.stored.iter().map(|&own| self.load.columns[own]).collect(),
+            columns: self.stored.iter().map(|&place| self.load.columns[place]).collect(),
             partition_by: Vec::new(),
             ..self.load.clone()
         }
@@ -73,7 +73,8 @@ impl<'a> Sorter<'a> {
     pub async fn next(&mut self) -> Result<Option<(String, Batches)>> {
         if self.waiting.is_empty() {
             self.held = [].into();
-            let (mut held, mut bytes) = (Vec::new(), 0);
+            let mut held = Vec::new();
+            let mut bytes = 0;
             while (bytes < self.most_bytes || self.waiting.is_empty())
                 && let Some(batches) = &mut self.batches
             {
@@ -97,18 +98,19 @@ impl<'a> Sorter<'a> {
     }
 
     fn sort(&mut self, batch: &RecordBatch, number: usize) -> Result<()> {
-        let (load, mut groups) = (self.load, HashMap::<Vec<Option<&str>>, Vec<(usize, usize)>>::new());
-        let types: Vec<&Type> = load.carried().map(|own| &own.ty).collect();
+        let load = self.load;
+        let mut groups = HashMap::<Vec<Option<&str>>, Vec<(usize, usize)>>::new();
+        let types: Vec<&Type> = load.carried().map(|column| &column.ty).collect();
         let keys = load
             .partition_by
             .iter()
             .map(|&place| texts(batch.column(place), types[place]))
             .collect::<Result<Vec<_>>>()?;
-        let mut values: Vec<_> = keys.iter().map(|own| own.iter()).collect();
+        let mut values: Vec<_> = keys.iter().map(|texts| texts.iter()).collect();
         let mut key = Vec::new();
         for row in 0..batch.num_rows() {
             key.clear();
-            key.extend(values.iter_mut().flat_map(|own| own.next()));
+            key.extend(values.iter_mut().flat_map(|column_values| column_values.next()));
             match groups.get_mut(&key) {
                 Some(rows) => rows.push((number, row)),
                 None => drop(groups.insert(key.clone(), vec![(number, row)])),

@@ -36,12 +36,13 @@ pub async fn read_pieces(
         schema: Schema::new(stored.iter().map(as_stored).collect::<Vec<_>>()).into(),
         ..scan.projected(&stored)?
     };
-    let constants = others.iter().map(|&own| constant(file, scan, own)).collect::<Result<Vec<_>>>()?;
+    let constants = others.iter().map(|&place| constant(file, scan, place)).collect::<Result<Vec<_>>>()?;
     let mut next_id = scan.with_ids.then_some(first_id as i64);
     let batches = file.contents.read(blob, &of_file, &file.pieces().await?[range], window, budget)?;
     let schema = scan.extended(next_id.map(|_| Type::signed(64))).schema;
     let mut complete = move |batch: RecordBatch| {
-        let (mut columns, rows) = (batch.columns().to_vec(), batch.num_rows());
+        let mut columns = batch.columns().to_vec();
+        let rows = batch.num_rows();
         for (&place, value) in others.iter().zip(&constants) {
             let repeated = arrow::compute::take(value, &UInt32Array::from(vec![0; rows]), None);
             columns.insert(place, repeated.map_err(Error::internal)?);
@@ -63,7 +64,7 @@ pub fn read_files(
     budget: Budget,
 ) -> Batches {
     let next = move |(files, scan, mut range, first_id): (Arc<[DataFile]>, Scan, Range<usize>, u64)| async move {
-        let Some(file) = range.next().map(|own| &files[own]) else { return Ok::<_, Error>(None) };
+        let Some(file) = range.next().map(|index| &files[index]) else { return Ok::<_, Error>(None) };
         let pieces = file.pieces().await?;
         let batches = match pieces.len() {
             0 => stream::empty().boxed(),
@@ -74,17 +75,19 @@ pub fn read_files(
     };
     let batches = stream::try_unfold((files, scan.clone(), range, first_id), next).try_flatten().boxed();
     // A verbatim block must stay at the start of its batch.
-    if scan.columns.iter().any(|own| own.form == Form::Verbatim) { batches } else { gathered(batches, budget) }
+    if scan.columns.iter().any(|carried| carried.form == Form::Verbatim) { batches } else { gathered(batches, budget) }
 }
 
 pub fn ids_after(first_id: u64, pieces: &[Piece]) -> u64 {
-    pieces.iter().fold(first_id, |sum, own| sum.saturating_add(own.ids()))
+    pieces.iter().fold(first_id, |sum, piece| sum.saturating_add(piece.ids()))
 }
 
 /// Joins small batches, as masks and writers have a cost for each.
 fn gathered(batches: Batches, budget: Budget) -> Batches {
     let next = move |mut batches: stream::Fuse<Batches>| async move {
-        let (mut some, mut rows, mut bytes) = (Vec::new(), 0, 0);
+        let mut some = Vec::new();
+        let mut rows = 0;
+        let mut bytes = 0;
         while rows < Budget::BATCH_ROWS / 2
             && bytes < budget.batch_bytes() / 2
             && let Some(batch) = batches.try_next().await?
@@ -100,7 +103,8 @@ fn gathered(batches: Batches, budget: Budget) -> Batches {
 
 /// The one value of a column that a file does not store: what its folder says, or else NULL.
 fn constant(file: &DataFile, scan: &Scan, place: usize) -> Result<ArrayRef> {
-    let (field, ty) = (scan.schema.field(place), &scan.table.columns[scan.columns[place].column].ty);
+    let field = scan.schema.field(place);
+    let ty = &scan.table.columns[scan.columns[place].column].ty;
     let text = file
         .constants
         .iter()
@@ -117,7 +121,8 @@ fn constant(file: &DataFile, scan: &Scan, place: usize) -> Result<ArrayRef> {
 
 pub fn check_sum(file: &DataFile, blob: &Blob) -> Result<()> {
     let Some(expected) = &file.blake3 else { return Ok(()) };
-    let hash = || blake3::Hasher::new().update_reader(blob.reader(0..blob.len, 64 << 10)).map(|own| own.finalize());
+    let hash =
+        || blake3::Hasher::new().update_reader(blob.reader(0..blob.len, 64 << 10)).map(|hasher| hasher.finalize());
     match blob.guarded(file.format.title(), hash)?.to_hex().as_str() == expected {
         true => Ok(()),
         false => Err(changed_since_written(&blob.name)),

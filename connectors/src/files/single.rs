@@ -49,7 +49,9 @@ impl SingleTarget {
     }
 
     async fn concerns(&self, work: &Work) -> Result<Vec<Concern>> {
-        let (label, mode, mut concerns) = (self.label(), work.options.mode, Vec::new());
+        let label = self.label();
+        let mode = work.options.mode;
+        let mut concerns = Vec::new();
         if work.loads.len() > 1 {
             let message = format!("{label} holds one table, and the flow has {}", work.loads.len());
             concerns
@@ -60,7 +62,7 @@ impl SingleTarget {
             concerns.push(Concern::error(message, "name a folder and give it a `format`, or use mode `replace`"));
         }
         if let Some(place) = self.place.as_ref().filter(|_| mode == Mode::Create)
-            && place.parent().open()?.head(place.name()).await?.is_some_and(|own| own.size > 0)
+            && place.parent().open()?.head(place.name()).await?.is_some_and(|object| object.size > 0)
         {
             concerns.push(Concern::holds_rows(label));
         }
@@ -99,18 +101,22 @@ impl Target for SingleTarget {
             .place
             .as_ref()
             .ok_or_else(|| Error::new("standard output cannot be read back", "write a file to verify it"))?;
-        let (store, format) = (place.parent().open()?, self.writing.format);
+        let store = place.parent().open()?;
+        let format = self.writing.format;
         let object = store
             .head(place.name())
             .await?
             .ok_or_else(|| Error::new(format!("there is no file {place}"), "run the flow first"))?;
-        let table =
-            work.loads.first().map(|load| recast_load(load, |own| format.holder(&own.ty)).table).unwrap_or_default();
+        let table = work
+            .loads
+            .first()
+            .map(|load| recast_load(load, |column| format.holder(&column.ty)).table)
+            .unwrap_or_default();
         Ok(Arc::new(FileSource::of_table(&store, vec![object], format, table, self.writing.budget).await?))
     }
 
     async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
-        Ok(Verdict { concerns: self.concerns(work).await?, demands: Vec::new() })
+        Ok(Verdict { concerns: self.concerns(work).await?, preconditions: Vec::new() })
     }
 
     async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {
@@ -119,7 +125,8 @@ impl Target for SingleTarget {
             _ => tempfile::env::temp_dir(),
         };
         let writing = Writing { compression: work.options.compression.or(self.writing.compression), ..self.writing };
-        let (target, made) = (Self { writing, ..self.clone() }, MadeFolders::up_to(&folder)?);
+        let target = Self { writing, ..self.clone() };
+        let made = MadeFolders::up_to(&folder)?;
         Ok(Arc::new(Pieces { target, work: work.clone(), folder, made, chunks: Mutex::default(), guarded: 0.into() }))
     }
 }
@@ -155,7 +162,8 @@ impl Pieces {
             let batches = futures::stream::iter(chunks.into_values()).map(open).try_flatten();
             return encode(load, batches.map_err(Error::internal).boxed(), writing, blocks, sink).await;
         }
-        let (unwritable, mut text) = (|failure| unwritable(load, writing.format, failure), vec![0; 1 << 20]);
+        let unwritable = |failure| unwritable(load, writing.format, failure);
+        let mut text = vec![0; 1 << 20];
         let mut encoder = TextEncoder::new(blocks, load, writing).map_err(unwritable)?;
         for mut file in chunks.into_values() {
             while let count @ 1.. = file.read(&mut text).map_err(|cause| Error::io("read the rows back", &cause))? {
@@ -171,7 +179,9 @@ impl Pieces {
 #[async_trait]
 impl Staging for Pieces {
     async fn write_chunk(&self, index: usize, chunk: usize, _: &str, mut batches: Batches) -> Result<Receipt> {
-        let (load, format, mut rows) = (&self.work.loads[index], self.target.writing.format, 0);
+        let load = &self.work.loads[index];
+        let format = self.target.writing.format;
+        let mut rows = 0;
         let mut piece = Stream(Blocks::default(), scratch_file(&self.folder)?);
         if format.has_own_types() {
             let writing = Writing { format: Format::Arrow, compression: None, ..self.target.writing };
@@ -205,7 +215,7 @@ impl Staging for Pieces {
             let mut output = Stream(Blocks::default(), std::io::stdout());
             self.join(output.0.clone(), &mut output).await?;
         }
-        let tallies = receipts.iter().map(|own| self.work.options.mode.tally(total_rows(own), 0));
+        let tallies = receipts.iter().map(|load_receipts| self.work.options.mode.tally(total_rows(load_receipts), 0));
         let guards = self
             .work
             .loads

@@ -28,7 +28,7 @@ pub struct FileSource {
 impl FileSource {
     fn new(identity: String, found: Found, budget: Budget) -> Self {
         let systems: BTreeSet<&str> =
-            found.files.values().flat_map(|own| &**own).map(|own| own.format.system()).collect();
+            found.files.values().flat_map(|files| &**files).map(|file| file.format.system()).collect();
         let system = systems.first().filter(|_| systems.len() == 1).copied().unwrap_or("files");
         Self { identity, system, found, budget }
     }
@@ -47,18 +47,20 @@ impl FileSource {
         table: Table,
         budget: Budget,
     ) -> Result<Self> {
-        let leads = objects.into_iter().map(|own| Lead { format: Some(format), ..Lead::new(store, own) }).collect();
+        let leads =
+            objects.into_iter().map(|object| Lead { format: Some(format), ..Lead::new(store, object) }).collect();
         Ok(Self::new(store.place.identity(), Found::of_table(table, leads, budget).await?, budget))
     }
 
     fn files(&self, table: &Table) -> &[DataFile] {
-        self.found.files.get(&table.name).map_or(&[], |own| own)
+        self.found.files.get(&table.name).map_or(&[], |files| files)
     }
 
     /// Whether each file stores each column, or has it in the name of a folder.
     pub fn has_all_columns(&self, table: &Table) -> bool {
-        let is_in_folder =
-            |file: &DataFile, name: &str| file.constants.iter().any(|(own, _)| own.eq_ignore_ascii_case(name));
+        let is_in_folder = |file: &DataFile, name: &str| {
+            file.constants.iter().any(|(constant_name, _)| constant_name.eq_ignore_ascii_case(name))
+        };
         let has_all = |file: &DataFile| file.lacking(table).all(|column| is_in_folder(file, &column.name));
         self.files(table).iter().all(has_all)
     }
@@ -66,8 +68,8 @@ impl FileSource {
     /// The id of the first row of a piece. Rows are numbered through all the table's files.
     async fn first_id(&self, table: &Table, file: usize, piece: usize) -> Result<u64> {
         let mut ids = 0u64;
-        for (own, index) in self.files(table)[..=file].iter().zip(0..) {
-            let pieces = own.pieces().await?;
+        for (data_file, index) in self.files(table)[..=file].iter().zip(0..) {
+            let pieces = data_file.pieces().await?;
             ids = ids_after(ids, &pieces[..if index == file { piece } else { pieces.len() }]);
         }
         Ok(ids)
@@ -75,15 +77,17 @@ impl FileSource {
 
     /// The start of the first piece and of a middle one, and the end of the last.
     async fn sample(&self, scan: &Scan) -> Result<Batches> {
-        let (mut pieces, each) = (Vec::new(), SAMPLE_ROWS / 3);
-        for (own, file) in self.files(&scan.table).iter().zip(0..) {
+        let mut pieces = Vec::new();
+        let each = SAMPLE_ROWS / 3;
+        for (data_file, file) in self.files(&scan.table).iter().zip(0..) {
             pieces.extend(
-                own.pieces()
+                data_file
+                    .pieces()
                     .await?
                     .iter()
                     .enumerate()
-                    .filter(|(_, own)| own.ids() > 0)
-                    .map(|(at, own)| (file, at, own)),
+                    .filter(|(_, piece)| piece.ids() > 0)
+                    .map(|(at, piece)| (file, at, piece)),
             );
         }
         let Some(last) = pieces.len().checked_sub(1) else { return Ok(stream::empty().boxed()) };
@@ -135,8 +139,8 @@ impl Source for FileSource {
     }
 
     async fn audit(&self) -> Result<()> {
-        self.found.catalog.tables.iter().find_map(|own| own.obstacle.clone()).map_or(Ok(()), Err)?;
-        for file in self.found.files.values().flat_map(|own| &**own).collect::<Vec<_>>() {
+        self.found.catalog.tables.iter().find_map(|table| table.obstacle.clone()).map_or(Ok(()), Err)?;
+        for file in self.found.files.values().flat_map(|files| &**files).collect::<Vec<_>>() {
             check_sum(file, &file.whereabouts.open().await?)?;
         }
         Ok(())
@@ -158,7 +162,7 @@ impl Source for FileSource {
     fn field(&self, table: &Table, carried: Carried) -> Field {
         let field = carried.plain_field(table);
         match *field.data_type() == DataType::Utf8
-            && self.files(table).iter().all(|own| own.contents.is_dictionary(field.name()))
+            && self.files(table).iter().all(|file| file.contents.is_dictionary(field.name()))
         {
             true => field.with_data_type(DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into())),
             false => field,
@@ -194,7 +198,8 @@ impl Source for FileSource {
                 _ => continue,
             };
             let end = end.unwrap_or(self.files(table)[last_file].pieces().await?.len());
-            let (first, end) = (self.first_id(table, file, start).await?, self.first_id(table, last_file, end).await?);
+            let first = self.first_id(table, file, start).await?;
+            let end = self.first_id(table, last_file, end).await?;
             if end > first && rows.rank(end - 1) > first.checked_sub(1).map_or(0, |before| rows.rank(before)) {
                 needed.push(chunk.clone());
             }
@@ -206,8 +211,8 @@ impl Source for FileSource {
         match chunk.part {
             Part::Pieces { file, start, end } => self.read_pieces(scan, file, start..end, None).await,
             Part::Files { start, end } => {
-                let (files, first_id) =
-                    (&self.found.files[&scan.table.name], self.first_id(&scan.table, start, 0).await?);
+                let files = &self.found.files[&scan.table.name];
+                let first_id = self.first_id(&scan.table, start, 0).await?;
                 Ok(read_files(files.clone(), scan, (start..end, first_id), self.budget))
             }
             Part::Sample => self.sample(scan).await,

@@ -6,10 +6,10 @@ use std::sync::{Arc, PoisonError};
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
 
+use super::commit::Claim;
 use super::earlier::Earlier;
 use super::formats::tell_of_guards;
 use super::manifest::{Entry, Manifest};
-use super::shelves::Claim;
 use super::target::FolderTarget;
 use super::{Format, recast};
 use crate::error::refuse_blocking;
@@ -31,7 +31,7 @@ pub struct FolderStaging {
 
 impl FolderStaging {
     pub async fn open(target: FolderTarget, work: Arc<Work>) -> Result<Self> {
-        let claim = target.shelf.claim(&work).await?;
+        let claim = target.protocol.claim(&work).await?;
         let mut staging = Self { target, claim, work, loads: Vec::new(), earlier: HashMap::new() };
         match staging.take_stock().await {
             Ok(()) => Ok(staging),
@@ -40,10 +40,12 @@ impl FolderStaging {
     }
 
     async fn take_stock(&mut self) -> Result<()> {
-        let ((loads, concerns), mode, mut copy) = (self.target.survey(&self.work).await?, self.work.options.mode, None);
+        let (loads, concerns) = self.target.survey(&self.work).await?;
+        let mode = self.work.options.mode;
+        let mut copy = None;
         refuse_blocking(concerns)?;
-        for (index, (load, stock)) in loads.into_iter().enumerate() {
-            if let Some(entry) = stock.entry.filter(|own| own.rows > 0 && mode.adds()) {
+        for (index, (load, contents)) in loads.into_iter().enumerate() {
+            if let Some(entry) = contents.entry.filter(|entry| entry.rows > 0 && mode.adds()) {
                 let copy = match &copy {
                     Some(copy) => copy,
                     None => copy.insert(self.target.open_copy(&self.work).await?),
@@ -93,7 +95,7 @@ impl Staging for FolderStaging {
                 (drain(batches).await?, self.write(load, chunk, futures::stream::empty().boxed()).await?)
             }
             None => {
-                self.write(load, chunk, batches).await.map(|files| (files.iter().map(|own| own.rows).sum(), files))?
+                self.write(load, chunk, batches).await.map(|files| (files.iter().map(|file| file.rows).sum(), files))?
             }
         };
         let finished = Finished { load: index, chunk, mark: mark.into(), receipt: Receipt { rows, files } };
@@ -112,12 +114,16 @@ impl Staging for FolderStaging {
     }
 
     async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed> {
-        let (mut entries, mut tallies, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
+        let mut entries = Vec::new();
+        let mut tallies = Vec::new();
+        let mut warnings = Vec::new();
         for (index, (load, receipts)) in self.loads.iter().zip(receipts).enumerate() {
             let mut files: Vec<WrittenFile> = receipts.iter().flat_map(|receipt| receipt.files.clone()).collect();
             warnings
                 .extend(tell_of_guards(&load.table.name, files.iter().filter_map(|file| file.guarded_formulas).sum()));
-            let (mut table, mut run, mut matched) = (load.table.clone(), self.work.stamp.clone(), 0);
+            let mut table = load.table.clone();
+            let mut run = self.work.stamp.clone();
+            let mut matched = 0;
             if let Some(earlier) = self.earlier.get(&index) {
                 files.splice(..0, self.stage_earlier(earlier, earlier.first_number + receipts.len()).await?);
                 (table, matched) = (earlier.load.table.clone(), earlier.matched());

@@ -81,7 +81,7 @@ impl Place {
             Self::Local(path) => path,
             Self::Cloud { path, .. } => Path::new(path),
         };
-        path.file_name().and_then(|own| own.to_str()).unwrap_or_default()
+        path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
     }
 
     pub fn is_local_folder(&self) -> bool {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use super::commit::{self, CommitProtocol, FolderContents};
 use super::formats::Cipher;
 use super::formats::Reading;
 use super::layout::folder_name;
-use super::shelves::{self, Shelf, Stock};
 use super::staging::FolderStaging;
 use super::{FileSource, Format, Place, earlier, recast_load};
 use super::{Store, Writing, recast, write_files};
@@ -23,7 +23,7 @@ pub struct FolderTarget {
     place: Place,
     identity: String,
     pub format: Format,
-    pub shelf: Arc<dyn Shelf>,
+    pub protocol: Arc<dyn CommitProtocol>,
     pub budget: Budget,
     cipher: Option<Cipher>,
 }
@@ -31,12 +31,13 @@ pub struct FolderTarget {
 impl FolderTarget {
     pub fn new(place: Place, format: Option<Format>, cipher: Option<Cipher>, budget: Budget) -> Result<Self> {
         let format = format.unwrap_or(Format::Parquet);
-        Ok(Self { identity: place.identity(), shelf: shelves::at(&place, format)?, place, format, cipher, budget })
+        Ok(Self { identity: place.identity(), protocol: commit::at(&place, format)?, place, format, cipher, budget })
     }
 
     /// The loads in the types that they are to be stored in, each with what its folder holds now.
-    pub async fn survey(&self, work: &Work) -> Result<(Vec<(Load, Stock)>, Vec<Concern>)> {
-        let (mut loads, mut concerns) = (Vec::new(), self.shelf.limits(work));
+    pub async fn survey(&self, work: &Work) -> Result<(Vec<(Load, FolderContents)>, Vec<Concern>)> {
+        let mut loads = Vec::new();
+        let mut concerns = self.protocol.limits(work);
         concerns.extend(self.place.unverified());
         if self.place.open()?.head(Archive::FILE_NAME).await?.is_some() {
             concerns.push(Concern::error(
@@ -44,15 +45,15 @@ impl FolderTarget {
                 "name another folder",
             ));
         }
-        for (load, stock) in work.loads.iter().zip(self.shelf.stock(work).await?) {
+        for (load, contents) in work.loads.iter().zip(self.protocol.contents(work).await?) {
             let load = recast_load(load, |column| self.format.holder(&column.ty));
             let load = self
-                .shelf
-                .fit(load, &stock)
+                .protocol
+                .fit(load, &contents)
                 .map_err(|error| concerns.push(error.into()))
                 .unwrap_or_else(|()| work.loads[loads.len()].clone());
-            concerns.extend(self.conflicts(work, &load, &stock));
-            loads.push((load, stock));
+            concerns.extend(self.conflicts(work, &load, &contents));
+            loads.push((load, contents));
         }
         Ok((loads, concerns))
     }
@@ -75,17 +76,18 @@ impl FolderTarget {
         write_files(store, &folder_name(&load.table.name), name, load, batches, writing).await
     }
 
-    fn conflicts(&self, work: &Work, load: &Load, stock: &Stock) -> Vec<Concern> {
-        let (mode, place) = (work.options.mode, self.place_of(&load.table.name));
+    fn conflicts(&self, work: &Work, load: &Load, contents: &FolderContents) -> Vec<Concern> {
+        let mode = work.options.mode;
+        let place = self.place_of(&load.table.name);
         if Path::new(&work.source).starts_with(self.place.join(&folder_name(&load.table.name)).identity()) {
             return vec![Concern::error(format!("the target's table {place} is the source"), "name another folder")];
         }
         let is_other_format = |file: &crate::WrittenFile| {
-            Format::of_name(&file.path).is_some_and(|(own, _)| own != self.format.of_files())
+            Format::of_name(&file.path).is_some_and(|(format, _)| format != self.format.of_files())
         };
-        match stock.entry.as_ref().filter(|entry| entry.rows > 0) {
-            None if stock.has_others && mode == Mode::Create => vec![Concern::holds_rows(place)],
-            _ if stock.has_others => vec![Concern::error(
+        match contents.entry.as_ref().filter(|entry| entry.rows > 0) {
+            None if contents.has_others && mode == Mode::Create => vec![Concern::holds_rows(place)],
+            _ if contents.has_others => vec![Concern::error(
                 format!("{place} holds files that the target's manifest does not list"),
                 "move them away: a run removes and changes only what Veilflow wrote",
             )],
@@ -113,7 +115,7 @@ impl Target for FolderTarget {
             // Encrypted pages cannot be passed on as they are.
             system: if self.cipher.is_some() { "encrypted" } else { self.format.system() },
             writers: self.budget.workers(),
-            can_resume: self.shelf.can_resume(),
+            can_resume: self.protocol.can_resume(),
             has_partitions: true,
             compressions: self.format.compressions(),
             ..TargetAbilities::PLAIN
@@ -137,25 +139,27 @@ impl Target for FolderTarget {
     }
 
     async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
-        Ok(Verdict { concerns: self.survey(work).await?.1, demands: Vec::new() })
+        Ok(Verdict { concerns: self.survey(work).await?.1, preconditions: Vec::new() })
     }
 
     async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {
         Ok(Arc::new(FolderStaging::open(self.clone(), work.clone()).await?))
     }
 
-    fn shed(&self) -> Option<super::Shed> {
+    fn replica_folder(&self) -> Option<super::ReplicaFolder> {
         let writing = Writing { format: self.format, compression: None, budget: self.budget, cipher: self.cipher };
         let log = (self.format == Format::Parquet).then_some(writing);
-        matches!(self.format, Format::Parquet | Format::Delta).then(|| super::Shed { place: self.place.clone(), log })
+        matches!(self.format, Format::Parquet | Format::Delta)
+            .then(|| super::ReplicaFolder { place: self.place.clone(), log })
     }
 
     async fn drop_table(&self, table: &TableName) -> Result<()> {
         let store = self.place.open()?;
-        let mut paths: Vec<_> = store.list(&folder_name(table)).await?.into_iter().map(|own| own.location).collect();
+        let mut paths: Vec<_> =
+            store.list(&folder_name(table)).await?.into_iter().map(|object| object.location).collect();
         // A change log is never cut. A Delta table is whole at each step if its latest versions go first.
         paths.retain(|_| self.format == Format::Delta);
-        paths.sort_by_key(|own| std::cmp::Reverse((own.as_ref().contains("_delta_log/"), own.clone())));
+        paths.sort_by_key(|path| std::cmp::Reverse((path.as_ref().contains("_delta_log/"), path.clone())));
         for path in paths {
             store.remove(vec![path]).await?;
         }
@@ -165,7 +169,7 @@ impl Target for FolderTarget {
     async fn check_for_archive(&self) -> Result<()> {
         if self.format != Format::Parquet {
             return Err(Error::new("an archive is a folder of Parquet files", "remove `format`"));
-        } else if !self.place.open()?.list("").await?.iter().all(|own| own.location.as_ref().starts_with('.')) {
+        } else if !self.place.open()?.list("").await?.iter().all(|object| object.location.as_ref().starts_with('.')) {
             let help = "name a new folder; `{run}` in its path becomes the run's time";
             return Err(Error::new(format!("{} holds files, and an archive overwrites nothing", self.place), help));
         }
@@ -176,7 +180,7 @@ impl Target for FolderTarget {
         let store = self.place.open()?;
         let (manifest, _) =
             store.read(super::manifest::FILE_NAME).await?.ok_or_else(|| Error::internal("no manifest"))?;
-        shelves::put_over(&store, Archive::FILE_NAME, archive.bytes(&manifest), None)
+        commit::put_over(&store, Archive::FILE_NAME, archive.bytes(&manifest), None)
             .await?
             .ok_or_else(target_is_busy)?;
         let Place::Local(folder) = &self.place else { return Ok(()) };
@@ -195,6 +199,6 @@ impl Target for FolderTarget {
         // A process that was given up for lost may still be writing this chunk.
         let tag = format!("-{}{tag}", &crate::run_id()?[..8]);
         let files = self.write(&place.open()?, work, &load, (at.chunk, &tag), batches).await?;
-        Ok(Receipt { rows: files.iter().map(|own| own.rows).sum(), files })
+        Ok(Receipt { rows: files.iter().map(|file| file.rows).sum(), files })
     }
 }

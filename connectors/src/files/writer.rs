@@ -105,7 +105,7 @@ impl<'a> Upload<'a> {
 }
 
 pub fn unwritable(load: &Load, format: Format, failure: Failure) -> Error {
-    failure.downcast::<Error>().map(|own| *own).unwrap_or_else(|error| {
+    failure.downcast::<Error>().map(|error| *error).unwrap_or_else(|error| {
         Error::new(
             format!("{} cannot be written as {}: {error}", load.table.name, format.title()),
             "exclude that column",
@@ -121,7 +121,8 @@ pub async fn encode(
     blocks: Blocks,
     sink: &mut dyn Sink,
 ) -> Result<Encoded> {
-    let (mut next, mut rows) = (batches.try_next().await?, 0);
+    let mut next = batches.try_next().await?;
+    let mut rows = 0;
     let unwritable = |failure| unwritable(load, writing.format, failure);
     let mut encoder = writing.format.encoder(blocks, load, next.as_ref(), writing).map_err(unwritable)?;
     while let Some(batch) = next {
@@ -169,7 +170,8 @@ pub async fn write_files(
     if load.partition_by.is_empty() {
         return Ok(vec![write_file(store, path("", ""), load, batches, writing).await?]);
     }
-    let (mut sorter, mut files) = (Sorter::new(load, batches, writing.budget.write_buffer_bytes()), Vec::new());
+    let mut sorter = Sorter::new(load, batches, writing.budget.write_buffer_bytes());
+    let mut files = Vec::new();
     let stored = sorter.stored();
     while let Some((partition, rows)) = sorter.next().await? {
         files.push(write_file(store, path(&partition, &format!("-{}", files.len())), &stored, rows, writing).await?);

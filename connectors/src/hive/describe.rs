@@ -35,21 +35,21 @@ pub fn property(table: &Table, key_fingerprint: Option<&str>) -> String {
 
 impl Described {
     pub fn of(session: &mut dyn Session, table: &str) -> Result<Self> {
-        let (mut own, mut section) = (Self::default(), String::new());
+        let (mut described, mut section) = (Self::default(), String::new());
         for row in session.texts(&format!("DESCRIBE FORMATTED {}", HIVE.quote(table)), 3)? {
             match [row[0].trim(), row[1].trim(), row[2].trim()] {
                 ["# col_name", ..] | ["", "", _] => {}
                 [heading, "", _] if heading.starts_with("# ") => section = heading.into(),
                 [name, ty, _] if section.is_empty() || section == "# Partition Information" => {
-                    own.columns.push((name.into(), ty.into()));
-                    own.partition_by.extend((!section.is_empty()).then(|| name.into()));
+                    described.columns.push((name.into(), ty.into()));
+                    described.partition_by.extend((!section.is_empty()).then(|| name.into()));
                 }
                 ["", key, value] | [key, value, _] => {
-                    drop(own.facts.insert(key.trim_end_matches(':').into(), value.into()))
+                    drop(described.facts.insert(key.trim_end_matches(':').into(), value.into()))
                 }
             }
         }
-        Ok(own)
+        Ok(described)
     }
 
     /// Empty if it is not told.

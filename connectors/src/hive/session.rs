@@ -6,7 +6,7 @@ use super::Server;
 use super::describe::Described;
 use super::thrift::{Client, Value};
 use crate::database::Family::*;
-use crate::database::{Facts, Listing, Parcels, Quoting, Refusal, Rows, Session, TypeNames};
+use crate::database::{Facts, Listing, Parcels, Quoting, Refusal, RowSink, Session, TypeNames};
 use crate::{Column, Dialect, Error, Result, TableName, Type};
 
 pub const HIVE: Facts = Facts {
@@ -50,7 +50,8 @@ impl HiveSession {
         let address = &server.address;
         let tls = server.has_tls.then(|| crate::tls::verifying(server.authority.as_deref())).transpose()?;
         let client = Client::connect(address, tls).map_err(|cause| address.unreachable(cause))?;
-        let (database, label) = (address.path.to_lowercase(), format!("{}:{}", address.host, address.port));
+        let database = address.path.to_lowercase();
+        let label = format!("{}:{}", address.host, address.port);
         let mut session = Self { client, handle: Value::Missing, database, label, described: HashMap::new() };
         session.handle =
             session.call("OpenSession", vec![(1, Value::Int(PROTOCOL)), (2, address.user.as_str().into())])?[3].clone();
@@ -59,26 +60,28 @@ impl HiveSession {
 
     fn call(&mut self, method: &str, request: Vec<(i16, Value)>) -> Result<Value> {
         let answer = self.client.call(method, request).map_err(|_| Refusal::Lost.error("Hive", ""))?;
-        let (status, text) = (&answer[1], |value: &Value| String::from_utf8_lossy(value.bytes()).into_owned());
+        let status = &answer[1];
+        let text = |value: &Value| String::from_utf8_lossy(value.bytes()).into_owned();
         if status[1].int() <= 1 {
             return Ok(answer);
         }
         // A job that fails has the state of a lost connection, and quotes the row that it failed on.
-        let refusal =
-            Some(Refusal::of_state(&text(&status[3]))).filter(|own| *own != Refusal::Lost).unwrap_or(Refusal::Unknown);
+        let refusal = Some(Refusal::of_state(&text(&status[3])))
+            .filter(|refusal| *refusal != Refusal::Lost)
+            .unwrap_or(Refusal::Unknown);
         Err(refusal
             .error(format_args!("Hive error {}", status[4].int()), text(&status[5]).lines().next().unwrap_or_default()))
     }
 
     /// Starts an operation of the session, and reads its rows if they are wanted.
-    fn operate(&mut self, method: &str, mut request: Vec<(i16, Value)>, rows: Option<&mut Rows>) -> Result<()> {
+    fn operate(&mut self, method: &str, mut request: Vec<(i16, Value)>, rows: Option<&mut RowSink>) -> Result<()> {
         request.push((1, self.handle.clone()));
         let operation = self.call(method, request)?[2].clone();
         let read = rows.map_or(Ok(()), |rows| self.read(&operation, rows));
         read.and(self.call("CloseOperation", vec![(1, operation)]).map(drop))
     }
 
-    fn read(&mut self, operation: &Value, rows: &mut Rows) -> Result<()> {
+    fn read(&mut self, operation: &Value, rows: &mut RowSink) -> Result<()> {
         // A page is held whole, so it starts small and grows as far as its rows are short.
         let mut page_rows = 100;
         loop {
@@ -88,14 +91,14 @@ impl HiveSession {
                 .items()
                 .iter()
                 .take(rows.width())
-                .map(|own| (1..=8).map(|id| &own[id]).find(|own| matches!(own, Value::Struct(_))));
+                .map(|column| (1..=8).map(|id| &column[id]).find(|variant| matches!(variant, Value::Struct(_))));
             let columns: Vec<(&[Value], &[u8])> =
-                columns.flatten().map(|own| (own[1].items(), own[2].bytes())).collect();
+                columns.flatten().map(|column| (column[1].items(), column[2].bytes())).collect();
             let Some(count @ 1..) = columns.first().map(|(values, _)| values.len()) else { return Ok(()) };
             for row in 0..count {
                 for column in 0..rows.width() {
                     let is_filled = |(_, nulls): &&(&[Value], &[u8])| {
-                        nulls.get(row / 8).is_none_or(|own| own >> (row % 8) & 1 == 0)
+                        nulls.get(row / 8).is_none_or(|byte| byte >> (row % 8) & 1 == 0)
                     };
                     match columns.get(column).filter(is_filled).and_then(|(values, _)| values.get(row)) {
                         Some(Value::Bytes(bytes)) => rows.push(Some(bytes)),
@@ -107,7 +110,8 @@ impl HiveSession {
                     }?;
                 }
             }
-            let bytes: usize = columns.iter().flat_map(|(values, _)| *values).map(|own| own.bytes().len() + 32).sum();
+            let bytes: usize =
+                columns.iter().flat_map(|(values, _)| *values).map(|value| value.bytes().len() + 32).sum();
             page_rows = ((4 << 20) / (bytes / count + 1)).clamp(1, 10_000) as i64;
         }
     }
@@ -115,7 +119,7 @@ impl HiveSession {
     /// The keys that a table declares, by one of the server's calls. One that has no such call has none.
     fn declared(&mut self, method: &str, first_id: i16, table: &str, width: usize) -> Result<Vec<Vec<String>>> {
         let request = vec![(first_id, self.database.as_str().into()), (first_id + 1, table.into())];
-        let keys = Rows::gather(width, |rows| self.operate(method, request, Some(rows)));
+        let keys = RowSink::gather(width, |rows| self.operate(method, request, Some(rows)));
         keys.or_else(|error| if error.is_transient { Err(error) } else { Ok(Vec::new()) })
     }
 }
@@ -135,7 +139,7 @@ impl Session for HiveSession {
         self.operate("ExecuteStatement", vec![(2, unexpanded(sql).as_str().into())], None)
     }
 
-    fn fetch(&mut self, sql: &str, rows: &mut Rows) -> Result<()> {
+    fn fetch(&mut self, sql: &str, rows: &mut RowSink) -> Result<()> {
         self.operate("ExecuteStatement", vec![(2, unexpanded(sql).as_str().into())], Some(rows))
     }
 
@@ -152,13 +156,16 @@ impl Session for HiveSession {
                 self.described.insert(name, described);
             }
         }
-        let of =
-            |table: &str, rest: &[&str]| ["", table].iter().chain(rest).map(|own| own.to_string()).collect::<Vec<_>>();
-        for (table, own) in self.described.clone() {
+        let of = |table: &str, rest: &[&str]| {
+            ["", table].iter().chain(rest).map(|cell| cell.to_string()).collect::<Vec<_>>()
+        };
+        for (table, described) in self.described.clone() {
             match listing {
-                Listing::Tables => all.push(of(&table, &[if own.is_view() { "V" } else { "T" }, own.fact("numRows")])),
+                Listing::Tables => {
+                    all.push(of(&table, &[if described.is_view() { "V" } else { "T" }, described.fact("numRows")]))
+                }
                 Listing::Columns => {
-                    all.extend(own.columns.iter().map(|(name, ty)| of(&table, &[name, ty, "1", "", "", "", ""])))
+                    all.extend(described.columns.iter().map(|(name, ty)| of(&table, &[name, ty, "1", "", "", "", ""])))
                 }
                 Listing::Indexes => {
                     let mut key = self.declared("GetPrimaryKeys", 3, &table, 6)?;

@@ -36,16 +36,19 @@ struct Stored {
 fn as_given(table: &Table, described: &Described) -> Option<Table> {
     let mut given = described.kept()?.table;
     let has = |name: &str, ty: &Type| {
-        described.columns.iter().any(|(own, theirs)| *own == name.to_lowercase() && is_type_of(theirs, ty))
+        described
+            .columns
+            .iter()
+            .any(|(stored_name, theirs)| *stored_name == name.to_lowercase() && is_type_of(theirs, ty))
     };
-    let stored = || given.columns.iter().filter(|own| !own.absent);
+    let stored = || given.columns.iter().filter(|column| !column.absent);
     if stored().count() != table.columns.len()
-        || !stored().all(|own| has(&own.name, &own.ty))
+        || !stored().all(|column| has(&column.name, &column.ty))
         || given.name.name.to_lowercase() != table.name.name
     {
         return None;
     }
-    for column in given.columns.iter_mut().filter(|own| own.ty.is_nested()) {
+    for column in given.columns.iter_mut().filter(|column| column.ty.is_nested()) {
         (column.ty, column.native) = (Type::Json, None);
     }
     given.foreign_keys.iter_mut().for_each(|key| key.parent.schema = None);
@@ -57,7 +60,8 @@ impl HiveSource {
     pub(super) async fn open(server: Server, budget: Budget) -> Result<Self> {
         let database = Database::new(server.clone());
         let sql = spawn_blocking(move || DatabaseSource::open(&database, budget)).await??;
-        let (found, mut tables) = (sql.catalog(), HashMap::new());
+        let found = sql.catalog();
+        let mut tables = HashMap::new();
         let mut catalog = Catalog {
             default_schema: found.default_schema.clone(),
             concerns: found.concerns.clone(),
@@ -67,7 +71,8 @@ impl HiveSource {
             let name = table.name.name.clone();
             let described = sql.ask(move |session| Described::of(session, &name)).await?;
             let given = as_given(table, &described);
-            let (is_ours, table) = (given.is_some(), given.unwrap_or_else(|| table.clone()));
+            let is_ours = given.is_some();
+            let table = given.unwrap_or_else(|| table.clone());
             tables.insert(table.name.clone(), Stored { described, is_ours, files: OnceCell::new() });
             catalog.tables.push(table);
         }
@@ -78,11 +83,11 @@ impl HiveSource {
     async fn files(&self, table: &Table) -> Result<Option<&FileSource>> {
         let Some(Stored { described, is_ours, files }) = self.tables.get(&table.name) else { return Ok(None) };
         let open = async || {
-            let warehouse = self.server.address.option("warehouse").and_then(|own| self.server.place(own));
+            let warehouse = self.server.address.option("warehouse").and_then(|location| self.server.place(location));
             let place = self.server.place(described.fact("Location"));
-            let place = place.filter(|own| {
+            let place = place.filter(|folder| {
                 warehouse
-                    .is_some_and(|warehouse| std::path::Path::new(&own.identity()).starts_with(warehouse.identity()))
+                    .is_some_and(|warehouse| std::path::Path::new(&folder.identity()).starts_with(warehouse.identity()))
             });
             // Hive shifts the timestamps that it writes by its own zone, pads a CHAR, and gives nested values as JSON.
             let is_converted = |(_, ty): &(String, String)| {
@@ -93,7 +98,8 @@ impl HiveSource {
             else {
                 return Ok(None);
             };
-            let (store, name) = (place.open()?, table.name.name.clone());
+            let store = place.open()?;
+            let name = table.name.name.clone();
             let is_partitioned = !described.partition_by.is_empty();
             let folders = if is_partitioned {
                 self.sql.ask(move |session| partitions(session, &name)).await?
@@ -101,14 +107,16 @@ impl HiveSource {
                 vec![String::new()]
             };
             let mut objects = store.list("").await?;
-            objects
-                .retain(|own| own.size > 0 && !own.location.parts().any(|part| part.as_ref().starts_with(['.', '_'])));
+            objects.retain(|object| {
+                object.size > 0 && !object.location.parts().any(|part| part.as_ref().starts_with(['.', '_']))
+            });
             let found: std::collections::BTreeSet<&str> = objects
                 .iter()
-                .map(|own| own.location.as_ref().rsplit_once('/').map_or("", |(folder, _)| folder))
+                .map(|object| object.location.as_ref().rsplit_once('/').map_or("", |(folder, _)| folder))
                 .collect();
-            let is_written_by_hive =
-                |own: &object_store::ObjectMeta| !own.location.filename().is_some_and(|name| name.starts_with("part-"));
+            let is_written_by_hive = |object: &object_store::ObjectMeta| {
+                !object.location.filename().is_some_and(|name| name.starts_with("part-"))
+            };
             let has_times = described.columns.iter().any(|(_, ty)| ty.starts_with("timestamp") || ty == "date");
             if found != folders.iter().map(String::as_str).collect()
                 || has_times && objects.iter().any(is_written_by_hive)
@@ -143,8 +151,8 @@ impl Source for HiveSource {
             kind: Kind::Table,
             name: table.name.name.clone(),
             shape: (!table.is_view).then(|| Shape {
-                partition_key: (table.columns.iter().map(|own| own.name.clone()))
-                    .filter(|own| self.tables[&table.name].described.partition_by.contains(&own.to_lowercase()))
+                partition_key: (table.columns.iter().map(|column| column.name.clone()))
+                    .filter(|name| self.tables[&table.name].described.partition_by.contains(&name.to_lowercase()))
                     .collect(),
                 ..Shape::default()
             }),

@@ -42,7 +42,12 @@ fn create(name: &str, columns: &[(String, String)], partition_by: &[String], loc
         columns.iter().map(|(name, ty)| format!("{} {ty}", HIVE.quote(name))).collect::<Vec<_>>().join(", ")
     };
     let stored = list(columns.iter().filter(|(name, _)| !partition_by.contains(name)).collect());
-    let naming = list(partition_by.iter().filter_map(|own| columns.iter().find(|(name, _)| name == own)).collect());
+    let naming = list(
+        partition_by
+            .iter()
+            .filter_map(|partition_column| columns.iter().find(|(name, _)| name == partition_column))
+            .collect(),
+    );
     let naming = if naming.is_empty() { naming } else { format!("PARTITIONED BY ({naming})") };
     let (name, location) = (HIVE.quote(name), HIVE.literal(location));
     format!(
@@ -56,14 +61,15 @@ fn check(batch: RecordBatch, load: &Load) -> Result<RecordBatch> {
     for (place, (values, column)) in batch.columns().iter().zip(load.carried()).enumerate() {
         let flaw = match column.ty {
             Type::Date | Type::Timestamp { .. } => {
-                let (ticks, per_day) = (ticks(values)?, if column.ty == Type::Date { 1 } else { 86_400_000_000 });
+                let ticks = ticks(values)?;
+                let per_day = if column.ty == Type::Date { 1 } else { 86_400_000_000 };
                 let is_far = (0..values.len())
                     .any(|row| values.is_valid(row) && !DAYS.contains(&ticks[row].div_euclid(per_day)));
                 is_far.then_some("a date outside the years 1 to 9999")
             }
             _ if load.partition_by.contains(&place) => crate::texts(values, &column.ty)?
                 .iter()
-                .any(|own| own == Some(""))
+                .any(|text| text == Some(""))
                 .then_some("empty text for a partition"),
             _ => None,
         };
@@ -93,7 +99,7 @@ impl HiveStaging {
             self.placements[index]
                 .details
                 .name
-                .replace(|own: char| !own.is_ascii_alphanumeric(), "_")
+                .replace(|character: char| !character.is_ascii_alphanumeric(), "_")
                 .trim_start_matches('_'),
             self.lease.tag
         ) + &format!("-{index}")
@@ -118,7 +124,9 @@ impl HiveStaging {
         placement: &Placement<TablePlan>,
         step: impl FnOnce(&mut Filling) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (placement, stage, mode) = (placement.clone(), self.stage(index), self.work.options.mode);
+        let placement = placement.clone();
+        let stage = self.stage(index);
+        let mode = self.work.options.mode;
         let filled = self.target.pool.run(move |session| {
             session.execute("SET hive.exec.dynamic.partition.mode = nonstrict")?;
             step(&mut Filling { session, placement: &placement, stage, mode })
@@ -132,7 +140,7 @@ impl HiveStaging {
         refuse_blocking(concerns)?;
         self.placements = placements;
         for (index, Placement { load, .. }) in self.placements.iter().enumerate() {
-            let columns: Vec<_> = load.carried().map(|own| (own.name.clone(), type_name(&own.ty))).collect();
+            let columns: Vec<_> = load.carried().map(|column| (column.name.clone(), type_name(&column.ty))).collect();
             let sql = create(&self.stage(index), &columns, &load.partition_names(), &self.location(index));
             self.target
                 .pool
@@ -165,14 +173,15 @@ impl Filling<'_> {
             Action::Add => merge_key.clone(),
             Action::Create | Action::Replace => load.key_in(&load.table, Mode::Merge).unwrap_or_default(),
         };
-        let key: Vec<String> = names.iter().map(|own| HIVE.quote(own)).collect();
+        let key: Vec<String> = names.iter().map(|name| HIVE.quote(name)).collect();
         if !key.is_empty() && load.may_repeat(&load.table, &names) && self.session.finds(&repeats(&stage, &key))? {
             return Err(repeated_key(&load.table.name, &names));
         }
         let Some(existing) = self.placement.details.existing.as_ref().filter(|_| !merge_key.is_empty()) else {
             return Ok(0);
         };
-        let (table, on) = (HIVE.quote(name), matches("t", "s", &key));
+        let table = HIVE.quote(name);
+        let on = matches("t", "s", &key);
         let matched = self.session.count(&format!("{stage} s LEFT SEMI JOIN {table} t ON {on}"))?;
         let result = format!("{}_all", self.stage);
         self.session.execute(&create(
@@ -201,7 +210,7 @@ impl Filling<'_> {
     }
 
     fn carried(&self, name: &str) -> Option<&Column> {
-        self.placement.load.carried().find(|own| own.name.to_lowercase() == name)
+        self.placement.load.carried().find(|column| column.name.to_lowercase() == name)
     }
 
     /// The rows of a stage, with the columns of the table.
@@ -245,14 +254,16 @@ impl Filling<'_> {
         if !merge_key.is_empty() {
             self.stage += "_all";
         }
-        let (stage, table) = (HIVE.quote(&self.stage), HIVE.quote(name));
+        let stage = HIVE.quote(&self.stage);
+        let table = HIVE.quote(name);
         self.insert(if is_whole { "OVERWRITE" } else { "INTO" }, name, existing, &self.select(existing, &stage))?;
         if is_whole && !existing.partition_by.is_empty() {
             // An overwrite leaves the partitions for which it has no rows.
             let kept = partitions(self.session, &self.stage)?;
-            for old in partitions(self.session, name)?.iter().filter(|own| !kept.contains(own)) {
-                let plain = |own: &str| percent_encoding::percent_decode_str(own).decode_utf8_lossy().into_owned();
-                let pairs = old.split('/').filter_map(|own| own.split_once('='));
+            for old in partitions(self.session, name)?.iter().filter(|partition| !kept.contains(partition)) {
+                let plain =
+                    |encoded: &str| percent_encoding::percent_decode_str(encoded).decode_utf8_lossy().into_owned();
+                let pairs = old.split('/').filter_map(|segment| segment.split_once('='));
                 let pairs: Vec<String> = pairs
                     .map(|(name, value)| format!("{} = {}", HIVE.quote(&plain(name)), HIVE.literal(&plain(value))))
                     .collect();
@@ -283,7 +294,8 @@ impl TableByTable for HiveStaging {
     }
 
     async fn create(&self, index: usize, placement: &Placement<TablePlan>) -> Result<()> {
-        let (stage, name) = (self.stage(index), placement.details.name.clone());
+        let stage = self.stage(index);
+        let name = placement.details.name.clone();
         self.with_filling(index, placement, move |filling| {
             filling.record(&stage).and_then(|()| filling.rename(&stage, &name))
         })
@@ -296,7 +308,8 @@ impl TableByTable for HiveStaging {
     }
 
     async fn undo_create(&self, index: usize, placement: &Placement<TablePlan>) -> Result<()> {
-        let (stage, name) = (self.stage(index), placement.details.name.clone());
+        let stage = self.stage(index);
+        let name = placement.details.name.clone();
         self.with_filling(index, placement, move |filling| filling.rename(&name, &stage)).await
     }
 }
@@ -327,7 +340,7 @@ impl Staging for HiveStaging {
         let files =
             write_files(&self.lease.store, &self.folder(index), (chunk, ""), &named, batches.boxed(), writing).await;
         // Another try might not write over every file of this one.
-        Ok(Receipt::of(files.map_err(Error::lasting)?.iter().map(|own| own.rows).sum()))
+        Ok(Receipt::of(files.map_err(Error::lasting)?.iter().map(|file| file.rows).sum()))
     }
 
     async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed> {

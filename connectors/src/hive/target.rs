@@ -8,7 +8,7 @@ use super::describe::{self, Described};
 use super::session::{HIVE, is_type_of};
 use super::staging::HiveStaging;
 use super::{SYSTEM, Server};
-use crate::database::{Pool, Session, Standing, open};
+use crate::database::{CurrentDatabase, Pool, Session, open};
 use crate::files::{Format, Place};
 use crate::load::{Action, Decision, Inspection, Placement, TableState, decide};
 use crate::recast::recast_load;
@@ -37,11 +37,15 @@ pub struct TablePlan {
 
 impl HiveTarget {
     pub(super) async fn open(server: Server, budget: Budget) -> Result<Self> {
-        let (driver, database) = (server.clone(), HIVE.quote(&server.address.path));
+        let driver = server.clone();
+        let database = HIVE.quote(&server.address.path);
         let pool = Pool::opening(1, move || open(&driver));
-        let (standing, described) = pool
+        let (current_database, described) = pool
             .run(move |session| {
-                Ok((Standing::of(session)?, session.texts(&format!("DESCRIBE DATABASE {database}"), 3)?.concat()))
+                Ok((
+                    CurrentDatabase::of(session)?,
+                    session.texts(&format!("DESCRIBE DATABASE {database}"), 3)?.concat(),
+                ))
             })
             .await?;
         let location = server.address.option("warehouse").or(described.get(2).map(String::as_str)).unwrap_or_default();
@@ -51,19 +55,21 @@ impl HiveTarget {
         })?;
         let location =
             if let Place::Local(_) = place { format!("file://{}", place.identity()) } else { place.to_string() };
-        Ok(Self { pool, identity: standing.identity, warehouse: (place, location), server, budget })
+        Ok(Self { pool, identity: current_database.identity, warehouse: (place, location), server, budget })
     }
 
     pub async fn inspect(&self, work: &Arc<Work>) -> Result<Inspection<TablePlan>> {
-        let (work, database) = (work.clone(), self.server.address.path.clone());
+        let work = work.clone();
+        let database = self.server.address.path.clone();
         let survey = self.pool.run(move |session| {
-            let (tables, mut concerns) = (describe::tables(session)?, Vec::new());
+            let tables = describe::tables(session)?;
+            let mut concerns = Vec::new();
             let placements = work.loads.iter().map(|load| place(session, &work, load, &tables, &mut concerns));
             let placements = placements.collect::<Result<Vec<_>>>()?;
             if placements.iter().any(|placement| placement.action != Action::Create) {
                 concerns.push(Concern::no_transaction("Hive's tables and partitions"));
             }
-            if work.options.schema.iter().any(|own| !own.eq_ignore_ascii_case(&database)) {
+            if work.options.schema.iter().any(|schema| !schema.eq_ignore_ascii_case(&database)) {
                 concerns.push(Concern::error(
                     "`schema` cannot be honoured, as a target in Hive is the one database of its URL",
                     "name it in the URL",
@@ -87,11 +93,12 @@ fn place(
     tables: &[String],
     concerns: &mut Vec<Concern>,
 ) -> Result<Placement<TablePlan>> {
-    let (mode, mut load) = (work.options.mode, recast_load(load, |own| Format::Delta.holder(&own.ty)));
+    let mode = work.options.mode;
+    let mut load = recast_load(load, |column| Format::Delta.holder(&column.ty));
     let defined = load.table.definition.as_ref().and_then(|id| work.definitions.find(id)?.shape.as_ref());
     if let Some(shape) = defined.filter(|_| load.partition_by.is_empty()) {
         load.partition_by =
-            shape.partition_key.iter().filter_map(|own| load.position(&load.table.defined_as(own)?.name)).collect();
+            shape.partition_key.iter().filter_map(|name| load.position(&load.table.defined_as(name)?.name)).collect();
     }
     load.table.foreign_keys.iter_mut().for_each(|key| key.parent = TableName::bare(name_in_hive(&key.parent)));
     load.table.name = TableName::bare(name_in_hive(&load.table.name));
@@ -121,18 +128,20 @@ fn fit(
     let holds_rows = session.finds(&HIVE.quote(&plan.name))?;
     let columns = existing.columns.iter().map(|(name, ty)| Column::new(name, HIVE.named(ty).neutral())).collect();
     let theirs = Table { name: load.table.name.clone(), columns, ..Table::default() }.spelled_as(&load.table);
-    concerns.extend(
-        load.conflicts_with(&theirs, mode, holds_rows, |own| existing.partition_by.contains(&own.name.to_lowercase())),
-    );
+    concerns.extend(load.conflicts_with(&theirs, mode, holds_rows, |column| {
+        existing.partition_by.contains(&column.name.to_lowercase())
+    }));
     // Hive makes NULL of a value that its column cannot hold, or cuts it.
-    for (own, (_, ty)) in
-        load.carried().filter_map(|own| Some((own, &existing.columns[theirs.column_index(&own.name)?])))
+    for (source_column, (_, ty)) in
+        load.carried().filter_map(|column| Some((column, &existing.columns[theirs.column_index(&column.name)?])))
     {
-        if !is_type_of(ty, &own.ty) && (own.ty == Type::Json || !HIVE.named(ty).neutral().holds(&own.ty)) {
+        if !is_type_of(ty, &source_column.ty)
+            && (source_column.ty == Type::Json || !HIVE.named(ty).neutral().holds(&source_column.ty))
+        {
             let message = format!(
                 "the target has {} as {ty}, which would change values of type {}",
-                load.table.name.label(&own.name),
-                own.ty
+                load.table.name.label(&source_column.name),
+                source_column.ty
             );
             concerns.push(Concern::error(message, "alter the target's column, or drop its table"));
         }
@@ -140,7 +149,7 @@ fn fit(
     load.partition_by = existing
         .partition_by
         .iter()
-        .filter_map(|name| load.carried().position(|own| own.name.to_lowercase() == *name))
+        .filter_map(|name| load.carried().position(|column| column.name.to_lowercase() == *name))
         .collect();
     let mask_record = existing.kept().and_then(|kept| kept.key_fingerprint);
     plan.merge_key = load.key_in(&theirs, mode).filter(|_| mode.adds()).unwrap_or_default();
@@ -178,8 +187,8 @@ impl Target for HiveTarget {
         TableName::bare(name_in_hive(table))
     }
 
-    fn shed(&self) -> Option<crate::Shed> {
-        Some(crate::Shed { place: self.warehouse.0.clone(), log: None })
+    fn replica_folder(&self) -> Option<crate::ReplicaFolder> {
+        Some(crate::ReplicaFolder { place: self.warehouse.0.clone(), log: None })
     }
 
     async fn drop_table(&self, table: &TableName) -> Result<()> {
@@ -188,7 +197,7 @@ impl Target for HiveTarget {
     }
 
     async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
-        Ok(Verdict { concerns: self.inspect(work).await?.1, demands: Vec::new() })
+        Ok(Verdict { concerns: self.inspect(work).await?.1, preconditions: Vec::new() })
     }
 
     async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {

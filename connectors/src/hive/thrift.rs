@@ -39,7 +39,7 @@ impl std::ops::Index<i16> for Value {
 
     fn index(&self, id: i16) -> &Self {
         let Self::Struct(fields) = self else { return &Self::Missing };
-        fields.iter().find(|(own, _)| *own == id).map_or(&Self::Missing, |(_, value)| value)
+        fields.iter().find(|(field_id, _)| *field_id == id).map_or(&Self::Missing, |(_, value)| value)
     }
 }
 
@@ -139,7 +139,7 @@ impl Client {
         const COMPLETE: u8 = 5;
         let mut places = (address.host.as_str(), address.port)
             .to_socket_addrs()?
-            .map(|own| TcpStream::connect_timeout(&own, Duration::from_secs(10)));
+            .map(|socket_address| TcpStream::connect_timeout(&socket_address, Duration::from_secs(10)));
         let first = places.next().unwrap_or_else(|| Err(std::io::ErrorKind::NotFound.into()));
         let socket = first.or_else(|error| places.find_map(Result::ok).ok_or(error))?;
         socket.set_nodelay(true)?;
@@ -153,7 +153,7 @@ impl Client {
             }
             None => Box::new(socket),
         });
-        let user = Some(address.user.as_str()).filter(|own| !own.is_empty()).unwrap_or("anonymous");
+        let user = Some(address.user.as_str()).filter(|user| !user.is_empty()).unwrap_or("anonymous");
         client.send(&[START], b"PLAIN")?;
         client.send(
             &[COMPLETE],
@@ -172,10 +172,11 @@ impl Client {
     }
 
     fn receive(&mut self) -> std::io::Result<Vec<u8>> {
-        let (mut length, mut frame) = ([0; 4], Vec::new());
+        let mut length = [0; 4];
+        let mut frame = Vec::new();
         self.0.read_exact(&mut length)?;
         let length = Some(u32::from_be_bytes(length))
-            .filter(|own| *own <= MOST_FRAME_BYTES)
+            .filter(|length| *length <= MOST_FRAME_BYTES)
             .ok_or(std::io::ErrorKind::InvalidData)?;
         (&mut self.0).take(length.into()).read_to_end(&mut frame).map(|_| frame)
     }

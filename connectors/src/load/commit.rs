@@ -85,7 +85,12 @@ pub async fn commit_table_by_table<System: TableByTable>(
                 for index in created {
                     system.undo_create(index, &placements[index]).await.ok();
                 }
-                return Err(error.within(&placement.load.table.name));
+                let mut error = error.within(&placement.load.table.name);
+                if placement.action != Action::Create {
+                    error.message +=
+                        "; this table may be partly written, and so may others that the target already had";
+                }
+                return Err(error);
             }
         }
     }

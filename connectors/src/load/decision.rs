@@ -108,7 +108,8 @@ mod tests {
     fn only_create_and_replace_ever_remove_rows() {
         for mode in Mode::ALL {
             let expected = if mode.adds() { Action::Add } else { Action::Replace };
-            let (missing, empty) = (decision(mode, TableState::Missing, 1), decision(mode, TableState::Empty, 1));
+            let missing = decision(mode, TableState::Missing, 1);
+            let empty = decision(mode, TableState::Empty, 1);
             assert_eq!((missing.action, empty.action), (Action::Create, expected), "{mode:?}");
             assert!(missing.concerns.is_empty() && empty.concerns.is_empty(), "{mode:?}");
             let filled = decision(mode, TableState::of_table(true, None), 1);

@@ -27,12 +27,12 @@ pub struct Collection {
 pub async fn collections(database: &Database) -> Result<Vec<Collection>> {
     let listed: Vec<Document> = database.run_cursor_command(doc! {"listCollections": 1}).await?.try_collect().await?;
     let mut all: Vec<Collection> = (listed.iter())
-        .map(|own| Collection {
-            name: own.get_str("name").unwrap_or_default().into(),
-            kind: own.get_str("type").unwrap_or_default().into(),
-            options: own.get_document("options").cloned().unwrap_or_default(),
+        .map(|listing| Collection {
+            name: listing.get_str("name").unwrap_or_default().into(),
+            kind: listing.get_str("type").unwrap_or_default().into(),
+            options: listing.get_document("options").cloned().unwrap_or_default(),
         })
-        .filter(|own| !own.name.starts_with("system."))
+        .filter(|collection| !collection.name.starts_with("system."))
         .collect();
     all.sort_by(|one, other| one.name.cmp(&other.name));
     Ok(all)
@@ -45,28 +45,29 @@ pub async fn indexes(database: &Database, collection: &Collection) -> Result<Vec
     }
     let listed: Vec<Document> =
         database.run_cursor_command(doc! {"listIndexes": &collection.name}).await?.try_collect().await?;
-    Ok(listed.into_iter().filter(|own| own.get_str("name").ok() != Some("_id_")).collect())
+    Ok(listed.into_iter().filter(|index| index.get_str("name").ok() != Some("_id_")).collect())
 }
 
 /// The fields that an index is on, each with whether it descends, if it is no more than that.
 pub fn plain_index(index: &Document) -> Option<Vec<(String, bool)>> {
-    let direction = |own: &Bson| own.as_i32().map(f64::from).or(own.as_f64()).or(own.as_i64().map(|own| own as f64));
+    let direction =
+        |order: &Bson| order.as_i32().map(f64::from).or(order.as_f64()).or(order.as_i64().map(|number| number as f64));
     let keys = index
         .get_document("key")
         .ok()?
         .iter()
-        .map(|(name, own)| Some((name.clone(), direction(own)? < 0.0)).filter(|_| !name.contains(['.', '$'])));
+        .map(|(name, order)| Some((name.clone(), direction(order)? < 0.0)).filter(|_| !name.contains(['.', '$'])));
     keys.collect::<Option<_>>().filter(|_| !index.contains_key("partialFilterExpression"))
 }
 
 pub fn unique_keys(indexes: &[Document]) -> impl Iterator<Item = UniqueKey> {
-    indexes.iter().filter(|own| own.get_bool("unique").unwrap_or(false)).filter_map(|own| {
-        let columns: Vec<String> = own.get_document("key").ok()?.keys().cloned().collect();
-        let name = own.get_str("name").ok().map(String::from);
-        columns.iter().all(|own| !own.contains('.')).then(|| UniqueKey {
+    indexes.iter().filter(|index| index.get_bool("unique").unwrap_or(false)).filter_map(|index| {
+        let columns: Vec<String> = index.get_document("key").ok()?.keys().cloned().collect();
+        let name = index.get_str("name").ok().map(String::from);
+        columns.iter().all(|column| !column.contains('.')).then(|| UniqueKey {
             name,
             columns,
-            indirect: plain_index(own).is_none(),
+            indirect: plain_index(index).is_none(),
         })
     })
 }
@@ -77,7 +78,7 @@ pub async fn kept(database: &Database) -> Result<HashMap<String, Kept>> {
         database.collection(LEDGER).find(doc! {"kept": {"$exists": true}}).await?.try_collect().await?;
     Ok(ledger
         .iter()
-        .filter_map(|own| Some((own.get_str("_id").ok()?.into(), Kept::parse(own.get_str("kept").ok()?)?)))
+        .filter_map(|record| Some((record.get_str("_id").ok()?.into(), Kept::parse(record.get_str("kept").ok()?)?)))
         .collect())
 }
 
@@ -112,11 +113,11 @@ impl Fields {
             .await?;
         while let Some(field) = found.next(session).await.transpose()? {
             let name = field.get_str("_id").unwrap_or_default();
-            let place = self.0.iter().position(|(own, _)| own == name).unwrap_or(self.0.len());
+            let place = self.0.iter().position(|(known_name, _)| known_name == name).unwrap_or(self.0.len());
             self.0.extend((place == self.0.len()).then(|| (name.into(), BTreeSet::new())));
-            self.0[place]
-                .1
-                .extend(field.get_array("types").into_iter().flatten().filter_map(|own| Some(own.as_str()?.into())));
+            self.0[place].1.extend(
+                field.get_array("types").into_iter().flatten().filter_map(|type_name| Some(type_name.as_str()?.into())),
+            );
         }
         let crowded = || {
             Error::new(
@@ -129,19 +130,21 @@ impl Fields {
 
     /// The first documents give the usual shape, and the server is quick to pass over all others that have it.
     async fn of(source: &MongoSource, collection: &Collection) -> Result<Self> {
-        let (database, mut fields) = (&source.database, Self::default());
+        let database = &source.database;
+        let mut fields = Self::default();
         let session = &mut source.session(collection.options.contains_key("capped")).await?;
         fields.add(database, session, &collection.name, doc! {"$limit": 1000}).await?;
-        let types = |own: &BTreeSet<String>| {
-            own.iter()
-                .map(|own| own.replace("uuid", "binData"))
+        let types = |type_names: &BTreeSet<String>| {
+            type_names
+                .iter()
+                .map(|type_name| type_name.replace("uuid", "binData"))
                 .collect::<BTreeSet<_>>()
                 .into_iter()
                 .collect::<Vec<_>>()
         };
         let plain = fields.0.iter().filter(|(name, _)| !name.is_empty() && !name.contains(['.', '$']));
         let properties: Document =
-            plain.map(|(name, own)| (name.clone(), doc! {"bsonType": types(own)}.into())).collect();
+            plain.map(|(name, type_names)| (name.clone(), doc! {"bsonType": types(type_names)}.into())).collect();
         let others = doc! {"$nor": [{"$jsonSchema": {"properties": properties, "additionalProperties": false}}]};
         // A view may take long to compute, and is read only if a flow names it. A field that is missed fails that run.
         if collection.kind != "view" && source.may_have(collection, &others).await? {
@@ -152,12 +155,12 @@ impl Fields {
 
     /// Whether the documents are still just what was written for this table.
     fn agree_with(&self, table: &Table) -> bool {
-        self.0.iter().all(|(name, types)| match table.column_index(name).map(|own| &table.columns[own]) {
+        self.0.iter().all(|(name, types)| match table.column_index(name).map(|index| &table.columns[index]) {
             Some(column) => {
                 !column.absent
-                    && types
-                        .iter()
-                        .all(|own| own == "null" && column.nullable || bson_type(&column.ty).is_none_or(|ty| ty == own))
+                    && types.iter().all(|type_name| {
+                        type_name == "null" && column.nullable || bson_type(&column.ty).is_none_or(|ty| ty == type_name)
+                    })
             }
             None => name == "_id",
         })
@@ -165,7 +168,7 @@ impl Fields {
 }
 
 fn column((name, types): (String, BTreeSet<String>)) -> Column {
-    let ty = match types.iter().map(String::as_str).filter(|own| *own != "null").collect::<Vec<_>>()[..] {
+    let ty = match types.iter().map(String::as_str).filter(|type_name| *type_name != "null").collect::<Vec<_>>()[..] {
         [] | ["string"] => Type::TEXT,
         ["objectId"] => Type::Text { max_chars: Some(24), padded: false },
         ["bool"] => Type::Boolean,
@@ -188,11 +191,15 @@ pub async fn describe(
     collection: &Collection,
     kept: Option<Kept>,
 ) -> Result<(Table, Vec<Definition>)> {
-    let (name, indexes) = (TableName::bare(&collection.name), indexes(&source.database, collection).await?);
-    let (id, mut fields) = (table_id(&name), Fields::of(source, collection).await?);
-    let is_foreign = |own: &Table| own.columns.iter().all(|own| own.native_in(SYSTEM).is_none());
-    let table =
-        kept.map(|own| own.table).filter(|own| is_foreign(own) && fields.agree_with(own)).unwrap_or_else(|| {
+    let name = TableName::bare(&collection.name);
+    let indexes = indexes(&source.database, collection).await?;
+    let id = table_id(&name);
+    let mut fields = Fields::of(source, collection).await?;
+    let is_foreign = |table: &Table| table.columns.iter().all(|column| column.native_in(SYSTEM).is_none());
+    let table = kept
+        .map(|kept| kept.table)
+        .filter(|table| is_foreign(table) && fields.agree_with(table))
+        .unwrap_or_else(|| {
             fields.0.extend(fields.0.is_empty().then(|| ("_id".into(), ["objectId".into()].into())));
             let primary_key = (collection.kind == "collection")
                 .then(|| UniqueKey { columns: vec!["_id".into()], ..UniqueKey::default() });
@@ -203,21 +210,22 @@ pub async fn describe(
             table
         });
     let table = Table { name, definition: Some(id.clone()), is_view: collection.kind == "view", ..table };
-    let own =
+    let base =
         Definition { system: SYSTEM.into(), id: id.clone(), name: collection.name.clone(), ..Definition::default() };
     let mut definitions = vec![match table.is_view {
         true => {
-            Definition { kind: Kind::View, obstacle: Some("views of MongoDB are not carried".into()), ..own.clone() }
+            Definition { kind: Kind::View, obstacle: Some("views of MongoDB are not carried".into()), ..base.clone() }
         }
         false => Definition {
             kind: Kind::Table,
             shape: Some(Shape::default()),
             statements: vec![extended::text_of(&collection.options)?],
-            ..own.clone()
+            ..base.clone()
         },
     }];
     for index in &indexes {
-        let (name, is_unique) = (index.get_str("name").unwrap_or_default(), index.get_bool("unique").unwrap_or(false));
+        let name = index.get_str("name").unwrap_or_default();
+        let is_unique = index.get_bool("unique").unwrap_or(false);
         let tops = index
             .get_document("key")
             .into_iter()
@@ -229,14 +237,14 @@ pub async fn describe(
             kind: if is_unique { Kind::UniqueIndex } else { Kind::Index },
             name: name.into(),
             owner: Some(id.clone()),
-            needs: tops.map(|own| Need { column: Some(own.name.clone()), ..Need::on(&id) }).collect(),
+            needs: tops.map(|column| Need { column: Some(column.name.clone()), ..Need::on(&id) }).collect(),
             statements: vec![extended::text_of(index)?],
             portable: match is_unique {
                 true => (plain_index(index).is_some() || table.keys().any(|key| is_key(key) && !key.indirect))
                     .then_some(Portable::Key),
                 false => plain_index(index).map(Portable::Index),
             },
-            ..own.clone()
+            ..base.clone()
         });
     }
     Ok((table, definitions))

@@ -44,9 +44,9 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(scan: &Scan, budget: Budget) -> Self {
-        let place = |column: usize| scan.columns.iter().position(|own| own.column == column);
+        let place = |column: usize| scan.columns.iter().position(|carried| carried.column == column);
         let mut names = Places::default();
-        scan.table.columns.iter().for_each(|own| _ = names.add(&own.name));
+        scan.table.columns.iter().for_each(|column| _ = names.add(&column.name));
         names.find("_id", 0).unwrap_or_else(|| names.add("_id"));
         let places = (0..names.names.len()).map(place).collect();
         let widen = |ty: &Type, _: &[u8]| (*ty != Type::Json).then_some(Type::Json);
@@ -66,11 +66,12 @@ impl Reader {
         let (mut start, mut likely) = (4, 0);
         for element in document.iter_elements() {
             let element = element?;
-            let (name, value) = (element.key().as_str(), start + element.key().len() + 2);
+            let name = element.key().as_str();
+            let value = start + element.key().len() + 2;
             start = value + element.size();
             let table = &self.batcher.scan.table.name;
-            let found = self.names.find(name, likely).inspect(|own| likely = own + 1);
-            let column = match found.map(|own| self.places[own]) {
+            let found = self.names.find(name, likely).inspect(|index| likely = index + 1);
+            let column = match found.map(|index| self.places[index]) {
                 Some(None) => continue,
                 Some(Some(column)) if !std::mem::replace(&mut self.is_given[column], true) => column,
                 Some(_) => {
@@ -107,8 +108,8 @@ impl Reader {
             (Type::Json, _) => {
                 extended::write(value, text).map_err(|error| error.within(batcher.scan.label(column)))?
             }
-            (ty, RawBsonRef::String(own)) if bson_type(ty) == Some("string") => {
-                return batcher.push(column, Some(own.as_bytes()));
+            (ty, RawBsonRef::String(string)) if bson_type(ty) == Some("string") => {
+                return batcher.push(column, Some(string.as_bytes()));
             }
             (Type::Text { .. }, RawBsonRef::ObjectId(id)) => text.push_str(&id.to_hex()),
             (Type::Boolean, RawBsonRef::Boolean(flag)) => return batcher.push_count(column, flag.into()),
@@ -126,11 +127,11 @@ impl Reader {
             (Type::Date, RawBsonRef::DateTime(time)) if time.timestamp_millis() % MILLISECONDS_A_DAY == 0 => {
                 return batcher.push_count(column, time.timestamp_millis() / MILLISECONDS_A_DAY);
             }
-            (Type::Uuid, RawBsonRef::Binary(own)) if u8::from(own.subtype) == 4 => {
-                text.push_str(&hex::encode(own.bytes))
+            (Type::Uuid, RawBsonRef::Binary(binary)) if u8::from(binary.subtype) == 4 => {
+                text.push_str(&hex::encode(binary.bytes))
             }
-            (Type::Bytes { .. }, RawBsonRef::Binary(own)) if u8::from(own.subtype) == 0 => {
-                return batcher.push(column, Some(own.bytes));
+            (Type::Bytes { .. }, RawBsonRef::Binary(binary)) if u8::from(binary.subtype) == 0 => {
+                return batcher.push(column, Some(binary.bytes));
             }
             _ => return Err(batcher.misfit(column, &[])),
         }
@@ -198,8 +199,8 @@ impl Field<'_> {
 /// Hands each row to `take` as the bytes of a document.
 pub fn encode(batch: &RecordBatch, load: &Load, mut take: impl FnMut(&[u8])) -> Result<()> {
     let fields = load.carried().zip(&load.columns).zip(batch.columns()).map(|((column, carried), values)| {
-        let native = column.native_in(SYSTEM).map(|own| own.type_name.as_str());
-        let is_id = native.is_some_and(|own| own.contains("objectId")) && column.ty != Type::Json;
+        let native = column.native_in(SYSTEM).map(|native| native.type_name.as_str());
+        let is_id = native.is_some_and(|type_name| type_name.contains("objectId")) && column.ty != Type::Json;
         let kind = (carried.form == Form::Neutral)
             .then(|| if is_id { "objectId" } else { bson_type(&column.ty).unwrap_or("json") });
         let cells = match kind {
@@ -213,15 +214,17 @@ pub fn encode(batch: &RecordBatch, load: &Load, mut take: impl FnMut(&[u8])) -> 
             _ => Values::Bytes(texts(values, &column.ty)?.into()),
         };
         // A field that the source only ever lacks is left out again.
-        let writes_null = kind.is_some() && native.is_none_or(|own| own.contains("null"));
+        let writes_null = kind.is_some() && native.is_none_or(|type_name| type_name.contains("null"));
         Ok((Field { column, kind, values: cells, writes_null }, values.logical_nulls()))
     });
-    let (fields, mut document) = (fields.collect::<Result<Vec<_>>>()?, Vec::new());
+    let fields = fields.collect::<Result<Vec<_>>>()?;
+    let mut document = Vec::new();
     for row in 0..batch.num_rows() {
         document.clear();
         document.extend([0; 4]);
         for (field, nulls) in &fields {
-            let (is_null, start) = (nulls.as_ref().is_some_and(|own| own.is_null(row)), document.len());
+            let is_null = nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
+            let start = document.len();
             if is_null && !field.writes_null {
                 continue;
             }

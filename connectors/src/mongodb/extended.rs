@@ -38,20 +38,22 @@ pub fn write(value: RawBsonRef, out: &mut String) -> Result<()> {
         RawBsonRef::DateTime(time) => {
             wrap("$date", serde_json::json!({"$numberLong": time.timestamp_millis().to_string()}))
         }
-        RawBsonRef::Binary(own) => {
-            match uuid::Uuid::from_slice(own.bytes).ok().filter(|_| u8::from(own.subtype) == 4) {
+        RawBsonRef::Binary(binary) => {
+            match uuid::Uuid::from_slice(binary.bytes).ok().filter(|_| u8::from(binary.subtype) == 4) {
                 Some(uuid) => wrap("$uuid", uuid.to_string().into()),
                 None => wrap(
                     "$binary",
-                    serde_json::json!({"base64": BASE64_STANDARD.encode(own.bytes), "subType": format!("{:02x}", u8::from(own.subtype))}),
+                    serde_json::json!({"base64": BASE64_STANDARD.encode(binary.bytes), "subType": format!("{:02x}", u8::from(binary.subtype))}),
                 ),
             }
         }
-        RawBsonRef::RegularExpression(own) => wrap(
+        RawBsonRef::RegularExpression(regex) => wrap(
             "$regularExpression",
-            serde_json::json!({"pattern": own.pattern.as_str(), "options": own.options.as_str()}),
+            serde_json::json!({"pattern": regex.pattern.as_str(), "options": regex.options.as_str()}),
         ),
-        RawBsonRef::Timestamp(own) => wrap("$timestamp", serde_json::json!({"t": own.time, "i": own.increment})),
+        RawBsonRef::Timestamp(timestamp) => {
+            wrap("$timestamp", serde_json::json!({"t": timestamp.time, "i": timestamp.increment}))
+        }
         RawBsonRef::JavaScriptCode(code) => wrap("$code", code.into()),
         RawBsonRef::Symbol(name) => wrap("$symbol", name.into()),
         RawBsonRef::Undefined => wrap("$undefined", true.into()),
@@ -83,7 +85,8 @@ pub fn write(value: RawBsonRef, out: &mut String) -> Result<()> {
 
 /// Objects stand for other types only if the JSON `is_extended`. `None` for what BSON cannot hold exactly.
 pub fn read(json: &str, is_extended: bool, depth: usize) -> Option<RawBson> {
-    let (json, deeper) = (json.trim(), |own: &RawValue| read(own.get(), is_extended, depth + 1));
+    let json = json.trim();
+    let deeper = |nested: &RawValue| read(nested.get(), is_extended, depth + 1);
     Some(match json.as_bytes().first().filter(|_| depth < MOST_DEPTH)? {
         b'n' => RawBson::Null,
         b't' | b'f' => RawBson::Boolean(json.parse().ok()?),
@@ -93,7 +96,7 @@ pub fn read(json: &str, is_extended: bool, depth: usize) -> Option<RawBson> {
             serde_json::from_str::<Vec<&RawValue>>(json)
                 .ok()?
                 .into_iter()
-                .try_for_each(|own| deeper(own).map(|own| array.push(own)))?;
+                .try_for_each(|element| deeper(element).map(|bson| array.push(bson)))?;
             RawBson::Array(array)
         }
         b'{' => match &serde_json::from_str::<Members>(json).ok()?.0[..] {
@@ -152,7 +155,7 @@ fn unwrap(key: &str, inner: &Value) -> Option<RawBson> {
             BASE64_STANDARD.decode(inner["base64"].as_str()?).ok()?,
         ),
         ("$regularExpression", _) => {
-            let [pattern, options] = ["pattern", "options"].map(|own| CString::try_from(inner[own].as_str()?).ok());
+            let [pattern, options] = ["pattern", "options"].map(|key| CString::try_from(inner[key].as_str()?).ok());
             RawBson::RegularExpression(Regex { pattern: pattern?, options: options? })
         }
         ("$timestamp", _) => RawBson::Timestamp(Timestamp {

@@ -20,7 +20,7 @@ use mongodb::{Client, Database};
 use crate::database::Refusal;
 use crate::endpoint::{Connector, choose, not_for_this};
 use crate::recast::FineTimes;
-use crate::{Budget, Endpoint, Error, Passing, Result, Source, Target};
+use crate::{Budget, Endpoint, Error, Outage, Result, Source, Target};
 
 const SYSTEM: &str = "mongodb";
 
@@ -78,9 +78,9 @@ impl Server {
                 format!("cannot connect to {self}: {}", cause.split(" Topology").next().unwrap_or_default()),
                 help,
             )
-            .passing(Passing::Unreachable)
+            .outage(Outage::Unreachable)
         })?;
-        let process = hello.get_document("topologyVersion").ok().and_then(|own| own.get("processId"));
+        let process = hello.get_document("topologyVersion").ok().and_then(|version| version.get("processId"));
         let server = hello.get("hosts").or(process).map_or_else(|| self.to_string(), ToString::to_string);
         Ok(Connected { identity: format!("{SYSTEM} {server} {}", self.database), database, hello })
     }
@@ -127,8 +127,8 @@ fn refusal(code: i32, text: &str) -> Error {
 impl From<mongodb::error::Error> for Error {
     fn from(error: mongodb::error::Error) -> Self {
         match *error.kind {
-            ErrorKind::Command(own) => refusal(own.code, &own.message),
-            ErrorKind::Write(WriteFailure::WriteError(own)) => refusal(own.code, &own.message),
+            ErrorKind::Command(failure) => refusal(failure.code, &failure.message),
+            ErrorKind::Write(WriteFailure::WriteError(failure)) => refusal(failure.code, &failure.message),
             ErrorKind::Io(_) | ErrorKind::ServerSelection { .. } | ErrorKind::ConnectionPoolCleared { .. } => {
                 Refusal::Lost.error("MongoDB", "")
             }

@@ -54,9 +54,12 @@ impl MongoSource {
                 .concerns
                 .push(Concern::no_snapshot("MongoDB, as it is set up,", "a replica set has snapshots"));
         }
-        let (mut kept, mut definitions) = (catalog::kept(&source.database).await?, Vec::new());
-        for collection in
-            catalog::collections(&source.database).await?.iter().filter(|own| !own.name.starts_with(LEDGER))
+        let mut kept = catalog::kept(&source.database).await?;
+        let mut definitions = Vec::new();
+        for collection in catalog::collections(&source.database)
+            .await?
+            .iter()
+            .filter(|collection| !collection.name.starts_with(LEDGER))
         {
             let name = TableName::bare(&collection.name);
             let has_ids = collection.kind == "collection" && !collection.options.contains_key("clusteredIndex");
@@ -64,12 +67,13 @@ impl MongoSource {
                 source.spans.insert(name.clone(), OnceCell::new());
             }
             match catalog::describe(&source, collection, kept.remove(&collection.name)).await {
-                Ok((table, own)) => {
+                Ok((table, collection_definitions)) => {
                     source.catalog.tables.push(table);
-                    definitions.extend(own);
+                    definitions.extend(collection_definitions);
                 }
                 Err(error) => {
-                    let (is_view, obstacle) = (collection.kind == "view", Some(error.within(&name).into()));
+                    let is_view = collection.kind == "view";
+                    let obstacle = Some(error.within(&name).into());
                     source.catalog.tables.push(Table { name, is_view, obstacle, ..Table::default() });
                 }
             }
@@ -85,8 +89,9 @@ impl MongoSource {
     }
 
     fn is_capped(&self, table: &Table) -> bool {
-        let own = table.definition.as_ref().and_then(|id| self.definitions.find(id));
-        own.is_some_and(|own| own.statements.iter().any(|options| options.contains(r#""capped":true"#)))
+        let definition = table.definition.as_ref().and_then(|id| self.definitions.find(id));
+        definition
+            .is_some_and(|definition| definition.statements.iter().any(|options| options.contains(r#""capped":true"#)))
     }
 
     async fn spans(&self, table: &TableName) -> Result<Option<&(u64, Vec<Bson>)>> {
@@ -103,7 +108,10 @@ impl MongoSource {
                 doc! {"$sort": {"_id": 1}},
             ];
             let ids: Vec<Document> = collection.aggregate(sample).await?.try_collect().await?;
-            Ok::<_, Error>((rows, ids.iter().step_by(32).skip(1).filter_map(|own| own.get("_id").cloned()).collect()))
+            Ok::<_, Error>((
+                rows,
+                ids.iter().step_by(32).skip(1).filter_map(|document| document.get("_id").cloned()).collect(),
+            ))
         };
         match self.spans.get(table) {
             Some(spans) => spans.get_or_try_init(find).await.map(Some),
@@ -166,8 +174,8 @@ fn within(bounds: &[Bson], span: usize) -> FindOptions {
 fn projection(scan: &Scan) -> Option<Document> {
     let is_plain = |name: &String| !name.is_empty() && !name.contains(['.', '$']);
     let (wanted, others): (Vec<_>, Vec<_>) =
-        scan.table.columns.iter().map(|own| &own.name).partition(|name| scan.schema.index_of(name).is_ok());
-    let is_most = scan.table.columns.iter().all(|own| own.absent || wanted.contains(&&own.name));
+        scan.table.columns.iter().map(|column| &column.name).partition(|name| scan.schema.index_of(name).is_ok());
+    let is_most = scan.table.columns.iter().all(|column| column.absent || wanted.contains(&&column.name));
     let fields: Document = match is_most || !wanted.iter().copied().all(is_plain) {
         true => others
             .into_iter()
@@ -210,12 +218,13 @@ impl Source for MongoSource {
             return Ok(vec![Chunk { part: Part::Whole, estimated_rows: 0 }]);
         };
         Ok((0..=bounds.len())
-            .map(|own| Chunk { part: Part::Span(own), estimated_rows: rows / (bounds.len() as u64 + 1) })
+            .map(|span| Chunk { part: Part::Span(span), estimated_rows: rows / (bounds.len() as u64 + 1) })
             .collect())
     }
 
     async fn read(&self, scan: &Scan, chunk: &Chunk) -> Result<Batches> {
-        let (mut options, spans) = (FindOptions::default(), self.spans(&scan.table.name).await?);
+        let mut options = FindOptions::default();
+        let spans = self.spans(&scan.table.name).await?;
         match (&chunk.part, spans) {
             (Part::Sample, Some((rows, _))) if *rows > SAMPLE_ROWS as u64 => {
                 let mut ends = Vec::new();

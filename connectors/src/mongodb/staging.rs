@@ -50,17 +50,20 @@ async fn claim(ledger: Collection<Document>, run: String, kind: Claim) -> Result
 
 /// Drops the hidden collections of each run whose id starts so.
 async fn clear(database: &Database, run: &str) -> Result<()> {
-    for own in
-        catalog::collections(database).await?.iter().filter(|own| own.name.starts_with(&format!("{LEDGER}_{run}")))
+    for collection in catalog::collections(database)
+        .await?
+        .iter()
+        .filter(|collection| collection.name.starts_with(&format!("{LEDGER}_{run}")))
     {
-        database.collection::<Document>(&own.name).drop().await?;
+        database.collection::<Document>(&collection.name).drop().await?;
     }
     Ok(())
 }
 
 impl MongoStaging {
     pub async fn open(target: MongoTarget, work: Arc<Work>) -> Result<Self> {
-        let (run, ledger) = (run_id()?, target.database.collection(LEDGER));
+        let run = run_id()?;
+        let ledger = target.database.collection(LEDGER);
         let claimant = run.clone();
         let lock = Heartbeat::start(move |kind| claim(ledger.clone(), claimant.clone(), kind).boxed()).await?;
         let mut staging = Self { target, work, placements: Vec::new(), run, lock, bypassed: Mutex::default() };
@@ -118,15 +121,15 @@ impl MongoStaging {
         while let Some(batch) = batches.try_next().await? {
             let mut commands = vec![RawArrayBuf::new()];
             documents::encode(&batch, &self.placements[index].load, |document| {
-                let last = commands.last().map_or(0, |own| own.as_bytes().len());
+                let last = commands.last().map_or(0, |command| command.as_bytes().len());
                 commands.extend((last > 5 && last + document.len() > COMMAND_BYTES).then(RawArrayBuf::new));
                 commands
                     .last_mut()
                     .zip(RawDocument::from_bytes(document).ok())
                     .into_iter()
-                    .for_each(|(all, own)| all.push(own));
+                    .for_each(|(all, document)| all.push(document));
             })?;
-            for documents in commands.into_iter().filter(|own| !own.is_empty()) {
+            for documents in commands.into_iter().filter(|command| !command.is_empty()) {
                 rows += self
                     .insert(index, documents)
                     .await
@@ -138,7 +141,14 @@ impl MongoStaging {
 
     async fn aggregate(&self, index: usize, pipeline: Vec<Document>) -> Result<Option<Document>> {
         let stage = self.target.database.collection::<Document>(&self.stage(index));
-        Ok(stage.aggregate(pipeline).allow_disk_use(true).await?.try_next().await?)
+        let bypasses = self.bypassed.lock().unwrap_or_else(PoisonError::into_inner).contains(&index);
+        Ok(stage
+            .aggregate(pipeline)
+            .allow_disk_use(true)
+            .bypass_document_validation(bypasses)
+            .await?
+            .try_next()
+            .await?)
     }
 
     /// Returns how many of the documents were there already.
@@ -166,10 +176,14 @@ impl MongoStaging {
                 vec![doc! {"$lookup": lookup}, doc! {"$unwind": format!("${LEDGER}")}, doc! {"$count": "n"}],
             )
             .await?;
-        let matched = matched.and_then(|own| own.get_i32("n").map(i64::from).or(own.get_i64("n")).ok()).unwrap_or(0);
+        let matched =
+            matched.and_then(|result| result.get_i32("n").map(i64::from).or(result.get_i64("n")).ok()).unwrap_or(0);
         // A field that the source no longer has goes, and one that the flow does not carry stays.
-        let carried: Vec<&String> =
-            load.carried().map(|own| &own.name).filter(|own| *own != "_id" && !own.contains(['.', '$'])).collect();
+        let carried: Vec<&String> = load
+            .carried()
+            .map(|column| &column.name)
+            .filter(|name| *name != "_id" && !name.contains(['.', '$']))
+            .collect();
         let cleared = (!carried.is_empty()).then(|| doc! {"$unset": carried});
         let updated: Vec<Document> = cleared
             .into_iter()
@@ -185,9 +199,31 @@ impl MongoStaging {
         self.aggregate(index, vec![doc! {"$merge": merge}]).await.map(|_| matched as u64)
     }
 
+    /// With the indexes of the collection that it is merged into, the stage shows what would break them.
+    async fn build_indexes(&self, index: usize, placement: &Placement<CollectionPlan>) -> Result<()> {
+        let Placement { load, action, details: plan, .. } = placement;
+        let is_wanted = |index: &&Document| {
+            *action != Action::Add
+                || catalog::unique_keys(std::slice::from_ref(index)).any(|key| key.columns == plan.merge_key)
+                    && index.contains_key("unique")
+        };
+        let indexes: Vec<&Document> = plan.indexes.iter().filter(is_wanted).collect();
+        if indexes.is_empty() {
+            return Ok(());
+        }
+        let built =
+            self.target.database.run_command(doc! {"createIndexes": self.stage(index), "indexes": indexes}).await;
+        built.map(drop).map_err(|error| match &*error.kind {
+            ErrorKind::Command(failure) if failure.code == 11000 && *action == Action::Add => {
+                repeated_key(&load.table.name, &plan.merge_key)
+            }
+            _ => Error::from(error).within(&plan.name),
+        })
+    }
+
     async fn rename(&self, from: &str, to: &str, replaces: bool) -> Result<()> {
         let database = &self.target.database;
-        let [from, to] = [from, to].map(|own| format!("{}.{own}", database.name()));
+        let [from, to] = [from, to].map(|collection| format!("{}.{collection}", database.name()));
         let command = doc! {"renameCollection": from, "to": to, "dropTarget": replaces};
         Ok(database.client().database("admin").run_command(command).await.map(drop)?)
     }
@@ -203,6 +239,11 @@ impl TableByTable for MongoStaging {
 
     async fn inspect(&self) -> Result<Inspection<CollectionPlan>> {
         self.target.inspect(&self.work).await
+    }
+
+    /// The collection may have gained indexes during the run.
+    async fn get_ready(&self, index: usize, placement: &Placement<CollectionPlan>) -> Result<()> {
+        self.build_indexes(index, placement).await
     }
 
     async fn create(&self, index: usize, placement: &Placement<CollectionPlan>) -> Result<()> {
@@ -252,26 +293,8 @@ impl Staging for MongoStaging {
         Ok(self.bypassed.lock().unwrap_or_else(PoisonError::into_inner).iter().map(warn).collect())
     }
 
-    /// With the indexes of the collection that it is merged into, the stage shows what would break them.
     async fn seal(&self, index: usize) -> Result<()> {
-        let Placement { load, action, details: plan, .. } = &self.placements[index];
-        let is_wanted = |index: &&Document| {
-            *action != Action::Add
-                || catalog::unique_keys(std::slice::from_ref(index)).any(|key| key.columns == plan.merge_key)
-                    && index.contains_key("unique")
-        };
-        let indexes: Vec<&Document> = plan.indexes.iter().filter(is_wanted).collect();
-        if indexes.is_empty() {
-            return Ok(());
-        }
-        let built =
-            self.target.database.run_command(doc! {"createIndexes": self.stage(index), "indexes": indexes}).await;
-        built.map(drop).map_err(|error| match &*error.kind {
-            ErrorKind::Command(failure) if failure.code == 11000 && *action == Action::Add => {
-                repeated_key(&load.table.name, &plan.merge_key)
-            }
-            _ => Error::from(error).within(&plan.name),
-        })
+        self.build_indexes(index, &self.placements[index]).await
     }
 
     async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed> {

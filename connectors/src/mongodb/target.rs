@@ -115,20 +115,25 @@ fn choose_key(load: &Load, indexes: &[Document], mode: Mode) -> (Vec<String>, Op
     let mut existing = Table { primary_key, unique_keys, ..table.clone() };
     existing.columns.iter_mut().enumerate().for_each(|(index, column)| column.nullable = table.may_be_null(index));
     let keyless = Load { table: Table { primary_key: None, unique_keys: Vec::new(), ..table.clone() }, ..load.clone() };
-    (keyless.key_in(&existing, mode).unwrap_or_default(), keyless.key_concern(&existing, mode, true))
+    let help = "give the target's collection a unique index on the key, or use mode `replace`";
+    let concern = keyless.key_concern(&existing, mode, true).map(|concern| Concern { help: help.into(), ..concern });
+    (keyless.key_in(&existing, mode).unwrap_or_default(), concern)
 }
 
 /// The options and the indexes of a new collection.
 fn definition(work: &Work, load: &Load) -> Result<(Document, Vec<Document>)> {
-    let (table, id) = (&load.table, load.table.definition.as_ref());
+    let table = &load.table;
+    let id = load.table.definition.as_ref();
     let (mut options, mut indexes) = (Document::new(), Vec::new());
-    let is_renamed = table.columns.iter().any(|own| own.renamed_from.is_some());
-    for own in work.definitions.iter().filter(|own| own.owner.as_ref().or(Some(&own.id)) == id) {
-        for document in own.statements.iter().map(|own| extended::document_of(own)) {
+    let is_renamed = table.columns.iter().any(|column| column.renamed_from.is_some());
+    for definition in
+        work.definitions.iter().filter(|definition| definition.owner.as_ref().or(Some(&definition.id)) == id)
+    {
+        for document in definition.statements.iter().map(|statement| extended::document_of(statement)) {
             let mut document = document?;
-            if own.kind == Kind::Table {
+            if definition.kind == Kind::Table {
                 // It would refuse documents that lack a field, or have it under another name.
-                if load.is_reshaped || is_renamed || table.columns.iter().any(|own| own.absent) {
+                if load.is_reshaped || is_renamed || table.columns.iter().any(|column| column.absent) {
                     document.remove("validator");
                 }
                 options = document;
@@ -136,7 +141,7 @@ fn definition(work: &Work, load: &Load) -> Result<(Document, Vec<Document>)> {
             }
             let rename = |(path, direction): (String, Bson)| {
                 let (top, rest) = path.split_at(path.find('.').unwrap_or(path.len()));
-                (format!("{}{rest}", table.defined_as(top).map_or(top, |own| &own.name)), direction)
+                (format!("{}{rest}", table.defined_as(top).map_or(top, |column| &column.name)), direction)
             };
             let key: Document =
                 document.get_document("key").cloned().unwrap_or_default().into_iter().map(rename).collect();
@@ -144,22 +149,25 @@ fn definition(work: &Work, load: &Load) -> Result<(Document, Vec<Document>)> {
             indexes.push(document);
         }
     }
-    if table.columns.iter().any(|own| own.native_in(SYSTEM).is_some()) || !indexes.is_empty() {
+    if table.columns.iter().any(|column| column.native_in(SYSTEM).is_some()) || !indexes.is_empty() {
         return Ok((options, indexes));
     }
     let mut add = |name: String, key: Document, more: Document| {
-        let is_plain = key.keys().all(|own| !own.contains(['.', '$'])) && key != doc! {"_id": 1};
-        if is_plain && indexes.iter().all(|own: &Document| own.get_document("key").ok() != Some(&key)) {
+        let is_plain = key.keys().all(|field| !field.contains(['.', '$'])) && key != doc! {"_id": 1};
+        if is_plain && indexes.iter().all(|index: &Document| index.get_document("key").ok() != Some(&key)) {
             indexes.push(doc! {"name": name, "key": key}.into_iter().chain(more).collect());
         }
     };
-    for key in table.keys().filter(|own| !own.indirect) {
-        let columns =
-            table.column_indexes(&key.columns).unwrap_or_default().into_iter().filter(|&own| table.may_be_null(own));
+    for key in table.keys().filter(|key| !key.indirect) {
+        let columns = table
+            .column_indexes(&key.columns)
+            .unwrap_or_default()
+            .into_iter()
+            .filter(|&column| table.may_be_null(column));
         let kind = |column: usize| bson_type(&table.columns[column].ty).unwrap_or("object").replace("uuid", "binData");
         // MongoDB takes two NULLs for the same key.
         let filled: Document =
-            columns.map(|own| (table.columns[own].name.clone(), doc! {"$type": kind(own)}.into())).collect();
+            columns.map(|column| (table.columns[column].name.clone(), doc! {"$type": kind(column)}.into())).collect();
         let more = if filled.is_empty() {
             doc! {"unique": true}
         } else {
@@ -167,7 +175,7 @@ fn definition(work: &Work, load: &Load) -> Result<(Document, Vec<Document>)> {
         };
         add(
             key.name.clone().unwrap_or_else(|| key.columns.join("_")),
-            key.columns.iter().map(|own| (own.clone(), 1.into())).collect(),
+            key.columns.iter().map(|column| (column.clone(), 1.into())).collect(),
             more,
         );
     }
@@ -207,7 +215,7 @@ impl Target for MongoTarget {
     }
 
     async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
-        Ok(Verdict { concerns: self.inspect(work).await?.1, demands: Vec::new() })
+        Ok(Verdict { concerns: self.inspect(work).await?.1, preconditions: Vec::new() })
     }
 
     async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {

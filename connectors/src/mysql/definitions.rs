@@ -35,17 +35,17 @@ pub fn source_of(session: &mut dyn Session, kind: &str, name: &str) -> Result<[S
     let facts = session.facts();
     let row = session.texts(&format!("SHOW CREATE {kind} {}", facts.quote(name)), 3)?.concat();
     // MySQL 8 refuses this mode, which MariaDB has by default.
-    let modes: Vec<&str> = row[1].split(',').filter(|own| *own != "NO_AUTO_CREATE_USER").collect();
+    let modes: Vec<&str> = row[1].split(',').filter(|mode| *mode != "NO_AUTO_CREATE_USER").collect();
     Ok([format!("SET sql_mode = {}", facts.literal(&modes.join(","))), row[2].clone()])
 }
 
 fn mentions(sql: &str) -> HashSet<String> {
-    words(sql).into_iter().filter(|own| !own.is_string()).map(|own| own.value().to_lowercase()).collect()
+    words(sql).into_iter().filter(|word| !word.is_string()).map(|word| word.value().to_lowercase()).collect()
 }
 
 fn column_needs(table: &Table, mentioned: &HashSet<String>) -> Vec<Need> {
-    let columns = table.columns.iter().filter(|own| mentioned.contains(&own.name.to_lowercase()));
-    columns.map(|own| Need { column: Some(own.name.clone()), ..Need::on(&table_id(&table.name)) }).collect()
+    let columns = table.columns.iter().filter(|column| mentioned.contains(&column.name.to_lowercase()));
+    columns.map(|column| Need { column: Some(column.name.clone()), ..Need::on(&table_id(&table.name)) }).collect()
 }
 
 fn new(kind: Kind, id: String, name: &str) -> Definition {
@@ -53,10 +53,13 @@ fn new(kind: Kind, id: String, name: &str) -> Definition {
 }
 
 pub fn read(session: &mut dyn Session, catalog: &Catalog) -> Result<Definitions> {
-    let (facts, mut all, mut shown_tables) = (session.facts(), unseen(session, catalog)?, Vec::new());
+    let facts = session.facts();
+    let mut all = unseen(session, catalog)?;
+    let mut shown_tables = Vec::new();
     let mut stored: Vec<(Definition, Result<[String; 2]>)> = Vec::new();
     for table in &catalog.tables {
-        let (id, name) = (table_id(&table.name), &table.name.name);
+        let id = table_id(&table.name);
+        let name = &table.name.name;
         let shown =
             session.texts(&format!("SHOW CREATE TABLE {}", facts.quote(name)), 2).map(|rows| rows.concat().remove(1));
         // The lock of each table would otherwise be held to the last.
@@ -77,8 +80,8 @@ pub fn read(session: &mut dyn Session, catalog: &Catalog) -> Result<Definitions>
     }
     for (row, place) in triggers(session)?.iter().zip(0..) {
         let owner = Some(table_id(&crate::TableName::bare(&row[0])));
-        let own = Definition { owner, ..new(Kind::Trigger, format!("trigger {place:05} {}", row[1]), &row[1]) };
-        stored.push((own, source_of(session, "trigger", &row[1])));
+        let trigger = Definition { owner, ..new(Kind::Trigger, format!("trigger {place:05} {}", row[1]), &row[1]) };
+        stored.push((trigger, source_of(session, "trigger", &row[1])));
     }
     for name in
         session.texts("SELECT EVENT_NAME FROM information_schema.EVENTS WHERE EVENT_SCHEMA = DATABASE()", 1)?.concat()
@@ -102,14 +105,14 @@ pub fn read(session: &mut dyn Session, catalog: &Catalog) -> Result<Definitions>
     };
     let callable = all.iter().chain(stored.iter().map(|(definition, _)| definition));
     let known = Known {
-        tables: catalog.tables.iter().map(|own| (own.name.name.to_lowercase(), own)).collect(),
-        routines: (callable.filter(|own| own.kind.is_routine() || own.kind == Kind::Sequence))
-            .map(|own| (own.name.to_lowercase(), own.id.clone()))
+        tables: catalog.tables.iter().map(|table| (table.name.name.to_lowercase(), table)).collect(),
+        routines: (callable.filter(|definition| definition.kind.is_routine() || definition.kind == Kind::Sequence))
+            .map(|routine| (routine.name.to_lowercase(), routine.id.clone()))
             .collect(),
         names,
     };
     all.extend(shown_tables.into_iter().flat_map(|(table, sql)| of_table(table, &sql, &known.names)));
-    all.extend(stored.into_iter().map(|(own, source)| known.complete(own, source)));
+    all.extend(stored.into_iter().map(|(definition, source)| known.complete(definition, source)));
     Ok(all.into())
 }
 
@@ -136,8 +139,8 @@ fn unseen(session: &mut dyn Session, catalog: &Catalog) -> Result<Vec<Definition
 
 /// It goes on after all the values that the source has cached.
 fn sequence(session: &mut dyn Session, kind_and_name: &[String]) -> Result<Definition> {
-    let (bare, name) =
-        (new(Kind::Sequence, kind_and_name.join(" "), &kind_and_name[1]), session.facts().quote(&kind_and_name[1]));
+    let bare = new(Kind::Sequence, kind_and_name.join(" "), &kind_and_name[1]);
+    let name = session.facts().quote(&kind_and_name[1]);
     let sql = format!(
         "SELECT next_not_cached_value, start_value, minimum_value, maximum_value, increment, cache_size,
          IF(cycle_option, 'CYCLE', 'NOCYCLE') FROM {name}"
@@ -167,13 +170,16 @@ struct Known<'a> {
 
 impl Known<'_> {
     /// Gives a view, routine or trigger its statements and its needs.
-    fn complete(&self, own: Definition, source: Result<[String; 2]>) -> Definition {
+    fn complete(&self, definition: Definition, source: Result<[String; 2]>) -> Definition {
         let [mode, sql] = match source {
             Ok([_, sql]) if sql.is_empty() => {
-                return Definition { obstacle: Some("the source's user may not see its text".into()), ..own };
+                return Definition { obstacle: Some("the source's user may not see its text".into()), ..definition };
             }
             Err(error) => {
-                return Definition { obstacle: Some(format!("the server does not show its text ({error})")), ..own };
+                return Definition {
+                    obstacle: Some(format!("the server does not show its text ({error})")),
+                    ..definition
+                };
             }
             Ok(source) => source,
         };
@@ -182,29 +188,35 @@ impl Known<'_> {
         let tables = mentioned
             .iter()
             .filter_map(|word| self.tables.get(word))
-            .filter(|it| it.definition.as_ref() != Some(&own.id));
+            .filter(|it| it.definition.as_ref() != Some(&definition.id));
         let needs =
             tables.flat_map(|it| column_needs(it, &mentioned).into_iter().chain([Need::on(&table_id(&it.name))]));
-        let called =
-            self.routines.iter().filter(|(name, id)| mentioned.contains(name) && *id != own.id).map(|(_, id)| id);
+        let called = self
+            .routines
+            .iter()
+            .filter(|(name, id)| mentioned.contains(name) && *id != definition.id)
+            .map(|(_, id)| id);
         // A routine is not checked until it is called.
         let mut needs: Vec<Need> =
-            needs.chain(called.map(|id| Need::on(id))).filter(|_| !own.kind.is_routine()).collect();
+            needs.chain(called.map(|id| Need::on(id))).filter(|_| !definition.kind.is_routine()).collect();
         needs.sort();
         Definition {
             obstacle: self.names.obstacle(&mode, &sql),
-            statements: [mode, sql].into_iter().filter(|own| !own.is_empty()).collect(),
+            statements: [mode, sql].into_iter().filter(|statement| !statement.is_empty()).collect(),
             needs,
-            ..own
+            ..definition
         }
     }
 }
 
 /// The server prints each column, key and check on a line of its own.
 fn of_table(table: &Table, sql: &str, names: &Names) -> Vec<Definition> {
-    let (own, words) = (new(Kind::Table, table_id(&table.name), &table.name.name), words(sql));
-    let (mut depth, mut parts, mut tail) = (0, vec![Vec::new()], &words[..0]);
-    for (at, word) in words.iter().enumerate().skip_while(|(_, own)| !own.is("(")) {
+    let table_definition = new(Kind::Table, table_id(&table.name), &table.name.name);
+    let words = words(sql);
+    let mut depth = 0;
+    let mut parts = vec![Vec::new()];
+    let mut tail = &words[..0];
+    for (at, word) in words.iter().enumerate().skip_while(|(_, word)| !word.is("(")) {
         depth += i32::from(word.is("(")) - i32::from(word.is(")"));
         match (depth, word.text) {
             (0, _) => {
@@ -215,21 +227,23 @@ fn of_table(table: &Table, sql: &str, names: &Names) -> Vec<Definition> {
             _ => parts.last_mut().into_iter().for_each(|part| part.push(*word)),
         }
     }
-    let ends = parts.iter().skip(1).map(|part| part[0].start).chain(tail.first().map(|own| own.start));
-    let (mut all, mut members, mut needs) = (Vec::new(), Vec::<Member>::new(), Vec::new());
+    let ends = parts.iter().skip(1).map(|part| part[0].start).chain(tail.first().map(|word| word.start));
+    let mut all = Vec::new();
+    let mut members = Vec::<Member>::new();
+    let mut needs = Vec::new();
     for (part, end) in parts.iter().map(|part| &part[1..]).zip(ends).filter(|(part, _)| part.len() > 1) {
         let from = |word: usize| sql[part[word].start..end].trim_end().to_owned();
         let named = |word: usize, kind: Kind| Definition {
-            owner: Some(own.id.clone()),
+            owner: Some(table_definition.id.clone()),
             needs: column_needs(table, &mentions(&sql[part[word].end()..end])),
             statements: vec![from(0)],
-            ..new(kind, format!("{kind} {:04} of {}", all.len(), own.name), &part[word].value())
+            ..new(kind, format!("{kind} {:04} of {}", all.len(), table_definition.name), &part[word].value())
         };
-        let name_at = part.iter().position(|own| own.text.starts_with('`')).unwrap_or(0);
+        let name_at = part.iter().position(|word| word.text.starts_with('`')).unwrap_or(0);
         let found = match part[0].text {
             name if name.starts_with('`') => {
                 let not_null =
-                    table.defined_as(&part[0].value()).filter(|own| !own.nullable).map(|_| "NOT NULL".into());
+                    table.defined_as(&part[0].value()).filter(|column| !column.nullable).map(|_| "NOT NULL".into());
                 let mut clause = from(1);
                 if sequence_calls(part).next().is_some() {
                     clause = names.detached("", &clause);
@@ -260,7 +274,7 @@ fn of_table(table: &Table, sql: &str, names: &Names) -> Vec<Definition> {
             }
             "PRIMARY" => Definition { portable: Some(Portable::Key), ..named(1, Kind::PrimaryKey) },
             "UNIQUE" => Definition { portable: Some(Portable::Key), ..named(name_at, Kind::UniqueIndex) },
-            "CONSTRAINT" if part.get(3).is_some_and(|own| own.is("(")) => {
+            "CONSTRAINT" if part.get(3).is_some_and(|word| word.is("(")) => {
                 let portable = Some(Portable::Check(from(3)));
                 Definition { statements: vec![from(2)], portable, ..named(1, Kind::Check) }
             }
@@ -271,24 +285,30 @@ fn of_table(table: &Table, sql: &str, names: &Names) -> Vec<Definition> {
         };
         all.push(found);
     }
-    let next = tail.windows(3).find(|own| own[0].is("AUTO_INCREMENT")).and_then(|own| own[2].text.parse().ok());
-    let options = tail.first().map_or("", |own| sql[own.end()..].trim());
+    let next =
+        tail.windows(3).find(|option| option[0].is("AUTO_INCREMENT")).and_then(|option| option[2].text.parse().ok());
+    let options = tail.first().map_or("", |word| sql[word.end()..].trim());
     // Other engines keep their rows elsewhere, and a copy would write to the source's.
     let is_plain = ["InnoDB", "MyISAM", "Aria", "MEMORY", "ROCKSDB"]
         .iter()
-        .any(|own| options.starts_with(&format!("ENGINE={own}")));
+        .any(|engine| options.starts_with(&format!("ENGINE={engine}")));
     let tail = if is_plain && !options.contains(" DIRECTORY") { options.into() } else { String::new() };
     let position = next.map(|value| Position { value, is_used: false, step: 1 });
-    all.push(Definition { shape: Some(Shape { members, tail, ..Shape::default() }), position, needs, ..own });
+    all.push(Definition {
+        shape: Some(Shape { members, tail, ..Shape::default() }),
+        position,
+        needs,
+        ..table_definition
+    });
     all
 }
 
 /// `words` are those of the list of columns, and any that follow it.
 fn plain_index(words: &[Token]) -> Option<Portable> {
-    let list = words.get(1..words.iter().position(|own| own.is(")"))?)?;
+    let list = words.get(1..words.iter().position(|word| word.is(")"))?)?;
     let column = |words: &[Token]| match words {
         [name] | [name, _] if name.text.starts_with('`') => Some((name.value(), words.len() == 2)),
         _ => None,
     };
-    list.split(|own| own.is(",")).map(column).collect::<Option<_>>().map(Portable::Index)
+    list.split(|word| word.is(",")).map(column).collect::<Option<_>>().map(Portable::Index)
 }

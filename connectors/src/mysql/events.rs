@@ -42,15 +42,16 @@ impl Reader {
     }
 
     pub fn take(&mut self, event: &Event, stream: &BinlogStream) {
-        let (header, changes) = (event.header(), self.touched.changes);
+        let header = event.header();
+        let changes = self.touched.changes;
         self.position.1 = self.position.1.max(header.log_pos().into());
         match event.read_data() {
             // MariaDB's first one comes before the log has told of its checksums, and so has one after its name.
-            Ok(Some(EventData::RotateEvent(own))) if !own.name().starts_with(&self.position.0) => {
-                self.position = (own.name().into(), own.position())
+            Ok(Some(EventData::RotateEvent(rotation))) if !rotation.name().starts_with(&self.position.0) => {
+                self.position = (rotation.name().into(), rotation.position())
             }
-            Ok(Some(EventData::QueryEvent(own))) => self.statement(&own.schema(), &own.query()),
-            Ok(Some(EventData::RowsEvent(own))) => self.rows(&own, stream),
+            Ok(Some(EventData::QueryEvent(query))) => self.statement(&query.schema(), &query.query()),
+            Ok(Some(EventData::RowsEvent(rows))) => self.rows(&rows, stream),
             // These hold compressed changes.
             _ if matches!(header.event_type_raw(), 40 | 165..=171) => self.touch_all(|_| true),
             Err(_) if matches!(header.event_type_raw(), 2 | 23..=25 | 30..=32 | 39) => self.touch_all(|_| true),
@@ -62,7 +63,7 @@ impl Reader {
     }
 
     fn touch_all(&mut self, is_meant: impl Fn(&str) -> bool) {
-        for table in self.watched.iter().filter(|own| is_meant(&own.name.name)) {
+        for table in self.watched.iter().filter(|table| is_meant(&table.name.name)) {
             self.touched.add(table.serial, None);
             self.parents.insert((table.name.name.clone(), None));
             (self.touched.changes, self.is_of_interest) = (self.touched.changes + 1, true);
@@ -72,12 +73,13 @@ impl Reader {
     /// Any table that a statement names is read again.
     fn statement(&mut self, database: &str, sql: &str) {
         let words = tokens(&BACKTICKED_ESCAPED, sql);
-        let starts = |starts: &[&str]| words.first().is_some_and(|first| starts.iter().any(|own| first.is(own)));
-        if starts(&["XA"]) && words.get(1).is_some_and(|own| own.is("COMMIT")) {
+        let starts =
+            |starts: &[&str]| words.first().is_some_and(|first| starts.iter().any(|keyword| first.is(keyword)));
+        if starts(&["XA"]) && words.get(1).is_some_and(|word| word.is("COMMIT")) {
             // Its rows were logged when it was prepared.
             return self.touch_all(|_| true);
         }
-        let names: HashSet<String> = words.iter().map(|own| own.value().to_lowercase()).collect();
+        let names: HashSet<String> = words.iter().map(|word| word.value().to_lowercase()).collect();
         let is_harmless =
             starts(&["BEGIN", "COMMIT", "ROLLBACK", "SAVEPOINT", "XA", "ANALYZE", "FLUSH", "GRANT", "REVOKE"]);
         if is_harmless || database != self.database && !names.contains(&self.database.to_lowercase()) {
@@ -88,18 +90,19 @@ impl Reader {
         self.touch_all(|name| names.contains(&name.to_lowercase()));
         for rename in renames(&words, database, &self.database) {
             if let Rename::Table(from, to) = &rename {
-                self.watched.iter_mut().filter(|own| own.name == *from).for_each(|own| own.name = to.clone());
+                self.watched.iter_mut().filter(|table| table.name == *from).for_each(|table| table.name = to.clone());
             }
             self.touched.renames.push(rename);
         }
     }
 
     fn rows(&mut self, event: &RowsEventData, stream: &BinlogStream) {
-        let Some(map) = stream.get_tme(event.table_id()).filter(|own| own.database_name() == self.database) else {
+        let Some(map) = stream.get_tme(event.table_id()).filter(|map| map.database_name() == self.database) else {
             return;
         };
-        let (name, mut text) = (map.table_name(), String::new());
-        let table = self.watched.iter().find(|own| own.name.name == name);
+        let name = map.table_name();
+        let mut text = String::new();
+        let table = self.watched.iter().find(|table| table.name.name == name);
         self.is_of_interest = true;
         if self.seen.is_none() {
             return;
@@ -107,7 +110,7 @@ impl Reader {
         for pair in event.rows(map) {
             self.touched.changes += u64::from(table.is_some());
             let Ok((old, new)) = pair else {
-                table.iter().for_each(|own| self.touched.add(own.serial, None));
+                table.iter().for_each(|table| self.touched.add(table.serial, None));
                 self.parents.insert((name.into(), None));
                 return;
             };
@@ -118,8 +121,8 @@ impl Reader {
             match (old, new) {
                 (Some(_), None) => _ = self.parents.insert((name.to_string(), None)),
                 (Some(old), Some(new)) => {
-                    let changed = (0..old.len()).filter(|&own| old.as_ref(own) != new.as_ref(own));
-                    self.parents.extend(changed.map(|own| (name.to_string(), Some(own))));
+                    let changed = (0..old.len()).filter(|&column| old.as_ref(column) != new.as_ref(column));
+                    self.parents.extend(changed.map(|column| (name.to_string(), Some(column))));
                 }
                 _ => {}
             }
@@ -131,18 +134,19 @@ impl Reader {
         let acts = |action| !matches!(action, OnChange::NoAction | OnChange::Restrict);
         let mut is_settled = false;
         while !std::mem::replace(&mut is_settled, true) {
-            for (child, key) in catalog.tables.iter().flat_map(|own| own.foreign_keys.iter().map(move |key| (own, key)))
+            for (child, key) in
+                catalog.tables.iter().flat_map(|table| table.foreign_keys.iter().map(move |key| (table, key)))
             {
-                let parent = catalog.tables.iter().find(|own| own.name == key.parent);
+                let parent = catalog.tables.iter().find(|table| table.name == key.parent);
                 let has = |column| self.parents.contains(&(key.parent.name.clone(), column));
                 let has_new_key =
-                    key.parent_columns.iter().any(|name| has(parent.and_then(|own| own.column_index(name))));
+                    key.parent_columns.iter().any(|name| has(parent.and_then(|table| table.column_index(name))));
                 if has(None) && (acts(key.on_delete) || acts(key.on_update)) || has_new_key && acts(key.on_update) {
                     is_settled &= !self.parents.insert((child.name.name.clone(), None));
                     self.watched
                         .iter()
-                        .filter(|own| own.name == child.name)
-                        .for_each(|own| self.touched.add(own.serial, None));
+                        .filter(|table| table.name == child.name)
+                        .for_each(|table| self.touched.add(table.serial, None));
                 }
             }
         }
@@ -154,7 +158,7 @@ impl Reader {
 fn key(table: &Watched, row: &BinlogRow, text: &mut String) -> Option<()> {
     text.clear();
     table.key.iter().try_for_each(|(place, column)| match row.as_ref(*place)? {
-        BinlogValue::Value(value) => part(value, column).map(|own| text.extend([&*own, "\0"])),
+        BinlogValue::Value(value) => part(value, column).map(|key_part| text.extend([&*key_part, "\0"])),
         _ => None,
     })
 }
@@ -162,9 +166,12 @@ fn key(table: &Watched, row: &BinlogRow, text: &mut String) -> Option<()> {
 /// `None` for a value whose text the log's bytes do not settle.
 fn part(value: &Value, column: &Column) -> Option<String> {
     let native = column.native.as_ref()?;
-    let is_unicode = native.collation.iter().any(|own| own.contains("utf8"));
+    let is_unicode = native.collation.iter().any(|collation| collation.contains("utf8"));
     match (value, &column.ty) {
-        _ if ["year", "bit", "timestamp", "mediumint", "set"].iter().any(|own| native.type_name.starts_with(own)) => {
+        _ if ["year", "bit", "timestamp", "mediumint", "set"]
+            .iter()
+            .any(|prefix| native.type_name.starts_with(prefix)) =>
+        {
             None
         }
         (Value::UInt(number), Type::Integer { .. }) => Some(number.to_string()),
@@ -198,7 +205,7 @@ fn renames(words: &[Token], usual: &str, ours: &str) -> Vec<Rename> {
         TableName { schema: (database != ours).then_some(database), name }
     };
     let skip = |words: &mut &[Token], skipped: &[&str]| {
-        *words = &words[words.iter().take_while(|own| skipped.iter().any(|it| own.is(it))).count()..];
+        *words = &words[words.iter().take_while(|word| skipped.iter().any(|it| word.is(it))).count()..];
     };
     let Some((verb, mut rest)) = words.split_first() else { return Vec::new() };
     skip(&mut rest, &["ONLINE", "IGNORE", "TABLE", "TABLES", "IF", "EXISTS"]);
@@ -208,12 +215,16 @@ fn renames(words: &[Token], usual: &str, ours: &str) -> Vec<Rename> {
             skip(&mut words, &["TO"]);
             Rename::Table(from, table(&mut words))
         };
-        return rest.split(|own| own.is(",")).map(pair).collect();
+        return rest.split(|word| word.is(",")).map(pair).collect();
     }
-    let (altered, mut columns, mut tables) = (table(&mut rest), Vec::new(), Vec::new());
-    for mut clause in rest.split(|own| own.is(",")).filter(|_| verb.is("ALTER")) {
-        let Some(first) = clause.split_off_first().filter(|own| own.is("RENAME") || own.is("CHANGE")) else { continue };
-        let is_column = first.is("CHANGE") || clause.first().is_some_and(|own| own.is("COLUMN"));
+    let altered = table(&mut rest);
+    let mut columns = Vec::new();
+    let mut tables = Vec::new();
+    for mut clause in rest.split(|word| word.is(",")).filter(|_| verb.is("ALTER")) {
+        let Some(first) = clause.split_off_first().filter(|word| word.is("RENAME") || word.is("CHANGE")) else {
+            continue;
+        };
+        let is_column = first.is("CHANGE") || clause.first().is_some_and(|word| word.is("COLUMN"));
         skip(&mut clause, &["COLUMN", "IF", "EXISTS", "TO", "AS"]);
         match clause {
             [from, to, name, ..] if is_column && first.is("RENAME") && to.is("TO") => {
@@ -239,7 +250,7 @@ mod tests {
     #[test]
     fn each_way_to_rename_is_followed() {
         let found = |sql: &str| {
-            let told = renames(&tokens(&BACKTICKED_ESCAPED, sql), "db", "db").into_iter().map(|own| match own {
+            let told = renames(&tokens(&BACKTICKED_ESCAPED, sql), "db", "db").into_iter().map(|rename| match rename {
                 Rename::Table(from, to) => format!("{from}>{to}"),
                 Rename::Column(table, from, to) => format!("{table}:{from}>{to}").replace('\0', "~"),
             });

@@ -37,15 +37,21 @@ enum Way {
 
 pub fn load(session: &mut MySqlSession, table: &TableName, columns: &[Column], parcels: Parcels) -> Result<u64> {
     let facts = session.facts();
-    let way = |column: &Column| match facts.named(column.native.as_ref().map_or("", |own| &own.type_name)).base.as_str()
+    let way = |column: &Column| match facts
+        .named(column.native.as_ref().map_or("", |native| &native.type_name))
+        .base
+        .as_str()
     {
         "bit" | "year" => Way::Number,
         _ if matches!(column.ty, Type::Bytes { .. }) => Way::Hex,
         _ => Way::Text,
     };
     let ways: Vec<Way> = columns.iter().map(way).collect();
-    let (table, names) = (facts.qualify(table), columns.iter().map(|own| facts.quote(&own.name)).collect::<Vec<_>>());
-    let (is_file, mut body, mut rows) = (session.allows_infile, Body::default(), 0);
+    let table = facts.qualify(table);
+    let names = columns.iter().map(|column| facts.quote(&column.name)).collect::<Vec<_>>();
+    let is_file = session.allows_infile;
+    let mut body = Body::default();
+    let mut rows = 0;
     let lacks_empty_label = |column: &Column| {
         let labels = column.native.iter().filter(|_| column.ty == Type::Enum).map(|native| words(&native.type_name));
         labels.into_iter().any(|labels| labels.iter().all(|label| label.text != "''"))
@@ -89,8 +95,9 @@ fn load_statement(table: &str, names: &[String], ways: &[Way], counter: Option<u
 }
 
 fn send(session: &mut MySqlSession, head: &str, body: &mut Body) -> Result<u64> {
-    let (connection, expected, body) =
-        (&mut session.connection, std::mem::take(&mut body.empty_enums), &mut body.bytes);
+    let connection = &mut session.connection;
+    let expected = std::mem::take(&mut body.empty_enums);
+    let body = &mut body.bytes;
     if session.allows_infile {
         // Whatever file the server asks for, it gets these bytes.
         let shared = Arc::new(Mutex::new(std::mem::take(body)));
@@ -107,7 +114,9 @@ fn send(session: &mut MySqlSession, head: &str, body: &mut Body) -> Result<u64> 
         // A syntax error would quote the values.
         let verb = if expected > 0 { "INSERT IGNORE" } else { "INSERT" };
         connection.query_drop(format!("{verb} {head}{values}")).map_err(|error| match error {
-            mysql::Error::MySqlError(own) if own.code == 1064 => Error::internal("MySQL could not parse an INSERT"),
+            mysql::Error::MySqlError(failure) if failure.code == 1064 => {
+                Error::internal("MySQL could not parse an INSERT")
+            }
             error => error.into(),
         })?;
     }

@@ -45,10 +45,11 @@ fn committed(connection: &mut Conn) -> Result<Position> {
         return Ok((file.clone(), offset.parse().map_err(Error::internal)?));
     }
     const COMMITTING: &str = "SELECT ID FROM information_schema.PROCESSLIST WHERE STATE = 'waiting for handler commit'";
-    let (position, mut committing) = (end(connection)?, connection.query::<u64, _>(COMMITTING)?);
+    let position = end(connection)?;
+    let mut committing = connection.query::<u64, _>(COMMITTING)?;
     while !committing.is_empty() {
         let now: Vec<u64> = connection.query(COMMITTING)?;
-        committing.retain(|own| now.contains(own));
+        committing.retain(|id| now.contains(id));
     }
     Ok(position)
 }
@@ -74,7 +75,8 @@ impl Binlog {
 
     /// Reads from the position to the end of the log.
     async fn read(&self, mut reader: Reader) -> Result<Reader> {
-        let (server, (file, offset)) = (self.server.clone(), self.position.clone());
+        let server = self.server.clone();
+        let (file, offset) = self.position.clone();
         spawn_blocking(move || {
             let mut connection = server.connection()?;
             connection.query_drop("SET @mariadb_slave_capability = 4, @source_binlog_checksum = 'ALL'")?;
@@ -108,7 +110,7 @@ impl ChangeLog for Binlog {
         self.ask(|connection| {
             let settings: Vec<(String, Option<String>)> = connection.query("SHOW GLOBAL VARIABLES LIKE '%bin%'")?;
             let is_other = |(name, needed): &&(&str, &str)| {
-                settings.iter().any(|own| own.0 == *name && own.1.as_deref().unwrap_or("") != *needed)
+                settings.iter().any(|setting| setting.0 == *name && setting.1.as_deref().unwrap_or("") != *needed)
             };
             let fault = |(name, needed): &(&str, &str)| {
                 Concern::error(format!("the source's `{name}` is not `{needed}`"), "set it so")
@@ -116,8 +118,8 @@ impl ChangeLog for Binlog {
             let mut concerns: Vec<Concern> = NEEDED.iter().filter(is_other).map(fault).collect();
             let grants: Vec<String> = connection.query("SHOW GRANTS")?;
             let has = |rights: &[&str]| {
-                grants.iter().any(|own| {
-                    own.contains(" ON *.*") && ["ALL PRIVILEGES"].iter().chain(rights).any(|it| own.contains(it))
+                grants.iter().any(|grant| {
+                    grant.contains(" ON *.*") && ["ALL PRIVILEGES"].iter().chain(rights).any(|it| grant.contains(it))
                 })
             };
             if !has(&["REPLICATION SLAVE", "REPLICATION REPLICA"])
@@ -135,18 +137,21 @@ impl ChangeLog for Binlog {
     }
 
     async fn obstacles(&mut self, tables: &[&Table]) -> Result<Vec<Option<Concern>>> {
-        let obstacle = |own: &&Table| {
-            own.is_view
-                .then(|| Concern::error(format!("{} is a view, and so has no changes in the log", own.name), "skip it"))
+        let obstacle = |table: &&Table| {
+            table.is_view.then(|| {
+                Concern::error(format!("{} is a view, and so has no changes in the log", table.name), "skip it")
+            })
         };
         Ok(tables.iter().map(obstacle).collect())
     }
 
     async fn attach(&mut self, position: Option<&str>) -> Result<Option<String>> {
         let wanted = position
-            .and_then(|own| own.rsplit_once(':'))
+            .and_then(|text| text.rsplit_once(':'))
             .and_then(|(file, offset)| Some((file.to_owned(), offset.parse::<u64>().ok()?)));
-        let (files, now) = self.ask(|own| Ok((own.query::<Row, _>("SHOW BINARY LOGS")?, committed(own)?))).await?;
+        let (files, now) = self
+            .ask(|connection| Ok((connection.query::<Row, _>("SHOW BINARY LOGS")?, committed(connection)?)))
+            .await?;
         let is_kept = |(file, offset): &Position| {
             files.iter().any(|row| row.get(0).as_ref() == Some(file) && row.get::<u64, _>(1) >= Some(*offset))
         };

@@ -59,10 +59,13 @@ impl Server {
         };
         let tls = SslOpts::default()
             .with_root_cert_path(file("ssl-ca"))
-            .with_client_identity(file("ssl-cert").zip(file("ssl-key")).map(|(own, key)| ClientIdentity::new(own, key)))
+            .with_client_identity(
+                file("ssl-cert").zip(file("ssl-key")).map(|(certificate, key)| ClientIdentity::new(certificate, key)),
+            )
             .with_danger_accept_invalid_certs(!mode.starts_with("verify"))
             .with_danger_skip_domain_validation(mode != "verify_identity");
-        let (socket, tls) = (file("socket"), (mode != "disabled").then_some(tls));
+        let socket = file("socket");
+        let tls = (mode != "disabled").then_some(tls);
         let sends_clear_password = address.choice("enable-cleartext-plugin", &["false", "true"])? == "true";
         if sends_clear_password && tls.is_none() && socket.is_none() {
             let message = "`enable-cleartext-plugin` would send the password unencrypted";
@@ -74,7 +77,8 @@ impl Server {
 
     /// The driver has no limit on a login alone, so a silent server is left to a thread of its own.
     fn connection(&self) -> Result<Conn> {
-        let ((sender, receiver), server) = (mpsc::channel(), self.clone());
+        let (sender, receiver) = mpsc::channel();
+        let server = self.clone();
         std::thread::spawn(move || sender.send(server.log_in()).is_ok());
         let silence = || self.address.unreachable(format_args!("no answer in {} seconds", PATIENCE.as_secs()));
         receiver.recv_timeout(PATIENCE).unwrap_or_else(|_| Err(silence()))
@@ -85,7 +89,7 @@ impl Server {
         let options = OptsBuilder::new()
             .ip_or_hostname(Some(host))
             .tcp_port(*port)
-            .socket(self.socket.as_ref().map(|own| own.to_string_lossy()))
+            .socket(self.socket.as_ref().map(|path| path.to_string_lossy()))
             .prefer_socket(false)
             .init(vec!["SET NAMES utf8mb4"])
             .user(Some(user))
@@ -135,8 +139,8 @@ impl Driver for Server {
     fn snapshot(&self, budget: Budget) -> Result<Snapshot> {
         const TABLES: &str =
             "FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE() AND TABLE_TYPE NOT IN ('VIEW', 'SEQUENCE')";
-        let (server, most) =
-            (Self { most_row_bytes: budget.largest_row().min(1 << 30), ..self.clone() }, budget.workers());
+        let server = Self { most_row_bytes: budget.largest_row().min(1 << 30), ..self.clone() };
+        let most = budget.workers();
         let mut first = open(&server)?;
         // One session that keeps its locks holds a migration up, but a second that waits behind it would never go on.
         let is_large = frees_locks(&mut *first)?

@@ -43,7 +43,8 @@ pub struct Names {
 impl Names {
     /// Without its definer, and without the name of its database.
     pub fn detached(&self, mode: &str, sql: &str) -> String {
-        let (words, mut edits) = (words_in(mode, sql), Vec::new());
+        let words = words_in(mode, sql);
+        let mut edits = Vec::new();
         if let Some(at) = words.iter().take(6).position(|word| word.is("DEFINER")) {
             let last = if words.get(at + 3).is_some_and(|word| word.is("@")) { at + 4 } else { at + 2 };
             edits.extend(words.get(last).map(|last| (words[at].start..last.end(), String::new())));

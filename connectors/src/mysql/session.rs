@@ -10,7 +10,7 @@ use regex::Regex;
 use super::facts::Variant;
 use super::grants::Grants;
 use super::{Server, definitions, load, marks, names, triggers};
-use crate::database::{Facts, Listing, Marks, Parcels, Refusal, Rows, Session, Standing, Toggle};
+use crate::database::{CurrentDatabase, Facts, Listing, Marks, Parcels, Refusal, RowSink, Session, Toggle};
 use crate::tokens::{BACKTICKED_ESCAPED, splice, tokens};
 use crate::{Catalog, Column, Concern, Definitions, Error, Result, TableName};
 
@@ -92,10 +92,11 @@ impl Session for MySqlSession {
         Ok(())
     }
 
-    fn fetch(&mut self, sql: &str, rows: &mut Rows) -> Result<()> {
+    fn fetch(&mut self, sql: &str, rows: &mut RowSink) -> Result<()> {
         /// A result must be read to its end, or else stopped from another connection.
         const WORTH_STOPPING: usize = 20_000;
-        let (id, width) = (self.connection.connection_id(), rows.width());
+        let id = self.connection.connection_id();
+        let width = rows.width();
         let mut result = self.connection.query_iter(sql)?;
         let outcome = result.try_for_each(|row| {
             row?.unwrap_raw().iter().take(width).try_for_each(|value| match value {
@@ -142,11 +143,14 @@ impl Session for MySqlSession {
 
     /// A collation that this server lacks gives way to one that compares most alike.
     fn adapt(&mut self, statements: &mut [&mut String]) -> Result<Vec<Concern>> {
-        let (mut known, mut replaced, mut unversioned) = (None::<HashSet<String>>, BTreeSet::new(), None);
+        let mut known = None::<HashSet<String>>;
+        let mut replaced = BTreeSet::new();
+        let mut unversioned = None;
         for sql in statements {
-            let (words, mut edits) = (tokens(&BACKTICKED_ESCAPED, sql), Vec::new());
-            for (at, _) in words.iter().enumerate().filter(|(_, own)| own.is("COLLATE")) {
-                let Some(name) = words[at + 1..].iter().find(|own| !own.is("=")) else { continue };
+            let words = tokens(&BACKTICKED_ESCAPED, sql);
+            let mut edits = Vec::new();
+            for (at, _) in words.iter().enumerate().filter(|(_, word)| word.is("COLLATE")) {
+                let Some(name) = words[at + 1..].iter().find(|word| !word.is("=")) else { continue };
                 let known = match &mut known {
                     Some(known) => known,
                     None => known.insert(self.texts("SHOW COLLATION", 1)?.concat().into_iter().collect()),
@@ -172,12 +176,12 @@ impl Session for MySqlSession {
         }
         Ok(replaced
             .into_iter()
-            .map(|own| Concern::warning(own, "text may sort and compare in another way"))
+            .map(|message| Concern::warning(message, "text may sort and compare in another way"))
             .chain(unversioned)
             .collect())
     }
 
-    fn triggers(&mut self, tables: &HashSet<&TableName>, _: &Standing) -> Result<Option<Vec<Toggle>>> {
+    fn triggers(&mut self, tables: &HashSet<&TableName>, _: &CurrentDatabase) -> Result<Option<Vec<Toggle>>> {
         triggers::toggles(self, tables).map(Some)
     }
 }

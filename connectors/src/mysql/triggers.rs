@@ -11,7 +11,9 @@ use crate::{Error, Result, TableName};
 
 /// One for each of these tables that has triggers.
 pub fn toggles(session: &mut dyn Session, tables: &HashSet<&TableName>) -> Result<Vec<Toggle>> {
-    let (facts, grants, mut toggles) = (session.facts(), Grants::of(session)?, Vec::new());
+    let facts = session.facts();
+    let grants = Grants::of(session)?;
+    let mut toggles = Vec::new();
     if let Some(table) = tables.iter().filter(|table| !grants.allow("TRIGGER", Some(&table.name))).min() {
         let message =
             format!("the target's user may not see whether {table} has triggers, which would change its rows");
@@ -21,17 +23,27 @@ pub fn toggles(session: &mut dyn Session, tables: &HashSet<&TableName>) -> Resul
     let by_table = all.chunk_by(|one, other| one[0] == other[0]);
     for triggers in by_table.filter(|rows| tables.contains(&TableName::bare(&rows[0][0]))) {
         // Without the lock, a write could come between a trigger and its replacement.
-        let may_lock = grants.allow("LOCK TABLES", None);
-        let lock = may_lock.then(|| format!("LOCK TABLES {} WRITE", facts.quote(&triggers[0][0])));
-        let drops = triggers.iter().map(|row| format!("DROP TRIGGER IF EXISTS {}", facts.quote(&row[1])));
-        let mut off: Vec<String> = lock.into_iter().chain(drops).collect();
+        let table = &triggers[0][0];
+        if !grants.allow("LOCK TABLES", None) {
+            let message =
+                format!("the target's user may not lock {table} while its triggers are replaced for the load");
+            return Err(Error::new(message, "grant it LOCK TABLES on the database"));
+        }
+        let mut off = vec![format!("LOCK TABLES {} WRITE", facts.quote(table))];
+        off.extend(triggers.iter().map(|row| format!("DROP TRIGGER IF EXISTS {}", facts.quote(&row[1]))));
         let mut on = off.clone();
         for name in triggers.iter().map(|row| &row[1]) {
             check_definer(session, name)?;
-            let [mode, create] = definitions::source_of(session, "trigger", name)?;
-            let guarded = guarded(&create, &mode).ok_or_else(|| Error::internal("a trigger has no body"))?;
-            off.extend([mode.clone(), guarded, facts.writing.settings.concat()]);
-            on.extend([mode, create, facts.writing.settings.concat()]);
+            let [settings, create] = definition(session, name)?;
+            let guarded = guarded(&create, &settings).ok_or_else(|| Error::internal("a trigger has no body"))?;
+            for (statements, create) in [(&mut off, guarded), (&mut on, create)] {
+                statements.extend([
+                    settings.clone(),
+                    create,
+                    "SET NAMES utf8mb4".into(),
+                    facts.writing.settings.concat(),
+                ]);
+            }
         }
         off.extend(["UNLOCK TABLES".into(), "SET @veilflow_loads = 1".into()]);
         on.extend(["UNLOCK TABLES".into(), "SET @veilflow_loads = NULL".into()]);
@@ -40,13 +52,45 @@ pub fn toggles(session: &mut dyn Session, tables: &HashSet<&TableName>) -> Resul
     Ok(toggles)
 }
 
-fn guarded(create: &str, mode: &str) -> Option<String> {
-    let lexer = if mode.contains("NO_BACKSLASH_ESCAPES") { &BACKTICKED_COMMENTED } else { &BACKTICKED_ESCAPED };
+/// The statement that brings back the settings under which a trigger was made, and the one that makes it.
+fn definition(session: &mut dyn Session, trigger: &str) -> Result<[String; 2]> {
+    let facts = session.facts();
+    let unreadable = |error: Error| match error.is_transient {
+        true => error,
+        false => Error::new(
+            format!("the definition of the target's trigger {trigger} cannot be read as text"),
+            "write any bytes in it as hexadecimal literals",
+        ),
+    };
+    let row = session.texts(&format!("SHOW CREATE TRIGGER {}", facts.quote(trigger)), 6).map_err(unreadable)?.concat();
+    let [_, mode, create, client, collation, database_collation] = &row[..] else {
+        return Err(Error::altered_meanwhile());
+    };
+    let has_variables = crate::words_of(create).iter().any(|word| word == "declare");
+    if has_variables && session.texts("SELECT @@collation_database", 1)?.concat() != [database_collation.as_str()] {
+        let message = format!(
+            "the target's trigger {trigger} was made when the database's collation was {database_collation}, and its variables would change if it were made again"
+        );
+        return Err(Error::new(message, "drop and create the trigger yourself, and check that it still works"));
+    }
+    // The statement is sent as UTF-8, and its texts are converted to the connection's character set.
+    let client = if create.is_ascii() || client.starts_with("utf8") { client } else { "utf8mb4" };
+    let [mode, client, collation] = [mode.as_str(), client, collation.as_str()].map(|value| facts.literal(value));
+    Ok([
+        format!("SET sql_mode = {mode}, character_set_client = {client}, collation_connection = {collation}"),
+        create.clone(),
+    ])
+}
+
+fn guarded(create: &str, settings: &str) -> Option<String> {
+    let lexer = if settings.contains("NO_BACKSLASH_ESCAPES") { &BACKTICKED_COMMENTED } else { &BACKTICKED_ESCAPED };
     let words = tokens(lexer, create);
     let head = words.windows(3).position(|three| three[0].is("FOR") && three[1].is("EACH") && three[2].is("ROW"))? + 3;
     let is_ordered = words.get(head).is_some_and(|word| word.is("FOLLOWS") || word.is("PRECEDES"));
-    let (first, last) = (words.get(head + 2 * usize::from(is_ordered))?, words.iter().rfind(|word| !word.is(";"))?);
-    let (head, body) = (&create[..words[head - 1].end()], create.get(first.start..last.end())?);
+    let first = words.get(head + 2 * usize::from(is_ordered))?;
+    let last = words.iter().rfind(|word| !word.is(";"))?;
+    let head = &create[..words[head - 1].end()];
+    let body = create.get(first.start..last.end())?;
     Some(format!("{head} IF @veilflow_loads IS NULL THEN {body}\n; END IF"))
 }
 

@@ -6,7 +6,7 @@ use odbc_api::{Cursor, CursorImpl, Preallocated};
 
 use super::session::{OdbcSession, drain};
 use crate::Result;
-use crate::database::{Listing, Rows};
+use crate::database::{Listing, RowSink};
 
 type Listed = Result<Vec<Vec<String>>>;
 
@@ -30,7 +30,7 @@ unsafe extern "system" {
 }
 
 fn texts(cursor: impl Cursor, width: usize) -> Listed {
-    Rows::gather(width, |rows| drain(cursor, rows))
+    RowSink::gather(width, |rows| drain(cursor, rows))
 }
 
 fn pick(row: &[String], places: &[usize]) -> Vec<String> {
@@ -40,9 +40,9 @@ fn pick(row: &[String], places: &[usize]) -> Vec<String> {
 /// Empty if the driver cannot tell.
 fn statistics(statement: &mut Preallocated<impl AsStatementRef>, schema: &str, table: &str) -> Listed {
     const ALL_INDEXES: u16 = 1;
-    let [schema, table]: [Vec<u16>; 2] = [schema, table].map(|own| own.encode_utf16().collect());
-    let (handle, schema_start) =
-        (statement.as_stmt_ref(), if schema.is_empty() { std::ptr::null() } else { schema.as_ptr() });
+    let [schema, table]: [Vec<u16>; 2] = [schema, table].map(|name| name.encode_utf16().collect());
+    let handle = statement.as_stmt_ref();
+    let schema_start = if schema.is_empty() { std::ptr::null() } else { schema.as_ptr() };
     // SAFETY: the statement is open and idle, and each name lives through the call with the length that is given.
     let outcome = unsafe {
         SQLStatisticsW(
@@ -72,9 +72,10 @@ pub fn list(session: &mut OdbcSession, listing: Listing) -> Listed {
             session.label.split([':', ';']).filter(|part| !part.starts_with("driver=")).collect::<Vec<_>>().join(";");
         return Ok(vec![vec![format!("{} {place}", known[0]), known[1].clone()]]);
     }
-    let (catalog, mut statement) =
-        (session.connection.current_catalog().unwrap_or_default(), session.connection.preallocate()?);
-    let is_users = |schema: &str| !SYSTEM_SCHEMAS.split(' ').any(|own| schema.eq_ignore_ascii_case(own));
+    let catalog = session.connection.current_catalog().unwrap_or_default();
+    let mut statement = session.connection.preallocate()?;
+    let is_users =
+        |schema: &str| !SYSTEM_SCHEMAS.split(' ').any(|system_schema| schema.eq_ignore_ascii_case(system_schema));
     let mut tables = texts(statement.tables_cursor(&catalog, "%", "%", "TABLE,VIEW")?, 4)?;
     tables.retain(|row| is_users(&row[1]));
     let mut all = Vec::new();
@@ -90,13 +91,19 @@ pub fn list(session: &mut OdbcSession, listing: Listing) -> Listed {
                 all.extend(rows.iter().filter(|row| row[1] == schema && row[2] == name).map(|row| column(row)));
             }
             Listing::Indexes if table[3] == "TABLE" => {
-                let mut key =
-                    texts(statement.primary_keys_cursor(None, Some(schema).filter(|own| !own.is_empty()), name)?, 6)?;
+                let mut key = texts(
+                    statement.primary_keys_cursor(
+                        None,
+                        Some(schema).filter(|schema_name| !schema_name.is_empty()),
+                        name,
+                    )?,
+                    6,
+                )?;
                 key.sort_by_key(|row| row[4].parse::<u32>().ok());
                 all.extend(key.iter().map(|row| {
                     vec![schema.into(), name.into(), row[5].clone(), "P".into(), row[3].clone(), String::new()]
                 }));
-                let is_other = |row: &&Vec<String>| row[6] != "0" && key.iter().all(|own| own[5] != row[5]);
+                let is_other = |row: &&Vec<String>| row[6] != "0" && key.iter().all(|key_row| key_row[5] != row[5]);
                 all.extend(statistics(&mut statement, schema, name)?.iter().filter(is_other).map(|row| {
                     let kind = [["I", "i"], ["U", "u"]][usize::from(row[3] == "0")][usize::from(!row[12].is_empty())];
                     vec![
@@ -128,7 +135,8 @@ pub fn list(session: &mut OdbcSession, listing: Listing) -> Listed {
 
 fn column(row: &[String]) -> Vec<String> {
     const SIZED: [&str; 6] = ["1", "12", "-8", "-9", "-2", "-3"];
-    let (name, size) = (row[5].to_lowercase(), &row[6]);
+    let name = row[5].to_lowercase();
+    let size = &row[6];
     let bare = name.trim_end_matches(" identity").replace("()", "");
     let ty = match (row[4].as_str(), bare.split_once(" for bit")) {
         _ if bare.contains('(') || ["bytea", "bool", "text"].contains(&bare.as_str()) => bare.clone(),
@@ -138,7 +146,7 @@ fn column(row: &[String]) -> Vec<String> {
         _ => bare.clone(),
     };
     let counts_up = name.contains("identity") || name.contains("serial");
-    let flags = [row[10] != "0", counts_up].map(|own| u8::from(own).to_string());
+    let flags = [row[10] != "0", counts_up].map(|flag| u8::from(flag).to_string());
     [pick(row, &[1, 2, 3]), vec![ty, flags[0].clone(), row[12].clone(), flags[1].clone(), String::new(), String::new()]]
         .concat()
 }
@@ -154,7 +162,8 @@ fn foreign_keys(rows: Vec<Vec<String>>) -> Vec<Vec<String>> {
     };
     let mut keys = Vec::new();
     for (at, row) in rows.iter().enumerate() {
-        let turn = rows[..at].iter().filter(|own| own[1..3] == row[1..3] && own[8] == row[8]).count();
+        let turn =
+            rows[..at].iter().filter(|earlier_row| earlier_row[1..3] == row[1..3] && earlier_row[8] == row[8]).count();
         let name = if row[11].is_empty() { format!("\0{} {} {turn}", row[1], row[2]) } else { row[11].clone() };
         let key = [pick(row, &[5, 6]), vec![name], pick(row, &[7, 1, 2, 3]), vec![action(&row[9]), action(&row[10])]]
             .concat();
@@ -177,7 +186,7 @@ mod tests {
             foreign_keys(vec![row("a1", "k1", "1"), row("b1", "k1", "1"), row("a2", "k2", "2"), row("b2", "k2", "2")]);
         let grouped: Vec<Vec<&str>> = keys
             .chunk_by(|one, other| one[2] == other[2])
-            .map(|key| key.iter().map(|own| &*own[3]).collect())
+            .map(|key| key.iter().map(|row| &*row[3]).collect())
             .collect();
         assert_eq!(grouped, [["a1", "a2"], ["b1", "b2"]]);
     }

@@ -336,7 +336,7 @@ mod tests {
             "Aster",
         ];
         assert_eq!(
-            names.map(|own| of(own).system),
+            names.map(|name| of(name).system),
             ["db2", "db2-zos", "db2-i", "informix", "ase", "teradata", "netezza", "odbc"]
         );
     }

@@ -7,8 +7,8 @@ use odbc_api::buffers::BufferDesc;
 use odbc_api::{BindParamDesc, Connection, ConnectionOptions, Cursor, DataType, Nullable};
 
 use super::{catalog, dialects};
-use crate::database::{Driver, Facts, Listing, Parcel, Parcels, Refusal, Rows, Session, Step};
-use crate::{Column, Error, Passing, Result, TableName, Type};
+use crate::database::{Driver, Facts, Listing, Parcel, Parcels, Refusal, RowSink, Session, TransactionStep};
+use crate::{Column, Error, Outage, Result, TableName, Type};
 
 /// The most that the buffers of one insert may take. Each cell takes the room of its column's longest.
 const BUFFER_BYTES: usize = 8 << 20;
@@ -20,9 +20,9 @@ impl DataSource {
     /// Each key with its value. A value in braces may hold semicolons.
     fn parts(&self) -> impl Iterator<Item = (String, &str)> {
         let mut is_inside = false;
-        let is_divider = move |own: char| {
-            is_inside = own == '{' || is_inside && own != '}';
-            own == ';' && !is_inside
+        let is_divider = move |character: char| {
+            is_inside = character == '{' || is_inside && character != '}';
+            character == ';' && !is_inside
         };
         self.0
             .split(is_divider)
@@ -46,20 +46,21 @@ impl Driver for DataSource {
     fn connect(&self) -> Result<Box<dyn Session>> {
         let options = ConnectionOptions { login_timeout_sec: Some(15), ..ConnectionOptions::default() };
         let connection = odbc_api::environment()
-            .and_then(|own| own.connect_with_connection_string(&self.0, options))
+            .and_then(|environment| environment.connect_with_connection_string(&self.0, options))
             .map_err(|error| {
-            let secrets =
-                self.parts().filter(|(key, value)| (key.contains("pwd") || key.contains("pass")) && !value.is_empty());
-            let cause = secrets.fold(error.to_string().replace('\n', " "), |cause, (_, secret)| {
-                cause.replace(secret.trim_matches(['{', '}']), "***")
-            });
-            Error::new(
-                format!("cannot connect to {self}: {cause}"),
-                "check the connection string, and that its driver is installed",
-            )
-            .transient()
-            .passing(Passing::Unreachable)
-        })?;
+                let secrets = self
+                    .parts()
+                    .filter(|(key, value)| (key.contains("pwd") || key.contains("pass")) && !value.is_empty());
+                let cause = secrets.fold(error.to_string().replace('\n', " "), |cause, (_, secret)| {
+                    cause.replace(secret.trim_matches(['{', '}']), "***")
+                });
+                Error::new(
+                    format!("cannot connect to {self}: {cause}"),
+                    "check the connection string, and that its driver is installed",
+                )
+                .transient()
+                .outage(Outage::Unreachable)
+            })?;
         let facts = dialects::of(&connection.database_management_system_name()?);
         Ok(Box::new(OdbcSession { connection, facts, label: self.to_string() }))
     }
@@ -72,7 +73,7 @@ pub struct OdbcSession {
 }
 
 /// Asks for each value by itself, so that none is cut to the size of a buffer.
-pub fn drain(mut cursor: impl Cursor, rows: &mut Rows) -> Result<()> {
+pub fn drain(mut cursor: impl Cursor, rows: &mut RowSink) -> Result<()> {
     let (mut bytes, mut wide) = (Vec::new(), Vec::new());
     while let Some(mut row) = cursor.next_row()? {
         for (column, number) in (0..rows.width()).zip(1..) {
@@ -82,11 +83,13 @@ pub fn drain(mut cursor: impl Cursor, rows: &mut Rows) -> Result<()> {
                 Type::Float { .. } => {
                     let mut float = Nullable::<f64>::null();
                     row.get_data(number, &mut float)?;
-                    rows.push_text(float.into_opt().map(|own| own.to_string()).as_deref())?;
+                    rows.push_text(float.into_opt().map(|number| number.to_string()).as_deref())?;
                 }
                 _ => {
                     let text = row.get_wide_text(number, &mut wide)?.then(|| String::from_utf16(&wide));
-                    rows.push(text.as_ref().map(|own| own.as_ref().map_or(&b"\xff"[..], |own| own.as_bytes())))?;
+                    rows.push(
+                        text.as_ref().map(|decoded| decoded.as_ref().map_or(&b"\xff"[..], |string| string.as_bytes())),
+                    )?;
                 }
             }
         }
@@ -96,9 +99,10 @@ pub fn drain(mut cursor: impl Cursor, rows: &mut Rows) -> Result<()> {
 
 /// `longest` is in bytes.
 fn parameter(ty: &Type, longest: usize) -> BindParamDesc {
-    let (length, is_long) = (NonZeroUsize::new(longest.max(1)), longest > 2000);
-    let (text, wide) =
-        (BufferDesc::Text { max_str_len: longest.max(1) }, BufferDesc::WText { max_str_len: longest.max(1) });
+    let length = NonZeroUsize::new(longest.max(1));
+    let is_long = longest > 2000;
+    let text = BufferDesc::Text { max_str_len: longest.max(1) };
+    let wide = BufferDesc::WText { max_str_len: longest.max(1) };
     let (buffer_desc, data_type) = match *ty {
         Type::Bytes { .. } if is_long => {
             (BufferDesc::Binary { max_bytes: longest }, DataType::LongVarbinary { length })
@@ -121,8 +125,9 @@ fn parameter(ty: &Type, longest: usize) -> BindParamDesc {
 
 impl OdbcSession {
     fn insert(&self, sql: &str, columns: &[Column], parcel: &Parcel) -> Result<()> {
-        let longest: Vec<usize> = parcel.columns.iter().map(|own| own.offsets().lengths().max().unwrap_or(0)).collect();
-        let step = (BUFFER_BYTES / longest.iter().map(|own| 2 * own + 10).sum::<usize>()).clamp(1, parcel.rows);
+        let longest: Vec<usize> =
+            parcel.columns.iter().map(|cells| cells.offsets().lengths().max().unwrap_or(0)).collect();
+        let step = (BUFFER_BYTES / longest.iter().map(|length| 2 * length + 10).sum::<usize>()).clamp(1, parcel.rows);
         let parameters = columns.iter().zip(&longest).map(|(column, &longest)| parameter(&column.ty, longest));
         let mut inserter = self.connection.prepare(sql)?.into_column_inserter(step, parameters)?;
         for start in (0..parcel.rows).step_by(step) {
@@ -140,7 +145,7 @@ impl OdbcSession {
                             .map(str::from_utf8)
                             .transpose()
                             .map_err(|_| Refusal::Value.error("ODBC", "").within(&columns[place].name))?;
-                        buffer.set_cell(row, text.map(|own| own.encode_utf16().collect::<Vec<_>>()).as_deref());
+                        buffer.set_cell(row, text.map(|text| text.encode_utf16().collect::<Vec<_>>()).as_deref());
                     }
                 }
             }
@@ -159,14 +164,15 @@ impl Session for OdbcSession {
         Ok(self.connection.execute(sql, (), None).map(drop)?)
     }
 
-    fn fetch(&mut self, sql: &str, rows: &mut Rows) -> Result<()> {
+    fn fetch(&mut self, sql: &str, rows: &mut RowSink) -> Result<()> {
         self.connection.execute(sql, (), None)?.map_or(Ok(()), |cursor| drain(cursor, rows))
     }
 
     fn load(&mut self, table: &TableName, columns: &[Column], parcels: Parcels) -> Result<u64> {
-        let (names, markers) =
-            (self.facts.list(columns.iter().map(|own| &own.name)), vec!["?"; columns.len()].join(", "));
-        let (sql, mut rows) = (format!("INSERT INTO {} ({names}) VALUES ({markers})", self.facts.qualify(table)), 0);
+        let names = self.facts.list(columns.iter().map(|column| &column.name));
+        let markers = vec!["?"; columns.len()].join(", ");
+        let sql = format!("INSERT INTO {} ({names}) VALUES ({markers})", self.facts.qualify(table));
+        let mut rows = 0;
         for parcel in parcels {
             let parcel = parcel?;
             self.insert(&sql, columns, &parcel)?;
@@ -175,17 +181,17 @@ impl Session for OdbcSession {
         Ok(rows)
     }
 
-    fn transact(&mut self, step: Step) -> Result<()> {
+    fn transact(&mut self, step: TransactionStep) -> Result<()> {
         match step {
-            Step::Begin => {}
-            Step::Commit => self.connection.commit()?,
-            Step::Rollback => self.connection.rollback()?,
+            TransactionStep::Begin => {}
+            TransactionStep::Commit => self.connection.commit()?,
+            TransactionStep::Rollback => self.connection.rollback()?,
         }
-        Ok(self.connection.set_autocommit(!matches!(step, Step::Begin))?)
+        Ok(self.connection.set_autocommit(!matches!(step, TransactionStep::Begin))?)
     }
 
     fn begin_snapshot(&mut self) -> Result<bool> {
-        self.transact(Step::Begin).and_then(|()| self.run_all(self.facts.snapshot)).map(|()| true)
+        self.transact(TransactionStep::Begin).and_then(|()| self.run_all(self.facts.snapshot)).map(|()| true)
     }
 
     fn list(&mut self, listing: Listing) -> Result<Vec<Vec<String>>> {
@@ -199,7 +205,8 @@ impl Session for OdbcSession {
 impl From<odbc_api::Error> for Error {
     fn from(error: odbc_api::Error) -> Self {
         let odbc_api::Error::Diagnostics { record, .. } = error else { return Refusal::Unknown.error("ODBC", "") };
-        let (state, text) = (record.state.as_str(), record.to_string());
+        let state = record.state.as_str();
+        let text = record.to_string();
         let text = text.split_once("Message: ").map_or("", |(_, text)| text).lines().next().unwrap_or_default();
         Refusal::of_state(state).error(format_args!("ODBC state {state}, code {}", record.native_error), text)
     }

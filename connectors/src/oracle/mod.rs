@@ -10,7 +10,7 @@ use chrono::{DateTime, Datelike, Timelike};
 use oracledb::{Config, Connection, ErrorKind, OracleNumber, OracleTimestamp, Row, ToDbValue};
 
 use crate::address::Address;
-use crate::database::{Database, Driver, Facts, Listing, Parcels, Refusal, Rows, Session, Step};
+use crate::database::{Database, Driver, Facts, Listing, Parcels, Refusal, RowSink, Session, TransactionStep};
 use crate::endpoint::Connector;
 use crate::{Column, Error, Result, TableName, Type, Unit, parse};
 use facts::ORACLE;
@@ -62,24 +62,24 @@ impl Driver for Server {
 struct OracleSession(Connection);
 
 /// Dates and times are selected as text. A number keeps all its digits.
-fn push(row: &Row, column: usize, rows: &mut Rows) -> Result<()> {
+fn push(row: &Row, column: usize, rows: &mut RowSink) -> Result<()> {
     if let Ok(text) = row.get::<Option<&str>>(column) {
         rows.push(text.map(str::as_bytes))
     } else if let Ok(bytes) = row.get::<&[u8]>(column) {
         rows.push(Some(bytes))
     } else {
-        let number = row.get::<OracleNumber>(column).map(|own| own.to_string());
+        let number = row.get::<OracleNumber>(column).map(|number| number.to_string());
         let float =
-            || row.get::<f64>(column).or_else(|_| row.get::<f32>(column).map(f64::from)).map(|own| own.to_string());
+            || row.get::<f64>(column).or_else(|_| row.get::<f32>(column).map(f64::from)).map(|float| float.to_string());
         rows.push(Some(
-            number.or_else(|_| float()).or_else(|_| row.get::<bool>(column).map(|own| own.to_string()))?.as_bytes(),
+            number.or_else(|_| float()).or_else(|_| row.get::<bool>(column).map(|flag| flag.to_string()))?.as_bytes(),
         ))
     }
 }
 
 /// `None` if the column cannot hold it.
 fn value(cell: Option<&[u8]>, column: &Column) -> Option<Box<dyn ToDbValue>> {
-    let Some(cell) = cell.filter(|own| !own.is_empty()) else {
+    let Some(cell) = cell.filter(|bytes| !bytes.is_empty()) else {
         return Some(Box::new(match column.ty {
             Type::Bytes { .. } => oracledb::DB_TYPE_RAW,
             Type::Float { .. } => oracledb::DB_TYPE_BINARY_DOUBLE,
@@ -97,12 +97,12 @@ fn value(cell: Option<&[u8]>, column: &Column) -> Option<Box<dyn ToDbValue>> {
             let time = ticks.or_else(|| DateTime::from_timestamp_micros(parse::moment(cell, Unit::Microsecond)?.0))?;
             let new = if zone.is_some() { OracleTimestamp::new_utc_timestamp } else { OracleTimestamp::new_timestamp };
             let [month, day, hour, minute, second] =
-                [time.month(), time.day(), time.hour(), time.minute(), time.second()].map(|own| own as u8);
+                [time.month(), time.day(), time.hour(), time.minute(), time.second()].map(|part| part as u8);
             Box::new(new(time.year().try_into().ok()?, month, day, hour, minute, second, time.nanosecond()))
         }
         // The server would round what is past 39 digits.
         ty if ty.is_exact_number() => {
-            let is_held = |own: &&str| own.replace('.', "").trim_matches(['-', '0']).len() <= 39;
+            let is_held = |number: &&str| number.replace('.', "").trim_matches(['-', '0']).len() <= 39;
             Box::new(text().filter(is_held)?.parse::<OracleNumber>().ok()?)
         }
         _ => Box::new(text()?.to_owned()),
@@ -118,9 +118,9 @@ impl Session for OracleSession {
         Ok(self.0.execute(sql, &[]).map(drop)?)
     }
 
-    fn fetch(&mut self, sql: &str, rows: &mut Rows) -> Result<()> {
+    fn fetch(&mut self, sql: &str, rows: &mut RowSink) -> Result<()> {
         let has_large = (0..rows.width())
-            .any(|own| matches!(rows.ty(own), Type::Bytes { .. } | Type::Text { max_chars: None, .. }));
+            .any(|column| matches!(rows.ty(column), Type::Bytes { .. } | Type::Text { max_chars: None, .. }));
         for row in self.0.statement(sql)?.fetch_array_size(if has_large { 50 } else { 2000 }).build()?.query(&[])? {
             let row = row?;
             (0..rows.width()).try_for_each(|column| push(&row, column, rows))?;
@@ -129,11 +129,11 @@ impl Session for OracleSession {
     }
 
     fn load(&mut self, table: &TableName, columns: &[Column], parcels: Parcels) -> Result<u64> {
-        let markers = (1..=columns.len()).map(|own| format!(":{own}")).collect::<Vec<_>>().join(", ");
+        let markers = (1..=columns.len()).map(|position| format!(":{position}")).collect::<Vec<_>>().join(", ");
         let sql = format!(
             "INSERT INTO {} ({}) VALUES ({markers})",
             ORACLE.qualify(table),
-            ORACLE.list(columns.iter().map(|own| &own.name))
+            ORACLE.list(columns.iter().map(|column| &column.name))
         );
         let mut count = 0;
         for parcel in parcels {
@@ -145,7 +145,7 @@ impl Session for OracleSession {
                 .flat_map(|row| parcel.row(row).zip(columns))
                 .map(of_cell)
                 .collect::<Result<Vec<_>>>()?;
-            let values: Vec<&dyn ToDbValue> = values.iter().map(|own| &**own).collect();
+            let values: Vec<&dyn ToDbValue> = values.iter().map(|boxed| &**boxed).collect();
             count += self.0.execute_batch(&sql, &values.chunks(columns.len()).collect::<Vec<_>>()[..])?.rows_affected();
         }
         Ok(count)
@@ -160,8 +160,8 @@ impl Session for OracleSession {
         Ok(rows)
     }
 
-    fn transact(&mut self, step: Step) -> Result<()> {
-        Ok(if matches!(step, Step::Rollback) { self.0.rollback() } else { self.0.commit() }?)
+    fn transact(&mut self, step: TransactionStep) -> Result<()> {
+        Ok(if matches!(step, TransactionStep::Rollback) { self.0.rollback() } else { self.0.commit() }?)
     }
 }
 

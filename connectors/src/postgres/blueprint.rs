@@ -59,22 +59,23 @@ pub fn published_names(work: &Work, definitions: &Definitions, loads: &HashMap<S
 
 /// `is_present` says whether the target has a free-standing definition.
 fn to_create(work: &Work, definitions: &Definitions, is_present: &dyn Fn(&Definition) -> bool) -> Vec<bool> {
-    let has_root = |own: &Definition| definitions.find(definitions.root(&own.id)).is_some_and(is_present);
+    let has_root = |definition: &Definition| definitions.find(definitions.root(&definition.id)).is_some_and(is_present);
     // Adding rows to a schema that is there is no reason to add views and functions to it.
-    let only_needs =
-        work.options.mode.adds() && definitions.iter().any(|own| own.kind == Kind::Table && is_present(own));
-    let is_wanted = |own: &Definition| {
-        let root = definitions.find(definitions.root(&own.id)).unwrap_or(own);
+    let only_needs = work.options.mode.adds()
+        && definitions.iter().any(|definition| definition.kind == Kind::Table && is_present(definition));
+    let is_wanted = |definition: &Definition| {
+        let root = definitions.find(definitions.root(&definition.id)).unwrap_or(definition);
         !is_present(root) && (root.kind == Kind::Table || !(only_needs || root.is_auxiliary))
     };
     let mut marks: Vec<bool> = definitions.iter().map(is_wanted).collect();
-    for (index, own) in definitions.iter().enumerate() {
+    for (index, definition) in definitions.iter().enumerate() {
         // A new table gets a sequence of its own, even if the name is taken.
-        let is_owning = own.kind == Kind::Ownership && marks[index];
+        let is_owning = definition.kind == Kind::Ownership && marks[index];
         definitions.needed_by(index).filter(|_| is_owning).for_each(|needed| marks[needed] = true);
     }
     // The rows for a table that is there wait in one that has the source's types.
-    let column_needs = definitions.iter().filter(|own| own.kind == Kind::Table).flat_map(|own| &own.needs);
+    let column_needs =
+        definitions.iter().filter(|definition| definition.kind == Kind::Table).flat_map(|table| &table.needs);
     for needed in
         column_needs.filter(|need| need.for_column.is_some()).filter_map(|need| definitions.index_of(&need.on))
     {
@@ -90,15 +91,18 @@ fn phases(definitions: &Definitions, creates: &[bool]) -> Vec<Option<Phase>> {
     // A function may read any table, so whatever calls one waits for all rows.
     let calls = |index| needs(index, &|needed| matches!(definitions[needed].kind, Kind::Function | Kind::Operator));
     let own_phase = |index: usize| match &definitions[index] {
-        own if own.kind == Kind::Check && (own.is_unchecked || calls(index) && needs(index, &is_table)) => {
+        definition
+            if definition.kind == Kind::Check
+                && (definition.is_unchecked || calls(index) && needs(index, &is_table)) =>
+        {
             Phase::Commit
         }
-        own if own.kind == Kind::Schema => Phase::Filled,
-        own if own.kind <= Kind::Check || own.kind == Kind::Setting => Phase::Start,
-        own if own.kind.is_index() && !calls(index) => Phase::Seal,
-        own if own.kind == Kind::ForeignKey && needs(index, &|needed| !creates[needed]) => Phase::Filled,
-        own if own.kind == Kind::ForeignKey => Phase::Link,
-        own if own.kind == Kind::RowSecurity => Phase::Filled,
+        definition if definition.kind == Kind::Schema => Phase::Filled,
+        definition if definition.kind <= Kind::Check || definition.kind == Kind::Setting => Phase::Start,
+        definition if definition.kind.is_index() && !calls(index) => Phase::Seal,
+        definition if definition.kind == Kind::ForeignKey && needs(index, &|needed| !creates[needed]) => Phase::Filled,
+        definition if definition.kind == Kind::ForeignKey => Phase::Link,
+        definition if definition.kind == Kind::RowSecurity => Phase::Filled,
         _ => Phase::Commit,
     };
     let mut is_first: Vec<bool> = (0..creates.len())
@@ -106,11 +110,11 @@ fn phases(definitions: &Definitions, creates: &[bool]) -> Vec<Option<Phase>> {
         .collect();
     definitions.add_needed(&mut is_first, |index| creates[index]);
     let mut phases: Vec<Option<Phase>> = Vec::new();
-    for (index, own) in definitions.iter().enumerate() {
+    for (index, definition) in definitions.iter().enumerate() {
         let latest = definitions.needed_by(index).filter_map(|needed| *phases.get(needed)?).max();
         phases.push(match own_phase(index).max(latest.unwrap_or(Phase::Start)) {
             _ if is_first[index] => Some(Phase::Start),
-            Phase::Link if own.kind != Kind::ForeignKey => creates[index].then_some(Phase::Commit),
+            Phase::Link if definition.kind != Kind::ForeignKey => creates[index].then_some(Phase::Commit),
             phase => creates[index].then_some(phase),
         });
     }
@@ -127,22 +131,26 @@ impl Blueprint {
     ) -> Self {
         let phases = phases(&definitions, &to_create(&work, &definitions, is_present));
         let created = definitions.iter().zip(&phases).filter(|(_, phase)| phase.is_some());
-        let schemas: BTreeSet<&str> = created.filter_map(|(own, _)| own.schema.as_deref()).collect();
+        let schemas: BTreeSet<&str> = created.filter_map(|(definition, _)| definition.schema.as_deref()).collect();
         let staging: HashMap<&str, String> =
-            schemas.iter().zip(1..).map(|(own, n)| (*own, format!("{STAGING}_{n}"))).collect();
+            schemas.iter().zip(1..).map(|(schema, n)| (*schema, format!("{STAGING}_{n}"))).collect();
         let published = published_names(&work, &definitions, &loads);
         let staged = Names::new(&definitions, |index, schema| match (phases[index], &definitions[index]) {
-            (Some(_), own) if !gaps.pins(own) => (staging[schema].clone(), own.name.clone()),
-            (_, own) => published.place_of(&own.id).cloned().unwrap_or_default(),
+            (Some(_), definition) if !gaps.pins(definition) => (staging[schema].clone(), definition.name.clone()),
+            (_, definition) => published.place_of(&definition.id).cloned().unwrap_or_default(),
         });
-        let homes = schemas.iter().map(|own| (staging[own].clone(), destination(&work, own).into())).collect();
+        let homes = schemas.iter().map(|schema| (staging[schema].clone(), destination(&work, schema).into())).collect();
         let mut tables = vec![0; work.loads.len()];
         loads.iter().for_each(|(id, &load)| tables[load] = definitions.index_of(id).unwrap_or_default());
         Self { work, definitions, phases, loads, tables, homes, staged, published, gaps }
     }
 
     pub fn of_phase(&self, phase: Phase) -> impl Iterator<Item = &Definition> {
-        self.definitions.iter().zip(&self.phases).filter(move |(_, own)| **own == Some(phase)).map(|(own, _)| own)
+        self.definitions
+            .iter()
+            .zip(&self.phases)
+            .filter(move |(_, planned_phase)| **planned_phase == Some(phase))
+            .map(|(definition, _)| definition)
     }
 
     pub fn creates(&self, id: &str) -> bool {
@@ -164,8 +172,8 @@ impl Blueprint {
 
     /// Where a load's rows wait: in the new table itself, or else in an inbox.
     pub fn holder(&self, load: usize) -> Place {
-        let own = self.staged.place_of(&self.table(load).id).filter(|_| self.is_new(load));
-        own.cloned().unwrap_or_else(|| (STAGING.into(), format!("inbox_{load}")))
+        let staged_place = self.staged.place_of(&self.table(load).id).filter(|_| self.is_new(load));
+        staged_place.cloned().unwrap_or_else(|| (STAGING.into(), format!("inbox_{load}")))
     }
 
     /// A column's name there.
@@ -175,25 +183,30 @@ impl Blueprint {
 
     /// Lets the bodies of functions find what is still staged.
     pub fn search_path(&self) -> String {
-        self.homes.iter().flat_map(|(staging, own)| [staging, own]).map(|name| literal(name) + ", ").collect()
+        self.homes
+            .iter()
+            .flat_map(|(staging, destination)| [staging, destination])
+            .map(|name| literal(name) + ", ")
+            .collect()
     }
 
     /// The statements that make a definition in the staging schemas.
-    pub fn statements(&self, own: &Definition) -> Vec<String> {
+    pub fn statements(&self, definition: &Definition) -> Vec<String> {
         let mut statements = Vec::new();
-        if let (Kind::Table | Kind::Partition, Some(load)) = (own.kind, self.load_of(&own.id)) {
-            statements.push(self.create_table(own, &self.work.loads[load]));
+        if let (Kind::Table | Kind::Partition, Some(load)) = (definition.kind, self.load_of(&definition.id)) {
+            statements.push(self.create_table(definition, &self.work.loads[load]));
         }
-        statements.extend(own.statements.iter().map(|sql| match own.kind {
-            _ if has_text_body(own) => with_search_path(sql, &self.search_path()),
+        statements.extend(definition.statements.iter().map(|sql| match definition.kind {
+            _ if has_text_body(definition) => with_search_path(sql, &self.search_path()),
             Kind::ForeignKey => with_parent_columns(sql, |column| {
-                let parent = own.needs.iter().find(|need| need.column.is_some() && !self.creates(&need.on))?;
+                let parent = definition.needs.iter().find(|need| need.column.is_some() && !self.creates(&need.on))?;
                 Some(self.work.loads[self.load_of(&parent.on)?].table.defined_as(column)?.name.clone())
             }),
             _ => sql.clone(),
         }));
-        let mut statements: Vec<String> = statements.iter().map(|sql| self.staged.rewrite(Some(own), sql)).collect();
-        if let Some((position, place)) = own.position.zip(self.staged.place_of(&own.id)) {
+        let mut statements: Vec<String> =
+            statements.iter().map(|sql| self.staged.rewrite(Some(definition), sql)).collect();
+        if let Some((position, place)) = definition.position.zip(self.staged.place_of(&definition.id)) {
             statements.push(format!(
                 "SELECT setval({}, {}, {})",
                 literal(&quoted(place)),
@@ -205,10 +218,10 @@ impl Blueprint {
     }
 
     /// The tables that a new one inherits from. Those that are not new too must not see its rows before the commit.
-    pub fn parents(&self, own: &Definition, are_new: bool) -> Vec<&Definition> {
-        let table = self.loads.get(&own.id).map(|&load| &self.work.loads[load].table);
+    pub fn parents(&self, child: &Definition, are_new: bool) -> Vec<&Definition> {
+        let table = self.loads.get(&child.id).map(|&load| &self.work.loads[load].table);
         let find = |name| {
-            let mut needed = own.needs.iter().filter_map(|need| self.loads.get(&need.on));
+            let mut needed = child.needs.iter().filter_map(|need| self.loads.get(&need.on));
             needed.find(|&&load| self.work.loads[load].table.name == name).map(|&load| self.table(load))
         };
         let parents: Vec<&Definition> =
@@ -216,14 +229,15 @@ impl Blueprint {
         if parents.iter().all(|parent| self.creates(&parent.id)) == are_new { parents } else { Vec::new() }
     }
 
-    fn create_table(&self, own: &Definition, Load { table, .. }: &Load) -> String {
-        let name = |own: &Definition| quoted(&(own.schema.clone().unwrap_or_default(), own.name.clone()));
-        let Some(shape) = &own.shape else {
+    fn create_table(&self, definition: &Definition, Load { table, .. }: &Load) -> String {
+        let name =
+            |relation: &Definition| quoted(&(relation.schema.clone().unwrap_or_default(), relation.name.clone()));
+        let Some(shape) = &definition.shape else {
             let columns: Vec<String> =
                 table.columns.iter().map(|column| ddl::portable_column(column, &self.gaps)).collect();
-            return format!("CREATE TABLE {} ({})", name(own), columns.join(", "));
+            return format!("CREATE TABLE {} ({})", name(definition), columns.join(", "));
         };
-        let parents = self.parents(own, true);
+        let parents = self.parents(definition, true);
         let parent_column = |name: &str| {
             parents.iter().find_map(|parent| self.work.loads[self.load_of(&parent.id)?].table.defined_as(name))
         };
@@ -236,7 +250,7 @@ impl Blueprint {
         format!(
             "CREATE {}TABLE {} ({}){}{}",
             if shape.is_unlogged { "UNLOGGED " } else { "" },
-            name(own),
+            name(definition),
             columns.collect::<Vec<_>>().join(", "),
             if inherits.is_empty() { inherits } else { format!(" INHERITS ({inherits})") },
             shape.tail
@@ -261,7 +275,7 @@ impl Blueprint {
     /// Whether an inbox can work out a generated column.
     pub fn computes(&self, load: usize, column: &crate::Column) -> bool {
         let table = &self.work.loads[load].table;
-        let has_values = |name: &String| table.column_index(name).is_some_and(|own| !table.columns[own].absent);
+        let has_values = |name: &String| table.column_index(name).is_some_and(|index| !table.columns[index].absent);
         ddl::expression(column).is_some() && column.generated_from.iter().flatten().all(has_values)
     }
 }

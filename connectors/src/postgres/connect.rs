@@ -20,7 +20,7 @@ use super::error::{describe, describe_connect, describe_definition, describe_on_
 use super::meter::{Allowance, Metered};
 use super::settings::{Host, Settings};
 use super::tls;
-use crate::{Error, Passing, Result};
+use crate::{Error, Outage, Result};
 
 const OLDEST_VERSION: u32 = 14;
 const DEFAULT_TIMEOUT_SECONDS: u64 = 15;
@@ -59,7 +59,7 @@ const SESSION_SETUP: &str = "
 pub const AS_A_CLIENT: &str = "RESET timezone; RESET datestyle; RESET search_path";
 
 #[derive(Default, Deserialize)]
-pub struct Facts {
+pub struct ServerInfo {
     pub version: u32,
     pub process: i32,
     pub identity: String,
@@ -77,7 +77,7 @@ pub struct Facts {
 /// A connection. Dropping it closes the socket at once, even in the middle of a COPY.
 pub struct Session {
     client: Client,
-    pub facts: Facts,
+    pub facts: ServerInfo,
     pub allowance: Allowance,
     _socket: AbortOnDropHandle<()>,
 }
@@ -174,7 +174,7 @@ impl Server {
     pub fn replication(&self, name: &str) -> pgwire_replication::ReplicationConfig {
         let Self { settings, host, .. } = self;
         let place =
-            host.socket().and_then(|own| Some(own.parent()?.display().to_string())).unwrap_or(host.name.clone());
+            host.socket().and_then(|socket| Some(socket.parent()?.display().to_string())).unwrap_or(host.name.clone());
         let password = settings.password(host).unwrap_or_default();
         let mut config =
             pgwire_replication::ReplicationConfig::new(place, &settings.user, password, &settings.database, name, name);
@@ -187,7 +187,9 @@ impl Server {
 
     /// The same server, with idle sessions of its own.
     pub fn sibling(&self) -> Self {
-        let (settings, host, tls) = (self.settings.clone(), self.host.clone(), self.tls.clone());
+        let settings = self.settings.clone();
+        let host = self.host.clone();
+        let tls = self.tls.clone();
         Self { settings, host, tls, ssl_mode: self.ssl_mode, idle: Mutex::default() }
     }
 
@@ -236,10 +238,8 @@ impl Server {
         };
         let outcome = tokio::time::timeout(limit, open).await.unwrap_or_else(|_| Err(timed_out()));
         let subject = format!("cannot connect to PostgreSQL at {}", self.host);
-        outcome.map_err(|failure| Failure {
-            error: failure.error.within(subject).passing(Passing::Unreachable),
-            ..failure
-        })
+        outcome
+            .map_err(|failure| Failure { error: failure.error.within(subject).outage(Outage::Unreachable), ..failure })
     }
 
     /// Behind a pooler in transaction mode, settings would stay for other clients, and locks would go astray.
@@ -254,7 +254,8 @@ impl Server {
         if session.json(&is_direct).await? {
             return Ok(());
         }
-        let (process, other): (i32, _) = (session.json(PROCESS).await?, self.handshake().await?);
+        let process: i32 = session.json(PROCESS).await?;
+        let other = self.handshake().await?;
         for _ in 0..3 {
             // A pooler lends the other client the same server process, or this one another.
             let lent = other.json::<i32>(&format!("BEGIN; {PROCESS}")).await.ok();
@@ -284,7 +285,8 @@ impl Server {
     }
 
     async fn log_in<S: AsyncRead + AsyncWrite + Unpin + Send + 'static>(&self, socket: S) -> Result<Session, Failure> {
-        let (password, allowance) = (self.settings.password(&self.host), Allowance::unlimited());
+        let password = self.settings.password(&self.host);
+        let allowance = Allowance::unlimited();
         let socket = Metered { socket, allowance: allowance.clone() };
         let name = if self.host.socket().is_some() { "localhost" } else { &self.host.name };
         let tls = MakeTlsConnect::<BufReader<Metered<S>>>::make_tls_connect(&mut self.tls.clone(), name)
@@ -296,7 +298,7 @@ impl Server {
         let (client, connection) = connected.map_err(|error| describe_connect(&error, password.err()))?;
         // The client's own calls report whatever ends the connection.
         let socket = AbortOnDropHandle::new(tokio::spawn(async { drop(connection.await) }));
-        Ok(Session { client, facts: Facts::default(), allowance, _socket: socket })
+        Ok(Session { client, facts: ServerInfo::default(), allowance, _socket: socket })
     }
 
     async fn open_tcp(&self) -> std::io::Result<TcpStream> {
@@ -329,7 +331,7 @@ impl Server {
         config
     }
 
-    fn check_kind(&self, facts: &Facts) -> Result<()> {
+    fn check_kind(&self, facts: &ServerInfo) -> Result<()> {
         if facts.version < OLDEST_VERSION {
             let message = format!("the server is version {}", facts.version);
             return Err(Error::new(message, format!("use PostgreSQL {OLDEST_VERSION} or later")));

@@ -6,7 +6,7 @@ use super::blueprint::{Blueprint, Phase};
 use super::connect::Session;
 use super::ledger::Journal;
 use super::names::quoted;
-use super::survey::Survey;
+use super::survey::PostgresLoadPlan;
 use crate::sql::quote;
 use crate::{Concern, Definition, Kind, Result};
 
@@ -20,7 +20,9 @@ pub const FIND_EXTENSIONS: &str = "
 pub type Steps = Vec<(String, String)>;
 
 pub fn steps<'a>(blueprint: &Blueprint, definitions: impl Iterator<Item = &'a Definition>) -> Steps {
-    let of_one = |own| blueprint.statements(own).into_iter().map(move |sql| (format!("create the {own}"), sql));
+    let of_one = |definition| {
+        blueprint.statements(definition).into_iter().map(move |sql| (format!("create the {definition}"), sql))
+    };
     definitions.flat_map(of_one).collect()
 }
 
@@ -30,47 +32,51 @@ pub fn is_partitioned(table: &Definition) -> bool {
 
 /// Splits definitions into so many lists, none of which needs anything of another's.
 fn independent_lists(blueprint: &Blueprint, members: &[usize], count: usize) -> Vec<Steps> {
-    let mut leaders: HashMap<usize, usize> = members.iter().map(|&own| (own, own)).collect();
-    let leader = |leaders: &HashMap<usize, usize>, own: usize| {
-        std::iter::successors(Some(own), |own| leaders.get(own).copied().filter(|next| next != own))
+    let mut leaders: HashMap<usize, usize> = members.iter().map(|&member| (member, member)).collect();
+    let leader = |leaders: &HashMap<usize, usize>, member: usize| {
+        std::iter::successors(Some(member), |follower| leaders.get(follower).copied().filter(|next| next != follower))
             .last()
-            .unwrap_or(own)
+            .unwrap_or(member)
     };
-    for &own in members {
+    for &member in members {
         for needed in
-            blueprint.definitions.needed_by(own).filter(|needed| leaders.contains_key(needed)).collect::<Vec<_>>()
+            blueprint.definitions.needed_by(member).filter(|needed| leaders.contains_key(needed)).collect::<Vec<_>>()
         {
-            let [one, other] = [own, needed].map(|own| leader(&leaders, own));
+            let [one, other] = [member, needed].map(|index| leader(&leaders, index));
             leaders.insert(one.max(other), one.min(other));
         }
     }
     let mut lists = vec![Steps::new(); count];
-    for &own in members {
-        lists[leader(&leaders, own) % count].extend(steps(blueprint, [&blueprint.definitions[own]].into_iter()));
+    for &member in members {
+        lists[leader(&leaders, member) % count].extend(steps(blueprint, [&blueprint.definitions[member]].into_iter()));
     }
     lists
 }
 
 /// Makes all that must be there before the rows. With `sessions` to spare, returns the tables for them to make.
-pub async fn start(session: &Session, survey: &Survey, sessions: usize) -> Result<Vec<Steps>> {
-    let (blueprint, mut present) = (&survey.blueprint, survey.schemas.clone());
+pub async fn start(session: &Session, survey: &PostgresLoadPlan, sessions: usize) -> Result<Vec<Steps>> {
+    let blueprint = &survey.blueprint;
+    let mut present = survey.schemas.clone();
     let schemas: String = blueprint.homes.iter().map(|(staging, _)| format!("CREATE SCHEMA {staging};")).collect();
     session.run(&schemas).await?;
     let mut all = Steps::new();
     let definitions = &blueprint.definitions;
     let starts = |index: usize| blueprint.phases[index] == Some(Phase::Start);
     let mut is_first: Vec<bool> = (0..definitions.len())
-        .map(|own| starts(own) && (sessions == 0 || definitions[own].kind < Kind::Sequence))
+        .map(|index| starts(index) && (sessions == 0 || definitions[index].kind < Kind::Sequence))
         .collect();
     definitions.add_needed(&mut is_first, starts);
     let (first, others): (Vec<usize>, Vec<usize>) =
-        (0..definitions.len()).filter(|&own| starts(own)).partition(|&own| is_first[own]);
-    for own in first.into_iter().map(|own| &definitions[own]) {
-        let mut statements = blueprint.statements(own);
-        if blueprint.gaps.pins(own) {
-            let (schema, undo) = match blueprint.published.place_of(&own.id) {
+        (0..definitions.len()).filter(|&index| starts(index)).partition(|&index| is_first[index]);
+    for definition in first.into_iter().map(|index| &definitions[index]) {
+        let mut statements = blueprint.statements(definition);
+        if blueprint.gaps.pins(definition) {
+            let (schema, undo) = match blueprint.published.place_of(&definition.id) {
                 Some(place) => (&place.0, format!("DROP TYPE {}", quoted(place))),
-                None => (own.other_name.as_ref().unwrap_or(&own.name), format!("DROP EXTENSION {}", quote(&own.name))),
+                None => (
+                    definition.other_name.as_ref().unwrap_or(&definition.name),
+                    format!("DROP EXTENSION {}", quote(&definition.name)),
+                ),
             };
             let schema = present.insert(schema.clone()).then(|| quote(schema));
             let create = |name: &String| {
@@ -84,16 +90,18 @@ pub async fn start(session: &Session, survey: &Survey, sessions: usize) -> Resul
                 .chain(ending)
                 .collect();
         }
-        all.extend(statements.into_iter().map(|sql| (format!("create the {own}"), sql)));
+        all.extend(statements.into_iter().map(|sql| (format!("create the {definition}"), sql)));
     }
     session.run(FIND_EXTENSIONS).await?;
     session.run_all(all).await?;
     session.run("SET search_path = ''").await.map(|()| independent_lists(blueprint, &others, sessions))
 }
 
-pub fn inboxes(survey: &Survey) -> Steps {
-    let tables = survey.standing.tables.iter();
-    tables.map(|own| (format!("stage {}", own.table.name), survey.blueprint.create_inbox(own.load))).collect()
+pub fn inboxes(survey: &PostgresLoadPlan) -> Steps {
+    let tables = survey.target_state.tables.iter();
+    tables
+        .map(|existing| (format!("stage {}", existing.table.name), survey.blueprint.create_inbox(existing.load)))
+        .collect()
 }
 
 /// The foreign keys between new tables.
@@ -113,23 +121,30 @@ pub async fn link(
     is_large: &(dyn Fn(usize) -> bool + Sync),
 ) -> Result<Links> {
     let mut links = Links::default();
-    for own in blueprint.of_phase(Phase::Link) {
-        if is_tentative(own) {
+    for foreign_key in blueprint.of_phase(Phase::Link) {
+        if is_tentative(foreign_key) {
             session.run("BEGIN").await?;
-            links.warnings.extend(try_foreign_key(session, blueprint, own).await?);
+            links.warnings.extend(try_foreign_key(session, blueprint, foreign_key).await?);
             session.run("COMMIT").await?;
             continue;
         }
-        let (mut statements, purpose) = (blueprint.statements(own), format!("create the {own}"));
-        let ends =
-            || own.needs.iter().map(|need| &need.on).chain(&own.owner).filter_map(|id| blueprint.definitions.find(id));
-        let is_plain = !ends().any(is_partitioned) && !own.is_unchecked && own.portable.is_some();
-        let table = own.owner.as_ref().and_then(|id| blueprint.staged.place_of(id));
+        let mut statements = blueprint.statements(foreign_key);
+        let purpose = format!("create the {foreign_key}");
+        let ends = || {
+            foreign_key
+                .needs
+                .iter()
+                .map(|need| &need.on)
+                .chain(&foreign_key.owner)
+                .filter_map(|id| blueprint.definitions.find(id))
+        };
+        let is_plain = !ends().any(is_partitioned) && !foreign_key.is_unchecked && foreign_key.portable.is_some();
+        let table = foreign_key.owner.as_ref().and_then(|id| blueprint.staged.place_of(id));
         if let (Some(load), Some(table), [sql]) =
-            (blueprint.load_of(&own.id).filter(|&load| is_plain && is_large(load)), table, &mut statements[..])
+            (blueprint.load_of(&foreign_key.id).filter(|&load| is_plain && is_large(load)), table, &mut statements[..])
         {
             sql.push_str(" NOT VALID");
-            let validate = format!("ALTER TABLE {} VALIDATE CONSTRAINT {}", quoted(table), quote(&own.name));
+            let validate = format!("ALTER TABLE {} VALIDATE CONSTRAINT {}", quoted(table), quote(&foreign_key.name));
             links.validations.entry(load).or_default().push((purpose.clone(), validate));
         }
         // Taking the locks in one order keeps two keys from waiting for each other.
@@ -144,8 +159,10 @@ pub async fn link(
 }
 
 /// A key that the source declares but does not vouch for may fail here. The rows are then still a true copy.
-fn is_tentative(own: &Definition) -> bool {
-    own.kind == Kind::ForeignKey && own.is_unchecked && !own.statements.iter().any(|sql| sql.ends_with("NOT VALID"))
+fn is_tentative(definition: &Definition) -> bool {
+    definition.kind == Kind::ForeignKey
+        && definition.is_unchecked
+        && !definition.statements.iter().any(|sql| sql.ends_with("NOT VALID"))
 }
 
 /// Runs statements whose failure need not end the transaction. The outer error is one that does.
@@ -156,13 +173,17 @@ pub async fn attempt(session: &Session, steps: Steps) -> Result<Result<()>> {
     Ok(outcome)
 }
 
-pub async fn try_foreign_key(session: &Session, blueprint: &Blueprint, own: &Definition) -> Result<Option<Concern>> {
-    let steps = steps(blueprint, [own].into_iter());
+pub async fn try_foreign_key(
+    session: &Session,
+    blueprint: &Blueprint,
+    foreign_key: &Definition,
+) -> Result<Option<Concern>> {
+    let steps = steps(blueprint, [foreign_key].into_iter());
     let Err(error) = attempt(session, steps.clone()).await? else { return Ok(None) };
     let unchecked = steps.into_iter().map(|(purpose, sql)| (purpose, sql + " NOT VALID"));
     Ok(Some(match attempt(session, unchecked.collect()).await? {
         Ok(()) => Concern::warning(
-            format!("the {own} is NOT VALID: some rows have no parent"),
+            format!("the {foreign_key} is NOT VALID: some rows have no parent"),
             "correct those rows in the source",
         ),
         Err(_) => Concern::warning(format!("{error}; it is left out"), error.help),
@@ -177,27 +198,30 @@ pub async fn in_commit(
     failed: &mut HashSet<String>,
 ) -> Result<Vec<Concern>> {
     let (mut batch, mut warnings) = (Steps::new(), Vec::new());
-    for own in blueprint.of_phase(phase).filter(|own| !matches!(own.kind, Kind::Schema | Kind::RowSecurity)) {
-        let needs = || own.needs.iter().map(|need| &need.on).chain(&own.owner);
+    for definition in
+        blueprint.of_phase(phase).filter(|definition| !matches!(definition.kind, Kind::Schema | Kind::RowSecurity))
+    {
+        let needs = || definition.needs.iter().map(|need| &need.on).chain(&definition.owner);
         let is_foreign = |id: &String| {
-            !blueprint.creates(id) && blueprint.definitions.find(id).is_some_and(|own| own.kind >= Kind::Table)
+            !blueprint.creates(id) && blueprint.definitions.find(id).is_some_and(|needed| needed.kind >= Kind::Table)
         };
         if needs().any(|id| failed.contains(id)) {
-            failed.insert(own.id.clone());
-            let message = format!("the {own} is left out too");
-            warnings
-                .extend(own.owner.is_none().then(|| Concern::warning(message, "it needs what could not be created")));
-        } else if is_tentative(own) {
+            failed.insert(definition.id.clone());
+            let message = format!("the {definition} is left out too");
+            warnings.extend(
+                definition.owner.is_none().then(|| Concern::warning(message, "it needs what could not be created")),
+            );
+        } else if is_tentative(definition) {
             session.run_all(std::mem::take(&mut batch)).await?;
-            warnings.extend(try_foreign_key(session, blueprint, own).await?);
-        } else if matches!(own.kind, Kind::View | Kind::MaterializedView) && needs().any(is_foreign) {
+            warnings.extend(try_foreign_key(session, blueprint, definition).await?);
+        } else if matches!(definition.kind, Kind::View | Kind::MaterializedView) && needs().any(is_foreign) {
             session.run_all(std::mem::take(&mut batch)).await?;
-            if let Err(error) = attempt(session, steps(blueprint, [own].into_iter())).await? {
-                failed.insert(own.id.clone());
+            if let Err(error) = attempt(session, steps(blueprint, [definition].into_iter())).await? {
+                failed.insert(definition.id.clone());
                 warnings.push(Concern::warning(format!("{error}; it is left out"), error.help));
             }
         } else {
-            batch.extend(steps(blueprint, [own].into_iter()));
+            batch.extend(steps(blueprint, [definition].into_iter()));
         }
     }
     session.run_all(batch).await.map(|()| warnings)

@@ -32,8 +32,9 @@ pub struct Gaps {
 
 impl Gaps {
     /// Whether a definition cannot be moved, and so is made in its place. A range type's functions are a superuser's.
-    pub fn pins(&self, own: &Definition) -> bool {
-        own.kind == Kind::Extension || self.superuser && own.kind == Kind::Type && own.other_name.is_some()
+    pub fn pins(&self, definition: &Definition) -> bool {
+        definition.kind == Kind::Extension
+            || self.superuser && definition.kind == Kind::Type && definition.other_name.is_some()
     }
 }
 
@@ -74,32 +75,42 @@ pub fn with_portable_tables(work: &Work) -> (Definitions, Vec<String>) {
     let ids: std::collections::HashMap<_, String> = tables().map(|table| (&table.name, id_of(table))).collect();
     let mut added = Vec::new();
     for table in tables() {
-        let (id, name) = (&ids[&table.name], qualified(&table.name));
+        let id = &ids[&table.name];
+        let name = qualified(&table.name);
         let known = work.definitions.find(id);
-        if known.is_some_and(|own| own.shape.is_some()) {
+        if known.is_some_and(|definition| definition.shape.is_some()) {
             continue;
         }
-        let own = Definition { system: SYSTEM.into(), name: table.name.name.clone(), ..Definition::default() };
+        let template = Definition { system: SYSTEM.into(), name: table.name.name.clone(), ..Definition::default() };
         let mut add = |kind: Kind, statement: String, more: Definition| {
             let (id, owner) = (format!("{kind} {} of {id}", added.len()), Some(id.clone()));
             added.push(Definition { id, kind, owner, statements: vec![statement], ..more });
         };
         let altered = |clause: String| format!("ALTER TABLE {name} ADD {clause}");
-        unique_constraints(table).for_each(|clause| add(Kind::UniqueConstraint, altered(clause), own.clone()));
+        unique_constraints(table).for_each(|clause| add(Kind::UniqueConstraint, altered(clause), template.clone()));
         for (check, clause) in table.checks.iter().zip(checks(table)) {
-            add(Kind::Check, altered(clause), Definition { name: check.name.clone(), ..own.clone() });
+            add(Kind::Check, altered(clause), Definition { name: check.name.clone(), ..template.clone() });
         }
         for index in &table.indexes {
-            add(Kind::Index, create_index(index, &name), Definition { name: index.name.clone(), ..own.clone() });
+            add(Kind::Index, create_index(index, &name), Definition { name: index.name.clone(), ..template.clone() });
         }
         for (key, parent) in table.foreign_keys.iter().filter_map(|key| Some((key, ids.get(&key.parent)?))) {
-            let (needs, name) = (vec![Need::on(parent)], format!("({}) to {}", key.columns.join(", "), key.parent));
-            let more = Definition { needs, name, is_unchecked: !key.enforced, ..own.clone() };
+            let needs = vec![Need::on(parent)];
+            let name = format!("({}) to {}", key.columns.join(", "), key.parent);
+            let more = Definition { needs, name, is_unchecked: !key.enforced, ..template.clone() };
             add(Kind::ForeignKey, altered(foreign_key(key, &qualified(&key.parent))), more);
         }
-        let (schema, needs) = (Some(schema_of(&table.name).into()), known.map(|own| own.needs.clone()));
-        added.push(Definition { id: id.clone(), kind: Kind::Table, schema, needs: needs.unwrap_or_default(), ..own });
+        let schema = Some(schema_of(&table.name).into());
+        let needs = known.map(|definition| definition.needs.clone());
+        added.push(Definition {
+            id: id.clone(),
+            kind: Kind::Table,
+            schema,
+            needs: needs.unwrap_or_default(),
+            ..template
+        });
     }
-    let native = work.definitions.iter().filter(|own| own.kind != Kind::Table || own.shape.is_some());
+    let native =
+        work.definitions.iter().filter(|definition| definition.kind != Kind::Table || definition.shape.is_some());
     (native.cloned().chain(added).collect::<Vec<_>>().into(), tables().map(|table| ids[&table.name].clone()).collect())
 }

@@ -108,7 +108,7 @@ fn values(ty: &Type) -> Box<dyn Values> {
             let mut text = Vec::new();
             numeric::to_text(bytes, &mut text)?;
             // Arrow counts digits in one byte.
-            let text = str::from_utf8(&text).ok().filter(|own| own.len() < 256)?;
+            let text = str::from_utf8(&text).ok().filter(|digits| digits.len() < 256)?;
             parse_decimal::<Decimal256Type>(text, precision, scale).ok()
         }),
         (Type::Numeric, _) => variable(ty, numeric::to_text),
@@ -196,7 +196,8 @@ impl<F: Fn(&[u8], &mut Vec<u8>) -> Option<()> + Send> Values for Variable<F> {
     }
 
     fn finish(&mut self, nulls: Option<NullBuffer>) -> Finished {
-        let (offsets, bytes) = (take_offsets(&mut self.ends), take(&mut self.bytes).into());
+        let offsets = take_offsets(&mut self.ends);
+        let bytes = take(&mut self.bytes).into();
         Ok(match self.is_text {
             true => Arc::new(StringArray::try_new(offsets, bytes, nulls)?),
             false => Arc::new(BinaryArray::try_new(offsets, bytes, nulls)?),
@@ -234,7 +235,9 @@ struct List {
 impl Values for List {
     /// A list holds an array of one dimension that counts from 1.
     fn push(&mut self, mut bytes: &[u8]) -> Option<()> {
-        let (dimensions, _has_nulls, _element) = (next_i32(&mut bytes)?, next_i32(&mut bytes)?, next_i32(&mut bytes)?);
+        let dimensions = next_i32(&mut bytes)?;
+        let _has_nulls = next_i32(&mut bytes)?;
+        let _element = next_i32(&mut bytes)?;
         let (length, lower_bound) =
             if dimensions == 0 { (0, 1) } else { (next_i32(&mut bytes)?, next_i32(&mut bytes)?) };
         if dimensions > 1 || lower_bound != 1 || length < 0 {
@@ -285,7 +288,8 @@ mod tests {
 
     #[test]
     fn any_bytes_give_one_valid_value_or_are_refused() {
-        let (unit, number) = (Unit::Microsecond, Type::Decimal { precision: 9, scale: 2 });
+        let unit = Unit::Microsecond;
+        let number = Type::Decimal { precision: 9, scale: 2 };
         let plain = [
             Type::Boolean,
             Type::signed(32),
@@ -304,7 +308,8 @@ mod tests {
         ];
         let nested =
             [Type::List { item: number.into() }, Type::Struct { fields: vec![("a".into(), Type::signed(16))] }];
-        let (mut random, mut decoded) = (StdRng::seed_from_u64(1), 0);
+        let mut random = StdRng::seed_from_u64(1);
+        let mut decoded = 0;
         for ty in plain.iter().chain(&others).chain(&nested).cycle().take(60_000) {
             // Lengths, counts and weights are small numbers or extreme ones.
             let mut half = || {
@@ -312,7 +317,8 @@ mod tests {
                     [random.random_range(0..13)]
             };
             let body: Vec<u8> = (0..half() % 17).flat_map(|_| half().to_be_bytes()).collect();
-            let (field, mut decoder) = ([&(body.len() as i32).to_be_bytes()[..], &body].concat(), Decoder::new(ty));
+            let field = [&(body.len() as i32).to_be_bytes()[..], &body].concat();
+            let mut decoder = Decoder::new(ty);
             if let Some(Ok(values)) = decoder.read(&mut &field[..]).map(|()| decoder.finish()) {
                 assert!(values.len() == 1 && values.to_data().validate_full().is_ok(), "{ty} from {body:?}");
                 decoded += 1;

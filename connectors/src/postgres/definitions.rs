@@ -56,7 +56,7 @@ async fn query(session: &Session, is_whole: bool) -> Result<String> {
     let in_use: Vec<String> = session.json(in_use).await?;
     let is_wanted = |paragraph: &&str| {
         let catalog = paragraph.strip_prefix("    -- If any ").and_then(|rest| rest.lines().next());
-        catalog.is_none_or(|catalog| in_use.iter().any(|own| own == catalog))
+        catalog.is_none_or(|catalog| in_use.iter().any(|used_catalog| used_catalog == catalog))
     };
     let paragraphs: Vec<&str> = include_str!("definitions.sql").split("\n\n").filter(is_wanted).collect();
     Ok(paragraphs.join("\n").replace("$WHOLE", &is_whole.to_string()))
@@ -64,7 +64,7 @@ async fn query(session: &Session, is_whole: bool) -> Result<String> {
 
 /// The ids of all that has a name in a schema, with the statement that would make it if it is a type.
 pub async fn present(session: &Session, wanted: &Definitions) -> Result<Vec<(String, Option<String>)>> {
-    if !wanted.iter().any(|own| (Kind::Extension..Kind::Sequence).contains(&own.kind)) {
+    if !wanted.iter().any(|definition| (Kind::Extension..Kind::Sequence).contains(&definition.kind)) {
         let query = "SELECT to_json(array(
             SELECT json_build_array('relation ' || oid::regclass, NULL) FROM pg_class WHERE oid >= 16384 AND relkind IN ('r', 'p', 'v', 'm', 'f', 'S')
             UNION ALL SELECT json_build_array('schema ' || quote_ident(nspname), NULL) FROM pg_namespace))";
@@ -80,7 +80,7 @@ pub async fn read(session: &Session) -> Result<Definitions> {
     let mut tries = 0..5;
     loop {
         match read_once(session).await {
-            Err(error) if error.passing.is_none() && tries.next().is_some() => session.run(UNLOCK).await?,
+            Err(error) if error.outage.is_none() && tries.next().is_some() => session.run(UNLOCK).await?,
             outcome => return outcome,
         }
     }
@@ -104,7 +104,8 @@ async fn added_rows(session: &Session) -> Result<Vec<Definition>> {
 }
 
 async fn read_once(session: &Session) -> Result<Definitions> {
-    let (mut graph, query) = (Graph::default(), query(session, true).await?);
+    let mut graph = Graph::default();
+    let query = query(session, true).await?;
     let Found { entries, ties, comments } = giving_way(session, &format!("{query}\n; {UNLOCK}"), PATIENCE).await?;
     let sequences = graph.add_entries(entries, &ties);
     graph.add_needs(&ties);
@@ -145,7 +146,10 @@ impl<'a> Graph<'a> {
             ties.iter().filter(|tie| tie.4 == 'e').map(|tie| &tie.0).collect();
         let comes_with_another = |entry: &Entry| {
             let may_be_part = !entry.kind.is_index() && !matches!(entry.kind, Kind::Identity | Kind::Partition);
-            entry.object.iter().any(|own| members.contains(own) || may_be_part && self.wholes.contains_key(own))
+            entry
+                .object
+                .iter()
+                .any(|object| members.contains(object) || may_be_part && self.wholes.contains_key(object))
         };
         let entries: Vec<Entry> = entries.into_iter().filter(|entry| !comes_with_another(entry)).collect();
         let may_own = |entry: &&Entry| entry.object.iter().any(|(class, _)| class == "pg_class" || class == "pg_type");
@@ -188,34 +192,36 @@ impl<'a> Graph<'a> {
     fn add_needs(&mut self, ties: &[Tie]) {
         for Tie(from, for_column, to, column, kind) in ties {
             let (Some((index, through)), Some((needed, _))) = (self.maker(from), self.maker(to)) else { continue };
-            let (own, other) = (&self.all[index], &self.all[needed]);
-            let is_other_extension = own.kind == Kind::Extension && other.kind != Kind::Extension;
+            let (dependent, other) = (&self.all[index], &self.all[needed]);
+            let is_other_extension = dependent.kind == Kind::Extension && other.kind != Kind::Extension;
             // A sequence's tie to its column is a definition of its own.
-            if index != needed && !is_other_extension && !(own.kind == Kind::Sequence && *kind == 'a') {
-                let for_column =
-                    for_column.clone().or(through).filter(|_| own.owner.is_none() || own.kind == Kind::Partition);
+            if index != needed && !is_other_extension && !(dependent.kind == Kind::Sequence && *kind == 'a') {
+                let for_column = for_column
+                    .clone()
+                    .or(through)
+                    .filter(|_| dependent.owner.is_none() || dependent.kind == Kind::Partition);
                 let need = Need { on: other.id.clone(), column: column.clone(), for_column };
                 self.all[index].needs.push(need);
             }
         }
-        for own in &mut self.all {
-            own.needs.sort();
-            own.needs.dedup();
+        for definition in &mut self.all {
+            definition.needs.sort();
+            definition.needs.dedup();
         }
     }
 
     /// The server records nothing of a body that it keeps as text.
     fn add_calls(&mut self) {
         let mut routines: HashMap<String, Vec<String>> = HashMap::new();
-        for own in self.all.iter().filter(|own| own.kind.is_routine()) {
-            routines.entry(own.name.clone()).or_default().push(own.id.clone());
+        for routine in self.all.iter().filter(|definition| definition.kind.is_routine()) {
+            routines.entry(routine.name.clone()).or_default().push(routine.id.clone());
         }
-        for own in self.all.iter_mut().filter(|own| has_text_body(own)) {
-            let words = canonical(&own.statements.concat());
+        for function in self.all.iter_mut().filter(|definition| has_text_body(definition)) {
+            let words = canonical(&function.statements.concat());
             let called =
                 words.windows(2).filter(|pair| pair[1] == "(").filter_map(|pair| routines.get(&pair[0])).flatten();
-            own.calls = called
-                .filter(|id| **id != own.id)
+            function.calls = called
+                .filter(|id| **id != function.id)
                 .cloned()
                 .collect::<std::collections::BTreeSet<_>>()
                 .into_iter()

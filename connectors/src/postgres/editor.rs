@@ -12,7 +12,7 @@ use super::qualified;
 use super::writer::Receiver;
 use crate::editor::{control_definition, stage_columns, stage_name};
 use crate::sql::literal;
-use crate::{Batches, Column, Editor, Error, Load, Result, Step, Table, Type};
+use crate::{Batches, Column, Editor, Error, Load, Result, Table, TransactionStep, Type};
 
 pub struct PostgresEditor {
     session: Session,
@@ -76,12 +76,13 @@ impl Editor for PostgresEditor {
     }
 
     /// At this level, a delete that would cascade to a row which is newer than the transaction fails instead.
-    async fn transact(&mut self, step: Step) -> Result<()> {
+    async fn transact(&mut self, step: TransactionStep) -> Result<()> {
         self.execute(["BEGIN ISOLATION LEVEL REPEATABLE READ", "COMMIT", "ROLLBACK"][step as usize]).await
     }
 
     async fn add_stage(&mut self, table: &Table, load: &Load) -> Result<String> {
-        let (name, list) = (stage_name(self.stages.len()), stage_columns(load));
+        let name = stage_name(self.stages.len());
+        let list = stage_columns(load);
         // A domain's NOT NULL is no matter to a column that is given no values.
         self.execute(&format!(
             "CREATE TEMP TABLE {name} AS SELECT {list} FROM {} WITH NO DATA",
@@ -105,11 +106,13 @@ impl Editor for PostgresEditor {
     }
 
     async fn add_directly(&mut self, table: &Table, stage: &str, batches: Batches) -> Result<Option<Batches>> {
-        let (mut receiver, name) = (self.stages[stage].clone(), literal(&qualified(&table.name)));
+        let mut receiver = self.stages[stage].clone();
+        let name = literal(&qualified(&table.name));
         // Binary COPY casts nothing, and the table may have been altered since the stage was made.
         let types =
             |table: &str| format!("SELECT attname, atttypid FROM pg_attribute WHERE attrelid = {table}::regclass");
-        let (ours, theirs) = (types(&literal(stage)), types(&name));
+        let ours = types(&literal(stage));
+        let theirs = types(&name);
         let takes_copy =
             format!("SELECT to_json(NOT (row_security_active({name}) OR EXISTS ({ours} EXCEPT {theirs})))");
         if receiver.has_casts() || !self.session.json::<bool>(&takes_copy).await? {

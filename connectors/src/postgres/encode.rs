@@ -75,7 +75,8 @@ fn fixed<T: ArrowPrimitiveType, const N: usize>(
 
 fn writer(values: &ArrayRef, ty: &Type, wire: &Wire) -> Result<Write> {
     if let Some(dictionary) = values.as_any_dictionary_opt().filter(|dictionary| !dictionary.values().is_empty()) {
-        let (keys, entry) = (dictionary.normalized_keys(), writer(dictionary.values(), ty, wire)?);
+        let keys = dictionary.normalized_keys();
+        let entry = writer(dictionary.values(), ty, wire)?;
         return Ok(Box::new(move |row, out| entry(keys[row], out)));
     }
     let scalar = match (wire, ty) {
@@ -135,7 +136,8 @@ fn with_text(
     if let Some(values) = values.as_string_opt::<i32>().cloned() {
         return Ok(framed(move |row, out| write(values.value(row), out)));
     }
-    let (render, text) = (renderer(values, ty)?, RefCell::new(String::new()));
+    let render = renderer(values, ty)?;
+    let text = RefCell::new(String::new());
     Ok(framed(move |row, out| {
         let mut text = text.borrow_mut();
         text.clear();
@@ -164,7 +166,8 @@ fn microseconds(values: &ArrayRef, ty: &Type) -> Result<Write> {
         Type::Time { unit } => (unit, 0),
         _ => return Err(Error::internal(format_args!("{ty} is not a time"))),
     };
-    let (ticks, factor) = (ticks(values)?, Unit::Microsecond.per_second() / unit.per_second());
+    let ticks = ticks(values)?;
+    let factor = Unit::Microsecond.per_second() / unit.per_second();
     Ok(Box::new(move |row, out| {
         let value = match ticks[row] {
             i64::MAX => i64::MAX,
@@ -181,9 +184,11 @@ const TOO_FINE: Unfit = "a value has nanoseconds, and PostgreSQL keeps only micr
 
 fn array(values: &ArrayRef, item: &Type, element_oid: u32, element: &Wire) -> Result<Write> {
     let lists = values.as_list::<i32>();
-    let (offsets, items) = (lists.offsets().clone(), Encoder::new(lists.values(), item, element)?);
+    let offsets = lists.offsets().clone();
+    let items = Encoder::new(lists.values(), item, element)?;
     Ok(framed(move |row, out| {
-        let (start, end) = (offsets[row], offsets[row + 1]);
+        let start = offsets[row];
+        let end = offsets[row + 1];
         // The server works out for itself whether there are NULLs, and that a length of 0 has no dimensions.
         [1, 0, element_oid as i32, end - start, 1].into_iter().for_each(|word| put(word, out));
         (start..end).try_for_each(|item| items.write(item as usize, out))

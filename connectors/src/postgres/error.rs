@@ -6,7 +6,7 @@ use tokio_postgres::error::DbError;
 
 use super::connect::Failure;
 use crate::tokens::{STANDARD, tokens};
-use crate::{Error, Passing};
+use crate::{Error, Outage};
 
 const NO_PARENT: &str = "23503";
 const LOST: &str = "check the server and its log, then run again";
@@ -55,7 +55,7 @@ pub fn describe_among_rows(error: tokio_postgres::Error) -> Error {
 fn describe_as(error: &tokio_postgres::Error, is_on_values: bool) -> Error {
     let Some(error) = error.as_db_error() else {
         let lost = Error::new(format!("the connection to PostgreSQL was lost ({})", causes(error)), LOST);
-        return lost.transient().passing(Passing::Lost);
+        return lost.transient().outage(Outage::Lost);
     };
     let is_transient = ["08", "40", "57P"].iter().any(|class| error.code().code().starts_with(class));
     Error { is_transient, ..from_server(error, is_on_values) }
@@ -83,7 +83,7 @@ fn from_server(error: &DbError, is_on_values: bool) -> Error {
         _ if error.message().ends_with("conflict with recovery") => own_words(ON_A_STANDBY),
         ("55P03", _) => {
             let help = "another session holds a lock; run again when it is done, or raise `lock_timeout`";
-            Error::new("the wait for a lock timed out", help).passing(Passing::Locked)
+            Error::new("the wait for a lock timed out", help).outage(Outage::Locked)
         }
         ("53200", _) => own_words("raise the server's max_locks_per_transaction, or split the flow"),
         ("XX001" | "XX002", _) => Error::new(told("the server has found its own data damaged"), LOST),

@@ -117,7 +117,8 @@ impl Extent {
         let Some(among) = among else { return select(id, &self.from, "") };
         let mut ctids = vec![String::new(); self.leaves.len()];
         for id in among {
-            let (list, in_table) = (&mut ctids[(id >> PARTITION_SHIFT) as usize], id % (1 << PARTITION_SHIFT));
+            let list = &mut ctids[(id >> PARTITION_SHIFT) as usize];
+            let in_table = id % (1 << PARTITION_SHIFT);
             let _ = write!(list, ",\"({},{})\"", in_table >> self.place_bits(), in_table % (1 << self.place_bits()));
         }
         // The server's planner takes each `ctid` for a random read, and would rather scan the whole table for every
@@ -148,7 +149,7 @@ impl Extent {
                 let leaf = if oid.is_empty() {
                     0
                 } else {
-                    self.leaves.partition_point(|(own, _)| u64::from(*own) < number(oid))
+                    self.leaves.partition_point(|(leaf_oid, _)| u64::from(*leaf_oid) < number(oid))
                 };
                 (leaf as u64) << PARTITION_SHIFT | number(&ctid[..4]) << self.place_bits() | number(&ctid[4..])
             }

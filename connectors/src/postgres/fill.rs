@@ -8,8 +8,8 @@ use super::connect::Session;
 use super::create::Steps;
 use super::locks::SHORT_WAIT;
 use super::qualified;
-use super::standing::{Existing, Inbound, Toggle};
-use super::survey::Survey;
+use super::survey::PostgresLoadPlan;
+use super::target_state::{Existing, Inbound, Toggle};
 use super::transfer::{Transfer, Verb};
 use crate::sql::{literal, quote};
 use crate::{Concern, Error, Mode, Result, Tally};
@@ -21,7 +21,7 @@ const MANY_BYTES: u64 = 512 << 10;
 const MOST_TO_REBUILD: usize = 200;
 
 pub struct Filler<'a> {
-    survey: &'a Survey,
+    survey: &'a PostgresLoadPlan,
     /// A session beside the one that commits.
     spare: &'a Session,
     rows: &'a [u64],
@@ -36,21 +36,24 @@ pub struct Filler<'a> {
 }
 
 /// The table's place, what the statement does, and the statement.
-type Step = (usize, Verb, String);
+type Statement = (usize, Verb, String);
 /// The rows of each step.
 type Counts = HashMap<(usize, Verb), u64>;
 
 impl<'a> Filler<'a> {
-    pub fn new(survey: &'a Survey, spare: &'a Session, rows: &'a [u64]) -> Self {
-        let (tables, mode) = (&survey.standing.tables, survey.blueprint.work.options.mode);
-        let places: HashMap<u32, usize> = tables.iter().map(|own| own.relation.oid).zip(0..).collect();
+    pub fn new(survey: &'a PostgresLoadPlan, spare: &'a Session, rows: &'a [u64]) -> Self {
+        let tables = &survey.target_state.tables;
+        let mode = survey.blueprint.work.options.mode;
+        let places: HashMap<u32, usize> = tables.iter().map(|existing| existing.relation.oid).zip(0..).collect();
         // A published table with no key takes no DELETE.
-        let is_large = |own: &Existing| {
-            rows[own.load] >= MANY_ROWS || own.facts.bytes >= MANY_BYTES || own.table.primary_key.is_none()
+        let is_large = |existing: &Existing| {
+            rows[existing.load] >= MANY_ROWS
+                || existing.facts.bytes >= MANY_BYTES
+                || existing.table.primary_key.is_none()
         };
-        let is_worth_rebuilding = |own: &Existing| match mode {
-            Mode::Merge => rows[own.load] >= MANY_ROWS.max(own.facts.rows / 2),
-            mode => !mode.adds() && is_large(own),
+        let is_worth_rebuilding = |existing: &Existing| match mode {
+            Mode::Merge => rows[existing.load] >= MANY_ROWS.max(existing.facts.rows / 2),
+            mode => !mode.adds() && is_large(existing),
         };
         let mut large: Vec<usize> =
             (0..tables.len()).filter(|&at| tables[at].facts.is_owned && is_worth_rebuilding(&tables[at])).collect();
@@ -67,7 +70,7 @@ impl<'a> Filler<'a> {
             truncated: HashSet::new(),
         };
         let mut referred = HashSet::new();
-        for Inbound { child, parent, remake, .. } in &survey.standing.keys {
+        for Inbound { child, parent, remake, .. } in &survey.target_state.keys {
             let Some(&parent) = places.get(parent) else { continue };
             let is_worth_it = |child: usize| {
                 [child, parent].iter().all(|&at| tables[at].facts.is_owned)
@@ -94,17 +97,23 @@ impl<'a> Filler<'a> {
     }
 
     fn tables(&self) -> &'a [Existing] {
-        &self.survey.standing.tables
+        &self.survey.target_state.tables
     }
 
     /// Triggers, rules and the like, which must let the rows in as they are.
     fn mutes(&self) -> Vec<Toggle> {
-        let mut mutes: Vec<Toggle> = self.tables().iter().flat_map(|own| own.facts.mutes.clone()).collect();
-        for (at, own) in
+        let mut mutes: Vec<Toggle> = self.tables().iter().flat_map(|existing| existing.facts.mutes.clone()).collect();
+        for (at, existing) in
             self.tables().iter().enumerate().filter(|(at, _)| self.mode.updates() || self.pinned.contains(at))
         {
-            let (transfer, name) = (self.transfer(at), qualified(&own.table.name));
-            for column in own.relation.columns.iter().filter(|own| own.always_counts && !transfer.is_key(&own.name)) {
+            let transfer = self.transfer(at);
+            let name = qualified(&existing.table.name);
+            for column in existing
+                .relation
+                .columns
+                .iter()
+                .filter(|attribute| attribute.always_counts && !transfer.is_key(&attribute.name))
+            {
                 let set = |how| format!("ALTER TABLE {name} ALTER {} SET GENERATED {how}", quote(&column.name));
                 mutes.push((set("BY DEFAULT"), set("ALWAYS")));
             }
@@ -113,8 +122,8 @@ impl<'a> Filler<'a> {
     }
 
     pub async fn take_hold(&self, session: &Session) -> Result<()> {
-        let lock = |(at, own): (usize, &Existing)| {
-            let may_exclude = own.facts.rights.iter().any(|right| right == "UPDATE" || right == "DELETE");
+        let lock = |(at, existing): (usize, &Existing)| {
+            let may_exclude = existing.facts.rights.iter().any(|right| right == "UPDATE" || right == "DELETE");
             let how = if self.truncated.contains(&at) {
                 "ACCESS EXCLUSIVE"
             } else if may_exclude {
@@ -122,13 +131,13 @@ impl<'a> Filler<'a> {
             } else {
                 "ROW EXCLUSIVE"
             };
-            (format!("lock {}", own.table.name), format!("LOCK {} IN {how} MODE", own.rows()))
+            (format!("lock {}", existing.table.name), format!("LOCK {} IN {how} MODE", existing.rows()))
         };
         lock_all(session, self.tables().iter().enumerate().map(lock).collect()).await?;
         if self.mode == Mode::Create {
-            let held = self.survey.standing.hold_rows(session).await?;
-            if let Some((own, _)) = self.tables().iter().zip(held).find(|(_, holds_rows)| *holds_rows) {
-                return Err(Concern::holds_rows(&own.table.name).into());
+            let held = self.survey.target_state.hold_rows(session).await?;
+            if let Some((existing, _)) = self.tables().iter().zip(held).find(|(_, holds_rows)| *holds_rows) {
+                return Err(Concern::holds_rows(&existing.table.name).into());
             }
         }
         run(session, "suspend the target's triggers", self.mutes().into_iter().map(|(off, _)| off)).await
@@ -146,8 +155,8 @@ impl<'a> Filler<'a> {
         let mut counts = Counts::new();
         let truncated = || self.truncated.iter().map(|&at| &self.tables()[at]);
         let rebuilt: Vec<&Toggle> =
-            truncated().flat_map(|own| &own.facts.indexes).chain(self.remade.iter().copied()).collect();
-        let emptied = truncated().map(|own| format!("TRUNCATE {}", own.rows()));
+            truncated().flat_map(|existing| &existing.facts.indexes).chain(self.remade.iter().copied()).collect();
+        let emptied = truncated().map(|existing| format!("TRUNCATE {}", existing.rows()));
         run(session, "empty the target's tables", rebuilt.iter().rev().map(|(drop, _)| drop.clone()).chain(emptied))
             .await?;
         session.run("SET CONSTRAINTS ALL DEFERRED").await?;
@@ -172,28 +181,29 @@ impl<'a> Filler<'a> {
             .into_iter()
             .zip(outside_changes)
             .position(|(after, before)| after != before);
-        if let Some(key) = changed.and_then(|place| self.survey.standing.outside_keys().nth(place)) {
+        if let Some(key) = changed.and_then(|place| self.survey.target_state.outside_keys().nth(place)) {
             let message = format!(
                 "the run would change rows of {}, which is outside the flow, through its foreign key",
                 key.child_name
             );
             return Err(Error::new(message, "add that table to the flow, or empty it"));
         }
-        for (at, own) in self.tables().iter().enumerate() {
-            let (rows, count) = (self.rows[own.load], |verb| counts.get(&(at, verb)).copied());
+        for (at, existing) in self.tables().iter().enumerate() {
+            let rows = self.rows[existing.load];
+            let count = |verb| counts.get(&(at, verb)).copied();
             let inserted = count(Verb::Insert).or(count(Verb::Upsert)).unwrap_or(0);
             let matched = count(Verb::Count).unwrap_or(rows.saturating_sub(inserted));
             if inserted != rows && !self.mode.adds() && !self.pinned.contains(&at) {
-                return Err(Error::internal(format_args!("{} took {inserted} of {rows} rows", own.table.name)));
+                return Err(Error::internal(format_args!("{} took {inserted} of {rows} rows", existing.table.name)));
             }
-            tallies[own.load] = self.mode.tally(rows, matched);
+            tallies[existing.load] = self.mode.tally(rows, matched);
         }
         Ok(())
     }
 
     /// How many rows this transaction has changed in each table that refers to ours from outside.
     async fn outside_changes(&self, session: &Session) -> Result<Vec<u64>> {
-        let oids: Vec<String> = self.survey.standing.outside_keys().map(|key| key.child.to_string()).collect();
+        let oids: Vec<String> = self.survey.target_state.outside_keys().map(|key| key.child.to_string()).collect();
         let query = format!(
             "SELECT to_json(array(
                 SELECT (SELECT sum(pg_stat_get_xact_tuples_updated(part) + pg_stat_get_xact_tuples_deleted(part))
@@ -207,13 +217,14 @@ impl<'a> Filler<'a> {
     /// Parents before their children. The last has all that are in a cycle or below one.
     fn groups(&self) -> Vec<Vec<usize>> {
         let count = self.tables().len();
-        let (mut parents, mut children) = (vec![0; count], vec![Vec::new(); count]);
+        let mut parents = vec![0; count];
+        let mut children = vec![Vec::new(); count];
         for &(child, parent) in self.links.iter().filter(|(child, parent)| child != parent) {
             parents[child] += 1;
             children[parent].push(child);
         }
-        let (mut ready, mut groups): (Vec<usize>, Vec<_>) =
-            ((0..count).filter(|&at| parents[at] == 0).collect(), Vec::new());
+        let mut ready: Vec<usize> = (0..count).filter(|&at| parents[at] == 0).collect();
+        let mut groups: Vec<_> = Vec::new();
         while let Some(at) = ready.pop() {
             groups.push(vec![at]);
             for &child in &children[at] {
@@ -236,11 +247,13 @@ impl<'a> Filler<'a> {
     }
 
     async fn load(&self, session: &Session, tables: HashSet<usize>, counts: &mut Counts) -> Result<()> {
-        let (mut steps, are_tangled) = (Vec::new(), self.are_tangled(&tables));
+        let mut steps = Vec::new();
+        let are_tangled = self.are_tangled(&tables);
         for at in tables {
-            let (own, is_pinned) = (self.transfer(at), self.pinned.contains(&at));
+            let transfer = self.transfer(at);
+            let is_pinned = self.pinned.contains(&at);
             if self.truncated.contains(&at) && !are_tangled && self.rows[self.tables()[at].load] >= MANY_ROWS {
-                let relayed = own
+                let relayed = transfer
                     .relay(session, self.spare)
                     .await
                     .map_err(|error| error.within(&self.tables()[at].table.name))?;
@@ -249,13 +262,13 @@ impl<'a> Filler<'a> {
                     continue;
                 }
             }
-            let of_table = match own.upsert().filter(|_| self.mode == Mode::Merge && !are_tangled) {
+            let of_table = match transfer.upsert().filter(|_| self.mode == Mode::Merge && !are_tangled) {
                 Some(upsert) => vec![(Verb::Upsert, Some(upsert))],
                 None => vec![
-                    (Verb::Delete, is_pinned.then(|| own.delete_missing())),
-                    (Verb::Update, own.update(is_pinned).filter(|_| self.mode.updates() || is_pinned)),
-                    (Verb::Insert, (self.mode != Mode::Update).then(|| own.insert_new())),
-                    (Verb::Count, (self.mode == Mode::Update).then(|| own.count_matches())),
+                    (Verb::Delete, is_pinned.then(|| transfer.delete_missing())),
+                    (Verb::Update, transfer.update(is_pinned).filter(|_| self.mode.updates() || is_pinned)),
+                    (Verb::Insert, (self.mode != Mode::Update).then(|| transfer.insert_new())),
+                    (Verb::Count, (self.mode == Mode::Update).then(|| transfer.count_matches())),
                 ],
             };
             steps.extend(of_table.into_iter().filter_map(|(verb, sql)| Some((at, verb, sql?))));
@@ -264,13 +277,13 @@ impl<'a> Filler<'a> {
     }
 
     /// Steps on tangled tables run as one statement, at the end of which the keys are checked.
-    async fn execute(&self, session: &Session, mut steps: Vec<Step>, counts: &mut Counts) -> Result<()> {
+    async fn execute(&self, session: &Session, mut steps: Vec<Statement>, counts: &mut Counts) -> Result<()> {
         steps.sort();
         let is_one = steps.len() > 1 && self.are_tangled(&steps.iter().map(|(at, ..)| *at).collect());
         let (together, alone): (Vec<_>, Vec<_>) =
             steps.into_iter().partition(|(_, verb, _)| is_one && *verb != Verb::Count);
         if !together.is_empty() {
-            let part = |((.., sql), n): (&Step, usize)| {
+            let part = |((.., sql), n): (&Statement, usize)| {
                 (format!("s{n} AS ({sql} RETURNING 1)"), format!("(SELECT count(*) FROM s{n})"))
             };
             let (parts, results): (Vec<_>, Vec<_>) = together.iter().zip(0..).map(part).unzip();

@@ -13,8 +13,8 @@ use super::blueprint::Blueprint;
 use super::connect::Session;
 use super::error::describe;
 use super::names::quoted;
-use super::standing::Existing;
-use super::survey::Survey;
+use super::survey::PostgresLoadPlan;
+use super::target_state::Existing;
 use super::transfer::Transfer;
 use crate::sql::quote;
 use crate::{Column, Error, Meaning, Mode, Result, Source};
@@ -37,7 +37,9 @@ pub fn pieces(ids: &[u32]) -> String {
 
 fn columns(blueprint: &Blueprint) -> impl Iterator<Item = (usize, &Column)> {
     let loads = blueprint.work.loads.iter().enumerate();
-    loads.flat_map(|(index, load)| load.carried().filter(|own| own.brings_large_objects()).map(move |own| (index, own)))
+    loads.flat_map(|(index, load)| {
+        load.carried().filter(|column| column.brings_large_objects()).map(move |column| (index, column))
+    })
 }
 
 /// Copies them into the staging area.
@@ -73,13 +75,14 @@ pub async fn fetch(session: &Session, blueprint: &Blueprint, source: &dyn Source
 }
 
 /// A query for the objects that are this run's to overwrite: those of the rows that it replaces, and of no others.
-async fn released(session: &Session, survey: &Survey) -> Result<Option<String>> {
-    let (blueprint, tables) = (&survey.blueprint, &survey.standing.tables);
-    let of_table = |own: &Existing| {
-        let columns = own.table.columns.iter().filter(|column| column.meaning == Some(Meaning::LargeObject));
+async fn released(session: &Session, survey: &PostgresLoadPlan) -> Result<Option<String>> {
+    let blueprint = &survey.blueprint;
+    let tables = &survey.target_state.tables;
+    let of_table = |existing: &Existing| {
+        let columns = existing.table.columns.iter().filter(|column| column.meaning == Some(Meaning::LargeObject));
         let select = |column: &Column| match blueprint.work.options.mode.adds() {
-            true => Transfer::new(blueprint, own, true).unchanged_values(&column.name),
-            false => Some(format!("SELECT {}::oid FROM {}", quote(&column.name), own.rows())),
+            true => Transfer::new(blueprint, existing, true).unchanged_values(&column.name),
+            false => Some(format!("SELECT {}::oid FROM {}", quote(&column.name), existing.rows())),
         };
         columns.filter_map(select).collect::<Vec<_>>()
     };
@@ -87,7 +90,7 @@ async fn released(session: &Session, survey: &Survey) -> Result<Option<String>> 
     if ours.is_empty() {
         return Ok(None);
     }
-    let oids: Vec<String> = tables.iter().map(|own| own.relation.oid.to_string()).collect();
+    let oids: Vec<String> = tables.iter().map(|existing| existing.relation.oid.to_string()).collect();
     let others = format!(
         "SELECT to_json(array(
             SELECT format(' EXCEPT SELECT %I::oid FROM ONLY %s', attname, c.oid::regclass)
@@ -103,14 +106,16 @@ async fn released(session: &Session, survey: &Survey) -> Result<Option<String>> 
 }
 
 /// Comes before the target's own tables are filled.
-pub async fn publish(session: &Session, survey: &Survey) -> Result<()> {
+pub async fn publish(session: &Session, survey: &PostgresLoadPlan) -> Result<()> {
     /// Removing an object takes a lock. Any more are emptied, and left for vacuumlo.
     const MOST_TO_REMOVE: usize = 1000;
-    let (released, mode) = (released(session, survey).await?, survey.blueprint.work.options.mode);
+    let released = released(session, survey).await?;
+    let mode = survey.blueprint.work.options.mode;
     if released.is_none() && columns(&survey.blueprint).next().is_none() {
         return Ok(());
     }
-    let (pieces, old) = (format!("{STAGING}.piece"), format!("{STAGING}.released"));
+    let pieces = format!("{STAGING}.piece");
+    let old = format!("{STAGING}.released");
     let released = released.unwrap_or("SELECT 0::oid WHERE false".into());
     session
         .run(&format!(

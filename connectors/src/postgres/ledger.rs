@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde::Deserialize;
 
 use super::connect::Session;
-use super::survey::Survey;
+use super::survey::PostgresLoadPlan;
 use super::{STAGING, qualified};
 use crate::error::target_is_busy;
 use crate::sql::literal;
@@ -68,19 +68,21 @@ pub struct Journal {
 }
 
 #[derive(Deserialize)]
-struct Step {
+struct StagedChunk {
     id: String,
     rows: u64,
     mark: String,
 }
 
 /// The same for runs that would stage alike, given what the target has.
-fn layout(survey: &Survey) -> String {
-    let existing: Vec<u32> = survey.standing.tables.iter().map(|own| own.relation.oid).collect();
+fn layout(survey: &PostgresLoadPlan) -> String {
+    let existing: Vec<u32> = survey.target_state.tables.iter().map(|table| table.relation.oid).collect();
     let blueprint = &survey.blueprint;
-    let created =
-        blueprint.definitions.iter().filter(|own| own.kind > crate::Kind::Extension && blueprint.creates(&own.id));
-    let created: Vec<&String> = created.map(|own| &own.id).collect();
+    let created = blueprint
+        .definitions
+        .iter()
+        .filter(|definition| definition.kind > crate::Kind::Extension && blueprint.creates(&definition.id));
+    let created: Vec<&String> = created.map(|definition| &definition.id).collect();
     blake3::hash(format!("{FORMAT_VERSION} {existing:?} {created:?}").as_bytes()).to_hex().to_string()
 }
 
@@ -99,10 +101,14 @@ impl Journal {
     }
 
     /// Says that the tables are ready for rows.
-    pub async fn begin(&self, session: &Session, survey: &Survey) -> Result<()> {
+    pub async fn begin(&self, session: &Session, survey: &PostgresLoadPlan) -> Result<()> {
         let work = &survey.blueprint.work;
-        let key =
-            work.stamp.key_fingerprint.iter().map(|own| format!(", ('key', {})", literal(own))).collect::<String>();
+        let key = work
+            .stamp
+            .key_fingerprint
+            .iter()
+            .map(|fingerprint| format!(", ('key', {})", literal(fingerprint)))
+            .collect::<String>();
         let rows = format!("('work', '{}'), ('layout', '{}'){key}", work.digest(), layout(survey));
         session.run(&format!("INSERT INTO {} (id, mark) VALUES {rows}", self.table)).await
     }
@@ -133,7 +139,7 @@ impl Journal {
 /// The staging area of a run that did not end well.
 pub struct Leftovers {
     journal: Option<String>,
-    steps: HashMap<String, Step>,
+    steps: HashMap<String, StagedChunk>,
 }
 
 impl Leftovers {
@@ -153,7 +159,7 @@ impl Leftovers {
     pub async fn resume_or_clear(mut self, session: &Session, work: &Work) -> Result<Option<Self>> {
         if let Some(journal) = self.journal.as_ref().filter(|_| work.resumes) {
             // The lock waits for any chunk that is still committing.
-            let steps: Vec<Step> =
+            let steps: Vec<StagedChunk> =
                 session.json(&format!("LOCK {journal}; SELECT to_json(array(SELECT j FROM {journal} j))")).await?;
             self.steps = steps.into_iter().map(|step| (step.id.clone(), step)).collect();
             work.key_conflict("the run to resume", self.mark("key")).map_or(Ok(()), Err)?;
@@ -164,16 +170,17 @@ impl Leftovers {
         self.clear(session).await.map(|()| None)
     }
 
-    pub fn suits(&self, survey: &Survey) -> bool {
+    pub fn suits(&self, survey: &PostgresLoadPlan) -> bool {
         self.mark("layout") == Some(&layout(survey))
     }
 
     /// Returns the finished chunks, and the ids of the other steps that are done. Foreign keys are checked afresh.
     pub async fn adopt(self, session: &Session, journal: &Journal) -> Result<(Vec<Finished>, HashSet<String>)> {
-        let (earlier, name) = (self.journal.unwrap_or_default(), &journal.table[STAGING.len() + 1..]);
+        let earlier = self.journal.unwrap_or_default();
+        let name = &journal.table[STAGING.len() + 1..];
         session.run(&format!("ALTER TABLE {earlier} RENAME TO {name}")).await?;
         run_each(session, &drop_foreign_keys()).await?;
-        let finished = self.steps.values().filter_map(|Step { id, rows, mark }| {
+        let finished = self.steps.values().filter_map(|StagedChunk { id, rows, mark }| {
             let (load, chunk) = id.split_once('/')?;
             let receipt = Receipt::of(*rows);
             Some(Finished { load: load.parse().ok()?, chunk: chunk.parse().ok()?, mark: mark.clone(), receipt })

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use super::connect::Session;
 use super::qualified;
 use crate::sql::literal;
-use crate::{Passing, Result, Table};
+use crate::{Outage, Result, Table};
 
 /// Follows the start of a source's transaction.
 pub const MARK_UNLOCKED: &str = "SAVEPOINT unlocked";
@@ -30,7 +30,7 @@ pub async fn giving_way<T: DeserializeOwned>(session: &Session, statements: &str
         let outcome = session.json(&format!("{SHORT_WAIT}; {statements}")).await;
         let Err(error) = &outcome else { return outcome };
         session.run(UNLOCK).await?;
-        if error.passing != Some(Passing::Locked) || start.elapsed() >= patience {
+        if error.outage != Some(Outage::Locked) || start.elapsed() >= patience {
             return outcome;
         }
         tokio::time::sleep(Duration::from_millis(50)).await;
@@ -40,9 +40,11 @@ pub async fn giving_way<T: DeserializeOwned>(session: &Session, statements: &str
 /// Statements that lock the tables, and give whether they are as the snapshot has them. A table that has been
 /// truncated or rewritten since would look empty, and a name may have passed to another table or column.
 pub fn lock_unaltered(tables: &[&Table]) -> String {
-    let (mut locks, mut tests) = (String::new(), vec!["true".to_owned()]);
+    let mut locks = String::new();
+    let mut tests = vec!["true".to_owned()];
     for table in tables {
-        let (name, oid) = (qualified(&table.name), table.id.unwrap_or_default());
+        let name = qualified(&table.name);
+        let oid = table.id.unwrap_or_default();
         // As LOCK TABLE would, but with rights on no more than one column.
         locks += &format!("SELECT FROM {}{name} LIMIT 0; ", if table.partitions.is_empty() { "ONLY " } else { "" });
         let files = match table.partitions.is_empty() {

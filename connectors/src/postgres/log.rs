@@ -32,8 +32,9 @@ pub struct Slot {
 /// `xmin:xmax:running,running`. The log has only the low 32 bits of each.
 fn sees(snapshot: &str) -> impl Fn(u32) -> bool + use<> {
     let ids: Vec<u32> =
-        snapshot.split([':', ',']).filter_map(|own| own.parse::<u64>().ok()).map(|own| own as u32).collect();
-    let (next, running): (_, HashSet<u32>) = (ids.get(1).copied().unwrap_or(0), ids.into_iter().skip(2).collect());
+        snapshot.split([':', ',']).filter_map(|id| id.parse::<u64>().ok()).map(|id| id as u32).collect();
+    let next = ids.get(1).copied().unwrap_or(0);
+    let running: HashSet<u32> = ids.into_iter().skip(2).collect();
     move |id| (id.wrapping_sub(next) as i32) < 0 && !running.contains(&id)
 }
 
@@ -44,7 +45,11 @@ fn failed(error: PgWireError) -> Error {
     );
     // The last session of a replicator that was killed may still hold the slot.
     let is_passing = ["io error", "is active", "terminating", "shutting down", "starting up", "eof"];
-    if is_passing.iter().any(|own| error.message.to_lowercase().contains(own)) { error.transient() } else { error }
+    if is_passing.iter().any(|phrase| error.message.to_lowercase().contains(phrase)) {
+        error.transient()
+    } else {
+        error
+    }
 }
 
 impl Slot {
@@ -118,7 +123,10 @@ impl Slot {
 }
 
 fn oids(tables: &[&Table]) -> String {
-    format!("'{{{}}}'::oid[]", tables.iter().map(|own| own.id.unwrap_or(0).to_string()).collect::<Vec<_>>().join(","))
+    format!(
+        "'{{{}}}'::oid[]",
+        tables.iter().map(|table| table.id.unwrap_or(0).to_string()).collect::<Vec<_>>().join(",")
+    )
 }
 
 #[async_trait]
@@ -207,7 +215,8 @@ impl ChangeLog for Slot {
     }
 
     async fn cover(&mut self, tables: &[&Table]) -> Result<bool> {
-        let (name, wanted) = (&self.config.slot, oids(tables));
+        let name = &self.config.slot;
+        let wanted = oids(tables);
         let has = format!(
             "SELECT prrelid FROM pg_publication_rel, pg_publication p WHERE prpubid = p.oid AND pubname = {}",
             literal(name)
@@ -215,10 +224,8 @@ impl ChangeLog for Slot {
         let names = |set: String| {
             format!("(SELECT string_agg('ONLY ' || oid::regclass, ', ') FROM pg_class WHERE oid IN ({set}))")
         };
-        let (new, old) = (
-            names(format!("SELECT unnest({wanted}) EXCEPT {has}")),
-            names(format!("{has} EXCEPT SELECT unnest({wanted})")),
-        );
+        let new = names(format!("SELECT unnest({wanted}) EXCEPT {has}"));
+        let old = names(format!("{has} EXCEPT SELECT unnest({wanted})"));
         let (new, old): (Option<String>, Option<String>) =
             self.session.json(&format!("SELECT json_build_array({new}, {old})")).await?;
         for (verb, list) in
@@ -267,7 +274,8 @@ impl ChangeLog for Slot {
         let mut has_passed = false;
         while !has_passed || self.open.is_some() {
             let event = self.next().await?;
-            has_passed |= self.take(event, watched, Some((touched, &sees)))?.is_some_and(|own| own == marker);
+            has_passed |=
+                self.take(event, watched, Some((touched, &sees)))?.is_some_and(|seen_marker| seen_marker == marker);
         }
         Ok(Some(self.waiting.as_ref().map_or(self.end, |(.., before)| *before).to_string()))
     }

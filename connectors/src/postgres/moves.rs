@@ -3,10 +3,10 @@
 use super::blueprint::Blueprint;
 use super::ddl::column_type;
 use super::names::canonical;
-use super::standing::Existing;
+use super::target_state::Existing;
 use super::types::Types;
 use crate::sql::quote;
-use crate::{Column, Concern, Demand, Test, Type, Verdict};
+use crate::{Column, Concern, Precondition, Test, Type, Verdict};
 
 pub struct Move {
     pub name: String,
@@ -16,47 +16,53 @@ pub struct Move {
     pub is_changed: Option<String>,
 }
 
-/// Whether values of type `new` can go into a column of type `own`, if they are the right ones.
-fn is_compatible(own: &Type, new: &Type) -> bool {
+/// Whether values of type `new` can go into a column of type `target`, if they are the right ones.
+fn is_compatible(target: &Type, new: &Type) -> bool {
     use Type::*;
-    match (own, new) {
+    match (target, new) {
         (_, Null) | (Timestamp { zone: None, .. }, Date) | (Bytes { .. }, Bytes { .. }) => true,
         (Text { .. } | Enum | Uuid | Json | Other, Text { .. } | Enum) | (Text { .. }, Uuid | Json) => true,
         (Float { .. }, Float { .. } | Integer { .. }) | (Time { .. }, Time { .. }) | (Boolean, Integer { .. }) => true,
         (Timestamp { zone, .. }, Timestamp { zone: other, .. }) => zone.is_some() == other.is_some(),
         (List { item }, List { item: other }) => is_compatible(item, other),
-        _ if own.is_exact_number() => new.is_exact_number() || matches!(new, Float { .. } | Text { .. }),
-        _ => own == new && !matches!(own, Other | Struct { .. }),
+        _ if target.is_exact_number() => new.is_exact_number() || matches!(new, Float { .. } | Text { .. }),
+        _ => target == new && !matches!(target, Other | Struct { .. }),
     }
 }
 
 /// SQLite has no type for a time with a zone, and keeps such times in UTC.
-fn is_in_utc(own: &Column, new: &Column) -> bool {
-    matches!((&own.ty, &new.ty), (Type::Timestamp { .. }, Type::Timestamp { .. })) && new.native_in("sqlite").is_some()
+fn is_in_utc(target_column: &Column, new: &Column) -> bool {
+    matches!((&target_column.ty, &new.ty), (Type::Timestamp { .. }, Type::Timestamp { .. }))
+        && new.native_in("sqlite").is_some()
 }
 
 /// What the values must pass, of all that can be told from their text.
-fn test(own: &Type, own_type: &str, new: &Type, labels: &[String]) -> Option<Test> {
-    match own {
+fn test(target: &Type, own_type: &str, new: &Type, labels: &[String]) -> Option<Test> {
+    match target {
         Type::Time { .. } | Type::Timestamp { .. } => {
             own_type.split(['(', ')']).nth(1)?.parse().ok().map(Test::SecondDigits)
         }
         Type::Enum => Some(Test::Among(labels.into())),
-        Type::Text { .. } if !own.holds(new) => Some(Test::Fit(own.clone())),
-        _ => (own.is_exact_number() && new.is_exact_number() && !own.holds(new)).then(|| Test::Fit(own.clone())),
+        Type::Text { .. } if !target.holds(new) => Some(Test::Fit(target.clone())),
+        _ => {
+            (target.is_exact_number() && new.is_exact_number() && !target.holds(new)).then(|| Test::Fit(target.clone()))
+        }
     }
 }
 
 pub fn plan(existing: &Existing, types: &Types, blueprint: &Blueprint, verdict: &mut Verdict) -> Vec<Move> {
-    let (load, mut moves) = (&blueprint.work.loads[existing.load], Vec::new());
+    let load = &blueprint.work.loads[existing.load];
+    let mut moves = Vec::new();
     for column in &load.table.columns {
         let position = load.position(&column.name);
         let Some(index) = existing.table.column_index(&column.name) else { continue };
-        let (own, attribute) = (&existing.table.columns[index], &existing.relation.columns[index]);
-        if own.generated_from.is_some() || position.is_none() && !blueprint.computes(existing.load, column) {
+        let target_column = &existing.table.columns[index];
+        let attribute = &existing.relation.columns[index];
+        if target_column.generated_from.is_some() || position.is_none() && !blueprint.computes(existing.load, column) {
             continue;
         }
-        let (own_type, new_type) = (&attribute.type_name, column_type(column));
+        let own_type = &attribute.type_name;
+        let new_type = column_type(column);
         let held = format!("i.{}", quote(blueprint.held_name(existing.load, column)));
         let is_same = canonical(own_type) == canonical(&blueprint.published.rewrite(None, &new_type));
         let narrow = Concern::error(
@@ -66,16 +72,23 @@ pub fn plan(existing: &Existing, types: &Types, blueprint: &Blueprint, verdict: 
             ),
             "alter the target's column or its type to match, or drop the target's table",
         );
-        let test = test(&own.ty, own_type, &column.ty, types.labels(attribute.type_oid));
-        let has_drifted = own.ty == Type::Enum && blueprint.gaps.types.contains(&format!("type {new_type}"));
-        if !(is_same || is_compatible(&own.ty, &column.ty) || is_in_utc(own, column)) {
+        let test = test(&target_column.ty, own_type, &column.ty, types.labels(attribute.type_oid));
+        let has_drifted = target_column.ty == Type::Enum && blueprint.gaps.types.contains(&format!("type {new_type}"));
+        if !(is_same || is_compatible(&target_column.ty, &column.ty) || is_in_utc(target_column, column)) {
             verdict.concerns.push(narrow);
         } else if let Some((position, test)) = position.zip(test).filter(|_| !is_same || has_drifted) {
-            verdict.demands.push(Demand { load: existing.load, columns: vec![position], test, otherwise: narrow });
+            verdict.preconditions.push(Precondition {
+                load: existing.load,
+                columns: vec![position],
+                test,
+                otherwise: narrow,
+            });
         }
         let (value, is_changed) = match is_same {
             true => (held, None),
-            false => convert(&held, (&column.ty, &blueprint.staged.rewrite(None, &new_type)), (&own.ty, own_type)),
+            false => {
+                convert(&held, (&column.ty, &blueprint.staged.rewrite(None, &new_type)), (&target_column.ty, own_type))
+            }
         };
         moves.push(Move { name: column.name.clone(), value, is_changed });
     }

@@ -26,13 +26,13 @@ type Key = (Place, bool);
 impl Names {
     pub fn new(definitions: &Definitions, place_of: impl Fn(usize, &str) -> Place) -> Self {
         let mut names = Self::default();
-        for (index, own) in definitions.iter().enumerate() {
-            let Some(schema) = &own.schema else { continue };
-            let key = |name: &String| ((schema.clone(), name.clone()), own.kind.is_routine());
+        for (index, definition) in definitions.iter().enumerate() {
+            let Some(schema) = &definition.schema else { continue };
+            let key = |name: &String| ((schema.clone(), name.clone()), definition.kind.is_routine());
             let to = place_of(index, schema);
-            let others = own.other_name.iter().map(|name| (key(name), (to.0.clone(), name.clone())));
-            names.by_name.extend(others.chain([(key(&own.name), to.clone())]));
-            names.by_id.insert(own.id.clone(), (key(&own.name), to));
+            let others = definition.other_name.iter().map(|name| (key(name), (to.0.clone(), name.clone())));
+            names.by_name.extend(others.chain([(key(&definition.name), to.clone())]));
+            names.by_id.insert(definition.id.clone(), (key(&definition.name), to));
         }
         names
     }
@@ -43,11 +43,13 @@ impl Names {
 
     /// Of two functions with one name, the one that the definition is known to need is meant.
     pub fn rewrite(&self, within: Option<&Definition>, sql: &str) -> String {
-        let known = within
-            .iter()
-            .flat_map(|own| [&own.id].into_iter().chain(&own.owner).chain(own.needs.iter().map(|need| &need.on)));
+        let known = within.iter().flat_map(|definition| {
+            [&definition.id].into_iter().chain(&definition.owner).chain(definition.needs.iter().map(|need| &need.on))
+        });
         let known: Vec<&(Key, Place)> = known.filter_map(|id| self.by_id.get(id)).collect();
-        let find = |key: Key| known.iter().find(|(own, _)| *own == key).map(|(_, to)| to).or(self.by_name.get(&key));
+        let find = |key: Key| {
+            known.iter().find(|(known_key, _)| *known_key == key).map(|(_, to)| to).or(self.by_name.get(&key))
+        };
         let all = tokens(&STANDARD, sql);
         let edit = |at: usize| match all[at..] {
             [text, first, second, ty, ..]
@@ -77,8 +79,8 @@ pub fn canonical(sql: &str) -> Vec<String> {
 }
 
 /// Whether the server keeps a function's body as text, so that names in it do not follow what is moved.
-pub fn has_text_body(own: &Definition) -> bool {
-    own.kind == Kind::Function && own.statements.iter().any(|sql| sql.trim_end().ends_with('$'))
+pub fn has_text_body(definition: &Definition) -> bool {
+    definition.kind == Kind::Function && definition.statements.iter().any(|sql| sql.trim_end().ends_with('$'))
 }
 
 /// Puts schemas, each with a comma after it, in front of the search path that a function sets, if it sets one.
@@ -100,9 +102,9 @@ mod tests {
 
     #[test]
     fn names_change_and_text_does_not() {
-        let own =
+        let definition =
             Definition { id: "t".into(), schema: Some("public".into()), name: "It's".into(), ..Default::default() };
-        let names = Names::new(&vec![own].into(), |_, _| ("stage".into(), "It's".into()));
+        let names = Names::new(&vec![definition].into(), |_, _| ("stage".into(), "It's".into()));
         let sql = r#"SELECT 'public."It''s"', 'public."It''s"'::regclass, public.other FROM PUBLIC . "It's" -- public."It's""#;
         let moved = r#"SELECT 'public."It''s"', '"stage"."It''s"'::regclass, public.other FROM "stage"."It's" -- public."It's""#;
         assert_eq!(names.rewrite(None, sql), moved);

@@ -17,7 +17,8 @@ impl<'a> Numeric<'a> {
     #[inline]
     fn parse(bytes: &'a [u8]) -> Option<Self> {
         let ([_, weight, sign, scale], groups) = bytes.as_chunks().0.split_first_chunk()?;
-        let (weight, scale) = (i16::from_be_bytes(*weight).into(), u16::from_be_bytes(*scale).into());
+        let weight = i16::from_be_bytes(*weight).into();
+        let scale = u16::from_be_bytes(*scale).into();
         Some(Self { weight, sign: u16::from_be_bytes(*sign), scale, groups })
     }
 
@@ -32,7 +33,8 @@ impl<'a> Numeric<'a> {
 #[inline]
 pub fn to_unscaled(bytes: &[u8], scale: u8) -> Option<i128> {
     let numeric = Numeric::parse(bytes).filter(|numeric| numeric.sign & !NEGATIVE == 0)?;
-    let (whole_groups, rest) = (i32::from(scale / 4), u32::from(scale % 4));
+    let whole_groups = i32::from(scale / 4);
+    let rest = u32::from(scale % 4);
     let mut value: u128 = 0;
     for power in (-whole_groups..=numeric.weight).rev() {
         value = value.checked_mul(10_000)? + u128::from(numeric.group(power));
@@ -77,7 +79,9 @@ pub fn from_unscaled(value: i128, scale: u8, out: &mut Vec<u8>) {
         *rest = quotient;
         remainder as u16
     }
-    let (mut rest, mut groups, mut count) = (value.unsigned_abs(), [0; 12], 0);
+    let mut rest = value.unsigned_abs();
+    let mut groups = [0; 12];
+    let mut count = 0;
     if !scale.is_multiple_of(4) {
         let unit = 10u16.pow((scale % 4).into());
         (groups[0], count) = (pop(&mut rest, unit.into()) * (10_000 / unit), 1);

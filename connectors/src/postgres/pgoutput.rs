@@ -40,10 +40,11 @@ impl Relations {
 
     fn key(&mut self, oid: u32, watched: &[Watched]) -> &Option<(u64, Option<Vec<usize>>)> {
         self.keys.entry(oid).or_insert_with(|| {
-            let (table, columns) = (watched.iter().find(|own| own.id == Some(oid))?, self.columns.get(&oid));
-            let place = |name: &String| columns?.iter().position(|own| own.0 == *name && own.1);
-            let places = table.key.iter().map(|(_, own)| place(&own.name)).collect::<Option<Vec<_>>>();
-            Some((table.serial, places.filter(|own| !own.is_empty())))
+            let table = watched.iter().find(|table| table.id == Some(oid))?;
+            let columns = self.columns.get(&oid);
+            let place = |name: &String| columns?.iter().position(|column| column.0 == *name && column.1);
+            let places = table.key.iter().map(|(_, column)| place(&column.name)).collect::<Option<Vec<_>>>();
+            Some((table.serial, places.filter(|places| !places.is_empty())))
         })
     }
 
@@ -54,7 +55,8 @@ impl Relations {
             b'R' => {
                 let (oid, _, _, _) = (input.try_get_u32().ok()?, name(input)?, name(input)?, input.try_get_u8().ok()?);
                 let column = |input: &mut &[u8]| {
-                    let (flags, name) = (input.try_get_u8().ok()?, name(input)?.to_owned());
+                    let flags = input.try_get_u8().ok()?;
+                    let name = name(input)?.to_owned();
                     input.try_get_u64().ok().map(|_| (name, flags & 1 == 1))
                 };
                 let columns = (0..input.try_get_u16().ok()?).map(|_| column(input)).collect::<Option<_>>()?;
@@ -71,16 +73,18 @@ impl Relations {
                 }
             }
             b'I' | b'U' | b'D' => {
-                let (oid, mut text) = (input.try_get_u32().ok()?, std::mem::take(&mut self.text));
+                let oid = input.try_get_u32().ok()?;
+                let mut text = std::mem::take(&mut self.text);
                 let Some((serial, places)) = self.key(oid, watched) else { return Some(()) };
                 touched.changes += 1;
                 // The old row, the new one, or both.
                 while input.try_get_u8().is_ok() {
                     let cells = tuple(input)?;
                     text.clear();
-                    let mut add =
-                        |&place: &usize| str::from_utf8((*cells.get(place)?)?).ok().map(|own| text.extend([own, "\0"]));
-                    let is_whole = places.as_ref().and_then(|own| own.iter().try_for_each(&mut add)).is_some();
+                    let mut add = |&place: &usize| {
+                        str::from_utf8((*cells.get(place)?)?).ok().map(|cell| text.extend([cell, "\0"]))
+                    };
+                    let is_whole = places.as_ref().and_then(|places| places.iter().try_for_each(&mut add)).is_some();
                     touched.add(*serial, text.strip_suffix('\0').filter(|_| is_whole));
                 }
                 self.text = text;
@@ -99,7 +103,8 @@ mod tests {
     #[test]
     fn an_update_gives_both_keys_and_a_cut_message_is_noticed() {
         let watched = [Watched { id: Some(7), key: vec![(0, Column::new("k", Type::TEXT))], ..Watched::default() }];
-        let (mut relations, mut touched) = (Relations::default(), Touched { bytes_left: 1000, ..Touched::default() });
+        let mut relations = Relations::default();
+        let mut touched = Touched { bytes_left: 1000, ..Touched::default() };
         let relation = b"R\0\0\0\x07s\0t\0d\0\x02\0v\0\0\0\0\0\0\0\0\0\x01k\0\0\0\0\0\0\0\0\0";
         let update = b"U\0\0\0\x07K\0\x02nt\0\0\0\x01aN\0\x02ut\0\0\0\x01b";
         assert!(

@@ -7,7 +7,7 @@ use super::connect::{AS_A_CLIENT, Session};
 use super::create::{self, FIND_EXTENSIONS, Steps, attempt};
 use super::fill::Filler;
 use super::names::{has_text_body, quoted, with_search_path};
-use super::survey::Survey;
+use super::survey::PostgresLoadPlan;
 use super::{STAGING, large_objects, ledger, sequences};
 use crate::sql::{literal, quote};
 use crate::{Committed, Concern, Definition, Kind, Result};
@@ -19,11 +19,12 @@ const TRANSIT: &str = "_veilflow_staging_0";
 pub async fn publish(
     session: &Session,
     spare: &Session,
-    survey: &Survey,
+    survey: &PostgresLoadPlan,
     rows: &[u64],
     is_resumed: bool,
 ) -> Result<Committed> {
-    let (blueprint, mut failed) = (&survey.blueprint, HashSet::new());
+    let blueprint = &survey.blueprint;
+    let mut failed = HashSet::new();
     let work = &blueprint.work;
     session.run(&format!("SET search_path = {}''; {FIND_EXTENSIONS}", blueprint.search_path())).await?;
     let mut warnings = create::in_commit(session, blueprint, Phase::Commit, &mut failed).await?;
@@ -38,11 +39,15 @@ pub async fn publish(
 
     session.run("SET search_path = ''").await?;
     move_into_place(session, blueprint, &mut warnings).await?;
-    let functions = blueprint.definitions.iter().filter(|own| has_text_body(own) && blueprint.creates(&own.id));
+    let functions = blueprint
+        .definitions
+        .iter()
+        .filter(|definition| has_text_body(definition) && blueprint.creates(&definition.id));
     session.run_all(published_steps(blueprint, functions)).await?;
     warnings.extend(sequences::settle(session, survey, is_resumed).await?);
     // A name with no schema must mean our table, and not one that the target has elsewhere.
-    let own_schema = work.options.schema.iter().map(|own| literal(&(quote(own) + ",")) + " || ").collect::<String>();
+    let own_schema =
+        work.options.schema.iter().map(|schema| literal(&(quote(schema) + ",")) + " || ").collect::<String>();
     let usual_path =
         format!("SELECT set_config('search_path', rtrim({own_schema}current_setting('search_path'), ','), false)");
     session.run(&format!("{AS_A_CLIENT}; {usual_path}; {FIND_EXTENSIONS}")).await?;
@@ -51,7 +56,7 @@ pub async fn publish(
     session
         .run_all(published_steps(
             blueprint,
-            blueprint.of_phase(Phase::Filled).filter(|own| own.kind == Kind::RowSecurity),
+            blueprint.of_phase(Phase::Filled).filter(|definition| definition.kind == Kind::RowSecurity),
         ))
         .await?;
     ledger::record_fingerprint(session, work).await?;
@@ -68,11 +73,14 @@ pub async fn publish(
 
 /// The statements of definitions, for when all has its place.
 fn published_steps<'a>(blueprint: &Blueprint, definitions: impl Iterator<Item = &'a Definition>) -> Steps {
-    let path: String = blueprint.work.options.schema.iter().map(|own| literal(own) + ", ").collect();
-    let of_one = |own: &'a Definition| {
+    let path: String = blueprint.work.options.schema.iter().map(|schema| literal(schema) + ", ").collect();
+    let of_one = |definition: &'a Definition| {
         let path = &path;
-        own.statements.iter().map(move |sql| {
-            (format!("create the {own}"), blueprint.published.rewrite(Some(own), &with_search_path(sql, path)))
+        definition.statements.iter().map(move |sql| {
+            (
+                format!("create the {definition}"),
+                blueprint.published.rewrite(Some(definition), &with_search_path(sql, path)),
+            )
         })
     };
     definitions.flat_map(of_one).collect()
@@ -81,12 +89,12 @@ fn published_steps<'a>(blueprint: &Blueprint, definitions: impl Iterator<Item = 
 async fn inherit_from_existing(session: &Session, blueprint: &Blueprint) -> Result<Vec<Concern>> {
     let mut warnings = Vec::new();
     for load in (0..blueprint.tables.len()).filter(|&load| blueprint.is_new(load)) {
-        let own = blueprint.table(load);
-        for parent in blueprint.parents(own, false) {
+        let child = blueprint.table(load);
+        for parent in blueprint.parents(child, false) {
             let place = blueprint.staged.place_of(&parent.id).cloned().unwrap_or_default();
             let inherit = format!("ALTER TABLE {} INHERIT {}", quoted(&blueprint.holder(load)), quoted(&place));
             let outcome =
-                attempt(session, vec![(format!("make the {own} inherit from the {parent}"), inherit)]).await?;
+                attempt(session, vec![(format!("make the {child} inherit from the {parent}"), inherit)]).await?;
             warnings.extend(outcome.err().map(|error| Concern::warning(error.message, error.help)));
         }
     }
@@ -96,10 +104,11 @@ async fn inherit_from_existing(session: &Session, blueprint: &Blueprint) -> Resu
 async fn move_into_place(session: &Session, blueprint: &Blueprint, warnings: &mut Vec<Concern>) -> Result<()> {
     let work = &blueprint.work;
     let new = || (0..work.loads.len()).filter(|&load| blueprint.is_new(load));
-    let schemas: Vec<&Definition> = blueprint.of_phase(Phase::Filled).filter(|own| own.kind == Kind::Schema).collect();
+    let schemas: Vec<&Definition> =
+        blueprint.of_phase(Phase::Filled).filter(|definition| definition.kind == Kind::Schema).collect();
     let wanted = (new().map(|load| place_of(&work.loads[load].table).0))
-        .chain(blueprint.homes.iter().map(|(_, own)| own.clone()))
-        .chain(schemas.iter().map(|own| own.name.clone()));
+        .chain(blueprint.homes.iter().map(|(_, destination)| destination.clone()))
+        .chain(schemas.iter().map(|schema| schema.name.clone()));
     let wanted: Vec<String> = wanted.collect::<HashSet<_>>().iter().map(|name| literal(name)).collect();
     let missing = format!(
         "SELECT to_json(array(SELECT format('CREATE SCHEMA %I', name) FROM unnest(ARRAY[{}]::text[]) name
@@ -115,7 +124,8 @@ async fn move_into_place(session: &Session, blueprint: &Blueprint, warnings: &mu
     loads.sort_by_key(|&load| blueprint.tables[load]);
     session.run_all(rename_columns(blueprint, &loads)).await?;
     for load in loads {
-        let (held, place) = (blueprint.holder(load), place_of(&work.loads[load].table));
+        let held = blueprint.holder(load);
+        let place = place_of(&work.loads[load].table);
         if held.1 != place.1 || !blueprint.homes.contains(&(held.0.clone(), place.0.clone())) {
             let rename = format!("ALTER TABLE {TRANSIT}.{} RENAME TO {}", quote(&held.1), quote(&place.1));
             let rename = if held.1 == place.1 { "" } else { &rename };
@@ -134,15 +144,20 @@ fn rename_columns(blueprint: &Blueprint, loads: &[usize]) -> Steps {
     let (mut first, mut second) = (Steps::new(), Steps::new());
     for &load in loads {
         let Some(shape) = &blueprint.table(load).shape else { continue };
-        let (table, held) = (&blueprint.work.loads[load].table, quoted(&blueprint.holder(load)));
+        let table = &blueprint.work.loads[load].table;
+        let held = quoted(&blueprint.holder(load));
         let parents = blueprint.parents(blueprint.table(load), true);
         let is_inherited = |name: &str| {
-            parents.iter().flat_map(|own| &own.shape).flat_map(|own| &own.members).any(|own| own.name == name)
+            parents
+                .iter()
+                .flat_map(|parent| &parent.shape)
+                .flat_map(|shape| &shape.members)
+                .any(|member| member.name == name)
         };
         let renamed = shape.members.iter().filter_map(|member| table.defined_as(&member.name));
-        for column in renamed.filter(|own| own.renamed_from.is_some() && !is_inherited(own.defined_name())) {
-            let (purpose, between) =
-                (format!("name the column {}", table.name.label(&column.name)), format!("{STAGING}_{}", first.len()));
+        for column in renamed.filter(|column| column.renamed_from.is_some() && !is_inherited(column.defined_name())) {
+            let purpose = format!("name the column {}", table.name.label(&column.name));
+            let between = format!("{STAGING}_{}", first.len());
             first.push((
                 purpose.clone(),
                 format!("ALTER TABLE {held} RENAME {} TO {between}", quote(column.defined_name())),
@@ -190,14 +205,12 @@ async fn empty_schema(session: &Session, from: &str, to: &str, warnings: &mut Ve
 /// Those that the target has already are refreshed too, as they would show the rows of an earlier run.
 async fn refresh_views(session: &Session, blueprint: &Blueprint, failed: &HashSet<String>) -> Result<Vec<Concern>> {
     let mut warnings = Vec::new();
-    for own in blueprint
-        .definitions
-        .iter()
-        .filter(|own| own.kind == Kind::MaterializedView && !own.is_unpopulated && !failed.contains(&own.id))
-    {
-        let name = blueprint.published.place_of(&own.id).map(quoted).unwrap_or_default();
-        let refresh = vec![(format!("refresh the {own}"), format!("REFRESH MATERIALIZED VIEW {name}"))];
-        if blueprint.creates(&own.id) {
+    for view in blueprint.definitions.iter().filter(|definition| {
+        definition.kind == Kind::MaterializedView && !definition.is_unpopulated && !failed.contains(&definition.id)
+    }) {
+        let name = blueprint.published.place_of(&view.id).map(quoted).unwrap_or_default();
+        let refresh = vec![(format!("refresh the {view}"), format!("REFRESH MATERIALIZED VIEW {name}"))];
+        if blueprint.creates(&view.id) {
             session.run_all(refresh).await?;
         } else {
             let is_there = format!(

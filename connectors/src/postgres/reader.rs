@@ -64,7 +64,9 @@ struct Reader {
 
 impl Reader {
     async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        let (mut rows, mut bytes, batch_bytes) = (0, 0, self.budget.batch_bytes());
+        let mut rows = 0;
+        let mut bytes = 0;
+        let batch_bytes = self.budget.batch_bytes();
         if self.session.is_some() && !self.allowance.is_overdrawn() {
             self.allowance.set(self.budget.largest_row() + READ_AHEAD_BYTES);
         }

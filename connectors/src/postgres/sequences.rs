@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::connect::Session;
 use super::names::quoted;
 use super::qualified;
-use super::survey::Survey;
+use super::survey::PostgresLoadPlan;
 use crate::sql::{literal, quote};
 use crate::{Concern, Kind, Result};
 
@@ -34,20 +34,23 @@ struct Question {
     may_restart: bool,
 }
 
-fn questions(survey: &Survey, is_resumed: bool) -> Vec<Question> {
-    let (blueprint, mut all) = (&survey.blueprint, Vec::new());
-    let existing: HashMap<usize, _> = survey.standing.tables.iter().map(|own| (own.load, &own.table)).collect();
+fn questions(survey: &PostgresLoadPlan, is_resumed: bool) -> Vec<Question> {
+    let blueprint = &survey.blueprint;
+    let mut all = Vec::new();
+    let existing: HashMap<usize, _> =
+        survey.target_state.tables.iter().map(|existing| (existing.load, &existing.table)).collect();
     for (index, load) in blueprint.work.loads.iter().enumerate() {
         let table = existing.get(&index).copied();
         for column in
-            table.unwrap_or(&load.table).columns.iter().filter(|own| own.counts_up && own.ty.is_exact_number())
+            table.unwrap_or(&load.table).columns.iter().filter(|column| column.counts_up && column.ty.is_exact_number())
         {
-            let last = load.table.column_index(&column.name).and_then(|own| load.table.columns[own].last_count);
+            let last =
+                load.table.column_index(&column.name).and_then(|position| load.table.columns[position].last_count);
             let is_in_place =
                 blueprint.table(index).shape.is_some() && last.is_some() && !column.is_masked && !is_resumed;
             if table.is_some() || !is_in_place {
-                let (relation, may_restart) =
-                    (qualified(&load.table.name), table.is_some() && !blueprint.work.options.mode.adds());
+                let relation = qualified(&load.table.name);
+                let may_restart = table.is_some() && !blueprint.work.options.mode.adds();
                 all.push(Question {
                     relation,
                     column: Some(column.name.clone()),
@@ -57,30 +60,29 @@ fn questions(survey: &Survey, is_resumed: bool) -> Vec<Question> {
             }
         }
     }
-    let defaults = blueprint.definitions.iter().filter(|own| own.kind == Kind::Default);
-    let defaults = defaults.filter(|own| !own.statements.concat().contains(" SET DEFAULT nextval("));
-    let in_expressions: HashSet<&String> = defaults.flat_map(|own| &own.needs).map(|need| &need.on).collect();
-    let free = blueprint
-        .definitions
-        .iter()
-        .filter(|own| own.kind == Kind::Sequence && (!own.is_auxiliary || in_expressions.contains(&own.id)));
-    all.extend(free.filter(|own| is_resumed || !blueprint.creates(&own.id)).filter_map(|own| {
-        let relation = quoted(blueprint.published.place_of(&own.id)?);
-        Some(Question { relation, column: None, last: Some(own.position?.last()), may_restart: false })
+    let defaults = blueprint.definitions.iter().filter(|definition| definition.kind == Kind::Default);
+    let defaults = defaults.filter(|default| !default.statements.concat().contains(" SET DEFAULT nextval("));
+    let in_expressions: HashSet<&String> = defaults.flat_map(|default| &default.needs).map(|need| &need.on).collect();
+    let free = blueprint.definitions.iter().filter(|definition| {
+        definition.kind == Kind::Sequence && (!definition.is_auxiliary || in_expressions.contains(&definition.id))
+    });
+    all.extend(free.filter(|sequence| is_resumed || !blueprint.creates(&sequence.id)).filter_map(|sequence| {
+        let relation = quoted(blueprint.published.place_of(&sequence.id)?);
+        Some(Question { relation, column: None, last: Some(sequence.position?.last()), may_restart: false })
     }));
     all
 }
 
-pub async fn settle(session: &Session, survey: &Survey, is_resumed: bool) -> Result<Vec<Concern>> {
+pub async fn settle(session: &Session, survey: &PostgresLoadPlan, is_resumed: bool) -> Result<Vec<Concern>> {
     let questions = questions(survey, is_resumed);
     if questions.is_empty() {
         return Ok(Vec::new());
     }
-    let row = |(own, place): (&Question, usize)| {
+    let row = |(question, place): (&Question, usize)| {
         format!(
             "({place}, to_regclass({}), {}::name)",
-            literal(&own.relation),
-            own.column.as_deref().map_or("NULL".into(), literal)
+            literal(&question.relation),
+            question.column.as_deref().map_or("NULL".into(), literal)
         )
     };
     let query = format!(
@@ -104,7 +106,8 @@ pub async fn settle(session: &Session, survey: &Survey, is_resumed: bool) -> Res
     for Sequence { place, name, step, least, most, may_set, is_private } in
         session.json::<Vec<Sequence>>(&query).await?
     {
-        let (asked, purpose) = (&questions[place], format!("set the sequence {name}"));
+        let asked = &questions[place];
+        let purpose = format!("set the sequence {name}");
         if !may_set {
             let message = format!(
                 "this role may not set the target's sequence {name}, which may now give out keys that are taken"
@@ -120,7 +123,7 @@ pub async fn settle(session: &Session, survey: &Survey, is_resumed: bool) -> Res
         let held = asked
             .column
             .as_ref()
-            .map_or("NULL".into(), |own| format!("(SELECT {extreme}({}) FROM {})", quote(own), asked.relation));
+            .map_or("NULL".into(), |column| format!("(SELECT {extreme}({}) FROM {})", quote(column), asked.relation));
         let last = asked.last.map_or("NULL".into(), |last| last.to_string());
         steps.push((purpose, format!(
             "SELECT setval({}, greatest({least}, least({most}, wanted))::int8) FROM {name}, {furthest}({last}::numeric, {held}) wanted

@@ -107,7 +107,7 @@ fn read_url(url: &str) -> Result<HashMap<&'static str, String>> {
     for pair in query.split('&').filter(|pair| !pair.is_empty()) {
         let known = pair
             .split_once('=')
-            .and_then(|(name, value)| Some((PARAMETERS.iter().find(|own| own.0 == name)?.0, value)));
+            .and_then(|(name, value)| Some((PARAMETERS.iter().find(|parameter| parameter.0 == name)?.0, value)));
         let Some((name, value)) = known else {
             let names = PARAMETERS.map(|(name, _)| name).join(", ");
             return Err(Error {
@@ -186,7 +186,9 @@ impl Settings {
 
 fn hosts(values: &HashMap<&str, String>) -> Result<Vec<Host>> {
     let list = |name| values.get(name).map_or("", String::as_str).split(',').map(str::trim).collect::<Vec<_>>();
-    let (names, addresses, ports) = (list("host"), list("hostaddr"), list("port"));
+    let names = list("host");
+    let addresses = list("hostaddr");
+    let ports = list("port");
     let host = |index: usize| {
         let given = |list: &[&str]| list.get(index).filter(|value| !value.is_empty()).map(|value| value.to_string());
         let port = match ports.get(index).unwrap_or(&ports[0]) {
@@ -203,7 +205,8 @@ fn hosts(values: &HashMap<&str, String>) -> Result<Vec<Host>> {
 
 /// The password on a line of a password file, if the line is for this host, port, database and user.
 fn password_in(line: &str, wanted: [&str; 4]) -> Option<String> {
-    let (mut fields, mut characters) = (vec![String::new()], line.chars());
+    let mut fields = vec![String::new()];
+    let mut characters = line.chars();
     while let Some(character) = characters.next() {
         match character {
             ':' => fields.push(String::new()),

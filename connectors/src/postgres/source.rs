@@ -11,7 +11,7 @@ use futures::{StreamExt, TryStreamExt};
 use tokio::sync::OnceCell;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::connect::{AS_A_CLIENT, Facts, Server, Session};
+use super::connect::{AS_A_CLIENT, Server, ServerInfo, Session};
 use super::create::FIND_EXTENSIONS;
 use super::error::ON_A_STANDBY;
 use super::extent::{Extent, PREPARE_MEASURE};
@@ -21,7 +21,7 @@ use super::{DEFAULT_SCHEMA, SYSTEM, catalog, definitions, large_objects};
 use crate::rows::integer_key;
 use crate::sql::{literal, quote};
 use crate::{
-    Batches, Budget, Catalog, Chunk, Column, Comparison, Definitions, Dialect, Error, Form, Part, Passing, Result,
+    Batches, Budget, Catalog, Chunk, Column, Comparison, Definitions, Dialect, Error, Form, Outage, Part, Result,
     RowFinder, RowSet, Scan, Source, SourceAbilities, Table, TableName, Type,
 };
 
@@ -67,15 +67,17 @@ pub struct PostgresSource {
 impl PostgresSource {
     /// `joined` is a snapshot that another session has exported.
     pub async fn open(server: Server, holder: Session, joined: Option<&str>, budget: Budget) -> Result<Self> {
-        let join = joined.map(|own| format!("SET TRANSACTION SNAPSHOT {};", literal(own))).unwrap_or_default();
+        let join =
+            joined.map(|snapshot| format!("SET TRANSACTION SNAPSHOT {};", literal(snapshot))).unwrap_or_default();
         let (snapshot, horizon, visibility): (String, u32, String) =
             holder.json(&format!("{PREPARE_MEASURE}; COMMIT; {BEGIN}; {join} {EXPORT}; {MARK_UNLOCKED}")).await?;
-        let Facts { identity, lineage, standby, .. } = &holder.facts;
+        let ServerInfo { identity, lineage, standby, .. } = &holder.facts;
         // A scan that joined another in progress would start in the middle, and lose the table's order.
         let join_snapshot =
             format!("SET synchronize_seqscans = off; {BEGIN}; SET TRANSACTION SNAPSHOT {}", literal(&snapshot));
         let readers = Arc::new(server);
-        let (pool, setup) = (readers.clone(), format!("{join_snapshot}; {MARK_UNLOCKED}"));
+        let pool = readers.clone();
+        let setup = format!("{join_snapshot}; {MARK_UNLOCKED}");
         let read_definitions = async move {
             let session = pool.take(&setup).await?;
             definitions::read(&session).await.inspect(|_| pool.give_back(session))
@@ -90,8 +92,11 @@ impl PostgresSource {
         for native in natives.filter(|native| native.type_name.starts_with("money")) {
             native.money_digits = Some(holder.facts.money_digits).filter(|digits| *digits != 2);
         }
-        let stored = |own: catalog::Relation| {
-            (own.name, Relation { oid: own.oid, is_partitioned: own.kind == 'p', extent: OnceCell::new() })
+        let stored = |relation: catalog::Relation| {
+            (
+                relation.name,
+                Relation { oid: relation.oid, is_partitioned: relation.kind == 'p', extent: OnceCell::new() },
+            )
         };
         Ok(Self {
             finders: Arc::new(readers.sibling()),
@@ -125,7 +130,7 @@ impl PostgresSource {
         if self.holder.is_closed() {
             let help = if self.holder.facts.standby { ON_A_STANDBY } else { "run again" };
             return Err(Error::new("the connection to PostgreSQL that held the source's snapshot was lost", help)
-                .passing(Passing::Lost));
+                .outage(Outage::Lost));
         }
         let session = server.take(&format!("{}; {setup}; {MARK_UNLOCKED}", self.join_snapshot)).await?;
         let later_waits = if self.patience().is_zero() { "" } else { "SET LOCAL lock_timeout = '60s'" };
@@ -188,14 +193,16 @@ impl RowFinder for PostgresSource {
     }
 
     /// A foreign key compares by the parent's type and collation. The default collation yields to any other.
-    fn comparable(&self, column: String, own: &Column, parent: &Column) -> String {
+    fn comparable(&self, column: String, child: &Column, parent: &Column) -> String {
         let is_padded = |column: &Column| matches!(column.ty, Type::Text { padded: true, .. });
         let collation =
-            |column: &Column| (column.native.as_ref().and_then(|own| own.collation.clone()), column.ignores_case);
-        let (mine, theirs, default) = (collation(own), collation(parent), (None, false));
-        let is_text = matches!(own.ty, Type::Text { .. });
-        let column = if is_text && is_padded(parent) && !is_padded(own) { column + "::bpchar" } else { column };
-        let yields = is_text && mine != default && mine != theirs && (own.ignores_case || theirs != default);
+            |column: &Column| (column.native.as_ref().and_then(|native| native.collation.clone()), column.ignores_case);
+        let mine = collation(child);
+        let theirs = collation(parent);
+        let default = (None, false);
+        let is_text = matches!(child.ty, Type::Text { .. });
+        let column = if is_text && is_padded(parent) && !is_padded(child) { column + "::bpchar" } else { column };
+        let yields = is_text && mine != default && mine != theirs && (child.ignores_case || theirs != default);
         if yields { column + " COLLATE \"default\"" } else { column }
     }
 
@@ -325,8 +332,10 @@ impl Source for PostgresSource {
                 (_, _, name) => name,
             }
         });
-        let (list, extent) = (columns.collect::<Vec<_>>().join(", "), self.extent(&scan.table).await?);
-        let (pages, session) = (pages(&chunk.part), self.reader(&[&scan.table]).await?);
+        let list = columns.collect::<Vec<_>>().join(", ");
+        let extent = self.extent(&scan.table).await?;
+        let pages = pages(&chunk.part);
+        let session = self.reader(&[&scan.table]).await?;
         let is_view = scan.table.is_view;
         if scan.with_ids {
             let query = extent.select(&scan.table, &(list + ","), scan.ids_in(&chunk.part).as_ref(), &pages);

@@ -11,11 +11,11 @@ use super::blueprint::Phase;
 use super::connect::{Server, Session};
 use super::create::{self, FIND_EXTENSIONS, Steps};
 use super::ledger::{self, Journal, Leftovers};
-use super::survey::Survey;
+use super::survey::PostgresLoadPlan;
 use super::writer::{Inlet, Receiver, receivers};
 use super::{large_objects, orphans, publish, transfer};
 use crate::{
-    Batches, ChunkPlace, Committed, Concern, Definition, Error, Finished, Kind, Mode, Passing, Receipt, Result, Source,
+    Batches, ChunkPlace, Committed, Concern, Definition, Error, Finished, Kind, Mode, Outage, Receipt, Result, Source,
     Staging, failpoint, total_rows,
 };
 
@@ -33,7 +33,7 @@ pub struct PostgresStaging {
     server: Arc<Server>,
     /// Holds the lock, and publishes.
     control: Arc<Session>,
-    survey: Survey,
+    survey: PostgresLoadPlan,
     journal: Journal,
     receivers: Vec<Receiver>,
     /// For each load, what is made when it has its rows, and how many it has so far.
@@ -50,7 +50,7 @@ impl PostgresStaging {
     pub async fn open(
         server: Arc<Server>,
         control: Arc<Session>,
-        survey: Survey,
+        survey: PostgresLoadPlan,
         resumed: Option<Leftovers>,
         workers: usize,
     ) -> Result<Self> {
@@ -91,7 +91,7 @@ impl PostgresStaging {
                 // Making a table is much waiting for the disk, so there is work for more sessions than cores.
                 let sessions = if self.seals.len() > MANY_TABLES { 2 * self.workers } else { 0 };
                 self.in_parallel(create::start(control, &self.survey, sessions).await?).await?;
-                self.share_out(create::inboxes(&self.survey).into_iter().map(|own| vec![own]).collect()).await?;
+                self.share_out(create::inboxes(&self.survey).into_iter().map(|step| vec![step]).collect()).await?;
                 self.journal.begin(control, &self.survey).await?;
             }
         }
@@ -105,7 +105,7 @@ impl PostgresStaging {
     async fn worker(&self) -> Result<Session> {
         if self.control.is_closed() {
             let message = "the connection to PostgreSQL that held the target's lock was lost";
-            return Err(Error::new(message, "run again").passing(Passing::Lost));
+            return Err(Error::new(message, "run again").outage(Outage::Lost));
         }
         let session = self.server.take(&self.worker_setup).await?;
         self.processes.lock().unwrap_or_else(PoisonError::into_inner).insert(session.facts.process);
@@ -154,7 +154,7 @@ impl PostgresStaging {
     fn journalled(&self, definitions: &[&Definition]) -> Steps {
         let steps = create::steps(&self.survey.blueprint, definitions.iter().copied());
         let [begin, note, commit] =
-            ["BEGIN".into(), self.journal.note(definitions.iter().map(|own| &own.id)), "COMMIT".into()]
+            ["BEGIN".into(), self.journal.note(definitions.iter().map(|definition| &definition.id)), "COMMIT".into()]
                 .map(|sql| ("keep the journal".to_owned(), sql));
         [vec![begin], steps, vec![note, commit]].concat()
     }
@@ -169,14 +169,16 @@ impl Staging for PostgresStaging {
     async fn discard(&self, load: usize) -> Result<()> {
         let is_partitioned =
             self.survey.blueprint.is_new(load) && create::is_partitioned(self.survey.blueprint.table(load));
-        let (only, table) = (if is_partitioned { "" } else { "ONLY" }, &self.receivers[load].name);
+        let only = if is_partitioned { "" } else { "ONLY" };
+        let table = &self.receivers[load].name;
         self.control
             .run(&format!("TRUNCATE {only} {table}; DELETE FROM {} WHERE id LIKE '{load}/%'", self.journal.table))
             .await
     }
 
     async fn write_chunk(&self, load: usize, chunk: usize, mark: &str, batches: Batches) -> Result<Receipt> {
-        let (session, at) = (self.worker().await?, ChunkPlace { load, chunk });
+        let session = self.worker().await?;
+        let at = ChunkPlace { load, chunk };
         let rows = self.inlet(load).write(&session, &self.survey.blueprint.staged, at, mark, batches).await?;
         self.server.give_back(session);
         self.seals[load].1.fetch_add(rows, Ordering::Relaxed);
@@ -194,25 +196,28 @@ impl Staging for PostgresStaging {
     }
 
     async fn seal(&self, load: usize) -> Result<()> {
-        let (blueprint, (indexes, rows)) = (&self.survey.blueprint, &self.seals[load]);
+        let blueprint = &self.survey.blueprint;
+        let (indexes, rows) = &self.seals[load];
         let is_large = rows.load(Ordering::Relaxed) >= MANY_ROWS;
-        if let Some(existing) = self.survey.standing.tables.iter().find(|own| own.load == load) {
+        if let Some(existing) = self.survey.target_state.tables.iter().find(|existing| existing.load == load) {
             let session = self.worker().await?;
             return transfer::check_inbox(&session, blueprint, existing, is_large)
                 .await
                 .map(|()| self.server.give_back(session));
         }
         // A constraint locks its table against all else, so only plain indexes can be built side by side.
-        let stands_alone = |own: &&Definition| {
+        let stands_alone = |definition: &&Definition| {
             is_large
-                && matches!(own.kind, Kind::Index | Kind::UniqueIndex)
-                && own.statements.len() == 1
+                && matches!(definition.kind, Kind::Index | Kind::UniqueIndex)
+                && definition.statements.len() == 1
                 && !create::is_partitioned(blueprint.table(load))
         };
-        let pending =
-            indexes.iter().map(|&index| &blueprint.definitions[index]).filter(|own| !self.done.contains(&own.id));
+        let pending = indexes
+            .iter()
+            .map(|&index| &blueprint.definitions[index])
+            .filter(|definition| !self.done.contains(&definition.id));
         let (alone, others): (Vec<&Definition>, Vec<_>) = pending.partition(stands_alone);
-        self.in_parallel(alone.chunks(1).map(|own| self.journalled(own)).collect()).await?;
+        self.in_parallel(alone.chunks(1).map(|definitions| self.journalled(definitions)).collect()).await?;
         self.in_parallel((!others.is_empty()).then(|| self.journalled(&others)).into_iter().collect()).await
     }
 
@@ -220,8 +225,8 @@ impl Staging for PostgresStaging {
         let blueprint = &self.survey.blueprint;
         let is_large = |load: usize| total_rows(&receipts[load]) >= MANY_ROWS;
         let links = create::link(&self.control, blueprint, &is_large).await?;
-        let (mut warnings, shares) =
-            (links.warnings, if links.additions.len() > MANY_TABLES { self.workers } else { 1 });
+        let mut warnings = links.warnings;
+        let shares = if links.additions.len() > MANY_TABLES { self.workers } else { 1 };
         let additions = links.additions.chunks(links.additions.len().div_ceil(shares).max(1)).map(<[Steps]>::concat);
         for pieces in [additions.collect(), links.validations.into_values().collect()] {
             for (purpose, error) in self.failures_of(pieces).await? {
@@ -234,7 +239,8 @@ impl Staging for PostgresStaging {
     }
 
     async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed> {
-        let (control, rows) = (&*self.control, receipts.iter().map(|own| total_rows(own)).collect::<Vec<_>>());
+        let control = &*self.control;
+        let rows = receipts.iter().map(|load_receipts| total_rows(load_receipts)).collect::<Vec<_>>();
         control.run("BEGIN; SET LOCAL synchronous_commit = on; SET LOCAL work_mem = '128MB'").await?;
         self.journal.check(control, rows.iter().sum()).await?;
         let committed =

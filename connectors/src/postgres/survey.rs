@@ -9,7 +9,7 @@ use super::blueprint::{Blueprint, destination, published_names};
 use super::connect::Session;
 use super::ddl::{self, Gaps};
 use super::names::{Names, canonical, has_text_body};
-use super::standing::Standing;
+use super::target_state::TargetState;
 use super::{STAGING, definitions, schema_of};
 use crate::sql::{literal, quote};
 use crate::{Concern, Definition, Definitions, Kind, Result, Verdict, Work, warn_of};
@@ -28,9 +28,9 @@ struct Holdings {
     roles: HashSet<String>,
 }
 
-pub struct Survey {
+pub struct PostgresLoadPlan {
     pub blueprint: Blueprint,
-    pub standing: Standing,
+    pub target_state: TargetState,
     /// The schemas that the target has.
     pub schemas: HashSet<String>,
     /// While the server's is the same, nothing has changed.
@@ -40,7 +40,7 @@ pub struct Survey {
 async fn holdings(session: &Session, work: &Work) -> Result<Holdings> {
     let columns = work.loads.iter().flat_map(|load| &load.table.columns);
     let collations: BTreeSet<&str> =
-        columns.filter_map(ddl::collation).filter(|own| canonical(own).len() == 1).collect();
+        columns.filter_map(ddl::collation).filter(|collation| canonical(collation).len() == 1).collect();
     let query = format!(
         "SELECT json_build_object(
             'snapshot', pg_current_snapshot()::text,
@@ -52,7 +52,7 @@ async fn holdings(session: &Session, work: &Work) -> Result<Holdings> {
             'missing_collations', array(SELECT name FROM unnest(ARRAY[{collations}]::text[]) name WHERE to_regcollation(name) IS NULL),
             'roles', array(SELECT rolname FROM pg_roles))",
         // Listing the available extensions reads a file for each.
-        extensions = match work.definitions.iter().any(|own| own.kind == Kind::Extension) {
+        extensions = match work.definitions.iter().any(|definition| definition.kind == Kind::Extension) {
             true => "(SELECT json_object_agg(name, json_build_array(
                         (SELECT nspname FROM pg_extension JOIN pg_namespace n ON n.oid = extnamespace WHERE extname = name),
                         superuser AND NOT trusted))
@@ -66,16 +66,17 @@ async fn holdings(session: &Session, work: &Work) -> Result<Holdings> {
 
 impl Holdings {
     /// Why something that the target lacks cannot be made there.
-    fn obstacle(&self, work: &Work, own: &Definition) -> Option<String> {
-        let extension = (own.kind == Kind::Extension).then(|| self.extensions.get(&own.name));
-        let schema = own.schema.as_deref().filter(|_| own.owner.is_none() && own.kind != Kind::Table);
+    fn obstacle(&self, work: &Work, definition: &Definition) -> Option<String> {
+        let extension = (definition.kind == Kind::Extension).then(|| self.extensions.get(&definition.name));
+        let schema =
+            definition.schema.as_deref().filter(|_| definition.owner.is_none() && definition.kind != Kind::Table);
         let closed =
             schema.map(|schema| destination(work, schema)).filter(|schema| self.schemas.get(*schema) == Some(&false));
         if let Some(None) = extension {
-            Some(format!("the target's server does not have the {own}"))
-        } else if !self.is_superuser && (own.needs_superuser || matches!(extension, Some(Some((None, true))))) {
-            Some(format!("only a superuser can create the {own}"))
-        } else if let Some(role) = own.roles.iter().find(|role| !self.roles.contains(*role)) {
+            Some(format!("the target's server does not have the {definition}"))
+        } else if !self.is_superuser && (definition.needs_superuser || matches!(extension, Some(Some((None, true))))) {
+            Some(format!("only a superuser can create the {definition}"))
+        } else if let Some(role) = definition.roles.iter().find(|role| !self.roles.contains(*role)) {
             Some(format!("the target's server has no role {}", quote(role)))
         } else {
             closed.map(|schema| format!("this role may not create in the target's schema {}", quote(schema)))
@@ -83,10 +84,12 @@ impl Holdings {
     }
 
     /// Why an extension that the target has is of no use.
-    fn misplacement(&self, own: &Definition) -> Option<String> {
-        let schema = self.extensions.get(&own.name).filter(|_| own.kind == Kind::Extension)?.0.as_ref()?;
-        (Some(schema) != own.other_name.as_ref())
-            .then(|| format!("the target has the {own} in the schema {}, and the source in another", quote(schema)))
+    fn misplacement(&self, definition: &Definition) -> Option<String> {
+        let schema =
+            self.extensions.get(&definition.name).filter(|_| definition.kind == Kind::Extension)?.0.as_ref()?;
+        (Some(schema) != definition.other_name.as_ref()).then(|| {
+            format!("the target has the {definition} in the schema {}, and the source in another", quote(schema))
+        })
     }
 }
 
@@ -107,24 +110,25 @@ impl<'a> Presence<'a> {
         present: Vec<(String, Option<String>)>,
     ) -> Self {
         let loads: HashMap<String, usize> = ids.into_iter().zip(0..).collect();
-        let mut own =
+        let mut presence =
             Self { work, published: published_names(work, definitions, &loads), loads, found: HashMap::new() };
         let present: HashMap<_, _> = present.into_iter().map(|(id, sql)| (canonical(&id), sql)).collect();
         let free = definitions.iter().filter(|free| free.owner.is_none());
-        own.found =
-            free.filter_map(|free| Some((free.id.clone(), present.get(&own.id_in_target(free))?.clone()))).collect();
-        own
+        presence.found = free
+            .filter_map(|free| Some((free.id.clone(), present.get(&presence.id_in_target(free))?.clone())))
+            .collect();
+        presence
     }
 
-    fn id_in_target(&self, own: &Definition) -> Vec<String> {
-        match own.kind {
-            Kind::Schema => canonical(&format!("schema {}", quote(destination(self.work, &own.name)))),
-            _ => canonical(&self.published.rewrite(Some(own), &own.id)),
+    fn id_in_target(&self, definition: &Definition) -> Vec<String> {
+        match definition.kind {
+            Kind::Schema => canonical(&format!("schema {}", quote(destination(self.work, &definition.name)))),
+            _ => canonical(&self.published.rewrite(Some(definition), &definition.id)),
         }
     }
 
-    fn has(&self, own: &Definition) -> bool {
-        self.found.contains_key(&own.id) || own.kind == Kind::Schema && self.work.options.schema.is_some()
+    fn has(&self, definition: &Definition) -> bool {
+        self.found.contains_key(&definition.id) || definition.kind == Kind::Schema && self.work.options.schema.is_some()
     }
 
     /// Whether it has the thing with this id, or what that is part of.
@@ -133,66 +137,89 @@ impl<'a> Presence<'a> {
     }
 
     /// SQL that names a table's columns cannot follow the table to one that is there under other names.
-    fn has_renamed(&self, own: &Definition) -> bool {
-        let table = self.loads.get(&own.id).filter(|_| self.has(own)).map(|&load| &self.work.loads[load].table);
+    fn has_renamed(&self, definition: &Definition) -> bool {
+        let table =
+            self.loads.get(&definition.id).filter(|_| self.has(definition)).map(|&load| &self.work.loads[load].table);
         table.is_some_and(|table| {
-            own.name != table.name.name || table.columns.iter().any(|own| own.renamed_from.is_some())
+            definition.name != table.name.name || table.columns.iter().any(|column| column.renamed_from.is_some())
         })
     }
 
     /// Whether it has a type of this name that is defined otherwise.
-    fn has_another(&self, own: &Definition) -> bool {
-        let (Kind::Type | Kind::Domain, Some(Some(theirs))) = (own.kind, self.found.get(&own.id)) else { return false };
+    fn has_another(&self, definition: &Definition) -> bool {
+        let (Kind::Type | Kind::Domain, Some(Some(theirs))) = (definition.kind, self.found.get(&definition.id)) else {
+            return false;
+        };
         // One that refers to a staging schema was left by a killed run, and is about to be cleared.
         !theirs.contains(STAGING)
-            && canonical(theirs) != canonical(&self.published.rewrite(Some(own), &own.statements.concat()))
+            && canonical(theirs)
+                != canonical(&self.published.rewrite(Some(definition), &definition.statements.concat()))
     }
 
     /// Removes what this target cannot be given.
     fn leave_out(&self, definitions: &mut Definitions, holdings: &Holdings) -> Vec<Concern> {
-        let mut left_out = definitions.leave_out(|all, own| match self.has_root(all, &own.id) {
-            true => holdings.misplacement(own),
-            false => holdings.obstacle(self.work, own).or_else(|| {
-                let mut needed =
-                    own.needs.iter().filter(|_| own.kind > Kind::ForeignKey).filter_map(|need| all.find(&need.on));
+        let mut left_out = definitions.leave_out(|all, definition| match self.has_root(all, &definition.id) {
+            true => holdings.misplacement(definition),
+            false => holdings.obstacle(self.work, definition).or_else(|| {
+                let mut needed = definition
+                    .needs
+                    .iter()
+                    .filter(|_| definition.kind > Kind::ForeignKey)
+                    .filter_map(|need| all.find(&need.on));
                 needed
                     .find(|table| self.has_renamed(table))
                     .map(|table| format!("the target has the {table} under other names"))
             }),
         });
         let unmet = definitions.unmet_needs().map(|(table, need)| {
-            let reason = left_out.iter().find(|(own, _)| own.id == need.on).map_or("it is left out", |(_, why)| why);
+            let reason = left_out
+                .iter()
+                .find(|(definition, _)| definition.id == need.on)
+                .map_or("it is left out", |(_, why)| why);
             Concern::error(
                 format!("the {table} needs the {}, but {reason}", need.on),
                 "create it in the target, or exclude the columns that use it with `exclude_columns_on_create: true`",
             )
         });
         let unmet: Vec<Concern> = unmet.collect();
-        left_out.retain(|(own, _)| !self.has(own) && !own.owner.iter().any(|id| self.has_root(definitions, id)));
+        left_out.retain(|(definition, _)| {
+            !self.has(definition) && !definition.owner.iter().any(|id| self.has_root(definitions, id))
+        });
         [unmet, warn_of(&left_out)].concat()
     }
 
     /// New things that would have one name, and types of the target's that are not what new tables need.
     fn clashes(&self, blueprint: &Blueprint) -> Vec<Concern> {
         let (mut concerns, mut ids) = (Vec::new(), HashMap::new());
-        let created = || blueprint.definitions.iter().filter(|own| blueprint.creates(&own.id));
-        for own in created().filter(|own| own.owner.is_none() && !own.is_auxiliary && own.kind != Kind::Schema) {
-            concerns.extend(ids.insert(self.id_in_target(own), own).map(|other| {
-                let message = format!("the {other} and the {own} would have one name in the target");
+        let created = || blueprint.definitions.iter().filter(|definition| blueprint.creates(&definition.id));
+        for definition in created().filter(|definition| {
+            definition.owner.is_none() && !definition.is_auxiliary && definition.kind != Kind::Schema
+        }) {
+            concerns.extend(ids.insert(self.id_in_target(definition), definition).map(|other| {
+                let message = format!("the {other} and the {definition} would have one name in the target");
                 Concern::error(message, "leave one out with `target.exclude`, or do without `target.schema`")
             }));
         }
         // A record's fields go by their places. Of other types, a table that is there is judged by its new values.
-        let is_record = |own: &Definition| own.kind == Kind::Type && !own.statements.concat().contains(" AS ENUM (");
-        let mut is_needed: Vec<bool> = blueprint.definitions.iter().map(|own| own.kind == Kind::Table).collect();
+        let is_record = |definition: &Definition| {
+            definition.kind == Kind::Type && !definition.statements.concat().contains(" AS ENUM (")
+        };
+        let mut is_needed: Vec<bool> =
+            blueprint.definitions.iter().map(|definition| definition.kind == Kind::Table).collect();
         blueprint.definitions.add_needed(&mut is_needed, |_| true);
-        let for_new: HashSet<&String> =
-            created().filter(|own| own.kind == Kind::Table).flat_map(|own| &own.needs).map(|need| &need.on).collect();
-        for (own, is_needed) in
-            blueprint.definitions.iter().zip(is_needed).filter(|(own, _)| blueprint.gaps.types.contains(&own.id))
+        let for_new: HashSet<&String> = created()
+            .filter(|definition| definition.kind == Kind::Table)
+            .flat_map(|table| &table.needs)
+            .map(|need| &need.on)
+            .collect();
+        for (definition, is_needed) in blueprint
+            .definitions
+            .iter()
+            .zip(is_needed)
+            .filter(|(definition, _)| blueprint.gaps.types.contains(&definition.id))
         {
-            if for_new.contains(&own.id) || is_needed && is_record(own) {
-                let message = format!("the target's {own} differs from the source's");
+            if for_new.contains(&definition.id) || is_needed && is_record(definition) {
+                let message = format!("the target's {definition} differs from the source's");
                 concerns.push(Concern::error(message, "drop it from the target, or alter it to match"));
             }
         }
@@ -200,7 +227,7 @@ impl<'a> Presence<'a> {
     }
 }
 
-impl Survey {
+impl PostgresLoadPlan {
     pub async fn of(session: &Session, work: &Arc<Work>) -> Result<(Self, Verdict)> {
         let (holdings, present) =
             futures::try_join!(holdings(session, work), definitions::present(session, &work.definitions))?;
@@ -217,9 +244,9 @@ impl Survey {
                 concerns.push(Concern::error(message, "give the target's database the source's `lc_monetary`"));
             }
         }
-        let unread = definitions
-            .iter()
-            .filter(|own| matches!(own.kind, Kind::Sequence | Kind::Identity) && own.position.is_none());
+        let unread = definitions.iter().filter(|definition| {
+            matches!(definition.kind, Kind::Sequence | Kind::Identity) && definition.position.is_none()
+        });
         if let Some(first) = unread.clone().next() {
             let message = format!(
                 "the source's role may not read the positions of {} sequences, such as {}",
@@ -238,18 +265,23 @@ impl Survey {
             collations: holdings.missing_collations.clone(),
             virtual_columns: session.facts.version < 18,
             superuser: !holdings.is_superuser,
-            types: definitions.iter().filter(|own| presence.has_another(own)).map(|own| own.id.clone()).collect(),
+            types: definitions
+                .iter()
+                .filter(|definition| presence.has_another(definition))
+                .map(|definition| definition.id.clone())
+                .collect(),
         };
-        let blueprint =
-            Blueprint::new(work.clone(), definitions, presence.loads.clone(), gaps, &|own| presence.has(own));
+        let blueprint = Blueprint::new(work.clone(), definitions, presence.loads.clone(), gaps, &|definition| {
+            presence.has(definition)
+        });
         concerns.extend(
             [presence.clashes(&blueprint), stale_bodies(&blueprint), missing_rights(session, &blueprint, &holdings)]
                 .concat(),
         );
-        let mut verdict = Verdict { concerns, demands: Vec::new() };
-        let standing = Standing::read(session, &blueprint, &mut verdict).await?;
+        let mut verdict = Verdict { concerns, preconditions: Vec::new() };
+        let target_state = TargetState::read(session, &blueprint, &mut verdict).await?;
         let Holdings { schemas, snapshot, .. } = holdings;
-        Ok((Self { blueprint, standing, schemas: schemas.into_keys().collect(), snapshot }, verdict))
+        Ok((Self { blueprint, target_state, schemas: schemas.into_keys().collect(), snapshot }, verdict))
     }
 }
 
@@ -263,18 +295,19 @@ fn stale_bodies(blueprint: &Blueprint) -> Vec<Concern> {
     let functions = blueprint
         .definitions
         .iter()
-        .filter(|own| !old_names.is_empty() && has_text_body(own) && blueprint.creates(&own.id));
-    let warn = |own: &Definition| {
-        let text = blueprint.published.rewrite(Some(own), &own.statements.concat());
+        .filter(|definition| !old_names.is_empty() && has_text_body(definition) && blueprint.creates(&definition.id));
+    let warn = |function: &Definition| {
+        let text = blueprint.published.rewrite(Some(function), &function.statements.concat());
         let word = canonical(text.split_once("\nAS ")?.1).into_iter().find(|word| old_names.contains(word))?;
-        let message = format!("the {own} may name {word}, which has another name in the target");
+        let message = format!("the {function} may name {word}, which has another name in the target");
         Some(Concern::warning(message, "replace the function in `target.after`"))
     };
     functions.filter_map(warn).collect()
 }
 
 fn missing_rights(session: &Session, blueprint: &Blueprint, holdings: &Holdings) -> Vec<Concern> {
-    let (mut concerns, work) = (Vec::new(), &blueprint.work);
+    let mut concerns = Vec::new();
+    let work = &blueprint.work;
     if session.facts.read_only {
         concerns.push(Concern::error("the target database is read-only", "name a primary that takes writes"));
     } else if !holdings.may_create_schemas {

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use super::connect::{Server, Session};
 use super::source::PostgresSource;
 use super::staging::PostgresStaging;
-use super::survey::Survey;
+use super::survey::PostgresLoadPlan;
 use super::writer::Inlet;
 use super::{DEFAULT_SCHEMA, SYSTEM, ledger, schema_of};
 use crate::error::refuse_blocking;
@@ -21,7 +21,7 @@ pub struct PostgresTarget {
     session: Arc<Session>,
     budget: Budget,
     /// The last one that found no fault.
-    survey: Mutex<Option<Survey>>,
+    survey: Mutex<Option<PostgresLoadPlan>>,
 }
 
 impl PostgresTarget {
@@ -30,13 +30,15 @@ impl PostgresTarget {
     }
 
     /// What the target has now that it is locked.
-    async fn fresh_survey(&self, work: &Arc<Work>) -> Result<Survey> {
+    async fn fresh_survey(&self, work: &Arc<Work>) -> Result<PostgresLoadPlan> {
         let earlier = self.survey.lock().unwrap_or_else(PoisonError::into_inner).take();
         let snapshot: String = self.session.json("SELECT to_json(pg_current_snapshot()::text)").await?;
-        if let Some(survey) = earlier.filter(|own| own.snapshot == snapshot && Arc::ptr_eq(&own.blueprint.work, work)) {
+        if let Some(survey) =
+            earlier.filter(|survey| survey.snapshot == snapshot && Arc::ptr_eq(&survey.blueprint.work, work))
+        {
             return Ok(survey);
         }
-        let (survey, verdict) = Survey::of(&self.session, work).await?;
+        let (survey, verdict) = PostgresLoadPlan::of(&self.session, work).await?;
         refuse_blocking(verdict.concerns).map(|()| survey)
     }
 
@@ -95,7 +97,7 @@ impl Target for PostgresTarget {
         if let Some(limit) = work.options.lock_timeout {
             self.session.run(&format!("SET lock_timeout = {}", limit.as_millis().clamp(1, i32::MAX as u128))).await?;
         }
-        let (survey, verdict) = Survey::of(&self.session, work).await?;
+        let (survey, verdict) = PostgresLoadPlan::of(&self.session, work).await?;
         let is_clear = verdict.concerns.iter().all(|concern| !concern.blocks_run);
         *self.survey.lock().unwrap_or_else(PoisonError::into_inner) = is_clear.then_some(survey);
         Ok(verdict)

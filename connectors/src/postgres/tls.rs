@@ -38,7 +38,7 @@ pub fn for_replication(settings: &Settings, attempt: SslMode) -> pgwire_replicat
     use pgwire_replication::SslMode as Theirs;
     crate::tls::choose_provider();
     let mut config = pgwire_replication::TlsConfig::default();
-    let file = |name, usual| settings.file(name, usual).filter(|own| own.exists());
+    let file = |name, usual| settings.file(name, usual).filter(|path| path.exists());
     config.ca_pem_path = file("sslrootcert", ".postgresql/root.crt");
     config.client_cert_pem_path = file("sslcert", ".postgresql/postgresql.crt");
     config.client_key_pem_path = file("sslkey", ".postgresql/postgresql.key");

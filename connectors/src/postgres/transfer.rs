@@ -12,7 +12,7 @@ use super::error::{describe, describe_on_values};
 use super::moves::Move;
 use super::names::quoted;
 use super::qualified;
-use super::standing::Existing;
+use super::target_state::Existing;
 use crate::sql::{name_list, quote};
 use crate::work::repeated_key;
 use crate::{Column, Error, Result, Type};
@@ -31,7 +31,7 @@ pub enum Verb {
 
 /// In these statements the table is `t`, and the inbox `i`.
 pub struct Transfer<'a> {
-    own: &'a Existing,
+    existing: &'a Existing,
     inbox: String,
     /// Empty if rows are not matched.
     key: Vec<String>,
@@ -42,12 +42,16 @@ fn list<'a>(moves: impl Iterator<Item = &'a Move>, item: impl Fn(&Move) -> Strin
 }
 
 impl<'a> Transfer<'a> {
-    pub fn new(blueprint: &Blueprint, own: &'a Existing, matches_rows: bool) -> Self {
-        let key = own
+    pub fn new(blueprint: &Blueprint, existing: &'a Existing, matches_rows: bool) -> Self {
+        let key = existing
             .referred_key
             .clone()
-            .or_else(|| blueprint.work.loads[own.load].key_in(&own.table, blueprint.work.options.mode));
-        Self { own, inbox: quoted(&blueprint.holder(own.load)), key: key.filter(|_| matches_rows).unwrap_or_default() }
+            .or_else(|| blueprint.work.loads[existing.load].key_in(&existing.table, blueprint.work.options.mode));
+        Self {
+            existing,
+            inbox: quoted(&blueprint.holder(existing.load)),
+            key: key.filter(|_| matches_rows).unwrap_or_default(),
+        }
     }
 
     pub fn is_key(&self, column: &String) -> bool {
@@ -55,37 +59,39 @@ impl<'a> Transfer<'a> {
     }
 
     fn same_key(&self) -> String {
-        let keys = self.own.moves.iter().filter(|own| self.is_key(&own.name));
+        let keys = self.existing.moves.iter().filter(|column| self.is_key(&column.name));
         if self.key.is_empty() {
             "false".into()
         } else {
-            list(keys, |own| format!("t.{} = {}", quote(&own.name), own.value), " AND ")
+            list(keys, |column| format!("t.{} = {}", quote(&column.name), column.value), " AND ")
         }
     }
 
     fn is_there(&self) -> String {
-        format!("EXISTS (SELECT FROM {} t WHERE {})", self.own.rows(), self.same_key())
+        format!("EXISTS (SELECT FROM {} t WHERE {})", self.existing.rows(), self.same_key())
     }
 
     /// The assignments of an update, and a test of whether they change anything. `None` if there are none.
     fn changes(&self, value: impl Fn(&Move) -> String) -> Option<(String, String)> {
         // Equal keys may still be spelled differently, as in citext.
         let is_loose = |name: &String| {
-            self.own.table.column_index(name).is_some_and(|own| self.own.table.columns[own].ignores_case)
+            self.existing.table.column_index(name).is_some_and(|index| self.existing.table.columns[index].ignores_case)
         };
-        let changed = || self.own.moves.iter().filter(|own| !self.is_key(&own.name) || is_loose(&own.name));
-        let (old, new) =
-            (list(changed(), |own| format!("t.{}", quote(&own.name)), ", "), list(changed(), &value, ", "));
-        let sets = list(changed(), |own| format!("{} = {}", quote(&own.name), value(own)), ", ");
+        let changed =
+            || self.existing.moves.iter().filter(|column| !self.is_key(&column.name) || is_loose(&column.name));
+        let old = list(changed(), |column| format!("t.{}", quote(&column.name)), ", ");
+        let new = list(changed(), &value, ", ");
+        let sets = list(changed(), |column| format!("{} = {}", quote(&column.name), value(column)), ", ");
         (!sets.is_empty()).then(|| (sets, format!("record_image_ne(ROW({old}), ROW({new}))")))
     }
 
     /// A query for the values that a column has both before and after, in the same row.
     pub fn unchanged_values(&self, column: &str) -> Option<String> {
-        let (new, name) = (&self.own.moves.iter().find(|own| own.name == column)?.value, quote(column));
+        let new = &self.existing.moves.iter().find(|moved| moved.name == column)?.value;
+        let name = quote(column);
         Some(format!(
             "SELECT t.{name}::oid FROM {} t JOIN {} i ON {} AND t.{name} = {new}",
-            self.own.rows(),
+            self.existing.rows(),
             self.inbox,
             self.same_key()
         ))
@@ -94,7 +100,7 @@ impl<'a> Transfer<'a> {
     pub fn delete_missing(&self) -> String {
         format!(
             "DELETE FROM {} t WHERE NOT EXISTS (SELECT FROM {} i WHERE {})",
-            self.own.rows(),
+            self.existing.rows(),
             self.inbox,
             self.same_key()
         )
@@ -103,17 +109,19 @@ impl<'a> Transfer<'a> {
     /// With `resets`, the columns that get no values go back to their defaults.
     pub fn update(&self, resets: bool) -> Option<String> {
         let is_reset = |column: &&Column| {
-            resets && column.generated_from.is_none() && self.own.moves.iter().all(|own| own.name != column.name)
+            resets
+                && column.generated_from.is_none()
+                && self.existing.moves.iter().all(|moved| moved.name != column.name)
         };
         let resets: Vec<String> = self
-            .own
+            .existing
             .table
             .columns
             .iter()
             .filter(is_reset)
-            .map(|own| format!("{} = DEFAULT", quote(&own.name)))
+            .map(|column| format!("{} = DEFAULT", quote(&column.name)))
             .collect();
-        let (sets, differs) = match self.changes(|own| own.value.clone()) {
+        let (sets, differs) = match self.changes(|column| column.value.clone()) {
             changes if resets.is_empty() => changes?,
             changes => {
                 (changes.map(|(sets, _)| sets).into_iter().chain(resets).collect::<Vec<_>>().join(", "), "true".into())
@@ -121,15 +129,17 @@ impl<'a> Transfer<'a> {
         };
         Some(format!(
             "UPDATE {} t SET {sets} FROM {} i WHERE {} AND {differs}",
-            self.own.rows(),
+            self.existing.rows(),
             self.inbox,
             self.same_key()
         ))
     }
 
     fn insert_all(&self) -> String {
-        let (moves, name) = (|| self.own.moves.iter(), qualified(&self.own.table.name));
-        let (names, values) = (name_list(moves().map(|own| &own.name)), list(moves(), |own| own.value.clone(), ", "));
+        let moves = || self.existing.moves.iter();
+        let name = qualified(&self.existing.table.name);
+        let names = name_list(moves().map(|column| &column.name));
+        let values = list(moves(), |column| column.value.clone(), ", ");
         format!("INSERT INTO {name} AS t ({names}) OVERRIDING SYSTEM VALUE SELECT {values} FROM {} i", self.inbox)
     }
 
@@ -143,8 +153,11 @@ impl<'a> Transfer<'a> {
 
     /// A merge in one pass, if the table has a unique index that can decide it.
     pub fn upsert(&self) -> Option<String> {
-        self.own.table.keys().find(|own| !own.indirect && own.columns == self.key && self.own.facts.takes_upserts)?;
-        let changes = self.changes(|own| format!("excluded.{}", quote(&own.name)));
+        self.existing
+            .table
+            .keys()
+            .find(|key| !key.indirect && key.columns == self.key && self.existing.facts.takes_upserts)?;
+        let changes = self.changes(|column| format!("excluded.{}", quote(&column.name)));
         let action = changes.map_or("NOTHING".into(), |(sets, differs)| format!("UPDATE SET {sets} WHERE {differs}"));
         // An updated row is locked first, and so has an `xmax`.
         let upsert = format!(
@@ -160,22 +173,23 @@ impl<'a> Transfer<'a> {
     pub async fn relay(&self, session: &Session, reader: &Session) -> Result<Option<u64>> {
         const NEAR: Duration = Duration::from_micros(300);
         const SEND_BYTES: usize = 256 << 10;
-        let (own, mut round_trip) = (self.own, Duration::MAX);
+        let existing = self.existing;
+        let mut round_trip = Duration::MAX;
         for _ in 0..5 {
             let sent = Instant::now();
             round_trip = reader.run("").await.map(|()| round_trip.min(sent.elapsed()))?;
         }
-        let has_binary_form = own.table.columns.iter().all(|own| own.ty != Type::Other);
-        if round_trip > NEAR || own.relation.kind != 'r' || !has_binary_form {
+        let has_binary_form = existing.table.columns.iter().all(|column| column.ty != Type::Other);
+        if round_trip > NEAR || existing.relation.kind != 'r' || !has_binary_form {
             return Ok(None);
         }
-        let (names, values) =
-            (name_list(own.moves.iter().map(|own| &own.name)), list(own.moves.iter(), |own| own.value.clone(), ", "));
+        let names = name_list(existing.moves.iter().map(|column| &column.name));
+        let values = list(existing.moves.iter(), |column| column.value.clone(), ", ");
         let read = format!("COPY (SELECT {values} FROM {} i) TO STDOUT (FORMAT binary)", self.inbox);
-        let write = format!("COPY {} ({names}) FROM STDIN (FORMAT binary, FREEZE)", qualified(&own.table.name));
+        let write = format!("COPY {} ({names}) FROM STDIN (FORMAT binary, FREEZE)", qualified(&existing.table.name));
         let mut rows = pin!(reader.copy_out(&read).await.map_err(describe)?);
-        let (mut sink, mut buffer) =
-            (pin!(session.copy_in::<_, Bytes>(&write).await.map_err(describe)?), BytesMut::new());
+        let mut sink = pin!(session.copy_in::<_, Bytes>(&write).await.map_err(describe)?);
+        let mut buffer = BytesMut::new();
         while let Some(row) = rows.try_next().await.map_err(describe_on_values)? {
             buffer.extend_from_slice(&row);
             if buffer.len() >= SEND_BYTES {
@@ -188,28 +202,35 @@ impl<'a> Transfer<'a> {
 }
 
 /// Fails if a value would change on its way into the table, or if two rows would land on one.
-pub async fn check_inbox(session: &Session, blueprint: &Blueprint, own: &Existing, is_large: bool) -> Result<()> {
-    let (load, inbox) = (&blueprint.work.loads[own.load], quoted(&blueprint.holder(own.load)));
-    for (name, test) in own.moves.iter().filter_map(|own| Some((&own.name, own.is_changed.as_ref()?))) {
-        let label = own.table.name.label(name);
+pub async fn check_inbox(session: &Session, blueprint: &Blueprint, existing: &Existing, is_large: bool) -> Result<()> {
+    let load = &blueprint.work.loads[existing.load];
+    let inbox = quoted(&blueprint.holder(existing.load));
+    for (name, test) in existing.moves.iter().filter_map(|column| Some((&column.name, column.is_changed.as_ref()?))) {
+        let label = existing.table.name.label(name);
         let changed = session.change(&format!("SELECT FROM {inbox} i WHERE {test} LIMIT 1")).await;
         if changed.map_err(|error| error.within(&label))? > 0 {
             return Err(Error::new(format!("the target's column {label} would cut or round a value"), "widen it"));
         }
     }
-    let Some(key) = load.key_in(&own.table, blueprint.work.options.mode) else { return Ok(()) };
+    let Some(key) = load.key_in(&existing.table, blueprint.work.options.mode) else { return Ok(()) };
     let held = name_list(
-        load.carried().filter(|own| key.contains(&own.name)).map(|column| blueprint.held_name(own.load, column)),
+        load.carried()
+            .filter(|column| key.contains(&column.name))
+            .map(|column| blueprint.held_name(existing.load, column)),
     );
     let ignores_case =
-        |name: &String| own.table.column_index(name).is_some_and(|at| own.table.columns[at].ignores_case);
-    let compared =
-        |own: &Move| if ignores_case(&own.name) { format!("lower({}::text)", own.value) } else { own.value.clone() };
-    let compared = list(own.moves.iter().filter(|own| key.contains(&own.name)), compared, ", ");
+        |name: &String| existing.table.column_index(name).is_some_and(|at| existing.table.columns[at].ignores_case);
+    let compared = |column: &Move| {
+        if ignores_case(&column.name) { format!("lower({}::text)", column.value) } else { column.value.clone() }
+    };
+    let compared = list(existing.moves.iter().filter(|column| key.contains(&column.name)), compared, ", ");
     let repeats =
         format!("SELECT FROM {inbox} i WHERE num_nulls({held}) = 0 GROUP BY {compared} HAVING count(*) > 1 LIMIT 1");
-    if load.may_repeat(&own.table, &key) && blueprint.work.options.mode.adds() && session.change(&repeats).await? > 0 {
-        return Err(repeated_key(&own.table.name, &key));
+    if load.may_repeat(&existing.table, &key)
+        && blueprint.work.options.mode.adds()
+        && session.change(&repeats).await? > 0
+    {
+        return Err(repeated_key(&existing.table.name, &key));
     }
     if is_large && blueprint.work.options.mode.adds() {
         session.run(&format!("ANALYZE {inbox} ({held})")).await?;

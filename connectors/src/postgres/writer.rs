@@ -77,7 +77,8 @@ impl Inlet {
         mark: &str,
         batches: Batches,
     ) -> Result<u64> {
-        let (journal, id) = (&self.journal, format!("'{}/{}'", at.load, at.chunk));
+        let journal = &self.journal;
+        let id = format!("'{}/{}'", at.load, at.chunk);
         let claim =
             format!("INSERT INTO {journal} VALUES ({id}, 0, {}) ON CONFLICT DO NOTHING RETURNING 1", literal(mark));
         let rows = match (session.json::<Option<u8>>(&format!("BEGIN; {claim}")).await?, &self.receiver) {
@@ -103,8 +104,8 @@ pub async fn receivers(session: &Session, blueprint: &Blueprint) -> Result<Vec<R
         let holder = blueprint.holder(index);
         let slots = load.columns.iter().zip(load.carried()).map(|(carried, column)| {
             let name = blueprint.held_name(index, column).to_owned();
-            let own = found.get(&[holder.0.clone(), holder.1.clone(), name.clone()]);
-            let (oid, type_name) = own.ok_or_else(|| Error::internal("a staged column is missing"))?;
+            let staged_type = found.get(&[holder.0.clone(), holder.1.clone(), name.clone()]);
+            let (oid, type_name) = staged_type.ok_or_else(|| Error::internal("a staged column is missing"))?;
             Ok(Slot::new(name, &load.table.name, column, *carried, types.wire(*oid), type_name))
         });
         Ok(Receiver { label: load.table.name.clone(), name: quoted(&holder), columns: slots.collect::<Result<_>>()? })
@@ -133,12 +134,13 @@ impl Receiver {
 
     /// Whether some values name tables or types, and so must follow them into the staging area.
     pub fn follows_names(&self) -> bool {
-        self.columns.iter().flat_map(|own| &own.cast).any(|ty| ty.starts_with("reg"))
+        self.columns.iter().flat_map(|slot| &slot.cast).any(|ty| ty.starts_with("reg"))
     }
 
     /// Binary COPY cannot take a type's text form, so such a table's rows go by way of a table that has it as text.
     pub async fn load_rows(&self, session: &Session, staged: &Names, batches: Batches) -> Result<u64> {
-        let (name, names) = (&self.name, name_list(self.columns.iter().map(|column| &column.name)));
+        let name = &self.name;
+        let names = name_list(self.columns.iter().map(|column| &column.name));
         if !self.has_casts() {
             return self.copy(session, &format!("{name} ({names})"), staged, batches).await;
         }
@@ -150,8 +152,8 @@ impl Receiver {
         };
         let (schema, kind) = if name.starts_with("pg_temp.") { ("pg_temp", "TEMP") } else { (STAGING, "UNLOGGED") };
         let inbox = format!("{schema}.texts_{}", session.facts.process);
-        let (as_text, cast) =
-            (list(&|name, _| format!("NULL::text AS {name}")), list(&|name, ty| format!("{name}::{ty}")));
+        let as_text = list(&|name, _| format!("NULL::text AS {name}"));
+        let cast = list(&|name, ty| format!("{name}::{ty}"));
         session.run(&format!("CREATE {kind} TABLE {inbox} AS SELECT {as_text} FROM {name} WITH NO DATA")).await?;
         let rows = self.copy(session, &inbox, staged, batches).await?;
         let moved = session

@@ -12,7 +12,7 @@ use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, RecordBat
 use arrow::datatypes::DataType;
 
 use crate::address::Address;
-use crate::database::{Database, Driver, Facts, Listing, Parcels, Refusal, Rows, Session};
+use crate::database::{Database, Driver, Facts, Listing, Parcels, Refusal, RowSink, Session};
 use crate::endpoint::Connector;
 use crate::render::{exact_cast, texts};
 use crate::{Column, Error, Result, TableName, Type};
@@ -54,18 +54,20 @@ impl Driver for Account {
                 Error::new(format!("cannot load the ADBC driver {}", self.library), help)
             })?;
         let (database, schema) = path.split_once('/').unwrap_or((path, "PUBLIC"));
-        let own = [
+        let base_options = [
             ("account", host.as_str()),
             ("db", database),
             ("schema", schema),
             ("client_option.disable_telemetry", "true"),
         ];
-        let options = own.into_iter().chain(self.address.options().map(|(key, value)| (key.as_str(), value.as_str())));
+        let options =
+            base_options.into_iter().chain(self.address.options().map(|(key, value)| (key.as_str(), value.as_str())));
         let options =
             options.map(|(key, value)| (OptionDatabase::Other(format!("adbc.snowflake.sql.{key}")), value.into()));
         let login = [(OptionDatabase::Username, Some(user)), (OptionDatabase::Password, password.as_ref())];
         let login = login.into_iter().filter_map(|(key, value)| Some((key, value?.as_str().into())));
-        let connection = driver.new_database_with_opts(login.chain(options)).and_then(|own| own.new_connection());
+        let connection =
+            driver.new_database_with_opts(login.chain(options)).and_then(|database| database.new_connection());
         let connection = connection.map_err(|error| self.address.unreachable(error.message))?;
         Ok(Box::new(SnowflakeSession { connection, account: host.to_lowercase() }))
     }
@@ -87,11 +89,11 @@ impl SnowflakeSession {
         // Most releases of the driver load only into the session's schema.
         let usual = self.texts("SELECT CURRENT_SCHEMA()", 1)?.concat().concat();
         let enter = |schema: &str| format!("USE SCHEMA {}", SNOWFLAKE.quote(schema));
-        table.schema.iter().try_for_each(|own| self.execute(&enter(own)))?;
+        table.schema.iter().try_for_each(|schema| self.execute(&enter(schema)))?;
         let mut statement = self.connection.new_statement()?;
         statement.set_option(OptionStatement::TargetTable, table.name.as_str().into())?;
         statement.set_option(OptionStatement::IngestMode, IngestMode::Append.into())?;
-        let rows = batches.iter().map(|own| own.num_rows() as u64).sum();
+        let rows = batches.iter().map(|batch| batch.num_rows() as u64).sum();
         statement.bind_stream(Box::new(RecordBatchIterator::new(batches.into_iter().map(Ok), schema)))?;
         // Its own count is of the whole table, which others are filling too.
         let loaded = statement.execute_update();
@@ -102,7 +104,7 @@ impl SnowflakeSession {
     /// The keys that SHOW lists. `name` and `place` say which columns have a key's name, and a column's place in it.
     fn shown(&mut self, what: &str, width: usize, name: usize, place: usize) -> Result<Vec<Vec<String>>> {
         let mut rows = Vec::new();
-        for schema in Listing::Schemas.by_query(self)?.concat().iter().filter(|own| *own != "INFORMATION_SCHEMA") {
+        for schema in Listing::Schemas.by_query(self)?.concat().iter().filter(|name| *name != "INFORMATION_SCHEMA") {
             rows.extend(self.texts(&format!("SHOW {what} KEYS IN SCHEMA {}", SNOWFLAKE.quote(schema)), width)?);
         }
         rows.sort_by_key(|row| (row[2..4].to_vec(), row[name].clone(), row[place].parse::<u32>().ok()));
@@ -119,7 +121,7 @@ impl Session for SnowflakeSession {
         Ok(self.statement(sql)?.execute_update().map(drop)?)
     }
 
-    fn fetch(&mut self, sql: &str, rows: &mut Rows) -> Result<()> {
+    fn fetch(&mut self, sql: &str, rows: &mut RowSink) -> Result<()> {
         let mut statement = self.statement(sql)?;
         for batch in statement.execute()? {
             let batch = batch.map_err(|_| Refusal::Lost.error("Snowflake", ""))?;
@@ -132,7 +134,7 @@ impl Session for SnowflakeSession {
                 });
             let cells = cells.collect::<Result<Vec<_>>>()?;
             for row in 0..batch.num_rows() {
-                cells.iter().try_for_each(|own| rows.push(own.is_valid(row).then(|| own.value(row))))?;
+                cells.iter().try_for_each(|column| rows.push(column.is_valid(row).then(|| column.value(row))))?;
             }
         }
         Ok(())
@@ -140,7 +142,8 @@ impl Session for SnowflakeSession {
 
     /// All but bytes goes as text, which COPY converts to each column's type.
     fn load(&mut self, table: &TableName, columns: &[Column], parcels: Parcels) -> Result<u64> {
-        let (mut batches, mut rows) = (Vec::<RecordBatch>::new(), 0);
+        let mut batches = Vec::<RecordBatch>::new();
+        let mut rows = 0;
         for parcel in parcels {
             let values = parcel?.columns.into_iter().zip(columns).map(|(cells, column)| {
                 let ty = if matches!(column.ty, Type::Bytes { .. }) { DataType::Binary } else { DataType::Utf8 };
@@ -158,7 +161,8 @@ impl Session for SnowflakeSession {
     }
 
     fn list(&mut self, listing: Listing) -> Result<Vec<Vec<String>>> {
-        let pick = |row: &[String], places: &[usize]| places.iter().map(|&own| row[own].clone()).collect::<Vec<_>>();
+        let pick =
+            |row: &[String], places: &[usize]| places.iter().map(|&place| row[place].clone()).collect::<Vec<_>>();
         let mut all = Vec::new();
         match listing {
             Listing::Indexes => {
@@ -186,7 +190,7 @@ impl Session for SnowflakeSession {
 
 impl From<adbc_core::error::Error> for Error {
     fn from(error: adbc_core::error::Error) -> Self {
-        let state: String = error.sqlstate.iter().map(|&own| own as u8 as char).collect();
+        let state: String = error.sqlstate.iter().map(|&byte| byte as u8 as char).collect();
         Refusal::of_state(&state)
             .error(format_args!("Snowflake error {}", error.vendor_code), &error.message.replace('\n', " "))
     }

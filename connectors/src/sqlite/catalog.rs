@@ -44,7 +44,8 @@ fn describe(connection: &Connection, table: &mut Table, strict: bool) -> Result<
     let sql = "SELECT name, type, \"notnull\", dflt_value, pk, hidden FROM pragma_table_xinfo(?) WHERE hidden <> 1";
     table.columns = rows(connection, sql, name, |row| {
         let (column, declared): (String, String) = (row.get(0)?, row.get(1)?);
-        let (default, ty): (Option<String>, _) = (row.get(3)?, types::neutral(&declared));
+        let default: Option<String> = row.get(3)?;
+        let ty = types::neutral(&declared);
         let collation = connection.column_metadata(None, name, column.as_str()).ok().and_then(|metadata| metadata.1);
         let collation = collation
             .map(|name| name.to_string_lossy().to_uppercase())
@@ -101,10 +102,11 @@ fn describe(connection: &Connection, table: &mut Table, strict: bool) -> Result<
 fn read_expressions(columns: &mut [Column], sql: &str) {
     let expressions = syntax::expressions(sql);
     for (&place, expression) in expressions.iter().filter(|(place, _)| **place < columns.len()).collect::<Vec<_>>() {
-        let (mut sources, mut pending) = (Vec::new(), vec![*expression]);
+        let mut sources = Vec::new();
+        let mut pending = vec![*expression];
         while let Some(words) = pending.pop().map(syntax::mentions) {
             for (at, column) in
-                columns.iter().enumerate().filter(|(_, own)| words.contains(&own.name.to_ascii_lowercase()))
+                columns.iter().enumerate().filter(|(_, column)| words.contains(&column.name.to_ascii_lowercase()))
             {
                 if at != place && !sources.contains(&column.name) {
                     sources.push(column.name.clone());
@@ -146,11 +148,11 @@ fn foreign_keys(connection: &Connection, table: &Table, tables: &[Table]) -> Res
     let sql = "SELECT \"table\", json_group_array(\"from\" ORDER BY seq), json_group_array(\"to\" ORDER BY seq), on_update, on_delete
                FROM pragma_foreign_key_list(?) GROUP BY id ORDER BY id DESC";
     let spelled = |table: &Table, json: &str| -> Option<Vec<String>> {
-        let own = |name: &String| {
+        let stored_name = |name: &String| {
             Some(table.columns.iter().find(|column| column.name.eq_ignore_ascii_case(name))?.name.clone())
         };
         match serde_json::from_str::<Vec<String>>(json) {
-            Ok(names) => names.iter().map(own).collect(),
+            Ok(names) => names.iter().map(stored_name).collect(),
             Err(_) => Some(table.primary_key.as_ref()?.columns.clone()),
         }
     };

@@ -17,20 +17,20 @@ pub fn column_type(column: &Column) -> String {
 fn renamed(sql: &str, table: &Table) -> String {
     let edit = |token: crate::tokens::Token| {
         let is_meant =
-            |own: &&Column| own.renamed_from.as_ref().is_some_and(|old| old.eq_ignore_ascii_case(&token.value()));
+            |column: &&Column| column.renamed_from.as_ref().is_some_and(|old| old.eq_ignore_ascii_case(&token.value()));
         let column = table.columns.iter().find(is_meant).filter(|_| !token.is_string())?;
         Some((token.start..token.end(), quote(&column.name)))
     };
     splice(sql, tokens(&SQLITE, sql).into_iter().filter_map(edit))
 }
 
-/// For a table whose source's own statement will not do. `own` and `parts` are what an SQLite source defined.
-pub fn create_table(table: &Table, own: Option<&Definition>, parts: &[&Definition]) -> String {
+/// For a table whose source's own statement will not do. `definition` and `parts` are what an SQLite source defined.
+pub fn create_table(table: &Table, definition: Option<&Definition>, parts: &[&Definition]) -> String {
     let columns = table.columns.iter().map(|column| {
         let native = column.native_in(SYSTEM);
         let mut sql = format!("{} {}", quote(&column.name), column_type(column));
         if let Some(collation) =
-            native.and_then(|own| own.collation.as_deref()).or(column.ignores_case.then_some("NOCASE"))
+            native.and_then(|native| native.collation.as_deref()).or(column.ignores_case.then_some("NOCASE"))
         {
             sql += &format!(" COLLATE {}", quote(collation));
         }
@@ -50,19 +50,23 @@ pub fn create_table(table: &Table, own: Option<&Definition>, parts: &[&Definitio
     });
     // An index of the source's is made as it was, after the rows.
     let mut keyed = table.clone();
-    keyed.unique_keys.retain(|key| own.is_none() || key.name.is_none());
+    keyed.unique_keys.retain(|key| definition.is_none() || key.name.is_none());
     let mut keys: Vec<String> = unique_constraints(&keyed).collect();
-    if own.is_some_and(|own| own.position.is_some()) && table.primary_key.is_some() {
+    if definition.is_some_and(|definition| definition.position.is_some()) && table.primary_key.is_some() {
         keys[0] = format!("{} AUTOINCREMENT)", keys[0].trim_end_matches(')'));
     }
     let foreign_keys = table.foreign_keys.iter().map(|key| foreign_key(key, &quote(&key.parent.flat())));
     let own_checks = parts.iter().filter(|part| part.kind == Kind::Check).flat_map(|part| &part.statements);
     let own_checks = own_checks.map(|condition| format!("CHECK {}", renamed(condition, table)));
     let parts: Vec<String> = columns.chain(keys).chain(foreign_keys).chain(checks(table)).chain(own_checks).collect();
-    let has = |word| own.and_then(|own| own.shape.as_ref()).is_some_and(|shape| syntax::has_word(&shape.tail, word));
+    let has = |word| {
+        definition
+            .and_then(|definition| definition.shape.as_ref())
+            .is_some_and(|shape| syntax::has_word(&shape.tail, word))
+    };
     let options = [
         (has("ROWID") && table.primary_key.is_some()).then_some(" WITHOUT ROWID"),
-        (has("STRICT") && table.columns.iter().all(|own| !column_type(own).is_empty())).then_some(" STRICT"),
+        (has("STRICT") && table.columns.iter().all(|column| !column_type(column).is_empty())).then_some(" STRICT"),
     ];
     let options = options.into_iter().flatten().collect::<Vec<_>>().join(",");
     format!("CREATE TABLE {} (\n  {}\n){options}", quote(&table.name.flat()), parts.join(",\n  "))

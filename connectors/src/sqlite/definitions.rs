@@ -16,28 +16,29 @@ pub fn read(connection: &Connection, catalog: &Catalog) -> Result<Definitions> {
     let row = |row: &rusqlite::Row| Ok([row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?]);
     let stored: Vec<[String; 4]> = connection.prepare(list)?.query_map([], row)?.collect::<Result<_, _>>()?;
     let tables: HashMap<String, &Table> =
-        catalog.tables.iter().map(|own| (own.name.name.to_ascii_lowercase(), own)).collect();
+        catalog.tables.iter().map(|table| (table.name.name.to_ascii_lowercase(), table)).collect();
     // A statement that fails here needs a function or a collation of some other program's.
-    let (scratch, mut all) = (Connection::open_in_memory()?, Vec::new());
+    let scratch = Connection::open_in_memory()?;
+    let mut all = Vec::new();
     for [kind, name, table, sql] in stored {
         let Some(table) = tables.get(&table.to_ascii_lowercase()) else { continue };
-        let own = Definition { system: SYSTEM.into(), id: id(&name), name, ..Definition::default() };
+        let definition = Definition { system: SYSTEM.into(), id: id(&name), name, ..Definition::default() };
         let owner = Some(id(&table.name.name));
         let compiles = || scratch.execute(&sql, []).is_ok();
         match kind.as_str() {
-            "table" if table.is_view => all.push(Definition { kind: Kind::Table, ..own }),
-            "table" => all.extend(of_table(connection, table, own, &sql, compiles())?),
+            "table" if table.is_view => all.push(Definition { kind: Kind::Table, ..definition }),
+            "table" => all.extend(of_table(connection, table, definition, &sql, compiles())?),
             "index" => {
                 let is_unique = sql.starts_with("CREATE UNIQUE");
                 all.push(Definition {
                     kind: if is_unique { Kind::UniqueIndex } else { Kind::Index },
-                    portable: plain_index(connection, table, &own.name)?
-                        .map(|own| if is_unique { Portable::Key } else { Portable::Index(own) }),
+                    portable: plain_index(connection, table, &definition.name)?
+                        .map(|index| if is_unique { Portable::Key } else { Portable::Index(index) }),
                     obstacle: (!compiles()).then(|| FOREIGN.into()),
                     needs: column_needs(table, sql.split_once('(').map_or("", |(_, list)| list)),
                     statements: vec![sql],
                     owner,
-                    ..own
+                    ..definition
                 });
             }
             _ => {
@@ -48,14 +49,14 @@ pub fn read(connection: &Connection, catalog: &Catalog) -> Result<Definitions> {
                 let mut needs: Vec<Need> = needs.collect();
                 needs.sort();
                 all.push(match kind.as_str() {
-                    "view" => Definition { kind: Kind::View, needs, statements: vec![sql], ..own },
+                    "view" => Definition { kind: Kind::View, needs, statements: vec![sql], ..definition },
                     _ => Definition {
-                        id: format!("trigger {}", own.name),
+                        id: format!("trigger {}", definition.name),
                         kind: Kind::Trigger,
                         needs,
                         owner,
                         statements: vec![sql],
-                        ..own
+                        ..definition
                     },
                 });
             }
@@ -68,44 +69,43 @@ const FOREIGN: &str = "it uses a function or a collation that SQLite itself does
 
 fn column_needs(table: &Table, sql: &str) -> Vec<Need> {
     let words = syntax::mentions(sql);
-    let mentioned = table.columns.iter().filter(|own| words.contains(&own.name.to_ascii_lowercase()));
-    mentioned.map(|own| Need { column: Some(own.name.clone()), ..Need::on(&id(&table.name.name)) }).collect()
+    let mentioned = table.columns.iter().filter(|column| words.contains(&column.name.to_ascii_lowercase()));
+    mentioned.map(|column| Need { column: Some(column.name.clone()), ..Need::on(&id(&table.name.name)) }).collect()
 }
 
 /// The table, and then its checks and defaults, which its own statement makes.
 fn of_table(
     connection: &Connection,
     table: &Table,
-    own: Definition,
+    definition: Definition,
     sql: &str,
     compiles: bool,
 ) -> Result<Vec<Definition>> {
     let part = |kind: Kind, name: String, place: usize| Definition {
-        id: format!("{kind} {place} of {}", own.name),
+        id: format!("{kind} {place} of {}", definition.name),
         kind,
         name,
-        owner: Some(own.id.clone()),
-        ..own.clone()
+        owner: Some(definition.id.clone()),
+        ..definition.clone()
     };
     let checks = syntax::checks(sql).into_iter().zip(1..).map(|((name, condition), place)| Definition {
         statements: vec![condition.into()],
         needs: column_needs(table, condition),
         portable: Some(Portable::Check(condition.into())),
         obstacle: (!compiles).then(|| FOREIGN.into()),
-        ..part(Kind::Check, name.unwrap_or_else(|| format!("{}_check{place}", own.name)), place)
+        ..part(Kind::Check, name.unwrap_or_else(|| format!("{}_check{place}", definition.name)), place)
     });
-    let with_defaults =
-        table.columns.iter().enumerate().filter(|(_, own)| {
-            own.native.iter().flat_map(|own| &own.default).any(|sql| !sql.eq_ignore_ascii_case("null"))
-        });
+    let with_defaults = table.columns.iter().enumerate().filter(|(_, column)| {
+        column.native.iter().flat_map(|native| &native.default).any(|sql| !sql.eq_ignore_ascii_case("null"))
+    });
     let defaults = with_defaults.map(|(place, column)| Definition {
-        needs: vec![Need { column: Some(column.name.clone()), ..Need::on(&own.id) }],
+        needs: vec![Need { column: Some(column.name.clone()), ..Need::on(&definition.id) }],
         ..part(Kind::Default, column.name.clone(), place)
     });
     let mut all: Vec<Definition> = checks.chain(defaults).collect();
     let last = "SELECT coalesce(max(CAST(seq AS INTEGER)), 0) FROM sqlite_sequence WHERE name = ?";
-    let last =
-        syntax::has_word(sql, "AUTOINCREMENT").then(|| connection.query_row(last, [&own.name], |row| row.get(0)));
+    let last = syntax::has_word(sql, "AUTOINCREMENT")
+        .then(|| connection.query_row(last, [&definition.name], |row| row.get(0)));
     let members = table.columns.iter().map(|column| Member { name: column.name.clone(), ..Member::default() });
     let tail = sql.rsplit_once(')').map_or("", |(_, tail)| tail).into();
     all.push(Definition {
@@ -113,7 +113,7 @@ fn of_table(
         statements: compiles.then(|| sql.into()).into_iter().collect(),
         shape: Some(Shape { members: members.collect(), tail, is_verbatim: true, ..Shape::default() }),
         position: last.transpose()?.map(|value| Position { value, is_used: true, step: 1 }),
-        ..own
+        ..definition
     });
     Ok(all)
 }

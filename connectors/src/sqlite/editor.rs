@@ -14,7 +14,7 @@ use rusqlite::{Connection, OpenFlags};
 use super::encode::Encoded;
 use crate::editor::{CONTROL, control_definition, stage_columns, stage_name};
 use crate::sql::{name_list, quote};
-use crate::{Batches, Column, Editor, Error, Load, Result, Step, Table, Type};
+use crate::{Batches, Column, Editor, Error, Load, Result, Table, TransactionStep, Type};
 
 pub struct SqliteEditor {
     connection: Connection,
@@ -38,7 +38,7 @@ impl Editor for SqliteEditor {
     /// A time has many spellings there, of which an archive keeps none.
     fn same(&self, column: &Column, one: &str, other: &str) -> String {
         let exact = format!("{one} IS {other} COLLATE BINARY");
-        let fraction = |own: &str| format!("CAST('0.' || substr({own}, nullif(instr({own}, '.'), 0) + 1) AS REAL)");
+        let fraction = |time: &str| format!("CAST('0.' || substr({time}, nullif(instr({time}, '.'), 0) + 1) AS REAL)");
         match column.ty {
             Type::Date | Type::Time { .. } | Type::Timestamp { .. } => format!(
                 "({exact} OR unixepoch({one}) = unixepoch({other}) AND coalesce({}, 0) = coalesce({}, 0))",
@@ -70,15 +70,16 @@ impl Editor for SqliteEditor {
         Ok(rows.collect::<Result<_, _>>()?)
     }
 
-    async fn transact(&mut self, step: Step) -> Result<()> {
+    async fn transact(&mut self, step: TransactionStep) -> Result<()> {
         self.execute(["BEGIN IMMEDIATE", "COMMIT", "ROLLBACK"][step as usize]).await
     }
 
     async fn add_stage(&mut self, table: &Table, load: &Load) -> Result<String> {
-        let (name, list) = (stage_name(self.stages.len()), stage_columns(load));
+        let name = stage_name(self.stages.len());
+        let list = stage_columns(load);
         self.execute(&format!("CREATE TEMP TABLE {name} AS SELECT {list} FROM {} WHERE 0", self.table(table))).await?;
         if let Some(key) = load.table.row_key() {
-            let key = name_list(key.iter().map(|&own| &load.table.columns[own].name));
+            let key = name_list(key.iter().map(|&index| &load.table.columns[index].name));
             self.execute(&format!("CREATE INDEX {name}_key ON {name} ({key})")).await?;
         }
         self.stages.insert(name.clone(), load.clone());
@@ -88,13 +89,18 @@ impl Editor for SqliteEditor {
     async fn fill(&mut self, stage: &str, mut batches: Batches) -> Result<u64> {
         let load = self.stages.get(stage).cloned().ok_or_else(|| Error::internal("there is no such stage"))?;
         self.execute(&format!("DELETE FROM {stage}")).await?;
-        let (sql, mut rows) = (format!("INSERT INTO {stage} VALUES ({})", vec!["?"; load.columns.len()].join(", ")), 0);
+        let sql = format!("INSERT INTO {stage} VALUES ({})", vec!["?"; load.columns.len()].join(", "));
+        let mut rows = 0;
         while let Some(batch) = batches.try_next().await? {
             let columns = batch.columns().iter().zip(load.carried()).zip(&load.columns);
-            let columns = columns.map(|((values, own), carried)| Encoded::new(values, &own.ty, carried.form));
-            let (columns, mut insert) = (columns.collect::<Result<Vec<_>>>()?, self.connection.prepare_cached(&sql)?);
+            let columns = columns.map(|((values, column), carried)| Encoded::new(values, &column.ty, carried.form));
+            let columns = columns.collect::<Result<Vec<_>>>()?;
+            let mut insert = self.connection.prepare_cached(&sql)?;
             for row in 0..batch.num_rows() {
-                columns.iter().zip(1..).try_for_each(|(own, at)| insert.raw_bind_parameter(at, own.value(row)))?;
+                columns
+                    .iter()
+                    .zip(1..)
+                    .try_for_each(|(column, at)| insert.raw_bind_parameter(at, column.value(row)))?;
                 rows += insert.raw_execute()? as u64;
             }
         }
@@ -106,7 +112,9 @@ impl Editor for SqliteEditor {
         let insides = self.texts("SELECT name FROM pragma_table_list WHERE type = 'shadow'", 1).await?.concat();
         let unhooked = self.texts("SELECT name FROM pragma_table_list WHERE type = 'table' AND wr", 1).await?.concat();
         let count = Arc::new(AtomicU64::new(0));
-        let (hooked, foreseen, without_ids) = (count.clone(), count.clone(), unhooked.clone());
+        let hooked = count.clone();
+        let foreseen = count.clone();
+        let without_ids = unhooked.clone();
         self.connection.update_hook(Some(move |action, _: &str, table: &str, _| {
             let counts = action == Action::SQLITE_DELETE && !insides.iter().any(|inside| inside == table);
             hooked.fetch_add(counts.into(), Ordering::Relaxed);

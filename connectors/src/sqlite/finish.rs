@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use rusqlite::Connection;
 
 use super::syntax;
-use super::target::Survey;
+use super::target::SqliteLoadPlan;
 use crate::error::refuse_blocking;
 use crate::sql::quote;
 use crate::{Concern, Mode, Result, Table, Work};
@@ -26,7 +26,12 @@ pub fn orphans(connection: &Connection, table: &Table) -> Orphans {
 }
 
 /// Rows may lack their parents only where they did before, or where the source's may too.
-pub fn check_keys(connection: &Connection, work: &Work, survey: &Survey, before: &[Orphans]) -> Result<Vec<Concern>> {
+pub fn check_keys(
+    connection: &Connection,
+    work: &Work,
+    survey: &SqliteLoadPlan,
+    before: &[Orphans],
+) -> Result<Vec<Concern>> {
     let mut concerns = Vec::new();
     for (table, before) in survey.children.iter().zip(before) {
         let load = work.loads.iter().find(|load| load.table.name.flat().eq_ignore_ascii_case(&table.name.name));
@@ -44,7 +49,7 @@ pub fn check_keys(connection: &Connection, work: &Work, survey: &Survey, before:
                         table.name
                     ),
                     help: "copy both tables in one flow, or use mode `merge`".into(),
-                    passing: None,
+                    outage: None,
                 });
             }
         }
@@ -86,14 +91,14 @@ pub fn record_fingerprint(connection: &Connection, work: &Work) -> Result<()> {
 }
 
 /// A full-text index over a table is kept by triggers, which did not fire, and so still has the earlier words.
-pub fn rebuild_search_indexes(connection: &Connection, survey: &Survey) -> Result<()> {
+pub fn rebuild_search_indexes(connection: &Connection, survey: &SqliteLoadPlan) -> Result<()> {
     let mut list =
         connection.prepare("SELECT name, sql FROM sqlite_schema WHERE sql LIKE 'CREATE VIRTUAL TABLE%USING fts%'")?;
     let indexes: Vec<(String, String)> =
         list.query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?.collect::<Result<_, _>>()?;
     for (name, sql) in indexes {
         let is_filled =
-            |name: String| survey.existing.iter().flatten().any(|own| own.name.name.eq_ignore_ascii_case(&name));
+            |name: String| survey.existing.iter().flatten().any(|table| table.name.name.eq_ignore_ascii_case(&name));
         if syntax::option(&sql, "content").is_some_and(is_filled) {
             connection.execute(&format!("INSERT INTO {0} ({0}) VALUES ('rebuild')", quote(&name)), [])?;
         }

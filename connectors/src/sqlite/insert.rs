@@ -26,16 +26,16 @@ impl Inserter {
     pub fn new(index: usize, load: &Load, existing: Option<&Table>, mode: Mode) -> Self {
         let table = quote(&load.table.name.flat());
         let takes_values = |name: &&String| {
-            existing.is_none_or(|own| own.column_index(name).is_some_and(|at| own.columns[at].generated_from.is_none()))
+            existing.is_none_or(|table| {
+                table.column_index(name).is_some_and(|at| table.columns[at].generated_from.is_none())
+            })
         };
         let names: Vec<&String> = load.carried().map(|column| &column.name).filter(takes_values).collect();
         let mark = |name: &String| format!("?{}", load.position(name).unwrap_or_default() + 1);
         let pair = |name: &String| format!("{} = {}", quote(name), mark(name));
-        let key = existing.and_then(|own| load.key_in(own, mode)).filter(|_| mode.adds()).unwrap_or_default();
-        let (same, marks) = (
-            key.iter().map(pair).collect::<Vec<_>>().join(" AND "),
-            key.iter().map(mark).collect::<Vec<_>>().join(", "),
-        );
+        let key = existing.and_then(|table| load.key_in(table, mode)).filter(|_| mode.adds()).unwrap_or_default();
+        let same = key.iter().map(pair).collect::<Vec<_>>().join(" AND ");
+        let marks = key.iter().map(mark).collect::<Vec<_>>().join(", ");
         let mut inserter = Self {
             mode,
             table: load.table.name.clone(),
@@ -67,9 +67,9 @@ impl Inserter {
             inserter.after_rows = format!("DROP INDEX _veilflow_key_{index}");
         }
         if load.may_repeat(existing, &inserter.key) {
-            let columns = existing.columns.iter().filter(|own| inserter.key.contains(&own.name));
+            let columns = existing.columns.iter().filter(|column| inserter.key.contains(&column.name));
             let columns: String = columns
-                .map(|own| quote(&own.name) + if own.ignores_case { " COLLATE NOCASE, " } else { ", " })
+                .map(|column| quote(&column.name) + if column.ignores_case { " COLLATE NOCASE, " } else { ", " })
                 .collect();
             inserter.before_rows += &format!("CREATE TEMP TABLE _veilflow_seen_{index} ({columns}UNIQUE ({list}));");
             inserter.remember = Some(format!("INSERT OR IGNORE INTO _veilflow_seen_{index} ({list}) VALUES ({marks})"));

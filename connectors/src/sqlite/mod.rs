@@ -79,7 +79,7 @@ impl From<rusqlite::Error> for Error {
             Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => "free some space, or use another disk",
             Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => {
                 let help = "another program is writing to it; run again when it is done";
-                return Self::new(error.to_string(), help).passing(crate::Passing::Locked);
+                return Self::new(error.to_string(), help).outage(crate::Outage::Locked);
             }
             Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => {
                 "name an SQLite file that is whole and not encrypted"

@@ -18,36 +18,39 @@ pub struct Script {
 }
 
 fn definition<'a>(work: &'a Work, load: &Load) -> Option<&'a Definition> {
-    work.definitions.find(load.table.definition.as_ref()?).filter(|own| own.shape.is_some())
+    work.definitions.find(load.table.definition.as_ref()?).filter(|definition| definition.shape.is_some())
 }
 
 impl Script {
     /// `taken` has the names of all that the target holds, in lower case.
     pub fn new(work: &Work, mut taken: HashSet<String>) -> Result<Self> {
-        let (mut script, statements) = (Self::default(), renamed_statements(work)?);
+        let mut script = Self::default();
+        let statements = renamed_statements(work)?;
         let is_new = |load: &&Load| !taken.contains(&load.table.name.flat().to_ascii_lowercase());
         let new: Vec<&Load> = work.loads.iter().filter(is_new).collect();
         let mut created: HashSet<&String> = new.iter().filter_map(|load| load.table.definition.as_ref()).collect();
         if !work.options.mode.adds() || new.len() == work.loads.len() {
-            let views = work.definitions.iter().filter(|own| own.kind == Kind::View);
-            created.extend(views.filter(|own| !taken.contains(&own.name.to_ascii_lowercase())).map(|own| &own.id));
+            let views = work.definitions.iter().filter(|definition| definition.kind == Kind::View);
+            created.extend(views.filter(|view| !taken.contains(&view.name.to_ascii_lowercase())).map(|view| &view.id));
         }
         taken.extend(new.iter().map(|load| load.table.name.flat().to_ascii_lowercase()));
         let mut parts: HashMap<&String, Vec<&Definition>> = HashMap::new();
-        work.definitions
-            .iter()
-            .for_each(|own| own.owner.iter().for_each(|owner| parts.entry(owner).or_default().push(own)));
+        work.definitions.iter().for_each(|definition| {
+            definition.owner.iter().for_each(|owner| parts.entry(owner).or_default().push(definition))
+        });
         for load in new {
-            let (own, name) = (definition(work, load), load.table.name.flat());
-            let parts = own.and_then(|own| parts.get(&own.id)).map_or(&[][..], Vec::as_slice);
-            let stored = own.and_then(|own| statements.get(&own.id));
-            let checks = parts.iter().filter(|own| own.kind == Kind::Check).count();
+            let table_definition = definition(work, load);
+            let name = load.table.name.flat();
+            let parts =
+                table_definition.and_then(|definition| parts.get(&definition.id)).map_or(&[][..], Vec::as_slice);
+            let stored = table_definition.and_then(|definition| statements.get(&definition.id));
+            let checks = parts.iter().filter(|part| part.kind == Kind::Check).count();
             match stored {
                 Some(sql) if !load.is_reshaped && syntax::checks(sql).len() == checks => {
                     script.before_rows.push(sql.clone())
                 }
                 _ => {
-                    script.before_rows.push(create_table(&load.table, own, parts));
+                    script.before_rows.push(create_table(&load.table, table_definition, parts));
                     if stored
                         .is_some_and(|sql| ["DEFERRABLE", "CONFLICT"].iter().any(|word| syntax::has_word(sql, word)))
                     {
@@ -63,13 +66,12 @@ impl Script {
                 script.after_rows.push(with_free_name(&create_index(index, &quote(&name)), &mut taken));
             }
         }
-        let later = work
-            .definitions
-            .iter()
-            .filter(|own| own.kind > Kind::Check && created.contains(own.owner.as_ref().unwrap_or(&own.id)));
-        script
-            .after_rows
-            .extend(later.filter_map(|own| statements.get(&own.id)).map(|sql| with_free_name(sql, &mut taken)));
+        let later = work.definitions.iter().filter(|definition| {
+            definition.kind > Kind::Check && created.contains(definition.owner.as_ref().unwrap_or(&definition.id))
+        });
+        script.after_rows.extend(
+            later.filter_map(|definition| statements.get(&definition.id)).map(|sql| with_free_name(sql, &mut taken)),
+        );
         Ok(script)
     }
 }
@@ -83,37 +85,46 @@ fn with_free_name(sql: &str, taken: &mut HashSet<String>) -> String {
     if taken.insert(name.value().to_ascii_lowercase()) {
         return sql.into();
     }
-    let free = (1..).map(|n| format!("{}_{n}", name.value())).find(|own| taken.insert(own.to_ascii_lowercase()));
-    splice(sql, free.map(|own| (name.start..name.end(), quote(&own))))
+    let free =
+        (1..).map(|n| format!("{}_{n}", name.value())).find(|candidate| taken.insert(candidate.to_ascii_lowercase()));
+    splice(sql, free.map(|free_name| (name.start..name.end(), quote(&free_name))))
 }
 
 /// Each definition's statement. Where tables or columns get other names, SQLite itself rewrites them, in a scratch database.
 fn renamed_statements(work: &Work) -> Result<HashMap<String, String>> {
-    let standing = || work.definitions.iter().filter(|own| own.kind == Kind::Table || own.kind > Kind::Check);
-    let (mut first, mut second, mut names) = (Vec::new(), Vec::new(), HashMap::new());
-    for (load, own) in work.loads.iter().filter_map(|load| Some((load, definition(work, load)?))) {
-        let (old, new) = (quote(&own.name), load.table.name.flat());
+    let standing =
+        || work.definitions.iter().filter(|definition| definition.kind == Kind::Table || definition.kind > Kind::Check);
+    let mut first = Vec::new();
+    let mut second = Vec::new();
+    let mut names = HashMap::new();
+    for (load, source_table) in work.loads.iter().filter_map(|load| Some((load, definition(work, load)?))) {
+        let old = quote(&source_table.name);
+        let new = load.table.name.flat();
         for column in load.table.columns.iter().filter(|column| column.renamed_from.is_some()) {
             let between = format!("_veilflow_{}", first.len());
             first.push(format!("ALTER TABLE {old} RENAME {} TO {between}", quote(column.defined_name())));
             second.push(format!("ALTER TABLE {} RENAME {between} TO {}", quote(&new), quote(&column.name)));
         }
-        if new != own.name {
+        if new != source_table.name {
             let between = format!("_veilflow_{}", first.len());
             first.push(format!("ALTER TABLE {old} RENAME TO {between}"));
             second.insert(0, format!("ALTER TABLE {between} RENAME TO {}", quote(&new)));
         }
-        names.insert(&own.id, new);
+        names.insert(&source_table.id, new);
     }
     if first.is_empty() {
-        return Ok(standing().filter_map(|own| Some((own.id.clone(), own.statements.first()?.clone()))).collect());
+        return Ok(standing()
+            .filter_map(|definition| Some((definition.id.clone(), definition.statements.first()?.clone())))
+            .collect());
     }
     let scratch = Connection::open_in_memory()?;
-    let create = |own: &Definition| {
-        let members = own.shape.iter().flat_map(|shape| &shape.members).map(|member| &member.name);
-        let stand_in =
-            own.shape.is_some().then(|| format!("CREATE TABLE {} ({})", quote(&own.name), name_list(members)));
-        own.statements.first().cloned().or(stand_in)
+    let create = |definition: &Definition| {
+        let members = definition.shape.iter().flat_map(|shape| &shape.members).map(|member| &member.name);
+        let stand_in = definition
+            .shape
+            .is_some()
+            .then(|| format!("CREATE TABLE {} ({})", quote(&definition.name), name_list(members)));
+        definition.statements.first().cloned().or(stand_in)
     };
     for sql in standing().filter_map(create).chain(first).chain(second) {
         let help = "leave out the view or trigger at fault with `target.exclude`";
@@ -122,10 +133,12 @@ fn renamed_statements(work: &Work) -> Result<HashMap<String, String>> {
             .map_err(|error| Error::new(format!("cannot give the tables their new names: {error}"), help))?;
     }
     let mut stored = scratch.prepare("SELECT sql FROM sqlite_schema WHERE name = ? AND (type = 'trigger') = ?")?;
-    let read = |own: &Definition| {
-        let sql =
-            stored.query_row((names.get(&own.id).unwrap_or(&own.name), own.kind == Kind::Trigger), |row| row.get(0))?;
-        Ok((own.id.clone(), sql))
+    let read = |definition: &Definition| {
+        let sql = stored.query_row(
+            (names.get(&definition.id).unwrap_or(&definition.name), definition.kind == Kind::Trigger),
+            |row| row.get(0),
+        )?;
+        Ok((definition.id.clone(), sql))
     };
-    standing().filter(|own| !own.statements.is_empty()).map(read).collect()
+    standing().filter(|definition| !definition.statements.is_empty()).map(read).collect()
 }

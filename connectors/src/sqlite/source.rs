@@ -42,7 +42,7 @@ impl SqliteSource {
     pub fn open(path: &Path, budget: Budget) -> Result<Self> {
         let state = |ending: &str| {
             let metadata = std::fs::metadata(format!("{}{ending}", path_identity(path))).ok();
-            metadata.filter(|own| own.len() > 0).map(|own| (own.len(), own.modified().ok()))
+            metadata.filter(|metadata| metadata.len() > 0).map(|metadata| (metadata.len(), metadata.modified().ok()))
         };
         let mark = format!("{:?}", ["", "-wal"].map(state));
         let connections = snapshot(path, budget.workers().min(MOST_CONNECTIONS))?;
@@ -74,7 +74,8 @@ impl SqliteSource {
     }
 
     async fn stream(&self, sql: String, scan: Scan) -> Result<Batches> {
-        let ((sender, mut receiver), budget) = (mpsc::channel(1), self.budget);
+        let (sender, mut receiver) = mpsc::channel(1);
+        let budget = self.budget;
         let reader = self.start(move |connection| read_rows(connection, &sql, &scan, budget, &sender)).await?;
         let ending = stream::once(reader)
             .filter_map(|outcome| async { outcome.unwrap_or_else(|error| Err(error.into())).err().map(Err) });
@@ -86,7 +87,8 @@ impl SqliteSource {
         &self,
         work: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
     ) -> Result<JoinHandle<Result<T>>> {
-        let (permit, idle) = (self.permits.clone().acquire_owned().await.map_err(Error::internal)?, self.idle.clone());
+        let permit = self.permits.clone().acquire_owned().await.map_err(Error::internal)?;
+        let idle = self.idle.clone();
         Ok(spawn_blocking(move || {
             let idle = || idle.lock().unwrap_or_else(PoisonError::into_inner);
             let connection = idle().pop().ok_or_else(|| Error::internal("no idle connection"))?;
@@ -177,7 +179,8 @@ impl Source for SqliteSource {
     /// Dates, times and UUIDs are text there, which is compared as it is spelled.
     async fn spell_out(&self, table: &mut Table, columns: &[usize]) -> Result<()> {
         for &index in columns {
-            let (from, name) = (quote(&table.name.name), quote(&table.columns[index].name));
+            let from = quote(&table.name.name);
+            let name = quote(&table.columns[index].name);
             let is_standard = match table.columns[index].ty {
                 Type::Uuid => format!("{name} = lower({name}) AND length({name}) = 36"),
                 Type::Date => format!("{name} IS date({name})"),
@@ -198,7 +201,9 @@ impl Source for SqliteSource {
     }
 
     async fn chunks(&self, table: &Table) -> Result<Vec<Chunk>> {
-        let (name, id, workers) = (quote(&table.name.name), self.row_id(table), self.budget.workers() as u64);
+        let name = quote(&table.name.name);
+        let id = self.row_id(table);
+        let workers = self.budget.workers() as u64;
         if table.is_view {
             return Ok(vec![Chunk { part: Part::Whole, estimated_rows: 0 }]);
         }

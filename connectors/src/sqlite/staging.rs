@@ -16,7 +16,7 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use super::encode::Encoded;
 use super::finish::{self, Orphans};
 use super::insert::Inserter;
-use super::target::Survey;
+use super::target::SqliteLoadPlan;
 use super::{BUSY_TIMEOUT, open};
 use crate::disk::{MadeFolders, lock_file, sync};
 use crate::error::refuse_blocking;
@@ -54,7 +54,7 @@ struct Writer {
     path: PathBuf,
     draft: Option<Draft>,
     work: Arc<Work>,
-    survey: Survey,
+    survey: SqliteLoadPlan,
     inserters: Vec<Inserter>,
     /// For each of the survey's children, the rows that had no parent before the run.
     orphans: Vec<Orphans>,
@@ -81,19 +81,22 @@ impl Writer {
         connection.execute_batch(&format!(
             "{journal}; PRAGMA foreign_keys = OFF; PRAGMA cache_size = -16000; BEGIN IMMEDIATE"
         ))?;
-        let mut survey = Survey::of(&connection, &work)?;
+        let mut survey = SqliteLoadPlan::of(&connection, &work)?;
         refuse_blocking(std::mem::take(&mut survey.concerns))?;
         let orphans = survey.children.iter().map(|table| finish::orphans(&connection, table)).collect();
         let loads = work.loads.iter().zip(&survey.existing).enumerate();
-        let inserters: Vec<Inserter> =
-            loads.map(|(index, (load, own))| Inserter::new(index, load, own.as_ref(), work.options.mode)).collect();
+        let inserters: Vec<Inserter> = loads
+            .map(|(index, (load, existing))| Inserter::new(index, load, existing.as_ref(), work.options.mode))
+            .collect();
         survey.script.before_rows.iter().try_for_each(|sql| connection.execute(sql, []).map(drop))?;
-        inserters.iter().try_for_each(|own| connection.execute_batch(&own.before_rows))?;
+        inserters.iter().try_for_each(|inserter| connection.execute_batch(&inserter.before_rows))?;
         Ok(Self { connection, path, draft, work, survey, inserters, orphans, written: HashMap::new() })
     }
 
     fn write_chunk(&mut self, id: (usize, usize), mut messages: mpsc::Receiver<Message>) -> Result<u64> {
-        let (savepoint, mut total, mut matched) = (self.connection.savepoint()?, 0, 0);
+        let savepoint = self.connection.savepoint()?;
+        let mut total = 0;
+        let mut matched = 0;
         while let Some((columns, rows)) =
             messages.blocking_recv().ok_or_else(|| Error::internal("a chunk was given up"))?
         {
@@ -111,7 +114,7 @@ impl Writer {
         self.written.iter().for_each(|((load, _), (_, count))| matched[*load] += count);
         let tallies =
             rows.into_iter().zip(matched).map(|(rows, matched)| self.work.options.mode.tally(rows, matched)).collect();
-        self.inserters.iter().try_for_each(|own| self.connection.execute_batch(&own.after_rows))?;
+        self.inserters.iter().try_for_each(|inserter| self.connection.execute_batch(&inserter.after_rows))?;
         self.survey.script.after_rows.iter().try_for_each(|sql| self.connection.execute(sql, []).map(drop))?;
         finish::settle_sequences(&self.connection, &self.work)?;
         finish::record_fingerprint(&self.connection, &self.work)?;
@@ -189,7 +192,7 @@ impl Staging for SqliteStaging {
     }
 
     async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed> {
-        let rows = receipts.iter().map(|own| total_rows(own)).collect();
+        let rows = receipts.iter().map(|load_receipts| total_rows(load_receipts)).collect();
         self.start(|writer| Some(writer.take()?.commit(rows))).await?
     }
 

@@ -22,7 +22,10 @@ pub fn has_word(sql: &str, word: &str) -> bool {
 
 /// What follows `name =`.
 pub fn option(sql: &str, name: &str) -> Option<String> {
-    tokens(&SQLITE, sql).windows(3).find(|own| own[0].is(name) && own[1].is("=")).map(|own| own[2].value())
+    tokens(&SQLITE, sql)
+        .windows(3)
+        .find(|window| window[0].is(name) && window[1].is("="))
+        .map(|window| window[2].value())
 }
 
 /// The words and names in a statement, in lower case.
@@ -44,7 +47,8 @@ pub fn checks(sql: &str) -> Vec<(Option<String>, &str)> {
 /// The expression of each generated column, by the column's place.
 pub fn expressions(sql: &str) -> std::collections::HashMap<usize, &str> {
     let all = tokens(&SQLITE, sql);
-    let (mut found, mut column) = (std::collections::HashMap::new(), 0);
+    let mut found = std::collections::HashMap::new();
+    let mut column = 0;
     let mut rest = all.iter().position(|token| token.is("(")).map_or(&[][..], |open| &all[open + 1..]);
     while let [first, after @ ..] = rest {
         column += usize::from(first.is(","));

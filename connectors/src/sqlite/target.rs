@@ -16,7 +16,7 @@ use crate::disk::path_identity;
 use crate::load::{TableState, decide};
 use crate::sql::quote;
 use crate::{
-    Budget, Column, Concern, Demand, Endpoint, Load, Result, Source, Staging, Table, TableName, Target,
+    Budget, Column, Concern, Endpoint, Load, Precondition, Result, Source, Staging, Table, TableName, Target,
     TargetAbilities, Test, Type, Verdict, Work,
 };
 
@@ -62,24 +62,26 @@ impl Target for SqliteTarget {
     }
 
     async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
-        let (path, work) = (self.path.clone(), work.clone());
+        let path = self.path.clone();
+        let work = work.clone();
         let survey = spawn_blocking(move || match path.exists() {
-            true => Survey::of(&open(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)?, &work)
+            true => SqliteLoadPlan::of(&open(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)?, &work)
                 .map_err(|error| error.within(path.display())),
-            false => Survey::of(&Connection::open_in_memory()?, &work),
+            false => SqliteLoadPlan::of(&Connection::open_in_memory()?, &work),
         });
-        survey.await?.map(|Survey { concerns, demands, .. }| Verdict { concerns, demands })
+        survey.await?.map(|SqliteLoadPlan { concerns, preconditions, .. }| Verdict { concerns, preconditions })
     }
 
     async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {
-        let (path, work) = (self.path.clone(), work.clone());
+        let path = self.path.clone();
+        let work = work.clone();
         Ok(Arc::new(spawn_blocking(move || SqliteStaging::open(path, work)).await??))
     }
 }
 
-pub struct Survey {
+pub struct SqliteLoadPlan {
     pub concerns: Vec<Concern>,
-    demands: Vec<Demand>,
+    preconditions: Vec<Precondition>,
     pub script: Script,
     /// For each load, the table that the target has already.
     pub existing: Vec<Option<Table>>,
@@ -87,7 +89,7 @@ pub struct Survey {
     pub children: Vec<Table>,
 }
 
-impl Survey {
+impl SqliteLoadPlan {
     pub fn of(connection: &Connection, work: &Work) -> Result<Self> {
         let taken: HashSet<String> = connection
             .prepare("SELECT lower(name) FROM sqlite_schema")?
@@ -95,53 +97,59 @@ impl Survey {
             .collect::<Result<_, _>>()?;
         let tables = catalog::read(connection)?.tables;
         let by_name: HashMap<String, &Table> =
-            tables.iter().map(|own| (own.name.name.to_ascii_lowercase(), own)).collect();
-        let (mut concerns, mut existing, mut names) = (Vec::new(), Vec::new(), HashMap::new());
+            tables.iter().map(|table| (table.name.name.to_ascii_lowercase(), table)).collect();
+        let mut concerns = Vec::new();
+        let mut existing = Vec::new();
+        let mut names = HashMap::new();
         for load in &work.loads {
             let name = load.table.name.flat().to_ascii_lowercase();
             concerns.extend(names.insert(name.clone(), &load.table.name).map(|other| {
                 let message = format!("{other} and {} are one name to SQLite", load.table.name);
                 Concern::error(message, "give one another name in `target.map`")
             }));
-            let own = by_name.get(&name).filter(|own| !own.is_view).map(|own| own.spelled_as(&load.table));
-            match &own {
-                Some(own) => concerns.extend(conflicts(connection, work, load, own, taken.contains("_veilflow"))?),
+            let target_table =
+                by_name.get(&name).filter(|table| !table.is_view).map(|table| table.spelled_as(&load.table));
+            match &target_table {
+                Some(table) => concerns.extend(conflicts(connection, work, load, table, taken.contains("_veilflow"))?),
                 None if taken.contains(&name) => concerns.push(Concern::error(
                     format!("the target has a view or an index named {}", load.table.name),
                     "drop it, or give the table another name in `target.map`",
                 )),
                 None => {}
             }
-            existing.push(own);
+            existing.push(target_table);
         }
-        let filled: HashSet<&TableName> = existing.iter().flatten().map(|own| &own.name).collect();
-        let is_checked = |own: &&Table| {
-            own.foreign_keys.iter().any(|key| filled.contains(&key.parent) || filled.contains(&own.name))
+        let filled: HashSet<&TableName> = existing.iter().flatten().map(|table| &table.name).collect();
+        let is_checked = |table: &&Table| {
+            table.foreign_keys.iter().any(|key| filled.contains(&key.parent) || filled.contains(&table.name))
         };
         let children = tables.iter().filter(is_checked).cloned().collect();
         let script = Script::new(work, taken)?;
         concerns.extend(script.warnings.clone());
         let loads = work.loads.iter().zip(&existing).enumerate();
-        let demands =
-            loads.filter_map(|(index, (load, own))| Some(demands(index, load, own.as_ref()?))).flatten().collect();
-        Ok(Self { concerns, demands, script, existing, children })
+        let preconditions = loads
+            .filter_map(|(index, (load, table))| Some(preconditions(index, load, table.as_ref()?)))
+            .flatten()
+            .collect();
+        Ok(Self { concerns, preconditions, script, existing, children })
     }
 }
 
 /// A REAL column rounds a whole number of over 53 bits.
-fn demands(index: usize, load: &Load, existing: &Table) -> Vec<Demand> {
+fn preconditions(index: usize, load: &Load, existing: &Table) -> Vec<Precondition> {
     let test = Type::signed(54);
-    let demand = |(place, column): (usize, &Column)| {
-        let own = existing
+    let precondition = |(place, column): (usize, &Column)| {
+        let target_index = existing
             .column_index(&column.name)
-            .filter(|&own| matches!(existing.columns[own].ty, Type::Float { .. }))?;
-        let message = format!("the target has {} as REAL, which would round some of its integers", existing.label(own));
+            .filter(|&position| matches!(existing.columns[position].ty, Type::Float { .. }))?;
+        let message =
+            format!("the target has {} as REAL, which would round some of its integers", existing.label(target_index));
         let otherwise = Concern::error(message, "declare the target's column as INTEGER");
         let may_round =
             matches!(column.ty, Type::Integer { .. } | Type::Decimal { scale: 0, .. }) && !test.holds(&column.ty);
-        may_round.then(|| Demand { load: index, columns: vec![place], test: Test::Fit(test.clone()), otherwise })
+        may_round.then(|| Precondition { load: index, columns: vec![place], test: Test::Fit(test.clone()), otherwise })
     };
-    load.carried().enumerate().filter_map(demand).collect()
+    load.carried().enumerate().filter_map(precondition).collect()
 }
 
 fn conflicts(
@@ -151,11 +159,14 @@ fn conflicts(
     existing: &Table,
     has_ledger: bool,
 ) -> Result<Vec<Concern>> {
-    let (mode, name) = (work.options.mode, &existing.name.name);
+    let mode = work.options.mode;
+    let name = &existing.name.name;
     let holds_rows =
         connection.query_row(&format!("SELECT EXISTS (SELECT 1 FROM {})", quote(name)), [], |row| row.get(0))?;
     let fills_itself = |column: &Column| {
-        column.counts_up || column.generated_from.is_some() || column.native.iter().any(|own| own.default.is_some())
+        column.counts_up
+            || column.generated_from.is_some()
+            || column.native.iter().any(|native| native.default.is_some())
     };
     let query = "SELECT key_fingerprint FROM _veilflow WHERE table_name = ?";
     let mask_record = match has_ledger {
@@ -167,17 +178,19 @@ fn conflicts(
         .extend(load.conflicts_with(existing, mode, holds_rows, |column| !column.nullable && !fills_itself(column)));
     for column in load.table.columns.iter().filter(|column| !column.absent) {
         let Some(index) =
-            existing.column_index(&column.name).filter(|&own| existing.columns[own].generated_from.is_none())
+            existing.column_index(&column.name).filter(|&position| existing.columns[position].generated_from.is_none())
         else {
             continue;
         };
-        let (own, wanted, label) = (column_type(&existing.columns[index]), column_type(column), existing.label(index));
+        let declared = column_type(&existing.columns[index]);
+        let wanted = column_type(column);
+        let label = existing.label(index);
         if load.position(&column.name).is_none() {
             let message = format!("the source generates {label}, and the target does not");
             concerns.push(Concern::error(message, "make it a generated column there, or exclude it"));
-        } else if !own.is_empty() && types::keeps_text(&own) != types::keeps_text(&wanted) {
+        } else if !declared.is_empty() && types::keeps_text(&declared) != types::keeps_text(&wanted) {
             concerns.push(Concern::error(
-                format!("the target has {label} as {own}, which would change values of type {wanted}"),
+                format!("the target has {label} as {declared}, which would change values of type {wanted}"),
                 "declare the target's column with that type, or drop the target's table",
             ));
         }

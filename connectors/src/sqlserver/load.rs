@@ -22,7 +22,7 @@ impl<'a> Loader<'a> {
     pub fn new(table: &TableName, columns: &'a [Column]) -> Self {
         let bracketed = |name: &String| format!("[{}]", name.replace(']', "]]"));
         let table = table.schema.iter().chain([&table.name]).map(bracketed).collect::<Vec<_>>().join(".");
-        let names = columns.iter().map(|own| bracketed(&own.name)).collect();
+        let names = columns.iter().map(|column| bracketed(&column.name)).collect();
         Self { table, columns, names, kinds: columns.iter().map(Kind::of).collect() }
     }
 
@@ -60,9 +60,9 @@ impl<'a> Loader<'a> {
     fn insert(&self, rows: usize) -> String {
         let Self { table, names, .. } = self;
         let row = |row: usize| (1..=names.len()).map(|at| format!("@P{}", row * names.len() + at)).collect::<Vec<_>>();
-        let rows: Vec<String> = (0..rows).map(|own| row(own).join(", ")).collect();
+        let rows: Vec<String> = (0..rows).map(|index| row(index).join(", ")).collect();
         let has_identity = format!("OBJECTPROPERTY(OBJECT_ID(N{}), 'TableHasIdentity') = 1", crate::literal(table));
-        let setting = match self.columns.iter().any(|own| own.counts_up) {
+        let setting = match self.columns.iter().any(|column| column.counts_up) {
             true => format!("IF {has_identity} SET IDENTITY_INSERT {table} ON; "),
             false => String::new(),
         };

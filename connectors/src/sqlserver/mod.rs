@@ -14,7 +14,7 @@ use tokio::runtime::Handle;
 use tokio_util::compat::{Compat, TokioAsyncWriteCompatExt};
 
 use crate::address::Address;
-use crate::database::{Database, Driver, Facts, Parcels, Refusal, Rows, Session};
+use crate::database::{Database, Driver, Facts, Parcels, Refusal, RowSink, Session};
 use crate::endpoint::Connector;
 use crate::{Column, Environment, Error, Result, TableName};
 use facts::SQL_SERVER;
@@ -72,7 +72,8 @@ async fn connect(config: Config) -> tiberius::Result<Client<Compat<TcpStream>>> 
 
 impl Driver for Server {
     fn connect(&self) -> Result<Box<dyn Session>> {
-        let (runtime, mut config) = (Handle::current(), self.config.clone());
+        let runtime = Handle::current();
+        let mut config = self.config.clone();
         let client = match runtime.block_on(connect(config.clone())) {
             // Azure's gateway sends a client on to the node that has its database.
             Err(tiberius::error::Error::Routing { host, port }) => {
@@ -101,9 +102,9 @@ impl Session for SqlServerSession {
             .block_on(async { Ok(self.client.simple_query(sql).await?.try_for_each(|_| async { Ok(()) }).await?) })
     }
 
-    fn fetch(&mut self, sql: &str, rows: &mut Rows) -> Result<()> {
-        let (mut results, width) =
-            (self.runtime.block_on(self.client.simple_query(sql))?.into_row_stream(), rows.width());
+    fn fetch(&mut self, sql: &str, rows: &mut RowSink) -> Result<()> {
+        let mut results = self.runtime.block_on(self.client.simple_query(sql))?.into_row_stream();
+        let width = rows.width();
         while let Some(row) = self.runtime.block_on(results.try_next())? {
             row.cells().take(width).try_for_each(|(_, value)| rows.push(values::text(value)?.as_deref()))?;
         }

@@ -17,22 +17,22 @@ const NANOSECONDS_A_DAY: i128 = 86_400_000_000_000;
 
 /// Dates and times are selected as text.
 pub fn text<'a>(value: &'a ColumnData) -> Result<Option<Cow<'a, [u8]>>> {
-    fn own<T: ToString>(value: Option<T>) -> Option<Cow<'static, [u8]>> {
-        value.map(|own| own.to_string().into_bytes().into())
+    fn owned<T: ToString>(value: Option<T>) -> Option<Cow<'static, [u8]>> {
+        value.map(|value| value.to_string().into_bytes().into())
     }
     Ok(match value {
-        ColumnData::String(text) => text.as_ref().map(|own| own.as_bytes().into()),
+        ColumnData::String(text) => text.as_ref().map(|text| text.as_bytes().into()),
         ColumnData::Binary(bytes) => bytes.as_deref().map(Into::into),
-        ColumnData::Bit(flag) => own(flag.map(u8::from)),
-        ColumnData::U8(number) => own(*number),
-        ColumnData::I16(number) => own(*number),
-        ColumnData::I32(number) => own(*number),
-        ColumnData::I64(number) => own(*number),
-        ColumnData::F32(number) => own(number.map(f64::from)),
-        ColumnData::F64(number) => own(*number),
-        ColumnData::Guid(id) => own(*id),
+        ColumnData::Bit(flag) => owned(flag.map(u8::from)),
+        ColumnData::U8(number) => owned(*number),
+        ColumnData::I16(number) => owned(*number),
+        ColumnData::I32(number) => owned(*number),
+        ColumnData::I64(number) => owned(*number),
+        ColumnData::F32(number) => owned(number.map(f64::from)),
+        ColumnData::F64(number) => owned(*number),
+        ColumnData::Guid(id) => owned(*id),
         ColumnData::Numeric(number) => {
-            own(number.and_then(|own| without_exponent(&format!("{}e-{}", own.value(), own.scale()))))
+            owned(number.and_then(|decimal| without_exponent(&format!("{}e-{}", decimal.value(), decimal.scale()))))
         }
         _ => return Err(Error::internal("a value of SQL Server was not selected as text")),
     })
@@ -48,7 +48,7 @@ pub struct Kind {
 
 impl Kind {
     pub fn of(column: &Column) -> Self {
-        let named = SQL_SERVER.named(column.native.as_ref().map_or("", |own| &own.type_name));
+        let named = SQL_SERVER.named(column.native.as_ref().map_or("", |native| &native.type_name));
         let digits = named.second_digits().unwrap_or(0) as u8;
         Self { digits, ty: column.ty.clone(), is_large: named.is_large(), base: named.base }
     }
@@ -67,52 +67,52 @@ impl Kind {
     /// `None` if the column cannot hold it.
     pub fn value(&self, cell: Option<&[u8]>) -> Option<ColumnData<'static>> {
         fn with<T>(cell: Option<&[u8]>, read: impl FnOnce(&str) -> Option<T>) -> Option<Option<T>> {
-            cell.map_or(Some(None), |own| read(str::from_utf8(own).ok()?).map(Some))
+            cell.map_or(Some(None), |bytes| read(str::from_utf8(bytes).ok()?).map(Some))
         }
         fn whole<T: TryFrom<i128>>(text: &str) -> Option<T> {
             parse::decimal(text.as_bytes(), 19, 0)?.try_into().ok()
         }
         Some(match (self.base.as_str(), &self.ty) {
             ("bit", _) => {
-                ColumnData::Bit(with(cell, |own| parse::count(own.as_bytes(), &Type::Boolean).map(|own| own == 1))?)
+                ColumnData::Bit(with(cell, |text| parse::count(text.as_bytes(), &Type::Boolean).map(|bit| bit == 1))?)
             }
             ("tinyint", _) => ColumnData::U8(with(cell, whole)?),
             ("smallint", _) => ColumnData::I16(with(cell, whole)?),
             ("int", _) => ColumnData::I32(with(cell, whole)?),
             ("bigint", _) => ColumnData::I64(with(cell, whole)?),
-            ("real", _) => ColumnData::F32(with(cell, |own| own.parse().ok())?),
-            ("float", _) => ColumnData::F64(with(cell, |own| own.parse().ok())?),
-            ("uniqueidentifier", _) => ColumnData::Guid(with(cell, |own| Uuid::try_parse(own).ok())?),
-            ("date", _) => ColumnData::Date(with(cell, |own| date(Moment::of(own)?.days))?),
+            ("real", _) => ColumnData::F32(with(cell, |text| text.parse().ok())?),
+            ("float", _) => ColumnData::F64(with(cell, |text| text.parse().ok())?),
+            ("uniqueidentifier", _) => ColumnData::Guid(with(cell, |text| Uuid::try_parse(text).ok())?),
+            ("date", _) => ColumnData::Date(with(cell, |text| date(Moment::of(text)?.days))?),
             ("time", _) => {
-                let nanoseconds = |own: &str| parse::count(own.as_bytes(), &Type::Time { unit: Unit::Nanosecond });
-                ColumnData::Time(with(cell, |own| self.time(nanoseconds(own)?))?)
+                let nanoseconds = |text: &str| parse::count(text.as_bytes(), &Type::Time { unit: Unit::Nanosecond });
+                ColumnData::Time(with(cell, |text| self.time(nanoseconds(text)?))?)
             }
-            ("datetime2", _) => ColumnData::DateTime2(with(cell, |own| self.date_and_time(&Moment::of(own)?))?),
+            ("datetime2", _) => ColumnData::DateTime2(with(cell, |text| self.date_and_time(&Moment::of(text)?))?),
             ("datetimeoffset", _) => {
                 let with_offset =
-                    |own: Moment| Some(DateTimeOffset::new(self.date_and_time(&own)?, own.offset_minutes));
-                ColumnData::DateTimeOffset(with(cell, |own| with_offset(Moment::of(own)?))?)
+                    |moment: Moment| Some(DateTimeOffset::new(self.date_and_time(&moment)?, moment.offset_minutes));
+                ColumnData::DateTimeOffset(with(cell, |text| with_offset(Moment::of(text)?))?)
             }
-            ("datetime", _) => ColumnData::DateTime(with(cell, |own| old_date_and_time(&Moment::of(own)?))?),
-            ("smalldatetime", _) => ColumnData::SmallDateTime(with(cell, |own| {
-                let own = Moment::of(own).filter(|own| own.nanoseconds % 60_000_000_000 == 0)?;
+            ("datetime", _) => ColumnData::DateTime(with(cell, |text| old_date_and_time(&Moment::of(text)?))?),
+            ("smalldatetime", _) => ColumnData::SmallDateTime(with(cell, |text| {
+                let moment = Moment::of(text).filter(|moment| moment.nanoseconds % 60_000_000_000 == 0)?;
                 Some(SmallDateTime::new(
-                    (own.days + EPOCHS[1]).try_into().ok()?,
-                    (own.nanoseconds / 60_000_000_000) as u16,
+                    (moment.days + EPOCHS[1]).try_into().ok()?,
+                    (moment.nanoseconds / 60_000_000_000) as u16,
                 ))
             })?),
             (_, &Type::Decimal { precision, scale }) => {
-                let number = |own: &str| {
+                let number = |text: &str| {
                     Some(Numeric::new_with_scale(
-                        parse::decimal(own.as_bytes(), precision, scale)?,
-                        Some(scale).filter(|own| *own < 38)?,
+                        parse::decimal(text.as_bytes(), precision, scale)?,
+                        Some(scale).filter(|scale| *scale < 38)?,
                     ))
                 };
                 ColumnData::Numeric(with(cell, number)?)
             }
-            (_, Type::Bytes { .. }) => ColumnData::Binary(cell.map(|own| own.to_vec().into())),
-            _ => ColumnData::String(with(cell, |own| Some(own.to_owned().into()))?),
+            (_, Type::Bytes { .. }) => ColumnData::Binary(cell.map(|bytes| bytes.to_vec().into())),
+            _ => ColumnData::String(with(cell, |text| Some(text.to_owned().into()))?),
         })
     }
 
@@ -137,19 +137,21 @@ struct Moment {
 impl Moment {
     fn of(text: &str) -> Option<Self> {
         // On a day that nanoseconds can count, the time is read in full.
-        let (days, rest) = (parse::date(text.get(..10)?.as_bytes())?, &text[10..]);
+        let days = parse::date(text.get(..10)?.as_bytes())?;
+        let rest = &text[10..];
         let read = |rest: &str| {
             parse::moment(format!("1970-01-01{rest}").as_bytes(), Unit::Nanosecond).map(|(ticks, _)| i128::from(ticks))
         };
-        let (utc, local) = (read(rest)?, read(rest.split(['+', '-', 'Z']).next()?.trim_end())?);
-        let (days, nanoseconds) =
-            (days + utc.div_euclid(NANOSECONDS_A_DAY) as i64, utc.rem_euclid(NANOSECONDS_A_DAY) as i64);
+        let utc = read(rest)?;
+        let local = read(rest.split(['+', '-', 'Z']).next()?.trim_end())?;
+        let days = days + utc.div_euclid(NANOSECONDS_A_DAY) as i64;
+        let nanoseconds = utc.rem_euclid(NANOSECONDS_A_DAY) as i64;
         Some(Self { days, nanoseconds, offset_minutes: ((local - utc) / 60_000_000_000) as i16 })
     }
 }
 
 fn date(days: i64) -> Option<Date> {
-    Some(Date::new(u32::try_from(days + EPOCHS[0]).ok().filter(|own| *own < 1 << 24)?))
+    Some(Date::new(u32::try_from(days + EPOCHS[0]).ok().filter(|day| *day < 1 << 24)?))
 }
 
 /// It counts three-hundredths of a second, and shows them as the nearest millisecond.
@@ -165,8 +167,8 @@ mod tests {
     use crate::Native;
 
     fn value(native: &str, text: &str) -> Option<ColumnData<'static>> {
-        let (ty, native) =
-            (SQL_SERVER.named(native).neutral(), Some(Native { type_name: native.into(), ..Native::default() }));
+        let ty = SQL_SERVER.named(native).neutral();
+        let native = Some(Native { type_name: native.into(), ..Native::default() });
         Kind::of(&Column { native, ..Column::new("c", ty) }).value(Some(text.as_bytes()))
     }
 
@@ -174,14 +176,14 @@ mod tests {
     fn identifiers_numbers_and_any_text_come_back_as_they_were() {
         let long = "z".repeat(3_000_000);
         let guid = ("uniqueidentifier", "01020304-0506-0708-090a-0b0c0d0e0f10");
-        for (native, own) in [
+        for (native, cell) in [
             guid,
             ("decimal(5,2)", "-0.05"),
             ("money", "922337203685477.5807"),
             ("nvarchar(5)", "a\0b"),
             ("nvarchar(max)", &long),
         ] {
-            assert_eq!(text(&value(native, own).unwrap()).unwrap().unwrap(), own.as_bytes());
+            assert_eq!(text(&value(native, cell).unwrap()).unwrap().unwrap(), cell.as_bytes());
         }
     }
 
@@ -197,12 +199,12 @@ mod tests {
     #[test]
     fn a_time_that_its_column_would_round_is_refused() {
         assert_eq!(value("datetime", "1900-01-01 00:00:00.007"), Some(ColumnData::DateTime(Some(DateTime::new(0, 2)))));
-        for (native, own) in [
+        for (native, cell) in [
             ("datetime", "2020-01-01 00:00:00.001"),
             ("smalldatetime", "2020-01-01 00:00:01"),
             ("time(0)", "10:00:00.5"),
         ] {
-            assert_eq!(value(native, own), None);
+            assert_eq!(value(native, cell), None);
         }
     }
 }

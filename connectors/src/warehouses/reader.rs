@@ -13,7 +13,7 @@ use tokio::runtime::Runtime;
 
 use super::facts::{BIGQUERY, TRINO};
 use crate::address::Address;
-use crate::database::{Driver, Facts, Listing, Parcels, Rows, Session, fill};
+use crate::database::{Driver, Facts, Listing, Parcels, RowSink, Session, fill};
 use crate::{Column, Environment, Error, Result, TableName, Type};
 
 #[derive(Clone)]
@@ -57,14 +57,14 @@ impl Warehouse {
 
     /// Its errors may quote a value, unless they come before any row is read.
     fn failed(&self, cause: Option<&dyn fmt::Display>) -> Error {
-        let cause = cause.map_or("a value could not be read".into(), |own| self.address.without_password(own));
+        let cause = cause.map_or("a value could not be read".into(), |cause| self.address.without_password(cause));
         Error::new(
             format!("{}: {cause}", self.facts().title),
             "check the URL, the flow's SQL, and the server's list of queries",
         )
     }
 
-    fn fetch_from_trino(&self, sql: &str, rows: &mut Rows) -> Result<u64> {
+    fn fetch_from_trino(&self, sql: &str, rows: &mut RowSink) -> Result<u64> {
         let Address { scheme, host, port, user, password, path, .. } = &self.address;
         let (catalog, schema) = path.split_once('/').unwrap_or_default();
         let mut url = url::Url::parse(&format!("{scheme}://{host}:{port}/{catalog}")).map_err(Error::internal)?;
@@ -77,7 +77,8 @@ impl Warehouse {
         let types = vec![TrinoTypeSystem::Varchar(true); rows.width()];
         let mut partition = TrinoSourcePartition::new(client, CXQuery::naked(sql), types, runtime()?)
             .map_err(|error| self.failed(Some(&error)))?;
-        let (mut parser, mut count) = (partition.parser().map_err(|error| self.failed(Some(&error)))?, 0);
+        let mut parser = partition.parser().map_err(|error| self.failed(Some(&error)))?;
+        let mut count = 0;
         loop {
             // Its last answer counts the page before it again.
             let (page, false) = parser.fetch_next().map_err(|error| self.failed((count == 0).then_some(&error)))?
@@ -87,7 +88,7 @@ impl Warehouse {
             for column in (0..page).flat_map(|_| 0..rows.width()).collect::<Vec<_>>() {
                 let text = match rows.ty(column) {
                     Type::Integer { .. } => {
-                        Produce::<Option<i64>>::produce(&mut parser).map(|own| own.map(|own| own.to_string()))
+                        Produce::<Option<i64>>::produce(&mut parser).map(|cell| cell.map(|number| number.to_string()))
                     }
                     _ => Produce::<Option<String>>::produce(&mut parser),
                 };
@@ -98,9 +99,9 @@ impl Warehouse {
     }
 
     /// connectorx takes a query that fails for one that has ended, so the server counts its rows too.
-    fn fetch_whole_from_trino(&self, sql: &str, rows: &mut Rows) -> Result<()> {
+    fn fetch_whole_from_trino(&self, sql: &str, rows: &mut RowSink) -> Result<()> {
         let read = self.fetch_from_trino(sql, rows)?;
-        let counted = Rows::gather(1, |rows| {
+        let counted = RowSink::gather(1, |rows| {
             self.fetch_from_trino(&format!("SELECT {} FROM ({sql}) counted", TRINO.count), rows).map(drop)
         })?;
         match counted == [[read.to_string()]] {
@@ -109,7 +110,7 @@ impl Warehouse {
         }
     }
 
-    fn fetch_from_bigquery(&self, key_file: &std::path::Path, sql: &str, rows: &mut Rows) -> Result<()> {
+    fn fetch_from_bigquery(&self, key_file: &std::path::Path, sql: &str, rows: &mut RowSink) -> Result<()> {
         let open = || {
             let mut source = BigQuerySource::new(runtime()?, &format!("bigquery://{}", key_file.display()))
                 .map_err(|error| self.failed(Some(&error)))?;
@@ -162,7 +163,7 @@ impl Session for Warehouse {
         self.read_only().map_or(Ok(()), Err)
     }
 
-    fn fetch(&mut self, sql: &str, rows: &mut Rows) -> Result<()> {
+    fn fetch(&mut self, sql: &str, rows: &mut RowSink) -> Result<()> {
         let fetched = catch_unwind(AssertUnwindSafe(|| match &self.key_file {
             Some(key_file) => self.fetch_from_bigquery(key_file, sql, rows),
             None => self.fetch_whole_from_trino(sql, rows),

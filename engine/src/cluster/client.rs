@@ -47,8 +47,9 @@ pub(crate) async fn connect(
         depth,
     };
     let mut tickets = Vec::new();
-    for (table, own) in plan.tables.iter().enumerate() {
-        let (outline, name) = (outline(plan, table).await?, &own.table.name);
+    for (table, table_plan) in plan.tables.iter().enumerate() {
+        let outline = outline(plan, table).await?;
+        let name = &table_plan.table.name;
         if outline != super::ticket::outline(plan, table).await? {
             let message = format!("executors cannot read {name} at the run's snapshot");
             return Err(Error::new(message, "a cluster reads PostgreSQL, SQLite and files; run without `--cluster`"));
@@ -58,7 +59,8 @@ pub(crate) async fn connect(
                 "a cluster writes to PostgreSQL, and makes or replaces folders of files; run without `--cluster`";
             Error::new(format!("executors cannot write {name} to this target"), help)
         })?;
-        let (chunks, rows) = (own.chunks().to_vec(), PackedRows::new(&own.rows()));
+        let chunks = table_plan.chunks().to_vec();
+        let rows = PackedRows::new(&table_plan.rows());
         tickets.push(Ticket::new(&Share { run: run.clone(), table, outline, chunks, rows, handles }, key)?);
     }
     let address = url.split_once("://").map_or(url, |(_, address)| address).trim_end_matches('/');
@@ -78,10 +80,13 @@ pub(crate) async fn connect(
 #[async_trait]
 impl Remote for Client {
     async fn write_chunk(&self, table: usize, chunk: usize) -> Result<Vec<Receipt>> {
-        let (Self { url, id, config, .. }, codec) = (self, Codec::default());
+        let Self { url, id, config, .. } = self;
+        let codec = Codec::default();
         let plan = Arc::new(ChunkExec::new(self.tickets[table].clone(), chunk, None));
         let submit = async {
-            let (url, id, settings) = (url.clone(), id.clone(), config.ballista_config());
+            let url = url.clone();
+            let id = id.clone();
+            let settings = config.ballista_config();
             let rows = execute_physical_plan::<PhysicalPlanNode>(url, &settings, plan, &codec, id, config.clone());
             rows.await?.try_collect::<Vec<_>>().await
         };
@@ -89,10 +94,11 @@ impl Remote for Client {
             let help = "check that the scheduler is up, and has an executor";
             Error::new(format!("the cluster at {url} did not run a chunk: {}", cause.message()), help).transient()
         })?;
-        let json = batches.iter().flat_map(|own| own.column(0).as_string::<i32>()).flatten().next().unwrap_or_default();
+        let json =
+            batches.iter().flat_map(|batch| batch.column(0).as_string::<i32>()).flatten().next().unwrap_or_default();
         let receipts = serde_json::from_str::<Result<Vec<Receipt>>>(json).map_err(Error::internal)??;
         self.run.delivery.adopt(table, chunk, &receipts)?;
-        self.run.progress.advanced(table, receipts.first().map_or(0, |own| own.rows));
+        self.run.progress.advanced(table, receipts.first().map_or(0, |receipt| receipt.rows));
         Ok(receipts)
     }
 }

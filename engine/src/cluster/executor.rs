@@ -38,11 +38,13 @@ impl Executor {
     }
 
     pub async fn write_chunk(self: Arc<Self>, ticket: Ticket, chunk: usize) -> Result<Vec<Receipt>> {
-        let (share, runtime) = (ticket.open(&self.key)?, self.runtime.clone());
+        let share = ticket.open(&self.key)?;
+        let runtime = self.runtime.clone();
         let id = share.run.id.clone();
         let run = self.runs.lock().unwrap_or_else(PoisonError::into_inner).entry(id.clone()).or_default().clone();
         let executor = self.clone();
-        let (held, write) = (run.clone(), async move { executor.write(&run, share, chunk).await });
+        let held = run.clone();
+        let write = async move { executor.write(&run, share, chunk).await };
         let written = AbortOnDropHandle::new(runtime.spawn(write)).await;
         runtime.spawn(async move {
             tokio::time::sleep(IDLE).await;
@@ -67,7 +69,8 @@ impl Executor {
             replica: None,
             joins: Some(Joined { snapshot_handle: run.snapshot_handle.clone() }),
         };
-        let (key, depth) = (self.key.clone(), run.depth);
+        let key = self.key.clone();
+        let depth = run.depth;
         // Planning holds what cannot move between threads.
         let planned = tokio::task::spawn_blocking(move || {
             let plan =
@@ -82,7 +85,8 @@ impl Executor {
     }
 
     async fn write(&self, run: &OnceCell<Planned>, share: Share, chunk: usize) -> Result<Vec<Receipt>> {
-        let (Planned { plan, tables }, table) = (run.get_or_try_init(|| self.plan(&share.run)).await?, share.table);
+        let Planned { plan, tables } = run.get_or_try_init(|| self.plan(&share.run)).await?;
+        let table = share.table;
         let bind = async || {
             if outline(plan, table).await? != share.outline {
                 let message = format!("an executor sees {} otherwise than the run does", plan.tables[table].table.name);
@@ -91,16 +95,18 @@ impl Executor {
                     "check that its variables are the run's, and that the source is unchanged",
                 ));
             }
-            let mut own = plan.tables[table].clone();
-            own.bind_to(share.chunks.clone(), share.rows.unpack()?, &self.key).await?;
-            Runnable::new(own.masked_rows(), Vec::new()).await
+            let mut table_plan = plan.tables[table].clone();
+            table_plan.bind_to(share.chunks.clone(), share.rows.unpack()?, &self.key).await?;
+            Runnable::new(table_plan.masked_rows(), Vec::new()).await
         };
         let other = || Error::new("an executor sees other tables than the run does", "check its variables");
         let runnable = tables.get(table).ok_or_else(other)?.get_or_try_init(bind).await?;
-        let routes: Vec<_> = plan.targets.iter().filter_map(|own| Some((own, own.routes[table].as_ref()?))).collect();
+        let routes: Vec<_> =
+            plan.targets.iter().filter_map(|target| Some((target, target.routes[table].as_ref()?))).collect();
         let write = |at: usize, batches| {
-            let ((own, route), handle) = (routes[at], &share.handles[at]);
-            own.target.write_through(handle, &own.work, ChunkPlace { load: route.load, chunk }, batches)
+            let (target_plan, route) = routes[at];
+            let handle = &share.handles[at];
+            target_plan.target.write_through(handle, &target_plan.work, ChunkPlace { load: route.load, chunk }, batches)
         };
         let columns = routes.iter().map(|(_, route)| plan.tables[table].places(&route.columns)).collect();
         let receipts = deal(runnable.chunk(chunk), columns, write).await?;

@@ -53,7 +53,7 @@ pub(crate) fn check(flow: &Flow, has_key: bool) -> Result<()> {
         Err(left_out())
     } else if !has_key {
         Err(Error::new("a run on a cluster needs a key, which its executors have too", "set VEILFLOW_KEY"))
-    } else if passwords.any(|own| !own.starts_with("${")) || !flow.environment().connections.is_empty() {
+    } else if passwords.any(|password| !password.starts_with("${")) || !flow.environment().connections.is_empty() {
         let help = "write ${NAME} in its place, and set that variable for each executor too";
         Err(Error::new("the flow holds a password or takes a `--connection`, which would be sent to the cluster", help))
     } else {

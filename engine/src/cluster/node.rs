@@ -34,7 +34,8 @@ pub struct ChunkExec {
 impl ChunkExec {
     pub fn new(ticket: Ticket, chunk: usize, executor: Option<Arc<Executor>>) -> Self {
         let schema = Schema::new(vec![Field::new("outcome", DataType::Utf8, false)]);
-        let (order, partitioning) = (EquivalenceProperties::new(schema.into()), Partitioning::UnknownPartitioning(1));
+        let order = EquivalenceProperties::new(schema.into());
+        let partitioning = Partitioning::UnknownPartitioning(1);
         let properties = PlanProperties::new(order, partitioning, EmissionType::Final, Boundedness::Bounded).into();
         Self { ticket, chunk, executor, properties }
     }
@@ -77,7 +78,8 @@ impl ExecutionPlan for ChunkExec {
     }
 
     fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (Self { ticket, chunk, executor, .. }, schema) = (self.clone(), self.schema());
+        let Self { ticket, chunk, executor, .. } = self.clone();
+        let schema = self.schema();
         let executor = executor.ok_or_else(|| internal_datafusion_err!("only an executor writes chunks"))?;
         let outcome = async move {
             let json = serde_json::json!(executor.write_chunk(ticket, chunk).await).to_string();
@@ -120,8 +122,11 @@ impl PhysicalExtensionCodec for Codec {
         bytes: &mut Vec<u8>,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
-        let Some(own) = node.downcast_ref::<ChunkExec>() else { return self.others.try_encode(node, bytes, converter) };
+        let Some(chunk_exec) = node.downcast_ref::<ChunkExec>() else {
+            return self.others.try_encode(node, bytes, converter);
+        };
         bytes.extend_from_slice(MARK);
-        serde_json::to_writer(bytes, &(&own.ticket, own.chunk)).map_err(|cause| DataFusionError::External(cause.into()))
+        serde_json::to_writer(bytes, &(&chunk_exec.ticket, chunk_exec.chunk))
+            .map_err(|cause| DataFusionError::External(cause.into()))
     }
 }

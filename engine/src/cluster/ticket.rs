@@ -54,8 +54,10 @@ impl Ticket {
     /// Only someone who has the key can make an executor read a source.
     pub fn open(&self, key: &Key) -> Result<Share> {
         if key.sign(self.share.as_bytes()) != self.signature {
-            let (theirs, own) = (&self.key_fingerprint, key.fingerprint());
-            let message = format!("an executor has another key (fingerprint {own}; the run's is {theirs})");
+            let theirs = &self.key_fingerprint;
+            let executor_fingerprint = key.fingerprint();
+            let message =
+                format!("an executor has another key (fingerprint {executor_fingerprint}; the run's is {theirs})");
             return Err(Error::new(message, "give every executor the run's VEILFLOW_KEY"));
         }
         serde_json::from_str(&self.share).map_err(|_| other_release())
@@ -68,13 +70,17 @@ pub fn other_release() -> Error {
 
 /// The same in two processes that would read, mask and write a table alike.
 pub async fn outline(plan: &Plan, table: usize) -> Result<String> {
-    let own = &plan.tables[table];
-    let state =
-        if plan.source.snapshot_handle().is_some() { String::new() } else { plan.source.mark(&own.table).await? };
-    let rules: Vec<_> = own.treatments.iter().flat_map(|own| own.steps()).map(|own| own.rule.to_value()).collect();
+    let table_plan = &plan.tables[table];
+    let state = if plan.source.snapshot_handle().is_some() {
+        String::new()
+    } else {
+        plan.source.mark(&table_plan.table).await?
+    };
+    let rules: Vec<_> =
+        table_plan.treatments.iter().flat_map(|treatment| treatment.steps()).map(|step| step.rule.to_value()).collect();
     let loads = plan.targets.iter().filter_map(|target| target.load(table));
     let loads: Vec<_> = loads.map(|load| (&load.table, format!("{:?}", load.columns))).collect();
-    Ok(blake3::hash(serde_json::json!([&*own.table, state, rules, loads]).to_string().as_bytes()).to_string())
+    Ok(blake3::hash(serde_json::json!([&*table_plan.table, state, rules, loads]).to_string().as_bytes()).to_string())
 }
 
 #[derive(Serialize, Deserialize)]

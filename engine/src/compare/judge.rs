@@ -19,19 +19,22 @@ type Row<'a> = Vec<Option<&'a str>>;
 /// Reads the suspects' rows again, as text, into buckets by their keys.
 pub async fn gather(pair: &Arc<Pair>, suspects: Suspects, bytes: u64, setting: &Setting<'_>) -> Result<Arc<Buckets>> {
     let buckets = Arc::new(Buckets::new(bytes, setting.budget, setting.temp_dir.into()));
-    let (own, sorted) = (pair.clone(), buckets.clone());
+    let (shared_pair, sorted) = (pair.clone(), buckets.clone());
     let keep = move |side: usize, batch: &RecordBatch| {
-        let keys = hashes(&own, side, batch, 0..own.key_width)?;
+        let keys = hashes(&shared_pair, side, batch, 0..shared_pair.key_width)?;
         let picked = keys.iter().map(|&hash| Some(suspects.has(hash))).collect();
         let batch = arrow::compute::filter_record_batch(batch, &picked).map_err(Error::internal)?;
-        let columns =
-            own.columns.iter().zip(batch.columns()).map(|(own, values)| own.common.texts(values, &own.types[side]));
+        let columns = shared_pair
+            .columns
+            .iter()
+            .zip(batch.columns())
+            .map(|(column, values)| column.common.texts(values, &column.types[side]));
         let columns = columns.collect::<Result<Vec<_>>>()?;
         sorted.add(keys.into_iter().filter(|&hash| suspects.has(hash)).enumerate(), |row, out| {
             out.push(side as u8);
-            for (texts, shared) in columns.iter().zip(&own.columns) {
+            for (texts, shared) in columns.iter().zip(&shared_pair.columns) {
                 let text = texts.is_valid(row).then(|| shared.common.form(texts.value(row)));
-                out.extend(text.as_ref().map_or(NULL, |own| own.len() as u32).to_le_bytes());
+                out.extend(text.as_ref().map_or(NULL, |text| text.len() as u32).to_le_bytes());
                 out.extend(text.unwrap_or_default().as_bytes());
             }
         })
@@ -67,13 +70,16 @@ pub fn judge(
     examples: usize,
     keeps_rows: bool,
 ) -> Result<Verdict> {
-    let (width, mut by_key) = (pair.columns.len(), HashMap::<Row, [Vec<Row>; 2]>::new());
+    let width = pair.columns.len();
+    let mut by_key = HashMap::<Row, [Vec<Row>; 2]>::new();
     while let Some((side, row)) = next_row(&mut bytes, width) {
         by_key.entry(row[..pair.key_width].to_vec()).or_default()[side].push(row);
     }
-    let (mut verdict, mut listed) = (Verdict { changed: vec![0; width], ..Verdict::default() }, Vec::new());
+    let mut verdict = Verdict { changed: vec![0; width], ..Verdict::default() };
+    let mut listed = Vec::new();
     for [a, b] in by_key.values() {
-        let (counts, matched) = (&mut verdict.counts, a.len().min(b.len()));
+        let counts = &mut verdict.counts;
+        let matched = a.len().min(b.len());
         verdict.rows_of_a += a.len() as u64;
         let (kind, a, b, changed): (_, &[Row], &[Row], Vec<usize>) = match (&a[..], &b[..]) {
             _ if pair.is_keyed && a.len().max(b.len()) > 1 => {
@@ -81,9 +87,9 @@ pub fn judge(
                 ("duplicate_key", a, b, Vec::new())
             }
             ([one], [other]) => {
-                let differs = |&own: &usize| !tolerance.allows(&pair.columns[own], one[own], other[own]);
+                let differs = |&column: &usize| !tolerance.allows(&pair.columns[column], one[column], other[column]);
                 let changed: Vec<usize> = (pair.key_width..width).filter(differs).collect();
-                changed.iter().for_each(|&own| verdict.changed[own] += 1);
+                changed.iter().for_each(|&column| verdict.changed[column] += 1);
                 *if changed.is_empty() { &mut counts.equal } else { &mut counts.changed } += 1;
                 if changed.is_empty() { continue } else { ("changed", a, b, changed) }
             }
@@ -96,12 +102,15 @@ pub fn judge(
         };
         let Some(first) = a.iter().chain(b).next() else { continue };
         if counts.examples.len() < examples {
-            let (name, text) =
-                (|own: usize| pair.columns[own].name.clone(), |cell: Option<&str>| cell.map(String::from));
+            let name = |column: usize| pair.columns[column].name.clone();
+            let text = |cell: Option<&str>| cell.map(String::from);
             counts.examples.push(Difference {
                 kind,
-                key: (0..pair.key_width).map(|own| (name(own), text(first[own]))).collect(),
-                cells: changed.into_iter().map(|own| (name(own), text(a[0][own]), text(b[0][own]))).collect(),
+                key: (0..pair.key_width).map(|column| (name(column), text(first[column]))).collect(),
+                cells: changed
+                    .into_iter()
+                    .map(|column| (name(column), text(a[0][column]), text(b[0][column])))
+                    .collect(),
             });
         }
         let sides = a.iter().map(|row| ("a", row)).chain(b.iter().map(|row| ("b", row)));
@@ -135,7 +144,7 @@ impl Tolerance {
         match () {
             () if one == other => true,
             () if either(|ty| ty.is_exact_number() || matches!(ty, Type::Float { .. })) => {
-                is_near(self.number, |own| own.parse().ok())
+                is_near(self.number, |text| text.parse().ok())
             }
             () if either(|ty| matches!(ty, Type::Timestamp { .. } | Type::Time { .. })) => {
                 let gap = moment(one).zip(moment(other)).map(|(one, other)| (one - other).abs().as_seconds_f64());

@@ -88,40 +88,41 @@ pub fn match_tables(
     keys: &[(Option<String>, Vec<String>)],
 ) -> Result<Vec<Match>> {
     let tables = |source: &Arc<dyn Source>| -> Vec<Table> {
-        let is_named = |own: &Table| wanted.iter().any(|name| name.eq_ignore_ascii_case(&own.name.to_string()));
+        let is_named = |table: &Table| wanted.iter().any(|name| name.eq_ignore_ascii_case(&table.name.to_string()));
         source
             .catalog()
             .tables
             .iter()
-            .filter(|own| if wanted.is_empty() { !own.is_view } else { is_named(own) })
+            .filter(|table| if wanted.is_empty() { !table.is_view } else { is_named(table) })
             .cloned()
             .collect()
     };
     let (ours, theirs) = (tables(a), tables(b));
     let claimed = match (&ours[..], &theirs[..]) {
         ([_], [only]) if wanted.is_empty() => vec![Some(only)],
-        _ => claim(&ours.iter().map(|own| own.name.clone()).collect::<Vec<_>>(), &theirs),
+        _ => claim(&ours.iter().map(|table| table.name.clone()).collect::<Vec<_>>(), &theirs),
     };
-    let taken: std::collections::HashSet<_> = claimed.iter().flatten().map(|own| &own.name).collect();
-    let alone = theirs.iter().filter(|own| !taken.contains(&own.name)).map(|own| [None, Some(own)]);
-    let pairs: Vec<_> = ours.iter().zip(&claimed).map(|(own, other)| [Some(own), *other]).chain(alone).collect();
-    let names: Vec<String> = ours.iter().chain(&theirs).map(|own| own.name.to_string()).collect();
+    let taken: std::collections::HashSet<_> = claimed.iter().flatten().map(|table| &table.name).collect();
+    let alone = theirs.iter().filter(|table| !taken.contains(&table.name)).map(|table| [None, Some(table)]);
+    let pairs: Vec<_> =
+        ours.iter().zip(&claimed).map(|(table_a, other)| [Some(table_a), *other]).chain(alone).collect();
+    let names: Vec<String> = ours.iter().chain(&theirs).map(|table| table.name.to_string()).collect();
     let mut named = wanted.iter().chain(keys.iter().flat_map(|(table, _)| table));
-    if let Some(name) = named.find(|name| !names.iter().any(|own| own.eq_ignore_ascii_case(name))) {
+    if let Some(name) = named.find(|name| !names.iter().any(|known_name| known_name.eq_ignore_ascii_case(name))) {
         return Err(Error::new(format!("neither source has a table {name} to compare"), "check its spelling"));
     }
     let of_pair = |[one, other]: [Option<&Table>; 2]| {
-        let name = one.or(other).map(|own| own.name.to_string()).unwrap_or_default();
-        let own =
+        let name = one.or(other).map(|table| table.name.to_string()).unwrap_or_default();
+        let table_key =
             best_match(&name, keys.iter().filter_map(|(table, key)| Some((table.as_ref()?, key))), |(table, _)| *table);
-        let key = own.map(|(_, key)| key).or(keys.iter().find(|(table, _)| table.is_none()).map(|(_, key)| key));
+        let key = table_key.map(|(_, key)| key).or(keys.iter().find(|(table, _)| table.is_none()).map(|(_, key)| key));
         let sides = [(a, one), (b, other)].map(|(source, table)| Some((source.clone(), table?.clone())));
         Match { sides, key: key.cloned().unwrap_or_default() }
     };
     let matches: Vec<Match> = pairs.into_iter().map(of_pair).collect();
-    for Match { sides, key } in matches.iter().filter(|own| own.sides.iter().all(Option::is_some)) {
+    for Match { sides, key } in matches.iter().filter(|matched| matched.sides.iter().all(Option::is_some)) {
         for (_, table) in sides.iter().flatten().filter(|(_, table)| table.obstacle.is_none()) {
-            let lacks = |name: &&String| best_match(name, table.columns.iter(), |own| &own.name).is_none();
+            let lacks = |name: &&String| best_match(name, table.columns.iter(), |column| &column.name).is_none();
             if let Some(name) = key.iter().find(lacks) {
                 return Err(Error::new(
                     format!("{}: the key's column {name} is not in both tables", table.name),
@@ -139,20 +140,22 @@ pub async fn match_optim_tables(
     environment: &Environment,
     options: &Options,
 ) -> Result<Vec<Match>, RunError> {
-    let (mut sources, mut matches) = (std::collections::HashMap::new(), Vec::new());
+    let mut sources = std::collections::HashMap::new();
+    let mut matches = Vec::new();
     for pair in import_comparison(flow, environment).map_err(RunError::Refused)? {
         let mut sides = [None, None];
         for (side, (url, mut name)) in sides.iter_mut().zip(pair.sides) {
             if !sources.contains_key(&url) {
                 sources.insert(url.clone(), open_source(&url, environment, options).await.map_err(RunError::refused)?);
             }
-            let (source, catalog) = (&sources[&url], sources[&url].catalog());
-            name.schema.take_if(|own| {
-                catalog.tables.iter().all(|table| !table.name.schema.iter().any(|it| it.eq_ignore_ascii_case(own)))
+            let source = &sources[&url];
+            let catalog = sources[&url].catalog();
+            name.schema.take_if(|schema| {
+                catalog.tables.iter().all(|table| !table.name.schema.iter().any(|it| it.eq_ignore_ascii_case(schema)))
                     && catalog
                         .default_schema
                         .as_ref()
-                        .is_none_or(|usual| usual.eq_ignore_ascii_case(own) || own == "public")
+                        .is_none_or(|usual| usual.eq_ignore_ascii_case(schema) || schema == "public")
             });
             let missing =
                 || RunError::refused(Error::new(format!("there is no table {name} to compare"), "check the flow"));
@@ -204,56 +207,60 @@ pub async fn compare(
     options: &Options,
     progress: &dyn Progress,
 ) -> Result<Comparison> {
-    let (budget, mut pairs) = (options.budget(), Vec::new());
-    let open = async |own: &Match, depth| match &own.sides {
+    let budget = options.budget();
+    let mut pairs = Vec::new();
+    let open = async |matched: &Match, depth| match &matched.sides {
         [Some((a, one)), Some((b, other))] => {
-            let pair = Pair::open([(a, one), (b, other)], &own.key, depth, budget).await;
-            pair.map(|own| Some(Arc::new(own))).map_err(|error| error.within(&one.name))
+            let pair = Pair::open([(a, one), (b, other)], &matched.key, depth, budget).await;
+            pair.map(|pair| Some(Arc::new(pair))).map_err(|error| error.within(&one.name))
         }
         _ => Ok(None),
     };
-    for own in matches {
-        pairs.push(open(own, options.depth()).await?);
+    for matched in matches {
+        pairs.push(open(matched, options.depth()).await?);
     }
-    let name =
-        |own: &Match| own.sides.iter().flatten().next().map(|(_, table)| table.name.to_string()).unwrap_or_default();
-    let sizes =
-        matches.iter().zip(&pairs).map(|(own, pair)| (name(own), pair.as_ref().map_or(0, |own| own.estimated_rows())));
+    let name = |matched: &Match| {
+        matched.sides.iter().flatten().next().map(|(_, table)| table.name.to_string()).unwrap_or_default()
+    };
+    let sizes = matches
+        .iter()
+        .zip(&pairs)
+        .map(|(matched, pair)| (name(matched), pair.as_ref().map_or(0, |pair| pair.estimated_rows())));
     progress.started(&sizes.collect::<Vec<_>>());
     let staging = match &how.listing {
         Some(target) => {
-            let work = Work { loads: pairs.iter().flatten().map(|own| own.listing()).collect(), ..Work::default() };
+            let work = Work { loads: pairs.iter().flatten().map(|pair| pair.listing()).collect(), ..Work::default() };
             Some(target.prepare(&work.into()).await?)
         }
         None => None,
     };
     let compared = async {
         let (mut tables, mut receipts) = (Vec::new(), Vec::new());
-        for (table, (own, pair)) in matches.iter().zip(pairs).enumerate() {
+        for (table, (matched, pair)) in matches.iter().zip(pairs).enumerate() {
             let Some(mut pair) = pair else {
                 let schema_differences =
-                    vec![format!("the table is only in {}", if own.sides[0].is_some() { "A" } else { "B" })];
-                tables.push(TableComparison { name: name(own), schema_differences, ..TableComparison::default() });
+                    vec![format!("the table is only in {}", if matched.sides[0].is_some() { "A" } else { "B" })];
+                tables.push(TableComparison { name: name(matched), schema_differences, ..TableComparison::default() });
                 continue;
             };
             let setting = Setting { budget, temp_dir: &options.temp_dir, progress, table };
             let sifted = match sieve::sift(&pair, &setting).await {
                 Err(Error { misfit: Some(_), .. }) => {
-                    pair = open(own, Depth::Thorough).await?.unwrap_or(pair);
+                    pair = open(matched, Depth::Thorough).await?.unwrap_or(pair);
                     sieve::sift(&pair, &setting).await
                 }
                 sifted => sifted,
             };
-            let listing = staging.as_deref().map(|own| (own, receipts.len()));
+            let listing = staging.as_deref().map(|staging| (staging, receipts.len()));
             let (compared, written) = settle(&pair, sifted?, how, listing, &setting).await?;
-            tables.push(TableComparison { name: name(own), ..compared });
+            tables.push(TableComparison { name: name(matched), ..compared });
             receipts.push(written);
             progress.written(table);
         }
         if let Some(staging) = &staging {
             staging.commit(&receipts).await?;
         }
-        Ok(Comparison { format_version: 1, is_equal: tables.iter().all(|own| own.is_equal), tables })
+        Ok(Comparison { format_version: 1, is_equal: tables.iter().all(|table| table.is_equal), tables })
     };
     let compared = compared.await;
     if let Some(staging) = staging.filter(|_| compared.is_err()) {
@@ -270,24 +277,33 @@ async fn settle(
     listing: Option<(&dyn Staging, usize)>,
     setting: &Setting<'_>,
 ) -> Result<(TableComparison, Vec<Receipt>)> {
-    let ([rows_in_a, rows_in_b], mut receipts) = (sifted.rows, Vec::new());
+    let [rows_in_a, rows_in_b] = sifted.rows;
+    let mut receipts = Vec::new();
     let mut all = TableComparison { rows_in_a, rows_in_b, equal: rows_in_a, ..TableComparison::default() };
     let mut changed = vec![0; pair.columns.len()];
     if let Some(suspects) = sifted.suspects {
         let buckets = judge::gather(pair, suspects, sifted.suspect_bytes, setting).await?;
-        let (count, own, options) = (buckets.count(), pair.clone(), how.clone());
+        let count = buckets.count();
+        let shared_pair = pair.clone();
+        let options = how.clone();
         let judge = move |bucket| {
-            judge::judge(&own, &buckets.take(bucket)?, &options.tolerance, options.examples, options.listing.is_some())
+            judge::judge(
+                &shared_pair,
+                &buckets.take(bucket)?,
+                &options.tolerance,
+                options.examples,
+                options.listing.is_some(),
+            )
         };
         let add = async |verdict: judge::Verdict| {
-            let own = verdict.counts;
-            all.equal = all.equal + own.equal - verdict.rows_of_a;
-            all.changed += own.changed;
-            all.only_in_a += own.only_in_a;
-            all.only_in_b += own.only_in_b;
-            all.duplicate_keys += own.duplicate_keys;
-            all.examples.extend(own.examples.into_iter().take(how.examples - all.examples.len()));
-            changed.iter_mut().zip(verdict.changed).for_each(|(sum, own)| *sum += own);
+            let bucket_counts = verdict.counts;
+            all.equal = all.equal + bucket_counts.equal - verdict.rows_of_a;
+            all.changed += bucket_counts.changed;
+            all.only_in_a += bucket_counts.only_in_a;
+            all.only_in_b += bucket_counts.only_in_b;
+            all.duplicate_keys += bucket_counts.duplicate_keys;
+            all.examples.extend(bucket_counts.examples.into_iter().take(how.examples - all.examples.len()));
+            changed.iter_mut().zip(verdict.changed).for_each(|(sum, rows)| *sum += rows);
             if let Some(((staging, load), rows)) = listing.zip(verdict.rows) {
                 receipts.push(staging.write_chunk(load, receipts.len(), "", stream::iter([Ok(rows)]).boxed()).await?);
             }
@@ -295,12 +311,13 @@ async fn settle(
         };
         on_all_cores(count, setting.budget, judge, add).await?;
     }
-    let names = || pair.columns.iter().map(|own| own.name.clone());
+    let names = || pair.columns.iter().map(|column| column.name.clone());
     all.key = names().take(pair.key_width).filter(|_| pair.is_keyed).collect();
     all.changed_columns = names().zip(changed).filter(|(_, rows)| *rows > 0).collect();
     all.schema_differences.clone_from(&pair.schema_differences);
     // A column that one side lacks holds values that were not compared.
-    let is_shape_equal = all.schema_differences.iter().all(|own| !how.heeds_schema && !own.starts_with("the column "));
+    let is_shape_equal =
+        all.schema_differences.iter().all(|difference| !how.heeds_schema && !difference.starts_with("the column "));
     all.is_equal = is_shape_equal && all.equal == rows_in_a && all.equal == rows_in_b;
     Ok((all, receipts))
 }
@@ -312,19 +329,19 @@ impl TableComparison {
     /// Under [`Self::HEADINGS`].
     pub fn cells(&self) -> Vec<String> {
         let counts = [self.equal, self.changed, self.only_in_a, self.only_in_b, self.duplicate_keys];
-        [self.name.clone(), self.key.join(", ")].into_iter().chain(counts.map(|own| own.to_string())).collect()
+        [self.name.clone(), self.key.join(", ")].into_iter().chain(counts.map(|count| count.to_string())).collect()
     }
 
     /// All that the counts do not say, in words.
     pub fn remarks(&self) -> Vec<String> {
-        let text = |own: &Option<String>| own.as_ref().map_or("NULL".into(), |own| format!("{own:?}"));
+        let text = |cell: &Option<String>| cell.as_ref().map_or("NULL".into(), |text| format!("{text:?}"));
         let columns =
             self.changed_columns.iter().map(|(name, rows)| format!("{name} has changed in {rows} of the rows"));
-        let examples = self.examples.iter().map(|own| {
-            let key: Vec<_> = own.key.iter().map(|(name, value)| format!("{name} = {}", text(value))).collect();
+        let examples = self.examples.iter().map(|example| {
+            let key: Vec<_> = example.key.iter().map(|(name, value)| format!("{name} = {}", text(value))).collect();
             let cells =
-                own.cells.iter().map(|(name, a, b)| format!("; {name} is {} in A and {} in B", text(a), text(b)));
-            format!("{}: {}{}", own.kind.replace('_', " "), key.join(", "), cells.collect::<String>())
+                example.cells.iter().map(|(name, a, b)| format!("; {name} is {} in A and {} in B", text(a), text(b)));
+            format!("{}: {}{}", example.kind.replace('_', " "), key.join(", "), cells.collect::<String>())
         });
         self.schema_differences.iter().cloned().chain(columns).chain(examples).collect()
     }

@@ -40,8 +40,8 @@ pub struct Sifted {
 pub fn hashes(pair: &Pair, side: usize, batch: &RecordBatch, columns: std::ops::Range<usize>) -> Result<Vec<u64>> {
     let mut rows = vec![0; batch.num_rows()];
     for column in columns {
-        let own = &pair.columns[column];
-        mix(&mut rows, &own.common.hashes(batch.column(column), &own.types[side])?);
+        let shared_column = &pair.columns[column];
+        mix(&mut rows, &shared_column.common.hashes(batch.column(column), &shared_column.types[side])?);
     }
     Ok(rows)
 }
@@ -49,13 +49,17 @@ pub fn hashes(pair: &Pair, side: usize, batch: &RecordBatch, columns: std::ops::
 pub async fn sift(pair: &Arc<Pair>, setting: &Setting<'_>) -> Result<Sifted> {
     const ENTRY_BYTES: u64 = 16;
     // An estimate of no rows may mean that there is none.
-    let expected = Some(pair.estimated_rows()).filter(|own| *own > 0).unwrap_or(1 << 22) * ENTRY_BYTES;
+    let expected = Some(pair.estimated_rows()).filter(|rows| *rows > 0).unwrap_or(1 << 22) * ENTRY_BYTES;
     let buckets = Arc::new(Buckets::new(expected, setting.budget, setting.temp_dir.into()));
-    let (counts, bytes) = (Arc::new([0, 0].map(AtomicU64::new)), Arc::new(AtomicU64::new(0)));
-    let (own, sorted, counted, weighed) = (pair.clone(), buckets.clone(), counts.clone(), bytes.clone());
+    let counts = Arc::new([0, 0].map(AtomicU64::new));
+    let bytes = Arc::new(AtomicU64::new(0));
+    let shared_pair = pair.clone();
+    let sorted = buckets.clone();
+    let counted = counts.clone();
+    let weighed = bytes.clone();
     let enter = move |side: usize, batch: &RecordBatch| {
-        let keys = hashes(&own, side, batch, 0..own.key_width)?;
-        let rest = hashes(&own, side, batch, own.key_width..own.columns.len())?;
+        let keys = hashes(&shared_pair, side, batch, 0..shared_pair.key_width)?;
+        let rest = hashes(&shared_pair, side, batch, shared_pair.key_width..shared_pair.columns.len())?;
         counted[side].fetch_add(batch.num_rows() as u64, Relaxed);
         weighed.fetch_add(batch.get_array_memory_size() as u64, Relaxed);
         let entry = |row: usize| u128::from(keys[row]) << 64 | u128::from(rest[row] << 1 | side as u64);
@@ -63,17 +67,19 @@ pub async fn sift(pair: &Arc<Pair>, setting: &Setting<'_>) -> Result<Sifted> {
     };
     setting.watch(in_parallel(pair.read(enter), setting.budget.workers())).await?;
 
-    let (is_keyed, count) = (pair.is_keyed, buckets.count());
+    let is_keyed = pair.is_keyed;
+    let count = buckets.count();
     let find = move |bucket: usize| {
         let bytes = buckets.take(bucket)?;
-        let mut entries: Vec<u128> = bytes.as_chunks().0.iter().map(|own| u128::from_le_bytes(*own)).collect();
+        let mut entries: Vec<u128> =
+            bytes.as_chunks().0.iter().map(|entry_bytes| u128::from_le_bytes(*entry_bytes)).collect();
         entries.sort_unstable();
         let is_equal = |same: &[u128]| match same {
             [one, other] => one ^ other == 1,
-            _ => !is_keyed && same.iter().filter(|own| *own & 1 == 0).count() * 2 == same.len(),
+            _ => !is_keyed && same.iter().filter(|entry| *entry & 1 == 0).count() * 2 == same.len(),
         };
-        let others = entries.chunk_by(|one, other| one >> 64 == other >> 64).filter(|own| !is_equal(own));
-        Ok(others.map(|own| ((own[0] >> 64) as u64, own.len())).collect::<Vec<_>>())
+        let others = entries.chunk_by(|one, other| one >> 64 == other >> 64).filter(|same_key| !is_equal(same_key));
+        Ok(others.map(|same_key| ((same_key[0] >> 64) as u64, same_key.len())).collect::<Vec<_>>())
     };
     let (mut suspects, mut suspect_rows) = (None, 0);
     let note = async |found: Vec<(u64, usize)>| {

@@ -1,7 +1,7 @@
 //! One transaction of a delete. Archived rows are staged, those that must stay are struck from the stage, and the
 //! rest are deleted.
 
-use veilflow_connectors::{Batches, Error, Result, RowSet, Step, equal, failpoint, quote};
+use veilflow_connectors::{Batches, Error, Result, RowSet, TransactionStep, equal, failpoint, quote};
 
 use super::Fates;
 use super::scope::Referrer;
@@ -21,15 +21,20 @@ impl<'a> Eraser<'a> {
     /// Settles the fates of some rows of some tables. Without `deletes`, later passes take them for deleted.
     pub async fn pass(&mut self, rows: Vec<(usize, Batches)>, deletes: bool) -> Result<Vec<Fates>> {
         let group: Vec<usize> = rows.iter().map(|(table, _)| *table).collect();
-        self.stages.editor.transact(Step::Begin).await?;
+        self.stages.editor.transact(TransactionStep::Begin).await?;
         let fates = self.settle(rows, deletes).await;
         group.iter().for_each(|&table| self.is_gone[table] = !deletes);
-        let ended = self.stages.editor.transact(if fates.is_ok() { Step::Commit } else { Step::Rollback }).await;
+        let ended = self
+            .stages
+            .editor
+            .transact(if fates.is_ok() { TransactionStep::Commit } else { TransactionStep::Rollback })
+            .await;
         fates.and_then(|fates| ended.map(|()| fates))
     }
 
     async fn settle(&mut self, rows: Vec<(usize, Batches)>, deletes: bool) -> Result<Vec<Fates>> {
-        let (scope, mut all) = (self.stages.scope, Vec::new());
+        let scope = self.stages.scope;
+        let mut all = Vec::new();
         for (table, batches) in rows {
             all.push((table, self.stage(table, batches).await?));
         }
@@ -64,7 +69,8 @@ impl<'a> Eraser<'a> {
     /// Leaves in the stage the rows that the table has, unchanged.
     async fn stage(&mut self, table: usize, batches: Batches) -> Result<Fates> {
         self.is_gone[table] = true;
-        let (selected, [found, unchanged]) = (self.stages.fill(table, batches).await?, self.stages.found(table));
+        let selected = self.stages.fill(table, batches).await?;
+        let [found, unchanged] = self.stages.found(table);
         let mut fates = Fates { selected, deleted: selected, ..Fates::default() };
         // Nearly always none is missing, and one look at the table is then enough.
         let differing = format!("{} WHERE NOT {unchanged}", self.stages.names[table]);
@@ -78,7 +84,8 @@ impl<'a> Eraser<'a> {
     /// Strikes each row that a staying one refers to, with all that it refers to in turn. Links are followed in
     /// memory, as each would cost the database a pass over the stage.
     async fn strike_chains(&mut self, all: &mut [(usize, Fates)], group: &[usize]) -> Result<()> {
-        let (scope, mut kept) = (self.stages.scope, RowSet::new());
+        let scope = self.stages.scope;
+        let mut kept = RowSet::new();
         for &table in group {
             for referrer in &scope.tables[table].referrers {
                 let condition = self.is_referred_to(table, referrer);
@@ -98,7 +105,8 @@ impl<'a> Eraser<'a> {
 
     /// Deletes the staged rows from their tables, and fails unless just those went.
     async fn remove(&mut self, all: &[(usize, Fates)]) -> Result<()> {
-        let (scope, doomed) = (self.stages.scope, || all.iter().filter(|(_, fates)| fates.deleted > 0));
+        let scope = self.stages.scope;
+        let doomed = || all.iter().filter(|(_, fates)| fates.deleted > 0);
         let removal = |&(place, _): &(usize, Fates)| {
             let (table, key) = (&scope.tables[place].table, &scope.tables[place].key);
             (table, self.stages.editor.removal(table, key, &self.stages.names[place]))
@@ -137,7 +145,8 @@ impl<'a> Eraser<'a> {
         let mut sql = format!("EXISTS (SELECT 1 FROM {from} WHERE {refers}");
         sql.extend(referrer.when.iter().map(|when| format!(" AND ({when})")));
         if let Some(place) = referrer.place.filter(|&place| self.is_gone[place]) {
-            let (key, stage) = (&self.stages.scope.tables[place].key, &self.stages.names[place]);
+            let key = &self.stages.scope.tables[place].key;
+            let stage = &self.stages.names[place];
             let list = key.iter().map(|name| quote(name)).collect::<Vec<_>>().join(", ");
             // MySQL reads the table that it deletes from only by way of a copy.
             let gone = if place == parent { format!("(SELECT DISTINCT {list} FROM {stage})") } else { stage.clone() };

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
-use veilflow_connectors::{Batches, Budget, Endpoint, Error, Passing, RowSet, failpoint};
+use veilflow_connectors::{Batches, Budget, Endpoint, Error, Outage, RowSet, failpoint};
 use veilflow_planner::{Flow, Purpose};
 
 use crate::{Job, Options, Progress, RunError, open_archive};
@@ -64,9 +64,10 @@ pub async fn delete(
     drop(job);
     let endpoint = endpoint.ok_or_else(|| Error::internal("a flow with no source was planned"))?;
     let stages = Stages::open(&*endpoint, &scope).await.map_err(RunError::refused)?;
-    progress.started(&scope.tables.iter().map(|own| (own.table.name.to_string(), own.rows)).collect::<Vec<_>>());
+    progress
+        .started(&scope.tables.iter().map(|doomed| (doomed.table.name.to_string(), doomed.rows)).collect::<Vec<_>>());
     let tables = (scope.tables.iter())
-        .map(|own| Fates { name: own.table.name.to_string(), selected: own.rows, ..Fates::default() })
+        .map(|doomed| Fates { name: doomed.table.name.to_string(), selected: doomed.rows, ..Fates::default() })
         .collect();
     let held = Arc::default();
     let mut deletion = Deletion { endpoint: &*endpoint, scope: &scope, tables, held, progress, budget, passes: 0 };
@@ -100,7 +101,7 @@ impl<'a> Deletion<'a> {
         self.held = holds::held_by_changes(&mut stages, self.budget).await?.into();
         let mut eraser = Eraser::new(stages);
         for (group, is_cycle) in self.scope.children_first() {
-            let is_large = group.iter().map(|&own| self.tables[own].selected).sum::<u64>() > PIECE_ROWS as u64;
+            let is_large = group.iter().map(|&table| self.tables[table].selected).sum::<u64>() > PIECE_ROWS as u64;
             let rounds = match (is_confirmed, is_cycle) {
                 (true, false) => 1,
                 (true, true) if is_large => ROUNDS,
@@ -116,8 +117,8 @@ impl<'a> Deletion<'a> {
                 for (table, fates) in group.iter().zip(all) {
                     let sum = &mut self.tables[*table];
                     // What the rounds have deleted is not found now.
-                    let (not_found, deleted) =
-                        (fates.not_found.saturating_sub(sum.deleted), sum.deleted + fates.deleted);
+                    let not_found = fates.not_found.saturating_sub(sum.deleted);
+                    let deleted = sum.deleted + fates.deleted;
                     *sum = Fates { name: sum.name.clone(), selected: sum.selected, not_found, deleted, ..fates };
                     self.progress.advanced(*table, fates.selected);
                 }
@@ -144,10 +145,11 @@ impl<'a> Deletion<'a> {
         rows: impl Fn() -> Vec<(usize, Batches)>,
         deletes: bool,
     ) -> Result<(Eraser<'a>, Vec<Fates>), Error> {
-        let (start, mut tries) = (Instant::now(), 0..3);
+        let start = Instant::now();
+        let mut tries = 0..3;
         loop {
             match eraser.pass(rows(), deletes).await {
-                Err(error) if error.passing == Some(Passing::Locked) && start.elapsed() < PATIENCE => {
+                Err(error) if error.outage == Some(Outage::Locked) && start.elapsed() < PATIENCE => {
                     tokio::time::sleep(Duration::from_millis(500)).await
                 }
                 // A count rests on the stages of its earlier passes.

@@ -64,7 +64,9 @@ pub struct Piece(Vec<RecordBatch>);
 impl Piece {
     /// `None` after the last.
     pub async fn next(batches: &mut Batches, budget: Budget) -> Result<Option<Self>> {
-        let (mut piece, mut rows, mut bytes) = (Vec::new(), 0, 0);
+        let mut piece = Vec::new();
+        let mut rows = 0;
+        let mut bytes = 0;
         while rows < PIECE_ROWS
             && bytes < budget.working_bytes()
             && let Some(batch) = batches.try_next().await?
@@ -87,11 +89,13 @@ impl Doomed {
 
     /// Its selected rows that are wanted, each with its number.
     pub fn read(&self, is_wanted: impl Fn(u64) -> bool + Send + 'static) -> Batches {
-        let (table, columns) = (self.archived.clone(), (0..self.table.columns.len()).collect::<Vec<_>>());
+        let table = self.archived.clone();
+        let columns = (0..self.table.columns.len()).collect::<Vec<_>>();
         let batches = stream::iter(0..table.chunks.len()).flat_map(move |chunk| table.read(columns.clone(), chunk));
         let mut next = self.first_number;
         let batches = batches.map(move |batch| {
-            let (batch, first) = (batch?, next);
+            let batch = batch?;
+            let first = next;
             next += batch.num_rows() as u64;
             let wanted: BooleanArray = (first..next).map(|number| Some(is_wanted(number))).collect();
             filter_record_batch(&numbered(Some(&batch), first..next)?, &wanted).map_err(Error::internal)
@@ -103,8 +107,9 @@ impl Doomed {
 
 impl Scope {
     pub async fn new(plan: &Plan, archive: &Arc<dyn Source>, budget: Budget) -> Result<Self, Findings> {
-        let (mut findings, mut tables, record) =
-            (Findings::default(), Vec::new(), archive.archive().cloned().unwrap_or_default());
+        let mut findings = Findings::default();
+        let mut tables = Vec::new();
+        let record = archive.archive().cloned().unwrap_or_default();
         if !plan.source.is_origin(&record.source_lineage) {
             let message = format!("the archive came from {}, and the flow's source is another database", record.source);
             findings.error(None, message, "name the flow and the archive of one database");
@@ -113,36 +118,41 @@ impl Scope {
             let help = "give the flow `access.start`, and make a new archive";
             findings.error(None, "the archive's flow had no `start`, so none of its rows is selected", help);
         }
-        for own in
-            archive.catalog().tables.iter().filter(|own| own.columns.iter().any(|own| own.is_masked || own.absent))
+        for table in archive
+            .catalog()
+            .tables
+            .iter()
+            .filter(|table| table.columns.iter().any(|column| column.is_masked || column.absent))
         {
             let message = format!(
                 "the archive has masked or excluded columns of {}, and so could not restore its rows",
-                own.name
+                table.name
             );
             findings.error(None, message, "make an archive with no `mask` and no `exclude`");
         }
         plan.source.catalog().unseen_keys.iter().for_each(|concern| findings.add(None, concern.clone()));
-        for own in record.tables.iter().filter(|own| own.selected_rows > 0) {
+        for recorded in record.tables.iter().filter(|recorded| recorded.selected_rows > 0) {
             let first_number = tables.last().map_or(0, |last: &Doomed| last.numbers().end);
             let find =
-                |source: &Arc<dyn Source>| source.catalog().tables.iter().find(|it| it.name == own.name).cloned();
+                |source: &Arc<dyn Source>| source.catalog().tables.iter().find(|it| it.name == recorded.name).cloned();
             let opened = async {
-                let gone = || Concern::error(format!("the source has no table {}", own.name), "make a new archive");
+                let gone =
+                    || Concern::error(format!("the source has no table {}", recorded.name), "make a new archive");
                 let (table, archived) = find(&plan.source).zip(find(archive)).ok_or_else(gone)?;
                 let key = check(&table, &archived)?;
                 let mut archived = ChunkedTable::open(archive, &archived, Depth::Quick, budget).await?;
                 archived
                     .chunks
-                    .retain(|chunk| matches!(chunk.part, Part::Pieces { file, .. } if file < own.selected_files));
+                    .retain(|chunk| matches!(chunk.part, Part::Pieces { file, .. } if file < recorded.selected_files));
                 let mut staged = (*archived.whole.table).clone();
                 staged.columns.push(number_column());
-                let (load, archived) = (Load::of(staged), archived.into());
+                let load = Load::of(staged);
+                let archived = archived.into();
                 Ok::<_, Concern>(Doomed {
                     table,
                     load,
                     key,
-                    rows: own.selected_rows,
+                    rows: recorded.selected_rows,
                     referrers: Vec::new(),
                     first_number,
                     archived,
@@ -162,24 +172,26 @@ impl Scope {
 
     fn find_referrers(&mut self, plan: &Plan) {
         let places: std::collections::HashMap<_, _> =
-            self.tables.iter().map(|own| own.table.name.clone()).zip(0..).collect();
-        let names =
-            |table: &Table, columns: &[usize]| columns.iter().map(|&own| table.columns[own].name.clone()).collect();
+            self.tables.iter().map(|doomed| doomed.table.name.clone()).zip(0..).collect();
+        let names = |table: &Table, columns: &[usize]| {
+            columns.iter().map(|&column| table.columns[column].name.clone()).collect()
+        };
         let catalog = plan.source.catalog();
         let declared = (catalog.tables.iter().chain(&catalog.outside_children))
             .flat_map(|child| child.foreign_keys.iter().map(move |key| (child, key)))
             .map(|(child, key)| (child, key.columns.clone(), &key.parent, key.parent_columns.clone(), None));
         let added = plan.subset.edges.iter().map(|edge| &edge.link).map(|link| {
-            let (columns, theirs) =
-                (names(&link.child, &link.child_columns), names(&link.parent, &link.parent_columns));
+            let columns = names(&link.child, &link.child_columns);
+            let theirs = names(&link.parent, &link.parent_columns);
             (&*link.child, columns, &link.parent.name, theirs, link.when.clone())
         });
         for (child, columns, parent, theirs, when) in declared.chain(added) {
             let Some(&parent) = places.get(parent) else { continue };
-            let (referrers, columns): (&mut Vec<Referrer>, Vec<_>) =
-                (&mut self.tables[parent].referrers, columns.into_iter().zip(theirs).collect());
-            if !referrers.iter().any(|own| own.child.name == child.name && own.columns == columns && own.when.is_none())
-            {
+            let referrers: &mut Vec<Referrer> = &mut self.tables[parent].referrers;
+            let columns: Vec<_> = columns.into_iter().zip(theirs).collect();
+            if !referrers.iter().any(|referrer| {
+                referrer.child.name == child.name && referrer.columns == columns && referrer.when.is_none()
+            }) {
                 referrers.push(Referrer {
                     child: child.clone(),
                     place: places.get(&child.name).copied(),
@@ -207,11 +219,14 @@ impl Scope {
             table
                 .referrers
                 .iter()
-                .filter_map(|own| own.place)
+                .filter_map(|referrer| referrer.place)
                 .for_each(|child| _ = graph.add_edge(parent, nodes[child], ()));
         }
         let group = |group: Vec<petgraph::graph::NodeIndex<usize>>| {
-            (group.iter().map(|own| own.index()).collect(), group.len() > 1 || graph.contains_edge(group[0], group[0]))
+            (
+                group.iter().map(|node| node.index()).collect(),
+                group.len() > 1 || graph.contains_edge(group[0], group[0]),
+            )
         };
         kosaraju_scc(&graph).into_iter().map(group).collect()
     }
@@ -223,7 +238,7 @@ fn check(table: &Table, archived: &Table) -> Result<Vec<String>, Concern> {
         return Err(Concern::error(&unseen.message, "grant it SELECT on the table, and make a new archive"));
     }
     let lacks = |table: &Table, other: &Table| {
-        other.columns.iter().find(|own| table.column_index(&own.name).is_none()).map(|own| own.name.clone())
+        other.columns.iter().find(|column| table.column_index(&column.name).is_none()).map(|column| column.name.clone())
     };
     if let Some(column) = lacks(archived, table).or_else(|| lacks(table, archived)) {
         let message = format!("{} is in only one of the source and the archive", table.name.label(&column));
@@ -232,10 +247,12 @@ fn check(table: &Table, archived: &Table) -> Result<Vec<String>, Concern> {
     let type_of =
         |table: &Table, name: &str| Some(table.columns[table.column_index(name)?].native.as_ref()?.type_name.clone());
     // Under a narrower type, an archived value could be rounded to one that has changed.
-    if let Some(column) = table.columns.iter().find(|own| type_of(table, &own.name) != type_of(archived, &own.name)) {
+    if let Some(column) =
+        table.columns.iter().find(|column| type_of(table, &column.name) != type_of(archived, &column.name))
+    {
         let message = format!("{} has another type than when it was archived", table.name.label(&column.name));
         return Err(Concern::error(message, "make a new archive"));
     }
     let keyless = || Concern::error(format!("{} has no key to find its rows by", table.name), "give it a primary key");
-    Ok(table.row_key().ok_or_else(keyless)?.into_iter().map(|own| table.columns[own].name.clone()).collect())
+    Ok(table.row_key().ok_or_else(keyless)?.into_iter().map(|column| table.columns[column].name.clone()).collect())
 }

@@ -1,6 +1,8 @@
 //! The scratch tables of a delete, and the conditions on their rows. Each archived row has a number there.
 
-use veilflow_connectors::{Batches, Editor, Endpoint, Error, Load, ROW_ID, Result, RowSet, Step, Table, equal, quote};
+use veilflow_connectors::{
+    Batches, Editor, Endpoint, Error, Load, ROW_ID, Result, RowSet, Table, TransactionStep, equal, quote,
+};
 
 use super::scope::{Referrer, Scope, number_column, numbers_as_batches};
 
@@ -18,7 +20,9 @@ pub struct Stages<'a> {
 
 impl<'a> Stages<'a> {
     pub async fn open(endpoint: &dyn Endpoint, scope: &'a Scope) -> Result<Self> {
-        let (mut editor, mut names, mut marks) = (endpoint.open_editor().await?, Vec::new(), String::new());
+        let mut editor = endpoint.open_editor().await?;
+        let mut names = Vec::new();
+        let mut marks = String::new();
         editor.prepare_to_delete().await?;
         for doomed in &scope.tables {
             let stage = editor.add_stage(&doomed.table, &doomed.load).await;
@@ -36,10 +40,10 @@ impl<'a> Stages<'a> {
     /// Fails unless the session may delete from every table, which it would else find out halfway.
     pub async fn check_rights(&mut self) -> Result<()> {
         for doomed in &self.scope.tables {
-            self.editor.transact(Step::Begin).await?;
+            self.editor.transact(TransactionStep::Begin).await?;
             let tried =
                 self.editor.execute(&format!("DELETE FROM {} WHERE 1 = 0", self.editor.table(&doomed.table))).await;
-            self.editor.transact(Step::Rollback).await?;
+            self.editor.transact(TransactionStep::Rollback).await?;
             tried.map_err(|error| error.within(&doomed.table.name))?;
         }
         Ok(())
@@ -52,7 +56,8 @@ impl<'a> Stages<'a> {
 
     /// Whether the table has a staged row: by its key alone, and with every value as it was.
     pub fn found(&self, table: usize) -> [String; 2] {
-        let (doomed, stage) = (&self.scope.tables[table], &self.names[table]);
+        let doomed = &self.scope.tables[table];
+        let stage = &self.names[table];
         let on = equal("veilflow_t", stage, doomed.key.iter().zip(&doomed.key));
         let by_key = format!("SELECT 1 FROM {} veilflow_t WHERE {on}", self.editor.table(&doomed.table));
         let same = doomed.table.columns.iter().map(|column| {
@@ -65,7 +70,8 @@ impl<'a> Stages<'a> {
     /// A FROM clause of the child's table, and whether a row of it refers to a staged row that is known as `stage`.
     /// It leaves the referrer's `when` aside.
     pub fn reference(&self, parent: usize, stage: &str, referrer: &Referrer) -> (String, String) {
-        let (table, alias) = (&self.scope.tables[parent].table, quote(&referrer.child.name.name));
+        let table = &self.scope.tables[parent].table;
+        let alias = quote(&referrer.child.name.name);
         let pairs = referrer.columns.iter().filter_map(|(ours, theirs)| {
             let column = &table.columns[table.column_index(theirs)?];
             Some(self.editor.refers(&format!("{alias}.{}", quote(ours)), &format!("{stage}.{}", quote(theirs)), column))
@@ -76,21 +82,26 @@ impl<'a> Stages<'a> {
 
     /// The numbers of the staged rows that meet a condition.
     pub async fn numbers(&mut self, table: usize, condition: &str) -> Result<RowSet> {
-        let (stage, number) = (self.names[table].clone(), quote(ROW_ID));
+        let stage = self.names[table].clone();
+        let number = quote(ROW_ID);
         let sql = format!("SELECT {number}, 0 FROM {stage} WHERE {condition} AND {number}");
         Ok(self.in_ranges(&stage, &sql).await?.into_iter().map(|(number, _)| number).collect())
     }
 
     /// The number of each staged row of `children` that refers to a staged row of `parents`, with that row's.
     pub async fn links(&mut self, children: &[usize], parents: &[usize]) -> Result<Vec<(u64, u64)>> {
-        let (scope, number, mut links) = (self.scope, quote(ROW_ID), Vec::new());
+        let scope = self.scope;
+        let number = quote(ROW_ID);
+        let mut links = Vec::new();
         for (parent, referrer) in parents
             .iter()
             .flat_map(|&parent| scope.tables[parent].referrers.iter().map(move |referrer| (parent, referrer)))
         {
             let Some(child) = referrer.place.filter(|place| children.contains(place)) else { continue };
-            let ((from, refers), key) = (self.reference(parent, "veilflow_p", referrer), &scope.tables[child].key);
-            let (ours, theirs) = (self.names[child].clone(), &self.names[parent]);
+            let (from, refers) = self.reference(parent, "veilflow_p", referrer);
+            let key = &scope.tables[child].key;
+            let ours = self.names[child].clone();
+            let theirs = &self.names[parent];
             // Beside a stage, the names in a `when` would be ambiguous.
             let from = match &referrer.when {
                 Some(when) => format!("(SELECT * FROM {from} WHERE {when}) {}", quote(&referrer.child.name.name)),

@@ -14,10 +14,10 @@ const LIMITS: &str = "Masking is deterministic: it hides values, but shows which
 impl crate::Comparison {
     pub fn html(&self) -> String {
         let mut page = Page::new(if self.is_equal { "Comparison: equal" } else { "Comparison: different" });
-        page.table(&crate::TableComparison::HEADINGS, self.tables.iter().map(|own| ("", own.cells())));
-        for table in self.tables.iter().filter(|own| !own.remarks().is_empty()) {
+        page.table(&crate::TableComparison::HEADINGS, self.tables.iter().map(|table| ("", table.cells())));
+        for table in self.tables.iter().filter(|table| !table.remarks().is_empty()) {
             page.add("h2", "", &table.name);
-            table.remarks().iter().for_each(|own| page.add("p", "", own));
+            table.remarks().iter().for_each(|remark| page.add("p", "", remark));
         }
         page.0
     }
@@ -51,8 +51,8 @@ impl Page {
         let class = |heading: &str| if heading.starts_with('>') { "number" } else { "" };
         self.0 += "<table>\n<tr>";
         headings.iter().for_each(|heading| self.add("th", class(heading), heading.trim_start_matches('>')));
-        for (own, cells) in rows {
-            let _ = write!(self.0, "</tr><tr class=\"{own}\">");
+        for (row_class, cells) in rows {
+            let _ = write!(self.0, "</tr><tr class=\"{row_class}\">");
             cells.iter().zip(headings).for_each(|(cell, heading)| self.add("td", class(heading), cell));
         }
         self.0 += "</tr></table>\n";
@@ -64,7 +64,9 @@ impl Page {
             let severity = |severity| if severity == Severity::Error { "error" } else { "warning" }.to_owned();
             self.table(
                 &["Kind", "Finding", "What to do"],
-                findings.iter().map(|own| ("", vec![severity(own.severity), own.message.clone(), own.help.clone()])),
+                findings.iter().map(|finding| {
+                    ("", vec![severity(finding.severity), finding.message.clone(), finding.help.clone()])
+                }),
             );
         }
     }
@@ -159,10 +161,15 @@ impl Report {
         page.table(&["Table", "Target", ">Rows", ">Columns masked", ">Left out", ">Unchanged"], rows);
         if let Some(counts) = &self.counts {
             page.add("h2", "", "Subset");
-            let rows = counts.tables.iter().map(|own| {
+            let rows = counts.tables.iter().map(|table| {
                 (
                     "",
-                    vec![own.name.clone(), own.selected.to_string(), own.required.to_string(), own.removed.to_string()],
+                    vec![
+                        table.name.clone(),
+                        table.selected.to_string(),
+                        table.required.to_string(),
+                        table.removed.to_string(),
+                    ],
                 )
             });
             page.table(&["Table", ">Selected", ">Required", ">Removed"], rows);

@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 use tokio_util::task::AbortOnDropHandle;
 use veilflow_connectors::{Batches, Carried, Chunk, Column, Concern, Error, Form, Result, Scan, Source, Table, Type};
-use veilflow_planner::{Action, Findings, Plan, Setting, Step, TablePlan, Treatment};
+use veilflow_planner::{Action, Findings, Plan, RuleStep, Setting, TablePlan, Treatment};
 use veilflow_udfs::{Rule, searchable_text};
 
 use crate::session::Runnable;
@@ -204,7 +204,8 @@ async fn passes_over(
     rows: datafusion::common::Result<datafusion::logical_expr::LogicalPlan>,
     visit: impl Fn(&RecordBatch) -> Result<()> + Send + Sync + 'static,
 ) -> Result<Vec<Pass>> {
-    let (rows, visit) = (Runnable::new(rows, Vec::new()).await?, Arc::new(visit));
+    let rows = Runnable::new(rows, Vec::new()).await?;
+    let visit = Arc::new(visit);
     Ok((0..table.chunks().len()).map(|chunk| (rows.chunk(chunk), visit.clone() as _)).collect())
 }
 
@@ -261,7 +262,7 @@ impl Scanner<'_> {
         let names: Vec<_> = names.collect();
         let mut documents = Vec::new();
         for column in with_rule(&|rule| rule.parts().any(|part| part.hides_identifiers())) {
-            if let [Step { action: Action::Mask(mask, inputs), .. }] = table.treatments[column].steps() {
+            if let [RuleStep { action: Action::Mask(mask, inputs), .. }] = table.treatments[column].steps() {
                 let inputs: Vec<usize> = inputs.iter().map(|&input| place(input)).collect();
                 documents.push((place(column), inputs, mask.clone(), self.origin(table.table.label(column))));
             }
@@ -334,7 +335,8 @@ impl Scanner<'_> {
             let numbers = columns
                 .iter()
                 .map(|&column| self.searched(table.table.label(column), self.is_kept(&table.treatments[column]), 1));
-            let (numbers, search): (Vec<u32>, _) = (numbers.collect(), self.search.clone());
+            let numbers: Vec<u32> = numbers.collect();
+            let search = self.search.clone();
             let add = move |batch: &RecordBatch| {
                 let mut cells = batch.columns().chunks(width).zip(&numbers);
                 cells.try_for_each(|(cell, &number)| {
@@ -365,7 +367,8 @@ impl Scanner<'_> {
             ));
             carried.push(Carried { column, form: Form::Neutral });
         }
-        let (scan, search) = (Scan::new(&*copy.source, copy.table.clone(), carried), self.search.clone());
+        let scan = Scan::new(&*copy.source, copy.table.clone(), carried);
+        let search = self.search.clone();
         let chunks = copy.chunks.iter().filter(|_| !scan.columns.is_empty());
         let add = Arc::new(move |batch: &RecordBatch| {
             batch.columns().iter().zip(&numbers).try_for_each(|(values, &number)| search.add_copy(number, values, None))

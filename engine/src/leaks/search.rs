@@ -74,7 +74,9 @@ impl Search {
             .transpose()
             .map_err(Error::internal)?
             .filter(|masked| masked.len() == texts.len());
-        let (mut letters, mut found, mut recent) = (Letters::default(), Vec::with_capacity(texts.len()), [0; 1024]);
+        let mut letters = Letters::default();
+        let mut found = Vec::with_capacity(texts.len());
+        let mut recent = [0; 1024];
         for (row, text) in texts.iter().enumerate().filter_map(|(row, text)| Some((row, text?))) {
             if masked.as_ref().is_none_or(|masked| masked.is_null(row) || masked.value(row) != text) {
                 Fingerprint::of_distinctive(text, &mut letters, |fingerprint| {
@@ -107,8 +109,9 @@ impl Search {
             .transpose()
             .map_err(Error::internal)?
             .filter(|before| before.len() == texts.len());
-        let (mut letters, mut found, mut numbers) =
-            (Letters::default(), Vec::<Fingerprint>::new(), [0u64; CHANCY_DIGITS]);
+        let mut letters = Letters::default();
+        let mut found = Vec::<Fingerprint>::new();
+        let mut numbers = [0u64; CHANCY_DIGITS];
         for (row, text) in texts.iter().enumerate().filter_map(|(row, text)| Some((row, text?))) {
             let first = found.len();
             self.filter.candidates(text, &mut letters, |candidate| {

@@ -9,7 +9,7 @@ use crate::{Options, RunError};
 
 pub fn refuse(concerns: Vec<Concern>) -> Result<(), RunError> {
     let mut findings = Findings::default();
-    concerns.into_iter().for_each(|own| findings.add(None, own));
+    concerns.into_iter().for_each(|concern| findings.add(None, concern));
     if findings.has_errors() { Err(RunError::Refused(findings)) } else { Ok(()) }
 }
 
@@ -17,14 +17,22 @@ pub fn refuse(concerns: Vec<Concern>) -> Result<(), RunError> {
 pub async fn check(flow: &Flow, options: &Options, checks_target: bool) -> Result<(Findings, String), RunError> {
     let (source, _, task) = ends(flow, options).await?;
     let mut opened = Opened::new(flow.clone(), Purpose::Copy, options.clone()).await?;
-    let catalog = opened.planner.source().map(|own| own.catalog().clone()).unwrap_or_default();
-    let loads = checks_target.then(|| catalog.tables.iter().map(|own| own.name.clone()).collect());
+    let catalog = opened.planner.source().map(|source| source.catalog().clone()).unwrap_or_default();
+    let loads = checks_target.then(|| catalog.tables.iter().map(|table| table.name.clone()).collect());
     opened.planner.setting.replica = Some(Replica { catalog, loads, ..Replica::default() });
-    let (job, mut log) = (opened.plan().await?, source.open_log(&task).await.map_err(RunError::refused)?);
-    let (plan, target, mut concerns) = (&job.plan, &job.plan.targets[0], log.check().await?);
-    let routed = || plan.tables.iter().zip(&target.routes).filter_map(|(own, route)| Some((own, route.as_ref()?)));
-    concerns
-        .extend(log.obstacles(&routed().map(|(own, _)| &*own.table).collect::<Vec<_>>()).await?.into_iter().flatten());
+    let job = opened.plan().await?;
+    let mut log = source.open_log(&task).await.map_err(RunError::refused)?;
+    let plan = &job.plan;
+    let target = &job.plan.targets[0];
+    let mut concerns = log.check().await?;
+    let routed =
+        || plan.tables.iter().zip(&target.routes).filter_map(|(table_plan, route)| Some((table_plan, route.as_ref()?)));
+    concerns.extend(
+        log.obstacles(&routed().map(|(table_plan, _)| &*table_plan.table).collect::<Vec<_>>())
+            .await?
+            .into_iter()
+            .flatten(),
+    );
     concerns.extend(plan.obstacles_to_replication());
     if flow.masks() && options.key.is_none() {
         concerns.push(Concern::error(
@@ -38,20 +46,22 @@ pub async fn check(flow: &Flow, options: &Options, checks_target: bool) -> Resul
             "use mode `create` or `replace`, with no `after`",
         ));
     }
-    let is_log = target.target.shed().is_some_and(|own| own.is_change_log());
-    for (own, _) in routed().filter(|(own, route)| rows::locator(own, &route.columns, is_log).is_empty()) {
+    let is_log = target.target.replica_folder().is_some_and(|replica_folder| replica_folder.is_change_log());
+    for (table_plan, _) in
+        routed().filter(|(table_plan, route)| rows::locator(table_plan, &route.columns, is_log).is_empty())
+    {
         let message = format!(
             "{} has no key by which the target's rows can be found, so any change reads all of it again",
-            own.table.name
+            table_plan.table.name
         );
         concerns.push(Concern::warning(message, "give it a key, copied as it is or with a one-to-one rule"));
     }
     let mut findings = Findings::default();
     plan.warnings
         .iter()
-        .filter(|own| !own.message.contains("`target.exclude`"))
-        .for_each(|own| findings.add(own.place, own.clone()));
-    concerns.into_iter().for_each(|own| findings.add(None, own));
+        .filter(|warning| !warning.message.contains("`target.exclude`"))
+        .for_each(|warning| findings.add(warning.place, warning.clone()));
+    concerns.into_iter().for_each(|concern| findings.add(None, concern));
     if findings.has_errors() { Err(RunError::Refused(findings)) } else { Ok((findings, plan.source.lineage().into())) }
 }
 

@@ -1,7 +1,7 @@
 //! A replica's state and its control tables: in the target's own tables, or in one file beside its data.
 
 use serde::{Deserialize, Serialize};
-use veilflow_connectors::{Editor, Error, Result, Shed, literal};
+use veilflow_connectors::{Editor, Error, ReplicaFolder, Result, literal};
 
 use super::state::{Schema, State};
 
@@ -76,7 +76,7 @@ pub struct Control {
 }
 
 fn text(text: &str, most_chars: usize) -> String {
-    literal(&text.chars().filter(|own| *own != '\0').take(most_chars).collect::<String>())
+    literal(&text.chars().filter(|character| *character != '\0').take(most_chars).collect::<String>())
 }
 
 impl Control {
@@ -84,13 +84,19 @@ impl Control {
         Self { task: task.into(), ..Self::default() }
     }
 
-    pub async fn read_file(&mut self, shed: &Shed) -> Result<Option<State>> {
-        let file = shed.read(FILE_NAME).await?.map(|bytes| Schema::parse::<File>(&bytes)).transpose()?;
+    pub async fn read_file(&mut self, replica_folder: &ReplicaFolder) -> Result<Option<State>> {
+        let file = replica_folder.read(FILE_NAME).await?.map(|bytes| Schema::parse::<File>(&bytes)).transpose()?;
         Ok(file.map(|file| (self.earlier_events = file.events, file.state).1))
     }
 
     /// With no state, it removes the file.
-    pub async fn write_file(&mut self, shed: &Shed, state: Option<&State>, status: &str, lag_ms: u64) -> Result<()> {
+    pub async fn write_file(
+        &mut self,
+        replica_folder: &ReplicaFolder,
+        state: Option<&State>,
+        status: &str,
+        lag_ms: u64,
+    ) -> Result<()> {
         self.earlier_events.append(&mut self.events);
         self.earlier_events.drain(..self.earlier_events.len().saturating_sub(MOST_EVENTS));
         let file = |state: &State| File {
@@ -100,7 +106,9 @@ impl Control {
             lag_ms,
             events: self.earlier_events.clone(),
         };
-        shed.write(FILE_NAME, state.map(|own| format!("{:#}\n", serde_json::json!(file(own))).into_bytes())).await
+        replica_folder
+            .write(FILE_NAME, state.map(|state| format!("{:#}\n", serde_json::json!(file(state))).into_bytes()))
+            .await
     }
 
     /// Whether the task has a state there. Makes nothing.
@@ -120,7 +128,7 @@ impl Control {
             format!("SELECT piece FROM {} WHERE task_name = {} ORDER BY piece_no", self.tables[1], literal(&self.task));
         let pieces = editor.texts(&pieces, 1).await?.concat();
         (self.round, self.schema) =
-            (Some(round), pieces.iter().map(|own| own.strip_suffix('.').unwrap_or(own)).collect());
+            (Some(round), pieces.iter().map(|piece| piece.strip_suffix('.').unwrap_or(piece)).collect());
         Ok(Some(State { position, round, schema: Schema::parse(self.schema.as_bytes())? }))
     }
 
@@ -144,22 +152,25 @@ impl Control {
         if self.status(editor).await?.map(|(_, round)| round) != self.round {
             return Err(Error::new("another replicator is writing to this target", "stop one of them"));
         }
-        let (task, schema) = (literal(&self.task), state.map(|own| serde_json::json!(own.schema).to_string()));
+        let task = literal(&self.task);
+        let schema = state.map(|state| serde_json::json!(state.schema).to_string());
         let cleared = if schema.as_ref() == Some(&self.schema) { 1 } else { 3 };
-        let mut statements: Vec<String> =
-            self.tables[..cleared].iter().map(|own| format!("DELETE FROM {own} WHERE task_name = {task}")).collect();
+        let mut statements: Vec<String> = self.tables[..cleared]
+            .iter()
+            .map(|table| format!("DELETE FROM {table} WHERE task_name = {task}"))
+            .collect();
         let mut add = |table: usize, values: String| {
             statements.push(format!("INSERT INTO {} VALUES ({task}, {values})", self.tables[table]))
         };
         if let Some(State { position, round, schema: Schema { tables, .. } }) = state {
             add(0, format!("'{status}', '{}', {}, {round}, {lag_ms}", now(), literal(position)));
-            let characters: Vec<char> = schema.iter().filter(|_| cleared > 1).flat_map(|own| own.chars()).collect();
+            let characters: Vec<char> = schema.iter().filter(|_| cleared > 1).flat_map(|json| json.chars()).collect();
             // Some systems drop spaces from the end of a text.
             for (number, piece) in characters.chunks(PIECE_CHARS).enumerate() {
                 add(1, format!("{number}, {}", literal(&(piece.iter().collect::<String>() + "."))));
             }
             for (table, why) in
-                tables.iter().filter(|_| cleared > 1).filter_map(|own| Some((own, own.suspended.as_ref()?)))
+                tables.iter().filter(|_| cleared > 1).filter_map(|table| Some((table, table.suspended.as_ref()?)))
             {
                 add(2, format!("{}, {}", text(&table.watched.name.to_string(), 300), text(why, 1000)));
             }

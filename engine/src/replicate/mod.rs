@@ -21,7 +21,7 @@ pub use control::{Event, EventKind};
 pub(crate) use rows::filtered;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
-use veilflow_connectors::{ChangeLog, Error, Passing, TableName, Touched};
+use veilflow_connectors::{ChangeLog, Error, Outage, TableName, Touched};
 use veilflow_planner::{Flow, Purpose, Replication};
 
 use crate::{Options, Progress, RunError};
@@ -110,7 +110,7 @@ async fn ends(flow: &Flow, options: &Options) -> Result<(End, End, String), RunE
     let label = match target.to_string() {
         url if url.contains("://") => url,
         path => std::path::absolute(path.trim_start_matches("sqlite:"))
-            .map_or(path.clone(), |own| own.display().to_string()),
+            .map_or(path.clone(), |absolute| absolute.display().to_string()),
     };
     Ok((source, target, format!("veilflow_{}", &blake3::hash(label.as_bytes()).to_hex()[..16])))
 }
@@ -136,7 +136,9 @@ pub async fn replicate(
     observer: Arc<dyn Observer>,
     cancel: &CancellationToken,
 ) -> Result<Status, RunError> {
-    let (mut status, mut failures, mut resumed) = (Status::default(), 0, how.resume_tables.clone());
+    let mut status = Status::default();
+    let mut failures = 0;
+    let mut resumed = how.resume_tables.clone();
     loop {
         let position = status.position.clone();
         let work = async {
@@ -151,7 +153,7 @@ pub async fn replicate(
         failures = if status.position == position { failures + 1 } else { 1 };
         // Before the first commit, a server that cannot be reached may be a wrong URL.
         let has_run = !status.position.is_empty();
-        let may_pass = is_passing(&error) || has_run && kind_of(&error) == Some(Passing::Unreachable);
+        let may_pass = is_passing(&error) || has_run && kind_of(&error) == Some(Outage::Unreachable);
         if !may_pass || failures > MOST_TRIES && (how.until_caught_up || !has_run) {
             return Err(error);
         }
@@ -175,14 +177,14 @@ impl<'a> Replicator<'a> {
             check(flow, options, true).await?;
         }
         let (mut log, outlet, state) = open(flow, options).await?;
-        let key_fingerprint = options.key.as_ref().filter(|_| flow.masks()).map(|own| own.fingerprint());
+        let key_fingerprint = options.key.as_ref().filter(|_| flow.masks()).map(|key| key.fingerprint());
         let mut state = match state {
             Some(state) if state.schema.flow_hash == flow.hash => state,
             Some(state) => check(flow, options, false).await.map(|_| state)?,
             None => {
                 let (warnings, source_lineage) = check(flow, options, true).await?;
-                for own in warnings.iter() {
-                    observer.noted(&Event::new(EventKind::History, own.message.clone()));
+                for warning in warnings.iter() {
+                    observer.noted(&Event::new(EventKind::History, warning.message.clone()));
                 }
                 State {
                     schema: Schema { format_version: state::FORMAT_VERSION, source_lineage, ..Schema::default() },
@@ -191,7 +193,11 @@ impl<'a> Replicator<'a> {
             }
         };
         if flow.masks()
-            && state.schema.key_fingerprint.as_ref().is_some_and(|own| Some(own) != key_fingerprint.as_ref())
+            && state
+                .schema
+                .key_fingerprint
+                .as_ref()
+                .is_some_and(|stored_fingerprint| Some(stored_fingerprint) != key_fingerprint.as_ref())
         {
             let help = "use that key, or run with `--remove` and start afresh with mode `replace`";
             return Err(RunError::refused(Error::new("the replica was masked with another key", help)));
@@ -207,14 +213,13 @@ impl<'a> Replicator<'a> {
         }
         drop(source);
         state.schema.key_fingerprint = key_fingerprint;
-        let fresh = log.attach(Some(&*state.position).filter(|own| !own.is_empty())).await?;
+        let fresh = log.attach(Some(&*state.position).filter(|position| !position.is_empty())).await?;
         status.task.clone_from(&outlet.control.task);
-        let (touched, policy) = (
-            Touched { bytes_left: options.budget().working_bytes(), ..Touched::default() },
-            flow.replication.clone().unwrap_or_default(),
-        );
-        let (flow, slot) = (flow.clone().replacing(), (Instant::now(), 0, 0));
-        let mut own = Self {
+        let touched = Touched { bytes_left: options.budget().working_bytes(), ..Touched::default() };
+        let policy = flow.replication.clone().unwrap_or_default();
+        let flow = flow.clone().replacing();
+        let slot = (Instant::now(), 0, 0);
+        let mut replicator = Self {
             flow,
             policy,
             options,
@@ -230,18 +235,18 @@ impl<'a> Replicator<'a> {
             slot,
         };
         if let Some(position) = fresh {
-            if !own.state.position.is_empty() {
-                own.note(
+            if !replicator.state.position.is_empty() {
+                replicator.note(
                     EventKind::Exception,
                     &TableName::default(),
                     "the source's log no longer has the position, so all is loaded again".into(),
                 );
             }
-            own.state.position = position;
-            own.state.schema.tables.iter_mut().for_each(|own| own.is_loaded = false);
-            own.save("loading").await?;
+            replicator.state.position = position;
+            replicator.state.schema.tables.iter_mut().for_each(|table| table.is_loaded = false);
+            replicator.save("loading").await?;
         }
-        Ok(own)
+        Ok(replicator)
     }
 
     fn resume(&mut self, names: &[String]) -> Result<(), RunError> {
@@ -250,7 +255,7 @@ impl<'a> Replicator<'a> {
             let missing =
                 || RunError::refused(Error::new(format!("the replica has no table {name}"), "check its spelling"));
             let table =
-                tables.find(|own| own.watched.name.to_string().eq_ignore_ascii_case(name)).ok_or_else(missing)?;
+                tables.find(|table| table.watched.name.to_string().eq_ignore_ascii_case(name)).ok_or_else(missing)?;
             table.resume();
             table.is_loaded = false;
         }
@@ -291,7 +296,7 @@ impl<'a> Replicator<'a> {
         let table = if table.name.is_empty() { String::new() } else { table.to_string() };
         let event = Event { table, ..Event::new(kind, details) };
         // A round that is begun again finds the same.
-        let is_same = |own: &Event| (&own.table, &own.details) == (&event.table, &event.details);
+        let is_same = |earlier: &Event| (&earlier.table, &earlier.details) == (&event.table, &event.details);
         if !self.outlet.control.events.iter().any(is_same) {
             self.observer.noted(&event);
             self.outlet.control.events.push(event);
@@ -300,7 +305,8 @@ impl<'a> Replicator<'a> {
 
     /// Fails instead, if the flow says so or the fault may pass.
     fn suspend(&mut self, table: &mut Known, error: Error) -> Result<(), RunError> {
-        let (why, error) = (format!("{}; {}", error.message, error.help), RunError::from(error));
+        let why = format!("{}; {}", error.message, error.help);
+        let error = RunError::from(error);
         if table.suspended.is_none() {
             if self.doubts < MOST_DOUBTS || self.policy.stops_on_error || is_passing(&error) {
                 return Err(error);
@@ -331,9 +337,10 @@ impl<'a> Replicator<'a> {
     }
 
     fn committed(&mut self, changes: u64, lag_ms: u64) {
-        let (status, tables) = (&mut *self.status, self.state.schema.tables.iter());
+        let status = &mut *self.status;
+        let tables = self.state.schema.tables.iter();
         status.suspended =
-            tables.filter_map(|own| Some((own.watched.name.to_string(), own.suspended.clone()?))).collect();
+            tables.filter_map(|table| Some((table.watched.name.to_string(), table.suspended.clone()?))).collect();
         (status.position, status.lag_ms) = (self.state.position.clone(), lag_ms);
         status.changes += changes;
         status.loaded_rows += std::mem::take(&mut self.loaded_rows);

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use veilflow_connectors::{
-    Editor, Endpoint, Error, Load, Result, Shed, Step, Table, TableName, Target, Type, Work, claim, quote,
+    Editor, Endpoint, Error, Load, ReplicaFolder, Result, Table, TableName, Target, TransactionStep, Type, Work, claim,
+    quote,
 };
 
 use super::change_log;
@@ -16,7 +17,7 @@ use super::state::State;
 pub struct Outlet {
     endpoint: Arc<dyn Endpoint>,
     target: Arc<dyn Target>,
-    shed: Option<Shed>,
+    replica_folder: Option<ReplicaFolder>,
     _lock: Option<Box<dyn Send + Sync>>,
     /// Opened when it is needed, as a load needs the lock that it may hold.
     editor: Option<Box<dyn Editor>>,
@@ -34,12 +35,13 @@ impl Outlet {
         target: Arc<dyn Target>,
         task: &str,
     ) -> Result<(Self, Option<State>)> {
-        let (shed, mut control) = (target.shed(), Control::new(task));
+        let replica_folder = target.replica_folder();
+        let mut control = Control::new(task);
         let (mut lock, mut editor) = (None, None);
-        let state = match &shed {
-            Some(shed) => {
-                lock = Some(shed.lock().await?);
-                control.read_file(shed).await?
+        let state = match &replica_folder {
+            Some(replica_folder) => {
+                lock = Some(replica_folder.lock().await?);
+                control.read_file(replica_folder).await?
             }
             None => {
                 endpoint.make()?;
@@ -52,10 +54,10 @@ impl Outlet {
             }
         };
         drop(editor);
-        let own = Self {
+        let outlet = Self {
             endpoint,
             target,
-            shed,
+            replica_folder,
             _lock: lock,
             editor: None,
             tables: None,
@@ -63,30 +65,30 @@ impl Outlet {
             keys_are_off: false,
             control,
         };
-        Ok((own, state))
+        Ok((outlet, state))
     }
 
     /// Whether the task has stored anything in the target. Makes nothing.
     pub async fn has_begun(endpoint: &dyn Endpoint, target: &dyn Target, task: &str) -> Result<bool> {
-        if let Some(shed) = target.shed() {
-            return Ok(Control::new(task).read_file(&shed).await?.is_some());
+        if let Some(replica_folder) = target.replica_folder() {
+            return Ok(Control::new(task).read_file(&replica_folder).await?.is_some());
         }
         // A new target has no control tables to ask, and may not be there at all.
         let asked = async { Control::is_in(task, &mut *endpoint.open_editor().await?).await };
-        asked.await.or_else(|error| if error.is_transient || error.passing.is_some() { Err(error) } else { Ok(false) })
+        asked.await.or_else(|error| if error.is_transient || error.outage.is_some() { Err(error) } else { Ok(false) })
     }
 
     pub fn is_change_log(&self) -> bool {
-        self.shed.as_ref().is_some_and(Shed::is_change_log)
+        self.replica_folder.as_ref().is_some_and(ReplicaFolder::is_change_log)
     }
 
     /// Whether it takes changed rows, and not only whole tables.
     pub fn takes_rows(&self) -> bool {
-        self.shed.is_none() || self.is_change_log()
+        self.replica_folder.is_none() || self.is_change_log()
     }
 
     pub fn is_database(&self) -> bool {
-        self.shed.is_none()
+        self.replica_folder.is_none()
     }
 
     async fn editor(&mut self) -> Result<&mut (dyn Editor + 'static)> {
@@ -111,7 +113,7 @@ impl Outlet {
     }
 
     pub async fn drop_table(&mut self, table: &TableName) -> Result<()> {
-        if self.shed.is_some() {
+        if self.replica_folder.is_some() {
             return self.target.drop_table(table).await;
         }
         let name = self.target.name_in_copy(table);
@@ -126,14 +128,15 @@ impl Outlet {
         status: &str,
         lag_ms: u64,
     ) -> Result<(), (Option<usize>, Error)> {
-        if let Some(shed) = &self.shed {
+        if let Some(replica_folder) = &self.replica_folder {
             for change in changes {
-                let (index, round) = (Some(change.index), state.map_or(0, |own| own.round));
+                let index = Some(change.index);
+                let round = state.map_or(0, |state| state.round);
                 let (load, batches) = change_log::entries(change, round).await.map_err(|error| (index, error))?;
-                shed.append(&load, round, batches).await.map_err(|error| (index, error))?;
+                replica_folder.append(&load, round, batches).await.map_err(|error| (index, error))?;
             }
             veilflow_connectors::failpoint("applied").map_err(|error| (None, error))?;
-            return self.control.write_file(shed, state, status, lag_ms).await.map_err(|error| (None, error));
+            return self.control.write_file(replica_folder, state, status, lag_ms).await.map_err(|error| (None, error));
         }
         let mut prepared = Vec::new();
         for change in changes {
@@ -148,7 +151,7 @@ impl Outlet {
         self.editor().await.map_err(|error| (None, error))?;
         let (Some(editor), control) = (self.editor.as_deref_mut(), &self.control) else { return Ok(()) };
         let done = async {
-            editor.transact(Step::Begin).await.map_err(|error| (None, error))?;
+            editor.transact(TransactionStep::Begin).await.map_err(|error| (None, error))?;
             for ((table, stages), change) in prepared {
                 let index = Some(change.index);
                 apply(editor, &table, &stages, change).await.map_err(|error| (index, error))?;
@@ -156,14 +159,14 @@ impl Outlet {
             let finish = async {
                 control.write_tables(editor, state, status, lag_ms).await?;
                 veilflow_connectors::failpoint("applied")?;
-                editor.transact(Step::Commit).await
+                editor.transact(TransactionStep::Commit).await
             };
             finish.await.map_err(|error| (None, error))
         };
         let done = done.await;
         match &done {
-            Ok(()) => state.iter().for_each(|own| self.control.saved(own)),
-            Err(_) => _ = editor.transact(Step::Rollback).await,
+            Ok(()) => state.iter().for_each(|state| self.control.saved(state)),
+            Err(_) => _ = editor.transact(TransactionStep::Rollback).await,
         }
         done
     }
@@ -174,10 +177,13 @@ impl Outlet {
         if self.tables.is_none() {
             self.tables = Some(self.target.open_copy(&Work::default()).await?.catalog().tables.clone());
         }
-        let (name, tables) = (self.target.name_in_copy(&load.table.name), self.tables.as_deref().unwrap_or_default());
+        let name = self.target.name_in_copy(&load.table.name);
+        let tables = self.tables.as_deref().unwrap_or_default();
         let gone = || Error::new(format!("the target no longer has {name}"), "resume the table, which loads it again");
         let table = claim(std::slice::from_ref(&name), tables)[0].ok_or_else(gone)?.spelled_as(&load.table);
-        if !self.keys_are_off && tables.iter().flat_map(|own| &own.foreign_keys).any(|key| key.parent == table.name) {
+        if !self.keys_are_off
+            && tables.iter().flat_map(|target_table| &target_table.foreign_keys).any(|key| key.parent == table.name)
+        {
             let help = "drop that key, or let the target's role set `session_replication_role`";
             return Err(Error::new(
                 format!("a foreign key of the target leads to {name}, and would act on its changes"),
@@ -185,8 +191,8 @@ impl Outlet {
             ));
         }
         let mut stages = Vec::new();
-        for (part, load) in [("rows", load)].into_iter().chain(key.map(|own| ("keys", own))) {
-            let types: Vec<_> = load.carried().map(|own| (&own.name, &own.ty)).collect();
+        for (part, load) in [("rows", load)].into_iter().chain(key.map(|key_load| ("keys", key_load))) {
+            let types: Vec<_> = load.carried().map(|column| (&column.name, &column.ty)).collect();
             let purpose = format!("{part} {name} {types:?} {:?}", load.columns);
             if !self.stages.contains_key(&purpose) {
                 let stage = self.editor().await?.add_stage(&table, load).await?;
@@ -200,7 +206,7 @@ impl Outlet {
 
 async fn apply(editor: &mut dyn Editor, table: &Table, stages: &[String], change: Change<'_>) -> Result<()> {
     let key = change.keys.iter().flat_map(|(key, _)| key.carried());
-    let (names, types): (Vec<String>, Vec<Type>) = key.map(|own| (own.name.clone(), own.ty.clone())).unzip();
+    let (names, types): (Vec<String>, Vec<Type>) = key.map(|column| (column.name.clone(), column.ty.clone())).unzip();
     let remove = async {
         let Some((_, keys)) = change.keys else {
             return editor.execute(&format!("DELETE FROM {}", editor.table(table))).await;
@@ -212,11 +218,11 @@ async fn apply(editor: &mut dyn Editor, table: &Table, stages: &[String], change
     let (removed, rows) = futures::join!(remove, change.rows);
     let rows = removed.and(rows)?;
     let is_written =
-        |name: &&String| table.column_index(name).is_none_or(|own| table.columns[own].generated_from.is_none());
+        |name: &&String| table.column_index(name).is_none_or(|column| table.columns[column].generated_from.is_none());
     let columns: Vec<String> =
-        change.load.carried().map(|own| &own.name).filter(is_written).map(|own| quote(own)).collect();
+        change.load.carried().map(|column| &column.name).filter(is_written).map(|name| quote(name)).collect();
     // Under a lax collation, the source may have found a row by another spelling of its key.
-    let has_text = types.iter().any(|own| matches!(own, Type::Text { .. }));
+    let has_text = types.iter().any(|ty| matches!(ty, Type::Text { .. }));
     let rows = match !has_text && columns.len() == change.load.columns.len() {
         true => editor.add_directly(table, &stages[0], rows).await?,
         false => Some(rows),

@@ -29,9 +29,10 @@ impl Replicator<'_> {
     /// Returns whether the target has come to the snapshot. If not, another round is to follow at once.
     pub(super) async fn round(&mut self) -> Result<bool, RunError> {
         self.log.prepare().await?;
-        let (tables, mut options) = (&self.state.schema.tables, self.options.clone());
-        let may_load =
-            tables.is_empty() || tables.iter().any(|own| own.is_checked && !own.is_loaded && own.suspended.is_none());
+        let tables = &self.state.schema.tables;
+        let mut options = self.options.clone();
+        let may_load = tables.is_empty()
+            || tables.iter().any(|table| table.is_checked && !table.is_loaded && table.suspended.is_none());
         if self.log.parallel_snapshot_stops_writers() && !may_load {
             options.threads = 1;
         }
@@ -42,12 +43,12 @@ impl Replicator<'_> {
         let Some(position) = self.log.catch_up(&*source, &watched, &mut self.touched).await? else { return Ok(false) };
         if !self.touched.renames.is_empty() {
             // They must not be followed twice, so the position passes them now, and what else lies before it is loaded.
-            std::mem::take(&mut self.touched.renames).iter().for_each(|own| self.state.schema.rename(own));
+            std::mem::take(&mut self.touched.renames).iter().for_each(|rename| self.state.schema.rename(rename));
             self.state
                 .schema
                 .tables
                 .iter_mut()
-                .for_each(|own| own.is_loaded &= !self.touched.tables.contains_key(&own.watched.serial));
+                .for_each(|table| table.is_loaded &= !self.touched.tables.contains_key(&table.watched.serial));
             self.state.position.clone_from(&position);
         }
         let is_fresh = self.state.schema.flow_hash != self.flow.hash;
@@ -61,14 +62,14 @@ impl Replicator<'_> {
         let mut job = opened.plan().await?;
         refuse(job.plan.obstacles_to_replication())?;
         let followed = self.review(&job, &mut schema, &has_lost).await?;
-        let tables: Vec<&Table> = followed.iter().map(|own| &*job.plan.tables[own.index].table).collect();
+        let tables: Vec<&Table> = followed.iter().map(|table| &*job.plan.tables[table.index].table).collect();
         // The log was read by the tables and the keys that were known before.
         let spelled =
-            |all: &[Watched]| all.iter().map(|own| serde_json::json!(own).to_string()).collect::<HashSet<_>>();
+            |all: &[Watched]| all.iter().map(|table| serde_json::json!(table).to_string()).collect::<HashSet<_>>();
         let is_stale = self.log.cover(&tables).await? | !spelled(&schema.watched()).is_subset(&spelled(&watched));
         schema.flow_hash.clone_from(&self.flow.hash);
         // What is gone stays known until the target has dropped it too.
-        let is_dropped = |own: &Known| own.made.is_some() && self.policy.on_schema_change == OnSchemaChange::Apply;
+        let is_dropped = |table: &Known| table.made.is_some() && self.policy.on_schema_change == OnSchemaChange::Apply;
         schema.tables.extend(gone.into_iter().filter(is_dropped));
         self.state.schema = schema;
         if is_stale || !self.load(&mut job, &followed, source.catalog().tables.len()).await? {
@@ -84,7 +85,9 @@ impl Replicator<'_> {
         for (index, table) in schema.tables.iter().enumerate() {
             ignored.extend(table.is_ignored.then_some((index, None)));
             ignored.extend(
-                (0..table.columns.len()).filter(|&own| table.columns[own].is_ignored).map(|own| (index, Some(own))),
+                (0..table.columns.len())
+                    .filter(|&column| table.columns[column].is_ignored)
+                    .map(|column| (index, Some(column))),
             );
         }
         Replica {
@@ -94,8 +97,8 @@ impl Replicator<'_> {
             checked: schema
                 .tables
                 .iter()
-                .filter(|own| own.is_checked || own.suspended.is_some())
-                .map(|own| own.watched.name.clone())
+                .filter(|table| table.is_checked || table.suspended.is_some())
+                .map(|table| table.watched.name.clone())
                 .collect(),
             loads: None,
             decodes: !self.outlet.is_database(),
@@ -104,49 +107,53 @@ impl Replicator<'_> {
 
     /// Decides what becomes of each table, and notes it in `schema`.
     async fn review(&mut self, job: &Job, schema: &mut Schema, has_lost: &[bool]) -> Result<Vec<Followed>, RunError> {
-        let (plan, target) = (&job.plan, &job.plan.targets[0]);
+        let plan = &job.plan;
+        let target = &job.plan.targets[0];
         let places: HashMap<TableName, usize> =
-            schema.tables.iter().map(|own| own.watched.name.clone()).zip(0..).collect();
+            schema.tables.iter().map(|table| table.watched.name.clone()).zip(0..).collect();
         for (name, finding) in &plan.faulty {
-            let error = Error { passing: finding.passing, ..Error::new(&finding.message, &finding.help) };
+            let error = Error { outage: finding.outage, ..Error::new(&finding.message, &finding.help) };
             self.suspend(&mut schema.tables[places[name]], error)?;
         }
-        let routed: Vec<usize> = (0..plan.tables.len()).filter(|&own| target.routes[own].is_some()).collect();
+        let routed: Vec<usize> = (0..plan.tables.len()).filter(|&index| target.routes[index].is_some()).collect();
         let obstacles =
-            self.log.obstacles(&routed.iter().map(|&own| &*plan.tables[own].table).collect::<Vec<_>>()).await?;
+            self.log.obstacles(&routed.iter().map(|&index| &*plan.tables[index].table).collect::<Vec<_>>()).await?;
         let mut followed = Vec::new();
         for (index, obstacle) in routed.into_iter().zip(obstacles) {
-            let (own, (Some(route), Some(load))) = (&plan.tables[index], (&target.routes[index], target.load(index)))
+            let (table_plan, (Some(route), Some(load))) =
+                (&plan.tables[index], (&target.routes[index], target.load(index)))
             else {
                 continue;
             };
-            let (place, name) = (places[&own.table.name], &own.table.name);
+            let place = places[&table_plan.table.name];
+            let name = &table_plan.table.name;
             let known = &mut schema.tables[place];
-            let is_hidden =
-                |column: usize| own.treatments[column].is_left_out() || !own.treatments[column].steps().is_empty();
+            let is_hidden = |column: usize| {
+                table_plan.treatments[column].is_left_out() || !table_plan.treatments[column].steps().is_empty()
+            };
             let is_unruled = |&column: &usize| {
                 let was_hidden = known.columns[column].was_hidden;
                 let is_doubtful = was_hidden.map_or(has_lost[place] || !self.flow.keeps_unlisted(), |was| was);
                 // To resume a table, or to edit the flow elsewhere, gives no column a rule.
                 (known.is_checked || known.made.is_some() && self.flow.masks())
                     && is_doubtful
-                    && matches!(own.treatments[column], Treatment::Copied)
+                    && matches!(table_plan.treatments[column], Treatment::Copied)
                     && route.columns.contains(&column)
             };
-            let columns = load.table.columns.iter().map(|own| {
+            let columns = load.table.columns.iter().map(|column| {
                 (
-                    &own.name,
-                    &own.ty,
-                    own.nullable,
-                    own.native.as_ref().map(|own| (&own.type_name, &own.collation, &own.generated)),
+                    &column.name,
+                    &column.ty,
+                    column.nullable,
+                    column.native.as_ref().map(|native| (&native.type_name, &native.collation, &native.generated)),
                 )
             });
-            let keys: Vec<_> = load.table.keys().map(|own| &own.columns).collect();
+            let keys: Vec<_> = load.table.keys().map(|key| &key.columns).collect();
             let made = (load.table.name.clone(), digest(serde_json::json!([columns.collect::<Vec<_>>(), keys])));
-            let is_changed = known.made.as_ref().is_some_and(|own| *own != made);
-            let fault = match (0..own.treatments.len()).find(is_unruled) {
+            let is_changed = known.made.as_ref().is_some_and(|made_before| *made_before != made);
+            let fault = match (0..table_plan.treatments.len()).find(is_unruled) {
                 Some(column) => Some(Error::new(
-                    format!("{} is new, and has no rule", own.table.label(column)),
+                    format!("{} is new, and has no rule", table_plan.table.label(column)),
                     "add one to the flow, which may be `keep`, and start again",
                 )),
                 None if is_changed && known.is_checked && self.policy.on_schema_change != OnSchemaChange::Apply => {
@@ -163,67 +170,76 @@ impl Replicator<'_> {
             if known.suspended.is_some() {
                 continue;
             } else if is_changed
-                || known.made.is_none() && self.state.schema.tables.iter().any(|own| own.made.is_some())
+                || known.made.is_none() && self.state.schema.tables.iter().any(|table| table.made.is_some())
             {
-                let names: Vec<_> = load.table.columns.iter().map(|own| format!("{} {}", own.name, own.ty)).collect();
+                let names: Vec<_> =
+                    load.table.columns.iter().map(|column| format!("{} {}", column.name, column.ty)).collect();
                 self.note(
                     EventKind::SchemaChange,
                     name,
                     format!("{} as {} ({})", if is_changed { "altered" } else { "created" }, made.0, names.join(", ")),
                 );
             }
-            let rules = own
+            let rules = table_plan
                 .treatments
                 .iter()
                 .flat_map(Treatment::steps)
-                .map(|own| (own.rule.to_value(), own.when.as_ref().map(|own| own.expr.to_string())));
+                .map(|step| (step.rule.to_value(), step.when.as_ref().map(|condition| condition.expr.to_string())));
             let terms = &plan.subset.tables[index];
-            let hidden: Vec<bool> =
-                (0..own.treatments.len()).filter(|&own| !known.columns[own].is_ignored).map(is_hidden).collect();
-            let ids: Vec<_> = known.columns.iter().filter(|own| !own.is_ignored).map(|own| own.id).collect();
+            let hidden: Vec<bool> = (0..table_plan.treatments.len())
+                .filter(|&column| !known.columns[column].is_ignored)
+                .map(is_hidden)
+                .collect();
+            let ids: Vec<_> =
+                known.columns.iter().filter(|column| !column.is_ignored).map(|column| column.id).collect();
             let contents =
                 digest(serde_json::json!([rules.collect::<Vec<_>>(), hidden, ids, terms.filters, terms.is_emptied]));
-            let key = rows::locator(own, &route.columns, self.outlet.is_change_log());
+            let key = rows::locator(table_plan, &route.columns, self.outlet.is_change_log());
             let outline = |key: &[(usize, veilflow_connectors::Column)]| {
-                key.iter().map(|(at, own)| (*at, own.name.clone(), own.ty.clone())).collect::<Vec<_>>()
+                key.iter().map(|(at, column)| (*at, column.name.clone(), column.ty.clone())).collect::<Vec<_>>()
             };
             // A table whose rules now give other values is loaded again.
-            let version = own.treatments.iter().flat_map(Treatment::steps).map(|step| step.rule.version()).max();
+            let version = table_plan.treatments.iter().flat_map(Treatment::steps).map(|step| step.rule.version()).max();
             let version =
                 version.filter(|&version| version > 1).map(|version| format!(" v{version}")).unwrap_or_default();
-            let contents = format!("{contents} {}{version}", own.table.storage);
+            let contents = format!("{contents} {}{version}", table_plan.table.storage);
             if known.is_behind || contents != known.contents || outline(&key) != outline(&known.watched.key) {
                 self.touched.add(known.watched.serial, None);
                 known.is_behind = true;
             }
-            known.columns.iter_mut().enumerate().for_each(|(column, own)| own.was_hidden = Some(is_hidden(column)));
+            known
+                .columns
+                .iter_mut()
+                .enumerate()
+                .for_each(|(column, known_column)| known_column.was_hidden = Some(is_hidden(column)));
             (known.is_loaded, known.is_checked) = (known.is_loaded && !is_changed, true);
             (known.contents, known.watched.key) = (contents, key);
             followed.push(Followed { index, known: place, made });
         }
         // A table that the flow has given up must be loaded again if it comes back.
-        let kept: HashSet<usize> = followed.iter().map(|own| own.known).collect();
-        schema.tables.iter_mut().enumerate().for_each(|(place, own)| own.is_loaded &= kept.contains(&place));
+        let kept: HashSet<usize> = followed.iter().map(|table| table.known).collect();
+        schema.tables.iter_mut().enumerate().for_each(|(place, table)| table.is_loaded &= kept.contains(&place));
         Ok(followed)
     }
 
     /// Drops and loads whole tables. The state's tables from `first_gone` on are no longer in the source.
     async fn load(&mut self, job: &mut Job, followed: &[Followed], first_gone: usize) -> Result<bool, RunError> {
-        let (tables, takes_rows) = (&mut self.state.schema.tables, self.outlet.takes_rows());
-        let is_due = |own: &&Followed| {
-            !tables[own.known].is_loaded
-                || !takes_rows && self.touched.tables.contains_key(&tables[own.known].watched.serial)
+        let tables = &mut self.state.schema.tables;
+        let takes_rows = self.outlet.takes_rows();
+        let is_due = |table: &&Followed| {
+            !tables[table.known].is_loaded
+                || !takes_rows && self.touched.tables.contains_key(&tables[table.known].watched.serial)
         };
         let due: Vec<&Followed> = followed.iter().filter(is_due).collect();
         if due.is_empty() && tables.len() == first_gone {
             return Ok(true);
         }
-        due.iter().for_each(|own| tables[own.known].is_loaded = false);
+        due.iter().for_each(|table| tables[table.known].is_loaded = false);
         self.save("loading").await?;
         let remade = due
             .iter()
-            .filter(|own| self.state.schema.tables[own.known].made.as_ref() != Some(&own.made))
-            .map(|own| own.known);
+            .filter(|table| self.state.schema.tables[table.known].made.as_ref() != Some(&table.made))
+            .map(|table| table.known);
         for place in remade.chain(first_gone..self.state.schema.tables.len()).collect::<Vec<_>>() {
             let Some((name, _)) = self.state.schema.tables[place].made.clone() else { continue };
             match self.outlet.drop_table(&name).await {
@@ -235,11 +251,11 @@ impl Replicator<'_> {
         for gone in self.state.schema.tables.split_off(first_gone) {
             self.note(EventKind::SchemaChange, &gone.watched.name, "dropped".into());
         }
-        due.iter().for_each(|own| self.state.schema.tables[own.known].made = Some(own.made.clone()));
+        due.iter().for_each(|table| self.state.schema.tables[table.known].made = Some(table.made.clone()));
         self.save("loading").await?;
         if self.outlet.is_change_log() {
-            for own in &due {
-                let known = &mut self.state.schema.tables[own.known];
+            for table in &due {
+                let known = &mut self.state.schema.tables[table.known];
                 (known.is_loaded, known.is_behind) = (true, true);
                 self.touched.add(known.watched.serial, None);
             }
@@ -247,9 +263,9 @@ impl Replicator<'_> {
             self.outlet.stand_back().await?;
             let together = self.load_some(job, &due).await;
             // One table's fault is found by loading each by itself.
-            for own in due.iter().filter(|_| together.is_err()) {
-                let alone = if due.len() == 1 { together.clone() } else { self.load_some(job, &[own]).await };
-                alone.or_else(|error| self.fail(own.known, error))?;
+            for table in due.iter().filter(|_| together.is_err()) {
+                let alone = if due.len() == 1 { together.clone() } else { self.load_some(job, &[table]).await };
+                alone.or_else(|error| self.fail(table.known, error))?;
             }
             job.narrow_to(None).await?;
         }
@@ -257,22 +273,24 @@ impl Replicator<'_> {
     }
 
     async fn load_some(&mut self, job: &mut Job, some: &[&Followed]) -> Result<(), Error> {
-        let names = some.iter().map(|own| self.state.schema.tables[own.known].watched.name.clone());
-        let (progress, cancel) = (self.observer.clone().progress(), self.cancel);
+        let names = some.iter().map(|table| self.state.schema.tables[table.known].watched.name.clone());
+        let progress = self.observer.clone().progress();
+        let cancel = self.cancel;
         let loaded = async {
             job.narrow_to(Some(names.collect())).await?;
             job.run(progress, cancel).await
         };
         let report = loaded.await.map_err(in_one)?;
-        for own in some {
-            let known = &mut self.state.schema.tables[own.known];
-            let (loaded, declared) = (&job.plan.tables[own.index].table, &job.plan.source.catalog().tables[own.known]);
+        for table in some {
+            let known = &mut self.state.schema.tables[table.known];
+            let loaded = &job.plan.tables[table.index].table;
+            let declared = &job.plan.source.catalog().tables[table.known];
             for ((column, loaded), declared) in known.columns.iter_mut().zip(&loaded.columns).zip(&declared.columns) {
                 column.wider = (loaded.ty != declared.ty).then(|| (loaded.ty.clone(), declared.ty.clone()));
             }
             known.is_loaded = true;
             self.touched.tables.remove(&known.watched.serial);
-            self.loaded_rows += report.tables[own.index].rows.unwrap_or(0);
+            self.loaded_rows += report.tables[table.index].rows.unwrap_or(0);
         }
         Ok(())
     }
@@ -281,27 +299,28 @@ impl Replicator<'_> {
         let lag_ms =
             self.touched.since.map_or(0, |since| (chrono::Utc::now() - since).num_milliseconds().max(0) as u64);
         self.tally(lag_ms);
-        let (mut changes, mut outcome) = (Vec::new(), Ok(()));
-        for own in followed {
-            let known = &self.state.schema.tables[own.known];
+        let mut changes = Vec::new();
+        let mut outcome = Ok(());
+        for table in followed {
+            let known = &self.state.schema.tables[table.known];
             let Some(keys) = self.touched.tables.get(&known.watched.serial).filter(|_| known.suspended.is_none())
             else {
                 continue;
             };
-            match rows::change(job, own.index, &known.watched, keys) {
+            match rows::change(job, table.index, &known.watched, keys) {
                 Ok(change) => changes.push(change),
-                Err(error) => outcome = Err((Some(own.index), error)),
+                Err(error) => outcome = Err((Some(table.index), error)),
             }
         }
         let mut state = self.state.clone();
         (state.position, state.round) = (position, state.round + 1);
-        state.schema.tables.iter_mut().for_each(|own| own.is_behind = false);
+        state.schema.tables.iter_mut().for_each(|table| table.is_behind = false);
         if outcome.is_ok() {
             outcome = self.outlet.commit(std::mem::take(&mut changes), Some(&state), "running", lag_ms).await;
         }
         drop(changes);
         if let Err((index, error)) = outcome {
-            let Some(place) = followed.iter().find(|own| Some(own.index) == index).map(|own| own.known) else {
+            let Some(place) = followed.iter().find(|table| Some(table.index) == index).map(|table| table.known) else {
                 return Err(error.into());
             };
             match &error.misfit {

@@ -11,7 +11,7 @@ use veilflow_connectors::{
     Batches, Carried, Column, Error, Form, Keys, Load, Order, Result, RowSet, Table, Type, UniqueKey, Watched,
     in_parallel,
 };
-use veilflow_planner::{Action, Rows, Step, TablePlan};
+use veilflow_planner::{Action, Rows, RuleStep, TablePlan};
 
 use crate::Job;
 use crate::session::Runnable;
@@ -19,8 +19,9 @@ use crate::session::Runnable;
 /// The rows of a table that pass its filters, of those with these keys or of all. `None` stands for all.
 pub async fn filtered(job: &Job, table: usize, keys: Option<(&Watched, &[&str])>) -> Result<Option<Arc<RowSet>>> {
     let plan = &job.plan;
-    let (terms, own) = (&plan.subset.tables[table], &plan.tables[table].table);
-    let filters = terms.filters.iter().map(|own| format!("({own})"));
+    let terms = &plan.subset.tables[table];
+    let source_table = &plan.tables[table].table;
+    let filters = terms.filters.iter().map(|filter| format!("({filter})"));
     let conditions: Vec<String> = match keys {
         _ if terms.is_emptied => Vec::new(),
         None if terms.filters.is_empty() => return Ok(None),
@@ -32,30 +33,32 @@ pub async fn filtered(job: &Job, table: usize, keys: Option<(&Watched, &[&str])>
     };
     let finder = plan.source.finder().ok_or_else(|| Error::internal("the source runs no SQL"))?;
     let find = async |condition: String| {
-        let (mut found, mut ids) = (finder.pick(own, Some(&condition), &[], Order::Any).await?, RowSet::new());
+        let mut found = finder.pick(source_table, Some(&condition), &[], Order::Any).await?;
+        let mut ids = RowSet::new();
         while let Some(batch) = found.try_next().await? {
             ids.extend(batch.column(0).as_primitive::<Int64Type>().values().iter().map(|&id| id as u64));
         }
         Ok::<_, Error>(ids)
     };
     let found = stream::iter(conditions).map(&find).buffer_unordered(job.planner.setting.budget.workers());
-    Ok(Some(found.try_fold(RowSet::new(), async |all, own| Ok(all | own)).await?.into()))
+    Ok(Some(found.try_fold(RowSet::new(), async |all, ids| Ok(all | ids)).await?.into()))
 }
 
 /// The columns by which a changed row can be found in both the source and the target: its key, or else some integers,
 /// by which it is found together with others.
 pub fn locator(plan: &TablePlan, carried: &[usize], needs_key: bool) -> Vec<(usize, Column)> {
-    let (table, columns) = (&plan.table, &plan.table.columns);
-    let serves = |&own: &usize| {
-        let is_one_to_one = match plan.treatments[own].steps() {
+    let table = &plan.table;
+    let columns = &plan.table.columns;
+    let serves = |&column: &usize| {
+        let is_one_to_one = match plan.treatments[column].steps() {
             [] => true,
-            [step @ Step { action: Action::Mask(mask, row), .. }] => {
+            [step @ RuleStep { action: Action::Mask(mask, row), .. }] => {
                 mask.is_one_to_one() && step.is_repeatable() && row.is_empty()
             }
             _ => false,
         };
         let is_plain = matches!(
-            columns[own].ty,
+            columns[column].ty,
             Type::Integer { .. }
                 | Type::Decimal { .. }
                 | Type::Text { .. }
@@ -63,11 +66,12 @@ pub fn locator(plan: &TablePlan, carried: &[usize], needs_key: bool) -> Vec<(usi
                 | Type::Date
                 | Type::Timestamp { .. }
         );
-        is_one_to_one && is_plain && carried.contains(&own) && columns[own].generated_from.is_none()
+        is_one_to_one && is_plain && carried.contains(&column) && columns[column].generated_from.is_none()
     };
     let integers = || {
-        let all = (0..columns.len()).filter(|&own| matches!(columns[own].ty, Type::Integer { .. })).filter(serves);
-        let (filled, others): (Vec<_>, Vec<_>) = all.take(4).partition(|&own| !table.may_be_null(own));
+        let all =
+            (0..columns.len()).filter(|&column| matches!(columns[column].ty, Type::Integer { .. })).filter(serves);
+        let (filled, others): (Vec<_>, Vec<_>) = all.take(4).partition(|&column| !table.may_be_null(column));
         if needs_key {
             Vec::new()
         } else if filled.is_empty() {
@@ -77,7 +81,7 @@ pub fn locator(plan: &TablePlan, carried: &[usize], needs_key: bool) -> Vec<(usi
         }
     };
     let key = table.row_key().filter(|key| key.iter().all(serves)).unwrap_or_else(integers);
-    key.into_iter().map(|own| (own, columns[own].clone())).collect()
+    key.into_iter().map(|column| (column, columns[column].clone())).collect()
 }
 
 /// One table's part of a round.
@@ -92,22 +96,23 @@ pub struct Change<'a> {
 }
 
 pub fn change<'a>(job: &'a Job, index: usize, watched: &'a Watched, keys: &'a Keys) -> Result<Change<'a>> {
-    let (plan, target) = (&job.plan, &job.plan.targets[0]);
+    let plan = &job.plan;
+    let target = &job.plan.targets[0];
     let (route, load) =
         target.routes[index].as_ref().zip(target.load(index)).ok_or_else(|| Error::internal("a table has no load"))?;
     let table = &plan.tables[index];
     let named = match keys {
         Keys::Some(keys) if !is_most_of(keys, table.estimated_rows()) => {
-            let mut keys: Vec<&str> = keys.iter().map(|own| &**own).collect();
+            let mut keys: Vec<&str> = keys.iter().map(|key| &**key).collect();
             // Neighbours in an index are found together.
-            keys.sort_unstable_by_key(|own| (own.len(), *own));
+            keys.sort_unstable_by_key(|key| (key.len(), *key));
             watched.decode(&keys).map(|values| (keys, values))
         }
         _ => None,
     };
     let (keys, values) = named.unzip();
     let rows = masked_rows(job, index, watched, keys, table.places(&route.columns)).boxed();
-    let keys = values.map(|own| masked_keys(table, load, &route.columns, watched, own)).transpose()?;
+    let keys = values.map(|key_values| masked_keys(table, load, &route.columns, watched, key_values)).transpose()?;
     Ok(Change { index, load: load.clone(), rows, keys })
 }
 
@@ -118,8 +123,8 @@ async fn masked_rows(
     keys: Option<Vec<&str>>,
     places: Vec<usize>,
 ) -> Result<Batches> {
-    let (mut table, ids) =
-        (job.plan.tables[index].clone(), filtered(job, index, keys.as_deref().map(|own| (watched, own))).await?);
+    let mut table = job.plan.tables[index].clone();
+    let ids = filtered(job, index, keys.as_deref().map(|keys| (watched, keys))).await?;
     table.bind(Rows { ids, ..Rows::default() }, &job.key).await?;
     let runnable = Runnable::new(table.masked_rows(), Vec::new()).await?;
     let chunks = (0..table.chunks().len()).map(|chunk| runnable.chunk(chunk)).collect();
@@ -141,9 +146,12 @@ fn masked_keys(
 ) -> Result<(Load, RecordBatch)> {
     let (mut columns, mut masked) = (Vec::new(), Vec::new());
     for ((column, _), values) in watched.key.iter().zip(values) {
-        let own = carried.iter().position(|own| own == column).and_then(|place| load.carried().nth(place));
-        columns.push(own.ok_or_else(|| Error::internal("a key is not carried"))?.clone());
-        masked.push(match plan.treatments[*column].steps().first().and_then(Step::mask) {
+        let target_column = carried
+            .iter()
+            .position(|carried_column| carried_column == column)
+            .and_then(|place| load.carried().nth(place));
+        columns.push(target_column.ok_or_else(|| Error::internal("a key is not carried"))?.clone());
+        masked.push(match plan.treatments[*column].steps().first().and_then(RuleStep::mask) {
             Some(mask) => mask.apply(&values, &[]).map_err(|cause| {
                 Error::new(cause.to_string(), "correct the source").within(plan.table.label(*column))
             })?,
@@ -151,9 +159,9 @@ fn masked_keys(
         });
     }
     let primary_key =
-        Some(UniqueKey { columns: columns.iter().map(|own| own.name.clone()).collect(), ..UniqueKey::default() });
+        Some(UniqueKey { columns: columns.iter().map(|column| column.name.clone()).collect(), ..UniqueKey::default() });
     let load = Load::of(Table { name: load.table.name.clone(), columns, primary_key, ..Table::default() });
-    let fields = load.columns.iter().map(|own| Carried { form: Form::Neutral, ..*own }.plain_field(&load.table));
+    let fields = load.columns.iter().map(|column| Carried { form: Form::Neutral, ..*column }.plain_field(&load.table));
     let batch = RecordBatch::try_new(arrow::datatypes::Schema::new(fields.collect::<Vec<_>>()).into(), masked);
     Ok((load, batch.map_err(Error::internal)?))
 }

@@ -75,8 +75,8 @@ impl Schema {
     pub fn watched(&self) -> Vec<Watched> {
         self.tables
             .iter()
-            .filter(|own| own.is_checked && own.suspended.is_none())
-            .map(|own| own.watched.clone())
+            .filter(|table| table.is_checked && table.suspended.is_none())
+            .map(|table| table.watched.clone())
             .collect()
     }
 
@@ -88,8 +88,8 @@ impl Schema {
                     table
                         .columns
                         .iter_mut()
-                        .filter(|own| own.name.eq_ignore_ascii_case(from))
-                        .for_each(|own| own.name.clone_from(to));
+                        .filter(|column| column.name.eq_ignore_ascii_case(from))
+                        .for_each(|column| column.name.clone_from(to));
                 }
                 _ => {}
             }
@@ -101,7 +101,7 @@ impl Schema {
     pub fn follow(&mut self, catalog: &Catalog, ignores_new: bool) -> (Vec<Known>, Vec<bool>) {
         let handle = |id: Option<u32>, name: &TableName| id.ok_or_else(|| name.clone());
         let mut old: HashMap<_, _> =
-            self.tables.drain(..).map(|own| (handle(own.watched.id, &own.watched.name), own)).collect();
+            self.tables.drain(..).map(|known| (handle(known.watched.id, &known.watched.name), known)).collect();
         let mut has_lost = Vec::new();
         for table in &catalog.tables {
             let mut known = old.remove(&handle(table.id, &table.name)).unwrap_or_else(|| {
@@ -120,16 +120,19 @@ impl Schema {
         for table in &mut self.tables {
             (table.former_name, table.is_ignored) = (table.watched.name.clone(), false);
             table.resume();
-            table.columns.iter_mut().for_each(|own| (own.former_name, own.is_ignored) = (own.name.clone(), false));
+            table
+                .columns
+                .iter_mut()
+                .for_each(|column| (column.former_name, column.is_ignored) = (column.name.clone(), false));
         }
     }
 
     /// The catalog as the flow is to see it. [`Self::follow`] has been called with it.
     pub fn amend(&self, catalog: &mut Catalog) {
         for (table, known) in catalog.tables.iter_mut().zip(&self.tables) {
-            table.former_name = Some(known.former_name.clone()).filter(|own| *own != table.name);
+            table.former_name = Some(known.former_name.clone()).filter(|former_name| *former_name != table.name);
             for (column, known) in table.columns.iter_mut().zip(&known.columns) {
-                column.former_name = Some(known.former_name.clone()).filter(|own| *own != column.name);
+                column.former_name = Some(known.former_name.clone()).filter(|former_name| *former_name != column.name);
                 if let Some((wider, _)) = known.wider.as_ref().filter(|(_, declared)| *declared == column.ty) {
                     column.ty = wider.clone();
                 }
@@ -140,21 +143,25 @@ impl Schema {
 
 impl Known {
     fn follow(&mut self, table: &Table, ignores_new: bool) -> bool {
-        let (mut old, is_ignored) = (std::mem::take(&mut self.columns), ignores_new && self.made.is_some());
+        let mut old = std::mem::take(&mut self.columns);
+        let is_ignored = ignores_new && self.made.is_some();
         self.watched.name = table.name.clone();
         for column in &table.columns {
-            let place =
-                old.iter().position(|own| if own.id.is_some() { own.id == column.id } else { own.name == column.name });
+            let place = old
+                .iter()
+                .position(|known| if known.id.is_some() { known.id == column.id } else { known.name == column.name });
             let new = || KnownColumn {
                 id: column.id,
                 former_name: column.name.clone(),
                 is_ignored,
                 ..KnownColumn::default()
             };
-            self.columns
-                .push(KnownColumn { name: column.name.clone(), ..place.map_or_else(new, |own| old.swap_remove(own)) });
+            self.columns.push(KnownColumn {
+                name: column.name.clone(),
+                ..place.map_or_else(new, |index| old.swap_remove(index))
+            });
         }
-        old.iter().any(|own| own.was_hidden == Some(true))
+        old.iter().any(|column| column.was_hidden == Some(true))
     }
 
     /// Has it checked and loaded as a new table would be.

@@ -73,7 +73,8 @@ impl<'a> Follower<'a> {
         if from.is_empty() {
             return Ok(());
         }
-        let (link, toward) = (&self.edge.link, self.toward);
+        let link = &self.edge.link;
+        let toward = self.toward;
         let in_key_order = self.edge.limit.is_some() && toward == Toward::Children;
         let query = |among: Option<RowSet>| {
             let opened = stream::once(async move {
@@ -97,14 +98,15 @@ impl<'a> Follower<'a> {
                     false => query(None),
                 };
                 while let Some(batch) = batches.try_next().await? {
-                    let pairs = self.pairs(&batch).filter(|(own, _)| looks_up || from.contains(*own));
-                    pairs.for_each(|(own, other)| visit(own, other));
+                    let pairs = self.pairs(&batch).filter(|(near_row, _)| looks_up || from.contains(*near_row));
+                    pairs.for_each(|(near_row, other)| visit(near_row, other));
                 }
                 return Ok(());
             }
-            let (mut all, mut batches) = (Pairs::default(), query(None));
+            let mut all = Pairs::default();
+            let mut batches = query(None);
             while let Some(batch) = batches.try_next().await? {
-                self.pairs(&batch).try_for_each(|(own, other)| all.push(own, other, &context.room))?;
+                self.pairs(&batch).try_for_each(|(near_row, other)| all.push(near_row, other, &context.room))?;
             }
             all.close_run(&context.room)?;
             self.all = Some(all);
@@ -114,7 +116,8 @@ impl<'a> Follower<'a> {
 
     /// Look-ups go on until they have cost as much as one scan would, so the total is a small multiple of the best.
     async fn may_look_up(&mut self, count: u64, context: &Context<'_>) -> Result<bool> {
-        let (link, [children, parents]) = (&self.edge.link, self.rows);
+        let link = &self.edge.link;
+        let [children, parents] = self.rows;
         let (near, far, far_columns, far_rows, pairs) = match self.toward {
             Toward::Children => {
                 (&link.parent, &link.child, &link.child_columns, children, count * (children / parents.max(1)).max(1))
@@ -130,9 +133,9 @@ impl<'a> Follower<'a> {
     }
 
     fn pairs(&mut self, batch: &RecordBatch) -> impl Iterator<Item = (u64, u64)> {
-        ids(batch, 0).zip(ids(batch, 1)).filter_map(|(own, other)| {
-            self.orphans.extend(own.filter(|_| other.is_none()));
-            own.zip(other)
+        ids(batch, 0).zip(ids(batch, 1)).filter_map(|(near_row, other)| {
+            self.orphans.extend(near_row.filter(|_| other.is_none()));
+            near_row.zip(other)
         })
     }
 }

@@ -101,7 +101,9 @@ struct Walk<'a> {
 }
 
 fn parents_first(tables: &[TableState], edges: &[Edge]) -> Vec<usize> {
-    let (mut ranks, mut seen, mut next) = (vec![0; tables.len()], vec![false; tables.len()], 0..);
+    let mut ranks = vec![0; tables.len()];
+    let mut seen = vec![false; tables.len()];
+    let mut next = 0..;
     let mut stack: Vec<(usize, bool)> = (0..tables.len()).map(|table| (table, false)).collect();
     while let Some((table, has_parents_ranked)) = stack.pop() {
         if has_parents_ranked {
@@ -116,11 +118,11 @@ fn parents_first(tables: &[TableState], edges: &[Edge]) -> Vec<usize> {
 
 impl<'a> Walk<'a> {
     fn new(plan: &'a Plan, context: Context<'a>) -> Self {
-        let (subset, mut tables): (_, Vec<TableState>) =
-            (&plan.subset, plan.tables.iter().map(|_| TableState::default()).collect());
+        let subset = &plan.subset;
+        let mut tables: Vec<TableState> = plan.tables.iter().map(|_| TableState::default()).collect();
         let mut counts = Counts { has_start: subset.has_start(), ..Counts::default() };
-        let table_counts = plan.tables.iter().zip(&subset.tables).map(|(own, terms)| TableCounts {
-            name: own.table.name.to_string(),
+        let table_counts = plan.tables.iter().zip(&subset.tables).map(|(table_plan, terms)| TableCounts {
+            name: table_plan.table.name.to_string(),
             is_reference: terms.is_reference,
             ..Default::default()
         });
@@ -151,13 +153,13 @@ impl<'a> Walk<'a> {
     /// Selects the start rows and requires the reference tables.
     async fn seed(&mut self) -> Result<()> {
         for (table, terms) in self.plan.subset.tables.iter().enumerate().filter(|(_, terms)| !terms.is_emptied) {
-            let own = &self.plan.tables[table].table;
+            let source_table = &self.plan.tables[table].table;
             for start in &terms.starts {
-                let rows = start_rows(self.context.finder, own, start, &self.tables[table].removed).await?;
+                let rows = start_rows(self.context.finder, source_table, start, &self.tables[table].removed).await?;
                 self.counts.tables[table].started += self.select(table, rows);
             }
             if terms.is_reference {
-                let rows = all_rows(self.context.finder, own, None).await? - &self.tables[table].removed;
+                let rows = all_rows(self.context.finder, source_table, None).await? - &self.tables[table].removed;
                 self.require(table, rows);
             }
         }
@@ -166,15 +168,17 @@ impl<'a> Walk<'a> {
 
     /// With no `start`, all that remains is selected. A table that is copied as it is needs only to be counted.
     async fn keep_the_rest(&mut self) -> Result<()> {
-        let (plan, finder) = (self.plan, self.context.finder);
+        let plan = self.plan;
+        let finder = self.context.finder;
         for (table, state) in self.tables.iter_mut().enumerate() {
-            let (own, counts) = (&plan.tables[table].table, &mut self.counts.tables[table]);
+            let source_table = &plan.tables[table].table;
+            let counts = &mut self.counts.tables[table];
             let sets_null =
                 state.to_children.iter().chain(&state.to_parents).any(|&edge| plan.subset.edges[edge].sets_null);
             if state.removed.is_empty() && !sets_null {
-                counts.selected = finder.count(own).await?;
+                counts.selected = finder.count(source_table).await?;
             } else if !plan.subset.tables[table].is_emptied {
-                state.copied = all_rows(finder, own, None).await? - &state.removed;
+                state.copied = all_rows(finder, source_table, None).await? - &state.removed;
                 counts.selected = state.copied.len();
             }
         }
@@ -185,7 +189,8 @@ impl<'a> Walk<'a> {
     fn select(&mut self, table: usize, mut rows: RowSet) -> u64 {
         rows -= &self.tables[table].selected;
         self.copy(table, rows.clone());
-        let (state, count) = (&mut self.tables[table], rows.len());
+        let state = &mut self.tables[table];
+        let count = rows.len();
         state.selected |= &rows;
         state.new |= rows;
         count
@@ -243,18 +248,23 @@ impl<'a> Walk<'a> {
             Toward::Children => (take(&mut state.new), take(&mut state.new_required)),
             Toward::Parents => (take(&mut state.new_copied), RowSet::new()),
         };
-        let (tables, context, new, new_required) = (&self.tables, &self.context, &new, &new_required);
+        let tables = &self.tables;
+        let context = &self.context;
+        let new = &new;
+        let new_required = &new_required;
         let edges = if toward == Toward::Children { &tables[table].to_children } else { &tables[table].to_parents };
-        let (mut routes, mut passed, mut own) = (self.routes.iter_mut(), 0, Vec::new());
+        let mut routes = self.routes.iter_mut();
+        let mut passed = 0;
+        let mut traversals = Vec::new();
         for &index in edges {
-            own.extend(
+            traversals.extend(
                 routes
                     .nth(index - passed)
                     .map(|route| follow_one(index, route, toward, [new, new_required], tables, context)),
             );
             passed = index + 1;
         }
-        stream::iter(own).buffered(context.workers).try_collect().await
+        stream::iter(traversals).buffered(context.workers).try_collect().await
     }
 
     async fn finish(mut self) -> Result<Selection> {
@@ -311,7 +321,8 @@ async fn follow_one(
     tables: &[TableState],
     context: &Context<'_>,
 ) -> Result<(usize, RowSet)> {
-    let (edge, mut found) = (route.edge, RowSet::new());
+    let edge = route.edge;
+    let mut found = RowSet::new();
     if toward == Toward::Parents {
         let from = new - take(&mut route.arrived);
         if let Some(parent) = edge.parent.filter(|_| !edge.sets_null) {

@@ -67,15 +67,16 @@ impl Pairs {
     /// Visits the pairs that start at one of `rows`.
     pub fn visit(&mut self, rows: &RowSet, visit: &mut impl FnMut(u64, u64)) -> Result<()> {
         let mut visit_row = |pairs: &[Pair], row: u64| {
-            let own =
+            let row_pairs =
                 pairs[pairs.partition_point(|[from, _]| *from < row)..].iter().take_while(|[from, _]| *from == row);
-            own.for_each(|[_, to]| visit(row, *to));
+            row_pairs.for_each(|[_, to]| visit(row, *to));
         };
         for run in &mut self.runs {
             match run {
                 Run::Memory(pairs) => rows.iter().for_each(|row| visit_row(pairs, row)),
                 Run::Disk(file, firsts, len) => {
-                    let (mut loaded, mut pairs) = (None, Vec::new());
+                    let mut loaded = None;
+                    let mut pairs = Vec::new();
                     for row in rows {
                         for block in firsts.partition_point(|&first| first < row).saturating_sub(1)
                             ..firsts.partition_point(|&first| first <= row)
@@ -112,8 +113,8 @@ mod tests {
         expected.sort();
         for (memory, on_disk) in [(usize::MAX, 0), (100_000, 4), (0, 5)] {
             let temp_dir = std::env::temp_dir();
-            let (room, mut pairs) =
-                (Room { bytes_left: memory.into(), run_bytes: 1 << 16, temp_dir: &temp_dir }, Pairs::default());
+            let room = Room { bytes_left: memory.into(), run_bytes: 1 << 16, temp_dir: &temp_dir };
+            let mut pairs = Pairs::default();
             all.iter().for_each(|[from, to]| pairs.push(*from, *to, &room).unwrap());
             pairs.close_run(&room).unwrap();
             assert_eq!(pairs.runs.iter().filter(|run| matches!(run, Run::Disk(..))).count(), on_disk);

@@ -11,7 +11,8 @@ use super::start::all_rows;
 
 impl Walk<'_> {
     pub(super) async fn remove(&mut self) -> Result<()> {
-        let (plan, finder) = (self.plan, self.context.finder);
+        let plan = self.plan;
+        let finder = self.context.finder;
         // Tables with newly removed rows, parents first.
         let mut pending = BTreeSet::new();
         for (table, terms) in plan.subset.tables.iter().enumerate() {
@@ -43,7 +44,8 @@ impl Walk<'_> {
 
     /// Where the parent's columns are not unique, a child stays while any of its parents does.
     async fn left_without_a_parent(&mut self, edge: usize, parent: usize, new: &RowSet) -> Result<RowSet> {
-        let (route, removed) = (&mut self.routes[edge], &self.tables[parent].removed);
+        let route = &mut self.routes[edge];
+        let removed = &self.tables[parent].removed;
         let (mut children, mut staying) = (RowSet::new(), RowSet::new());
         route.down.follow(new, &self.context, |_, child| _ = children.insert(child)).await?;
         if !route.edge.has_one_parent() {

@@ -34,7 +34,10 @@ pub async fn start_rows(finder: &dyn RowFinder, table: &Table, start: &Start, re
     let mut batches = finder.pick(table, start.condition.as_deref(), &columns, order).await?;
     // The hash is frozen: a change would give users other rows than the night before.
     let mut hasher = blake3::Hasher::new_keyed(&blake3::derive_key("veilflow percent v1", seed.as_bytes()));
-    let (mut rows, mut taken, mut passed, mut groups) = (RowSet::new(), 0, 0, HashMap::<Option<String>, u64>::new());
+    let mut rows = RowSet::new();
+    let mut taken = 0;
+    let mut passed = 0;
+    let mut groups = HashMap::<Option<String>, u64>::new();
     while Some(taken) != *limit
         && let Some(batch) = batches.try_next().await?
     {

@@ -29,18 +29,24 @@ pub struct Digest {
 
 impl Digest {
     pub async fn of(chunks: Vec<Batches>, parts: Vec<Part>, workers: usize) -> Result<Self> {
-        let (empty, parts) = (Self { columns: vec![0; parts.len()], ..Self::default() }, Arc::new(parts));
+        let empty = Self { columns: vec![0; parts.len()], ..Self::default() };
+        let parts = Arc::new(parts);
         let start = |batches: Batches| {
             let parts = parts.clone();
             AbortOnDropHandle::new(tokio::spawn(
                 batches.try_fold(empty.clone(), move |digest, batch| std::future::ready(digest.with(&batch, &parts))),
             ))
         };
-        let (mut digests, mut total) = (stream::iter(chunks).map(start).buffer_unordered(workers), empty.clone());
+        let mut digests = stream::iter(chunks).map(start).buffer_unordered(workers);
+        let mut total = empty.clone();
         while let Some(digest) = digests.next().await {
             let digest = digest??;
             (total.count, total.rows) = (total.count + digest.count, total.rows.wrapping_add(digest.rows));
-            total.columns.iter_mut().zip(digest.columns).for_each(|(sum, own)| *sum = sum.wrapping_add(own));
+            total
+                .columns
+                .iter_mut()
+                .zip(digest.columns)
+                .for_each(|(sum, column_digest)| *sum = sum.wrapping_add(column_digest));
         }
         Ok(total)
     }

@@ -86,8 +86,8 @@ impl KeyChecker<'_> {
                 .collect::<Option<_>>()?;
             Some((copy.clone(), copy.column_indexes(&names)?, names))
         };
-        let ((child, child_columns, names), (parent, parent_columns, _)) =
-            (end(edge.child, &edge.link.child_columns)?, end(edge.parent?, &edge.link.parent_columns)?);
+        let (child, child_columns, names) = end(edge.child, &edge.link.child_columns)?;
+        let (parent, parent_columns, _) = end(edge.parent?, &edge.link.parent_columns)?;
         let enforced = self.enforces_keys()
             && child.foreign_keys.iter().any(|key| key.enforced && key.columns == names && key.parent == parent.name);
         edge.link.when.is_none().then_some(Link { child, child_columns, parent, parent_columns, when: None, enforced })

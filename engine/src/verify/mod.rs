@@ -50,11 +50,11 @@ struct Verifier<'a> {
 pub async fn verify(planner: &Planner, plan: &Plan, has_key: bool, scanned: Option<LeakScan>) -> Result<Verification> {
     let (mut all, mut copied) = (Verification::default(), Vec::new());
     for target in &plan.targets {
-        let own = verify_target(&planner.setting, plan, target, has_key, &mut copied).await?;
+        let verification = verify_target(&planner.setting, plan, target, has_key, &mut copied).await?;
         let place = if plan.targets.len() > 1 { format!(" in {}", target.label) } else { String::new() };
-        let checks = own.tables.into_iter().zip(&target.routes).filter(|(_, route)| route.is_some());
+        let checks = verification.tables.into_iter().zip(&target.routes).filter(|(_, route)| route.is_some());
         all.tables.extend(checks.map(|(check, _)| TableCheck { name: format!("{}{place}", check.name), ..check }));
-        all.unchecked.extend(own.unchecked.into_iter().map(|why| format!("{why}{place}")));
+        all.unchecked.extend(verification.unchecked.into_iter().map(|why| format!("{why}{place}")));
     }
     let leak_scan = match scanned {
         None if planner.flow().masks() => {
@@ -85,11 +85,11 @@ async fn verify_target(
     let mut verifier =
         Verifier { copy: &copy, target, has_key, workers: setting.budget.workers(), unchecked: Vec::new(), copied };
     let (mut tables, mut copies) = (Vec::new(), HashMap::new());
-    for (index, own) in plan.tables.iter().enumerate() {
-        let mut check = TableCheck { name: own.table.name.to_string(), ..TableCheck::default() };
+    for (index, table_plan) in plan.tables.iter().enumerate() {
+        let mut check = TableCheck { name: table_plan.table.name.to_string(), ..TableCheck::default() };
         if target.load(index).is_some() {
             let compared = match found.next().flatten() {
-                Some(table) => verifier.compare(index, own, table.clone(), &mut check).await?,
+                Some(table) => verifier.compare(index, table_plan, table.clone(), &mut check).await?,
                 None => Err(Error::new("the target does not have the table", "")),
             };
             match compared {
@@ -101,7 +101,8 @@ async fn verify_target(
     }
     let mut verification = Verification { passed: false, tables, unchecked: verifier.unchecked, leak_scan: None };
     let finder = async |source: &Arc<dyn Source>| Finder::new(source.clone(), setting.budget, &setting.temp_dir).await;
-    let (in_copy, in_source) = (finder(&copy).await?, finder(&plan.source).await?);
+    let in_copy = finder(&copy).await?;
+    let in_source = finder(&plan.source).await?;
     let checker = KeyChecker { plan, target, copies, in_copy: in_copy.get(), in_source: in_source.get() };
     checker.check(&mut verification).await.map(|()| verification)
 }
@@ -131,10 +132,10 @@ impl Verifier<'_> {
         for (column, treatment) in plan.treatments.iter().enumerate() {
             self.unchecked.extend(self.obstacle(treatment).map(|why| format!("{}: {why}", plan.table.label(column))));
             let Some(name) = self.target.column_name(table, column) else { continue };
-            match best_match(name, 0..copy.columns.len(), |&own| &copy.columns[own].name)
-                .filter(|&own| !copy.columns[own].absent)
+            match best_match(name, 0..copy.columns.len(), |&copy_column| &copy.columns[copy_column].name)
+                .filter(|&copy_column| !copy.columns[copy_column].absent)
             {
-                Some(own) => shared.push((column, own)),
+                Some(copy_column) => shared.push((column, copy_column)),
                 None => check.differences.push(format!("the target has no column {name}")),
             }
         }
@@ -143,9 +144,15 @@ impl Verifier<'_> {
             let spelled_out = shared.iter().filter(|(column, _)| plan.table.columns[*column].ty == Type::TEXT);
             self.copy.spell_out(&mut copy, &spelled_out.map(|(_, place)| *place).collect::<Vec<_>>()).await?;
             let chunks = self.copy.chunks(&copy).await?;
-            widen(&**self.copy, &mut copy, shared.iter().map(|(_, own)| *own).collect(), &chunks, Depth::Thorough)
-                .await
-                .map(|()| chunks)
+            widen(
+                &**self.copy,
+                &mut copy,
+                shared.iter().map(|(_, copy_column)| *copy_column).collect(),
+                &chunks,
+                Depth::Thorough,
+            )
+            .await
+            .map(|()| chunks)
         };
         let chunks = match opened.await {
             Ok(chunks) if !shared.is_empty() => chunks,
@@ -155,19 +162,25 @@ impl Verifier<'_> {
                     .unwrap_or_else(|| Error::new("the target's table has none of the columns", ""))));
             }
         };
-        let (mut columns, mut expected, mut found) = (Vec::new(), Vec::new(), Vec::new());
+        let mut columns = Vec::new();
+        let mut expected = Vec::new();
+        let mut found = Vec::new();
         let carried: Vec<usize> = plan.carried().collect();
-        for (index, &(column, own)) in shared
+        for (index, &(column, copy_column)) in shared
             .iter()
             .enumerate()
             .filter(|(_, (column, _))| self.obstacle(&plan.treatments[*column]).is_none())
             .collect::<Vec<_>>()
         {
-            let (steps, ty) = (plan.treatments[column].steps(), &plan.table.columns[column].ty);
+            let steps = plan.treatments[column].steps();
+            let ty = &plan.table.columns[column].ty;
             let is_money =
-                *ty == Type::Other && copy.columns[own].native.iter().any(|native| native.type_name == "money");
-            let common =
-                if is_money { Some(Common::Money) } else { Common::of(ty, &copy.columns[own].ty, !steps.is_empty()) };
+                *ty == Type::Other && copy.columns[copy_column].native.iter().any(|native| native.type_name == "money");
+            let common = if is_money {
+                Some(Common::Money)
+            } else {
+                Common::of(ty, &copy.columns[copy_column].ty, !steps.is_empty())
+            };
             let Some(common) = common else {
                 self.unchecked
                     .push(format!("{}: the target spells its values in its own way", plan.table.label(column)));
@@ -180,7 +193,7 @@ impl Verifier<'_> {
                 common,
                 is_in_row,
             });
-            found.push(Part { index, ty: copy.columns[own].ty.clone(), common, is_in_row });
+            found.push(Part { index, ty: copy.columns[copy_column].ty.clone(), common, is_in_row });
             columns.push(column);
         }
         let masked = Runnable::new(plan.masked_rows(), Vec::new()).await?;
@@ -198,7 +211,8 @@ impl Verifier<'_> {
             Err(unreadable) => return Ok(Err(unreadable)),
         };
         (check.expected_rows, check.rows, check.columns_checked) = (expected.count, found.count, columns.len());
-        let (mode, differences) = (self.target.work.options.mode, differences(plan, &columns, &expected, &found));
+        let mode = self.target.work.options.mode;
+        let differences = differences(plan, &columns, &expected, &found);
         let has_too_few = found.count < expected.count && mode != veilflow_connectors::Mode::Update;
         if mode.adds() && !differences.is_empty() && !has_too_few {
             check.columns_checked = 0;

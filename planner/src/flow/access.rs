@@ -157,7 +157,8 @@ fn start(tables: Name, node: &Node, findings: &mut Findings) -> StartLine {
     });
     let group = fields.get("group").and_then(|node| {
         let fields = node.fields("`group`", &["by", "groups", "rows"], findings);
-        let (groups, rows) = (fields.count("groups", 1, findings), fields.count("rows", 1, findings));
+        let groups = fields.count("groups", 1, findings);
+        let rows = fields.count("rows", 1, findings);
         if fields.get("by").is_none() || fields.get("groups").or(fields.get("rows")).is_none() {
             findings.error(
                 node.place,
@@ -168,7 +169,8 @@ fn start(tables: Name, node: &Node, findings: &mut Findings) -> StartLine {
         Some(Group { by: fields.text("by", findings)?, groups, rows })
     });
     let seed = fields.text("seed", findings).map(|seed| seed.value).unwrap_or_default();
-    let (every, limit) = (fields.count("every", 1, findings), fields.count("limit", 0, findings));
+    let every = fields.count("every", 1, findings);
+    let limit = fields.count("limit", 0, findings);
     StartLine {
         tables,
         condition: fields.text("where", findings),
@@ -198,7 +200,8 @@ fn relationship(node: &Node, findings: &mut Findings) -> Option<RelationshipLine
     });
     let sets_null = choice("parents", &["required", "set_null"]).map(|word| word == "set_null");
     let removes_orphans = choice("orphans", &["keep", "remove"]).map(|word| word == "remove");
-    let (when, limit) = (fields.text("when", findings), fields.count("limit", 0, findings));
+    let when = fields.text("when", findings);
+    let limit = fields.count("limit", 0, findings);
     let [child, parent] =
         ["child", "parent"].map(|key| fields.text(key, findings).map(|text| key_name(&text, findings)));
     let parent = match parent {

@@ -68,7 +68,8 @@ fn endpoint<'a>(
         let parsed = <dyn Endpoint>::parse(&value, environment).map_err(|error| findings.add(place, error));
         let mut endpoint = parsed.ok()?;
         for (key, node) in connectors_keys.iter().filter_map(|key| Some((key, fields.get(key)?))) {
-            let values = node.items().iter().map(|item| item.text(&format!("`{key}`"), findings).map(|own| own.value));
+            let values =
+                node.items().iter().map(|item| item.text(&format!("`{key}`"), findings).map(|text| text.value));
             if let Some(Err(error)) = values.collect::<Option<Vec<_>>>().map(|values| endpoint.set(key, &values)) {
                 findings.add(node.place, error);
             }
@@ -82,7 +83,7 @@ fn endpoint<'a>(
 fn quantity(text: &str, units: &[(&str, f64)]) -> Option<f64> {
     let number = text.trim_end_matches(char::is_alphabetic);
     let (_, worth) = units.iter().find(|(unit, _)| unit.eq_ignore_ascii_case(&text[number.len()..]))?;
-    Some(number.trim().replace('_', "").parse::<f64>().ok()? * worth).filter(|own| (1e-3..1e15).contains(own))
+    Some(number.trim().replace('_', "").parse::<f64>().ok()? * worth).filter(|amount| (1e-3..1e15).contains(amount))
 }
 
 impl SourceLine {
@@ -138,8 +139,8 @@ impl TargetLine {
             items.iter().filter_map(|item| item.text(&format!("each item of `{key}`"), findings)).collect()
         };
         let options = LoadOptions {
-            mode: Mode::ALL.into_iter().find(|own| Some(own.name()) == mode).unwrap_or_default(),
-            schema: fields.text("schema", findings).map(|own| own.value),
+            mode: Mode::ALL.into_iter().find(|known_mode| Some(known_mode.name()) == mode).unwrap_or_default(),
+            schema: fields.text("schema", findings).map(|schema| schema.value),
             create_schema: fields
                 .get("create_schema")
                 .and_then(|node| node.choice("`create_schema`", &["true", "false"], findings))
@@ -163,17 +164,21 @@ impl TargetLine {
             let pairs: Vec<(Placed<String>, &Node)> = match &to.value {
                 Value::Map(columns) => columns
                     .iter()
-                    .map(|(own, to)| (Placed { value: format!("{}.{}", from.value, own.value), place: own.place }, to))
+                    .map(|(column, to)| {
+                        (Placed { value: format!("{}.{}", from.value, column.value), place: column.place }, to)
+                    })
                     .collect(),
                 _ => vec![(from.clone(), to)],
             };
             for (from, to) in pairs {
                 column_map.extend(
-                    Name::of_column(&from, findings).zip(to.text("a column's new name", findings).map(|own| own.value)),
+                    Name::of_column(&from, findings)
+                        .zip(to.text("a column's new name", findings).map(|new_name| new_name.value)),
                 );
             }
         }
-        let (exclude, partition_by) = (texts("exclude", findings), texts("partition_by", findings));
+        let exclude = texts("exclude", findings);
+        let partition_by = texts("partition_by", findings);
         Some(Self {
             endpoint: endpoint?,
             options,

@@ -49,7 +49,10 @@ impl PlacedRule {
     }
 
     pub fn place_of(&self, option: Option<&str>) -> Place {
-        self.option_places.iter().find(|own| Some(own.value.as_str()) == option).map_or(self.place, |own| own.place)
+        self.option_places
+            .iter()
+            .find(|option_name| Some(option_name.value.as_str()) == option)
+            .map_or(self.place, |option_name| option_name.place)
     }
 }
 
@@ -141,7 +144,8 @@ impl RuleReader {
         let refuse =
             |place, refusal: Refusal, findings: &mut Findings| findings.error(place, refusal.message, refusal.help);
         let rule = Rule::named(&policy.value).map_err(|refusal| refuse(policy.place, refusal, findings)).ok()?;
-        let (mut placed, mut sound) = (PlacedRule::new(rule, policy.place), true);
+        let mut placed = PlacedRule::new(rule, policy.place);
+        let mut sound = true;
         if let Some(word) = self.unlisted.filter(|_| placed.rule.option("unlisted").is_ok()) {
             placed.rule.set("unlisted", word.into()).ok()?;
         }

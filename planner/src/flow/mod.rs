@@ -111,7 +111,7 @@ impl Flow {
 
     /// The same as the text of a flow file.
     pub fn yaml(&self) -> Option<String> {
-        self.document().map(|own| crate::yaml::document(&own))
+        self.document().map(|root| crate::yaml::document(&root))
     }
 
     /// The faults that show without opening anything.
@@ -124,7 +124,8 @@ impl Flow {
     }
 
     fn read(&mut self, root: &Node, formats: &Formats) {
-        let (findings, environment) = (&mut self.findings, &self.environment);
+        let findings = &mut self.findings;
+        let environment = &self.environment;
         let fields = root.fields(
             "a flow",
             &["name", "source", "access", "formats", "mask", "unlisted", "target", "after_archive", "replicate"],
@@ -145,18 +146,18 @@ impl Flow {
         self.targets = targets.filter_map(|node| TargetLine::read(node, environment, findings)).collect();
         self.access = fields.get("access").map(|node| Access::read(node, findings)).unwrap_or_default();
         self.deletes_after_archive =
-            fields.get("after_archive").and_then(|own| own.choice("`after_archive`", &["keep", "delete"], findings))
+            fields.get("after_archive").and_then(|node| node.choice("`after_archive`", &["keep", "delete"], findings))
                 == Some("delete");
         self.replication = fields.get("replicate").map(|node| crate::Replication::read(node, findings));
         self.masking = Masking::read(&fields, formats, findings);
     }
 
     pub fn source(&self) -> Option<Arc<dyn veilflow_connectors::Endpoint>> {
-        self.source.as_ref().map(|own| own.endpoint.value.clone())
+        self.source.as_ref().map(|source| source.endpoint.value.clone())
     }
 
     pub fn writes_standard_output(&self) -> bool {
-        self.targets.iter().any(|own| own.endpoint.value.is_standard_stream())
+        self.targets.iter().any(|target| target.endpoint.value.is_standard_stream())
     }
 
     pub fn masks(&self) -> bool {

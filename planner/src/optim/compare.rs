@@ -18,15 +18,16 @@ pub struct ComparedTables {
 pub fn import_comparison(text: &str, environment: &Environment) -> Result<Vec<ComparedTables>, Findings> {
     let (mut findings, mut pairs) = (Findings::default(), Vec::new());
     let Some(root) = read_document(text, &mut findings) else { return Err(findings) };
-    let nodes = root.list("pipelines").first().map_or(&[][..], |own| own.list("nodes"));
+    let nodes = root.list("pipelines").first().map_or(&[][..], |pipeline| pipeline.list("nodes"));
     let url = |profile: &Node, findings: &mut Findings| url_of(profile, environment, findings);
     let mut translator =
         Translator { nodes, place: root.place, url: &url, tables: Vec::new(), findings: &mut findings };
     translator.tables = translator.items("access_definition", "source_tables");
     for item in translator.items("compare_definition", "compare_tables") {
         let mut side = |key: &str| {
-            let id = item.get("tables").and_then(|own| own.word(key));
-            let Some(table) = translator.tables.iter().copied().find(|own| id.is_some() && own.word("id") == id) else {
+            let id = item.get("tables").and_then(|tables| tables.word(key));
+            let Some(table) = translator.tables.iter().copied().find(|table| id.is_some() && table.word("id") == id)
+            else {
                 let message = format!("this `{key}` names no table of the access definition");
                 translator.findings.error(item.place, message, "add the table to `source_tables`");
                 return None;
@@ -34,8 +35,8 @@ pub fn import_comparison(text: &str, environment: &Environment) -> Result<Vec<Co
             let url = translator.connection(table.word("connection_profile"), "source", table.place)?;
             Some((url.as_text()?.to_owned(), table_name(table)))
         };
-        let keys = item.get("properties").map_or(&[][..], |own| own.list("matchKeys"));
-        let key = keys.iter().filter_map(|own| own.as_text().map(String::from)).collect();
+        let keys = item.get("properties").map_or(&[][..], |properties| properties.list("matchKeys"));
+        let key = keys.iter().filter_map(|column| column.as_text().map(String::from)).collect();
         pairs.extend(
             side("original_id").zip(side("target_id")).map(|sides| ComparedTables { sides: sides.into(), key }),
         );

@@ -33,7 +33,7 @@ pub fn import_filter(json: &str, table: &Table) -> Result<String, Findings> {
         None => of_parameter(node, &table.name.name, &mut findings),
     };
     let parts: Vec<String> = root.get("subset_parameters").unwrap_or(&root).items().iter().filter_map(part).collect();
-    let sql = parts.iter().fold("1 = 1".to_owned(), |all, own| format!("{all} AND ({own})"));
+    let sql = parts.iter().fold("1 = 1".to_owned(), |all, condition| format!("{all} AND ({condition})"));
     match crate::sql_text::parse(&sql, table, Dialect::DataFusion) {
         Ok(parsed) if !findings.has_errors() => return Ok(parsed.sql),
         Ok(_) => {}
@@ -79,11 +79,13 @@ fn group(node: &Node, table: &str, findings: &mut Findings) -> Option<String> {
 
 fn clause(node: &Node, table: &str, findings: &mut Findings) -> Option<String> {
     node.allow_only("column_name operator value table_alias", findings);
-    if let Some(other) = node.word("table_name").filter(|own| !own.is_empty() && !own.eq_ignore_ascii_case(table)) {
+    if let Some(other) =
+        node.word("table_name").filter(|table_name| !table_name.is_empty() && !table_name.eq_ignore_ascii_case(table))
+    {
         not_understood(node.place, format_args!("filter of {table} on a column of {other}"), findings);
     }
-    let (column, spelled) =
-        (quote(node.required("column_name", findings)?), node.required("operator", findings)?.trim());
+    let column = quote(node.required("column_name", findings)?);
+    let spelled = node.required("operator", findings)?.trim();
     let operator = match (spelled, plain(spelled).as_str()) {
         ("=" | "==", _) | (_, "equals") => "=",
         ("<>" | "!=", _) | (_, "notequals") => "<>",
@@ -104,7 +106,8 @@ fn clause(node: &Node, table: &str, findings: &mut Findings) -> Option<String> {
             return None;
         }
     };
-    let (is_list, is_range) = (operator.ends_with("IN"), operator.ends_with("BETWEEN"));
+    let is_list = operator.ends_with("IN");
+    let is_range = operator.ends_with("BETWEEN");
     let values: Option<Vec<String>> = node.get("value").and_then(|value| match &value.value {
         Value::Text(text) if is_list || is_range => split(text, is_range).into_iter().map(constant).collect(),
         _ => value.items().iter().map(|item| constant(item.as_text()?)).collect(),
@@ -122,7 +125,9 @@ fn clause(node: &Node, table: &str, findings: &mut Findings) -> Option<String> {
 fn split(text: &str, is_range: bool) -> Vec<&str> {
     let text = text.trim();
     let text = text.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')).unwrap_or(text);
-    let (mut parts, mut start, mut quoted) = (Vec::new(), 0, false);
+    let mut parts = Vec::new();
+    let mut start = 0;
+    let mut quoted = false;
     for (at, character) in text.char_indices() {
         quoted ^= character == '\'';
         let is_and = is_range && text.get(at..at + 5).is_some_and(|word| word.eq_ignore_ascii_case(" and "));

@@ -52,13 +52,17 @@ pub fn rule(column: &Node, formats: &Formats, findings: &mut Findings) -> Option
         return None;
     };
     function.allow_only("type", findings);
-    let (format, processor) = (function.required("name", findings)?, function.required("type", findings)?);
+    let format = function.required("name", findings)?;
+    let processor = function.required("type", findings)?;
     let rule = import_rule(format, processor, formats).map_err(|what| not_understood(function.place, what, findings));
     let place = function.place;
     Some(match rule.ok()? {
-        Json::Object(entries) => {
-            map(place, entries.iter().map(|(key, own)| entry(key, text(place, own.as_str().unwrap_or_default()))))
-        }
+        Json::Object(entries) => map(
+            place,
+            entries
+                .iter()
+                .map(|(key, option_value)| entry(key, text(place, option_value.as_str().unwrap_or_default()))),
+        ),
         policy => text(place, policy.as_str()?),
     })
 }
@@ -66,8 +70,9 @@ pub fn rule(column: &Node, formats: &Formats, findings: &mut Findings) -> Option
 /// The rule for a format, of Optim's or of `formats`, and a processor. An error names the one that is not understood.
 pub fn import_rule(format: &str, processor: &str, formats: &Formats) -> Result<Json, String> {
     let stem = plain(format);
-    let standard =
-        OPTIM_FORMATS.iter().find(|(own, ..)| plain(own) == stem.strip_suffix("casesensitive").unwrap_or(&stem));
+    let standard = OPTIM_FORMATS
+        .iter()
+        .find(|(format_name, ..)| plain(format_name) == stem.strip_suffix("casesensitive").unwrap_or(&stem));
     let of_format = standard.map(|(_, policy, _)| *policy).or(formats.contains_key(format).then_some("custom"));
     let of_format = of_format.ok_or_else(|| format!("format `{format}`"))?;
     let is_one_to_one = Rule::named(of_format).is_ok_and(|rule| rule.policy().one_to_one);

@@ -33,14 +33,15 @@ pub fn translate(root: &Node, environment: &Environment, formats: &Formats, find
 
 /// A connection profile is known by its name or its ref.
 fn url_of(profile: &Node, environment: &Environment, findings: &mut Findings) -> Value {
-    let (names, connections) = ([profile.word("name"), profile.word("ref")], &environment.connections);
+    let names = [profile.word("name"), profile.word("ref")];
+    let connections = &environment.connections;
     if let Some(name) = names.into_iter().flatten().next().filter(|_| environment.directory.is_some()) {
         return Value::Text(name.into());
     }
     let given = |is_same: fn(&str, &str) -> bool| {
-        connections.iter().find(|(name, _)| names.iter().flatten().any(|own| is_same(own, name)))
+        connections.iter().find(|(name, _)| names.iter().flatten().any(|profile_name| is_same(profile_name, name)))
     };
-    let url = given(|own, name| own == name).or(given(str::eq_ignore_ascii_case));
+    let url = given(|profile_name, name| profile_name == name).or(given(str::eq_ignore_ascii_case));
     url.map(|(_, url)| Value::Text(url.clone())).unwrap_or_else(|| {
         let name = names.into_iter().flatten().next().unwrap_or_default();
         findings.error(
@@ -96,7 +97,7 @@ fn table_name(table: &Node) -> TableName {
 }
 
 fn has_op(node: &Node, op: &str) -> bool {
-    node.word("op").is_some_and(|own| plain(own) == plain(op))
+    node.word("op").is_some_and(|node_op| plain(node_op) == plain(op))
 }
 
 impl<'a> Translator<'a> {
@@ -115,7 +116,8 @@ impl<'a> Translator<'a> {
             );
             return None;
         };
-        let (nodes, place) = (pipeline.list("nodes"), pipeline.place);
+        let nodes = pipeline.list("nodes");
+        let place = pipeline.place;
         if let Some(node) = nodes.iter().find(|node| has_op(node, "compare_definition")) {
             let help = "run it with `veilflow compare --optim FILE`";
             findings.error(node.place, "the node `compare_definition` makes this a comparison, and no copy", help);
@@ -139,7 +141,8 @@ impl<'a> Translator<'a> {
         }
         let mut translator = Self { nodes, place, url, tables: Vec::new(), findings };
         translator.tables = translator.items("access_definition", "source_tables");
-        let (access, (mask, renamed)) = (translator.access(), translator.masks(formats));
+        let access = translator.access();
+        let (mask, renamed) = translator.masks(formats);
         let name = pipeline.word("name").or(root.word("name")).map(|name| entry("name", text(place, name)));
         let unlisted = unlisted.filter(|_| !mask.is_empty()).map(|word| entry("unlisted", text(place, word)));
         // An access definition alone can be previewed.
@@ -149,7 +152,7 @@ impl<'a> Translator<'a> {
         let parts = [entry("source", source?), entry("access", access), entry("mask", map(place, mask))];
         let inserts =
             nodes.iter().filter(|node| has_op(node, "insert_definition")).filter_map(|node| node.get("app_data"));
-        let drops = inserts.filter_map(|data| data.word("drop_rows_post_archive")).any(|own| plain(own) == "true");
+        let drops = inserts.filter_map(|data| data.word("drop_rows_post_archive")).any(|flag| plain(flag) == "true");
         let after = drops.then(|| entry("after_archive", text(place, "delete")));
         Some(map(place, name.into_iter().chain(parts).chain(unlisted).chain(target).chain(after)))
     }
@@ -179,7 +182,9 @@ impl<'a> Translator<'a> {
     /// The URL of the profile with this ref, or of the only one with this role.
     fn connection(&mut self, reference: Option<&str>, role: &str, place: Place) -> Option<Node> {
         let has_role = |node: &Node| {
-            node.get("parameters").and_then(|own| own.word("connection_type")).is_some_and(|own| plain(own) == role)
+            node.get("parameters")
+                .and_then(|parameters| parameters.word("connection_type"))
+                .is_some_and(|connection_type| plain(connection_type) == role)
         };
         let profiles = self
             .nodes
@@ -221,7 +226,9 @@ impl<'a> Translator<'a> {
     }
 
     fn access(&mut self) -> Node {
-        let (mut tables, mut columns, mut dropping) = (Vec::new(), Entries::new(), Vec::new());
+        let mut tables = Vec::new();
+        let mut columns = Entries::new();
+        let mut dropping = Vec::new();
         for table in &self.tables {
             table.allow_only("columns exclude_columns_on_create", self.findings);
             let name = text(table.place, table_name(table).to_string());
@@ -292,7 +299,9 @@ impl<'a> Translator<'a> {
 
     /// The lines of `mask`, and the columns that get another name.
     fn masks(&mut self, formats: &Formats) -> (Entries, Entries) {
-        let (mut lines, mut renamed, mut seen) = (Entries::new(), Entries::new(), HashSet::new());
+        let mut lines = Entries::new();
+        let mut renamed = Entries::new();
+        let mut seen = HashSet::new();
         for item in self.items("transform_definition", "mask_tables") {
             item.allow_only("source_table_id columns", self.findings);
             let Some(table) = self.table(item, "source_table_id") else { continue };

@@ -36,11 +36,13 @@ impl<'a> Translator<'a> {
     }
 
     fn table_map(&mut self, items: &[&Node], mut columns: Entries, mapped: &mut Vec<TableName>) -> Entries {
-        let (place, mut names, mut own) = (items[0].place, Entries::new(), Vec::new());
+        let place = items[0].place;
+        let mut names = Entries::new();
+        let mut mapped_here = Vec::new();
         for item in items {
             item.allow_only("source target column_map", self.findings);
             let Some(table) = self.table(item.get("source").unwrap_or(item), "source_table_id") else { continue };
-            if own.contains(&table) {
+            if mapped_here.contains(&table) {
                 not_understood(item.place, format_args!("second mapping of {table} in one target"), self.findings);
             }
             let target = item.get("target").unwrap_or(item);
@@ -55,28 +57,29 @@ impl<'a> Translator<'a> {
                         .map(|(from, to)| entry(table.label(from), text(pair.place, to))),
                 );
             }
-            own.push(table);
+            mapped_here.push(table);
         }
         let others = self
             .tables
             .iter()
-            .filter(|table| !own.contains(&table_name(table)))
+            .filter(|table| !mapped_here.contains(&table_name(table)))
             .map(|table| text(table.place, table_name(table).to_string()));
         let settings = vec![
             entry("map", map(place, names)),
             entry("column_map", map(place, columns)),
             entry("exclude", list(place, others.collect())),
         ];
-        mapped.extend(own);
+        mapped.extend(mapped_here);
         settings
     }
 
     fn mode(&mut self, data: &Node) -> Option<(crate::finding::Placed<String>, Node)> {
-        let parameters =
-            data.get("insert_parameters").inspect(|own| own.allow_only("relational_integrity", self.findings))?;
+        let parameters = data
+            .get("insert_parameters")
+            .inspect(|parameters| parameters.allow_only("relational_integrity", self.findings))?;
         let integrity = parameters
             .get("relational_integrity")
-            .inspect(|own| own.allow_only("conflict_resolution", self.findings))?;
+            .inspect(|integrity| integrity.allow_only("conflict_resolution", self.findings))?;
         let node = integrity.get("conflict_resolution")?;
         let mode = match plain(node.as_text().unwrap_or_default()).as_str() {
             "merge" | "upsert" => "merge",

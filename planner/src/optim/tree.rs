@@ -16,7 +16,7 @@ impl Node {
         let Value::Map(entries) = &self.value else { return None };
         entries
             .iter()
-            .find(|(own, _)| plain(&own.value) == plain(key))
+            .find(|(entry_key, _)| plain(&entry_key.value) == plain(key))
             .map(|(_, node)| node)
             .filter(|node| !matches!(node.value, Value::Null))
     }
@@ -65,8 +65,9 @@ impl Node {
         };
         let mut seen = HashSet::new();
         for (key, node) in entries {
-            let (name, is_blank) = (plain(&key.value), node.is_blank());
-            if !is_blank && !known.split(' ').chain(LABELS.split(' ')).any(|own| plain(own) == name) {
+            let name = plain(&key.value);
+            let is_blank = node.is_blank();
+            if !is_blank && !known.split(' ').chain(LABELS.split(' ')).any(|known_key| plain(known_key) == name) {
                 not_understood(key.place, format_args!("field `{}`", key.value), findings);
             } else if !seen.insert(name) && !is_blank {
                 not_understood(key.place, format_args!("second `{}`", key.value), findings);

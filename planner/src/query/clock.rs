@@ -48,7 +48,8 @@ impl Clock {
 
     /// The value of a function that reads the wall clock.
     pub fn reading(self, function: &str, dialect: Option<Dialect>) -> Option<Expr> {
-        let (day, time) = (self.local.div_euclid(MICROSECONDS_IN_DAY), self.local.rem_euclid(MICROSECONDS_IN_DAY));
+        let day = self.local.div_euclid(MICROSECONDS_IN_DAY);
+        let time = self.local.rem_euclid(MICROSECONDS_IN_DAY);
         Some(lit(match function {
             "current_date" => ScalarValue::Date32(Some(day as i32)),
             "current_time" => ScalarValue::Time64Nanosecond(Some(time * 1000)),
@@ -99,7 +100,8 @@ impl ScalarUDFImpl for Timezone {
             ColumnarValue::Scalar(ScalarValue::Utf8(Some(name))) if name.contains('/') => name.as_str(),
             _ => return plan_err!("AT TIME ZONE takes a constant such as 'UTC' or 'Europe/Berlin'"),
         };
-        let (zone, times): (Tz, _) = (name.parse()?, call.args[1].to_array(call.number_rows)?);
+        let zone: Tz = name.parse()?;
+        let times = call.args[1].to_array(call.number_rows)?;
         let exactly = CastOptions { safe: false, ..CastOptions::default() };
         let zoned =
             cast_with_options(&times, &DataType::Timestamp(TimeUnit::Microsecond, Some(name.into())), &exactly)?;

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, FixedSizeBinaryArray};
 use arrow::datatypes::{DataType, Field, TimeUnit};
+use arrow::temporal_conversions::MICROSECONDS_IN_DAY;
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{ColumnarValue, Expr, Volatility, cast, create_udf, lit};
+use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable, Volatility, cast, create_udf, lit};
 use veilflow_connectors::{Dialect, Error, Result, Type, Unit, literal, texts};
 
 use super::gaps::refuse;
@@ -86,10 +87,14 @@ pub fn fit(
     scope: Scope,
     oracle: &mut Oracle,
 ) -> datafusion::common::Result<()> {
+    if let Ok(DataType::Duration(_)) = subject.get_type(&scope.schema()) {
+        return others.into_iter().try_for_each(|other| as_duration(other, scope));
+    }
     let Some(ty) = scope.type_of(subject).filter(|_| spelled(subject).is_none()) else { return Ok(()) };
     let origin = scope.origin(subject);
     for other in others {
-        let (mut text, mut is_text) = (spelled(other), scope.type_of(other) == Some(Type::TEXT));
+        let mut text = spelled(other);
+        let mut is_text = scope.type_of(other) == Some(Type::TEXT);
         // Such as `DATE '2024-01-31'`, which stands for a time in the database's zone.
         if let Expr::Cast(typed) = &*other
             && ty.has_zone()
@@ -107,6 +112,15 @@ pub fn fit(
             (Type::Boolean, Some(text)) if text == "0" || text == "1" => lit(text == "1"),
             (Type::Date | Type::Timestamp { .. }, Some(_)) if !is_text => {
                 return refuse("a number that is compared with a date", "write the date in quotes");
+            }
+            (Type::Timestamp { zone: None, .. }, Some(text))
+                if scope.dialect.is_some()
+                    && text.get("2024-01-31".len()..).is_some_and(|time| time.contains(['+', '-', 'Z'])) =>
+            {
+                return refuse(
+                    "a time with an offset that is compared with one that has no zone",
+                    "leave the offset out",
+                );
             }
             (Type::Bytes { .. }, Some(text)) if scope.dialect == Some(Dialect::Postgres) && text.starts_with(r"\x") => {
                 return refuse(r"bytes that are written as '\x...'", "write X'...'");
@@ -160,6 +174,23 @@ pub fn fit(
         };
     }
     Ok(())
+}
+
+/// Beside the time between two others, a day has 24 hours and a month 30 days. DataFusion would compare their counts
+/// of months first, and then those of days.
+fn as_duration(interval: &mut Expr, scope: Scope) -> datafusion::common::Result<()> {
+    if let Some(ScalarValue::IntervalMonthDayNano(Some(span))) = interval.as_literal() {
+        let days = i64::from(span.months) * 30 + i64::from(span.days);
+        let micros = days.saturating_mul(MICROSECONDS_IN_DAY).saturating_add(span.nanoseconds / 1000);
+        *interval = lit(ScalarValue::DurationMicrosecond(Some(micros)));
+    }
+    match interval.get_type(&scope.schema()) {
+        Ok(DataType::Interval(_) | DataType::Utf8) => refuse(
+            "a difference of times that is compared with a computed interval or a text",
+            "write a constant such as `interval '2 days'`",
+        ),
+        _ => Ok(()),
+    }
 }
 
 fn infinity(text: &str) -> Option<i64> {

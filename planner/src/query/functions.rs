@@ -108,6 +108,14 @@ fn check(call: &ScalarFunction, scope: Scope) -> Result<()> {
         ("date_part", [part, _]) if is_mysql && text_of(part).eq_ignore_ascii_case("week") => {
             refuse("the number of a week", "group by `date_trunc('week', ...)`, which starts on Mondays")
         }
+        ("date_part", [part, _])
+            if scope.dialect == Some(Dialect::Postgres) && text_of(part).eq_ignore_ascii_case("second") =>
+        {
+            refuse(
+                "`extract` of a second, which loses its fraction",
+                "extract `microsecond`, which includes the seconds",
+            )
+        }
         ("date_part", [part, span])
             if !text_of(part).eq_ignore_ascii_case("epoch")
                 && matches!(span.get_type(&scope.schema()), Ok(arrow::datatypes::DataType::Duration(_))) =>

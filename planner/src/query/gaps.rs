@@ -76,6 +76,16 @@ pub fn mend(expr: Expr, scope: Scope) -> Result<Expr> {
         {
             refuse("a date that is moved by part of a day", "cast the date to a timestamp")
         }
+        Expr::BinaryExpr(BinaryExpr { left, op: Plus | Minus, right })
+            if scope.dialect == Some(Dialect::MySql)
+                && (matches!(scope.type_of(left), Some(Type::Time { .. }))
+                    || matches!(scope.type_of(right), Some(Type::Date | Type::Timestamp { .. }))) =>
+        {
+            refuse(
+                "a sum or a difference of times that MySQL takes for numbers",
+                "subtract the results of `to_unixtime`",
+            )
+        }
         // Integers would wrap around.
         Expr::BinaryExpr(BinaryExpr { left, op: op @ (Plus | Minus | Multiply), right })
             if is_integer(left)
@@ -102,7 +112,8 @@ pub fn mend(expr: Expr, scope: Scope) -> Result<Expr> {
                 && let Some(from @ Type::Decimal { scale: 1.., .. }) = scope.type_of(&conversion.expr) =>
         {
             let to = conversion.field.data_type().clone();
-            let (name, rounded) = (format!("rounded_to_{to}"), if to.is_integer() { WIDE } else { to.clone() });
+            let name = format!("rounded_to_{to}");
+            let rounded = if to.is_integer() { WIDE } else { to.clone() };
             Ok(call(&name, [from.arrow(), to.clone()], (*conversion.expr).clone(), move |values| {
                 exact_cast(&exact_cast(values, &rounded)?, &to)
             }))
@@ -129,7 +140,8 @@ fn is_equality_of_lists(left: &Expr, op: Operator, scope: Scope) -> bool {
 /// A sum of integers would wrap around too. Added as decimals, it fails if its type cannot hold it.
 pub fn with_checked_sums(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let LogicalPlan::Aggregate(aggregate) = &node else { return Ok(Transformed::no(node)) };
-    let (names, input) = (NamePreserver::new(&node), aggregate.input.schema().clone());
+    let names = NamePreserver::new(&node);
+    let input = aggregate.input.schema().clone();
     let widen = |mut expr: Expr| match &mut expr {
         Expr::AggregateFunction(call)
             if call.func.name() == "sum"

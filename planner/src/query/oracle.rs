@@ -47,7 +47,8 @@ impl Oracle {
         for (key, question) in std::mem::take(&mut self.open) {
             let origin = question.origin();
             let finder = origin.source.finder().ok_or_else(|| Error::internal("there is no database to ask"))?;
-            let (mut rows, mut answer) = (finder.query(&question.sql(finder).await?, &[], 2).await?, HashMap::new());
+            let mut rows = finder.query(&question.sql(finder).await?, &[], 2).await?;
+            let mut answer = HashMap::new();
             while let Some(batch) = rows.try_next().await? {
                 let pairs = batch.column(0).as_string::<i32>().iter().zip(batch.column(1).as_string::<i32>());
                 for (value, number) in pairs.filter_map(|(value, number)| Some((value?, number?.parse().ok()?))) {

@@ -125,12 +125,14 @@ impl Scope<'_> {
 
     /// Of one of the columns that a node gives.
     pub fn output(&self, node: &LogicalPlan, index: usize) -> Option<Origin> {
-        let (inner, name) = (Scope { node, ..*self }, Name::from(node.schema().qualified_field(index)));
+        let inner = Scope { node, ..*self };
+        let name = Name::from(node.schema().qualified_field(index));
         match node {
             LogicalPlan::TableScan(scan) => {
                 let provider = source_as_provider(&scan.source).ok()?;
                 let Filtered(scanned) = provider.downcast_ref()?;
-                let (source, table) = (scanned.source.clone(), scanned.whole.table.clone());
+                let source = scanned.source.clone();
+                let table = scanned.whole.table.clone();
                 Some(Origin { column: table.column_index(&name.name)?, source, table, is_derived: false })
             }
             LogicalPlan::SubqueryAlias(alias) => self.output(&alias.input, index),

@@ -199,13 +199,9 @@ impl Rewriter<'_> {
             .or_else(|| self.inexact(&right, least))
             .filter(|_| !is_null(&left) && !is_null(&right))
         else {
-            fit(&mut left, vec![&mut right], self.scope, self.oracle)?;
-            fit(&mut right, vec![&mut left], self.scope, self.oracle)?;
-            for (zoned, other) in [(&left, &right), (&right, &left)] {
-                if self.has_no_zone(other) {
-                    self.require_utc(zoned)?;
-                }
-            }
+            self.fit(&mut left, vec![&mut right])?;
+            self.fit(&mut right, vec![&mut left])?;
+            self.require_one_zone(&[&left, &right])?;
             return Ok(binary_expr(left, op, right));
         };
         match (as_sql(&right), op) {
@@ -223,6 +219,18 @@ impl Rewriter<'_> {
 
     fn expression(&mut self, mut expr: Expr) -> Result<Expr> {
         use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
+        match &expr {
+            Expr::ScalarFunction(call) => self.require_one_zone(&call.args.iter().collect::<Vec<_>>())?,
+            Expr::Case(case) => {
+                let results = case.when_then_expr.iter().map(|(_, result)| result).chain(&case.else_expr);
+                self.require_one_zone(&results.map(|result| &**result).collect::<Vec<_>>())?
+            }
+            Expr::InSubquery(inner) => {
+                let listed = Expr::ScalarSubquery(inner.subquery.clone());
+                self.require_one_zone(&[&inner.expr, &listed])?
+            }
+            _ => {}
+        }
         let negated_if = |is_negated: bool, expr: Expr| if is_negated { !expr } else { expr };
         match &mut expr {
             Expr::BinaryExpr(BinaryExpr {
@@ -260,7 +268,10 @@ impl Rewriter<'_> {
                 None if let Some(origin) = listed.list.iter().find_map(|item| self.inexact(item, Comparison::Lax)) => {
                     return refusal(&origin, "it is in a list of IN");
                 }
-                None => fit(&mut listed.expr, listed.list.iter_mut().collect(), self.scope, self.oracle)?,
+                None => {
+                    self.fit(&mut listed.expr, listed.list.iter_mut().collect())?;
+                    self.require_one_zone(&listed.list.iter().chain([&*listed.expr]).collect::<Vec<_>>())?
+                }
             },
             Expr::Like(like) if !like.case_insensitive => {
                 // SQLite's LIKE ignores case under any collation.
@@ -338,6 +349,25 @@ impl Rewriter<'_> {
             _ => {}
         }
         Ok(expr)
+    }
+
+    fn fit(&mut self, subject: &mut Expr, others: Vec<&mut Expr>) -> Result<()> {
+        // Only beside a column can the database be asked what instant a constant stands for.
+        if self.scope.origin(subject).is_none()
+            && others.iter().any(|other| as_sql(other).is_some() || self.has_no_zone(other))
+        {
+            self.require_utc(subject)?;
+        }
+        fit(subject, others, self.scope, self.oracle)
+    }
+
+    /// For values that are compared or mixed. DataFusion would take those with no zone to be in UTC.
+    fn require_one_zone(&self, values: &[&Expr]) -> Result<()> {
+        if self.scope.clock.is_some_and(|clock| !clock.is_in_utc) && values.iter().any(|value| self.has_no_zone(value))
+        {
+            values.iter().try_for_each(|value| self.require_utc(value))?;
+        }
+        Ok(())
     }
 
     fn has_no_zone(&self, time: &Expr) -> bool {

@@ -21,55 +21,60 @@ pub fn carry(
     target: TargetAbilities,
     findings: &mut Findings,
 ) -> Definitions {
-    let (mut all, places) = (source.clone(), tables_by_id(loads));
+    let mut all = source.clone();
+    let places = tables_by_id(loads);
     let concealed = super::conceal::conceal(&mut all, loads, findings);
     note_counts(&all, loads, &places);
     let flattened = fit_to_loads(&mut all, loads, &places, target);
-    let reason = |all: &Definitions, own: &Definition| {
+    let reason = |all: &Definitions, definition: &Definition| {
         let lacks = |need: &Need| {
             let table = &loads[*places.get(all.root(&need.on))?].table;
             let column = table.defined_as(need.column.as_ref()?);
             let label = table.name.label(need.column.as_ref()?);
-            column.is_none_or(|column| column.absent && own.kind.constrains()).then(|| format!("{label} is excluded"))
+            column
+                .is_none_or(|column| column.absent && definition.kind.constrains())
+                .then(|| format!("{label} is excluded"))
         };
-        let mut needed = own.needs.iter().map(|need| &need.on).chain(&own.owner);
-        match own.kind {
-            Kind::Table if places.contains_key(&own.id) => None,
-            _ if own.obstacle.is_some() => own.obstacle.clone(),
-            _ if concealed.contains_key(&own.id) => concealed.get(&own.id).cloned(),
-            Kind::Table => Some(format!("the {own} is not in the flow")),
-            _ if excluded.contains(&own.id) => Some(format!("`target.exclude` names the {own}")),
+        let mut needed = definition.needs.iter().map(|need| &need.on).chain(&definition.owner);
+        match definition.kind {
+            Kind::Table if places.contains_key(&definition.id) => None,
+            _ if definition.obstacle.is_some() => definition.obstacle.clone(),
+            _ if concealed.contains_key(&definition.id) => concealed.get(&definition.id).cloned(),
+            Kind::Table => Some(format!("the {definition} is not in the flow")),
+            _ if excluded.contains(&definition.id) => Some(format!("`target.exclude` names the {definition}")),
             _ if let Some(view) = needed.find(|id| flattened.contains(*id)) => {
                 Some(format!("the {} was a view", all.find(view)?))
             }
             _ if !target.is_database
-                && own.kind > Kind::ForeignKey
-                && !matches!(own.kind, Kind::Setting | Kind::Statistics) =>
+                && definition.kind > Kind::ForeignKey
+                && !matches!(definition.kind, Kind::Setting | Kind::Statistics) =>
             {
                 Some(TABLES_ALONE.into())
             }
-            _ => own.needs.iter().find_map(lacks),
+            _ => definition.needs.iter().find_map(lacks),
         }
     };
     let mut left_out = all.leave_out(reason);
     left_out.extend(leave_out_unwanted(&mut all, catalog, loads, target));
     check_tables(&mut all, loads, &places, &left_out, target, findings);
-    for (own, _) in left_out.iter().filter(|(own, _)| excluded.contains(&own.id)) {
+    for (definition, _) in left_out.iter().filter(|(definition, _)| excluded.contains(&definition.id)) {
         places
-            .get(own.owner.as_ref().unwrap_or(&own.id))
+            .get(definition.owner.as_ref().unwrap_or(&definition.id))
             .into_iter()
-            .for_each(|&load| forget_key(&mut loads[load], &own.name));
+            .for_each(|&load| forget_key(&mut loads[load], &definition.name));
     }
     // Of some, the flow itself or the table's own warnings have told.
-    left_out.retain(|(own, reason)| {
-        let goes_with_column = matches!(own.kind, Kind::Default | Kind::Identity) && reason.ends_with(" is excluded");
-        let is_told = matches!(own.kind, Kind::Table | Kind::PrimaryKey | Kind::ForeignKey) && own.obstacle.is_none();
+    left_out.retain(|(definition, reason)| {
+        let goes_with_column =
+            matches!(definition.kind, Kind::Default | Kind::Identity) && reason.ends_with(" is excluded");
+        let is_told = matches!(definition.kind, Kind::Table | Kind::PrimaryKey | Kind::ForeignKey)
+            && definition.obstacle.is_none();
         !(is_told
             || goes_with_column
-            || own.is_auxiliary
-            || concealed.contains_key(&own.id)
-            || excluded.contains(&own.id)
-            || own.owner.iter().any(|id| flattened.contains(id)))
+            || definition.is_auxiliary
+            || concealed.contains_key(&definition.id)
+            || excluded.contains(&definition.id)
+            || definition.owner.iter().any(|id| flattened.contains(id)))
     });
     warn_of(&left_out).into_iter().for_each(|warning| findings.add(None, warning));
     all
@@ -82,23 +87,26 @@ fn fit_to_loads(
     places: &HashMap<String, usize>,
     target: TargetAbilities,
 ) -> HashSet<String> {
-    let tables = all.iter().filter(|own| own.kind == Kind::Table).map(|own| own.id.clone());
-    let (others, mut flattened): (HashSet<String>, _) =
-        (tables.filter(|id| !places.contains_key(id)).collect(), HashSet::new());
-    all.amend(|own| {
-        let Some(load) = places.get(own.owner.as_ref().unwrap_or(&own.id)).map(|&load| &loads[load]) else { return };
-        own.needs.retain(|need| need.for_column.iter().all(|name| load.table.defined_as(name).is_some()));
-        if let Some(shape) = &mut own.shape {
+    let tables = all.iter().filter(|definition| definition.kind == Kind::Table).map(|definition| definition.id.clone());
+    let others: HashSet<String> = tables.filter(|id| !places.contains_key(id)).collect();
+    let mut flattened = HashSet::new();
+    all.amend(|definition| {
+        let Some(load) = places.get(definition.owner.as_ref().unwrap_or(&definition.id)).map(|&load| &loads[load])
+        else {
+            return;
+        };
+        definition.needs.retain(|need| need.for_column.iter().all(|name| load.table.defined_as(name).is_some()));
+        if let Some(shape) = &mut definition.shape {
             shape.members.retain(|member| load.table.defined_as(&member.name).is_some());
             // A table can do without one that it inherits from.
-            own.needs.retain(|need| need.for_column.is_some() || !others.contains(&need.on));
+            definition.needs.retain(|need| need.for_column.is_some() || !others.contains(&need.on));
             if shape.is_verbatim && load.is_reshaped && !target.is_database {
-                own.statements.clear();
+                definition.statements.clear();
             }
-        } else if own.owner.is_none() {
-            own.needs.retain(|need| need.for_column.is_some());
-            (own.kind, own.statements, own.obstacle) = (Kind::Table, Vec::new(), None);
-            flattened.insert(own.id.clone());
+        } else if definition.owner.is_none() {
+            definition.needs.retain(|need| need.for_column.is_some());
+            (definition.kind, definition.statements, definition.obstacle) = (Kind::Table, Vec::new(), None);
+            flattened.insert(definition.id.clone());
         }
     });
     flattened
@@ -114,19 +122,20 @@ fn leave_out_unwanted(
     target: TargetAbilities,
 ) -> Vec<LeftOut> {
     let mut passed_over: HashSet<&str> =
-        catalog.tables.iter().filter(|own| !own.is_view).map(|own| schema_of(own, catalog)).collect();
+        catalog.tables.iter().filter(|table| !table.is_view).map(|table| schema_of(table, catalog)).collect();
     loads.iter().for_each(|load| _ = passed_over.remove(schema_of(&load.table, catalog)));
-    let reason = |own: &Definition| {
-        let schema = if own.kind == Kind::Schema { Some(own.name.as_str()) } else { own.schema.as_deref() };
+    let reason = |definition: &Definition| {
+        let schema =
+            if definition.kind == Kind::Schema { Some(definition.name.as_str()) } else { definition.schema.as_deref() };
         match schema.filter(|schema| passed_over.contains(schema)) {
-            _ if own.kind == Kind::Table => None,
-            _ if !target.is_database || own.is_auxiliary => Some(TABLES_ALONE.to_owned()),
+            _ if definition.kind == Kind::Table => None,
+            _ if !target.is_database || definition.is_auxiliary => Some(TABLES_ALONE.to_owned()),
             schema => schema.map(|schema| format!("no table of the schema {schema} is in the flow")),
         }
     };
-    let others = all.keep(|all, own| all.find(all.root(&own.id)).and_then(reason).is_none());
-    let told = others.into_iter().filter(|own| own.owner.is_none() && own.kind != Kind::Schema);
-    told.filter_map(|own| reason(&own).map(|reason| (own, reason))).collect()
+    let others = all.keep(|all, definition| all.find(all.root(&definition.id)).and_then(reason).is_none());
+    let told = others.into_iter().filter(|definition| definition.owner.is_none() && definition.kind != Kind::Schema);
+    told.filter_map(|definition| reason(&definition).map(|reason| (definition, reason))).collect()
 }
 
 fn schema_of<'a>(table: &'a Table, catalog: &'a Catalog) -> &'a str {
@@ -134,7 +143,8 @@ fn schema_of<'a>(table: &'a Table, catalog: &'a Catalog) -> &'a str {
 }
 
 fn forget_key(load: &mut Load, name: &str) {
-    let (table, is_named) = (&mut load.table, |own: &Option<String>| own.as_deref() == Some(name));
+    let table = &mut load.table;
+    let is_named = |key_name: &Option<String>| key_name.as_deref() == Some(name);
     table.primary_key.take_if(|key| is_named(&key.name));
     table.unique_keys.retain(|key| !is_named(&key.name));
     table.foreign_keys.retain(|key| !is_named(&key.name));
@@ -142,14 +152,24 @@ fn forget_key(load: &mut Load, name: &str) {
 
 /// Tells each column that counts up where the source's sequence is.
 fn note_counts(all: &Definitions, loads: &mut [Load], places: &HashMap<String, usize>) {
-    for own in all.iter().filter(|own| matches!(own.kind, Kind::Table | Kind::Default | Kind::Identity)) {
-        let position = own.position.or_else(|| {
-            own.needs.iter().filter_map(|need| all.find(&need.on)).find(|own| own.kind == Kind::Sequence)?.position
+    for definition in
+        all.iter().filter(|definition| matches!(definition.kind, Kind::Table | Kind::Default | Kind::Identity))
+    {
+        let position = definition.position.or_else(|| {
+            definition
+                .needs
+                .iter()
+                .filter_map(|need| all.find(&need.on))
+                .find(|needed| needed.kind == Kind::Sequence)?
+                .position
         });
-        let Some((position, &load)) = position.zip(places.get(own.owner.as_ref().unwrap_or(&own.id))) else { continue };
+        let Some((position, &load)) = position.zip(places.get(definition.owner.as_ref().unwrap_or(&definition.id)))
+        else {
+            continue;
+        };
         let is_meant = |column: &Column| {
-            own.kind == Kind::Table
-                || own.needs.iter().any(|need| need.column.as_deref() == Some(column.defined_name()))
+            definition.kind == Kind::Table
+                || definition.needs.iter().any(|need| need.column.as_deref() == Some(column.defined_name()))
         };
         for column in loads[load].table.columns.iter_mut().filter(|column| column.counts_up && is_meant(column)) {
             column.last_count = Some(position.last());
@@ -167,14 +187,14 @@ fn check_tables(
     findings: &mut Findings,
 ) {
     let mut met = HashSet::new();
-    for (own, need) in all.unmet_needs() {
-        let table = &mut loads[places[&own.id]].table;
+    for (definition, need) in all.unmet_needs() {
+        let table = &mut loads[places[&definition.id]].table;
         let column = table.columns.iter_mut().find(|column| Some(column.defined_name()) == need.for_column.as_deref());
         let reason =
-            left_out.iter().find(|(own, _)| own.id == need.on).map_or("that is left out", |(_, reason)| reason);
-        match column.filter(|own| {
-            own.native.iter().all(|native| !native.travels_verbatim) && own.generated_from.is_none()
-                || target.system != own.native.as_ref().map_or("", |own| &own.system)
+            left_out.iter().find(|(omitted, _)| omitted.id == need.on).map_or("that is left out", |(_, reason)| reason);
+        match column.filter(|column| {
+            column.native.iter().all(|native| !native.travels_verbatim) && column.generated_from.is_none()
+                || target.system != column.native.as_ref().map_or("", |native| &native.system)
         }) {
             Some(column) => {
                 let message = format!("{} cannot keep its type, because {reason}", table.name.label(&column.name));
@@ -182,22 +202,24 @@ fn check_tables(
                     findings.warning(None, message, "its values arrive as JSON or as text");
                 }
             }
-            None if own.system == target.system => findings.error(
+            None if definition.system == target.system => findings.error(
                 None,
-                format!("the {own} cannot be created without the {}, and {reason}", need.on),
+                format!("the {definition} cannot be created without the {}, and {reason}", need.on),
                 "exclude the column that needs it, with `exclude_columns_on_create: true`",
             ),
             None => {}
         }
         met.insert(need.on.clone());
     }
-    all.amend(|own| own.needs.retain(|need| !met.contains(&need.on)));
-    for own in all.iter().filter(|own| own.system == target.system) {
-        let Some((shape, &load)) = own.shape.as_ref().zip(places.get(all.root(&own.id))) else { continue };
+    all.amend(|definition| definition.needs.retain(|need| !met.contains(&need.on)));
+    for definition in all.iter().filter(|definition| definition.system == target.system) {
+        let Some((shape, &load)) = definition.shape.as_ref().zip(places.get(all.root(&definition.id))) else {
+            continue;
+        };
         let table = &loads[load].table;
         for name in shape.partition_key.iter().filter(|name| table.defined_as(name).is_none_or(|column| column.absent))
         {
-            let message = format!("{} is excluded, but the {own} is partitioned by it", table.name.label(name));
+            let message = format!("{} is excluded, but the {definition} is partitioned by it", table.name.label(name));
             findings.error(None, message, "copy the column, or mask it");
         }
     }
@@ -214,7 +236,7 @@ pub fn warn_of_masks(
     let places = tables_by_id(loads);
     let mut warn = |id: &str, column: Option<&String>, what: String| {
         let Some(table) = places.get(all.root(id)).map(|&load| &loads[load].table) else { return };
-        if let Some(column) = column.and_then(|name| table.defined_as(name)).filter(|own| own.is_masked) {
+        if let Some(column) = column.and_then(|name| table.defined_as(name)).filter(|column| column.is_masked) {
             let message = format!("masking {} may break the {what}", table.name.label(&column.name));
             findings.warning(
                 None,
@@ -224,25 +246,27 @@ pub fn warn_of_masks(
         }
     };
     let checked: HashSet<&String> =
-        all.iter().filter(|own| own.kind == Kind::Check).flat_map(|own| &own.owner).collect();
-    for own in all.iter().filter(|own| is_carried(own) && (own.system == target.system || own.kind == Kind::Check)) {
-        for need in &own.needs {
+        all.iter().filter(|definition| definition.kind == Kind::Check).flat_map(|check| &check.owner).collect();
+    for definition in all.iter().filter(|definition| {
+        is_carried(definition) && (definition.system == target.system || definition.kind == Kind::Check)
+    }) {
+        for need in &definition.needs {
             match all.find(&need.on) {
-                _ if matches!(own.kind, Kind::Check | Kind::ExclusionConstraint) => {
-                    warn(&need.on, need.column.as_ref(), own.to_string())
+                _ if matches!(definition.kind, Kind::Check | Kind::ExclusionConstraint) => {
+                    warn(&need.on, need.column.as_ref(), definition.to_string())
                 }
                 Some(domain) if domain.kind == Kind::Domain && checked.contains(&domain.id) => {
-                    warn(&own.id, need.for_column.as_ref(), format!("checks of the {domain}"));
+                    warn(&definition.id, need.for_column.as_ref(), format!("checks of the {domain}"));
                 }
                 _ => {}
             }
         }
-        for column in own.shape.iter().flat_map(|shape| &shape.partition_key) {
-            warn(&own.id, Some(column), format!("partition bounds of the {own}"));
+        for column in definition.shape.iter().flat_map(|shape| &shape.partition_key) {
+            warn(&definition.id, Some(column), format!("partition bounds of the {definition}"));
         }
     }
     for table in loads.iter().map(|load| &load.table) {
-        for column in table.columns.iter().filter(|own| own.is_masked) {
+        for column in table.columns.iter().filter(|column| column.is_masked) {
             let (Type::Integer { bits, .. }, Some(last)) = (&column.ty, column.last_count) else { continue };
             // A number masks to one of as many digits.
             if column.may_collide || 10u128.pow(last.max(1).ilog10() + 1) >= 1 << (bits - 1) {

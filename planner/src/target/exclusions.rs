@@ -27,20 +27,22 @@ impl Exclusions {
     ) -> Self {
         let mut all = Self::default();
         let others = || {
-            definitions
-                .iter()
-                .filter(|own| !matches!(own.kind, Kind::Table | Kind::Partition | Kind::Setting | Kind::Ownership))
+            definitions.iter().filter(|definition| {
+                !matches!(definition.kind, Kind::Table | Kind::Partition | Kind::Setting | Kind::Ownership)
+            })
         };
         for text in names {
             let unsaid = &mut Findings::default();
-            let (as_table, as_column) = (Name::of_table(text, unsaid), Name::of_column(text, unsaid));
+            let as_table = Name::of_table(text, unsaid);
+            let as_column = Name::of_column(text, unsaid);
             let mut tables: Vec<usize> =
                 as_table.iter().flat_map(|name| selection.tables_named(name, unsaid)).collect();
             tables.retain(|&table| selection.in_flow[table] || !selection.catalog.tables[table].is_view);
             let columns: Vec<ColumnId> = as_column.iter().flat_map(|name| name.columns(selection, unsaid)).collect();
-            let named = others()
-                .filter(|own| as_table.as_ref().is_some_and(|name| name.matches(own.schema.as_deref(), &own.name)));
-            let named: Vec<String> = named.map(|own| own.id.clone()).collect();
+            let named = others().filter(|definition| {
+                as_table.as_ref().is_some_and(|name| name.matches(definition.schema.as_deref(), &definition.name))
+            });
+            let named: Vec<String> = named.map(|definition| definition.id.clone()).collect();
             if !tables.is_empty() {
                 all.tables.extend(tables);
             } else if !columns.is_empty() {
@@ -49,7 +51,11 @@ impl Exclusions {
             } else if !named.is_empty() {
                 all.definitions.extend(named);
             } else if !definitions.is_empty() {
-                let help = suggest(&text.value, definitions.iter().map(|own| own.name.as_str()), "check the spelling");
+                let help = suggest(
+                    &text.value,
+                    definitions.iter().map(|definition| definition.name.as_str()),
+                    "check the spelling",
+                );
                 findings.error(
                     text.place,
                     format!("`{}` matches nothing in the source, or more than one table", text.value),

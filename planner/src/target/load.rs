@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use veilflow_connectors::{Carried, Load, Table, TableName, TargetAbilities};
 use veilflow_udfs::Rule;
 
-use crate::demands::is_masked_as_text;
+use crate::preconditions::is_masked_as_text;
 use crate::{Findings, Treatment};
 
 /// A table that the target gets, as a foreign key to it sees it.
@@ -19,7 +19,9 @@ impl Parent<'_> {
     fn has_key(&self, columns: &[String]) -> bool {
         let has_values =
             |name: &String| self.table.column_index(name).is_some_and(|column| !self.treatments[column].is_left_out());
-        let is_on_them = |own: &[String]| own.len() == columns.len() && own.iter().all(|name| columns.contains(name));
+        let is_on_them = |key_columns: &[String]| {
+            key_columns.len() == columns.len() && key_columns.iter().all(|name| columns.contains(name))
+        };
         columns.iter().all(has_values) && self.table.keys().any(|key| !key.indirect && is_on_them(&key.columns))
     }
 }
@@ -91,7 +93,7 @@ impl Definer<'_> {
         let position = |column: usize| treatments[..column].iter().filter(|treatment| !self.drops(treatment)).count();
         let outline = |table: &Table| {
             let columns: Vec<_> =
-                table.columns.iter().map(|own| (own.nullable, own.generated_from.is_some())).collect();
+                table.columns.iter().map(|column| (column.nullable, column.generated_from.is_some())).collect();
             (columns, table.keys().count(), table.foreign_keys.len())
         };
         Load {

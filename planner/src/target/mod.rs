@@ -11,7 +11,7 @@ mod rename;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use veilflow_connectors::{Definitions, Demand, Kind, Load, LoadOptions, Target, TargetAbilities, Work};
+use veilflow_connectors::{Definitions, Kind, Load, LoadOptions, Precondition, Target, TargetAbilities, Work};
 
 use crate::flow::TargetLine;
 use crate::selection::Selection;
@@ -27,7 +27,7 @@ pub struct TargetPlan {
     pub work: Arc<Work>,
     /// One for each table of the plan; `None` if this target does not get it.
     pub routes: Vec<Option<Route>>,
-    pub demands: Vec<Demand>,
+    pub preconditions: Vec<Precondition>,
 }
 
 #[derive(Clone)]
@@ -49,7 +49,7 @@ impl TargetPlan {
 
     /// `None` for a column that the target is not sent.
     pub fn column_name(&self, table: usize, column: usize) -> Option<&str> {
-        let place = self.routes[table].as_ref()?.columns.iter().position(|&own| own == column)?;
+        let place = self.routes[table].as_ref()?.columns.iter().position(|&routed_column| routed_column == column)?;
         Some(&self.load(table)?.carried().nth(place)?.name)
     }
 }
@@ -70,12 +70,16 @@ impl Shaper<'_> {
         let mut exclusions = Exclusions::new(&line.exclude, self.selection, self.definitions, findings);
         if let Some(replica) = self.replica {
             // Tables are loaded and dropped one by one, and rows come in any order.
-            let ties = self.definitions.iter().filter(|own| {
-                matches!(own.kind, Kind::ForeignKey | Kind::View | Kind::MaterializedView | Kind::Trigger | Kind::Rule)
+            let ties = self.definitions.iter().filter(|definition| {
+                matches!(
+                    definition.kind,
+                    Kind::ForeignKey | Kind::View | Kind::MaterializedView | Kind::Trigger | Kind::Rule
+                )
             });
-            exclusions.definitions.extend(ties.map(|own| own.id.clone()));
-            let is_left =
-                |(_, own): &(_, &Treated)| replica.loads.as_ref().is_some_and(|loads| !loads.contains(&own.table.name));
+            exclusions.definitions.extend(ties.map(|definition| definition.id.clone()));
+            let is_left = |(_, treated): &(_, &Treated)| {
+                replica.loads.as_ref().is_some_and(|loads| !loads.contains(&treated.table.name))
+            };
             exclusions.tables.extend(self.treated.iter().filter(is_left).map(|(index, _)| *index));
         }
         let included = self.treated.iter().filter(|(index, _)| !exclusions.tables.contains(index));
@@ -85,23 +89,24 @@ impl Shaper<'_> {
         let parent = |(index, treatments)| {
             (&self.treated[index].table.name, Parent { table: &self.treated[index].table, treatments })
         };
-        let parents: HashMap<_, _> = treatments.iter().map(|(index, own)| parent((index, &own[..]))).collect();
+        let parents: HashMap<_, _> =
+            treatments.iter().map(|(index, table_treatments)| parent((index, &table_treatments[..]))).collect();
         let (mut loads, mut routes) = (Vec::new(), Vec::new());
         for (index, treated) in self.treated {
             routes.push(treatments.get(index).map(|treatments| {
                 let drops_excluded = self.selection.drops_excluded.contains(index);
                 let carried: Vec<_> =
-                    treated.forms.iter().copied().filter(|own| treatments[own.column].is_carried()).collect();
+                    treated.forms.iter().copied().filter(|form| treatments[form.column].is_carried()).collect();
                 if carried.is_empty() && treated.treatments.iter().any(Treatment::is_carried) {
                     let message = format!("{} has no columns left for this target", treated.table.name);
                     findings.error(line.endpoint.place, message, "name the table itself in `exclude`");
                 }
                 let definer = Definer { target: abilities, drops_excluded, parents: &parents };
                 loads.push(definer.load(&treated.table, treatments, &carried, findings));
-                Route { load: loads.len() - 1, columns: carried.iter().map(|own| own.column).collect() }
+                Route { load: loads.len() - 1, columns: carried.iter().map(|form| form.column).collect() }
             }));
         }
-        loads.iter_mut().filter(|_| self.replica.is_some()).for_each(|own| own.table.foreign_keys.clear());
+        loads.iter_mut().filter(|_| self.replica.is_some()).for_each(|load| load.table.foreign_keys.clear());
         let mut definitions = carry::carry(
             self.definitions,
             &mut loads,
@@ -127,7 +132,7 @@ impl Shaper<'_> {
             line,
             self.selection,
             abilities,
-            self.replica.is_some_and(|own| own.keeps_names),
+            self.replica.is_some_and(|replica| replica.keeps_names),
             findings,
         );
         if abilities.is_database {
@@ -135,7 +140,7 @@ impl Shaper<'_> {
         }
         let work = Work { loads, definitions, options: options(line, abilities, findings), ..self.work.clone() };
         let label = target.place().unwrap_or_else(|| line.endpoint.value.to_string());
-        TargetPlan { target, label, work: Arc::new(work), routes, demands: Vec::new() }
+        TargetPlan { target, label, work: Arc::new(work), routes, preconditions: Vec::new() }
     }
 
     /// The flow's treatments, as they are for one target, which may exclude more and compute more.

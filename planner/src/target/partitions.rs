@@ -27,7 +27,10 @@ pub fn assign(
         let text = Placed { value: if is_bare { format!("*.{value}") } else { value.clone() }, place: *place };
         let Some(name) = Name::of_column(&text, findings) else { continue };
         for id in name.columns(selection, findings) {
-            let Some(load) = indexes.iter().position(|&own| own == id.0).map(|own| &mut loads[own]) else { continue };
+            let Some(load) = indexes.iter().position(|&table| table == id.0).map(|load_index| &mut loads[load_index])
+            else {
+                continue;
+            };
             let position = load.position(&selection.column(id).name);
             let can_name = |ty: &Type| {
                 ty.is_exact_number()
@@ -35,13 +38,13 @@ pub fn assign(
             };
             let why = match position {
                 None => "it is not copied",
-                Some(own) if load.partition_by.contains(&own) => continue,
-                Some(own) if !load.carried().nth(own).is_some_and(|own| can_name(&own.ty)) => {
+                Some(position) if load.partition_by.contains(&position) => continue,
+                Some(position) if !load.carried().nth(position).is_some_and(|column| can_name(&column.ty)) => {
                     "its type has too many values"
                 }
                 Some(_) if load.partition_by.len() + 1 == load.columns.len() => "its files would have no column left",
-                Some(own) => {
-                    load.partition_by.push(own);
+                Some(position) => {
+                    load.partition_by.push(position);
                     continue;
                 }
             };

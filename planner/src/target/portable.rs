@@ -17,36 +17,37 @@ use crate::checks::{elements, parse_condition};
 
 /// Leaves `all` with the target's own kind of definitions alone.
 pub fn translate(all: &mut Definitions, loads: &mut [Load], target: TargetAbilities, findings: &mut Findings) {
-    let (places, mut left_out) = (tables_by_id(loads), Vec::<LeftOut>::new());
-    for own in all.iter().filter(|own| own.system != target.system && !own.is_auxiliary) {
-        let is_carried = match own.owner.as_ref().map(|id| places.get(id)) {
-            Some(Some(&load)) => add(own, &mut loads[load].table, target),
+    let places = tables_by_id(loads);
+    let mut left_out = Vec::<LeftOut>::new();
+    for definition in all.iter().filter(|definition| definition.system != target.system && !definition.is_auxiliary) {
+        let is_carried = match definition.owner.as_ref().map(|id| places.get(id)) {
+            Some(Some(&load)) => add(definition, &mut loads[load].table, target),
             // Its owner is told of.
             Some(None) => true,
-            None => matches!(own.kind, Kind::Table | Kind::Schema),
+            None => matches!(definition.kind, Kind::Table | Kind::Schema),
         };
-        left_out.extend((!is_carried).then(|| (own.clone(), "the target is of another system".into())));
+        left_out.extend((!is_carried).then(|| (definition.clone(), "the target is of another system".into())));
     }
     part_names(loads, target);
     warn_of(&left_out).into_iter().for_each(|warning| findings.add(None, warning));
     for table in loads.iter().map(|load| &load.table) {
-        let is_foreign = |own: &&Column| own.native_in(target.system).is_none();
-        for column in table.columns.iter().filter(is_foreign).filter(|own| own.brings_large_objects()) {
+        let is_foreign = |column: &&Column| column.native_in(target.system).is_none();
+        for column in table.columns.iter().filter(is_foreign).filter(|column| column.brings_large_objects()) {
             let message =
                 format!("{} may name large objects, and only their numbers are copied", table.name.label(&column.name));
             findings.warning(None, message, "copy a view that reads them with lo_get");
         }
     }
-    let gone: HashSet<&String> = left_out.iter().map(|(own, _)| &own.id).collect();
-    super::carry::warn_of_masks(all, loads, |own| !gone.contains(&own.id), target, findings);
-    *all = all.iter().filter(|own| own.system == target.system).cloned().collect::<Vec<_>>().into();
+    let gone: HashSet<&String> = left_out.iter().map(|(definition, _)| &definition.id).collect();
+    super::carry::warn_of_masks(all, loads, |definition| !gone.contains(&definition.id), target, findings);
+    *all = all.iter().filter(|definition| definition.system == target.system).cloned().collect::<Vec<_>>().into();
 }
 
 /// In some systems an index's name is its table's own affair. In others it must be the only one in its schema.
 fn part_names(loads: &mut [Load], target: TargetAbilities) {
     let mut taken: HashSet<_> =
-        loads.iter().map(|own| (own.table.name.schema.clone(), own.table.name.name.to_lowercase())).collect();
-    let is_foreign = |table: &&mut Table| table.columns.iter().all(|own| own.native_in(target.system).is_none());
+        loads.iter().map(|load| (load.table.name.schema.clone(), load.table.name.name.to_lowercase())).collect();
+    let is_foreign = |table: &&mut Table| table.columns.iter().all(|column| column.native_in(target.system).is_none());
     for table in loads.iter_mut().map(|load| &mut load.table).filter(is_foreign) {
         let keys = table.primary_key.iter_mut().chain(&mut table.unique_keys).filter_map(|key| key.name.as_mut());
         for name in keys.chain(table.indexes.iter_mut().map(|index| &mut index.name)) {
@@ -58,12 +59,12 @@ fn part_names(loads: &mut [Load], target: TargetAbilities) {
 }
 
 /// Returns whether the table now has all of the definition that matters.
-fn add(own: &Definition, table: &mut Table, target: TargetAbilities) -> bool {
-    let name = Namespace::new(target).fit(&own.name);
-    match (&own.portable, own.kind) {
+fn add(definition: &Definition, table: &mut Table, target: TargetAbilities) -> bool {
+    let name = Namespace::new(target).fit(&definition.name);
+    match (&definition.portable, definition.kind) {
         (Some(Portable::Key), _) => true,
         (Some(Portable::Index(columns)), _) => {
-            let is_sortable = |own: &&Column| !matches!(own.ty, Type::Json);
+            let is_sortable = |column: &&Column| !matches!(column.ty, Type::Json);
             let part = |(name, descends): &(String, bool)| {
                 Some((table.defined_as(name).filter(is_sortable)?.name.clone(), *descends))
             };
@@ -71,11 +72,12 @@ fn add(own: &Definition, table: &mut Table, target: TargetAbilities) -> bool {
             columns.map(|columns| table.indexes.push(Index { name, columns })).is_some()
         }
         (Some(Portable::Check(sql)), _) => {
-            let condition = parse_condition(sql, &own.system).and_then(|expr| Translator(table).condition(&expr));
+            let condition =
+                parse_condition(sql, &definition.system).and_then(|expr| Translator(table).condition(&expr));
             condition.map(|condition| table.checks.push(Check { name, condition })).is_some()
         }
         (_, Kind::Default | Kind::Identity) => {
-            own.needs.iter().filter_map(|need| table.defined_as(need.column.as_ref()?)).all(|column| {
+            definition.needs.iter().filter_map(|need| table.defined_as(need.column.as_ref()?)).all(|column| {
                 let is_row_key = table.primary_key.iter().any(|key| key.columns == [column.name.clone()]);
                 column.default.is_some() || column.counts_up && (target.has_sequences || is_row_key)
             })
@@ -129,16 +131,16 @@ impl Translator<'_> {
 
     fn alike<'e>(&self, values: impl IntoIterator<Item = &'e Expr>, are_ordered: bool) -> Option<Vec<String>> {
         let (texts, classes): (Vec<_>, Vec<_>) =
-            values.into_iter().map(|own| self.value(own)).collect::<Option<_>>()?;
+            values.into_iter().map(|expr| self.value(expr)).collect::<Option<_>>()?;
         let can_compare = classes[0] != Class::Other && !(are_ordered && classes[0] == Class::Text);
-        (can_compare && classes.iter().all(|own| *own == classes[0])).then_some(texts)
+        (can_compare && classes.iter().all(|class| *class == classes[0])).then_some(texts)
     }
 
     fn value(&self, expr: &Expr) -> Option<(String, Class)> {
         let is_number = |text: &str| text.parse::<f64>().is_ok_and(f64::is_finite);
         match expr {
             Expr::Nested(inner) => self.value(inner),
-            Expr::Value(own) => match &own.value {
+            Expr::Value(constant) => match &constant.value {
                 Value::Number(text, _) if is_number(text) => Some((text.clone(), Class::Number)),
                 Value::SingleQuotedString(text) => Some((literal(text), Class::Text)),
                 _ => None,
@@ -149,19 +151,19 @@ impl Translator<'_> {
                 .map(|(text, class)| (format!("(-{text})"), class)),
             Expr::Identifier(name) => self.column(&name.value),
             Expr::Cast { expr, data_type, .. } => match (self.value(expr)?, data_type) {
-                (own @ (_, Class::Text), DataType::Text | DataType::CharacterVarying(None)) => Some(own),
-                (own @ (_, Class::Number), DataType::Numeric(_) | DataType::DoublePrecision)
+                (operand @ (_, Class::Text), DataType::Text | DataType::CharacterVarying(None)) => Some(operand),
+                (operand @ (_, Class::Number), DataType::Numeric(_) | DataType::DoublePrecision)
                     if !data_type.to_string().contains('(') =>
                 {
-                    Some(own)
+                    Some(operand)
                 }
                 // PostgreSQL quotes a negative constant.
                 ((text, Class::Text), DataType::Integer(_) | DataType::BigInt(_) | DataType::Numeric(_))
                     if text.starts_with('\'') =>
                 {
                     Some(text.trim_matches('\''))
-                        .filter(|own| is_number(own))
-                        .map(|own| (format!("({own})"), Class::Number))
+                        .filter(|unquoted| is_number(unquoted))
+                        .map(|number| (format!("({number})"), Class::Number))
                 }
                 _ => None,
             },
@@ -179,7 +181,7 @@ impl Translator<'_> {
     }
 
     fn column(&self, name: &str) -> Option<(String, Class)> {
-        let in_any_case = || self.0.columns.iter().find(|own| own.defined_name().eq_ignore_ascii_case(name));
+        let in_any_case = || self.0.columns.iter().find(|column| column.defined_name().eq_ignore_ascii_case(name));
         let column = self.0.defined_as(name).or_else(in_any_case)?;
         let name = quote(&column.name);
         Some(match column.ty {

@@ -74,14 +74,18 @@ pub fn rename(
         let covered = named.flat_map(|id| selection.inherited(id).into_iter().chain([id]));
         columns.extend(covered.map(|id| ((id.0, selection.column(id).name.as_str()), to)));
     }
-    let (mut schemas, mut spaces, mut owners, mut all) =
-        (Namespace::new(target), HashMap::new(), HashMap::new(), HashMap::new());
+    let mut schemas = Namespace::new(target);
+    let mut spaces = HashMap::new();
+    let mut owners = HashMap::new();
+    let mut all = HashMap::new();
     for (Load { table, .. }, index) in loads.iter().zip(indexes) {
         let asked = tables.get(&index).copied().or(table.former_name.as_ref().filter(|_| keeps_former_names));
-        let schema =
-            asked.and_then(|own| own.schema.as_ref()).or(line.options.schema.as_ref()).or(table.name.schema.as_ref());
-        let schema = schema.filter(|own| ![target.default_schema, "public"].contains(&own.as_str()));
-        let schema = schema.map(|own| schemas.fit_and_tell(own, format_args!("the schema {own}"), findings));
+        let schema = asked
+            .and_then(|asked_name| asked_name.schema.as_ref())
+            .or(line.options.schema.as_ref())
+            .or(table.name.schema.as_ref());
+        let schema = schema.filter(|schema| ![target.default_schema, "public"].contains(&schema.as_str()));
+        let schema = schema.map(|schema| schemas.fit_and_tell(schema, format_args!("the schema {schema}"), findings));
         let space = spaces.entry(schema.clone()).or_insert_with(|| Namespace::new(target));
         let name =
             TableName { schema, name: space.fit_and_tell(&asked.unwrap_or(&table.name).name, &table.name, findings) };
@@ -89,23 +93,27 @@ pub fn rename(
             let message = format!("{other} and {} would both be {name} in the target", table.name);
             findings.error(place, message, "give one another name in `target.map`");
         }
-        let (mut space, mut seen, mut new) = (Namespace::new(target), HashSet::new(), HashMap::new());
-        for (old, former) in
-            table.columns.iter().map(|own| (&own.name, own.former_name.as_ref().filter(|_| keeps_former_names)))
+        let mut space = Namespace::new(target);
+        let mut seen = HashSet::new();
+        let mut new = HashMap::new();
+        for (old, former) in table
+            .columns
+            .iter()
+            .map(|column| (&column.name, column.former_name.as_ref().filter(|_| keeps_former_names)))
         {
-            let own = space.fit_and_tell(
+            let new_name = space.fit_and_tell(
                 columns.get(&(index, old.as_str())).copied().or(former).unwrap_or(old),
                 table.name.label(old),
                 findings,
             );
-            if !seen.insert(own.clone()) {
+            if !seen.insert(new_name.clone()) {
                 findings.error(
                     place,
-                    format!("two columns would be {} in the target", name.label(&own)),
+                    format!("two columns would be {} in the target", name.label(&new_name)),
                     "check `target.column_map`",
                 );
             }
-            new.extend((own != *old).then(|| (old.clone(), own)));
+            new.extend((new_name != *old).then(|| (old.clone(), new_name)));
         }
         all.insert(table.name.clone(), NewNames { table: name, columns: new });
     }
@@ -113,17 +121,17 @@ pub fn rename(
 }
 
 fn apply(table: &mut Table, all: &HashMap<TableName, NewNames>) {
-    let own = &all[&table.name];
-    table.name = own.table.clone();
+    let new_names = &all[&table.name];
+    table.name = new_names.table.clone();
     for column in &mut table.columns {
         let defined = column.defined_name().to_owned();
-        own.apply([&mut column.name].into_iter().chain(column.generated_from.iter_mut().flatten()));
+        new_names.apply([&mut column.name].into_iter().chain(column.generated_from.iter_mut().flatten()));
         column.renamed_from = (defined != column.name).then_some(defined);
     }
-    own.apply(table.primary_key.iter_mut().chain(&mut table.unique_keys).flat_map(|key| &mut key.columns));
+    new_names.apply(table.primary_key.iter_mut().chain(&mut table.unique_keys).flat_map(|key| &mut key.columns));
     for key in &mut table.foreign_keys {
         let parent = &all[&key.parent];
-        own.apply(&mut key.columns);
+        new_names.apply(&mut key.columns);
         parent.apply(&mut key.parent_columns);
         key.parent = parent.table.clone();
     }

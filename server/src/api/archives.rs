@@ -38,7 +38,11 @@ async fn archives(
     State(app): Shared,
     Query(paging): Query<Paging>,
 ) -> Result<Reply<Page<Item<Output>>>> {
-    reply(app.store.list::<Archived>(Some(&user), &[], &paging)?.try_map(|own| Ok(own.map(|own| own.output)))?)
+    reply(
+        app.store
+            .list::<Archived>(Some(&user), &[], &paging)?
+            .try_map(|archive| Ok(archive.map(|archived| archived.output)))?,
+    )
 }
 
 /// Get an archive
@@ -48,20 +52,19 @@ async fn archive(
     State(app): Shared,
     Query(ById { id }): Query<ById>,
 ) -> Result<Reply<Item<Output>>> {
-    reply(app.store.visible::<Archived>(&user, &id)?.map(|own| own.output))
+    reply(app.store.visible::<Archived>(&user, &id)?.map(|archived| archived.output))
 }
 
 /// Take archives off the list. Their files stay, as they may hold the only copy of deleted rows
 #[utoipa::path(delete, path = "/file/job", request_body = Ids, responses((status = 200, body = Done), (status = 207, body = Done)))]
 async fn forget_archives(Editor(user): Editor, State(app): Shared, Body(ids): Body<Ids>) -> Result<Done> {
-    let collected: Vec<String> = app.store.all::<Collection>(None)?.iter().flat_map(|own| own.body.ids()).collect();
+    let collected: Vec<String> =
+        app.store.all::<Collection>(None)?.iter().flat_map(|collection| collection.body.ids()).collect();
     let in_use = || Fault::conflict("a collection has this archive", "take it out of that first");
     ids.delete_each(|id| {
-        app.store.remove_with::<Archived>(
-            &user,
-            id,
-            |_, own| if collected.contains(&own.id) { Err(in_use()) } else { Ok(()) },
-        )
+        app.store.remove_with::<Archived>(&user, id, |_, archive| {
+            if collected.contains(&archive.id) { Err(in_use()) } else { Ok(()) }
+        })
     })
 }
 
@@ -72,7 +75,11 @@ async fn extracts(
     State(app): Shared,
     Query(paging): Query<Paging>,
 ) -> Result<Reply<Page<Item<Output>>>> {
-    reply(app.store.list::<Extracted>(Some(&user), &[], &paging)?.try_map(|own| Ok(own.map(|own| own.output)))?)
+    reply(
+        app.store
+            .list::<Extracted>(Some(&user), &[], &paging)?
+            .try_map(|extract| Ok(extract.map(|extracted| extracted.output)))?,
+    )
 }
 
 /// Get an extract
@@ -82,7 +89,7 @@ async fn extract(
     State(app): Shared,
     Query(ById { id }): Query<ById>,
 ) -> Result<Reply<Item<Output>>> {
-    reply(app.store.visible::<Extracted>(&user, &id)?.map(|own| own.output))
+    reply(app.store.visible::<Extracted>(&user, &id)?.map(|extracted| extracted.output))
 }
 
 /// Take extracts off the list. Their files stay
@@ -153,7 +160,10 @@ impl Kind for Collection {
 
 impl Collection {
     pub fn ids(&self) -> Vec<String> {
-        self.archives.iter().map(|own| own.get("id").unwrap_or(own).as_str().unwrap_or_default().into()).collect()
+        self.archives
+            .iter()
+            .map(|archive| archive.get("id").unwrap_or(archive).as_str().unwrap_or_default().into())
+            .collect()
     }
 }
 

@@ -63,7 +63,8 @@ async fn log_in(
     ConnectInfo(client): ConnectInfo<SocketAddr>,
     Form(login): Form<Login>,
 ) -> Result<Reply<Tokens>> {
-    let (address, name) = (Some(client.ip()), login.username.trim());
+    let address = Some(client.ip());
+    let name = login.username.trim();
     let user = User::find(&app.store, name, address)?.unwrap_or_else(|| User::called(name, address));
     if !app.logins.admits(&user, login.password).await? {
         // A name that is nobody's may be a password in the wrong field.
@@ -211,8 +212,8 @@ async fn add_token(
 /// Revoke an API token
 #[utoipa::path(delete, path = "/auth/tokens/{id}", responses((status = 200, body = Done)))]
 async fn remove_token(Viewer(user): Viewer, State(app): Shared, Path(id): Path<String>) -> Result<Done> {
-    app.store.remove_with::<ApiToken>(&user, &id, |db, own| {
-        Ok(db.execute("DELETE FROM token WHERE session = ?", [&own.id]).map(drop)?)
+    app.store.remove_with::<ApiToken>(&user, &id, |db, token| {
+        Ok(db.execute("DELETE FROM token WHERE session = ?", [&token.id]).map(drop)?)
     })?;
     done()
 }

@@ -56,17 +56,19 @@ async fn compare_now(
     State(app): Shared,
     Body(request): Body<CompareRequest>,
 ) -> Result<Reply<CompareResults>> {
-    let (reach, CompareRequest { compared, pipelines }) = (Reach::new(&app, &user), request);
+    let reach = Reach::new(&app, &user);
+    let CompareRequest { compared, pipelines } = request;
     let shows_values = user.has(Right::ReadSource);
     let comparison = app.compute(async move |options| {
         let (matches, name) = match pipelines {
-            Some(own) => {
-                let profiles = own[0]["nodes"]
+            Some(pipelines) => {
+                let profiles = pipelines[0]["nodes"]
                     .as_array()
                     .into_iter()
                     .flatten()
                     .filter_map(|node| node["connection"]["name"].as_str());
-                let (name, flow) = (profiles.collect::<Vec<_>>().join(" and "), json!({"pipelines": own}).to_string());
+                let name = profiles.collect::<Vec<_>>().join(" and ");
+                let flow = json!({"pipelines": pipelines}).to_string();
                 (match_optim_tables(&flow, &reach.environment(), &options).await?, name)
             }
             None => (compared.matches(&reach, &options).await?, format!("{} and {}", compared.a, compared.b)),
@@ -80,12 +82,12 @@ async fn compare_now(
         )
         .await?)
     });
-    let result = |mut own: TableComparison| CompareResult {
-        table_info: json!({"name": own.name}),
-        mapping_info: json!({"matchKeys": own.key}),
-        columns: json!(own.changed_columns),
-        records: json!(std::mem::take(&mut own.examples)),
-        summary: json!(own),
+    let result = |mut table: TableComparison| CompareResult {
+        table_info: json!({"name": table.name}),
+        mapping_info: json!({"matchKeys": table.key}),
+        columns: json!(table.changed_columns),
+        records: json!(std::mem::take(&mut table.examples)),
+        summary: json!(table),
     };
     Ok(reply(CompareResults { comparison_results: comparison.await?.tables.into_iter().map(result).collect() })?
         .created("OPTTC0001I"))

@@ -69,8 +69,10 @@ fn info(
         (name, value.into())
     };
     let properties = app.vault.unseal::<Properties>(&body.sealed_properties)?.into_iter().map(shown).collect();
-    let users = body.users.iter().filter_map(|own| Some(app.store.get::<Account>(own).ok()??.name)).collect();
-    let (shared, users, read_only) = (Some(shared), Some(users), Some(body.read_only));
+    let users = body.users.iter().filter_map(|user_id| Some(app.store.get::<Account>(user_id).ok()??.name)).collect();
+    let shared = Some(shared);
+    let users = Some(users);
+    let read_only = Some(body.read_only);
     let connection =
         ConnectionProfile { name, id: Some(id), properties, shared, users, read_only, region: body.region };
     Ok(ProfileInfo { connection, user_id, user_name, last_updated })
@@ -87,7 +89,7 @@ impl ConnectionProfile {
         }
         let stored = old
             .as_ref()
-            .map(|own| app.vault.unseal::<Properties>(&own.sealed_properties))
+            .map(|connection| app.vault.unseal::<Properties>(&connection.sealed_properties))
             .transpose()?
             .unwrap_or_default();
         let property = |(name, value): (String, Value)| match value {
@@ -104,7 +106,7 @@ impl ConnectionProfile {
             other => Ok((name, other.to_string())),
         };
         let properties: Properties =
-            self.properties.into_iter().filter(|(_, own)| !own.is_null()).map(property).collect::<Result<_>>()?;
+            self.properties.into_iter().filter(|(_, value)| !value.is_null()).map(property).collect::<Result<_>>()?;
         let address = || Address::of(&self.name, &properties, &app.settings);
         let (url, environment) = address()?.into_parts();
         <dyn Endpoint>::parse(&url, &environment)?;
@@ -115,16 +117,16 @@ impl ConnectionProfile {
                 .ok_or_else(|| Fault::bad(format!("there is no user `{name}`"), "check its spelling"))?
                 .id)
         };
-        let users = self.users.map(|own| own.iter().map(id).collect::<Result<_>>()).transpose()?;
+        let users = self.users.map(|names| names.iter().map(id).collect::<Result<_>>()).transpose()?;
         let body = Connection {
             sealed_properties: app.vault.seal(&properties)?,
-            users: users.or(old.as_ref().map(|own| own.users.clone())).unwrap_or_default(),
-            read_only: self.read_only.or(old.as_ref().map(|own| own.read_only)).unwrap_or(false),
+            users: users.or(old.as_ref().map(|connection| connection.users.clone())).unwrap_or_default(),
+            read_only: self.read_only.or(old.as_ref().map(|connection| connection.read_only)).unwrap_or(false),
             region: self
                 .region
-                .or(old.and_then(|own| own.region))
-                .map(|own| own.trim().to_owned())
-                .filter(|own| !own.is_empty()),
+                .or(old.and_then(|connection| connection.region))
+                .map(|region| region.trim().to_owned())
+                .filter(|region| !region.is_empty()),
         };
         Ok((Draft { id: self.id, shared: self.shared, ..Draft::named(self.name.clone(), body) }, address()?))
     }
@@ -138,8 +140,8 @@ fn audit_grants(app: &App, admin: &User, item: Item<Connection>) -> Result<Profi
 /// List the connections that one may use
 #[utoipa::path(get, path = "/connprofiles", responses((status = 200, body = Reply<ProfileInfos>)))]
 async fn list(Viewer(user): Viewer, State(app): Shared) -> Result<Reply<ProfileInfos>> {
-    let usable = app.store.all::<Connection>(None)?.into_iter().filter(|own| own.admits(&user));
-    reply(ProfileInfos { infos: usable.map(|own| info(&app, own)).collect::<Result<_>>()? })
+    let usable = app.store.all::<Connection>(None)?.into_iter().filter(|connection| connection.admits(&user));
+    reply(ProfileInfos { infos: usable.map(|connection| info(&app, connection)).collect::<Result<_>>()? })
 }
 
 /// Add a connection
@@ -175,13 +177,13 @@ async fn update(
 }
 
 fn flows_of(app: &App, user: &User, name: &str) -> Result<Vec<Item<SavedFlow>>> {
-    let uses = |own: &Item<SavedFlow>| {
-        own.body
+    let uses = |flow: &Item<SavedFlow>| {
+        flow.body
             .outline
             .source_connection_name
             .iter()
-            .chain(&own.body.outline.target_connection_names)
-            .any(|own| own == name)
+            .chain(&flow.body.outline.target_connection_names)
+            .any(|connection_name| connection_name == name)
     };
     Ok(app.store.all(Some(user))?.into_iter().filter(uses).collect())
 }
@@ -189,12 +191,14 @@ fn flows_of(app: &App, user: &User, name: &str) -> Result<Vec<Item<SavedFlow>>> 
 /// Remove a connection that no flow uses
 #[utoipa::path(delete, path = "/connprofiles/{name}", responses((status = 200, body = Done)))]
 async fn remove(Admin(admin): Admin, State(app): Shared, Path(name): Path<String>) -> Result<Done> {
-    app.store.remove_with::<Connection>(&admin, &name, |_, own| match flows_of(&app, &admin, &own.name)?.first() {
-        Some(flow) => Err(Fault::conflict(
-            format!("the flow `{}` uses this connection", flow.name),
-            "change or delete its flows first",
-        )),
-        None => Ok(()),
+    app.store.remove_with::<Connection>(&admin, &name, |_, connection| {
+        match flows_of(&app, &admin, &connection.name)?.first() {
+            Some(flow) => Err(Fault::conflict(
+                format!("the flow `{}` uses this connection", flow.name),
+                "change or delete its flows first",
+            )),
+            None => Ok(()),
+        }
     })?;
     done()
 }
@@ -202,7 +206,7 @@ async fn remove(Admin(admin): Admin, State(app): Shared, Path(name): Path<String
 /// Try a connection, which need not be saved
 #[utoipa::path(post, path = "/connprofiles/testConnection", request_body = ProfileBody, responses((status = 200, body = Done)))]
 async fn test(Admin(admin): Admin, State(app): Shared, Body(body): Body<ProfileBody>) -> Result<Done> {
-    let old = app.store.get::<Connection>(&body.connection.name)?.map(|own| own.body);
+    let old = app.store.get::<Connection>(&body.connection.name)?.map(|stored| stored.body);
     let (draft, address) = body.connection.draft(&app, old)?;
     app.store.audit(&admin, "test", (Connection::KIND, &draft.name), Value::Null)?;
     if let Some(folder) = address.folder() {
@@ -210,7 +214,8 @@ async fn test(Admin(admin): Admin, State(app): Shared, Body(body): Body<ProfileB
         return done();
     }
     app.compute(async move |options| {
-        let (holds_files, (url, environment)) = (address.holds_files(), address.into_parts());
+        let holds_files = address.holds_files();
+        let (url, environment) = address.into_parts();
         let endpoint = <dyn Endpoint>::parse(&url, &environment)?;
         match endpoint.open_source(options.budget()).await {
             // A bucket that is to be a target is empty at first.
@@ -238,6 +243,8 @@ struct Dependents {
 async fn dependencies(Viewer(user): Viewer, State(app): Shared, Path(name): Path<String>) -> Result<Reply<Dependents>> {
     let Item { id, name, .. } = Reach::new(&app, &user).connection(&name)?;
     let flows = flows_of(&app, &user, &name)?.into_iter().map(|Item { id, name, .. }| Named { id, name }).collect();
-    let uses = |node: &Item<StoredNode>| node.body.connections().iter().any(|own| *own == id || *own == name);
+    let uses = |node: &Item<StoredNode>| {
+        node.body.connections().iter().any(|connection| *connection == id || *connection == name)
+    };
     reply(Dependents { flows, nodes: by_op(&app, &user, uses)? })
 }

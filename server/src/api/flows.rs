@@ -41,7 +41,7 @@ pub struct FlowBody {
 }
 
 fn word(value: &Value) -> Option<String> {
-    value.as_str().filter(|own| !own.is_empty()).map(String::from)
+    value.as_str().filter(|text| !text.is_empty()).map(String::from)
 }
 
 /// Gives each node that is only named its stored data. Returns those that are new, if they are to be stored.
@@ -53,20 +53,22 @@ fn fill_nodes(
     flow: &mut SavedFlow,
 ) -> Result<Vec<Draft<StoredNode>>> {
     let mut new = Vec::new();
-    let access = nodes.iter().find(|own| own["op"] == "access_definition");
-    let access_id =
-        access.and_then(|own| word(&own["originalId"]).or(word(&own["app_data"]["originalId"])).or(word(&own["id"])));
-    for node in nodes.iter_mut().filter(|own| own.is_object()) {
+    let access = nodes.iter().find(|node| node["op"] == "access_definition");
+    let access_id = access
+        .and_then(|node| word(&node["originalId"]).or(word(&node["app_data"]["originalId"])).or(word(&node["id"])));
+    for node in nodes.iter_mut().filter(|node| node.is_object()) {
         // Scripts send back the profiles that they fetched, or ones with passwords. The stored profile is used.
-        node.get_mut("connection").and_then(Value::as_object_mut).and_then(|own| own.remove("properties"));
+        node.get_mut("connection")
+            .and_then(Value::as_object_mut)
+            .and_then(|connection| connection.remove("properties"));
         let Some(op) = node["op"].as_str().and_then(op_of) else { continue };
         let ids = [&node["originalId"], &node["app_data"]["originalId"], &node["id"]];
         let stored = ids
             .into_iter()
             .filter_map(word)
             .find_map(|id| app.store.visible::<StoredNode>(user, &id).ok())
-            .filter(|own| own.body.op == op);
-        let has_data = node["app_data"].as_object().is_some_and(|own| own.values().any(Value::is_array));
+            .filter(|stored| stored.body.op == op);
+        let has_data = node["app_data"].as_object().is_some_and(|app_data| app_data.values().any(Value::is_array));
         match stored {
             Some(stored) => {
                 if stores || !has_data {
@@ -102,12 +104,15 @@ impl FlowBody {
         user: &User,
         stores_nodes: bool,
     ) -> Result<(Draft<SavedFlow>, Vec<Draft<StoredNode>>)> {
-        let (mut flow, mut nodes, reach) = (SavedFlow::default(), Vec::new(), Reach::new(app, user));
-        let (mut name, mut description) = (self.name.clone(), self.description.clone());
+        let mut flow = SavedFlow::default();
+        let mut nodes = Vec::new();
+        let reach = Reach::new(app, user);
+        let mut name = self.name.clone();
+        let mut description = self.description.clone();
         if let Some([pipeline]) = self.pipelines.as_deref_mut() {
-            let own =
+            let pipeline_nodes =
                 pipeline.get_mut("nodes").and_then(Value::as_array_mut).map(Vec::as_mut_slice).unwrap_or_default();
-            nodes = fill_nodes(app, user, own, stores_nodes, &mut flow)?;
+            nodes = fill_nodes(app, user, pipeline_nodes, stores_nodes, &mut flow)?;
             let labels = &pipeline["app_data"]["ui_data"];
             (name, description) = (word(&pipeline["name"]).or(name), word(&labels["description"]).or(description));
             (flow.is_optim, flow.outline.worksheet_type) = (true, word(&labels["worksheet_type"]));
@@ -119,7 +124,7 @@ impl FlowBody {
             })?;
         }
         let read = reach.skim(&flow.text)?;
-        if !flow.is_optim && read.document().is_none_or(|own| !own.is_object()) {
+        if !flow.is_optim && read.document().is_none_or(|document| !document.is_object()) {
             return Err(veilflow_engine::RunError::Refused(read.findings().clone()).into());
         } else if !flow.is_optim && flow.text.contains("\"pipelines\"") {
             return Err(Fault::bad(
@@ -128,7 +133,7 @@ impl FlowBody {
             ));
         }
         let ends = Ends::of(&read);
-        ends.source.iter().chain(&ends.targets).try_for_each(|own| check_is_name(own))?;
+        ends.source.iter().chain(&ends.targets).try_for_each(|place| check_is_name(place))?;
         let Outline { source_connection_name, target_connection_names, .. } = ends.outline();
         flow.outline = Outline { source_connection_name, target_connection_names, ..flow.outline };
         let name = name.or(read.name).unwrap_or_default();
@@ -151,13 +156,13 @@ fn add(app: &Arc<App>, user: &User, body: FlowBody, stores_nodes: bool) -> Resul
         .map(|id| app.store.get::<Job>(id))
         .transpose()?
         .flatten()
-        .is_some_and(|own| own.user_id != user.id)
+        .is_some_and(|job| job.user_id != user.id)
     {
         return Err(Fault::conflict("another user's job has this id", "leave `id` out"));
     }
-    draft.body.node_ids.extend(nodes.iter().filter_map(|own| own.id.clone()));
+    draft.body.node_ids.extend(nodes.iter().filter_map(|node| node.id.clone()));
     let Item { id, name, .. } = app.store.create(user, draft)?;
-    if let Err(fault) = nodes.into_iter().try_for_each(|own| app.store.create(user, own).map(drop)) {
+    if let Err(fault) = nodes.into_iter().try_for_each(|node| app.store.create(user, node).map(drop)) {
         return app.store.remove::<SavedFlow>(user, &id).and(Err(fault));
     }
     Ok(reply(Saved { id, name })?.created("OPTTC0321I"))
@@ -196,7 +201,7 @@ async fn update(Editor(user): Editor, State(app): Shared, Body(body): Body<FlowB
 async fn remove(Editor(user): Editor, State(app): Shared, Body(ids): Body<Ids>) -> Result<Done> {
     const SCHEDULES: &str = "DELETE FROM item WHERE kind = 'schedule' AND body ->> 'flow_id' = ?";
     ids.delete_each(|id| {
-        app.store.remove_with::<SavedFlow>(&user, id, |db, own| Ok(db.execute(SCHEDULES, [&own.id]).map(drop)?))
+        app.store.remove_with::<SavedFlow>(&user, id, |db, flow| Ok(db.execute(SCHEDULES, [&flow.id]).map(drop)?))
     })
 }
 
@@ -224,7 +229,7 @@ async fn list(
     reply(
         app.store
             .list::<SavedFlow>(Some(&user), &filter.fields(), &paging)?
-            .try_map(|own| Ok(own.map(|own| own.outline)))?,
+            .try_map(|flow| Ok(flow.map(|saved| saved.outline)))?,
     )
 }
 
@@ -241,9 +246,9 @@ pub struct FlowDetails {
 pub fn details(reach: &Reach, flow: Item<SavedFlow>) -> Result<Reply<Item<FlowDetails>>> {
     let translated = flow.body.is_optim.then(|| reach.skim(&flow.body.text)).transpose()?;
     reply(flow.map(|SavedFlow { text, outline, .. }| match translated {
-        Some(own) => FlowDetails {
+        Some(translation) => FlowDetails {
             pipeline: serde_json::from_str(&text).ok(),
-            text: own.yaml().filter(|_| !own.findings().has_errors()),
+            text: translation.yaml().filter(|_| !translation.findings().has_errors()),
             outline,
         },
         None => FlowDetails { pipeline: None, text: Some(text), outline },

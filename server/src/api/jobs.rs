@@ -102,13 +102,14 @@ async fn list(
 ) -> Result<Reply<Page<Item<JobSummary>>>> {
     let id_of = |name: Option<&String>| Some(app.store.get::<Connection>(name?).ok()??.id);
     reply(app.store.list::<Job>(Some(&user), &filter.fields(), &paging)?.try_map(|job| {
-        let (last, id) = (app.store.last_run(&job.id)?, job.id.clone());
+        let last = app.store.last_run(&job.id)?;
+        let id = job.id.clone();
         Ok(job.map(|Job { flow_revision, flow }| JobSummary {
             flow_id: flow_revision.map(|_| id),
             flow_revision,
-            last_run_status: last.as_ref().map(|own| own.status),
-            last_run_timestamp: last.as_ref().map(|own| own.submitted_at.clone()),
-            last_run_id: last.map(|own| own.submission_id),
+            last_run_status: last.as_ref().map(|run| run.status),
+            last_run_timestamp: last.as_ref().map(|run| run.submitted_at.clone()),
+            last_run_id: last.map(|run| run.submission_id),
             source_connection_id: id_of(flow.outline.source_connection_name.as_ref()),
             target_connection_id: id_of(flow.outline.target_connection_names.first()),
             target_connection_name: flow.outline.target_connection_names.first().cloned(),
@@ -120,21 +121,21 @@ async fn list(
 /// A job's flow, as it was last submitted
 #[utoipa::path(get, path = "/job/details/{id}", responses((status = 200, body = Reply<Item<FlowDetails>>)))]
 async fn details(Viewer(user): Viewer, State(app): Shared, Path(id): Path<String>) -> Result<Reply<Item<FlowDetails>>> {
-    super::flows::details(&Reach::new(&app, &user), app.store.visible::<Job>(&user, &id)?.map(|own| own.flow))
+    super::flows::details(&Reach::new(&app, &user), app.store.visible::<Job>(&user, &id)?.map(|job| job.flow))
 }
 
 /// Remove jobs, with their runs and logs
 #[utoipa::path(delete, path = "/job", request_body = Ids, responses((status = 200, body = Done), (status = 207, body = Done)))]
 async fn remove(Editor(user): Editor, State(app): Shared, Body(ids): Body<Ids>) -> Result<Done> {
     ids.delete_each(|id| {
-        app.store.remove_with::<Job>(&user, id, |db, own| {
+        app.store.remove_with::<Job>(&user, id, |db, job| {
             if db
                 .prepare("SELECT 1 FROM run WHERE job_id = ? AND status IN ('SUBMITTED', 'RUNNING')")?
-                .exists([&own.id])?
+                .exists([&job.id])?
             {
                 return Err(Fault::conflict("a run of the job has not ended", "kill it first"));
             }
-            Ok(db.execute("DELETE FROM run WHERE job_id = ?", [&own.id]).map(drop)?)
+            Ok(db.execute("DELETE FROM run WHERE job_id = ?", [&job.id]).map(drop)?)
         })
     })
 }
@@ -177,10 +178,10 @@ fn run_details(app: &App, run: Run, has_logs: bool) -> Result<RunDetails> {
     let id = &run.submission_id;
     let lines = if has_logs { app.store.whole_log(id)? } else { Vec::new() };
     let text = |Line { time, level, text }: &Line| format!("{time} {} {text}\n", level.word().to_uppercase());
-    let (std_out_log, std_err_log) =
-        (lines.iter().map(text).collect(), lines.iter().filter(|own| own.level == Level::Error).map(text).collect());
+    let std_out_log = lines.iter().map(text).collect();
+    let std_err_log = lines.iter().filter(|line| line.level == Level::Error).map(text).collect();
     let progress =
-        app.queue.watch(id).map_or_else(|| app.store.part(id, "progress"), |own| Ok(Some(own.progress())))?;
+        app.queue.watch(id).map_or_else(|| app.store.part(id, "progress"), |watch| Ok(Some(watch.progress())))?;
     Ok(RunDetails { run, progress, std_out_log, std_err_log })
 }
 
@@ -200,14 +201,12 @@ async fn status(
     Query(paging): Query<Paging>,
     Query(detail): Query<Detail>,
 ) -> Result<Reply<JobStatus>> {
-    let (job_id, paging) = (
-        app.store.visible::<Job>(&user, &id)?.id,
-        Paging { limit: Some(paging.limit.unwrap_or(25).min(1000)), ..paging },
-    );
+    let job_id = app.store.visible::<Job>(&user, &id)?.id;
+    let paging = Paging { limit: Some(paging.limit.unwrap_or(25).min(1000)), ..paging };
     let runs = app.store.runs(None, &RunFilter { job_id: Some(job_id.clone()), status: None }, &paging)?;
     reply(JobStatus {
         job_id,
-        spark_runs: runs.try_map(|own| run_details(&app, own, detail.logs != Some(false)))?.resources,
+        spark_runs: runs.try_map(|run| run_details(&app, run, detail.logs != Some(false)))?.resources,
     })
 }
 

@@ -65,11 +65,11 @@ struct MaskingCategories {
 /// The same, with the processors of each format
 #[utoipa::path(get, path = "/masking/categories", responses((status = 200, body = Reply<MaskingCategories>)))]
 async fn categories(_user: Viewer, State(app): Shared) -> Result<Reply<MaskingCategories>> {
-    let for_text: Vec<_> = OPTIM_PROCESSORS.into_iter().filter(|own| !own.contains("Noise")).collect();
+    let for_text: Vec<_> = OPTIM_PROCESSORS.into_iter().filter(|processor| !processor.contains("Noise")).collect();
     let category = |(name, formats): (&str, Vec<String>)| {
         (
-            name.split('_').map(|own| own[..1].to_uppercase() + &own[1..]).collect(),
-            formats.into_iter().map(|own| (own, for_text.clone())).collect(),
+            name.split('_').map(|word| word[..1].to_uppercase() + &word[1..]).collect(),
+            formats.into_iter().map(|format_name| (format_name, for_text.clone())).collect(),
         )
     };
     reply(MaskingCategories {
@@ -98,9 +98,10 @@ struct TextRequest {
 fn rule_of(app: &App, user: &User, policy: Value) -> Result<Rule> {
     let stored = policy
         .as_str()
-        .filter(|own| Rule::named(own).is_err())
-        .and_then(|own| app.store.visible::<StoredPolicy>(user, own).ok());
-    let (mut formats, policy) = (formats(&app.store)?, stored.map_or(policy, |own| own.body.value));
+        .filter(|name| Rule::named(name).is_err())
+        .and_then(|name| app.store.visible::<StoredPolicy>(user, name).ok());
+    let mut formats = formats(&app.store)?;
+    let policy = stored.map_or(policy, |stored| stored.body.value);
     for draft in formats_in(&policy) {
         formats.insert(draft.name, draft.body.definition()?);
     }
@@ -108,9 +109,9 @@ fn rule_of(app: &App, user: &User, policy: Value) -> Result<Rule> {
         |what| Fault::bad(format!("Optim's {what} is not understood"), "send a rule such as {\"policy\": \"email\"}");
     let mut rule = match policy["processors"].as_array().map(Vec::as_slice) {
         Some([processor]) => {
-            let [format, kind] =
-                [&processor["configuration"]["format"], &processor["type"]].map(|own| own.as_str().unwrap_or_default());
-            if processor["configuration"].get("mode").is_some_and(|own| own != "tokenize") {
+            let [format, kind] = [&processor["configuration"]["format"], &processor["type"]]
+                .map(|field| field.as_str().unwrap_or_default());
+            if processor["configuration"].get("mode").is_some_and(|mode| mode != "tokenize") {
                 return Err(unclear("mode".into()));
             }
             import_rule(format, kind, &formats).map_err(unclear)?
@@ -118,7 +119,7 @@ fn rule_of(app: &App, user: &User, policy: Value) -> Result<Rule> {
         Some(_) => return Err(unclear("policy of several processors".into())),
         None => policy,
     };
-    if let Some(format) = rule.get_mut("format").filter(|own| own.is_string()) {
+    if let Some(format) = rule.get_mut("format").filter(|format| format.is_string()) {
         let name = format.as_str().unwrap_or_default().to_owned();
         *format = formats.remove(&name).ok_or_else(|| Fault::missing(CustomFormat::KIND, &name))?;
     }
@@ -144,7 +145,8 @@ async fn mask_text(Viewer(user): Viewer, State(app): Shared, Body(request): Body
     }
     let masked = app.compute(async move |_| {
         // A number with no fixed precision travels as text.
-        let (kinds, values): (_, ArrayRef) = (rule.policy().kinds, Arc::new(StringArray::from(request.payload)));
+        let kinds = rule.policy().kinds;
+        let values: ArrayRef = Arc::new(StringArray::from(request.payload));
         let kind =
             if kinds.is_empty() || kinds.contains(&udfs::Kind::Text) { udfs::Kind::Text } else { udfs::Kind::Decimal };
         if rule.row_columns().next().is_some() {
@@ -234,7 +236,9 @@ struct PolicyList {
 fn formats_in(policy: &Value) -> impl Iterator<Item = Draft<CustomFormat>> {
     let lists =
         [&policy["formats"], &policy["pipelines"][0]["app_data"]["formats"]].into_iter().filter_map(Value::as_array);
-    lists.flatten().filter_map(|own| Some(Draft::named(own["id"].as_str()?, CustomFormat { value: own.clone() })))
+    lists
+        .flatten()
+        .filter_map(|format| Some(Draft::named(format["id"].as_str()?, CustomFormat { value: format.clone() })))
 }
 
 /// So that they are listed with the others. One that is not understood stays in its policy alone.
@@ -288,6 +292,6 @@ async fn get_policy(
 async fn remove_policy(Editor(user): Editor, State(app): Shared, Path(id): Path<String>) -> Result<Done> {
     let locked = || Fault::conflict("the policy is locked", "update it with `locked: false` first");
     app.store
-        .remove_with::<StoredPolicy>(&user, &id, |_, own| if own.body.locked { Err(locked()) } else { Ok(()) })
+        .remove_with::<StoredPolicy>(&user, &id, |_, policy| if policy.body.locked { Err(locked()) } else { Ok(()) })
         .and(done())
 }

@@ -88,8 +88,10 @@ pub fn routes() -> (Router<Arc<App>>, utoipa::openapi::OpenApi) {
     let fault =
         ResponseBuilder::new().description("Why it was refused, or failed").content("application/json", fault).build();
     for (path, item) in &mut document.paths.paths {
-        let words: Vec<&str> =
-            path[BASE.len()..].split(|own: char| !own.is_alphanumeric()).filter(|own| !own.is_empty()).collect();
+        let words: Vec<&str> = path[BASE.len()..]
+            .split(|character: char| !character.is_alphanumeric())
+            .filter(|word| !word.is_empty())
+            .collect();
         for (method, operation) in
             [("get", &mut item.get), ("post", &mut item.post), ("put", &mut item.put), ("delete", &mut item.delete)]
         {
@@ -112,7 +114,8 @@ pub fn router(app: Arc<App>) -> Router {
 
 async fn finish(State(app): Shared, request: Request, next: Next) -> Response {
     // Swagger UI sets styles in its markup.
-    let (began, style) = (Instant::now(), if request.uri().path().starts_with(DOCS) { "'unsafe-inline'" } else { "" });
+    let began = Instant::now();
+    let style = if request.uri().path().starts_with(DOCS) { "'unsafe-inline'" } else { "" };
     // A body that a route leaves unread would cost the client its connection.
     let (parts, body) = request.into_parts();
     let response = match axum::body::to_bytes(body, MOST_BODY_BYTES).await {

@@ -33,7 +33,10 @@ impl Kind for StoredNode {
 
 /// The op of a type that can be stored, from its short name or itself.
 pub fn op_of(kind: &str) -> Option<String> {
-    TYPES.iter().find(|own| **own == kind.trim_end_matches("_definition")).map(|own| format!("{own}_definition"))
+    TYPES
+        .iter()
+        .find(|short_name| **short_name == kind.trim_end_matches("_definition"))
+        .map(|short_name| format!("{short_name}_definition"))
 }
 
 fn known_op(kind: &str) -> Result<String> {
@@ -48,10 +51,11 @@ impl StoredNode {
             [&node["app_data"][key], &node[key]]
                 .into_iter()
                 .find_map(Value::as_str)
-                .filter(|own| !own.is_empty())
+                .filter(|text| !text.is_empty())
                 .map(String::from)
         };
-        let (name, id) = (text("name").unwrap_or(op.clone()), node["id"].as_str().map(String::from));
+        let name = text("name").unwrap_or(op.clone());
+        let id = node["id"].as_str().map(String::from);
         let body = Self { op, access_definition_id, app_data: node["app_data"].clone() };
         Draft { id, name, description: text("description"), shared: node["shared"].as_bool(), body }
     }
@@ -62,8 +66,8 @@ impl StoredNode {
             .as_array()
             .into_iter()
             .flatten()
-            .flat_map(|own| [&own["source"], &own["target"]]);
-        tables.chain(mapped).filter_map(|own| own["connection_profile"].as_str().map(String::from)).collect()
+            .flat_map(|mapping| [&mapping["source"], &mapping["target"]]);
+        tables.chain(mapped).filter_map(|table| table["connection_profile"].as_str().map(String::from)).collect()
     }
 }
 
@@ -86,10 +90,11 @@ pub fn by_op(
     user: &User,
     is_wanted: impl Fn(&Item<StoredNode>) -> bool,
 ) -> Result<BTreeMap<String, Vec<NodeSummary>>> {
-    let (all, mut found) = (app.store.all::<StoredNode>(Some(user))?, BTreeMap::<_, Vec<_>>::new());
-    let names: BTreeMap<&String, &String> = all.iter().map(|own| (&own.id, &own.name)).collect();
+    let all = app.store.all::<StoredNode>(Some(user))?;
+    let mut found = BTreeMap::<_, Vec<_>>::new();
+    let names: BTreeMap<&String, &String> = all.iter().map(|node| (&node.id, &node.name)).collect();
     for Item { id, name, description, created_at, user_name, body, .. } in
-        all.iter().filter(|own| is_wanted(own)).cloned()
+        all.iter().filter(|node| is_wanted(node)).cloned()
     {
         found.entry(body.op.clone()).or_default().push(NodeSummary {
             id,
@@ -98,8 +103,8 @@ pub fn by_op(
             access_definition_name: body
                 .access_definition_id
                 .as_ref()
-                .and_then(|own| names.get(own))
-                .map(|own| own.to_string()),
+                .and_then(|access_id| names.get(access_id))
+                .map(|access_name| access_name.to_string()),
             source_connection_ids: body.connections(),
             access_definition_id: body.access_definition_id,
             archive_ids: Vec::new(),
@@ -125,11 +130,11 @@ async fn create(
 ) -> Result<Done> {
     let access = headers
         .get("access-definition-id")
-        .map(|own| app.store.visible::<StoredNode>(&user, &String::from_utf8_lossy(own.as_bytes())));
+        .map(|header| app.store.visible::<StoredNode>(&user, &String::from_utf8_lossy(header.as_bytes())));
     if !node["app_data"].is_object() {
         return Err(Fault::bad("the node has no `app_data`", "send the node as it stands in a flow"));
     }
-    let draft = StoredNode::draft(&node, known_op(&kind)?, access.transpose()?.map(|own| own.id));
+    let draft = StoredNode::draft(&node, known_op(&kind)?, access.transpose()?.map(|definition| definition.id));
     created(app.store.create(&user, draft)?.id, "OPTTC0701I")
 }
 
@@ -144,7 +149,7 @@ struct NodeList {
 async fn list(Viewer(user): Viewer, State(app): Shared, Path(kind): Path<String>) -> Result<Reply<NodeList>> {
     let node_type = known_op(&kind)?;
     reply(NodeList {
-        nodes: by_op(&app, &user, |own| own.body.op == node_type)?.remove(&node_type).unwrap_or_default(),
+        nodes: by_op(&app, &user, |node| node.body.op == node_type)?.remove(&node_type).unwrap_or_default(),
         node_type,
     })
 }
@@ -152,7 +157,7 @@ async fn list(Viewer(user): Viewer, State(app): Shared, Path(kind): Path<String>
 fn find(app: &App, user: &User, kind: &str, id: &str) -> Result<Item<StoredNode>> {
     let op = known_op(kind)?;
     Some(app.store.visible::<StoredNode>(user, id)?)
-        .filter(|own| own.body.op == op)
+        .filter(|node| node.body.op == op)
         .ok_or_else(|| Fault::missing(&op, id))
 }
 
@@ -183,7 +188,8 @@ async fn remove(
 ) -> Result<Done> {
     find(&app, &user, &kind, &id)?;
     app.store.remove_with::<StoredNode>(&user, &id, |_, _| {
-        let uses = |own: &Item<SavedFlow>| own.body.node_ids.contains(&id) && Some(&own.id) != leaving.flow_id.as_ref();
+        let uses =
+            |flow: &Item<SavedFlow>| flow.body.node_ids.contains(&id) && Some(&flow.id) != leaving.flow_id.as_ref();
         let in_use = Fault::conflict("a flow uses this node", "delete its flows first").with_id("OPTTC0703E");
         if app.store.all(None)?.iter().any(uses) { Err(in_use) } else { Ok(()) }
     })?;
@@ -203,5 +209,5 @@ async fn related(
     Path((kind, id)): Path<(String, String)>,
 ) -> Result<Reply<RelatedNodes>> {
     let id = Some(find(&app, &user, &kind, &id)?.id);
-    reply(RelatedNodes { related_nodes: by_op(&app, &user, |own| own.body.access_definition_id == id)? })
+    reply(RelatedNodes { related_nodes: by_op(&app, &user, |node| node.body.access_definition_id == id)? })
 }

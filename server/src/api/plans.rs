@@ -45,9 +45,11 @@ struct Plan {
 /// Check a flow, and say what it would do
 #[utoipa::path(post, path = "/flow/plan", request_body = PlanRequest, responses((status = 200, body = Reply<Plan>)))]
 async fn plan(Editor(user): Editor, State(app): Shared, Body(request): Body<PlanRequest>) -> Result<Reply<Plan>> {
-    let (mut reach, key) = (Reach::new(&app, &user), Some(app.key.clone()));
+    let mut reach = Reach::new(&app, &user);
+    let key = Some(app.key.clone());
     let planned = app.compute(async move |options| {
-        let (options, (flow, ends)) = (Options { key, ..options }, reach.read_flow(&request.text)?);
+        let options = Options { key, ..options };
+        let (flow, ends) = reach.read_flow(&request.text)?;
         if flow.replication.is_some() && !request.source_only {
             veilflow_engine::replicate::check_replication(&flow, &options).await?;
         }
@@ -56,7 +58,7 @@ async fn plan(Editor(user): Editor, State(app): Shared, Body(request): Body<Plan
             veilflow_engine::Job::plan(flow, if skips_targets { Purpose::Preview } else { Purpose::Copy }, options)
                 .await?;
         if request.counts {
-            let tables: Vec<String> = job.report().tables.into_iter().map(|own| own.name).collect();
+            let tables: Vec<String> = job.report().tables.into_iter().map(|table| table.name).collect();
             reach.app.store.audit(
                 &user,
                 "count",
@@ -84,18 +86,18 @@ async fn previews(
     rows: u32,
 ) -> Result<Vec<TablePreview>> {
     user.needs(Right::ReadSource)?;
-    let (key, reach) = (user.has(Right::UseKey).then(|| app.key.clone()), Reach::new(app, &user));
+    let key = user.has(Right::UseKey).then(|| app.key.clone());
+    let reach = Reach::new(app, &user);
     app.compute(async move |options| {
-        let (flow, options) = (reach.skim(&text)?, Options { key, ..options });
-        let (source, mut job) = (
-            Ends::of(&flow).source.unwrap_or_default(),
-            veilflow_engine::Job::plan(flow, Purpose::Preview, options).await?,
-        );
-        let is_wanted = |name: &str| tables.is_empty() || tables.iter().any(|own| own == name);
+        let flow = reach.skim(&text)?;
+        let options = Options { key, ..options };
+        let source = Ends::of(&flow).source.unwrap_or_default();
+        let mut job = veilflow_engine::Job::plan(flow, Purpose::Preview, options).await?;
+        let is_wanted = |name: &str| tables.is_empty() || tables.iter().any(|table| table == name);
         let previews = job.preview(rows.min(MOST_PREVIEW_ROWS) as usize, is_wanted, &CancellationToken::new()).await?;
         let read: Value = previews
             .iter()
-            .map(|own| (own.name.clone(), own.columns.iter().map(|own| &*own.name).collect::<Value>()))
+            .map(|table| (table.name.clone(), table.columns.iter().map(|column| &*column.name).collect::<Value>()))
             .collect();
         reach.app.store.audit(&user, "preview", ("connection", &source), json!({"tables": read})).map(|()| previews)
     })
@@ -135,11 +137,11 @@ async fn preview(
     Body(request): Body<PreviewRequest>,
 ) -> Result<Reply<Page<TableChange>>> {
     let change = |TablePreview { name, columns }| {
-        let columns = columns.into_iter().map(|own| ColumnChange {
-            name: own.name,
-            rule: own.rule,
-            before: own.before,
-            after: own.after,
+        let columns = columns.into_iter().map(|column| ColumnChange {
+            name: column.name,
+            rule: column.rule,
+            before: column.before,
+            after: column.after,
         });
         TableChange { name, columns: columns.collect() }
     };
@@ -163,11 +165,12 @@ struct SampleRows {
 
 async fn samples(app: &Arc<App>, user: User, text: String, paging: &Paging) -> Result<Reply<Page<SampleRows>>> {
     let sample = |TablePreview { name, columns }| {
-        let total_count = columns.first().map_or(0, |own| own.after.len());
-        let rows = (0..total_count).map(|row| columns.iter().map(|own| own.after[row].clone()).collect()).collect();
+        let total_count = columns.first().map_or(0, |column| column.after.len());
+        let rows =
+            (0..total_count).map(|row| columns.iter().map(|column| column.after[row].clone()).collect()).collect();
         SampleRows {
             name,
-            columns: columns.into_iter().map(|own| SampleColumn { name: own.name, rule: own.rule }).collect(),
+            columns: columns.into_iter().map(|column| SampleColumn { name: column.name, rule: column.rule }).collect(),
             rows,
             total_count,
         }
@@ -237,10 +240,9 @@ async fn import(Editor(user): Editor, State(app): Shared, Body(document): Body<V
     }
     let flow = Reach::new(&app, &user).skim(&format!("{document:#}"))?;
     // Its connections may be added later.
-    let is_clear = !flow
-        .findings()
-        .iter()
-        .any(|own| own.severity == veilflow_engine::Severity::Error && !own.message.contains("connection `"));
+    let is_clear = !flow.findings().iter().any(|finding| {
+        finding.severity == veilflow_engine::Severity::Error && !finding.message.contains("connection `")
+    });
     reply(FlowText {
         text: flow.yaml().filter(|_| is_clear).ok_or_else(|| RunError::Refused(flow.findings().clone()))?,
     })

@@ -52,13 +52,17 @@ impl Relationship {
     /// The child's, and the parent's.
     pub fn columns(&self) -> (Vec<String>, Vec<String>) {
         let pairs = self.relationship_conditions.iter();
-        pairs.map(|own| (own.child_conditions.column_name.clone(), own.parent_conditions.column_name.clone())).unzip()
+        pairs
+            .map(|pair| (pair.child_conditions.column_name.clone(), pair.parent_conditions.column_name.clone()))
+            .unzip()
     }
 }
 
 /// Whether `value` has all that `pattern` has.
 fn resembles(value: &Value, pattern: &Value) -> bool {
-    pattern.as_object().map_or(value == pattern, |fields| fields.iter().all(|(name, own)| resembles(&value[name], own)))
+    pattern
+        .as_object()
+        .map_or(value == pattern, |fields| fields.iter().all(|(name, wanted)| resembles(&value[name], wanted)))
 }
 
 /// List saved relationships
@@ -71,17 +75,17 @@ async fn list(
     headers: HeaderMap,
 ) -> Result<Reply<Page<Item<Relationship>>>> {
     let filter =
-        headers.get("X-Relationship-Filter").map_or(Ok(json!({})), |own| serde_json::from_slice(own.as_bytes()));
+        headers.get("X-Relationship-Filter").map_or(Ok(json!({})), |header| serde_json::from_slice(header.as_bytes()));
     let filter = filter.map_err(|_| {
         Fault::bad("`X-Relationship-Filter` is not JSON", r#"write {"parent_table": {"name": "customer"}}"#)
     })?;
     let mut all = app.store.all::<Relationship>(Some(&user))?;
-    all.retain(|own| {
-        [json!(own), json!(own.body.parent_table), json!(own.body.child_table)]
+    all.retain(|relationship| {
+        [json!(relationship), json!(relationship.body.parent_table), json!(relationship.body.child_table)]
             .iter()
-            .any(|own| resembles(own, &filter))
+            .any(|candidate| resembles(candidate, &filter))
     });
-    reply(paging.cut(all, |own| &own.name))
+    reply(paging.cut(all, |relationship| &relationship.name))
 }
 
 /// Save a relationship

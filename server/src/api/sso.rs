@@ -73,16 +73,18 @@ async fn client(app: &App) -> Result<(&Sso, Client, reqwest::Client)> {
 /// Send a browser to the identity provider
 #[utoipa::path(get, path = "/auth/oidc/login", security(()), responses((status = 303)))]
 async fn start(State(app): Shared) -> Result<impl IntoResponse> {
-    let ((sso, client, _), (challenge, verifier)) = (client(&app).await?, PkceCodeChallenge::new_random_sha256());
+    let (sso, client, _) = client(&app).await?;
+    let (challenge, verifier) = PkceCodeChallenge::new_random_sha256();
     let request =
         client.authorize_url(CoreAuthenticationFlow::AuthorizationCode, CsrfToken::new_random, Nonce::new_random);
     let request =
-        request.add_scopes(["profile", "email"].map(|own| Scope::new(own.into()))).set_pkce_challenge(challenge);
+        request.add_scopes(["profile", "email"].map(|scope| Scope::new(scope.into()))).set_pkce_challenge(challenge);
     let request = sso
         .acr
         .iter()
         .fold(request, |request, acr| request.add_auth_context_value(AuthenticationContextClass::new(acr.clone())));
-    let ((url, state, nonce), mut pending) = (request.url(), locked(&app.pending_logins.0));
+    let (url, state, nonce) = request.url();
+    let mut pending = locked(&app.pending_logins.0);
     pending.retain(|_, (began, ..)| began.elapsed() < LOGIN_TIME);
     if pending.len() >= MOST_PENDING {
         return Err(Fault::new(StatusCode::TOO_MANY_REQUESTS, "too many logins are under way", "wait ten minutes"));
@@ -129,16 +131,19 @@ async fn finish(
 }
 
 async fn verify(app: &App, headers: &HeaderMap, Answer { state, code }: Answer) -> Result<CoreIdTokenClaims> {
-    let mut cookies =
-        headers.get_all(header::COOKIE).iter().filter_map(|own| own.to_str().ok()).flat_map(|own| own.split(';'));
-    let state = state.filter(|state| cookies.any(|own| own.trim() == format!("{COOKIE}={state}")));
+    let mut cookies = headers
+        .get_all(header::COOKIE)
+        .iter()
+        .filter_map(|header| header.to_str().ok())
+        .flat_map(|line| line.split(';'));
+    let state = state.filter(|state| cookies.any(|cookie| cookie.trim() == format!("{COOKIE}={state}")));
     let pending = state
-        .and_then(|own| locked(&app.pending_logins.0).remove(&own))
+        .and_then(|state| locked(&app.pending_logins.0).remove(&state))
         .filter(|(began, ..)| began.elapsed() < LOGIN_TIME);
     let (_, nonce, verifier) =
         pending.ok_or_else(|| failed("this browser did not start it, or started it too long ago"))?;
-    let (code, (sso, client, http)) =
-        (code.ok_or_else(|| failed("the provider refused the login"))?, client(app).await?);
+    let code = code.ok_or_else(|| failed("the provider refused the login"))?;
+    let (sso, client, http) = client(app).await?;
     let exchange = client.exchange_code(AuthorizationCode::new(code)).map_err(failed)?.set_pkce_verifier(verifier);
     let tokens = exchange.request_async(&http).await.map_err(failed)?;
     let claims = tokens
@@ -146,7 +151,7 @@ async fn verify(app: &App, headers: &HeaderMap, Answer { state, code }: Answer) 
         .ok_or_else(|| failed("the provider gave no ID token"))?
         .claims(&client.id_token_verifier(), &nonce)
         .map_err(failed)?;
-    if sso.acr.as_ref().is_some_and(|wanted| claims.auth_context_ref().is_none_or(|own| **own != *wanted)) {
+    if sso.acr.as_ref().is_some_and(|wanted| claims.auth_context_ref().is_none_or(|class| **class != *wanted)) {
         return Err(failed("the login was not of the class that the server demands"));
     }
     Ok(claims.clone())
@@ -159,10 +164,10 @@ fn account(app: &App, claims: &CoreIdTokenClaims) -> Result<User> {
     {
         Some(known) => known.id,
         None => {
-            let email = claims.email().map(|own| own.to_string());
+            let email = claims.email().map(|address| address.to_string());
             let name = claims
                 .preferred_username()
-                .map(|own| own.to_string())
+                .map(|username| username.to_string())
                 .or(email.clone())
                 .unwrap_or(claims.subject().to_string());
             let is_taken = app.store.get::<Account>(&name)?.is_some();

@@ -58,23 +58,26 @@ struct Config {
 /// What the login page needs to know
 #[utoipa::path(get, path = "/config", security(()), responses((status = 200, body = Reply<Config>)))]
 async fn config(State(app): Shared) -> Result<Reply<Config>> {
-    let branding = app.store.setting(BRANDING)?.and_then(|own| serde_json::from_str(&own).ok()).unwrap_or_default();
-    let (version, has_sso) = (env!("CARGO_PKG_VERSION"), app.settings.sso.is_some());
+    let branding = app.store.setting(BRANDING)?.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
+    let version = env!("CARGO_PKG_VERSION");
+    let has_sso = app.settings.sso.is_some();
     reply(Config { is_product_archive: true, is_product_dp: true, is_product_tdm: true, version, has_sso, branding })
 }
 
 /// Set the UI's name, colour and logo
 #[utoipa::path(put, path = "/config", request_body = Branding, responses((status = 200, body = Done)))]
 async fn set_branding(Admin(admin): Admin, State(app): Shared, Body(branding): Body<Branding>) -> Result<Done> {
-    if branding
-        .colour
-        .as_ref()
-        .is_some_and(|own| own.strip_prefix('#').and_then(|own| hex::decode(own).ok()).is_none_or(|own| own.len() != 3))
-    {
+    if branding.colour.as_ref().is_some_and(|colour| {
+        colour.strip_prefix('#').and_then(|digits| hex::decode(digits).ok()).is_none_or(|bytes| bytes.len() != 3)
+    }) {
         return Err(Fault::bad("the colour is not understood", "write one such as #0f766e"));
-    } else if branding.logo.as_ref().is_some_and(|own| !own.starts_with("data:image/") || own.len() > MOST_LOGO_BYTES) {
+    } else if branding
+        .logo
+        .as_ref()
+        .is_some_and(|logo| !logo.starts_with("data:image/") || logo.len() > MOST_LOGO_BYTES)
+    {
         return Err(Fault::bad("the logo is no `data:image/` URL of up to 512 KiB", "choose a smaller picture"));
-    } else if branding.name.as_ref().is_some_and(|own| own.chars().count() > 60) {
+    } else if branding.name.as_ref().is_some_and(|name| name.chars().count() > 60) {
         return Err(Fault::bad("the name is over 60 characters", "shorten it"));
     }
     app.store.set_setting(BRANDING, &to_json(&branding)?)?;
@@ -102,20 +105,21 @@ impl Metrics {
 /// Metrics, for Prometheus
 #[utoipa::path(get, path = "/metrics", responses((status = 200, content_type = "text/plain", body = String)))]
 async fn metrics(_user: Viewer, State(app): Shared) -> Result<impl IntoResponse> {
-    let (mut text, Metrics { answers, buckets, microseconds }) = (String::new(), &app.metrics);
+    let mut text = String::new();
+    let Metrics { answers, buckets, microseconds } = &app.metrics;
     let mut family = |name: &str, kind: &str, help: &str, samples: Vec<(String, f64)>| {
         let _ = writeln!(text, "# HELP veilflow_{name} {help}\n# TYPE veilflow_{name} {kind}");
         text.extend(samples.iter().map(|(rest, value)| format!("veilflow_{name}{rest} {value}\n")));
     };
     let runs = [Status::Submitted, Status::Running, Status::Finished, Status::Failed, Status::Killed]
-        .map(|own| Ok((format!("{{status=\"{}\"}}", own.word()), app.store.count_runs(own)? as f64)));
+        .map(|status| Ok((format!("{{status=\"{}\"}}", status.word()), app.store.count_runs(status)? as f64)));
     family("runs", "gauge", "Runs that are kept, by status.", runs.into_iter().collect::<Result<_>>()?);
     let running =
         app.store.runs(None, &RunFilter { status: Some(Status::Running), job_id: None }, &Paging::ALL)?.resources;
-    let lags = running.iter().filter_map(|own| {
+    let lags = running.iter().filter_map(|run| {
         Some((
-            format!("{{run=\"{}\"}}", own.submission_id),
-            app.queue.watch(&own.submission_id)?.lag_ms()? as f64 / 1e3,
+            format!("{{run=\"{}\"}}", run.submission_id),
+            app.queue.watch(&run.submission_id)?.lag_ms()? as f64 / 1e3,
         ))
     });
     family("replication_lag_seconds", "gauge", "How long a replica's last changes waited.", lags.collect());
@@ -125,11 +129,11 @@ async fn metrics(_user: Viewer, State(app): Shared) -> Result<impl IntoResponse>
         "Free space on the fullest disk that is written to.",
         vec![(String::new(), app.free_bytes() as f64)],
     );
-    let classes = (2..6).map(|own| (format!("{{status=\"{own}xx\"}}"), answers[own].load(Relaxed) as f64));
+    let classes = (2..6).map(|class| (format!("{{status=\"{class}xx\"}}"), answers[class].load(Relaxed) as f64));
     family("requests_total", "counter", "Requests answered.", classes.collect());
-    let counts = buckets.each_ref().map(|own| own.load(Relaxed) as f64);
+    let counts = buckets.each_ref().map(|bucket| bucket.load(Relaxed) as f64);
     let bounds =
-        BUCKET_SECONDS.iter().map(|own| format!("_bucket{{le=\"{}\"}}", own.to_string().replace("inf", "+Inf")));
+        BUCKET_SECONDS.iter().map(|bound| format!("_bucket{{le=\"{}\"}}", bound.to_string().replace("inf", "+Inf")));
     let totals =
         [("_sum".into(), microseconds.load(Relaxed) as f64 / 1e6), ("_count".into(), counts[counts.len() - 1])];
     family("request_seconds", "histogram", "Time taken to answer.", bounds.zip(counts).chain(totals).collect());
@@ -156,7 +160,7 @@ async fn export_audit(_user: Admin, State(app): Shared, Query(since): Query<Sinc
     let pieces = std::iter::from_fn(move || match app.store.audit_after(after) {
         Ok(entries) => {
             after = entries.last()?.number;
-            Some(Ok(entries.iter().map(|own| format!("{}\n", json!(own))).collect::<String>()))
+            Some(Ok(entries.iter().map(|entry| format!("{}\n", json!(entry))).collect::<String>()))
         }
         Err(fault) => Some(Err(veilflow_engine::Error::from(fault))),
     });
@@ -204,7 +208,7 @@ async fn prune(Admin(admin): Admin, State(app): Shared, Body(pruning): Body<Prun
             room -= bytes;
         }
         let summary =
-            json!({"dry_run": pruning.dry_run, "runs": runs.len(), "bytes": runs.iter().map(|own| own.1).sum::<u64>()});
+            json!({"dry_run": pruning.dry_run, "runs": runs.len(), "bytes": runs.iter().map(|run| run.1).sum::<u64>()});
         if !pruning.dry_run {
             app.store.remove_runs(&runs, pruning.batch_size.unwrap_or(200) as usize)?;
             app.store.audit(&admin, "prune", ("run", ""), summary.clone())?;

@@ -35,7 +35,8 @@ struct UserDraft {
 
 /// An account belongs to itself.
 pub fn add(app: &App, by: &User, name: String, account: Account) -> Result<String> {
-    let (id, profile) = (new_id(), json!(account.profile));
+    let id = new_id();
+    let profile = json!(account.profile);
     let owner = User { id: id.clone(), ..by.clone() };
     let item = app.store.create(&owner, Draft { id: Some(id), ..Draft::named(name, account) })?;
     app.store.audit(by, "grant", (Account::KIND, &item.name), profile).map(|()| item.id)
@@ -76,7 +77,8 @@ async fn update(
     Path(id): Path<String>,
     Body(draft): Body<UserDraft>,
 ) -> Result<Done> {
-    let (old, UserDraft { name, password, profile }) = (app.store.owned::<Account>(&admin, &id)?, draft);
+    let old = app.store.owned::<Account>(&admin, &id)?;
+    let UserDraft { name, password, profile } = draft;
     if old.id == admin.id && (profile.disabled || profile.role != Role::Admin) {
         return Err(would_lock_out());
     } else if password.is_some() && old.body.subject.is_some() {
@@ -85,7 +87,8 @@ async fn update(
             "leave it out",
         ));
     }
-    let (granted, new_hash) = (json!(profile), password.as_deref().map(hash_password).transpose()?);
+    let granted = json!(profile);
+    let new_hash = password.as_deref().map(hash_password).transpose()?;
     let account = Account { profile, password_hash: new_hash.or(old.body.password_hash), ..old.body };
     let item = app.store.update(&admin, &old.id, Draft::named(name.trim(), account))?;
     app.store.audit(&admin, "grant", (Account::KIND, &item.name), granted)?;
@@ -96,10 +99,10 @@ async fn update(
 /// Remove a user. What they saved stays, for admins to see
 #[utoipa::path(delete, path = "/users/{id}", responses((status = 200, body = Done)))]
 async fn remove(Admin(admin): Admin, State(app): Shared, Path(id): Path<String>) -> Result<Done> {
-    app.store.remove_with::<Account>(&admin, &id, |db, own| {
-        db.execute("DELETE FROM token WHERE user_id = ?", [&own.id])?;
-        db.execute("DELETE FROM item WHERE owner = ? AND kind IN ('token', 'notification')", [&own.id])?;
-        if own.id == admin.id { Err(would_lock_out()) } else { Ok(()) }
+    app.store.remove_with::<Account>(&admin, &id, |db, account| {
+        db.execute("DELETE FROM token WHERE user_id = ?", [&account.id])?;
+        db.execute("DELETE FROM item WHERE owner = ? AND kind IN ('token', 'notification')", [&account.id])?;
+        if account.id == admin.id { Err(would_lock_out()) } else { Ok(()) }
     })?;
     done()
 }

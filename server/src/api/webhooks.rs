@@ -39,7 +39,7 @@ async fn list(
     reply(
         app.store
             .list(None, &[], &paging)?
-            .try_map(|own| Ok(own.map(|Webhook { host, statuses, .. }| WebhookView { host, statuses })))?,
+            .try_map(|webhook| Ok(webhook.map(|Webhook { host, statuses, .. }| WebhookView { host, statuses })))?,
     )
 }
 
@@ -47,9 +47,9 @@ async fn list(
 #[utoipa::path(post, path = "/webhooks", request_body = Draft<NewWebhook>, responses((status = 201, body = Done)))]
 async fn create(Admin(admin): Admin, State(app): Shared, Body(draft): Body<Draft<NewWebhook>>) -> Result<Done> {
     let draft = draft.map(|NewWebhook { secrets, statuses }| {
-        let url = url::Url::parse(&secrets.url).ok().filter(|own| ["http", "https"].contains(&own.scheme()));
+        let url = url::Url::parse(&secrets.url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
         let host = url
-            .and_then(|own| own.host_str().map(String::from))
+            .and_then(|url| url.host_str().map(String::from))
             .ok_or_else(|| Fault::bad("the URL is not understood", "write https://host/path"))?;
         Ok(Webhook { sealed: app.vault.seal(&secrets)?, host, statuses })
     })?;

@@ -63,7 +63,7 @@ const CLOUDS: [Cloud; 3] = [
 ];
 
 pub fn is_secret(property: &str) -> bool {
-    !SHOWN.split_whitespace().any(|own| own == property)
+    !SHOWN.split_whitespace().any(|shown| shown == property)
 }
 
 enum Location {
@@ -85,25 +85,25 @@ fn escaped(text: &str) -> String {
 
 /// Fails unless the path is in one of the folders once its links are followed. It need not exist yet.
 fn confined(path: PathBuf, folders: &[PathBuf]) -> Result<PathBuf> {
-    let existing = path.ancestors().find(|own| own.symlink_metadata().is_ok()).unwrap_or(&path);
+    let existing = path.ancestors().find(|ancestor| ancestor.symlink_metadata().is_ok()).unwrap_or(&path);
     let real = existing
         .canonicalize()
         .ok()
         .zip(path.strip_prefix(existing).ok())
         .map(|(real, rest)| real.iter().chain(rest).collect::<PathBuf>());
-    let goes_up = path.components().any(|own| own == Component::ParentDir);
+    let goes_up = path.components().any(|component| component == Component::ParentDir);
     let outside = || {
         Fault::forbidden(
             "the path leads out of the allowed folder",
             "name one inside it; the server's `--allow-folder` allows others",
         )
     };
-    real.filter(|real| !goes_up && folders.iter().any(|own| real.starts_with(own))).ok_or_else(outside)
+    real.filter(|real| !goes_up && folders.iter().any(|folder| real.starts_with(folder))).ok_or_else(outside)
 }
 
 impl Given<'_> {
     fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str).filter(|own| !own.is_empty())
+        self.0.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 
     fn needed(&self, name: &str) -> Result<&str> {
@@ -112,7 +112,7 @@ impl Given<'_> {
 
     fn flag(&self, name: &str, usual: bool) -> Result<bool> {
         let unclear = |_| Fault::bad(format!("`{name}` is neither true nor false"), "write one of those");
-        self.get(name).map_or(Ok(usual), |own| own.to_lowercase().parse().map_err(unclear))
+        self.get(name).map_or(Ok(usual), |text| text.to_lowercase().parse().map_err(unclear))
     }
 
     /// Drivers want a file.
@@ -127,9 +127,11 @@ impl Given<'_> {
     }
 
     fn url(&self, kind: &str, settings: &Settings) -> Result<String> {
-        let (has_tls, verifies) = (self.flag("ssl", false)?, self.flag("ssl_certificate_validation", true)?);
+        let has_tls = self.flag("ssl", false)?;
+        let verifies = self.flag("ssl_certificate_validation", true)?;
         let authority = self.certificate(settings)?.filter(|_| has_tls && verifies);
-        let (tls, authority) = (|word: &'static str| has_tls.then_some(word), authority.as_deref());
+        let tls = |word: &'static str| has_tls.then_some(word);
+        let authority = authority.as_deref();
         let lax = tls("true").filter(|_| !verifies);
         let (scheme, options) = match kind {
             "postgresql" | "postgres" => (
@@ -171,22 +173,27 @@ impl Given<'_> {
             }
         };
         let host = self.get("account_name").map_or_else(|| self.needed("host"), Ok)?.trim();
-        let port = self.get("port").map(|own| own.trim().parse::<u16>().map(|own| format!(":{own}"))).transpose();
+        let port =
+            self.get("port").map(|text| text.trim().parse::<u16>().map(|number| format!(":{number}"))).transpose();
         let port = port
             .map_err(|_| Fault::bad("the port is no number up to 65535", "correct it, or leave it out"))?
             .unwrap_or_default();
         let host = match host.trim_matches(['[', ']']).parse::<std::net::Ipv6Addr>() {
             Ok(address) => format!("[{address}]"),
-            Err(_) if host.chars().all(|own| own.is_alphanumeric() || "-._".contains(own)) => host.into(),
+            Err(_) if host.chars().all(|character| character.is_alphanumeric() || "-._".contains(character)) => {
+                host.into()
+            }
             Err(_) => {
                 return Err(Fault::bad("the host is no name or address", "write it alone, with no scheme or port"));
             }
         };
-        let password = self.get("password").map(|own| format!(":{}", escaped(own))).unwrap_or_default();
-        let login = self.get("username").map(|own| format!("{}{password}@", escaped(own))).unwrap_or_default();
+        let password = self.get("password").map(|password| format!(":{}", escaped(password))).unwrap_or_default();
+        let login =
+            self.get("username").map(|username| format!("{}{password}@", escaped(username))).unwrap_or_default();
         let database = self.get("keyspace").map_or_else(|| self.needed("database"), Ok)?;
         let schema = self.get("schema").filter(|_| ["snowflake", "trino"].contains(&kind));
-        let path: String = [database].into_iter().chain(schema).map(|own| format!("/{}", escaped(own))).collect();
+        let path: String =
+            [database].into_iter().chain(schema).map(|segment| format!("/{}", escaped(segment))).collect();
         let options = options.into_iter().filter_map(|(name, value)| Some(format!("{name}={}", escaped(value?))));
         let query = options.chain(self.get("options").map(String::from)).collect::<Vec<_>>().join("&");
         Ok(format!("{scheme}://{login}{host}{port}{path}{}{query}", if query.is_empty() { "" } else { "?" }))
@@ -214,7 +221,7 @@ impl Given<'_> {
             .into_iter()
             .chain(login)
             .filter(|(name, _)| !name.is_empty())
-            .filter_map(|(name, own)| Some(format!("{name}={};", value(own?))));
+            .filter_map(|(name, text)| Some(format!("{name}={};", value(text?))));
         let driver = self.get("driver").unwrap_or(driver).replace('}', "}}");
         Ok(format!("odbc:Driver={{{driver}}};{}{}", pairs.collect::<String>(), self.get("options").unwrap_or_default()))
     }
@@ -226,19 +233,24 @@ impl Address {
         let kind = given.needed("type")?.to_lowercase();
         let local = |path: &str| confined(settings.folders[0].join(path), &settings.folders);
         let mut variables = vec![("archive_key", "VEILFLOW_ARCHIVE_KEY"), ("driver", "VEILFLOW_SNOWFLAKE_DRIVER")];
-        let location = if let Some((_, scheme, bucket, credentials, own)) = CLOUDS.iter().find(|own| own.0 == kind) {
+        let location = if let Some((_, scheme, bucket, credentials, cloud_variables)) =
+            CLOUDS.iter().find(|cloud| cloud.0 == kind)
+        {
             // Without any, the store's client would go on to use those of the server's machine.
-            credentials.iter().find_map(|own| given.get(own)).map_or_else(|| given.needed(credentials[0]), Ok)?;
+            credentials
+                .iter()
+                .find_map(|property| given.get(property))
+                .map_or_else(|| given.needed(credentials[0]), Ok)?;
             if given.get("role_arn").is_some() {
                 return Err(Fault::bad("a connection cannot assume a role", "give that role's own keys"));
             }
-            variables.extend(*own);
+            variables.extend(*cloud_variables);
             Location::Bucket(format!(
                 "{scheme}://{}/{}",
                 given.needed(bucket)?,
                 given.get("path").unwrap_or_default().trim_matches('/')
             ))
-        } else if let Some((_, driver, keywords)) = ODBC.iter().find(|own| own.0 == kind) {
+        } else if let Some((_, driver, keywords)) = ODBC.iter().find(|system| system.0 == kind) {
             Location::Database(given.odbc(driver, *keywords)?)
         } else {
             match &*kind {
@@ -254,7 +266,7 @@ impl Address {
     }
 
     pub fn inside(self, path: &str) -> Result<Self> {
-        let is_plain = Path::new(path).components().all(|own| matches!(own, Component::Normal(_)))
+        let is_plain = Path::new(path).components().all(|component| matches!(component, Component::Normal(_)))
             && !path.contains(['?', '#', '\0']);
         let location = match self.location {
             location if path.is_empty() => location,
@@ -294,8 +306,9 @@ impl Address {
 /// Files have types of their own, which keep to the allowed folders and need credentials.
 fn database_url(url: &str) -> Result<String> {
     const SCHEMES: &str = "postgres postgresql mysql mariadb sqlserver mssql oracle odbc snowflake trino trino+https bigquery hive mongodb mongodb+srv cassandra";
-    let is_database =
-        url.split_once(':').is_some_and(|(scheme, _)| SCHEMES.split(' ').any(|own| own.eq_ignore_ascii_case(scheme)));
+    let is_database = url
+        .split_once(':')
+        .is_some_and(|(scheme, _)| SCHEMES.split(' ').any(|known| known.eq_ignore_ascii_case(scheme)));
     let refused = || {
         Fault::bad(
             "`url` is not that of a database server",

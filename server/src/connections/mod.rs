@@ -73,13 +73,13 @@ impl Reach {
             self.app.store.get::<Connection>(name)?.ok_or_else(|| Fault::missing(Connection::KIND, name))?;
         let refused =
             || Fault::forbidden(format!("{} may not use the connection `{name}`", self.user.name), "ask an admin");
-        Some(connection).filter(|own| own.admits(&self.user)).ok_or_else(refused)
+        Some(connection).filter(|connection| connection.admits(&self.user)).ok_or_else(refused)
     }
 
     pub fn check_writable(&self, place: &str) -> Result<()> {
         match self.connection(place)? {
-            own if own.body.read_only => {
-                Err(Fault::forbidden(format!("the connection `{}` is read-only", own.name), "ask an admin"))
+            connection if connection.body.read_only => {
+                Err(Fault::forbidden(format!("the connection `{}` is read-only", connection.name), "ask an admin"))
             }
             _ => Ok(()),
         }
@@ -87,19 +87,21 @@ impl Reach {
 
     /// The place as it is for this run.
     pub fn settled(&self, place: &str) -> String {
-        let is_bare = self.archives && split_place(place).1.is_empty() && self.targets.iter().any(|own| own == place);
+        let is_bare =
+            self.archives && split_place(place).1.is_empty() && self.targets.iter().any(|target| target == place);
         let place = if is_bare { format!("{}/{{run}}", split_place(place).0) } else { place.into() };
         self.run.iter().fold(place, |place, run| place.replace("{run}", run))
     }
 
     pub fn address(&self, place: &str) -> Result<Address> {
         let connection = self.connection(place)?;
-        if self.targets.iter().any(|own| own == place) {
+        if self.targets.iter().any(|target| target == place) {
             self.check_writable(place)?;
         }
         if let Some(region) = &connection.body.region {
-            for target in self.targets.iter().filter_map(|own| self.connection(own).ok()) {
-                if !target.body.region.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(region)) {
+            for target in self.targets.iter().filter_map(|target| self.connection(target).ok()) {
+                if !target.body.region.as_ref().is_some_and(|target_region| target_region.eq_ignore_ascii_case(region))
+                {
                     let message = format!(
                         "data of `{}` must stay in the region {region}, and `{}` is not in it",
                         connection.name, target.name

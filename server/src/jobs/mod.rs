@@ -94,7 +94,9 @@ pub fn submit(app: &Arc<App>, user: &User, job: &Item<Job>, order: &Order) -> Re
     if app.store.count_runs(Status::Submitted)? >= MOST_QUEUED {
         return Err(Fault::new(StatusCode::TOO_MANY_REQUESTS, "10,000 runs are waiting already", "submit it later"));
     }
-    let (job_id, job_name, task) = (job.id.clone(), job.name.clone(), order.task());
+    let job_id = job.id.clone();
+    let job_name = job.name.clone();
+    let task = order.task();
     let mut run =
         Run { job_id, job_name, task, user_id: user.id.clone(), user_name: user.name.clone(), ..Run::default() };
     app.store.write(|db| {
@@ -121,7 +123,8 @@ fn enqueue(db: &Connection, run: &mut Run, order: &Order) -> Result<()> {
 
 pub fn submit_flow(app: &Arc<App>, user: &User, key: &str, how: Task) -> Result<Run> {
     let flow = app.store.owned::<SavedFlow>(user, key)?;
-    let (flow_revision, text) = (Some(flow.revision), flow.body.text.clone());
+    let flow_revision = Some(flow.revision);
+    let text = flow.body.text.clone();
     let order = Order::of_flow(app, user, text, how)?;
     submit(app, user, &flow.map(|flow| Job { flow_revision, flow }), &order)
 }
@@ -141,23 +144,23 @@ pub fn kill(app: &App, user: &User, id: &str) -> Result<bool> {
         }
         audit(db, user, "kill", (Job::KIND, &run.job_name), json!({"run": id}))
     })?;
-    running.get(id).inspect(|own| own.cancel.cancel());
+    running.get(id).inspect(|watch| watch.cancel.cancel());
     Ok(true)
 }
 
 /// Stores the end of a run, and tells its user.
 fn end(db: &Connection, run: &mut Run, status: Status, fault: Option<&Fault>) -> Result<()> {
-    let began = run.start_time.as_ref().and_then(|own| chrono::DateTime::parse_from_rfc3339(own).ok());
-    run.duration_ms = began.map(|own| (chrono::Utc::now() - own.to_utc()).num_milliseconds().max(0) as u64);
+    let began = run.start_time.as_ref().and_then(|time| chrono::DateTime::parse_from_rfc3339(time).ok());
+    run.duration_ms = began.map(|start| (chrono::Utc::now() - start.to_utc()).num_milliseconds().max(0) as u64);
     (run.status, run.end_time, run.errors) =
-        (status, Some(now()), fault.map(|own| own.errors.clone()).unwrap_or_default());
-    for own in &run.errors {
-        let place = own.line.map(|line| format!(" (line {line})")).unwrap_or_default();
+        (status, Some(now()), fault.map(|fault| fault.errors.clone()).unwrap_or_default());
+    for problem in &run.errors {
+        let place = problem.line.map(|line| format!(" (line {line})")).unwrap_or_default();
         log(
             db,
             &run.submission_id,
-            if own.is_error { Level::Error } else { Level::Warning },
-            &format!("{}{place}; {}", own.message, own.help),
+            if problem.is_error { Level::Error } else { Level::Warning },
+            &format!("{}{place}; {}", problem.message, problem.help),
         )?;
     }
     let (level, word) = match status {
@@ -167,7 +170,7 @@ fn end(db: &Connection, run: &mut Run, status: Status, fault: Option<&Fault>) ->
     };
     log(db, &run.submission_id, level, &format!("the run {word}"))?;
     let text = fault
-        .map(|own| own.envelope.message.clone())
+        .map(|fault| fault.envelope.message.clone())
         .or(run.rows.map(|rows| format!("{rows} rows")))
         .unwrap_or_default();
     let notification = Notification { level, submission_id: Some(run.submission_id.clone()) };
@@ -211,7 +214,9 @@ fn claim(app: &App) -> Result<Option<Arc<Watch>>> {
 }
 
 async fn perform(app: Arc<App>, watch: Arc<Watch>) {
-    let (own_app, own_watch, mut run) = (app.clone(), watch.clone(), watch.run.clone());
+    let own_app = app.clone();
+    let own_watch = watch.clone();
+    let mut run = watch.run.clone();
     let outcome = app.on_engine(async move || performer::perform(&own_app, &own_watch).await).await;
     let progress = watch.progress();
     let (status, fault) = match &outcome {
@@ -248,11 +253,12 @@ fn prune(app: &App) -> Result<()> {
 
 /// Starts runs, fires schedules and prunes, until the server stops and the runs have cleaned up.
 pub async fn work(app: Arc<App>) {
-    let (mut runs, mut pruned) = (JoinSet::new(), None::<Instant>);
+    let mut runs = JoinSet::new();
+    let mut pruned = None::<Instant>;
     while !app.stop.is_cancelled() {
         // What fails here for lack of space is tried again in the next round, and `readyz` tells of it.
         let _ = schedule::fire_due(&app);
-        if pruned.is_none_or(|own| own.elapsed() > PRUNING) {
+        if pruned.is_none_or(|last_pruning| last_pruning.elapsed() > PRUNING) {
             let app = app.clone();
             runs.spawn_blocking(move || drop(prune(&app)));
             pruned = Some(Instant::now());

@@ -80,9 +80,10 @@ impl Compared {
 }
 
 pub fn audit_comparison(reach: &Reach, name: &str, matches: &[Match], shows_values: bool) -> Result<()> {
-    let tables = matches.iter().flat_map(|own| own.sides.iter().flatten());
-    let tables =
-        tables.map(|(_, own)| (own.name.to_string(), own.columns.iter().map(|own| &*own.name).collect::<Value>()));
+    let tables = matches.iter().flat_map(|matched| matched.sides.iter().flatten());
+    let tables = tables.map(|(_, table)| {
+        (table.name.to_string(), table.columns.iter().map(|column| &*column.name).collect::<Value>())
+    });
     let details = json!({"tables": tables.collect::<Value>(), "shows_values": shows_values});
     reach.app.store.audit(&reach.user, "compare", ("connection", name), details)
 }
@@ -129,7 +130,7 @@ impl Order {
                     return Err(RunError::Refused(flow.findings().clone()).into());
                 }
                 let deletes = flow.deletes_after_archive || matches!(self, Self::Delete { .. });
-                source.iter().filter(|_| deletes).try_for_each(|own| reach.check_writable(own))
+                source.iter().filter(|_| deletes).try_for_each(|place| reach.check_writable(place))
             }
             Self::Restore { archive, target, .. } => {
                 reach.targets.push(target.clone());

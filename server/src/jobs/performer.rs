@@ -19,9 +19,13 @@ use crate::store::{Draft, Item, Level, put};
 /// For the audit log: what happens to each column of each table.
 fn tables_of(report: &Report) -> Value {
     let columns = |table: &veilflow_engine::TableReport| {
-        table.columns.iter().map(|own| (own.name.clone(), own.policy.unwrap_or(own.treatment))).collect::<Value>()
+        table
+            .columns
+            .iter()
+            .map(|column| (column.name.clone(), column.policy.unwrap_or(column.treatment)))
+            .collect::<Value>()
     };
-    report.tables.iter().map(|own| (own.name.clone(), columns(own))).collect()
+    report.tables.iter().map(|table| (table.name.clone(), columns(table))).collect()
 }
 
 struct Performer<'a> {
@@ -33,10 +37,12 @@ struct Performer<'a> {
 
 /// Returns how many rows it has handled.
 pub async fn perform(app: &Arc<App>, watch: &Arc<Watch>) -> Result<Option<u64>> {
-    let (run, gone) = (&watch.run, || Fault::internal("a run has lost its job"));
+    let run = &watch.run;
+    let gone = || Fault::internal("a run has lost its job");
     watch.app.get_or_init(|| app.clone());
     let job = app.store.get::<Job>(&run.job_id)?.ok_or_else(gone)?;
-    let (order, user) = (app.store.part::<Order>(&run.submission_id, "order")?.ok_or_else(gone)?, owner(app, &job)?);
+    let order = app.store.part::<Order>(&run.submission_id, "order")?.ok_or_else(gone)?;
+    let user = owner(app, &job)?;
     order.check(app, &user)?;
     watch.log(Level::Info, format!("started, with the rights of {}", user.name));
     let reach = Reach { run: Some(run.submission_id.replace("driver-", "")), ..Reach::new(app, &user) };
@@ -45,7 +51,8 @@ pub async fn perform(app: &Arc<App>, watch: &Arc<Watch>) -> Result<Option<u64>> 
         Order::Flow { text, how } => performer.flow(&text, how).await,
         Order::Restore { archive, target, mode } => {
             performer.reach.targets.push(target.clone());
-            let (environment, options) = (performer.reach.environment(), performer.options.clone());
+            let environment = performer.reach.environment();
+            let options = performer.options.clone();
             let planned = plan_restore(&archive, json!({"url": target, "mode": mode}), &environment, options);
             let job = performer.until_cancelled(planned).await??;
             let ends = Ends::between(archive, target);
@@ -73,8 +80,8 @@ impl Performer<'_> {
 
     fn warn(&self, findings: &Findings, said: &Findings) {
         let said: std::collections::HashSet<_> = said.iter().collect();
-        let new = findings.iter().filter(|own| !said.contains(own));
-        self.watch.log_all(new.map(|own| (Level::Warning, format!("{}; {}", own.message, own.help))));
+        let new = findings.iter().filter(|finding| !said.contains(finding));
+        self.watch.log_all(new.map(|finding| (Level::Warning, format!("{}; {}", finding.message, finding.help))));
     }
 
     async fn flow(&mut self, text: &str, how: Task) -> Result<Option<u64>> {
@@ -86,7 +93,7 @@ impl Performer<'_> {
         let deletes = flow.deletes_after_archive;
         let job = self.until_cancelled(veilflow_engine::Job::plan(flow, Purpose::Copy, self.options.clone())).await??;
         let report = self.copy(job, &ends, &how).await?;
-        for location in ends.targets.iter().map(|own| self.reach.settled(own)) {
+        for location in ends.targets.iter().map(|place| self.reach.settled(place)) {
             self.list_output(&location, &ends, text, report.rows)?;
             if deletes {
                 self.delete(text, &location, true, "deletion").await?;
@@ -96,7 +103,9 @@ impl Performer<'_> {
     }
 
     async fn copy(&self, mut job: veilflow_engine::Job, ends: &Ends, how: &Task) -> Result<Report> {
-        let (planned, progress, cancel) = (job.report(), self.watch.clone(), &self.watch.cancel);
+        let planned = job.report();
+        let progress = self.watch.clone();
+        let cancel = &self.watch.cancel;
         self.warn(&planned.findings, &Findings::default());
         self.audit("read", ends.source.as_deref().unwrap_or_default(), tables_of(&planned))?;
         if how.verify == Some(true) && !self.reach.archives {
@@ -110,7 +119,7 @@ impl Performer<'_> {
         };
         self.warn(&report.findings, &planned.findings);
         self.save("report", &report)?;
-        for (place, target) in ends.targets.iter().zip(&report.targets).filter(|(_, own)| own.committed) {
+        for (place, target) in ends.targets.iter().zip(&report.targets).filter(|(_, target)| target.committed) {
             self.audit("write", place, json!(target.tables))?;
             self.watch.log(Level::Info, format!("{} has committed", self.reach.settled(place)));
         }
@@ -134,7 +143,8 @@ impl Performer<'_> {
         if !self.reach.address(location)?.holds_files() {
             return Ok(());
         }
-        let (Item { id, name, shared, body, .. }, user) = (&self.job, &self.reach.user);
+        let Item { id, name, shared, body, .. } = &self.job;
+        let user = &self.reach.user;
         let output = Output {
             location: location.into(),
             source: ends.source.clone().unwrap_or_default(),
@@ -167,27 +177,28 @@ impl Performer<'_> {
             self.audit("delete_rows", &source, json!(receipt.tables))?;
         }
         let word = if confirm { "deleted" } else { "to delete" };
-        self.watch.log_all(receipt.tables.iter().map(|own| {
+        self.watch.log_all(receipt.tables.iter().map(|fates| {
             let others = format!(
                 "{} not found, {} changed, {} with a changed parent, {} still referenced",
-                own.not_found, own.changed, own.parent_changed, own.still_referenced
+                fates.not_found, fates.changed, fates.parent_changed, fates.still_referenced
             );
-            (Level::Info, format!("{}: {} {word}, {others}", own.name, own.deleted))
+            (Level::Info, format!("{}: {} {word}, {others}", fates.name, fates.deleted))
         }));
-        self.save(part, &receipt).map(|()| Some(receipt.tables.iter().map(|own| own.deleted).sum()))
+        self.save(part, &receipt).map(|()| Some(receipt.tables.iter().map(|fates| fates.deleted).sum()))
     }
 
     async fn compare(&self, compared: &Compared) -> Result<Option<u64>> {
         let matches = compared.matches(&self.reach, &self.options).await?;
         audit_comparison(&self.reach, &format!("{} and {}", compared.a, compared.b), &matches, false)?;
         let comparison = veilflow_engine::compare(&matches, &compared.options(0), &self.options, &**self.watch).await?;
-        let differing = comparison.tables.iter().filter(|own| !own.is_equal);
-        self.watch.log_all(differing.map(|own| (Level::Warning, format!("{} differs", own.name))));
-        self.save("report", &comparison).map(|()| Some(comparison.tables.iter().map(|own| own.rows_in_a).sum()))
+        let differing = comparison.tables.iter().filter(|table| !table.is_equal);
+        self.watch.log_all(differing.map(|table| (Level::Warning, format!("{} differs", table.name))));
+        self.save("report", &comparison).map(|()| Some(comparison.tables.iter().map(|table| table.rows_in_a).sum()))
     }
 
     async fn replicate(&self, flow: &Flow, ends: &Ends, how: Task) -> Result<Option<u64>> {
-        let (source, cancel) = (ends.source.as_deref().unwrap_or_default(), &self.watch.cancel);
+        let source = ends.source.as_deref().unwrap_or_default();
+        let cancel = &self.watch.cancel;
         if how.task == Some(FlowTask::RemoveReplica) {
             self.until_cancelled(remove_replication(flow, &self.options)).await??;
             return self.audit("remove_replica", source, Value::Null).map(|()| None);
@@ -198,7 +209,7 @@ impl Performer<'_> {
             .await?;
         let tables = planned.map(|job| tables_of(&job.report())).unwrap_or_default();
         self.audit("read", source, tables.clone())?;
-        ends.targets.iter().try_for_each(|own| self.audit("replicate", own, tables.clone()))?;
+        ends.targets.iter().try_for_each(|target| self.audit("replicate", target, tables.clone()))?;
         let how = ReplicateOptions {
             until_caught_up: how.task == Some(FlowTask::CatchUp),
             resume_tables: how.resume_table.into_iter().collect(),

@@ -54,7 +54,7 @@ impl Schedule {
 
 fn fire(app: &Arc<App>, schedule: &Item<Schedule>) -> Result<()> {
     // A flow that takes longer than its interval must not fill the queue.
-    if app.store.last_run(&schedule.body.flow_id)?.is_some_and(|own| own.status == Status::Submitted) {
+    if app.store.last_run(&schedule.body.flow_id)?.is_some_and(|run| run.status == Status::Submitted) {
         return Ok(());
     }
     let user =
@@ -71,18 +71,20 @@ pub fn fire_due(app: &Arc<App>) -> Result<()> {
     }
     let due = app.store.write(|db| {
         let mut due = select::<Item<Schedule>>(db, DUE, [now()])?;
-        for own in &mut due {
-            own.body = own.body.clone().wound().unwrap_or(Schedule { next_run: None, ..own.body.clone() });
-            put(db, own)?;
+        for schedule in &mut due {
+            schedule.body =
+                schedule.body.clone().wound().unwrap_or(Schedule { next_run: None, ..schedule.body.clone() });
+            put(db, schedule)?;
         }
         Ok(due)
     })?;
-    for own in due {
-        if let Err(fault) = fire(app, &own) {
-            let (title, notification) =
-                (format!("{} could not start", own.name), Notification { level: Level::Error, submission_id: None });
-            app.store
-                .write(|db| notify(db, (&own.user_id, &own.user_name), title, fault.envelope.message, notification))?;
+    for schedule in due {
+        if let Err(fault) = fire(app, &schedule) {
+            let title = format!("{} could not start", schedule.name);
+            let notification = Notification { level: Level::Error, submission_id: None };
+            app.store.write(|db| {
+                notify(db, (&schedule.user_id, &schedule.user_name), title, fault.envelope.message, notification)
+            })?;
         }
     }
     Ok(())

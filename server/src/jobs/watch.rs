@@ -84,11 +84,11 @@ impl Watch {
     }
 
     pub fn lag_ms(&self) -> Option<u64> {
-        locked(&self.progress).replica.as_ref().map(|own| own.lag_ms)
+        locked(&self.progress).replica.as_ref().map(|replica| replica.lag_ms)
     }
 
     fn sample(&self, progress: &Progress) -> Sample {
-        let lag_ms = progress.replica.as_ref().map(|own| own.lag_ms);
+        let lag_ms = progress.replica.as_ref().map(|replica| replica.lag_ms);
         Sample { elapsed_ms: self.began.elapsed().as_millis() as u64, rows: progress.rows, lag_ms }
     }
 
@@ -150,16 +150,16 @@ impl veilflow_engine::Progress for Watch {
 
     fn advanced(&self, table: usize, rows: u64) {
         let mut progress = locked(&self.progress);
-        progress.tables.get_mut(table).into_iter().for_each(|own| own.rows += rows);
+        progress.tables.get_mut(table).into_iter().for_each(|table| table.rows += rows);
         self.count(&mut progress, rows);
     }
 
     fn written(&self, table: usize) {
-        let line = locked(&self.progress).tables.get_mut(table).map(|own| {
-            own.is_written = true;
-            format!("{}: rows written: {}", own.name, own.rows)
+        let line = locked(&self.progress).tables.get_mut(table).map(|table| {
+            table.is_written = true;
+            format!("{}: rows written: {}", table.name, table.rows)
         });
-        self.log_all(line.map(|own| (Level::Info, own)));
+        self.log_all(line.map(|text| (Level::Info, text)));
     }
 
     fn committing(&self) {
@@ -173,12 +173,12 @@ impl Observer for Watch {
     }
 
     fn committed(&self, status: &Status) {
-        let (mut progress, Status { position, changes, lag_ms, suspended, .. }) =
-            (locked(&self.progress), status.clone());
+        let mut progress = locked(&self.progress);
+        let Status { position, changes, lag_ms, suspended, .. } = status.clone();
         let earlier =
             progress.replica.replace(Replica { position, changes, lag_ms, suspended: suspended.into_iter().collect() });
         progress.phase = "replicating".into();
-        self.count(&mut progress, changes - earlier.map_or(0, |own| own.changes));
+        self.count(&mut progress, changes - earlier.map_or(0, |replica| replica.changes));
     }
 
     fn noted(&self, Event { kind, table, details, .. }: &Event) {

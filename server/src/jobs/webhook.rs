@@ -47,8 +47,9 @@ async fn post(WebhookSecrets { url, secret }: &WebhookSecrets, body: &str) -> re
 }
 
 pub async fn announce(app: Arc<App>, run: Run) {
-    let (body, hooks) = (serde_json::json!(run).to_string(), app.store.all::<Webhook>(None).unwrap_or_default());
-    let wanted = hooks.iter().filter(|own| own.body.statuses.is_empty() || own.body.statuses.contains(&run.status));
+    let body = serde_json::json!(run).to_string();
+    let hooks = app.store.all::<Webhook>(None).unwrap_or_default();
+    let wanted = hooks.iter().filter(|hook| hook.body.statuses.is_empty() || hook.body.statuses.contains(&run.status));
     let deliveries = wanted.map(async |hook| {
         let secrets = app.vault.unseal(&hook.body.sealed).ok()?;
         let mut cause = String::new();

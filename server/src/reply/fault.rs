@@ -28,8 +28,8 @@ impl Problem {
             is_error: severity == Severity::Error,
             message,
             help,
-            line: place.map(|own| own.line),
-            column: place.map(|own| own.column),
+            line: place.map(|place| place.line),
+            column: place.map(|place| place.column),
         };
         findings.iter().cloned().map(of).collect()
     }
@@ -91,20 +91,21 @@ impl Fault {
 
     /// Puts an answer that the framework made, as for a path that is not there, into the envelope.
     pub async fn dress(response: Response) -> Response {
-        let (status, kind) = (response.status(), response.headers().get(header::CONTENT_TYPE));
-        if status.as_u16() < 400 || kind.is_some_and(|own| own == "application/json") {
+        let status = response.status();
+        let kind = response.headers().get(header::CONTENT_TYPE);
+        if status.as_u16() < 400 || kind.is_some_and(|content_type| content_type == "application/json") {
             return response;
         }
         let (parts, body) = response.into_parts();
-        let text = axum::body::to_bytes(body, 4096).await.ok().filter(|own| !own.is_empty());
-        let text = text.map_or(status.to_string(), |own| String::from_utf8_lossy(&own).into());
+        let text = axum::body::to_bytes(body, 4096).await.ok().filter(|bytes| !bytes.is_empty());
+        let text = text.map_or(status.to_string(), |bytes| String::from_utf8_lossy(&bytes).into());
         let status = if status == StatusCode::UNPROCESSABLE_ENTITY { StatusCode::BAD_REQUEST } else { status };
         let fault = match status {
             StatusCode::PAYLOAD_TOO_LARGE => Self::new(status, "the body is over 10 MiB", "send it in parts"),
             _ => Self::new(status, text, "the API is described at /optim/docs/"),
         };
         let mut dressed = fault.into_response();
-        dressed.headers_mut().extend(parts.headers.get(header::ALLOW).map(|own| (header::ALLOW, own.clone())));
+        dressed.headers_mut().extend(parts.headers.get(header::ALLOW).map(|methods| (header::ALLOW, methods.clone())));
         dressed
     }
 }
@@ -130,7 +131,7 @@ impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
         Self::new(
             fault.envelope.message,
-            fault.errors.into_iter().find(|own| own.is_error).map(|own| own.help).unwrap_or_default(),
+            fault.errors.into_iter().find(|problem| problem.is_error).map(|problem| problem.help).unwrap_or_default(),
         )
     }
 }

@@ -45,7 +45,7 @@ impl Paging {
 
     pub fn cut<T>(&self, mut all: Vec<T>, name: impl Fn(&T) -> &str) -> Page<T> {
         let sought = self.search_name.as_deref().unwrap_or_default().to_lowercase();
-        all.retain(|own| name(own).to_lowercase().contains(&sought));
+        all.retain(|resource| name(resource).to_lowercase().contains(&sought));
         let total_count = all.len() as u64;
         Page {
             resources: all.into_iter().skip(self.offset() as usize).take(self.limit() as usize).collect(),

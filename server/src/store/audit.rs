@@ -29,7 +29,8 @@ pub struct Entry {
 }
 
 pub fn audit(db: &Connection, user: &User, action: &str, (kind, name): (&str, &str), details: Value) -> Result<()> {
-    let (user_name, address) = (user.name.clone(), user.address.map(|own| own.to_string()));
+    let user_name = user.name.clone();
+    let address = user.address.map(|address| address.to_string());
     let entry = Entry {
         number: 0,
         time: now(),

@@ -58,7 +58,7 @@ impl<T> Draft<T> {
 
     pub fn by(self, user: &User) -> Item<T> {
         Item {
-            id: self.id.filter(|own| !own.is_empty()).unwrap_or_else(new_id),
+            id: self.id.filter(|id| !id.is_empty()).unwrap_or_else(new_id),
             name: self.name,
             description: self.description.unwrap_or_default(),
             user_id: user.id.clone(),
@@ -117,7 +117,7 @@ fn check_names<T: Kind>(db: &Connection, item: &Item<T>, is_new: bool) -> Result
                 "write one line of 1 to 200 characters",
             ));
         } else if (T::HAS_UNIQUE_NAME || *word == item.id)
-            && get::<T>(db, word)?.is_some_and(|own| is_new || own.id != item.id)
+            && get::<T>(db, word)?.is_some_and(|existing| is_new || existing.id != item.id)
         {
             return Err(Fault::conflict(
                 format!("there is already a {} `{word}`", T::KIND),
@@ -145,7 +145,7 @@ impl Store {
     pub fn owned<T: Kind>(&self, user: &User, key: &str) -> Result<Item<T>> {
         let refused =
             || Fault::forbidden(format!("the {} `{key}` is another user's", T::KIND), "make a copy of your own");
-        Some(self.visible(user, key)?).filter(|own| user.owns(own)).ok_or_else(refused)
+        Some(self.visible(user, key)?).filter(|stored| user.owns(stored)).ok_or_else(refused)
     }
 
     /// Newest first. Each of `fields` that has a value keeps only the items with that value. With no user, all are seen.
@@ -157,7 +157,7 @@ impl Store {
     ) -> Result<Page<Item<T>>> {
         let mut conditions = Conditions::default().and("kind = ?", Some(T::KIND)).searching("name", paging);
         conditions =
-            conditions.and("(shared OR owner = ?)", user.filter(|own| !own.is_admin()).map(|own| own.id.clone()));
+            conditions.and("(shared OR owner = ?)", user.filter(|user| !user.is_admin()).map(|user| user.id.clone()));
         for (field, value) in fields {
             conditions = conditions.and(format!("body ->> '{field}' = ?"), value.map(String::from));
         }
@@ -180,7 +180,8 @@ impl Store {
 
     pub fn update<T: Kind>(&self, user: &User, key: &str, draft: Draft<T>) -> Result<Item<T>> {
         let old = self.owned::<T>(user, key)?;
-        let (description, shared) = (draft.description.unwrap_or(old.description), draft.shared.unwrap_or(old.shared));
+        let description = draft.description.unwrap_or(old.description);
+        let shared = draft.shared.unwrap_or(old.shared);
         let item = Item {
             name: draft.name,
             description,

@@ -56,7 +56,10 @@ impl Conditions {
     }
 
     pub fn searching(self, column: &str, paging: &Paging) -> Self {
-        self.and(format!("instr(lower({column}), lower(?))"), paging.search_name.clone().filter(|own| !own.is_empty()))
+        self.and(
+            format!("instr(lower({column}), lower(?))"),
+            paging.search_name.clone().filter(|sought| !sought.is_empty()),
+        )
     }
 }
 
@@ -80,7 +83,7 @@ impl Store {
     }
 
     pub fn reader(&self) -> MutexGuard<'_, Connection> {
-        self.readers.iter().find_map(|own| own.try_lock().ok()).unwrap_or_else(|| locked(&self.readers[0]))
+        self.readers.iter().find_map(|reader| reader.try_lock().ok()).unwrap_or_else(|| locked(&self.readers[0]))
     }
 
     /// All of it is on disk when this returns, or none.
@@ -108,8 +111,11 @@ impl Store {
         paging: &Paging,
     ) -> Result<Page<T>> {
         let filter: String = conditions.0.iter().map(|(sql, _)| format!(" AND {sql}")).collect();
-        let (db, values) = (self.reader(), || params_from_iter(conditions.0.iter().map(|(_, value)| value)));
-        let (rows, limit, offset) = (format!("FROM {table} WHERE true{filter}"), paging.limit(), paging.offset());
+        let db = self.reader();
+        let values = || params_from_iter(conditions.0.iter().map(|(_, value)| value));
+        let rows = format!("FROM {table} WHERE true{filter}");
+        let limit = paging.limit();
+        let offset = paging.offset();
         // The rows that are skipped are found in an index, and never read.
         let wanted = format!("SELECT seq {rows} ORDER BY seq {order} LIMIT {limit} OFFSET {offset}");
         Ok(Page {

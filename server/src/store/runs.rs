@@ -141,8 +141,8 @@ impl Store {
         let seen = "job_id IN (SELECT id FROM item WHERE kind = 'job' AND (shared OR owner = ?))";
         let named = "job_id IN (SELECT id FROM item WHERE kind = 'job' AND instr(lower(name), lower(?)))";
         let conditions = Conditions::default()
-            .and(seen, user.filter(|own| !own.is_admin()).map(|own| own.id.clone()))
-            .and(named, paging.search_name.clone().filter(|own| !own.is_empty()))
+            .and(seen, user.filter(|user| !user.is_admin()).map(|user| user.id.clone()))
+            .and(named, paging.search_name.clone().filter(|sought| !sought.is_empty()))
             .and("job_id = ?", filter.job_id.clone())
             .and("status = ?", filter.status.map(Status::word));
         self.page("body", "run", &conditions, "DESC", paging)

@@ -23,7 +23,7 @@ fn a_file_as_people_save_it_gives_the_rows_of_a_clean_one() {
         european.into(),
         quoted.into(),
         format!("\u{feff}sep=;\r\n{european}").into(),
-        european.chars().map(|own| own as u8).collect(),
+        european.chars().map(|character| character as u8).collect(),
         format!("\u{feff}{}", european.replace(';', "\t")).encode_utf16().flat_map(u16::to_le_bytes).collect(),
         CLEAN.replace('\n', "\r").into(),
         format!("Customers,,,,,\n\n{}", CLEAN.replace('\n', "\n,,,,,\n\n")).into(),
@@ -101,15 +101,16 @@ fn unmasked_text_keeps_its_spelling_and_a_masked_phone_its_plus() {
 
 #[test]
 fn random_text_is_cut_between_rows_and_comes_back_whole() {
-    let (folder, mut random) = (Folder::new(), StdRng::seed_from_u64(6));
+    let folder = Folder::new();
+    let mut random = StdRng::seed_from_u64(6);
     let mut text = String::from("id,a,b\n");
     for row in 0..200_000 {
         let mut field = || match (0..random.random_range(0..40))
             .map(|_| ['x', 'é', ',', '"', '\n', '\r', ' '][random.random_range(0..7)])
             .collect::<String>()
         {
-            own if own.contains([',', '"', '\n', '\r']) => format!("\"{}\"", own.replace('"', "\"\"")),
-            own => own,
+            text if text.contains([',', '"', '\n', '\r']) => format!("\"{}\"", text.replace('"', "\"\"")),
+            text => text,
         };
         text += &format!("{row},{},{}\n", field(), field());
     }
@@ -158,8 +159,9 @@ mod samples {
 
     #[test]
     fn each_file_of_csv_spectrum_gives_its_json() {
-        let (folder, mut count) = (Folder::new(), 0);
-        for path in std::fs::read_dir(sample("csv-spectrum/csvs")).unwrap().map(|own| own.unwrap().path()) {
+        let folder = Folder::new();
+        let mut count = 0;
+        for path in std::fs::read_dir(sample("csv-spectrum/csvs")).unwrap().map(|entry| entry.unwrap().path()) {
             let expected =
                 std::fs::read(sample("csv-spectrum/json").join(path.with_extension("json").file_name().unwrap()))
                     .unwrap();

@@ -88,7 +88,8 @@ fn json_numbers_may_lie_across_any_boundary_of_a_read() {
 
 #[test]
 fn a_large_json_file_reads_the_same_however_its_lines_fall() {
-    let (folder, padding) = (Folder::new(), "x".repeat(2000));
+    let folder = Folder::new();
+    let padding = "x".repeat(2000);
     let object = |n: usize, gap: &str| match n {
         2900 => format!(r#"{{"id":{n},{gap}"n":0.5,{gap}"pad":"",{gap}"late":true}}"#),
         _ => format!(r#"{{"id":{n},{gap}"n":{n},{gap}"pad":"{padding}"{gap}}}"#),
@@ -109,7 +110,8 @@ fn a_large_json_file_reads_the_same_however_its_lines_fall() {
 
 #[test]
 fn a_json_file_is_resumed_with_another_number_of_threads() {
-    let (folder, padding) = (Folder::new(), "x".repeat(1000));
+    let folder = Folder::new();
+    let padding = "x".repeat(1000);
     folder.write("t.jsonl", (0..11_000).map(|n| format!("{{\"id\":{n},\"pad\":\"{padding}\"}}\n")).collect::<String>());
     let flow = "source: t.jsonl\ntarget: out";
     drop(folder.pause_at("sealed", flow, &["--threads", "3"]));

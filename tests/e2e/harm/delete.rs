@@ -79,7 +79,8 @@ const TRIGGER: &str = "CREATE TRIGGER tidy AFTER DELETE ON sale FOR EACH ROW";
 #[test]
 fn in_sqlite() {
     let folder = Folder::new();
-    let (source, sql) = (folder.path("in.db").display().to_string(), |sql: &str| folder.execute("in.db", sql));
+    let source = folder.path("in.db").display().to_string();
+    let sql = |sql: &str| folder.execute("in.db", sql);
     a_changed_row_keeps_its_children_and_its_parents(&source, &sql);
     a_trigger_takes_no_other_rows_along(&source, &sql, &format!("{TRIGGER} BEGIN DELETE FROM trail; END"));
     sql(
@@ -95,7 +96,8 @@ fn sqlite_gets_its_own_spellings_back() {
     let folder = Folder::with_database(
         "CREATE TABLE t (id uuid NOT NULL PRIMARY KEY, at datetime); INSERT INTO t VALUES ('A0000000-0000-0000-0000-00000000000B', '2020-01-02T03:04:05.50Z')",
     );
-    let (source, before) = (folder.path("in.db").display().to_string(), folder.select("in.db", "SELECT * FROM t"));
+    let source = folder.path("in.db").display().to_string();
+    let before = folder.select("in.db", "SELECT * FROM t");
     let archived = archive(&source, "t");
     assert_eq!(fates(&delete(&archived).exits(0).json(), "t"), [1, 0, 0, 0]);
     for _ in 0..2 {

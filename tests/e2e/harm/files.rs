@@ -40,7 +40,8 @@ fn other_quotings_give_the_rows_of_a_clean_file() {
 
 #[test]
 fn a_row_that_is_no_data_is_named_by_its_line() {
-    let (folder, many) = (Folder::new(), (0..9000).map(|id| format!("{id},1\n")).collect::<String>());
+    let folder = Folder::new();
+    let many = (0..9000).map(|id| format!("{id},1\n")).collect::<String>();
     for (text, message) in [
         ("id,kg\n1,2\n2,3\nTotal,5\n".to_owned(), "line 4 of t.csv looks like a row of totals"),
         ("id,mass\n,kg\n1,2\n2,3\n".into(), "line 2 of t.csv looks like a row of units"),
@@ -102,8 +103,8 @@ fn delta_tables_suit_spark_and_forget_their_unmasked_past() {
     let folder = Folder::with_database(
         "CREATE TABLE t (id integer PRIMARY KEY NOT NULL, at timestamp, email text); INSERT INTO t VALUES (1, '2024-01-01 10:00:00', 'real@example.org')",
     );
-    let (lake, mask) =
-        ("{url: lake, format: delta, mode: replace, partition_by: email}", "unlisted: keep\nmask: {t.email: email}");
+    let lake = "{url: lake, format: delta, mode: replace, partition_by: email}";
+    let mask = "unlisted: keep\nmask: {t.email: email}";
     folder.copy("in.db", lake, "");
     assert!(folder.text("lake/t/_delta_log/00000000000000000000.json").contains("\"invariants\""));
     folder.copy("in.db", lake, mask).says("have been removed");

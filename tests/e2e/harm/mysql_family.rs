@@ -14,7 +14,8 @@ fn no_setting_changes_a_copy(server: &Server, globals: &str) {
          INSERT INTO t (id, at, size, born) VALUES (1, '2024-04-01 03:00:00.125', 'xl', '0000-00-00'), (2, NULL, 's', '2000-01-00'),
                                                    (3, '2024-03-31 23:00', 'm', '2000-01-01'), (4, '0000-00-00', '', '2000-01-01')",
     );
-    let (target, folder) = (Database::at(&server.url, ""), Folder::new());
+    let target = Database::at(&server.url, "");
+    let folder = Folder::new();
     source.sql(&format!(
         "SET GLOBAL sql_select_limit = 1, GLOBAL sql_safe_updates = 1, GLOBAL time_zone = '+09:00', {globals}"
     ));
@@ -42,7 +43,8 @@ fn a_repeated_hour_and_a_zero_id_survive(server: &Server) {
          CREATE TABLE t (id int AUTO_INCREMENT PRIMARY KEY, at timestamp NULL, b blob);
          INSERT INTO t VALUES (0, '2023-10-29 00:30', 'a'), (1, '2023-10-29 01:30', 'b')",
     );
-    let (target, folder) = (Database::at(&server.url, ""), Folder::new());
+    let target = Database::at(&server.url, "");
+    let folder = Folder::new();
     for _ in 0..2 {
         folder.copy(&source.url(), &format!("{{url: '{}', mode: replace}}", target.url()), "");
         assert_eq!(
@@ -59,13 +61,15 @@ fn triggers_fire_for_others_during_a_load(server: &str) {
         server,
         &format!(
             "{table}; CREATE TABLE seen (n int AUTO_INCREMENT PRIMARY KEY, id int);
+             SET NAMES latin1 COLLATE latin1_bin;
              CREATE TRIGGER late AFTER INSERT ON t FOR EACH ROW INSERT INTO seen (id) VALUES (-NEW.id);
              CREATE TRIGGER early AFTER INSERT ON t FOR EACH ROW PRECEDES late INSERT INTO seen (id) VALUES (NEW.id)"
         ),
     );
-    let triggers = "SELECT trigger_name, action_statement FROM information_schema.triggers
+    let triggers = "SELECT trigger_name, action_statement, sql_mode, character_set_client, collation_connection FROM information_schema.triggers
                     WHERE trigger_schema = database() ORDER BY action_order";
-    let (before, folder) = (target.sql(triggers), Folder::new());
+    let before = target.sql(triggers);
+    let folder = Folder::new();
     let flow = format!("source: {}\ntarget: {{url: '{}', mode: append}}", source.url(), target.url());
     let paused = folder.pause_at("moving", &flow, &[]);
     assert_ne!(target.sql(triggers), before);
@@ -76,7 +80,9 @@ fn triggers_fire_for_others_during_a_load(server: &str) {
 
 fn what_is_hidden_is_not_taken_for_absent(server: &str) {
     let script = "CREATE TABLE p (id int PRIMARY KEY); CREATE TABLE c (id int PRIMARY KEY, p int, FOREIGN KEY (p) REFERENCES p (id) ON DELETE SET NULL)";
-    let (source, target, folder) = (Database::new(server, script), Database::new(server, ""), Folder::new());
+    let source = Database::new(server, script);
+    let target = Database::new(server, "");
+    let folder = Folder::new();
     folder.copy(&source.url_with("SELECT ON *"), &target.url(), "").says("may not see whether there are any");
     assert!(target.sql("SHOW CREATE TABLE c").contains("ON DELETE SET NULL"));
     folder.copy(&source.url_with("SELECT (id) ON c"), "out", "").says("cannot see its other columns");
@@ -86,7 +92,8 @@ fn what_is_hidden_is_not_taken_for_absent(server: &str) {
 
 fn a_migration_does_not_wait_for_the_run(server: &str) {
     let script = "CREATE TABLE t (id int PRIMARY KEY, note text); INSERT INTO t VALUES (1, 'a'); CREATE TABLE u (id int); CREATE TABLE next LIKE t";
-    let (source, folder) = (Database::new(server, script), Folder::new());
+    let source = Database::new(server, script);
+    let folder = Folder::new();
     let flow = format!(
         "source: {}\naccess: {{tables: [t]}}\nmask: {{t.note: text}}\ntarget: {{url: out, mode: replace}}",
         source.url()
@@ -116,7 +123,9 @@ mod mariadb {
 
     #[test]
     fn sequences_and_triggers_lead_to_the_copy_and_history_is_told_of() {
-        let (source, target, folder) = (Database::new(SERVER, ""), Database::new(SERVER, ""), Folder::new());
+        let source = Database::new(SERVER, "");
+        let target = Database::new(SERVER, "");
+        let folder = Folder::new();
         source.sql(&format!(
             "CREATE SEQUENCE ticket START 40 INCREMENT 2 NOCACHE; CREATE TABLE log (id int);
              CREATE TABLE t (id int PRIMARY KEY DEFAULT nextval(ticket), email varchar(60)) WITH SYSTEM VERSIONING;

@@ -16,7 +16,8 @@ fn a_migration_never_waits_for_the_run_and_never_gives_a_wrong_copy() {
         ("ALTER TABLE t DROP note, ADD note text", false),
         ("TRUNCATE u", false),
     ] {
-        let (source, folder) = (Database::with(script), Folder::new());
+        let source = Database::with(script);
+        let folder = Folder::new();
         let paused = folder.pause_at(
             "prepared",
             &format!("source: {}\naccess: {{tables: [t, v]}}\ntarget: out", source.url()),
@@ -32,7 +33,8 @@ fn a_migration_never_waits_for_the_run_and_never_gives_a_wrong_copy() {
 
 #[test]
 fn a_pooler_is_refused_in_transaction_mode_and_works_in_session_mode() {
-    let (source, folder) = (Database::with("CREATE TABLE t AS SELECT 1 id"), Folder::new());
+    let source = Database::with("CREATE TABLE t AS SELECT 1 id");
+    let folder = Folder::new();
     let flow = |pooler: &Server| format!("source: {}/{}\ntarget: out", pooler.url, source.name);
     folder
         .run(&flow(&Server::start("pgbouncer", &[&port(), "transaction"])))

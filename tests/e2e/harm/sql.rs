@@ -89,6 +89,7 @@ mod postgres {
         let of_times = [
             "SELECT current_date",
             "SELECT count(*) FROM t WHERE at < now()",
+            "SELECT count(*) FROM (SELECT at FROM t WHERE id = 1 LIMIT 1) s WHERE now() - at > interval '30 days'",
             "SELECT at AT TIME ZONE 'America/Lima' FROM t WHERE id = 1",
             "SELECT extract(hour FROM timestamp '2024-06-01 20:00:00' AT TIME ZONE 'UTC' AT TIME ZONE 'Asia/Kabul')",
             "SELECT length(padded) + length(padded || 'x') + CAST(small * 7 AS int) FROM t WHERE id = 1",
@@ -99,6 +100,10 @@ mod postgres {
         for (query, message) in [
             ("SELECT id FROM t WHERE at::date = '2024-01-01'", "AT TIME ZONE"),
             ("SELECT now()::date", "AT TIME ZONE"),
+            ("SELECT id FROM t WHERE coalesce(at, at) < '2024-01-01'", "AT TIME ZONE"),
+            ("SELECT greatest(at, current_date) FROM t", "AT TIME ZONE"),
+            ("SELECT id FROM t WHERE at IN (SELECT current_date)", "AT TIME ZONE"),
+            ("SELECT id FROM t WHERE at AT TIME ZONE 'UTC' = '2024-01-01 00:00:00+02'", "leave the offset out"),
             ("SELECT at + interval '6 months' FROM t", "AT TIME ZONE"),
             ("SELECT current_date + interval '12 hours'", "cast the date"),
             ("SELECT to_char(current_date, 'YYYY-MM')", "strftime"),

@@ -69,7 +69,9 @@ fn two_runs_cannot_write_one_target() {
 
 #[test]
 fn resume_reuses_chunks_of_an_unchanged_source_only() {
-    let (folder, flow, one_by_one) = (refreshed_once("out"), flow("out"), ["--threads", "1"]);
+    let folder = refreshed_once("out");
+    let flow = flow("out");
+    let one_by_one = ["--threads", "1"];
     folder.run_into("chunk:1=kill", &flow, &one_by_one);
     assert_eq!(reused_chunks(&folder.run_with(&flow, &["--resume", "--verify"]).exits(0).json()), 1);
 

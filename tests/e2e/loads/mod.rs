@@ -38,7 +38,8 @@ impl Folder {
         let mut command = self.flow_command(flow, options);
         command.env("VEILFLOW_FAILPOINT", format!("{name}=pause"));
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        let (mut stderr, mut said) = (BufReader::new(child.stderr.take().unwrap()), String::new());
+        let mut stderr = BufReader::new(child.stderr.take().unwrap());
+        let mut said = String::new();
         while stderr.read_line(&mut said).unwrap() > 0 && !said.contains("paused at") {}
         let paused = Paused { child: Some(child), stderr };
         assert!(said.contains("paused at"), "the run ended first: {said}");
@@ -54,7 +55,8 @@ pub struct Paused {
 
 impl Paused {
     pub fn go_on(mut self) -> Outcome {
-        let (mut child, mut stderr) = (self.child.take().unwrap(), String::new());
+        let mut child = self.child.take().unwrap();
+        let mut stderr = String::new();
         child.stdin.take();
         self.stderr.read_to_string(&mut stderr).unwrap();
         Outcome { stderr, ..child.wait_with_output().unwrap().into() }

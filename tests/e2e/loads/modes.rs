@@ -87,7 +87,8 @@ fn a_masked_table_takes_no_rows_from_a_flow_with_no_mask() {
 #[test]
 fn adding_does_not_mix_the_values_of_two_versions_of_a_rule() {
     for (rule, code) in [("full_name", 2), ("last_name", 0)] {
-        let (folder, mask) = (Folder::with_database(NEW), format!("mask: {{t.v: {rule}}}"));
+        let folder = Folder::with_database(NEW);
+        let mask = format!("mask: {{t.v: {rule}}}");
         folder.run(&(flow("out.db", "create") + &mask)).exits(0);
         // The first release recorded the fingerprint alone.
         folder.execute("out.db", "UPDATE _veilflow SET key_fingerprint = substr(key_fingerprint, 1, 16)");

@@ -34,7 +34,7 @@ fn the_statements_are_the_sources_own() {
     let folder = Folder::with_database(SCHEMA);
     folder.copy("in.db", "out.db", "");
     let [source, copy] = ["source", "main"]
-        .map(|own| folder.select("out.db", &format!("SELECT name, sql FROM {own}.sqlite_schema ORDER BY 1")));
+        .map(|schema| folder.select("out.db", &format!("SELECT name, sql FROM {schema}.sqlite_schema ORDER BY 1")));
     assert_eq!(copy, source);
     ["person", "tag", "log"].into_iter().for_each(|table| folder.assert_same_rows("out.db", table));
     folder.execute("out.db", "INSERT INTO person ([full name]) VALUES ('next')");

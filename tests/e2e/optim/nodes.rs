@@ -88,7 +88,8 @@ target:
 
 #[test]
 fn a_flow_gives_the_same_copy_as_it_is_and_imported() {
-    let (folder, flow) = (Folder::with_database(SHOP), shop_flow());
+    let folder = Folder::with_database(SHOP);
+    let flow = shop_flow();
     flow.run(&folder, "sqlite:in.db").exits(0);
     assert_eq!(folder.table_names("out.db"), ["customer", "orders"]);
     assert_eq!(folder.select("out.db", "SELECT id, email LIKE '%@%' FROM customer"), "1|1\n3|");
@@ -117,10 +118,14 @@ fn every_format_and_processor_masks() {
                    USAddressWithSecondary USStreetNames StreetSuffix Countries_CaseSensitive Ethnicity_CaseSensitive";
     let processors = "Redact FormatPreservingRedaction RandomFormatFabrication RepeatableFormatFabrication \
                       FormatPreservingTokenization RandomNoise RepeatableNoise";
-    let (mut flow, mut columns, mut values) = (Optim::copying(&["t"]), Vec::new(), Vec::new());
-    for (format, processor) in formats.split(' ').flat_map(|format| processors.split(' ').map(move |own| (format, own)))
+    let mut flow = Optim::copying(&["t"]);
+    let mut columns = Vec::new();
+    let mut values = Vec::new();
+    for (format, processor) in
+        formats.split(' ').flat_map(|format| processors.split(' ').map(move |processor| (format, processor)))
     {
-        let (column, is_number) = (format!("{format}_{processor}"), processor.ends_with("Noise"));
+        let column = format!("{format}_{processor}");
+        let is_number = processor.ends_with("Noise");
         flow = flow.masking("t", &column, format, &format!("{processor}Processor"));
         columns.push(format!("{column} {}", if is_number { "integer" } else { "text" }));
         values.push(if is_number { "1234567890123" } else { "'Canary 1234567890123'" });

@@ -68,7 +68,8 @@ impl Probe {
 
 #[test]
 fn sslmode_picks_the_transport() {
-    let (probe, authority) = (Probe::new(), variable("VEILFLOW_TEST_POSTGRES_CA"));
+    let probe = Probe::new();
+    let authority = variable("VEILFLOW_TEST_POSTGRES_CA");
     for (role, expected) in [
         ("postgres", "plain plain tls tls tls tls"),
         ("tls_user", "refused tls tls tls tls tls"),
@@ -101,7 +102,8 @@ fn sslmode_decides_what_is_verified() {
 
 #[test]
 fn the_root_certificate_may_come_from_a_variable_or_the_home_folder() {
-    let (probe, authority) = (Probe::new(), variable("VEILFLOW_TEST_POSTGRES_CA"));
+    let probe = Probe::new();
+    let authority = variable("VEILFLOW_TEST_POSTGRES_CA");
     let url = probe.url("tls_user", "localhost", "verify-full");
     probe.connect(&url, &[]).unwrap_err().says("sslrootcert");
     assert_eq!(probe.connect(&url, &[("PGSSLROOTCERT", &authority)]).unwrap(), "tls_user tls");
@@ -112,7 +114,8 @@ fn the_root_certificate_may_come_from_a_variable_or_the_home_folder() {
 
 #[test]
 fn variables_fill_in_what_the_url_leaves_out() {
-    let (probe, port) = (Probe::new(), port());
+    let probe = Probe::new();
+    let port = port();
     let variables = [
         ("PGHOST", "127.0.0.1"),
         ("PGPORT", &port),
@@ -153,8 +156,8 @@ fn the_password_file_gives_its_first_line_that_matches() {
     let url = probe.database.url_as("scram_user");
     probe.connect(&url, &[]).unwrap_err().says("PGPASSWORD");
 
-    let own = format!("127.0.0.1:{}:*:scram_user:{PASSWORD_IN_FILE}", port());
-    let lines = ["# comment", "*:*:other:*:wrong", "*:*:*:other:wrong", &own, "*:*:*:*:wrong"].join("\n");
+    let matching_line = format!("127.0.0.1:{}:*:scram_user:{PASSWORD_IN_FILE}", port());
+    let lines = ["# comment", "*:*:other:*:wrong", "*:*:*:other:wrong", &matching_line, "*:*:*:*:wrong"].join("\n");
     probe.write_password_file("elsewhere", &lines, 0o600);
     assert_eq!(probe.connect(&url, &[("PGPASSFILE", "elsewhere")]).unwrap(), "scram_user tls");
     probe.write_password_file(".pgpass", &lines, 0o600);

@@ -34,7 +34,9 @@ fn the_servers_log_shows_that_it_was_never_asked_for() {
 #[test]
 fn rights_on_the_other_columns_will_do() {
     create_role("column_reader", "");
-    let (folder, source, target) = (Folder::new(), Database::with(PEOPLE), Database::new());
+    let folder = Folder::new();
+    let source = Database::with(PEOPLE);
+    let target = Database::new();
     // The table is large enough to be split, and the role may neither write nor make temporary tables.
     source.sql(&format!(
         "ALTER TABLE person SET (fillfactor = 10);
@@ -54,7 +56,8 @@ fn rights_on_the_other_columns_will_do() {
 
 #[test]
 fn a_database_gets_the_column_with_its_default_and_parquet_omits_it() {
-    let (folder, source) = (Folder::new(), Database::with(PEOPLE));
+    let folder = Folder::new();
+    let source = Database::with(PEOPLE);
     let (direct, restored) = (Database::new(), Database::new());
     folder.copy(&source.url(), &direct.url(), EXCLUDE).says("person.notes").says("nullable");
     folder.copy(&source.url(), "out", EXCLUDE);
@@ -67,7 +70,8 @@ fn a_database_gets_the_column_with_its_default_and_parquet_omits_it() {
 
 #[test]
 fn exclude_columns_on_create_drops_it() {
-    let (source, target) = (Database::with(PEOPLE), Database::new());
+    let source = Database::with(PEOPLE);
+    let target = Database::new();
     let rest = "access: {exclude: [person.email, person.notes], exclude_columns_on_create: true}";
     Folder::new().copy(&source.url(), &target.url(), rest);
     assert_eq!(target.sql("SELECT * FROM person ORDER BY id"), "1|1\n2|2");
@@ -75,7 +79,8 @@ fn exclude_columns_on_create_drops_it() {
 
 #[test]
 fn a_target_that_needs_a_value_for_it_is_refused() {
-    let (source, target) = (Database::with(PEOPLE), Database::with(&format!("{PEOPLE} DELETE FROM person")));
+    let source = Database::with(PEOPLE);
+    let target = Database::with(&format!("{PEOPLE} DELETE FROM person"));
     let flow = format!("source: {}\ntarget: {}\n{EXCLUDE}", source.url(), target.url());
     Folder::new().run(&flow).exits(2).says("person.notes");
     assert_eq!(target.sql("TABLE person"), "");

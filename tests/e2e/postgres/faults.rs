@@ -50,7 +50,8 @@ fn end_sessions(database: &Database) {
 #[test]
 fn a_server_that_is_down() {
     let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
-    let (folder, database) = (Folder::new(), Database::with(SMALL));
+    let folder = Folder::new();
+    let database = Database::with(SMALL);
     let down = format!("postgres://ann:canary@{closed}/shop");
     fails(folder.run(&flow(&down, "out")), 2).says(&closed);
     fails(folder.run(&flow(&database.url(), &down)), 2).says(&closed);
@@ -130,7 +131,8 @@ fn row_security_that_would_hide_rows() {
 #[test]
 fn a_role_that_may_not_write_to_the_target() {
     create_role("visitor", "");
-    let (source, target) = (Database::with(SMALL), Database::new());
+    let source = Database::with(SMALL);
+    let target = Database::new();
     Folder::new().run(&flow(&source.url(), &target.url_as("visitor"))).exits(2).says("CREATE");
     target.is_untouched();
 }
@@ -190,8 +192,11 @@ fn an_interrupt_in_mid_run() {
 
 #[test]
 fn a_killed_run_publishes_nothing_and_the_next_clears_up() {
-    let (folder, source, target) = (Folder::new(), Database::with(GATED), Database::new());
-    let (flow, gate) = (gated_flow(&source, &target.url()), Gate::shut(&source));
+    let folder = Folder::new();
+    let source = Database::with(GATED);
+    let target = Database::new();
+    let flow = gated_flow(&source, &target.url());
+    let gate = Gate::shut(&source);
     let mut run = gate.hold(&folder, &flow);
     run.signal("KILL");
     assert_eq!(run.outcome().code, None);
@@ -207,7 +212,9 @@ fn a_killed_run_publishes_nothing_and_the_next_clears_up() {
 
 #[test]
 fn a_source_that_goes_away_in_mid_run() {
-    let (folder, source, target) = (Folder::new(), Database::with(GATED), Database::new());
+    let folder = Folder::new();
+    let source = Database::with(GATED);
+    let target = Database::new();
     let gate = Gate::shut(&source);
     let run = gate.hold(&folder, &gated_flow(&source, &target.url()));
     end_sessions(&source);
@@ -217,7 +224,9 @@ fn a_source_that_goes_away_in_mid_run() {
 
 #[test]
 fn a_target_that_goes_away_in_mid_run() {
-    let (folder, source, target) = (Folder::new(), Database::with(GATED), Database::new());
+    let folder = Folder::new();
+    let source = Database::with(GATED);
+    let target = Database::new();
     let gate = Gate::shut(&source);
     let run = gate.hold(&folder, &gated_flow(&source, &target.url()));
     end_sessions(&target);
@@ -240,8 +249,11 @@ fn a_parquet_writer_that_runs_out_of_room() {
 
 #[test]
 fn a_second_run_is_refused_and_the_first_finishes() {
-    let (folder, source, target) = (Folder::new(), Database::with(GATED), Database::new());
-    let (flow, gate) = (gated_flow(&source, &target.url()), Gate::shut(&source));
+    let folder = Folder::new();
+    let source = Database::with(GATED);
+    let target = Database::new();
+    let flow = gated_flow(&source, &target.url());
+    let gate = Gate::shut(&source);
     let first = gate.hold(&folder, &flow);
     fails(folder.run(&flow), 2).says("another run");
     drop(gate);

@@ -6,7 +6,8 @@ use crate::support::Folder;
 /// Copies the table `t` directly and through Parquet, and leaves the files in `out`.
 #[track_caller]
 fn survives(sql: &str) -> Folder {
-    let (folder, source) = (Folder::new(), Database::with(sql));
+    let folder = Folder::new();
+    let source = Database::with(sql);
     folder.copy(&source.url(), "out", "");
     for from in [&source.url(), "out"] {
         let target = Database::new();
@@ -29,7 +30,9 @@ fn infinite_timestamps_and_dates() {
 
 #[test]
 fn a_date_shift_leaves_infinities_alone() {
-    let (folder, source, target) = (Folder::new(), Database::with(INFINITE), Database::new());
+    let folder = Folder::new();
+    let source = Database::with(INFINITE);
+    let target = Database::new();
     folder.copy(&source.url(), &target.url(), "mask: {t.ts: date_shift, t.d: date_shift}\nunlisted: fail");
     source.agrees_with(&target, "SELECT * FROM t WHERE NOT isfinite(ts) OR NOT isfinite(d) ORDER BY ts");
     let shifted = "abs(ts::date - '2020-01-01') BETWEEN 1 AND 30, abs(d - '2020-01-01') BETWEEN 1 AND 30";
@@ -92,7 +95,8 @@ fn a_range_with_a_collation() {
 /// The column `t.awkward` arrives exactly, or a message names it and not its value.
 #[track_caller]
 fn arrives_or_is_named(sql: &str) {
-    let (source, target) = (Database::with(sql), Database::new());
+    let source = Database::with(sql);
+    let target = Database::new();
     let outcome = Folder::new().run(&format!("source: {}\ntarget: {}", source.url(), target.url()));
     assert!(!outcome.stderr.contains("canary"), "{}", outcome.stderr);
     if !outcome.stderr.contains("awkward") {

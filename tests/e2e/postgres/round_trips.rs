@@ -158,7 +158,9 @@ fn the_settings_of_a_database_change_no_value() {
 
 #[test]
 fn text_changes_encoding_with_the_database() {
-    let (folder, source, target) = (Folder::new(), Database::with_options("ENCODING LATIN1"), Database::new());
+    let folder = Folder::new();
+    let source = Database::with_options("ENCODING LATIN1");
+    let target = Database::new();
     source.sql(
         r#"CREATE TABLE "café"(t text, a text[], j jsonb, v tsvector, x xml);
            INSERT INTO "café" VALUES ('façade', '{ñ}', '{"ü": "ß"}', 'été', '<a>é</a>')"#,

@@ -42,7 +42,7 @@ fn assert_is_masked_pagila(source: &Database, target: &Database) {
     // Pagila declares the foreign keys of `payment` on its partitions alone.
     let keys = target.sql(KEYS);
     for key in source.sql(KEYS).lines() {
-        assert!(keys.lines().any(|own| own == key), "no {key} in:\n{keys}");
+        assert!(keys.lines().any(|target_key| target_key == key), "no {key} in:\n{keys}");
     }
     let orphan = "INSERT INTO payment VALUES (1, -1, 1, 1, 0, '2022-03-03')";
     target.try_sql(orphan).says("violates foreign key");
@@ -71,14 +71,17 @@ fn assert_changed(before: &str, after: &str, least_share: f64, column: &str) {
 
 #[test]
 fn pagila_to_postgres() {
-    let (source, target) = (pagila(), Database::new());
+    let source = pagila();
+    let target = Database::new();
     Folder::new().copy(&source.url(), &target.url(), PAGILA_FLOW);
     assert_is_masked_pagila(&source, &target);
 }
 
 #[test]
 fn pagila_to_parquet_and_on_to_postgres() {
-    let (folder, source, target) = (Folder::new(), pagila(), Database::new());
+    let folder = Folder::new();
+    let source = pagila();
+    let target = Database::new();
     folder.copy(&source.url(), "out", PAGILA_FLOW);
     let views: String = ["customer", "rental", "payment", "film"]
         .map(|table| format!("CREATE VIEW {table} AS FROM 'out/{table}/*.parquet';"))

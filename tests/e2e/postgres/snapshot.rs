@@ -18,7 +18,8 @@ fn changes_after_the_run_began_are_not_copied() {
              AS $$ BEGIN PERFORM pg_advisory_xact_lock_shared(1); END $$;
          CREATE EVENT TRIGGER wait ON ddl_command_start EXECUTE FUNCTION wait()",
     );
-    let (folder, gate) = (Folder::new(), Gate::shut(&target));
+    let folder = Folder::new();
+    let gate = Gate::shut(&target);
     let run = gate.hold(&folder, &format!("source: {}\ntarget: {}", source.url(), target.url()));
     source.sql(
         "UPDATE account SET balance = 1 WHERE id % 10 = 0; DELETE FROM account WHERE id % 10 = 1;
@@ -31,7 +32,8 @@ fn changes_after_the_run_began_are_not_copied() {
 
 #[test]
 fn totals_agree_while_another_session_writes() {
-    let (folder, source) = (Folder::new(), Database::with(BANK));
+    let folder = Folder::new();
+    let source = Database::with(BANK);
     let _writer = Background::session(
         &source,
         "DO $$ BEGIN FOR n IN 0..100000 LOOP

@@ -10,7 +10,8 @@ const PEOPLE: &str =
 const RULES: &str = "mask: {person.id: format_preserving, person.email: email}";
 
 fn begun(script: &str, rest: &str) -> (Replica, Database, Database) {
-    let (source, target) = (Database::with(script), Database::new());
+    let source = Database::with(script);
+    let target = Database::new();
     let replica = Replica::new(&source.url(), &target.url(), "", rest);
     replica.catch_up().exits(0);
     (replica, source, target)
@@ -152,7 +153,8 @@ fn what_cannot_be_kept_up_is_refused_before_any_write() {
     let source = Database::with(&format!(
         "{PEOPLE}; CREATE TABLE child (p int PRIMARY KEY REFERENCES person); CREATE TABLE loose (v int)"
     ));
-    let (target, skip) = (Database::new(), "access: {skip: [loose],");
+    let target = Database::new();
+    let skip = "access: {skip: [loose],";
     for (rest, message) in [
         (String::new(), "loose has no replica identity"),
         (format!("{skip} start: {{person: {{}}}}}}"), "`start` picks rows"),

@@ -33,7 +33,10 @@ impl Shop {
 
     fn rows(&mut self) -> String {
         self.steps += 1;
-        let (email, line, new, some) = (&self.email, &self.line, self.steps + 10, self.random.random_range(0..7));
+        let email = &self.email;
+        let line = &self.line;
+        let new = self.steps + 10;
+        let some = self.random.random_range(0..7);
         match self.random.random_range(0..12) {
             0..=2 => {
                 format!("INSERT INTO person (id, {email}, land, n) VALUES ({new}, 'u{new}@example.org', 'PT', {some})")
@@ -83,7 +86,8 @@ impl Shop {
 }
 
 fn survives(seed: u64, turns: usize, source: &str, sql: impl Fn(&str) -> String, (target, options): (&str, &str)) {
-    let (random, is_postgres) = (StdRng::seed_from_u64(seed), source.starts_with("postgres"));
+    let random = StdRng::seed_from_u64(seed);
+    let is_postgres = source.starts_with("postgres");
     let mut shop =
         Shop { random, email: "email".into(), line: "line".into(), extras: Vec::new(), steps: 0, is_postgres };
     sql(&format!("{START}; {}", if is_postgres { "ALTER TABLE loose REPLICA IDENTITY FULL" } else { "SELECT 1" }));
@@ -130,7 +134,8 @@ mod postgres {
 
         #[test]
         fn into_hive() {
-            let (source, target) = (Database::new(), crate::systems::hive::Database::with(&[]));
+            let source = Database::new();
+            let target = crate::systems::hive::Database::with(&[]);
             survives(4, 1, &source.url(), |sql| source.sql(sql), (&target.url(), ", partition_by: person.land"));
         }
     }
@@ -154,7 +159,8 @@ mod postgres {
         fn what_a_foreign_key_does_unlogged_arrives_too() {
             let script = "CREATE TABLE p (id int unsigned PRIMARY KEY); CREATE TABLE c (id int PRIMARY KEY, p int unsigned, FOREIGN KEY (p) REFERENCES p (id) ON DELETE CASCADE);
                           INSERT INTO p VALUES (1), (4000000000); INSERT INTO c VALUES (1, 1), (2, 4000000000)";
-            let (source, target) = (MariaDb::new(SERVER, script), MariaDb::new(SERVER, ""));
+            let source = MariaDb::new(SERVER, script);
+            let target = MariaDb::new(SERVER, "");
             let replica = Replica::new(&source.url(), &target.url(), "", "");
             replica.catch_up().exits(0);
             source.sql("DELETE FROM p WHERE id > 1");

@@ -14,7 +14,7 @@ fn rows_are_archived_browsed_deleted_restored_and_found_equal() {
         admin.performs(&format!("flow/submit/{name}?task=archive"), Value::Null);
     }
     let listed = admin.get("file/savedlist").json();
-    let [new, old] = [0, 1].map(|own| listed["resources"][own]["id"].clone());
+    let [new, old] = [0, 1].map(|index| listed["resources"][index]["id"].clone());
     let both = admin.post("file/collections", json!({"name": "both", "archives": [new, {"id": old}]})).text_of("id");
     let page = admin.get(&format!("file/collections/schemas/public/tables/orders/data?id={both}&orderByColumn=id&ascending=false&limit=1&offset=10")).json();
     assert_eq!(

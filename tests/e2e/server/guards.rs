@@ -8,7 +8,8 @@ use crate::support::{Outcome, variable};
 #[test]
 fn a_flow_reaches_named_connections_and_nothing_else() {
     let server = Server::new();
-    let (editor, outside) = (server.user("e", "editor", &["read_source"]), server.folder.path("outside"));
+    let editor = server.user("e", "editor", &["read_source"]);
+    let outside = server.folder.path("outside");
     std::fs::create_dir_all(server.folder.path("files/lake")).unwrap();
     std::fs::create_dir(&outside).unwrap();
     server.folder.write("outside/t.csv", "id,word\n1,a\n2,b\n");
@@ -94,12 +95,15 @@ fn secrets_are_encrypted_and_never_come_back() {
     }
     for file in std::fs::read_dir(server.folder.path("data")).unwrap() {
         let text = String::from_utf8_lossy(&std::fs::read(file.unwrap().path()).unwrap()).into_owned();
-        assert!(["canary", PASSWORD, crate::support::KEY, &server.admin.token].iter().all(|own| !text.contains(own)));
+        assert!(
+            ["canary", PASSWORD, crate::support::KEY, &server.admin.token].iter().all(|secret| !text.contains(secret))
+        );
     }
     let masked = |server: &Server| {
         server.admin.post("masking/text/process", json!({"policy": "email", "payload": ["a@example.org"]})).json()
     };
-    let (before, other) = (masked(&server), "another secret of over 32 characters");
+    let before = masked(&server);
+    let other = "another secret of over 32 characters";
     server.process = None;
     Outcome::from(server.command(&[]).env("VEILFLOW_KEY", other).output().unwrap()).exits(2).says("--replace-key");
     Outcome::from(server.command(&[]).env("VEILFLOW_SERVER_SECRET", other).output().unwrap())
@@ -136,16 +140,16 @@ fn the_audit_log_names_columns_and_only_grows() {
     editor.performs("flow/submit/n", Value::Null);
     editor.get("database/schemas/main/tables/orders/data?id=shop").is(200);
     let export = server.admin.get("audit/export").hides("canary").text;
-    let entries: Vec<Value> = export.lines().map(|own| serde_json::from_str(own).unwrap()).collect();
+    let entries: Vec<Value> = export.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let of = |action: &str| {
-        &entries.iter().find(|own| own["action"] == action && own["user_name"] == "e").unwrap()["details"]["tables"]
+        &entries.iter().find(|entry| entry["action"] == action && entry["user_name"] == "e").unwrap()["details"]["tables"]
     };
     assert_eq!(
         [&of("read")["customer"]["email"], &of("read")["orders"]["phone"], &of("browse")["orders"][2]],
         ["email", "excluded", "total"]
     );
-    assert!(of("write").as_array().unwrap().iter().any(|own| own["inserted"] == 200));
-    assert!(entries.iter().zip(1..).all(|(own, number)| own["number"] == number));
+    assert!(of("write").as_array().unwrap().iter().any(|table| table["inserted"] == 200));
+    assert!(entries.iter().zip(1..).all(|(entry, number)| entry["number"] == number));
     assert!(server.folder.sqlite("data/state.db").execute("DELETE FROM audit", []).is_err());
 }
 
@@ -155,10 +159,11 @@ mod postgres {
 
     #[test]
     fn tls_is_built_in() {
-        let (mut server, authority) = (Server::new(), variable("VEILFLOW_TEST_POSTGRES_CA"));
+        let mut server = Server::new();
+        let authority = variable("VEILFLOW_TEST_POSTGRES_CA");
         server.admin.save("n", &format!("{MASKED}target: staging"));
         let [certificate, key] = ["server.crt", "server.key"]
-            .map(|own| std::path::Path::new(&authority).with_file_name(own).display().to_string());
+            .map(|file_name| std::path::Path::new(&authority).with_file_name(file_name).display().to_string());
         server.start(&["--tls-cert", &certificate, "--tls-key", &key]);
         let url = format!("https://{}", server.address.replace("127.0.0.1", "localhost"));
         let submit = |authority: &str| {

@@ -48,7 +48,7 @@ fn runs_of_one_flow_take_turns_and_can_be_killed_while_they_are_watched() {
     let events = BufReader::new(admin.request("GET", &format!("job/events/{first}")).send().unwrap()).lines();
     let mut events = events.filter_map(|line| serde_json::from_str::<Value>(line.unwrap().strip_prefix("data:")?).ok());
     assert_eq!(
-        events.find(|own| own["progress"]["phase"] == "copying").unwrap()["progress"]["tables"]
+        events.find(|event| event["progress"]["phase"] == "copying").unwrap()["progress"]["tables"]
             .as_array()
             .unwrap()
             .len(),
@@ -72,7 +72,7 @@ fn submit_waits_and_shows_the_whole_log_with_its_errors() {
     let server = Server::new();
     server
         .folder
-        .execute("files/in.db", &(0..300).map(|own| format!("CREATE TABLE t{own} (v int);")).collect::<String>());
+        .execute("files/in.db", &(0..300).map(|number| format!("CREATE TABLE t{number} (v int);")).collect::<String>());
     server.admin.save("every night", &format!("{MASKED}target: staging"));
     let token = server.admin.post("auth/tokens", json!({"name": "ci"})).text_of("token");
     let submit = |flow: &str| {
@@ -91,7 +91,8 @@ fn submit_waits_and_shows_the_whole_log_with_its_errors() {
 
 #[test]
 fn a_schedule_fires_and_a_webhook_hears_of_it() {
-    let (server, listener) = (Server::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let server = Server::new();
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let hook = json!({"name": "w", "url": format!("http://{}/", listener.local_addr().unwrap()), "secret": "s"});
     server.admin.post("webhooks", hook).is(201);
     let flow = server.admin.save("n", &format!("{MASKED}target: lake/{{run}}"));
@@ -99,8 +100,8 @@ fn a_schedule_fires_and_a_webhook_hears_of_it() {
     server.admin.post("schedules", schedule("each night")).is(400);
     let path = format!("schedules/{}", server.admin.post("schedules", schedule("* * * * * *")).text_of("id"));
     let mut request = BufReader::new(listener.accept().unwrap().0);
-    let head: Vec<String> = request.by_ref().lines().map(Result::unwrap).take_while(|own| !own.is_empty()).collect();
-    let header = |name: &str| head.iter().find_map(|own| own.strip_prefix(name)).unwrap();
+    let head: Vec<String> = request.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+    let header = |name: &str| head.iter().find_map(|line| line.strip_prefix(name)).unwrap();
     let mut body = vec![0; header("content-length: ").parse().unwrap()];
     request.read_exact(&mut body).unwrap();
     request.get_mut().write_all(b"HTTP/1.1 204 No Content\r\n\r\n").unwrap();
@@ -128,10 +129,10 @@ fn old_runs_are_pruned_and_a_full_disk_stops_jobs_but_not_the_server() {
         prune(json!({"retention_policy": "TABLE_DISK_USAGE_BASED", "max_table_size_bytes": bytes - 1}))["runs"],
         1
     );
-    assert_eq!(runs.each_ref().map(|own| admin.get(&format!("job/log/{own}")).status), [404, 200, 200]);
+    assert_eq!(runs.each_ref().map(|run| admin.get(&format!("job/log/{run}")).status), [404, 200, 200]);
     server.start(&["--min-free", "9000T", "--keep-days", "0"]);
     admin.post("flow/submit/n", Value::Null).is(507).says("free");
-    assert_eq!(["status/livez", "status/readyz"].map(|own| admin.get(own).status), [200, 507]);
+    assert_eq!(["status/livez", "status/readyz"].map(|path| admin.get(path).status), [200, 507]);
     wait_until("the retention", || admin.get("job/runs").json()["total_count"] == 0);
 }
 
@@ -141,8 +142,9 @@ mod postgres {
 
     #[test]
     fn a_replication_shows_its_lag_and_outlives_the_server() {
-        let (source, target, mut server) =
-            (Database::with("CREATE TABLE t (id int PRIMARY KEY, email text)"), Database::new(), Server::new());
+        let source = Database::with("CREATE TABLE t (id int PRIMARY KEY, email text)");
+        let target = Database::new();
+        let mut server = Server::new();
         let admin = server.admin.clone();
         for (name, database) in [("live", &source), ("copy", &target)] {
             admin.connect(name, json!({"type": "url", "url": database.url()}), json!({})).is(201);

@@ -20,7 +20,7 @@ fn the_first_start_prints_a_password_that_must_be_changed() {
     first.get("auth/userinfo").is(401);
     server.start(&[]);
     first.with(token).get("users").is(200);
-    [&*once, PASSWORD].iter().for_each(|own| drop(server.admin.log_in("admin", own).is(401)));
+    [&*once, PASSWORD].iter().for_each(|password| drop(server.admin.log_in("admin", password).is(401)));
 }
 
 #[test]
@@ -38,7 +38,7 @@ fn tokens_end_with_their_session_their_time_or_their_user() {
     let [expired, revoked, kept] =
         [0, 1, 1].map(|days| editor.post("auth/tokens", json!({"name": "ci", "days": days})));
     editor.call("DELETE", &format!("auth/tokens/{}", revoked.text_of("id")), json!({})).is(200);
-    assert_eq!([&expired, &revoked, &kept].map(|own| works(&own.text_of("token"))), [false, false, true]);
+    assert_eq!([&expired, &revoked, &kept].map(|reply| works(&reply.text_of("token"))), [false, false, true]);
     server.admin.call("PUT", "users/e", json!({"name": "e", "role": "editor", "disabled": true})).is(200);
     assert!(!works(&kept.text_of("token")) && !works(&editor.token));
     server.admin.call("DELETE", "users/admin", json!({})).is(409);
@@ -76,8 +76,8 @@ mod oidc {
     #[test]
     fn a_login_at_the_provider_makes_a_viewer_and_takes_over_no_account() {
         let folder = Folder::new().with_variable("VEILFLOW_OIDC_CLIENT_SECRET", "testsecret");
-        let (mut server, issuer) =
-            (Server::at(folder, variable("VEILFLOW_TEST_OIDC_CLIENT")), variable("VEILFLOW_TEST_OIDC"));
+        let mut server = Server::at(folder, variable("VEILFLOW_TEST_OIDC_CLIENT"));
+        let issuer = variable("VEILFLOW_TEST_OIDC");
         let url = server.admin.url.clone();
         let options = ["--oidc-issuer", &issuer, "--oidc-client-id", "veilflow", "--public-url", &url];
         server.start(&options);

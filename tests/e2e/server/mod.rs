@@ -126,7 +126,7 @@ impl Caller {
     /// Waits for a run to have this status, and fails if it ends with another.
     #[track_caller]
     fn sees(&self, id: &str, status: &str) -> Value {
-        wait_until(status, || [self.run(id)].iter().any(|own| own["status"] == status || !own["end_time"].is_null()));
+        wait_until(status, || [self.run(id)].iter().any(|run| run["status"] == status || !run["end_time"].is_null()));
         let run = self.run(id);
         assert_eq!(run["status"], status, "{}", run["std_out_log"]);
         run

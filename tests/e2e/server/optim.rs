@@ -12,15 +12,13 @@ fn document(flow: Optim) -> Value {
 #[test]
 fn nodes_are_stored_once_and_reused() {
     let server = Server::with_options(&["--unlisted", "keep"]);
-    let (admin, mut flow) = (
-        &server.admin,
-        document(Optim::copying(&["customer"]).masking(
-            "customer",
-            "email",
-            "Email",
-            "RepeatableFormatFabricationProcessor",
-        )),
-    );
+    let admin = &server.admin;
+    let mut flow = document(Optim::copying(&["customer"]).masking(
+        "customer",
+        "email",
+        "Email",
+        "RepeatableFormatFabricationProcessor",
+    ));
     let request = admin
         .request("POST", "flow/create-nodes")
         .header("content-type", "application/vnd+ibm.dataplatform-pipeline+json");
@@ -66,7 +64,8 @@ fn an_access_definition_alone_is_previewed_and_a_compare_node_answers_at_once() 
 #[test]
 fn a_custom_format_from_any_route_is_listed_by_all_and_used_by_any_flow() {
     let server = Server::with_options(&["--unlisted", "keep"]);
-    let (editor, admin) = (server.user("e", "editor", &[]), &server.admin);
+    let editor = server.user("e", "editor", &[]);
+    let admin = &server.admin;
     let value = |id: &str| json!({"id": id, "format": {"type": "FixedLengthString", "configuration": {"alphabet": "dglox", "length": 4}}});
     editor.post("masking/format", json!({"name": "Tier", "value": value("Tier")})).is(201);
     editor.post("masking/policy", json!({"name": "p", "value": {"formats": [value("Inner")]}})).is(201);
@@ -109,7 +108,7 @@ fn dependencies_follow_unique_keys_and_saved_relationships() {
             .json()
     };
     let names = |list: &Value| {
-        list.as_array().unwrap().iter().map(|own| own["name"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+        list.as_array().unwrap().iter().map(|resource| resource["name"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
     };
     assert_eq!(names(&get("tables/mail%2Fé/dependencies")["ancestors"]), "customer");
     let table = |name: &str| json!({"connection_profile": "shop", "schema": "main", "name": name});
@@ -149,7 +148,8 @@ mod postgres {
         let source = Database::with(
             "CREATE TABLE products (id int PRIMARY KEY, name text, cost numeric(6,2)); INSERT INTO products VALUES (1, 'bolt', 1.50), (2, 'nut', 0.25)",
         );
-        let (target, server) = (Database::with("CREATE SCHEMA demo_target"), Server::new());
+        let target = Database::with("CREATE SCHEMA demo_target");
+        let server = Server::new();
         let curl = |path: &str, arguments: &[&str]| -> Value {
             let mut curl = std::process::Command::new("curl");
             curl.args(["-s", "--fail-with-body", "--noproxy", "*", &format!("{}/optim/v1/{path}", server.admin.url)])

@@ -9,7 +9,7 @@ fn least_role(id: &str) -> usize {
     const PUBLIC: &str = "post_auth_token post_auth_token_refresh post_auth_logout get_auth_oidc_login get_auth_oidc_callback get_status_livez get_status_readyz get_config";
     const VIEWERS: &str = "put_auth_password post_auth_tokens delete_auth_tokens_id post_flow_preview post_masking_text_process delete_notifications delete_notifications_id";
     let (method, rest) = id.split_once('_').unwrap();
-    let is_in = |list: &str| list.split(' ').any(|own| own == id);
+    let is_in = |list: &str| list.split(' ').any(|listed_id| listed_id == id);
     match rest.split('_').next().unwrap() {
         _ if is_in(PUBLIC) => 0,
         "users" | "webhooks" | "audit" | "maintenance" | "config" => 3,
@@ -23,10 +23,11 @@ fn least_role(id: &str) -> usize {
 fn operations() -> Vec<(String, String, String)> {
     let document: Value = serde_json::from_str(include_str!("../../../server/openapi.json")).unwrap();
     let paths = document["paths"].as_object().unwrap().iter();
-    let all =
-        paths.flat_map(|(path, item)| item.as_object().unwrap().iter().map(move |(method, own)| (method, path, own)));
-    all.map(|(method, path, own)| {
-        (method.to_uppercase(), path["/optim/v1/".len()..].into(), own["operationId"].as_str().unwrap().into())
+    let all = paths.flat_map(|(path, item)| {
+        item.as_object().unwrap().iter().map(move |(method, operation)| (method, path, operation))
+    });
+    all.map(|(method, path, operation)| {
+        (method.to_uppercase(), path["/optim/v1/".len()..].into(), operation["operationId"].as_str().unwrap().into())
     })
     .collect()
 }
@@ -48,7 +49,7 @@ fn every_route_asks_for_its_role() {
             let status = caller.call(&method, &path, json!({})).status;
             let expected = (role < least_role(&id)).then_some(if role == 0 { 401 } else { 403 });
             assert!(
-                status < 500 && Some(status).filter(|own| [401, 403].contains(own)) == expected,
+                status < 500 && Some(status).filter(|code| [401, 403].contains(code)) == expected,
                 "{id} gave {status} to role {role}"
             );
         }
@@ -65,8 +66,8 @@ fn belongings(owner: &Caller) -> Vec<(&'static str, String)> {
     let flow = owner.save("mine", &format!("{MASKED}target: lake/mine-{{run}}"));
     let run = owner.submit(&flow);
     owner.performs(&format!("flow/submit/{flow}?task=archive"), Value::Null);
-    let (archive, table) =
-        (first("file/savedlist"), json!({"connection_profile": "shop", "schema": "main", "name": "orders"}));
+    let archive = first("file/savedlist");
+    let table = json!({"connection_profile": "shop", "schema": "main", "name": "orders"});
     let pair = json!({"parent_conditions": {"column_name": "id"}, "child_conditions": {"column_name": "id"}});
     vec![
         ("auth/tokens", made("auth/tokens", json!({"name": "mine"}))),
@@ -100,12 +101,13 @@ fn no_route_shows_or_changes_what_is_another_users() {
     let server = Server::new();
     let [owner, other] = ["owner", "other"].map(|name| server.user(name, "editor", &["read_source", "use_key"]));
     server.admin.connect("mine", json!({"type": "sqlite", "path": "in.db"}), json!({"users": ["owner"]})).is(201);
-    let (ids, own_flow) = (belongings(&owner), other.save("theirs", MASKED));
-    let (mut refused, audited) =
-        (0, || server.admin.get("audit?search_name=\"user_name\":\"other\"").json()["total_count"].clone());
+    let ids = belongings(&owner);
+    let own_flow = other.save("theirs", MASKED);
+    let mut refused = 0;
+    let audited = || server.admin.get("audit?search_name=\"user_name\":\"other\"").json()["total_count"].clone();
     let before = audited();
-    for (method, path, id) in operations().into_iter().filter(|own| (1..3).contains(&least_role(&own.2))) {
-        let item = ids.iter().find(|(start, _)| path.starts_with(start)).map_or("", |own| &own.1);
+    for (method, path, id) in operations().into_iter().filter(|operation| (1..3).contains(&least_role(&operation.2))) {
+        let item = ids.iter().find(|(start, _)| path.starts_with(start)).map_or("", |prefix_and_id| &prefix_and_id.1);
         let schema = if path.starts_with("database") { "main" } else { "public" };
         let filled = [
             ("{id}", item),
@@ -155,7 +157,8 @@ fn no_route_shows_or_changes_what_is_another_users() {
 #[test]
 fn a_shared_flow_is_seen_by_all_and_runs_only_with_its_owners_rights() {
     let server = Server::new();
-    let (editor, viewer) = (server.user("e", "editor", &[]), server.user("v", "viewer", &[]));
+    let editor = server.user("e", "editor", &[]);
+    let viewer = server.user("v", "viewer", &[]);
     let id = editor
         .post("flow", json!({"name": "n", "shared": true, "text": format!("{MASKED}target: staging")}))
         .text_of("id");
@@ -176,8 +179,8 @@ fn a_shared_flow_is_seen_by_all_and_runs_only_with_its_owners_rights() {
 #[test]
 fn unmasked_rows_and_the_key_are_separate_rights() {
     let server = Server::new();
-    let [plain, reader, masker] =
-        [&[][..], &["read_source"], &["use_key"]].map(|own| server.user(&format!("u{}", own.concat()), "editor", own));
+    let [plain, reader, masker] = [&[][..], &["read_source"], &["use_key"]]
+        .map(|rights| server.user(&format!("u{}", rights.concat()), "editor", rights));
     let rows = |caller: &Caller| {
         send(caller.request("GET", "database/schemas/main/tables/customer/data").header("optim-conn-profile", "shop"))
     };

@@ -31,7 +31,7 @@ fn counts_are_by_table_and_by_relationship() {
         "orders.customer -> customer.id 3 0 1 0 0",
         "orders.product -> product.id 0 2 0 0 0",
     ] {
-        assert!(lines.iter().any(|own| own == line), "no {line} in:\n{text}");
+        assert!(lines.iter().any(|printed| printed == line), "no {line} in:\n{text}");
     }
     assert!(!source.folder.path("out.db").exists());
     let whole = source.veilflow("plan", "", &["--counts", "--json"]).exits(0).json();

@@ -78,7 +78,8 @@ fn small_subsets_are_found_without_a_scan() {
         while source.sql(others) != "0" {}
         source.sql("SELECT seq_tup_read FROM pg_stat_user_tables WHERE relname = 'c'").parse().unwrap()
     };
-    let (folder, before) = (Folder::new(), scanned());
+    let folder = Folder::new();
+    let before = scanned();
     for (index, start) in ["p: {where: id = 7}", "c: {where: id = 7}", "c: {limit: 1}"].into_iter().enumerate() {
         folder.copy(&source.url(), &format!("out{index}"), &format!("access: {{start: {{{start}}}}}"));
         assert_eq!(folder.json_file(&format!("out{index}/_manifest.json"))["tables"][1]["rows"], 1);

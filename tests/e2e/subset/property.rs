@@ -37,7 +37,11 @@ impl Table {
     }
 
     fn cells(&self, row: &Row, show: fn(&Column, i64) -> String, null: &str) -> Vec<String> {
-        self.columns.iter().zip(row).map(|(column, cell)| cell.map_or(null.into(), |own| show(column, own))).collect()
+        self.columns
+            .iter()
+            .zip(row)
+            .map(|(column, cell)| cell.map_or(null.into(), |value| show(column, value)))
+            .collect()
     }
 }
 
@@ -59,7 +63,8 @@ impl Case {
         let (mut tables, mut rest) = (Vec::new(), Vec::new());
         let Schema { tables: all, links } = &self.schema;
         let foreign_key = |link: &Link| {
-            let (from, to) = (all[link.child].names(&link.from), all[link.parent].names(&link.to));
+            let from = all[link.child].names(&link.from);
+            let to = all[link.parent].names(&link.to);
             format!("FOREIGN KEY ({from}) REFERENCES t{} ({to}) DEFERRABLE INITIALLY DEFERRED", link.parent)
         };
         for (index, table) in all.iter().enumerate() {
@@ -105,7 +110,10 @@ impl Case {
         let mut definition = json!({});
         let condition = |Below(bound)| format!("v < {bound}");
         let names = |chosen: fn(&TableTerms) -> bool| -> Vec<String> {
-            (0..access.tables.len()).filter(|&own| chosen(&access.tables[own])).map(|own| format!("t{own}")).collect()
+            (0..access.tables.len())
+                .filter(|&index| chosen(&access.tables[index]))
+                .map(|index| format!("t{index}"))
+                .collect()
         };
         definition["empty"] = names(|terms| terms.is_empty).into();
         definition["reference"] = names(|terms| terms.is_reference).into();
@@ -176,7 +184,9 @@ impl Case {
                 .iter()
                 .map(|row| format!("row|{}", table.cells(row, Column::text, "").join("|")))
                 .collect();
-            missing.retain(|row| extra.iter().position(|own| own == row).map(|at| extra.swap_remove(at)).is_none());
+            missing.retain(|row| {
+                extra.iter().position(|extra_row| extra_row == row).map(|at| extra.swap_remove(at)).is_none()
+            });
             missing.truncate(5);
             extra.truncate(5);
             assert!(missing.is_empty() && extra.is_empty(), "t{index} lacks {missing:?} and has {extra:?}: {context}");
@@ -230,8 +240,9 @@ mod postgres {
     #[test]
     fn from_postgres() {
         for mut case in seeds(200..208).map(Case::new) {
-            let (folder, source, target) =
-                (Folder::new(), Database::with(&case.sql(Dialect::Postgres)), Database::new());
+            let folder = Folder::new();
+            let source = Database::with(&case.sql(Dialect::Postgres));
+            let target = Database::new();
             case.check_into_sqlite(&folder, &source.url());
             case.check(&folder, &source.url(), &target.url(), |sql| target.sql(sql));
             assert_eq!(

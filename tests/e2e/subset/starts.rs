@@ -38,14 +38,16 @@ fn percent_draws_the_same_rows_as_the_table_changes(kind: Kind) {
             .map(|id| id.parse().unwrap())
             .collect()
     };
-    let (source, grown) = (Source::new(kind, &people(2000)), Source::new(kind, &people(3000)));
+    let source = Source::new(kind, &people(2000));
+    let grown = Source::new(kind, &people(3000));
     let tenth = draw(&source, "percent: 10");
     assert!((160..240).contains(&tenth.len()), "{}", tenth.len());
     // The same from every source, and in every release.
     assert_eq!(tenth[..5], [4, 19, 20, 23, 30]);
     assert_eq!(draw(&grown, "percent: 10, where: id <= 2000"), tenth);
     assert_eq!(draw(&source, "percent: 10, limit: 4"), tenth[..4]);
-    let (fifth, reseeded) = (draw(&source, "percent: 20"), draw(&source, "percent: 10, seed: other"));
+    let fifth = draw(&source, "percent: 20");
+    let reseeded = draw(&source, "percent: 10, seed: other");
     assert!(tenth.iter().all(|id| fifth.contains(id)) && (340..460).contains(&fifth.len()));
     assert!((5..50).contains(&reseeded.iter().filter(|id| tenth.contains(id)).count()));
     assert_eq!([draw(&source, "percent: 0").len(), draw(&source, "percent: 100").len()], [0, 2000]);

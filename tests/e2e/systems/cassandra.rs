@@ -36,7 +36,7 @@ impl Keyspace {
 
 crate::conformance::suite!(
     conformance,
-    Venue::at(Keyspace::with(&[]).url()).with(|own| (own.has_microseconds, own.has_odd_names) = (false, false))
+    Venue::at(Keyspace::with(&[]).url()).with(|venue| (venue.has_microseconds, venue.has_odd_names) = (false, false))
 );
 
 crate::conformance::suite!(shared with other clients, {
@@ -55,7 +55,8 @@ fn keys_collections_types_and_indexes_arrive_and_paths_are_masked() {
          {1: 1.50, 2: 0.12345678901234567890123}, 123456789012345678901234567890123456789012, '::1', 1mo2d)",
         "INSERT INTO t (a, b, at) VALUES (2, 'y', now())",
     ]);
-    let (target, folder) = (Keyspace::with(&[]), Folder::new());
+    let target = Keyspace::with(&[]);
+    let folder = Folder::new();
     folder
         .run_with(&format!("source: {}\ntarget: {}", source.url(), target.url()), &["--verify"])
         .exits(0)

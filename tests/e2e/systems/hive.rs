@@ -38,7 +38,7 @@ impl Database {
     }
 }
 
-crate::conformance::suite!(conformance, Venue::at(Database::with(&[]).url()).with(|own| own.has_odd_names = false));
+crate::conformance::suite!(conformance, Venue::at(Database::with(&[]).url()).with(|venue| venue.has_odd_names = false));
 crate::conformance::suite!(
     from_files,
     Venue::at(format!("{}?warehouse={}", Database::with(&[]).url(), variable("VEILFLOW_TEST_HIVE_WAREHOUSE"))),
@@ -61,7 +61,8 @@ fn declared_keys_lead_a_subset_and_partitions_follow_the_rows() {
         "INSERT INTO p VALUES (1, 'a'), (2, 'b')",
         "INSERT INTO c VALUES (1, 1, 'PT'), (2, 1, 'S/E'), (3, 2, 'PT')",
     ]);
-    let (target, folder) = (Database::with(&[]), Folder::new());
+    let target = Database::with(&[]);
+    let folder = Folder::new();
     folder.copy(&source.url(), &target.url(), "access: {start: {p: {where: id = 1}}}");
     let shown = ["SELECT * FROM p", "SELECT * FROM c", "SHOW PARTITIONS c"];
     assert_eq!(target.run(&shown), "(1, 'a')\n(1, 1, 'PT')\n(2, 1, 'S/E')\n('land=PT',)\n('land=S%2FE',)");

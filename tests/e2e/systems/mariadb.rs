@@ -11,7 +11,8 @@ mod postgres {
     fn unsigned_keys_get_one_type_that_is_wide_enough() {
         let script = "CREATE TABLE p(id bigint unsigned AUTO_INCREMENT PRIMARY KEY); CREATE TABLE c(p bigint unsigned, FOREIGN KEY (p) REFERENCES p(id));
                       INSERT INTO p VALUES (9223372036854775809), (5); INSERT INTO c VALUES (9223372036854775809), (5)";
-        let (source, target) = (Database::new(SERVER, script), Postgres::new());
+        let source = Database::new(SERVER, script);
+        let target = Postgres::new();
         Folder::new().copy(&source.url(), &target.url(), "access: {start: {p: {where: id > 5}}}");
         let found = target.sql(
             "SELECT p, pg_typeof(p) FROM c; SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE contype = 'f'",
@@ -24,8 +25,8 @@ mod postgres {
 
     #[test]
     fn a_nul_character_is_exact_in_parquet_and_named_for_postgres() {
-        let (source, folder) =
-            (Database::new(SERVER, r"CREATE TABLE t(s varchar(9)); INSERT INTO t VALUES ('can\0ary')"), Folder::new());
+        let source = Database::new(SERVER, r"CREATE TABLE t(s varchar(9)); INSERT INTO t VALUES ('can\0ary')");
+        let folder = Folder::new();
         let target = Postgres::new();
         folder
             .run(&format!("source: {}\ntarget: {}", source.url(), target.url()))
@@ -42,7 +43,8 @@ mod postgres {
             "CREATE TABLE t(id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, code text UNIQUE, f float8, d date);
              INSERT INTO t(code) VALUES ('a'), ('b'), ('A'), ('a '); DELETE FROM t WHERE id = 2",
         );
-        let (target, folder) = (Database::new(SERVER, ""), Folder::new());
+        let target = Database::new(SERVER, "");
+        let folder = Folder::new();
         for (column, value) in [("f", "'NaN'"), ("d", "'infinity'")] {
             source.sql(&format!("UPDATE t SET {column} = {value}"));
             folder
@@ -62,7 +64,8 @@ mod postgres {
 
         #[test]
         fn sakila_goes_masked_and_subset_to_postgres_with_valid_keys() {
-            let (source, target) = (sakila(SERVER), Postgres::new());
+            let source = sakila(SERVER);
+            let target = Postgres::new();
             Folder::new()
                 .run_with(&format!("source: {}\ntarget: {}\n{SAKILA_FLOW}", source.url(), target.url()), &["--verify"])
                 .exits(0);
@@ -80,7 +83,9 @@ mod postgres {
             fn chinook_goes_round_four_systems_and_comes_back_equal() {
                 let script = std::fs::read_to_string(sample("chinook/Chinook_PostgreSql.sql")).unwrap();
                 let first = Postgres::with(script.split_once("\\c chinook;").unwrap().1);
-                let (second, last, folder) = (Database::new(SERVER, ""), Postgres::new(), Folder::new());
+                let second = Database::new(SERVER, "");
+                let last = Postgres::new();
+                let folder = Folder::new();
                 let stops = [
                     first.url(),
                     second.url(),

@@ -7,7 +7,7 @@ fn url() -> String {
     format!("{}/{}", variable("VEILFLOW_TEST_MONGODB"), unique_name())
 }
 
-crate::conformance::suite!(conformance, Venue::at(url()).with(|own| own.has_microseconds = false));
+crate::conformance::suite!(conformance, Venue::at(url()).with(|venue| venue.has_microseconds = false));
 
 crate::conformance::suite!(shared with other clients, {
     let pair = Pair::with("");
@@ -125,10 +125,9 @@ fn all_spans_are_read_at_one_time() {
 
 #[test]
 fn a_time_finer_than_milliseconds_needs_a_declared_policy() {
-    let (folder, target) = (
-        Folder::with_database("CREATE TABLE t(at datetime); INSERT INTO t VALUES ('2020-01-01 10:00:00.123456')"),
-        url(),
-    );
+    let folder =
+        Folder::with_database("CREATE TABLE t(at datetime); INSERT INTO t VALUES ('2020-01-01 10:00:00.123456')");
+    let target = url();
     folder.run(&format!("source: in.db\ntarget: {target}")).exits(1).says("t.at").says("fine_times");
     for (policy, text) in [("truncate", "2020-01-01 10:00:00.123"), ("text", "2020-01-01 10:00:00.123456")] {
         folder.copy("in.db", &format!("{{url: '{target}', mode: replace, fine_times: {policy}}}"), "");

@@ -65,8 +65,11 @@ impl Database {
 
     #[track_caller]
     pub fn agrees_with(&self, other: &Self, script: &str) {
-        let [own, theirs] = [self, other].map(|own| own.sql(script).replace(&own.name, ""));
-        assert!(own == theirs && !own.is_empty(), "{script}\nexpected: {own:.2000}\n   found: {theirs:.2000}");
+        let [expected, theirs] = [self, other].map(|database| database.sql(script).replace(&database.name, ""));
+        assert!(
+            expected == theirs && !expected.is_empty(),
+            "{script}\nexpected: {expected:.2000}\n   found: {theirs:.2000}"
+        );
     }
 
     pub fn tables(&self) -> String {
@@ -105,15 +108,17 @@ pub fn every_type_and_definition_arrives_as_it_was(server: &str) {
     source.agrees_with(&target, &format!("{values}; SELECT * FROM c; SELECT * FROM parts PARTITION (p1)"));
     let shown = "SHOW CREATE TABLE t; SHOW CREATE TABLE c; SHOW CREATE TABLE parts";
     // MySQL spells out a character set that it was given with a collation.
-    let [own, theirs] = [&source, &target].map(|own| own.sql(shown).replace(" CHARACTER SET utf8mb4", ""));
-    assert_eq!(own, theirs);
+    let [source_definitions, theirs] =
+        [&source, &target].map(|database| database.sql(shown).replace(" CHARACTER SET utf8mb4", ""));
+    assert_eq!(source_definitions, theirs);
     assert_eq!(target.tables(), "c parts t");
 }
 
 pub fn a_date_outside_the_calendar_needs_a_declared_policy(server: &str) {
     let script = "SET sql_mode = ''; CREATE TABLE t(id int PRIMARY KEY, d date NOT NULL);
                   INSERT INTO t VALUES (1, '0000-00-00'), (2, '2020-05-00'), (3, '0007-03-04')";
-    let (source, folder) = (Database::new(server, script), Folder::new());
+    let source = Database::new(server, script);
+    let folder = Folder::new();
     folder
         .run(&format!("source: {}\ntarget: out.db", source.url()))
         .exits(1)
@@ -194,13 +199,11 @@ pub fn a_table_that_exists_takes_only_what_it_holds_exactly(server: &str) {
 pub fn a_refresh_keeps_keys_and_changes_no_other_table(server: &str) {
     let tables = "CREATE TABLE z (id int PRIMARY KEY, v int, hidden int); CREATE TABLE a (z int, FOREIGN KEY (z) REFERENCES z (id) ON DELETE CASCADE);";
     let source = Database::new(server, &format!("{tables} INSERT INTO z VALUES (1, 10, 0)"));
-    let (target, folder) = (
-        Database::new(
-            server,
-            &format!("{tables} INSERT INTO z VALUES (1, 1, 7), (2, 2, 7); INSERT INTO a VALUES (1), (2)"),
-        ),
-        Folder::new(),
+    let target = Database::new(
+        server,
+        &format!("{tables} INSERT INTO z VALUES (1, 1, 7), (2, 2, 7); INSERT INTO a VALUES (1), (2)"),
     );
+    let folder = Folder::new();
     let flow = |mode: &str| {
         format!(
             "source: {}\naccess: {{tables: [z], exclude: [z.hidden]}}\ntarget: {{url: '{}', mode: {mode}}}",
@@ -224,7 +227,8 @@ pub fn all_connections_read_one_snapshot_and_read_rights_are_enough(server: &str
     );
     source.sql(&format!("CREATE USER {0} IDENTIFIED BY 'p@ss'; GRANT SELECT ON {0}.* TO {0}", source.name));
     for url in [source.url(), source.url().replace("root", &format!("{}:p%40ss", source.name))] {
-        let (folder, before) = (Folder::new(), source.sql("SELECT count(*), sum(v) FROM t"));
+        let folder = Folder::new();
+        let before = source.sql("SELECT count(*), sum(v) FROM t");
         let paused = folder.pause_at("prepared", &format!("source: {url}\ntarget: out.db"), &["--threads", "2"]);
         source.sql("UPDATE t SET v = v + 1; DELETE FROM t ORDER BY id LIMIT 1");
         paused.go_on().exits(0).hides("p%40ss");
@@ -250,7 +254,8 @@ mask: {p.code: format_preserving, p.note: keep}"#;
 }
 
 pub fn a_certificate_is_checked_when_the_url_asks(server: &str) {
-    let (source, folder) = (Database::new(server, "CREATE TABLE t (id int)"), Folder::new());
+    let source = Database::new(server, "CREATE TABLE t (id int)");
+    let folder = Folder::new();
     let flow = |host: &str| {
         let options = format!("ssl-mode=VERIFY_IDENTITY&ssl-ca={}", variable(&format!("{server}_CA")));
         format!("source: {}?{options}\ntarget: out.db", source.url().replace("127.0.0.1", host))
@@ -266,11 +271,11 @@ pub fn a_certificate_is_checked_when_the_url_asks(server: &str) {
 pub fn sakila(server: &str) -> Database {
     let database = Database::new(server, "");
     let script = ["schema", "data"]
-        .map(|own| std::fs::read(crate::support::sample(&format!("sakila-mysql/sakila-mv-{own}.sql"))).unwrap());
+        .map(|part| std::fs::read(crate::support::sample(&format!("sakila-mysql/sakila-mv-{part}.sql"))).unwrap());
     let file = tempfile::NamedTempFile::new().unwrap();
     let renamed = script
         .concat()
-        .split_inclusive(|own| *own == b'\n')
+        .split_inclusive(|byte| *byte == b'\n')
         .map(|line| match str::from_utf8(line) {
             Ok(text) if !text.starts_with('(') && !text.starts_with("INSERT") => {
                 text.replace("sakila", &database.name).into_bytes()
@@ -290,7 +295,9 @@ mask: {customer.customer_id: format_preserving, '*.first_name': first_name, '*.l
        staff.password: hash, staff.picture: set_null}";
 
 pub fn sakila_goes_masked_and_subset_to_its_own_system_and_to_parquet(server: &str) {
-    let (source, target, folder) = (sakila(server), Database::new(server, ""), Folder::new());
+    let source = sakila(server);
+    let target = Database::new(server, "");
+    let folder = Folder::new();
     for place in [target.url(), "out".into()] {
         folder.run_with(&format!("source: {}\ntarget: {place}\n{SAKILA_FLOW}", source.url()), &["--verify"]).exits(0);
     }

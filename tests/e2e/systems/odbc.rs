@@ -25,7 +25,9 @@ const TABLES: &str = "CREATE TABLE p (a integer, b varchar(9), code varchar(9) N
 
 #[test]
 fn keys_and_indexes_come_from_the_catalog_functions_and_survive_a_refresh() {
-    let (source, target, folder) = (Database::with(TABLES), Database::new(), Folder::new());
+    let source = Database::with(TABLES);
+    let target = Database::new();
+    let folder = Folder::new();
     let flow = format!(
         "source: {:?}\ntarget: {{url: {:?}, mode: replace}}\naccess: {{start: {{c: {{where: id = 2}}}}}}",
         url(&source),

@@ -11,7 +11,7 @@ fn venue() -> Venue {
     static TURN: Mutex<()> = Mutex::new(());
     let venue =
         Venue::at(variable("VEILFLOW_TEST_ORACLE")).keeping(TURN.lock().unwrap_or_else(PoisonError::into_inner));
-    venue.with(|own| (own.has_odd_names, own.has_empty_text, own.has_identities) = (false, false, false))
+    venue.with(|venue| (venue.has_odd_names, venue.has_empty_text, venue.has_identities) = (false, false, false))
 }
 
 // Without `chunks`: seerdb takes a long batch for ended wherever a packet happens to end between two rows.

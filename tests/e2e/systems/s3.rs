@@ -12,7 +12,7 @@ fn venue() -> Venue {
 }
 
 crate::conformance::suite!(conformance, venue());
-crate::conformance::suite!(delta, venue().with(|own| own.options = ", format: delta"), types modes);
+crate::conformance::suite!(delta, venue().with(|venue| venue.options = ", format: delta"), types modes);
 crate::conformance::suite!(
     google,
     Venue::at(format!("gs://open/{}", unique_name())).with_variable(
@@ -35,8 +35,8 @@ fn python(venue: &Venue, script: &str) -> String {
 
 #[test]
 fn a_second_run_is_refused_and_what_a_killed_one_left_is_cleared() {
-    let (venue, flow) =
-        (venue(), |database: &str, url: &str| format!("source: {database}\ntarget: {{url: '{url}', mode: replace}}"));
+    let venue = venue();
+    let flow = |database: &str, url: &str| format!("source: {database}\ntarget: {{url: '{url}', mode: replace}}");
     venue.folder.execute("old.db", OLD);
     venue.folder.execute("new.db", NEW);
     venue.folder.run(&flow("old.db", &venue.url)).exits(0);

@@ -13,7 +13,7 @@ fn venue() -> Venue {
     Venue::at(format!("snowflake://test:test@test/{}/PUBLIC?{options}", unique_name().to_uppercase()))
         .with_variable("VEILFLOW_SNOWFLAKE_DRIVER", variable("VEILFLOW_TEST_SNOWFLAKE_DRIVER"))
         .with_variable("SNOWFLAKE_DISABLE_PLATFORM_DETECTION", "true")
-        .with(|own| own.has_odd_names = false)
+        .with(|venue| venue.has_odd_names = false)
 }
 
 crate::conformance::suite!(conformance, venue(), types nulls odd_names large_values chunks projection masked_subset modes);

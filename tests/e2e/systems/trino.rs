@@ -4,7 +4,8 @@ use crate::support::{Folder, unique_name, variable};
 
 /// Runs statements through Trino's HTTP protocol, in a new schema of the `memory` catalog, and gives its URL.
 fn schema_with(statements: &[&str]) -> String {
-    let (server, schema) = (variable("VEILFLOW_TEST_TRINO"), unique_name());
+    let server = variable("VEILFLOW_TEST_TRINO");
+    let schema = unique_name();
     Folder::new().python(&format!(
         "import json, urllib.request as web\nheaders = {{'X-Trino-User': 'test', 'X-Trino-Catalog': 'memory', 'X-Trino-Schema': '{schema}'}}\n\
          fetch = lambda url, data=None: json.load(web.build_opener(web.ProxyHandler({{}})).open(web.Request(url, data, headers)))\n\
@@ -34,7 +35,8 @@ fn decimals_and_all_other_types_come_exactly() {
 
 #[test]
 fn a_masked_subset_is_read_page_by_page() {
-    let (source, folder) = (format!("{}/tpch/tiny", variable("VEILFLOW_TEST_TRINO")), Folder::new());
+    let source = format!("{}/tpch/tiny", variable("VEILFLOW_TEST_TRINO"));
+    let folder = Folder::new();
     folder.copy(&source, "all.db", "access: {tables: [lineitem, customer, orders]}");
     assert_eq!(folder.select("all.db", "SELECT count(*) FROM lineitem"), "60175");
     let flow = "access:\n  tables: [customer, orders]\n  start: {customer: {where: nationkey = 3}}\n  relationships: [{child: orders.custkey, parent: customer.custkey}]\n\

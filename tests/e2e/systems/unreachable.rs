@@ -7,7 +7,8 @@ use crate::support::Folder;
 #[test]
 fn a_server_that_hangs_up_is_named_without_the_password() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (address, folder) = (listener.local_addr().unwrap(), Folder::new());
+    let address = listener.local_addr().unwrap();
+    let folder = Folder::new();
     std::thread::spawn(move || listener.incoming().for_each(drop));
     for (scheme, options) in [
         ("mysql", ""),

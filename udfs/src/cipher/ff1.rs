@@ -224,7 +224,8 @@ impl<M: Modulus, const TWEAK: usize> Lanes<M, TWEAK> {
             self.prefixes[..len].fill(prefix);
         }
         let round = |step: u8| if direction == Direction::Mask { step } else { (ROUNDS - 1).wrapping_sub(step) };
-        let (first, inputs) = (self.round_words(round(0)), &self.halves[usize::from(1 - round(0) % 2)]);
+        let first = self.round_words(round(0));
+        let inputs = &self.halves[usize::from(1 - round(0) % 2)];
         for ((block, prefix), half) in self.blocks[..len].iter_mut().zip(&self.prefixes).zip(inputs) {
             *block = input(prefix, first, *half);
         }
@@ -248,7 +249,8 @@ impl<M: Modulus, const TWEAK: usize> Lanes<M, TWEAK> {
     /// Ends one round, and with the half that it changed makes the input of the next.
     #[inline(always)]
     fn mix(&mut self, [round, next]: [u8; 2], len: usize, combine: impl Fn(M, u64, u64) -> u64) {
-        let (side, next) = (usize::from(round % 2), self.round_words(next));
+        let side = usize::from(round % 2);
+        let next = self.round_words(next);
         let lanes =
             self.halves[side][..len].iter_mut().zip(&self.moduli[side]).zip(&mut self.blocks).zip(&self.prefixes);
         // The standard takes 8 bytes of the block for halves of up to 4 bytes, and otherwise 12.
@@ -280,7 +282,8 @@ fn all_equal<const N: usize>(items: &[[u8; N]]) -> bool {
 
 #[inline(always)]
 fn input(prefix: &Block, round: [u64; 2], half: u64) -> Block {
-    let ([first, second], mut block) = (words(prefix), [0; 16]);
+    let [first, second] = words(prefix);
+    let mut block = [0; 16];
     block[..8].copy_from_slice(&(first ^ round[0]).to_le_bytes());
     block[8..].copy_from_slice(&(second ^ round[1] ^ half.swap_bytes()).to_le_bytes());
     block
@@ -318,7 +321,8 @@ mod tests {
         let radix = u128::from(M::RADIX);
         let number = |numerals: &[u16]| numerals.iter().fold(0, |sum, &n| sum * radix + u128::from(n));
         for n in lengths.flat_map(|n| [n; 3]) {
-            let (key, tweak): ([u8; 32], [u8; 16]) = (random.random(), random.random());
+            let key: [u8; 32] = random.random();
+            let tweak: [u8; 16] = random.random();
             let plain: Vec<u16> = (0..n).map(|_| random.random_range(0..M::RADIX as u16)).collect();
             let oracle = FF1::<Aes256>::new(&key, M::RADIX).unwrap();
             let expected: Vec<u16> =
@@ -346,7 +350,8 @@ mod tests {
             assert_eq!(vectors.len(), 9);
             for vector in vectors {
                 let field = |name: &str| vector[name].as_str().unwrap();
-                let (key, tweak) = (hex::decode(field("key")).unwrap(), hex::decode(field("tweak")).unwrap());
+                let key = hex::decode(field("key")).unwrap();
+                let tweak = hex::decode(field("tweak")).unwrap();
                 let radix = vector["radix"].as_u64().unwrap() as u32;
                 let run = match (radix, tweak.len()) {
                     (10, 0) => one::<Digits<10>, 0>,

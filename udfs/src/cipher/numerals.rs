@@ -55,8 +55,8 @@ impl Numerals {
         self.heads.iter().zip(&self.sizes).zip(0..).map(
             #[inline(always)]
             move |((head, &[high_size, size]), index)| {
-                let own;
-                (own, tails) = tails.split_at(tails.iter().take_while(|tail| tail.owner == index).count());
+                let head_tail;
+                (head_tail, tails) = tails.split_at(tails.iter().take_while(|tail| tail.owner == index).count());
                 let high = if size == 1 { head.value } else { head.value / u128::from(size) } as u64;
                 let low = Limb { value: (head.value as u64).wrapping_sub(high.wrapping_mul(size)), size };
                 NumeralReader {
@@ -65,7 +65,7 @@ impl Numerals {
                     size: 1,
                     second: low,
                     place: 0,
-                    tail: own,
+                    tail: head_tail,
                 }
             },
         )
@@ -172,11 +172,11 @@ impl NumeralReader<'_> {
         self.open();
         let product = radixes.iter().product();
         self.size = self.size.checked_mul(product)?;
-        let mut own = self.fraction;
+        let mut fraction = self.fraction;
         // The next group then waits for one product, and not for all of these.
-        self.fraction = own.wrapping_mul(product);
+        self.fraction = fraction.wrapping_mul(product);
         let mut numerals = radixes;
-        numerals.iter_mut().for_each(|numeral| *numeral = next_numeral(&mut own, *numeral));
+        numerals.iter_mut().for_each(|numeral| *numeral = next_numeral(&mut fraction, *numeral));
         Some(numerals)
     }
 }

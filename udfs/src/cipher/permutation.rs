@@ -68,7 +68,8 @@ impl Permutation {
         let mut binary: [Vec<u32>; 9] = Default::default();
         let mut next = 0;
         for run in points.chunk_by(|a, b| a.size == b.size) {
-            let (point, indexes) = (&run[0], next..next + run.len() as u32);
+            let point = &run[0];
+            let indexes = next..next + run.len() as u32;
             next = indexes.end;
             if point.size < SMALLEST_FF1_DOMAIN {
                 small.extend(indexes.map(|index| (point.size as u32, index)));
@@ -145,7 +146,8 @@ impl Permutation {
             heads[tail.owner as usize].value ^ u128::from(tail.place) << 96
         });
         for (TailLimb { limb, .. }, draw) in tails.iter_mut().zip(stream) {
-            let (shift, room) = (signed(limb, below(draw, limb.size)), limb.size - limb.value);
+            let shift = signed(limb, below(draw, limb.size));
+            let room = limb.size - limb.value;
             limb.value = if shift < room { limb.value + shift } else { shift - room };
         }
     }

@@ -100,7 +100,8 @@ fn ascii_classes(regex: &str) -> String {
 
 /// The numbers from `low` to `high`, with zeros in front up to `width`, as blocks of the form `12[0-9]{3}`.
 fn numbers(low: u64, high: u64, width: usize) -> Option<String> {
-    let (mut next, mut blocks) = (u128::from(low), Vec::new());
+    let mut next = u128::from(low);
+    let mut blocks = Vec::new();
     while next <= high.into() {
         let is_block =
             |free: &u32| next > 0 && next % 10u128.pow(*free) == 0 && next + 10u128.pow(*free) - 1 <= high.into();

@@ -128,7 +128,8 @@ impl Language {
 
     /// How many texts come before this one, if it is one of them.
     pub fn rank(&self, text: &str, ignore_case: bool) -> Option<u128> {
-        let (mut state, mut rank) = (self.start(), 0);
+        let mut state = self.start();
+        let mut rank = 0;
         for mut byte in text.bytes() {
             if ignore_case && byte.is_ascii_alphabetic() && state.edge(byte).is_none() {
                 byte ^= CASE_BIT;

@@ -358,7 +358,7 @@ pub static HOUSE_NUMBER: Category = Category {
     ..of("house numbers", Locating, |profile| has_digits(profile, 1), &[SCRAMBLE])
 };
 pub static LATITUDE: Category = Category {
-    terms: "lat latitude* breitengrad* breedtegraad latitud latitudine",
+    terms: "lat latitude* breitengrad* geobreite breedtegraad latitud latitudine",
     ..of("latitudes", Contextual, is_amount, &[r#"{"policy": "noise", "amount": 0.1, "min": -90, "max": 90}"#])
 };
 pub static LONGITUDE: Category = Category {
@@ -379,7 +379,7 @@ pub static PAY: Category = Category {
             nettoeinkommen haushaltseinkommen netapayer netimposable brutimposable quotientfamilial revenufiscal \
             retribucion* remuneracion* basecotizacion retribuz* stipendi bruttoloon brutoloon nettoloon maandloon \
             jaarloon",
-    person_terms: "efc curbal currentbalance availablebalance crscore credscore estate inheritance capacityband \
+    person_terms: "efc curbal currentbalance availablebalance crscore credscore estate inheritance capacityband ress \
                    income* pay earnings compensation bonus pension networth hrrt sal fico einkommen* monatsbrutto \
                    jahresbrutto bonitaet bonitat schufa revenu* remuneration ingresos renta inkomen* loon uurloon \
                    reddito isee ral rendimento* dochod* inkomst* earning earns remun stipend emolument* severance \
@@ -429,7 +429,7 @@ pub static TRAIT: Category = Category {
                    herkunftsland geburtsland paysorigine paysnaissance paisorig* paisnacimiento geboorteland sind sx \
                    gend gdr sexcd gesch geschl gsl mf marst marstat mstat mstatus marstatus married divorced widowed \
                    civstat relig reli faith creed belief church parish worship baptised baptized baptism ethnicity \
-                   ethgrp ethcd heritage ancestry tribe tribal bame hispanic skincolour skincolor mothertongue \
+                   ethgrp ethcd heritage tribe tribal bame hispanic skincolour skincolor mothertongue \
                    firstlanguage homelanguage nativelanguage eal natlty natnl ntlty cob birthctry residency \
                    residencystatus visastatus visatype righttowork asylum migrant settledstatus health medical medic \
                    medhist medcond clinical diag dsm snomed icpc comorbid* morbidity ailment disorder syndrome \
@@ -468,7 +468,8 @@ pub static TRAIT: Category = Category {
                    arbeidsongeschikt* verzuimreden vakbond* strafblad vog veroordel* verblijfsstatus verblijfstitel \
                    statushouder bewindvoering schuldhulp* bijstand disciplinary asyl asylstatus farmaco farmaci \
                    muttersprache* sprachgruppe* beruf metier profesion ocupacion professione mansione beroep functie \
-                   profissao vuln cpt hcpcs loinc ndc preflang preferredlanguage spokenlanguage interpreter",
+                   profissao vuln cpt hcpcs loinc ndc preflang preferredlanguage spokenlanguage interpreter \
+                   motifabs motifabsence absreason absencereason abwesenheitsgrund fehlgrund motivoassenza motivoausencia",
     ..of(
         "sensitive traits",
         Contextual,

@@ -77,7 +77,7 @@ const PATTERNS: [(&str, Judge); 12] = [
 /// is no address, which takes quadratic time.
 static FINDERS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
     let patterns = PATTERNS.map(|(pattern, _)| pattern);
-    [&patterns[..1], &patterns[1..]].map(|own| Regex::new_many(own).expect("the patterns are constants"))
+    [&patterns[..1], &patterns[1..]].map(|group| Regex::new_many(group).expect("the patterns are constants"))
 });
 
 /// What one search for all the patterns would find, each with the place of its pattern.
@@ -89,9 +89,9 @@ fn matches(text: &str) -> impl Iterator<Item = (usize, Range<usize>)> {
     let mut next = [(text.contains('@') || text.contains("%40")).then(|| search(0, 0)).flatten(), search(1, 0)];
     std::iter::from_fn(move || {
         let (pattern, range) = next.iter().flatten().min_by_key(|(_, range)| range.start)?.clone();
-        for (finder, own) in next.iter_mut().enumerate() {
-            if own.as_ref().is_some_and(|(_, own)| own.start < range.end) {
-                *own = search(finder, range.end);
+        for (finder, next_match) in next.iter_mut().enumerate() {
+            if next_match.as_ref().is_some_and(|(_, next_range)| next_range.start < range.end) {
+                *next_match = search(finder, range.end);
             }
         }
         Some((pattern, range))
@@ -170,13 +170,15 @@ mod tests {
             "ab12",
             "eyJhbGciOiJI",
         ];
-        let (one, mut random) = (Regex::new_many(&PATTERNS.map(|own| own.0)).unwrap(), StdRng::seed_from_u64(1));
+        let one = Regex::new_many(&PATTERNS.map(|pattern| pattern.0)).unwrap();
+        let mut random = StdRng::seed_from_u64(1);
         let mut addresses = 0;
         for _ in 0..5000 {
             let text: String = (0..14).map(|_| *parts.choose(&mut random).unwrap()).collect();
-            let expected: Vec<_> = one.find_iter(&text).map(|own| (own.pattern().as_usize(), own.range())).collect();
+            let expected: Vec<_> =
+                one.find_iter(&text).map(|found| (found.pattern().as_usize(), found.range())).collect();
             assert_eq!(matches(&text).collect::<Vec<_>>(), expected, "{text}");
-            addresses += expected.iter().filter(|own| own.0 == 0).count();
+            addresses += expected.iter().filter(|found| found.0 == 0).count();
         }
         assert!(addresses > 500);
     }

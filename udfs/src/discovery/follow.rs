@@ -95,7 +95,8 @@ impl Index {
             filter: Fingerprints::new(0, 0),
             surnames: HashMap::new(),
         };
-        let (mut letters, mut masked) = (Letters::default(), ids(tables));
+        let mut letters = Letters::default();
+        let mut masked = ids(tables);
         let field = |&(table, field): &FieldId| &tables[table].fields[field];
         masked.retain(|id| is_masked(field(id)));
         // A value belongs to the field that says most about it.
@@ -139,7 +140,8 @@ impl Index {
             .for_each(|origin| *counts.entry(*origin).or_default() += 1);
         let (origin, count) =
             counts.into_iter().filter(|(origin, _)| *origin != id).max_by_key(|&(origin, count)| (count, origin))?;
-        let (profile, all) = (&field.profile, field.profile.values.len());
+        let profile = &field.profile;
+        let all = field.profile.values.len();
         let is_beyond_chance = match profile.shape {
             Shape::Number | Shape::Date => {
                 10 * count >= 8 * all && count >= 4 && profile.most(|value| value.len() >= 5)
@@ -195,12 +197,10 @@ impl Index {
 
 /// Gives a rule to each field that repeats the values of a masked one. Returns each that is a copy, with its origin.
 pub fn follow(tables: &mut [TableProfile], subjects: &[Subject]) -> HashMap<FieldId, FieldId> {
-    let (count, mut origins) = (
-        |tables: &[TableProfile]| {
-            tables.iter().flat_map(|table| &table.fields).filter(|field| is_masked(field)).count()
-        },
-        HashMap::new(),
-    );
+    let count = |tables: &[TableProfile]| {
+        tables.iter().flat_map(|table| &table.fields).filter(|field| is_masked(field)).count()
+    };
+    let mut origins = HashMap::new();
     // A copy of a copy needs a rule too, or `check` would refuse the draft.
     for _ in 0..MOST_STEPS {
         let before = count(tables);
@@ -213,9 +213,11 @@ pub fn follow(tables: &mut [TableProfile], subjects: &[Subject]) -> HashMap<Fiel
 }
 
 fn follow_once(tables: &mut [TableProfile], subjects: &[Subject], origins: &mut HashMap<FieldId, FieldId>) {
-    let (index, known) = (Index::new(tables), origins.clone());
+    let index = Index::new(tables);
+    let known = origins.clone();
     for id in ids(tables).into_iter().filter(|id| !known.contains_key(id)) {
-        let (field, subject) = (&tables[id.0].fields[id.1], subjects[id.0]);
+        let field = &tables[id.0].fields[id.1];
+        let subject = subjects[id.0];
         let category_of = |(table, field): FieldId| {
             tables[table].fields[field].suspicion.as_ref().map_or(&OPEN_CODE, |found| found.category)
         };
@@ -272,12 +274,10 @@ fn follow_once(tables: &mut [TableProfile], subjects: &[Subject], origins: &mut 
                 (origin, category)
             }
         };
-        let (table, is_sure) = (
-            &tables[origin.0],
-            origin.1.is_none_or(|other| {
-                tables[origin.0].fields[other].suspicion.as_ref().is_none_or(|found| found.is_sure)
-            }),
-        );
+        let table = &tables[origin.0];
+        let is_sure = origin
+            .1
+            .is_none_or(|other| tables[origin.0].fields[other].suspicion.as_ref().is_none_or(|found| found.is_sure));
         let source =
             origin.1.map_or("first and last names".into(), |other| table.columns[table.fields[other].column].0.clone());
         let evidence = format!("as it repeats values of {} in {}", source, table.name);

@@ -159,7 +159,8 @@ impl Case<'_> {
     }
 
     fn by_evidence(&self) -> Option<Suspicion> {
-        let (profile, named) = (self.profile, self.named(true));
+        let profile = self.profile;
+        let named = self.named(true);
         let by_type = match profile.kind {
             Kind::IpAddress => Some(&IP),
             Kind::MacAddress => Some(&MAC),

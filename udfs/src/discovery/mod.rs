@@ -212,7 +212,8 @@ fn judge_table(table: &mut TableProfile, subject: Subject, trait_lists: &[bool])
 const STATUSES: &str = "active inactive new open closed pending paid shipped cancelled complete completed activo baja";
 
 fn judge_keys(field: &Field, subject: Subject) -> Option<Suspicion> {
-    let (profile, evidence) = (&field.profile, "by its sampled keys".to_owned());
+    let profile = &field.profile;
+    let evidence = "by its sampled keys".to_owned();
     let category = profile.content.as_ref().map(|found| found.category).filter(|category| **category == EMAIL);
     let is_identifying = subject != Subject::Things && profile.any(keys::is_identifying);
     (profile.has_sign || is_identifying).then(|| Suspicion {
@@ -267,10 +268,12 @@ fn verdict(table: &TableProfile, column: usize, subject: Subject, fields: Vec<(&
 /// Judges a path that a run meets, and that the sample lacked.
 pub(crate) fn judge_path(clearance: &Clearance, path: &[Step], slot: &Slot, values: &ArrayRef) -> Option<Sighting> {
     let [column, table] = [0, 1].map(|place| clearance.owners.get(place).map_or("", String::as_str));
-    let ((name, owners), table) = (table::names_of(path, column), Name::read(table));
+    let (name, owners) = table::names_of(path, column);
+    let table = Name::read(table);
     let owners: Vec<&Name> = owners.iter().chain([&table]).collect();
     let profile = Profile::new(slot.kind, values, usize::MAX);
-    let (subject, topic) = (clearance.subject, Topic::of(&table, 0));
+    let subject = clearance.subject;
+    let topic = Topic::of(&table, 0);
     let mut sighting =
         Case { name: &name, owners: &owners, profile: &profile, subject, topic, is_key: false }.judge()?.sighting();
     // A shuffle needs a column of its own.

@@ -95,7 +95,9 @@ fn mentions(words: &[String]) -> Vec<Mention> {
         .flat_map(|start| (start + 1..=words.len().min(start + LONGEST_RUN)).map(move |end| (start, end)));
     let mut found = Vec::new();
     for (start, end) in runs {
-        let (before, run, after) = (&words[..start], words[start..end].concat(), &words[end..]);
+        let before = &words[..start];
+        let run = words[start..end].concat();
+        let after = &words[end..];
         let inner = TERMS.inner.iter().filter(|(text, _)| {
             let rest = (end == start + 1 && run.len() > text.len()).then(|| run.split_once(text)).flatten();
             rest.is_some_and(|(front, back)| !QUESTIONS.has(front) && !ABOUT.has(back))

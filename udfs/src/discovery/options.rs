@@ -39,7 +39,8 @@ impl Shared {
 
     /// The rules of a field's category, with their options. `origins` has the field that each is a copy of.
     pub fn rules(&self, tables: &[TableProfile], id: FieldId, origins: &HashMap<FieldId, FieldId>) -> Vec<Value> {
-        let (table, field) = (&tables[id.0], &tables[id.0].fields[id.1]);
+        let table = &tables[id.0];
+        let field = &tables[id.0].fields[id.1];
         let Some(category) = field.suspicion.as_ref().map(|found| found.category) else { return Vec::new() };
         let columns = || table.fields.iter().filter(|other| other.path.is_none() && field.path.is_none());
         let name = |other: &Field| Value::from(table.columns[other.column].0.as_str());

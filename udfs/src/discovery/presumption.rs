@@ -20,7 +20,8 @@ const STATUSES: &str = "status sts stat state etat statut estado stato zustand";
 impl Case<'_> {
     /// Suspects all that is not shown to be harmless.
     pub fn by_default(&self) -> Option<Suspicion> {
-        let (profile, role) = (self.profile, self.name.role);
+        let profile = self.profile;
+        let role = self.name.role;
         let category = match (profile.kind, profile.shape) {
             (Kind::Bytes, _) => &BINARY,
             (Kind::SearchVector | Kind::Markup, _) => &MARKUP,
@@ -100,7 +101,8 @@ impl Case<'_> {
     }
 
     fn of_number(&self) -> Option<&'static Category> {
-        let (profile, role) = (self.profile, self.name.role);
+        let profile = self.profile;
+        let role = self.name.role;
         let digits = |least: usize| {
             profile.share(50, |value| value.len() >= least && value.bytes().all(|byte| byte.is_ascii_digit()))
         };
@@ -142,6 +144,14 @@ impl Case<'_> {
                 &PAY
             }
             _ if self.topic.has_people_as_rows && self.name.has_among(EARNINGS) && profile.shape != Shape::Flag => &PAY,
+            // No amount is given to a millionth.
+            None if !is_few
+                && profile.most(|value| {
+                    is_degrees(value) && value.split('.').nth(1).is_some_and(|digits| digits.len() == 6)
+                }) =>
+            {
+                &COORDINATES
+            }
             _ if is_few => self.could_be_trait().then_some(&OPEN_TRAIT)?,
             _ if self.topic.is_health && !self.is_sum() => &OPEN_AMOUNT,
             _ if self.name.has_among("score scoring") && self.name.has_unknown_part() => &OPEN_AMOUNT,

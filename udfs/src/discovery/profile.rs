@@ -55,7 +55,8 @@ impl Profile {
         let filled: Vec<&str> = filled.filter(|text| !text.is_empty()).collect();
         let mut seen = HashSet::new();
         let distinct: Vec<&str> = filled.iter().copied().filter(|text| seen.insert(*text)).collect();
-        let (step, mut bytes) = (distinct.len().div_ceil(JUDGED_VALUES).max(1), 0);
+        let step = distinct.len().div_ceil(JUDGED_VALUES).max(1);
+        let mut bytes = 0;
         let spread = (0..step).flat_map(|first| distinct.iter().skip(first).step_by(step));
         let kept = spread.enumerate().take_while(|(count, text)| {
             bytes += text.len() + 16;

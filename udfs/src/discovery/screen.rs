@@ -140,7 +140,8 @@ fn plain(text: &str) -> Cow<'_, str> {
 
 /// Whether a match is no part of a longer number or code, such as a UUID or a fraction.
 fn stands_alone(text: &str, range: &std::ops::Range<usize>) -> bool {
-    let (before, after) = (&text.as_bytes()[..range.start], &text.as_bytes()[range.end..]);
+    let before = &text.as_bytes()[..range.start];
+    let after = &text.as_bytes()[range.end..];
     let joins = |separator: &u8, next: &u8| b"-.".contains(separator) && next.is_ascii_digit();
     !before.last().is_some_and(u8::is_ascii_alphanumeric)
         && !matches!(before, [.., next, separator] if joins(separator, next))
@@ -150,7 +151,8 @@ fn stands_alone(text: &str, range: &std::ops::Range<usize>) -> bool {
 /// The rows that need a closer look, in order.
 fn suspects(texts: &StringArray) -> Vec<usize> {
     let (offsets, bytes) = (texts.value_offsets(), texts.value_data());
-    let (start, end) = (offsets[0] as usize, offsets[texts.len()] as usize);
+    let start = offsets[0] as usize;
+    let end = offsets[texts.len()] as usize;
     let mut rows = Vec::new();
     let mut add_rows_with = |find: &dyn Fn(&[u8]) -> Option<usize>| {
         let mut from = start;
@@ -216,10 +218,17 @@ fn has_number(bytes: &[u8], start: usize, end: usize) -> bool {
             return false;
         }
         let run = |bits: u64, len: u32| (1..len).fold(bits, |run, shift| run & bits >> shift);
-        let (capital, space, dash, plus) = (bits(b'A', b'Z'), bits(b' ', b' '), bits(b'-', b'-'), bits(b'+', b'+'));
-        let (gap, two, three, four, capitals) =
-            (space | dash, run(digit, 2), run(digit, 3), run(digit, 4), run(capital, 2));
-        let (six, pairs) = (four & two >> 4, two & space >> 2 & two >> 3 & space >> 5 & two >> 6);
+        let capital = bits(b'A', b'Z');
+        let space = bits(b' ', b' ');
+        let dash = bits(b'-', b'-');
+        let plus = bits(b'+', b'+');
+        let gap = space | dash;
+        let two = run(digit, 2);
+        let three = run(digit, 3);
+        let four = run(digit, 4);
+        let capitals = run(capital, 2);
+        let six = four & two >> 4;
+        let pairs = two & space >> 2 & two >> 3 & space >> 5 & two >> 6;
         let grouped = four & gap >> 4 & four >> 5 & (gap >> 9 & four >> 10 | two >> 9 & gap >> 11)
             | three & gap >> 3 & two >> 4 & (gap >> 6 & four >> 7 | digit >> 6 & gap >> 7 & three >> 8)
             | space & three >> 1 & dash >> 4 & four >> 5

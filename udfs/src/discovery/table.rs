@@ -94,7 +94,8 @@ fn keys_and_values(columns: &[ColumnSample], names: &[Name]) -> Option<(usize, V
     };
     let values: Vec<usize> = (0..columns.len()).filter(is_value).collect();
     let is_key = |column: usize, list: &str| {
-        let (name, kind) = (&names[column], columns[column].slot.kind);
+        let name = &names[column];
+        let kind = columns[column].slot.kind;
         let is_plain = kind == Kind::Text
             && name.words.last().is_some_and(|word| is_among(list, word) || is_among(KEY_COLUMNS[2], word));
         // The first column is the row's own id.
@@ -119,7 +120,8 @@ fn keys_and_values(columns: &[ColumnSample], names: &[Name]) -> Option<(usize, V
 
 /// The paths of a column that is read in parts, the keys among them that are data, and how it is read.
 fn parts(column: &ColumnSample, keys: Option<(usize, &ArrayRef)>) -> Option<(Vec<Leaves>, Vec<Leaves>, Layout)> {
-    let (kind, rule) = (column.slot.kind, column.rule.as_ref().filter(|rule| rule.policy().name == "json"));
+    let kind = column.slot.kind;
+    let rule = column.rule.as_ref().filter(|rule| rule.policy().name == "json");
     if column.rule.is_some() && rule.is_none() {
         return None;
     } else if kind == Kind::Nested {
@@ -162,7 +164,8 @@ fn parts(column: &ColumnSample, keys: Option<(usize, &ArrayRef)>) -> Option<(Vec
 
 /// One for each path, in the order in which they were met.
 fn merged(leaves: Vec<Leaves>) -> Vec<Leaves> {
-    let (mut places, mut groups) = (HashMap::new(), Vec::<(Vec<Step>, Slot, Vec<ArrayRef>)>::new());
+    let mut places = HashMap::new();
+    let mut groups = Vec::<(Vec<Step>, Slot, Vec<ArrayRef>)>::new();
     for Leaves { path, scalars, .. } in leaves {
         let Some((slot, values)) = scalars else { continue };
         let place = *places.entry(path.clone()).or_insert(groups.len());
@@ -245,7 +248,9 @@ impl TableProfile {
                 let paths = column.rule.as_ref().and_then(|rule| Paths::of(rule, option).ok()).unwrap_or_default();
                 if column.slot.kind == Kind::Nested { paths.through_lists() } else { paths }
             };
-            let (value_rules, key_rules, room) = (paths("paths"), paths("keys"), 4 * room / values.len().max(4));
+            let value_rules = paths("paths");
+            let key_rules = paths("keys");
+            let room = 4 * room / values.len().max(4);
             for (is_keys, Leaves { path, scalars, .. }) in
                 values.into_iter().map(|leaf| (false, leaf)).chain(keys.into_iter().map(|leaf| (true, leaf)))
             {
@@ -349,7 +354,8 @@ fn full_names(table: &TableSample, fields: &[Field], room: usize) -> Vec<String>
 /// Whether a column of people's names is itself named as a person is.
 fn has_values_as_names(fields: &[Field], columns: &[(String, Option<Layout>)]) -> bool {
     let is_value = |field: &Field| {
-        let (name, profile) = (&columns[field.column].0, &field.profile);
+        let name = &columns[field.column].0;
+        let profile = &field.profile;
         let is_capitalised = |text: &str| {
             text.starts_with(char::is_uppercase) && text.contains(char::is_lowercase) && !text.contains('_')
         };

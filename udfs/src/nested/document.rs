@@ -47,7 +47,8 @@ fn slot_of(form: Form) -> Slot {
 
 impl DocumentKernel {
     pub fn new(setup: &Setup) -> Result<Self, Refusal> {
-        let (paths, keys) = (Paths::of(setup.rule, "paths")?, Paths::of(setup.rule, "keys")?);
+        let paths = Paths::of(setup.rule, "paths")?;
+        let keys = Paths::of(setup.rule, "keys")?;
         let mut masks = vec![setup.inner("format_preserving", &Slot::text())?];
         let mut masks_of = |paths: &Paths| {
             let of_rule = |(pattern, rule): &(_, Rule)| {
@@ -84,7 +85,8 @@ impl DocumentKernel {
     }
 
     fn scan<'a>(&'a self, values: &'a StringArray, keys: Option<&'a StringArray>, keeps_length: bool) -> Scan<'a> {
-        let (mut tree, mut events) = (Tree::new(self.last_index), Vec::new());
+        let mut tree = Tree::new(self.last_index);
+        let mut events = Vec::new();
         let mut scanner = Scanner {
             kernel: self,
             row: 0,
@@ -169,7 +171,8 @@ struct Scan<'a> {
 impl Scanner<'_> {
     fn ruled(&mut self, tree: &Tree, node: usize) -> &mut Ruled {
         for new in &tree.nodes[self.nodes.len()..] {
-            let (rule, key_rule) = (self.kernel.paths.covering(&new.path), self.kernel.keys.naming(&new.path));
+            let rule = self.kernel.paths.covering(&new.path);
+            let key_rule = self.kernel.keys.naming(&new.path);
             self.nodes.push(Ruled { rule, key_rule, is_named: false, unlisted: Scalars::new() });
         }
         &mut self.nodes[node]
@@ -260,7 +263,8 @@ impl Scan<'_> {
 impl Kernel for DocumentKernel {
     /// `row` has the column of the keys, in a table of keys and values.
     fn mask(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Masked, MaskError> {
-        let (values, keys) = (values.as_string::<i32>(), row.first().map(exact_text).transpose()?);
+        let values = values.as_string::<i32>();
+        let keys = row.first().map(exact_text).transpose()?;
         let mut scan = self.scan(values, keys.as_ref(), false);
         self.watch.iter().try_for_each(|watch| scan.check(watch))?;
         let invalid = std::mem::take(&mut scan.invalid);
@@ -305,7 +309,9 @@ pub fn leaves(
     keys: Option<&StringArray>,
     reading: Reading,
 ) -> (Vec<Leaves>, Vec<Option<Syntax>>) {
-    let (mut tree, mut events, mut collector) = (Tree::new(0), Vec::new(), Collector(Vec::new()));
+    let mut tree = Tree::new(0);
+    let mut events = Vec::new();
+    let mut collector = Collector(Vec::new());
     let mut syntaxes = Vec::new();
     for (row, text) in filled_rows(values) {
         let syntax = reading.read(text, &mut events);

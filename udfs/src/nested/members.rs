@@ -72,19 +72,22 @@ impl MembersKernel {
             let children = children.iter().map(|child| child.to_data()).collect();
             Ok(make_array(values.to_data().into_builder().child_data(children).build()?))
         };
-        let own = children(values);
+        let child_arrays = children(values);
         let masked = match values.data_type() {
             DataType::Struct(_) => members
                 .iter()
-                .zip(&own)
+                .zip(&child_arrays)
                 .map(|(member, values)| self.apply(member, values, unlisted))
                 .collect::<Result<_, _>>()?,
             DataType::Map(..) => {
-                let pair = children(&own[0]);
+                let pair = children(&child_arrays[0]);
                 unlisted.extend(self.watch.as_ref().and_then(|watch| watch.names(&pair[0], |_| path)));
-                vec![with_children(&own[0], vec![pair[0].clone(), self.apply(&members[0], &pair[1], unlisted)?])?]
+                vec![with_children(
+                    &child_arrays[0],
+                    vec![pair[0].clone(), self.apply(&members[0], &pair[1], unlisted)?],
+                )?]
             }
-            _ => vec![self.apply(part, &own[0], unlisted)?],
+            _ => vec![self.apply(part, &child_arrays[0], unlisted)?],
         };
         with_children(values, masked)
     }
@@ -106,7 +109,8 @@ impl Kernel for MembersKernel {
     }
 
     fn parts(&self, values: &ArrayRef, _: &[ArrayRef]) -> Result<Vec<(&Rule, ArrayRef)>, MaskError> {
-        let (mut pending, mut parts) = (vec![(&self.root, values.clone())], Vec::new());
+        let mut pending = vec![(&self.root, values.clone())];
+        let mut parts = Vec::new();
         while let Some((part, values)) = pending.pop() {
             match part {
                 Part::Masked(mask) => parts.push((mask.rule(), values)),

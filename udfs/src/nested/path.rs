@@ -23,8 +23,8 @@ pub struct Pattern {
 impl Pattern {
     /// `a.b`, `l[*].s`, `l[0]`, `*.x`, `**.email`, `"odd.name"`; `$` is the whole value, and may start any path.
     pub fn parse(text: &str) -> Option<Self> {
-        let (mut steps, mut rest) =
-            (Vec::new(), text.strip_prefix('$').filter(|rest| !rest.starts_with(char::is_alphabetic)).unwrap_or(text));
+        let mut steps = Vec::new();
+        let mut rest = text.strip_prefix('$').filter(|rest| !rest.starts_with(char::is_alphabetic)).unwrap_or(text);
         while !rest.is_empty() {
             let step;
             (step, rest) = if let Some(inside) = rest.strip_prefix('[') {
@@ -55,9 +55,9 @@ impl Pattern {
         let (mut reached, mut depth) = (1u64, None);
         for taken in 0..=path.len() {
             let mut next = 0;
-            for (used, own) in self.steps.iter().enumerate() {
+            for (used, pattern_step) in self.steps.iter().enumerate() {
                 if reached >> used & 1 == 1 {
-                    match (own, path.get(taken)) {
+                    match (pattern_step, path.get(taken)) {
                         (Step::AnyDepth, _) => (reached, next) = (reached | 2 << used, next | 1 << used),
                         (Step::AnyName, Some(Step::Name(_) | Step::Glob(_) | Step::AnyName))
                         | (Step::AnyIndex, Some(Step::Index(_) | Step::AnyIndex)) => next |= 2 << used,
@@ -65,7 +65,7 @@ impl Pattern {
                         (Step::Name(_) | Step::Glob(_) | Step::AnyName, Some(Step::Index(_) | Step::AnyIndex)) => {
                             next |= 1 << used
                         }
-                        (own, step) => next |= u64::from(Some(own) == step) << (used + 1),
+                        (pattern_step, step) => next |= u64::from(Some(pattern_step) == step) << (used + 1),
                     }
                 }
             }

@@ -77,7 +77,8 @@ impl<'a> Tree<'a> {
         let Some((parent, Some(next))) = self.open.last_mut() else {
             return self.open.last().map_or(root, |open| open.0);
         };
-        let (parent, index) = (*parent, self.last_index.min(*next));
+        let parent = *parent;
+        let index = self.last_index.min(*next);
         *next += 1;
         match self.nodes[parent].elements.get(&index) {
             Some(&node) => node,

@@ -50,7 +50,8 @@ impl Format for Card {
             20..=30 | 35 | 50 | 58 | 60 | 63 | 67 => (4, issuer / 100),
             first_two => (2, first_two),
         };
-        let (kept, accounts) = (u64::from(kept), POWERS_OF_TEN[len as usize - 1 - kept_len]);
+        let kept = u64::from(kept);
+        let accounts = POWERS_OF_TEN[len as usize - 1 - kept_len];
         Some(CardNumber { len, kept, account: number / 10 - kept * accounts, accounts })
     }
 

@@ -90,7 +90,8 @@ impl Move for DateShift {
         // The tag in the last byte keeps a day apart from any text.
         let mut blocks: Vec<_> = days.iter().map(|&day| (u128::from(day as u64) | 0xff << 120).to_le_bytes()).collect();
         if let Some(by) = row.first() {
-            let (owners, mut folded) = (exact_text(by)?, String::new());
+            let owners = exact_text(by)?;
+            let mut folded = String::new();
             // 1970-01-01 is a placeholder as often as a date, so it moves by a draw of its own.
             for ((block, owner), _) in blocks.iter_mut().zip(&owners).zip(days).filter(|(_, day)| **day != 0) {
                 *block = owner.map_or(*block, |owner| self.prf.folded_block(unpadded(owner), &mut folded));
@@ -110,7 +111,8 @@ struct DateSwap(DateShift);
 impl Move for DateSwap {
     fn steps(&self, days: &[i64], _: &[ArrayRef]) -> Result<Vec<i64>, MaskError> {
         let DateShift { days: most, sign, prf } = &self.0;
-        let (len, mut deals) = ((most + 1) / 2, HashMap::new());
+        let len = (most + 1) / 2;
+        let mut deals = HashMap::new();
         let deal = |start: i64| {
             let draws = prf
                 .draw((start..start + len).map(|day| (u128::from(day as u64) | 0xfe << 120).to_le_bytes()).collect());
@@ -156,7 +158,8 @@ impl Kernel for Written {
         let dates: Vec<_> = values.iter().map(|value| parse(value?)).collect();
         let days: Vec<i64> = dates.iter().map(|date| date.as_ref().map_or(0, |date| date.day)).collect();
         let steps = self.shift.steps(&days, row)?;
-        let (mut invalid, mut misfits) = (misfit_rows(values, &dates), Overwrite::new(values));
+        let mut invalid = misfit_rows(values, &dates);
+        let mut misfits = Overwrite::new(values);
         invalid.retain(|&row| !is_filler(values.value(row as usize)));
         mask_misfits(&self.misfits, values, &invalid, |_| false, &mut misfits)?;
         let misfits = misfits.finish()?;

@@ -157,7 +157,7 @@ impl Kernel for Text {
             return Ok(Masked::all_valid(Arc::new(self.permute(values.as_string())?)));
         };
         // Extending comes first, so that the extension is masked too, and cutting last, so that all of the value counts.
-        let extended = self.resize(values.as_string(), |own| own.max(length))?;
+        let extended = self.resize(values.as_string(), |value_length| value_length.max(length))?;
         self.resize(&self.permute(extended.as_string())?, |_| length).map(Masked::all_valid)
     }
 

@@ -98,7 +98,8 @@ impl Kernel for FullName {
             Some(column.value(at).trim()).filter(|name| !name.is_empty())
         };
         let names: Vec<_> = unpadded_rows(values).zip(0..).map(|(name, at)| Parts::of(name, known(1, at))).collect();
-        let (mut words, mut starts) = (Vec::with_capacity(names.len()), vec![0]);
+        let mut words = Vec::with_capacity(names.len());
+        let mut starts = vec![0];
         for (at, Parts { given, .. }) in names.iter().enumerate() {
             // A first name of two words is masked as one, as it is in its own column.
             let first = known(0, at).and_then(|first| Some((given.get(..first.len())?, after(given, first)?)));
@@ -106,10 +107,11 @@ impl Kernel for FullName {
             words.extend(first.map_or(*given, |(_, others)| others).split_whitespace());
             starts.push(words.len());
         }
-        let (given, family) =
-            (self.given.pick(words.into_iter()), self.family.pick(names.iter().map(|name| name.family)));
+        let given = self.given.pick(words.into_iter());
+        let family = self.family.pick(names.iter().map(|name| name.family));
         let masked = rewrite(values, |row, value, text| {
-            let (start, name) = (text.len(), names[row]);
+            let start = text.len();
+            let name = names[row];
             let family = if name.family.is_empty() { "" } else { family[row].word };
             text.extend(name.separator.into_iter().flat_map(|separator| [family, separator]));
             given[starts[row]..starts[row + 1]].iter().for_each(|pick| text.extend([pick.word, " "]));

@@ -58,7 +58,8 @@ impl Identifier for FiscalCode {
 /// The year, the month's letter and the day.
 fn recode_birth(birth: &mut [u8], swap: &mut impl Swap) -> Option<()> {
     use chrono::{Datelike, NaiveDate};
-    let (month, day) = (MONTHS.iter().position(|&letter| letter == birth[2])?, read(&birth[3..])?);
+    let month = MONTHS.iter().position(|&letter| letter == birth[2])?;
+    let day = read(&birth[3..])?;
     let first_day = NaiveDate::from_ymd_opt(2000, 1, 1)?.to_epoch_days();
     let date = NaiveDate::from_ymd_opt(2000 + read(&birth[..2])? as i32, month as u32 + 1, (day % FEMALE) as u32)?;
     let sex = swap(Some(day / FEMALE).filter(|sex| *sex < 2)?, 2);

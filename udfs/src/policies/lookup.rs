@@ -64,7 +64,8 @@ struct Lookup {
 
 impl Kernel for Lookup {
     fn mask(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Masked, MaskError> {
-        let (deciders, mut folded) = (exact_text(row.first().unwrap_or(values))?, String::new());
+        let deciders = exact_text(row.first().unwrap_or(values))?;
+        let mut folded = String::new();
         let deciders = deciders.iter().map(|decider| unpadded(decider.unwrap_or_default()));
         let blocks = deciders.clone().map(|decider| self.prf.folded_block(decider, &mut folded)).collect();
         let picks = self.prf.draw(blocks).into_iter().zip(deciders).map(|(draw, decider)| {

@@ -67,25 +67,31 @@ impl Noise {
     /// A move that would leave the bounds goes the other way, or to a bound that the number is not at.
     /// Zero goes up, as it is often the least allowed.
     fn perturb(&self, amount: &mut Amount, of_cell: u128, of_value: u128) {
-        let own = amount.value();
-        let reach = self.amount.unwrap_or(own.abs() * self.share);
+        let original = amount.value();
+        let reach = self.amount.unwrap_or(original.abs() * self.share);
         let size = reach * (0.1 + 0.7 * fraction(of_cell) + 0.2 * fraction(of_value));
-        let goes_up = of_cell & 1 == 1 || own == 0.0;
+        let goes_up = of_cell & 1 == 1 || original == 0.0;
         match amount {
             Amount::Exact { units, scale, range } => {
                 let in_units = |value: f64| value * 10f64.powi(*scale);
                 let bound = |units: f64| (units as i128).clamp(*range.start(), *range.end());
-                let (least, most) = (bound(in_units(self.min).ceil()), bound(in_units(self.max).floor()));
+                let least = bound(in_units(self.min).ceil());
+                let most = bound(in_units(self.max).floor());
                 let size = (in_units(size) as i128).max(1);
                 let (up, down) = (units.saturating_add(size), units.saturating_sub(size));
                 let moved = if goes_up && up <= most || down < least { up } else { down }.min(most).max(least);
                 *units = if moved == *units { least } else { moved };
             }
             Amount::Float { value, largest } => {
-                let (least, most) = (self.min.clamp(-*largest, *largest), self.max.clamp(-*largest, *largest));
-                let moved = if goes_up && own + size <= most || own - size < least { own + size } else { own - size }
-                    .clamp(least, most);
-                *value = if moved == own && own - size < least { least } else { moved };
+                let least = self.min.clamp(-*largest, *largest);
+                let most = self.max.clamp(-*largest, *largest);
+                let moved = if goes_up && original + size <= most || original - size < least {
+                    original + size
+                } else {
+                    original - size
+                }
+                .clamp(least, most);
+                *value = if moved == original && original - size < least { least } else { moved };
             }
         }
     }

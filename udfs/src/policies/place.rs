@@ -51,8 +51,11 @@ fn towns(locale: usize) -> &'static [Town] {
     TOWNS[locale].get_or_init(|| {
         let town = |line: &'static str| {
             let mut fields = line.split('\t');
-            let (name, region, region_code) = (fields.next()?, fields.next()?, fields.next()?);
-            let (chars, postal_codes) = (name.to_uppercase().chars().count(), fields.next()?.split(',').collect());
+            let name = fields.next()?;
+            let region = fields.next()?;
+            let region_code = fields.next()?;
+            let chars = name.to_uppercase().chars().count();
+            let postal_codes = fields.next()?.split(',').collect();
             Some(Town { name, chars, region, region_code, postal_codes })
         };
         let mut towns: Vec<Town> = PLACES[locale].lines().filter_map(town).collect();
@@ -124,8 +127,9 @@ fn push_postal_code(value: &str, town: &Town, mut area: u128, mut local: u128, t
 
 impl Kernel for Place {
     fn mask(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Masked, MaskError> {
-        let (values, by, mut folded) =
-            (values.as_string::<i32>(), row.first().map(exact_text).transpose()?, String::new());
+        let values = values.as_string::<i32>();
+        let by = row.first().map(exact_text).transpose()?;
+        let mut folded = String::new();
         let decider = |(value, row): (&'_ str, usize)| -> String {
             let town = by.as_ref().filter(|by| by.is_valid(row)).map(|by| by.value(row).trim());
             match town.filter(|town| !town.is_empty()) {
@@ -139,7 +143,8 @@ impl Kernel for Place {
         let codes = unpadded_rows(values).filter(|_| self.part == Part::PostalCode);
         let locals = self.prf.draw(codes.map(|code| self.prf.folded_block(code, &mut folded)).collect());
         let masked = rewrite(values, |row, value, text| {
-            let (start, decider) = (text.len(), &deciders[row]);
+            let start = text.len();
+            let decider = &deciders[row];
             let longest = decider.chars().count().max(TOWN_CHARS);
             let choices = self.towns.partition_point(|town| town.chars <= longest);
             let pick = below(areas[row], choices as u64) as usize;

@@ -147,8 +147,8 @@ fn markup_at(text: &str) -> Option<(usize, [&str; 2])> {
     let end = || Some(text.bytes().take(LONGEST_TAG).position(|byte| byte == b'>')? + 1);
     // WordPress marks its blocks with comments.
     if let Some(name) = text.strip_prefix("<!-- wp:").or(text.strip_prefix("<!-- /wp:")) {
-        let (len, end) =
-            (name.bytes().take_while(|byte| byte.is_ascii_lowercase() || b"/-".contains(byte)).count(), end()?);
+        let len = name.bytes().take_while(|byte| byte.is_ascii_lowercase() || b"/-".contains(byte)).count();
+        let end = end()?;
         let closer = if text[..end].ends_with("/-->") { " /-->" } else { " -->" };
         return Some((end, [&text[..start_in(text, name) + len], closer]));
     }
@@ -160,11 +160,14 @@ fn markup_at(text: &str) -> Option<(usize, [&str; 2])> {
 
 impl Kernel for Prose {
     fn mask(&self, values: &ArrayRef, _: &[ArrayRef]) -> Result<Masked, MaskError> {
-        let (values, mut folded) = (values.as_string::<i32>(), String::new());
+        let values = values.as_string::<i32>();
+        let mut folded = String::new();
         let draws =
             self.prf.draw(unpadded_rows(values).map(|value| self.prf.folded_block(value, &mut folded)).collect());
         let masked = rewrite(values, |row, value, text| {
-            let (start, mut filler, mut done) = (text.len(), Filler(draws[row] as u64), 0);
+            let start = text.len();
+            let mut filler = Filler(draws[row] as u64);
+            let mut done = 0;
             for at in memchr::memchr2_iter(b'\n', b'<', value.as_bytes()) {
                 let kept = if value.as_bytes()[at] == b'\n' { Some((1, ["\n", ""])) } else { markup_at(&value[at..]) };
                 let Some((len, kept)) = kept.filter(|_| at >= done) else { continue };

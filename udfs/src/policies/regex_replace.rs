@@ -31,7 +31,8 @@ fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
         return Err(Refusal::new("`regex_replace` needs a `pattern`", "write {policy: regex_replace, pattern: ...}"));
     };
     let regex = Regex::new(pattern).map_err(|error| Refusal::of_regex(error.syntax_error()).at("pattern"))?;
-    let (with, max_chars) = (setup.rule.text("with").map(String::from), setup.slot.max_chars);
+    let with = setup.rule.text("with").map(String::from);
+    let max_chars = setup.slot.max_chars;
     Ok(Box::new(Replace { regex, with, max_chars, mask: [setup.inner("format_preserving", &Slot::text())?] }))
 }
 
@@ -55,7 +56,8 @@ impl Kernel for Replace {
         };
         let mut groups = self.regex.create_captures();
         let replaced = rewrite(values, |_, value, text| {
-            let (start, mut done) = (text.len(), 0);
+            let start = text.len();
+            let mut done = 0;
             for found in self.regex.find_iter(value) {
                 text.push_str(&value[done..found.start()]);
                 self.regex.captures(Input::new(value).range(found.start()..).anchored(Anchored::Yes), &mut groups);

@@ -90,7 +90,8 @@ impl Kernel for Rotate {
     /// `row` has the places, as for [`Shuffle`], and then the column of `within`.
     fn mask(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Masked, MaskError> {
         let [places, groups] = row else { return Err(MaskError::OutOfRange) };
-        let (count, mut folded) = (self.values.len() as u64, String::new());
+        let count = self.values.len() as u64;
+        let mut folded = String::new();
         let groups = exact_text(groups)?;
         let blocks = groups.iter().map(|group| self.prf.folded_block(unpadded(group.unwrap_or_default()), &mut folded));
         let pick = |(text, draw): (Option<&str>, u128)| {

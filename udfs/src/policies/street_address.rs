@@ -33,7 +33,8 @@ impl Kernel for Address {
         let values = values.as_string::<i32>();
         let picks = self.streets.pick_within(unpadded_rows(values), |chars| chars.max(STREETS.width) - "999 ".len());
         let masked = rewrite(values, |row, _, text| {
-            let (street, number) = (picks[row].word, 1 + picks[row].spare % 999);
+            let street = picks[row].word;
+            let number = 1 + picks[row].spare % 999;
             let _ =
                 if self.number_first { write!(text, "{number} {street}") } else { write!(text, "{street} {number}") };
         });

@@ -84,7 +84,8 @@ impl Text {
             return;
         }
         // Where the last word ended, if a name goes on after it, and whether a full stop may come between.
-        let (mut lead, mut folded) = (None, String::new());
+        let mut lead = None;
+        let mut folded = String::new();
         for word in words(value) {
             let range = start_in(value, word)..start_in(value, word) + word.len();
             let follows = lead.take().is_some_and(|(end, is_short): (usize, bool)| {
@@ -116,8 +117,10 @@ impl Text {
 impl Kernel for Text {
     /// `row` has two columns for each masked one: as the source has it, and masked.
     fn mask(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Masked, MaskError> {
-        let (values, others) = (values.as_string::<i32>(), RowValues::new(row)?);
-        let (mut splicer, mut found) = (Splicer::new(&self.masks), Vec::new());
+        let values = values.as_string::<i32>();
+        let others = RowValues::new(row)?;
+        let mut splicer = Splicer::new(&self.masks);
+        let mut found = Vec::new();
         for (row, value) in filled_rows(values) {
             others.echoes(row, value, |range, masked| found.push((range, Replacement::Text(masked))));
             found.extend(finds(value).map(|find| (find.range, Replacement::Mask(find.policy))));

@@ -28,7 +28,9 @@ impl Format for Ssn {
     #[inline(always)]
     fn parse(&self, value: &str) -> Option<u64> {
         let (_, number) = digits::parse(value).filter(|(len, _)| *len == 9)?;
-        let (area, group, serial) = (number / 1_000_000, number / 10_000 % 100, number % 10_000);
+        let area = number / 1_000_000;
+        let group = number / 10_000 % 100;
+        let serial = number % 10_000;
         let is_valid = (1..900).contains(&area) && area != UNUSED_AREA && group > 0 && serial > 0;
         is_valid.then(|| ((area - 1 - u64::from(area > UNUSED_AREA)) * GROUPS + group - 1) * SERIALS + serial - 1)
     }
@@ -41,7 +43,9 @@ impl Format for Ssn {
     #[inline(always)]
     fn unrank(&self, _: &str, _: &u64, numerals: &mut NumeralReader, masked: &mut [u8]) {
         let place = numerals.only();
-        let (area, group, serial) = (place / SERIALS / GROUPS + 1, place / SERIALS % GROUPS + 1, place % SERIALS + 1);
+        let area = place / SERIALS / GROUPS + 1;
+        let group = place / SERIALS % GROUPS + 1;
+        let serial = place % SERIALS + 1;
         Digits::of((area + u64::from(area >= UNUSED_AREA)) * 1_000_000 + group * 10_000 + serial, 9).write_over(masked);
     }
 }

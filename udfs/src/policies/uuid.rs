@@ -28,13 +28,15 @@ fn bits_after_variant(uuid: u128) -> u32 {
 }
 
 fn rank(uuid: u128, numerals: &mut NumeralWriter) {
-    let (high, size) = ((uuid >> 64) as u64, 1 << bits_after_variant(uuid));
+    let high = (uuid >> 64) as u64;
+    let size = 1 << bits_after_variant(uuid);
     numerals.put(high >> 16 << 12 | high & 0xfff, 1 << 60);
     numerals.put(uuid as u64 % size, size);
 }
 
 fn unrank(uuid: u128, numerals: &mut NumeralReader) -> u128 {
-    let (around_version, size) = (numerals.take(1 << 60), 1 << bits_after_variant(uuid));
+    let around_version = numerals.take(1 << 60);
+    let size = 1 << bits_after_variant(uuid);
     let high = around_version >> 12 << 16 | (uuid >> 64) as u64 & 0xf000 | around_version & 0xfff;
     u128::from(high) << 64 | u128::from(uuid as u64 & !(size - 1) | numerals.take(size))
 }

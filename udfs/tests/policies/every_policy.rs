@@ -44,7 +44,8 @@ fn null_stays_null_and_empty_stays_empty() {
 #[test]
 fn typical_values_are_valid_and_change() {
     for rule in rules() {
-        let (mask, values) = (mask(rule, &Slot::text()), typical(rule, 100));
+        let mask = mask(rule, &Slot::text());
+        let values = typical(rule, 100);
         assert_eq!(unchanged(&values, &apply(&mask, &values)), 0, "{rule}");
         assert_eq!(mask.invalid_count(), 0, "{rule}");
     }
@@ -89,7 +90,8 @@ fn padding_makes_no_difference() {
 fn values_that_are_equal_but_for_case_stay_so() {
     let slot = Slot { ignores_case: true, ..Slot::text() };
     for rule in rules() {
-        let (mask, values) = (mask(rule, &slot), typical(rule, 50));
+        let mask = mask(rule, &slot);
+        let values = typical(rule, 50);
         let [upper, lower] = [str::to_uppercase, str::to_lowercase].map(|case| {
             let masked = apply(&mask, &values.iter().map(|value| case(value)).collect::<Vec<_>>());
             masked.iter().map(|value| value.to_uppercase()).collect::<Vec<_>>()
@@ -103,10 +105,10 @@ fn the_key_and_the_scope_decide_the_values() {
     let other_key = Key::from_secret("another key for tests, and no secret either").unwrap();
     for text in with_option("scope") {
         let values = typical(text, 40);
-        let own = masked(text, &values);
+        let baseline = masked(text, &values);
         let of_other_key = apply(&Mask::new(&rule(text), &Slot::text(), &other_key).unwrap(), &values);
         for other in [of_other_key, masked_with(text, "scope", "billing", &values).unwrap()] {
-            assert!(unchanged(&own, &other) < 20, "{text}");
+            assert!(unchanged(&baseline, &other) < 20, "{text}");
         }
     }
 }

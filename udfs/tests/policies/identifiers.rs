@@ -41,7 +41,8 @@ fn the_validators_know_published_examples() {
 #[test]
 fn valid_values_stay_valid_and_invalid_ones_invalid() {
     for policy in CHECKED {
-        let (is_valid, mask) = (validator(policy).unwrap(), mask(policy, &Slot::text()));
+        let is_valid = validator(policy).unwrap();
+        let mask = mask(policy, &Slot::text());
         let values = [typical(policy, 300), shaped(policy).take(500).collect()].concat();
         for (value, masked) in values.iter().zip(apply(&mask, &values)) {
             assert_eq!(is_valid(&masked), is_valid(value), "{policy}: {value} became {masked}");

@@ -32,7 +32,8 @@ fn cases() -> Vec<(&'static str, ArrayRef)> {
 #[test]
 fn the_size_of_a_batch_makes_no_difference() {
     for (rule, values) in cases() {
-        let (whole, mask) = (masked_array(rule, &values), mask(rule, &Slot::of(values.data_type())));
+        let whole = masked_array(rule, &values);
+        let mask = mask(rule, &Slot::of(values.data_type()));
         for size in [1, 24] {
             let batches: Vec<ArrayRef> =
                 (0..ROWS).step_by(size).map(|start| mask.apply(&values.slice(start, size), &[]).unwrap()).collect();
@@ -47,7 +48,8 @@ fn the_size_of_a_batch_makes_no_difference() {
 #[test]
 fn views_and_dictionaries_mask_as_plain_columns_do() {
     for (rule, values) in cases() {
-        let (plain, expected) = (values.data_type(), masked_array(rule, &values));
+        let plain = values.data_type();
+        let expected = masked_array(rule, &values);
         let mut layouts = vec![DataType::Dictionary(DataType::Int16.into(), plain.clone().into())];
         layouts.extend([DataType::LargeUtf8, DataType::Utf8View].into_iter().filter(|_| *plain == DataType::Utf8));
         for layout in layouts {

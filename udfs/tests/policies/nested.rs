@@ -35,7 +35,7 @@ fn redacted(value: &Value, is_covered: bool) -> Value {
     match value {
         Value::Array(items) => items.iter().map(|item| redacted(item, is_covered)).collect(),
         Value::Object(members) => {
-            members.iter().map(|(name, own)| (name, redacted(own, is_covered || name == "s"))).collect()
+            members.iter().map(|(name, member)| (name, redacted(member, is_covered || name == "s"))).collect()
         }
         Value::String(text) if is_covered => one("redact", text).into(),
         Value::Number(number) if is_covered => one("redact", &number.to_string()).into(),
@@ -115,8 +115,8 @@ fn people(emails: ArrayRef) -> ArrayRef {
 #[test]
 fn the_fields_of_structs_and_the_values_of_maps_mask_as_columns_do() {
     let emails = column(&["ana@example.org", "bo@example.org", "", "cy@example.org"]);
-    let (rule, expected) =
-        (paths(json!({"[*].to": "email", "others.*": "email"})), people(masked_array("email", &emails)));
+    let rule = paths(json!({"[*].to": "email", "others.*": "email"}));
+    let expected = people(masked_array("email", &emails));
     let people = people(emails);
     assert_eq!(&masked_array(&rule, &people.slice(1, 2)), &expected.slice(1, 2));
     let structs = |lists: &ArrayRef| lists.as_list::<i32>().value(2);

@@ -89,13 +89,13 @@ fn text_keeps_its_punctuation_and_the_class_and_width_of_each_character() {
 #[test]
 fn every_part_of_a_long_value_depends_on_all_of_it() {
     let long = fill(&"a".repeat(3000), &mut rng());
-    let [own, others @ ..] = [0, 1, 2, 3].map(|variant| {
+    let [baseline, others @ ..] = [0, 1, 2, 3].map(|variant| {
         let mut value = long.clone().into_bytes();
         [None, Some(0), Some(1500), Some(2999)][variant].inspect(|&at| value[at] = b'a' + (value[at] - b'a' + 1) % 26);
         one("format_preserving", str::from_utf8(&value).unwrap()).into_bytes()
     });
     for other in others {
-        assert!(own.chunks(100).zip(other.chunks(100)).all(|(own, other)| unchanged(own, other) < 20));
+        assert!(baseline.chunks(100).zip(other.chunks(100)).all(|(baseline, other)| unchanged(baseline, other) < 20));
     }
 }
 

@@ -66,7 +66,8 @@ fn a_pick_takes_the_case_of_the_value() {
 #[test]
 fn a_full_name_agrees_with_its_parts() {
     for (given, family) in list("en", "first_name").iter().zip(list("de", "last_name")).step_by(40) {
-        let (new_given, new_family) = (one("first_name", given), one("last_name", &family));
+        let new_given = one("first_name", given);
+        let new_family = one("last_name", &family);
         assert_eq!(one("full_name", &format!("{given} {family}")), format!("{new_given} {new_family}"));
         assert_eq!(
             one("full_name", &format!("{family},{given}")).replace(' ', ""),

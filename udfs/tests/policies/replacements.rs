@@ -78,7 +78,9 @@ fn a_value_that_the_column_cannot_hold_is_refused() {
 fn lookup_picks_evenly_and_not_the_value_itself() {
     let rule = r#"lookup {"values": ["a", "b", "c"]}"#;
     let picks = masked(rule, &typical("lookup", 900));
-    assert!(["a", "b", "c"].iter().all(|pick| (250..350).contains(&picks.iter().filter(|own| own == pick).count())));
+    assert!(
+        ["a", "b", "c"].iter().all(|pick| (250..350).contains(&picks.iter().filter(|picked| picked == pick).count()))
+    );
     assert!(["a", "b", "c"].iter().all(|value| one(rule, value) != *value));
 }
 

@@ -60,7 +60,9 @@ pub fn es_nif(code: &str) -> bool {
     if code.len() != 9 || !is_digits(&code[1..8]) {
         return false;
     }
-    let (kind, digits, check) = (&code[..1], &code[1..8], &code[8..]);
+    let kind = &code[..1];
+    let digits = &code[1..8];
+    let check = &code[8..];
     let personal = |first: &str| {
         "TRWAGMYFPDXBNJZSQVHLCKE".find(check) == Some((number(&format!("{first}{digits}")) % 23) as usize)
     };
@@ -106,7 +108,8 @@ pub fn it_fiscal_code(code: &str) -> bool {
         part.chars().map(digit).collect::<String>().parse::<u32>().ok()
     };
     let birth = || {
-        let (month, day) = ("ABCDEHLMPRST".find(&code[8..9])? as u32 + 1, digits(&code[9..11])?);
+        let month = "ABCDEHLMPRST".find(&code[8..9])? as u32 + 1;
+        let day = digits(&code[9..11])?;
         chrono::NaiveDate::from_ymd_opt(
             2000 + digits(&code[6..8])? as i32,
             month,

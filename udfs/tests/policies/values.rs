@@ -111,7 +111,8 @@ pub fn policy_of(rule: &str) -> &str {
 
 /// Values of the right shapes, whether or not they are valid.
 pub fn shaped(rule: &str) -> impl Iterator<Item = String> + use<> {
-    let (shapes, mut rng) = (TEXT_RULES.iter().find(|(own, _)| policy_of(own) == policy_of(rule)).unwrap().1, rng());
+    let shapes = TEXT_RULES.iter().find(|(listed_rule, _)| policy_of(listed_rule) == policy_of(rule)).unwrap().1;
+    let mut rng = rng();
     std::iter::repeat_with(move || fill(shapes.choose(&mut rng).unwrap(), &mut rng))
 }
 
@@ -132,13 +133,13 @@ pub fn junk(rule: &str, count: usize) -> Vec<String> {
         "🦀", "\u{301}", "\u{a0}",
     ];
     let mut rng = rng();
-    let one = |(index, own): (usize, String)| match index % 4 {
+    let one = |(index, shaped_value): (usize, String)| match index % 4 {
         0 => String::from_utf8_lossy(&(0..rng.random_range(20..60)).map(|_| rng.random()).collect::<Vec<u8>>()).into(),
         1 => {
             (0..rng.random_range(4..9)).map(|_| char::from_u32(rng.random_range(0..0x2_0000)).unwrap_or('?')).collect()
         }
         _ => {
-            let mut characters: Vec<char> = own.chars().collect();
+            let mut characters: Vec<char> = shaped_value.chars().collect();
             let at = rng.random_range(0..characters.len());
             characters.splice(at..at + rng.random_range(0..=1), ODD.choose(&mut rng).unwrap().chars());
             characters.into_iter().collect()

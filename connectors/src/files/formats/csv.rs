@@ -58,13 +58,17 @@ impl Row {
 }
 
 fn first_rows(feed: &mut Feed, marks: Marks) -> Result<Vec<Row>> {
-    let (mut rows, mut fields, mut scratch) = (Vec::new(), Vec::new(), Vec::new());
+    let mut rows = Vec::new();
+    let mut fields = Vec::new();
+    let mut scratch = Vec::new();
     while rows.len() < SAMPLE_ROWS
         && (feed.offset < SAMPLE_BYTES as u64 || rows.len() < 2)
         && let Some(length) = marks.next_row(feed, &mut fields)?
     {
-        let cells =
-            fields.iter().map(|own| (own.text(feed.rest(), marks, &mut scratch).to_vec(), own.is_quoted)).collect();
+        let cells = fields
+            .iter()
+            .map(|field| (field.text(feed.rest(), marks, &mut scratch).to_vec(), field.is_quoted))
+            .collect();
         rows.push(Row { cells, range: feed.offset..feed.offset + length as u64 });
         feed.consume(length);
     }
@@ -94,8 +98,9 @@ fn find_header(rows: &[Row], name: &str, concerns: &mut Vec<Concern>) -> Result<
         .map(|(width, _)| width)
         .max()
         .unwrap_or(1);
-    let is_title =
-        |row: &Row| reach(row).is_none_or(|own| own < width && (row.filled().count() == 1 || own * 2 < width));
+    let is_title = |row: &Row| {
+        reach(row).is_none_or(|row_width| row_width < width && (row.filled().count() == 1 || row_width * 2 < width))
+    };
     let Some(header) = rows.iter().take(TITLE_ROWS).position(|row| !is_title(row)) else {
         return Err(Error::new(
             format!("{name} is empty, or has no header near its start"),
@@ -104,10 +109,10 @@ fn find_header(rows: &[Row], name: &str, concerns: &mut Vec<Concern>) -> Result<
     };
     let is_value = |text: &&[u8]| tight_type(text).is_some() && !(text.len() == 4 && matches!(text[0], b'1' | b'2'));
     let is_address =
-        |text: &[u8]| text.iter().position(|own| *own == b'@').is_some_and(|at| at > 0 && text[at..].contains(&b'.'));
+        |text: &[u8]| text.iter().position(|byte| *byte == b'@').is_some_and(|at| at > 0 && text[at..].contains(&b'.'));
     let recurs = |(place, (text, _)): (usize, &(Vec<u8>, bool))| {
         let below = rows[header + 1..].iter().filter(|row| row.cells != rows[header].cells);
-        text.len() > 1 && below.filter(|row| row.cells.get(place).is_some_and(|own| own.0 == *text)).count() > 1
+        text.len() > 1 && below.filter(|row| row.cells.get(place).is_some_and(|cell| cell.0 == *text)).count() > 1
     };
     // Such as a phone number above others. A column of years, or a `line1`, has fewer digits.
     let is_like_those_below = |(place, (text, _)): (usize, &(Vec<u8>, bool))| {
@@ -141,7 +146,9 @@ fn find_header(rows: &[Row], name: &str, concerns: &mut Vec<Concern>) -> Result<
 
 impl CsvFile {
     pub fn open(blob: &Blob, format: Format, opening: &Opening) -> Result<Self> {
-        let (reading, is_ours, mut concerns) = (&opening.reading, opening.declared.is_some(), Vec::new());
+        let reading = &opening.reading;
+        let is_ours = opening.declared.is_some();
+        let mut concerns = Vec::new();
         let coding = Coding::of(blob, opening, &mut concerns)?;
         let mut feed = coding.feed(blob, coding.start..u64::MAX, opening.budget)?;
         let marks = dialect::marks(&mut feed, format, opening, &mut concerns)?;
@@ -150,14 +157,15 @@ impl CsvFile {
             Some(row) if row.max(1) <= rows.len() => row,
             _ => find_header(&rows, &blob.name, &mut concerns)? + 1,
         };
-        let (header, body) = (header_row.checked_sub(1).map(|own| &rows[own]), &rows[header_row..]);
+        let header = header_row.checked_sub(1).map(|index| &rows[index]);
+        let body = &rows[header_row..];
         let mut file = Self {
             columns: [].into(),
             fields: Vec::new(),
             concerns,
             coding,
             marks,
-            start: header.map_or_else(|| rows[0].range.start, |own| own.range.end),
+            start: header.map_or_else(|| rows[0].range.start, |row| row.range.end),
             estimated_rows: if feed.is_done {
                 body.len() as u64
             } else {
@@ -165,7 +173,11 @@ impl CsvFile {
             },
             nulls: reading.nulls.clone(),
             quotes_all: !is_ours
-                && body.iter().filter(|row| row.cells.len() > 1).flat_map(|row| &row.cells).all(|(_, own)| *own)
+                && body
+                    .iter()
+                    .filter(|row| row.cells.len() > 1)
+                    .flat_map(|row| &row.cells)
+                    .all(|(_, is_quoted)| *is_quoted)
                 && header.iter().flat_map(|row| &row.cells).all(|(_, is_quoted)| *is_quoted),
             is_ours,
             guards_all: is_ours && opening.guards_all,
@@ -176,26 +188,29 @@ impl CsvFile {
     }
 
     fn is_null(&self, text: &[u8], is_quoted: bool) -> bool {
-        (!is_quoted || self.quotes_all) && (text.is_empty() || self.nulls.iter().any(|own| own.as_bytes() == text))
+        (!is_quoted || self.quotes_all)
+            && (text.is_empty() || self.nulls.iter().any(|null_text| null_text.as_bytes() == text))
     }
 
     fn find_columns(&mut self, header: Option<&Row>, body: &[Row], feed: &Feed, opening: &Opening) -> Result<()> {
-        let (width, mut scratch) = (header.or(body.first()).map_or(0, |own| own.cells.len()), Vec::new());
+        let width = header.or(body.first()).map_or(0, |row| row.cells.len());
+        let mut scratch = Vec::new();
         let mut guesses = Vec::new();
         for place in 0..width {
-            let (name, mut guess) = (
-                header
-                    .map(|row| &row.cells[place].0[..])
-                    .map(|name| String::from_utf8_lossy(if self.guards_all { unguarded(name) } else { name }))
-                    .unwrap_or_default(),
-                Guess::default(),
-            );
+            let name = header
+                .map(|row| &row.cells[place].0[..])
+                .map(|name| String::from_utf8_lossy(if self.guards_all { unguarded(name) } else { name }))
+                .unwrap_or_default();
+            let mut guess = Guess::default();
             let name = if self.is_ours { name.into() } else { name.trim().to_owned() };
-            let cells =
-                || body.iter().filter_map(|row| row.cells.get(place)).filter(|(text, own)| !self.is_null(text, *own));
+            let cells = || {
+                body.iter()
+                    .filter_map(|row| row.cells.get(place))
+                    .filter(|(text, is_quoted)| !self.is_null(text, *is_quoted))
+            };
             cells()
                 .map(|(text, _)| text.trim_ascii())
-                .filter(|own| !own.is_empty())
+                .filter(|text| !text.is_empty())
                 .for_each(|text| guess.see(text, &mut scratch));
             match name.is_empty() && !self.is_ours {
                 true if header.is_some() && cells().next().is_none() => {}
@@ -206,12 +221,13 @@ impl CsvFile {
         let told = &opening.reading.habits;
         let is_comma_likely = told.contains(&Habit::Comma) || self.marks.delimiter == b';';
         let proofs = guesses.iter().filter_map(|(.., guess)| guess.proof());
-        let proofs = proofs.filter(|own| *own != Habit::Comma || self.marks.delimiter != b',');
+        let proofs = proofs.filter(|habit| *habit != Habit::Comma || self.marks.delimiter != b',');
         let habits: Vec<Habit> = proofs
-            .filter(|own| told.iter().all(|it| it.question() != own.question()))
+            .filter(|habit| told.iter().all(|it| it.question() != habit.question()))
             .chain(told.iter().copied())
             .collect();
-        let (is_comma_likely, mut columns) = (is_comma_likely || habits.contains(&Habit::Comma), Vec::<Column>::new());
+        let is_comma_likely = is_comma_likely || habits.contains(&Habit::Comma);
+        let mut columns = Vec::<Column>::new();
         let is_number_at =
             |row: &Row, place: usize| row.cells.get(place).is_some_and(|(text, _)| is_number(text.trim_ascii()));
         // It has words above numbers, and nothing else.
@@ -221,9 +237,11 @@ impl CsvFile {
                 !is_number_at(first, place) && body[1..].iter().take(9).any(|row| is_number_at(row, place))
             })
         };
-        let (mut names, units_row) = (HashSet::new(), body.first().filter(is_units).map(|row| row.range.start));
+        let mut names = HashSet::new();
+        let units_row = body.first().filter(is_units).map(|row| row.range.start);
         for (place, name, guess) in guesses {
-            let (label, is_proven) = (opening.table.label(&name), guess.proof().is_some());
+            let label = opening.table.label(&name);
+            let is_proven = guess.proof().is_some();
             if !names.insert(name.clone()) {
                 return Err(Error::new(format!("{label} is in {} twice", feed.name()), "rename one of them"));
             }
@@ -309,7 +327,7 @@ impl Contents for CsvFile {
             };
             Ok((place, way))
         };
-        let mut rows = Rows {
+        let mut rows = CsvRows {
             file: self.clone(),
             feed: self.coding.feed(&blob, pieces[0].range.start..pieces[pieces.len() - 1].range.end, budget)?,
             ways: scan.columns.iter().map(way).collect::<Result<_>>()?,
@@ -332,7 +350,7 @@ enum Way {
     Typed(Spelling),
 }
 
-struct Rows {
+struct CsvRows {
     file: CsvFile,
     feed: Feed,
     /// For each of the scan's columns, with its place in a row.
@@ -340,13 +358,16 @@ struct Rows {
     batcher: Batcher,
 }
 
-impl Rows {
+impl CsvRows {
     fn next(&mut self) -> Result<Option<RecordBatch>> {
-        let (mut fields, mut unquoted, mut respelled) = (Vec::new(), Vec::new(), Vec::new());
+        let mut fields = Vec::new();
+        let mut unquoted = Vec::new();
+        let mut respelled = Vec::new();
         let width = self.file.fields.last().map_or(0, |(place, ..)| place + 1);
         while let Some(length) = self.file.marks.next_row(&mut self.feed, &mut fields)? {
-            let (file, row) = (&self.file, self.feed.rest());
-            let is_blank = |own: &Field| own.is_empty() && (!own.is_quoted || file.quotes_all);
+            let file = &self.file;
+            let row = self.feed.rest();
+            let is_blank = |field: &Field| field.is_empty() && (!field.is_quoted || file.quotes_all);
             if !file.is_ours && (fields.iter().all(is_blank) || width > 1 && row[..length].trim_ascii().is_empty()) {
                 self.feed.consume(length);
                 continue;
@@ -367,7 +388,7 @@ impl Rows {
                     Way::Typed(_) if text.trim_ascii().is_empty() => Ok(None),
                     Way::Typed(spelling) => {
                         let plain = spelling.plain(text.trim_ascii(), &mut respelled);
-                        let plain = plain.filter(|own| file.is_ours || is_faithful(own, self.batcher.ty(column)));
+                        let plain = plain.filter(|text| file.is_ours || is_faithful(text, self.batcher.ty(column)));
                         plain.map(Some).ok_or_else(|| self.batcher.misfit(column, b"?"))
                     }
                 };
@@ -389,8 +410,11 @@ impl Rows {
 
     /// A field that has no column must be empty.
     fn check_width(&self, fields: &[Field], width: usize) -> Result<()> {
-        let has_column = |place: usize| self.file.fields.binary_search_by_key(&place, |(own, ..)| *own).is_ok();
-        if fields.len() >= width && fields.iter().enumerate().all(|(place, own)| own.is_empty() || has_column(place)) {
+        let has_column =
+            |place: usize| self.file.fields.binary_search_by_key(&place, |(field_place, ..)| *field_place).is_ok();
+        if fields.len() >= width
+            && fields.iter().enumerate().all(|(place, field)| field.is_empty() || has_column(place))
+        {
             return Ok(());
         }
         let what = format!("has {} fields, and its header names {}", fields.len(), self.file.fields.len());

@@ -10,7 +10,8 @@ pub fn marks(feed: &mut Feed, format: Format, opening: &Opening, concerns: &mut 
     while !feed.is_done && feed.rest().len() < SAMPLE_BYTES {
         feed.refill()?;
     }
-    let (start, is_ours) = (&feed.rest()[..feed.rest().len().min(16 << 10)], opening.declared.is_some());
+    let start = &feed.rest()[..feed.rest().len().min(16 << 10)];
+    let is_ours = opening.declared.is_some();
     let terminator = if start.contains(&b'\r') && !start.contains(&b'\n') && !is_ours { b'\r' } else { b'\n' };
     // Excel's own way to name the delimiter.
     let named = start
@@ -18,10 +19,10 @@ pub fn marks(feed: &mut Feed, format: Format, opening: &Opening, concerns: &mut 
         .filter(|rest| matches!(rest.get(1), Some(b'\r' | b'\n')) && !is_ours)
         .map(|rest| rest[0]);
     let sniffed = || {
-        let lines =
-            &start[..start.iter().rposition(|own| *own == terminator).filter(|_| !feed.is_done).unwrap_or(start.len())];
+        let lines = &start
+            [..start.iter().rposition(|byte| *byte == terminator).filter(|_| !feed.is_done).unwrap_or(start.len())];
         let sniffed = csv_nose::Sniffer::new().quote(csv_nose::Quote::Some(b'"')).sniff_bytes(lines).ok()?;
-        Some(sniffed.dialect.delimiter).filter(|own| b",;\t|".contains(own))
+        Some(sniffed.dialect.delimiter).filter(|delimiter| b",;\t|".contains(delimiter))
     };
     let delimiter = match format {
         Format::Xlsx => b',',
@@ -30,7 +31,7 @@ pub fn marks(feed: &mut Feed, format: Format, opening: &Opening, concerns: &mut 
         _ => (!is_ours).then(sniffed).flatten().unwrap_or(b','),
     };
     if named.is_some() {
-        feed.consume(start.iter().position(|own| *own == terminator).map_or(start.len(), |end| end + 1));
+        feed.consume(start.iter().position(|byte| *byte == terminator).map_or(start.len(), |end| end + 1));
     }
     let usual = Marks { delimiter, terminator, quote: Some(b'"'), escape: Escape::Double, skips_spaces: false };
     Ok(if is_ours || format == Format::Xlsx { usual } else { quoting(usual, feed, opening, concerns) })
@@ -38,7 +39,8 @@ pub fn marks(feed: &mut Feed, format: Format, opening: &Opening, concerns: &mut 
 
 /// The usual marks, unless the flow or the file's start shows others.
 fn quoting(usual: Marks, feed: &Feed, opening: &Opening, concerns: &mut Vec<Concern>) -> Marks {
-    let (reading, sample) = (&opening.reading, feed.rest());
+    let reading = &opening.reading;
+    let sample = feed.rest();
     let rows_by = |marks: Marks| marks.rows_of(sample, feed.is_done);
     let escape = reading.escape.unwrap_or(usual.escape);
     let mut marks = Marks { quote: reading.quote.unwrap_or(usual.quote), escape, ..usual };
@@ -80,8 +82,8 @@ fn quoting(usual: Marks, feed: &Feed, opening: &Opening, concerns: &mut Vec<Conc
 
 /// Below the header, some field is in quotes, and all that are not are numbers, dates or the like.
 fn has_all_text_in_quotes(rows: &[(&[u8], Vec<Field>)], marks: Marks) -> bool {
-    let (fields, mut scratch) =
-        (|| rows.iter().skip(1).flat_map(|(row, fields)| fields.iter().map(move |field| (*row, *field))), Vec::new());
+    let fields = || rows.iter().skip(1).flat_map(|(row, fields)| fields.iter().map(move |field| (*row, *field)));
+    let mut scratch = Vec::new();
     let is_value = |text: &[u8]| text.is_empty() || text.eq_ignore_ascii_case(b"null") || tight_type(text).is_some();
     fields().all(|(row, field)| field.is_quoted || is_value(field.text(row, marks, &mut scratch).trim_ascii()))
         && fields().any(|(_, field)| field.is_quoted)

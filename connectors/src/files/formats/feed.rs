@@ -36,7 +36,8 @@ fn unpacked(blob: &Blob, packing: Option<&str>) -> std::io::Result<Box<dyn Read 
 
 /// The first bytes of a file, unpacked.
 pub fn start_of(blob: &Blob, most: usize) -> Result<Vec<u8>> {
-    let (packing, mut start) = (packing_of(blob)?, Vec::new());
+    let packing = packing_of(blob)?;
+    let mut start = Vec::new();
     blob.guarded(packing.unwrap_or("text"), || unpacked(blob, packing)?.take(most as u64).read_to_end(&mut start))
         .map(|_| start)
 }
@@ -52,12 +53,13 @@ pub struct Coding {
 
 impl Coding {
     pub fn of(blob: &Blob, opening: &Opening, concerns: &mut Vec<Concern>) -> Result<Self> {
-        let (sample, is_ours) = (start_of(blob, SAMPLE_BYTES)?, opening.declared.is_some());
+        let sample = start_of(blob, SAMPLE_BYTES)?;
+        let is_ours = opening.declared.is_some();
         let marked = Encoding::for_bom(&sample).filter(|_| !is_ours);
         let is_utf8 = is_ours
             || str::from_utf8(&sample)
                 .err()
-                .is_none_or(|own| own.error_len().is_none() && sample.len() == SAMPLE_BYTES);
+                .is_none_or(|error| error.error_len().is_none() && sample.len() == SAMPLE_BYTES);
         let told = marked.map(|(encoding, _)| encoding).or(opening.reading.encoding);
         if told.is_none() && !is_ours && sample.contains(&0) {
             let message = format!("{} has NUL bytes: it is no text, or is UTF-16 with no byte order mark", blob.name);
@@ -144,7 +146,8 @@ impl Feed {
         self.buffer.resize(self.buffer.len().max(kept + kept.max(STEP_BYTES.min(self.blob.len as usize * 4 + 64))), 0);
         self.unread = 0..kept;
         while !self.is_done && self.unread.end < self.buffer.len() {
-            let (input, room) = (&mut self.input, &mut self.buffer[self.unread.end..]);
+            let input = &mut self.input;
+            let room = &mut self.buffer[self.unread.end..];
             let count = self.blob.guarded(self.coding.packing.unwrap_or("text"), || input.read(room))?;
             (self.unread.end, self.is_done) = (self.unread.end + count, count == 0);
         }

@@ -51,7 +51,8 @@ fn largest_batch(blob: &Blob) -> u64 {
         |at: u64| number(at).filter(|word| *word as i32 == -1).and_then(|word| u64::try_from(word >> 32).ok());
     let mut next = [0, 8, 16, 32, 64].into_iter().find(|&at| header_length(at).is_some());
     let sizes = std::iter::from_fn(|| {
-        let (start, body) = (next? + 8, next? + 8 + header_length(next?)?);
+        let start = next? + 8;
+        let body = next? + 8 + header_length(next?)?;
         let header = blob.bytes(start..body).ok()?;
         let message = arrow::ipc::root_as_message(&header).ok()?;
         let length = u64::try_from(message.bodyLength()).ok()?;
@@ -125,7 +126,9 @@ impl Contents for ArrowFile {
     ) -> Result<Reader> {
         let wanted: std::collections::HashSet<_> = scan.schema.fields().iter().map(|field| field.name()).collect();
         let projection = (0..self.columns.len()).filter(|&at| wanted.contains(&self.columns[at].name)).collect();
-        let (first, end, scan) = (pieces[0].range.start, pieces[pieces.len() - 1].range.end, scan.clone());
+        let first = pieces[0].range.start;
+        let end = pieces[pieces.len() - 1].range.end;
+        let scan = scan.clone();
         let mut reader = blob.guarded(TITLE, || open(&blob, Some(projection), first))?.0.take((end - first) as usize);
         let whole = std::iter::from_fn(move || blob.guarded(TITLE, || reader.next().transpose()).transpose());
         let sliced = whole.flat_map(move |batch| match batch {

@@ -89,8 +89,8 @@ impl Format {
             "zst" | "zstd" => (stem.rsplit_once('.')?.1, Some("zstd")),
             _ => (ending, None),
         };
-        let format =
-            Self::named(ending).filter(|own| *own != Delta && (compression.is_none() || own.is_table_of_text()))?;
+        let format = Self::named(ending)
+            .filter(|format| *format != Delta && (compression.is_none() || format.is_table_of_text()))?;
         Some((format, compression))
     }
 
@@ -193,7 +193,7 @@ impl Writing {
 
 /// The types of Delta and Hive have no unsigned numbers, no times of day and no UUIDs.
 fn lake_type(ty: &Type) -> Type {
-    let is_kept = |own: &Type| lake_type(own).arrow() == own.arrow();
+    let is_kept = |inner_type: &Type| lake_type(inner_type).arrow() == inner_type.arrow();
     match ty {
         Type::Integer { bits: 64, signed: false } => Type::decimal(20, 0),
         Type::Integer { bits, signed: false } => Type::signed(bits * 2),
@@ -205,7 +205,7 @@ fn lake_type(ty: &Type) -> Type {
             Type::Timestamp { unit: Unit::Microsecond, zone: zone.as_ref().map(|_| "UTC".into()) }
         }
         Type::List { item } if !is_kept(item) => Type::Json,
-        Type::Struct { fields } if !fields.iter().all(|(_, own)| is_kept(own)) => Type::Json,
+        Type::Struct { fields } if !fields.iter().all(|(_, field_type)| is_kept(field_type)) => Type::Json,
         Type::Map { key, value } if !is_kept(key) || !is_kept(value) => Type::Json,
         _ => ty.clone(),
     }

@@ -51,17 +51,17 @@ impl OrcFile {
     fn read_footer(blob: &Blob, opening: &Opening) -> Result<Self> {
         let open = || {
             ArrowReaderBuilder::try_new(blob.clone())
-                .map(|own| own.with_timestamp_precision(TimestampPrecision::Microsecond))
+                .map(|builder| builder.with_timestamp_precision(TimestampPrecision::Microsecond))
         };
-        let (schema, builder) = blob.guarded(TITLE, || open().map(|own| (own.schema(), own)))?;
-        let stripes = builder.file_metadata().stripe_metadatas().iter().map(|own| Piece {
-            range: own.offset()..own.offset().saturating_add(1),
+        let (schema, builder) = blob.guarded(TITLE, || open().map(|builder| (builder.schema(), builder)))?;
+        let stripes = builder.file_metadata().stripe_metadatas().iter().map(|stripe| Piece {
+            range: stripe.offset()..stripe.offset().saturating_add(1),
             // Text that compresses well would otherwise come in batches of any size.
-            bytes: own
+            bytes: stripe
                 .data_length()
                 .saturating_mul(4)
-                .max(own.column_statistics().iter().map(text_bytes).fold(0, u64::saturating_add)),
-            rows: own.number_of_rows(),
+                .max(stripe.column_statistics().iter().map(text_bytes).fold(0, u64::saturating_add)),
+            rows: stripe.number_of_rows(),
             is_counted: true,
         });
         let held_bytes =
@@ -91,20 +91,21 @@ impl Contents for OrcFile {
         window: Option<Range<usize>>,
         budget: Budget,
     ) -> Result<Reader> {
-        let names: Vec<&String> = scan.schema.fields().iter().map(|own| own.name()).collect();
+        let names: Vec<&String> = scan.schema.fields().iter().map(|field| field.name()).collect();
         // The reader has one precision for all timestamps, and fails where that would cut one.
         let with_unit = |wanted: Unit| {
-            scan.columns.iter().find_map(|own| match &scan.table.columns[own.column].ty {
+            scan.columns.iter().find_map(|carried| match &scan.table.columns[carried.column].ty {
                 Type::Timestamp { unit, zone } if *unit == wanted => {
                     let finer = Type::Timestamp { unit: Unit::Nanosecond, zone: zone.clone() };
-                    Some(Error::misfit(&scan.table.label(own.column), own.column, finer))
+                    Some(Error::misfit(&scan.table.label(carried.column), carried.column, finer))
                 }
                 _ => None,
             })
         };
-        let (is_fine, too_coarse) = (with_unit(Unit::Nanosecond).is_some(), with_unit(Unit::Microsecond));
+        let is_fine = with_unit(Unit::Nanosecond).is_some();
+        let too_coarse = with_unit(Unit::Microsecond);
         too_coarse.clone().filter(|_| is_fine).map_or(Ok(()), Err)?;
-        let row_bytes = pieces.iter().map(|own| own.bytes / own.rows.max(1)).max().unwrap_or(0) as usize + 1;
+        let row_bytes = pieces.iter().map(|piece| piece.bytes / piece.rows.max(1)).max().unwrap_or(0) as usize + 1;
         let mut reader = blob.guarded(TITLE, || {
             let builder = ArrowReaderBuilder::try_new(blob.clone())?;
             let projection = ProjectionMask::named_roots(builder.file_metadata().root_data_type(), &names);
@@ -119,7 +120,8 @@ impl Contents for OrcFile {
                 .with_file_byte_range(pieces[0].range.start as usize..pieces[pieces.len() - 1].range.end as usize);
             Ok::<_, orc_rust::error::OrcError>(builder.build())
         })?;
-        let (scan, mut next) = (scan.clone(), move || blob.guarded(TITLE, || reader.next().transpose()));
+        let scan = scan.clone();
+        let mut next = move || blob.guarded(TITLE, || reader.next().transpose());
         let batches = std::iter::from_fn(move || next().transpose())
             .map(move |batch| conform(&batch.map_err(|error| too_coarse.clone().unwrap_or(error))?, &scan, budget));
         Ok(windowed(Box::new(batches), window))

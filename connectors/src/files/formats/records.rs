@@ -91,7 +91,7 @@ impl Marks {
     pub fn next_row(self, feed: &mut Feed, fields: &mut Vec<Field>) -> Result<Option<usize>> {
         loop {
             match self.split(feed.rest(), feed.is_done, fields) {
-                Ok(length) => return Ok(Some(length).filter(|own| *own > 0)),
+                Ok(length) => return Ok(Some(length).filter(|length| *length > 0)),
                 Err(Stop::Short) => feed.refill()?,
                 Err(Stop::Unclosed(at)) => {
                     let help =
@@ -135,14 +135,14 @@ impl Marks {
                 Some(quote) if text.get(start) == Some(&quote) => Some(self.closing(text, start, is_all)?),
                 _ => None,
             };
-            let from = quoted.map_or(start, |own| own.end + 1);
+            let from = quoted.map_or(start, |field| field.end + 1);
             let (end, has_escapes) = match self.field_end(text, from) {
                 Some(found) => found,
                 None if is_all => (text.len(), self.escape != Escape::Double),
                 None => return Err(Stop::Short),
             };
-            let (is_last, mut bare) =
-                (text.get(end) != Some(&self.delimiter), Field { start, end, is_quoted: false, has_escapes });
+            let is_last = text.get(end) != Some(&self.delimiter);
+            let mut bare = Field { start, end, is_quoted: false, has_escapes };
             while is_last && bare.end > start && text[bare.end - 1] == b'\r' {
                 bare.end -= 1;
             }
@@ -176,7 +176,9 @@ impl Marks {
 
     /// The field that the quote at `opening` starts.
     fn closing(self, text: &[u8], opening: usize, is_all: bool) -> Result<Field, Stop> {
-        let (quote, start, mut from) = (text[opening], opening + 1, opening + 1);
+        let quote = text[opening];
+        let start = opening + 1;
+        let mut from = opening + 1;
         loop {
             let next = text.get(from..).and_then(|rest| memchr::memchr2(quote, self.escaper(quote), rest));
             let end = from + next.ok_or(if is_all { Stop::Unclosed(opening) } else { Stop::Short })?;
@@ -189,13 +191,18 @@ impl Marks {
 
     /// Cuts all that is left of a feed between rows. In a usual file, only quotes can hide the end of one.
     pub fn pieces(self, mut feed: Feed) -> Result<Vec<Piece>> {
-        let (mut pieces, mut start, mut rows) = (Vec::new(), feed.offset, 0);
-        let (mut is_inside, mut closed_at, mut before) = (false, None, self.terminator);
+        let mut pieces = Vec::new();
+        let mut start = feed.offset;
+        let mut rows = 0;
+        let mut is_inside = false;
+        let mut closed_at = None;
+        let mut before = self.terminator;
         while !feed.is_done {
             feed.refill()?;
             let text = feed.rest();
             for at in memchr::memchr2_iter(b'"', self.terminator, text) {
-                let (place, previous) = (feed.offset + at as u64, at.checked_sub(1).map_or(before, |own| text[own]));
+                let place = feed.offset + at as u64;
+                let previous = at.checked_sub(1).map_or(before, |index| text[index]);
                 if text[at] != b'"' {
                     rows += u64::from(!is_inside);
                     if !is_inside && place - start >= PIECE_BYTES {

@@ -77,7 +77,7 @@ impl Spelling {
             Grouped(point) => ungroup(str::from_utf8(text).ok()?, point.into(), scratch)?,
             Dated(pattern) => {
                 let (date, rest) = NaiveDate::parse_and_remainder(str::from_utf8(text).ok()?, pattern).ok()?;
-                write!(scratch, "{}", Some(date).filter(|own| own.year() >= 1000)?).ok()?;
+                write!(scratch, "{}", Some(date).filter(|date| date.year() >= 1000)?).ok()?;
                 if !rest.is_empty() {
                     let clock =
                         |pattern| NaiveTime::parse_from_str(rest.trim_start_matches([',', ' ', 'T']), pattern).ok();
@@ -97,22 +97,25 @@ impl Spelling {
 fn ungroup(text: &str, point: char, out: &mut Vec<u8>) -> Option<()> {
     let (whole, fraction) = text.split_once(point).map_or((text, None), |(whole, fraction)| (whole, Some(fraction)));
     // Plain spaces divide the parts of phone numbers too, so they count only beside a fraction.
-    let is_divider =
-        |own: char| matches!(own, '.' | ',' | '\'' | '\u{a0}' | '\u{202f}') || own == ' ' && fraction.is_some();
+    let is_divider = |character: char| {
+        matches!(character, '.' | ',' | '\'' | '\u{a0}' | '\u{202f}') || character == ' ' && fraction.is_some()
+    };
     let mut groups = whole.split(is_divider);
     let first = groups.next()?;
     out.extend(first.bytes());
     for group in groups {
         let leading = first.trim_start_matches('-');
         out.extend(
-            Some(group).filter(|own| own.len() == 3 && (1..=3).contains(&leading.len()) && leading != "0")?.bytes(),
+            Some(group)
+                .filter(|digits| digits.len() == 3 && (1..=3).contains(&leading.len()) && leading != "0")?
+                .bytes(),
         );
     }
     // Four groups with points and no fraction are as likely an IP address.
     if fraction.is_none() && whole.matches('.').count() == 3 {
         return None;
     }
-    out.extend(fraction.into_iter().flat_map(|own| [&b"."[..], own.as_bytes()]).flatten());
+    out.extend(fraction.into_iter().flat_map(|digits| [&b"."[..], digits.as_bytes()]).flatten());
     matches!(tight_type(out)?, Type::Decimal { .. }).then_some(())
 }
 
@@ -127,7 +130,8 @@ pub fn is_faithful(text: &[u8], ty: &Type) -> bool {
             let digits = |text: &str| {
                 text.split(['e', 'E']).next().unwrap_or_default().replace(['-', '.'], "").trim_matches('0').to_owned()
             };
-            let is_same = |text: &str| text.parse::<f64>().is_ok_and(|own| digits(&format!("{own:e}")) == digits(text));
+            let is_same =
+                |text: &str| text.parse::<f64>().is_ok_and(|number| digits(&format!("{number:e}")) == digits(text));
             is_faithful(text, &Type::signed(64)) && str::from_utf8(text).is_ok_and(is_same)
         }
         Type::Timestamp { zone: Some(_), unit } => parse::moment(text, *unit).is_some_and(|(_, has_offset)| has_offset),
@@ -142,7 +146,7 @@ pub fn tight_type(text: &[u8]) -> Option<Type> {
     if !unsigned.first()?.is_ascii_digit() {
         return (text.eq_ignore_ascii_case(b"true") || text.eq_ignore_ascii_case(b"false")).then_some(Type::Boolean);
     }
-    let run = |text: &[u8]| text.iter().take_while(|own| own.is_ascii_digit()).count();
+    let run = |text: &[u8]| text.iter().take_while(|byte| byte.is_ascii_digit()).count();
     let whole = run(unsigned);
     let scale = unsigned[whole..].strip_prefix(b".").map_or(0, run);
     let ty = match unsigned[whole + scale + usize::from(scale > 0)..] {
@@ -188,8 +192,8 @@ pub fn plain_type(text: &[u8]) -> Option<Type> {
 /// A type that holds the values of both. In JSON, only JSON itself holds both a string and a number.
 pub fn joined(one: &Type, other: &Type, is_json: bool) -> Type {
     use Type::*;
-    let is_string = |own: &Type| matches!(own, Text { .. } | Date | Timestamp { .. });
-    let digits = |own: &Type| match *own {
+    let is_string = |ty: &Type| matches!(ty, Text { .. } | Date | Timestamp { .. });
+    let digits = |ty: &Type| match *ty {
         Integer { .. } => Some((19, 0)),
         Decimal { precision, scale } => Some((precision - scale, scale)),
         _ => None,
@@ -203,7 +207,9 @@ pub fn joined(one: &Type, other: &Type, is_json: bool) -> Type {
         (Float { .. }, Integer { .. } | Decimal { .. }, _) | (Integer { .. } | Decimal { .. }, Float { .. }, _) => {
             Float { bits: 64 }
         }
-        (Date, own @ Timestamp { zone: None, .. }, _) | (own @ Timestamp { zone: None, .. }, Date, _) => own.clone(),
+        (Date, timestamp @ Timestamp { zone: None, .. }, _) | (timestamp @ Timestamp { zone: None, .. }, Date, _) => {
+            timestamp.clone()
+        }
         (Timestamp { unit, zone }, Timestamp { unit: finer, zone: theirs }, _) if zone == theirs => {
             Timestamp { unit: *unit.max(finer), zone: zone.clone() }
         }
@@ -214,11 +220,11 @@ pub fn joined(one: &Type, other: &Type, is_json: bool) -> Type {
 
 /// See [`crate::batcher::Widen`].
 pub fn widen(ty: &Type, text: &[u8]) -> Option<Type> {
-    let wider = tight_type(text).map(|own| match joined(ty, &own, false) {
+    let wider = tight_type(text).map(|text_type| match joined(ty, &text_type, false) {
         Type::Decimal { scale, .. } => Type::Decimal { precision: 38, scale },
         wider => wider,
     });
-    (ty.arrow() != Type::TEXT.arrow()).then(|| wider.filter(|own| own != ty).unwrap_or(Type::TEXT))
+    (ty.arrow() != Type::TEXT.arrow()).then(|| wider.filter(|wider| wider != ty).unwrap_or(Type::TEXT))
 }
 
 /// The ways in which all the values of a column so far can be read.
@@ -232,14 +238,17 @@ pub enum Verdict {
 
 impl Default for Guess {
     fn default() -> Self {
-        Self(SPELLINGS.map(|own| (own, Type::Null)).into())
+        Self(SPELLINGS.map(|spelling| (spelling, Type::Null)).into())
     }
 }
 
 impl Guess {
     pub fn see(&mut self, text: &[u8], scratch: &mut Vec<u8>) {
         self.0.retain_mut(|(spelling, ty)| {
-            *ty = spelling.plain(text, scratch).and_then(tight_type).map_or(Type::TEXT, |own| joined(ty, &own, false));
+            *ty = spelling
+                .plain(text, scratch)
+                .and_then(tight_type)
+                .map_or(Type::TEXT, |text_type| joined(ty, &text_type, false));
             *ty != Type::TEXT
         });
     }
@@ -250,7 +259,7 @@ impl Guess {
 
     /// The habit that its values prove.
     pub fn proof(&self) -> Option<Habit> {
-        self.habits().find(|habit| self.habits().all(|own| own != habit.rival()))
+        self.habits().find(|habit| self.habits().all(|possible_habit| possible_habit != habit.rival()))
     }
 
     /// `known` has the habits of its file. A comma is taken for a decimal sign only if it is `is_comma_likely`.

@@ -136,7 +136,7 @@ impl RowPrinter {
 fn delimiter(format: Format) -> Option<u8> {
     [(Format::Csv, b','), (Format::Tsv, b'\t')]
         .into_iter()
-        .find(|(own, _)| *own == format)
+        .find(|(delimited_format, _)| *delimited_format == format)
         .map(|(_, delimiter)| delimiter)
 }
 
@@ -165,9 +165,9 @@ fn write_field(text: &[u8], delimiter: u8, out: &mut Vec<u8>) {
         return out.extend_from_slice(text);
     }
     out.push(b'"');
-    for part in text.split_inclusive(|own| *own == b'"') {
+    for part in text.split_inclusive(|byte| *byte == b'"') {
         out.extend_from_slice(part);
-        out.extend(part.last().filter(|own| **own == b'"'));
+        out.extend(part.last().filter(|byte| **byte == b'"'));
     }
     out.push(b'"');
 }
@@ -178,7 +178,8 @@ fn write_delimited(columns: &[(&Column, Form, BinaryArray)], rows: usize, delimi
         let is_text = column.ty.arrow() == Type::TEXT.arrow() && column.ty != Type::Numeric;
         (cells, is_text, !needs_quotes(cells.value_data(), delimiter))
     });
-    let (traits, mut guarded): (Vec<_>, _) = (traits.collect(), 0);
+    let traits: Vec<_> = traits.collect();
+    let mut guarded = 0;
     for row in 0..rows {
         for &(cells, is_text, is_bare) in &traits {
             match cells.value(row) {
@@ -205,7 +206,8 @@ fn write_objects(columns: &[(&Column, Form, BinaryArray)], rows: usize, is_array
         for ((column, form, cells), key) in
             columns.iter().zip(&keys).filter(|((_, form, cells), _)| *form == Form::Neutral || cells.is_valid(row))
         {
-            let (text, ty) = (cells.value(row), &column.ty);
+            let text = cells.value(row);
+            let ty = &column.ty;
             out.extend_from_slice(key.as_bytes());
             // JSON has no NaN and no infinity.
             let is_number = (ty.is_exact_number() || matches!(ty, Type::Float { .. }))
@@ -213,7 +215,7 @@ fn write_objects(columns: &[(&Column, Form, BinaryArray)], rows: usize, is_array
             if cells.is_null(row) {
                 out.extend_from_slice(b"null");
             } else if *form == Form::Verbatim || *ty == Type::Json || ty.is_nested() {
-                out.extend(text.iter().map(|&own| if matches!(own, b'\n' | b'\r') { b' ' } else { own }));
+                out.extend(text.iter().map(|&byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte }));
             } else if is_number || *ty == Type::Boolean {
                 out.extend_from_slice(text);
             } else {

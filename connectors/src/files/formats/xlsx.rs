@@ -24,8 +24,12 @@ pub fn sheets(blob: &Blob, budget: Budget) -> Result<Vec<(String, Blob)>> {
     budget.admit_whole(texts, || format!("{} has a list of texts", blob.name))?;
     let mut book = blob.guarded("xlsx", || Xlsx::new(blob.reader(0..blob.len, 64 << 10)))?;
     let mut all = Vec::new();
-    for sheet in book.sheets_metadata().to_vec().into_iter().filter(|own| own.typ == calamine::SheetType::WorkSheet) {
-        let (name, mut width, mut height, mut values) = (format!("the sheet {} of {}", sheet.name, blob.name), 0, 0, 0);
+    for sheet in book.sheets_metadata().to_vec().into_iter().filter(|sheet| sheet.typ == calamine::SheetType::WorkSheet)
+    {
+        let name = format!("the sheet {} of {}", sheet.name, blob.name);
+        let mut width = 0;
+        let mut height = 0;
+        let mut values = 0;
         blob.guarded("xlsx", || {
             each_cell(&mut book, &sheet.name, |(row, column), _| {
                 (width, height, values) = (width.max(column + 1), row + 1, values + 1);
@@ -37,7 +41,8 @@ pub fn sheets(blob: &Blob, budget: Budget) -> Result<Vec<(String, Blob)>> {
             let message = format!("{name} reaches to row {height} and column {width}, and is nearly all empty");
             return Err(Error::new(message, "delete the stray cells far from its table; Ctrl+End finds the last"));
         }
-        let (mut out, mut at) = (BufWriter::new(scratch_file(&tempfile::env::temp_dir())?), (0, 0));
+        let mut out = BufWriter::new(scratch_file(&tempfile::env::temp_dir())?);
+        let mut at = (0, 0);
         let mut move_to = |out: &mut BufWriter<_>, (row, column): (u32, u32)| {
             while at < (row, column) {
                 at = if at.1 + 1 < width { (at.0, at.1 + 1) } else { (at.0 + 1, 0) };
@@ -45,7 +50,8 @@ pub fn sheets(blob: &Blob, budget: Budget) -> Result<Vec<(String, Blob)>> {
             }
             std::io::Result::Ok(())
         };
-        let (mut last_row, mut written) = (0, Ok(()));
+        let mut last_row = 0;
+        let mut written = Ok(());
         blob.guarded("xlsx", || {
             each_cell(&mut book, &sheet.name, |place, value| {
                 if written.is_ok() {
@@ -67,7 +73,8 @@ fn each_cell<R: std::io::Read + std::io::Seek>(
     mut take: impl FnMut((u32, u32), &DataRef),
 ) -> Result<(), XlsxError> {
     const CORNER: (u32, u32) = (1 << 20, 1 << 14);
-    let (mut cells, mut last) = (book.worksheet_cells_reader(sheet)?, None);
+    let mut cells = book.worksheet_cells_reader(sheet)?;
+    let mut last = None;
     while let Some(cell) = cells.next_cell()? {
         let place = cell.get_position();
         if last.replace(place) >= Some(place) || place.0 >= CORNER.0 || place.1 >= CORNER.1 {
@@ -89,8 +96,8 @@ fn write_cell(value: &DataRef, out: &mut impl Write) -> std::io::Result<()> {
         DataRef::Bool(flag) => write!(out, "{flag}"),
         DataRef::Error(error) => write!(out, "{error}"),
         DataRef::DateTime(moment) if moment.is_duration() || moment.as_f64() < 1.0 => {
-            let (sign, ticks) =
-                (if moment.as_f64() < 0.0 { "-" } else { "" }, (moment.as_f64().abs() * 86_400_000.0).round() as i64);
+            let sign = if moment.as_f64() < 0.0 { "-" } else { "" };
+            let ticks = (moment.as_f64().abs() * 86_400_000.0).round() as i64;
             let fraction = if ticks % 1000 == 0 { String::new() } else { format!(".{:03}", ticks % 1000) };
             write!(out, "{sign}{:02}:{:02}:{:02}{fraction}", ticks / 3_600_000, ticks / 60_000 % 60, ticks / 1000 % 60)
         }

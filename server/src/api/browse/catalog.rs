@@ -29,7 +29,7 @@ fn schema_info(name: &str) -> SchemaInfo {
 async fn schemas(browsed: Browsed, Query(paging): Query<Paging>) -> Result<Reply<Page<SchemaInfo>>> {
     browsed
         .open(async move |browsed, opened| {
-            Ok(paging.cut(browsed.sorted(opened.schemas().into_iter().map(schema_info)), |own| &own.name))
+            Ok(paging.cut(browsed.sorted(opened.schemas().into_iter().map(schema_info)), |schema| &schema.name))
         })
         .await
 }
@@ -76,10 +76,10 @@ async fn all_tables(browsed: Browsed, Query(paging): Query<Paging>) -> Result<Re
 
 async fn list_tables(browsed: Browsed, schema: Option<String>, paging: Paging) -> Result<Reply<Page<TableInfo>>> {
     let list = async move |browsed: Browsed, opened: Opened| {
-        let schema = schema.map(|own| opened.schema(&own)).transpose()?;
-        let wanted = opened.tables().filter(|own| schema.is_none_or(|schema| own.1 == schema));
-        let all: BTreeSet<_> = wanted.map(|own| table_info(own.1, own.2)).collect();
-        Ok(paging.cut(browsed.sorted(all.into_iter()), |own| &own.name))
+        let schema = schema.map(|name| opened.schema(&name)).transpose()?;
+        let wanted = opened.tables().filter(|found| schema.is_none_or(|schema| found.1 == schema));
+        let all: BTreeSet<_> = wanted.map(|found| table_info(found.1, found.2)).collect();
+        Ok(paging.cut(browsed.sorted(all.into_iter()), |table| &table.name))
     };
     browsed.open(list).await
 }
@@ -115,8 +115,10 @@ impl ColumnInfo {
             Type::Timestamp { .. } => ("TIMESTAMP", None, None),
             _ => ("OTHER", None, None),
         };
-        let type_modifier = column.native.as_ref().map_or_else(|| column.ty.to_string(), |own| own.type_name.clone());
-        let (name, label) = (column.name.clone(), table.name.label(&column.name));
+        let type_modifier =
+            column.native.as_ref().map_or_else(|| column.ty.to_string(), |native| native.type_name.clone());
+        let name = column.name.clone();
+        let label = table.name.label(&column.name);
         Self { name, label, type_name, type_modifier, type_precision, type_scale, nullable: column.nullable }
     }
 }
@@ -146,21 +148,22 @@ struct TableDetails {
 }
 
 fn key_info(table: &Table) -> Option<KeyInfo> {
-    table.primary_key.clone().map(|own| KeyInfo { name: own.name, columns: own.columns })
+    table.primary_key.clone().map(|key| KeyInfo { name: key.name, columns: key.columns })
 }
 
 /// Describe a table
 #[utoipa::path(get, path = "/schemas/{schema}/tables/{table}", params(Which), responses((status = 200, body = Reply<TableDetails>)))]
 async fn table(browsed: Browsed, Path((schema, table)): Path<(String, String)>) -> Result<Reply<TableDetails>> {
     let describe = async move |browsed: Browsed, opened: Opened| {
-        let (rows, (_, schema, own)) = (opened.estimate(&schema, &table).await?, opened.table(&schema, &table)?[0]);
+        let rows = opened.estimate(&schema, &table).await?;
+        let (_, schema, definition) = opened.table(&schema, &table)?[0];
         Ok(TableDetails {
-            table: table_info(schema, own),
+            table: table_info(schema, definition),
             conn_profile_name: browsed.reach.connection(&browsed.places[0])?.name,
-            columns: own.columns.iter().map(|column| ColumnInfo::new(own, column)).collect(),
-            pk_info: key_info(own),
+            columns: definition.columns.iter().map(|column| ColumnInfo::new(definition, column)).collect(),
+            pk_info: key_info(definition),
             stats: Stats { rows },
-            status: own.obstacle.as_ref().map_or("OK", |own| &own.message).into(),
+            status: definition.obstacle.as_ref().map_or("OK", |obstacle| &obstacle.message).into(),
         })
     };
     browsed.open(describe).await

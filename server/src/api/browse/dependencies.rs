@@ -54,15 +54,17 @@ struct Dependencies {
 }
 
 fn links(browsed: &Browsed, opened: &Opened) -> Result<Vec<Link>> {
-    let infos: HashMap<_, _> = opened.tables().map(|(_, schema, own)| (&own.name, table_info(schema, own))).collect();
+    let infos: HashMap<_, _> =
+        opened.tables().map(|(_, schema, table)| (&table.name, table_info(schema, table))).collect();
     let keys = opened
         .sources
         .iter()
         .take(1)
-        .flat_map(|own| &own.catalog().tables)
-        .flat_map(|own| own.foreign_keys.iter().map(move |key| (own, key)));
-    let declared = keys.filter_map(|(own, key)| {
-        let (child, parent) = (infos.get(&own.name)?.clone(), infos.get(&key.parent)?.clone());
+        .flat_map(|source| &source.catalog().tables)
+        .flat_map(|table| table.foreign_keys.iter().map(move |key| (table, key)));
+    let declared = keys.filter_map(|(table, key)| {
+        let child = infos.get(&table.name)?.clone();
+        let parent = infos.get(&key.parent)?.clone();
         Some(Link {
             name: key.name.clone(),
             child,
@@ -72,16 +74,19 @@ fn links(browsed: &Browsed, opened: &Opened) -> Result<Vec<Link>> {
             is_declared: true,
         })
     });
-    let (Reach { app, user, .. }, connection) =
-        (&browsed.reach, browsed.places.first().map(|own| browsed.reach.connection(own)).transpose()?);
+    let Reach { app, user, .. } = &browsed.reach;
+    let connection = browsed.places.first().map(|place| browsed.reach.connection(place)).transpose()?;
     let find = |end: &TableRef| {
-        connection.as_ref().filter(|own| own.id == end.connection_profile || own.name == end.connection_profile)?;
-        opened.table(&end.schema, &end.name).ok().map(|own| table_info(own[0].1, own[0].2))
+        connection.as_ref().filter(|connection| {
+            connection.id == end.connection_profile || connection.name == end.connection_profile
+        })?;
+        opened.table(&end.schema, &end.name).ok().map(|found| table_info(found[0].1, found[0].2))
     };
-    let saved = app.store.all::<Relationship>(Some(user))?.into_iter().filter_map(|own| {
-        let (child_columns, parent_columns) = own.body.columns();
-        let (child, parent) = (find(&own.body.child_table)?, find(&own.body.parent_table)?);
-        Some(Link { name: Some(own.name), child, child_columns, parent, parent_columns, is_declared: false })
+    let saved = app.store.all::<Relationship>(Some(user))?.into_iter().filter_map(|relationship| {
+        let (child_columns, parent_columns) = relationship.body.columns();
+        let child = find(&relationship.body.child_table)?;
+        let parent = find(&relationship.body.parent_table)?;
+        Some(Link { name: Some(relationship.name), child, child_columns, parent, parent_columns, is_declared: false })
     });
     Ok(declared.chain(saved).collect())
 }
@@ -92,7 +97,9 @@ fn reached<'a>(
     steps: impl Iterator<Item = (&'a TableInfo, &'a TableInfo)> + Clone,
     depth: u16,
 ) -> Vec<TableInfo> {
-    let (mut seen, mut edge, mut all) = (HashSet::from([start]), HashSet::from([start]), Vec::new());
+    let mut seen = HashSet::from([start]);
+    let mut edge = HashSet::from([start]);
+    let mut all = Vec::new();
     for _ in 0..depth {
         let next: Vec<&TableInfo> =
             steps.clone().filter(|(from, to)| edge.contains(from) && seen.insert(to)).map(|(_, to)| to).collect();
@@ -113,15 +120,21 @@ async fn dependencies(
     Query(walk): Query<Walk>,
 ) -> Result<Reply<Dependencies>> {
     let find = async move |browsed: Browsed, opened: Opened| {
-        let ((_, schema, own), mut relationships) = (opened.table(&schema, &table)?[0], links(&browsed, &opened)?);
-        let (start, direction) = (table_info(schema, own), walk.direction.unwrap_or(Direction::Ancestors));
+        let (_, schema, definition) = opened.table(&schema, &table)?[0];
+        let mut relationships = links(&browsed, &opened)?;
+        let start = table_info(schema, definition);
+        let direction = walk.direction.unwrap_or(Direction::Ancestors);
         let depth = |unless: Direction| if direction == unless { 0 } else { walk.depth.unwrap_or(10) };
-        let ancestors =
-            reached(&start, relationships.iter().map(|own| (&own.child, &own.parent)), depth(Direction::Descendants));
+        let ancestors = reached(
+            &start,
+            relationships.iter().map(|link| (&link.child, &link.parent)),
+            depth(Direction::Descendants),
+        );
         let descendants =
-            reached(&start, relationships.iter().map(|own| (&own.parent, &own.child)), depth(Direction::Ancestors));
+            reached(&start, relationships.iter().map(|link| (&link.parent, &link.child)), depth(Direction::Ancestors));
         let related: BTreeSet<TableInfo> = ancestors.iter().chain(&descendants).cloned().collect();
-        relationships.retain(|own| [&own.child, &own.parent].iter().all(|end| **end == start || related.contains(end)));
+        relationships
+            .retain(|link| [&link.child, &link.parent].iter().all(|end| **end == start || related.contains(end)));
         Ok(Dependencies { ancestors, descendants, related_tables: related.into_iter().collect(), relationships })
     };
     browsed.open(find).await

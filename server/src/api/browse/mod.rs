@@ -26,7 +26,7 @@ use crate::jobs::{Archived, Extracted};
 use crate::reply::{Fault, Reply, Result, reply};
 
 #[derive(Clone, Copy)]
-enum Shelf {
+enum Section {
     Database,
     Archive,
     Extract,
@@ -34,15 +34,15 @@ enum Shelf {
 }
 
 pub fn routes() -> Routes {
-    let shelves = [
-        ("/database", Shelf::Database),
-        ("/file", Shelf::Archive),
-        ("/extract", Shelf::Extract),
-        ("/file/collections", Shelf::Collection),
+    let sections = [
+        ("/database", Section::Database),
+        ("/file", Section::Archive),
+        ("/extract", Section::Extract),
+        ("/file/collections", Section::Collection),
     ];
-    shelves.into_iter().fold(Routes::new(), |all, (path, shelf)| {
+    sections.into_iter().fold(Routes::new(), |all, (path, section)| {
         let routes = catalog::routes().merge(rows::routes()).merge(dependencies::routes());
-        all.nest(path, routes.layer(Extension(shelf)))
+        all.nest(path, routes.layer(Extension(section)))
     })
 }
 
@@ -68,22 +68,24 @@ impl FromRequestParts<Arc<App>> for Browsed {
         let Viewer(user) = Viewer::from_request_parts(parts, app).await?;
         let Query(Which { id, is_ascend }) =
             Query::try_from_uri(&parts.uri).map_err(|cause| Fault::bad(cause.body_text(), "correct the query"))?;
-        let header =
-            parts.headers.get("optim-conn-profile").map(|own| String::from_utf8_lossy(own.as_bytes()).into_owned());
+        let header = parts
+            .headers
+            .get("optim-conn-profile")
+            .map(|header| String::from_utf8_lossy(header.as_bytes()).into_owned());
         let id = id.or(header).ok_or_else(|| {
             Fault::bad("nothing is named to browse", "add `?id=`, or the header `optim-conn-profile`")
         })?;
         let archive = |id: &String| Ok(app.store.visible::<Archived>(&user, id)?.body.output.location);
-        let places = match parts.extensions.get::<Shelf>().copied().unwrap_or(Shelf::Database) {
-            Shelf::Database => vec![id],
-            Shelf::Archive => vec![archive(&id)?],
-            Shelf::Extract => vec![app.store.visible::<Extracted>(&user, &id)?.body.output.location],
-            Shelf::Collection => {
+        let places = match parts.extensions.get::<Section>().copied().unwrap_or(Section::Database) {
+            Section::Database => vec![id],
+            Section::Archive => vec![archive(&id)?],
+            Section::Extract => vec![app.store.visible::<Extracted>(&user, &id)?.body.output.location],
+            Section::Collection => {
                 app.store.visible::<Collection>(&user, &id)?.body.ids().iter().map(archive).collect::<Result<_>>()?
             }
         };
         let reach = Reach::new(app, &user);
-        places.iter().try_for_each(|own| reach.connection(own).map(drop))?;
+        places.iter().try_for_each(|place| reach.connection(place).map(drop))?;
         Ok(Self { reach, places, ascends: is_ascend.unwrap_or(true) })
     }
 }
@@ -124,34 +126,39 @@ impl Browsed {
 impl Opened {
     fn tables(&self) -> impl Iterator<Item = Found<'_>> {
         self.sources.iter().flat_map(|source| {
-            source.catalog().tables.iter().map(move |own| (source, schema_of(source.catalog(), &own.name.schema), own))
+            source
+                .catalog()
+                .tables
+                .iter()
+                .map(move |table| (source, schema_of(source.catalog(), &table.name.schema), table))
         })
     }
 
     fn schemas(&self) -> BTreeSet<&str> {
         self.tables()
             .map(|(_, schema, _)| schema)
-            .chain(self.sources.iter().map(|own| schema_of(own.catalog(), &None)))
+            .chain(self.sources.iter().map(|source| schema_of(source.catalog(), &None)))
             .collect()
     }
 
     fn schema(&self, name: &str) -> Result<&str> {
-        best_match(name, self.schemas().iter().copied(), |own| *own).ok_or_else(|| Fault::missing("schema", name))
+        best_match(name, self.schemas().iter().copied(), |schema| *schema).ok_or_else(|| Fault::missing("schema", name))
     }
 
     /// In each source that has it.
     fn table(&self, schema: &str, name: &str) -> Result<Vec<Found<'_>>> {
         let schema = self.schema(schema)?;
-        let of_schema = || self.tables().filter(|own| own.1 == schema);
-        let names: BTreeSet<&str> = of_schema().map(|own| &*own.2.name.name).collect();
-        let name = best_match(name, names.iter().copied(), |own| *own).ok_or_else(|| Fault::missing("table", name))?;
-        Ok(of_schema().filter(|own| own.2.name.name == name).collect())
+        let of_schema = || self.tables().filter(|found| found.1 == schema);
+        let names: BTreeSet<&str> = of_schema().map(|found| &*found.2.name.name).collect();
+        let name = best_match(name, names.iter().copied(), |candidate| *candidate)
+            .ok_or_else(|| Fault::missing("table", name))?;
+        Ok(of_schema().filter(|found| found.2.name.name == name).collect())
     }
 
     async fn estimate(&self, schema: &str, name: &str) -> Result<u64> {
         let mut rows = 0;
-        for (source, _, table) in self.table(schema, name)?.into_iter().filter(|own| own.2.obstacle.is_none()) {
-            rows += source.chunks(table).await?.iter().map(|own| own.estimated_rows).sum::<u64>();
+        for (source, _, table) in self.table(schema, name)?.into_iter().filter(|found| found.2.obstacle.is_none()) {
+            rows += source.chunks(table).await?.iter().map(|chunk| chunk.estimated_rows).sum::<u64>();
         }
         Ok(rows)
     }

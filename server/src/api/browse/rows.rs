@@ -25,22 +25,24 @@ pub fn routes() -> super::Routes {
 
 impl Opened {
     async fn rows(&self, sql: &str, options: &Options) -> Result<Vec<Vec<Option<String>>>, Error> {
-        let ((schema, mut batches), mut rows, mut bytes) = (query(&self.sources, sql, options).await?, Vec::new(), 0);
+        let (schema, mut batches) = query(&self.sources, sql, options).await?;
+        let mut rows = Vec::new();
+        let mut bytes = 0;
         while let Some(batch) = batches.try_next().await? {
             let columns = batch
                 .columns()
                 .iter()
                 .zip(schema.fields())
-                .map(|(own, field)| texts(own, &Type::of(field).unwrap_or(Type::TEXT)));
+                .map(|(array, field)| texts(array, &Type::of(field).unwrap_or(Type::TEXT)));
             let columns: Vec<_> = columns.collect::<Result<_, _>>()?;
-            bytes += columns.iter().map(|own| own.value_data().len() + 24 * batch.num_rows()).sum::<usize>();
+            bytes += columns.iter().map(|column| column.value_data().len() + 24 * batch.num_rows()).sum::<usize>();
             if bytes > MOST_PAGE_BYTES {
                 return Err(Error::new("these rows take over 64 MiB", "ask for fewer with `limit`"));
             }
-            let mut cells: Vec<_> = columns.iter().map(|own| own.iter()).collect();
+            let mut cells: Vec<_> = columns.iter().map(|column| column.iter()).collect();
             rows.extend(
                 (0..batch.num_rows())
-                    .map(|_| cells.iter_mut().map(|own| own.next().flatten().map(String::from)).collect()),
+                    .map(|_| cells.iter_mut().map(|column| column.next().flatten().map(String::from)).collect()),
             );
         }
         Ok(rows)
@@ -76,25 +78,31 @@ async fn data(
     headers: HeaderMap,
 ) -> Result<Reply<TableData>> {
     browsed.reach.user.needs(Right::ReadSource)?;
-    let filter = headers.get(FILTER_HEADER).map(|own| String::from_utf8_lossy(own.as_bytes()).into_owned());
+    let filter = headers.get(FILTER_HEADER).map(|header| String::from_utf8_lossy(header.as_bytes()).into_owned());
     let read = async move |Browsed { reach, places, .. }: Browsed, opened: Opened| {
-        let (estimate, own) = (opened.estimate(&schema, &table).await?, opened.table(&schema, &table)?[0].2);
-        let columns: Vec<&Column> = own.columns.iter().filter(|own| !own.absent && own.obstacle.is_none()).collect();
-        let names: Vec<&str> = columns.iter().map(|own| &*own.name).collect();
-        let condition = filter.map(|json| import_filter(&json, own).map_err(RunError::Refused)).transpose()?;
+        let estimate = opened.estimate(&schema, &table).await?;
+        let definition = opened.table(&schema, &table)?[0].2;
+        let columns: Vec<&Column> =
+            definition.columns.iter().filter(|column| !column.absent && column.obstacle.is_none()).collect();
+        let names: Vec<&str> = columns.iter().map(|column| &*column.name).collect();
+        let condition = filter.map(|json| import_filter(&json, definition).map_err(RunError::Refused)).transpose()?;
         let order = sorting
             .column
-            .map(|name| best_match(&name, names.iter(), |own| **own).ok_or_else(|| Fault::missing("column", &name)))
+            .map(|name| {
+                best_match(&name, names.iter(), |candidate| **candidate).ok_or_else(|| Fault::missing("column", &name))
+            })
             .transpose()?;
-        let order = order.map(|own| {
-            format!("ORDER BY {} {}", quote(own), if sorting.ascending == Some(false) { "DESC" } else { "ASC" })
+        let order = order.map(|column| {
+            format!("ORDER BY {} {}", quote(column), if sorting.ascending == Some(false) { "DESC" } else { "ASC" })
         });
-        let name: Vec<String> = own.name.schema.iter().chain([&own.name.name]).map(|own| quote(own)).collect();
+        let name: Vec<String> =
+            definition.name.schema.iter().chain([&definition.name.name]).map(|part| quote(part)).collect();
         let from = format!("FROM {} WHERE {}", name.join("."), condition.as_deref().unwrap_or("true"));
-        let (list, limit, offset) =
-            (names.iter().map(|own| quote(own)).collect::<Vec<_>>().join(", "), paging.limit(), paging.offset());
+        let list = names.iter().map(|column| quote(column)).collect::<Vec<_>>().join(", ");
+        let limit = paging.limit();
+        let offset = paging.offset();
         let sql = format!("SELECT {list} {from} {} LIMIT {limit} OFFSET {offset}", order.unwrap_or_default());
-        let details = json!({"tables": {own.name.to_string(): names}, "offset": offset, "limit": limit});
+        let details = json!({"tables": {definition.name.to_string(): names}, "offset": offset, "limit": limit});
         places.iter().try_for_each(|place| {
             reach.app.store.audit(&reach.user, "browse", ("connection", place), details.clone())
         })?;
@@ -106,18 +114,18 @@ async fn data(
             }
             rows => rows?,
         };
-        let (seen, is_last) =
-            (u64::from(offset) + rows.len() as u64, rows.len() < limit as usize && (offset == 0 || !rows.is_empty()));
+        let seen = u64::from(offset) + rows.len() as u64;
+        let is_last = rows.len() < limit as usize && (offset == 0 || !rows.is_empty());
         let (total_count, total_is_estimate) = match estimate {
             _ if is_last => (seen, false),
             ..=MOST_COUNTED => {
                 let counted = opened.rows(&format!("SELECT count(*) {from}"), &options).await?.concat().pop().flatten();
-                (counted.and_then(|own| own.parse().ok()).unwrap_or(seen), false)
+                (counted.and_then(|count| count.parse().ok()).unwrap_or(seen), false)
             }
             _ => (if rows.is_empty() { estimate } else { estimate.max(seen + 1) }, true),
         };
         Ok(TableData {
-            columns: columns.iter().map(|column| ColumnInfo::new(own, column)).collect(),
+            columns: columns.iter().map(|column| ColumnInfo::new(definition, column)).collect(),
             rows,
             total_count,
             total_is_estimate,

@@ -61,7 +61,7 @@ function StartForm({
         {count("At most so many rows", "No limit", start.limit, (limit) => set({ limit }))}
         <NativeSelect
           label="Group by"
-          data={[{ value: "", label: "No groups" }, ...columns.map((own) => own.name)]}
+          data={[{ value: "", label: "No groups" }, ...columns.map((column) => column.name)]}
           value={group?.by ?? ""}
           onChange={({ target }) => set({ group: target.value ? { rows: 10, ...group, by: target.value } : undefined })}
         />
@@ -84,7 +84,7 @@ export function BaseStep({ place, catalog, access, change }: StepProps) {
     const names = keys.flatMap((key) => catalog.find(key) ?? []).map((table) => entryName(catalog, starts, table));
     if (!isOn) return change({ start: without(starts, ...names) });
     change({
-      start: { ...starts, ...Object.fromEntries(names.map((own) => [own, starts[own] ?? {}])) },
+      start: { ...starts, ...Object.fromEntries(names.map((name) => [name, starts[name] ?? {}])) },
       ...including(catalog, access, keys),
     });
     setShownKey(keys[0]);

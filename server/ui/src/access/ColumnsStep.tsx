@@ -40,10 +40,10 @@ function TablePane({
   const toggle = (changed: string[], isOn: boolean) => {
     const next = toggled(kept, changed, isOn);
     const others = lines.filter((line) => isPattern(line) || tableOfColumn(catalog, line) !== table);
-    const own = names
+    const excludedHere = names
       .filter((name) => !next.includes(name) && !patternOf(name))
       .map((name) => `${table.key}.${spelled(name)}`);
-    change({ exclude: [...others, ...own], columns: without(recordOf(access.columns), listName) });
+    change({ exclude: [...others, ...excludedHere], columns: without(recordOf(access.columns), listName) });
   };
   const note = (column: Column) => (
     <>
@@ -91,12 +91,12 @@ export function ColumnsStep(props: StepProps) {
   const [table, setTable] = useState(baseTables(catalog, access)[0] ?? tables[0]);
   const details = useTableDetails(place, table);
   const owners = (access.exclude ?? []).filter((line) => !isPattern(line)).map((line) => tableOfColumn(catalog, line));
-  const note = (own: Table) => {
-    const count = owners.filter((owner) => owner === own).length;
-    const only = access.columns?.[entryName(catalog, access.columns, own)];
+  const note = (listedTable: Table) => {
+    const count = owners.filter((owner) => owner === listedTable).length;
+    const only = access.columns?.[entryName(catalog, access.columns, listedTable)];
     return (
       <>
-        {access.filter?.[entryName(catalog, access.filter, own)] && <Tag tone="info">Filtered</Tag>}
+        {access.filter?.[entryName(catalog, access.filter, listedTable)] && <Tag tone="info">Filtered</Tag>}
         {count > 0 && <Tag tone="warn">{count} excluded</Tag>}
         {only && <Tag tone="warn">{listOf(only).length} kept</Tag>}
       </>

@@ -46,7 +46,7 @@ export function TableGraph({ graph, report, action }: { graph: Graph; report: Re
     const shown = nearest(tables, graph, first);
     return [drawn(shown, graph, "LR"), drawn(shown, graph, "BT")] as const;
   }, [tables, graph, first]);
-  const scaleOf = (own: typeof across) => Math.min(1, width / own.width, height / own.height);
+  const scaleOf = (drawing: typeof across) => Math.min(1, width / drawing.width, height / drawing.height);
   const picture = scaleOf(upwards) > scaleOf(across) ? upwards : across;
   const isPart = picture.nodes.length < tables.length;
   return (

@@ -89,14 +89,14 @@ export function AccountPage() {
             />
           }
           columns={[
-            { title: "Name", cell: (own) => <Text fw={600}>{own.name}</Text> },
-            { title: "Owner", cell: (own) => own.user_name },
-            { title: "Made", cell: (own) => <Time at={own.created_at} /> },
-            { title: "Expires", cell: (own) => <Time at={own.expires_at} /> },
+            { title: "Name", cell: (token) => <Text fw={600}>{token.name}</Text> },
+            { title: "Owner", cell: (token) => token.user_name },
+            { title: "Made", cell: (token) => <Time at={token.created_at} /> },
+            { title: "Expires", cell: (token) => <Time at={token.expires_at} /> },
             {
               title: "",
-              cell: (own) => (
-                <Button size="xs" variant="default" onClick={() => revoke(own)}>
+              cell: (token) => (
+                <Button size="xs" variant="default" onClick={() => revoke(token)}>
                   Revoke
                 </Button>
               ),

@@ -83,13 +83,13 @@ export function WebhooksPage() {
             />
           }
           columns={[
-            { title: "Name", cell: (own) => <Text fw={600}>{own.name}</Text> },
-            { title: "Host", cell: (own) => own.host },
+            { title: "Name", cell: (webhook) => <Text fw={600}>{webhook.name}</Text> },
+            { title: "Host", cell: (webhook) => webhook.host },
             {
               title: "Told of",
-              cell: (own) => (
+              cell: (webhook) => (
                 <Group gap={6}>
-                  {(own.statuses.length ? own.statuses : ENDS).map((status) => (
+                  {(webhook.statuses.length ? webhook.statuses : ENDS).map((status) => (
                     <StatusTag key={status} of={status} />
                   ))}
                 </Group>
@@ -97,8 +97,8 @@ export function WebhooksPage() {
             },
             {
               title: "",
-              cell: (own) => (
-                <Button size="xs" variant="default" onClick={() => remove(own)}>
+              cell: (webhook) => (
+                <Button size="xs" variant="default" onClick={() => remove(webhook)}>
                   Remove
                 </Button>
               ),

@@ -80,7 +80,7 @@ export function ConnectionDialog({ old, onClose }: { old?: Connection; onClose: 
       <TextInput key={name} autoComplete="off" {...common} />
     );
   };
-  const basic = kind?.properties.filter((own) => !own.isAdvanced) ?? [];
+  const basic = kind?.properties.filter((property) => !property.isAdvanced) ?? [];
   const tls =
     properties.ssl !== "true" ? "usual" : properties.ssl_certificate_validation === "false" ? "unverified" : "verified";
   const setTls = (mode: string) => {
@@ -159,7 +159,7 @@ export function ConnectionDialog({ old, onClose }: { old?: Connection; onClose: 
                 description="If set, its data goes only to connections of the same region."
                 {...text("region")}
               />
-              {kind?.properties.filter((own) => own.isAdvanced).map(field)}
+              {kind?.properties.filter((property) => property.isAdvanced).map(field)}
             </Stack>
           </Accordion.Panel>
         </Accordion.Item>

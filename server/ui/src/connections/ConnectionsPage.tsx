@@ -41,24 +41,24 @@ export function ConnectionsPage() {
       perform: () => api.DELETE("/connprofiles/{name}", { params: { path: { name } } }),
       stale: ["connections"],
     });
-  const browse = (own: Connection) => explorerPath(sourcePlace(own.name));
-  const actions = (own: Connection) => (
+  const browse = (connection: Connection) => explorerPath(sourcePlace(connection.name));
+  const actions = (connection: Connection) => (
     <RowActions>
       {isAdmin && (
         <Button
           size="xs"
           variant="default"
-          loading={test.isPending && test.variables === own}
-          onClick={() => test.mutate(own)}
+          loading={test.isPending && test.variables === connection}
+          onClick={() => test.mutate(connection)}
         >
           Test
         </Button>
       )}
-      <Button size="xs" variant="default" component={Link} to={browse(own)}>
+      <Button size="xs" variant="default" component={Link} to={browse(connection)}>
         Browse
       </Button>
       {isAdmin && (
-        <EditMenu name={own.name} onEdit={() => open(ConnectionDialog, { old: own })} onRemove={() => remove(own)} />
+        <EditMenu name={connection.name} onEdit={() => open(ConnectionDialog, { old: connection })} onRemove={() => remove(connection)} />
       )}
     </RowActions>
   );
@@ -79,7 +79,7 @@ export function ConnectionsPage() {
         <Listing
           label="Connections"
           query={useConnections()}
-          filter={(own) => matches(own.name, sought)}
+          filter={(connection) => matches(connection.name, sought)}
           empty={
             <Empty
               icon={IconDatabase}
@@ -94,15 +94,15 @@ export function ConnectionsPage() {
           columns={[
             {
               title: "Name",
-              cell: (own) => (
-                <Anchor component={Link} to={browse(own)} fw={600}>
-                  {own.name}
+              cell: (connection) => (
+                <Anchor component={Link} to={browse(connection)} fw={600}>
+                  {connection.name}
                 </Anchor>
               ),
             },
             { title: "Type", cell: kindLabel },
-            { title: "Location", cell: (own) => <span className="mono">{locationOf(own) || "–"}</span> },
-            { title: "Who may use it", cell: (own) => <Grants of={own} /> },
+            { title: "Location", cell: (connection) => <span className="mono">{locationOf(connection) || "–"}</span> },
+            { title: "Who may use it", cell: (connection) => <Grants of={connection} /> },
             { title: "", cell: actions },
           ]}
         />

@@ -13,9 +13,9 @@ interface Props {
 export function PlaceInput({ label, value, isTarget, onChange }: Props) {
   const connections = useConnections().data;
   const [name, path] = splitPlace(value);
-  const usable = connections?.filter((own) => !isTarget || !own.read_only) ?? [];
-  const chosen = usable.find((own) => own.name === name);
-  const choices = usable.map((own) => ({ value: own.name, label: `${own.name} (${kindLabel(own)})` }));
+  const usable = connections?.filter((connection) => !isTarget || !connection.read_only) ?? [];
+  const chosen = usable.find((connection) => connection.name === name);
+  const choices = usable.map((connection) => ({ value: connection.name, label: `${connection.name} (${kindLabel(connection)})` }));
   return (
     <Group grow align="start">
       <NativeSelect

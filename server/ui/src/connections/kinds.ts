@@ -153,9 +153,9 @@ export const kindLabel = (connection: Connection) => KINDS[typeOf(connection)]?.
 export const holdsFiles = (connection: Connection | undefined) =>
   !!connection && KINDS[typeOf(connection)]?.group === "Files";
 
-export function locationOf({ properties: own }: Connection) {
-  const host = [own.host ?? own.account_name, own.port].filter(Boolean).join(":");
-  return [host, own.database ?? own.keyspace ?? own.bucket ?? own.container, own.path].filter(Boolean).join("/");
+export function locationOf({ properties: properties }: Connection) {
+  const host = [properties.host ?? properties.account_name, properties.port].filter(Boolean).join(":");
+  return [host, properties.database ?? properties.keyspace ?? properties.bucket ?? properties.container, properties.path].filter(Boolean).join("/");
 }
 
 /** The connection's name in `NAME` or `NAME/PATH`, and the path. */

@@ -22,18 +22,18 @@ const browseLink = (shelf: Place["shelf"], { id, name }: { id: string; name: str
 );
 
 const outputColumns = (shelf: Place["shelf"], actions: (output: Output) => ReactNode): PlainColumn<Output>[] => [
-  { title: "Location", cell: (own) => browseLink(shelf, own) },
-  { title: "From", cell: (own) => own.source },
+  { title: "Location", cell: (output) => browseLink(shelf, output) },
+  { title: "From", cell: (output) => output.source },
   {
     title: "Made by",
-    cell: (own) => (
-      <Anchor component={Link} to={`/jobs/${own.submission_id}`}>
-        {own.flow_name}
+    cell: (output) => (
+      <Anchor component={Link} to={`/jobs/${output.submission_id}`}>
+        {output.flow_name}
       </Anchor>
     ),
   },
-  { title: "Made", cell: (own) => <Time at={own.created_at} /> },
-  { title: "Rows", count: (own) => own.rows },
+  { title: "Made", cell: (output) => <Time at={output.created_at} /> },
+  { title: "Rows", count: (output) => output.rows },
   { title: "", width: 180, cell: actions },
 ];
 
@@ -42,20 +42,20 @@ export function ArchivesPage() {
   const [archives, extracts, collections] = [useArchives(), useExtracts().data ?? [], useCollections().data ?? []];
   const [sought, setSought] = useState("");
   const [open, dialog] = useDialog();
-  const isSought = (own: { name: string }) => matches(own.name, sought);
+  const isSought = (listed: { name: string }) => matches(listed.name, sought);
 
   const forgetItem = (
     path: "/file/job" | "/extract/job" | "/file/collections",
-    own: { id: string; name: string; user_id: string },
+    listed: { id: string; name: string; user_id: string },
   ) => (
     <Menu.Item
-      disabled={!canChange(own)}
+      disabled={!canChange(listed)}
       onClick={() =>
         open(Confirmation, {
-          title: `Take ${own.name} off the list?`,
+          title: `Take ${listed.name} off the list?`,
           text: "No file is removed.",
           verb: "Take it off",
-          perform: () => allDeleted(api.DELETE(path, { body: { ids: [own.id] } })),
+          perform: () => allDeleted(api.DELETE(path, { body: { ids: [listed.id] } })),
           stale: ["archives", "extracts", "collections"],
         })
       }
@@ -63,8 +63,8 @@ export function ArchivesPage() {
       Take off the list
     </Menu.Item>
   );
-  const compareItem = (own: Output) => (
-    <Menu.Item component={Link} to={`/compare?${new URLSearchParams({ a: own.location, b: own.source })}`}>
+  const compareItem = (output: Output) => (
+    <Menu.Item component={Link} to={`/compare?${new URLSearchParams({ a: output.location, b: output.source })}`}>
       Compare with the source
     </Menu.Item>
   );
@@ -131,12 +131,12 @@ export function ArchivesPage() {
             label="Collections"
             rows={collections.filter(isSought)}
             columns={[
-              { title: "Name", cell: (own) => browseLink("file/collections", own) },
-              { title: "Archives", count: (own) => own.archives.length },
+              { title: "Name", cell: (collection) => browseLink("file/collections", collection) },
+              { title: "Archives", count: (collection) => collection.archives.length },
               {
                 title: "",
                 width: 180,
-                cell: (own) => canEdit && <RowMenu name={own.name}>{forgetItem("/file/collections", own)}</RowMenu>,
+                cell: (collection) => canEdit && <RowMenu name={collection.name}>{forgetItem("/file/collections", collection)}</RowMenu>,
               },
             ]}
           />

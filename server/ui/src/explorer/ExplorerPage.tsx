@@ -32,10 +32,10 @@ function Tables({ place, tableKey }: { place: Place; tableKey: string | null }) 
               <Chooser
                 label="tables"
                 items={tables}
-                nameOf={(own) => own.key}
-                note={(own) => own.is_view && <Tag>View</Tag>}
+                nameOf={(table) => table.key}
+                note={(table) => table.is_view && <Tag>View</Tag>}
                 current={table?.key}
-                onChoose={(own) => void navigate(explorerPath(place, own.key))}
+                onChoose={(chosen) => void navigate(explorerPath(place, chosen.key))}
               />
             </div>
             <div className="panel column">
@@ -70,10 +70,10 @@ export function ExplorerPage() {
     group,
     items: items.map(({ id, name }) => ({ value: explorerPath({ shelf, id }), label: name })),
   }));
-  const [shelf, id] = [shelves.find((own) => own[1] === search.get("shelf"))?.[1], search.get("id")];
+  const [shelf, id] = [shelves.find((candidate) => candidate[1] === search.get("shelf"))?.[1], search.get("id")];
   const place = shelf && id ? { shelf, id } : undefined;
   const [name, path] = splitPlace(id ?? "");
-  const hasPaths = shelf === "database" && holdsFiles(connections?.find((own) => own.name === name));
+  const hasPaths = shelf === "database" && holdsFiles(connections?.find((connection) => connection.name === name));
   const actions = (
     <>
       <NativeSelect
@@ -119,15 +119,15 @@ export function ExplorerPage() {
                 Go to connections
               </Button>
             )}
-            {connections?.slice(0, 5).map((own) => (
+            {connections?.slice(0, 5).map((connection) => (
               <Button
-                key={own.name}
+                key={connection.name}
                 component={Link}
-                to={explorerPath(sourcePlace(own.name))}
+                to={explorerPath(sourcePlace(connection.name))}
                 variant="default"
                 maw={220}
               >
-                {own.name}
+                {connection.name}
               </Button>
             ))}
           </Empty>

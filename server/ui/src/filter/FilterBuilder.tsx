@@ -66,13 +66,13 @@ function ClauseRow({
   onChange: (clause: Clause) => void;
 }) {
   const { operator, values } = clause;
-  const kindNamed = (name: string) => kindOf(columns.find((own) => own.name === name));
+  const kindNamed = (name: string) => kindOf(columns.find((column) => column.name === name));
   const kind = kindNamed(clause.column);
-  const operators = OPERATORS.filter((own) => kind === "text" || own === operator || !own.sql.endsWith("LIKE"));
+  const operators = OPERATORS.filter((candidate) => kind === "text" || candidate === operator || !candidate.sql.endsWith("LIKE"));
   const setColumn = (column: string) =>
     onChange(kindNamed(column) === kind ? { ...clause, column } : { column, operator: EQUALS, values: [] });
   const setOperator = (name: string) => {
-    const next = operators.find((own) => own.name === name) ?? EQUALS;
+    const next = operators.find((candidate) => candidate.name === name) ?? EQUALS;
     onChange({
       ...clause,
       operator: next,
@@ -86,7 +86,7 @@ function ClauseRow({
         aria-label="Column"
         size="xs"
         w={170}
-        data={columns.map((own) => own.name)}
+        data={columns.map((column) => column.name)}
         value={clause.column}
         onChange={(event) => setColumn(event.target.value)}
       />
@@ -94,7 +94,7 @@ function ClauseRow({
         aria-label="Operator"
         size="xs"
         w={140}
-        data={operators.map((own) => own.name)}
+        data={operators.map((choice) => choice.name)}
         value={operator.name}
         onChange={(event) => setOperator(event.target.value)}
       />

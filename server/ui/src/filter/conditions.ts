@@ -67,7 +67,7 @@ const operandsOf = ({ operator: { around }, values }: Clause) =>
 
 function clauseSql(clause: Clause, columns: Column[]) {
   const { column, operator, values } = clause;
-  const kind = kindOf(columns.find((own) => own.name === column));
+  const kind = kindOf(columns.find((candidate) => candidate.name === column));
   const isBare = (value: string) =>
     kind === "number" ? isNumeral(value) : kind === "boolean" && /^(true|false)$/.test(value);
   const literals = operandsOf(clause).map((value) => (isBare(value) ? value : quoted(value, "'")));
@@ -111,8 +111,8 @@ export function fromSql(sql: string, columns: Column[]): Conditions | undefined 
       values.map((value) => value.slice(before.length, value.length - after.length).replace(/\\(.)/g, "$1"));
     const clause = OPERATORS.filter((operator) => operator.sql === word)
       .map((operator) => ({ column, operator, values: operator.around ? inside(operator.around) : values }))
-      .find((own) => isComplete(own) && whole.startsWith(clauseSql(own, columns)));
-    if (!clause || !columns.some((own) => own.name === column)) return undefined;
+      .find((candidate) => isComplete(candidate) && whole.startsWith(clauseSql(candidate, columns)));
+    if (!clause || !columns.some((candidate) => candidate.name === column)) return undefined;
     conditions.clauses.push(clause);
     if (joiner === "OR") conditions.joiner = joiner;
   }

@@ -32,9 +32,9 @@ export function Builder({
   const planned = isPlanned ? plan.data?.findings : undefined;
   const findings = useMemo(
     () =>
-      (planned ?? syntaxErrors).map((own): Finding => ({
-        ...own,
-        node: own.line ? nodeAt(own.line, own.column ?? 1) : undefined,
+      (planned ?? syntaxErrors).map((finding): Finding => ({
+        ...finding,
+        node: finding.line ? nodeAt(finding.line, finding.column ?? 1) : undefined,
       })),
     [planned, syntaxErrors, nodeAt],
   );

@@ -132,10 +132,10 @@ export function BuilderPage() {
   if (id === "new") return <OpenFlow saved={BLANK} canChange={canEdit} />;
   return (
     <Await query={flow}>
-      {(own) => {
-        const text = own.text ?? JSON.stringify(own.pipeline, null, 2);
-        const saved = { name: own.name, description: own.description, shared: own.shared, text };
-        return <OpenFlow key={own.id} id={own.id} saved={saved} canChange={canChange(own)} isOptim={!!own.pipeline} />;
+      {(details) => {
+        const text = details.text ?? JSON.stringify(details.pipeline, null, 2);
+        const saved = { name: details.name, description: details.description, shared: details.shared, text };
+        return <OpenFlow key={details.id} id={details.id} saved={saved} canChange={canChange(details)} isOptim={!!details.pipeline} />;
       }}
     </Await>
   );

@@ -53,7 +53,7 @@ export function SourceDialog({ end, onApply, onClose }: Props) {
 
 export function TargetDialog({ end, onApply, onClose }: Props) {
   const { values, set, text, flag } = useFields(end);
-  const isFiles = holdsFiles(useConnections().data?.find((own) => own.name === splitPlace(values.url)[0]));
+  const isFiles = holdsFiles(useConnections().data?.find((connection) => connection.name === splitPlace(values.url)[0]));
   const apply = () =>
     onApply(
       compact({

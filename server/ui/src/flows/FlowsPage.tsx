@@ -78,7 +78,7 @@ export function FlowsPage() {
       stale: ["flows", "schedules"],
     });
   const lastRun = ({ id }: ListedFlow) => {
-    const job = jobs.data?.find((own) => own.id === id);
+    const job = jobs.data?.find((candidate) => candidate.id === id);
     if (!job?.last_run_status) return <Text c="dimmed">{jobs.data && "Never"}</Text>;
     return (
       <Group gap={8}>
@@ -124,14 +124,14 @@ export function FlowsPage() {
         <Listing
           label="Flows"
           query={useFlows()}
-          filter={(own) => matches(own.name, sought)}
+          filter={(flow) => matches(flow.name, sought)}
           empty={<NoFlows />}
           columns={[
-            { title: "Name", cell: (own) => <NameCell of={own} /> },
-            { title: "From", cell: (own) => own.source_connection_name ?? "–" },
-            { title: "To", cell: (own) => own.target_connection_names.join(", ") || "–" },
+            { title: "Name", cell: (flow) => <NameCell of={flow} /> },
+            { title: "From", cell: (flow) => flow.source_connection_name ?? "–" },
+            { title: "To", cell: (flow) => flow.target_connection_names.join(", ") || "–" },
             { title: "Last run", cell: lastRun },
-            { title: "Owner", cell: (own) => own.user_name },
+            { title: "Owner", cell: (flow) => flow.user_name },
             { title: "", cell: rowActions },
           ]}
         />

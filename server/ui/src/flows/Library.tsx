@@ -90,23 +90,23 @@ export function ReuseDialog({
         columns={[
           {
             title: "Name",
-            cell: (own) => (
+            cell: (node) => (
               <>
-                <Text fw={600}>{own.name}</Text>
-                <Hint>{own.description}</Hint>
+                <Text fw={600}>{node.name}</Text>
+                <Hint>{node.description}</Hint>
               </>
             ),
           },
-          { title: "By", cell: (own) => own.created_by_name },
-          { title: "Saved", cell: (own) => <Time at={own.created_at} /> },
+          { title: "By", cell: (node) => node.created_by_name },
+          { title: "Saved", cell: (node) => <Time at={node.created_at} /> },
           {
             title: "",
-            cell: (own) => (
+            cell: (node) => (
               <RowActions>
-                <Button size="xs" variant="default" onClick={() => remove.mutate(own.id)}>
+                <Button size="xs" variant="default" onClick={() => remove.mutate(node.id)}>
                   Remove
                 </Button>
-                <Button size="xs" onClick={() => take.mutate(own.id)}>
+                <Button size="xs" onClick={() => take.mutate(node.id)}>
                   Use
                 </Button>
               </RowActions>

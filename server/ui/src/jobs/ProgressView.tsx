@@ -14,7 +14,7 @@ const LEAST_SPAN_MS = 300;
 function throughput(samples: Schemas["Sample"][]): [number[], number[]] {
   const all = [{ elapsed_ms: 0, rows: 0 }, ...samples];
   const rates = all.map((sample) => {
-    const earlier = all.findLast((own) => own.elapsed_ms <= sample.elapsed_ms - LEAST_SPAN_MS) ?? {
+    const earlier = all.findLast((candidate) => candidate.elapsed_ms <= sample.elapsed_ms - LEAST_SPAN_MS) ?? {
       elapsed_ms: 0,
       rows: 0,
     };
@@ -102,7 +102,7 @@ export function ProgressView({ run }: { run: Run }) {
               </div>
               <Plot
                 label="Lag"
-                points={[samples.map((own) => own.elapsed_ms), samples.map((own) => own.lag_ms ?? null)]}
+                points={[samples.map((sample) => sample.elapsed_ms), samples.map((sample) => sample.lag_ms ?? null)]}
                 format={duration}
               />
             </>

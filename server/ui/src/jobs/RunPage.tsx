@@ -41,7 +41,7 @@ function figuresOf(run: Run): [string, string][] {
 
 function RunView({ run }: { run: Run }) {
   const { canChange } = useRights();
-  const flow = useFlows().data?.find((own) => own.id === run.job_id);
+  const flow = useFlows().data?.find((candidate) => candidate.id === run.job_id);
   const [search, setSearch] = useSearchParams();
   const [open, dialog] = useDialog();
   const cancel = () =>
@@ -104,7 +104,7 @@ function RunView({ run }: { run: Run }) {
           role="group"
           aria-label="Why it failed"
         >
-          <Problems of={run.errors.filter((own) => own.is_error)} />
+          <Problems of={run.errors.filter((problem) => problem.is_error)} />
         </div>
       )}
       {(isActive(run) || !!run.progress?.tables.length || run.progress?.replica) && <Figures of={figuresOf(run)} />}

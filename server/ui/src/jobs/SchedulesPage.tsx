@@ -20,7 +20,7 @@ export function SchedulesPage() {
   const [open, dialog] = useDialog();
   const schedules = useQuery({ queryKey: ["schedules"], queryFn: loadSchedules, refetchInterval: 30_000 });
   const toggle = useAction(
-    (own: Schedule) => api.PUT("/schedules/{id}", { ...byId(own.id), body: { ...own, paused: !own.paused } }),
+    (schedule: Schedule) => api.PUT("/schedules/{id}", { ...byId(schedule.id), body: { ...schedule, paused: !schedule.paused } }),
     ["schedules"],
   );
   const remove = ({ id, name }: Schedule) =>
@@ -53,44 +53,44 @@ export function SchedulesPage() {
             {
               title: "On",
               width: 70,
-              cell: (own) => (
+              cell: (schedule) => (
                 <Switch
-                  aria-label={`${own.name} is on`}
-                  checked={!own.paused}
-                  disabled={!canChange(own)}
-                  onChange={() => toggle.mutate(own)}
+                  aria-label={`${schedule.name} is on`}
+                  checked={!schedule.paused}
+                  disabled={!canChange(schedule)}
+                  onChange={() => toggle.mutate(schedule)}
                 />
               ),
             },
-            { title: "Name", cell: (own) => <Text fw={600}>{own.name}</Text> },
+            { title: "Name", cell: (schedule) => <Text fw={600}>{schedule.name}</Text> },
             {
               title: "Flow",
-              cell: (own) => (
-                <Anchor component={Link} to={`/flows/${own.flow_id}`}>
-                  {flows?.find((flow) => flow.id === own.flow_id)?.name ?? own.flow_id}
+              cell: (schedule) => (
+                <Anchor component={Link} to={`/flows/${schedule.flow_id}`}>
+                  {flows?.find((flow) => flow.id === schedule.flow_id)?.name ?? schedule.flow_id}
                 </Anchor>
               ),
             },
             {
               title: "When",
-              cell: (own) => (
+              cell: (schedule) => (
                 <>
-                  {inWords(own.cron)}
+                  {inWords(schedule.cron)}
                   <Hint>
-                    {own.cron} in {own.time_zone ?? "UTC"}
+                    {schedule.cron} in {schedule.time_zone ?? "UTC"}
                   </Hint>
                 </>
               ),
             },
-            { title: "Next run", cell: (own) => (own.paused ? <Tag>Paused</Tag> : <Time at={own.next_run} />) },
+            { title: "Next run", cell: (schedule) => (schedule.paused ? <Tag>Paused</Tag> : <Time at={schedule.next_run} />) },
             {
               title: "",
-              cell: (own) =>
-                canChange(own) && (
+              cell: (schedule) =>
+                canChange(schedule) && (
                   <EditMenu
-                    name={own.name}
-                    onEdit={() => open(ScheduleDialog, { old: own })}
-                    onRemove={() => remove(own)}
+                    name={schedule.name}
+                    onEdit={() => open(ScheduleDialog, { old: schedule })}
+                    onRemove={() => remove(schedule)}
                   />
                 ),
             },

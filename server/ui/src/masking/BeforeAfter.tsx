@@ -71,7 +71,7 @@ function Changes({ columns }: { columns: Schemas["ColumnChange"][] }) {
 }
 
 function Preview({ flow, table, onTable, catalog }: Props & { catalog: Catalog }) {
-  const labels = tablesInFlow(catalog, accessOf(flow)).map((own) => own.label);
+  const labels = tablesInFlow(catalog, accessOf(flow)).map((included) => included.label);
   const firstMasked = tableOfColumn(catalog, Object.keys(recordOf(flow.mask))[0] ?? "")?.label;
   const shown = [table, firstMasked].find((label) => label && labels.includes(label)) ?? labels[0] ?? "";
   // Columns with no rule yet must not stop the preview.

@@ -42,23 +42,23 @@ export function FormatsPage() {
           columns={[
             {
               title: "Name",
-              cell: (own) => (
+              cell: (format) => (
                 <>
-                  <Text fw={600}>{own.name}</Text>
-                  <Hint>{own.description}</Hint>
+                  <Text fw={600}>{format.name}</Text>
+                  <Hint>{format.description}</Hint>
                 </>
               ),
             },
-            { title: "Definition", cell: (own) => <span className="mono">{inline(own.value)}</span> },
-            { title: "Owner", cell: (own) => own.user_name },
+            { title: "Definition", cell: (format) => <span className="mono">{inline(format.value)}</span> },
+            { title: "Owner", cell: (format) => format.user_name },
             {
               title: "",
-              cell: (own) =>
-                canChange(own) && (
+              cell: (format) =>
+                canChange(format) && (
                   <EditMenu
-                    name={own.name}
-                    onEdit={() => open(FormatDialog, { old: own })}
-                    onRemove={() => remove(own)}
+                    name={format.name}
+                    onEdit={() => open(FormatDialog, { old: format })}
+                    onRemove={() => remove(format)}
                   />
                 ),
             },

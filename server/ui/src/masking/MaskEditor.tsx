@@ -52,12 +52,12 @@ function Panes({ flow, catalog, change }: { flow: Flow; catalog: Catalog; change
     setTab("rules");
   };
   const accept = (accepted: Suggestion[]) => {
-    const excluded = accepted.filter((own) => !own.rule).map((own) => own.column);
+    const excluded = accepted.filter((suggestion) => !suggestion.rule).map((suggestion) => suggestion.column);
     change({
       mask: { ...rules, ...rulesOf(accepted) },
       ...(excluded.length > 0 && { access: compact({ ...access, exclude: [...(access.exclude ?? []), ...excluded] }) }),
     });
-    show(accepted.find((own) => own.rule)?.column ?? current);
+    show(accepted.find((suggestion) => suggestion.rule)?.column ?? current);
   };
   const add = (name: string) => {
     change({ mask: { ...rules, [name]: rules[name] ?? "format_preserving" } });

@@ -31,14 +31,14 @@ export function NewRule({ place, catalog, tables, onAdd, onClose }: Props) {
           label="Table"
           searchable
           limit={100}
-          data={[ALL_TABLES, ...tables.map((own) => own.key)]}
+          data={[ALL_TABLES, ...tables.map((table) => table.key)]}
           value={table}
           onChange={setTable}
         />
         <Autocomplete
           label="Column"
           description="A name, a pattern such as *_phone, or a path such as prefs.email."
-          data={details.data?.columns.map((own) => spelled(own.name))}
+          data={details.data?.columns.map((column) => spelled(column.name))}
           value={column}
           onChange={setColumn}
         />

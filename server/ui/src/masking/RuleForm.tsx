@@ -155,8 +155,8 @@ function CaseForm({ value, onChange, ...context }: Context & { value: Case; onCh
   return (
     <Await query={usePolicies()}>
       {(policies) => {
-        const policy = policies.find((own) => own.name === value.policy);
-        const names = new Set([value.policy, ...policies.map((own) => own.name)].sort());
+        const policy = policies.find((candidate) => candidate.name === value.policy);
+        const names = new Set([value.policy, ...policies.map((known) => known.name)].sort());
         return (
           <>
             <Group align="end" wrap="nowrap">

@@ -18,7 +18,7 @@ export function SuggestionList({
 }) {
   const [declined, setDeclined] = useState<string[]>([]);
   const isDeclined = new Set(declined);
-  const accepted = suggestions.filter((own) => !isDeclined.has(own.column));
+  const accepted = suggestions.filter((suggestion) => !isDeclined.has(suggestion.column));
   if (suggestions.length === 0) {
     return (
       <Empty
@@ -44,9 +44,9 @@ export function SuggestionList({
         label="suggestions"
         rowHeight={44}
         items={suggestions}
-        nameOf={(own) => own.column}
+        nameOf={(suggestion) => suggestion.column}
         note={note}
-        checked={accepted.map((own) => own.column)}
+        checked={accepted.map((suggestion) => suggestion.column)}
         onToggle={(columns, isOn) => setDeclined(toggled(declined, columns, !isOn))}
       />
       <div className="bar bar-below">

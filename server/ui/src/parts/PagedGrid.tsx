@@ -60,7 +60,7 @@ export function PagedGrid<Row>({ label, noun, source, columns, rowHeight = heigh
   useEffect(redraw, [isLoading, redraw]);
 
   const numberWidth = 28 + figure(base + count).length * 8;
-  const minWidth = numberWidth + sum(columns, (own) => own.width);
+  const minWidth = numberWidth + sum(columns, (column) => column.width);
   const styleOf = ({ width, grows, isNumber }: GridColumn<Row>) => ({
     width,
     flexGrow: grows ? 1 : 0,

@@ -23,7 +23,7 @@ export function Notifications() {
     ["notifications"],
   );
   const { resources = [], total_count: total = 0 } = list.data ?? {};
-  const hasError = resources.some((own) => own.level === "error");
+  const hasError = resources.some((notification) => notification.level === "error");
   return (
     <Popover
       opened={isOpen}
@@ -72,24 +72,24 @@ export function Notifications() {
           </Text>
         )}
         <div className="scrolls" style={{ maxHeight: "60dvh" }}>
-          {resources.map((own) => (
-            <div key={own.id} className="bar">
-              <ToneIcon tone={TONES[own.level]} />
+          {resources.map((notification) => (
+            <div key={notification.id} className="bar">
+              <ToneIcon tone={TONES[notification.level]} />
               <div className="fill" style={{ overflowWrap: "anywhere" }}>
                 <Anchor
                   component={Link}
-                  to={own.submission_id ? `/jobs/${own.submission_id}` : "/schedules"}
+                  to={notification.submission_id ? `/jobs/${notification.submission_id}` : "/schedules"}
                   fw={550}
                   onClick={() => setOpen(false)}
                 >
-                  {own.name}
+                  {notification.name}
                 </Anchor>
                 <Hint lineClamp={3}>
-                  <Time at={own.created_at} />
-                  {own.description && ` · ${headline(own.description)}`}
+                  <Time at={notification.created_at} />
+                  {notification.description && ` · ${headline(notification.description)}`}
                 </Hint>
               </div>
-              <CloseButton aria-label={`Dismiss: ${own.name}`} onClick={() => dismiss.mutate(own.id)} />
+              <CloseButton aria-label={`Dismiss: ${notification.name}`} onClick={() => dismiss.mutate(notification.id)} />
             </div>
           ))}
         </div>

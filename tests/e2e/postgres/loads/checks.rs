@@ -25,7 +25,8 @@ fn missing_rights_on_both_sides_are_reported_together() {
 fn a_narrower_column_is_judged_by_the_masked_values() {
     let source =
         Database::with("CREATE TABLE t(n bigint, v text, m numeric); INSERT INTO t VALUES (40000, 'canary', 1.50)");
-    let (target, folder) = (Database::with("CREATE TABLE t(n smallint, v varchar(5), m numeric(2,1))"), Folder::new());
+    let target = Database::with("CREATE TABLE t(n smallint, v varchar(5), m numeric(2,1))");
+    let folder = Folder::new();
     folder.write("flow.yaml", flow(&source, &target.url(), ""));
     folder.veilflow(&["plan", "flow.yaml"]).exits(2).says("t.n").says("t.v").hides("t.m").hides("canary");
     let mask = "mask: {t.n: {policy: constant, value: 7}, t.v: {policy: constant, value: short}}";
@@ -35,8 +36,8 @@ fn a_narrower_column_is_judged_by_the_masked_values() {
 
 #[test]
 fn a_float_that_would_be_rounded_fails_and_names_its_column() {
-    let (source, target) =
-        (Database::with("CREATE TABLE t AS SELECT 0.1::float8 AS x"), Database::with("CREATE TABLE t(x float4)"));
+    let source = Database::with("CREATE TABLE t AS SELECT 0.1::float8 AS x");
+    let target = Database::with("CREATE TABLE t(x float4)");
     Folder::new().run(&flow(&source, &target.url(), "")).exits(1).says("t.x");
     assert_eq!(target.sql("TABLE t"), "");
 }
@@ -66,7 +67,8 @@ fn connections_caps_the_sessions_on_the_source() {
     let tables =
         "CREATE TABLE a AS SELECT generate_series(1, 20000) n; CREATE TABLE b AS TABLE a; CREATE TABLE c AS TABLE a";
     let sessions = |setting: &str| -> u32 {
-        let (source, folder) = (Database::with(tables), Folder::new());
+        let source = Database::with(tables);
+        let folder = Folder::new();
         let flow = format!("source: {{url: '{}', max_rate: 60000, {setting}}}\ntarget: out", source.url());
         let _run = folder.pause_at("sealed", &flow, &["--threads", "3"]);
         let count = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'veilflow'";

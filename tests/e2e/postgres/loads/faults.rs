@@ -11,7 +11,8 @@ use crate::support::Folder;
 fn pair() -> (Database, Database, String) {
     let more = "CREATE TYPE mood AS ENUM ('ok'); CREATE TABLE fresh(id serial, t int REFERENCES t, m mood);
                 INSERT INTO fresh (t) VALUES (3); CREATE VIEW v AS TABLE fresh";
-    let (source, target) = (Database::with(&format!("{NEW} {more}")), Database::with(OLD));
+    let source = Database::with(&format!("{NEW} {more}"));
+    let target = Database::with(OLD);
     let flow = flow(&source, &target.url(), "mode: replace");
     (source, target, flow)
 }
@@ -25,7 +26,8 @@ fn next_run_succeeds(source: &Database, target: &Database, flow: &str) {
 
 #[test]
 fn a_kill_or_an_error_in_each_phase() {
-    let ((source, target, flow), folder) = (pair(), Folder::new());
+    let (source, target, flow) = pair();
+    let folder = Folder::new();
     let before = target.everything();
     for point in ["prepared", "chunk:1", "sealed", "committing"] {
         drop(folder.pause_at(point, &flow, &[]));
@@ -72,7 +74,8 @@ fn a_failing_after_statement_undoes_the_load() {
 
 #[test]
 fn two_runs_at_once() {
-    let ((source, target, flow), folder) = (pair(), Folder::new());
+    let (source, target, flow) = pair();
+    let folder = Folder::new();
     let first = folder.pause_at("sealed", &flow, &[]);
     Folder::new().run(&flow).exits(2).says("another run");
     first.go_on().exits(0);
@@ -86,7 +89,9 @@ fn a_chunk_is_retried_when_the_server_ends_its_connection() {
          FROM generate_series(1, 30000) g",
     );
     for (victim, statement) in [(0, "COPY%TO STDOUT%"), (1, "COPY%FROM STDIN%")] {
-        let (target, folder, gate) = (Database::new(), Folder::new(), Gate::shut(&source));
+        let target = Database::new();
+        let folder = Folder::new();
+        let gate = Gate::shut(&source);
         let run = gate.hold(&folder, &(flow(&source, &target.url(), "") + "access: {tables: [slow]}"));
         let end = format!(
             "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE datname = current_database() AND query LIKE '{statement}'"
@@ -100,8 +105,10 @@ fn a_chunk_is_retried_when_the_server_ends_its_connection() {
 
 #[test]
 fn the_server_ends_the_connection_that_commits() {
-    let ((source, target, flow), folder) = (pair(), Folder::new());
-    let (before, run) = (target.everything(), folder.pause_at("committing", &flow, &[]));
+    let (source, target, flow) = pair();
+    let folder = Folder::new();
+    let before = target.everything();
+    let run = folder.pause_at("committing", &flow, &[]);
     target.sql("SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'veilflow'");
     run.go_on().exits(1).says("help:");
     assert_eq!(target.everything(), before);
@@ -110,7 +117,9 @@ fn the_server_ends_the_connection_that_commits() {
 
 #[test]
 fn a_server_that_crashes_and_one_whose_disk_is_full() {
-    let (source, mut server, folder) = (Database::with(OLD), PrivateServer::start(), Folder::new());
+    let source = Database::with(OLD);
+    let mut server = PrivateServer::start();
+    let folder = Folder::new();
     let flow = flow(&source, &server.url, "mode: replace");
     folder.run(&flow).exits(0);
     let before = pg_dump(&server.url, &[]);

@@ -58,8 +58,8 @@ fn a_large_merge_keeps_the_rows_and_columns_that_it_does_not_bring() {
     for more in ["", ", mine serial"] {
         let target =
             Database::with(&format!("CREATE TABLE t(id int PRIMARY KEY, v text{more}); {}", rows(1, 3000, "old")));
-        let (schema, rest) =
-            (target.schema(), "SELECT sum(hashtext((to_jsonb(t) - 'v')::text)) FROM t WHERE id <= 3000");
+        let schema = target.schema();
+        let rest = "SELECT sum(hashtext((to_jsonb(t) - 'v')::text)) FROM t WHERE id <= 3000";
         let before = target.sql(rest);
         assert_eq!(tally(&run(&source, &target.url(), "merge").exits(0).json(), "t"), [6000, 2000, 0]);
         assert_eq!(target.sql("SELECT v, min(id), count(*) FROM t GROUP BY 1 ORDER BY 2"), "old|1|1000\nnew|1001|8000");
@@ -116,7 +116,9 @@ fn a_new_table_may_refer_to_one_that_is_there() {
 
 #[test]
 fn adding_needs_the_key_that_made_the_target() {
-    let (source, target, folder) = (Database::with(NEW), Database::new(), Folder::new());
+    let source = Database::with(NEW);
+    let target = Database::new();
+    let folder = Folder::new();
     let masked = |mode| flow(&source, &target.url(), mode) + "mask: {t.v: redact}";
     folder.run(&masked("")).exits(0);
     folder.write("other.key", "k".repeat(32));
@@ -155,10 +157,9 @@ mod samples {
             "CREATE SCHEMA demo_target; CREATE TABLE demo_target.products(id int PRIMARY KEY, name text);
                                      INSERT INTO demo_target.products VALUES (1, 'old'), (2, 'old')",
         );
-        let (flow, [from, to]) = (
-            crate::support::sample("../reference/optim-sample-flow.json"),
-            [("PgSQL", &source), ("DB2", &target)].map(|(name, own)| format!("{name}={}", own.url())),
-        );
+        let flow = crate::support::sample("../reference/optim-sample-flow.json");
+        let [from, to] =
+            [("PgSQL", &source), ("DB2", &target)].map(|(name, database)| format!("{name}={}", database.url()));
         Folder::new().veilflow(&["run", flow.to_str().unwrap(), "--connection", &from, "--connection", &to]).exits(0);
         assert_eq!(target.sql("TABLE demo_target.products ORDER BY 1"), "1|new\n2|old");
     }

@@ -12,7 +12,8 @@ const SOURCE: &str = "
     INSERT INTO parent (v) SELECT repeat('x', 700) FROM generate_series(1, 2500); INSERT INTO child VALUES (1); ANALYZE";
 
 fn killed_at(point: &str, source: &Database, target: &Database) -> (Folder, String) {
-    let (folder, flow) = (Folder::new(), flow(source, &target.url(), "mode: replace") + "mask: {parent.v: redact}");
+    let folder = Folder::new();
+    let flow = flow(source, &target.url(), "mode: replace") + "mask: {parent.v: redact}";
     folder.run_into(&format!("{point}=kill"), &flow, &["--threads", "1"]);
     (folder, flow)
 }
@@ -24,7 +25,8 @@ fn resumed((folder, flow): (Folder, String)) -> u64 {
 
 #[test]
 fn finished_chunks_are_reused_for_new_tables_and_for_old() {
-    let (source, target) = (Database::with(SOURCE), Database::new());
+    let source = Database::with(SOURCE);
+    let target = Database::new();
     assert_eq!(resumed(killed_at("chunk:2", &source, &target)), 2);
     assert_eq!(resumed(killed_at("chunk:2", &source, &target)), 2);
     let target = Database::new();
@@ -45,7 +47,8 @@ fn any_change_to_a_finished_chunk_has_its_table_copied_again() {
 
 #[test]
 fn a_new_snapshot_has_its_keys_checked_again_and_another_key_is_refused() {
-    let (source, target) = (Database::with(SOURCE), Database::new());
+    let source = Database::with(SOURCE);
+    let target = Database::new();
     let (folder, flow) = killed_at("chunk:3", &source, &target);
     folder.write("other.key", "k".repeat(32));
     folder.run_with(&flow, &["--resume", "--key-file", "other.key"]).exits(2).says("another key");

@@ -6,7 +6,8 @@ use crate::support::Folder;
 
 #[track_caller]
 fn copies_as_pg_dump_does(source: &Database) -> Database {
-    let (ours, theirs) = (Database::new(), Database::with(&pg_dump(&source.url(), &[])));
+    let ours = Database::new();
+    let theirs = Database::with(&pg_dump(&source.url(), &[]));
     for mode in ["mode: create", "mode: replace"] {
         let outcome = Folder::new().run(&flow(source, &ours.url(), mode)).exits(0);
         assert_eq!(outcome.stderr.matches("warning").count(), 0, "{}", outcome.stderr);
@@ -43,7 +44,8 @@ mod samples {
 
 #[test]
 fn an_owner_who_is_no_superuser_can_copy_it_all() {
-    let (source, target) = (Database::with(EVERY_OBJECT), Database::new());
+    let source = Database::with(EVERY_OBJECT);
+    let target = Database::new();
     let url = target.owned_with("");
     for mode in ["create", "replace", "merge"] {
         let access = if mode == "merge" { "access: {tables: [customer, Order, event]}" } else { "" };
@@ -55,7 +57,8 @@ fn an_owner_who_is_no_superuser_can_copy_it_all() {
 
 #[test]
 fn views_show_masked_values_and_sequences_pass_masked_keys() {
-    let (source, target) = (Database::with(EVERY_OBJECT), Database::new());
+    let source = Database::with(EVERY_OBJECT);
+    let target = Database::new();
     let mask = "mask: {customer.email: email, customer.id: format_preserving, customer.bio: redact, customer.photo: set_null}\nunlisted: keep";
     let outcome = Folder::new().run(&(flow(&source, &target.url(), "") + mask)).exits(0);
     outcome.says("masking customer.email may break the check has_at").says("may break the exclusion constraint");
@@ -107,7 +110,9 @@ fn a_free_sequence_keeps_its_place_when_a_schema_is_skipped() {
 
 #[test]
 fn plan_lists_what_needs_something_left_out() {
-    let (source, target, folder) = (Database::with(EVERY_OBJECT), Database::new(), Folder::new());
+    let source = Database::with(EVERY_OBJECT);
+    let target = Database::new();
+    let folder = Folder::new();
     source.sql("CREATE PUBLICATION everything");
     let access = "access: {tables: [customer, kid, holder], exclude: [customer.mood, customer.bio], exclude_columns_on_create: true}";
     folder.write("flow.yaml", flow(&source, &target.url(), "") + access);
@@ -138,7 +143,9 @@ fn plan_lists_what_needs_something_left_out() {
 
 #[test]
 fn schema_and_map_move_and_rename_beside_an_earlier_copy() {
-    let (source, target, folder) = (Database::with(EVERY_OBJECT), Database::new(), Folder::new());
+    let source = Database::with(EVERY_OBJECT);
+    let target = Database::new();
+    let folder = Folder::new();
     folder.run(&flow(&source, &target.url(), "")).exits(0);
     let first = pg_dump(&target.url(), &["--schema=public"]);
     let settings = "schema: stage, map: {customer: client}, column_map: {customer.id: no, base.note: remark, event.day: at}, exclude: [holder]";
@@ -162,8 +169,8 @@ fn schema_and_map_move_and_rename_beside_an_earlier_copy() {
 
 #[test]
 fn a_second_copy_in_one_schema_gets_keys_and_sequences_of_its_own() {
-    let (source, target) =
-        (Database::with("CREATE TABLE t(id serial PRIMARY KEY); INSERT INTO t DEFAULT VALUES"), Database::new());
+    let source = Database::with("CREATE TABLE t(id serial PRIMARY KEY); INSERT INTO t DEFAULT VALUES");
+    let target = Database::new();
     Folder::new().run(&flow(&source, &target.url(), "")).exits(0);
     Folder::new().run(&flow(&source, &target.url(), "map: {t: u}")).exits(0).says("t_pkey_1");
     assert_eq!(target.sql("DROP TABLE t; INSERT INTO u DEFAULT VALUES RETURNING id"), "2");
@@ -171,7 +178,9 @@ fn a_second_copy_in_one_schema_gets_keys_and_sequences_of_its_own() {
 
 #[test]
 fn parquet_keeps_what_a_restore_needs_of_its_tables() {
-    let (source, target, folder) = (Database::with(EVERY_OBJECT), Database::new(), Folder::new());
+    let source = Database::with(EVERY_OBJECT);
+    let target = Database::new();
+    let folder = Folder::new();
     folder
         .copy(&source.url(), "out", "access: {tables: [customer, Order, event, base], exclude: [customer.photo]}")
         .says("files hold tables alone");

@@ -6,7 +6,8 @@ use crate::support::Folder;
 
 #[track_caller]
 fn drafted(sql: &str) -> (Database, Database) {
-    let (source, target) = (Database::with(sql), Database::new());
+    let source = Database::with(sql);
+    let target = Database::new();
     init_and_run(&Folder::new(), &source.url(), &target.url());
     (source, target)
 }
@@ -126,7 +127,8 @@ fn masked_values_stay_out_of_definitions_and_other_values_there_are_named() {
          CREATE TABLE a PARTITION OF t FOR VALUES IN ('canary2@example.org');
          INSERT INTO t VALUES ('canary2@example.org', 'canary1@example.org'); COMMENT ON TABLE t IS 'Ask kestrel@example.org'",
     );
-    let (target, rules) = (Database::new(), "t.email: email, t.owner: email, t.n: format_preserving");
+    let target = Database::new();
+    let rules = "t.email: email, t.owner: email, t.n: format_preserving";
     super::run(&Folder::new(), &source, &target.url(), rules, "")
         .exits(0)
         .says("is copied as it is written")

@@ -50,7 +50,9 @@ fn a_rule_covers_partitions_and_inherited_children() {
          INSERT INTO t VALUES (1, 'canary'), (50, 'canary'); INSERT INTO base VALUES ('canary'); INSERT INTO kid VALUES ('canary');
          INSERT INTO other.grandkid VALUES ('canary', 1, 'canary@example.org')",
     );
-    let (folder, target, rules) = (Folder::new(), Database::new(), "t.v: redact, base.v: redact");
+    let folder = Folder::new();
+    let target = Database::new();
+    let rules = "t.v: redact, base.v: redact";
     run(&folder, &source, "out", rules, "").exits(2).says("other.grandkid.c1 has no rule");
     for url in ["out", &target.url()] {
         run(&folder, &source, url, &format!("{rules}, grandkid.c1: email"), "").exits(0);

@@ -50,14 +50,15 @@ fn assert_all_changed(sample: &str, flow: &str, rows: impl Fn(&str, &str) -> [St
 
 #[test]
 fn pagila_needs_no_edit() {
-    let (source, target) = (pagila(), Database::new());
+    let source = pagila();
+    let target = Database::new();
     let flow = init_and_run(&Folder::new(), &source.url(), &target.url());
     assert_all_changed("pagila", &flow, |table, column| {
         [&source, &target]
             .map(|database| database.sql(&format!("SELECT concat('=', {column}) FROM {table} ORDER BY {table}_id")))
     });
     let keys = target.sql(KEYS);
-    assert!(source.sql(KEYS).lines().all(|key| keys.lines().any(|own| own == key)), "{keys}");
+    assert!(source.sql(KEYS).lines().all(|key| keys.lines().any(|target_key| target_key == key)), "{keys}");
     assert_eq!(score("pagila", &flow), (16, "".into(), "".into()), "{flow}");
 }
 

@@ -87,12 +87,10 @@ fn masked_values_fit_the_servers_own_types() {
 
 #[test]
 fn masked_money_verifies_however_the_server_spells_it() {
-    let (source, target) = (
-        Database::with(
-            "CREATE TABLE t AS SELECT (n * 1234.5 - 9999)::numeric::money pay FROM generate_series(1, 99) n",
-        ),
-        Database::new(),
+    let source = Database::with(
+        "CREATE TABLE t AS SELECT (n * 1234.5 - 9999)::numeric::money pay FROM generate_series(1, 99) n",
     );
+    let target = Database::new();
     let flow = format!("source: {}\ntarget: {}\nmask: {{t.pay: format_preserving}}", source.url(), target.url());
     let folder = Folder::new();
     folder.run_with(&flow, &["--verify"]).exits(0);

@@ -153,7 +153,8 @@ fn float8() -> Values {
 fn decimal(ty: &str, whole: usize, fraction: usize) -> Values {
     let largest = format!("{}.{}", "9".repeat(whole), "9".repeat(fraction));
     of(ty, &["0", &largest, &format!("-{largest}")], move |rng| {
-        let (whole, fraction) = (spell(rng, "0000123456789", 0..=whole), spell(rng, "0000123456789", 0..=fraction));
+        let whole = spell(rng, "0000123456789", 0..=whole);
+        let fraction = spell(rng, "0000123456789", 0..=fraction);
         format!("{}0{whole}.{fraction}", ["", "-"].choose(rng).unwrap())
     })
 }

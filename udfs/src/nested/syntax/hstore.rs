@@ -3,7 +3,8 @@
 use super::{Event, Form, Token};
 
 fn quoted(text: &str, start: usize) -> Option<Token<'_>> {
-    let (mut characters, mut inside) = (text[start..].strip_prefix('"')?.chars(), String::new());
+    let mut characters = text[start..].strip_prefix('"')?.chars();
+    let mut inside = String::new();
     loop {
         match characters.next()? {
             '"' => break,

@@ -8,7 +8,8 @@ use super::{Event, Form, Token};
 
 pub fn read<'a>(json: &'a str, events: &mut Vec<Event<'a>>) -> Option<()> {
     serde_json::from_str::<&RawValue>(json).ok()?;
-    let (bytes, mut start) = (json.as_bytes(), 0);
+    let bytes = json.as_bytes();
+    let mut start = 0;
     while start < bytes.len() {
         let end = token_end(bytes, start);
         let token = |text, form| Token { range: start..end, text, form };

@@ -19,7 +19,8 @@ fn string(text: &str) -> Option<(&str, &str)> {
 
 pub fn read<'a>(text: &'a str, events: &mut Vec<Event<'a>>) -> Option<()> {
     // How many keys and values each open array still has to come.
-    let (mut rest, mut open) = (text, vec![1usize]);
+    let mut rest = text;
+    let mut open = vec![1usize];
     loop {
         let start = text.len() - rest.len();
         let left = open.last_mut()?;

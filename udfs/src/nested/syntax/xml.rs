@@ -44,7 +44,9 @@ fn element<'a>(xml: &'a str, start: usize, tag: &BytesStart, events: &mut Vec<Ev
 }
 
 pub fn read<'a>(xml: &'a str, events: &mut Vec<Event<'a>>) -> Option<()> {
-    let (mut reader, mut text_start, mut depth) = (Reader::from_str(xml), 0, 0usize);
+    let mut reader = Reader::from_str(xml);
+    let mut text_start = 0;
+    let mut depth = 0usize;
     events.push(Event::Object(0));
     loop {
         let start = reader.buffer_position() as usize;

@@ -6,7 +6,8 @@ use super::{Event, Form, Token, json};
 
 pub fn read<'a>(yaml: &'a str, events: &mut Vec<Event<'a>>) -> Option<()> {
     // For each open mapping, whether a key comes next. `None` for a sequence.
-    let (mut open, mut done): (Vec<Option<bool>>, _) = (Vec::new(), 0);
+    let mut open: Vec<Option<bool>> = Vec::new();
+    let mut done = 0;
     for parsed in Parser::new_from_str(yaml) {
         let (event, span) = parsed.ok()?;
         let mut range = span.byte_range()?;

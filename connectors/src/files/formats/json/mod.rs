@@ -18,7 +18,7 @@ use crate::files::data_file::{Contents, Piece, Reader, windowed};
 use crate::json::{Members, Text, string};
 use crate::{Budget, Column, Concern, Form, Result, Scan, Type};
 use objects::Objects;
-use survey::Survey;
+use survey::JsonLayout;
 
 pub struct JsonFile {
     columns: Vec<Column>,
@@ -32,7 +32,7 @@ impl JsonFile {
     pub fn open(blob: &Blob, opening: &Opening) -> Result<Self> {
         let mut concerns = Vec::new();
         let coding = Coding::of(blob, opening, &mut concerns)?;
-        let Survey { places, found, pieces } = Survey::new(blob, coding, opening.budget)?;
+        let JsonLayout { places, found, pieces } = JsonLayout::new(blob, coding, opening.budget)?;
         let column = |(name, (ty, _)): (String, (Type, u64))| {
             let is_text = ty == Type::Null || opening.reading.is_text(&name);
             Column::new(name, if is_text { Type::TEXT } else { roomy(ty) })
@@ -66,12 +66,11 @@ impl Contents for JsonFile {
         let feed = self.coding.feed(&blob, pieces[0].range.start..pieces[pieces.len() - 1].range.end, budget)?;
         let mut places = Places::default();
         scan.schema.fields().iter().for_each(|field| _ = places.add(field.name()));
-        let is_raw = |own: &crate::Carried| own.form == Form::Verbatim;
-        let (raw, widen) = (scan.columns.iter().map(is_raw).collect(), |ty: &Type, _: &[u8]| {
-            (*ty != Type::Json).then_some(Type::Json)
-        });
+        let is_raw = |carried: &crate::Carried| carried.form == Form::Verbatim;
+        let raw = scan.columns.iter().map(is_raw).collect();
+        let widen = |ty: &Type, _: &[u8]| (*ty != Type::Json).then_some(Type::Json);
         let batcher = Batcher::new(scan.clone(), budget, widen);
-        let mut rows = Rows { objects: Objects { feed, depth: 0 }, places, raw, batcher, is_ours: self.is_ours };
+        let mut rows = JsonRows { objects: Objects { feed, depth: 0 }, places, raw, batcher, is_ours: self.is_ours };
         Ok(windowed(Box::new(std::iter::from_fn(move || rows.next().transpose())), window))
     }
 
@@ -80,7 +79,7 @@ impl Contents for JsonFile {
     }
 }
 
-struct Rows {
+struct JsonRows {
     objects: Objects,
     places: Places,
     /// Whether each column passes as it is written. NULL then means that an object lacks the key.
@@ -89,7 +88,7 @@ struct Rows {
     is_ours: bool,
 }
 
-impl Rows {
+impl JsonRows {
     fn next(&mut self) -> Result<Option<RecordBatch>> {
         let Self { objects, places, raw, batcher, is_ours } = self;
         let mut is_given = vec![false; raw.len()];
@@ -97,7 +96,8 @@ impl Rows {
             let mut likely = 0;
             for (Text(name), value) in &members.0 {
                 let Some(column) = places.find(name, likely) else { continue };
-                let (value, ty) = (value.get(), batcher.ty(column));
+                let value = value.get();
+                let ty = batcher.ty(column);
                 (is_given[column], likely) = (true, column + 1);
                 let text = match value.as_bytes()[0] {
                     _ if raw[column] => Some(Cow::from(value.as_bytes())),

@@ -14,18 +14,19 @@ impl Objects {
     /// `None` at the end.
     pub fn next<T>(&mut self, mut take: impl FnMut(&Members, &Feed) -> Result<T>) -> Result<Option<T>> {
         loop {
-            let gap = self.feed.rest().iter().take_while(|own| b" \t\r\n,[]".contains(own));
-            let (length, depth) = gap.fold((0, self.depth), |(length, depth), own| {
-                (length + 1, depth + i64::from(*own == b'[') - i64::from(*own == b']'))
+            let gap = self.feed.rest().iter().take_while(|byte| b" \t\r\n,[]".contains(byte));
+            let (length, depth) = gap.fold((0, self.depth), |(length, depth), byte| {
+                (length + 1, depth + i64::from(*byte == b'[') - i64::from(*byte == b']'))
             });
             self.depth = depth;
             self.feed.consume(length);
             // The parser takes a number that the window cuts off there for a wrong one.
-            let ends_in_number = self.feed.rest().last().is_some_and(|own| b"-+.eE".contains(own));
+            let ends_in_number = self.feed.rest().last().is_some_and(|byte| b"-+.eE".contains(byte));
             let mut objects = serde_json::Deserializer::from_slice(self.feed.rest()).into_iter::<Members>();
             match objects.next() {
                 Some(Ok(members)) => {
-                    let (taken, length) = (take(&members, &self.feed)?, objects.byte_offset());
+                    let taken = take(&members, &self.feed)?;
+                    let length = objects.byte_offset();
                     self.feed.consume(length);
                     return Ok(Some(taken));
                 }

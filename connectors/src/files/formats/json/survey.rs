@@ -21,7 +21,7 @@ fn type_of(raw: &str, so_far: &Type) -> Type {
         b'"' if *so_far == Type::TEXT && !raw.contains("\\u") => Type::TEXT,
         b'"' => string(raw).map_or(Type::Json, |text| {
             tight_type(text.as_bytes())
-                .filter(|own| matches!(own, Type::Date | Type::Timestamp { .. }))
+                .filter(|ty| matches!(ty, Type::Date | Type::Timestamp { .. }))
                 .unwrap_or(Type::TEXT)
         }),
         b'{' | b'[' => Type::Json,
@@ -33,14 +33,14 @@ fn type_of(raw: &str, so_far: &Type) -> Type {
 
 /// What a look at some of a file's text has found.
 #[derive(Default)]
-pub struct Survey {
+pub struct JsonLayout {
     pub places: Places,
     /// Each column's type, and the last row that had it.
     pub found: Vec<(Type, u64)>,
     pub pieces: Vec<Piece>,
 }
 
-impl Survey {
+impl JsonLayout {
     pub fn new(blob: &Blob, coding: Coding, budget: Budget) -> Result<Self> {
         Self::by_lines(blob, coding, budget).map_or_else(|| Self::whole(blob, coding, budget), Ok)
     }
@@ -72,18 +72,22 @@ impl Survey {
 
     /// Also gives the objects as they are at the end of the range.
     fn of(blob: &Blob, coding: Coding, range: Range<u64>, budget: Budget) -> Result<(Self, Objects)> {
-        let (mut start, mut own, mut row, mut first_row) = (range.start, Self::default(), 0, 0);
+        let mut start = range.start;
+        let mut survey = Self::default();
+        let mut row = 0;
+        let mut first_row = 0;
         let mut objects = Objects { feed: coding.feed(blob, range, budget)?, depth: 0 };
         loop {
-            let is_more = objects.next(|members, feed| own.see(members, row + 1, feed))?.is_some();
+            let is_more = objects.next(|members, feed| survey.see(members, row + 1, feed))?.is_some();
             row += u64::from(is_more);
-            let (end, rows) = (objects.feed.offset, row - first_row);
+            let end = objects.feed.offset;
+            let rows = row - first_row;
             if rows > 0 && (!is_more || coding.is_plain() && end - start >= PIECE_BYTES) {
-                own.pieces.push(Piece { range: start..end, bytes: end - start, rows, is_counted: true });
+                survey.pieces.push(Piece { range: start..end, bytes: end - start, rows, is_counted: true });
                 (start, first_row) = (end, row);
             }
             if !is_more {
-                return Ok((own, objects));
+                return Ok((survey, objects));
             }
         }
     }
@@ -101,19 +105,20 @@ impl Survey {
         };
         let bounds = [Some(coding.start)].into_iter().chain((1..parts).map(next_line)).chain([Some(blob.len)]);
         let bounds: Vec<u64> = bounds.collect::<Option<_>>()?;
-        let (mut all, mut depth) = (Self::default(), 0);
+        let mut all = Self::default();
+        let mut depth = 0;
         for some in bounds.array_windows().collect::<Vec<_>>().chunks(budget.workers()) {
             let surveys: Option<Vec<_>> = std::thread::scope(|scope| {
                 let start =
                     |&&[start, end]: &&[u64; 2]| scope.spawn(move || Self::of(blob, coding, start..end, budget).ok());
-                some.iter().map(start).collect::<Vec<_>>().into_iter().map(|own| own.join().ok()?).collect()
+                some.iter().map(start).collect::<Vec<_>>().into_iter().map(|thread| thread.join().ok()?).collect()
             });
-            for (own, objects) in surveys? {
-                for (name, (ty, _)) in own.places.names.iter().zip(own.found) {
+            for (survey, objects) in surveys? {
+                for (name, (ty, _)) in survey.places.names.iter().zip(survey.found) {
                     let place = all.place(name, 0);
                     all.found[place].0 = joined(&all.found[place].0, &ty, true);
                 }
-                all.pieces.extend(own.pieces);
+                all.pieces.extend(survey.pieces);
                 depth += objects.depth;
             }
         }
@@ -122,7 +127,7 @@ impl Survey {
 
     fn whole(blob: &Blob, coding: Coding, budget: Budget) -> Result<Self> {
         match Self::of(blob, coding, coding.start..u64::MAX, budget)? {
-            (own, Objects { depth: 0, .. }) => Ok(own),
+            (survey, Objects { depth: 0, .. }) => Ok(survey),
             (_, objects) => {
                 Err(objects.feed.fault(0, "ends the file before its array ends", "copy or export it again"))
             }

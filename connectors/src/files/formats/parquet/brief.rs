@@ -49,8 +49,8 @@ pub fn open(blob: &Blob, opening: &Opening) -> Result<Arc<dyn Contents>> {
     Ok(Arc::new(Brief {
         pieces: file.pieces(blob)?,
         held_bytes: file.held_bytes(),
-        is_dictionary: columns.iter().map(|own| file.is_dictionary(&own.name)).collect(),
-        travels_verbatim: columns.iter().map(|own| file.travels_verbatim(own, opening.budget)).collect(),
+        is_dictionary: columns.iter().map(|column| file.is_dictionary(&column.name)).collect(),
+        travels_verbatim: columns.iter().map(|column| file.travels_verbatim(column, opening.budget)).collect(),
         opening: opening.clone(),
         columns,
     }))
@@ -81,13 +81,15 @@ impl Contents for Brief {
     }
 
     fn is_dictionary(&self, name: &str) -> bool {
-        self.columns.iter().zip(&self.is_dictionary).any(|(own, is_so)| *is_so && own.name == name)
+        self.columns.iter().zip(&self.is_dictionary).any(|(column, is_so)| *is_so && column.name == name)
     }
 
     fn travels_verbatim(&self, column: &Column, _: Budget) -> bool {
-        let is_alike = |own: &Column| {
-            own.name == column.name && own.nullable == column.nullable && own.ty.arrow() == column.ty.arrow()
+        let is_alike = |stored_column: &Column| {
+            stored_column.name == column.name
+                && stored_column.nullable == column.nullable
+                && stored_column.ty.arrow() == column.ty.arrow()
         };
-        self.columns.iter().zip(&self.travels_verbatim).any(|(own, is_so)| *is_so && is_alike(own))
+        self.columns.iter().zip(&self.travels_verbatim).any(|(stored_column, is_so)| *is_so && is_alike(stored_column))
     }
 }

@@ -17,8 +17,10 @@ pub fn read(blob: &Blob, cipher: Option<Cipher>) -> Result<ParquetMetaData> {
         return Ok(metadata);
     }
     // Some leave the total at zero, and the reader would then read nothing.
-    let (file, rows) = (metadata.file_metadata(), metadata.row_groups().iter().map(|group| group.num_rows()).sum());
-    let (writer, pairs) = (file.created_by().map(String::from), file.key_value_metadata().cloned());
+    let file = metadata.file_metadata();
+    let rows = metadata.row_groups().iter().map(|group| group.num_rows()).sum();
+    let writer = file.created_by().map(String::from);
+    let pairs = file.key_value_metadata().cloned();
     let file =
         FileMetaData::new(file.version(), rows, writer, pairs, file.schema_descr_ptr(), file.column_orders().cloned());
     let groups = metadata.into_builder().take_row_groups().into_iter().map(without_false_dictionaries);

@@ -55,12 +55,15 @@ pub fn fits(file: &Arc<Blob>, group: &RowGroupMetaData, leaf: usize, unit: Unit)
         get_typed_column_reader::<Int96Type>(get_column_reader(group.schema_descr().column(leaf), Box::new(pages)));
     let per_tick = i128::from(Unit::Nanosecond.per_second() / unit.per_second());
     loop {
-        let (mut definitions, mut repetitions, mut values) = (Vec::new(), Vec::new(), Vec::new());
+        let mut definitions = Vec::new();
+        let mut repetitions = Vec::new();
+        let mut values = Vec::new();
         if reader.read_records(8192, Some(&mut definitions), Some(&mut repetitions), &mut values)?.0 == 0 {
             return Ok(true);
         }
         for value in values {
-            let (of_day, day) = (i64::from(value.data()[1]) << 32 | i64::from(value.data()[0]), value.data()[2] as i32);
+            let of_day = i64::from(value.data()[1]) << 32 | i64::from(value.data()[0]);
+            let day = value.data()[2] as i32;
             let nanoseconds = (i128::from(day) - JULIAN_DAY_OF_1970) * 86_400_000_000_000 + i128::from(of_day);
             // Spark's own arithmetic wraps for its last years, and the reader's undoes that at microseconds.
             if nanoseconds % per_tick != 0 || unit == Unit::Nanosecond && i64::try_from(nanoseconds).is_err() {

@@ -86,11 +86,13 @@ impl ParquetFile {
             }
             blob.guarded(TITLE, || ArrowReaderMetadata::try_new(metadata.into(), Default::default())).map_err(failed)
         })?;
-        let (mut columns, schema) = (columns_of(footer.schema(), &opening.table, &blob.name)?, footer.parquet_schema());
+        let mut columns = columns_of(footer.schema(), &opening.table, &blob.name)?;
+        let schema = footer.parquet_schema();
         for (root, _) in int96::leaves(schema) {
             columns[root].ty = int96::with_unit(&columns[root].ty, Unit::Microsecond);
         }
-        let (mut page_bytes, mut leaves) = (vec![0; columns.len()], HashMap::new());
+        let mut page_bytes = vec![0; columns.len()];
+        let mut leaves = HashMap::new();
         for (leaf, stored) in schema.columns().iter().enumerate() {
             let column = &mut columns[schema.get_column_root_idx(leaf)];
             leaves.entry(column.name.clone()).or_insert(leaf);
@@ -131,13 +133,13 @@ impl ParquetFile {
     /// One row group, with the columns that need no decoding beside those that do.
     fn pass_group(&self, blob: &Blob, scan: &Scan, group: usize, budget: Budget) -> Result<Reader> {
         let (passed, decoded): (Vec<usize>, Vec<usize>) =
-            (0..scan.columns.len()).partition(|&own| scan.columns[own].form == Form::Verbatim);
+            (0..scan.columns.len()).partition(|&place| scan.columns[place].form == Form::Verbatim);
         let batches = self.read_groups(blob.clone(), &scan.projected(&decoded)?, group..group + 1, None, budget)?;
-        let pack = |&own: &usize| {
-            blob.guarded(TITLE, || verbatim::pack(self, blob, group, &scan.table.columns[scan.columns[own].column]))
+        let pack = |&place: &usize| {
+            blob.guarded(TITLE, || verbatim::pack(self, blob, group, &scan.table.columns[scan.columns[place].column]))
         };
-        let (mut packed, schema): (Vec<Vec<u8>>, _) =
-            (passed.iter().map(pack).collect::<Result<_>>()?, scan.schema.clone());
+        let mut packed: Vec<Vec<u8>> = passed.iter().map(pack).collect::<Result<_>>()?;
+        let schema = scan.schema.clone();
         let mut join = move |batch: RecordBatch| {
             let mut columns = batch.columns().to_vec();
             for (&place, packed) in passed.iter().zip(&mut packed) {
@@ -164,7 +166,8 @@ impl ParquetFile {
         let held = roots.iter().map(|&root| self.page_bytes[root]).sum();
         budget.admit_whole(held, || format!("the columns of {} have pages", blob.name))?;
         let in_int96 = int96::leaves(self.footer.parquet_schema()).map(|(root, _)| self.columns[root].name.clone());
-        let (calendar, in_int96): (_, Vec<String>) = (self.calendar, in_int96.collect());
+        let calendar = self.calendar;
+        let in_int96: Vec<String> = in_int96.collect();
         let groups = &self.footer.metadata().row_groups()[range.clone()];
         let projection = ProjectionMask::roots(self.footer.parquet_schema(), roots.iter().copied());
         let chunks = |group| {
@@ -195,7 +198,8 @@ impl ParquetFile {
             }
         })?;
         let all_rows = || groups.iter().map(|group| group.num_rows() as u64).fold(0, u64::saturating_add);
-        let (mut rows_left, scan) = (window.map_or_else(all_rows, |window| window.len() as u64), scan.clone());
+        let mut rows_left = window.map_or_else(all_rows, |window| window.len() as u64);
+        let scan = scan.clone();
         let mut next = move || match blob.guarded(TITLE, || reader.next().transpose())? {
             Some(batch) => {
                 rows_left = rows_left.saturating_sub(batch.num_rows() as u64);
@@ -238,10 +242,11 @@ impl Contents for ParquetFile {
         window: Option<Range<usize>>,
         budget: Budget,
     ) -> Result<Reader> {
-        let (first, end) = (pieces[0].range.start, pieces[pieces.len() - 1].range.end);
-        let rows = window.map_or(first..end, |own| first + own.start as u64..first + own.end as u64);
+        let first = pieces[0].range.start;
+        let end = pieces[pieces.len() - 1].range.end;
+        let rows = window.map_or(first..end, |window| first + window.start as u64..first + window.end as u64);
         let (groups, window) = pieces::locate(self.footer.metadata().row_groups(), rows);
-        if scan.columns.iter().all(|own| own.form == Form::Neutral) {
+        if scan.columns.iter().all(|carried| carried.form == Form::Neutral) {
             return self.read_groups(blob, scan, groups, window, budget);
         }
         let (file, scan) = (self.clone(), scan.clone());
@@ -263,7 +268,7 @@ impl Contents for ParquetFile {
     }
 
     fn travels_verbatim(&self, column: &Column, budget: Budget) -> bool {
-        let is_cut = self.footer.metadata().row_groups().iter().any(|own| pieces::is_cut(own, self.is_remote));
+        let is_cut = self.footer.metadata().row_groups().iter().any(|group| pieces::is_cut(group, self.is_remote));
         let is_rebased = self.calendar.is_some() && matches!(column.ty, Type::Date | Type::Timestamp { .. });
         !self.is_encrypted
             && !is_rebased
@@ -310,7 +315,8 @@ fn wanted_fields(
     for (root, leaf) in int96::leaves(file.footer.parquet_schema()) {
         let Some(index) = roots.iter().position(|&wanted| wanted == root) else { continue };
         let column = scan.columns[index].column;
-        let (ty, label) = (&scan.table.columns[column].ty, scan.label(index));
+        let ty = &scan.table.columns[column].ty;
+        let label = scan.label(index);
         let finest = int96::with_unit(ty, Unit::Nanosecond);
         let unit = if *ty == finest { Unit::Nanosecond } else { Unit::Microsecond };
         for group in groups {

@@ -24,13 +24,16 @@ pub fn is_cut(group: &RowGroupMetaData, is_remote: bool) -> bool {
 
 /// Their ranges are of rows, counted through the file.
 pub fn of(groups: &[RowGroupMetaData], file_bytes: u64, is_remote: bool) -> Vec<Piece> {
-    let (mut pieces, mut first) = (Vec::new(), 0u64);
-    for group in groups.iter().filter(|own| rows_of(own) > 0) {
-        let (rows, bytes) = (rows_of(group), group.total_byte_size() as u64);
+    let mut pieces = Vec::new();
+    let mut first = 0u64;
+    for group in groups.iter().filter(|group| rows_of(group) > 0) {
+        let rows = rows_of(group);
+        let bytes = group.total_byte_size() as u64;
         let is_cut = is_cut(group, is_remote) && group.compressed_size() as u64 <= file_bytes;
         let step = if is_cut { PART_ROWS } else { rows };
         for start in (0..rows).step_by(step as usize) {
-            let (count, parts) = (step.min(rows - start), rows.div_ceil(step));
+            let count = step.min(rows - start);
+            let parts = rows.div_ceil(step);
             let range = first..first.saturating_add(count);
             first = range.end;
             pieces.push(Piece { range, bytes: bytes / parts, rows: count, is_counted: true });
@@ -42,9 +45,9 @@ pub fn of(groups: &[RowGroupMetaData], file_bytes: u64, is_remote: bool) -> Vec<
 /// The row groups that hold these rows, and the rows as counted from the first of them, unless that is all of theirs.
 pub fn locate(groups: &[RowGroupMetaData], rows: Range<u64>) -> (Range<usize>, Option<Range<usize>>) {
     let mut starts = vec![0u64];
-    groups.iter().for_each(|own| starts.push(starts[starts.len() - 1].saturating_add(rows_of(own))));
-    let first = starts.partition_point(|&own| own <= rows.start) - 1;
-    let end = starts.partition_point(|&own| own < rows.end).clamp(first, groups.len());
+    groups.iter().for_each(|group| starts.push(starts[starts.len() - 1].saturating_add(rows_of(group))));
+    let first = starts.partition_point(|&start| start <= rows.start) - 1;
+    let end = starts.partition_point(|&start| start < rows.end).clamp(first, groups.len());
     let window = (rows.start - starts[first]) as usize..(rows.end - starts[first]) as usize;
     (first..end, (rows != (starts[first]..starts[end])).then_some(window))
 }

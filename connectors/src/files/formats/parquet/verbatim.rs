@@ -36,13 +36,19 @@ fn leaf_of(file: &ParquetFile, column: &Column) -> Option<usize> {
 
 /// Whether a file holds the column just as we would write it, in row groups that fit in memory.
 pub(super) fn can_pass(file: &ParquetFile, column: &Column, budget: Budget) -> bool {
-    let (Some(leaf), Ok(own), Ok(field)) =
+    let (Some(leaf), Ok(written_schema), Ok(field)) =
         (leaf_of(file, column), own_schema(column), file.footer.schema().field_with_name(&column.name))
     else {
         return false;
     };
-    let layout =
-        |own: ColumnDescPtr| (own.physical_type(), own.type_length().max(0), own.max_def_level(), own.max_rep_level());
+    let layout = |descriptor: ColumnDescPtr| {
+        (
+            descriptor.physical_type(),
+            descriptor.type_length().max(0),
+            descriptor.max_def_level(),
+            descriptor.max_rep_level(),
+        )
+    };
     let is_text = column.ty.arrow() == DataType::Utf8 && Type::of(field) == Some(Type::TEXT);
     let groups = file.footer.metadata().row_groups();
     let is_plain = |chunk: &ColumnChunkMetaData| {
@@ -50,8 +56,8 @@ pub(super) fn can_pass(file: &ParquetFile, column: &Column, budget: Budget) -> b
         let is_inside = start > 0 && start <= chunk.data_page_offset() && chunk.compressed_size() > 0;
         chunk.compression() == Compression::SNAPPY && is_inside
     };
-    own.num_columns() == 1
-        && layout(own.column(0)) == layout(file.footer.parquet_schema().column(leaf))
+    written_schema.num_columns() == 1
+        && layout(written_schema.column(0)) == layout(file.footer.parquet_schema().column(leaf))
         && (is_text || *field.data_type() == column.ty.arrow() && !matches!(field.data_type(), DataType::Duration(_)))
         && groups.iter().all(|group| {
             let chunk = group.column(leaf);
@@ -66,7 +72,8 @@ fn append<W: std::io::Write + Send>(
     from: &impl ChunkReader,
     metadata: ColumnChunkMetaData,
 ) -> Result<()> {
-    let (bytes_written, rows_written) = (metadata.compressed_size() as u64, metadata.num_values() as u64);
+    let bytes_written = metadata.compressed_size() as u64;
+    let rows_written = metadata.num_values() as u64;
     group.append_column(
         from,
         ColumnCloseResult {
@@ -81,8 +88,8 @@ fn append<W: std::io::Write + Send>(
 }
 
 pub(super) fn pack(file: &ParquetFile, handle: &Blob, group: usize, column: &Column) -> Result<Vec<u8>> {
-    let (schema, chunk) =
-        (own_schema(column)?, file.footer.metadata().row_group(group).column(leaf_of(file, column).unwrap_or(0)));
+    let schema = own_schema(column)?;
+    let chunk = file.footer.metadata().row_group(group).column(leaf_of(file, column).unwrap_or(0));
     let mut metadata = ColumnChunkMetaData::builder(schema.column(0))
         .set_compression(chunk.compression())
         .set_encodings_mask(*chunk.encodings_mask())
@@ -92,7 +99,7 @@ pub(super) fn pack(file: &ParquetFile, handle: &Blob, group: usize, column: &Col
         .set_data_page_offset(chunk.data_page_offset())
         .set_dictionary_page_offset(chunk.dictionary_page_offset())
         .set_unencoded_byte_array_data_bytes(chunk.unencoded_byte_array_data_bytes());
-    if let Some(statistics) = chunk.statistics().filter(|own| !own.is_min_max_deprecated()) {
+    if let Some(statistics) = chunk.statistics().filter(|statistics| !statistics.is_min_max_deprecated()) {
         metadata = metadata.set_statistics(statistics.clone());
     }
     let room = Vec::with_capacity((chunk.compressed_size() as usize).min(handle.len as usize) + 1024);
@@ -118,7 +125,7 @@ pub fn carrier(packed: Vec<u8>, rows: usize) -> ArrayRef {
 
 /// The chunk that starts with these rows, if one does.
 pub fn packed_in(values: &ArrayRef) -> Option<Bytes> {
-    let values = values.as_binary_opt::<i32>().filter(|own| !own.is_empty() && own.is_valid(0))?;
+    let values = values.as_binary_opt::<i32>().filter(|values| !values.is_empty() && values.is_valid(0))?;
     Some(Bytes::copy_from_slice(values.value(0)))
 }
 

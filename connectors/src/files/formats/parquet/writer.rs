@@ -48,7 +48,8 @@ impl Encoder for ParquetEncoder {
 impl ParquetEncoder {
     /// `sample` shows what the values are like.
     pub fn new(out: Blocks, load: &Load, sample: Option<&RecordBatch>, writing: Writing) -> Written<Self> {
-        let (schema, budget) = (load.schema(), writing.budget);
+        let schema = load.schema();
+        let budget = writing.budget;
         let has_room = load.columns.len() * DICTIONARY_BYTES < 2 * budget.write_buffer_bytes();
         let properties =
             Some(match (properties(sample, writing.compression).set_dictionary_enabled(has_room), writing.cipher) {
@@ -56,12 +57,12 @@ impl ParquetEncoder {
                 (properties, None) => properties.build(),
             });
         let (file, factory) = ArrowWriter::try_new(out, schema.clone(), properties)?.into_serialized_writer()?;
-        let is_verbatim = load.columns.iter().map(|own| own.form == Form::Verbatim).collect();
+        let is_verbatim = load.columns.iter().map(|carried| carried.form == Form::Verbatim).collect();
         Ok(Self { file, factory, schema, is_verbatim, budget, leaves: Vec::new(), rows: 0 })
     }
 
     fn encode(&mut self, batch: &RecordBatch) -> Written<()> {
-        let is_full = match self.is_verbatim.iter().position(|own| *own) {
+        let is_full = match self.is_verbatim.iter().position(|is_verbatim| *is_verbatim) {
             Some(column) => verbatim::packed_in(batch.column(column)).is_some(),
             None => {
                 let bytes: usize = self.leaves.iter().map(|(encoder, _)| encoder.memory_size()).sum();
@@ -81,7 +82,7 @@ impl ParquetEncoder {
                 compute_leaves(field, values)?
                     .iter()
                     .zip(&mut leaves)
-                    .try_for_each(|(own, (encoder, _))| encoder.write(own))?;
+                    .try_for_each(|(leaf, (encoder, _))| encoder.write(leaf))?;
             } else if let Some((_, packed @ None)) = leaves.next() {
                 *packed = verbatim::packed_in(values);
             }

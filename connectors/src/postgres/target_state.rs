@@ -12,7 +12,9 @@ use super::names::{canonical, quoted};
 use super::{ledger, qualified, schema_of};
 use crate::load::{TableState, decide};
 use crate::sql::{literal, quote};
-use crate::{Column, Concern, Definition, Demand, Kind, Load, Mode, Result, Table, TableName, Test, Type, Verdict};
+use crate::{
+    Column, Concern, Definition, Kind, Load, Mode, Precondition, Result, Table, TableName, Test, Type, Verdict,
+};
 
 /// Beyond so many, the keys that other tables refer to are checked in the commit alone.
 const MOST_KEYS_TO_LOOK_FOR: usize = 100_000;
@@ -21,7 +23,7 @@ const MOST_KEYS_TO_LOOK_FOR: usize = 100_000;
 pub type Toggle = (String, String);
 
 #[derive(Deserialize)]
-pub struct Facts {
+pub struct TableProperties {
     pub is_owned: bool,
     /// Whether row security binds this role.
     is_forced: bool,
@@ -57,7 +59,7 @@ pub struct Existing {
     pub load: usize,
     pub relation: Relation,
     pub table: Table,
-    pub facts: Facts,
+    pub facts: TableProperties,
     /// The columns that get values.
     pub moves: Vec<Move>,
     /// The key by which `replace` must match rows, as a table outside the flow refers to it.
@@ -65,7 +67,7 @@ pub struct Existing {
 }
 
 #[derive(Default)]
-pub struct Standing {
+pub struct TargetState {
     pub tables: Vec<Existing>,
     pub keys: Vec<Inbound>,
 }
@@ -79,15 +81,16 @@ impl Existing {
 
 /// An SQL set of the schemas and names of tables.
 fn places<'a>(tables: impl Iterator<Item = &'a TableName>) -> String {
-    let (schemas, names): (Vec<_>, Vec<_>) = tables.map(|own| (literal(schema_of(own)), literal(&own.name))).unzip();
+    let (schemas, names): (Vec<_>, Vec<_>) =
+        tables.map(|table| (literal(schema_of(table)), literal(&table.name))).unzip();
     format!("(SELECT * FROM unnest(ARRAY[{}]::text[], ARRAY[{}]::text[]))", schemas.join(","), names.join(","))
 }
 
-impl Standing {
+impl TargetState {
     pub async fn read(session: &Session, blueprint: &Blueprint, verdict: &mut Verdict) -> Result<Self> {
         #[derive(Deserialize)]
         struct Found {
-            tables: Option<HashMap<u32, Facts>>,
+            tables: Option<HashMap<u32, TableProperties>>,
             keys: Vec<Inbound>,
         }
         let loads = &blueprint.work.loads;
@@ -98,23 +101,27 @@ impl Standing {
         let names = places(taken.iter().map(|&load| &loads[load].table.name));
         let (relations, types) = catalog::read(session, &format!("(nspname::text, relname::text) IN {names}")).await?;
         let tables = relations.into_iter().filter(|relation| matches!(relation.kind, 'r' | 'p'));
-        let mut relations: HashMap<TableName, Relation> = tables.map(|own| (own.name.clone(), own)).collect();
+        let mut relations: HashMap<TableName, Relation> =
+            tables.map(|relation| (relation.name.clone(), relation)).collect();
         let oids: Vec<String> = relations.values().map(|relation| relation.oid.to_string()).collect();
-        let query = include_str!("standing.sql").replace("$TABLES", &format!("'{{{}}}'", oids.join(",")));
+        let query = include_str!("target_state.sql").replace("$TABLES", &format!("'{{{}}}'", oids.join(",")));
         let Found { tables, keys } = session.json(&query).await?;
-        let (mut facts, mut standing) = (tables.unwrap_or_default(), Self { tables: Vec::new(), keys });
-        let unchecked = blueprint.definitions.iter().filter(|own| own.is_unchecked);
-        let may_break_constraints: HashSet<usize> = unchecked.filter_map(|own| blueprint.load_of(&own.id)).collect();
+        let mut facts = tables.unwrap_or_default();
+        let mut target_state = Self { tables: Vec::new(), keys };
+        let unchecked = blueprint.definitions.iter().filter(|definition| definition.is_unchecked);
+        let may_break_constraints: HashSet<usize> =
+            unchecked.filter_map(|definition| blueprint.load_of(&definition.id)).collect();
         let mut parts: HashMap<&String, Vec<&Definition>> = HashMap::new();
-        for own in blueprint.definitions.iter().filter(|own| {
-            own.kind.constrains()
-                || matches!(own.kind, Kind::Partition | Kind::Index | Kind::Trigger | Kind::Rule | Kind::Policy)
+        for part in blueprint.definitions.iter().filter(|definition| {
+            definition.kind.constrains()
+                || matches!(definition.kind, Kind::Partition | Kind::Index | Kind::Trigger | Kind::Rule | Kind::Policy)
         }) {
-            own.owner.iter().for_each(|owner| parts.entry(owner).or_default().push(own));
+            part.owner.iter().for_each(|owner| parts.entry(owner).or_default().push(part));
         }
         for load in taken {
             let name = &loads[load].table.name;
-            let Some((facts, relation)) = relations.remove(name).and_then(|own| Some((facts.remove(&own.oid)?, own)))
+            let Some((facts, relation)) =
+                relations.remove(name).and_then(|relation| Some((facts.remove(&relation.oid)?, relation)))
             else {
                 let message = format!("the target has something named {name} that is not a table of its own");
                 verdict
@@ -139,19 +146,22 @@ impl Standing {
             verdict
                 .concerns
                 .extend(existing.drift(blueprint, parts.get(&blueprint.table(load).id).map_or(&[], Vec::as_slice)));
-            standing.tables.push(existing);
+            target_state.tables.push(existing);
         }
-        let outside = standing.outside_keys().filter(|_| blueprint.work.options.mode == Mode::Replace);
+        let outside = target_state.outside_keys().filter(|_| blueprint.work.options.mode == Mode::Replace);
         let mut referred: HashMap<u32, Vec<String>> =
             outside.map(|key| (key.parent, key.parent_columns.clone())).collect();
-        standing.tables.iter_mut().for_each(|own| own.referred_key = referred.remove(&own.relation.oid));
-        standing.check(session, blueprint, verdict).await?;
-        Ok(standing)
+        target_state
+            .tables
+            .iter_mut()
+            .for_each(|existing| existing.referred_key = referred.remove(&existing.relation.oid));
+        target_state.check(session, blueprint, verdict).await?;
+        Ok(target_state)
     }
 
     /// The keys that come from tables which this run does not fill.
     pub fn outside_keys(&self) -> impl Iterator<Item = &Inbound> {
-        let inside: HashSet<u32> = self.tables.iter().map(|own| own.relation.oid).collect();
+        let inside: HashSet<u32> = self.tables.iter().map(|existing| existing.relation.oid).collect();
         self.keys.iter().filter(move |key| !inside.contains(&key.child))
     }
 
@@ -159,11 +169,12 @@ impl Standing {
     pub async fn hold_rows(&self, session: &Session) -> Result<Vec<bool>> {
         let mut all = Vec::new();
         for some in self.tables.chunks(200) {
-            let test =
-                |own: &Existing| match own.facts.rights.iter().any(|right| right == "SELECT") && !own.facts.is_forced {
-                    true => format!("EXISTS (SELECT FROM {})", own.rows()),
-                    false => (own.facts.bytes > 0).to_string(),
-                };
+            let test = |existing: &Existing| match existing.facts.rights.iter().any(|right| right == "SELECT")
+                && !existing.facts.is_forced
+            {
+                true => format!("EXISTS (SELECT FROM {})", existing.rows()),
+                false => (existing.facts.bytes > 0).to_string(),
+            };
             let tests = some.iter().map(test).collect::<Vec<_>>().join(", ");
             all.extend(session.json::<Vec<bool>>(&format!("SELECT to_json(ARRAY[{tests}])")).await?);
         }
@@ -171,21 +182,24 @@ impl Standing {
     }
 
     async fn check(&self, session: &Session, blueprint: &Blueprint, verdict: &mut Verdict) -> Result<()> {
-        let (work, mode) = (&blueprint.work, blueprint.work.options.mode);
+        let work = &blueprint.work;
+        let mode = blueprint.work.options.mode;
         let fingerprints = if mode.adds() { ledger::fingerprints(session).await? } else { HashMap::new() };
-        for (own, holds_rows) in self.tables.iter().zip(self.hold_rows(session).await?) {
-            let (load, name) = (&work.loads[own.load], &own.table.name);
-            let fills_itself =
-                |column: &Column| own.relation.attribute(&column.name).is_some_and(|own| own.fills_itself);
-            let conflicts =
-                load.conflicts_with(&own.table, mode, holds_rows, |own| !own.nullable && !fills_itself(own));
+        for (existing, holds_rows) in self.tables.iter().zip(self.hold_rows(session).await?) {
+            let load = &work.loads[existing.load];
+            let name = &existing.table.name;
+            let fills_itself = |column: &Column| {
+                existing.relation.attribute(&column.name).is_some_and(|attribute| attribute.fills_itself)
+            };
+            let conflicts = load
+                .conflicts_with(&existing.table, mode, holds_rows, |column| !column.nullable && !fills_itself(column));
             let state = TableState::of_table(holds_rows, fingerprints.get(&qualified(name)).cloned());
             verdict.concerns.extend(decide(work, load, name, state).concerns);
-            verdict.concerns.extend(conflicts.into_iter().chain(own.missing_rights(mode)));
+            verdict.concerns.extend(conflicts.into_iter().chain(existing.missing_rights(mode)));
         }
         for key in self.outside_keys().filter(|_| mode == Mode::Replace) {
-            if let Some(own) = self.tables.iter().find(|own| own.relation.oid == key.parent) {
-                check_outside_key(session, key, own, &work.loads[own.load], verdict).await?;
+            if let Some(parent) = self.tables.iter().find(|existing| existing.relation.oid == key.parent) {
+                check_outside_key(session, key, parent, &work.loads[parent.load], verdict).await?;
             }
         }
         Ok(())
@@ -194,7 +208,8 @@ impl Standing {
 
 impl Existing {
     fn missing_rights(&self, mode: Mode) -> Option<Concern> {
-        let (name, facts) = (&self.table.name, &self.facts);
+        let name = &self.table.name;
+        let facts = &self.facts;
         let needed: &[&str] = match mode {
             Mode::Create | Mode::Append => &["SELECT", "INSERT"],
             Mode::Replace => &["SELECT", "INSERT", "DELETE"],
@@ -202,7 +217,7 @@ impl Existing {
             Mode::Update => &["SELECT", "UPDATE"],
         };
         let missing: Vec<&str> =
-            needed.iter().copied().filter(|right| facts.rights.iter().all(|own| own != right)).collect();
+            needed.iter().copied().filter(|right| facts.rights.iter().all(|granted| granted != right)).collect();
         if !missing.is_empty() {
             let message = format!("this role lacks {} on the target's table {name}", missing.join(" and "));
             return Some(Concern::error(message, "grant it that, and USAGE on the schema"));
@@ -217,8 +232,10 @@ impl Existing {
 
     /// The table stays as it is, so what it lacks of the source's, and what is kept of its old rows, is told of.
     fn drift(&self, blueprint: &Blueprint, parts: &[&Definition]) -> Vec<Concern> {
-        let (name, own) = (&self.table.name, blueprint.table(self.load));
-        let is_like_source = own.shape.is_some() && own.name == name.name && !blueprint.work.options.mode.adds();
+        let name = &self.table.name;
+        let source_table = blueprint.table(self.load);
+        let is_like_source =
+            source_table.shape.is_some() && source_table.name == name.name && !blueprint.work.options.mode.adds();
         let lacking = parts.iter().filter(|part| is_like_source && !self.facts.parts.contains(&part.name));
         let lacking = lacking.map(|part| part.to_string()).reduce(|all, one| format!("{all}, {one}")).map(|all| {
             Concern::warning(
@@ -227,9 +244,12 @@ impl Existing {
             )
         });
         let is_refreshed = |view: &String| {
-            let mut views = blueprint.definitions.iter().filter(|own| own.kind == Kind::MaterializedView);
-            views.any(|own| {
-                blueprint.published.place_of(&own.id).is_some_and(|own| canonical(&quoted(own)) == canonical(view))
+            let mut views = blueprint.definitions.iter().filter(|definition| definition.kind == Kind::MaterializedView);
+            views.any(|definition| {
+                blueprint
+                    .published
+                    .place_of(&definition.id)
+                    .is_some_and(|place| canonical(&quoted(place)) == canonical(view))
             })
         };
         let stale = self.facts.stored_views.iter().filter(|view| !is_refreshed(view)).map(|view| {
@@ -244,15 +264,19 @@ impl Existing {
 async fn check_outside_key(
     session: &Session,
     key: &Inbound,
-    own: &Existing,
+    existing: &Existing,
     load: &Load,
     verdict: &mut Verdict,
 ) -> Result<()> {
-    let subject =
-        format!("{} is outside the flow, and refers to {} by {}", key.child_name, own.table.name, quote(&key.name));
+    let subject = format!(
+        "{} is outside the flow, and refers to {} by {}",
+        key.child_name,
+        existing.table.name,
+        quote(&key.name)
+    );
     let help = "add that table to the flow, empty it, or use mode `merge`";
     let columns: Option<Vec<usize>> = key.parent_columns.iter().map(|name| load.position(name)).collect();
-    let Some(columns) = columns.filter(|_| own.facts.rights.iter().any(|right| right == "UPDATE")) else {
+    let Some(columns) = columns.filter(|_| existing.facts.rights.iter().any(|right| right == "UPDATE")) else {
         let message =
             format!("{subject}, which `replace` can keep only if that key is copied and this role may UPDATE");
         verdict.concerns.push(Concern::error(message, help));
@@ -261,12 +285,13 @@ async fn check_outside_key(
     // Only these types are sure to have one spelling for each value, here and in the source.
     let is_plain = |table: &Table, name: &String| {
         let column = table.column_index(name).map(|index| &table.columns[index]);
-        column.is_some_and(|own| {
-            matches!(own.ty, Type::Integer { .. } | Type::Uuid | Type::Text { padded: false, .. }) && !own.ignores_case
+        column.is_some_and(|column| {
+            matches!(column.ty, Type::Integer { .. } | Type::Uuid | Type::Text { padded: false, .. })
+                && !column.ignores_case
         })
     };
     if key.may_read_child
-        && key.parent_columns.iter().all(|name| is_plain(&own.table, name) && is_plain(&load.table, name))
+        && key.parent_columns.iter().all(|name| is_plain(&existing.table, name) && is_plain(&load.table, name))
     {
         let list = |end: &str| key.columns.iter().map(|name| quote(name) + end).collect::<Vec<_>>().join(", ");
         let query = format!(
@@ -277,8 +302,8 @@ async fn check_outside_key(
         );
         let keys: HashSet<Vec<String>> = session.json(&query).await?;
         let otherwise = Concern::error(format!("{subject}, and `replace` would remove rows that it refers to"), help);
-        verdict.demands.extend((!keys.is_empty()).then_some(Demand {
-            load: own.load,
+        verdict.preconditions.extend((!keys.is_empty()).then_some(Precondition {
+            load: existing.load,
             columns,
             test: Test::Include(keys),
             otherwise,

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use async_trait::async_trait;
 
 use super::lease::Lease;
-use super::{Claim, Shelf, Stock};
+use super::{Claim, CommitProtocol, FolderContents};
 use crate::files::delta::{Log, MARK, is_marked};
 use crate::files::layout::folder_name;
 use crate::files::manifest::Manifest;
@@ -15,40 +15,44 @@ use crate::{Column, Concern, Error, Load, Result, Work, failpoint};
 pub struct Lake(pub Store);
 
 #[async_trait]
-impl Shelf for Lake {
+impl CommitProtocol for Lake {
     fn limits(&self, work: &Work) -> Vec<Concern> {
         (work.loads.len() > 1).then(|| Concern::no_transaction("Delta tables")).into_iter().collect()
     }
 
-    async fn stock(&self, work: &Work) -> Result<Vec<Stock>> {
+    async fn contents(&self, work: &Work) -> Result<Vec<FolderContents>> {
         let mut stocks = Vec::new();
         for name in work.loads.iter().map(|load| &load.table.name) {
             let log = Log::open(&self.0, &folder_name(name)).await?;
             let entry = log.entry_to_change(name, work.options.mode)?;
             let has_others = entry.is_none() && !self.0.list(&log.folder).await?.iter().all(is_marked);
-            stocks.push(Stock { entry, has_others });
+            stocks.push(FolderContents { entry, has_others });
         }
         Ok(stocks)
     }
 
-    fn fit(&self, load: Load, stock: &Stock) -> Result<Load> {
-        let Some(entry) = &stock.entry else { return Ok(load) };
-        let theirs = |own: &Column| {
-            entry.table.column_index(&own.name).map(|index| &entry.table.columns[index]).filter(|own| !own.absent)
+    fn fit(&self, load: Load, contents: &FolderContents) -> Result<Load> {
+        let Some(entry) = &contents.entry else { return Ok(load) };
+        let theirs = |column: &Column| {
+            entry
+                .table
+                .column_index(&column.name)
+                .map(|index| &entry.table.columns[index])
+                .filter(|stored_column| !stored_column.absent)
         };
-        let holds = |own: &Column| {
-            theirs(own).is_some_and(|theirs| theirs.ty.arrow() == own.ty.arrow() || theirs.ty.holds(&own.ty))
+        let holds = |column: &Column| {
+            theirs(column).is_some_and(|theirs| theirs.ty.arrow() == column.ty.arrow() || theirs.ty.holds(&column.ty))
         };
-        let width = entry.table.columns.iter().filter(|own| !own.absent).count();
+        let width = entry.table.columns.iter().filter(|column| !column.absent).count();
         let partitions: Option<Vec<usize>> = entry.partition_by.iter().map(|name| load.position(name)).collect();
-        let partitions = partitions.filter(|own| load.partition_by.is_empty() || *own == load.partition_by);
+        let partitions = partitions.filter(|places| load.partition_by.is_empty() || *places == load.partition_by);
         let Some(partition_by) = partitions.filter(|_| width == load.columns.len() && load.carried().all(holds)) else {
             let message =
                 format!("the Delta table {} has other columns, types or partitions than the new rows", load.table.name);
             return Err(Error::new(message, "alter it to match, or remove its folder"));
         };
-        let mut load = recast_load(&load, |own| {
-            theirs(own).filter(|it| it.ty.arrow() != own.ty.arrow()).unwrap_or(own).ty.clone()
+        let mut load = recast_load(&load, |column| {
+            theirs(column).filter(|it| it.ty.arrow() != column.ty.arrow()).unwrap_or(column).ty.clone()
         });
         for column in &mut load.table.columns {
             column.nullable = theirs(column).map_or(column.nullable, |theirs| theirs.nullable);
@@ -57,13 +61,14 @@ impl Shelf for Lake {
     }
 
     async fn claim(&self, work: &Work) -> Result<Box<dyn Claim>> {
-        let (lease, mut logs) = (Lease::take(&self.0).await?, Vec::new());
+        let lease = Lease::take(&self.0).await?;
+        let mut logs = Vec::new();
         for load in &work.loads {
             let log = Log::open(&self.0, &folder_name(&load.table.name)).await?;
             // In a table that exists, a killed run's files cannot be told from those of its earlier versions.
             if !log.exists() {
                 let left = self.0.list(&log.folder).await?.into_iter().filter(is_marked);
-                self.0.remove(left.map(|own| own.location).collect()).await?;
+                self.0.remove(left.map(|object| object.location).collect()).await?;
             }
             logs.push(log);
         }
@@ -125,7 +130,7 @@ impl Claim for Writing {
         let store = self.store();
         for log in &self.logs {
             let kept: HashSet<String> = Log::open(store, &log.folder).await?.paths().collect();
-            let paths = store.list(&log.folder).await?.into_iter().map(|own| own.location);
+            let paths = store.list(&log.folder).await?.into_iter().map(|object| object.location);
             store
                 .remove(
                     paths.filter(|path| path.as_ref().contains(self.tag()) && !kept.contains(path.as_ref())).collect(),

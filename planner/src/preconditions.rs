@@ -4,14 +4,14 @@ use veilflow_connectors::{Column, Concern, Meaning, Table, Type};
 use veilflow_udfs::{Kind, POLICIES, Rule, Slot};
 
 pub fn slot(column: &Column) -> Slot {
-    let own = slot_of(&column.ty);
-    let kind = column.meaning.map_or(own.kind, |meaning| match meaning {
+    let type_slot = slot_of(&column.ty);
+    let kind = column.meaning.map_or(type_slot.kind, |meaning| match meaning {
         Meaning::IpAddress => Kind::IpAddress,
         Meaning::MacAddress => Kind::MacAddress,
         Meaning::Geometry => Kind::Geometry,
         Meaning::SearchVector => Kind::SearchVector,
         Meaning::Markup => Kind::Markup,
-        Meaning::LargeObject => own.kind,
+        Meaning::LargeObject => type_slot.kind,
     });
     let type_name = column.native.as_ref().map_or(String::new(), |native| native.type_name.to_lowercase());
     match kind {
@@ -19,9 +19,9 @@ pub fn slot(column: &Column) -> Slot {
         Kind::Other if type_name == "money" => Slot::text(),
         Kind::Bytes => {
             let width = type_name.split_once('(').and_then(|(_, rest)| rest.trim_end_matches(')').parse().ok());
-            Slot { max_chars: width, ..own }
+            Slot { max_chars: width, ..type_slot }
         }
-        _ => Slot { kind, ignores_case: column.ignores_case, ..own },
+        _ => Slot { kind, ignores_case: column.ignores_case, ..type_slot },
     }
 }
 
@@ -55,26 +55,26 @@ pub fn masked_slot(declared: &Column, settled: &Column, loose_types: bool) -> Sl
 }
 
 fn slot_of(ty: &Type) -> Slot {
-    let own = Slot::of(&ty.arrow());
+    let arrow_slot = Slot::of(&ty.arrow());
     let kind = match ty {
         Type::List { item } => return slot_of(item),
         Type::Text { max_chars, padded } => {
-            return Slot { max_chars: max_chars.map(|max| max as usize), is_padded: *padded, ..own };
+            return Slot { max_chars: max_chars.map(|max| max as usize), is_padded: *padded, ..arrow_slot };
         }
         Type::Struct { fields } => {
             return Slot {
                 members: fields.iter().map(|(name, ty)| (Some(name.clone()), slot_of(ty))).collect(),
-                ..own
+                ..arrow_slot
             };
         }
-        Type::Map { value, .. } => return Slot { members: vec![(None, slot_of(value))], ..own },
+        Type::Map { value, .. } => return Slot { members: vec![(None, slot_of(value))], ..arrow_slot },
         Type::Numeric => Kind::Decimal,
         Type::Json => Kind::Json,
         Type::Bytes { .. } => Kind::Bytes,
         Type::Enum | Type::Other => Kind::Other,
-        _ => own.kind,
+        _ => arrow_slot.kind,
     };
-    Slot { kind, ..own }
+    Slot { kind, ..arrow_slot }
 }
 
 #[derive(Clone, Copy, Default)]

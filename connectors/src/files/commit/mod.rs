@@ -15,7 +15,7 @@ use super::manifest::{Entry, Manifest};
 use super::{Format, Place, Store};
 use crate::{Concern, Error, Finished, Load, Result, Work, WrittenFile};
 
-pub fn at(place: &Place, format: Format) -> Result<Arc<dyn Shelf>> {
+pub fn at(place: &Place, format: Format) -> Result<Arc<dyn CommitProtocol>> {
     Ok(match place {
         Place::Local(root) if root.exists() && !root.is_dir() => {
             return Err(Error::new(format!("the target {place} is a file"), "name a folder, or write sqlite:FILE"));
@@ -28,14 +28,14 @@ pub fn at(place: &Place, format: Format) -> Result<Arc<dyn Shelf>> {
 
 /// What a table's folder holds.
 #[derive(Default)]
-pub struct Stock {
+pub struct FolderContents {
     pub entry: Option<Entry>,
     /// Whether it has files that the entry does not list.
     pub has_others: bool,
 }
 
 #[async_trait]
-pub trait Shelf: Send + Sync {
+pub trait CommitProtocol: Send + Sync {
     fn can_resume(&self) -> bool {
         false
     }
@@ -46,10 +46,10 @@ pub trait Shelf: Send + Sync {
     }
 
     /// One for each load.
-    async fn stock(&self, work: &Work) -> Result<Vec<Stock>>;
+    async fn contents(&self, work: &Work) -> Result<Vec<FolderContents>>;
 
     /// The load with the types of a table that keeps its own.
-    fn fit(&self, load: Load, _stock: &Stock) -> Result<Load> {
+    fn fit(&self, load: Load, _stock: &FolderContents) -> Result<Load> {
         Ok(load)
     }
 

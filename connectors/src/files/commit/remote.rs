@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use async_trait::async_trait;
 
 use super::lease::{Lease, holders, put_over, version};
-use super::{Claim, Shelf, Stock};
+use super::{Claim, CommitProtocol, FolderContents};
 use crate::error::target_is_busy;
 use crate::files::Store;
 use crate::files::layout::folder_name;
@@ -19,20 +19,25 @@ fn listed(manifest: &Manifest) -> impl Iterator<Item = &str> {
 }
 
 #[async_trait]
-impl Shelf for Bucket {
-    async fn stock(&self, work: &Work) -> Result<Vec<Stock>> {
-        let (manifest, tags) =
-            (Manifest::read(&self.0).await?, holders(&self.0).await?.map(|(tags, _)| tags).unwrap_or_default());
-        let known: HashSet<&str> =
-            manifest.iter().flat_map(|(own, _)| listed(own).chain(own.replaced.iter().map(String::as_str))).collect();
+impl CommitProtocol for Bucket {
+    async fn contents(&self, work: &Work) -> Result<Vec<FolderContents>> {
+        let manifest = Manifest::read(&self.0).await?;
+        let tags = holders(&self.0).await?.map(|(tags, _)| tags).unwrap_or_default();
+        let known: HashSet<&str> = manifest
+            .iter()
+            .flat_map(|(manifest, _)| listed(manifest).chain(manifest.replaced.iter().map(String::as_str)))
+            .collect();
         let objects = self.0.list("").await?;
-        let paths = objects.iter().filter(|own| own.size > 0).map(|own| own.location.as_ref());
+        let paths = objects.iter().filter(|object| object.size > 0).map(|object| object.location.as_ref());
         let others = paths.filter(|path| !known.contains(path) && !tags.iter().any(|tag| path.contains(tag)));
         let crowded: HashSet<&str> = others.filter_map(|path| Some(path.split_once('/')?.0)).collect();
-        let entries: HashMap<_, _> =
-            manifest.iter().flat_map(|(own, _)| &own.tables).map(|own| (&own.table.name, own)).collect();
+        let entries: HashMap<_, _> = manifest
+            .iter()
+            .flat_map(|(manifest, _)| &manifest.tables)
+            .map(|entry| (&entry.table.name, entry))
+            .collect();
         let names = work.loads.iter().map(|load| &load.table.name);
-        let of_table = |name| Stock {
+        let of_table = |name| FolderContents {
             entry: entries.get(name).copied().cloned(),
             has_others: crowded.contains(folder_name(name).as_str()),
         };
@@ -51,10 +56,11 @@ impl Leased {
     async fn sweep(&self) -> Result<()> {
         let Lease { store, tag, killed, .. } = &self.0;
         let manifest = Manifest::read(store).await?;
-        let kept: HashSet<&str> = manifest.iter().flat_map(|(own, _)| listed(own)).collect();
-        let replaced: HashSet<&str> = manifest.iter().flat_map(|(own, _)| &own.replaced).map(String::as_str).collect();
+        let kept: HashSet<&str> = manifest.iter().flat_map(|(manifest, _)| listed(manifest)).collect();
+        let replaced: HashSet<&str> =
+            manifest.iter().flat_map(|(manifest, _)| &manifest.replaced).map(String::as_str).collect();
         let is_ours = |path: &str| replaced.contains(path) || killed.iter().chain([tag]).any(|tag| path.contains(tag));
-        let paths = store.list("").await?.into_iter().map(|own| own.location);
+        let paths = store.list("").await?.into_iter().map(|object| object.location);
         store.remove(paths.filter(|path| is_ours(path.as_ref()) && !kept.contains(path.as_ref())).collect()).await?;
         self.0.release().await
     }
@@ -71,7 +77,8 @@ impl Claim for Leased {
     }
 
     async fn publish(&self, mut manifest: Manifest) -> Result<Vec<Concern>> {
-        let (store, mut seen) = (self.store(), None);
+        let store = self.store();
+        let mut seen = None;
         if let Some((earlier, object)) = Manifest::read(store).await? {
             store.remove(earlier.replaced.iter().map(|path| store.path(path)).collect::<Result<_>>()?).await?;
             let before: Vec<String> = listed(&earlier).map(String::from).collect();

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::lease::LocalLock;
-use super::{Claim, Shelf, Stock};
+use super::{Claim, CommitProtocol, FolderContents};
 use crate::disk::sync;
 use crate::files::layout::folder_name;
 use crate::files::manifest::{self, Manifest};
@@ -43,7 +43,7 @@ impl Folder {
             .ok()
             .flatten()
             .filter(|_| staging.join(manifest::FILE_NAME).exists());
-        let folders = pending.iter().flat_map(|own| &own.tables).map(|entry| folder_name(&entry.table.name));
+        let folders = pending.iter().flat_map(|manifest| &manifest.tables).map(|entry| folder_name(&entry.table.name));
         folders
             .filter(|folder| !staging.join(folder).exists() || staging.join(REPLACED).join(folder).exists())
             .collect()
@@ -52,7 +52,7 @@ impl Folder {
     fn take_back_commit(&self) -> Result<()> {
         for folder in self.unpublished() {
             let [placed, staged, replaced] =
-                [&self.root, &self.staging, &self.staging.join(REPLACED)].map(|own| own.join(&folder));
+                [&self.root, &self.staging, &self.staging.join(REPLACED)].map(|parent| parent.join(&folder));
             if !staged.exists() {
                 rename(&placed, &staged)?;
             }
@@ -101,42 +101,43 @@ fn finished_chunks(staging: &Path, work: &Work) -> Result<Vec<Finished>> {
     work.key_conflict("the run to resume", key.as_deref()).map_or(Ok(()), Err)?;
     let is_whole = |file: &WrittenFile| {
         let hash = File::open(staging.join(&file.path))
-            .and_then(|own| Ok(blake3::Hasher::new().update_reader(own)?.finalize()));
+            .and_then(|reader| Ok(blake3::Hasher::new().update_reader(reader)?.finalize()));
         hash.is_ok_and(|hash| hash.to_hex().as_str() == file.blake3)
     };
     let chunks =
         lines.filter_map(|line| serde_json::from_str::<Finished>(line).ok()).filter(|_| digest == work.digest());
-    let total = |own: &Finished| own.receipt.files.iter().map(|file| file.rows).sum::<u64>();
-    let latest: HashMap<_, _> = chunks.map(|own| ((own.load, own.chunk), own)).collect();
+    let total = |chunk: &Finished| chunk.receipt.files.iter().map(|file| file.rows).sum::<u64>();
+    let latest: HashMap<_, _> = chunks.map(|finished| ((finished.load, finished.chunk), finished)).collect();
     Ok(latest
         .into_values()
-        .filter(|own| own.receipt.files.iter().all(is_whole) && total(own) == own.receipt.rows)
+        .filter(|chunk| chunk.receipt.files.iter().all(is_whole) && total(chunk) == chunk.receipt.rows)
         .collect())
 }
 
 /// The path itself, or all that is under it.
 fn files_in(path: &Path) -> Vec<PathBuf> {
     match fs::read_dir(path) {
-        Ok(entries) => entries.flatten().flat_map(|own| files_in(&own.path())).collect(),
+        Ok(entries) => entries.flatten().flat_map(|entry| files_in(&entry.path())).collect(),
         Err(_) => path.symlink_metadata().iter().map(|_| path.into()).collect(),
     }
 }
 
 #[async_trait]
-impl Shelf for Folder {
+impl CommitProtocol for Folder {
     fn can_resume(&self) -> bool {
         true
     }
 
-    async fn stock(&self, work: &Work) -> Result<Vec<Stock>> {
+    async fn contents(&self, work: &Work) -> Result<Vec<FolderContents>> {
         let entries = Manifest::read_in(&self.root)?.into_iter().flat_map(|manifest| manifest.tables);
-        let (mut entries, unpublished): (HashMap<_, _>, _) =
-            (entries.map(|own| (own.table.name.clone(), own)).collect(), self.unpublished());
+        let mut entries: HashMap<_, _> = entries.map(|entry| (entry.table.name.clone(), entry)).collect();
+        let unpublished = self.unpublished();
         let of_load = |load: &Load| {
-            let (name, entry) = (folder_name(&load.table.name), entries.remove(&load.table.name));
+            let name = folder_name(&load.table.name);
+            let entry = entries.remove(&load.table.name);
             let folder = if unpublished.contains(&name) { self.staging.join(REPLACED) } else { self.root.clone() };
-            Stock {
-                has_others: files_in(&folder.join(name)).len() > entry.as_ref().map_or(0, |own| own.files.len()),
+            FolderContents {
+                has_others: files_in(&folder.join(name)).len() > entry.as_ref().map_or(0, |entry| entry.files.len()),
                 entry,
             }
         };
@@ -158,12 +159,13 @@ impl Shelf for Folder {
             .chain(tables)
             .try_for_each(|inner| make_folder(&self.staging.join(inner)))?;
         let header = serde_json::json!([work.digest(), work.stamp.key_fingerprint]);
-        let lines = [header].into_iter().chain(finished.iter().map(|own| serde_json::json!(own)));
+        let lines = [header].into_iter().chain(finished.iter().map(|chunk| serde_json::json!(chunk)));
         let mut journal = File::create(self.staging.join(JOURNAL)).map_err(unwritable_journal)?;
         journal
-            .write_all(lines.map(|own| format!("{own}\n")).collect::<String>().as_bytes())
+            .write_all(lines.map(|line| format!("{line}\n")).collect::<String>().as_bytes())
             .map_err(unwritable_journal)?;
-        let (folder, store) = (self.clone(), Place::Local(self.staging.clone()).open()?);
+        let folder = self.clone();
+        let store = Place::Local(self.staging.clone()).open()?;
         Ok(Box::new(Staged {
             folder,
             store,
@@ -201,7 +203,7 @@ struct Staged {
 impl Staged {
     fn release(&self, keeps_chunks: bool) {
         let held = self.held.lock().unwrap_or_else(PoisonError::into_inner).take();
-        held.inspect(|own| own.keeps_chunks.store(keeps_chunks, Ordering::Relaxed));
+        held.inspect(|held| held.keeps_chunks.store(keeps_chunks, Ordering::Relaxed));
     }
 
     fn sync_later(&self, path: impl AsRef<Path>) {
@@ -213,7 +215,8 @@ impl Staged {
     async fn settle(&self, manifest: &Manifest) -> Result<()> {
         for entry in &manifest.tables {
             let folder = folder_name(&entry.table.name);
-            let listed: HashSet<PathBuf> = entry.files.iter().map(|own| self.folder.staging.join(&own.path)).collect();
+            let listed: HashSet<PathBuf> =
+                entry.files.iter().map(|file| self.folder.staging.join(&file.path)).collect();
             // A run that was killed, or a chunk that was tried again, leaves other files.
             for path in files_in(&self.folder.staging.join(&folder)).iter().filter(|path| !listed.contains(*path)) {
                 fs::remove_file(path).map_err(unwritable_journal)?;
@@ -221,12 +224,12 @@ impl Staged {
             if !self.finished.is_empty() {
                 self.written(&entry.files);
             }
-            let folders = entry.files.iter().flat_map(|own| Path::new(&own.path).ancestors().skip(1));
+            let folders = entry.files.iter().flat_map(|file| Path::new(&file.path).ancestors().skip(1));
             folders
                 .chain([Path::new(&folder)])
                 .collect::<HashSet<_>>()
                 .into_iter()
-                .for_each(|own| self.sync_later(own));
+                .for_each(|path| self.sync_later(path));
         }
         let syncs = std::mem::take(&mut *self.syncs.lock().unwrap_or_else(PoisonError::into_inner));
         for sync in syncs {

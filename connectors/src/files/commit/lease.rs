@@ -27,7 +27,8 @@ pub struct LocalLock {
 
 impl LocalLock {
     pub fn take(folder: &Path) -> Result<Self> {
-        let (path, folders) = (folder.join(LOCK), MadeFolders::up_to(folder)?);
+        let path = folder.join(LOCK);
+        let folders = MadeFolders::up_to(folder)?;
         Ok(Self { _file: lock_file(&path).inspect_err(|_| folders.remove())?, path, folders })
     }
 }
@@ -55,7 +56,7 @@ pub async fn holders(store: &Store) -> Result<Option<(Vec<String>, ObjectMeta)>>
     let tags = |text: &[u8]| {
         String::from_utf8_lossy(text)
             .split(' ')
-            .filter(|own| own.len() == 17 && own.starts_with('-'))
+            .filter(|word| word.len() == 17 && word.starts_with('-'))
             .map(String::from)
             .collect()
     };
@@ -103,10 +104,12 @@ impl Lease {
             }
             lease.killed.clone_from(tags);
         }
-        let (store, tags) = (store.clone(), [&lease.killed[..], &[lease.tag.clone()]].concat().join(" "));
+        let store = store.clone();
+        let tags = [&lease.killed[..], &[lease.tag.clone()]].concat().join(" ");
         let text = move |turn: u64| format!("{tags} {turn}").into_bytes();
-        let mut held =
-            put_over(&store, LOCK, text(0), found.map(|(_, own)| version(own))).await?.ok_or_else(target_is_busy)?;
+        let mut held = put_over(&store, LOCK, text(0), found.map(|(_, object)| version(object)))
+            .await?
+            .ok_or_else(target_is_busy)?;
         let renew = async move {
             for turn in 1.. {
                 tokio::time::sleep(RENEWAL).await;

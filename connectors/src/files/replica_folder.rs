@@ -6,13 +6,13 @@ use super::layout::folder_name;
 use super::{Format, Lease, Place, Writing, recast, recast_load, write_files};
 use crate::{Batches, Load, Result};
 
-pub struct Shed {
+pub struct ReplicaFolder {
     pub(crate) place: Place,
     /// Set if the target is a change log, and not a copy.
     pub(crate) log: Option<Writing>,
 }
 
-impl Shed {
+impl ReplicaFolder {
     pub fn is_change_log(&self) -> bool {
         self.log.is_some()
     }
@@ -42,13 +42,14 @@ impl Shed {
     pub async fn append(&self, load: &Load, round: u64, batches: Batches) -> Result<()> {
         let Some(writing) = self.log else { return Ok(()) };
         let stored = recast_load(load, |column| Format::Parquet.holder(&column.ty));
-        let (batches, folder) = (recast(batches, load, &stored, Default::default()), folder_name(&load.table.name));
+        let batches = recast(batches, load, &stored, Default::default());
+        let folder = folder_name(&load.table.name);
         let files = write_files(&self.place.open()?, &folder, (round as usize, ""), &stored, batches, writing).await?;
-        files.iter().try_for_each(|own| self.sync(&own.path))
+        files.iter().try_for_each(|file| self.sync(&file.path))
     }
 
     fn sync(&self, name: &str) -> Result<()> {
         let Place::Local(path) = self.place.join(name) else { return Ok(()) };
-        path.ancestors().take(2).filter(|own| own.exists()).try_for_each(crate::disk::sync)
+        path.ancestors().take(2).filter(|ancestor| ancestor.exists()).try_for_each(crate::disk::sync)
     }
 }
