@@ -8,6 +8,7 @@ use super::vocabulary::{CODES, IDS, LISTS, NUMBERS, PAPERS, PEOPLE, THINGS, TITL
 use super::{Subject, Topic};
 use crate::Kind;
 use crate::person_name::is_given_name;
+use crate::text::is_among;
 
 pub const VERSIONS: &str = "version ver build release";
 
@@ -233,7 +234,9 @@ impl Case<'_> {
             && (profile.repeats() || !self.topic.has_people_as_rows)
             || is_of_paper && profile.most(|value| !value.contains(' '));
         let is_code = name.role == Some(Role::Code) || name.has(&LISTS) && !name.has(&PEOPLE);
+        let is_of_goods = name.words.last().is_some_and(|word| is_among("sku isbn issn ean upc gtin", word));
         profile.has_companies()
+            || is_of_goods
             || is_of_thing && !name.has(&PEOPLE) && !name.has_among(VAGUE)
             || is_code && profile.repeats() && (!name.has_among(VAGUE) || profile.is_closed())
     }

@@ -116,6 +116,7 @@ impl Case<'_> {
                 &OPEN_CODE
             }
             _ if self.is_key || self.name.words == ["id"] && self.owners.len() == 1 => return None,
+            _ if self.name.has_among("isbn ean upc gtin") && self.is_named_harmless() => return None,
             Some(Role::Id) if !digits(7) || profile.is_serial() || self.is_named_harmless() => return None,
             Some(Role::Number)
                 if !digits(4)
