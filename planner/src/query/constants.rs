@@ -92,6 +92,14 @@ pub fn fit(
     }
     let Some(ty) = scope.type_of(subject).filter(|_| spelled(subject).is_none()) else { return Ok(()) };
     let origin = scope.origin(subject);
+    let declared =
+        origin.as_ref().and_then(|origin| origin.column().native.as_ref()).map_or("", |native| &native.type_name);
+    let is_mysql = scope.dialect == Some(Dialect::MySql);
+    if is_mysql && matches!(ty, Type::Float { .. }) && declared.contains(',') {
+        return refuse("a comparison of a float that has a fixed number of decimals", "cast it to a decimal");
+    }
+    // PostgreSQL gives the constants of a list the type of the column.
+    let is_list = others.len() > 1;
     for other in others {
         let mut text = spelled(other);
         let mut is_text = scope.type_of(other) == Some(Type::TEXT);
@@ -110,6 +118,23 @@ pub fn fit(
         *other = match (&ty, text) {
             (Type::Uuid, _) if is_text => text_as_uuid(other.clone()),
             (Type::Boolean, Some(text)) if text == "0" || text == "1" => lit(text == "1"),
+            (Type::Boolean, Some(text)) if scope.dialect == Some(Dialect::Postgres) => {
+                cast(lit(text), DataType::Boolean)
+            }
+            (Type::Integer { .. }, None) if is_mysql && let Some(ScalarValue::Boolean(flag)) = other.as_literal() => {
+                lit(ScalarValue::Int8(flag.map(i8::from)))
+            }
+            (_, Some(text))
+                if is_mysql && declared.starts_with("year") && text.len() < 4 && (is_text || text != "0") =>
+            {
+                return refuse("a year of fewer than four digits", "write the whole year");
+            }
+            // DataFusion would round the float to a decimal.
+            (Type::Float { .. }, None)
+                if scope.dialect.is_some() && matches!(scope.type_of(other), Some(Type::Decimal { .. })) =>
+            {
+                cast(other.clone(), DataType::Float64)
+            }
             (Type::Date | Type::Timestamp { .. }, Some(_)) if !is_text => {
                 return refuse("a number that is compared with a date", "write the date in quotes");
             }
@@ -130,7 +155,10 @@ pub fn fit(
                 cast(other.clone(), DataType::Timestamp(TimeUnit::Microsecond, zone.map(Arc::from)))
             }
             (Type::Float { bits }, Some(text)) if let Ok(number) = text.parse::<f64>() => {
-                if is_text && *bits == 32 && origin.iter().any(|origin| origin.dialect() == Some(Dialect::Postgres)) {
+                if (is_text || is_list)
+                    && *bits == 32
+                    && origin.iter().any(|origin| origin.dialect() == Some(Dialect::Postgres))
+                {
                     lit(number as f32)
                 } else {
                     lit(number)
@@ -148,6 +176,9 @@ pub fn fit(
                     && origin.iter().any(|origin| origin.dialect() == Some(Dialect::MySql)) =>
             {
                 cast(lit(text), DataType::Timestamp(TimeUnit::Microsecond, None))
+            }
+            (Type::Date, Some(text)) if scope.dialect == Some(Dialect::Postgres) && text.find(' ') == Some(10) => {
+                lit(&text[..10])
             }
             (Type::Date, Some(text)) if let Some(sign) = infinity(&text) => {
                 lit(ScalarValue::Date32(Some(sign as i32 * i32::MAX)))

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::AsArray;
+use arrow::array::{ArrayRef, AsArray, Float64Array, Scalar};
 use arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, ScalarValue};
@@ -130,6 +130,27 @@ pub fn mend(expr: Expr, scope: Scope) -> Result<Expr> {
             Ok(cast(rounded, conversion.field.data_type().clone()))
         }
         _ => Ok(expr),
+    }
+}
+
+/// MariaDB swaps the parts of some UUIDs before it compares them.
+pub fn check_order(value: &Expr, scope: Scope) -> Result<()> {
+    match scope.dialect == Some(Dialect::MySql) && scope.type_of(value) == Some(Type::Uuid) {
+        true => refuse("an order of UUIDs", "cast them to text, which has the order of their digits"),
+        false => Ok(()),
+    }
+}
+
+/// A sort key in which -0 equals 0.
+pub fn with_one_zero(key: Expr, scope: Scope) -> Expr {
+    match scope.type_of(&key) {
+        Some(ty @ Type::Float { .. }) if scope.dialect.is_some() => {
+            call("with_one_zero", [ty.arrow(), ty.arrow()], key, |values| {
+                let zero = exact_cast(&(Arc::new(Float64Array::from(vec![0.0])) as ArrayRef), values.data_type())?;
+                arrow::compute::kernels::numeric::add(values, &Scalar::new(zero)).map_err(Error::internal)
+            })
+        }
+        _ => key,
     }
 }
 

@@ -159,6 +159,8 @@ impl Rewriter<'_> {
 
     fn sort(&mut self, sorts: &mut [Sort]) -> Result<()> {
         for sort in sorts {
+            gaps::check_order(&sort.expr, self.scope)?;
+            sort.expr = gaps::with_one_zero(sort.expr.clone(), self.scope);
             if let Some(origin) = self.inexact(&sort.expr, Comparison::Collated) {
                 sort.expr = looked_up(sort.expr.clone(), self.ranks(vec![Some(origin)])?, None);
             }
@@ -193,6 +195,9 @@ impl Rewriter<'_> {
         } else {
             Comparison::Collated
         };
+        if least == Comparison::Collated {
+            [&left, &right].into_iter().try_for_each(|side| gaps::check_order(side, self.scope))?;
+        }
         let is_null = |expr: &Expr| expr.as_literal().is_some_and(|value| value.is_null());
         let Some(origin) = self
             .inexact(&left, least)
@@ -327,6 +332,9 @@ impl Rewriter<'_> {
             }
             Expr::AggregateFunction(call) => {
                 self.sort(&mut call.params.order_by)?;
+                if ["min", "max"].contains(&call.func.name()) {
+                    call.params.args.iter().try_for_each(|value| gaps::check_order(value, self.scope))?;
+                }
                 if call.params.distinct {
                     call.params.args.iter().try_for_each(|value| self.require_exact(&[value]))?;
                 }
@@ -387,6 +395,7 @@ impl Rewriter<'_> {
     }
 
     fn refuse_order(&self, values: &[Expr]) -> Result<()> {
+        values.iter().try_for_each(|value| gaps::check_order(value, self.scope))?;
         let origin = values.iter().find_map(|value| self.inexact(value, Comparison::Collated));
         origin.map_or(Ok(()), |origin| refusal(&origin, "this function picks a value by its bytes"))
     }

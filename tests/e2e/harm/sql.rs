@@ -70,6 +70,10 @@ mod postgres {
         queries.extend(
             [
                 "SELECT max(word) FROM t",
+                "SELECT id FROM t WHERE small IN (0.1, 0.5) ORDER BY id",
+                "SELECT id FROM t WHERE small > CAST(id * 0.1 AS decimal(3,1)) ORDER BY id",
+                "SELECT id FROM t WHERE id < 4 ORDER BY CAST(id - 2 AS double precision) * 0 DESC, id",
+                "SELECT id FROM t WHERE (id > 2) = 't' AND DATE '2024-01-01' = '2024-01-01 10:00:00' ORDER BY id",
                 "SELECT a.id FROM t a JOIN t b ON a.span = b.span AND a.id < b.id",
                 "SELECT rank() OVER (ORDER BY m) FROM (SELECT mood m, id FROM t) s ORDER BY id",
             ]
@@ -137,6 +141,10 @@ mod mariadb {
         let ask = |query: &str, more: &[&str]| Folder::new().veilflow(&[&["sql", &source.url(), query], more].concat());
         ask("SELECT date_format(day, '%M') FROM t", &[]).exits(2).says("another way");
         ask("SELECT substring(word, -1) FROM t", &[]).exits(2).says("`right`");
+        source.sql("CREATE TABLE odd (u uuid, f float(7,2), y year)");
+        ask("SELECT max(u) FROM odd", &[]).exits(2).says("cast them to text");
+        ask("SELECT 1 FROM odd WHERE f = 19.99", &[]).exits(2).says("cast it to a decimal");
+        ask("SELECT 1 FROM odd WHERE y = 99", &[]).exits(2).says("the whole year");
         source.sql("SET sql_mode = ''; UPDATE t SET day = '0000-00-00' WHERE id = 4");
         ask("SELECT min(day) FROM t", &[]).says("--widen-first");
         assert!(ask("SELECT min(day) FROM t", &["--widen-first"]).exits(0).stdout.contains("0000-00-00"));
