@@ -93,7 +93,8 @@ CODES = [*_of_customers("segment"), STATUS, CHANNEL, CURRENCY, SKU_COLUMN]
 # `check` accepts the unmasked columns of both tables, and so must read all their values.
 PEOPLE = Table("customers", [*KEY, *CONTACT, STREET_COLUMN, *CODES, SETTINGS_COLUMN, *CREATED_AT])
 # Prose may stay only in a table that is not about people.
-PRODUCTS = Table("products", [*KEY, *ARTICLE, STATUS, SETTINGS_COLUMN, _text("email", EMAIL, "email")])
+SERIAL = _text("serial", joined("'SN-'", digits("serial", 12)), "format_preserving")
+PRODUCTS = Table("products", [*KEY, *ARTICLE, STATUS, SETTINGS_COLUMN, SERIAL])
 
 
 @dataclass(frozen=True)

@@ -106,6 +106,17 @@ fn domain_logins_and_enciphered_values_get_rules_and_a_status_is_no_region() {
 }
 
 #[test]
+fn a_slug_that_repeats_a_masked_value_gets_no_spaces() {
+    let folder = Folder::with_database(
+        "CREATE TABLE users (id integer PRIMARY KEY, street text, slug text);
+         INSERT INTO users VALUES (1, 'Kirkgate', 'kirkgate'), (2, 'Briggate', 'briggate'), (3, 'Swinegate', 'swinegate'),
+                                  (4, 'Eastgate', 'eastgate')",
+    );
+    let flow = init_and_run(&folder, "in.db", "sqlite:out.db");
+    assert!(flow.contains("users.slug: format_preserving") && flow.contains("repeats values of street"), "{flow}");
+}
+
+#[test]
 fn secrets_that_are_keys_and_traits_under_short_names_get_rules() {
     let folder = Folder::with_database(
         "CREATE TABLE users (id integer PRIMARY KEY, email text, ctzn_cd text, status_cd text);

@@ -241,6 +241,14 @@ fn follow_once(tables: &mut [TableProfile], subjects: &[Subject], origins: &mut 
                 && field.profile.share(90, |value| !value.contains(' '))
         });
         let (origin, category) = match most.or(copied) {
+            // A slug must stay one, and the rule of the title that it is made from would give it spaces.
+            Some((table, other))
+                if subject != Subject::Things
+                    && field.name.has_among("slug")
+                    && field.profile.all(|value| !value.contains(' ')) =>
+            {
+                ((table, Some(other)), &OPEN_CODE)
+            }
             Some(origin)
                 if subject != Subject::Things || most.is_some() || 2 * repeats.len() >= field.profile.values.len() =>
             {
