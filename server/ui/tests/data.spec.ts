@@ -37,6 +37,7 @@ test("the explorer shows each value as it is", async ({ page, server }) => {
   await expect(cells(1).first()).toHaveText("2");
 
   await button(page, "many").click();
+  await expect(cells(4)).toHaveText("4");
   await fill(page, { "Go to row": "240000" });
   await page.keyboard.press("Enter");
   await expect(cells(240_000)).toHaveText("240000");
