@@ -140,7 +140,9 @@ fn warn_of_widening(declared: &Table, settled: &Table, findings: &mut Findings) 
             Type::Null => format!("{label} has no declared type, so all its values are read as {}", wider.ty),
             _ => format!("{label} holds values that {} cannot, so it is read as {}", declared_column.ty, wider.ty),
         };
-        findings.warning(None, message, "no value is lost; correct those values in the source to get the usual type");
+        let help = "each value keeps its digits or bytes, but an archive or another system gets them all in that one type; \
+                    correct those values in the source to get the usual type";
+        findings.warning(None, message, help);
     }
 }
 

@@ -9,7 +9,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable, Volatility, cast, create_udf, lit};
 use veilflow_connectors::{Dialect, Error, Result, Type, Unit, literal, texts};
 
-use super::gaps::refuse;
+use super::gaps::{check_one_class, refuse};
 use super::oracle::{Oracle, Question};
 use super::origin::Scope;
 use crate::to_datafusion;
@@ -94,6 +94,7 @@ pub fn fit(
     let origin = scope.origin(subject);
     let declared =
         origin.as_ref().and_then(|origin| origin.column().native.as_ref()).map_or("", |native| &native.type_name);
+    check_one_class(subject, scope)?;
     let is_mysql = scope.dialect == Some(Dialect::MySql);
     if is_mysql && matches!(ty, Type::Float { .. }) && declared.contains(',') {
         return refuse("a comparison of a float that has a fixed number of decimals", "cast it to a decimal");
@@ -129,9 +130,9 @@ pub fn fit(
             {
                 return refuse("a year of fewer than four digits", "write the whole year");
             }
-            // DataFusion would round the float to a decimal.
+            // DataFusion would round the float to a decimal, or the integer to a short float.
             (Type::Float { .. }, None)
-                if scope.dialect.is_some() && matches!(scope.type_of(other), Some(Type::Decimal { .. })) =>
+                if scope.dialect.is_some() && scope.type_of(other).is_some_and(|ty| ty.is_exact_number()) =>
             {
                 cast(other.clone(), DataType::Float64)
             }
@@ -173,9 +174,14 @@ pub fn fit(
             (Type::Date, Some(text))
                 if is_text
                     && text.len() > 10
-                    && origin.iter().any(|origin| origin.dialect() == Some(Dialect::MySql)) =>
+                    && origin
+                        .iter()
+                        .any(|origin| matches!(origin.dialect(), Some(Dialect::MySql | Dialect::Sqlite))) =>
             {
                 cast(lit(text), DataType::Timestamp(TimeUnit::Microsecond, None))
+            }
+            (Type::Date, Some(text)) if text.to_uppercase().ends_with("BC") => {
+                return refuse("a date before the year 1", "compare `extract(year FROM ...)`");
             }
             (Type::Date, Some(text)) if scope.dialect == Some(Dialect::Postgres) && text.find(' ') == Some(10) => {
                 lit(&text[..10])

@@ -11,7 +11,7 @@ use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{
     BinaryExpr, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, cast,
 };
-use veilflow_connectors::{Dialect, Error, Type, exact_cast, words_of};
+use veilflow_connectors::{Column, Dialect, Error, Type, exact_cast, words_of};
 
 use super::constants::call;
 use super::origin::Scope;
@@ -133,8 +133,37 @@ pub fn mend(expr: Expr, scope: Scope) -> Result<Expr> {
     }
 }
 
-/// MariaDB swaps the parts of some UUIDs before it compares them.
+/// An SQLite column of numbers, texts and blobs comes as bytes, which no longer tell them apart.
+pub fn check_one_class(value: &Expr, scope: Scope) -> Result<()> {
+    let is_mixed = |column: &Column| {
+        let is_blob = column.native.iter().any(|native| native.type_name.to_lowercase().contains("blob"));
+        matches!(column.ty, Type::Bytes { .. }) && !is_blob
+    };
+    match scope.origin(value) {
+        Some(origin) if origin.dialect() == Some(Dialect::Sqlite) && is_mixed(origin.column()) => {
+            let what = format!("a comparison of {}, whose values may be of several types", origin.label());
+            refuse(&what, "to compare their bytes, write `CAST(... AS BYTEA)` around it")
+        }
+        _ => Ok(()),
+    }
+}
+
+/// DataFusion would compare both as text, where MySQL and SQLite may convert the text.
+pub fn check_kinds(one: &Expr, other: &Expr, scope: Scope) -> Result<()> {
+    let is_text = |value: &Expr| value.any_column_refs() && matches!(scope.type_of(value), Some(Type::Text { .. }));
+    let is_quantity = |value: &Expr| {
+        let ty = scope.type_of(value).map(|ty| ty.arrow());
+        value.any_column_refs() && ty.is_some_and(|ty| ty.is_numeric() || ty.is_temporal())
+    };
+    match scope.dialect.is_some() && (is_text(one) && is_quantity(other) || is_text(other) && is_quantity(one)) {
+        true => refuse("a comparison of text with a number or a time", "cast one to the type of the other"),
+        false => Ok(()),
+    }
+}
+
 pub fn check_order(value: &Expr, scope: Scope) -> Result<()> {
+    check_one_class(value, scope)?;
+    // MariaDB swaps the parts of some UUIDs before it compares them.
     match scope.dialect == Some(Dialect::MySql) && scope.type_of(value) == Some(Type::Uuid) {
         true => refuse("an order of UUIDs", "cast them to text, which has the order of their digits"),
         false => Ok(()),

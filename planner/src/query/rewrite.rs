@@ -195,6 +195,7 @@ impl Rewriter<'_> {
         } else {
             Comparison::Collated
         };
+        gaps::check_kinds(&left, &right, self.scope)?;
         if least == Comparison::Collated {
             [&left, &right].into_iter().try_for_each(|side| gaps::check_order(side, self.scope))?;
         }

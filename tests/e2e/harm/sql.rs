@@ -31,6 +31,11 @@ fn in_sqlite() {
     let mut queries = filters_and_sorts(&[("plain", "'b'"), ("lax", "'b'"), ("real", "0.3")]);
     queries.push("SELECT id FROM t WHERE plain LIKE 'b%' ORDER BY id".into());
     agrees(&folder.path("in.db").display().to_string(), queries, |query| folder.select("in.db", query));
+    folder.execute("in.db", "CREATE TABLE odd (v, day date); INSERT INTO odd VALUES (1, '2024-01-01'), (x'ff', NULL)");
+    folder.veilflow(&["sql", "in.db", "SELECT 1 FROM odd ORDER BY v"]).exits(2).says("several types");
+    folder.veilflow(&["sql", "in.db", "SELECT 1 FROM t WHERE plain > id"]).exits(2).says("cast one");
+    let before_ten = "SELECT count(*) FROM odd WHERE day < '2024-01-01 10:00:00'".to_owned();
+    agrees(&folder.path("in.db").display().to_string(), [before_ten], |query| folder.select("in.db", query));
     folder.veilflow(&["sql", "in.db", "SELECT DISTINCT lax FROM t"]).exits(2).says("spelled differently");
     folder.veilflow(&["sql", "in.db", "SELECT id FROM t ORDER BY trim(lax)"]).exits(2).says("BYTEA");
     folder.veilflow(&["sql", "in.db", "SELECT id FROM t ORDER BY CAST(trim(lax) AS BYTEA)"]).exits(0);
@@ -70,6 +75,7 @@ mod postgres {
         queries.extend(
             [
                 "SELECT max(word) FROM t",
+                "SELECT id FROM t WHERE CAST(16777216 AS real) < id + 16777216 ORDER BY id",
                 "SELECT id FROM t WHERE small IN (0.1, 0.5) ORDER BY id",
                 "SELECT id FROM t WHERE small > CAST(id * 0.1 AS decimal(3,1)) ORDER BY id",
                 "SELECT id FROM t WHERE id < 4 ORDER BY CAST(id - 2 AS double precision) * 0 DESC, id",
@@ -104,6 +110,7 @@ mod postgres {
         for (query, message) in [
             ("SELECT id FROM t WHERE at::date = '2024-01-01'", "AT TIME ZONE"),
             ("SELECT now()::date", "AT TIME ZONE"),
+            ("SELECT current_date > '0044-03-15 BC'", "before the year 1"),
             ("SELECT id FROM t WHERE coalesce(at, at) < '2024-01-01'", "AT TIME ZONE"),
             ("SELECT greatest(at, current_date) FROM t", "AT TIME ZONE"),
             ("SELECT id FROM t WHERE at IN (SELECT current_date)", "AT TIME ZONE"),
