@@ -37,7 +37,8 @@ impl Editor for SqliteEditor {
 
     /// A time has many spellings there, of which an archive keeps none.
     fn same(&self, column: &Column, one: &str, other: &str) -> String {
-        let exact = format!("{one} IS {other} COLLATE BINARY");
+        // 10 equals 10.0, and a column with no type keeps them apart.
+        let exact = format!("({one} IS {other} COLLATE BINARY AND typeof({one}) = typeof({other}))");
         let fraction = |time: &str| format!("CAST('0.' || substr({time}, nullif(instr({time}, '.'), 0) + 1) AS REAL)");
         match column.ty {
             Type::Date | Type::Time { .. } | Type::Timestamp { .. } => format!(

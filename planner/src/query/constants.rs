@@ -117,6 +117,13 @@ pub fn fit(
             text.iter_mut().filter(|text| text.len() == "2024-01-31 12:00".len()).for_each(|text| text.push_str(":00"));
         }
         *other = match (&ty, text) {
+            (Type::Integer { .. } | Type::Float { .. }, Some(_))
+                if is_text
+                    && declared.is_empty()
+                    && origin.iter().any(|origin| origin.dialect() == Some(Dialect::Sqlite)) =>
+            {
+                return refuse("a text that is compared with numbers in a column with no type", "leave the quotes out");
+            }
             (Type::Uuid, _) if is_text => text_as_uuid(other.clone()),
             (Type::Boolean, Some(text)) if text == "0" || text == "1" => lit(text == "1"),
             (Type::Boolean, Some(text)) if scope.dialect == Some(Dialect::Postgres) => {
@@ -223,7 +230,7 @@ fn as_duration(interval: &mut Expr, scope: Scope) -> datafusion::common::Result<
     }
     match interval.get_type(&scope.schema()) {
         Ok(DataType::Interval(_) | DataType::Utf8) => refuse(
-            "a difference of times that is compared with a computed interval or a text",
+            "a length of time that is compared with a computed interval or a text",
             "write a constant such as `interval '2 days'`",
         ),
         _ => Ok(()),

@@ -23,6 +23,18 @@ fn fates(receipt: &Value, table: &str) -> [u64; 4] {
 }
 
 #[test]
+fn an_integer_that_would_come_back_as_a_real_stays() {
+    let folder =
+        Folder::with_database("CREATE TABLE t (id integer PRIMARY KEY, x); INSERT INTO t VALUES (1, 10), (2, 1.5)");
+    let source = format!("sqlite:{}", folder.path("in.db").display());
+    folder.veilflow(&["sql", &source, "SELECT id FROM t WHERE x = '10'"]).exits(2).says("leave the quotes out");
+    let archived = archive(&source, "t");
+    assert_eq!(fates(&delete(&archived).exits(0).json(), "t"), [1, 1, 0, 0]);
+    archived.veilflow(&["restore", "kept", &source]).exits(0);
+    assert_eq!(folder.select("in.db", "SELECT typeof(x) FROM t ORDER BY id"), "integer\nreal");
+}
+
+#[test]
 fn a_restore_tells_of_a_key_that_was_used_again() {
     let folder = Folder::with_database(
         "CREATE TABLE p (id integer PRIMARY KEY, v text); CREATE TABLE c (id integer PRIMARY KEY, p integer REFERENCES p);
