@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
-use veilflow_connectors::{Archive, ArchivedTable, Environment, Error, Mode, Source};
+use veilflow_connectors::{Archive, ArchivedTable, Endpoint, Environment, Error, Mode, Source};
 use veilflow_planner::{Flow, Purpose};
 
+use crate::delete::find_reused_keys;
 use crate::{Job, Options, Progress, Report, RunError, open_source};
 
 impl Job {
@@ -81,17 +82,26 @@ pub async fn plan_restore(
     environment: &Environment,
     options: Options,
 ) -> Result<Job, RunError> {
-    open_archive(archive, environment, &options).await.map_err(RunError::refused)?;
+    let opened = open_archive(archive, environment, &options).await.map_err(RunError::refused)?;
     if !target.is_object() {
         target = serde_json::json!({"url": target});
     }
     if target["mode"].is_null() {
         target["mode"] = "append".into();
     }
-    Job::plan(
-        Flow::build(&serde_json::json!({"source": archive, "target": target}), environment),
-        Purpose::Copy,
-        options,
-    )
-    .await
+    let budget = options.budget();
+    let flow = Flow::build(&serde_json::json!({"source": archive, "target": target}), environment);
+    let job = Job::plan(flow, Purpose::Copy, options).await?;
+    if let [planned] = &job.plan.targets[..]
+        && planned.work.options.mode == Mode::Append
+        && planned.target.abilities().enforces_keys
+        && let Some(url) = target["url"].as_str()
+    {
+        let endpoint = <dyn Endpoint>::parse(url, environment).map_err(RunError::refused)?;
+        let findings = find_reused_keys(&*endpoint, &opened, budget).await.map_err(RunError::refused)?;
+        if findings.has_errors() {
+            return Err(RunError::Refused(findings));
+        }
+    }
+    Ok(job)
 }

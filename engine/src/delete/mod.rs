@@ -2,6 +2,7 @@
 
 mod eraser;
 mod holds;
+mod reused_keys;
 mod scope;
 mod stages;
 mod triggers;
@@ -16,6 +17,7 @@ use veilflow_planner::{Flow, Purpose};
 
 use crate::{Job, Options, Progress, RunError, open_archive};
 use eraser::Eraser;
+pub(crate) use reused_keys::find_reused_keys;
 use scope::{PIECE_ROWS, Piece, Scope};
 use stages::Stages;
 

@@ -8,7 +8,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::DiGraph;
 use veilflow_connectors::{
-    Batches, Budget, Column, Concern, Error, Load, Part, ROW_ID, Result, RowSet, Source, Table, Type, in_parallel,
+    ArchivedTable, Batches, Budget, Catalog, Column, Concern, Error, Link, Load, Part, ROW_ID, Result, RowSet, Source,
+    Table, Type, in_parallel,
 };
 use veilflow_planner::{ChunkedTable, Depth, Findings, Plan};
 
@@ -83,6 +84,29 @@ impl Piece {
 }
 
 impl Doomed {
+    async fn open(
+        source: &dyn Source,
+        archive: &Arc<dyn Source>,
+        recorded: &ArchivedTable,
+        first_number: u64,
+        budget: Budget,
+    ) -> Result<Self, Concern> {
+        let find =
+            |source: &dyn Source| source.catalog().tables.iter().find(|table| table.name == recorded.name).cloned();
+        let gone = || Concern::error(format!("the source has no table {}", recorded.name), "make a new archive");
+        let (table, archived) = find(source).zip(find(&**archive)).ok_or_else(gone)?;
+        let key = check(&table, &archived)?;
+        let mut archived = ChunkedTable::open(archive, &archived, Depth::Quick, budget).await?;
+        archived
+            .chunks
+            .retain(|chunk| matches!(chunk.part, Part::Pieces { file, .. } if file < recorded.selected_files));
+        let mut staged = (*archived.whole.table).clone();
+        staged.columns.push(number_column());
+        let load = Load::of(staged);
+        let rows = recorded.selected_rows;
+        Ok(Self { table, load, key, rows, referrers: Vec::new(), first_number, archived: archived.into() })
+    }
+
     pub fn numbers(&self) -> std::ops::Range<u64> {
         self.first_number..self.first_number + self.rows
     }
@@ -108,7 +132,6 @@ impl Doomed {
 impl Scope {
     pub async fn new(plan: &Plan, archive: &Arc<dyn Source>, budget: Budget) -> Result<Self, Findings> {
         let mut findings = Findings::default();
-        let mut tables = Vec::new();
         let record = archive.archive().cloned().unwrap_or_default();
         if !plan.source.is_origin(&record.source_lineage) {
             let message = format!("the archive came from {}, and the flow's source is another database", record.source);
@@ -131,37 +154,9 @@ impl Scope {
             findings.error(None, message, "make an archive with no `mask` and no `exclude`");
         }
         plan.source.catalog().unseen_keys.iter().for_each(|concern| findings.add(None, concern.clone()));
-        for recorded in record.tables.iter().filter(|recorded| recorded.selected_rows > 0) {
-            let first_number = tables.last().map_or(0, |last: &Doomed| last.numbers().end);
-            let find =
-                |source: &Arc<dyn Source>| source.catalog().tables.iter().find(|it| it.name == recorded.name).cloned();
-            let opened = async {
-                let gone =
-                    || Concern::error(format!("the source has no table {}", recorded.name), "make a new archive");
-                let (table, archived) = find(&plan.source).zip(find(archive)).ok_or_else(gone)?;
-                let key = check(&table, &archived)?;
-                let mut archived = ChunkedTable::open(archive, &archived, Depth::Quick, budget).await?;
-                archived
-                    .chunks
-                    .retain(|chunk| matches!(chunk.part, Part::Pieces { file, .. } if file < recorded.selected_files));
-                let mut staged = (*archived.whole.table).clone();
-                staged.columns.push(number_column());
-                let load = Load::of(staged);
-                let archived = archived.into();
-                Ok::<_, Concern>(Doomed {
-                    table,
-                    load,
-                    key,
-                    rows: recorded.selected_rows,
-                    referrers: Vec::new(),
-                    first_number,
-                    archived,
-                })
-            };
-            tables.extend(opened.await.map_err(|concern| findings.add(None, concern)));
-        }
-        let mut scope = Self { tables };
-        scope.find_referrers(plan);
+        let links: Vec<Link> = plan.subset.edges.iter().map(|edge| edge.link.clone()).collect();
+        let (scope, obstacles) = Self::of_selected_rows(&*plan.source, archive, &links, budget).await;
+        obstacles.into_iter().for_each(|concern| findings.add(None, concern));
         let definitions =
             plan.source.definitions().await.map_err(|error| findings.add(None, error)).unwrap_or_default();
         super::triggers::changing_parents(&scope, &definitions)
@@ -170,17 +165,37 @@ impl Scope {
         if findings.has_errors() { Err(findings) } else { Ok(scope) }
     }
 
-    fn find_referrers(&mut self, plan: &Plan) {
+    /// Also gives the reasons why it leaves tables out. `links` are the relationships beside the declared keys.
+    pub async fn of_selected_rows(
+        source: &dyn Source,
+        archive: &Arc<dyn Source>,
+        links: &[Link],
+        budget: Budget,
+    ) -> (Self, Vec<Concern>) {
+        let mut scope = Self { tables: Vec::new() };
+        let mut obstacles = Vec::new();
+        let recorded_tables = archive.archive().map(|record| &record.tables[..]).unwrap_or_default();
+        for recorded in recorded_tables.iter().filter(|recorded| recorded.selected_rows > 0) {
+            let first_number = scope.tables.last().map_or(0, |last| last.numbers().end);
+            match Doomed::open(source, archive, recorded, first_number, budget).await {
+                Ok(table) => scope.tables.push(table),
+                Err(obstacle) => obstacles.push(obstacle),
+            }
+        }
+        scope.find_referrers(source.catalog(), links);
+        (scope, obstacles)
+    }
+
+    fn find_referrers(&mut self, catalog: &Catalog, links: &[Link]) {
         let places: std::collections::HashMap<_, _> =
             self.tables.iter().map(|doomed| doomed.table.name.clone()).zip(0..).collect();
         let names = |table: &Table, columns: &[usize]| {
             columns.iter().map(|&column| table.columns[column].name.clone()).collect()
         };
-        let catalog = plan.source.catalog();
         let declared = (catalog.tables.iter().chain(&catalog.outside_children))
             .flat_map(|child| child.foreign_keys.iter().map(move |key| (child, key)))
             .map(|(child, key)| (child, key.columns.clone(), &key.parent, key.parent_columns.clone(), None));
-        let added = plan.subset.edges.iter().map(|edge| &edge.link).map(|link| {
+        let added = links.iter().map(|link| {
             let columns = names(&link.child, &link.child_columns);
             let theirs = names(&link.parent, &link.parent_columns);
             (&*link.child, columns, &link.parent.name, theirs, link.when.clone())

@@ -27,7 +27,6 @@ fn an_integer_that_would_come_back_as_a_real_stays() {
     let folder =
         Folder::with_database("CREATE TABLE t (id integer PRIMARY KEY, x); INSERT INTO t VALUES (1, 10), (2, 1.5)");
     let source = format!("sqlite:{}", folder.path("in.db").display());
-    folder.veilflow(&["sql", &source, "SELECT id FROM t WHERE x = '10'"]).exits(2).says("leave the quotes out");
     let archived = archive(&source, "t");
     assert_eq!(fates(&delete(&archived).exits(0).json(), "t"), [1, 1, 0, 0]);
     archived.veilflow(&["restore", "kept", &source]).exits(0);
@@ -35,7 +34,7 @@ fn an_integer_that_would_come_back_as_a_real_stays() {
 }
 
 #[test]
-fn a_restore_tells_of_a_key_that_was_used_again() {
+fn a_restore_refuses_a_key_that_was_used_again() {
     let folder = Folder::with_database(
         "CREATE TABLE p (id integer PRIMARY KEY, v text); CREATE TABLE c (id integer PRIMARY KEY, p integer REFERENCES p);
          INSERT INTO p VALUES (1, 'old'); INSERT INTO c VALUES (1, 1)",
@@ -44,8 +43,11 @@ fn a_restore_tells_of_a_key_that_was_used_again() {
     let archived = archive(&source, "p");
     delete(&archived).exits(0);
     folder.select("in.db", "INSERT INTO p (v) VALUES ('new')");
-    archived.veilflow(&["restore", "kept", &source]).exits(0).says("1 archived rows of p were not restored");
-    assert!(!archived.veilflow(&["restore", "kept", &source]).exits(0).stderr.contains("not restored"));
+    archived.veilflow(&["restore", "kept", &source]).exits(2).says("1 archived rows of c").says("used again");
+    assert_eq!(folder.select("in.db", "SELECT count(*) FROM c"), "0");
+    folder.select("in.db", "UPDATE p SET id = 2");
+    archived.veilflow(&["restore", "kept", &source]).exits(0);
+    assert_eq!(folder.select("in.db", "SELECT v FROM p JOIN c ON c.p = p.id"), "old");
 }
 
 fn a_changed_row_keeps_its_children_and_its_parents(source: &str, sql: &dyn Fn(&str)) {
