@@ -201,7 +201,8 @@ pub static IDENTIFIER: Category = Category {
             cartadidentita documentoidentita permessosoggiorno permessodisoggiorno contocorrente numeroconto tesssan \
             bankrekening* banknr reknr gironummer identiteitsbewijs* identiteitskaart idkaart legitimatie* \
             verblijfsdocument vreemdelingennummer insz bsnnr bsnnummer onderwijsnummer",
-    person_terms: "expyymm expmmyy cardexpiry geraetenr zaehlernr zaehlernummer meterserial meternumber licensenumber licencenumber licenseno licno plate vin routingnumber* sortcode imei imsi iccid \
+    person_terms: "expyymm expmmyy cardexpiry cardexp ccexp ccexpiry numalloc \
+                   geraetenr zaehlernr zaehlernummer meterserial meternumber licensenumber licencenumber licenseno licno plate vin routingnumber* sortcode imei imsi iccid \
                    deviceid udid fingerprint lastfour last npi dea memberid membernumber memberno badge kennzeichen \
                    kenteken* chassis* immatriculation* matricule matricula matricola targa personalnummer* personalnr \
                    persnr kundennummer* kundennr kdnr klantnummer* klantnr polisnr polisnummer versicherungsnummer* \
@@ -275,7 +276,7 @@ pub static USERNAME: Category = Category {
             erfasser creepar modifiepar saisipar validepar creadopor modificadopor usuarioalta usuariomod creatoda \
             modificatoda inseritoda utenteins utentemod aangemaaktdoor gewijzigddoor ingevoerddoor",
     person_terms: "user usr handle alias aliases identifiant pseudo usuario utente utenza kennung benutzer usu \
-                   usuar util utilisateur gebruiker nutzer opr initials inits handzeichen paraaf trigramme apodo skype \
+                   usuar util utilisateur gebruiker nutzer opr initials init inits handzeichen paraaf trigramme apodo skype \
                    discord telegram",
     // One rule for every column, whatever its width and its keys, so that a login masks alike in all.
     ..of("user names", Anywhere, has_words, &[SCRAMBLE])
@@ -286,7 +287,8 @@ pub static FIRST_NAME: Category = Category {
             tilltalsnamn jmeno etunimi vorn vname christianname* firstn frstname fstname fstnm frstnme fnam fnme \
             forenm fornm givenm gvnnm midname mdlnm middleinitial knownas prefname vornam vnam vorna zweitname \
             taufname prenm prnom nombrepila segundonombre nomeproprio nomebattesimo voorletter* voorl voorn vnaam \
-            doopnaam doopnamen",
+            doopnaam doopnamen \
+                   imiona inicjaly iniciales iniziali initialen",
     person_terms: "first given middle nombre nome fn fore forname frst mi",
     ..of("first names", Identity, has_words, &["first_name"])
 };
@@ -334,7 +336,7 @@ pub static CITY: Category = Category {
             cityofbirth townofbirth gebort ortsteil wohnsitz lieunais lieunaiss lieudenaissance villenaissance \
             localite lugarnacimiento lugardenacimiento lugarnac poblac pobl luogonascita luogodinascita comunenascita \
             localita frazione woonpl gebplaats",
-    person_terms: "wpl",
+    person_terms: "wpl location residence",
     ..of("the towns of addresses", Locating, has_words, &[r#"{"policy": "place", "part": "town"}"#])
 };
 pub static REGION: Category = Category {
@@ -354,7 +356,7 @@ pub static HOUSE_NUMBER: Category = Category {
     terms: "housenumber* houseno streetnumber streetno hausnummer* hausnr hsnr huisnummer* huisnr civico housenum \
             housenbr hseno flatno flatnumber doorno hausnum numvoie numerovoie numrue numerocivico numcivico huisnum \
             huisletter hnr hno hsno",
-    person_terms: "apt apartment",
+    person_terms: "apt apartment house flat nrlok nrlokalu nrdomu nrmieszkania husnr husnummer toevoeging",
     ..of("house numbers", Locating, |profile| has_digits(profile, 1), &[SCRAMBLE])
 };
 pub static LATITUDE: Category = Category {
@@ -402,7 +404,8 @@ pub static MEASURE: Category = Category {
                    blutzucker* puls schuhgroesse schuhgrosse imc pointure pouls glycemie tensionarterielle estatura \
                    talla pulso glucosa glucemia presionarterial statura pressione glicemia bloeddruk* hartslag \
                    lichaamslengte lichaamsgewicht schoenmaat massagrassa massamagra grasacorporal massegrasse \
-                   vetpercentage",
+                   vetpercentage \
+                   wiek wzrost idade alder finalgrade examscore testscore",
     ..of("people's ages or measurements", Contextual, is_amount, &["noise"])
 };
 pub static TRAIT: Category = Category {
@@ -424,7 +427,7 @@ pub static TRAIT: Category = Category {
                    minusv* sindica* penales enfermedad* alergi* fumador statocivile invalidita cittad dieta patologi* \
                    burgerlijkestaat rookt roker geloof aanhef ziekte* kon konf nat natl herkunft famstand stancywilny \
                    niepelnospraw* deficiencia* fack civilstand schwerbeh* vegan vegetarian wheelchair sen disab dsa \
-                   bes regime injury injuries lesion* blessure* verletzung* letsel condition conditions pathologie* \
+                   bes injury injuries lesion* blessure* verletzung* letsel condition conditions pathologie* \
                    affection dolencia aandoening* countryoforigin origincountry countryofbirth birthcountry \
                    herkunftsland geburtsland paysorigine paysnaissance paisorig* paisnacimiento geboorteland sind sx \
                    gend gdr sexcd gesch geschl gsl mf marst marstat mstat mstatus marstatus married divorced widowed \
@@ -469,7 +472,11 @@ pub static TRAIT: Category = Category {
                    statushouder bewindvoering schuldhulp* bijstand disciplinary asyl asylstatus farmaco farmaci \
                    muttersprache* sprachgruppe* beruf metier profesion ocupacion professione mansione beroep functie \
                    profissao vuln cpt hcpcs loinc ndc preflang preferredlanguage spokenlanguage interpreter \
-                   motifabs motifabsence absreason absencereason abwesenheitsgrund fehlgrund motivoassenza motivoausencia",
+                   motifabs motifabsence absreason absencereason abwesenheitsgrund fehlgrund motivoassenza motivoausencia \
+                   equalopportunity regimealim* dependents dependants children householdsize familysize kinderzahl anzahlkinder \
+                   personenzahl nbenfants numhijos numfigli aantpers aantalpersonen aantalkinderen gezinsgrootte \
+                   urgentiereden uczulen* rozpozn* choroba choroby lek leki ciaza zawod wyksztalcenie doenca* \
+                   estadocivil sjukdom* sygdom* education highestdegree",
     ..of(
         "sensitive traits",
         Contextual,

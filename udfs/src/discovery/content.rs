@@ -47,14 +47,15 @@ const OF_TEXT: [Test; 13] = [
 const OF_NUMBERS: [Test; 2] = [(&CARD, is_card, 80, 4), (&SIN, |value| Coded(Sin).fits(value), 90, 6)];
 
 /// These say less than a name does.
-const HINTS: [Test; 9] = [
+const HINTS: [Test; 10] = [
     (&SECRET, is_random_token, 60, 1),
     (&USERNAME, is_login, 50, 2),
     (&PHONE, is_phone, 60, 2),
     (&STREET, is_street, 40, 3),
     (&FULL_NAME, is_full_name, 40, 3),
     (&TRAIT, is_trait, 50, 2),
-    (&TRAIT, is_diagnosis_code, 80, 4),
+    (&TRAIT, is_diagnosis_code, 50, 3),
+    (&USERNAME, is_initials, 80, 4),
     (&FIRST_NAME, |value| value.starts_with(char::is_uppercase) && is_given_name(value), 50, 4),
     (&LAST_NAME, |value| value.starts_with(char::is_uppercase) && is_family_name(value) && !is_word(value), 35, 6),
 ];
@@ -196,6 +197,21 @@ pub fn is_company(value: &str) -> bool {
 /// Of ICD-10, such as `E11.9`.
 fn is_diagnosis_code(value: &str) -> bool {
     matches!(value.as_bytes(), [b'A'..=b'Z', b'0'..=b'9', b'0'..=b'9', b'.', b'0'..=b'9', ..]) && value.len() <= 8
+}
+
+/// Such as `A.K.`.
+fn is_initials(value: &str) -> bool {
+    let is_letter = |part: &str| part.trim().chars().count() == 1 && part.trim().starts_with(char::is_uppercase);
+    value.matches('.').count() >= 2 && value.split_terminator('.').all(is_letter)
+}
+
+/// Whether it has a number or an everyday word, and no one's name.
+pub fn names_a_thing(value: &str) -> bool {
+    let words = || value.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+    let is_plain = |word: &str| word.len() > 2 && is_word(word) && !is_given_name(word) && !is_family_name(word);
+    value.contains(' ')
+        && !could_be_name(value)
+        && words().any(|word| is_plain(word) || word.starts_with(char::is_numeric))
 }
 
 fn are_sexes(profile: &Profile) -> bool {

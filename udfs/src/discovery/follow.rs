@@ -39,7 +39,9 @@ pub fn clear_repeats_of_things(tables: &mut [TableProfile], subjects: &[Subject]
     let (mut labels, mut key_names) = (HashSet::new(), HashSet::new());
     // An audit log names tables and columns.
     let names = tables.iter().flat_map(|table| table.columns.iter().map(|(name, _)| name).chain([&table.name]));
-    labels.extend(names.filter_map(|name| Some(Fingerprint::of(name, &mut Letters::default())?.hash)));
+    let names: HashSet<u64> =
+        names.filter_map(|name| Some(Fingerprint::of(name, &mut Letters::default())?.hash)).collect();
+    labels.extend(&names);
     for (table, field) in ids(tables) {
         let field = &tables[table].fields[field];
         let is_parent_key = field.is_key && tables[table].parents[field.column].is_none();
@@ -65,7 +67,8 @@ pub fn clear_repeats_of_things(tables: &mut [TableProfile], subjects: &[Subject]
             && 10 * hashes(field).filter(|hash| labels.contains(hash)).count() >= 9 * hashes(field).count().max(1);
         let is_key = parent.is_some_and(|parent| subjects[parent] == Subject::Things)
             || key_names.contains(&field.name.words.concat());
-        if *category != OPEN_TRAIT && (repeats || is_key) {
+        let names_columns = repeats && hashes(field).all(|hash| names.contains(&hash));
+        if *category != OPEN_TRAIT && (repeats || is_key) || names_columns {
             field.suspicion = None;
         }
     }
@@ -147,7 +150,9 @@ impl Index {
                 10 * count >= 8 * all && count >= 4 && profile.most(|value| value.len() >= 5)
             }
             Shape::Text | Shape::Uuid | Shape::Encoded => {
-                2 * count >= all && (count >= 3 && profile.most(|value| value.len() > 3) || !profile.is_plain_words())
+                2 * count >= all
+                    && profile.any(|value| value.len() > 1)
+                    && (count >= 3 && profile.most(|value| value.len() > 3) || !profile.is_plain_words())
             }
             _ => false,
         };

@@ -24,9 +24,15 @@ fn sure(category: &'static Category, evidence: &str) -> Option<Suspicion> {
     Some(Suspicion { category, evidence: evidence.into(), is_sure: true })
 }
 
-/// MongoDB's surrogate key.
+/// A surrogate key that a library makes: MongoDB's ObjectId, a CUID or a ULID.
 pub fn is_object_id(value: &str) -> bool {
-    value.len() == 24 && value.bytes().all(|byte| byte.is_ascii_hexdigit())
+    let has_only = |is_letter: fn(&u8) -> bool| value.bytes().all(|byte| byte.is_ascii_digit() || is_letter(&byte));
+    match value.len() {
+        24 => has_only(u8::is_ascii_hexdigit),
+        25 => value.starts_with('c') && has_only(u8::is_ascii_lowercase),
+        26 => value.starts_with("01") && has_only(u8::is_ascii_uppercase),
+        _ => false,
+    }
 }
 
 pub fn unsure(category: &'static Category) -> Option<Suspicion> {

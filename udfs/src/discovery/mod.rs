@@ -30,7 +30,7 @@ pub(crate) use vocabulary::is_common_word;
 
 use crate::nested::path::{Pattern, Step, label};
 use crate::{Clearance, Rule, Slot, UnlistedPath};
-use categories::{Category, DATA_KEYS, EMAIL, POSTAL_CODE, REGION, REGION_OR_STATUS, Reach, TRAIT};
+use categories::{Category, DATA_KEYS, EMAIL, POSTAL_CODE, REGION, REGION_OR_STATUS, Reach, STREET, TRAIT};
 use judge::{Case, Suspicion};
 use names::Name;
 use profile::Profile;
@@ -206,7 +206,23 @@ fn judge_table(table: &mut TableProfile, subject: Subject, trait_lists: &[bool])
             });
         }
     }
+    mark_address_lines(&mut table.fields);
     subjects
+}
+
+/// `bill_ln3` is a line of an address if `bill_ln1` is, even where it holds only a few towns.
+fn mark_address_lines(fields: &mut [Field]) {
+    for next in 1..fields.len() {
+        let (line, field) = (&fields[next - 1], &fields[next]);
+        if line.holds(&STREET)
+            && field.suspicion.is_none()
+            && field.profile.is_text()
+            && field.name.words == line.name.words
+        {
+            let evidence = "as a further line of an address".into();
+            fields[next].suspicion = Some(Suspicion { category: &STREET, evidence, is_sure: true });
+        }
+    }
 }
 
 const STATUSES: &str = "active inactive new open closed pending paid shipped cancelled complete completed activo baja";

@@ -217,8 +217,13 @@ fn is_known(word: &str) -> bool {
 
 impl Name {
     pub fn read(name: &str) -> Self {
-        let words = words(name);
-        Self { mentions: mentions(&words), role: role(&words), words }
+        let written = words(name);
+        let words: Vec<String> = written.iter().map(|word| expansion(word).unwrap_or(word).into()).collect();
+        let mut found = mentions(&written);
+        if words != written {
+            found.extend(mentions(&words));
+        }
+        Self { mentions: found, role: role(&words), words }
     }
 
     pub fn has(&self, list: &Words) -> bool {

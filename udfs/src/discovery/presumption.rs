@@ -14,6 +14,8 @@ use crate::text::is_among;
 const EARNINGS: &str = "rate rat payout satz taux tarief tariffa gross net annual yearly monthly hourly base brutto netto mtl brut annuel mensuel horaire bruto neto \
                         anual mensual lordo annuo mensile";
 const MEASURES: &str = "kg cm weight height gewicht groesse lengte poids taille peso altura altezza waga wzrost vikt";
+const GRADES: &str = "grade grades mark marks gpa cijfer voto calificacion ocena betyg";
+const RATIOS: &str = "rate ratio factor price cost amount share weight score kurs taux tasa cambio koers";
 const OUTCOMES: &str = "ok ko nok err error new old done";
 const STATUSES: &str = "status sts stat state etat statut estado stato zustand";
 
@@ -30,7 +32,9 @@ impl Case<'_> {
             }
             (Kind::Uuid, _) | (_, Shape::Uuid) => &OPEN_CODE,
             (_, Shape::Time) => return None,
-            _ if role == Some(Role::Id) && profile.filled > 0 && profile.all(is_object_id) => return None,
+            _ if (self.is_key || role == Some(Role::Id)) && profile.filled > 0 && profile.all(is_object_id) => {
+                return None;
+            }
             (Kind::Date | Kind::Timestamp, _) | (_, Shape::Date) => self.could_be_birthday().then_some(&OPEN_DATE)?,
             (_, Shape::Flag) => self.could_be_trait().then_some(&OPEN_TRAIT)?,
             (_, Shape::Empty)
@@ -146,15 +150,18 @@ impl Case<'_> {
             }
             _ if self.topic.has_people_as_rows && self.name.has_among(EARNINGS) && profile.shape != Shape::Flag => &PAY,
             // No amount is given to a millionth.
-            None if !is_few
-                && profile.most(|value| {
-                    is_degrees(value) && value.split('.').nth(1).is_some_and(|digits| digits.len() == 6)
-                }) =>
+            None | Some(Role::Amount)
+                if !is_few
+                    && !self.name.has_among(RATIOS)
+                    && profile.most(|value| {
+                        is_degrees(value) && value.split('.').nth(1).is_some_and(|digits| digits.len() == 6)
+                    }) =>
             {
                 &COORDINATES
             }
             _ if is_few => self.could_be_trait().then_some(&OPEN_TRAIT)?,
             _ if self.topic.is_health && !self.is_sum() => &OPEN_AMOUNT,
+            _ if self.name.words.last().is_some_and(|word| is_among(GRADES, word)) => &OPEN_AMOUNT,
             _ if self.name.has_among("score scoring") && self.name.has_unknown_part() => &OPEN_AMOUNT,
             Some(Role::Amount | Role::Flag | Role::Time) => return None,
             Some(Role::Code) if !digits(4) || profile.is_closed() => return None,

@@ -67,6 +67,8 @@ pub struct Clues {
     pub is_directory: bool,
     /// Its rows are named as companies are.
     pub has_companies: bool,
+    /// Its rows have names, which are not people's.
+    pub has_names_of_things: bool,
     /// A column is named as the key of a person.
     pub names_person: bool,
     /// That person is more than its maker or keeper.
@@ -108,9 +110,11 @@ pub fn subjects(tables: &[&Clues]) -> Vec<Subject> {
             || tables[table].names_subject
             || [&PEOPLE, &BELONGINGS].iter().any(|list| tables[table].name.has(list))
     };
+    // Such as branches and price plans, whatever their table is called.
+    let is_catalogue = |table: usize| tables[table].has_names_of_things && !children[table].is_empty();
     let is_of_people = |&table: &usize| {
         let Clues { has_identities, has_contacts, names_person, is_directory, .. } = *tables[table];
-        let has_contacts = has_contacts || is_directory;
+        let has_contacts = (has_contacts || is_directory) && !is_catalogue(table);
         // The head comes first in some languages, as in `reservas_habitacion`.
         let is_record = [&HEALTH, &PAYROLL, &BELONGINGS]
             .iter()
@@ -148,7 +152,7 @@ pub fn subjects(tables: &[&Clues]) -> Vec<Subject> {
             let Clues { name, is_narrow, is_short, .. } = tables[table];
             let is_list =
                 if children[table].is_empty() { *is_narrow && *is_short } else { *is_short || name.is_readable() };
-            if !is_list {
+            if !is_list && !is_catalogue(table) {
                 *subject = Subject::People;
             }
         }

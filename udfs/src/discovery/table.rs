@@ -7,13 +7,13 @@ use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::compute::concat;
 
 use super::categories::{CITY, Category, EMAIL, FIRST_NAME, FULL_NAME, LAST_NAME, PHONE, Reach, STREET};
-use super::content::{is_full_name, is_trait};
+use super::content::{is_full_name, is_trait, names_a_thing};
 use super::judge::{Case, Suspicion};
 use super::keys::generalise;
 use super::names::{Name, Role};
 use super::profile::{Profile, Shape};
 use super::subject::{Clues, Subject, Topic};
-use super::vocabulary::{KEY_COLUMNS, MAKERS, PEOPLE, TITLES, VALUE_COLUMNS};
+use super::vocabulary::{KEY_COLUMNS, MAKERS, NAME_COLUMNS, PEOPLE, TITLES, VALUE_COLUMNS};
 use super::{ColumnSample, TableSample};
 use crate::nested::path::Step;
 use crate::nested::syntax::{Reading, Syntax};
@@ -296,6 +296,7 @@ impl TableProfile {
         let clues = Clues {
             has_identities: of_columns().any(|field| {
                 field.reach() == Some(Reach::Identity)
+                    && !(field.profile.distinct >= 3 && field.profile.share(60, names_a_thing))
                     && (is_named(&field)
                         || match super::subject::head(&name) {
                             None => !field.name.has_among(TITLES),
@@ -309,6 +310,11 @@ impl TableProfile {
             has_contacts: fields.iter().any(|field| field.reach() >= Some(Reach::Locating) && !field.holds(&CITY)),
             is_short: fields.iter().all(|field| field.profile.filled <= 60),
             has_companies,
+            has_names_of_things: of_columns().any(|field| {
+                field.name.words.last().is_some_and(|word| is_among(NAME_COLUMNS, word))
+                    && field.profile.distinct >= 3
+                    && field.profile.share(60, names_a_thing)
+            }),
             is_directory: has_many(&[&EMAIL, &PHONE])
                 || has_many(&[&FIRST_NAME, &LAST_NAME])
                 || has_many(&[&FULL_NAME]) && has_many(&[&STREET]),

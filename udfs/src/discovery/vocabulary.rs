@@ -2,7 +2,7 @@
 //! French, Spanish, Italian and Dutch, with some of other European languages and the abbreviations of older systems, in
 //! lower case and with no accents.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
 /// A set of words, each of which also counts in the plural.
@@ -51,6 +51,15 @@ pub fn is_common_word(word: &str) -> bool {
     static COMMON: LazyLock<HashSet<&str>> =
         LazyLock::new(|| veilflow_data::COMMON_WORDS.lines().chain(TECHNICAL.split_ascii_whitespace()).collect());
     COMMON.contains(word)
+}
+
+/// The word that an abbreviation of older systems stands for.
+pub fn expansion(abbreviation: &str) -> Option<&'static str> {
+    static WORDS: LazyLock<HashMap<&str, &str>> = LazyLock::new(|| {
+        let lines = include_str!("words/abbreviations.txt").lines().filter_map(|line| line.split_once(' '));
+        lines.flat_map(|(word, abbreviations)| abbreviations.split(' ').map(move |short| (short, word))).collect()
+    });
+    WORDS.get(abbreviation).copied()
 }
 
 /// Words of software that a dictionary lacks.
@@ -122,10 +131,14 @@ pub const KEY_COLUMNS: [&str; 3] = [
 
 /// Those who make or look after a thing, which is not about them for that.
 pub const MAKERS: &str = "by user usr owner author creator editor admin manager mgr seller vendor assignee operator agent \
-                          lead staff employee emp teacher tutor parent contact autor auteur autore responsable leiter";
+                          lead staff employee emp teacher tutor parent contact autor auteur autore responsable leiter \
+                          instructor trainer coach lecturer professor organizer organiser buyer planner supervisor";
 
 /// A work's title can be a person's name.
 pub const TITLES: &str = "title titel titre titulo titolo";
+
+/// What a row is called, as opposed to how it is described.
+pub const NAME_COLUMNS: &str = "name nm nom nombre nome naam nazwa namn navn bezeichnung intitule denominazione";
 
 pub const VALUE_COLUMNS: &str = "value val v wert valeur valor valore waarde";
 
