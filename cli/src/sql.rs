@@ -7,7 +7,7 @@ use futures::TryStreamExt;
 use veilflow_engine::arrow::array::RecordBatch;
 use veilflow_engine::arrow::datatypes::Schema;
 use veilflow_engine::connectors::{Batches, RowPrinter, Type, texts};
-use veilflow_engine::{Environment, Error, Finding, Options, RunError, open_source, query};
+use veilflow_engine::{Environment, Error, Finding, Options, RunError, open_source, query_natively};
 
 use crate::args::Means;
 use crate::output::{Failure, print, say, say_findings, table};
@@ -53,7 +53,8 @@ pub fn sql(args: &SqlArgs, json: bool) -> Result<(), Failure> {
                 sources.push(source);
             }
             loop {
-                let (schema, batches) = query(&sources, &args.query, &options).await.map_err(RunError::refused)?;
+                let (schema, batches) =
+                    query_natively(&sources, &args.query, &options).await.map_err(RunError::refused)?;
                 let mut has_printed = false;
                 match show(&schema, batches, format, &mut has_printed).await {
                     Err(Error { misfit: Some(_), .. }) if !has_printed && !options.widen_first => {

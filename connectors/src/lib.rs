@@ -60,7 +60,7 @@ pub use files::{EMPTY_PLACE, ReplicaFolder, RowPrinter};
 pub use names::{best_match, claim};
 pub use parallel::in_parallel;
 pub use render::{exact_cast, texts};
-pub use rows::{Comparison, Dialect, Link, Order, ROW_ID, RowFinder, RowSet, Toward};
+pub use rows::{Comparison, Dialect, Link, Order, QueryRunner, ROW_ID, RowFinder, RowSet, Toward};
 pub use source::{Batches, Carried, Chunk, Form, Part, SAMPLE_ROWS, Scan, Source, SourceAbilities};
 pub use sql::{literal, quote};
 pub use target::{

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use futures::TryStreamExt;
 
 use crate::sql::{name_list, quote};
-use crate::{Batches, Chunk, Column, Error, Part, Result, Table, Type};
+use crate::{Batches, Chunk, Column, Error, Part, Result, Scan, Table, Type};
 
 /// Row ids are `Int64` in Arrow, and the same bits here.
 pub type RowSet = roaring::RoaringTreemap;
@@ -114,6 +114,34 @@ pub trait RowFinder: Send + Sync {
 
     /// Runs a query whose columns are ids of rows of these tables, and then `texts` columns of text.
     async fn query(&self, sql: &str, ids_of: &[&Table], texts: usize) -> Result<Batches>;
+
+    /// `None` if the database cannot be given a user's whole query.
+    fn query_runner(&self) -> Option<&dyn QueryRunner> {
+        None
+    }
+}
+
+/// Runs a user's SELECT in the source's snapshot.
+#[async_trait]
+pub trait QueryRunner: Send + Sync {
+    /// The columns of the result. It fails if the database rejects the query, or if one of the `functions` that the
+    /// query calls could have an effect.
+    async fn describe(&self, sql: &str, functions: &[String]) -> Result<Vec<Column>>;
+
+    /// The scan's table has the columns that [`Self::describe`] gave, or wider ones.
+    async fn run(&self, sql: &str, scan: Scan) -> Result<Batches>;
+}
+
+/// For [`QueryRunner::describe`].
+pub(crate) fn has_effects(function: &str) -> Error {
+    Error::new(format!("the function {function} may change something or read a file"), "leave it out of the query")
+}
+
+/// Selects what `value` makes of each column of a query's result.
+pub(crate) fn select_from_query(sql: &str, scan: &Scan, value: impl Fn(&str, &Column) -> String) -> String {
+    let names: Vec<String> = (0..scan.table.columns.len()).map(|index| format!("veilflow{index}")).collect();
+    let values: Vec<String> = names.iter().zip(&scan.table.columns).map(|(name, column)| value(name, column)).collect();
+    format!("WITH veilflow_result ({}) AS ({sql}) SELECT {} FROM veilflow_result", names.join(", "), values.join(", "))
 }
 
 const ALWAYS: &str = "1 = 1";

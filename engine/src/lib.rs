@@ -67,7 +67,7 @@ pub use progress::{NoProgress, Progress};
 pub use read::MaskedTable;
 pub use report::{ColumnReport, LoadReport, Report, TableReport, TargetReport};
 pub use resume::Resume;
-pub use sql::{open_source, query, register_masks, register_source};
+pub use sql::{open_source, query, query_natively, register_masks, register_source};
 pub use subset::{Counts, RelationshipCounts, TableCounts};
 pub use tokio_util::sync::CancellationToken;
 pub use veilflow_connectors::{Budget, Environment, Error, format_bytes};

@@ -47,11 +47,11 @@ pub use optim::{
     ComparedTables, OPTIM_FORMATS, OPTIM_PROCESSORS, import_comparison, import_filter, import_flow, import_rule,
 };
 pub use plan::{Joined, Plan, Planner, Purpose, Setting};
-pub use query::{configure_for, plan_query};
+pub use query::{NativeQuery, configure_for, plan_query};
 pub use replica::{OnSchemaChange, Replica, Replication};
 pub use scan::ChunkedTable;
 pub use subset::{Edge, Start, Subset, Terms};
-pub use survey::{Depth, widen};
+pub use survey::{Depth, widen, widen_for};
 pub use table_plan::{Rows, TablePlan};
 pub use tables::SourceTables;
 pub use target::{Route, TargetPlan};

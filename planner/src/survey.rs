@@ -171,7 +171,7 @@ async fn read_rows(
 }
 
 /// Widens the column that a misfit names, and returns it. Any other error stays one.
-fn widen_for(error: Error, table: &mut Table) -> Result<usize> {
+pub fn widen_for(error: Error, table: &mut Table) -> Result<usize> {
     let Error { misfit: Some(misfit), .. } = &error else { return Err(error) };
     if table.columns[misfit.column].ty == misfit.wider {
         return Err(Error::internal(error));

@@ -55,7 +55,7 @@ fn sql_prints_a_table_or_json_and_changes_nothing() {
     sql("SELECT * FROM 'in.db'").exits(2).says("not found");
     sql("SELECT nothing FROM person").exits(2).says("nothing");
     sql("SELECT unmask_email(email) FROM person").exits(2);
-    sql("SELECT CAST(email AS int) FROM person").exits(1).hides("example.org");
+    sql("SELECT CAST(email AS date) FROM person").exits(1).hides("example.org");
     let keyless = folder.command(&["sql", "in.db", "SELECT mask_email('a')"]).env_remove("VEILFLOW_KEY").output();
     Outcome::from(keyless.unwrap()).exits(2).says("need a key");
 }
@@ -110,7 +110,10 @@ mod postgres {
         let sql = |query| Folder::new().veilflow(&["sql", &source.url(), query, "--format", "csv"]).exits(0).stdout;
         assert_eq!(sql("SELECT v FROM pushed WHERE id = 41234 OR v = 'v7' ORDER BY id"), "v\nv7\nv41234\n");
         let log = String::from_utf8_lossy(&std::fs::read(variable("VEILFLOW_TEST_POSTGRES_LOG")).unwrap()).into_owned();
-        assert!(log.contains(r#""id" = 41234"#) && !log.contains(r#""unread_canary""#));
+        assert!(log.contains("WHERE id = 41234 OR") && !log.contains(r#""unread_canary""#));
+        assert_eq!(sql("SELECT count(DISTINCT mask_hash(v)) n FROM pushed WHERE id = 41235"), "n\n1\n");
+        let log = String::from_utf8_lossy(&std::fs::read(variable("VEILFLOW_TEST_POSTGRES_LOG")).unwrap()).into_owned();
+        assert!(log.contains(r#""id" = 41235"#) && !log.contains(r#""unread_canary""#));
         assert_eq!(sql("SELECT n FROM pushed WHERE id = 7"), "n\nNaN\n");
     }
 }

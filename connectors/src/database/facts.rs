@@ -49,6 +49,8 @@ pub struct Facts {
     pub invalid_date: Option<&'static str>,
     /// Whether its text of any value is all that another server of its kind needs.
     pub text_is_verbatim: bool,
+    /// Whether its sessions have [`super::Session::describe`].
+    pub describes_queries: bool,
     /// The types that standard SQL lacks, or means something else by.
     pub families: &'static [(&'static str, Family)],
     pub queries: Queries,
@@ -248,6 +250,7 @@ impl Facts {
         reads: &[],
         invalid_date: None,
         text_is_verbatim: false,
+        describes_queries: false,
         families: &[],
         queries: Queries::NONE,
         types: TypeNames::STANDARD,

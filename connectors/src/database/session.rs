@@ -50,6 +50,11 @@ pub trait Session: Send {
         Ok(None)
     }
 
+    /// See [`crate::QueryRunner::describe`].
+    fn describe(&mut self, _sql: &str, _functions: &[String], _catalog: &Catalog) -> Result<Vec<Column>> {
+        Err(Error::internal("this system does not describe queries"))
+    }
+
     /// The ids of the functions, procedures and sequences that the database has.
     fn routines(&mut self) -> Result<Vec<String>> {
         Ok(Vec::new())
@@ -143,14 +148,12 @@ pub struct RowSink<'a> {
 
 impl<'a> RowSink<'a> {
     pub fn read(
-        scan: Scan,
-        budget: Budget,
+        batcher: Batcher,
         nulls_invalid_dates: bool,
         deliver: &'a mut dyn FnMut(RecordBatch) -> bool,
         fetch: impl FnOnce(&mut RowSink) -> Result<()>,
     ) -> Result<()> {
-        let mut rows =
-            Self { batcher: Batcher::new(scan, budget, types::widen), column: 0, nulls_invalid_dates, deliver };
+        let mut rows = Self { batcher, column: 0, nulls_invalid_dates, deliver };
         fetch(&mut rows).and_then(|()| rows.flush())
     }
 
@@ -163,7 +166,8 @@ impl<'a> RowSink<'a> {
             true
         };
         let scan = Scan::of_query(&[], Type::Null, width);
-        RowSink::read(scan, Budget::new(Budget::DEFAULT_MEMORY, 1), false, &mut keep, fetch).map(|()| all)
+        RowSink::read(Batcher::new(scan, Budget::new(Budget::DEFAULT_MEMORY, 1), types::widen), false, &mut keep, fetch)
+            .map(|()| all)
     }
 
     pub fn width(&self) -> usize {

@@ -8,11 +8,12 @@ use futures::{StreamExt, stream};
 use tokio::sync::mpsc;
 
 use super::pool::Pool;
-use super::{CurrentDatabase, Database, Description, Facts, InvalidDates, Marks, RowSink, Session, fill};
-use crate::rows::{id_chunks, integer_key, numbered};
+use super::{CurrentDatabase, Database, Description, Facts, InvalidDates, Marks, RowSink, Session, fill, types};
+use crate::batcher::{Batcher, Widen};
+use crate::rows::{id_chunks, integer_key, numbered, select_from_query};
 use crate::{
-    Batches, Budget, Catalog, Chunk, Column, Concern, Definitions, Dialect, Error, Part, ROW_ID, Result, RowFinder,
-    RowSet, SAMPLE_ROWS, Scan, Source, SourceAbilities, Table, Type, quote,
+    Batches, Budget, Catalog, Chunk, Column, Concern, Definitions, Dialect, Error, Part, QueryRunner, ROW_ID, Result,
+    RowFinder, RowSet, SAMPLE_ROWS, Scan, Source, SourceAbilities, Table, Type, quote,
 };
 
 const CHUNK_ROWS: std::ops::RangeInclusive<u64> = 32_768..=1_000_000;
@@ -78,11 +79,17 @@ impl DatabaseSource {
     }
 
     async fn stream(&self, sql: &str, scan: Scan) -> Result<Batches> {
-        self.stream_checked(sql, scan, None).await
+        self.stream_checked(sql, scan, None, types::widen).await
     }
 
     /// It fails at its end if the table has lost any of `marks`.
-    async fn stream_checked(&self, sql: &str, scan: Scan, marks: Option<HashSet<String>>) -> Result<Batches> {
+    async fn stream_checked(
+        &self,
+        sql: &str,
+        scan: Scan,
+        marks: Option<HashSet<String>>,
+        widen: Widen,
+    ) -> Result<Batches> {
         let (sender, mut receiver) = mpsc::channel(1);
         let sql = self.facts.spell(sql);
         let budget = self.budget;
@@ -93,12 +100,18 @@ impl DatabaseSource {
                 session.in_client_zone(|session| session.fetch(&sql, rows))?;
                 marks.map_or(Ok(()), |marks| check_same_table(session, &table.name, &marks))
             };
-            RowSink::read(scan, budget, nulls_dates, &mut |batch| sender.blocking_send(batch).is_ok(), read).map_err(
-                |error| match table.name.is_empty() || error.message.starts_with(&table.to_string()) {
+            RowSink::read(
+                Batcher::new(scan, budget, widen),
+                nulls_dates,
+                &mut |batch| sender.blocking_send(batch).is_ok(),
+                read,
+            )
+            .map_err(|error| {
+                match table.name.is_empty() || error.message.starts_with(&table.to_string()) {
                     true => error,
                     false => error.within(table),
-                },
-            )
+                }
+            })
         });
         let ending = stream::once(reader.await?)
             .filter_map(|outcome| async { outcome.unwrap_or_else(|error| Err(error.into())).err().map(Err) });
@@ -231,6 +244,25 @@ impl RowFinder for DatabaseSource {
     async fn query(&self, sql: &str, ids_of: &[&Table], texts: usize) -> Result<Batches> {
         self.stream(sql, Scan::of_query(ids_of, Type::signed(64), texts)).await
     }
+
+    fn query_runner(&self) -> Option<&dyn QueryRunner> {
+        self.facts.describes_queries.then_some(self)
+    }
+}
+
+#[async_trait]
+impl QueryRunner for DatabaseSource {
+    async fn describe(&self, sql: &str, functions: &[String]) -> Result<Vec<Column>> {
+        let sql = self.facts.spell(sql);
+        let functions = functions.to_vec();
+        let description = self.description.clone();
+        self.pool.run(move |session| session.describe(&sql, &functions, &description.catalog)).await
+    }
+
+    async fn run(&self, sql: &str, scan: Scan) -> Result<Batches> {
+        let sql = select_from_query(sql, &scan, |name, column| self.as_read(name, column));
+        self.stream_checked(&sql, scan, None, types::widen_result).await
+    }
 }
 
 #[async_trait]
@@ -338,10 +370,10 @@ impl Source for DatabaseSource {
         let marks = self.marks.get(&scan.table.name.name).cloned();
         if !scan.with_ids {
             let sql = format!("SELECT {} FROM {} WHERE {condition}", values.join(", "), qualified(&scan.table));
-            return self.stream_checked(&sql, scan.clone(), marks).await;
+            return self.stream_checked(&sql, scan.clone(), marks, types::widen).await;
         }
         values.push(String::new());
         let sql = self.select(&scan.table, &values.join(", "), scan.ids_in(&chunk.part).as_ref(), &condition).await?;
-        self.stream_checked(&sql, scan.extended([Type::signed(64)]), marks).await
+        self.stream_checked(&sql, scan.extended([Type::signed(64)]), marks, types::widen).await
     }
 }

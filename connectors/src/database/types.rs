@@ -173,6 +173,12 @@ pub fn widen(ty: &Type, text: &[u8]) -> Option<Type> {
     }
 }
 
+/// For the result of a user's query, in which a date that is not in the calendar is shown as text.
+pub fn widen_result(ty: &Type, text: &[u8]) -> Option<Type> {
+    widen(ty, text)
+        .or_else(|| matches!(ty, Type::Date | Type::Timestamp { .. } | Type::Json | Type::Uuid).then_some(Type::TEXT))
+}
+
 /// The types for columns that come from another system. Where there is none, the value goes as text.
 pub struct TypeNames {
     pub boolean: &'static str,

@@ -116,6 +116,7 @@ pub const MYSQL: Facts = Facts {
     reads: READS.split_at(2).0,
     invalid_date: Some("MONTH({0}) = 0 OR DAY({0}) = 0 OR DAY({0}) > DAY(LAST_DAY(CONCAT(LEFT({0}, 8), '01')))"),
     text_is_verbatim: true,
+ describes_queries: true,
     families: &[
         ("tinyint(1), bit(1)", Boolean),
         ("tinyint unsigned", Unsigned(8)),

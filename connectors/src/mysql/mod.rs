@@ -8,6 +8,7 @@ mod load;
 mod log;
 mod marks;
 mod names;
+mod result_columns;
 mod session;
 mod triggers;
 

@@ -9,7 +9,7 @@ use regex::Regex;
 
 use super::facts::Variant;
 use super::grants::Grants;
-use super::{Server, definitions, load, marks, names, triggers};
+use super::{Server, definitions, load, marks, names, result_columns, triggers};
 use crate::database::{CurrentDatabase, Facts, Listing, Marks, Parcels, Refusal, RowSink, Session, Toggle};
 use crate::tokens::{BACKTICKED_ESCAPED, splice, tokens};
 use crate::{Catalog, Column, Concern, Definitions, Error, Result, TableName};
@@ -134,6 +134,10 @@ impl Session for MySqlSession {
 
     fn definitions(&mut self, catalog: &Catalog) -> Result<Option<Definitions>> {
         definitions::read(self, catalog).map(Some)
+    }
+
+    fn describe(&mut self, sql: &str, functions: &[String], catalog: &Catalog) -> Result<Vec<Column>> {
+        result_columns::describe(self, sql, functions, catalog)
     }
 
     fn routines(&mut self) -> Result<Vec<String>> {

@@ -13,16 +13,17 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::connect::{AS_A_CLIENT, Server, ServerInfo, Session};
 use super::create::FIND_EXTENSIONS;
-use super::error::ON_A_STANDBY;
+use super::error::{ON_A_STANDBY, describe};
 use super::extent::{Extent, PREPARE_MEASURE};
 use super::locks::{self, MARK_UNLOCKED, UNLOCK, giving_way};
 use super::reader::copy_out;
+use super::types::Types;
 use super::{DEFAULT_SCHEMA, SYSTEM, catalog, definitions, large_objects};
-use crate::rows::integer_key;
+use crate::rows::{has_effects, integer_key, select_from_query};
 use crate::sql::{literal, quote};
 use crate::{
-    Batches, Budget, Catalog, Chunk, Column, Comparison, Definitions, Dialect, Error, Form, Outage, Part, Result,
-    RowFinder, RowSet, Scan, Source, SourceAbilities, Table, TableName, Type,
+    Batches, Budget, Catalog, Chunk, Column, Comparison, Definitions, Dialect, Error, Form, Outage, Part, QueryRunner,
+    Result, RowFinder, RowSet, Scan, Source, SourceAbilities, Table, TableName, Type,
 };
 
 const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
@@ -148,6 +149,12 @@ impl PostgresSource {
         self.join(&self.readers, "", tables).await
     }
 
+    /// A session in which a user's SQL means what it would in `psql`.
+    async fn client_session(&self, tables: &[&Table]) -> Result<Session> {
+        self.readers.close_idle();
+        self.join(&self.finders, &format!("{AS_A_CLIENT}; {FINDER_SETUP}; {FIND_EXTENSIONS}"), tables).await
+    }
+
     async fn extent(&self, table: &Table) -> Result<&Arc<Extent>> {
         let relation =
             self.relations.get(&table.name).ok_or_else(|| Error::internal("a table is not in the catalog"))?;
@@ -156,6 +163,15 @@ impl PostgresSource {
             Extent::of(&self.holder, table, relation.oid, relation.is_partitioned, self.patience()).await.map(Arc::new)
         };
         relation.extent.get_or_try_init(read).await
+    }
+}
+
+/// A value in a form that the decoder of its neutral type reads.
+fn decodable(name: &str, column: &Column) -> String {
+    match column.ty {
+        // `concat` gives the type's own output, which a cast to text does not always.
+        Type::Other => format!("CASE WHEN num_nulls({name}) = 0 THEN concat({name}) END"),
+        _ => name.into(),
     }
 }
 
@@ -223,13 +239,42 @@ impl RowFinder for PostgresSource {
         for table in ids_of {
             extents.push(self.extent(table).await?.clone());
         }
-        self.readers.close_idle();
-        let session =
-            self.join(&self.finders, &format!("{AS_A_CLIENT}; {FINDER_SETUP}; {FIND_EXTENSIONS}"), ids_of).await?;
+        let session = self.client_session(ids_of).await?;
         let batches =
             copy_out(&self.finders, session, sql, true, Scan::of_query(ids_of, Type::BYTES, texts), self.budget)
                 .await?;
         Ok(with_ids(batches, 0, extents))
+    }
+
+    fn query_runner(&self) -> Option<&dyn QueryRunner> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl QueryRunner for PostgresSource {
+    async fn describe(&self, sql: &str, functions: &[String]) -> Result<Vec<Column>> {
+        let session = self.client_session(&[]).await?;
+        let names: Vec<String> = functions.iter().map(|name| literal(name)).collect();
+        let volatile = format!(
+            "SELECT to_json(min(proname::text)) FROM pg_catalog.pg_proc
+             WHERE provolatile = 'v' AND lower(proname) = ANY (ARRAY[{}]::text[]) AND proname <> 'random'",
+            names.join(", ")
+        );
+        if let Some(function) = session.json::<Option<String>>(&volatile).await? {
+            return Err(has_effects(&function));
+        }
+        let statement = session.prepare(sql).await.map_err(describe)?;
+        let types = Types::load(&session, statement.columns().iter().map(|column| column.type_().oid())).await?;
+        let columns = statement.columns().iter();
+        Ok(columns
+            .map(|column| Column::new(column.name(), types.neutral(column.type_().oid(), column.type_modifier())))
+            .collect())
+    }
+
+    async fn run(&self, sql: &str, scan: Scan) -> Result<Batches> {
+        let sql = select_from_query(sql, &scan, decodable);
+        copy_out(&self.finders, self.client_session(&[]).await?, &sql, true, scan, self.budget).await
     }
 }
 
@@ -324,12 +369,9 @@ impl Source for PostgresSource {
     async fn read(&self, scan: &Scan, chunk: &Chunk) -> Result<Batches> {
         let columns = scan.columns.iter().map(|carried| {
             let column = &scan.table.columns[carried.column];
-            match (carried.form, &column.ty, quote(&column.name)) {
-                // `concat` gives the type's own output, which a cast to text does not always.
-                (Form::Neutral, Type::Other, name) => {
-                    format!("CASE WHEN num_nulls({name}) = 0 THEN concat({name}) END")
-                }
-                (_, _, name) => name,
+            match carried.form {
+                Form::Neutral => decodable(&quote(&column.name), column),
+                Form::Verbatim => quote(&column.name),
             }
         });
         let list = columns.collect::<Vec<_>>().join(", ");

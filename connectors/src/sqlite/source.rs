@@ -14,13 +14,13 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::decode::Decoder;
-use super::{SYSTEM, catalog, definitions, open};
+use super::{SYSTEM, catalog, definitions, open, types};
 use crate::disk::path_identity;
 use crate::rows::{by_text, id_list, numbered};
 use crate::sql::{name_list, quote};
 use crate::{
-    Batches, Budget, Catalog, Chunk, Column, Definitions, Dialect, Error, Part, ROW_ID, Result, RowFinder, RowSet,
-    SAMPLE_ROWS, Scan, Source, SourceAbilities, Table, Type,
+    Batches, Budget, Catalog, Chunk, Column, Definitions, Dialect, Error, Part, QueryRunner, ROW_ID, Result, RowFinder,
+    RowSet, SAMPLE_ROWS, Scan, Source, SourceAbilities, Table, Type,
 };
 
 const MOST_CONNECTIONS: usize = 8;
@@ -146,6 +146,30 @@ impl RowFinder for SqliteSource {
 
     async fn query(&self, sql: &str, ids_of: &[&Table], texts: usize) -> Result<Batches> {
         self.stream(sql.into(), Scan::of_query(ids_of, Type::signed(64), texts)).await
+    }
+
+    fn query_runner(&self) -> Option<&dyn QueryRunner> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl QueryRunner for SqliteSource {
+    /// No function of SQLite has an effect.
+    async fn describe(&self, sql: &str, _: &[String]) -> Result<Vec<Column>> {
+        let sql = sql.to_owned();
+        let describe = move |connection: &Connection| {
+            let statement = connection.prepare(&sql)?;
+            let column = |column: rusqlite::Column| {
+                Column::new(column.name(), types::neutral(column.decl_type().unwrap_or_default()))
+            };
+            Ok(statement.columns().map(column).collect())
+        };
+        self.start(describe).await?.await?
+    }
+
+    async fn run(&self, sql: &str, scan: Scan) -> Result<Batches> {
+        self.stream(sql.into(), scan).await
     }
 }
 

@@ -1,5 +1,7 @@
 //! SQL over any source, with the masking functions.
 
+mod native;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -12,6 +14,7 @@ use veilflow_planner::{SourceTables, bounded_context, configure_for, from_datafu
 use veilflow_udfs::{Key, mask_functions};
 
 use crate::Options;
+pub use native::query_natively;
 
 /// Adds `mask_<policy>(value [, options as JSON])` for each policy.
 ///

@@ -155,6 +155,9 @@ pub fn fit(
                     "leave the offset out",
                 );
             }
+            (Type::Time { .. } | Type::Duration { .. }, Some(text)) if is_mysql && text.matches(':').count() != 2 => {
+                return refuse("a time that lacks its minutes or seconds", "write it as 'HH:MM:SS'");
+            }
             (Type::Bytes { .. }, Some(text)) if scope.dialect == Some(Dialect::Postgres) && text.starts_with(r"\x") => {
                 return refuse(r"bytes that are written as '\x...'", "write X'...'");
             }

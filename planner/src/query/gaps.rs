@@ -153,7 +153,9 @@ pub fn check_kinds(one: &Expr, other: &Expr, scope: Scope) -> Result<()> {
     let is_text = |value: &Expr| value.any_column_refs() && matches!(scope.type_of(value), Some(Type::Text { .. }));
     let is_quantity = |value: &Expr| {
         let ty = scope.type_of(value).map(|ty| ty.arrow());
-        value.any_column_refs() && ty.is_some_and(|ty| ty.is_numeric() || ty.is_temporal())
+        // MySQL is asked about constants, and PostgreSQL has no such comparison.
+        (value.any_column_refs() || scope.dialect == Some(Dialect::Sqlite))
+            && ty.is_some_and(|ty| ty.is_numeric() || ty.is_temporal())
     };
     match scope.dialect.is_some() && (is_text(one) && is_quantity(other) || is_text(other) && is_quantity(one)) {
         true => refuse("a comparison of text with a number or a time", "cast one to the type of the other"),

@@ -5,6 +5,7 @@ mod clock;
 mod constants;
 mod functions;
 mod gaps;
+mod native;
 mod oracle;
 mod origin;
 mod rewrite;
@@ -18,6 +19,7 @@ use veilflow_connectors::{Budget, Dialect, Error, Result, Source};
 use crate::{from_datafusion, sql_limits};
 use clock::Clock;
 pub use constants::digits;
+pub use native::NativeQuery;
 use oracle::Oracle;
 
 /// Reads constants and orders NULL as this source does.

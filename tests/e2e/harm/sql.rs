@@ -2,14 +2,32 @@
 
 use crate::support::Folder;
 
+/// A mask outside the select list keeps a query from being sent to its database.
+fn in_datafusion(query: &str) -> String {
+    format!("WITH masked AS (SELECT mask_hash('')) {query}")
+}
+
 /// Each query gives ids. `judge` gives the database's own, one on a line.
 fn agrees(source: &str, queries: impl IntoIterator<Item = String>, judge: impl Fn(&str) -> String) {
     let folder = Folder::new();
     for query in queries {
-        let printed = folder.veilflow(&["sql", source, &query, "--format", "csv"]);
-        assert_eq!(printed.code, Some(0), "{query}: {}", printed.stderr);
-        assert_eq!(printed.stdout.lines().skip(1).collect::<Vec<_>>().join("\n"), judge(&query), "{query}");
+        let expected = judge(&query);
+        for query in [in_datafusion(&query), query] {
+            assert_eq!(answer(&folder, source, &query), expected, "{query}");
+        }
     }
+}
+
+fn answer(folder: &Folder, source: &str, query: &str) -> String {
+    let printed = folder.veilflow(&["sql", source, query, "--format", "csv"]);
+    assert_eq!(printed.code, Some(0), "{query}: {}", printed.stderr);
+    printed.stdout.lines().skip(1).collect::<Vec<_>>().join("\n")
+}
+
+/// A masked value is the same whichever engine runs the query.
+fn masks_alike(source: &str, query: &str) {
+    let folder = Folder::new();
+    assert_eq!(answer(&folder, source, query), answer(&folder, source, &in_datafusion(query)));
 }
 
 /// Each column comes with a constant to compare it with.
@@ -32,13 +50,16 @@ fn in_sqlite() {
     queries.push("SELECT id FROM t WHERE plain LIKE 'b%' ORDER BY id".into());
     agrees(&folder.path("in.db").display().to_string(), queries, |query| folder.select("in.db", query));
     folder.execute("in.db", "CREATE TABLE odd (v, day date); INSERT INTO odd VALUES (1, '2024-01-01'), (x'ff', NULL)");
-    folder.veilflow(&["sql", "in.db", "SELECT 1 FROM odd ORDER BY v"]).exits(2).says("several types");
-    folder.veilflow(&["sql", "in.db", "SELECT 1 FROM t WHERE plain > id"]).exits(2).says("cast one");
+    folder.veilflow(&["sql", "in.db", &in_datafusion("SELECT 1 FROM odd ORDER BY v")]).exits(2).says("several types");
+    folder.veilflow(&["sql", "in.db", &in_datafusion("SELECT 1 FROM t WHERE plain > id")]).exits(2).says("cast one");
     let before_ten = "SELECT count(*) FROM odd WHERE day < '2024-01-01 10:00:00'".to_owned();
     agrees(&folder.path("in.db").display().to_string(), [before_ten], |query| folder.select("in.db", query));
-    folder.veilflow(&["sql", "in.db", "SELECT DISTINCT lax FROM t"]).exits(2).says("spelled differently");
-    folder.veilflow(&["sql", "in.db", "SELECT id FROM t ORDER BY trim(lax)"]).exits(2).says("BYTEA");
-    folder.veilflow(&["sql", "in.db", "SELECT id FROM t ORDER BY CAST(trim(lax) AS BYTEA)"]).exits(0);
+    folder
+        .veilflow(&["sql", "in.db", &in_datafusion("SELECT DISTINCT lax FROM t")])
+        .exits(2)
+        .says("spelled differently");
+    folder.veilflow(&["sql", "in.db", &in_datafusion("SELECT id FROM t ORDER BY trim(lax)")]).exits(2).says("BYTEA");
+    folder.veilflow(&["sql", "in.db", &in_datafusion("SELECT id FROM t ORDER BY CAST(trim(lax) AS BYTEA)")]).exits(0);
 }
 
 mod postgres {
@@ -107,6 +128,17 @@ mod postgres {
         agrees(&source.url(), of_times.map(String::from), |query| {
             source.sql(&format!("SET timezone = 'Asia/Tokyo'; {query}"))
         });
+        let native =
+            "SELECT to_char(at, 'YYYY') || string_agg(lower(word), '-') OVER (ORDER BY (word, id)) FROM t WHERE id = 1";
+        assert_eq!(answer(&Folder::new(), &source.url(), native), "2024b");
+        masks_alike(
+            &source.url(),
+            "SELECT mask_uuid(key), mask_noise(big), mask_noise(free), mask_hash(word) FROM t ORDER BY id",
+        );
+        Folder::new()
+            .veilflow(&["sql", &source.url(), "SELECT pg_read_file('PG_VERSION')"])
+            .exits(2)
+            .says("read a file");
         for (query, message) in [
             ("SELECT id FROM t WHERE at::date = '2024-01-01'", "AT TIME ZONE"),
             ("SELECT now()::date", "AT TIME ZONE"),
@@ -125,7 +157,10 @@ mod postgres {
             ("SELECT id * 4000000000000000000 FROM t", "failed on a value"),
             ("SELECT sum(id + 4000000000000000000) FROM t", "failed on a value"),
         ] {
-            assert!(Folder::new().veilflow(&["sql", &source.url(), query]).says(message).code != Some(0), "{query}");
+            assert!(
+                Folder::new().veilflow(&["sql", &source.url(), &in_datafusion(query)]).says(message).code != Some(0),
+                "{query}"
+            );
         }
     }
 }
@@ -145,7 +180,15 @@ mod mariadb {
         let tests = ["length(word) = 2", "concat(word, 'x') IS NULL", "greatest(day, day) IS NULL", "log(id) > 1"];
         queries.extend(tests.map(|test| format!("SELECT id FROM t WHERE {test} ORDER BY id")));
         agrees(&source.url(), queries, |query| source.sql(query));
-        let ask = |query: &str, more: &[&str]| Folder::new().veilflow(&[&["sql", &source.url(), query], more].concat());
+        let native = "SELECT date_format(day, '%M') FROM t WHERE id < 3 GROUP BY word ORDER BY 7 / 2";
+        assert_eq!(answer(&Folder::new(), &source.url(), native), "January");
+        masks_alike(
+            &source.url(),
+            "SELECT mask_hash(word), mask_date_shift(day), mask_format_preserving(id) FROM t ORDER BY size, id",
+        );
+        let ask = |query: &str, more: &[&str]| {
+            Folder::new().veilflow(&[&["sql", &source.url(), &in_datafusion(query)], more].concat())
+        };
         ask("SELECT date_format(day, '%M') FROM t", &[]).exits(2).says("another way");
         ask("SELECT substring(word, -1) FROM t", &[]).exits(2).says("`right`");
         source.sql("CREATE TABLE odd (u uuid, f float(7,2), y year)");
@@ -153,6 +196,7 @@ mod mariadb {
         ask("SELECT 1 FROM odd WHERE f = 19.99", &[]).exits(2).says("cast it to a decimal");
         ask("SELECT 1 FROM odd WHERE y = 99", &[]).exits(2).says("the whole year");
         source.sql("SET sql_mode = ''; UPDATE t SET day = '0000-00-00' WHERE id = 4");
+        assert_eq!(answer(&Folder::new(), &source.url(), "SELECT min(day) FROM t"), "0000-00-00");
         ask("SELECT min(day) FROM t", &[]).says("--widen-first");
         assert!(ask("SELECT min(day) FROM t", &["--widen-first"]).exits(0).stdout.contains("0000-00-00"));
     }
