@@ -81,12 +81,15 @@ impl PolicyOption {
 
 pub(crate) const SCOPE: PolicyOption =
     PolicyOption::new("scope", Accepts::Text, "Columns in different scopes mask the same value differently.");
-pub(crate) const REPEATABLE: PolicyOption =
-    PolicyOption::new("repeatable", Accepts::Flag, "`false` draws afresh for each row; values may then collide.");
+pub(crate) const REPEATABLE: PolicyOption = PolicyOption::new(
+    "repeatable",
+    Accepts::Flag,
+    "If `false`, each row gets a new random value, and masked values may collide.",
+);
 pub(crate) const INVALID: PolicyOption = PolicyOption::new(
     "invalid",
     Accepts::Choice(&["mask", "keep", "set_null", "fail"]),
-    "What happens to a value that does not fit the format. `mask` replaces its letters and digits.",
+    "Sets what happens to a value that does not fit the format. `mask` replaces its letters and digits.",
 );
 
 /// A policy, set up for one column.

@@ -14,7 +14,7 @@ pub(crate) const LOCALE: PolicyOption =
     PolicyOption::new("locale", Accepts::Choice(&LOCALES), "The language of the word list.");
 
 pub(crate) const EXCEPT: PolicyOption =
-    PolicyOption::new("except", Accepts::TextList, "Values left alone, in any case, such as `Anonymous`.");
+    PolicyOption::new("except", Accepts::TextList, "Values to leave unchanged, such as `Anonymous`. Case is ignored.");
 
 /// One list in each locale, read on first use.
 pub(crate) struct WordLists {

@@ -13,11 +13,11 @@ pub static POLICY: Policy = Policy {
     kinds: &[Kind::Integer, Kind::Decimal, Kind::Float, Kind::Date, Kind::Timestamp],
     one_to_one: false,
     options: &[
-        PolicyOption::new("size", Accepts::Number, "For numbers, the width of a range; 10 unless given."),
+        PolicyOption::new("size", Accepts::Number, "The width of each bucket, for numbers. The default is 10."),
         PolicyOption::new(
             "unit",
             Accepts::Choice(&["year", "decade", "quarter", "month", "week", "day"]),
-            "For dates and timestamps. A week starts on Monday, and a day at midnight UTC.",
+            "The period to round to, for dates and timestamps. A week starts on Monday, and a day at midnight UTC.",
         ),
     ],
     example: Example { value: "52340", options: r#"{"size": 5000}"# },

@@ -13,12 +13,12 @@ use crate::{Kind, MaskError, Refusal, Slot};
 
 pub static POLICY: Policy = Policy {
     name: "constant",
-    summary: "Puts one value in every row that is not NULL or empty.",
+    summary: "Replaces every value that is not NULL or empty with a constant.",
     kinds: &[],
     one_to_one: false,
     options: &[
-        PolicyOption::new("value", Accepts::Text, "The value, which the column's type must hold. Required."),
-        PolicyOption::new("fill_nulls", Accepts::Flag, "Covers NULL and empty values too."),
+        PolicyOption::new("value", Accepts::Text, "The constant, which must fit the column's type. Required."),
+        PolicyOption::new("fill_nulls", Accepts::Flag, "Also replaces NULL and empty values."),
     ],
     example: Example { value: "hunter2", options: r#"{"value": "changeme"}"# },
     build,

@@ -4,7 +4,8 @@ use crate::words::{LOCALE, Picker, WordLists};
 
 pub static POLICY: Policy = Policy {
     name: "country",
-    summary: "A real country, in the value's case, of at most 10 characters or the value's own length.",
+    summary: "Replaces the value with a real country, in the same letter case. The result has at most 10 characters, \
+              or as many as the original if that is longer.",
     kinds: &[Kind::Text],
     one_to_one: false,
     options: &[LOCALE, SCOPE, REPEATABLE],

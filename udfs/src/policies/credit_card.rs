@@ -6,7 +6,8 @@ use crate::policy::{Accepts, Example, INVALID, Policy, PolicyOption, REPEATABLE,
 
 pub static POLICY: Policy = Policy {
     name: "credit_card",
-    summary: "Keeps the layout, the brand and a valid Luhn check digit, for numbers of 12 to 19 digits.",
+    summary: "Masks a card number of 12 to 19 digits. The result has the same layout and brand, and a valid Luhn check \
+              digit.",
     kinds: &[Kind::Text],
     one_to_one: true,
     options: &[

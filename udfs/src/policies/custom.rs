@@ -11,11 +11,16 @@ use crate::{Kind, MaskError, Refusal};
 
 pub static POLICY: Policy = Policy {
     name: "custom",
-    summary: "Swaps a value for another of a format that you define. Case counts, unless the column ignores it.",
+    summary: "Replaces a value with another value in a format that you define. Matching is case-sensitive, unless the \
+              column is case-insensitive.",
     kinds: &[Kind::Text],
     one_to_one: true,
     options: &[
-        PolicyOption::new("format", Accepts::Format, "A name from the flow's `formats`, or a definition. Required."),
+        PolicyOption::new(
+            "format",
+            Accepts::Format,
+            "The name of one of the flow's `formats`, or an inline definition. Required.",
+        ),
         INVALID,
         SCOPE,
         REPEATABLE,

@@ -7,8 +7,8 @@ use crate::{Kind, MaskError, Refusal};
 
 pub static POLICY: Policy = Policy {
     name: "date_age",
-    summary: "Adds years, months and then days; a day that the new month lacks becomes its last. \
-              It needs no key, so anyone who knows the amounts can undo it.",
+    summary: "Adds years and months to a date, and then days. If the new month is too short for the day, its last day \
+              is used. The key is not involved, so anyone who knows the amounts can reverse the change.",
     kinds: &[Kind::Date, Kind::Timestamp, Kind::Text],
     one_to_one: false,
     options: &[

@@ -16,25 +16,40 @@ use crate::{Kind, MaskError, Refusal};
 
 pub static POLICY: Policy = Policy {
     name: "date_shift",
-    summary: "Moves a date or timestamp by 1 to `days` days. Text and whole numbers keep their layout, such as \
-              09/03/1984, 9 Mar 1984, 19840309 or Unix time, and a year alone moves by one to three. The time of day \
-              stays, and so do infinite dates and placeholders such as 9999-12-31.",
+    summary: "Shifts a date or timestamp by 1 to `days` days, and keeps the time of day. Dates stored as text or whole \
+              numbers keep their format, such as 09/03/1984, 9 Mar 1984, 19840309 or Unix time. A bare year shifts by \
+              one to three years, or more if `days` is 365 or more. Infinite dates and placeholders such as 9999-12-31 \
+              are not changed.",
     kinds: &[Kind::Date, Kind::Timestamp, Kind::Text, Kind::Integer, Kind::Decimal],
     one_to_one: false,
     options: &[
-        PolicyOption::new("days", Accepts::Integer { min: 1, max: 36_500 }, "The largest shift; 30 unless given."),
+        PolicyOption::new(
+            "days",
+            Accepts::Integer { min: 1, max: 36_500 },
+            "The maximum shift, in days. The default is 30.",
+        ),
         PolicyOption::new(
             "by",
             Accepts::Column,
-            "Rows with the same value in this column get the same shift in all tables, so order and gaps hold.",
+            "Rows with the same value in this column get the same shift in all tables, which preserves the order of \
+             their dates and the intervals between them.",
         ),
         PolicyOption::new(
             "direction",
             Accepts::Choice(&["either", "earlier", "later"]),
-            "`earlier` keeps a birth before, and `later` a death after, every date that is not masked.",
+            "The direction of the shift. Use `earlier` to keep a birth date before every unmasked date, and `later` to \
+             keep a death date after them.",
         ),
-        PolicyOption::new("order", Accepts::Choice(&["dmy", "mdy"]), "How to read a date such as 03/09/1984."),
-        PolicyOption::new("unique", Accepts::Flag, "Keeps different dates different, for a key. It takes no `by`."),
+        PolicyOption::new(
+            "order",
+            Accepts::Choice(&["dmy", "mdy"]),
+            "Sets whether the day or the month comes first in an ambiguous date, such as 03/09/1984.",
+        ),
+        PolicyOption::new(
+            "unique",
+            Accepts::Flag,
+            "Keeps distinct dates distinct, for a column in a key. It cannot be combined with `by`.",
+        ),
         INVALID,
         SCOPE,
         REPEATABLE,

@@ -10,7 +10,8 @@ use crate::words::LOCALE;
 
 pub static POLICY: Policy = Policy {
     name: "email",
-    summary: "Keeps the length, the punctuation and the top-level domain; masks the name and the rest of the domain.",
+    summary: "Masks the name and the domain of an email address. The length, punctuation and top-level domain are \
+              kept.",
     kinds: &[Kind::Text],
     one_to_one: true,
     options: &[
@@ -18,7 +19,8 @@ pub static POLICY: Policy = Policy {
         PolicyOption::new(
             "length",
             Accepts::Integer { min: 14, max: 254 },
-            "With `reserved`, the most characters; 50 or the column's width unless given. Under 27, values may collide.",
+            "The maximum length with `domain: reserved`. The default is 50, or the column's width if that is less. \
+             Below 27, masked values may collide.",
         ),
         LOCALE,
         INVALID,
@@ -35,8 +37,8 @@ pub static POLICY: Policy = Policy {
 pub const DOMAIN: PolicyOption = PolicyOption::new(
     "domain",
     Accepts::Choice(&["mask", "keep", "reserved"]),
-    "`keep` keeps an address's whole domain. `reserved` gives a unique address under `.example`, which takes no mail \
-     and cannot be undone, with the names in it masked as `first_name` and `last_name` do.",
+    "`keep` leaves the whole domain unchanged. `reserved` generates a unique address under `.example`, which cannot \
+     receive mail and cannot be unmasked. The names in that address are masked as by `first_name` and `last_name`.",
 );
 
 struct Email {

@@ -5,7 +5,8 @@ use crate::policy::{Example, INVALID, Policy, REPEATABLE, SCOPE};
 
 pub static POLICY: Policy = Policy {
     name: "es_nif",
-    summary: "A Spanish tax number (DNI, NIE or a company's) keeps its kind, and gets the right check character.",
+    summary: "Masks a Spanish tax number (DNI, NIE or company number). The result is of the same kind, and has a valid \
+              check character.",
     kinds: &[Kind::Text],
     one_to_one: true,
     options: &[INVALID, SCOPE, REPEATABLE],

@@ -4,7 +4,8 @@ use crate::words::{EXCEPT, LOCALE, Picker, WordLists};
 
 pub static POLICY: Policy = Policy {
     name: "first_name",
-    summary: "A real first name, in the value's case, of at most 6 characters or the value's own length.",
+    summary: "Replaces the value with a real first name, in the same letter case. The result has at most 6 characters, \
+              or as many as the original if that is longer.",
     kinds: &[Kind::Text],
     one_to_one: false,
     options: &[EXCEPT, LOCALE, SCOPE, REPEATABLE],

@@ -14,18 +14,23 @@ use crate::{Kind, MaskError, Refusal, Rule};
 
 pub static POLICY: Policy = Policy {
     name: "format_preserving",
-    summary: "Text keeps its length, punctuation and case, and a letter or digit of the same script at each place. \
-              Numbers keep their sign and digit count, and mask alike in every numeric type; 0 stays 0.",
+    summary: "Replaces each letter or digit in text with one from the same script, and keeps the length, punctuation \
+              and case. Numbers keep their sign and number of digits, and get the same result in every numeric type. 0 \
+              stays 0.",
     kinds: &[Kind::Text, Kind::Integer, Kind::Decimal, Kind::Float],
     one_to_one: true,
     options: &[
         KEEP_FIRST,
         KEEP_LAST,
-        PolicyOption::new("except", Accepts::TextList, "Values left alone, in any case. Nothing else becomes one."),
+        PolicyOption::new(
+            "except",
+            Accepts::TextList,
+            "Values to leave unchanged. Case is ignored. No other value is masked to one of these.",
+        ),
         PolicyOption::new(
             "length",
             Accepts::Integer { min: 1, max: 1000 },
-            "Cuts or extends text to this many characters. Values may then collide.",
+            "Truncates or extends text to this many characters. Masked values may then collide.",
         ),
         SCOPE,
         REPEATABLE,
@@ -38,10 +43,15 @@ const COUNT: Accepts = Accepts::Integer { min: 0, max: 1000 };
 pub const KEEP_FIRST: PolicyOption = PolicyOption::new(
     "keep_first",
     COUNT,
-    "Letters and digits to keep at the start of text, unless none would be left.",
+    "The number of letters and digits to keep at the start of text. It is ignored for a value that would have nothing \
+     left to mask.",
 );
-pub const KEEP_LAST: PolicyOption =
-    PolicyOption::new("keep_last", COUNT, "Letters and digits to keep at the end of text, unless none would be left.");
+pub const KEEP_LAST: PolicyOption = PolicyOption::new(
+    "keep_last",
+    COUNT,
+    "The number of letters and digits to keep at the end of text. It is ignored for a value that would have nothing \
+     left to mask.",
+);
 
 fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
     let rule = setup.rule;

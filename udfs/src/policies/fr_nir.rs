@@ -5,7 +5,8 @@ use crate::policy::{Example, INVALID, Policy, REPEATABLE, SCOPE};
 
 pub static POLICY: Policy = Policy {
     name: "fr_nir",
-    summary: "A French social security number gets another sex, birth month and place, and the right key. Special codes, such as those of Corsica and of births abroad, stay.",
+    summary: "Masks a French social security number, including the sex, birth month and birthplace, and recomputes the \
+              check digits. Special codes, such as those for Corsica and for births abroad, are kept.",
     kinds: &[Kind::Text],
     one_to_one: true,
     options: &[INVALID, SCOPE, REPEATABLE],

@@ -9,13 +9,22 @@ use crate::{Kind, MaskError, Refusal};
 
 pub static POLICY: Policy = Policy {
     name: "full_name",
-    summary: "Masks the given names as `first_name` does, and the surname, of one word or more, as `last_name` does. \
-              Titles are dropped. The result has at most 25 characters or the value's own length.",
+    summary: "Masks the given names as `first_name` does, and the surname, which may have several words, as \
+              `last_name` does. Titles are dropped. The result has at most 25 characters, or as many as the original \
+              if that is longer.",
     kinds: &[Kind::Text],
     one_to_one: false,
     options: &[
-        PolicyOption::new("first_name", Accepts::Column, "The row's first name, which shows where that ends."),
-        PolicyOption::new("last_name", Accepts::Column, "The row's surname, which shows where that stands."),
+        PolicyOption::new(
+            "first_name",
+            Accepts::Column,
+            "The column with the row's first name. It is used to find where the first name ends.",
+        ),
+        PolicyOption::new(
+            "last_name",
+            Accepts::Column,
+            "The column with the row's surname. It is used to find the surname in the full name.",
+        ),
         LOCALE,
         SCOPE,
         REPEATABLE,

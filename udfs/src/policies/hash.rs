@@ -14,19 +14,28 @@ use crate::{Kind, MaskError, Refusal};
 
 pub static POLICY: Policy = Policy {
     name: "hash",
-    summary: "A keyed hash (BLAKE3) of 128 bits, cut to fit the column. Numbers hash by value, to a number that is \
-              not negative. A hash of 128 bits or more counts as one-to-one, but cannot be undone.",
+    summary: "Replaces the value with a 128-bit keyed hash (BLAKE3), truncated to fit the column. A number is hashed \
+              by its value, and the result is never negative. A hash of 128 bits or more counts as one-to-one, but \
+              cannot be unmasked.",
     kinds: &[Kind::Text, Kind::Integer, Kind::Decimal, Kind::Bytes, Kind::Uuid],
     one_to_one: false,
     options: &[
-        PolicyOption::new("encoding", Accepts::Choice(&["hex", "base64", "number"]), "How text output is written."),
-        PolicyOption::new("length", Accepts::Integer { min: 1, max: 64 }, "Characters of text output."),
+        PolicyOption::new(
+            "encoding",
+            Accepts::Choice(&["hex", "base64", "number"]),
+            "The encoding of the hash in a text column.",
+        ),
+        PolicyOption::new(
+            "length",
+            Accepts::Integer { min: 1, max: 64 },
+            "The length of the hash in a text column, in characters.",
+        ),
         PolicyOption::new(
             "fold_case",
             Accepts::Flag,
-            "Hashes text without regard to case. On by default in a column that ignores case.",
+            "Ignores case when hashing text. It is enabled by default for a case-insensitive column.",
         ),
-        PolicyOption::new("drop_words", Accepts::TextList, "Words to take out first, such as titles."),
+        PolicyOption::new("drop_words", Accepts::TextList, "Words to remove before hashing, such as titles."),
         SCOPE,
         REPEATABLE,
     ],

@@ -5,7 +5,8 @@ use crate::policy::{Example, INVALID, Policy, REPEATABLE, SCOPE};
 
 pub static POLICY: Policy = Policy {
     name: "iban",
-    summary: "An IBAN keeps its country, its length and a letter or digit at each place, and gets the right check digits. A country's own check digits inside the account number are not kept valid.",
+    summary: "Masks an IBAN and recomputes its check digits. The country, the length and the positions of letters and \
+              digits are kept. National check digits inside the account number do not stay valid.",
     kinds: &[Kind::Text],
     one_to_one: true,
     options: &[INVALID, SCOPE, REPEATABLE],

@@ -11,8 +11,9 @@ use crate::{Kind, MaskError};
 
 pub static POLICY: Policy = Policy {
     name: "ip_address",
-    summary: "Keeps the family and any `/prefix`, and a network stays a network. The result is in canonical form. \
-              In a column too narrow for every address of a value's family, that value counts as invalid.",
+    summary: "Masks an IP address, and writes it in canonical form. The address family and any `/prefix` are kept, and \
+              a network address stays a network address. A value counts as invalid if the column is too narrow for the \
+              longest address of its family.",
     kinds: &[Kind::Text, Kind::IpAddress],
     one_to_one: true,
     options: &[INVALID, SCOPE, REPEATABLE],

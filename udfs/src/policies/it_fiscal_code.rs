@@ -5,7 +5,8 @@ use crate::policy::{Example, INVALID, Policy, REPEATABLE, SCOPE};
 
 pub static POLICY: Policy = Policy {
     name: "it_fiscal_code",
-    summary: "An Italian fiscal code gets other name letters, another real birth date, sex and place, and the right check character. A company's 11 digits stay valid too.",
+    summary: "Masks the name letters, birth date, sex and birthplace in an Italian fiscal code. The result has a real \
+              date and a valid check character. An 11-digit company code also stays valid.",
     kinds: &[Kind::Text],
     one_to_one: true,
     options: &[INVALID, SCOPE, REPEATABLE],

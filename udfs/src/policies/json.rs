@@ -4,8 +4,9 @@ use crate::policy::{Accepts, Example, INVALID, Policy, PolicyOption};
 
 pub static POLICY: Policy = Policy {
     name: "json",
-    summary: "Masks the parts of JSON, XML or `hstore`, of a composite or struct, or of a map, by path. A path's rule \
-              covers all that lies under it. Other paths are checked like unlisted columns, and stay exactly as they were.",
+    summary: "Masks parts of a JSON, XML, `hstore`, composite, struct or map value, selected by path. A path's rule \
+              applies to everything under that path. Other paths are checked like unlisted columns, and are copied \
+              unchanged.",
     kinds: &[Kind::Json, Kind::Nested, Kind::Markup, Kind::Text],
     one_to_one: false,
     options: &[
@@ -17,22 +18,24 @@ pub static POLICY: Policy = Policy {
         PolicyOption::new(
             "keys",
             Accepts::Rules,
-            "A rule for keys that are data, by their own paths: `members.*` is each key of the object `members`.",
+            "Rules for object keys that are themselves data, selected by path. For example, `members.*` means each key \
+             of the object `members`.",
         ),
         PolicyOption::new(
             "syntax",
             Accepts::Choice(&["json", "any"]),
-            "For text, `any` also reads XML, YAML and PHP's serialized values, and takes other text for one scalar.",
+            "In a text column, `any` also parses XML, YAML and serialized PHP values, and treats any other text as a \
+             single scalar.",
         ),
         PolicyOption::new(
             "key_column",
             Accepts::Column,
-            "For a table of keys and values: the column whose value is the first name of each path.",
+            "The key column of a key-value table. Its value is used as the first segment of each path.",
         ),
         PolicyOption::new(
             "unlisted",
             Accepts::Choice(&["check", "fail", "keep"]),
-            "For paths with no rule; unless given, as for the flow's columns.",
+            "Sets what happens to paths that have no rule. The default is the flow's setting for unlisted columns.",
         ),
         INVALID,
     ],

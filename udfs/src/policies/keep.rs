@@ -5,7 +5,7 @@ use crate::policy::{Example, Kernel, Masked, Policy};
 
 pub static POLICY: Policy = Policy {
     name: "keep",
-    summary: "Copies the value as it is, and records that this is meant.",
+    summary: "Copies the value unchanged, and records that this is intentional.",
     kinds: &[],
     one_to_one: true,
     options: &[],

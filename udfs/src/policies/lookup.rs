@@ -10,19 +10,23 @@ use crate::{MaskError, Refusal};
 
 pub static POLICY: Policy = Policy {
     name: "lookup",
-    summary: "A keyed pick from your own list or table. Columns of a table that name the same `from` are filled \
-              from one row of it.",
+    summary: "Replaces the value with one from your own list or table, chosen using the key. Columns of a table that \
+              have the same `from` are filled from the same lookup row.",
     kinds: &[],
     one_to_one: false,
     options: &[
         PolicyOption::new("values", Accepts::TextList, "The values to pick from."),
-        PolicyOption::new("from", Accepts::Name, "In place of `values`: a table of the source, or a Parquet file."),
+        PolicyOption::new("from", Accepts::Name, "A source table or a Parquet file to pick from, instead of `values`."),
         PolicyOption::new(
             "column",
             Accepts::Name,
-            "The column of `from`; unless given, the one with this column's name.",
+            "The column of `from` to use. The default is the one with the same name as the masked column.",
         ),
-        PolicyOption::new("by", Accepts::Column, "The column whose value decides the pick; unless given, this one."),
+        PolicyOption::new(
+            "by",
+            Accepts::Column,
+            "The column whose value determines the pick. The default is the masked column.",
+        ),
         SCOPE,
         REPEATABLE,
     ],

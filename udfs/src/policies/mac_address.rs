@@ -5,7 +5,8 @@ use crate::{Kind, hex_text};
 
 pub static POLICY: Policy = Policy {
     name: "mac_address",
-    summary: "Keeps the layout, and the two bits that mark a multicast or a local address, of 48 or 64 bits.",
+    summary: "Masks a 48-bit or 64-bit MAC address. The layout is kept, as are the two bits that mark a multicast or \
+              locally administered address.",
     kinds: &[Kind::Text, Kind::MacAddress],
     one_to_one: true,
     options: &[INVALID, SCOPE, REPEATABLE],

@@ -7,15 +7,24 @@ use crate::{Kind, MaskError, Refusal};
 
 pub static POLICY: Policy = Policy {
     name: "noise",
-    summary: "Moves a number up or down, by at least one in its last digit. Numbers that are close move nearly \
-              alike, so that their average is not the real one. NaN and the infinities stay.",
+    summary: "Increases or decreases a number, by at least one unit in its last digit. Numbers that are close together \
+              get similar noise, so averaging them does not reveal the real value. NaN and the infinities are not \
+              changed.",
     kinds: &[Kind::Integer, Kind::Decimal, Kind::Float],
     one_to_one: false,
     options: &[
-        PolicyOption::new("percent", Accepts::Number, "The largest move, in percent of the value; 10 unless given."),
-        PolicyOption::new("amount", Accepts::Number, "The largest move, as an amount, in place of `percent`."),
-        PolicyOption::new("min", Accepts::Number, "No result is below this."),
-        PolicyOption::new("max", Accepts::Number, "No result is above this."),
+        PolicyOption::new(
+            "percent",
+            Accepts::Number,
+            "The maximum change, as a percentage of the value. The default is 10.",
+        ),
+        PolicyOption::new(
+            "amount",
+            Accepts::Number,
+            "The maximum change, as an absolute amount. Use it instead of `percent`.",
+        ),
+        PolicyOption::new("min", Accepts::Number, "The minimum result."),
+        PolicyOption::new("max", Accepts::Number, "The maximum result."),
         SCOPE,
         REPEATABLE,
     ],

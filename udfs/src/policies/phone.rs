@@ -13,8 +13,8 @@ use crate::{Kind, Refusal};
 
 pub static POLICY: Policy = Policy {
     name: "phone",
-    summary: "Keeps the layout, the country code and the trunk prefix. A number that is valid stays valid in its \
-              country, and a mobile number stays one. A value with fewer than seven digits is invalid.",
+    summary: "Masks a phone number, and keeps its layout, country code and trunk prefix. A valid number stays valid in \
+              its country, and a mobile number stays a mobile number. A value with fewer than seven digits is invalid.",
     kinds: &[Kind::Text, Kind::Integer, Kind::Decimal],
     one_to_one: true,
     options: &[COUNTRIES, INVALID, SCOPE, REPEATABLE],
@@ -25,7 +25,8 @@ pub static POLICY: Policy = Policy {
 pub const COUNTRIES: PolicyOption = PolicyOption::new(
     "countries",
     Accepts::Names,
-    "The ISO codes of up to 16 countries whose numbers come with no country code; US, GB, DE, FR and ES unless given.",
+    "The countries to assume for numbers that have no country code, as up to 16 ISO codes. The default is US, GB, DE, \
+     FR and ES.",
 );
 pub const USUAL_COUNTRIES: [&str; 5] = ["US", "GB", "DE", "FR", "ES"];
 pub const MOST_COUNTRIES: usize = 16;

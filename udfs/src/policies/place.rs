@@ -12,17 +12,22 @@ use crate::{Kind, MaskError, Refusal};
 
 pub static POLICY: Policy = Policy {
     name: "place",
-    summary: "A real town, or the region or a postal code of that town, so that the columns of an address agree. \
-              A region of up to three characters becomes a code. A postal code that is not five digits keeps its \
-              layout, and starts alike for one town.",
+    summary: "Replaces the value with a real town, or with that town's region or postal code, so that the columns of \
+              an address are consistent. A region of up to three characters is replaced with a region code. A postal \
+              code that is not five digits keeps its layout, and gets the same prefix as other codes in its town.",
     kinds: &[Kind::Text, Kind::Integer, Kind::Decimal],
     one_to_one: false,
     options: &[
-        PolicyOption::new("part", Accepts::Choice(&["town", "region", "postal_code"]), "What the column holds."),
+        PolicyOption::new(
+            "part",
+            Accepts::Choice(&["town", "region", "postal_code"]),
+            "The part of the address that the column holds.",
+        ),
         PolicyOption::new(
             "by",
             Accepts::Column,
-            "The column of the town. Without it, the value decides, or a postal code's first three characters.",
+            "The column that holds the town. Without it, the town is chosen from the value itself, or from the first \
+             three characters of a postal code.",
         ),
         LOCALE,
         SCOPE,

@@ -9,8 +9,8 @@ use crate::{Kind, alphabet};
 
 pub static POLICY: Policy = Policy {
     name: "postal_code",
-    summary: "Five digits stay within the range of the locale's country (the US for `en`). \
-              Any other code keeps its layout, with a letter or digit at each place.",
+    summary: "Masks a postal code. A five-digit code stays within the range used in the locale's country (the US for \
+              `en`). Any other code keeps its layout, including the positions of letters and digits.",
     kinds: &[Kind::Text],
     one_to_one: false,
     options: &[LOCALE, SCOPE, REPEATABLE],

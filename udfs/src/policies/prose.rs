@@ -7,8 +7,8 @@ use crate::{Kind, MaskError};
 
 pub static POLICY: Policy = Policy {
     name: "prose",
-    summary: "Replaces text with filler of about its length. Nothing stays but its line breaks, HTML tags and \
-              WordPress blocks, without their attributes.",
+    summary: "Replaces text with filler of about the same length. Only line breaks, HTML tags and WordPress block \
+              markers are kept, without their attributes.",
     kinds: &[Kind::Text],
     one_to_one: false,
     options: &[SCOPE, REPEATABLE],

@@ -7,11 +7,11 @@ use crate::{Kind, MaskError, Refusal};
 
 pub static POLICY: Policy = Policy {
     name: "redact",
-    summary: "Covers every character but white space and the separators `- . , / : @ ( )`.",
+    summary: "Replaces every character except whitespace and the separators `- . , / : @ ( )`.",
     kinds: &[Kind::Text],
     one_to_one: false,
     options: &[
-        PolicyOption::new("with", Accepts::Text, "The covering character; `*` unless given."),
+        PolicyOption::new("with", Accepts::Text, "The replacement character. The default is `*`."),
         KEEP_FIRST,
         KEEP_LAST,
     ],

@@ -9,7 +9,8 @@ use crate::{Kind, Mask, MaskError, Refusal, Slot};
 
 pub static POLICY: Policy = Policy {
     name: "regex_replace",
-    summary: "Masks each match of a regular expression as `format_preserving` does. The rest of the text stays.",
+    summary: "Masks each match of a regular expression as `format_preserving` does. The rest of the text is not \
+              changed.",
     kinds: &[Kind::Text],
     one_to_one: false,
     options: &[
@@ -17,7 +18,8 @@ pub static POLICY: Policy = Policy {
         PolicyOption::new(
             "with",
             Accepts::Text,
-            "Text to put in place of each match; `$1` is the first group. Cut to fit.",
+            "Text that replaces each match, in which `$1` is the first capture group. The result is truncated to fit \
+             the column.",
         ),
         SCOPE,
         REPEATABLE,

@@ -5,7 +5,7 @@ use crate::policy::{Example, Kernel, Masked, Policy};
 
 pub static POLICY: Policy = Policy {
     name: "set_null",
-    summary: "Makes every value NULL. The column must allow that.",
+    summary: "Replaces every value with NULL. The column must be nullable.",
     kinds: &[],
     one_to_one: false,
     options: &[],

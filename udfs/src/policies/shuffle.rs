@@ -12,21 +12,21 @@ use crate::{MaskError, Pool, Refusal};
 
 pub static POLICY: Policy = Policy {
     name: "shuffle",
-    summary: "Deals the column's values out again among its rows, so every value is still there, as often as it was. \
-              It reads the column twice, and holds its distinct values in memory.",
+    summary: "Shuffles the column's values among its rows, so each value occurs as often as before. It reads the \
+              column twice, and holds its distinct values in memory.",
     kinds: &[],
     one_to_one: false,
     options: &[
         PolicyOption::new(
             "nulls",
             Accepts::Choice(&["stay", "move"]),
-            "`move` deals out NULL and empty values too, which hides who has a value at all.",
+            "`move` also shuffles NULL and empty values, which hides which rows have a value.",
         ),
         PolicyOption::new(
             "within",
             Accepts::Column,
-            "For a column that shares a unique key with this one. Rows that agree in it keep distinct values, and \
-             all values become equally frequent.",
+            "Another column in the same unique key as this one. Rows with the same value in that column keep distinct \
+             values in this one. All values become equally frequent.",
         ),
         SCOPE,
     ],

@@ -3,8 +3,9 @@ use crate::policy::{Accepts, Example, Policy, PolicyOption};
 
 pub static POLICY: Policy = Policy {
     name: "sql",
-    summary: "Any DataFusion expression over the source row, cast to the column's type and cut to its length. It may \
-              call `mask_<policy>(value)` or `mask_<policy>(value, '{\"option\": ...}')`. NULLs are yours to handle.",
+    summary: "Evaluates a DataFusion expression on the source row. The result is cast to the column's type and \
+              truncated to its length. The expression may call `mask_<policy>(value)` or \
+              `mask_<policy>(value, '{\"option\": ...}')`, and must handle NULLs itself.",
     kinds: &[],
     one_to_one: false,
     options: &[PolicyOption::new("expression", Accepts::Text, "The expression. Required.")],

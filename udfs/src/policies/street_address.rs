@@ -9,7 +9,8 @@ use crate::{Kind, MaskError};
 
 pub static POLICY: Policy = Policy {
     name: "street_address",
-    summary: "A street and a house number, in the locale's order, of at most 20 characters or the value's own length.",
+    summary: "Replaces the value with a street and a house number, in the locale's order. The result has at most 20 \
+              characters, or as many as the original if that is longer.",
     kinds: &[Kind::Text],
     one_to_one: false,
     options: &[LOCALE, SCOPE, REPEATABLE],

@@ -15,17 +15,18 @@ use crate::{Kind, Mask, MaskError, Refusal, Slot};
 
 pub static POLICY: Policy = Policy {
     name: "text",
-    summary: "Finds the values of the row's masked columns, emails, phone, card, account and identity numbers, IP \
-              addresses, credentials and listed names in prose, and masks each as its own policy does. The rest \
-              stays, so it misses what it does not know; `prose` does not.",
+    summary: "Finds personal data in free text, and masks each match with the policy for its kind. It finds the values \
+              of the row's masked columns, email addresses, phone, card, account and identity numbers, IP addresses, \
+              credentials and listed names. The rest is not changed, so anything that it does not recognize stays \
+              readable. To replace all of the text, use `prose`.",
     kinds: &[Kind::Text],
     one_to_one: false,
     options: &[
-        PolicyOption::new("names", Accepts::TextList, "Names to mask, word by word, in any case."),
+        PolicyOption::new("names", Accepts::TextList, "Names to mask. Each word is matched separately, ignoring case."),
         PolicyOption::new(
             "common_names",
             Accepts::Flag,
-            "Also masks a common first name with a capital, and the capitalised words after it or after a title.",
+            "Also masks capitalised common first names, and the capitalised words that follow such a name or a title.",
         ),
         email::DOMAIN,
         phone::COUNTRIES,

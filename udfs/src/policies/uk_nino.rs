@@ -5,7 +5,8 @@ use crate::policy::{Example, INVALID, Policy, REPEATABLE, SCOPE};
 
 pub static POLICY: Policy = Policy {
     name: "uk_nino",
-    summary: "A UK National Insurance number stays valid: an allowed prefix, six digits, and A to D if it has a suffix.",
+    summary: "Masks a UK National Insurance number. The result is valid: it has an allowed prefix and six digits, and \
+              a suffix from A to D if the original had a suffix.",
     kinds: &[Kind::Text],
     one_to_one: true,
     options: &[INVALID, SCOPE, REPEATABLE],

@@ -8,7 +8,8 @@ use crate::{Kind, MaskError};
 
 pub static POLICY: Policy = Policy {
     name: "url",
-    summary: "An address under the reserved domain `.example`, of at most 24 characters. Only `http` or `https` stays.",
+    summary: "Replaces the value with a URL of at most 24 characters under the reserved domain `.example`. Only the \
+              scheme, `http` or `https`, is kept.",
     kinds: &[Kind::Text],
     one_to_one: false,
     options: &[LOCALE, SCOPE, REPEATABLE],

@@ -6,7 +6,8 @@ use crate::policy::{Example, INVALID, Policy, REPEATABLE, SCOPE};
 
 pub static POLICY: Policy = Policy {
     name: "us_ssn",
-    summary: "A US Social Security number stays valid: area 001 to 899 but not 666, and no part all zeros.",
+    summary: "Masks a US Social Security number. The result is valid: its area is from 001 to 899 but not 666, and no \
+              part is all zeros.",
     kinds: &[Kind::Text],
     one_to_one: true,
     options: &[INVALID, SCOPE, REPEATABLE],

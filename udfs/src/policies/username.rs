@@ -10,8 +10,8 @@ use crate::{Kind, MaskError};
 
 pub static POLICY: Policy = Policy {
     name: "username",
-    summary: "A first name and four digits, of at most 10 characters or the value's own length. \
-              For user names that must stay unique, use `format_preserving`.",
+    summary: "Replaces the value with a first name and four digits. The result has at most 10 characters, or as many \
+              as the original if that is longer. For user names that must stay unique, use `format_preserving`.",
     kinds: &[Kind::Text],
     one_to_one: false,
     options: &[LOCALE, SCOPE, REPEATABLE],

@@ -9,7 +9,8 @@ use crate::{Kind, MaskError, hex_text};
 
 pub static POLICY: Policy = Policy {
     name: "uuid",
-    summary: "Keeps the version and the variant. A UUID masks alike as text and in a column of its own type.",
+    summary: "Masks a UUID, and keeps its version and variant. The result is the same in a text column and in a UUID \
+              column.",
     kinds: &[Kind::Uuid, Kind::Text],
     one_to_one: true,
     options: &[INVALID, SCOPE, REPEATABLE],
