@@ -1,4 +1,4 @@
-//! The files of this folder. They are a crate so that packages carry them, with their credits.
+//! The data files in this folder. They form a crate so that packages include them, along with their credits.
 
 pub const ALPHABETS: &str = include_str!("alphabets/alphabets.txt");
 pub const DEMO_FLOW: &str = include_str!("demo/flow.yaml");
@@ -8,7 +8,7 @@ pub const LOCALES: [&str; 4] = ["en", "de", "fr", "es"];
 
 pub const COMMON_WORDS: &str = include_str!("words/common.txt");
 pub const PHONE_RANGES: &str = include_str!("phones/ranges.txt");
-/// For each of [`LOCALES`].
+/// One table of towns per locale, in the order of [`LOCALES`].
 pub const PLACES: [&str; 4] = [
     include_str!("places/en.tsv"),
     include_str!("places/de.tsv"),
@@ -18,7 +18,7 @@ pub const PLACES: [&str; 4] = [
 
 pub struct Words {
     pub name: &'static str,
-    /// For each of [`LOCALES`], a word on each line.
+    /// One list per locale, in the order of [`LOCALES`], with one word per line.
     pub texts: [&'static str; 4],
 }
 

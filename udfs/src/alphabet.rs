@@ -1,4 +1,4 @@
-//! Ranks text by character class: each letter or digit is a numeral in its own alphabet, and all else stays.
+//! Ranks text by character class. Each letter or digit is a numeral in its alphabet, and other characters are kept.
 
 use std::sync::LazyLock;
 
@@ -10,7 +10,7 @@ struct AsciiClass {
     radix: u8,
 }
 
-/// Punctuation is an alphabet of one.
+/// The alphabet of each ASCII byte. A punctuation character forms an alphabet of size one, so it never changes.
 static ASCII: [AsciiClass; 256] = {
     let mut classes = [AsciiClass { first: 0, radix: 1 }; 256];
     let mut byte = 0;
@@ -26,10 +26,11 @@ static ASCII: [AsciiClass; 256] = {
     classes
 };
 
-/// The frozen alphabets. A form is one case of one alphabet; its characters share a UTF-8 width.
+/// The frozen alphabets. A form is one case of one alphabet, and all its characters have the same UTF-8 width.
 struct Alphabets {
     forms: Vec<Vec<char>>,
-    /// By code point: the form counted from 1, or 0 for none, above the index within the form.
+    /// Indexed by code point. The high bits hold the form's number (from 1, or 0 for none), and the low [`INDEX_BITS`]
+    /// hold the character's index in that form.
     places: Vec<u32>,
 }
 
@@ -69,7 +70,7 @@ pub fn is_symbol(character: char) -> bool {
     if character.is_ascii() { character.is_ascii_alphanumeric() } else { ALPHABETS.find(character).is_some() }
 }
 
-/// ASCII bytes handled at once, so that each need not wait for the product of the one before.
+/// The number of ASCII bytes processed together, so that each multiplication need not wait for the previous one.
 const GROUP: usize = 4;
 
 #[inline(always)]
@@ -115,7 +116,7 @@ pub fn rank(text: &str, numerals: &mut NumeralWriter) {
     }
 }
 
-/// Overwrites `masked`, a copy of `text`, with the letters and digits that `numerals` name.
+/// Overwrites `masked`, a copy of `text`, with the letters and digits that `numerals` encode.
 #[inline(always)]
 pub fn unrank(text: &str, numerals: &mut NumeralReader, masked: &mut [u8]) {
     if text.is_ascii() {
@@ -148,7 +149,8 @@ mod tests {
             assert!(form.len() >= 2);
             assert!(form.iter().all(|letter| letter.len_utf8() == form[0].len_utf8()));
         }
-        // Unicode calls some of these alphabetic. They are accents that scripts share, and stay as punctuation does.
+        // Unicode classes some of these as alphabetic. They are accents shared between scripts, and are kept like
+        // punctuation.
         let is_accent = |c: char| matches!(c, '\u{300}'..='\u{36f}' | '\u{64b}'..='\u{655}' | '\u{670}' | '\u{1ab0}'..='\u{1aff}' | '\u{1dc0}'..='\u{1dff}');
         let missing: Vec<char> =
             ('\0'..=char::MAX).filter(|&c| c.is_alphanumeric() && !is_symbol(c) && !is_accent(c)).collect();

@@ -1,4 +1,4 @@
-//! Arithmetic on a column of any numeric type, with results that the type holds.
+//! Arithmetic on a column of any numeric type, with results that stay within the type's range.
 
 use std::fmt::Write;
 use std::ops::RangeInclusive;
@@ -16,7 +16,7 @@ use crate::text::rewrite;
 pub(crate) enum Amount {
     /// `units / 10^scale`.
     Exact { units: i128, scale: i32, range: RangeInclusive<i128> },
-    /// Within `±largest`. NaN and the infinities are handed over too, but stay whatever becomes of them.
+    /// A value within `±largest`. NaN and the infinities are also passed this way, but changes to them are ignored.
     Float { value: f64, largest: f64 },
 }
 
@@ -28,7 +28,7 @@ impl Amount {
         }
     }
 
-    /// Reads decimal text, whose column takes `whole_digits` before the point.
+    /// Parses decimal text from a column that allows `whole_digits` digits before the point.
     fn parse(text: &str, whole_digits: i32) -> Self {
         let scale = text.split_once('.').map_or(0, |(_, fraction)| fraction.len() as i32);
         let units = text
@@ -43,7 +43,7 @@ impl Amount {
             }
             None => {
                 let largest = (0.999_999 * 10f64.powi(whole_digits)).min(f64::MAX);
-                // A number past every float is finite all the same, and must change.
+                // A number too large for a float is still finite, so it must be masked.
                 let value =
                     text.parse().map_or(f64::NAN, |value: f64| match text.ends_with(|c: char| c.is_ascii_digit()) {
                         true => value.clamp(-largest, largest),
@@ -77,7 +77,7 @@ fn unit_range(data_type: &DataType) -> RangeInclusive<i128> {
     }
 }
 
-/// Has `change` work on the amount of every row.
+/// Converts every row to an [`Amount`], applies `change`, and converts the results back to the column's type.
 pub(crate) fn change_amounts(values: &ArrayRef, change: impl FnOnce(&mut [Amount])) -> Result<ArrayRef, MaskError> {
     let data_type = values.data_type();
     if let Some(units) = to_units(values)? {

@@ -1,4 +1,5 @@
-//! The kernel of the date policies: takes dates, timestamps and their text to days, has them moved, and puts them back.
+//! The kernel shared by the date policies. It converts dates, timestamps and ISO date text to day numbers, moves them,
+//! and converts them back.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -14,16 +15,16 @@ use crate::policy::{Kernel, Masked, Scrambler, Setup};
 use crate::text::{Overwrite, unpadded};
 use crate::{MaskError, Refusal};
 
-/// The years 1 to 9999, in days from 1970: a date within them stays within them, as many systems need.
+/// The years 1 to 9999, in days since 1970. A date in this range stays in it, because many systems accept no others.
 pub(crate) const COMMON_DAYS: RangeInclusive<i64> = -719_162..=2_932_896;
-/// PostgreSQL's range of dates, and the first day of its timestamps.
+/// PostgreSQL's range of dates. Its timestamps start on the same day.
 const FAR_DAYS: RangeInclusive<i64> = -2_440_588..=2_145_042_905;
 
 pub(crate) trait Move: Send + Sync + 'static {
-    /// Whether the time of day stays, or becomes midnight.
+    /// Whether the time of day is kept. If not, it becomes midnight.
     const KEEPS_TIME: bool = true;
 
-    /// By how many days each of `days`, counted from 1970, moves. `row` is as for [`Kernel::mask`].
+    /// Returns the shift in days for each of `days` (counted from 1970). `row` is the same as in [`Kernel::mask`].
     fn steps(&self, days: &[i64], row: &[ArrayRef]) -> Result<Vec<i64>, MaskError>;
 
     fn is_one_to_one(&self) -> bool {
@@ -31,7 +32,8 @@ pub(crate) trait Move: Send + Sync + 'static {
     }
 }
 
-/// How far a day moves under a change to its date. The calendar repeats every 400 years, so far days work too.
+/// Returns the number of days by which `change` moves `day`. The calendar repeats every 400 years, so this also works
+/// for days outside chrono's range.
 pub(crate) fn step_of(day: i64, change: impl FnOnce(NaiveDate) -> Option<NaiveDate>) -> i64 {
     let near = day.rem_euclid(146_097) as i32;
     NaiveDate::from_epoch_days(near).and_then(change).map_or(0, |date| (date.to_epoch_days() - near).into())
@@ -47,7 +49,7 @@ impl<M: Move> DateKernel<M> {
         Ok(Box::new(Self { mover, misfits: setup.scrambler(setup.rule.policy().name)? }))
     }
 
-    /// For dates and timestamps, which count `PER_DAY` ticks a day and use `±largest` for infinity.
+    /// Moves dates or timestamps that count `PER_DAY` ticks per day and use `±largest` for infinity.
     fn move_ticks<const PER_DAY: i64>(
         &self,
         values: &ArrayRef,
@@ -83,7 +85,7 @@ impl<M: Move> DateKernel<M> {
     }
 }
 
-/// A step that would leave the range goes the other way.
+/// Adds `step` to `day`. If the result would be out of range, it subtracts `step` instead.
 #[inline]
 pub(crate) fn landing(day: i64, step: i64, limits: &RangeInclusive<i64>) -> i64 {
     let range = if COMMON_DAYS.contains(&day) { COMMON_DAYS } else { FAR_DAYS };
@@ -92,7 +94,7 @@ pub(crate) fn landing(day: i64, step: i64, limits: &RangeInclusive<i64>) -> i64 
     if (first..=last).contains(&(day + step)) { day + step } else { (day - step).clamp(first, last) }
 }
 
-/// The day of an ISO date that nothing but a time follows.
+/// Parses an ISO date, optionally followed by a time, into days since 1970.
 pub(crate) fn leading_date(value: &str) -> Option<i64> {
     let (date, time) = unpadded(value).as_bytes().split_at_checked(10)?;
     let in_time = |byte: &u8| byte.is_ascii_digit() || b"TZ :.+-".contains(byte);

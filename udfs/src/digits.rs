@@ -1,4 +1,4 @@
-//! The decimal digits of a value, one to a byte, worked on eight at a time.
+//! The decimal digits of a value, stored one per byte and processed eight at a time.
 
 use crate::alphabet::is_symbol;
 
@@ -22,7 +22,8 @@ pub const POWERS_OF_TEN: [u64; 20] = {
     powers
 };
 
-/// How many digits a value has, and the number that they spell. `None` for over 19, or for any other symbol.
+/// Returns the count of digits in `value` and the number that they form, ignoring separators. Returns `None` if there
+/// are more than 19 digits, or any letter or non-ASCII digit.
 #[inline(always)]
 pub fn parse(value: &str) -> Option<(u32, u64)> {
     let (mut len, mut number, mut highest) = (0, 0u64, 0);
@@ -51,7 +52,7 @@ pub fn parse(value: &str) -> Option<(u32, u64)> {
 }
 
 impl Digits {
-    /// `number` has at most `len` digits.
+    /// `number` must have at most `len` digits.
     #[inline(always)]
     pub fn of(number: u64, len: u32) -> Self {
         let eight = |number: u64| {
@@ -69,7 +70,7 @@ impl Digits {
         }
     }
 
-    /// What the last digit lacks to be the Luhn check digit of the others.
+    /// Returns the amount to add to the last digit, modulo 10, to make it a valid Luhn check digit.
     #[inline(always)]
     pub fn luhn_shortfall(&self) -> u64 {
         const DOUBLED: u64 = 0xff00_ff00_ff00_ff00;
@@ -79,14 +80,14 @@ impl Digits {
         (250 - sum) % 10
     }
 
-    /// Makes the last digit, which is 0, a Luhn check digit.
+    /// Replaces the last digit, which must be 0, with the Luhn check digit.
     #[inline(always)]
     pub fn with_luhn_digit(mut self) -> Self {
         self.words[0] += self.luhn_shortfall();
         self
     }
 
-    /// Writes the digits over those of `text`, between its separators.
+    /// Overwrites the digits of `text`, and keeps its separators.
     #[inline(always)]
     pub fn write_over(&self, text: &mut [u8]) {
         let [third, second, first] = self.words.map(|word| (word + ONES * u64::from(b'0')).to_be_bytes());

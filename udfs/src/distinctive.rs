@@ -10,22 +10,22 @@ use crate::policies::phone::country_code;
 use crate::text::{plain_letters, unescaped};
 use crate::written_date::{DateOrder, WrittenDate};
 
-/// In bytes of letters and digits. A longer value is prose.
+/// The lengths of values to search for, in bytes of letters and digits. A longer value is treated as free text.
 const LENGTHS: std::ops::RangeInclusive<usize> = 6..=127;
 const LEAST_DIGITS: usize = 8;
 const START_BITS: u32 = 22;
 
-/// Stands for the letters and digits of a value, without the zeros that they start with.
+/// A hash of the letters and digits of a value, ignoring leading zeros.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Fingerprint {
     pub hash: u64,
-    /// How many digits it has, if it has nothing else. Such values can meet by chance.
+    /// The number of digits, if the value has only digits. Such values can match by chance.
     pub digits: Option<u8>,
     len: u8,
     start: u32,
 }
 
-/// Space for the letters and digits of one text, and for where its words end in them.
+/// A reusable buffer for the letters and digits of one text, and the offsets at which its words end.
 #[derive(Default)]
 pub struct Letters {
     bytes: Vec<u8>,
@@ -37,7 +37,7 @@ impl Letters {
         self.bytes.clear();
         self.word_ends.clear();
         if text.is_ascii() {
-            // No branch for each byte: what is not to stay is written, and then written over.
+            // To avoid a branch per byte, separators are written too, and are overwritten by the next byte.
             self.bytes.resize(text.len() + 1, 0);
             self.word_ends.resize(text.len() / 2 + 2, 0);
             let (mut len, mut words, mut in_word) = (0, 0, false);
@@ -62,7 +62,7 @@ impl Letters {
         words.map(|word| str::from_utf8(word).unwrap_or_default())
     }
 
-    /// Whether `value`, which these are the letters of, is unlikely to stand in a text for any other reason.
+    /// Whether `value` is unlikely to appear in a text by coincidence. The buffer must already hold its letters.
     fn is_distinctive(&self, value: &str) -> bool {
         let digits = self.bytes.iter().filter(|byte| byte.is_ascii_digit()).count();
         if digits == self.bytes.len() {
@@ -108,13 +108,14 @@ impl Fingerprint {
         Self { hash: xxh3_64(letters), digits, len, start: start_of(letters) }
     }
 
-    /// Of any value that has a letter or a digit.
+    /// Returns the fingerprint of `value`, or `None` if it has no letter or digit other than zeros.
     pub fn of(value: &str, letters: &mut Letters) -> Option<Self> {
         letters.read(value);
         Some(without_zeros(&letters.bytes)).filter(|letters| !letters.is_empty()).map(Self::new)
     }
 
-    /// Those to look for, if the value is distinctive. An international phone number is also written without its code.
+    /// Calls `found` with the fingerprints to search for, if `value` is distinctive. An international phone number gets
+    /// a second fingerprint without its country code.
     pub fn of_distinctive(value: &str, letters: &mut Letters, mut found: impl FnMut(Self)) {
         if value.len() > 4 * LENGTHS.end() {
             return;
@@ -135,10 +136,10 @@ impl Fingerprint {
     }
 }
 
-/// A set of fingerprints, of a fixed size, which may also seem to hold a few that it does not.
+/// A fixed-size Bloom filter of fingerprints. It can give false positives.
 pub struct Fingerprints {
     bloom: Vec<AtomicU64>,
-    /// A bit for the first letters of each, which is small enough for the cache and rules out most words.
+    /// A bitmap of the values' first letters. It is small enough to stay in the CPU cache, and rules out most words.
     starts: Vec<AtomicU64>,
     lengths: [AtomicU64; 2],
 }
@@ -151,7 +152,7 @@ fn has(word: &AtomicU64, bits: u64) -> bool {
     word.load(Relaxed) & bits == bits
 }
 
-/// Reads first, so that threads do not fight over a word that is set.
+/// Reads before writing, so that threads do not contend for a word whose bits are already set.
 fn set(word: &AtomicU64, bits: u64) {
     if !has(word, bits) {
         word.fetch_or(bits, Relaxed);
@@ -182,7 +183,7 @@ impl Fingerprints {
         has(word, bits)
     }
 
-    /// Gives `found` each run of words of `text` that starts as a value of the set does, and is as long as one.
+    /// Calls `found` for each sequence of words in `text` whose first letters and length both occur in the set.
     pub fn candidates(&self, text: &str, letters: &mut Letters, mut found: impl FnMut(Fingerprint)) {
         if text.len() < *LENGTHS.start() {
             return;

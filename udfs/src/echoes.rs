@@ -1,4 +1,4 @@
-//! Finds the values of a row's masked columns inside that row's prose.
+//! Finds the values of a row's masked columns in the free text of the same row.
 
 use std::ops::Range;
 
@@ -8,15 +8,15 @@ use crate::MaskError;
 use crate::text::{exact_text, folded_alone, start_in};
 use crate::written_date::{DateOrder, WrittenDate};
 
-/// A shorter value would be found in words that have nothing to do with it.
+/// A shorter value would match unrelated words.
 const LEAST_CHARS: usize = 3;
-/// A longer one is prose itself.
+/// A longer value is itself free text, and is not searched for.
 const MOST_BYTES: usize = 200;
 
-/// Each masked column as text: before, and after.
+/// The original and the masked values of each masked column, as text.
 pub struct RowValues(Vec<[StringArray; 2]>);
 
-/// Lower case with every character at its old place.
+/// Converts to lower case without changing the byte offset of any character.
 fn lowered(text: &str) -> String {
     if text.is_ascii() {
         return text.to_ascii_lowercase();
@@ -34,7 +34,7 @@ impl RowValues {
         pairs.collect::<Result<_, _>>().map(Self)
     }
 
-    /// Gives `found` each place in `text` that repeats a value of the row, with what belongs there instead.
+    /// Calls `found` with each range of `text` that repeats a value of the row, and with its replacement.
     pub fn echoes(&self, row: usize, text: &str, mut found: impl FnMut(Range<usize>, String)) {
         let haystack = if self.0.is_empty() { String::new() } else { lowered(text) };
         for [before, after] in self.0.iter().filter(|[before, _]| before.is_valid(row)) {
@@ -59,7 +59,7 @@ impl RowValues {
                 }
             };
             find(real, masked);
-            // A name's words stand alone too.
+            // Each word of a name can also appear alone.
             let is_name =
                 |word: &str| word.starts_with(char::is_uppercase) && !word.contains(|c: char| c.is_ascii_digit());
             if real.contains(' ') && real.split(' ').count() <= 4 && real.split(' ').all(is_name) {
@@ -73,7 +73,7 @@ impl RowValues {
     }
 }
 
-/// Finds a day in any layout.
+/// Finds the date `day` in `text`, in any date format.
 fn find_date(text: &str, day: i64, masked_day: Option<i64>, found: &mut impl FnMut(Range<usize>, String)) {
     for word in text.split(|c: char| !c.is_alphanumeric()).filter(|word| (1..=10).contains(&word.len())) {
         let start = start_in(text, word);

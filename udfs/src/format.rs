@@ -10,23 +10,23 @@ use crate::policy::{Kernel, Masked, Scrambler, Setup};
 use crate::text::{Overwrite, rewrite, unpadded};
 use crate::{MaskError, Refusal, alphabet};
 
-/// Values ranked at a time, so that the three passes over them stay in cache.
+/// The number of values ranked at a time, chosen so that the three passes over them stay in cache.
 const ROWS_AT_ONCE: usize = 2048;
 const LONGEST_WALK: usize = 4096;
 
-/// A set of valid values, and how to count through those of one shape.
+/// A set of valid values, with a way to enumerate the values that have the same shape.
 pub(crate) trait Format: Send + Sync + 'static {
-    /// What `parse` learns of a value.
+    /// The information that `parse` extracts from a value.
     type Parsed;
 
-    /// `None` for a value that does not fit. Masking must not change the verdict.
+    /// Returns `None` for an invalid value. A valid value must still be valid after masking.
     fn parse(&self, value: &str) -> Option<Self::Parsed>;
 
     fn fits(&self, value: &str) -> bool {
         self.parse(value).is_some()
     }
 
-    /// Made from the parts that are kept, so that values which differ there mask differently elsewhere too.
+    /// Derives the tweak from the parts that are kept, so that values that differ only there are masked differently.
     fn tweak(&self, _value: &str, _parsed: &Self::Parsed) -> u64 {
         0
     }
@@ -70,7 +70,7 @@ impl<S: Span> Format for S {
     }
 }
 
-/// Every value, whole.
+/// A format that accepts any value and masks all of it.
 pub(crate) struct AnyText;
 
 impl Span for AnyText {
@@ -93,7 +93,7 @@ impl<F: Format> FormatKernel<F> {
         Ok(Box::new(Self::new(format, setup)?))
     }
 
-    /// The masked column, and the rows that did not fit the format.
+    /// Returns the masked column, and the rows whose values were invalid.
     pub fn mask_text(&self, values: &StringArray) -> Result<(StringArray, Vec<u32>), MaskError> {
         let mut masked = Overwrite::new(values);
         let invalid = scramble(&self.format, &self.scrambler, values, &mut masked);
@@ -109,7 +109,7 @@ impl<F: Format> Kernel for FormatKernel<F> {
     }
 }
 
-/// Masks `rows` by character class. Each stays a misfit, or it could collide with a value that fits.
+/// Masks `rows` by character class. Each result must still be invalid, or it could collide with a masked valid value.
 pub(crate) fn mask_misfits(
     scrambler: &Scrambler,
     values: &StringArray,
@@ -125,8 +125,9 @@ pub(crate) fn mask_misfits(
     walk(values, rows, step, |value| !fits(value), masked)
 }
 
-/// Cycle walking: applies `step` to each of `rows` until `accept` takes it. Each must be acceptable itself, so that
-/// its cycle ends. Where next to nothing of its shape is, the walk gives up and covers the value.
+/// Cycle walking: applies `step` to each of `rows` until `accept` returns true. The original values must be acceptable,
+/// so that each cycle ends. If almost no value of a shape is acceptable, the walk stops after [`MAX_WALK_STEPS`] and
+/// fills the value with `*`.
 pub(crate) fn walk(
     values: &StringArray,
     rows: &[u32],
@@ -156,8 +157,8 @@ pub(crate) fn walk(
     Ok(())
 }
 
-/// For kernels that write valid values anew. `parsed` is `None` for the rows that do not fit, which get masked by
-/// character class; `write` appends the text of each other row.
+/// Builds the output of a kernel that writes valid values from scratch. Rows for which `parsed` is `None` are invalid,
+/// and are masked by character class. `write` appends the text of every other row.
 pub(crate) fn rewrite_valid<T>(
     scrambler: &Scrambler,
     values: &StringArray,
@@ -175,14 +176,14 @@ pub(crate) fn rewrite_valid<T>(
     Ok(Masked { values, invalid })
 }
 
-/// The rows that were not parsed, and are neither NULL nor empty.
+/// Returns the rows that failed to parse, except those that are NULL or empty.
 pub(crate) fn misfit_rows<T>(values: &StringArray, parsed: &[Option<T>]) -> Vec<u32> {
     let is_misfit =
         |&row: &usize| parsed[row].is_none() && values.is_valid(row) && !unpadded(values.value(row)).is_empty();
     (0..values.len()).filter(is_misfit).map(|row| row as u32).collect()
 }
 
-/// Masks the values that fit the format, and returns the rows of the others.
+/// Masks the valid values, and returns the rows of the invalid ones.
 pub(crate) fn scramble<F: Format>(
     format: &F,
     scrambler: &Scrambler,

@@ -2,7 +2,7 @@
 
 use crate::alphabet::is_symbol;
 
-/// The number, and how many digits spell it: at most 32.
+/// Returns the number and its count of hexadecimal digits, which can be at most 32.
 #[inline]
 pub fn parse(value: &str) -> Option<(u128, u32)> {
     let (mut number, mut digits) = (0u128, 0);
@@ -13,7 +13,7 @@ pub fn parse(value: &str) -> Option<(u128, u32)> {
     (digits <= 32 && is_plain).then_some((number, digits))
 }
 
-/// Writes a number over the digits of `text`, in upper case if they were.
+/// Overwrites the digits of `text` with `number`, in upper case if the original was in upper case.
 #[inline]
 pub fn write_over(mut number: u128, text: &mut [u8]) {
     let is_upper = text.iter().any(u8::is_ascii_uppercase) && !text.iter().any(u8::is_ascii_lowercase);

@@ -1,5 +1,5 @@
-//! Identifiers of ASCII letters and digits, with check digits. One function describes each, and serves to
-//! validate, to rank and to unrank.
+//! Identifiers made of ASCII letters and digits, with check digits. Each kind is described by a single function, which
+//! is used to validate, rank and unrank it.
 
 use std::ops::RangeInclusive;
 
@@ -10,9 +10,9 @@ use crate::format::Format;
 
 const MAX_SYMBOLS: usize = 34;
 
-/// Takes a part's index and how many values that part can have, and gives the index to put in its place.
+/// A function that takes the index of a part's value and the number of possible values, and returns the new index.
 pub(crate) trait Swap: FnMut(u64, u64) -> u64 {
-    /// A part that is a number. `None` if it is not one, or is outside the range.
+    /// Replaces a numeric part. Returns `None` if the part is not a number in `range`.
     #[inline(always)]
     fn number(&mut self, digits: &mut [u8], range: RangeInclusive<u64>) -> Option<()> {
         let value = read(digits).filter(|value| range.contains(value))?;
@@ -62,8 +62,8 @@ pub(crate) fn luhn_digit(payload: &[u8]) -> u8 {
 }
 
 pub(crate) trait Identifier: Send + Sync + 'static {
-    /// Passes each part that may change through `swap`, then sets the check digits. `code` is in upper case, with
-    /// no separators. A letter must stay a letter, and a digit a digit. `None` if a part is not valid.
+    /// Passes each part that may change through `swap`, then sets the check digits. `code` is in upper case, with no
+    /// separators. A letter must stay a letter, and a digit must stay a digit. Returns `None` if a part is invalid.
     fn recode(&self, code: &mut [u8], swap: impl Swap) -> Option<()>;
 }
 
@@ -91,7 +91,7 @@ impl Code {
     }
 }
 
-/// The format of an [`Identifier`].
+/// Adapts an [`Identifier`] to the [`Format`] trait.
 pub(crate) struct Coded<I>(pub I);
 
 impl<I: Identifier> Format for Coded<I> {

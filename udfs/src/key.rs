@@ -18,16 +18,16 @@ pub enum KeyError {
     NoRandomness(getrandom::Error),
 }
 
-/// The secret that decides every masked value.
+/// The secret that determines every masked value.
 #[derive(Clone)]
 pub struct Key {
     root: Zeroizing<[u8; 32]>,
-    /// Columns with the same rule share one permutation, and so its tables.
+    /// Columns with the same rule share one permutation, and therefore its lookup tables.
     permutations: Arc<Mutex<HashMap<String, Arc<Permutation>>>>,
 }
 
 impl Key {
-    /// White space around the secret, such as a key file's last newline, does not count; nor does a byte-order mark.
+    /// Ignores a byte-order mark and any whitespace around the secret, such as the final newline of a key file.
     pub fn from_secret(secret: &str) -> Result<Self, KeyError> {
         let secret = secret.trim_start_matches('\u{feff}').trim();
         match secret.chars().count() {
@@ -39,7 +39,7 @@ impl Key {
         }
     }
 
-    /// A new secret of 256 random bits, in hex.
+    /// Generates a secret of 256 random bits, in hex.
     pub fn generate_secret() -> Result<String, KeyError> {
         let mut bytes = Zeroizing::new([0; 32]);
         getrandom::fill(bytes.as_mut()).map_err(KeyError::NoRandomness)?;
@@ -50,12 +50,12 @@ impl Key {
         Self::from_secret(&Zeroizing::new(Self::generate_secret()?))
     }
 
-    /// Tells keys apart without revealing them.
+    /// Returns a short hash that identifies the key without revealing it.
     pub fn fingerprint(&self) -> String {
         hex::encode(&self.derive("fingerprint").0[..8])
     }
 
-    /// Proves that the message comes from someone who has this key. Its comparisons take constant time.
+    /// Returns a MAC, which proves that the sender of the message has this key. It compares in constant time.
     pub fn sign(&self, message: &[u8]) -> blake3::Hash {
         blake3::keyed_hash(self.derive("signature").bytes(), message)
     }

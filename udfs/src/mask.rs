@@ -1,4 +1,5 @@
-//! A rule bound to a column: takes any Arrow layout to the kernel's plain one and back, and settles invalid values.
+//! A rule bound to a column. It converts any Arrow layout to the kernel's data type and back, and applies the rule's
+//! `invalid` option.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -15,7 +16,7 @@ use crate::number::exact_cast;
 use crate::policy::{Kernel, Masked, Setup};
 use crate::{Clearance, Key, POLICIES, Pool, Refusal, Rule, Slot, UnlistedPath};
 
-/// Dictionaries remembered: readers hand the same one to batch after batch, one for each thread.
+/// The number of masked dictionaries to cache. Each reader thread reuses one dictionary across many batches.
 const REMEMBERED_DICTIONARIES: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
@@ -33,7 +34,7 @@ pub enum MaskError {
         .0[0].sighting.iter().map(|seen| format!(", and {seen}")).collect::<String>()
     )]
     Unlisted(Vec<UnlistedPath>),
-    /// Arrow's own message may quote a value.
+    /// Arrow's error message is dropped, because it may quote a value.
     #[error("the masked values do not make a valid column")]
     Arrow,
 }
@@ -58,12 +59,12 @@ impl Mask {
         Self::with_pool(rule, slot, key, None)
     }
 
-    /// For `shuffle`, and for `lookup` with `from`.
+    /// Builds a mask that uses values from the source, as `shuffle` does, and `lookup` with `from`.
     pub fn with_pool(rule: &Rule, slot: &Slot, key: &Key, pool: Option<&Pool>) -> Result<Self, Refusal> {
         Self::build(&Setup { rule, slot, key, direction: Direction::Mask, pool })
     }
 
-    /// The mask that undoes a one-to-one rule.
+    /// Builds the mask that reverses a one-to-one rule.
     pub fn inverse(rule: &Rule, slot: &Slot, key: &Key) -> Result<Self, Refusal> {
         let mask = Self::build(&Setup { rule, slot, key, direction: Direction::Unmask, pool: None })?;
         if !rule.policy().one_to_one || !mask.is_one_to_one() || rule.text("domain") == Some("reserved") {
@@ -97,35 +98,35 @@ impl Mask {
         &self.rule
     }
 
-    /// `mask_email`, or `unmask_email` for an inverse.
+    /// Returns the name of the SQL function, such as `mask_email`, or `unmask_email` for an inverse.
     pub fn function_name(&self) -> String {
         format!("{}mask_{}", if self.direction == Direction::Unmask { "un" } else { "" }, self.rule.policy().name)
     }
 
-    /// Whether values that differ stay different, so that keys and unique indexes hold.
+    /// Whether distinct values stay distinct, so that keys and unique indexes remain valid.
     pub fn is_one_to_one(&self) -> bool {
         let kernel = self.kernel.one_to_one().unwrap_or(self.rule.policy().one_to_one);
         kernel && self.rule.is_repeatable() && !self.rule.makes_nulls()
     }
 
-    /// How many values so far did not fit the policy's format.
+    /// Returns the number of values so far that did not fit the policy's format.
     pub fn invalid_count(&self) -> u64 {
         self.invalid_count.load(Ordering::Relaxed)
     }
 
-    /// Masks a sample, to find what a run would fail on. Its invalid values are not counted.
+    /// Masks a sample to detect errors before a run, then resets the count of invalid values.
     pub fn try_on(&self, sample: &ArrayRef, row: &[ArrayRef]) -> Result<(), MaskError> {
         let outcome = self.apply(sample, row);
         self.invalid_count.store(0, Ordering::Relaxed);
         outcome.map(drop)
     }
 
-    /// Tells a `json` rule what discovery has learnt of its paths.
+    /// Passes discovery's findings about the column's paths to a `json` rule.
     pub fn set_clearance(&self, clearance: Clearance) {
         self.kernel.watch().into_iter().for_each(|watch| watch.set_clearance(clearance.clone()));
     }
 
-    /// The parts of these values that a `json` rule replaces, each with its rule.
+    /// Returns the parts of `values` that a `json` rule replaces, each with its rule.
     pub fn masked_parts(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Vec<(&Rule, ArrayRef)>, MaskError> {
         match values.data_type() {
             _ if self.kernel.takes_any_layout() => self.kernel.parts(values, row),
@@ -134,7 +135,7 @@ impl Mask {
         }
     }
 
-    /// Masks a column, keeping its type. `row` has the columns of [`Rule::row_columns`].
+    /// Masks a column, keeping its type. `row` holds the columns listed by [`Rule::row_columns`].
     pub fn apply(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<ArrayRef, MaskError> {
         if self.kernel.takes_any_layout() {
             return Ok(self.kernel.mask(values, row)?.values);
@@ -182,7 +183,7 @@ impl Mask {
         Ok(masked)
     }
 
-    /// For decimals that come as text, as Arrow's own cannot be NaN.
+    /// Masks decimals that arrive as text because Arrow's decimal types cannot hold NaN. NaN is left unchanged.
     fn mask_around_nans(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Masked, MaskError> {
         let is_nan = BooleanArray::from_unary(values.as_string::<i32>(), |text| text == "NaN");
         let masked = self.mask_plain(&exact_cast(&nullif(values, &is_nan)?, &self.plain_type)?, row)?;

@@ -13,7 +13,7 @@ use crate::policy::{Kernel, Masked, Scrambler, Setup};
 use crate::text::{Overwrite, rewrite};
 use crate::{Kind, MaskError, Refusal};
 
-/// Digits that always fit in 128 bits.
+/// The maximum number of decimal digits that always fit in 128 bits.
 const MAX_DIGITS: usize = 38;
 
 const POWERS_OF_TEN: [u128; MAX_DIGITS + 1] = {
@@ -26,18 +26,18 @@ const POWERS_OF_TEN: [u128; MAX_DIGITS + 1] = {
     powers
 };
 
-/// The magnitudes that a magnitude may be swapped with. Bands end at powers of ten and at the limits of the
-/// 8, 16, 24, 32 and 64-bit integers, so that the result fits every type that held the value.
+/// Returns the band of `magnitude`: the range of magnitudes that it can be masked to. Bands end at powers of ten and at
+/// the limits of the 8, 16, 24, 32 and 64-bit integers, so that the result fits every type that can hold the original.
 #[inline(always)]
 fn band(magnitude: u128, negative: bool) -> std::ops::Range<u128> {
     let (cuts, by_bits) = &BANDS[usize::from(negative)];
     let first = usize::from(by_bits[(128 - magnitude.leading_zeros()) as usize]);
-    // Between two powers of two there is at most a power of ten and a negative limit.
+    // Between two powers of two, there is at most one power of ten and one limit of a negative integer.
     let index = first + usize::from(cuts[first + 1] <= magnitude) + usize::from(cuts[first + 2] <= magnitude);
     cuts[index]..cuts[index + 1]
 }
 
-/// For each sign: where the bands start, and the band of the least magnitude of each length in bits.
+/// For each sign: the start of each band, and for each bit length the index of the band that holds its smallest value.
 static BANDS: LazyLock<[(Vec<u128>, Vec<u8>); 2]> = LazyLock::new(|| {
     [false, true].map(|negative| {
         let limits = [8, 16, 24, 32, 64]
@@ -52,7 +52,7 @@ static BANDS: LazyLock<[(Vec<u128>, Vec<u8>); 2]> = LazyLock::new(|| {
     })
 });
 
-/// `digits / 10^scale`, with no zero at the end of its fraction.
+/// The number `digits / 10^scale`, with no trailing zeros in its fraction.
 #[derive(Clone, Copy)]
 struct Number {
     negative: bool,
@@ -74,7 +74,7 @@ impl Number {
         if self.negative { magnitude.wrapping_neg() } else { magnitude }
     }
 
-    /// Its place among the numbers of its band and scale, and the digits of the first of them.
+    /// Returns the number's rank among those with the same band and scale, and the `digits` at which that band starts.
     #[inline(always)]
     fn rank(self) -> (Point, u128) {
         let tweak = (self.scale as u128 * 2 + u128::from(self.negative)) << 120;
@@ -105,7 +105,7 @@ impl Number {
     }
 }
 
-/// The digits before the point without leading zeros, and those after it without trailing zeros.
+/// Returns the digits before the point without leading zeros, and the digits after it without trailing zeros.
 fn significant_digits(text: &str) -> Option<(&str, &str)> {
     let unsigned = text.strip_prefix('-').unwrap_or(text);
     let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
@@ -113,11 +113,12 @@ fn significant_digits(text: &str) -> Option<(&str, &str)> {
     plain.then(|| (whole.trim_start_matches('0'), fraction.trim_end_matches('0')))
 }
 
-/// Numbers with more digits than [`Number`] holds. The digit at each end is never a zero.
+/// The format of numbers with more digits than [`Number`] holds. Leading and trailing zeros are not masked, so the
+/// first digit of the integer part and the last digit of the fraction must never become zero.
 struct LongNumber;
 
 impl LongNumber {
-    /// The place and the smallest value of each digit that is masked.
+    /// Returns the byte offset and the minimum value of each digit that is masked.
     fn places(value: &str, &(whole, fraction): &(usize, usize)) -> impl Iterator<Item = (usize, u8)> + use<> {
         let point = value.find('.').unwrap_or(value.len());
         let before = (point - whole..point).map(move |at| (at, b'0' + u8::from(at == point - whole)));
@@ -148,12 +149,12 @@ impl Format for LongNumber {
 
 pub(crate) struct NumberPermutation {
     scrambler: Scrambler,
-    /// Numbers that stay, and that nothing else becomes.
+    /// Numbers that are left unchanged. No other number is masked to one of them.
     except: Vec<Number>,
 }
 
 impl NumberPermutation {
-    /// `None` if an exception is not a number.
+    /// Returns `None` if an item of `except` is not a number.
     pub fn new<'a>(scrambler: Scrambler, except: impl Iterator<Item = &'a str>) -> Option<Self> {
         Some(Self { scrambler, except: except.map(Number::parse).collect::<Option<_>>()? })
     }
@@ -168,7 +169,7 @@ impl NumberPermutation {
         from_units(numbers.iter().map(|number| number.unscaled(scale)).collect(), values)
     }
 
-    /// NaN and the infinities have no digits, and stay.
+    /// NaN and the infinities have no digits, and are left unchanged.
     fn mask_text(&self, values: &StringArray) -> Result<ArrayRef, MaskError> {
         let mut long = Overwrite::new(values);
         scramble(&LongNumber, &self.scrambler, values, &mut long);
@@ -215,11 +216,11 @@ impl NumberPermutation {
     }
 }
 
-/// Has a kernel for text mask whole numbers, by their digits.
+/// Adapts a text kernel to whole numbers by casting them to text and back.
 pub(crate) struct AsDigits(Box<dyn Kernel>);
 
 impl AsDigits {
-    /// For a column of text, the kernel itself.
+    /// Wraps `kernel` for a numeric column, and returns it unchanged for a text column.
     pub fn around(kernel: Box<dyn Kernel>, setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
         match setup.slot.data_type {
             _ if setup.slot.kind == Kind::Text => Ok(kernel),
@@ -243,7 +244,7 @@ impl Kernel for AsDigits {
     }
 }
 
-/// Integers, and decimals of up to 38 digits, as counts of their last digit. `None` for other types.
+/// Converts integers, and decimals of up to 38 digits, to unscaled 128-bit values. Returns `None` for other types.
 pub(crate) fn to_units(values: &ArrayRef) -> Result<Option<Decimal128Array>, MaskError> {
     Ok(Some(match *values.data_type() {
         DataType::Decimal128(_, 0..) => {
@@ -262,7 +263,7 @@ pub(crate) fn to_units(values: &ArrayRef) -> Result<Option<Decimal128Array>, Mas
     }))
 }
 
-/// The inverse of [`to_units`], with the type and the NULLs of `like`, which holds every one of `units`.
+/// The inverse of [`to_units`]. The result has the type and the NULLs of `like`, and every value must fit that type.
 pub(crate) fn from_units(units: Vec<i128>, like: &ArrayRef) -> Result<ArrayRef, MaskError> {
     let units = Decimal128Array::new(units.into(), like.nulls().cloned());
     match like.data_type() {
@@ -272,12 +273,12 @@ pub(crate) fn from_units(units: Vec<i128>, like: &ArrayRef) -> Result<ArrayRef, 
     }
 }
 
-/// Whether text is digits, with a sign and a point at most.
+/// Whether `text` consists of digits, with an optional minus sign and decimal point.
 pub(crate) fn is_plain_number(text: &str) -> bool {
     significant_digits(text).is_some()
 }
 
-/// A cast that fails where Arrow's default gives NULL. Arrow's message would quote the value, so it is dropped.
+/// A cast that fails where Arrow's default cast returns NULL. Arrow's message would quote the value, so it is dropped.
 pub(crate) fn exact_cast(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, MaskError> {
     cast_with_options(values, to, &CastOptions { safe: false, ..Default::default() }).map_err(|_| MaskError::OutOfRange)
 }

@@ -1,4 +1,4 @@
-//! Telephone numbering plans: which numbers can take each other's place and stay valid.
+//! Telephone numbering plans, which determine the numbers that can replace each other and still be valid.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -9,14 +9,14 @@ use crate::digits::POWERS_OF_TEN;
 
 pub const MOST_DIGITS: usize = 18;
 
-/// A calling code, with its part of the frozen ranges.
+/// A calling code and its frozen ranges of valid numbers.
 pub struct Country {
     pub code: &'static str,
-    /// ISO codes with commas between them, the main one first.
+    /// Comma-separated ISO region codes, with the main region first.
     regions: &'static str,
-    /// What is written before a national number, such as `0`.
+    /// The trunk prefix that precedes a national number, such as `0`.
     trunk: &'static str,
-    /// A line for each class of numbers: their length, the digits of a prefix, and the ranges of prefixes.
+    /// One line per class of numbers, giving the number length, the prefix length and the ranges of prefixes.
     classes: &'static str,
     after_code: OnceLock<NumberingPlan>,
 }
@@ -42,12 +42,13 @@ impl Country {
         self.regions.split(',').next().unwrap_or_default()
     }
 
-    /// The plan of the digits after this country's code. People write `+44 (0)20` too, so they may start with the trunk.
+    /// Returns the plan for the digits after this country's code. They may start with the trunk prefix, because people
+    /// also write `+44 (0)20`.
     pub fn plan(&self) -> &NumberingPlan {
         self.after_code.get_or_init(|| NumberingPlan::new(&[(self, ""), (self, self.trunk)]))
     }
 
-    /// Each range of valid numbers as written after `prefix`, with its length and the number of its class.
+    /// Returns each range of valid numbers, with `prefix` prepended, as `(length, range, class index)`.
     fn ranges(&self, prefix: &str) -> impl Iterator<Item = (usize, Range<u64>, usize)> {
         let prefix_len = prefix.len();
         let prefix = prefix.parse::<u64>().unwrap_or(0);
@@ -64,7 +65,7 @@ impl Country {
     }
 }
 
-/// The plan of the digits after a calling code, whether or not a country has that code.
+/// Returns the plan for the digits after a calling code, even if no country has that code.
 pub fn plan_after(code: usize) -> &'static NumberingPlan {
     static UNKNOWN: LazyLock<NumberingPlan> = LazyLock::new(|| NumberingPlan::new(&[]));
     static BY_CODE: LazyLock<Vec<Option<&Country>>> = LazyLock::new(|| {
@@ -79,7 +80,7 @@ pub fn plan_after(code: usize) -> &'static NumberingPlan {
 #[derive(Clone, Copy)]
 struct Run {
     first: u64,
-    /// How many numbers of the class come before.
+    /// How many numbers of the class come before this run.
     rank: u64,
     class: u32,
 }
@@ -91,26 +92,26 @@ struct Class {
     is_valid: bool,
 }
 
-/// Divides all strings of digits into classes. Those of one class have one length, and are valid in the same regions
-/// and of the same kinds. Those that are valid nowhere are divided by their first digit.
+/// Partitions all digit strings into classes. The numbers in a class have the same length, and are valid in the same
+/// regions and for the same types of line. Numbers that are not valid anywhere are grouped by their first digit.
 pub struct NumberingPlan {
     runs_by_length: Vec<Vec<Run>>,
     classes: Vec<Class>,
 }
 
-/// A number's place in its class, or in its part of a small one.
+/// A number's position in its class or, if the class is small, in its part of the class.
 #[derive(Clone, Copy)]
 pub struct Place {
     class: u32,
-    /// How many numbers of the class come before its part.
+    /// How many numbers of the class come before this part.
     skipped: u64,
     pub rank: u64,
     pub class_size: u64,
     pub is_valid: bool,
 }
 
-/// The cipher keeps a table for each size of small domain, so a small class is divided into parts of a few sizes: 1, 2,
-/// 4 or 8 times a power of ten. Returns the ranks of the part that has `rank`.
+/// Returns the range of ranks in the part that contains `rank`. The cipher caches one table per small domain size, so a
+/// small class is split into parts of only a few sizes: 1, 2, 4 or 8 times a power of ten.
 #[inline]
 fn part_with(rank: u64, class_size: u64) -> Range<u64> {
     let mut part = 0..if u128::from(class_size) < SMALLEST_FF1_DOMAIN { 0 } else { class_size };
@@ -123,15 +124,15 @@ fn part_with(rank: u64, class_size: u64) -> Range<u64> {
 }
 
 impl NumberingPlan {
-    /// For numbers with no `+`, which may be any of these countries'.
+    /// Builds the plan for numbers without a `+`, which may belong to any of `countries`.
     pub fn national(countries: &[&'static Country]) -> Self {
         let forms = countries.iter().flat_map(|&country| [(country, country.trunk), (country, country.code)]);
         Self::new(&forms.collect::<Vec<_>>())
     }
 
-    /// `forms` has each country with the digits that are written before its numbers.
+    /// `forms` pairs each country with the digits that precede its numbers.
     fn new(forms: &[(&Country, &str)]) -> Self {
-        // For each length: where each form enters a class, or leaves all.
+        // For each length, collect the numbers at which each form's class ranges start and end.
         let mut changes = vec![Vec::new(); MOST_DIGITS + 1];
         for (form, (country, prefix)) in forms.iter().enumerate() {
             for (len, range, class) in country.ranges(prefix) {
@@ -148,7 +149,7 @@ impl NumberingPlan {
 
     fn add_length(&mut self, len: usize, changes: &[(u64, Option<usize>, usize)], forms: usize) {
         let unit = POWERS_OF_TEN[len - 1];
-        // `00` starts an international number, which no other may become.
+        // `00` starts an international number, so no other number may be masked to start with it.
         let starts = (0..=10).map(|digit| digit * unit).chain([unit / 10]);
         let mut cuts: Vec<u64> = changes.iter().map(|(at, ..)| *at).chain(starts).collect();
         cuts.sort_unstable();
@@ -162,7 +163,7 @@ impl NumberingPlan {
             }
             let is_valid = current.iter().any(Option::is_some);
             let start = (!is_valid).then_some((pair[0] / unit, pair[0] < unit / 10));
-            // A number that is held as an integer would lose a leading zero.
+            // Numbers with a leading zero get separate classes, because an integer column would lose the zero.
             let id = *ids.entry((current.clone(), start, pair[0] < unit)).or_insert_with(|| {
                 self.classes.push(Class { is_valid, ..Class::default() });
                 self.classes.len() - 1
@@ -175,7 +176,7 @@ impl NumberingPlan {
         }
     }
 
-    /// `len` is from 1 to [`MOST_DIGITS`].
+    /// Returns the position of `number`, which has `len` digits. `len` must be from 1 to [`MOST_DIGITS`].
     #[inline]
     pub fn place(&self, len: usize, number: u64) -> Place {
         let runs = &self.runs_by_length[len];
@@ -192,7 +193,7 @@ impl NumberingPlan {
         }
     }
 
-    /// The number with this rank in the class of `place`.
+    /// Returns the number with this rank in the same class and part as `place`.
     #[inline]
     pub fn number(&self, place: Place, rank: u64) -> u64 {
         let runs = &self.classes[place.class as usize].runs;

@@ -1,4 +1,4 @@
-//! Tells the words of people's names from other words.
+//! Recognizes the words that make up people's names.
 
 use std::collections::HashSet;
 use std::sync::LazyLock;
@@ -37,7 +37,7 @@ pub fn is_title(word: &str) -> bool {
     is_among(TITLES, word.trim_end_matches('.'))
 }
 
-/// Such as `van`, which starts a surname.
+/// Whether the word is a particle that starts a surname, such as `van`.
 pub fn is_particle(word: &str) -> bool {
     is_among("van von der den de del della da das dos di du la le ten ter bin al el", word)
 }

@@ -10,12 +10,12 @@ use crate::key::{Key, Subkey};
 use crate::nested::Watch;
 use crate::{Kind, Mask, MaskError, Refusal, Rule, Slot};
 
-/// All that is known of a policy. Checks, functions and documentation are made from it.
+/// The descriptor of a policy. Validation, SQL functions and documentation are all generated from it.
 #[derive(Serialize)]
 pub struct Policy {
     pub name: &'static str,
     pub summary: &'static str,
-    /// The kinds of column that it masks; empty for all.
+    /// The kinds of column that the policy can mask. An empty list means every kind.
     pub kinds: &'static [Kind],
     /// Whether different values stay different, under the default options.
     pub one_to_one: bool,
@@ -25,7 +25,7 @@ pub struct Policy {
     pub(crate) build: fn(&Setup) -> Result<Box<dyn Kernel>, Refusal>,
 }
 
-/// A value to show the policy on, with the options (as JSON) to use.
+/// An example input for the policy, and the options (as JSON) to mask it with.
 #[derive(Serialize)]
 pub struct Example {
     pub value: &'static str,
@@ -33,7 +33,7 @@ pub struct Example {
 }
 
 impl Example {
-    /// For a policy that needs more than one value to work on.
+    /// An example with no value, for a policy that cannot work on a single value.
     pub(crate) const RULE_ONLY: Self = Self::of("");
 
     pub(crate) const fn of(value: &'static str) -> Self {
@@ -58,14 +58,14 @@ pub enum Accepts {
     },
     Number,
     Text,
-    /// The name of something in the source, which is no secret.
+    /// The name of an object in the source. Unlike `Text`, it is safe to display.
     Name,
     /// One of these words; the first is the default.
     Choice(&'static [&'static str]),
     TextList,
-    /// A list of names, which are no secret.
+    /// A list of names. Unlike `TextList`, it is safe to display.
     Names,
-    /// The name of another column of the row, whose values the kernel is given.
+    /// The name of another column in the same row. The kernel receives that column's values.
     Column,
     /// A map from paths to rules.
     Rules,
@@ -94,30 +94,30 @@ pub(crate) const INVALID: PolicyOption = PolicyOption::new(
 
 /// A policy, set up for one column.
 pub(crate) trait Kernel: Send + Sync {
-    /// Masks `values`, which have the slot's plain layout. `row` has the columns that [`Accepts::Column`] options name.
+    /// Masks `values`, which have the slot's data type. `row` holds the columns named by [`Accepts::Column`] options.
     fn mask(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Masked, MaskError>;
 
-    /// Overrides the descriptor, where the options or the column decide.
+    /// Overrides [`Policy::one_to_one`] when the answer depends on the options or the column.
     fn one_to_one(&self) -> Option<bool> {
         None
     }
 
-    /// Whether it takes the column as it comes, a list as a whole, instead of plain values.
+    /// Whether the kernel takes the column in its original Arrow layout, with lists whole, instead of as flat values.
     fn takes_any_layout(&self) -> bool {
         false
     }
 
-    /// The watch over the paths that have no rule, for a kernel that masks by path.
+    /// Returns the checker of paths that have no rule, if the kernel masks by path.
     fn watch(&self) -> Option<&Watch> {
         None
     }
 
-    /// For a kernel that masks by path: the parts that it would replace, with their rules.
+    /// Returns the parts that the kernel would replace, each with its rule, if the kernel masks by path.
     fn parts(&self, _values: &ArrayRef, _row: &[ArrayRef]) -> Result<Vec<(&Rule, ArrayRef)>, MaskError> {
         Ok(Vec::new())
     }
 
-    /// Whether NULLs change, which masking a dictionary's entries would miss.
+    /// Whether the kernel replaces NULLs. If it does, masking only a dictionary's entries is not enough.
     fn fills_nulls(&self) -> bool {
         false
     }
@@ -135,13 +135,13 @@ impl Masked {
     }
 }
 
-/// Values from the source, for a rule that picks from them or deals them out.
+/// Values read from the source, for a rule that picks from them or shuffles them.
 #[derive(Clone)]
 pub struct Pool {
-    /// The column's, so that no two are dealt alike.
+    /// The column's name. It makes each column shuffle differently.
     pub name: String,
     pub values: ArrayRef,
-    /// For each value, how many rows have it or one before it. A pick needs none.
+    /// Cumulative row counts: for each value, how many rows hold it or an earlier value. `lookup` does not need them.
     pub ends: Arc<[u64]>,
 }
 
@@ -156,7 +156,7 @@ pub(crate) struct Setup<'a> {
 }
 
 impl Setup<'_> {
-    /// Another policy's mask, with the options of this rule that it has too.
+    /// Builds the mask of another policy, passing on the options that it shares with this rule.
     pub fn inner(&self, policy: &str, slot: &Slot) -> Result<Mask, Refusal> {
         let mut rule = Rule::named(policy)?;
         for name in ["scope", "repeatable", "locale", "domain", "countries"] {
@@ -167,7 +167,7 @@ impl Setup<'_> {
         self.part(&rule, slot)
     }
 
-    /// The mask of a part of the value.
+    /// Builds the mask for one part of the value, such as a JSON path.
     pub fn part(&self, rule: &Rule, slot: &Slot) -> Result<Mask, Refusal> {
         match rule.row_columns().next() {
             Some((option, _)) => {
@@ -190,7 +190,7 @@ impl Setup<'_> {
         entropy.map_err(|error| Refusal::new(error.to_string(), "leave out `repeatable: false`"))
     }
 
-    /// Policies that name the same purpose draw alike.
+    /// Policies that pass the same `purpose` get the same pseudorandom numbers.
     pub fn prf(&self, purpose: &str) -> Result<Prf, Refusal> {
         Ok(Prf::new(&self.key.derive(&self.context(purpose)), self.entropy()?))
     }
@@ -214,7 +214,7 @@ impl Setup<'_> {
     }
 }
 
-/// Replaces ranks by other ranks of the same domain.
+/// Replaces each rank with another rank in the same domain, by a keyed permutation or at random.
 pub(crate) enum Scrambler {
     Keyed(Arc<Permutation>, Direction),
     Afresh(Box<Entropy>),

@@ -1,4 +1,4 @@
-//! Email addresses that follow the masked name, are unique, and can never be delivered.
+//! Generates email addresses that match the masked name, are unique, and can never receive mail.
 
 use arrow::array::{ArrayRef, AsArray};
 
@@ -11,9 +11,9 @@ use crate::text::{plain_letters, unpadded, unpadded_rows};
 use crate::words::{KEEP_LENGTH, Picker};
 use crate::{MaskError, Refusal};
 
-/// RFC 2606 reserves it.
+/// RFC 2606 reserves this top-level domain.
 const ENDING: &str = ".example";
-/// 79 bits, which keep a billion addresses apart even where their names are alike.
+/// 17 letters hold 79 bits, enough to keep a billion addresses distinct even if they have the same name.
 const HOST_LETTERS: usize = 17;
 const LEAST_HOST_LETTERS: usize = 4;
 pub const USUAL_LENGTH: usize = 50;
@@ -48,7 +48,7 @@ impl ReservedEmail {
     }
 }
 
-/// The words of a mailbox that are most likely a given name and a surname.
+/// Returns the words of the local part that are most likely to be the given name and the surname.
 fn names_in(address: &str) -> (&str, &str) {
     let mailbox = address.split(['@', '+']).next().unwrap_or_default();
     let mut words = mailbox.split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty());
@@ -87,7 +87,8 @@ impl Kernel for ReservedEmail {
                 text.truncate(start + self.length - self.host_letters - ENDING.len() - 1);
                 text.truncate(text.trim_end_matches('.').len());
                 text.push('@');
-                // Addresses that differ only in case, or in spaces at the end, differ in the case of the host alone.
+                // Addresses that differ only in case or trailing spaces get results that differ only in the host's
+                // case.
                 let value = if self.is_padded { unpadded(values.value(row)) } else { values.value(row) };
                 let is_plain = !value.contains(char::is_uppercase) && unpadded(value).len() == value.len();
                 let mut capitals = match is_plain || self.ignores_case {

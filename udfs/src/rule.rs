@@ -1,4 +1,4 @@
-//! A policy with checked options.
+//! A rule: a policy with validated options.
 
 use std::fmt;
 
@@ -12,7 +12,7 @@ use crate::{Accepts, POLICIES, Policy, PolicyOption};
 pub struct Refusal {
     pub message: String,
     pub help: String,
-    /// The option at fault, if one is.
+    /// The option that caused the error, if any.
     pub option: Option<String>,
 }
 
@@ -33,7 +33,7 @@ impl Refusal {
         )
     }
 
-    /// Puts what is at fault in front of the message.
+    /// Prefixes the message with the thing that the error is about.
     pub fn within(self, subject: impl fmt::Display) -> Self {
         Self { message: format!("{subject}: {}", self.message), ..self }
     }
@@ -43,7 +43,7 @@ impl Refusal {
     }
 }
 
-/// The candidate that `word` is most likely a misspelling of.
+/// Returns the candidate that `word` is most likely a misspelling of.
 pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.to_lowercase();
     let scored = candidates.into_iter().map(|name| (strsim::jaro_winkler(&word, &name.to_lowercase()), name));
@@ -57,7 +57,7 @@ pub struct Rule {
 }
 
 impl Rule {
-    /// The policy with its default options.
+    /// Creates a rule for the named policy, with its default options.
     pub fn named(name: &str) -> Result<Self, Refusal> {
         let Some(policy) = POLICIES.iter().find(|policy| policy.name == name) else {
             let help = match closest(name, POLICIES.iter().map(|policy| policy.name)) {
@@ -69,7 +69,7 @@ impl Rule {
         Ok(Self { policy, options: Map::new() })
     }
 
-    /// The policy with the options of a JSON object.
+    /// Creates a rule for the named policy, with the options in a JSON object.
     pub fn with_options(name: &str, options: &Value) -> Result<Self, Refusal> {
         let mut rule = Self::named(name)?;
         for (name, value) in options.as_object().into_iter().flatten().filter(|(name, _)| *name != "policy") {
@@ -78,7 +78,7 @@ impl Rule {
         Ok(rule)
     }
 
-    /// A rule as a flow writes it: a policy's name, or an object with `policy` and options.
+    /// Parses a rule as written in a flow: either a policy's name, or an object with `policy` and options.
     pub fn from_value(value: &Value) -> Result<Self, Refusal> {
         match value.as_str().or(value["policy"].as_str()) {
             Some(name) => Self::with_options(name, value),
@@ -141,29 +141,30 @@ impl Rule {
         self.flag("repeatable").unwrap_or(true) && self.parts().all(|rule| rule.is_repeatable())
     }
 
-    /// The rules of its paths and keys.
+    /// Returns the nested rules in the `paths` and `keys` options.
     pub fn parts(&self) -> impl Iterator<Item = Self> {
         let entries = ["paths", "keys"].into_iter().filter_map(|option| self.value(option)?.as_object()).flatten();
         entries.filter_map(|(_, rule)| Self::from_value(rule).ok())
     }
 
-    /// Whether its mask is to be given each other masked column of the row, before and after.
+    /// Whether the mask needs the original and the masked values of every other masked column in the row.
     pub fn reads_masked_columns(&self) -> bool {
         self.policy.name == "text"
     }
 
-    /// Whether its values are prose, documents or others' values, and not facts of the row that prose could repeat.
+    /// Whether the rule is for free text or documents, which contain other values. The `text` policy does not search
+    /// for such a column's values in the rest of the row.
     pub fn is_for_containers(&self) -> bool {
         matches!(self.policy.name, "text" | "prose" | "json" | "regex_replace")
     }
 
-    /// Whether some of a value can come through it as it was.
+    /// Whether any part of a value can pass through the rule unmasked.
     pub fn may_pass_text_on(&self) -> bool {
         self.text("invalid") == Some("keep")
             || matches!(self.policy.name, "keep" | "text" | "json" | "regex_replace" | "sql" | "shuffle")
     }
 
-    /// Whether the values that it hides can single a person out, as a town, a trait or a whole letter cannot.
+    /// Whether the values that the rule masks can identify a person. A town, a trait or a whole document cannot.
     pub fn hides_identifiers(&self) -> bool {
         const OTHERS: &str = "keep shuffle text prose json regex_replace first_name last_name place city region \
                               postal_code country company job_title url date_shift date_age noise bucket";
@@ -200,7 +201,8 @@ impl Rule {
 }
 
 impl Accepts {
-    /// The value in its stored form. Text may stand for a number or a flag, as it does in a variable.
+    /// Validates a value and converts it to its stored form. A string is accepted for a number or a flag, because
+    /// variables expand to strings.
     fn read(self, value: Value) -> Option<Value> {
         let text = match &value {
             Value::Array(items) if matches!(self, Self::TextList | Self::Names) => {
@@ -248,7 +250,7 @@ impl PartialEq for Rule {
     }
 }
 
-/// Shows no free text or lists, which may hold values from the data.
+/// Omits free text and lists, because they may contain values from the data.
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let shown = self.options.iter().map(|(name, value)| match self.option(name).map(|option| option.accepts) {

@@ -1,9 +1,9 @@
-//! What a policy needs to know of the column that it fills.
+//! What a policy needs to know about the column that it masks.
 
 use arrow::datatypes::DataType;
 use serde::Serialize;
 
-/// What a column's values mean, whatever their Arrow layout.
+/// The logical type of a column's values, independent of their Arrow layout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
@@ -24,7 +24,7 @@ pub enum Kind {
     MacAddress,
     Geometry,
     SearchVector,
-    /// XML, or keys and values.
+    /// XML, or key-value pairs such as `hstore`.
     Markup,
     Other,
 }
@@ -53,18 +53,18 @@ impl Kind {
     }
 }
 
-/// A column, or for a list column its elements.
+/// Describes a column or, for a list column, its elements.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Slot {
     pub kind: Kind,
-    /// The plain layout: `Utf8` for all text, and never a dictionary.
+    /// The type that kernels work on: `Utf8` for all text, and never a dictionary.
     pub data_type: DataType,
     pub max_chars: Option<usize>,
     /// Whether the database compares these values without regard to case.
     pub ignores_case: bool,
-    /// Whether spaces at the end are padding, as in `char(n)`.
+    /// Whether trailing spaces are padding, as in `char(n)`.
     pub is_padded: bool,
-    /// The fields of a struct, or with no name the values of a map.
+    /// The fields of a struct, or a single unnamed entry for the values of a map.
     pub members: Vec<(Option<String>, Slot)>,
 }
 
@@ -77,7 +77,7 @@ impl Slot {
         Self::new(Kind::Text, DataType::Utf8)
     }
 
-    /// The slot of an Arrow column of which nothing else is known.
+    /// Infers a slot from an Arrow type alone.
     pub fn of(data_type: &DataType) -> Self {
         use DataType::*;
         let kind = match data_type {

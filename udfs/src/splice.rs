@@ -1,4 +1,4 @@
-//! Masks pieces of values: gathers them into one column for each mask, and puts the results back in place.
+//! Masks substrings of values. It collects them into one column per mask, and splices the results back in.
 
 use std::ops::Range;
 
@@ -10,12 +10,12 @@ use crate::{Mask, MaskError};
 struct Piece<T> {
     row: usize,
     range: Range<usize>,
-    /// `None` if the note has all that is to be written.
+    /// The index of the mask, or `None` if the replacement comes from `note` alone.
     mask: Option<usize>,
     note: T,
 }
 
-/// `T` is what the caller needs to remember of a piece.
+/// `T` is a note that the caller attaches to each piece, and gets back when the piece is written.
 pub(crate) struct Splicer<'a, T> {
     masks: &'a [Mask],
     pieces: Vec<Piece<T>>,
@@ -27,23 +27,23 @@ impl<'a, T> Splicer<'a, T> {
         Self { masks, pieces: Vec::new(), columns: masks.iter().map(|_| StringBuilder::with_capacity(0, 0)).collect() }
     }
 
-    /// Has the masked `text` replace a range of a row. Pieces come in order, and do not overlap.
+    /// Queues a range of a row to be replaced by the masked `text`. Pieces must be added in order, and not overlap.
     pub fn add(&mut self, row: usize, range: Range<usize>, mask: usize, text: &str, note: T) {
         self.columns[mask].append_value(text);
         self.pieces.push(Piece { row, range, mask: Some(mask), note });
     }
 
-    /// Has a range of a row replaced from its note alone.
+    /// Queues a range of a row to be replaced using only its note.
     pub fn add_unmasked(&mut self, row: usize, range: Range<usize>, note: T) {
         self.pieces.push(Piece { row, range, mask: None, note });
     }
 
-    /// What each mask was given, as it was.
+    /// Returns the unmasked pieces that were collected for each mask.
     pub fn into_columns(mut self) -> Vec<StringArray> {
         self.columns.iter_mut().map(StringBuilder::finish).collect()
     }
 
-    /// `write` appends a masked piece, which is `None` if it has become NULL.
+    /// Applies the masks and builds the column. `write` appends a masked piece, which is `None` if it became NULL.
     pub fn finish(
         mut self,
         values: &StringArray,
@@ -77,7 +77,7 @@ impl Splicer<'_, ()> {
     }
 }
 
-/// The rows that are not NULL, and have more than padding.
+/// Returns the rows that are not NULL, empty or only padding.
 pub(crate) fn filled_rows(values: &StringArray) -> impl Iterator<Item = (usize, &str)> {
     let rows = (0..values.len()).filter(|&row| values.is_valid(row));
     rows.map(|row| (row, values.value(row))).filter(|(_, value)| !crate::text::unpadded(value).is_empty())

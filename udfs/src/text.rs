@@ -1,4 +1,4 @@
-//! Two ways to make a masked text column: overwrite a copy, or write each value anew.
+//! Text helpers, including the two ways to build a masked column: overwrite a copy, or write each value from scratch.
 
 use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
@@ -10,7 +10,7 @@ use arrow::util::display::ArrayFormatter;
 
 use crate::{Kind, MaskError, Slot};
 
-/// A copy of a column's bytes, for masks that keep each value's length. It shares the offsets.
+/// A copy of a column's bytes, for masks that keep each value's length. It reuses the source's offsets.
 pub struct Overwrite<'a> {
     source: &'a StringArray,
     start: usize,
@@ -23,7 +23,7 @@ impl<'a> Overwrite<'a> {
         let start = offsets[0] as usize;
         let end = offsets[source.len()] as usize;
         let mut copy = Self { source, start, bytes: source.value_data()[start..end].to_vec() };
-        // Arrow lets a NULL hide bytes, which no mask would reach.
+        // Arrow allows bytes to remain under a NULL. No mask would process them, so blank them out.
         if source.null_count() > 0 {
             (0..source.len()).filter(|&row| source.is_null(row)).for_each(|row| copy.value_mut(row).fill(b' '));
         }
@@ -45,8 +45,8 @@ impl<'a> Overwrite<'a> {
     }
 }
 
-/// Has `write` append the new text of each row. NULLs stay, and so do values that are empty but for padding;
-/// `write` gets the others without their padding.
+/// Builds a column by calling `write` to append the new text of each row. NULLs, empty values and values that are only
+/// padding are copied unchanged. `write` receives the other values without their padding.
 pub fn rewrite(source: &StringArray, mut write: impl FnMut(usize, &str, &mut String)) -> Result<ArrayRef, MaskError> {
     let offsets = source.value_offsets();
     let mut text = String::with_capacity((offsets[source.len()] - offsets[0]) as usize + 8 * source.len());
@@ -64,8 +64,8 @@ pub fn rewrite(source: &StringArray, mut write: impl FnMut(usize, &str, &mut Str
     Ok(Arc::new(StringArray::try_new(OffsetBuffer::new(ends.into()), text.into_bytes().into(), nulls)?))
 }
 
-/// Text from bytes that should have been text. Each stray byte becomes a private-use character of its own, so that
-/// values which differ stay different.
+/// Decodes bytes that may not be valid UTF-8. Each invalid byte maps to a different private-use character, so that
+/// distinct values stay distinct.
 pub fn decode(values: &BinaryArray) -> ArrayRef {
     let stray = |&byte: &u8| char::from_u32(0xe000 + u32::from(byte));
     let text = |bytes: &[u8]| -> String {
@@ -77,7 +77,7 @@ pub fn decode(values: &BinaryArray) -> ArrayRef {
     Arc::new(values.iter().map(|bytes| bytes.map(text)).collect::<StringArray>())
 }
 
-/// The elements of a column of lists, at any depth. Any other column is its own.
+/// Flattens a column of lists, at any depth, into its elements. Any other column is returned unchanged.
 pub fn elements(values: &ArrayRef) -> ArrayRef {
     let Some(lists) = values.as_list_opt::<i32>() else { return values.clone() };
     let first = lists.offsets()[0] as usize;
@@ -85,18 +85,18 @@ pub fn elements(values: &ArrayRef) -> ArrayRef {
     elements(&lists.values().slice(first, last - first))
 }
 
-/// Without the padding of `char(n)`.
+/// Strips the trailing spaces that pad a `char(n)` value.
 #[inline]
 pub fn unpadded(value: &str) -> &str {
     &value[..value.len() - value.bytes().rev().take_while(|&byte| byte == b' ').count()]
 }
 
-/// Every row without its padding. What a NULL gives does not matter.
+/// Returns every row without its padding. The result for a NULL row is unspecified.
 pub fn unpadded_rows(values: &StringArray) -> impl Iterator<Item = &str> + Clone {
     (0..values.len()).map(|row| unpadded(values.value(row)))
 }
 
-/// Shortens what `text` has from `start` on to `max_chars`, if there is such a limit.
+/// Truncates the part of `text` from byte `start` onward to `max_chars` characters, if there is a limit.
 pub fn cut(text: &mut String, start: usize, max_chars: Option<usize>) {
     let over = max_chars.filter(|&max| text.len() - start > max).and_then(|max| text[start..].char_indices().nth(max));
     if let Some((end, _)) = over {
@@ -104,13 +104,13 @@ pub fn cut(text: &mut String, start: usize, max_chars: Option<usize>) {
     }
 }
 
-/// By way of upper case, so that ς meets σ and ß meets ss.
+/// Folds case through upper case, so that ς matches σ and ß matches ss.
 fn fold(character: char) -> impl Iterator<Item = char> {
     character.to_uppercase().flat_map(char::to_lowercase)
 }
 
-/// What a character folds to, if that is one. The standard library searches two long tables for each, so its answers
-/// are kept, a block of code points at a time.
+/// Returns the case-folded character, or `None` if it folds to several. The standard library searches two long tables
+/// for each character, so the results are cached in blocks of code points.
 #[inline]
 pub fn folded_alone(character: char) -> Option<char> {
     static BLOCKS: [OnceLock<Box<[Option<char>; 128]>>; 1024] = [const { OnceLock::new() }; 1024];
@@ -141,7 +141,7 @@ pub fn fold_case<'a>(value: &str, folded: &'a mut String) -> &'a str {
     folded
 }
 
-/// The letters and digits of a text, in lower case and without the accents of western Europe.
+/// Returns the letters and digits of `text`, in lower case and without western European accents.
 pub fn plain_letters(text: &str) -> impl Iterator<Item = char> {
     text.chars().filter(|c| c.is_alphanumeric()).flat_map(fold).map(|letter| match letter {
         'à'..='å' => 'a',
@@ -155,7 +155,7 @@ pub fn plain_letters(text: &str) -> impl Iterator<Item = char> {
     })
 }
 
-/// Text without the escapes of URLs, HTML and JSON, which would hide what it holds.
+/// Decodes URL, HTML and JSON escapes, which would otherwise hide values from a search.
 pub fn unescaped(text: &str) -> Cow<'_, str> {
     if memchr::memchr3(b'%', b'\\', b'&', text.as_bytes()).is_none() {
         return text.into();
@@ -176,17 +176,17 @@ pub fn unescaped(text: &str) -> Cow<'_, str> {
     plain.into()
 }
 
-/// Whether a short list, with spaces between its words, has this word in any case.
+/// Whether a short, space-separated list contains `word`, ignoring case.
 pub fn is_among(list: &str, word: &str) -> bool {
     list.split_ascii_whitespace().any(|listed| listed.eq_ignore_ascii_case(word))
 }
 
-/// Where `part`, which is a slice of `text`, starts in it.
+/// Returns the byte offset of `part`, which must be a slice of `text`.
 pub fn start_in(text: &str, part: &str) -> usize {
     part.as_ptr().addr() - text.as_ptr().addr()
 }
 
-/// A column as text that is the same for a value in every type that can hold it.
+/// Converts a column to canonical text, which is the same for a value in every type that can hold it.
 pub fn exact_text(values: &ArrayRef) -> Result<StringArray, MaskError> {
     match values.data_type() {
         DataType::Utf8 => return Ok(values.as_string().clone()),
@@ -202,7 +202,7 @@ pub fn exact_text(values: &ArrayRef) -> Result<StringArray, MaskError> {
     for row in 0..values.len() {
         text.clear();
         if formatter.value(row).write(&mut text).is_err() {
-            // An infinite date, or one past any calendar.
+            // The date is infinite, or outside the range that can be formatted.
             text.replace_range(.., "out of range");
         }
         let is_valid = nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
@@ -211,7 +211,7 @@ pub fn exact_text(values: &ArrayRef) -> Result<StringArray, MaskError> {
     Ok(column.finish())
 }
 
-/// The values of a column, or the elements of its lists, as text that may be searched. Bytes are read as UTF-8.
+/// Converts a column's values, or the elements of its lists, to searchable text. Bytes are decoded as UTF-8.
 pub fn searchable_text(values: &ArrayRef) -> Result<StringArray, MaskError> {
     let values = elements(values);
     match values.data_type() {
@@ -221,7 +221,7 @@ pub fn searchable_text(values: &ArrayRef) -> Result<StringArray, MaskError> {
     }
 }
 
-/// `1.50` as `1.5`, and `2.00` as `2`.
+/// Strips trailing zeros from a fraction: `1.50` becomes `1.5`, and `2.00` becomes `2`.
 pub fn without_idle_zeros(number: &str) -> &str {
     if number.contains('.') { number.trim_end_matches('0').trim_end_matches('.') } else { number }
 }

@@ -10,7 +10,7 @@ use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, Sca
 
 use crate::{Key, Mask, MaskError, POLICIES, Policy, Rule, Slot};
 
-/// What a masking function fails with, inside [`DataFusionError::External`].
+/// The error that a masking function returns, wrapped in [`DataFusionError::External`].
 #[derive(Debug, thiserror::Error)]
 #[error("{column}: {cause}")]
 pub struct ColumnError {
@@ -18,7 +18,7 @@ pub struct ColumnError {
     pub cause: MaskError,
 }
 
-/// `mask_<policy>(value, row columns...)`, bound to one column.
+/// Creates the function `mask_<policy>(value, row columns...)`, bound to one column.
 pub fn mask_udf(mask: Arc<Mask>, column: String) -> ScalarUDF {
     let volatility = if mask.rule().is_repeatable() { Volatility::Immutable } else { Volatility::Volatile };
     let name = mask.function_name();
@@ -26,12 +26,13 @@ pub fn mask_udf(mask: Arc<Mask>, column: String) -> ScalarUDF {
     ScalarUDF::new_from_impl(MaskUdf { name, signature, masks: Arc::new(Masks::Bound(mask, column)) })
 }
 
-/// `mask_<policy>(value [, options as JSON [, row columns...]])` for each policy, for use in SQL.
+/// Creates the SQL function `mask_<policy>(value [, options as JSON [, row columns...]])` for each policy.
 pub fn mask_functions(key: &Key) -> impl Iterator<Item = ScalarUDF> {
     POLICIES.iter().map(|policy| function(policy, key, false))
 }
 
-/// `unmask_<policy>`, likewise, for each one-to-one policy. Whoever can call these can read the data.
+/// Creates the SQL function `unmask_<policy>` for each one-to-one policy, with the same arguments as `mask_<policy>`.
+/// Anyone who can call these functions can read the original data.
 pub fn unmask_functions(key: &Key) -> impl Iterator<Item = ScalarUDF> {
     POLICIES.iter().filter(|policy| policy.one_to_one).map(|policy| function(policy, key, true))
 }
@@ -48,7 +49,7 @@ fn function(policy: &'static Policy, key: &Key, inverts: bool) -> ScalarUDF {
 
 enum Masks {
     Bound(Arc<Mask>, String),
-    /// One for each type and set of options that it is called with.
+    /// A mask is built and cached for each data type and set of options that the function is called with.
     ByCall {
         policy: &'static Policy,
         key: Key,
@@ -64,7 +65,7 @@ struct MaskUdf {
 }
 
 impl MaskUdf {
-    /// The mask for a call, the name for its errors, and where its row columns start.
+    /// Returns the mask for a call, the name to use in errors, and the index of the first row column in the arguments.
     fn mask(&self, arguments: &[ColumnarValue]) -> Result<(Arc<Mask>, &str, usize)> {
         let (policy, key, inverts, built) = match &*self.masks {
             Masks::Bound(mask, column) => return Ok((mask.clone(), column, 1)),

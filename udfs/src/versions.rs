@@ -1,9 +1,9 @@
-//! Which rules give other values than they once did, so that a target never mixes old and new.
+//! Tracks which rules have changed their masked values between releases, so that a target never mixes old and new.
 
 use crate::Rule;
 use crate::custom::compile;
 
-/// The version of the values that this release gives. It goes up with each release that changes some.
+/// The version of this release's masked values. It increases with each release that changes any of them.
 pub const MASK_VERSION: u32 = 2;
 
 /// Each policy whose values have changed, with the version that last changed them.
@@ -11,7 +11,7 @@ const CHANGED: [(&str, u32); 6] =
     [("date_shift", 2), ("full_name", 2), ("hash", 2), ("noise", 2), ("phone", 2), ("text", 2)];
 
 impl Rule {
-    /// The oldest version that gives this rule's present values.
+    /// Returns the oldest mask version in which this rule gave the same values as it does now.
     pub fn version(&self) -> u32 {
         let expression = self.text("expression").unwrap_or_default().to_lowercase();
         let is_used = |name: &str| self.policy().name == name || expression.contains(&format!("mask_{name}"));

@@ -16,11 +16,11 @@ pub(crate) const LOCALE: PolicyOption =
 pub(crate) const EXCEPT: PolicyOption =
     PolicyOption::new("except", Accepts::TextList, "Values to leave unchanged, such as `Anonymous`. Case is ignored.");
 
-/// One list in each locale, read on first use.
+/// One word list per locale, parsed on first use.
 pub(crate) struct WordLists {
     pub words: &'static Words,
-    /// A pick is no longer than this or than the value, whichever is longer. So it fits any column that is at
-    /// least this wide, and yet does not depend on the column.
+    /// A picked word is at most this long, or as long as the original value. It therefore fits any column of at least
+    /// this width, without depending on the column.
     pub width: usize,
     parsed: [OnceLock<Arc<WordList>>; 4],
 }
@@ -66,11 +66,11 @@ impl Case {
 }
 
 pub(crate) struct WordList {
-    /// Every word in each [`Case`] and then folded, end to end.
+    /// Every word in each [`Case`] and in case-folded form, concatenated.
     text: String,
-    /// Where those four forms start and end, shortest word first.
+    /// The offsets in `text` that delimit each word's four forms, shortest word first.
     bounds: Vec<[u32; 5]>,
-    /// How many words have at most this many characters.
+    /// `up_to[n]` is the number of words with at most `n` characters.
     up_to: Vec<u32>,
 }
 
@@ -99,7 +99,7 @@ impl WordList {
     }
 }
 
-/// Picks a word for each value, in the value's case, and never the value itself.
+/// Picks a word for each value. The word matches the value's case, and is never the value itself.
 pub(crate) struct Picker {
     list: Arc<WordList>,
     width: usize,
@@ -108,7 +108,7 @@ pub(crate) struct Picker {
 }
 
 impl Picker {
-    /// Pickers with the same `purpose` agree.
+    /// Pickers with the same `purpose` pick the same word for a value.
     pub fn new(lists: &'static WordLists, purpose: &str, setup: &Setup) -> Result<Self, Refusal> {
         let list = lists.list(LOCALES.iter().position(|&known_locale| known_locale == locale(setup.rule)).unwrap_or(0));
         Ok(Self {
@@ -124,12 +124,12 @@ impl Picker {
         Ok(Box::new(Self::new(lists, lists.words.name, setup)?))
     }
 
-    /// The word for each value.
+    /// Picks a word for each value, using the list's default length limit.
     pub fn pick<'a>(&self, values: impl Iterator<Item = &'a str> + Clone) -> Vec<Pick<'_>> {
         self.pick_within(values, |chars| chars.max(self.width))
     }
 
-    /// `limit` gives the most characters for a word, from those of the value.
+    /// Picks a word for each value. `limit` maps the value's length to the word's maximum length, in characters.
     pub fn pick_within<'a>(
         &self,
         values: impl Iterator<Item = &'a str> + Clone,
@@ -165,7 +165,7 @@ pub(crate) const KEEP_LENGTH: &str = "use `format_preserving`, which keeps each 
 #[derive(Clone, Copy)]
 pub(crate) struct Pick<'a> {
     pub word: &'a str,
-    /// More keyed bits of the value, for a number to go with the word.
+    /// Extra pseudorandom bits derived from the value, for generating a number to go with the word.
     pub spare: u32,
 }
 

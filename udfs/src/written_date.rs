@@ -1,4 +1,4 @@
-//! Dates as people and older systems write them in text and in whole numbers.
+//! Parses and rewrites dates stored as text or integers, in the formats that people and legacy systems use.
 
 use std::fmt::Write;
 use std::ops::Range;
@@ -8,7 +8,7 @@ use chrono::{Datelike, NaiveDate};
 use crate::dates::{COMMON_DAYS, landing};
 use crate::text::{plain_letters, unpadded};
 
-/// Which of two small numbers is the day, where either could be.
+/// Whether the day or the month comes first, when a date is ambiguous.
 #[derive(Clone, Copy, PartialEq)]
 pub enum DateOrder {
     DayFirst,
@@ -26,22 +26,22 @@ const MONTHS: [&str; 4] = [
 enum Part {
     Year,
     Month,
-    /// With its place in [`MONTHS`].
+    /// A month's name. The number is the index of its language in [`MONTHS`].
     MonthName(usize),
     Day,
-    /// The time since 1970, of which so many units make a day.
+    /// The time since 1970. The number is the count of units in a day.
     Ticks(i64),
 }
 
-/// A date, and where its parts stand in the text.
+/// A date, and the positions of its parts in the text.
 #[derive(Clone)]
 pub struct WrittenDate {
-    /// From 1970.
+    /// The number of days since 1970-01-01.
     pub day: i64,
     parts: [Option<(Part, Range<usize>)>; 3],
 }
 
-/// The month with this name or its start, and its language.
+/// Returns the number and the language of the month with this name or three-letter abbreviation.
 fn month_named(word: &str) -> Option<(u32, usize)> {
     let is_named = |name: &str| {
         let is_short = word.chars().count() == 3;
@@ -53,7 +53,7 @@ fn month_named(word: &str) -> Option<(u32, usize)> {
         .find_map(|(names, language)| Some((names.split(' ').position(is_named)? as u32 + 1, language)))
 }
 
-/// Whether text that follows a day starts as in `31st`.
+/// Whether the text after a day starts with an ordinal suffix, as in `31st`.
 fn has_ordinal(text: &str) -> bool {
     text.get(..2).is_some_and(|start| ["st", "nd", "rd", "th"].contains(&start)) && text[2..].starts_with([' ', ','])
 }
@@ -67,7 +67,7 @@ fn ordinal(day: u32) -> &'static str {
     }
 }
 
-/// The first three runs of digits or of letters, if only a date's separators part them.
+/// Finds the first three runs of digits or letters, if there are only date separators between them.
 fn fields(text: &str) -> Option<[Range<usize>; 3]> {
     let mut at = 0;
     let mut next = || {
@@ -89,7 +89,7 @@ fn is_time(text: &str) -> bool {
 }
 
 impl WrittenDate {
-    /// Reads a whole value: a date with any time after it, a year, or a count of days, seconds or milliseconds.
+    /// Parses a whole value: a date with an optional time, a year, or a count of days, seconds or milliseconds.
     pub fn parse(value: &str, order: DateOrder) -> Option<Self> {
         let value = unpadded(value);
         match value.parse::<i64>() {
@@ -176,18 +176,18 @@ impl WrittenDate {
         Some(Self { day: day.filter(|day| COMMON_DAYS.contains(day))?, parts })
     }
 
-    /// Where the date ends in its text.
+    /// Returns the byte offset at which the date ends in its text.
     pub fn end(&self) -> usize {
         self.parts.iter().flatten().last().map_or(0, |(_, field)| field.end)
     }
 
-    /// Whether it has a year, a month and a day, and is no bare count or year.
+    /// Whether the date has a year, a month and a day, unlike a bare year or a count since 1970.
     pub fn is_complete(&self) -> bool {
         self.parts[2].is_some()
     }
 
-    /// Appends `text` with its date moved by `step` days. A year alone moves by up to three years more, as one
-    /// year would be the same for all.
+    /// Appends `text` with its date moved by `step` days. A bare year moves by up to three years more than `step`,
+    /// because otherwise nearly every value would move by exactly one year.
     pub fn write_moved(&self, text: &str, step: i64, moved: &mut String) {
         let days =
             if self.is_complete() { step } else { step.signum() * 365 * (1 + step.abs() / 365 + step.abs() % 3) };
@@ -202,7 +202,7 @@ impl WrittenDate {
             let width = if is_unpadded { 1 } else { field.len() };
             let _ = match *part {
                 Part::Year if old.len() == 2 => write!(moved, "{:02}", date.year() % 100),
-                // MySQL's years start with 1901.
+                // MySQL's `YEAR` type starts at 1901.
                 Part::Year if !self.is_complete() && old > "1900" => write!(moved, "{}", date.year().max(1901)),
                 Part::Year => write!(moved, "{:04}", date.year()),
                 Part::Month => write!(moved, "{:0width$}", date.month()),

@@ -6,9 +6,10 @@ use aes::cipher::{BlockCipherEncrypt, consts::U16};
 
 use super::{Block, Direction, encrypt};
 
-/// Values enciphered together: near a whole number of each AES pipeline, of 30 or 64, and few enough for the cache.
+/// The number of values encrypted together. It is close to a multiple of both AES pipeline widths (30 and 64), and
+/// small enough to fit in the cache.
 pub const LANES: usize = 450;
-/// What that pipeline takes at once. A few blocks more cost less than a part of it.
+/// The number of blocks that the AES pipeline processes at once. Padding a batch costs less than running a partial one.
 const PIPELINE: usize = 64;
 const ROUNDS: u8 = 10;
 
@@ -23,7 +24,7 @@ pub trait Modulus: Copy + Default {
     fn reduce_wide(self, high: u32, low: u64) -> u64;
     fn add(self, a: u64, b: u64) -> u64;
     fn subtract(self, a: u64, b: u64) -> u64;
-    /// Quotient and remainder.
+    /// Divides by the modulus, and returns the quotient and the remainder.
     fn split(self, value: u128) -> (u64, u64);
     fn join(self, quotient: u64, remainder: u64) -> u128;
 }
@@ -156,20 +157,20 @@ impl<const RADIX: u32> Modulus for Digits<RADIX> {
     }
 }
 
-/// The standard's `b`: bytes in the longer half. Lanes that run together must agree on it.
+/// The standard's `b`: the length of the longer half in bytes. It must be the same for all lanes that run together.
 #[inline(always)]
 pub fn half_bytes<M: Modulus>(numerals: u32) -> usize {
     M::of(numerals.div_ceil(2)).largest().ilog2() as usize / 8 + 1
 }
 
-/// Up to [`LANES`] values of one radix and one [`half_bytes`], each with its own length and its own tweak.
+/// Up to [`LANES`] values with the same radix and [`half_bytes`]. Their lengths and tweaks may differ.
 pub struct Lanes<M, const TWEAK: usize> {
     len: usize,
     half_bytes: usize,
     halves: [[u64; LANES]; 2],
     moduli: [[M; LANES]; 2],
     tweaks: [[u8; TWEAK]; LANES],
-    /// The CBC-MAC over all that is the same in every round.
+    /// The CBC-MAC of the part of the input that is the same in every round.
     prefixes: [Block; LANES],
     blocks: [Block; LANES],
 }
@@ -200,7 +201,7 @@ impl<M: Modulus, const TWEAK: usize> Lanes<M, TWEAK> {
         self.len += 1;
     }
 
-    /// Enciphers or deciphers the values pushed, and hands them back in order.
+    /// Encrypts or decrypts the pushed values, and returns them in order.
     #[inline(always)]
     pub fn run(
         &mut self,
@@ -208,7 +209,7 @@ impl<M: Modulus, const TWEAK: usize> Lanes<M, TWEAK> {
         direction: Direction,
     ) -> impl Iterator<Item = u128> {
         let len = std::mem::take(&mut self.len);
-        // Values of one shape, as most of a column's are, have one prefix.
+        // Values with the same length and tweak, which is usual within a column, share one prefix.
         let is_uniform = all_equal(&self.prefixes[..len]) && all_equal(&self.tweaks[..len]);
         let distinct = if is_uniform { 1 } else { len };
         for block in 0..(TWEAK + 1 + self.half_bytes).div_ceil(16) {
@@ -246,7 +247,7 @@ impl<M: Modulus, const TWEAK: usize> Lanes<M, TWEAK> {
         words(&(u128::from(round) << (8 * self.half_bytes)).to_be_bytes())
     }
 
-    /// Ends one round, and with the half that it changed makes the input of the next.
+    /// Finishes one round, and builds the next round's input from the half that changed.
     #[inline(always)]
     fn mix(&mut self, [round, next]: [u8; 2], len: usize, combine: impl Fn(M, u64, u64) -> u64) {
         let side = usize::from(round % 2);
@@ -289,7 +290,7 @@ fn input(prefix: &Block, round: [u64; 2], half: u64) -> Block {
     block
 }
 
-/// A block as two little-endian words.
+/// Splits a block into two little-endian words.
 #[inline(always)]
 fn words(block: &Block) -> [u64; 2] {
     let halves = block.as_chunks().0;

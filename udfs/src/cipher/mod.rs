@@ -1,4 +1,4 @@
-//! The keyed primitives under every policy. Their outputs are frozen: a change here changes masked values.
+//! The keyed primitives that every policy is built on. Their outputs are frozen: a change here changes masked values.
 
 mod ff1;
 mod numerals;
@@ -29,7 +29,7 @@ fn aes(key: &Subkey) -> Aes256 {
     Aes256::new(key.bytes().into())
 }
 
-/// One call for many blocks lets AES use its widest instructions.
+/// Encrypts many blocks in one call, which lets AES use its widest instructions.
 fn encrypt(cipher: &impl BlockCipherEncrypt<BlockSize = U16>, blocks: &mut [Block]) {
     cipher.encrypt_blocks(Array::cast_slice_from_core_mut(blocks));
 }

@@ -2,7 +2,7 @@
 
 use super::{Entropy, Point, below};
 
-/// As many consecutive numerals as fit in 64 bits.
+/// A group of consecutive numerals, as many as fit in 64 bits.
 #[derive(Clone, Copy)]
 pub struct Limb {
     pub value: u64,
@@ -11,7 +11,7 @@ pub struct Limb {
 
 const EMPTY: Limb = Limb { value: 0, size: 1 };
 
-/// A limb after the first two of its number.
+/// The third or a later limb of a number.
 pub struct TailLimb {
     pub limb: Limb,
     pub owner: u32,
@@ -19,7 +19,7 @@ pub struct TailLimb {
 }
 
 pub struct Numerals {
-    /// The first two limbs of each number, as one.
+    /// The first two limbs of each number, combined into one value.
     heads: Vec<Point>,
     /// The sizes of those two limbs.
     sizes: Vec<[u64; 2]>,
@@ -48,7 +48,7 @@ impl Numerals {
         });
     }
 
-    /// One reader for each number, in order. Each must be asked for the radixes that its number was written with.
+    /// Returns one reader per number, in order. Each must be read with the radixes that its number was written with.
     #[inline(always)]
     pub fn readers(&self) -> impl Iterator<Item = NumeralReader<'_>> {
         let mut tails = &self.tails[..];
@@ -115,7 +115,8 @@ impl NumeralWriter<'_> {
         }
     }
 
-    /// Adds nothing if that would start a limb. Several numerals can go in as one this way, with the same result.
+    /// Adds the numeral if it fits in the current limb, and otherwise returns `false`. Several numerals can be combined
+    /// and added in one call, with the same result as adding them one by one.
     #[inline(always)]
     pub fn try_put(&mut self, numeral: u64, radix: u64) -> bool {
         let Some(size) = self.open.size.checked_mul(radix) else { return false };
@@ -125,7 +126,7 @@ impl NumeralWriter<'_> {
 }
 
 pub struct NumeralReader<'a> {
-    /// What is left of the open limb, and the product of the radixes taken from it.
+    /// The unread part of the current limb. `size` is the product of the radixes read from it so far.
     fraction: u64,
     size: u64,
     place: u32,
@@ -135,7 +136,7 @@ pub struct NumeralReader<'a> {
 }
 
 impl NumeralReader<'_> {
-    /// The whole of a number that was written as one numeral.
+    /// Returns the whole number, if it was written as a single numeral.
     #[inline(always)]
     pub fn only(&self) -> u64 {
         self.first.value
@@ -173,7 +174,7 @@ impl NumeralReader<'_> {
         let product = radixes.iter().product();
         self.size = self.size.checked_mul(product)?;
         let mut fraction = self.fraction;
-        // The next group then waits for one product, and not for all of these.
+        // This way the next group depends on one multiplication, instead of on all those below.
         self.fraction = fraction.wrapping_mul(product);
         let mut numerals = radixes;
         numerals.iter_mut().for_each(|numeral| *numeral = next_numeral(&mut fraction, *numeral));

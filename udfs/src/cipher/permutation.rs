@@ -8,10 +8,10 @@ use super::shuffle::Shuffles;
 use super::{Direction, aes, below, encipher, widest};
 use crate::key::Subkey;
 
-/// NIST allows FF1 from this many values up.
+/// The smallest domain size for which NIST allows FF1.
 pub const SMALLEST_FF1_DOMAIN: u128 = 1_000_000;
 
-/// A value in `0..size`. Each tweak gives another permutation, except in small domains.
+/// A value in `0..size`. Each tweak selects a different permutation, except in small domains.
 #[derive(Clone, Copy, Debug)]
 pub struct Point {
     pub value: u128,
@@ -25,7 +25,7 @@ impl Point {
         (self.size - 1).ilog2() + 1
     }
 
-    /// If the size is a power of ten, its exponent, which is also the number of its trailing zero bits.
+    /// Returns the exponent of a size that is a power of ten, which equals its number of trailing zero bits.
     #[inline(always)]
     fn digits(&self) -> u32 {
         self.size.trailing_zeros()
@@ -91,7 +91,7 @@ impl Permutation {
         self.walk::<Bits>(points, binary, Point::bits, direction);
     }
 
-    /// Cycle walking: enciphers again whatever lands outside its domain.
+    /// Applies FF1 with cycle walking: a result outside its domain is encrypted again.
     #[inline(always)]
     fn walk<M: Modulus>(
         &self,
@@ -113,7 +113,7 @@ impl Permutation {
                         let index = pending[position];
                         let point = &mut points[index as usize];
                         point.value = value;
-                        // No branch: whether a value lands outside cannot be predicted.
+                        // This is branchless because the CPU cannot predict whether a result is outside the domain.
                         pending[outside] = index;
                         outside += usize::from(value >= point.size);
                     }
@@ -153,7 +153,7 @@ impl Permutation {
     }
 }
 
-/// One enciphered block for each tail limb.
+/// Returns one encrypted block for each tail limb.
 fn tail_blocks(cipher: &Aes256, tails: &[TailLimb], input: impl Fn(&TailLimb) -> u128) -> std::vec::IntoIter<u128> {
     encipher(cipher, tails.iter().map(|tail| input(tail).to_le_bytes()).collect()).into_iter()
 }

@@ -1,4 +1,4 @@
-//! Keyed pseudorandom numbers: from a value, or afresh.
+//! Pseudorandom numbers, either derived from the key and a value, or freshly generated.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -44,7 +44,7 @@ impl Prf {
         Self { cipher: aes(&key.derive("prf")), long_values: key.derive("prf of long values"), afresh }
     }
 
-    /// The input block for some bytes: they themselves with their length if they fit, and otherwise their hash.
+    /// Builds the input block for `bytes`: the bytes and their length if they fit, and otherwise their hash.
     #[inline]
     pub fn block(&self, bytes: &[u8]) -> Block {
         let mut block = [0; 16];
@@ -57,7 +57,7 @@ impl Prf {
         block
     }
 
-    /// Likewise for text whose case does not count. `folded` is scratch space.
+    /// Builds the input block for text, ignoring case. `folded` is a scratch buffer.
     #[inline]
     pub fn folded_block(&self, text: &str, folded: &mut String) -> Block {
         const ONES: u128 = u128::MAX / 255;
@@ -76,7 +76,7 @@ impl Prf {
     }
 }
 
-/// Up to 15 bytes as a little-endian number, from two loads that overlap.
+/// Reads up to 15 bytes as a little-endian number, using two overlapping loads.
 #[inline(always)]
 fn short_word(bytes: &[u8]) -> Option<u128> {
     let len = bytes.len();

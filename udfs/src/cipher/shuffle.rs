@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::{Direction, below};
 use crate::key::Subkey;
 
-/// Entries kept across all tables. Everyday text needs under half of it; past it, tables are built again.
+/// The maximum number of entries cached across all tables. Typical text needs less than half of this. Above it, the
+/// cache is cleared and tables are rebuilt on demand.
 const MAX_ENTRIES: usize = 4 << 20;
 
 type Table = Arc<[u32]>;
@@ -21,7 +22,7 @@ impl Shuffles {
         Self { key, tables: Mutex::default() }
     }
 
-    /// Where each of `0..size` goes.
+    /// Returns the table that maps each value in `0..size` to its replacement.
     pub fn table(&self, size: u32, direction: Direction) -> Table {
         let id = (size, direction == Direction::Unmask);
         let mut tables = self.tables.lock().unwrap_or_else(PoisonError::into_inner);
@@ -38,7 +39,7 @@ impl Shuffles {
         tables.entry(id).or_insert(table.into()).clone()
     }
 
-    /// Sattolo's form of the Fisher-Yates shuffle, which leaves no value in its place.
+    /// Sattolo's variant of the Fisher-Yates shuffle, which never maps a value to itself.
     fn one_cycle(&self, size: u32) -> Vec<u32> {
         let mut stream = blake3::Hasher::new_keyed(self.key.bytes()).update(&size.to_le_bytes()).finalize_xof();
         let mut draws = [[0; 8]; 512];

@@ -1,6 +1,7 @@
 //! Picks the processor's widest vector instructions at run time.
 
-/// Runs `work`, compiled once for each instruction set. That takes `#[inline(always)]` on it and on all that it calls.
+/// Runs `work` with the widest instruction set available. It is compiled once per instruction set, which requires
+/// `#[inline(always)]` on `work` and on everything that it calls.
 #[inline(always)]
 pub fn widest<R>(work: impl FnOnce() -> R) -> R {
     #[cfg(target_arch = "x86_64")]

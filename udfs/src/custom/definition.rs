@@ -9,7 +9,7 @@ use crate::Refusal;
 const FORMS: &str = "write {regex: ...}, or a list of parts: text, {alphabet: ABC, length: 3}, \
                      {range: [1, 99], width: 2}, {words: [...]} or {regex: ...}";
 
-/// Says what is wrong with a format's definition, if anything is.
+/// Validates a format's definition.
 pub fn check_format(definition: &Value) -> Result<(), Refusal> {
     compile(definition).map(drop)
 }
@@ -32,7 +32,7 @@ pub(crate) fn compile(definition: &Value) -> Result<Language, Refusal> {
             return Err(Refusal::new(message, "give the parts fixed lengths, or put a separator between them"));
         }
     }
-    // The empty text stays as it is.
+    // The empty string is never masked, so it does not count.
     if language.size() - u128::from(language.rank("", false).is_some()) < 2 {
         return Err(Refusal::new("it has fewer than two values, and so cannot mask", "widen it, or use `constant`"));
     }
@@ -47,7 +47,7 @@ fn text(value: &Value) -> Option<String> {
     }
 }
 
-/// A part as a regular expression.
+/// Converts one part of a definition to a regular expression.
 fn pattern(part: &Value) -> Result<String, Refusal> {
     let mut keys: Vec<&str> = part.as_object().into_iter().flatten().map(|(key, _)| key.as_str()).collect();
     keys.sort_unstable();
@@ -80,7 +80,7 @@ fn pattern(part: &Value) -> Result<String, Refusal> {
     pattern().ok_or_else(|| Refusal::new("a part of it is not understood", FORMS))
 }
 
-/// `A-Z` is a range, and a `-` at either end is itself.
+/// Converts an alphabet to a character class. `A-Z` is a range, and a `-` at either end is a literal hyphen.
 fn class(alphabet: &str) -> String {
     let last = alphabet.chars().count().saturating_sub(1);
     let characters = alphabet.chars().enumerate().map(|(at, character)| match character {
@@ -90,7 +90,7 @@ fn class(alphabet: &str) -> String {
     format!("[{}]", characters.collect::<String>())
 }
 
-/// `\d`, `\w` and `\s` would otherwise take in every script, and masked values would come out in any of them.
+/// Restricts `\d`, `\w` and `\s` to ASCII. Otherwise they match every script, and masked values could use any of them.
 fn ascii_classes(regex: &str) -> String {
     let plain = regex
         .split(r"\\")
@@ -98,7 +98,8 @@ fn ascii_classes(regex: &str) -> String {
     plain.collect::<Vec<_>>().join(r"\\")
 }
 
-/// The numbers from `low` to `high`, with zeros in front up to `width`, as blocks of the form `12[0-9]{3}`.
+/// Builds a regular expression for the numbers from `low` to `high`, zero-padded to `width`. It consists of
+/// alternatives such as `12[0-9]{3}`.
 fn numbers(low: u64, high: u64, width: usize) -> Option<String> {
     let mut next = u128::from(low);
     let mut blocks = Vec::new();

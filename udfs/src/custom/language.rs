@@ -1,4 +1,4 @@
-//! The texts that a regular expression matches, in order: its automaton, with a count on every edge.
+//! Enumerates the strings that a regular expression matches, using its automaton with a count on every edge.
 
 use std::collections::HashMap;
 
@@ -13,12 +13,12 @@ const MAX_BYTES: usize = 1000;
 const MAX_STATES: usize = 50_000;
 const MAX_AUTOMATON_BYTES: usize = 32 << 20;
 
-/// A run of bytes that lead to one state.
+/// A range of bytes that all lead to the same state.
 struct Edge {
     first: u8,
     last: u8,
     to: u32,
-    /// How many texts from the edge's own state come before those that take it.
+    /// The number of strings from the source state that sort before those that follow this edge.
     before: u128,
 }
 
@@ -26,12 +26,12 @@ struct Edge {
 struct State {
     accepts: bool,
     edges: Vec<Edge>,
-    /// How many texts lead from here to a match, and the characters in the longest.
+    /// The number of strings that lead from this state to a match. `longest` is their maximum length in characters.
     size: u128,
     longest: usize,
 }
 
-/// The last state is the start.
+/// The set of matching strings, as an automaton. The last state in the list is the start state.
 pub(crate) struct Language(Vec<State>);
 
 fn too_large(why: &str) -> Refusal {
@@ -119,14 +119,14 @@ impl Language {
         self.start().longest
     }
 
-    /// Whether some place takes both cases of a letter.
+    /// Whether any position accepts both cases of a letter.
     pub fn mixes_cases(&self) -> bool {
         let takes_both =
             |state: &State, letter: u8| state.edge(letter).is_some() && state.edge(letter ^ CASE_BIT).is_some();
         self.0.iter().any(|state| (b'a'..=b'z').any(|letter| takes_both(state, letter)))
     }
 
-    /// How many texts come before this one, if it is one of them.
+    /// Returns the number of matching strings that sort before `text`, or `None` if `text` does not match.
     pub fn rank(&self, text: &str, ignore_case: bool) -> Option<u128> {
         let mut state = self.start();
         let mut rank = 0;

@@ -1,4 +1,4 @@
-//! Formats that users define: a finite set of texts, which can be counted through.
+//! User-defined formats. Each is a finite set of strings that can be enumerated.
 
 mod definition;
 mod language;

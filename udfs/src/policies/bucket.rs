@@ -44,7 +44,7 @@ fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
     }
 }
 
-/// Gives the first day of a date's period.
+/// Maps a date to the first day of its period.
 struct Period(fn(NaiveDate) -> Option<NaiveDate>);
 
 impl Period {
@@ -75,7 +75,7 @@ impl Multiple {
         ((self.0 * 10f64.powi(scale)).round() as i128).max(1)
     }
 
-    /// Rounds up where down is more than the type holds.
+    /// Rounds up instead if rounding down would leave the type's range.
     fn round_down(&self, amount: &mut Amount) {
         match amount {
             Amount::Exact { units, scale, range } => {

@@ -36,7 +36,7 @@ fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
     Ok(Box::new(Constant { value, fill_nulls: setup.rule.flag("fill_nulls") == Some(true) }))
 }
 
-/// A column of one value, if the slot holds `text` exactly.
+/// Parses `text` into a one-row column. Returns `None` if the slot's type cannot hold the value exactly.
 pub fn parse(text: &str, slot: &Slot) -> Option<ArrayRef> {
     let decimals = || without_idle_zeros(text).split_once('.').map_or(0, |(_, fraction)| fraction.len());
     let fits = match (slot.kind, &slot.data_type) {

@@ -27,7 +27,8 @@ pub struct Card {
 #[derive(Clone, Copy)]
 pub struct CardNumber {
     len: u32,
-    /// The digits that stay, the ones between them and the check digit, and how many values those can have.
+    /// The leading digits that are kept. `account` holds the digits between them and the check digit, and `accounts` is
+    /// its number of possible values.
     kept: u64,
     account: u64,
     accounts: u64,
@@ -43,7 +44,7 @@ impl Format for Card {
             return None;
         }
         let issuer = (number / POWERS_OF_TEN[len as usize - 6]) as u32;
-        // As many digits as it takes to tell the brand.
+        // Keep as many digits as are needed to identify the brand.
         let (kept_len, kept) = match issuer / 10_000 {
             _ if self.keep_issuer => (6, issuer),
             40..=49 => (1, 4),

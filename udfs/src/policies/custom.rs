@@ -40,7 +40,8 @@ fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
         let message = "the format is ambiguous here: it takes both cases of a letter, and the column ignores case";
         return Err(Refusal::new(message, "write its letters in one case").at("format"));
     }
-    // The shuffle leaves no value in its place, so it would swap two values under every key.
+    // The shuffle never maps a value to itself, so every key would swap the values of a two-value format. One bit of
+    // the key therefore decides whether they are swapped.
     let stays = language.size_without_empty() == 2 && setup.rule.is_repeatable() && setup.subkey().bytes()[0] & 1 == 0;
     Ok(Box::new(Custom { language, ignore_case, stays, scrambler: setup.scrambler("custom")? }))
 }
@@ -56,7 +57,7 @@ impl Kernel for Custom {
     fn mask(&self, values: &ArrayRef, _: &[ArrayRef]) -> Result<Masked, MaskError> {
         let values = values.as_string::<i32>();
         let rank = |value: &str| self.language.rank(unpadded(value), self.ignore_case);
-        // The empty text comes first if the format has it, and must stay out of the permutation.
+        // If the format matches the empty string, that has rank 0 and must be excluded from the permutation.
         let first = u128::from(rank("").is_some());
         let mut ranks: Vec<Option<u128>> = values.iter().map(|value| rank(value?)?.checked_sub(first)).collect();
         let size = self.language.size() - first;

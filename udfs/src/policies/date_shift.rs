@@ -62,7 +62,7 @@ fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
     let days = setup.rule.integer("days").unwrap_or(30);
     let direction = setup.rule.text("direction").unwrap_or("either");
     let sign = [("earlier", -1), ("later", 1)].into_iter().find(|(word, _)| *word == direction).map(|(_, sign)| sign);
-    // Two shifts that shared a draw would give the real date together.
+    // The options are part of the purpose: two different shifts from the same draw would together reveal the real date.
     let shift = DateShift { days, sign, prf: setup.prf(&format!("date_shift {days} {direction}"))? };
     let is_date = matches!(setup.slot.kind, Kind::Date | Kind::Timestamp);
     if setup.rule.flag("unique") == Some(true) {
@@ -85,7 +85,8 @@ struct DateShift {
     prf: Prf,
 }
 
-/// Whether systems use this day to mean "never" or "unknown". If it moved, it would show how far its row's others did.
+/// Whether systems commonly use this day to mean "never" or "unknown". Shifting such a day would reveal how far the
+/// other dates in its row were shifted.
 #[inline]
 fn is_placeholder(day: i64) -> bool {
     /// From 1900-01-02 to 2079-06-05.
@@ -102,12 +103,12 @@ fn is_placeholder(day: i64) -> bool {
 
 impl Move for DateShift {
     fn steps(&self, days: &[i64], row: &[ArrayRef]) -> Result<Vec<i64>, MaskError> {
-        // The tag in the last byte keeps a day apart from any text.
+        // The tag in the last byte ensures that a day's block never equals a text's block.
         let mut blocks: Vec<_> = days.iter().map(|&day| (u128::from(day as u64) | 0xff << 120).to_le_bytes()).collect();
         if let Some(by) = row.first() {
             let owners = exact_text(by)?;
             let mut folded = String::new();
-            // 1970-01-01 is a placeholder as often as a date, so it moves by a draw of its own.
+            // 1970-01-01 is as often a placeholder as a real date, so its shift does not depend on `by`.
             for ((block, owner), _) in blocks.iter_mut().zip(&owners).zip(days).filter(|(_, day)| **day != 0) {
                 *block = owner.map_or(*block, |owner| self.prf.folded_block(unpadded(owner), &mut folded));
             }
@@ -120,7 +121,8 @@ impl Move for DateShift {
     }
 }
 
-/// Divides the calendar into spans of half the largest shift, and deals the days of each out over its neighbour.
+/// A one-to-one shift. It divides the calendar into spans of half the maximum shift, and maps the days of each span to
+/// the days of an adjacent span, in shuffled order.
 struct DateSwap(DateShift);
 
 impl Move for DateSwap {
@@ -136,7 +138,7 @@ impl Move for DateSwap {
             places
         };
         let step = |&day: &i64| {
-            // Infinite dates lie outside.
+            // The bound excludes infinite dates.
             if is_placeholder(day) || day.abs() > 1 << 30 {
                 return 0;
             }
@@ -152,7 +154,7 @@ impl Move for DateSwap {
     }
 }
 
-/// For dates that are held as text.
+/// The kernel for dates that are stored as text.
 struct Written {
     shift: DateShift,
     order: DateOrder,
@@ -160,7 +162,7 @@ struct Written {
     max_chars: Option<usize>,
 }
 
-/// Such as `0`, `0000-00-00` or `99999999`.
+/// Whether the value is a dummy date, such as `0`, `0000-00-00` or `99999999`.
 fn is_filler(value: &str) -> bool {
     let is_all = |digit| value.contains(digit) && value.chars().all(|c| c == digit || "-/.: ".contains(c));
     is_all('0') || is_all('9')

@@ -50,14 +50,14 @@ impl Span for Email {
     fn span(&self, value: &str) -> Option<Range<usize>> {
         let value = unpadded(value);
         let bytes = value.as_bytes();
-        // Bytes past ASCII count as letters, for internationalised domains.
+        // Non-ASCII bytes count as letters, to support internationalised domains.
         let dot = bytes.iter().rposition(|byte| byte.is_ascii() && !byte.is_ascii_alphabetic())?;
         let at = memchr::memchr(b'@', &bytes[..dot])?;
         let has_name = bytes[0].is_ascii_alphanumeric() || value[..at].chars().any(is_symbol);
         if bytes[dot] != b'.' || at + 1 == dot || bytes.len() - dot < 3 || !has_name {
             return None;
         }
-        // What is kept must be one word, and not a name that follows the address.
+        // The top-level domain is kept, so it must not include other text that follows the address, such as a name.
         let ending = &value[dot + 1..];
         if !ending.is_ascii() && !ending.chars().all(|c| !c.is_ascii() && is_symbol(c)) {
             return None;
@@ -65,7 +65,7 @@ impl Span for Email {
         if !self.keep_domain {
             return Some(0..dot);
         }
-        // What is kept must be one domain, and not the rest of a list of addresses.
+        // The domain is kept, so it must be a single domain and not the rest of a list of addresses.
         value[at + 1..].chars().all(|c| is_symbol(c) || c == '.' || c == '-').then_some(0..at)
     }
 

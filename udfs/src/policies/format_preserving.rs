@@ -77,7 +77,7 @@ impl Kernel for NumberPermutation {
     }
 }
 
-/// Masks floats by their shortest decimal digits. Two results can round to one.
+/// Masks floats through their shortest decimal form. This is not one-to-one: two results can round to the same float.
 struct Floats(NumberPermutation);
 
 impl Kernel for Floats {
@@ -93,7 +93,7 @@ impl Kernel for Floats {
     }
 }
 
-/// What lies between the letters and digits that are kept at each end.
+/// Finds the part of a value to mask, between the letters and digits that are kept at each end.
 pub struct Middle {
     keep_first: usize,
     keep_last: usize,
@@ -151,7 +151,7 @@ impl Text {
         masked.finish()
     }
 
-    /// Gives each value that is masked `length(its own length)` characters, by cutting or repeating it.
+    /// Truncates or repeats each value that is not in `except`. `length` maps the current length to the new one.
     fn resize(&self, values: &StringArray, length: impl Fn(usize) -> usize) -> Result<ArrayRef, MaskError> {
         let mut folded = String::new();
         rewrite(values, |_, value, text| match self.is_excepted(value, &mut folded) {
@@ -166,7 +166,8 @@ impl Kernel for Text {
         let Some(length) = self.length else {
             return Ok(Masked::all_valid(Arc::new(self.permute(values.as_string())?)));
         };
-        // Extending comes first, so that the extension is masked too, and cutting last, so that all of the value counts.
+        // Extend before masking, so that the added characters are masked too. Truncate after masking, so that the
+        // result depends on the whole value.
         let extended = self.resize(values.as_string(), |value_length| value_length.max(length))?;
         self.resize(&self.permute(extended.as_string())?, |_| length).map(Masked::all_valid)
     }

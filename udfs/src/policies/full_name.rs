@@ -33,7 +33,7 @@ pub static POLICY: Policy = Policy {
     build,
 };
 
-/// The two longest names, and a space.
+/// The combined length of the longest first name, the longest surname and a space.
 const WIDTH: usize = 25;
 
 fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
@@ -50,7 +50,7 @@ fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
 struct FullName {
     given: Picker,
     family: Picker,
-    /// The places in the row of the first name and of the surname.
+    /// The indexes in `row` of the first name column and the surname column.
     columns: [Option<usize>; 2],
 }
 
@@ -58,11 +58,11 @@ struct FullName {
 struct Parts<'a> {
     given: &'a str,
     family: &'a str,
-    /// What follows the surname, if that comes first.
+    /// The separator after the surname, if the surname comes first.
     separator: Option<&'static str>,
 }
 
-/// What follows `words` at the start of a name, in any case.
+/// Strips `words` from the start of `name`, ignoring case, and returns the rest.
 fn after<'a>(name: &'a str, words: &str) -> Option<&'a str> {
     let (start, rest) = name.split_at_checked(words.len())?;
     (start.eq_ignore_ascii_case(words) && (rest.is_empty() || rest.starts_with(' '))).then(|| rest.trim_start())
@@ -85,7 +85,7 @@ impl<'a> Parts<'a> {
             after(name, family).map(|given| Self { given, family: &name[..family.len()], separator: Some(" ") })
         });
         known.unwrap_or_else(|| {
-            // The surname starts at the first later word that is no given name, or else is the last word.
+            // The surname starts at the first word after the first that is not a given name, or else at the last word.
             let mut starts = name.match_indices(char::is_whitespace).map(|(at, space)| at + space.len());
             let start = starts.find(|&start| {
                 name[start..]
@@ -110,7 +110,7 @@ impl Kernel for FullName {
         let mut words = Vec::with_capacity(names.len());
         let mut starts = vec![0];
         for (at, Parts { given, .. }) in names.iter().enumerate() {
-            // A first name of two words is masked as one, as it is in its own column.
+            // A two-word first name is masked as one value, to match the first name column.
             let first = known(0, at).and_then(|first| Some((given.get(..first.len())?, after(given, first)?)));
             words.extend(first.map(|(first, _)| first));
             words.extend(first.map_or(*given, |(_, others)| others).split_whitespace());

@@ -58,7 +58,7 @@ struct Hash {
     length: usize,
     one_to_one: bool,
     fold_case: bool,
-    /// Whether values that differ only in spaces at the end are one to the database.
+    /// Whether the database treats values that differ only in trailing spaces as equal.
     ignores_padding: bool,
     most_bytes: usize,
     drop_words: HashSet<String>,
@@ -100,7 +100,7 @@ fn leading_bits(digest: &Digest) -> u128 {
 }
 
 impl Hash {
-    /// A function from a row and its bytes to their digest.
+    /// Returns a function that computes the digest from a row's index and bytes.
     fn digester(&self, rows: usize) -> impl FnMut(usize, &[u8]) -> Digest {
         let salts = self.afresh.as_ref().map(|entropy| entropy.draw(rows));
         let mut hasher = blake3::Hasher::new_keyed(self.key.bytes());

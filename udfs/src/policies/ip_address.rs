@@ -27,7 +27,7 @@ pub static POLICY: Policy = Policy {
 #[derive(Clone, Copy, PartialEq)]
 enum Family {
     V4,
-    /// `::ffff:` and an IPv4 address, which masks as it does alone.
+    /// `::ffff:` followed by an IPv4 address, which is masked in the same way as the bare IPv4 address.
     Mapped,
     V6,
 }
@@ -66,13 +66,13 @@ impl Address {
         (prefix <= Some(if family == Family::V4 { 32 } else { 128 })).then_some(Self { family, bits, prefix })
     }
 
-    /// How many bits at the end stay zero because this is a network.
+    /// Returns the number of trailing bits that must stay zero if this is a network address, and otherwise 0.
     fn host_bits(&self) -> u32 {
         let host_bits = self.prefix.map_or(0, |prefix| self.family.bits().saturating_sub(prefix));
         if self.bits.trailing_zeros() >= host_bits { host_bits } else { 0 }
     }
 
-    /// The shift and the size of each group of up to 16 bits that is masked.
+    /// Returns the shift and the domain size of each group of up to 16 bits that is masked.
     fn groups(&self, host_bits: u32) -> impl Iterator<Item = (u32, u64)> + use<> {
         let bits = self.family.bits();
         (host_bits..bits).step_by(16).map(move |shift| (shift, 1 << (bits - shift).min(16)))
@@ -126,7 +126,7 @@ impl Kernel for Ip {
                 address.bits =
                     address.groups(*host_bits).map(|(shift, size)| u128::from(reader.take(size)) << shift).sum();
             }
-            // A host that has become a network goes round again.
+            // If a host address was masked to a network address, mask it again.
             pending.retain(|(host_bits, address)| address.host_bits() != *host_bits);
         }
         rewrite_valid(

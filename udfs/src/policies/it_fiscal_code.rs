@@ -17,19 +17,19 @@ pub static POLICY: Policy = Policy {
 pub struct FiscalCode;
 
 const MONTHS: &[u8; 12] = b"ABCDEHLMPRST";
-/// These stand for digits in a code that would otherwise be someone else's too.
+/// These letters replace digits when two people would otherwise have the same code.
 const DIGIT_LETTERS: &[u8; 10] = b"LMNPQRSTUV";
 const DIGIT_PLACES: [usize; 7] = [6, 7, 9, 10, 12, 13, 14];
-/// What a woman's day of birth has added.
+/// This is added to the day of birth for women.
 const FEMALE: u64 = 40;
-/// What each letter, or digit, counts for in the first, third and so on place.
+/// The checksum weight of each letter or digit in an odd position (first, third and so on).
 const ODD_WEIGHTS: [u8; 26] =
     [1, 0, 5, 7, 9, 13, 15, 17, 19, 21, 2, 4, 18, 20, 11, 3, 6, 8, 12, 14, 16, 10, 22, 25, 24, 23];
 
 impl Identifier for FiscalCode {
     fn recode(&self, code: &mut [u8], mut swap: impl Swap) -> Option<()> {
         if code.len() == 11 {
-            // The three digits of the tax office stay.
+            // The three digits of the tax office are kept.
             swap.number(&mut code[..7], 1..=9_999_999).and(read(code))?;
             code[10] = b'0' + luhn_digit(&code[..10]);
             return Some(());
@@ -41,7 +41,7 @@ impl Identifier for FiscalCode {
         });
         code[..6].iter_mut().try_for_each(|letter| swap.letter(letter))?;
         recode_birth(&mut code[6..11], &mut swap)?;
-        // Z is for places abroad.
+        // Z marks a birthplace abroad.
         swap.one_of(&mut code[11], b"ABCDEFGHILM").or((code[11] == b'Z').then_some(()))?;
         swap.number(&mut code[12..15], 1..=999)?;
         for (place, _) in DIGIT_PLACES.into_iter().zip(lettered).filter(|(_, lettered)| *lettered) {
@@ -56,7 +56,7 @@ impl Identifier for FiscalCode {
     }
 }
 
-/// The year, the month's letter and the day.
+/// Masks the birth date and sex. `birth` holds the year, the month's letter and the day.
 fn recode_birth(birth: &mut [u8], swap: &mut impl Swap) -> Option<()> {
     use chrono::{Datelike, NaiveDate};
     let month = MONTHS.iter().position(|&letter| letter == birth[2])?;

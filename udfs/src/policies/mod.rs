@@ -1,4 +1,4 @@
-//! The catalogue. A policy is one file, named here as a module and in the list.
+//! The catalogue of policies. Each policy has one file, which is declared here as a module and listed in `POLICIES`.
 
 pub(crate) mod bucket;
 pub(crate) mod ca_sin;

@@ -43,7 +43,7 @@ fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
         return Err(Refusal::new("`min` must be below `max`", "correct one of them").at("min"));
     }
     let share = percent.unwrap_or(10.0) / 100.0;
-    // Two sizes of noise that shared a draw would give the real value together.
+    // The size is part of the purpose: two sizes of noise from the same draw would together reveal the real value.
     let purpose = amount.map_or_else(|| format!("noise share {share}"), |amount| format!("noise amount {amount}"));
     let phase = f64::from(setup.subkey().derive(&purpose).bytes()[0]) / 256.0;
     Ok(Box::new(Noise { share, amount, min, max, phase, prf: setup.prf(&purpose)? }))
@@ -54,27 +54,29 @@ struct Noise {
     amount: Option<f64>,
     min: f64,
     max: f64,
-    /// Where the cells start, as a share of one. A known edge would give away the values that lie across it.
+    /// The keyed offset of the cell boundaries, as a fraction of a cell. A known boundary would reveal the values that
+    /// lie on either side of it.
     phase: f64,
     prf: Prf,
 }
 
-/// From 0 to 1.
+/// Scales a draw to a fraction from 0 to 1.
 fn fraction(draw: u128) -> f64 {
     ((draw >> 75) + 1) as f64 / (1u64 << 53) as f64
 }
 
 impl Noise {
-    /// The numbers of a cell, which is about as wide as the largest move, share most of their move.
+    /// Returns the cell that contains `value`. A cell is about as wide as the maximum change, and the numbers in it
+    /// share most of their noise.
     fn cell(&self, value: f64) -> u128 {
-        // A float's bits grow as its logarithm does, and are the same on every machine.
+        // A float's bit pattern approximates its logarithm, and is the same on every machine.
         let octaves = || value.abs().to_bits() as f64 / (1u64 << 52) as f64;
         let place = self.amount.map_or_else(|| (octaves() / self.share).copysign(value), |amount| value / amount);
         u128::from((place + self.phase).floor().to_bits()) | 1 << 64
     }
 
-    /// A move that would leave the bounds goes the other way, or to a bound that the number is not at.
-    /// Zero goes up, as it is often the least allowed.
+    /// If a change would exceed the bounds, the value moves the other way, or to a bound that it is not already at.
+    /// Zero always increases, because it is often the minimum allowed value.
     fn perturb(&self, amount: &mut Amount, of_cell: u128, of_value: u128) {
         let original = amount.value();
         let reach = self.amount.unwrap_or(original.abs() * self.share);

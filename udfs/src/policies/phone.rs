@@ -53,9 +53,9 @@ struct Phone {
 #[derive(Clone, Copy)]
 struct PhoneNumber {
     code: Option<CountryCode>,
-    /// `None` for digits that are too many, or that follow letters.
+    /// This is `None` if there are too many digits, or if the digits follow letters.
     subscriber: Option<Subscriber>,
-    /// Where the text starts that is masked by character class.
+    /// The byte offset of the remaining text, which is masked by character class.
     rest: usize,
 }
 
@@ -70,9 +70,9 @@ struct Subscriber {
 #[derive(Clone, Copy)]
 pub struct CountryCode {
     pub number: usize,
-    /// Where it ends in the value.
+    /// The byte offset in the value at which the code ends.
     pub end: usize,
-    /// With those of a `00` before it.
+    /// The number of digits in the code, including any `00` before it.
     digits: usize,
 }
 
@@ -142,7 +142,7 @@ impl Format for Phone {
     }
 }
 
-/// The length of an `x` or an `ext` before an extension. It is told by its shape, which masking keeps.
+/// Returns the length of an extension marker such as `x` or `ext`. It is recognized by its shape, which masking keeps.
 #[inline(always)]
 fn extension_mark(text: &str) -> usize {
     let letters = text.bytes().take_while(u8::is_ascii_alphabetic).count();
@@ -150,7 +150,7 @@ fn extension_mark(text: &str) -> usize {
     if matches!(letters, 1 | 3) && has_digits() { letters } else { 0 }
 }
 
-/// The code after a `+` or a `00`. Its length depends only on its own digits, which masking keeps.
+/// Parses the country code after a `+` or `00`. The code's length depends only on its digits, which masking keeps.
 #[inline(always)]
 pub fn country_code(text: &str) -> Option<CountryCode> {
     let value = text.as_bytes();
@@ -170,7 +170,7 @@ pub fn country_code(text: &str) -> Option<CountryCode> {
         end += 1;
         *digit = (char::from(value[end - 1]).to_digit(10)? as usize, end);
     }
-    // The lengths of ITU-T E.164's codes.
+    // These code lengths come from ITU-T E.164.
     let len = match digits[0].0 * 10 + digits[1].0 {
         0..=19 | 70..=79 => 1,
         20 | 27 | 30..=34 | 36 | 39..=41 | 43..=49 | 51..=58 | 60..=66 | 81 | 82 | 84 | 86 | 90..=95 | 98 => 2,

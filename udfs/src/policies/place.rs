@@ -37,9 +37,9 @@ pub static POLICY: Policy = Policy {
     build,
 };
 
-/// A town is no longer than this or than the one that it replaces, so that it fits wherever that did.
+/// A replacement town is at most this long, or as long as the original, so that it fits wherever the original did.
 const TOWN_CHARS: usize = 10;
-/// Those that British, Canadian and Dutch postal codes all allow.
+/// The letters that are allowed in British, Canadian and Dutch postal codes alike.
 const POSTAL_LETTERS: &[u8] = b"ABEGHJLNPRTX";
 
 struct Town {
@@ -50,7 +50,7 @@ struct Town {
     postal_codes: Vec<&'static str>,
 }
 
-/// Shortest name first.
+/// Returns the locale's towns, shortest name first.
 fn towns(locale: usize) -> &'static [Town] {
     static TOWNS: [OnceLock<Vec<Town>>; 4] = [const { OnceLock::new() }; 4];
     TOWNS[locale].get_or_init(|| {
@@ -107,7 +107,7 @@ fn push_in_case_of(value: &str, word: &str, text: &mut String) {
     }
 }
 
-/// `area` is the draw of the town, and `local` that of the code.
+/// Appends a postal code for `town`. `area` is the town's pseudorandom draw, and `local` is the postal code's.
 fn push_postal_code(value: &str, town: &Town, mut area: u128, mut local: u128, text: &mut String) {
     let is_five_digits = value.bytes().take_while(u8::is_ascii_digit).count() == 5;
     let known =

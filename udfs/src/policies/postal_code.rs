@@ -35,7 +35,7 @@ impl PostalCode {
 }
 
 impl Format for PostalCode {
-    /// The place in the range of the first five digits, if they have one.
+    /// The offset of the first five digits within the range, or `None` if they are not a number in it.
     type Parsed = Option<u64>;
 
     fn parse(&self, value: &str) -> Option<Self::Parsed> {

@@ -16,7 +16,7 @@ pub static POLICY: Policy = Policy {
     build: |setup| Ok(Box::new(Prose { prf: setup.prf("prose")?, max_chars: setup.slot.max_chars })),
 };
 
-/// Frozen, shortest first.
+/// The filler words, shortest first. The list is frozen: changing it changes masked values.
 const FILLER: [&str; 64] = [
     "a",
     "e",
@@ -96,7 +96,7 @@ struct Prose {
     max_chars: Option<usize>,
 }
 
-/// A stream of words from one keyed draw, by SplitMix64.
+/// Generates words with SplitMix64, seeded by one keyed draw.
 struct Filler(u64);
 
 impl Filler {
@@ -141,7 +141,8 @@ impl Filler {
     }
 }
 
-/// The length of the markup at the start of `text`, and the two parts of it to keep: `<p` and `>` of `<p class="x">`.
+/// Returns the length of the markup at the start of `text`, and the two parts of it to keep. For `<p class="x">`, those
+/// are `<p` and `>`.
 fn markup_at(text: &str) -> Option<(usize, [&str; 2])> {
     const LONGEST_TAG: usize = 2000;
     let end = || Some(text.bytes().take(LONGEST_TAG).position(|byte| byte == b'>')? + 1);

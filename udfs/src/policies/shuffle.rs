@@ -35,7 +35,7 @@ pub static POLICY: Policy = Policy {
         let pool = setup
             .pool
             .ok_or_else(|| Refusal::new("`shuffle` needs a whole column", "use it as a column's own rule in a flow"))?;
-        // Columns that moved alike would keep a row's values together.
+        // Each column needs a different permutation, or the values of a row would stay together.
         let purpose = format!("shuffle {}", pool.name);
         if setup.rule.text("within").is_none() {
             return Ok(Box::new(Shuffle { pool: pool.clone(), scrambler: setup.scrambler(&purpose)? }));
@@ -52,7 +52,7 @@ struct Shuffle {
 }
 
 impl Kernel for Shuffle {
-    /// `row` has each value's place among all those that are dealt, and NULL for one that stays.
+    /// `row` holds each value's position among all the shuffled values, or NULL for a value that stays in its row.
     fn mask(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Masked, MaskError> {
         let size = u128::from(self.pool.ends.last().copied().unwrap_or(0));
         let places =
@@ -79,7 +79,7 @@ impl Kernel for Shuffle {
     }
 }
 
-/// Moves each value on among the distinct ones, by a step that another column decides.
+/// Rotates each value through the list of distinct values, by an offset derived from the `within` column.
 struct Rotate {
     values: ArrayRef,
     indexes: HashMap<Option<String>, u64>,
@@ -87,7 +87,7 @@ struct Rotate {
 }
 
 impl Kernel for Rotate {
-    /// `row` has the places, as for [`Shuffle`], and then the column of `within`.
+    /// `row` holds the positions, as for [`Shuffle`], and then the `within` column.
     fn mask(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Masked, MaskError> {
         let [places, groups] = row else { return Err(MaskError::OutOfRange) };
         let count = self.values.len() as u64;

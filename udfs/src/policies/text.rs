@@ -38,7 +38,7 @@ pub static POLICY: Policy = Policy {
     build,
 };
 
-/// After those of [`Find::POLICIES`].
+/// The masks for names come after the masks for [`Find::POLICIES`].
 const GIVEN_NAME: usize = Find::POLICIES.len();
 const FAMILY_NAME: usize = GIVEN_NAME + 1;
 
@@ -58,7 +58,7 @@ fn parts(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_alphanumeric()).filter(|part| !part.is_empty())
 }
 
-/// Words with their inner hyphens and apostrophes, and without a possessive ending.
+/// Splits text into words, keeping inner hyphens and apostrophes, and dropping a possessive ending.
 fn words(text: &str) -> impl Iterator<Item = &str> {
     const JOINERS: [char; 5] = ['-', '\'', '’', '\u{2010}', '\u{2011}'];
     let words = text.split(|c: char| !c.is_alphanumeric() && !JOINERS.contains(&c));
@@ -67,7 +67,7 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 }
 
 enum Replacement {
-    /// By its index.
+    /// Apply the mask at this index of `Text::masks`.
     Mask(usize),
     Text(String),
 }
@@ -84,7 +84,8 @@ impl Text {
         if self.names.is_empty() && !self.common_names {
             return;
         }
-        // Where the last word ended, if a name goes on after it, and whether a full stop may come between.
+        // If a name may continue after the previous word, this holds where that word ended, and whether a full stop may
+        // follow it.
         let mut lead = None;
         let mut folded = String::new();
         for word in words(value) {
@@ -116,7 +117,7 @@ impl Text {
 }
 
 impl Kernel for Text {
-    /// `row` has two columns for each masked one: as the source has it, and masked.
+    /// `row` holds two arrays for each masked column: the original values, then the masked values.
     fn mask(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Masked, MaskError> {
         let values = values.as_string::<i32>();
         let others = RowValues::new(row)?;
@@ -126,7 +127,7 @@ impl Kernel for Text {
             others.echoes(row, value, |range, masked| found.push((range, Replacement::Text(masked))));
             found.extend(finds(value).map(|find| (find.range, Replacement::Mask(find.policy))));
             self.add_names(value, &mut found);
-            // The longest at each place wins, and among those the first that was found.
+            // At each position the longest match wins. Ties go to the match that was found first.
             found.sort_by_key(|(range, _)| (range.start, std::cmp::Reverse(range.end)));
             let mut done = 0;
             for (range, replacement) in found.drain(..) {

@@ -31,7 +31,7 @@ impl Kernel for Url {
         let masked = rewrite(values, |row, value, text| {
             let is_plain = value.get(..5).is_some_and(|scheme| scheme.eq_ignore_ascii_case("http:"));
             text.push_str(if is_plain { "http://" } else { "https://" });
-            // Upper case would spell out ß, so only what is ASCII in every case is used.
+            // Upper case turns ß into SS. Convert to it first, so that the host does not depend on the value's case.
             let host = hosts[row].word.chars().flat_map(char::to_uppercase).filter(char::is_ascii_alphabetic);
             text.extend(host.map(|letter| letter.to_ascii_lowercase()));
             text.push_str(".example");

@@ -23,7 +23,7 @@ const SERIALS: u64 = 9999;
 pub struct Ssn;
 
 impl Format for Ssn {
-    /// Its place among the valid numbers.
+    /// The number's rank among the valid numbers.
     type Parsed = u64;
 
     #[inline(always)]

@@ -23,7 +23,7 @@ pub static POLICY: Policy = Policy {
 
 struct Uuid;
 
-/// How many bits follow the variant, which takes three if the first two are set.
+/// Returns the number of bits after the variant field, which is three bits long if its first two bits are set.
 fn bits_after_variant(uuid: u128) -> u32 {
     if uuid as u64 >> 62 == 3 { 61 } else { 62 }
 }

@@ -1,4 +1,4 @@
-//! What discovery makes of samples, and the rules that it proposes.
+//! How discovery classifies samples, and the rules that it proposes.
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
@@ -25,7 +25,7 @@ fn table(name: &str, columns: &[(&str, ArrayRef)]) -> TableProfile {
     TableProfile::new(&TableSample { name: name.into(), columns, is_named_by_first_row: false }, 1 << 20)
 }
 
-/// The policy for each column of the last table, or `-`.
+/// Returns the policy proposed for each column of the last table, or `-` for none.
 fn policies(tables: Vec<TableProfile>) -> Vec<&'static str> {
     let policy = |verdict: &Verdict| match verdict {
         Verdict::Whole(sighting) => Rule::from_value(&sighting.rules[0]).unwrap().policy().name,

@@ -1,4 +1,4 @@
-//! What every policy promises, shown on text. Numbers and dates have modules of their own.
+//! The guarantees that all policies share, tested on text. Numbers and dates are tested in separate modules.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -56,7 +56,7 @@ fn any_text_is_masked_and_fits_its_column() {
     for rule in rules() {
         let values = junk(rule, 200);
         for (value, masked) in values.iter().zip(masked(rule, &values)) {
-            // In JSON that is the number zero, which has no other to swap with. As a date it is a placeholder.
+            // In JSON, "0" is the number zero, which always masks to itself. As a date, it is a placeholder.
             let may_stay = !value.contains(char::is_alphanumeric)
                 || ["json", "date_shift"].contains(&policy_of(rule)) && value == "0";
             assert!(masked != *value || may_stay, "{rule} passed {value:?} on");
@@ -76,7 +76,7 @@ fn any_text_is_masked_and_fits_its_column() {
 #[test]
 fn padding_makes_no_difference() {
     for rule in rules() {
-        // Where spaces tell values apart, they must keep their hashes apart.
+        // `hash` ignores trailing spaces only in a padded column. Elsewhere they make values distinct.
         let mask = mask(rule, &Slot { is_padded: rule == "hash", ..Slot::text() });
         let values = [typical(rule, 30), junk(rule, 30)].concat();
         let padded: Vec<String> = values.iter().map(|value| format!("{value}    ")).collect();

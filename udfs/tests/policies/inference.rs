@@ -1,4 +1,4 @@
-//! Masked values must not give real ones away in sum, in pairs or by their length.
+//! Masked values must not reveal the real ones through averaging, comparison of pairs, or their length.
 
 use arrow::datatypes::DataType;
 

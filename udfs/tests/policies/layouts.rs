@@ -1,4 +1,4 @@
-//! A value masks alike in any batch, and in any of Arrow's layouts.
+//! A value is masked the same way in any batch and in any Arrow layout.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use crate::values::{TEXT_RULES, junk, typical};
 
 const ROWS: usize = 120;
 
-/// Each rule, with a plain column that has NULLs and repeats.
+/// Returns each rule with a flat column that has NULLs and repeated values.
 fn cases() -> Vec<(&'static str, ArrayRef)> {
     let of_text = TEXT_RULES.iter().map(|&(rule, _)| (rule, column(&[typical(rule, 60), junk(rule, 16)].concat())));
     let numbers = column(&(0..100).map(|n: i64| (n.pow(4) * 7 - 50_000).to_string()).collect::<Vec<_>>());
@@ -39,7 +39,7 @@ fn the_size_of_a_batch_makes_no_difference() {
                 (0..ROWS).step_by(size).map(|start| mask.apply(&values.slice(start, size), &[]).unwrap()).collect();
             assert_eq!(&concat(&batches.iter().map(AsRef::as_ref).collect::<Vec<_>>()).unwrap(), &whole, "{rule}");
         }
-        // Past the runs of 2,048 rows that kernels work in.
+        // This exceeds the chunks of 2,048 rows that kernels work in.
         let many = mask.apply(&concat(&[values.as_ref(); 19]).unwrap(), &[]).unwrap();
         assert_eq!(&many, &concat(&[whole.as_ref(); 19]).unwrap(), "{rule}");
     }

@@ -30,7 +30,7 @@ fn document(depth: u32, rng: &mut StdRng) -> Value {
     }
 }
 
-/// What `**.s: redact` does, to a parsed document.
+/// A reference implementation of `**.s: redact` on a parsed document.
 fn redacted(value: &Value, is_covered: bool) -> Value {
     match value {
         Value::Array(items) => items.iter().map(|item| redacted(item, is_covered)).collect(),

@@ -21,7 +21,7 @@ const INTEGERS: [(DataType, i128, i128); 8] = [
     (UInt64, 0, u64::MAX as i128),
 ];
 
-/// Both ends of a range, and numbers of every size within it.
+/// Returns both ends of a range, and numbers of every magnitude within it.
 fn within(least: i128, most: i128) -> Vec<String> {
     let mut rng = rng();
     let any = (0..200).map(|_| rng.random_range(least..=most) >> rng.random_range(0..most.ilog2()));
@@ -41,7 +41,7 @@ fn every_integer_of_16_bits_maps_onto_its_own_type() {
     for (data_type, least, most) in &INTEGERS[..3] {
         let values: Vec<String> = (*least..=*most).map(|number| number.to_string()).collect();
         let masked = masked_as("format_preserving", data_type, &values);
-        // Zero is the only number with no sign and no digit that counts.
+        // Only zero is unchanged, because it has no sign and no significant digit.
         assert_eq!((distinct(&masked), unchanged(&values, &masked)), (values.len(), 1), "{data_type}");
     }
 }
@@ -114,7 +114,7 @@ fn no_number_fails_or_overflows_at_the_ends_of_its_type() {
     ];
     for rule in rules {
         for (data_type, values) in integers.iter().chain(&decimals) {
-            // The cast fails on a result that is past the type's precision.
+            // The cast fails if a result exceeds the type's precision.
             cast(&column(&masked_as(rule, data_type, values)), data_type);
         }
         let long = [nines(400, ".5"), nines(37, ""), nines(1, &format!(".{}", "3".repeat(60)))].concat();

@@ -15,7 +15,7 @@ fn every_one_to_one_rule_is_undone_by_its_inverse() {
     let rules = TEXT_RULES.iter().map(|(rule, _)| *rule).filter(|text| rule(text).policy().one_to_one);
     for text in rules.chain(with_options) {
         let mut values = [typical(text, 200), shaped(text).take(200).collect(), junk(text, 200)].concat();
-        // These write a valid value in a canonical form.
+        // These policies write valid values in canonical form, so start from values that are already canonical.
         if ["ip_address", "custom"].iter().any(|name| text.starts_with(name)) {
             values = masked(text, &values);
         }

@@ -1,4 +1,4 @@
-//! Masks with one fixed key. A rule is written as a policy's name, and then any options as a JSON object.
+//! Helpers that mask with a fixed key. A rule is written as a policy's name, followed by any options as a JSON object.
 
 use std::collections::HashSet;
 use std::hash::Hash;
@@ -37,7 +37,7 @@ pub fn varchar(chars: usize) -> Slot {
     Slot { max_chars: Some(chars), ..Slot::text() }
 }
 
-/// A number with no fixed precision, which travels as text.
+/// The slot of a number with no fixed precision, which is represented as text.
 pub fn numeric() -> Slot {
     Slot { kind: Kind::Decimal, ..Slot::text() }
 }
@@ -71,7 +71,7 @@ pub fn one(rule: &str, value: &str) -> String {
     masked(rule, &[value]).remove(0)
 }
 
-/// Masks a column of any type, which must stay the same.
+/// Masks a column of any type, and checks that the type is unchanged.
 #[track_caller]
 pub fn masked_array(rule: &str, values: &ArrayRef) -> ArrayRef {
     let masked = mask(rule, &Slot::of(values.data_type())).apply(values, &[]).unwrap();
@@ -80,7 +80,7 @@ pub fn masked_array(rule: &str, values: &ArrayRef) -> ArrayRef {
     masked
 }
 
-/// Masks text as values of a type.
+/// Casts text to `data_type`, masks it, and returns the results as text.
 #[track_caller]
 pub fn masked_as(rule: &str, data_type: &DataType, values: &[impl AsRef<str>]) -> Vec<String> {
     texts(&masked_array(rule, &cast(&column(values), data_type)))

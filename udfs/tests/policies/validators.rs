@@ -1,4 +1,4 @@
-//! Slow, plain validators, which share no code with the policies. Each takes upper case with no separators.
+//! Simple reference validators that share no code with the policies. Each takes upper-case text with no separators.
 
 fn is_digits(code: &str) -> bool {
     !code.is_empty() && code.bytes().all(|byte| byte.is_ascii_digit())

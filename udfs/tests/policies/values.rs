@@ -74,7 +74,8 @@ pub const TEXT_RULES: &[(&str, &[&str])] = &[
     (r#"json {"paths": {"$": "format_preserving"}}"#, &[r#"{"k": "Aaaaaa", "n": [1999999]}"#]),
 ];
 
-/// In a shape, `9`, `a`, `A`, `f`, `я`, `Я` and `語` each stand for any of their kind.
+/// Generates a value from a shape, in which `9`, `a`, `A`, `f`, `я`, `Я` and `語` each stand for a random character of
+/// the same class.
 pub fn fill(shape: &str, rng: &mut StdRng) -> String {
     let any = |symbol| match symbol {
         '9' => rng.random_range('0'..='9'),
@@ -89,7 +90,7 @@ pub fn fill(shape: &str, rng: &mut StdRng) -> String {
     shape.chars().map(any).collect()
 }
 
-/// The independent check of a policy's values, if it has one.
+/// Returns the independent validator for a policy's values, if there is one.
 pub fn validator(policy: &str) -> Option<impl Fn(&str) -> bool + use<>> {
     let check = match policy {
         "credit_card" => validators::credit_card,
@@ -109,7 +110,7 @@ pub fn policy_of(rule: &str) -> &str {
     rule.split(' ').next().unwrap()
 }
 
-/// Values of the right shapes, whether or not they are valid.
+/// Generates values with the rule's shapes, which may or may not be valid.
 pub fn shaped(rule: &str) -> impl Iterator<Item = String> + use<> {
     let shapes = TEXT_RULES.iter().find(|(listed_rule, _)| policy_of(listed_rule) == policy_of(rule)).unwrap().1;
     let mut rng = rng();
@@ -126,7 +127,7 @@ pub fn typical(rule: &str, count: usize) -> Vec<String> {
         .collect()
 }
 
-/// Any text at all: random bytes, random characters, and the rule's own values with a part changed.
+/// Generates arbitrary text: random bytes, random characters, and values of the rule's shapes with one part changed.
 pub fn junk(rule: &str, count: usize) -> Vec<String> {
     const ODD: [&str; 24] = [
         "@", ".", "+", "-", "/", ":", ",", " ", "\0", "\n", "\"", "\\", "{", "[", "0", "7", "x", "ß", "İ", "ς", "٣",
