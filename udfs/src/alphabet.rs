@@ -31,7 +31,7 @@ struct Alphabets {
     forms: Vec<Vec<char>>,
     /// Indexed by code point. The high bits hold the form's number (from 1, or 0 for none), and the low [`INDEX_BITS`]
     /// hold the character's index in that form.
-    places: Vec<u32>,
+    positions: Vec<u32>,
 }
 
 const INDEX_BITS: u32 = 18;
@@ -48,19 +48,19 @@ static ALPHABETS: LazyLock<Alphabets> = LazyLock::new(|| {
         .chain(lines.flat_map(|line| line.split('|')))
         .map(|form| form.split_whitespace().filter_map(range).flatten().collect())
         .collect();
-    let mut places = vec![0; 1 << INDEX_BITS];
+    let mut positions = vec![0; 1 << INDEX_BITS];
     for (form, number) in forms.iter().zip(1u32..) {
-        form.iter().zip(0u32..).for_each(|(&letter, index)| places[letter as usize] = number << INDEX_BITS | index);
+        form.iter().zip(0u32..).for_each(|(&letter, index)| positions[letter as usize] = number << INDEX_BITS | index);
     }
-    Alphabets { forms, places }
+    Alphabets { forms, positions }
 });
 
 impl Alphabets {
     #[inline]
     fn find(&self, character: char) -> Option<(&[char], u32)> {
-        let place = *self.places.get(character as usize)?;
-        let form = (place >> INDEX_BITS).checked_sub(1)?;
-        Some((&self.forms[form as usize], place & ((1 << INDEX_BITS) - 1)))
+        let position = *self.positions.get(character as usize)?;
+        let form = (position >> INDEX_BITS).checked_sub(1)?;
+        Some((&self.forms[form as usize], position & ((1 << INDEX_BITS) - 1)))
     }
 }
 

@@ -36,11 +36,13 @@ impl Amount {
             .bytes()
             .filter(|&byte| byte != b'.')
             .try_fold(0i128, |sum, digit| sum.checked_mul(10)?.checked_add(char::from(digit).to_digit(10)?.into()));
-        let most = 10i128.pow((whole_digits + scale).min(38) as u32) - 1;
-        match units.filter(|&units| units <= most / 10 && scale <= 37) {
-            Some(units) => {
-                Self::Exact { units: if text.starts_with('-') { -units } else { units }, scale, range: -most..=most }
-            }
+        let max_units = 10i128.pow((whole_digits + scale).min(38) as u32) - 1;
+        match units.filter(|&units| units <= max_units / 10 && scale <= 37) {
+            Some(units) => Self::Exact {
+                units: if text.starts_with('-') { -units } else { units },
+                scale,
+                range: -max_units..=max_units,
+            },
             None => {
                 let largest = (0.999_999 * 10f64.powi(whole_digits)).min(f64::MAX);
                 // A number too large for a float is still finite, so it must be masked.

@@ -8,7 +8,7 @@ use arrow::array::{ArrayRef, AsArray, Int64Array, StringArray};
 use arrow::datatypes::{DataType, Int64Type, TimeUnit};
 use chrono::{Datelike, NaiveDate};
 
-use crate::format::{mask_misfits, misfit_rows};
+use crate::format::{invalid_rows, mask_invalid};
 use crate::identifier::{read, write};
 use crate::number::exact_cast;
 use crate::policy::{Kernel, Masked, Scrambler, Setup};
@@ -18,9 +18,9 @@ use crate::{MaskError, Refusal};
 /// The years 1 to 9999, in days since 1970. A date in this range stays in it, because many systems accept no others.
 pub(crate) const COMMON_DAYS: RangeInclusive<i64> = -719_162..=2_932_896;
 /// PostgreSQL's range of dates. Its timestamps start on the same day.
-const FAR_DAYS: RangeInclusive<i64> = -2_440_588..=2_145_042_905;
+const POSTGRES_DAYS: RangeInclusive<i64> = -2_440_588..=2_145_042_905;
 
-pub(crate) trait Move: Send + Sync + 'static {
+pub(crate) trait DateTransform: Send + Sync + 'static {
     /// Whether the time of day is kept. If not, it becomes midnight.
     const KEEPS_TIME: bool = true;
 
@@ -34,19 +34,21 @@ pub(crate) trait Move: Send + Sync + 'static {
 
 /// Returns the number of days by which `change` moves `day`. The calendar repeats every 400 years, so this also works
 /// for days outside chrono's range.
-pub(crate) fn step_of(day: i64, change: impl FnOnce(NaiveDate) -> Option<NaiveDate>) -> i64 {
-    let near = day.rem_euclid(146_097) as i32;
-    NaiveDate::from_epoch_days(near).and_then(change).map_or(0, |date| (date.to_epoch_days() - near).into())
+pub(crate) fn days_moved(day: i64, change: impl FnOnce(NaiveDate) -> Option<NaiveDate>) -> i64 {
+    let day_in_cycle = day.rem_euclid(146_097) as i32;
+    NaiveDate::from_epoch_days(day_in_cycle)
+        .and_then(change)
+        .map_or(0, |date| (date.to_epoch_days() - day_in_cycle).into())
 }
 
 pub(crate) struct DateKernel<M> {
-    mover: M,
-    misfits: Scrambler,
+    transform: M,
+    fallback: Scrambler,
 }
 
-impl<M: Move> DateKernel<M> {
-    pub fn boxed(mover: M, setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
-        Ok(Box::new(Self { mover, misfits: setup.scrambler(setup.rule.policy().name)? }))
+impl<M: DateTransform> DateKernel<M> {
+    pub fn boxed(transform: M, setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
+        Ok(Box::new(Self { transform, fallback: setup.scrambler(setup.rule.policy().name)? }))
     }
 
     /// Moves dates or timestamps that count `PER_DAY` ticks per day and use `±largest` for infinity.
@@ -60,9 +62,9 @@ impl<M: Move> DateKernel<M> {
         let ticks = ticks.as_primitive::<Int64Type>().values();
         let days: Vec<i64> = ticks.iter().map(|ticks| ticks.div_euclid(PER_DAY)).collect();
         let limits = 1 - largest / PER_DAY..=largest / PER_DAY - 1;
-        let moved = ticks.iter().zip(&days).zip(self.mover.steps(&days, row)?).map(|((&ticks, &day), step)| {
+        let moved = ticks.iter().zip(&days).zip(self.transform.steps(&days, row)?).map(|((&ticks, &day), step)| {
             let time = if M::KEEPS_TIME { ticks.rem_euclid(PER_DAY) } else { 0 };
-            if ticks.saturating_abs() >= largest { ticks } else { landing(day, step, &limits) * PER_DAY + time }
+            if ticks.saturating_abs() >= largest { ticks } else { shift_in_range(day, step, &limits) * PER_DAY + time }
         });
         let moved: ArrayRef = Arc::new(Int64Array::new(moved.collect(), values.nulls().cloned()));
         exact_cast(&moved, values.data_type()).map(Masked::all_valid)
@@ -70,15 +72,15 @@ impl<M: Move> DateKernel<M> {
 
     fn move_text(&self, values: &StringArray, row: &[ArrayRef]) -> Result<Masked, MaskError> {
         let dates: Vec<Option<i64>> = values.iter().map(|value| leading_date(value?)).collect();
-        let steps = self.mover.steps(&dates.iter().map(|day| day.unwrap_or(0)).collect::<Vec<_>>(), row)?;
-        let invalid = misfit_rows(values, &dates);
+        let steps = self.transform.steps(&dates.iter().map(|day| day.unwrap_or(0)).collect::<Vec<_>>(), row)?;
+        let invalid = invalid_rows(values, &dates);
         let mut masked = Overwrite::new(values);
-        mask_misfits(&self.misfits, values, &invalid, |_| false, &mut masked)?;
+        mask_invalid(&self.fallback, values, &invalid, |_| false, &mut masked)?;
         for (row, day) in dates.into_iter().enumerate().filter_map(|(row, day)| Some((row, day?))) {
-            let date = NaiveDate::from_epoch_days(landing(day, steps[row], &COMMON_DAYS) as i32);
+            let date = NaiveDate::from_epoch_days(shift_in_range(day, steps[row], &COMMON_DAYS) as i32);
             let date = date.ok_or(MaskError::OutOfRange)?;
-            for (part, place) in [(date.year() as u32, 0..4), (date.month(), 5..7), (date.day(), 8..10)] {
-                write(part.into(), &mut masked.value_mut(row)[place]);
+            for (part, field) in [(date.year() as u32, 0..4), (date.month(), 5..7), (date.day(), 8..10)] {
+                write(part.into(), &mut masked.value_mut(row)[field]);
             }
         }
         Ok(Masked { values: Arc::new(masked.finish()?), invalid })
@@ -87,8 +89,8 @@ impl<M: Move> DateKernel<M> {
 
 /// Adds `step` to `day`. If the result would be out of range, it subtracts `step` instead.
 #[inline]
-pub(crate) fn landing(day: i64, step: i64, limits: &RangeInclusive<i64>) -> i64 {
-    let range = if COMMON_DAYS.contains(&day) { COMMON_DAYS } else { FAR_DAYS };
+pub(crate) fn shift_in_range(day: i64, step: i64, limits: &RangeInclusive<i64>) -> i64 {
+    let range = if COMMON_DAYS.contains(&day) { COMMON_DAYS } else { POSTGRES_DAYS };
     let first = *range.start().max(limits.start());
     let last = *range.end().min(limits.end());
     if (first..=last).contains(&(day + step)) { day + step } else { (day - step).clamp(first, last) }
@@ -106,9 +108,9 @@ pub(crate) fn leading_date(value: &str) -> Option<i64> {
     Some(date.to_epoch_days().into()).filter(|day| COMMON_DAYS.contains(day))
 }
 
-impl<M: Move> Kernel for DateKernel<M> {
+impl<M: DateTransform> Kernel for DateKernel<M> {
     fn one_to_one(&self) -> Option<bool> {
-        self.mover.is_one_to_one().then_some(true)
+        self.transform.is_one_to_one().then_some(true)
     }
 
     fn mask(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Masked, MaskError> {

@@ -26,7 +26,9 @@ pub const POWERS_OF_TEN: [u64; 20] = {
 /// are more than 19 digits, or any letter or non-ASCII digit.
 #[inline(always)]
 pub fn parse(value: &str) -> Option<(u32, u64)> {
-    let (mut len, mut number, mut highest) = (0, 0u64, 0);
+    let mut len = 0;
+    let mut number = 0u64;
+    let mut highest = 0;
     let (words, rest) = value.as_bytes().as_chunks::<4>();
     let mut add = |bytes: &[u8], len: &mut u32, number: &mut u64| {
         for &byte in bytes {
@@ -47,8 +49,8 @@ pub fn parse(value: &str) -> Option<(u32, u64)> {
         }
     }
     add(rest, &mut len, &mut number);
-    let is_plain = highest < b'A' || !value.chars().any(|c| !c.is_ascii_digit() && is_symbol(c));
-    (len <= 19 && is_plain).then_some((len, number))
+    let has_no_other_symbols = highest < b'A' || !value.chars().any(|c| !c.is_ascii_digit() && is_symbol(c));
+    (len <= 19 && has_no_other_symbols).then_some((len, number))
 }
 
 impl Digits {

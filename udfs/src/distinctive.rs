@@ -12,7 +12,7 @@ use crate::written_date::{DateOrder, WrittenDate};
 
 /// The lengths of values to search for, in bytes of letters and digits. A longer value is treated as free text.
 const LENGTHS: std::ops::RangeInclusive<usize> = 6..=127;
-const LEAST_DIGITS: usize = 8;
+const MIN_DIGITS: usize = 8;
 const START_BITS: u32 = 22;
 
 /// A hash of the letters and digits of a value, ignoring leading zeros.
@@ -40,7 +40,9 @@ impl Letters {
             // To avoid a branch per byte, separators are written too, and are overwritten by the next byte.
             self.bytes.resize(text.len() + 1, 0);
             self.word_ends.resize(text.len() / 2 + 2, 0);
-            let (mut len, mut words, mut in_word) = (0, 0, false);
+            let mut len = 0;
+            let mut words = 0;
+            let mut in_word = false;
             for byte in text.bytes().chain([b' ']) {
                 let is_letter = byte.is_ascii_alphanumeric();
                 (self.bytes[len], self.word_ends[words]) = (byte | 0x20, len as u32);
@@ -66,14 +68,17 @@ impl Letters {
     fn is_distinctive(&self, value: &str) -> bool {
         let digits = self.bytes.iter().filter(|byte| byte.is_ascii_digit()).count();
         if digits == self.bytes.len() {
-            let kinds = self.bytes.iter().fold(0u16, |seen, digit| seen | 1 << (digit - b'0')).count_ones();
+            let distinct_digits = self.bytes.iter().fold(0u16, |seen, digit| seen | 1 << (digit - b'0')).count_ones();
             let is_date = || {
-                let may_be = matches!(digits, 8 | 14) || value.contains(':');
-                may_be
+                let has_date_shape = matches!(digits, 8 | 14) || value.contains(':');
+                has_date_shape
                     && WrittenDate::parse(value, DateOrder::DayFirst)
                         .is_some_and(|date| (-40_000..40_000).contains(&date.day))
             };
-            return digits >= LEAST_DIGITS && kinds > 2 && !b"1234567890".starts_with(&self.bytes) && !is_date();
+            return digits >= MIN_DIGITS
+                && distinct_digits > 2
+                && !b"1234567890".starts_with(&self.bytes)
+                && !is_date();
         }
         let is_rare = |word: &str| word.len() > 3 && word.contains(char::is_alphabetic) && !is_common_word(word);
         let first = self.words().next().unwrap_or_default();
@@ -92,7 +97,7 @@ impl Letters {
     }
 }
 
-fn without_zeros(letters: &[u8]) -> &[u8] {
+fn without_leading_zeros(letters: &[u8]) -> &[u8] {
     &letters[letters.iter().take_while(|&&byte| byte == b'0').count()..]
 }
 
@@ -111,7 +116,7 @@ impl Fingerprint {
     /// Returns the fingerprint of `value`, or `None` if it has no letter or digit other than zeros.
     pub fn of(value: &str, letters: &mut Letters) -> Option<Self> {
         letters.read(value);
-        Some(without_zeros(&letters.bytes)).filter(|letters| !letters.is_empty()).map(Self::new)
+        Some(without_leading_zeros(&letters.bytes)).filter(|letters| !letters.is_empty()).map(Self::new)
     }
 
     /// Calls `found` with the fingerprints to search for, if `value` is distinctive. An international phone number gets
@@ -121,15 +126,15 @@ impl Fingerprint {
             return;
         }
         letters.read(value);
-        let whole = without_zeros(&letters.bytes);
+        let whole = without_leading_zeros(&letters.bytes);
         if !LENGTHS.contains(&whole.len()) || !letters.is_distinctive(value) {
             return;
         }
         let fingerprint = Self::new(whole);
         found(fingerprint);
         if let Some(code) = fingerprint.digits.and_then(|_| country_code(value)).filter(|code| code.number > 0) {
-            let national = without_zeros(&whole[code.number.ilog10() as usize + 1..]);
-            if national.len() >= LEAST_DIGITS {
+            let national = without_leading_zeros(&whole[code.number.ilog10() as usize + 1..]);
+            if national.len() >= MIN_DIGITS {
                 found(Self::new(national));
             }
         }
@@ -160,8 +165,8 @@ fn set(word: &AtomicU64, bits: u64) {
 }
 
 impl Fingerprints {
-    pub fn new(expected: u64, most_bytes: usize) -> Self {
-        let words = (expected as usize / 4).min(most_bytes / 8).max(1 << 16);
+    pub fn new(expected: u64, max_bytes: usize) -> Self {
+        let words = (expected as usize / 4).min(max_bytes / 8).max(1 << 16);
         Self { bloom: zeros(words), starts: zeros(1 << (START_BITS - 6)), lengths: Default::default() }
     }
 
@@ -192,7 +197,7 @@ impl Fingerprints {
         let Letters { bytes, word_ends } = letters;
         let mut word_start = 0;
         for (word, &word_end) in word_ends.iter().enumerate() {
-            let start = word_end as usize - without_zeros(&bytes[word_start..word_end as usize]).len();
+            let start = word_end as usize - without_leading_zeros(&bytes[word_start..word_end as usize]).len();
             let bit = start_of(&bytes[start..]);
             word_start = word_end as usize;
             if start == word_start || !has(&self.starts[bit as usize / 64], 1 << (bit % 64)) {

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 
-use crate::cipher::{NumeralReader, NumeralWriter, Numerals, widest};
+use crate::cipher::{NumeralReader, NumeralWriter, Numerals, with_widest_simd};
 use crate::policy::{Kernel, Masked, Scrambler, Setup};
 use crate::text::{Overwrite, rewrite, unpadded};
 use crate::{MaskError, Refusal, alphabet};
 
 /// The number of values ranked at a time, chosen so that the three passes over them stay in cache.
-const ROWS_AT_ONCE: usize = 2048;
-const LONGEST_WALK: usize = 4096;
+const CHUNK_ROWS: usize = 2048;
+const MAX_WALK_STEPS: usize = 4096;
 
 /// A set of valid values, with a way to enumerate the values that have the same shape.
 pub(crate) trait Format: Send + Sync + 'static {
@@ -97,7 +97,7 @@ impl<F: Format> FormatKernel<F> {
     pub fn mask_text(&self, values: &StringArray) -> Result<(StringArray, Vec<u32>), MaskError> {
         let mut masked = Overwrite::new(values);
         let invalid = scramble(&self.format, &self.scrambler, values, &mut masked);
-        mask_misfits(&self.scrambler, values, &invalid, |value| self.format.fits(value), &mut masked)?;
+        mask_invalid(&self.scrambler, values, &invalid, |value| self.format.fits(value), &mut masked)?;
         Ok((masked.finish()?, invalid))
     }
 }
@@ -110,7 +110,7 @@ impl<F: Format> Kernel for FormatKernel<F> {
 }
 
 /// Masks `rows` by character class. Each result must still be invalid, or it could collide with a masked valid value.
-pub(crate) fn mask_misfits(
+pub(crate) fn mask_invalid(
     scrambler: &Scrambler,
     values: &StringArray,
     rows: &[u32],
@@ -137,7 +137,7 @@ pub(crate) fn walk(
 ) -> Result<(), MaskError> {
     let mut pending = rows.to_vec();
     let mut values = StringArray::from_iter_values(rows.iter().map(|&row| values.value(row as usize)));
-    for _ in 0..LONGEST_WALK {
+    for _ in 0..MAX_WALK_STEPS {
         if pending.is_empty() {
             break;
         }
@@ -166,21 +166,21 @@ pub(crate) fn rewrite_valid<T>(
     fits: impl Fn(&str) -> bool,
     mut write: impl FnMut(&T, &mut String),
 ) -> Result<Masked, MaskError> {
-    let invalid = misfit_rows(values, parsed);
-    let mut misfits = Overwrite::new(values);
-    mask_misfits(scrambler, values, &invalid, fits, &mut misfits)?;
-    let values = rewrite(&misfits.finish()?, |row, misfit, text| match &parsed[row] {
+    let invalid = invalid_rows(values, parsed);
+    let mut scrambled = Overwrite::new(values);
+    mask_invalid(scrambler, values, &invalid, fits, &mut scrambled)?;
+    let values = rewrite(&scrambled.finish()?, |row, fallback, text| match &parsed[row] {
         Some(value) => write(value, text),
-        None => text.push_str(misfit),
+        None => text.push_str(fallback),
     })?;
     Ok(Masked { values, invalid })
 }
 
 /// Returns the rows that failed to parse, except those that are NULL or empty.
-pub(crate) fn misfit_rows<T>(values: &StringArray, parsed: &[Option<T>]) -> Vec<u32> {
-    let is_misfit =
+pub(crate) fn invalid_rows<T>(values: &StringArray, parsed: &[Option<T>]) -> Vec<u32> {
+    let is_invalid =
         |&row: &usize| parsed[row].is_none() && values.is_valid(row) && !unpadded(values.value(row)).is_empty();
-    (0..values.len()).filter(is_misfit).map(|row| row as u32).collect()
+    (0..values.len()).filter(is_invalid).map(|row| row as u32).collect()
 }
 
 /// Masks the valid values, and returns the rows of the invalid ones.
@@ -191,13 +191,13 @@ pub(crate) fn scramble<F: Format>(
     masked: &mut Overwrite,
 ) -> Vec<u32> {
     let mut invalid = Vec::new();
-    let mut valid = Vec::with_capacity(values.len().min(ROWS_AT_ONCE));
-    for start in (0..values.len()).step_by(ROWS_AT_ONCE) {
+    let mut valid = Vec::with_capacity(values.len().min(CHUNK_ROWS));
+    for start in (0..values.len()).step_by(CHUNK_ROWS) {
         let mut numerals = Numerals::with_capacity(valid.capacity());
-        widest(
+        with_widest_simd(
             #[inline(always)]
             || {
-                for row in (start..values.len().min(start + ROWS_AT_ONCE)).filter(|&row| values.is_valid(row)) {
+                for row in (start..values.len().min(start + CHUNK_ROWS)).filter(|&row| values.is_valid(row)) {
                     let value = values.value(row);
                     match format.parse(value) {
                         Some(parsed) => {
@@ -215,7 +215,7 @@ pub(crate) fn scramble<F: Format>(
             },
         );
         scrambler.numerals(&mut numerals);
-        widest(
+        with_widest_simd(
             #[inline(always)]
             || {
                 for ((row, parsed), mut reader) in valid.iter().zip(numerals.readers()) {

@@ -5,12 +5,13 @@ use crate::alphabet::is_symbol;
 /// Returns the number and its count of hexadecimal digits, which can be at most 32.
 #[inline]
 pub fn parse(value: &str) -> Option<(u128, u32)> {
-    let (mut number, mut digits) = (0u128, 0);
+    let mut number = 0u128;
+    let mut digits = 0;
     for byte in value.bytes().filter(u8::is_ascii_alphanumeric) {
         (number, digits) = (number << 4 | u128::from(char::from(byte).to_digit(16)?), digits + 1);
     }
-    let is_plain = value.is_ascii() || !value.chars().any(|c| !c.is_ascii() && is_symbol(c));
-    (digits <= 32 && is_plain).then_some((number, digits))
+    let has_no_other_symbols = value.is_ascii() || !value.chars().any(|c| !c.is_ascii() && is_symbol(c));
+    (digits <= 32 && has_no_other_symbols).then_some((number, digits))
 }
 
 /// Overwrites the digits of `text` with `number`, in upper case if the original was in upper case.

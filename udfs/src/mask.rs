@@ -17,7 +17,7 @@ use crate::policy::{Kernel, Masked, Setup};
 use crate::{Clearance, Key, POLICIES, Pool, Refusal, Rule, Slot, UnlistedPath};
 
 /// The number of masked dictionaries to cache. Each reader thread reuses one dictionary across many batches.
-const REMEMBERED_DICTIONARIES: usize = 8;
+const MAX_CACHED_DICTIONARIES: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
 pub enum MaskError {
@@ -47,7 +47,7 @@ impl From<ArrowError> for MaskError {
 
 pub struct Mask {
     rule: Rule,
-    plain_type: DataType,
+    kernel_type: DataType,
     kernel: Box<dyn Kernel>,
     direction: Direction,
     invalid_count: AtomicU64,
@@ -77,16 +77,16 @@ impl Mask {
         let policy = setup.rule.policy();
         let kind = setup.slot.kind;
         if !policy.kinds.is_empty() && !policy.kinds.contains(&kind) {
-            let suited = POLICIES.iter().filter(|other| other.kinds.is_empty() || other.kinds.contains(&kind));
+            let compatible = POLICIES.iter().filter(|other| other.kinds.is_empty() || other.kinds.contains(&kind));
             let kinds: Vec<_> = policy.kinds.iter().map(|kind| kind.name()).collect();
             return Err(Refusal::new(
                 format!("`{}` masks only {} columns", policy.name, kinds.join(", ")),
-                format!("this column can take {}", suited.map(|other| other.name).collect::<Vec<_>>().join(", ")),
+                format!("this column can take {}", compatible.map(|other| other.name).collect::<Vec<_>>().join(", ")),
             ));
         }
         Ok(Self {
             rule: setup.rule.clone(),
-            plain_type: setup.slot.data_type.clone(),
+            kernel_type: setup.slot.data_type.clone(),
             kernel: (policy.build)(setup)?,
             direction: setup.direction,
             invalid_count: AtomicU64::new(0),
@@ -105,8 +105,8 @@ impl Mask {
 
     /// Whether distinct values stay distinct, so that keys and unique indexes remain valid.
     pub fn is_one_to_one(&self) -> bool {
-        let kernel = self.kernel.one_to_one().unwrap_or(self.rule.policy().one_to_one);
-        kernel && self.rule.is_repeatable() && !self.rule.makes_nulls()
+        let is_injective = self.kernel.one_to_one().unwrap_or(self.rule.policy().one_to_one);
+        is_injective && self.rule.is_repeatable() && !self.rule.makes_nulls()
     }
 
     /// Returns the number of values so far that did not fit the policy's format.
@@ -131,7 +131,7 @@ impl Mask {
         match values.data_type() {
             _ if self.kernel.takes_any_layout() => self.kernel.parts(values, row),
             DataType::List(_) => self.masked_parts(&crate::text::elements(values), &[]),
-            _ => self.kernel.parts(&self.plain(values)?, row),
+            _ => self.kernel.parts(&self.to_kernel_type(values)?, row),
         }
     }
 
@@ -147,35 +147,37 @@ impl Mask {
                 let masked = self.apply(&exact_cast(values, &DataType::List(item.clone()))?, row)?;
                 exact_cast(&masked, values.data_type())
             }
-            DataType::Dictionary(..) if row.is_empty() && self.rule.is_repeatable() && !self.kernel.fills_nulls() => {
+            DataType::Dictionary(..)
+                if row.is_empty() && self.rule.is_repeatable() && !self.kernel.replaces_nulls() =>
+            {
                 self.apply_to_dictionary(values)
             }
             _ => {
-                let masked = self.mask_plain(values, row)?;
+                let masked = self.mask_flat(values, row)?;
                 self.count_invalid(masked.invalid.len())?;
                 exact_cast(&masked.values, values.data_type())
             }
         }
     }
 
-    fn plain(&self, values: &ArrayRef) -> Result<ArrayRef, MaskError> {
+    fn to_kernel_type(&self, values: &ArrayRef) -> Result<ArrayRef, MaskError> {
         match values.data_type() {
-            same if *same == self.plain_type => Ok(values.clone()),
-            DataType::Binary if self.plain_type == DataType::Utf8 => Ok(crate::text::decode(values.as_binary())),
-            _ => exact_cast(values, &self.plain_type),
+            same if *same == self.kernel_type => Ok(values.clone()),
+            DataType::Binary if self.kernel_type == DataType::Utf8 => Ok(crate::text::decode(values.as_binary())),
+            _ => exact_cast(values, &self.kernel_type),
         }
     }
 
-    fn mask_plain(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Masked, MaskError> {
-        if *values.data_type() == DataType::Utf8 && self.plain_type.is_decimal() {
+    fn mask_flat(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Masked, MaskError> {
+        if *values.data_type() == DataType::Utf8 && self.kernel_type.is_decimal() {
             return self.mask_around_nans(values, row);
         }
-        let plain = self.plain(values)?;
-        let mut masked = self.kernel.mask(&plain, row)?;
+        let flat = self.to_kernel_type(values)?;
+        let mut masked = self.kernel.mask(&flat, row)?;
         if !masked.invalid.is_empty() {
-            let invalid = || BooleanArray::from(flags(&masked.invalid, plain.len()));
+            let invalid = || BooleanArray::from(flags(&masked.invalid, flat.len()));
             masked.values = match self.rule.text("invalid") {
-                Some("keep") => zip(&invalid(), &plain, &masked.values)?,
+                Some("keep") => zip(&invalid(), &flat, &masked.values)?,
                 Some("set_null") => nullif(&masked.values, &invalid())?,
                 _ => masked.values,
             };
@@ -186,7 +188,7 @@ impl Mask {
     /// Masks decimals that arrive as text because Arrow's decimal types cannot hold NaN. NaN is left unchanged.
     fn mask_around_nans(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Masked, MaskError> {
         let is_nan = BooleanArray::from_unary(values.as_string::<i32>(), |text| text == "NaN");
-        let masked = self.mask_plain(&exact_cast(&nullif(values, &is_nan)?, &self.plain_type)?, row)?;
+        let masked = self.mask_flat(&exact_cast(&nullif(values, &is_nan)?, &self.kernel_type)?, row)?;
         Ok(Masked { values: zip(&is_nan, values, &exact_cast(&masked.values, &DataType::Utf8)?)?, ..masked })
     }
 
@@ -215,15 +217,15 @@ impl Mask {
     }
 
     fn mask_entries(&self, entries: &ArrayRef) -> Result<Arc<Masked>, MaskError> {
-        let remembered = || self.dictionaries.lock().unwrap_or_else(PoisonError::into_inner);
+        let cache = || self.dictionaries.lock().unwrap_or_else(PoisonError::into_inner);
         let data = entries.to_data();
-        if let Some((_, masked)) = remembered().iter().find(|(seen, _)| seen.to_data().ptr_eq(&data)) {
+        if let Some((_, masked)) = cache().iter().find(|(seen, _)| seen.to_data().ptr_eq(&data)) {
             return Ok(masked.clone());
         }
-        let masked = Arc::new(self.mask_plain(entries, &[])?);
-        let mut remembered = remembered();
-        remembered.truncate(REMEMBERED_DICTIONARIES - 1);
-        remembered.push_front((entries.clone(), masked.clone()));
+        let masked = Arc::new(self.mask_flat(entries, &[])?);
+        let mut cache = cache();
+        cache.truncate(MAX_CACHED_DICTIONARIES - 1);
+        cache.push_front((entries.clone(), masked.clone()));
         Ok(masked)
     }
 

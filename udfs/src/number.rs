@@ -109,8 +109,8 @@ impl Number {
 fn significant_digits(text: &str) -> Option<(&str, &str)> {
     let unsigned = text.strip_prefix('-').unwrap_or(text);
     let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-    let plain = !whole.is_empty() && whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());
-    plain.then(|| (whole.trim_start_matches('0'), fraction.trim_end_matches('0')))
+    let is_number = !whole.is_empty() && whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());
+    is_number.then(|| (whole.trim_start_matches('0'), fraction.trim_end_matches('0')))
 }
 
 /// The format of numbers with more digits than [`Number`] holds. Leading and trailing zeros are not masked, so the
@@ -135,14 +135,14 @@ impl Format for LongNumber {
     }
 
     fn rank(&self, value: &str, parsed: &Self::Parsed, numerals: &mut NumeralWriter) {
-        for (at, least) in Self::places(value, parsed) {
-            numerals.put((value.as_bytes()[at] - least).into(), (b'9' + 1 - least).into());
+        for (at, min_digit) in Self::places(value, parsed) {
+            numerals.put((value.as_bytes()[at] - min_digit).into(), (b'9' + 1 - min_digit).into());
         }
     }
 
     fn unrank(&self, value: &str, parsed: &Self::Parsed, numerals: &mut NumeralReader, masked: &mut [u8]) {
-        for (at, least) in Self::places(value, parsed) {
-            masked[at] = least + numerals.take((b'9' + 1 - least).into()) as u8;
+        for (at, min_digit) in Self::places(value, parsed) {
+            masked[at] = min_digit + numerals.take((b'9' + 1 - min_digit).into()) as u8;
         }
     }
 }
@@ -195,23 +195,23 @@ impl NumberPermutation {
     }
 
     fn permute(&self, numbers: &mut [Number]) {
-        let excepted = |number: &Number| {
+        let is_excepted = |number: &Number| {
             self.except
                 .iter()
                 .any(|e| (e.digits, e.scale, e.negative) == (number.digits, number.scale, number.negative))
         };
-        const AT_ONCE: usize = 2048;
-        if numbers.len() > AT_ONCE {
-            return numbers.chunks_mut(AT_ONCE).for_each(|numbers| self.permute(numbers));
+        const CHUNK_ROWS: usize = 2048;
+        if numbers.len() > CHUNK_ROWS {
+            return numbers.chunks_mut(CHUNK_ROWS).for_each(|numbers| self.permute(numbers));
         }
-        let mut pending: Vec<usize> = (0..numbers.len()).filter(|&row| !excepted(&numbers[row])).collect();
+        let mut pending: Vec<usize> = (0..numbers.len()).filter(|&row| !is_excepted(&numbers[row])).collect();
         while !pending.is_empty() {
             let (mut points, firsts): (Vec<Point>, Vec<u128>) = pending.iter().map(|&row| numbers[row].rank()).unzip();
             self.scrambler.points(&mut points);
             for ((&row, point), first) in pending.iter().zip(points).zip(firsts) {
                 numbers[row] = numbers[row].unrank(point.value, first);
             }
-            pending.retain(|&row| excepted(&numbers[row]));
+            pending.retain(|&row| is_excepted(&numbers[row]));
         }
     }
 }

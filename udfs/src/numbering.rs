@@ -58,7 +58,7 @@ impl Country {
             fields.filter(move |_| prefix_len + len <= MOST_DIGITS).filter_map(move |range| {
                 let (first, last) = range.split_once('-').unwrap_or((range, range));
                 let start =
-                    |digits_given: u64| prefix * POWERS_OF_TEN[len] + digits_given * POWERS_OF_TEN[len - digits];
+                    |leading_digits: u64| prefix * POWERS_OF_TEN[len] + leading_digits * POWERS_OF_TEN[len - digits];
                 Some((prefix_len + len, start(first.parse().ok()?)..start(last.parse::<u64>().ok()? + 1), class))
             })
         })

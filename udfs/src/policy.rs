@@ -118,7 +118,7 @@ pub(crate) trait Kernel: Send + Sync {
     }
 
     /// Whether the kernel replaces NULLs. If it does, masking only a dictionary's entries is not enough.
-    fn fills_nulls(&self) -> bool {
+    fn replaces_nulls(&self) -> bool {
         false
     }
 }
@@ -197,7 +197,7 @@ impl Setup<'_> {
 
     pub fn scrambler(&self, purpose: &str) -> Result<Scrambler, Refusal> {
         Ok(match self.entropy()? {
-            Some(entropy) => Scrambler::Afresh(Box::new(entropy)),
+            Some(entropy) => Scrambler::Random(Box::new(entropy)),
             None => Scrambler::Keyed(self.key.permutation(&self.context(purpose)), self.direction),
         })
     }
@@ -217,21 +217,21 @@ impl Setup<'_> {
 /// Replaces each rank with another rank in the same domain, by a keyed permutation or at random.
 pub(crate) enum Scrambler {
     Keyed(Arc<Permutation>, Direction),
-    Afresh(Box<Entropy>),
+    Random(Box<Entropy>),
 }
 
 impl Scrambler {
     pub fn numerals(&self, numerals: &mut Numerals) {
         match self {
             Self::Keyed(permutation, direction) => permutation.apply_wide(numerals, *direction),
-            Self::Afresh(entropy) => numerals.randomize(entropy),
+            Self::Random(entropy) => numerals.randomize(entropy),
         }
     }
 
     pub fn points(&self, points: &mut [Point]) {
         match self {
             Self::Keyed(permutation, direction) => permutation.apply(points, *direction),
-            Self::Afresh(entropy) => {
+            Self::Random(entropy) => {
                 entropy.draw(points.len()).iter().zip(points).for_each(|(draw, point)| point.value = draw % point.size);
             }
         }

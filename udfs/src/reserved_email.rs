@@ -8,21 +8,21 @@ use crate::person_name::{is_family_name, is_given_name};
 use crate::policies::{first_name, last_name};
 use crate::policy::{Kernel, Masked, Scrambler, Setup};
 use crate::text::{plain_letters, unpadded, unpadded_rows};
-use crate::words::{KEEP_LENGTH, Picker};
+use crate::words::{NARROW_COLUMN_HELP, Picker};
 use crate::{MaskError, Refusal};
 
 /// RFC 2606 reserves this top-level domain.
-const ENDING: &str = ".example";
+const TOP_LEVEL_DOMAIN: &str = ".example";
 /// 17 letters hold 79 bits, enough to keep a billion addresses distinct even if they have the same name.
 const HOST_LETTERS: usize = 17;
-const LEAST_HOST_LETTERS: usize = 4;
+const MIN_HOST_LETTERS: usize = 4;
 pub const USUAL_LENGTH: usize = 50;
 
 pub struct ReservedEmail {
     given: Picker,
     family: Picker,
     host: Prf,
-    misfits: Scrambler,
+    fallback: Scrambler,
     length: usize,
     host_letters: usize,
     ignores_case: bool,
@@ -31,15 +31,15 @@ pub struct ReservedEmail {
 
 impl ReservedEmail {
     pub fn new(setup: &Setup) -> Result<Self, Refusal> {
-        let fixed = "a@".len() + ENDING.len();
-        setup.require_width(fixed + LEAST_HOST_LETTERS, KEEP_LENGTH)?;
+        let fixed = "a@".len() + TOP_LEVEL_DOMAIN.len();
+        setup.require_width(fixed + MIN_HOST_LETTERS, NARROW_COLUMN_HELP)?;
         let length = setup.rule.count("length").unwrap_or(USUAL_LENGTH).min(setup.slot.max_chars.unwrap_or(usize::MAX));
         let picker = |lists| Picker::new(lists, lists.words.name, setup);
         Ok(Self {
             given: picker(&first_name::WORDS)?,
             family: picker(&last_name::WORDS)?,
             host: setup.prf("reserved email")?,
-            misfits: setup.scrambler("email")?,
+            fallback: setup.scrambler("email")?,
             length,
             host_letters: (length - fixed).min(HOST_LETTERS),
             ignores_case: setup.slot.ignores_case,
@@ -76,7 +76,7 @@ impl Kernel for ReservedEmail {
             self.host.draw(unpadded_rows(values).map(|value| self.host.folded_block(value, &mut folded)).collect());
         let rows: Vec<_> = values.iter().zip(0..).map(|(value, row)| value?.contains('@').then_some(row)).collect();
         rewrite_valid(
-            &self.misfits,
+            &self.fallback,
             values,
             &rows,
             |_| false,
@@ -84,14 +84,14 @@ impl Kernel for ReservedEmail {
                 let letters = |word| plain_letters(word).filter(char::is_ascii_alphabetic);
                 let start = text.len();
                 text.extend(letters(given[row].word).chain(['.']).chain(letters(family[row].word)));
-                text.truncate(start + self.length - self.host_letters - ENDING.len() - 1);
+                text.truncate(start + self.length - self.host_letters - TOP_LEVEL_DOMAIN.len() - 1);
                 text.truncate(text.trim_end_matches('.').len());
                 text.push('@');
                 // Addresses that differ only in case or trailing spaces get results that differ only in the host's
                 // case.
                 let value = if self.is_padded { unpadded(values.value(row)) } else { values.value(row) };
-                let is_plain = !value.contains(char::is_uppercase) && unpadded(value).len() == value.len();
-                let mut capitals = match is_plain || self.ignores_case {
+                let is_canonical = !value.contains(char::is_uppercase) && unpadded(value).len() == value.len();
+                let mut capitals = match is_canonical || self.ignores_case {
                     true => 0,
                     false => self.host.draw(vec![self.host.block(value.as_bytes())])[0] >> 100 | 1,
                 };
@@ -100,7 +100,7 @@ impl Kernel for ReservedEmail {
                     text.push(char::from(if capitals & 1 == 1 { b'A' } else { b'a' } + (draw % 26) as u8));
                     (draw, capitals) = (draw / 26, capitals >> 1);
                 }
-                text.push_str(ENDING);
+                text.push_str(TOP_LEVEL_DOMAIN);
             },
         )
     }

@@ -166,9 +166,10 @@ impl Rule {
 
     /// Whether the values that the rule masks can identify a person. A town, a trait or a whole document cannot.
     pub fn hides_identifiers(&self) -> bool {
-        const OTHERS: &str = "keep shuffle text prose json regex_replace first_name last_name place city region \
-                              postal_code country company job_title url date_shift date_age noise bucket";
-        !crate::text::is_among(OTHERS, self.policy.name)
+        const NON_IDENTIFYING: &str = "keep shuffle text prose json regex_replace first_name last_name place city \
+                                       region postal_code country company job_title url date_shift date_age noise \
+                                       bucket";
+        !crate::text::is_among(NON_IDENTIFYING, self.policy.name)
     }
 
     pub fn value(&self, name: &str) -> Option<&Value> {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray, StringBuilder};
 
-use crate::text::{cut, rewrite};
+use crate::text::{rewrite, truncate_chars};
 use crate::{Mask, MaskError};
 
 struct Piece<T> {
@@ -66,13 +66,13 @@ impl<'a, T> Splicer<'a, T> {
                 done = piece.range.end;
             }
             text.push_str(&value[done..]);
-            cut(text, start, max_chars);
+            truncate_chars(text, start, max_chars);
         })
     }
 }
 
 impl Splicer<'_, ()> {
-    pub fn finish_plain(self, values: &StringArray, max_chars: Option<usize>) -> Result<ArrayRef, MaskError> {
+    pub fn finish_without_notes(self, values: &StringArray, max_chars: Option<usize>) -> Result<ArrayRef, MaskError> {
         self.finish(values, max_chars, |(), masked, text| text.push_str(masked.unwrap_or_default()))
     }
 }

@@ -67,11 +67,11 @@ pub fn rewrite(source: &StringArray, mut write: impl FnMut(usize, &str, &mut Str
 /// Decodes bytes that may not be valid UTF-8. Each invalid byte maps to a different private-use character, so that
 /// distinct values stay distinct.
 pub fn decode(values: &BinaryArray) -> ArrayRef {
-    let stray = |&byte: &u8| char::from_u32(0xe000 + u32::from(byte));
+    let escape_byte = |&byte: &u8| char::from_u32(0xe000 + u32::from(byte));
     let text = |bytes: &[u8]| -> String {
         bytes
             .utf8_chunks()
-            .flat_map(|part| part.valid().chars().chain(part.invalid().iter().filter_map(stray)))
+            .flat_map(|part| part.valid().chars().chain(part.invalid().iter().filter_map(escape_byte)))
             .collect()
     };
     Arc::new(values.iter().map(|bytes| bytes.map(text)).collect::<StringArray>())
@@ -97,7 +97,7 @@ pub fn unpadded_rows(values: &StringArray) -> impl Iterator<Item = &str> + Clone
 }
 
 /// Truncates the part of `text` from byte `start` onward to `max_chars` characters, if there is a limit.
-pub fn cut(text: &mut String, start: usize, max_chars: Option<usize>) {
+pub fn truncate_chars(text: &mut String, start: usize, max_chars: Option<usize>) {
     let over = max_chars.filter(|&max| text.len() - start > max).and_then(|max| text[start..].char_indices().nth(max));
     if let Some((end, _)) = over {
         text.truncate(start + end);
@@ -112,15 +112,15 @@ fn fold(character: char) -> impl Iterator<Item = char> {
 /// Returns the case-folded character, or `None` if it folds to several. The standard library searches two long tables
 /// for each character, so the results are cached in blocks of code points.
 #[inline]
-pub fn folded_alone(character: char) -> Option<char> {
+pub fn fold_single_char(character: char) -> Option<char> {
     static BLOCKS: [OnceLock<Box<[Option<char>; 128]>>; 1024] = [const { OnceLock::new() }; 1024];
     let block = character as usize / 128;
-    let place = character as usize % 128;
-    let alone = |place: usize| {
-        let mut folded = fold(char::from_u32((block * 128 + place) as u32)?);
+    let offset = character as usize % 128;
+    let fold_at = |offset: usize| {
+        let mut folded = fold(char::from_u32((block * 128 + offset) as u32)?);
         folded.next().filter(|_| folded.next().is_none())
     };
-    BLOCKS.get(block)?.get_or_init(|| Box::new(std::array::from_fn(alone)))[place]
+    BLOCKS.get(block)?.get_or_init(|| Box::new(std::array::from_fn(fold_at)))[offset]
 }
 
 /// Writes into `folded` a form that is the same for values that differ only in case.
@@ -132,8 +132,8 @@ pub fn fold_case<'a>(value: &str, folded: &'a mut String) -> &'a str {
         folded.make_ascii_lowercase();
     } else {
         for character in value.chars() {
-            match folded_alone(character) {
-                Some(one) => folded.push(one),
+            match fold_single_char(character) {
+                Some(single) => folded.push(single),
                 None => folded.extend(fold(character)),
             }
         }
@@ -164,16 +164,16 @@ pub fn unescaped(text: &str) -> Cow<'_, str> {
     let entity = |name: &str| quick_xml::escape::resolve_predefined_entity(name).or(Some(" "));
     let decoded = quick_xml::escape::unescape_with(&decoded, entity).unwrap_or(Cow::Borrowed(&decoded));
     let mut parts = decoded.split('\\');
-    let mut plain = parts.next().unwrap_or_default().to_owned();
+    let mut result = parts.next().unwrap_or_default().to_owned();
     for part in parts {
         let code = part.strip_prefix('u').and_then(|digits| u32::from_str_radix(digits.get(..4)?, 16).ok());
         match code.and_then(char::from_u32) {
-            Some(character) => plain.extend([character].into_iter().chain(part[5..].chars())),
-            None if part.starts_with(['n', 'r', 't']) => plain.extend([" ", &part[1..]]),
-            None => plain.extend(["\\", part]),
+            Some(character) => result.extend([character].into_iter().chain(part[5..].chars())),
+            None if part.starts_with(['n', 'r', 't']) => result.extend([" ", &part[1..]]),
+            None => result.extend(["\\", part]),
         }
     }
-    plain.into()
+    result.into()
 }
 
 /// Whether a short, space-separated list contains `word`, ignoring case.
@@ -198,7 +198,8 @@ pub fn exact_text(values: &ArrayRef) -> Result<StringArray, MaskError> {
     let formatter = ArrayFormatter::try_new(values, &Default::default())?;
     let is_decimal = Slot::of(values.data_type()).kind == Kind::Decimal;
     let nulls = values.logical_nulls();
-    let (mut column, mut text) = (StringBuilder::new(), String::new());
+    let mut column = StringBuilder::new();
+    let mut text = String::new();
     for row in 0..values.len() {
         text.clear();
         if formatter.value(row).write(&mut text).is_err() {
@@ -206,7 +207,7 @@ pub fn exact_text(values: &ArrayRef) -> Result<StringArray, MaskError> {
             text.replace_range(.., "out of range");
         }
         let is_valid = nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
-        column.append_option(is_valid.then(|| if is_decimal { without_idle_zeros(&text) } else { &text }));
+        column.append_option(is_valid.then(|| if is_decimal { without_trailing_zeros(&text) } else { &text }));
     }
     Ok(column.finish())
 }
@@ -222,7 +223,7 @@ pub fn searchable_text(values: &ArrayRef) -> Result<StringArray, MaskError> {
 }
 
 /// Strips trailing zeros from a fraction: `1.50` becomes `1.5`, and `2.00` becomes `2`.
-pub fn without_idle_zeros(number: &str) -> &str {
+pub fn without_trailing_zeros(number: &str) -> &str {
     if number.contains('.') { number.trim_end_matches('0').trim_end_matches('.') } else { number }
 }
 

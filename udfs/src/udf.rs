@@ -127,8 +127,8 @@ impl ScalarUDFImpl for MaskUdf {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let (mask, column, first_of_row) = self.mask(&call.args)?;
-        let row = call.args.iter().skip(first_of_row).map(|column| column.to_array(call.number_rows));
+        let (mask, column, first_row_column) = self.mask(&call.args)?;
+        let row = call.args.iter().skip(first_row_column).map(|column| column.to_array(call.number_rows));
         let masked = mask.apply(&call.args[0].to_array(call.number_rows)?, &row.collect::<Result<Vec<_>>>()?);
         let failed = |cause| DataFusionError::External(Box::new(ColumnError { column: column.into(), cause }));
         masked.map(ColumnarValue::Array).map_err(failed)

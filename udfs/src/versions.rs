@@ -15,9 +15,9 @@ impl Rule {
     pub fn version(&self) -> u32 {
         let expression = self.text("expression").unwrap_or_default().to_lowercase();
         let is_used = |name: &str| self.policy().name == name || expression.contains(&format!("mask_{name}"));
-        let of_policies = CHANGED.iter().filter(|(name, _)| is_used(name)).map(|(_, version)| *version);
+        let policy_versions = CHANGED.iter().filter(|(name, _)| is_used(name)).map(|(_, version)| *version);
         let language = self.value("format").and_then(|format| compile(format).ok());
-        let of_two_values = language.filter(|language| language.size_without_empty() == 2).map(|_| 2);
-        of_policies.chain(of_two_values).chain(self.parts().map(|rule| rule.version())).max().unwrap_or(1)
+        let two_value_version = language.filter(|language| language.size_without_empty() == 2).map(|_| 2);
+        policy_versions.chain(two_value_version).chain(self.parts().map(|rule| rule.version())).max().unwrap_or(1)
     }
 }

@@ -7,7 +7,7 @@ use veilflow_data::{LOCALES, Words};
 
 use crate::cipher::{Prf, below};
 use crate::policy::{Accepts, Kernel, Masked, PolicyOption, Setup};
-use crate::text::{fold_case, folded_alone, rewrite, unpadded_rows};
+use crate::text::{fold_case, fold_single_char, rewrite, unpadded_rows};
 use crate::{MaskError, Refusal, Rule};
 
 pub(crate) const LOCALE: PolicyOption =
@@ -83,7 +83,8 @@ impl WordList {
         words.sort_unstable();
         let longest = words.last().map_or(0, |(chars, _)| *chars);
         let up_to = (0..=longest).map(|limit| words.partition_point(|(chars, _)| *chars <= limit) as u32).collect();
-        let (mut text, mut folded) = (String::new(), String::new());
+        let mut text = String::new();
+        let mut folded = String::new();
         let bounds = words.iter().map(|(_, word)| {
             ["", word, &word.to_uppercase(), &word.to_lowercase(), fold_case(word, &mut folded)].map(|form| {
                 text.push_str(form);
@@ -120,7 +121,7 @@ impl Picker {
     }
 
     pub fn boxed(lists: &'static WordLists, setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
-        setup.require_width(lists.width, KEEP_LENGTH)?;
+        setup.require_width(lists.width, NARROW_COLUMN_HELP)?;
         Ok(Box::new(Self::new(lists, lists.words.name, setup)?))
     }
 
@@ -143,13 +144,13 @@ impl Picker {
             let choices = self.list.up_to[limit(chars).min(self.list.up_to.len() - 1)] as usize;
             let mut word = below(draw, choices as u64) as usize;
             let listed = self.list.form(word, FOLDED);
-            let may_be_own = match value.as_bytes().first() {
+            let may_be_original = match value.as_bytes().first() {
                 Some(128..) => {
-                    value.chars().next().and_then(folded_alone).is_none_or(|initial| listed.starts_with(initial))
+                    value.chars().next().and_then(fold_single_char).is_none_or(|initial| listed.starts_with(initial))
                 }
                 first => first.is_some_and(|initial| listed.as_bytes()[0] == initial | 0x20),
             };
-            if may_be_own
+            if may_be_original
                 && if ascii { listed.eq_ignore_ascii_case(value) } else { listed == fold_case(value, &mut folded) }
             {
                 word = (word + 1) % choices;
@@ -160,7 +161,7 @@ impl Picker {
     }
 }
 
-pub(crate) const KEEP_LENGTH: &str = "use `format_preserving`, which keeps each value's length";
+pub(crate) const NARROW_COLUMN_HELP: &str = "use `format_preserving`, which keeps each value's length";
 
 #[derive(Clone, Copy)]
 pub(crate) struct Pick<'a> {

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use chrono::{Datelike, NaiveDate};
 
-use crate::dates::{COMMON_DAYS, landing};
+use crate::dates::{COMMON_DAYS, shift_in_range};
 use crate::text::{plain_letters, unpadded};
 
 /// Whether the day or the month comes first, when a date is ambiguous.
@@ -102,8 +102,8 @@ impl WrittenDate {
     pub fn starting(text: &str, order: DateOrder) -> Option<Self> {
         let fields = fields(text)?;
         let name =
-            |place: usize| month_named(&text[fields[place].clone()]).map(|(_, language)| Part::MonthName(language));
-        let is_word = |place: usize| !text.as_bytes()[fields[place].start].is_ascii_digit();
+            |index: usize| month_named(&text[fields[index].clone()]).map(|(_, language)| Part::MonthName(language));
+        let is_word = |index: usize| !text.as_bytes()[fields[index].start].is_ascii_digit();
         let month = if is_word(1) { name(1)? } else { Part::Month };
         let read = |parts| Self::read(text, parts, fields.clone());
         if is_word(0) {
@@ -113,11 +113,11 @@ impl WrittenDate {
         } else if is_word(1) {
             read([Part::Day, month, Part::Year])
         } else {
-            Self::small_parts(order).into_iter().find_map(read)
+            Self::numeric_orders(order).into_iter().find_map(read)
         }
     }
 
-    fn small_parts(order: DateOrder) -> [[Part; 3]; 2] {
+    fn numeric_orders(order: DateOrder) -> [[Part; 3]; 2] {
         let day_first = [Part::Day, Part::Month, Part::Year];
         let month_first = [Part::Month, Part::Day, Part::Year];
         if order == DateOrder::DayFirst { [day_first, month_first] } else { [month_first, day_first] }
@@ -126,12 +126,12 @@ impl WrittenDate {
     fn of_number(value: &str, number: i64, order: DateOrder) -> Option<Self> {
         let len = value.len();
         let year_first = [Part::Year, Part::Month, Part::Day];
-        let alone = |day: i64, part| Some(Self { day, parts: [Some((part, 0..len)), None, None] });
-        let ticks = |per_day: i64| alone(number.div_euclid(per_day), Part::Ticks(per_day));
+        let single_part = |day: i64, part| Some(Self { day, parts: [Some((part, 0..len)), None, None] });
+        let ticks = |per_day: i64| single_part(number.div_euclid(per_day), Part::Ticks(per_day));
         let year_last = |year_len: usize| {
             let year = len - year_len;
             let fields = [0..year - 2, year - 2..year, year..len];
-            Self::small_parts(order).into_iter().find_map(|parts| Self::read(value, parts, fields.clone()))
+            Self::numeric_orders(order).into_iter().find_map(|parts| Self::read(value, parts, fields.clone()))
         };
         let is_modern = |date: &Self| (-62_100..84_000).contains(&date.day);
         match len {
@@ -143,7 +143,7 @@ impl WrittenDate {
                 86_400_000
             }),
             4 if (1800..2200).contains(&number) => {
-                alone(NaiveDate::from_ymd_opt(number as i32, 7, 1)?.to_epoch_days().into(), Part::Year)
+                single_part(NaiveDate::from_ymd_opt(number as i32, 7, 1)?.to_epoch_days().into(), Part::Year)
             }
             ..=5 => ticks(1),
             6 => Self::read(value, year_first, [0..2, 2..4, 4..6]).or_else(|| year_last(2)),
@@ -172,7 +172,7 @@ impl WrittenDate {
             }
         }
         let day = Some(i64::from(NaiveDate::from_ymd_opt(year, month, day)?.to_epoch_days()));
-        let parts = std::array::from_fn(|place| Some((parts[place], fields[place].clone())));
+        let parts = std::array::from_fn(|index| Some((parts[index], fields[index].clone())));
         Some(Self { day: day.filter(|day| COMMON_DAYS.contains(day))?, parts })
     }
 
@@ -191,7 +191,7 @@ impl WrittenDate {
     pub fn write_moved(&self, text: &str, step: i64, moved: &mut String) {
         let days =
             if self.is_complete() { step } else { step.signum() * 365 * (1 + step.abs() / 365 + step.abs() % 3) };
-        let date = NaiveDate::from_epoch_days(landing(self.day, days, &COMMON_DAYS) as i32).unwrap_or_default();
+        let date = NaiveDate::from_epoch_days(shift_in_range(self.day, days, &COMMON_DAYS) as i32).unwrap_or_default();
         let parts = || self.parts.iter().flatten();
         let has_separators = parts().map(|(_, field)| field.len()).sum::<usize>() < self.end();
         let is_unpadded = has_separators && parts().any(|(_, field)| field.len() == 1);

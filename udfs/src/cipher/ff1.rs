@@ -306,13 +306,19 @@ mod tests {
 
     use super::*;
 
-    fn one<M: Modulus, const TWEAK: usize>(key: &[u8], tweak: &[u8], value: u128, n: u32, way: Direction) -> u128 {
+    fn run_one<M: Modulus, const TWEAK: usize>(
+        key: &[u8],
+        tweak: &[u8],
+        value: u128,
+        n: u32,
+        direction: Direction,
+    ) -> u128 {
         let mut lanes = Lanes::<M, TWEAK>::new(half_bytes::<M>(n));
         lanes.push(value, n, tweak.try_into().unwrap());
         match key.len() {
-            16 => lanes.run(&Aes128::new_from_slice(key).unwrap(), way).next(),
-            24 => lanes.run(&Aes192::new_from_slice(key).unwrap(), way).next(),
-            _ => lanes.run(&Aes256::new_from_slice(key).unwrap(), way).next(),
+            16 => lanes.run(&Aes128::new_from_slice(key).unwrap(), direction).next(),
+            24 => lanes.run(&Aes192::new_from_slice(key).unwrap(), direction).next(),
+            _ => lanes.run(&Aes256::new_from_slice(key).unwrap(), direction).next(),
         }
         .unwrap()
     }
@@ -328,8 +334,8 @@ mod tests {
             let oracle = FF1::<Aes256>::new(&key, M::RADIX).unwrap();
             let expected: Vec<u16> =
                 oracle.encrypt(&tweak, &FlexibleNumeralString::from(plain.clone())).unwrap().into();
-            assert_eq!(one::<M, 16>(&key, &tweak, number(&plain), n, Direction::Mask), number(&expected), "{n}");
-            assert_eq!(one::<M, 16>(&key, &tweak, number(&expected), n, Direction::Unmask), number(&plain), "{n}");
+            assert_eq!(run_one::<M, 16>(&key, &tweak, number(&plain), n, Direction::Mask), number(&expected), "{n}");
+            assert_eq!(run_one::<M, 16>(&key, &tweak, number(&expected), n, Direction::Unmask), number(&plain), "{n}");
         }
     }
 
@@ -355,9 +361,9 @@ mod tests {
                 let tweak = hex::decode(field("tweak")).unwrap();
                 let radix = vector["radix"].as_u64().unwrap() as u32;
                 let run = match (radix, tweak.len()) {
-                    (10, 0) => one::<Digits<10>, 0>,
-                    (10, 10) => one::<Digits<10>, 10>,
-                    _ => one::<Digits<36>, 11>,
+                    (10, 0) => run_one::<Digits<10>, 0>,
+                    (10, 10) => run_one::<Digits<10>, 10>,
+                    _ => run_one::<Digits<36>, 11>,
                 };
                 let [plain, cipher] =
                     ["plaintext", "ciphertext"].map(|f| u128::from_str_radix(field(f), radix).unwrap());

@@ -13,7 +13,7 @@ use aes::cipher::{Array, BlockCipherEncrypt, KeyInit, consts::U16};
 pub use numerals::{NumeralReader, NumeralWriter, Numerals};
 pub use permutation::{Permutation, Point, SMALLEST_FF1_DOMAIN};
 pub use prf::{Entropy, Prf, below};
-pub use wide::widest;
+pub use wide::with_widest_simd;
 
 use crate::key::Subkey;
 

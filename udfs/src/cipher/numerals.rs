@@ -15,7 +15,7 @@ const EMPTY: Limb = Limb { value: 0, size: 1 };
 pub struct TailLimb {
     pub limb: Limb,
     pub owner: u32,
-    pub place: u32,
+    pub position: u32,
 }
 
 pub struct Numerals {
@@ -36,7 +36,7 @@ impl Numerals {
     pub fn push(&mut self, tweak: u64, write: impl FnOnce(&mut NumeralWriter)) {
         let owner = self.heads.len() as u32;
         let mut writer =
-            NumeralWriter { open: EMPTY, high: EMPTY, low: EMPTY, place: 0, owner, tails: &mut self.tails };
+            NumeralWriter { open: EMPTY, high: EMPTY, low: EMPTY, position: 0, owner, tails: &mut self.tails };
         write(&mut writer);
         writer.close();
         let NumeralWriter { high, low, .. } = writer;
@@ -64,7 +64,7 @@ impl Numerals {
                     fraction: 0,
                     size: 1,
                     second: low,
-                    place: 0,
+                    position: 0,
                     tail: head_tail,
                 }
             },
@@ -90,7 +90,7 @@ pub struct NumeralWriter<'a> {
     open: Limb,
     high: Limb,
     low: Limb,
-    place: u32,
+    position: u32,
     owner: u32,
     tails: &'a mut Vec<TailLimb>,
 }
@@ -98,12 +98,12 @@ pub struct NumeralWriter<'a> {
 impl NumeralWriter<'_> {
     #[inline(always)]
     fn close(&mut self) {
-        match self.place {
+        match self.position {
             0 => self.high = self.open,
             1 => self.low = self.open,
-            place => self.tails.push(TailLimb { limb: self.open, owner: self.owner, place }),
+            position => self.tails.push(TailLimb { limb: self.open, owner: self.owner, position }),
         }
-        self.place += 1;
+        self.position += 1;
     }
 
     /// A radix of 1 adds nothing, which lets punctuation pass without a branch.
@@ -129,7 +129,7 @@ pub struct NumeralReader<'a> {
     /// The unread part of the current limb. `size` is the product of the radixes read from it so far.
     fraction: u64,
     size: u64,
-    place: u32,
+    position: u32,
     first: Limb,
     second: Limb,
     tail: &'a [TailLimb],
@@ -144,8 +144,8 @@ impl NumeralReader<'_> {
 
     #[inline(always)]
     fn open(&mut self) {
-        if self.place == 0 {
-            (self.fraction, self.size, self.place) = (self.first.fraction(), 1, 1);
+        if self.position == 0 {
+            (self.fraction, self.size, self.position) = (self.first.fraction(), 1, 1);
         }
     }
 
@@ -155,12 +155,12 @@ impl NumeralReader<'_> {
         self.size = self.size.checked_mul(radix).unwrap_or_else(
             #[inline(always)]
             || {
-                let next = if self.place == 1 {
+                let next = if self.position == 1 {
                     self.second
                 } else {
-                    self.tail.get(self.place as usize - 2).map_or(EMPTY, |tail| tail.limb)
+                    self.tail.get(self.position as usize - 2).map_or(EMPTY, |tail| tail.limb)
                 };
-                (self.fraction, self.place) = (next.fraction(), self.place + 1);
+                (self.fraction, self.position) = (next.fraction(), self.position + 1);
                 radix
             },
         );

@@ -5,7 +5,7 @@ use aes::Aes256;
 use super::ff1::{Bits, Digits, LANES, Lanes, Modulus, half_bytes};
 use super::numerals::{Limb, Numerals, TailLimb};
 use super::shuffle::Shuffles;
-use super::{Direction, aes, below, encipher, widest};
+use super::{Direction, aes, below, encipher, with_widest_simd};
 use crate::key::Subkey;
 
 /// The smallest domain size for which NIST allows FF1.
@@ -55,7 +55,7 @@ impl Permutation {
     }
 
     pub fn apply(&self, points: &mut [Point], direction: Direction) {
-        widest(
+        with_widest_simd(
             #[inline(always)]
             || self.apply_inline(points, direction),
         );
@@ -131,8 +131,8 @@ impl Permutation {
         if direction == Direction::Unmask {
             self.shift_tails(heads, tails, |limb, shift| (limb.size - shift) % limb.size);
         }
-        let digests = tail_blocks(&self.tail_hash, tails, |TailLimb { limb, place, .. }| {
-            u128::from(limb.value) << 64 | u128::from(limb.size as u32) << 32 | u128::from(*place)
+        let digests = tail_blocks(&self.tail_hash, tails, |TailLimb { limb, position, .. }| {
+            u128::from(limb.value) << 64 | u128::from(limb.size as u32) << 32 | u128::from(*position)
         });
         tails.iter().zip(digests).for_each(|(tail, digest)| heads[tail.owner as usize].tweak ^= digest);
         self.apply(heads, direction);
@@ -143,7 +143,7 @@ impl Permutation {
 
     fn shift_tails(&self, heads: &[Point], tails: &mut [TailLimb], signed: impl Fn(&Limb, u64) -> u64) {
         let stream = tail_blocks(&self.tail_stream, tails, |tail| {
-            heads[tail.owner as usize].value ^ u128::from(tail.place) << 96
+            heads[tail.owner as usize].value ^ u128::from(tail.position) << 96
         });
         for (TailLimb { limb, .. }, draw) in tails.iter_mut().zip(stream) {
             let shift = signed(limb, below(draw, limb.size));

@@ -36,12 +36,12 @@ impl Entropy {
 pub struct Prf {
     cipher: Aes256,
     long_values: Subkey,
-    afresh: Option<Entropy>,
+    entropy: Option<Entropy>,
 }
 
 impl Prf {
-    pub(crate) fn new(key: &Subkey, afresh: Option<Entropy>) -> Self {
-        Self { cipher: aes(&key.derive("prf")), long_values: key.derive("prf of long values"), afresh }
+    pub(crate) fn new(key: &Subkey, entropy: Option<Entropy>) -> Self {
+        Self { cipher: aes(&key.derive("prf")), long_values: key.derive("prf of long values"), entropy }
     }
 
     /// Builds the input block for `bytes`: the bytes and their length if they fit, and otherwise their hash.
@@ -69,7 +69,7 @@ impl Prf {
     }
 
     pub fn draw(&self, blocks: Vec<Block>) -> Vec<u128> {
-        match &self.afresh {
+        match &self.entropy {
             Some(entropy) => entropy.draw(blocks.len()),
             None => encipher(&self.cipher, blocks),
         }

@@ -3,7 +3,7 @@
 /// Runs `work` with the widest instruction set available. It is compiled once per instruction set, which requires
 /// `#[inline(always)]` on `work` and on everything that it calls.
 #[inline(always)]
-pub fn widest<R>(work: impl FnOnce() -> R) -> R {
+pub fn with_widest_simd<R>(work: impl FnOnce() -> R) -> R {
     #[cfg(target_arch = "x86_64")]
     {
         macro_rules! try_with {

@@ -22,12 +22,12 @@ pub(crate) fn compile(definition: &Value) -> Result<Language, Refusal> {
     };
     let language = Language::of(&parts.iter().map(|part| format!("(?:{part})")).collect::<String>())?;
     if parts.len() > 1 {
-        let mut spellings = Some(1u128);
+        let mut combinations = Some(1u128);
         for part in &parts {
-            spellings =
-                spellings.zip(Some(Language::of(part)?.size())).and_then(|(so_far, size)| so_far.checked_mul(size));
+            combinations =
+                combinations.zip(Some(Language::of(part)?.size())).and_then(|(so_far, size)| so_far.checked_mul(size));
         }
-        if spellings != Some(language.size()) {
+        if combinations != Some(language.size()) {
             let message = "it is ambiguous: one value can be divided among its parts in two ways";
             return Err(Refusal::new(message, "give the parts fixed lengths, or put a separator between them"));
         }
@@ -92,10 +92,10 @@ fn class(alphabet: &str) -> String {
 
 /// Restricts `\d`, `\w` and `\s` to ASCII. Otherwise they match every script, and masked values could use any of them.
 fn ascii_classes(regex: &str) -> String {
-    let plain = regex
+    let pieces = regex
         .split(r"\\")
         .map(|piece| piece.replace(r"\d", "[0-9]").replace(r"\w", "[0-9A-Za-z_]").replace(r"\s", "[ ]"));
-    plain.collect::<Vec<_>>().join(r"\\")
+    pieces.collect::<Vec<_>>().join(r"\\")
 }
 
 /// Builds a regular expression for the numbers from `low` to `high`, zero-padded to `width`. It consists of
@@ -104,12 +104,13 @@ fn numbers(low: u64, high: u64, width: usize) -> Option<String> {
     let mut next = u128::from(low);
     let mut blocks = Vec::new();
     while next <= high.into() {
-        let is_block =
-            |free: &u32| next > 0 && next % 10u128.pow(*free) == 0 && next + 10u128.pow(*free) - 1 <= high.into();
-        let free = (1..20).take_while(is_block).count();
+        let is_block = |free_digits: &u32| {
+            next > 0 && next % 10u128.pow(*free_digits) == 0 && next + 10u128.pow(*free_digits) - 1 <= high.into()
+        };
+        let free_digits = (1..20).take_while(is_block).count();
         let digits = format!("{next:0width$}");
-        blocks.push(format!("{}[0-9]{{{free}}}", &digits[..digits.len() - free]));
-        next += 10u128.pow(free as u32);
+        blocks.push(format!("{}[0-9]{{{free_digits}}}", &digits[..digits.len() - free_digits]));
+        next += 10u128.pow(free_digits as u32);
     }
     (low <= high).then(|| blocks.join("|"))
 }

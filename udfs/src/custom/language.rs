@@ -121,9 +121,9 @@ impl Language {
 
     /// Whether any position accepts both cases of a letter.
     pub fn mixes_cases(&self) -> bool {
-        let takes_both =
+        let accepts_both =
             |state: &State, letter: u8| state.edge(letter).is_some() && state.edge(letter ^ CASE_BIT).is_some();
-        self.0.iter().any(|state| (b'a'..=b'z').any(|letter| takes_both(state, letter)))
+        self.0.iter().any(|state| (b'a'..=b'z').any(|letter| accepts_both(state, letter)))
     }
 
     /// Returns the number of matching strings that sort before `text`, or `None` if `text` does not match.

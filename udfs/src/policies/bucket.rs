@@ -3,7 +3,7 @@ use arrow::datatypes::DataType;
 use chrono::{Datelike, Days, NaiveDate};
 
 use crate::amounts::{Amount, change_amounts};
-use crate::dates::{DateKernel, Move, step_of};
+use crate::dates::{DateKernel, DateTransform, days_moved};
 use crate::policy::{Accepts, Example, Kernel, Masked, Policy, PolicyOption, Setup};
 use crate::{Kind, MaskError, Refusal};
 
@@ -25,8 +25,9 @@ pub static POLICY: Policy = Policy {
 };
 
 fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
-    let (size, unit) = (setup.rule.number("size"), setup.rule.text("unit"));
-    let idle = |option: &str| {
+    let size = setup.rule.number("size");
+    let unit = setup.rule.text("unit");
+    let no_effect = |option: &str| {
         Err(Refusal::new("`bucket` would change nothing", format!("give a larger `{option}`")).at(option))
     };
     let scale = match setup.slot.data_type {
@@ -35,11 +36,11 @@ fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
     };
     match (matches!(setup.slot.kind, Kind::Date | Kind::Timestamp), size, unit) {
         (true, Some(_), _) => Err(Refusal::new("`size` is for numbers", "give a `unit`, such as month").at("size")),
-        (true, _, Some("day")) if setup.slot.kind == Kind::Date => idle("unit"),
+        (true, _, Some("day")) if setup.slot.kind == Kind::Date => no_effect("unit"),
         (true, _, unit) => DateKernel::boxed(Period::named(unit), setup),
         (_, _, Some(_)) => Err(Refusal::new("`unit` is for dates", "give a `size`").at("unit")),
         (_, Some(size), _) if size <= 0.0 => Err(Refusal::new("`size` must be above 0", "correct it").at("size")),
-        (_, Some(size), _) if scale.is_some_and(|scale| Multiple(size).in_units(scale) == 1) => idle("size"),
+        (_, Some(size), _) if scale.is_some_and(|scale| Multiple(size).in_units(scale) == 1) => no_effect("size"),
         _ => Ok(Box::new(Multiple(size.unwrap_or(10.0)))),
     }
 }
@@ -60,11 +61,11 @@ impl Period {
     }
 }
 
-impl Move for Period {
+impl DateTransform for Period {
     const KEEPS_TIME: bool = false;
 
     fn steps(&self, days: &[i64], _: &[ArrayRef]) -> Result<Vec<i64>, MaskError> {
-        Ok(days.iter().map(|&day| step_of(day, self.0)).collect())
+        Ok(days.iter().map(|&day| days_moved(day, self.0)).collect())
     }
 }
 

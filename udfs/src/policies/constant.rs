@@ -8,7 +8,7 @@ use super::{ip_address, mac_address::Mac};
 use crate::format::Format;
 use crate::number::exact_cast;
 use crate::policy::{Accepts, Example, Kernel, Masked, Policy, PolicyOption, Setup};
-use crate::text::{rewrite, without_idle_zeros};
+use crate::text::{rewrite, without_trailing_zeros};
 use crate::{Kind, MaskError, Refusal, Slot};
 
 pub static POLICY: Policy = Policy {
@@ -38,7 +38,7 @@ fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
 
 /// Parses `text` into a one-row column. Returns `None` if the slot's type cannot hold the value exactly.
 pub fn parse(text: &str, slot: &Slot) -> Option<ArrayRef> {
-    let decimals = || without_idle_zeros(text).split_once('.').map_or(0, |(_, fraction)| fraction.len());
+    let decimals = || without_trailing_zeros(text).split_once('.').map_or(0, |(_, fraction)| fraction.len());
     let fits = match (slot.kind, &slot.data_type) {
         (Kind::Uuid, _) => {
             let bytes = hex::decode(text.replace('-', "")).ok().filter(|bytes| bytes.len() == 16)?;
@@ -70,7 +70,7 @@ impl Kernel for Constant {
         Ok(Masked::all_valid(take(&self.value, &UInt32Array::new(vec![0; values.len()].into(), nulls), None)?))
     }
 
-    fn fills_nulls(&self) -> bool {
+    fn replaces_nulls(&self) -> bool {
         self.fill_nulls
     }
 }

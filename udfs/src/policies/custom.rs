@@ -42,14 +42,15 @@ fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
     }
     // The shuffle never maps a value to itself, so every key would swap the values of a two-value format. One bit of
     // the key therefore decides whether they are swapped.
-    let stays = language.size_without_empty() == 2 && setup.rule.is_repeatable() && setup.subkey().bytes()[0] & 1 == 0;
-    Ok(Box::new(Custom { language, ignore_case, stays, scrambler: setup.scrambler("custom")? }))
+    let is_identity =
+        language.size_without_empty() == 2 && setup.rule.is_repeatable() && setup.subkey().bytes()[0] & 1 == 0;
+    Ok(Box::new(Custom { language, ignore_case, is_identity, scrambler: setup.scrambler("custom")? }))
 }
 
 struct Custom {
     language: Language,
     ignore_case: bool,
-    stays: bool,
+    is_identity: bool,
     scrambler: Scrambler,
 }
 
@@ -62,7 +63,7 @@ impl Kernel for Custom {
         let mut ranks: Vec<Option<u128>> = values.iter().map(|value| rank(value?)?.checked_sub(first)).collect();
         let size = self.language.size() - first;
         let mut points: Vec<Point> = ranks.iter().flatten().map(|&value| Point { value, size, tweak: 0 }).collect();
-        if !self.stays {
+        if !self.is_identity {
             self.scrambler.points(&mut points);
         }
         ranks.iter_mut().flatten().zip(points).for_each(|(rank, point)| *rank = point.value + first);

@@ -1,7 +1,7 @@
 use arrow::array::ArrayRef;
 use chrono::Months;
 
-use crate::dates::{DateKernel, Move, step_of};
+use crate::dates::{DateKernel, DateTransform, days_moved};
 use crate::policy::{Accepts, Example, INVALID, Kernel, Policy, PolicyOption, Setup};
 use crate::{Kind, MaskError, Refusal};
 
@@ -34,11 +34,11 @@ struct Age {
     days: i64,
 }
 
-impl Move for Age {
+impl DateTransform for Age {
     fn steps(&self, days: &[i64], _: &[ArrayRef]) -> Result<Vec<i64>, MaskError> {
         let months = Months::new(self.months.unsigned_abs() as u32);
         let add =
             if self.months < 0 { chrono::NaiveDate::checked_sub_months } else { chrono::NaiveDate::checked_add_months };
-        Ok(days.iter().map(|&day| step_of(day, |date| add(date, months)) + self.days).collect())
+        Ok(days.iter().map(|&day| days_moved(day, |date| add(date, months)) + self.days).collect())
     }
 }

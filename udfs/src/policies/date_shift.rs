@@ -4,13 +4,13 @@ use arrow::array::{ArrayRef, AsArray};
 use chrono::{Datelike, NaiveDate};
 
 use crate::cipher::{Prf, below};
-use crate::dates::{DateKernel, Move};
-use crate::format::{mask_misfits, misfit_rows};
+use crate::dates::{DateKernel, DateTransform};
+use crate::format::{invalid_rows, mask_invalid};
 use crate::number::AsDigits;
 use crate::policy::{
     Accepts, Example, INVALID, Kernel, Masked, Policy, PolicyOption, REPEATABLE, SCOPE, Scrambler, Setup,
 };
-use crate::text::{Overwrite, cut, exact_text, rewrite, unpadded};
+use crate::text::{Overwrite, exact_text, rewrite, truncate_chars, unpadded};
 use crate::written_date::{DateOrder, WrittenDate};
 use crate::{Kind, MaskError, Refusal};
 
@@ -70,12 +70,12 @@ fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
             let message = "`unique` is for dates and timestamps, with no `by` and no `repeatable: false`";
             return Err(Refusal::new(message, "leave it out").at("unique"));
         }
-        return DateKernel::boxed(DateSwap(shift), setup);
+        return DateKernel::boxed(UniqueShift(shift), setup);
     } else if is_date {
         return DateKernel::boxed(shift, setup);
     }
     let order = if setup.rule.text("order") == Some("mdy") { DateOrder::MonthFirst } else { DateOrder::DayFirst };
-    let written = Written { shift, order, misfits: setup.scrambler("date_shift")?, max_chars: setup.slot.max_chars };
+    let written = TextDates { shift, order, fallback: setup.scrambler("date_shift")?, max_chars: setup.slot.max_chars };
     AsDigits::around(Box::new(written), setup)
 }
 
@@ -101,7 +101,7 @@ fn is_placeholder(day: i64) -> bool {
         })
 }
 
-impl Move for DateShift {
+impl DateTransform for DateShift {
     fn steps(&self, days: &[i64], row: &[ArrayRef]) -> Result<Vec<i64>, MaskError> {
         // The tag in the last byte ensures that a day's block never equals a text's block.
         let mut blocks: Vec<_> = days.iter().map(|&day| (u128::from(day as u64) | 0xff << 120).to_le_bytes()).collect();
@@ -123,28 +123,28 @@ impl Move for DateShift {
 
 /// A one-to-one shift. It divides the calendar into spans of half the maximum shift, and maps the days of each span to
 /// the days of an adjacent span, in shuffled order.
-struct DateSwap(DateShift);
+struct UniqueShift(DateShift);
 
-impl Move for DateSwap {
+impl DateTransform for UniqueShift {
     fn steps(&self, days: &[i64], _: &[ArrayRef]) -> Result<Vec<i64>, MaskError> {
-        let DateShift { days: most, sign, prf } = &self.0;
-        let len = (most + 1) / 2;
-        let mut deals = HashMap::new();
-        let deal = |start: i64| {
+        let DateShift { days: max_days, sign, prf } = &self.0;
+        let len = (max_days + 1) / 2;
+        let mut shuffles = HashMap::new();
+        let shuffle_span = |start: i64| {
             let draws = prf
                 .draw((start..start + len).map(|day| (u128::from(day as u64) | 0xfe << 120).to_le_bytes()).collect());
-            let mut places: Vec<i64> = (0..len).collect();
-            places.sort_unstable_by_key(|&place| draws[place as usize]);
-            places
+            let mut offsets: Vec<i64> = (0..len).collect();
+            offsets.sort_unstable_by_key(|&offset| draws[offset as usize]);
+            offsets
         };
         let step = |&day: &i64| {
             // The bound excludes infinite dates.
             if is_placeholder(day) || day.abs() > 1 << 30 {
                 return 0;
             }
-            let (span, place) = (day.div_euclid(len), day.rem_euclid(len));
-            let dealt = deals.entry(span).or_insert_with(|| deal(span * len))[place as usize];
-            sign.unwrap_or((span ^ 1) - span) * len + dealt - place
+            let (span, offset) = (day.div_euclid(len), day.rem_euclid(len));
+            let new_offset = shuffles.entry(span).or_insert_with(|| shuffle_span(span * len))[offset as usize];
+            sign.unwrap_or((span ^ 1) - span) * len + new_offset - offset
         };
         Ok(days.iter().map(step).collect())
     }
@@ -155,38 +155,38 @@ impl Move for DateSwap {
 }
 
 /// The kernel for dates that are stored as text.
-struct Written {
+struct TextDates {
     shift: DateShift,
     order: DateOrder,
-    misfits: Scrambler,
+    fallback: Scrambler,
     max_chars: Option<usize>,
 }
 
 /// Whether the value is a dummy date, such as `0`, `0000-00-00` or `99999999`.
-fn is_filler(value: &str) -> bool {
+fn is_dummy_date(value: &str) -> bool {
     let is_all = |digit| value.contains(digit) && value.chars().all(|c| c == digit || "-/.: ".contains(c));
     is_all('0') || is_all('9')
 }
 
-impl Kernel for Written {
+impl Kernel for TextDates {
     fn mask(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Masked, MaskError> {
         let values = values.as_string::<i32>();
-        let parse = |value: &str| WrittenDate::parse(value, self.order).filter(|_| !is_filler(value));
+        let parse = |value: &str| WrittenDate::parse(value, self.order).filter(|_| !is_dummy_date(value));
         let dates: Vec<_> = values.iter().map(|value| parse(value?)).collect();
         let days: Vec<i64> = dates.iter().map(|date| date.as_ref().map_or(0, |date| date.day)).collect();
         let steps = self.shift.steps(&days, row)?;
-        let mut invalid = misfit_rows(values, &dates);
-        let mut misfits = Overwrite::new(values);
-        invalid.retain(|&row| !is_filler(values.value(row as usize)));
-        mask_misfits(&self.misfits, values, &invalid, |_| false, &mut misfits)?;
-        let misfits = misfits.finish()?;
-        let moved = rewrite(&misfits, |row, value, text| {
+        let mut invalid = invalid_rows(values, &dates);
+        let mut scrambled = Overwrite::new(values);
+        invalid.retain(|&row| !is_dummy_date(values.value(row as usize)));
+        mask_invalid(&self.fallback, values, &invalid, |_| false, &mut scrambled)?;
+        let scrambled = scrambled.finish()?;
+        let moved = rewrite(&scrambled, |row, value, text| {
             let start = text.len();
             match &dates[row] {
                 Some(date) => date.write_moved(value, steps[row], text),
                 None => text.push_str(value),
             }
-            cut(text, start, self.max_chars);
+            truncate_chars(text, start, self.max_chars);
         });
         Ok(Masked { values: moved?, invalid })
     }

@@ -27,8 +27,8 @@ impl Identifier for Nir {
         swap.number(&mut number[3..5], 1..=12).or_else(|| swap.number(&mut number[3..5], 20..=99))?;
         // Corsica was department 20.
         if let Some(department @ (1..=19 | 21..=95)) = read(&number[5..7]) {
-            let other = swap(department - 1 - u64::from(department > 20), 94) + 1;
-            write(other + u64::from(other >= 20), &mut number[5..7]);
+            let replacement = swap(department - 1 - u64::from(department > 20), 94) + 1;
+            write(replacement + u64::from(replacement >= 20), &mut number[5..7]);
         }
         swap.number(&mut number[7..10], 1..=999)?;
         swap.number(&mut number[10..], 1..=999)?;

@@ -3,8 +3,8 @@ use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use super::{first_name, last_name};
 use crate::person_name::{is_given_name, is_initial, is_particle, is_title};
 use crate::policy::{Accepts, Example, Kernel, Masked, Policy, PolicyOption, REPEATABLE, SCOPE, Setup};
-use crate::text::{cut, exact_text, rewrite, unpadded_rows};
-use crate::words::{KEEP_LENGTH, LOCALE, Picker};
+use crate::text::{exact_text, rewrite, truncate_chars, unpadded_rows};
+use crate::words::{LOCALE, NARROW_COLUMN_HELP, Picker};
 use crate::{Kind, MaskError, Refusal};
 
 pub static POLICY: Policy = Policy {
@@ -37,13 +37,13 @@ pub static POLICY: Policy = Policy {
 const WIDTH: usize = 25;
 
 fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
-    setup.require_width(WIDTH, KEEP_LENGTH)?;
+    setup.require_width(WIDTH, NARROW_COLUMN_HELP)?;
     let picker = |lists| Picker::new(lists, lists.words.name, setup);
-    let place = |option| setup.rule.row_columns().position(|(name, _)| name == option);
+    let column_index = |option| setup.rule.row_columns().position(|(name, _)| name == option);
     Ok(Box::new(FullName {
         given: picker(&first_name::WORDS)?,
         family: picker(&last_name::WORDS)?,
-        columns: ["first_name", "last_name"].map(place),
+        columns: ["first_name", "last_name"].map(column_index),
     }))
 }
 
@@ -126,7 +126,7 @@ impl Kernel for FullName {
             given[starts[row]..starts[row + 1]].iter().for_each(|pick| text.extend([pick.word, " "]));
             text.push_str(if name.separator.is_some() { "" } else { family });
             let is_long = text.len() - start > WIDTH;
-            cut(text, start, is_long.then(|| value.chars().count().max(WIDTH)));
+            truncate_chars(text, start, is_long.then(|| value.chars().count().max(WIDTH)));
             text.truncate(start + text[start..].trim_end().len());
         });
         masked.map(Masked::all_valid)

@@ -9,7 +9,7 @@ use crate::cipher::Entropy;
 use crate::key::Subkey;
 use crate::number::exact_cast;
 use crate::policy::{Accepts, Example, Kernel, Masked, Policy, PolicyOption, REPEATABLE, SCOPE, Setup};
-use crate::text::{exact_text, fold_case, rewrite, unpadded, without_idle_zeros};
+use crate::text::{exact_text, fold_case, rewrite, unpadded, without_trailing_zeros};
 use crate::{Kind, MaskError, Refusal};
 
 pub static POLICY: Policy = Policy {
@@ -52,7 +52,7 @@ enum Encoding {
 
 struct Hash {
     key: Subkey,
-    afresh: Option<Entropy>,
+    entropy: Option<Entropy>,
     kind: Kind,
     encoding: Encoding,
     length: usize,
@@ -60,12 +60,13 @@ struct Hash {
     fold_case: bool,
     /// Whether the database treats values that differ only in trailing spaces as equal.
     ignores_padding: bool,
-    most_bytes: usize,
+    max_bytes: usize,
     drop_words: HashSet<String>,
 }
 
 fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
-    let (rule, slot) = (setup.rule, setup.slot);
+    let rule = setup.rule;
+    let slot = setup.slot;
     let (encoding, chars_for_128_bits) = match rule.text("encoding") {
         Some("base64") => (Encoding::Base64, 22),
         Some("number") => (Encoding::Number, 39),
@@ -81,14 +82,14 @@ fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
     let folds = rule.flag("fold_case").unwrap_or(slot.ignores_case);
     Ok(Box::new(Hash {
         key: setup.subkey(),
-        afresh: setup.entropy()?,
+        entropy: setup.entropy()?,
         kind: slot.kind,
         encoding,
         length,
         one_to_one: holds_128_bits && folds == slot.ignores_case,
         fold_case: folds,
         ignores_padding: slot.is_padded || folds,
-        most_bytes: slot.max_chars.unwrap_or(16).min(16),
+        max_bytes: slot.max_chars.unwrap_or(16).min(16),
         drop_words: rule.texts("drop_words").map(|word| fold_case(word, &mut String::new()).to_owned()).collect(),
     }))
 }
@@ -102,7 +103,7 @@ fn leading_bits(digest: &Digest) -> u128 {
 impl Hash {
     /// Returns a function that computes the digest from a row's index and bytes.
     fn digester(&self, rows: usize) -> impl FnMut(usize, &[u8]) -> Digest {
-        let salts = self.afresh.as_ref().map(|entropy| entropy.draw(rows));
+        let salts = self.entropy.as_ref().map(|entropy| entropy.draw(rows));
         let mut hasher = blake3::Hasher::new_keyed(self.key.bytes());
         move |row, bytes| {
             hasher.reset();
@@ -118,7 +119,8 @@ impl Hash {
 
     fn hash_text(&self, values: &StringArray) -> Result<ArrayRef, MaskError> {
         let mut digest = self.digester(values.len());
-        let (mut folded, mut remaining) = (String::new(), String::new());
+        let mut folded = String::new();
+        let mut remaining = String::new();
         rewrite(values, |row, value, text| {
             let mut value = if self.ignores_padding { value } else { values.value(row) };
             if !self.drop_words.is_empty() {
@@ -158,7 +160,7 @@ impl Hash {
         let mut digest = self.digester(values.len());
         let texts = exact_text(values)?;
         let hashes = texts.iter().enumerate().map(|(row, number)| {
-            number.map(|number| (leading_bits(&digest(row, without_idle_zeros(number).as_bytes())) % bound) as i128)
+            number.map(|number| (leading_bits(&digest(row, without_trailing_zeros(number).as_bytes())) % bound) as i128)
         });
         let hashes = Decimal128Array::from_iter(hashes).with_data_type(Decimal128(38, scale.min(38)));
         exact_cast(&(Arc::new(hashes) as ArrayRef), values.data_type())
@@ -185,10 +187,10 @@ impl Kernel for Hash {
                         Arc::new(FixedSizeBinaryArray::try_new(size, all.into(), values.nulls().cloned())?)
                     }
                     _ => {
-                        let cut = digests.iter().map(|row| {
-                            row.as_ref().map(|(len, all)| &all[..if *len == 0 { 0 } else { self.most_bytes }])
+                        let truncated = digests.iter().map(|row| {
+                            row.as_ref().map(|(len, all)| &all[..if *len == 0 { 0 } else { self.max_bytes }])
                         });
-                        Arc::new(BinaryArray::from_iter(cut))
+                        Arc::new(BinaryArray::from_iter(truncated))
                     }
                 }
             }

@@ -16,12 +16,12 @@ pub static POLICY: Policy = Policy {
 
 pub struct Iban;
 
-const SHORTEST: usize = 15;
+const MIN_LENGTH: usize = 15;
 
 impl Identifier for Iban {
     #[inline(always)]
     fn recode(&self, code: &mut [u8], mut swap: impl Swap) -> Option<()> {
-        if code.len() < SHORTEST || !code[..2].iter().all(u8::is_ascii_uppercase) {
+        if code.len() < MIN_LENGTH || !code[..2].iter().all(u8::is_ascii_uppercase) {
             return None;
         }
         for symbol in &mut code[4..] {

@@ -19,7 +19,7 @@ pub struct FiscalCode;
 const MONTHS: &[u8; 12] = b"ABCDEHLMPRST";
 /// These letters replace digits when two people would otherwise have the same code.
 const DIGIT_LETTERS: &[u8; 10] = b"LMNPQRSTUV";
-const DIGIT_PLACES: [usize; 7] = [6, 7, 9, 10, 12, 13, 14];
+const DIGIT_POSITIONS: [usize; 7] = [6, 7, 9, 10, 12, 13, 14];
 /// This is added to the day of birth for women.
 const FEMALE: u64 = 40;
 /// The checksum weight of each letter or digit in an odd position (first, third and so on).
@@ -35,21 +35,21 @@ impl Identifier for FiscalCode {
             return Some(());
         }
         let code: &mut [u8; 16] = code.try_into().ok()?;
-        let lettered = DIGIT_PLACES.map(|place| {
-            let digit = DIGIT_LETTERS.iter().position(|&letter| letter == code[place]);
-            digit.inspect(|&digit| code[place] = b'0' + digit as u8).is_some()
+        let lettered = DIGIT_POSITIONS.map(|position| {
+            let digit = DIGIT_LETTERS.iter().position(|&letter| letter == code[position]);
+            digit.inspect(|&digit| code[position] = b'0' + digit as u8).is_some()
         });
         code[..6].iter_mut().try_for_each(|letter| swap.letter(letter))?;
         recode_birth(&mut code[6..11], &mut swap)?;
         // Z marks a birthplace abroad.
         swap.one_of(&mut code[11], b"ABCDEFGHILM").or((code[11] == b'Z').then_some(()))?;
         swap.number(&mut code[12..15], 1..=999)?;
-        for (place, _) in DIGIT_PLACES.into_iter().zip(lettered).filter(|(_, lettered)| *lettered) {
-            code[place] = DIGIT_LETTERS[usize::from(code[place] - b'0')];
+        for (position, _) in DIGIT_POSITIONS.into_iter().zip(lettered).filter(|(_, lettered)| *lettered) {
+            code[position] = DIGIT_LETTERS[usize::from(code[position] - b'0')];
         }
-        let weights = code[..15].iter().enumerate().map(|(place, symbol)| {
+        let weights = code[..15].iter().enumerate().map(|(position, symbol)| {
             let index = symbol - if symbol.is_ascii_digit() { b'0' } else { b'A' };
-            u32::from(if place % 2 == 0 { ODD_WEIGHTS[usize::from(index)] } else { index })
+            u32::from(if position % 2 == 0 { ODD_WEIGHTS[usize::from(index)] } else { index })
         });
         code[15] = b'A' + (weights.sum::<u32>() % 26) as u8;
         Some(())

@@ -35,18 +35,20 @@ pub static POLICY: Policy = Policy {
 };
 
 fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
-    let unfit =
+    let type_mismatch =
         || Refusal::new("the column's type cannot hold every value of the list", "correct or remove that value");
     let listed: Vec<ArrayRef> = setup
         .rule
         .texts("values")
-        .map(|text| constant::parse(text, setup.slot).ok_or_else(unfit))
+        .map(|text| constant::parse(text, setup.slot).ok_or_else(type_mismatch))
         .collect::<Result<_, _>>()?;
     let choices = match (setup.pool, &listed[..]) {
         (Some(pool), []) if !pool.values.is_empty() => {
-            exact_cast(&pool.values, &setup.slot.data_type).map_err(|_| unfit())?
+            exact_cast(&pool.values, &setup.slot.data_type).map_err(|_| type_mismatch())?
         }
-        (None, [_, ..]) => concat(&listed.iter().map(AsRef::as_ref).collect::<Vec<_>>()).map_err(|_| unfit())?,
+        (None, [_, ..]) => {
+            concat(&listed.iter().map(AsRef::as_ref).collect::<Vec<_>>()).map_err(|_| type_mismatch())?
+        }
         _ => {
             return Err(Refusal::new(
                 "`lookup` needs one list to pick from",
@@ -54,7 +56,7 @@ fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
             ));
         }
     };
-    let texts = exact_text(&choices).map_err(|_| unfit())?;
+    let texts = exact_text(&choices).map_err(|_| type_mismatch())?;
     let longest = texts.iter().flatten().map(|text| unpadded(text).chars().count()).max();
     setup.require_width(longest.unwrap_or(0), "remove the longer values from the list")?;
     Ok(Box::new(Lookup { choices, texts, prf: setup.prf("lookup")? }))
@@ -68,15 +70,15 @@ struct Lookup {
 
 impl Kernel for Lookup {
     fn mask(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Masked, MaskError> {
-        let deciders = exact_text(row.first().unwrap_or(values))?;
+        let seeds = exact_text(row.first().unwrap_or(values))?;
         let mut folded = String::new();
-        let deciders = deciders.iter().map(|decider| unpadded(decider.unwrap_or_default()));
-        let blocks = deciders.clone().map(|decider| self.prf.folded_block(decider, &mut folded)).collect();
-        let picks = self.prf.draw(blocks).into_iter().zip(deciders).map(|(draw, decider)| {
+        let seeds = seeds.iter().map(|seed| unpadded(seed.unwrap_or_default()));
+        let blocks = seeds.clone().map(|seed| self.prf.folded_block(seed, &mut folded)).collect();
+        let picks = self.prf.draw(blocks).into_iter().zip(seeds).map(|(draw, seed)| {
             let pick = below(draw, self.choices.len() as u64) as usize;
             // Columns that share a `by` must share the row, even where it has one's own value.
-            let is_own = row.is_empty() && unpadded(self.texts.value(pick)).eq_ignore_ascii_case(decider);
-            ((pick + usize::from(is_own)) % self.choices.len()) as u32
+            let is_original = row.is_empty() && unpadded(self.texts.value(pick)).eq_ignore_ascii_case(seed);
+            ((pick + usize::from(is_original)) % self.choices.len()) as u32
         });
         let picks = UInt32Array::new(picks.collect(), values.nulls().cloned());
         Ok(Masked::all_valid(match values.as_string_opt::<i32>() {

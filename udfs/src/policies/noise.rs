@@ -71,38 +71,38 @@ impl Noise {
     fn cell(&self, value: f64) -> u128 {
         // A float's bit pattern approximates its logarithm, and is the same on every machine.
         let octaves = || value.abs().to_bits() as f64 / (1u64 << 52) as f64;
-        let place = self.amount.map_or_else(|| (octaves() / self.share).copysign(value), |amount| value / amount);
-        u128::from((place + self.phase).floor().to_bits()) | 1 << 64
+        let position = self.amount.map_or_else(|| (octaves() / self.share).copysign(value), |amount| value / amount);
+        u128::from((position + self.phase).floor().to_bits()) | 1 << 64
     }
 
     /// If a change would exceed the bounds, the value moves the other way, or to a bound that it is not already at.
     /// Zero always increases, because it is often the minimum allowed value.
-    fn perturb(&self, amount: &mut Amount, of_cell: u128, of_value: u128) {
+    fn perturb(&self, amount: &mut Amount, cell_draw: u128, value_draw: u128) {
         let original = amount.value();
-        let reach = self.amount.unwrap_or(original.abs() * self.share);
-        let size = reach * (0.1 + 0.7 * fraction(of_cell) + 0.2 * fraction(of_value));
-        let goes_up = of_cell & 1 == 1 || original == 0.0;
+        let max_change = self.amount.unwrap_or(original.abs() * self.share);
+        let size = max_change * (0.1 + 0.7 * fraction(cell_draw) + 0.2 * fraction(value_draw));
+        let goes_up = cell_draw & 1 == 1 || original == 0.0;
         match amount {
             Amount::Exact { units, scale, range } => {
                 let in_units = |value: f64| value * 10f64.powi(*scale);
                 let bound = |units: f64| (units as i128).clamp(*range.start(), *range.end());
-                let least = bound(in_units(self.min).ceil());
-                let most = bound(in_units(self.max).floor());
+                let lower = bound(in_units(self.min).ceil());
+                let upper = bound(in_units(self.max).floor());
                 let size = (in_units(size) as i128).max(1);
                 let (up, down) = (units.saturating_add(size), units.saturating_sub(size));
-                let moved = if goes_up && up <= most || down < least { up } else { down }.min(most).max(least);
-                *units = if moved == *units { least } else { moved };
+                let moved = if goes_up && up <= upper || down < lower { up } else { down }.min(upper).max(lower);
+                *units = if moved == *units { lower } else { moved };
             }
             Amount::Float { value, largest } => {
-                let least = self.min.clamp(-*largest, *largest);
-                let most = self.max.clamp(-*largest, *largest);
-                let moved = if goes_up && original + size <= most || original - size < least {
+                let lower = self.min.clamp(-*largest, *largest);
+                let upper = self.max.clamp(-*largest, *largest);
+                let moved = if goes_up && original + size <= upper || original - size < lower {
                     original + size
                 } else {
                     original - size
                 }
-                .clamp(least, most);
-                *value = if moved == original && original - size < least { least } else { moved };
+                .clamp(lower, upper);
+                *value = if moved == original && original - size < lower { lower } else { moved };
             }
         }
     }
@@ -113,8 +113,8 @@ impl Kernel for Noise {
         let perturbed = change_amounts(values, |amounts| {
             let blocks = amounts.iter().map(Amount::value).flat_map(|value| [self.cell(value), value.to_bits().into()]);
             let draws = self.prf.draw(blocks.map(u128::to_le_bytes).collect());
-            for (amount, &[of_cell, of_value]) in amounts.iter_mut().zip(draws.as_chunks().0) {
-                self.perturb(amount, of_cell, of_value);
+            for (amount, &[cell_draw, value_draw]) in amounts.iter_mut().zip(draws.as_chunks().0) {
+                self.perturb(amount, cell_draw, value_draw);
             }
         });
         perturbed.map(Masked::all_valid)

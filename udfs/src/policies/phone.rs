@@ -79,12 +79,12 @@ pub struct CountryCode {
 impl Phone {
     #[inline(always)]
     fn plan(&self, code: Option<CountryCode>) -> &NumberingPlan {
-        static USUAL: LazyLock<NumberingPlan> = LazyLock::new(|| {
+        static DEFAULT_PLAN: LazyLock<NumberingPlan> = LazyLock::new(|| {
             NumberingPlan::national(&USUAL_COUNTRIES.into_iter().filter_map(Country::of_region).collect::<Vec<_>>())
         });
         match code {
             Some(code) => plan_after(code.number),
-            None if self.countries.is_empty() => &USUAL,
+            None if self.countries.is_empty() => &DEFAULT_PLAN,
             None => self.national.get_or_init(|| NumberingPlan::national(&self.countries)),
         }
     }

@@ -6,8 +6,8 @@ use veilflow_data::{LOCALES, PLACES};
 use crate::cipher::{Prf, below};
 use crate::number::AsDigits;
 use crate::policy::{Accepts, Example, Kernel, Masked, Policy, PolicyOption, REPEATABLE, SCOPE, Setup};
-use crate::text::{cut, exact_text, rewrite, unpadded_rows};
-use crate::words::{KEEP_LENGTH, LOCALE, locale};
+use crate::text::{exact_text, rewrite, truncate_chars, unpadded_rows};
+use crate::words::{LOCALE, NARROW_COLUMN_HELP, locale};
 use crate::{Kind, MaskError, Refusal};
 
 pub static POLICY: Policy = Policy {
@@ -86,7 +86,7 @@ fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
     if setup.slot.kind != Kind::Text && (part != Part::PostalCode || is_small) {
         return Err(Refusal::new("the column's type cannot hold this part of a place", "use `format_preserving`"));
     }
-    setup.require_width(if part == Part::Town { TOWN_CHARS } else { 2 }, KEEP_LENGTH)?;
+    setup.require_width(if part == Part::Town { TOWN_CHARS } else { 2 }, NARROW_COLUMN_HELP)?;
     let towns = towns(LOCALES.iter().position(|&name| name == locale(setup.rule)).unwrap_or(0));
     let place = Place { part, towns, prf: setup.prf("place")?, max_chars: setup.slot.max_chars };
     AsDigits::around(Box::new(place), setup)
@@ -135,7 +135,7 @@ impl Kernel for Place {
         let values = values.as_string::<i32>();
         let by = row.first().map(exact_text).transpose()?;
         let mut folded = String::new();
-        let decider = |(value, row): (&'_ str, usize)| -> String {
+        let seed = |(value, row): (&'_ str, usize)| -> String {
             let town = by.as_ref().filter(|by| by.is_valid(row)).map(|by| by.value(row).trim());
             match town.filter(|town| !town.is_empty()) {
                 Some(town) => town.into(),
@@ -143,24 +143,24 @@ impl Kernel for Place {
                 None => value.trim().into(),
             }
         };
-        let deciders: Vec<String> = unpadded_rows(values).zip(0..).map(decider).collect();
-        let areas = self.prf.draw(deciders.iter().map(|decider| self.prf.folded_block(decider, &mut folded)).collect());
+        let seeds: Vec<String> = unpadded_rows(values).zip(0..).map(seed).collect();
+        let areas = self.prf.draw(seeds.iter().map(|seed| self.prf.folded_block(seed, &mut folded)).collect());
         let codes = unpadded_rows(values).filter(|_| self.part == Part::PostalCode);
         let locals = self.prf.draw(codes.map(|code| self.prf.folded_block(code, &mut folded)).collect());
         let masked = rewrite(values, |row, value, text| {
             let start = text.len();
-            let decider = &deciders[row];
-            let longest = decider.chars().count().max(TOWN_CHARS);
+            let seed = &seeds[row];
+            let longest = seed.chars().count().max(TOWN_CHARS);
             let choices = self.towns.partition_point(|town| town.chars <= longest);
             let pick = below(areas[row], choices as u64) as usize;
-            let town = &self.towns[(pick + usize::from(self.towns[pick].name.eq_ignore_ascii_case(decider))) % choices];
+            let town = &self.towns[(pick + usize::from(self.towns[pick].name.eq_ignore_ascii_case(seed))) % choices];
             match self.part {
                 Part::Town => push_in_case_of(value, town.name, text),
                 Part::Region if value.chars().count() <= 3 => push_in_case_of(value, town.region_code, text),
                 Part::Region => push_in_case_of(value, town.region, text),
                 Part::PostalCode => push_postal_code(value, town, areas[row], locals[row], text),
             }
-            cut(text, start, self.max_chars);
+            truncate_chars(text, start, self.max_chars);
         });
         masked.map(Masked::all_valid)
     }

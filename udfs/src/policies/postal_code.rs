@@ -43,14 +43,14 @@ impl Format for PostalCode {
         Some(code.map(|code| code - self.0.start()))
     }
 
-    fn rank(&self, value: &str, place: &Self::Parsed, numerals: &mut NumeralWriter) {
-        place.inspect(|&place| numerals.put(place, self.size()));
-        alphabet::rank(&value[place.map_or(0, |_| 5)..], numerals);
+    fn rank(&self, value: &str, offset: &Self::Parsed, numerals: &mut NumeralWriter) {
+        offset.inspect(|&offset| numerals.put(offset, self.size()));
+        alphabet::rank(&value[offset.map_or(0, |_| 5)..], numerals);
     }
 
-    fn unrank(&self, value: &str, place: &Self::Parsed, numerals: &mut NumeralReader, masked: &mut [u8]) {
-        let (code, rest) = masked.split_at_mut(place.map_or(0, |_| 5));
-        place.inspect(|_| write(self.0.start() + numerals.take(self.size()), code));
+    fn unrank(&self, value: &str, offset: &Self::Parsed, numerals: &mut NumeralReader, masked: &mut [u8]) {
+        let (code, rest) = masked.split_at_mut(offset.map_or(0, |_| 5));
+        offset.inspect(|_| write(self.0.start() + numerals.take(self.size()), code));
         alphabet::unrank(&value[code.len()..], numerals, rest);
     }
 }

@@ -2,7 +2,7 @@ use arrow::array::{ArrayRef, AsArray};
 
 use crate::cipher::Prf;
 use crate::policy::{Example, Kernel, Masked, Policy, REPEATABLE, SCOPE};
-use crate::text::{cut, is_among, rewrite, start_in, unpadded_rows};
+use crate::text::{is_among, rewrite, start_in, truncate_chars, unpadded_rows};
 use crate::{Kind, MaskError};
 
 pub static POLICY: Policy = Policy {
@@ -100,12 +100,12 @@ struct Prose {
 struct Filler(u64);
 
 impl Filler {
-    fn word(&mut self, most_chars: usize) -> &'static str {
+    fn word(&mut self, max_chars: usize) -> &'static str {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb) >> 32;
         let choices =
-            if most_chars > 10 { FILLER.len() } else { FILLER.partition_point(|word| word.len() <= most_chars) };
+            if max_chars > 10 { FILLER.len() } else { FILLER.partition_point(|word| word.len() <= max_chars) };
         FILLER[((mixed * choices as u64) >> 32) as usize]
     }
 
@@ -144,8 +144,8 @@ impl Filler {
 /// Returns the length of the markup at the start of `text`, and the two parts of it to keep. For `<p class="x">`, those
 /// are `<p` and `>`.
 fn markup_at(text: &str) -> Option<(usize, [&str; 2])> {
-    const LONGEST_TAG: usize = 2000;
-    let end = || Some(text.bytes().take(LONGEST_TAG).position(|byte| byte == b'>')? + 1);
+    const MAX_TAG_BYTES: usize = 2000;
+    let end = || Some(text.bytes().take(MAX_TAG_BYTES).position(|byte| byte == b'>')? + 1);
     // WordPress marks its blocks with comments.
     if let Some(name) = text.strip_prefix("<!-- wp:").or(text.strip_prefix("<!-- /wp:")) {
         let len = name.bytes().take_while(|byte| byte.is_ascii_lowercase() || b"/-".contains(byte)).count();
@@ -177,7 +177,7 @@ impl Kernel for Prose {
                 done = at + len;
             }
             filler.replace(&value[done..], text);
-            cut(text, start, self.max_chars);
+            truncate_chars(text, start, self.max_chars);
         });
         masked.map(Masked::all_valid)
     }

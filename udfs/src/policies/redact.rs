@@ -20,26 +20,26 @@ pub static POLICY: Policy = Policy {
 };
 
 fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
-    let cover = setup.rule.text("with").unwrap_or("*").parse().map_err(|_| {
+    let replacement = setup.rule.text("with").unwrap_or("*").parse().map_err(|_| {
         Refusal::new("`with` must be one character", "to put one text in every row, use `constant`").at("with")
     })?;
-    Ok(Box::new(Redact { cover, middle: Middle::of(setup.rule) }))
+    Ok(Box::new(Redact { replacement, middle: Middle::of(setup.rule) }))
 }
 
 struct Redact {
-    cover: char,
+    replacement: char,
     middle: Middle,
 }
 
 impl Kernel for Redact {
     fn mask(&self, values: &ArrayRef, _: &[ArrayRef]) -> Result<Masked, MaskError> {
-        let stays = |c: char| c.is_whitespace() || matches!(c, '-' | '.' | ',' | '/' | ':' | '@' | '(' | ')');
-        let covered = rewrite(values.as_string(), |_, value, text| {
+        let is_kept = |c: char| c.is_whitespace() || matches!(c, '-' | '.' | ',' | '/' | ':' | '@' | '(' | ')');
+        let redacted = rewrite(values.as_string(), |_, value, text| {
             let middle = self.middle.find(value);
             text.push_str(&value[..middle.start]);
-            text.extend(value[middle.clone()].chars().map(|c| if stays(c) { c } else { self.cover }));
+            text.extend(value[middle.clone()].chars().map(|c| if is_kept(c) { c } else { self.replacement }));
             text.push_str(&value[middle.end..]);
         });
-        covered.map(Masked::all_valid)
+        redacted.map(Masked::all_valid)
     }
 }

@@ -4,7 +4,7 @@ use regex_automata::{Anchored, Input};
 
 use crate::policy::{Accepts, Example, Kernel, Masked, Policy, PolicyOption, REPEATABLE, SCOPE, Setup};
 use crate::splice::{Splicer, filled_rows};
-use crate::text::{cut, rewrite, unpadded};
+use crate::text::{rewrite, truncate_chars, unpadded};
 use crate::{Kind, Mask, MaskError, Refusal, Slot};
 
 pub static POLICY: Policy = Policy {
@@ -54,7 +54,7 @@ impl Kernel for Replace {
                 let matches = self.regex.find_iter(unpadded(value)).filter(|found| !found.is_empty());
                 matches.for_each(|found| splicer.add(row, found.range(), 0, &value[found.range()], ()));
             }
-            return splicer.finish_plain(values, None).map(Masked::all_valid);
+            return splicer.finish_without_notes(values, None).map(Masked::all_valid);
         };
         let mut groups = self.regex.create_captures();
         let replaced = rewrite(values, |_, value, text| {
@@ -67,7 +67,7 @@ impl Kernel for Replace {
                 done = found.end();
             }
             text.push_str(&value[done..]);
-            cut(text, start, self.max_chars);
+            truncate_chars(text, start, self.max_chars);
         });
         replaced.map(Masked::all_valid)
     }

@@ -55,22 +55,24 @@ impl Kernel for Shuffle {
     /// `row` holds each value's position among all the shuffled values, or NULL for a value that stays in its row.
     fn mask(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Masked, MaskError> {
         let size = u128::from(self.pool.ends.last().copied().unwrap_or(0));
-        let places =
-            row.first().and_then(|places| places.as_primitive_opt::<UInt64Type>()).ok_or(MaskError::OutOfRange)?;
+        let positions = row
+            .first()
+            .and_then(|positions| positions.as_primitive_opt::<UInt64Type>())
+            .ok_or(MaskError::OutOfRange)?;
         let mut points: Vec<Point> =
-            places.iter().flatten().map(|place| Point { value: place.into(), size, tweak: 0 }).collect();
+            positions.iter().flatten().map(|position| Point { value: position.into(), size, tweak: 0 }).collect();
         if points.iter().any(|point| point.value >= size) {
             return Err(MaskError::OutOfRange);
         }
         self.scrambler.points(&mut points);
-        let mut dealt =
+        let mut pool_indexes =
             points.iter().map(|point| self.pool.ends.partition_point(|&end| u128::from(end) <= point.value) as u32);
-        let picks: UInt32Array = places.iter().map(|place| place.and_then(|_| dealt.next())).collect();
-        let dealt = exact_cast(&take(&self.pool.values, &picks, None)?, values.data_type())?;
-        Ok(Masked::all_valid(if places.null_count() == 0 || places.null_count() == values.null_count() {
-            dealt
+        let picks: UInt32Array = positions.iter().map(|position| position.and_then(|_| pool_indexes.next())).collect();
+        let shuffled = exact_cast(&take(&self.pool.values, &picks, None)?, values.data_type())?;
+        Ok(Masked::all_valid(if positions.null_count() == 0 || positions.null_count() == values.null_count() {
+            shuffled
         } else {
-            zip(&is_null(places)?, values, &dealt)?
+            zip(&is_null(positions)?, values, &shuffled)?
         }))
     }
 
@@ -89,7 +91,7 @@ struct Rotate {
 impl Kernel for Rotate {
     /// `row` holds the positions, as for [`Shuffle`], and then the `within` column.
     fn mask(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Masked, MaskError> {
-        let [places, groups] = row else { return Err(MaskError::OutOfRange) };
+        let [positions, groups] = row else { return Err(MaskError::OutOfRange) };
         let count = self.values.len() as u64;
         let mut folded = String::new();
         let groups = exact_text(groups)?;
@@ -98,8 +100,8 @@ impl Kernel for Rotate {
             self.indexes.get(&text.map(String::from)).map(|index| ((index + below(draw, count)) % count) as u32)
         };
         let picks: UInt32Array = exact_text(values)?.iter().zip(self.prf.draw(blocks.collect())).map(pick).collect();
-        let dealt = exact_cast(&take(&self.values, &picks, None)?, values.data_type())?;
-        Ok(Masked::all_valid(zip(&is_null(places)?, values, &dealt)?))
+        let shuffled = exact_cast(&take(&self.values, &picks, None)?, values.data_type())?;
+        Ok(Masked::all_valid(zip(&is_null(positions)?, values, &shuffled)?))
     }
 
     fn takes_any_layout(&self) -> bool {

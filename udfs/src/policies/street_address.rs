@@ -4,7 +4,7 @@ use arrow::array::{ArrayRef, AsArray};
 
 use crate::policy::{Example, Kernel, Masked, Policy, REPEATABLE, SCOPE};
 use crate::text::{rewrite, unpadded_rows};
-use crate::words::{KEEP_LENGTH, LOCALE, Picker, WordLists, locale};
+use crate::words::{LOCALE, NARROW_COLUMN_HELP, Picker, WordLists, locale};
 use crate::{Kind, MaskError};
 
 pub static POLICY: Policy = Policy {
@@ -16,7 +16,7 @@ pub static POLICY: Policy = Policy {
     options: &[LOCALE, SCOPE, REPEATABLE],
     example: Example::of("1913 Hanoi Way"),
     build: |setup| {
-        setup.require_width(STREETS.width, KEEP_LENGTH)?;
+        setup.require_width(STREETS.width, NARROW_COLUMN_HELP)?;
         let streets = Picker::new(&STREETS, "street_address", setup)?;
         Ok(Box::new(Address { streets, number_first: matches!(locale(setup.rule), "en" | "fr") }))
     },

@@ -5,9 +5,9 @@ use arrow::array::{ArrayRef, AsArray};
 
 use super::{email, phone};
 use crate::discovery::{Find, finds};
-use crate::echoes::RowValues;
 use crate::person_name::{is_given_name, is_initial, is_particle, is_title};
 use crate::policy::{Accepts, Example, Kernel, Masked, Policy, PolicyOption, REPEATABLE, SCOPE, Setup};
+use crate::row_values::RowValues;
 use crate::splice::{Splicer, filled_rows};
 use crate::text::{fold_case, start_in};
 use crate::words::LOCALE;
@@ -86,22 +86,22 @@ impl Text {
         }
         // If a name may continue after the previous word, this holds where that word ended, and whether a full stop may
         // follow it.
-        let mut lead = None;
+        let mut previous = None;
         let mut folded = String::new();
         for word in words(value) {
             let range = start_in(value, word)..start_in(value, word) + word.len();
-            let follows = lead.take().is_some_and(|(end, is_short): (usize, bool)| {
+            let follows = previous.take().is_some_and(|(end, is_short): (usize, bool)| {
                 matches!(&value[end..range.start], " " | "\u{a0}") || is_short && &value[end..range.start] == ". "
             });
             let is_listed =
                 !self.names.is_empty() && parts(word).any(|part| self.names.contains(fold_case(part, &mut folded)));
             let may_be_common = self.common_names && parts(word).any(|part| part.starts_with(char::is_uppercase));
             if may_be_common && is_title(word) || follows && self.common_names && !may_be_common && is_particle(word) {
-                lead = Some((range.end, true));
+                previous = Some((range.end, true));
             } else if is_listed || may_be_common {
                 let is_given = !follows && parts(word).next().is_some_and(is_given_name);
                 if is_listed || is_given || follows {
-                    lead = Some((range.end, is_initial(word)));
+                    previous = Some((range.end, is_initial(word)));
                     let mask = if is_initial(word) {
                         0
                     } else if is_given {
@@ -120,11 +120,11 @@ impl Kernel for Text {
     /// `row` holds two arrays for each masked column: the original values, then the masked values.
     fn mask(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Masked, MaskError> {
         let values = values.as_string::<i32>();
-        let others = RowValues::new(row)?;
+        let row_values = RowValues::new(row)?;
         let mut splicer = Splicer::new(&self.masks);
         let mut found = Vec::new();
         for (row, value) in filled_rows(values) {
-            others.echoes(row, value, |range, masked| found.push((range, Replacement::Text(masked))));
+            row_values.find_in_text(row, value, |range, masked| found.push((range, Replacement::Text(masked))));
             found.extend(finds(value).map(|find| (find.range, Replacement::Mask(find.policy))));
             self.add_names(value, &mut found);
             // At each position the longest match wins. Ties go to the match that was found first.
@@ -141,8 +141,8 @@ impl Kernel for Text {
                 done = end;
             }
         }
-        let write = |given: &Option<String>, masked: Option<&str>, text: &mut String| {
-            text.push_str(given.as_deref().or(masked).unwrap_or_default())
+        let write = |literal: &Option<String>, masked: Option<&str>, text: &mut String| {
+            text.push_str(literal.as_deref().or(masked).unwrap_or_default())
         };
         splicer.finish(values, self.max_chars, write).map(Masked::all_valid)
     }

@@ -3,7 +3,7 @@ use arrow::array::{ArrayRef, AsArray};
 use super::last_name;
 use crate::policy::{Example, Kernel, Masked, Policy, REPEATABLE, SCOPE};
 use crate::text::{rewrite, unpadded_rows};
-use crate::words::{KEEP_LENGTH, LOCALE, Picker};
+use crate::words::{LOCALE, NARROW_COLUMN_HELP, Picker};
 use crate::{Kind, MaskError};
 
 pub static POLICY: Policy = Policy {
@@ -15,7 +15,7 @@ pub static POLICY: Policy = Policy {
     options: &[LOCALE, SCOPE, REPEATABLE],
     example: Example::of("https://shop.example.org/u/1042?token=abc"),
     build: |setup| {
-        setup.require_width("https://.example".len() + HOST_CHARS, KEEP_LENGTH)?;
+        setup.require_width("https://.example".len() + HOST_CHARS, NARROW_COLUMN_HELP)?;
         Ok(Box::new(Url(Picker::new(&last_name::WORDS, "url", setup)?)))
     },
 };
@@ -29,8 +29,8 @@ impl Kernel for Url {
         let values = values.as_string::<i32>();
         let hosts = self.0.pick_within(unpadded_rows(values), |_| HOST_CHARS);
         let masked = rewrite(values, |row, value, text| {
-            let is_plain = value.get(..5).is_some_and(|scheme| scheme.eq_ignore_ascii_case("http:"));
-            text.push_str(if is_plain { "http://" } else { "https://" });
+            let is_http = value.get(..5).is_some_and(|scheme| scheme.eq_ignore_ascii_case("http:"));
+            text.push_str(if is_http { "http://" } else { "https://" });
             // Upper case turns ß into SS. Convert to it first, so that the host does not depend on the value's case.
             let host = hosts[row].word.chars().flat_map(char::to_uppercase).filter(char::is_ascii_alphabetic);
             text.extend(host.map(|letter| letter.to_ascii_lowercase()));

@@ -37,16 +37,16 @@ impl Format for Ssn {
     }
 
     #[inline(always)]
-    fn rank(&self, _: &str, place: &u64, numerals: &mut NumeralWriter) {
-        numerals.put(*place, AREAS * GROUPS * SERIALS);
+    fn rank(&self, _: &str, rank: &u64, numerals: &mut NumeralWriter) {
+        numerals.put(*rank, AREAS * GROUPS * SERIALS);
     }
 
     #[inline(always)]
     fn unrank(&self, _: &str, _: &u64, numerals: &mut NumeralReader, masked: &mut [u8]) {
-        let place = numerals.only();
-        let area = place / SERIALS / GROUPS + 1;
-        let group = place / SERIALS % GROUPS + 1;
-        let serial = place % SERIALS + 1;
+        let rank = numerals.only();
+        let area = rank / SERIALS / GROUPS + 1;
+        let group = rank / SERIALS % GROUPS + 1;
+        let serial = rank % SERIALS + 1;
         Digits::of((area + u64::from(area >= UNUSED_AREA)) * 1_000_000 + group * 10_000 + serial, 9).write_over(masked);
     }
 }

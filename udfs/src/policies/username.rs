@@ -5,7 +5,7 @@ use arrow::array::{ArrayRef, AsArray};
 use super::first_name;
 use crate::policy::{Example, Kernel, Masked, Policy, REPEATABLE, SCOPE};
 use crate::text::{rewrite, unpadded_rows};
-use crate::words::{KEEP_LENGTH, LOCALE, Picker};
+use crate::words::{LOCALE, NARROW_COLUMN_HELP, Picker};
 use crate::{Kind, MaskError};
 
 pub static POLICY: Policy = Policy {
@@ -17,7 +17,7 @@ pub static POLICY: Policy = Policy {
     options: &[LOCALE, SCOPE, REPEATABLE],
     example: Example::of("mokafor"),
     build: |setup| {
-        setup.require_width(WIDTH, KEEP_LENGTH)?;
+        setup.require_width(WIDTH, NARROW_COLUMN_HELP)?;
         Ok(Box::new(Username(Picker::new(&first_name::WORDS, "username", setup)?)))
     },
 };

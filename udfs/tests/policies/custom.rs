@@ -10,7 +10,7 @@ fn custom(format: serde_json::Value) -> String {
 }
 
 #[test]
-fn a_format_maps_onto_itself_with_no_value_in_its_place() {
+fn a_format_maps_onto_itself_with_no_fixed_point() {
     let parts = json!([{"words": ["Nord", "Süd", "N"]}, "-", {"range": [7, 123], "width": 2}, {"alphabet": "X-Z"}]);
     let numbered = |word| (7..=123).flat_map(move |n| ['X', 'Y', 'Z'].map(|letter| format!("{word}-{n:02}{letter}")));
     for (format, mut domain) in [

@@ -20,7 +20,7 @@ fn ticks(values: &ArrayRef) -> Vec<i64> {
 }
 
 #[test]
-fn a_date_moves_by_one_to_so_many_days_either_way_and_alike_in_every_type() {
+fn a_date_shifts_either_way_within_the_limit_and_equally_in_every_type() {
     let days: Vec<i64> = (-500..500).collect();
     let rule = r#"date_shift {"days": 3}"#;
     let dates = masked_array(rule, &typed(&days, &DataType::Date32));
@@ -34,7 +34,7 @@ fn a_date_moves_by_one_to_so_many_days_either_way_and_alike_in_every_type() {
 }
 
 #[test]
-fn one_owners_dates_move_alike_whatever_the_type_of_the_owners_column() {
+fn the_same_by_value_gives_the_same_shift_in_any_column_type() {
     let mask = mask(r#"date_shift {"days": 1000, "by": "owner"}"#, &Slot::of(&DataType::Date32));
     let days: Vec<i64> = (1..61).collect();
     let owners = column(&days.iter().map(|day| (day % 3).to_string()).collect::<Vec<_>>());
@@ -52,12 +52,12 @@ fn infinite_dates_stay_and_no_other_becomes_one() {
     for rule in
         [r#"date_shift {"days": 36500}"#, r#"date_age {"years": 1000}"#, r#"date_age {"years": -1000}"#, "bucket"]
     {
-        for (data_type, most) in
+        for (data_type, max) in
             [(DataType::Date32, i32::MAX.into()), (MICROSECONDS, i64::MAX), (nanoseconds.clone(), i64::MAX)]
         {
-            let masked = ticks(&masked_array(rule, &typed(&[most, -most, most - 1, 1 - most], &data_type)));
-            assert_eq!(masked[..2], [most, -most], "{rule} on {data_type}");
-            assert!(masked[2..].iter().all(|ticks| ticks.abs() < most), "{rule} on {data_type}");
+            let masked = ticks(&masked_array(rule, &typed(&[max, -max, max - 1, 1 - max], &data_type)));
+            assert_eq!(masked[..2], [max, -max], "{rule} on {data_type}");
+            assert!(masked[2..].iter().all(|ticks| ticks.abs() < max), "{rule} on {data_type}");
         }
         for masked in masked_as(rule, &DataType::Date32, &["0001-01-01", "9999-12-31"]) {
             assert!(masked.len() == 10 && masked.as_str() > "0001", "{rule} gave {masked}");
@@ -66,7 +66,7 @@ fn infinite_dates_stay_and_no_other_becomes_one() {
 }
 
 #[test]
-fn a_date_that_no_calendar_can_show_still_decides_a_pick() {
+fn lookup_accepts_a_date_that_is_too_large_to_format() {
     let far = typed(&[i32::MAX.into(), 2_000_000_000], &DataType::Date32);
     assert_eq!(texts(&masked_array(r#"lookup {"values": ["2000-01-01"]}"#, &far)), ["2000-01-01"; 2]);
 }
@@ -75,7 +75,7 @@ fn a_date_that_no_calendar_can_show_still_decides_a_pick() {
 fn date_age_adds_months_and_then_days() {
     let rule = r#"date_age {"years": 1, "months": 1, "days": 1}"#;
     assert_eq!(masked_as(rule, &DataType::Date32, &["2019-01-31", "1899-01-29"]), ["2020-03-01", "1900-03-01"]);
-    assert_eq!(one(rule, "2019-01-15T10:30:00Z"), "2020-02-16T10:30:00Z");
+    assert_eq!(mask_one(rule, "2019-01-15T10:30:00Z"), "2020-02-16T10:30:00Z");
 }
 
 #[test]
@@ -94,7 +94,7 @@ fn bucket_gives_the_start_of_a_period() {
 }
 
 #[test]
-fn unique_dates_stay_apart_and_within_the_largest_shift() {
+fn unique_dates_stay_distinct_and_within_the_maximum_shift() {
     let days: Vec<i64> = (-2000..2000).collect();
     for (direction, steps) in [("either", -45..=45), ("earlier", -45..=-1), ("later", 1..=45)] {
         let rule = format!(r#"date_shift {{"days": 45, "unique": true, "direction": "{direction}"}}"#);
@@ -105,7 +105,7 @@ fn unique_dates_stay_apart_and_within_the_largest_shift() {
 }
 
 #[test]
-fn a_year_alone_does_not_move_alike_for_all() {
+fn bare_years_do_not_all_shift_by_the_same_amount() {
     let years: Vec<String> = (1901..2000).map(|year| year.to_string()).collect();
     let moved = masked(r#"date_shift {"days": 180, "direction": "earlier"}"#, &years);
     let steps: Vec<i32> = moved.iter().zip(1901..).map(|(new, old)| new.parse::<i32>().unwrap() - old).collect();

@@ -75,7 +75,7 @@ fn a_table_of_people_keeps_only_what_is_shown_to_be_harmless() {
 }
 
 #[test]
-fn a_table_that_nothing_explains_is_taken_to_be_of_the_people_beside_it() {
+fn an_unrecognized_table_is_assumed_personal_if_another_table_is_about_people() {
     let unexplained = || table("polhdp", &[("vx", texts("AA99AAA"))]);
     assert_eq!(policies(vec![unexplained()]), ["-"]);
     let people = table("customers", &[("email", texts("aaaaaaa@example.org"))]);
@@ -83,7 +83,7 @@ fn a_table_that_nothing_explains_is_taken_to_be_of_the_people_beside_it() {
 }
 
 #[test]
-fn the_prefix_of_an_old_systems_columns_is_no_part_of_their_names() {
+fn a_shared_prefix_of_legacy_column_names_is_ignored() {
     let columns = [
         ("CMSTS", cycle(&["A", "L"])),
         ("CMLNM", texts("Aaaaaa")),
@@ -94,7 +94,7 @@ fn the_prefix_of_an_old_systems_columns_is_no_part_of_their_names() {
 }
 
 #[test]
-fn things_may_be_named_as_people_are() {
+fn product_and_company_names_are_not_mistaken_for_people() {
     let names = cycle(&["Ruth Armchair", "Oscar Table", "Emma Lamp", "Clara Desk"]);
     assert_eq!(policies(vec![table("products", &[("name", names), ("city", texts("Aaaaaa"))])]), ["-", "-"]);
     let firms = [("name", texts("Aaaaaa Aaaaa GmbH")), ("city", texts("Aaaaaa"))];
@@ -115,7 +115,7 @@ fn a_copy_of_a_masked_column_gets_its_rule_whatever_it_is_called() {
 }
 
 #[test]
-fn valid_identifiers_are_told_apart_by_their_content() {
+fn valid_identifiers_are_recognized_by_their_content() {
     for policy in ["email", "ca_sin", "es_nif", "fr_nir", "iban", "ip_address", "credit_card", "it_fiscal_code"] {
         let mut values = typical(policy, 200);
         values.retain(|value| policy != "credit_card" || value.starts_with(['4', '5']));

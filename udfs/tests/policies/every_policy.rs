@@ -80,14 +80,14 @@ fn padding_makes_no_difference() {
         let mask = mask(rule, &Slot { is_padded: rule == "hash", ..Slot::text() });
         let values = [typical(rule, 30), junk(rule, 30)].concat();
         let padded: Vec<String> = values.iter().map(|value| format!("{value}    ")).collect();
-        for (plain, padded) in apply(&mask, &values).iter().zip(apply(&mask, &padded)) {
-            assert_eq!(plain.trim_end_matches(' '), padded.trim_end_matches(' '), "{rule}");
+        for (unpadded, padded) in apply(&mask, &values).iter().zip(apply(&mask, &padded)) {
+            assert_eq!(unpadded.trim_end_matches(' '), padded.trim_end_matches(' '), "{rule}");
         }
     }
 }
 
 #[test]
-fn values_that_are_equal_but_for_case_stay_so() {
+fn values_that_differ_only_in_case_are_masked_to_values_that_differ_only_in_case() {
     let slot = Slot { ignores_case: true, ..Slot::text() };
     for rule in rules() {
         let mask = mask(rule, &slot);
@@ -114,11 +114,11 @@ fn the_key_and_the_scope_decide_the_values() {
 }
 
 #[test]
-fn a_rule_that_is_not_repeatable_draws_afresh_for_each_row() {
+fn a_rule_that_is_not_repeatable_gives_each_row_a_random_value() {
     for text in with_option("repeatable") {
-        let mut afresh = rule(text);
-        afresh.set("repeatable", false.into()).unwrap();
-        let mask = Mask::new(&afresh, &Slot::text(), &KEY).unwrap();
+        let mut random_rule = rule(text);
+        random_rule.set("repeatable", false.into()).unwrap();
+        let mask = Mask::new(&random_rule, &Slot::text(), &KEY).unwrap();
         let values = vec![typical(text, 1).remove(0); 60];
         let (first, second) = (apply(&mask, &values), apply(&mask, &values));
         assert!(distinct(&first) > 2 && first != second && !mask.is_one_to_one(), "{text}");

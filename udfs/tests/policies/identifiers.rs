@@ -92,14 +92,14 @@ fn an_email_address_keeps_its_top_level_domain_or_its_whole_domain() {
     }
     let rule = r#"email {"domain": "keep"}"#;
     assert!(pairs(rule).all(|(value, masked)| value.split('@').next_back() == masked.split('@').next_back()));
-    assert!(!one(rule, "ana@example.org, canary@example.org").contains("canary"));
+    assert!(!mask_one(rule, "ana@example.org, canary@example.org").contains("canary"));
 }
 
 #[test]
 fn what_follows_an_address_is_not_taken_for_its_top_level_domain() {
     for (value, tail) in [("ana@example.org（田中太郎）", "田中太郎"), ("ana@example.org\u{a0}Canary", "Canary")]
     {
-        assert!(!one("email", value).contains(tail), "{value}");
+        assert!(!mask_one("email", value).contains(tail), "{value}");
     }
 }
 
@@ -123,7 +123,7 @@ fn an_ip_address_keeps_its_family_and_comes_out_canonical() {
         assert_eq!((address.to_string(), address.is_ipv4(), prefix), (new.into(), !old.contains(':'), old_prefix));
         assert!(prefix.is_empty() || new.ends_with(".0"), "{masked} is no network");
     }
-    assert_eq!(one("ip_address", "2001:0DB8:0:0:0:0:0:1"), one("ip_address", "2001:db8::1"));
+    assert_eq!(mask_one("ip_address", "2001:0DB8:0:0:0:0:0:1"), mask_one("ip_address", "2001:db8::1"));
 }
 
 #[test]

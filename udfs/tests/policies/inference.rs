@@ -16,7 +16,7 @@ fn noise_does_not_average_out_over_many_fixes_of_one_place() {
 }
 
 #[test]
-fn two_sizes_of_one_rule_draw_apart() {
+fn two_sizes_of_one_rule_use_independent_draws() {
     let numbers: Vec<String> = (0..400).map(|n| (1_000_000 + 70_001 * n).to_string()).collect();
     let dates: Vec<String> = (0..400).map(|n| format!("{}-06-{}", 1930 + n / 10, 10 + n % 10)).collect();
     for (small, large, data_type, values) in [
@@ -36,7 +36,7 @@ fn two_sizes_of_one_rule_draw_apart() {
 
 #[test]
 fn prose_keeps_no_word_and_no_attribute() {
-    let masked = one("prose", "<p title=\"Okafor\">Chidi Okafor rang.</p>\nHis wife is ill.");
+    let masked = mask_one("prose", "<p title=\"Okafor\">Chidi Okafor rang.</p>\nHis wife is ill.");
     assert!(masked.starts_with("<p>") && masked.contains("</p>\n"), "{masked}");
     assert!(["Okafor", "Chidi", "wife"].iter().all(|word| !masked.contains(word)), "{masked}");
 }
@@ -44,7 +44,7 @@ fn prose_keeps_no_word_and_no_attribute() {
 #[test]
 fn prose_keeps_the_blocks_of_wordpress_without_their_settings() {
     let blocks = r#"<!-- wp:quote {"by":"Okafor"} --><!-- wp:more /--><!-- /wp:quote -->"#;
-    assert_eq!(one("prose", blocks), "<!-- wp:quote --><!-- wp:more /--><!-- /wp:quote -->");
+    assert_eq!(mask_one("prose", blocks), "<!-- wp:quote --><!-- wp:more /--><!-- /wp:quote -->");
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn dates_in_text_and_numbers_keep_their_layout() {
     for (value, layout) in
         [("09.03.1984", "%d.%m.%Y"), ("19840309", "%Y%m%d"), ("9 Mar 1984", "%d %b %Y"), ("1984/03/09", "%Y/%m/%d")]
     {
-        let [before, after] = [value, &one(r#"date_shift {"days": 30}"#, value)]
+        let [before, after] = [value, &mask_one(r#"date_shift {"days": 30}"#, value)]
             .map(|text| chrono::NaiveDate::parse_from_str(text, layout).unwrap());
         assert!((1..=30).contains(&(after - before).num_days().abs()), "{value}");
     }
@@ -69,7 +69,7 @@ fn dates_in_text_and_numbers_keep_their_layout() {
 #[test]
 fn a_full_name_agrees_with_its_parts() {
     assert_eq!(
-        one("full_name", "Dr Ana van der Meer"),
-        format!("{} {}", one("first_name", "Ana"), one("last_name", "van der Meer"))
+        mask_one("full_name", "Dr Ana van der Meer"),
+        format!("{} {}", mask_one("first_name", "Ana"), mask_one("last_name", "van der Meer"))
     );
 }

@@ -51,7 +51,9 @@ fn views_and_dictionaries_mask_as_plain_columns_do() {
         let plain = values.data_type();
         let expected = masked_array(rule, &values);
         let mut layouts = vec![DataType::Dictionary(DataType::Int16.into(), plain.clone().into())];
-        layouts.extend([DataType::LargeUtf8, DataType::Utf8View].into_iter().filter(|_| *plain == DataType::Utf8));
+        if *plain == DataType::Utf8 {
+            layouts.extend([DataType::LargeUtf8, DataType::Utf8View]);
+        }
         for layout in layouts {
             let masked = masked_array(rule, &cast(&values, &layout).slice(3, 100));
             assert_eq!(&cast(&masked, plain), &expected.slice(3, 100), "{rule} on {layout}");
@@ -113,6 +115,6 @@ fn text_that_is_not_utf8_is_masked_and_stays_distinct() {
     let masked = masked.apply(&(Arc::new(BinaryArray::from_iter_values(values)) as ArrayRef), &[]).unwrap();
     assert_eq!(masked.data_type(), &DataType::Binary);
     let masked = texts(&masked);
-    assert_eq!(masked[0], one("email", "canary@example.org"));
+    assert_eq!(masked[0], mask_one("email", "canary@example.org"));
     assert!(distinct(&masked) == 4 && !masked.concat().contains("canary"), "{masked:?}");
 }

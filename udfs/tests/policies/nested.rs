@@ -37,8 +37,8 @@ fn redacted(value: &Value, is_covered: bool) -> Value {
         Value::Object(members) => {
             members.iter().map(|(name, member)| (name, redacted(member, is_covered || name == "s"))).collect()
         }
-        Value::String(text) if is_covered => one("redact", text).into(),
-        Value::Number(number) if is_covered => one("redact", &number.to_string()).into(),
+        Value::String(text) if is_covered => mask_one("redact", text).into(),
+        Value::Number(number) if is_covered => mask_one("redact", &number.to_string()).into(),
         other => other.clone(),
     }
 }
@@ -55,18 +55,21 @@ fn masking_the_text_agrees_with_masking_the_parsed_document() {
 }
 
 #[test]
-fn all_that_no_path_covers_stays_byte_for_byte() {
+fn text_outside_the_listed_paths_is_kept_byte_for_byte() {
     let document =
         |text: &str| format!(r#"{{ "n":9007199254740993123456789, "e": 1.0E+2,"s": "{text}", "u": "\u00e9" }}"#);
-    assert_eq!(one(&paths(json!({"s": "redact"})), &document("canary")), document("******"));
+    assert_eq!(mask_one(&paths(json!({"s": "redact"})), &document("canary")), document("******"));
 }
 
 #[test]
-fn the_most_exact_path_wins() {
+fn the_most_specific_path_wins() {
     let rule =
         paths(json!({"a": "redact", "a.keep": "keep", "a.gone": "set_null", "l[1]": "redact", "\"x.y\"": "redact"}));
     assert_eq!(
-        one(&rule, r#"{"a":{"b":["pq"],"keep":"pq","gone":{"c":[1]}},"l":["pq","pq","pq"],"x.y":"pq","\u0061":"pq"}"#),
+        mask_one(
+            &rule,
+            r#"{"a":{"b":["pq"],"keep":"pq","gone":{"c":[1]}},"l":["pq","pq","pq"],"x.y":"pq","\u0061":"pq"}"#
+        ),
         r#"{"a":{"b":["**"],"keep":"pq","gone":null},"l":["pq","**","pq"],"x.y":"**","\u0061":"**"}"#
     );
 }
@@ -74,19 +77,22 @@ fn the_most_exact_path_wins() {
 #[test]
 fn a_number_masks_as_it_does_in_a_column() {
     let number = &apply(&mask("format_preserving", &numeric()), &["1234567"])[0];
-    assert_eq!(one(&paths(json!({"id": "format_preserving"})), r#"{"id":1234567}"#), format!(r#"{{"id":{number}}}"#));
+    assert_eq!(
+        mask_one(&paths(json!({"id": "format_preserving"})), r#"{"id":1234567}"#),
+        format!(r#"{{"id":{number}}}"#)
+    );
 }
 
 #[test]
 fn a_document_of_any_depth_is_masked() {
     let deep = format!(r#"{{"s":{}"canary"{}}}"#, "[".repeat(5000), "]".repeat(5000));
-    assert_eq!(one(&paths(json!({"s": "redact"})), &deep), deep.replace("canary", "******"));
+    assert_eq!(mask_one(&paths(json!({"s": "redact"})), &deep), deep.replace("canary", "******"));
 }
 
 #[test]
-fn a_path_below_any_depth_is_not_passed_on() {
+fn a_very_deep_path_is_not_left_unmasked() {
     let deep = format!(r#"{}{{"s":"canary"}}{}"#, r#"{"a":"#.repeat(200), "}".repeat(200));
-    assert!(!one(&paths(json!({"**.s": "redact"})), &deep).contains("canary"));
+    assert!(!mask_one(&paths(json!({"**.s": "redact"})), &deep).contains("canary"));
 }
 
 #[test]

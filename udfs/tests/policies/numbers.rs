@@ -22,10 +22,10 @@ const INTEGERS: [(DataType, i128, i128); 8] = [
 ];
 
 /// Returns both ends of a range, and numbers of every magnitude within it.
-fn within(least: i128, most: i128) -> Vec<String> {
+fn within(min: i128, max: i128) -> Vec<String> {
     let mut rng = rng();
-    let any = (0..200).map(|_| rng.random_range(least..=most) >> rng.random_range(0..most.ilog2()));
-    any.chain([least, least + 1, 0, most - 1, most]).map(|number| number.to_string()).collect()
+    let any = (0..200).map(|_| rng.random_range(min..=max) >> rng.random_range(0..max.ilog2()));
+    any.chain([min, min + 1, 0, max - 1, max]).map(|number| number.to_string()).collect()
 }
 
 fn shape(number: &str) -> String {
@@ -38,8 +38,8 @@ fn floats(values: &[String]) -> impl Iterator<Item = f64> {
 
 #[test]
 fn every_integer_of_16_bits_maps_onto_its_own_type() {
-    for (data_type, least, most) in &INTEGERS[..3] {
-        let values: Vec<String> = (*least..=*most).map(|number| number.to_string()).collect();
+    for (data_type, min, max) in &INTEGERS[..3] {
+        let values: Vec<String> = (*min..=*max).map(|number| number.to_string()).collect();
         let masked = masked_as("format_preserving", data_type, &values);
         // Only zero is unchanged, because it has no sign and no significant digit.
         assert_eq!((distinct(&masked), unchanged(&values, &masked)), (values.len(), 1), "{data_type}");
@@ -48,8 +48,8 @@ fn every_integer_of_16_bits_maps_onto_its_own_type() {
 
 #[test]
 fn a_number_keeps_its_sign_and_digit_count_and_masks_alike_in_every_type() {
-    for (data_type, least, most) in INTEGERS {
-        let values = within(least, most);
+    for (data_type, min, max) in INTEGERS {
+        let values = within(min, max);
         let masked = masked_as("format_preserving", &data_type, &values);
         assert!(values.iter().zip(&masked).all(|(value, masked)| shape(value) == shape(masked)), "{data_type}");
         assert_eq!(apply(&mask("format_preserving", &numeric()), &values), masked, "{data_type}");
@@ -103,7 +103,7 @@ fn no_number_fails_or_overflows_at_the_ends_of_its_type() {
     ];
     let nines =
         |count: usize, fraction: &str| ["", "-"].map(|sign| format!("{sign}{}{fraction}", "9".repeat(count))).to_vec();
-    let integers = INTEGERS.map(|(data_type, least, most)| (data_type, within(least, most)));
+    let integers = INTEGERS.map(|(data_type, min, max)| (data_type, within(min, max)));
     let decimals = [
         (Decimal128(3, 1), nines(2, ".9")),
         (Decimal128(38, 0), nines(38, "")),

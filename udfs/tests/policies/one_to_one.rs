@@ -39,7 +39,7 @@ fn every(digits: usize, write: impl Fn(String) -> String) -> Vec<String> {
 }
 
 #[test]
-fn a_small_domain_maps_onto_itself_with_no_value_in_its_place() {
+fn a_small_domain_maps_onto_itself_with_no_fixed_point() {
     let letters = |range: std::ops::RangeInclusive<char>| -> Vec<String> {
         range.clone().flat_map(|first| range.clone().map(move |second| format!("{first}-{second}"))).collect()
     };
@@ -79,7 +79,7 @@ fn text_keeps_its_punctuation_and_the_class_and_width_of_each_character() {
     let scripts =
         ["José Müller-Åberg", "Ελενη Παπαδοπουλου", "محمد علي ٠١٢٣", "김민준 🦀", "ⒶⓛⓘⒸⓔ", "שרה כהן", "たなかタロウ"];
     for value in typical("format_preserving", 50).iter().map(String::as_str).chain(scripts) {
-        let masked = one("format_preserving", value);
+        let masked = mask_one("format_preserving", value);
         assert!(value.chars().map(class).eq(masked.chars().map(class)), "{value} became {masked}");
         let same = value.chars().zip(masked.chars()).filter(|(old, new)| old == new && old.is_alphanumeric()).count();
         assert!(same <= value.chars().count() / 2, "{value} became {masked}");
@@ -92,7 +92,7 @@ fn every_part_of_a_long_value_depends_on_all_of_it() {
     let [baseline, others @ ..] = [0, 1, 2, 3].map(|variant| {
         let mut value = long.clone().into_bytes();
         [None, Some(0), Some(1500), Some(2999)][variant].inspect(|&at| value[at] = b'a' + (value[at] - b'a' + 1) % 26);
-        one("format_preserving", str::from_utf8(&value).unwrap()).into_bytes()
+        mask_one("format_preserving", str::from_utf8(&value).unwrap()).into_bytes()
     });
     for other in others {
         assert!(baseline.chunks(100).zip(other.chunks(100)).all(|(baseline, other)| unchanged(baseline, other) < 20));
@@ -102,8 +102,8 @@ fn every_part_of_a_long_value_depends_on_all_of_it() {
 #[test]
 fn an_option_that_would_keep_a_whole_value_is_ignored_for_it() {
     let rule = r#"format_preserving {"keep_last": 4}"#;
-    assert_eq!(one(rule, "12-34"), one("format_preserving", "12-34"));
-    let masked = one(rule, "987654-12-34");
+    assert_eq!(mask_one(rule, "12-34"), mask_one("format_preserving", "12-34"));
+    let masked = mask_one(rule, "987654-12-34");
     assert!(masked.ends_with("-12-34") && !masked.starts_with("987654"), "{masked}");
     assert_eq!(masked_as(r#"redact {"keep_last": 4}"#, &Slot::text().data_type, &["1234", "51234"]), ["****", "*1234"]);
 }
@@ -113,7 +113,7 @@ fn excepted_values_stay_and_nothing_else_becomes_one() {
     let domain = every(2, |digits| digits);
     let masked = masked(r#"format_preserving {"except": ["00", "42", "n/a"]}"#, &domain);
     assert_eq!((&*masked[0], &*masked[42], distinct(&masked), unchanged(&domain, &masked)), ("00", "42", 100, 2));
-    assert_eq!(one(r#"format_preserving {"except": ["n/a"]}"#, "N/A"), "N/A");
+    assert_eq!(mask_one(r#"format_preserving {"except": ["n/a"]}"#, "N/A"), "N/A");
 }
 
 #[test]

@@ -52,25 +52,25 @@ fn a_pick_fits_the_narrowest_column_that_takes_it_and_does_not_depend_on_the_col
 }
 
 #[test]
-fn a_column_that_is_too_narrow_is_refused_with_a_cure() {
+fn a_column_that_is_too_narrow_is_refused_with_a_suggestion() {
     let refusal = refusal("city", &varchar(2));
     assert!(refusal.contains("holds 2") && refusal.contains("format_preserving"), "{refusal}");
 }
 
 #[test]
 fn a_pick_takes_the_case_of_the_value() {
-    let [listed, upper, lower] = ["Margaret", "MARGARET", "margaret"].map(|name| one("first_name", name));
+    let [listed, upper, lower] = ["Margaret", "MARGARET", "margaret"].map(|name| mask_one("first_name", name));
     assert_eq!((upper, lower), (listed.to_uppercase(), listed.to_lowercase()));
 }
 
 #[test]
 fn a_full_name_agrees_with_its_parts() {
     for (given, family) in list("en", "first_name").iter().zip(list("de", "last_name")).step_by(40) {
-        let new_given = one("first_name", given);
-        let new_family = one("last_name", &family);
-        assert_eq!(one("full_name", &format!("{given} {family}")), format!("{new_given} {new_family}"));
+        let new_given = mask_one("first_name", given);
+        let new_family = mask_one("last_name", &family);
+        assert_eq!(mask_one("full_name", &format!("{given} {family}")), format!("{new_given} {new_family}"));
         assert_eq!(
-            one("full_name", &format!("{family},{given}")).replace(' ', ""),
+            mask_one("full_name", &format!("{family},{given}")).replace(' ', ""),
             format!("{new_family},{new_given}")
         );
     }

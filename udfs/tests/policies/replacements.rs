@@ -11,7 +11,7 @@ use crate::values::{junk, typical};
 
 #[test]
 fn a_hash_is_cut_to_fit_and_is_one_to_one_only_with_128_bits() {
-    let whole = one("hash", "secret");
+    let whole = mask_one("hash", "secret");
     assert!(whole.len() == 32 && u128::from_str_radix(&whole, 16).is_ok());
     assert_eq!(apply(&mask("hash", &varchar(10)), &["secret"]), [&whole[..10]]);
     for (rule, width, is_one_to_one) in [
@@ -28,7 +28,7 @@ fn a_hash_is_cut_to_fit_and_is_one_to_one_only_with_128_bits() {
 }
 
 #[test]
-fn a_hash_can_overlook_case_and_words() {
+fn a_hash_can_ignore_case_and_words() {
     let rule = r#"hash {"fold_case": true, "drop_words": ["Dr"]}"#;
     assert_eq!(distinct(&masked(rule, &["Ana Silva", "DR ANA SILVA", "dr  ana silva"])), 1);
     assert_eq!(distinct(&masked("hash", &["Ana", "ANA"])), 2);
@@ -44,8 +44,11 @@ fn bytes_hash_to_bytes() {
 
 #[test]
 fn redact_covers_all_or_part() {
-    assert_eq!(one("redact", "Ana 🦀 a@b.c"), "*** * *@*.*");
-    assert_eq!(one(r##"redact {"with": "#", "keep_first": 1, "keep_last": 4}"##, "4111-1111-1234"), "4###-####-1234");
+    assert_eq!(mask_one("redact", "Ana 🦀 a@b.c"), "*** * *@*.*");
+    assert_eq!(
+        mask_one(r##"redact {"with": "#", "keep_first": 1, "keep_last": 4}"##, "4111-1111-1234"),
+        "4###-####-1234"
+    );
 }
 
 #[test]
@@ -81,19 +84,19 @@ fn lookup_picks_evenly_and_not_the_value_itself() {
     assert!(
         ["a", "b", "c"].iter().all(|pick| (250..350).contains(&picks.iter().filter(|picked| picked == pick).count()))
     );
-    assert!(["a", "b", "c"].iter().all(|value| one(rule, value) != *value));
+    assert!(["a", "b", "c"].iter().all(|value| mask_one(rule, value) != *value));
 }
 
 #[test]
-fn shuffle_deals_every_value_once_in_batches_of_any_size() {
+fn shuffle_uses_every_value_once_in_batches_of_any_size() {
     let values: Vec<String> = (0..200).map(|row| format!("{:03}", row / 2)).collect();
     let entries: Vec<&String> = values.iter().step_by(2).collect();
     let pool = Pool { name: "t.c".into(), values: column(&entries), ends: (1..=100).map(|entry| entry * 2).collect() };
     let mask = Mask::with_pool(&rule("shuffle"), &Slot::text(), &KEY, Some(&pool)).unwrap();
     let [mut whole, in_batches] = [200, 8].map(|size| {
         let batch = |start: usize| {
-            let places: ArrayRef = Arc::new(UInt64Array::from_iter_values((start as u64..).take(size)));
-            texts(&mask.apply(&column(&values[start..start + size]), &[places]).unwrap())
+            let positions: ArrayRef = Arc::new(UInt64Array::from_iter_values((start as u64..).take(size)));
+            texts(&mask.apply(&column(&values[start..start + size]), &[positions]).unwrap())
         };
         (0..200).step_by(size).flat_map(batch).collect::<Vec<_>>()
     });
@@ -104,14 +107,14 @@ fn shuffle_deals_every_value_once_in_batches_of_any_size() {
 
 #[test]
 fn regex_replace_masks_or_replaces_the_matches_alone() {
-    let number = one("format_preserving", "10423");
-    assert_eq!(one(r#"regex_replace {"pattern": "[0-9]*"}"#, "é 10423 sent"), format!("é {number} sent"));
-    assert_eq!(one(r#"regex_replace {"pattern": "(\\w)\\w+", "with": "$1."}"#, "Ána Silva"), "Á. S.");
+    let number = mask_one("format_preserving", "10423");
+    assert_eq!(mask_one(r#"regex_replace {"pattern": "[0-9]*"}"#, "é 10423 sent"), format!("é {number} sent"));
+    assert_eq!(mask_one(r#"regex_replace {"pattern": "(\\w)\\w+", "with": "$1."}"#, "Ána Silva"), "Á. S.");
     assert!(refusal(r#"regex_replace {"pattern": "("}"#, &Slot::text()).contains("unclosed group"));
 }
 
 #[test]
-fn text_masks_what_it_finds_as_that_things_own_policy_does() {
+fn text_masks_each_match_with_the_policy_for_its_kind() {
     for policy in ["email", "credit_card", "iban", "phone", "us_ssn", "uk_nino", "es_nif", "it_fiscal_code"] {
         let value = match policy {
             "email" => "ana.silva@example.org",
@@ -124,16 +127,17 @@ fn text_masks_what_it_finds_as_that_things_own_policy_does() {
             _ => "RSSMRA85T10A562S",
         };
         let prose = |value: &str| format!("Paid 12.50 on 2024-01-31; see {value}, or not.");
-        assert_eq!(one("text", &prose(value)), prose(&one(policy, value)), "{policy}");
+        assert_eq!(mask_one("text", &prose(value)), prose(&mask_one(policy, value)), "{policy}");
     }
 }
 
 #[test]
 fn text_masks_listed_and_common_names_and_credentials() {
-    let masked = one(r#"text {"names": ["Zyx Qwop"], "common_names": true}"#, "ZYX told Margaret Okafor of qwop's cat");
+    let masked =
+        mask_one(r#"text {"names": ["Zyx Qwop"], "common_names": true}"#, "ZYX told Margaret Okafor of qwop's cat");
     assert!(["ZYX", "Margaret", "Okafor", "qwop"].iter().all(|name| !masked.contains(name)), "{masked}");
     assert!(masked.contains(" told ") && masked.ends_with("'s cat"), "{masked}");
-    assert!(!one("text", "use postgres://app:canary@db.example/shop").contains("canary"));
+    assert!(!mask_one("text", "use postgres://app:canary@db.example/shop").contains("canary"));
 }
 
 #[test]

@@ -67,7 +67,7 @@ pub fn masked(rule: &str, values: &[impl AsRef<str>]) -> Vec<String> {
 }
 
 #[track_caller]
-pub fn one(rule: &str, value: &str) -> String {
+pub fn mask_one(rule: &str, value: &str) -> String {
     masked(rule, &[value]).remove(0)
 }
 

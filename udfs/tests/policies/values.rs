@@ -134,7 +134,7 @@ pub fn junk(rule: &str, count: usize) -> Vec<String> {
         "🦀", "\u{301}", "\u{a0}",
     ];
     let mut rng = rng();
-    let one = |(index, shaped_value): (usize, String)| match index % 4 {
+    let junk_value = |(index, shaped_value): (usize, String)| match index % 4 {
         0 => String::from_utf8_lossy(&(0..rng.random_range(20..60)).map(|_| rng.random()).collect::<Vec<u8>>()).into(),
         1 => {
             (0..rng.random_range(4..9)).map(|_| char::from_u32(rng.random_range(0..0x2_0000)).unwrap_or('?')).collect()
@@ -146,5 +146,5 @@ pub fn junk(rule: &str, count: usize) -> Vec<String> {
             characters.into_iter().collect()
         }
     };
-    shaped(rule).take(count).enumerate().map(one).chain(ODD.map(String::from)).collect()
+    shaped(rule).take(count).enumerate().map(junk_value).chain(ODD.map(String::from)).collect()
 }

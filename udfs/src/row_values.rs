@@ -5,13 +5,13 @@ use std::ops::Range;
 use arrow::array::{Array, ArrayRef, StringArray};
 
 use crate::MaskError;
-use crate::text::{exact_text, folded_alone, start_in};
+use crate::text::{exact_text, fold_single_char, start_in};
 use crate::written_date::{DateOrder, WrittenDate};
 
 /// A shorter value would match unrelated words.
-const LEAST_CHARS: usize = 3;
+const MIN_CHARS: usize = 3;
 /// A longer value is itself free text, and is not searched for.
-const MOST_BYTES: usize = 200;
+const MAX_BYTES: usize = 200;
 
 /// The original and the masked values of each masked column, as text.
 pub struct RowValues(Vec<[StringArray; 2]>);
@@ -21,7 +21,7 @@ fn lowered(text: &str) -> String {
     if text.is_ascii() {
         return text.to_ascii_lowercase();
     }
-    text.chars().map(|c| folded_alone(c).filter(|folded| folded.len_utf8() == c.len_utf8()).unwrap_or(c)).collect()
+    text.chars().map(|c| fold_single_char(c).filter(|folded| folded.len_utf8() == c.len_utf8()).unwrap_or(c)).collect()
 }
 
 fn starts_word(text: &str, at: usize) -> bool {
@@ -35,12 +35,12 @@ impl RowValues {
     }
 
     /// Calls `found` with each range of `text` that repeats a value of the row, and with its replacement.
-    pub fn echoes(&self, row: usize, text: &str, mut found: impl FnMut(Range<usize>, String)) {
+    pub fn find_in_text(&self, row: usize, text: &str, mut found: impl FnMut(Range<usize>, String)) {
         let haystack = if self.0.is_empty() { String::new() } else { lowered(text) };
         for [before, after] in self.0.iter().filter(|[before, _]| before.is_valid(row)) {
             let real = before.value(row).trim();
             let masked = if after.is_valid(row) { after.value(row).trim() } else { "" };
-            if real == masked || real.len() > MOST_BYTES {
+            if real == masked || real.len() > MAX_BYTES {
                 continue;
             }
             let day = |value| {
@@ -50,8 +50,11 @@ impl RowValues {
                 find_date(text, real_day, day(masked), &mut found);
             }
             let mut find = |real: &str, masked: &str| {
+                if real.chars().count() < MIN_CHARS {
+                    return;
+                }
                 let needle = lowered(real);
-                for (at, _) in haystack.match_indices(&needle).filter(|_| real.chars().count() >= LEAST_CHARS) {
+                for (at, _) in haystack.match_indices(&needle) {
                     let end = at + needle.len();
                     if starts_word(text, at) && !text[end..].starts_with(char::is_alphanumeric) {
                         found(at..end, masked.into());
