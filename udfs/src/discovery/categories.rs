@@ -1,31 +1,31 @@
-//! The kinds of personal and secret data, the names that people give them, and the rules that mask them.
+//! The categories of personal and secret data, the column names that indicate them, and the rules that mask them.
 
 use super::profile::{Profile, Shape};
 
 pub struct Category {
     pub holds: &'static str,
-    /// Each a policy's name or a rule in JSON, best first.
+    /// The rules that mask this category, best first. Each is a policy name or a rule in JSON.
     pub rules: &'static [&'static str],
-    /// Runs of a name's words, joined, in lower case and with no accents. One that ends in `*` also counts inside a
-    /// longer word.
+    /// The terms that indicate this category in a name. A term is one or more consecutive words, joined, in lower case
+    /// and without accents. A term that ends in `*` also matches inside a longer word.
     pub terms: &'static str,
-    /// Terms that count only in a table about people, or beside a word for a person.
+    /// Terms that count only in a table about people, or next to a word for a person.
     pub person_terms: &'static str,
-    /// Whether values could be of this category, so that a name may put them here.
+    /// Whether the values are plausible for this category. A matching name counts only if they are.
     pub admits: fn(&Profile) -> bool,
     pub reach: Reach,
 }
 
-/// What a category says of its table, and where it counts.
+/// In which tables a category is sensitive, and what it implies about its table.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Reach {
-    /// Things have it too, as a product has a description.
+    /// The data is not sensitive in a table of things. For example, a product has a description.
     Contextual,
-    /// Things have it too, but a table that has it and is not known to be of things is taken to be about people.
+    /// The data is not sensitive in a table of things, but any other table that has it is taken to be about people.
     Locating,
-    /// It is personal or secret in any table.
+    /// The data is personal or secret in any table.
     Anywhere,
-    /// Its table's rows are people.
+    /// The data is personal in any table, and implies that the table's rows are people.
     Identity,
 }
 
@@ -44,7 +44,7 @@ const fn of(
     Category { holds, rules, terms: "", person_terms: "", admits, reach }
 }
 
-/// For a category that no name leads to.
+/// Defines a category that has no terms, and so is never matched by name.
 const fn unnamed(holds: &'static str, rules: &'static [&'static str]) -> Category {
     of(holds, Reach::Contextual, |_| true, rules)
 }
@@ -65,7 +65,7 @@ fn is_identifier(profile: &Profile) -> bool {
         || !profile.is_time() && !profile.is_plain_words() && profile.any(|value| value.len() > 3)
 }
 
-/// A weak password is an everyday word.
+/// Accepts common words too, because a weak password can be one.
 fn could_be_secret(profile: &Profile) -> bool {
     is_identifier(profile)
         || profile.shape == Shape::Text && !profile.is_closed() && profile.any(|value| value.len() > 5)
@@ -84,7 +84,7 @@ fn is_amount(profile: &Profile) -> bool {
 }
 
 const SCRAMBLE: &str = "format_preserving";
-/// A key of a table keeps its values apart by the second.
+/// The second rule is for key columns, whose values must stay distinct.
 const REPLACE: &[&str] = &["prose", SCRAMBLE];
 
 pub static SECRET: Category = Category {
@@ -278,7 +278,7 @@ pub static USERNAME: Category = Category {
     person_terms: "user usr handle alias aliases identifiant pseudo usuario utente utenza kennung benutzer usu \
                    usuar util utilisateur gebruiker nutzer opr initials init inits handzeichen paraaf trigramme apodo skype \
                    discord telegram",
-    // One rule for every column, whatever its width and its keys, so that a login masks alike in all.
+    // Every column gets the same rule, whatever its width and keys, so that a login is masked the same way everywhere.
     ..of("user names", Anywhere, has_words, &[SCRAMBLE])
 };
 pub static FIRST_NAME: Category = Category {
@@ -343,7 +343,7 @@ pub static REGION: Category = Category {
     terms: "province county stateprovince billingstate shippingstate homestate bundesland provincia provincie",
     ..of("the regions of addresses", Contextual, has_words, &[r#"{"policy": "place", "part": "region"}"#])
 };
-/// What a region is called too, which counts beside the other columns of an address.
+/// Ambiguous words that mean a region only next to the other columns of an address.
 pub const REGION_OR_STATUS: &str = "state st region district departement estado prov";
 pub static STREET: Category = Category {
     terms: "address* addr adr street* addressline* addrline* adres* anschrift* strasse* straat* rue voie direccion* \
@@ -532,7 +532,7 @@ pub static MARKUP: Category =
     unnamed("markup or a search vector", &["set_null", r#"{"policy": "constant", "value": ""}"#]);
 pub static DATA_KEYS: Category = unnamed("keys that are data", &[SCRAMBLE]);
 
-/// Where terms of equal length match a name, the earlier category wins.
+/// The categories that can be matched by name. If terms of equal length match, the earlier category wins.
 pub static NAMED: &[&Category] = &[
     &SECRET,
     &EMAIL,

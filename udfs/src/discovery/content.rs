@@ -1,4 +1,4 @@
-//! What a sample of values says, by the policies' own validators.
+//! Classifies sampled values by their content, using the validators of the masking policies.
 
 use std::net::IpAddr;
 
@@ -20,12 +20,12 @@ use crate::text::{is_among, plain_letters};
 pub struct Found {
     pub category: &'static Category,
     pub evidence: String,
-    /// Whether it outweighs the column's name.
+    /// Whether this match takes precedence over the column's name.
     pub is_decisive: bool,
 }
 
-/// A test of a whole value, and how many of a sample's distinct values must pass it: so many in a hundred, and so
-/// many in all. The weaker the test, the more it takes.
+/// A category, a test of a whole value, and the minimum percentage and minimum count of distinct sampled values that
+/// must pass. Weaker tests have higher thresholds.
 type Test = (&'static Category, fn(&str) -> bool, usize, usize);
 
 const OF_TEXT: [Test; 13] = [
@@ -46,7 +46,7 @@ const OF_TEXT: [Test; 13] = [
 
 const OF_NUMBERS: [Test; 2] = [(&CARD, is_card, 80, 4), (&SIN, |value| Coded(Sin).fits(value), 90, 6)];
 
-/// These say less than a name does.
+/// These tests are weaker evidence than the column's name.
 const HINTS: [Test; 10] = [
     (&SECRET, is_random_token, 60, 1),
     (&USERNAME, is_login, 50, 2),
@@ -81,7 +81,7 @@ pub fn category(profile: &Profile) -> Option<Found> {
     }
 }
 
-/// With the start and the length of a real brand, whatever its check digit.
+/// Whether the digits have the prefix and length of a real card brand. The check digit is ignored.
 pub fn has_card_form(digits: &str) -> bool {
     let mut digits = digits.bytes().filter(u8::is_ascii_digit).map(|digit| digit - b'0');
     let start = digits.next().unwrap_or(0) * 10 + digits.next().unwrap_or(0);
@@ -104,7 +104,7 @@ fn is_ssn(value: &str) -> bool {
     groups.eq([3, 2, 4]) && Ssn.fits(value)
 }
 
-/// Not a version number such as 1.2.0.3.
+/// Whether the value is an IP address, and not a version number such as 1.2.0.3.
 fn is_ip(value: &str) -> bool {
     let is_version = matches!(value.parse(), Ok(IpAddr::V4(address)) if address.octets()[0] < 10 && address.octets().iter().all(|part| *part < 32));
     ip_address::is_address(value) && !is_version
@@ -122,7 +122,7 @@ fn is_coordinates(value: &str) -> bool {
     pair.is_some_and(|(first, second)| is_degrees(first) && is_degrees(second))
 }
 
-/// Laid out as one: digits alone could be anything.
+/// Whether the value is formatted as a phone number. Bare digits could be anything.
 pub fn is_phone(value: &str) -> bool {
     let digits = value.bytes().filter(u8::is_ascii_digit).count();
     let groups: Vec<usize> = value.split(|c: char| !c.is_ascii_digit()).map(str::len).filter(|len| *len > 0).collect();
@@ -159,7 +159,7 @@ pub fn is_trait(value: &str) -> bool {
     is_blood_group || value.len() < 60 && words().any(|word| TRAIT_VALUES.has_start(&word))
 }
 
-/// Long, with digits and both cases all through it, as no word or hexadecimal digest is.
+/// Whether the value is long, has digits and changes case throughout, unlike a word or a hexadecimal digest.
 fn is_random_token(value: &str) -> bool {
     let changes =
         value.as_bytes().windows(2).filter(|pair| pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase());
@@ -169,7 +169,7 @@ fn is_random_token(value: &str) -> bool {
         && changes.count() * 10 >= value.len()
 }
 
-/// Such as `l.trevisan`, `ruth_lee`, `jsmith` or `CORP\kellya`.
+/// Whether the value looks like a login, such as `l.trevisan`, `ruth_lee`, `jsmith` or `CORP\kellya`.
 fn is_login(value: &str) -> bool {
     if let Some((domain, user)) = value.split_once('\\') {
         return domain.len() > 1
@@ -187,25 +187,25 @@ fn is_login(value: &str) -> bool {
         }
 }
 
-/// Whether it ends in a company's legal form.
+/// Whether the value ends in a company's legal form, such as `Ltd`.
 pub fn is_company(value: &str) -> bool {
     const FORMS: &str = "ltd limited plc llc llp inc corp co gmbh ag kg ohg ug eg ev sa sas sarl sasu eurl sl slu spa srl \
                          snc bv nv vof lda ab oy aps";
     value.rsplit_once(' ').is_some_and(|(_, last)| is_among(FORMS, &last.replace('.', "")))
 }
 
-/// Of ICD-10, such as `E11.9`.
+/// Whether the value is an ICD-10 code, such as `E11.9`.
 fn is_diagnosis_code(value: &str) -> bool {
     matches!(value.as_bytes(), [b'A'..=b'Z', b'0'..=b'9', b'0'..=b'9', b'.', b'0'..=b'9', ..]) && value.len() <= 8
 }
 
-/// Such as `A.K.`.
+/// Whether the value is a person's initials, such as `A.K.`.
 fn is_initials(value: &str) -> bool {
     let is_letter = |part: &str| part.trim().chars().count() == 1 && part.trim().starts_with(char::is_uppercase);
     value.matches('.').count() >= 2 && value.split_terminator('.').all(is_letter)
 }
 
-/// Whether it has a number or an everyday word, and no one's name.
+/// Whether the value is a phrase with a number or a common word in it, and could not be a person's name.
 pub fn names_a_thing(value: &str) -> bool {
     let words = || value.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
     let is_plain = |word: &str| word.len() > 2 && is_word(word) && !is_given_name(word) && !is_family_name(word);
@@ -222,7 +222,7 @@ fn are_sexes(profile: &Profile) -> bool {
         && (has("f") || has("w") || has("v"))
 }
 
-/// The words of a value that is laid out as a person's name is.
+/// Returns the words of a value, if it is formatted like a person's name.
 fn name_words(value: &str) -> Option<Vec<&str>> {
     let words: Vec<&str> = value.split([' ', ',']).filter(|word| !word.is_empty() && !is_title(word)).take(6).collect();
     let is_part = |word: &&str| {
@@ -245,7 +245,7 @@ pub fn is_full_name(value: &str) -> bool {
         })
 }
 
-/// Whether it has the look of a name that no list has.
+/// Whether the value looks like a person's name, even one that is not in the name lists.
 pub fn could_be_name(value: &str) -> bool {
     name_words(value)
         .is_some_and(|words| words.iter().all(|word| is_initial(word) || is_particle(word) || !is_word(word)))

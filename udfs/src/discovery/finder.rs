@@ -15,7 +15,7 @@ use crate::policies::{es_nif::Nif, fr_nir::Nir, ip_address};
 
 pub(crate) struct Find {
     pub range: Range<usize>,
-    /// Its index in [`Find::POLICIES`].
+    /// The index of the match's policy in [`Find::POLICIES`].
     pub policy: usize,
 }
 
@@ -46,12 +46,12 @@ pub const SECRET_PATTERNS: [&str; 5] = [
     r"(?-u)(?:(?:[Pp]assword|passwd|pwd|[Ss]ecret)=[-\w.+/!#]{6,}|(?:[Tt]oken=|api_?key=|Bearer )[-\w.+/]{16,})",
 ];
 
-/// The policy for a match, or `None` if it is harmless.
+/// Returns the policy for a match, or `None` if the match is harmless.
 type Judge = fn(&str) -> Option<&'static str>;
 
 const SCRAMBLE: Judge = |_| Some("format_preserving");
 
-/// Where several match at one place, the first wins.
+/// If several patterns match at the same position, the first wins.
 const PATTERNS: [(&str, Judge); 12] = [
     (EMAIL_PATTERN, |_| Some("email")),
     (SECRET_PATTERNS[0], SCRAMBLE),
@@ -73,14 +73,14 @@ const PATTERNS: [(&str, Judge); 12] = [
     (r"\+?\(?[0-9](?:(?:[-. ()/\u{a0}\u{2007}\u{2009}-\u{2015}\u{202f}\u{2212}]|%2[0Dd]){0,3}[0-9]){3,}", digits),
 ];
 
-/// Addresses, and all else. Together, each number in a long word would be held up until the word's end showed that it
-/// is no address, which takes quadratic time.
+/// One regex for email addresses and one for all other patterns. A single regex would scan from each number in a long
+/// word to the end of the word to rule out an email address, which takes quadratic time.
 static FINDERS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
     let patterns = PATTERNS.map(|(pattern, _)| pattern);
     [&patterns[..1], &patterns[1..]].map(|group| Regex::new_many(group).expect("the patterns are constants"))
 });
 
-/// What one search for all the patterns would find, each with the place of its pattern.
+/// Returns the matches that a single search for all the patterns would find, each with the index of its pattern.
 fn matches(text: &str) -> impl Iterator<Item = (usize, Range<usize>)> {
     let search = move |finder: usize, from: usize| {
         let found = FINDERS[finder].find(Input::new(text).range(from..))?;
@@ -109,7 +109,7 @@ fn is_whole_match(text: &str, patterns: Range<usize>) -> bool {
     matches(text).next().is_some_and(|(pattern, range)| patterns.contains(&pattern) && range.len() == text.len())
 }
 
-/// `logo@2x.png` and `library@1.2.3` are no addresses.
+/// Whether the whole text is an email address. `logo@2x.png` and `library@1.2.3` are not.
 pub fn is_email(text: &str) -> bool {
     let ending = text.rsplit_once('.').map_or("", |(_, ending)| ending);
     let is_file = ["png", "jpg", "jpeg", "gif", "svg", "webp"].contains(&ending);
@@ -127,7 +127,7 @@ pub fn is_secret(text: &str) -> bool {
 fn digits(text: &str) -> Option<&'static str> {
     let count = text.bytes().filter(u8::is_ascii_digit).count();
     let groups = || text.split(|c: char| !c.is_ascii_digit()).map(str::len);
-    // The hour of a time after a date is part of the match.
+    // If a time follows a date, the match includes its hour.
     let is_date = text.get(..10).is_some_and(|date| leading_date(date).is_some()) && count <= 10
         || groups().eq([2, 2, 4]) && !text.contains(' ')
         || groups().eq([4, 2, 2]) && text.contains('/');

@@ -1,4 +1,4 @@
-//! Follows values from one field to the others that repeat them.
+//! Finds fields that repeat the values of other fields.
 
 use std::collections::{HashMap, HashSet};
 
@@ -13,7 +13,7 @@ use crate::{Fingerprint, Fingerprints, Kind, Letters};
 
 const MOST_STEPS: usize = 4;
 
-/// A table's index, and that of one of its fields.
+/// The index of a table, and the index of a field within that table.
 pub type FieldId = (usize, usize);
 
 fn ids(tables: &[TableProfile]) -> Vec<FieldId> {
@@ -33,11 +33,11 @@ fn is_masked(field: &Field) -> bool {
     field.ruled == Ruled::Masked(true) || field.ruled != Ruled::Kept && field.suspicion.is_some()
 }
 
-/// Clears what was only not known to be harmless, where it repeats the labels or keys of things, as the title of an
-/// order's line repeats a product's.
+/// Clears an unsure detection if the field repeats the labels or keys of things, as the title of an order line repeats
+/// the title of a product.
 pub fn clear_repeats_of_things(tables: &mut [TableProfile], subjects: &[Subject]) {
     let (mut labels, mut key_names) = (HashSet::new(), HashSet::new());
-    // An audit log names tables and columns.
+    // Table and column names are harmless as values too. Audit logs contain them.
     let names = tables.iter().flat_map(|table| table.columns.iter().map(|(name, _)| name).chain([&table.name]));
     let names: HashSet<u64> =
         names.filter_map(|name| Some(Fingerprint::of(name, &mut Letters::default())?.hash)).collect();
@@ -79,14 +79,15 @@ fn rare_words(text: &str) -> impl Iterator<Item = String> {
     words.map(|word| plain_letters(word).collect::<String>()).filter(|word| !is_common_word(word))
 }
 
-/// The values of the masked fields.
+/// An index of the sampled values of the masked fields.
 struct Index {
-    /// Those that say something only where most of a field's are among them.
+    /// All indexed values. A match counts only if most of a field's values match.
     whole: HashMap<u64, FieldId>,
-    /// Those that say something even once, and inside other text. `None` stands for a row's first and last name.
+    /// Values for which a single match counts, even inside other text. Each maps to its table and field. A field of
+    /// `None` means the first and last name of a row, joined.
     distinctive: HashMap<u64, (usize, Option<usize>)>,
     filter: Fingerprints,
-    /// Those that are no everyday words, in plain letters.
+    /// Last names that are not common words, in lower case and without accents.
     surnames: HashMap<String, FieldId>,
 }
 
@@ -102,7 +103,8 @@ impl Index {
         let mut masked = ids(tables);
         let field = |&(table, field): &FieldId| &tables[table].fields[field];
         masked.retain(|id| is_masked(field(id)));
-        // A value belongs to the field that says most about it.
+        // A value that is in several fields is attributed to the first, so fields whose name confirms their category
+        // come first.
         masked.sort_by_key(|id| {
             field(id).suspicion.as_ref().is_none_or(|found| {
                 !found.is_sure || !field(id).name.mentions.iter().any(|mention| mention.category == found.category)
@@ -135,7 +137,7 @@ impl Index {
         index
     }
 
-    /// The field that has most of this one's values, if that is beyond chance.
+    /// Returns the masked field that contains most of this field's values, if the overlap is too large to be chance.
     fn origin_of_most(&self, id: FieldId, field: &Field) -> Option<FieldId> {
         let mut counts: HashMap<FieldId, usize> = HashMap::new();
         hashes(field)
@@ -159,7 +161,8 @@ impl Index {
         is_beyond_chance.then_some(origin)
     }
 
-    /// The field of a child table that has all this one's values, as the titles of a wiki's pages have its first page.
+    /// Returns the field of a child table that contains all of this field's values. For example, a wiki's start page is
+    /// one of the titles in its table of pages.
     fn named_child(&self, tables: &[TableProfile], (table, field): FieldId) -> Option<FieldId> {
         let field = &tables[table].fields[field];
         let mut origins = hashes(field).map(|hash| self.whole.get(&hash).copied());
@@ -168,7 +171,7 @@ impl Index {
             .then_some(origin)
     }
 
-    /// The field whose surnames stand in many of this one's values, with or without an initial before them.
+    /// Returns the field whose last names appear in many of this field's values, with or without a leading initial.
     fn origin_of_surnames(&self, field: &Field) -> Option<FieldId> {
         let find = |word: String| self.surnames.get(&word).or_else(|| self.surnames.get(word.get(1..)?));
         let is_searched = field.suspicion.is_none() && field.profile.is_text() && !self.surnames.is_empty();
@@ -181,7 +184,7 @@ impl Index {
         (found.len() >= 3 && 4 * found.len() >= field.profile.judged().count()).then(|| *found[0])
     }
 
-    /// The origin of each distinctive value in a field, and whether it is the whole of its value.
+    /// Returns the origin of each distinctive value found in a field, and whether it fills the whole cell.
     fn repeats(&self, id: FieldId, field: &Field) -> Vec<((usize, Option<usize>), bool)> {
         let (mut letters, mut found) = (Letters::default(), Vec::new());
         let is_counted = field.profile.is_text() || field.profile.shape == Shape::Number && !field.profile.is_serial();
@@ -200,7 +203,7 @@ impl Index {
     }
 }
 
-/// Gives a rule to each field that repeats the values of a masked one. Returns each that is a copy, with its origin.
+/// Flags each field that repeats the values of a masked field. Returns a map from each copy to its origin.
 pub fn follow(tables: &mut [TableProfile], subjects: &[Subject]) -> HashMap<FieldId, FieldId> {
     let count = |tables: &[TableProfile]| {
         tables.iter().flat_map(|table| &table.fields).filter(|field| is_masked(field)).count()
@@ -246,7 +249,7 @@ fn follow_once(tables: &mut [TableProfile], subjects: &[Subject], origins: &mut 
                 && field.profile.share(90, |value| !value.contains(' '))
         });
         let (origin, category) = match most.or(copied) {
-            // A slug must stay one, and the rule of the title that it is made from would give it spaces.
+            // A slug must remain a slug, but the rule of the title that it derives from would put spaces in it.
             Some((table, other))
                 if subject != Subject::Things
                     && field.name.has_among("slug")
@@ -263,7 +266,8 @@ fn follow_once(tables: &mut [TableProfile], subjects: &[Subject], origins: &mut 
             _ => {
                 let of_surnames = || index.origin_of_surnames(field).map(|(table, field)| (table, Some(field)));
                 let Some(origin) = repeats.first().map(|(origin, _)| *origin).or_else(of_surnames) else { continue };
-                // `text` knows addresses and numbers, and gives them the values that their own columns get.
+                // The `text` policy recognises email addresses and numbers, and masks them to the same values as in
+                // their source columns.
                 let is_findable = |&((table, other), _): &((usize, Option<usize>), bool)| {
                     other.is_some_and(|other| {
                         tables[table].fields[other]

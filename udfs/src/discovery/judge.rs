@@ -1,4 +1,4 @@
-//! Decides whether one column or path may be copied, by what speaks against it.
+//! Decides whether a column or a path may be copied, by looking for evidence that it is personal or secret.
 
 use super::categories::*;
 use super::content::{could_be_name, is_full_name, is_phone, is_street};
@@ -12,7 +12,7 @@ use crate::text::is_among;
 
 pub const VERSIONS: &str = "version ver build release";
 
-/// Why something is to be masked.
+/// The reason why a field should be masked.
 #[derive(Clone)]
 pub struct Suspicion {
     pub category: &'static Category,
@@ -24,7 +24,7 @@ fn sure(category: &'static Category, evidence: &str) -> Option<Suspicion> {
     Some(Suspicion { category, evidence: evidence.into(), is_sure: true })
 }
 
-/// A surrogate key that a library makes: MongoDB's ObjectId, a CUID or a ULID.
+/// Whether the value is a generated surrogate key: a MongoDB ObjectId, a CUID or a ULID.
 pub fn is_object_id(value: &str) -> bool {
     let has_only = |is_letter: fn(&u8) -> bool| value.bytes().all(|byte| byte.is_ascii_digit() || is_letter(&byte));
     match value.len() {
@@ -39,15 +39,15 @@ pub fn unsure(category: &'static Category) -> Option<Suspicion> {
     Some(Suspicion { category, evidence: String::new(), is_sure: false })
 }
 
-/// A column or a path, with all that is known of it.
+/// A column or a path, with everything that is needed to classify it.
 pub struct Case<'a> {
     pub name: &'a Name,
-    /// The names of what it is a part of, nearest first. The last is the table's.
+    /// The names of the field's ancestors, nearest first. The last is the table's name.
     pub owners: &'a [&'a Name],
     pub profile: &'a Profile,
     pub subject: Subject,
     pub topic: Topic,
-    /// Whether it is in a primary or a foreign key, or names the values of a table of keys and values.
+    /// Whether the field is part of a primary key or a foreign key, or is the key column of a key-value table.
     pub is_key: bool,
 }
 
@@ -60,14 +60,14 @@ impl Case<'_> {
             return None;
         }
         let suspicion = self.by_evidence().or_else(|| match self.subject {
-            // A setting has one value, which is too few to tell a column by.
+            // A setting has a single value, which is too few for the tests that classify a column.
             Subject::Things if self.owners.len() > 1 && self.profile.distinct == 1 => self.of_setting(),
             Subject::Things => None,
             Subject::Unknown => self.by_form(),
             Subject::People => self.by_default(),
         });
         match suspicion {
-            // Such a rule would leave the address in some row.
+            // A trait is shuffled, which would only move a value such as an email address to another row.
             Some(found) if self.profile.has_sign && [&TRAIT, &OPEN_TRAIT].contains(&found.category) => {
                 sure(&PROSE, "by a sampled value")
             }
@@ -78,7 +78,7 @@ impl Case<'_> {
             {
                 Some(Suspicion { category: &DATE_PART, ..found })
             }
-            // A shuffle keeps every value, so it is for those that many rows share.
+            // A shuffle keeps every value, so it suits only values that many rows share.
             Some(found) if [&TRAIT, &OPEN_TRAIT].contains(&found.category) && !self.is_shared() => {
                 Some(Suspicion { category: self.open_text(), ..found })
             }
@@ -91,8 +91,8 @@ impl Case<'_> {
         }
     }
 
-    /// Whether a person, a street or a phone stands in a longer value: in one where the table is about people, and
-    /// elsewhere in most.
+    /// Whether longer values contain personal details. In a table about people, one value with a name, a street or a
+    /// phone number is enough. Elsewhere, half of the values must have a phone number.
     fn has_stray_person(&self) -> bool {
         let has_contact = |value: &str| {
             let parts = || value.split([',', ';']).map(str::trim);
@@ -130,7 +130,7 @@ impl Case<'_> {
 
     pub fn named(&self, is_head: bool) -> Option<&'static Category> {
         let is_of_person = |mention: &Mention| {
-            // `name` is a person's in a table of them, and not in all that belongs to them.
+            // `name` is a person's name in a table of people, but not in every table that belongs to people.
             let is_name = mention.category.reach == Reach::Identity;
             !mention.needs_person || self.subject == Subject::People && (!is_name || self.topic.has_people_as_rows)
         };
@@ -149,7 +149,7 @@ impl Case<'_> {
             .map(|mention| mention.category)
     }
 
-    /// The category of the nearest parent that has one, as `ssn` has for `ssn.old`.
+    /// Returns the category of the nearest ancestor that has one. For example, `ssn.old` inherits from `ssn`.
     fn inherited(&self) -> Option<&'static Category> {
         let is_technical =
             matches!(self.name.role, Some(Role::Id | Role::Flag | Role::Time | Role::Code)) && !self.name.is_generic();
@@ -177,7 +177,7 @@ impl Case<'_> {
         if let Some(category) = by_type.filter(|category| self.counts(category)) {
             return sure(category, "by its type");
         }
-        // As in Django's `authtoken_token`, where the secret is the row's key.
+        // The secret can be the row's key, as in Django's `authtoken_token`.
         let is_table_of_secrets = self
             .owners
             .iter()
@@ -187,7 +187,7 @@ impl Case<'_> {
             if is_table_of_secrets && self.name.has_among("key id value hash") && self.name.words.len() == 1 {
                 return sure(&SECRET, "by the name of its table");
             }
-            // No one enciphers what is harmless.
+            // A column that is encrypted is assumed to be sensitive.
             if self.name.has_among("enc encr encrypted crypt crypted cipher ciphertext") {
                 return sure(&SECRET, "by its name");
             }
@@ -216,23 +216,24 @@ impl Case<'_> {
             })
     }
 
-    /// Whether its name is that of a code, or of a thing's label or number, and its values bear that out.
+    /// Whether the field is named like a code, or like the label or number of a thing, and its values agree.
     pub fn is_named_harmless(&self) -> bool {
-        /// Spare columns are named so, and hold anything.
+        /// Spare columns have these names, and can hold anything.
         const VAGUE: &str = "field attribute subject file document doc documento line part";
         let (name, profile) = (self.name, self.profile);
         let is_part_of_number = |word: &String| [&PAPERS, &NUMBERS, &IDS, &CODES].iter().any(|list| list.is_in(word));
         let is_of_paper = match (name.words.len(), name.role) {
             (1, Some(Role::Id | Role::Number)) if self.owners.first().is_some_and(|owner| owner.has(&PAPERS)) => true,
             _ if !self.topic.has_people_as_rows => name.has(&PAPERS),
-            // A person's papers are not numbered by us.
+            // A person's documents are numbered by other authorities, so it takes more to show that a number is
+            // internal.
             _ => {
                 name.has(&PAPERS)
                     && name.words.iter().all(is_part_of_number)
                     && (profile.repeats() || profile.start_alike())
             }
         };
-        // Not `room_occupied_by`.
+        // The name must denote the thing itself, which `room_occupied_by` does not.
         let is_head = name.role.is_some() || name.words.last().is_some_and(|word| THINGS.is_in(word));
         let is_of_thing = name.has(&THINGS)
             && is_head
@@ -265,7 +266,8 @@ impl Case<'_> {
         unsure(name.or(self.profile.all(is_phone).then_some(&PHONE))?)
     }
 
-    /// In a table that is not known to be about people: what could hide anything, or looks like a name.
+    /// Classifies a field of a table whose subject is unknown. Flags values that could hide anything or look like
+    /// names.
     fn by_form(&self) -> Option<Suspicion> {
         let profile = self.profile;
         match (profile.kind, profile.shape) {
@@ -273,7 +275,8 @@ impl Case<'_> {
             (Kind::SearchVector | Kind::Markup, _) => unsure(&MARKUP),
             (_, Shape::Prose | Shape::Encoded | Shape::Document) => unsure(self.open_text()),
             (_, Shape::Text) if profile.share(60, could_be_name) && !self.is_named_harmless() => unsure(&FULL_NAME),
-            // A name that only mentions a category, or values of a type that cannot be read, such as `phones` as a matrix.
+            // This covers a name that only mentions a category, and values of a type that cannot be parsed, such as
+            // `phones` stored as a matrix.
             (_, Shape::Text | Shape::Number) => self.named(false).filter(|_| !profile.is_closed()).and_then(unsure),
             _ => None,
         }

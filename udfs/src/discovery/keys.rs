@@ -1,4 +1,4 @@
-//! Tells the keys of documents that are data, such as a login, from those that are structure.
+//! Distinguishes document keys that are data, such as a login, from keys that are field names.
 
 use std::collections::{HashMap, HashSet};
 
@@ -10,10 +10,10 @@ use crate::nested::Leaves;
 use crate::nested::path::Step;
 use crate::person_name::{is_family_name, is_given_name};
 
-/// More names than this in one object are ids or the like.
+/// If an object has more keys than this, they are taken to be data, such as ids.
 const MOST_FIELDS: usize = 300;
 
-/// Whether a key is data wherever it stands.
+/// Whether a key is data regardless of its position in the document.
 fn is_data(key: &str) -> bool {
     let name = Name::read(key);
     let is_name =
@@ -26,8 +26,8 @@ fn is_data(key: &str) -> bool {
         || is_full_name(key) && !name.is_readable()
 }
 
-/// A step as it may be shown: with a wildcard for what could be data. `is_row_key` allows the small numbers by which
-/// tables of keys and values name their fields.
+/// Returns a step that is safe to display, with a wildcard in place of anything that could be data. `is_row_key` allows
+/// the small numbers that key-value tables use to identify their attributes.
 pub fn generalised(step: &Step, is_row_key: bool) -> Step {
     let Step::Name(key) = step else { return if let Step::Index(_) = step { Step::AnyIndex } else { step.clone() } };
     let digits = |text: &str| text.bytes().filter(u8::is_ascii_digit).count();
@@ -36,7 +36,7 @@ pub fn generalised(step: &Step, is_row_key: bool) -> Step {
     } else if digits(key) <= 2 && digits(key) < key.len() || is_row_key && key.len() <= 4 {
         return step.clone();
     }
-    // The words before the first that has digits, as in `_transient_feed_*`.
+    // Keep the words before the first word that has digits, as in `_transient_feed_*`.
     let words =
         key.split_inclusive(['_', '-']).take_while(|word| word.chars().all(|c| c.is_alphabetic() || "_-".contains(c)));
     match words.collect::<String>() {
@@ -45,14 +45,14 @@ pub fn generalised(step: &Step, is_row_key: bool) -> Step {
     }
 }
 
-/// Whether a key that is data could identify someone, as a row's own id does not.
+/// Whether a key that is data could identify someone. A surrogate id cannot.
 pub fn is_identifying(key: &str) -> bool {
     let is_id = key.len() < 7 && key.bytes().all(|byte| byte.is_ascii_digit());
     let is_uuid = key.len() == 36 && crate::hex_text::parse(key).is_some();
     !is_id && !is_uuid && (finds(key).next().is_some() || is_data(key) || !Name::read(key).is_readable())
 }
 
-/// Puts wildcards in place of the keys that are data, and returns those keys by their new paths.
+/// Replaces the keys that are data with wildcards, and returns those keys grouped by their new paths.
 pub fn generalise(
     leaves: &mut [Leaves],
     column: &str,
@@ -61,7 +61,7 @@ pub fn generalise(
 ) -> HashMap<Vec<Step>, Vec<String>> {
     let mut data_keys: HashMap<Vec<Step>, Vec<String>> = HashMap::new();
     for depth in 0..leaves.iter().map(|leaf| leaf.path.len()).max().unwrap_or(0) {
-        // For each object: how often it has each key, and whether that key's value has parts.
+        // For each key of each object: how often the key occurs, and whether its value is nested.
         let mut objects: HashMap<&[Step], HashMap<&str, (usize, bool)>> = HashMap::new();
         for leaf in leaves.iter() {
             if let Some(Step::Name(key)) = leaf.path.get(depth) {

@@ -1,7 +1,7 @@
-//! Finds what must not be copied, from the names and a sample of all the tables of a source.
+//! Finds the data that must not be copied, using the names and a sample of every table in a source.
 //!
 //! Each table's sample becomes a [`TableProfile`] of fields. [`discover`] then decides which tables are about people,
-//! judges each field in that light, and follows the values of the masked fields into the others.
+//! classifies each field with that knowledge, and looks for the values of masked fields in the other fields.
 
 mod categories;
 mod content;
@@ -40,32 +40,32 @@ use table::{Field, Ruled};
 pub struct TableSample {
     pub name: String,
     pub columns: Vec<ColumnSample>,
-    /// Whether the names of its columns come from a row that could hold values instead.
+    /// Whether the column names come from a first row that could be data instead of a header.
     pub is_named_by_first_row: bool,
 }
 
 pub struct ColumnSample {
     pub name: String,
     pub slot: Slot,
-    /// Empty if it was not read.
+    /// The sampled values. Empty if the column was not read.
     pub values: ArrayRef,
-    /// Whether it is in a primary or a foreign key.
+    /// Whether the column is part of a primary key or a foreign key.
     pub is_key: bool,
-    /// The table that it refers to, by its place among the samples.
+    /// The index, among the samples, of the table that this column references.
     pub parent: Option<usize>,
-    /// What a flow gives it.
+    /// The column's rule in the flow, if it has one.
     pub rule: Option<Rule>,
 }
 
-/// Why a column or a path should not be copied as it is. It holds no cell value.
+/// The reason why a column or a path should not be copied unmasked. It never contains a cell value.
 #[derive(Clone, Debug)]
 pub struct Sighting {
-    /// Such as `email addresses`.
+    /// The kind of data, such as `email addresses`.
     pub holds: &'static str,
-    /// Such as `by its name`. Empty if there is none, and it is only not shown to be harmless.
+    /// The evidence, such as `by its name`. Empty if the only reason is that nothing shows the data to be harmless.
     pub evidence: String,
     pub is_sure: bool,
-    /// Rules that would mask it, best first. Whether one suits the column is for the caller to check.
+    /// Rules that would mask the data, best first. The caller must check whether a rule suits the column.
     pub rules: Vec<Value>,
 }
 
@@ -78,9 +78,9 @@ impl std::fmt::Display for Sighting {
     }
 }
 
-/// What discovery says of a column.
+/// The result of discovery for one column.
 pub enum Verdict {
-    /// It is harmless, or has a rule.
+    /// The column is harmless, or already has a rule.
     Clear,
     Whole(Sighting),
     Parts(DocumentVerdict),
@@ -96,20 +96,21 @@ impl Verdict {
     }
 }
 
-/// Of a column that is masked by its paths.
+/// The result of discovery for a column that is masked path by path.
 pub struct DocumentVerdict {
-    /// The `json` rule that reads it, with no paths yet.
+    /// The `json` rule that parses the column, with no paths yet.
     pub rule: Value,
     /// The paths and keys that need a rule.
     pub unlisted: Vec<UnlistedPath>,
-    /// The harmless paths that the rules of those would cover.
+    /// The harmless paths that a rule for one of the `unlisted` paths would also cover.
     pub kept: Vec<String>,
-    /// Whether paths that the sample lacks should be judged too, so that a draft gives it a rule even if none of these needs one.
+    /// Whether a run should also classify paths that were not in the sample. If so, a draft gives the column a rule
+    /// even if no sampled path needs one.
     pub needs_watch: bool,
     pub clearance: Clearance,
 }
 
-/// A verdict on each column of each table.
+/// Returns a verdict for each column of each table.
 pub fn discover(mut tables: Vec<TableProfile>) -> Vec<Vec<Verdict>> {
     let subjects = subject::subjects(&tables.iter().map(|table| &table.clues).collect::<Vec<_>>());
     let trait_lists: Vec<bool> = (tables.iter().zip(&subjects))
@@ -144,7 +145,8 @@ pub fn discover(mut tables: Vec<TableProfile>) -> Vec<Vec<Verdict>> {
     tables.iter().enumerate().map(verdicts).collect()
 }
 
-/// Judges every field, and returns the subject of each column: a document can be about people where its table is not.
+/// Classifies every field, and returns the subject of each column. A document column can be about people even if its
+/// table is not.
 fn judge_table(table: &mut TableProfile, subject: Subject, trait_lists: &[bool]) -> Vec<Subject> {
     let mut subjects = vec![subject; table.columns.len()];
     let of_row = table.fields.iter().filter(|field| field.path.is_none() && field.reach() == Some(Reach::Identity));
@@ -186,7 +188,7 @@ fn judge_table(table: &mut TableProfile, subject: Subject, trait_lists: &[bool])
     let is_located = |field: &Field| field.holds(&POSTAL_CODE) || field.holds(&categories::CITY);
     let place = |field: &Field| (field.column, field.path.is_some());
     let located: Vec<_> = table.fields.iter().filter(|field| is_located(field)).map(place).collect();
-    // An address's columns stand together, and a shipment's `estado` further on is its status.
+    // The columns of an address are close together. An `estado` further away in a shipment table is a status.
     let is_beside = |field: &Field| {
         let (column, is_path) = place(field);
         let reach = if is_path { 0 } else { 3 };
@@ -210,7 +212,7 @@ fn judge_table(table: &mut TableProfile, subject: Subject, trait_lists: &[bool])
     subjects
 }
 
-/// `bill_ln3` is a line of an address if `bill_ln1` is, even where it holds only a few towns.
+/// Marks `bill_ln3` as an address line if `bill_ln1` is one, even if it holds only a few towns.
 fn mark_address_lines(fields: &mut [Field]) {
     for next in 1..fields.len() {
         let (line, field) = (&fields[next - 1], &fields[next]);
@@ -281,7 +283,7 @@ fn verdict(table: &TableProfile, column: usize, subject: Subject, fields: Vec<(&
     })
 }
 
-/// Judges a path that a run meets, and that the sample lacked.
+/// Classifies a path that was not in the sample and first appears during a run.
 pub(crate) fn judge_path(clearance: &Clearance, path: &[Step], slot: &Slot, values: &ArrayRef) -> Option<Sighting> {
     let [column, table] = [0, 1].map(|place| clearance.owners.get(place).map_or("", String::as_str));
     let (name, owners) = table::names_of(path, column);
@@ -292,7 +294,7 @@ pub(crate) fn judge_path(clearance: &Clearance, path: &[Step], slot: &Slot, valu
     let topic = Topic::of(&table, 0);
     let mut sighting =
         Case { name: &name, owners: &owners, profile: &profile, subject, topic, is_key: false }.judge()?.sighting();
-    // A shuffle needs a column of its own.
+    // `shuffle` works only on a whole column.
     sighting.rules.retain(|rule| rule != "shuffle" && rule["policy"] != "shuffle");
     Some(sighting)
 }

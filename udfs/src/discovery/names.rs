@@ -1,4 +1,4 @@
-//! What the name of a column, a key or a table says, however its words are joined.
+//! Interprets the name of a column, a key or a table, in any naming convention.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -7,7 +7,7 @@ use super::categories::{Category, FULL_NAME, NAMED, PROSE, STREET, TRAIT};
 use super::vocabulary::*;
 use crate::text::plain_letters;
 
-/// What a name says of a column that holds nothing personal.
+/// The purpose that a name suggests for a column that holds nothing personal.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     Id,
@@ -19,25 +19,25 @@ pub enum Role {
     Label,
 }
 
-/// A category that a name has a term of.
+/// A category with a term that appears in a name.
 #[derive(Clone, Copy)]
 pub struct Mention {
     pub category: &'static Category,
-    /// Whether it counts only about a person.
+    /// Whether the term counts only if the table is about people.
     pub needs_person: bool,
-    /// Whether it is what the name is of, as `login` is not in `login_block`.
+    /// Whether the term is the head noun of the name. In `login_block`, `login` is not.
     pub is_head: bool,
 }
 
 #[derive(Clone, Default)]
 pub struct Name {
     pub words: Vec<String>,
-    /// Best first.
+    /// The categories whose terms appear in the name, best match first.
     pub mentions: Vec<Mention>,
     pub role: Option<Role>,
 }
 
-/// Splits at anything but letters, and where a capital starts a word.
+/// Splits a name into words at every non-letter, and at every capital that starts a word.
 fn words(name: &str) -> Vec<String> {
     let characters: Vec<char> = name.chars().take(256).collect();
     let mut words = vec![String::new()];
@@ -54,16 +54,16 @@ fn words(name: &str) -> Vec<String> {
 
 #[derive(Clone, Copy)]
 struct Term {
-    /// Its index in [`NAMED`].
+    /// The index of the term's category in [`NAMED`].
     category: usize,
     needs_person: bool,
 }
 
 struct Terms {
     whole: HashMap<&'static str, Vec<Term>>,
-    /// Those that also count inside a longer word.
+    /// The terms that also match inside a longer word.
     inner: Vec<(&'static str, Term)>,
-    /// The terms of traits as old systems shorten them: `dsbl` for `disability`.
+    /// The terms for traits, keyed by their legacy abbreviations, such as `dsbl` for `disability`.
     by_consonants: HashMap<String, &'static str>,
 }
 
@@ -102,7 +102,7 @@ fn mentions(words: &[String]) -> Vec<Mention> {
             let rest = (end == start + 1 && run.len() > text.len()).then(|| run.split_once(text)).flatten();
             rest.is_some_and(|(front, back)| !QUESTIONS.has(front) && !ABOUT.has(back))
         });
-        // A word for a person may be joined on, as in `customername`.
+        // A word for a person may be a prefix, as in `customername`.
         let joined = run.strip_suffix("name").filter(|front| end == start + 1 && PEOPLE.has(front));
         let singular = || TERMS.whole.get(run.strip_suffix('s').filter(|stem| stem.len() > 4)?);
         let whole = TERMS
@@ -110,7 +110,7 @@ fn mentions(words: &[String]) -> Vec<Mention> {
             .get(run.as_str())
             .or_else(singular)
             .or_else(|| joined.and_then(|_| TERMS.whole.get("fullname")));
-        // Old systems cut names short.
+        // Legacy systems truncate names.
         let whole = whole.or_else(|| {
             let is_cut = end == start + 1 && run.len() >= 7 && !is_common_word(&run);
             TERMS
@@ -125,7 +125,7 @@ fn mentions(words: &[String]) -> Vec<Mention> {
         let whole = whole.into_iter().flatten().map(|term| (run.len(), *term));
         for (length, term) in whole.chain(inner.map(|(text, term)| (text.len(), *term))) {
             let category = NAMED[term.category];
-            // A trait shows through its id, its code or its flag.
+            // An id, a code or a flag for a trait reveals the trait.
             let qualifies = |word: &String| {
                 QUALIFIERS.has(word)
                     || PEOPLE.has(word)
@@ -144,7 +144,7 @@ fn mentions(words: &[String]) -> Vec<Mention> {
                     || *category == TRAIT
                     || after.iter().all(|word| PEOPLE.has(word)));
             let has_person = before.last().into_iter().chain(after.first()).any(|word| PEOPLE.has(word));
-            // `address` says least of all: `email_address`, `ip_address`.
+            // `address` is the least specific term, as `email_address` and `ip_address` show.
             let is_specific = *category != STREET && !term.needs_person;
             let rank = (is_head, is_specific, after.is_empty(), length, std::cmp::Reverse(term.category));
             found.push((rank, Mention { category, needs_person: term.needs_person && !has_person, is_head }));
@@ -160,7 +160,7 @@ fn is_thing(word: &str) -> bool {
         && ([&THINGS, &LISTS, &CODES].iter().any(|list| list.has(word)) || crate::text::is_among(NAMED_THINGS, word))
 }
 
-/// The last word says most, or else the first, as in `is_open` and `fecha_alta`.
+/// Infers the role from a leading `id`, then the last word, then the first word, as in `is_open` and `fecha_alta`.
 fn role(words: &[String]) -> Option<Role> {
     let lists = [
         (&IDS, Role::Id),
@@ -234,24 +234,24 @@ impl Name {
         self.words.iter().any(|word| crate::text::is_among(list, word))
     }
 
-    /// Whether each word is an everyday one, or one that names often have.
+    /// Whether every word is a common word or is in the discovery vocabulary.
     pub fn is_readable(&self) -> bool {
         self.words.iter().all(|word| is_known(word))
     }
 
-    /// Whether it has an abbreviation that nothing explains, as `vet_ind` has.
+    /// Whether the name has an unknown abbreviation, as `vet_ind` does.
     pub fn has_unknown_part(&self) -> bool {
         self.words.iter().any(|word| word.len() <= 5 && !is_known(word))
     }
 
-    /// Whether it says no more than `value`, `c7` or `line1`, and so takes its meaning from what it is a part of.
+    /// Whether the name is as generic as `value`, `c7` or `line1`, and so takes its meaning from its parent.
     pub fn is_generic(&self) -> bool {
         const GENERIC: &str = "amount amt content col column columna field fld item entry before after was now";
         self.words.iter().all(|word| word.len() == 1 || QUALIFIERS.has(word) || crate::text::is_among(GENERIC, word))
     }
 
-    /// Whether it is a spare column's, or an abbreviation that nothing explains. A long word that is not known is
-    /// likelier one of another language.
+    /// Whether this is the name of a spare column, or an unknown abbreviation. A long unknown word is more likely to be
+    /// in another language.
     pub fn is_cryptic(&self) -> bool {
         const SPARE: &str = "col column field fld attr attribute misc extra custom udf spare filler aux reserve free \
                              frei feld zusatz libre champ campo libero vrij veld";
@@ -260,7 +260,7 @@ impl Name {
             || self.role.is_none() && !self.is_readable() && self.words.iter().all(|word| word.len() <= 5)
     }
 
-    /// Whether it is the key of a person, as `customer_id` and `created_by` are.
+    /// Whether the name suggests a foreign key to a person, as `customer_id` and `created_by` do.
     pub fn refers_to_person(&self) -> bool {
         let is_key = matches!(self.role, Some(Role::Id | Role::Number));
         let mut others = self.words.iter().filter(|word| !IDS.has(word) && !NUMBERS.has(word));
@@ -270,7 +270,7 @@ impl Name {
         })
     }
 
-    /// The category that a table or a parent of this name gives to its parts.
+    /// The category that fields inherit from a table or a parent with this name.
     pub fn category_of_parts(&self) -> Option<&'static Category> {
         let is_telling = |mention: &&Mention| {
             mention.is_head

@@ -1,4 +1,4 @@
-//! The options that make the rules of one source agree with each other, and with its data.
+//! Chooses the options that make the drafted rules consistent with each other and with the source's data.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
@@ -16,7 +16,7 @@ use crate::reserved_email::USUAL_LENGTH;
 use crate::written_date::{DateOrder, WrittenDate};
 use crate::{Kind, Rule, digits};
 
-/// What all the rules of a source share, so that a value masks alike in every table.
+/// The options that all the rules of a source share, so that a value is masked the same way in every table.
 pub struct Shared {
     locale: &'static str,
     countries: Vec<&'static str>,
@@ -29,7 +29,7 @@ impl Shared {
             tables.iter().flat_map(|table| &table.fields).filter(|field| field.suspicion.is_some()).collect();
         let widths = fields.iter().filter(|field| field.holds(&EMAIL)).filter_map(|field| field.slot.max_chars);
         let locale = locale(&fields);
-        // A column that is too narrow for unique addresses does not cost the others theirs.
+        // Columns too narrow for unique email addresses are ignored, so that the other columns keep unique ones.
         Self {
             countries: countries(&fields, locale),
             locale,
@@ -37,14 +37,15 @@ impl Shared {
         }
     }
 
-    /// The rules of a field's category, with their options. `origins` has the field that each is a copy of.
+    /// Returns the rules for a field's category, with their options. `origins` maps each copy to the field it repeats.
     pub fn rules(&self, tables: &[TableProfile], id: FieldId, origins: &HashMap<FieldId, FieldId>) -> Vec<Value> {
         let table = &tables[id.0];
         let field = &tables[id.0].fields[id.1];
         let Some(category) = field.suspicion.as_ref().map(|found| found.category) else { return Vec::new() };
         let columns = || table.fields.iter().filter(|other| other.path.is_none() && field.path.is_none());
         let name = |other: &Field| Value::from(table.columns[other.column].0.as_str());
-        // Of a billing and a shipping address, each has its own town.
+        // A table can have a billing and a shipping address, each with its town, so prefer the column with the most
+        // similar name.
         let sibling = |wanted: &Category| {
             let shared = |other: &Field| other.name.words.iter().filter(|word| field.name.words.contains(word)).count();
             let siblings = columns().filter(|other| {
@@ -66,7 +67,7 @@ impl Shared {
             rules.insert(0, "uuid".into());
         }
         rules.push("format_preserving".into());
-        // An array of several dimensions cannot be read in parts.
+        // A multidimensional array cannot be masked element by element.
         if field.slot.kind == Kind::Other && field.profile.any(|value| value.starts_with("{{") || value.contains("]={"))
         {
             rules = vec!["set_null".into(), json!({"policy": "constant", "value": "{}"})];
@@ -77,7 +78,7 @@ impl Shared {
                 "place" if *category == POSTAL_CODE => vec![("by", sibling(&CITY).or_else(|| sibling(&REGION)))],
                 "place" if *category == REGION => vec![("by", sibling(&CITY))],
                 "full_name" => vec![("first_name", sibling(&FIRST_NAME)), ("last_name", sibling(&LAST_NAME))],
-                // An application may look for its own stand-ins for people.
+                // An application may look up its placeholder users by name, so those names are kept.
                 "first_name" | "last_name" => {
                     let is_held =
                         |word: &&str| field.profile.values.iter().any(|value| value.eq_ignore_ascii_case(word));
@@ -96,7 +97,8 @@ impl Shared {
                         ("order", is_month_first(field).then(|| "mdy".into())),
                     ]
                 }
-                // Numbers of one length share a permutation, so one column that is known would decode the others.
+                // Numbers of the same length share a permutation. Without a scope, knowing one column would decode the
+                // others.
                 "format_preserving" if is_number => {
                     let is_one_kind = ![&IDENTIFIER, &OPEN_CODE].contains(&category);
                     let kind = category.terms.split([' ', '*']).next().filter(|_| is_one_kind);
@@ -107,7 +109,7 @@ impl Shared {
             let locale = (self.locale != LOCALES[0]).then(|| self.locale.into());
             let countries = (!self.countries.is_empty()).then(|| json!(self.countries));
             for (option, value) in options.into_iter().chain([("locale", locale), ("countries", countries)]) {
-                // A policy that lacks an option has no use for it.
+                // The error is ignored, because a policy that lacks an option does not need it.
                 let _ = value.map(|value| rule.set(option, value));
             }
             let value = rule.to_value();
@@ -138,7 +140,7 @@ fn is_month_first(field: &Field) -> bool {
     has_large(1) > has_large(0)
 }
 
-/// The locale whose lists have most of the names and towns, or else whose language names the columns.
+/// Chooses the locale whose word lists contain most of the names and towns, or whose language the column names use.
 fn locale(fields: &[&Field]) -> &'static str {
     type Lists = [HashSet<&'static str>; 4];
     fn lists(words: &Words) -> Lists {
@@ -146,7 +148,7 @@ fn locale(fields: &[&Field]) -> &'static str {
     }
     static LISTS: LazyLock<[Lists; 3]> =
         LazyLock::new(|| [&veilflow_data::FIRST_NAME, &veilflow_data::LAST_NAME, &veilflow_data::CITY].map(lists));
-    // A few names are too little to leave the default for.
+    // The default locale has a head start, so that a few names are not enough to switch to another.
     let mut scores = [0.2, 0.0, 0.0, 0.0];
     for field in fields {
         let kinds = [(&FIRST_NAME, 0), (&LAST_NAME, 1), (&FULL_NAME, 1), (&CITY, 2)];
@@ -169,7 +171,7 @@ fn locale(fields: &[&Field]) -> &'static str {
     LOCALES[(0..4).rev().max_by(|&a, &b| scores[a].total_cmp(&scores[b])).unwrap_or(0)]
 }
 
-/// The countries of the phone numbers that have no country code. None if the usual ones are all that it takes.
+/// Infers the countries of the phone numbers that have no country code. Empty if the default countries are enough.
 fn countries(fields: &[&Field], locale: &str) -> Vec<&'static str> {
     static PLANS: LazyLock<Vec<NumberingPlan>> =
         LazyLock::new(|| COUNTRIES.iter().map(|country| NumberingPlan::national(&[country])).collect());
@@ -190,7 +192,7 @@ fn countries(fields: &[&Field], locale: &str) -> Vec<&'static str> {
             numbers.filter(|(len, _)| (7..=MOST_DIGITS).contains(&(*len as usize))).collect();
         let least = (numbers.len() / 40).max(2).min(numbers.len().max(1));
         for _ in 0..MOST_COUNTRIES {
-            // A plan explains numbers the better, the fewer others it allows.
+            // Of the numbering plans that accept the numbers, a more restrictive plan scores higher.
             let fit = |country: usize| {
                 let valid = numbers
                     .iter()
@@ -214,7 +216,7 @@ fn countries(fields: &[&Field], locale: &str) -> Vec<&'static str> {
                 .collect();
             fits.sort_by(|a, b| b.1.1.total_cmp(&a.1.1));
             let Some(&(best, (count, _))) = fits.first() else { break };
-            // Digits alone cannot tell countries apart whose plans all allow them.
+            // Digits alone cannot distinguish countries whose plans all accept the numbers, so up to three are kept.
             let rivals = fits.iter().filter(|(_, (other, _))| *other >= count).take(3);
             chosen.extend(
                 rivals.map(|(country, _)| *country).filter(|country| !chosen.contains(country)).collect::<Vec<_>>(),

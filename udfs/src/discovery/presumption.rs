@@ -1,4 +1,4 @@
-//! In a table about people, a column or a path is presumed personal. This is what clears it.
+//! In a table about people, every column and path is presumed personal. This module has the exceptions.
 
 use super::categories::*;
 use super::content::{could_be_name, is_degrees, is_trait};
@@ -10,7 +10,7 @@ use crate::Kind;
 use crate::person_name::{is_family_name, is_given_name};
 use crate::text::is_among;
 
-/// Beside a person, such an amount is likely what they earn.
+/// In a row about a person, an amount with one of these words in its name is probably their pay.
 const EARNINGS: &str = "rate rat payout satz taux tarief tariffa gross net annual yearly monthly hourly base brutto netto mtl brut annuel mensuel horaire bruto neto \
                         anual mensual lordo annuo mensile";
 const MEASURES: &str = "kg cm weight height gewicht groesse lengte poids taille peso altura altezza waga wzrost vikt";
@@ -20,7 +20,7 @@ const OUTCOMES: &str = "ok ko nok err error new old done";
 const STATUSES: &str = "status sts stat state etat statut estado stato zustand";
 
 impl Case<'_> {
-    /// Suspects all that is not shown to be harmless.
+    /// Flags the field unless it is shown to be harmless.
     pub fn by_default(&self) -> Option<Suspicion> {
         let profile = self.profile;
         let role = self.name.role;
@@ -54,7 +54,7 @@ impl Case<'_> {
         unsure(category)
     }
 
-    /// Events are recent, or are named as events.
+    /// Whether the dates could be birth dates. Dates of events are recent, or have a column name that says so.
     fn could_be_birthday(&self) -> bool {
         /// 2003-01-01.
         const RECENT: i64 = 12_053;
@@ -67,8 +67,8 @@ impl Case<'_> {
                 || self.name.role.is_none() && !self.name.is_readable() && self.topic.has_people_as_rows && is_spread)
     }
 
-    /// A flag or a code is harmless unless it is about someone's health, or describes a person under a name that
-    /// says nothing.
+    /// A flag or a code is harmless unless it concerns someone's health, or describes a person under a cryptic column
+    /// name.
     fn could_be_trait(&self) -> bool {
         let is_workflow = self.name.has_among(STATUSES) || self.name.has_among("type typ unit uom");
         let is_explained = |value: &str| {
@@ -95,7 +95,7 @@ impl Case<'_> {
                 || self.named(false).is_some_and(|category| *category == TRAIT))
     }
 
-    /// Whether it is an amount, and no measure of someone.
+    /// Whether the field is a total or a quantity, and not a score or percentage that describes someone.
     fn is_sum(&self) -> bool {
         self.name.role == Some(Role::Amount) && !self.name.has_among("perc pct percent percentage score")
     }
@@ -115,7 +115,7 @@ impl Case<'_> {
             || profile.share(95, |value| value.parse().is_ok_and(|size: f64| (35.0..220.0).contains(&size)));
         let is_year = || profile.most(|value| value.parse().is_ok_and(|year: u32| (1900..2015).contains(&year)));
         Some(match role {
-            // No counter made these, and they are too short to be times or random ids.
+            // These keys do not come from a sequence, and are too short to be timestamps or random ids.
             _ if self.is_key && self.topic.has_people_as_rows && digits(9) && !digits(16) && !profile.is_serial() => {
                 &OPEN_CODE
             }
@@ -149,7 +149,7 @@ impl Case<'_> {
                 &PAY
             }
             _ if self.topic.has_people_as_rows && self.name.has_among(EARNINGS) && profile.shape != Shape::Flag => &PAY,
-            // No amount is given to a millionth.
+            // Amounts do not have six decimal places, but coordinates do.
             None | Some(Role::Amount)
                 if !is_few
                     && !self.name.has_among(RATIOS)
@@ -185,7 +185,8 @@ impl Case<'_> {
         let is_short = profile.all(|value| value.len() <= 60 && value.split(' ').count() <= 5);
         let is_surname =
             |value: &str| value.starts_with(char::is_uppercase) && value.chars().skip(1).all(char::is_lowercase);
-        // A dictionary knows few of the words of other languages, so words that often repeat take more to be names.
+        // The dictionary has few words of other languages, so words that repeat often need more evidence to count as
+        // names.
         let are_surnames = profile.most(is_surname)
             && !profile.is_plain_words()
             && (profile.filled < 8 * profile.distinct
@@ -193,7 +194,7 @@ impl Case<'_> {
                 || self.name.is_cryptic()
                 || profile.share(25, |value| is_family_name(value) || is_given_name(value)));
         let has_digits = profile.share(50, |value| value.bytes().filter(u8::is_ascii_digit).count() >= 6);
-        // A few names that repeat are no codes, and neither is one value that nothing explains.
+        // A few repeating names are not codes, and neither is a single unexplained value.
         let could_be_names = profile.share(50, could_be_name) || are_surnames;
         let are_codes = is_short && profile.is_closed() && profile.distinct > 1 && !could_be_names && !has_digits;
         let are_words = is_short
@@ -215,9 +216,9 @@ impl Case<'_> {
             {
                 None
             }
-            // The numbers of contracts and the like are surrogate keys.
+            // Sequential numbers, such as contract numbers, are surrogate keys.
             _ if profile.is_serial() && !self.topic.has_people_as_rows && !self.name.has(&PEOPLE) => None,
-            // Phrases describe, however often they repeat.
+            // Phrases are descriptions and not codes, however often they repeat.
             _ if are_codes
                 && self.name.role.is_none()
                 && profile.distinct >= 6

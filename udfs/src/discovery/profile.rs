@@ -1,4 +1,4 @@
-//! What is kept of a sample of values: their shape, how they repeat, and some of them.
+//! A summary of sampled values: their shape, their cardinality, and some of the values themselves.
 
 use std::collections::HashSet;
 
@@ -12,10 +12,10 @@ use crate::text::{is_among, plain_letters, searchable_text};
 use crate::written_date::{DateOrder, WrittenDate};
 use crate::{Kind, hex_text};
 
-/// The distinct values that decide a column's kind, at most, and the bytes of each that count.
+/// The maximum number of distinct values used to classify a column, and the maximum bytes read from each.
 const JUDGED_VALUES: usize = 200;
 const VALUE_BYTES: usize = 4096;
-/// The most values that a closed set of codes has.
+/// The maximum number of distinct values in a low-cardinality column.
 const MOST_CODES: usize = 40;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,25 +30,25 @@ pub enum Shape {
     Text,
     Prose,
     Document,
-    /// Such as base64 or HL7.
+    /// Encoded text, such as base64 or HL7.
     Encoded,
 }
 
 pub struct Profile {
     pub kind: Kind,
     pub shape: Shape,
-    /// How many values are not empty, and how many of those differ.
+    /// The number of values that are not empty. `distinct` counts the distinct ones among them.
     pub filled: usize,
     pub distinct: usize,
-    /// Distinct values, from all over the sample first.
+    /// Distinct values, ordered so that the first ones are spread evenly over the sample.
     pub values: Vec<Box<str>>,
     pub content: Option<Found>,
-    /// Whether some value holds what would stop a run.
+    /// Whether some value would fail the [`Screen`] during a run.
     pub has_sign: bool,
 }
 
 impl Profile {
-    /// Keeps about `room` bytes of values.
+    /// Keeps about `max_bytes` of values.
     pub fn new(kind: Kind, values: &ArrayRef, room: usize) -> Self {
         let texts = searchable_text(values).ok().filter(|_| !values.is_empty());
         let filled = texts.iter().flatten().flatten().map(|text| text[..text.floor_char_boundary(VALUE_BYTES)].trim());
@@ -72,7 +72,7 @@ impl Profile {
         profile
     }
 
-    /// The values that decide its kind.
+    /// The values that are used to classify the column.
     pub fn judged(&self) -> impl Iterator<Item = &str> + Clone {
         self.values.iter().take(JUDGED_VALUES).map(|value| &**value)
     }
@@ -81,7 +81,7 @@ impl Profile {
         self.judged().any(test)
     }
 
-    /// Whether so many in a hundred pass. It gives up as soon as too many have failed.
+    /// Whether at least `percent` percent of the inspected values pass `test`. Stops as soon as too many have failed.
     pub fn share(&self, percent: usize, test: impl Fn(&str) -> bool) -> bool {
         let may_fail = self.values.len().min(JUDGED_VALUES) * (100 - percent) / 100;
         self.judged().filter(|value| !test(value)).nth(may_fail).is_none()
@@ -103,12 +103,12 @@ impl Profile {
         self.shape == Shape::Time || matches!(self.kind, Kind::Date | Kind::Timestamp)
     }
 
-    /// Whether a few values repeat.
+    /// Whether the column has a small set of values that repeat.
     pub fn is_closed(&self) -> bool {
         self.distinct <= MOST_CODES && self.filled >= 3 * self.distinct
     }
 
-    /// Whether it has only everyday words and short codes, none of which could be a name.
+    /// Whether the values are only common words and short codes, none of which could be a name.
     pub fn is_plain_words(&self) -> bool {
         let is_plain = |word: &str| {
             let is_name = || word.starts_with(char::is_uppercase) && crate::person_name::is_given_name(word);
@@ -119,7 +119,7 @@ impl Profile {
         self.all(|value| has_few_digits(value) && value.split(|c: char| !c.is_alphanumeric()).all(is_plain))
     }
 
-    /// Whether each value stands in several rows, as the name of a department does.
+    /// Whether values typically appear in several rows, as department names do.
     pub fn repeats(&self) -> bool {
         2 * self.distinct <= self.filled.max(20)
     }
@@ -133,14 +133,14 @@ impl Profile {
         self.filled > 0 && self.share(60, content::is_company)
     }
 
-    /// Such as `home` and `work`.
+    /// Whether the values are lower-case codes, such as `home` and `work`.
     pub fn is_lower_codes(&self) -> bool {
         self.filled > 0
             && self.all(|value| value.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_'))
             && self.is_plain_words()
     }
 
-    /// Whether its whole numbers count up, as a surrogate key's do, with or without letters before them.
+    /// Whether the values are mostly consecutive integers, as in a surrogate key. They may have a prefix of letters.
     pub fn is_serial(&self) -> bool {
         let number = |value: &str| match value.rsplit_once(|c: char| !c.is_ascii_digit()) {
             Some((start, end)) => {
@@ -198,7 +198,7 @@ fn is_date(value: &str) -> bool {
 }
 
 fn is_time(value: &str) -> bool {
-    // From 2008 to 2030. Identifiers of ten digits spread further.
+    // Unix times from 2008 to 2030. Ten-digit identifiers cover a wider range.
     let is_unix = matches!(value.len(), 10 | 13)
         && ("12".."19").contains(&value)
         && value.bytes().all(|byte| byte.is_ascii_digit());

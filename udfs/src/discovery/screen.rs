@@ -1,4 +1,5 @@
-//! Looks at every value of a column for what is personal or secret beyond doubt. Few get past the first, fast look.
+//! Checks every value of a column for data that is certainly personal or secret. A fast prefilter rules out most
+//! values.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -20,10 +21,10 @@ use crate::policies::{ca_sin::Sin, es_nif::Nif, fr_nir::Nir, it_fiscal_code::Fis
 use crate::text::{searchable_text, unescaped};
 use crate::{Kind, Slot};
 
-/// A pattern, and whether a match is valid. `None` if it is no candidate at all.
+/// A category, its pattern, and a function that validates a match. The function returns `None` to ignore the match.
 type Numbered = (&'static Category, &'static str, fn(&str) -> Option<bool>);
 
-/// Other codes pass these by chance, so they count only where valid matches are no fewer than the others.
+/// Unrelated codes pass these checks by chance, so a pattern counts only if at least half of its matches are valid.
 const NUMBERED: [Numbered; 9] = [
     (&CARD, r"\d{4} \d{4} \d{4} \d{4}|\d{4}-\d{4}-\d{4}-\d{4}|\d{4}[- ]\d{6}[- ]\d{4,5}|\d{13,19}", |text| {
         has_card_form(text).then(|| is_card(text))
@@ -48,7 +49,7 @@ static EMAILS: LazyLock<Regex> = LazyLock::new(|| Regex::new(finder::EMAIL_PATTE
 static SECRETS: LazyLock<Regex> =
     LazyLock::new(|| Regex::new_many(&finder::SECRET_PATTERNS).expect("they are constants"));
 
-/// Each secret and each address has one of these, an `@` or an escape.
+/// Every secret and email address contains one of these substrings, an `@` or an escape sequence.
 static SECRET_MARKS: LazyLock<AhoCorasick> = LazyLock::new(|| {
     const MARKS: &str = "eyJ AKIA ASIA k_live_ k_test_ ghp_ gho_ ghu_ ghs_ ghr_ b_pat_ xox glpat- AIza $2a $2b $2y $arg \
                          $scr $1$ $5$ $6$ $y$ $P$ pbkdf2 SCRAM- -BEGIN ord= swd= pwd= ken= key= ret= Bearer &#64; &#x40;";
@@ -56,15 +57,15 @@ static SECRET_MARKS: LazyLock<AhoCorasick> = LazyLock::new(|| {
     AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(marks).expect("the marks are constants")
 });
 
-/// The screen of one column, which keeps count through all its batches.
+/// Screens one column, and keeps its counts across batches.
 #[derive(Default)]
 pub struct Screen {
-    /// For each of [`NUMBERED`], the matches that were valid, and those that were not.
+    /// The number of valid and invalid matches for each of [`NUMBER_PATTERNS`].
     counts: [[AtomicU64; 2]; NUMBERED.len()],
 }
 
 impl Screen {
-    /// The place of a value, or of a list's element, that must not be copied, and why.
+    /// Returns the index of a value or list element that must not be copied, and the reason.
     pub fn check(&self, values: &ArrayRef) -> Option<(usize, Sighting)> {
         let texts = match values.as_any_dictionary_opt() {
             _ if Slot::of(values.data_type()).kind == Kind::Nested => {
@@ -73,7 +74,8 @@ impl Screen {
                     |member: &&ArrayRef| matches!(Slot::of(member.data_type()).kind, Kind::Text | Kind::Nested);
                 return members.iter().filter(has_text).find_map(|member| self.check(member));
             }
-            // Its entries are fewer than its rows, but not all need be in use.
+            // A dictionary usually has fewer entries than rows, so they are checked first. Some may be unused, so a
+            // candidate must be confirmed in the rows.
             Some(dictionary) if !dictionary.values().is_empty() => {
                 let entries = dictionary.values();
                 if entries.len() < values.len() && suspects(&searchable_text(entries).ok()?).is_empty() {
@@ -117,13 +119,13 @@ impl Screen {
         })
     }
 
-    /// What a text holds that is personal or secret beyond doubt.
+    /// Describes the certainly personal or secret data in a text, if there is any.
     pub fn holds(text: &str) -> Option<&'static str> {
         Self::default().find(&StringArray::from(vec![text])).map(|(_, category)| category.holds)
     }
 }
 
-/// Without escapes, and with plain dashes and spaces.
+/// Decodes escape sequences, and converts typographic dashes and spaces to ASCII.
 fn plain(text: &str) -> Cow<'_, str> {
     let text = unescaped(text);
     if text.is_ascii() {
@@ -138,7 +140,7 @@ fn plain(text: &str) -> Cow<'_, str> {
     text.chars().map(simple).collect()
 }
 
-/// Whether a match is no part of a longer number or code, such as a UUID or a fraction.
+/// Whether a match is not part of a longer number or code, such as a UUID or a fraction.
 fn stands_alone(text: &str, range: &std::ops::Range<usize>) -> bool {
     let before = &text.as_bytes()[..range.start];
     let after = &text.as_bytes()[range.end..];
@@ -148,7 +150,7 @@ fn stands_alone(text: &str, range: &std::ops::Range<usize>) -> bool {
         && !matches!(after, [separator, next, ..] if joins(separator, next))
 }
 
-/// The rows that need a closer look, in order.
+/// Returns, in order, the rows that the prefilter cannot rule out.
 fn suspects(texts: &StringArray) -> Vec<usize> {
     let (offsets, bytes) = (texts.value_offsets(), texts.value_data());
     let start = offsets[0] as usize;
@@ -169,7 +171,7 @@ fn suspects(texts: &StringArray) -> Vec<usize> {
     });
     add_rows_with(&|bytes| SECRET_MARKS.find(bytes).map(|found| found.start()));
     let mut from = start;
-    // Stretches of values with no digit are passed over whole.
+    // Runs of values that have no digits are skipped in one step.
     while let Some(found) = first_digit(&bytes[from..end]) {
         let first = offsets.partition_point(|&offset| offset as usize <= from + found) - 1;
         let stretch = first..texts.len().min(first + 64);
@@ -194,10 +196,11 @@ fn first_digit(bytes: &[u8]) -> Option<usize> {
     in_blocks.or_else(|| rest.iter().position(u8::is_ascii_digit).map(|at| bytes.len() - rest.len() + at))
 }
 
-/// Whether the bytes from `start` to `end` have the layout of one of [`NUMBERED`]. A bit stands for each byte.
+/// Whether the bytes from `start` to `end` contain the layout of one of [`NUMBER_PATTERNS`]. It works on bitmasks with
+/// one bit per byte.
 #[inline]
 fn has_number(bytes: &[u8], start: usize, end: usize) -> bool {
-    /// The longest layout that is tested, by which the windows overlap.
+    /// Windows overlap by the length of the longest layout that is tested.
     const OVERLAP: usize = 16;
     let has_in_window = |start: usize| {
         let len = (end - start).min(64);

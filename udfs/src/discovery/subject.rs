@@ -1,26 +1,27 @@
-//! Which tables are about people: by their names, by what they hold, and by what they refer to.
+//! Decides which tables are about people, from their names, their contents and the tables that they reference.
 
 use super::names::Name;
 use super::vocabulary::*;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Subject {
-    /// Its columns are copied unless they are plainly personal or secret.
+    /// The table is not about people. Its columns are copied unless they are clearly personal or secret.
     Things,
-    /// Nothing says. What could hide personal data is masked too.
+    /// There is no evidence either way. Columns that could hide personal data are masked too.
     #[default]
     Unknown,
-    /// It is about people, or refers or belongs to them. Its columns are copied only if they are shown to be harmless.
+    /// The table is about people, references them or belongs to them. Its columns are copied only if they are shown to
+    /// be harmless.
     People,
 }
 
-/// What more is known of a table about people.
+/// Further details of a table that is about people.
 #[derive(Clone, Copy, Default)]
 pub struct Topic {
     pub has_people_as_rows: bool,
     pub is_health: bool,
     pub is_payroll: bool,
-    /// Its name is abbreviated past telling what it says of them.
+    /// The table's name is too abbreviated to show what it records about people.
     pub is_obscure: bool,
 }
 
@@ -32,11 +33,12 @@ pub enum Head {
     List,
 }
 
-/// Whatever they are templates of. `i18n` holds such texts too.
+/// A table of templates is about things, whatever the templates are for. An `i18n` table holds similar texts.
 const TEMPLATES: &str =
     "template templates tmpl tpl vorlage vorlagen modele modeles modello modelli sjabloon sjablonen";
 
-/// What a table's name is a name of: its last word that says, unless it starts as `tipo_cliente` does.
+/// Returns the kind of entity that a table's name denotes. The last recognised word decides, unless the name starts
+/// with a lookup prefix, as `tipo_cliente` does.
 pub fn head(name: &Name) -> Option<Head> {
     let lists = [(&THINGS, Head::Thing), (&LISTS, Head::List), (&BELONGINGS, Head::Belonging), (&PEOPLE, Head::Person)];
     let ending = |word: &String| {
@@ -56,33 +58,34 @@ pub fn head(name: &Name) -> Option<Head> {
     }
 }
 
-/// What is known of a table before its neighbours are.
+/// What is known about a table without looking at related tables.
 pub struct Clues {
     pub name: Name,
-    /// It has people's names, birth dates or national numbers.
+    /// The table has people's names, birth dates or national identifiers.
     pub has_identities: bool,
-    /// It has streets, logins or the like.
+    /// The table has contact details, such as streets or logins.
     pub has_contacts: bool,
-    /// Many of its rows have a phone number, an email address or a person's name and a street.
+    /// Many rows have a phone number, an email address, a first or last name, or a full name and a street.
     pub is_directory: bool,
-    /// Its rows are named as companies are.
+    /// The rows have company names.
     pub has_companies: bool,
-    /// Its rows have names, which are not people's.
+    /// The rows have names that are not people's names.
     pub has_names_of_things: bool,
-    /// A column is named as the key of a person.
+    /// A column is named like a foreign key to a person.
     pub names_person: bool,
-    /// That person is more than its maker or keeper.
+    /// The referenced person is the subject of the row, and not just its creator or owner.
     pub names_subject: bool,
-    /// It is short, and some of its values are traits.
+    /// The table has few rows, and some of its values are sensitive traits.
     pub has_traits: bool,
     pub parents: Vec<usize>,
-    /// It has few columns and no dates, as a list of constants does.
+    /// The table has few columns and no dates, like a lookup table.
     pub is_narrow: bool,
     pub is_short: bool,
 }
 
 impl Clues {
-    /// A tool that finds its records changed runs its migrations again.
+    /// Whether the table is a migration tool's history. If its records were masked, the tool would rerun its
+    /// migrations.
     fn is_of_migrations(&self) -> bool {
         self.name.has_among("databasechangelog flyway alembic migrations")
     }
@@ -91,7 +94,7 @@ impl Clues {
         match head(&self.name) {
             _ if self.is_of_migrations() => Some(Head::Thing),
             None if self.has_companies => Some(Head::Thing),
-            // A name can mislead, and few things have each an address or a number of their own to be reached at.
+            // The name can mislead: things rarely have an email address or a phone number each.
             Some(Head::Thing | Head::List) if self.is_directory && !self.has_companies => None,
             head => head,
         }
@@ -104,18 +107,18 @@ pub fn subjects(tables: &[&Clues]) -> Vec<Subject> {
     for (child, table) in tables.iter().enumerate() {
         table.parents.iter().filter(|&&parent| parent != child).for_each(|&parent| children[parent].push(child));
     }
-    // `user_roles` belongs to people, and `wagtail_page`, which only has an owner, does not.
+    // `user_roles` belongs to people. `wagtail_page` only has an owner, so it does not.
     let takes_after_parents = |table: usize| {
         heads[table] != Some(Head::Thing)
             || tables[table].names_subject
             || [&PEOPLE, &BELONGINGS].iter().any(|list| tables[table].name.has(list))
     };
-    // Such as branches and price plans, whatever their table is called.
+    // A catalogue lists things such as branches or price plans, whatever the table is called.
     let is_catalogue = |table: usize| tables[table].has_names_of_things && !children[table].is_empty();
     let is_of_people = |&table: &usize| {
         let Clues { has_identities, has_contacts, names_person, is_directory, .. } = *tables[table];
         let has_contacts = (has_contacts || is_directory) && !is_catalogue(table);
-        // The head comes first in some languages, as in `reservas_habitacion`.
+        // In some languages the head noun comes first, as in `reservas_habitacion`.
         let is_record = [&HEALTH, &PAYROLL, &BELONGINGS]
             .iter()
             .any(|list| tables[table].name.words.first().is_some_and(|word| list.is_in(word)))
@@ -146,7 +149,8 @@ pub fn subjects(tables: &[&Clues]) -> Vec<Subject> {
             pending.extend(children[table].iter().filter(|&&child| takes_after_parents(child)));
         }
     }
-    // Beside people, a table that nothing explains is likely theirs, unless it is a list or is referred to as one is.
+    // If the source has people, an unknown table is probably about them too, unless it looks like a lookup table or is
+    // referenced like one.
     if subjects.contains(&Subject::People) {
         for (table, subject) in subjects.iter_mut().enumerate().filter(|(_, subject)| **subject == Subject::Unknown) {
             let Clues { name, is_narrow, is_short, .. } = tables[table];
@@ -161,7 +165,8 @@ pub fn subjects(tables: &[&Clues]) -> Vec<Subject> {
 }
 
 impl Topic {
-    /// `identities` counts its names, birth dates and the like. One alone, in an order, only says whose it is.
+    /// `identities` is the number of identifying fields, such as names and birth dates. A single one in a table such as
+    /// orders only shows whose row it is.
     pub fn of(table: &Name, identities: usize) -> Self {
         Self {
             has_people_as_rows: match head(table) {

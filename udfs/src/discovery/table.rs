@@ -1,4 +1,4 @@
-//! Divides a table's sample into fields: its columns, the paths of its documents, and the values of each of its keys.
+//! Splits a table's sample into fields: columns, document paths, and the values of each key of a key-value table.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -22,12 +22,12 @@ use crate::person_name::{is_family_name, is_given_name};
 use crate::text::{is_among, searchable_text};
 use crate::{Kind, Rule, Slot};
 
-/// What a flow says of a field.
+/// How the flow treats a field.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Ruled {
     No,
     Kept,
-    /// With whether its rule is one for values that single a person out.
+    /// The flag is true if the rule is for values that identify a person.
     Masked(bool),
 }
 
@@ -35,10 +35,10 @@ pub struct Field {
     pub column: usize,
     /// `None` for a whole column.
     pub path: Option<Vec<Step>>,
-    /// Whether its values are the keys at that path.
+    /// Whether the field's values are the object keys at `path`.
     pub is_keys: bool,
     pub name: Name,
-    /// The names of the parents in its path and of its column, nearest first.
+    /// The names of the ancestors in the path and of the column, nearest first.
     pub owners: Vec<Name>,
     pub slot: Slot,
     pub profile: Profile,
@@ -47,28 +47,29 @@ pub struct Field {
     pub suspicion: Option<Suspicion>,
 }
 
-/// How a column is read in parts.
+/// How a column is split into paths.
 #[derive(Clone, Default)]
 pub struct Layout {
     pub reads_any_syntax: bool,
     pub key_column: Option<usize>,
 }
 
-/// All that is kept of a table's sample.
+/// The summary of a table's sample that discovery works on.
 pub struct TableProfile {
     pub(super) columns: Vec<(String, Option<Layout>)>,
     pub(super) fields: Vec<Field>,
     pub(super) clues: Clues,
     pub(super) name: String,
-    /// Each row's first and last name together.
+    /// The first and last name of each row, joined in both orders.
     pub(super) full_names: Vec<String>,
-    /// For each column, the table that it refers to.
+    /// For each column, the index of the table that it references.
     pub(super) parents: Vec<Option<usize>>,
-    /// Whether the columns seem to be named after a first row of values.
+    /// Whether the column names seem to be a first row of data instead of a header.
     pub has_values_as_names: bool,
 }
 
-/// The length of the two letters that start every column's name in the tables of some old systems, as in `CMNAME`.
+/// Returns 2 if every column name starts with the same two-letter prefix, and otherwise 0. Some legacy systems name
+/// columns this way, as in `CMNAME`.
 fn shared_prefix(columns: &[ColumnSample]) -> usize {
     let Some(prefix) = columns.first().and_then(|column| column.name.get(..2)).filter(|_| columns.len() >= 4) else {
         return 0;
@@ -81,10 +82,10 @@ fn shared_prefix(columns: &[ColumnSample]) -> usize {
     if is_shared && prefix.bytes().all(|byte| byte.is_ascii_alphabetic()) { 2 } else { 0 }
 }
 
-/// In a table of keys and values: the column of the keys, and those of the values.
+/// Returns the key column and the value columns, if this is a key-value table.
 fn keys_and_values(columns: &[ColumnSample], names: &[Name]) -> Option<(usize, Vec<usize>)> {
     let is_value = |&column: &usize| {
-        // Old tables put a letter or two before each name, as in `cval`.
+        // Legacy tables put a short prefix before each name, as in `cval`.
         let is_prefixed = |word: &String| {
             (1..=3).any(|at| word.get(at..).is_some_and(|rest| rest == "val" || rest == "value"))
                 && !super::is_common_word(word)
@@ -98,7 +99,7 @@ fn keys_and_values(columns: &[ColumnSample], names: &[Name]) -> Option<(usize, V
         let kind = columns[column].slot.kind;
         let is_plain = kind == Kind::Text
             && name.words.last().is_some_and(|word| is_among(list, word) || is_among(KEY_COLUMNS[2], word));
-        // The first column is the row's own id.
+        // The first column is the row's id, so it is not the key.
         let is_id = column > 0 && kind == Kind::Integer && name.role == Some(Role::Id) && list != KEY_COLUMNS[2];
         let is_personal = name.mentions.iter().any(|mention| mention.is_head && !mention.needs_person);
         !values.contains(&column)
@@ -108,7 +109,7 @@ fn keys_and_values(columns: &[ColumnSample], names: &[Name]) -> Option<(usize, V
             && !columns[column].values.is_empty()
     };
     let named = KEY_COLUMNS.iter().find_map(|list| (0..columns.len()).find(|&column| is_key(column, list)));
-    // Whatever it is called, the key of a narrow table is text that stands just before its one value.
+    // In a narrow table, a text key just before the only value column is the key column, whatever its name.
     let is_text_key = |&column: &usize| {
         columns[column].is_key && columns[column].slot.kind == Kind::Text && names[column].mentions.is_empty()
     };
@@ -118,7 +119,7 @@ fn keys_and_values(columns: &[ColumnSample], names: &[Name]) -> Option<(usize, V
     (!values.is_empty()).then_some((key, values))
 }
 
-/// The paths of a column that is read in parts, the keys among them that are data, and how it is read.
+/// Splits a column into paths. Returns the values at each path, the object keys that are data, and the layout.
 fn parts(column: &ColumnSample, keys: Option<(usize, &ArrayRef)>) -> Option<(Vec<Leaves>, Vec<Leaves>, Layout)> {
     let kind = column.slot.kind;
     let rule = column.rule.as_ref().filter(|rule| rule.policy().name == "json");
@@ -162,7 +163,7 @@ fn parts(column: &ColumnSample, keys: Option<(usize, &ArrayRef)>) -> Option<(Vec
     ))
 }
 
-/// One for each path, in the order in which they were met.
+/// Merges the entries that have the same path, in order of first appearance.
 fn merged(leaves: Vec<Leaves>) -> Vec<Leaves> {
     let mut places = HashMap::new();
     let mut groups = Vec::<(Vec<Step>, Slot, Vec<ArrayRef>)>::new();
@@ -183,7 +184,7 @@ fn merged(leaves: Vec<Leaves>) -> Vec<Leaves> {
     groups.into_iter().filter_map(merge).collect()
 }
 
-/// The name of a path's last step that has one, and then those of its parents and of `column`.
+/// Returns the name of the last named step of a path, and the names of its ancestors, ending with `column`.
 pub fn names_of(path: &[Step], column: &str) -> (Name, Vec<Name>) {
     let names = path.iter().rev().filter_map(|step| match step {
         // MongoDB's `$date` names a type, and not what the value means.
@@ -215,12 +216,12 @@ impl Field {
 }
 
 impl TableProfile {
-    /// Whether some column is read in parts.
+    /// Whether any column is split into paths.
     pub fn has_paths(&self) -> bool {
         self.fields.iter().any(|field| field.path.is_some())
     }
 
-    /// Keeps about `room` bytes of each column's values.
+    /// Keeps about `max_bytes` of each column's values.
     pub fn new(table: &TableSample, room: usize) -> Self {
         let prefix = shared_prefix(&table.columns);
         let names: Vec<Name> = table.columns.iter().map(|column| Name::read(&column.name[prefix..])).collect();
@@ -268,12 +269,12 @@ impl TableProfile {
             columns.push((column.name.clone(), Some(layout)));
         }
         let name = Name::read(&table.name);
-        // What is personal in any table, or in one of which nothing is known, says what this one is about.
+        // Classify the fields as if the subject were unknown. The results are the evidence for the table's subject.
         for field in fields.iter_mut().filter(|field| !field.is_keys) {
             field.suspicion = field.judge(&name, Subject::Unknown, Topic::default());
         }
         let of_columns = || fields.iter().filter(|field| field.path.is_none());
-        // Not by `name` alone, which a product has too.
+        // `name` alone is not enough, because a product has a name too.
         let is_named = |field: &&Field| field.name.mentions.iter().any(|mention| !mention.needs_person);
         let has_companies =
             of_columns().any(|field| field.name.role == Some(Role::Label) && field.profile.has_companies());
@@ -284,7 +285,7 @@ impl TableProfile {
             of_columns()
                 .any(|field| field.profile.distinct > 40 && categories.iter().any(|category| field.holds(category)))
         };
-        // As `item_type` and `item_id` refer to a `User` in Rails.
+        // A polymorphic reference, as when `item_type` and `item_id` refer to a `User` in Rails.
         let is_polymorphic = of_columns().any(|field| {
             let Some((last, stem)) = field.name.words.split_last().filter(|(_, stem)| !stem.is_empty()) else {
                 return false;
@@ -357,7 +358,7 @@ fn full_names(table: &TableSample, fields: &[Field], room: usize) -> Vec<String>
     names.take(room / 32).collect()
 }
 
-/// Whether a column of people's names is itself named as a person is.
+/// Whether a column of people's names has a person's name as its header.
 fn has_values_as_names(fields: &[Field], columns: &[(String, Option<Layout>)]) -> bool {
     let is_value = |field: &Field| {
         let name = &columns[field.column].0;

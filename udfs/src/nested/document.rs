@@ -1,4 +1,4 @@
-//! Masks the scalars and names of documents in place. All else stays byte for byte.
+//! Masks the scalars and keys of documents in place. Everything else is preserved byte for byte.
 
 use std::sync::Arc;
 
@@ -17,10 +17,11 @@ use crate::splice::{Splicer, filled_rows};
 use crate::text::exact_text;
 use crate::{Kind, Mask, MaskError, Refusal, Rule, Slot};
 
-/// The mask for what its path's policy cannot take, and for text that is no document.
+/// The index of the `format_preserving` mask. It is used for values that their path's policy does not accept, and for
+/// text that is not a valid document.
 const BY_CLASS: usize = 0;
 
-/// A rule's masks for text and for numbers, by their indexes. `None` for `keep`.
+/// The indexes of a rule's masks for text and for numbers. `None` for `keep`.
 type Masks = Option<(usize, usize)>;
 
 pub(crate) struct DocumentKernel {
@@ -30,13 +31,13 @@ pub(crate) struct DocumentKernel {
     keys: Paths,
     masks_of_key: Vec<Masks>,
     masks: Vec<Mask>,
-    /// Elements from this index on are alike to every pattern.
+    /// No pattern distinguishes between the array elements from this index on.
     last_index: usize,
     watch: Option<Watch>,
     max_chars: Option<usize>,
 }
 
-/// The slot of scalars of this form, which all come as text.
+/// Returns the slot for scalars of this form. All scalars are passed as text.
 fn slot_of(form: Form) -> Slot {
     match form {
         Form::Number => Slot::new(Kind::Decimal, DataType::Utf8),
@@ -100,7 +101,7 @@ impl DocumentKernel {
         let mut invalid = Vec::new();
         for (row, text) in filled_rows(values) {
             let Some(syntax) = self.reading.read(text, &mut events) else {
-                // A column of XML takes text that has no markup.
+                // An XML column accepts text that has no markup, so the masked text is written as escaped XML.
                 let syntax = if self.reading == Reading::Markup { Syntax::Xml } else { Syntax::Plain };
                 scanner.splicer.add(row, 0..text.len(), BY_CLASS, text, (syntax, Form::String));
                 invalid.push(row as u32);
@@ -114,7 +115,7 @@ impl DocumentKernel {
     }
 }
 
-/// The node of a row's whole value: that of its key, in a table of keys and values.
+/// Returns the root node for a row's value. In a key-value table, this is the node of the row's key.
 fn root<'a>(tree: &mut Tree<'a>, keys: Option<&'a StringArray>, row: usize) -> usize {
     keys.filter(|keys| keys.is_valid(row)).map_or(0, |keys| tree.member(0, keys.value(row).trim_end().into()))
 }
@@ -122,7 +123,7 @@ fn root<'a>(tree: &mut Tree<'a>, keys: Option<&'a StringArray>, row: usize) -> u
 /// The scalars at one path.
 struct Scalars {
     texts: StringBuilder,
-    /// The least of their forms, so text if any is.
+    /// The minimum of the scalars' forms, which is `String` if any of them is a string.
     form: Option<Form>,
 }
 
@@ -141,7 +142,7 @@ impl Scalars {
     }
 }
 
-/// What becomes of a node.
+/// The rules that apply to a node, and the scalars collected for checking if it has no rule.
 struct Ruled {
     rule: Option<usize>,
     key_rule: Option<usize>,
@@ -153,10 +154,10 @@ struct Scanner<'a> {
     kernel: &'a DocumentKernel,
     row: usize,
     syntax: Syntax,
-    /// Whether every piece is masked by character class, as the usual masks make the value too long.
+    /// Whether every piece is masked with `format_preserving`, because the usual masks made the value too long.
     keeps_length: bool,
     nodes: Vec<Ruled>,
-    /// Each name that stays as it is, once, and its node.
+    /// Each unmasked key, listed once. `named_nodes` has the node of each.
     names: StringBuilder,
     named_nodes: Vec<usize>,
     splicer: Splicer<'a, (Syntax, Form)>,
@@ -261,7 +262,7 @@ impl Scan<'_> {
 }
 
 impl Kernel for DocumentKernel {
-    /// `row` has the column of the keys, in a table of keys and values.
+    /// In a key-value table, `row` holds the key column.
     fn mask(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Masked, MaskError> {
         let values = values.as_string::<i32>();
         let keys = row.first().map(exact_text).transpose()?;
@@ -270,7 +271,8 @@ impl Kernel for DocumentKernel {
         let invalid = std::mem::take(&mut scan.invalid);
         let masked = scan.finish(values, None)?;
         let Some(max) = self.max_chars else { return Ok(Masked { values: masked, invalid }) };
-        // A document that was cut to fit could not be read.
+        // A truncated document could not be parsed, so documents that grew too long are masked again at their original
+        // length.
         let is_long =
             BooleanArray::from_unary(masked.as_string::<i32>(), |text| text.len() > max && text.chars().count() > max);
         if is_long.true_count() == 0 {
@@ -303,7 +305,7 @@ impl<'a> Visitor<'a> for Collector {
     }
 }
 
-/// Every path of some documents, with its scalars, and the syntax of each value that is not empty.
+/// Returns every path in the documents with its scalars, and the syntax of each value that is not empty.
 pub fn leaves(
     values: &StringArray,
     keys: Option<&StringArray>,

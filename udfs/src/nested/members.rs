@@ -126,7 +126,7 @@ fn children(values: &ArrayRef) -> Vec<ArrayRef> {
     values.to_data().child_data().iter().cloned().map(make_array).collect()
 }
 
-/// The keys of a map and its values, or the fields of a struct, through any lists.
+/// Returns the keys and values of a map, or the fields of a struct, looking through any enclosing lists.
 fn members_of(values: &ArrayRef) -> (Option<ArrayRef>, Vec<ArrayRef>) {
     let mut children = children(values);
     match values.data_type() {
@@ -139,7 +139,7 @@ fn members_of(values: &ArrayRef) -> (Option<ArrayRef>, Vec<ArrayRef>) {
     }
 }
 
-/// Adds the path and the values of each field to `values_found`, and those of the keys of each map to `keys_found`.
+/// Adds the path and values of each field to `values_found`, and the path and keys of each map to `keys_found`.
 pub fn leaves(
     path: Vec<Step>,
     slot: &Slot,

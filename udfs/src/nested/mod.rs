@@ -1,4 +1,4 @@
-//! Masks the parts of a value by their paths: in documents that are text, and in Arrow's structs and maps.
+//! Masks the parts of a value by path, both in text documents and in Arrow structs and maps.
 
 pub(crate) mod document;
 pub(crate) mod members;
@@ -17,21 +17,21 @@ pub use watch::{Clearance, UnlistedPath};
 use crate::{Refusal, Rule, Slot};
 use path::{Pattern, Step};
 
-/// What some values have at one path.
+/// The values that a column has at one path.
 pub(crate) struct Leaves {
     pub path: Vec<Step>,
-    /// How often its name was met.
+    /// How often the path's last key occurred.
     pub count: usize,
     /// `None` if there are only objects, arrays and NULLs.
     pub scalars: Option<(Slot, ArrayRef)>,
 }
 
-/// The `paths` or the `keys` of a rule.
+/// The entries of a rule's `paths` or `keys` option.
 #[derive(Default)]
 pub(crate) struct Paths(pub Vec<(Pattern, Rule)>);
 
 impl Paths {
-    /// For structs and maps, where a rule covers all the elements of a list alike.
+    /// Removes `[*]` from the patterns. In structs and maps, a rule always covers every element of a list.
     pub fn through_lists(mut self) -> Self {
         self.0.iter_mut().for_each(|(pattern, _)| pattern.steps.retain(|step| *step != Step::AnyIndex));
         self
@@ -47,13 +47,14 @@ impl Paths {
         entries.map(entry).collect::<Result<_, _>>().map(Self)
     }
 
-    /// The rule that covers a path: that of the pattern which reaches deepest, and has the fewest wildcards.
+    /// Returns the index of the rule that covers a path. The pattern that matches deepest wins, and then the most
+    /// specific one.
     pub fn covering(&self, path: &[Step]) -> Option<usize> {
         let fits = self.0.iter().enumerate().filter_map(|(index, (pattern, _))| Some((pattern.fit(path)?, index)));
         fits.max_by_key(|&(fit, index)| (fit, std::cmp::Reverse(index))).map(|(_, index)| index)
     }
 
-    /// The same, if its pattern reaches the end of the path.
+    /// Like [`Self::covering_rule`], but only if the pattern matches the whole path.
     pub fn naming(&self, path: &[Step]) -> Option<usize> {
         self.covering(path).filter(|&index| self.0[index].0.names(path))
     }

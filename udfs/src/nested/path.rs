@@ -21,7 +21,8 @@ pub struct Pattern {
 }
 
 impl Pattern {
-    /// `a.b`, `l[*].s`, `l[0]`, `*.x`, `**.email`, `"odd.name"`; `$` is the whole value, and may start any path.
+    /// Parses a pattern such as `a.b`, `l[*].s`, `l[0]`, `*.x`, `**.email` or `"odd.name"`. `$` is the whole value, and
+    /// may start any path.
     pub fn parse(text: &str) -> Option<Self> {
         let mut steps = Vec::new();
         let mut rest = text.strip_prefix('$').filter(|rest| !rest.starts_with(char::is_alphabetic)).unwrap_or(text);
@@ -48,10 +49,10 @@ impl Pattern {
         (!text.is_empty() && steps.len() < MAX_STEPS).then(|| Self { steps, text: text.into() })
     }
 
-    /// If it matches the path or a start of it: how much of the path, and how exact its own steps are.
-    /// An element that the pattern does not mention is looked through, so `a.b` covers `a[*].b`.
+    /// If the pattern matches the path or a prefix of it, returns the number of path steps matched and how specific the
+    /// pattern is. Array indexes that the pattern omits are skipped, so `a.b` covers `a[*].b`.
     pub fn fit(&self, path: &[Step]) -> Option<(usize, usize)> {
-        // Bit `n` is set if `n` of the pattern's steps can have been used up.
+        // Bit `n` is set if the first `n` steps of the pattern can match the path so far.
         let (mut reached, mut depth) = (1u64, None);
         for taken in 0..=path.len() {
             let mut next = 0;
@@ -80,7 +81,7 @@ impl Pattern {
         depth.map(|depth| (depth, self.steps.iter().map(exactness).sum()))
     }
 
-    /// Whether it matches the whole of the path.
+    /// Whether the pattern matches the whole path.
     pub fn names(&self, path: &[Step]) -> bool {
         self.fit(path).is_some_and(|(depth, _)| depth == path.len())
     }
@@ -103,7 +104,7 @@ impl fmt::Display for Pattern {
     }
 }
 
-/// A path as a pattern is written. Its names are shown as they are, so none may be data.
+/// Renders a path in pattern syntax. Keys are shown verbatim, so the path must not have keys that are data.
 pub fn label(path: &[Step]) -> String {
     let mut label = String::new();
     for step in path.iter().take(MAX_STEPS - 1) {

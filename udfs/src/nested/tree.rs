@@ -1,4 +1,4 @@
-//! The paths met in a batch of documents, and a walk that gives each name and scalar its path.
+//! The tree of the paths in a batch of documents, and a traversal that assigns a path to each key and scalar.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -7,19 +7,19 @@ use std::ops::Range;
 use super::path::Step;
 use super::syntax::{Event, Token};
 
-/// What lies deeper shares the path that it is in. Real documents have a tenth of it.
+/// Values nested deeper than this share their ancestor's path. Real documents reach about a tenth of this depth.
 const MAX_DEPTH: usize = 128;
 
 #[derive(Default)]
 pub struct Node<'a> {
     pub path: Vec<Step>,
-    /// How often it was met.
+    /// How often the node's key occurred.
     pub count: usize,
     members: HashMap<Cow<'a, str>, usize>,
     elements: HashMap<usize, usize>,
 }
 
-/// Something in a document, with the index of its node.
+/// An item in a document, with the index of its node.
 pub enum Visit<'a> {
     Name(Token<'a>, usize),
     Scalar {
@@ -32,7 +32,7 @@ pub enum Visit<'a> {
 }
 
 pub trait Visitor<'a> {
-    /// Whether to pass over the object or array at this node.
+    /// Whether to skip the object or array at this node.
     fn skips(&mut self, _tree: &Tree<'a>, _node: usize) -> bool {
         false
     }
@@ -41,7 +41,7 @@ pub trait Visitor<'a> {
 }
 
 pub struct Tree<'a> {
-    /// The first is the whole value.
+    /// The first node is the root, which stands for the whole value.
     pub nodes: Vec<Node<'a>>,
     /// Elements from this index on share a node.
     last_index: usize,
@@ -72,7 +72,7 @@ impl<'a> Tree<'a> {
         node
     }
 
-    /// The node of a value that has no name: the next element of an array, or the text of an XML element.
+    /// Returns the node of a value that has no key: the next element of an array, or the text of an XML element.
     fn unnamed(&mut self, root: usize) -> usize {
         let Some((parent, Some(next))) = self.open.last_mut() else {
             return self.open.last().map_or(root, |open| open.0);
@@ -90,7 +90,7 @@ impl<'a> Tree<'a> {
         }
     }
 
-    /// Walks one document, whose whole is at the node `root`.
+    /// Walks one document, starting at the node `root`.
     pub fn walk(&mut self, root: usize, mut events: impl Iterator<Item = Event<'a>>, visitor: &mut impl Visitor<'a>) {
         let mut named = None;
         self.open.clear();
@@ -121,7 +121,7 @@ impl<'a> Tree<'a> {
     }
 }
 
-/// Passes the rest of an object or array, and gives where it ends.
+/// Consumes the rest of an object or array, and returns its end offset.
 fn skip<'a>(events: impl Iterator<Item = Event<'a>>) -> usize {
     let mut depth = 1;
     for event in events {

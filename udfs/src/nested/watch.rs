@@ -10,40 +10,40 @@ use crate::discovery::{generalised, judge_path};
 use crate::policy::Setup;
 use crate::{MaskError, Screen, Sighting, Slot, Subject};
 
-/// Paths remembered as judged. Any more are judged in every batch.
+/// The maximum number of paths that are cached as harmless. Further paths are classified again in every batch.
 const MAX_PATHS: usize = 100_000;
 
-/// A path with no rule that may not be copied.
+/// A path that has no rule and must not be copied.
 #[derive(Clone, Debug)]
 pub struct UnlistedPath {
     pub path: String,
-    /// `None` under `unlisted: fail`.
+    /// Why the path seems personal. `None` if it is refused only because of `unlisted: fail`.
     pub sighting: Option<Sighting>,
     pub slot: Slot,
-    /// Whether it is the keys at this path, and not their values, that are personal.
+    /// Whether the personal data is in the keys at this path, and not in their values.
     pub in_names: bool,
 }
 
-/// What a column's paths are judged by, beside their own names and values.
+/// The context for classifying a column's paths, in addition to their names and values.
 #[derive(Clone, Default)]
 pub struct Clearance {
     pub(crate) subject: Subject,
-    /// The names of the table and of the column.
+    /// The name of the column, followed by the name of the table.
     pub(crate) owners: Vec<String>,
     /// The paths that discovery has found harmless.
     pub(crate) harmless: Arc<[Pattern]>,
-    /// The paths whose keys it has found to be data.
+    /// The paths whose keys discovery has found to be data.
     pub(crate) data_keys: Arc<[Pattern]>,
     pub(crate) clears_all: bool,
 }
 
 impl Clearance {
-    /// For rows that are written nowhere.
+    /// Allows every path. Use it for rows that are not written to any target.
     pub fn all() -> Self {
         Self { clears_all: true, ..Self::default() }
     }
 
-    /// For a few rows of a table that has been checked before: only what is plainly personal stops them.
+    /// Refuses only what is clearly personal. Use it for a few rows of a table that has already been checked.
     pub fn of_checked_table() -> Self {
         Self { subject: Subject::Things, ..Self::default() }
     }
@@ -51,16 +51,16 @@ impl Clearance {
 
 pub struct Watch {
     demands_rules: bool,
-    /// Whether a path starts with the key of its row.
+    /// Whether each path starts with the row's key, as in a key-value table.
     is_keyed: bool,
     clearance: OnceLock<Clearance>,
-    /// By label, each path that has been judged harmless.
+    /// The screen of each path that was classified as harmless, keyed by the path's label.
     screens: Mutex<HashMap<String, Arc<Screen>>>,
     names: Screen,
 }
 
 impl Watch {
-    /// `None` under `unlisted: keep`.
+    /// Returns `None` under `unlisted: keep`.
     pub fn new(setup: &Setup) -> Option<Self> {
         let unlisted = setup.rule.text("unlisted");
         (unlisted != Some("keep")).then(|| Self {
@@ -76,7 +76,7 @@ impl Watch {
         let _ = self.clearance.set(clearance);
     }
 
-    /// The path with a wildcard for each key that may be data.
+    /// Returns the path with a wildcard in place of each key that may be data.
     fn generalised(&self, path: &[Step], clearance: &Clearance) -> Vec<Step> {
         let step = |depth: usize| match clearance.data_keys.iter().any(|pattern| pattern.names(&path[..=depth])) {
             true if !clearance.harmless.iter().any(|pattern| pattern.steps.starts_with(&path[..=depth])) => {
@@ -87,7 +87,7 @@ impl Watch {
         (0..path.len()).map(step).collect()
     }
 
-    /// A path is judged when it is first met, and every one of its values is screened.
+    /// Classifies a path when it first appears, and screens every one of its values.
     pub fn values(&self, path: &[Step], slot: &Slot, values: &ArrayRef) -> Option<UnlistedPath> {
         let clearance = Some(self.clearance.get_or_init(Clearance::default)).filter(|given| !given.clears_all)?;
         let path = self.generalised(path, clearance);
@@ -115,7 +115,7 @@ impl Watch {
         })
     }
 
-    /// Screens the keys of objects or maps. `parent` gives the path of the one that has a key.
+    /// Screens the keys of objects or maps. `parent` maps the index of a key to the path of its object or map.
     pub fn names<'a>(&self, names: &ArrayRef, parent: impl Fn(usize) -> &'a [Step]) -> Option<UnlistedPath> {
         let clearance = Some(self.clearance.get_or_init(Clearance::default)).filter(|given| !given.clears_all)?;
         let (name, sighting) = self.names.check(names)?;

@@ -1,4 +1,4 @@
-//! JSON, with all that is not replaced left byte for byte: order, spacing and long numbers.
+//! JSON. Everything that is not replaced is preserved byte for byte, including order, spacing and long numbers.
 
 use std::borrow::Cow;
 
@@ -32,7 +32,7 @@ pub fn read<'a>(json: &'a str, events: &mut Vec<Event<'a>>) -> Option<()> {
     Some(())
 }
 
-/// The text of a JSON string. One with half a surrogate pair has none, and gives its spelling.
+/// Decodes a JSON string. A string with an unpaired surrogate cannot be decoded, so its source text is returned.
 fn unquoted(token: &str) -> Cow<'_, str> {
     let inside = &token[1..token.len() - 1];
     if inside.contains('\\') {
@@ -42,7 +42,7 @@ fn unquoted(token: &str) -> Cow<'_, str> {
     }
 }
 
-/// Where the token that starts at `start` of valid JSON ends.
+/// Returns the end offset of the token at `start`. `json` must be valid JSON.
 fn token_end(json: &[u8], start: usize) -> usize {
     let mut at = start + 1;
     match json[start] {

@@ -1,4 +1,4 @@
-//! The syntaxes of documents. Each is read as one stream of events, which say where every name and scalar stands.
+//! Document syntaxes. Each is parsed into the same stream of events, which give the position of every key and scalar.
 
 mod hstore;
 mod json;
@@ -12,19 +12,19 @@ use std::ops::Range;
 use crate::{Kind, Rule};
 
 pub enum Event<'a> {
-    /// Each with where it starts.
+    /// `Object` and `Array` carry their start offset.
     Object(usize),
     Array(usize),
-    /// With where the object or array ends.
+    /// The end offset of an object or array.
     End(usize),
-    /// Of the next value.
+    /// The key of the next value.
     Name(Token<'a>),
     Scalar(Token<'a>),
     Null,
 }
 
 pub struct Token<'a> {
-    /// With its quotes and all else that is written anew.
+    /// The source range that masking replaces, including quotes and other delimiters.
     pub range: Range<usize>,
     pub text: Cow<'a, str>,
     pub form: Form,
@@ -35,7 +35,7 @@ pub enum Form {
     String,
     Number,
     Flag,
-    /// A name that cannot be replaced, as an XML element's.
+    /// A name that cannot be replaced, such as the name of an XML element.
     Fixed,
 }
 
@@ -46,17 +46,17 @@ pub enum Syntax {
     Xml,
     Hstore,
     Yaml,
-    /// No document: the whole text is one scalar.
+    /// The text is not a document, and is treated as one scalar.
     Plain,
 }
 
-/// The syntaxes that a column's values are read in.
+/// The syntaxes that are tried when parsing a column's values.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reading {
     Json,
     /// A column of XML or `hstore`.
     Markup,
-    /// Any, and plain text.
+    /// Any syntax is detected, with plain text as the fallback.
     Any,
 }
 
@@ -69,7 +69,7 @@ impl Reading {
         }
     }
 
-    /// Fills `events` from a value. `None` if it is in none of the syntaxes.
+    /// Parses a value into `events`. Returns `None` if the value is not valid in any accepted syntax.
     pub fn read<'a>(self, text: &'a str, events: &mut Vec<Event<'a>>) -> Option<Syntax> {
         let syntax = match (self, text.trim_start().as_bytes()) {
             (Self::Json, _) | (Self::Any, [b'{' | b'[', ..]) => Syntax::Json,

@@ -1,16 +1,16 @@
-//! What PHP's `serialize` writes. Each string has its length in bytes before it.
+//! The output of PHP's `serialize`. Each string is preceded by its length in bytes.
 
 use std::fmt::Write;
 
 use super::{Event, Form, Token, json};
 
-/// The number that starts `text`, and what follows the colon after it.
+/// Parses the number at the start of `text`, and returns it with the text after its colon.
 fn count(text: &str) -> Option<(usize, &str)> {
     let (digits, rest) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
     Some((digits.parse().ok()?, rest.strip_prefix(':')?))
 }
 
-/// Reads `3:"abc"`, and gives what follows too.
+/// Parses a string such as `3:"abc"`, and returns its content with the remaining text.
 fn string(text: &str) -> Option<(&str, &str)> {
     let (len, rest) = count(text)?;
     let (inside, rest) = rest.strip_prefix('"')?.split_at_checked(len)?;
@@ -18,7 +18,7 @@ fn string(text: &str) -> Option<(&str, &str)> {
 }
 
 pub fn read<'a>(text: &'a str, events: &mut Vec<Event<'a>>) -> Option<()> {
-    // How many keys and values each open array still has to come.
+    // `open` has the number of keys and values that remain in each open array.
     let mut rest = text;
     let mut open = vec![1usize];
     loop {
@@ -58,7 +58,7 @@ pub fn read<'a>(text: &'a str, events: &mut Vec<Event<'a>>) -> Option<()> {
         };
         let token = |inside: &'a str, form| Token { range: start..text.len() - rest.len(), text: inside.into(), form };
         events.extend(match form {
-            // A private property has its class between two NULs before its name.
+            // The name of a private property is prefixed with its class name between two NUL bytes.
             Some(Form::String) if is_key && inside.starts_with('\0') => {
                 Some(Event::Name(token(inside.rsplit('\0').next()?, Form::Fixed)))
             }

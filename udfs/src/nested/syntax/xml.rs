@@ -10,7 +10,7 @@ use super::{Event, Form, Token};
 use crate::policies::prose::is_html_tag;
 use crate::text::start_in;
 
-/// Whether it starts as marked-up prose does.
+/// Whether the text starts like HTML.
 pub fn is_html(text: &str) -> bool {
     let tag = &text.trim_start()[1..];
     tag.starts_with('!') || tag.split(|c: char| !c.is_alphanumeric()).next().is_some_and(is_html_tag)
@@ -28,7 +28,7 @@ fn scalar(xml: &str, range: Range<usize>) -> Option<Event<'_>> {
     Some(Event::Scalar(Token { range: start..start + raw.len(), text, form: Form::String }))
 }
 
-/// `start` is where the tag's `<` stands.
+/// `start` is the offset of the tag's `<`.
 fn element<'a>(xml: &'a str, start: usize, tag: &BytesStart, events: &mut Vec<Event<'a>>) -> Option<()> {
     events.extend([name(tag.name().0), Event::Object(start)]);
     for attribute in tag.attributes() {
@@ -69,7 +69,7 @@ pub fn read<'a>(xml: &'a str, events: &mut Vec<Event<'a>>) -> Option<()> {
                 events.push(Event::Scalar(Token { range: start..end, text, form: Form::String }));
             }
             Xml::Comment(_) => events.extend(scalar(xml, start + "<!--".len()..end - "-->".len())),
-            // It can define entities, which hold text of their own.
+            // An internal DTD can define entities, whose text would not be masked.
             Xml::DocType(declaration) if declaration.contains('[') => return None,
             Xml::Eof => return (depth == 0).then(|| events.push(Event::End(end))),
             _ => {}

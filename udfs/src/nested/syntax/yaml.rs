@@ -1,4 +1,4 @@
-//! YAML that starts with `---`, as Rails stores it. Masked scalars are written as JSON's, which YAML reads too.
+//! YAML that starts with `---`, as Rails stores it. Masked scalars are written as JSON, which is valid YAML too.
 
 use granit_parser::{Event as Yaml, Parser, ScalarStyle};
 
@@ -53,7 +53,7 @@ pub fn read<'a>(yaml: &'a str, events: &mut Vec<Event<'a>>) -> Option<()> {
                 events.push(Event::End(range.end));
             }
             Yaml::Alias { .. } => events.push(Event::Null),
-            // No path leads to a comment, so its document is masked whole.
+            // A comment has no path, so a document with a comment is masked as a whole.
             Yaml::Comment { .. } => return None,
             _ => {}
         }
