@@ -12,19 +12,19 @@ pub struct Category {
     /// Terms that count only in a table about people, or next to a word for a person.
     pub person_terms: &'static str,
     /// Whether the values are plausible for this category. A matching name counts only if they are.
-    pub admits: fn(&Profile) -> bool,
-    pub reach: Reach,
+    pub accepts: fn(&Profile) -> bool,
+    pub sensitivity: Sensitivity,
 }
 
 /// In which tables a category is sensitive, and what it implies about its table.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum Reach {
+pub enum Sensitivity {
     /// The data is not sensitive in a table of things. For example, a product has a description.
     Contextual,
     /// The data is not sensitive in a table of things, but any other table that has it is taken to be about people.
     Locating,
     /// The data is personal or secret in any table.
-    Anywhere,
+    Always,
     /// The data is personal in any table, and implies that the table's rows are people.
     Identity,
 }
@@ -35,40 +35,40 @@ impl PartialEq for Category {
     }
 }
 
-const fn of(
+const fn category(
     holds: &'static str,
-    reach: Reach,
-    admits: fn(&Profile) -> bool,
+    sensitivity: Sensitivity,
+    accepts: fn(&Profile) -> bool,
     rules: &'static [&'static str],
 ) -> Category {
-    Category { holds, rules, terms: "", person_terms: "", admits, reach }
+    Category { holds, rules, terms: "", person_terms: "", accepts, sensitivity }
 }
 
 /// Defines a category that has no terms, and so is never matched by name.
 const fn unnamed(holds: &'static str, rules: &'static [&'static str]) -> Category {
-    of(holds, Reach::Contextual, |_| true, rules)
+    category(holds, Sensitivity::Contextual, |_| true, rules)
 }
 
-use Reach::{Anywhere, Contextual, Identity, Locating};
+use Sensitivity::{Always, Contextual, Identity, Locating};
 
 fn has_words(profile: &Profile) -> bool {
     profile.is_text() && matches!(profile.shape, Shape::Empty | Shape::Text | Shape::Prose)
 }
 
-fn has_digits(profile: &Profile, least: usize) -> bool {
-    let has_enough = |value: &str| value.bytes().filter(u8::is_ascii_digit).count() >= least;
+fn has_digits(profile: &Profile, min_digits: usize) -> bool {
+    let has_enough = |value: &str| value.bytes().filter(u8::is_ascii_digit).count() >= min_digits;
     profile.shape == Shape::Empty || !profile.is_time() && profile.any(has_enough)
 }
 
 fn is_identifier(profile: &Profile) -> bool {
     profile.shape == Shape::Empty
-        || !profile.is_time() && !profile.is_plain_words() && profile.any(|value| value.len() > 3)
+        || !profile.is_time() && !profile.has_only_common_words() && profile.any(|value| value.len() > 3)
 }
 
 /// Accepts common words too, because a weak password can be one.
 fn could_be_secret(profile: &Profile) -> bool {
     is_identifier(profile)
-        || profile.shape == Shape::Text && !profile.is_closed() && profile.any(|value| value.len() > 5)
+        || profile.shape == Shape::Text && !profile.is_low_cardinality() && profile.any(|value| value.len() > 5)
 }
 
 fn is_long_number(profile: &Profile) -> bool {
@@ -107,14 +107,14 @@ pub static SECRET: Category = Category {
             pinnumber securitycode securityword memorableword memorableinfo secanswer secans challengeanswer \
             recoverykey recoveryphrase seedphrase bcrypt",
     person_terms: "clave tok tkn verifier creds sessid ww mfa answerhash psk puk kw",
-    ..of("passwords, keys or tokens", Anywhere, could_be_secret, &["hash", SCRAMBLE])
+    ..category("passwords, keys or tokens", Always, could_be_secret, &["hash", SCRAMBLE])
 };
 pub static EMAIL: Category = Category {
     terms: "email* emails mail emailaddr* mailaddress* mailadres* courriel* correo* mel eml emladdr epost \
             postaelettronica pec mailadr mailaddr emailid emial emal mailto replyto adressemail adrmail correu",
-    ..of(
+    ..category(
         "email addresses",
-        Anywhere,
+        Always,
         |profile| has_words(profile) && (profile.shape == Shape::Empty || profile.any(|value| value.contains('@'))),
         &[r#"{"policy": "email", "domain": "reserved"}"#, r#"{"policy": "email", "domain": "keep"}"#],
     )
@@ -123,11 +123,11 @@ pub static IP: Category = Category {
     terms: "ip ips ipv4 ipv6 ipaddr* ipadres* adresseip direccionip remoteaddr* clientaddr* clientip remoteip sourceip \
             srcip userip loginip lastip forwardedfor xforwardedfor ipnr ipnummer indirizzoip",
     person_terms: "xff",
-    ..of("IP addresses", Anywhere, |profile| has_digits(profile, 4), &["ip_address"])
+    ..category("IP addresses", Always, |profile| has_digits(profile, 4), &["ip_address"])
 };
 pub static MAC: Category = Category {
     terms: "mac macaddr* macadres* bssid hwaddr*",
-    ..of("hardware addresses", Contextual, is_identifier, &["mac_address"])
+    ..category("hardware addresses", Contextual, is_identifier, &["mac_address"])
 };
 pub static PHONE: Category = Category {
     terms: "phone* telephone* tel telno telnr telnum phn ph phno hph wph mobile* mob cell cellphone* fax telefax \
@@ -142,39 +142,39 @@ pub static PHONE: Category = Category {
             mobielnr mobielnummer gsmnr gsmnummer noodnummer vastnummer",
     person_terms: "mbl mobl mov movl cel cellul fixe fijo fisso ani dnis anumber bnumber caller callee dialled \
                    dialed ddi rufn tfn",
-    ..of("phone numbers", Locating, is_long_number, &["phone"])
+    ..category("phone numbers", Locating, is_long_number, &["phone"])
 };
 pub static CARD: Category = Category {
     terms: "creditcard* cardnumber* cardnum cardno cardnr card cc ccn ccnum ccnumber pan debitcard* kreditkarte* \
             kartennummer* cartebancaire* numerocarte* numcarte tarjeta* cartadicredito ccno ccnbr cardnbr cardpan \
             kartennr nocarte numcb numtarjeta numerotarjeta numerocarta kaartnummer",
-    ..of("payment card numbers", Anywhere, |profile| has_digits(profile, 12), &["credit_card"])
+    ..category("payment card numbers", Always, |profile| has_digits(profile, 12), &["credit_card"])
 };
 pub static IBAN: Category = Category {
     terms: "iban ibannr ibanno ibancode ibannummer codiceiban",
-    ..of("IBANs", Anywhere, is_identifier, &["iban"])
+    ..category("IBANs", Always, is_identifier, &["iban"])
 };
 pub static SSN: Category = Category {
     terms: "ssn ssno ssnbr ssnum socialsecurity* socsec",
-    ..of("US Social Security numbers", Identity, is_long_number, &["us_ssn"])
+    ..category("US Social Security numbers", Identity, is_long_number, &["us_ssn"])
 };
 pub static SIN: Category = Category {
     terms: "sin socialinsurance*",
-    ..of("Canadian Social Insurance Numbers", Identity, is_long_number, &["ca_sin"])
+    ..category("Canadian Social Insurance Numbers", Identity, is_long_number, &["ca_sin"])
 };
 pub static NINO: Category = Category {
     terms: "nino ninumber nationalinsurance* ninum natins natinsno ninbr",
-    ..of("UK National Insurance numbers", Identity, is_long_number, &["uk_nino"])
+    ..category("UK National Insurance numbers", Identity, is_long_number, &["uk_nino"])
 };
 pub static NIF: Category =
-    Category { terms: "nif dni nie", ..of("Spanish tax numbers", Anywhere, is_long_number, &["es_nif"]) };
+    Category { terms: "nif dni nie", ..category("Spanish tax numbers", Always, is_long_number, &["es_nif"]) };
 pub static NIR: Category = Category {
     terms: "nir numsecu numerosecu* securitesociale* secu nosecu noss numss nsecu",
-    ..of("French social security numbers", Identity, is_long_number, &["fr_nir"])
+    ..category("French social security numbers", Identity, is_long_number, &["fr_nir"])
 };
 pub static FISCAL_CODE: Category = Category {
     terms: "codicefiscale* codfisc* fiscalcode* cfiscale codfis cfisc",
-    ..of("Italian fiscal codes", Anywhere, is_identifier, &["it_fiscal_code"])
+    ..category("Italian fiscal codes", Always, is_identifier, &["it_fiscal_code"])
 };
 pub static IDENTIFIER: Category = Category {
     terms: "passport* nationalid* nationalnumber taxid* taxnumber* taxno tin idcard* idnumber identitynumber \
@@ -222,9 +222,9 @@ pub static IDENTIFIER: Category = Category {
                    numtessera telaio numpolizza cf pdr lidnummer personeelsnummer personeelsnr patientnummer \
                    leerlingnummer studentnummer pasnummer pasnr nummerplaat utr cni nss trackno \
                    trackingno trackingnumber trackingcode sendungsnummer",
-    ..of(
+    ..category(
         "identity, account or device numbers",
-        Anywhere,
+        Always,
         |profile| is_identifier(profile) && has_digits(profile, 2),
         &[SCRAMBLE, "uuid"],
     )
@@ -240,7 +240,7 @@ pub static BIRTH_DATE: Category = Category {
             fnacimiento nacim fecnacim nacido cumpleanos anonacimiento datanascita* datadinascita* datanasc dtnascita \
             dnascita datnas dtnas annonascita natail compleanno gebjaar gebdatm verjaardag jahrgang*",
     person_terms: "jg",
-    ..of(
+    ..category(
         "birth dates",
         Identity,
         is_day,
@@ -255,7 +255,7 @@ pub static DEATH_DATE: Category = Category {
             fallecimiento decesso overlijden* overleden deathdt dtdeath diedon deceasedon todestag sterbetag sterbedat \
             datedeces dtdeces decede fallecido fechadefuncion fdefuncion datamorte datadecesso deceduto sterfdatum \
             ovldatum",
-    ..of(
+    ..category(
         "dates of death",
         Identity,
         |profile| profile.shape != Shape::Flag && is_day(profile),
@@ -279,7 +279,7 @@ pub static USERNAME: Category = Category {
                    usuar util utilisateur gebruiker nutzer opr initials init inits handzeichen paraaf trigramme apodo skype \
                    discord telegram",
     // Every column gets the same rule, whatever its width and keys, so that a login is masked the same way everywhere.
-    ..of("user names", Anywhere, has_words, &[SCRAMBLE])
+    ..category("user names", Always, has_words, &[SCRAMBLE])
 };
 pub static FIRST_NAME: Category = Category {
     terms: "firstname* givenname* forename* middlename* fname fnm firstnm frstnm mname midnm preferredname vorname* \
@@ -290,7 +290,7 @@ pub static FIRST_NAME: Category = Category {
             doopnaam doopnamen \
                    imiona inicjaly iniciales iniziali initialen",
     person_terms: "first given middle nombre nome fn fore forname frst mi",
-    ..of("first names", Identity, has_words, &["first_name"])
+    ..category("first names", Identity, has_words, &["first_name"])
 };
 pub static LAST_NAME: Category = Category {
     terms: "lastname* surname* familyname* maidenname* maiden lname lnm lastnm lstnm nachname* familienname* \
@@ -301,7 +301,7 @@ pub static LAST_NAME: Category = Category {
             nommarital nomepouse nompatronymique nomdusage apell apel apelli primerapellido segundoapellido cognom \
             achtern anaam familienaam geslachtsnaam geboortenaam tussenvoegsel* voorvoegsel tussenv",
     person_terms: "last family nom ape",
-    ..of("last names", Identity, has_words, &["last_name"])
+    ..category("last names", Identity, has_words, &["last_name"])
 };
 pub static FULL_NAME: Category = Category {
     terms: "fullname* realname* legalname* contactname* cardholder* accountholder* nameoncard emergencycontact \
@@ -315,17 +315,17 @@ pub static FULL_NAME: Category = Category {
     person_terms: "name names nm naam displayname spouse nok attn titular titulaire namn navn nominee nam nme nomb fao \
                    guarantor cosigner signatory witness mother father husband wife ehegatte ehepartner buerge burge \
                    conjoint garant conyuge avalista fiador coniuge intestatario echtgenoot",
-    ..of("people's names", Identity, |profile| has_words(profile) && !profile.has_companies(), &["full_name"])
+    ..category("people's names", Identity, |profile| has_words(profile) && !profile.has_companies(), &["full_name"])
 };
 pub static POSTAL_CODE: Category = Category {
     terms: "postalcode* postcode* zipcode* zip zp postal postcd pcode plz postleitzahl* codepostal* codigopostal* cep \
             kodpocztowy postnr postnummer psc postinumero pstcd pstcode postcde zipcd eircode codpostal codpost \
             cpostal cpos cdpost codepost cdpostal postleitz",
     person_terms: "cp cap pc pcd",
-    ..of(
+    ..category(
         "postal codes",
         Locating,
-        |profile| has_digits(profile, 2) && profile.share(50, |value| value.len() >= 4),
+        |profile| has_digits(profile, 2) && profile.at_least_percent(50, |value| value.len() >= 4),
         &[r#"{"policy": "place", "part": "postal_code"}"#],
     )
 };
@@ -337,11 +337,11 @@ pub static CITY: Category = Category {
             localite lugarnacimiento lugardenacimiento lugarnac poblac pobl luogonascita luogodinascita comunenascita \
             localita frazione woonpl gebplaats",
     person_terms: "wpl location residence",
-    ..of("the towns of addresses", Locating, has_words, &[r#"{"policy": "place", "part": "town"}"#])
+    ..category("the towns of addresses", Locating, has_words, &[r#"{"policy": "place", "part": "town"}"#])
 };
 pub static REGION: Category = Category {
     terms: "province county stateprovince billingstate shippingstate homestate bundesland provincia provincie",
-    ..of("the regions of addresses", Contextual, has_words, &[r#"{"policy": "place", "part": "region"}"#])
+    ..category("the regions of addresses", Contextual, has_words, &[r#"{"policy": "place", "part": "region"}"#])
 };
 /// Ambiguous words that mean a region only next to the other columns of an address.
 pub const REGION_OR_STATUS: &str = "state st region district departement estado prov";
@@ -350,27 +350,32 @@ pub static STREET: Category = Category {
             domicilio* calle indirizzo residenza endereco morada ulica gatuadress* adress* gata ulice osoite addrln \
             adrs addrs adrl adrline domic domicile wohnadresse lieudit complementadresse direcc indir indiriz",
     person_terms: "str via ad",
-    ..of("street addresses", Locating, |profile| has_words(profile) && !profile.is_lower_codes(), &["street_address"])
+    ..category(
+        "street addresses",
+        Locating,
+        |profile| has_words(profile) && !profile.is_lower_codes(),
+        &["street_address"],
+    )
 };
 pub static HOUSE_NUMBER: Category = Category {
     terms: "housenumber* houseno streetnumber streetno hausnummer* hausnr hsnr huisnummer* huisnr civico housenum \
             housenbr hseno flatno flatnumber doorno hausnum numvoie numerovoie numrue numerocivico numcivico huisnum \
             huisletter hnr hno hsno",
     person_terms: "apt apartment house flat nrlok nrlokalu nrdomu nrmieszkania husnr husnummer toevoeging",
-    ..of("house numbers", Locating, |profile| has_digits(profile, 1), &[SCRAMBLE])
+    ..category("house numbers", Locating, |profile| has_digits(profile, 1), &[SCRAMBLE])
 };
 pub static LATITUDE: Category = Category {
     terms: "lat latitude* breitengrad* geobreite breedtegraad latitud latitudine",
-    ..of("latitudes", Contextual, is_amount, &[r#"{"policy": "noise", "amount": 0.1, "min": -90, "max": 90}"#])
+    ..category("latitudes", Contextual, is_amount, &[r#"{"policy": "noise", "amount": 0.1, "min": -90, "max": 90}"#])
 };
 pub static LONGITUDE: Category = Category {
     terms: "lon lng longitude* langengrad* laengengrad* lengtegraad longitud longitudine",
-    ..of("longitudes", Contextual, is_amount, &[r#"{"policy": "noise", "amount": 0.1, "min": -180, "max": 180}"#])
+    ..category("longitudes", Contextual, is_amount, &[r#"{"policy": "noise", "amount": 0.1, "min": -180, "max": 180}"#])
 };
 pub static COORDINATES: Category = Category {
     terms: "coordinates coords coord latlon latlng latlong geo geolocation* gps geohash easting northing rechtswert \
             hochwert koordinaten coordonnees coordenadas",
-    ..of("coordinates", Contextual, |profile| profile.shape != Shape::Flag, &["noise", "set_null", SCRAMBLE])
+    ..category("coordinates", Contextual, |profile| profile.shape != Shape::Flag, &["noise", "set_null", SCRAMBLE])
 };
 pub static PAY: Category = Category {
     terms: "salary* salaries wage wages netpay grosspay basepay hourlyrate payrate creditscore gehalt* lohn* salaire* \
@@ -393,7 +398,7 @@ pub static PAY: Category = Category {
                    patrimoine rfr qf saisiearret pensionalimentaire endettement nomina irpf embargo patrimonio \
                    finiquito haberes liquido paga compenso pensione tfr redditi pignoramento irpef superminimo \
                    jaarinkomen toetsingsinkomen uitkering pensioen vakantiegeld loonbeslag loonheffing alimentatie",
-    ..of("what people earn or own", Contextual, is_amount, &["noise"])
+    ..category("what people earn or own", Contextual, is_amount, &["noise"])
 };
 pub static MEASURE: Category = Category {
     person_terms: "age bmi bloodpressure heartrate alter edad leeftijd eta ageyears ageyrs ageat bodyweight bodyheight \
@@ -406,7 +411,7 @@ pub static MEASURE: Category = Category {
                    lichaamslengte lichaamsgewicht schoenmaat massagrassa massamagra grasacorporal massegrasse \
                    vetpercentage \
                    wiek wzrost idade alder finalgrade examscore testscore",
-    ..of("people's ages or measurements", Contextual, is_amount, &["noise"])
+    ..category("people's ages or measurements", Contextual, is_amount, &["noise"])
 };
 pub static TRAIT: Category = Category {
     terms: "gender sex ethnic* religio* sexualorientation* disabilit* diagnos* bloodtype bloodgroup marital* \
@@ -477,7 +482,7 @@ pub static TRAIT: Category = Category {
                    personenzahl nbenfants numhijos numfigli aantpers aantalpersonen aantalkinderen gezinsgrootte \
                    urgentiereden uczulen* rozpozn* choroba choroby lek leki ciaza zawod wyksztalcenie doenca* \
                    estadocivil sjukdom* sygdom* education highestdegree",
-    ..of(
+    ..category(
         "sensitive traits",
         Contextual,
         |profile| profile.shape != Shape::Prose && !profile.is_time(),
@@ -488,12 +493,12 @@ pub static COMPANY: Category = Category {
     terms: "employer arbeitgeber* employeur empleador werkgever employername datorelavoro datoredilavoro",
     person_terms: "company companyname firma entreprise societe empresa workplace placeofwork arbeitsstelle \
                    lieutravail azienda bedrijf bedrijfsnaam",
-    ..of("people's employers", Contextual, has_words, &["company"])
+    ..category("people's employers", Contextual, has_words, &["company"])
 };
 pub static URL: Category = Category {
     terms: "avatarurl profileurl photourl linkedin* facebook* twitter* instagram*",
     person_terms: "website homepage url",
-    ..of(
+    ..category(
         "personal web addresses",
         Contextual,
         |profile| has_words(profile) && profile.most(|value| value.starts_with("http")),
@@ -508,19 +513,19 @@ pub static PROSE: Category = Category {
             vermerk* kommentare commentaires observ observacion anotacion* apuntes commento commenti osservazioni \
             appunti notitie notities aantekening* bijzonderheden",
     person_terms: "bem opm",
-    ..of("free text", Contextual, has_words, REPLACE)
+    ..category("free text", Contextual, has_words, REPLACE)
 };
 
-pub static MENTIONS: Category = unnamed(
+pub static EMBEDDED_DATA: Category = unnamed(
     "addresses, numbers or credentials among other text",
     &[r#"{"policy": "text", "common_names": true, "domain": "reserved"}"#],
 );
-pub static OPEN_TEXT: Category = unnamed("text that could be personal", REPLACE);
-pub static OPEN_CODE: Category = unnamed("codes or numbers that could identify someone", &[SCRAMBLE, "uuid"]);
-pub static OPEN_AMOUNT: Category = unnamed("numbers that could describe someone", &["noise"]);
-pub static OPEN_DATE: Category = unnamed("dates that could be birthdays", BIRTH_DATE.rules);
+pub static SUSPECT_TEXT: Category = unnamed("text that could be personal", REPLACE);
+pub static SUSPECT_CODE: Category = unnamed("codes or numbers that could identify someone", &[SCRAMBLE, "uuid"]);
+pub static SUSPECT_AMOUNT: Category = unnamed("numbers that could describe someone", &["noise"]);
+pub static SUSPECT_DATE: Category = unnamed("dates that could be birthdays", BIRTH_DATE.rules);
 pub static DATE_PART: Category = unnamed("the days or months of birth dates", TRAIT.rules);
-pub static OPEN_TRAIT: Category = unnamed("codes that could be sensitive traits", TRAIT.rules);
+pub static SUSPECT_TRAIT: Category = unnamed("codes that could be sensitive traits", TRAIT.rules);
 pub static DOCUMENT: Category = unnamed(
     "documents inside a document",
     &[r#"{"policy": "json", "syntax": "any", "paths": {"$": "format_preserving"}}"#],

@@ -17,7 +17,7 @@ use crate::policies::{
 };
 use crate::text::{is_among, plain_letters};
 
-pub struct Found {
+pub struct ContentMatch {
     pub category: &'static Category,
     pub evidence: String,
     /// Whether this match takes precedence over the column's name.
@@ -26,9 +26,9 @@ pub struct Found {
 
 /// A category, a test of a whole value, and the minimum percentage and minimum count of distinct sampled values that
 /// must pass. Weaker tests have higher thresholds.
-type Test = (&'static Category, fn(&str) -> bool, usize, usize);
+type ContentTest = (&'static Category, fn(&str) -> bool, usize, usize);
 
-const OF_TEXT: [Test; 13] = [
+const TEXT_TESTS: [ContentTest; 13] = [
     (&EMAIL, is_email, 50, 1),
     (&SECRET, is_secret, 50, 1),
     (&IBAN, is_iban, 30, 1),
@@ -44,10 +44,10 @@ const OF_TEXT: [Test; 13] = [
     (&COORDINATES, is_coordinates, 50, 1),
 ];
 
-const OF_NUMBERS: [Test; 2] = [(&CARD, is_card, 80, 4), (&SIN, |value| Coded(Sin).fits(value), 90, 6)];
+const NUMBER_TESTS: [ContentTest; 2] = [(&CARD, is_card, 80, 4), (&SIN, |value| Coded(Sin).fits(value), 90, 6)];
 
 /// These tests are weaker evidence than the column's name.
-const HINTS: [Test; 10] = [
+const WEAK_TESTS: [ContentTest; 10] = [
     (&SECRET, is_random_token, 60, 1),
     (&USERNAME, is_login, 50, 2),
     (&PHONE, is_phone, 60, 2),
@@ -60,21 +60,23 @@ const HINTS: [Test; 10] = [
     (&LAST_NAME, |value| value.starts_with(char::is_uppercase) && is_family_name(value) && !is_word(value), 35, 6),
 ];
 
-pub fn category(profile: &Profile) -> Option<Found> {
-    let first_passed = |tests: &[Test], is_decisive| {
-        tests.iter().find_map(|&(category, test, percent, least)| {
-            let count = profile.share(percent, test).then(|| profile.judged().filter(|value| test(value)).count())?;
-            let evidence = format!("by {count} of {} sampled values", profile.judged().count());
-            (count >= least).then_some(Found { category, evidence, is_decisive })
+pub fn category(profile: &Profile) -> Option<ContentMatch> {
+    let first_passed = |tests: &[ContentTest], is_decisive| {
+        tests.iter().find_map(|&(category, test, percent, min_count)| {
+            let count = profile
+                .at_least_percent(percent, test)
+                .then(|| profile.inspected().filter(|value| test(value)).count())?;
+            let evidence = format!("by {count} of {} sampled values", profile.inspected().count());
+            (count >= min_count).then_some(ContentMatch { category, evidence, is_decisive })
         })
     };
     match (profile.kind, profile.shape) {
         (_, Shape::Empty | Shape::Flag | Shape::Time | Shape::Date | Shape::Uuid | Shape::Document) => None,
-        (Kind::Integer | Kind::Decimal | Kind::Float, _) => first_passed(&OF_NUMBERS, false),
+        (Kind::Integer | Kind::Decimal | Kind::Float, _) => first_passed(&NUMBER_TESTS, false),
         (Kind::Text | Kind::Other, _) => {
-            first_passed(&OF_TEXT, true).or_else(|| first_passed(&HINTS, false)).or_else(|| {
+            first_passed(&TEXT_TESTS, true).or_else(|| first_passed(&WEAK_TESTS, false)).or_else(|| {
                 let evidence = "by its few values".into();
-                are_sexes(profile).then_some(Found { category: &TRAIT, evidence, is_decisive: false })
+                are_sexes(profile).then_some(ContentMatch { category: &TRAIT, evidence, is_decisive: false })
             })
         }
         _ => None,
@@ -111,10 +113,10 @@ fn is_ip(value: &str) -> bool {
 }
 
 pub fn is_degrees(text: &str) -> bool {
-    let is_fine = |(whole, fraction): (&str, &str)| {
+    let is_precise = |(whole, fraction): (&str, &str)| {
         fraction.len() >= 3 && whole.parse().is_ok_and(|degrees: i32| degrees.abs() <= 180)
     };
-    is_plain_number(text.trim()) && text.trim().split_once('.').is_some_and(is_fine)
+    is_plain_number(text.trim()) && text.trim().split_once('.').is_some_and(is_precise)
 }
 
 fn is_coordinates(value: &str) -> bool {
@@ -208,10 +210,10 @@ fn is_initials(value: &str) -> bool {
 /// Whether the value is a phrase with a number or a common word in it, and could not be a person's name.
 pub fn names_a_thing(value: &str) -> bool {
     let words = || value.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
-    let is_plain = |word: &str| word.len() > 2 && is_word(word) && !is_given_name(word) && !is_family_name(word);
+    let is_common = |word: &str| word.len() > 2 && is_word(word) && !is_given_name(word) && !is_family_name(word);
     value.contains(' ')
         && !could_be_name(value)
-        && words().any(|word| is_plain(word) || word.starts_with(char::is_numeric))
+        && words().any(|word| is_common(word) || word.starts_with(char::is_numeric))
 }
 
 fn are_sexes(profile: &Profile) -> bool {

@@ -47,12 +47,12 @@ pub const SECRET_PATTERNS: [&str; 5] = [
 ];
 
 /// Returns the policy for a match, or `None` if the match is harmless.
-type Judge = fn(&str) -> Option<&'static str>;
+type PolicyChooser = fn(&str) -> Option<&'static str>;
 
-const SCRAMBLE: Judge = |_| Some("format_preserving");
+const SCRAMBLE: PolicyChooser = |_| Some("format_preserving");
 
 /// If several patterns match at the same position, the first wins.
-const PATTERNS: [(&str, Judge); 12] = [
+const PATTERNS: [(&str, PolicyChooser); 12] = [
     (EMAIL_PATTERN, |_| Some("email")),
     (SECRET_PATTERNS[0], SCRAMBLE),
     (SECRET_PATTERNS[1], SCRAMBLE),
@@ -70,7 +70,10 @@ const PATTERNS: [(&str, Judge); 12] = [
     (r"(?i-u)\b[0-9a-f]{1,4}(?::[0-9a-f]{0,4}){2,6}:[0-9a-f]{1,4}\b", |text| {
         (text.len() > 11).then(|| if ip_address::is_address(text) { "ip_address" } else { "format_preserving" })
     }),
-    (r"\+?\(?[0-9](?:(?:[-. ()/\u{a0}\u{2007}\u{2009}-\u{2015}\u{202f}\u{2212}]|%2[0Dd]){0,3}[0-9]){3,}", digits),
+    (
+        r"\+?\(?[0-9](?:(?:[-. ()/\u{a0}\u{2007}\u{2009}-\u{2015}\u{202f}\u{2212}]|%2[0Dd]){0,3}[0-9]){3,}",
+        policy_for_digits,
+    ),
 ];
 
 /// One regex for email addresses and one for all other patterns. A single regex would scan from each number in a long
@@ -124,7 +127,7 @@ pub fn is_secret(text: &str) -> bool {
     text.len() >= 20 && is_whole_match(text, 1..1 + SECRET_PATTERNS.len())
 }
 
-fn digits(text: &str) -> Option<&'static str> {
+fn policy_for_digits(text: &str) -> Option<&'static str> {
     let count = text.bytes().filter(u8::is_ascii_digit).count();
     let groups = || text.split(|c: char| !c.is_ascii_digit()).map(str::len);
     // If a time follows a date, the match includes its hour.
@@ -170,13 +173,13 @@ mod tests {
             "ab12",
             "eyJhbGciOiJI",
         ];
-        let one = Regex::new_many(&PATTERNS.map(|pattern| pattern.0)).unwrap();
+        let combined = Regex::new_many(&PATTERNS.map(|pattern| pattern.0)).unwrap();
         let mut random = StdRng::seed_from_u64(1);
         let mut addresses = 0;
         for _ in 0..5000 {
             let text: String = (0..14).map(|_| *parts.choose(&mut random).unwrap()).collect();
             let expected: Vec<_> =
-                one.find_iter(&text).map(|found| (found.pattern().as_usize(), found.range())).collect();
+                combined.find_iter(&text).map(|found| (found.pattern().as_usize(), found.range())).collect();
             assert_eq!(matches(&text).collect::<Vec<_>>(), expected, "{text}");
             addresses += expected.iter().filter(|found| found.0 == 0).count();
         }

@@ -3,20 +3,20 @@
 use std::collections::{HashMap, HashSet};
 
 use super::categories::*;
-use super::judge::Suspicion;
+use super::classify::Detection;
 use super::names::Role;
 use super::profile::Shape;
-use super::table::{Field, Ruled, TableProfile};
+use super::table::{Field, RuleStatus, TableProfile};
 use super::{Subject, finds, is_common_word};
 use crate::text::plain_letters;
 use crate::{Fingerprint, Fingerprints, Kind, Letters};
 
-const MOST_STEPS: usize = 4;
+const MAX_PASSES: usize = 4;
 
 /// The index of a table, and the index of a field within that table.
 pub type FieldId = (usize, usize);
 
-fn ids(tables: &[TableProfile]) -> Vec<FieldId> {
+fn field_ids(tables: &[TableProfile]) -> Vec<FieldId> {
     tables
         .iter()
         .enumerate()
@@ -30,46 +30,47 @@ fn hashes(field: &Field) -> impl Iterator<Item = u64> {
 }
 
 fn is_masked(field: &Field) -> bool {
-    field.ruled == Ruled::Masked(true) || field.ruled != Ruled::Kept && field.suspicion.is_some()
+    field.rule_status == RuleStatus::Masked(true) || field.rule_status != RuleStatus::Kept && field.detection.is_some()
 }
 
 /// Clears an unsure detection if the field repeats the labels or keys of things, as the title of an order line repeats
 /// the title of a product.
 pub fn clear_repeats_of_things(tables: &mut [TableProfile], subjects: &[Subject]) {
-    let (mut labels, mut key_names) = (HashSet::new(), HashSet::new());
+    let mut labels = HashSet::new();
+    let mut key_names = HashSet::new();
     // Table and column names are harmless as values too. Audit logs contain them.
     let names = tables.iter().flat_map(|table| table.columns.iter().map(|(name, _)| name).chain([&table.name]));
     let names: HashSet<u64> =
         names.filter_map(|name| Some(Fingerprint::of(name, &mut Letters::default())?.hash)).collect();
     labels.extend(&names);
-    for (table, field) in ids(tables) {
+    for (table, field) in field_ids(tables) {
         let field = &tables[table].fields[field];
         let is_parent_key = field.is_key && tables[table].parents[field.column].is_none();
-        if field.suspicion.is_none() && (is_parent_key || subjects[table] == Subject::Things && field.profile.is_text())
+        if field.detection.is_none() && (is_parent_key || subjects[table] == Subject::Things && field.profile.is_text())
         {
             labels.extend(hashes(field));
         }
-        if field.suspicion.is_none() && field.is_key && !field.name.is_generic() {
+        if field.detection.is_none() && field.is_key && !field.name.is_generic() {
             key_names.insert(field.name.words.concat());
         }
     }
-    for (table, field) in ids(tables) {
+    for (table, field) in field_ids(tables) {
         let parent = tables[table].fields[field]
             .path
             .is_none()
             .then(|| tables[table].parents[tables[table].fields[field].column])
             .flatten();
         let field = &mut tables[table].fields[field];
-        let Some(Suspicion { category, is_sure: false, .. }) = field.suspicion else { continue };
-        let is_wordy = field.profile.any(|value| value.contains(char::is_alphabetic) || value.len() >= 6);
-        let repeats = is_wordy
+        let Some(Detection { category, is_sure: false, .. }) = field.detection else { continue };
+        let is_specific = field.profile.any(|value| value.contains(char::is_alphabetic) || value.len() >= 6);
+        let repeats = is_specific
             && !field.is_key
             && 10 * hashes(field).filter(|hash| labels.contains(hash)).count() >= 9 * hashes(field).count().max(1);
         let is_key = parent.is_some_and(|parent| subjects[parent] == Subject::Things)
             || key_names.contains(&field.name.words.concat());
         let names_columns = repeats && hashes(field).all(|hash| names.contains(&hash));
-        if *category != OPEN_TRAIT && (repeats || is_key) || names_columns {
-            field.suspicion = None;
+        if *category != SUSPECT_TRAIT && (repeats || is_key) || names_columns {
+            field.detection = None;
         }
     }
 }
@@ -80,7 +81,7 @@ fn rare_words(text: &str) -> impl Iterator<Item = String> {
 }
 
 /// An index of the sampled values of the masked fields.
-struct Index {
+struct MaskedValueIndex {
     /// All indexed values. A match counts only if most of a field's values match.
     whole: HashMap<u64, FieldId>,
     /// Values for which a single match counts, even inside other text. Each maps to its table and field. A field of
@@ -91,7 +92,7 @@ struct Index {
     surnames: HashMap<String, FieldId>,
 }
 
-impl Index {
+impl MaskedValueIndex {
     fn new(tables: &[TableProfile]) -> Self {
         let mut index = Self {
             whole: HashMap::new(),
@@ -100,14 +101,15 @@ impl Index {
             surnames: HashMap::new(),
         };
         let mut letters = Letters::default();
-        let mut masked = ids(tables);
+        let mut masked = field_ids(tables);
         let field = |&(table, field): &FieldId| &tables[table].fields[field];
         masked.retain(|id| is_masked(field(id)));
         // A value that is in several fields is attributed to the first, so fields whose name confirms their category
         // come first.
         masked.sort_by_key(|id| {
-            field(id).suspicion.as_ref().is_none_or(|found| {
-                !found.is_sure || !field(id).name.mentions.iter().any(|mention| mention.category == found.category)
+            field(id).detection.as_ref().is_none_or(|detection| {
+                !detection.is_sure
+                    || !field(id).name.mentions.iter().any(|mention| mention.category == detection.category)
             })
         });
         let mut add = |index: &mut Self, value: &str, origin| {
@@ -117,8 +119,10 @@ impl Index {
             })
         };
         for id in masked {
-            let category = field(&id).suspicion.as_ref().map_or(&OPEN_CODE, |found| found.category);
-            if [&PROSE, &OPEN_TEXT, &MENTIONS, &OPEN_TRAIT, &OPEN_AMOUNT, &MEASURE, &REGION].contains(&category) {
+            let category = field(&id).detection.as_ref().map_or(&SUSPECT_CODE, |detection| detection.category);
+            if [&PROSE, &SUSPECT_TEXT, &EMBEDDED_DATA, &SUSPECT_TRAIT, &SUSPECT_AMOUNT, &MEASURE, &REGION]
+                .contains(&category)
+            {
                 continue;
             }
             hashes(field(&id)).for_each(|hash| _ = index.whole.entry(hash).or_insert(id));
@@ -138,7 +142,7 @@ impl Index {
     }
 
     /// Returns the masked field that contains most of this field's values, if the overlap is too large to be chance.
-    fn origin_of_most(&self, id: FieldId, field: &Field) -> Option<FieldId> {
+    fn origin_of_majority(&self, id: FieldId, field: &Field) -> Option<FieldId> {
         let mut counts: HashMap<FieldId, usize> = HashMap::new();
         hashes(field)
             .filter_map(|hash| self.whole.get(&hash))
@@ -146,15 +150,15 @@ impl Index {
         let (origin, count) =
             counts.into_iter().filter(|(origin, _)| *origin != id).max_by_key(|&(origin, count)| (count, origin))?;
         let profile = &field.profile;
-        let all = field.profile.values.len();
+        let total = field.profile.values.len();
         let is_beyond_chance = match profile.shape {
             Shape::Number | Shape::Date => {
-                10 * count >= 8 * all && count >= 4 && profile.most(|value| value.len() >= 5)
+                10 * count >= 8 * total && count >= 4 && profile.most(|value| value.len() >= 5)
             }
             Shape::Text | Shape::Uuid | Shape::Encoded => {
-                2 * count >= all
+                2 * count >= total
                     && profile.any(|value| value.len() > 1)
-                    && (count >= 3 && profile.most(|value| value.len() > 3) || !profile.is_plain_words())
+                    && (count >= 3 && profile.most(|value| value.len() > 3) || !profile.has_only_common_words())
             }
             _ => false,
         };
@@ -163,10 +167,10 @@ impl Index {
 
     /// Returns the field of a child table that contains all of this field's values. For example, a wiki's start page is
     /// one of the titles in its table of pages.
-    fn named_child(&self, tables: &[TableProfile], (table, field): FieldId) -> Option<FieldId> {
+    fn origin_in_child_table(&self, tables: &[TableProfile], (table, field): FieldId) -> Option<FieldId> {
         let field = &tables[table].fields[field];
         let mut origins = hashes(field).map(|hash| self.whole.get(&hash).copied());
-        let origin = origins.next().filter(|_| field.profile.shape == Shape::Text && field.suspicion.is_none())??;
+        let origin = origins.next().filter(|_| field.profile.shape == Shape::Text && field.detection.is_none())??;
         (origins.all(|other| other == Some(origin)) && tables[origin.0].parents.contains(&Some(table)))
             .then_some(origin)
     }
@@ -174,21 +178,23 @@ impl Index {
     /// Returns the field whose last names appear in many of this field's values, with or without a leading initial.
     fn origin_of_surnames(&self, field: &Field) -> Option<FieldId> {
         let find = |word: String| self.surnames.get(&word).or_else(|| self.surnames.get(word.get(1..)?));
-        let is_searched = field.suspicion.is_none() && field.profile.is_text() && !self.surnames.is_empty();
-        let found: Vec<_> = field
-            .profile
-            .judged()
-            .filter(|_| is_searched)
-            .filter_map(|value| rare_words(value).find_map(find))
-            .collect();
-        (found.len() >= 3 && 4 * found.len() >= field.profile.judged().count()).then(|| *found[0])
+        let is_searched = field.detection.is_none() && field.profile.is_text() && !self.surnames.is_empty();
+        if !is_searched {
+            return None;
+        }
+        let found: Vec<_> = field.profile.inspected().filter_map(|value| rare_words(value).find_map(find)).collect();
+        (found.len() >= 3 && 4 * found.len() >= field.profile.inspected().count()).then(|| *found[0])
     }
 
     /// Returns the origin of each distinctive value found in a field, and whether it fills the whole cell.
-    fn repeats(&self, id: FieldId, field: &Field) -> Vec<((usize, Option<usize>), bool)> {
-        let (mut letters, mut found) = (Letters::default(), Vec::new());
+    fn distinctive_matches(&self, id: FieldId, field: &Field) -> Vec<((usize, Option<usize>), bool)> {
+        let mut letters = Letters::default();
+        let mut found = Vec::new();
         let is_counted = field.profile.is_text() || field.profile.shape == Shape::Number && !field.profile.is_serial();
-        for value in field.profile.values.iter().filter(|_| is_counted) {
+        if !is_counted {
+            return Vec::new();
+        }
+        for value in &field.profile.values {
             let first = found.len();
             self.filter.candidates(value, &mut letters, |candidate| {
                 let origin = self.distinctive.get(&candidate.hash).filter(|origin| **origin != (id.0, Some(id.1)));
@@ -210,7 +216,7 @@ pub fn follow(tables: &mut [TableProfile], subjects: &[Subject]) -> HashMap<Fiel
     };
     let mut origins = HashMap::new();
     // A copy of a copy needs a rule too, or `check` would refuse the draft.
-    for _ in 0..MOST_STEPS {
+    for _ in 0..MAX_PASSES {
         let before = count(tables);
         follow_once(tables, subjects, &mut origins);
         if count(tables) == before {
@@ -221,83 +227,97 @@ pub fn follow(tables: &mut [TableProfile], subjects: &[Subject]) -> HashMap<Fiel
 }
 
 fn follow_once(tables: &mut [TableProfile], subjects: &[Subject], origins: &mut HashMap<FieldId, FieldId>) {
-    let index = Index::new(tables);
+    let index = MaskedValueIndex::new(tables);
     let known = origins.clone();
-    for id in ids(tables).into_iter().filter(|id| !known.contains_key(id)) {
+    for id in field_ids(tables).into_iter().filter(|id| !known.contains_key(id)) {
         let field = &tables[id.0].fields[id.1];
         let subject = subjects[id.0];
         let category_of = |(table, field): FieldId| {
-            tables[table].fields[field].suspicion.as_ref().map_or(&OPEN_CODE, |found| found.category)
+            tables[table].fields[field].detection.as_ref().map_or(&SUSPECT_CODE, |detection| detection.category)
         };
         let is_surrogate = field.profile.shape == Shape::Number
             && field.profile.kind != Kind::Text
             && (field.is_key || field.name.role == Some(Role::Id))
             && !field.profile.most(|value| value.len() >= 7);
-        let most = index.origin_of_most(id, field).filter(|_| subject != Subject::Things && !is_surrogate);
-        let most = most.or_else(|| index.named_child(tables, id));
-        if let Some(found) = field.suspicion.as_ref().filter(|found| found.is_sure && *found.category != MENTIONS) {
-            origins.extend(most.filter(|&origin| category_of(origin) == found.category).map(|origin| (id, origin)));
+        let majority_origin =
+            index.origin_of_majority(id, field).filter(|_| subject != Subject::Things && !is_surrogate);
+        let majority_origin = majority_origin.or_else(|| index.origin_in_child_table(tables, id));
+        if let Some(detection) =
+            field.detection.as_ref().filter(|detection| detection.is_sure && *detection.category != EMBEDDED_DATA)
+        {
+            origins.extend(
+                majority_origin.filter(|&origin| category_of(origin) == detection.category).map(|origin| (id, origin)),
+            );
             continue;
         }
-        let repeats = index.repeats(id, field);
+        let repeats = index.distinctive_matches(id, field);
         let copied = repeats.first().and_then(|((table, field), _)| Some((*table, (*field)?))).filter(|_| {
-            let is_alike = |&((table, other), is_whole): &((usize, Option<usize>), bool)| {
-                is_whole && other.is_some_and(|other| category_of((table, other)).hides_identifiers())
+            let is_whole_identifier = |&((table, origin_field), is_whole): &((usize, Option<usize>), bool)| {
+                is_whole
+                    && origin_field.is_some_and(|origin_field| category_of((table, origin_field)).hides_identifiers())
             };
-            repeats.iter().all(is_alike)
+            repeats.iter().all(is_whole_identifier)
                 && field.profile.shape != Shape::Prose
-                && field.profile.share(90, |value| !value.contains(' '))
+                && field.profile.at_least_percent(90, |value| !value.contains(' '))
         });
-        let (origin, category) = match most.or(copied) {
+        let (origin, category) = match majority_origin.or(copied) {
             // A slug must remain a slug, but the rule of the title that it derives from would put spaces in it.
-            Some((table, other))
+            Some((table, origin_field))
                 if subject != Subject::Things
-                    && field.name.has_among("slug")
+                    && field.name.has_any_word("slug")
                     && field.profile.all(|value| !value.contains(' ')) =>
             {
-                ((table, Some(other)), &OPEN_CODE)
+                ((table, Some(origin_field)), &SUSPECT_CODE)
             }
             Some(origin)
-                if subject != Subject::Things || most.is_some() || 2 * repeats.len() >= field.profile.values.len() =>
+                if subject != Subject::Things
+                    || majority_origin.is_some()
+                    || 2 * repeats.len() >= field.profile.values.len() =>
             {
                 origins.insert(id, origin);
                 ((origin.0, Some(origin.1)), category_of(origin))
             }
             _ => {
-                let of_surnames = || index.origin_of_surnames(field).map(|(table, field)| (table, Some(field)));
-                let Some(origin) = repeats.first().map(|(origin, _)| *origin).or_else(of_surnames) else { continue };
+                let surname_origin = || index.origin_of_surnames(field).map(|(table, field)| (table, Some(field)));
+                let Some(origin) = repeats.first().map(|(origin, _)| *origin).or_else(surname_origin) else { continue };
                 // The `text` policy recognises email addresses and numbers, and masks them to the same values as in
                 // their source columns.
-                let is_findable = |&((table, other), _): &((usize, Option<usize>), bool)| {
-                    other.is_some_and(|other| {
-                        tables[table].fields[other]
+                let is_findable = |&((table, origin_field), _): &((usize, Option<usize>), bool)| {
+                    origin_field.is_some_and(|origin_field| {
+                        tables[table].fields[origin_field]
                             .profile
                             .most(|value| finds(value).any(|find| find.range.len() == value.len()))
                     })
                 };
-                let category = match &field.suspicion {
-                    _ if 2 * repeats.iter().filter(|((_, other), is_whole)| other.is_none() && *is_whole).count()
+                let category = match &field.detection {
+                    _ if 2 * repeats
+                        .iter()
+                        .filter(|((_, origin_field), is_whole)| origin_field.is_none() && *is_whole)
+                        .count()
                         >= field.profile.values.len() =>
                     {
                         &FULL_NAME
                     }
-                    Some(found) if ![&MENTIONS, &OPEN_TRAIT].contains(&found.category) => found.category,
-                    _ if field.profile.kind == Kind::Text && !repeats.is_empty() && repeats.iter().all(is_findable) => {
-                        &MENTIONS
+                    Some(detection) if ![&EMBEDDED_DATA, &SUSPECT_TRAIT].contains(&detection.category) => {
+                        detection.category
                     }
-                    _ if field.profile.share(90, |value| !value.contains(' ')) => &OPEN_CODE,
-                    _ => &OPEN_TEXT,
+                    _ if field.profile.kind == Kind::Text && !repeats.is_empty() && repeats.iter().all(is_findable) => {
+                        &EMBEDDED_DATA
+                    }
+                    _ if field.profile.at_least_percent(90, |value| !value.contains(' ')) => &SUSPECT_CODE,
+                    _ => &SUSPECT_TEXT,
                 };
                 (origin, category)
             }
         };
         let table = &tables[origin.0];
-        let is_sure = origin
-            .1
-            .is_none_or(|other| tables[origin.0].fields[other].suspicion.as_ref().is_none_or(|found| found.is_sure));
-        let source =
-            origin.1.map_or("first and last names".into(), |other| table.columns[table.fields[other].column].0.clone());
+        let is_sure = origin.1.is_none_or(|origin_field| {
+            tables[origin.0].fields[origin_field].detection.as_ref().is_none_or(|detection| detection.is_sure)
+        });
+        let source = origin.1.map_or("first and last names".into(), |origin_field| {
+            table.columns[table.fields[origin_field].column].0.clone()
+        });
         let evidence = format!("as it repeats values of {} in {}", source, table.name);
-        tables[id.0].fields[id.1].suspicion = Some(Suspicion { category, evidence, is_sure });
+        tables[id.0].fields[id.1].detection = Some(Detection { category, evidence, is_sure });
     }
 }

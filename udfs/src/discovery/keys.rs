@@ -6,12 +6,12 @@ use super::content::is_full_name;
 use super::finder::finds;
 use super::names::Name;
 use super::vocabulary::PEOPLE;
-use crate::nested::Leaves;
+use crate::nested::PathValues;
 use crate::nested::path::Step;
 use crate::person_name::{is_family_name, is_given_name};
 
 /// If an object has more keys than this, they are taken to be data, such as ids.
-const MOST_FIELDS: usize = 300;
+const MAX_FIELDS: usize = 300;
 
 /// Whether a key is data regardless of its position in the document.
 fn is_data(key: &str) -> bool {
@@ -54,7 +54,7 @@ pub fn is_identifying(key: &str) -> bool {
 
 /// Replaces the keys that are data with wildcards, and returns those keys grouped by their new paths.
 pub fn generalise(
-    leaves: &mut [Leaves],
+    leaves: &mut [PathValues],
     column: &str,
     documents: usize,
     is_keyed: bool,
@@ -65,38 +65,41 @@ pub fn generalise(
         let mut objects: HashMap<&[Step], HashMap<&str, (usize, bool)>> = HashMap::new();
         for leaf in leaves.iter() {
             if let Some(Step::Name(key)) = leaf.path.get(depth) {
-                let (count, has_parts) = objects.entry(&leaf.path[..depth]).or_default().entry(key).or_default();
+                let (count, is_nested) = objects.entry(&leaf.path[..depth]).or_default().entry(key).or_default();
                 *count += if leaf.path.len() == depth + 1 { leaf.count } else { 0 };
-                *has_parts |= leaf.path.len() > depth + 1;
+                *is_nested |= leaf.path.len() > depth + 1;
             }
         }
         let mut steps: HashMap<Vec<Step>, Step> = HashMap::new();
         for (parent, keys) in &objects {
-            let owner = parent
+            let parent_name = parent
                 .iter()
                 .rev()
                 .find_map(|step| if let Step::Name(name) = step { Some(name.as_str()) } else { None });
-            let owner = Name::read(owner.unwrap_or(column));
+            let parent_name = Name::read(parent_name.unwrap_or(column));
             let is_row_key = is_keyed && depth == 0;
-            let is_of_people =
-                owner.words.last().is_some_and(|word| PEOPLE.has(word) && word.ends_with('s')) || owner.has_among("by");
+            let is_keyed_by_people =
+                parent_name.words.last().is_some_and(|word| PEOPLE.has(word) && word.ends_with('s'))
+                    || parent_name.has_any_word("by");
             let is_rare = |count: usize| count * 20 <= documents || count == 1;
-            let odd: HashSet<&str> = keys
+            let unknown_keys: HashSet<&str> = keys
                 .iter()
                 .filter(|(key, (count, _))| is_rare(*count) && !Name::read(key).is_readable())
                 .map(|(key, _)| *key)
                 .collect();
-            let are_odd_data = !is_row_key && odd.len() >= 10 && documents >= 10 && odd.len() * 2 >= keys.len();
-            for (key, (_, has_parts)) in keys {
+            let are_unknown_keys_data =
+                !is_row_key && unknown_keys.len() >= 10 && documents >= 10 && unknown_keys.len() * 2 >= keys.len();
+            for (key, (_, is_nested)) in keys {
                 let is_person = !is_row_key
-                    && is_of_people
-                    && (*has_parts || !parent.is_empty() || keys.len() > 1)
+                    && is_keyed_by_people
+                    && (*is_nested || !parent.is_empty() || keys.len() > 1)
                     && !Name::read(key).is_readable()
                     && Name::read(key).mentions.is_empty();
-                let is_wild = is_person
-                    || are_odd_data && odd.contains(key)
-                    || keys.len() > MOST_FIELDS * if is_row_key { 10 } else { 1 };
-                let step = if is_wild { Step::AnyName } else { generalised(&Step::Name(key.to_string()), is_row_key) };
+                let needs_wildcard = is_person
+                    || are_unknown_keys_data && unknown_keys.contains(key)
+                    || keys.len() > MAX_FIELDS * if is_row_key { 10 } else { 1 };
+                let step =
+                    if needs_wildcard { Step::AnyName } else { generalised(&Step::Name(key.to_string()), is_row_key) };
                 if !matches!(step, Step::Name(_)) {
                     data_keys
                         .entry([parent, &[step.clone()][..]].concat())

@@ -4,10 +4,10 @@
 //! classifies each field with that knowledge, and looks for the values of masked fields in the other fields.
 
 mod categories;
+mod classify;
 mod content;
 mod finder;
 mod follow;
-mod judge;
 mod keys;
 mod names;
 mod options;
@@ -30,12 +30,12 @@ pub(crate) use vocabulary::is_common_word;
 
 use crate::nested::path::{Pattern, Step, label};
 use crate::{Clearance, Rule, Slot, UnlistedPath};
-use categories::{Category, DATA_KEYS, EMAIL, POSTAL_CODE, REGION, REGION_OR_STATUS, Reach, STREET, TRAIT};
-use judge::{Case, Suspicion};
+use categories::{Category, DATA_KEYS, EMAIL, POSTAL_CODE, REGION, REGION_OR_STATUS, STREET, Sensitivity, TRAIT};
+use classify::{Detection, FieldContext};
 use names::Name;
 use profile::Profile;
 use subject::Topic;
-use table::{Field, Ruled};
+use table::{Field, RuleStatus};
 
 pub struct TableSample {
     pub name: String,
@@ -112,11 +112,11 @@ pub struct DocumentVerdict {
 
 /// Returns a verdict for each column of each table.
 pub fn discover(mut tables: Vec<TableProfile>) -> Vec<Vec<Verdict>> {
-    let subjects = subject::subjects(&tables.iter().map(|table| &table.clues).collect::<Vec<_>>());
+    let subjects = subject::subjects(&tables.iter().map(|table| &table.signals).collect::<Vec<_>>());
     let trait_lists: Vec<bool> = (tables.iter().zip(&subjects))
         .map(|(table, subject)| {
-            let is_named = table.clues.name.mentions.iter().any(|mention| *mention.category == TRAIT);
-            *subject != Subject::People && (is_named || table.clues.has_traits && table.clues.is_narrow)
+            let is_named_as_trait = table.signals.name.mentions.iter().any(|mention| *mention.category == TRAIT);
+            *subject != Subject::People && (is_named_as_trait || table.signals.has_traits && table.signals.is_narrow)
         })
         .collect();
     let subjects: Vec<Subject> = subjects
@@ -124,34 +124,46 @@ pub fn discover(mut tables: Vec<TableProfile>) -> Vec<Vec<Verdict>> {
         .zip(&trait_lists)
         .map(|(subject, is_list)| if *is_list { Subject::Things } else { *subject })
         .collect();
-    let of_columns: Vec<Vec<Subject>> =
-        tables.iter_mut().zip(&subjects).map(|(table, subject)| judge_table(table, *subject, &trait_lists)).collect();
+    let column_subjects: Vec<Vec<Subject>> = tables
+        .iter_mut()
+        .zip(&subjects)
+        .map(|(table, subject)| classify_table(table, *subject, &trait_lists))
+        .collect();
     follow::clear_repeats_of_things(&mut tables, &subjects);
     let origins = follow::follow(&mut tables, &subjects);
-    let shared = options::Shared::of(&tables);
+    let shared = options::SharedOptions::of(&tables);
     let verdicts = |(index, table): (usize, &TableProfile)| {
-        let sighting = |place: usize| {
-            let found = table.fields[place].suspicion.as_ref().filter(|_| table.fields[place].ruled == Ruled::No)?;
-            Some(Sighting { rules: shared.rules(&tables, (index, place), &origins), ..found.sighting() })
+        let sighting = |field_index: usize| {
+            let detection = table.fields[field_index]
+                .detection
+                .as_ref()
+                .filter(|_| table.fields[field_index].rule_status == RuleStatus::Unlisted)?;
+            Some(Sighting { rules: shared.rules(&tables, (index, field_index), &origins), ..detection.sighting() })
         };
-        let mut places = (0..table.fields.len()).peekable();
-        let of_column = |column: usize| {
-            let places = std::iter::from_fn(|| places.next_if(|&place| table.fields[place].column == column));
-            let fields: Vec<_> = places.map(|place| (&table.fields[place], sighting(place))).collect();
-            verdict(table, column, of_columns[index][column], fields)
+        let mut field_indexes = (0..table.fields.len()).peekable();
+        let column_verdict = |column: usize| {
+            let field_indexes =
+                std::iter::from_fn(|| field_indexes.next_if(|&field_index| table.fields[field_index].column == column));
+            let fields: Vec<_> =
+                field_indexes.map(|field_index| (&table.fields[field_index], sighting(field_index))).collect();
+            verdict(table, column, column_subjects[index][column], fields)
         };
-        (0..table.columns.len()).map(of_column).collect()
+        (0..table.columns.len()).map(column_verdict).collect()
     };
     tables.iter().enumerate().map(verdicts).collect()
 }
 
 /// Classifies every field, and returns the subject of each column. A document column can be about people even if its
 /// table is not.
-fn judge_table(table: &mut TableProfile, subject: Subject, trait_lists: &[bool]) -> Vec<Subject> {
+fn classify_table(table: &mut TableProfile, subject: Subject, trait_lists: &[bool]) -> Vec<Subject> {
     let mut subjects = vec![subject; table.columns.len()];
-    let of_row = table.fields.iter().filter(|field| field.path.is_none() && field.reach() == Some(Reach::Identity));
-    let mut identities = vec![if table.clues.has_identities { of_row.count().max(1) } else { 0 }; table.columns.len()];
-    for field in table.fields.iter().filter(|field| field.path.is_some() && field.reach() == Some(Reach::Identity)) {
+    let identity_columns =
+        table.fields.iter().filter(|field| field.path.is_none() && field.sensitivity() == Some(Sensitivity::Identity));
+    let mut identities =
+        vec![if table.signals.has_identities { identity_columns.count().max(1) } else { 0 }; table.columns.len()];
+    for field in
+        table.fields.iter().filter(|field| field.path.is_some() && field.sensitivity() == Some(Sensitivity::Identity))
+    {
         identities[field.column] += 2;
     }
     for (column, (name, layout)) in table.columns.iter().enumerate() {
@@ -166,42 +178,45 @@ fn judge_table(table: &mut TableProfile, subject: Subject, trait_lists: &[bool])
         }
     }
     for field in &mut table.fields {
-        let mut topic = Topic::of(&table.clues.name, identities[field.column]);
-        topic.has_people_as_rows |= field.owners.first().is_some_and(|owner| owner.has(&vocabulary::PEOPLE));
-        let is_of_person = field.path.is_some()
-            && field.owners.iter().any(|owner| owner.words.last().is_some_and(|word| vocabulary::PEOPLE.has(word)));
-        let subject = if is_of_person && subjects[field.column] == Subject::Unknown {
+        let mut topic = Topic::of(&table.signals.name, identities[field.column]);
+        topic.has_people_as_rows |= field.ancestors.first().is_some_and(|ancestor| ancestor.has(&vocabulary::PEOPLE));
+        let belongs_to_person = field.path.is_some()
+            && field
+                .ancestors
+                .iter()
+                .any(|ancestor| ancestor.words.last().is_some_and(|word| vocabulary::PEOPLE.has(word)));
+        let subject = if belongs_to_person && subjects[field.column] == Subject::Unknown {
             Subject::People
         } else {
             subjects[field.column]
         };
         let refers_to_trait =
             field.path.is_none() && table.parents[field.column].is_some_and(|parent| trait_lists[parent]);
-        field.suspicion = match refers_to_trait && subject == Subject::People {
+        field.detection = match refers_to_trait && subject == Subject::People {
             true => {
-                Some(Suspicion { category: &TRAIT, evidence: "by the table that it refers to".into(), is_sure: true })
+                Some(Detection { category: &TRAIT, evidence: "by the table that it refers to".into(), is_sure: true })
             }
-            false if field.is_keys => judge_keys(field, subject),
-            false => field.judge(&table.clues.name, subject, topic),
+            false if field.is_keys => classify_keys(field, subject),
+            false => field.classify(&table.signals.name, subject, topic),
         };
     }
-    let is_located = |field: &Field| field.holds(&POSTAL_CODE) || field.holds(&categories::CITY);
-    let place = |field: &Field| (field.column, field.path.is_some());
-    let located: Vec<_> = table.fields.iter().filter(|field| is_located(field)).map(place).collect();
+    let is_location = |field: &Field| field.holds(&POSTAL_CODE) || field.holds(&categories::CITY);
+    let position = |field: &Field| (field.column, field.path.is_some());
+    let locations: Vec<_> = table.fields.iter().filter(|field| is_location(field)).map(position).collect();
     // The columns of an address are close together. An `estado` further away in a shipment table is a status.
-    let is_beside = |field: &Field| {
-        let (column, is_path) = place(field);
-        let reach = if is_path { 0 } else { 3 };
-        located.iter().any(|other| other.1 == is_path && other.0.abs_diff(column) <= reach)
+    let is_near_location = |field: &Field| {
+        let (column, is_path) = position(field);
+        let max_distance = if is_path { 0 } else { 3 };
+        locations.iter().any(|location| location.1 == is_path && location.0.abs_diff(column) <= max_distance)
     };
-    for field in table.fields.iter_mut().filter(|field| field.reach().is_none() && !field.is_key) {
+    for field in table.fields.iter_mut().filter(|field| field.sensitivity().is_none() && !field.is_key) {
         let is_region = field.name.words.last().is_some_and(|word| crate::text::is_among(REGION_OR_STATUS, word))
-            && (REGION.admits)(&field.profile)
+            && (REGION.accepts)(&field.profile)
             && field.profile.most(|value| {
                 value.starts_with(char::is_uppercase) && (value.len() <= 3 || !crate::text::is_among(STATUSES, value))
             });
-        if is_region && is_beside(field) {
-            field.suspicion = Some(Suspicion {
+        if is_region && is_near_location(field) {
+            field.detection = Some(Detection {
                 category: &REGION,
                 evidence: "by its name, beside a town or a postal code".into(),
                 is_sure: true,
@@ -215,26 +230,27 @@ fn judge_table(table: &mut TableProfile, subject: Subject, trait_lists: &[bool])
 /// Marks `bill_ln3` as an address line if `bill_ln1` is one, even if it holds only a few towns.
 fn mark_address_lines(fields: &mut [Field]) {
     for next in 1..fields.len() {
-        let (line, field) = (&fields[next - 1], &fields[next]);
+        let line = &fields[next - 1];
+        let field = &fields[next];
         if line.holds(&STREET)
-            && field.suspicion.is_none()
+            && field.detection.is_none()
             && field.profile.is_text()
             && field.name.words == line.name.words
         {
             let evidence = "as a further line of an address".into();
-            fields[next].suspicion = Some(Suspicion { category: &STREET, evidence, is_sure: true });
+            fields[next].detection = Some(Detection { category: &STREET, evidence, is_sure: true });
         }
     }
 }
 
 const STATUSES: &str = "active inactive new open closed pending paid shipped cancelled complete completed activo baja";
 
-fn judge_keys(field: &Field, subject: Subject) -> Option<Suspicion> {
+fn classify_keys(field: &Field, subject: Subject) -> Option<Detection> {
     let profile = &field.profile;
     let evidence = "by its sampled keys".to_owned();
     let category = profile.content.as_ref().map(|found| found.category).filter(|category| **category == EMAIL);
     let is_identifying = subject != Subject::Things && profile.any(keys::is_identifying);
-    (profile.has_sign || is_identifying).then(|| Suspicion {
+    (profile.fails_screen || is_identifying).then(|| Detection {
         category: category.unwrap_or(&DATA_KEYS),
         evidence,
         is_sure: true,
@@ -256,9 +272,10 @@ fn verdict(table: &TableProfile, column: usize, subject: Subject, fields: Vec<(&
         let wanted = fields.iter().filter(|(field, sighting)| is_wanted(field, sighting.is_some()));
         wanted.filter_map(|(field, _)| field.path.as_deref()).map(Pattern::of).collect()
     };
-    let harmless = patterns(&|field, _| !field.is_keys && field.suspicion.is_none() && field.ruled == Ruled::No);
-    let masked = patterns(&|field, is_sighted| !field.is_keys && is_sighted);
-    let kept = harmless.iter().filter(|path| masked.iter().any(|pattern| pattern.fit(&path.steps).is_some()));
+    let harmless =
+        patterns(&|field, _| !field.is_keys && field.detection.is_none() && field.rule_status == RuleStatus::Unlisted);
+    let masked = patterns(&|field, is_flagged| !field.is_keys && is_flagged);
+    let kept = harmless.iter().filter(|path| masked.iter().any(|pattern| pattern.match_score(&path.steps).is_some()));
     let kept = kept.map(Pattern::to_string).collect();
     let data_keys = patterns(&|field, _| {
         field.is_keys && field.path.as_ref().is_some_and(|path| path.last() == Some(&Step::AnyName))
@@ -271,9 +288,9 @@ fn verdict(table: &TableProfile, column: usize, subject: Subject, fields: Vec<(&
             in_names: field.is_keys,
         })
     });
-    let owners = vec![name.clone(), table.name.clone()];
+    let ancestors = vec![name.clone(), table.name.clone()];
     let clearance =
-        Clearance { subject, owners, harmless: harmless.into(), data_keys: data_keys.into(), clears_all: false };
+        Clearance { subject, ancestors, harmless: harmless.into(), data_keys: data_keys.into(), clears_all: false };
     Verdict::Parts(DocumentVerdict {
         rule,
         unlisted: unlisted.collect(),
@@ -284,22 +301,24 @@ fn verdict(table: &TableProfile, column: usize, subject: Subject, fields: Vec<(&
 }
 
 /// Classifies a path that was not in the sample and first appears during a run.
-pub(crate) fn judge_path(clearance: &Clearance, path: &[Step], slot: &Slot, values: &ArrayRef) -> Option<Sighting> {
-    let [column, table] = [0, 1].map(|place| clearance.owners.get(place).map_or("", String::as_str));
-    let (name, owners) = table::names_of(path, column);
+pub(crate) fn classify_path(clearance: &Clearance, path: &[Step], slot: &Slot, values: &ArrayRef) -> Option<Sighting> {
+    let [column, table] = [0, 1].map(|index| clearance.ancestors.get(index).map_or("", String::as_str));
+    let (name, ancestors) = table::names_of(path, column);
     let table = Name::read(table);
-    let owners: Vec<&Name> = owners.iter().chain([&table]).collect();
+    let ancestors: Vec<&Name> = ancestors.iter().chain([&table]).collect();
     let profile = Profile::new(slot.kind, values, usize::MAX);
     let subject = clearance.subject;
     let topic = Topic::of(&table, 0);
     let mut sighting =
-        Case { name: &name, owners: &owners, profile: &profile, subject, topic, is_key: false }.judge()?.sighting();
+        FieldContext { name: &name, ancestors: &ancestors, profile: &profile, subject, topic, is_key: false }
+            .classify()?
+            .sighting();
     // `shuffle` works only on a whole column.
     sighting.rules.retain(|rule| rule != "shuffle" && rule["policy"] != "shuffle");
     Some(sighting)
 }
 
-impl Suspicion {
+impl Detection {
     fn sighting(&self) -> Sighting {
         self.category.sighting(&self.evidence, self.is_sure)
     }

@@ -88,11 +88,11 @@ static TERMS: LazyLock<Terms> = LazyLock::new(|| {
     terms
 });
 
-const LONGEST_RUN: usize = 4;
+const MAX_TERM_WORDS: usize = 4;
 
 fn mentions(words: &[String]) -> Vec<Mention> {
     let runs = (0..words.len())
-        .flat_map(|start| (start + 1..=words.len().min(start + LONGEST_RUN)).map(move |end| (start, end)));
+        .flat_map(|start| (start + 1..=words.len().min(start + MAX_TERM_WORDS)).map(move |end| (start, end)));
     let mut found = Vec::new();
     for (start, end) in runs {
         let before = &words[..start];
@@ -112,11 +112,11 @@ fn mentions(words: &[String]) -> Vec<Mention> {
             .or_else(|| joined.and_then(|_| TERMS.whole.get("fullname")));
         // Legacy systems truncate names.
         let whole = whole.or_else(|| {
-            let is_cut = end == start + 1 && run.len() >= 7 && !is_common_word(&run);
+            let is_truncated = end == start + 1 && run.len() >= 7 && !is_common_word(&run);
             TERMS
                 .inner
                 .iter()
-                .find(|(text, _)| is_cut && text.starts_with(&run))
+                .find(|(text, _)| is_truncated && text.starts_with(&run))
                 .and_then(|(text, _)| TERMS.whole.get(text))
         });
         let whole = whole.or_else(|| {
@@ -131,11 +131,11 @@ fn mentions(words: &[String]) -> Vec<Mention> {
                     || PEOPLE.has(word)
                     || *category == TRAIT && (IDS.has(word) || CODES.has(word) || FLAGS.has(word))
             };
-            let is_fact_about = after.last().is_some_and(|word| ABOUT.has(word))
+            let is_metadata = after.last().is_some_and(|word| ABOUT.has(word))
                 || before.first().is_some_and(|word| QUESTIONS.has(word) || term.needs_person && IDS.has(word));
-            let is_of_thing =
+            let describes_thing =
                 term.needs_person && *category != TRAIT && before.last().is_some_and(|word| is_thing(word));
-            if is_fact_about && *category != TRAIT || is_of_thing {
+            if is_metadata && *category != TRAIT || describes_thing {
                 continue;
             }
             let is_head = after.iter().all(qualifies)
@@ -171,7 +171,7 @@ fn role(words: &[String]) -> Option<Role> {
         (&AMOUNTS, Role::Amount),
         (&LABELS, Role::Label),
     ];
-    let of_word = |word: &String| {
+    let role_of_word = |word: &String| {
         let ending =
             lists.iter().rev().filter_map(|(list, role)| Some((list.ending(word)?, *role))).max_by_key(|(len, _)| *len);
         let short = [
@@ -192,7 +192,7 @@ fn role(words: &[String]) -> Option<Role> {
         ending.map(|(_, role)| role).or_else(|| ends_short().map(|(_, role)| role))
     };
     let leading_id = words.first().filter(|word| IDS.has(word));
-    leading_id.into_iter().chain(words.last()).chain(words.first()).chain(words).find_map(of_word)
+    leading_id.into_iter().chain(words.last()).chain(words.first()).chain(words).find_map(role_of_word)
 }
 
 fn is_known(word: &str) -> bool {
@@ -230,7 +230,7 @@ impl Name {
         self.words.iter().any(|word| list.is_in(word))
     }
 
-    pub fn has_among(&self, list: &str) -> bool {
+    pub fn has_any_word(&self, list: &str) -> bool {
         self.words.iter().any(|word| crate::text::is_among(list, word))
     }
 
@@ -240,7 +240,7 @@ impl Name {
     }
 
     /// Whether the name has an unknown abbreviation, as `vet_ind` does.
-    pub fn has_unknown_part(&self) -> bool {
+    pub fn has_unknown_abbreviation(&self) -> bool {
         self.words.iter().any(|word| word.len() <= 5 && !is_known(word))
     }
 
@@ -255,7 +255,7 @@ impl Name {
     pub fn is_cryptic(&self) -> bool {
         const SPARE: &str = "col column field fld attr attribute misc extra custom udf spare filler aux reserve free \
                              frei feld zusatz libre champ campo libero vrij veld";
-        self.has_among(SPARE) && self.words.iter().all(|word| word.len() <= 6 || crate::text::is_among(SPARE, word))
+        self.has_any_word(SPARE) && self.words.iter().all(|word| word.len() <= 6 || crate::text::is_among(SPARE, word))
             || self.words.iter().all(|word| word.len() == 1)
             || self.role.is_none() && !self.is_readable() && self.words.iter().all(|word| word.len() <= 5)
     }
@@ -271,13 +271,13 @@ impl Name {
     }
 
     /// The category that fields inherit from a table or a parent with this name.
-    pub fn category_of_parts(&self) -> Option<&'static Category> {
-        let is_telling = |mention: &&Mention| {
+    pub fn category_of_children(&self) -> Option<&'static Category> {
+        let is_inheritable = |mention: &&Mention| {
             mention.is_head
                 && *mention.category != PROSE
                 && (!mention.needs_person || *mention.category == TRAIT || *mention.category == FULL_NAME)
         };
-        self.mentions.iter().find(is_telling).map(|mention| mention.category)
+        self.mentions.iter().find(is_inheritable).map(|mention| mention.category)
     }
 }
 

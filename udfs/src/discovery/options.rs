@@ -9,7 +9,7 @@ use veilflow_data::{LOCALES, Words};
 use super::categories::*;
 use super::follow::FieldId;
 use super::table::{Field, TableProfile};
-use super::vocabulary::LOCALE_MARKS;
+use super::vocabulary::LOCALE_MARKERS;
 use crate::numbering::{COUNTRIES, Country, MOST_DIGITS, NumberingPlan};
 use crate::policies::phone::{MOST_COUNTRIES, USUAL_COUNTRIES, country_code};
 use crate::reserved_email::USUAL_LENGTH;
@@ -17,16 +17,16 @@ use crate::written_date::{DateOrder, WrittenDate};
 use crate::{Kind, Rule, digits};
 
 /// The options that all the rules of a source share, so that a value is masked the same way in every table.
-pub struct Shared {
+pub struct SharedOptions {
     locale: &'static str,
     countries: Vec<&'static str>,
     email_length: Option<usize>,
 }
 
-impl Shared {
+impl SharedOptions {
     pub fn of(tables: &[TableProfile]) -> Self {
         let fields: Vec<&Field> =
-            tables.iter().flat_map(|table| &table.fields).filter(|field| field.suspicion.is_some()).collect();
+            tables.iter().flat_map(|table| &table.fields).filter(|field| field.detection.is_some()).collect();
         let widths = fields.iter().filter(|field| field.holds(&EMAIL)).filter_map(|field| field.slot.max_chars);
         let locale = locale(&fields);
         // Columns too narrow for unique email addresses are ignored, so that the other columns keep unique ones.
@@ -41,7 +41,7 @@ impl Shared {
     pub fn rules(&self, tables: &[TableProfile], id: FieldId, origins: &HashMap<FieldId, FieldId>) -> Vec<Value> {
         let table = &tables[id.0];
         let field = &tables[id.0].fields[id.1];
-        let Some(category) = field.suspicion.as_ref().map(|found| found.category) else { return Vec::new() };
+        let Some(category) = field.detection.as_ref().map(|detection| detection.category) else { return Vec::new() };
         let columns = || table.fields.iter().filter(|other| other.path.is_none() && field.path.is_none());
         let name = |other: &Field| Value::from(table.columns[other.column].0.as_str());
         // A table can have a billing and a shipping address, each with its town, so prefer the column with the most
@@ -51,7 +51,7 @@ impl Shared {
             let siblings = columns().filter(|other| {
                 other.holds(wanted)
                     && other.column != field.column
-                    && !other.name.has_among("birth born geburtsort geboorteplaats birthplace")
+                    && !other.name.has_any_word("birth born geburtsort geboorteplaats birthplace")
             });
             siblings
                 .max_by_key(|other| (shared(other), std::cmp::Reverse(other.column.abs_diff(field.column))))
@@ -80,18 +80,18 @@ impl Shared {
                 "full_name" => vec![("first_name", sibling(&FIRST_NAME)), ("last_name", sibling(&LAST_NAME))],
                 // An application may look up its placeholder users by name, so those names are kept.
                 "first_name" | "last_name" => {
-                    let is_held =
+                    let is_present =
                         |word: &&str| field.profile.values.iter().any(|value| value.eq_ignore_ascii_case(word));
-                    let held: Vec<&str> =
-                        ["Anonymous", "Deleted", "System", "Unknown"].into_iter().filter(is_held).collect();
-                    vec![("except", (!held.is_empty()).then(|| json!(held)))]
+                    let placeholders: Vec<&str> =
+                        ["Anonymous", "Deleted", "System", "Unknown"].into_iter().filter(is_present).collect();
+                    vec![("except", (!placeholders.is_empty()).then(|| json!(placeholders)))]
                 }
                 "email" => vec![("length", self.email_length.map(Value::from))],
                 "date_shift" => {
-                    let mut alike = columns().filter(|other| {
-                        other.suspicion.as_ref().is_some_and(|found| found.category.rules == category.rules)
+                    let mut shifted_columns = columns().filter(|other| {
+                        other.detection.as_ref().is_some_and(|detection| detection.category.rules == category.rules)
                     });
-                    let first = alike.next().filter(|_| alike.next().is_some());
+                    let first = shifted_columns.next().filter(|_| shifted_columns.next().is_some());
                     vec![
                         ("by", first.map(name).filter(|_| rule.flag("unique").is_none())),
                         ("order", is_month_first(field).then(|| "mdy".into())),
@@ -100,8 +100,8 @@ impl Shared {
                 // Numbers of the same length share a permutation. Without a scope, knowing one column would decode the
                 // others.
                 "format_preserving" if is_number => {
-                    let is_one_kind = ![&IDENTIFIER, &OPEN_CODE].contains(&category);
-                    let kind = category.terms.split([' ', '*']).next().filter(|_| is_one_kind);
+                    let is_specific_category = ![&IDENTIFIER, &SUSPECT_CODE].contains(&category);
+                    let kind = category.terms.split([' ', '*']).next().filter(|_| is_specific_category);
                     vec![("scope", Some(kind.map_or_else(|| origin.name.words.join("_"), String::from).into()))]
                 }
                 _ => Vec::new(),
@@ -129,7 +129,7 @@ fn is_month_first(field: &Field) -> bool {
         };
         field
             .profile
-            .judged()
+            .inspected()
             .filter(|value| {
                 value.find(['/', '-', '.']).is_some_and(|at| at <= 2)
                     && is_large(value)
@@ -162,10 +162,11 @@ fn locale(fields: &[&Field]) -> &'static str {
                 }
             };
             let known =
-                field.profile.judged().filter(|value| LISTS[list][locale].contains(word(value).as_str())).count();
+                field.profile.inspected().filter(|value| LISTS[list][locale].contains(word(value).as_str())).count();
             let is_marked =
-                LOCALE_MARKS.iter().any(|(name, marks)| *name == LOCALES[locale] && field.name.has_among(marks));
-            *score += known as f64 / field.profile.judged().count().max(20) as f64 + if is_marked { 0.5 } else { 0.0 };
+                LOCALE_MARKERS.iter().any(|(name, marks)| *name == LOCALES[locale] && field.name.has_any_word(marks));
+            *score +=
+                known as f64 / field.profile.inspected().count().max(20) as f64 + if is_marked { 0.5 } else { 0.0 };
         }
     }
     LOCALES[(0..4).rev().max_by(|&a, &b| scores[a].total_cmp(&scores[b])).unwrap_or(0)]
@@ -177,7 +178,7 @@ fn countries(fields: &[&Field], locale: &str) -> Vec<&'static str> {
         LazyLock::new(|| COUNTRIES.iter().map(|country| NumberingPlan::national(&[country])).collect());
     let phones = || fields.iter().filter(|field| field.holds(&PHONE));
     let codes: HashSet<usize> = phones()
-        .flat_map(|field| field.profile.judged())
+        .flat_map(|field| field.profile.inspected())
         .filter_map(|value| Some(country_code(value)?.number))
         .collect();
     let is_likely = |country: &Country| {
@@ -186,12 +187,15 @@ fn countries(fields: &[&Field], locale: &str) -> Vec<&'static str> {
     };
     let mut chosen: Vec<usize> = Vec::new();
     for field in phones() {
-        let national = field.profile.judged().filter(|value| country_code(value).is_none());
+        let national = field.profile.inspected().filter(|value| country_code(value).is_none());
         let numbers = national.filter_map(|value| digits::parse(value.split(char::is_alphabetic).next()?));
         let mut numbers: Vec<(u32, u64)> =
             numbers.filter(|(len, _)| (7..=MOST_DIGITS).contains(&(*len as usize))).collect();
-        let least = (numbers.len() / 40).max(2).min(numbers.len().max(1));
+        let min_matches = (numbers.len() / 40).max(2).min(numbers.len().max(1));
         for _ in 0..MOST_COUNTRIES {
+            if numbers.is_empty() {
+                break;
+            }
             // Of the numbering plans that accept the numbers, a more restrictive plan scores higher.
             let fit = |country: usize| {
                 let valid = numbers
@@ -210,16 +214,19 @@ fn countries(fields: &[&Field], locale: &str) -> Vec<&'static str> {
                 };
                 (count, rarity + count as f64 * (4.0 + prior))
             };
-            let fits = (0..COUNTRIES.len()).filter(|_| !numbers.is_empty()).map(|country| (country, fit(country)));
+            let fits = (0..COUNTRIES.len()).map(|country| (country, fit(country)));
             let mut fits: Vec<_> = fits
-                .filter(|(country, (count, _))| *count >= least && COUNTRIES[*country].main_region().len() == 2)
+                .filter(|(country, (count, _))| *count >= min_matches && COUNTRIES[*country].main_region().len() == 2)
                 .collect();
             fits.sort_by(|a, b| b.1.1.total_cmp(&a.1.1));
             let Some(&(best, (count, _))) = fits.first() else { break };
             // Digits alone cannot distinguish countries whose plans all accept the numbers, so up to three are kept.
-            let rivals = fits.iter().filter(|(_, (other, _))| *other >= count).take(3);
+            let tied_countries = fits.iter().filter(|(_, (other, _))| *other >= count).take(3);
             chosen.extend(
-                rivals.map(|(country, _)| *country).filter(|country| !chosen.contains(country)).collect::<Vec<_>>(),
+                tied_countries
+                    .map(|(country, _)| *country)
+                    .filter(|country| !chosen.contains(country))
+                    .collect::<Vec<_>>(),
             );
             numbers.retain(|&(len, number)| !PLANS[best].place(len as usize, number).is_valid);
         }

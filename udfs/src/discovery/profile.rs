@@ -4,19 +4,19 @@ use std::collections::HashSet;
 
 use arrow::array::{Array, ArrayRef};
 
-use super::content::{self, Found};
+use super::content::{self, ContentMatch};
 use super::screen::Screen;
 use super::vocabulary::is_common_word;
-use crate::nested::syntax::{Reading, Syntax};
+use crate::nested::syntax::{AcceptedSyntax, Syntax};
 use crate::text::{is_among, plain_letters, searchable_text};
 use crate::written_date::{DateOrder, WrittenDate};
 use crate::{Kind, hex_text};
 
 /// The maximum number of distinct values used to classify a column, and the maximum bytes read from each.
-const JUDGED_VALUES: usize = 200;
-const VALUE_BYTES: usize = 4096;
+const MAX_INSPECTED_VALUES: usize = 200;
+const MAX_VALUE_BYTES: usize = 4096;
 /// The maximum number of distinct values in a low-cardinality column.
-const MOST_CODES: usize = 40;
+const MAX_CODES: usize = 40;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Shape {
@@ -38,61 +38,63 @@ pub struct Profile {
     pub kind: Kind,
     pub shape: Shape,
     /// The number of values that are not empty. `distinct` counts the distinct ones among them.
-    pub filled: usize,
+    pub non_empty: usize,
     pub distinct: usize,
     /// Distinct values, ordered so that the first ones are spread evenly over the sample.
     pub values: Vec<Box<str>>,
-    pub content: Option<Found>,
+    pub content: Option<ContentMatch>,
     /// Whether some value would fail the [`Screen`] during a run.
-    pub has_sign: bool,
+    pub fails_screen: bool,
 }
 
 impl Profile {
     /// Keeps about `max_bytes` of values.
-    pub fn new(kind: Kind, values: &ArrayRef, room: usize) -> Self {
+    pub fn new(kind: Kind, values: &ArrayRef, max_bytes: usize) -> Self {
         let texts = searchable_text(values).ok().filter(|_| !values.is_empty());
-        let filled = texts.iter().flatten().flatten().map(|text| text[..text.floor_char_boundary(VALUE_BYTES)].trim());
-        let filled: Vec<&str> = filled.filter(|text| !text.is_empty()).collect();
+        let non_empty =
+            texts.iter().flatten().flatten().map(|text| text[..text.floor_char_boundary(MAX_VALUE_BYTES)].trim());
+        let non_empty: Vec<&str> = non_empty.filter(|text| !text.is_empty()).collect();
         let mut seen = HashSet::new();
-        let distinct: Vec<&str> = filled.iter().copied().filter(|text| seen.insert(*text)).collect();
-        let step = distinct.len().div_ceil(JUDGED_VALUES).max(1);
+        let distinct: Vec<&str> = non_empty.iter().copied().filter(|text| seen.insert(*text)).collect();
+        let step = distinct.len().div_ceil(MAX_INSPECTED_VALUES).max(1);
         let mut bytes = 0;
         let spread = (0..step).flat_map(|first| distinct.iter().skip(first).step_by(step));
         let kept = spread.enumerate().take_while(|(count, text)| {
             bytes += text.len() + 16;
-            bytes <= room || *count < 16
+            bytes <= max_bytes || *count < 16
         });
         let values: Vec<Box<str>> = kept.map(|(_, text)| Box::from(*text)).collect();
         let is_searched = matches!(kind, Kind::Text | Kind::Other | Kind::Markup);
-        let has_sign = is_searched && texts.as_ref().is_some_and(|texts| Screen::default().find(texts).is_some());
-        let (filled, distinct) = (filled.len(), distinct.len());
-        let mut profile = Self { kind, shape: Shape::Empty, filled, distinct, values, content: None, has_sign };
+        let fails_screen = is_searched && texts.as_ref().is_some_and(|texts| Screen::default().find(texts).is_some());
+        let non_empty = non_empty.len();
+        let distinct = distinct.len();
+        let mut profile = Self { kind, shape: Shape::Empty, non_empty, distinct, values, content: None, fails_screen };
         profile.shape = profile.shape();
         profile.content = content::category(&profile);
         profile
     }
 
     /// The values that are used to classify the column.
-    pub fn judged(&self) -> impl Iterator<Item = &str> + Clone {
-        self.values.iter().take(JUDGED_VALUES).map(|value| &**value)
+    pub fn inspected(&self) -> impl Iterator<Item = &str> + Clone {
+        self.values.iter().take(MAX_INSPECTED_VALUES).map(|value| &**value)
     }
 
     pub fn any(&self, test: impl Fn(&str) -> bool) -> bool {
-        self.judged().any(test)
+        self.inspected().any(test)
     }
 
     /// Whether at least `percent` percent of the inspected values pass `test`. Stops as soon as too many have failed.
-    pub fn share(&self, percent: usize, test: impl Fn(&str) -> bool) -> bool {
-        let may_fail = self.values.len().min(JUDGED_VALUES) * (100 - percent) / 100;
-        self.judged().filter(|value| !test(value)).nth(may_fail).is_none()
+    pub fn at_least_percent(&self, percent: usize, test: impl Fn(&str) -> bool) -> bool {
+        let max_failures = self.values.len().min(MAX_INSPECTED_VALUES) * (100 - percent) / 100;
+        self.inspected().filter(|value| !test(value)).nth(max_failures).is_none()
     }
 
     pub fn most(&self, test: impl Fn(&str) -> bool) -> bool {
-        self.share(80, test)
+        self.at_least_percent(80, test)
     }
 
     pub fn all(&self, test: impl Fn(&str) -> bool) -> bool {
-        self.judged().all(test)
+        self.inspected().all(test)
     }
 
     pub fn is_text(&self) -> bool {
@@ -104,40 +106,40 @@ impl Profile {
     }
 
     /// Whether the column has a small set of values that repeat.
-    pub fn is_closed(&self) -> bool {
-        self.distinct <= MOST_CODES && self.filled >= 3 * self.distinct
+    pub fn is_low_cardinality(&self) -> bool {
+        self.distinct <= MAX_CODES && self.non_empty >= 3 * self.distinct
     }
 
     /// Whether the values are only common words and short codes, none of which could be a name.
-    pub fn is_plain_words(&self) -> bool {
-        let is_plain = |word: &str| {
+    pub fn has_only_common_words(&self) -> bool {
+        let is_common = |word: &str| {
             let is_name = || word.starts_with(char::is_uppercase) && crate::person_name::is_given_name(word);
             word.len() <= 3 || is_common_word(&plain_letters(word).collect::<String>()) && !is_name()
         };
-        let most_digits = if self.repeats() { 3 } else { 0 };
-        let has_few_digits = |value: &str| value.bytes().filter(u8::is_ascii_digit).count() <= most_digits;
-        self.all(|value| has_few_digits(value) && value.split(|c: char| !c.is_alphanumeric()).all(is_plain))
+        let max_digits = if self.repeats() { 3 } else { 0 };
+        let has_few_digits = |value: &str| value.bytes().filter(u8::is_ascii_digit).count() <= max_digits;
+        self.all(|value| has_few_digits(value) && value.split(|c: char| !c.is_alphanumeric()).all(is_common))
     }
 
     /// Whether values typically appear in several rows, as department names do.
     pub fn repeats(&self) -> bool {
-        2 * self.distinct <= self.filled.max(20)
+        2 * self.distinct <= self.non_empty.max(20)
     }
 
-    pub fn start_alike(&self) -> bool {
-        let start = self.judged().next().and_then(|value| value.get(..1)).unwrap_or_default();
+    pub fn has_common_start(&self) -> bool {
+        let start = self.inspected().next().and_then(|value| value.get(..1)).unwrap_or_default();
         self.most(|value| value.starts_with(start))
     }
 
     pub fn has_companies(&self) -> bool {
-        self.filled > 0 && self.share(60, content::is_company)
+        self.non_empty > 0 && self.at_least_percent(60, content::is_company)
     }
 
     /// Whether the values are lower-case codes, such as `home` and `work`.
     pub fn is_lower_codes(&self) -> bool {
-        self.filled > 0
+        self.non_empty > 0
             && self.all(|value| value.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_'))
-            && self.is_plain_words()
+            && self.has_only_common_words()
     }
 
     /// Whether the values are mostly consecutive integers, as in a surrogate key. They may have a prefix of letters.
@@ -154,7 +156,7 @@ impl Profile {
     }
 
     pub fn dates(&self) -> impl Iterator<Item = WrittenDate> {
-        self.judged().filter_map(|value| WrittenDate::parse(value, DateOrder::DayFirst))
+        self.inspected().filter_map(|value| WrittenDate::parse(value, DateOrder::DayFirst))
     }
 
     fn shape(&self) -> Shape {
@@ -163,21 +165,21 @@ impl Profile {
             |value: &str| is_amount(value) || value.parse::<f64>().is_ok_and(f64::is_finite) && !self.is_text();
         match self.kind {
             Kind::Boolean => Shape::Flag,
-            _ if self.filled == 0 => Shape::Empty,
+            _ if self.non_empty == 0 => Shape::Empty,
             Kind::Uuid => Shape::Uuid,
             _ if self.distinct <= 6 && self.all(|value| is_among(FLAGS, value)) => Shape::Flag,
-            _ if self.share(90, is_time) => Shape::Time,
+            _ if self.at_least_percent(90, is_time) => Shape::Time,
             Kind::Date | Kind::Timestamp => Shape::Date,
-            _ if self.share(90, is_date) => Shape::Date,
+            _ if self.at_least_percent(90, is_date) => Shape::Date,
             _ if self.all(is_number) => Shape::Number,
             _ if self
                 .all(|value| value.len() == 36 && hex_text::parse(value).is_some_and(|(_, digits)| digits == 32)) =>
             {
                 Shape::Uuid
             }
-            _ if self.share(30, is_document) => Shape::Document,
-            _ if self.share(30, is_encoded) => Shape::Encoded,
-            _ if self.share(10, is_prose) => Shape::Prose,
+            _ if self.at_least_percent(30, is_document) => Shape::Document,
+            _ if self.at_least_percent(30, is_encoded) => Shape::Encoded,
+            _ if self.at_least_percent(10, is_prose) => Shape::Prose,
             _ => Shape::Text,
         }
     }
@@ -213,8 +215,8 @@ fn is_time(value: &str) -> bool {
 }
 
 fn is_document(value: &str) -> bool {
-    let is_cut = value.len() > VALUE_BYTES - 8 && value.starts_with(['{', '[']);
-    is_cut || Reading::Any.read(value, &mut Vec::new()) != Some(Syntax::Plain)
+    let is_truncated = value.len() > MAX_VALUE_BYTES - 8 && value.starts_with(['{', '[']);
+    is_truncated || AcceptedSyntax::Any.read(value, &mut Vec::new()) != Some(Syntax::Plain)
 }
 
 fn is_encoded(value: &str) -> bool {

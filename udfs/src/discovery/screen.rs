@@ -22,10 +22,10 @@ use crate::text::{searchable_text, unescaped};
 use crate::{Kind, Slot};
 
 /// A category, its pattern, and a function that validates a match. The function returns `None` to ignore the match.
-type Numbered = (&'static Category, &'static str, fn(&str) -> Option<bool>);
+type NumberPattern = (&'static Category, &'static str, fn(&str) -> Option<bool>);
 
 /// Unrelated codes pass these checks by chance, so a pattern counts only if at least half of its matches are valid.
-const NUMBERED: [Numbered; 9] = [
+const NUMBER_PATTERNS: [NumberPattern; 9] = [
     (&CARD, r"\d{4} \d{4} \d{4} \d{4}|\d{4}-\d{4}-\d{4}-\d{4}|\d{4}[- ]\d{6}[- ]\d{4,5}|\d{13,19}", |text| {
         has_card_form(text).then(|| is_card(text))
     }),
@@ -42,26 +42,27 @@ const NUMBERED: [Numbered; 9] = [
 ];
 
 static NUMBERS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
-    let compile = |(_, pattern, _): &Numbered| Regex::new(&format!(r"(?-u)(?:{pattern})\b")).expect("it is a constant");
-    NUMBERED.iter().map(compile).collect()
+    let compile =
+        |(_, pattern, _): &NumberPattern| Regex::new(&format!(r"(?-u)(?:{pattern})\b")).expect("it is a constant");
+    NUMBER_PATTERNS.iter().map(compile).collect()
 });
 static EMAILS: LazyLock<Regex> = LazyLock::new(|| Regex::new(finder::EMAIL_PATTERN).expect("it is a constant"));
 static SECRETS: LazyLock<Regex> =
     LazyLock::new(|| Regex::new_many(&finder::SECRET_PATTERNS).expect("they are constants"));
 
 /// Every secret and email address contains one of these substrings, an `@` or an escape sequence.
-static SECRET_MARKS: LazyLock<AhoCorasick> = LazyLock::new(|| {
-    const MARKS: &str = "eyJ AKIA ASIA k_live_ k_test_ ghp_ gho_ ghu_ ghs_ ghr_ b_pat_ xox glpat- AIza $2a $2b $2y $arg \
+static SECRET_MARKERS: LazyLock<AhoCorasick> = LazyLock::new(|| {
+    const MARKERS: &str = "eyJ AKIA ASIA k_live_ k_test_ ghp_ gho_ ghu_ ghs_ ghr_ b_pat_ xox glpat- AIza $2a $2b $2y $arg \
                          $scr $1$ $5$ $6$ $y$ $P$ pbkdf2 SCRAM- -BEGIN ord= swd= pwd= ken= key= ret= Bearer &#64; &#x40;";
-    let marks = MARKS.split_ascii_whitespace();
-    AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(marks).expect("the marks are constants")
+    let markers = MARKERS.split_ascii_whitespace();
+    AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(markers).expect("the marks are constants")
 });
 
 /// Screens one column, and keeps its counts across batches.
 #[derive(Default)]
 pub struct Screen {
     /// The number of valid and invalid matches for each of [`NUMBER_PATTERNS`].
-    counts: [[AtomicU64; 2]; NUMBERED.len()],
+    counts: [[AtomicU64; 2]; NUMBER_PATTERNS.len()],
 }
 
 impl Screen {
@@ -78,7 +79,7 @@ impl Screen {
             // candidate must be confirmed in the rows.
             Some(dictionary) if !dictionary.values().is_empty() => {
                 let entries = dictionary.values();
-                if entries.len() < values.len() && suspects(&searchable_text(entries).ok()?).is_empty() {
+                if entries.len() < values.len() && candidate_rows(&searchable_text(entries).ok()?).is_empty() {
                     return None;
                 }
                 let keys = UInt32Array::new(
@@ -90,19 +91,22 @@ impl Screen {
             _ => searchable_text(values),
         };
         let (row, category) = self.find(&texts.ok()?)?;
-        Some((row, Sighting { rules: MENTIONS.rules(), ..category.sighting("by a value met during the run", true) }))
+        Some((
+            row,
+            Sighting { rules: EMBEDDED_DATA.rules(), ..category.sighting("by a value met during the run", true) },
+        ))
     }
 
     pub(super) fn find(&self, texts: &StringArray) -> Option<(usize, &'static Category)> {
-        let mut first_valid = [None; NUMBERED.len()];
-        for row in suspects(texts).into_iter().filter(|&row| texts.is_valid(row)) {
-            let text = plain(texts.value(row));
+        let mut first_valid = [None; NUMBER_PATTERNS.len()];
+        for row in candidate_rows(texts).into_iter().filter(|&row| texts.is_valid(row)) {
+            let text = normalise(texts.value(row));
             if SECRETS.is_match(&*text) {
                 return Some((row, &SECRET));
             } else if text.contains('@') && EMAILS.find_iter(&*text).any(|found| is_email(&text[found.range()])) {
                 return Some((row, &EMAIL));
             }
-            for (kind, (_, _, is_valid)) in NUMBERED.iter().enumerate() {
+            for (kind, (_, _, is_valid)) in NUMBER_PATTERNS.iter().enumerate() {
                 let whole = NUMBERS[kind]
                     .find_iter(&*text)
                     .map(|found| found.range())
@@ -113,9 +117,9 @@ impl Screen {
                 }
             }
         }
-        (0..NUMBERED.len()).find_map(|kind| {
+        (0..NUMBER_PATTERNS.len()).find_map(|kind| {
             let [valid, invalid] = &self.counts[kind];
-            Some((first_valid[kind].filter(|_| valid.load(Relaxed) >= invalid.load(Relaxed))?, NUMBERED[kind].0))
+            Some((first_valid[kind].filter(|_| valid.load(Relaxed) >= invalid.load(Relaxed))?, NUMBER_PATTERNS[kind].0))
         })
     }
 
@@ -126,7 +130,7 @@ impl Screen {
 }
 
 /// Decodes escape sequences, and converts typographic dashes and spaces to ASCII.
-fn plain(text: &str) -> Cow<'_, str> {
+fn normalise(text: &str) -> Cow<'_, str> {
     let text = unescaped(text);
     if text.is_ascii() {
         return text;
@@ -151,8 +155,9 @@ fn stands_alone(text: &str, range: &std::ops::Range<usize>) -> bool {
 }
 
 /// Returns, in order, the rows that the prefilter cannot rule out.
-fn suspects(texts: &StringArray) -> Vec<usize> {
-    let (offsets, bytes) = (texts.value_offsets(), texts.value_data());
+fn candidate_rows(texts: &StringArray) -> Vec<usize> {
+    let offsets = texts.value_offsets();
+    let bytes = texts.value_data();
     let start = offsets[0] as usize;
     let end = offsets[texts.len()] as usize;
     let mut rows = Vec::new();
@@ -169,7 +174,7 @@ fn suspects(texts: &StringArray) -> Vec<usize> {
             |at: usize| bytes.get(at + 1..at + 3).is_some_and(|code| code.iter().all(u8::is_ascii_hexdigit));
         memchr::memchr3_iter(b'@', b'%', b'\\', bytes).find(|&at| bytes[at] != b'%' || is_escape(at))
     });
-    add_rows_with(&|bytes| SECRET_MARKS.find(bytes).map(|found| found.start()));
+    add_rows_with(&|bytes| SECRET_MARKERS.find(bytes).map(|found| found.start()));
     let mut from = start;
     // Runs of values that have no digits are skipped in one step.
     while let Some(found) = first_digit(&bytes[from..end]) {
@@ -184,15 +189,17 @@ fn suspects(texts: &StringArray) -> Vec<usize> {
 }
 
 #[inline(always)]
-fn among(lanes: u8x16, first: u8, last: u8) -> u64 {
+fn range_bitmask(lanes: u8x16, first: u8, last: u8) -> u64 {
     let offset = lanes - u8x16::splat(first);
     u64::from(offset.min(u8x16::splat(last - first)).simd_eq(offset).to_bitmask())
 }
 
 fn first_digit(bytes: &[u8]) -> Option<usize> {
     let (blocks, rest) = bytes.as_chunks::<16>();
-    let in_blocks =
-        blocks.iter().position(|block| among(u8x16::from_array(*block), b'0', b'9') != 0).map(|block| 16 * block);
+    let in_blocks = blocks
+        .iter()
+        .position(|block| range_bitmask(u8x16::from_array(*block), b'0', b'9') != 0)
+        .map(|block| 16 * block);
     in_blocks.or_else(|| rest.iter().position(u8::is_ascii_digit).map(|at| bytes.len() - rest.len() + at))
 }
 
@@ -213,7 +220,7 @@ fn has_number(bytes: &[u8], start: usize, end: usize) -> bool {
             )
         };
         let bits = |first, last| {
-            let all = (0..len).step_by(16).fold(0, |all, at| all | among(block(at), first, last) << at);
+            let all = (0..len).step_by(16).fold(0, |all, at| all | range_bitmask(block(at), first, last) << at);
             all & u64::MAX >> (64 - len)
         };
         let digit = bits(b'0', b'9');
@@ -240,10 +247,10 @@ fn has_number(bytes: &[u8], start: usize, end: usize) -> bool {
             | capitals & six >> 2 & capital >> 8
             | six & digit >> 6 & (capital >> 7 | dash >> 7 & capital >> 8)
             | run(capital, 6) & two >> 6 & capital >> 8;
-        let has_odd_dashes = digit.count_ones() >= 6
+        let has_unicode_separators = digit.count_ones() >= 6
             && bits(0xc2, 0xc2) & bits(0xa0, 0xa0) >> 1 | bits(0xe2, 0xe2) & bits(0x80, 0x88) >> 1 != 0;
         grouped | lettered | six & six >> 6 & digit >> 12 | plus & digit >> 1 & !(bits(b':', b':') >> 3) != 0
-            || has_odd_dashes
+            || has_unicode_separators
     };
     end - start >= 9 && (start..end.saturating_sub(OVERLAP).max(start + 1)).step_by(64 - OVERLAP).any(has_in_window)
 }

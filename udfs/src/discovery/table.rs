@@ -6,26 +6,26 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::compute::concat;
 
-use super::categories::{CITY, Category, EMAIL, FIRST_NAME, FULL_NAME, LAST_NAME, PHONE, Reach, STREET};
+use super::categories::{CITY, Category, EMAIL, FIRST_NAME, FULL_NAME, LAST_NAME, PHONE, STREET, Sensitivity};
+use super::classify::{Detection, FieldContext};
 use super::content::{is_full_name, is_trait, names_a_thing};
-use super::judge::{Case, Suspicion};
 use super::keys::generalise;
 use super::names::{Name, Role};
 use super::profile::{Profile, Shape};
-use super::subject::{Clues, Subject, Topic};
-use super::vocabulary::{KEY_COLUMNS, MAKERS, NAME_COLUMNS, PEOPLE, TITLES, VALUE_COLUMNS};
+use super::subject::{Subject, TableSignals, Topic};
+use super::vocabulary::{CREATORS, KEY_COLUMNS, NAME_COLUMNS, PEOPLE, TITLES, VALUE_COLUMNS};
 use super::{ColumnSample, TableSample};
 use crate::nested::path::Step;
-use crate::nested::syntax::{Reading, Syntax};
-use crate::nested::{Leaves, Paths, document, members};
+use crate::nested::syntax::{AcceptedSyntax, Syntax};
+use crate::nested::{PathRules, PathValues, document, members};
 use crate::person_name::{is_family_name, is_given_name};
 use crate::text::{is_among, searchable_text};
 use crate::{Kind, Rule, Slot};
 
 /// How the flow treats a field.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Ruled {
-    No,
+pub enum RuleStatus {
+    Unlisted,
     Kept,
     /// The flag is true if the rule is for values that identify a person.
     Masked(bool),
@@ -39,12 +39,12 @@ pub struct Field {
     pub is_keys: bool,
     pub name: Name,
     /// The names of the ancestors in the path and of the column, nearest first.
-    pub owners: Vec<Name>,
+    pub ancestors: Vec<Name>,
     pub slot: Slot,
     pub profile: Profile,
     pub is_key: bool,
-    pub ruled: Ruled,
-    pub suspicion: Option<Suspicion>,
+    pub rule_status: RuleStatus,
+    pub detection: Option<Detection>,
 }
 
 /// How a column is split into paths.
@@ -58,7 +58,7 @@ pub struct Layout {
 pub struct TableProfile {
     pub(super) columns: Vec<(String, Option<Layout>)>,
     pub(super) fields: Vec<Field>,
-    pub(super) clues: Clues,
+    pub(super) signals: TableSignals,
     pub(super) name: String,
     /// The first and last name of each row, joined in both orders.
     pub(super) full_names: Vec<String>,
@@ -74,16 +74,17 @@ fn shared_prefix(columns: &[ColumnSample]) -> usize {
     let Some(prefix) = columns.first().and_then(|column| column.name.get(..2)).filter(|_| columns.len() >= 4) else {
         return 0;
     };
-    let has_it = |column: &ColumnSample| {
+    let has_prefix = |column: &ColumnSample| {
         let name = &column.name;
         name.starts_with(prefix) && (4..=10).contains(&name.len()) && Name::read(name).words.len() == 1
     };
-    let is_shared = columns.iter().all(has_it) && !columns.iter().all(|column| Name::read(&column.name).is_readable());
+    let is_shared =
+        columns.iter().all(has_prefix) && !columns.iter().all(|column| Name::read(&column.name).is_readable());
     if is_shared && prefix.bytes().all(|byte| byte.is_ascii_alphabetic()) { 2 } else { 0 }
 }
 
 /// Returns the key column and the value columns, if this is a key-value table.
-fn keys_and_values(columns: &[ColumnSample], names: &[Name]) -> Option<(usize, Vec<usize>)> {
+fn key_value_columns(columns: &[ColumnSample], names: &[Name]) -> Option<(usize, Vec<usize>)> {
     let is_value = |&column: &usize| {
         // Legacy tables put a short prefix before each name, as in `cval`.
         let is_prefixed = |word: &String| {
@@ -91,20 +92,20 @@ fn keys_and_values(columns: &[ColumnSample], names: &[Name]) -> Option<(usize, V
                 && !super::is_common_word(word)
         };
         matches!(columns[column].slot.kind, Kind::Text | Kind::Json)
-            && (names[column].has_among(VALUE_COLUMNS) || names[column].words.iter().any(is_prefixed))
+            && (names[column].has_any_word(VALUE_COLUMNS) || names[column].words.iter().any(is_prefixed))
     };
     let values: Vec<usize> = (0..columns.len()).filter(is_value).collect();
     let is_key = |column: usize, list: &str| {
         let name = &names[column];
         let kind = columns[column].slot.kind;
-        let is_plain = kind == Kind::Text
+        let is_text_name = kind == Kind::Text
             && name.words.last().is_some_and(|word| is_among(list, word) || is_among(KEY_COLUMNS[2], word));
         // The first column is the row's id, so it is not the key.
         let is_id = column > 0 && kind == Kind::Integer && name.role == Some(Role::Id) && list != KEY_COLUMNS[2];
         let is_personal = name.mentions.iter().any(|mention| mention.is_head && !mention.needs_person);
         !values.contains(&column)
-            && name.has_among(list)
-            && (is_plain || is_id)
+            && name.has_any_word(list)
+            && (is_text_name || is_id)
             && !is_personal
             && !columns[column].values.is_empty()
     };
@@ -120,13 +121,17 @@ fn keys_and_values(columns: &[ColumnSample], names: &[Name]) -> Option<(usize, V
 }
 
 /// Splits a column into paths. Returns the values at each path, the object keys that are data, and the layout.
-fn parts(column: &ColumnSample, keys: Option<(usize, &ArrayRef)>) -> Option<(Vec<Leaves>, Vec<Leaves>, Layout)> {
+fn split_column(
+    column: &ColumnSample,
+    keys: Option<(usize, &ArrayRef)>,
+) -> Option<(Vec<PathValues>, Vec<PathValues>, Layout)> {
     let kind = column.slot.kind;
     let rule = column.rule.as_ref().filter(|rule| rule.policy().name == "json");
     if column.rule.is_some() && rule.is_none() {
         return None;
     } else if kind == Kind::Nested {
-        let (mut values, mut keys) = (Vec::new(), Vec::new());
+        let mut values = Vec::new();
+        let mut keys = Vec::new();
         members::leaves(Vec::new(), &column.slot, &column.values, &mut values, &mut keys);
         return Some((values, keys, Layout::default()));
     }
@@ -138,9 +143,9 @@ fn parts(column: &ColumnSample, keys: Option<(usize, &ArrayRef)>) -> Option<(Vec
         return None;
     }
     let key_texts = keys.and_then(|(_, keys)| searchable_text(keys).ok()).filter(|keys| keys.len() == texts.len());
-    let (mut leaves, syntaxes) = document::leaves(&texts, key_texts.as_ref(), Reading::of(rule, kind));
+    let (mut leaves, syntaxes) = document::leaves(&texts, key_texts.as_ref(), AcceptedSyntax::of(rule, kind));
     let documents = syntaxes.iter().flatten().filter(|syntax| **syntax != Syntax::Plain).count();
-    let is_divided = match kind {
+    let is_split = match kind {
         _ if rule.is_some() || key_texts.is_some() => true,
         Kind::Text => documents * 5 >= syntaxes.len() && documents > 0,
         Kind::Markup => documents * 2 >= syntaxes.len() && documents > 0,
@@ -148,13 +153,13 @@ fn parts(column: &ColumnSample, keys: Option<(usize, &ArrayRef)>) -> Option<(Vec
     };
     let reads_any_syntax =
         kind == Kind::Text && (key_texts.is_some() || syntaxes.iter().any(|syntax| *syntax != Some(Syntax::Json)));
-    let data_keys = is_divided.then(|| generalise(&mut leaves, &column.name, syntaxes.len(), key_texts.is_some()))?;
-    let keys_of = |(path, keys): (Vec<Step>, Vec<String>)| Leaves {
+    let data_keys = is_split.then(|| generalise(&mut leaves, &column.name, syntaxes.len(), key_texts.is_some()))?;
+    let keys_of = |(path, keys): (Vec<Step>, Vec<String>)| PathValues {
         path,
         count: keys.len(),
         scalars: Some((Slot::text(), Arc::new(StringArray::from(keys)))),
     };
-    let mut data_keys: Vec<Leaves> = data_keys.into_iter().map(keys_of).collect();
+    let mut data_keys: Vec<PathValues> = data_keys.into_iter().map(keys_of).collect();
     data_keys.sort_by_cached_key(|keys| crate::nested::path::label(&keys.path));
     Some((
         merged(leaves),
@@ -164,22 +169,22 @@ fn parts(column: &ColumnSample, keys: Option<(usize, &ArrayRef)>) -> Option<(Vec
 }
 
 /// Merges the entries that have the same path, in order of first appearance.
-fn merged(leaves: Vec<Leaves>) -> Vec<Leaves> {
-    let mut places = HashMap::new();
+fn merged(leaves: Vec<PathValues>) -> Vec<PathValues> {
+    let mut group_indexes = HashMap::new();
     let mut groups = Vec::<(Vec<Step>, Slot, Vec<ArrayRef>)>::new();
-    for Leaves { path, scalars, .. } in leaves {
+    for PathValues { path, scalars, .. } in leaves {
         let Some((slot, values)) = scalars else { continue };
-        let place = *places.entry(path.clone()).or_insert(groups.len());
-        if place == groups.len() {
+        let group = *group_indexes.entry(path.clone()).or_insert(groups.len());
+        if group == groups.len() {
             groups.push((path, slot, Vec::new()));
-        } else if groups[place].1 != slot {
-            groups[place].1 = Slot::text();
+        } else if groups[group].1 != slot {
+            groups[group].1 = Slot::text();
         }
-        groups[place].2.push(values);
+        groups[group].2.push(values);
     }
     let merge = |(path, slot, parts): (_, _, Vec<ArrayRef>)| {
         let values = concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>()).ok()?;
-        Some(Leaves { path, count: values.len(), scalars: Some((slot, values)) })
+        Some(PathValues { path, count: values.len(), scalars: Some((slot, values)) })
     };
     groups.into_iter().filter_map(merge).collect()
 }
@@ -196,22 +201,32 @@ pub fn names_of(path: &[Step], column: &str) -> (Name, Vec<Name>) {
     (names.next().unwrap_or_default(), names.collect())
 }
 
-fn ruled(rule: Option<&Rule>) -> Ruled {
-    rule.map_or(Ruled::No, |rule| if rule.is_keep() { Ruled::Kept } else { Ruled::Masked(rule.hides_identifiers()) })
+fn rule_status(rule: Option<&Rule>) -> RuleStatus {
+    rule.map_or(RuleStatus::Unlisted, |rule| {
+        if rule.is_keep() { RuleStatus::Kept } else { RuleStatus::Masked(rule.hides_identifiers()) }
+    })
 }
 
 impl Field {
-    pub fn judge(&self, table: &Name, subject: Subject, topic: Topic) -> Option<Suspicion> {
-        let owners: Vec<&Name> = self.owners.iter().chain([table]).collect();
-        Case { name: &self.name, owners: &owners, profile: &self.profile, subject, topic, is_key: self.is_key }.judge()
+    pub fn classify(&self, table: &Name, subject: Subject, topic: Topic) -> Option<Detection> {
+        let ancestors: Vec<&Name> = self.ancestors.iter().chain([table]).collect();
+        FieldContext {
+            name: &self.name,
+            ancestors: &ancestors,
+            profile: &self.profile,
+            subject,
+            topic,
+            is_key: self.is_key,
+        }
+        .classify()
     }
 
     pub fn holds(&self, category: &Category) -> bool {
-        self.suspicion.as_ref().is_some_and(|found| found.category == category)
+        self.detection.as_ref().is_some_and(|detection| detection.category == category)
     }
 
-    pub fn reach(&self) -> Option<Reach> {
-        self.suspicion.as_ref().filter(|suspicion| suspicion.is_sure).map(|suspicion| suspicion.category.reach)
+    pub fn sensitivity(&self) -> Option<Sensitivity> {
+        self.detection.as_ref().filter(|detection| detection.is_sure).map(|detection| detection.category.sensitivity)
     }
 }
 
@@ -222,71 +237,94 @@ impl TableProfile {
     }
 
     /// Keeps about `max_bytes` of each column's values.
-    pub fn new(table: &TableSample, room: usize) -> Self {
+    pub fn new(table: &TableSample, max_bytes: usize) -> Self {
         let prefix = shared_prefix(&table.columns);
         let names: Vec<Name> = table.columns.iter().map(|column| Name::read(&column.name[prefix..])).collect();
-        let pairs = keys_and_values(&table.columns, &names);
-        let (mut fields, mut columns) = (Vec::new(), Vec::new());
+        let key_value = key_value_columns(&table.columns, &names);
+        let mut fields = Vec::new();
+        let mut columns = Vec::new();
         for (index, column) in table.columns.iter().enumerate() {
             let key = match &column.rule {
                 Some(rule) => rule
                     .text("key_column")
                     .and_then(|name| table.columns.iter().position(|key| key.name.eq_ignore_ascii_case(name))),
-                None => pairs.as_ref().filter(|(_, values)| values.contains(&index)).map(|(key, _)| *key),
+                None => key_value.as_ref().filter(|(_, values)| values.contains(&index)).map(|(key, _)| *key),
             };
-            let field = |path: Option<Vec<Step>>, is_keys, slot: Slot, values: &ArrayRef, ruled, room| {
-                let (name, owners) = names_of(path.as_deref().unwrap_or_default(), &column.name[prefix..]);
-                let is_key = path.is_none() && (column.is_key || pairs.as_ref().is_some_and(|(key, _)| *key == index));
-                let profile = Profile::new(slot.kind, values, room);
-                Field { column: index, path, is_keys, name, owners, slot, profile, is_key, ruled, suspicion: None }
+            let field = |path: Option<Vec<Step>>, is_keys, slot: Slot, values: &ArrayRef, rule_status, max_bytes| {
+                let (name, ancestors) = names_of(path.as_deref().unwrap_or_default(), &column.name[prefix..]);
+                let is_key =
+                    path.is_none() && (column.is_key || key_value.as_ref().is_some_and(|(key, _)| *key == index));
+                let profile = Profile::new(slot.kind, values, max_bytes);
+                Field {
+                    column: index,
+                    path,
+                    is_keys,
+                    name,
+                    ancestors,
+                    slot,
+                    profile,
+                    is_key,
+                    rule_status,
+                    detection: None,
+                }
             };
-            let Some((values, keys, layout)) = parts(column, key.map(|key| (key, &table.columns[key].values))) else {
-                fields.push(field(None, false, column.slot.clone(), &column.values, ruled(column.rule.as_ref()), room));
+            let Some((values, keys, layout)) = split_column(column, key.map(|key| (key, &table.columns[key].values)))
+            else {
+                fields.push(field(
+                    None,
+                    false,
+                    column.slot.clone(),
+                    &column.values,
+                    rule_status(column.rule.as_ref()),
+                    max_bytes,
+                ));
                 columns.push((column.name.clone(), None));
                 continue;
             };
             let paths = |option| {
-                let paths = column.rule.as_ref().and_then(|rule| Paths::of(rule, option).ok()).unwrap_or_default();
+                let paths = column.rule.as_ref().and_then(|rule| PathRules::of(rule, option).ok()).unwrap_or_default();
                 if column.slot.kind == Kind::Nested { paths.through_lists() } else { paths }
             };
             let value_rules = paths("paths");
             let key_rules = paths("keys");
-            let room = 4 * room / values.len().max(4);
-            for (is_keys, Leaves { path, scalars, .. }) in
+            let max_bytes = 4 * max_bytes / values.len().max(4);
+            for (is_keys, PathValues { path, scalars, .. }) in
                 values.into_iter().map(|leaf| (false, leaf)).chain(keys.into_iter().map(|leaf| (true, leaf)))
             {
-                let covering = value_rules.covering(&path).map(|rule| &value_rules.0[rule].1);
+                let covering = value_rules.covering_rule(&path).map(|rule| &value_rules.0[rule].1);
                 let rule = match is_keys {
                     true => key_rules
-                        .naming(&path)
+                        .exact_rule(&path)
                         .map(|rule| &key_rules.0[rule].1)
                         .or(covering.filter(|rule| rule.is_keep() || rule.makes_nulls())),
                     false => covering,
                 };
-                fields
-                    .extend(scalars.map(|(slot, values)| field(Some(path), is_keys, slot, &values, ruled(rule), room)));
+                fields.extend(
+                    scalars
+                        .map(|(slot, values)| field(Some(path), is_keys, slot, &values, rule_status(rule), max_bytes)),
+                );
             }
             columns.push((column.name.clone(), Some(layout)));
         }
         let name = Name::read(&table.name);
         // Classify the fields as if the subject were unknown. The results are the evidence for the table's subject.
         for field in fields.iter_mut().filter(|field| !field.is_keys) {
-            field.suspicion = field.judge(&name, Subject::Unknown, Topic::default());
+            field.detection = field.classify(&name, Subject::Unknown, Topic::default());
         }
-        let of_columns = || fields.iter().filter(|field| field.path.is_none());
+        let column_fields = || fields.iter().filter(|field| field.path.is_none());
         // `name` alone is not enough, because a product has a name too.
         let is_named = |field: &&Field| field.name.mentions.iter().any(|mention| !mention.needs_person);
         let has_companies =
-            of_columns().any(|field| field.name.role == Some(Role::Label) && field.profile.has_companies());
-        let personal = of_columns().filter(|field| field.reach() >= Some(Reach::Anywhere));
+            column_fields().any(|field| field.name.role == Some(Role::Label) && field.profile.has_companies());
+        let personal = column_fields().filter(|field| field.sensitivity() >= Some(Sensitivity::Always));
         let personal_kinds: HashSet<&str> =
-            personal.filter_map(|field| Some(field.suspicion.as_ref()?.category.holds)).collect();
+            personal.filter_map(|field| Some(field.detection.as_ref()?.category.holds)).collect();
         let has_many = |categories: &[&Category]| {
-            of_columns()
+            column_fields()
                 .any(|field| field.profile.distinct > 40 && categories.iter().any(|category| field.holds(category)))
         };
         // A polymorphic reference, as when `item_type` and `item_id` refer to a `User` in Rails.
-        let is_polymorphic = of_columns().any(|field| {
+        let is_polymorphic = column_fields().any(|field| {
             let Some((last, stem)) = field.name.words.split_last().filter(|(_, stem)| !stem.is_empty()) else {
                 return false;
             };
@@ -294,13 +332,13 @@ impl TableProfile {
                 && names.iter().any(|name| name.role == Some(Role::Id) && name.words.starts_with(stem))
                 && field.profile.any(|value| Name::read(value).words.last().is_some_and(|word| PEOPLE.has(word)))
         });
-        let clues = Clues {
-            has_identities: of_columns().any(|field| {
-                field.reach() == Some(Reach::Identity)
-                    && !(field.profile.distinct >= 3 && field.profile.share(60, names_a_thing))
+        let signals = TableSignals {
+            has_identities: column_fields().any(|field| {
+                field.sensitivity() == Some(Sensitivity::Identity)
+                    && !(field.profile.distinct >= 3 && field.profile.at_least_percent(60, names_a_thing))
                     && (is_named(&field)
                         || match super::subject::head(&name) {
-                            None => !field.name.has_among(TITLES),
+                            None => !field.name.has_any_word(TITLES),
                             Some(_) => {
                                 field.name.role != Some(Role::Label)
                                     && !field.name.has(&PEOPLE)
@@ -308,44 +346,46 @@ impl TableProfile {
                             }
                         })
             }) || !has_companies && personal_kinds.len() >= 3,
-            has_contacts: fields.iter().any(|field| field.reach() >= Some(Reach::Locating) && !field.holds(&CITY)),
-            is_short: fields.iter().all(|field| field.profile.filled <= 60),
+            has_contacts: fields
+                .iter()
+                .any(|field| field.sensitivity() >= Some(Sensitivity::Locating) && !field.holds(&CITY)),
+            is_short: fields.iter().all(|field| field.profile.non_empty <= 60),
             has_companies,
-            has_names_of_things: of_columns().any(|field| {
+            has_names_of_things: column_fields().any(|field| {
                 field.name.words.last().is_some_and(|word| is_among(NAME_COLUMNS, word))
                     && field.profile.distinct >= 3
-                    && field.profile.share(60, names_a_thing)
+                    && field.profile.at_least_percent(60, names_a_thing)
             }),
             is_directory: has_many(&[&EMAIL, &PHONE])
                 || has_many(&[&FIRST_NAME, &LAST_NAME])
                 || has_many(&[&FULL_NAME]) && has_many(&[&STREET]),
-            names_person: is_polymorphic || names.iter().any(Name::refers_to_person),
-            names_subject: is_polymorphic
-                || names.iter().any(|name| name.refers_to_person() && !name.has_among(MAKERS)),
-            has_traits: of_columns().any(|field| {
-                field.profile.filled <= 60 && field.profile.judged().filter(|value| is_trait(value)).count() >= 2
+            references_person: is_polymorphic || names.iter().any(Name::refers_to_person),
+            references_subject: is_polymorphic
+                || names.iter().any(|name| name.refers_to_person() && !name.has_any_word(CREATORS)),
+            has_traits: column_fields().any(|field| {
+                field.profile.non_empty <= 60 && field.profile.inspected().filter(|value| is_trait(value)).count() >= 2
             }),
             parents: table.columns.iter().filter_map(|column| column.parent).collect(),
             is_narrow: columns.len() <= 6
-                && of_columns().count() == columns.len()
-                && !of_columns().any(|field| field.profile.is_time() || field.profile.kind == Kind::Bytes),
+                && column_fields().count() == columns.len()
+                && !column_fields().any(|field| field.profile.is_time() || field.profile.kind == Kind::Bytes),
             name,
         };
         let has_values_as_names = table.is_named_by_first_row && has_values_as_names(&fields, &columns);
         let parents = table.columns.iter().map(|column| column.parent).collect();
         Self {
-            full_names: full_names(table, &fields, room),
+            full_names: full_names(table, &fields, max_bytes),
             name: table.name.clone(),
             columns,
             fields,
-            clues,
+            signals,
             parents,
             has_values_as_names,
         }
     }
 }
 
-fn full_names(table: &TableSample, fields: &[Field], room: usize) -> Vec<String> {
+fn full_names(table: &TableSample, fields: &[Field], max_bytes: usize) -> Vec<String> {
     let column_of = |category| {
         let holds = |field: &&Field| field.path.is_none() && field.holds(category);
         table.columns[fields.iter().find(holds)?.column].values.as_string_opt::<i32>()
@@ -355,7 +395,7 @@ fn full_names(table: &TableSample, fields: &[Field], room: usize) -> Vec<String>
     let names = rows
         .filter_map(|(first, last)| first.zip(last))
         .flat_map(|(first, last)| [format!("{first} {last}"), format!("{last} {first}")]);
-    names.take(room / 32).collect()
+    names.take(max_bytes / 32).collect()
 }
 
 /// Whether a column of people's names has a person's name as its header.
@@ -367,8 +407,9 @@ fn has_values_as_names(fields: &[Field], columns: &[(String, Option<Layout>)]) -
             text.starts_with(char::is_uppercase) && text.contains(char::is_lowercase) && !text.contains('_')
         };
         let is_name = is_given_name(name) || is_family_name(name) || is_full_name(name);
-        let has_names = profile.shape == Shape::Text && profile.most(is_capitalised) && !profile.is_plain_words();
-        has_names && is_capitalised(name) && (is_name || field.reach() == Some(Reach::Identity))
+        let has_names =
+            profile.shape == Shape::Text && profile.most(is_capitalised) && !profile.has_only_common_words();
+        has_names && is_capitalised(name) && (is_name || field.sensitivity() == Some(Sensitivity::Identity))
     };
     let is_label = |field: &Field| !field.name.mentions.is_empty() || field.name.role.is_some();
     fields.iter().any(is_value) && !fields.iter().any(is_label) && !fields.iter().all(|field| field.name.is_readable())

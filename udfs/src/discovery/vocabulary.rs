@@ -130,7 +130,7 @@ pub const KEY_COLUMNS: [&str; 3] = [
 ];
 
 /// Words for people who create or manage a thing. A reference to one does not make a table about people.
-pub const MAKERS: &str = "by user usr owner author creator editor admin manager mgr seller vendor assignee operator agent \
+pub const CREATORS: &str = "by user usr owner author creator editor admin manager mgr seller vendor assignee operator agent \
                           lead staff employee emp teacher tutor parent contact autor auteur autore responsable leiter \
                           instructor trainer coach lecturer professor organizer organiser buyer planner supervisor";
 
@@ -146,7 +146,7 @@ pub const VALUE_COLUMNS: &str = "value val v wert valeur valor valore waarde";
 pub static TRAIT_VALUES: Words = Words::new(include_str!("words/trait_values.txt"));
 
 /// For each locale, column names that occur only in its language.
-pub const LOCALE_MARKS: [(&str, &str); 3] = [
+pub const LOCALE_MARKERS: [(&str, &str); 3] = [
     ("de", "vorname nachname familienname wohnort ort stadt plz postleitzahl strasse anschrift bundesland"),
     ("fr", "prenom nom patronyme ville commune codepostal rue voie courriel"),
     ("es", "apellido apellidos nombre ciudad localidad municipio poblacion calle domicilio direccion correo"),

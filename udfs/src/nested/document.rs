@@ -7,10 +7,10 @@ use arrow::compute::{kernels::zip::zip, not, nullif};
 use arrow::datatypes::DataType;
 
 use super::path::Step;
-use super::syntax::{Form, Reading, Syntax, Token};
+use super::syntax::{AcceptedSyntax, Form, Syntax, Token};
 use super::tree::{Tree, Visit, Visitor};
 use super::watch::{Watch, refuse};
-use super::{Leaves, Paths, refused};
+use super::{PathRules, PathValues, refused};
 use crate::number::is_plain_number;
 use crate::policy::{Kernel, Masked, Setup};
 use crate::splice::{Splicer, filled_rows};
@@ -19,16 +19,16 @@ use crate::{Kind, Mask, MaskError, Refusal, Rule, Slot};
 
 /// The index of the `format_preserving` mask. It is used for values that their path's policy does not accept, and for
 /// text that is not a valid document.
-const BY_CLASS: usize = 0;
+const FALLBACK_MASK: usize = 0;
 
 /// The indexes of a rule's masks for text and for numbers. `None` for `keep`.
 type Masks = Option<(usize, usize)>;
 
 pub(crate) struct DocumentKernel {
-    reading: Reading,
-    paths: Paths,
+    accepted_syntax: AcceptedSyntax,
+    paths: PathRules,
     masks_of_path: Vec<Masks>,
-    keys: Paths,
+    keys: PathRules,
     masks_of_key: Vec<Masks>,
     masks: Vec<Mask>,
     /// No pattern distinguishes between the array elements from this index on.
@@ -41,18 +41,18 @@ pub(crate) struct DocumentKernel {
 fn slot_of(form: Form) -> Slot {
     match form {
         Form::Number => Slot::new(Kind::Decimal, DataType::Utf8),
-        Form::Flag => Slot::new(Kind::Boolean, DataType::Utf8),
+        Form::Boolean => Slot::new(Kind::Boolean, DataType::Utf8),
         Form::String | Form::Fixed => Slot::text(),
     }
 }
 
 impl DocumentKernel {
     pub fn new(setup: &Setup) -> Result<Self, Refusal> {
-        let paths = Paths::of(setup.rule, "paths")?;
-        let keys = Paths::of(setup.rule, "keys")?;
+        let paths = PathRules::of(setup.rule, "paths")?;
+        let keys = PathRules::of(setup.rule, "keys")?;
         let mut masks = vec![setup.inner("format_preserving", &Slot::text())?];
-        let mut masks_of = |paths: &Paths| {
-            let of_rule = |(pattern, rule): &(_, Rule)| {
+        let mut masks_of = |paths: &PathRules| {
+            let masks_of_rule = |(pattern, rule): &(_, Rule)| {
                 let mut add = |form| {
                     masks.push(setup.part(rule, &slot_of(form))?);
                     Ok::<_, Refusal>(masks.len() - 1)
@@ -60,20 +60,21 @@ impl DocumentKernel {
                 match (add(Form::String), add(Form::Number)) {
                     _ if rule.is_keep() => Ok(None),
                     (Ok(text), number) => Ok(Some((text, number.unwrap_or(text)))),
-                    (Err(_), Ok(number)) => Ok(Some((BY_CLASS, number))),
+                    (Err(_), Ok(number)) => Ok(Some((FALLBACK_MASK, number))),
                     (Err(refusal), _) => Err(refused(pattern, refusal)),
                 }
             };
-            paths.0.iter().map(of_rule).collect::<Result<Vec<_>, _>>()
+            paths.0.iter().map(masks_of_rule).collect::<Result<Vec<_>, _>>()
         };
-        let (masks_of_path, masks_of_key) = (masks_of(&paths)?, masks_of(&keys)?);
+        let masks_of_path = masks_of(&paths)?;
+        let masks_of_key = masks_of(&keys)?;
         if let Some((pattern, _)) = keys.0.iter().find(|(_, rule)| rule.makes_nulls()) {
             return Err(refused(pattern, Refusal::new("a key cannot be NULL", "use `format_preserving`")));
         }
         let steps = paths.0.iter().chain(&keys.0).flat_map(|(pattern, _)| &pattern.steps);
         let indexes = steps.map(|step| if let Step::Index(index) = step { index.saturating_add(1) } else { 0 });
         Ok(Self {
-            reading: Reading::of(Some(setup.rule), setup.slot.kind),
+            accepted_syntax: AcceptedSyntax::of(Some(setup.rule), setup.slot.kind),
             last_index: indexes.max().unwrap_or(0),
             paths,
             masks_of_path,
@@ -100,14 +101,15 @@ impl DocumentKernel {
         };
         let mut invalid = Vec::new();
         for (row, text) in filled_rows(values) {
-            let Some(syntax) = self.reading.read(text, &mut events) else {
+            let Some(syntax) = self.accepted_syntax.read(text, &mut events) else {
                 // An XML column accepts text that has no markup, so the masked text is written as escaped XML.
-                let syntax = if self.reading == Reading::Markup { Syntax::Xml } else { Syntax::Plain };
-                scanner.splicer.add(row, 0..text.len(), BY_CLASS, text, (syntax, Form::String));
+                let syntax = if self.accepted_syntax == AcceptedSyntax::Markup { Syntax::Xml } else { Syntax::Plain };
+                scanner.splicer.add(row, 0..text.len(), FALLBACK_MASK, text, (syntax, Form::String));
                 invalid.push(row as u32);
                 continue;
             };
-            (scanner.row, scanner.syntax) = (row, syntax);
+            scanner.row = row;
+            scanner.syntax = syntax;
             let root = root(&mut tree, keys, row);
             tree.walk(root, events.drain(..), &mut scanner);
         }
@@ -143,10 +145,10 @@ impl Scalars {
 }
 
 /// The rules that apply to a node, and the scalars collected for checking if it has no rule.
-struct Ruled {
+struct NodeRules {
     rule: Option<usize>,
     key_rule: Option<usize>,
-    is_named: bool,
+    is_key_recorded: bool,
     unlisted: Scalars,
 }
 
@@ -156,7 +158,7 @@ struct Scanner<'a> {
     syntax: Syntax,
     /// Whether every piece is masked with `format_preserving`, because the usual masks made the value too long.
     keeps_length: bool,
-    nodes: Vec<Ruled>,
+    nodes: Vec<NodeRules>,
     /// Each unmasked key, listed once. `named_nodes` has the node of each.
     names: StringBuilder,
     named_nodes: Vec<usize>,
@@ -170,11 +172,11 @@ struct Scan<'a> {
 }
 
 impl Scanner<'_> {
-    fn ruled(&mut self, tree: &Tree, node: usize) -> &mut Ruled {
+    fn rules_for(&mut self, tree: &Tree, node: usize) -> &mut NodeRules {
         for new in &tree.nodes[self.nodes.len()..] {
-            let rule = self.kernel.paths.covering(&new.path);
-            let key_rule = self.kernel.keys.naming(&new.path);
-            self.nodes.push(Ruled { rule, key_rule, is_named: false, unlisted: Scalars::new() });
+            let rule = self.kernel.paths.covering_rule(&new.path);
+            let key_rule = self.kernel.keys.exact_rule(&new.path);
+            self.nodes.push(NodeRules { rule, key_rule, is_key_recorded: false, unlisted: Scalars::new() });
         }
         &mut self.nodes[node]
     }
@@ -184,16 +186,16 @@ impl Scanner<'_> {
     }
 
     fn replace(&mut self, token: Token, mask: usize) {
-        let mask = if self.keeps_length && token.form != Form::Flag { BY_CLASS } else { mask };
+        let mask = if self.keeps_length && token.form != Form::Boolean { FALLBACK_MASK } else { mask };
         self.splicer.add(self.row, token.range, mask, &token.text, (self.syntax, token.form));
     }
 
     fn name(&mut self, token: Token, node: usize) {
-        let Ruled { rule, key_rule, is_named, .. } = &mut self.nodes[node];
+        let NodeRules { rule, key_rule, is_key_recorded, .. } = &mut self.nodes[node];
         let is_kept = rule.is_some_and(|rule| self.kernel.masks_of_path[rule].is_none());
         match key_rule.filter(|_| token.form != Form::Fixed).map(|rule| self.kernel.masks_of_key[rule]) {
             Some(Some((mask, _))) => self.replace(token, mask),
-            None if !is_kept && !std::mem::replace(is_named, true) => {
+            None if !is_kept && !std::mem::replace(is_key_recorded, true) => {
                 self.names.append_value(token.text);
                 self.named_nodes.push(node);
             }
@@ -203,29 +205,29 @@ impl Scanner<'_> {
 
     fn scalar(&mut self, token: Token, node: usize, is_too_deep: bool) {
         let Some(rule) = self.nodes[node].rule else {
-            match is_too_deep && token.form != Form::Flag {
-                true => self.replace(token, BY_CLASS),
+            match is_too_deep && token.form != Form::Boolean {
+                true => self.replace(token, FALLBACK_MASK),
                 false if self.kernel.watch.is_some() => self.nodes[node].unlisted.add(&token),
                 false => {}
             }
             return;
         };
-        let Some((of_text, of_numbers)) = self.kernel.masks_of_path[rule] else { return };
-        let is_number = (of_text == BY_CLASS || token.form == Form::Number) && is_plain_number(&token.text);
-        if token.form != Form::Flag || ["set_null", "constant", "lookup"].contains(&self.policy(rule)) {
-            self.replace(token, if is_number { of_numbers } else { of_text });
+        let Some((text_mask, number_mask)) = self.kernel.masks_of_path[rule] else { return };
+        let is_number = (text_mask == FALLBACK_MASK || token.form == Form::Number) && is_plain_number(&token.text);
+        if token.form != Form::Boolean || ["set_null", "constant", "lookup"].contains(&self.policy(rule)) {
+            self.replace(token, if is_number { number_mask } else { text_mask });
         }
     }
 }
 
 impl<'a> Visitor<'a> for Scanner<'a> {
     fn skips(&mut self, tree: &Tree<'a>, node: usize) -> bool {
-        let rule = self.ruled(tree, node).rule;
+        let rule = self.rules_for(tree, node).rule;
         self.syntax.nulls_containers() && rule.is_some_and(|rule| self.policy(rule) == "set_null")
     }
 
     fn visit(&mut self, tree: &Tree<'a>, visit: Visit<'a>) {
-        self.ruled(tree, 0);
+        self.rules_for(tree, 0);
         match visit {
             Visit::Name(token, node) => self.name(token, node),
             Visit::Scalar { token, node, is_too_deep } => self.scalar(token, node, is_too_deep),
@@ -234,7 +236,7 @@ impl<'a> Visitor<'a> for Scanner<'a> {
                 self.splicer.add(
                     self.row,
                     range,
-                    mask.map_or(BY_CLASS, |mask| mask.0),
+                    mask.map_or(FALLBACK_MASK, |mask| mask.0),
                     "null",
                     (self.syntax, Form::Number),
                 );
@@ -248,10 +250,12 @@ impl Scan<'_> {
         let Scanner { nodes, names, named_nodes, .. } = &mut self.scanner;
         let parent =
             |name: usize| self.tree.nodes[named_nodes[name]].path.split_last().map_or(&[][..], |(_, path)| path);
-        let mut unlisted: Vec<_> = watch.names(&(Arc::new(names.finish()) as ArrayRef), parent).into_iter().collect();
-        for (ruled, node) in nodes.iter_mut().zip(&self.tree.nodes) {
-            unlisted
-                .extend(ruled.unlisted.finish().and_then(|(slot, values)| watch.values(&node.path, &slot, &values)));
+        let mut unlisted: Vec<_> =
+            watch.check_keys(&(Arc::new(names.finish()) as ArrayRef), parent).into_iter().collect();
+        for (node_rules, node) in nodes.iter_mut().zip(&self.tree.nodes) {
+            unlisted.extend(
+                node_rules.unlisted.finish().and_then(|(slot, values)| watch.check_values(&node.path, &slot, &values)),
+            );
         }
         refuse(unlisted)
     }
@@ -309,23 +313,25 @@ impl<'a> Visitor<'a> for Collector {
 pub fn leaves(
     values: &StringArray,
     keys: Option<&StringArray>,
-    reading: Reading,
-) -> (Vec<Leaves>, Vec<Option<Syntax>>) {
+    accepted_syntax: AcceptedSyntax,
+) -> (Vec<PathValues>, Vec<Option<Syntax>>) {
     let mut tree = Tree::new(0);
     let mut events = Vec::new();
     let mut collector = Collector(Vec::new());
     let mut syntaxes = Vec::new();
     for (row, text) in filled_rows(values) {
-        let syntax = reading.read(text, &mut events);
+        let syntax = accepted_syntax.read(text, &mut events);
         let root = root(&mut tree, keys, row);
-        tree.walk(root, events.drain(..).filter(|_| syntax.is_some()), &mut collector);
+        if syntax.is_some() {
+            tree.walk(root, events.drain(..), &mut collector);
+        }
         syntaxes.push(syntax);
     }
     collector.0.resize_with(tree.nodes.len(), Scalars::new);
     let nodes = tree.nodes.into_iter().zip(collector.0);
     (
         nodes
-            .map(|(node, mut scalars)| Leaves { path: node.path, count: node.count, scalars: scalars.finish() })
+            .map(|(node, mut scalars)| PathValues { path: node.path, count: node.count, scalars: scalars.finish() })
             .collect(),
         syntaxes,
     )

@@ -5,7 +5,7 @@ use arrow::datatypes::DataType;
 
 use super::path::Step;
 use super::watch::{UnlistedPath, Watch, refuse};
-use super::{Leaves, Paths, refused};
+use super::{PathRules, PathValues, refused};
 use crate::policy::{Kernel, Masked, Setup};
 use crate::{Kind, Mask, MaskError, Refusal, Rule, Slot};
 
@@ -23,7 +23,7 @@ pub(crate) struct MembersKernel {
 
 impl MembersKernel {
     pub fn new(setup: &Setup) -> Result<Self, Refusal> {
-        let paths = Paths::of(setup.rule, "paths")?.through_lists();
+        let paths = PathRules::of(setup.rule, "paths")?.through_lists();
         if let Some(option) = ["keys", "key_column"].into_iter().find(|option| setup.rule.value(option).is_some()) {
             return Err(Refusal::new(
                 format!("`{option}` is for documents, and not for structs or maps"),
@@ -42,8 +42,14 @@ impl MembersKernel {
         }
     }
 
-    fn part(path: Vec<Step>, slot: &Slot, paths: &Paths, used: &mut [bool], setup: &Setup) -> Result<Part, Refusal> {
-        let covering = paths.covering(&path).inspect(|&index| used[index] = true).map(|index| &paths.0[index]);
+    fn part(
+        path: Vec<Step>,
+        slot: &Slot,
+        paths: &PathRules,
+        used: &mut [bool],
+        setup: &Setup,
+    ) -> Result<Part, Refusal> {
+        let covering = paths.covering_rule(&path).inspect(|&index| used[index] = true).map(|index| &paths.0[index]);
         match covering.filter(|(_, rule)| slot.kind != Kind::Nested || rule.makes_nulls()) {
             Some((pattern, rule)) => {
                 setup.part(rule, slot).map(Part::Masked).map_err(|refusal| refused(pattern, refusal))
@@ -63,7 +69,7 @@ impl MembersKernel {
         let (path, members) = match part {
             Part::Masked(mask) => return mask.apply(values, &[]),
             Part::Unlisted(path, slot) => {
-                unlisted.extend(self.watch.as_ref().and_then(|watch| watch.values(path, slot, values)));
+                unlisted.extend(self.watch.as_ref().and_then(|watch| watch.check_values(path, slot, values)));
                 return Ok(values.clone());
             }
             Part::Nested(path, members) => (path, members),
@@ -81,7 +87,7 @@ impl MembersKernel {
                 .collect::<Result<_, _>>()?,
             DataType::Map(..) => {
                 let pair = children(&child_arrays[0]);
-                unlisted.extend(self.watch.as_ref().and_then(|watch| watch.names(&pair[0], |_| path)));
+                unlisted.extend(self.watch.as_ref().and_then(|watch| watch.check_keys(&pair[0], |_| path)));
                 vec![with_children(
                     &child_arrays[0],
                     vec![pair[0].clone(), self.apply(&members[0], &pair[1], unlisted)?],
@@ -144,14 +150,18 @@ pub fn leaves(
     path: Vec<Step>,
     slot: &Slot,
     values: &ArrayRef,
-    values_found: &mut Vec<Leaves>,
-    keys_found: &mut Vec<Leaves>,
+    values_found: &mut Vec<PathValues>,
+    keys_found: &mut Vec<PathValues>,
 ) {
     if slot.kind != Kind::Nested {
-        return values_found.push(Leaves { path, count: values.len(), scalars: Some((slot.clone(), values.clone())) });
+        return values_found.push(PathValues {
+            path,
+            count: values.len(),
+            scalars: Some((slot.clone(), values.clone())),
+        });
     }
     let (keys, members) = members_of(values);
-    keys_found.extend(keys.map(|keys| Leaves {
+    keys_found.extend(keys.map(|keys| PathValues {
         path: [path.as_slice(), &[Step::AnyName]].concat(),
         count: keys.len(),
         scalars: Some((Slot::of(keys.data_type()), keys)),

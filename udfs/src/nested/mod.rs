@@ -18,7 +18,7 @@ use crate::{Refusal, Rule, Slot};
 use path::{Pattern, Step};
 
 /// The values that a column has at one path.
-pub(crate) struct Leaves {
+pub(crate) struct PathValues {
     pub path: Vec<Step>,
     /// How often the path's last key occurred.
     pub count: usize,
@@ -28,9 +28,9 @@ pub(crate) struct Leaves {
 
 /// The entries of a rule's `paths` or `keys` option.
 #[derive(Default)]
-pub(crate) struct Paths(pub Vec<(Pattern, Rule)>);
+pub(crate) struct PathRules(pub Vec<(Pattern, Rule)>);
 
-impl Paths {
+impl PathRules {
     /// Removes `[*]` from the patterns. In structs and maps, a rule always covers every element of a list.
     pub fn through_lists(mut self) -> Self {
         self.0.iter_mut().for_each(|(pattern, _)| pattern.steps.retain(|step| *step != Step::AnyIndex));
@@ -49,14 +49,15 @@ impl Paths {
 
     /// Returns the index of the rule that covers a path. The pattern that matches deepest wins, and then the most
     /// specific one.
-    pub fn covering(&self, path: &[Step]) -> Option<usize> {
-        let fits = self.0.iter().enumerate().filter_map(|(index, (pattern, _))| Some((pattern.fit(path)?, index)));
-        fits.max_by_key(|&(fit, index)| (fit, std::cmp::Reverse(index))).map(|(_, index)| index)
+    pub fn covering_rule(&self, path: &[Step]) -> Option<usize> {
+        let scores =
+            self.0.iter().enumerate().filter_map(|(index, (pattern, _))| Some((pattern.match_score(path)?, index)));
+        scores.max_by_key(|&(score, index)| (score, std::cmp::Reverse(index))).map(|(_, index)| index)
     }
 
     /// Like [`Self::covering_rule`], but only if the pattern matches the whole path.
-    pub fn naming(&self, path: &[Step]) -> Option<usize> {
-        self.covering(path).filter(|&index| self.0[index].0.names(path))
+    pub fn exact_rule(&self, path: &[Step]) -> Option<usize> {
+        self.covering_rule(path).filter(|&index| self.0[index].0.matches_whole(path))
     }
 }
 

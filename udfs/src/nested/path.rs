@@ -51,9 +51,10 @@ impl Pattern {
 
     /// If the pattern matches the path or a prefix of it, returns the number of path steps matched and how specific the
     /// pattern is. Array indexes that the pattern omits are skipped, so `a.b` covers `a[*].b`.
-    pub fn fit(&self, path: &[Step]) -> Option<(usize, usize)> {
+    pub fn match_score(&self, path: &[Step]) -> Option<(usize, usize)> {
         // Bit `n` is set if the first `n` steps of the pattern can match the path so far.
-        let (mut reached, mut depth) = (1u64, None);
+        let mut reached = 1u64;
+        let mut depth = None;
         for taken in 0..=path.len() {
             let mut next = 0;
             for (used, pattern_step) in self.steps.iter().enumerate() {
@@ -62,7 +63,7 @@ impl Pattern {
                         (Step::AnyDepth, _) => (reached, next) = (reached | 2 << used, next | 1 << used),
                         (Step::AnyName, Some(Step::Name(_) | Step::Glob(_) | Step::AnyName))
                         | (Step::AnyIndex, Some(Step::Index(_) | Step::AnyIndex)) => next |= 2 << used,
-                        (Step::Glob(glob), Some(Step::Name(name))) if fits_glob(glob, name) => next |= 2 << used,
+                        (Step::Glob(glob), Some(Step::Name(name))) if matches_glob(glob, name) => next |= 2 << used,
                         (Step::Name(_) | Step::Glob(_) | Step::AnyName, Some(Step::Index(_) | Step::AnyIndex)) => {
                             next |= 1 << used
                         }
@@ -73,17 +74,17 @@ impl Pattern {
             depth = if reached >> self.steps.len() & 1 == 1 { Some(taken) } else { depth };
             reached = next;
         }
-        let exactness = |step: &Step| match step {
+        let specificity = |step: &Step| match step {
             Step::Name(_) | Step::Index(_) => 2,
             Step::Glob(_) => 1,
             _ => 0,
         };
-        depth.map(|depth| (depth, self.steps.iter().map(exactness).sum()))
+        depth.map(|depth| (depth, self.steps.iter().map(specificity).sum()))
     }
 
     /// Whether the pattern matches the whole path.
-    pub fn names(&self, path: &[Step]) -> bool {
-        self.fit(path).is_some_and(|(depth, _)| depth == path.len())
+    pub fn matches_whole(&self, path: &[Step]) -> bool {
+        self.match_score(path).is_some_and(|(depth, _)| depth == path.len())
     }
 
     pub fn of(steps: &[Step]) -> Self {
@@ -91,7 +92,7 @@ impl Pattern {
     }
 }
 
-fn fits_glob(glob: &str, name: &str) -> bool {
+fn matches_glob(glob: &str, name: &str) -> bool {
     let mut parts = glob.split('*');
     let ends = parts.next().zip(parts.next_back());
     let middle = ends.and_then(|(first, last)| name.strip_prefix(first)?.strip_suffix(last));

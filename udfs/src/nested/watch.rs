@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use arrow::array::ArrayRef;
 
 use super::path::{Pattern, Step, label};
-use crate::discovery::{generalised, judge_path};
+use crate::discovery::{classify_path, generalised};
 use crate::policy::Setup;
 use crate::{MaskError, Screen, Sighting, Slot, Subject};
 
@@ -29,7 +29,7 @@ pub struct UnlistedPath {
 pub struct Clearance {
     pub(crate) subject: Subject,
     /// The name of the column, followed by the name of the table.
-    pub(crate) owners: Vec<String>,
+    pub(crate) ancestors: Vec<String>,
     /// The paths that discovery has found harmless.
     pub(crate) harmless: Arc<[Pattern]>,
     /// The paths whose keys discovery has found to be data.
@@ -50,13 +50,13 @@ impl Clearance {
 }
 
 pub struct Watch {
-    demands_rules: bool,
+    requires_rules: bool,
     /// Whether each path starts with the row's key, as in a key-value table.
     is_keyed: bool,
     clearance: OnceLock<Clearance>,
     /// The screen of each path that was classified as harmless, keyed by the path's label.
     screens: Mutex<HashMap<String, Arc<Screen>>>,
-    names: Screen,
+    key_screen: Screen,
 }
 
 impl Watch {
@@ -64,11 +64,11 @@ impl Watch {
     pub fn new(setup: &Setup) -> Option<Self> {
         let unlisted = setup.rule.text("unlisted");
         (unlisted != Some("keep")).then(|| Self {
-            demands_rules: unlisted == Some("fail"),
+            requires_rules: unlisted == Some("fail"),
             is_keyed: setup.rule.text("key_column").is_some(),
             clearance: OnceLock::new(),
             screens: Mutex::default(),
-            names: Screen::default(),
+            key_screen: Screen::default(),
         })
     }
 
@@ -78,7 +78,8 @@ impl Watch {
 
     /// Returns the path with a wildcard in place of each key that may be data.
     fn generalised(&self, path: &[Step], clearance: &Clearance) -> Vec<Step> {
-        let step = |depth: usize| match clearance.data_keys.iter().any(|pattern| pattern.names(&path[..=depth])) {
+        let step = |depth: usize| match clearance.data_keys.iter().any(|pattern| pattern.matches_whole(&path[..=depth]))
+        {
             true if !clearance.harmless.iter().any(|pattern| pattern.steps.starts_with(&path[..=depth])) => {
                 Step::AnyName
             }
@@ -88,8 +89,9 @@ impl Watch {
     }
 
     /// Classifies a path when it first appears, and screens every one of its values.
-    pub fn values(&self, path: &[Step], slot: &Slot, values: &ArrayRef) -> Option<UnlistedPath> {
-        let clearance = Some(self.clearance.get_or_init(Clearance::default)).filter(|given| !given.clears_all)?;
+    pub fn check_values(&self, path: &[Step], slot: &Slot, values: &ArrayRef) -> Option<UnlistedPath> {
+        let clearance =
+            Some(self.clearance.get_or_init(Clearance::default)).filter(|clearance| !clearance.clears_all)?;
         let path = self.generalised(path, clearance);
         let label = label(&path);
         let screens = || self.screens.lock().unwrap_or_else(PoisonError::into_inner);
@@ -98,16 +100,16 @@ impl Watch {
             Some(screen) => screen.check(values).map(|(_, sighting)| sighting),
             None => {
                 let is_cleared = clearance.harmless.iter().any(|pattern| pattern.steps == path);
-                let judged = (!is_cleared).then(|| judge_path(clearance, &path, slot, values)).flatten();
+                let classified = (!is_cleared).then(|| classify_path(clearance, &path, slot, values)).flatten();
                 let screen = Arc::new(Screen::default());
-                let sighting = judged.or_else(|| screen.check(values).map(|(_, sighting)| sighting));
+                let sighting = classified.or_else(|| screen.check(values).map(|(_, sighting)| sighting));
                 if sighting.is_none() && screens().len() < MAX_PATHS {
                     screens().insert(label.clone(), screen);
                 }
                 sighting
             }
         };
-        (sighting.is_some() || self.demands_rules).then(|| UnlistedPath {
+        (sighting.is_some() || self.requires_rules).then(|| UnlistedPath {
             path: label,
             sighting,
             slot: slot.clone(),
@@ -116,9 +118,10 @@ impl Watch {
     }
 
     /// Screens the keys of objects or maps. `parent` maps the index of a key to the path of its object or map.
-    pub fn names<'a>(&self, names: &ArrayRef, parent: impl Fn(usize) -> &'a [Step]) -> Option<UnlistedPath> {
-        let clearance = Some(self.clearance.get_or_init(Clearance::default)).filter(|given| !given.clears_all)?;
-        let (name, sighting) = self.names.check(names)?;
+    pub fn check_keys<'a>(&self, names: &ArrayRef, parent: impl Fn(usize) -> &'a [Step]) -> Option<UnlistedPath> {
+        let clearance =
+            Some(self.clearance.get_or_init(Clearance::default)).filter(|clearance| !clearance.clears_all)?;
+        let (name, sighting) = self.key_screen.check(names)?;
         let path = label(&[self.generalised(parent(name), clearance), vec![Step::AnyName]].concat());
         Some(UnlistedPath { path, sighting: Some(sighting), slot: Slot::text(), in_names: true })
     }

@@ -13,17 +13,17 @@ pub fn read<'a>(json: &'a str, events: &mut Vec<Event<'a>>) -> Option<()> {
     while start < bytes.len() {
         let end = token_end(bytes, start);
         let token = |text, form| Token { range: start..end, text, form };
-        let spelling = &json[start..end];
+        let source = &json[start..end];
         events.extend(match bytes[start] {
             b'{' => Some(Event::Object(start)),
             b'[' => Some(Event::Array(start)),
             b'}' | b']' => Some(Event::End(end)),
             b'"' if bytes[end..].trim_ascii_start().starts_with(b":") => {
-                Some(Event::Name(token(unquoted(spelling), Form::String)))
+                Some(Event::Name(token(unquoted(source), Form::String)))
             }
-            b'"' => Some(Event::Scalar(token(unquoted(spelling), Form::String))),
-            b'-' | b'0'..=b'9' => Some(Event::Scalar(token(spelling.into(), Form::Number))),
-            b't' | b'f' => Some(Event::Scalar(token(spelling.into(), Form::Flag))),
+            b'"' => Some(Event::Scalar(token(unquoted(source), Form::String))),
+            b'-' | b'0'..=b'9' => Some(Event::Scalar(token(source.into(), Form::Number))),
+            b't' | b'f' => Some(Event::Scalar(token(source.into(), Form::Boolean))),
             b'n' => Some(Event::Null),
             _ => None,
         });

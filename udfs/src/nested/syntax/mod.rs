@@ -34,7 +34,7 @@ pub struct Token<'a> {
 pub enum Form {
     String,
     Number,
-    Flag,
+    Boolean,
     /// A name that cannot be replaced, such as the name of an XML element.
     Fixed,
 }
@@ -52,7 +52,7 @@ pub enum Syntax {
 
 /// The syntaxes that are tried when parsing a column's values.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Reading {
+pub enum AcceptedSyntax {
     Json,
     /// A column of XML or `hstore`.
     Markup,
@@ -60,7 +60,7 @@ pub enum Reading {
     Any,
 }
 
-impl Reading {
+impl AcceptedSyntax {
     pub fn of(rule: Option<&Rule>, kind: Kind) -> Self {
         match kind {
             Kind::Markup => Self::Markup,

@@ -18,13 +18,13 @@ fn string(text: &str) -> Option<(&str, &str)> {
 }
 
 pub fn read<'a>(text: &'a str, events: &mut Vec<Event<'a>>) -> Option<()> {
-    // `open` has the number of keys and values that remain in each open array.
     let mut rest = text;
+    // The number of keys and values that remain in each open array.
     let mut open = vec![1usize];
     loop {
         let start = text.len() - rest.len();
-        let left = open.last_mut()?;
-        if *left == 0 {
+        let remaining = open.last_mut()?;
+        if *remaining == 0 {
             open.pop();
             if open.is_empty() {
                 return rest.trim().is_empty().then_some(());
@@ -33,8 +33,8 @@ pub fn read<'a>(text: &'a str, events: &mut Vec<Event<'a>>) -> Option<()> {
             events.push(Event::End(start + 1));
             continue;
         }
-        let is_key = left.is_multiple_of(2);
-        *left -= 1;
+        let is_key = remaining.is_multiple_of(2);
+        *remaining -= 1;
         let (tag, body) = rest.split_at_checked(2)?;
         let (inside, form);
         (inside, form, rest) = match tag {
@@ -51,7 +51,7 @@ pub fn read<'a>(text: &'a str, events: &mut Vec<Event<'a>>) -> Option<()> {
             "N;" => ("", None, body),
             "i:" | "d:" | "b:" | "r:" | "R:" => {
                 let (inside, after) = body.split_once(';').filter(|(number, _)| number.parse::<f64>().is_ok())?;
-                let form = if tag == "b:" { Form::Flag } else { Form::Number };
+                let form = if tag == "b:" { Form::Boolean } else { Form::Number };
                 (inside, (!tag.starts_with(['r', 'R'])).then_some(form), after)
             }
             _ => return None,
@@ -73,7 +73,7 @@ pub fn read<'a>(text: &'a str, events: &mut Vec<Event<'a>>) -> Option<()> {
 pub fn write(form: Form, masked: Option<&str>, text: &mut String) {
     let _ = match (form, masked) {
         (_, None) => write!(text, "N;"),
-        (Form::Flag, Some(flag @ ("0" | "1"))) => write!(text, "b:{flag};"),
+        (Form::Boolean, Some(flag @ ("0" | "1"))) => write!(text, "b:{flag};"),
         (Form::Number, Some(number)) if number.parse::<i64>().is_ok() => write!(text, "i:{number};"),
         (Form::Number, Some(number)) if json::is_bare(number) => write!(text, "d:{number};"),
         (_, Some(string)) => write!(text, "s:{}:\"{string}\";", string.len()),

@@ -7,7 +7,7 @@ use super::{Event, Form, Token, json};
 pub fn read<'a>(yaml: &'a str, events: &mut Vec<Event<'a>>) -> Option<()> {
     // For each open mapping, whether a key comes next. `None` for a sequence.
     let mut open: Vec<Option<bool>> = Vec::new();
-    let mut done = 0;
+    let mut last_scalar_end = 0;
     for parsed in Parser::new_from_str(yaml) {
         let (event, span) = parsed.ok()?;
         let mut range = span.byte_range()?;
@@ -21,16 +21,17 @@ pub fn read<'a>(yaml: &'a str, events: &mut Vec<Event<'a>>) -> Option<()> {
             Yaml::Scalar { value, style, tag, .. } => {
                 if matches!(style, ScalarStyle::Literal { .. } | ScalarStyle::Folded { .. }) {
                     let end = yaml[..range.end].trim_end().len();
-                    let before = yaml.get(done..range.start)?.rfind(['|', '>']).map(|at| done + at);
-                    range = before.unwrap_or(range.start)..end.max(done);
+                    let before =
+                        yaml.get(last_scalar_end..range.start)?.rfind(['|', '>']).map(|at| last_scalar_end + at);
+                    range = before.unwrap_or(range.start)..end.max(last_scalar_end);
                 }
                 let is_plain = matches!(style, ScalarStyle::Plain { .. });
                 let form = match &*value {
-                    "true" | "false" if is_plain => Form::Flag,
+                    "true" | "false" if is_plain => Form::Boolean,
                     number if is_plain && json::is_bare(number) => Form::Number,
                     _ => Form::String,
                 };
-                done = range.end;
+                last_scalar_end = range.end;
                 let is_null = is_plain && matches!(&*value, "" | "~" | "null") && tag.is_none();
                 let token = Token { range, text: value, form };
                 events.push(match is_key {

@@ -14,14 +14,14 @@ pub const VERSIONS: &str = "version ver build release";
 
 /// The reason why a field should be masked.
 #[derive(Clone)]
-pub struct Suspicion {
+pub struct Detection {
     pub category: &'static Category,
     pub evidence: String,
     pub is_sure: bool,
 }
 
-fn sure(category: &'static Category, evidence: &str) -> Option<Suspicion> {
-    Some(Suspicion { category, evidence: evidence.into(), is_sure: true })
+fn sure(category: &'static Category, evidence: &str) -> Option<Detection> {
+    Some(Detection { category, evidence: evidence.into(), is_sure: true })
 }
 
 /// Whether the value is a generated surrogate key: a MongoDB ObjectId, a CUID or a ULID.
@@ -35,15 +35,15 @@ pub fn is_object_id(value: &str) -> bool {
     }
 }
 
-pub fn unsure(category: &'static Category) -> Option<Suspicion> {
-    Some(Suspicion { category, evidence: String::new(), is_sure: false })
+pub fn unsure(category: &'static Category) -> Option<Detection> {
+    Some(Detection { category, evidence: String::new(), is_sure: false })
 }
 
 /// A column or a path, with everything that is needed to classify it.
-pub struct Case<'a> {
+pub struct FieldContext<'a> {
     pub name: &'a Name,
     /// The names of the field's ancestors, nearest first. The last is the table's name.
-    pub owners: &'a [&'a Name],
+    pub ancestors: &'a [&'a Name],
     pub profile: &'a Profile,
     pub subject: Subject,
     pub topic: Topic,
@@ -51,49 +51,51 @@ pub struct Case<'a> {
     pub is_key: bool,
 }
 
-impl Case<'_> {
-    pub fn judge(&self) -> Option<Suspicion> {
+impl FieldContext<'_> {
+    pub fn classify(&self) -> Option<Detection> {
         if self.profile.kind == Kind::Text
             && self.profile.shape == Shape::Text
             && self.profile.all(|value| !value.contains(char::is_alphanumeric))
         {
             return None;
         }
-        let suspicion = self.by_evidence().or_else(|| match self.subject {
+        let detection = self.by_evidence().or_else(|| match self.subject {
             // A setting has a single value, which is too few for the tests that classify a column.
-            Subject::Things if self.owners.len() > 1 && self.profile.distinct == 1 => self.of_setting(),
+            Subject::Things if self.ancestors.len() > 1 && self.profile.distinct == 1 => self.classify_setting(),
             Subject::Things => None,
-            Subject::Unknown => self.by_form(),
-            Subject::People => self.by_default(),
+            Subject::Unknown => self.by_shape(),
+            Subject::People => self.by_presumption(),
         });
-        match suspicion {
+        match detection {
             // A trait is shuffled, which would only move a value such as an email address to another row.
-            Some(found) if self.profile.has_sign && [&TRAIT, &OPEN_TRAIT].contains(&found.category) => {
+            Some(detection) if self.profile.fails_screen && [&TRAIT, &SUSPECT_TRAIT].contains(&detection.category) => {
                 sure(&PROSE, "by a sampled value")
             }
-            Some(found)
-                if found.category.rules == BIRTH_DATE.rules
-                    && self.profile.filled > 0
+            Some(detection)
+                if detection.category.rules == BIRTH_DATE.rules
+                    && self.profile.non_empty > 0
                     && self.profile.all(|value| value.len() <= 2) =>
             {
-                Some(Suspicion { category: &DATE_PART, ..found })
+                Some(Detection { category: &DATE_PART, ..detection })
             }
             // A shuffle keeps every value, so it suits only values that many rows share.
-            Some(found) if [&TRAIT, &OPEN_TRAIT].contains(&found.category) && !self.is_shared() => {
-                Some(Suspicion { category: self.open_text(), ..found })
+            Some(detection) if [&TRAIT, &SUSPECT_TRAIT].contains(&detection.category) && !self.has_shared_values() => {
+                Some(Detection { category: self.text_category(), ..detection })
             }
-            None if self.profile.has_sign => match self.subject == Subject::People && !self.is_key {
-                true => sure(self.open_text(), "by a sampled value"),
-                false => sure(&MENTIONS, "by a sampled value"),
+            None if self.profile.fails_screen => match self.subject == Subject::People && !self.is_key {
+                true => sure(self.text_category(), "by a sampled value"),
+                false => sure(&EMBEDDED_DATA, "by a sampled value"),
             },
-            None if self.has_stray_person() => unsure(if self.profile.all(is_phone) { &PHONE } else { &OPEN_TEXT }),
+            None if self.has_embedded_person() => {
+                unsure(if self.profile.all(is_phone) { &PHONE } else { &SUSPECT_TEXT })
+            }
             other => other,
         }
     }
 
     /// Whether longer values contain personal details. In a table about people, one value with a name, a street or a
     /// phone number is enough. Elsewhere, half of the values must have a phone number.
-    fn has_stray_person(&self) -> bool {
+    fn has_embedded_person(&self) -> bool {
         let has_contact = |value: &str| {
             let parts = || value.split([',', ';']).map(str::trim);
             let has_phone = |part: &str| {
@@ -101,7 +103,7 @@ impl Case<'_> {
             };
             value.split(' ').count() > 2 && parts().any(has_phone)
         };
-        let is_stray = |value: &str| {
+        let mentions_person = |value: &str| {
             let words: Vec<&str> = value.split([' ', '_', '.']).collect();
             let has_owner = words.iter().filter_map(|word| word.strip_suffix("'s")).any(is_given_name);
             has_owner
@@ -111,98 +113,98 @@ impl Case<'_> {
         matches!(self.profile.shape, Shape::Text | Shape::Prose)
             && !self.is_key
             && if self.subject == Subject::People {
-                self.profile.any(is_stray)
+                self.profile.any(mentions_person)
             } else {
-                self.profile.share(50, has_contact)
+                self.profile.at_least_percent(50, has_contact)
             }
     }
 
-    fn is_shared(&self) -> bool {
+    fn has_shared_values(&self) -> bool {
         let profile = self.profile;
         profile.shape != Shape::Text
             || !profile.any(is_full_name) && (profile.repeats() || profile.most(|value| !value.contains(' ')))
     }
 
     /// Whether a category is personal in this table.
-    fn counts(&self, category: &Category) -> bool {
-        self.subject != Subject::Things || category.reach >= Reach::Anywhere || self.name.has(&PEOPLE)
+    fn is_sensitive_here(&self, category: &Category) -> bool {
+        self.subject != Subject::Things || category.sensitivity >= Sensitivity::Always || self.name.has(&PEOPLE)
     }
 
-    pub fn named(&self, is_head: bool) -> Option<&'static Category> {
-        let is_of_person = |mention: &Mention| {
+    pub fn category_by_name(&self, is_head: bool) -> Option<&'static Category> {
+        let applies = |mention: &Mention| {
             // `name` is a person's name in a table of people, but not in every table that belongs to people.
-            let is_name = mention.category.reach == Reach::Identity;
+            let is_name = mention.category.sensitivity == Sensitivity::Identity;
             !mention.needs_person || self.subject == Subject::People && (!is_name || self.topic.has_people_as_rows)
         };
         let profile = self.profile;
         if self.is_key
-            && profile.distinct == profile.filled
+            && profile.distinct == profile.non_empty
             && profile.is_serial()
             && profile.all(|value| value.len() < 5)
         {
             return None;
         }
-        let mut mentions =
-            self.name.mentions.iter().filter(|mention| mention.is_head == is_head && is_of_person(mention));
+        let mut mentions = self.name.mentions.iter().filter(|mention| mention.is_head == is_head && applies(mention));
         mentions
-            .find(|mention| self.counts(mention.category) && (mention.category.admits)(self.profile))
+            .find(|mention| self.is_sensitive_here(mention.category) && (mention.category.accepts)(self.profile))
             .map(|mention| mention.category)
     }
 
     /// Returns the category of the nearest ancestor that has one. For example, `ssn.old` inherits from `ssn`.
-    fn inherited(&self) -> Option<&'static Category> {
+    fn inherited_category(&self) -> Option<&'static Category> {
         let is_technical =
             matches!(self.name.role, Some(Role::Id | Role::Flag | Role::Time | Role::Code)) && !self.name.is_generic();
-        let (table, parents) = self.owners.split_last()?;
-        let of_parents = parents.iter().filter(|_| !is_technical).find_map(|parent| parent.category_of_parts());
-        let of_table = || {
+        let (table, parents) = self.ancestors.split_last()?;
+        let from_parents = parents.iter().filter(|_| !is_technical).find_map(|parent| parent.category_of_children());
+        let from_table = || {
             table
-                .category_of_parts()
+                .category_of_children()
                 .filter(|_| self.subject == Subject::People && parents.is_empty() && self.name.is_generic())
         };
-        of_parents
-            .or_else(of_table)
-            .filter(|category| !self.is_key && self.counts(category) && (category.admits)(self.profile))
+        from_parents
+            .or_else(from_table)
+            .filter(|category| !self.is_key && self.is_sensitive_here(category) && (category.accepts)(self.profile))
     }
 
-    fn by_evidence(&self) -> Option<Suspicion> {
+    fn by_evidence(&self) -> Option<Detection> {
         let profile = self.profile;
-        let named = self.named(true);
+        let named = self.category_by_name(true);
         let by_type = match profile.kind {
             Kind::IpAddress => Some(&IP),
             Kind::MacAddress => Some(&MAC),
             Kind::Geometry => Some(&COORDINATES),
             _ => None,
         };
-        if let Some(category) = by_type.filter(|category| self.counts(category)) {
+        if let Some(category) = by_type.filter(|category| self.is_sensitive_here(category)) {
             return sure(category, "by its type");
         }
         // The secret can be the row's key, as in Django's `authtoken_token`.
-        let is_table_of_secrets = self
-            .owners
-            .iter()
-            .any(|owner| owner.category_of_parts() == Some(&SECRET) || owner.has_among("session sessions"));
+        let is_table_of_secrets = self.ancestors.iter().any(|ancestor| {
+            ancestor.category_of_children() == Some(&SECRET) || ancestor.has_any_word("session sessions")
+        });
         let is_random = |value: &str| value.len() >= 20 && !value.contains(' ') && !is_object_id(value);
         if profile.shape == Shape::Text && profile.all(is_random) {
-            if is_table_of_secrets && self.name.has_among("key id value hash") && self.name.words.len() == 1 {
+            if is_table_of_secrets && self.name.has_any_word("key id value hash") && self.name.words.len() == 1 {
                 return sure(&SECRET, "by the name of its table");
             }
             // A column that is encrypted is assumed to be sensitive.
-            if self.name.has_among("enc encr encrypted crypt crypted cipher ciphertext") {
+            if self.name.has_any_word("enc encr encrypted crypt crypted cipher ciphertext") {
                 return sure(&SECRET, "by its name");
             }
         }
-        let is_version = |category: &Category| *category == IP && self.name.has_among(VERSIONS);
-        let content =
-            profile.content.as_ref().filter(|found| self.counts(found.category) && !is_version(found.category));
-        let by_content = |is_wanted: &dyn Fn(&&super::content::Found) -> bool| {
+        let is_version = |category: &Category| *category == IP && self.name.has_any_word(VERSIONS);
+        let content = profile
+            .content
+            .as_ref()
+            .filter(|found| self.is_sensitive_here(found.category) && !is_version(found.category));
+        let by_content = |is_wanted: &dyn Fn(&&super::content::ContentMatch) -> bool| {
             content.filter(is_wanted).and_then(|found| sure(found.category, &found.evidence))
         };
         let is_label_of_thing = self.name.role == Some(Role::Label) && self.subject == Subject::Things
-            || self.name.has_among(TITLES) && self.subject != Subject::People;
+            || self.name.has_any_word(TITLES) && self.subject != Subject::People;
         by_content(&|found| found.is_decisive || Some(found.category) == named)
             .or_else(|| sure(named?, "by its name"))
-            .or_else(|| sure(self.inherited()?, "by the name of what it is a part of"))
+            .or_else(|| sure(self.inherited_category()?, "by the name of what it is a part of"))
             .or_else(|| {
                 by_content(&|found| match found.category {
                     names if *names == FIRST_NAME || *names == LAST_NAME => {
@@ -220,64 +222,73 @@ impl Case<'_> {
     pub fn is_named_harmless(&self) -> bool {
         /// Spare columns have these names, and can hold anything.
         const VAGUE: &str = "field attribute subject file document doc documento line part";
-        let (name, profile) = (self.name, self.profile);
+        let name = self.name;
+        let profile = self.profile;
         let is_part_of_number = |word: &String| [&PAPERS, &NUMBERS, &IDS, &CODES].iter().any(|list| list.is_in(word));
-        let is_of_paper = match (name.words.len(), name.role) {
-            (1, Some(Role::Id | Role::Number)) if self.owners.first().is_some_and(|owner| owner.has(&PAPERS)) => true,
+        let is_document_number = match (name.words.len(), name.role) {
+            (1, Some(Role::Id | Role::Number))
+                if self.ancestors.first().is_some_and(|ancestor| ancestor.has(&PAPERS)) =>
+            {
+                true
+            }
             _ if !self.topic.has_people_as_rows => name.has(&PAPERS),
             // A person's documents are numbered by other authorities, so it takes more to show that a number is
             // internal.
             _ => {
                 name.has(&PAPERS)
                     && name.words.iter().all(is_part_of_number)
-                    && (profile.repeats() || profile.start_alike())
+                    && (profile.repeats() || profile.has_common_start())
             }
         };
         // The name must denote the thing itself, which `room_occupied_by` does not.
         let is_head = name.role.is_some() || name.words.last().is_some_and(|word| THINGS.is_in(word));
-        let is_of_thing = name.has(&THINGS)
+        let describes_thing = name.has(&THINGS)
             && is_head
-            && !name.has_among("by")
+            && !name.has_any_word("by")
             && (profile.repeats() || !self.topic.has_people_as_rows)
-            || is_of_paper && profile.most(|value| !value.contains(' '));
+            || is_document_number && profile.most(|value| !value.contains(' '));
         let is_code = name.role == Some(Role::Code) || name.has(&LISTS) && !name.has(&PEOPLE);
-        let is_of_goods = name.words.last().is_some_and(|word| is_among("sku isbn issn ean upc gtin", word));
+        let is_product_code = name.words.last().is_some_and(|word| is_among("sku isbn issn ean upc gtin", word));
         profile.has_companies()
-            || is_of_goods
-            || is_of_thing && !name.has(&PEOPLE) && !name.has_among(VAGUE)
-            || is_code && profile.repeats() && (!name.has_among(VAGUE) || profile.is_closed())
+            || is_product_code
+            || describes_thing && !name.has(&PEOPLE) && !name.has_any_word(VAGUE)
+            || is_code && profile.repeats() && (!name.has_any_word(VAGUE) || profile.is_low_cardinality())
     }
 
-    pub fn open_text(&self) -> &'static Category {
+    pub fn text_category(&self) -> &'static Category {
         match self.profile.shape {
             Shape::Document => &DOCUMENT,
             Shape::Encoded => &ENCODED,
             Shape::Prose => &PROSE,
             _ if self.profile.kind == Kind::Other => &OPAQUE,
-            _ if self.profile.share(60, could_be_name) => &FULL_NAME,
+            _ if self.profile.at_least_percent(60, could_be_name) => &FULL_NAME,
             _ if self.profile.most(|value| value.starts_with("http")) => &URL,
-            _ if self.profile.share(90, |value| !value.contains(' ')) => &OPEN_CODE,
-            _ => &OPEN_TEXT,
+            _ if self.profile.at_least_percent(90, |value| !value.contains(' ')) => &SUSPECT_CODE,
+            _ => &SUSPECT_TEXT,
         }
     }
 
-    fn of_setting(&self) -> Option<Suspicion> {
+    fn classify_setting(&self) -> Option<Detection> {
         let name = self.profile.all(is_full_name).then_some(&FULL_NAME);
         unsure(name.or(self.profile.all(is_phone).then_some(&PHONE))?)
     }
 
     /// Classifies a field of a table whose subject is unknown. Flags values that could hide anything or look like
     /// names.
-    fn by_form(&self) -> Option<Suspicion> {
+    fn by_shape(&self) -> Option<Detection> {
         let profile = self.profile;
         match (profile.kind, profile.shape) {
             (Kind::Bytes, _) => unsure(&BINARY),
             (Kind::SearchVector | Kind::Markup, _) => unsure(&MARKUP),
-            (_, Shape::Prose | Shape::Encoded | Shape::Document) => unsure(self.open_text()),
-            (_, Shape::Text) if profile.share(60, could_be_name) && !self.is_named_harmless() => unsure(&FULL_NAME),
+            (_, Shape::Prose | Shape::Encoded | Shape::Document) => unsure(self.text_category()),
+            (_, Shape::Text) if profile.at_least_percent(60, could_be_name) && !self.is_named_harmless() => {
+                unsure(&FULL_NAME)
+            }
             // This covers a name that only mentions a category, and values of a type that cannot be parsed, such as
             // `phones` stored as a matrix.
-            (_, Shape::Text | Shape::Number) => self.named(false).filter(|_| !profile.is_closed()).and_then(unsure),
+            (_, Shape::Text | Shape::Number) => {
+                self.category_by_name(false).filter(|_| !profile.is_low_cardinality()).and_then(unsure)
+            }
             _ => None,
         }
     }
