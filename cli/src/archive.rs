@@ -1,4 +1,4 @@
-//! `archive`, `delete` and `restore`.
+//! The `archive`, `delete` and `restore` commands.
 
 use std::path::Path;
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! The command line.
+//! Defines the commands and their arguments.
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
@@ -19,42 +19,42 @@ const EXIT_CODES: &str =
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
-    /// Print results as JSON, for programs
+    /// Print results as JSON
     #[arg(long, global = true)]
     pub json: bool,
 }
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Make a sample shop and a flow, run it, and show rows before and after
+    /// Create a sample database and a flow, run the flow, and show rows before and after masking
     Demo {
-        /// Where to put them
+        /// The folder in which to create the demo's files
         #[arg(value_name = "DIR", default_value = "veilflow-demo")]
         folder: PathBuf,
     },
     /// Find personal data in a source, and print a flow that masks it
     Init {
-        /// A URL, a file or a folder
+        /// The source to scan: a URL, a file or a folder
         source: String,
-        /// The flow's target
+        /// The target to write into the generated flow
         #[arg(long, value_name = "URL", default_value = "masked/")]
         target: String,
     },
-    /// Check a flow, and show where each table goes. Writes nothing
+    /// Check a flow and show where each table goes, without writing anything
     Plan {
         #[command(flatten)]
         job: JobArgs,
         #[command(flatten)]
         show: PlanArgs,
     },
-    /// Show some rows before and after masking. Writes nothing
+    /// Show sample rows before and after masking, without writing anything
     Preview {
         #[command(flatten)]
         job: JobArgs,
         /// Show only this table; may be repeated
         #[arg(long = "table", value_name = "TABLE")]
         tables: Vec<String>,
-        /// Rows of each table
+        /// The number of rows to show for each table
         #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
         rows: u16,
     },
@@ -65,90 +65,94 @@ pub enum Command {
         /// Write the run's report to this .json or .html file
         #[arg(long, value_name = "FILE")]
         report: Option<PathBuf>,
-        /// Then read the copy back, and check it against the same snapshot
+        /// After the run, read the copy back and check it against the same source snapshot
         #[arg(long)]
         verify: bool,
         #[command(flatten)]
         resume: ResumeArgs,
-        /// Have the executors of this scheduler, such as host:50050, do the work
+        /// Run the flow on the cluster whose scheduler is at this address, such as host:50050
         #[arg(long, value_name = "URL")]
         cluster: Option<String>,
     },
-    /// Read a finished copy back: counts, keys, and masked values recomputed with the key
+    /// Check a finished copy's row counts, keys and masked values against the flow
     Verify {
         #[command(flatten)]
         job: JobArgs,
     },
     /// Find the rows and the columns in which two sources differ
     Compare(crate::compare::CompareArgs),
-    /// Copy a flow's rows into a new archive, and verify it
+    /// Copy a flow's rows into a new archive, and verify the archive
     Archive {
         #[command(flatten)]
         job: JobArgs,
-        /// Delete the selected rows then, if the flow has `after_archive: delete`
+        /// Delete the selected rows after archiving them, if the flow has `after_archive: delete`
         #[arg(long)]
         yes: bool,
     },
-    /// Remove an archive's selected rows from the flow's source
+    /// Delete an archive's selected rows from the flow's source
     Delete {
         #[command(flatten)]
         job: JobArgs,
+        /// The archive that holds the rows to delete
         #[arg(long, value_name = "PATH")]
         archive: String,
-        /// Delete the rows. Without it, they are only counted
+        /// Delete the rows. Without this option, they are only counted
         #[arg(long)]
         yes: bool,
     },
-    /// Copy an archive into a database. A flow with the archive as its source restores a part of it
+    /// Copy an archive into a database. To restore only part of it, run a flow with the archive as its source
     Restore {
+        /// The archive to restore
         archive: String,
+        /// The database to restore it into
         target: String,
-        /// `append` leaves rows whose keys are there as they are
+        /// How to load the target. `append` skips rows whose keys already exist
         #[arg(long, default_value = "append", value_parser = ["append", "merge", "create", "replace"])]
         mode: String,
         #[command(flatten)]
         means: Means,
     },
-    /// Make a flow's copy, and then keep it fresh with the source's changes
+    /// Make a flow's copy, and then keep it up to date with the source's changes
     Replicate {
         #[command(flatten)]
         job: JobArgs,
-        /// Stop at the source's present position
+        /// Stop after reaching the source's current position
         #[arg(long)]
         until_caught_up: bool,
-        /// Check a suspended table, and load it again; may be repeated
+        /// Check a suspended table and reload it; may be repeated
         #[arg(long = "resume-table", value_name = "TABLE")]
         resume_tables: Vec<String>,
-        /// Remove the slot and the publication from the source, and the position from the target
+        /// Remove the replication slot and the publication from the source, and the saved position from the target
         #[arg(long, conflicts_with_all = ["until_caught_up", "resume_tables"])]
         remove: bool,
     },
-    /// Run SQL over any source, with the masking functions
+    /// Run a SQL query on any source, with the masking functions available
     Sql(crate::sql::SqlArgs),
     /// Serve the REST API and the web UI
     Serve(Box<crate::serve::ServeArgs>),
-    /// Have a server run one of its flows
+    /// Ask a server to run one of its saved flows
     Submit(crate::submit::SubmitArgs),
-    /// Start a process of a cluster
+    /// Start a cluster's scheduler or one of its executors
     #[command(subcommand)]
     Cluster(crate::cluster::Process),
-    /// Print an IBM Optim flow as a flow file
+    /// Convert an IBM Optim flow, and print it as a flow file
     Import {
-        /// The flow's JSON
+        /// The JSON file that contains the Optim flow
         file: PathBuf,
     },
     /// List the masking policies, or describe one
     Policies {
+        /// The policy to describe
         name: Option<String>,
-        /// Print the reference page
+        /// Print the policy reference as Markdown
         #[arg(long)]
         markdown: bool,
     },
-    /// Print a new masking key
+    /// Generate and print a new masking key
     Keygen,
-    /// Print a JSON Schema of flow files, for editors
+    /// Print the JSON Schema of flow files, for use in editors
     Schema,
-    /// Print a shell's script for completing this command
+    /// Print a shell completion script
     Completions { shell: clap_complete::Shell },
 }
 
@@ -176,7 +180,7 @@ pub struct PlanArgs {
     /// Count the selected, required and removed rows, by table and by relationship
     #[arg(long)]
     pub counts: bool,
-    /// Say how rows of this table come to be copied
+    /// Explain why rows of this table are copied
     #[arg(long, value_name = "TABLE")]
     pub why: Option<String>,
     /// Draw the tables and their relationships: `mermaid`, `svg`, or the name of a .mmd or .svg file
@@ -186,10 +190,10 @@ pub struct PlanArgs {
 
 #[derive(Args)]
 pub struct ResumeArgs {
-    /// Reuse what a killed or failed run had written, where the source is provably unchanged
+    /// Reuse the output of a killed or failed run, where the source is provably unchanged
     #[arg(long)]
     resume: bool,
-    /// With --resume, also reuse finished tables that have changed since. Keys are checked again
+    /// With --resume, also reuse finished tables whose source has changed since. Keys are checked again
     #[arg(long, requires = "resume")]
     new_snapshot: bool,
 }
@@ -211,7 +215,7 @@ pub struct JobArgs {
     /// The URL of a connection that an Optim flow names; may be repeated
     #[arg(long = "connection", value_name = "NAME=URL")]
     pub connections: Vec<String>,
-    /// What an Optim flow that masks does with its other columns; Optim itself does as `keep`
+    /// How an Optim flow that masks treats columns that have no rule. `keep` matches Optim's behaviour
     #[arg(long, value_name = "WHAT", value_parser = ["check", "fail", "keep"])]
     pub unlisted: Option<String>,
     #[command(flatten)]
@@ -222,16 +226,16 @@ pub struct JobArgs {
     pub cluster: Option<String>,
 }
 
-/// What any work may use.
+/// The options shared by all commands that run the engine.
 #[derive(Args, Clone, Default)]
 pub struct Means {
-    /// The folder for what does not fit in memory [default: the system's]
+    /// The folder for spill and scratch files [default: the system's temporary folder]
     #[arg(long, value_name = "DIR")]
     pub temp_dir: Option<PathBuf>,
     /// Read the masking key from this file instead of VEILFLOW_KEY
     #[arg(long, value_name = "FILE")]
     pub key_file: Option<PathBuf>,
-    /// Chunks to work on at once [default: the number of cores]
+    /// The number of chunks to process in parallel [default: the number of cores]
     #[arg(long, value_name = "N")]
     pub threads: Option<NonZeroUsize>,
     /// The memory budget, such as 512M or 4G [default: 1G]
@@ -254,9 +258,9 @@ impl JobArgs {
     }
 }
 
-/// The process's, with connections that are given as `NAME=URL`.
+/// Returns the process's environment, with the `NAME=URL` pairs of `--connection` added.
 pub fn environment(connections: &[String]) -> Result<Environment, Failure> {
-    // The argument is not repeated, as it may hold a password.
+    // The error does not quote the argument, which may contain a password.
     let malformed =
         || Failure::refused("a `--connection` has no name in front of its URL", "write `--connection NAME=URL`");
     let pairs = connections
@@ -269,7 +273,7 @@ pub fn environment(connections: &[String]) -> Result<Environment, Failure> {
 impl Means {
     pub fn options(&self) -> Result<Options, Failure> {
         let default = Options::default();
-        // Connectors make their scratch files there too.
+        // Connectors create their scratch files in this folder too.
         self.temp_dir.iter().for_each(|folder| drop(tempfile::env::override_temp_dir(folder)));
         Ok(Options {
             key: self.secret()?.map(|(_, key)| key),
@@ -280,14 +284,14 @@ impl Means {
         })
     }
 
-    /// The masking key, as text and as a key.
+    /// Reads the masking key, and returns both its text and the parsed key.
     pub fn secret(&self) -> Result<Option<(String, Key)>, Failure> {
         let (origin, secret) = match (&self.key_file, std::env::var(KEY_VARIABLE)) {
             (Some(path), _) => {
                 (path.display().to_string(), std::fs::read_to_string(path).map_err(|cause| cause.to_string()))
             }
             (None, Err(std::env::VarError::NotPresent)) => return Ok(None),
-            // The variable's own error would show its value.
+            // A `VarError` would print the variable's value, so it is replaced.
             (None, secret) => (KEY_VARIABLE.into(), secret.map_err(|_| "it is not UTF-8".into())),
         };
         let key = secret
@@ -301,7 +305,7 @@ impl Means {
     }
 }
 
-/// K, M, G and T count in powers of 1024, with or without `B` or `iB`.
+/// Parses a size. The units K, M, G and T are powers of 1024, and may be followed by `B` or `iB`.
 pub fn parse_size(text: &str) -> Result<usize, String> {
     let upper = text.to_uppercase();
     let number = upper.trim_end_matches(char::is_alphabetic);

@@ -1,4 +1,4 @@
-//! `cluster scheduler` and `cluster executor`.
+//! The `cluster scheduler` and `cluster executor` commands.
 
 use std::net::SocketAddr;
 
@@ -9,22 +9,24 @@ use crate::output::Failure;
 
 #[derive(Subcommand)]
 pub enum Process {
-    /// Deal the chunks of runs out to executors
+    /// Start a scheduler, which distributes each run's chunks to the executors
     Scheduler {
+        /// The address to listen on
         #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:50050")]
         listen: SocketAddr,
-        /// The name by which other machines reach this one [default: that of --listen]
+        /// The host name that other machines use to reach this one [default: the address in --listen]
         #[arg(long, value_name = "NAME")]
         host: Option<String>,
     },
-    /// Read, mask and write chunks, with the key and the variables of this process
+    /// Start an executor, which reads, masks and writes chunks with its own masking key and environment variables
     Executor {
+        /// The scheduler's address
         #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:50050")]
         scheduler: String,
-        /// It also takes the next port
+        /// The address to listen on. The executor also uses the next port
         #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:50051")]
         listen: SocketAddr,
-        /// The name by which other machines reach this one [default: that of --listen]
+        /// The host name that other machines use to reach this one [default: the address in --listen]
         #[arg(long, value_name = "NAME")]
         host: Option<String>,
         #[command(flatten)]

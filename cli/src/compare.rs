@@ -1,4 +1,4 @@
-//! `compare`.
+//! The `compare` command.
 
 use std::path::PathBuf;
 
@@ -16,29 +16,31 @@ use crate::runtime::block_on;
 
 #[derive(Args)]
 pub struct CompareArgs {
-    /// Two URLs, files, folders or archives
+    /// The two sources to compare. Each is a URL, a file, a folder or an archive
     #[arg(num_args = 2, value_names = ["A", "B"], required_unless_present = "optim")]
     sources: Vec<String>,
     /// Compare only this table; may be repeated
     #[arg(long = "table", value_name = "TABLE")]
     tables: Vec<String>,
-    /// Match rows by these columns, in one table or in all; may be repeated
+    /// Match rows by these columns, in one table or in all tables; may be repeated
     #[arg(long = "key", value_name = "[TABLE=]COLUMN,...")]
     keys: Vec<String>,
-    /// Take numbers that are at most so far apart for equal
+    /// Treat numbers as equal if they differ by at most this amount
     #[arg(long, value_name = "AMOUNT", default_value_t = 0.0)]
     number_tolerance: f64,
-    /// The same for times
+    /// Treat times as equal if they differ by at most this many seconds
     #[arg(long, value_name = "SECONDS", default_value_t = 0.0)]
     time_tolerance: f64,
+    /// Ignore trailing spaces when comparing text
     #[arg(long)]
     ignore_trailing_spaces: bool,
+    /// Ignore case when comparing text
     #[arg(long)]
     ignore_case: bool,
-    /// Count other types, NULLs and primary keys as differences too
+    /// Also fail the comparison if column types, nullability or primary keys differ
     #[arg(long)]
     strict_schema: bool,
-    /// Show so many differences of each table, with their cell values
+    /// Show up to N differences for each table, including their cell values
     #[arg(long, value_name = "N", num_args = 0..=1, default_missing_value = "10", default_value_t = 0)]
     show_values: u16,
     /// Write all differing rows to this folder, as Parquet

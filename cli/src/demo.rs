@@ -1,4 +1,4 @@
-//! `demo`: a sample shop, masked, with rows before and after.
+//! The `demo` command, which masks a sample database and shows rows before and after.
 
 use std::path::Path;
 

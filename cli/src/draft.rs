@@ -1,4 +1,4 @@
-//! `init` and `import`, which print a flow.
+//! The `init` and `import` commands, which print a flow.
 
 use std::path::Path;
 

@@ -1,4 +1,4 @@
-//! `schema` and `completions`, which help editors and shells.
+//! The `schema` and `completions` commands, which support editors and shells.
 
 use clap::CommandFactory;
 use clap_complete::Shell;
@@ -9,7 +9,7 @@ use veilflow_engine::udfs::{Accepts, POLICIES, Policy};
 use crate::args::Cli;
 use crate::output::{Failure, print, print_json};
 
-/// A rule as a map.
+/// Returns the JSON Schema of a rule for this policy, when the rule is written as a map.
 fn rule(policy: &Policy) -> Value {
     let mut keys = json!({"policy": {"const": policy.name, "description": policy.summary}, "when": {}, "collisions": {"const": "fail"}});
     for option in policy.options {

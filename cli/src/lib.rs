@@ -28,9 +28,9 @@ use veilflow_engine::udfs::Key;
 use args::{Cli, Command, JobArgs};
 use output::{Failure, print_text};
 
-/// Returns the exit code.
+/// Runs a command, and returns its exit code.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    // A panic's message could quote data. Whoever catches the panic reports it.
+    // A panic message could contain row data, so it is not printed. The code that catches the panic reports it.
     if !cfg!(debug_assertions) {
         std::panic::set_hook(Box::new(|_| {}));
     }

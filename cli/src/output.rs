@@ -1,4 +1,4 @@
-//! Results go to standard output, and messages to standard error. A closed pipe is no error.
+//! Prints results to standard output and messages to standard error. A closed pipe is not an error.
 
 use std::collections::HashSet;
 use std::fmt::Display;
@@ -9,7 +9,7 @@ use std::sync::{Mutex, PoisonError};
 use comfy_table::{CellAlignment, Table, presets};
 use veilflow_engine::{Error, Finding, Findings, Report, RunError, Severity, TargetReport};
 
-/// The first failure to print a result.
+/// The first error that occurred while writing to standard output.
 static UNPRINTED: Mutex<Option<std::io::Error>> = Mutex::new(None);
 
 pub fn print(text: impl Display) {
@@ -33,7 +33,7 @@ pub fn print_json(value: &impl serde::Serialize) {
     print(serde_json::to_string_pretty(value).unwrap_or_default());
 }
 
-/// As it is, or as the one field of a JSON object.
+/// Prints the text as is or, with `json`, as the only field of a JSON object.
 pub fn print_text(field: &str, text: &str, json: bool) {
     if json { print_json(&serde_json::json!({field: text})) } else { print(text.trim_end()) }
 }
@@ -42,12 +42,12 @@ pub fn say(text: impl Display) {
     let _ = writeln!(std::io::stderr(), "{text}");
 }
 
-/// Names and values come from the data, and must not steer the terminal.
+/// Replaces control characters, so that names and values from the data cannot send commands to the terminal.
 pub fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() && c != '\n' { char::REPLACEMENT_CHARACTER } else { c }).collect()
 }
 
-/// Columns whose heading starts with `>` are aligned to the right.
+/// Renders a table. Columns whose heading starts with `>` are right-aligned.
 pub fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
     table.load_preset(presets::NOTHING).set_header(headings.iter().map(|heading| heading.trim_start_matches('>')));
@@ -78,18 +78,18 @@ pub fn say_findings<'a>(findings: impl IntoIterator<Item = &'a Finding>, flow: O
     }
 }
 
-/// Those of a later report that an earlier one did not have.
+/// Prints the findings that are in `later` but not in `earlier`.
 pub fn say_new_findings(earlier: &Report, later: &Report, flow: &Path) {
     let said: HashSet<&Finding> = earlier.findings.iter().collect();
     say_findings(later.findings.iter().filter(|finding| !said.contains(finding)), Some(flow));
 }
 
-/// Why a command did not do its job.
+/// The reason that a command did not succeed.
 pub struct Failure {
-    /// `refused`, `failed`, or `differs`, whose result has been shown already.
+    /// One of `refused`, `failed` and `differs`. With `differs`, the result has already been printed.
     status: &'static str,
     findings: Findings,
-    /// Set if some of the targets committed.
+    /// The outcome for each target. It is empty unless some of the targets committed.
     targets: Vec<TargetReport>,
 }
 
@@ -108,7 +108,7 @@ impl Failure {
         Self { status: "differs", ..Self::failed(message, help) }
     }
 
-    /// For a fault in checking a copy that has been made.
+    /// Rewords an error from verification to say that the copy itself is complete.
     pub fn after_commit(self) -> Self {
         let causes: Vec<&str> = self
             .findings

@@ -1,4 +1,4 @@
-//! `plan`, with its counts, reasons and graph.
+//! The `plan` command, including `--counts`, `--why` and `--graph`.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -41,7 +41,7 @@ pub fn plan(args: &JobArgs, show: &PlanArgs, json: bool) -> Result<(), Failure> 
     })
 }
 
-/// A table's name as the report spells it.
+/// Finds the table that the user named, and returns its name as written in the report.
 pub fn find_table<'a>(report: &'a Report, name: &str) -> Result<&'a str, Failure> {
     let names = || report.tables.iter().map(|table| table.name.as_str());
     let is_like = |candidate: &&str| {
@@ -91,7 +91,7 @@ fn count_tables(counts: &Counts) -> String {
     if counts.relationships.is_empty() { tables } else { format!("{tables}\n\n{links}") }
 }
 
-/// Why the table has its rows, and then the same for each table that brought some in.
+/// Explains why the table's rows are copied, and then does the same for each table that contributed to that.
 fn reasons(counts: &Counts, table: &str) -> Vec<String> {
     let mut lines = Vec::new();
     let mut pending = vec![table];
@@ -103,7 +103,7 @@ fn reasons(counts: &Counts, table: &str) -> Vec<String> {
         lines.push(format!("{}: {selected} selected, {required} required, {removed} removed", table_counts.name));
         let inbound = || counts.relationships.iter().filter(|link| link.parent == table_counts.name);
         let by_reference = table_counts.required.saturating_sub(inbound().map(|link| link.required).sum());
-        // A number of rows, what is said of one and of several, and the table that it comes from.
+        // Returns a row count, its explanation in the singular or plural, and the related table that caused it.
         let cause = |count, one: &str, several: &str, rest: &str, from| {
             (count, if count == 1 { format!("is {one}{rest}") } else { format!("are {several}{rest}") }, from)
         };

@@ -1,4 +1,4 @@
-//! `policies`: the catalogue, made from the descriptors.
+//! The `policies` command, which prints a catalogue generated from the policy descriptors.
 
 use std::sync::Arc;
 
@@ -62,12 +62,12 @@ fn facts(policy: &Policy) -> String {
     format!("Columns: {}.{}", kinds(policy), if policy.one_to_one { " One-to-one." } else { "" })
 }
 
-/// Really masks the descriptor's value, so that the example cannot go stale.
+/// Masks the descriptor's example value with the real policy, so that the example cannot go stale.
 fn example(policy: &Policy, quote: &str) -> String {
     let masked = || -> Result<String, Box<dyn std::error::Error>> {
         let rule = Rule::with_options(policy.name, &serde_json::from_str(policy.example.options)?)?;
         let values: ArrayRef = Arc::new(StringArray::from(vec![policy.example.value]));
-        // A number with no fixed precision is text too.
+        // A number with no fixed precision is also represented as text.
         let slot = if policy.kinds.is_empty() || policy.kinds.contains(&Kind::Text) {
             Slot::text()
         } else {

@@ -1,4 +1,4 @@
-//! `preview`: some rows, before and after.
+//! The `preview` command, which shows sample rows before and after masking.
 
 use veilflow_engine::{Purpose, TablePreview};
 
@@ -33,7 +33,7 @@ fn cell(value: &Option<String>) -> String {
     cut.replace('\n', " ")
 }
 
-/// One line for each column of each row, so that a wide table fits the screen.
+/// Renders one line for each column of each row, so that a wide table fits the screen.
 fn of_table(preview: &TablePreview) -> String {
     let rows = preview.columns.first().map_or(0, |column| column.before.len());
     let lines = (0..rows).flat_map(|row| {

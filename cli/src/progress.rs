@@ -1,4 +1,4 @@
-//! Progress bars on a terminal, and a plain line now and then elsewhere.
+//! Shows progress bars on a terminal, or a periodic log line when standard error is not a terminal.
 
 use std::collections::HashMap;
 use std::io::IsTerminal;
@@ -20,7 +20,7 @@ pub struct Display {
 
 struct State {
     tables: Vec<(String, u64)>,
-    /// The bars of the tables that are under way.
+    /// The bars of the tables that are in progress.
     open: HashMap<usize, ProgressBar>,
     last_line: Instant,
 }
@@ -37,7 +37,7 @@ fn bar(name: &str, rows: u64) -> ProgressBar {
         .with_prefix(printable(name))
 }
 
-/// The length is an estimate, which the count may pass.
+/// Advances a bar. Its length is only an estimate, so it grows if the row count exceeds it.
 fn advance(bar: &ProgressBar, rows: u64) {
     bar.update(|state| state.set_len(state.len().unwrap_or(0).max(state.pos() + rows)));
     bar.inc(rows);

@@ -1,4 +1,4 @@
-//! `replicate`.
+//! The `replicate` command.
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -15,7 +15,7 @@ const LINE_INTERVAL: Duration = Duration::from_secs(5);
 
 struct Lines {
     display: Mutex<Option<Arc<Display>>>,
-    /// When the last line was said, and how many changes there had been then.
+    /// The time at which the last status line was printed, and the number of changes at that time.
     last: Mutex<(Instant, u64)>,
 }
 

@@ -1,4 +1,4 @@
-//! `run` and `verify`.
+//! The `run` and `verify` commands.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -68,7 +68,7 @@ fn unwritable(path: &Path, cause: impl std::fmt::Display) -> String {
     format!("cannot write the report {}: {cause}", path.display())
 }
 
-/// A report replaces only an earlier report, and never a flow, a key or a manifest.
+/// Checks that the report would overwrite only an earlier report, and never a flow, a key or a manifest.
 fn check_report_path(path: &Path) -> Result<(), Failure> {
     let refused = |cause: &dyn std::fmt::Display, help| Failure::refused(unwritable(path, cause), help);
     if !is_html(path) && path.extension().is_none_or(|extension| !extension.eq_ignore_ascii_case("json")) {

@@ -5,13 +5,13 @@ use veilflow_engine::{CancellationToken, Job, Options, Purpose, RunError};
 use crate::args::JobArgs;
 use crate::output::{Failure, say, say_findings};
 
-/// Less than the ten seconds after which container runtimes kill.
+/// This is shorter than the ten seconds that container runtimes wait before they kill a process.
 const GRACE: std::time::Duration = std::time::Duration::from_secs(8);
 
-/// Enough for the deepest SQL that is accepted. Only what is used takes memory.
+/// The stack must fit the most deeply nested SQL that is accepted. Only the part in use takes memory.
 const STACK_BYTES: usize = 32 << 20;
 
-/// Hands `work` a token that a signal cancels.
+/// Runs `work` on a new runtime, with a token that is cancelled when a signal arrives.
 pub fn block_on<T>(
     threads: usize,
     work: impl AsyncFnOnce(&CancellationToken) -> Result<T, Failure>,
@@ -25,12 +25,12 @@ pub fn block_on<T>(
     let runtime = runtime
         .map_err(|cause| Failure::failed(format!("cannot start threads: {cause}"), "try a smaller `--threads`"))?;
     let outcome = runtime.block_on(async { work(&cancel_on_signal()).await });
-    // A driver in C must not be closing a connection on one thread while the process exits on another.
+    // Wait briefly, so that the process does not exit while a C driver is closing a connection on another thread.
     runtime.shutdown_timeout(std::time::Duration::from_secs(1));
     outcome
 }
 
-/// Plans a flow, says its warnings, and hands it to `work`.
+/// Plans a flow, prints its warnings if the purpose is a copy, and passes the job to `work`.
 pub fn with_job<T>(
     args: &JobArgs,
     purpose: Purpose,
@@ -44,8 +44,8 @@ pub fn with_job<T>(
     })
 }
 
-/// A signal stops the run and cleans up. After a second one, or if a server keeps the run waiting, it leaves at
-/// once, and the next run cleans up.
+/// The first signal cancels the run, which then cleans up. After a second signal, or if a server blocks the run for the
+/// whole grace period, the process exits immediately and leaves the cleanup to the next run.
 fn cancel_on_signal() -> CancellationToken {
     let cancel = CancellationToken::new();
     #[cfg(unix)]

@@ -1,4 +1,4 @@
-//! `serve`.
+//! The `serve` command.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -12,60 +12,63 @@ use crate::output::{Failure, print, say};
 use crate::runtime::block_on;
 
 const VARIABLES: &str =
-    "`--memory` is for all jobs and requests together. By default it is 1G for each job, and 1G more.
+    "`--memory` is shared by all jobs and requests. The default is 1G for each job, plus 1G for requests.
 
-Variables:
-  VEILFLOW_ADMIN_PASSWORD      The password of `admin` at the first start; without it, a one-time one is printed
-  VEILFLOW_KEY                 The masking key, which the first start stores; without it, one is made
-  VEILFLOW_SERVER_SECRET       Encrypts the stored secrets, in place of DIR/secret.key
+Environment variables:
+  VEILFLOW_ADMIN_PASSWORD      The initial password of `admin`. If unset, a one-time password is printed
+  VEILFLOW_KEY                 The masking key, which is stored at the first start. If unset, a key is generated
+  VEILFLOW_SERVER_SECRET       The secret that encrypts stored secrets. If unset, DIR/secret.key is used
   VEILFLOW_OIDC_CLIENT_SECRET  The secret of the OpenID Connect client";
 
 #[derive(Args)]
 #[command(after_help = VARIABLES)]
 pub struct ServeArgs {
+    /// The address to listen on
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7725")]
     listen: SocketAddr,
-    /// The folder of the server's state
+    /// The folder that stores the server's state
     #[arg(long, value_name = "DIR", default_value = "veilflow-data")]
     data: PathBuf,
-    /// A folder that connections to files may lead into; may be repeated [default: DIR/files]
+    /// A folder that file connections may access; may be repeated [default: DIR/files]
     #[arg(long = "allow-folder", value_name = "FOLDER")]
     folders: Vec<PathBuf>,
-    /// How many jobs run at once
+    /// The maximum number of jobs that run at once
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..))]
     jobs: u8,
-    /// The certificate and its chain, as PEM
+    /// The PEM file with the TLS certificate and its chain
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
+    /// The PEM file with the certificate's private key
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
-    /// Listen off loopback without TLS
+    /// Allow listening on a non-loopback address without TLS
     #[arg(long)]
     allow_plain_http: bool,
-    /// Store the given masking key in place of the server's, which changes every masked value
+    /// Replace the server's stored masking key with the given one. This changes every masked value
     #[arg(long)]
     replace_key: bool,
-    /// How long runs and their logs are kept
+    /// The number of days to keep runs and their logs
     #[arg(long, value_name = "DAYS", default_value_t = 90)]
     keep_days: u16,
-    /// No job starts with less free space than this
+    /// The minimum free disk space that is required to start a job
     #[arg(long, value_name = "SIZE", default_value = "512M", value_parser = parse_size)]
     min_free: usize,
-    /// What Optim flows that mask do with their other columns; Optim itself does as `keep`
+    /// How Optim flows that mask treat columns that have no rule. `keep` matches Optim's behaviour
     #[arg(long, value_name = "WHAT", value_parser = ["check", "fail", "keep"])]
     unlisted: Option<String>,
-    /// The provider of OpenID Connect
+    /// The issuer URL of the OpenID Connect provider
     #[arg(long, value_name = "URL", requires_all = ["oidc_client_id", "public_url"])]
     oidc_issuer: Option<String>,
+    /// The server's client id at the OpenID Connect provider
     #[arg(long, value_name = "ID", requires = "oidc_issuer")]
     oidc_client_id: Option<String>,
-    /// Admit only logins of this class, such as one with a second factor
+    /// Accept only logins with this authentication context class, such as one that requires a second factor
     #[arg(long, value_name = "ACR", requires = "oidc_issuer")]
     oidc_acr: Option<String>,
-    /// The server's URL, as browsers reach it
+    /// The URL that browsers use to reach the server
     #[arg(long, value_name = "URL")]
     public_url: Option<String>,
-    /// Print the OpenAPI document, and stop
+    /// Print the OpenAPI document and exit
     #[arg(long)]
     openapi: bool,
     #[command(flatten)]

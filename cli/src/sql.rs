@@ -1,4 +1,4 @@
-//! `sql`.
+//! The `sql` command.
 
 use std::io::Write;
 
@@ -13,20 +13,22 @@ use crate::args::Means;
 use crate::output::{Failure, print, say, say_findings, table};
 use crate::runtime::block_on;
 
-/// A table is laid out in memory.
+/// The `table` format is limited because its layout is computed in memory.
 const MOST_TABLE_ROWS: usize = 10_000;
 
 #[derive(Args)]
 pub struct SqlArgs {
-    /// A URL, a file, a folder or an archive
+    /// The source to query: a URL, a file, a folder or an archive
     source: String,
+    /// The SELECT statement to run
     query: String,
-    /// One more source, whose tables are read together with those of the same names; may be repeated
+    /// Add another source. Tables with the same name are read as one table; may be repeated
     #[arg(long, value_name = "SOURCE")]
     with: Vec<String>,
+    /// The output format
     #[arg(long, value_enum, default_value = "table")]
     format: Format,
-    /// First read all values that might not fit their declared types
+    /// Before the query, scan for values that do not fit their declared types, such as NaN in a decimal column
     #[arg(long)]
     widen_first: bool,
     #[command(flatten)]

@@ -1,4 +1,4 @@
-//! `submit`: has a server run a saved flow.
+//! The `submit` command, which asks a server to run a saved flow.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -11,26 +11,27 @@ use crate::output::{Failure, print, print_json, printable, say};
 use crate::runtime::block_on;
 
 const POLL: Duration = Duration::from_millis(250);
-/// A server that restarts keeps its queue.
+/// A server keeps its queue across a restart, so `--wait` retries for this long before it gives up.
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 
 #[derive(Args)]
-#[command(after_help = "VEILFLOW_TOKEN has the API token.")]
+#[command(after_help = "The API token is read from VEILFLOW_TOKEN.")]
 pub struct SubmitArgs {
     /// The name or the id of a flow on the server
     flow: String,
+    /// The server's URL
     #[arg(long, value_name = "URL", env = "VEILFLOW_SERVER", default_value = "http://127.0.0.1:7725")]
     server: Url,
-    /// Show the run's log until it ends, and fail if it does
+    /// Show the run's log until the run ends, and fail if the run fails
     #[arg(long)]
     wait: bool,
-    /// What to do with the flow [default: by its keys]
+    /// The task to run [default: chosen from the flow's `after_archive` and `replicate` keys]
     #[arg(long, value_parser = ["run", "archive", "replicate", "catch_up", "remove_replica"])]
     task: Option<String>,
-    /// Have the copy read back and checked
+    /// After the run, read the copy back and check it
     #[arg(long)]
     verify: bool,
-    /// An authority to trust beside the system's, as PEM
+    /// A PEM file with a CA certificate to trust in addition to the system's
     #[arg(long, value_name = "FILE")]
     ca: Option<PathBuf>,
 }

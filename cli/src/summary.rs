@@ -1,4 +1,4 @@
-//! Reports as tables for people.
+//! Renders reports as human-readable tables.
 
 use indicatif::HumanCount;
 use veilflow_engine::{ColumnReport, Report, TableReport, Verification};

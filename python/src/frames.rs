@@ -1,4 +1,4 @@
-//! Masks a frame that the caller has in memory.
+//! Masks an in-memory data frame.
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
@@ -15,10 +15,10 @@ use crate::rows::Rows;
 use crate::{key, raised, runtime};
 
 const MOST_MASKERS: usize = 64;
-/// A frame with more rows is masked on all cores.
+/// A frame with more rows than this is split into slices, which are masked in parallel.
 const SLICE_ROWS: usize = 32 << 10;
 
-/// Setting a mask up costs more than masking a small frame.
+/// Returns a cached masker, because building one costs more than masking a small frame.
 fn masker(schema: SchemaRef, rules: &str, secret: &str) -> PyResult<Arc<Masker>> {
     type Known = HashMap<(SchemaRef, String, String), Arc<Masker>>;
     static KNOWN: LazyLock<Mutex<Known>> = LazyLock::new(Mutex::default);
@@ -40,7 +40,8 @@ pub fn mask(python: Python, stream: &Bound<PyAny>, rules: &str, secret: &str) ->
         |cause| raised(Error::new(format!("cannot read the frame: {cause}"), "convert it to pyarrow first"));
     let capsule = stream.call_method0("__arrow_c_stream__")?.cast_into::<PyCapsule>()?;
     let pointer = capsule.pointer_checked(Some(c"arrow_array_stream"))?;
-    // SAFETY: a capsule of that name holds an Arrow C stream, and this takes it over as the interface says.
+    // SAFETY: a capsule with that name holds an Arrow C stream, and `from_raw` takes ownership of the stream as the
+    // Arrow PyCapsule interface specifies.
     let reader = unsafe { ArrowArrayStreamReader::from_raw(pointer.as_ptr().cast()) }.map_err(unreadable)?;
     let masker = masker(reader.schema(), rules, secret)?;
     let batches: Vec<RecordBatch> = reader.collect::<Result<_, _>>().map_err(unreadable)?;

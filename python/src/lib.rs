@@ -1,4 +1,4 @@
-//! The native part of the Python package. Requests and reports cross as JSON, and rows by the Arrow C stream.
+//! The native part of the Python package. Requests and reports are passed as JSON, and rows as an Arrow C stream.
 
 mod frames;
 mod rows;
@@ -31,7 +31,7 @@ fn raised(error: impl Into<RunError>) -> PyErr {
     }
 }
 
-/// A process that was forked has none of its parent's threads, and so gets a runtime of its own.
+/// Returns this process's runtime. A forked process inherits none of its parent's threads, so it gets a new runtime.
 fn runtime() -> PyResult<&'static Runtime> {
     static RUNTIME: Mutex<Option<(u32, &Runtime)>> = Mutex::new(None);
     let mut known = RUNTIME.lock().unwrap_or_else(PoisonError::into_inner);
@@ -66,8 +66,8 @@ fn parse(request: &str) -> PyResult<(Flow, Options)> {
     Ok((flow, options))
 }
 
-/// Plans a flow and hands it to `work`, without the interpreter's lock. A signal cancels it, and is raised once the
-/// work has cleaned up.
+/// Plans a flow and passes the job to `work`, with the GIL released. A signal cancels the work, and its exception is
+/// raised after the work has cleaned up.
 fn with_job<T: Send>(
     python: Python,
     request: &str,

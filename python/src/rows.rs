@@ -1,4 +1,4 @@
-//! Rows that any Arrow library can take, with no copy.
+//! Exposes rows to any Arrow library without copying them.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ type Batches = Box<dyn Iterator<Item = Result<RecordBatch, ArrowError>> + Send>;
 #[pyclass(frozen, module = "veilflow")]
 pub struct Rows {
     schema: SchemaRef,
-    /// Some readers ask for the stream more than once.
+    /// Opens a new stream of the rows. Some readers request the stream more than once.
     start: Arc<dyn Fn() -> Batches + Send + Sync>,
 }
 

@@ -13,7 +13,7 @@ from .errors import Error, Failed, Finding, Refused
 __all__ = ["Error", "Failed", "Finding", "Flow", "Refused", "Rows", "mask", "plan", "read", "run"]
 
 Flow = str | os.PathLike[str] | Mapping[str, Any]
-"""The path of a flow file, or its contents."""
+"""The path of a flow file, or the flow itself as a mapping."""
 
 Frame = TypeVar("Frame")
 
@@ -30,12 +30,12 @@ def _request(flow: Flow, key: str | None, **options: object) -> str:
 def run(
     flow: Flow, *, key: str | None = None, verify: bool = False, threads: int | None = None, memory: int | None = None
 ) -> dict[str, Any]:
-    """Makes the copy, and returns its report. The key is VEILFLOW_KEY unless one is given. `memory` is in bytes."""
+    """Runs a flow, and returns its report. `key` defaults to VEILFLOW_KEY, and `memory` is in bytes."""
     return cast(dict[str, Any], json.loads(_native.run(_request(flow, key, threads=threads, memory=memory), verify)))
 
 
 def plan(flow: Flow, *, key: str | None = None) -> dict[str, Any]:
-    """Checks a flow, and returns the report of what it would do. Writes nothing."""
+    """Checks a flow without writing anything, and returns a report of what a run would do."""
     return cast(dict[str, Any], json.loads(_native.plan(_request(flow, key))))
 
 
@@ -48,15 +48,16 @@ def read(
     memory: int | None = None,
     widen_first: bool = False,
 ) -> Rows:
-    """One masked table as an Arrow stream, in no set order. The flow needs no target.
+    """Returns one masked table as an Arrow stream, in no particular row order. The flow needs no target.
 
-    Pass it to `pyarrow.table`, `polars.DataFrame` or a DuckDB query. It holds the source's snapshot while it lives.
+    Pass the stream to `pyarrow.table`, `polars.DataFrame` or a DuckDB query. The source's snapshot stays open for as
+    long as the stream object exists.
     """
     return _native.read(_request(flow, key, threads=threads, memory=memory, widen_first=widen_first), table)
 
 
 def mask(data: Frame, rules: Mapping[str, str | Mapping[str, Any]], *, key: str | None = None) -> Frame:
-    """A pyarrow table or record batch, or a Polars or pandas frame, with the named columns masked."""
+    """Returns a copy of a pyarrow table or record batch, or a Polars or pandas frame, with the named columns masked."""
     if (secret := _secret(key)) is None:
         raise Refused(json.dumps([{"severity": "error", "message": "there is no key", "help": "pass `key`"}]))
     if not hasattr(data, "__arrow_c_stream__") or not hasattr(data, "columns"):

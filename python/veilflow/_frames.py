@@ -1,4 +1,4 @@
-"""Takes each library's frames to Arrow and back. For a small frame, this costs as much as the masks."""
+"""Converts each library's frames to Arrow and back. For a small frame, this costs as much as the masking."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,7 +10,10 @@ Mask = Callable[[object], Rows]
 
 
 def _needed(columns: list[Any], rules: Rules) -> list[Any]:
-    """The columns that the rules may read. If they name one that is not there, all, for the error to suggest one."""
+    """Returns the columns that the rules may read.
+
+    If a rule names an unknown column, all columns are returned, so that the error can suggest the closest name.
+    """
     if any(name not in columns for name in rules):
         return columns
     words = [*rules, *(option for rule in rules.values() if isinstance(rule, Mapping) for option in rule.values())]
@@ -20,7 +23,7 @@ def _needed(columns: list[Any], rules: Rules) -> list[Any]:
 def of_polars(frame: Any, rules: Rules, mask: Mask) -> Any:
     import polars
 
-    # Unlike `select` and `with_columns`, these make no query plan.
+    # Unlike `select` and `with_columns`, these calls do not build a query plan.
     masked = polars.DataFrame(mask(polars.DataFrame([frame[name] for name in _needed(frame.columns, rules)])))
     result = frame.clone()
     for name in rules:

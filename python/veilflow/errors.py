@@ -1,4 +1,4 @@
-"""What goes wrong. No message holds a cell value or a secret."""
+"""The exceptions that Veilflow raises. No message contains a cell value or a secret."""
 
 import json
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Finding:
     severity: str
-    """`error` or `warning`."""
+    """Either `error` or `warning`."""
     message: str
     help: str
     line: int | None = None
@@ -26,8 +26,8 @@ class Error(Exception):
 
 
 class Refused(Error):
-    """The flow or the rules are at fault, and nothing was written."""
+    """The flow or the rules were rejected, and nothing was written."""
 
 
 class Failed(Error):
-    """The work began, and did not end well."""
+    """The work started, but then failed or was interrupted."""
