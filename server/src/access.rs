@@ -1,4 +1,4 @@
-//! Accounts, passwords and tokens, and the extractors by which each route states who may call it.
+//! Accounts, passwords and tokens, and the extractors with which each route declares who may call it.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
@@ -22,7 +22,7 @@ use crate::vault::random_secret;
 
 const PASSWORD_CHARS: std::ops::RangeInclusive<usize> = 8..=1024;
 const LOGIN_WINDOW: Duration = Duration::from_secs(300);
-/// From one address: for one name, and for all names.
+/// The limits on failed logins from one address: first for a single user name, then across all names.
 const MOST_FAILED_LOGINS: [u32; 2] = [5, 50];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize, ToSchema)]
@@ -37,9 +37,9 @@ pub enum Role {
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Right {
-    /// To see unmasked rows.
+    /// Allows reading unmasked rows.
     ReadSource,
-    /// To have values of one's choice masked with the server's key.
+    /// Allows masking arbitrary values with the server's key.
     UseKey,
 }
 
@@ -56,9 +56,9 @@ pub struct Profile {
 pub struct Account {
     pub profile: Profile,
     pub password_hash: Option<String>,
-    /// It has a one-time password, and can do nothing but set another.
+    /// Whether the account has a one-time password. If so, it can only set a new password.
     pub must_change_password: bool,
-    /// The issuer and the subject, for one who logs in by OpenID Connect.
+    /// The issuer and the subject of a user who logs in through OpenID Connect.
     pub subject: Option<String>,
 }
 
@@ -84,12 +84,12 @@ pub fn unauthorised(message: &str) -> Fault {
 }
 
 impl User {
-    /// For the audit log, one who has not logged in or is the server itself.
+    /// Creates a user with no account, to name an unauthenticated client or the server itself in the audit log.
     pub fn called(name: &str, address: Option<IpAddr>) -> Self {
         Self { name: name.chars().take(200).collect(), address, ..Self::default() }
     }
 
-    /// `None` if the account is gone or disabled.
+    /// Returns `None` if the account does not exist or is disabled.
     pub fn find(store: &Store, key: &str, address: Option<IpAddr>) -> Result<Option<Self>> {
         let account = store.get::<Account>(key)?.filter(|account| !account.body.profile.disabled);
         Ok(account.map(|Item { id, name, body, .. }| Self { id, name, account: body, address }))
@@ -121,7 +121,7 @@ impl User {
     }
 }
 
-/// Anyone with a token, even with a one-time password.
+/// Any user with a valid token, including one who must still change a one-time password.
 pub struct Newcomer(pub User);
 
 impl FromRequestParts<Arc<App>> for Newcomer {
@@ -164,7 +164,7 @@ macro_rules! roles {
 
 roles!(Viewer, Editor, Admin);
 
-/// Only its hash is stored. `kind` is `access` or `refresh`.
+/// Creates a token, and stores only its hash. `kind` is `access` or `refresh`.
 pub fn issue_token(db: &Connection, kind: &str, user: &str, session: &str, life: chrono::TimeDelta) -> Result<String> {
     let token = format!("vf_{}", random_secret()?);
     let expires = time_text(chrono::Utc::now() + life);
@@ -176,14 +176,14 @@ pub fn token_hash(token: &str) -> String {
     blake3::hash(token.trim().as_bytes()).to_string()
 }
 
-/// The user and the session of a token that still holds.
+/// Returns the user id and the session of a token, if the token exists and has not expired.
 pub fn holder(db: &Connection, kind: &str, token: &str) -> Result<Option<(String, String)>> {
     let mut find =
         db.prepare_cached("SELECT user_id, session FROM token WHERE hash = ? AND kind = ? AND expires > ?")?;
     Ok(find.query_row([&token_hash(token), kind, &now()], |row| Ok((row.get(0)?, row.get(1)?))).optional()?)
 }
 
-/// API tokens stay, as they do not come from the password.
+/// Ends the user's login sessions. API tokens stay valid, because they do not depend on the password.
 pub fn end_sessions(db: &Connection, user: &str) -> Result<()> {
     db.execute(
         "DELETE FROM token WHERE user_id = ? AND session NOT IN (SELECT id FROM item WHERE kind = 'token')",
@@ -202,7 +202,7 @@ pub fn hash_password(password: &str) -> Result<String> {
 pub fn make_first_admin(app: &App, say: fn(String)) -> Result<()> {
     let accounts = app.store.all::<Account>(None)?;
     let given = app.settings.admin_password.as_ref();
-    // A one-time password that nobody saw must not lock the server for good.
+    // An unused one-time password is replaced, so that missing it does not lock everyone out permanently.
     let unused = match &accounts[..] {
         [] => None,
         [only] if only.body.must_change_password => Some(only.id.clone()),
@@ -224,14 +224,14 @@ pub fn make_first_admin(app: &App, say: fn(String)) -> Result<()> {
     Ok(())
 }
 
-/// An address and a name, where no name stands for all.
+/// A client address and a user name. A name of `None` counts the failures across all names.
 type Guesser = (Option<IpAddr>, Option<String>);
 
-/// Slows the guessing of passwords.
+/// Rate-limits password guessing.
 pub struct Logins {
-    /// Since when they are counted, and how many there were.
+    /// For each key, the time at which counting began and the number of failed logins since then.
     failures: Mutex<HashMap<Guesser, (Instant, u32)>>,
-    /// Hashing takes a core, and 19 MiB.
+    /// Limits concurrent password hashing, because each hash uses a core and 19 MiB.
     hashing: Semaphore,
 }
 
@@ -242,12 +242,12 @@ impl Default for Logins {
 }
 
 impl Logins {
-    /// Whether the password is the user's. One who is not there takes as long to refuse.
+    /// Returns whether the password is correct. Rejecting an unknown user takes as long as rejecting a known one.
     pub async fn admits(&self, user: &User, password: String) -> Result<bool> {
         let keys = [Some(user.name.clone()), None].map(|name| (user.address, name));
         self.check(&keys)?;
         let _turn = self.hashing.acquire().await;
-        // Guesses that were sent together have been waiting here.
+        // Check again, because concurrent guesses may have reached the limit while this one waited.
         self.check(&keys)?;
         let hash = user.account.password_hash.clone();
         let verify = move || match hash.as_deref().and_then(|encoded| PasswordHash::new(encoded).ok()) {

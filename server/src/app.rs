@@ -1,4 +1,4 @@
-//! What all requests and jobs share.
+//! The state that all requests and jobs share.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -17,9 +17,9 @@ use crate::reply::{Fault, Result};
 use crate::store::Store;
 use crate::vault::Vault;
 
-/// So many requests use the engine at once. Together they have the memory of one job.
+/// The maximum number of requests that use the engine at once. Together they get one job's share of memory.
 const ENGINE_REQUESTS: usize = 4;
-/// Plans nest deeply.
+/// Engine threads need a large stack, because plans are deeply nested.
 const STACK_BYTES: usize = 16 << 20;
 
 pub type Shared = axum::extract::State<Arc<App>>;
@@ -43,7 +43,7 @@ pub fn now() -> String {
     time_text(chrono::Utc::now())
 }
 
-/// Such texts sort as their times do.
+/// Formats a time so that the strings sort in chronological order.
 pub fn time_text(time: chrono::DateTime<chrono::Utc>) -> String {
     time.to_rfc3339_opts(chrono::SecondsFormat::Millis, true)
 }
@@ -99,7 +99,7 @@ impl App {
         Options { key: Some(self.key.clone()), memory: options.memory / (jobs + 1), ..options.clone() }
     }
 
-    /// Runs the engine on a thread of its own, so that nothing it does can hold up a request.
+    /// Runs engine work on a dedicated thread, so that it cannot block the threads that serve requests.
     pub async fn on_engine<T: Send + 'static>(
         &self,
         work: impl AsyncFnOnce() -> Result<T> + Send + 'static,
@@ -111,7 +111,8 @@ impl App {
         outcome.await.map_err(|_| Fault::internal("a worker stopped unexpectedly"))?
     }
 
-    /// The same for a request, whose options have no key. The work ends if the client goes away.
+    /// Runs engine work for a request, with options that have no masking key. The work is cancelled if the client
+    /// disconnects.
     pub async fn compute<T: Send + 'static>(
         &self,
         work: impl AsyncFnOnce(Options) -> Result<T> + Send + 'static,
@@ -129,7 +130,7 @@ impl App {
         .await
     }
 
-    /// Of the fullest disk that the server writes to.
+    /// Returns the free space on the fullest disk that the server writes to.
     pub fn free_bytes(&self) -> u64 {
         let Settings { data, folders, options, .. } = &self.settings;
         [data, &options.temp_dir]

@@ -1,4 +1,4 @@
-//! Saved flows, and reading one within a user's reach.
+//! Saved flows, and parsing a flow with the connections that a user may access.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -11,10 +11,10 @@ use crate::store::{Kind, Store};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct SavedFlow {
-    /// Our YAML or JSON, or Optim's JSON.
+    /// The flow in Veilflow's YAML or JSON format, or in Optim's JSON format.
     pub text: String,
     pub is_optim: bool,
-    /// The stored nodes that it was made of.
+    /// The ids of the stored nodes that the flow was built from.
     pub node_ids: Vec<String>,
     #[serde(flatten)]
     pub outline: Outline,
@@ -36,7 +36,7 @@ pub struct Outline {
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 pub struct CustomFormat {
-    /// A definition as under a flow's `formats`, or Optim's `{format: {type, configuration}}`.
+    /// The definition, written as in a flow's `formats` or as Optim's `{format: {type, configuration}}`.
     pub value: Value,
 }
 
@@ -46,7 +46,7 @@ impl Kind for CustomFormat {
 }
 
 impl CustomFormat {
-    /// In our terms.
+    /// Returns the definition in Veilflow's format, converting it from Optim's if necessary.
     pub fn definition(&self) -> Result<Value> {
         let value = match &self.value {
             Value::String(text) if text.starts_with('{') => {
@@ -69,7 +69,7 @@ pub fn formats(store: &Store) -> Result<Formats> {
     store.all::<CustomFormat>(None)?.into_iter().map(|format| Ok((format.name, format.body.definition()?))).collect()
 }
 
-/// The places that a flow names.
+/// The source and the targets that a flow names.
 #[derive(Default)]
 pub struct Ends {
     pub source: Option<String>,
@@ -99,12 +99,13 @@ impl Ends {
 }
 
 impl Reach {
-    /// With no regard to where its rows go: for a preview, or to learn what it names.
+    /// Parses a flow without registering its targets. This is enough for a preview, or to find what the flow names.
     pub fn skim(&self, text: &str) -> Result<Flow> {
         Ok(Flow::parse_with_formats(text, &self.environment(), &formats(&self.app.store)?))
     }
 
-    /// Takes the flow's targets for its own, so that all which the flow reads is checked against them.
+    /// Parses a flow and registers its targets in this scope, so that every connection that the flow reads is checked
+    /// against them.
     pub fn read_flow(&mut self, text: &str) -> Result<(Flow, Ends)> {
         let skimmed = self.skim(text)?;
         if skimmed.document().is_none() {

@@ -21,42 +21,42 @@ use veilflow_engine::{CancellationToken, Error, Options};
 
 use app::App;
 
-/// Requests wait for SQLite and for passwords to be hashed, so there are more of these than cores.
+/// Requests block on SQLite and on password hashing, so there are more request threads than cores.
 const REQUEST_THREADS: usize = 8;
 
 pub struct Settings {
     pub listen: SocketAddr,
     pub data: PathBuf,
-    /// Where connections to files may lead. With none, that is `files` in the data folder.
+    /// The folders that file connections may access. If it is empty, `files` in the data folder is used.
     pub folders: Vec<PathBuf>,
-    /// The files of the certificate and of its key.
+    /// The paths of the TLS certificate and of its private key.
     pub tls: Option<(PathBuf, PathBuf)>,
     pub allows_plain_http: bool,
-    /// How many jobs run at once.
+    /// The maximum number of jobs that run at once.
     pub jobs: usize,
-    /// Its memory is for all jobs and requests together, and its key is not used.
+    /// The engine's options. The memory budget is shared by all jobs and requests, and the key is ignored.
     pub options: Options,
     pub masking_secret: Option<String>,
     pub replaces_key: bool,
-    /// Encrypts the secrets in the state. With none, a file in the data folder has it.
+    /// The secret that encrypts the stored secrets. If it is `None`, it is read from a file in the data folder.
     pub server_secret: Option<String>,
-    /// For the first start.
+    /// The password of the `admin` account that is created at the first start.
     pub admin_password: Option<String>,
     pub keep_days: u32,
     pub least_free_bytes: u64,
-    /// The `unlisted` of Optim flows, which have no place to say it.
+    /// The `unlisted` setting for Optim flows, whose format has no such field.
     pub optim_unlisted: Option<String>,
     pub sso: Option<Sso>,
 }
 
-/// A provider of OpenID Connect.
+/// The settings for single sign-on through an OpenID Connect provider.
 pub struct Sso {
     pub issuer: String,
     pub client_id: String,
     pub client_secret: Option<String>,
-    /// This server's, as browsers reach it.
+    /// The URL that browsers use to reach this server.
     pub public_url: String,
-    /// The class of authentication, such as one with a second factor, that a login must have.
+    /// The authentication context class that a login must have, such as one that requires a second factor.
     pub acr: Option<String>,
 }
 
@@ -64,7 +64,7 @@ pub fn openapi() -> String {
     format!("{:#}\n", serde_json::json!(api::routes().1))
 }
 
-/// Serves until `stop`. The engine works on the caller's runtime, and requests have their own.
+/// Serves until `stop` is cancelled. The engine uses the caller's runtime, and requests use a separate one.
 pub async fn serve(settings: Settings, say: fn(String), stop: &CancellationToken) -> Result<(), Error> {
     let address = settings.listen;
     if settings.tls.is_none() && !address.ip().is_loopback() && !settings.allows_plain_http {

@@ -1,4 +1,4 @@
-//! The web UI, from inside the binary.
+//! Serves the web UI, which is embedded in the binary.
 
 use axum::http::{HeaderValue, Method, StatusCode, Uri, header};
 use axum::response::{Html, IntoResponse, Response};
@@ -16,7 +16,7 @@ const WITHOUT_UI: &str = "<!doctype html><html lang=en><title>Veilflow</title><h
 #[allow_missing = true]
 struct Bundle;
 
-/// `style` is what may style the page beside its own files.
+/// Builds the Content-Security-Policy header. `style` lists the style sources that are allowed besides `'self'`.
 pub fn content_policy(style: &str) -> HeaderValue {
     let policy = format!(
         "default-src 'self'; style-src 'self' {style}; img-src 'self' data:; object-src 'none'; base-uri 'none'; \
@@ -25,7 +25,7 @@ pub fn content_policy(style: &str) -> HeaderValue {
     policy.parse().unwrap_or(HeaderValue::from_static("default-src 'none'"))
 }
 
-/// Any path that is no file is one of the UI's own pages.
+/// Serves a bundled file. Any other path is treated as a client-side route, and gets `index.html`.
 pub async fn serve(method: Method, uri: Uri) -> Result<Response> {
     let path = uri.path().trim_start_matches('/');
     let file = Bundle::get(path).filter(|_| path != "index.html" && !path.contains(".."));
@@ -36,7 +36,7 @@ pub async fn serve(method: Method, uri: Uri) -> Result<Response> {
         return Ok(StatusCode::NOT_FOUND.into_response());
     }
     if let Some(file) = file {
-        // The names of assets change with their contents.
+        // An asset's name changes with its contents, so it can be cached indefinitely.
         let caching = if path.starts_with("assets/") { "max-age=31536000, immutable" } else { "no-cache" };
         let kind = file.metadata.mimetype().to_owned();
         return Ok(([(header::CONTENT_TYPE, &*kind), (header::CACHE_CONTROL, caching)], file.data).into_response());

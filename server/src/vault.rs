@@ -15,7 +15,7 @@ const LEAST_SECRET_CHARS: usize = 32;
 
 pub struct Vault(RandomizedNonceKey);
 
-/// 256 bits, as text.
+/// Returns 256 random bits as hexadecimal text.
 pub fn random_secret() -> Result<String> {
     let mut bytes = [0; 32];
     getrandom::fill(&mut bytes).map_err(Fault::internal)?;
@@ -60,7 +60,7 @@ impl Vault {
         opened().ok_or_else(|| Fault::bad("the server's secrets were encrypted with another secret", help))
     }
 
-    /// The key of the first start, so that masked values stay the same from night to night.
+    /// Returns the masking key. It is stored at the first start, so that masked values stay the same across restarts.
     pub fn masking_key(&self, store: &Store, settings: &Settings) -> Result<Key> {
         const NAME: &str = "masking_key";
         let key = |secret: &str| Key::from_secret(secret).map_err(Fault::internal);

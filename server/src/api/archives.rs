@@ -1,4 +1,4 @@
-//! Archives and extracts that runs have left, collections of archives, restoring and deleting.
+//! Routes for archives, extracts and collections of archives, and for restoring and deleting archived rows.
 
 use axum::extract::{Path, Query, State};
 use serde::{Deserialize, Serialize};
@@ -55,7 +55,9 @@ async fn archive(
     reply(app.store.visible::<Archived>(&user, &id)?.map(|archived| archived.output))
 }
 
-/// Take archives off the list. Their files stay, as they may hold the only copy of deleted rows
+/// Remove archives from the list
+///
+/// Their files are kept, because they may hold the only copy of deleted rows.
 #[utoipa::path(delete, path = "/file/job", request_body = Ids, responses((status = 200, body = Done), (status = 207, body = Done)))]
 async fn forget_archives(Editor(user): Editor, State(app): Shared, Body(ids): Body<Ids>) -> Result<Done> {
     let collected: Vec<String> =
@@ -68,7 +70,7 @@ async fn forget_archives(Editor(user): Editor, State(app): Shared, Body(ids): Bo
     })
 }
 
-/// List extracts: the files that runs have written
+/// List extracts, which are the files that runs have written
 #[utoipa::path(get, path = "/extract/savedlist", params(Paging), responses((status = 200, body = Reply<Page<Item<Output>>>)))]
 async fn extracts(
     Viewer(user): Viewer,
@@ -92,7 +94,9 @@ async fn extract(
     reply(app.store.visible::<Extracted>(&user, &id)?.map(|extracted| extracted.output))
 }
 
-/// Take extracts off the list. Their files stay
+/// Remove extracts from the list
+///
+/// Their files are kept.
 #[utoipa::path(delete, path = "/extract/job", request_body = Ids, responses((status = 200, body = Done), (status = 207, body = Done)))]
 async fn forget_extracts(Editor(user): Editor, State(app): Shared, Body(ids): Body<Ids>) -> Result<Done> {
     ids.delete_each(|id| app.store.remove::<Extracted>(&user, id))
@@ -100,14 +104,17 @@ async fn forget_extracts(Editor(user): Editor, State(app): Shared, Body(ids): Bo
 
 #[derive(Deserialize, ToSchema)]
 struct Restore {
-    /// The archive's.
+    /// The archive's id.
     id: String,
     target: String,
-    /// `append` by default, which leaves rows whose keys are there as they are; or `merge`, `create` or `replace`.
+    /// The load mode: `append`, `merge`, `create` or `replace`. The default is `append`, which skips rows whose keys
+    /// already exist.
     mode: Option<String>,
 }
 
-/// Queue the restoring of an archive. A flow with its `location` as the source restores a part of it
+/// Queue a restore of an archive
+///
+/// To restore only part of an archive, run a flow with the archive's `location` as its source.
 #[utoipa::path(post, path = "/file/restore", request_body = Restore, responses((status = 202, body = Reply<Submission>)))]
 async fn restore(
     Editor(user): Editor,
@@ -126,14 +133,16 @@ async fn restore(
 
 #[derive(Deserialize, ToSchema)]
 struct Deletion {
-    /// The archive's.
+    /// The archive's id.
     id: String,
-    /// Without it, the rows are only counted.
+    /// Whether to delete the rows. If false, they are only counted.
     #[serde(default)]
     confirm: bool,
 }
 
-/// Queue the deleting of an archive's selected rows from its source. The run's report is the receipt
+/// Queue a delete of an archive's selected rows from its source
+///
+/// The run's report says what happened to the rows.
 #[utoipa::path(post, path = "/file/delete-rows", request_body = Deletion, responses((status = 202, body = Reply<Submission>)))]
 async fn delete_rows(
     Editor(user): Editor,
@@ -149,7 +158,7 @@ async fn delete_rows(
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Collection {
-    /// Ids, or objects with an `id`.
+    /// The archives in the collection, as ids or as objects with an `id`.
     archives: Vec<Value>,
 }
 
@@ -185,7 +194,7 @@ async fn collections(
     reply(app.store.list(Some(&user), &[], &paging)?)
 }
 
-/// Make a collection, whose archives are browsed as one
+/// Create a collection, whose archives are browsed as one source
 #[utoipa::path(post, path = "/file/collections", request_body = Draft<Collection>, responses((status = 201, body = Done)))]
 async fn create_collection(
     Editor(user): Editor,
@@ -195,7 +204,9 @@ async fn create_collection(
     created(app.store.create(&user, checked(&app, &user, draft)?)?.id, "OPTTC0001I")
 }
 
-/// Remove collections. Their archives stay
+/// Remove collections
+///
+/// Their archives are kept.
 #[utoipa::path(delete, path = "/file/collections", request_body = Ids, responses((status = 200, body = Done), (status = 207, body = Done)))]
 async fn remove_collections(Editor(user): Editor, State(app): Shared, Body(ids): Body<Ids>) -> Result<Done> {
     ids.delete_each(|id| app.store.remove::<Collection>(&user, id))
@@ -211,7 +222,7 @@ async fn collection(
     reply(app.store.visible(&user, &id)?)
 }
 
-/// Change a collection
+/// Update a collection
 #[utoipa::path(put, path = "/file/collections/{id}", request_body = Draft<Collection>, responses((status = 200, body = Reply<Item<Collection>>)))]
 async fn update_collection(
     Editor(user): Editor,

@@ -1,4 +1,4 @@
-//! Logging in and out, and API tokens.
+//! Routes for logging in and out, and for API tokens.
 
 use std::net::SocketAddr;
 
@@ -40,7 +40,7 @@ struct Refresh {
 #[derive(Serialize, ToSchema)]
 struct Tokens {
     access_token: String,
-    /// It can be used once.
+    /// A refresh token can be used only once.
     refresh_token: String,
     expires_in_sec: i64,
     refresh_expires_in_sec: i64,
@@ -67,7 +67,7 @@ async fn log_in(
     let name = login.username.trim();
     let user = User::find(&app.store, name, address)?.unwrap_or_else(|| User::called(name, address));
     if !app.logins.admits(&user, login.password).await? {
-        // A name that is nobody's may be a password in the wrong field.
+        // An unknown name is not logged, because it may be a password that was typed into the wrong field.
         let known = if user.id.is_empty() { User::called("(unknown)", address) } else { user };
         app.store.audit(&known, "fail_login", (Account::KIND, &known.name), Value::Null)?;
         return Err(Fault::new(
@@ -83,7 +83,7 @@ async fn log_in(
     Ok(reply(tokens)?.created("OPTTC0501I"))
 }
 
-/// Trade a refresh token for new tokens
+/// Exchange a refresh token for new tokens
 #[utoipa::path(post, path = "/auth/token/refresh", security(()), request_body(content = Refresh, content_type = "application/x-www-form-urlencoded"),
     responses((status = 200, body = Reply<Tokens>)))]
 async fn refresh(State(app): Shared, Form(given): Form<Refresh>) -> Result<Reply<Tokens>> {
@@ -115,11 +115,11 @@ struct UserInfo {
     role: Role,
     rights: Vec<Right>,
     has_password: bool,
-    /// If so, every route but auth/password is refused.
+    /// Whether the user has a one-time password. If so, other routes are refused until `auth/password` changes it.
     must_change_password: bool,
 }
 
-/// Who the token belongs to
+/// Get the user that the token belongs to
 #[utoipa::path(get, path = "/auth/userinfo", responses((status = 200, body = Reply<UserInfo>)))]
 async fn user_info(Newcomer(User { id, name, account, .. }): Newcomer) -> Result<Reply<UserInfo>> {
     reply(UserInfo {
@@ -142,7 +142,9 @@ struct PasswordChange {
     new_password: String,
 }
 
-/// Change one's own password. It ends all one's sessions, and starts a new one
+/// Change your password
+///
+/// This ends all your sessions, and starts a new one.
 #[utoipa::path(put, path = "/auth/password", request_body = PasswordChange, responses((status = 200, body = Reply<Tokens>)))]
 async fn change_password(
     Newcomer(user): Newcomer,
@@ -173,14 +175,14 @@ impl Kind for ApiToken {
 #[derive(Deserialize, ToSchema)]
 struct TokenRequest {
     name: String,
-    /// 365 by default.
+    /// The number of days for which the token is valid. The default is 365.
     days: Option<u16>,
 }
 
 #[derive(Serialize, ToSchema)]
 struct NewToken {
     id: String,
-    /// It is shown only this once.
+    /// The token is returned only in this response.
     token: String,
 }
 
@@ -194,7 +196,7 @@ async fn tokens(
     reply(app.store.list(Some(&user), &[], &paging)?)
 }
 
-/// Make an API token, which has its user's rights
+/// Create an API token, which has the same rights as its user
 #[utoipa::path(post, path = "/auth/tokens", request_body = TokenRequest, responses((status = 201, body = Reply<NewToken>)))]
 async fn add_token(
     Viewer(user): Viewer,

@@ -1,4 +1,4 @@
-//! Comparisons: at once, or as a job.
+//! Routes for comparisons, which run either within the request or as a job.
 
 use axum::extract::State;
 use serde::{Deserialize, Serialize};
@@ -20,7 +20,7 @@ pub fn routes() -> super::Routes {
     super::paths![[compare_now], [queue]]
 }
 
-/// Two places, or an Optim flow with a compare node.
+/// Either two sources to compare, or an Optim flow with a compare node.
 #[derive(Deserialize, ToSchema)]
 struct CompareRequest {
     #[serde(flatten)]
@@ -31,13 +31,13 @@ struct CompareRequest {
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 struct CompareResult {
-    /// `name`.
+    /// An object with the table's `name`.
     table_info: Value,
-    /// `matchKeys`.
+    /// An object whose `matchKeys` lists the columns that rows were matched by.
     mapping_info: Value,
-    /// Each column that has changed, with in how many rows.
+    /// Each column that differs, with the number of rows in which it differs.
     columns: Value,
-    /// Up to 100 differences with their values, for one who has the right `read_source`.
+    /// Up to 100 differences with their values. This is empty unless the user has the `read_source` right.
     records: Value,
     /// The table's counts, as `veilflow compare --json` prints them.
     summary: Value,
@@ -49,7 +49,7 @@ struct CompareResults {
     comparison_results: Vec<CompareResult>,
 }
 
-/// Compare, and answer with the result
+/// Run a comparison and return its result
 #[utoipa::path(post, path = "/compare/submit", request_body = CompareRequest, responses((status = 201, body = Reply<CompareResults>)))]
 async fn compare_now(
     Editor(user): Editor,
@@ -93,7 +93,9 @@ async fn compare_now(
         .created("OPTTC0001I"))
 }
 
-/// Queue a comparison. Its report has counts, and no values
+/// Queue a comparison
+///
+/// Its report contains counts, but no cell values.
 #[utoipa::path(post, path = "/compare", request_body = Compared, responses((status = 202, body = Reply<Submission>)))]
 async fn queue(Editor(user): Editor, State(app): Shared, Body(compared): Body<Compared>) -> Result<Reply<Submission>> {
     let job = Draft::named(format!("Compare {} with {}", compared.a, compared.b), Job::default()).by(&user);

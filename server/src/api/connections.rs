@@ -1,4 +1,4 @@
-//! Connection profiles.
+//! Routes for connection profiles.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ use crate::flows::SavedFlow;
 use crate::reply::{Body, Done, Fault, Reply, Result, created, done, reply};
 use crate::store::{Draft, Item, Kind};
 
-/// Optim's prefix for an encrypted password. Here nothing of the secret follows it.
+/// Optim's prefix for an encrypted password. Veilflow follows it with asterisks, never with any part of the secret.
 const HIDDEN: &str = "{archonenc}";
 
 pub fn routes() -> super::Routes {
@@ -28,17 +28,18 @@ struct ConnectionProfile {
     name: String,
     #[serde(rename = "ref")]
     id: Option<String>,
-    /// `type`, and such as `host`, `port`, `database`, `username`, `password`, `ssl` and `path`.
-    /// A secret comes back as `{archonenc}...`, and stays as it is if it is sent so.
+    /// The connection's `type`, and properties such as `host`, `port`, `database`, `username`, `password`, `ssl` and
+    /// `path`. A secret is returned as `{archonenc}...`. Sending that placeholder back leaves the secret unchanged.
     #[schema(value_type = BTreeMap<String, String>)]
     properties: BTreeMap<String, Value>,
-    /// Whether all users may use it. Admins always may.
+    /// Whether all users may use the connection. Admins can always use it.
     shared: Option<bool>,
-    /// The names of other users who may.
+    /// The names of the users who may use the connection if it is not shared.
     users: Option<Vec<String>>,
-    /// If so, it is never a target, and no rows are deleted from it.
+    /// Whether the connection is read-only. If so, it cannot be a target, and no rows are deleted from it.
     read_only: Option<bool>,
-    /// If it has one, its data goes only to connections of the same. An empty text removes it.
+    /// If a region is set, the connection's data can be copied only to connections in the same region. An empty string
+    /// removes the region.
     region: Option<String>,
 }
 
@@ -79,7 +80,7 @@ fn info(
 }
 
 impl ConnectionProfile {
-    /// What it leaves out or hides comes from `old`. It is checked, and nothing is opened.
+    /// Validates the profile without connecting. Omitted settings and hidden secrets are taken from `old`.
     fn draft(self, app: &App, old: Option<Connection>) -> Result<(Draft<Connection>, Address)> {
         if self.name.contains('/') || check_is_name(&self.name).is_err() {
             return Err(Fault::bad(
@@ -137,7 +138,7 @@ fn audit_grants(app: &App, admin: &User, item: Item<Connection>) -> Result<Profi
     app.store.audit(admin, "grant", (Connection::KIND, &info.connection.name), json!(info.connection)).map(|()| info)
 }
 
-/// List the connections that one may use
+/// List the connections that you may use
 #[utoipa::path(get, path = "/connprofiles", responses((status = 200, body = Reply<ProfileInfos>)))]
 async fn list(Viewer(user): Viewer, State(app): Shared) -> Result<Reply<ProfileInfos>> {
     let usable = app.store.all::<Connection>(None)?.into_iter().filter(|connection| connection.admits(&user));
@@ -157,7 +158,7 @@ async fn get(Viewer(user): Viewer, State(app): Shared, Path(name): Path<String>)
     reply(info(&app, Reach::new(&app, &user).connection(&name)?)?)
 }
 
-/// Change a connection
+/// Update a connection
 #[utoipa::path(put, path = "/connprofiles/{name}", request_body = ProfileBody, responses((status = 200, body = Reply<ProfileInfo>)))]
 async fn update(
     Admin(admin): Admin,
@@ -203,7 +204,7 @@ async fn remove(Admin(admin): Admin, State(app): Shared, Path(name): Path<String
     done()
 }
 
-/// Try a connection, which need not be saved
+/// Test a connection, which does not have to be saved
 #[utoipa::path(post, path = "/connprofiles/testConnection", request_body = ProfileBody, responses((status = 200, body = Done)))]
 async fn test(Admin(admin): Admin, State(app): Shared, Body(body): Body<ProfileBody>) -> Result<Done> {
     let old = app.store.get::<Connection>(&body.connection.name)?.map(|stored| stored.body);
@@ -218,7 +219,7 @@ async fn test(Admin(admin): Admin, State(app): Shared, Body(body): Body<ProfileB
         let (url, environment) = address.into_parts();
         let endpoint = <dyn Endpoint>::parse(&url, &environment)?;
         match endpoint.open_source(options.budget()).await {
-            // A bucket that is to be a target is empty at first.
+            // A bucket that will be used as a target may still be empty.
             Err(error) if holds_files && error.message.starts_with(EMPTY_PLACE) => done(),
             opened => opened.map_err(Fault::from).and(done()),
         }
@@ -238,7 +239,7 @@ struct Dependents {
     nodes: BTreeMap<String, Vec<NodeSummary>>,
 }
 
-/// The flows and the nodes that use a connection
+/// List the flows and the nodes that use a connection
 #[utoipa::path(get, path = "/connprofiles/{name}/dependencies", responses((status = 200, body = Reply<Dependents>)))]
 async fn dependencies(Viewer(user): Viewer, State(app): Shared, Path(name): Path<String>) -> Result<Reply<Dependents>> {
     let Item { id, name, .. } = Reach::new(&app, &user).connection(&name)?;

@@ -1,4 +1,4 @@
-//! Saving flows, Optim's and ours.
+//! Routes for saving flows, in Veilflow's format or Optim's.
 
 use std::sync::Arc;
 
@@ -20,10 +20,10 @@ pub fn routes() -> super::Routes {
     super::paths![[create, update, remove], [create_with_nodes], [list], [get]]
 }
 
-/// One of ours has `name` and `text`. One of Optim's is the whole document, with its `pipelines`.
+/// A Veilflow flow is sent as `name` and `text`. An Optim flow is sent as the whole document, with its `pipelines`.
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct FlowBody {
-    /// An update needs it.
+    /// The flow's id, which is required for an update.
     id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     name: Option<String>,
@@ -31,7 +31,7 @@ pub struct FlowBody {
     description: Option<String>,
     #[serde(skip_serializing)]
     shared: Option<bool>,
-    /// The YAML or JSON of a flow file, with connections' names in place of URLs and paths.
+    /// The YAML or JSON of a flow file, with connection names in place of URLs and paths.
     #[serde(skip_serializing)]
     text: Option<String>,
     #[serde(flatten)]
@@ -44,7 +44,7 @@ fn word(value: &Value) -> Option<String> {
     value.as_str().filter(|text| !text.is_empty()).map(String::from)
 }
 
-/// Gives each node that is only named its stored data. Returns those that are new, if they are to be stored.
+/// Fills in the data of each node that refers to a stored node. With `stores_nodes`, returns the new nodes to store.
 fn fill_nodes(
     app: &App,
     user: &User,
@@ -57,7 +57,7 @@ fn fill_nodes(
     let access_id = access
         .and_then(|node| word(&node["originalId"]).or(word(&node["app_data"]["originalId"])).or(word(&node["id"])));
     for node in nodes.iter_mut().filter(|node| node.is_object()) {
-        // Scripts send back the profiles that they fetched, or ones with passwords. The stored profile is used.
+        // Scripts may send a fetched profile or one with a password. Drop it, because the stored profile is used.
         node.get_mut("connection")
             .and_then(Value::as_object_mut)
             .and_then(|connection| connection.remove("properties"));
@@ -76,7 +76,7 @@ fn fill_nodes(
                 }
                 flow.node_ids.push(stored.id);
             }
-            // To take it for an empty one would drop a mask or a filter.
+            // Treating the node as empty would silently drop a mask or a filter.
             None if !has_data => {
                 return Err(Fault::bad(
                     format!("a node `{op}` has no data, and is not stored"),
@@ -97,7 +97,7 @@ fn fill_nodes(
 }
 
 impl FlowBody {
-    /// A flow may be saved with faults, but never with a URL, which could hold a password.
+    /// A flow may be saved with errors, but never with a URL, which could contain a password.
     fn draft(
         mut self,
         app: &Arc<App>,
@@ -174,7 +174,9 @@ async fn create(Editor(user): Editor, State(app): Shared, Body(body): Body<FlowB
     add(&app, &user, body, false)
 }
 
-/// Save an Optim flow, and store its new nodes. A node that is stored already is used as it is stored
+/// Save an Optim flow, and store its new nodes
+///
+/// If a node is already stored, the stored version is used.
 #[utoipa::path(post, path = "/flow/create-nodes", request_body = FlowBody, responses((status = 201, body = Reply<Saved>)))]
 async fn create_with_nodes(
     Editor(user): Editor,
@@ -184,7 +186,7 @@ async fn create_with_nodes(
     add(&app, &user, body, true)
 }
 
-/// Change a flow
+/// Update a flow
 #[utoipa::path(put, path = "/flow", request_body = FlowBody, responses((status = 200, body = Reply<Saved>)))]
 async fn update(Editor(user): Editor, State(app): Shared, Body(body): Body<FlowBody>) -> Result<Reply<Saved>> {
     let id = body.id.clone().ok_or_else(|| Fault::bad("the flow has no `id`", "give that of the flow to change"))?;
@@ -196,7 +198,9 @@ async fn update(Editor(user): Editor, State(app): Shared, Body(body): Body<FlowB
     reply(Saved { id, name })
 }
 
-/// Remove flows, with their schedules. Their jobs stay
+/// Remove flows and their schedules
+///
+/// Their jobs are kept.
 #[utoipa::path(delete, path = "/flow", request_body = Ids, responses((status = 200, body = Done), (status = 207, body = Done)))]
 async fn remove(Editor(user): Editor, State(app): Shared, Body(ids): Body<Ids>) -> Result<Done> {
     const SCHEDULES: &str = "DELETE FROM item WHERE kind = 'schedule' AND body ->> 'flow_id' = ?";
@@ -235,9 +239,9 @@ async fn list(
 
 #[derive(Serialize, ToSchema)]
 pub struct FlowDetails {
-    /// The document of an Optim flow.
+    /// The original document, if this is an Optim flow.
     pipeline: Option<Value>,
-    /// One of ours. For an Optim flow, its translation if it has one.
+    /// The text of a Veilflow flow. For an Optim flow, this is its translation, if it can be translated.
     text: Option<String>,
     #[serde(flatten)]
     outline: Outline,

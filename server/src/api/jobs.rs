@@ -1,4 +1,4 @@
-//! Submitting, watching and ending runs. The paths have Spark's name, as Optim's do.
+//! Routes for submitting, monitoring and cancelling runs. Some paths contain `spark`, to match Optim's API.
 
 use std::time::Duration;
 
@@ -79,7 +79,7 @@ async fn submit(
 
 #[derive(Serialize, ToSchema)]
 struct JobSummary {
-    /// A restore, a delete or a comparison has none.
+    /// The id of the job's flow. It is null for a restore, a delete or a comparison.
     flow_id: Option<String>,
     flow_revision: Option<u32>,
     last_run_id: Option<String>,
@@ -118,7 +118,7 @@ async fn list(
     })?)
 }
 
-/// A job's flow, as it was last submitted
+/// Get a job's flow as it was last submitted
 #[utoipa::path(get, path = "/job/details/{id}", responses((status = 200, body = Reply<Item<FlowDetails>>)))]
 async fn details(Viewer(user): Viewer, State(app): Shared, Path(id): Path<String>) -> Result<Reply<Item<FlowDetails>>> {
     super::flows::details(&Reach::new(&app, &user), app.store.visible::<Job>(&user, &id)?.map(|job| job.flow))
@@ -161,16 +161,16 @@ struct RunDetails {
     #[serde(flatten)]
     run: Run,
     progress: Option<Progress>,
-    /// The whole log, errors too.
+    /// The whole log, including errors.
     std_out_log: String,
-    /// Its errors alone.
+    /// Only the error lines of the log.
     std_err_log: String,
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct Detail {
-    /// `false` leaves the logs out.
+    /// Set this to `false` to omit the logs.
     logs: Option<bool>,
 }
 
@@ -191,9 +191,9 @@ struct JobStatus {
     spark_runs: Vec<RunDetails>,
 }
 
-/// A job's latest runs, newest first
+/// List a job's latest runs, newest first
 #[utoipa::path(get, path = "/job/spark/status/{id}", responses((status = 200, body = Reply<JobStatus>)),
-    params(("id" = String, Path), Detail, ("limit" = Option<u32>, Query, description = "25 by default, and 1,000 at most")))]
+    params(("id" = String, Path), Detail, ("limit" = Option<u32>, Query, description = "The number of runs. The default is 25, and the maximum is 1,000.")))]
 async fn status(
     Viewer(user): Viewer,
     State(app): Shared,
@@ -227,7 +227,7 @@ struct LogFilter {
     level: Option<Level>,
 }
 
-/// A page of a run's log, oldest first
+/// Get a page of a run's log, oldest first
 #[utoipa::path(get, path = "/job/log/{id}", params(Paging, LogFilter), responses((status = 200, body = Reply<Page<Line>>)))]
 async fn log(
     Viewer(user): Viewer,
@@ -239,9 +239,9 @@ async fn log(
     reply(app.store.log_page(&visible_run(&app, &user, &id)?.submission_id, filter.level, &paging)?)
 }
 
-/// Follow a run, as server-sent events
+/// Follow a run as server-sent events
 ///
-/// Each event's data is the run without its logs. The stream ends with the run.
+/// Each event's data is the run without its logs. The stream ends when the run does.
 #[utoipa::path(get, path = "/job/events/{id}", responses((status = 200, content_type = "text/event-stream", body = String)))]
 async fn events(Viewer(user): Viewer, State(app): Shared, Path(id): Path<String>) -> Result<impl IntoResponse> {
     visible_run(&app, &user, &id)?;
@@ -259,7 +259,9 @@ async fn events(Viewer(user): Viewer, State(app): Shared, Path(id): Path<String>
     Ok(Sse::new(events))
 }
 
-/// A run's report, as the command of the same name prints it with `--json`
+/// Get a run's report
+///
+/// The format is the one that the corresponding command prints with `--json`.
 #[utoipa::path(get, path = "/job/report/{id}", responses((status = 200, body = Reply<Value>)))]
 async fn report(Viewer(user): Viewer, State(app): Shared, Path(id): Path<String>) -> Result<Reply<Value>> {
     let id = visible_run(&app, &user, &id)?.submission_id;
@@ -269,7 +271,7 @@ async fn report(Viewer(user): Viewer, State(app): Shared, Path(id): Path<String>
     reply(report)
 }
 
-/// The same, under Optim's path
+/// Get a run's report through Optim's path
 #[utoipa::path(get, path = "/job/report/spark_app_id/{id}/flow_id/{flow}", responses((status = 200, body = Reply<Value>)))]
 async fn optim_report(viewer: Viewer, app: Shared, Path((id, flow)): Path<(String, String)>) -> Result<Reply<Value>> {
     if visible_run(&app, &viewer.0, &id)?.job_id != flow {
@@ -278,7 +280,7 @@ async fn optim_report(viewer: Viewer, app: Shared, Path((id, flow)): Path<(Strin
     report(viewer, app, Path(id)).await
 }
 
-/// Cancel a run, queued or running
+/// Cancel a queued or running run
 #[utoipa::path(post, path = "/job/spark/submission/kill/{id}", responses((status = 200, body = Reply<Submission>)))]
 async fn kill(Editor(user): Editor, State(app): Shared, Path(id): Path<String>) -> Result<Reply<Submission>> {
     app.store.owned::<Job>(&user, &app.store.run(&id)?.job_id)?;

@@ -1,4 +1,4 @@
-//! The catalogue of policies and formats, stored ones, and masking of given text.
+//! Routes for built-in and stored policies and formats, and for masking text that is sent in a request.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -42,11 +42,11 @@ fn formats_by_category(app: &App) -> Result<BTreeMap<&'static str, Vec<String>>>
 struct MaskingTypes {
     masking_formats: BTreeMap<&'static str, Vec<String>>,
     types: Vec<&'static str>,
-    /// Those that are one-to-one for every format.
+    /// The processors that are one-to-one for every format.
     pkey_types: Vec<&'static str>,
 }
 
-/// The formats and the processors that an Optim flow may name
+/// List the formats and the processors that an Optim flow may use
 #[utoipa::path(get, path = "/masking/types", responses((status = 200, body = Reply<MaskingTypes>)))]
 async fn types(_user: Viewer, State(app): Shared) -> Result<Reply<MaskingTypes>> {
     reply(MaskingTypes {
@@ -62,7 +62,7 @@ struct MaskingCategories {
     pkey_types: Vec<&'static str>,
 }
 
-/// The same, with the processors of each format
+/// List the formats by category, with the processors for each format
 #[utoipa::path(get, path = "/masking/categories", responses((status = 200, body = Reply<MaskingCategories>)))]
 async fn categories(_user: Viewer, State(app): Shared) -> Result<Reply<MaskingCategories>> {
     let for_text: Vec<_> = OPTIM_PROCESSORS.into_iter().filter(|processor| !processor.contains("Noise")).collect();
@@ -78,7 +78,7 @@ async fn categories(_user: Viewer, State(app): Shared) -> Result<Reply<MaskingCa
     })
 }
 
-/// Our policies with their options, as `veilflow policies --json` prints them
+/// List Veilflow's policies and their options, as `veilflow policies --json` prints them
 #[utoipa::path(get, path = "/masking/descriptors", responses((status = 200, body = Reply<Value>)))]
 async fn descriptors(_user: Viewer) -> Result<Reply<Value>> {
     reply(json!(POLICIES.to_vec()))
@@ -86,12 +86,13 @@ async fn descriptors(_user: Viewer) -> Result<Reply<Value>> {
 
 #[derive(Deserialize, ToSchema)]
 struct TextRequest {
-    /// A rule as in a flow, the name of a stored policy, or Optim's policy with one processor.
+    /// A rule as written in a flow, the name of a stored policy, or an Optim policy with one processor.
     policy: Value,
     payload: Vec<Option<String>>,
-    /// Of 32 characters or more. Without it the server's is used, which needs the right `use_key`.
+    /// A masking key of at least 32 characters. If omitted, the server's key is used, which requires the `use_key`
+    /// right.
     key: Option<String>,
-    /// It is added to the key.
+    /// Text that is appended to `key`.
     iv: Option<String>,
 }
 
@@ -126,7 +127,7 @@ fn rule_of(app: &App, user: &User, policy: Value) -> Result<Rule> {
     Ok(Rule::from_value(&rule)?)
 }
 
-/// Mask some texts
+/// Mask a list of text values
 #[utoipa::path(post, path = "/masking/text/process", request_body = TextRequest, responses((status = 200, body = Reply<Value>)))]
 async fn mask_text(Viewer(user): Viewer, State(app): Shared, Body(request): Body<TextRequest>) -> Result<Reply<Value>> {
     let key = match &request.key {
@@ -144,7 +145,7 @@ async fn mask_text(Viewer(user): Viewer, State(app): Shared, Body(request): Body
         )?;
     }
     let masked = app.compute(async move |_| {
-        // A number with no fixed precision travels as text.
+        // A number with no fixed precision is represented as text.
         let kinds = rule.policy().kinds;
         let values: ArrayRef = Arc::new(StringArray::from(request.payload));
         let kind =
@@ -164,7 +165,7 @@ struct FormatList {
     formats: Vec<Item<CustomFormat>>,
 }
 
-/// Every flow can use every format.
+/// Validates a format and marks it as shared, because every flow can use every format.
 fn checked_format(draft: Draft<CustomFormat>) -> Result<Draft<CustomFormat>> {
     check_format(&draft.body.definition()?)?;
     Ok(Draft { shared: Some(true), ..draft })
@@ -176,7 +177,7 @@ async fn list_formats(Viewer(user): Viewer, State(app): Shared) -> Result<Reply<
     reply(FormatList { formats: app.store.all(Some(&user))? })
 }
 
-/// Add a custom format, which every flow can then name
+/// Add a custom format, which every flow can then use
 #[utoipa::path(post, path = "/masking/format", request_body = Draft<CustomFormat>, responses((status = 201, body = Reply<Item<CustomFormat>>)))]
 async fn create_format(
     Editor(user): Editor,
@@ -186,7 +187,9 @@ async fn create_format(
     Ok(reply(app.store.create(&user, checked_format(draft)?)?)?.created("OPTTC0001I"))
 }
 
-/// Change a custom format, and with it the values that it gives
+/// Update a custom format
+///
+/// This changes the masked values that the format produces.
 #[utoipa::path(put, path = "/masking/format", request_body = Draft<CustomFormat>, responses((status = 200, body = Reply<Item<CustomFormat>>)))]
 async fn update_format(
     Editor(user): Editor,
@@ -206,7 +209,9 @@ async fn get_format(
     reply(app.store.visible(&user, &id)?)
 }
 
-/// Remove a custom format. A flow that names it is refused from then on
+/// Remove a custom format
+///
+/// A flow that still uses the format is refused.
 #[utoipa::path(delete, path = "/masking/format/{id}", responses((status = 200, body = Done)))]
 async fn remove_format(Editor(user): Editor, State(app): Shared, Path(id): Path<String>) -> Result<Done> {
     app.store.remove::<CustomFormat>(&user, &id).and(done())
@@ -214,7 +219,7 @@ async fn remove_format(Editor(user): Editor, State(app): Shared, Path(id): Path<
 
 #[derive(Serialize, Deserialize, ToSchema)]
 struct StoredPolicy {
-    /// If so, it cannot be removed.
+    /// Whether the policy is locked. A locked policy cannot be removed.
     #[serde(default)]
     locked: bool,
     #[serde(rename = "type")]
@@ -232,7 +237,7 @@ struct PolicyList {
     policies: Vec<Item<StoredPolicy>>,
 }
 
-/// Those that a policy of Optim's defines for itself.
+/// Returns the custom formats that an Optim policy defines inline.
 fn formats_in(policy: &Value) -> impl Iterator<Item = Draft<CustomFormat>> {
     let lists =
         [&policy["formats"], &policy["pipelines"][0]["app_data"]["formats"]].into_iter().filter_map(Value::as_array);
@@ -241,7 +246,7 @@ fn formats_in(policy: &Value) -> impl Iterator<Item = Draft<CustomFormat>> {
         .filter_map(|format| Some(Draft::named(format["id"].as_str()?, CustomFormat { value: format.clone() })))
 }
 
-/// So that they are listed with the others. One that is not understood stays in its policy alone.
+/// Saves a policy's inline formats as custom formats, so that they are listed. An unsupported format is skipped.
 fn share_formats(app: &App, user: &User, policy: Item<StoredPolicy>) -> Result<Reply<Item<StoredPolicy>>> {
     for draft in formats_in(&policy.body.value).flat_map(checked_format) {
         if app.store.get::<CustomFormat>(&draft.name)?.is_none() {
@@ -257,7 +262,7 @@ async fn list_policies(Viewer(user): Viewer, State(app): Shared) -> Result<Reply
     reply(PolicyList { policies: app.store.all(Some(&user))? })
 }
 
-/// Store a policy, for masking/text/process
+/// Store a policy for use with `masking/text/process`
 #[utoipa::path(post, path = "/masking/policy", request_body = Draft<StoredPolicy>, responses((status = 201, body = Reply<Item<StoredPolicy>>)))]
 async fn create_policy(
     Editor(user): Editor,
@@ -267,7 +272,7 @@ async fn create_policy(
     Ok(share_formats(&app, &user, app.store.create(&user, draft)?)?.created("OPTTC0001I"))
 }
 
-/// Change a stored policy
+/// Update a stored policy
 #[utoipa::path(put, path = "/masking/policy", request_body = Draft<StoredPolicy>, responses((status = 200, body = Reply<Item<StoredPolicy>>)))]
 async fn update_policy(
     Editor(user): Editor,

@@ -1,4 +1,4 @@
-//! The routes under `/optim/v1`, and the OpenAPI document that is made from them.
+//! The routes under `/optim/v1`, and the OpenAPI document that is generated from them.
 
 mod archives;
 mod auth;
@@ -44,7 +44,7 @@ const DOCS: &str = "/optim/docs";
 
 type Routes = OpenApiRouter<Arc<App>>;
 
-/// Each group is the handlers of one path.
+/// Builds a router. Each bracketed group lists the handlers of one path.
 macro_rules! paths {
     ($([$($handler:ident),*]),* $(,)?) => {
         super::Routes::new()$(.routes(utoipa_axum::routes!($($handler),*)))*
@@ -86,7 +86,7 @@ pub fn routes() -> (Router<Arc<App>>, utoipa::openapi::OpenApi) {
     document.components.get_or_insert_default().add_security_scheme("token", bearer);
     let fault = Content::new(Some(Ref::from_schema_name("Fault")));
     let fault =
-        ResponseBuilder::new().description("Why it was refused, or failed").content("application/json", fault).build();
+        ResponseBuilder::new().description("The request was refused or failed").content("application/json", fault).build();
     for (path, item) in &mut document.paths.paths {
         let words: Vec<&str> = path[BASE.len()..]
             .split(|character: char| !character.is_alphanumeric())
@@ -113,10 +113,10 @@ pub fn router(app: Arc<App>) -> Router {
 }
 
 async fn finish(State(app): Shared, request: Request, next: Next) -> Response {
-    // Swagger UI sets styles in its markup.
     let began = Instant::now();
+    // Swagger UI uses inline styles.
     let style = if request.uri().path().starts_with(DOCS) { "'unsafe-inline'" } else { "" };
-    // A body that a route leaves unread would cost the client its connection.
+    // Read the whole body first, because the client's connection would be closed if a route left it unread.
     let (parts, body) = request.into_parts();
     let response = match axum::body::to_bytes(body, MOST_BODY_BYTES).await {
         Ok(body) => next.run(Request::from_parts(parts, body.into())).await,

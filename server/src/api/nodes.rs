@@ -1,4 +1,4 @@
-//! Nodes that are stored to be used in several flows.
+//! Routes for stored nodes, which several flows can reuse.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -31,7 +31,7 @@ impl Kind for StoredNode {
     const KIND: &'static str = "node";
 }
 
-/// The op of a type that can be stored, from its short name or itself.
+/// Returns the `op` of a node type that can be stored. `kind` is either the short name or the `op` itself.
 pub fn op_of(kind: &str) -> Option<String> {
     TYPES
         .iter()
@@ -120,7 +120,7 @@ pub fn by_op(
 ///
 /// The type is `access`, `subset`, `transform`, `relationship` or `insert`. The node's name is in its `app_data`.
 #[utoipa::path(post, path = "/node/{kind}", request_body = Value, responses((status = 201, body = Done)),
-    params(("kind" = String, Path), ("access-definition-id" = Option<String>, Header, description = "The stored access definition that it belongs to")))]
+    params(("kind" = String, Path), ("access-definition-id" = Option<String>, Header, description = "The id of the stored access definition that the node belongs to.")))]
 async fn create(
     Editor(user): Editor,
     State(app): Shared,
@@ -174,7 +174,7 @@ async fn get(
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct Leaving {
-    /// A flow that may go on using it. That flow has its own copy.
+    /// The id of a flow that may keep using the node. That flow has its own copy of the node.
     flow_id: Option<String>,
 }
 
@@ -201,7 +201,7 @@ struct RelatedNodes {
     related_nodes: BTreeMap<String, Vec<NodeSummary>>,
 }
 
-/// The nodes that belong to an access definition
+/// List the nodes that belong to an access definition
 #[utoipa::path(get, path = "/node/{kind}/{id}/related-nodes", responses((status = 200, body = Reply<RelatedNodes>)))]
 async fn related(
     Viewer(user): Viewer,

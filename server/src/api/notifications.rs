@@ -1,4 +1,4 @@
-//! Each user's own notifications.
+//! Routes for the current user's notifications.
 
 use axum::extract::{Path, Query, State};
 
@@ -14,18 +14,18 @@ pub fn routes() -> super::Routes {
     super::paths![[list, dismiss_all], [dismiss]]
 }
 
-/// List one's notifications, newest first
+/// List your notifications, newest first
 #[utoipa::path(get, path = "/notifications", params(Paging), responses((status = 200, body = Reply<Page<Item<Notification>>>)))]
 async fn list(
     Viewer(user): Viewer,
     State(app): Shared,
     Query(paging): Query<Paging>,
 ) -> Result<Reply<Page<Item<Notification>>>> {
-    // An admin too has only its own.
+    // Clear the role, so that admins also see only their own notifications.
     reply(app.store.list(Some(&User { account: Default::default(), ..user }), &[], &paging)?)
 }
 
-/// Dismiss all one's notifications
+/// Dismiss all your notifications
 #[utoipa::path(delete, path = "/notifications", responses((status = 200, body = Done)))]
 async fn dismiss_all(Viewer(user): Viewer, State(app): Shared) -> Result<Done> {
     app.store.write(|db| Ok(db.execute(DISMISS, [Some(&user.id), None])?)).and(done())

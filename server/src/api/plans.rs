@@ -1,4 +1,4 @@
-//! What a flow would do: findings, counts, previews, and first drafts. Nothing here writes.
+//! Routes that check, count, preview and draft flows. None of them writes to a source or a target.
 
 use std::sync::Arc;
 
@@ -23,12 +23,12 @@ pub fn routes() -> super::Routes {
 
 #[derive(Deserialize, ToSchema)]
 struct PlanRequest {
-    /// A flow, which need not be saved.
+    /// The text of the flow, which does not have to be saved.
     text: String,
-    /// Whether to work out exactly which rows are copied, which reads keys from the source.
+    /// Whether to count exactly which rows are copied. This reads keys from the source.
     #[serde(default)]
     counts: bool,
-    /// Whether to leave the targets unchecked.
+    /// Whether to skip checking the targets.
     #[serde(default)]
     source_only: bool,
 }
@@ -36,13 +36,13 @@ struct PlanRequest {
 #[derive(Serialize, ToSchema)]
 struct Plan {
     findings: Vec<Problem>,
-    /// As `veilflow plan --json` prints it. There is none if a finding is an error.
+    /// The report, as `veilflow plan --json` prints it. It is null if any finding is an error.
     report: Option<Value>,
-    /// `tables` with their `name` and `labels`, and `arrows` with their `child`, `parent` and `columns`.
+    /// The graph has `tables`, each with `name` and `labels`, and `arrows`, each with `child`, `parent` and `columns`.
     graph: Option<Value>,
 }
 
-/// Check a flow, and say what it would do
+/// Check a flow, and report what it would do
 #[utoipa::path(post, path = "/flow/plan", request_body = PlanRequest, responses((status = 200, body = Reply<Plan>)))]
 async fn plan(Editor(user): Editor, State(app): Shared, Body(request): Body<PlanRequest>) -> Result<Reply<Plan>> {
     let mut reach = Reach::new(&app, &user);
@@ -77,7 +77,7 @@ async fn plan(Editor(user): Editor, State(app): Shared, Body(request): Body<Plan
     reply(planned.await.unwrap_or_else(|fault| Plan { findings: fault.errors, report: None, graph: None }))
 }
 
-/// Without the right `use_key`, the rows are masked with a random key.
+/// If the user lacks the `use_key` right, the rows are masked with a random key.
 async fn previews(
     app: &Arc<App>,
     user: User,
@@ -107,17 +107,17 @@ async fn previews(
 #[derive(Deserialize, ToSchema)]
 struct PreviewRequest {
     text: String,
-    /// As the plan spells them. All, if empty.
+    /// The tables to preview, named as in the plan. An empty list means all tables.
     #[serde(default)]
     tables: Vec<String>,
-    /// 10 by default, and 1,000 at most.
+    /// The number of rows for each table. The default is 10, and the maximum is 1,000.
     rows: Option<u32>,
 }
 
 #[derive(Serialize, ToSchema)]
 struct ColumnChange {
     name: String,
-    /// None, if it is copied as it is.
+    /// The masking rule, or null if the column is copied unchanged.
     rule: Option<String>,
     before: Vec<Option<String>>,
     after: Vec<Option<String>>,
@@ -129,7 +129,9 @@ struct TableChange {
     columns: Vec<ColumnChange>,
 }
 
-/// Some rows of an unsaved flow, before and after masking. It needs the right `read_source`
+/// Preview rows of an unsaved flow, before and after masking
+///
+/// This requires the `read_source` right.
 #[utoipa::path(post, path = "/flow/preview", request_body = PreviewRequest, responses((status = 200, body = Reply<Page<TableChange>>)))]
 async fn preview(
     Viewer(user): Viewer,
@@ -179,9 +181,11 @@ async fn samples(app: &Arc<App>, user: User, text: String, paging: &Paging) -> R
     reply(Page { total_count: tables.len() as u64, resources: tables.into_iter().map(sample).collect() })
 }
 
-/// Some rows of each table, as the flow would write them. It needs the right `read_source`
+/// Preview rows of each table, as a saved flow would write them
+///
+/// This requires the `read_source` right.
 #[utoipa::path(get, path = "/flow/preview/{id}", responses((status = 200, body = Reply<Page<SampleRows>>)),
-    params(("id" = String, Path), ("limit" = Option<u32>, Query, description = "Rows of each table")))]
+    params(("id" = String, Path), ("limit" = Option<u32>, Query, description = "The number of rows for each table.")))]
 async fn preview_flow(
     Viewer(user): Viewer,
     State(app): Shared,
@@ -192,9 +196,11 @@ async fn preview_flow(
     samples(&app, user, text, &paging).await
 }
 
-/// The same for the flow as it was last submitted
+/// Preview rows of each table, as a job's last submitted flow would write them
+///
+/// This requires the `read_source` right.
 #[utoipa::path(get, path = "/job/preview/{id}", responses((status = 200, body = Reply<Page<SampleRows>>)),
-    params(("id" = String, Path), ("limit" = Option<u32>, Query, description = "Rows of each table")))]
+    params(("id" = String, Path), ("limit" = Option<u32>, Query, description = "The number of rows for each table.")))]
 async fn preview_job(
     Viewer(user): Viewer,
     State(app): Shared,
@@ -216,7 +222,9 @@ struct FlowText {
     text: String,
 }
 
-/// Find personal data in a source, and draft a flow that masks it. Each rule has its reason as a comment
+/// Find personal data in a source, and draft a flow that masks it
+///
+/// Each rule has a comment that gives the reason for it.
 #[utoipa::path(post, path = "/flow/discover", request_body = Discovery, responses((status = 200, body = Reply<FlowText>)))]
 async fn discover(
     Editor(user): Editor,
@@ -232,14 +240,14 @@ async fn discover(
     reply(FlowText { text: drafted.await? })
 }
 
-/// Translate an Optim flow into one of ours
+/// Translate an Optim flow into a Veilflow flow
 #[utoipa::path(post, path = "/flow/import", request_body = Value, responses((status = 200, body = Reply<FlowText>)))]
 async fn import(Editor(user): Editor, State(app): Shared, Body(document): Body<Value>) -> Result<Reply<FlowText>> {
     if document["pipelines"].is_null() {
         return Err(Fault::bad("this is no Optim flow", "send the JSON that Optim gives for one flow"));
     }
     let flow = Reach::new(&app, &user).skim(&format!("{document:#}"))?;
-    // Its connections may be added later.
+    // Errors about connections are ignored, because the connections may be added later.
     let is_clear = !flow.findings().iter().any(|finding| {
         finding.severity == veilflow_engine::Severity::Error && !finding.message.contains("connection `")
     });

@@ -1,4 +1,4 @@
-//! Keys that a database does not declare, saved to be found again among its dependencies.
+//! Routes for saved relationships: foreign keys that a database does not declare. They appear in table dependencies.
 
 use axum::extract::{Path, Query, State};
 use axum::http::HeaderMap;
@@ -18,7 +18,7 @@ pub fn routes() -> super::Routes {
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct TableRef {
-    /// Its name or its ref.
+    /// The connection's name or its `ref`.
     pub connection_profile: String,
     database: Option<String>,
     pub schema: String,
@@ -49,7 +49,7 @@ impl Kind for Relationship {
 }
 
 impl Relationship {
-    /// The child's, and the parent's.
+    /// Returns the child's columns and the parent's columns, in that order.
     pub fn columns(&self) -> (Vec<String>, Vec<String>) {
         let pairs = self.relationship_conditions.iter();
         pairs
@@ -58,7 +58,7 @@ impl Relationship {
     }
 }
 
-/// Whether `value` has all that `pattern` has.
+/// Returns whether `value` contains every field of `pattern` with the same value, at any depth.
 fn resembles(value: &Value, pattern: &Value) -> bool {
     pattern
         .as_object()
@@ -67,7 +67,7 @@ fn resembles(value: &Value, pattern: &Value) -> bool {
 
 /// List saved relationships
 #[utoipa::path(get, path = "/relationship", responses((status = 200, body = Reply<Page<Item<Relationship>>>)),
-    params(Paging, ("X-Relationship-Filter" = Option<String>, Header, description = "JSON with fields that a relationship, or one of its tables, must have")))]
+    params(Paging, ("X-Relationship-Filter" = Option<String>, Header, description = "A JSON object with the fields that a relationship, or one of its tables, must match.")))]
 async fn list(
     Viewer(user): Viewer,
     State(app): Shared,

@@ -1,4 +1,4 @@
-//! Schedules.
+//! Routes for schedules.
 
 use axum::extract::{Path, Query, State};
 
@@ -36,7 +36,7 @@ async fn create(Editor(user): Editor, State(app): Shared, Body(draft): Body<Draf
     created(app.store.create(&user, checked(&app, &user, draft)?)?.id, "OPTTC0001I")
 }
 
-/// Change or pause a schedule
+/// Update or pause a schedule
 #[utoipa::path(put, path = "/schedules/{id}", request_body = Draft<Schedule>, responses((status = 200, body = Reply<Item<Schedule>>)))]
 async fn update(
     Editor(user): Editor,

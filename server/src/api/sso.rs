@@ -1,4 +1,4 @@
-//! Logging in by OpenID Connect, with the authorisation code and PKCE.
+//! Single sign-on through OpenID Connect, using the authorisation code flow with PKCE.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -28,7 +28,7 @@ const COOKIE: &str = "veilflow_login";
 const LOGIN_TIME: Duration = Duration::from_secs(600);
 const MOST_PENDING: usize = 10_000;
 
-/// By their `state`.
+/// The logins that are in progress, keyed by their `state` parameter.
 #[derive(Default)]
 pub struct PendingLogins(Mutex<HashMap<String, (Instant, Nonce, PkceCodeVerifier)>>);
 
@@ -47,7 +47,7 @@ fn failed(cause: impl std::fmt::Display) -> Fault {
     )
 }
 
-/// Asks the provider for its keys each time, as they change.
+/// Builds a client. The provider's signing keys are fetched each time, because they rotate.
 async fn client(app: &App) -> Result<(&Sso, Client, reqwest::Client)> {
     let sso = app.settings.sso.as_ref().ok_or_else(|| {
         Fault::new(StatusCode::NOT_FOUND, "single sign-on is not set up", "start the server with `--oidc-issuer`")
@@ -70,7 +70,7 @@ async fn client(app: &App) -> Result<(&Sso, Client, reqwest::Client)> {
     Ok((sso, client.set_redirect_uri(back), http))
 }
 
-/// Send a browser to the identity provider
+/// Redirect the browser to the identity provider
 #[utoipa::path(get, path = "/auth/oidc/login", security(()), responses((status = 303)))]
 async fn start(State(app): Shared) -> Result<impl IntoResponse> {
     let (sso, client, _) = client(&app).await?;
@@ -90,7 +90,7 @@ async fn start(State(app): Shared) -> Result<impl IntoResponse> {
         return Err(Fault::new(StatusCode::TOO_MANY_REQUESTS, "too many logins are under way", "wait ten minutes"));
     }
     pending.insert(state.secret().clone(), (Instant::now(), nonce, verifier));
-    // The cookie ties the provider's answer to the browser that asked.
+    // The cookie ties the provider's callback to the browser that started the login.
     let secure = if sso.public_url.starts_with("https:") { "; Secure" } else { "" };
     let cookie = format!(
         "{COOKIE}={}; Path={}/auth/oidc; Max-Age=600; HttpOnly; SameSite=Lax{secure}",
@@ -107,9 +107,9 @@ struct Answer {
     code: Option<String>,
 }
 
-/// Take the provider's answer
+/// Handle the identity provider's callback
 ///
-/// It leads to `/#sso=REFRESH_TOKEN`, or to `/#sso_error=MESSAGE`.
+/// This redirects to `/#sso=REFRESH_TOKEN`, or to `/#sso_error=MESSAGE`.
 #[utoipa::path(get, path = "/auth/oidc/callback", security(()), params(Answer), responses((status = 303)))]
 async fn finish(
     State(app): Shared,
@@ -157,7 +157,8 @@ async fn verify(app: &App, headers: &HeaderMap, Answer { state, code }: Answer) 
     Ok(claims.clone())
 }
 
-/// One who is new becomes a viewer with no rights. A name never leads to an account: only the subject does.
+/// Finds or creates the account for a login. A new user is a viewer with no rights. Accounts are matched by issuer and
+/// subject, never by name.
 fn account(app: &App, claims: &CoreIdTokenClaims) -> Result<User> {
     let subject = format!("{} {}", **claims.issuer(), **claims.subject());
     let id = match app.store.list::<Account>(None, &[("subject", Some(&subject))], &Paging::default())?.resources.pop()

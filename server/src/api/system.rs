@@ -1,4 +1,4 @@
-//! The server itself: health, looks, metrics, the audit log and pruning.
+//! Routes for health checks, branding, metrics, the audit log and pruning.
 
 use std::fmt::Write;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -24,13 +24,13 @@ pub fn routes() -> super::Routes {
     super::paths![[live], [ready], [config, set_branding], [metrics], [audit], [export_audit], [prune]]
 }
 
-/// Whether the server answers
+/// Check that the server is responding
 #[utoipa::path(get, path = "/status/livez", security(()), responses((status = 200, body = Done)))]
 async fn live() -> Result<Done> {
     done()
 }
 
-/// Whether it can read its state and has space to run jobs
+/// Check that the server can read its state and has enough disk space to run jobs
 #[utoipa::path(get, path = "/status/readyz", security(()), responses((status = 200, body = Done)))]
 async fn ready(State(app): Shared) -> Result<Done> {
     app.store.count_runs(Status::Running).and(app.check_space()).and(done())
@@ -55,7 +55,7 @@ struct Config {
     branding: Branding,
 }
 
-/// What the login page needs to know
+/// Get the settings that the login page needs
 #[utoipa::path(get, path = "/config", security(()), responses((status = 200, body = Reply<Config>)))]
 async fn config(State(app): Shared) -> Result<Reply<Config>> {
     let branding = app.store.setting(BRANDING)?.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
@@ -86,7 +86,7 @@ async fn set_branding(Admin(admin): Admin, State(app): Shared, Body(branding): B
 
 #[derive(Default)]
 pub struct Metrics {
-    /// By the status's first digit.
+    /// Response counts, indexed by the first digit of the HTTP status.
     answers: [AtomicU64; 10],
     buckets: [AtomicU64; BUCKET_SECONDS.len()],
     microseconds: AtomicU64,
@@ -102,7 +102,7 @@ impl Metrics {
     }
 }
 
-/// Metrics, for Prometheus
+/// Get metrics in the Prometheus text format
 #[utoipa::path(get, path = "/metrics", responses((status = 200, content_type = "text/plain", body = String)))]
 async fn metrics(_user: Viewer, State(app): Shared) -> Result<impl IntoResponse> {
     let mut text = String::new();
@@ -140,7 +140,7 @@ async fn metrics(_user: Viewer, State(app): Shared) -> Result<impl IntoResponse>
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text))
 }
 
-/// A page of the audit log, newest first
+/// Get a page of the audit log, newest first
 #[utoipa::path(get, path = "/audit", params(Paging), responses((status = 200, body = Reply<Page<Entry>>)))]
 async fn audit(_user: Admin, State(app): Shared, Query(paging): Query<Paging>) -> Result<Reply<Page<Entry>>> {
     reply(app.store.audit_page(&paging)?)
@@ -149,11 +149,11 @@ async fn audit(_user: Admin, State(app): Shared, Query(paging): Query<Paging>) -
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct Since {
-    /// The number of the last entry that one has.
+    /// Returns only the entries whose number is greater than this.
     after: Option<i64>,
 }
 
-/// The audit log as JSON Lines, oldest first
+/// Export the audit log as JSON Lines, oldest first
 #[utoipa::path(get, path = "/audit/export", params(Since), responses((status = 200, content_type = "application/jsonl", body = String)))]
 async fn export_audit(_user: Admin, State(app): Shared, Query(since): Query<Since>) -> impl IntoResponse {
     let mut after = since.after.unwrap_or(0);
@@ -178,14 +178,16 @@ enum Retention {
 struct Pruning {
     retention_policy: Retention,
     older_than_days: Option<u16>,
-    /// The most that the runs which have ended may take, with their logs.
+    /// The maximum total size of the ended runs to keep, including their logs.
     max_table_size_bytes: Option<u64>,
     batch_size: Option<u32>,
     #[serde(default)]
     dry_run: bool,
 }
 
-/// Remove old runs with their logs and reports. The audit log stays
+/// Remove old runs with their logs and reports
+///
+/// The audit log is kept.
 #[utoipa::path(post, path = "/maintenance/disk/prune", request_body = Pruning, responses((status = 200, body = Done)))]
 async fn prune(Admin(admin): Admin, State(app): Shared, Body(pruning): Body<Pruning>) -> Result<Done> {
     let (before, mut room) = match pruning {

@@ -1,4 +1,4 @@
-//! Accounts, for admins.
+//! Routes with which admins manage accounts.
 
 use axum::extract::{Path, Query, State};
 use serde::{Deserialize, Serialize};
@@ -27,13 +27,13 @@ struct UserView {
 #[derive(Deserialize, ToSchema)]
 struct UserDraft {
     name: String,
-    /// Needed for a new user. Left out of an update, it stays as it is.
+    /// The password is required for a new user. If an update omits it, it is unchanged.
     password: Option<String>,
     #[serde(flatten)]
     profile: Profile,
 }
 
-/// An account belongs to itself.
+/// Creates an account. The account is its own owner, so that its user can update it.
 pub fn add(app: &App, by: &User, name: String, account: Account) -> Result<String> {
     let id = new_id();
     let profile = json!(account.profile);
@@ -69,7 +69,7 @@ fn would_lock_out() -> Fault {
     Fault::conflict("an admin cannot remove, disable or demote itself", "have another admin do it")
 }
 
-/// Change a user
+/// Update a user
 #[utoipa::path(put, path = "/users/{id}", request_body = UserDraft, responses((status = 200, body = Done)))]
 async fn update(
     Admin(admin): Admin,
@@ -96,7 +96,9 @@ async fn update(
     done()
 }
 
-/// Remove a user. What they saved stays, for admins to see
+/// Remove a user
+///
+/// The items that the user saved are kept, and admins can still see them.
 #[utoipa::path(delete, path = "/users/{id}", responses((status = 200, body = Done)))]
 async fn remove(Admin(admin): Admin, State(app): Shared, Path(id): Path<String>) -> Result<Done> {
     app.store.remove_with::<Account>(&admin, &id, |db, account| {

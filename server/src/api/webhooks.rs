@@ -1,4 +1,4 @@
-//! Webhooks, for admins.
+//! Routes with which admins manage webhooks.
 
 use axum::extract::{Path, Query, State};
 use serde::{Deserialize, Serialize};
@@ -24,7 +24,7 @@ struct WebhookView {
 struct NewWebhook {
     #[serde(flatten)]
     secrets: WebhookSecrets,
-    /// The ends of a run that it tells of. All, if empty.
+    /// The final run statuses that trigger the webhook. An empty list means all of them.
     #[serde(default)]
     statuses: Vec<Status>,
 }
@@ -43,7 +43,7 @@ async fn list(
     )
 }
 
-/// Have each run that ends posted to a URL
+/// Add a webhook, which posts each run to a URL when the run ends
 #[utoipa::path(post, path = "/webhooks", request_body = Draft<NewWebhook>, responses((status = 201, body = Done)))]
 async fn create(Admin(admin): Admin, State(app): Shared, Body(draft): Body<Draft<NewWebhook>>) -> Result<Done> {
     let draft = draft.map(|NewWebhook { secrets, statuses }| {

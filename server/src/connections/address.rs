@@ -1,4 +1,4 @@
-//! From the properties of an Optim connection profile to a URL.
+//! Converts the properties of an Optim connection profile to a URL.
 
 use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
@@ -11,12 +11,12 @@ use super::Properties;
 use crate::Settings;
 use crate::reply::{Fault, Result};
 
-/// Any other property is taken for a secret.
+/// The properties that the API may return. Any other property is treated as a secret.
 const SHOWN: &str = "type host port database username ssl ssl_certificate ssl_certificate_validation description path file_type \
     bucket container region endpoint auth_method auth_database keyspace schema warehouse role account_name server driver \
     authentication_method tenant_id client_id storage_account_url";
 
-/// Each type with its usual driver, and its keywords for the host, the port and the database.
+/// Each entry has a connection type, its default driver, and the driver's keywords for the host, port and database.
 const ODBC: [(&str, &str, [&str; 3]); 7] = [
     ("db2", "IBM DB2 ODBC DRIVER", ["Hostname", "Port", "Database"]),
     ("db2zos", "IBM DB2 ODBC DRIVER", ["Hostname", "Port", "Database"]),
@@ -27,8 +27,8 @@ const ODBC: [(&str, &str, [&str; 3]); 7] = [
     ("teradata", "Teradata", ["DBCName", "TDMSTPortNumber", "DefaultDatabase"]),
 ];
 
-/// Each type with its scheme, the property that has its bucket, those of which one must have its credentials, and the
-/// variable for each property.
+/// A cloud storage provider: its connection type, its URL scheme, the property that names the bucket, the credential
+/// properties (at least one is required), and the environment variable for each property.
 type Cloud =
     (&'static str, &'static str, &'static str, &'static [&'static str], &'static [(&'static str, &'static str)]);
 const CLOUDS: [Cloud; 3] = [
@@ -83,7 +83,7 @@ fn escaped(text: &str) -> String {
     utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
 }
 
-/// Fails unless the path is in one of the folders once its links are followed. It need not exist yet.
+/// Fails unless the path is inside one of the folders after symbolic links are resolved. The path need not exist yet.
 fn confined(path: PathBuf, folders: &[PathBuf]) -> Result<PathBuf> {
     let existing = path.ancestors().find(|ancestor| ancestor.symlink_metadata().is_ok()).unwrap_or(&path);
     let real = existing
@@ -115,7 +115,7 @@ impl Given<'_> {
         self.get(name).map_or(Ok(usual), |text| text.to_lowercase().parse().map_err(unclear))
     }
 
-    /// Drivers want a file.
+    /// Writes the CA certificate to a file, because drivers take a path, and returns that path.
     fn certificate(&self, settings: &Settings) -> Result<Option<String>> {
         let Some(text) = self.get("ssl_certificate") else { return Ok(None) };
         let pem = BASE64_STANDARD.decode(text.split_whitespace().collect::<String>()).unwrap_or_else(|_| text.into());
@@ -236,7 +236,7 @@ impl Address {
         let location = if let Some((_, scheme, bucket, credentials, cloud_variables)) =
             CLOUDS.iter().find(|cloud| cloud.0 == kind)
         {
-            // Without any, the store's client would go on to use those of the server's machine.
+            // Without credentials, the object store's client would fall back to those of the server's machine.
             credentials
                 .iter()
                 .find_map(|property| given.get(property))
@@ -303,7 +303,8 @@ impl Address {
     }
 }
 
-/// Files have types of their own, which keep to the allowed folders and need credentials.
+/// Accepts only database URLs. Files must use the dedicated connection types, which enforce the allowed folders and
+/// require credentials.
 fn database_url(url: &str) -> Result<String> {
     const SCHEMES: &str = "postgres postgresql mysql mariadb sqlserver mssql oracle odbc snowflake trino trino+https bigquery hive mongodb mongodb+srv cassandra";
     let is_database = url

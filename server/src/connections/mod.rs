@@ -1,4 +1,4 @@
-//! Named connections, which are all that a flow on the server can reach.
+//! Named connections. A flow on the server can access data only through them.
 
 mod address;
 
@@ -21,7 +21,7 @@ pub type Properties = BTreeMap<String, String>;
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Connection {
     pub sealed_properties: String,
-    /// The ids of the users who may use it, if it is not shared with all.
+    /// The ids of the users who may use the connection, if it is not shared with everyone.
     pub users: Vec<String>,
     pub read_only: bool,
     pub region: Option<String>,
@@ -38,21 +38,21 @@ impl Item<Connection> {
     }
 }
 
-/// The connection's name in `name` or `name/path`, and the path.
+/// Splits `name` or `name/path` into the connection's name and the path.
 pub fn split_place(place: &str) -> (&str, &str) {
     place.split_once('/').unwrap_or((place, ""))
 }
 
-/// What one user may reach.
+/// Resolves locations on behalf of one user, and enforces that user's access to connections.
 #[derive(Clone)]
 pub struct Reach {
     pub app: Arc<App>,
     pub user: User,
-    /// The places that the rows go to.
+    /// The locations that rows are written to.
     pub targets: Vec<String>,
-    /// What `{run}` stands for in a path.
+    /// The text that replaces `{run}` in a path.
     pub run: Option<String>,
-    /// Whether a target that is a connection alone means a new folder in it.
+    /// Whether the run creates an archive. If so, a target with no path means a new folder in that connection.
     pub archives: bool,
 }
 
@@ -85,7 +85,7 @@ impl Reach {
         }
     }
 
-    /// The place as it is for this run.
+    /// Returns the location for this run, with `{run}` replaced.
     pub fn settled(&self, place: &str) -> String {
         let is_bare =
             self.archives && split_place(place).1.is_empty() && self.targets.iter().any(|target| target == place);
@@ -115,7 +115,7 @@ impl Reach {
     }
 }
 
-/// A URL is not repeated, as it may hold a password.
+/// Rejects a URL or a file path. The error does not quote it, because it may contain a password.
 pub fn check_is_name(place: &str) -> Result<()> {
     if place.contains([':', '\\']) || place.starts_with(['/', '.', '~']) || place.contains("password=") {
         let help = "write the name of a connection, or NAME/PATH for a place in one that holds files";

@@ -1,4 +1,4 @@
-//! The durable queue. A job's runs take turns, and a set number of jobs run at once.
+//! The durable job queue. Runs of the same job execute one at a time, and the number of concurrent jobs is limited.
 
 mod order;
 mod output;
@@ -34,7 +34,7 @@ use crate::store::{Draft, Item, Kind, Level, Run, RunFilter, Status, audit, lock
 const MOST_QUEUED: i64 = 10_000;
 const PRUNING: Duration = Duration::from_secs(3600);
 
-/// A flow as it was last submitted, or work that has no flow.
+/// A flow as it was last submitted, or a restore, delete or comparison, which has no saved flow.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Job {
     pub flow_revision: Option<u32>,
@@ -46,7 +46,7 @@ impl Kind for Job {
     const KIND: &'static str = "job";
 }
 
-/// It stays until its user dismisses it.
+/// A notification is kept until its user dismisses it.
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 pub struct Notification {
     level: Level,
@@ -64,7 +64,7 @@ fn notify(db: &Connection, user: (&str, &str), title: String, text: String, noti
 
 #[derive(Default)]
 pub struct Queue {
-    /// Held while a run goes from one status to another, so that a kill finds it in one place or the other.
+    /// The runs in progress. The lock is held while a run changes status, so that `kill` sees a consistent state.
     running: Mutex<HashMap<String, Arc<Watch>>>,
     wake: Notify,
 }
@@ -75,7 +75,7 @@ impl Queue {
     }
 }
 
-/// A job has the rights of its owner, so that an admin who runs another's flow lends it none.
+/// Returns the job's owner. A job runs with its owner's rights, so it gains none when an admin submits it.
 fn owner(app: &App, job: &Item<Job>) -> Result<User> {
     let gone = || {
         Fault::conflict(
@@ -87,7 +87,7 @@ fn owner(app: &App, job: &Item<Job>) -> Result<User> {
     user.needs_role(Role::Editor).map(|()| user)
 }
 
-/// Checks what can be checked at once, and queues it.
+/// Runs the checks that need no connection, and queues the run.
 pub fn submit(app: &Arc<App>, user: &User, job: &Item<Job>, order: &Order) -> Result<Run> {
     app.check_space()?;
     order.check(app, &owner(app, job)?)?;
@@ -129,7 +129,7 @@ pub fn submit_flow(app: &Arc<App>, user: &User, key: &str, how: Task) -> Result<
     submit(app, user, &flow.map(|flow| Job { flow_revision, flow }), &order)
 }
 
-/// Returns whether it had not ended yet.
+/// Cancels a run. Returns `false` if the run had already ended.
 pub fn kill(app: &App, user: &User, id: &str) -> Result<bool> {
     let running = locked(&app.queue.running);
     let mut run = app.store.run(id)?;
@@ -148,7 +148,7 @@ pub fn kill(app: &App, user: &User, id: &str) -> Result<bool> {
     Ok(true)
 }
 
-/// Stores the end of a run, and tells its user.
+/// Records a run's final status, and notifies the user who submitted it.
 fn end(db: &Connection, run: &mut Run, status: Status, fault: Option<&Fault>) -> Result<()> {
     let began = run.start_time.as_ref().and_then(|time| chrono::DateTime::parse_from_rfc3339(time).ok());
     run.duration_ms = began.map(|start| (chrono::Utc::now() - start.to_utc()).num_milliseconds().max(0) as u64);
@@ -178,7 +178,7 @@ fn end(db: &Connection, run: &mut Run, status: Status, fault: Option<&Fault>) ->
     save_run(db, run)
 }
 
-/// Marks as failed the runs that the server's last end cut off. A replication goes on, as a new run.
+/// Marks the runs that the last shutdown or crash interrupted as failed. A replication is queued again as a new run.
 pub fn recover(app: &Arc<App>) -> Result<()> {
     let cut_off = app.store.runs(None, &RunFilter { status: Some(Status::Running), job_id: None }, &Paging::ALL)?;
     for mut run in cut_off.resources {
@@ -220,7 +220,7 @@ async fn perform(app: Arc<App>, watch: Arc<Watch>) {
     let outcome = app.on_engine(async move || performer::perform(&own_app, &own_watch).await).await;
     let progress = watch.progress();
     let (status, fault) = match &outcome {
-        // The next start marks it as failed, as it does after a crash.
+        // The next start marks the run as failed, as it does after a crash.
         Err(_) if app.stop.is_cancelled() => return,
         Err(_) if watch.cancel.is_cancelled() => (Status::Killed, None),
         Err(fault) => (Status::Failed, Some(fault)),
@@ -237,7 +237,7 @@ async fn perform(app: Arc<App>, watch: Arc<Watch>) {
         running.remove(&run.submission_id);
         Ok::<_, Fault>(())
     };
-    // On a full disk, the outcome waits for space.
+    // If the disk is full, retry until there is space to record the outcome.
     while record().is_err() && !app.stop.is_cancelled() {
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
@@ -251,12 +251,13 @@ fn prune(app: &App) -> Result<()> {
     app.store.remove_runs(&app.store.ended_runs(&oldest)?, 200)
 }
 
-/// Starts runs, fires schedules and prunes, until the server stops and the runs have cleaned up.
+/// Starts runs, fires schedules and prunes old runs, until the server stops and all runs have cleaned up.
 pub async fn work(app: Arc<App>) {
     let mut runs = JoinSet::new();
     let mut pruned = None::<Instant>;
     while !app.stop.is_cancelled() {
-        // What fails here for lack of space is tried again in the next round, and `readyz` tells of it.
+        // Anything that fails for lack of disk space is retried in the next iteration, and `readyz` reports the
+        // problem.
         let _ = schedule::fire_due(&app);
         if pruned.is_none_or(|last_pruning| last_pruning.elapsed() > PRUNING) {
             let app = app.clone();

@@ -1,4 +1,4 @@
-//! What a run is to do.
+//! The description of the work that a run performs.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,9 +19,9 @@ use crate::reply::Result;
 pub enum FlowTask {
     Run,
     Archive,
-    /// Runs until it is killed.
+    /// Replicates until the run is killed.
     Replicate,
-    /// Replicates up to the source's present position.
+    /// Replicates up to the source's current position, and then stops.
     CatchUp,
     /// Removes a replica's slot from the source.
     RemoveReplica,
@@ -30,27 +30,28 @@ pub enum FlowTask {
 #[derive(Clone, Default, Serialize, Deserialize, ToSchema, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct Task {
-    /// By default `archive` with `after_archive: delete`, `replicate` with `replicate`, and else `run`.
+    /// The task to run. The default is `archive` if the flow has `after_archive: delete`, `replicate` if it has a
+    /// `replicate` key, and otherwise `run`.
     pub(super) task: Option<FlowTask>,
-    /// Whether a run's copy is read back and checked.
+    /// Whether to read the copy back and check it after the run.
     pub(super) verify: Option<bool>,
-    /// A suspended table of a replica to load again.
+    /// The name of a suspended table of the replica to reload.
     pub(super) resume_table: Option<String>,
 }
 
-/// Two places to compare.
+/// The two sources to compare, and the options for the comparison.
 #[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Compared {
-    /// A connection's name, or `NAME/PATH`.
+    /// The first source, as a connection's name or `NAME/PATH`.
     pub a: String,
     pub b: String,
-    /// All, if empty.
+    /// The tables to compare. An empty list means all tables.
     tables: Vec<String>,
-    /// By table, the columns that match its rows, where those are not its primary key.
+    /// For each table, the columns to match rows by instead of the primary key.
     keys: BTreeMap<String, Vec<String>>,
     number_tolerance: f64,
-    /// In seconds.
+    /// The largest difference, in seconds, at which two times count as equal.
     time_tolerance: f64,
     ignore_trailing_spaces: bool,
     ignore_case: bool,
@@ -120,7 +121,7 @@ impl Order {
         matches!(self, Self::Flow { how: Task { task: Some(FlowTask::Replicate), .. }, .. })
     }
 
-    /// All that shows without opening a connection. It is checked again when the run starts.
+    /// Runs every check that does not open a connection. The checks are repeated when the run starts.
     pub fn check(&self, app: &Arc<App>, user: &User) -> Result<()> {
         let mut reach = Reach::new(app, user);
         match self {

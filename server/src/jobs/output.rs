@@ -1,14 +1,14 @@
-//! The lists of archives and extracts.
+//! The records of the archives and extracts that runs have written.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::store::Kind;
 
-/// Files that a run has left.
+/// The files that a run has written.
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 pub struct Output {
-    /// As a flow would name it for its source.
+    /// The location of the files, in the form that a flow uses for its `source`.
     pub location: String,
     pub source: String,
     pub job_id: String,
@@ -24,7 +24,7 @@ pub struct Output {
 pub struct Archived {
     #[serde(flatten)]
     pub output: Output,
-    /// Of the flow that made it, by which its rows are deleted.
+    /// The text of the flow that created the archive. It is needed to delete the archived rows from the source.
     pub text: String,
 }
 

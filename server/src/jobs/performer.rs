@@ -1,4 +1,4 @@
-//! Carries out a run's order, with the rights of its job's owner.
+//! Executes a run with the rights of its job's owner.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use crate::flows::Ends;
 use crate::reply::{Fault, Result};
 use crate::store::{Draft, Item, Level, put};
 
-/// For the audit log: what happens to each column of each table.
+/// Lists the treatment of each column of each table, for the audit log.
 fn tables_of(report: &Report) -> Value {
     let columns = |table: &veilflow_engine::TableReport| {
         table
@@ -35,7 +35,7 @@ struct Performer<'a> {
     options: Options,
 }
 
-/// Returns how many rows it has handled.
+/// Executes a run, and returns the number of rows that it processed.
 pub async fn perform(app: &Arc<App>, watch: &Arc<Watch>) -> Result<Option<u64>> {
     let run = &watch.run;
     let gone = || Fault::internal("a run has lost its job");
@@ -138,7 +138,7 @@ impl Performer<'_> {
         Ok(report)
     }
 
-    /// Lists an archive or an extract, if the place holds files.
+    /// Records the output as an archive or an extract, if the location holds files.
     fn list_output(&self, location: &str, ends: &Ends, text: &str, rows: Option<u64>) -> Result<()> {
         if !self.reach.address(location)?.holds_files() {
             return Ok(());
@@ -156,7 +156,7 @@ impl Performer<'_> {
             status: "FINISHED".into(),
             rows,
         };
-        // A later run into the same place takes the entry over.
+        // The id is derived from the location, so a later run to the same location replaces the entry.
         let id = Some(blake3::hash(location.as_bytes()).to_hex()[..32].into());
         let item = Draft { id, shared: Some(*shared), ..Draft::named(location, output) }.by(user);
         self.reach.app.store.write(|db| match self.reach.archives {
@@ -168,7 +168,7 @@ impl Performer<'_> {
     async fn delete(&self, text: &str, archive: &str, confirm: bool, part: &str) -> Result<Option<u64>> {
         let flow = Reach::new(&self.reach.app, &self.reach.user).skim(text)?;
         let source = Ends::of(&flow).source.unwrap_or_default();
-        // An interrupted delete has removed rows too, so it is audited before it starts.
+        // An interrupted delete may already have removed rows, so the delete is audited before it starts.
         self.audit(if confirm { "start_delete" } else { "count_delete" }, &source, json!({"archive": archive}))?;
         let receipt =
             veilflow_engine::delete(flow, archive, confirm, self.options.clone(), &**self.watch, &self.watch.cancel)
@@ -203,7 +203,7 @@ impl Performer<'_> {
             self.until_cancelled(remove_replication(flow, &self.options)).await??;
             return self.audit("remove_replica", source, Value::Null).map(|()| None);
         }
-        // A replica that has followed changes of the schema may have outgrown its flow's names.
+        // Planning may fail, because replicated schema changes can make the names in the flow out of date.
         let planned = self
             .until_cancelled(veilflow_engine::Job::plan(flow.clone(), Purpose::Preview, self.options.clone()))
             .await?;

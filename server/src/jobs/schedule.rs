@@ -1,4 +1,4 @@
-//! Submits flows at set times.
+//! Submits flows on a schedule.
 
 use std::sync::Arc;
 
@@ -15,10 +15,10 @@ use crate::store::{Item, Kind, Level, Status, put, select};
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 pub struct Schedule {
     pub flow_id: String,
-    /// Five fields, or six with seconds first.
+    /// A cron expression with five fields, or with six if the first is the seconds.
     #[schema(example = "30 2 * * *")]
     cron: String,
-    /// UTC by default.
+    /// The time zone of the cron expression. The default is UTC.
     #[schema(example = "Europe/Lisbon")]
     time_zone: Option<String>,
     #[serde(default)]
@@ -35,7 +35,7 @@ impl Kind for Schedule {
 }
 
 impl Schedule {
-    /// Sets its next run, from now.
+    /// Sets `next_run` to the first occurrence after the current time, or clears it if the schedule is paused.
     pub fn wound(self) -> Result<Self> {
         let unclear = |cause: &dyn std::fmt::Display| {
             Fault::bad(
@@ -63,7 +63,7 @@ fn fire(app: &Arc<App>, schedule: &Item<Schedule>) -> Result<()> {
     submit_flow(app, &user, &schedule.body.flow_id, schedule.body.how.clone()).map(drop)
 }
 
-/// One that was missed while the server was down fires once.
+/// Submits the flows whose schedules are due. A schedule that was missed while the server was down fires once.
 pub fn fire_due(app: &Arc<App>) -> Result<()> {
     const DUE: &str = "SELECT body FROM item WHERE kind = 'schedule' AND body ->> 'next_run' <= ?";
     if select::<Item<Schedule>>(&app.store.reader(), DUE, [now()])?.is_empty() {

@@ -1,4 +1,4 @@
-//! A run while it runs: its progress and its log.
+//! Tracks the progress and the log of a run while it executes.
 
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
@@ -18,12 +18,12 @@ const FIRST_SAMPLE_STEP_MS: u64 = 100;
 
 #[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
 pub struct Progress {
-    /// `planning`, `selecting`, `copying`, `committing` or `replicating`.
+    /// The current phase: `planning`, `selecting`, `copying`, `committing` or `replicating`.
     phase: String,
     tables: Vec<TableProgress>,
-    /// Or a replica's changes.
+    /// The number of rows processed so far. For a replication, this includes the changes applied.
     rows: u64,
-    /// Spread over the whole run.
+    /// Progress samples, spread over the whole run.
     samples: Vec<Sample>,
     replica: Option<Replica>,
 }
@@ -39,7 +39,7 @@ struct TableProgress {
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 struct Sample {
     elapsed_ms: u64,
-    /// So far.
+    /// The number of rows processed up to this sample.
     rows: u64,
     lag_ms: Option<u64>,
 }
@@ -49,18 +49,18 @@ struct Replica {
     position: String,
     changes: u64,
     lag_ms: u64,
-    /// Each table with why.
+    /// The reason for each suspended table, by table name.
     suspended: std::collections::BTreeMap<String, String>,
 }
 
 pub struct Watch {
     pub run: Run,
     pub cancel: CancellationToken,
-    /// Set once the run is on the engine.
+    /// This is set when the run starts executing on the engine.
     pub(super) app: OnceLock<Arc<App>>,
     began: Instant,
     progress: Mutex<Progress>,
-    /// Lines that a full disk has not taken yet.
+    /// Log lines that could not be saved yet because the disk is full.
     unsaved: Mutex<Vec<(Level, String)>>,
 }
 
@@ -104,7 +104,7 @@ impl Watch {
         }
     }
 
-    /// The lines are on disk when it returns.
+    /// Writes the lines to disk before it returns. If that fails, they are kept for the next write.
     pub fn log_all(&self, lines: impl IntoIterator<Item = (Level, String)>) {
         let mut unsaved = locked(&self.unsaved);
         unsaved.extend(lines);

@@ -1,4 +1,4 @@
-//! Tells other systems of runs that have ended.
+//! Notifies other systems when a run ends.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,16 +24,16 @@ impl Kind for Webhook {
     const HAS_UNIQUE_NAME: bool = true;
 }
 
-/// Neither is ever returned: a URL's path is often a password.
+/// The API never returns either field, because a webhook URL's path often contains a secret.
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct WebhookSecrets {
     pub url: String,
-    /// With it, the header `X-Veilflow-Signature` has `sha256=` and the body's HMAC.
+    /// If a secret is set, the `X-Veilflow-Signature` header contains `sha256=` followed by the HMAC of the body.
     secret: Option<String>,
 }
 
 async fn post(WebhookSecrets { url, secret }: &WebhookSecrets, body: &str) -> reqwest::Result<reqwest::StatusCode> {
-    // A redirect would lead to a host that no admin has named.
+    // Redirects are not followed, because they could lead to a host that no admin has approved.
     let client = reqwest::Client::builder()
         .redirect(reqwest::redirect::Policy::none())
         .timeout(Duration::from_secs(10))

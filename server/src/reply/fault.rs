@@ -1,4 +1,4 @@
-//! The server's error, and the status that each other error gets.
+//! The API's error type, and the HTTP status that each kind of error maps to.
 
 use std::fmt::Display;
 
@@ -11,12 +11,12 @@ use veilflow_engine::{Error, Finding, Findings, RunError, Severity};
 
 use super::Envelope;
 
-/// A finding. Its line and column are in the flow's text.
+/// An error or a warning. Its line and column refer to the flow's text.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Problem {
     pub is_error: bool,
     pub message: String,
-    /// What to do about it.
+    /// A suggestion for fixing the problem.
     pub help: String,
     pub line: Option<u64>,
     pub column: Option<u64>,
@@ -89,7 +89,7 @@ impl Fault {
         self
     }
 
-    /// Puts an answer that the framework made, as for a path that is not there, into the envelope.
+    /// Wraps an error response from the framework, such as a 404 for an unknown path, in the API's envelope.
     pub async fn dress(response: Response) -> Response {
         let status = response.status();
         let kind = response.headers().get(header::CONTENT_TYPE);

@@ -1,4 +1,4 @@
-//! Optim's envelopes, for results and for errors.
+//! The response envelopes for results and errors, in Optim's format.
 
 mod fault;
 mod page;
@@ -71,12 +71,12 @@ impl<T: Serialize> IntoResponse for Reply<T> {
 pub struct Done {
     #[serde(flatten)]
     envelope: Envelope,
-    /// Of what was created.
+    /// The id of the item that was created.
     #[serde(skip_serializing_if = "Option::is_none")]
     id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub summary: Option<serde_json::Value>,
-    /// With status 207, those of several items that could not be deleted.
+    /// The items that could not be deleted. This is present only with status 207.
     #[serde(skip_serializing_if = "Option::is_none")]
     errors: Option<Vec<Undeleted>>,
 }
@@ -125,7 +125,7 @@ impl IntoResponse for Done {
     }
 }
 
-/// JSON under any media type, as Optim has one of its own.
+/// A JSON request body. Any media type is accepted, because Optim uses a custom one.
 pub struct Body<T>(pub T);
 
 impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {

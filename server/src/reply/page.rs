@@ -1,4 +1,4 @@
-//! Lists, a page at a time.
+//! Pagination of lists.
 
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -26,9 +26,9 @@ impl<T> Page<T> {
 #[into_params(parameter_in = Query)]
 pub struct Paging {
     pub offset: Option<u32>,
-    /// 100 by default, and 100,000 at most.
+    /// The page size. The default is 100, and the maximum is 100,000.
     pub limit: Option<u32>,
-    /// Keeps those that have this text, in any case.
+    /// Returns only the entries that contain this text, ignoring case.
     pub search_name: Option<String>,
 }
 

@@ -1,4 +1,4 @@
-//! Who read or changed what. It holds names, and no values.
+//! The audit log, which records who read or changed what. It contains names, but never cell values.
 
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
@@ -15,16 +15,16 @@ const WITH_NUMBER: &str = "json_set(body, '$.number', seq)";
 #[derive(Serialize, Deserialize, ToSchema)]
 #[schema(as = AuditEntry)]
 pub struct Entry {
-    /// Entries count up from 1, with no gaps.
+    /// The entry's number. Numbers start at 1 and have no gaps.
     pub number: i64,
     time: String,
     user_name: String,
-    /// The client's. A job has none.
+    /// The client's IP address. Entries written by a job have none.
     address: Option<String>,
     action: String,
     kind: String,
     name: String,
-    /// For rows, the tables and their columns.
+    /// Details of the action. For an action on rows, they list the tables and their columns.
     details: Value,
 }
 
@@ -54,7 +54,7 @@ impl Store {
         self.page(WITH_NUMBER, "audit", &Conditions::default().searching("body", paging), "DESC", paging)
     }
 
-    /// The next few.
+    /// Returns up to 500 entries that follow the entry with this number.
     pub fn audit_after(&self, number: i64) -> Result<Vec<Entry>> {
         select(
             &self.reader(),

@@ -1,4 +1,4 @@
-//! What users save. Each read checks who may see it, and each change checks its owner and is audited.
+//! The items that users save. Reads check visibility, and changes check ownership and are audited.
 
 use rusqlite::{Connection, params};
 use serde::de::DeserializeOwned;
@@ -15,7 +15,7 @@ const MOST_NAME_CHARS: usize = 200;
 
 pub trait Kind: Serialize + DeserializeOwned {
     const KIND: &'static str;
-    /// If so, a name will do wherever an id is asked for.
+    /// Whether names are unique. If they are, a name is accepted wherever an id is expected.
     const HAS_UNIQUE_NAME: bool = false;
 }
 
@@ -24,10 +24,10 @@ pub struct Item<T> {
     pub id: String,
     pub name: String,
     pub description: String,
-    /// The owner's.
+    /// The id of the user who owns the item.
     pub user_id: String,
     pub user_name: String,
-    /// Whether all users may see it. Only its owner and admins may change or run it.
+    /// Whether all users may see the item. Only its owner and admins may change or run it.
     pub shared: bool,
     pub created_at: String,
     pub last_updated: String,
@@ -41,7 +41,7 @@ pub struct Draft<T> {
     pub id: Option<String>,
     pub name: String,
     pub description: Option<String>,
-    /// Left out, a new item is private and an old one stays as it was.
+    /// Whether all users may see the item. If omitted, a new item is private and an existing one keeps its setting.
     pub shared: Option<bool>,
     #[serde(flatten)]
     pub body: T,
@@ -100,7 +100,7 @@ fn get<T: Kind>(db: &Connection, key: &str) -> Result<Option<Item<T>>> {
     Ok(select(db, sql, params![T::KIND, key, T::HAS_UNIQUE_NAME])?.pop())
 }
 
-/// Adds or replaces it, with no question of who may.
+/// Inserts or replaces an item, without checking permissions.
 pub fn put<T: Kind>(db: &Connection, item: &Item<T>) -> Result<()> {
     let sql = "INSERT INTO item (kind, id, name, owner, shared, body) VALUES (?, ?, ?, ?, ?, ?)
                ON CONFLICT DO UPDATE SET name = ?3, owner = ?4, shared = ?5, body = ?6";
@@ -108,7 +108,7 @@ pub fn put<T: Kind>(db: &Connection, item: &Item<T>) -> Result<()> {
     Ok(())
 }
 
-/// No item's name may be another's id, or one could be run in place of the other.
+/// Validates an item's id and name. A name must not be another item's id, or the wrong item could be run.
 fn check_names<T: Kind>(db: &Connection, item: &Item<T>, is_new: bool) -> Result<()> {
     for word in [&item.id, &item.name] {
         if word.trim().is_empty() || word.chars().count() > MOST_NAME_CHARS || word.contains(char::is_control) {
@@ -129,7 +129,7 @@ fn check_names<T: Kind>(db: &Connection, item: &Item<T>, is_new: bool) -> Result
 }
 
 impl Store {
-    /// With no question of who may.
+    /// Looks up an item without checking permissions.
     pub fn get<T: Kind>(&self, key: &str) -> Result<Option<Item<T>>> {
         get(&self.reader(), key)
     }
@@ -148,7 +148,8 @@ impl Store {
         Some(self.visible(user, key)?).filter(|stored| user.owns(stored)).ok_or_else(refused)
     }
 
-    /// Newest first. Each of `fields` that has a value keeps only the items with that value. With no user, all are seen.
+    /// Lists items, newest first. Each entry of `fields` that has a value is an equality filter. If `user` is `None`,
+    /// visibility is not checked.
     pub fn list<T: Kind>(
         &self,
         user: Option<&User>,
@@ -209,7 +210,7 @@ impl Store {
         self.remove_with::<T>(user, key, |_, _| Ok(()))
     }
 
-    /// `also` removes what hangs on it, or refuses.
+    /// Removes an item. `also` runs in the same transaction, to delete dependent rows or to refuse the removal.
     pub fn remove_with<T: Kind>(
         &self,
         user: &User,

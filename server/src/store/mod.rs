@@ -1,4 +1,4 @@
-//! The server's state, in one SQLite file. Rows hold JSON, whose fields are only ever added.
+//! The server's state, in one SQLite file. Rows hold JSON, whose fields may be added but never removed or renamed.
 
 mod audit;
 mod items;
@@ -17,7 +17,7 @@ pub use runs::{Level, Line, Run, RunFilter, Status, log, save_run};
 
 use crate::reply::{Fault, Page, Paging, Result};
 
-/// The state's format version is the number of these that it has had.
+/// The state's format version is the number of migrations that have been applied to it.
 const MIGRATIONS: [&str; 1] = [include_str!("1.sql")];
 const READERS: usize = 4;
 
@@ -26,7 +26,7 @@ pub struct Store {
     readers: Vec<Mutex<Connection>>,
 }
 
-/// What a lock guards here is whole at every moment, so a panic elsewhere does not spoil it.
+/// Locks a mutex and ignores poisoning. The guarded values are always consistent, even after a panic.
 pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -35,7 +35,7 @@ pub fn to_json(value: &impl Serialize) -> Result<String> {
     serde_json::to_string(value).map_err(Fault::internal)
 }
 
-/// The JSON in the first column of each row.
+/// Runs a query, and deserialises the JSON in the first column of each row.
 pub fn select<T: DeserializeOwned>(db: &Connection, sql: &str, parameters: impl Params) -> Result<Vec<T>> {
     let mut statement = db.prepare_cached(sql)?;
     let texts = statement.query_map(parameters, |row| row.get::<_, String>(0))?;
@@ -44,12 +44,12 @@ pub fn select<T: DeserializeOwned>(db: &Connection, sql: &str, parameters: impl 
         .collect()
 }
 
-/// Conditions that all hold, each with one `?`.
+/// SQL conditions that are joined with AND. Each has exactly one `?` parameter.
 #[derive(Default)]
 pub struct Conditions(Vec<(String, Box<dyn ToSql>)>);
 
 impl Conditions {
-    /// Adds nothing if there is no value.
+    /// Adds a condition, unless `value` is `None`.
     pub fn and(mut self, sql: impl Into<String>, value: Option<impl ToSql + 'static>) -> Self {
         self.0.extend(value.map(|value| (sql.into(), Box::new(value) as _)));
         self
@@ -86,7 +86,7 @@ impl Store {
         self.readers.iter().find_map(|reader| reader.try_lock().ok()).unwrap_or_else(|| locked(&self.readers[0]))
     }
 
-    /// All of it is on disk when this returns, or none.
+    /// Runs `change` in a transaction, which is either durably committed or rolled back when this returns.
     pub fn write<T>(&self, change: impl FnOnce(&Transaction) -> Result<T>) -> Result<T> {
         let mut writer = locked(&self.writer);
         let transaction = writer.transaction()?;
@@ -95,13 +95,13 @@ impl Store {
         Ok(outcome)
     }
 
-    /// Gives the space of deleted rows back to the disk.
+    /// Releases the space of deleted rows to the file system.
     pub fn shrink(&self) -> Result<()> {
         let writer = locked(&self.writer);
         Ok(writer.pragma_query(None, "incremental_vacuum", |_| Ok(()))?)
     }
 
-    /// `column` is JSON, and `order` is ASC or DESC.
+    /// Returns one page of a table. `column` must evaluate to JSON, and `order` is ASC or DESC.
     fn page<T: DeserializeOwned>(
         &self,
         column: &str,
@@ -116,7 +116,7 @@ impl Store {
         let rows = format!("FROM {table} WHERE true{filter}");
         let limit = paging.limit();
         let offset = paging.offset();
-        // The rows that are skipped are found in an index, and never read.
+        // The subquery skips the offset in an index, so the skipped rows are never read.
         let wanted = format!("SELECT seq {rows} ORDER BY seq {order} LIMIT {limit} OFFSET {offset}");
         Ok(Page {
             resources: select(

@@ -13,7 +13,7 @@ use crate::reply::{Fault, Page, Paging, Problem, Result};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Status {
-    /// It waits in the queue.
+    /// The run is waiting in the queue.
     #[default]
     Submitted,
     Running,
@@ -35,15 +35,15 @@ impl Status {
 #[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
 pub struct Run {
     pub submission_id: String,
-    /// The same as `submission_id`.
+    /// This always equals `submission_id`.
     pub spark_app_id: String,
-    /// A flow's job has the flow's id.
+    /// The job's id. For a job that runs a flow, it equals the flow's id.
     pub job_id: String,
     pub job_name: String,
-    /// `run`, `archive`, `replicate`, `catch_up`, `remove_replica`, `restore`, `delete` or `compare`.
+    /// The task: `run`, `archive`, `replicate`, `catch_up`, `remove_replica`, `restore`, `delete` or `compare`.
     pub task: String,
     pub status: Status,
-    /// Of who submitted it.
+    /// The id of the user who submitted the run.
     pub user_id: String,
     pub user_name: String,
     pub submitted_at: String,
@@ -51,7 +51,7 @@ pub struct Run {
     pub end_time: Option<String>,
     pub duration_ms: Option<u64>,
     pub rows: Option<u64>,
-    /// Why it failed.
+    /// The errors that made the run fail.
     pub errors: Vec<Problem>,
 }
 
@@ -101,7 +101,7 @@ pub fn log(db: &Connection, run: &str, level: Level, text: &str) -> Result<()> {
 }
 
 impl Run {
-    /// Gives it its id.
+    /// Assigns the run's id, and inserts the run.
     pub fn add(&mut self, db: &Connection) -> Result<()> {
         let last = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'run'";
         let number = db.query_row(last, [], |row| row.get::<_, i64>(0))? + 1;
@@ -121,7 +121,7 @@ impl Run {
 }
 
 impl Store {
-    /// With no question of who may.
+    /// Looks up a run without checking permissions.
     pub fn run(&self, id: &str) -> Result<Run> {
         select(&self.reader(), "SELECT body FROM run WHERE id = ?", [id])?
             .pop()
@@ -136,7 +136,7 @@ impl Store {
         Ok(select(&self.reader(), "SELECT body FROM run_part WHERE run = ? AND part = ?", [run, part])?.pop())
     }
 
-    /// Those of the jobs that the user sees, newest first.
+    /// Lists the runs of the jobs that the user may see, newest first.
     pub fn runs(&self, user: Option<&User>, filter: &RunFilter, paging: &Paging) -> Result<Page<Run>> {
         let seen = "job_id IN (SELECT id FROM item WHERE kind = 'job' AND (shared OR owner = ?))";
         let named = "job_id IN (SELECT id FROM item WHERE kind = 'job' AND instr(lower(name), lower(?)))";
@@ -169,7 +169,7 @@ impl Store {
         select(&self.reader(), sql, [run])
     }
 
-    /// The ids of the runs that ended before a time, oldest first, each with the bytes that it takes.
+    /// Returns the id and the stored size in bytes of each run that ended before a time, oldest first.
     pub fn ended_runs(&self, before: &str) -> Result<Vec<(String, u64)>> {
         let sql = "SELECT json_array(id, octet_length(body)
                        + (SELECT coalesce(sum(octet_length(body)), 0) FROM run_part WHERE run = run.id)
@@ -178,7 +178,7 @@ impl Store {
         select(&self.reader(), sql, [before])
     }
 
-    /// In short transactions, between which other writers get their turn.
+    /// Deletes runs in short transactions, so that other writers are not blocked for long.
     pub fn remove_runs(&self, runs: &[(String, u64)], batch: usize) -> Result<()> {
         for some in runs.chunks(batch.max(1)) {
             self.write(|db| {

@@ -1,4 +1,4 @@
-//! Schemas, and tables with their columns and keys.
+//! Routes for schemas, and for tables with their columns and keys.
 
 use std::collections::BTreeSet;
 
@@ -24,7 +24,7 @@ fn schema_info(name: &str) -> SchemaInfo {
     SchemaInfo { name: name.into(), definer_type: "U" }
 }
 
-/// List schemas. The system's own are left out
+/// List schemas, excluding system schemas
 #[utoipa::path(get, path = "/schemas", params(Which, Paging), responses((status = 200, body = Reply<Page<SchemaInfo>>)))]
 async fn schemas(browsed: Browsed, Query(paging): Query<Paging>) -> Result<Reply<Page<SchemaInfo>>> {
     browsed
@@ -44,7 +44,7 @@ async fn schema(browsed: Browsed, Path(schema): Path<String>) -> Result<Reply<Sc
 pub struct TableInfo {
     name: String,
     schema: String,
-    /// As a flow spells it.
+    /// The table's name as it is written in a flow.
     label: String,
     is_view: bool,
 }
@@ -87,11 +87,11 @@ async fn list_tables(browsed: Browsed, schema: Option<String>, paging: Paging) -
 #[derive(Serialize, ToSchema)]
 pub struct ColumnInfo {
     name: String,
-    /// As a flow spells it, with its table.
+    /// The column's name as it is written in a flow, qualified by its table.
     label: String,
-    /// As JDBC has it.
+    /// The JDBC name of the column's type.
     type_name: &'static str,
-    /// The system's own type.
+    /// The column's native type in the source system.
     type_modifier: String,
     type_precision: Option<u32>,
     type_scale: Option<u8>,
@@ -131,7 +131,7 @@ struct KeyInfo {
 
 #[derive(Serialize, ToSchema)]
 struct Stats {
-    /// An estimate.
+    /// The estimated number of rows.
     rows: u64,
 }
 
@@ -143,7 +143,7 @@ struct TableDetails {
     columns: Vec<ColumnInfo>,
     pk_info: Option<KeyInfo>,
     stats: Stats,
-    /// `OK`, or why it cannot be read.
+    /// `OK`, or the reason that the table cannot be read.
     status: String,
 }
 
@@ -169,7 +169,7 @@ async fn table(browsed: Browsed, Path((schema, table)): Path<(String, String)>) 
     browsed.open(describe).await
 }
 
-/// A table's primary key
+/// Get a table's primary key
 #[utoipa::path(get, path = "/schemas/{schema}/tables/{table}/primary_key", params(Which), responses((status = 200, body = Reply<KeyInfo>)))]
 async fn primary_key(browsed: Browsed, Path((schema, table)): Path<(String, String)>) -> Result<Reply<KeyInfo>> {
     browsed

@@ -1,4 +1,4 @@
-//! The tables that relationships lead to from one table.
+//! Finds the tables that can be reached from one table through relationships.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -27,9 +27,9 @@ pub enum Direction {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct Walk {
-    /// `ancestors` by default.
+    /// The direction in which to follow relationships. The default is `ancestors`.
     direction: Option<Direction>,
-    /// 10 by default.
+    /// The maximum number of relationships to follow in a chain. The default is 10.
     depth: Option<u16>,
 }
 
@@ -40,7 +40,7 @@ struct Link {
     child_columns: Vec<String>,
     parent: TableInfo,
     parent_columns: Vec<String>,
-    /// If not, it is one of the saved relationships.
+    /// True for a foreign key that the source declares, and false for a saved relationship.
     is_declared: bool,
 }
 
@@ -49,7 +49,7 @@ struct Dependencies {
     ancestors: Vec<TableInfo>,
     descendants: Vec<TableInfo>,
     related_tables: Vec<TableInfo>,
-    /// Those among all these tables.
+    /// The relationships among the requested table and its related tables.
     relationships: Vec<Link>,
 }
 
@@ -91,7 +91,7 @@ fn links(browsed: &Browsed, opened: &Opened) -> Result<Vec<Link>> {
     Ok(declared.chain(saved).collect())
 }
 
-/// Nearest first. Each step is from one table to another.
+/// Returns the tables within `depth` steps of `start`, nearest first. Each step is a `(from, to)` pair of tables.
 fn reached<'a>(
     start: &'a TableInfo,
     steps: impl Iterator<Item = (&'a TableInfo, &'a TableInfo)> + Clone,
@@ -112,7 +112,9 @@ fn reached<'a>(
     all
 }
 
-/// The tables that a table refers to or that refer to it, by foreign keys to any unique key and by saved relationships
+/// List the tables that a table references or that reference it
+///
+/// This follows saved relationships, and foreign keys to any unique key.
 #[utoipa::path(get, path = "/schemas/{schema}/tables/{table}/dependencies", params(Which, Walk), responses((status = 200, body = Reply<Dependencies>)))]
 async fn dependencies(
     browsed: Browsed,

@@ -1,4 +1,4 @@
-//! Schemas, tables and rows, of a connection, an archive, an extract or a collection of archives alike.
+//! Browses the schemas, tables and rows of a connection, an archive, an extract or a collection of archives.
 
 mod catalog;
 mod dependencies;
@@ -49,8 +49,8 @@ pub fn routes() -> Routes {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct Which {
-    /// The archive, extract or collection. Under `database`, the connection or `NAME/PATH`, for which the header
-    /// `optim-conn-profile` will do too.
+    /// The id of the archive, extract or collection. Under `database`, it is a connection's name or `NAME/PATH`, which
+    /// may be sent in the `optim-conn-profile` header instead.
     id: Option<String>,
     is_ascend: Option<bool>,
 }
@@ -145,7 +145,7 @@ impl Opened {
         best_match(name, self.schemas().iter().copied(), |schema| *schema).ok_or_else(|| Fault::missing("schema", name))
     }
 
-    /// In each source that has it.
+    /// Returns the table from each source that contains it.
     fn table(&self, schema: &str, name: &str) -> Result<Vec<Found<'_>>> {
         let schema = self.schema(schema)?;
         let of_schema = || self.tables().filter(|found| found.1 == schema);

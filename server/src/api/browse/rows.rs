@@ -1,4 +1,4 @@
-//! A page of a table's rows, as text.
+//! Returns a page of a table's rows as text.
 
 use axum::extract::{Path, Query};
 use axum::http::HeaderMap;
@@ -15,7 +15,7 @@ use crate::access::Right;
 use crate::reply::{Fault, Paging, Reply, Result};
 
 const FILTER_HEADER: &str = "X-Archive-Subset-Parameters";
-/// Up to so many rows are counted exactly.
+/// A table with up to this many estimated rows is counted exactly.
 const MOST_COUNTED: u64 = 100_000;
 const MOST_PAGE_BYTES: usize = 64 << 20;
 
@@ -62,14 +62,16 @@ struct TableData {
     columns: Vec<ColumnInfo>,
     rows: Vec<Vec<Option<String>>>,
     total_count: u64,
-    /// In a table of over 100,000 rows, the total is an estimate that takes no filter into account.
+    /// Whether `total_count` is an estimate that ignores any filter. This happens for tables of over 100,000 rows.
     total_is_estimate: bool,
 }
 
-/// Read some of a table's rows, unmasked. It needs the right `read_source`
+/// Read a page of a table's rows, unmasked
+///
+/// This requires the `read_source` right.
 #[utoipa::path(get, path = "/schemas/{schema}/tables/{table}/data", responses((status = 200, body = Reply<TableData>)),
     params(Which, Paging, Sorting, ("X-Archive-Subset-Parameters" = Option<String>, Header,
-        description = "JSON such as {\"condition\": \"AND\", \"clauses\": [{\"column_name\": \"id\", \"operator\": \">\", \"value\": 5}]}")))]
+        description = "A row filter in JSON, such as {\"condition\": \"AND\", \"clauses\": [{\"column_name\": \"id\", \"operator\": \">\", \"value\": 5}]}")))]
 async fn data(
     browsed: Browsed,
     Path((schema, table)): Path<(String, String)>,
@@ -106,7 +108,7 @@ async fn data(
         places.iter().try_for_each(|place| {
             reach.app.store.audit(&reach.user, "browse", ("connection", place), details.clone())
         })?;
-        // One thread reads the rows in the same order each time, so that pages join up.
+        // A single thread reads the rows in the same order each time, so pages neither overlap nor skip rows.
         let options = Options { threads: 1, ..opened.options.clone() };
         let rows = match opened.rows(&sql, &options).await {
             Err(error) if error.misfit.is_some() => {
