@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use veilflow_engine::{Environment, Fates, Purpose, Receipt, Report, plan_restore};
 
-use crate::args::{JobArgs, Means};
+use crate::args::{EngineArgs, JobArgs};
 use crate::output::{Failure, print, print_json, say, say_findings, say_new_findings, table};
 use crate::progress::Display;
 use crate::runtime::{block_on, with_job};
@@ -19,7 +19,7 @@ pub fn archive(args: &JobArgs, is_confirmed: bool, json: bool) -> Result<(), Fai
         Ok(report?)
     })?;
     if !json {
-        print(format_args!("{}\nThe archive was read back and verified.", summary::of_run(&report)));
+        print(format_args!("{}\nThe archive was read back and verified.", summary::render_run(&report)));
     }
     let deletes = args.load_flow()?.deletes_after_archive;
     let receipt = deletes.then(|| remove(args, &report.targets[0].target, is_confirmed)).transpose();
@@ -29,14 +29,13 @@ pub fn archive(args: &JobArgs, is_confirmed: bool, json: bool) -> Result<(), Fai
             json["deletion"] = serde_json::json!(receipt);
             print_json(&json);
         }
-        (false, receipt) => receipt.iter().for_each(|receipt| print(format_args!("\n{}", in_words(receipt)))),
+        (false, receipt) => receipt.iter().for_each(|receipt| print(format_args!("\n{}", render(receipt)))),
     }
     Ok(())
 }
 
 pub fn delete(args: &JobArgs, archive: &str, is_confirmed: bool, json: bool) -> Result<(), Failure> {
-    remove(args, archive, is_confirmed)
-        .map(|receipt| if json { print_json(&receipt) } else { print(in_words(&receipt)) })
+    remove(args, archive, is_confirmed).map(|receipt| if json { print_json(&receipt) } else { print(render(&receipt)) })
 }
 
 fn remove(args: &JobArgs, archive: &str, is_confirmed: bool) -> Result<Receipt, Failure> {
@@ -50,32 +49,32 @@ fn remove(args: &JobArgs, archive: &str, is_confirmed: bool) -> Result<Receipt, 
     receipt
 }
 
-fn in_words(receipt: &Receipt) -> String {
-    let row = |fates: &Fates| {
+fn render(receipt: &Receipt) -> String {
+    let row = |outcome: &Fates| {
         let counts = [
-            fates.selected,
-            fates.deleted,
-            fates.not_found,
-            fates.changed,
-            fates.parent_changed,
-            fates.still_referenced,
+            outcome.selected,
+            outcome.deleted,
+            outcome.not_found,
+            outcome.changed,
+            outcome.parent_changed,
+            outcome.still_referenced,
         ];
-        [fates.name.clone()].into_iter().chain(counts.map(|count| count.to_string())).collect()
+        [outcome.name.clone()].into_iter().chain(counts.map(|count| count.to_string())).collect()
     };
-    let rows = receipt.tables.iter().map(|fates| fates.deleted).sum::<u64>();
+    let rows = receipt.tables.iter().map(|outcome| outcome.deleted).sum::<u64>();
     let source = &receipt.source;
-    let (heading, end) = match receipt.status {
+    let (heading, conclusion) = match receipt.status {
         "done" => (">deleted", format!("Deleted {rows} of the selected rows from {source}.")),
         _ => {
             (">to delete", format!("Nothing was deleted. With `--yes`, {rows} of the selected rows go from {source}."))
         }
     };
     let headings = ["table", ">selected", heading, ">not found", ">changed", ">parent changed", ">still referenced"];
-    format!("{}\n\n{end}", table(&headings, receipt.tables.iter().map(row)))
+    format!("{}\n\n{conclusion}", table(&headings, receipt.tables.iter().map(row)))
 }
 
-pub fn restore(archive: &str, target: &str, mode: &str, means: &Means, json: bool) -> Result<(), Failure> {
-    let options = means.options()?;
+pub fn restore(archive: &str, target: &str, mode: &str, engine_args: &EngineArgs, json: bool) -> Result<(), Failure> {
+    let options = engine_args.options()?;
     let target = serde_json::json!({"url": target, "mode": mode});
     let report: Report = block_on(options.threads, async |cancel| {
         let mut job = plan_restore(archive, target, &Environment::of_process(""), options).await?;
@@ -89,9 +88,9 @@ pub fn restore(archive: &str, target: &str, mode: &str, means: &Means, json: boo
         Ok(report)
     })?;
     match (report.rows_take_standard_output, json) {
-        (true, _) => say(summary::of_run(&report)),
+        (true, _) => say(summary::render_run(&report)),
         (_, true) => print_json(&report),
-        _ => print(summary::of_run(&report)),
+        _ => print(summary::render_run(&report)),
     }
     Ok(())
 }

@@ -45,7 +45,7 @@ pub enum Command {
         #[command(flatten)]
         job: JobArgs,
         #[command(flatten)]
-        show: PlanArgs,
+        plan_args: PlanArgs,
     },
     /// Show sample rows before and after masking, without writing anything
     Preview {
@@ -110,7 +110,7 @@ pub enum Command {
         #[arg(long, default_value = "append", value_parser = ["append", "merge", "create", "replace"])]
         mode: String,
         #[command(flatten)]
-        means: Means,
+        engine_args: EngineArgs,
     },
     /// Make a flow's copy, and then keep it up to date with the source's changes
     Replicate {
@@ -219,7 +219,7 @@ pub struct JobArgs {
     #[arg(long, value_name = "WHAT", value_parser = ["check", "fail", "keep"])]
     pub unlisted: Option<String>,
     #[command(flatten)]
-    pub means: Means,
+    pub engine_args: EngineArgs,
     #[arg(skip)]
     pub resume: Resume,
     #[arg(skip)]
@@ -228,7 +228,7 @@ pub struct JobArgs {
 
 /// The options shared by all commands that run the engine.
 #[derive(Args, Clone, Default)]
-pub struct Means {
+pub struct EngineArgs {
     /// The folder for spill and scratch files [default: the system's temporary folder]
     #[arg(long, value_name = "DIR")]
     pub temp_dir: Option<PathBuf>,
@@ -245,7 +245,7 @@ pub struct Means {
 
 impl JobArgs {
     pub fn options(&self) -> Result<Options, Failure> {
-        Ok(Options { resume: self.resume, cluster: self.cluster.clone(), ..self.means.options()? })
+        Ok(Options { resume: self.resume, cluster: self.cluster.clone(), ..self.engine_args.options()? })
     }
 
     pub fn load_flow(&self) -> Result<Flow, Failure> {
@@ -270,7 +270,7 @@ pub fn environment(connections: &[String]) -> Result<Environment, Failure> {
     Ok(Environment { connections, ..Environment::of_process("") })
 }
 
-impl Means {
+impl EngineArgs {
     pub fn options(&self) -> Result<Options, Failure> {
         let default = Options::default();
         // Connectors create their scratch files in this folder too.

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use clap::Subcommand;
 
-use crate::args::Means;
+use crate::args::EngineArgs;
 use crate::output::Failure;
 
 #[derive(Subcommand)]
@@ -30,7 +30,7 @@ pub enum Process {
         #[arg(long, value_name = "NAME")]
         host: Option<String>,
         #[command(flatten)]
-        means: Means,
+        engine_args: EngineArgs,
     },
 }
 
@@ -50,8 +50,8 @@ pub fn start(process: &Process) -> Result<(), Failure> {
             say(format_args!("The scheduler listens on {listen}."));
             Ok(cancel.run_until_cancelled(run_scheduler(*listen, host.clone())).await.unwrap_or(Ok(()))?)
         }
-        Process::Executor { scheduler, listen, host, means } => {
-            let options = means.options()?;
+        Process::Executor { scheduler, listen, host, engine_args } => {
+            let options = engine_args.options()?;
             let key = options.key.ok_or_else(|| Failure::refused("an executor needs the key", "set VEILFLOW_KEY"))?;
             let address = scheduler.rsplit("://").next().and_then(|authority| authority.rsplit_once(':'));
             let (scheduler_host, scheduler_port) = (address

@@ -9,7 +9,7 @@ use veilflow_engine::{
     match_optim_tables, match_tables, open_source,
 };
 
-use crate::args::{Means, environment};
+use crate::args::{EngineArgs, environment};
 use crate::output::{Failure, print, print_json, printable, say_findings, table};
 use crate::progress::Display;
 use crate::runtime::block_on;
@@ -56,7 +56,7 @@ pub struct CompareArgs {
     #[arg(long = "connection", value_name = "NAME=URL", requires = "optim")]
     connections: Vec<String>,
     #[command(flatten)]
-    means: Means,
+    engine_args: EngineArgs,
 }
 
 impl CompareArgs {
@@ -82,7 +82,7 @@ impl CompareArgs {
 }
 
 pub fn compare(args: &CompareArgs, json: bool) -> Result<(), Failure> {
-    let options = args.means.options()?;
+    let options = args.engine_args.options()?;
     let display = Display::new();
     let compared = block_on(options.threads, async |cancel| {
         let work = async {
@@ -96,13 +96,13 @@ pub fn compare(args: &CompareArgs, json: bool) -> Result<(), Failure> {
                 ignores_trailing_spaces: args.ignore_trailing_spaces,
                 ignores_case: args.ignore_case,
             };
-            let how = CompareOptions {
+            let compare_options = CompareOptions {
                 tolerance,
                 examples: args.show_values.into(),
                 listing,
                 heeds_schema: args.strict_schema,
             };
-            Ok(veilflow_engine::compare(&args.matches(&options).await?, &how, &options, &display).await?)
+            Ok(veilflow_engine::compare(&args.matches(&options).await?, &compare_options, &options, &display).await?)
         };
         cancel
             .run_until_cancelled(work)
@@ -114,7 +114,7 @@ pub fn compare(args: &CompareArgs, json: bool) -> Result<(), Failure> {
     if json {
         print_json(&comparison)
     } else {
-        print(in_words(&comparison))
+        print(render(&comparison))
     }
     if let Some(path) = &args.html {
         std::fs::write(path, comparison.html())
@@ -124,17 +124,17 @@ pub fn compare(args: &CompareArgs, json: bool) -> Result<(), Failure> {
     if comparison.is_equal { Ok(()) } else { Err(Failure::differs("the sources differ", help)) }
 }
 
-fn in_words(comparison: &Comparison) -> String {
+fn render(comparison: &Comparison) -> String {
     let mut text = table(&TableComparison::HEADINGS, comparison.tables.iter().map(TableComparison::cells)) + "\n";
     for compared in &comparison.tables {
         text.extend(compared.remarks().iter().map(|remark| printable(&format!("\n{}: {remark}", compared.name))));
     }
     let differing = comparison.tables.iter().filter(|table| !table.is_equal).count();
-    let all = comparison.tables.len();
+    let total = comparison.tables.len();
     let verdict = if differing == 0 {
         "All rows are equal.".into()
     } else {
-        format!("Tables that differ: {differing} of {all}.")
+        format!("Tables that differ: {differing} of {total}.")
     };
     format!("{}\n\n{verdict}", text.trim_end())
 }

@@ -17,8 +17,8 @@ const SAMPLE: &str =
 
 pub fn demo(folder: &Path, json: bool) -> Result<(), Failure> {
     let [flow, shop, masked] = FILES.map(|name| folder.join(name));
-    let is_ours = std::fs::read_to_string(&flow).is_ok_and(|text| text == DEMO_FLOW);
-    if !is_ours && FILES.iter().any(|name| folder.join(name).exists()) {
+    let is_earlier_demo = std::fs::read_to_string(&flow).is_ok_and(|text| text == DEMO_FLOW);
+    if !is_earlier_demo && FILES.iter().any(|name| folder.join(name).exists()) {
         return Err(Failure::refused(
             format!("{} has files that the demo would replace", folder.display()),
             "name a new folder: `veilflow demo DIR`",
@@ -40,7 +40,7 @@ pub fn demo(folder: &Path, json: bool) -> Result<(), Failure> {
         return Ok(());
     }
     let [before, after] = [&shop, &masked].map(|path| sample(path).map_err(|error| failed(error.into())));
-    print(format_args!("Before:\n{}\n\nAfter:\n{}\n\n{}", before?, after?, summary::of_run(&report)));
+    print(format_args!("Before:\n{}\n\nAfter:\n{}\n\n{}", before?, after?, summary::render_run(&report)));
     print(format_args!("\nThe flow is {0}. Change it, remove masked.db, and try `veilflow run {0}`.", flow.display()));
     Ok(())
 }

@@ -39,7 +39,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Demo { folder } => demo::demo(folder, cli.json),
         Command::Init { source, target } => draft::init(source, target, cli.json),
         Command::Plan { job, .. } if job.load_flow()?.replication.is_some() => replicate::plan(job, cli.json),
-        Command::Plan { job, show } => plan::plan(job, show, cli.json),
+        Command::Plan { job, plan_args } => plan::plan(job, plan_args, cli.json),
         Command::Preview { job, tables, rows } => preview::preview(job, tables, usize::from(*rows), cli.json),
         Command::Run { job, report, verify, resume, cluster } => run::run(
             &JobArgs { resume: resume.choice(), cluster: cluster.clone(), ..job.clone() },
@@ -51,7 +51,9 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Compare(args) => compare::compare(args, cli.json),
         Command::Archive { job, yes } => archive::archive(job, *yes, cli.json),
         Command::Delete { job, archive, yes } => archive::delete(job, archive, *yes, cli.json),
-        Command::Restore { archive, target, mode, means } => archive::restore(archive, target, mode, means, cli.json),
+        Command::Restore { archive, target, mode, engine_args } => {
+            archive::restore(archive, target, mode, engine_args, cli.json)
+        }
         Command::Replicate { job, remove: true, .. } => replicate::remove(job),
         Command::Replicate { job, until_caught_up, resume_tables, .. } => {
             replicate::replicate(job, *until_caught_up, resume_tables, cli.json)

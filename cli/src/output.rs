@@ -10,22 +10,22 @@ use comfy_table::{CellAlignment, Table, presets};
 use veilflow_engine::{Error, Finding, Findings, Report, RunError, Severity, TargetReport};
 
 /// The first error that occurred while writing to standard output.
-static UNPRINTED: Mutex<Option<std::io::Error>> = Mutex::new(None);
+static FIRST_WRITE_ERROR: Mutex<Option<std::io::Error>> = Mutex::new(None);
 
 pub fn print(text: impl Display) {
-    note_failure(writeln!(std::io::stdout(), "{text}"));
+    record_write_error(writeln!(std::io::stdout(), "{text}"));
 }
 
-fn note_failure(outcome: std::io::Result<()>) {
+fn record_write_error(outcome: std::io::Result<()>) {
     if let Some(cause) = outcome.err().filter(|cause| cause.kind() != std::io::ErrorKind::BrokenPipe) {
-        UNPRINTED.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(cause);
+        FIRST_WRITE_ERROR.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(cause);
     }
 }
 
 /// Fails unless all results have reached standard output.
 pub fn finish_printing() -> Result<(), Failure> {
-    note_failure(std::io::stdout().flush());
-    let cause = UNPRINTED.lock().unwrap_or_else(PoisonError::into_inner).take();
+    record_write_error(std::io::stdout().flush());
+    let cause = FIRST_WRITE_ERROR.lock().unwrap_or_else(PoisonError::into_inner).take();
     cause.map_or(Ok(()), |cause| Err(Error::io("write to standard output", &cause).into()))
 }
 
@@ -80,8 +80,8 @@ pub fn say_findings<'a>(findings: impl IntoIterator<Item = &'a Finding>, flow: O
 
 /// Prints the findings that are in `later` but not in `earlier`.
 pub fn say_new_findings(earlier: &Report, later: &Report, flow: &Path) {
-    let said: HashSet<&Finding> = earlier.findings.iter().collect();
-    say_findings(later.findings.iter().filter(|finding| !said.contains(finding)), Some(flow));
+    let printed: HashSet<&Finding> = earlier.findings.iter().collect();
+    say_findings(later.findings.iter().filter(|finding| !printed.contains(finding)), Some(flow));
 }
 
 /// The reason that a command did not succeed.
@@ -156,8 +156,8 @@ impl From<RunError> for Failure {
             RunError::Partial { error, report } => {
                 let mut failure = Self::failed(error.message, error.help);
                 for target in &report.targets {
-                    let fate = if target.committed { "has the new copy" } else { "is as it was" };
-                    failure.findings.warning(None, format!("{} {fate}", target.target), "targets commit one by one");
+                    let state = if target.committed { "has the new copy" } else { "is as it was" };
+                    failure.findings.warning(None, format!("{} {state}", target.target), "targets commit one by one");
                 }
                 Self { targets: report.targets, ..failure }
             }

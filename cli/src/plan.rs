@@ -12,18 +12,18 @@ use crate::output::{Failure, print, print_json, print_text, printable, say_new_f
 use crate::runtime::with_job;
 use crate::summary;
 
-pub fn plan(args: &JobArgs, show: &PlanArgs, json: bool) -> Result<(), Failure> {
+pub fn plan(args: &JobArgs, plan_args: &PlanArgs, json: bool) -> Result<(), Failure> {
     with_job(args, Purpose::Copy, async |mut job, cancel| {
         let estimated = job.report();
-        let why = show.why.as_deref().map(|name| find_table(&estimated, name)).transpose()?;
-        if show.counts || why.is_some() {
+        let why = plan_args.why.as_deref().map(|name| find_table(&estimated, name)).transpose()?;
+        if plan_args.counts || why.is_some() {
             cancel.run_until_cancelled(job.count()).await.ok_or(RunError::Cancelled)??;
         }
         let report = job.report();
-        let plans = if show.explain { job.explain()? } else { Vec::new() };
+        let plans = if plan_args.explain { job.explain()? } else { Vec::new() };
         say_new_findings(&estimated, &report, &args.flow);
         let reasons = why.zip(report.counts.as_ref()).map(|(table, counts)| reasons(counts, table));
-        if let Some(format) = &show.graph {
+        if let Some(format) = &plan_args.graph {
             return draw(&job.graph(), format, json);
         } else if json {
             let mut value = serde_json::json!(report);
@@ -34,7 +34,7 @@ pub fn plan(args: &JobArgs, show: &PlanArgs, json: bool) -> Result<(), Failure> 
             print(printable(&reasons.join("\n")));
         } else {
             report.counts.iter().for_each(|counts| print(format_args!("{}\n", count_tables(counts))));
-            print(summary::of_plan(&report));
+            print(summary::render_plan(&report));
             plans.iter().for_each(|plan| print(format_args!("\n{}", printable(plan))));
         }
         Ok(())
@@ -44,12 +44,12 @@ pub fn plan(args: &JobArgs, show: &PlanArgs, json: bool) -> Result<(), Failure> 
 /// Finds the table that the user named, and returns its name as written in the report.
 pub fn find_table<'a>(report: &'a Report, name: &str) -> Result<&'a str, Failure> {
     let names = || report.tables.iter().map(|table| table.name.as_str());
-    let is_like = |candidate: &&str| {
+    let matches_loosely = |candidate: &&str| {
         [name, name.strip_prefix("public.").unwrap_or(name)]
             .iter()
             .any(|name| candidate.replace('"', "").eq_ignore_ascii_case(name))
     };
-    names().find(|candidate| *candidate == name).or_else(|| names().find(is_like)).ok_or_else(|| {
+    names().find(|candidate| *candidate == name).or_else(|| names().find(matches_loosely)).ok_or_else(|| {
         let help = closest(name, names())
             .map_or("`veilflow plan` lists its tables".into(), |near| format!("did you mean `{near}`?"));
         Failure::refused(format!("the flow has no table `{name}`"), help)
@@ -104,8 +104,8 @@ fn reasons(counts: &Counts, table: &str) -> Vec<String> {
         let inbound = || counts.relationships.iter().filter(|link| link.parent == table_counts.name);
         let by_reference = table_counts.required.saturating_sub(inbound().map(|link| link.required).sum());
         // Returns a row count, its explanation in the singular or plural, and the related table that caused it.
-        let cause = |count, one: &str, several: &str, rest: &str, from| {
-            (count, if count == 1 { format!("is {one}{rest}") } else { format!("are {several}{rest}") }, from)
+        let cause = |count, singular: &str, plural: &str, suffix: &str, from| {
+            (count, if count == 1 { format!("is {singular}{suffix}") } else { format!("are {plural}{suffix}") }, from)
         };
         let untouched = if counts.has_start { 0 } else { table_counts.selected };
         let mut causes = vec![

@@ -29,7 +29,7 @@ pub fn list(name: Option<&str>, markdown: bool, json: bool) -> Result<(), Failur
             "{}\n\n{}\n\n{}\nExample: {}",
             policy.name,
             policy.summary,
-            facts(policy),
+            traits_line(policy),
             example(policy, "")
         ));
         if !policy.options.is_empty() {
@@ -58,7 +58,7 @@ fn kinds(policy: &Policy) -> String {
     }
 }
 
-fn facts(policy: &Policy) -> String {
+fn traits_line(policy: &Policy) -> String {
     format!("Columns: {}.{}", kinds(policy), if policy.one_to_one { " One-to-one." } else { "" })
 }
 
@@ -105,7 +105,7 @@ fn section(policy: &Policy) -> String {
         "## `{}`\n\n{}\n\n{} Example: {}{options}",
         policy.name,
         policy.summary,
-        facts(policy),
+        traits_line(policy),
         example(policy, "`")
     )
 }

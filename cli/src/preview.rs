@@ -21,20 +21,20 @@ pub fn preview(args: &JobArgs, tables: &[String], rows: usize, json: bool) -> Re
     if json {
         print_json(&serde_json::json!({"tables": previews}))
     } else {
-        print(previews.iter().map(of_table).collect::<Vec<_>>().join("\n\n"))
+        print(previews.iter().map(render_table).collect::<Vec<_>>().join("\n\n"))
     }
     Ok(())
 }
 
 fn cell(value: &Option<String>) -> String {
     let text = value.as_deref().unwrap_or("NULL");
-    let cut =
+    let truncated =
         text.char_indices().nth(CELL_CHARS).map_or_else(|| text.into(), |(end, _)| format!("{}...", &text[..end]));
-    cut.replace('\n', " ")
+    truncated.replace('\n', " ")
 }
 
 /// Renders one line for each column of each row, so that a wide table fits the screen.
-fn of_table(preview: &TablePreview) -> String {
+fn render_table(preview: &TablePreview) -> String {
     let rows = preview.columns.first().map_or(0, |column| column.before.len());
     let lines = (0..rows).flat_map(|row| {
         preview.columns.iter().enumerate().map(move |(index, column)| {

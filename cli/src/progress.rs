@@ -90,9 +90,9 @@ impl Progress for Display {
         if last_line.elapsed() >= LINE_INTERVAL && !std::io::stderr().is_terminal() {
             *last_line = Instant::now();
             let total = &self.total;
-            let [done, of, rate] =
+            let [done, estimated, rate] =
                 [total.position(), total.length().unwrap_or(0), total.per_sec() as u64].map(HumanCount);
-            say(format_args!("{done} of about {of} rows, {rate} a second, {} left", HumanDuration(total.eta())));
+            say(format_args!("{done} of about {estimated} rows, {rate} a second, {} left", HumanDuration(total.eta())));
         }
     }
 

@@ -13,13 +13,13 @@ use crate::runtime::block_on;
 
 const LINE_INTERVAL: Duration = Duration::from_secs(5);
 
-struct Lines {
+struct StatusPrinter {
     display: Mutex<Option<Arc<Display>>>,
     /// The time at which the last status line was printed, and the number of changes at that time.
     last: Mutex<(Instant, u64)>,
 }
 
-impl Observer for Lines {
+impl Observer for StatusPrinter {
     fn progress(self: Arc<Self>) -> Arc<dyn Progress> {
         let display = Arc::new(Display::new());
         self.display
@@ -40,7 +40,8 @@ impl Observer for Lines {
                 "{} changes, {rate:.0} a second, {lag:.2} s behind, at {}",
                 status.changes, status.position
             ));
-            (*time, *changes) = (Instant::now(), status.changes);
+            *time = Instant::now();
+            *changes = status.changes;
         }
     }
 
@@ -52,16 +53,14 @@ impl Observer for Lines {
 pub fn replicate(args: &JobArgs, until_caught_up: bool, resume_tables: &[String], json: bool) -> Result<(), Failure> {
     let options = args.options()?;
     let flow = args.load_flow()?;
-    let how = ReplicateOptions { until_caught_up, resume_tables: resume_tables.into() };
-    let lines = Arc::new(Lines { display: None.into(), last: (Instant::now(), 0).into() });
-    let status =
-        block_on(
-            options.threads,
-            async |cancel| Ok(replicate::replicate(&flow, &how, &options, lines, cancel).await?),
-        )?;
+    let replicate_options = ReplicateOptions { until_caught_up, resume_tables: resume_tables.into() };
+    let printer = Arc::new(StatusPrinter { display: None.into(), last: (Instant::now(), 0).into() });
+    let status = block_on(options.threads, async |cancel| {
+        Ok(replicate::replicate(&flow, &replicate_options, &options, printer, cancel).await?)
+    })?;
     if !status.suspended.is_empty() {
         let tables: Vec<String> =
-            status.suspended.iter().map(|(table, why)| format!("{table} is suspended: {why}")).collect();
+            status.suspended.iter().map(|(table, reason)| format!("{table} is suspended: {reason}")).collect();
         return Err(Failure::failed(
             tables.join("\n"),
             "the other tables are up to date; `--resume-table TABLE` tries one again",
@@ -78,7 +77,8 @@ pub fn replicate(args: &JobArgs, until_caught_up: bool, resume_tables: &[String]
 }
 
 pub fn plan(args: &JobArgs, json: bool) -> Result<(), Failure> {
-    let (options, flow) = (args.options()?, args.load_flow()?);
+    let options = args.options()?;
+    let flow = args.load_flow()?;
     let findings = block_on(options.threads, async |_| Ok(replicate::check_replication(&flow, &options).await?))?;
     say_findings(findings.iter(), Some(&args.flow));
     if json {
@@ -90,7 +90,8 @@ pub fn plan(args: &JobArgs, json: bool) -> Result<(), Failure> {
 }
 
 pub fn remove(args: &JobArgs) -> Result<(), Failure> {
-    let (options, flow) = (args.options()?, args.load_flow()?);
+    let options = args.options()?;
+    let flow = args.load_flow()?;
     block_on(options.threads, async |_| Ok(replicate::remove_replication(&flow, &options).await?))?;
     print("The source keeps nothing more for this replica. The target's tables stay.");
     Ok(())

@@ -16,15 +16,15 @@ pub fn run(args: &JobArgs, report_path: Option<&Path>, verify: bool, json: bool)
     let outcome = copy(args, verify);
     match &outcome {
         Ok(report) if report.rows_take_standard_output => {
-            say(if json { format!("{:#}", serde_json::json!(report)) } else { summary::of_run(report).to_string() })
+            say(if json { format!("{:#}", serde_json::json!(report)) } else { summary::render_run(report).to_string() })
         }
         Ok(report) if json => print_json(report),
         Ok(report) => {
-            print(summary::of_run(report));
+            print(summary::render_run(report));
             report
                 .verification
                 .iter()
-                .for_each(|verification| print(format_args!("\n{}", summary::of_verification(verification))));
+                .for_each(|verification| print(format_args!("\n{}", summary::render_verification(verification))));
         }
         Err(_) => {}
     }
@@ -44,7 +44,7 @@ pub fn verify(args: &JobArgs, json: bool) -> Result<(), Failure> {
     if json {
         print_json(&verification)
     } else {
-        print(summary::of_verification(&verification))
+        print(summary::render_verification(&verification))
     }
     verdict(&verification)
 }

@@ -6,7 +6,7 @@ use crate::args::JobArgs;
 use crate::output::{Failure, say, say_findings};
 
 /// This is shorter than the ten seconds that container runtimes wait before they kill a process.
-const GRACE: std::time::Duration = std::time::Duration::from_secs(8);
+const GRACE_PERIOD: std::time::Duration = std::time::Duration::from_secs(8);
 
 /// The stack must fit the most deeply nested SQL that is accepted. Only the part in use takes memory.
 const STACK_BYTES: usize = 32 << 20;
@@ -36,10 +36,13 @@ pub fn with_job<T>(
     purpose: Purpose,
     work: impl AsyncFnOnce(Job, &CancellationToken) -> Result<T, Failure>,
 ) -> Result<T, Failure> {
-    let (options, flow) = (args.options()?, args.load_flow()?);
+    let options = args.options()?;
+    let flow = args.load_flow()?;
     block_on(options.threads, async |cancel| {
         let job = cancel.run_until_cancelled(Job::plan(flow, purpose, options)).await.ok_or(RunError::Cancelled)??;
-        say_findings(job.report().findings.iter().filter(|_| purpose == Purpose::Copy), Some(&args.flow));
+        if purpose == Purpose::Copy {
+            say_findings(job.report().findings.iter(), Some(&args.flow));
+        }
         work(job, cancel).await
     })
 }
@@ -64,7 +67,7 @@ fn cancel_on_signal() -> CancellationToken {
                 }
                 cancel.cancel();
                 tokio::spawn(async {
-                    tokio::time::sleep(GRACE).await;
+                    tokio::time::sleep(GRACE_PERIOD).await;
                     say(
                         "error: interrupted, and still waiting for a server\n  help: the next run clears what is left; if this one was committing, `veilflow verify` tells whether it did",
                     );

@@ -7,7 +7,7 @@ use clap::Args;
 use veilflow_engine::{Budget, Options, RunError};
 use veilflow_server::{Settings, Sso};
 
-use crate::args::{Means, parse_size};
+use crate::args::{EngineArgs, parse_size};
 use crate::output::{Failure, print, say};
 use crate::runtime::block_on;
 
@@ -72,7 +72,7 @@ pub struct ServeArgs {
     #[arg(long)]
     openapi: bool,
     #[command(flatten)]
-    means: Means,
+    engine_args: EngineArgs,
 }
 
 pub fn serve(args: &ServeArgs) -> Result<(), Failure> {
@@ -97,15 +97,15 @@ pub fn serve(args: &ServeArgs) -> Result<(), Failure> {
         allows_plain_http: args.allow_plain_http,
         jobs,
         options: Options {
-            memory: args.means.memory.unwrap_or((jobs + 1) * Budget::DEFAULT_MEMORY),
-            ..args.means.options()?
+            memory: args.engine_args.memory.unwrap_or((jobs + 1) * Budget::DEFAULT_MEMORY),
+            ..args.engine_args.options()?
         },
-        masking_secret: args.means.secret()?.map(|(secret, _)| secret),
+        masking_secret: args.engine_args.secret()?.map(|(secret, _)| secret),
         replaces_key: args.replace_key,
         server_secret: variable("VEILFLOW_SERVER_SECRET"),
         admin_password: variable("VEILFLOW_ADMIN_PASSWORD"),
         keep_days: args.keep_days.into(),
-        least_free_bytes: args.min_free as u64,
+        min_free_bytes: args.min_free as u64,
         optim_unlisted: args.unlisted.clone(),
         sso: args.oidc_issuer.clone().map(sso),
     };

@@ -9,12 +9,12 @@ use veilflow_engine::arrow::datatypes::Schema;
 use veilflow_engine::connectors::{Batches, RowPrinter, Type, texts};
 use veilflow_engine::{Environment, Error, Finding, Options, RunError, open_source, query_natively};
 
-use crate::args::Means;
+use crate::args::EngineArgs;
 use crate::output::{Failure, print, say, say_findings, table};
 use crate::runtime::block_on;
 
 /// The `table` format is limited because its layout is computed in memory.
-const MOST_TABLE_ROWS: usize = 10_000;
+const MAX_TABLE_ROWS: usize = 10_000;
 
 #[derive(Args)]
 pub struct SqlArgs {
@@ -32,7 +32,7 @@ pub struct SqlArgs {
     #[arg(long)]
     widen_first: bool,
     #[command(flatten)]
-    means: Means,
+    engine_args: EngineArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -43,7 +43,7 @@ enum Format {
 }
 
 pub fn sql(args: &SqlArgs, json: bool) -> Result<(), Failure> {
-    let mut options = Options { widen_first: args.widen_first, ..args.means.options()? };
+    let mut options = Options { widen_first: args.widen_first, ..args.engine_args.options()? };
     let format = if json { Format::Json } else { args.format };
     block_on(options.threads, async |cancel| {
         let work = async {
@@ -79,19 +79,19 @@ pub fn sql(args: &SqlArgs, json: bool) -> Result<(), Failure> {
 async fn show(schema: &Schema, mut batches: Batches, format: Format, has_printed: &mut bool) -> Result<(), Error> {
     if format == Format::Table {
         let mut rows = Vec::new();
-        while rows.len() <= MOST_TABLE_ROWS
+        while rows.len() <= MAX_TABLE_ROWS
             && let Some(batch) = batches.try_next().await?
         {
             rows.extend(cells(&batch)?);
         }
-        let is_cut = rows.len() > MOST_TABLE_ROWS;
+        let is_truncated = rows.len() > MAX_TABLE_ROWS;
         let heading = |field: &std::sync::Arc<veilflow_engine::arrow::datatypes::Field>| {
             format!("{}{}", if field.data_type().is_numeric() { ">" } else { "" }, field.name())
         };
         let headings: Vec<String> = schema.fields().iter().map(heading).collect();
-        print(table(&headings.iter().map(String::as_str).collect::<Vec<_>>(), rows.into_iter().take(MOST_TABLE_ROWS)));
-        if is_cut {
-            say(format_args!("note: these are the first {MOST_TABLE_ROWS} rows; `--format csv` prints all"));
+        print(table(&headings.iter().map(String::as_str).collect::<Vec<_>>(), rows.into_iter().take(MAX_TABLE_ROWS)));
+        if is_truncated {
+            say(format_args!("note: these are the first {MAX_TABLE_ROWS} rows; `--format csv` prints all"));
         }
         return Ok(());
     }

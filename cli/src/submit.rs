@@ -10,9 +10,9 @@ use serde_json::Value;
 use crate::output::{Failure, print, print_json, printable, say};
 use crate::runtime::block_on;
 
-const POLL: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// A server keeps its queue across a restart, so `--wait` retries for this long before it gives up.
-const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+const SERVER_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Args)]
 #[command(after_help = "The API token is read from VEILFLOW_TOKEN.")]
@@ -40,7 +40,7 @@ struct Server<'a> {
     client: Client,
     url: &'a Url,
     token: String,
-    patience: Duration,
+    retry_for: Duration,
 }
 
 fn failure(errors: &Value, make: fn(String, String) -> Failure) -> Failure {
@@ -64,7 +64,7 @@ impl Server<'_> {
             let request = self.client.request(method.clone(), url.clone()).query(query).bearer_auth(&self.token);
             match async { request.send().await?.json::<Value>().await }.await {
                 Ok(reply) => break reply,
-                Err(_) if began.elapsed() < self.patience => tokio::time::sleep(POLL).await,
+                Err(_) if began.elapsed() < self.retry_for => tokio::time::sleep(POLL_INTERVAL).await,
                 Err(error) => {
                     let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
                     let cause = causes.last().map(ToString::to_string).unwrap_or_default();
@@ -79,22 +79,26 @@ impl Server<'_> {
     }
 
     async fn follow(&self, id: &str) -> Result<Value, Failure> {
-        let mut said = 0;
+        let mut lines_printed = 0;
         loop {
             let run = self.call(Method::GET, &["job", "spark", id], &[("logs", "false".into())]).await?;
             let log = self
-                .call(Method::GET, &["job", "log", id], &[("offset", said.to_string()), ("limit", "5000".into())])
+                .call(
+                    Method::GET,
+                    &["job", "log", id],
+                    &[("offset", lines_printed.to_string()), ("limit", "5000".into())],
+                )
                 .await?;
             for line in log["resources"].as_array().into_iter().flatten() {
                 say(printable(
                     &["time", "level", "text"].map(|field| line[field].as_str().unwrap_or_default()).join(" "),
                 ));
-                said += 1;
+                lines_printed += 1;
             }
-            if !run["end_time"].is_null() && log["total_count"] == said {
+            if !run["end_time"].is_null() && log["total_count"] == lines_printed {
                 return Ok(run);
             }
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 }
@@ -104,7 +108,7 @@ pub fn submit(args: &SubmitArgs, json: bool) -> Result<(), Failure> {
         .map_err(|_| Failure::refused("VEILFLOW_TOKEN is not set", "make an API token in the server's UI"))?;
     let unusable =
         |cause: &dyn std::fmt::Display| Failure::refused(format!("cannot use `--ca`: {cause}"), "name a PEM file");
-    let mut client = Client::builder().timeout(LONGEST_SILENCE);
+    let mut client = Client::builder().timeout(SERVER_TIMEOUT);
     if let Some(path) = &args.ca {
         let pem = std::fs::read(path).map_err(|cause| unusable(&cause))?;
         client = client.add_root_certificate(reqwest::Certificate::from_pem(&pem).map_err(|cause| unusable(&cause))?);
@@ -113,7 +117,7 @@ pub fn submit(args: &SubmitArgs, json: bool) -> Result<(), Failure> {
         client: client.build().map_err(|cause| unusable(&cause))?,
         url: &args.server,
         token: token.trim().into(),
-        patience: Duration::ZERO,
+        retry_for: Duration::ZERO,
     };
     let query: Vec<_> =
         args.task.iter().map(|task| ("task", task.clone())).chain([("verify", args.verify.to_string())]).collect();
@@ -124,14 +128,14 @@ pub fn submit(args: &SubmitArgs, json: bool) -> Result<(), Failure> {
             crate::output::print_text("submission_id", id, json);
             return Ok(());
         }
-        server.patience = LONGEST_SILENCE;
-        let left = || {
+        server.retry_for = SERVER_TIMEOUT;
+        let interrupted = || {
             Failure::failed(
                 format!("stopped waiting for {id}, which goes on"),
                 "cancel it on the server if it should not",
             )
         };
-        let run = cancel.run_until_cancelled(server.follow(id)).await.ok_or_else(left)??;
+        let run = cancel.run_until_cancelled(server.follow(id)).await.ok_or_else(interrupted)??;
         match (run["status"] == "FINISHED", json) {
             (false, _) => return Err(failure(&run["errors"], Failure::failed)),
             (true, true) => print_json(&run),

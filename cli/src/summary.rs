@@ -34,7 +34,7 @@ fn masking(report: &Report) -> String {
     }
 }
 
-pub fn of_plan(report: &Report) -> String {
+pub fn render_plan(report: &Report) -> String {
     let changed =
         columns(report).filter(|(_, column)| !["copied", "kept"].contains(&column.treatment)).map(|(label, column)| {
             let follows = column.follows.as_ref().map(|origin| format!(", following {origin}")).unwrap_or_default();
@@ -61,7 +61,7 @@ pub fn of_plan(report: &Report) -> String {
     )
 }
 
-pub fn of_run(report: &Report) -> String {
+pub fn render_run(report: &Report) -> String {
     let invalid = columns(report).filter_map(|(label, column)| {
         let values = plural(column.invalid.filter(|&count| count > 0)?, "value");
         Some(format!("{label}: {values} did not fit the format of `{}`.\n", column.rule.as_deref()?))
@@ -89,7 +89,7 @@ pub fn of_run(report: &Report) -> String {
     )
 }
 
-pub fn of_verification(verification: &Verification) -> String {
+pub fn render_verification(verification: &Verification) -> String {
     let rows = verification.tables.iter().map(|table| {
         let result = if table.differences.is_empty() { "matches".into() } else { table.differences.join("\n") };
         vec![

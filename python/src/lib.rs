@@ -22,7 +22,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 pyo3::import_exception!(veilflow.errors, Refused);
 pyo3::import_exception!(veilflow.errors, Failed);
 
-fn raised(error: impl Into<RunError>) -> PyErr {
+fn to_py_err(error: impl Into<RunError>) -> PyErr {
     let failed = |error: Error| Failed::new_err(json!([Finding::from(error)]).to_string());
     match error.into() {
         RunError::Refused(findings) => Refused::new_err(json!(findings).to_string()),
@@ -34,23 +34,23 @@ fn raised(error: impl Into<RunError>) -> PyErr {
 /// Returns this process's runtime. A forked process inherits none of its parent's threads, so it gets a new runtime.
 fn runtime() -> PyResult<&'static Runtime> {
     static RUNTIME: Mutex<Option<(u32, &Runtime)>> = Mutex::new(None);
-    let mut known = RUNTIME.lock().unwrap_or_else(PoisonError::into_inner);
-    match *known {
+    let mut cached = RUNTIME.lock().unwrap_or_else(PoisonError::into_inner);
+    match *cached {
         Some((process, runtime)) if process == std::process::id() => Ok(runtime),
-        _ => Ok(known.insert((std::process::id(), Box::leak(Runtime::new()?.into()))).1),
+        _ => Ok(cached.insert((std::process::id(), Box::leak(Runtime::new()?.into()))).1),
     }
 }
 
 fn key(secret: &str) -> PyResult<Key> {
     let refused = |cause| RunError::refused(Error::new(format!("{cause}"), "`veilflow keygen` prints a new one"));
-    Key::from_secret(secret).map_err(|cause| raised(refused(cause)))
+    Key::from_secret(secret).map_err(|cause| to_py_err(refused(cause)))
 }
 
 fn parse(request: &str) -> PyResult<(Flow, Options)> {
-    let request: Value = serde_json::from_str(request).map_err(|cause| raised(Error::internal(cause)))?;
+    let request: Value = serde_json::from_str(request).map_err(|cause| to_py_err(Error::internal(cause)))?;
     let variables = serde_json::from_value(request["variables"].clone()).unwrap_or_default();
     let environment = Environment { variables, ..Environment::default() };
-    let usual = Options::default();
+    let defaults = Options::default();
     let flow = match request["path"].as_str() {
         Some(path) => Flow::load(path.as_ref(), &environment),
         None => Flow::build(&request["document"], &environment),
@@ -58,10 +58,10 @@ fn parse(request: &str) -> PyResult<(Flow, Options)> {
     let count = |name: &str| request[name].as_u64().map(|number| number as usize);
     let options = Options {
         key: request["key"].as_str().map(key).transpose()?,
-        threads: count("threads").unwrap_or(usual.threads),
-        memory: count("memory").unwrap_or(usual.memory),
+        threads: count("threads").unwrap_or(defaults.threads),
+        memory: count("memory").unwrap_or(defaults.memory),
         widen_first: request["widen_first"] == true,
-        ..usual
+        ..defaults
     };
     Ok((flow, options))
 }
@@ -85,7 +85,7 @@ fn with_job<T: Send>(
             });
             loop {
                 if let Ok(outcome) = tokio::time::timeout(Duration::from_millis(50), &mut done).await {
-                    return outcome.map_err(raised);
+                    return outcome.map_err(to_py_err);
                 } else if let Err(signal) = Python::attach(|python| python.check_signals()) {
                     cancel.cancel();
                     return done.await.map_err(drop).map_or(Err(signal), Ok);
@@ -128,7 +128,7 @@ fn plan(python: Python, request: &str) -> PyResult<String> {
 #[pyfunction]
 fn read(python: Python, request: &str, table: &str) -> PyResult<Rows> {
     let table = with_job(python, request, Purpose::Preview, async |mut job, cancel| job.read(table, cancel).await)?;
-    Ok(Rows::of_table(table, runtime()?))
+    Ok(Rows::from_table(table, runtime()?))
 }
 
 #[pyfunction]

@@ -13,7 +13,7 @@ use veilflow_engine::arrow::datatypes::SchemaRef;
 use veilflow_engine::arrow::error::ArrowError;
 use veilflow_engine::{Error, MaskedTable};
 
-use crate::raised;
+use crate::to_py_err;
 
 type Batches = Box<dyn Iterator<Item = Result<RecordBatch, ArrowError>> + Send>;
 
@@ -21,22 +21,23 @@ type Batches = Box<dyn Iterator<Item = Result<RecordBatch, ArrowError>> + Send>;
 pub struct Rows {
     schema: SchemaRef,
     /// Opens a new stream of the rows. Some readers request the stream more than once.
-    start: Arc<dyn Fn() -> Batches + Send + Sync>,
+    open_stream: Arc<dyn Fn() -> Batches + Send + Sync>,
 }
 
 impl Rows {
-    pub fn of_table(table: MaskedTable, runtime: &'static Runtime) -> Self {
+    pub fn from_table(table: MaskedTable, runtime: &'static Runtime) -> Self {
         let schema = table.schema();
-        let start = move || {
+        let open_stream = move || {
             let mut batches = table.batches();
-            let told = |error: Error| ArrowError::ExternalError(format!("{error}; {}", error.help).into());
-            Box::new(std::iter::from_fn(move || Some(runtime.block_on(batches.next())?.map_err(told)))) as Batches
+            let to_arrow_error = |error: Error| ArrowError::ExternalError(format!("{error}; {}", error.help).into());
+            Box::new(std::iter::from_fn(move || Some(runtime.block_on(batches.next())?.map_err(to_arrow_error))))
+                as Batches
         };
-        Self { schema, start: Arc::new(start) }
+        Self { schema, open_stream: Arc::new(open_stream) }
     }
 
-    pub fn of_batches(schema: SchemaRef, batches: Vec<RecordBatch>) -> Self {
-        Self { schema, start: Arc::new(move || Box::new(batches.clone().into_iter().map(Ok))) }
+    pub fn from_batches(schema: SchemaRef, batches: Vec<RecordBatch>) -> Self {
+        Self { schema, open_stream: Arc::new(move || Box::new(batches.clone().into_iter().map(Ok))) }
     }
 }
 
@@ -48,12 +49,12 @@ impl Rows {
         python: Python<'py>,
         #[allow(unused_variables)] requested_schema: Option<Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyCapsule>> {
-        let reader = RecordBatchIterator::new((self.start)(), self.schema.clone());
+        let reader = RecordBatchIterator::new((self.open_stream)(), self.schema.clone());
         PyCapsule::new_with_value(python, FFI_ArrowArrayStream::new(Box::new(reader)), c"arrow_array_stream")
     }
 
     fn __arrow_c_schema__<'py>(&self, python: Python<'py>) -> PyResult<Bound<'py, PyCapsule>> {
-        let schema = FFI_ArrowSchema::try_from(&*self.schema).map_err(|cause| raised(Error::internal(cause)))?;
+        let schema = FFI_ArrowSchema::try_from(&*self.schema).map_err(|cause| to_py_err(Error::internal(cause)))?;
         PyCapsule::new_with_value(python, schema, c"arrow_schema")
     }
 }

@@ -10,10 +10,10 @@ use tokio::sync::Semaphore;
 use veilflow_engine::{Budget, CancellationToken, Error, Key, Options, format_bytes};
 
 use crate::Settings;
-use crate::access::Logins;
+use crate::access::LoginLimiter;
 use crate::api::{Metrics, PendingLogins};
 use crate::jobs::Queue;
-use crate::reply::{Fault, Result};
+use crate::reply::{ApiError, Result};
 use crate::store::Store;
 use crate::vault::Vault;
 
@@ -30,7 +30,7 @@ pub struct App {
     pub vault: Vault,
     pub key: Key,
     pub queue: Queue,
-    pub logins: Logins,
+    pub login_limiter: LoginLimiter,
     pub pending_logins: PendingLogins,
     pub metrics: Metrics,
     pub stop: CancellationToken,
@@ -58,9 +58,9 @@ fn private_folder(path: &Path) -> Result<PathBuf, Error> {
 
 impl App {
     pub fn open(mut settings: Settings, stop: CancellationToken) -> Result<Self, Error> {
-        let least = (settings.jobs + 1) * Budget::LEAST_MEMORY;
-        if settings.options.memory < least {
-            let message = format!("{} jobs at once need {}", settings.jobs, format_bytes(least as u64));
+        let min_memory = (settings.jobs + 1) * Budget::LEAST_MEMORY;
+        if settings.options.memory < min_memory {
+            let message = format!("{} jobs at once need {}", settings.jobs, format_bytes(min_memory as u64));
             return Err(Error::new(message, "give a larger `--memory`, or fewer `--jobs`"));
         }
         settings.data = private_folder(&settings.data)?;
@@ -84,7 +84,7 @@ impl App {
             vault,
             settings,
             queue: Queue::default(),
-            logins: Logins::default(),
+            login_limiter: LoginLimiter::default(),
             pending_logins: PendingLogins::default(),
             metrics: Metrics::default(),
             stop,
@@ -107,8 +107,8 @@ impl App {
         let engine = self.engine.clone();
         let (sender, outcome) = tokio::sync::oneshot::channel();
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
-        thread.spawn(move || sender.send(engine.block_on(work())).is_ok()).map_err(Fault::internal)?;
-        outcome.await.map_err(|_| Fault::internal("a worker stopped unexpectedly"))?
+        thread.spawn(move || sender.send(engine.block_on(work())).is_ok()).map_err(ApiError::internal)?;
+        outcome.await.map_err(|_| ApiError::internal("a worker stopped unexpectedly"))?
     }
 
     /// Runs engine work for a request, with options that have no masking key. The work is cancelled if the client
@@ -117,14 +117,14 @@ impl App {
         &self,
         work: impl AsyncFnOnce(Options) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let turn = self.engine_requests.clone().acquire_owned().await;
+        let permit = self.engine_requests.clone().acquire_owned().await;
         let job = self.job_options();
         let options = Options { key: None, memory: (job.memory / ENGINE_REQUESTS).max(Budget::LEAST_MEMORY), ..job };
         let cancel = self.stop.child_token();
-        let _on_leaving = cancel.clone().drop_guard();
+        let _cancel_on_drop = cancel.clone().drop_guard();
         self.on_engine(async move || {
-            let _turn = turn;
-            let stopping = || Fault::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping", "try again");
+            let _permit = permit;
+            let stopping = || ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping", "try again");
             cancel.run_until_cancelled(work(options)).await.ok_or_else(stopping)?
         })
         .await
@@ -143,7 +143,7 @@ impl App {
 
     pub fn check_space(&self) -> Result<()> {
         match self.free_bytes() {
-            free if free < self.settings.least_free_bytes => Err(Fault::new(
+            free if free < self.settings.min_free_bytes => Err(ApiError::new(
                 StatusCode::INSUFFICIENT_STORAGE,
                 format!("a disk of the server has only {} free", format_bytes(free)),
                 "free some space, as with `maintenance/disk/prune`; queued jobs then go on",

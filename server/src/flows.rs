@@ -5,8 +5,8 @@ use serde_json::Value;
 use utoipa::ToSchema;
 use veilflow_engine::{Flow, Formats, RunError};
 
-use crate::connections::{Reach, split_place};
-use crate::reply::{Fault, Result};
+use crate::connections::{UserScope, split_location};
+use crate::reply::{ApiError, Result};
 use crate::store::{Kind, Store};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -57,7 +57,7 @@ impl CustomFormat {
         match value["format"]["type"].as_str() {
             None => Ok(value),
             Some("FixedLengthString") => Ok(value["format"]["configuration"].clone()),
-            Some(other) => Err(Fault::bad(
+            Some(other) => Err(ApiError::bad_request(
                 format!("Optim's type of format `{other}` is not understood"),
                 "write {\"regex\": ...} as the value",
             )),
@@ -71,19 +71,19 @@ pub fn formats(store: &Store) -> Result<Formats> {
 
 /// The source and the targets that a flow names.
 #[derive(Default)]
-pub struct Ends {
+pub struct FlowEndpoints {
     pub source: Option<String>,
     pub targets: Vec<String>,
     runs_sql: bool,
 }
 
-impl Ends {
+impl FlowEndpoints {
     pub fn of(flow: &Flow) -> Self {
         let document = flow.document().unwrap_or_default();
-        let place = |end: &Value| end.get("url").unwrap_or(end).as_str().map(String::from);
+        let location = |end: &Value| end.get("url").unwrap_or(end).as_str().map(String::from);
         let targets = document["target"].as_array().map_or(std::slice::from_ref(&document["target"]), Vec::as_slice);
         let runs_sql = targets.iter().any(|target| !target["after"].is_null());
-        Self { source: place(&document["source"]), targets: targets.iter().filter_map(place).collect(), runs_sql }
+        Self { source: location(&document["source"]), targets: targets.iter().filter_map(location).collect(), runs_sql }
     }
 
     pub fn between(source: String, target: String) -> Self {
@@ -91,34 +91,34 @@ impl Ends {
     }
 
     pub fn outline(&self) -> Outline {
-        let name = |place: &String| split_place(place).0.to_owned();
+        let name = |location: &String| split_location(location).0.to_owned();
         let source_connection_name = self.source.as_ref().map(name);
         let target_connection_names = self.targets.iter().map(name).collect();
         Outline { source_connection_name, target_connection_names, ..Outline::default() }
     }
 }
 
-impl Reach {
+impl UserScope {
     /// Parses a flow without registering its targets. This is enough for a preview, or to find what the flow names.
-    pub fn skim(&self, text: &str) -> Result<Flow> {
+    pub fn parse_flow(&self, text: &str) -> Result<Flow> {
         Ok(Flow::parse_with_formats(text, &self.environment(), &formats(&self.app.store)?))
     }
 
     /// Parses a flow and registers its targets in this scope, so that every connection that the flow reads is checked
     /// against them.
-    pub fn read_flow(&mut self, text: &str) -> Result<(Flow, Ends)> {
-        let skimmed = self.skim(text)?;
-        if skimmed.document().is_none() {
-            return Err(RunError::Refused(skimmed.findings().clone()).into());
+    pub fn parse_flow_with_targets(&mut self, text: &str) -> Result<(Flow, FlowEndpoints)> {
+        let parsed = self.parse_flow(text)?;
+        if parsed.document().is_none() {
+            return Err(RunError::Refused(parsed.findings().clone()).into());
         }
-        let ends = Ends::of(&skimmed);
-        if ends.runs_sql && !self.user.is_admin() {
-            return Err(Fault::forbidden(
+        let endpoints = FlowEndpoints::of(&parsed);
+        if endpoints.runs_sql && !self.user.is_admin() {
+            return Err(ApiError::forbidden(
                 "`after` runs any SQL, so only an admin's flow may have it",
                 "remove it, or ask an admin",
             ));
         }
-        self.targets.clone_from(&ends.targets);
-        Ok((self.skim(text)?, ends))
+        self.targets.clone_from(&endpoints.targets);
+        Ok((self.parse_flow(text)?, endpoints))
     }
 }

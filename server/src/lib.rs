@@ -43,7 +43,7 @@ pub struct Settings {
     /// The password of the `admin` account that is created at the first start.
     pub admin_password: Option<String>,
     pub keep_days: u32,
-    pub least_free_bytes: u64,
+    pub min_free_bytes: u64,
     /// The `unlisted` setting for Optim flows, whose format has no such field.
     pub optim_unlisted: Option<String>,
     pub sso: Option<Sso>,
@@ -78,11 +78,13 @@ pub async fn serve(settings: Settings, say: fn(String), stop: &CancellationToken
         })?),
         None => None,
     };
-    let deaf = |cause| Error::new(format!("cannot listen on {address}: {cause}"), "choose another with `--listen`");
+    let listen_error =
+        |cause| Error::new(format!("cannot listen on {address}: {cause}"), "choose another with `--listen`");
     let listener = TcpListener::bind(address)
         .and_then(|listener| listener.set_nonblocking(true).map(|()| listener))
-        .map_err(deaf)?;
-    let url = format!("http{}://{}", if tls.is_some() { "s" } else { "" }, listener.local_addr().map_err(deaf)?);
+        .map_err(listen_error)?;
+    let url =
+        format!("http{}://{}", if tls.is_some() { "s" } else { "" }, listener.local_addr().map_err(listen_error)?);
     let app = Arc::new(App::open(settings, stop.clone())?);
     access::make_first_admin(&app, say)?;
     jobs::recover(&app)?;
@@ -94,12 +96,15 @@ pub async fn serve(settings: Settings, say: fn(String), stop: &CancellationToken
     let server_handle = handle.clone();
     let mut served = runtime.spawn(async move {
         let server = axum_server::from_tcp(listener)?.handle(server_handle);
-        let prompt = axum_server::accept::NoDelayAcceptor::new();
+        let no_delay = axum_server::accept::NoDelayAcceptor::new();
         match tls {
             Some(tls) => {
-                server.acceptor(axum_server::tls_rustls::RustlsAcceptor::new(tls).acceptor(prompt)).serve(service).await
+                server
+                    .acceptor(axum_server::tls_rustls::RustlsAcceptor::new(tls).acceptor(no_delay))
+                    .serve(service)
+                    .await
             }
-            None => server.acceptor(prompt).serve(service).await,
+            None => server.acceptor(no_delay).serve(service).await,
         }
     });
     say(format!("Veilflow is at {url}"));
@@ -108,5 +113,5 @@ pub async fn serve(settings: Settings, say: fn(String), stop: &CancellationToken
     handle.graceful_shutdown(Some(Duration::from_secs(1)));
     let _ = queue.await;
     runtime.shutdown_background();
-    ended.map_or(Ok(()), |outcome| outcome?.map_err(deaf))
+    ended.map_or(Ok(()), |outcome| outcome?.map_err(listen_error))
 }

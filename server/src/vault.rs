@@ -8,17 +8,17 @@ use serde::de::DeserializeOwned;
 use veilflow_engine::{Error, Key};
 
 use crate::Settings;
-use crate::reply::{Fault, Result};
+use crate::reply::{ApiError, Result};
 use crate::store::Store;
 
-const LEAST_SECRET_CHARS: usize = 32;
+const MIN_SECRET_CHARS: usize = 32;
 
 pub struct Vault(RandomizedNonceKey);
 
 /// Returns 256 random bits as hexadecimal text.
 pub fn random_secret() -> Result<String> {
     let mut bytes = [0; 32];
-    getrandom::fill(&mut bytes).map_err(Fault::internal)?;
+    getrandom::fill(&mut bytes).map_err(ApiError::internal)?;
     Ok(hex::encode(bytes))
 }
 
@@ -36,16 +36,19 @@ impl Vault {
             Ok(std::fs::read_to_string(&path).map_err(unusable)?)
         };
         let secret = settings.server_secret.clone().map_or_else(from_file, Ok)?;
-        if secret.trim().chars().count() < LEAST_SECRET_CHARS {
-            return Err(Fault::bad("the server's secret has fewer than 32 characters", "`veilflow keygen` prints one"));
+        if secret.trim().chars().count() < MIN_SECRET_CHARS {
+            return Err(ApiError::bad_request(
+                "the server's secret has fewer than 32 characters",
+                "`veilflow keygen` prints one",
+            ));
         }
         let key = blake3::derive_key("veilflow server state 1", secret.trim().as_bytes());
-        RandomizedNonceKey::new(&AES_256_GCM, &key).map(Self).map_err(Fault::internal)
+        RandomizedNonceKey::new(&AES_256_GCM, &key).map(Self).map_err(ApiError::internal)
     }
 
     pub fn seal(&self, value: &impl Serialize) -> Result<String> {
-        let mut bytes = serde_json::to_vec(value).map_err(Fault::internal)?;
-        let nonce = self.0.seal_in_place_append_tag(Aad::empty(), &mut bytes).map_err(Fault::internal)?;
+        let mut bytes = serde_json::to_vec(value).map_err(ApiError::internal)?;
+        let nonce = self.0.seal_in_place_append_tag(Aad::empty(), &mut bytes).map_err(ApiError::internal)?;
         Ok(hex::encode([&nonce.as_ref()[..], &bytes].concat()))
     }
 
@@ -57,18 +60,18 @@ impl Vault {
                 .ok()
         };
         let help = "start with the VEILFLOW_SERVER_SECRET, or the file secret.key, that the state was made with";
-        opened().ok_or_else(|| Fault::bad("the server's secrets were encrypted with another secret", help))
+        opened().ok_or_else(|| ApiError::bad_request("the server's secrets were encrypted with another secret", help))
     }
 
     /// Returns the masking key. It is stored at the first start, so that masked values stay the same across restarts.
     pub fn masking_key(&self, store: &Store, settings: &Settings) -> Result<Key> {
         const NAME: &str = "masking_key";
-        let key = |secret: &str| Key::from_secret(secret).map_err(Fault::internal);
+        let key = |secret: &str| Key::from_secret(secret).map_err(ApiError::internal);
         let stored = store.setting(NAME)?.map(|sealed| key(&self.unseal::<String>(&sealed)?)).transpose()?;
         match (stored, &settings.masking_secret) {
             (Some(stored), None) => Ok(stored),
             (Some(stored), Some(given)) if stored.fingerprint() == key(given)?.fingerprint() => Ok(stored),
-            (Some(_), Some(_)) if !settings.replaces_key => Err(Fault::bad(
+            (Some(_), Some(_)) if !settings.replaces_key => Err(ApiError::bad_request(
                 "the server has been masking with another key than the one given",
                 "start without a key to keep that one, or with `--replace-key`, which changes every masked value",
             )),

@@ -8,8 +8,8 @@ use utoipa::{IntoParams, ToSchema};
 use super::jobs::{Submission, accepted};
 use crate::access::{Editor, User, Viewer};
 use crate::app::{App, Shared};
-use crate::jobs::{self, Archived, Extracted, Job, Order, Output};
-use crate::reply::{Body, Done, Fault, Ids, Page, Paging, Reply, Result, created, reply};
+use crate::jobs::{self, Archived, Extracted, Job, Output, RunRequest};
+use crate::reply::{ApiError, Body, Done, Ids, Page, Paging, Reply, Result, created, reply};
 use crate::store::{Draft, Item, Kind};
 
 pub fn routes() -> super::Routes {
@@ -62,7 +62,7 @@ async fn archive(
 async fn forget_archives(Editor(user): Editor, State(app): Shared, Body(ids): Body<Ids>) -> Result<Done> {
     let collected: Vec<String> =
         app.store.all::<Collection>(None)?.iter().flat_map(|collection| collection.body.ids()).collect();
-    let in_use = || Fault::conflict("a collection has this archive", "take it out of that first");
+    let in_use = || ApiError::conflict("a collection has this archive", "take it out of that first");
     ids.delete_each(|id| {
         app.store.remove_with::<Archived>(&user, id, |_, archive| {
             if collected.contains(&archive.id) { Err(in_use()) } else { Ok(()) }
@@ -127,7 +127,7 @@ async fn restore(
         &app,
         &user,
         &job,
-        &Order::Restore { archive, target, mode: mode.unwrap_or("append".into()) },
+        &RunRequest::Restore { archive, target, mode: mode.unwrap_or("append".into()) },
     )?)
 }
 
@@ -153,7 +153,7 @@ async fn delete_rows(
     let job =
         Draft::named(format!("{} the rows of {location}", if confirm { "Delete" } else { "Count" }), Job::default())
             .by(&user);
-    accepted(jobs::submit(&app, &user, &job, &Order::Delete { text, archive: location, confirm })?)
+    accepted(jobs::submit(&app, &user, &job, &RunRequest::Delete { text, archive: location, confirm })?)
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -179,7 +179,10 @@ impl Collection {
 fn checked(app: &App, user: &User, draft: Draft<Collection>) -> Result<Draft<Collection>> {
     let ids = draft.body.ids();
     if ids.iter().collect::<std::collections::HashSet<_>>().len() < ids.len() {
-        return Err(Fault::bad("an archive is in the collection twice, and its rows would be too", "list each once"));
+        return Err(ApiError::bad_request(
+            "an archive is in the collection twice, and its rows would be too",
+            "list each once",
+        ));
     }
     ids.iter().try_for_each(|id| app.store.visible::<Archived>(user, id).map(drop)).map(|()| draft)
 }

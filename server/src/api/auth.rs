@@ -12,11 +12,11 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use crate::access::{
-    Account, Newcomer, Right, Role, User, Viewer, end_sessions, hash_password, holder, issue_token, token_hash,
-    unauthorised,
+    Account, Authenticated, Right, Role, User, Viewer, end_sessions, hash_password, issue_token, token_hash,
+    token_owner, unauthorised,
 };
 use crate::app::{Shared, time_text};
-use crate::reply::{Body, Done, Fault, Page, Paging, Reply, Result, done, reply};
+use crate::reply::{ApiError, Body, Done, Page, Paging, Reply, Result, done, reply};
 use crate::store::{Draft, Item, Kind, audit, new_id};
 
 const ACCESS_SECONDS: i64 = 900;
@@ -65,12 +65,12 @@ async fn log_in(
 ) -> Result<Reply<Tokens>> {
     let address = Some(client.ip());
     let name = login.username.trim();
-    let user = User::find(&app.store, name, address)?.unwrap_or_else(|| User::called(name, address));
-    if !app.logins.admits(&user, login.password).await? {
+    let user = User::find(&app.store, name, address)?.unwrap_or_else(|| User::without_account(name, address));
+    if !app.login_limiter.check_password(&user, login.password).await? {
         // An unknown name is not logged, because it may be a password that was typed into the wrong field.
-        let known = if user.id.is_empty() { User::called("(unknown)", address) } else { user };
+        let known = if user.id.is_empty() { User::without_account("(unknown)", address) } else { user };
         app.store.audit(&known, "fail_login", (Account::KIND, &known.name), Value::Null)?;
-        return Err(Fault::new(
+        return Err(ApiError::new(
             StatusCode::UNAUTHORIZED,
             "the name or the password is wrong",
             "try again, or ask an admin",
@@ -86,21 +86,21 @@ async fn log_in(
 /// Exchange a refresh token for new tokens
 #[utoipa::path(post, path = "/auth/token/refresh", security(()), request_body(content = Refresh, content_type = "application/x-www-form-urlencoded"),
     responses((status = 200, body = Reply<Tokens>)))]
-async fn refresh(State(app): Shared, Form(given): Form<Refresh>) -> Result<Reply<Tokens>> {
-    let spent = || unauthorised("the refresh token is wrong, used or expired");
+async fn refresh(State(app): Shared, Form(form): Form<Refresh>) -> Result<Reply<Tokens>> {
+    let invalid_token = || unauthorised("the refresh token is wrong, used or expired");
     reply(app.store.write(|db| {
-        let (user, session) = holder(db, "refresh", &given.refresh_token)?.ok_or_else(spent)?;
-        db.execute("DELETE FROM token WHERE hash = ?", [token_hash(&given.refresh_token)])?;
-        issue(db, &User::find(&app.store, &user, None)?.ok_or_else(spent)?, &session)
+        let (user, session) = token_owner(db, "refresh", &form.refresh_token)?.ok_or_else(invalid_token)?;
+        db.execute("DELETE FROM token WHERE hash = ?", [token_hash(&form.refresh_token)])?;
+        issue(db, &User::find(&app.store, &user, None)?.ok_or_else(invalid_token)?, &session)
     })?)
 }
 
 /// End a session
 #[utoipa::path(post, path = "/auth/logout", security(()), request_body(content = Refresh, content_type = "application/x-www-form-urlencoded"),
     responses((status = 204)))]
-async fn log_out(State(app): Shared, Form(given): Form<Refresh>) -> Result<StatusCode> {
+async fn log_out(State(app): Shared, Form(form): Form<Refresh>) -> Result<StatusCode> {
     let sql = "DELETE FROM token WHERE session IN (SELECT session FROM token WHERE hash = ? AND kind = 'refresh')";
-    app.store.write(|db| Ok(db.execute(sql, [token_hash(&given.refresh_token)])?))?;
+    app.store.write(|db| Ok(db.execute(sql, [token_hash(&form.refresh_token)])?))?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -121,7 +121,7 @@ struct UserInfo {
 
 /// Get the user that the token belongs to
 #[utoipa::path(get, path = "/auth/userinfo", responses((status = 200, body = Reply<UserInfo>)))]
-async fn user_info(Newcomer(User { id, name, account, .. }): Newcomer) -> Result<Reply<UserInfo>> {
+async fn user_info(Authenticated(User { id, name, account, .. }): Authenticated) -> Result<Reply<UserInfo>> {
     reply(UserInfo {
         sub: id,
         preferred_username: name.clone(),
@@ -147,12 +147,12 @@ struct PasswordChange {
 /// This ends all your sessions, and starts a new one.
 #[utoipa::path(put, path = "/auth/password", request_body = PasswordChange, responses((status = 200, body = Reply<Tokens>)))]
 async fn change_password(
-    Newcomer(user): Newcomer,
+    Authenticated(user): Authenticated,
     State(app): Shared,
     Body(change): Body<PasswordChange>,
 ) -> Result<Reply<Tokens>> {
-    if !app.logins.admits(&user, change.old_password).await? {
-        return Err(Fault::bad("the old password is wrong", "try again, or ask an admin"));
+    if !app.login_limiter.check_password(&user, change.old_password).await? {
+        return Err(ApiError::bad_request("the old password is wrong", "try again, or ask an admin"));
     }
     let account = Account {
         password_hash: Some(hash_password(&change.new_password)?),
@@ -203,11 +203,11 @@ async fn add_token(
     State(app): Shared,
     Body(request): Body<TokenRequest>,
 ) -> Result<Reply<NewToken>> {
-    let life = TimeDelta::days(request.days.unwrap_or(365).into());
+    let lifetime = TimeDelta::days(request.days.unwrap_or(365).into());
     let Item { id, .. } = app
         .store
-        .create(&user, Draft::named(request.name, ApiToken { expires_at: time_text(chrono::Utc::now() + life) }))?;
-    let token = app.store.write(|db| issue_token(db, "access", &user.id, &id, life))?;
+        .create(&user, Draft::named(request.name, ApiToken { expires_at: time_text(chrono::Utc::now() + lifetime) }))?;
+    let token = app.store.write(|db| issue_token(db, "access", &user.id, &id, lifetime))?;
     Ok(reply(NewToken { id, token })?.created("OPTTC0501I"))
 }
 

@@ -9,8 +9,8 @@ use veilflow_engine::{NoProgress, TableComparison, match_optim_tables};
 use super::jobs::{Submission, accepted};
 use crate::access::{Editor, Right};
 use crate::app::Shared;
-use crate::connections::Reach;
-use crate::jobs::{self, Compared, Job, Order, audit_comparison};
+use crate::connections::UserScope;
+use crate::jobs::{self, Compared, Job, RunRequest, audit_comparison};
 use crate::reply::{Body, Reply, Result, reply};
 use crate::store::Draft;
 
@@ -56,7 +56,7 @@ async fn compare_now(
     State(app): Shared,
     Body(request): Body<CompareRequest>,
 ) -> Result<Reply<CompareResults>> {
-    let reach = Reach::new(&app, &user);
+    let scope = UserScope::new(&app, &user);
     let CompareRequest { compared, pipelines } = request;
     let shows_values = user.has(Right::ReadSource);
     let comparison = app.compute(async move |options| {
@@ -69,11 +69,11 @@ async fn compare_now(
                     .filter_map(|node| node["connection"]["name"].as_str());
                 let name = profiles.collect::<Vec<_>>().join(" and ");
                 let flow = json!({"pipelines": pipelines}).to_string();
-                (match_optim_tables(&flow, &reach.environment(), &options).await?, name)
+                (match_optim_tables(&flow, &scope.environment(), &options).await?, name)
             }
-            None => (compared.matches(&reach, &options).await?, format!("{} and {}", compared.a, compared.b)),
+            None => (compared.matches(&scope, &options).await?, format!("{} and {}", compared.a, compared.b)),
         };
-        audit_comparison(&reach, &name, &matches, shows_values)?;
+        audit_comparison(&scope, &name, &matches, shows_values)?;
         Ok(veilflow_engine::compare(
             &matches,
             &compared.options(if shows_values { SHOWN_DIFFERENCES } else { 0 }),
@@ -99,5 +99,5 @@ async fn compare_now(
 #[utoipa::path(post, path = "/compare", request_body = Compared, responses((status = 202, body = Reply<Submission>)))]
 async fn queue(Editor(user): Editor, State(app): Shared, Body(compared): Body<Compared>) -> Result<Reply<Submission>> {
     let job = Draft::named(format!("Compare {} with {}", compared.a, compared.b), Job::default()).by(&user);
-    accepted(jobs::submit(&app, &user, &job, &Order::Compare(compared))?)
+    accepted(jobs::submit(&app, &user, &job, &RunRequest::Compare(compared))?)
 }

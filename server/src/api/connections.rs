@@ -8,12 +8,12 @@ use serde_json::{Value, json};
 use utoipa::ToSchema;
 use veilflow_engine::connectors::{EMPTY_PLACE, Endpoint};
 
-use super::nodes::{NodeSummary, StoredNode, by_op};
+use super::nodes::{NodeSummary, StoredNode, summaries_by_op};
 use crate::access::{Account, Admin, User, Viewer};
 use crate::app::{App, Shared};
-use crate::connections::{Address, Connection, Properties, Reach, check_is_name, is_secret};
+use crate::connections::{Address, Connection, Properties, UserScope, check_is_name, is_secret};
 use crate::flows::SavedFlow;
-use crate::reply::{Body, Done, Fault, Reply, Result, created, done, reply};
+use crate::reply::{ApiError, Body, Done, Reply, Result, created, done, reply};
 use crate::store::{Draft, Item, Kind};
 
 /// Optim's prefix for an encrypted password. Veilflow follows it with asterisks, never with any part of the secret.
@@ -83,7 +83,7 @@ impl ConnectionProfile {
     /// Validates the profile without connecting. Omitted settings and hidden secrets are taken from `old`.
     fn draft(self, app: &App, old: Option<Connection>) -> Result<(Draft<Connection>, Address)> {
         if self.name.contains('/') || check_is_name(&self.name).is_err() {
-            return Err(Fault::bad(
+            return Err(ApiError::bad_request(
                 "a connection's name cannot have `/`, `\\` or `:`, or start with `.` or `~`",
                 "choose another",
             ));
@@ -96,7 +96,7 @@ impl ConnectionProfile {
         let property = |(name, value): (String, Value)| match value {
             Value::String(text) if text.starts_with(HIDDEN) => {
                 let unknown = || {
-                    Fault::bad(
+                    ApiError::bad_request(
                         format!("`{name}` is encrypted, and this server does not have it"),
                         "give it as plain text",
                     )
@@ -115,7 +115,7 @@ impl ConnectionProfile {
             Ok(app
                 .store
                 .get::<Account>(name)?
-                .ok_or_else(|| Fault::bad(format!("there is no user `{name}`"), "check its spelling"))?
+                .ok_or_else(|| ApiError::bad_request(format!("there is no user `{name}`"), "check its spelling"))?
                 .id)
         };
         let users = self.users.map(|names| names.iter().map(id).collect::<Result<_>>()).transpose()?;
@@ -141,7 +141,7 @@ fn audit_grants(app: &App, admin: &User, item: Item<Connection>) -> Result<Profi
 /// List the connections that you may use
 #[utoipa::path(get, path = "/connprofiles", responses((status = 200, body = Reply<ProfileInfos>)))]
 async fn list(Viewer(user): Viewer, State(app): Shared) -> Result<Reply<ProfileInfos>> {
-    let usable = app.store.all::<Connection>(None)?.into_iter().filter(|connection| connection.admits(&user));
+    let usable = app.store.all::<Connection>(None)?.into_iter().filter(|connection| connection.is_usable_by(&user));
     reply(ProfileInfos { infos: usable.map(|connection| info(&app, connection)).collect::<Result<_>>()? })
 }
 
@@ -155,7 +155,7 @@ async fn create(Admin(admin): Admin, State(app): Shared, Body(body): Body<Profil
 /// Get a connection
 #[utoipa::path(get, path = "/connprofiles/{name}", responses((status = 200, body = Reply<ProfileInfo>)))]
 async fn get(Viewer(user): Viewer, State(app): Shared, Path(name): Path<String>) -> Result<Reply<ProfileInfo>> {
-    reply(info(&app, Reach::new(&app, &user).connection(&name)?)?)
+    reply(info(&app, UserScope::new(&app, &user).connection(&name)?)?)
 }
 
 /// Update a connection
@@ -168,7 +168,7 @@ async fn update(
 ) -> Result<Reply<ProfileInfo>> {
     let old = app.store.owned::<Connection>(&admin, &name)?;
     if body.connection.name != old.name {
-        return Err(Fault::bad(
+        return Err(ApiError::bad_request(
             "a connection cannot be renamed, as flows and archives know it by its name",
             "add another",
         ));
@@ -194,7 +194,7 @@ fn flows_of(app: &App, user: &User, name: &str) -> Result<Vec<Item<SavedFlow>>> 
 async fn remove(Admin(admin): Admin, State(app): Shared, Path(name): Path<String>) -> Result<Done> {
     app.store.remove_with::<Connection>(&admin, &name, |_, connection| {
         match flows_of(&app, &admin, &connection.name)?.first() {
-            Some(flow) => Err(Fault::conflict(
+            Some(flow) => Err(ApiError::conflict(
                 format!("the flow `{}` uses this connection", flow.name),
                 "change or delete its flows first",
             )),
@@ -221,7 +221,7 @@ async fn test(Admin(admin): Admin, State(app): Shared, Body(body): Body<ProfileB
         match endpoint.open_source(options.budget()).await {
             // A bucket that will be used as a target may still be empty.
             Err(error) if holds_files && error.message.starts_with(EMPTY_PLACE) => done(),
-            opened => opened.map_err(Fault::from).and(done()),
+            opened => opened.map_err(ApiError::from).and(done()),
         }
     })
     .await
@@ -242,10 +242,10 @@ struct Dependents {
 /// List the flows and the nodes that use a connection
 #[utoipa::path(get, path = "/connprofiles/{name}/dependencies", responses((status = 200, body = Reply<Dependents>)))]
 async fn dependencies(Viewer(user): Viewer, State(app): Shared, Path(name): Path<String>) -> Result<Reply<Dependents>> {
-    let Item { id, name, .. } = Reach::new(&app, &user).connection(&name)?;
+    let Item { id, name, .. } = UserScope::new(&app, &user).connection(&name)?;
     let flows = flows_of(&app, &user, &name)?.into_iter().map(|Item { id, name, .. }| Named { id, name }).collect();
     let uses = |node: &Item<StoredNode>| {
         node.body.connections().iter().any(|connection| *connection == id || *connection == name)
     };
-    reply(Dependents { flows, nodes: by_op(&app, &user, uses)? })
+    reply(Dependents { flows, nodes: summaries_by_op(&app, &user, uses)? })
 }

@@ -10,10 +10,10 @@ use utoipa::{IntoParams, ToSchema};
 use super::nodes::{StoredNode, op_of};
 use crate::access::{Editor, User, Viewer};
 use crate::app::{App, Shared};
-use crate::connections::{Reach, check_is_name};
-use crate::flows::{Ends, Outline, SavedFlow};
+use crate::connections::{UserScope, check_is_name};
+use crate::flows::{FlowEndpoints, Outline, SavedFlow};
 use crate::jobs::Job;
-use crate::reply::{Body, Done, Fault, Ids, Page, Paging, Reply, Result, reply};
+use crate::reply::{ApiError, Body, Done, Ids, Page, Paging, Reply, Result, reply};
 use crate::store::{Draft, Item, put};
 
 pub fn routes() -> super::Routes {
@@ -40,7 +40,7 @@ pub struct FlowBody {
     pipelines: Option<Vec<Value>>,
 }
 
-fn word(value: &Value) -> Option<String> {
+fn non_empty_text(value: &Value) -> Option<String> {
     value.as_str().filter(|text| !text.is_empty()).map(String::from)
 }
 
@@ -49,13 +49,16 @@ fn fill_nodes(
     app: &App,
     user: &User,
     nodes: &mut [Value],
-    stores: bool,
+    stores_nodes: bool,
     flow: &mut SavedFlow,
 ) -> Result<Vec<Draft<StoredNode>>> {
     let mut new = Vec::new();
     let access = nodes.iter().find(|node| node["op"] == "access_definition");
-    let access_id = access
-        .and_then(|node| word(&node["originalId"]).or(word(&node["app_data"]["originalId"])).or(word(&node["id"])));
+    let access_id = access.and_then(|node| {
+        non_empty_text(&node["originalId"])
+            .or(non_empty_text(&node["app_data"]["originalId"]))
+            .or(non_empty_text(&node["id"]))
+    });
     for node in nodes.iter_mut().filter(|node| node.is_object()) {
         // Scripts may send a fetched profile or one with a password. Drop it, because the stored profile is used.
         node.get_mut("connection")
@@ -65,32 +68,32 @@ fn fill_nodes(
         let ids = [&node["originalId"], &node["app_data"]["originalId"], &node["id"]];
         let stored = ids
             .into_iter()
-            .filter_map(word)
+            .filter_map(non_empty_text)
             .find_map(|id| app.store.visible::<StoredNode>(user, &id).ok())
             .filter(|stored| stored.body.op == op);
         let has_data = node["app_data"].as_object().is_some_and(|app_data| app_data.values().any(Value::is_array));
         match stored {
             Some(stored) => {
-                if stores || !has_data {
+                if stores_nodes || !has_data {
                     node["app_data"] = stored.body.app_data;
                 }
                 flow.node_ids.push(stored.id);
             }
             // Treating the node as empty would silently drop a mask or a filter.
             None if !has_data => {
-                return Err(Fault::bad(
+                return Err(ApiError::bad_request(
                     format!("a node `{op}` has no data, and is not stored"),
                     "store it first, or give its `app_data`",
                 ));
             }
-            None if stores => {
+            None if stores_nodes => {
                 new.push(StoredNode::draft(node, op.clone(), access_id.clone().filter(|_| op != "access_definition")))
             }
             None => {}
         }
         if op == "access_definition" {
-            (flow.outline.access_definition_id, flow.outline.access_definition_name) =
-                (access_id.clone(), word(&node["app_data"]["name"]));
+            flow.outline.access_definition_id = access_id.clone();
+            flow.outline.access_definition_name = non_empty_text(&node["app_data"]["name"]);
         }
     }
     Ok(new)
@@ -106,7 +109,7 @@ impl FlowBody {
     ) -> Result<(Draft<SavedFlow>, Vec<Draft<StoredNode>>)> {
         let mut flow = SavedFlow::default();
         let mut nodes = Vec::new();
-        let reach = Reach::new(app, user);
+        let scope = UserScope::new(app, user);
         let mut name = self.name.clone();
         let mut description = self.description.clone();
         if let Some([pipeline]) = self.pipelines.as_deref_mut() {
@@ -114,29 +117,31 @@ impl FlowBody {
                 pipeline.get_mut("nodes").and_then(Value::as_array_mut).map(Vec::as_mut_slice).unwrap_or_default();
             nodes = fill_nodes(app, user, pipeline_nodes, stores_nodes, &mut flow)?;
             let labels = &pipeline["app_data"]["ui_data"];
-            (name, description) = (word(&pipeline["name"]).or(name), word(&labels["description"]).or(description));
-            (flow.is_optim, flow.outline.worksheet_type) = (true, word(&labels["worksheet_type"]));
+            name = non_empty_text(&pipeline["name"]).or(name);
+            description = non_empty_text(&labels["description"]).or(description);
+            flow.is_optim = true;
+            flow.outline.worksheet_type = non_empty_text(&labels["worksheet_type"]);
             self.id.get_or_insert_with(crate::store::new_id);
             flow.text = format!("{:#}", json!(self));
         } else {
             flow.text = self.text.ok_or_else(|| {
-                Fault::bad("this is no flow", "send `name` and `text`, or Optim's JSON with one pipeline")
+                ApiError::bad_request("this is no flow", "send `name` and `text`, or Optim's JSON with one pipeline")
             })?;
         }
-        let read = reach.skim(&flow.text)?;
-        if !flow.is_optim && read.document().is_none_or(|document| !document.is_object()) {
-            return Err(veilflow_engine::RunError::Refused(read.findings().clone()).into());
+        let parsed = scope.parse_flow(&flow.text)?;
+        if !flow.is_optim && parsed.document().is_none_or(|document| !document.is_object()) {
+            return Err(veilflow_engine::RunError::Refused(parsed.findings().clone()).into());
         } else if !flow.is_optim && flow.text.contains("\"pipelines\"") {
-            return Err(Fault::bad(
+            return Err(ApiError::bad_request(
                 "`text` holds a flow of Optim's",
                 "send that as the body itself, or through flow/import",
             ));
         }
-        let ends = Ends::of(&read);
-        ends.source.iter().chain(&ends.targets).try_for_each(|place| check_is_name(place))?;
-        let Outline { source_connection_name, target_connection_names, .. } = ends.outline();
+        let endpoints = FlowEndpoints::of(&parsed);
+        endpoints.source.iter().chain(&endpoints.targets).try_for_each(|location| check_is_name(location))?;
+        let Outline { source_connection_name, target_connection_names, .. } = endpoints.outline();
         flow.outline = Outline { source_connection_name, target_connection_names, ..flow.outline };
-        let name = name.or(read.name).unwrap_or_default();
+        let name = name.or(parsed.name).unwrap_or_default();
         Ok((Draft { id: self.id, name, description, shared: self.shared, body: flow }, nodes))
     }
 }
@@ -158,12 +163,12 @@ fn add(app: &Arc<App>, user: &User, body: FlowBody, stores_nodes: bool) -> Resul
         .flatten()
         .is_some_and(|job| job.user_id != user.id)
     {
-        return Err(Fault::conflict("another user's job has this id", "leave `id` out"));
+        return Err(ApiError::conflict("another user's job has this id", "leave `id` out"));
     }
     draft.body.node_ids.extend(nodes.iter().filter_map(|node| node.id.clone()));
     let Item { id, name, .. } = app.store.create(user, draft)?;
-    if let Err(fault) = nodes.into_iter().try_for_each(|node| app.store.create(user, node).map(drop)) {
-        return app.store.remove::<SavedFlow>(user, &id).and(Err(fault));
+    if let Err(error) = nodes.into_iter().try_for_each(|node| app.store.create(user, node).map(drop)) {
+        return app.store.remove::<SavedFlow>(user, &id).and(Err(error));
     }
     Ok(reply(Saved { id, name })?.created("OPTTC0321I"))
 }
@@ -189,7 +194,10 @@ async fn create_with_nodes(
 /// Update a flow
 #[utoipa::path(put, path = "/flow", request_body = FlowBody, responses((status = 200, body = Reply<Saved>)))]
 async fn update(Editor(user): Editor, State(app): Shared, Body(body): Body<FlowBody>) -> Result<Reply<Saved>> {
-    let id = body.id.clone().ok_or_else(|| Fault::bad("the flow has no `id`", "give that of the flow to change"))?;
+    let id = body
+        .id
+        .clone()
+        .ok_or_else(|| ApiError::bad_request("the flow has no `id`", "give that of the flow to change"))?;
     app.store.owned::<SavedFlow>(&user, &id)?;
     let Item { id, name, shared, .. } = app.store.update(&user, &id, body.draft(&app, &user, false)?.0)?;
     if let Some(job) = app.store.get::<Job>(&id)? {
@@ -247,8 +255,8 @@ pub struct FlowDetails {
     outline: Outline,
 }
 
-pub fn details(reach: &Reach, flow: Item<SavedFlow>) -> Result<Reply<Item<FlowDetails>>> {
-    let translated = flow.body.is_optim.then(|| reach.skim(&flow.body.text)).transpose()?;
+pub fn details(scope: &UserScope, flow: Item<SavedFlow>) -> Result<Reply<Item<FlowDetails>>> {
+    let translated = flow.body.is_optim.then(|| scope.parse_flow(&flow.body.text)).transpose()?;
     reply(flow.map(|SavedFlow { text, outline, .. }| match translated {
         Some(translation) => FlowDetails {
             pipeline: serde_json::from_str(&text).ok(),
@@ -262,5 +270,5 @@ pub fn details(reach: &Reach, flow: Item<SavedFlow>) -> Result<Reply<Item<FlowDe
 /// Get a flow, by its id or its name
 #[utoipa::path(get, path = "/flow/{id}", responses((status = 200, body = Reply<Item<FlowDetails>>)))]
 async fn get(Viewer(user): Viewer, State(app): Shared, Path(id): Path<String>) -> Result<Reply<Item<FlowDetails>>> {
-    details(&Reach::new(&app, &user), app.store.visible(&user, &id)?)
+    details(&UserScope::new(&app, &user), app.store.visible(&user, &id)?)
 }

@@ -12,10 +12,10 @@ use utoipa::{IntoParams, ToSchema};
 use super::flows::{FlowDetails, FlowFilter};
 use crate::access::{Editor, User, Viewer};
 use crate::app::{App, Shared};
-use crate::connections::{Connection, Reach};
+use crate::connections::{Connection, UserScope};
 use crate::flows::Outline;
 use crate::jobs::{self, Job, Progress, Task};
-use crate::reply::{Body, Done, Fault, Ids, Page, Paging, Reply, Result, reply};
+use crate::reply::{ApiError, Body, Done, Ids, Page, Paging, Reply, Result, reply};
 use crate::store::{Item, Level, Line, Run, RunFilter, Status};
 
 const EVENT_INTERVAL: Duration = Duration::from_millis(300);
@@ -72,9 +72,9 @@ async fn submit(
     Editor(user): Editor,
     State(app): Shared,
     Path(id): Path<String>,
-    Query(how): Query<Task>,
+    Query(task_options): Query<Task>,
 ) -> Result<Reply<Submission>> {
-    accepted(jobs::submit_flow(&app, &user, &id, how)?)
+    accepted(jobs::submit_flow(&app, &user, &id, task_options)?)
 }
 
 #[derive(Serialize, ToSchema)]
@@ -121,7 +121,7 @@ async fn list(
 /// Get a job's flow as it was last submitted
 #[utoipa::path(get, path = "/job/details/{id}", responses((status = 200, body = Reply<Item<FlowDetails>>)))]
 async fn details(Viewer(user): Viewer, State(app): Shared, Path(id): Path<String>) -> Result<Reply<Item<FlowDetails>>> {
-    super::flows::details(&Reach::new(&app, &user), app.store.visible::<Job>(&user, &id)?.map(|job| job.flow))
+    super::flows::details(&UserScope::new(&app, &user), app.store.visible::<Job>(&user, &id)?.map(|job| job.flow))
 }
 
 /// Remove jobs, with their runs and logs
@@ -133,7 +133,7 @@ async fn remove(Editor(user): Editor, State(app): Shared, Body(ids): Body<Ids>) 
                 .prepare("SELECT 1 FROM run WHERE job_id = ? AND status IN ('SUBMITTED', 'RUNNING')")?
                 .exists([&job.id])?
             {
-                return Err(Fault::conflict("a run of the job has not ended", "kill it first"));
+                return Err(ApiError::conflict("a run of the job has not ended", "kill it first"));
             }
             Ok(db.execute("DELETE FROM run WHERE job_id = ?", [&job.id]).map(drop)?)
         })
@@ -169,7 +169,7 @@ struct RunDetails {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Detail {
+struct LogsParam {
     /// Set this to `false` to omit the logs.
     logs: Option<bool>,
 }
@@ -181,7 +181,7 @@ fn run_details(app: &App, run: Run, has_logs: bool) -> Result<RunDetails> {
     let std_out_log = lines.iter().map(text).collect();
     let std_err_log = lines.iter().filter(|line| line.level == Level::Error).map(text).collect();
     let progress =
-        app.queue.watch(id).map_or_else(|| app.store.part(id, "progress"), |watch| Ok(Some(watch.progress())))?;
+        app.queue.monitor(id).map_or_else(|| app.store.part(id, "progress"), |monitor| Ok(Some(monitor.progress())))?;
     Ok(RunDetails { run, progress, std_out_log, std_err_log })
 }
 
@@ -193,32 +193,32 @@ struct JobStatus {
 
 /// List a job's latest runs, newest first
 #[utoipa::path(get, path = "/job/spark/status/{id}", responses((status = 200, body = Reply<JobStatus>)),
-    params(("id" = String, Path), Detail, ("limit" = Option<u32>, Query, description = "The number of runs. The default is 25, and the maximum is 1,000.")))]
+    params(("id" = String, Path), LogsParam, ("limit" = Option<u32>, Query, description = "The number of runs. The default is 25, and the maximum is 1,000.")))]
 async fn status(
     Viewer(user): Viewer,
     State(app): Shared,
     Path(id): Path<String>,
     Query(paging): Query<Paging>,
-    Query(detail): Query<Detail>,
+    Query(logs_param): Query<LogsParam>,
 ) -> Result<Reply<JobStatus>> {
     let job_id = app.store.visible::<Job>(&user, &id)?.id;
     let paging = Paging { limit: Some(paging.limit.unwrap_or(25).min(1000)), ..paging };
     let runs = app.store.runs(None, &RunFilter { job_id: Some(job_id.clone()), status: None }, &paging)?;
     reply(JobStatus {
         job_id,
-        spark_runs: runs.try_map(|run| run_details(&app, run, detail.logs != Some(false)))?.resources,
+        spark_runs: runs.try_map(|run| run_details(&app, run, logs_param.logs != Some(false)))?.resources,
     })
 }
 
 /// Get a run
-#[utoipa::path(get, path = "/job/spark/{id}", params(Detail), responses((status = 200, body = Reply<RunDetails>)))]
+#[utoipa::path(get, path = "/job/spark/{id}", params(LogsParam), responses((status = 200, body = Reply<RunDetails>)))]
 async fn run(
     Viewer(user): Viewer,
     State(app): Shared,
     Path(id): Path<String>,
-    Query(detail): Query<Detail>,
+    Query(logs_param): Query<LogsParam>,
 ) -> Result<Reply<RunDetails>> {
-    reply(run_details(&app, visible_run(&app, &user, &id)?, detail.logs != Some(false))?)
+    reply(run_details(&app, visible_run(&app, &user, &id)?, logs_param.logs != Some(false))?)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -246,7 +246,8 @@ async fn log(
 async fn events(Viewer(user): Viewer, State(app): Shared, Path(id): Path<String>) -> Result<impl IntoResponse> {
     visible_run(&app, &user, &id)?;
     let events = futures::stream::unfold(Some(Duration::ZERO), move |pause| {
-        let (app, id) = (app.clone(), id.clone());
+        let app = app.clone();
+        let id = id.clone();
         async move {
             app.stop.run_until_cancelled(tokio::time::sleep(pause?)).await?;
             let details = run_details(&app, app.store.run(&id).ok()?, false).ok()?;
@@ -266,7 +267,7 @@ async fn events(Viewer(user): Viewer, State(app): Shared, Path(id): Path<String>
 async fn report(Viewer(user): Viewer, State(app): Shared, Path(id): Path<String>) -> Result<Reply<Value>> {
     let id = visible_run(&app, &user, &id)?.submission_id;
     let mut report: Value =
-        app.store.part(&id, "report")?.ok_or_else(|| Fault::missing("report yet of the run", &id))?;
+        app.store.part(&id, "report")?.ok_or_else(|| ApiError::not_found("report yet of the run", &id))?;
     app.store.part(&id, "deletion")?.into_iter().for_each(|receipt| report["deletion"] = receipt);
     reply(report)
 }
@@ -275,7 +276,7 @@ async fn report(Viewer(user): Viewer, State(app): Shared, Path(id): Path<String>
 #[utoipa::path(get, path = "/job/report/spark_app_id/{id}/flow_id/{flow}", responses((status = 200, body = Reply<Value>)))]
 async fn optim_report(viewer: Viewer, app: Shared, Path((id, flow)): Path<(String, String)>) -> Result<Reply<Value>> {
     if visible_run(&app, &viewer.0, &id)?.job_id != flow {
-        return Err(Fault::missing("run of that flow", &id));
+        return Err(ApiError::not_found("run of that flow", &id));
     }
     report(viewer, app, Path(id)).await
 }

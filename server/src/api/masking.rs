@@ -14,7 +14,7 @@ use veilflow_engine::{Key, OPTIM_FORMATS, OPTIM_PROCESSORS, import_rule};
 use crate::access::{Editor, Right, User, Viewer};
 use crate::app::{App, Shared};
 use crate::flows::{CustomFormat, formats};
-use crate::reply::{Body, Done, Fault, Reply, Result, done, reply};
+use crate::reply::{ApiError, Body, Done, Reply, Result, done, reply};
 use crate::store::{Draft, Item, Kind};
 
 const KEY_PROCESSORS: [&str; 1] = ["FormatPreservingTokenizationProcessor"];
@@ -106,23 +106,27 @@ fn rule_of(app: &App, user: &User, policy: Value) -> Result<Rule> {
     for draft in formats_in(&policy) {
         formats.insert(draft.name, draft.body.definition()?);
     }
-    let unclear =
-        |what| Fault::bad(format!("Optim's {what} is not understood"), "send a rule such as {\"policy\": \"email\"}");
+    let unsupported = |what| {
+        ApiError::bad_request(
+            format!("Optim's {what} is not understood"),
+            "send a rule such as {\"policy\": \"email\"}",
+        )
+    };
     let mut rule = match policy["processors"].as_array().map(Vec::as_slice) {
         Some([processor]) => {
             let [format, kind] = [&processor["configuration"]["format"], &processor["type"]]
                 .map(|field| field.as_str().unwrap_or_default());
             if processor["configuration"].get("mode").is_some_and(|mode| mode != "tokenize") {
-                return Err(unclear("mode".into()));
+                return Err(unsupported("mode".into()));
             }
-            import_rule(format, kind, &formats).map_err(unclear)?
+            import_rule(format, kind, &formats).map_err(unsupported)?
         }
-        Some(_) => return Err(unclear("policy of several processors".into())),
+        Some(_) => return Err(unsupported("policy of several processors".into())),
         None => policy,
     };
     if let Some(format) = rule.get_mut("format").filter(|format| format.is_string()) {
         let name = format.as_str().unwrap_or_default().to_owned();
-        *format = formats.remove(&name).ok_or_else(|| Fault::missing(CustomFormat::KIND, &name))?;
+        *format = formats.remove(&name).ok_or_else(|| ApiError::not_found(CustomFormat::KIND, &name))?;
     }
     Ok(Rule::from_value(&rule)?)
 }
@@ -132,8 +136,8 @@ fn rule_of(app: &App, user: &User, policy: Value) -> Result<Rule> {
 async fn mask_text(Viewer(user): Viewer, State(app): Shared, Body(request): Body<TextRequest>) -> Result<Reply<Value>> {
     let key = match &request.key {
         Some(key) => Key::from_secret(&format!("{key}{}", request.iv.unwrap_or_default()))
-            .map_err(|cause| Fault::bad(cause.to_string(), "give a longer `key`"))?,
-        None => user.needs(Right::UseKey).map(|()| app.key.clone())?,
+            .map_err(|cause| ApiError::bad_request(cause.to_string(), "give a longer `key`"))?,
+        None => user.require_right(Right::UseKey).map(|()| app.key.clone())?,
     };
     let rule = rule_of(&app, &user, request.policy)?;
     if request.key.is_none() {
@@ -151,10 +155,14 @@ async fn mask_text(Viewer(user): Viewer, State(app): Shared, Body(request): Body
         let kind =
             if kinds.is_empty() || kinds.contains(&udfs::Kind::Text) { udfs::Kind::Text } else { udfs::Kind::Decimal };
         if rule.row_columns().next().is_some() {
-            return Err(Fault::bad("the rule reads another column, and there is none here", "preview it in a flow"));
+            return Err(ApiError::bad_request(
+                "the rule reads another column, and there is none here",
+                "preview it in a flow",
+            ));
         }
         let masked = Mask::new(&rule, &Slot { kind, ..Slot::text() }, &key)?.apply(&values, &[]);
-        let masked = masked.map_err(|cause| Fault::bad(cause.to_string(), "correct the value, or change the rule"))?;
+        let masked = masked
+            .map_err(|cause| ApiError::bad_request(cause.to_string(), "correct the value, or change the rule"))?;
         Ok(masked.as_string::<i32>().iter().collect::<Vec<_>>().into())
     });
     reply(masked.await?)
@@ -295,7 +303,7 @@ async fn get_policy(
 /// Remove a stored policy
 #[utoipa::path(delete, path = "/masking/policy/{id}", responses((status = 200, body = Done)))]
 async fn remove_policy(Editor(user): Editor, State(app): Shared, Path(id): Path<String>) -> Result<Done> {
-    let locked = || Fault::conflict("the policy is locked", "update it with `locked: false` first");
+    let locked = || ApiError::conflict("the policy is locked", "update it with `locked: false` first");
     app.store
         .remove_with::<StoredPolicy>(&user, &id, |_, policy| if policy.body.locked { Err(locked()) } else { Ok(()) })
         .and(done())

@@ -36,7 +36,7 @@ pub use sso::PendingLogins;
 pub use system::Metrics;
 
 use crate::app::{App, Shared};
-use crate::reply::{Fault, MOST_BODY_BYTES};
+use crate::reply::{ApiError, MAX_BODY_BYTES};
 use crate::ui;
 
 const BASE: &str = "/optim/v1";
@@ -55,7 +55,7 @@ use paths;
 #[derive(OpenApi)]
 #[openapi(
     info(title = "Veilflow", description = "Masked, referentially intact copies of databases."),
-    components(schemas(Fault, crate::jobs::FlowTask, crate::store::Status, crate::store::Level, browse::Direction)),
+    components(schemas(ApiError, crate::jobs::FlowTask, crate::store::Status, crate::store::Level, browse::Direction)),
     security(("token" = []))
 )]
 struct Document;
@@ -84,9 +84,11 @@ pub fn routes() -> (Router<Arc<App>>, utoipa::openapi::OpenApi) {
     let (router, mut document) = Routes::with_openapi(Document::openapi()).nest(BASE, all).split_for_parts();
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("token", bearer);
-    let fault = Content::new(Some(Ref::from_schema_name("Fault")));
-    let fault =
-        ResponseBuilder::new().description("The request was refused or failed").content("application/json", fault).build();
+    let error = Content::new(Some(Ref::from_schema_name("Fault")));
+    let error = ResponseBuilder::new()
+        .description("The request was refused or failed")
+        .content("application/json", error)
+        .build();
     for (path, item) in &mut document.paths.paths {
         let words: Vec<&str> = path[BASE.len()..]
             .split(|character: char| !character.is_alphanumeric())
@@ -96,9 +98,9 @@ pub fn routes() -> (Router<Arc<App>>, utoipa::openapi::OpenApi) {
             [("get", &mut item.get), ("post", &mut item.post), ("put", &mut item.put), ("delete", &mut item.delete)]
         {
             let Some(operation) = operation else { continue };
-            (operation.operation_id, operation.tags) =
-                (Some(format!("{method}_{}", words.join("_"))), Some(vec![words[0].into()]));
-            operation.responses.responses.insert("default".into(), fault.clone().into());
+            operation.operation_id = Some(format!("{method}_{}", words.join("_")));
+            operation.tags = Some(vec![words[0].into()]);
+            operation.responses.responses.insert("default".into(), error.clone().into());
         }
     }
     (router, document)
@@ -118,11 +120,11 @@ async fn finish(State(app): Shared, request: Request, next: Next) -> Response {
     let style = if request.uri().path().starts_with(DOCS) { "'unsafe-inline'" } else { "" };
     // Read the whole body first, because the client's connection would be closed if a route left it unread.
     let (parts, body) = request.into_parts();
-    let response = match axum::body::to_bytes(body, MOST_BODY_BYTES).await {
+    let response = match axum::body::to_bytes(body, MAX_BODY_BYTES).await {
         Ok(body) => next.run(Request::from_parts(parts, body.into())).await,
         Err(_) => StatusCode::PAYLOAD_TOO_LARGE.into_response(),
     };
-    let mut response = Fault::dress(response).await;
+    let mut response = ApiError::wrap_response(response).await;
     app.metrics.count(response.status(), began.elapsed());
     let headers = response.headers_mut();
     headers.entry(header::CONTENT_SECURITY_POLICY).or_insert_with(|| ui::content_policy(style));

@@ -11,7 +11,7 @@ use utoipa::{IntoParams, ToSchema};
 use crate::access::{Editor, User, Viewer};
 use crate::app::{App, Shared};
 use crate::flows::SavedFlow;
-use crate::reply::{Body, Done, Fault, Reply, Result, created, done, reply};
+use crate::reply::{ApiError, Body, Done, Reply, Result, created, done, reply};
 use crate::store::{Draft, Item, Kind};
 
 const TYPES: [&str; 5] = ["access", "subset", "transform", "relationship", "insert"];
@@ -41,7 +41,7 @@ pub fn op_of(kind: &str) -> Option<String> {
 
 fn known_op(kind: &str) -> Result<String> {
     op_of(kind).ok_or_else(|| {
-        Fault::bad(format!("there is no type of node `{kind}`"), format!("use one of {}", TYPES.join(", ")))
+        ApiError::bad_request(format!("there is no type of node `{kind}`"), format!("use one of {}", TYPES.join(", ")))
     })
 }
 
@@ -85,7 +85,7 @@ pub struct NodeSummary {
     created_by_name: String,
 }
 
-pub fn by_op(
+pub fn summaries_by_op(
     app: &App,
     user: &User,
     is_wanted: impl Fn(&Item<StoredNode>) -> bool,
@@ -132,7 +132,7 @@ async fn create(
         .get("access-definition-id")
         .map(|header| app.store.visible::<StoredNode>(&user, &String::from_utf8_lossy(header.as_bytes())));
     if !node["app_data"].is_object() {
-        return Err(Fault::bad("the node has no `app_data`", "send the node as it stands in a flow"));
+        return Err(ApiError::bad_request("the node has no `app_data`", "send the node as it stands in a flow"));
     }
     let draft = StoredNode::draft(&node, known_op(&kind)?, access.transpose()?.map(|definition| definition.id));
     created(app.store.create(&user, draft)?.id, "OPTTC0701I")
@@ -149,7 +149,7 @@ struct NodeList {
 async fn list(Viewer(user): Viewer, State(app): Shared, Path(kind): Path<String>) -> Result<Reply<NodeList>> {
     let node_type = known_op(&kind)?;
     reply(NodeList {
-        nodes: by_op(&app, &user, |node| node.body.op == node_type)?.remove(&node_type).unwrap_or_default(),
+        nodes: summaries_by_op(&app, &user, |node| node.body.op == node_type)?.remove(&node_type).unwrap_or_default(),
         node_type,
     })
 }
@@ -158,7 +158,7 @@ fn find(app: &App, user: &User, kind: &str, id: &str) -> Result<Item<StoredNode>
     let op = known_op(kind)?;
     Some(app.store.visible::<StoredNode>(user, id)?)
         .filter(|node| node.body.op == op)
-        .ok_or_else(|| Fault::missing(&op, id))
+        .ok_or_else(|| ApiError::not_found(&op, id))
 }
 
 /// Get a node
@@ -173,24 +173,24 @@ async fn get(
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Leaving {
+struct RemoveParams {
     /// The id of a flow that may keep using the node. That flow has its own copy of the node.
     flow_id: Option<String>,
 }
 
 /// Remove a node that no flow uses
-#[utoipa::path(delete, path = "/node/{kind}/{id}", params(Leaving), responses((status = 200, body = Done)))]
+#[utoipa::path(delete, path = "/node/{kind}/{id}", params(RemoveParams), responses((status = 200, body = Done)))]
 async fn remove(
     Editor(user): Editor,
     State(app): Shared,
     Path((kind, id)): Path<(String, String)>,
-    Query(leaving): Query<Leaving>,
+    Query(removal): Query<RemoveParams>,
 ) -> Result<Done> {
     find(&app, &user, &kind, &id)?;
     app.store.remove_with::<StoredNode>(&user, &id, |_, _| {
         let uses =
-            |flow: &Item<SavedFlow>| flow.body.node_ids.contains(&id) && Some(&flow.id) != leaving.flow_id.as_ref();
-        let in_use = Fault::conflict("a flow uses this node", "delete its flows first").with_id("OPTTC0703E");
+            |flow: &Item<SavedFlow>| flow.body.node_ids.contains(&id) && Some(&flow.id) != removal.flow_id.as_ref();
+        let in_use = ApiError::conflict("a flow uses this node", "delete its flows first").with_id("OPTTC0703E");
         if app.store.all(None)?.iter().any(uses) { Err(in_use) } else { Ok(()) }
     })?;
     done()
@@ -209,5 +209,5 @@ async fn related(
     Path((kind, id)): Path<(String, String)>,
 ) -> Result<Reply<RelatedNodes>> {
     let id = Some(find(&app, &user, &kind, &id)?.id);
-    reply(RelatedNodes { related_nodes: by_op(&app, &user, |node| node.body.access_definition_id == id)? })
+    reply(RelatedNodes { related_nodes: summaries_by_op(&app, &user, |node| node.body.access_definition_id == id)? })
 }

@@ -5,7 +5,7 @@ use axum::extract::{Path, Query, State};
 use crate::access::{User, Viewer};
 use crate::app::Shared;
 use crate::jobs::Notification;
-use crate::reply::{Done, Fault, Page, Paging, Reply, Result, done, reply};
+use crate::reply::{ApiError, Done, Page, Paging, Reply, Result, done, reply};
 use crate::store::{Item, Kind};
 
 const DISMISS: &str = "DELETE FROM item WHERE kind = 'notification' AND owner = ?1 AND id = coalesce(?2, id)";
@@ -35,7 +35,7 @@ async fn dismiss_all(Viewer(user): Viewer, State(app): Shared) -> Result<Done> {
 #[utoipa::path(delete, path = "/notifications/{id}", responses((status = 200, body = Done)))]
 async fn dismiss(Viewer(user): Viewer, State(app): Shared, Path(id): Path<String>) -> Result<Done> {
     match app.store.write(|db| Ok(db.execute(DISMISS, [&user.id, &id])?))? {
-        0 => Err(Fault::missing(Notification::KIND, &id)),
+        0 => Err(ApiError::not_found(Notification::KIND, &id)),
         _ => done(),
     }
 }

@@ -10,12 +10,12 @@ use veilflow_engine::{CancellationToken, Options, Purpose, RunError, TablePrevie
 
 use crate::access::{Editor, Right, User, Viewer};
 use crate::app::{App, Shared};
-use crate::connections::Reach;
-use crate::flows::{Ends, SavedFlow};
+use crate::connections::UserScope;
+use crate::flows::{FlowEndpoints, SavedFlow};
 use crate::jobs::Job;
-use crate::reply::{Body, Fault, Page, Paging, Problem, Reply, Result, reply};
+use crate::reply::{ApiError, Body, Page, Paging, Problem, Reply, Result, reply};
 
-const MOST_PREVIEW_ROWS: u32 = 1000;
+const MAX_PREVIEW_ROWS: u32 = 1000;
 
 pub fn routes() -> super::Routes {
     super::paths![[plan], [preview], [preview_flow], [preview_job], [discover], [import]]
@@ -45,11 +45,11 @@ struct Plan {
 /// Check a flow, and report what it would do
 #[utoipa::path(post, path = "/flow/plan", request_body = PlanRequest, responses((status = 200, body = Reply<Plan>)))]
 async fn plan(Editor(user): Editor, State(app): Shared, Body(request): Body<PlanRequest>) -> Result<Reply<Plan>> {
-    let mut reach = Reach::new(&app, &user);
+    let mut scope = UserScope::new(&app, &user);
     let key = Some(app.key.clone());
     let planned = app.compute(async move |options| {
         let options = Options { key, ..options };
-        let (flow, ends) = reach.read_flow(&request.text)?;
+        let (flow, endpoints) = scope.parse_flow_with_targets(&request.text)?;
         if flow.replication.is_some() && !request.source_only {
             veilflow_engine::replicate::check_replication(&flow, &options).await?;
         }
@@ -59,10 +59,10 @@ async fn plan(Editor(user): Editor, State(app): Shared, Body(request): Body<Plan
                 .await?;
         if request.counts {
             let tables: Vec<String> = job.report().tables.into_iter().map(|table| table.name).collect();
-            reach.app.store.audit(
+            scope.app.store.audit(
                 &user,
                 "count",
-                ("connection", &ends.source.unwrap_or_default()),
+                ("connection", &endpoints.source.unwrap_or_default()),
                 json!({"tables": tables}),
             )?;
             job.count().await?;
@@ -74,7 +74,7 @@ async fn plan(Editor(user): Editor, State(app): Shared, Body(request): Body<Plan
             graph: Some(job.graph().json()),
         })
     });
-    reply(planned.await.unwrap_or_else(|fault| Plan { findings: fault.errors, report: None, graph: None }))
+    reply(planned.await.unwrap_or_else(|error| Plan { findings: error.errors, report: None, graph: None }))
 }
 
 /// If the user lacks the `use_key` right, the rows are masked with a random key.
@@ -85,21 +85,21 @@ async fn previews(
     tables: Vec<String>,
     rows: u32,
 ) -> Result<Vec<TablePreview>> {
-    user.needs(Right::ReadSource)?;
+    user.require_right(Right::ReadSource)?;
     let key = user.has(Right::UseKey).then(|| app.key.clone());
-    let reach = Reach::new(app, &user);
+    let scope = UserScope::new(app, &user);
     app.compute(async move |options| {
-        let flow = reach.skim(&text)?;
+        let flow = scope.parse_flow(&text)?;
         let options = Options { key, ..options };
-        let source = Ends::of(&flow).source.unwrap_or_default();
+        let source = FlowEndpoints::of(&flow).source.unwrap_or_default();
         let mut job = veilflow_engine::Job::plan(flow, Purpose::Preview, options).await?;
         let is_wanted = |name: &str| tables.is_empty() || tables.iter().any(|table| table == name);
-        let previews = job.preview(rows.min(MOST_PREVIEW_ROWS) as usize, is_wanted, &CancellationToken::new()).await?;
+        let previews = job.preview(rows.min(MAX_PREVIEW_ROWS) as usize, is_wanted, &CancellationToken::new()).await?;
         let read: Value = previews
             .iter()
             .map(|table| (table.name.clone(), table.columns.iter().map(|column| &*column.name).collect::<Value>()))
             .collect();
-        reach.app.store.audit(&user, "preview", ("connection", &source), json!({"tables": read})).map(|()| previews)
+        scope.app.store.audit(&user, "preview", ("connection", &source), json!({"tables": read})).map(|()| previews)
     })
     .await
 }
@@ -231,11 +231,11 @@ async fn discover(
     State(app): Shared,
     Body(Discovery { source, target }): Body<Discovery>,
 ) -> Result<Reply<FlowText>> {
-    let reach = Reach::new(&app, &user);
-    reach.connection(&source)?;
+    let scope = UserScope::new(&app, &user);
+    scope.connection(&source)?;
     app.store.audit(&user, "discover", ("connection", &source), Value::Null)?;
     let drafted = app.compute(async move |_| {
-        Ok(draft_flow(&source, target.as_deref().unwrap_or("TARGET"), &reach.environment()).await?)
+        Ok(draft_flow(&source, target.as_deref().unwrap_or("TARGET"), &scope.environment()).await?)
     });
     reply(FlowText { text: drafted.await? })
 }
@@ -244,14 +244,14 @@ async fn discover(
 #[utoipa::path(post, path = "/flow/import", request_body = Value, responses((status = 200, body = Reply<FlowText>)))]
 async fn import(Editor(user): Editor, State(app): Shared, Body(document): Body<Value>) -> Result<Reply<FlowText>> {
     if document["pipelines"].is_null() {
-        return Err(Fault::bad("this is no Optim flow", "send the JSON that Optim gives for one flow"));
+        return Err(ApiError::bad_request("this is no Optim flow", "send the JSON that Optim gives for one flow"));
     }
-    let flow = Reach::new(&app, &user).skim(&format!("{document:#}"))?;
+    let flow = UserScope::new(&app, &user).parse_flow(&format!("{document:#}"))?;
     // Errors about connections are ignored, because the connections may be added later.
-    let is_clear = !flow.findings().iter().any(|finding| {
+    let is_valid = !flow.findings().iter().any(|finding| {
         finding.severity == veilflow_engine::Severity::Error && !finding.message.contains("connection `")
     });
     reply(FlowText {
-        text: flow.yaml().filter(|_| is_clear).ok_or_else(|| RunError::Refused(flow.findings().clone()))?,
+        text: flow.yaml().filter(|_| is_valid).ok_or_else(|| RunError::Refused(flow.findings().clone()))?,
     })
 }

@@ -8,8 +8,8 @@ use utoipa::ToSchema;
 
 use crate::access::{Editor, Viewer};
 use crate::app::Shared;
-use crate::connections::Reach;
-use crate::reply::{Body, Done, Fault, Page, Paging, Reply, Result, created, done, reply};
+use crate::connections::UserScope;
+use crate::reply::{ApiError, Body, Done, Page, Paging, Reply, Result, created, done, reply};
 use crate::store::{Draft, Item, Kind};
 
 pub fn routes() -> super::Routes {
@@ -59,10 +59,10 @@ impl Relationship {
 }
 
 /// Returns whether `value` contains every field of `pattern` with the same value, at any depth.
-fn resembles(value: &Value, pattern: &Value) -> bool {
+fn matches_pattern(value: &Value, pattern: &Value) -> bool {
     pattern
         .as_object()
-        .map_or(value == pattern, |fields| fields.iter().all(|(name, wanted)| resembles(&value[name], wanted)))
+        .map_or(value == pattern, |fields| fields.iter().all(|(name, wanted)| matches_pattern(&value[name], wanted)))
 }
 
 /// List saved relationships
@@ -77,25 +77,28 @@ async fn list(
     let filter =
         headers.get("X-Relationship-Filter").map_or(Ok(json!({})), |header| serde_json::from_slice(header.as_bytes()));
     let filter = filter.map_err(|_| {
-        Fault::bad("`X-Relationship-Filter` is not JSON", r#"write {"parent_table": {"name": "customer"}}"#)
+        ApiError::bad_request("`X-Relationship-Filter` is not JSON", r#"write {"parent_table": {"name": "customer"}}"#)
     })?;
     let mut all = app.store.all::<Relationship>(Some(&user))?;
     all.retain(|relationship| {
         [json!(relationship), json!(relationship.body.parent_table), json!(relationship.body.child_table)]
             .iter()
-            .any(|candidate| resembles(candidate, &filter))
+            .any(|candidate| matches_pattern(candidate, &filter))
     });
-    reply(paging.cut(all, |relationship| &relationship.name))
+    reply(paging.paginate(all, |relationship| &relationship.name))
 }
 
 /// Save a relationship
 #[utoipa::path(post, path = "/relationship", request_body = Draft<Relationship>, responses((status = 201, body = Done)))]
 async fn create(Editor(user): Editor, State(app): Shared, Body(draft): Body<Draft<Relationship>>) -> Result<Done> {
     for end in [&draft.body.parent_table, &draft.body.child_table] {
-        Reach::new(&app, &user).connection(&end.connection_profile)?;
+        UserScope::new(&app, &user).connection(&end.connection_profile)?;
     }
     if draft.body.relationship_conditions.is_empty() {
-        return Err(Fault::bad("the relationship has no columns", "add a pair to `relationship_conditions`"));
+        return Err(ApiError::bad_request(
+            "the relationship has no columns",
+            "add a pair to `relationship_conditions`",
+        ));
     }
     created(app.store.create(&user, draft)?.id, "OPTTC0001I")
 }

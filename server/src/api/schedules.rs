@@ -16,7 +16,7 @@ pub fn routes() -> super::Routes {
 fn checked(app: &App, user: &User, draft: Draft<Schedule>) -> Result<Draft<Schedule>> {
     draft.map(|mut schedule| {
         schedule.flow_id = app.store.owned::<SavedFlow>(user, &schedule.flow_id)?.id;
-        schedule.wound()
+        schedule.with_next_run()
     })
 }
 

@@ -21,12 +21,12 @@ use utoipa::IntoParams;
 use crate::Sso;
 use crate::access::{Account, Profile, User, issue_token};
 use crate::app::{App, Shared};
-use crate::reply::{Fault, Paging, Result};
+use crate::reply::{ApiError, Paging, Result};
 use crate::store::{Kind, audit, locked, new_id};
 
 const COOKIE: &str = "veilflow_login";
-const LOGIN_TIME: Duration = Duration::from_secs(600);
-const MOST_PENDING: usize = 10_000;
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(600);
+const MAX_PENDING: usize = 10_000;
 
 /// The logins that are in progress, keyed by their `state` parameter.
 #[derive(Default)]
@@ -39,8 +39,8 @@ pub fn routes() -> super::Routes {
     super::paths![[start], [finish]]
 }
 
-fn failed(cause: impl std::fmt::Display) -> Fault {
-    Fault::new(
+fn failed(cause: impl std::fmt::Display) -> ApiError {
+    ApiError::new(
         StatusCode::UNAUTHORIZED,
         format!("the single sign-on failed: {cause}"),
         "try again, or have an admin check its settings",
@@ -50,7 +50,7 @@ fn failed(cause: impl std::fmt::Display) -> Fault {
 /// Builds a client. The provider's signing keys are fetched each time, because they rotate.
 async fn client(app: &App) -> Result<(&Sso, Client, reqwest::Client)> {
     let sso = app.settings.sso.as_ref().ok_or_else(|| {
-        Fault::new(StatusCode::NOT_FOUND, "single sign-on is not set up", "start the server with `--oidc-issuer`")
+        ApiError::new(StatusCode::NOT_FOUND, "single sign-on is not set up", "start the server with `--oidc-issuer`")
     })?;
     let http = reqwest::Client::builder()
         .redirect(reqwest::redirect::Policy::none())
@@ -60,14 +60,15 @@ async fn client(app: &App) -> Result<(&Sso, Client, reqwest::Client)> {
     let provider = CoreProviderMetadata::discover_async(IssuerUrl::new(sso.issuer.clone()).map_err(failed)?, &http)
         .await
         .map_err(failed)?;
-    let back = RedirectUrl::new(format!("{}{}/auth/oidc/callback", sso.public_url.trim_end_matches('/'), super::BASE))
-        .map_err(failed)?;
+    let redirect_url =
+        RedirectUrl::new(format!("{}{}/auth/oidc/callback", sso.public_url.trim_end_matches('/'), super::BASE))
+            .map_err(failed)?;
     let client = CoreClient::from_provider_metadata(
         provider,
         ClientId::new(sso.client_id.clone()),
         sso.client_secret.clone().map(ClientSecret::new),
     );
-    Ok((sso, client.set_redirect_uri(back), http))
+    Ok((sso, client.set_redirect_uri(redirect_url), http))
 }
 
 /// Redirect the browser to the identity provider
@@ -85,9 +86,9 @@ async fn start(State(app): Shared) -> Result<impl IntoResponse> {
         .fold(request, |request, acr| request.add_auth_context_value(AuthenticationContextClass::new(acr.clone())));
     let (url, state, nonce) = request.url();
     let mut pending = locked(&app.pending_logins.0);
-    pending.retain(|_, (began, ..)| began.elapsed() < LOGIN_TIME);
-    if pending.len() >= MOST_PENDING {
-        return Err(Fault::new(StatusCode::TOO_MANY_REQUESTS, "too many logins are under way", "wait ten minutes"));
+    pending.retain(|_, (began, ..)| began.elapsed() < LOGIN_TIMEOUT);
+    if pending.len() >= MAX_PENDING {
+        return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, "too many logins are under way", "wait ten minutes"));
     }
     pending.insert(state.secret().clone(), (Instant::now(), nonce, verifier));
     // The cookie ties the provider's callback to the browser that started the login.
@@ -102,7 +103,7 @@ async fn start(State(app): Shared) -> Result<impl IntoResponse> {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Answer {
+struct CallbackParams {
     state: Option<String>,
     code: Option<String>,
 }
@@ -110,14 +111,14 @@ struct Answer {
 /// Handle the identity provider's callback
 ///
 /// This redirects to `/#sso=REFRESH_TOKEN`, or to `/#sso_error=MESSAGE`.
-#[utoipa::path(get, path = "/auth/oidc/callback", security(()), params(Answer), responses((status = 303)))]
+#[utoipa::path(get, path = "/auth/oidc/callback", security(()), params(CallbackParams), responses((status = 303)))]
 async fn finish(
     State(app): Shared,
     ConnectInfo(address): ConnectInfo<SocketAddr>,
     headers: HeaderMap,
-    Query(answer): Query<Answer>,
+    Query(callback): Query<CallbackParams>,
 ) -> Redirect {
-    let token = verify(&app, &headers, answer).await.and_then(|claims| {
+    let token = verify(&app, &headers, callback).await.and_then(|claims| {
         let user = User { address: Some(address.ip()), ..account(&app, &claims)? };
         app.store.write(|db| {
             audit(db, &user, "log_in", (Account::KIND, &user.name), json!({"issuer": claims.issuer()}))?;
@@ -126,11 +127,15 @@ async fn finish(
     });
     Redirect::to(&match token {
         Ok(token) => format!("/#sso={token}"),
-        Err(fault) => format!("/#sso_error={}", utf8_percent_encode(&fault.envelope.message, NON_ALPHANUMERIC)),
+        Err(error) => format!("/#sso_error={}", utf8_percent_encode(&error.envelope.message, NON_ALPHANUMERIC)),
     })
 }
 
-async fn verify(app: &App, headers: &HeaderMap, Answer { state, code }: Answer) -> Result<CoreIdTokenClaims> {
+async fn verify(
+    app: &App,
+    headers: &HeaderMap,
+    CallbackParams { state, code }: CallbackParams,
+) -> Result<CoreIdTokenClaims> {
     let mut cookies = headers
         .get_all(header::COOKIE)
         .iter()
@@ -139,7 +144,7 @@ async fn verify(app: &App, headers: &HeaderMap, Answer { state, code }: Answer) 
     let state = state.filter(|state| cookies.any(|cookie| cookie.trim() == format!("{COOKIE}={state}")));
     let pending = state
         .and_then(|state| locked(&app.pending_logins.0).remove(&state))
-        .filter(|(began, ..)| began.elapsed() < LOGIN_TIME);
+        .filter(|(began, ..)| began.elapsed() < LOGIN_TIMEOUT);
     let (_, nonce, verifier) =
         pending.ok_or_else(|| failed("this browser did not start it, or started it too long ago"))?;
     let code = code.ok_or_else(|| failed("the provider refused the login"))?;
@@ -177,7 +182,7 @@ fn account(app: &App, claims: &CoreIdTokenClaims) -> Result<User> {
             let profile = Profile { email: email.unwrap_or_default(), ..Profile::default() };
             super::users::add(
                 app,
-                &User::called("veilflow", None),
+                &User::without_account("veilflow", None),
                 name,
                 Account { profile, subject: Some(subject), ..Account::default() },
             )?

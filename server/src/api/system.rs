@@ -13,11 +13,11 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::access::{Admin, Viewer};
 use crate::app::{Shared, now, time_text};
-use crate::reply::{Body, Done, Fault, Page, Paging, Reply, Result, done, reply};
+use crate::reply::{ApiError, Body, Done, Page, Paging, Reply, Result, done, reply};
 use crate::store::{Entry, RunFilter, Status, to_json};
 
 const BRANDING: &str = "branding";
-const MOST_LOGO_BYTES: usize = 512 << 10;
+const MAX_LOGO_BYTES: usize = 512 << 10;
 const BUCKET_SECONDS: [f64; 7] = [0.005, 0.025, 0.05, 0.25, 1.0, 10.0, f64::INFINITY];
 
 pub fn routes() -> super::Routes {
@@ -70,15 +70,15 @@ async fn set_branding(Admin(admin): Admin, State(app): Shared, Body(branding): B
     if branding.colour.as_ref().is_some_and(|colour| {
         colour.strip_prefix('#').and_then(|digits| hex::decode(digits).ok()).is_none_or(|bytes| bytes.len() != 3)
     }) {
-        return Err(Fault::bad("the colour is not understood", "write one such as #0f766e"));
-    } else if branding
-        .logo
-        .as_ref()
-        .is_some_and(|logo| !logo.starts_with("data:image/") || logo.len() > MOST_LOGO_BYTES)
+        return Err(ApiError::bad_request("the colour is not understood", "write one such as #0f766e"));
+    } else if branding.logo.as_ref().is_some_and(|logo| !logo.starts_with("data:image/") || logo.len() > MAX_LOGO_BYTES)
     {
-        return Err(Fault::bad("the logo is no `data:image/` URL of up to 512 KiB", "choose a smaller picture"));
+        return Err(ApiError::bad_request(
+            "the logo is no `data:image/` URL of up to 512 KiB",
+            "choose a smaller picture",
+        ));
     } else if branding.name.as_ref().is_some_and(|name| name.chars().count() > 60) {
-        return Err(Fault::bad("the name is over 60 characters", "shorten it"));
+        return Err(ApiError::bad_request("the name is over 60 characters", "shorten it"));
     }
     app.store.set_setting(BRANDING, &to_json(&branding)?)?;
     app.store.audit(&admin, "update", ("setting", BRANDING), Value::Null).and(done())
@@ -87,16 +87,18 @@ async fn set_branding(Admin(admin): Admin, State(app): Shared, Body(branding): B
 #[derive(Default)]
 pub struct Metrics {
     /// Response counts, indexed by the first digit of the HTTP status.
-    answers: [AtomicU64; 10],
+    response_counts: [AtomicU64; 10],
     buckets: [AtomicU64; BUCKET_SECONDS.len()],
     microseconds: AtomicU64,
 }
 
 impl Metrics {
     pub fn count(&self, status: StatusCode, time: Duration) {
-        self.answers[usize::from(status.as_u16() / 100)].fetch_add(1, Relaxed);
+        self.response_counts[usize::from(status.as_u16() / 100)].fetch_add(1, Relaxed);
         self.microseconds.fetch_add(time.as_micros() as u64, Relaxed);
-        for (bucket, _) in self.buckets.iter().zip(BUCKET_SECONDS).filter(|(_, most)| time.as_secs_f64() <= *most) {
+        for (bucket, _) in
+            self.buckets.iter().zip(BUCKET_SECONDS).filter(|(_, upper_bound)| time.as_secs_f64() <= *upper_bound)
+        {
             bucket.fetch_add(1, Relaxed);
         }
     }
@@ -106,7 +108,7 @@ impl Metrics {
 #[utoipa::path(get, path = "/metrics", responses((status = 200, content_type = "text/plain", body = String)))]
 async fn metrics(_user: Viewer, State(app): Shared) -> Result<impl IntoResponse> {
     let mut text = String::new();
-    let Metrics { answers, buckets, microseconds } = &app.metrics;
+    let Metrics { response_counts, buckets, microseconds } = &app.metrics;
     let mut family = |name: &str, kind: &str, help: &str, samples: Vec<(String, f64)>| {
         let _ = writeln!(text, "# HELP veilflow_{name} {help}\n# TYPE veilflow_{name} {kind}");
         text.extend(samples.iter().map(|(rest, value)| format!("veilflow_{name}{rest} {value}\n")));
@@ -119,7 +121,7 @@ async fn metrics(_user: Viewer, State(app): Shared) -> Result<impl IntoResponse>
     let lags = running.iter().filter_map(|run| {
         Some((
             format!("{{run=\"{}\"}}", run.submission_id),
-            app.queue.watch(&run.submission_id)?.lag_ms()? as f64 / 1e3,
+            app.queue.monitor(&run.submission_id)?.lag_ms()? as f64 / 1e3,
         ))
     });
     family("replication_lag_seconds", "gauge", "How long a replica's last changes waited.", lags.collect());
@@ -129,7 +131,8 @@ async fn metrics(_user: Viewer, State(app): Shared) -> Result<impl IntoResponse>
         "Free space on the fullest disk that is written to.",
         vec![(String::new(), app.free_bytes() as f64)],
     );
-    let classes = (2..6).map(|class| (format!("{{status=\"{class}xx\"}}"), answers[class].load(Relaxed) as f64));
+    let classes =
+        (2..6).map(|class| (format!("{{status=\"{class}xx\"}}"), response_counts[class].load(Relaxed) as f64));
     family("requests_total", "counter", "Requests answered.", classes.collect());
     let counts = buckets.each_ref().map(|bucket| bucket.load(Relaxed) as f64);
     let bounds =
@@ -148,21 +151,21 @@ async fn audit(_user: Admin, State(app): Shared, Query(paging): Query<Paging>) -
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Since {
+struct ExportParams {
     /// Returns only the entries whose number is greater than this.
     after: Option<i64>,
 }
 
 /// Export the audit log as JSON Lines, oldest first
-#[utoipa::path(get, path = "/audit/export", params(Since), responses((status = 200, content_type = "application/jsonl", body = String)))]
-async fn export_audit(_user: Admin, State(app): Shared, Query(since): Query<Since>) -> impl IntoResponse {
-    let mut after = since.after.unwrap_or(0);
+#[utoipa::path(get, path = "/audit/export", params(ExportParams), responses((status = 200, content_type = "application/jsonl", body = String)))]
+async fn export_audit(_user: Admin, State(app): Shared, Query(export): Query<ExportParams>) -> impl IntoResponse {
+    let mut after = export.after.unwrap_or(0);
     let pieces = std::iter::from_fn(move || match app.store.audit_after(after) {
         Ok(entries) => {
             after = entries.last()?.number;
             Some(Ok(entries.iter().map(|entry| format!("{}\n", json!(entry))).collect::<String>()))
         }
-        Err(fault) => Some(Err(veilflow_engine::Error::from(fault))),
+        Err(error) => Some(Err(veilflow_engine::Error::from(error))),
     });
     ([(header::CONTENT_TYPE, "application/jsonl")], axum::body::Body::from_stream(futures::stream::iter(pieces)))
 }
@@ -190,7 +193,7 @@ struct Pruning {
 /// The audit log is kept.
 #[utoipa::path(post, path = "/maintenance/disk/prune", request_body = Pruning, responses((status = 200, body = Done)))]
 async fn prune(Admin(admin): Admin, State(app): Shared, Body(pruning): Body<Pruning>) -> Result<Done> {
-    let (before, mut room) = match pruning {
+    let (before, mut remaining_bytes) = match pruning {
         Pruning { retention_policy: Retention::AgeBased, older_than_days: Some(days), .. } => {
             (time_text(chrono::Utc::now() - chrono::TimeDelta::days(days.into())), 0)
         }
@@ -198,7 +201,7 @@ async fn prune(Admin(admin): Admin, State(app): Shared, Body(pruning): Body<Prun
             (now(), bytes)
         }
         _ => {
-            return Err(Fault::bad(
+            return Err(ApiError::bad_request(
                 "the policy has no limit",
                 "give `older_than_days` for AGE_BASED, or `max_table_size_bytes`",
             ));
@@ -206,8 +209,8 @@ async fn prune(Admin(admin): Admin, State(app): Shared, Body(pruning): Body<Prun
     };
     let work = move || {
         let mut runs = app.store.ended_runs(&before)?;
-        while let Some((_, bytes)) = runs.pop_if(|(_, bytes)| *bytes <= room) {
-            room -= bytes;
+        while let Some((_, bytes)) = runs.pop_if(|(_, bytes)| *bytes <= remaining_bytes) {
+            remaining_bytes -= bytes;
         }
         let summary =
             json!({"dry_run": pruning.dry_run, "runs": runs.len(), "bytes": runs.iter().map(|run| run.1).sum::<u64>()});
@@ -219,5 +222,5 @@ async fn prune(Admin(admin): Admin, State(app): Shared, Body(pruning): Body<Prun
         reply.summary = Some(summary);
         Ok(reply)
     };
-    tokio::task::spawn_blocking(work).await.map_err(Fault::internal)?
+    tokio::task::spawn_blocking(work).await.map_err(ApiError::internal)?
 }

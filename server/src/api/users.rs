@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use crate::access::{Account, Admin, Profile, Role, User, end_sessions, hash_password};
 use crate::app::{App, Shared};
-use crate::reply::{Body, Done, Fault, Page, Paging, Reply, Result, created, done, reply};
+use crate::reply::{ApiError, Body, Done, Page, Paging, Reply, Result, created, done, reply};
 use crate::store::{Draft, Item, Kind, new_id};
 
 pub fn routes() -> super::Routes {
@@ -65,8 +65,8 @@ async fn create(Admin(admin): Admin, State(app): Shared, Body(draft): Body<UserD
     )
 }
 
-fn would_lock_out() -> Fault {
-    Fault::conflict("an admin cannot remove, disable or demote itself", "have another admin do it")
+fn would_lock_out() -> ApiError {
+    ApiError::conflict("an admin cannot remove, disable or demote itself", "have another admin do it")
 }
 
 /// Update a user
@@ -82,7 +82,7 @@ async fn update(
     if old.id == admin.id && (profile.disabled || profile.role != Role::Admin) {
         return Err(would_lock_out());
     } else if password.is_some() && old.body.subject.is_some() {
-        return Err(Fault::bad(
+        return Err(ApiError::bad_request(
             "this user logs in by single sign-on, which a password would get around",
             "leave it out",
         ));

@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 use crate::access::Admin;
 use crate::app::Shared;
 use crate::jobs::{Webhook, WebhookSecrets};
-use crate::reply::{Body, Done, Fault, Page, Paging, Reply, Result, created, done, reply};
+use crate::reply::{ApiError, Body, Done, Page, Paging, Reply, Result, created, done, reply};
 use crate::store::{Draft, Item, Status};
 
 pub fn routes() -> super::Routes {
@@ -50,7 +50,7 @@ async fn create(Admin(admin): Admin, State(app): Shared, Body(draft): Body<Draft
         let url = url::Url::parse(&secrets.url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
         let host = url
             .and_then(|url| url.host_str().map(String::from))
-            .ok_or_else(|| Fault::bad("the URL is not understood", "write https://host/path"))?;
+            .ok_or_else(|| ApiError::bad_request("the URL is not understood", "write https://host/path"))?;
         Ok(Webhook { sealed: app.vault.seal(&secrets)?, host, statuses })
     })?;
     created(app.store.create(&admin, draft)?.id, "OPTTC0001I")

@@ -9,12 +9,12 @@ use veilflow_engine::{Environment, Error};
 
 use super::Properties;
 use crate::Settings;
-use crate::reply::{Fault, Result};
+use crate::reply::{ApiError, Result};
 
 /// The properties that the API may return. Any other property is treated as a secret.
-const SHOWN: &str = "type host port database username ssl ssl_certificate ssl_certificate_validation description path file_type \
-    bucket container region endpoint auth_method auth_database keyspace schema warehouse role account_name server driver \
-    authentication_method tenant_id client_id storage_account_url";
+const PUBLIC_PROPERTIES: &str = "type host port database username ssl ssl_certificate ssl_certificate_validation \
+    description path file_type bucket container region endpoint auth_method auth_database keyspace schema warehouse \
+    role account_name server driver authentication_method tenant_id client_id storage_account_url";
 
 /// Each entry has a connection type, its default driver, and the driver's keywords for the host, port and database.
 const ODBC: [(&str, &str, [&str; 3]); 7] = [
@@ -63,7 +63,7 @@ const CLOUDS: [Cloud; 3] = [
 ];
 
 pub fn is_secret(property: &str) -> bool {
-    !SHOWN.split_whitespace().any(|shown| shown == property)
+    !PUBLIC_PROPERTIES.split_whitespace().any(|public| public == property)
 }
 
 enum Location {
@@ -77,7 +77,7 @@ pub struct Address {
     variables: HashMap<String, String>,
 }
 
-struct Given<'a>(&'a Properties);
+struct ProfileProperties<'a>(&'a Properties);
 
 fn escaped(text: &str) -> String {
     utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
@@ -93,7 +93,7 @@ fn confined(path: PathBuf, folders: &[PathBuf]) -> Result<PathBuf> {
         .map(|(real, rest)| real.iter().chain(rest).collect::<PathBuf>());
     let goes_up = path.components().any(|component| component == Component::ParentDir);
     let outside = || {
-        Fault::forbidden(
+        ApiError::forbidden(
             "the path leads out of the allowed folder",
             "name one inside it; the server's `--allow-folder` allows others",
         )
@@ -101,18 +101,19 @@ fn confined(path: PathBuf, folders: &[PathBuf]) -> Result<PathBuf> {
     real.filter(|real| !goes_up && folders.iter().any(|folder| real.starts_with(folder))).ok_or_else(outside)
 }
 
-impl Given<'_> {
+impl ProfileProperties<'_> {
     fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 
-    fn needed(&self, name: &str) -> Result<&str> {
-        self.get(name).ok_or_else(|| Fault::bad(format!("the connection has no `{name}`"), "add it to its properties"))
+    fn required(&self, name: &str) -> Result<&str> {
+        self.get(name)
+            .ok_or_else(|| ApiError::bad_request(format!("the connection has no `{name}`"), "add it to its properties"))
     }
 
-    fn flag(&self, name: &str, usual: bool) -> Result<bool> {
-        let unclear = |_| Fault::bad(format!("`{name}` is neither true nor false"), "write one of those");
-        self.get(name).map_or(Ok(usual), |text| text.to_lowercase().parse().map_err(unclear))
+    fn flag(&self, name: &str, default_value: bool) -> Result<bool> {
+        let invalid = |_| ApiError::bad_request(format!("`{name}` is neither true nor false"), "write one of those");
+        self.get(name).map_or(Ok(default_value), |text| text.to_lowercase().parse().map_err(invalid))
     }
 
     /// Writes the CA certificate to a file, because drivers take a path, and returns that path.
@@ -129,27 +130,27 @@ impl Given<'_> {
     fn url(&self, kind: &str, settings: &Settings) -> Result<String> {
         let has_tls = self.flag("ssl", false)?;
         let verifies = self.flag("ssl_certificate_validation", true)?;
-        let authority = self.certificate(settings)?.filter(|_| has_tls && verifies);
+        let ca_file = self.certificate(settings)?.filter(|_| has_tls && verifies);
         let tls = |word: &'static str| has_tls.then_some(word);
-        let authority = authority.as_deref();
-        let lax = tls("true").filter(|_| !verifies);
+        let ca_file = ca_file.as_deref();
+        let skips_verification = tls("true").filter(|_| !verifies);
         let (scheme, options) = match kind {
             "postgresql" | "postgres" => (
                 "postgres",
                 vec![
                     ("sslmode", tls(if verifies { "verify-full" } else { "require" })),
-                    ("sslrootcert", authority.or(tls("system").filter(|_| verifies))),
+                    ("sslrootcert", ca_file.or(tls("system").filter(|_| verifies))),
                 ],
             ),
             "mysql" | "mariadb" => (
                 kind,
-                vec![("ssl-mode", tls(if verifies { "verify_identity" } else { "required" })), ("ssl-ca", authority)],
+                vec![("ssl-mode", tls(if verifies { "verify_identity" } else { "required" })), ("ssl-ca", ca_file)],
             ),
             "sqlserver" => (
                 kind,
                 vec![
                     ("encrypt", Some("false").filter(|_| self.get("ssl").is_some() && !has_tls)),
-                    ("ca", authority),
+                    ("ca", ca_file),
                     ("trust_server_certificate", Some("true").filter(|_| !verifies)),
                 ],
             ),
@@ -158,25 +159,25 @@ impl Given<'_> {
                 kind,
                 vec![
                     ("tls", tls("true")),
-                    ("tlsCAFile", authority),
-                    ("tlsInsecure", lax),
+                    ("tlsCAFile", ca_file),
+                    ("tlsInsecure", skips_verification),
                     ("authSource", self.get("auth_database")),
                 ],
             ),
-            "hive" => (kind, vec![("tls", tls("true")), ("ca", authority), ("warehouse", self.get("warehouse"))]),
-            "cassandra" | "datastax" => ("cassandra", vec![("tls", tls("true")), ("ca", authority)]),
+            "hive" => (kind, vec![("tls", tls("true")), ("ca", ca_file), ("warehouse", self.get("warehouse"))]),
+            "cassandra" | "datastax" => ("cassandra", vec![("tls", tls("true")), ("ca", ca_file)]),
             "snowflake" => (kind, vec![("warehouse", self.get("warehouse")), ("role", self.get("role"))]),
             "trino" => (tls("trino+https").unwrap_or(kind), Vec::new()),
             _ => {
                 let help = "use one that docs/server.md lists, such as postgresql, mysql, sqlite, localfs or amazons3";
-                return Err(Fault::bad(format!("there is no type of connection `{kind}`"), help));
+                return Err(ApiError::bad_request(format!("there is no type of connection `{kind}`"), help));
             }
         };
-        let host = self.get("account_name").map_or_else(|| self.needed("host"), Ok)?.trim();
+        let host = self.get("account_name").map_or_else(|| self.required("host"), Ok)?.trim();
         let port =
             self.get("port").map(|text| text.trim().parse::<u16>().map(|number| format!(":{number}"))).transpose();
         let port = port
-            .map_err(|_| Fault::bad("the port is no number up to 65535", "correct it, or leave it out"))?
+            .map_err(|_| ApiError::bad_request("the port is no number up to 65535", "correct it, or leave it out"))?
             .unwrap_or_default();
         let host = match host.trim_matches(['[', ']']).parse::<std::net::Ipv6Addr>() {
             Ok(address) => format!("[{address}]"),
@@ -184,13 +185,16 @@ impl Given<'_> {
                 host.into()
             }
             Err(_) => {
-                return Err(Fault::bad("the host is no name or address", "write it alone, with no scheme or port"));
+                return Err(ApiError::bad_request(
+                    "the host is no name or address",
+                    "write it alone, with no scheme or port",
+                ));
             }
         };
         let password = self.get("password").map(|password| format!(":{}", escaped(password))).unwrap_or_default();
         let login =
             self.get("username").map(|username| format!("{}{password}@", escaped(username))).unwrap_or_default();
-        let database = self.get("keyspace").map_or_else(|| self.needed("database"), Ok)?;
+        let database = self.get("keyspace").map_or_else(|| self.required("database"), Ok)?;
         let schema = self.get("schema").filter(|_| ["snowflake", "trino"].contains(&kind));
         let path: String =
             [database].into_iter().chain(schema).map(|segment| format!("/{}", escaped(segment))).collect();
@@ -201,14 +205,14 @@ impl Given<'_> {
 
     fn odbc(&self, driver: &str, [host, port, database]: [&str; 3]) -> Result<String> {
         if self.flag("ssl", false)? && self.get("options").is_none() {
-            return Err(Fault::bad(
+            return Err(ApiError::bad_request(
                 "each ODBC driver has its own keywords for TLS",
                 "give them in `options`, such as Security=SSL",
             ));
         }
         let server = self.get("server").filter(|_| host != "Server");
         let pairs = [
-            (host, Some(self.needed("host")?)),
+            (host, Some(self.required("host")?)),
             (port, self.get("port")),
             (database, self.get("database")),
             ("Server", server),
@@ -229,8 +233,8 @@ impl Given<'_> {
 
 impl Address {
     pub fn of(name: &str, properties: &Properties, settings: &Settings) -> Result<Self> {
-        let given = Given(properties);
-        let kind = given.needed("type")?.to_lowercase();
+        let profile = ProfileProperties(properties);
+        let kind = profile.required("type")?.to_lowercase();
         let local = |path: &str| confined(settings.folders[0].join(path), &settings.folders);
         let mut variables = vec![("archive_key", "VEILFLOW_ARCHIVE_KEY"), ("driver", "VEILFLOW_SNOWFLAKE_DRIVER")];
         let location = if let Some((_, scheme, bucket, credentials, cloud_variables)) =
@@ -239,39 +243,39 @@ impl Address {
             // Without credentials, the object store's client would fall back to those of the server's machine.
             credentials
                 .iter()
-                .find_map(|property| given.get(property))
-                .map_or_else(|| given.needed(credentials[0]), Ok)?;
-            if given.get("role_arn").is_some() {
-                return Err(Fault::bad("a connection cannot assume a role", "give that role's own keys"));
+                .find_map(|property| profile.get(property))
+                .map_or_else(|| profile.required(credentials[0]), Ok)?;
+            if profile.get("role_arn").is_some() {
+                return Err(ApiError::bad_request("a connection cannot assume a role", "give that role's own keys"));
             }
             variables.extend(*cloud_variables);
             Location::Bucket(format!(
                 "{scheme}://{}/{}",
-                given.needed(bucket)?,
-                given.get("path").unwrap_or_default().trim_matches('/')
+                profile.required(bucket)?,
+                profile.get("path").unwrap_or_default().trim_matches('/')
             ))
         } else if let Some((_, driver, keywords)) = ODBC.iter().find(|system| system.0 == kind) {
-            Location::Database(given.odbc(driver, *keywords)?)
+            Location::Database(profile.odbc(driver, *keywords)?)
         } else {
             match &*kind {
-                "localfs" => Location::Folder(local(given.get("path").unwrap_or(name))?),
-                "sqlite" => Location::Database(format!("sqlite:{}", local(given.needed("path")?)?.display())),
-                "url" => Location::Database(database_url(given.needed("url")?)?),
-                _ => Location::Database(given.url(&kind, settings)?),
+                "localfs" => Location::Folder(local(profile.get("path").unwrap_or(name))?),
+                "sqlite" => Location::Database(format!("sqlite:{}", local(profile.required("path")?)?.display())),
+                "url" => Location::Database(database_url(profile.required("url")?)?),
+                _ => Location::Database(profile.url(&kind, settings)?),
             }
         };
         let variables =
-            variables.into_iter().filter_map(|(property, name)| Some((name.into(), given.get(property)?.into())));
+            variables.into_iter().filter_map(|(property, name)| Some((name.into(), profile.get(property)?.into())));
         Ok(Self { location, variables: variables.collect() })
     }
 
     pub fn inside(self, path: &str) -> Result<Self> {
-        let is_plain = Path::new(path).components().all(|component| matches!(component, Component::Normal(_)))
+        let stays_inside = Path::new(path).components().all(|component| matches!(component, Component::Normal(_)))
             && !path.contains(['?', '#', '\0']);
         let location = match self.location {
             location if path.is_empty() => location,
-            _ if !is_plain => {
-                return Err(Fault::forbidden(
+            _ if !stays_inside => {
+                return Err(ApiError::forbidden(
                     "the path leads out of its connection",
                     "write NAME/FOLDER, with no `..`",
                 ));
@@ -279,7 +283,10 @@ impl Address {
             Location::Folder(folder) => Location::Folder(confined(folder.join(path), &[folder])?),
             Location::Bucket(url) => Location::Bucket(format!("{}/{path}", url.trim_end_matches('/'))),
             Location::Database(_) => {
-                return Err(Fault::bad("this connection is a database, and has no paths", "write its name alone"));
+                return Err(ApiError::bad_request(
+                    "this connection is a database, and has no paths",
+                    "write its name alone",
+                ));
             }
         };
         Ok(Self { location, ..self })
@@ -311,7 +318,7 @@ fn database_url(url: &str) -> Result<String> {
         .split_once(':')
         .is_some_and(|(scheme, _)| SCHEMES.split(' ').any(|known| known.eq_ignore_ascii_case(scheme)));
     let refused = || {
-        Fault::bad(
+        ApiError::bad_request(
             "`url` is not that of a database server",
             "for files, use the type localfs, sqlite, amazons3, azureblobstorage or gcs",
         )

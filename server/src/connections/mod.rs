@@ -13,7 +13,7 @@ pub use address::{Address, is_secret};
 
 use crate::access::User;
 use crate::app::App;
-use crate::reply::{Fault, Result};
+use crate::reply::{ApiError, Result};
 use crate::store::{Item, Kind};
 
 pub type Properties = BTreeMap<String, String>;
@@ -33,19 +33,19 @@ impl Kind for Connection {
 }
 
 impl Item<Connection> {
-    pub fn admits(&self, user: &User) -> bool {
+    pub fn is_usable_by(&self, user: &User) -> bool {
         self.shared || user.is_admin() || self.body.users.contains(&user.id)
     }
 }
 
 /// Splits `name` or `name/path` into the connection's name and the path.
-pub fn split_place(place: &str) -> (&str, &str) {
-    place.split_once('/').unwrap_or((place, ""))
+pub fn split_location(location: &str) -> (&str, &str) {
+    location.split_once('/').unwrap_or((location, ""))
 }
 
 /// Resolves locations on behalf of one user, and enforces that user's access to connections.
 #[derive(Clone)]
-pub struct Reach {
+pub struct UserScope {
     pub app: Arc<App>,
     pub user: User,
     /// The locations that rows are written to.
@@ -53,12 +53,12 @@ pub struct Reach {
     /// The text that replaces `{run}` in a path.
     pub run: Option<String>,
     /// Whether the run creates an archive. If so, a target with no path means a new folder in that connection.
-    pub archives: bool,
+    pub creates_archive: bool,
 }
 
-impl Reach {
+impl UserScope {
     pub fn new(app: &Arc<App>, user: &User) -> Self {
-        Self { app: app.clone(), user: user.clone(), targets: Vec::new(), run: None, archives: false }
+        Self { app: app.clone(), user: user.clone(), targets: Vec::new(), run: None, creates_archive: false }
     }
 
     pub fn environment(&self) -> Environment {
@@ -66,37 +66,38 @@ impl Reach {
         Environment { directory: Some(Arc::new(self.clone())), optim_unlisted, ..Environment::default() }
     }
 
-    pub fn connection(&self, place: &str) -> Result<Item<Connection>> {
-        check_is_name(place)?;
-        let name = split_place(place).0;
+    pub fn connection(&self, location: &str) -> Result<Item<Connection>> {
+        check_is_name(location)?;
+        let name = split_location(location).0;
         let connection =
-            self.app.store.get::<Connection>(name)?.ok_or_else(|| Fault::missing(Connection::KIND, name))?;
+            self.app.store.get::<Connection>(name)?.ok_or_else(|| ApiError::not_found(Connection::KIND, name))?;
         let refused =
-            || Fault::forbidden(format!("{} may not use the connection `{name}`", self.user.name), "ask an admin");
-        Some(connection).filter(|connection| connection.admits(&self.user)).ok_or_else(refused)
+            || ApiError::forbidden(format!("{} may not use the connection `{name}`", self.user.name), "ask an admin");
+        Some(connection).filter(|connection| connection.is_usable_by(&self.user)).ok_or_else(refused)
     }
 
-    pub fn check_writable(&self, place: &str) -> Result<()> {
-        match self.connection(place)? {
+    pub fn check_writable(&self, location: &str) -> Result<()> {
+        match self.connection(location)? {
             connection if connection.body.read_only => {
-                Err(Fault::forbidden(format!("the connection `{}` is read-only", connection.name), "ask an admin"))
+                Err(ApiError::forbidden(format!("the connection `{}` is read-only", connection.name), "ask an admin"))
             }
             _ => Ok(()),
         }
     }
 
     /// Returns the location for this run, with `{run}` replaced.
-    pub fn settled(&self, place: &str) -> String {
-        let is_bare =
-            self.archives && split_place(place).1.is_empty() && self.targets.iter().any(|target| target == place);
-        let place = if is_bare { format!("{}/{{run}}", split_place(place).0) } else { place.into() };
-        self.run.iter().fold(place, |place, run| place.replace("{run}", run))
+    pub fn resolve(&self, location: &str) -> String {
+        let is_bare = self.creates_archive
+            && split_location(location).1.is_empty()
+            && self.targets.iter().any(|target| target == location);
+        let location = if is_bare { format!("{}/{{run}}", split_location(location).0) } else { location.into() };
+        self.run.iter().fold(location, |location, run| location.replace("{run}", run))
     }
 
-    pub fn address(&self, place: &str) -> Result<Address> {
-        let connection = self.connection(place)?;
-        if self.targets.iter().any(|target| target == place) {
-            self.check_writable(place)?;
+    pub fn address(&self, location: &str) -> Result<Address> {
+        let connection = self.connection(location)?;
+        if self.targets.iter().any(|target| target == location) {
+            self.check_writable(location)?;
         }
         if let Some(region) = &connection.body.region {
             for target in self.targets.iter().filter_map(|target| self.connection(target).ok()) {
@@ -106,25 +107,26 @@ impl Reach {
                         "data of `{}` must stay in the region {region}, and `{}` is not in it",
                         connection.name, target.name
                     );
-                    return Err(Fault::forbidden(message, "choose a target in that region"));
+                    return Err(ApiError::forbidden(message, "choose a target in that region"));
                 }
             }
         }
         let properties = self.app.vault.unseal(&connection.body.sealed_properties)?;
-        Address::of(&connection.name, &properties, &self.app.settings)?.inside(split_place(&self.settled(place)).1)
+        Address::of(&connection.name, &properties, &self.app.settings)?
+            .inside(split_location(&self.resolve(location)).1)
     }
 }
 
 /// Rejects a URL or a file path. The error does not quote it, because it may contain a password.
-pub fn check_is_name(place: &str) -> Result<()> {
-    if place.contains([':', '\\']) || place.starts_with(['/', '.', '~']) || place.contains("password=") {
+pub fn check_is_name(location: &str) -> Result<()> {
+    if location.contains([':', '\\']) || location.starts_with(['/', '.', '~']) || location.contains("password=") {
         let help = "write the name of a connection, or NAME/PATH for a place in one that holds files";
-        return Err(Fault::bad("the server takes no URL or path here", help));
+        return Err(ApiError::bad_request("the server takes no URL or path here", help));
     }
     Ok(())
 }
 
-impl Directory for Reach {
+impl Directory for UserScope {
     fn look_up(&self, name: &str) -> Result<(String, Environment), Error> {
         Ok(self.address(name)?.into_parts())
     }

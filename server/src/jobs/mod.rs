@@ -1,10 +1,10 @@
 //! The durable job queue. Runs of the same job execute one at a time, and the number of concurrent jobs is limited.
 
-mod order;
+mod monitor;
 mod output;
-mod performer;
+mod request;
+mod runner;
 mod schedule;
-mod watch;
 mod webhook;
 
 use std::collections::HashMap;
@@ -19,20 +19,20 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use utoipa::ToSchema;
 
-pub use order::{Compared, FlowTask, Order, Task, audit_comparison};
+pub use monitor::{Progress, RunMonitor};
 pub use output::{Archived, Extracted, Output};
+pub use request::{Compared, FlowTask, RunRequest, Task, audit_comparison};
 pub use schedule::Schedule;
-pub use watch::{Progress, Watch};
 pub use webhook::{Webhook, WebhookSecrets};
 
 use crate::access::{Role, User};
 use crate::app::{App, now, time_text};
 use crate::flows::SavedFlow;
-use crate::reply::{Fault, Paging, Result};
+use crate::reply::{ApiError, Paging, Result};
 use crate::store::{Draft, Item, Kind, Level, Run, RunFilter, Status, audit, locked, log, put, save_run, select};
 
-const MOST_QUEUED: i64 = 10_000;
-const PRUNING: Duration = Duration::from_secs(3600);
+const MAX_QUEUED: i64 = 10_000;
+const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
 
 /// A flow as it was last submitted, or a restore, delete or comparison, which has no saved flow.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -58,19 +58,19 @@ impl Kind for Notification {
 }
 
 fn notify(db: &Connection, user: (&str, &str), title: String, text: String, notification: Notification) -> Result<()> {
-    let user = User { id: user.0.into(), ..User::called(user.1, None) };
+    let user = User { id: user.0.into(), ..User::without_account(user.1, None) };
     put(db, &Draft { description: Some(text), ..Draft::named(title, notification) }.by(&user))
 }
 
 #[derive(Default)]
 pub struct Queue {
     /// The runs in progress. The lock is held while a run changes status, so that `kill` sees a consistent state.
-    running: Mutex<HashMap<String, Arc<Watch>>>,
+    running: Mutex<HashMap<String, Arc<RunMonitor>>>,
     wake: Notify,
 }
 
 impl Queue {
-    pub fn watch(&self, run: &str) -> Option<Arc<Watch>> {
+    pub fn monitor(&self, run: &str) -> Option<Arc<RunMonitor>> {
         locked(&self.running).get(run).cloned()
     }
 }
@@ -78,55 +78,56 @@ impl Queue {
 /// Returns the job's owner. A job runs with its owner's rights, so it gains none when an admin submits it.
 fn owner(app: &App, job: &Item<Job>) -> Result<User> {
     let gone = || {
-        Fault::conflict(
+        ApiError::conflict(
             format!("the job's owner, {}, is gone or disabled", job.user_name),
             "save a copy of the flow, and run that",
         )
     };
     let user = User::find(&app.store, &job.user_id, None)?.ok_or_else(gone)?;
-    user.needs_role(Role::Editor).map(|()| user)
+    user.require_role(Role::Editor).map(|()| user)
 }
 
 /// Runs the checks that need no connection, and queues the run.
-pub fn submit(app: &Arc<App>, user: &User, job: &Item<Job>, order: &Order) -> Result<Run> {
+pub fn submit(app: &Arc<App>, user: &User, job: &Item<Job>, request: &RunRequest) -> Result<Run> {
     app.check_space()?;
-    order.check(app, &owner(app, job)?)?;
-    if app.store.count_runs(Status::Submitted)? >= MOST_QUEUED {
-        return Err(Fault::new(StatusCode::TOO_MANY_REQUESTS, "10,000 runs are waiting already", "submit it later"));
+    request.check(app, &owner(app, job)?)?;
+    if app.store.count_runs(Status::Submitted)? >= MAX_QUEUED {
+        return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, "10,000 runs are waiting already", "submit it later"));
     }
     let job_id = job.id.clone();
     let job_name = job.name.clone();
-    let task = order.task();
+    let task = request.task();
     let mut run =
         Run { job_id, job_name, task, user_id: user.id.clone(), user_name: user.name.clone(), ..Run::default() };
     app.store.write(|db| {
-        let endless =
+        let continuous =
             "SELECT count(*) FROM run WHERE status IN ('SUBMITTED', 'RUNNING') AND body ->> 'task' = 'replicate'";
-        if order.is_endless() && db.query_row(endless, [], |row| row.get::<_, u32>(0))? as usize + 2 > app.settings.jobs
+        if request.is_continuous()
+            && db.query_row(continuous, [], |row| row.get::<_, u32>(0))? as usize + 2 > app.settings.jobs
         {
             let help = "stop one, schedule the task `catch_up` instead, or start the server with more `--jobs`";
-            return Err(Fault::conflict("replications would leave no place for other jobs", help));
+            return Err(ApiError::conflict("replications would leave no place for other jobs", help));
         }
         put(db, job)?;
-        enqueue(db, &mut run, order)?;
+        enqueue(db, &mut run, request)?;
         audit(db, user, "submit", (Job::KIND, &job.name), json!({"run": run.submission_id, "task": run.task}))
     })?;
     app.queue.wake.notify_one();
     Ok(run)
 }
 
-fn enqueue(db: &Connection, run: &mut Run, order: &Order) -> Result<()> {
+fn enqueue(db: &Connection, run: &mut Run, request: &RunRequest) -> Result<()> {
     run.add(db)?;
-    run.set_part(db, "order", order)?;
+    run.set_part(db, "order", request)?;
     log(db, &run.submission_id, Level::Info, &format!("{} submitted `{}` to {}", run.user_name, run.job_name, run.task))
 }
 
-pub fn submit_flow(app: &Arc<App>, user: &User, key: &str, how: Task) -> Result<Run> {
+pub fn submit_flow(app: &Arc<App>, user: &User, key: &str, task_options: Task) -> Result<Run> {
     let flow = app.store.owned::<SavedFlow>(user, key)?;
     let flow_revision = Some(flow.revision);
     let text = flow.body.text.clone();
-    let order = Order::of_flow(app, user, text, how)?;
-    submit(app, user, &flow.map(|flow| Job { flow_revision, flow }), &order)
+    let request = RunRequest::of_flow(app, user, text, task_options)?;
+    submit(app, user, &flow.map(|flow| Job { flow_revision, flow }), &request)
 }
 
 /// Cancels a run. Returns `false` if the run had already ended.
@@ -139,21 +140,23 @@ pub fn kill(app: &App, user: &User, id: &str) -> Result<bool> {
     app.store.write(|db| {
         log(db, id, Level::Warning, &format!("{} cancelled the run", user.name))?;
         if !running.contains_key(id) {
-            (run.status, run.end_time) = (Status::Killed, Some(now()));
+            run.status = Status::Killed;
+            run.end_time = Some(now());
             save_run(db, &run)?;
         }
         audit(db, user, "kill", (Job::KIND, &run.job_name), json!({"run": id}))
     })?;
-    running.get(id).inspect(|watch| watch.cancel.cancel());
+    running.get(id).inspect(|monitor| monitor.cancel.cancel());
     Ok(true)
 }
 
 /// Records a run's final status, and notifies the user who submitted it.
-fn end(db: &Connection, run: &mut Run, status: Status, fault: Option<&Fault>) -> Result<()> {
+fn end(db: &Connection, run: &mut Run, status: Status, error: Option<&ApiError>) -> Result<()> {
     let began = run.start_time.as_ref().and_then(|time| chrono::DateTime::parse_from_rfc3339(time).ok());
     run.duration_ms = began.map(|start| (chrono::Utc::now() - start.to_utc()).num_milliseconds().max(0) as u64);
-    (run.status, run.end_time, run.errors) =
-        (status, Some(now()), fault.map(|fault| fault.errors.clone()).unwrap_or_default());
+    run.status = status;
+    run.end_time = Some(now());
+    run.errors = error.map(|error| error.errors.clone()).unwrap_or_default();
     for problem in &run.errors {
         let place = problem.line.map(|line| format!(" (line {line})")).unwrap_or_default();
         log(
@@ -163,41 +166,41 @@ fn end(db: &Connection, run: &mut Run, status: Status, fault: Option<&Fault>) ->
             &format!("{}{place}; {}", problem.message, problem.help),
         )?;
     }
-    let (level, word) = match status {
+    let (level, outcome_text) = match status {
         Status::Finished => (Level::Info, "has finished"),
         Status::Killed => (Level::Warning, "was cancelled"),
         _ => (Level::Error, "has failed"),
     };
-    log(db, &run.submission_id, level, &format!("the run {word}"))?;
-    let text = fault
-        .map(|fault| fault.envelope.message.clone())
+    log(db, &run.submission_id, level, &format!("the run {outcome_text}"))?;
+    let text = error
+        .map(|error| error.envelope.message.clone())
         .or(run.rows.map(|rows| format!("{rows} rows")))
         .unwrap_or_default();
     let notification = Notification { level, submission_id: Some(run.submission_id.clone()) };
-    notify(db, (&run.user_id, &run.user_name), format!("{} {word}", run.job_name), text, notification)?;
+    notify(db, (&run.user_id, &run.user_name), format!("{} {outcome_text}", run.job_name), text, notification)?;
     save_run(db, run)
 }
 
 /// Marks the runs that the last shutdown or crash interrupted as failed. A replication is queued again as a new run.
 pub fn recover(app: &Arc<App>) -> Result<()> {
-    let cut_off = app.store.runs(None, &RunFilter { status: Some(Status::Running), job_id: None }, &Paging::ALL)?;
-    for mut run in cut_off.resources {
-        let fault = Fault::bad(
+    let interrupted = app.store.runs(None, &RunFilter { status: Some(Status::Running), job_id: None }, &Paging::ALL)?;
+    for mut run in interrupted.resources {
+        let error = ApiError::bad_request(
             "the server stopped during the run",
             "submit it again; a target that had not committed is as it was",
         );
-        let endless = app.store.part::<Order>(&run.submission_id, "order")?.filter(Order::is_endless);
+        let continuous = app.store.part::<RunRequest>(&run.submission_id, "order")?.filter(RunRequest::is_continuous);
         let mut next = Run { status: Status::Submitted, start_time: None, ..run.clone() };
         app.store.write(|db| {
-            end(db, &mut run, Status::Failed, Some(&fault))?;
-            endless.iter().try_for_each(|order| enqueue(db, &mut next, order))
+            end(db, &mut run, Status::Failed, Some(&error))?;
+            continuous.iter().try_for_each(|request| enqueue(db, &mut next, request))
         })?;
         tokio::spawn(webhook::announce(app.clone(), run));
     }
     Ok(())
 }
 
-fn claim(app: &App) -> Result<Option<Arc<Watch>>> {
+fn claim(app: &App) -> Result<Option<Arc<RunMonitor>>> {
     const NEXT: &str = "SELECT body FROM run WHERE status = 'SUBMITTED'
                         AND job_id NOT IN (SELECT job_id FROM run WHERE status = 'RUNNING') ORDER BY seq LIMIT 1";
     let mut running = locked(&app.queue.running);
@@ -208,34 +211,34 @@ fn claim(app: &App) -> Result<Option<Arc<Watch>>> {
     app.check_space()?;
     let run = Run { status: Status::Running, start_time: Some(now()), ..run };
     app.store.write(|db| save_run(db, &run))?;
-    let watch = Arc::new(Watch::new(app, run));
-    running.insert(watch.run.submission_id.clone(), watch.clone());
-    Ok(Some(watch))
+    let monitor = Arc::new(RunMonitor::new(app, run));
+    running.insert(monitor.run.submission_id.clone(), monitor.clone());
+    Ok(Some(monitor))
 }
 
-async fn perform(app: Arc<App>, watch: Arc<Watch>) {
-    let own_app = app.clone();
-    let own_watch = watch.clone();
-    let mut run = watch.run.clone();
-    let outcome = app.on_engine(async move || performer::perform(&own_app, &own_watch).await).await;
-    let progress = watch.progress();
-    let (status, fault) = match &outcome {
+async fn execute(app: Arc<App>, monitor: Arc<RunMonitor>) {
+    let engine_app = app.clone();
+    let engine_monitor = monitor.clone();
+    let mut run = monitor.run.clone();
+    let outcome = app.on_engine(async move || runner::execute(&engine_app, &engine_monitor).await).await;
+    let progress = monitor.progress();
+    let (status, error) = match &outcome {
         // The next start marks the run as failed, as it does after a crash.
         Err(_) if app.stop.is_cancelled() => return,
-        Err(_) if watch.cancel.is_cancelled() => (Status::Killed, None),
-        Err(fault) => (Status::Failed, Some(fault)),
+        Err(_) if monitor.cancel.is_cancelled() => (Status::Killed, None),
+        Err(error) => (Status::Failed, Some(error)),
         Ok(_) => (Status::Finished, None),
     };
     run.rows = outcome.as_ref().ok().copied().flatten();
     let mut record = || {
         let mut running = locked(&app.queue.running);
         app.store.write(|db| {
-            watch.write_unsaved(db)?;
+            monitor.write_unsaved(db)?;
             run.set_part(db, "progress", &progress)?;
-            end(db, &mut run, status, fault)
+            end(db, &mut run, status, error)
         })?;
         running.remove(&run.submission_id);
-        Ok::<_, Fault>(())
+        Ok::<_, ApiError>(())
     };
     // If the disk is full, retry until there is space to record the outcome.
     while record().is_err() && !app.stop.is_cancelled() {
@@ -259,13 +262,13 @@ pub async fn work(app: Arc<App>) {
         // Anything that fails for lack of disk space is retried in the next iteration, and `readyz` reports the
         // problem.
         let _ = schedule::fire_due(&app);
-        if pruned.is_none_or(|last_pruning| last_pruning.elapsed() > PRUNING) {
+        if pruned.is_none_or(|last_pruning| last_pruning.elapsed() > PRUNE_INTERVAL) {
             let app = app.clone();
             runs.spawn_blocking(move || drop(prune(&app)));
             pruned = Some(Instant::now());
         }
-        while let Ok(Some(watch)) = claim(&app) {
-            runs.spawn(perform(app.clone(), watch));
+        while let Ok(Some(monitor)) = claim(&app) {
+            runs.spawn(execute(app.clone(), monitor));
         }
         while runs.try_join_next().is_some() {}
         app.stop.run_until_cancelled(tokio::time::timeout(Duration::from_secs(1), app.queue.wake.notified())).await;

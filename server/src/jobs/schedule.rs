@@ -9,7 +9,7 @@ use veilflow_engine::arrow::array::timezone::Tz;
 use super::{Notification, Task, notify, submit_flow};
 use crate::access::{Role, User};
 use crate::app::{App, now, time_text};
-use crate::reply::{Fault, Result};
+use crate::reply::{ApiError, Result};
 use crate::store::{Item, Kind, Level, Status, put, select};
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
@@ -24,7 +24,7 @@ pub struct Schedule {
     #[serde(default)]
     paused: bool,
     #[serde(flatten)]
-    how: Task,
+    task_options: Task,
     #[serde(default)]
     #[schema(read_only)]
     next_run: Option<String>,
@@ -36,18 +36,19 @@ impl Kind for Schedule {
 
 impl Schedule {
     /// Sets `next_run` to the first occurrence after the current time, or clears it if the schedule is paused.
-    pub fn wound(self) -> Result<Self> {
-        let unclear = |cause: &dyn std::fmt::Display| {
-            Fault::bad(
+    pub fn with_next_run(self) -> Result<Self> {
+        let invalid = |cause: &dyn std::fmt::Display| {
+            ApiError::bad_request(
                 format!("the cron expression is not understood: {cause}"),
                 "write one such as `30 2 * * *`, for 02:30 each day",
             )
         };
         let zone = self.time_zone.as_deref().unwrap_or("UTC").parse::<Tz>();
-        let zone = zone.map_err(|_| Fault::bad("the time zone is not known", "write one such as Europe/Lisbon"))?;
-        let cron = self.cron.parse::<croner::Cron>().map_err(|cause| unclear(&cause))?;
+        let zone =
+            zone.map_err(|_| ApiError::bad_request("the time zone is not known", "write one such as Europe/Lisbon"))?;
+        let cron = self.cron.parse::<croner::Cron>().map_err(|cause| invalid(&cause))?;
         let now = chrono::SubsecRound::trunc_subsecs(chrono::Utc::now(), 0).with_timezone(&zone);
-        let next = cron.find_next_occurrence(&now, false).map_err(|cause| unclear(&cause))?;
+        let next = cron.find_next_occurrence(&now, false).map_err(|cause| invalid(&cause))?;
         Ok(Self { next_run: (!self.paused).then(|| time_text(next.to_utc())), ..self })
     }
 }
@@ -57,10 +58,10 @@ fn fire(app: &Arc<App>, schedule: &Item<Schedule>) -> Result<()> {
     if app.store.last_run(&schedule.body.flow_id)?.is_some_and(|run| run.status == Status::Submitted) {
         return Ok(());
     }
-    let user =
-        User::find(&app.store, &schedule.user_id, None)?.ok_or_else(|| Fault::missing("user", &schedule.user_name))?;
-    user.needs_role(Role::Editor)?;
-    submit_flow(app, &user, &schedule.body.flow_id, schedule.body.how.clone()).map(drop)
+    let user = User::find(&app.store, &schedule.user_id, None)?
+        .ok_or_else(|| ApiError::not_found("user", &schedule.user_name))?;
+    user.require_role(Role::Editor)?;
+    submit_flow(app, &user, &schedule.body.flow_id, schedule.body.task_options.clone()).map(drop)
 }
 
 /// Submits the flows whose schedules are due. A schedule that was missed while the server was down fires once.
@@ -73,17 +74,17 @@ pub fn fire_due(app: &Arc<App>) -> Result<()> {
         let mut due = select::<Item<Schedule>>(db, DUE, [now()])?;
         for schedule in &mut due {
             schedule.body =
-                schedule.body.clone().wound().unwrap_or(Schedule { next_run: None, ..schedule.body.clone() });
+                schedule.body.clone().with_next_run().unwrap_or(Schedule { next_run: None, ..schedule.body.clone() });
             put(db, schedule)?;
         }
         Ok(due)
     })?;
     for schedule in due {
-        if let Err(fault) = fire(app, &schedule) {
+        if let Err(error) = fire(app, &schedule) {
             let title = format!("{} could not start", schedule.name);
             let notification = Notification { level: Level::Error, submission_id: None };
             app.store.write(|db| {
-                notify(db, (&schedule.user_id, &schedule.user_name), title, fault.envelope.message, notification)
+                notify(db, (&schedule.user_id, &schedule.user_name), title, error.envelope.message, notification)
             })?;
         }
     }

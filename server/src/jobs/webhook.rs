@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 use crate::app::App;
 use crate::store::{Kind, Level, Run, Status, log};
 
-const PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_secs(2), Duration::from_secs(30)];
+const ATTEMPT_DELAYS: [Duration; 3] = [Duration::ZERO, Duration::from_secs(2), Duration::from_secs(30)];
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Webhook {
@@ -53,8 +53,8 @@ pub async fn announce(app: Arc<App>, run: Run) {
     let deliveries = wanted.map(async |hook| {
         let secrets = app.vault.unseal(&hook.body.sealed).ok()?;
         let mut cause = String::new();
-        for pause in PAUSES {
-            tokio::time::sleep(pause).await;
+        for delay in ATTEMPT_DELAYS {
+            tokio::time::sleep(delay).await;
             cause = match post(&secrets, &body).await {
                 Ok(status) if status.is_success() => return None,
                 Ok(status) => format!("it answered {status}"),

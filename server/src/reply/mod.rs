@@ -1,6 +1,6 @@
 //! The response envelopes for results and errors, in Optim's format.
 
-mod fault;
+mod error;
 mod page;
 
 use axum::Json;
@@ -12,12 +12,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub use fault::{Fault, Problem};
+pub use error::{ApiError, Problem};
 pub use page::{Page, Paging};
 
-pub const MOST_BODY_BYTES: usize = 10 << 20;
+pub const MAX_BODY_BYTES: usize = 10 << 20;
 
-pub type Result<T, E = Fault> = std::result::Result<T, E>;
+pub type Result<T, E = ApiError> = std::result::Result<T, E>;
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Envelope {
@@ -29,8 +29,8 @@ pub struct Envelope {
 }
 
 impl Envelope {
-    fn with<T: Serialize>(status: u16, whole: T) -> Response {
-        (StatusCode::from_u16(status).unwrap_or(StatusCode::OK), Json(whole)).into_response()
+    fn with<T: Serialize>(status: u16, body: T) -> Response {
+        (StatusCode::from_u16(status).unwrap_or(StatusCode::OK), Json(body)).into_response()
     }
 
     fn ok() -> Self {
@@ -105,7 +105,7 @@ pub fn created(id: String, message_id: &'static str) -> Result<Done> {
 impl Ids {
     pub fn delete_each(self, delete: impl Fn(&str) -> Result<()>) -> Result<Done> {
         if self.ids.len() > 10_000 {
-            return Err(Fault::bad("there are over 10,000 ids", "send them in parts"));
+            return Err(ApiError::bad_request("there are over 10,000 ids", "send them in parts"));
         }
         let failed = |id: String| {
             Some(Undeleted { reason: delete(&id).err()?.envelope.message, id, status: "failed_to_delete" })
@@ -134,8 +134,8 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
     async fn from_request(request: Request, state: &S) -> Result<Self, Response> {
         let bytes = Bytes::from_request(request, state).await.map_err(IntoResponse::into_response)?;
         let help = "send JSON in UTF-8, nested less than 128 deep, as /optim/docs/ describes it";
-        serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes))
-            .map(Self)
-            .map_err(|cause| Fault::bad(format!("the body is not understood: {cause}"), help).into_response())
+        serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes)).map(Self).map_err(|cause| {
+            ApiError::bad_request(format!("the body is not understood: {cause}"), help).into_response()
+        })
     }
 }

@@ -5,7 +5,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::Result;
 
-const MOST_PAGE_ITEMS: u32 = 100_000;
+const MAX_PAGE_ITEMS: u32 = 100_000;
 
 #[derive(Serialize, ToSchema)]
 pub struct Page<T> {
@@ -33,19 +33,19 @@ pub struct Paging {
 }
 
 impl Paging {
-    pub const ALL: Self = Self { offset: None, limit: Some(MOST_PAGE_ITEMS), search_name: None };
+    pub const ALL: Self = Self { offset: None, limit: Some(MAX_PAGE_ITEMS), search_name: None };
 
     pub fn offset(&self) -> u32 {
         self.offset.unwrap_or(0)
     }
 
     pub fn limit(&self) -> u32 {
-        self.limit.unwrap_or(100).min(MOST_PAGE_ITEMS)
+        self.limit.unwrap_or(100).min(MAX_PAGE_ITEMS)
     }
 
-    pub fn cut<T>(&self, mut all: Vec<T>, name: impl Fn(&T) -> &str) -> Page<T> {
-        let sought = self.search_name.as_deref().unwrap_or_default().to_lowercase();
-        all.retain(|resource| name(resource).to_lowercase().contains(&sought));
+    pub fn paginate<T>(&self, mut all: Vec<T>, name: impl Fn(&T) -> &str) -> Page<T> {
+        let search = self.search_name.as_deref().unwrap_or_default().to_lowercase();
+        all.retain(|resource| name(resource).to_lowercase().contains(&search));
         let total_count = all.len() as u64;
         Page {
             resources: all.into_iter().skip(self.offset() as usize).take(self.limit() as usize).collect(),

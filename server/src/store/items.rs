@@ -9,9 +9,9 @@ use utoipa::ToSchema;
 use super::{Conditions, Store, audit, select, to_json};
 use crate::access::User;
 use crate::app::now;
-use crate::reply::{Fault, Page, Paging, Result};
+use crate::reply::{ApiError, Page, Paging, Result};
 
-const MOST_NAME_CHARS: usize = 200;
+const MAX_NAME_CHARS: usize = 200;
 
 pub trait Kind: Serialize + DeserializeOwned {
     const KIND: &'static str;
@@ -110,17 +110,20 @@ pub fn put<T: Kind>(db: &Connection, item: &Item<T>) -> Result<()> {
 
 /// Validates an item's id and name. A name must not be another item's id, or the wrong item could be run.
 fn check_names<T: Kind>(db: &Connection, item: &Item<T>, is_new: bool) -> Result<()> {
-    for word in [&item.id, &item.name] {
-        if word.trim().is_empty() || word.chars().count() > MOST_NAME_CHARS || word.contains(char::is_control) {
-            return Err(Fault::bad(
+    for identifier in [&item.id, &item.name] {
+        if identifier.trim().is_empty()
+            || identifier.chars().count() > MAX_NAME_CHARS
+            || identifier.contains(char::is_control)
+        {
+            return Err(ApiError::bad_request(
                 format!("the {} has no usable name or id", T::KIND),
                 "write one line of 1 to 200 characters",
             ));
-        } else if (T::HAS_UNIQUE_NAME || *word == item.id)
-            && get::<T>(db, word)?.is_some_and(|existing| is_new || existing.id != item.id)
+        } else if (T::HAS_UNIQUE_NAME || *identifier == item.id)
+            && get::<T>(db, identifier)?.is_some_and(|existing| is_new || existing.id != item.id)
         {
-            return Err(Fault::conflict(
-                format!("there is already a {} `{word}`", T::KIND),
+            return Err(ApiError::conflict(
+                format!("there is already a {} `{identifier}`", T::KIND),
                 "choose another name, or update that one",
             ));
         }
@@ -135,16 +138,16 @@ impl Store {
     }
 
     pub fn visible<T: Kind>(&self, user: &User, key: &str) -> Result<Item<T>> {
-        let item = self.get::<T>(key)?.ok_or_else(|| Fault::missing(T::KIND, key))?;
+        let item = self.get::<T>(key)?.ok_or_else(|| ApiError::not_found(T::KIND, key))?;
         if item.shared || user.owns(&item) {
             return Ok(item);
         }
-        Err(Fault::forbidden(format!("the {} `{key}` is another user's", T::KIND), "ask its owner to share it"))
+        Err(ApiError::forbidden(format!("the {} `{key}` is another user's", T::KIND), "ask its owner to share it"))
     }
 
     pub fn owned<T: Kind>(&self, user: &User, key: &str) -> Result<Item<T>> {
         let refused =
-            || Fault::forbidden(format!("the {} `{key}` is another user's", T::KIND), "make a copy of your own");
+            || ApiError::forbidden(format!("the {} `{key}` is another user's", T::KIND), "make a copy of your own");
         Some(self.visible(user, key)?).filter(|stored| user.owns(stored)).ok_or_else(refused)
     }
 

@@ -15,7 +15,7 @@ pub use audit::{Entry, audit};
 pub use items::{Draft, Item, Kind, new_id, put};
 pub use runs::{Level, Line, Run, RunFilter, Status, log, save_run};
 
-use crate::reply::{Fault, Page, Paging, Result};
+use crate::reply::{ApiError, Page, Paging, Result};
 
 /// The state's format version is the number of migrations that have been applied to it.
 const MIGRATIONS: [&str; 1] = [include_str!("1.sql")];
@@ -32,7 +32,7 @@ pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 pub fn to_json(value: &impl Serialize) -> Result<String> {
-    serde_json::to_string(value).map_err(Fault::internal)
+    serde_json::to_string(value).map_err(ApiError::internal)
 }
 
 /// Runs a query, and deserialises the JSON in the first column of each row.
@@ -40,7 +40,7 @@ pub fn select<T: DeserializeOwned>(db: &Connection, sql: &str, parameters: impl 
     let mut statement = db.prepare_cached(sql)?;
     let texts = statement.query_map(parameters, |row| row.get::<_, String>(0))?;
     texts
-        .map(|text| serde_json::from_str(&text?).map_err(|_| Fault::internal("a row of the state is damaged")))
+        .map(|text| serde_json::from_str(&text?).map_err(|_| ApiError::internal("a row of the state is damaged")))
         .collect()
 }
 
@@ -58,7 +58,7 @@ impl Conditions {
     pub fn searching(self, column: &str, paging: &Paging) -> Self {
         self.and(
             format!("instr(lower({column}), lower(?))"),
-            paging.search_name.clone().filter(|sought| !sought.is_empty()),
+            paging.search_name.clone().filter(|search| !search.is_empty()),
         )
     }
 }
@@ -67,15 +67,18 @@ impl Store {
     pub fn open(path: &Path) -> Result<Self> {
         let mut writer = Connection::open(path)?;
         let version: u32 = writer.pragma_query_value(None, "user_version", |row| row.get(0))?;
-        let Some(due) = MIGRATIONS.get(version as usize..) else {
-            return Err(Fault::bad("the server's state is of a later format", "use a later release of Veilflow"));
+        let Some(pending) = MIGRATIONS.get(version as usize..) else {
+            return Err(ApiError::bad_request(
+                "the server's state is of a later format",
+                "use a later release of Veilflow",
+            ));
         };
         writer.execute_batch(
             "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
              PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 16777216",
         )?;
         let migration = writer.transaction()?;
-        due.iter().try_for_each(|sql| migration.execute_batch(sql))?;
+        pending.iter().try_for_each(|sql| migration.execute_batch(sql))?;
         migration.pragma_update(None, "user_version", MIGRATIONS.len() as u32)?;
         migration.commit()?;
         let readers = (0..READERS).map(|_| Connection::open(path).map(Mutex::new)).collect::<Result<_, _>>()?;

@@ -8,7 +8,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::{Conditions, Store, select, to_json};
 use crate::access::User;
 use crate::app::now;
-use crate::reply::{Fault, Page, Paging, Problem, Result};
+use crate::reply::{ApiError, Page, Paging, Problem, Result};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "UPPERCASE")]
@@ -106,7 +106,8 @@ impl Run {
         let last = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'run'";
         let number = db.query_row(last, [], |row| row.get::<_, i64>(0))? + 1;
         self.submission_id = format!("driver-{}-{number:04}", chrono::Utc::now().format("%Y%m%d%H%M%S"));
-        (self.spark_app_id, self.submitted_at) = (self.submission_id.clone(), now());
+        self.spark_app_id = self.submission_id.clone();
+        self.submitted_at = now();
         db.execute(
             "INSERT INTO run (id, job_id, status, body) VALUES (?, ?, '', '')",
             [&self.submission_id, &self.job_id],
@@ -125,7 +126,7 @@ impl Store {
     pub fn run(&self, id: &str) -> Result<Run> {
         select(&self.reader(), "SELECT body FROM run WHERE id = ?", [id])?
             .pop()
-            .ok_or_else(|| Fault::missing("run", id))
+            .ok_or_else(|| ApiError::not_found("run", id))
     }
 
     pub fn last_run(&self, job: &str) -> Result<Option<Run>> {
@@ -138,11 +139,11 @@ impl Store {
 
     /// Lists the runs of the jobs that the user may see, newest first.
     pub fn runs(&self, user: Option<&User>, filter: &RunFilter, paging: &Paging) -> Result<Page<Run>> {
-        let seen = "job_id IN (SELECT id FROM item WHERE kind = 'job' AND (shared OR owner = ?))";
-        let named = "job_id IN (SELECT id FROM item WHERE kind = 'job' AND instr(lower(name), lower(?)))";
+        let visible = "job_id IN (SELECT id FROM item WHERE kind = 'job' AND (shared OR owner = ?))";
+        let name_matches = "job_id IN (SELECT id FROM item WHERE kind = 'job' AND instr(lower(name), lower(?)))";
         let conditions = Conditions::default()
-            .and(seen, user.filter(|user| !user.is_admin()).map(|user| user.id.clone()))
-            .and(named, paging.search_name.clone().filter(|sought| !sought.is_empty()))
+            .and(visible, user.filter(|user| !user.is_admin()).map(|user| user.id.clone()))
+            .and(name_matches, paging.search_name.clone().filter(|search| !search.is_empty()))
             .and("job_id = ?", filter.job_id.clone())
             .and("status = ?", filter.status.map(Status::word));
         self.page("body", "run", &conditions, "DESC", paging)
@@ -180,9 +181,9 @@ impl Store {
 
     /// Deletes runs in short transactions, so that other writers are not blocked for long.
     pub fn remove_runs(&self, runs: &[(String, u64)], batch: usize) -> Result<()> {
-        for some in runs.chunks(batch.max(1)) {
+        for chunk in runs.chunks(batch.max(1)) {
             self.write(|db| {
-                some.iter().try_for_each(|(id, _)| Ok(db.execute("DELETE FROM run WHERE id = ?", [id]).map(drop)?))
+                chunk.iter().try_for_each(|(id, _)| Ok(db.execute("DELETE FROM run WHERE id = ?", [id]).map(drop)?))
             })?;
         }
         self.shrink()

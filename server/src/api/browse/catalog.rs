@@ -7,7 +7,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 use veilflow_engine::connectors::{Column, Table, Type};
 
-use super::{Browsed, Opened, Which};
+use super::{BrowseParams, BrowseRequest, OpenSources};
 use crate::reply::{Page, Paging, Reply, Result};
 
 pub fn routes() -> super::Routes {
@@ -25,19 +25,19 @@ fn schema_info(name: &str) -> SchemaInfo {
 }
 
 /// List schemas, excluding system schemas
-#[utoipa::path(get, path = "/schemas", params(Which, Paging), responses((status = 200, body = Reply<Page<SchemaInfo>>)))]
-async fn schemas(browsed: Browsed, Query(paging): Query<Paging>) -> Result<Reply<Page<SchemaInfo>>> {
-    browsed
-        .open(async move |browsed, opened| {
-            Ok(paging.cut(browsed.sorted(opened.schemas().into_iter().map(schema_info)), |schema| &schema.name))
+#[utoipa::path(get, path = "/schemas", params(BrowseParams, Paging), responses((status = 200, body = Reply<Page<SchemaInfo>>)))]
+async fn schemas(request: BrowseRequest, Query(paging): Query<Paging>) -> Result<Reply<Page<SchemaInfo>>> {
+    request
+        .open(async move |request, opened| {
+            Ok(paging.paginate(request.sorted(opened.schemas().into_iter().map(schema_info)), |schema| &schema.name))
         })
         .await
 }
 
 /// Get a schema
-#[utoipa::path(get, path = "/schemas/{schema}", params(Which), responses((status = 200, body = Reply<SchemaInfo>)))]
-async fn schema(browsed: Browsed, Path(schema): Path<String>) -> Result<Reply<SchemaInfo>> {
-    browsed.open(async move |_, opened| opened.schema(&schema).map(schema_info)).await
+#[utoipa::path(get, path = "/schemas/{schema}", params(BrowseParams), responses((status = 200, body = Reply<SchemaInfo>)))]
+async fn schema(request: BrowseRequest, Path(schema): Path<String>) -> Result<Reply<SchemaInfo>> {
+    request.open(async move |_, opened| opened.schema(&schema).map(schema_info)).await
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, ToSchema)]
@@ -59,29 +59,29 @@ pub fn table_info(schema: &str, table: &Table) -> TableInfo {
 }
 
 /// List a schema's tables
-#[utoipa::path(get, path = "/schemas/{schema}/tables", params(Which, Paging), responses((status = 200, body = Reply<Page<TableInfo>>)))]
+#[utoipa::path(get, path = "/schemas/{schema}/tables", params(BrowseParams, Paging), responses((status = 200, body = Reply<Page<TableInfo>>)))]
 async fn tables(
-    browsed: Browsed,
+    request: BrowseRequest,
     Path(schema): Path<String>,
     Query(paging): Query<Paging>,
 ) -> Result<Reply<Page<TableInfo>>> {
-    list_tables(browsed, Some(schema), paging).await
+    list_tables(request, Some(schema), paging).await
 }
 
 /// List the tables of all schemas
-#[utoipa::path(get, path = "/tables", params(Which, Paging), responses((status = 200, body = Reply<Page<TableInfo>>)))]
-async fn all_tables(browsed: Browsed, Query(paging): Query<Paging>) -> Result<Reply<Page<TableInfo>>> {
-    list_tables(browsed, None, paging).await
+#[utoipa::path(get, path = "/tables", params(BrowseParams, Paging), responses((status = 200, body = Reply<Page<TableInfo>>)))]
+async fn all_tables(request: BrowseRequest, Query(paging): Query<Paging>) -> Result<Reply<Page<TableInfo>>> {
+    list_tables(request, None, paging).await
 }
 
-async fn list_tables(browsed: Browsed, schema: Option<String>, paging: Paging) -> Result<Reply<Page<TableInfo>>> {
-    let list = async move |browsed: Browsed, opened: Opened| {
+async fn list_tables(request: BrowseRequest, schema: Option<String>, paging: Paging) -> Result<Reply<Page<TableInfo>>> {
+    let list = async move |request: BrowseRequest, opened: OpenSources| {
         let schema = schema.map(|name| opened.schema(&name)).transpose()?;
         let wanted = opened.tables().filter(|found| schema.is_none_or(|schema| found.1 == schema));
         let all: BTreeSet<_> = wanted.map(|found| table_info(found.1, found.2)).collect();
-        Ok(paging.cut(browsed.sorted(all.into_iter()), |table| &table.name))
+        Ok(paging.paginate(request.sorted(all.into_iter()), |table| &table.name))
     };
-    browsed.open(list).await
+    request.open(list).await
 }
 
 #[derive(Serialize, ToSchema)]
@@ -152,27 +152,27 @@ fn key_info(table: &Table) -> Option<KeyInfo> {
 }
 
 /// Describe a table
-#[utoipa::path(get, path = "/schemas/{schema}/tables/{table}", params(Which), responses((status = 200, body = Reply<TableDetails>)))]
-async fn table(browsed: Browsed, Path((schema, table)): Path<(String, String)>) -> Result<Reply<TableDetails>> {
-    let describe = async move |browsed: Browsed, opened: Opened| {
+#[utoipa::path(get, path = "/schemas/{schema}/tables/{table}", params(BrowseParams), responses((status = 200, body = Reply<TableDetails>)))]
+async fn table(request: BrowseRequest, Path((schema, table)): Path<(String, String)>) -> Result<Reply<TableDetails>> {
+    let describe = async move |request: BrowseRequest, opened: OpenSources| {
         let rows = opened.estimate(&schema, &table).await?;
         let (_, schema, definition) = opened.table(&schema, &table)?[0];
         Ok(TableDetails {
             table: table_info(schema, definition),
-            conn_profile_name: browsed.reach.connection(&browsed.places[0])?.name,
+            conn_profile_name: request.scope.connection(&request.locations[0])?.name,
             columns: definition.columns.iter().map(|column| ColumnInfo::new(definition, column)).collect(),
             pk_info: key_info(definition),
             stats: Stats { rows },
             status: definition.obstacle.as_ref().map_or("OK", |obstacle| &obstacle.message).into(),
         })
     };
-    browsed.open(describe).await
+    request.open(describe).await
 }
 
 /// Get a table's primary key
-#[utoipa::path(get, path = "/schemas/{schema}/tables/{table}/primary_key", params(Which), responses((status = 200, body = Reply<KeyInfo>)))]
-async fn primary_key(browsed: Browsed, Path((schema, table)): Path<(String, String)>) -> Result<Reply<KeyInfo>> {
-    browsed
+#[utoipa::path(get, path = "/schemas/{schema}/tables/{table}/primary_key", params(BrowseParams), responses((status = 200, body = Reply<KeyInfo>)))]
+async fn primary_key(request: BrowseRequest, Path((schema, table)): Path<(String, String)>) -> Result<Reply<KeyInfo>> {
+    request
         .open(async move |_, opened| {
             Ok(key_info(opened.table(&schema, &table)?[0].2).unwrap_or(KeyInfo { name: None, columns: Vec::new() }))
         })

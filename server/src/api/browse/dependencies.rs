@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::catalog::{TableInfo, table_info};
-use super::{Browsed, Opened, Which};
+use super::{BrowseParams, BrowseRequest, OpenSources};
 use crate::api::relationships::{Relationship, TableRef};
-use crate::connections::Reach;
+use crate::connections::UserScope;
 use crate::reply::{Reply, Result};
 
 pub fn routes() -> super::Routes {
@@ -26,7 +26,7 @@ pub enum Direction {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Walk {
+struct TraversalParams {
     /// The direction in which to follow relationships. The default is `ancestors`.
     direction: Option<Direction>,
     /// The maximum number of relationships to follow in a chain. The default is 10.
@@ -53,7 +53,7 @@ struct Dependencies {
     relationships: Vec<Link>,
 }
 
-fn links(browsed: &Browsed, opened: &Opened) -> Result<Vec<Link>> {
+fn links(request: &BrowseRequest, opened: &OpenSources) -> Result<Vec<Link>> {
     let infos: HashMap<_, _> =
         opened.tables().map(|(_, schema, table)| (&table.name, table_info(schema, table))).collect();
     let keys = opened
@@ -74,8 +74,8 @@ fn links(browsed: &Browsed, opened: &Opened) -> Result<Vec<Link>> {
             is_declared: true,
         })
     });
-    let Reach { app, user, .. } = &browsed.reach;
-    let connection = browsed.places.first().map(|place| browsed.reach.connection(place)).transpose()?;
+    let UserScope { app, user, .. } = &request.scope;
+    let connection = request.locations.first().map(|location| request.scope.connection(location)).transpose()?;
     let find = |end: &TableRef| {
         connection.as_ref().filter(|connection| {
             connection.id == end.connection_profile || connection.name == end.connection_profile
@@ -92,22 +92,22 @@ fn links(browsed: &Browsed, opened: &Opened) -> Result<Vec<Link>> {
 }
 
 /// Returns the tables within `depth` steps of `start`, nearest first. Each step is a `(from, to)` pair of tables.
-fn reached<'a>(
+fn reachable<'a>(
     start: &'a TableInfo,
     steps: impl Iterator<Item = (&'a TableInfo, &'a TableInfo)> + Clone,
     depth: u16,
 ) -> Vec<TableInfo> {
     let mut seen = HashSet::from([start]);
-    let mut edge = HashSet::from([start]);
+    let mut frontier = HashSet::from([start]);
     let mut all = Vec::new();
     for _ in 0..depth {
         let next: Vec<&TableInfo> =
-            steps.clone().filter(|(from, to)| edge.contains(from) && seen.insert(to)).map(|(_, to)| to).collect();
+            steps.clone().filter(|(from, to)| frontier.contains(from) && seen.insert(to)).map(|(_, to)| to).collect();
         if next.is_empty() {
             break;
         }
         all.extend(next.iter().copied().cloned());
-        edge = next.into_iter().collect();
+        frontier = next.into_iter().collect();
     }
     all
 }
@@ -115,29 +115,32 @@ fn reached<'a>(
 /// List the tables that a table references or that reference it
 ///
 /// This follows saved relationships, and foreign keys to any unique key.
-#[utoipa::path(get, path = "/schemas/{schema}/tables/{table}/dependencies", params(Which, Walk), responses((status = 200, body = Reply<Dependencies>)))]
+#[utoipa::path(get, path = "/schemas/{schema}/tables/{table}/dependencies", params(BrowseParams, TraversalParams), responses((status = 200, body = Reply<Dependencies>)))]
 async fn dependencies(
-    browsed: Browsed,
+    request: BrowseRequest,
     Path((schema, table)): Path<(String, String)>,
-    Query(walk): Query<Walk>,
+    Query(traversal): Query<TraversalParams>,
 ) -> Result<Reply<Dependencies>> {
-    let find = async move |browsed: Browsed, opened: Opened| {
+    let find = async move |request: BrowseRequest, opened: OpenSources| {
         let (_, schema, definition) = opened.table(&schema, &table)?[0];
-        let mut relationships = links(&browsed, &opened)?;
+        let mut relationships = links(&request, &opened)?;
         let start = table_info(schema, definition);
-        let direction = walk.direction.unwrap_or(Direction::Ancestors);
-        let depth = |unless: Direction| if direction == unless { 0 } else { walk.depth.unwrap_or(10) };
-        let ancestors = reached(
+        let direction = traversal.direction.unwrap_or(Direction::Ancestors);
+        let depth = |unless: Direction| if direction == unless { 0 } else { traversal.depth.unwrap_or(10) };
+        let ancestors = reachable(
             &start,
             relationships.iter().map(|link| (&link.child, &link.parent)),
             depth(Direction::Descendants),
         );
-        let descendants =
-            reached(&start, relationships.iter().map(|link| (&link.parent, &link.child)), depth(Direction::Ancestors));
+        let descendants = reachable(
+            &start,
+            relationships.iter().map(|link| (&link.parent, &link.child)),
+            depth(Direction::Ancestors),
+        );
         let related: BTreeSet<TableInfo> = ancestors.iter().chain(&descendants).cloned().collect();
         relationships
             .retain(|link| [&link.child, &link.parent].iter().all(|end| **end == start || related.contains(end)));
         Ok(Dependencies { ancestors, descendants, related_tables: related.into_iter().collect(), relationships })
     };
-    browsed.open(find).await
+    request.open(find).await
 }

@@ -21,9 +21,9 @@ use super::Routes;
 use super::archives::Collection;
 use crate::access::Viewer;
 use crate::app::App;
-use crate::connections::Reach;
+use crate::connections::UserScope;
 use crate::jobs::{Archived, Extracted};
-use crate::reply::{Fault, Reply, Result, reply};
+use crate::reply::{ApiError, Reply, Result, reply};
 
 #[derive(Clone, Copy)]
 enum Section {
@@ -48,35 +48,35 @@ pub fn routes() -> Routes {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Which {
+struct BrowseParams {
     /// The id of the archive, extract or collection. Under `database`, it is a connection's name or `NAME/PATH`, which
     /// may be sent in the `optim-conn-profile` header instead.
     id: Option<String>,
     is_ascend: Option<bool>,
 }
 
-struct Browsed {
-    reach: Reach,
-    places: Vec<String>,
+struct BrowseRequest {
+    scope: UserScope,
+    locations: Vec<String>,
     ascends: bool,
 }
 
-impl FromRequestParts<Arc<App>> for Browsed {
-    type Rejection = Fault;
+impl FromRequestParts<Arc<App>> for BrowseRequest {
+    type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self> {
         let Viewer(user) = Viewer::from_request_parts(parts, app).await?;
-        let Query(Which { id, is_ascend }) =
-            Query::try_from_uri(&parts.uri).map_err(|cause| Fault::bad(cause.body_text(), "correct the query"))?;
+        let Query(BrowseParams { id, is_ascend }) = Query::try_from_uri(&parts.uri)
+            .map_err(|cause| ApiError::bad_request(cause.body_text(), "correct the query"))?;
         let header = parts
             .headers
             .get("optim-conn-profile")
             .map(|header| String::from_utf8_lossy(header.as_bytes()).into_owned());
         let id = id.or(header).ok_or_else(|| {
-            Fault::bad("nothing is named to browse", "add `?id=`, or the header `optim-conn-profile`")
+            ApiError::bad_request("nothing is named to browse", "add `?id=`, or the header `optim-conn-profile`")
         })?;
         let archive = |id: &String| Ok(app.store.visible::<Archived>(&user, id)?.body.output.location);
-        let places = match parts.extensions.get::<Section>().copied().unwrap_or(Section::Database) {
+        let locations = match parts.extensions.get::<Section>().copied().unwrap_or(Section::Database) {
             Section::Database => vec![id],
             Section::Archive => vec![archive(&id)?],
             Section::Extract => vec![app.store.visible::<Extracted>(&user, &id)?.body.output.location],
@@ -84,16 +84,16 @@ impl FromRequestParts<Arc<App>> for Browsed {
                 app.store.visible::<Collection>(&user, &id)?.body.ids().iter().map(archive).collect::<Result<_>>()?
             }
         };
-        let reach = Reach::new(app, &user);
-        places.iter().try_for_each(|place| reach.connection(place).map(drop))?;
-        Ok(Self { reach, places, ascends: is_ascend.unwrap_or(true) })
+        let scope = UserScope::new(app, &user);
+        locations.iter().try_for_each(|location| scope.connection(location).map(drop))?;
+        Ok(Self { scope, locations, ascends: is_ascend.unwrap_or(true) })
     }
 }
 
 /// A table, with its source and its schema's name.
-type Found<'a> = (&'a Arc<dyn Source>, &'a str, &'a Table);
+type FoundTable<'a> = (&'a Arc<dyn Source>, &'a str, &'a Table);
 
-struct Opened {
+struct OpenSources {
     sources: Vec<Arc<dyn Source>>,
     options: Options,
 }
@@ -102,18 +102,18 @@ fn schema_of<'a>(catalog: &'a Catalog, name: &'a Option<String>) -> &'a str {
     name.as_ref().or(catalog.default_schema.as_ref()).map_or("public", String::as_str)
 }
 
-impl Browsed {
+impl BrowseRequest {
     async fn open<T: Send + 'static>(
         self,
-        work: impl AsyncFnOnce(Self, Opened) -> Result<T> + Send + 'static,
+        work: impl AsyncFnOnce(Self, OpenSources) -> Result<T> + Send + 'static,
     ) -> Result<Reply<T>> {
-        let app = self.reach.app.clone();
+        let app = self.scope.app.clone();
         let opened = app.compute(async move |options| {
             let mut sources = Vec::new();
-            for place in &self.places {
-                sources.push(open_source(place, &self.reach.environment(), &options).await?);
+            for location in &self.locations {
+                sources.push(open_source(location, &self.scope.environment(), &options).await?);
             }
-            work(self, Opened { sources, options }).await
+            work(self, OpenSources { sources, options }).await
         });
         reply(opened.await?)
     }
@@ -123,8 +123,8 @@ impl Browsed {
     }
 }
 
-impl Opened {
-    fn tables(&self) -> impl Iterator<Item = Found<'_>> {
+impl OpenSources {
+    fn tables(&self) -> impl Iterator<Item = FoundTable<'_>> {
         self.sources.iter().flat_map(|source| {
             source
                 .catalog()
@@ -142,16 +142,17 @@ impl Opened {
     }
 
     fn schema(&self, name: &str) -> Result<&str> {
-        best_match(name, self.schemas().iter().copied(), |schema| *schema).ok_or_else(|| Fault::missing("schema", name))
+        best_match(name, self.schemas().iter().copied(), |schema| *schema)
+            .ok_or_else(|| ApiError::not_found("schema", name))
     }
 
     /// Returns the table from each source that contains it.
-    fn table(&self, schema: &str, name: &str) -> Result<Vec<Found<'_>>> {
+    fn table(&self, schema: &str, name: &str) -> Result<Vec<FoundTable<'_>>> {
         let schema = self.schema(schema)?;
         let of_schema = || self.tables().filter(|found| found.1 == schema);
         let names: BTreeSet<&str> = of_schema().map(|found| &*found.2.name.name).collect();
         let name = best_match(name, names.iter().copied(), |candidate| *candidate)
-            .ok_or_else(|| Fault::missing("table", name))?;
+            .ok_or_else(|| ApiError::not_found("table", name))?;
         Ok(of_schema().filter(|found| found.2.name.name == name).collect())
     }
 

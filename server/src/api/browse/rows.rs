@@ -10,20 +10,20 @@ use veilflow_engine::connectors::{Column, Type, best_match, quote, texts};
 use veilflow_engine::{Error, Options, RunError, import_filter, query};
 
 use super::catalog::ColumnInfo;
-use super::{Browsed, Opened, Which};
+use super::{BrowseParams, BrowseRequest, OpenSources};
 use crate::access::Right;
-use crate::reply::{Fault, Paging, Reply, Result};
+use crate::reply::{ApiError, Paging, Reply, Result};
 
 const FILTER_HEADER: &str = "X-Archive-Subset-Parameters";
 /// A table with up to this many estimated rows is counted exactly.
-const MOST_COUNTED: u64 = 100_000;
-const MOST_PAGE_BYTES: usize = 64 << 20;
+const MAX_COUNTED: u64 = 100_000;
+const MAX_PAGE_BYTES: usize = 64 << 20;
 
 pub fn routes() -> super::Routes {
     crate::api::paths![[data]]
 }
 
-impl Opened {
+impl OpenSources {
     async fn rows(&self, sql: &str, options: &Options) -> Result<Vec<Vec<Option<String>>>, Error> {
         let (schema, mut batches) = query(&self.sources, sql, options).await?;
         let mut rows = Vec::new();
@@ -36,7 +36,7 @@ impl Opened {
                 .map(|(array, field)| texts(array, &Type::of(field).unwrap_or(Type::TEXT)));
             let columns: Vec<_> = columns.collect::<Result<_, _>>()?;
             bytes += columns.iter().map(|column| column.value_data().len() + 24 * batch.num_rows()).sum::<usize>();
-            if bytes > MOST_PAGE_BYTES {
+            if bytes > MAX_PAGE_BYTES {
                 return Err(Error::new("these rows take over 64 MiB", "ask for fewer with `limit`"));
             }
             let mut cells: Vec<_> = columns.iter().map(|column| column.iter()).collect();
@@ -70,18 +70,18 @@ struct TableData {
 ///
 /// This requires the `read_source` right.
 #[utoipa::path(get, path = "/schemas/{schema}/tables/{table}/data", responses((status = 200, body = Reply<TableData>)),
-    params(Which, Paging, Sorting, ("X-Archive-Subset-Parameters" = Option<String>, Header,
+    params(BrowseParams, Paging, Sorting, ("X-Archive-Subset-Parameters" = Option<String>, Header,
         description = "A row filter in JSON, such as {\"condition\": \"AND\", \"clauses\": [{\"column_name\": \"id\", \"operator\": \">\", \"value\": 5}]}")))]
 async fn data(
-    browsed: Browsed,
+    request: BrowseRequest,
     Path((schema, table)): Path<(String, String)>,
     Query(paging): Query<Paging>,
     Query(sorting): Query<Sorting>,
     headers: HeaderMap,
 ) -> Result<Reply<TableData>> {
-    browsed.reach.user.needs(Right::ReadSource)?;
+    request.scope.user.require_right(Right::ReadSource)?;
     let filter = headers.get(FILTER_HEADER).map(|header| String::from_utf8_lossy(header.as_bytes()).into_owned());
-    let read = async move |Browsed { reach, places, .. }: Browsed, opened: Opened| {
+    let read = async move |BrowseRequest { scope, locations, .. }: BrowseRequest, opened: OpenSources| {
         let estimate = opened.estimate(&schema, &table).await?;
         let definition = opened.table(&schema, &table)?[0].2;
         let columns: Vec<&Column> =
@@ -91,7 +91,8 @@ async fn data(
         let order = sorting
             .column
             .map(|name| {
-                best_match(&name, names.iter(), |candidate| **candidate).ok_or_else(|| Fault::missing("column", &name))
+                best_match(&name, names.iter(), |candidate| **candidate)
+                    .ok_or_else(|| ApiError::not_found("column", &name))
             })
             .transpose()?;
         let order = order.map(|column| {
@@ -105,8 +106,8 @@ async fn data(
         let offset = paging.offset();
         let sql = format!("SELECT {list} {from} {} LIMIT {limit} OFFSET {offset}", order.unwrap_or_default());
         let details = json!({"tables": {definition.name.to_string(): names}, "offset": offset, "limit": limit});
-        places.iter().try_for_each(|place| {
-            reach.app.store.audit(&reach.user, "browse", ("connection", place), details.clone())
+        locations.iter().try_for_each(|location| {
+            scope.app.store.audit(&scope.user, "browse", ("connection", location), details.clone())
         })?;
         // A single thread reads the rows in the same order each time, so pages neither overlap nor skip rows.
         let options = Options { threads: 1, ..opened.options.clone() };
@@ -120,7 +121,7 @@ async fn data(
         let is_last = rows.len() < limit as usize && (offset == 0 || !rows.is_empty());
         let (total_count, total_is_estimate) = match estimate {
             _ if is_last => (seen, false),
-            ..=MOST_COUNTED => {
+            ..=MAX_COUNTED => {
                 let counted = opened.rows(&format!("SELECT count(*) {from}"), &options).await?.concat().pop().flatten();
                 (counted.and_then(|count| count.parse().ok()).unwrap_or(seen), false)
             }
@@ -133,5 +134,5 @@ async fn data(
             total_is_estimate,
         })
     };
-    browsed.open(read).await
+    request.open(read).await
 }

@@ -24,26 +24,27 @@ pub struct Problem {
 
 impl Problem {
     pub fn all(findings: &Findings) -> Vec<Self> {
-        let of = |Finding { severity, message, help, place, .. }| Self {
+        let to_problem = |Finding { severity, message, help, place, .. }| Self {
             is_error: severity == Severity::Error,
             message,
             help,
             line: place.map(|place| place.line),
             column: place.map(|place| place.column),
         };
-        findings.iter().cloned().map(of).collect()
+        findings.iter().cloned().map(to_problem).collect()
     }
 }
 
 #[derive(Debug, Serialize, ToSchema)]
-pub struct Fault {
+#[schema(as = Fault)]
+pub struct ApiError {
     #[serde(flatten)]
     pub envelope: Envelope,
     exception: &'static str,
     pub errors: Vec<Problem>,
 }
 
-impl Fault {
+impl ApiError {
     pub fn new(status: StatusCode, message: impl Into<String>, help: impl Into<String>) -> Self {
         let message_id = match status.as_u16() {
             401 => "OPTTC0503E",
@@ -59,7 +60,7 @@ impl Fault {
         Self { envelope, exception: status.canonical_reason().unwrap_or_default(), errors: vec![problem] }
     }
 
-    pub fn bad(message: impl Into<String>, help: impl Into<String>) -> Self {
+    pub fn bad_request(message: impl Into<String>, help: impl Into<String>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, message, help)
     }
 
@@ -71,7 +72,7 @@ impl Fault {
         Self::new(StatusCode::CONFLICT, message, help)
     }
 
-    pub fn missing(kind: &str, name: &str) -> Self {
+    pub fn not_found(kind: &str, name: &str) -> Self {
         Self::new(
             StatusCode::NOT_FOUND,
             format!("there is no {kind} `{name}`"),
@@ -90,7 +91,7 @@ impl Fault {
     }
 
     /// Wraps an error response from the framework, such as a 404 for an unknown path, in the API's envelope.
-    pub async fn dress(response: Response) -> Response {
+    pub async fn wrap_response(response: Response) -> Response {
         let status = response.status();
         let kind = response.headers().get(header::CONTENT_TYPE);
         if status.as_u16() < 400 || kind.is_some_and(|content_type| content_type == "application/json") {
@@ -100,53 +101,53 @@ impl Fault {
         let text = axum::body::to_bytes(body, 4096).await.ok().filter(|bytes| !bytes.is_empty());
         let text = text.map_or(status.to_string(), |bytes| String::from_utf8_lossy(&bytes).into());
         let status = if status == StatusCode::UNPROCESSABLE_ENTITY { StatusCode::BAD_REQUEST } else { status };
-        let fault = match status {
+        let error = match status {
             StatusCode::PAYLOAD_TOO_LARGE => Self::new(status, "the body is over 10 MiB", "send it in parts"),
             _ => Self::new(status, text, "the API is described at /optim/docs/"),
         };
-        let mut dressed = fault.into_response();
-        dressed.headers_mut().extend(parts.headers.get(header::ALLOW).map(|methods| (header::ALLOW, methods.clone())));
-        dressed
+        let mut wrapped = error.into_response();
+        wrapped.headers_mut().extend(parts.headers.get(header::ALLOW).map(|methods| (header::ALLOW, methods.clone())));
+        wrapped
     }
 }
 
-impl IntoResponse for Fault {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         Envelope::with(self.envelope.status, self)
     }
 }
 
-impl From<Error> for Fault {
+impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
-        let is_ours = error.message.starts_with("internal error");
+        let is_internal = error.message.starts_with("internal error");
         Self::new(
-            if is_ours { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::BAD_REQUEST },
+            if is_internal { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::BAD_REQUEST },
             error.message,
             error.help,
         )
     }
 }
 
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Self {
+impl From<ApiError> for Error {
+    fn from(error: ApiError) -> Self {
         Self::new(
-            fault.envelope.message,
-            fault.errors.into_iter().find(|problem| problem.is_error).map(|problem| problem.help).unwrap_or_default(),
+            error.envelope.message,
+            error.errors.into_iter().find(|problem| problem.is_error).map(|problem| problem.help).unwrap_or_default(),
         )
     }
 }
 
-impl From<Refusal> for Fault {
+impl From<Refusal> for ApiError {
     fn from(refusal: Refusal) -> Self {
-        Self::bad(refusal.message, refusal.help)
+        Self::bad_request(refusal.message, refusal.help)
     }
 }
 
-impl From<RunError> for Fault {
+impl From<RunError> for ApiError {
     fn from(error: RunError) -> Self {
         match error {
             RunError::Refused(ref findings) => {
-                Self { errors: Problem::all(findings), ..Self::bad(error.to_string(), "") }
+                Self { errors: Problem::all(findings), ..Self::bad_request(error.to_string(), "") }
             }
             RunError::Failed(error) | RunError::Partial { error, .. } => error.into(),
             RunError::Cancelled => Self::conflict(error.to_string(), "submit it again"),
@@ -154,7 +155,7 @@ impl From<RunError> for Fault {
     }
 }
 
-impl From<rusqlite::Error> for Fault {
+impl From<rusqlite::Error> for ApiError {
     fn from(error: rusqlite::Error) -> Self {
         match error.sqlite_error_code() {
             Some(rusqlite::ErrorCode::DiskFull) => {

@@ -13,7 +13,7 @@ use crate::app::App;
 use crate::reply::Result;
 use crate::store::{Level, Run, locked, log};
 
-const MOST_SAMPLES: usize = 400;
+const MAX_SAMPLES: usize = 400;
 const FIRST_SAMPLE_STEP_MS: u64 = 100;
 
 #[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
@@ -53,7 +53,7 @@ struct Replica {
     suspended: std::collections::BTreeMap<String, String>,
 }
 
-pub struct Watch {
+pub struct RunMonitor {
     pub run: Run,
     pub cancel: CancellationToken,
     /// This is set when the run starts executing on the engine.
@@ -64,7 +64,7 @@ pub struct Watch {
     unsaved: Mutex<Vec<(Level, String)>>,
 }
 
-impl Watch {
+impl RunMonitor {
     pub(super) fn new(app: &App, run: Run) -> Self {
         let progress = Progress { phase: "planning".into(), ..Progress::default() }.into();
         Self {
@@ -95,11 +95,11 @@ impl Watch {
     fn count(&self, progress: &mut Progress, rows: u64) {
         progress.rows += rows;
         let sample = self.sample(progress);
-        let step = FIRST_SAMPLE_STEP_MS.max(sample.elapsed_ms / MOST_SAMPLES as u64);
+        let step = FIRST_SAMPLE_STEP_MS.max(sample.elapsed_ms / MAX_SAMPLES as u64);
         if progress.samples.last().is_none_or(|last| sample.elapsed_ms >= last.elapsed_ms + step) {
             progress.samples.push(sample);
         }
-        if progress.samples.len() > MOST_SAMPLES {
+        if progress.samples.len() > MAX_SAMPLES {
             progress.samples = progress.samples.drain(..).step_by(2).collect();
         }
     }
@@ -131,7 +131,7 @@ impl Watch {
     }
 }
 
-impl veilflow_engine::Progress for Watch {
+impl veilflow_engine::Progress for RunMonitor {
     fn selecting(&self) {
         self.enter("selecting", "finding the rows of the subset".into());
     }
@@ -167,7 +167,7 @@ impl veilflow_engine::Progress for Watch {
     }
 }
 
-impl Observer for Watch {
+impl Observer for RunMonitor {
     fn progress(self: Arc<Self>) -> Arc<dyn veilflow_engine::Progress> {
         self
     }

@@ -10,8 +10,8 @@ use veilflow_engine::{CompareOptions, Match, Options, RunError, Tolerance, match
 
 use crate::access::User;
 use crate::app::App;
-use crate::connections::Reach;
-use crate::flows::Ends;
+use crate::connections::UserScope;
+use crate::flows::FlowEndpoints;
 use crate::reply::Result;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -59,8 +59,8 @@ pub struct Compared {
 }
 
 impl Compared {
-    pub async fn matches(&self, reach: &Reach, options: &Options) -> Result<Vec<Match>> {
-        let environment = reach.environment();
+    pub async fn matches(&self, scope: &UserScope, options: &Options) -> Result<Vec<Match>> {
+        let environment = scope.environment();
         let (a, b) = futures::try_join!(
             open_source(&self.a, &environment, options),
             open_source(&self.b, &environment, options)
@@ -80,64 +80,79 @@ impl Compared {
     }
 }
 
-pub fn audit_comparison(reach: &Reach, name: &str, matches: &[Match], shows_values: bool) -> Result<()> {
+pub fn audit_comparison(scope: &UserScope, name: &str, matches: &[Match], shows_values: bool) -> Result<()> {
     let tables = matches.iter().flat_map(|matched| matched.sides.iter().flatten());
     let tables = tables.map(|(_, table)| {
         (table.name.to_string(), table.columns.iter().map(|column| &*column.name).collect::<Value>())
     });
     let details = json!({"tables": tables.collect::<Value>(), "shows_values": shows_values});
-    reach.app.store.audit(&reach.user, "compare", ("connection", name), details)
+    scope.app.store.audit(&scope.user, "compare", ("connection", name), details)
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Order {
-    Flow { text: String, how: Task },
-    Restore { archive: String, target: String, mode: String },
-    Delete { text: String, archive: String, confirm: bool },
+pub enum RunRequest {
+    Flow {
+        text: String,
+        #[serde(rename = "how")]
+        task_options: Task,
+    },
+    Restore {
+        archive: String,
+        target: String,
+        mode: String,
+    },
+    Delete {
+        text: String,
+        archive: String,
+        confirm: bool,
+    },
     Compare(Compared),
 }
 
-impl Order {
-    pub fn of_flow(app: &Arc<App>, user: &User, text: String, how: Task) -> Result<Self> {
-        let usual = match Reach::new(app, user).skim(&text)? {
+impl RunRequest {
+    pub fn of_flow(app: &Arc<App>, user: &User, text: String, task_options: Task) -> Result<Self> {
+        let default_task = match UserScope::new(app, user).parse_flow(&text)? {
             flow if flow.deletes_after_archive => FlowTask::Archive,
             flow if flow.replication.is_some() => FlowTask::Replicate,
             _ => FlowTask::Run,
         };
-        Ok(Self::Flow { text, how: Task { task: how.task.or(Some(usual)), ..how } })
+        Ok(Self::Flow { text, task_options: Task { task: task_options.task.or(Some(default_task)), ..task_options } })
     }
 
     pub fn task(&self) -> String {
         match self {
-            Self::Flow { how, .. } => json!(how.task).as_str().unwrap_or("run").into(),
+            Self::Flow { task_options, .. } => json!(task_options.task).as_str().unwrap_or("run").into(),
             Self::Restore { .. } => "restore".into(),
             Self::Delete { .. } => "delete".into(),
             Self::Compare(_) => "compare".into(),
         }
     }
 
-    pub fn is_endless(&self) -> bool {
-        matches!(self, Self::Flow { how: Task { task: Some(FlowTask::Replicate), .. }, .. })
+    pub fn is_continuous(&self) -> bool {
+        matches!(self, Self::Flow { task_options: Task { task: Some(FlowTask::Replicate), .. }, .. })
     }
 
     /// Runs every check that does not open a connection. The checks are repeated when the run starts.
     pub fn check(&self, app: &Arc<App>, user: &User) -> Result<()> {
-        let mut reach = Reach::new(app, user);
+        let mut scope = UserScope::new(app, user);
         match self {
             Self::Flow { text, .. } | Self::Delete { text, .. } => {
-                let (flow, Ends { source, .. }) = reach.read_flow(text)?;
+                let (flow, FlowEndpoints { source, .. }) = scope.parse_flow_with_targets(text)?;
                 if flow.findings().has_errors() {
                     return Err(RunError::Refused(flow.findings().clone()).into());
                 }
                 let deletes = flow.deletes_after_archive || matches!(self, Self::Delete { .. });
-                source.iter().filter(|_| deletes).try_for_each(|place| reach.check_writable(place))
+                match source {
+                    Some(location) if deletes => scope.check_writable(&location),
+                    _ => Ok(()),
+                }
             }
             Self::Restore { archive, target, .. } => {
-                reach.targets.push(target.clone());
-                reach.address(archive).and(reach.address(target)).map(drop)
+                scope.targets.push(target.clone());
+                scope.address(archive).and(scope.address(target)).map(drop)
             }
-            Self::Compare(Compared { a, b, .. }) => reach.address(a).and(reach.address(b)).map(drop),
+            Self::Compare(Compared { a, b, .. }) => scope.address(a).and(scope.address(b)).map(drop),
         }
     }
 }
