@@ -4,6 +4,7 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 use serde_json::{Value, json};
 use veilflow_engine::Error;
+use veilflow_engine::connectors::{self, Connector, ConnectorOption, Side};
 use veilflow_engine::udfs::{Accepts, POLICIES, Policy};
 
 use crate::args::Cli;
@@ -21,11 +22,26 @@ fn rule(policy: &Policy) -> Value {
     json!({"type": "object", "required": ["policy"], "additionalProperties": false, "properties": keys})
 }
 
+fn connector_option(option: &ConnectorOption) -> Value {
+    match option.accepts {
+        // YAML reads these two words as booleans.
+        connectors::Accepts::Choice(words) if words != ["true", "false"] => {
+            json!({"description": option.summary, "enum": words})
+        }
+        _ => json!({"description": option.summary}),
+    }
+}
+
 pub fn schema() -> Result<(), Failure> {
     let mut schema: Value = serde_json::from_str(include_str!("flow.schema.json")).map_err(Error::internal)?;
     let forms =
         POLICIES.iter().flat_map(|policy| [json!({"const": policy.name, "description": policy.summary}), rule(policy)]);
     schema["definitions"]["rule"] = json!({"anyOf": forms.collect::<Value>()});
+    for (name, side) in [("source", Side::Source), ("target", Side::Target)] {
+        for option in Connector::options_for(side) {
+            schema["definitions"][name]["properties"][option.name] = connector_option(option);
+        }
+    }
     print_json(&schema);
     Ok(())
 }

@@ -22,11 +22,10 @@ mod summary;
 
 use std::ffi::OsString;
 
-use clap::Parser;
-use veilflow_engine::udfs::Key;
-
 use args::{Cli, Command, JobArgs};
+use clap::Parser;
 use output::{Failure, print_text};
+use veilflow_engine::udfs::Key;
 
 /// Runs a command, and returns its exit code.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {

@@ -6,8 +6,8 @@ use clap::{Args, ValueEnum};
 use futures::TryStreamExt;
 use veilflow_engine::arrow::array::RecordBatch;
 use veilflow_engine::arrow::datatypes::Schema;
-use veilflow_engine::connectors::{Batches, RowPrinter, Type, texts};
-use veilflow_engine::{Environment, Error, Finding, Options, RunError, open_source, query_natively};
+use veilflow_engine::connectors::{Batches, Type, texts};
+use veilflow_engine::{Environment, Error, Finding, Options, RowPrinter, RunError, open_source, query_natively};
 
 use crate::args::EngineArgs;
 use crate::output::{Failure, print, say, say_findings, table};

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
-use veilflow_connectors::{Archive, ArchivedTable, Endpoint, Environment, Error, Mode, Source};
-use veilflow_planner::{Flow, Purpose};
+use veilflow_connectors::{Archive, ArchivedTable, Endpoint, Environment, Error, Mode, Source, Target};
+use veilflow_planner::{Flow, Goal, Purpose};
 
 use crate::delete::find_reused_keys;
 use crate::{Job, Options, Progress, Report, RunError, open_source};
@@ -16,12 +16,21 @@ impl Job {
         progress: Arc<dyn Progress>,
         cancel: &CancellationToken,
     ) -> Result<Report, RunError> {
-        self.check_for_archive().await.map_err(RunError::refused)?;
-        self.plan_as_archive().await?;
+        let target = self.only_plain_target().map_err(RunError::refused)?;
+        let archive_target = target.archive_target().ok_or_else(|| {
+            RunError::refused(Error::new(
+                "an archive is a folder of Parquet files",
+                "give the flow a folder or an object store as its target",
+            ))
+        })?;
+        archive_target.check_for_archive().await.map_err(RunError::refused)?;
+        self.plans
+            .switch_to(Goal { purpose: Purpose::Copy, is_archive: true, ..self.plans.current.goal.clone() })
+            .await?;
         self.scan_for_leaks(cancel).await?;
         let mut report = self.run(progress, cancel).await?;
-        let plan = &self.plan;
-        let target = &self.plan.targets[0];
+        let plan = &self.plans.current;
+        let target = &self.plans.current.targets[0];
         let table = |(index, table_plan): (usize, &veilflow_planner::TablePlan)| {
             let (selected_files, selected_rows) = table_plan.apart();
             Some(ArchivedTable { name: target.load(index)?.table.name.clone(), selected_files, selected_rows })
@@ -33,7 +42,7 @@ impl Job {
             tables: plan.tables.iter().enumerate().filter_map(table).collect(),
             ..Archive::default()
         };
-        let target = target.target.clone();
+
         let verification = self.verify(cancel).await?;
         if let Some(table) = verification.tables.iter().find(|check| !check.differences.is_empty()) {
             let message =
@@ -41,26 +50,27 @@ impl Job {
             return Err(Error::new(message, "the folder is no archive: remove it, and check its disk").into());
         }
         veilflow_connectors::failpoint("verified")?;
-        target.seal_archive(&archive).await?;
+        archive_target.seal_archive(&archive).await?;
         report.verification = Some(verification);
         Ok(report)
     }
 
-    async fn check_for_archive(&self) -> Result<(), Error> {
-        let [target] = &self.plan.targets[..] else {
+    /// The one target, unless the flow reshapes its tables.
+    fn only_plain_target(&self) -> Result<Arc<dyn Target>, Error> {
+        let [target] = &self.plans.current.targets[..] else {
             return Err(Error::new("an archive has one target", "write a flow for each"));
         };
-        let is_reshaped = self.plan.tables.iter().enumerate().any(|(index, table_plan)| {
+        let is_reshaped = self.plans.current.tables.iter().enumerate().any(|(index, table_plan)| {
             target.load(index).is_some_and(|load| {
                 let is_renamed = load.table.columns.iter().any(|column| column.renamed_from.is_some());
                 is_renamed || load.table.name != table_plan.table.name || !load.partition_by.is_empty()
             })
         });
-        if is_reshaped || target.work.options.mode == Mode::Update || self.cluster.is_some() {
+        if is_reshaped || target.work.options.mode == Mode::Update || self.options.cluster.is_some() {
             let help = "remove `map`, `column_map`, `schema`, `partition_by` and `mode` from the target";
             return Err(Error::new("an archive keeps its tables as the source has them", help));
         }
-        target.target.check_for_archive().await
+        Ok(target.target.clone())
     }
 }
 
@@ -92,7 +102,7 @@ pub async fn plan_restore(
     let budget = options.budget();
     let flow = Flow::build(&serde_json::json!({"source": archive, "target": target}), environment);
     let job = Job::plan(flow, Purpose::Copy, options).await?;
-    if let [planned] = &job.plan.targets[..]
+    if let [planned] = &job.plans.current.targets[..]
         && planned.work.options.mode == Mode::Append
         && planned.target.abilities().enforces_keys
         && let Some(url) = target["url"].as_str()

@@ -19,6 +19,12 @@ pub enum RunError {
     Partial { error: Error, report: Box<Report> },
 }
 
+impl From<Findings> for RunError {
+    fn from(findings: Findings) -> Self {
+        Self::Refused(findings)
+    }
+}
+
 impl RunError {
     pub fn refused(error: impl Into<Concern>) -> Self {
         let mut findings = Findings::default();

@@ -24,6 +24,7 @@ mod archive;
 pub mod cluster;
 mod common;
 mod compare;
+mod copy;
 mod delete;
 mod delivery;
 mod error;
@@ -34,6 +35,7 @@ mod json_hash;
 mod leaks;
 mod masker;
 mod options;
+mod plans;
 mod preconditions;
 mod preview;
 mod progress;
@@ -46,14 +48,17 @@ mod session;
 mod spill;
 mod sql;
 mod subset;
+mod systems;
 mod verify;
 mod write;
 
 pub use archive::{open_archive, plan_restore};
+pub use arrow;
 pub use compare::{
     CompareOptions, Comparison, Difference, Match, TableComparison, Tolerance, compare, match_optim_tables,
     match_tables,
 };
+pub use datafusion;
 pub use delete::{Fates, Receipt, delete};
 pub use error::RunError;
 pub use graph::Graph;
@@ -70,7 +75,10 @@ pub use resume::Resume;
 pub use sql::{open_source, query, query_natively, register_masks, register_source};
 pub use subset::{Counts, RelationshipCounts, TableCounts};
 pub use tokio_util::sync::CancellationToken;
-pub use veilflow_connectors::{Budget, Environment, Error, format_bytes};
+pub use veilflow_connectors as connectors;
+pub use veilflow_connectors::{Budget, Environment, Error, ErrorKind, format_bytes};
+#[cfg(feature = "files")]
+pub use veilflow_files::RowPrinter;
 pub use veilflow_planner::{
     Finding, Findings, Flow, Formats, OPTIM_FORMATS, OPTIM_PROCESSORS, Place, Purpose, Severity, draft_flow,
     import_filter, import_flow, import_rule,
@@ -78,4 +86,3 @@ pub use veilflow_planner::{
 pub use veilflow_udfs as udfs;
 pub use veilflow_udfs::Key;
 pub use verify::{TableCheck, Verification};
-pub use {arrow, datafusion, veilflow_connectors as connectors};

@@ -8,7 +8,7 @@ use veilflow_planner::{Findings, Plan};
 use crate::session::Runnable;
 
 /// `preconditions` has those of each target. The plan decodes every value.
-pub async fn check(plan: &Plan, preconditions: &[Vec<Precondition>]) -> Result<Findings> {
+pub async fn check(plan: &Plan, preconditions: &[std::sync::Arc<[Precondition]>]) -> Result<Findings> {
     let mut findings = Findings::default();
     for (target, preconditions) in plan.targets.iter().zip(preconditions) {
         for (table, route) in plan.tables.iter().zip(&target.routes) {

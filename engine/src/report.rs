@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use serde::Serialize;
 use veilflow_connectors::{Column, Committed, Mode, RunStamp, Tally};
-use veilflow_planner::{Findings, Plan, Planner, TablePlan, TargetPlan, Treatment};
+use veilflow_planner::{Findings, Plan, TablePlan, TargetPlan, Treatment};
 
 use crate::delivery::Receipts;
+use crate::plans::Plans;
 use crate::subset::Selection;
 use crate::{Counts, Verification};
 
@@ -96,7 +97,9 @@ pub struct ColumnReport {
 impl Report {
     pub const FORMAT_VERSION: u32 = 1;
 
-    pub(crate) fn new(planner: &Planner, plan: &Plan, selection: Option<&Selection>) -> Self {
+    pub(crate) fn new(plans: &Plans) -> Self {
+        let plan = &plans.current;
+        let selection = plans.selection.as_ref();
         let tables =
             plan.tables.iter().enumerate().map(|(index, table)| TableReport::new(table, plan.destinations(index)));
         let mut tables: Vec<TableReport> = tables.collect();
@@ -112,13 +115,13 @@ impl Report {
         Self {
             format_version: Self::FORMAT_VERSION,
             status: "planned",
-            name: planner.flow().name.clone(),
-            stamp: planner.setting.stamp.clone(),
-            key_is_random: planner.setting.key_is_random && planner.flow().masks(),
-            source: planner.source_label(),
+            name: plan.flow().name.clone(),
+            stamp: plan.context().stamp.clone(),
+            key_is_random: plan.masks_with_random_key(),
+            source: plan.source_label(),
             target: plan.targets.iter().map(|target| target.label.as_str()).collect::<Vec<_>>().join(" and "),
             targets: plan.targets.iter().map(|target| TargetReport::new(plan, target)).collect(),
-            rows_take_standard_output: planner.flow().writes_standard_output(),
+            rows_take_standard_output: plan.flow().writes_standard_output(),
             rows: None,
             seconds: None,
             is_subset: plan.finder.is_some()

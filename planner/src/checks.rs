@@ -7,10 +7,10 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::take;
 use arrow::datatypes::Schema;
-use datafusion::sql::sqlparser::ast::{self, BinaryOperator, DataType, Expr, Ident, visit_expressions_mut};
-use datafusion::sql::sqlparser::dialect::{Dialect, MySqlDialect, PostgreSqlDialect, SQLiteDialect};
-use datafusion::sql::sqlparser::parser::Parser;
 use serde_json::{Value, json};
+use sqlparser::ast::{self, BinaryOperator, DataType, Expr, Ident, visit_expressions_mut};
+use sqlparser::dialect::{Dialect, MySqlDialect, PostgreSqlDialect, SQLiteDialect};
+use sqlparser::parser::Parser;
 use veilflow_connectors::{Definition, Definitions, Kind, Portable, Table};
 use veilflow_udfs::{Key, Mask, Rule};
 

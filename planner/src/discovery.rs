@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray};
 use futures::{StreamExt, TryStreamExt, stream};
 use veilflow_connectors::{Budget, Column, Meaning, Result, Source, Table, Type};
-use veilflow_udfs::{ColumnSample, Rule, Slot, TableProfile, TableSample, Verdict};
+use veilflow_udfs::{ColumnSample, Rule, Slot, TableProfile, TableSample, Trait, Verdict};
 
 use crate::names::ColumnId;
 use crate::preconditions::slot;
@@ -21,7 +21,7 @@ pub type Verdicts = HashMap<ColumnId, Verdict>;
 
 pub struct Discoverer<'a> {
     pub source: &'a dyn Source,
-    pub selection: &'a Selection<'a>,
+    pub selection: &'a Selection,
     pub relationships: &'a [Relationship],
     pub budget: Budget,
 }
@@ -114,7 +114,7 @@ impl Discoverer<'_> {
                     if table.columns[place].ty == Type::Enum
                         && !sighting.is_sure
                         && !Rule::from_value(&sighting.rules[0])
-                            .is_ok_and(|rule| ["shuffle", "full_name"].contains(&rule.policy().name)) =>
+                            .is_ok_and(|rule| rule.has(Trait::Shuffles) || rule.has(Trait::FullName)) =>
                 {
                     ((index, place), Verdict::Clear)
                 }

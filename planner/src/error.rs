@@ -1,6 +1,6 @@
 //! Our errors, on their way through DataFusion and back.
 
-use datafusion::error::DataFusionError;
+use datafusion_common::DataFusionError;
 use veilflow_connectors::Error;
 use veilflow_udfs::{ColumnError, MaskError};
 

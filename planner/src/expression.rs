@@ -4,18 +4,18 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
 use arrow::datatypes::{DataType, FieldRef, Schema};
-use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{DFSchema, DataFusionError};
-use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::functions::unicode::expr_fn::left;
-use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable, ScalarUDF, Volatility, create_udf, ident, lit};
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
-use veilflow_connectors::{Budget, Column, Concern, Dialect, Table, Type};
-use veilflow_udfs::{Key, mask_functions};
+use datafusion_common::tree_node::TreeNode;
+use datafusion_common::{DFSchema, DataFusionError};
+use datafusion_expr::simplify::SimplifyContext;
+use datafusion_expr::{ColumnarValue, Expr, ExprSchemable, ScalarUDF, Volatility, create_udf, ident, lit};
+use datafusion_functions::unicode::expr_fn::left;
+use datafusion_optimizer::simplify_expressions::ExprSimplifier;
+use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
+use veilflow_connectors::{Budget, Column, Concern, Grammar, Table, Type};
+use veilflow_udfs::Key;
 
 use crate::error::from_evaluation;
-use crate::sql_limits::{UNBOUNDED_FUNCTIONS, bounded_functions};
+use crate::functions::Functions;
 use crate::{sql_text, to_datafusion};
 
 #[derive(Clone, Debug)]
@@ -29,26 +29,25 @@ pub struct Compiler<'a> {
     key: &'a Key,
     budget: Budget,
     /// Made only for a flow that has expressions, as it takes some milliseconds.
-    session: OnceLock<SessionState>,
+    functions: OnceLock<Functions>,
 }
 
 impl<'a> Compiler<'a> {
     pub fn new(key: &'a Key, budget: Budget) -> Self {
-        Self { key, budget, session: OnceLock::new() }
+        Self { key, budget, functions: OnceLock::new() }
     }
 
     pub fn condition(&self, text: &str, table: &Table, column: &Column) -> Result<Compiled, Concern> {
         self.compile(text, table, column, |expr, schema| match expr.get_type(schema)? {
             DataType::Boolean => Ok(expr),
-            other => datafusion::common::plan_err!("it gives {other}, and not true or false"),
+            other => datafusion_common::plan_err!("it gives {other}, and not true or false"),
         })
     }
 
     /// The results of a condition on some rows of a table. `None` if DataFusion cannot work it out.
     pub fn evaluate(&self, text: &str, table: &Table, rows: &RecordBatch) -> Option<ArrayRef> {
         let condition = self.condition(text, table, table.columns.first()?).ok()?;
-        let physical =
-            self.session.get()?.create_physical_expr(condition.expr, &DFSchema::try_from(rows.schema()).ok()?);
+        let physical = physical_expr(condition.expr, rows.schema());
         physical.ok()?.evaluate(rows).ok()?.into_array(rows.num_rows()).ok()
     }
 
@@ -72,25 +71,13 @@ impl<'a> Compiler<'a> {
         column: &Column,
         finish: impl Fn(Expr, &DFSchema) -> Result<Expr, DataFusionError>,
     ) -> Result<Compiled, Concern> {
-        let sql = sql_text::parse(text, table, Dialect::DataFusion)?.sql;
-        let session = self.session.get_or_init(|| {
-            let mut builder = SessionStateBuilder::new().with_default_features();
-            builder
-                .scalar_functions()
-                .get_or_insert_default()
-                .retain(|function| !UNBOUNDED_FUNCTIONS.contains(&function.name()));
-            builder
-                .scalar_functions()
-                .get_or_insert_default()
-                .extend(mask_functions(self.key).chain(bounded_functions(self.budget)).map(Arc::new));
-            builder.build()
-        });
+        let sql = sql_text::parse(text, table, Grammar::DataFusion)?.sql;
+        let functions = self.functions.get_or_init(|| Functions::new(self.key, self.budget));
         let compiled = || {
             let fields: Vec<_> = table.columns.iter().map(|column| column.ty.field(&column.name)).collect();
             let schema = Arc::new(DFSchema::try_from(Schema::new(fields))?);
-            let simplifier =
-                ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).with_current_time().build());
-            let expr = simplifier.coerce(session.create_logical_expr(&sql, &schema)?, &schema)?;
+            let simplifier = simplifier(&schema);
+            let expr = simplifier.coerce(functions.parse(&sql, &schema)?, &schema)?;
             let varies = |udf: &ScalarUDF| {
                 udf.signature().volatility != Volatility::Immutable
                     && (!udf.name().starts_with("mask_") || sql.contains("repeatable"))
@@ -98,7 +85,7 @@ impl<'a> Compiler<'a> {
             let is_repeatable =
                 !expr.exists(|part| Ok(matches!(part, Expr::ScalarFunction(call) if varies(&call.func))))?;
             let expr = simplifier.simplify(simplifier.coerce(finish(expr, &schema)?, &schema)?)?;
-            let expr = naming_failures(expr, table.name.label(&column.name), &schema, session)?;
+            let expr = naming_failures(expr, table.name.label(&column.name), &schema)?;
             Ok(Compiled { expr, is_repeatable })
         };
         compiled().map_err(|error: DataFusionError| {
@@ -111,11 +98,20 @@ impl<'a> Compiler<'a> {
     }
 }
 
+fn simplifier(schema: &Arc<DFSchema>) -> ExprSimplifier {
+    ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).with_current_time().build())
+}
+
+fn physical_expr(expr: Expr, schema: Arc<Schema>) -> Result<Arc<dyn PhysicalExpr>, DataFusionError> {
+    let schema = Arc::new(DFSchema::try_from(schema)?);
+    create_physical_expr(&simplifier(&schema).coerce(expr, &schema)?, &schema, &Default::default(), &Default::default())
+}
+
 /// The expression as a function of the columns that it reads, whose failures name the column that it masks.
-fn naming_failures(expr: Expr, label: String, all: &DFSchema, session: &SessionState) -> Result<Expr, DataFusionError> {
+fn naming_failures(expr: Expr, label: String, all: &DFSchema) -> Result<Expr, DataFusionError> {
     let is_read = |field: &&FieldRef| expr.column_refs().iter().any(|column| column.name == *field.name());
     let read = Arc::new(Schema::new(all.fields().iter().filter(is_read).cloned().collect::<Vec<_>>()));
-    let physical = session.create_physical_expr(expr.clone(), &DFSchema::try_from(read.clone())?)?;
+    let physical = physical_expr(expr.clone(), read.clone())?;
     let (types, arguments): (Vec<DataType>, Vec<Expr>) =
         read.fields().iter().map(|field| (field.data_type().clone(), ident(field.name()))).unzip();
     let evaluate = move |columns: Vec<ArrayRef>| {

@@ -1,147 +1,34 @@
-//! Finds rows in any source: by the source's own SQL, or for files by DataFusion's.
+//! Finds rows in any source: by the source's own SQL, or else by an SQL engine that the caller supplies.
 
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::DataType;
-use async_trait::async_trait;
-use datafusion::common::TableReference;
-use datafusion::execution::memory_pool::FairSpillPool;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::prelude::{SessionConfig, SessionContext};
-use futures::{StreamExt, TryStreamExt};
-use veilflow_connectors::{
-    Batches, Budget, Carried, Column, Dialect, Error, Form, ROW_ID, Result, RowFinder, RowSet, Scan, Source, Table,
-    Type, exact_cast, quote, texts,
-};
+use futures::future::BoxFuture;
+use veilflow_connectors::{Budget, Result, RowFinder, Source};
 
-use crate::from_datafusion;
-use crate::scan::{ChunkedTable, Extra};
+use crate::RunContext;
 
-pub struct Finder {
-    source: Arc<dyn Source>,
-    files: FileFinder,
+/// Opens a finder for a source that runs no SQL. It takes the folder for temporary files.
+pub type OpenFinder = for<'a> fn(&'a Arc<dyn Source>, Budget, &'a Path) -> BoxFuture<'a, Result<Arc<dyn RowFinder>>>;
+
+#[derive(Clone)]
+pub enum Finder {
+    Native(Arc<dyn Source>),
+    Engine(Arc<dyn RowFinder>),
 }
 
 impl Finder {
-    /// Joins of files spill into `temp_dir`.
-    pub async fn new(source: Arc<dyn Source>, budget: Budget, temp_dir: &Path) -> Result<Self> {
-        let files = if source.finder().is_some() {
-            FileFinder(None)
-        } else {
-            FileFinder::open(&source, budget, temp_dir).await?
-        };
-        Ok(Self { source, files })
+    pub async fn new(source: &Arc<dyn Source>, context: &RunContext) -> Result<Self> {
+        Ok(match source.finder() {
+            Some(_) => Self::Native(source.clone()),
+            None => Self::Engine((context.open_finder)(source, context.budget, &context.temp_dir).await?),
+        })
     }
 
     pub fn get(&self) -> &dyn RowFinder {
-        self.source.finder().unwrap_or(&self.files)
-    }
-}
-
-struct FileFinder(Option<SessionContext>);
-
-impl FileFinder {
-    async fn open(source: &Arc<dyn Source>, budget: Budget, temp_dir: &Path) -> Result<Self> {
-        /// Of a hash join, for each row of the side that it holds.
-        const BYTES_OF_A_ROW: u64 = 128;
-        let mut tables = Vec::new();
-        for table in source.catalog().tables.iter().filter(|table| table.obstacle.is_none()) {
-            let carried = (0..table.columns.len()).map(|column| Carried { column, form: Form::Neutral }).collect();
-            let whole = Scan::new(&**source, Arc::new(table.clone()), carried).plain(|_| true);
-            tables.push(ChunkedTable {
-                extras: vec![Extra::RowId],
-                ..ChunkedTable::new(source.clone(), whole, source.chunks(table).await?, budget)
-            });
+        match self {
+            Self::Native(source) => source.finder().expect("`new` has checked that the source has a finder"),
+            Self::Engine(finder) => &**finder,
         }
-        let most_rows =
-            tables.iter().map(|table| table.chunks.iter().map(|chunk| chunk.estimated_rows).sum::<u64>()).max();
-        let memory = 2 * budget.working_bytes();
-        let mut config = SessionConfig::new().with_target_partitions(budget.workers().max(2));
-        // Only a sort-merge join can spill.
-        config.options_mut().optimizer.prefer_hash_join = most_rows.unwrap_or(0) < memory as u64 / BYTES_OF_A_ROW;
-        let context = bounded_context(config, budget, temp_dir)?;
-        for table in tables {
-            context
-                .register_table(TableReference::bare(registered_name(&table.whole.table)), Arc::new(table))
-                .map_err(from_datafusion)?;
-        }
-        Ok(Self(Some(context)))
-    }
-}
-
-/// A session whose operators spill past their part of the budget.
-pub fn bounded_context(mut config: SessionConfig, budget: Budget, temp_dir: &Path) -> Result<SessionContext> {
-    let memory = 2 * budget.working_bytes();
-    config.options_mut().execution.sort_spill_reservation_bytes = memory / 64;
-    let runtime =
-        RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory))).with_temp_file_path(temp_dir);
-    let context = SessionContext::new_with_config_rt(config, runtime.build_arc().map_err(from_datafusion)?);
-    crate::sql_limits::bounded_functions(budget).for_each(|function| context.register_udf(function));
-    crate::sql_limits::UNBOUNDED_FUNCTIONS.iter().for_each(|name| context.deregister_udf(name));
-    Ok(context)
-}
-
-fn registered_name(table: &Table) -> String {
-    table.name.schema.iter().chain([&table.name.name]).cloned().collect::<Vec<_>>().join(".")
-}
-
-#[async_trait]
-impl RowFinder for FileFinder {
-    fn dialect(&self) -> Dialect {
-        Dialect::DataFusion
-    }
-
-    async fn looks_up(&self, _: &Table) -> Result<bool> {
-        Ok(false)
-    }
-
-    async fn select(&self, table: &Table, list: &str, _: Option<&RowSet>, condition: &str) -> Result<String> {
-        Ok(format!(
-            "SELECT {list} {ROW_ID} FROM {} AS {} WHERE {condition}",
-            quote(&registered_name(table)),
-            quote(&table.name.name)
-        ))
-    }
-
-    /// A manifest says how the database that the files came from compared keys.
-    fn comparable(&self, column: String, key_column: &Column, parent: &Column) -> String {
-        let is_padded = |column: &Column| {
-            matches!(column.ty, Type::Text { padded: true, .. })
-                || column.native.iter().any(|native| native.collation.as_deref() == Some("RTRIM"))
-        };
-        match (&key_column.ty, &parent.ty) {
-            (Type::Numeric, _) | (_, Type::Numeric) => {
-                format!(r"regexp_replace(CAST({column} AS TEXT), '(\.[0-9]*[1-9])0+$|\.0*$', '\1')")
-            }
-            (Type::Text { .. }, Type::Text { .. }) => {
-                let column =
-                    if is_padded(key_column) || is_padded(parent) { format!("rtrim({column})") } else { column };
-                if parent.ignores_case { format!("lower({column})") } else { column }
-            }
-            _ => column,
-        }
-    }
-
-    /// [`Self::query`] spells the values, as DataFusion's cast cannot for every type.
-    fn text(&self, column: String, _: &Column) -> String {
-        column
-    }
-
-    async fn query(&self, sql: &str, ids_of: &[&Table], _: usize) -> Result<Batches> {
-        let context = self.0.as_ref().ok_or_else(|| Error::internal("the source finds its own rows"))?;
-        let batches = async { context.sql(sql).await?.execute_stream().await }.await.map_err(from_datafusion)?;
-        let ids = ids_of.len();
-        let plain = move |batch: RecordBatch| {
-            let columns = batch.columns().iter().enumerate().map(|(index, values)| {
-                let ty = Type::of(batch.schema_ref().field(index)).unwrap_or(Type::Other);
-                let values =
-                    if index < ids { exact_cast(values, &DataType::Int64)? } else { Arc::new(texts(values, &ty)?) };
-                Ok((index.to_string(), values, true))
-            });
-            RecordBatch::try_from_iter_with_nullable(columns.collect::<Result<Vec<_>>>()?).map_err(Error::internal)
-        };
-        Ok(batches.map_err(from_datafusion).and_then(move |batch| std::future::ready(plain(batch))).boxed())
     }
 }

@@ -1,7 +1,7 @@
 //! Findings are collected, so that the user gets every fault at once.
 
 use serde::Serialize;
-use veilflow_connectors::{Concern, Outage};
+use veilflow_connectors::{Concern, ErrorKind, Outage};
 
 /// A line and a column of the flow file, counted from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -26,13 +26,15 @@ pub struct Finding {
     pub place: Option<Place>,
     #[serde(skip)]
     pub outage: Option<Outage>,
+    #[serde(skip)]
+    pub kind: ErrorKind,
 }
 
 impl<C: Into<Concern>> From<C> for Finding {
     fn from(concern: C) -> Self {
-        let Concern { blocks_run, message, help, outage } = concern.into();
+        let Concern { kind, blocks_run, message, help, outage } = concern.into();
         let severity = if blocks_run { Severity::Error } else { Severity::Warning };
-        Self { severity, message, help, place: None, outage }
+        Self { severity, message, help, place: None, outage, kind }
     }
 }
 

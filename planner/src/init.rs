@@ -29,7 +29,7 @@ pub async fn draft_flow(source: &str, target: &str, environment: &Environment) -
     let endpoint = <dyn Endpoint>::parse(source, environment)?;
     let budget = Budget::new(Budget::DEFAULT_MEMORY, READERS);
     let source = endpoint.open_source(budget).await?;
-    let selection = Selection::all(source.catalog());
+    let selection = Selection::all(source.catalog().clone().into());
     if selection.tables().next().is_none() {
         return Err(Error::new(format!("{endpoint} has no tables"), "check the database's name, or the path"));
     }
@@ -63,7 +63,7 @@ pub async fn draft_flow(source: &str, target: &str, environment: &Environment) -
     Ok(flow)
 }
 
-async fn draft_lines(source: &dyn Source, selection: &Selection<'_>, budget: Budget) -> Result<Lines> {
+async fn draft_lines(source: &dyn Source, selection: &Selection, budget: Budget) -> Result<Lines> {
     let relationships = relationships::resolve(&[], selection, &mut Findings::default());
     let links = Links::new(&relationships, &BTreeMap::new());
     let mut lines = Lines::default();
@@ -149,7 +149,7 @@ struct Lines {
 }
 
 struct Draft<'a> {
-    selection: &'a Selection<'a>,
+    selection: &'a Selection,
     relationships: &'a [Relationship],
     /// The columns that keys link each column to, itself among them.
     groups: HashMap<ColumnId, &'a BTreeSet<ColumnId>>,
@@ -169,7 +169,7 @@ fn reason(sighting: &Sighting) -> String {
 }
 
 /// The tables that can be read. The others are skipped, and so are the columns that cannot.
-fn readable_tables<'a>(selection: &Selection<'a>, lines: &mut Lines) -> Vec<(usize, &'a Table)> {
+fn readable_tables<'a>(selection: &'a Selection, lines: &mut Lines) -> Vec<(usize, &'a Table)> {
     let mut tables = Vec::new();
     for (index, table) in selection.tables().map(|index| (index, &selection.catalog.tables[index])) {
         let columns = || table.columns.iter().enumerate().filter(|(_, column)| !column.absent);
@@ -308,7 +308,7 @@ fn label(selection: &Selection, (table, column): ColumnId) -> String {
 
 /// With its schema, if another table has the same name.
 fn full_name(selection: &Selection, table: &Table) -> String {
-    let catalog = selection.catalog;
+    let catalog = &selection.catalog;
     let mut others =
         selection.tables_like(&table.name.name.to_lowercase()).iter().map(|&index| &catalog.tables[index].name);
     let is_shared = table.name.schema.is_none()

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use veilflow_udfs::Rule;
+use veilflow_udfs::{Rule, Trait};
 
 use crate::Findings;
 use crate::flow::PlacedRule;
@@ -40,8 +40,7 @@ impl Links {
             let rules = assignments
                 .get(&(relationship.child.table, relationship.child.columns[0]))
                 .map(|given| &given.line.rules[..]);
-            relationship.child.columns.len() == 1
-                && matches!(rules, Some([only]) if only.rule.policy().name == "shuffle")
+            relationship.child.columns.len() == 1 && matches!(rules, Some([only]) if only.rule.has(Trait::Shuffles))
         };
         let (shuffled, relationships): (Vec<_>, Vec<_>) = relationships.iter().partition(is_shuffled);
         for relationship in &relationships {

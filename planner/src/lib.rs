@@ -1,4 +1,7 @@
-//! Turns a flow document into checked findings and one DataFusion logical plan for each table. Writes nothing.
+//! Turns a flow document into findings and one DataFusion logical plan for each table. It writes nothing.
+//!
+//! The stages only go forward: a [`Flow`] is opened as an [`OpenFlow`], which is resolved once as a [`ResolvedFlow`],
+//! which is lowered to a [`Plan`] for each [`Goal`].
 
 mod checks;
 mod discovery;
@@ -8,29 +11,30 @@ mod expression;
 mod finder;
 mod finding;
 mod flow;
+mod functions;
 mod init;
 mod keys;
 mod names;
+mod open;
 mod optim;
 mod pace;
 mod paths;
 mod plan;
 mod pools;
 mod preconditions;
-mod query;
 mod relationships;
 mod replica;
+mod resolve;
 mod row_order;
 mod rules;
 mod scan;
 mod selection;
-mod sql_limits;
+pub mod sql_limits;
 mod sql_text;
 mod subset;
 mod suggest;
 mod survey;
 mod table_plan;
-mod tables;
 mod target;
 mod treated;
 mod treatment;
@@ -39,21 +43,22 @@ mod write_node;
 mod yaml;
 
 pub use error::{from_datafusion, to_datafusion};
-pub use finder::{Finder, bounded_context};
+pub use finder::{Finder, OpenFinder};
 pub use finding::{Finding, Findings, Place, Severity};
 pub use flow::{Children, Flow, Formats, Group, Sampling};
 pub use init::draft_flow;
+pub use open::{Joined, OpenFlow, RunContext};
 pub use optim::{
     ComparedTables, OPTIM_FORMATS, OPTIM_PROCESSORS, import_comparison, import_filter, import_flow, import_rule,
 };
-pub use plan::{Joined, Plan, Planner, Purpose, Setting};
-pub use query::{NativeQuery, configure_for, plan_query};
+pub use plan::{Goal, Plan, Purpose};
 pub use replica::{OnSchemaChange, Replica, Replication};
-pub use scan::ChunkedTable;
+pub use resolve::ResolvedFlow;
+pub use scan::{ChunkedTable, Extra};
+pub use sql_text::digits;
 pub use subset::{Edge, Start, Subset, Terms};
 pub use survey::{Depth, widen, widen_for};
 pub use table_plan::{Rows, TablePlan};
-pub use tables::SourceTables;
 pub use target::{Route, TargetPlan};
 pub use treatment::{Action, RuleStep, Treatment};
 pub use write_node::WriteNode;

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use veilflow_connectors::{Meaning, Type};
-use veilflow_udfs::Rule;
+use veilflow_udfs::{Rule, Trait};
 
 use crate::Findings;
 use crate::finding::Placed;
@@ -49,7 +49,7 @@ pub fn fold(masking: &Masking, selection: &Selection, findings: &mut Findings) -
             .position(|line| !line.columns.is_pattern() && found(&line.columns) == [id])
             .map(|at| lines.remove(at));
         let mut rule = match whole.as_ref().map(|line| &line.rules[..]) {
-            Some([only]) if only.rule.policy().name == "json" => only.rule.to_value(),
+            Some([only]) if only.rule.has(Trait::MasksPaths) => only.rule.to_value(),
             Some([]) | None => serde_json::json!({"policy": "json", "unlisted": masking.unlisted.name()}),
             Some(_) => {
                 findings.error(

@@ -33,7 +33,7 @@ impl Lookups {
     pub async fn load(
         rulings: &HashMap<ColumnId, Ruling>,
         source: &Arc<dyn Source>,
-        selection: &Selection<'_>,
+        selection: &Selection,
         environment: &Environment,
         budget: Budget,
         findings: &mut Findings,
@@ -76,7 +76,7 @@ async fn open(
     from: &str,
     place: Place,
     source: &Arc<dyn Source>,
-    selection: &Selection<'_>,
+    selection: &Selection,
     environment: &Environment,
     budget: Budget,
     findings: &mut Findings,

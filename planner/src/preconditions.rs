@@ -1,7 +1,7 @@
 //! What a column asks of any rule that masks it.
 
 use veilflow_connectors::{Column, Concern, Meaning, Table, Type};
-use veilflow_udfs::{Kind, POLICIES, Rule, Slot};
+use veilflow_udfs::{Kind, POLICIES, Rule, Slot, Trait};
 
 pub fn slot(column: &Column) -> Slot {
     let type_slot = slot_of(&column.ty);
@@ -33,7 +33,7 @@ pub fn is_masked_as_text(rule: &Rule, column: &Column) -> bool {
         && match column.ty {
             Type::Bytes { length: None } => !kinds.contains(&Kind::Bytes) && column.meaning.is_none(),
             Type::Enum => true,
-            Type::Integer { .. } => column.is_guessed && !matches!(rule.policy().name, "format_preserving" | "hash"),
+            Type::Integer { .. } => column.is_guessed && !rule.has(Trait::MasksIntegers),
             _ => false,
         }
 }
@@ -136,7 +136,7 @@ impl Demands {
             let message = format!("{label} must stay unique, but {what} can give many rows the same value");
             let concern =
                 Concern::error(message, format!("{}; or add `collisions: fail` to risk a failed run", cure()));
-            (self.unique && rule.policy().name != "set_null" && !(self.has_partner && rule.text("within").is_some()))
+            (self.unique && !rule.has(Trait::GivesOnlyNulls) && !(self.has_partner && rule.text("within").is_some()))
                 .then_some(Objection::Collisions(concern))
         }
     }

@@ -46,15 +46,14 @@ impl Replication {
 #[derive(Clone, Default)]
 pub struct Replica {
     /// The source's, with former names, and with the types that have had to widen.
-    pub catalog: Catalog,
+    pub catalog: std::sync::Arc<Catalog>,
     /// Tables, and columns of tables, that the target is not to get.
     pub ignored: Vec<(usize, Option<usize>)>,
     /// Whether the target keeps the former names.
     pub keeps_names: bool,
     /// The tables whose unlisted columns have been looked at before.
     pub checked: HashSet<TableName>,
-    /// Set for a plan that loads these tables whole, and no others.
-    pub loads: Option<HashSet<TableName>>,
+
     /// Whether values must be decoded even for a target of the source's system.
     pub decodes: bool,
 }

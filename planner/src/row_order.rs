@@ -4,12 +4,7 @@ use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::compute::interleave_record_batch;
 use futures::{StreamExt, TryStreamExt, stream};
 use veilflow_connectors::{Batches, Error};
-use veilflow_udfs::{Rule, searchable_text};
-
-/// Whether a rule gives a number another of the same kind, whose order is worth knowing.
-pub fn hides_serials(rule: &Rule) -> bool {
-    matches!(rule.policy().name, "format_preserving" | "custom" | "hash")
-}
+use veilflow_udfs::searchable_text;
 
 /// Whether values mostly count up, as numbers or as codes that end in them.
 pub fn counts_up(values: &ArrayRef) -> bool {

@@ -1,6 +1,7 @@
 //! Which tables a flow copies, and which columns it excludes.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 use veilflow_connectors::{Catalog, Column, TableName};
 
@@ -9,30 +10,30 @@ use crate::flow::Access;
 use crate::names::{ColumnId, Name, find_column};
 use crate::{Findings, Place};
 
-pub struct Selection<'a> {
-    pub catalog: &'a Catalog,
+pub struct Selection {
+    pub catalog: Arc<Catalog>,
     /// By the table's index in the catalog.
     pub in_flow: Vec<bool>,
     pub excluded: HashSet<ColumnId>,
     /// The tables that are created without their excluded columns.
     pub drops_excluded: HashSet<usize>,
-    indexes: HashMap<&'a TableName, usize>,
+    indexes: HashMap<TableName, usize>,
     /// By their present and former names, in lower case and with no schema.
     alike: HashMap<String, Vec<usize>>,
     /// The tables that inherit directly from each.
     heirs: Vec<Vec<usize>>,
 }
 
-impl<'a> Selection<'a> {
+impl Selection {
     /// Every table, and no view.
-    pub fn all(catalog: &'a Catalog) -> Self {
+    pub fn all(catalog: Arc<Catalog>) -> Self {
         let count = catalog.tables.len();
         let mut selection = Self {
-            catalog,
+            catalog: catalog.clone(),
             in_flow: catalog.tables.iter().map(|table| !table.is_view).collect(),
             excluded: HashSet::new(),
             drops_excluded: HashSet::new(),
-            indexes: catalog.tables.iter().map(|table| &table.name).zip(0..).collect(),
+            indexes: catalog.tables.iter().map(|table| table.name.clone()).zip(0..).collect(),
             alike: HashMap::new(),
             heirs: vec![Vec::new(); count],
         };
@@ -50,8 +51,8 @@ impl<'a> Selection<'a> {
         selection
     }
 
-    pub fn new(catalog: &'a Catalog, access: &Access, source_place: Place, findings: &mut Findings) -> Self {
-        let mut selection = Self::all(catalog);
+    pub fn new(catalog: Arc<Catalog>, access: &Access, source_place: Place, findings: &mut Findings) -> Self {
+        let mut selection = Self::all(catalog.clone());
         let count = catalog.tables.len();
         let had_errors = findings.has_errors();
         if let Some(names) = &access.tables {
@@ -136,7 +137,7 @@ impl<'a> Selection<'a> {
         self.indexes.get(table).copied()
     }
 
-    pub fn column(&self, (table, column): ColumnId) -> &'a Column {
+    pub fn column(&self, (table, column): ColumnId) -> &Column {
         &self.catalog.tables[table].columns[column]
     }
 

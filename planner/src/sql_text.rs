@@ -2,19 +2,16 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{
+use sqlparser::ast::{
     CastKind, DataType, ExactNumberInfo, Expr, Ident, Query, UnaryOperator, Value, ValueWithSpan, VisitMut, VisitorMut,
 };
-use datafusion::sql::sqlparser::dialect::{
-    GenericDialect, HiveDialect, MsSqlDialect, MySqlDialect, PostgreSqlDialect, SQLiteDialect,
-};
-use datafusion::sql::sqlparser::parser::Parser;
-use datafusion::sql::sqlparser::tokenizer::Token;
-use veilflow_connectors::{Concern, Dialect, Table, Type, literal, quote};
+use sqlparser::dialect::{GenericDialect, HiveDialect, MsSqlDialect, MySqlDialect, PostgreSqlDialect, SQLiteDialect};
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::Token;
+use veilflow_connectors::{Concern, Grammar, Table, Type, literal, quote};
 
 use crate::finding::suggest;
 use crate::names::find_column;
-use crate::query::digits;
 use crate::sql_limits;
 
 pub struct SqlText {
@@ -35,19 +32,19 @@ impl From<Fault> for Concern {
     }
 }
 
-pub fn parse(text: &str, table: &Table, dialect: Dialect) -> Result<SqlText, Fault> {
+pub fn parse(text: &str, table: &Table, grammar: Grammar) -> Result<SqlText, Fault> {
     let fault =
         |message: String| Fault::Other(Concern::error(message, "write one SQL expression, such as `country = 'PT'`"));
-    let grammar: &dyn datafusion::sql::sqlparser::dialect::Dialect = match dialect {
-        Dialect::Postgres => &PostgreSqlDialect {},
-        Dialect::Sqlite => &SQLiteDialect {},
-        Dialect::MySql => &MySqlDialect {},
-        Dialect::SqlServer => &MsSqlDialect {},
-        Dialect::Hive => &HiveDialect {},
-        Dialect::Standard | Dialect::DataFusion => &GenericDialect,
+    let parser_dialect: &dyn sqlparser::dialect::Dialect = match grammar {
+        Grammar::Postgres => &PostgreSqlDialect {},
+        Grammar::Sqlite => &SQLiteDialect {},
+        Grammar::MySql => &MySqlDialect {},
+        Grammar::SqlServer => &MsSqlDialect {},
+        Grammar::Hive => &HiveDialect {},
+        Grammar::Standard | Grammar::DataFusion => &GenericDialect,
     };
     sql_limits::check_size(text).map_err(Fault::Other)?;
-    let parsed = Parser::new(grammar)
+    let parsed = Parser::new(parser_dialect)
         .try_with_sql(text)
         .and_then(|mut parser| Ok((parser.parse_expr()?, parser.peek_token().token)));
     let mut expr = match parsed {
@@ -63,13 +60,13 @@ pub fn parse(text: &str, table: &Table, dialect: Dialect) -> Result<SqlText, Fau
             )));
         }
     };
-    let mut binder = Binder { table, dialect, subqueries: 0, columns: Vec::new() };
+    let mut binder = Binder { table, grammar, subqueries: 0, columns: Vec::new() };
     if let ControlFlow::Break(name) = expr.visit(&mut binder) {
         let names = table.columns.iter().map(|column| column.name.as_str());
         let help = suggest(&name, names, "check the spelling; text goes in single quotes");
         return Err(Fault::UnknownColumn(Concern::error(format!("{} has no column `{name}`", table.name), help)));
     }
-    if dialect == Dialect::DataFusion {
+    if grammar == Grammar::DataFusion {
         sql_limits::keep_cases_linear(&mut expr);
     }
     if expr.visit(&mut Speller).is_break() {
@@ -109,7 +106,7 @@ impl VisitorMut for Speller {
 /// Leaves subqueries for the source to check.
 struct Binder<'a> {
     table: &'a Table,
-    dialect: Dialect,
+    grammar: Grammar,
     subqueries: usize,
     columns: Vec<usize>,
 }
@@ -145,7 +142,7 @@ impl Binder<'_> {
         };
         // DataFusion has such a column as text.
         let casts = *ty == Type::Numeric
-            && self.dialect == Dialect::DataFusion
+            && self.grammar == Grammar::DataFusion
             && others.iter().all(|other| text_of(other).is_some_and(|text| is_number(&text)));
         if casts {
             *column = as_decimal(column.clone());
@@ -156,7 +153,7 @@ impl Binder<'_> {
                 _ if casts => as_decimal(Expr::value(Value::SingleQuotedString(text))),
                 // DataFusion would read it as a float.
                 (Type::Integer { .. } | Type::Decimal { .. }, _)
-                    if self.dialect == Dialect::DataFusion
+                    if self.grammar == Grammar::DataFusion
                         && let Some((whole, fraction @ 1..)) = digits(&text) =>
                 {
                     let data_type = DataType::Decimal(ExactNumberInfo::PrecisionAndScale(
@@ -192,7 +189,7 @@ impl VisitorMut for Binder<'_> {
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<String> {
-        use datafusion::sql::sqlparser::ast::BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
+        use sqlparser::ast::BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
         if self.subqueries > 0 {
             return ControlFlow::Continue(());
         }
@@ -222,4 +219,12 @@ impl VisitorMut for Binder<'_> {
         }
         ControlFlow::Continue(())
     }
+}
+
+/// The digits before and after the point of a plain number.
+pub fn digits(text: &str) -> Option<(usize, usize)> {
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let whole = whole.strip_prefix('-').unwrap_or(whole);
+    let is_plain = !whole.is_empty() && whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());
+    is_plain.then_some((whole.len(), fraction.len()))
 }

@@ -110,7 +110,7 @@ impl Edge {
 }
 
 pub(crate) struct Definer<'a> {
-    pub selection: &'a Selection<'a>,
+    pub selection: &'a Selection,
     /// The flow's tables, by their indexes in the catalog.
     pub tables: &'a BTreeMap<usize, Arc<Table>>,
     /// `None` for a flow that copies every row.
@@ -164,7 +164,7 @@ impl Definer<'_> {
     /// A condition as the source will get it, once the source has accepted it, here or on columns of the same types.
     async fn condition(&self, table: usize, text: &str, accepted: &mut HashSet<String>) -> Result<String, Fault> {
         let (table, Some(finder)) = (&self.tables[&table], self.finder) else { return Ok(text.into()) };
-        let SqlText { sql, columns } = sql_text::parse(text, table, finder.dialect())?;
+        let SqlText { sql, columns } = sql_text::parse(text, table, finder.grammar())?;
         let types = columns.iter().map(|&column| &table.columns[column]).map(|column| {
             (&column.ty, column.native.as_ref().map(|native| &native.type_name), column.obstacle.is_some())
         });

@@ -10,6 +10,7 @@ use veilflow_connectors::{
 };
 use veilflow_udfs::{Kind, Slot};
 
+use crate::ChunkedTable;
 use crate::preconditions::slot;
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -178,4 +179,20 @@ pub fn widen_for(error: Error, table: &mut Table) -> Result<usize> {
     }
     table.columns[misfit.column].ty = misfit.wider.clone();
     Ok(misfit.column)
+}
+
+impl ChunkedTable {
+    /// All the columns that can be read, in plain layouts, and in types that are wide enough.
+    pub async fn open(source: &Arc<dyn Source>, table: &Table, depth: Depth, budget: Budget) -> Result<Self, Error> {
+        table.obstacle.clone().map_or(Ok(()), Err)?;
+        let is_readable = |&column: &usize| !table.columns[column].absent && table.columns[column].obstacle.is_none();
+        let columns: Vec<_> = (0..table.columns.len()).filter(is_readable).collect();
+        let mut table = table.clone();
+        source.inspect(&mut table, &columns).await?;
+        let chunks = source.chunks(&table).await?;
+        widen(&**source, &mut table, columns.clone(), &chunks, depth).await?;
+        let carried = columns.into_iter().map(|column| Carried { column, form: Form::Neutral }).collect();
+        let whole = Scan::new(&**source, table.into(), carried).plain(|_| true);
+        Ok(Self::new(source.clone(), whole, chunks, budget))
+    }
 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use datafusion::common::{Result, ScalarValue, TableReference};
-use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{Case, Expr, Extension, LogicalPlan, LogicalPlanBuilder, ident, lit};
+use datafusion_catalog::default_table_source::provider_as_source;
+use datafusion_common::{Result, ScalarValue, TableReference};
+use datafusion_expr::{Case, Expr, Extension, LogicalPlan, LogicalPlanBuilder, ident, lit};
 use veilflow_connectors::{Chunk, Error, RowSet, Table, Type};
 use veilflow_udfs::{Key, Mask, mask_udf};
 
@@ -175,7 +175,7 @@ impl TablePlan {
 
     /// Reads no more columns than `outputs` need.
     fn select(&self, outputs: Vec<Expr>) -> Result<LogicalPlan> {
-        let schema = datafusion::catalog::TableProvider::schema(&*self.chunked);
+        let schema = datafusion_catalog::TableProvider::schema(&*self.chunked);
         let mut names: BTreeSet<&str> =
             outputs.iter().flat_map(Expr::column_refs).map(|column| column.name.as_str()).collect();
         let echoed = (0..self.treatments.len())

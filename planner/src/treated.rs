@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use veilflow_connectors::{Carried, Chunk, Form, Source, Table, Type};
-use veilflow_udfs::Kind;
+use veilflow_udfs::{Kind, Trait};
 
 use crate::flow::{Masking, Unlisted};
 use crate::keys::Links;
@@ -72,7 +72,7 @@ impl Surveyor<'_> {
         let has_serial_rule = |id: &(usize, usize)| {
             treater
                 .masking(*id)
-                .is_some_and(|ruling| ruling.rules.iter().any(|placed| row_order::hides_serials(&placed.rule)))
+                .is_some_and(|ruling| ruling.rules.iter().any(|placed| placed.rule.has(Trait::HidesSerials)))
         };
         let serials: Vec<usize> =
             ids().filter(has_serial_rule).map(|id| id.1).filter(|_| is_loaded && obstacles.is_empty()).collect();
@@ -159,7 +159,7 @@ pub fn check_linked_types(
             treated.treatments[column].steps().first().filter(|_| treated.table.columns[column].ty != Type::Null)?;
         Some(match slot(&treated.table.columns[column]).kind {
             Kind::Decimal => Kind::Integer,
-            Kind::Uuid if step.rule.policy().name == "uuid" => Kind::Text,
+            Kind::Uuid if step.rule.has(Trait::MasksUuidAsText) => Kind::Text,
             Kind::IpAddress | Kind::MacAddress => Kind::Text,
             kind => kind,
         })

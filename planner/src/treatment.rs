@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use veilflow_connectors::{Concern, Dialect, Table, TargetAbilities, Type};
-use veilflow_udfs::{Key, Kind, Mask, Rule, Slot};
+use veilflow_connectors::{Concern, Grammar, Table, TargetAbilities, Type};
+use veilflow_udfs::{Key, Kind, Mask, Rule, Slot, Trait};
 
 use crate::expression::{Compiled, Compiler};
 use crate::flow::PlacedRule;
@@ -69,7 +69,7 @@ impl Treatment {
     pub fn name(&self) -> &'static str {
         // A `json` rule with no path that masks only checks its column.
         let only_checks =
-            |step: &RuleStep| step.rule.policy().name == "json" && step.rule.parts().all(|part| part.is_keep());
+            |step: &RuleStep| step.rule.has(Trait::MasksPaths) && step.rule.parts().all(|part| part.is_keep());
         match self {
             Self::Masked { steps, .. } if steps.iter().all(only_checks) => "copied",
             Self::Copied => "copied",
@@ -98,10 +98,10 @@ impl Treatment {
 
 /// Decides treatments from the flow's selection and rules.
 pub(crate) struct Treater<'a> {
-    pub selection: &'a Selection<'a>,
+    pub selection: &'a Selection,
     pub key: &'a Key,
     rulings: &'a HashMap<ColumnId, Ruling>,
-    lookups: Lookups,
+    lookups: &'a Lookups,
     compiler: Compiler<'a>,
     target: TargetAbilities,
     /// Columns in a relationship that the copy will have.
@@ -112,10 +112,10 @@ pub(crate) struct Treater<'a> {
 
 impl<'a> Treater<'a> {
     pub fn new(
-        selection: &'a Selection<'a>,
+        selection: &'a Selection,
         rulings: &'a HashMap<ColumnId, Ruling>,
         links: &Links,
-        lookups: Lookups,
+        lookups: &'a Lookups,
         key: &'a Key,
         target: TargetAbilities,
         budget: veilflow_connectors::Budget,
@@ -176,11 +176,11 @@ impl<'a> Treater<'a> {
         let mut inputs = Vec::new();
         for placed in self.masking(id).iter().flat_map(|ruling| &ruling.rules) {
             let texts = placed.when.iter().map(|when| when.value.as_str()).chain(placed.rule.text("expression"));
-            for parsed in texts.filter_map(|text| sql_text::parse(text, table, Dialect::DataFusion).ok()) {
+            for parsed in texts.filter_map(|text| sql_text::parse(text, table, Grammar::DataFusion).ok()) {
                 inputs.extend(parsed.columns.into_iter().chain([id.1]));
             }
             inputs.extend(placed.rule.row_columns().filter_map(|(_, name)| find_column(table, name)));
-            inputs.extend((placed.rule.policy().name == "shuffle").then_some(id.1));
+            inputs.extend((placed.rule.has(Trait::Shuffles)).then_some(id.1));
         }
         inputs
     }
@@ -236,15 +236,15 @@ impl<'a> Treater<'a> {
         let mut refuse = |option: Option<&str>, message: String, help: String| {
             findings.error(placed.place_of(option), format!("{} ({}): {message}", table.label(id.1), column.ty), help);
         };
-        let action = match (rule.policy().name, rule.text("expression")) {
-            ("keep", _) => Action::Keep,
-            (_, Some(text)) => Action::Sql(
+        let action = match rule.text("expression") {
+            _ if rule.is_keep() => Action::Keep,
+            Some(text) => Action::Sql(
                 self.compiler
                     .value(text, table, column)
                     .map_err(|concern| refuse(Some("expression"), concern.message, concern.help))
                     .ok()?,
             ),
-            ("sql", None) => {
+            None if rule.option("expression").is_ok() => {
                 refuse(None, "`sql` needs an `expression`".into(), "write {policy: sql, expression: ...}".into());
                 return None;
             }
@@ -252,8 +252,8 @@ impl<'a> Treater<'a> {
             _ if column.ty == Type::Null => {
                 Action::Mask(Mask::new(&Rule::named("set_null").ok()?, slot, self.key).ok()?.into(), Vec::new())
             }
-            (policy, _) => {
-                let pool = if policy == "shuffle" {
+            None => {
+                let pool = if rule.has(Trait::Shuffles) {
                     Some(empty_pool(&slot.data_type))
                 } else {
                     self.lookups.pool(&rule, &column.name)?
@@ -272,7 +272,7 @@ impl<'a> Treater<'a> {
                     })
                 });
                 let inputs = inputs.collect::<Result<_, _>>().ok()?;
-                if policy == "shuffle" { Action::Shuffle(mask) } else { Action::Mask(mask, inputs) }
+                if rule.has(Trait::Shuffles) { Action::Shuffle(mask) } else { Action::Mask(mask, inputs) }
             }
         };
         Some(RuleStep { rule, when: when.transpose().ok()?, action })

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use datafusion::logical_expr::{ColumnarValue, ScalarUDF, Volatility, create_udf};
+use datafusion_expr::{ColumnarValue, ScalarUDF, Volatility, create_udf};
 use tokio::sync::OnceCell;
-use veilflow_connectors::{Column, Error, Source, Table, Type};
-use veilflow_udfs::{Clearance, Kind, Mask, MaskError, Rule, Screen, UnlistedPath, Verdict};
+use veilflow_connectors::{Column, Error, ErrorKind, Source, Table, Type};
+use veilflow_udfs::{Clearance, Kind, Mask, MaskError, Rule, Screen, Trait, UnlistedPath, Verdict};
 
 use crate::discovery::{Discoverer, Verdicts};
 use crate::flow::{Masking, Unlisted};
@@ -22,7 +22,7 @@ use crate::{Findings, Place, Purpose, Treatment, to_datafusion, yaml};
 /// The masks of a column's `json` rules, each with the other columns that it reads.
 fn document_masks(treatment: &Treatment) -> impl Iterator<Item = (&Mask, &[usize])> {
     treatment.steps().iter().filter_map(|step| match &step.action {
-        Action::Mask(mask, inputs) if step.rule.policy().name == "json" => Some((&**mask, &inputs[..])),
+        Action::Mask(mask, inputs) if step.rule.has(Trait::MasksPaths) => Some((&**mask, &inputs[..])),
         _ => None,
     })
 }
@@ -107,7 +107,8 @@ impl Reporter<'_> {
                 "add `{}` or a policy under `mask`, or set `unlisted: keep`",
                 yaml::line(&label, &"keep".into())
             );
-            self.findings.error(self.place, format!("{label} has no rule"), help);
+            self.findings
+                .add(self.place, Error::new(format!("{label} has no rule"), help).of_kind(ErrorKind::MissingRule));
         }
     }
 
@@ -140,11 +141,11 @@ impl Reporter<'_> {
                 None => format!("add `{}` to `access.exclude`", yaml::scalar(&label)),
             };
             let keep = yaml::line(&label, &"keep".into());
-            self.findings.error(
-                self.place,
+            let error = Error::new(
                 format!("{label} has no rule, and {why}"),
                 format!("{help}, or `{keep}` if it is safe to copy"),
             );
+            self.findings.add(self.place, error.of_kind(ErrorKind::MissingRule));
         }
     }
 

@@ -8,13 +8,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use pyo3::prelude::*;
+use rows::Rows;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 use veilflow_engine::{
     CancellationToken, Environment, Error, Finding, Flow, Job, Key, NoProgress, Options, Purpose, RunError,
 };
-
-use rows::Rows;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

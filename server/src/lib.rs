@@ -16,10 +16,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use app::App;
 use axum_server::tls_rustls::RustlsConfig;
 use veilflow_engine::{CancellationToken, Error, Options};
-
-use app::App;
 
 /// Requests block on SQLite and on password hashing, so there are more request threads than cores.
 const REQUEST_THREADS: usize = 8;

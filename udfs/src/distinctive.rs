@@ -1,6 +1,7 @@
 //! Finds known values, whole or inside longer text, whatever their case, accents and separators.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use xxhash_rust::xxh3::xxh3_64;
 

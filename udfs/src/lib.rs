@@ -52,7 +52,7 @@ pub use key::{Key, KeyError};
 pub use mask::{Mask, MaskError};
 pub use nested::{Clearance, UnlistedPath};
 pub use policies::POLICIES;
-pub use policy::{Accepts, Policy, PolicyOption, Pool};
+pub use policy::{Accepts, Policy, PolicyOption, Pool, Trait};
 pub use rule::{Refusal, Rule, closest};
 pub use slot::{Kind, Slot};
 pub use text::searchable_text;

@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, GenericListArray, OffsetSizeTrait, UInt32Array};
 use arrow::buffer::OffsetBuffer;
-use arrow::compute::{kernels::zip::zip, nullif, take};
+use arrow::compute::kernels::zip::zip;
+use arrow::compute::{nullif, take};
 use arrow::datatypes::{DataType, FieldRef};
 use arrow::error::ArrowError;
 

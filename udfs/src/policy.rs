@@ -19,6 +19,8 @@ pub struct Policy {
     pub kinds: &'static [Kind],
     /// Whether different values stay different, under the default options.
     pub one_to_one: bool,
+    #[serde(skip)]
+    pub traits: &'static [Trait],
     pub options: &'static [PolicyOption],
     pub example: Example,
     #[serde(skip)]
@@ -236,4 +238,25 @@ impl Scrambler {
             }
         }
     }
+}
+
+/// What the planner and the engine may need to know about a policy. They never ask for its name.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Trait {
+    /// Its values are close to the real ones, or among them.
+    KeepsRange,
+    /// It deals out the column's own values, which must be read first.
+    Shuffles,
+    /// It applies other rules to the paths of a document.
+    MasksPaths,
+    GivesOnlyNulls,
+    /// It gives a serial number another of the same kind, so the order of the rows could reveal the real one.
+    HidesSerials,
+    /// It masks an integer as a number, although it masks text too.
+    MasksIntegers,
+    /// It gives the same result for a UUID and for its text.
+    MasksUuidAsText,
+    FirstName,
+    LastName,
+    FullName,
 }

@@ -122,6 +122,10 @@ impl Rule {
         self.policy
     }
 
+    pub fn has(&self, policy_trait: crate::Trait) -> bool {
+        self.policy().traits.contains(&policy_trait)
+    }
+
     pub fn is_keep(&self) -> bool {
         self.policy.name == "keep"
     }

@@ -10,8 +10,7 @@ use datafusion::prelude::SessionConfig;
 use datafusion_proto::protobuf::PhysicalPlanNode;
 use futures::TryStreamExt;
 use veilflow_connectors::{Error, Receipt, Result, run_id};
-use veilflow_planner::{Depth, Plan, Planner};
-use veilflow_udfs::Key;
+use veilflow_planner::Plan;
 
 use super::Remote;
 use super::node::{ChunkExec, Codec};
@@ -28,23 +27,17 @@ struct Client {
     run: WritePlanner,
 }
 
-pub(crate) async fn connect(
-    url: &str,
-    planner: &Planner,
-    plan: &Plan,
-    depth: Depth,
-    key: &Key,
-    writer: &WritePlanner,
-) -> Result<Arc<dyn Remote>> {
-    let folder = &planner.flow().environment().folder;
+pub(crate) async fn connect(url: &str, plan: &Plan, writer: &WritePlanner) -> Result<Arc<dyn Remote>> {
+    let key = &plan.context().key;
+    let folder = &plan.flow().environment().folder;
     let run = Run {
         id: run_id()?,
         version: env!("CARGO_PKG_VERSION").into(),
-        flow: planner.flow().text().into(),
+        flow: plan.flow().text().into(),
         folder: std::path::absolute(std::path::Path::new(".").join(folder)).map_err(Error::internal)?,
         snapshot_handle: plan.source.snapshot_handle(),
-        budget: planner.setting.budget,
-        depth,
+        budget: plan.context().budget,
+        depth: plan.goal.depth,
     };
     let mut tickets = Vec::new();
     for (table, table_plan) in plan.tables.iter().enumerate() {

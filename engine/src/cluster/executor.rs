@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
 use tokio_util::task::AbortOnDropHandle;
 use veilflow_connectors::{ChunkPlace, Environment, Error, Receipt, Result, RunStamp, failpoint};
-use veilflow_planner::{Flow, Joined, Plan, Planner, Purpose, Setting};
+use veilflow_planner::{Flow, Goal, Joined, OpenFlow, Plan, Purpose, RunContext};
 use veilflow_udfs::Key;
 
 use super::ticket::{Run, Share, Ticket, other_release, outline};
@@ -59,22 +59,21 @@ impl Executor {
             return Err(other_release());
         }
         let flow = Flow::parse(&run.flow, &Environment { folder: run.folder.clone(), ..self.environment.clone() });
-        let setting = Setting {
-            is_archive: false,
+        let context = RunContext {
+            key: self.key.clone(),
+            key_is_random: false,
             budget: run.budget,
             temp_dir: tempfile::env::temp_dir(),
             stamp: RunStamp::default(),
-            key_is_random: false,
             resumes: false,
-            replica: None,
             joins: Some(Joined { snapshot_handle: run.snapshot_handle.clone() }),
+            open_finder: veilflow_query::open_finder,
         };
-        let key = self.key.clone();
-        let depth = run.depth;
+        let goal = Goal::new(Purpose::Copy, run.depth);
         // Planning holds what cannot move between threads.
         let planned = tokio::task::spawn_blocking(move || {
             let plan =
-                async { Planner::open(flow, Purpose::Copy, setting).await.plan(&key, Purpose::Copy, depth).await };
+                async { OpenFlow::new(flow, Purpose::Copy, context).await.resolve(None).await?.lower(goal).await };
             Handle::current().block_on(plan)
         });
         let plan = planned.await?.map_err(|findings| {

@@ -34,10 +34,7 @@ pub fn left_out() -> Error {
 #[cfg(not(feature = "cluster"))]
 pub(crate) async fn connect(
     _: &str,
-    _: &veilflow_planner::Planner,
     _: &veilflow_planner::Plan,
-    _: veilflow_planner::Depth,
-    _: &veilflow_udfs::Key,
     _: &crate::write::WritePlanner,
 ) -> Result<std::sync::Arc<dyn Remote>> {
     Err(left_out())

@@ -8,6 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use pair::Pair;
 use serde::Serialize;
 use veilflow_connectors::{
     Batches, Budget, Error, Receipt, Result, Source, Staging, Table, Target, Work, best_match, claim,
@@ -15,7 +16,6 @@ use veilflow_connectors::{
 use veilflow_planner::{Depth, import_comparison};
 
 use crate::{Environment, Options, Progress, RunError, open_source};
-use pair::Pair;
 
 /// It applies to the columns outside a key, in tables that have one.
 #[derive(Clone, Default)]

@@ -1,7 +1,8 @@
 //! The first pass, on hashes alone: finds the keys whose rows may differ.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::RecordBatch;
 use veilflow_connectors::{Result, in_parallel};

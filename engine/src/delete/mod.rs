@@ -10,16 +10,16 @@ mod triggers;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use eraser::Eraser;
+pub(crate) use reused_keys::find_reused_keys;
+use scope::{PIECE_ROWS, Piece, Scope};
 use serde::Serialize;
+use stages::Stages;
 use tokio_util::sync::CancellationToken;
 use veilflow_connectors::{Batches, Budget, Endpoint, Error, Outage, RowSet, failpoint};
 use veilflow_planner::{Flow, Purpose};
 
 use crate::{Job, Options, Progress, RunError, open_archive};
-use eraser::Eraser;
-pub(crate) use reused_keys::find_reused_keys;
-use scope::{PIECE_ROWS, Piece, Scope};
-use stages::Stages;
 
 /// How often the tables of a cycle are gone through in pieces, before what is left goes at once.
 const ROUNDS: usize = 4;
@@ -60,8 +60,8 @@ pub async fn delete(
     let archive = open_archive(archive, &environment, &options).await.map_err(RunError::refused)?;
     let (endpoint, budget) = (flow.source(), options.budget());
     let job = Job::plan(flow, Purpose::Preview, options).await?;
-    let scope = Scope::new(&job.plan, &archive, budget).await.map_err(RunError::Refused)?;
-    let source = job.planner.source_label();
+    let scope = Scope::new(job.current_plan(), &archive, budget).await?;
+    let source = job.current_plan().source_label();
     // Its snapshot would keep a database from forgetting the rows, or even from deleting them.
     drop(job);
     let endpoint = endpoint.ok_or_else(|| Error::internal("a flow with no source was planned"))?;

@@ -26,7 +26,7 @@ impl<'a> Stages<'a> {
         editor.prepare_to_delete().await?;
         for doomed in &scope.tables {
             let stage = editor.add_stage(&doomed.table, &doomed.load).await;
-            names.push(stage.map_err(|error| error.within(&doomed.table.name))?);
+            names.push(stage.map_err(|error| error.in_table(&doomed.table.name))?);
         }
         if let Some(doomed) = scope.tables.first() {
             let primary_key =
@@ -44,14 +44,14 @@ impl<'a> Stages<'a> {
             let tried =
                 self.editor.execute(&format!("DELETE FROM {} WHERE 1 = 0", self.editor.table(&doomed.table))).await;
             self.editor.transact(TransactionStep::Rollback).await?;
-            tried.map_err(|error| error.within(&doomed.table.name))?;
+            tried.map_err(|error| error.in_table(&doomed.table.name))?;
         }
         Ok(())
     }
 
     pub async fn fill(&mut self, table: usize, rows: Batches) -> Result<u64> {
         let filled = self.editor.fill(&self.names[table], rows).await;
-        filled.map_err(|error| error.within(&self.scope.tables[table].table.name))
+        filled.map_err(|error| error.in_table(&self.scope.tables[table].table.name))
     }
 
     /// Whether the table has a staged row: by its key alone, and with every value as it was.

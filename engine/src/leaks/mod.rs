@@ -7,14 +7,14 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::kernels::concat_elements::concat_elements_utf8_many;
 use futures::{StreamExt, TryStreamExt, stream};
+use search::Search;
 use serde::Serialize;
 use tokio_util::task::AbortOnDropHandle;
 use veilflow_connectors::{Batches, Carried, Chunk, Column, Concern, Error, Form, Result, Scan, Source, Table, Type};
-use veilflow_planner::{Action, Findings, Plan, RuleStep, Setting, TablePlan, Treatment};
-use veilflow_udfs::{Rule, searchable_text};
+use veilflow_planner::{Action, Findings, Plan, RuleStep, TablePlan, Treatment};
+use veilflow_udfs::{Rule, Trait, searchable_text};
 
 use crate::session::Runnable;
-use search::Search;
 
 /// It holds no cell values.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -150,23 +150,19 @@ struct Searched {
 }
 
 /// Searches `copies`, or with none what the flow would write. The plan decodes every value.
-pub async fn scan(
-    setting: &Setting,
-    plan: &Plan,
-    keeps_unlisted: bool,
-    copies: Option<&[CopiedTable]>,
-) -> Result<LeakScan> {
+pub async fn scan(plan: &Plan, copies: Option<&[CopiedTable]>) -> Result<LeakScan> {
     let start = std::time::Instant::now();
     let of_table = |table: &TablePlan| {
         table.estimated_rows()
             * table.treatments.iter().filter(|treatment| !treatment.steps().is_empty()).count() as u64
     };
-    let search = Arc::new(Search::new(plan.tables.iter().map(of_table).sum(), setting.budget, &setting.temp_dir));
+    let search =
+        Arc::new(Search::new(plan.tables.iter().map(of_table).sum(), plan.context().budget, &plan.context().temp_dir));
     let mut scanner = Scanner {
         plan,
-        keeps_unlisted,
+        keeps_unlisted: plan.flow().keeps_unlisted(),
         search,
-        workers: setting.budget.workers(),
+        workers: plan.context().budget.workers(),
         origins: Vec::new(),
         searched: Vec::new(),
     };
@@ -241,7 +237,7 @@ impl Scanner<'_> {
         let (partial, whole): (Vec<usize>, Vec<usize>) = with_rule(&Rule::hides_identifiers)
             .into_iter()
             .partition(|&column| passes_text_on(&table.treatments[column]));
-        let [first, last] = ["first_name", "last_name"].map(|name| with_rule(&|rule| rule.policy().name == name));
+        let [first, last] = [Trait::FirstName, Trait::LastName].map(|part| with_rule(&|rule| rule.has(part)));
         let (mut read, mut passes) = (Vec::new(), Vec::new());
         let mut place = |column: usize| {
             read.push(column);

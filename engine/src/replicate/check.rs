@@ -1,11 +1,10 @@
 //! Whether a flow can be replicated.
 
 use veilflow_connectors::{Concern, Mode};
-use veilflow_planner::{Findings, Flow, Purpose, Replica};
+use veilflow_planner::{Findings, Flow, Goal, Purpose, Replica};
 
 use super::{ends, rows};
-use crate::job::Opened;
-use crate::{Options, RunError};
+use crate::{Job, Options, RunError, plans};
 
 pub fn refuse(concerns: Vec<Concern>) -> Result<(), RunError> {
     let mut findings = Findings::default();
@@ -16,14 +15,14 @@ pub fn refuse(concerns: Vec<Concern>) -> Result<(), RunError> {
 /// All that keeps a flow from being replicated, and its warnings. Writes nothing. Returns the source's lineage too.
 pub async fn check(flow: &Flow, options: &Options, checks_target: bool) -> Result<(Findings, String), RunError> {
     let (source, _, task) = ends(flow, options).await?;
-    let mut opened = Opened::new(flow.clone(), Purpose::Copy, options.clone()).await?;
-    let catalog = opened.planner.source().map(|source| source.catalog().clone()).unwrap_or_default();
+    let opened = plans::open(flow.clone(), Purpose::Copy, options).await?;
+    let catalog = opened.source().map(|source| source.catalog().clone()).unwrap_or_default();
     let loads = checks_target.then(|| catalog.tables.iter().map(|table| table.name.clone()).collect());
-    opened.planner.setting.replica = Some(Replica { catalog, loads, ..Replica::default() });
-    let job = opened.plan().await?;
+    let resolved = opened.resolve(Some(Replica { catalog: catalog.into(), ..Replica::default() })).await?;
+    let job = Job::new(&resolved, Goal { loads, ..Goal::new(Purpose::Copy, options.depth()) }, options.clone()).await?;
     let mut log = source.open_log(&task).await.map_err(RunError::refused)?;
-    let plan = &job.plan;
-    let target = &job.plan.targets[0];
+    let plan = job.current_plan();
+    let target = &plan.targets[0];
     let mut concerns = log.check().await?;
     let routed =
         || plan.tables.iter().zip(&target.routes).filter_map(|(table_plan, route)| Some((table_plan, route.as_ref()?)));
@@ -46,7 +45,7 @@ pub async fn check(flow: &Flow, options: &Options, checks_target: bool) -> Resul
             "use mode `create` or `replace`, with no `after`",
         ));
     }
-    let is_log = target.target.replica_folder().is_some_and(|replica_folder| replica_folder.is_change_log());
+    let is_log = target.target.lake().is_some_and(|lake| lake.replica_folder().is_change_log());
     for (table_plan, _) in
         routed().filter(|(table_plan, route)| rows::locator(table_plan, &route.columns, is_log).is_empty())
     {
@@ -56,11 +55,7 @@ pub async fn check(flow: &Flow, options: &Options, checks_target: bool) -> Resul
         );
         concerns.push(Concern::warning(message, "give it a key, copied as it is or with a one-to-one rule"));
     }
-    let mut findings = Findings::default();
-    plan.warnings
-        .iter()
-        .filter(|warning| !warning.message.contains("`target.exclude`"))
-        .for_each(|warning| findings.add(warning.place, warning.clone()));
+    let mut findings = plan.warnings.clone();
     concerns.into_iter().for_each(|concern| findings.add(None, concern));
     if findings.has_errors() { Err(RunError::Refused(findings)) } else { Ok((findings, plan.source.lineage().into())) }
 }

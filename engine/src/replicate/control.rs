@@ -84,7 +84,7 @@ impl Control {
         Self { task: task.into(), ..Self::default() }
     }
 
-    pub async fn read_file(&mut self, replica_folder: &ReplicaFolder) -> Result<Option<State>> {
+    pub async fn read_file(&mut self, replica_folder: &dyn ReplicaFolder) -> Result<Option<State>> {
         let file = replica_folder.read(FILE_NAME).await?.map(|bytes| Schema::parse::<File>(&bytes)).transpose()?;
         Ok(file.map(|file| (self.earlier_events = file.events, file.state).1))
     }
@@ -92,7 +92,7 @@ impl Control {
     /// With no state, it removes the file.
     pub async fn write_file(
         &mut self,
-        replica_folder: &ReplicaFolder,
+        replica_folder: &dyn ReplicaFolder,
         state: Option<&State>,
         status: &str,
         lag_ms: u64,

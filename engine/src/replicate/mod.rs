@@ -16,19 +16,19 @@ mod state;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use check::check;
 pub use check::check_replication;
 pub use control::{Event, EventKind};
-pub(crate) use rows::filtered;
+use fault::{in_one, is_passing, kind_of};
+use outlet::Outlet;
+pub(crate) use rows::rows_to_load;
 use serde::Serialize;
+use state::{Known, Schema, State};
 use tokio_util::sync::CancellationToken;
 use veilflow_connectors::{ChangeLog, Error, Outage, TableName, Touched};
 use veilflow_planner::{Flow, Purpose, Replication};
 
 use crate::{Options, Progress, RunError};
-use check::check;
-use fault::{in_one, is_passing, kind_of};
-use outlet::Outlet;
-use state::{Known, Schema, State};
 
 /// A source that nothing writes to is looked at so often, for changes of its schema and to move its slot on.
 const IDLE: Duration = Duration::from_secs(3);

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use veilflow_connectors::{
-    Editor, Endpoint, Error, Load, ReplicaFolder, Result, Table, TableName, Target, TransactionStep, Type, Work, claim,
-    quote,
+    Editor, Endpoint, Error, ErrorKind, Load, ReplicaFolder, Result, Table, TableName, Target, TransactionStep, Type,
+    Work, claim, quote,
 };
 
 use super::change_log;
@@ -17,7 +17,7 @@ use super::state::State;
 pub struct Outlet {
     endpoint: Arc<dyn Endpoint>,
     target: Arc<dyn Target>,
-    replica_folder: Option<ReplicaFolder>,
+    replica_folder: Option<Box<dyn ReplicaFolder>>,
     _lock: Option<Box<dyn Send + Sync>>,
     /// Opened when it is needed, as a load needs the lock that it may hold.
     editor: Option<Box<dyn Editor>>,
@@ -35,10 +35,10 @@ impl Outlet {
         target: Arc<dyn Target>,
         task: &str,
     ) -> Result<(Self, Option<State>)> {
-        let replica_folder = target.replica_folder();
+        let replica_folder = target.lake().map(|lake| lake.replica_folder());
         let mut control = Control::new(task);
         let (mut lock, mut editor) = (None, None);
-        let state = match &replica_folder {
+        let state = match replica_folder.as_deref() {
             Some(replica_folder) => {
                 lock = Some(replica_folder.lock().await?);
                 control.read_file(replica_folder).await?
@@ -46,10 +46,9 @@ impl Outlet {
             None => {
                 endpoint.make()?;
                 let help = "replicate into an SQL database, Delta Lake, Hive or a folder of Parquet files".to_owned();
-                let opened = endpoint
-                    .open_editor()
-                    .await
-                    .map_err(|error| if error.help.contains("SQL database") { Error { help, ..error } } else { error });
+                let opened = endpoint.open_editor().await.map_err(|error| {
+                    if error.kind == ErrorKind::Unsupported { Error { help, ..error } } else { error }
+                });
                 control.read_tables(&mut **editor.insert(opened?)).await?
             }
         };
@@ -70,8 +69,8 @@ impl Outlet {
 
     /// Whether the task has stored anything in the target. Makes nothing.
     pub async fn has_begun(endpoint: &dyn Endpoint, target: &dyn Target, task: &str) -> Result<bool> {
-        if let Some(replica_folder) = target.replica_folder() {
-            return Ok(Control::new(task).read_file(&replica_folder).await?.is_some());
+        if let Some(lake) = target.lake() {
+            return Ok(Control::new(task).read_file(&*lake.replica_folder()).await?.is_some());
         }
         // A new target has no control tables to ask, and may not be there at all.
         let asked = async { Control::is_in(task, &mut *endpoint.open_editor().await?).await };
@@ -79,7 +78,7 @@ impl Outlet {
     }
 
     pub fn is_change_log(&self) -> bool {
-        self.replica_folder.as_ref().is_some_and(ReplicaFolder::is_change_log)
+        self.replica_folder.as_ref().is_some_and(|folder| folder.is_change_log())
     }
 
     /// Whether it takes changed rows, and not only whole tables.
@@ -113,8 +112,8 @@ impl Outlet {
     }
 
     pub async fn drop_table(&mut self, table: &TableName) -> Result<()> {
-        if self.replica_folder.is_some() {
-            return self.target.drop_table(table).await;
+        if let Some(lake) = self.target.lake() {
+            return lake.drop_table(table).await;
         }
         let name = self.target.name_in_copy(table);
         self.editor().await?.drop_table(&name).await
@@ -128,7 +127,7 @@ impl Outlet {
         status: &str,
         lag_ms: u64,
     ) -> Result<(), (Option<usize>, Error)> {
-        if let Some(replica_folder) = &self.replica_folder {
+        if let Some(replica_folder) = self.replica_folder.as_deref() {
             for change in changes {
                 let index = Some(change.index);
                 let round = state.map_or(0, |state| state.round);

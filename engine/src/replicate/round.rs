@@ -3,15 +3,14 @@
 use std::collections::{HashMap, HashSet};
 
 use veilflow_connectors::{Error, Table, TableName, Touched, Watched};
-use veilflow_planner::{OnSchemaChange, Purpose, Replica, Treatment};
+use veilflow_planner::{Depth, Goal, OnSchemaChange, Plan, Purpose, Replica, Treatment};
 
 use super::check::refuse;
 use super::control::EventKind;
 use super::fault::in_one;
 use super::state::{Known, Schema};
 use super::{Replicator, rows};
-use crate::job::Opened;
-use crate::{Job, RunError};
+use crate::{Job, RunError, plans};
 
 fn digest(value: serde_json::Value) -> String {
     blake3::hash(value.to_string().as_bytes()).to_hex()[..16].into()
@@ -36,9 +35,11 @@ impl Replicator<'_> {
         if self.log.parallel_snapshot_stops_writers() && !may_load {
             options.threads = 1;
         }
-        let mut opened = Opened::new(self.flow.clone(), Purpose::Copy, options).await?;
-        let Some(source) = opened.planner.source().cloned() else { return opened.plan().await.map(|_| false) };
-        source.give_way();
+        let opened = plans::open(self.flow.clone(), Purpose::Copy, &options).await?;
+        let Some(source) = opened.source().cloned() else { return Ok(opened.resolve(None).await.map(|_| false)?) };
+        if let Some(source) = source.replica_source() {
+            source.stop_waiting_for_locks();
+        }
         let watched = self.state.schema.watched();
         let Some(position) = self.log.catch_up(&*source, &watched, &mut self.touched).await? else { return Ok(false) };
         if !self.touched.renames.is_empty() {
@@ -58,11 +59,11 @@ impl Replicator<'_> {
         if is_fresh {
             schema.forget_names();
         }
-        opened.planner.setting.replica = Some(self.replica(&schema, source.catalog().clone(), is_fresh));
-        let mut job = opened.plan().await?;
-        refuse(job.plan.obstacles_to_replication())?;
-        let followed = self.review(&job, &mut schema, &has_lost).await?;
-        let tables: Vec<&Table> = followed.iter().map(|table| &*job.plan.tables[table.index].table).collect();
+        let resolved = opened.resolve(Some(self.replica(&schema, source.catalog().clone(), is_fresh))).await?;
+        let plan = resolved.lower(Goal::new(Purpose::Copy, options.depth())).await?;
+        refuse(plan.obstacles_to_replication())?;
+        let followed = self.review(&plan, &mut schema, &has_lost).await?;
+        let tables: Vec<&Table> = followed.iter().map(|table| &*plan.tables[table.index].table).collect();
         // The log was read by the tables and the keys that were known before.
         let spelled =
             |all: &[Watched]| all.iter().map(|table| serde_json::json!(table).to_string()).collect::<HashSet<_>>();
@@ -72,10 +73,10 @@ impl Replicator<'_> {
         let is_dropped = |table: &Known| table.made.is_some() && self.policy.on_schema_change == OnSchemaChange::Apply;
         schema.tables.extend(gone.into_iter().filter(is_dropped));
         self.state.schema = schema;
-        if is_stale || !self.load(&mut job, &followed, source.catalog().tables.len()).await? {
+        if is_stale || !self.load(&plan, &followed, source.catalog().tables.len()).await? {
             return Ok(false);
         }
-        self.apply(&job, &followed, position).await
+        self.apply(&plan, &followed, position).await
     }
 
     fn replica(&self, schema: &Schema, mut catalog: veilflow_connectors::Catalog, is_fresh: bool) -> Replica {
@@ -91,7 +92,7 @@ impl Replicator<'_> {
             );
         }
         Replica {
-            catalog,
+            catalog: catalog.into(),
             ignored,
             keeps_names: self.policy.on_schema_change == OnSchemaChange::Ignore,
             checked: schema
@@ -100,15 +101,14 @@ impl Replicator<'_> {
                 .filter(|table| table.is_checked || table.suspended.is_some())
                 .map(|table| table.watched.name.clone())
                 .collect(),
-            loads: None,
+
             decodes: !self.outlet.is_database(),
         }
     }
 
     /// Decides what becomes of each table, and notes it in `schema`.
-    async fn review(&mut self, job: &Job, schema: &mut Schema, has_lost: &[bool]) -> Result<Vec<Followed>, RunError> {
-        let plan = &job.plan;
-        let target = &job.plan.targets[0];
+    async fn review(&mut self, plan: &Plan, schema: &mut Schema, has_lost: &[bool]) -> Result<Vec<Followed>, RunError> {
+        let target = &plan.targets[0];
         let places: HashMap<TableName, usize> =
             schema.tables.iter().map(|table| table.watched.name.clone()).zip(0..).collect();
         for (name, finding) in &plan.faulty {
@@ -223,7 +223,7 @@ impl Replicator<'_> {
     }
 
     /// Drops and loads whole tables. The state's tables from `first_gone` on are no longer in the source.
-    async fn load(&mut self, job: &mut Job, followed: &[Followed], first_gone: usize) -> Result<bool, RunError> {
+    async fn load(&mut self, plan: &Plan, followed: &[Followed], first_gone: usize) -> Result<bool, RunError> {
         let tables = &mut self.state.schema.tables;
         let takes_rows = self.outlet.takes_rows();
         let is_due = |table: &&Followed| {
@@ -261,30 +261,26 @@ impl Replicator<'_> {
             }
         } else if !due.is_empty() {
             self.outlet.stand_back().await?;
-            let together = self.load_some(job, &due).await;
+            let together = self.load_some(plan, &due).await;
             // One table's fault is found by loading each by itself.
             for table in due.iter().filter(|_| together.is_err()) {
-                let alone = if due.len() == 1 { together.clone() } else { self.load_some(job, &[table]).await };
+                let alone = if due.len() == 1 { together.clone() } else { self.load_some(plan, &[table]).await };
                 alone.or_else(|error| self.fail(table.known, error))?;
             }
-            job.narrow_to(None).await?;
         }
         Ok(true)
     }
 
-    async fn load_some(&mut self, job: &mut Job, some: &[&Followed]) -> Result<(), Error> {
+    async fn load_some(&mut self, plan: &Plan, some: &[&Followed]) -> Result<(), Error> {
         let names = some.iter().map(|table| self.state.schema.tables[table.known].watched.name.clone());
         let progress = self.observer.clone().progress();
-        let cancel = self.cancel;
-        let loaded = async {
-            job.narrow_to(Some(names.collect())).await?;
-            job.run(progress, cancel).await
-        };
-        let report = loaded.await.map_err(in_one)?;
+        let goal = Goal { loads: Some(names.collect()), ..Goal::new(Purpose::Copy, Depth::Quick) };
+        let mut job = Job::new(&plan.resolved, goal, self.options.clone()).await.map_err(in_one)?;
+        let report = job.run(progress, self.cancel).await.map_err(in_one)?;
         for table in some {
             let known = &mut self.state.schema.tables[table.known];
-            let loaded = &job.plan.tables[table.index].table;
-            let declared = &job.plan.source.catalog().tables[table.known];
+            let loaded = &job.current_plan().tables[table.index].table;
+            let declared = &plan.source.catalog().tables[table.known];
             for ((column, loaded), declared) in known.columns.iter_mut().zip(&loaded.columns).zip(&declared.columns) {
                 column.wider = (loaded.ty != declared.ty).then(|| (loaded.ty.clone(), declared.ty.clone()));
             }
@@ -295,7 +291,7 @@ impl Replicator<'_> {
         Ok(())
     }
 
-    async fn apply(&mut self, job: &Job, followed: &[Followed], position: String) -> Result<bool, RunError> {
+    async fn apply(&mut self, plan: &Plan, followed: &[Followed], position: String) -> Result<bool, RunError> {
         let lag_ms =
             self.touched.since.map_or(0, |since| (chrono::Utc::now() - since).num_milliseconds().max(0) as u64);
         self.tally(lag_ms);
@@ -307,7 +303,7 @@ impl Replicator<'_> {
             else {
                 continue;
             };
-            match rows::change(job, table.index, &known.watched, keys) {
+            match rows::change(plan, table.index, &known.watched, keys) {
                 Ok(change) => changes.push(change),
                 Err(error) => outcome = Err((Some(table.index), error)),
             }
@@ -325,7 +321,7 @@ impl Replicator<'_> {
             };
             match &error.misfit {
                 Some(misfit) => {
-                    let declared = job.plan.source.catalog().tables[place].columns[misfit.column].ty.clone();
+                    let declared = plan.source.catalog().tables[place].columns[misfit.column].ty.clone();
                     self.state.schema.tables[place].columns[misfit.column].wider =
                         Some((misfit.wider.clone(), declared));
                 }

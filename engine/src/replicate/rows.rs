@@ -11,14 +11,18 @@ use veilflow_connectors::{
     Batches, Carried, Column, Error, Form, Keys, Load, Order, Result, RowSet, Table, Type, UniqueKey, Watched,
     in_parallel,
 };
-use veilflow_planner::{Action, Rows, RuleStep, TablePlan};
+use veilflow_planner::{Action, Plan, Rows, RuleStep, TablePlan};
 
-use crate::Job;
 use crate::session::Runnable;
 
+/// The rows of a table that a plan loads whole. `None` stands for all.
+pub async fn rows_to_load(plan: &Plan, table: usize) -> Result<Option<Arc<RowSet>>> {
+    let is_loaded = plan.targets.iter().any(|target| target.routes[table].is_some());
+    if is_loaded { filtered(plan, table, None).await } else { Ok(Some(Arc::default())) }
+}
+
 /// The rows of a table that pass its filters, of those with these keys or of all. `None` stands for all.
-pub async fn filtered(job: &Job, table: usize, keys: Option<(&Watched, &[&str])>) -> Result<Option<Arc<RowSet>>> {
-    let plan = &job.plan;
+async fn filtered(plan: &Plan, table: usize, keys: Option<(&Watched, &[&str])>) -> Result<Option<Arc<RowSet>>> {
     let terms = &plan.subset.tables[table];
     let source_table = &plan.tables[table].table;
     let filters = terms.filters.iter().map(|filter| format!("({filter})"));
@@ -40,7 +44,7 @@ pub async fn filtered(job: &Job, table: usize, keys: Option<(&Watched, &[&str])>
         }
         Ok::<_, Error>(ids)
     };
-    let found = stream::iter(conditions).map(&find).buffer_unordered(job.planner.setting.budget.workers());
+    let found = stream::iter(conditions).map(&find).buffer_unordered(plan.context().budget.workers());
     Ok(Some(found.try_fold(RowSet::new(), async |all, ids| Ok(all | ids)).await?.into()))
 }
 
@@ -95,9 +99,8 @@ pub struct Change<'a> {
     pub keys: Option<(Load, RecordBatch)>,
 }
 
-pub fn change<'a>(job: &'a Job, index: usize, watched: &'a Watched, keys: &'a Keys) -> Result<Change<'a>> {
-    let plan = &job.plan;
-    let target = &job.plan.targets[0];
+pub fn change<'a>(plan: &'a Plan, index: usize, watched: &'a Watched, keys: &'a Keys) -> Result<Change<'a>> {
+    let target = &plan.targets[0];
     let (route, load) =
         target.routes[index].as_ref().zip(target.load(index)).ok_or_else(|| Error::internal("a table has no load"))?;
     let table = &plan.tables[index];
@@ -111,24 +114,24 @@ pub fn change<'a>(job: &'a Job, index: usize, watched: &'a Watched, keys: &'a Ke
         _ => None,
     };
     let (keys, values) = named.unzip();
-    let rows = masked_rows(job, index, watched, keys, table.places(&route.columns)).boxed();
+    let rows = masked_rows(plan, index, watched, keys, table.places(&route.columns)).boxed();
     let keys = values.map(|key_values| masked_keys(table, load, &route.columns, watched, key_values)).transpose()?;
     Ok(Change { index, load: load.clone(), rows, keys })
 }
 
 async fn masked_rows(
-    job: &Job,
+    plan: &Plan,
     index: usize,
     watched: &Watched,
     keys: Option<Vec<&str>>,
     places: Vec<usize>,
 ) -> Result<Batches> {
-    let mut table = job.plan.tables[index].clone();
-    let ids = filtered(job, index, keys.as_deref().map(|keys| (watched, keys))).await?;
-    table.bind(Rows { ids, ..Rows::default() }, &job.key).await?;
+    let mut table = plan.tables[index].clone();
+    let ids = filtered(plan, index, keys.as_deref().map(|keys| (watched, keys))).await?;
+    table.bind(Rows { ids, ..Rows::default() }, &plan.context().key).await?;
     let runnable = Runnable::new(table.masked_rows(), Vec::new()).await?;
     let chunks = (0..table.chunks().len()).map(|chunk| runnable.chunk(chunk)).collect();
-    let rows = in_parallel(chunks, job.planner.setting.budget.workers());
+    let rows = in_parallel(chunks, plan.context().budget.workers());
     Ok(rows.map(move |batch| batch?.project(&places).map_err(Error::internal)).boxed())
 }
 

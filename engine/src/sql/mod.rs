@@ -9,12 +9,13 @@ use arrow::datatypes::SchemaRef;
 use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use futures::{StreamExt, TryStreamExt};
-use veilflow_connectors::{Batches, Endpoint, Environment, Error, Result, Source};
-use veilflow_planner::{SourceTables, bounded_context, configure_for, from_datafusion, plan_query};
-use veilflow_udfs::{Key, mask_functions};
+pub use native::query_natively;
+use veilflow_connectors::{Batches, Endpoint, Environment, Error, Result, Source, words_of};
+use veilflow_planner::from_datafusion;
+use veilflow_query::{SourceTables, bounded_context, configure_for, plan_query};
+use veilflow_udfs::{Key, POLICIES, mask_functions};
 
 use crate::Options;
-pub use native::query_natively;
 
 /// Adds `mask_<policy>(value [, options as JSON])` for each policy.
 ///
@@ -83,15 +84,14 @@ pub async fn query(sources: &[Arc<dyn Source>], sql: &str, options: &Options) ->
     let context = bounded_context(config, budget, &options.temp_dir)?;
     options.key.iter().for_each(|key| register_masks(&context, key));
     register(&context, "datafusion", sources, sql, options)?;
-    let plan =
-        plan_query(&context, sql, sources.first().map(|first| &**first), budget).await.map_err(
-            |error| match error {
-                error if error.message.contains("function 'mask_") && options.key.is_none() => {
-                    Error::new("the masking functions need a key", "set VEILFLOW_KEY, or pass `--key-file`")
-                }
-                error => error,
-            },
-        )?;
+    let is_mask_call = |pair: &[String]| {
+        pair[1] == "("
+            && pair[0].strip_prefix("mask_").is_some_and(|name| POLICIES.iter().any(|policy| policy.name == name))
+    };
+    if options.key.is_none() && words_of(sql).windows(2).any(is_mask_call) {
+        return Err(Error::new("the masking functions need a key", "set VEILFLOW_KEY, or pass `--key-file`"));
+    }
+    let plan = plan_query(&context, sql, sources.first().map(|first| &**first), budget).await?;
     let rows =
         async { context.execute_logical_plan(plan).await?.execute_stream().await }.await.map_err(from_datafusion)?;
     Ok((rows.schema(), rows.map_err(from_datafusion).boxed()))

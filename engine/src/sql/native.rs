@@ -11,9 +11,10 @@ use datafusion::physical_expr::expressions::Column as ColumnAt;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use futures::{StreamExt, TryStreamExt};
 use veilflow_connectors::{
-    Batches, Column, Dialect, Error, Load, QueryRunner, Result, Scan, Source, Table, TableName, Type,
+    Batches, Column, Error, Grammar, Load, QueryRunner, Result, Scan, Source, Table, TableName, Type,
 };
-use veilflow_planner::{NativeQuery, configure_for, from_datafusion, widen_for};
+use veilflow_planner::{from_datafusion, widen_for};
+use veilflow_query::{NativeQuery, configure_for};
 
 use super::{query, register_masks};
 use crate::Options;
@@ -63,8 +64,8 @@ fn route<'a>(
     let finder = source.finder()?;
     let runner = finder.query_runner()?;
     // MySQL reports the standard dialect under ANSI_QUOTES.
-    let dialect = if finder.dialect() == Dialect::Standard { Dialect::MySql } else { finder.dialect() };
-    let native = NativeQuery::parse(sql, dialect).filter(|native| native.masks.is_empty() || options.key.is_some())?;
+    let grammar = if finder.grammar() == Grammar::Standard { Grammar::MySql } else { finder.grammar() };
+    let native = NativeQuery::parse(sql, grammar).filter(|native| native.masks.is_empty() || options.key.is_some())?;
     Some((&**source, runner, native))
 }
 

@@ -11,16 +11,15 @@ use std::mem::take;
 use std::path::Path;
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt, stream};
-use tokio::sync::Semaphore;
-use veilflow_connectors::{Budget, Concern, Result, RowFinder, RowSet, Toward};
-use veilflow_planner::{Edge, Plan, Rows};
-
 pub use counts::{Counts, RelationshipCounts, TableCounts};
 pub(crate) use follow::ids;
 use follow::{Context, Follower, collect_ids, slices};
+use futures::{StreamExt, TryStreamExt, stream};
 use pairs::Room;
 use start::{all_rows, start_rows};
+use tokio::sync::Semaphore;
+use veilflow_connectors::{Budget, Concern, Result, RowFinder, RowSet, Toward};
+use veilflow_planner::{Edge, Plan, Rows};
 
 /// Under a `limit`, the children of so many parents are counted at a time.
 const COUNTED_PARENTS: usize = 1 << 19;

@@ -6,15 +6,15 @@ mod keys;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use digest::{Common, Digest, Part};
 use futures::{StreamExt, TryStreamExt, stream};
+use keys::KeyChecker;
 use serde::Serialize;
 use veilflow_connectors::{Batches, Carried, Chunk, Error, Form, Result, Scan, Source, Table, Type, best_match, claim};
-use veilflow_planner::{Action, Depth, Finder, Plan, Planner, Setting, TablePlan, TargetPlan, Treatment, widen};
+use veilflow_planner::{Action, Depth, Finder, Plan, TablePlan, TargetPlan, Treatment, widen};
 
 use crate::leaks::{self, CopiedTable, LeakScan};
 use crate::session::Runnable;
-use digest::{Common, Digest, Part};
-use keys::KeyChecker;
 
 /// It holds no cell values.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -47,19 +47,17 @@ struct Verifier<'a> {
 }
 
 /// `scanned` is the leak scan that came before the run, if one did.
-pub async fn verify(planner: &Planner, plan: &Plan, has_key: bool, scanned: Option<LeakScan>) -> Result<Verification> {
+pub async fn verify(plan: &Plan, has_key: bool, scanned: Option<LeakScan>) -> Result<Verification> {
     let (mut all, mut copied) = (Verification::default(), Vec::new());
     for target in &plan.targets {
-        let verification = verify_target(&planner.setting, plan, target, has_key, &mut copied).await?;
+        let verification = verify_target(plan, target, has_key, &mut copied).await?;
         let place = if plan.targets.len() > 1 { format!(" in {}", target.label) } else { String::new() };
         let checks = verification.tables.into_iter().zip(&target.routes).filter(|(_, route)| route.is_some());
         all.tables.extend(checks.map(|(check, _)| TableCheck { name: format!("{}{place}", check.name), ..check }));
         all.unchecked.extend(verification.unchecked.into_iter().map(|why| format!("{why}{place}")));
     }
     let leak_scan = match scanned {
-        None if planner.flow().masks() => {
-            Some(leaks::scan(&planner.setting, plan, planner.flow().keeps_unlisted(), Some(&copied)).await?)
-        }
+        None if plan.flow().masks() => Some(leaks::scan(plan, Some(&copied)).await?),
         scanned => scanned,
     };
     let passed = all.tables.iter().all(|table| table.differences.is_empty()) && leak_scan.iter().all(LeakScan::passed);
@@ -73,7 +71,6 @@ pub fn read(source: &Arc<dyn Source>, scan: &Scan, chunk: &Chunk) -> Batches {
 }
 
 async fn verify_target(
-    setting: &Setting,
     plan: &Plan,
     target: &TargetPlan,
     has_key: bool,
@@ -82,8 +79,14 @@ async fn verify_target(
     let copy = target.target.open_copy(&target.work).await?;
     let names: Vec<_> = target.work.loads.iter().map(|load| target.target.name_in_copy(&load.table.name)).collect();
     let mut found = claim(&names, &copy.catalog().tables).into_iter();
-    let mut verifier =
-        Verifier { copy: &copy, target, has_key, workers: setting.budget.workers(), unchecked: Vec::new(), copied };
+    let mut verifier = Verifier {
+        copy: &copy,
+        target,
+        has_key,
+        workers: plan.context().budget.workers(),
+        unchecked: Vec::new(),
+        copied,
+    };
     let (mut tables, mut copies) = (Vec::new(), HashMap::new());
     for (index, table_plan) in plan.tables.iter().enumerate() {
         let mut check = TableCheck { name: table_plan.table.name.to_string(), ..TableCheck::default() };
@@ -100,7 +103,7 @@ async fn verify_target(
         tables.push(check);
     }
     let mut verification = Verification { passed: false, tables, unchecked: verifier.unchecked, leak_scan: None };
-    let finder = async |source: &Arc<dyn Source>| Finder::new(source.clone(), setting.budget, &setting.temp_dir).await;
+    let finder = async |source: &Arc<dyn Source>| Finder::new(source, plan.context()).await;
     let in_copy = finder(&copy).await?;
     let in_source = finder(&plan.source).await?;
     let checker = KeyChecker { plan, target, copies, in_copy: in_copy.get(), in_source: in_source.get() };

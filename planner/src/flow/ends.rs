@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use veilflow_connectors::{Endpoint, Environment, LoadOptions, Mode, TableName};
+use veilflow_connectors::{Connector, Endpoint, Environment, LoadOptions, Mode, Side, TableName};
 
 use crate::document::{Fields, Node, Value};
 use crate::finding::Placed;
@@ -32,45 +32,31 @@ pub struct TargetLine {
     pub after_place: Option<Place>,
 }
 
-/// The keys that a connector reads for itself, of a source and of a target.
-const SOURCE_KEYS: [&str; 12] = [
-    "format",
-    "delimiter",
-    "quote",
-    "escape",
-    "encoding",
-    "header_row",
-    "date_order",
-    "decimal",
-    "null_text",
-    "as_text",
-    "invalid_dates",
-    "snapshot",
-];
-const TARGET_KEYS: [&str; 3] = ["format", "fine_times", "encrypt"];
-
 /// The URL, and the other keys if it is given as a map.
 fn endpoint<'a>(
     node: &'a Node,
     what: &str,
-    [keys, connectors_keys]: [&[&str]; 2],
+    keys: &[&str],
+    side: Side,
     environment: &Environment,
     findings: &mut Findings,
 ) -> (Option<Placed<Arc<dyn Endpoint>>>, Fields<'a>) {
+    let options: Vec<&str> = Connector::options_for(side).iter().map(|option| option.name).collect();
     let is_map = matches!(node.value, Value::Map(_));
-    let fields =
-        if is_map { node.fields(what, &[keys, connectors_keys].concat(), findings) } else { Fields::default() };
+    let fields = if is_map { node.fields(what, &[keys, &options].concat(), findings) } else { Fields::default() };
     let url = if is_map { fields.get("url") } else { Some(node) };
     if url.is_none() {
         findings.error(node.place, format!("{what} has no `url`"), "add `url:` with a URL or a path");
     }
     let parsed = url.and_then(|url| url.text(what, findings)).and_then(|Placed { value, place }| {
-        let parsed = <dyn Endpoint>::parse(&value, environment).map_err(|error| findings.add(place, error));
-        let mut endpoint = parsed.ok()?;
-        for (key, node) in connectors_keys.iter().filter_map(|key| Some((key, fields.get(key)?))) {
+        let parsed = Connector::resolve(&value, environment).map_err(|error| findings.add(place, error));
+        let (connector, mut endpoint) = parsed.ok()?;
+        for (key, node) in options.iter().filter_map(|key| Some((key, fields.get(key)?))) {
             let values =
                 node.items().iter().map(|item| item.text(&format!("`{key}`"), findings).map(|text| text.value));
-            if let Some(Err(error)) = values.collect::<Option<Vec<_>>>().map(|values| endpoint.set(key, &values)) {
+            if let Some(Err(error)) =
+                values.collect::<Option<Vec<_>>>().map(|values| connector.set(&mut *endpoint, key, &values))
+            {
                 findings.add(node.place, error);
             }
         }
@@ -88,8 +74,8 @@ fn quantity(text: &str, units: &[(&str, f64)]) -> Option<f64> {
 
 impl SourceLine {
     pub fn read(node: &Node, environment: &Environment, findings: &mut Findings) -> Option<Self> {
-        let keys = [&["url", "connections", "max_rate"][..], &SOURCE_KEYS];
-        let (endpoint, fields) = endpoint(node, "`source`", keys, environment, findings);
+        let (endpoint, fields) =
+            endpoint(node, "`source`", &["url", "connections", "max_rate"], Side::Source, environment, findings);
         let max_rate = fields.text("max_rate", findings).and_then(|Placed { value, place }| {
             let [k, m, g] = [1, 2, 3].map(|power| 1024f64.powi(power));
             let sizes = [
@@ -132,7 +118,7 @@ impl TargetLine {
             "lock_timeout",
             "after",
         ];
-        let (endpoint, fields) = endpoint(node, "`target`", [&KEYS, &TARGET_KEYS], environment, findings);
+        let (endpoint, fields) = endpoint(node, "`target`", &KEYS, Side::Target, environment, findings);
         let mode = fields.get("mode").and_then(|node| node.choice("`mode`", &Mode::NAMES, findings));
         let texts = |key: &str, findings: &mut Findings| -> Vec<Placed<String>> {
             let items = fields.get(key).map_or(&[][..], Node::items);

@@ -8,12 +8,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use veilflow_connectors::Environment;
-
 pub(crate) use access::{Access, KeyName, RelationshipLine, StartLine};
 pub use access::{Children, Group, Sampling};
 pub(crate) use ends::{SourceLine, TargetLine, duration};
 pub(crate) use mask::{MaskLine, Masking, PlacedRule, Unlisted};
+use veilflow_connectors::Environment;
 
 use crate::document::{self, Node};
 use crate::{Findings, Place, optim};

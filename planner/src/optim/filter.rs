@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use veilflow_connectors::{Concern, Dialect, Table, TableName, literal, quote};
+use veilflow_connectors::{Concern, Grammar, Table, TableName, literal, quote};
 
 use super::tree::{Entries, entry, not_understood, plain, text};
 use crate::document::{Node, Value};
@@ -34,7 +34,7 @@ pub fn import_filter(json: &str, table: &Table) -> Result<String, Findings> {
     };
     let parts: Vec<String> = root.get("subset_parameters").unwrap_or(&root).items().iter().filter_map(part).collect();
     let sql = parts.iter().fold("1 = 1".to_owned(), |all, condition| format!("{all} AND ({condition})"));
-    match crate::sql_text::parse(&sql, table, Dialect::DataFusion) {
+    match crate::sql_text::parse(&sql, table, Grammar::DataFusion) {
         Ok(parsed) if !findings.has_errors() => return Ok(parsed.sql),
         Ok(_) => {}
         Err(fault) => findings.add(None, Concern::from(fault)),

@@ -9,13 +9,13 @@ mod tree;
 use std::collections::HashSet;
 use std::path::Path;
 
-use veilflow_connectors::{Environment, TableName, quote};
+use filter::Filters;
+use tree::{Entries, entry, list, map, not_understood, plain, text};
+use veilflow_connectors::{Environment, Error, ErrorKind, TableName, quote};
 
 use crate::document::{Node, Value};
 use crate::flow::{read_document, read_file};
 use crate::{Findings, Formats, Place, yaml};
-use filter::Filters;
-use tree::{Entries, entry, list, map, not_understood, plain, text};
 
 pub fn is_flow(root: &Node) -> bool {
     root.get("pipelines").is_some()
@@ -44,11 +44,8 @@ fn url_of(profile: &Node, environment: &Environment, findings: &mut Findings) ->
     let url = given(|profile_name, name| profile_name == name).or(given(str::eq_ignore_ascii_case));
     url.map(|(_, url)| Value::Text(url.clone())).unwrap_or_else(|| {
         let name = names.into_iter().flatten().next().unwrap_or_default();
-        findings.error(
-            profile.place,
-            format!("the connection `{name}` has no URL"),
-            format!("add `--connection {name}=URL`"),
-        );
+        let error = Error::new(format!("the connection `{name}` has no URL"), format!("add `--connection {name}=URL`"));
+        findings.add(profile.place, error.of_kind(ErrorKind::MissingConnection));
         Value::Faulty
     })
 }

@@ -17,6 +17,7 @@ pub fn carry(
     source: &Definitions,
     loads: &mut [Load],
     excluded: &HashSet<String>,
+    is_replica: bool,
     catalog: &Catalog,
     target: TargetAbilities,
     findings: &mut Findings,
@@ -26,15 +27,15 @@ pub fn carry(
     let concealed = super::conceal::conceal(&mut all, loads, findings);
     note_counts(&all, loads, &places);
     let flattened = fit_to_loads(&mut all, loads, &places, target);
+    let excluded_column = |all: &Definitions, loads: &[Load], definition: &Definition, need: &Need| {
+        let table = &loads[*places.get(all.root(&need.on))?].table;
+        let column = table.defined_as(need.column.as_ref()?);
+        let label = table.name.label(need.column.as_ref()?);
+        column
+            .is_none_or(|column| column.absent && definition.kind.constrains())
+            .then(|| format!("{label} is excluded"))
+    };
     let reason = |all: &Definitions, definition: &Definition| {
-        let lacks = |need: &Need| {
-            let table = &loads[*places.get(all.root(&need.on))?].table;
-            let column = table.defined_as(need.column.as_ref()?);
-            let label = table.name.label(need.column.as_ref()?);
-            column
-                .is_none_or(|column| column.absent && definition.kind.constrains())
-                .then(|| format!("{label} is excluded"))
-        };
         let mut needed = definition.needs.iter().map(|need| &need.on).chain(&definition.owner);
         match definition.kind {
             Kind::Table if places.contains_key(&definition.id) => None,
@@ -51,7 +52,7 @@ pub fn carry(
             {
                 Some(TABLES_ALONE.into())
             }
-            _ => definition.needs.iter().find_map(lacks),
+            _ => definition.needs.iter().find_map(|need| excluded_column(all, loads, definition, need)),
         }
     };
     let mut left_out = all.leave_out(reason);
@@ -63,14 +64,18 @@ pub fn carry(
             .into_iter()
             .for_each(|&load| forget_key(&mut loads[load], &definition.name));
     }
+    // A replica excludes views and triggers by design, and so does not warn of what depends on them.
+    let by_design = left_out.iter().filter(|(definition, _)| is_replica && excluded.contains(&definition.id));
+    let by_design: HashSet<String> = by_design.map(|(_, reason)| reason.clone()).collect();
     // Of some, the flow itself or the table's own warnings have told.
     left_out.retain(|(definition, reason)| {
-        let goes_with_column =
-            matches!(definition.kind, Kind::Default | Kind::Identity) && reason.ends_with(" is excluded");
+        let goes_with_column = matches!(definition.kind, Kind::Default | Kind::Identity)
+            && definition.needs.iter().any(|need| excluded_column(&all, loads, definition, need).is_some());
         let is_told = matches!(definition.kind, Kind::Table | Kind::PrimaryKey | Kind::ForeignKey)
             && definition.obstacle.is_none();
         !(is_told
             || goes_with_column
+            || by_design.contains(reason)
             || definition.is_auxiliary
             || concealed.contains_key(&definition.id)
             || excluded.contains(&definition.id)

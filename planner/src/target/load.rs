@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use veilflow_connectors::{Carried, Load, Table, TableName, TargetAbilities};
-use veilflow_udfs::Rule;
+use veilflow_udfs::{Rule, Trait};
 
 use crate::preconditions::is_masked_as_text;
 use crate::{Findings, Treatment};
@@ -48,11 +48,8 @@ impl Definer<'_> {
             let rules = || treatment.steps().iter().map(|step| &step.rule);
             column.mask_version = rules().map(Rule::version).max().unwrap_or(0);
             column.is_masked_as_text = rules().any(|rule| is_masked_as_text(rule, column));
-            // The others give values that are near the real ones, or among them.
-            let keeps_range = |rule: &Rule| {
-                matches!(rule.policy().name, "keep" | "shuffle" | "date_shift" | "date_age" | "noise" | "bucket")
-            };
-            column.hides_labels = !rules().all(keeps_range);
+
+            column.hides_labels = !rules().all(|rule| rule.has(Trait::KeepsRange));
             column.may_collide =
                 !treatment.steps().iter().all(|step| step.mask().is_some_and(|mask| mask.is_one_to_one()))
                     || treatment.steps().len() > 1;

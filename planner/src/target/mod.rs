@@ -8,18 +8,21 @@ mod partitions;
 mod portable;
 mod rename;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use veilflow_connectors::{Definitions, Kind, Load, LoadOptions, Precondition, Target, TargetAbilities, Work};
+use exclusions::Exclusions;
+use load::{Definer, Parent};
+use veilflow_connectors::{
+    Definitions, Kind, Load, LoadOptions, Precondition, TableName, Target, TargetAbilities, Work,
+};
 
 use crate::flow::TargetLine;
 use crate::selection::Selection;
 use crate::treated::Treated;
 use crate::{Findings, Treatment};
-use exclusions::Exclusions;
-use load::{Definer, Parent};
 
+#[derive(Clone)]
 pub struct TargetPlan {
     pub target: Arc<dyn Target>,
     /// Where it is, without secrets.
@@ -27,7 +30,7 @@ pub struct TargetPlan {
     pub work: Arc<Work>,
     /// One for each table of the plan; `None` if this target does not get it.
     pub routes: Vec<Option<Route>>,
-    pub preconditions: Vec<Precondition>,
+    pub preconditions: Arc<[Precondition]>,
 }
 
 #[derive(Clone)]
@@ -55,12 +58,14 @@ impl TargetPlan {
 }
 
 pub(crate) struct Shaper<'a> {
-    pub selection: &'a Selection<'a>,
+    pub selection: &'a Selection,
     pub treated: &'a BTreeMap<usize, Treated>,
     pub definitions: &'a Definitions,
     /// With all that is the same for every target.
     pub work: Work,
     pub replica: Option<&'a crate::Replica>,
+    /// See [`crate::Goal::loads`].
+    pub loads: Option<&'a HashSet<TableName>>,
     pub masks: bool,
 }
 
@@ -68,7 +73,7 @@ impl Shaper<'_> {
     pub fn plan(&self, line: &TargetLine, target: Arc<dyn Target>, findings: &mut Findings) -> TargetPlan {
         let abilities = target.abilities();
         let mut exclusions = Exclusions::new(&line.exclude, self.selection, self.definitions, findings);
-        if let Some(replica) = self.replica {
+        if self.replica.is_some() {
             // Tables are loaded and dropped one by one, and rows come in any order.
             let ties = self.definitions.iter().filter(|definition| {
                 matches!(
@@ -77,9 +82,8 @@ impl Shaper<'_> {
                 )
             });
             exclusions.definitions.extend(ties.map(|definition| definition.id.clone()));
-            let is_left = |(_, treated): &(_, &Treated)| {
-                replica.loads.as_ref().is_some_and(|loads| !loads.contains(&treated.table.name))
-            };
+            let is_left =
+                |(_, treated): &(_, &Treated)| self.loads.is_some_and(|loads| !loads.contains(&treated.table.name));
             exclusions.tables.extend(self.treated.iter().filter(is_left).map(|(index, _)| *index));
         }
         let included = self.treated.iter().filter(|(index, _)| !exclusions.tables.contains(index));
@@ -111,7 +115,8 @@ impl Shaper<'_> {
             self.definitions,
             &mut loads,
             &exclusions.definitions,
-            self.selection.catalog,
+            self.replica.is_some(),
+            &self.selection.catalog,
             abilities,
             findings,
         );
@@ -140,7 +145,7 @@ impl Shaper<'_> {
         }
         let work = Work { loads, definitions, options: options(line, abilities, findings), ..self.work.clone() };
         let label = target.place().unwrap_or_else(|| line.endpoint.value.to_string());
-        TargetPlan { target, label, work: Arc::new(work), routes, preconditions: Vec::new() }
+        TargetPlan { target, label, work: Arc::new(work), routes, preconditions: Arc::new([]) }
     }
 
     /// The flow's treatments, as they are for one target, which may exclude more and compute more.

@@ -6,12 +6,12 @@ use axum::extract::{Path, State};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
-use veilflow_engine::connectors::{EMPTY_PLACE, Endpoint};
+use veilflow_engine::connectors::{ConnectionType, Endpoint, ErrorKind};
 
 use super::nodes::{NodeSummary, StoredNode, summaries_by_op};
 use crate::access::{Account, Admin, User, Viewer};
 use crate::app::{App, Shared};
-use crate::connections::{Address, Connection, Properties, UserScope, check_is_name, is_secret};
+use crate::connections::{Address, Connection, Properties, UserScope, check_is_name, connection_types, is_secret};
 use crate::flows::SavedFlow;
 use crate::reply::{ApiError, Body, Done, Reply, Result, created, done, reply};
 use crate::store::{Draft, Item, Kind};
@@ -20,7 +20,7 @@ use crate::store::{Draft, Item, Kind};
 const HIDDEN: &str = "{archonenc}";
 
 pub fn routes() -> super::Routes {
-    super::paths![[list, create], [get, update, remove], [test], [dependencies]]
+    super::paths![[list, create], [get, update, remove], [test], [dependencies], [list_types]]
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -220,7 +220,7 @@ async fn test(Admin(admin): Admin, State(app): Shared, Body(body): Body<ProfileB
         let endpoint = <dyn Endpoint>::parse(&url, &environment)?;
         match endpoint.open_source(options.budget()).await {
             // A bucket that will be used as a target may still be empty.
-            Err(error) if holds_files && error.message.starts_with(EMPTY_PLACE) => done(),
+            Err(error) if holds_files && error.kind == ErrorKind::EmptyLocation => done(),
             opened => opened.map_err(ApiError::from).and(done()),
         }
     })
@@ -248,4 +248,17 @@ async fn dependencies(Viewer(user): Viewer, State(app): Shared, Path(name): Path
         node.body.connections().iter().any(|connection| *connection == id || *connection == name)
     };
     reply(Dependents { flows, nodes: summaries_by_op(&app, &user, uses)? })
+}
+
+#[derive(Serialize, ToSchema)]
+struct ConnectionTypes {
+    /// Each type has its `names`, a `label`, a `group`, `has_tls`, and lists of the `properties` that it reads.
+    #[schema(value_type = Vec<Object>)]
+    types: Vec<&'static ConnectionType>,
+}
+
+/// List the types of connection that this build supports
+#[utoipa::path(get, path = "/connection-types", responses((status = 200, body = Reply<ConnectionTypes>)))]
+async fn list_types(_user: Viewer) -> Result<Reply<ConnectionTypes>> {
+    reply(ConnectionTypes { types: connection_types().collect() })
 }

@@ -26,14 +26,13 @@ use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
+pub use sso::PendingLogins;
+pub use system::Metrics;
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Content, Ref, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_swagger_ui::{Config, SwaggerUi};
-
-pub use sso::PendingLogins;
-pub use system::Metrics;
 
 use crate::app::{App, Shared};
 use crate::reply::{ApiError, MAX_BODY_BYTES};

@@ -249,7 +249,8 @@ async fn import(Editor(user): Editor, State(app): Shared, Body(document): Body<V
     let flow = UserScope::new(&app, &user).parse_flow(&format!("{document:#}"))?;
     // Errors about connections are ignored, because the connections may be added later.
     let is_valid = !flow.findings().iter().any(|finding| {
-        finding.severity == veilflow_engine::Severity::Error && !finding.message.contains("connection `")
+        finding.severity == veilflow_engine::Severity::Error
+            && finding.kind != veilflow_engine::ErrorKind::MissingConnection
     });
     reply(FlowText {
         text: flow.yaml().filter(|_| is_valid).ok_or_else(|| RunError::Refused(flow.findings().clone()))?,

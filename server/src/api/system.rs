@@ -1,7 +1,8 @@
 //! Routes for health checks, branding, metrics, the audit log and pruning.
 
 use std::fmt::Write;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use axum::extract::{Query, State};

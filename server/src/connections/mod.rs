@@ -5,11 +5,10 @@ mod address;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use address::{Address, connection_types, is_secret};
 use serde::{Deserialize, Serialize};
 use veilflow_engine::connectors::Directory;
-use veilflow_engine::{Environment, Error};
-
-pub use address::{Address, is_secret};
+use veilflow_engine::{Environment, Error, ErrorKind};
 
 use crate::access::User;
 use crate::app::App;
@@ -128,6 +127,8 @@ pub fn check_is_name(location: &str) -> Result<()> {
 
 impl Directory for UserScope {
     fn look_up(&self, name: &str) -> Result<(String, Environment), Error> {
-        Ok(self.address(name)?.into_parts())
+        self.address(name)
+            .map(Address::into_parts)
+            .map_err(|error| Error::from(error).of_kind(ErrorKind::MissingConnection))
     }
 }

@@ -12,17 +12,16 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use axum::http::StatusCode;
+pub use monitor::{Progress, RunMonitor};
+pub use output::{Archived, Extracted, Output};
+pub use request::{Compared, FlowTask, RunRequest, Task, audit_comparison};
 use rusqlite::Connection;
+pub use schedule::Schedule;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use utoipa::ToSchema;
-
-pub use monitor::{Progress, RunMonitor};
-pub use output::{Archived, Extracted, Output};
-pub use request::{Compared, FlowTask, RunRequest, Task, audit_comparison};
-pub use schedule::Schedule;
 pub use webhook::{Webhook, WebhookSecrets};
 
 use crate::access::{Role, User};

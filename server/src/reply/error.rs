@@ -119,7 +119,7 @@ impl IntoResponse for ApiError {
 
 impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
-        let is_internal = error.message.starts_with("internal error");
+        let is_internal = error.kind == veilflow_engine::ErrorKind::Internal;
         Self::new(
             if is_internal { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::BAD_REQUEST },
             error.message,

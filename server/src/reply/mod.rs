@@ -8,12 +8,11 @@ use axum::body::Bytes;
 use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+pub use error::{ApiError, Problem};
+pub use page::{Page, Paging};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-
-pub use error::{ApiError, Problem};
-pub use page::{Page, Paging};
 
 pub const MAX_BODY_BYTES: usize = 10 << 20;
 

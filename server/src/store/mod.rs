@@ -7,13 +7,12 @@ mod runs;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use rusqlite::{Connection, OptionalExtension, Params, ToSql, Transaction, params_from_iter};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
 pub use audit::{Entry, audit};
 pub use items::{Draft, Item, Kind, new_id, put};
 pub use runs::{Level, Line, Run, RunFilter, Status, log, save_run};
+use rusqlite::{Connection, OptionalExtension, Params, ToSql, Transaction, params_from_iter};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::reply::{ApiError, Page, Paging, Result};
 

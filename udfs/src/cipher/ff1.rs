@@ -2,7 +2,8 @@
 //!
 //! At that size a round needs one AES block, so each round is one AES call over all lanes.
 
-use aes::cipher::{BlockCipherEncrypt, consts::U16};
+use aes::cipher::BlockCipherEncrypt;
+use aes::cipher::consts::U16;
 
 use super::{Block, Direction, encrypt};
 
@@ -302,7 +303,8 @@ mod tests {
     use aes::cipher::KeyInit;
     use aes::{Aes128, Aes192, Aes256};
     use fpe::ff1::{FF1, FlexibleNumeralString};
-    use rand::{RngExt, SeedableRng, rngs::StdRng};
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
 
     use super::*;
 

@@ -8,8 +8,8 @@ mod shuffle;
 mod wide;
 
 use aes::Aes256;
-use aes::cipher::{Array, BlockCipherEncrypt, KeyInit, consts::U16};
-
+use aes::cipher::consts::U16;
+use aes::cipher::{Array, BlockCipherEncrypt, KeyInit};
 pub use numerals::{NumeralReader, NumeralWriter, Numerals};
 pub use permutation::{Permutation, Point, SMALLEST_FF1_DOMAIN};
 pub use prf::{Entropy, Prf, below};

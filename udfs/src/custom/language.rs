@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use regex_automata::hybrid::LazyStateID;
 use regex_automata::hybrid::dfa::{Cache, DFA};
 use regex_automata::nfa::thompson;
-use regex_automata::{Anchored, MatchKind, util::start};
+use regex_automata::util::start;
+use regex_automata::{Anchored, MatchKind};
 
 use crate::Refusal;
 

@@ -11,10 +11,16 @@ use crate::format::Format;
 use crate::identifier::Coded;
 use crate::number::is_plain_number;
 use crate::person_name::{is_family_name, is_given_name, is_initial, is_particle, is_title};
-use crate::policies::{
-    ca_sin::Sin, credit_card::Card, es_nif::Nif, fr_nir::Nir, iban::Iban, ip_address, it_fiscal_code::FiscalCode,
-    mac_address::Mac, uk_nino::Nino, us_ssn::Ssn,
-};
+use crate::policies::ca_sin::Sin;
+use crate::policies::credit_card::Card;
+use crate::policies::es_nif::Nif;
+use crate::policies::fr_nir::Nir;
+use crate::policies::iban::Iban;
+use crate::policies::ip_address;
+use crate::policies::it_fiscal_code::FiscalCode;
+use crate::policies::mac_address::Mac;
+use crate::policies::uk_nino::Nino;
+use crate::policies::us_ssn::Ssn;
 use crate::text::{is_among, plain_letters};
 
 pub struct ContentMatch {

@@ -11,7 +11,9 @@ use crate::dates::leading_date;
 use crate::format::Format;
 use crate::identifier::Coded;
 use crate::number::is_plain_number;
-use crate::policies::{es_nif::Nif, fr_nir::Nir, ip_address};
+use crate::policies::es_nif::Nif;
+use crate::policies::fr_nir::Nir;
+use crate::policies::ip_address;
 
 pub(crate) struct Find {
     pub range: Range<usize>,
@@ -148,8 +150,9 @@ fn policy_for_digits(text: &str) -> Option<&'static str> {
 
 #[cfg(test)]
 mod tests {
+    use rand::SeedableRng;
+    use rand::rngs::StdRng;
     use rand::seq::IndexedRandom;
-    use rand::{SeedableRng, rngs::StdRng};
 
     use super::*;
 

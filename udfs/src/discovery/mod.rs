@@ -19,23 +19,22 @@ mod table;
 mod vocabulary;
 
 use arrow::array::ArrayRef;
-use serde_json::{Value, json};
-
+use categories::{Category, DATA_KEYS, EMAIL, POSTAL_CODE, REGION, REGION_OR_STATUS, STREET, Sensitivity, TRAIT};
+use classify::{Detection, FieldContext};
 pub(crate) use finder::{Find, finds};
 pub(crate) use keys::generalised;
+use names::Name;
+use profile::Profile;
 pub use screen::Screen;
+use serde_json::{Value, json};
 pub use subject::Subject;
+use subject::Topic;
 pub use table::TableProfile;
+use table::{Field, RuleStatus};
 pub(crate) use vocabulary::is_common_word;
 
 use crate::nested::path::{Pattern, Step, label};
 use crate::{Clearance, Rule, Slot, UnlistedPath};
-use categories::{Category, DATA_KEYS, EMAIL, POSTAL_CODE, REGION, REGION_OR_STATUS, STREET, Sensitivity, TRAIT};
-use classify::{Detection, FieldContext};
-use names::Name;
-use profile::Profile;
-use subject::Topic;
-use table::{Field, RuleStatus};
 
 pub struct TableSample {
     pub name: String,

@@ -211,7 +211,10 @@ fn is_time(value: &str) -> bool {
     is_unix
         || is_range
         || is_clock
-        || value.len() > 12 && !value.contains("00:00:00") && is_date(value) && !value[8..].contains(char::is_lowercase)
+        || value.len() > 12
+            && !value.contains("00:00:00")
+            && is_date(value)
+            && !value.chars().skip(8).any(char::is_lowercase)
 }
 
 fn is_document(value: &str) -> bool {

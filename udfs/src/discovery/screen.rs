@@ -3,7 +3,8 @@
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use arrow::array::{Array, ArrayRef, AsArray, StringArray, UInt32Array, make_array};
@@ -17,7 +18,12 @@ use super::content::{has_card_form, is_card, is_iban};
 use super::finder::{self, is_email};
 use crate::format::Format;
 use crate::identifier::Coded;
-use crate::policies::{ca_sin::Sin, es_nif::Nif, fr_nir::Nir, it_fiscal_code::FiscalCode, uk_nino::Nino, us_ssn::Ssn};
+use crate::policies::ca_sin::Sin;
+use crate::policies::es_nif::Nif;
+use crate::policies::fr_nir::Nir;
+use crate::policies::it_fiscal_code::FiscalCode;
+use crate::policies::uk_nino::Nino;
+use crate::policies::us_ssn::Ssn;
 use crate::text::{searchable_text, unescaped};
 use crate::{Kind, Slot};
 
@@ -257,8 +263,9 @@ fn has_number(bytes: &[u8], start: usize, end: usize) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use rand::rngs::StdRng;
     use rand::seq::IndexedRandom;
-    use rand::{RngExt, SeedableRng, rngs::StdRng};
+    use rand::{RngExt, SeedableRng};
 
     use super::*;
 

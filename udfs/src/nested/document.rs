@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StringArray, StringBuilder};
-use arrow::compute::{kernels::zip::zip, not, nullif};
+use arrow::compute::kernels::zip::zip;
+use arrow::compute::{not, nullif};
 use arrow::datatypes::DataType;
 
 use super::path::Step;

@@ -8,14 +8,13 @@ mod tree;
 mod watch;
 
 use arrow::array::ArrayRef;
-
 pub(crate) use document::DocumentKernel;
 pub(crate) use members::MembersKernel;
+use path::{Pattern, Step};
 pub(crate) use watch::Watch;
 pub use watch::{Clearance, UnlistedPath};
 
 use crate::{Refusal, Rule, Slot};
-use path::{Pattern, Step};
 
 /// The values that a column has at one path.
 pub(crate) struct PathValues {

@@ -5,13 +5,14 @@ use chrono::{Datelike, Days, NaiveDate};
 use crate::amounts::{Amount, change_amounts};
 use crate::dates::{DateKernel, DateTransform, days_moved};
 use crate::policy::{Accepts, Example, Kernel, Masked, Policy, PolicyOption, Setup};
-use crate::{Kind, MaskError, Refusal};
+use crate::{Kind, MaskError, Refusal, Trait};
 
 pub static POLICY: Policy = Policy {
     name: "bucket",
     summary: "Rounds a number down to a multiple of `size`, or a date or timestamp down to the start of its `unit`.",
     kinds: &[Kind::Integer, Kind::Decimal, Kind::Float, Kind::Date, Kind::Timestamp],
     one_to_one: false,
+    traits: &[Trait::KeepsRange],
     options: &[
         PolicyOption::new("size", Accepts::Number, "The width of each bucket, for numbers. The default is 10."),
         PolicyOption::new(

@@ -8,6 +8,7 @@ pub static POLICY: Policy = Policy {
     summary: "A Canadian Social Insurance Number stays valid: no 0 or 8 in front, and a Luhn check digit.",
     kinds: &[Kind::Text],
     one_to_one: true,
+    traits: &[],
     options: &[INVALID, SCOPE, REPEATABLE],
     example: Example::of("130 692 544"),
     build: |setup| FormatKernel::boxed(Coded(Sin), setup),

@@ -8,6 +8,7 @@ pub static POLICY: Policy = Policy {
               characters, or as many as the original if that is longer.",
     kinds: &[Kind::Text],
     one_to_one: false,
+    traits: &[],
     options: &[LOCALE, SCOPE, REPEATABLE],
     example: Example::of("Acme Trading Ltd"),
     build: |setup| Picker::boxed(&WORDS, setup),

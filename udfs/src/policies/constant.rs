@@ -4,7 +4,8 @@ use arrow::array::{Array, ArrayRef, AsArray, FixedSizeBinaryArray, StringArray, 
 use arrow::compute::take;
 use arrow::datatypes::DataType;
 
-use super::{ip_address, mac_address::Mac};
+use super::ip_address;
+use super::mac_address::Mac;
 use crate::format::Format;
 use crate::number::exact_cast;
 use crate::policy::{Accepts, Example, Kernel, Masked, Policy, PolicyOption, Setup};
@@ -16,6 +17,7 @@ pub static POLICY: Policy = Policy {
     summary: "Replaces every value that is not NULL or empty with a constant.",
     kinds: &[],
     one_to_one: false,
+    traits: &[],
     options: &[
         PolicyOption::new("value", Accepts::Text, "The constant, which must fit the column's type. Required."),
         PolicyOption::new("fill_nulls", Accepts::Flag, "Also replaces NULL and empty values."),

@@ -10,6 +10,7 @@ pub static POLICY: Policy = Policy {
               digit.",
     kinds: &[Kind::Text],
     one_to_one: true,
+    traits: &[],
     options: &[
         PolicyOption::new("keep_issuer", Accepts::Flag, "Keeps the first six digits."),
         INVALID,

@@ -7,7 +7,7 @@ use crate::policy::{
     Accepts, Example, INVALID, Kernel, Masked, Policy, PolicyOption, REPEATABLE, SCOPE, Scrambler, Setup,
 };
 use crate::text::unpadded;
-use crate::{Kind, MaskError, Refusal};
+use crate::{Kind, MaskError, Refusal, Trait};
 
 pub static POLICY: Policy = Policy {
     name: "custom",
@@ -15,6 +15,7 @@ pub static POLICY: Policy = Policy {
               column is case-insensitive.",
     kinds: &[Kind::Text],
     one_to_one: true,
+    traits: &[Trait::HidesSerials],
     options: &[
         PolicyOption::new(
             "format",

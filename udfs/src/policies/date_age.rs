@@ -3,7 +3,7 @@ use chrono::Months;
 
 use crate::dates::{DateKernel, DateTransform, days_moved};
 use crate::policy::{Accepts, Example, INVALID, Kernel, Policy, PolicyOption, Setup};
-use crate::{Kind, MaskError, Refusal};
+use crate::{Kind, MaskError, Refusal, Trait};
 
 pub static POLICY: Policy = Policy {
     name: "date_age",
@@ -11,6 +11,7 @@ pub static POLICY: Policy = Policy {
               is used. The key is not involved, so anyone who knows the amounts can reverse the change.",
     kinds: &[Kind::Date, Kind::Timestamp, Kind::Text],
     one_to_one: false,
+    traits: &[Trait::KeepsRange],
     options: &[
         PolicyOption::new("years", Accepts::Integer { min: -1000, max: 1000 }, "Years to add."),
         PolicyOption::new("months", Accepts::Integer { min: -12_000, max: 12_000 }, "Months to add."),

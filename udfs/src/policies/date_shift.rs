@@ -12,7 +12,7 @@ use crate::policy::{
 };
 use crate::text::{Overwrite, exact_text, rewrite, truncate_chars, unpadded};
 use crate::written_date::{DateOrder, WrittenDate};
-use crate::{Kind, MaskError, Refusal};
+use crate::{Kind, MaskError, Refusal, Trait};
 
 pub static POLICY: Policy = Policy {
     name: "date_shift",
@@ -22,6 +22,7 @@ pub static POLICY: Policy = Policy {
               are not changed.",
     kinds: &[Kind::Date, Kind::Timestamp, Kind::Text, Kind::Integer, Kind::Decimal],
     one_to_one: false,
+    traits: &[Trait::KeepsRange],
     options: &[
         PolicyOption::new(
             "days",
@@ -142,9 +143,16 @@ impl DateTransform for UniqueShift {
             if is_placeholder(day) || day.abs() > 1 << 30 {
                 return 0;
             }
-            let (span, offset) = (day.div_euclid(len), day.rem_euclid(len));
-            let new_offset = shuffles.entry(span).or_insert_with(|| shuffle_span(span * len))[offset as usize];
-            sign.unwrap_or((span ^ 1) - span) * len + new_offset - offset
+            // A placeholder stays where it is, so a day that lands on one moves on to where the placeholder would have gone.
+            let mut moved = day;
+            loop {
+                let (span, offset) = (moved.div_euclid(len), moved.rem_euclid(len));
+                let new_offset = shuffles.entry(span).or_insert_with(|| shuffle_span(span * len))[offset as usize];
+                moved += sign.unwrap_or((span ^ 1) - span) * len + new_offset - offset;
+                if !is_placeholder(moved) {
+                    return moved - day;
+                }
+            }
         };
         Ok(days.iter().map(step).collect())
     }

@@ -14,6 +14,7 @@ pub static POLICY: Policy = Policy {
               kept.",
     kinds: &[Kind::Text],
     one_to_one: true,
+    traits: &[],
     options: &[
         DOMAIN,
         PolicyOption::new(

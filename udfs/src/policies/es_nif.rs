@@ -9,6 +9,7 @@ pub static POLICY: Policy = Policy {
               check character.",
     kinds: &[Kind::Text],
     one_to_one: true,
+    traits: &[],
     options: &[INVALID, SCOPE, REPEATABLE],
     example: Example::of("54362315-K"),
     build: |setup| FormatKernel::boxed(Coded(Nif), setup),

@@ -10,7 +10,7 @@ use crate::format::{FormatKernel, Span, walk};
 use crate::number::{NumberPermutation, exact_cast};
 use crate::policy::{Accepts, Example, Kernel, Masked, Policy, PolicyOption, REPEATABLE, SCOPE, Setup};
 use crate::text::{Overwrite, fold_case, rewrite, unpadded};
-use crate::{Kind, MaskError, Refusal, Rule};
+use crate::{Kind, MaskError, Refusal, Rule, Trait};
 
 pub static POLICY: Policy = Policy {
     name: "format_preserving",
@@ -19,6 +19,7 @@ pub static POLICY: Policy = Policy {
               stays 0.",
     kinds: &[Kind::Text, Kind::Integer, Kind::Decimal, Kind::Float],
     one_to_one: true,
+    traits: &[Trait::HidesSerials, Trait::MasksIntegers],
     options: &[
         KEEP_FIRST,
         KEEP_LAST,

@@ -9,6 +9,7 @@ pub static POLICY: Policy = Policy {
               check digits. Special codes, such as those for Corsica and for births abroad, are kept.",
     kinds: &[Kind::Text],
     one_to_one: true,
+    traits: &[],
     options: &[INVALID, SCOPE, REPEATABLE],
     example: Example::of("2 95 10 75 126 111 48"),
     build: |setup| FormatKernel::boxed(Coded(Nir), setup),

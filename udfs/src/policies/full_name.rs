@@ -5,7 +5,7 @@ use crate::person_name::{is_given_name, is_initial, is_particle, is_title};
 use crate::policy::{Accepts, Example, Kernel, Masked, Policy, PolicyOption, REPEATABLE, SCOPE, Setup};
 use crate::text::{exact_text, rewrite, truncate_chars, unpadded_rows};
 use crate::words::{LOCALE, NARROW_COLUMN_HELP, Picker};
-use crate::{Kind, MaskError, Refusal};
+use crate::{Kind, MaskError, Refusal, Trait};
 
 pub static POLICY: Policy = Policy {
     name: "full_name",
@@ -14,6 +14,7 @@ pub static POLICY: Policy = Policy {
               if that is longer.",
     kinds: &[Kind::Text],
     one_to_one: false,
+    traits: &[Trait::FullName],
     options: &[
         PolicyOption::new(
             "first_name",

@@ -10,7 +10,7 @@ use crate::key::Subkey;
 use crate::number::exact_cast;
 use crate::policy::{Accepts, Example, Kernel, Masked, Policy, PolicyOption, REPEATABLE, SCOPE, Setup};
 use crate::text::{exact_text, fold_case, rewrite, unpadded, without_trailing_zeros};
-use crate::{Kind, MaskError, Refusal};
+use crate::{Kind, MaskError, Refusal, Trait};
 
 pub static POLICY: Policy = Policy {
     name: "hash",
@@ -19,6 +19,7 @@ pub static POLICY: Policy = Policy {
               cannot be unmasked.",
     kinds: &[Kind::Text, Kind::Integer, Kind::Decimal, Kind::Bytes, Kind::Uuid],
     one_to_one: false,
+    traits: &[Trait::HidesSerials, Trait::MasksIntegers],
     options: &[
         PolicyOption::new(
             "encoding",

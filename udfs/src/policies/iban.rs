@@ -9,6 +9,7 @@ pub static POLICY: Policy = Policy {
               digits are kept. National check digits inside the account number do not stay valid.",
     kinds: &[Kind::Text],
     one_to_one: true,
+    traits: &[],
     options: &[INVALID, SCOPE, REPEATABLE],
     example: Example::of("GB82 WEST 1234 5698 7654 32"),
     build: |setup| FormatKernel::boxed(Coded(Iban), setup),

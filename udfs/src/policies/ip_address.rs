@@ -16,6 +16,7 @@ pub static POLICY: Policy = Policy {
               longest address of its family.",
     kinds: &[Kind::Text, Kind::IpAddress],
     one_to_one: true,
+    traits: &[],
     options: &[INVALID, SCOPE, REPEATABLE],
     example: Example::of("203.0.113.7"),
     build: |setup| {

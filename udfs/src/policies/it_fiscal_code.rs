@@ -9,6 +9,7 @@ pub static POLICY: Policy = Policy {
               date and a valid check character. An 11-digit company code also stays valid.",
     kinds: &[Kind::Text],
     one_to_one: true,
+    traits: &[],
     options: &[INVALID, SCOPE, REPEATABLE],
     example: Example::of("RSSMRA85T10A562S"),
     build: |setup| FormatKernel::boxed(Coded(FiscalCode), setup),

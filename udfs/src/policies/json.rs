@@ -1,6 +1,6 @@
-use crate::Kind;
 use crate::nested::{DocumentKernel, MembersKernel};
 use crate::policy::{Accepts, Example, INVALID, Policy, PolicyOption};
+use crate::{Kind, Trait};
 
 pub static POLICY: Policy = Policy {
     name: "json",
@@ -9,6 +9,7 @@ pub static POLICY: Policy = Policy {
               unchanged.",
     kinds: &[Kind::Json, Kind::Nested, Kind::Markup, Kind::Text],
     one_to_one: false,
+    traits: &[Trait::MasksPaths],
     options: &[
         PolicyOption::new(
             "paths",

@@ -14,6 +14,7 @@ pub static POLICY: Policy = Policy {
               have the same `from` are filled from the same lookup row.",
     kinds: &[],
     one_to_one: false,
+    traits: &[],
     options: &[
         PolicyOption::new("values", Accepts::TextList, "The values to pick from."),
         PolicyOption::new("from", Accepts::Name, "A source table or a Parquet file to pick from, instead of `values`."),

@@ -9,6 +9,7 @@ pub static POLICY: Policy = Policy {
               locally administered address.",
     kinds: &[Kind::Text, Kind::MacAddress],
     one_to_one: true,
+    traits: &[],
     options: &[INVALID, SCOPE, REPEATABLE],
     example: Example::of("08:00:2b:01:02:03"),
     build: |setup| FormatKernel::boxed(Mac, setup),

@@ -3,7 +3,7 @@ use arrow::array::ArrayRef;
 use crate::amounts::{Amount, change_amounts};
 use crate::cipher::Prf;
 use crate::policy::{Accepts, Example, Kernel, Masked, Policy, PolicyOption, REPEATABLE, SCOPE, Setup};
-use crate::{Kind, MaskError, Refusal};
+use crate::{Kind, MaskError, Refusal, Trait};
 
 pub static POLICY: Policy = Policy {
     name: "noise",
@@ -12,6 +12,7 @@ pub static POLICY: Policy = Policy {
               changed.",
     kinds: &[Kind::Integer, Kind::Decimal, Kind::Float],
     one_to_one: false,
+    traits: &[Trait::KeepsRange],
     options: &[
         PolicyOption::new(
             "percent",

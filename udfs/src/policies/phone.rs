@@ -17,6 +17,7 @@ pub static POLICY: Policy = Policy {
               its country, and a mobile number stays a mobile number. A value with fewer than seven digits is invalid.",
     kinds: &[Kind::Text, Kind::Integer, Kind::Decimal],
     one_to_one: true,
+    traits: &[],
     options: &[COUNTRIES, INVALID, SCOPE, REPEATABLE],
     example: Example::of("+44 20 7946 0958"),
     build,

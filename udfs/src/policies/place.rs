@@ -17,6 +17,7 @@ pub static POLICY: Policy = Policy {
               code that is not five digits keeps its layout, and gets the same prefix as other codes in its town.",
     kinds: &[Kind::Text, Kind::Integer, Kind::Decimal],
     one_to_one: false,
+    traits: &[],
     options: &[
         PolicyOption::new(
             "part",

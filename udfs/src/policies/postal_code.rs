@@ -13,6 +13,7 @@ pub static POLICY: Policy = Policy {
               `en`). Any other code keeps its layout, including the positions of letters and digits.",
     kinds: &[Kind::Text],
     one_to_one: false,
+    traits: &[],
     options: &[LOCALE, SCOPE, REPEATABLE],
     example: Example::of("94103"),
     build: |setup| {

@@ -11,6 +11,7 @@ pub static POLICY: Policy = Policy {
               markers are kept, without their attributes.",
     kinds: &[Kind::Text],
     one_to_one: false,
+    traits: &[],
     options: &[SCOPE, REPEATABLE],
     example: Example::of("Mrs Okafor rang about her late parcel."),
     build: |setup| Ok(Box::new(Prose { prf: setup.prf("prose")?, max_chars: setup.slot.max_chars })),

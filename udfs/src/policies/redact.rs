@@ -10,6 +10,7 @@ pub static POLICY: Policy = Policy {
     summary: "Replaces every character except whitespace and the separators `- . , / : @ ( )`.",
     kinds: &[Kind::Text],
     one_to_one: false,
+    traits: &[],
     options: &[
         PolicyOption::new("with", Accepts::Text, "The replacement character. The default is `*`."),
         KEEP_FIRST,

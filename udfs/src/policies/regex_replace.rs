@@ -13,6 +13,7 @@ pub static POLICY: Policy = Policy {
               changed.",
     kinds: &[Kind::Text],
     one_to_one: false,
+    traits: &[],
     options: &[
         PolicyOption::new("pattern", Accepts::Text, "The regular expression. Required."),
         PolicyOption::new(

@@ -1,14 +1,15 @@
 use std::collections::HashMap;
 
 use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
-use arrow::compute::{is_null, kernels::zip::zip, take};
+use arrow::compute::kernels::zip::zip;
+use arrow::compute::{is_null, take};
 use arrow::datatypes::UInt64Type;
 
 use crate::cipher::{Point, Prf, below};
 use crate::number::exact_cast;
 use crate::policy::{Accepts, Example, Kernel, Masked, Policy, PolicyOption, SCOPE, Scrambler};
 use crate::text::{exact_text, unpadded};
-use crate::{MaskError, Pool, Refusal};
+use crate::{MaskError, Pool, Refusal, Trait};
 
 pub static POLICY: Policy = Policy {
     name: "shuffle",
@@ -16,6 +17,7 @@ pub static POLICY: Policy = Policy {
               column twice, and holds its distinct values in memory.",
     kinds: &[],
     one_to_one: false,
+    traits: &[Trait::KeepsRange, Trait::Shuffles],
     options: &[
         PolicyOption::new(
             "nulls",

@@ -8,6 +8,7 @@ pub static POLICY: Policy = Policy {
               `mask_<policy>(value, '{\"option\": ...}')`, and must handle NULLs itself.",
     kinds: &[],
     one_to_one: false,
+    traits: &[],
     options: &[PolicyOption::new("expression", Accepts::Text, "The expression. Required.")],
     example: Example {
         value: "",

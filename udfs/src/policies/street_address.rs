@@ -13,6 +13,7 @@ pub static POLICY: Policy = Policy {
               characters, or as many as the original if that is longer.",
     kinds: &[Kind::Text],
     one_to_one: false,
+    traits: &[],
     options: &[LOCALE, SCOPE, REPEATABLE],
     example: Example::of("1913 Hanoi Way"),
     build: |setup| {

@@ -21,6 +21,7 @@ pub static POLICY: Policy = Policy {
               readable. To replace all of the text, use `prose`.",
     kinds: &[Kind::Text],
     one_to_one: false,
+    traits: &[],
     options: &[
         PolicyOption::new("names", Accepts::TextList, "Names to mask. Each word is matched separately, ignoring case."),
         PolicyOption::new(

@@ -9,6 +9,7 @@ pub static POLICY: Policy = Policy {
               a suffix from A to D if the original had a suffix.",
     kinds: &[Kind::Text],
     one_to_one: true,
+    traits: &[],
     options: &[INVALID, SCOPE, REPEATABLE],
     example: Example::of("AB 12 34 56 C"),
     build: |setup| FormatKernel::boxed(Coded(Nino), setup),

@@ -12,6 +12,7 @@ pub static POLICY: Policy = Policy {
               scheme, `http` or `https`, is kept.",
     kinds: &[Kind::Text],
     one_to_one: false,
+    traits: &[],
     options: &[LOCALE, SCOPE, REPEATABLE],
     example: Example::of("https://shop.example.org/u/1042?token=abc"),
     build: |setup| {

@@ -10,6 +10,7 @@ pub static POLICY: Policy = Policy {
               part is all zeros.",
     kinds: &[Kind::Text],
     one_to_one: true,
+    traits: &[],
     options: &[INVALID, SCOPE, REPEATABLE],
     example: Example::of("123-45-6789"),
     build: |setup| FormatKernel::boxed(Ssn, setup),

@@ -14,6 +14,7 @@ pub static POLICY: Policy = Policy {
               as the original if that is longer. For user names that must stay unique, use `format_preserving`.",
     kinds: &[Kind::Text],
     one_to_one: false,
+    traits: &[],
     options: &[LOCALE, SCOPE, REPEATABLE],
     example: Example::of("mokafor"),
     build: |setup| {

@@ -10,12 +10,11 @@ use std::sync::Arc;
 use axum::Extension;
 use axum::extract::{FromRequestParts, Query};
 use axum::http::request::Parts;
+pub use dependencies::Direction;
 use serde::Deserialize;
 use utoipa::IntoParams;
 use veilflow_engine::connectors::{Catalog, Source, Table, best_match};
 use veilflow_engine::{Options, open_source};
-
-pub use dependencies::Direction;
 
 use super::Routes;
 use super::archives::Collection;

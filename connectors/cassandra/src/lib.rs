@@ -1,0 +1,160 @@
+//! Apache Cassandra, and the servers that speak its protocol. A keyspace is a schema.
+
+mod catalog;
+mod source;
+mod spool;
+mod staging;
+mod target;
+mod values;
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use scylla::client::execution_profile::ExecutionProfile;
+use scylla::client::session::Session;
+use scylla::client::session_builder::SessionBuilder;
+use scylla::errors::{DbError, RequestAttemptError};
+use scylla::value::Row;
+use veilflow_connectors::address::Address;
+use veilflow_connectors::connection_type::{ConnectionType, HOST, LOGIN, Property};
+use veilflow_connectors::recast::FineTimes;
+use veilflow_connectors::{Budget, Connector, Endpoint, Error, Refusal, Result, Source, TableName, Target, quote};
+
+const SYSTEM: &str = "cassandra";
+
+veilflow_connectors::register! { CONNECTOR }
+
+const CONNECTOR: Connector = Connector {
+    title: "Cassandra",
+    schemes: &["cassandra"],
+    parse: |url, environment| {
+        let address =
+            Address::parse(url, "cassandra://user@host/keyspace", 9042, &["tls", "ca"])?.with_path("keyspace")?;
+        let authority = address.option("ca").map(|path| environment.folder.join(path));
+        let has_tls = address.choice("tls", &["false", "true"])? == "true" || authority.is_some();
+        Ok(Box::new(Server { address, has_tls, authority, fine_times: FineTimes::default() }))
+    },
+    options: &[FineTimes::OPTION],
+    connection_types: &[CONNECTION_TYPE],
+    ..Connector::SERVER
+};
+
+const CONNECTION_TYPE: ConnectionType = ConnectionType::server(
+    &["cassandra", "datastax"],
+    "Cassandra",
+    &[&[HOST, Property::port("9042")], LOGIN, &[Property::required("keyspace", "Keyspace")]],
+    |profile| profile.url("cassandra", None, &[("tls", profile.if_tls("true")), ("ca", profile.authority)]),
+);
+
+#[derive(Clone)]
+struct Server {
+    address: Address,
+    has_tls: bool,
+    authority: Option<PathBuf>,
+    fine_times: FineTimes,
+}
+
+impl fmt::Display for Server {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.address.fmt(f)
+    }
+}
+
+#[derive(Clone)]
+struct Cluster {
+    session: Arc<Session>,
+    /// The one that the URL names.
+    keyspace: String,
+    identity: String,
+}
+
+impl Server {
+    async fn connect(&self) -> Result<Cluster> {
+        let Address { host, port, user, password, path, .. } = &self.address;
+        let profile = ExecutionProfile::builder().request_timeout(Some(Duration::from_secs(120))).build();
+        let mut builder = SessionBuilder::new()
+            .known_node(if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") })
+            .fetch_schema_metadata(false)
+            .schema_agreement_interval(Duration::from_millis(20))
+            .default_execution_profile_handle(profile.into_handle())
+            .tls_context(
+                self.has_tls.then(|| veilflow_connectors::tls::verifying(self.authority.as_deref())).transpose()?,
+            );
+        if !user.is_empty() {
+            builder = builder.user(user, password.clone().unwrap_or_default());
+        }
+        let session = Arc::new(builder.build().await.map_err(|error| self.address.unreachable(error))?);
+        let mut nodes: Vec<_> = session.get_cluster_state().get_nodes_info().iter().map(|node| node.host_id).collect();
+        nodes.sort();
+        Ok(Cluster { identity: format!("{SYSTEM} {:?} {path}", nodes.first()), session, keyspace: path.clone() })
+    }
+}
+
+impl Cluster {
+    fn qualify(&self, table: &TableName) -> String {
+        format!("{}.{}", quote(table.schema.as_ref().unwrap_or(&self.keyspace)), quote(&table.name))
+    }
+
+    /// Runs a statement that holds no values of rows, so that the server's own words can be shown.
+    async fn run(&self, cql: &str) -> Result<Vec<Row>> {
+        let result = self.session.query_unpaged(cql, ()).await.map_err(|error| failure(&error, true))?;
+        let Ok(rows) = result.into_rows_result() else { return Ok(Vec::new()) };
+        rows.rows().map_err(Error::internal)?.collect::<Result<_, _>>().map_err(Error::internal)
+    }
+
+    /// The rows of a SELECT, as JSON objects.
+    async fn objects(&self, after_select: &str) -> Result<Vec<serde_json::Value>> {
+        let rows = self.run(&format!("SELECT JSON {after_select}")).await?;
+        Ok(rows.iter().filter_map(|row| serde_json::from_str(row.columns.first()?.as_ref()?.as_text()?).ok()).collect())
+    }
+}
+
+fn failure(error: &(dyn std::error::Error + 'static), may_quote: bool) -> Error {
+    let mut causes = std::iter::successors(Some(error), |cause| cause.source());
+    let found = causes.find_map(|cause| {
+        use scylla::errors::{ExecutionError, PrepareError, RequestError};
+        match (cause.downcast_ref(), cause.downcast_ref(), cause.downcast_ref(), cause.downcast_ref()) {
+            (Some(ExecutionError::LastAttemptError(attempt)), ..)
+            | (_, Some(RequestError::LastAttemptError(attempt)), ..)
+            | (_, _, Some(PrepareError::AllAttemptsFailed { first_attempt: attempt }), _)
+            | (.., Some(attempt)) => Some::<&RequestAttemptError>(attempt),
+            _ => None,
+        }
+    });
+    match found {
+        Some(RequestAttemptError::DbError(kind, text)) => match kind {
+            DbError::Unauthorized => Refusal::Rights,
+            DbError::Invalid if !may_quote => Refusal::Value,
+            DbError::SyntaxError | DbError::Invalid | DbError::ConfigError | DbError::AlreadyExists { .. } => {
+                Refusal::Statement
+            }
+            DbError::Unavailable { .. }
+            | DbError::Overloaded
+            | DbError::ReadTimeout { .. }
+            | DbError::WriteTimeout { .. } => Refusal::Lost,
+            _ => Refusal::Unknown,
+        }
+        .error(format_args!("Cassandra: {kind}"), text),
+        Some(RequestAttemptError::SerializationError(_)) => Refusal::Value.error("Cassandra's driver", ""),
+        _ => Refusal::Lost.error("Cassandra", ""),
+    }
+}
+
+#[async_trait]
+impl Endpoint for Server {
+    fn set(&mut self, _: &str, values: &[String]) -> Result<()> {
+        self.fine_times = FineTimes::named(&values[0]);
+        Ok(())
+    }
+
+    async fn open_source(&self, budget: Budget) -> Result<Arc<dyn Source>> {
+        Ok(Arc::new(source::CassandraSource::open(self.connect().await?, &[], budget).await?))
+    }
+
+    async fn open_target(&self, budget: Budget) -> Result<Arc<dyn Target>> {
+        Ok(Arc::new(target::CassandraTarget { cluster: self.connect().await?, fine_times: self.fine_times, budget }))
+    }
+}

@@ -1,0 +1,266 @@
+//! Cassandra can neither rename a table nor roll back. So the masked rows wait on this machine until all are read,
+//! and only the commit writes them.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use async_trait::async_trait;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use scylla::statement::prepared::PreparedStatement;
+use scylla::value::{CqlValue, MaybeUnset, Row};
+use veilflow_connectors::error::refuse_blocking;
+use veilflow_connectors::heartbeat::{Heartbeat, LIFE_SECONDS};
+use veilflow_connectors::kept::{Kept, LEDGER};
+use veilflow_connectors::load::{Action, Inspection, Placement, TableByTable, commit_table_by_table};
+use veilflow_connectors::recast::recast;
+use veilflow_connectors::work::{repeated_key, run_id};
+use veilflow_connectors::{Batches, Committed, Error, Mode, Receipt, Result, Staging, TableName, Work, literal, quote};
+
+use crate::catalog::STAND_IN_KEY;
+use crate::spool::Spool;
+use crate::target::{CassandraTarget, TablePlan};
+use crate::values::{
+    goes_as_json, {self},
+};
+use crate::{Cluster, failure};
+
+const WRITES_AT_ONCE: usize = 128;
+
+pub struct CassandraStaging {
+    target: CassandraTarget,
+    work: Arc<Work>,
+    placements: Vec<Placement<TablePlan>>,
+    spool: Spool,
+    run: String,
+    lock: Heartbeat,
+}
+
+fn ledger(cluster: &Cluster, schema: Option<&String>) -> String {
+    cluster.qualify(&TableName { schema: schema.cloned(), name: LEDGER.into() })
+}
+
+async fn create_ledger(cluster: &Cluster, schema: Option<&String>) -> Result<()> {
+    cluster
+        .run(&format!("CREATE TABLE IF NOT EXISTS {} (name text PRIMARY KEY, kept text)", ledger(cluster, schema)))
+        .await
+        .map(drop)
+}
+
+fn is_applied(rows: &[Row]) -> bool {
+    rows.first().is_some_and(|row| row.columns.first() == Some(&Some(CqlValue::Boolean(true))))
+}
+
+/// The lock is the row of a name that no table has. One that has lapsed can be taken back, as nothing is staged there.
+async fn claim(cluster: Cluster, run: String) -> Result<bool> {
+    let update =
+        format!("UPDATE {} USING TTL {LIFE_SECONDS} SET kept = '{run}' WHERE name = '$lock'", ledger(&cluster, None));
+    Ok(is_applied(&cluster.run(&format!("{update} IF kept IN (null, '{run}')")).await?))
+}
+
+/// The rows of a batch, as values of the target's types.
+fn rows_of(batch: &RecordBatch, placement: &Placement<TablePlan>) -> Result<Vec<Vec<Option<CqlValue>>>> {
+    let mut rows = vec![Vec::with_capacity(placement.details.columns.len()); batch.num_rows()];
+    for (place, ((values, column), (_, cql))) in
+        batch.columns().iter().zip(placement.load.carried()).zip(&placement.details.columns).enumerate()
+    {
+        let values = values::of(values, &column.ty, cql).map_err(|error| error.within(placement.load.label(place)))?;
+        rows.iter_mut().zip(values).for_each(|(row, value)| row.push(value));
+    }
+    Ok(rows)
+}
+
+impl CassandraStaging {
+    pub async fn open(target: CassandraTarget, work: Arc<Work>) -> Result<Self> {
+        let run = run_id()?;
+        let cluster = target.cluster.clone();
+        create_ledger(&cluster, None).await?;
+        let claimant = run.clone();
+        let lock = Heartbeat::start(move |_| claim(cluster.clone(), claimant.clone()).boxed()).await?;
+        let (placements, concerns) = target.inspect(&work).await?;
+        let staging = Self { placements, target, work, spool: Spool::new()?, run, lock };
+        match refuse_blocking(concerns) {
+            Ok(()) => Ok(staging),
+            Err(error) => staging.abort(false).await.and(Err(error)),
+        }
+    }
+
+    async fn prepared(&self, cql: String) -> Result<PreparedStatement> {
+        self.target.cluster.session.prepare(cql).await.map_err(|error| failure(&error, true))
+    }
+
+    /// Returns how many of the rows were there already.
+    async fn write_rows(&self, index: usize, placement: &Placement<TablePlan>) -> Result<u64> {
+        let plan = &placement.details;
+        let cluster = &self.target.cluster;
+        let mode = self.work.options.mode;
+        let table = cluster.qualify(&placement.load.table.name);
+        let looks_first = plan.looks_first(mode);
+        let marker = |(_, cql): &(String, String)| if goes_as_json(cql) { "fromJson(?)" } else { "?" };
+        let (mut names, mut markers): (Vec<_>, Vec<_>) =
+            plan.columns.iter().map(|column| (quote(&column.0), marker(column))).unzip();
+        if plan.key.is_empty() {
+            names.push(quote(STAND_IN_KEY));
+            markers.push("uuid()");
+        }
+        let mut insert = self
+            .prepared(format!("INSERT INTO {table} ({}) VALUES ({})", names.join(", "), markers.join(", ")))
+            .await?;
+        insert.set_is_idempotent(!plan.key.is_empty());
+        let same_key =
+            plan.key.iter().map(|&at| format!("{} = {}", names[at], markers[at])).collect::<Vec<_>>().join(" AND ");
+        let select = match looks_first {
+            true => Some(self.prepared(format!("SELECT {} FROM {table} WHERE {same_key}", names[plan.key[0]])).await?),
+            false => None,
+        };
+        let (insert, select) = (&insert, &select);
+        let write = |row: Vec<Option<CqlValue>>| async move {
+            let mut is_there = false;
+            if let Some(select) = select {
+                let found = cluster
+                    .session
+                    .execute_unpaged(select, plan.key.iter().map(|&at| &row[at]).collect::<Vec<_>>())
+                    .await;
+                is_there = found
+                    .map_err(|error| failure(&error, false))?
+                    .into_rows_result()
+                    .is_ok_and(|found| found.rows_num() > 0);
+            }
+            if mode == if is_there { Mode::Append } else { Mode::Update } {
+                return Ok(u64::from(is_there));
+            }
+            // A NULL that is written leaves a tombstone.
+            let is_needless = |(value, column): (&Option<CqlValue>, &(String, String))| {
+                value.is_none() && !is_there && !goes_as_json(&column.1)
+            };
+            let values: Vec<_> = row
+                .iter()
+                .zip(&plan.columns)
+                .map(|cell| if is_needless(cell) { MaybeUnset::Unset } else { MaybeUnset::Set(cell.0) })
+                .collect();
+            cluster
+                .session
+                .execute_unpaged(insert, values)
+                .await
+                .map(|_| u64::from(is_there))
+                .map_err(|error| failure(&error, false))
+        };
+        let rows = stream::iter(self.spool.read(index))
+            .map(|batch| Ok::<_, Error>(stream::iter(rows_of(&batch?, placement)?).map(Ok::<_, Error>)))
+            .try_flatten();
+        rows.map_ok(write)
+            .boxed()
+            .try_buffer_unordered(WRITES_AT_ONCE)
+            .try_fold(0, |sum, matched| std::future::ready(Ok(sum + matched)))
+            .await
+    }
+
+    /// It is replicated as the URL's keyspace is.
+    async fn create_keyspace(&self, name: &str) -> Result<()> {
+        let cluster = &self.target.cluster;
+        let query =
+            format!("replication FROM system_schema.keyspaces WHERE keyspace_name = {}", literal(&cluster.keyspace));
+        let rows = cluster.objects(&query).await?;
+        let options = rows.iter().filter_map(|row| row["replication"].as_object()).flatten();
+        let options: Vec<String> = options
+            .map(|(key, value)| format!("{}: {}", literal(key), literal(value.as_str().unwrap_or_default())))
+            .collect();
+        let create =
+            format!("CREATE KEYSPACE IF NOT EXISTS {} WITH replication = {{{}}}", quote(name), options.join(", "));
+        cluster.run(&create).await.map(drop)
+    }
+
+    async fn run_all(&self, statements: &[String]) -> Result<()> {
+        for cql in statements {
+            self.target.cluster.run(cql).await?;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl TableByTable for CassandraStaging {
+    type Details = TablePlan;
+
+    async fn confirm_lock(&self) -> Result<()> {
+        self.lock.confirm().await
+    }
+
+    async fn inspect(&self) -> Result<Inspection<TablePlan>> {
+        self.target.inspect(&self.work).await
+    }
+
+    async fn create(&self, _: usize, placement: &Placement<TablePlan>) -> Result<()> {
+        if let Some(keyspace) = &placement.load.table.name.schema
+            && placement.details.is_in_new_keyspace
+        {
+            self.create_keyspace(keyspace).await?;
+        }
+        self.run_all(&placement.details.create).await
+    }
+
+    async fn fill(&self, index: usize, placement: &Placement<TablePlan>) -> Result<u64> {
+        let (cluster, table) = (&self.target.cluster, &placement.load.table);
+        match placement.action {
+            Action::Create => self.run_all(&placement.details.create_indexes).await?,
+            Action::Replace if placement.details.holds_rows => {
+                cluster.run(&format!("TRUNCATE {}", cluster.qualify(&table.name))).await?;
+            }
+            Action::Replace | Action::Add => {}
+        }
+        let matched = self.write_rows(index, placement).await?;
+        let schema = table.name.schema.as_ref();
+        let kept = Kept::text(table, placement.mask_record.as_deref());
+        let values = format!("{}, {}", literal(&table.name.name), literal(&kept));
+        create_ledger(cluster, schema).await?;
+        cluster.run(&format!("INSERT INTO {} (name, kept) VALUES ({values})", ledger(cluster, schema))).await?;
+        Ok(matched)
+    }
+
+    async fn undo_create(&self, _: usize, placement: &Placement<TablePlan>) -> Result<()> {
+        self.run_all(&[format!("DROP TABLE IF EXISTS {}", self.target.cluster.qualify(&placement.load.table.name))])
+            .await
+    }
+}
+
+#[async_trait]
+impl Staging for CassandraStaging {
+    async fn write_chunk(&self, index: usize, chunk: usize, _: &str, batches: Batches) -> Result<Receipt> {
+        let batches = recast(batches, &self.work.loads[index], &self.placements[index].load, self.target.fine_times);
+        self.spool.write(index, chunk, batches).await.map(Receipt::of)
+    }
+
+    /// Finds what it can of a failure before any table is changed.
+    async fn seal(&self, index: usize) -> Result<()> {
+        let placement = &self.placements[index];
+        let plan = &placement.details;
+        let mut keys = std::collections::HashSet::new();
+        for batch in self.spool.read(index).take_while(|_| placement.action != Action::Create || plan.may_repeat) {
+            for row in rows_of(&batch?, placement)?.iter().filter(|_| plan.may_repeat) {
+                let key: Vec<_> = plan.key.iter().map(|&at| &row[at]).collect();
+                if !keys.insert(blake3::hash(format!("{key:?}").as_bytes())) {
+                    let names: Vec<String> = plan.key.iter().map(|&at| plan.columns[at].0.clone()).collect();
+                    return Err(repeated_key(&placement.load.table.name, &names));
+                }
+            }
+            self.target
+                .budget
+                .admit_working(keys.len() * 64, || format!("the keys of {}", placement.load.table.name))?;
+        }
+        Ok(())
+    }
+
+    async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed> {
+        let committed = commit_table_by_table(self, &self.placements, self.work.options.mode, receipts).await?;
+        self.abort(false).await.ok();
+        Ok(committed)
+    }
+
+    async fn abort(&self, _: bool) -> Result<()> {
+        self.lock.stop();
+        let cluster = &self.target.cluster;
+        cluster
+            .run(&format!("DELETE FROM {} WHERE name = '$lock' IF kept = '{}'", ledger(cluster, None), self.run))
+            .await
+            .map(drop)
+    }
+}

@@ -1,0 +1,277 @@
+//! Looks at what a target has, and drafts the tables that it lacks.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use veilflow_connectors::load::{Decision, Inspection, Placement, TableState, decide};
+use veilflow_connectors::recast::{FineTimes, recast_load};
+use veilflow_connectors::sql::name_list;
+use veilflow_connectors::{
+    Budget, Concern, Kind, Load, Mode, Result, Source, Staging, TableName, Target, TargetAbilities, Verdict, Work,
+    quote,
+};
+
+use crate::catalog::{Keyspace, STAND_IN_KEY, Stored, type_of};
+use crate::source::CassandraSource;
+use crate::staging::CassandraStaging;
+use crate::values::holds;
+use crate::{Cluster, SYSTEM};
+
+#[derive(Clone)]
+pub struct CassandraTarget {
+    pub(crate) cluster: Cluster,
+    pub fine_times: FineTimes,
+    pub budget: Budget,
+}
+
+pub struct TablePlan {
+    /// The name and the CQL type of each column of the batches.
+    pub columns: Vec<(String, String)>,
+    /// The places of the key's columns. Empty if the table has a stand-in for one.
+    pub key: Vec<usize>,
+    /// For a new table: its types, and last the table itself.
+    pub create: Vec<String>,
+    pub create_indexes: Vec<String>,
+    pub is_in_new_keyspace: bool,
+    pub holds_rows: bool,
+    /// Whether two of the rows may have one key, of which Cassandra would keep the last.
+    pub may_repeat: bool,
+}
+
+impl CassandraTarget {
+    pub async fn inspect(&self, work: &Work) -> Result<Inspection<TablePlan>> {
+        let (mut placements, mut concerns) = (Vec::new(), Vec::new());
+        let mut keyspaces = BTreeMap::new();
+        let schemas = work.loads.iter().map(|load| self.name_in_copy(&load.table.name).schema);
+        for schema in schemas.chain([None]).collect::<BTreeSet<_>>() {
+            let keyspace = Keyspace::read(&self.cluster, schema.as_ref()).await?;
+            match (&schema, keyspace.exists) {
+                (_, true) => {}
+                (Some(name), _) if work.options.create_schema || work.options.schema.as_ref() != Some(name) => {}
+                (name, _) => concerns.push(Concern::error(
+                    format!("the target has no keyspace {}", name.as_ref().unwrap_or(&self.cluster.keyspace)),
+                    "create it, with the replication that it is to have",
+                )),
+            }
+            keyspaces.insert(schema, keyspace);
+        }
+        for load in &work.loads {
+            let mut load = recast_load(load, |column| self.fine_times.holder(&column.ty));
+            load.table.name = self.name_in_copy(&load.table.name);
+            let keyspace = &keyspaces[&load.table.name.schema];
+            let (state, details) = match keyspace.tables.iter().find(|stored| stored.table.name == load.table.name) {
+                Some(existing) => {
+                    let plan = self.place_in(work, &load, existing, &mut concerns).await?;
+                    let mask_record = existing.kept.as_ref().and_then(|kept| kept.key_fingerprint.clone());
+                    (TableState::of_table(plan.holds_rows, mask_record), plan)
+                }
+                None => (TableState::Missing, self.draft(work, &load, !keyspace.exists, &mut concerns)),
+            };
+            let Decision { action, mask_record, concerns: refusals } = decide(work, &load, &load.table.name, state);
+            concerns.extend(refusals);
+            placements.push(Placement { load, action, mask_record, details });
+        }
+        concerns.push(Concern::no_transaction("Cassandra's rows"));
+        if !work.options.after.is_empty() {
+            concerns.push(Concern::error("`after` runs in a transaction, which Cassandra does not have", "remove it"));
+        }
+        Ok((placements, concerns))
+    }
+
+    async fn place_in(
+        &self,
+        work: &Work,
+        load: &Load,
+        existing: &Stored,
+        concerns: &mut Vec<Concern>,
+    ) -> Result<TablePlan> {
+        let name = &load.table.name;
+        let mode = work.options.mode;
+        let theirs = existing.table.spelled_as(&load.table);
+        let holds_rows = !self
+            .cluster
+            .run(&format!("SELECT {} FROM {} LIMIT 1", existing.token(), self.cluster.qualify(name)))
+            .await?
+            .is_empty();
+        let names: Vec<String> =
+            theirs.keys().flat_map(|key| key.columns.clone()).filter(|name| name != STAND_IN_KEY).collect();
+        let key: Vec<usize> = names.iter().filter_map(|name| load.position(name)).collect();
+        concerns.extend(
+            load.conflicts_with(&theirs, mode, holds_rows, |column| !column.nullable && column.name != STAND_IN_KEY),
+        );
+        if mode.adds() && key.is_empty() && load.key_in(&theirs, mode).is_some() {
+            let message = format!(
+                "mode `{}` cannot find rows in {name}, as Cassandra looks them up by its primary key alone",
+                mode.name()
+            );
+            concerns.push(Concern::error(message, "drop the table, or use `replace`"));
+        }
+        let mut columns = Vec::new();
+        for (source_column, at) in
+            load.carried().filter_map(|column| Some((column, theirs.column_index(&column.name)?)))
+        {
+            let column = &existing.table.columns[at];
+            if !holds(type_of(column), &source_column.ty) {
+                let message = format!(
+                    "the target has {} as {}, which cannot take values of type {}",
+                    name.label(&source_column.name),
+                    type_of(column),
+                    source_column.ty
+                );
+                concerns.push(Concern::error(message, "drop the target's table, or exclude the column"));
+            }
+            columns.push((column.name.clone(), type_of(column).into()));
+        }
+        let may_repeat = !key.is_empty() && load.may_repeat(&theirs, &names);
+        let (create, create_indexes) = Default::default();
+        Ok(TablePlan { columns, key, create, create_indexes, is_in_new_keyspace: false, holds_rows, may_repeat })
+    }
+
+    fn draft(&self, work: &Work, load: &Load, is_in_new_keyspace: bool, concerns: &mut Vec<Concern>) -> TablePlan {
+        let table = &load.table;
+        let name = self.cluster.qualify(&load.table.name);
+        if !table.name.name.chars().all(|character| character.is_ascii_alphanumeric() || character == '_') {
+            let message = format!("Cassandra cannot name a table {}", table.name);
+            concerns.push(Concern::error(message, "give it a name of letters, digits and `_` in `target.map`"));
+        }
+        let definitions = || {
+            work.definitions
+                .iter()
+                .filter(|definition| definition.owner.as_ref().or(Some(&definition.id)) == table.definition.as_ref())
+        };
+        let shape = definitions().find_map(|definition| definition.shape.as_ref());
+        let has = |name: &String, clause: &str| {
+            let defined = table.column_index(name).map(|index| table.columns[index].defined_name());
+            shape
+                .iter()
+                .flat_map(|shape| &shape.members)
+                .any(|member| Some(&*member.name) == defined && member.clause.as_deref() == Some(clause))
+        };
+        // A counter can only be added to, so its value goes into a plain column.
+        let cql = |column: &veilflow_connectors::Column| {
+            Some(type_of(column)).filter(|type_name| *type_name != "counter").unwrap_or("bigint").to_owned()
+        };
+        let members = table.columns.iter().map(|column| {
+            format!(
+                "{} {}{}",
+                quote(&column.name),
+                cql(column),
+                if has(&column.name, "STATIC") { " STATIC" } else { "" }
+            )
+        });
+        let key = table
+            .row_key()
+            .unwrap_or_default()
+            .into_iter()
+            .map(|index| table.columns[index].name.clone())
+            .collect::<Vec<_>>();
+        let (partition, clustering) = key.split_at(shape.map_or(1, |shape| shape.partition_key.len()).min(key.len()));
+        let primary = match key.is_empty() {
+            true => format!("{} uuid PRIMARY KEY", quote(STAND_IN_KEY)),
+            false => format!(
+                "PRIMARY KEY (({}){})",
+                name_list(partition),
+                clustering.iter().map(|column| format!(", {}", quote(column))).collect::<String>()
+            ),
+        };
+        let order = clustering
+            .iter()
+            .map(|column| format!("{} {}", quote(column), if has(column, "DESC") { "DESC" } else { "ASC" }))
+            .collect::<Vec<_>>();
+        let order = (!order.is_empty()).then(|| format!("CLUSTERING ORDER BY ({})", order.join(", ")));
+        let options: Vec<String> = order.into_iter().chain(shape.map(|shape| shape.tail.clone())).collect();
+        let with = if options.is_empty() { String::new() } else { format!(" WITH {}", options.join(" AND ")) };
+        let types = work.definitions.iter().filter(|definition| definition.kind == Kind::Type && shape.is_some()).map(
+            |user_type| {
+                let name = self.cluster.qualify(&TableName { name: user_type.name.clone(), ..table.name.clone() });
+                format!("CREATE TYPE IF NOT EXISTS {name} {}", user_type.statements.concat())
+            },
+        );
+        let mut create: Vec<String> = types.collect();
+        create.push(format!("CREATE TABLE {name} ({}){with}", members.chain([primary]).collect::<Vec<_>>().join(", ")));
+        let mut create_indexes = Vec::new();
+        for index in definitions().filter(|definition| definition.kind == Kind::Index) {
+            let column = index
+                .needs
+                .iter()
+                .find_map(|need| table.defined_as(need.column.as_ref()?))
+                .map(|column| quote(&column.name));
+            let custom = if index.statements.concat().contains(" USING ") { "CUSTOM " } else { "" };
+            create_indexes.extend(column.map(|column| {
+                format!("CREATE {custom}INDEX ON {name} {}", index.statements.concat().replace("{0}", &column))
+            }));
+        }
+        // An index is on one column there.
+        let firsts = table
+            .indexes
+            .iter()
+            .map(|index| &index.columns[0].0)
+            .chain(table.unique_keys.iter().map(|key| &key.columns[0]));
+        create_indexes.extend(
+            firsts
+                .filter(|column| !partition.contains(column))
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .map(|column| format!("CREATE INDEX ON {name} ({})", quote(column))),
+        );
+        if table.keys().count() > 1 || !table.foreign_keys.is_empty() || !table.checks.is_empty() {
+            let message = format!("Cassandra enforces the primary key of {} alone", table.name);
+            concerns
+                .push(Concern::warning(message, "its other keys are recorded, and a copy from there has them again"));
+        }
+        let columns = load.carried().map(|column| (column.name.clone(), cql(column))).collect();
+        let may_repeat = !key.is_empty() && load.may_repeat(table, &key);
+        let key = key.iter().filter_map(|name| load.position(name)).collect();
+        TablePlan { columns, key, create, create_indexes, is_in_new_keyspace, holds_rows: false, may_repeat }
+    }
+}
+
+impl TablePlan {
+    /// Whether each row must be looked for before it is written.
+    pub fn looks_first(&self, mode: Mode) -> bool {
+        mode.adds() && self.holds_rows && !self.key.is_empty()
+    }
+}
+
+#[async_trait]
+impl Target for CassandraTarget {
+    fn abilities(&self) -> TargetAbilities {
+        TargetAbilities {
+            system: SYSTEM,
+            writers: self.budget.workers(),
+            is_database: true,
+            most_name_bytes: 48,
+            ..TargetAbilities::PLAIN
+        }
+    }
+
+    fn identity(&self) -> &str {
+        &self.cluster.identity
+    }
+
+    fn place_of(&self, table: &TableName) -> String {
+        table.to_string()
+    }
+
+    async fn open_copy(&self, work: &Work) -> Result<Arc<dyn Source>> {
+        let others: BTreeSet<String> =
+            work.loads.iter().filter_map(|load| self.name_in_copy(&load.table.name).schema).collect();
+        Ok(Arc::new(CassandraSource::open(self.cluster.clone(), &Vec::from_iter(others), self.budget).await?))
+    }
+
+    fn name_in_copy(&self, table: &TableName) -> TableName {
+        TableName {
+            schema: table.schema.clone().filter(|schema| *schema != self.cluster.keyspace),
+            name: table.name.clone(),
+        }
+    }
+
+    async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
+        Ok(Verdict { concerns: self.inspect(work).await?.1, preconditions: Vec::new() })
+    }
+
+    async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {
+        Ok(Arc::new(CassandraStaging::open(self.clone(), work.clone()).await?))
+    }
+}

@@ -1,0 +1,64 @@
+//! `_archive.json`: what makes a folder of Parquet files with a manifest an archive.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result, TableName};
+
+/// It is written once the rows have been read back and found right.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Archive {
+    pub format_version: u32,
+    /// See [`crate::Source::lineage`].
+    pub source_lineage: String,
+    /// The source, in words and without secrets.
+    pub source: String,
+    pub has_start: bool,
+    pub tables: Vec<ArchivedTable>,
+    pub manifest_blake3: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ArchivedTable {
+    #[serde(flatten)]
+    pub name: TableName,
+    /// So many of its files, from the first that the manifest lists, hold the selected rows and no others.
+    pub selected_files: usize,
+    pub selected_rows: u64,
+}
+
+impl Archive {
+    pub const FORMAT_VERSION: u32 = 1;
+    pub const FILE_NAME: &str = "_archive.json";
+
+    pub fn parse(bytes: &[u8], manifest: &[u8]) -> Result<Self> {
+        const CURE: &str = "restore it from a good copy";
+        let json: serde_json::Value = serde_json::from_slice(bytes).unwrap_or_default();
+        if json["format_version"].as_u64() > Some(Self::FORMAT_VERSION.into()) {
+            return Err(Error::new("the archive is of a later format", "use a later release of Veilflow"));
+        }
+        match serde_json::from_value::<Self>(json["archive"].clone()) {
+            Ok(archive)
+                if json["blake3"] != checksum(&json["archive"]) || archive.format_version != json["format_version"] =>
+            {
+                Err(Error::new(format!("the archive's {} was changed", Self::FILE_NAME), CURE))
+            }
+            Ok(archive) if archive.manifest_blake3 == blake3::hash(manifest).to_string() => Ok(archive),
+            Ok(_) => Err(Error::new("the archive's manifest does not match its checksum", CURE)),
+            Err(_) => Err(Error::new(format!("the archive's {} is damaged", Self::FILE_NAME), CURE)),
+        }
+    }
+
+    pub fn bytes(&self, manifest: &[u8]) -> Vec<u8> {
+        let format_version = Self::FORMAT_VERSION;
+        let manifest_blake3 = blake3::hash(manifest).to_string();
+        let archive = serde_json::json!(Self { format_version, manifest_blake3, ..self.clone() });
+        let json =
+            serde_json::json!({"format_version": format_version, "blake3": checksum(&archive), "archive": archive});
+        format!("{json:#}\n").into_bytes()
+    }
+}
+
+/// Of its JSON, with no space between the tokens.
+fn checksum(archive: &serde_json::Value) -> String {
+    blake3::hash(archive.to_string().as_bytes()).to_string()
+}

@@ -1,0 +1,385 @@
+//! What a schema holds beside its rows, in the SQL of its own system. Manifests store these, so fields are only added.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Concern, TableName};
+
+/// In the order in which they are created, as far as their needs allow.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Schema,
+    Extension,
+    Collation,
+    Type,
+    Domain,
+    TextSearchDictionary,
+    TextSearchConfiguration,
+    Function,
+    Aggregate,
+    Operator,
+    Cast,
+    Sequence,
+    Table,
+    Partition,
+    /// A sequence's tie to the column that owns it.
+    Ownership,
+    Default,
+    Identity,
+    Check,
+    PrimaryKey,
+    UniqueConstraint,
+    ExclusionConstraint,
+    UniqueIndex,
+    Index,
+    ForeignKey,
+    Statistics,
+    View,
+    MaterializedView,
+    Trigger,
+    Rule,
+    Policy,
+    /// A comment or an option, which goes with its owner.
+    Setting,
+    RowSecurity,
+    #[default]
+    Other,
+}
+
+impl Kind {
+    /// Whether it refuses rows, and so cannot be on a column that gets no values.
+    pub fn constrains(self) -> bool {
+        (Self::Check..=Self::UniqueIndex).contains(&self) || self == Self::ForeignKey
+    }
+
+    pub fn is_routine(self) -> bool {
+        matches!(self, Self::Function | Self::Aggregate)
+    }
+
+    pub fn is_index(self) -> bool {
+        (Self::PrimaryKey..=Self::Index).contains(&self)
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&serde_json::json!(self).as_str().unwrap_or_default().replace('_', " "))
+    }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Definition {
+    pub system: String,
+    /// The same for the same thing in any database of the system.
+    pub id: String,
+    pub kind: Kind,
+    /// `None` if its name is not one of a schema's, as a trigger's is not.
+    #[serde(skip_serializing_if = "is_default")]
+    pub schema: Option<String>,
+    pub name: String,
+    /// One more name that it takes in its schema, as a range type does for its multirange.
+    #[serde(skip_serializing_if = "is_default")]
+    pub other_name: Option<String>,
+    /// The id of the table, view or other thing that it is part of.
+    #[serde(skip_serializing_if = "is_default")]
+    pub owner: Option<String>,
+    /// It has no owner, but is wanted only by what needs it, as the sequence of a `serial` column is.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_auxiliary: bool,
+    /// For one that has a [`Shape`], those that follow its creation.
+    pub statements: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub needs: Vec<Need>,
+    /// The ids of the functions that its body seems to call. It can be created without them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub calls: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub shape: Option<Shape>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub portable: Option<Portable>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub position: Option<Position>,
+    /// A constraint that the source's rows may break.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_unchecked: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub needs_superuser: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_unpopulated: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub roles: Vec<String>,
+    /// Why it cannot be carried.
+    #[serde(skip_serializing_if = "is_default")]
+    pub obstacle: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Need {
+    /// An id.
+    pub on: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub column: Option<String>,
+    /// Set if only this column of a table has the need.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub for_column: Option<String>,
+}
+
+impl Need {
+    pub fn on(id: &str) -> Self {
+        Self { on: id.into(), column: None, for_column: None }
+    }
+}
+
+/// What a table's statement has beside the types of its columns.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Shape {
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_unlogged: bool,
+    /// The definition's statement, if it has one, creates the table exactly as the source has it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_verbatim: bool,
+    pub members: Vec<Member>,
+    /// The clauses after the columns.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tail: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub partition_key: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Member {
+    pub name: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_inherited: bool,
+    /// The clause that forbids NULL.
+    #[serde(skip_serializing_if = "is_default")]
+    pub not_null: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub domain_forbids_null: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_virtual: bool,
+    /// All that follows its name, where the source prints that in one piece.
+    #[serde(skip_serializing_if = "is_default")]
+    pub clause: Option<String>,
+}
+
+/// How much of a definition another system can have.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Portable {
+    /// Its table's keys say all that matters.
+    Key,
+    /// Each column, and whether it descends.
+    Index(Vec<(String, bool)>),
+    /// A condition, which may or may not prove simple enough.
+    Check(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Position {
+    pub value: i64,
+    /// Whether `value` has been given out.
+    pub is_used: bool,
+    pub step: i64,
+}
+
+impl Position {
+    /// The value before the next.
+    pub fn last(self) -> i64 {
+        if self.is_used { self.value } else { self.value.saturating_sub(self.step) }
+    }
+}
+
+impl fmt::Display for Definition {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let name =
+            TableName { schema: self.schema.clone().filter(|schema| schema != "public"), name: self.name.clone() };
+        let owner = self.owner.as_ref().filter(|_| self.schema.is_none()).and_then(|id| id.split_once(' '));
+        match (self.kind, owner) {
+            (Kind::Other | Kind::Cast, _) => f.write_str(&self.id),
+            (kind, Some((_, owner))) => write!(f, "{kind} {name} of {}", owner.trim_start_matches("public.")),
+            (kind, None) => write!(f, "{kind} {name}"),
+        }
+    }
+}
+
+/// Each comes after all that it needs.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(from = "Vec<Definition>", into = "Vec<Definition>")]
+pub struct Definitions {
+    all: Vec<Definition>,
+    indexes: HashMap<String, usize>,
+}
+
+impl From<Vec<Definition>> for Definitions {
+    fn from(mut all: Vec<Definition>) -> Self {
+        all.sort_by(|one, other| (one.kind, &one.id).cmp(&(other.kind, &other.id)));
+        let unordered = Self::indexed(all);
+        let mut seen = vec![false; unordered.all.len()];
+        let mut order = Vec::new();
+        let mut pending: Vec<(usize, bool)> = (0..seen.len()).rev().map(|index| (index, false)).collect();
+        while let Some((index, is_ready)) = pending.pop() {
+            if is_ready {
+                order.push(index);
+            } else if !std::mem::replace(&mut seen[index], true) {
+                pending.push((index, true));
+                pending.extend(unordered.needed_by(index).map(|needed| (needed, false)));
+            }
+        }
+        let mut all = unordered.all;
+        Self::indexed(order.into_iter().map(|index| std::mem::take(&mut all[index])).collect())
+    }
+}
+
+impl From<Definitions> for Vec<Definition> {
+    fn from(definitions: Definitions) -> Self {
+        definitions.all
+    }
+}
+
+impl std::ops::Deref for Definitions {
+    type Target = [Definition];
+
+    fn deref(&self) -> &[Definition] {
+        &self.all
+    }
+}
+
+/// A definition that is not carried, and the reason, as a clause that follows "because".
+pub type LeftOut = (Definition, String);
+
+impl Definitions {
+    fn indexed(all: Vec<Definition>) -> Self {
+        Self { indexes: all.iter().map(|definition| definition.id.clone()).zip(0..).collect(), all }
+    }
+
+    pub fn index_of(&self, id: &str) -> Option<usize> {
+        self.indexes.get(id).copied()
+    }
+
+    pub fn find(&self, id: &str) -> Option<&Definition> {
+        self.index_of(id).map(|index| &self.all[index])
+    }
+
+    /// Changes definitions in ways that keep their ids, and add no needs.
+    pub fn amend(&mut self, change: impl FnMut(&mut Definition)) {
+        self.all.iter_mut().for_each(change);
+    }
+
+    /// Its owner, and all that it needs.
+    pub fn needed_by(&self, index: usize) -> impl Iterator<Item = usize> {
+        let definition = &self.all[index];
+        definition.needs.iter().map(|need| &need.on).chain(&definition.owner).filter_map(|id| self.index_of(id))
+    }
+
+    /// The id of the table or other free-standing thing that `id` is part of, or else `id`.
+    pub fn root<'a>(&'a self, id: &'a str) -> &'a str {
+        let chain = std::iter::successors(Some(id), |id| self.find(id)?.owner.as_deref());
+        chain.take(self.all.len() + 1).last().unwrap_or(id)
+    }
+
+    /// Marks, beside those already marked, all that they need.
+    pub fn add_needed(&self, marks: &mut [bool], may_add: impl Fn(usize) -> bool) {
+        let mut pending: Vec<usize> = (0..marks.len()).filter(|&index| marks[index]).collect();
+        while let Some(index) = pending.pop() {
+            pending.extend(
+                self.needed_by(index).filter(|&needed| may_add(needed) && !std::mem::replace(&mut marks[needed], true)),
+            );
+        }
+    }
+
+    /// The same, and the parts of all that is marked, and what it calls.
+    pub fn add_needed_whole(&self, marks: &mut [bool], may_add: impl Fn(usize) -> bool) {
+        loop {
+            self.add_needed(marks, &may_add);
+            let has_marked_owner = |definition: &Definition| {
+                definition.owner.iter().filter_map(|id| self.index_of(id)).any(|owner| marks[owner])
+            };
+            let called = self
+                .all
+                .iter()
+                .zip(&*marks)
+                .filter(|(_, is_marked)| **is_marked)
+                .flat_map(|(definition, _)| &definition.calls);
+            let called = called.filter_map(|id| self.index_of(id)).filter(|&index| may_add(index));
+            let parts = (0..marks.len()).filter(|&index| has_marked_owner(&self.all[index]));
+            let parts: Vec<usize> = parts.chain(called).filter(|&index| !marks[index]).collect();
+            if parts.is_empty() {
+                return;
+            }
+            parts.into_iter().for_each(|index| marks[index] = true);
+        }
+    }
+
+    /// Keeps those that are wanted, and all that they need. Returns the others.
+    pub fn keep(&mut self, is_wanted: impl Fn(&Self, &Definition) -> bool) -> Vec<Definition> {
+        let mut marks: Vec<bool> = self.all.iter().map(|definition| is_wanted(self, definition)).collect();
+        self.add_needed_whole(&mut marks, |_| true);
+        let (kept, others): (Vec<_>, Vec<_>) = self.all.drain(..).zip(marks).partition(|(_, is_kept)| *is_kept);
+        *self = Self::indexed(kept.into_iter().map(|(definition, _)| definition).collect());
+        others.into_iter().map(|(definition, _)| definition).collect()
+    }
+
+    /// Removes those that have a reason, and all that needs them. A table stays, with [`Self::unmet_needs`].
+    /// Returns what is worth telling: not the parts of what is removed.
+    pub fn leave_out(&mut self, reason: impl Fn(&Self, &Definition) -> Option<String>) -> Vec<LeftOut> {
+        let mut reasons: Vec<Option<String>> = Vec::new();
+        for (index, definition) in self.all.iter().enumerate() {
+            let inherited = || {
+                let mut needed = self.needed_by(index).filter(|_| definition.kind != Kind::Table);
+                needed.find_map(|needed| reasons.get(needed)?.clone())
+            };
+            let found = reason(self, definition).or_else(inherited);
+            reasons.push(found);
+        }
+        let (mut kept, mut left_out) = (Vec::new(), Vec::new());
+        for (definition, reason) in self.all.drain(..).zip(reasons) {
+            match reason {
+                Some(reason) => left_out.push((definition, reason)),
+                None => kept.push(definition),
+            }
+        }
+        *self = Self::indexed(kept);
+        left_out.retain(|(definition, _)| definition.owner.iter().all(|owner| self.indexes.contains_key(owner)));
+        left_out
+    }
+
+    /// Each table that needs something which is not there.
+    pub fn unmet_needs(&self) -> impl Iterator<Item = (&Definition, &Need)> {
+        let tables = self.all.iter().filter(|definition| definition.kind == Kind::Table);
+        tables
+            .flat_map(|table| table.needs.iter().map(move |need| (table, need)))
+            .filter(|(_, need)| self.find(&need.on).is_none())
+    }
+}
+
+/// One warning for each reason.
+pub fn warn_of(left_out: &[LeftOut]) -> Vec<Concern> {
+    let mut seen = HashSet::new();
+    let mut names = HashMap::<&str, Vec<String>>::new();
+    let told = || left_out.iter().filter(|(definition, _)| !matches!(definition.kind, Kind::Setting | Kind::Ownership));
+    told().for_each(|(definition, reason)| names.entry(reason).or_default().push(definition.to_string()));
+    let warn = |(_, reason): &LeftOut| {
+        let message = format!("left out, because {reason}: {}", names[reason.as_str()].join(", "));
+        Concern::warning(
+            message,
+            "make what the copy needs with `target.after`; `target.exclude` takes these names too",
+        )
+    };
+    told().filter(|(_, reason)| seen.insert(reason)).map(warn).collect()
+}
+
+/// The id of a table's definition.
+pub fn table_id(table: &crate::TableName) -> String {
+    format!("relation {table}")
+}

@@ -1,0 +1,70 @@
+//! Local files, for the connectors that keep their data in them.
+
+use std::path::{Path, PathBuf};
+
+use crate::{Error, Result};
+
+/// The same for all spellings of a path, whether or not it exists yet.
+pub fn path_identity(path: &Path) -> String {
+    let path = std::path::absolute(Path::new(".").join(path)).unwrap_or_else(|_| path.into());
+    let real = path.ancestors().find_map(|start| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?)));
+    real.unwrap_or(path).components().collect::<PathBuf>().display().to_string()
+}
+
+/// The folders that a target had to make, to take away again if the run fails.
+pub struct MadeFolders(Vec<PathBuf>);
+
+impl MadeFolders {
+    pub fn up_to(folder: &Path) -> Result<Self> {
+        let missing = folder.ancestors().take_while(|path| !path.as_os_str().is_empty() && !path.exists());
+        let made = Self(missing.map(Path::to_owned).collect());
+        std::fs::create_dir_all(folder).map_err(|cause| {
+            made.remove();
+            Error::io(format_args!("make the folder {}", folder.display()), &cause)
+        })?;
+        Ok(made)
+    }
+
+    /// Leaves any that someone else has put something in.
+    pub fn remove(&self) {
+        self.0.iter().for_each(|folder| drop(std::fs::remove_dir(folder)));
+    }
+}
+
+/// Makes a file, or a folder's list of names, survive a power cut.
+pub fn sync(path: &Path) -> Result<()> {
+    if cfg!(windows) && path.is_dir() {
+        return Ok(());
+    }
+    let file = std::fs::File::options().read(true).write(cfg!(windows)).open(path);
+    file.and_then(|file| file.sync_all()).map_err(|cause| Error::io(format_args!("save {}", path.display()), &cause))
+}
+
+/// Takes a lock that ends with the returned file, or with the process.
+pub fn lock_file(path: &Path) -> Result<std::fs::File> {
+    let failed = |cause| Error::io(format_args!("write to {}", path.display()), &cause);
+    let file = std::fs::File::options().create(true).truncate(false).write(true).open(path).map_err(failed)?;
+    match file.try_lock() {
+        // The holder removes the file when it is done; a lock on a removed file guards nothing.
+        Ok(()) if path.exists() => Ok(file),
+        Ok(()) | Err(std::fs::TryLockError::WouldBlock) => Err(crate::error::target_is_busy()),
+        Err(std::fs::TryLockError::Error(cause)) => Err(failed(cause)),
+    }
+}
+
+/// Fills `bytes` from a place in a file that others are reading too.
+pub fn read_at(file: &std::fs::File, bytes: &mut [u8], start: u64) -> std::io::Result<()> {
+    #[cfg(unix)]
+    return std::os::unix::fs::FileExt::read_exact_at(file, bytes, start);
+    #[cfg(windows)]
+    match std::os::windows::fs::FileExt::seek_read(file, bytes, start)? {
+        count if count == bytes.len() => Ok(()),
+        _ => Err(std::io::ErrorKind::UnexpectedEof.into()),
+    }
+}
+
+/// A file that has no name, and goes when it is closed.
+pub fn scratch_file(folder: &Path) -> Result<std::fs::File> {
+    tempfile::tempfile_in(folder)
+        .map_err(|cause| Error::io(format_args!("make a file in {}", folder.display()), &cause))
+}

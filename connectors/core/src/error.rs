@@ -1,0 +1,242 @@
+//! Errors and warnings. They hold a cause and a cure, and never a cell value or a secret.
+
+use std::fmt::Display;
+
+use crate::{TableName, Type};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug, Default, thiserror::Error, serde::Serialize, serde::Deserialize)]
+#[error("{message}")]
+pub struct Error {
+    pub kind: ErrorKind,
+    pub message: String,
+    pub help: String,
+    /// The table that the message names, if it is about one.
+    pub table: Option<Box<TableName>>,
+    /// Set if reading would succeed with a wider type.
+    pub misfit: Option<Box<Misfit>>,
+    /// Whether the same step may succeed on another connection.
+    pub is_transient: bool,
+    /// Set if the whole work may succeed when it is begun again later, even where one step cannot be repeated.
+    pub outage: Option<Outage>,
+    /// Set if a target has refused rows, for which a mask may be to blame. See [`crate::Work::advise`].
+    pub breach: Option<Box<Breach>>,
+}
+
+/// The errors and warnings that some caller handles in a special way. No code may decide by the words of a message.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+pub enum ErrorKind {
+    #[default]
+    Other,
+    /// A bug in Veilflow, rather than a problem with the user's input.
+    Internal,
+    /// The connector does not have the capability.
+    Unsupported,
+    /// A location in an object store holds no files.
+    EmptyLocation,
+    /// Rows violate a foreign key.
+    MissingParent,
+    /// A column that needs a masking rule has none.
+    MissingRule,
+    /// A flow names a connection that does not exist, or that the user may not use.
+    MissingConnection,
+}
+
+/// What rows have broken.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub struct Breach {
+    pub is_of_unique_key: bool,
+    /// Of the constraint, the key or the column, as far as the server tells.
+    pub name: Option<String>,
+}
+
+/// A fault of a connection or a lock, and of no table. Of several, the greatest counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+pub enum Outage {
+    /// The server is down, or else its URL is wrong.
+    Unreachable,
+    Lost,
+    /// By another session, or by another run.
+    Locked,
+}
+
+/// A column holds a value that its usual type cannot, such as NaN in a decimal.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub struct Misfit {
+    pub column: usize,
+    pub wider: Type,
+}
+
+impl Error {
+    pub fn new(message: impl Into<String>, help: impl Into<String>) -> Self {
+        Self { message: message.into(), help: help.into(), ..Self::default() }
+    }
+
+    pub fn of_kind(self, kind: ErrorKind) -> Self {
+        Self { kind, ..self }
+    }
+
+    /// For rows that break a target's constraint, or do not suit its column.
+    pub fn breach(message: impl Into<String>, name: Option<&str>) -> Self {
+        let breach = Breach { is_of_unique_key: false, name: name.map(String::from) };
+        let help = "correct those rows in the source, filter them out, or relax the target's table";
+        Self { breach: Some(breach.into()), ..Self::new(message, help) }
+    }
+
+    /// For rows that have the same value of a target's unique key.
+    pub fn duplicate(message: impl Into<String>, name: Option<&str>) -> Self {
+        let breach = Breach { is_of_unique_key: true, name: name.map(String::from) };
+        let help = "correct those rows in the source, or filter them out; if the target has one of them, change it there, or use mode `merge` if its primary key is the same";
+        Self { breach: Some(breach.into()), ..Self::new(message, help) }
+    }
+
+    /// For a failure of the COMMIT that publishes a run. If its answer was lost, it may have happened.
+    pub fn at_commit(self) -> Self {
+        if !self.is_transient {
+            return self;
+        }
+        let message = format!("{self}, just as the run was committing");
+        let help = "the target has all of the copy or none: `veilflow verify` tells which";
+        Self { outage: self.outage, ..Self::new(message, help) }
+    }
+
+    /// A fault of ours, not of the user's input.
+    pub fn internal(cause: impl Display) -> Self {
+        Self::new(format!("internal error: {cause}"), "please report this, with the flow").of_kind(ErrorKind::Internal)
+    }
+
+    pub fn misfit(label: &str, column: usize, wider: Type) -> Self {
+        let error = Self::new(format!("{label} holds a value that its declared type does not"), "run again");
+        Self { misfit: Some(Box::new(Misfit { column, wider })), ..error }
+    }
+
+    /// In place of a server's message that may quote the value. `code` is its own name for the error.
+    pub fn failed_on_value(code: impl Display) -> Self {
+        Self::new(
+            format!("an SQL expression failed on a value ({code})"),
+            "check the filters, views and generated columns that read it",
+        )
+    }
+
+    /// For a source's table that can no longer be read as it was when the run began.
+    pub fn altered_meanwhile() -> Self {
+        let message = "the table was altered or replaced while the run was reading the source";
+        Self::new(message, "run again, when the migration is over").outage(Outage::Locked)
+    }
+
+    /// For a row past [`crate::Budget::largest_row`].
+    pub fn row_too_large() -> Self {
+        Self::new("a row is too large for the memory budget", "raise `--memory`, or exclude the largest column")
+    }
+
+    pub fn io(doing: impl Display, cause: &std::io::Error) -> Self {
+        use std::io::ErrorKind::*;
+        let help = match cause.kind() {
+            StorageFull | QuotaExceeded | FileTooLarge => "free some space, or write to another disk",
+            PermissionDenied | ReadOnlyFilesystem => "check the permissions of the path",
+            NotFound | NotADirectory => "check the path; in a flow, a relative one starts at the flow file's folder",
+            _ => "check the path and its disk",
+        };
+        Self::new(format!("cannot {doing}: {cause}"), help)
+    }
+
+    pub fn transient(self) -> Self {
+        Self { is_transient: true, ..self }
+    }
+
+    pub fn outage(self, kind: Outage) -> Self {
+        Self { outage: self.outage.max(Some(kind)), ..self }
+    }
+
+    /// For a step that cannot be done twice.
+    pub fn lasting(self) -> Self {
+        Self { is_transient: false, ..self }
+    }
+
+    /// Puts the name of what failed in front of the message.
+    pub fn within(self, subject: impl Display) -> Self {
+        Self { message: format!("{subject}: {}", self.message), ..self }
+    }
+
+    /// Records that the message already names this table.
+    pub fn about(self, table: &TableName) -> Self {
+        Self { table: Some(table.clone().into()), ..self }
+    }
+
+    /// Puts the table's name in front of a message that does not name a table yet.
+    pub fn in_table(self, table: &TableName) -> Self {
+        if self.table.is_some() || table.name.is_empty() { self } else { self.within(table).about(table) }
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(error: tokio::task::JoinError) -> Self {
+        // A panic's message could quote data.
+        Self::internal(if error.is_panic() { "a worker stopped unexpectedly" } else { "a worker was cancelled" })
+    }
+}
+
+/// Something found in a source or a target that the user must know before, or after, a run.
+#[derive(Clone, Debug)]
+pub struct Concern {
+    pub kind: ErrorKind,
+    pub blocks_run: bool,
+    pub message: String,
+    pub help: String,
+    pub outage: Option<Outage>,
+}
+
+impl Concern {
+    pub fn warning(message: impl Into<String>, help: impl Into<String>) -> Self {
+        Self { kind: ErrorKind::Other, blocks_run: false, message: message.into(), help: help.into(), outage: None }
+    }
+
+    pub fn error(message: impl Into<String>, help: impl Into<String>) -> Self {
+        Self { blocks_run: true, ..Self::warning(message, help) }
+    }
+
+    pub fn unverified(system: &str) -> Self {
+        let message = format!("the {system} connector is unverified: it has never been run against the real server");
+        Self::warning(message, "check its first copies with `--verify`")
+    }
+
+    /// `things` are a target's tables, which it changes one at a time.
+    pub fn no_transaction(things: &str) -> Self {
+        let message =
+            format!("{things} commit one by one, so a run that fails during its commit can leave some of them changed");
+        Self::warning(message, "run it again then")
+    }
+
+    pub fn no_snapshot(system: &str, help: &str) -> Self {
+        Self::warning(format!("{system} gives no snapshot, so rows that change during the run may not agree"), help)
+    }
+
+    pub fn holds_rows(table: impl Display) -> Self {
+        Self::error(
+            format!("the target's table {table} already holds rows"),
+            "mode `create` never overwrites: set `mode: replace` on the target, or name another target",
+        )
+    }
+}
+
+impl From<Error> for Concern {
+    fn from(error: Error) -> Self {
+        Self { kind: error.kind, outage: error.outage, ..Self::error(error.message, error.help) }
+    }
+}
+
+impl From<Concern> for Error {
+    fn from(concern: Concern) -> Self {
+        Self { kind: concern.kind, outage: concern.outage, ..Self::new(concern.message, concern.help) }
+    }
+}
+
+/// Fails with the first concern that blocks a run.
+pub fn refuse_blocking(concerns: Vec<Concern>) -> Result<()> {
+    concerns.into_iter().find(|concern| concern.blocks_run).map_or(Ok(()), |concern| Err(concern.into()))
+}
+
+pub fn target_is_busy() -> Error {
+    Error::new("another run is writing to this target", "wait for it to end, then run again").outage(Outage::Locked)
+}

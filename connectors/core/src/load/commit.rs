@@ -1,0 +1,176 @@
+//! The commit of a system that has no transaction over several tables.
+
+use async_trait::async_trait;
+
+use super::Action;
+use crate::error::refuse_blocking;
+use crate::{Committed, Concern, Error, Load, Mode, Receipt, Result, failpoint, total_rows};
+
+/// How one table is to be written. `details` has what only its system understands.
+#[derive(Clone)]
+pub struct Placement<Details> {
+    /// In the names and types that the system has.
+    pub load: Load,
+    pub action: Action,
+    pub mask_record: Option<String>,
+    pub details: Details,
+}
+
+/// A placement for each load, and what was found on the way.
+pub type Inspection<Details> = (Vec<Placement<Details>>, Vec<Concern>);
+
+/// The steps of which such a commit is made. `index` is the place of a table among the run's loads.
+#[async_trait]
+pub trait TableByTable: Sync {
+    type Details: Send + Sync;
+
+    /// Fails if another run may have taken the target.
+    async fn confirm_lock(&self) -> Result<()>;
+
+    /// Looks at the target as it is now.
+    async fn inspect(&self) -> Result<Inspection<Self::Details>>;
+
+    /// Does what can be done for a table, and can fail, before any is changed.
+    async fn get_ready(&self, _index: usize, _placement: &Placement<Self::Details>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Makes the table in one step, which fails if the name is taken.
+    async fn create(&self, index: usize, placement: &Placement<Self::Details>) -> Result<()>;
+
+    /// Does the rest of the table's action. Returns how many of the rows were there already.
+    async fn fill(&self, index: usize, placement: &Placement<Self::Details>) -> Result<u64>;
+
+    /// Takes away a table that [`Self::create`] has made.
+    async fn undo_create(&self, index: usize, placement: &Placement<Self::Details>) -> Result<()>;
+}
+
+/// `prepared` has the placements for which the rows were staged.
+pub async fn commit_table_by_table<System: TableByTable>(
+    system: &System,
+    prepared: &[Placement<System::Details>],
+    mode: Mode,
+    receipts: &[Vec<Receipt>],
+) -> Result<Committed> {
+    failpoint("committing")?;
+    system.confirm_lock().await?;
+    let (placements, concerns) = system.inspect().await?;
+    refuse_blocking(concerns)?;
+    if let Some((changed, _)) = placements.iter().zip(prepared).find(|(now, before)| now.action != before.action) {
+        let verb = if changed.action == Action::Create { "dropped" } else { "created" };
+        let message =
+            format!("the target's table {} was {verb} by someone else during the run", changed.load.table.name);
+        return Err(Error::new(message, "nothing was changed, so run again"));
+    }
+    for (index, placement) in placements.iter().enumerate() {
+        system.get_ready(index, placement).await.map_err(|error| error.in_table(&placement.load.table.name))?;
+    }
+    system.confirm_lock().await?;
+    // New tables go first, as they can be taken back.
+    let mut order: Vec<_> = placements.iter().enumerate().collect();
+    order.sort_by_key(|(_, placement)| placement.action != Action::Create);
+    let mut created = Vec::new();
+    let mut tallies = vec![Default::default(); placements.len()];
+    for (index, placement) in order {
+        let published = async {
+            if placement.action == Action::Create {
+                system.create(index, placement).await?;
+                created.push(index);
+            }
+            system.fill(index, placement).await
+        };
+        match published.await {
+            Ok(matched) => tallies[index] = mode.tally(total_rows(&receipts[index]), matched),
+            Err(error) => {
+                for index in created {
+                    system.undo_create(index, &placements[index]).await.ok();
+                }
+                let mut error = error.in_table(&placement.load.table.name);
+                if placement.action != Action::Create {
+                    error.message +=
+                        "; this table may be partly written, and so may others that the target already had";
+                }
+                return Err(error);
+            }
+        }
+    }
+    Ok(Committed { tallies, warnings: Vec::new() })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+
+    use futures::executor::block_on;
+
+    use super::*;
+    use crate::Table;
+
+    /// Records each step, and fails the one that `failing` names.
+    struct Recorder {
+        found: Vec<Action>,
+        failing: &'static str,
+        steps: Mutex<Vec<String>>,
+    }
+
+    impl Recorder {
+        fn step(&self, step: String) -> Result<()> {
+            let fails = step == self.failing;
+            self.steps.lock().unwrap().push(step);
+            if fails { Err(Error::new("refused", "")) } else { Ok(()) }
+        }
+    }
+
+    fn placements(actions: &[Action]) -> Vec<Placement<()>> {
+        let place = |&action| Placement { load: Load::of(Table::default()), action, mask_record: None, details: () };
+        actions.iter().map(place).collect()
+    }
+
+    #[async_trait]
+    impl TableByTable for Recorder {
+        type Details = ();
+
+        async fn confirm_lock(&self) -> Result<()> {
+            if self.failing == "lock" { Err(Error::new("lost", "")) } else { Ok(()) }
+        }
+
+        async fn inspect(&self) -> Result<Inspection<()>> {
+            Ok((placements(&self.found), Vec::new()))
+        }
+
+        async fn create(&self, index: usize, _: &Placement<()>) -> Result<()> {
+            self.step(format!("create {index}"))
+        }
+
+        async fn fill(&self, index: usize, _: &Placement<()>) -> Result<u64> {
+            self.step(format!("fill {index}")).map(|()| 0)
+        }
+
+        async fn undo_create(&self, index: usize, _: &Placement<()>) -> Result<()> {
+            self.step(format!("undo {index}"))
+        }
+    }
+
+    const PREPARED: [Action; 3] = [Action::Add, Action::Create, Action::Create];
+
+    fn steps(found: [Action; 3], failing: &'static str) -> (bool, String) {
+        let system = Recorder { found: found.into(), failing, steps: Mutex::default() };
+        let receipts = vec![Vec::new(); 3];
+        let outcome = block_on(commit_table_by_table(&system, &placements(&PREPARED), Mode::Append, &receipts));
+        (outcome.is_ok(), system.steps.into_inner().unwrap().join(", "))
+    }
+
+    #[test]
+    fn new_tables_go_first_and_only_those_that_were_made_are_taken_back() {
+        assert_eq!(steps(PREPARED, ""), (true, "create 1, fill 1, create 2, fill 2, fill 0".into()));
+        assert_eq!(steps(PREPARED, "create 2"), (false, "create 1, fill 1, create 2, undo 1".into()));
+        assert_eq!(steps(PREPARED, "fill 2"), (false, "create 1, fill 1, create 2, fill 2, undo 1, undo 2".into()));
+    }
+
+    #[test]
+    fn nothing_is_done_without_the_lock_or_after_a_table_has_come_or_gone() {
+        assert_eq!(steps(PREPARED, "lock"), (false, String::new()));
+        assert_eq!(steps([Action::Add, Action::Create, Action::Add], ""), (false, String::new()));
+        assert_eq!(steps([Action::Create; 3], ""), (false, String::new()));
+    }
+}

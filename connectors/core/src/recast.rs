@@ -1,0 +1,119 @@
+//! Gives columns the types that a target has.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, Int64Type};
+use futures::StreamExt;
+
+use crate::render::{exact_cast, texts};
+use crate::{Accepts, Batches, Column, ConnectorOption, Error, Form, Load, Result, Type, Unit};
+
+/// `holder` gives the type that is to hold a column's values.
+pub fn recast_load(load: &Load, holder: impl Fn(&Column) -> Type) -> Load {
+    let mut load = load.clone();
+    for carried in load.columns.iter().filter(|carried| carried.form == Form::Neutral) {
+        let column = &mut load.table.columns[carried.column];
+        let ty = holder(column);
+        if ty != column.ty {
+            // A coarser unit leaves a timestamp what it was in its own system.
+            if !matches!((&ty, &column.ty), (Type::Timestamp { .. }, Type::Timestamp { .. })) {
+                (column.native, column.default) = (None, None);
+            }
+            // Times that differ may be cut to the same.
+            column.may_collide |= matches!((&ty, &column.ty), (Type::Timestamp { .. }, Type::Timestamp { .. }));
+            column.ty = ty;
+        }
+    }
+    load
+}
+
+/// What becomes of timestamps in a target that counts milliseconds.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum FineTimes {
+    #[default]
+    Fail,
+    Truncate,
+    Text,
+}
+
+impl FineTimes {
+    pub const OPTION: ConnectorOption = ConnectorOption::of_target(
+        "fine_times",
+        Accepts::Choice(&["fail", "truncate", "text"]),
+        "What to do with a time that is finer than a millisecond.",
+    );
+
+    pub fn named(word: &str) -> Self {
+        match word {
+            "truncate" => Self::Truncate,
+            "text" => Self::Text,
+            _ => Self::Fail,
+        }
+    }
+
+    /// The type that holds a column there. Nested values go as JSON.
+    pub fn holder(self, ty: &Type) -> Type {
+        match ty {
+            Type::Timestamp { unit: Unit::Microsecond | Unit::Nanosecond, .. } if self == Self::Text => Type::TEXT,
+            Type::Timestamp { zone, .. } => Type::Timestamp { unit: Unit::Millisecond, zone: zone.clone() },
+            _ if ty.is_nested() => Type::Json,
+            _ => ty.clone(),
+        }
+    }
+}
+
+/// Batches of one load as those of the other.
+pub fn recast(batches: Batches, from: &Load, to: &Load, fine_times: FineTimes) -> Batches {
+    let pairs = from
+        .carried()
+        .zip(to.carried())
+        .map(|(old, new)| (old.ty.clone(), new.ty.clone(), from.table.name.label(&old.name)));
+    let pairs: Vec<_> = pairs.collect();
+    if pairs.iter().all(|(from, to, _)| from.arrow() == to.arrow()) {
+        return batches;
+    }
+    let recast = move |batch: RecordBatch| {
+        let columns = batch.columns().iter().zip(&pairs).map(|(values, (from, to, label))| {
+            Ok((label, column(values, from, to, fine_times).map_err(|error| error.within(label))?, true))
+        });
+        let columns = columns.collect::<Result<Vec<_>>>()?.into_iter().zip(batch.schema_ref().fields());
+        RecordBatch::try_from_iter_with_nullable(
+            columns.map(|((_, values, nullable), field)| (field.name(), values, nullable)),
+        )
+        .map_err(Error::internal)
+    };
+    batches.map(move |batch| recast(batch?)).boxed()
+}
+
+fn column(values: &ArrayRef, from: &Type, to: &Type, fine_times: FineTimes) -> Result<ArrayRef> {
+    let (&Type::Timestamp { unit: finer, .. }, &Type::Timestamp { unit, .. }) = (from, to) else {
+        return match to.arrow() {
+            arrow_type if arrow_type == from.arrow() => Ok(values.clone()),
+            DataType::Utf8 => Ok(Arc::new(texts(values, from)?)),
+            arrow_type => exact_cast(values, &arrow_type),
+        };
+    };
+    let ticks = exact_cast(values, &DataType::Int64)?;
+    let step = finer.per_second() / unit.per_second();
+    let ticks = ticks.as_primitive::<Int64Type>();
+    let is_infinite = |time: i64| time.saturating_abs() == i64::MAX;
+    match fine_times != FineTimes::Truncate
+        && step > 1
+        && ticks.iter().flatten().any(|time| time % step != 0 && !is_infinite(time))
+    {
+        true if matches!(to, Type::Timestamp { unit: Unit::Millisecond, .. }) => Err(Error::new(
+            "a time is finer than the target's milliseconds",
+            "set `target.fine_times` to `truncate`, or to `text` to keep every digit",
+        )),
+        true => Err(Error::new(format!("a time is too fine for the type {to}"), "mask or exclude the column")),
+        false => {
+            let scale = |time: i64| match step {
+                _ if is_infinite(time) => time,
+                0 => time.saturating_mul(unit.per_second() / finer.per_second()),
+                _ => time.div_euclid(step),
+            };
+            exact_cast(&(Arc::new(ticks.unary::<_, Int64Type>(scale)) as ArrayRef), &to.arrow())
+        }
+    }
+}

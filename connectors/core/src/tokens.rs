@@ -1,0 +1,165 @@
+//! Splits the SQL that a catalog gives into tokens, to find and change the names in it.
+
+use std::ops::Range;
+
+use sqlparser::dialect::{Dialect, MySqlDialect};
+use sqlparser::tokenizer::{self, Location, TokenWithSpan, Tokenizer};
+
+/// The lexical rules of a system. Unlike sqlparser's own dialects, it looks inside PostgreSQL's `$$` bodies, and takes
+/// MySQL's `/*! */` for a comment.
+#[derive(Debug)]
+pub struct Lexer {
+    name_quotes: &'static str,
+    /// Whether `#` starts a comment, and `--` starts one only before a space.
+    has_mysql_comments: bool,
+    has_backslash_escapes: bool,
+}
+
+pub const STANDARD: Lexer = Lexer { name_quotes: "\"", has_mysql_comments: false, has_backslash_escapes: false };
+pub const SQLITE: Lexer = Lexer { name_quotes: "\"`[", ..STANDARD };
+pub const BACKTICKED: Lexer = Lexer { name_quotes: "\"`", ..STANDARD };
+pub const MYSQL: Lexer = Lexer { name_quotes: "`", has_mysql_comments: true, has_backslash_escapes: true };
+/// MySQL in the mode `NO_BACKSLASH_ESCAPES`.
+pub const MYSQL_UNESCAPED: Lexer = Lexer { has_backslash_escapes: false, ..MYSQL };
+
+impl Dialect for Lexer {
+    fn dialect(&self) -> std::any::TypeId {
+        if self.has_mysql_comments { MySqlDialect {}.dialect() } else { std::any::TypeId::of::<Self>() }
+    }
+
+    fn is_identifier_start(&self, c: char) -> bool {
+        c.is_ascii_alphabetic() || "_$".contains(c) || !c.is_ascii()
+    }
+
+    fn is_identifier_part(&self, c: char) -> bool {
+        self.is_identifier_start(c) || c.is_ascii_digit()
+    }
+
+    fn is_delimited_identifier_start(&self, c: char) -> bool {
+        self.name_quotes.contains(c)
+    }
+
+    fn supports_numeric_prefix(&self) -> bool {
+        true
+    }
+
+    fn requires_single_line_comment_whitespace(&self) -> bool {
+        self.has_mysql_comments
+    }
+
+    fn supports_string_literal_backslash_escape(&self) -> bool {
+        self.has_backslash_escapes
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Token<'a> {
+    pub text: &'a str,
+    pub start: usize,
+}
+
+/// Leaves out comments. It never fails: a character that starts no token, such as a lone quote, is a token of its own.
+pub fn tokens<'a>(lexer: &Lexer, sql: &'a str) -> Vec<Token<'a>> {
+    let mut all = Vec::new();
+    let mut start = 0;
+    while start < sql.len() {
+        let mut found = Vec::new();
+        let _ = Tokenizer::new(lexer, &sql[start..]).with_unescape(false).tokenize_with_location_into_buf(&mut found);
+        for TokenWithSpan { token, span } in found {
+            let text = text_between(&sql[start..], span.start, span.end);
+            // The letter in front of `N'text'` or `X'0a'` becomes a token of its own.
+            let prefix = usize::from(text.starts_with(char::is_alphabetic) && text.ends_with(['\'', '"']));
+            if !matches!(token, tokenizer::Token::Whitespace(_)) {
+                let parts =
+                    [Token { text: &text[..prefix], start }, Token { text: &text[prefix..], start: start + prefix }];
+                all.extend(parts.into_iter().filter(|part| !part.text.is_empty()));
+            }
+            start += text.len();
+        }
+        if let Some(stray) = sql[start..].chars().next() {
+            all.push(Token { text: &sql[start..start + stray.len_utf8()], start });
+            start += stray.len_utf8();
+        }
+    }
+    all
+}
+
+/// sqlparser gives lines and columns of characters. `rest` begins at `start`.
+fn text_between(rest: &str, start: Location, end: Location) -> &str {
+    let lines = (end.line - start.line) as usize;
+    let last_line: usize = rest.split_inclusive('\n').take(lines).map(str::len).sum();
+    let chars = (end.column - if lines == 0 { start.column } else { 1 }) as usize;
+    &rest[..last_line + rest[last_line..].chars().take(chars).map(char::len_utf8).sum::<usize>()]
+}
+
+/// In lower case.
+pub fn first_word(sql: &str) -> String {
+    tokens(&STANDARD, sql).into_iter().find(|token| !token.is(";")).map(Token::value).unwrap_or_default()
+}
+
+/// Without quotes, and in lower case.
+pub fn words_of(sql: &str) -> Vec<String> {
+    tokens(&BACKTICKED, sql).into_iter().map(|token| token.value().to_lowercase()).collect()
+}
+
+impl Token<'_> {
+    pub fn end(self) -> usize {
+        self.start + self.text.len()
+    }
+
+    pub fn is(self, word: &str) -> bool {
+        self.text.eq_ignore_ascii_case(word)
+    }
+
+    pub fn is_string(self) -> bool {
+        self.text.starts_with('\'')
+    }
+
+    /// What is inside its quotes, or else itself in lower case.
+    pub fn value(self) -> String {
+        let inside = self.text.get(1..self.text.len() - 1);
+        match (self.text.get(..1), inside) {
+            (Some(quote @ ("'" | "\"" | "`")), Some(inside)) => inside.replace(&quote.repeat(2), quote),
+            (Some("["), Some(inside)) => inside.into(),
+            _ => self.text.to_ascii_lowercase(),
+        }
+    }
+}
+
+/// `edits` are in order, and do not overlap.
+pub fn splice(sql: &str, edits: impl IntoIterator<Item = (Range<usize>, String)>) -> String {
+    let mut done = String::new();
+    let mut next = 0;
+    for (span, text) in edits {
+        done.extend([&sql[next..span.start], &text]);
+        next = span.end;
+    }
+    done + &sql[next..]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn split(lexer: &Lexer, sql: &str) -> String {
+        let tokens = tokens(lexer, sql);
+        assert!(tokens.iter().all(|token| &sql[token.start..token.end()] == token.text));
+        tokens.iter().map(|token| token.text).collect::<Vec<_>>().join("|")
+    }
+
+    #[test]
+    fn each_system_has_its_own_quotes_and_comments() {
+        assert_eq!(
+            split(&STANDARD, "$$ é.\"a\"\"b\" -- c\r\n'x\ny'::t /* d */ $$"),
+            "$$|é|.|\"a\"\"b\"|'x\ny'|::|t|$$"
+        );
+        assert_eq!(split(&SQLITE, "[a b].`c` N'd'"), "[a b]|.|`c`|N|'d'");
+        assert_eq!(split(&MYSQL, "2db.1t--1 'a\\'b' # c\n/*!5 d */ e"), "2db|.|1t|-|-|1|'a\\'b'|e");
+        assert_eq!(split(&MYSQL_UNESCAPED, "'a\\' b"), "'a\\'|b");
+    }
+
+    #[test]
+    fn the_text_after_a_lone_quote_is_still_read() {
+        assert_eq!(split(&STANDARD, "it's (a)._b source.t"), "it|'|s|(|a|)|.|_b|source|.|t");
+    }
+}

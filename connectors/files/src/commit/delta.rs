@@ -1,0 +1,142 @@
+//! A folder of Delta tables. Each commits by its own log, which keeps its earlier versions.
+
+use std::collections::HashSet;
+
+use async_trait::async_trait;
+use veilflow_connectors::{Column, Concern, Error, Load, Result, Work, failpoint};
+
+use super::lease::Lease;
+use super::{Claim, CommitProtocol, FolderContents};
+use crate::delta::{Log, MARK, is_marked};
+use crate::layout::folder_name;
+use crate::manifest::Manifest;
+use crate::{Store, recast_load};
+
+pub struct Lake(pub Store);
+
+#[async_trait]
+impl CommitProtocol for Lake {
+    fn limits(&self, work: &Work) -> Vec<Concern> {
+        (work.loads.len() > 1).then(|| Concern::no_transaction("Delta tables")).into_iter().collect()
+    }
+
+    async fn contents(&self, work: &Work) -> Result<Vec<FolderContents>> {
+        let mut stocks = Vec::new();
+        for name in work.loads.iter().map(|load| &load.table.name) {
+            let log = Log::open(&self.0, &folder_name(name)).await?;
+            let entry = log.entry_to_change(name, work.options.mode)?;
+            let has_others = entry.is_none() && !self.0.list(&log.folder).await?.iter().all(is_marked);
+            stocks.push(FolderContents { entry, has_others });
+        }
+        Ok(stocks)
+    }
+
+    fn fit(&self, load: Load, contents: &FolderContents) -> Result<Load> {
+        let Some(entry) = &contents.entry else { return Ok(load) };
+        let theirs = |column: &Column| {
+            entry
+                .table
+                .column_index(&column.name)
+                .map(|index| &entry.table.columns[index])
+                .filter(|stored_column| !stored_column.absent)
+        };
+        let holds = |column: &Column| {
+            theirs(column).is_some_and(|theirs| theirs.ty.arrow() == column.ty.arrow() || theirs.ty.holds(&column.ty))
+        };
+        let width = entry.table.columns.iter().filter(|column| !column.absent).count();
+        let partitions: Option<Vec<usize>> = entry.partition_by.iter().map(|name| load.position(name)).collect();
+        let partitions = partitions.filter(|places| load.partition_by.is_empty() || *places == load.partition_by);
+        let Some(partition_by) = partitions.filter(|_| width == load.columns.len() && load.carried().all(holds)) else {
+            let message =
+                format!("the Delta table {} has other columns, types or partitions than the new rows", load.table.name);
+            return Err(Error::new(message, "alter it to match, or remove its folder"));
+        };
+        let mut load = recast_load(&load, |column| {
+            theirs(column).filter(|it| it.ty.arrow() != column.ty.arrow()).unwrap_or(column).ty.clone()
+        });
+        for column in &mut load.table.columns {
+            column.nullable = theirs(column).map_or(column.nullable, |theirs| theirs.nullable);
+        }
+        Ok(Load { partition_by, ..load })
+    }
+
+    async fn claim(&self, work: &Work) -> Result<Box<dyn Claim>> {
+        let lease = Lease::take(&self.0).await?;
+        let mut logs = Vec::new();
+        for load in &work.loads {
+            let log = Log::open(&self.0, &folder_name(&load.table.name)).await?;
+            // In a table that exists, a killed run's files cannot be told from those of its earlier versions.
+            if !log.exists() {
+                let left = self.0.list(&log.folder).await?.into_iter().filter(is_marked);
+                self.0.remove(left.map(|object| object.location).collect()).await?;
+            }
+            logs.push(log);
+        }
+        Ok(Box::new(Writing { tag: format!("{}{MARK}", lease.tag), lease, logs }))
+    }
+}
+
+struct Writing {
+    lease: Lease,
+    tag: String,
+    /// As they were when the run began.
+    logs: Vec<Log>,
+}
+
+#[async_trait]
+impl Claim for Writing {
+    fn store(&self) -> &Store {
+        &self.lease.store
+    }
+
+    fn tag(&self) -> &str {
+        &self.tag
+    }
+
+    async fn publish(&self, manifest: Manifest) -> Result<Vec<Concern>> {
+        self.lease.check().await?;
+        let commits = self
+            .logs
+            .iter()
+            .zip(&manifest.tables)
+            .map(|(log, entry)| log.prepare(entry))
+            .collect::<Result<Vec<_>>>()?;
+        failpoint("moving")?;
+        for (done, (log, commit)) in self.logs.iter().zip(commits).enumerate() {
+            log.commit(commit).await.map_err(|error| match done {
+                0 => error,
+                _ => error.within(format_args!("after {done} tables were committed")),
+            })?;
+        }
+        let mut warnings = Vec::new();
+        for (log, entry) in self.logs.iter().zip(&manifest.tables) {
+            if !log.would_hide_real_values(entry).unwrap_or(true) {
+                continue;
+            }
+            let subject = format!("the earlier versions of {}, which have unmasked values,", entry.table.name);
+            warnings.push(match log.forget_history(self.store()).await {
+                Ok(()) => Concern::warning(format!("{subject} have been removed"), "nothing need be done"),
+                Err(error) => Concern::warning(
+                    format!("{subject} could not be removed: {error}"),
+                    "run VACUUM on it, retaining 0 hours",
+                ),
+            });
+        }
+        self.lease.release().await.ok();
+        Ok(warnings)
+    }
+
+    async fn abort(&self, _: bool) -> Result<()> {
+        let store = self.store();
+        for log in &self.logs {
+            let kept: HashSet<String> = Log::open(store, &log.folder).await?.paths().collect();
+            let paths = store.list(&log.folder).await?.into_iter().map(|object| object.location);
+            store
+                .remove(
+                    paths.filter(|path| path.as_ref().contains(self.tag()) && !kept.contains(path.as_ref())).collect(),
+                )
+                .await?;
+        }
+        self.lease.release().await
+    }
+}

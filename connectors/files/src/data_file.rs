@@ -1,0 +1,254 @@
+//! One file of a table, whatever its format.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StructArray, make_array, new_null_array,
+};
+use arrow::datatypes::{DataType, FieldRef, Schema};
+use object_store::ObjectMeta;
+use tokio::sync::OnceCell;
+use veilflow_connectors::render::exact_cast;
+use veilflow_connectors::{Budget, Column, Concern, Error, Result, Scan, Table, TableName, Type, best_match};
+
+use crate::blob::Blob;
+use crate::{Format, Store};
+
+pub type Reader = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+
+/// A part of a file that can be read by itself.
+#[derive(Clone)]
+pub struct Piece {
+    /// In the format's own terms.
+    pub range: Range<u64>,
+    pub bytes: u64,
+    pub rows: u64,
+    /// Whether it has at most `rows`. If not, that is a guess.
+    pub is_counted: bool,
+}
+
+impl Piece {
+    /// All of a file that can only be read from its start.
+    pub fn whole(blob: &Blob, estimated_rows: u64) -> Self {
+        Self { range: 0..blob.len, bytes: blob.len, rows: estimated_rows, is_counted: false }
+    }
+
+    /// How many ids are set aside for its rows.
+    pub fn ids(&self) -> u64 {
+        if self.is_counted { self.rows } else { 1 << 40 }
+    }
+}
+
+/// What a format's reader has learnt of a file.
+pub trait Contents: Send + Sync {
+    fn columns(&self) -> &[Column];
+
+    /// What the user should know of how it is read.
+    fn concerns(&self) -> &[Concern] {
+        &[]
+    }
+
+    /// What a reader must hold at once, where the file leaves it no choice.
+    fn held_bytes(&self) -> u64 {
+        0
+    }
+
+    fn pieces(&self, blob: &Blob) -> Result<Vec<Piece>>;
+
+    /// The scan has only columns of this file. `window` has the rows to read, counted from the first of the pieces.
+    fn read(
+        &self,
+        blob: Blob,
+        scan: &Scan,
+        pieces: &[Piece],
+        window: Option<Range<usize>>,
+        budget: Budget,
+    ) -> Result<Reader>;
+
+    /// Whether a text column is stored as a dictionary.
+    fn is_dictionary(&self, _name: &str) -> bool {
+        false
+    }
+
+    fn travels_verbatim(&self, _column: &Column, _budget: Budget) -> bool {
+        false
+    }
+}
+
+#[derive(Clone)]
+pub enum Whereabouts {
+    Listed(Store, ObjectMeta),
+    /// A private copy, which has no name to be opened by.
+    Held(Blob),
+}
+
+impl Whereabouts {
+    pub async fn open(&self) -> Result<Blob> {
+        match self {
+            Self::Listed(store, object) => Blob::open(store, object).await,
+            Self::Held(blob) => Ok(blob.clone()),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Listed(_, object) => object.location.as_ref(),
+            Self::Held(blob) => &blob.name,
+        }
+    }
+}
+
+pub struct DataFile {
+    pub whereabouts: Whereabouts,
+    pub format: Format,
+    pub contents: Arc<dyn Contents>,
+    /// The checksum that the manifest gives.
+    pub blake3: Option<String>,
+    /// The columns that have one value in all its rows, which its folders name.
+    pub constants: Vec<(String, Option<String>)>,
+    pub pieces: OnceCell<Vec<Piece>>,
+}
+
+impl DataFile {
+    pub async fn pieces(&self) -> Result<&[Piece]> {
+        let find = async || {
+            let blob = self.whereabouts.open().await?;
+            let contents = self.contents.clone();
+            tokio::task::spawn_blocking(move || contents.pieces(&blob)).await?
+        };
+        self.pieces.get_or_try_init(find).await.map(Vec::as_slice)
+    }
+
+    /// Its own name for each of a table's columns that it stores. Delta and Hive ignore the case of names, and so
+    /// do those who export CSV.
+    pub fn stored_names(&self, table: &Table) -> Vec<Option<&str>> {
+        let stored = || self.contents.columns().iter().map(|column| column.name.as_str());
+        let exact: HashSet<_> = stored().collect();
+        let wanted: HashSet<_> = table.columns.iter().map(|column| column.name.as_str()).collect();
+        let loose: HashMap<_, _> =
+            stored().filter(|name| !wanted.contains(name)).map(|name| (name.to_lowercase(), name)).collect();
+        let find = |column: &Column| {
+            exact.get(column.name.as_str()).or_else(|| loose.get(&column.name.to_lowercase())).copied()
+        };
+        table.columns.iter().map(find).collect()
+    }
+
+    pub fn lacking<'a>(&self, table: &'a Table) -> impl Iterator<Item = &'a Column> {
+        table
+            .columns
+            .iter()
+            .zip(self.stored_names(table))
+            .filter(|(_, stored)| stored.is_none())
+            .map(|(column, _)| column)
+    }
+}
+
+/// Of structs, lists and maps. All that handles their values recurses.
+pub const MOST_DEPTH: usize = 32;
+
+pub fn too_deep(file: &str) -> Error {
+    Error::new(format!("{file} has a column that nests more than {MOST_DEPTH} deep"), "export that column as JSON text")
+}
+
+fn nests_within(ty: &DataType, depth: usize) -> bool {
+    use DataType::*;
+    let inner: &[FieldRef] = match ty {
+        Struct(fields) => fields,
+        Map(pair, _) => return nests_within(pair.data_type(), depth),
+        List(item) | LargeList(item) | FixedSizeList(item, _) | ListView(item) | LargeListView(item) => {
+            std::slice::from_ref(item)
+        }
+        _ => return true,
+    };
+    depth > 0 && inner.iter().all(|field| nests_within(field.data_type(), depth - 1))
+}
+
+/// The columns of a file that has its own types.
+pub fn columns_of(schema: &Schema, table: &TableName, file: &str) -> Result<Vec<Column>> {
+    let (mut columns, mut names) = (Vec::new(), HashSet::new());
+    for field in schema.fields() {
+        if !nests_within(field.data_type(), MOST_DEPTH) {
+            return Err(too_deep(file));
+        }
+        let label = table.label(field.name());
+        let ty = Type::of(field);
+        if !names.insert(field.name()) {
+            return Err(Error::new(format!("{label} is in {file} twice"), "rename one of them"));
+        }
+        let obstacle = ty.is_none().then(|| {
+            let message = format!("{label} has the type {}, which cannot be read exactly", field.data_type());
+            Concern::error(message, "exclude the column, or export it as text")
+        });
+        let nullable = field.is_nullable() || *field.data_type() == DataType::Null;
+        columns.push(Column { nullable, obstacle, ..Column::new(field.name(), ty.unwrap_or(Type::Other)) });
+    }
+    Ok(columns)
+}
+
+/// [`exact_cast`], which finds the fields of structs by name. One that was added since the file was written is NULL.
+fn evolved(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    let data = || values.to_data().into_builder().data_type(to.clone());
+    let built = match (values.data_type(), to) {
+        (from, _) if from == to => return Ok(values.clone()),
+        (DataType::Struct(stored), DataType::Struct(fields)) => {
+            let field = |field: &FieldRef| match best_match(field.name(), 0..stored.len(), |&at| stored[at].name()) {
+                Some(at) => evolved(values.as_struct().column(at), field.data_type()),
+                None => Ok(new_null_array(field.data_type(), values.len())),
+            };
+            let columns = fields.iter().map(field).collect::<Result<_>>()?;
+            StructArray::try_new_with_length(fields.clone(), columns, values.nulls().cloned(), values.len())
+                .map(Into::into)
+        }
+        (DataType::List(_), DataType::List(item)) => {
+            data().child_data(vec![evolved(values.as_list::<i32>().values(), item.data_type())?.to_data()]).build()
+        }
+        (DataType::Map(..), DataType::Map(pair, _)) if let DataType::Struct(fields) = pair.data_type() => {
+            let parts = values.as_map().entries().columns().iter().zip(fields);
+            let parts = parts.map(|(part, field)| evolved(part, field.data_type())).collect::<Result<_>>()?;
+            StructArray::try_new(fields.clone(), parts, None)
+                .and_then(|pairs| data().child_data(vec![pairs.into()]).build())
+        }
+        _ => return exact_cast(values, to),
+    };
+    built.map(make_array).map_err(|_| Error::new(format!("a value does not fit the type {to}"), "exclude the column"))
+}
+
+/// Puts the columns in the scan's order and types.
+pub fn conform(batch: &RecordBatch, scan: &Scan, budget: Budget) -> Result<RecordBatch> {
+    let by_name: HashMap<_, _> =
+        batch.schema_ref().fields().iter().map(|field| field.name()).zip(batch.columns()).collect();
+    let column = |(index, field): (usize, &FieldRef)| -> Result<ArrayRef> {
+        let values = by_name.get(field.name()).ok_or_else(|| Error::internal("a column was not read"))?;
+        if values.get_buffer_memory_size() > budget.largest_value() && !values.is_empty() {
+            let row_bytes = |row| values.slice(row, 1).to_data().get_slice_memory_size().unwrap_or(0);
+            budget.admit((0..values.len()).map(row_bytes).max().unwrap_or(0), || scan.label(index))?;
+        }
+        evolved(values, field.data_type()).map_err(|error| error.within(scan.label(index)))
+    };
+    batch_of(
+        scan.schema.clone(),
+        scan.schema.fields().iter().enumerate().map(column).collect::<Result<_>>()?,
+        batch.num_rows(),
+    )
+}
+
+pub fn batch_of(schema: Arc<Schema>, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    RecordBatch::try_new_with_options(schema, columns, &RecordBatchOptions::new().with_row_count(Some(rows)))
+        .map_err(Error::internal)
+}
+
+/// For a format that cannot skip rows.
+pub fn windowed(mut batches: Reader, window: Option<Range<usize>>) -> Reader {
+    let Some(window) = window else { return batches };
+    let mut seen = 0;
+    Box::new(std::iter::from_fn(move || {
+        let batch = (seen < window.end).then(|| batches.next())??;
+        Some(batch.map(|batch| {
+            let [start, end] = [window.start, window.end].map(|row| row.saturating_sub(seen).min(batch.num_rows()));
+            seen += batch.num_rows();
+            batch.slice(start, end - start)
+        }))
+    }))
+}

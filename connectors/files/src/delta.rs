@@ -1,0 +1,270 @@
+//! The log of a Delta table: which files hold its rows, and a commit that changes them.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use arrow::datatypes::Schema;
+use deltalake_core::DeltaTable;
+use deltalake_core::kernel::engine::arrow_conversion::{TryIntoArrow, TryIntoKernel};
+use deltalake_core::kernel::transaction::{CommitBuilder, PROTOCOL};
+use deltalake_core::kernel::{Action, Add, LogicalFileView, MetadataExt, Remove, StructType};
+use deltalake_core::logstore::{LogStoreRef, StorageConfig, default_logstore};
+use deltalake_core::operations::create::CreateBuilder;
+use deltalake_core::protocol::{DeltaOperation, SaveMode, checkpoints};
+use deltalake_core::table::state::DeltaTableState;
+use object_store::ObjectMeta;
+use object_store::prefix::PrefixStore;
+use veilflow_connectors::kept::{Kept, PROPERTY};
+use veilflow_connectors::{Error, Mode, Result, RunStamp, Table, TableName, WrittenFile};
+
+use crate::data_file::columns_of;
+use crate::delta_features::{AsUsed, mended};
+use crate::discover::Lead;
+use crate::manifest::Entry;
+use crate::{Format, Place, Store, clouds, partitions};
+
+/// Ends the names of the files that a run writes for a Delta table. They are rows only once a log lists them.
+pub const MARK: &str = "-delta";
+
+pub fn is_marked(object: &ObjectMeta) -> bool {
+    let name = object.location.filename().unwrap_or_default();
+    name.starts_with("part-") && name.split('.').next().is_some_and(|stem| stem.ends_with(MARK))
+}
+
+pub struct Log {
+    /// From the root of the store.
+    pub folder: String,
+    label: String,
+    store: LogStoreRef,
+    /// `None` if there is no table yet.
+    state: Option<DeltaTableState>,
+}
+
+pub enum Commit {
+    Create(Box<CreateBuilder>),
+    Change(Vec<Action>, Box<DeltaOperation>),
+}
+
+/// A table and its files, as its latest version has them.
+pub async fn files(store: &Store, folder: &str, name: TableName) -> Result<(Table, Vec<Lead>)> {
+    let log = Log::open(store, folder).await?;
+    let (table, _) = log.table(&name)?.ok_or_else(|| log.failed("it has no version"))?;
+    let mut leads = Vec::new();
+    for file in log.files() {
+        let lead = Lead::listed(store, &log.path_of(&file), file.size() as u64).await?;
+        let constants =
+            file.partition_values_map().into_iter().map(|(name, text)| (name, text.filter(|text| !text.is_empty())));
+        leads.push(Lead { format: Some(Format::Parquet), constants: constants.collect(), ..lead });
+    }
+    Ok((table, leads))
+}
+
+impl Log {
+    pub async fn open(store: &Store, folder: &str) -> Result<Self> {
+        let place = store.place.join(folder);
+        let prefix: object_store::path::Path = store.prefix.parts().chain(store.path(folder)?.parts()).collect();
+        // The library decodes a URL's path twice, so it is given a store that starts at the table.
+        // Only under this scheme does it sort a listing.
+        let (table_store, url) = (Arc::new(PrefixStore::new(store.whole.clone(), prefix)), "file:///".parse());
+        let log_store = default_logstore(
+            table_store.clone(),
+            table_store,
+            &url.map_err(Error::internal)?,
+            &StorageConfig::default(),
+        );
+        let mut log = Self { folder: folder.into(), label: place.to_string(), store: log_store, state: None };
+        if !store.list(format!("{folder}/_delta_log").trim_start_matches('/')).await?.is_empty() {
+            let state = DeltaTableState::try_new(&*log.store, None).await.map_err(|error| log.failed(error))?;
+            PROTOCOL.can_read_from(&state).map_err(|error| log.failed(error))?;
+            log.state = Some(state);
+        }
+        Ok(log)
+    }
+
+    pub fn exists(&self) -> bool {
+        self.state.is_some()
+    }
+
+    fn failed(&self, cause: impl std::fmt::Display) -> Error {
+        let message = format!("the Delta table {}: {}", self.label, clouds::without_secrets(&cause.to_string()));
+        Error::new(message, "docs/files.md lists the features of Delta that are read and written")
+    }
+
+    fn files(&self) -> impl Iterator<Item = LogicalFileView> {
+        self.state.iter().flat_map(|state| state.log_data().into_iter().collect::<Vec<_>>())
+    }
+
+    fn path_of(&self, file: &LogicalFileView) -> String {
+        format!("{}/{}", self.folder, file.path()).trim_start_matches('/').into()
+    }
+
+    /// From the root of the store.
+    pub fn paths(&self) -> impl Iterator<Item = String> {
+        self.files().map(|file| self.path_of(&file))
+    }
+
+    /// With the fingerprint of the key that masked it.
+    fn table(&self, name: &TableName) -> Result<Option<(Table, Option<String>)>> {
+        let Some(state) = &self.state else { return Ok(None) };
+        let settings = state.metadata().configuration();
+        if self.files().any(|file| file.deletion_vector_descriptor().is_some()) {
+            let message = format!("the Delta table {} has deletion vectors, which are not read", self.label);
+            return Err(Error::new(message, "run `REORG TABLE ... APPLY (PURGE)` on it first"));
+        } else if self.files().any(|file| file.path().starts_with('/') || file.path().contains(":/")) {
+            return Err(self.failed("it has files outside its folder, as a shallow clone does"));
+        } else if settings.get("delta.columnMapping.mode").is_some_and(|mode| mode != "none") {
+            return Err(self.failed("it has column mapping"));
+        }
+        let schema: Schema = state.schema().as_ref().try_into_arrow().map_err(|error| self.failed(error))?;
+        let plain = Table { name: name.clone(), columns: columns_of(&schema, name, &self.label)?, ..Table::default() };
+        let kept = settings.get(PROPERTY).and_then(|json| Kept::parse(json));
+        let outline = |table: &Table| -> HashMap<_, _> {
+            table
+                .columns
+                .iter()
+                .filter(|column| !column.absent)
+                .map(|column| (column.name.clone(), (column.ty.arrow(), column.nullable)))
+                .collect()
+        };
+        Ok(Some(match kept {
+            // Someone else may have altered the table since.
+            Some(kept) if outline(&kept.table) == outline(&plain) => {
+                (Table { name: name.clone(), definition: None, ..kept.table }, kept.key_fingerprint)
+            }
+            kept => (plain, kept.and_then(|kept| kept.key_fingerprint)),
+        }))
+    }
+
+    /// Fails if the table has rules that a run in this mode would not keep.
+    pub fn entry_to_change(&self, name: &TableName, mode: Mode) -> Result<Option<Entry>> {
+        let (Some(state), Some((table, key_fingerprint))) = (&self.state, self.table(name)?) else { return Ok(None) };
+        PROTOCOL.can_write_to(&AsUsed::new(state)?).map_err(|error| self.failed(error))?;
+        if !matches!(mode, Mode::Create | Mode::Append) {
+            PROTOCOL.check_append_only(state.snapshot()).map_err(|error| self.failed(error))?;
+        }
+        let file = |file: LogicalFileView| WrittenFile {
+            path: self.path_of(&file),
+            rows: file.num_records().unwrap_or(1) as u64,
+            bytes: file.size() as u64,
+            blake3: String::new(),
+            guarded_formulas: None,
+        };
+        let files: Vec<_> = self.files().map(file).collect();
+        let run = RunStamp::of_mask_record(key_fingerprint.as_deref());
+        let partition_by = state.metadata().partition_columns().to_vec();
+        Ok(Some(Entry { table, rows: files.iter().map(|file| file.rows).sum(), files, run, partition_by }))
+    }
+
+    /// The commit after which the table has just the entry's files.
+    pub fn prepare(&self, entry: &Entry) -> Result<Commit> {
+        let before: HashSet<_> = self.paths().collect();
+        let after: HashSet<_> = entry.files.iter().map(|file| &file.path).collect();
+        let added =
+            entry.files.iter().filter(|file| !before.contains(&file.path)).map(|file| self.addition(entry, file));
+        // A checkpoint keeps a recent removal, with the values of its partition.
+        let long_ago = self.would_hide_real_values(entry)?.then_some(0);
+        let removed = self.files().filter(|file| !after.contains(&self.path_of(file))).map(|file| {
+            let removal = file.remove_action(true);
+            Ok(Action::Remove(Remove { deletion_timestamp: long_ago.or(removal.deletion_timestamp), ..removal }))
+        });
+        let mut actions = added.chain(removed).collect::<Result<Vec<_>>>()?;
+        let kept = Kept::text(&entry.table, entry.run.mask_record().as_deref());
+        let Some(state) = &self.state else {
+            let columns = entry.table.columns.iter().filter(|column| !column.absent);
+            let fields =
+                columns.map(|column| arrow::datatypes::Field::new(&column.name, column.ty.arrow(), column.nullable));
+            let schema: StructType =
+                (&Schema::new(fields.collect::<Vec<_>>())).try_into_kernel().map_err(|error| self.failed(error))?;
+            actions.extend(mended(None, &schema)?.map(Action::Protocol));
+            let create = CreateBuilder::new()
+                .with_log_store(self.store.clone())
+                .with_columns(schema.fields().cloned())
+                .with_partition_columns(&entry.partition_by)
+                .with_configuration([(PROPERTY, Some(kept))])
+                .with_raise_if_key_not_exists(false);
+            return Ok(Commit::Create(create.with_actions(actions).into()));
+        };
+        let mode = if actions.iter().any(|action| matches!(action, Action::Remove(_))) {
+            SaveMode::Overwrite
+        } else {
+            SaveMode::Append
+        };
+        actions.extend(mended(Some(state.protocol()), &state.schema())?.map(Action::Protocol));
+        if state.metadata().configuration().get(PROPERTY) != Some(&kept) {
+            actions.push(Action::Metadata(
+                state.metadata().clone().add_config_key(PROPERTY.into(), kept).map_err(|error| self.failed(error))?,
+            ));
+        }
+        Ok(Commit::Change(
+            actions,
+            DeltaOperation::Write { mode, partition_by: Some(entry.partition_by.clone()), predicate: None }.into(),
+        ))
+    }
+
+    fn addition(&self, entry: &Entry, file: &WrittenFile) -> Result<Action> {
+        let path = &file.path[self.folder.len() + 1..];
+        let partition_values: HashMap<_, _> = partitions::of_path(path).into_iter().collect();
+        if let Some((name, _)) = partition_values.iter().find(|(_, text)| text.as_deref() == Some("")) {
+            let message =
+                format!("{} has empty text, which Delta takes for NULL in a partition", entry.table.name.label(name));
+            return Err(Error::new(message, "partition by another column"));
+        }
+        Ok(Action::Add(Add {
+            path: path.into(),
+            partition_values,
+            size: file.bytes as i64,
+            modification_time: chrono::Utc::now().timestamp_millis(),
+            data_change: true,
+            stats: Some(serde_json::json!({ "numRecords": file.rows }).to_string()),
+            ..Add::default()
+        }))
+    }
+
+    /// Whether a commit of this entry takes away all rows, and masks a column that they have unmasked.
+    pub fn would_hide_real_values(&self, entry: &Entry) -> Result<bool> {
+        let Some((old, _)) = self.table(&entry.table.name)? else { return Ok(false) };
+        let was_real =
+            |name: &str| old.column_index(name).is_some_and(|at| !old.columns[at].is_masked && !old.columns[at].absent);
+        let kept: HashSet<&String> = entry.files.iter().map(|file| &file.path).collect();
+        Ok(entry.table.columns.iter().any(|column| column.is_masked && was_real(&column.name))
+            && !self.paths().any(|path| kept.contains(&path)))
+    }
+
+    /// Removes all that tells of rows which are gone: their files and folders, and the entries of the log, which
+    /// have their statistics and partitions. A commit of nothing takes the place of the one that removed them.
+    pub async fn forget_history(&self, store: &Store) -> Result<()> {
+        let objects = store.list(&self.folder).await?;
+        let replaced = Self::open(store, &self.folder).await?;
+        let nothing = DeltaOperation::Write { mode: SaveMode::Append, partition_by: None, predicate: None };
+        replaced.commit(Commit::Change(Vec::new(), nothing.into())).await?;
+        let mut table = DeltaTable::new(self.store.clone());
+        table.load().await.map_err(|error| self.failed(error))?;
+        checkpoints::create_checkpoint(&table, None).await.map_err(|error| self.failed(error))?;
+        let kept: HashSet<String> = replaced.paths().collect();
+        let is_old = |path: &object_store::path::Path| match path.as_ref().contains("_delta_log/") {
+            true => path.filename() != Some("_last_checkpoint"),
+            false => matches!(path.extension(), Some("parquet" | "crc")) && !kept.contains(path.as_ref()),
+        };
+        let old: Vec<_> = objects.into_iter().map(|object| object.location).filter(is_old).collect();
+        store.remove(old.clone()).await?;
+        if let Place::Local(root) = &store.place {
+            for file in old.iter().map(|path| root.join(path.as_ref())) {
+                _ = file.ancestors().skip(1).try_for_each(std::fs::remove_dir);
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if anyone has committed since the log was opened.
+    pub async fn commit(&self, commit: Commit) -> Result<()> {
+        let done = match commit {
+            Commit::Create(create) => (*create).await.map(drop),
+            Commit::Change(actions, operation) => {
+                let state = self.state.as_ref().map(AsUsed::new).transpose()?;
+                let builder = CommitBuilder::default().with_actions(actions).with_max_retries(0);
+                builder.build(state.as_ref().map(|state| state as _), self.store.clone(), *operation).await.map(drop)
+            }
+        };
+        done.map_err(|error| Error { help: "if another writer was first, run again".into(), ..self.failed(error) })
+    }
+}

@@ -1,0 +1,205 @@
+//! The rows that a table has already, for the modes that add to them. Keys are compared by 128-bit hashes.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow::array::{Array, BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
+use arrow::row::{RowConverter, SortField};
+use futures::{StreamExt, TryStreamExt, stream};
+use veilflow_connectors::load::{TableState, decide};
+use veilflow_connectors::render::exact_cast;
+use veilflow_connectors::work::repeated_key;
+use veilflow_connectors::{
+    Batches, Budget, Carried, Concern, Error, Form, Load, Mode, Result, Scan, Source, Type, Work,
+};
+
+use crate::manifest::Entry;
+
+/// In a hash set that has just grown.
+const BYTES_FOR_A_KEY: usize = 32;
+
+pub fn conflicts(work: &Work, load: &Load, entry: &Entry) -> Vec<Concern> {
+    let name = &load.table.name;
+    let old = || entry.table.columns.iter().filter(|column| !column.absent);
+    let is_alike = old().count() == load.columns.len()
+        && load.carried().all(|new| {
+            old().any(|old_column| {
+                old_column.name == new.name
+                    && old_column.ty.field("") == new.ty.field("")
+                    && (old_column.ty == new.ty || matches!(old_column.ty, Type::Text { .. }))
+            })
+        });
+    let unlike = (!is_alike).then(|| {
+        Concern::error(
+            format!("the target's table {name} has other columns or types than the new rows"),
+            "use mode `replace`",
+        )
+    });
+    let decision = decide(work, load, name, TableState::of_table(true, entry.run.mask_record()));
+    unlike.into_iter().chain(decision.concerns).chain(load.key_concern(&entry.table, work.options.mode, true)).collect()
+}
+
+/// The places of a key's columns in batches, with their types.
+#[derive(Clone)]
+struct Key(Vec<(usize, Type)>);
+
+impl Key {
+    /// `None` for a key with a NULL part, and for every row if there is no key.
+    fn hashes(&self, batch: &RecordBatch) -> Result<Vec<Option<u128>>> {
+        if self.0.is_empty() {
+            return Ok(vec![None; batch.num_rows()]);
+        }
+        let columns =
+            self.0.iter().map(|(at, ty)| exact_cast(batch.column(*at), &ty.arrow())).collect::<Result<Vec<_>>>()?;
+        let converter = RowConverter::new(self.0.iter().map(|(_, ty)| SortField::new(ty.arrow())).collect());
+        let rows = converter.and_then(|converter| converter.convert_columns(&columns)).map_err(Error::internal)?;
+        let hash = |bytes: &[u8]| blake3::hash(bytes).as_bytes().first_chunk().copied().map(u128::from_le_bytes);
+        let is_whole = |row| columns.iter().all(|column| column.is_valid(row));
+        Ok(rows.iter().enumerate().map(|(at, row)| hash(row.as_ref()).filter(|_| is_whole(at))).collect())
+    }
+
+    fn filter(&self, batches: Batches, mut keeps: impl FnMut(Option<u128>) -> bool + Send + 'static) -> Batches {
+        let key = self.clone();
+        let mut filter = move |batch: RecordBatch| {
+            let kept: BooleanArray = key.hashes(&batch)?.into_iter().map(|hash| Some(keeps(hash))).collect();
+            filter_record_batch(&batch, &kept).map_err(Error::internal)
+        };
+        batches.map(move |batch| filter(batch?)).boxed()
+    }
+}
+
+/// What a chunk of new rows has been seen to hold.
+#[derive(Default)]
+pub struct Sifted {
+    pub rows: u64,
+    matched: Vec<u128>,
+}
+
+pub struct Earlier {
+    pub entry: Entry,
+    /// With a definition that holds both the earlier rows and the new.
+    pub load: Load,
+    /// No earlier file has this number, or a higher one.
+    pub first_number: usize,
+    copy: Arc<dyn Source>,
+    scan: Scan,
+    mode: Mode,
+    names: Vec<String>,
+    key: Key,
+    keys: Arc<HashSet<u128>>,
+    chunks: Mutex<HashMap<usize, Arc<Mutex<Sifted>>>>,
+}
+
+impl Earlier {
+    pub async fn read(copy: Arc<dyn Source>, entry: &Entry, load: &Load, mode: Mode, budget: Budget) -> Result<Self> {
+        let mut load = load.clone();
+        let table = &entry.table;
+        if let Some(obstacle) = copy
+            .catalog()
+            .tables
+            .iter()
+            .find(|copied_table| copied_table.name == table.name)
+            .and_then(|copied_table| copied_table.obstacle.clone())
+        {
+            return Err(obstacle.into());
+        }
+        for column in &mut load.table.columns {
+            let Some(old) = table.column_index(&column.name).map(|index| &table.columns[index]) else { continue };
+            column.nullable |= old.nullable;
+            if !column.absent && column.ty != old.ty && !column.ty.holds(&old.ty) {
+                (column.ty, column.native) = (old.ty.clone(), old.native.clone());
+            }
+        }
+        let names = load.key_in(table, mode).unwrap_or_default();
+        let key = Key(load
+            .carried()
+            .enumerate()
+            .filter(|(_, column)| names.contains(&column.name))
+            .map(|(at, column)| (at, column.ty.clone()))
+            .collect());
+        let columns = load
+            .carried()
+            .filter_map(|column| Some(Carried { column: table.column_index(&column.name)?, form: Form::Neutral }));
+        let scan = Scan::new(&*copy, table.clone().into(), columns.collect());
+        let mut keys = HashSet::new();
+        if !names.is_empty() {
+            budget.admit_working(entry.rows as usize * BYTES_FOR_A_KEY, || {
+                format!("the keys that {} has in the target", table.name)
+            })?;
+            keys.reserve(entry.rows as usize);
+            let keys_alone =
+                Scan::new(&*copy, scan.table.clone(), key.0.iter().map(|(at, _)| scan.columns[*at]).collect());
+            let key = Key(key.0.iter().enumerate().map(|(at, (_, ty))| (at, ty.clone())).collect());
+            for chunk in copy.chunks(table).await? {
+                let mut batches = copy.read(&keys_alone, &chunk).await?;
+                while let Some(batch) = batches.try_next().await? {
+                    keys.extend(key.hashes(&batch)?.into_iter().flatten());
+                }
+            }
+        }
+        let number = |path: &str| path.rsplit_once("part-")?.1.split(['-', '.']).next()?.parse::<usize>().ok();
+        let first_number = entry.files.iter().filter_map(|file| number(&file.path)).max().map_or(0, |last| last + 1);
+        Ok(Self {
+            entry: entry.clone(),
+            load,
+            first_number,
+            copy,
+            scan,
+            mode,
+            names,
+            key,
+            keys: keys.into(),
+            chunks: Mutex::default(),
+        })
+    }
+
+    /// Lets through the new rows that are to be written.
+    pub fn sift(&self, chunk: usize, batches: Batches) -> (Batches, Arc<Mutex<Sifted>>) {
+        let sifted = Arc::new(Mutex::new(Sifted::default()));
+        let keys = self.keys.clone();
+        let mode = self.mode;
+        self.chunks.lock().unwrap_or_else(PoisonError::into_inner).insert(chunk, sifted.clone());
+        let seen = sifted.clone();
+        let keeps = move |hash: Option<u128>| {
+            let mut seen = seen.lock().unwrap_or_else(PoisonError::into_inner);
+            let matched = hash.filter(|hash| keys.contains(hash));
+            seen.rows += 1;
+            seen.matched.extend(matched);
+            mode == Mode::Merge || matched.is_some() == (mode == Mode::Update)
+        };
+        (self.key.filter(batches, keeps), sifted)
+    }
+
+    fn matched_keys(&self) -> Vec<u128> {
+        let chunks = self.chunks.lock().unwrap_or_else(PoisonError::into_inner);
+        chunks
+            .values()
+            .flat_map(|sifted| sifted.lock().unwrap_or_else(PoisonError::into_inner).matched.clone())
+            .collect()
+    }
+
+    pub fn matched(&self) -> u64 {
+        self.matched_keys().len() as u64
+    }
+
+    /// The earlier rows that stay, chunk by chunk; `None` if all do.
+    pub async fn without_updated_rows(&self) -> Result<Option<Vec<Batches>>> {
+        let mut updated = self.matched_keys();
+        updated.sort_unstable();
+        if updated.is_empty() || !self.mode.updates() {
+            return Ok(None);
+        } else if updated.windows(2).any(|pair| pair[0] == pair[1]) {
+            return Err(repeated_key(&self.load.table.name, &self.names));
+        }
+        let updated = Arc::new(updated);
+        let remaining = |chunk| {
+            let copy = self.copy.clone();
+            let scan = self.scan.clone();
+            let updated = updated.clone();
+            let batches = stream::once(async move { copy.read(&scan, &chunk).await }).try_flatten().boxed();
+            self.key.filter(batches, move |hash| hash.is_none_or(|hash| updated.binary_search(&hash).is_err()))
+        };
+        Ok(Some(self.copy.chunks(&self.entry.table).await?.into_iter().map(remaining).collect()))
+    }
+}

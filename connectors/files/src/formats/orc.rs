@@ -1,0 +1,129 @@
+//! Reads ORC, a stripe at a time.
+
+use std::ops::Range;
+
+use orc_rust::projection::ProjectionMask;
+use orc_rust::statistics::{ColumnStatistics, TypeStatistics};
+use orc_rust::{ArrowReaderBuilder, TimestampPrecision};
+use veilflow_connectors::{Budget, Column, Error, Result, Scan, Type, Unit};
+
+use super::Opening;
+use crate::blob::{Blob, BlobReader};
+use crate::data_file::{Contents, Piece, Reader, columns_of, conform, windowed};
+
+const TITLE: &str = "ORC";
+
+impl orc_rust::reader::ChunkReader for Blob {
+    type T = BlobReader;
+
+    fn len(&self) -> u64 {
+        self.len
+    }
+
+    fn get_read(&self, start: u64) -> std::io::Result<BlobReader> {
+        Ok(self.reader(start..self.len, 8 << 10))
+    }
+
+    fn get_bytes(&self, start: u64, length: u64) -> std::io::Result<bytes::Bytes> {
+        self.bytes(start..start.saturating_add(length))
+    }
+}
+
+pub struct OrcFile {
+    columns: Vec<Column>,
+    stripes: Vec<Piece>,
+    held_bytes: u64,
+}
+
+fn text_bytes(column: &ColumnStatistics) -> u64 {
+    match column.type_statistics() {
+        Some(TypeStatistics::String { sum, .. } | TypeStatistics::Binary { sum }) => (*sum).max(0) as u64,
+        _ => 0,
+    }
+}
+
+impl OrcFile {
+    pub fn open(blob: &Blob, opening: &Opening) -> Result<Self> {
+        let file = blob.on_deep_stack(|| Self::read_footer(blob, opening))?;
+        opening.budget.admit_whole(file.held_bytes, || format!("{} has a stripe", blob.name)).map(|()| file)
+    }
+
+    fn read_footer(blob: &Blob, opening: &Opening) -> Result<Self> {
+        let open = || {
+            ArrowReaderBuilder::try_new(blob.clone())
+                .map(|builder| builder.with_timestamp_precision(TimestampPrecision::Microsecond))
+        };
+        let (schema, builder) = blob.guarded(TITLE, || open().map(|builder| (builder.schema(), builder)))?;
+        let stripes = builder.file_metadata().stripe_metadatas().iter().map(|stripe| Piece {
+            range: stripe.offset()..stripe.offset().saturating_add(1),
+            // Text that compresses well would otherwise come in batches of any size.
+            bytes: stripe
+                .data_length()
+                .saturating_mul(4)
+                .max(stripe.column_statistics().iter().map(text_bytes).fold(0, u64::saturating_add)),
+            rows: stripe.number_of_rows(),
+            is_counted: true,
+        });
+        let held_bytes =
+            builder.file_metadata().stripe_metadatas().iter().map(|stripe| stripe.data_length()).max().unwrap_or(0);
+        Ok(Self { columns: columns_of(&schema, &opening.table, &blob.name)?, stripes: stripes.collect(), held_bytes })
+    }
+}
+
+impl Contents for OrcFile {
+    fn columns(&self) -> &[Column] {
+        &self.columns
+    }
+
+    fn held_bytes(&self) -> u64 {
+        self.held_bytes
+    }
+
+    fn pieces(&self, _: &Blob) -> Result<Vec<Piece>> {
+        Ok(self.stripes.clone())
+    }
+
+    fn read(
+        &self,
+        blob: Blob,
+        scan: &Scan,
+        pieces: &[Piece],
+        window: Option<Range<usize>>,
+        budget: Budget,
+    ) -> Result<Reader> {
+        let names: Vec<&String> = scan.schema.fields().iter().map(|field| field.name()).collect();
+        // The reader has one precision for all timestamps, and fails where that would cut one.
+        let with_unit = |wanted: Unit| {
+            scan.columns.iter().find_map(|carried| match &scan.table.columns[carried.column].ty {
+                Type::Timestamp { unit, zone } if *unit == wanted => {
+                    let finer = Type::Timestamp { unit: Unit::Nanosecond, zone: zone.clone() };
+                    Some(Error::misfit(&scan.table.label(carried.column), carried.column, finer))
+                }
+                _ => None,
+            })
+        };
+        let is_fine = with_unit(Unit::Nanosecond).is_some();
+        let too_coarse = with_unit(Unit::Microsecond);
+        too_coarse.clone().filter(|_| is_fine).map_or(Ok(()), Err)?;
+        let row_bytes = pieces.iter().map(|piece| piece.bytes / piece.rows.max(1)).max().unwrap_or(0) as usize + 1;
+        let mut reader = blob.guarded(TITLE, || {
+            let builder = ArrowReaderBuilder::try_new(blob.clone())?;
+            let projection = ProjectionMask::named_roots(builder.file_metadata().root_data_type(), &names);
+            let builder = builder
+                .with_projection(projection)
+                .with_timestamp_precision(if is_fine {
+                    TimestampPrecision::Nanosecond
+                } else {
+                    TimestampPrecision::Microsecond
+                })
+                .with_batch_size((budget.batch_bytes() / row_bytes).clamp(1, Budget::BATCH_ROWS))
+                .with_file_byte_range(pieces[0].range.start as usize..pieces[pieces.len() - 1].range.end as usize);
+            Ok::<_, orc_rust::error::OrcError>(builder.build())
+        })?;
+        let scan = scan.clone();
+        let mut next = move || blob.guarded(TITLE, || reader.next().transpose());
+        let batches = std::iter::from_fn(move || next().transpose())
+            .map(move |batch| conform(&batch.map_err(|error| too_coarse.clone().unwrap_or(error))?, &scan, budget));
+        Ok(windowed(Box::new(batches), window))
+    }
+}

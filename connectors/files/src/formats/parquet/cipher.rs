@@ -1,0 +1,43 @@
+//! Parquet's modular encryption, of every column and of the footer.
+
+use std::sync::Arc;
+
+use parquet::encryption::decrypt::FileDecryptionProperties;
+use parquet::encryption::encrypt::FileEncryptionProperties;
+use parquet::errors::Result as Outcome;
+use veilflow_connectors::{Environment, Error};
+
+const VARIABLE: &str = "VEILFLOW_ARCHIVE_KEY";
+
+/// A key for AES-GCM.
+#[derive(Clone, Copy)]
+pub struct Cipher([u8; 16]);
+
+impl Cipher {
+    /// The key is the start of the secret's BLAKE3 hash, which other readers can work out too.
+    pub fn of(environment: &Environment) -> Option<Self> {
+        let secret = environment.variable(VARIABLE)?.trim();
+        blake3::hash(secret.as_bytes())
+            .as_bytes()
+            .first_chunk()
+            .copied()
+            .map(Self)
+            .filter(|_| secret.chars().count() >= 32)
+    }
+
+    pub fn missing(subject: &str) -> Error {
+        Error::new(format!("{subject} needs the key in {VARIABLE}"), "set it, to 32 characters or more")
+    }
+
+    pub fn wrong(file: &str) -> Error {
+        Error::new(format!("{file} is damaged, or was encrypted with another key"), format!("check {VARIABLE}"))
+    }
+
+    pub fn encryption(self) -> Outcome<Arc<FileEncryptionProperties>> {
+        FileEncryptionProperties::builder(self.0.into()).build()
+    }
+
+    pub fn decryption(self) -> Outcome<Arc<FileDecryptionProperties>> {
+        FileDecryptionProperties::builder(self.0.into()).build()
+    }
+}

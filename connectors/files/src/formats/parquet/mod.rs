@@ -1,0 +1,349 @@
+//! Reads Parquet's row groups, a page at a time.
+
+mod brief;
+mod cipher;
+mod footer;
+mod int96;
+mod julian;
+mod pieces;
+mod verbatim;
+mod writer;
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, FieldRef, Schema};
+pub use brief::{Footers, open};
+use bytes::Bytes;
+pub use cipher::Cipher;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::basic::{ConvertedType, Encoding};
+use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
+use parquet::file::reader::{ChunkReader, Length};
+use veilflow_connectors::{Budget, Column, Error, Form, Result, Scan, Type, Unit};
+pub use writer::{COMPRESSIONS, ParquetEncoder};
+
+use super::Opening;
+use crate::blob::{Blob, BlobReader};
+use crate::data_file::{Contents, MOST_DEPTH, Piece, Reader, batch_of, columns_of, conform, too_deep};
+
+const TITLE: &str = "Parquet";
+/// The pages of a smaller chunk are no matter to the memory budget.
+const LARGE_CHUNK_BYTES: i64 = 8 << 20;
+
+impl Length for Blob {
+    fn len(&self) -> u64 {
+        self.len
+    }
+}
+
+impl ChunkReader for Blob {
+    type T = BlobReader;
+
+    fn get_read(&self, start: u64) -> parquet::errors::Result<BlobReader> {
+        Ok(self.reader(start..self.len, 1 << 10))
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
+        Ok(self.bytes(start..start.saturating_add(length as u64))?)
+    }
+}
+
+#[derive(Clone)]
+struct ParquetFile {
+    footer: ArrowReaderMetadata,
+    columns: Arc<[Column]>,
+    /// The first leaf of each column, by its name.
+    leaves: Arc<HashMap<String, usize>>,
+    /// By column.
+    page_bytes: Arc<[u64]>,
+    calendar: Option<julian::Julian>,
+    is_encrypted: bool,
+    is_remote: bool,
+}
+
+impl ParquetFile {
+    fn open(blob: &Blob, opening: &Opening) -> Result<Self> {
+        let is_encrypted = blob.len > 4 && blob.guarded(TITLE, || blob.bytes(blob.len - 4..blob.len))? == b"PARE"[..];
+        let cipher =
+            is_encrypted.then(|| opening.reading.cipher.ok_or_else(|| Cipher::missing(&blob.name))).transpose()?;
+        let footer = blob.on_deep_stack(|| {
+            let failed = |error| if is_encrypted { Cipher::wrong(&blob.name) } else { error };
+            let metadata = blob.guarded(TITLE, || footer::read(blob, cipher)).map_err(failed)?;
+            // A list or a map takes two steps of a path.
+            if metadata
+                .file_metadata()
+                .schema_descr()
+                .columns()
+                .iter()
+                .any(|leaf| leaf.path().parts().len() > 2 * MOST_DEPTH + 1)
+            {
+                return Err(too_deep(&blob.name));
+            }
+            blob.guarded(TITLE, || ArrowReaderMetadata::try_new(metadata.into(), Default::default())).map_err(failed)
+        })?;
+        let mut columns = columns_of(footer.schema(), &opening.table, &blob.name)?;
+        let schema = footer.parquet_schema();
+        for (root, _) in int96::leaves(schema) {
+            columns[root].ty = int96::with_unit(&columns[root].ty, Unit::Microsecond);
+        }
+        let mut page_bytes = vec![0; columns.len()];
+        let mut leaves = HashMap::new();
+        for (leaf, stored) in schema.columns().iter().enumerate() {
+            let column = &mut columns[schema.get_column_root_idx(leaf)];
+            leaves.entry(column.name.clone()).or_insert(leaf);
+            if stored.converted_type() == ConvertedType::ENUM && column.ty == Type::BYTES {
+                column.ty = Type::TEXT;
+            }
+            let largest = footer
+                .metadata()
+                .row_groups()
+                .iter()
+                .map(|group| group.column(leaf))
+                .max_by_key(|chunk| chunk.uncompressed_size());
+            let large = largest.filter(|chunk| chunk.uncompressed_size() > LARGE_CHUNK_BYTES && !is_encrypted);
+            let bytes = large.map_or(0, |chunk| footer::page_bytes(blob, chunk));
+            let fits =
+                opening.budget.admit_whole(bytes, || format!("{} has a page", opening.table.label(&column.name)));
+            column.obstacle = column.obstacle.take().or(fits.err().map(Into::into));
+            page_bytes[schema.get_column_root_idx(leaf)] += bytes;
+        }
+        let calendar = julian::used_by(footer.metadata().file_metadata());
+        Ok(Self {
+            footer,
+            columns: columns.into(),
+            leaves: leaves.into(),
+            page_bytes: page_bytes.into(),
+            calendar,
+            is_encrypted,
+            is_remote: blob.is_remote(),
+        })
+    }
+
+    /// Smaller row groups are not worth keeping, and their dictionaries show nothing of how often values repeat.
+    fn has_full_groups(&self) -> bool {
+        let metadata = self.footer.metadata();
+        metadata.file_metadata().num_rows() as usize >= metadata.num_row_groups() * Budget::BATCH_ROWS
+    }
+
+    /// One row group, with the columns that need no decoding beside those that do.
+    fn pass_group(&self, blob: &Blob, scan: &Scan, group: usize, budget: Budget) -> Result<Reader> {
+        let (passed, decoded): (Vec<usize>, Vec<usize>) =
+            (0..scan.columns.len()).partition(|&place| scan.columns[place].form == Form::Verbatim);
+        let batches = self.read_groups(blob.clone(), &scan.projected(&decoded)?, group..group + 1, None, budget)?;
+        let pack = |&place: &usize| {
+            blob.guarded(TITLE, || verbatim::pack(self, blob, group, &scan.table.columns[scan.columns[place].column]))
+        };
+        let mut packed: Vec<Vec<u8>> = passed.iter().map(pack).collect::<Result<_>>()?;
+        let schema = scan.schema.clone();
+        let mut join = move |batch: RecordBatch| {
+            let mut columns = batch.columns().to_vec();
+            for (&place, packed) in passed.iter().zip(&mut packed) {
+                columns.insert(place, verbatim::carrier(std::mem::take(packed), batch.num_rows()));
+            }
+            batch_of(schema.clone(), columns, batch.num_rows())
+        };
+        Ok(Box::new(batches.map(move |batch| join(batch?))))
+    }
+
+    fn read_groups(
+        &self,
+        blob: Blob,
+        scan: &Scan,
+        range: Range<usize>,
+        window: Option<Range<usize>>,
+        budget: Budget,
+    ) -> Result<Reader> {
+        let root = |name: &String| match self.leaves.get(name) {
+            Some(&leaf) => Ok(self.footer.parquet_schema().get_column_root_idx(leaf)),
+            None => self.footer.schema().index_of(name).map_err(Error::internal),
+        };
+        let roots: Vec<usize> = scan.schema.fields().iter().map(|field| root(field.name())).collect::<Result<_>>()?;
+        let held = roots.iter().map(|&root| self.page_bytes[root]).sum();
+        budget.admit_whole(held, || format!("the columns of {} have pages", blob.name))?;
+        let in_int96 = int96::leaves(self.footer.parquet_schema()).map(|(root, _)| self.columns[root].name.clone());
+        let calendar = self.calendar;
+        let in_int96: Vec<String> = in_int96.collect();
+        let groups = &self.footer.metadata().row_groups()[range.clone()];
+        let projection = ProjectionMask::roots(self.footer.parquet_schema(), roots.iter().copied());
+        let chunks = |group| {
+            RowGroupMetaData::columns(group).iter().enumerate().filter(|(leaf, _)| projection.leaf_included(*leaf))
+        };
+        let stretches = blob.guarded(TITLE, || {
+            let stretch = |(leaf, chunk): (usize, &ColumnChunkMetaData)| {
+                (chunk.byte_range().0..chunk.byte_range().0 + chunk.byte_range().1, leaf)
+            };
+            Ok::<_, ()>(groups.iter().flat_map(chunks).map(stretch).collect())
+        })?;
+        let blob = Arc::new(blob.with_lanes(stretches, budget.write_buffer_bytes()));
+        let wanted = ArrowReaderOptions::new()
+            .with_schema(Arc::new(Schema::new(wanted_fields(scan, self, &roots, groups, &blob)?)));
+        let row_bytes = |group| {
+            chunks(group).map(|(_, chunk)| decoded_bytes(chunk) / group.num_rows().max(1)).sum::<i64>().max(1) as usize
+        };
+        let batch_rows =
+            (budget.batch_bytes() / groups.iter().map(row_bytes).max().unwrap_or(1)).clamp(1, Budget::BATCH_ROWS);
+        let mut reader = blob.guarded(TITLE, || {
+            let footer = ArrowReaderMetadata::try_new(self.footer.metadata().clone(), wanted)?;
+            let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(Blob::clone(&blob), footer)
+                .with_projection(projection);
+            let builder = builder.with_row_groups(range.collect()).with_batch_size(batch_rows);
+            match &window {
+                Some(window) => builder.with_offset(window.start).with_limit(window.len()).build(),
+                None => builder.build(),
+            }
+        })?;
+        let all_rows = || groups.iter().map(|group| group.num_rows() as u64).fold(0, u64::saturating_add);
+        let mut rows_left = window.map_or_else(all_rows, |window| window.len() as u64);
+        let scan = scan.clone();
+        let mut next = move || match blob.guarded(TITLE, || reader.next().transpose())? {
+            Some(batch) => {
+                rows_left = rows_left.saturating_sub(batch.num_rows() as u64);
+                let batch = match calendar {
+                    Some(calendar) => {
+                        let columns = batch.columns().iter().zip(batch.schema_ref().fields());
+                        let rebased = columns
+                            .map(|(values, field)| julian::rebased(values, calendar, in_int96.contains(field.name())));
+                        batch_of(batch.schema(), rebased.collect::<Result<_>>()?, batch.num_rows())?
+                    }
+                    None => batch,
+                };
+                conform(&batch, &scan, budget).map(Some)
+            }
+            // Pages that end early would otherwise pass for the whole row group.
+            None => blob.guarded(TITLE, || if rows_left == 0 { Ok(None) } else { Err(()) }),
+        };
+        Ok(Box::new(std::iter::from_fn(move || next().transpose())))
+    }
+}
+
+impl Contents for ParquetFile {
+    fn columns(&self) -> &[Column] {
+        &self.columns
+    }
+
+    fn held_bytes(&self) -> u64 {
+        self.page_bytes.iter().sum()
+    }
+
+    fn pieces(&self, blob: &Blob) -> Result<Vec<Piece>> {
+        blob.guarded(TITLE, || Ok::<_, ()>(pieces::of(self.footer.metadata().row_groups(), blob.len, self.is_remote)))
+    }
+
+    fn read(
+        &self,
+        blob: Blob,
+        scan: &Scan,
+        pieces: &[Piece],
+        window: Option<Range<usize>>,
+        budget: Budget,
+    ) -> Result<Reader> {
+        let first = pieces[0].range.start;
+        let end = pieces[pieces.len() - 1].range.end;
+        let rows = window.map_or(first..end, |window| first + window.start as u64..first + window.end as u64);
+        let (groups, window) = pieces::locate(self.footer.metadata().row_groups(), rows);
+        if scan.columns.iter().all(|carried| carried.form == Form::Neutral) {
+            return self.read_groups(blob, scan, groups, window, budget);
+        }
+        let (file, scan) = (self.clone(), scan.clone());
+        let pass = move |group| {
+            file.pass_group(&blob, &scan, group, budget).unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
+        };
+        Ok(Box::new(groups.flat_map(pass)))
+    }
+
+    fn is_dictionary(&self, name: &str) -> bool {
+        let is_text = |leaf: &usize| {
+            let stored = &self.footer.parquet_schema().columns()[*leaf];
+            stored.path().parts() == [name] && stored.converted_type() == ConvertedType::UTF8
+        };
+        let leaf = self.leaves.get(name).copied().filter(is_text);
+        leaf.filter(|_| self.has_full_groups()).is_some_and(|leaf| {
+            self.footer.metadata().row_groups().iter().all(|group| is_all_dictionary(group.column(leaf)))
+        })
+    }
+
+    fn travels_verbatim(&self, column: &Column, budget: Budget) -> bool {
+        let is_cut = self.footer.metadata().row_groups().iter().any(|group| pieces::is_cut(group, self.is_remote));
+        let is_rebased = self.calendar.is_some() && matches!(column.ty, Type::Date | Type::Timestamp { .. });
+        !self.is_encrypted
+            && !is_rebased
+            && !is_cut
+            && self.has_full_groups()
+            && verbatim::can_pass(self, column, budget)
+    }
+}
+
+/// Whether all pages hold indexes into the chunk's dictionary.
+fn is_all_dictionary(chunk: &ColumnChunkMetaData) -> bool {
+    let is_index = |encoding| matches!(encoding, Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY);
+    match chunk.page_encoding_stats_mask() {
+        Some(pages) => pages.encodings().all(is_index),
+        None => chunk.encodings().any(is_index) && chunk.encodings().all(|encoding| encoding != Encoding::PLAIN),
+    }
+}
+
+/// The size of a column chunk's values, counting each use of a dictionary's entry.
+fn decoded_bytes(chunk: &ColumnChunkMetaData) -> i64 {
+    let entries =
+        chunk.statistics().and_then(|statistics| statistics.distinct_count_opt()).filter(|_| is_all_dictionary(chunk));
+    let from_entries =
+        entries.and_then(|entries| (chunk.uncompressed_size() - chunk.num_values() * 2).checked_div(entries as i64));
+    let values =
+        chunk.unencoded_byte_array_data_bytes().or(from_entries.map(|each| each.saturating_mul(chunk.num_values())));
+    values.unwrap_or(0).max(chunk.uncompressed_size()).saturating_add(chunk.num_values().saturating_mul(4))
+}
+
+/// The file's fields, with those that the reader can give in the scan's own layout changed to it.
+fn wanted_fields(
+    scan: &Scan,
+    file: &ParquetFile,
+    roots: &[usize],
+    groups: &[RowGroupMetaData],
+    blob: &Arc<Blob>,
+) -> Result<Vec<FieldRef>> {
+    let mut fields: Vec<FieldRef> = file.footer.schema().fields().iter().map(castable).collect();
+    for (&root, field) in roots.iter().zip(scan.schema.fields()) {
+        if Type::of(&fields[root]).is_some_and(|ty| ty.arrow() == DataType::Utf8 && ty != Type::Null) {
+            fields[root] = Arc::new(fields[root].as_ref().clone().with_data_type(field.data_type().clone()));
+        }
+    }
+    for (root, leaf) in int96::leaves(file.footer.parquet_schema()) {
+        let Some(index) = roots.iter().position(|&wanted| wanted == root) else { continue };
+        let column = scan.columns[index].column;
+        let ty = &scan.table.columns[column].ty;
+        let label = scan.label(index);
+        let finest = int96::with_unit(ty, Unit::Nanosecond);
+        let unit = if *ty == finest { Unit::Nanosecond } else { Unit::Microsecond };
+        for group in groups {
+            if !blob.guarded(TITLE, || int96::fits(blob, group, leaf, unit))? {
+                let message = format!(
+                    "{label} has both nanoseconds and years outside 1677 to 2262, which no timestamp type holds"
+                );
+                return Err(if *ty == finest {
+                    Error::new(message, "exclude the column")
+                } else {
+                    Error::misfit(&label, column, finest)
+                });
+            }
+        }
+        fields[root] = int96::field_with_unit(&fields[root], unit);
+    }
+    Ok(fields)
+}
+
+/// The field without the layouts that Parquet does not store, and that Arrow cannot cast from.
+fn castable(field: &FieldRef) -> FieldRef {
+    let data_type = match field.data_type() {
+        DataType::List(item) | DataType::ListView(item) | DataType::LargeListView(item) => {
+            DataType::List(castable(item))
+        }
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(castable).collect()),
+        DataType::Map(pair, _sorted) => DataType::Map(castable(pair), false),
+        _ => return field.clone(),
+    };
+    Arc::new(field.as_ref().clone().with_data_type(data_type))
+}

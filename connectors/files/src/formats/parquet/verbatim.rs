@@ -1,0 +1,135 @@
+//! Passes a column chunk from file to file without decoding it.
+//!
+//! It travels as a Parquet file of one column, in the first row of its row group. The other rows are NULL.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray};
+use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
+use arrow::datatypes::{DataType, Schema};
+use bytes::Bytes;
+use parquet::arrow::ArrowSchemaConverter;
+use parquet::basic::Compression;
+use parquet::column::writer::ColumnCloseResult;
+use parquet::errors::Result;
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaDataReader};
+use parquet::file::reader::ChunkReader;
+use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
+use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor};
+use veilflow_connectors::{Budget, Column, Type};
+
+use super::ParquetFile;
+use crate::blob::Blob;
+
+/// The column as we would write it.
+fn own_schema(column: &Column) -> Result<SchemaDescriptor> {
+    ArrowSchemaConverter::new()
+        .convert(&Schema::new(vec![column.ty.field(&column.name).with_nullable(column.nullable)]))
+}
+
+fn leaf_of(file: &ParquetFile, column: &Column) -> Option<usize> {
+    file.leaves
+        .get(&column.name)
+        .copied()
+        .filter(|&leaf| file.footer.parquet_schema().column(leaf).path().parts().len() == 1)
+}
+
+/// Whether a file holds the column just as we would write it, in row groups that fit in memory.
+pub(super) fn can_pass(file: &ParquetFile, column: &Column, budget: Budget) -> bool {
+    let (Some(leaf), Ok(written_schema), Ok(field)) =
+        (leaf_of(file, column), own_schema(column), file.footer.schema().field_with_name(&column.name))
+    else {
+        return false;
+    };
+    let layout = |descriptor: ColumnDescPtr| {
+        (
+            descriptor.physical_type(),
+            descriptor.type_length().max(0),
+            descriptor.max_def_level(),
+            descriptor.max_rep_level(),
+        )
+    };
+    let is_text = column.ty.arrow() == DataType::Utf8 && Type::of(field) == Some(Type::TEXT);
+    let groups = file.footer.metadata().row_groups();
+    let is_plain = |chunk: &ColumnChunkMetaData| {
+        let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
+        let is_inside = start > 0 && start <= chunk.data_page_offset() && chunk.compressed_size() > 0;
+        chunk.compression() == Compression::SNAPPY && is_inside
+    };
+    written_schema.num_columns() == 1
+        && layout(written_schema.column(0)) == layout(file.footer.parquet_schema().column(leaf))
+        && (is_text || *field.data_type() == column.ty.arrow() && !matches!(field.data_type(), DataType::Duration(_)))
+        && groups.iter().all(|group| {
+            let chunk = group.column(leaf);
+            is_plain(chunk)
+                && chunk.num_values() == group.num_rows()
+                && group.total_byte_size() as usize <= budget.row_group_bytes()
+        })
+}
+
+fn append<W: std::io::Write + Send>(
+    group: &mut SerializedRowGroupWriter<W>,
+    from: &impl ChunkReader,
+    metadata: ColumnChunkMetaData,
+) -> Result<()> {
+    let bytes_written = metadata.compressed_size() as u64;
+    let rows_written = metadata.num_values() as u64;
+    group.append_column(
+        from,
+        ColumnCloseResult {
+            bytes_written,
+            rows_written,
+            metadata,
+            bloom_filter: None,
+            column_index: None,
+            offset_index: None,
+        },
+    )
+}
+
+pub(super) fn pack(file: &ParquetFile, handle: &Blob, group: usize, column: &Column) -> Result<Vec<u8>> {
+    let schema = own_schema(column)?;
+    let chunk = file.footer.metadata().row_group(group).column(leaf_of(file, column).unwrap_or(0));
+    let mut metadata = ColumnChunkMetaData::builder(schema.column(0))
+        .set_compression(chunk.compression())
+        .set_encodings_mask(*chunk.encodings_mask())
+        .set_num_values(chunk.num_values())
+        .set_total_compressed_size(chunk.compressed_size())
+        .set_total_uncompressed_size(chunk.uncompressed_size())
+        .set_data_page_offset(chunk.data_page_offset())
+        .set_dictionary_page_offset(chunk.dictionary_page_offset())
+        .set_unencoded_byte_array_data_bytes(chunk.unencoded_byte_array_data_bytes());
+    if let Some(statistics) = chunk.statistics().filter(|statistics| !statistics.is_min_max_deprecated()) {
+        metadata = metadata.set_statistics(statistics.clone());
+    }
+    let room = Vec::with_capacity((chunk.compressed_size() as usize).min(handle.len as usize) + 1024);
+    let mut writer = SerializedFileWriter::new(room, schema.root_schema_ptr(), Default::default())?;
+    let mut group = writer.next_row_group()?;
+    append(&mut group, handle, metadata.build()?)?;
+    group.close()?;
+    writer.into_inner()
+}
+
+/// So many rows, of which the first has `packed`, if that is not empty.
+pub fn carrier(packed: Vec<u8>, rows: usize) -> ArrayRef {
+    if packed.is_empty() {
+        return Arc::new(BinaryArray::new_null(rows));
+    }
+    let offsets = OffsetBuffer::from_lengths((0..rows).map(|row| if row == 0 { packed.len() } else { 0 }));
+    Arc::new(BinaryArray::new(
+        offsets,
+        Buffer::from_vec(packed),
+        Some(NullBuffer::from_iter((0..rows).map(|row| row == 0))),
+    ))
+}
+
+/// The chunk that starts with these rows, if one does.
+pub fn packed_in(values: &ArrayRef) -> Option<Bytes> {
+    let values = values.as_binary_opt::<i32>().filter(|values| !values.is_empty() && values.is_valid(0))?;
+    Some(Bytes::copy_from_slice(values.value(0)))
+}
+
+pub fn unpack<W: std::io::Write + Send>(packed: &Bytes, group: &mut SerializedRowGroupWriter<W>) -> Result<()> {
+    let footer = ParquetMetaDataReader::new().parse_and_finish(packed)?;
+    append(group, packed, footer.row_group(0).column(0).clone())
+}

@@ -1,0 +1,229 @@
+//! Writes rows as CSV, TSV or JSON.
+
+use std::io::Write;
+
+use arrow::array::{Array, AsArray, BinaryArray, RecordBatch};
+use arrow::datatypes::{FieldRef, Schema};
+use flate2::write::GzEncoder;
+use veilflow_connectors::render::texts;
+use veilflow_connectors::{Column, Form, Load, Result, Table, Type};
+
+use super::Format;
+use super::formulas::needs_guard;
+use crate::writer::{Blocks, Encoder, Failure, Writing};
+
+const END_OF_ARRAY: &[u8] = b"\n]\n";
+
+enum Packer {
+    None(Blocks),
+    Gzip(Box<GzEncoder<Blocks>>),
+    Zstd(zstd::Encoder<'static, Blocks>),
+}
+
+pub struct TextEncoder {
+    packer: Packer,
+    format: Format,
+    load: Load,
+    text: Vec<u8>,
+    guarded: u64,
+    is_at_start: bool,
+}
+
+impl TextEncoder {
+    pub fn new(out: Blocks, load: &Load, writing: Writing) -> Result<Self, Failure> {
+        let packer = match writing.compression {
+            Some("gzip") => Packer::Gzip(GzEncoder::new(out, flate2::Compression::new(3)).into()),
+            Some("zstd") => Packer::Zstd(zstd::Encoder::new(out, 0)?),
+            _ => Packer::None(out),
+        };
+        let mut encoder = Self {
+            packer,
+            format: writing.format,
+            load: load.clone(),
+            text: Vec::new(),
+            guarded: 0,
+            is_at_start: true,
+        };
+        encoder.out().write_all(&head(writing.format, load))?;
+        Ok(encoder)
+    }
+
+    fn out(&mut self) -> &mut dyn Write {
+        match &mut self.packer {
+            Packer::None(out) => out,
+            Packer::Gzip(out) => out,
+            Packer::Zstd(out) => out,
+        }
+    }
+
+    /// Adds some of what [`write_rows`] gave.
+    pub fn append(&mut self, text: &[u8]) -> Result<(), Failure> {
+        let is_first = !text.is_empty() && std::mem::take(&mut self.is_at_start);
+        let comma = usize::from(is_first && self.format == Format::Json);
+        Ok(self.out().write_all(&text[comma..])?)
+    }
+}
+
+impl Encoder for TextEncoder {
+    fn write(&mut self, batch: &RecordBatch) -> Result<(), Failure> {
+        let mut text = std::mem::take(&mut self.text);
+        text.clear();
+        self.guarded += write_rows(self.format, &self.load, batch, &mut text)?;
+        self.append(&text).map(|()| self.text = text)
+    }
+
+    fn guarded_formulas(&self) -> Option<u64> {
+        delimiter(self.format).map(|_| self.guarded)
+    }
+
+    fn finish(&mut self) -> Result<(), Failure> {
+        if self.format == Format::Json {
+            self.out().write_all(END_OF_ARRAY)?;
+        }
+        match &mut self.packer {
+            Packer::None(_) => Ok(()),
+            Packer::Gzip(out) => Ok(out.try_finish()?),
+            Packer::Zstd(out) => Ok(out.do_finish()?),
+        }
+    }
+}
+
+fn head(format: Format, load: &Load) -> Vec<u8> {
+    let mut head = Vec::from(if format == Format::Json { "[" } else { "" });
+    if let Some(delimiter) = delimiter(format) {
+        for column in load.carried() {
+            let guard = if needs_guard(column.name.as_bytes()) { "'" } else { "" };
+            write_field(format!("{guard}{}", column.name).as_bytes(), delimiter, &mut head);
+            head.push(delimiter);
+        }
+        head.pop();
+        head.push(b'\n');
+    }
+    head
+}
+
+/// Any batches as CSV or as a JSON array, piece by piece.
+pub struct RowPrinter {
+    format: Format,
+    load: Load,
+    is_at_start: bool,
+}
+
+impl RowPrinter {
+    pub fn new(schema: &Schema, is_json: bool) -> Self {
+        let column = |field: &FieldRef| Column::new(field.name(), Type::of(field).unwrap_or(Type::Other));
+        let table = Table { columns: schema.fields().iter().map(column).collect(), ..Table::default() };
+        Self { format: if is_json { Format::Json } else { Format::Csv }, load: Load::of(table), is_at_start: true }
+    }
+
+    pub fn head(&self) -> Vec<u8> {
+        head(self.format, &self.load)
+    }
+
+    pub fn rows(&mut self, batch: &RecordBatch) -> Result<Vec<u8>> {
+        let mut text = Vec::new();
+        write_rows(self.format, &self.load, batch, &mut text)?;
+        let is_first = !text.is_empty() && std::mem::take(&mut self.is_at_start);
+        text.drain(..usize::from(is_first && self.format == Format::Json));
+        Ok(text)
+    }
+
+    pub fn tail(&self) -> &[u8] {
+        if self.format == Format::Json { END_OF_ARRAY } else { b"" }
+    }
+}
+
+fn delimiter(format: Format) -> Option<u8> {
+    [(Format::Csv, b','), (Format::Tsv, b'\t')]
+        .into_iter()
+        .find(|(delimited_format, _)| *delimited_format == format)
+        .map(|(_, delimiter)| delimiter)
+}
+
+/// In a JSON array, each row starts with a comma. Returns how many texts it has kept from starting a formula.
+pub fn write_rows(format: Format, load: &Load, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<u64> {
+    let columns = load.carried().zip(&load.columns).zip(batch.columns()).map(|((column, carried), values)| {
+        let cells =
+            if carried.form == Form::Verbatim { values.as_binary().clone() } else { texts(values, &column.ty)?.into() };
+        Ok((column, carried.form, cells))
+    });
+    let columns: Vec<(&Column, Form, BinaryArray)> = columns.collect::<Result<_>>()?;
+    if let Some(delimiter) = delimiter(format) {
+        return Ok(write_delimited(&columns, batch.num_rows(), delimiter, out));
+    }
+    write_objects(&columns, batch.num_rows(), format == Format::Json, out);
+    Ok(0)
+}
+
+fn needs_quotes(text: &[u8], delimiter: u8) -> bool {
+    memchr::memchr3(delimiter, b'"', b'\n', text).is_some() || memchr::memchr(b'\r', text).is_some()
+}
+
+/// Empty text is in quotes, as nothing at all is NULL.
+fn write_field(text: &[u8], delimiter: u8, out: &mut Vec<u8>) {
+    if !text.is_empty() && !needs_quotes(text, delimiter) {
+        return out.extend_from_slice(text);
+    }
+    out.push(b'"');
+    for part in text.split_inclusive(|byte| *byte == b'"') {
+        out.extend_from_slice(part);
+        out.extend(part.last().filter(|byte| **byte == b'"'));
+    }
+    out.push(b'"');
+}
+
+/// Returns how many texts it has guarded.
+fn write_delimited(columns: &[(&Column, Form, BinaryArray)], rows: usize, delimiter: u8, out: &mut Vec<u8>) -> u64 {
+    let traits = columns.iter().map(|(column, _, cells)| {
+        let is_text = column.ty.arrow() == Type::TEXT.arrow() && column.ty != Type::Numeric;
+        (cells, is_text, !needs_quotes(cells.value_data(), delimiter))
+    });
+    let traits: Vec<_> = traits.collect();
+    let mut guarded = 0;
+    for row in 0..rows {
+        for &(cells, is_text, is_bare) in &traits {
+            match cells.value(row) {
+                _ if cells.is_null(row) => {}
+                text if is_text && needs_guard(text) => {
+                    write_field(&[b"'", text].concat(), delimiter, out);
+                    guarded += 1;
+                }
+                text if is_bare && !text.is_empty() => out.extend_from_slice(text),
+                text => write_field(text, delimiter, out),
+            }
+            out.push(delimiter);
+        }
+        out.pop();
+        out.push(b'\n');
+    }
+    guarded
+}
+
+fn write_objects(columns: &[(&Column, Form, BinaryArray)], rows: usize, is_array: bool, out: &mut Vec<u8>) {
+    let keys: Vec<String> = columns.iter().map(|(column, ..)| format!("{}:", serde_json::json!(column.name))).collect();
+    for row in 0..rows {
+        out.extend_from_slice(if is_array { b",\n{" } else { b"{" });
+        for ((column, form, cells), key) in
+            columns.iter().zip(&keys).filter(|((_, form, cells), _)| *form == Form::Neutral || cells.is_valid(row))
+        {
+            let text = cells.value(row);
+            let ty = &column.ty;
+            out.extend_from_slice(key.as_bytes());
+            // JSON has no NaN and no infinity.
+            let is_number = (ty.is_exact_number() || matches!(ty, Type::Float { .. }))
+                && text.last().is_some_and(u8::is_ascii_digit);
+            if cells.is_null(row) {
+                out.extend_from_slice(b"null");
+            } else if *form == Form::Verbatim || *ty == Type::Json || ty.is_nested() {
+                out.extend(text.iter().map(|&byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte }));
+            } else if is_number || *ty == Type::Boolean {
+                out.extend_from_slice(text);
+            } else {
+                serde_json::to_writer(&mut *out, str::from_utf8(text).unwrap_or_default()).ok();
+            }
+            out.push(b',');
+        }
+        out.pop_if(|last| *last == b',');
+        out.extend_from_slice(if is_array { b"}" } else { b"}\n" });
+    }
+}

@@ -1,0 +1,60 @@
+//! Folders whose own log says which of their files count. Read as plain files, they would give deleted rows.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::LazyLock;
+
+use object_store::ObjectMeta;
+use regex::Regex;
+use veilflow_connectors::{Error, Result};
+
+use crate::Store;
+use crate::layout::unescape;
+
+/// Takes the files of each table in a format that is not read. Returns its folder, with the reason.
+pub fn take_unreadable(objects: &mut Vec<ObjectMeta>) -> BTreeMap<String, Error> {
+    const FORMATS: [&str; 4] = ["a Hudi", "an Iceberg", "a Paimon", "a transactional Hive"];
+    static MARK: LazyLock<Regex> = LazyLock::new(|| {
+        let marks = r"(\.hoodie/)|(metadata/[^/]*\.metadata\.json)|(snapshot/snapshot-[0-9]+$)|((?:delete_)?delta_[0-9]{7,}_[0-9]{7,}[^/]*/|base_[0-9]{7,}[^/]*/)";
+        Regex::new(&format!("^((?:[^/]+/)*?)(?:[^/]*=[^/]*/)*(?:{marks})")).expect("the pattern is fixed")
+    });
+    let mut tables = BTreeMap::new();
+    for found in objects.iter().filter_map(|object| MARK.captures(object.location.as_ref())) {
+        let format = FORMATS[found.iter().skip(2).position(|mark| mark.is_some()).unwrap_or(0)];
+        tables.entry(found[1].to_owned()).or_insert_with_key(|folder| {
+            let place = if folder.is_empty() { "the source" } else { folder.trim_end_matches('/') };
+            let message = format!("{place} is {format} table, whose files hold old and deleted rows too");
+            Error::new(message, "read it through Trino or Hive, export it as Parquet, or skip it")
+        });
+    }
+    objects.retain(|object| !tables.keys().any(|folder| object.location.as_ref().starts_with(folder)));
+    tables
+}
+
+/// Drops the log of each Spark stream, and the files that it has not committed.
+pub async fn keep_committed(store: &Store, objects: &mut Vec<ObjectMeta>) -> Result<()> {
+    let mut streams = BTreeMap::<String, BTreeMap<u64, String>>::new();
+    for path in objects.iter().map(|object| object.location.as_ref()) {
+        let Some((folder, name)) = path.split_once("_spark_metadata/") else { continue };
+        let batches = streams.entry(folder.into()).or_default();
+        batches.extend(name.trim_end_matches(".compact").parse().map(|batch| (batch, path.into())));
+    }
+    for (folder, batches) in streams {
+        let mut committed = HashSet::new();
+        for path in batches.values().rev() {
+            let log = store.read(path).await?.map(|(bytes, _)| bytes).unwrap_or_default();
+            for line in log.split(|byte| *byte == b'\n').skip(1).filter(|line| !line.is_empty()) {
+                let damaged = |_| Error::new(format!("{path} is no whole log of a Spark stream"), "run again");
+                let entry: serde_json::Value = serde_json::from_slice(line).map_err(damaged)?;
+                committed.extend(entry["path"].as_str().and_then(|path| path.rsplit('/').next()).map(unescape));
+            }
+            // It lists all earlier files too.
+            if path.ends_with(".compact") {
+                break;
+            }
+        }
+        let is_committed =
+            |object: &ObjectMeta| object.location.filename().is_some_and(|name| committed.contains(name));
+        objects.retain(|object| !object.location.as_ref().starts_with(&folder) || is_committed(object));
+    }
+    Ok(())
+}

@@ -1,0 +1,103 @@
+//! `_manifest.json`: the tables of a folder, their definitions and their files.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use object_store::ObjectMeta;
+use serde::{Deserialize, Serialize};
+use veilflow_connectors::{Definitions, Error, Result, RunStamp, Table, WrittenFile};
+
+use crate::Store;
+
+pub const FILE_NAME: &str = "_manifest.json";
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub struct Manifest {
+    format_version: u32,
+    pub tables: Vec<Entry>,
+    /// What a database of the source's system needs to create the tables as they were.
+    #[serde(default)]
+    pub definitions: Definitions,
+    /// In an object store, the files that this one took the place of. They are removed once it is written.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaced: Vec<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Entry {
+    #[serde(flatten)]
+    pub table: Table,
+    pub rows: u64,
+    pub files: Vec<WrittenFile>,
+    pub run: RunStamp,
+    /// The columns that the files' folders hold.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub partition_by: Vec<String>,
+}
+
+impl Manifest {
+    pub fn new(tables: Vec<Entry>, definitions: Definitions) -> Self {
+        Self { format_version: FORMAT_VERSION, tables, definitions, replaced: Vec::new() }
+    }
+
+    /// With the tables of an earlier one that this one does not replace.
+    pub fn over(mut self, mut earlier: Self) -> Self {
+        let names: std::collections::HashSet<_> = self.tables.iter().map(|entry| entry.table.name.clone()).collect();
+        earlier.tables.retain(|entry| !names.contains(&entry.table.name));
+        for entry in &mut earlier.tables {
+            entry.table.definition.take_if(|id| self.definitions.find(id).is_some());
+        }
+        let ids: std::collections::HashSet<&str> =
+            earlier.tables.iter().filter_map(|entry| entry.table.definition.as_deref()).collect();
+        earlier.definitions.keep(|all, definition| ids.contains(all.root(&definition.id)));
+        let others = earlier
+            .definitions
+            .iter()
+            .filter(|definition| self.definitions.find(earlier.definitions.root(&definition.id)).is_none());
+        self.definitions = others.chain(self.definitions.iter()).cloned().collect::<Vec<_>>().into();
+        self.tables.splice(..0, earlier.tables);
+        self
+    }
+
+    /// With the file as it was then. `None` if the folder has none.
+    pub async fn read(store: &Store) -> Result<Option<(Self, ObjectMeta)>> {
+        let Some((bytes, object)) = store.read(FILE_NAME).await? else { return Ok(None) };
+        Ok(Some((Self::parse(&bytes, store.place.join(FILE_NAME))?, object)))
+    }
+
+    /// The same, for a local folder.
+    pub fn read_in(folder: &Path) -> Result<Option<Self>> {
+        let path = folder.join(FILE_NAME);
+        let read = || std::fs::read(&path).map_err(|cause| Error::io(format_args!("read {}", path.display()), &cause));
+        path.exists().then(|| Self::parse(&read()?, path.display())).transpose()
+    }
+
+    fn parse(bytes: &[u8], path: impl Display) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Header {
+            format_version: u32,
+        }
+        let damaged = |error| {
+            Error::new(format!("{path} is damaged: {error}"), "restore it, or remove it to read the files alone")
+        };
+        match serde_json::from_slice::<Header>(bytes).map_err(damaged)?.format_version {
+            FORMAT_VERSION => serde_json::from_slice(bytes).map_err(damaged),
+            version => Err(Error::new(
+                format!("{path} has format version {version}, and this release reads version {FORMAT_VERSION}"),
+                "use a later release of Veilflow",
+            )),
+        }
+    }
+
+    pub fn bytes(&self) -> Result<Vec<u8>> {
+        serde_json::to_vec_pretty(self).map_err(Error::internal)
+    }
+
+    pub fn write_in(&self, folder: &Path) -> Result<()> {
+        let path = folder.join(FILE_NAME);
+        std::fs::write(&path, self.bytes()?)
+            .map_err(|cause| Error::io(format_args!("write {}", path.display()), &cause))?;
+        veilflow_connectors::disk::sync(&path)
+    }
+}

@@ -1,0 +1,56 @@
+//! The folder in which a replica that is no SQL database keeps its state, and in which a change log grows.
+
+use async_trait::async_trait;
+use object_store::ObjectStoreExt;
+use veilflow_connectors::{Batches, Load, ReplicaFolder, Result};
+
+use crate::layout::folder_name;
+use crate::{Format, Lease, Place, Writing, recast, recast_load, write_files};
+
+pub struct LakeFolder {
+    pub place: Place,
+    /// Set if the target is a change log, and not a copy.
+    pub log: Option<Writing>,
+}
+
+#[async_trait]
+impl ReplicaFolder for LakeFolder {
+    fn is_change_log(&self) -> bool {
+        self.log.is_some()
+    }
+
+    async fn lock(&self) -> Result<Box<dyn Send + Sync>> {
+        Ok(Box::new(Lease::take(&self.place.join(".veilflow-replica").open()?).await?))
+    }
+
+    async fn read(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        Ok(self.place.open()?.read(name).await?.map(|(bytes, _)| bytes.into()))
+    }
+
+    async fn write(&self, name: &str, bytes: Option<Vec<u8>>) -> Result<()> {
+        let store = self.place.open()?;
+        let Some(bytes) = bytes else { return store.remove(vec![store.path(name)?]).await };
+        store
+            .objects
+            .put(&store.path(name)?, bytes.into())
+            .await
+            .map_err(|error| store.failed("write", name, &error))?;
+        self.sync(name)
+    }
+
+    async fn append(&self, load: &Load, round: u64, batches: Batches) -> Result<()> {
+        let Some(writing) = self.log else { return Ok(()) };
+        let stored = recast_load(load, |column| Format::Parquet.holder(&column.ty));
+        let batches = recast(batches, load, &stored, Default::default());
+        let folder = folder_name(&load.table.name);
+        let files = write_files(&self.place.open()?, &folder, (round as usize, ""), &stored, batches, writing).await?;
+        files.iter().try_for_each(|file| self.sync(&file.path))
+    }
+}
+
+impl LakeFolder {
+    fn sync(&self, name: &str) -> Result<()> {
+        let Place::Local(path) = self.place.join(name) else { return Ok(()) };
+        path.ancestors().take(2).filter(|ancestor| ancestor.exists()).try_for_each(veilflow_connectors::disk::sync)
+    }
+}

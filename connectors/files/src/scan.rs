@@ -1,0 +1,130 @@
+//! Reads a scan's rows from one file, or from many small ones.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt32Array};
+use arrow::compute::concat_batches;
+use arrow::datatypes::Schema;
+use futures::{StreamExt, TryStreamExt, stream};
+use veilflow_connectors::parse::Decoder;
+use veilflow_connectors::render::exact_cast;
+use veilflow_connectors::{Batches, Budget, Error, Form, Result, Scan, Type};
+
+use crate::blob::Blob;
+use crate::data_file::{DataFile, Piece, batch_of};
+use crate::discover::changed_since_written;
+
+/// `first_id` is that of the first row of the pieces in `range`.
+pub async fn read_pieces(
+    file: &DataFile,
+    scan: &Scan,
+    (range, first_id): (Range<usize>, u64),
+    window: Option<Range<usize>>,
+    budget: Budget,
+) -> Result<Batches> {
+    let blob = file.whereabouts.open().await?;
+    if range.start == 0 && window.is_none() {
+        check_sum(file, &blob)?;
+    }
+    let names = file.stored_names(&scan.table);
+    let name_of = |place: usize| names[scan.columns[place].column];
+    let (stored, others): (Vec<usize>, Vec<usize>) =
+        (0..scan.columns.len()).partition(|&place| name_of(place).is_some());
+    let as_stored = |&place: &usize| scan.schema.field(place).clone().with_name(name_of(place).unwrap_or_default());
+    let of_file = Scan {
+        schema: Schema::new(stored.iter().map(as_stored).collect::<Vec<_>>()).into(),
+        ..scan.projected(&stored)?
+    };
+    let constants = others.iter().map(|&place| constant(file, scan, place)).collect::<Result<Vec<_>>>()?;
+    let mut next_id = scan.with_ids.then_some(first_id as i64);
+    let batches = file.contents.read(blob, &of_file, &file.pieces().await?[range], window, budget)?;
+    let schema = scan.extended(next_id.map(|_| Type::signed(64))).schema;
+    let mut complete = move |batch: RecordBatch| {
+        let mut columns = batch.columns().to_vec();
+        let rows = batch.num_rows();
+        for (&place, value) in others.iter().zip(&constants) {
+            let repeated = arrow::compute::take(value, &UInt32Array::from(vec![0; rows]), None);
+            columns.insert(place, repeated.map_err(Error::internal)?);
+        }
+        if let Some(next_id) = &mut next_id {
+            columns.push(Arc::new(Int64Array::from_iter_values((*next_id..).take(rows))));
+            *next_id += rows as i64;
+        }
+        batch_of(schema.clone(), columns, rows)
+    };
+    Ok(stream::iter(batches.map(move |batch| complete(batch?))).boxed())
+}
+
+/// Opens each of the files in `range` only when its turn comes.
+pub fn read_files(
+    files: Arc<[DataFile]>,
+    scan: &Scan,
+    (range, first_id): (Range<usize>, u64),
+    budget: Budget,
+) -> Batches {
+    let next = move |(files, scan, mut range, first_id): (Arc<[DataFile]>, Scan, Range<usize>, u64)| async move {
+        let Some(file) = range.next().map(|index| &files[index]) else { return Ok::<_, Error>(None) };
+        let pieces = file.pieces().await?;
+        let batches = match pieces.len() {
+            0 => stream::empty().boxed(),
+            count => read_pieces(file, &scan, (0..count, first_id), None, budget).await?,
+        };
+        let next_id = ids_after(first_id, pieces);
+        Ok(Some((batches, (files, scan, range, next_id))))
+    };
+    let batches = stream::try_unfold((files, scan.clone(), range, first_id), next).try_flatten().boxed();
+    // A verbatim block must stay at the start of its batch.
+    if scan.columns.iter().any(|carried| carried.form == Form::Verbatim) { batches } else { gathered(batches, budget) }
+}
+
+pub fn ids_after(first_id: u64, pieces: &[Piece]) -> u64 {
+    pieces.iter().fold(first_id, |sum, piece| sum.saturating_add(piece.ids()))
+}
+
+/// Joins small batches, as masks and writers have a cost for each.
+fn gathered(batches: Batches, budget: Budget) -> Batches {
+    let next = move |mut batches: stream::Fuse<Batches>| async move {
+        let mut some = Vec::new();
+        let mut rows = 0;
+        let mut bytes = 0;
+        while rows < Budget::BATCH_ROWS / 2
+            && bytes < budget.batch_bytes() / 2
+            && let Some(batch) = batches.try_next().await?
+        {
+            (rows, bytes) = (rows + batch.num_rows(), bytes + batch.get_array_memory_size());
+            some.push(batch);
+        }
+        let joined = some.first().map(|first| concat_batches(first.schema_ref(), &some).map_err(Error::internal));
+        Ok::<_, Error>(joined.transpose()?.map(|batch| (batch, batches)))
+    };
+    stream::try_unfold(batches.fuse(), next).boxed()
+}
+
+/// The one value of a column that a file does not store: what its folder says, or else NULL.
+fn constant(file: &DataFile, scan: &Scan, place: usize) -> Result<ArrayRef> {
+    let field = scan.schema.field(place);
+    let ty = &scan.table.columns[scan.columns[place].column].ty;
+    let text = file
+        .constants
+        .iter()
+        .find(|(name, _)| name.eq_ignore_ascii_case(field.name()))
+        .and_then(|(_, text)| text.as_ref());
+    let Some(text) = text else { return Ok(arrow::array::new_null_array(field.data_type(), 1)) };
+    let mut decoder = Decoder::new(ty.clone());
+    let value = decoder.push(text.as_bytes()).and_then(|()| decoder.finish());
+    let value = value.ok_or_else(|| {
+        Error::new(format!("a folder gives {} a value that is no {ty}", scan.label(place)), "rename it")
+    })?;
+    exact_cast(&value, field.data_type())
+}
+
+pub fn check_sum(file: &DataFile, blob: &Blob) -> Result<()> {
+    let Some(expected) = &file.blake3 else { return Ok(()) };
+    let hash =
+        || blake3::Hasher::new().update_reader(blob.reader(0..blob.len, 64 << 10)).map(|hasher| hasher.finalize());
+    match blob.guarded(file.format.title(), hash)?.to_hex().as_str() == expected {
+        true => Ok(()),
+        false => Err(changed_since_written(&blob.name)),
+    }
+}

@@ -1,0 +1,231 @@
+//! One file, or standard output, as the target of one table. Chunks wait in private files until the commit.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufReader, Read, Seek, Write};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow::ipc::reader::FileReader;
+use async_trait::async_trait;
+use futures::{StreamExt, TryStreamExt};
+use veilflow_connectors::disk::{MadeFolders, scratch_file, sync};
+use veilflow_connectors::error::refuse_blocking;
+use veilflow_connectors::{
+    Batches, Budget, Committed, Concern, Error, Mode, Receipt, Result, Source, Staging, TableName, Target,
+    TargetAbilities, Verdict, Work, failpoint, total_rows,
+};
+
+use crate::formats::{TextEncoder, tell_of_guards, write_rows};
+use crate::writer::{Blocks, Encoded, Encoder, Sink, Upload, encode, unwritable};
+use crate::{FileSource, Format, Place, Writing, recast_load};
+
+#[derive(Clone)]
+pub struct SingleTarget {
+    /// `None` for standard output.
+    place: Option<Place>,
+    identity: String,
+    writing: Writing,
+}
+
+impl SingleTarget {
+    pub fn new(
+        place: Option<Place>,
+        format: Option<Format>,
+        compression: Option<&'static str>,
+        budget: Budget,
+    ) -> Result<Self> {
+        let format = format.unwrap_or(Format::Csv);
+        if format == Format::Delta {
+            return Err(Error::new("a Delta table is no single file", "name a folder"));
+        }
+        let identity = place.as_ref().map_or("standard output".into(), Place::identity);
+        Ok(Self { place, identity, writing: Writing { format, compression, budget, cipher: None } })
+    }
+
+    fn label(&self) -> String {
+        self.place.as_ref().map_or("standard output".into(), Place::to_string)
+    }
+
+    async fn concerns(&self, work: &Work) -> Result<Vec<Concern>> {
+        let label = self.label();
+        let mode = work.options.mode;
+        let mut concerns = Vec::new();
+        if work.loads.len() > 1 {
+            let message = format!("{label} holds one table, and the flow has {}", work.loads.len());
+            concerns
+                .push(Concern::error(message, "name one in `access.tables`, or name a folder and give it a `format`"));
+        }
+        if mode.adds() {
+            let message = format!("mode `{}` needs a manifest, which a single file does not have", mode.name());
+            concerns.push(Concern::error(message, "name a folder and give it a `format`, or use mode `replace`"));
+        }
+        if let Some(place) = self.place.as_ref().filter(|_| mode == Mode::Create)
+            && place.parent().open()?.head(place.name()).await?.is_some_and(|object| object.size > 0)
+        {
+            concerns.push(Concern::holds_rows(label));
+        }
+        Ok(concerns)
+    }
+}
+
+#[async_trait]
+impl Target for SingleTarget {
+    fn abilities(&self) -> TargetAbilities {
+        let Writing { format, budget, .. } = self.writing;
+        // A row group that passes undecoded cannot wait as Arrow.
+        let system = if format.has_own_types() { "" } else { format.system() };
+        TargetAbilities {
+            system,
+            writers: budget.workers(),
+            compressions: format.compressions(),
+            ..TargetAbilities::PLAIN
+        }
+    }
+
+    fn identity(&self) -> &str {
+        &self.identity
+    }
+
+    fn place(&self) -> Option<String> {
+        Some(self.label())
+    }
+
+    fn place_of(&self, _: &TableName) -> String {
+        self.label()
+    }
+
+    async fn open_copy(&self, work: &Work) -> Result<Arc<dyn Source>> {
+        let place = self
+            .place
+            .as_ref()
+            .ok_or_else(|| Error::new("standard output cannot be read back", "write a file to verify it"))?;
+        let store = place.parent().open()?;
+        let format = self.writing.format;
+        let object = store
+            .head(place.name())
+            .await?
+            .ok_or_else(|| Error::new(format!("there is no file {place}"), "run the flow first"))?;
+        let table = work
+            .loads
+            .first()
+            .map(|load| recast_load(load, |column| format.holder(&column.ty)).table)
+            .unwrap_or_default();
+        Ok(Arc::new(FileSource::of_table(&store, vec![object], format, table, self.writing.budget).await?))
+    }
+
+    async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
+        Ok(Verdict { concerns: self.concerns(work).await?, preconditions: Vec::new() })
+    }
+
+    async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {
+        let folder = match self.place.as_ref().map(Place::parent) {
+            Some(Place::Local(folder)) => std::path::Path::new(".").join(folder).components().collect(),
+            _ => tempfile::env::temp_dir(),
+        };
+        let writing = Writing { compression: work.options.compression.or(self.writing.compression), ..self.writing };
+        let target = Self { writing, ..self.clone() };
+        let made = MadeFolders::up_to(&folder)?;
+        Ok(Arc::new(Pieces { target, work: work.clone(), folder, made, chunks: Mutex::default(), guarded: 0.into() }))
+    }
+}
+
+struct Pieces {
+    target: SingleTarget,
+    work: Arc<Work>,
+    folder: PathBuf,
+    made: MadeFolders,
+    /// Rows of text, or else an Arrow file.
+    chunks: Mutex<BTreeMap<usize, File>>,
+    guarded: AtomicU64,
+}
+
+struct Stream<W>(Blocks, W);
+
+#[async_trait]
+impl<W: Write + Send> Sink for Stream<W> {
+    async fn send(&mut self) -> Result<()> {
+        let written = self.0.take().iter().try_for_each(|block| self.1.write_all(block));
+        written.and_then(|()| self.1.flush()).map_err(|cause| Error::io("write the rows", &cause))
+    }
+}
+
+impl Pieces {
+    async fn join(&self, blocks: Blocks, sink: &mut dyn Sink) -> Result<Encoded> {
+        let chunks = std::mem::take(&mut *self.chunks.lock().unwrap_or_else(PoisonError::into_inner));
+        let (Some(load), writing) = (self.work.loads.first(), self.target.writing) else {
+            return Ok(Encoded::default());
+        };
+        if writing.format.has_own_types() {
+            let open = |file| FileReader::try_new(BufReader::new(file), None).map(futures::stream::iter);
+            let batches = futures::stream::iter(chunks.into_values()).map(open).try_flatten();
+            return encode(load, batches.map_err(Error::internal).boxed(), writing, blocks, sink).await;
+        }
+        let unwritable = |failure| unwritable(load, writing.format, failure);
+        let mut text = vec![0; 1 << 20];
+        let mut encoder = TextEncoder::new(blocks, load, writing).map_err(unwritable)?;
+        for mut file in chunks.into_values() {
+            while let count @ 1.. = file.read(&mut text).map_err(|cause| Error::io("read the rows back", &cause))? {
+                encoder.append(&text[..count]).map_err(unwritable)?;
+                sink.send().await?;
+            }
+        }
+        encoder.finish().map_err(unwritable)?;
+        sink.send().await.map(|()| Encoded::default())
+    }
+}
+
+#[async_trait]
+impl Staging for Pieces {
+    async fn write_chunk(&self, index: usize, chunk: usize, _: &str, mut batches: Batches) -> Result<Receipt> {
+        let load = &self.work.loads[index];
+        let format = self.target.writing.format;
+        let mut rows = 0;
+        let mut piece = Stream(Blocks::default(), scratch_file(&self.folder)?);
+        if format.has_own_types() {
+            let writing = Writing { format: Format::Arrow, compression: None, ..self.target.writing };
+            rows = encode(load, batches, writing, piece.0.clone(), &mut piece).await?.rows;
+        } else {
+            let mut text = Vec::new();
+            while let Some(batch) = batches.try_next().await? {
+                self.guarded.fetch_add(write_rows(format, load, &batch, &mut text)?, Ordering::Relaxed);
+                piece.1.write_all(&text).map_err(|cause| Error::io("write the rows", &cause))?;
+                text.clear();
+                rows += batch.num_rows() as u64;
+            }
+        }
+        piece.1.rewind().map_err(Error::internal)?;
+        self.chunks.lock().unwrap_or_else(PoisonError::into_inner).insert(chunk, piece.1);
+        Ok(Receipt::of(rows))
+    }
+
+    async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed> {
+        failpoint("committing")?;
+        refuse_blocking(self.target.concerns(&self.work).await?)?;
+        if let Some(place) = &self.target.place {
+            let store = place.parent().open()?;
+            let mut upload = Upload::new(&store, place.name().into(), self.target.writing.budget)?;
+            let joined = self.join(upload.blocks.clone(), &mut upload).await;
+            upload.end(joined).await?;
+            if let Place::Local(path) = place {
+                sync(path).and_then(|()| sync(&self.folder))?;
+            }
+        } else {
+            let mut output = Stream(Blocks::default(), std::io::stdout());
+            self.join(output.0.clone(), &mut output).await?;
+        }
+        let tallies = receipts.iter().map(|load_receipts| self.work.options.mode.tally(total_rows(load_receipts), 0));
+        let guards = self
+            .work
+            .loads
+            .iter()
+            .filter_map(|load| tell_of_guards(&load.table.name, self.guarded.load(Ordering::Relaxed)));
+        Ok(Committed { tallies: tallies.collect(), warnings: guards.collect() })
+    }
+
+    async fn abort(&self, _: bool) -> Result<()> {
+        self.made.remove();
+        Ok(())
+    }
+}

@@ -1,0 +1,221 @@
+//! A path or an object store's URL, and the store behind it.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt};
+use object_store::local::LocalFileSystem;
+use object_store::path::Path as StorePath;
+use object_store::prefix::PrefixStore;
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
+use veilflow_connectors::disk::path_identity;
+use veilflow_connectors::{Concern, Environment, Error, Result};
+
+use crate::clouds;
+
+#[derive(Clone)]
+pub enum Place {
+    Local(PathBuf),
+    Cloud {
+        /// The scheme and the bucket.
+        bucket: String,
+        path: String,
+        variables: Arc<HashMap<String, String>>,
+    },
+}
+
+impl Place {
+    pub fn parse(url: &str, environment: &Environment) -> Result<Self> {
+        let Some((scheme, rest)) = url.split_once("://").filter(|(scheme, _)| !scheme.eq_ignore_ascii_case("file"))
+        else {
+            return environment.path(url, "file").map(Self::Local);
+        };
+        let (bucket, path) = rest.split_once('/').unwrap_or((rest, ""));
+        if bucket.is_empty()
+            || bucket.contains(':')
+            || rest.contains('?')
+            || bucket.contains('@') && !scheme.starts_with("abfs")
+        {
+            let help = format!("write {scheme}://bucket/folder, and give credentials in the environment");
+            return Err(Error::new("the URL must have a bucket and a path, and nothing else", help));
+        }
+        let (bucket, variables) =
+            (format!("{}://{bucket}", scheme.to_lowercase()), environment.variables.clone().into());
+        Ok(Self::Cloud { bucket, path: path.trim_matches('/').into(), variables })
+    }
+
+    /// From the root of its bucket or its file system.
+    pub fn path(&self) -> String {
+        match self {
+            Self::Local(path) => path_identity(path),
+            Self::Cloud { path, .. } => path.clone(),
+        }
+    }
+
+    pub fn with_path(&self, change: impl FnOnce(&Path) -> PathBuf) -> Self {
+        match self.clone() {
+            Self::Local(path) => Self::Local(change(&path)),
+            Self::Cloud { bucket, path, variables } => {
+                Self::Cloud { bucket, path: change(path.as_ref()).to_string_lossy().replace('\\', "/"), variables }
+            }
+        }
+    }
+
+    pub fn replacing(&self, word: &str, text: &str) -> Self {
+        self.with_path(|path| path.to_str().map_or_else(|| path.into(), |path| path.replace(word, text).into()))
+    }
+
+    pub fn join(&self, name: &str) -> Self {
+        self.with_path(|path| path.join(name))
+    }
+
+    pub fn parent(&self) -> Self {
+        self.with_path(|path| path.parent().unwrap_or(path).into())
+    }
+
+    pub fn name(&self) -> &str {
+        let path = match self {
+            Self::Local(path) => path,
+            Self::Cloud { path, .. } => Path::new(path),
+        };
+        path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+    }
+
+    pub fn is_local_folder(&self) -> bool {
+        matches!(self, Self::Local(path) if path.is_dir())
+    }
+
+    /// S3 has run against MinIO, and the others against stand-ins alone.
+    pub fn unverified(&self) -> Option<Concern> {
+        let Self::Cloud { bucket, variables, .. } = self else { return None };
+        match &bucket[..2] {
+            "s3" if variables.keys().any(|name| name.starts_with("AWS_ENDPOINT")) => None,
+            "s3" => Some(Concern::unverified("Amazon S3")),
+            "gs" | "gc" => Some(Concern::unverified("Google Cloud Storage")),
+            _ => Some(Concern::unverified("Azure Blob Storage")),
+        }
+    }
+
+    pub fn identity(&self) -> String {
+        match self {
+            Self::Local(path) => path_identity(path),
+            Self::Cloud { .. } => self.to_string().replacen("s3a:", "s3:", 1),
+        }
+    }
+
+    /// The store of this folder, which need not exist.
+    pub fn open(&self) -> Result<Store> {
+        let failed = |error: &(dyn std::error::Error + 'static)| store_error(format_args!("open {self}"), error);
+        let (whole, prefix): (Arc<dyn ObjectStore>, _) = match self {
+            Self::Local(path) => {
+                let prefix = StorePath::from_absolute_path(path_identity(path));
+                (Arc::new(LocalFileSystem::new()), prefix.map_err(|error| failed(&error))?)
+            }
+            Self::Cloud { bucket, path, variables } => {
+                (clouds::open(bucket, variables)?, StorePath::parse(path).map_err(|error| failed(&error))?)
+            }
+        };
+        Ok(Store {
+            objects: Arc::new(PrefixStore::new(whole.clone(), prefix.clone())),
+            whole,
+            prefix,
+            place: self.clone(),
+        })
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Local(path) => path.display().fmt(f),
+            Self::Cloud { bucket, path, .. } => write!(f, "{bucket}/{path}"),
+        }
+    }
+}
+
+/// A folder. Paths start at it.
+#[derive(Clone)]
+pub struct Store {
+    pub place: Place,
+    pub objects: Arc<dyn ObjectStore>,
+    /// The bucket or the file system, and the folder's path in it.
+    pub whole: Arc<dyn ObjectStore>,
+    pub prefix: StorePath,
+}
+
+impl Store {
+    pub fn failed(&self, doing: &str, path: &str, error: &(dyn std::error::Error + 'static)) -> Error {
+        store_error(
+            format_args!("{doing} {}", if path.is_empty() { self.place.clone() } else { self.place.join(path) }),
+            error,
+        )
+    }
+
+    pub fn path(&self, path: &str) -> Result<StorePath> {
+        StorePath::parse(path).map_err(|error| self.failed("name", path, &error))
+    }
+
+    /// All files under a folder, in order.
+    pub async fn list(&self, folder: &str) -> Result<Vec<ObjectMeta>> {
+        let listed = self.objects.list(Some(&self.path(folder)?)).try_collect::<Vec<_>>().await;
+        let mut objects = listed.map_err(|error| self.failed("list", folder, &error))?;
+        objects.sort_by(|one, other| one.location.cmp(&other.location));
+        Ok(objects)
+    }
+
+    /// `None` if there is no such file.
+    pub async fn head(&self, path: &str) -> Result<Option<ObjectMeta>> {
+        match self.objects.head(&self.path(path)?).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            found => {
+                let found = found.map_err(|error| self.failed("read", path, &error))?;
+                Ok(Some(ObjectMeta { location: self.path(path)?, ..found }))
+            }
+        }
+    }
+
+    /// A small file. `None` if there is none.
+    pub async fn read(&self, path: &str) -> Result<Option<(Bytes, ObjectMeta)>> {
+        let location = self.path(path)?;
+        let read = async {
+            let found = self.objects.get(&location).await?;
+            let meta = found.meta.clone();
+            Ok((found.bytes().await?, meta))
+        };
+        match read.await {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            read => read.map(Some).map_err(|error| self.failed("read", path, &error)),
+        }
+    }
+
+    pub async fn remove(&self, paths: Vec<StorePath>) -> Result<()> {
+        let mut removed = self.objects.delete_stream(futures::stream::iter(paths).map(Ok).boxed());
+        while let Some(outcome) = removed.next().await {
+            match outcome {
+                Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
+                Err(error) => return Err(self.failed("remove files from", "", &error)),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Finds the system's own error, which says more than the layers around it.
+fn store_error(doing: impl fmt::Display, error: &(dyn std::error::Error + 'static)) -> Error {
+    let causes = std::iter::successors(Some(error), |error| {
+        match error.downcast_ref::<std::io::Error>().and_then(|io| io.get_ref()) {
+            Some(wrapped) => Some(wrapped),
+            None => error.source(),
+        }
+    });
+    match causes.filter_map(|cause| cause.downcast_ref::<std::io::Error>()).last() {
+        Some(cause) if !doing.to_string().contains("://") => Error::io(doing, cause),
+        _ => {
+            let help = "check the path and, for an object store, the bucket, the region and the credentials";
+            Error::new(format!("cannot {doing}: {}", clouds::without_secrets(&error.to_string())), help)
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! A folder as a target: what it holds, and what stands in the way of a run.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use veilflow_connectors::error::target_is_busy;
+use veilflow_connectors::{
+    Archive, ArchiveTarget, Batches, Budget, ChunkPlace, Concern, Error, LakeTarget, Load, Mode, Receipt,
+    ReplicaFolder, Result, Source, Staging, TableName, Target, TargetAbilities, Verdict, Work, WrittenFile,
+};
+
+use crate::commit::{
+    CommitProtocol, FolderContents, {self},
+};
+use crate::formats::{Cipher, Reading};
+use crate::layout::folder_name;
+use crate::staging::FolderStaging;
+use crate::{FileSource, Format, LakeFolder, Place, Store, Writing, earlier, recast, recast_load, write_files};
+
+#[derive(Clone)]
+pub struct FolderTarget {
+    place: Place,
+    identity: String,
+    pub format: Format,
+    pub protocol: Arc<dyn CommitProtocol>,
+    pub budget: Budget,
+    cipher: Option<Cipher>,
+}
+
+impl FolderTarget {
+    pub fn new(place: Place, format: Option<Format>, cipher: Option<Cipher>, budget: Budget) -> Result<Self> {
+        let format = format.unwrap_or(Format::Parquet);
+        Ok(Self { identity: place.identity(), protocol: commit::at(&place, format)?, place, format, cipher, budget })
+    }
+
+    /// The loads in the types that they are to be stored in, each with what its folder holds now.
+    pub async fn survey(&self, work: &Work) -> Result<(Vec<(Load, FolderContents)>, Vec<Concern>)> {
+        let mut loads = Vec::new();
+        let mut concerns = self.protocol.limits(work);
+        concerns.extend(self.place.unverified());
+        if self.place.open()?.head(Archive::FILE_NAME).await?.is_some() {
+            concerns.push(Concern::error(
+                format!("{} is an archive, which is never changed", self.place),
+                "name another folder",
+            ));
+        }
+        for (load, contents) in work.loads.iter().zip(self.protocol.contents(work).await?) {
+            let load = recast_load(load, |column| self.format.holder(&column.ty));
+            let load = self
+                .protocol
+                .fit(load, &contents)
+                .map_err(|error| concerns.push(error.into()))
+                .unwrap_or_else(|()| work.loads[loads.len()].clone());
+            concerns.extend(self.conflicts(work, &load, &contents));
+            loads.push((load, contents));
+        }
+        Ok((loads, concerns))
+    }
+
+    /// `name` has the number of the files, and their tag.
+    pub async fn write(
+        &self,
+        store: &Store,
+        work: &Work,
+        load: &Load,
+        name: (usize, &str),
+        batches: Batches,
+    ) -> Result<Vec<WrittenFile>> {
+        let writing = Writing {
+            format: self.format.of_files(),
+            compression: work.options.compression,
+            budget: self.budget,
+            cipher: self.cipher,
+        };
+        write_files(store, &folder_name(&load.table.name), name, load, batches, writing).await
+    }
+
+    fn conflicts(&self, work: &Work, load: &Load, contents: &FolderContents) -> Vec<Concern> {
+        let mode = work.options.mode;
+        let place = self.place_of(&load.table.name);
+        if Path::new(&work.source).starts_with(self.place.join(&folder_name(&load.table.name)).identity()) {
+            return vec![Concern::error(format!("the target's table {place} is the source"), "name another folder")];
+        }
+        let is_other_format = |file: &veilflow_connectors::WrittenFile| {
+            Format::of_name(&file.path).is_some_and(|(format, _)| format != self.format.of_files())
+        };
+        match contents.entry.as_ref().filter(|entry| entry.rows > 0) {
+            None if contents.has_others && mode == Mode::Create => vec![Concern::holds_rows(place)],
+            _ if contents.has_others => vec![Concern::error(
+                format!("{place} holds files that the target's manifest does not list"),
+                "move them away: a run removes and changes only what Veilflow wrote",
+            )],
+            Some(_) if mode == Mode::Create => vec![Concern::holds_rows(place)],
+            Some(entry)
+                if mode.adds()
+                    && (entry.files.iter().any(is_other_format) || entry.partition_by != load.partition_names()) =>
+            {
+                let message = format!("{place} has another format or other partitions than the flow asks for");
+                vec![Concern::error(
+                    message,
+                    "give the target the same `format` and `partition_by`, or use mode `replace`",
+                )]
+            }
+            Some(entry) if mode.adds() => earlier::conflicts(work, load, entry),
+            _ => Vec::new(),
+        }
+    }
+}
+
+#[async_trait]
+impl Target for FolderTarget {
+    fn abilities(&self) -> TargetAbilities {
+        TargetAbilities {
+            // Encrypted pages cannot be passed on as they are.
+            system: if self.cipher.is_some() { "encrypted" } else { self.format.system() },
+            writers: self.budget.workers(),
+            can_resume: self.protocol.can_resume(),
+            has_partitions: true,
+            compressions: self.format.compressions(),
+            ..TargetAbilities::PLAIN
+        }
+    }
+
+    fn identity(&self) -> &str {
+        &self.identity
+    }
+
+    fn place(&self) -> Option<String> {
+        Some(self.place.to_string())
+    }
+
+    fn place_of(&self, table: &TableName) -> String {
+        self.place.join(&folder_name(table)).to_string()
+    }
+
+    async fn open_copy(&self, _: &Work) -> Result<Arc<dyn Source>> {
+        Ok(Arc::new(FileSource::open(Some(&self.place), &Reading::with_cipher(self.cipher), self.budget).await?))
+    }
+
+    async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
+        Ok(Verdict { concerns: self.survey(work).await?.1, preconditions: Vec::new() })
+    }
+
+    async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {
+        Ok(Arc::new(FolderStaging::open(self.clone(), work.clone()).await?))
+    }
+
+    fn lake(&self) -> Option<&dyn LakeTarget> {
+        matches!(self.format, Format::Parquet | Format::Delta).then_some(self)
+    }
+
+    fn archive_target(&self) -> Option<&dyn ArchiveTarget> {
+        Some(self)
+    }
+
+    async fn write_through(&self, handle: &str, work: &Work, at: ChunkPlace, batches: Batches) -> Result<Receipt> {
+        let (path, tag): (String, String) = serde_json::from_str(handle).map_err(Error::internal)?;
+        let place = self.place.with_path(|_| path.into());
+        if matches!(place, Place::Local(_)) && !place.is_local_folder() {
+            let help = "mount the target's folder at the same path on every machine, or write to an object store";
+            return Err(Error::new(format!("there is no folder {place} on this machine"), help));
+        }
+        let load = recast_load(&work.loads[at.load], |column| self.format.holder(&column.ty));
+        let batches = recast(batches, &work.loads[at.load], &load, Default::default());
+        // A process that was given up for lost may still be writing this chunk.
+        let tag = format!("-{}{tag}", &veilflow_connectors::run_id()?[..8]);
+        let files = self.write(&place.open()?, work, &load, (at.chunk, &tag), batches).await?;
+        Ok(Receipt { rows: files.iter().map(|file| file.rows).sum(), files })
+    }
+}
+
+#[async_trait]
+impl LakeTarget for FolderTarget {
+    fn replica_folder(&self) -> Box<dyn ReplicaFolder> {
+        let writing = Writing { format: self.format, compression: None, budget: self.budget, cipher: self.cipher };
+        Box::new(LakeFolder { place: self.place.clone(), log: (self.format == Format::Parquet).then_some(writing) })
+    }
+
+    async fn drop_table(&self, table: &TableName) -> Result<()> {
+        let store = self.place.open()?;
+        let mut paths: Vec<_> =
+            store.list(&folder_name(table)).await?.into_iter().map(|object| object.location).collect();
+        // A change log is never cut. A Delta table is whole at each step if its latest versions go first.
+        paths.retain(|_| self.format == Format::Delta);
+        paths.sort_by_key(|path| std::cmp::Reverse((path.as_ref().contains("_delta_log/"), path.clone())));
+        for path in paths {
+            store.remove(vec![path]).await?;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl ArchiveTarget for FolderTarget {
+    async fn check_for_archive(&self) -> Result<()> {
+        if self.format != Format::Parquet {
+            return Err(Error::new("an archive is a folder of Parquet files", "remove `format`"));
+        } else if !self.place.open()?.list("").await?.iter().all(|object| object.location.as_ref().starts_with('.')) {
+            let help = "name a new folder; `{run}` in its path becomes the run's time";
+            return Err(Error::new(format!("{} holds files, and an archive overwrites nothing", self.place), help));
+        }
+        Ok(())
+    }
+
+    async fn seal_archive(&self, archive: &Archive) -> Result<()> {
+        let store = self.place.open()?;
+        let (manifest, _) =
+            store.read(crate::manifest::FILE_NAME).await?.ok_or_else(|| Error::internal("no manifest"))?;
+        commit::put_over(&store, Archive::FILE_NAME, archive.bytes(&manifest), None)
+            .await?
+            .ok_or_else(target_is_busy)?;
+        let Place::Local(folder) = &self.place else { return Ok(()) };
+        veilflow_connectors::disk::sync(&folder.join(Archive::FILE_NAME))
+            .and_then(|()| veilflow_connectors::disk::sync(folder))
+    }
+}

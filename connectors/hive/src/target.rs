@@ -1,0 +1,215 @@
+//! Looks at what a database has, and says how each table is to be written.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use veilflow_connectors::load::{Action, Decision, Inspection, Placement, TableState, decide};
+use veilflow_connectors::recast::recast_load;
+use veilflow_connectors::{
+    Budget, Column, Concern, Endpoint, Error, LakeTarget, Load, Mode, ReplicaFolder, Result, Source, Staging, Table,
+    TableName, Target, TargetAbilities, Type, Verdict, Work,
+};
+use veilflow_files::{Format, LakeFolder, Place};
+use veilflow_sql::{CurrentDatabase, Pool, Session, open};
+
+use crate::describe::{
+    Described, {self},
+};
+use crate::session::{HIVE, is_type_of};
+use crate::staging::HiveStaging;
+use crate::{SYSTEM, Server};
+
+#[derive(Clone)]
+pub struct HiveTarget {
+    server: Server,
+    pub pool: Arc<Pool>,
+    identity: String,
+    /// A folder that both this machine and the server reach, and the server's name for it.
+    pub warehouse: (Place, String),
+    pub budget: Budget,
+}
+
+#[derive(Clone)]
+pub struct TablePlan {
+    pub name: String,
+    pub existing: Option<Described>,
+    /// The columns by which added rows are matched with those that are there.
+    pub merge_key: Vec<String>,
+}
+
+impl HiveTarget {
+    pub(crate) async fn open(server: Server, budget: Budget) -> Result<Self> {
+        let driver = server.clone();
+        let database = HIVE.quote(&server.address.path);
+        let pool = Pool::opening(1, move || open(&driver));
+        let (current_database, described) = pool
+            .run(move |session| {
+                Ok((
+                    CurrentDatabase::of(session)?,
+                    session.texts(&format!("DESCRIBE DATABASE {database}"), 3)?.concat(),
+                ))
+            })
+            .await?;
+        let location = server.address.option("warehouse").or(described.get(2).map(String::as_str)).unwrap_or_default();
+        let place = server.place(location).ok_or_else(|| {
+            let help = "add `?warehouse=` with a shared folder, or one in an object store, that both this machine and the server reach";
+            Error::new(format!("the database's folder {location} cannot be written from here"), help)
+        })?;
+        let location =
+            if let Place::Local(_) = place { format!("file://{}", place.identity()) } else { place.to_string() };
+        Ok(Self { pool, identity: current_database.identity, warehouse: (place, location), server, budget })
+    }
+
+    pub async fn inspect(&self, work: &Arc<Work>) -> Result<Inspection<TablePlan>> {
+        let work = work.clone();
+        let database = self.server.address.path.clone();
+        let survey = self.pool.run(move |session| {
+            let tables = describe::tables(session)?;
+            let mut concerns = Vec::new();
+            let placements = work.loads.iter().map(|load| place(session, &work, load, &tables, &mut concerns));
+            let placements = placements.collect::<Result<Vec<_>>>()?;
+            if placements.iter().any(|placement| placement.action != Action::Create) {
+                concerns.push(Concern::no_transaction("Hive's tables and partitions"));
+            }
+            if work.options.schema.iter().any(|schema| !schema.eq_ignore_ascii_case(&database)) {
+                concerns.push(Concern::error(
+                    "`schema` cannot be honoured, as a target in Hive is the one database of its URL",
+                    "name it in the URL",
+                ));
+            }
+            Ok((placements, concerns))
+        });
+        survey.await
+    }
+}
+
+/// Hive reads a dot as the end of a database's name.
+fn name_in_hive(table: &TableName) -> String {
+    table.schema.iter().chain([&table.name]).cloned().collect::<Vec<_>>().join("_")
+}
+
+fn place(
+    session: &mut dyn Session,
+    work: &Work,
+    load: &Load,
+    tables: &[String],
+    concerns: &mut Vec<Concern>,
+) -> Result<Placement<TablePlan>> {
+    let mode = work.options.mode;
+    let mut load = recast_load(load, |column| Format::Delta.holder(&column.ty));
+    let defined = load.table.definition.as_ref().and_then(|id| work.definitions.find(id)?.shape.as_ref());
+    if let Some(shape) = defined.filter(|_| load.partition_by.is_empty()) {
+        load.partition_by =
+            shape.partition_key.iter().filter_map(|name| load.position(&load.table.defined_as(name)?.name)).collect();
+    }
+    load.table.foreign_keys.iter_mut().for_each(|key| key.parent = TableName::bare(name_in_hive(&key.parent)));
+    load.table.name = TableName::bare(name_in_hive(&load.table.name));
+    let name = load.table.name.name.to_lowercase();
+    let mut details = TablePlan { name, existing: None, merge_key: Vec::new() };
+    let state = match tables.contains(&details.name) {
+        true => fit(session, &mut load, mode, &mut details, concerns)?,
+        false => TableState::Missing,
+    };
+    let Decision { action, mask_record, concerns: refusals } = decide(work, &load, &details.name, state);
+    concerns.extend(refusals);
+    Ok(Placement { load, action, mask_record, details })
+}
+
+/// Fits a load and its plan to the table that is there.
+fn fit(
+    session: &mut dyn Session,
+    load: &mut Load,
+    mode: Mode,
+    plan: &mut TablePlan,
+    concerns: &mut Vec<Concern>,
+) -> Result<TableState> {
+    let existing = Described::of(session, &plan.name)?;
+    if existing.is_view() {
+        return Ok(TableState::View);
+    }
+    let holds_rows = session.finds(&HIVE.quote(&plan.name))?;
+    let columns = existing.columns.iter().map(|(name, ty)| Column::new(name, HIVE.named(ty).neutral())).collect();
+    let theirs = Table { name: load.table.name.clone(), columns, ..Table::default() }.spelled_as(&load.table);
+    concerns.extend(load.conflicts_with(&theirs, mode, holds_rows, |column| {
+        existing.partition_by.contains(&column.name.to_lowercase())
+    }));
+    // Hive makes NULL of a value that its column cannot hold, or cuts it.
+    for (source_column, (_, ty)) in
+        load.carried().filter_map(|column| Some((column, &existing.columns[theirs.column_index(&column.name)?])))
+    {
+        if !is_type_of(ty, &source_column.ty)
+            && (source_column.ty == Type::Json || !HIVE.named(ty).neutral().holds(&source_column.ty))
+        {
+            let message = format!(
+                "the target has {} as {ty}, which would change values of type {}",
+                load.table.name.label(&source_column.name),
+                source_column.ty
+            );
+            concerns.push(Concern::error(message, "alter the target's column, or drop its table"));
+        }
+    }
+    load.partition_by = existing
+        .partition_by
+        .iter()
+        .filter_map(|name| load.carried().position(|column| column.name.to_lowercase() == *name))
+        .collect();
+    let mask_record = existing.kept().and_then(|kept| kept.key_fingerprint);
+    plan.merge_key = load.key_in(&theirs, mode).filter(|_| mode.adds()).unwrap_or_default();
+    plan.existing = Some(existing);
+    Ok(TableState::of_table(holds_rows, mask_record))
+}
+
+#[async_trait]
+impl Target for HiveTarget {
+    fn abilities(&self) -> TargetAbilities {
+        TargetAbilities {
+            system: SYSTEM,
+            writers: self.budget.workers(),
+            most_name_bytes: HIVE.most_name_bytes,
+            names_ignore_case: true,
+            has_partitions: true,
+            compressions: &["snappy", "gzip", "zstd", "none"],
+            ..TargetAbilities::PLAIN
+        }
+    }
+
+    fn identity(&self) -> &str {
+        &self.identity
+    }
+
+    fn place_of(&self, table: &TableName) -> String {
+        name_in_hive(table).to_lowercase()
+    }
+
+    async fn open_copy(&self, _: &Work) -> Result<Arc<dyn Source>> {
+        self.server.open_source(self.budget).await
+    }
+
+    fn name_in_copy(&self, table: &TableName) -> TableName {
+        TableName::bare(name_in_hive(table))
+    }
+
+    fn lake(&self) -> Option<&dyn LakeTarget> {
+        Some(self)
+    }
+
+    async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
+        Ok(Verdict { concerns: self.inspect(work).await?.1, preconditions: Vec::new() })
+    }
+
+    async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {
+        Ok(Arc::new(HiveStaging::open(self.clone(), work.clone()).await?))
+    }
+}
+
+#[async_trait]
+impl LakeTarget for HiveTarget {
+    fn replica_folder(&self) -> Box<dyn ReplicaFolder> {
+        Box::new(LakeFolder { place: self.warehouse.0.clone(), log: None })
+    }
+
+    async fn drop_table(&self, table: &TableName) -> Result<()> {
+        let sql = format!("DROP TABLE IF EXISTS {}", HIVE.quote(&self.name_in_copy(table).name));
+        self.pool.run(move |session| session.execute(&sql)).await
+    }
+}

@@ -1,0 +1,254 @@
+//! Reads spans of `_id` in parallel, all at one time of the cluster.
+
+use std::collections::HashMap;
+
+use async_trait::async_trait;
+use futures::{StreamExt, TryStreamExt, stream};
+use mongodb::bson::{Bson, Document, RawDocumentBuf, Timestamp, doc};
+use mongodb::options::{FindOptions, Hint, SessionOptions};
+use mongodb::{ClientSession, Database};
+use tokio::sync::OnceCell;
+use veilflow_connectors::kept::LEDGER;
+use veilflow_connectors::rows::id_of_key;
+use veilflow_connectors::{
+    Batches, Budget, Catalog, Chunk, Concern, Definitions, Error, Part, Result, SAMPLE_ROWS, Scan, Source,
+    SourceAbilities, Table, TableName, Type,
+};
+
+use crate::documents::Reader;
+use crate::{Connected, SYSTEM, bson_error, catalog, driver_error};
+
+const LEAST_CHUNK_ROWS: u64 = 50_000;
+
+pub struct MongoSource {
+    pub(crate) database: Database,
+    identity: String,
+    snapshot: Option<Timestamp>,
+    catalog: Catalog,
+    definitions: Definitions,
+    /// For each collection that has an index on `_id`: about how many documents it has, and the ids between its spans.
+    spans: HashMap<TableName, OnceCell<(u64, Vec<Bson>)>>,
+    budget: Budget,
+}
+
+impl MongoSource {
+    pub(crate) async fn open(
+        Connected { database, hello, identity }: Connected,
+        wants_snapshot: bool,
+        budget: Budget,
+    ) -> Result<Self> {
+        let snapshot = hello.get_timestamp("operationTime").ok().filter(|_| wants_snapshot);
+        let catalog = Catalog { default_schema: Some(database.name().into()), ..Catalog::default() };
+        let mut source = Self {
+            database,
+            identity,
+            snapshot,
+            catalog,
+            definitions: Definitions::default(),
+            spans: HashMap::new(),
+            budget,
+        };
+        if snapshot.is_none() {
+            source
+                .catalog
+                .concerns
+                .push(Concern::no_snapshot("MongoDB, as it is set up,", "a replica set has snapshots"));
+        }
+        let mut kept = catalog::kept(&source.database).await?;
+        let mut definitions = Vec::new();
+        for collection in catalog::collections(&source.database)
+            .await?
+            .iter()
+            .filter(|collection| !collection.name.starts_with(LEDGER))
+        {
+            let name = TableName::bare(&collection.name);
+            let has_ids = collection.kind == "collection" && !collection.options.contains_key("clusteredIndex");
+            if has_ids {
+                source.spans.insert(name.clone(), OnceCell::new());
+            }
+            match catalog::describe(&source, collection, kept.remove(&collection.name)).await {
+                Ok((table, collection_definitions)) => {
+                    source.catalog.tables.push(table);
+                    definitions.extend(collection_definitions);
+                }
+                Err(error) => {
+                    let is_view = collection.kind == "view";
+                    let obstacle = Some(error.within(&name).into());
+                    source.catalog.tables.push(Table { name, is_view, obstacle, ..Table::default() });
+                }
+            }
+        }
+        Ok(Self { definitions: definitions.into(), ..source })
+    }
+
+    /// A capped collection cannot be read at a snapshot.
+    pub(crate) async fn session(&self, is_capped: bool) -> Result<ClientSession> {
+        let time = self.snapshot.filter(|_| !is_capped);
+        let options = SessionOptions::builder().snapshot(time.map(|_| true)).snapshot_time(time).build();
+        self.database.client().start_session().with_options(options).await.map_err(driver_error)
+    }
+
+    fn is_capped(&self, table: &Table) -> bool {
+        let definition = table.definition.as_ref().and_then(|id| self.definitions.find(id));
+        definition
+            .is_some_and(|definition| definition.statements.iter().any(|options| options.contains(r#""capped":true"#)))
+    }
+
+    async fn spans(&self, table: &TableName) -> Result<Option<&(u64, Vec<Bson>)>> {
+        let find = async || {
+            let collection = self.database.collection::<Document>(&table.name);
+            let rows = collection.estimated_document_count().await.map_err(driver_error)?;
+            let count = (rows / LEAST_CHUNK_ROWS).min(self.budget.chunks_of_a_table() as u64) as usize;
+            if count < 2 {
+                return Ok((rows, Vec::new()));
+            }
+            let sample = [
+                doc! {"$sample": {"size": 32 * count as i64}},
+                doc! {"$group": {"_id": "$_id"}},
+                doc! {"$sort": {"_id": 1}},
+            ];
+            let ids: Vec<Document> =
+                collection.aggregate(sample).await.map_err(driver_error)?.try_collect().await.map_err(driver_error)?;
+            Ok::<_, Error>((
+                rows,
+                ids.iter().step_by(32).skip(1).filter_map(|document| document.get("_id").cloned()).collect(),
+            ))
+        };
+        match self.spans.get(table) {
+            Some(spans) => spans.get_or_try_init(find).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// Whether a document may pass the filter. A query takes one of the server's cores, so each span has its own.
+    pub(crate) async fn may_have(&self, collection: &catalog::Collection, filter: &Document) -> Result<bool> {
+        let spans = self.spans(&TableName::bare(&collection.name)).await?;
+        let Some((_, bounds)) = spans.filter(|(_, bounds)| !bounds.is_empty()) else { return Ok(true) };
+        let documents = &self.database.collection::<Document>(&collection.name);
+        let has = |span: usize| async move {
+            let mut session = self.session(collection.options.contains_key("capped")).await?;
+            let query = documents.find(filter.clone()).with_options(within(bounds, span));
+            let mut found =
+                query.projection(doc! {"_id": 1}).limit(1).session(&mut session).await.map_err(driver_error)?;
+            found.advance(&mut session).await.map_err(driver_error)
+        };
+        let answers = stream::iter(0..=bounds.len()).map(has).buffer_unordered(self.budget.workers());
+        answers.boxed().try_any(std::future::ready).await
+    }
+
+    /// `first_id` is that of the first document, if their places tell them apart.
+    async fn find(&self, scan: &Scan, mut options: FindOptions, first_id: Option<i64>) -> Result<Batches> {
+        options.projection = projection(scan);
+        let mut session = self.session(self.is_capped(&scan.table)).await?;
+        let collection = self.database.collection::<RawDocumentBuf>(&scan.table.name.name);
+        let cursor =
+            collection.find(doc! {}).with_options(options).session(&mut session).batch().await.map_err(driver_error)?;
+        let state = (cursor, session, Reader::new(scan, self.budget), first_id);
+        let with_ids = scan.with_ids;
+        let pages = stream::try_unfold(state, move |(mut cursor, mut session, mut reader, mut next_id)| async move {
+            let Some(page) = cursor.stream(&mut session).try_next().await.map_err(driver_error)? else {
+                return Ok::<_, Error>(None);
+            };
+            let mut batches = Vec::new();
+            for document in page.doc_slices().map_err(driver_error)?.into_iter() {
+                let document = document
+                    .map_err(bson_error)?
+                    .as_document()
+                    .ok_or_else(|| Error::internal("a result is no document"))?;
+                let id = match &mut next_id {
+                    _ if !with_ids => None,
+                    Some(next) => Some(std::mem::replace(next, *next + 1)),
+                    None => Some(id_of_key(format!("{:?}", document.get("_id").map_err(bson_error)?).as_bytes())),
+                };
+                if reader.add(document, id)? {
+                    batches.extend(reader.batcher.take()?);
+                }
+            }
+            batches.extend(reader.batcher.take()?);
+            Ok(Some((stream::iter(batches).map(Ok), (cursor, session, reader, next_id))))
+        });
+        Ok(pages.try_flatten().boxed())
+    }
+}
+
+/// Unlike a filter, the bounds of an index run across ids of different types.
+fn within(bounds: &[Bson], span: usize) -> FindOptions {
+    let bound = |at: Option<usize>| Some(doc! {"_id": bounds.get(at?)?});
+    let by_id = FindOptions::builder().hint(Hint::Keys(doc! {"_id": 1}));
+    by_id.min(bound(span.checked_sub(1))).max(bound(Some(span))).build()
+}
+
+/// Names what is not wanted where that is the lesser part, so that a field which is new does not go unseen.
+fn projection(scan: &Scan) -> Option<Document> {
+    let is_plain = |name: &String| !name.is_empty() && !name.contains(['.', '$']);
+    let (wanted, others): (Vec<_>, Vec<_>) =
+        scan.table.columns.iter().map(|column| &column.name).partition(|name| scan.schema.index_of(name).is_ok());
+    let is_most = scan.table.columns.iter().all(|column| column.absent || wanted.contains(&&column.name));
+    let fields: Document = match is_most || !wanted.iter().copied().all(is_plain) {
+        true => others
+            .into_iter()
+            .filter(|name| is_plain(name) && *name != "_id")
+            .map(|name| (name.clone(), 0.into()))
+            .collect(),
+        false => wanted.into_iter().cloned().chain(["_id".into()]).map(|name| (name, 1.into())).collect(),
+    };
+    (!fields.is_empty()).then_some(fields)
+}
+
+#[async_trait]
+impl Source for MongoSource {
+    fn abilities(&self) -> SourceAbilities {
+        SourceAbilities { system: SYSTEM, loose_types: false, verbatim_in_blocks: false }
+    }
+
+    fn identity(&self) -> &str {
+        &self.identity
+    }
+
+    fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    async fn definitions(&self) -> Result<Definitions> {
+        Ok(self.definitions.clone())
+    }
+
+    fn travels_verbatim(&self, table: &Table, column: usize) -> bool {
+        table.columns[column].native_in(SYSTEM).is_some()
+    }
+
+    fn may_misfit(&self, ty: &Type) -> bool {
+        matches!(ty, Type::Uuid | Type::Bytes { .. })
+    }
+
+    async fn chunks(&self, table: &Table) -> Result<Vec<Chunk>> {
+        let Some((rows, bounds)) = self.spans(&table.name).await? else {
+            return Ok(vec![Chunk { part: Part::Whole, estimated_rows: 0 }]);
+        };
+        Ok((0..=bounds.len())
+            .map(|span| Chunk { part: Part::Span(span), estimated_rows: rows / (bounds.len() as u64 + 1) })
+            .collect())
+    }
+
+    async fn read(&self, scan: &Scan, chunk: &Chunk) -> Result<Batches> {
+        let mut options = FindOptions::default();
+        let spans = self.spans(&scan.table.name).await?;
+        match (&chunk.part, spans) {
+            (Part::Sample, Some((rows, _))) if *rows > SAMPLE_ROWS as u64 => {
+                let mut ends = Vec::new();
+                for direction in [-1, 1] {
+                    (options.sort, options.limit) = (Some(doc! {"_id": direction}), Some(SAMPLE_ROWS as i64 / 2));
+                    ends.push(self.find(scan, options.clone(), None).await?);
+                }
+                return Ok(stream::iter(ends).flatten().boxed());
+            }
+            (Part::Sample, _) => options.limit = Some(SAMPLE_ROWS as i64),
+            (&Part::Span(span), Some((_, bounds))) => {
+                let is_steady = self.snapshot.is_some() && !self.is_capped(&scan.table);
+                return self.find(scan, within(bounds, span), is_steady.then_some((span as i64) << 40)).await;
+            }
+            _ => {}
+        }
+        self.find(scan, options, None).await
+    }
+}

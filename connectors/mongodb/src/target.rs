@@ -1,0 +1,224 @@
+//! Looks at what a target has, and says how each collection is to be written.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use mongodb::Database;
+use mongodb::bson::{Bson, Document, doc};
+use veilflow_connectors::load::{Action, Decision, Inspection, Placement, TableState, decide};
+use veilflow_connectors::recast::recast_load;
+use veilflow_connectors::{
+    Budget, Concern, Endpoint, Kind, Load, Mode, Result, Source, Staging, Table, TableName, Target, TargetAbilities,
+    UniqueKey, Verdict, Work,
+};
+
+use crate::documents::bson_type;
+use crate::staging::MongoStaging;
+use crate::{SYSTEM, Server, catalog, driver_error, extended};
+
+#[derive(Clone)]
+pub struct MongoTarget {
+    pub(crate) server: Server,
+    pub database: Database,
+    pub identity: String,
+    pub budget: Budget,
+}
+
+pub struct CollectionPlan {
+    pub name: String,
+    pub options: Document,
+    pub indexes: Vec<Document>,
+    /// The fields by which added documents are matched with those that are there.
+    pub merge_key: Vec<String>,
+}
+
+impl MongoTarget {
+    async fn is_sharded(&self, collection: &str) -> bool {
+        let statistics = self.database.run_command(doc! {"collStats": collection}).await;
+        statistics.is_ok_and(|statistics| statistics.get_bool("sharded").unwrap_or(false))
+    }
+
+    pub async fn inspect(&self, work: &Work) -> Result<Inspection<CollectionPlan>> {
+        let collections = catalog::collections(&self.database).await?;
+        let mut kept = catalog::kept(&self.database).await?;
+        let (mut placements, mut concerns) = (Vec::new(), Vec::new());
+        for load in &work.loads {
+            let name = load.table.name.flat();
+            let load = recast_load(load, |column| self.server.fine_times.holder(&column.ty));
+            let (state, (mut options, indexes)) = match collections.iter().find(|collection| collection.name == name) {
+                None => (TableState::Missing, definition(work, &load)?),
+                Some(existing) if existing.kind == "view" => (TableState::View, Default::default()),
+                Some(existing) => {
+                    let mask_record = kept.remove(&name).and_then(|kept| kept.key_fingerprint);
+                    let indexes = catalog::indexes(&self.database, existing).await?;
+                    (
+                        TableState::of_table(self.holds_documents(&name).await?, mask_record),
+                        (existing.options.clone(), indexes),
+                    )
+                }
+            };
+            let holds_rows = matches!(state, TableState::HoldsRows { .. });
+            let Decision { action, mask_record, concerns: refusals } = decide(work, &load, &name, state);
+            concerns.extend(refusals);
+            let mut merge_key = Vec::new();
+            match action {
+                Action::Add => {
+                    let concern;
+                    (merge_key, concern) = choose_key(&load, &indexes, work.options.mode);
+                    concerns.extend(concern.filter(|_| holds_rows));
+                }
+                Action::Replace if self.is_sharded(&name).await => concerns.push(Concern::error(
+                    format!("the target's collection {name} is sharded, and one that took its place would not be"),
+                    "give the table another name in `target.map`, and shard that afterwards",
+                )),
+                Action::Replace | Action::Create => {}
+            }
+            if options.remove("timeseries").is_some() {
+                options.clear();
+                let message = format!("{name} is a time series, which MongoDB cannot publish in one step");
+                concerns.push(match action {
+                    Action::Create => Concern::warning(message, "it becomes an ordinary collection"),
+                    Action::Replace | Action::Add => {
+                        Concern::error(message, "give the table another name in `target.map`")
+                    }
+                });
+            }
+            let details = CollectionPlan { name, options, indexes, merge_key };
+            placements.push(Placement { load, action, mask_record, details });
+        }
+        let count = |action| placements.iter().filter(|placement| placement.action == action).count();
+        if count(Action::Add) > 0 || count(Action::Replace) > 1 {
+            concerns.push(Concern::no_transaction("collections, and the documents that are merged into one,"));
+        }
+        if !work.options.after.is_empty() {
+            concerns.push(Concern::error("`after` runs SQL, which MongoDB does not", "remove it"));
+        }
+        Ok((placements, concerns))
+    }
+
+    async fn holds_documents(&self, collection: &str) -> Result<bool> {
+        let collection = self.database.collection::<Document>(collection);
+        Ok(collection.find_one(doc! {}).projection(doc! {"_id": 1}).await.map_err(driver_error)?.is_some())
+    }
+}
+
+/// The server matches documents only by a key that has a unique index.
+fn choose_key(load: &Load, indexes: &[Document], mode: Mode) -> (Vec<String>, Option<Concern>) {
+    let table = &load.table;
+    let primary_key = load.position("_id").map(|_| UniqueKey { columns: vec!["_id".into()], ..UniqueKey::default() });
+    let is_filled = |key: &UniqueKey| {
+        table
+            .column_indexes(&key.columns)
+            .is_some_and(|columns| columns.iter().all(|&column| !table.may_be_null(column)))
+    };
+    let unique_keys = catalog::unique_keys(indexes).filter(is_filled).collect();
+    let mut existing = Table { primary_key, unique_keys, ..table.clone() };
+    existing.columns.iter_mut().enumerate().for_each(|(index, column)| column.nullable = table.may_be_null(index));
+    let keyless = Load { table: Table { primary_key: None, unique_keys: Vec::new(), ..table.clone() }, ..load.clone() };
+    let help = "give the target's collection a unique index on the key, or use mode `replace`";
+    let concern = keyless.key_concern(&existing, mode, true).map(|concern| Concern { help: help.into(), ..concern });
+    (keyless.key_in(&existing, mode).unwrap_or_default(), concern)
+}
+
+/// The options and the indexes of a new collection.
+fn definition(work: &Work, load: &Load) -> Result<(Document, Vec<Document>)> {
+    let table = &load.table;
+    let id = load.table.definition.as_ref();
+    let (mut options, mut indexes) = (Document::new(), Vec::new());
+    let is_renamed = table.columns.iter().any(|column| column.renamed_from.is_some());
+    for definition in
+        work.definitions.iter().filter(|definition| definition.owner.as_ref().or(Some(&definition.id)) == id)
+    {
+        for document in definition.statements.iter().map(|statement| extended::document_of(statement)) {
+            let mut document = document?;
+            if definition.kind == Kind::Table {
+                // It would refuse documents that lack a field, or have it under another name.
+                if load.is_reshaped || is_renamed || table.columns.iter().any(|column| column.absent) {
+                    document.remove("validator");
+                }
+                options = document;
+                continue;
+            }
+            let rename = |(path, direction): (String, Bson)| {
+                let (top, rest) = path.split_at(path.find('.').unwrap_or(path.len()));
+                (format!("{}{rest}", table.defined_as(top).map_or(top, |column| &column.name)), direction)
+            };
+            let key: Document =
+                document.get_document("key").cloned().unwrap_or_default().into_iter().map(rename).collect();
+            document.insert("key", key);
+            indexes.push(document);
+        }
+    }
+    if table.columns.iter().any(|column| column.native_in(SYSTEM).is_some()) || !indexes.is_empty() {
+        return Ok((options, indexes));
+    }
+    let mut add = |name: String, key: Document, more: Document| {
+        let is_plain = key.keys().all(|field| !field.contains(['.', '$'])) && key != doc! {"_id": 1};
+        if is_plain && indexes.iter().all(|index: &Document| index.get_document("key").ok() != Some(&key)) {
+            indexes.push(doc! {"name": name, "key": key}.into_iter().chain(more).collect());
+        }
+    };
+    for key in table.keys().filter(|key| !key.indirect) {
+        let columns = table
+            .column_indexes(&key.columns)
+            .unwrap_or_default()
+            .into_iter()
+            .filter(|&column| table.may_be_null(column));
+        let kind = |column: usize| bson_type(&table.columns[column].ty).unwrap_or("object").replace("uuid", "binData");
+        // MongoDB takes two NULLs for the same key.
+        let filled: Document =
+            columns.map(|column| (table.columns[column].name.clone(), doc! {"$type": kind(column)}.into())).collect();
+        let more = if filled.is_empty() {
+            doc! {"unique": true}
+        } else {
+            doc! {"unique": true, "partialFilterExpression": filled}
+        };
+        add(
+            key.name.clone().unwrap_or_else(|| key.columns.join("_")),
+            key.columns.iter().map(|column| (column.clone(), 1.into())).collect(),
+            more,
+        );
+    }
+    for index in &table.indexes {
+        let key = index.columns.iter().map(|(name, descends)| (name.clone(), if *descends { -1 } else { 1 }.into()));
+        add(index.name.clone(), key.collect(), Document::new());
+    }
+    Ok((options, indexes))
+}
+
+#[async_trait]
+impl Target for MongoTarget {
+    fn abilities(&self) -> TargetAbilities {
+        TargetAbilities {
+            system: SYSTEM,
+            writers: self.budget.workers(),
+            is_database: true,
+            most_name_bytes: 180,
+            ..TargetAbilities::PLAIN
+        }
+    }
+
+    fn identity(&self) -> &str {
+        &self.identity
+    }
+
+    fn place_of(&self, table: &TableName) -> String {
+        table.flat()
+    }
+
+    async fn open_copy(&self, _: &Work) -> Result<Arc<dyn Source>> {
+        self.server.open_source(self.budget).await
+    }
+
+    fn name_in_copy(&self, table: &TableName) -> TableName {
+        TableName::bare(table.flat())
+    }
+
+    async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
+        Ok(Verdict { concerns: self.inspect(work).await?.1, preconditions: Vec::new() })
+    }
+
+    async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {
+        Ok(Arc::new(MongoStaging::open(self.clone(), work.clone()).await?))
+    }
+}

@@ -1,0 +1,47 @@
+//! What shows that a table is still the one that the snapshot has. The server fails a read of a table that has been
+//! rebuilt since, but not of one that has been swapped for an older one, or has lost a partition.
+
+use std::collections::{HashMap, HashSet};
+
+use veilflow_connectors::Result;
+use veilflow_sql::{Marks, Session};
+
+/// The server lists all its tables to find one table's id.
+const MOST_TABLES_FOR_IDS: usize = 400;
+
+pub fn read(session: &mut dyn Session, table: Option<(&str, &HashSet<String>)>) -> Result<Marks> {
+    let dialect = session.dialect();
+    let only: String = table.iter().map(|(name, _)| format!(" AND TABLE_NAME = {}", dialect.literal(name))).collect();
+    let lists = [
+        ("PARTITIONS", "'part', PARTITION_NAME, SUBPARTITION_NAME"),
+        ("TABLES", "'made', CREATE_TIME"),
+        ("COLUMNS", "'column', ORDINAL_POSITION, COLUMN_NAME"),
+    ];
+    let mut marks = HashMap::<String, HashSet<String>>::new();
+    for (list, fact) in lists {
+        let sql = format!(
+            "SELECT TABLE_NAME, CONCAT_WS(' ', {fact}) FROM information_schema.{list} WHERE TABLE_SCHEMA = DATABASE(){only}"
+        );
+        session
+            .texts(&sql, 2)?
+            .into_iter()
+            .for_each(|row| _ = marks.entry(row[0].clone()).or_default().insert(row[1].clone()));
+    }
+    if table.is_some_and(|(_, before)| !before.iter().any(|mark| mark.starts_with("id "))) {
+        return Ok(marks);
+    }
+    let list = if dialect.title == crate::dialect::MARIADB.title { "INNODB_SYS_TABLES" } else { "INNODB_TABLES" };
+    let sql = format!(
+        "SELECT SUBSTRING_INDEX(NAME, '/', 1) = DATABASE(), SUBSTRING_INDEX(NAME, '/', -1), TABLE_ID FROM information_schema.{list}"
+    );
+    // It takes the right PROCESS.
+    let ids = session.texts(&sql, 3).or_else(|error| if error.is_transient { Err(error) } else { Ok(Vec::new()) })?;
+    for row in ids
+        .iter()
+        .filter(|row| row[0] == "1" && (table.is_some() || ids.len() <= MOST_TABLES_FOR_IDS || row[1].contains('#')))
+    {
+        let name = row[1].split('#').next().unwrap_or_default();
+        marks.get_mut(name).into_iter().for_each(|marks| _ = marks.insert(format!("id {} {}", row[1], row[2])));
+    }
+    Ok(marks)
+}

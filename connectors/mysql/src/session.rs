@@ -1,0 +1,261 @@
+//! A connection, and the server's errors.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::LazyLock;
+
+use mysql::prelude::Queryable;
+use mysql::{Conn, Value};
+use regex::Regex;
+use veilflow_connectors::tokens::{MYSQL, splice, tokens};
+use veilflow_connectors::{Catalog, Column, Concern, Definitions, Error, Refusal, Result, TableName};
+use veilflow_sql::{CurrentDatabase, Dialect, Listing, Marks, Parcels, RowSink, Session, Toggle};
+
+use crate::dialect::Variant;
+use crate::grants::Grants;
+use crate::{Server, definitions, load, marks, names, result_columns, triggers};
+
+const VARIABLES: &str =
+    "SHOW VARIABLES WHERE Variable_name IN ('version', 'local_infile', 'time_zone', 'system_time_zone',
+    'sql_mode', 'sql_require_primary_key', 'sql_generate_invisible_primary_key', 'innodb_force_primary_key',
+    'explicit_defaults_for_timestamp', 'show_gipk_in_create_table_and_information_schema')";
+
+pub struct MySqlSession {
+    server: Server,
+    pub connection: Conn,
+    dialect: &'static Dialect,
+    pub allows_infile: bool,
+}
+
+impl MySqlSession {
+    pub(crate) fn new(server: Server) -> Result<Self> {
+        let mut connection = server.connection()?;
+        // It would cut even this list short.
+        connection
+            .query_drop("SET sql_select_limit = 18446744073709551615, sql_big_selects = 1")
+            .map_err(driver_error)?;
+        let variables: HashMap<String, String> =
+            connection.query(VARIABLES).map_err(driver_error)?.into_iter().collect();
+        let value = |name: &str| variables.get(name).map_or("", String::as_str);
+        let is_utc = |name: &str| ["+00:00", "UTC", "Etc/UTC"].contains(&value(name));
+        let keyed = ["sql_require_primary_key", "sql_generate_invisible_primary_key", "innodb_force_primary_key"];
+        let variant = Variant {
+            is_mariadb: value("version").contains("MariaDB"),
+            is_in_utc: is_utc(if value("time_zone") == "SYSTEM" { "system_time_zone" } else { "time_zone" }),
+            has_ansi_quotes: value("sql_mode").contains("ANSI_QUOTES"),
+            wants_keys: keyed.into_iter().any(|name| value(name) == "ON"),
+        };
+        if !variant.is_in_utc {
+            connection.query_drop("SET @veilflow_zone = @@time_zone").map_err(driver_error)?;
+        }
+        // Older servers do not let a session set these.
+        for name in ["explicit_defaults_for_timestamp", "show_gipk_in_create_table_and_information_schema"] {
+            if value(name) == "OFF" {
+                connection.query_drop(format!("SET {name} = ON")).ok();
+            }
+        }
+        Ok(Self { server, connection, dialect: variant.dialect(), allows_infile: value("local_infile") == "ON" })
+    }
+
+    /// MariaDB lists a key's actions only to a user who may do more than read its table.
+    fn fill_in_actions(&mut self, keys: &mut [Vec<String>]) {
+        let mut shown = HashMap::new();
+        for row in keys.iter_mut().filter(|row| row[8].is_empty()) {
+            let table = format!("{}.{}", self.dialect.quote(&row[0]), self.dialect.quote(&row[1]));
+            let sql = shown.entry(table).or_insert_with_key(|table| {
+                self.texts(&format!("SHOW CREATE TABLE {table}"), 2).unwrap_or_default().concat().concat()
+            });
+            let start = format!("  CONSTRAINT {} FOREIGN KEY", self.dialect.quote(&row[2]));
+            let line = sql.lines().find(|line| line.starts_with(&start)).unwrap_or_default();
+            for (place, event) in [(7, "UPDATE"), (8, "DELETE")] {
+                let mut actions = ["CASCADE", "SET NULL", "SET DEFAULT", "NO ACTION"].into_iter();
+                let action = actions.find(|action| line.contains(&format!(" ON {event} {action}")));
+                row[place] = action.unwrap_or("RESTRICT").into();
+            }
+        }
+    }
+}
+
+impl Session for MySqlSession {
+    fn dialect(&self) -> &'static Dialect {
+        self.dialect
+    }
+
+    fn execute(&mut self, sql: &str) -> Result<()> {
+        // An error in a later result would otherwise go unseen.
+        let mut results = self.connection.query_iter(sql).map_err(|error| match error {
+            mysql::Error::MySqlError(error) if is_definition(sql) && cure(error.code).is_none() => {
+                let refusal = classify(error.code, &error.state).of_definition();
+                refusal.error(format_args!("MySQL error {}", error.code), &error.message)
+            }
+            error => driver_error(error),
+        })?;
+        while let Some(mut rows) = results.iter() {
+            rows.try_for_each(|row| row.map(drop)).map_err(driver_error)?;
+        }
+        Ok(())
+    }
+
+    fn fetch(&mut self, sql: &str, rows: &mut RowSink) -> Result<()> {
+        /// A result must be read to its end, or else stopped from another connection.
+        const WORTH_STOPPING: usize = 20_000;
+        let id = self.connection.connection_id();
+        let width = rows.width();
+        let mut result = self.connection.query_iter(sql).map_err(driver_error)?;
+        let outcome = result.try_for_each(|row| {
+            row.map_err(driver_error)?.unwrap_raw().iter().take(width).try_for_each(|value| match value {
+                Some(Value::Bytes(bytes)) => rows.push(Some(bytes)),
+                _ => rows.push(None),
+            })
+        });
+        if outcome.is_err() && result.nth(WORTH_STOPPING).is_some() {
+            self.server.connection().map(|mut other| other.query_drop(format!("KILL QUERY {id}"))).ok();
+            drop(result);
+            self.connection.query_drop("DO SLEEP(0)").ok();
+        }
+        outcome
+    }
+
+    fn load(&mut self, table: &TableName, columns: &[Column], parcels: Parcels) -> Result<u64> {
+        load::load(self, table, columns, parcels)
+    }
+
+    fn list(&mut self, listing: Listing) -> Result<Vec<Vec<String>>> {
+        let mut rows = listing.by_query(self)?;
+        if listing == Listing::ForeignKeys {
+            self.fill_in_actions(&mut rows);
+        }
+        Ok(rows)
+    }
+
+    fn marks(&mut self, table: Option<(&str, &HashSet<String>)>) -> Result<Marks> {
+        marks::read(self, table)
+    }
+
+    fn note_unseen(&mut self, catalog: &mut Catalog) -> Result<()> {
+        Grants::of(self).map(|grants| grants.note_unseen(catalog))
+    }
+
+    fn definitions(&mut self, catalog: &Catalog) -> Result<Option<Definitions>> {
+        definitions::read(self, catalog).map(Some)
+    }
+
+    fn describe(&mut self, sql: &str, functions: &[String], catalog: &Catalog) -> Result<Vec<Column>> {
+        result_columns::describe(self, sql, functions, catalog)
+    }
+
+    fn routines(&mut self) -> Result<Vec<String>> {
+        let all = definitions::routines(self)?.into_iter().chain(definitions::sequences(self)?);
+        Ok(all.map(|row| row.join(" ")).collect())
+    }
+
+    /// A collation that this server lacks gives way to one that compares most alike.
+    fn adapt(&mut self, statements: &mut [&mut String]) -> Result<Vec<Concern>> {
+        let mut known = None::<HashSet<String>>;
+        let mut replaced = BTreeSet::new();
+        let mut unversioned = None;
+        for sql in statements {
+            let words = tokens(&MYSQL, sql);
+            let mut edits = Vec::new();
+            for (at, _) in words.iter().enumerate().filter(|(_, word)| word.is("COLLATE")) {
+                let Some(name) = words[at + 1..].iter().find(|word| !word.is("=")) else { continue };
+                let known = match &mut known {
+                    Some(known) => known,
+                    None => known.insert(self.texts("SHOW COLLATION", 1)?.concat().into_iter().collect()),
+                };
+                let (set, rest) = name.text.split_once('_').unwrap_or_default();
+                if !known.contains(name.text) && !known.contains(rest) {
+                    let nearest = format!("{set}_{}", if rest.ends_with("_ci") { "unicode_ci" } else { "bin" });
+                    replaced.insert(format!("the target has no collation {}, and uses {nearest}", name.text));
+                    edits.push((name.start..name.end(), nearest));
+                }
+            }
+            let versioning = words.windows(3).filter(|three| three[1].is("SYSTEM") && three[2].is("VERSIONING"));
+            for three in versioning.filter(|_| self.dialect.writing.forget_history.is_none()) {
+                unversioned = Some(Concern::warning(
+                    "MySQL has no system versioning, so the copy's tables keep no history",
+                    "nothing need be done",
+                ));
+                edits.push((three[0].start..three[2].end(), String::new()));
+            }
+            edits.sort_by_key(|(span, _)| span.start);
+            **sql =
+                names::without_foreign_sequences(&splice(sql, edits), self.dialect.writing.advance_sequence.is_some());
+        }
+        Ok(replaced
+            .into_iter()
+            .map(|message| Concern::warning(message, "text may sort and compare in another way"))
+            .chain(unversioned)
+            .collect())
+    }
+
+    fn triggers(&mut self, tables: &HashSet<&TableName>, _: &CurrentDatabase) -> Result<Option<Vec<Toggle>>> {
+        triggers::toggles(self, tables).map(Some)
+    }
+}
+
+/// Whether a statement neither carries nor reads the values of rows. An ALTER or a new index reads them.
+fn is_definition(sql: &str) -> bool {
+    let mut words = sql.split_whitespace().map(str::to_ascii_uppercase);
+    match words.next().unwrap_or_default().as_str() {
+        "CREATE" => !words.any(|word| word == "INDEX" || word == "SELECT"),
+        word => ["DROP", "RENAME"].contains(&word),
+    }
+}
+
+/// For an error whose text quotes no value, and is about the server's settings.
+fn cure(code: u16) -> Option<&'static str> {
+    match code {
+        1173 | 3750 => Some("give the table a primary key in the source, or create it in the target with one"),
+        1290 | 1792 | 1836 => Some("write to a server, and as a user, that is not read-only"),
+        _ => None,
+    }
+}
+
+fn classify(code: u16, state: &str) -> Refusal {
+    match code {
+        1044 | 1045 | 1142 | 1143 | 1227 | 1370 | 1419 => Refusal::Rights,
+        1205 => Refusal::Locked,
+        1021 | 1037 | 1041 | 1114 => Refusal::Full,
+        1062 | 1859 => Refusal::Duplicate,
+        1048 | 1263 | 1364 => Refusal::Null,
+        1264 | 1265 | 1292 | 1300 | 1366 | 1416 | 3140 => Refusal::Value,
+        1526 | 3819 | 4025 => Refusal::Constraint,
+        1317 | 1927 | 4031 => Refusal::Lost,
+        1644 => Refusal::Raised,
+        1005 | 1111 | 1215 | 1267 | 1273 | 1356 | 1418 | 1449 | 1822 | 1826 | 3780 => Refusal::Statement,
+        _ => Refusal::of_state(state),
+    }
+}
+
+/// The error, or warning, with this code. Of a text that may quote a value, only the name of its subject is kept.
+pub fn refusal(code: u16, state: &str, text: &str) -> Error {
+    static SUBJECT: LazyLock<Regex> = LazyLock::new(|| {
+        let of_value = r"(?:for|to NOT NULL) (column|key) (?:[^ ]*\.)?['`]?([^'`]+)['`](?: at row [0-9]+)?$";
+        let of_rule = r"^(?:Check )?((?i)constraint|column|field) ['`]([^'`]+)['`]";
+        Regex::new(&format!("{of_value}|{of_rule}")).expect("the pattern is fixed")
+    });
+    let refusal = match code {
+        1153 => return Error::new("a row is larger than the server's `max_allowed_packet`", "raise that setting"),
+        _ if let Some(help) = cure(code) => return Error::new(format!("{text} (MySQL error {code})"), help),
+        1412 => return Error::altered_meanwhile(),
+        _ => classify(code, state),
+    };
+    let found = SUBJECT.captures(text).filter(|_| !matches!(refusal, Refusal::Statement | Refusal::Raised));
+    let subject = found.map(|found| found.extract::<2>().1);
+    let error = refusal.error_about(subject.map(|[_, name]| name), format_args!("MySQL error {code}"), text);
+    match subject {
+        Some([kind, name]) => error.within(format_args!("{} {name}", kind.to_lowercase())),
+        None => error,
+    }
+}
+
+pub(crate) fn driver_error(error: mysql::Error) -> Error {
+    match error {
+        mysql::Error::MySqlError(error) => refusal(error.code, &error.state, &error.message),
+        mysql::Error::CodecError(error) if error.to_string().contains("larger than max_allowed_packet") => {
+            Error::row_too_large()
+        }
+        error if error.is_connectivity_error() => Refusal::Lost.error("MySQL", ""),
+        _ => Error::internal("MySQL gave an answer that was not expected"),
+    }
+}

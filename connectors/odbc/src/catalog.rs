@@ -1,0 +1,197 @@
+//! Lists a database by ODBC's catalog functions, whose results have the same columns for every driver.
+
+use odbc_api::handles::{AsStatementRef, Statement};
+use odbc_api::sys::{HStmt, SqlReturn};
+use odbc_api::{Cursor, CursorImpl, Preallocated};
+use veilflow_connectors::Result;
+use veilflow_sql::{Listing, RowSink};
+
+use crate::session::{OdbcSession, drain, driver_error};
+
+type Listed = Result<Vec<Vec<String>>>;
+
+const SYSTEM_SCHEMAS: &str = "dbc definition_schema information_schema nullid pg_catalog pg_toast qsys qsys2 sqlj sys sys_calendar \
+    sysadmin sysbar syscat sysfun sysibm sysibmadm sysibminternal sysibmts sysjdbc syslib sysproc syspublic sysspatial sysstat \
+    systools sysudtlib sysuif sysxml td_server_db td_sysfnlib td_sysgpl td_sysxml";
+
+// odbc-api has no binding for it.
+unsafe extern "system" {
+    fn SQLStatisticsW(
+        statement: HStmt,
+        catalog: *const u16,
+        catalog_length: i16,
+        schema: *const u16,
+        schema_length: i16,
+        table: *const u16,
+        table_length: i16,
+        unique: u16,
+        reserved: u16,
+    ) -> SqlReturn;
+}
+
+fn texts(cursor: impl Cursor, width: usize) -> Listed {
+    RowSink::gather(width, |rows| drain(cursor, rows))
+}
+
+fn pick(row: &[String], places: &[usize]) -> Vec<String> {
+    places.iter().map(|&place| row[place].clone()).collect()
+}
+
+/// Empty if the driver cannot tell.
+fn statistics(statement: &mut Preallocated<impl AsStatementRef>, schema: &str, table: &str) -> Listed {
+    const ALL_INDEXES: u16 = 1;
+    let [schema, table]: [Vec<u16>; 2] = [schema, table].map(|name| name.encode_utf16().collect());
+    let handle = statement.as_stmt_ref();
+    let schema_start = if schema.is_empty() { std::ptr::null() } else { schema.as_ptr() };
+    // SAFETY: the statement is open and idle, and each name lives through the call with the length that is given.
+    let outcome = unsafe {
+        SQLStatisticsW(
+            handle.as_sys(),
+            std::ptr::null(),
+            0,
+            schema_start,
+            schema.len() as i16,
+            table.as_ptr(),
+            table.len() as i16,
+            ALL_INDEXES,
+            0,
+        )
+    };
+    if ![SqlReturn::SUCCESS, SqlReturn::SUCCESS_WITH_INFO].contains(&outcome) {
+        return Ok(Vec::new());
+    }
+    // SAFETY: the call succeeded, so the statement has a result.
+    texts(unsafe { CursorImpl::new(handle) }, 13)
+}
+
+pub fn list(session: &mut OdbcSession, listing: Listing) -> Listed {
+    if listing == Listing::Whoami {
+        // A server's own name for itself may be that of many others.
+        let known = listing.by_query(session)?.pop().unwrap_or_else(|| vec![String::new(); 2]);
+        let place =
+            session.label.split([':', ';']).filter(|part| !part.starts_with("driver=")).collect::<Vec<_>>().join(";");
+        return Ok(vec![vec![format!("{} {place}", known[0]), known[1].clone()]]);
+    }
+    let catalog = session.connection.current_catalog().unwrap_or_default();
+    let mut statement = session.connection.preallocate().map_err(driver_error)?;
+    let is_users =
+        |schema: &str| !SYSTEM_SCHEMAS.split(' ').any(|system_schema| schema.eq_ignore_ascii_case(system_schema));
+    let mut tables = texts(statement.tables_cursor(&catalog, "%", "%", "TABLE,VIEW").map_err(driver_error)?, 4)?;
+    tables.retain(|row| is_users(&row[1]));
+    let mut all = Vec::new();
+    for table in &tables {
+        let (schema, name) = (table[1].as_str(), table[2].as_str());
+        match listing {
+            Listing::Tables => {
+                all.push(vec![schema.into(), name.into(), table[3].get(..1).unwrap_or_default().into(), String::new()])
+            }
+            // The names are taken for patterns, and so may match others too.
+            Listing::Columns => {
+                let rows = texts(
+                    statement.columns_cursor(&catalog, schema, &name.replace('\\', "_"), "%").map_err(driver_error)?,
+                    13,
+                )?;
+                all.extend(rows.iter().filter(|row| row[1] == schema && row[2] == name).map(|row| column(row)));
+            }
+            Listing::Indexes if table[3] == "TABLE" => {
+                let mut key = texts(
+                    statement
+                        .primary_keys_cursor(None, Some(schema).filter(|schema_name| !schema_name.is_empty()), name)
+                        .map_err(driver_error)?,
+                    6,
+                )?;
+                key.sort_by_key(|row| row[4].parse::<u32>().ok());
+                all.extend(key.iter().map(|row| {
+                    vec![schema.into(), name.into(), row[5].clone(), "P".into(), row[3].clone(), String::new()]
+                }));
+                let is_other = |row: &&Vec<String>| row[6] != "0" && key.iter().all(|key_row| key_row[5] != row[5]);
+                all.extend(statistics(&mut statement, schema, name)?.iter().filter(is_other).map(|row| {
+                    let kind = [["I", "i"], ["U", "u"]][usize::from(row[3] == "0")][usize::from(!row[12].is_empty())];
+                    vec![
+                        schema.into(),
+                        name.into(),
+                        row[5].clone(),
+                        kind.into(),
+                        row[8].clone(),
+                        u8::from(row[9] == "D").to_string(),
+                    ]
+                }));
+            }
+            Listing::ForeignKeys if table[3] == "TABLE" => {
+                all.extend(foreign_keys(texts(
+                    statement.foreign_keys_cursor("", "", "", &catalog, schema, name).map_err(driver_error)?,
+                    12,
+                )?));
+            }
+            _ => {}
+        }
+    }
+    if listing == Listing::Schemas {
+        all.extend(
+            texts(statement.tables_cursor("", "%", "", "").map_err(driver_error)?, 2)?
+                .iter()
+                .chain(&tables)
+                .map(|row| pick(row, &[1])),
+        );
+    }
+    Ok(all)
+}
+
+fn column(row: &[String]) -> Vec<String> {
+    const SIZED: [&str; 6] = ["1", "12", "-8", "-9", "-2", "-3"];
+    let name = row[5].to_lowercase();
+    let size = &row[6];
+    let bare = name.trim_end_matches(" identity").replace("()", "");
+    let ty = match (row[4].as_str(), bare.split_once(" for bit")) {
+        _ if bare.contains('(') || ["bytea", "bool", "text"].contains(&bare.as_str()) => bare.clone(),
+        (_, Some((start, rest))) => format!("{}({size}) for bit{rest}", start.trim_end()),
+        ("2" | "3", _) if !row[8].is_empty() && !bare.contains("money") => format!("{bare}({size},{})", row[8]),
+        (code, _) if SIZED.contains(&code) => format!("{bare}({size})"),
+        _ => bare.clone(),
+    };
+    let counts_up = name.contains("identity") || name.contains("serial");
+    let flags = [row[10] != "0", counts_up].map(|flag| u8::from(flag).to_string());
+    [pick(row, &[1, 2, 3]), vec![ty, flags[0].clone(), row[12].clone(), flags[1].clone(), String::new(), String::new()]]
+        .concat()
+}
+
+/// Those of one table. A driver that gives no names leaves the keys to one parent to be told apart by their turns.
+fn foreign_keys(rows: Vec<Vec<String>>) -> Vec<Vec<String>> {
+    let action = |code: &String| {
+        ["CASCADE", "RESTRICT", "SET NULL", "NO ACTION", "SET DEFAULT"]
+            .get(code.parse().unwrap_or(3))
+            .copied()
+            .unwrap_or_default()
+            .into()
+    };
+    let mut keys = Vec::new();
+    for (at, row) in rows.iter().enumerate() {
+        let turn =
+            rows[..at].iter().filter(|earlier_row| earlier_row[1..3] == row[1..3] && earlier_row[8] == row[8]).count();
+        let name = if row[11].is_empty() { format!("\0{} {} {turn}", row[1], row[2]) } else { row[11].clone() };
+        let key = [pick(row, &[5, 6]), vec![name], pick(row, &[7, 1, 2, 3]), vec![action(&row[9]), action(&row[10])]]
+            .concat();
+        keys.push((row[8].parse::<u32>().ok(), key));
+    }
+    keys.sort_by(|one, other| (&one.1[2], one.0).cmp(&(&other.1[2], other.0)));
+    keys.into_iter().map(|(_, key)| key).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_keys_with_no_names_stay_two() {
+        let row = |column: &str, parent: &str, place: &str| {
+            ["", "dbo", "p", parent, "", "dbo", "c", column, place, "3", "0", ""].map(String::from).to_vec()
+        };
+        let keys =
+            foreign_keys(vec![row("a1", "k1", "1"), row("b1", "k1", "1"), row("a2", "k2", "2"), row("b2", "k2", "2")]);
+        let grouped: Vec<Vec<&str>> = keys
+            .chunk_by(|one, other| one[2] == other[2])
+            .map(|key| key.iter().map(|row| &*row[3]).collect())
+            .collect();
+        assert_eq!(grouped, [["a1", "a2"], ["b1", "b2"]]);
+    }
+}

@@ -1,0 +1,219 @@
+//! A connection through the driver manager.
+
+use std::fmt;
+use std::num::NonZeroUsize;
+
+use odbc_api::buffers::BufferDesc;
+use odbc_api::{BindParamDesc, Connection, ConnectionOptions, Cursor, DataType, Nullable};
+use veilflow_connectors::{Column, Error, Outage, Refusal, Result, TableName, TransactionStep, Type};
+use veilflow_sql::{Dialect, Driver, Listing, Parcel, Parcels, RowSink, Session};
+
+use crate::{catalog, dialects};
+
+/// The most that the buffers of one insert may take. Each cell takes the room of its column's longest.
+const BUFFER_BYTES: usize = 8 << 20;
+
+/// A connection string.
+pub struct DataSource(pub String);
+
+impl DataSource {
+    /// Each key with its value. A value in braces may hold semicolons.
+    fn parts(&self) -> impl Iterator<Item = (String, &str)> {
+        let mut is_inside = false;
+        let is_divider = move |character: char| {
+            is_inside = character == '{' || is_inside && character != '}';
+            character == ';' && !is_inside
+        };
+        self.0
+            .split(is_divider)
+            .filter_map(|part| part.split_once('='))
+            .map(|(key, value)| (key.trim().to_lowercase(), value))
+    }
+}
+
+/// Only what is known to be no secret is shown.
+impl fmt::Display for DataSource {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        const SHOWN: [&str; 9] =
+            ["dsn", "driver", "server", "host", "hostname", "system", "dbcname", "port", "database"];
+        let parts =
+            self.parts().filter(|(key, _)| SHOWN.contains(&key.as_str())).map(|(key, value)| format!("{key}={value}"));
+        write!(f, "odbc:{}", parts.collect::<Vec<_>>().join(";"))
+    }
+}
+
+impl Driver for DataSource {
+    fn connect(&self) -> Result<Box<dyn Session>> {
+        let options = ConnectionOptions { login_timeout_sec: Some(15), ..ConnectionOptions::default() };
+        let connection = odbc_api::environment()
+            .and_then(|environment| environment.connect_with_connection_string(&self.0, options))
+            .map_err(|error| {
+                let secrets = self
+                    .parts()
+                    .filter(|(key, value)| (key.contains("pwd") || key.contains("pass")) && !value.is_empty());
+                let cause = secrets.fold(error.to_string().replace('\n', " "), |cause, (_, secret)| {
+                    cause.replace(secret.trim_matches(['{', '}']), "***")
+                });
+                Error::new(
+                    format!("cannot connect to {self}: {cause}"),
+                    "check the connection string, and that its driver is installed",
+                )
+                .transient()
+                .outage(Outage::Unreachable)
+            })?;
+        let dialect = dialects::of(&connection.database_management_system_name().map_err(driver_error)?);
+        Ok(Box::new(OdbcSession { connection, dialect, label: self.to_string() }))
+    }
+}
+
+pub struct OdbcSession {
+    pub connection: Connection<'static>,
+    dialect: &'static Dialect,
+    pub label: String,
+}
+
+/// Asks for each value by itself, so that none is cut to the size of a buffer.
+pub fn drain(mut cursor: impl Cursor, rows: &mut RowSink) -> Result<()> {
+    let (mut bytes, mut wide) = (Vec::new(), Vec::new());
+    while let Some(mut row) = cursor.next_row().map_err(driver_error)? {
+        for (column, number) in (0..rows.width()).zip(1..) {
+            match rows.ty(column) {
+                Type::Bytes { .. } => {
+                    rows.push(row.get_binary(number, &mut bytes).map_err(driver_error)?.then_some(&bytes[..]))?
+                }
+                // A driver's text of it may have too few digits.
+                Type::Float { .. } => {
+                    let mut float = Nullable::<f64>::null();
+                    row.get_data(number, &mut float).map_err(driver_error)?;
+                    rows.push_text(float.into_opt().map(|number| number.to_string()).as_deref())?;
+                }
+                _ => {
+                    let text =
+                        row.get_wide_text(number, &mut wide).map_err(driver_error)?.then(|| String::from_utf16(&wide));
+                    rows.push(
+                        text.as_ref().map(|decoded| decoded.as_ref().map_or(&b"\xff"[..], |string| string.as_bytes())),
+                    )?;
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// `longest` is in bytes.
+fn parameter(ty: &Type, longest: usize) -> BindParamDesc {
+    let length = NonZeroUsize::new(longest.max(1));
+    let is_long = longest > 2000;
+    let text = BufferDesc::Text { max_str_len: longest.max(1) };
+    let wide = BufferDesc::WText { max_str_len: longest.max(1) };
+    let (buffer_desc, data_type) = match *ty {
+        Type::Bytes { .. } if is_long => {
+            (BufferDesc::Binary { max_bytes: longest }, DataType::LongVarbinary { length })
+        }
+        Type::Bytes { .. } => (BufferDesc::Binary { max_bytes: longest.max(1) }, DataType::Varbinary { length }),
+        Type::Integer { signed: true, .. } => (text, DataType::BigInt),
+        Type::Decimal { precision, scale } => {
+            (text, DataType::Decimal { precision: precision.into(), scale: scale.into() })
+        }
+        Type::Float { .. } => (text, DataType::Double),
+        Type::Date => (text, DataType::Date),
+        Type::Timestamp { zone: None, .. } => {
+            (text, DataType::Timestamp { precision: longest.saturating_sub(20) as i16 })
+        }
+        _ if is_long => (wide, DataType::WLongVarchar { length }),
+        _ => (wide, DataType::WVarchar { length }),
+    };
+    BindParamDesc { buffer_desc, data_type }
+}
+
+impl OdbcSession {
+    fn insert(&self, sql: &str, columns: &[Column], parcel: &Parcel) -> Result<()> {
+        let longest: Vec<usize> =
+            parcel.columns.iter().map(|cells| cells.offsets().lengths().max().unwrap_or(0)).collect();
+        let step = (BUFFER_BYTES / longest.iter().map(|length| 2 * length + 10).sum::<usize>()).clamp(1, parcel.rows);
+        let parameters = columns.iter().zip(&longest).map(|(column, &longest)| parameter(&column.ty, longest));
+        let mut inserter = self
+            .connection
+            .prepare(sql)
+            .map_err(driver_error)?
+            .into_column_inserter(step, parameters)
+            .map_err(driver_error)?;
+        for start in (0..parcel.rows).step_by(step) {
+            let count = step.min(parcel.rows - start);
+            inserter.set_num_rows(count);
+            for (place, cells) in parcel.columns.iter().enumerate() {
+                let cells = cells.slice(start, count);
+                if let Some(mut buffer) = inserter.column_mut(place).as_binary() {
+                    cells.iter().enumerate().for_each(|(row, cell)| buffer.set_cell(row, cell));
+                } else if let Some(mut buffer) = inserter.column_mut(place).as_text() {
+                    cells.iter().enumerate().for_each(|(row, cell)| buffer.set_cell(row, cell));
+                } else if let Some(mut buffer) = inserter.column_mut(place).as_wide_text() {
+                    for (row, cell) in cells.iter().enumerate() {
+                        let text = cell
+                            .map(str::from_utf8)
+                            .transpose()
+                            .map_err(|_| Refusal::Value.error("ODBC", "").within(&columns[place].name))?;
+                        buffer.set_cell(row, text.map(|text| text.encode_utf16().collect::<Vec<_>>()).as_deref());
+                    }
+                }
+            }
+            inserter.execute().map_err(driver_error)?;
+        }
+        Ok(())
+    }
+}
+
+impl Session for OdbcSession {
+    fn dialect(&self) -> &'static Dialect {
+        self.dialect
+    }
+
+    fn execute(&mut self, sql: &str) -> Result<()> {
+        self.connection.execute(sql, (), None).map(drop).map_err(driver_error)
+    }
+
+    fn fetch(&mut self, sql: &str, rows: &mut RowSink) -> Result<()> {
+        self.connection.execute(sql, (), None).map_err(driver_error)?.map_or(Ok(()), |cursor| drain(cursor, rows))
+    }
+
+    fn load(&mut self, table: &TableName, columns: &[Column], parcels: Parcels) -> Result<u64> {
+        let names = self.dialect.list(columns.iter().map(|column| &column.name));
+        let markers = vec!["?"; columns.len()].join(", ");
+        let sql = format!("INSERT INTO {} ({names}) VALUES ({markers})", self.dialect.qualify(table));
+        let mut rows = 0;
+        for parcel in parcels {
+            let parcel = parcel?;
+            self.insert(&sql, columns, &parcel)?;
+            rows += parcel.rows as u64;
+        }
+        Ok(rows)
+    }
+
+    fn transact(&mut self, step: TransactionStep) -> Result<()> {
+        match step {
+            TransactionStep::Begin => {}
+            TransactionStep::Commit => self.connection.commit().map_err(driver_error)?,
+            TransactionStep::Rollback => self.connection.rollback().map_err(driver_error)?,
+        }
+        self.connection.set_autocommit(!matches!(step, TransactionStep::Begin)).map_err(driver_error)
+    }
+
+    fn begin_snapshot(&mut self) -> Result<bool> {
+        self.transact(TransactionStep::Begin).and_then(|()| self.run_all(self.dialect.snapshot)).map(|()| true)
+    }
+
+    fn list(&mut self, listing: Listing) -> Result<Vec<Vec<String>>> {
+        match listing {
+            _ if !self.dialect.queries.tables.is_empty() => listing.by_query(self),
+            _ => catalog::list(self, listing),
+        }
+    }
+}
+
+pub(crate) fn driver_error(error: odbc_api::Error) -> Error {
+    let odbc_api::Error::Diagnostics { record, .. } = error else { return Refusal::Unknown.error("ODBC", "") };
+    let state = record.state.as_str();
+    let text = record.to_string();
+    let text = text.split_once("Message: ").map_or("", |(_, text)| text).lines().next().unwrap_or_default();
+    Refusal::of_state(state).error(format_args!("ODBC state {state}, code {}", record.native_error), text)
+}

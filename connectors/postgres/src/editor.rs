@@ -1,0 +1,183 @@
+//! Edits by way of temporary tables.
+
+use std::collections::HashMap;
+
+use async_trait::async_trait;
+use tokio_postgres::SimpleQueryMessage;
+use veilflow_connectors::editor::{control_definition, stage_columns, stage_name};
+use veilflow_connectors::sql::literal;
+use veilflow_connectors::{Batches, Column, Editor, Error, Load, Result, Table, TransactionStep, Type};
+
+use crate::connect::{AS_A_CLIENT, Session};
+use crate::create::FIND_EXTENSIONS;
+use crate::error::describe_on_values;
+use crate::qualified;
+use crate::writer::Receiver;
+
+pub struct PostgresEditor {
+    session: Session,
+    stages: HashMap<String, Receiver>,
+}
+
+impl PostgresEditor {
+    pub async fn open(session: Session) -> Result<Self> {
+        let setup = format!("{AS_A_CLIENT}; {FIND_EXTENSIONS}; SET work_mem = '64MB'; SET temp_buffers = '64MB'");
+        // At the usual cost, the planner would read a whole table for each stage, instead of looking its keys up.
+        let setup = setup + "; SET random_page_cost = 1.1";
+        session.run(&setup).await.map(|()| Self { session, stages: HashMap::new() })
+    }
+}
+
+#[async_trait]
+impl Editor for PostgresEditor {
+    fn table(&self, table: &Table) -> String {
+        format!("{}{}", if table.partitions.is_empty() { "ONLY " } else { "" }, qualified(&table.name))
+    }
+
+    fn same(&self, column: &Column, one: &str, other: &str) -> String {
+        match column.ty {
+            Type::Boolean
+            | Type::Integer { .. }
+            | Type::Decimal { .. }
+            | Type::Uuid
+            | Type::Bytes { .. }
+            | Type::Date
+            | Type::Timestamp { .. } => {
+                format!("{one} IS NOT DISTINCT FROM {other}")
+            }
+            Type::Text { padded: true, .. } => {
+                format!(
+                    r#"({one} || '' COLLATE "C", octet_length({one})) IS NOT DISTINCT FROM ({other} || '' COLLATE "C", octet_length({other}))"#
+                )
+            }
+            // Some types have no equality, and some a lax one.
+            _ => format!(r#"{one}::text COLLATE "C" IS NOT DISTINCT FROM {other}::text COLLATE "C""#),
+        }
+    }
+
+    fn refers(&self, child: &str, parent: &str, column: &Column) -> String {
+        let cast = if matches!(column.ty, Type::Text { padded: true, .. }) { "::bpchar" } else { "" };
+        let collation =
+            column.native.iter().flat_map(|native| &native.collation).map(|name| format!(" COLLATE {name}"));
+        format!("{child}{cast} = {parent}{}", collation.collect::<String>())
+    }
+
+    async fn execute(&mut self, sql: &str) -> Result<()> {
+        self.session.batch_execute(sql).await.map_err(describe_on_values)
+    }
+
+    async fn texts(&mut self, sql: &str, width: usize) -> Result<Vec<Vec<String>>> {
+        let messages = self.session.simple_query(sql).await.map_err(describe_on_values)?;
+        let row = |message: &SimpleQueryMessage| match message {
+            SimpleQueryMessage::Row(row) => Some((0..width).map(|at| row.get(at).unwrap_or_default().into()).collect()),
+            _ => None,
+        };
+        Ok(messages.iter().filter_map(row).collect())
+    }
+
+    /// At this level, a delete that would cascade to a row which is newer than the transaction fails instead.
+    async fn transact(&mut self, step: TransactionStep) -> Result<()> {
+        self.execute(["BEGIN ISOLATION LEVEL REPEATABLE READ", "COMMIT", "ROLLBACK"][step as usize]).await
+    }
+
+    async fn add_stage(&mut self, table: &Table, load: &Load) -> Result<String> {
+        let name = stage_name(self.stages.len());
+        let list = stage_columns(load);
+        // A domain's NOT NULL is no matter to a column that is given no values.
+        self.execute(&format!(
+            "CREATE TEMP TABLE {name} AS SELECT {list} FROM {} WITH NO DATA",
+            qualified(&table.name)
+        ))
+        .await?;
+        self.stages.insert(name.clone(), Receiver::of_temporary(&self.session, &name, load).await?);
+        Ok(name)
+    }
+
+    async fn fill(&mut self, stage: &str, batches: Batches) -> Result<u64> {
+        /// The planner takes a new table for one of a few thousand rows.
+        const MANY_ROWS: u64 = 2000;
+        let receiver = self.stages.get(stage).ok_or_else(|| Error::internal("there is no such stage"))?;
+        self.session.run(&format!("TRUNCATE {stage}")).await?;
+        let rows = receiver.load_rows(&self.session, &Default::default(), batches).await?;
+        if rows > MANY_ROWS {
+            self.session.run(&format!("SET default_statistics_target = 3; ANALYZE {stage}")).await?;
+        }
+        Ok(rows)
+    }
+
+    async fn add_directly(&mut self, table: &Table, stage: &str, batches: Batches) -> Result<Option<Batches>> {
+        let mut receiver = self.stages[stage].clone();
+        let name = literal(&qualified(&table.name));
+        // Binary COPY casts nothing, and the table may have been altered since the stage was made.
+        let types =
+            |table: &str| format!("SELECT attname, atttypid FROM pg_attribute WHERE attrelid = {table}::regclass");
+        let ours = types(&literal(stage));
+        let theirs = types(&name);
+        let takes_copy =
+            format!("SELECT to_json(NOT (row_security_active({name}) OR EXISTS ({ours} EXCEPT {theirs})))");
+        if receiver.has_casts() || !self.session.json::<bool>(&takes_copy).await? {
+            return Ok(Some(batches));
+        }
+        receiver.name = qualified(&table.name);
+        receiver.load_rows(&self.session, &Default::default(), batches).await.map(|_| None)
+    }
+
+    fn insertion(&self, table: &Table, columns: &str, stage: &str) -> Vec<String> {
+        vec![format!(
+            "INSERT INTO {} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {stage}",
+            qualified(&table.name)
+        )]
+    }
+
+    async fn prepare_to_delete(&mut self) -> Result<()> {
+        if !self.session.json::<bool>("SELECT to_json(current_setting('track_counts')::bool)").await? {
+            let message = "`track_counts` is off, so rows that triggers delete would go unnoticed";
+            return Err(Error::new(message, "turn it on for this role or database"));
+        }
+        // Less than the second after which the server looks for a deadlock, and might end the application's work.
+        self.execute("SET lock_timeout = '300ms'").await
+    }
+
+    async fn become_replica(&mut self) -> Result<bool> {
+        Ok(self.execute("SET session_replication_role = replica").await.is_ok())
+    }
+
+    fn control_table(&self, name: &str) -> String {
+        format!("_veilflow.cdc_{name}")
+    }
+
+    async fn make_control_table(&mut self, name: &str, columns: &[(&str, u32)]) -> Result<()> {
+        let table = self.control_table(name);
+        let is_there = self.texts(&format!("SELECT to_regclass('{table}')"), 1).await? != [[""]];
+        let create = format!(
+            "CREATE SCHEMA IF NOT EXISTS _veilflow; {}; ALTER TABLE {table} REPLICA IDENTITY FULL",
+            control_definition(&table, columns)
+        );
+        self.execute(if is_there { "" } else { &create }).await
+    }
+
+    async fn drop_table(&mut self, table: &veilflow_connectors::TableName) -> Result<()> {
+        self.execute(&format!("DROP TABLE IF EXISTS {}", qualified(table))).await
+    }
+
+    async fn clear(&mut self) -> Result<()> {
+        self.stages.clear();
+        self.execute("DISCARD TEMP").await
+    }
+
+    async fn delete_together(&mut self, removals: &[(&Table, String)]) -> Result<Option<u64>> {
+        /// Of the catalog's tables, only the one that lists large objects counts. A TRUNCATE shows by its lock.
+        const DELETED_ROWS: &str = "SELECT to_json(sum(pg_stat_get_xact_tuples_deleted(oid) + (oid IN (
+                SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND mode = 'AccessExclusiveLock' AND relation IS NOT NULL))::int)) FROM pg_class
+            WHERE relkind = 'r' AND relpersistence <> 't' AND (oid >= 16384 OR relname = 'pg_largeobject_metadata')";
+        let Some(((_, last), others)) = removals.split_last() else { return Ok(None) };
+        let others: Vec<_> =
+            others.iter().zip(0..).map(|((_, sql), number)| format!("veilflow{number} AS ({sql})")).collect();
+        let before: u64 = self.session.json(DELETED_ROWS).await?;
+        self.execute(&if others.is_empty() { last.clone() } else { format!("WITH {} {last}", others.join(", ")) })
+            .await?;
+        // A deferred trigger would otherwise act after the count.
+        self.execute("SET CONSTRAINTS ALL IMMEDIATE").await?;
+        Ok(Some(self.session.json::<u64>(DELETED_ROWS).await?.saturating_sub(before)))
+    }
+}

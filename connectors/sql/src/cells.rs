@@ -1,0 +1,106 @@
+//! Values as the text that a database is given, after a check that its column will hold them exactly.
+
+use arrow::array::{ArrayRef, AsArray, BinaryArray, RecordBatch};
+use arrow::datatypes::DataType;
+use veilflow_connectors::parse::is_plain;
+use veilflow_connectors::render::{exact_cast, texts};
+use veilflow_connectors::{Column, Error, Form, Load, Result, Test, Type};
+
+use crate::Dialect;
+
+/// Some rows, column by column: bytes as they are, and all else as text.
+pub struct Parcel {
+    pub rows: usize,
+    pub columns: Vec<BinaryArray>,
+}
+
+pub type Parcels<'a> = &'a mut dyn Iterator<Item = Result<Parcel>>;
+
+impl Parcel {
+    pub fn row(&self, row: usize) -> impl Iterator<Item = Option<&[u8]>> {
+        self.columns.iter().map(move |column| arrow::array::Array::is_valid(column, row).then(|| column.value(row)))
+    }
+
+    /// `columns` are the target's, in the order of the batch.
+    pub fn of(batch: &RecordBatch, load: &Load, columns: &[Column], dialect: &Dialect) -> Result<Self> {
+        let pairs = load.carried().zip(&load.columns).zip(columns);
+        let cells = batch.columns().iter().zip(pairs).map(|(values, ((from, carried), to))| {
+            let cells = cells(values, from, carried.form, to, dialect)?;
+            let native = |column: &'_ Column| column.native_in(dialect.system).map(|native| native.type_name.clone());
+            let flaw = (carried.form == Form::Neutral || native(from) != native(to))
+                .then(|| flaw(&cells, from, carried.form, to, dialect));
+            flaw.flatten().map_or(Ok(cells), |flaw| {
+                let label = load.table.name.label(&from.name);
+                let ty = native(to).unwrap_or_default();
+                let help = "create the target's table with a type that holds it, or mask or exclude the column";
+                Err(Error::new(format!("{label} has {flaw}, which {} cannot hold as {ty}", dialect.title), help))
+            })
+        });
+        Ok(Self { rows: batch.num_rows(), columns: cells.collect::<Result<_>>()? })
+    }
+}
+
+fn cells(values: &ArrayRef, from: &Column, form: Form, to: &Column, dialect: &Dialect) -> Result<BinaryArray> {
+    let cast = |ty: Type| texts(&exact_cast(&exact_cast(values, &from.ty.arrow())?, &ty.arrow())?, &ty);
+    let is_flag = to.ty.is_exact_number() || to.ty == Type::Boolean && dialect.types.boolean != "BOOLEAN";
+    let texts = match (&from.ty, &to.ty) {
+        _ if form == Form::Verbatim => return Ok(values.as_binary().clone()),
+        (Type::Bytes { .. }, _) | (Type::Uuid, Type::Bytes { .. }) => {
+            return Ok(exact_cast(values, &DataType::Binary)?.as_binary().clone());
+        }
+        (Type::Boolean, _) if is_flag => cast(Type::signed(8))?,
+        // Its shortest text would be read as a double, and could round to another.
+        (Type::Float { .. }, Type::Float { .. }) => cast(Type::Float { bits: 64 })?,
+        (&Type::Timestamp { unit, zone: Some(_) }, Type::Timestamp { zone, .. })
+            if zone.is_none() || dialect.types.zoned.is_none() =>
+        {
+            let plain = Type::Timestamp { unit, zone: None };
+            texts(&exact_cast(&exact_cast(values, &DataType::Int64)?, &plain.arrow())?, &plain)?
+        }
+        _ => texts(values, &from.ty)?,
+    };
+    Ok(texts.into())
+}
+
+/// What some value has that the column would round, cut or refuse.
+fn flaw(cells: &BinaryArray, source: &Column, form: Form, to: &Column, dialect: &Dialect) -> Option<&'static str> {
+    let any =
+        |is_wrong: &dyn Fn(&str) -> bool| cells.iter().flatten().any(|cell| str::from_utf8(cell).is_ok_and(is_wrong));
+    let from = &source.ty;
+    let is_foreign = source.native_in(dialect.system).is_none();
+    let named = to.native.as_ref().map(|native| dialect.named(&native.type_name));
+    let digits = named.as_ref().and_then(|named| named.second_digits());
+    let is_temporal = matches!(from, Type::Date | Type::Timestamp { .. }) && form == Form::Neutral;
+    let is_far = |text: &str| text.as_bytes().get(4) != Some(&b'-') || is_foreign && text.starts_with("0000");
+    match to.ty {
+        Type::Float { .. } if !dialect.types.has_nan && any(&|text| !text.ends_with(|c: char| c.is_ascii_digit())) => {
+            Some("NaN or an infinity")
+        }
+        Type::Float { bits } if !to.ty.holds(from) => {
+            let is_rounded = |text: &str| match (text.parse::<f64>(), bits, from) {
+                (Ok(wide), 32, Type::Float { .. }) => f64::from(wide as f32) != wide && !wide.is_nan(),
+                (Ok(_), _, Type::Float { .. }) => false,
+                _ => text.trim_matches(['-', '0', '.']).replace('.', "").len() > if bits == 32 { 6 } else { 15 },
+            };
+            any(&is_rounded).then_some("a number with too many digits")
+        }
+        Type::Integer { .. } | Type::Decimal { .. } if !to.ty.holds(from) => {
+            let ty = named.and_then(|named| named.capacity()).unwrap_or_else(|| to.ty.clone());
+            any(&|text| !is_plain(text) || !ty.admits(text)).then_some("a number that is too large or too fine")
+        }
+        Type::Text { max_chars: Some(most), .. } => {
+            any(&|text| text.len() > most as usize && !to.ty.admits(text)).then_some("a text that is too long")
+        }
+        Type::Date | Type::Timestamp { .. } if is_temporal && any(&is_far) => {
+            Some("a date outside the years 1 to 9999")
+        }
+        Type::Date if matches!(from, Type::Timestamp { .. }) => {
+            any(&|text| text.get(10..).is_some_and(|time| time.contains(|c| matches!(c, '1'..='9'))))
+                .then_some("a time of day")
+        }
+        _ => {
+            let test = Test::SecondDigits(digits?);
+            any(&|text| !test.admits(text.trim_end_matches('0'))).then_some("a time that is too fine")
+        }
+    }
+}

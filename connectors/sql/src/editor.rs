@@ -1,0 +1,239 @@
+//! Edits by way of hidden tables, as not every system has temporary ones that a query can name twice.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use async_trait::async_trait;
+use futures::StreamExt;
+use tokio::runtime::Handle;
+use tokio::task::spawn_blocking;
+use veilflow_connectors::editor::{CONTROL, stage_name};
+use veilflow_connectors::{
+    Batches, Column, Editor, Error, Load, ROW_ID, Result, Table, TableName, TransactionStep, quote,
+};
+
+use crate::catalog::optional;
+use crate::ddl::{as_created, bare_column};
+use crate::{CurrentDatabase, Dialect, Driver, Keys, Listing, Parcel, Session, open};
+
+pub struct DatabaseEditor {
+    session: Arc<Mutex<Box<dyn Session>>>,
+    dialect: &'static Dialect,
+    /// Each with its columns as they were made.
+    stages: HashMap<String, (Load, Vec<Column>)>,
+    /// Where clocks go back, two times look alike in any zone but UTC. That matters to matching rows by such a
+    /// key, and to copying any such value.
+    has_zoned_key: bool,
+    has_zoned_values: bool,
+}
+
+impl DatabaseEditor {
+    pub fn open(driver: &dyn Driver) -> Result<Self> {
+        let mut session = open(driver)?;
+        let dialect = session.dialect();
+        session.run_all(dialect.writing.settings)?;
+        session.run_all(&[dialect.writing.isolation])?;
+        crate::staging::lock_for_session(&mut *session)?;
+        drop_stages(&mut *session)?;
+        Ok(Self {
+            session: Arc::new(session.into()),
+            dialect,
+            stages: HashMap::new(),
+            has_zoned_key: false,
+            has_zoned_values: false,
+        })
+    }
+
+    async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut dyn Session) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let session = self.session.clone();
+        spawn_blocking(move || work(&mut **session.lock().unwrap_or_else(PoisonError::into_inner))).await?
+    }
+
+    /// For a statement that may have a flow's condition, fire a trigger or compute a column.
+    async fn run_as_client<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut dyn Session) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let stays_in_utc = self.has_zoned_key;
+        self.run(
+            move |session| if stays_in_utc { work(session) } else { session.in_client_zone(|session| work(session)) },
+        )
+        .await
+    }
+
+    async fn deleted_rows(&self) -> Result<Option<u64>> {
+        let rows = self.run(|session| optional(session, session.dialect().queries.deleted_rows, 2)).await?;
+        Ok(rows.first().and_then(|row| row[1].parse().ok()))
+    }
+}
+
+/// Those of a session that was killed, too.
+fn drop_stages(session: &mut dyn Session) -> Result<()> {
+    let names = session.list(Listing::Tables)?.into_iter().map(|row| row[1].to_lowercase());
+    let mut stages = names.filter(|name| name.starts_with(stage_name(0).trim_end_matches('0')));
+    stages.try_for_each(|name| session.execute(&format!("DROP TABLE {}", session.dialect().quote(&name))))
+}
+
+#[async_trait]
+impl Editor for DatabaseEditor {
+    fn table(&self, table: &Table) -> String {
+        table.name.schema.iter().chain([&table.name.name]).map(|part| quote(part)).collect::<Vec<_>>().join(".")
+    }
+
+    fn same(&self, _: &Column, one: &str, other: &str) -> String {
+        (self.dialect.writing.same)(one, other)
+    }
+
+    async fn execute(&mut self, sql: &str) -> Result<()> {
+        let sql = self.dialect.spell(sql);
+        match self.has_zoned_values && !sql.starts_with("DELETE") {
+            true => self.run(move |session| session.execute(&sql)).await,
+            false => self.run_as_client(move |session| session.execute(&sql)).await,
+        }
+    }
+
+    async fn texts(&mut self, sql: &str, width: usize) -> Result<Vec<Vec<String>>> {
+        let sql = self.dialect.spell(sql);
+        self.run_as_client(move |session| session.texts(&sql, width)).await
+    }
+
+    async fn transact(&mut self, step: TransactionStep) -> Result<()> {
+        self.run(move |session| session.transact(step)).await
+    }
+
+    fn reads_hold(&self) -> bool {
+        false
+    }
+
+    async fn add_stage(&mut self, table: &Table, load: &Load) -> Result<String> {
+        let dialect = self.dialect;
+        let name = stage_name(self.stages.len());
+        let column = |column: &Column| match column.name == ROW_ID {
+            true => Some(as_created(dialect, &load.table, column)),
+            false => Some(Column { counts_up: false, ..table.columns[table.column_index(&column.name)?].clone() }),
+        };
+        self.has_zoned_values |= dialect.writing.blurs_times && load.carried().any(|column| column.ty.has_zone());
+        self.has_zoned_key |= load.table.row_key().iter().flatten().any(|&at| load.table.columns[at].ty.has_zone());
+        let columns: Option<Vec<Column>> = load.carried().map(column).collect();
+        let columns = columns.ok_or_else(|| Error::new(format!("{} lacks a column", table.name), "add it again"))?;
+        let members: Vec<_> =
+            columns.iter().map(|column| bare_column(dialect, column) + dialect.types.nullable).collect();
+        let mut statements = vec![dialect.create_hidden_table(&dialect.quote(&name), &members.join(", "))];
+        if let Some(key) = load.table.row_key().filter(|_| dialect.writing.has_indexes) {
+            let key = dialect.list(key.iter().map(|&index| &load.table.columns[index].name));
+            statements.push(format!(
+                "CREATE INDEX {} ON {} ({key})",
+                dialect.quote(&format!("{name}_key")),
+                dialect.quote(&name)
+            ));
+        }
+        // The index only saves time, and a key on a long text cannot have it.
+        self.run(move |session| {
+            session.execute(&statements[0]).map(|()| statements[1..].iter().for_each(|sql| drop(session.execute(sql))))
+        })
+        .await?;
+        self.stages.insert(quote(&name), (load.clone(), columns));
+        Ok(quote(&name))
+    }
+
+    async fn fill(&mut self, stage: &str, mut batches: Batches) -> Result<u64> {
+        let (load, columns) =
+            self.stages.get(stage).cloned().ok_or_else(|| Error::internal("there is no such stage"))?;
+        self.execute(&format!("DELETE FROM {stage}")).await?;
+        let name = TableName::bare(stage.trim_matches('"'));
+        let dialect = self.dialect;
+        self.run(move |session| {
+            let batches = std::iter::from_fn(|| Handle::current().block_on(batches.next()));
+            let mut parcels = batches.map(|batch| Parcel::of(&batch?, &load, &columns, dialect));
+            session.load(
+                &name,
+                &columns,
+                &mut parcels.by_ref().filter(|parcel| !matches!(parcel, Ok(Parcel { rows: 0, .. }))),
+            )
+        })
+        .await
+    }
+
+    fn removal(&self, table: &Table, key: &[String], stage: &str) -> String {
+        let name = self.table(table);
+        let on = veilflow_connectors::equal("veilflow_s", &name, key.iter().zip(key));
+        match self.dialect.writing.update {
+            // With a subquery, MySQL would look at every row of the table.
+            crate::Update::Join => format!("DELETE {name} FROM {stage} veilflow_s JOIN {name} ON {on}"),
+            _ => format!("DELETE FROM {name} WHERE EXISTS (SELECT 1 FROM {stage} veilflow_s WHERE {on})"),
+        }
+    }
+
+    async fn delete_together(&mut self, removals: &[(&Table, String)]) -> Result<Option<u64>> {
+        let before = self.deleted_rows().await?;
+        let mut counted_twice = 0;
+        let dialect = self.dialect;
+        for (table, sql) in removals {
+            let sql = dialect.spell(sql);
+            let name = dialect.literal(&table.name.name);
+            let remove = move |session: &mut dyn Session| {
+                let query = |query: Option<fn(&str) -> String>| query.map(|query| query(&name)).unwrap_or_default();
+                if let Some(row) = optional(session, &query(dialect.queries.lasting_deletes), 2)?.first() {
+                    let message =
+                        format!("its trigger {} may delete from {}, which has no transactions", row[0], row[1]);
+                    return Err(Error::new(
+                        message,
+                        "drop the trigger for the delete, as the archive could not bring those rows back",
+                    ));
+                }
+                session.execute(&sql)?;
+                optional(session, &query(dialect.queries.counted_twice), 1)
+            };
+            counted_twice += self.run_as_client(remove).await?.concat().concat().parse().unwrap_or(0);
+        }
+        Ok(self.deleted_rows().await?.zip(before).map(|(after, before)| after.saturating_sub(before + counted_twice)))
+    }
+
+    fn insertion(&self, table: &Table, columns: &str, stage: &str) -> Vec<String> {
+        let has_identity = table.columns.iter().any(|column| column.counts_up);
+        self.dialect.insert(&self.table(table), columns, &format!("SELECT {columns} FROM {stage}"), has_identity)
+    }
+
+    async fn become_replica(&mut self) -> Result<bool> {
+        Ok(matches!(self.dialect.writing.keys, Keys::OffForSession(_) | Keys::Unenforced))
+    }
+
+    fn control_table(&self, name: &str) -> String {
+        quote(&format!("{CONTROL}{name}"))
+    }
+
+    async fn make_control_table(&mut self, name: &str, columns: &[(&str, u32)]) -> Result<()> {
+        let dialect = self.dialect;
+        let name = format!("{CONTROL}{name}");
+        let ty = |chars| if chars == 0 { dialect.types.signed[3].into() } else { dialect.types.varchar(chars) };
+        let members: Vec<_> =
+            columns.iter().map(|(name, chars)| format!("{name} {}{}", ty(*chars), dialect.types.nullable)).collect();
+        self.run(move |session| {
+            if !session.list(Listing::Tables)?.iter().any(|row| row[1].eq_ignore_ascii_case(&name)) {
+                session.execute(&dialect.create_hidden_table(&dialect.quote(&name), &members.join(", ")))?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    async fn drop_table(&mut self, table: &TableName) -> Result<()> {
+        let table = table.clone();
+        self.run(move |session| {
+            let current_database = CurrentDatabase::of(session)?;
+            let rows = session.list(Listing::Tables)?;
+            let mut names =
+                rows.iter().map(|row| current_database.name(&row[0], &row[1])).filter(|name| *name == table);
+            names.try_for_each(|name| session.execute(&format!("DROP TABLE {}", session.dialect().qualify(&name))))
+        })
+        .await
+    }
+
+    async fn clear(&mut self) -> Result<()> {
+        self.stages.clear();
+        self.run(drop_stages).await
+    }
+}

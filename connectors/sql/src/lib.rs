@@ -1,0 +1,137 @@
+//! What SQL databases share. A system brings a [`Session`] that talks to it, and its [`Dialect`].
+//! Sessions block, and so are used on threads of their own.
+
+mod catalog;
+mod cells;
+mod ddl;
+mod dialect;
+mod editor;
+mod journal;
+mod load_plan;
+mod pool;
+mod publish;
+mod session;
+mod source;
+mod staging;
+mod target;
+mod transfer;
+mod types;
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+pub use catalog::{CurrentDatabase, Description, Listing, OURS};
+pub use cells::{Parcel, Parcels};
+pub use dialect::{Dialect, Expression, Keys, Queries, Quoting, Update, Writing, in_list, limit};
+pub use journal::Toggle;
+pub use pool::Pool;
+pub use session::{Marks, RowSink, Session};
+pub use source::DatabaseSource;
+use tokio::task::spawn_blocking;
+pub use transfer::{matches, repeats};
+pub use types::{Family, TypeNames};
+use veilflow_connectors::{Accepts, Budget, Concern, ConnectorOption, Endpoint, Error, Result, Source, Target};
+
+/// Sessions that see one state of the database, or else a warning that they do not.
+pub type Snapshot = (Vec<Box<dyn Session>>, Option<Concern>);
+
+/// It displays without secrets.
+pub trait Driver: fmt::Display + Send + Sync + 'static {
+    fn connect(&self) -> Result<Box<dyn Session>>;
+
+    /// It has a session for each worker at most.
+    fn snapshot(&self, budget: Budget) -> Result<Snapshot> {
+        let mut first = open(self)?;
+        let dialect = first.dialect();
+        if !dialect.snapshot.is_empty() && first.begin_snapshot()? {
+            return Ok((vec![first], None));
+        }
+        let others = (1..budget.workers()).map_while(|_| open(self).ok());
+        Ok((
+            [first].into_iter().chain(others).collect(),
+            Some(Concern::no_snapshot(dialect.title, dialect.snapshot_help)),
+        ))
+    }
+
+    fn log(&self) -> Option<Box<dyn veilflow_connectors::ChangeLog>> {
+        None
+    }
+
+    /// Why it cannot be written to.
+    fn read_only(&self) -> Option<Error> {
+        None
+    }
+}
+
+/// A session with the settings that its dialect asks for.
+pub fn open(driver: &(impl Driver + ?Sized)) -> Result<Box<dyn Session>> {
+    veilflow_connectors::tls::choose_provider();
+    let mut session = driver.connect()?;
+    session.run_all(session.dialect().settings)?;
+    Ok(session)
+}
+
+/// For the connectors whose dialects can have [`Dialect::invalid_date`].
+pub const INVALID_DATES: ConnectorOption = ConnectorOption::of_source(
+    "invalid_dates",
+    Accepts::Choice(&["fail", "set_null", "text"]),
+    "What to do with a date that is not in the calendar.",
+);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum InvalidDates {
+    SetNull,
+    Text,
+}
+
+#[derive(Clone)]
+pub struct Database {
+    pub driver: Arc<dyn Driver>,
+    invalid_dates: Option<InvalidDates>,
+}
+
+impl Database {
+    pub fn new(driver: impl Driver) -> Self {
+        Self { driver: Arc::new(driver), invalid_dates: None }
+    }
+}
+
+impl fmt::Display for Database {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.driver.fmt(f)
+    }
+}
+
+#[async_trait]
+impl Endpoint for Database {
+    fn set(&mut self, _: &str, values: &[String]) -> Result<()> {
+        self.invalid_dates = match values[0].as_str() {
+            "set_null" => Some(InvalidDates::SetNull),
+            "text" => Some(InvalidDates::Text),
+            _ => None,
+        };
+        Ok(())
+    }
+
+    async fn open_source(&self, budget: Budget) -> Result<Arc<dyn Source>> {
+        let database = self.clone();
+        Ok(Arc::new(spawn_blocking(move || DatabaseSource::open(&database, budget)).await??))
+    }
+
+    async fn open_target(&self, budget: Budget) -> Result<Arc<dyn Target>> {
+        self.driver.read_only().map_or(Ok(()), Err)?;
+        let database = self.clone();
+        Ok(Arc::new(spawn_blocking(move || target::DatabaseTarget::open(database, budget)).await??))
+    }
+
+    async fn open_log(&self, _: &str) -> Result<Box<dyn veilflow_connectors::ChangeLog>> {
+        self.driver.log().ok_or_else(|| veilflow_connectors::endpoint::has_no_log(self))
+    }
+
+    async fn open_editor(&self) -> Result<Box<dyn veilflow_connectors::Editor>> {
+        self.driver.read_only().map_or(Ok(()), Err)?;
+        let driver = self.driver.clone();
+        Ok(Box::new(spawn_blocking(move || editor::DatabaseEditor::open(&*driver)).await??))
+    }
+}

@@ -1,0 +1,83 @@
+//! Lends sessions to work that runs on a thread of its own.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use tokio::sync::Semaphore;
+use tokio::task::{JoinHandle, spawn_blocking};
+use veilflow_connectors::{Error, Result};
+
+use crate::Session;
+
+type Opener = Box<dyn Fn() -> Result<Box<dyn Session>> + Send + Sync>;
+
+pub struct Pool {
+    idle: Mutex<Vec<Box<dyn Session>>>,
+    permits: Arc<Semaphore>,
+    /// `None` for sessions that hold a snapshot, which no new one can join.
+    opener: Option<Opener>,
+    size: usize,
+    lost: Mutex<usize>,
+}
+
+impl Pool {
+    pub fn of(sessions: Vec<Box<dyn Session>>) -> Arc<Self> {
+        Self::new(sessions.len(), sessions, None)
+    }
+
+    pub fn opening(most: usize, opener: impl Fn() -> Result<Box<dyn Session>> + Send + Sync + 'static) -> Arc<Self> {
+        Self::new(most, Vec::new(), Some(Box::new(opener)))
+    }
+
+    fn new(size: usize, idle: Vec<Box<dyn Session>>, opener: Option<Opener>) -> Arc<Self> {
+        Arc::new(Self { idle: idle.into(), permits: Semaphore::new(size).into(), opener, size, lost: 0.into() })
+    }
+
+    /// Starts `work` as soon as a session is free.
+    pub async fn start<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&mut dyn Session) -> Result<T> + Send + 'static,
+    ) -> Result<JoinHandle<Result<T>>> {
+        let permit = self.permits.clone().acquire_owned().await.map_err(|_| {
+            Error::new("the source's snapshot was lost with its last connection", "check the server, and run again")
+        })?;
+        let pool = self.clone();
+        Ok(spawn_blocking(move || {
+            let idle = || pool.idle.lock().unwrap_or_else(PoisonError::into_inner);
+            let waiting = idle().pop();
+            let mut session = match (waiting, &pool.opener) {
+                (Some(session), _) => session,
+                (None, Some(open)) => open()?,
+                (None, None) => return Err(Error::internal("no idle connection")),
+            };
+            let outcome = work(&mut *session);
+            let is_lost = pool.opener.is_none()
+                && (outcome.as_ref().is_err_and(|error| error.is_transient)
+                    || session.run_all(&[session.dialect().unlock]).is_err());
+            match &outcome {
+                _ if is_lost => {
+                    permit.forget();
+                    let mut lost = pool.lost.lock().unwrap_or_else(PoisonError::into_inner);
+                    *lost += 1;
+                    if *lost == pool.size {
+                        pool.permits.close();
+                    }
+                }
+                Err(_) if pool.opener.is_some() => {}
+                _ => idle().push(session),
+            }
+            outcome
+        }))
+    }
+
+    pub async fn run<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&mut dyn Session) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.start(work).await?.await?
+    }
+
+    /// Waits for all the work that has been started.
+    pub async fn settle(&self) {
+        drop(self.permits.acquire_many(self.size as u32).await);
+    }
+}

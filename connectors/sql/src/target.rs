@@ -1,0 +1,81 @@
+//! A database as a target.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio::task::spawn_blocking;
+use veilflow_connectors::{
+    Budget, Endpoint, Result, Source, Staging, TableName, Target, TargetAbilities, Verdict, Work,
+};
+
+use crate::load_plan::{LoadPlan, name_in};
+use crate::staging::DatabaseStaging;
+use crate::{CurrentDatabase, Database, Dialect, Session, open};
+
+#[derive(Clone)]
+pub struct DatabaseTarget {
+    database: Database,
+    pub dialect: &'static Dialect,
+    pub current_database: CurrentDatabase,
+    pub budget: Budget,
+}
+
+impl DatabaseTarget {
+    pub fn open(database: Database, budget: Budget) -> Result<Self> {
+        let mut session = open(&*database.driver)?;
+        Ok(Self { dialect: session.dialect(), current_database: CurrentDatabase::of(&mut *session)?, database, budget })
+    }
+
+    /// A session to write with.
+    pub fn session(&self, work: &Work) -> Result<Box<dyn Session>> {
+        let mut session = open(&*self.database.driver)?;
+        session.run_all(self.dialect.writing.settings)?;
+        if let Some((set_timeout, wait)) = self.dialect.writing.lock_timeout.zip(work.options.lock_timeout) {
+            session.execute(&set_timeout(wait.as_secs_f64().ceil() as u64, wait.as_millis()))?;
+        }
+        Ok(session)
+    }
+}
+
+#[async_trait]
+impl Target for DatabaseTarget {
+    fn abilities(&self) -> TargetAbilities {
+        TargetAbilities {
+            system: self.dialect.system,
+            writers: self.budget.workers(),
+            is_database: true,
+            enforces_keys: self.dialect.enforces_keys(),
+            most_name_bytes: self.dialect.most_name_bytes,
+            names_ignore_case: self.dialect.names_ignore_case,
+            ..TargetAbilities::PLAIN
+        }
+    }
+
+    fn identity(&self) -> &str {
+        &self.current_database.identity
+    }
+
+    fn place_of(&self, table: &TableName) -> String {
+        self.name_in_copy(table).to_string()
+    }
+
+    async fn open_copy(&self, _: &Work) -> Result<Arc<dyn Source>> {
+        self.database.open_source(self.budget).await
+    }
+
+    fn name_in_copy(&self, table: &TableName) -> TableName {
+        name_in(self.dialect, &self.current_database, table)
+    }
+
+    async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
+        let (target, work) = (self.clone(), work.clone());
+        let survey =
+            spawn_blocking(move || LoadPlan::of(&mut *target.session(&work)?, &target.current_database, &work));
+        Ok(Verdict { concerns: survey.await??.concerns, preconditions: Vec::new() })
+    }
+
+    async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {
+        let (target, work) = (self.clone(), work.clone());
+        Ok(Arc::new(spawn_blocking(move || DatabaseStaging::open(target, work)).await??))
+    }
+}

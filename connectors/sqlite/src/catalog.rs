@@ -1,0 +1,184 @@
+//! Reads tables, columns and keys through SQLite's pragmas.
+
+use rusqlite::{Connection, Row};
+use veilflow_connectors::sql::{parse_action, parse_default};
+use veilflow_connectors::{Catalog, Column, Concern, ForeignKey, Native, Result, Table, TableName, UniqueKey};
+
+use crate::{SYSTEM, definitions, driver_error, syntax, types};
+
+fn rows<T>(
+    connection: &Connection,
+    sql: &str,
+    name: &str,
+    read: impl FnMut(&Row) -> rusqlite::Result<T>,
+) -> Result<Vec<T>> {
+    connection
+        .prepare_cached(sql)
+        .map_err(driver_error)?
+        .query_map([name], read)
+        .map_err(driver_error)?
+        .collect::<Result<_, _>>()
+        .map_err(driver_error)
+}
+
+pub fn read(connection: &Connection) -> Result<Catalog> {
+    // Shadow tables are the insides of virtual ones, such as a search index.
+    let list = "SELECT name, type, strict FROM pragma_table_list
+                WHERE schema = ? AND type <> 'shadow' AND name NOT LIKE 'sqlite\\_%' ESCAPE '\\' AND name NOT LIKE '\\_veilflow%' ESCAPE '\\' ORDER BY name";
+    let mut catalog = Catalog { default_schema: Some("main".into()), ..Default::default() };
+    for (name, kind, strict) in
+        rows(connection, list, "main", |row| Ok((row.get::<_, String>(0)?, row.get::<_, String>(1)?, row.get(2)?)))?
+    {
+        let mut table = Table { name: TableName::bare(&name), is_view: kind != "table", ..Default::default() };
+        table.definition = Some(definitions::id(&name));
+        table.obstacle = describe(connection, &mut table, strict).err().map(|error| error.in_table(&table.name).into());
+        if kind == "virtual" {
+            let message = format!("{} is a virtual table, and is copied only if `access.tables` names it", table.name);
+            catalog.concerns.push(Concern::warning(message, "named there, it becomes an ordinary table"));
+        }
+        catalog.tables.push(table);
+    }
+    for index in 0..catalog.tables.len() {
+        catalog.tables[index].foreign_keys = foreign_keys(connection, &catalog.tables[index], &catalog.tables)?;
+    }
+    Ok(catalog)
+}
+
+fn describe(connection: &Connection, table: &mut Table, strict: bool) -> Result<()> {
+    let name = table.name.name.as_str();
+    let mut key_columns = Vec::new();
+    let sql = "SELECT name, type, \"notnull\", dflt_value, pk, hidden FROM pragma_table_xinfo(?) WHERE hidden <> 1";
+    table.columns = rows(connection, sql, name, |row| {
+        let (column, declared): (String, String) = (row.get(0)?, row.get(1)?);
+        let default: Option<String> = row.get(3)?;
+        let ty = types::neutral(&declared);
+        let collation = connection.column_metadata(None, name, column.as_str()).ok().and_then(|metadata| metadata.1);
+        let collation = collation
+            .map(|name| name.to_string_lossy().to_uppercase())
+            .filter(|name| name == "NOCASE" || name == "RTRIM");
+        key_columns.extend(Some((row.get::<_, u32>(4)?, column.clone())).filter(|(place, _)| *place > 0));
+        Ok(Column {
+            nullable: !row.get(2)?,
+            default: default.as_deref().and_then(|sql| parse_default(sql, &ty)),
+            generated_from: (row.get::<_, u32>(5)? > 1).then(Vec::new),
+            ignores_case: collation.as_deref() == Some("NOCASE"),
+            native: Some(Native {
+                system: SYSTEM.into(),
+                // Outside a strict table, `ANY` would turn text into numbers.
+                type_name: if strict && declared.eq_ignore_ascii_case("any") { String::new() } else { declared },
+                collation,
+                default,
+                money_digits: None,
+                travels_verbatim: true,
+                ..Default::default()
+            }),
+            ..Column::new(column, ty)
+        })
+    })?;
+    if table.columns.iter().any(|column| column.generated_from.is_some()) {
+        let sql: Vec<String> =
+            rows(connection, "SELECT sql FROM sqlite_schema WHERE type = 'table' AND name = ?", name, |row| {
+                row.get(0)
+            })?;
+        read_expressions(&mut table.columns, &sql.concat());
+    }
+    key_columns.sort();
+    let columns: Vec<String> = key_columns.into_iter().map(|(_, column)| column).collect();
+    table.primary_key = (!columns.is_empty()).then(|| UniqueKey { columns, ..Default::default() });
+    // With an index of its own the key is no row id, and `INTEGER` would make it one in a copy.
+    if !rows(connection, "SELECT 1 FROM pragma_index_list(?) WHERE origin = 'pk'", name, |_| Ok(()))?.is_empty()
+        && let Some(&[key]) = table.row_key().as_deref()
+        && let Some(native) =
+            table.columns[key].native.as_mut().filter(|native| native.type_name.eq_ignore_ascii_case("integer"))
+    {
+        native.type_name = "INT".into();
+    }
+    if let Some(&[key]) = table.row_key().as_deref() {
+        let column = &mut table.columns[key];
+        column.counts_up = column.native.iter().any(|native| native.type_name.eq_ignore_ascii_case("integer"));
+    }
+    table.unique_keys = unique_keys(connection, table)?;
+    let sql = "SELECT c.name FROM pragma_index_list(?) i, pragma_index_info(i.name) c WHERE seqno = 0 AND NOT partial";
+    let firsts = rows(connection, sql, name, |row| row.get::<_, Option<String>>(0))?.into_iter().flatten();
+    table.indexed = firsts.chain(table.primary_key.iter().map(|key| key.columns[0].clone())).collect();
+    Ok(())
+}
+
+/// A generated column depends on the columns that it mentions, and on all that those depend on.
+fn read_expressions(columns: &mut [Column], sql: &str) {
+    let expressions = syntax::expressions(sql);
+    for (&place, expression) in expressions.iter().filter(|(place, _)| **place < columns.len()).collect::<Vec<_>>() {
+        let mut sources = Vec::new();
+        let mut pending = vec![*expression];
+        while let Some(words) = pending.pop().map(syntax::mentions) {
+            for (at, column) in
+                columns.iter().enumerate().filter(|(_, column)| words.contains(&column.name.to_ascii_lowercase()))
+            {
+                if at != place && !sources.contains(&column.name) {
+                    sources.push(column.name.clone());
+                    pending.extend(expressions.get(&at));
+                }
+            }
+        }
+        columns[place].generated_from = Some(sources);
+        columns[place].native.iter_mut().for_each(|native| native.generated = Some((*expression).into()));
+    }
+}
+
+fn unique_keys(connection: &Connection, table: &Table) -> Result<Vec<UniqueKey>> {
+    let sql =
+        "SELECT i.name, partial, lower(sql) FROM pragma_index_list(?) i LEFT JOIN sqlite_schema s ON s.name = i.name
+               WHERE \"unique\" AND origin <> 'pk' ORDER BY seq DESC";
+    let indexes = rows(connection, sql, &table.name.name, |row| {
+        Ok((row.get::<_, String>(0)?, row.get::<_, bool>(1)?, row.get::<_, Option<String>>(2)?))
+    })?;
+    let key = |(index, partial, sql): (String, bool, Option<String>)| {
+        let parts: Vec<Option<String>> =
+            rows(connection, "SELECT name FROM pragma_index_info(?) ORDER BY seqno", &index, |row| row.get(0))?;
+        let name = sql.is_some().then_some(index);
+        Ok(match parts.into_iter().collect() {
+            Some(columns) => UniqueKey { name, columns, indirect: partial },
+            None => {
+                let expressions = sql.as_deref().and_then(|sql| sql.split_once('(')).map_or("", |(_, rest)| rest);
+                let mentioned =
+                    table.columns.iter().filter(|column| expressions.contains(&column.name.to_ascii_lowercase()));
+                UniqueKey { name, columns: mentioned.map(|column| column.name.clone()).collect(), indirect: true }
+            }
+        })
+    };
+    indexes.into_iter().map(key).collect()
+}
+
+/// SQLite takes names in any case, and takes keys that point nowhere; those are left out.
+fn foreign_keys(connection: &Connection, table: &Table, tables: &[Table]) -> Result<Vec<ForeignKey>> {
+    let sql = "SELECT \"table\", json_group_array(\"from\" ORDER BY seq), json_group_array(\"to\" ORDER BY seq), on_update, on_delete
+               FROM pragma_foreign_key_list(?) GROUP BY id ORDER BY id DESC";
+    let spelled = |table: &Table, json: &str| -> Option<Vec<String>> {
+        let stored_name = |name: &String| {
+            Some(table.columns.iter().find(|column| column.name.eq_ignore_ascii_case(name))?.name.clone())
+        };
+        match serde_json::from_str::<Vec<String>>(json) {
+            Ok(names) => names.iter().map(stored_name).collect(),
+            Err(_) => Some(table.primary_key.as_ref()?.columns.clone()),
+        }
+    };
+    let key = |[parent, from, to, on_update, on_delete]: [String; 5]| {
+        let parent = tables.iter().find(|table| table.name.name.eq_ignore_ascii_case(&parent))?;
+        Some(ForeignKey {
+            name: None,
+            columns: spelled(table, &from)?,
+            parent: parent.name.clone(),
+            parent_columns: spelled(parent, &to)?,
+            on_update: parse_action(&on_update),
+            on_delete: parse_action(&on_delete),
+            enforced: false,
+        })
+    };
+    if table.is_view {
+        return Ok(Vec::new());
+    }
+    let declared = rows(connection, sql, &table.name.name, |row| {
+        Ok([row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?, row.get(4)?])
+    })?;
+    Ok(declared.into_iter().filter_map(key).filter(|key| key.columns.len() == key.parent_columns.len()).collect())
+}

@@ -1,0 +1,123 @@
+//! What follows the last row, in the transaction that commits.
+
+use std::collections::HashMap;
+
+use rusqlite::Connection;
+use veilflow_connectors::error::refuse_blocking;
+use veilflow_connectors::sql::quote;
+use veilflow_connectors::{Concern, Mode, Result, Table, Work};
+
+use crate::target::SqliteLoadPlan;
+use crate::{driver_error, syntax};
+
+/// By the parent's name in lower case, the sorted ids of the rows that lack it.
+pub type Orphans = HashMap<String, Vec<Option<i64>>>;
+
+/// A key that SQLite cannot check has none.
+pub fn orphans(connection: &Connection, table: &Table) -> Orphans {
+    let mut all = Orphans::new();
+    let mut find = || {
+        let mut statement =
+            connection.prepare_cached("SELECT lower(parent), \"rowid\" FROM pragma_foreign_key_check(?) ORDER BY 2")?;
+        let found = statement.query_map([&table.name.name], |row| Ok((row.get(0)?, row.get(1)?)))?;
+        found.into_iter().try_for_each(|found| found.map(|(parent, id)| all.entry(parent).or_default().push(id)))
+    };
+    if find().is_ok() { all } else { Orphans::new() }
+}
+
+/// Rows may lack their parents only where they did before, or where the source's may too.
+pub fn check_keys(
+    connection: &Connection,
+    work: &Work,
+    survey: &SqliteLoadPlan,
+    before: &[Orphans],
+) -> Result<Vec<Concern>> {
+    let mut concerns = Vec::new();
+    for (table, before) in survey.children.iter().zip(before) {
+        let load = work.loads.iter().find(|load| load.table.name.flat().eq_ignore_ascii_case(&table.name.name));
+        for (parent, rows) in orphans(connection, table) {
+            let earlier = before.get(&parent).map_or(&[][..], Vec::as_slice);
+            if rows.len() > earlier.len()
+                || load.is_none() && rows.iter().any(|row| earlier.binary_search(row).is_err())
+            {
+                let mut keys = load.iter().flat_map(|load| &load.table.foreign_keys);
+                concerns.push(Concern {
+                    kind: veilflow_connectors::ErrorKind::MissingParent,
+                    blocks_run: !keys.any(|key| !key.enforced && key.parent.flat().eq_ignore_ascii_case(&parent)),
+                    message: format!(
+                        "{} rows of the target's table {} are left with no parent in {parent}",
+                        rows.len(),
+                        table.name
+                    ),
+                    help: "copy both tables in one flow, or use mode `merge`".into(),
+                    outage: None,
+                });
+            }
+        }
+    }
+    refuse_blocking(concerns.clone()).map(|()| concerns)
+}
+
+/// AUTOINCREMENT goes on from where the source's is, or from the largest key.
+pub fn settle_sequences(connection: &Connection, work: &Work) -> Result<()> {
+    for table in work.loads.iter().map(|load| &load.table) {
+        let key = table.primary_key.iter().flat_map(|key| &key.columns).find_map(|name| table.column_index(name));
+        let Some(last) = key.and_then(|key| table.columns[key].last_count) else { continue };
+        let find = "SELECT name, sql FROM sqlite_schema WHERE type = 'table' AND name = ? COLLATE NOCASE";
+        let (name, sql): (String, String) = connection
+            .query_row(find, [table.name.flat()], |row| Ok((row.get(0)?, row.get(1)?)))
+            .map_err(driver_error)?;
+        let least = if work.options.mode == Mode::Replace {
+            format!("(SELECT coalesce(max(_rowid_), 0) FROM {})", quote(&name))
+        } else {
+            "seq".into()
+        };
+        let update = format!("UPDATE sqlite_sequence SET seq = max({least}, ?2) WHERE name = ?1");
+        if syntax::has_word(&sql, "AUTOINCREMENT")
+            && connection.execute(&update, (&name, last)).map_err(driver_error)? == 0
+        {
+            connection.execute("INSERT INTO sqlite_sequence VALUES (?, ?)", (&name, last)).map_err(driver_error)?;
+        }
+    }
+    Ok(())
+}
+
+pub fn record_fingerprint(connection: &Connection, work: &Work) -> Result<()> {
+    const CREATE: &str = "CREATE TABLE IF NOT EXISTS _veilflow (
+        table_name TEXT PRIMARY KEY COLLATE NOCASE, key_fingerprint TEXT, format_version INTEGER) WITHOUT ROWID";
+    let fingerprint = &work.stamp.mask_record();
+    if fingerprint.is_some()
+        || !work.options.mode.adds() && connection.table_exists(None, "_veilflow").map_err(driver_error)?
+    {
+        connection.execute_batch(CREATE).map_err(driver_error)?;
+        let mut record =
+            connection.prepare("INSERT OR REPLACE INTO _veilflow VALUES (?, ?, 1)").map_err(driver_error)?;
+        work.loads
+            .iter()
+            .try_for_each(|load| record.execute((load.table.name.flat(), fingerprint)).map(drop))
+            .map_err(driver_error)?;
+    }
+    Ok(())
+}
+
+/// A full-text index over a table is kept by triggers, which did not fire, and so still has the earlier words.
+pub fn rebuild_search_indexes(connection: &Connection, survey: &SqliteLoadPlan) -> Result<()> {
+    let mut list = connection
+        .prepare("SELECT name, sql FROM sqlite_schema WHERE sql LIKE 'CREATE VIRTUAL TABLE%USING fts%'")
+        .map_err(driver_error)?;
+    let indexes: Vec<(String, String)> = list
+        .query_map([], |row| Ok((row.get(0)?, row.get(1)?)))
+        .map_err(driver_error)?
+        .collect::<Result<_, _>>()
+        .map_err(driver_error)?;
+    for (name, sql) in indexes {
+        let is_filled =
+            |name: String| survey.existing.iter().flatten().any(|table| table.name.name.eq_ignore_ascii_case(&name));
+        if syntax::option(&sql, "content").is_some_and(is_filled) {
+            connection
+                .execute(&format!("INSERT INTO {0} ({0}) VALUES ('rebuild')", quote(&name)), [])
+                .map_err(driver_error)?;
+        }
+    }
+    Ok(())
+}

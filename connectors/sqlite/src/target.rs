@@ -1,0 +1,203 @@
+//! Looks at what a target file has, and says what stands in the way of a load.
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use rusqlite::{Connection, OpenFlags, OptionalExtension};
+use tokio::task::spawn_blocking;
+use veilflow_connectors::disk::path_identity;
+use veilflow_connectors::load::{TableState, decide};
+use veilflow_connectors::sql::quote;
+use veilflow_connectors::{
+    Budget, Column, Concern, Endpoint, Load, Precondition, Result, Source, Staging, Table, TableName, Target,
+    TargetAbilities, Test, Type, Verdict, Work,
+};
+
+use crate::ddl::column_type;
+use crate::script::Script;
+use crate::staging::SqliteStaging;
+use crate::{SYSTEM, catalog, driver_error, open, types};
+
+pub struct SqliteTarget {
+    path: PathBuf,
+    identity: String,
+    budget: Budget,
+}
+
+impl SqliteTarget {
+    pub fn new(path: PathBuf, budget: Budget) -> Self {
+        Self { identity: path_identity(&path), path, budget }
+    }
+}
+
+#[async_trait]
+impl Target for SqliteTarget {
+    fn abilities(&self) -> TargetAbilities {
+        TargetAbilities {
+            system: SYSTEM,
+            is_database: true,
+            enforces_keys: true,
+            default_schema: "main",
+            names_ignore_case: true,
+            ..TargetAbilities::PLAIN
+        }
+    }
+
+    fn identity(&self) -> &str {
+        &self.identity
+    }
+
+    fn place_of(&self, table: &TableName) -> String {
+        table.flat()
+    }
+
+    async fn open_copy(&self, _: &Work) -> Result<Arc<dyn Source>> {
+        crate::DatabaseFile(self.path.clone()).open_source(self.budget).await
+    }
+
+    fn name_in_copy(&self, table: &TableName) -> TableName {
+        TableName::bare(table.flat())
+    }
+
+    async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
+        let path = self.path.clone();
+        let work = work.clone();
+        let survey = spawn_blocking(move || match path.exists() {
+            true => SqliteLoadPlan::of(&open(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)?, &work)
+                .map_err(|error| error.within(path.display())),
+            false => SqliteLoadPlan::of(&Connection::open_in_memory().map_err(driver_error)?, &work),
+        });
+        survey.await?.map(|SqliteLoadPlan { concerns, preconditions, .. }| Verdict { concerns, preconditions })
+    }
+
+    async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {
+        let path = self.path.clone();
+        let work = work.clone();
+        Ok(Arc::new(spawn_blocking(move || SqliteStaging::open(path, work)).await??))
+    }
+}
+
+pub struct SqliteLoadPlan {
+    pub concerns: Vec<Concern>,
+    preconditions: Vec<Precondition>,
+    pub script: Script,
+    /// For each load, the table that the target has already.
+    pub existing: Vec<Option<Table>>,
+    /// All tables that refer to one of those.
+    pub children: Vec<Table>,
+}
+
+impl SqliteLoadPlan {
+    pub fn of(connection: &Connection, work: &Work) -> Result<Self> {
+        let taken: HashSet<String> = connection
+            .prepare("SELECT lower(name) FROM sqlite_schema")
+            .map_err(driver_error)?
+            .query_map([], |row| row.get(0))
+            .map_err(driver_error)?
+            .collect::<Result<_, _>>()
+            .map_err(driver_error)?;
+        let tables = catalog::read(connection)?.tables;
+        let by_name: HashMap<String, &Table> =
+            tables.iter().map(|table| (table.name.name.to_ascii_lowercase(), table)).collect();
+        let mut concerns = Vec::new();
+        let mut existing = Vec::new();
+        let mut names = HashMap::new();
+        for load in &work.loads {
+            let name = load.table.name.flat().to_ascii_lowercase();
+            concerns.extend(names.insert(name.clone(), &load.table.name).map(|other| {
+                let message = format!("{other} and {} are one name to SQLite", load.table.name);
+                Concern::error(message, "give one another name in `target.map`")
+            }));
+            let target_table =
+                by_name.get(&name).filter(|table| !table.is_view).map(|table| table.spelled_as(&load.table));
+            match &target_table {
+                Some(table) => concerns.extend(conflicts(connection, work, load, table, taken.contains("_veilflow"))?),
+                None if taken.contains(&name) => concerns.push(Concern::error(
+                    format!("the target has a view or an index named {}", load.table.name),
+                    "drop it, or give the table another name in `target.map`",
+                )),
+                None => {}
+            }
+            existing.push(target_table);
+        }
+        let filled: HashSet<&TableName> = existing.iter().flatten().map(|table| &table.name).collect();
+        let is_checked = |table: &&Table| {
+            table.foreign_keys.iter().any(|key| filled.contains(&key.parent) || filled.contains(&table.name))
+        };
+        let children = tables.iter().filter(is_checked).cloned().collect();
+        let script = Script::new(work, taken)?;
+        concerns.extend(script.warnings.clone());
+        let loads = work.loads.iter().zip(&existing).enumerate();
+        let preconditions = loads
+            .filter_map(|(index, (load, table))| Some(preconditions(index, load, table.as_ref()?)))
+            .flatten()
+            .collect();
+        Ok(Self { concerns, preconditions, script, existing, children })
+    }
+}
+
+/// A REAL column rounds a whole number of over 53 bits.
+fn preconditions(index: usize, load: &Load, existing: &Table) -> Vec<Precondition> {
+    let test = Type::signed(54);
+    let precondition = |(place, column): (usize, &Column)| {
+        let target_index = existing
+            .column_index(&column.name)
+            .filter(|&position| matches!(existing.columns[position].ty, Type::Float { .. }))?;
+        let message =
+            format!("the target has {} as REAL, which would round some of its integers", existing.label(target_index));
+        let otherwise = Concern::error(message, "declare the target's column as INTEGER");
+        let may_round =
+            matches!(column.ty, Type::Integer { .. } | Type::Decimal { scale: 0, .. }) && !test.holds(&column.ty);
+        may_round.then(|| Precondition { load: index, columns: vec![place], test: Test::Fit(test.clone()), otherwise })
+    };
+    load.carried().enumerate().filter_map(precondition).collect()
+}
+
+fn conflicts(
+    connection: &Connection,
+    work: &Work,
+    load: &Load,
+    existing: &Table,
+    has_ledger: bool,
+) -> Result<Vec<Concern>> {
+    let mode = work.options.mode;
+    let name = &existing.name.name;
+    let holds_rows = connection
+        .query_row(&format!("SELECT EXISTS (SELECT 1 FROM {})", quote(name)), [], |row| row.get(0))
+        .map_err(driver_error)?;
+    let fills_itself = |column: &Column| {
+        column.counts_up
+            || column.generated_from.is_some()
+            || column.native.iter().any(|native| native.default.is_some())
+    };
+    let query = "SELECT key_fingerprint FROM _veilflow WHERE table_name = ?";
+    let mask_record = match has_ledger {
+        true => connection.query_row(query, [name], |row| row.get(0)).optional().map_err(driver_error)?.flatten(),
+        false => None,
+    };
+    let mut concerns = decide(work, load, &existing.name, TableState::of_table(holds_rows, mask_record)).concerns;
+    concerns
+        .extend(load.conflicts_with(existing, mode, holds_rows, |column| !column.nullable && !fills_itself(column)));
+    for column in load.table.columns.iter().filter(|column| !column.absent) {
+        let Some(index) =
+            existing.column_index(&column.name).filter(|&position| existing.columns[position].generated_from.is_none())
+        else {
+            continue;
+        };
+        let declared = column_type(&existing.columns[index]);
+        let wanted = column_type(column);
+        let label = existing.label(index);
+        if load.position(&column.name).is_none() {
+            let message = format!("the source generates {label}, and the target does not");
+            concerns.push(Concern::error(message, "make it a generated column there, or exclude it"));
+        } else if !declared.is_empty() && types::keeps_text(&declared) != types::keeps_text(&wanted) {
+            concerns.push(Concern::error(
+                format!("the target has {label} as {declared}, which would change values of type {wanted}"),
+                "declare the target's column with that type, or drop the target's table",
+            ));
+        }
+    }
+    Ok(concerns)
+}

@@ -1,0 +1,88 @@
+//! Sends rows in bulk where the driver can, and as the parameters of an INSERT where it cannot.
+
+use tiberius::{Client, ColumnData, Query, SqlBulkCopyOption, TokenRow};
+use tokio::net::TcpStream;
+use tokio_util::compat::Compat;
+use veilflow_connectors::{Column, Refusal, Result, TableName};
+use veilflow_sql::Parcel;
+
+use crate::driver_error;
+use crate::values::Kind;
+
+const MOST_PARAMETERS: usize = 2000;
+const MOST_ROWS: usize = 1000;
+
+pub struct Loader<'a> {
+    table: String,
+    columns: &'a [Column],
+    names: Vec<String>,
+    kinds: Vec<Kind>,
+}
+
+impl<'a> Loader<'a> {
+    pub fn new(table: &TableName, columns: &'a [Column]) -> Self {
+        let bracketed = |name: &String| format!("[{}]", name.replace(']', "]]"));
+        let table = table.schema.iter().chain([&table.name]).map(bracketed).collect::<Vec<_>>().join(".");
+        let names = columns.iter().map(|column| bracketed(&column.name)).collect();
+        Self { table, columns, names, kinds: columns.iter().map(Kind::of).collect() }
+    }
+
+    fn row(&self, parcel: &Parcel, row: usize) -> Result<Vec<ColumnData<'static>>> {
+        let cells = parcel.row(row).zip(&self.kinds).zip(self.columns);
+        let misfit = |column: &Column| Refusal::Value.error("SQL Server", "").within(&column.name);
+        cells.map(|((cell, kind), column)| kind.value(cell).ok_or_else(|| misfit(column))).collect()
+    }
+
+    pub async fn send(&self, client: &mut Client<Compat<TcpStream>>, parcel: &Parcel) -> Result<u64> {
+        if self.kinds.iter().zip(&parcel.columns).all(|(kind, cells)| kind.goes_in_bulk(cells)) {
+            let names: Vec<&str> = self.names.iter().map(String::as_str).collect();
+            let options = SqlBulkCopyOption::KeepIdentity | SqlBulkCopyOption::KeepNulls;
+            let mut request =
+                client.bulk_insert_with_options(&self.table, &names, options, &[]).await.map_err(driver_error)?;
+            for row in 0..parcel.rows {
+                let mut values = TokenRow::with_capacity(names.len());
+                self.row(parcel, row)?.into_iter().for_each(|value| values.push(value));
+                request.send(values).await.map_err(driver_error)?;
+            }
+            return Ok(request.finalize().await.map_err(driver_error)?.total());
+        }
+        let step = (MOST_PARAMETERS / self.names.len()).clamp(1, MOST_ROWS);
+        for start in (0..parcel.rows).step_by(step) {
+            let rows = start..parcel.rows.min(start + step);
+            let mut query = Query::new(self.insert(rows.len()));
+            for row in rows {
+                self.row(parcel, row)?.into_iter().for_each(|value| query.bind(value));
+            }
+            query.execute(client).await.map_err(driver_error)?;
+        }
+        Ok(parcel.rows as u64)
+    }
+
+    /// The setting ends with the call that runs the statement.
+    fn insert(&self, rows: usize) -> String {
+        let Self { table, names, .. } = self;
+        let row = |row: usize| (1..=names.len()).map(|at| format!("@P{}", row * names.len() + at)).collect::<Vec<_>>();
+        let rows: Vec<String> = (0..rows).map(|index| row(index).join(", ")).collect();
+        let has_identity =
+            format!("OBJECTPROPERTY(OBJECT_ID(N{}), 'TableHasIdentity') = 1", veilflow_connectors::literal(table));
+        let setting = match self.columns.iter().any(|column| column.counts_up) {
+            true => format!("IF {has_identity} SET IDENTITY_INSERT {table} ON; "),
+            false => String::new(),
+        };
+        format!("{setting}INSERT INTO {table} ({}) VALUES ({})", names.join(", "), rows.join("), ("))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use veilflow_connectors::Type;
+
+    use super::*;
+
+    #[test]
+    fn each_cell_has_a_parameter_of_its_own() {
+        let columns = [Column::new("a]", Type::TEXT), Column::new("b", Type::TEXT)];
+        let sql = Loader::new(&TableName::bare("t"), &columns).insert(2);
+        assert_eq!(sql, "INSERT INTO [t] ([a]]], [b]) VALUES (@P1, @P2), (@P3, @P4)");
+    }
+}

@@ -1,0 +1,213 @@
+//! The driver's values as text, and text as the values that a bulk load needs.
+
+use std::borrow::Cow;
+
+use arrow::array::BinaryArray;
+use tiberius::numeric::Numeric;
+use tiberius::time::{Date, DateTime, DateTime2, DateTimeOffset, SmallDateTime, Time};
+use tiberius::{ColumnData, Uuid};
+use veilflow_connectors::parse::{
+    without_exponent, {self},
+};
+use veilflow_connectors::{Column, Error, Result, Type, Unit};
+
+use crate::dialect::SQL_SERVER;
+
+/// Days from 0001-01-01 and from 1900-01-01 to 1970-01-01.
+const EPOCHS: [i64; 2] = [719_162, 25_567];
+const NANOSECONDS_A_DAY: i128 = 86_400_000_000_000;
+
+/// Dates and times are selected as text.
+pub fn text<'a>(value: &'a ColumnData) -> Result<Option<Cow<'a, [u8]>>> {
+    fn owned<T: ToString>(value: Option<T>) -> Option<Cow<'static, [u8]>> {
+        value.map(|value| value.to_string().into_bytes().into())
+    }
+    Ok(match value {
+        ColumnData::String(text) => text.as_ref().map(|text| text.as_bytes().into()),
+        ColumnData::Binary(bytes) => bytes.as_deref().map(Into::into),
+        ColumnData::Bit(flag) => owned(flag.map(u8::from)),
+        ColumnData::U8(number) => owned(*number),
+        ColumnData::I16(number) => owned(*number),
+        ColumnData::I32(number) => owned(*number),
+        ColumnData::I64(number) => owned(*number),
+        ColumnData::F32(number) => owned(number.map(f64::from)),
+        ColumnData::F64(number) => owned(*number),
+        ColumnData::Guid(id) => owned(*id),
+        ColumnData::Numeric(number) => {
+            owned(number.and_then(|decimal| without_exponent(&format!("{}e-{}", decimal.value(), decimal.scale()))))
+        }
+        _ => return Err(Error::internal("a value of SQL Server was not selected as text")),
+    })
+}
+
+/// What the values of a column are sent as.
+pub struct Kind {
+    base: String,
+    ty: Type,
+    digits: u8,
+    is_large: bool,
+}
+
+impl Kind {
+    pub fn of(column: &Column) -> Self {
+        let named = SQL_SERVER.named(column.native.as_ref().map_or("", |native| &native.type_name));
+        let digits = named.second_digits().unwrap_or(0) as u8;
+        Self { digits, ty: column.ty.clone(), is_large: named.is_large(), base: named.base }
+    }
+
+    /// The driver describes some types wrongly to a bulk load, names no collation, and sends no value past 64 KiB.
+    pub fn goes_in_bulk(&self, cells: &BinaryArray) -> bool {
+        match (self.base.as_str(), &self.ty) {
+            ("xml" | "image" | "text" | "ntext" | "smalldatetime", _) => false,
+            ("time" | "datetimeoffset", _) => self.digits == 7,
+            ("nchar" | "nvarchar", Type::Text { max_chars: Some(2001..), .. }) => false,
+            ("char" | "varchar", _) if !cells.value_data().is_ascii() => false,
+            _ => !self.is_large || cells.offsets().lengths().all(|bytes| bytes < 32_767),
+        }
+    }
+
+    /// `None` if the column cannot hold it.
+    pub fn value(&self, cell: Option<&[u8]>) -> Option<ColumnData<'static>> {
+        fn with<T>(cell: Option<&[u8]>, read: impl FnOnce(&str) -> Option<T>) -> Option<Option<T>> {
+            cell.map_or(Some(None), |bytes| read(str::from_utf8(bytes).ok()?).map(Some))
+        }
+        fn whole<T: TryFrom<i128>>(text: &str) -> Option<T> {
+            parse::decimal(text.as_bytes(), 19, 0)?.try_into().ok()
+        }
+        Some(match (self.base.as_str(), &self.ty) {
+            ("bit", _) => {
+                ColumnData::Bit(with(cell, |text| parse::count(text.as_bytes(), &Type::Boolean).map(|bit| bit == 1))?)
+            }
+            ("tinyint", _) => ColumnData::U8(with(cell, whole)?),
+            ("smallint", _) => ColumnData::I16(with(cell, whole)?),
+            ("int", _) => ColumnData::I32(with(cell, whole)?),
+            ("bigint", _) => ColumnData::I64(with(cell, whole)?),
+            ("real", _) => ColumnData::F32(with(cell, |text| text.parse().ok())?),
+            ("float", _) => ColumnData::F64(with(cell, |text| text.parse().ok())?),
+            ("uniqueidentifier", _) => ColumnData::Guid(with(cell, |text| Uuid::try_parse(text).ok())?),
+            ("date", _) => ColumnData::Date(with(cell, |text| date(Moment::of(text)?.days))?),
+            ("time", _) => {
+                let nanoseconds = |text: &str| parse::count(text.as_bytes(), &Type::Time { unit: Unit::Nanosecond });
+                ColumnData::Time(with(cell, |text| self.time(nanoseconds(text)?))?)
+            }
+            ("datetime2", _) => ColumnData::DateTime2(with(cell, |text| self.date_and_time(&Moment::of(text)?))?),
+            ("datetimeoffset", _) => {
+                let with_offset =
+                    |moment: Moment| Some(DateTimeOffset::new(self.date_and_time(&moment)?, moment.offset_minutes));
+                ColumnData::DateTimeOffset(with(cell, |text| with_offset(Moment::of(text)?))?)
+            }
+            ("datetime", _) => ColumnData::DateTime(with(cell, |text| old_date_and_time(&Moment::of(text)?))?),
+            ("smalldatetime", _) => ColumnData::SmallDateTime(with(cell, |text| {
+                let moment = Moment::of(text).filter(|moment| moment.nanoseconds % 60_000_000_000 == 0)?;
+                Some(SmallDateTime::new(
+                    (moment.days + EPOCHS[1]).try_into().ok()?,
+                    (moment.nanoseconds / 60_000_000_000) as u16,
+                ))
+            })?),
+            (_, &Type::Decimal { precision, scale }) => {
+                let number = |text: &str| {
+                    Some(Numeric::new_with_scale(
+                        parse::decimal(text.as_bytes(), precision, scale)?,
+                        Some(scale).filter(|scale| *scale < 38)?,
+                    ))
+                };
+                ColumnData::Numeric(with(cell, number)?)
+            }
+            (_, Type::Bytes { .. }) => ColumnData::Binary(cell.map(|bytes| bytes.to_vec().into())),
+            _ => ColumnData::String(with(cell, |text| Some(text.to_owned().into()))?),
+        })
+    }
+
+    fn time(&self, nanoseconds: i64) -> Option<Time> {
+        let step = 10i64.pow(9 - u32::from(self.digits));
+        (nanoseconds % step == 0 && i128::from(nanoseconds) < NANOSECONDS_A_DAY)
+            .then(|| Time::new((nanoseconds / step) as u64, self.digits))
+    }
+
+    fn date_and_time(&self, moment: &Moment) -> Option<DateTime2> {
+        Some(DateTime2::new(date(moment.days)?, self.time(moment.nanoseconds)?))
+    }
+}
+
+/// In UTC, which is how a time with an offset is sent.
+struct Moment {
+    days: i64,
+    nanoseconds: i64,
+    offset_minutes: i16,
+}
+
+impl Moment {
+    fn of(text: &str) -> Option<Self> {
+        // On a day that nanoseconds can count, the time is read in full.
+        let days = parse::date(text.get(..10)?.as_bytes())?;
+        let rest = &text[10..];
+        let read = |rest: &str| {
+            parse::moment(format!("1970-01-01{rest}").as_bytes(), Unit::Nanosecond).map(|(ticks, _)| i128::from(ticks))
+        };
+        let utc = read(rest)?;
+        let local = read(rest.split(['+', '-', 'Z']).next()?.trim_end())?;
+        let days = days + utc.div_euclid(NANOSECONDS_A_DAY) as i64;
+        let nanoseconds = utc.rem_euclid(NANOSECONDS_A_DAY) as i64;
+        Some(Self { days, nanoseconds, offset_minutes: ((local - utc) / 60_000_000_000) as i16 })
+    }
+}
+
+fn date(days: i64) -> Option<Date> {
+    Some(Date::new(u32::try_from(days + EPOCHS[0]).ok().filter(|day| *day < 1 << 24)?))
+}
+
+/// It counts three-hundredths of a second, and shows them as the nearest millisecond.
+fn old_date_and_time(moment: &Moment) -> Option<DateTime> {
+    let ticks = (moment.nanoseconds * 3 + 5_000_000) / 10_000_000;
+    let shown = (ticks * 10 + 1) / 3 * 1_000_000;
+    (shown == moment.nanoseconds).then(|| DateTime::new((moment.days + EPOCHS[1]) as i32, ticks as u32))
+}
+
+#[cfg(test)]
+mod tests {
+    use veilflow_connectors::Native;
+
+    use super::*;
+
+    fn value(native: &str, text: &str) -> Option<ColumnData<'static>> {
+        let ty = SQL_SERVER.named(native).neutral();
+        let native = Some(Native { type_name: native.into(), ..Native::default() });
+        Kind::of(&Column { native, ..Column::new("c", ty) }).value(Some(text.as_bytes()))
+    }
+
+    #[test]
+    fn identifiers_numbers_and_any_text_come_back_as_they_were() {
+        let long = "z".repeat(3_000_000);
+        let guid = ("uniqueidentifier", "01020304-0506-0708-090a-0b0c0d0e0f10");
+        for (native, cell) in [
+            guid,
+            ("decimal(5,2)", "-0.05"),
+            ("money", "922337203685477.5807"),
+            ("nvarchar(5)", "a\0b"),
+            ("nvarchar(max)", &long),
+        ] {
+            assert_eq!(text(&value(native, cell).unwrap()).unwrap().unwrap(), cell.as_bytes());
+        }
+    }
+
+    #[test]
+    fn a_time_with_an_offset_is_sent_in_utc_with_that_offset() {
+        let utc = DateTime2::new(Date::new(719_161), Time::new(23 * 3600 * 10_000_000 + 1, 7));
+        assert_eq!(
+            value("datetimeoffset(7)", "1970-01-01 01:30:00.0000001 +02:30"),
+            Some(ColumnData::DateTimeOffset(Some(DateTimeOffset::new(utc, 150))))
+        );
+    }
+
+    #[test]
+    fn a_time_that_its_column_would_round_is_refused() {
+        assert_eq!(value("datetime", "1900-01-01 00:00:00.007"), Some(ColumnData::DateTime(Some(DateTime::new(0, 2)))));
+        for (native, cell) in [
+            ("datetime", "2020-01-01 00:00:00.001"),
+            ("smalldatetime", "2020-01-01 00:00:01"),
+            ("time(0)", "10:00:00.5"),
+        ] {
+            assert_eq!(value(native, cell), None);
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The second stage: resolves a flow's names against the source's catalog, and gives each column its rules.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tokio::sync::OnceCell;
+use veilflow_connectors::{Definitions, Source, Target, Work};
+
+use crate::discovery::Verdicts;
+use crate::finding::Placed;
+use crate::flow::TargetLine;
+use crate::keys::{Links, Ruling};
+use crate::names::ColumnId;
+use crate::plan::check_target;
+use crate::pools::Lookups;
+use crate::relationships::Relationship;
+use crate::selection::Selection;
+use crate::{Finder, Findings, Flow, OpenFlow, Replica, RunContext, paths, relationships, rules};
+
+/// All that is the same in every plan of a flow at one snapshot.
+pub struct ResolvedFlow {
+    /// Its findings include those of this stage. Errors among them are reported when the flow is lowered.
+    pub(crate) flow: Flow,
+    pub(crate) context: RunContext,
+    pub(crate) source: Placed<Arc<dyn Source>>,
+    pub(crate) targets: Vec<(TargetLine, Arc<dyn Target>)>,
+    pub(crate) replica: Option<Replica>,
+    pub(crate) selection: Selection,
+    pub(crate) relationships: Vec<Relationship>,
+    pub(crate) links: Links,
+    pub(crate) rulings: HashMap<ColumnId, Ruling>,
+    pub(crate) lookups: Lookups,
+    pub(crate) finder: Option<Finder>,
+    /// The source's definitions and discovery's verdicts are read by the first plan that needs them.
+    pub(crate) definitions: OnceCell<Definitions>,
+    pub(crate) verdicts: OnceCell<Verdicts>,
+}
+
+impl OpenFlow {
+    /// Fails only if the source could not be opened.
+    pub async fn resolve(self, replica: Option<Replica>) -> Result<Arc<ResolvedFlow>, Findings> {
+        let Self { mut flow, source, targets, context } = self;
+        let mut findings = std::mem::take(&mut flow.findings);
+        let Some(Placed { value: source, place }) = source else {
+            for (line, target) in &targets {
+                let work = Arc::new(Work { options: line.options.clone(), ..Work::default() });
+                check_target(&**target, line, &work, &mut findings).await;
+            }
+            return Err(findings.sorted());
+        };
+        source.catalog().concerns.iter().for_each(|concern| findings.add(place, concern.clone()));
+
+        let catalog =
+            replica.as_ref().map_or_else(|| source.catalog().clone().into(), |replica| replica.catalog.clone());
+        let mut selection = Selection::new(catalog, &flow.access, place, &mut findings);
+        for &(table, column) in replica.iter().flat_map(|replica| &replica.ignored) {
+            match column {
+                Some(column) => {
+                    _ = (selection.excluded.insert((table, column)), selection.drops_excluded.insert(table))
+                }
+                None => selection.in_flow[table] = false,
+            }
+        }
+        let relationships = relationships::resolve(&flow.access.relationships, &selection, &mut findings);
+        let lines =
+            flow.masking.as_ref().map(|masking| paths::fold(masking, &selection, &mut findings)).unwrap_or_default();
+        let assignments = rules::assign(&lines, &selection, &mut findings);
+        let links = Links::new(&relationships, &assignments);
+        let rulings = links.spread(assignments, &relationships, &selection, &mut findings);
+        let lookups =
+            Lookups::load(&rulings, &source, &selection, &flow.environment, context.budget, &mut findings).await;
+        let mut finder = None;
+        if flow.access.limits_rows() {
+            finder = Finder::new(&source, &context).await.map_err(|error| findings.add(place, error)).ok();
+        }
+        flow.findings = findings;
+        Ok(Arc::new(ResolvedFlow {
+            flow,
+            context,
+            source: Placed { value: source, place },
+            targets,
+            replica,
+            selection,
+            relationships,
+            links,
+            rulings,
+            lookups,
+            finder,
+            definitions: OnceCell::new(),
+            verdicts: OnceCell::new(),
+        }))
+    }
+}

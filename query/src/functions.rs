@@ -1,0 +1,133 @@
+//! Functions that a database and DataFusion both have, with different meanings. They are mended or refused.
+
+use std::ops::ControlFlow;
+
+use datafusion::common::{Result, ScalarValue};
+use datafusion::functions::string::expr_fn::rtrim;
+use datafusion::logical_expr::expr::ScalarFunction;
+use datafusion::logical_expr::{Expr, ExprSchemable, Operator, when};
+use datafusion::sql::sqlparser::ast::{self, VisitMut, visit_expressions_mut};
+use veilflow_connectors::{Grammar, Type};
+
+use crate::gaps::refuse;
+use crate::origin::Scope;
+
+const TAKE_TEXT: &str =
+    "character_length lower upper initcap left right reverse md5 substr replace strpos translate lpad rpad
+                         repeat split_part starts_with";
+
+/// Has the query call the functions that its words mean in this grammar.
+pub fn rename(query: &mut impl VisitMut, grammar: Option<Grammar>) {
+    let named = |name: &str| ast::ObjectName::from(vec![ast::Ident::new(name)]);
+    _ = visit_expressions_mut(query, |expr| {
+        match (grammar, &mut *expr) {
+            (Some(Grammar::Postgres | Grammar::MySql), ast::Expr::AtTimeZone { timestamp, time_zone }) => {
+                let args = [time_zone, timestamp].map(|part| ast::FunctionArg::Unnamed((**part).clone().into()));
+                let list =
+                    ast::FunctionArgumentList { duplicate_treatment: None, args: args.into(), clauses: Vec::new() };
+                *expr = ast::Expr::Function(ast::Function {
+                    name: named("timezone"),
+                    uses_odbc_syntax: false,
+                    parameters: ast::FunctionArguments::None,
+                    args: ast::FunctionArguments::List(list),
+                    filter: None,
+                    null_treatment: None,
+                    over: None,
+                    within_group: Vec::new(),
+                });
+            }
+            (Some(Grammar::MySql), ast::Expr::Function(call)) => match call.name.to_string().to_lowercase().as_str() {
+                "length" => call.name = named("octet_length"),
+                "log" if matches!(&call.args, ast::FunctionArguments::List(list) if list.args.len() == 1) => {
+                    call.name = named("ln")
+                }
+                _ => {}
+            },
+            _ => {}
+        }
+        ControlFlow::<()>::Continue(())
+    });
+}
+
+fn text_of(expr: &Expr) -> &str {
+    expr.as_literal().and_then(|value| value.try_as_str().flatten()).unwrap_or_default()
+}
+
+/// PostgreSQL takes the padding off a `char(n)` that it passes on as text.
+fn unpad(value: &mut Expr, scope: Scope) {
+    let is_padded = scope
+        .origin(value)
+        .is_some_and(|origin| !origin.is_derived && matches!(origin.column().ty, Type::Text { padded: true, .. }));
+    if is_padded && scope.grammar == Some(Grammar::Postgres) {
+        *value = rtrim(vec![value.clone()]);
+    }
+}
+
+pub fn mend(mut expr: Expr, scope: Scope) -> Result<Expr> {
+    match &mut expr {
+        Expr::BinaryExpr(joined) if joined.op == Operator::StringConcat => {
+            [&mut joined.left, &mut joined.right].into_iter().for_each(|part| unpad(part, scope))
+        }
+        Expr::ScalarFunction(call) if scope.grammar.is_some() => {
+            check(call, scope)?;
+            if let Some(reading) = scope.clock.and_then(|clock| clock.reading(call.name(), scope.grammar)) {
+                return Ok(reading);
+            }
+            if TAKE_TEXT.split_whitespace().any(|name| name == call.name()) {
+                call.args.iter_mut().for_each(|argument| unpad(argument, scope));
+            }
+            let passes_null = match call.name() {
+                "concat" | "greatest" | "least" => scope.grammar == Some(Grammar::MySql),
+                _ => false,
+            };
+            let parts = call.args.iter().filter(|_| passes_null);
+            if let Some(has_no_null) = parts.cloned().map(Expr::is_not_null).reduce(Expr::and) {
+                return when(has_no_null, expr).end();
+            }
+        }
+        _ => {}
+    }
+    Ok(expr)
+}
+
+fn check(call: &ScalarFunction, scope: Scope) -> Result<()> {
+    let is_mysql = scope.grammar == Some(Grammar::MySql);
+    match (call.name(), &call.args[..]) {
+        ("to_char", [_, format]) if !text_of(format).contains('%') => {
+            refuse("a format of `to_char` with no `%`", "write it as for strftime, such as '%Y-%m'")
+        }
+        ("to_char", [_, format])
+            if is_mysql
+                && text_of(format).split('%').skip(1).any(|rest| !rest.starts_with(|c| "YymdHISTjabp".contains(c))) =>
+        {
+            refuse(
+                "a date's format that MySQL reads in another way",
+                "keep to %Y, %m, %d, %H, %S and %T, or use `extract`",
+            )
+        }
+        ("date_part", [part, _]) if is_mysql && text_of(part).eq_ignore_ascii_case("week") => {
+            refuse("the number of a week", "group by `date_trunc('week', ...)`, which starts on Mondays")
+        }
+        ("date_part", [part, _])
+            if scope.grammar == Some(Grammar::Postgres) && text_of(part).eq_ignore_ascii_case("second") =>
+        {
+            refuse(
+                "`extract` of a second, which loses its fraction",
+                "extract `microsecond`, which includes the seconds",
+            )
+        }
+        ("date_part", [part, span])
+            if !text_of(part).eq_ignore_ascii_case("epoch")
+                && matches!(span.get_type(&scope.schema()), Ok(arrow::datatypes::DataType::Duration(_))) =>
+        {
+            refuse("a part of the time between two others", "extract its `epoch`, which is in seconds")
+        }
+        ("substr", [_, start, ..])
+            if (is_mysql || scope.grammar == Some(Grammar::Sqlite))
+                && start.as_literal().is_some_and(|start| *start < ScalarValue::Int64(Some(1))) =>
+        {
+            refuse("a substring that starts before the first character", "write `right` to count from the end")
+        }
+        _ => Ok(()),
+    }
+}
