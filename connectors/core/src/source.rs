@@ -119,7 +119,8 @@ pub trait Source: Send + Sync {
     }
 
     /// The rows of a chunk, in batches within the budget. Any chunk may be read again, and many at once.
-    /// Only the scan's columns are asked for. A value that its column's type cannot hold is a [`crate::Misfit`].
+    /// The batches have the scan's columns, and the rows' ids if [`Scan::with_ids`] is set.
+    /// A value that its column's type cannot hold is a [`crate::Misfit`].
     async fn read(&self, scan: &Scan, chunk: &Chunk) -> Result<Batches>;
 }
 

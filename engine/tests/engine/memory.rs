@@ -157,11 +157,17 @@ impl Source for Snapshot {
     }
 
     async fn read(&self, scan: &Scan, chunk: &Chunk) -> Result<Batches> {
+        let schema = scan.extended(scan.with_ids.then_some(Type::signed(64))).schema;
         let mut batches = Vec::new();
+        let mut next_id = 0;
         for (span, batch) in self.tables[&scan.table.name].batches.iter().enumerate() {
+            let ids = next_id..next_id + batch.num_rows() as i64;
+            next_id = ids.end;
             if matches!(chunk.part, Part::Sample | Part::Whole) || chunk.part == Part::Span(span) {
-                let columns = scan.schema.fields().iter().map(|field| batch[field.name()].clone()).collect();
-                batches.push(RecordBatch::try_new(scan.schema.clone(), columns).map_err(Error::internal));
+                let mut columns: Vec<_> =
+                    scan.schema.fields().iter().map(|field| batch[field.name()].clone()).collect();
+                columns.extend(scan.with_ids.then(|| Arc::new(Int64Array::from_iter_values(ids)) as ArrayRef));
+                batches.push(RecordBatch::try_new(schema.clone(), columns).map_err(Error::internal));
             }
         }
         Ok(futures::stream::iter(batches).boxed())

@@ -43,8 +43,10 @@ async fn an_option_that_a_connector_declares_is_a_key_of_the_flow() {
     run(&mut plan(json!({"source": source, "target": "memory:firm-copy"})).await.unwrap()).await.unwrap();
     assert_eq!(Database::at("memory:firm-copy").table_names(), ["client"]);
 
-    let source = json!({"url": "postgres://localhost/firm", "hide": ["staff"]});
-    assert_eq!(refusals(json!({"source": source, "target": "memory:firm-copy"})).await, ["`hide` is for Memory"]);
+    let folder = tempfile::tempdir().unwrap();
+    let source = json!({"url": folder.path(), "hide": ["staff"]});
+    let refusals = refusals(json!({"source": source, "target": "memory:firm-copy"})).await;
+    assert!(refusals.contains(&"`hide` is for Memory".into()), "{refusals:?}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -59,40 +59,40 @@ fn every_route_asks_for_its_role() {
     }
 }
 
-/// Makes one item of each kind, whose names all say "mine". Returns their ids, by the start of their routes.
+/// Makes one item of each kind, whose names all say "confidential". Returns their ids, by the start of their routes.
 fn belongings(owner: &Caller) -> Vec<(&'static str, String)> {
     let made = |path: &str, body: Value| owner.post(path, body).text_of("id");
     let first = |path: &str| owner.get(path).json()["resources"][0]["id"].as_str().unwrap().to_owned();
-    let flow = owner.save("mine", &format!("{MASKED}target: lake/mine-{{run}}"));
+    let flow = owner.save("confidential", &format!("{MASKED}target: lake/confidential-{{run}}"));
     let run = owner.submit(&flow);
     owner.performs(&format!("flow/submit/{flow}?task=archive"), Value::Null);
     let archive = first("file/savedlist");
     let table = json!({"connection_profile": "shop", "schema": "main", "name": "orders"});
     let pair = json!({"parent_conditions": {"column_name": "id"}, "child_conditions": {"column_name": "id"}});
     vec![
-        ("auth/tokens", made("auth/tokens", json!({"name": "mine"}))),
+        ("auth/tokens", made("auth/tokens", json!({"name": "confidential"}))),
         ("flow", flow.clone()),
         ("job/spark/status", flow.clone()),
         ("job/details", flow.clone()),
         ("job/preview", flow.clone()),
         ("job/", run),
         ("job", flow.clone()),
-        ("node", made("node/access", json!({"app_data": {"name": "mine"}}))),
+        ("node", made("node/access", json!({"app_data": {"name": "confidential"}}))),
         (
             "relationship",
             made(
                 "relationship",
-                json!({"name": "mine", "parent_table": table, "child_table": table, "relationship_conditions": [pair]}),
+                json!({"name": "confidential", "parent_table": table, "child_table": table, "relationship_conditions": [pair]}),
             ),
         ),
-        ("schedules", made("schedules", json!({"name": "mine", "flow_id": flow, "cron": "0 0 1 1 *"}))),
+        ("schedules", made("schedules", json!({"name": "confidential", "flow_id": flow, "cron": "0 0 1 1 *"}))),
         ("notifications", first("notifications")),
-        ("masking/policy", made("masking/policy", json!({"name": "mine", "value": "email"}))),
-        ("file/collections", made("file/collections", json!({"name": "mine", "archives": [archive]}))),
+        ("masking/policy", made("masking/policy", json!({"name": "confidential", "value": "email"}))),
+        ("file/collections", made("file/collections", json!({"name": "confidential", "archives": [archive]}))),
         ("file", archive),
         ("extract", first("extract/savedlist")),
-        ("connprofiles", "mine".into()),
-        ("database", "mine".into()),
+        ("connprofiles", "confidential".into()),
+        ("database", "confidential".into()),
     ]
 }
 
@@ -100,7 +100,10 @@ fn belongings(owner: &Caller) -> Vec<(&'static str, String)> {
 fn no_route_shows_or_changes_what_is_another_users() {
     let server = Server::new();
     let [owner, other] = ["owner", "other"].map(|name| server.user(name, "editor", &["read_source", "use_key"]));
-    server.admin.connect("mine", json!({"type": "sqlite", "path": "in.db"}), json!({"users": ["owner"]})).is(201);
+    server
+        .admin
+        .connect("confidential", json!({"type": "sqlite", "path": "in.db"}), json!({"users": ["owner"]}))
+        .is(201);
     let ids = belongings(&owner);
     let own_flow = other.save("theirs", MASKED);
     let mut refused = 0;
@@ -144,7 +147,7 @@ fn no_route_shows_or_changes_what_is_another_users() {
             assert!(is_refused, "{id}: {answer:?}");
             refused += 1;
         } else {
-            answer.is(200).hides("mine");
+            answer.is(200).hides("confidential");
         }
         if method == "GET" {
             owner.get(&filled).is(200);

@@ -143,7 +143,8 @@ impl DateTransform for UniqueShift {
             if is_placeholder(day) || day.abs() > 1 << 30 {
                 return 0;
             }
-            // A placeholder stays where it is, so a day that lands on one moves on to where the placeholder would have gone.
+            // A placeholder stays where it is, so a day that lands on one moves on to where the placeholder would have
+            // gone. That one day may exceed the maximum shift.
             let mut moved = day;
             loop {
                 let (span, offset) = (moved.div_euclid(len), moved.rem_euclid(len));

@@ -105,6 +105,16 @@ fn unique_dates_stay_distinct_and_within_the_maximum_shift() {
 }
 
 #[test]
+fn unique_dates_never_land_on_a_placeholder() {
+    // Around 1900-01-01, which stays where it is.
+    let days: Vec<i64> = (-26_500..-25_000).collect();
+    for direction in ["either", "earlier", "later"] {
+        let rule = format!(r#"date_shift {{"days": 45, "unique": true, "direction": "{direction}"}}"#);
+        assert_eq!(distinct(&ticks(&masked_array(&rule, &typed(&days, &DataType::Date32)))), days.len(), "{direction}");
+    }
+}
+
+#[test]
 fn bare_years_do_not_all_shift_by_the_same_amount() {
     let years: Vec<String> = (1901..2000).map(|year| year.to_string()).collect();
     let moved = masked(r#"date_shift {"days": 180, "direction": "earlier"}"#, &years);

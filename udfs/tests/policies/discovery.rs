@@ -165,3 +165,9 @@ fn codes_that_only_look_like_identifiers_are_left_alone() {
     }
     assert_eq!(policies(vec![table("t", &[("c1", numbers("199999999"))])]), ["-"]);
 }
+
+#[test]
+fn dates_with_accented_months_are_profiled() {
+    let dates: Vec<String> = (10..29).map(|day| format!("2020 août {day}")).collect();
+    assert_eq!(policies(vec![table("person", &[("birth_date", column(&dates))])]), ["date_shift"]);
+}
