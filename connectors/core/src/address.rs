@@ -1,4 +1,4 @@
-//! The parts of a server's URL.
+//! Parses a server's URL.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 
 use crate::{Error, Outage, Result};
 
-/// It displays without its password and its options.
+/// A parsed URL. It is displayed without its password and options.
 #[derive(Clone)]
 pub struct Address {
     pub scheme: String,
@@ -15,46 +15,48 @@ pub struct Address {
     pub port: u16,
     pub user: String,
     pub password: Option<String>,
-    /// Without its first slash.
+    /// The path, without its leading slash.
     pub path: String,
     options: HashMap<String, String>,
 }
 
 impl Address {
-    /// `form` is an example for messages, and `known` has the options, of which one that ends in `*` is a prefix.
-    pub fn parse(url: &str, form: &str, usual_port: u16, known: &[&str]) -> Result<Self> {
+    /// `example` is a sample URL for error messages. `known_options` lists the allowed options, where a trailing `*`
+    /// matches any suffix.
+    pub fn parse(url: &str, example: &str, default_port: u16, known_options: &[&str]) -> Result<Self> {
         let malformed = || {
-            let help = format!("write {form}, with `%` escapes for any of `@ : / ? # %` in the password");
+            let help = format!("write {example}, with `%` escapes for any of `@ : / ? # %` in the password");
             Error::new("the URL is not well formed", help)
         };
         let url = url::Url::parse(url).map_err(|_| malformed())?;
-        // What is left of a password that has one of those characters would be shown as the host or the path.
+        // If a password has one of those characters unescaped, the rest of it would be shown as the host or the path.
         if url.fragment().is_some() || url.username().is_empty() && url[url::Position::BeforePath..].contains('@') {
             return Err(malformed());
         }
-        let plain = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let options: HashMap<String, String> = url.query_pairs().into_owned().collect();
         let is_known = |name: &str| {
-            known
+            known_options
                 .iter()
-                .any(|pattern| pattern.strip_suffix('*').map_or(*pattern == name, |start| name.starts_with(start)))
+                .any(|pattern| pattern.strip_suffix('*').map_or(*pattern == name, |prefix| name.starts_with(prefix)))
         };
         if let Some(unknown) = options.keys().find(|name| !is_known(name)) {
-            let help = if known.is_empty() { "remove it".into() } else { format!("use {}", known.join(", ")) };
+            let help =
+                if known_options.is_empty() { "remove it".into() } else { format!("use {}", known_options.join(", ")) };
             return Err(Error::new(format!("the URL's option `{unknown}` is not known"), help));
         }
         Ok(Self {
             scheme: url.scheme().into(),
             host: url.host_str().ok_or_else(malformed)?.trim_matches(['[', ']']).into(),
-            port: url.port().unwrap_or(usual_port),
-            user: plain(url.username()),
-            password: url.password().map(plain),
-            path: plain(url.path().trim_matches('/')),
+            port: url.port().unwrap_or(default_port),
+            user: decode(url.username()),
+            password: url.password().map(decode),
+            path: decode(url.path().trim_matches('/')),
             options,
         })
     }
 
-    /// Fails unless the path names a `what`.
+    /// Fails if the path is empty. `what` says what the path should name, such as `database`.
     pub fn with_path(self, what: &str) -> Result<Self> {
         match self.path.is_empty() {
             true => {
@@ -72,7 +74,7 @@ impl Address {
         self.options.iter()
     }
 
-    /// An option that is one of some words, in any case. The first of them is its default.
+    /// Returns an option whose value must be one of `words`, ignoring case. The first word is the default.
     pub fn choice(&self, name: &str, words: &[&'static str]) -> Result<&'static str> {
         self.option(name).map_or(Ok(words[0]), |given| crate::registry::choose(name, given, words))
     }

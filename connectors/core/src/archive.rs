@@ -1,16 +1,16 @@
-//! `_archive.json`: what makes a folder of Parquet files with a manifest an archive.
+//! Reads and writes `_archive.json`, the file that marks a folder of Parquet files and its manifest as an archive.
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result, TableName};
 
-/// It is written once the rows have been read back and found right.
+/// The contents of `_archive.json`, which is written after the rows have been read back and verified.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Archive {
     pub format_version: u32,
     /// See [`crate::Source::lineage`].
     pub source_lineage: String,
-    /// The source, in words and without secrets.
+    /// A description of the source, without secrets.
     pub source: String,
     pub has_start: bool,
     pub tables: Vec<ArchivedTable>,
@@ -21,7 +21,7 @@ pub struct Archive {
 pub struct ArchivedTable {
     #[serde(flatten)]
     pub name: TableName,
-    /// So many of its files, from the first that the manifest lists, hold the selected rows and no others.
+    /// How many of the table's files, counted from the first in the manifest, hold exactly the selected rows.
     pub selected_files: usize,
     pub selected_rows: u64,
 }
@@ -31,20 +31,20 @@ impl Archive {
     pub const FILE_NAME: &str = "_archive.json";
 
     pub fn parse(bytes: &[u8], manifest: &[u8]) -> Result<Self> {
-        const CURE: &str = "restore it from a good copy";
+        const HELP: &str = "restore it from a good copy";
         let json: serde_json::Value = serde_json::from_slice(bytes).unwrap_or_default();
         if json["format_version"].as_u64() > Some(Self::FORMAT_VERSION.into()) {
-            return Err(Error::new("the archive is of a later format", "use a later release of Veilflow"));
+            return Err(Error::new("the archive has a later format than this release can read", "upgrade Veilflow"));
         }
         match serde_json::from_value::<Self>(json["archive"].clone()) {
             Ok(archive)
                 if json["blake3"] != checksum(&json["archive"]) || archive.format_version != json["format_version"] =>
             {
-                Err(Error::new(format!("the archive's {} was changed", Self::FILE_NAME), CURE))
+                Err(Error::new(format!("the archive's {} was changed", Self::FILE_NAME), HELP))
             }
             Ok(archive) if archive.manifest_blake3 == blake3::hash(manifest).to_string() => Ok(archive),
-            Ok(_) => Err(Error::new("the archive's manifest does not match its checksum", CURE)),
-            Err(_) => Err(Error::new(format!("the archive's {} is damaged", Self::FILE_NAME), CURE)),
+            Ok(_) => Err(Error::new("the archive's manifest does not match its checksum", HELP)),
+            Err(_) => Err(Error::new(format!("the archive's {} is damaged", Self::FILE_NAME), HELP)),
         }
     }
 
@@ -58,7 +58,7 @@ impl Archive {
     }
 }
 
-/// Of its JSON, with no space between the tokens.
+/// Hashes the compact JSON form, so that whitespace does not affect the result.
 fn checksum(archive: &serde_json::Value) -> String {
     blake3::hash(archive.to_string().as_bytes()).to_string()
 }

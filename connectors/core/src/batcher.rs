@@ -1,4 +1,4 @@
-//! Gathers rows of text into batches, for the sources whose values come as text.
+//! Builds Arrow batches from rows of text, for sources that return their values as text.
 
 use std::collections::HashMap;
 
@@ -7,10 +7,11 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use crate::parse::Decoder;
 use crate::{Budget, Error, Form, Result, Scan, Type};
 
-/// The next type to try for a text that this one does not hold. Types only ever widen, so the trying ends.
+/// Returns the next type to try for a value that does not fit the given type. Types only ever widen, so the retries
+/// terminate.
 pub type Widen = fn(&Type, &[u8]) -> Option<Type>;
 
-const BYTES_OF_A_COLUMN: usize = 512;
+const COLUMN_OVERHEAD_BYTES: usize = 512;
 
 pub struct Batcher {
     pub scan: Scan,
@@ -18,7 +19,7 @@ pub struct Batcher {
     widen: Widen,
     budget: Budget,
     largest_value: usize,
-    most_bytes: usize,
+    max_batch_bytes: usize,
     rows: usize,
     bytes: usize,
 }
@@ -29,10 +30,10 @@ impl Batcher {
             Form::Verbatim => Decoder::new(Type::BYTES),
             Form::Neutral => Decoder::new(scan.table.columns[carried.column].ty.clone()),
         });
-        // Each column of a batch has a cost of its own, which the rows of a very wide table must outweigh.
-        let most_bytes = budget.batch_bytes().max(BYTES_OF_A_COLUMN * scan.columns.len());
+        // Each column adds a fixed cost to a batch, so a very wide table needs larger batches to amortise it.
+        let max_batch_bytes = budget.batch_bytes().max(COLUMN_OVERHEAD_BYTES * scan.columns.len());
         let largest_value = budget.largest_value();
-        Self { decoders: decoders.collect(), scan, widen, budget, largest_value, most_bytes, rows: 0, bytes: 0 }
+        Self { decoders: decoders.collect(), scan, widen, budget, largest_value, max_batch_bytes, rows: 0, bytes: 0 }
     }
 
     pub fn width(&self) -> usize {
@@ -44,7 +45,7 @@ impl Batcher {
         &self.decoders[column].ty
     }
 
-    /// Each column is to be given one value for each row.
+    /// The caller must push one value to each column for each row.
     #[inline]
     pub fn push(&mut self, column: usize, text: Option<&[u8]>) -> Result<()> {
         let Some(text) = text else {
@@ -82,7 +83,10 @@ impl Batcher {
                 format!("{label} holds text that is not UTF-8"),
                 "for a file, name its encoding, as in `source.encoding: windows-1252`; else correct the source",
             ),
-            None => Error::new(format!("{label} holds a value that is no {ty}"), "correct it, or exclude the column"),
+            None => Error::new(
+                format!("{label} holds a value that is not a valid {ty}"),
+                "correct it, or exclude the column",
+            ),
         };
         error.about(&self.scan.table.name)
     }
@@ -90,25 +94,28 @@ impl Batcher {
     /// Returns whether the batch is full.
     #[inline]
     pub fn end_row(&mut self) -> bool {
-        (self.rows, self.bytes) = (self.rows + 1, self.bytes + 8 * self.decoders.len());
-        self.rows >= Budget::BATCH_ROWS || self.bytes >= self.most_bytes
+        self.rows += 1;
+        self.bytes += 8 * self.decoders.len();
+        self.rows >= Budget::BATCH_ROWS || self.bytes >= self.max_batch_bytes
     }
 
-    /// `None` if there has been no row since the last batch.
+    /// Finishes the current batch. Returns `None` if no row was added since the last one.
     pub fn take(&mut self) -> Result<Option<RecordBatch>> {
         if self.rows == 0 {
             return Ok(None);
         }
-        let rows = RecordBatchOptions::new().with_row_count(Some(std::mem::take(&mut self.rows)));
+        let options = RecordBatchOptions::new().with_row_count(Some(std::mem::take(&mut self.rows)));
         self.bytes = 0;
         let columns =
             (0..self.width()).map(|column| self.decoders[column].finish().ok_or_else(|| self.misfit(column, b"\xff")));
         let columns = columns.collect::<Result<_>>()?;
-        RecordBatch::try_new_with_options(self.scan.schema.clone(), columns, &rows).map(Some).map_err(Error::internal)
+        RecordBatch::try_new_with_options(self.scan.schema.clone(), columns, &options)
+            .map(Some)
+            .map_err(Error::internal)
     }
 }
 
-/// Finds a key's column at once where objects have their keys in one order.
+/// Maps object keys to column indexes. A lookup avoids hashing when all objects list their keys in the same order.
 #[derive(Default)]
 pub struct Places {
     pub names: Vec<String>,
@@ -123,7 +130,7 @@ impl Places {
     }
 
     pub fn find(&self, name: &str, likely: usize) -> Option<usize> {
-        if self.names.get(likely).is_some_and(|known_name| known_name == name) {
+        if self.names.get(likely).is_some_and(|candidate| candidate == name) {
             Some(likely)
         } else {
             self.by_name.get(name).copied()

@@ -1,4 +1,4 @@
-//! Tables, columns and keys, as every system describes them. Manifests store these, so fields are only ever added.
+//! Models tables, columns and keys for all systems. Manifests store these types, so fields may only be added.
 
 use std::fmt;
 
@@ -8,14 +8,16 @@ use crate::{Concern, Type};
 
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
-    /// Whether the flow has been right for it before, so that a name which now matches nothing is of something dropped.
+    /// Whether the flow matched an earlier state of this catalog, so that a name that now matches nothing refers to a
+    /// dropped object.
     pub has_changed: bool,
-    /// The name of the schema that [`TableName::schema`] leaves out.
+    /// The name of the default schema, which [`TableName::schema`] omits.
     pub default_schema: Option<String>,
     pub tables: Vec<Table>,
-    /// Tables of other databases or of extensions that refer to these. They have only their names and those keys.
+    /// Tables of other databases or of extensions that refer to `tables`. Only their names and those foreign keys are
+    /// set.
     pub outside_children: Vec<Table>,
-    /// Why there may be foreign keys to these tables that it does not know of.
+    /// Why some foreign keys to these tables may be missing from the catalog.
     pub unseen_keys: Option<Concern>,
     pub concerns: Vec<Concern>,
 }
@@ -33,21 +35,21 @@ impl TableName {
         Self { schema: None, name: name.into() }
     }
 
-    /// For a system that has no schemas.
+    /// Returns `schema.name` as a single name, for systems that have no schemas.
     pub fn flat(&self) -> String {
         self.schema.as_ref().map_or_else(|| self.name.clone(), |schema| format!("{schema}.{}", self.name))
     }
 
     /// `table.column`, as a flow would spell it.
     pub fn label(&self, column: &str) -> String {
-        format!("{self}.{}", Spelled(column))
+        format!("{self}.{}", FlowIdentifier(column))
     }
 }
 
-/// One part of a name, in double quotes if a flow needs them.
-struct Spelled<'a>(&'a str);
+/// Displays one part of a name, in double quotes if a flow would need them.
+struct FlowIdentifier<'a>(&'a str);
 
-impl fmt::Display for Spelled<'_> {
+impl fmt::Display for FlowIdentifier<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match !self.0.is_empty() && self.0.chars().all(|c| c.is_alphanumeric() || c == '_') {
             true => f.write_str(self.0),
@@ -58,8 +60,8 @@ impl fmt::Display for Spelled<'_> {
 
 impl fmt::Display for TableName {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.schema.iter().try_for_each(|schema| write!(f, "{}.", Spelled(schema)))?;
-        Spelled(&self.name).fmt(f)
+        self.schema.iter().try_for_each(|schema| write!(f, "{}.", FlowIdentifier(schema)))?;
+        FlowIdentifier(&self.name).fmt(f)
     }
 }
 
@@ -74,45 +76,46 @@ pub struct Table {
     pub unique_keys: Vec<UniqueKey>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub foreign_keys: Vec<ForeignKey>,
-    /// The tables that this one inherits from. Each table stands for its own rows alone.
+    /// The tables that this table inherits from. Each `Table` covers only its own rows, not those of its descendants.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inherits: Vec<TableName>,
-    /// The id of its [`crate::Definition`].
+    /// The id of the table's [`crate::Definition`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub definition: Option<String>,
-    /// Set for a target that cannot read that definition.
+    /// Set only for a target that cannot use the native definition.
     #[serde(skip)]
     pub indexes: Vec<Index>,
     #[serde(skip)]
     pub checks: Vec<Check>,
-    /// The partitions whose rows this table stands for. They are not tables of their own.
+    /// The partitions that hold this table's rows. They are not listed as separate tables.
     #[serde(skip)]
     pub partitions: Vec<TableName>,
-    /// The columns that an index starts with.
+    /// The columns that are the first column of some index.
     #[serde(skip)]
     pub indexed: Vec<String>,
-    /// The system's own number for it, which a change of name keeps.
+    /// The system's internal id for the table, which survives a rename.
     #[serde(skip)]
     pub id: Option<u32>,
-    /// It changes when the rows are rewritten in a way that the log does not tell of.
+    /// Identifies the table's physical storage. It changes when the rows are rewritten without appearing in the change
+    /// log.
     #[serde(skip)]
     pub storage: String,
-    /// The name that it had when a flow that is being replicated was written.
+    /// During replication, the name that the table had when the flow was written.
     #[serde(skip)]
     pub former_name: Option<TableName>,
-    /// A view or foreign table, which is copied only when named exactly.
+    /// Whether this is a view or a foreign table, which is copied only if the flow names it exactly.
     #[serde(skip)]
     pub is_view: bool,
-    /// The names of its columns come from a row that was only taken to be a header.
+    /// Whether the column names come from a row that was only guessed to be a header.
     #[serde(skip)]
     pub has_guessed_header: bool,
     /// Why the table cannot be read.
     #[serde(skip)]
     pub obstacle: Option<Concern>,
-    /// Why it may have more columns than these.
+    /// Why some of the table's columns may be missing from `columns`.
     #[serde(skip)]
     pub unseen_columns: Option<Concern>,
-    /// The system keeps the earlier versions of its rows.
+    /// Whether the system keeps earlier versions of the table's rows.
     #[serde(skip)]
     pub has_history: bool,
 }
@@ -122,7 +125,7 @@ impl Table {
         self.columns.iter().position(|column| column.name == name)
     }
 
-    /// The column that definitions know by this name.
+    /// Finds a column by the name that definitions use for it, which is its name before any rename.
     pub fn defined_as(&self, name: &str) -> Option<&Column> {
         self.columns.iter().find(|column| column.defined_name() == name)
     }
@@ -135,13 +138,13 @@ impl Table {
         names.iter().map(|name| self.column_index(name)).collect()
     }
 
-    /// Columns that tell all rows apart: the primary key, or a unique key with no NULLs.
+    /// Returns the columns that identify a row: the primary key, or else a unique key that cannot be NULL.
     pub fn row_key(&self) -> Option<Vec<usize>> {
         let mut keys = self.keys().enumerate().filter(|(_, key)| !key.indirect);
-        keys.find_map(|(place, key)| {
-            let is_primary = place == 0 && self.primary_key.is_some();
-            let serves = |column: &Column| !column.absent && (is_primary || !column.nullable);
-            self.column_indexes(&key.columns).filter(|key| key.iter().all(|&column| serves(&self.columns[column])))
+        keys.find_map(|(position, key)| {
+            let is_primary = position == 0 && self.primary_key.is_some();
+            let is_usable = |column: &Column| !column.absent && (is_primary || !column.nullable);
+            self.column_indexes(&key.columns).filter(|key| key.iter().all(|&column| is_usable(&self.columns[column])))
         })
     }
 
@@ -152,8 +155,8 @@ impl Table {
 
     /// Whether a unique key is on these columns, or on some of them.
     pub fn is_unique_on(&self, columns: &[usize]) -> bool {
-        let among = |name: &String| self.column_index(name).is_some_and(|column| columns.contains(&column));
-        self.keys().any(|key| !key.indirect && key.columns.iter().all(among))
+        let is_included = |name: &String| self.column_index(name).is_some_and(|column| columns.contains(&column));
+        self.keys().any(|key| !key.indirect && key.columns.iter().all(is_included))
     }
 
     /// Whether an index starts with one of these columns.
@@ -161,7 +164,7 @@ impl Table {
         columns.iter().any(|&column| self.indexed.contains(&self.columns[column].name))
     }
 
-    /// The primary key, then the others.
+    /// Returns the primary key, then the unique keys.
     pub fn keys(&self) -> impl Iterator<Item = &UniqueKey> {
         self.primary_key.iter().chain(&self.unique_keys)
     }
@@ -185,24 +188,24 @@ pub struct Column {
     pub ignores_case: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ignores_accents: bool,
-    /// What its values, or its elements, are, where the neutral type is only their text.
+    /// What the values, or their elements, represent, where the neutral type is only their text.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub meaning: Option<Meaning>,
     /// The column is defined, but its values were left out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub absent: bool,
-    /// Its name in definitions, if it has been given another.
+    /// The name that definitions use for the column, if it has been renamed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub renamed_from: Option<String>,
-    /// A sequence or the like fills it.
+    /// Whether the column is filled by a sequence, an identity or an auto-increment.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub counts_up: bool,
-    /// The last value that the source's sequence gave out.
+    /// The last value that the source's sequence returned.
     #[serde(skip)]
     pub last_count: Option<i64>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_masked: bool,
-    /// The source generates it, whether or not the target is to.
+    /// Whether the column is generated in the source, even if it will not be in the target.
     #[serde(skip)]
     pub was_generated: bool,
     /// See [`Table::id`] and [`Table::former_name`].
@@ -210,19 +213,21 @@ pub struct Column {
     pub id: Option<u32>,
     #[serde(skip)]
     pub former_name: Option<String>,
-    /// Its type comes from the look of its values, which are text.
+    /// Whether the type was inferred from values that are stored as text.
     #[serde(skip)]
     pub is_guessed: bool,
-    /// Its rule is not one-to-one.
+    /// Whether distinct values may become equal, as they do under a rule that is not one-to-one.
     #[serde(skip)]
     pub may_collide: bool,
-    /// The oldest version of masked values that its rules agree with. 0 if this run does not mask it.
+    /// The oldest version of masked values that the column's rules still reproduce. It is 0 if this run does not mask
+    /// the column.
     #[serde(skip)]
     pub mask_version: u32,
-    /// Its rule is for text, which its type is not.
+    /// Whether a text rule masks the column although its type is not text.
     #[serde(skip)]
     pub is_masked_as_text: bool,
-    /// Its masked values have nothing to do with the real ones, which must therefore not bound a partition.
+    /// Whether the masked values are unrelated to the real ones, so that real values must not be copied as partition
+    /// bounds.
     #[serde(skip)]
     pub hides_labels: bool,
     /// Why the column cannot be read.
@@ -263,12 +268,12 @@ impl Column {
         self.renamed_from.as_deref().unwrap_or(&self.name)
     }
 
-    /// Whether a target is to bring the large objects that its values name.
+    /// Whether the target must also copy the large objects that the column's values refer to.
     pub fn brings_large_objects(&self) -> bool {
         self.meaning == Some(Meaning::LargeObject) && !self.is_masked && !self.absent
     }
 
-    /// The native definition, if it is that system's.
+    /// Returns the native definition, if the column comes from `system`.
     pub fn native_in(&self, system: &str) -> Option<&Native> {
         self.native.as_ref().filter(|native| native.system == system)
     }
@@ -281,29 +286,29 @@ pub enum Meaning {
     MacAddress,
     Geometry,
     SearchVector,
-    /// XML, keys and values, or a record of which some field is opaque.
+    /// XML, key-value pairs, or a record that has an opaque field.
     Markup,
-    /// The number of a large object, which is stored outside the table.
+    /// The id of a large object, which is stored outside the table.
     LargeObject,
 }
 
-/// A column in the SQL of the system that it came from.
+/// A column's definition in the SQL of the system that it came from.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Native {
     pub system: String,
     #[serde(rename = "type")]
     pub type_name: String,
-    /// As it follows `COLLATE`.
+    /// The collation, as it is written after `COLLATE`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub collation: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub default: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub generated: Option<String>,
-    /// For `money`, how many digits it has after its point, unless that is two.
+    /// For `money`, the number of decimal places, unless it is two.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub money_digits: Option<u8>,
-    /// Whether the source can hand over stored values that another server of its system takes as they are.
+    /// Whether the source can return stored values that another server of the same system accepts unchanged.
     #[serde(skip)]
     pub travels_verbatim: bool,
 }
@@ -311,14 +316,14 @@ pub struct Native {
 #[derive(Clone, Debug)]
 pub struct Index {
     pub name: String,
-    /// Each with whether it descends.
+    /// Each column's name, and whether its order is descending.
     pub columns: Vec<(String, bool)>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Check {
     pub name: String,
-    /// In SQL that every system reads alike.
+    /// The condition, in SQL that means the same in every system.
     pub condition: String,
 }
 
@@ -336,7 +341,7 @@ pub struct UniqueKey {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
     pub columns: Vec<String>,
-    /// An index on expressions of these columns, or on some rows only. Masks must respect it, but it is not created.
+    /// Whether this is an expression index or a partial index. Masks must respect it, but it is not created as a key.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub indirect: bool,
 }
@@ -350,7 +355,7 @@ pub struct ForeignKey {
     pub parent_columns: Vec<String>,
     pub on_update: OnChange,
     pub on_delete: OnChange,
-    /// Whether the source vouches that every row has its parent.
+    /// Whether the source guarantees that every child row has a parent.
     pub enforced: bool,
 }
 

@@ -1,5 +1,5 @@
-//! A database's log, read for the keys of the rows that have changed. Their values are then read from a snapshot,
-//! as any others are.
+//! Reads a database's change log for the keys of changed rows. The rows' values are then read from a snapshot, as in an
+//! ordinary run.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -11,41 +11,42 @@ use serde::{Deserialize, Serialize};
 use crate::parse::Decoder;
 use crate::{Column, Concern, Result, Source, Table, TableName};
 
-/// What one key costs in a set, beside its text.
-const BYTES_FOR_A_KEY: usize = 64;
+/// The memory that one key uses in a set, in addition to its text.
+const KEY_OVERHEAD_BYTES: usize = 64;
 
 #[async_trait]
 pub trait ChangeLog: Send {
-    /// What the server lacks.
+    /// Reports the prerequisites for replication that the server does not meet.
     async fn check(&mut self) -> Result<Vec<Concern>>;
 
-    /// For each of these tables, why its changes cannot be followed, if they cannot.
+    /// Returns, for each table, the reason why its changes cannot be followed, or `None` if they can.
     async fn obstacles(&mut self, tables: &[&Table]) -> Result<Vec<Option<Concern>>>;
 
-    /// Goes to a position. If there is none, or the log no longer has it, it returns the present one instead.
+    /// Starts reading at `position`. If none is given, or the log no longer has it, starts at the current position and
+    /// returns that.
     async fn attach(&mut self, position: Option<&str>) -> Result<Option<String>>;
 
-    /// Has the log cover just these tables. Returns whether it now covers one that a snapshot from before may not be
-    /// used for.
+    /// Makes the log cover exactly these tables. Returns true if a table was added for which an earlier snapshot must
+    /// not be used.
     async fn cover(&mut self, _tables: &[&Table]) -> Result<bool> {
         Ok(false)
     }
 
-    /// Returns when there may be changes, or when the time is up.
-    async fn wait(&mut self, watched: &[Watched], most: Duration) -> Result<()>;
+    /// Waits until there may be changes, or until `timeout` has passed.
+    async fn wait(&mut self, watched: &[Watched], timeout: Duration) -> Result<()>;
 
-    /// Comes just before each snapshot is taken.
+    /// Called just before each snapshot is taken.
     async fn prepare(&mut self) -> Result<()> {
         Ok(())
     }
 
-    /// Whether a snapshot for several sessions holds up the source's writers for a moment.
+    /// Whether a snapshot that several sessions share briefly blocks the source's writers.
     fn parallel_snapshot_stops_writers(&self) -> bool {
         false
     }
 
-    /// Adds all changes that the source's snapshot sees, and returns the position to go on from once they are applied.
-    /// `None` if the snapshot cannot be used, and another is needed.
+    /// Adds to `touched` all changes that are visible in the source's snapshot, and returns the position to resume from
+    /// once they are applied. Returns `None` if the snapshot cannot be used and a new one is needed.
     async fn catch_up(
         &mut self,
         source: &dyn Source,
@@ -53,30 +54,30 @@ pub trait ChangeLog: Send {
         touched: &mut Touched,
     ) -> Result<Option<String>>;
 
-    /// Lets the server forget what lies before a position.
+    /// Allows the server to discard the log before this position.
     fn confirm(&mut self, _position: &str) {}
 
-    /// Removes what it has made in the source.
+    /// Removes the objects that were created in the source to read the log.
     async fn remove(&mut self) -> Result<()> {
         Ok(())
     }
 }
 
-/// A table as the log has it.
+/// A table whose changes are followed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Watched {
-    /// Stands for the table through any change of name.
+    /// Identifies the table, even after it is renamed.
     pub serial: u64,
     pub name: TableName,
     pub id: Option<u32>,
-    /// The columns by which its rows are found again, each with its place in the table. With none, any change is one
-    /// to all its rows.
+    /// The columns that identify a row, each with its index in the table. If there are none, any change counts as a
+    /// change to all rows.
     pub key: Vec<(usize, Column)>,
 }
 
 /// The rows of a table that have changed.
 pub enum Keys {
-    /// Each is the texts of its parts, with NUL between them.
+    /// Each key is the text of its columns, separated by NUL.
     Some(HashSet<Box<str>>),
     All,
 }
@@ -88,22 +89,22 @@ pub enum Rename {
 
 #[derive(Default)]
 pub struct Touched {
-    /// By [`Watched::serial`].
+    /// The changed keys of each table, by [`Watched::serial`].
     pub tables: HashMap<u64, Keys>,
-    /// In their order, from a system whose tables and columns have no ids.
+    /// The renames in order. Only systems whose tables and columns have no ids report them.
     pub renames: Vec<Rename>,
     pub changes: u64,
-    /// When the first of them was committed.
+    /// When the first change was committed.
     pub since: Option<chrono::DateTime<chrono::Utc>>,
-    /// Past this, the table that grows is taken whole.
+    /// The memory left for keys. A table whose next key does not fit is treated as changed in all rows.
     pub bytes_left: usize,
 }
 
 impl Touched {
-    /// `None` stands for a row that cannot be named.
+    /// `key` is `None` for a row that cannot be identified, which marks the whole table as changed.
     pub fn add(&mut self, table: u64, key: Option<&str>) {
         let keys = self.tables.entry(table).or_insert_with(|| Keys::Some(HashSet::new()));
-        match (&mut *keys, key.zip(key.and_then(|key| self.bytes_left.checked_sub(key.len() + BYTES_FOR_A_KEY)))) {
+        match (&mut *keys, key.zip(key.and_then(|key| self.bytes_left.checked_sub(key.len() + KEY_OVERHEAD_BYTES)))) {
             (Keys::Some(keys), Some((key, left))) => {
                 if !keys.contains(key) && keys.insert(key.into()) {
                     self.bytes_left = left;
@@ -121,12 +122,13 @@ impl Touched {
             }
         }
         self.renames.extend(other.renames);
-        (self.changes, self.since) = (self.changes + other.changes, self.since.or(other.since));
+        self.changes += other.changes;
+        self.since = self.since.or(other.since);
     }
 }
 
 impl Watched {
-    /// The keys as one array for each of their columns. `None` if a type cannot hold one of them.
+    /// Decodes the keys into one array for each key column. Returns `None` if a value does not fit its column's type.
     pub fn decode(&self, keys: &[&str]) -> Option<Vec<ArrayRef>> {
         let mut decoders: Vec<Decoder> = self.key.iter().map(|(_, column)| Decoder::new(column.ty.clone())).collect();
         for key in keys {
@@ -139,29 +141,34 @@ impl Watched {
             .filter(|arrays| arrays.iter().all(|array| array.len() == keys.len()))
     }
 
-    /// An SQL condition that the rows with these keys meet.
+    /// Returns an SQL condition that selects the rows with these keys.
     pub fn condition(&self, keys: &[&str]) -> String {
-        // MySQL would compare a number with a text as two floats.
+        // Numbers are not quoted, because MySQL compares a number with a string as two floats.
         let value = |(text, (_, column)): (&str, &(usize, Column))| match column.ty.is_exact_number()
             && crate::parse::is_plain(text)
         {
             true => text.to_owned(),
             false => crate::literal(text),
         };
-        let mut lists = vec![HashSet::new(); self.key.len()];
+        let mut column_values = vec![HashSet::new(); self.key.len()];
         let row = |key: &&str| {
             let parts: Vec<String> = key.split('\0').zip(&self.key).map(value).collect();
-            lists.iter_mut().zip(&parts).for_each(|(list, part)| _ = list.insert(part.clone()));
+            column_values.iter_mut().zip(&parts).for_each(|(values, part)| _ = values.insert(part.clone()));
             format!("({})", parts.join(", "))
         };
         let rows: Vec<String> = keys.iter().map(row).collect();
         let names = crate::sql::name_list(self.key.iter().map(|(_, column)| &column.name));
-        let first: Vec<String> = lists.swap_remove(0).into_iter().collect();
-        let by_first = format!("{} IN ({})", crate::quote(&self.key[0].1.name), first.join(", "));
-        if self.key.len() == 1 { by_first } else { format!("{by_first} AND ({names}) IN ({})", rows.join(", ")) }
+        let first_values: Vec<String> = column_values.swap_remove(0).into_iter().collect();
+        let first_column_filter = format!("{} IN ({})", crate::quote(&self.key[0].1.name), first_values.join(", "));
+        if self.key.len() == 1 {
+            first_column_filter
+        } else {
+            format!("{first_column_filter} AND ({names}) IN ({})", rows.join(", "))
+        }
     }
 
-    /// How many keys one [`Self::condition`] should have. A list of rows is tried one by one.
+    /// How many keys to put in one [`Self::condition`]. Composite keys get fewer, because databases test a list of row
+    /// values one by one.
     pub fn keys_at_once(&self) -> usize {
         if self.key.len() == 1 { 20_000 } else { 300 }
     }

@@ -1,4 +1,4 @@
-//! The connections that the server stores: the fields of their forms, and how their values become a URL.
+//! Describes the connections that the server stores: the fields of their forms, and how the values become a URL.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use crate::{Error, Result};
 /// A `type` of connection profile. The names of the types and of their properties are IBM Optim's.
 #[derive(Serialize)]
 pub struct ConnectionType {
-    /// The first is the usual one.
+    /// The accepted names. The first is the canonical one.
     pub names: &'static [&'static str],
     pub label: &'static str,
     pub group: Group,
@@ -85,8 +85,8 @@ impl Property {
         Self { is_secret: true, ..Self::optional(name, label) }
     }
 
-    pub const fn port(usual: &'static str) -> Self {
-        Self { example: Some(usual), ..Self::optional("port", "Port") }
+    pub const fn port(default: &'static str) -> Self {
+        Self { example: Some(default), ..Self::optional("port", "Port") }
     }
 
     pub const fn hint(self, hint: &'static str) -> Self {
@@ -133,7 +133,7 @@ impl Profile<'_> {
         self.get(name).ok_or_else(|| Error::new(format!("the connection has no `{name}`"), "add it to its properties"))
     }
 
-    /// The value of a URL's option that is given only with TLS.
+    /// Returns `value` only if TLS is on, for a URL option that requires TLS.
     pub fn if_tls(&self, value: &'static str) -> Option<&str> {
         self.has_tls.then_some(value)
     }
@@ -143,13 +143,17 @@ impl Profile<'_> {
         let escape = |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
         let host = self.get("account_name").map_or_else(|| self.required("host"), Ok)?.trim();
         let port = self.get("port").map(|text| text.trim().parse::<u16>()).transpose();
-        let port = port.map_err(|_| Error::new("the port is no number up to 65535", "correct it, or leave it out"))?;
+        let port =
+            port.map_err(|_| Error::new("the port is not a number up to 65535", "correct it, or leave it out"))?;
         let port = port.map(|number| format!(":{number}")).unwrap_or_default();
         let host = match host.trim_matches(['[', ']']).parse::<std::net::Ipv6Addr>() {
             Ok(address) => format!("[{address}]"),
             Err(_) if host.chars().all(|c| c.is_alphanumeric() || "-._".contains(c)) => host.into(),
             Err(_) => {
-                return Err(Error::new("the host is no name or address", "write it alone, with no scheme or port"));
+                return Err(Error::new(
+                    "the host is not a valid name or IP address",
+                    "write only the host, with no scheme or port",
+                ));
             }
         };
         let password = self.get("password").map(|password| format!(":{}", escape(password))).unwrap_or_default();

@@ -1,4 +1,5 @@
-//! What a schema holds beside its rows, in the SQL of its own system. Manifests store these, so fields are only added.
+//! Models a schema's objects, each with DDL in the SQL of its own system. Manifests store these types, so fields may
+//! only be added.
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
@@ -7,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Concern, TableName};
 
-/// In the order in which they are created, as far as their needs allow.
+/// The kind of a schema object. Objects are created in this order, as far as their dependencies allow.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
@@ -25,7 +26,7 @@ pub enum Kind {
     Sequence,
     Table,
     Partition,
-    /// A sequence's tie to the column that owns it.
+    /// The link between a sequence and the column that owns it.
     Ownership,
     Default,
     Identity,
@@ -42,7 +43,7 @@ pub enum Kind {
     Trigger,
     Rule,
     Policy,
-    /// A comment or an option, which goes with its owner.
+    /// A comment or an option, which is copied with its owner.
     Setting,
     RowSecurity,
     #[default]
@@ -50,7 +51,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// Whether it refuses rows, and so cannot be on a column that gets no values.
+    /// Whether this kind of object can reject rows, and so cannot be on a column that gets no values.
     pub fn constrains(self) -> bool {
         (Self::Check..=Self::UniqueIndex).contains(&self) || self == Self::ForeignKey
     }
@@ -78,27 +79,28 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 #[serde(default)]
 pub struct Definition {
     pub system: String,
-    /// The same for the same thing in any database of the system.
+    /// Identifies the object. The same object has the same id in every database of the system.
     pub id: String,
     pub kind: Kind,
-    /// `None` if its name is not one of a schema's, as a trigger's is not.
+    /// `None` if the name is not scoped to a schema, as for a trigger.
     #[serde(skip_serializing_if = "is_default")]
     pub schema: Option<String>,
     pub name: String,
-    /// One more name that it takes in its schema, as a range type does for its multirange.
+    /// A second name that the object occupies in its schema, such as the multirange of a range type.
     #[serde(skip_serializing_if = "is_default")]
     pub other_name: Option<String>,
-    /// The id of the table, view or other thing that it is part of.
+    /// The id of the table, view or other object that this object is part of.
     #[serde(skip_serializing_if = "is_default")]
     pub owner: Option<String>,
-    /// It has no owner, but is wanted only by what needs it, as the sequence of a `serial` column is.
+    /// Whether the object has no owner but is copied only if another depends on it, like the sequence of a `serial`
+    /// column.
     #[serde(skip_serializing_if = "is_default")]
     pub is_auxiliary: bool,
-    /// For one that has a [`Shape`], those that follow its creation.
+    /// The DDL statements. For a definition with a [`Shape`], these run after the table is created.
     pub statements: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub needs: Vec<Need>,
-    /// The ids of the functions that its body seems to call. It can be created without them.
+    /// The ids of the functions that the body appears to call. The object can be created without them.
     #[serde(skip_serializing_if = "is_default")]
     pub calls: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
@@ -107,7 +109,7 @@ pub struct Definition {
     pub portable: Option<Portable>,
     #[serde(skip_serializing_if = "is_default")]
     pub position: Option<Position>,
-    /// A constraint that the source's rows may break.
+    /// Whether this is a constraint that the source's rows may violate.
     #[serde(skip_serializing_if = "is_default")]
     pub is_unchecked: bool,
     #[serde(skip_serializing_if = "is_default")]
@@ -116,18 +118,18 @@ pub struct Definition {
     pub is_unpopulated: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub roles: Vec<String>,
-    /// Why it cannot be carried.
+    /// Why the object cannot be copied.
     #[serde(skip_serializing_if = "is_default")]
     pub obstacle: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Need {
-    /// An id.
+    /// The id of the definition that is depended on.
     pub on: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub column: Option<String>,
-    /// Set if only this column of a table has the need.
+    /// Set if only this column of a table has the dependency.
     #[serde(default, skip_serializing_if = "is_default")]
     pub for_column: Option<String>,
 }
@@ -138,13 +140,13 @@ impl Need {
     }
 }
 
-/// What a table's statement has beside the types of its columns.
+/// The parts of a CREATE TABLE statement other than the column types.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Shape {
     #[serde(skip_serializing_if = "is_default")]
     pub is_unlogged: bool,
-    /// The definition's statement, if it has one, creates the table exactly as the source has it.
+    /// Whether the definition's statement, if it has one, creates the table exactly as it is in the source.
     #[serde(skip_serializing_if = "is_default")]
     pub is_verbatim: bool,
     pub members: Vec<Member>,
@@ -168,33 +170,33 @@ pub struct Member {
     pub domain_forbids_null: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub is_virtual: bool,
-    /// All that follows its name, where the source prints that in one piece.
+    /// Everything after the column's name, for sources that print a column's definition in one piece.
     #[serde(skip_serializing_if = "is_default")]
     pub clause: Option<String>,
 }
 
-/// How much of a definition another system can have.
+/// The part of a definition that can be recreated in another system.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Portable {
-    /// Its table's keys say all that matters.
+    /// The table's keys already describe the object fully.
     Key,
-    /// Each column, and whether it descends.
+    /// Each column's name, and whether its order is descending.
     Index(Vec<(String, bool)>),
-    /// A condition, which may or may not prove simple enough.
+    /// A condition, which is copied only if it proves simple enough to translate.
     Check(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Position {
     pub value: i64,
-    /// Whether `value` has been given out.
+    /// Whether the sequence has already returned `value`.
     pub is_used: bool,
     pub step: i64,
 }
 
 impl Position {
-    /// The value before the next.
+    /// Returns the value one step before the sequence's next value.
     pub fn last(self) -> i64 {
         if self.is_used { self.value } else { self.value.saturating_sub(self.step) }
     }
@@ -213,7 +215,7 @@ impl fmt::Display for Definition {
     }
 }
 
-/// Each comes after all that it needs.
+/// A schema's definitions, sorted so that each follows its dependencies.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(from = "Vec<Definition>", into = "Vec<Definition>")]
 pub struct Definitions {
@@ -255,7 +257,7 @@ impl std::ops::Deref for Definitions {
     }
 }
 
-/// A definition that is not carried, and the reason, as a clause that follows "because".
+/// A definition that is not copied, and the reason, as a clause that follows "because".
 pub type LeftOut = (Definition, String);
 
 impl Definitions {
@@ -271,24 +273,24 @@ impl Definitions {
         self.index_of(id).map(|index| &self.all[index])
     }
 
-    /// Changes definitions in ways that keep their ids, and add no needs.
+    /// Modifies each definition. `change` must keep the id, and must not add dependencies.
     pub fn amend(&mut self, change: impl FnMut(&mut Definition)) {
         self.all.iter_mut().for_each(change);
     }
 
-    /// Its owner, and all that it needs.
+    /// Returns the indexes of a definition's direct dependencies and of its owner.
     pub fn needed_by(&self, index: usize) -> impl Iterator<Item = usize> {
         let definition = &self.all[index];
         definition.needs.iter().map(|need| &need.on).chain(&definition.owner).filter_map(|id| self.index_of(id))
     }
 
-    /// The id of the table or other free-standing thing that `id` is part of, or else `id`.
+    /// Returns the id of the top-level object, such as a table, that `id` is part of, or else `id` itself.
     pub fn root<'a>(&'a self, id: &'a str) -> &'a str {
         let chain = std::iter::successors(Some(id), |id| self.find(id)?.owner.as_deref());
         chain.take(self.all.len() + 1).last().unwrap_or(id)
     }
 
-    /// Marks, beside those already marked, all that they need.
+    /// Marks the transitive dependencies of the definitions that are already marked.
     pub fn add_needed(&self, marks: &mut [bool], may_add: impl Fn(usize) -> bool) {
         let mut pending: Vec<usize> = (0..marks.len()).filter(|&index| marks[index]).collect();
         while let Some(index) = pending.pop() {
@@ -298,7 +300,7 @@ impl Definitions {
         }
     }
 
-    /// The same, and the parts of all that is marked, and what it calls.
+    /// Like [`Self::add_needed`], but also marks the parts of each marked definition, and the functions that it calls.
     pub fn add_needed_whole(&self, marks: &mut [bool], may_add: impl Fn(usize) -> bool) {
         loop {
             self.add_needed(marks, &may_add);
@@ -321,7 +323,7 @@ impl Definitions {
         }
     }
 
-    /// Keeps those that are wanted, and all that they need. Returns the others.
+    /// Keeps the wanted definitions and their dependencies, and returns the others.
     pub fn keep(&mut self, is_wanted: impl Fn(&Self, &Definition) -> bool) -> Vec<Definition> {
         let mut marks: Vec<bool> = self.all.iter().map(|definition| is_wanted(self, definition)).collect();
         self.add_needed_whole(&mut marks, |_| true);
@@ -330,8 +332,8 @@ impl Definitions {
         others.into_iter().map(|(definition, _)| definition).collect()
     }
 
-    /// Removes those that have a reason, and all that needs them. A table stays, with [`Self::unmet_needs`].
-    /// Returns what is worth telling: not the parts of what is removed.
+    /// Removes each definition for which `reason` returns one, and its dependants. A dependent table stays, and appears
+    /// in [`Self::unmet_needs`]. Returns the removed definitions to report, which omit the parts of a removed owner.
     pub fn leave_out(&mut self, reason: impl Fn(&Self, &Definition) -> Option<String>) -> Vec<LeftOut> {
         let mut reasons: Vec<Option<String>> = Vec::new();
         for (index, definition) in self.all.iter().enumerate() {
@@ -339,10 +341,11 @@ impl Definitions {
                 let mut needed = self.needed_by(index).filter(|_| definition.kind != Kind::Table);
                 needed.find_map(|needed| reasons.get(needed)?.clone())
             };
-            let found = reason(self, definition).or_else(inherited);
-            reasons.push(found);
+            let removal_reason = reason(self, definition).or_else(inherited);
+            reasons.push(removal_reason);
         }
-        let (mut kept, mut left_out) = (Vec::new(), Vec::new());
+        let mut kept = Vec::new();
+        let mut left_out = Vec::new();
         for (definition, reason) in self.all.drain(..).zip(reasons) {
             match reason {
                 Some(reason) => left_out.push((definition, reason)),
@@ -354,7 +357,7 @@ impl Definitions {
         left_out
     }
 
-    /// Each table that needs something which is not there.
+    /// Returns each table that has a missing dependency, with that dependency.
     pub fn unmet_needs(&self) -> impl Iterator<Item = (&Definition, &Need)> {
         let tables = self.all.iter().filter(|definition| definition.kind == Kind::Table);
         tables
@@ -363,20 +366,21 @@ impl Definitions {
     }
 }
 
-/// One warning for each reason.
+/// Returns one warning for each distinct reason.
 pub fn warn_of(left_out: &[LeftOut]) -> Vec<Concern> {
     let mut seen = HashSet::new();
     let mut names = HashMap::<&str, Vec<String>>::new();
-    let told = || left_out.iter().filter(|(definition, _)| !matches!(definition.kind, Kind::Setting | Kind::Ownership));
-    told().for_each(|(definition, reason)| names.entry(reason).or_default().push(definition.to_string()));
+    let reported =
+        || left_out.iter().filter(|(definition, _)| !matches!(definition.kind, Kind::Setting | Kind::Ownership));
+    reported().for_each(|(definition, reason)| names.entry(reason).or_default().push(definition.to_string()));
     let warn = |(_, reason): &LeftOut| {
         let message = format!("left out, because {reason}: {}", names[reason.as_str()].join(", "));
         Concern::warning(
             message,
-            "make what the copy needs with `target.after`; `target.exclude` takes these names too",
+            "create what the copy needs in `target.after`; `target.exclude` also accepts these names",
         )
     };
-    told().filter(|(_, reason)| seen.insert(reason)).map(warn).collect()
+    reported().filter(|(_, reason)| seen.insert(reason)).map(warn).collect()
 }
 
 /// The id of a table's definition.

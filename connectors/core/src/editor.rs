@@ -1,10 +1,10 @@
-//! Changes a database's tables in place, by SQL over rows that are first loaded into tables of its own.
+//! Changes a database's tables in place: rows are loaded into staging tables ("stages"), then applied with SQL.
 
 use async_trait::async_trait;
 
 use crate::{Batches, Column, Load, ROW_ID, Result, Table, quote};
 
-/// Starts the names of the control tables, in a system that keeps them beside the others.
+/// The prefix of the control tables' names, in systems that keep them among the user's tables.
 pub const CONTROL: &str = "_veilflow_cdc_";
 
 #[derive(Clone, Copy)]
@@ -14,46 +14,49 @@ pub enum TransactionStep {
     Rollback,
 }
 
-/// One session. Its SQL has names in double quotes and text in single ones, whatever the system.
+/// One database session. In every system, the SQL passed to it has double-quoted names and single-quoted strings.
 #[async_trait]
 pub trait Editor: Send {
-    /// A table's own rows, as a FROM clause names them.
+    /// Returns the FROM item for a table's own rows, without those of tables that inherit from it.
     fn table(&self, table: &Table) -> String;
 
-    /// True if two values of a column are both NULL, or the same to the last byte.
-    fn same(&self, column: &Column, one: &str, other: &str) -> String;
+    /// Returns an SQL condition that is true if two values of a column are both NULL or byte-for-byte equal.
+    fn same(&self, column: &Column, left: &str, right: &str) -> String;
 
-    /// True if a child's value refers to a staged value of the parent's `column`, as a foreign key would match them.
+    /// Returns an SQL condition that is true if a child's value matches a staged value of the parent's `column`, as a
+    /// foreign key would compare them.
     fn refers(&self, child: &str, parent: &str, _column: &Column) -> String {
         format!("{child} = {parent}")
     }
 
     async fn execute(&mut self, sql: &str) -> Result<()>;
 
-    /// The first `width` columns of a small result, with NULL as empty text.
+    /// Returns the first `width` columns of a small result, with NULL as an empty string.
     async fn texts(&mut self, sql: &str, width: usize) -> Result<Vec<Vec<String>>>;
 
-    /// In such a transaction, no row that it has looked at can change unnoticed before it commits.
+    /// Begins or ends a transaction. A row that the transaction has examined cannot change unnoticed before the commit.
     async fn transact(&mut self, step: TransactionStep) -> Result<()>;
 
-    /// Whether that goes for the rows of a plain SELECT too, and not only for those that a change looks at.
+    /// Whether the guarantee of [`Self::transact`] also covers rows read by a plain SELECT, and not only those that a
+    /// write examines.
     fn reads_hold(&self) -> bool {
         true
     }
 
-    /// Makes an empty table with the types that `table` has for the load's columns, and returns its name for SQL.
-    /// The load may have [`ROW_ID`] as well.
+    /// Creates an empty stage with the load's columns, typed as in `table`, and returns its quoted name. The load may
+    /// also have [`ROW_ID`].
     async fn add_stage(&mut self, table: &Table, load: &Load) -> Result<String>;
 
-    /// Has a stage hold these rows alone, and counts them.
+    /// Replaces a stage's rows with `batches`, and returns the row count.
     async fn fill(&mut self, stage: &str, batches: Batches) -> Result<u64>;
 
-    /// Adds the rows that are meant for a stage straight to its table, which costs less. Gives them back if it cannot.
+    /// Inserts the rows straight into `table`, which is cheaper than staging them. Returns the batches if that is not
+    /// possible.
     async fn add_directly(&mut self, _table: &Table, _stage: &str, batches: Batches) -> Result<Option<Batches>> {
         Ok(Some(batches))
     }
 
-    /// Deletes the rows whose `key` is in a stage.
+    /// Returns the statement that deletes the rows whose `key` is in a stage.
     fn removal(&self, table: &Table, key: &[String], stage: &str) -> String {
         let name = self.table(table);
         let on = equal("veilflow_s", name.trim_start_matches("ONLY "), key.iter().zip(key));
@@ -63,23 +66,24 @@ pub trait Editor: Send {
         }
     }
 
-    /// Adds a stage's rows to a table, with the values of these columns.
+    /// Returns the statements that insert these columns of a stage's rows into a table.
     fn insertion(&self, table: &Table, columns: &str, stage: &str) -> Vec<String> {
         vec![format!("INSERT INTO {} ({columns}) SELECT {columns} FROM {stage}", self.table(table))]
     }
 
-    /// Has the session fail soon where it would wait for a lock, if the system can.
+    /// Makes the session fail quickly instead of waiting for a lock, if the system supports that.
     async fn prepare_to_delete(&mut self) -> Result<()> {
         Ok(())
     }
 
-    /// Keeps keys and triggers from acting on this session's changes, as far as it may. Returns whether keys are off.
+    /// Disables foreign keys and triggers for this session, as far as its privileges allow. Returns whether foreign
+    /// keys are disabled.
     async fn become_replica(&mut self) -> Result<bool>;
 
-    /// The name for SQL of one of a replica's control tables.
+    /// Returns the quoted name of one of a replica's control tables.
     fn control_table(&self, name: &str) -> String;
 
-    /// Makes it unless it is there. Each column is a text of so many characters, or with 0 an integer.
+    /// Creates a control table unless it exists. Each column has a name and a text length, where 0 means an integer.
     async fn make_control_table(&mut self, name: &str, columns: &[(&str, u32)]) -> Result<()>;
 
     async fn drop_table(&mut self, table: &crate::TableName) -> Result<()>;
@@ -87,22 +91,22 @@ pub trait Editor: Send {
     /// Drops the stages.
     async fn clear(&mut self) -> Result<()>;
 
-    /// Runs DELETEs on tables that refer to one another, with no key checked in between. Returns how many rows went
-    /// from any table, by triggers and cascades too, if the system counts them.
+    /// Runs DELETEs on tables that refer to one another, without checking foreign keys in between. If the system counts
+    /// deleted rows, returns the total for all tables, including rows deleted by triggers and cascades.
     async fn delete_together(&mut self, removals: &[(&Table, String)]) -> Result<Option<u64>>;
 }
 
 impl dyn Editor + '_ {
-    /// How many rows a FROM clause gives.
+    /// Counts the rows of a FROM clause.
     pub async fn count(&mut self, from: &str) -> Result<u64> {
         let rows = self.texts(&format!("SELECT count(*) FROM {from}"), 1).await?;
         rows.concat().concat().parse().map_err(crate::Error::internal)
     }
 }
 
-/// `one.a = other.b AND ...`, for pairs of unquoted names.
-pub fn equal<'a>(one: &str, other: &str, pairs: impl IntoIterator<Item = (&'a String, &'a String)>) -> String {
-    let pair = |(column, theirs): (&String, &String)| format!("{one}.{} = {other}.{}", quote(column), quote(theirs));
+/// Returns `left.a = right.b AND ...` for pairs of unquoted column names.
+pub fn equal<'a>(left: &str, right: &str, pairs: impl IntoIterator<Item = (&'a String, &'a String)>) -> String {
+    let pair = |(a, b): (&String, &String)| format!("{left}.{} = {right}.{}", quote(a), quote(b));
     pairs.into_iter().map(pair).collect::<Vec<_>>().join(" AND ")
 }
 
@@ -110,13 +114,16 @@ pub fn stage_name(number: usize) -> String {
     format!("_veilflow_edit_{number}")
 }
 
-/// What to select from a table, to make a stage for this load.
+/// Returns the select list that creates a stage for this load from its table.
 pub fn stage_columns(load: &Load) -> String {
-    let number = |column: &Column| if column.name == ROW_ID { "CAST(0 AS bigint) AS " } else { "" };
-    load.carried().map(|column| format!("{}{}", number(column), quote(&column.name))).collect::<Vec<_>>().join(", ")
+    let id_placeholder = |column: &Column| if column.name == ROW_ID { "CAST(0 AS bigint) AS " } else { "" };
+    load.carried()
+        .map(|column| format!("{}{}", id_placeholder(column), quote(&column.name)))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
-/// For a system whose text has no limit.
+/// Returns the DDL of a control table, for systems whose `text` type has no length limit.
 pub fn control_definition(table: &str, columns: &[(&str, u32)]) -> String {
     let columns = columns.iter().map(|(name, chars)| format!("{name} {}", if *chars == 0 { "bigint" } else { "text" }));
     format!("CREATE TABLE IF NOT EXISTS {table} ({})", columns.collect::<Vec<_>>().join(", "))

@@ -1,4 +1,4 @@
-//! A source or target that a flow has named, and the environment in which names are resolved.
+//! Defines a source or target that a flow names, and the environment in which such names are resolved.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -9,29 +9,29 @@ use async_trait::async_trait;
 
 use crate::{Budget, Error, ErrorKind, Result, Source, Target};
 
-/// All that a flow may learn of the world around it. The caller decides what goes in.
+/// Everything outside a flow that the flow may use. The caller decides what it contains.
 #[derive(Clone, Default)]
 pub struct Environment {
     pub variables: HashMap<String, String>,
     /// The URLs of the connections that an Optim flow names.
     pub connections: HashMap<String, String>,
-    /// The `unlisted` of an Optim flow, which has no place for it.
+    /// The `unlisted` setting for an Optim flow, whose format has no such key.
     pub optim_unlisted: Option<String>,
-    /// Where relative paths start.
+    /// The folder that relative paths are resolved against.
     pub folder: PathBuf,
     /// Whether `-` may stand for the process's standard input and output.
     pub has_standard_streams: bool,
-    /// If set, a flow has names from it in place of URLs and paths, and can reach nothing else.
+    /// If set, a flow must use names from this directory instead of URLs and paths, and can reach nothing else.
     pub directory: Option<Arc<dyn Directory>>,
 }
 
 pub trait Directory: Send + Sync {
-    /// The URL that a name stands for, with the environment that has its credentials.
+    /// Returns the URL of a named connection, and the environment that has its credentials.
     fn look_up(&self, name: &str) -> Result<(String, Environment)>;
 }
 
 impl Environment {
-    /// The variables of this process.
+    /// Creates an environment with the variables of this process.
     pub fn of_process(folder: impl Into<PathBuf>) -> Self {
         let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
             name.into_string().ok().zip(value.into_string().ok())
@@ -44,28 +44,28 @@ impl Environment {
         self.variables.get(name).map(String::as_str)
     }
 
-    /// The path in `path`, `scheme:path` or `scheme://path`.
+    /// Extracts the path from `path`, `scheme:path` or `scheme://path`, and resolves it against the folder.
     pub fn path(&self, url: &str, scheme: &str) -> Result<PathBuf> {
         let after_scheme = url.split_once(':').filter(|(start, _)| start.eq_ignore_ascii_case(scheme));
         match after_scheme.map_or(url, |(_, rest)| rest.strip_prefix("//").unwrap_or(rest)) {
             "" => Err(Error::new("the path is empty", "name a file or a folder")),
             path if path.starts_with("~/") => {
-                Err(Error::new("`~` is the shell's, and means nothing here", "write ${HOME} in its place"))
+                Err(Error::new("`~` is not expanded in this path", "write ${HOME} instead"))
             }
             path => Ok(self.folder.join(path)),
         }
     }
 }
 
-/// A database or folder that has been named but not yet opened. It displays without secrets.
+/// A database or folder that has been named but not yet opened. It is displayed without secrets.
 #[async_trait]
 pub trait Endpoint: fmt::Display + Send + Sync {
-    /// Sets one of the options that its [`crate::Connector`] declares. Unless that takes a list, there is one value.
+    /// Sets an option that the [`crate::Connector`] declares. There is exactly one value, unless the option is a list.
     fn set(&mut self, key: &str, _values: &[String]) -> Result<()> {
         Err(Error::internal(format_args!("the option `{key}` is declared, and never read")))
     }
 
-    /// Whether rows that are written to it go to standard output.
+    /// Whether rows that are written to this endpoint go to standard output.
     fn is_standard_stream(&self) -> bool {
         false
     }
@@ -74,25 +74,25 @@ pub trait Endpoint: fmt::Display + Send + Sync {
     async fn join_source(&self, _snapshot_handle: &str, budget: Budget) -> Result<Arc<dyn Source>> {
         self.open_source(budget).await
     }
-    /// Writes nothing.
+    /// Opens the target without writing to it.
     async fn open_target(&self, budget: Budget) -> Result<Arc<dyn Target>>;
 
-    /// `task` names what it makes in the source.
+    /// `task` is the name for the objects that the change log creates in the source.
     async fn open_log(&self, _task: &str) -> Result<Box<dyn crate::ChangeLog>> {
-        Err(has_no_log(self))
+        Err(change_log_unsupported(self))
     }
 
-    /// Makes it, empty, if it is a file that is not there yet.
+    /// Creates an empty database, if the endpoint is a file that does not exist yet.
     fn make(&self) -> Result<()> {
         Ok(())
     }
 
     async fn open_editor(&self) -> Result<Box<dyn crate::Editor>> {
         let message = format!("the rows of {self} cannot be changed in place");
-        Err(Error::new(message, "that needs an SQL database").of_kind(ErrorKind::Unsupported))
+        Err(Error::new(message, "use an SQL database").of_kind(ErrorKind::Unsupported))
     }
 }
 
-pub fn has_no_log(source: impl fmt::Display) -> Error {
-    Error::new(format!("the changes of {source} cannot be followed"), "that needs PostgreSQL, MySQL or MariaDB")
+pub fn change_log_unsupported(source: impl fmt::Display) -> Error {
+    Error::new(format!("the changes of {source} cannot be followed"), "use a PostgreSQL, MySQL or MariaDB source")
 }

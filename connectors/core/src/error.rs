@@ -1,4 +1,4 @@
-//! Errors and warnings. They hold a cause and a cure, and never a cell value or a secret.
+//! Defines errors and warnings. Each gives a cause and a remedy, and never contains a cell value or a secret.
 
 use std::fmt::Display;
 
@@ -15,16 +15,16 @@ pub struct Error {
     /// The table that the message names, if it is about one.
     pub table: Option<Box<TableName>>,
     /// Set if reading would succeed with a wider type.
-    pub misfit: Option<Box<Misfit>>,
+    pub misfit: Option<Box<TypeMismatch>>,
     /// Whether the same step may succeed on another connection.
     pub is_transient: bool,
-    /// Set if the whole work may succeed when it is begun again later, even where one step cannot be repeated.
+    /// Set if the whole run may succeed when it is restarted later, even if the failed step cannot be retried.
     pub outage: Option<Outage>,
-    /// Set if a target has refused rows, for which a mask may be to blame. See [`crate::Work::advise`].
-    pub breach: Option<Box<Breach>>,
+    /// Set if a target rejected rows, possibly because of a mask. See [`crate::Work::advise`].
+    pub breach: Option<Box<ConstraintViolation>>,
 }
 
-/// The errors and warnings that some caller handles in a special way. No code may decide by the words of a message.
+/// The kinds of error and warning that some caller handles specially. Code must never branch on a message's text.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum ErrorKind {
     #[default]
@@ -43,27 +43,27 @@ pub enum ErrorKind {
     MissingConnection,
 }
 
-/// What rows have broken.
+/// The constraint that rows have violated.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
-pub struct Breach {
+pub struct ConstraintViolation {
     pub is_of_unique_key: bool,
-    /// Of the constraint, the key or the column, as far as the server tells.
+    /// The name of the constraint, key or column, if the server reports it.
     pub name: Option<String>,
 }
 
-/// A fault of a connection or a lock, and of no table. Of several, the greatest counts.
+/// A failure of a connection or a lock, rather than of a table. If several apply, the last variant wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Outage {
     /// The server is down, or else its URL is wrong.
     Unreachable,
     Lost,
-    /// By another session, or by another run.
+    /// Another session or another run holds a lock.
     Locked,
 }
 
-/// A column holds a value that its usual type cannot, such as NaN in a decimal.
+/// A column holds a value that its neutral type cannot represent, such as NaN in a decimal.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
-pub struct Misfit {
+pub struct TypeMismatch {
     pub column: usize,
     pub wider: Type,
 }
@@ -77,41 +77,41 @@ impl Error {
         Self { kind, ..self }
     }
 
-    /// For rows that break a target's constraint, or do not suit its column.
+    /// For rows that violate a target's constraint, or do not fit its column.
     pub fn breach(message: impl Into<String>, name: Option<&str>) -> Self {
-        let breach = Breach { is_of_unique_key: false, name: name.map(String::from) };
+        let breach = ConstraintViolation { is_of_unique_key: false, name: name.map(String::from) };
         let help = "correct those rows in the source, filter them out, or relax the target's table";
         Self { breach: Some(breach.into()), ..Self::new(message, help) }
     }
 
-    /// For rows that have the same value of a target's unique key.
+    /// For rows that have duplicate values in a target's unique key.
     pub fn duplicate(message: impl Into<String>, name: Option<&str>) -> Self {
-        let breach = Breach { is_of_unique_key: true, name: name.map(String::from) };
-        let help = "correct those rows in the source, or filter them out; if the target has one of them, change it there, or use mode `merge` if its primary key is the same";
+        let breach = ConstraintViolation { is_of_unique_key: true, name: name.map(String::from) };
+        let help = "correct those rows in the source, or filter them out; if one of them is already in the target, change it there, or use mode `merge` if it has the same primary key";
         Self { breach: Some(breach.into()), ..Self::new(message, help) }
     }
 
-    /// For a failure of the COMMIT that publishes a run. If its answer was lost, it may have happened.
+    /// For a failure of the COMMIT that publishes a run. If only the response was lost, the commit may have succeeded.
     pub fn at_commit(self) -> Self {
         if !self.is_transient {
             return self;
         }
         let message = format!("{self}, just as the run was committing");
-        let help = "the target has all of the copy or none: `veilflow verify` tells which";
+        let help = "the target has all of the copy or none: run `veilflow verify` to find out which";
         Self { outage: self.outage, ..Self::new(message, help) }
     }
 
-    /// A fault of ours, not of the user's input.
+    /// For a bug in Veilflow, rather than a problem with the user's input.
     pub fn internal(cause: impl Display) -> Self {
         Self::new(format!("internal error: {cause}"), "please report this, with the flow").of_kind(ErrorKind::Internal)
     }
 
     pub fn misfit(label: &str, column: usize, wider: Type) -> Self {
-        let error = Self::new(format!("{label} holds a value that its declared type does not"), "run again");
-        Self { misfit: Some(Box::new(Misfit { column, wider })), ..error }
+        let error = Self::new(format!("{label} holds a value that does not fit its declared type"), "run again");
+        Self { misfit: Some(Box::new(TypeMismatch { column, wider })), ..error }
     }
 
-    /// In place of a server's message that may quote the value. `code` is its own name for the error.
+    /// Replaces a server's message that may quote the value. `code` is the server's name for the error.
     pub fn failed_on_value(code: impl Display) -> Self {
         Self::new(
             format!("an SQL expression failed on a value ({code})"),
@@ -125,12 +125,12 @@ impl Error {
         Self::new(message, "run again, when the migration is over").outage(Outage::Locked)
     }
 
-    /// For a row past [`crate::Budget::largest_row`].
+    /// For a row that exceeds [`crate::Budget::largest_row`].
     pub fn row_too_large() -> Self {
         Self::new("a row is too large for the memory budget", "raise `--memory`, or exclude the largest column")
     }
 
-    pub fn io(doing: impl Display, cause: &std::io::Error) -> Self {
+    pub fn io(action: impl Display, cause: &std::io::Error) -> Self {
         use std::io::ErrorKind::*;
         let help = match cause.kind() {
             StorageFull | QuotaExceeded | FileTooLarge => "free some space, or write to another disk",
@@ -138,7 +138,7 @@ impl Error {
             NotFound | NotADirectory => "check the path; in a flow, a relative one starts at the flow file's folder",
             _ => "check the path and its disk",
         };
-        Self::new(format!("cannot {doing}: {cause}"), help)
+        Self::new(format!("cannot {action}: {cause}"), help)
     }
 
     pub fn transient(self) -> Self {
@@ -149,7 +149,7 @@ impl Error {
         Self { outage: self.outage.max(Some(kind)), ..self }
     }
 
-    /// For a step that cannot be done twice.
+    /// Marks the error as not transient, for a step that is unsafe to retry.
     pub fn lasting(self) -> Self {
         Self { is_transient: false, ..self }
     }
@@ -177,7 +177,7 @@ impl From<tokio::task::JoinError> for Error {
     }
 }
 
-/// Something found in a source or a target that the user must know before, or after, a run.
+/// An error or a warning about a source or a target, which is reported before or after a run.
 #[derive(Clone, Debug)]
 pub struct Concern {
     pub kind: ErrorKind,
@@ -201,15 +201,18 @@ impl Concern {
         Self::warning(message, "check its first copies with `--verify`")
     }
 
-    /// `things` are a target's tables, which it changes one at a time.
-    pub fn no_transaction(things: &str) -> Self {
+    /// `tables` describes the target's tables, which are committed one at a time.
+    pub fn no_transaction(tables: &str) -> Self {
         let message =
-            format!("{things} commit one by one, so a run that fails during its commit can leave some of them changed");
-        Self::warning(message, "run it again then")
+            format!("{tables} commit one by one, so a run that fails during its commit can leave some of them changed");
+        Self::warning(message, "if that happens, run again")
     }
 
     pub fn no_snapshot(system: &str, help: &str) -> Self {
-        Self::warning(format!("{system} gives no snapshot, so rows that change during the run may not agree"), help)
+        Self::warning(
+            format!("{system} gives no snapshot, so rows that change during the run may be inconsistent"),
+            help,
+        )
     }
 
     pub fn holds_rows(table: impl Display) -> Self {

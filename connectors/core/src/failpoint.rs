@@ -1,8 +1,9 @@
-//! Named places at which tests stop a run. A release build has none.
+//! Defines failpoints, the named points at which tests can stop a run. A release build has none.
 
 use crate::{Error, Result};
 
-/// `VEILFLOW_FAILPOINT=NAME=ACTION`: `kill`, `error`, or `pause`, which says so and waits for a line of input.
+/// Acts on `VEILFLOW_FAILPOINT=NAME=ACTION`. The action is `kill`, `error` or `pause`, which prints a message and waits
+/// for a line of input.
 pub fn failpoint(name: impl std::fmt::Display) -> Result<()> {
     if !cfg!(debug_assertions) {
         return Ok(());

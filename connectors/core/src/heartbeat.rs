@@ -1,4 +1,4 @@
-//! A lock for a server that has none: a record that lapses unless its holder renews it.
+//! Implements a lock for servers that have none: a record that expires unless its holder renews it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,12 +9,12 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::error::target_is_busy;
 use crate::{Error, Outage, Result};
 
-/// How long the record outlives a run that was killed.
+/// How long the lock record lasts after its run is killed.
 pub const LIFE_SECONDS: u64 = 10;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Claim {
-    /// Takes the record if it is free.
+    /// Acquires the lock if it is free.
     First,
     Renewal,
 }
@@ -25,7 +25,8 @@ pub struct Heartbeat {
 }
 
 impl Heartbeat {
-    /// `claim` says whether the record is now ours. It is renewed until this is stopped or dropped.
+    /// `claim` returns whether this run now holds the lock. The lock is renewed until the heartbeat is stopped or
+    /// dropped.
     pub async fn start(
         claim: impl Fn(Claim) -> BoxFuture<'static, Result<bool>> + Send + Sync + 'static,
     ) -> Result<Self> {
@@ -33,9 +34,9 @@ impl Heartbeat {
         let pause = |seconds| tokio::time::sleep(Duration::from_secs(seconds));
         for _ in 0..LIFE_SECONDS + 2 {
             if claim(Claim::First).await? {
-                let again = claim.clone();
+                let claim_again = claim.clone();
                 let renew = async move {
-                    while again(Claim::Renewal).await.unwrap_or(true) {
+                    while claim_again(Claim::Renewal).await.unwrap_or(true) {
                         pause(2).await;
                     }
                 };
@@ -46,12 +47,12 @@ impl Heartbeat {
         Err(target_is_busy())
     }
 
-    /// Fails if the record lapsed while this run stood still, and another run has had it since.
+    /// Fails if the lock expired while this run was stalled, and another run has acquired it since.
     pub async fn confirm(&self) -> Result<()> {
         if !self.renewals.is_finished() && (self.claim)(Claim::Renewal).await? {
             return Ok(());
         }
-        let message = format!("this run stood still for over {LIFE_SECONDS} s, and another took the target");
+        let message = format!("this run was stalled for over {LIFE_SECONDS} s, and another took the target");
         Err(Error::new(message, "run again").outage(Outage::Locked))
     }
 

@@ -1,4 +1,4 @@
-//! JSON taken apart one level at a time, so that its numbers stay as they are written.
+//! Parses JSON one level at a time, so that numbers keep their original text.
 
 use std::borrow::Cow;
 
@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 #[derive(serde::Deserialize)]
 pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
-/// The members of an object, with their values as they are written.
+/// The members of an object, with their values unparsed.
 #[derive(Default)]
 pub struct Members<'a>(pub Vec<(Text<'a>, &'a RawValue)>);
 
@@ -33,7 +33,7 @@ impl<'a> Visitor<'a> for Members<'a> {
     }
 }
 
-/// The text of a JSON string. `None` for one that has half of a surrogate pair.
+/// Unescapes a JSON string. Returns `None` if it has an unpaired surrogate.
 pub fn string(raw: &str) -> Option<Cow<'_, str>> {
     if raw.contains('\\') {
         serde_json::from_str::<Text>(raw).ok().map(|text| text.0)

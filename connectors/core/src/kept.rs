@@ -1,13 +1,13 @@
-//! What a target keeps of a table beside its rows, where its own catalog cannot say it: exact types, keys, and the
-//! fingerprint of the key that masked it.
+//! Stores the table metadata that a target's own catalog cannot express: exact types, keys, and the fingerprint of the
+//! masking key.
 
 use serde::{Deserialize, Serialize};
 
 use crate::Table;
 
-/// The name of the table's property that holds it, in the systems that have such.
+/// The table property that holds the metadata, in systems that have table properties.
 pub const PROPERTY: &str = "veilflow.table";
-/// The name of the table that holds it in the others.
+/// The table that holds the metadata in other systems.
 pub const LEDGER: &str = "_veilflow";
 const FORMAT_VERSION: u32 = 1;
 

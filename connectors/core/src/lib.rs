@@ -23,11 +23,11 @@ pub mod names;
 mod parallel;
 pub mod parse;
 pub mod recast;
-mod refusal;
 mod registry;
 pub mod render;
 mod replica;
 pub mod rows;
+mod server_error;
 pub mod source;
 pub mod sql;
 pub mod target;
@@ -49,17 +49,17 @@ pub use definition::{
 };
 pub use editor::{Editor, TransactionStep, equal};
 pub use endpoint::{Directory, Endpoint, Environment};
-pub use error::{Breach, Concern, Error, ErrorKind, Misfit, Outage, Result};
+pub use error::{Concern, ConstraintViolation, Error, ErrorKind, Outage, Result, TypeMismatch};
 pub use failpoint::failpoint;
 /// Registers a [`Connector`] for the whole program: `register! { Connector { .. } }`.
 pub use inventory::submit as register;
 pub use names::{best_match, claim};
 pub use parallel::in_parallel;
-pub use refusal::Refusal;
 pub use registry::{Accepts, Connector, ConnectorOption, Side};
 pub use render::{exact_cast, texts};
 pub use replica::{LakeTarget, ReplicaFolder, ReplicaSource};
 pub use rows::{Comparison, Grammar, Link, Order, QueryRunner, ROW_ID, RowFinder, RowSet, Toward};
+pub use server_error::Refusal;
 pub use source::{Batches, Carried, Chunk, Form, LargeObjects, Part, SAMPLE_ROWS, Scan, Source, SourceAbilities};
 pub use sql::{literal, quote};
 pub use target::{

@@ -1,4 +1,5 @@
-//! Matches a flow's names with those that a target has: an exact spelling wins, else the only one in another case.
+//! Matches a flow's names to a target's names. An exact match wins. Otherwise, a case-insensitive match is used if it
+//! is the only one.
 
 use std::collections::HashMap;
 
@@ -10,33 +11,33 @@ pub fn best_match<'a, T, N: AsRef<str> + ?Sized + 'a>(
     name_of: impl Fn(&T) -> &'a N,
 ) -> Option<T> {
     let lower = name.to_lowercase();
-    let mut alike: Vec<T> =
+    let mut matches: Vec<T> =
         candidates.filter(|candidate| name_of(candidate).as_ref().to_lowercase() == lower).collect();
-    let exact = alike.iter().position(|candidate| name_of(candidate).as_ref() == name);
-    exact.or((alike.len() == 1).then_some(0)).map(|place| alike.swap_remove(place))
+    let exact = matches.iter().position(|candidate| name_of(candidate).as_ref() == name);
+    exact.or((matches.len() == 1).then_some(0)).map(|position| matches.swap_remove(position))
 }
 
-/// The table that each name means, if any. No two get the same.
+/// Returns the table that each name matches, if any. No two names match the same table.
 pub fn claim<'a>(wanted: &[TableName], tables: &'a [Table]) -> Vec<Option<&'a Table>> {
     let fold = |name: &TableName| name.to_string().to_lowercase();
-    let mut alike = HashMap::<_, Vec<_>>::new();
-    let mut rivals = HashMap::<_, usize>::new();
-    tables.iter().for_each(|table| alike.entry(fold(&table.name)).or_default().push(table));
-    wanted.iter().for_each(|name| *rivals.entry(fold(name)).or_default() += 1);
+    let mut candidates = HashMap::<_, Vec<_>>::new();
+    let mut wanted_counts = HashMap::<_, usize>::new();
+    tables.iter().for_each(|table| candidates.entry(fold(&table.name)).or_default().push(table));
+    wanted.iter().for_each(|name| *wanted_counts.entry(fold(name)).or_default() += 1);
     let find = |name: &TableName| {
-        let alike = alike.get(&fold(name))?;
-        let is_clear = alike.len() == 1 && rivals[&fold(name)] == 1;
-        alike.iter().copied().find(|table| table.name == *name || is_clear)
+        let candidates = candidates.get(&fold(name))?;
+        let is_unambiguous = candidates.len() == 1 && wanted_counts[&fold(name)] == 1;
+        candidates.iter().copied().find(|table| table.name == *name || is_unambiguous)
     };
     wanted.iter().map(find).collect()
 }
 
 impl Table {
-    /// With its columns in the case that `new` gives them.
+    /// Returns this table with its column names in the case that `new` uses.
     pub fn spelled_as(&self, new: &Self) -> Self {
         let pairs = new.columns.iter().filter_map(|new_column| {
-            let theirs = best_match(&new_column.name, self.columns.iter(), |theirs| &theirs.name)?;
-            new.column_index(&theirs.name).is_none().then_some((&theirs.name, &new_column.name))
+            let existing = best_match(&new_column.name, self.columns.iter(), |existing| &existing.name)?;
+            new.column_index(&existing.name).is_none().then_some((&existing.name, &new_column.name))
         });
         let spellings: HashMap<_, _> = pairs.collect();
         let mut table = self.clone();

@@ -1,4 +1,4 @@
-//! Many streams of batches as one.
+//! Merges many streams of batches into one.
 
 use futures::{StreamExt, stream};
 use tokio::sync::mpsc;
@@ -6,7 +6,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::Batches;
 
-/// Works on `workers` of the streams at once, each in a task of its own, and gives batches as they come.
+/// Polls up to `workers` streams at once, each in its own task, and yields batches as they arrive.
 pub fn in_parallel(chunks: Vec<Batches>, workers: usize) -> Batches {
     let start = |mut batches: Batches| {
         let (sender, mut receiver) = mpsc::channel(2);
@@ -15,7 +15,7 @@ pub fn in_parallel(chunks: Vec<Batches>, workers: usize) -> Batches {
                 && sender.send(batch).await.is_ok()
             {}
         }));
-        // A task that panicked must not pass for one that came to its end.
+        // A task that panicked must not be mistaken for one that finished.
         let failure = stream::once(task).filter_map(async |outcome| Some(Err(outcome.err()?.into())));
         stream::poll_fn(move |context| receiver.poll_recv(context)).chain(failure).boxed()
     };

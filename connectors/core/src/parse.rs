@@ -1,4 +1,5 @@
-//! Values from their text, the inverse of [`crate::render`]. A text is taken only if the type holds it exactly.
+//! Parses values from text, as the inverse of [`crate::render`]. Text is accepted only if the type can represent it
+//! exactly.
 
 use std::sync::Arc;
 
@@ -20,7 +21,7 @@ pub struct Decoder {
 }
 
 enum Values {
-    Counts(Vec<i64>),
+    Integers(Vec<i64>),
     Floats(Vec<f64>),
     Decimals(Vec<i128>),
     WideDecimals(Vec<i256>),
@@ -35,13 +36,13 @@ impl Values {
             }
             Type::Decimal { .. } => Self::WideDecimals(Vec::new()),
             Type::Float { .. } => Self::Floats(Vec::new()),
-            _ if *ty == Type::Boolean || ty.arrow().is_primitive() => Self::Counts(Vec::new()),
+            _ if *ty == Type::Boolean || ty.arrow().is_primitive() => Self::Integers(Vec::new()),
             _ => Self::Bytes { ends: vec![0], bytes: Vec::new() },
         }
     }
 }
 
-/// Hands over a buffer, and leaves room for as much again.
+/// Takes a buffer, and replaces it with an empty one that has room for slightly more.
 fn take<T>(buffer: &mut Vec<T>) -> Vec<T> {
     std::mem::replace(buffer, Vec::with_capacity(buffer.len() + buffer.len() / 16))
 }
@@ -54,7 +55,7 @@ impl Decoder {
     pub fn push_null(&mut self) {
         self.nulls.append_null();
         match &mut self.values {
-            Values::Counts(values) => values.push(0),
+            Values::Integers(values) => values.push(0),
             Values::Floats(values) => values.push(0.0),
             Values::Decimals(values) => values.push(0),
             Values::WideDecimals(values) => values.push(i256::ZERO),
@@ -62,7 +63,7 @@ impl Decoder {
         }
     }
 
-    /// `None` if the type does not hold the value.
+    /// Returns `None` if the value does not fit the type.
     #[inline]
     pub fn push(&mut self, text: &[u8]) -> Option<()> {
         match (&mut self.values, &self.ty) {
@@ -74,7 +75,7 @@ impl Decoder {
                 }
                 ends.push(bytes.len() as i32);
             }
-            (Values::Counts(values), ty) => values.push(count(text, ty)?),
+            (Values::Integers(values), ty) => values.push(count(text, ty)?),
             (Values::Floats(values), Type::Float { bits: 64 }) => values.push(str::from_utf8(text).ok()?.parse().ok()?),
             (Values::Floats(values), _) => values.push(str::from_utf8(text).ok()?.parse::<f32>().ok()?.into()),
             (Values::Decimals(values), &Type::Decimal { precision, scale }) => {
@@ -93,19 +94,21 @@ impl Decoder {
         Some(())
     }
 
-    /// For a driver that has the integer, the days or the ticks themselves. `None` for any other type.
+    /// Appends a raw integer, day count or tick count, for drivers that return those. Returns `None` if the type is not
+    /// stored as an integer.
     pub fn push_count(&mut self, count: i64) -> Option<()> {
-        let Values::Counts(values) = &mut self.values else { return None };
+        let Values::Integers(values) = &mut self.values else { return None };
         values.push(count);
         self.nulls.append_non_null();
         Some(())
     }
 
-    /// `None` if some text is not UTF-8.
+    /// Returns `None` if some text is not UTF-8.
     pub fn finish(&mut self) -> Option<ArrayRef> {
-        let (nulls, to) = (self.nulls.finish(), self.ty.arrow());
+        let nulls = self.nulls.finish();
+        let to = self.ty.arrow();
         let values: ArrayRef = match &mut self.values {
-            Values::Counts(values) => Arc::new(Int64Array::new(take(values).into(), nulls)),
+            Values::Integers(values) => Arc::new(Int64Array::new(take(values).into(), nulls)),
             Values::Floats(values) => Arc::new(Float64Array::new(take(values).into(), nulls)),
             Values::Decimals(values) => {
                 let ty = if to == DataType::UInt64 { DataType::Decimal128(20, 0) } else { to.clone() };
@@ -129,19 +132,19 @@ impl Decoder {
     }
 }
 
-/// Whether a number has nothing but a sign, digits and a point.
+/// Whether a number consists only of a sign, digits and a decimal point.
 pub fn is_plain(number: &str) -> bool {
     number.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'.' | b'-'))
 }
 
-/// A number that may have an exponent, without one.
+/// Rewrites a number that may be in scientific notation as a plain decimal.
 pub fn without_exponent(number: &str) -> Option<String> {
-    /// Far past what any system's decimals reach.
-    const MOST_ZEROS: i64 = 200_000;
+    /// Far beyond the range of any system's decimals.
+    const MAX_EXPONENT: i64 = 200_000;
     let Some((digits, exponent)) = number.split_once(['e', 'E']) else { return Some(number.into()) };
     let (sign, digits) = digits.strip_prefix('-').map_or(("", digits), |rest| ("-", rest));
     let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
-    let point = whole.len() as i64 + exponent.parse::<i64>().ok().filter(|power| power.abs() < MOST_ZEROS)?;
+    let point = whole.len() as i64 + exponent.parse::<i64>().ok().filter(|power| power.abs() < MAX_EXPONENT)?;
     let padded = format!("{}{whole}{fraction}", "0".repeat((-point).max(0) as usize));
     let point = point.max(0) as usize;
     let padded = format!("{padded}{}", "0".repeat(point.saturating_sub(padded.len())));
@@ -150,7 +153,7 @@ pub fn without_exponent(number: &str) -> Option<String> {
     Some(format!("{sign}{whole:0>1}{}{fraction}", if fraction.is_empty() { "" } else { "." }))
 }
 
-/// The value of a type that counts: a flag, an integer, or days or ticks.
+/// Parses a value that is stored as an integer: a boolean, an integer, or a count of days or ticks.
 pub fn count(text: &[u8], ty: &Type) -> Option<i64> {
     let infinity = |largest: i64| match text {
         b"infinity" => Some(largest),
@@ -163,8 +166,8 @@ pub fn count(text: &[u8], ty: &Type) -> Option<i64> {
             decimal(text, 19, 0).filter(|number| range.contains(number)).map(|number| number as i64)
         }
         Type::Date => date(text).or_else(|| infinity(i32::MAX.into())),
-        Type::Time { unit } => clock(text, unit).filter(|ticks| (0..=unit.per_second() * 86_400).contains(ticks)),
-        Type::Duration { unit } => clock(text, unit),
+        Type::Time { unit } => time_ticks(text, unit).filter(|ticks| (0..=unit.per_second() * 86_400).contains(ticks)),
+        Type::Duration { unit } => time_ticks(text, unit),
         Type::Timestamp { unit, ref zone } => match moment(text, unit) {
             Some((ticks, has_offset)) => (zone.is_some() || !has_offset).then_some(ticks),
             None => infinity(i64::MAX),
@@ -172,7 +175,7 @@ pub fn count(text: &[u8], ty: &Type) -> Option<i64> {
         _ => ["0", "1", "false", "true"]
             .iter()
             .position(|word| text.eq_ignore_ascii_case(word.as_bytes()))
-            .map(|place| place as i64 % 2),
+            .map(|position| position as i64 % 2),
     }
 }
 
@@ -184,74 +187,74 @@ fn digits(text: &[u8]) -> Option<i64> {
     })?
 }
 
-fn split_once(text: &[u8], divider: u8) -> (&[u8], &[u8]) {
-    text.iter().position(|byte| *byte == divider).map_or((text, &[]), |at| (&text[..at], &text[at + 1..]))
+fn split_once(text: &[u8], separator: u8) -> (&[u8], &[u8]) {
+    text.iter().position(|byte| *byte == separator).map_or((text, &[]), |at| (&text[..at], &text[at + 1..]))
 }
 
-fn sign_and_rest(text: &[u8]) -> (i64, &[u8]) {
+fn split_sign(text: &[u8]) -> (i64, &[u8]) {
     text.strip_prefix(b"-").map_or((1, text), |rest| (-1, rest))
 }
 
-/// The digits after a point, less any zeros past `most`.
-fn fraction(text: &[u8], most: usize) -> Option<&[u8]> {
-    let (kept, rest) = text.split_at(text.len().min(most));
+/// Returns the first `max_digits` digits of a fraction, or `None` if any later digit is not zero.
+fn fraction(text: &[u8], max_digits: usize) -> Option<&[u8]> {
+    let (kept, rest) = text.split_at(text.len().min(max_digits));
     rest.iter().all(|byte| *byte == b'0').then_some(kept)
 }
 
-/// The number times ten to the `scale`.
+/// Parses a decimal, and returns it multiplied by ten to the power of `scale`.
 #[inline]
 pub fn decimal(text: &[u8], precision: u8, scale: u8) -> Option<i128> {
-    let (sign, text) = sign_and_rest(text);
+    let (sign, text) = split_sign(text);
     let (whole, after) = split_once(text, b'.');
     let kept = fraction(after, scale.into()).filter(|_| whole.len() + after.len() > 0)?;
     let mut magnitude = 0i128;
     for run in whole.chunks(18).chain(kept.chunks(18)) {
-        let earlier = if magnitude == 0 { 0 } else { magnitude.checked_mul(POWERS[run.len()])? };
+        let earlier = if magnitude == 0 { 0 } else { magnitude.checked_mul(POWERS_OF_TEN[run.len()])? };
         magnitude = earlier.checked_add(digits(run)?.into())?;
     }
     if kept.len() < scale.into() {
-        magnitude = magnitude.checked_mul(POWERS[usize::from(scale) - kept.len()])?;
+        magnitude = magnitude.checked_mul(POWERS_OF_TEN[usize::from(scale) - kept.len()])?;
     }
-    (magnitude < POWERS[usize::from(precision)]).then_some(if sign < 0 { -magnitude } else { magnitude })
+    (magnitude < POWERS_OF_TEN[usize::from(precision)]).then_some(if sign < 0 { -magnitude } else { magnitude })
 }
 
-const POWERS: [i128; 39] = {
+const POWERS_OF_TEN: [i128; 39] = {
     let mut powers = [1; 39];
-    let mut place = 1;
-    while place < 39 {
-        powers[place] = powers[place - 1] * 10;
-        place += 1;
+    let mut exponent = 1;
+    while exponent < 39 {
+        powers[exponent] = powers[exponent - 1] * 10;
+        exponent += 1;
     }
     powers
 };
 
-/// `2024-01-31`, with any number of digits for the year from four on.
+/// Parses a date such as `2024-01-31`, with a year of four to six digits, into days from 1970.
 pub fn date(text: &[u8]) -> Option<i64> {
-    let (sign, text) = sign_and_rest(text);
+    let (sign, text) = split_sign(text);
     let (year, &[b'-', m0, m1, b'-', d0, d1]) = text.split_last_chunk()? else { return None };
     let year = digits(year).filter(|_| (4..=6).contains(&year.len()))? * sign;
     let date = NaiveDate::from_ymd_opt(year as i32, digits(&[m0, m1])? as u32, digits(&[d0, d1])? as u32)?;
     Some(date.to_epoch_days().into())
 }
 
-/// `23:59`, with or without a sign, seconds and a fraction. There may be more hours than in a day.
-fn clock(text: &[u8], unit: Unit) -> Option<i64> {
-    let (sign, text) = sign_and_rest(text);
-    let sixtieths = |pair: [u8; 2]| digits(&pair).filter(|count| *count < 60);
+/// Parses a time such as `23:59`, with an optional sign, seconds and fraction. The hours may exceed 24.
+fn time_ticks(text: &[u8], unit: Unit) -> Option<i64> {
+    let (sign, text) = split_sign(text);
+    let below_sixty = |pair: [u8; 2]| digits(&pair).filter(|count| *count < 60);
     let (hours, rest) = split_once(text, b':');
     let (seconds, after) = match *rest {
-        [m0, m1] => (sixtieths([m0, m1])? * 60, &[][..]),
-        [m0, m1, b':', s0, s1] => (sixtieths([m0, m1])? * 60 + sixtieths([s0, s1])?, &[][..]),
-        [m0, m1, b':', s0, s1, b'.', ref after @ ..] => (sixtieths([m0, m1])? * 60 + sixtieths([s0, s1])?, after),
+        [m0, m1] => (below_sixty([m0, m1])? * 60, &[][..]),
+        [m0, m1, b':', s0, s1] => (below_sixty([m0, m1])? * 60 + below_sixty([s0, s1])?, &[][..]),
+        [m0, m1, b':', s0, s1, b'.', ref after @ ..] => (below_sixty([m0, m1])? * 60 + below_sixty([s0, s1])?, after),
         _ => return None,
     };
     let kept = fraction(after, 3 * unit as usize)?;
-    let ticks = if kept.is_empty() { 0 } else { digits(kept)? * POWERS[3 * unit as usize - kept.len()] as i64 };
+    let ticks = if kept.is_empty() { 0 } else { digits(kept)? * POWERS_OF_TEN[3 * unit as usize - kept.len()] as i64 };
     let seconds = digits(hours)?.checked_mul(3600)?.checked_add(seconds)?;
     Some(seconds.checked_mul(unit.per_second())?.checked_add(ticks)? * sign)
 }
 
-/// Ticks from 1970, and whether the text says how far from UTC it is.
+/// Parses a timestamp into ticks from 1970, and returns whether the text has a UTC offset.
 pub fn moment(text: &[u8], unit: Unit) -> Option<(i64, bool)> {
     let per_day = unit.per_second() * 86_400;
     let Some(gap) = text.iter().position(|byte| matches!(byte, b' ' | b'T')) else {
@@ -269,14 +272,14 @@ pub fn moment(text: &[u8], unit: Unit) -> Option<(i64, bool)> {
         }
         _ => return None,
     };
-    let time = clock(time, unit).filter(|ticks| *ticks < per_day)? - minutes * 60 * unit.per_second();
+    let time = time_ticks(time, unit).filter(|ticks| *ticks < per_day)? - minutes * 60 * unit.per_second();
     Some((
         (i128::from(date(&text[..gap])?) * i128::from(per_day) + i128::from(time)).try_into().ok()?,
         !zone.is_empty(),
     ))
 }
 
-/// Whether the type gives back all that the text says. A zero at the start of a number is such a thing.
+/// Whether parsing the text as this type loses no information. A number's leading zero counts as information.
 #[inline]
 pub fn is_faithful(text: &[u8], ty: &Type) -> bool {
     match ty {
@@ -309,7 +312,7 @@ mod tests {
     }
 
     #[test]
-    fn a_text_comes_back_the_same_or_is_refused() {
+    fn text_round_trips_or_is_refused() {
         let unit = Unit::Microsecond;
         let cases: [(Type, &[&str], &[&str]); 9] = [
             (Type::signed(8), &["-128", "127"], &["128", "", "-", "1.5", "1e2", " 1"]),
@@ -322,8 +325,8 @@ mod tests {
             (Type::Timestamp { unit, zone: None }, &["9999-12-31 23:59:59.999999"], &["2020-01-01 00:00:00Z"]),
             (Type::Uuid, &["01020304-0506-0708-090a-0b0c0d0e0f10"], &["0102"]),
         ];
-        for (ty, taken, refused) in cases {
-            taken.iter().for_each(|text| assert_eq!(read_back(&ty, text).as_deref(), Some(*text)));
+        for (ty, accepted, refused) in cases {
+            accepted.iter().for_each(|text| assert_eq!(read_back(&ty, text).as_deref(), Some(*text)));
             refused.iter().for_each(|text| assert_eq!(read_back(&ty, text), None, "{text}"));
         }
     }
@@ -336,7 +339,7 @@ mod tests {
     }
 
     #[test]
-    fn an_offset_is_taken_away() {
+    fn an_offset_is_converted_to_utc() {
         let ty = Type::Timestamp { unit: Unit::Microsecond, zone: Some("UTC".into()) };
         for text in ["2024-01-01T01:30:00+01:30", "2023-12-31 19:00:00.0000000 -05:00", "2024-01-01 00:00 UTC"] {
             assert_eq!(read_back(&ty, text).unwrap(), "2024-01-01 00:00:00+00:00");

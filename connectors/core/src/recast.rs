@@ -1,4 +1,4 @@
-//! Gives columns the types that a target has.
+//! Converts columns to the types that a target supports.
 
 use std::sync::Arc;
 
@@ -9,18 +9,18 @@ use futures::StreamExt;
 use crate::render::{exact_cast, texts};
 use crate::{Accepts, Batches, Column, ConnectorOption, Error, Form, Load, Result, Type, Unit};
 
-/// `holder` gives the type that is to hold a column's values.
-pub fn recast_load(load: &Load, holder: impl Fn(&Column) -> Type) -> Load {
+/// `target_type` returns the type in which the target stores a column's values.
+pub fn recast_load(load: &Load, target_type: impl Fn(&Column) -> Type) -> Load {
     let mut load = load.clone();
     for carried in load.columns.iter().filter(|carried| carried.form == Form::Neutral) {
         let column = &mut load.table.columns[carried.column];
-        let ty = holder(column);
+        let ty = target_type(column);
         if ty != column.ty {
-            // A coarser unit leaves a timestamp what it was in its own system.
+            // A timestamp that only changes its unit keeps its native type and its default.
             if !matches!((&ty, &column.ty), (Type::Timestamp { .. }, Type::Timestamp { .. })) {
                 (column.native, column.default) = (None, None);
             }
-            // Times that differ may be cut to the same.
+            // Truncation can make distinct timestamps equal.
             column.may_collide |= matches!((&ty, &column.ty), (Type::Timestamp { .. }, Type::Timestamp { .. }));
             column.ty = ty;
         }
@@ -28,7 +28,7 @@ pub fn recast_load(load: &Load, holder: impl Fn(&Column) -> Type) -> Load {
     load
 }
 
-/// What becomes of timestamps in a target that counts milliseconds.
+/// How to handle finer timestamps in a target that stores milliseconds.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum FineTimes {
     #[default]
@@ -52,7 +52,7 @@ impl FineTimes {
         }
     }
 
-    /// The type that holds a column there. Nested values go as JSON.
+    /// Returns the type in which such a target stores a column. Nested values are stored as JSON.
     pub fn holder(self, ty: &Type) -> Type {
         match ty {
             Type::Timestamp { unit: Unit::Microsecond | Unit::Nanosecond, .. } if self == Self::Text => Type::TEXT,
@@ -63,7 +63,7 @@ impl FineTimes {
     }
 }
 
-/// Batches of one load as those of the other.
+/// Converts batches from the column types of `from` to those of `to`.
 pub fn recast(batches: Batches, from: &Load, to: &Load, fine_times: FineTimes) -> Batches {
     let pairs = from
         .carried()
@@ -75,7 +75,7 @@ pub fn recast(batches: Batches, from: &Load, to: &Load, fine_times: FineTimes) -
     }
     let recast = move |batch: RecordBatch| {
         let columns = batch.columns().iter().zip(&pairs).map(|(values, (from, to, label))| {
-            Ok((label, column(values, from, to, fine_times).map_err(|error| error.within(label))?, true))
+            Ok((label, recast_column(values, from, to, fine_times).map_err(|error| error.within(label))?, true))
         });
         let columns = columns.collect::<Result<Vec<_>>>()?.into_iter().zip(batch.schema_ref().fields());
         RecordBatch::try_from_iter_with_nullable(
@@ -86,8 +86,8 @@ pub fn recast(batches: Batches, from: &Load, to: &Load, fine_times: FineTimes) -
     batches.map(move |batch| recast(batch?)).boxed()
 }
 
-fn column(values: &ArrayRef, from: &Type, to: &Type, fine_times: FineTimes) -> Result<ArrayRef> {
-    let (&Type::Timestamp { unit: finer, .. }, &Type::Timestamp { unit, .. }) = (from, to) else {
+fn recast_column(values: &ArrayRef, from: &Type, to: &Type, fine_times: FineTimes) -> Result<ArrayRef> {
+    let (&Type::Timestamp { unit: from_unit, .. }, &Type::Timestamp { unit, .. }) = (from, to) else {
         return match to.arrow() {
             arrow_type if arrow_type == from.arrow() => Ok(values.clone()),
             DataType::Utf8 => Ok(Arc::new(texts(values, from)?)),
@@ -95,12 +95,12 @@ fn column(values: &ArrayRef, from: &Type, to: &Type, fine_times: FineTimes) -> R
         };
     };
     let ticks = exact_cast(values, &DataType::Int64)?;
-    let step = finer.per_second() / unit.per_second();
+    let divisor = from_unit.per_second() / unit.per_second();
     let ticks = ticks.as_primitive::<Int64Type>();
     let is_infinite = |time: i64| time.saturating_abs() == i64::MAX;
     match fine_times != FineTimes::Truncate
-        && step > 1
-        && ticks.iter().flatten().any(|time| time % step != 0 && !is_infinite(time))
+        && divisor > 1
+        && ticks.iter().flatten().any(|time| time % divisor != 0 && !is_infinite(time))
     {
         true if matches!(to, Type::Timestamp { unit: Unit::Millisecond, .. }) => Err(Error::new(
             "a time is finer than the target's milliseconds",
@@ -108,10 +108,10 @@ fn column(values: &ArrayRef, from: &Type, to: &Type, fine_times: FineTimes) -> R
         )),
         true => Err(Error::new(format!("a time is too fine for the type {to}"), "mask or exclude the column")),
         false => {
-            let scale = |time: i64| match step {
+            let scale = |time: i64| match divisor {
                 _ if is_infinite(time) => time,
-                0 => time.saturating_mul(unit.per_second() / finer.per_second()),
-                _ => time.div_euclid(step),
+                0 => time.saturating_mul(unit.per_second() / from_unit.per_second()),
+                _ => time.div_euclid(divisor),
             };
             exact_cast(&(Arc::new(ticks.unary::<_, Int64Type>(scale)) as ArrayRef), &to.arrow())
         }

@@ -1,4 +1,4 @@
-//! What a connector declares about itself, and how a URL or a path finds its connector.
+//! Registers connectors, and finds the connector for a URL or a path.
 
 use std::path::Path;
 
@@ -6,12 +6,12 @@ use crate::{ConnectionType, Endpoint, Environment, Error, Result};
 
 /// A connector's declaration. The flow's keys, its JSON Schema and the server's connection forms are made from it.
 pub struct Connector {
-    /// The systems that it reaches, for messages.
+    /// The names of the systems that the connector supports, for messages.
     pub title: &'static str,
     pub schemes: &'static [&'static str],
-    /// The file extensions by which it claims a path that has no scheme.
+    /// The file extensions that select this connector for a path that has no scheme.
     pub extensions: &'static [&'static str],
-    /// Whether its URLs name database servers, and so cannot reach this machine's files.
+    /// Whether the connector's URLs name database servers, and so cannot reach local files.
     pub is_server: bool,
     pub options: &'static [ConnectorOption],
     pub connection_types: &'static [ConnectionType],
@@ -21,7 +21,7 @@ pub struct Connector {
 
 inventory::collect!(Connector);
 
-/// A key of a flow's `source` or `target` that only some connectors take.
+/// A key of a flow's `source` or `target` that only some connectors accept.
 pub struct ConnectorOption {
     pub name: &'static str,
     pub sides: &'static [Side],
@@ -39,7 +39,7 @@ pub enum Side {
 pub enum Accepts {
     Text,
     List,
-    /// One of these words, in any case.
+    /// One of these words, ignoring case.
     Choice(&'static [&'static str]),
 }
 
@@ -54,7 +54,7 @@ impl ConnectorOption {
 }
 
 impl Connector {
-    /// The defaults, for a declaration to end in `..Connector::SERVER`.
+    /// The default values. A declaration can end in `..Connector::SERVER`.
     pub const SERVER: Self = Self {
         title: "",
         schemes: &[],
@@ -76,7 +76,7 @@ impl Connector {
         Self::all().into_iter().find(|connector| contains(connector.schemes, scheme))
     }
 
-    /// The options of all connectors for one side of a flow, each name once.
+    /// Returns the options of all connectors for one side of a flow, without duplicate names.
     pub fn options_for(side: Side) -> Vec<&'static ConnectorOption> {
         let mut names = std::collections::HashSet::new();
         let options = Self::all().into_iter().flat_map(|connector| connector.options);
@@ -85,7 +85,7 @@ impl Connector {
 
     /// Parses a URL, a path or the name of a connection.
     pub fn resolve(url: &str, environment: &Environment) -> Result<(&'static Self, Box<dyn Endpoint>)> {
-        const FORMS: &str =
+        const HELP: &str =
             "write a URL such as postgres://user@host/database, s3://bucket/folder or sqlite:file.db, or a path";
         if let Some(directory) = &environment.directory {
             let (url, environment) = directory.look_up(url)?;
@@ -94,13 +94,13 @@ impl Connector {
         let is_scheme = |start: &&str| start.len() > 1 && start.chars().all(|c| c.is_ascii_alphanumeric() || c == '+');
         let scheme = url.split_once(':').map(|(start, _)| start).filter(is_scheme);
         if scheme.is_none() && may_hold_password(url) {
-            return Err(Error::new("this is neither a URL nor a path", FORMS));
+            return Err(Error::new("this is neither a URL nor a path", HELP));
         }
         let extension = Path::new(url).extension().unwrap_or_default().to_string_lossy();
         let claims_path = |connector: &&Self| scheme.is_none() && contains(connector.extensions, &extension);
         let scheme = scheme.unwrap_or("file");
         let connector = (Self::all().into_iter().find(claims_path).or_else(|| Self::of_scheme(scheme)))
-            .ok_or_else(|| Error::new(format!("there is no connector for `{scheme}:`"), FORMS))?;
+            .ok_or_else(|| Error::new(format!("there is no connector for `{scheme}:`"), HELP))?;
         Ok((connector, (connector.parse)(url, environment)?))
     }
 
@@ -130,15 +130,16 @@ fn contains(names: &[&str], name: &str) -> bool {
     names.iter().any(|listed| listed.eq_ignore_ascii_case(name))
 }
 
-/// Taking a mistyped URL or a libpq keyword string for a path would show its password.
+/// If a mistyped URL or a libpq keyword string were treated as a path, messages would show its password.
 fn may_hold_password(text: &str) -> bool {
     let has_login =
         text.split_once('@').is_some_and(|(login, _)| login.get(2..).is_some_and(|rest| rest.contains(':')));
     has_login || ["://", "password=", "dbname="].iter().any(|part| text.contains(part))
 }
 
-/// Returns the one of `words` that is given, in any case.
+/// Returns the entry of `words` that equals `given`, ignoring case.
 pub(crate) fn choose(key: &str, given: &str, words: &[&'static str]) -> Result<&'static str> {
-    let found = words.iter().copied().find(|word| word.eq_ignore_ascii_case(given));
-    found.ok_or_else(|| Error::new(format!("`{key}` cannot be `{given}`"), format!("use one of {}", words.join(", "))))
+    let matched = words.iter().copied().find(|word| word.eq_ignore_ascii_case(given));
+    matched
+        .ok_or_else(|| Error::new(format!("`{key}` cannot be `{given}`"), format!("use one of {}", words.join(", "))))
 }

@@ -1,4 +1,4 @@
-//! Values as exact text, for systems that have no type for them. Nested values become JSON.
+//! Renders values as exact text, for systems that lack their type. Nested values become JSON.
 
 use std::fmt::Write;
 
@@ -10,10 +10,10 @@ use chrono::{Datelike, NaiveDate};
 
 use crate::{Error, Result, Type, Unit};
 
-/// Appends the text of one row, which is not NULL.
+/// Appends the text of the value in one row. The value must not be NULL.
 pub type Renderer = Box<dyn Fn(usize, &mut String) + Send>;
 
-/// A cast that fails where Arrow's default gives NULL. Arrow's message would quote the value, so it is dropped.
+/// Casts, but fails where Arrow's default cast gives NULL. Arrow's message is dropped, because it quotes the value.
 pub fn exact_cast(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     if values.data_type() == to {
         return Ok(values.clone());
@@ -22,7 +22,7 @@ pub fn exact_cast(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         .map_err(|_| Error::new(format!("a value does not fit the type {to}"), "exclude the column, or mask it"))
 }
 
-/// The counts in a column of dates, times, timestamps or durations.
+/// Returns the raw day or tick counts of a column of dates, times, timestamps or durations.
 pub fn ticks(values: &ArrayRef) -> Result<arrow::buffer::ScalarBuffer<i64>> {
     let values = match values.data_type() {
         DataType::Time32(_) => &exact_cast(values, &DataType::Int32)?,
@@ -31,7 +31,7 @@ pub fn ticks(values: &ArrayRef) -> Result<arrow::buffer::ScalarBuffer<i64>> {
     Ok(exact_cast(values, &DataType::Int64)?.as_primitive::<Int64Type>().values().clone())
 }
 
-/// Every value as text.
+/// Renders every value as text.
 pub fn texts(values: &ArrayRef, ty: &Type) -> Result<StringArray> {
     if ty.arrow() == DataType::Utf8 || matches!(ty, Type::Integer { .. } | Type::Float { .. } | Type::Boolean) {
         return Ok(exact_cast(values, &DataType::Utf8)?.as_string().clone());
@@ -52,14 +52,14 @@ pub fn renderer(values: &ArrayRef, ty: &Type) -> Result<Renderer> {
         Type::Date => {
             let days = ticks(&values)?;
             Box::new(move |row, text| match days[row] {
-                day if day.abs() >= i32::MAX.into() => infinity(day, text),
+                day if day.abs() >= i32::MAX.into() => push_infinity(day, text),
                 day => date(day, text),
             })
         }
         Type::Timestamp { unit, zone } => {
             let ticks = ticks(&values)?;
             Box::new(move |row, text| match ticks[row] {
-                ticks if ticks.saturating_abs() == i64::MAX => infinity(ticks, text),
+                ticks if ticks.saturating_abs() == i64::MAX => push_infinity(ticks, text),
                 ticks => {
                     moment(ticks, unit, ' ', text);
                     text.push_str(if zone.is_some() { "+00:00" } else { "" });
@@ -68,13 +68,13 @@ pub fn renderer(values: &ArrayRef, ty: &Type) -> Result<Renderer> {
         }
         Type::Time { unit } | Type::Duration { unit } => {
             let ticks = ticks(&values)?;
-            Box::new(move |row, text| clock(ticks[row], unit, text))
+            Box::new(move |row, text| push_time(ticks[row], unit, text))
         }
         Type::Decimal { precision: ..=38, scale } => {
             let numbers = values.as_primitive::<Decimal128Type>().values().clone();
             Box::new(move |row, text| {
                 text.push_str(if numbers[row] < 0 { "-" } else { "" });
-                padded(numbers[row].unsigned_abs(), usize::from(scale) + 1, text);
+                push_padded(numbers[row].unsigned_abs(), usize::from(scale) + 1, text);
                 if scale > 0 {
                     text.insert(text.len() - usize::from(scale), '.');
                 }
@@ -86,7 +86,7 @@ pub fn renderer(values: &ArrayRef, ty: &Type) -> Result<Renderer> {
         }),
         Type::List { item } => {
             let offsets = values.as_list::<i32>().offsets().clone();
-            let items = json(values.as_list::<i32>().values(), &item)?;
+            let items = json_renderer(values.as_list::<i32>().values(), &item)?;
             Box::new(move |row, text| {
                 enclose("[]", offsets[row]..offsets[row + 1], text, |at, text| items(at as usize, text))
             })
@@ -94,7 +94,7 @@ pub fn renderer(values: &ArrayRef, ty: &Type) -> Result<Renderer> {
         Type::Struct { fields } => {
             let members = fields.iter().zip(values.as_struct().columns());
             let members: Vec<_> = members
-                .map(|((name, ty), values)| Ok((json_string(name), json(values, ty)?)))
+                .map(|((name, ty), values)| Ok((json_string(name), json_renderer(values, ty)?)))
                 .collect::<Result<_>>()?;
             Box::new(move |row, text| {
                 enclose("{}", &members, text, |(name, member), text| {
@@ -107,10 +107,10 @@ pub fn renderer(values: &ArrayRef, ty: &Type) -> Result<Renderer> {
             let map = values.as_map();
             let offsets = map.offsets().clone();
             let keys = renderer(map.keys(), &key)?;
-            let values = json(map.values(), &value)?;
+            let values = json_renderer(map.values(), &value)?;
             Box::new(move |row, text| {
                 enclose("{}", offsets[row] as usize..offsets[row + 1] as usize, text, |at, text| {
-                    quoted(&keys, at, text);
+                    push_quoted(&keys, at, text);
                     text.push(':');
                     values(at, text);
                 });
@@ -129,8 +129,8 @@ pub fn renderer(values: &ArrayRef, ty: &Type) -> Result<Renderer> {
     })
 }
 
-/// Like [`renderer`], but as JSON, and for NULL too.
-fn json(values: &ArrayRef, ty: &Type) -> Result<Renderer> {
+/// Like [`renderer`], but renders JSON, and accepts NULL.
+fn json_renderer(values: &ArrayRef, ty: &Type) -> Result<Renderer> {
     let nulls = values.logical_nulls();
     let plain = renderer(values, ty)?;
     let is_number = matches!(ty, Type::Integer { .. } | Type::Float { .. } | Type::Decimal { .. } | Type::Numeric);
@@ -147,11 +147,11 @@ fn json(values: &ArrayRef, ty: &Type) -> Result<Renderer> {
                 text.push('"');
             }
         }
-        _ => quoted(&plain, row, text),
+        _ => push_quoted(&plain, row, text),
     }))
 }
 
-fn quoted(plain: &Renderer, row: usize, text: &mut String) {
+fn push_quoted(plain: &Renderer, row: usize, text: &mut String) {
     let start = text.len();
     plain(row, text);
     let string = json_string(&text[start..]);
@@ -171,53 +171,53 @@ fn enclose<T>(brackets: &str, items: impl IntoIterator<Item = T>, text: &mut Str
     text.push_str(&brackets[1..]);
 }
 
-/// A date and a time of day, with `divider` between them.
-pub fn moment(ticks: i64, unit: Unit, divider: char, text: &mut String) {
+/// Appends a date and a time of day, with `separator` between them.
+pub fn moment(ticks: i64, unit: Unit, separator: char, text: &mut String) {
     let per_day = unit.per_second() * 86_400;
     date(ticks.div_euclid(per_day), text);
-    text.push(divider);
-    clock(ticks.rem_euclid(per_day), unit, text);
+    text.push(separator);
+    push_time(ticks.rem_euclid(per_day), unit, text);
 }
 
-fn infinity(sign: i64, text: &mut String) {
+fn push_infinity(sign: i64, text: &mut String) {
     text.push_str(if sign < 0 { "-infinity" } else { "infinity" });
 }
 
-/// ISO 8601: the year before 0001 is 0000, and the one before that -0001.
+/// Appends an ISO 8601 date. The year before 0001 is 0000, and the year before that is -0001.
 fn date(day: i64, text: &mut String) {
-    // The calendar repeats every 400 years, which takes us past the years that chrono knows.
-    const CYCLE: i64 = 146_097;
-    let date = NaiveDate::from_epoch_days(day.rem_euclid(CYCLE) as i32).unwrap_or_default();
-    let year = i64::from(date.year()) + 400 * day.div_euclid(CYCLE);
+    // The calendar repeats every 400 years, which makes it possible to render years outside chrono's range.
+    const DAYS_IN_400_YEARS: i64 = 146_097;
+    let date = NaiveDate::from_epoch_days(day.rem_euclid(DAYS_IN_400_YEARS) as i32).unwrap_or_default();
+    let year = i64::from(date.year()) + 400 * day.div_euclid(DAYS_IN_400_YEARS);
     text.push_str(if year < 0 { "-" } else { "" });
-    padded(year.unsigned_abs(), 4, text);
-    two_after('-', date.month().into(), text);
-    two_after('-', date.day().into(), text);
+    push_padded(year.unsigned_abs(), 4, text);
+    push_two_digits('-', date.month().into(), text);
+    push_two_digits('-', date.day().into(), text);
 }
 
-/// With zeros before it, up to `width`.
-fn padded(number: impl itoa::Integer, width: usize, text: &mut String) {
+/// Appends a number, padded with leading zeros to `width`.
+fn push_padded(number: impl itoa::Integer, width: usize, text: &mut String) {
     let mut buffer = itoa::Buffer::new();
     let digits = buffer.format(number);
     text.extend(std::iter::repeat_n('0', width.saturating_sub(digits.len())));
     text.push_str(digits);
 }
 
-fn two_after(divider: char, number: u64, text: &mut String) {
-    text.extend([divider, (b'0' + (number / 10) as u8).into(), (b'0' + (number % 10) as u8).into()]);
+fn push_two_digits(separator: char, number: u64, text: &mut String) {
+    text.extend([separator, (b'0' + (number / 10) as u8).into(), (b'0' + (number % 10) as u8).into()]);
 }
 
-fn clock(ticks: i64, unit: Unit, text: &mut String) {
+fn push_time(ticks: i64, unit: Unit, text: &mut String) {
     let per_second = unit.per_second().unsigned_abs();
     let seconds = ticks.unsigned_abs() / per_second;
     let fraction = ticks.unsigned_abs() % per_second;
     text.push_str(if ticks < 0 { "-" } else { "" });
-    padded(seconds / 3600, 2, text);
-    two_after(':', seconds / 60 % 60, text);
-    two_after(':', seconds % 60, text);
+    push_padded(seconds / 3600, 2, text);
+    push_two_digits(':', seconds / 60 % 60, text);
+    push_two_digits(':', seconds % 60, text);
     if fraction > 0 {
         text.push('.');
-        padded(fraction, 3 * unit as usize, text);
+        push_padded(fraction, 3 * unit as usize, text);
         text.truncate(text.trim_end_matches('0').len());
     }
 }

@@ -1,4 +1,5 @@
-//! What replication needs of a source beside its [`crate::ChangeLog`], and of a target that is no SQL database.
+//! Defines what replication needs from a source besides its [`crate::ChangeLog`], and from a target that is not an SQL
+//! database.
 
 use async_trait::async_trait;
 
@@ -28,7 +29,7 @@ pub trait ReplicaFolder: Send + Sync {
     /// Whether the target is a change log rather than a copy.
     fn is_change_log(&self) -> bool;
 
-    /// Keeps a second replicator away for as long as the result is held.
+    /// Locks out a second replicator until the result is dropped.
     async fn lock(&self) -> Result<Box<dyn Send + Sync>>;
 
     async fn read(&self, name: &str) -> Result<Option<Vec<u8>>>;
@@ -36,6 +37,6 @@ pub trait ReplicaFolder: Send + Sync {
     /// Writes a file, or removes it if `bytes` is `None`.
     async fn write(&self, name: &str, bytes: Option<Vec<u8>>) -> Result<()>;
 
-    /// Adds a file to a table's change log. It replaces a file that an unfinished try of the same round has left.
+    /// Adds a file to a table's change log, replacing any file left by an unfinished attempt at the same round.
     async fn append(&self, load: &Load, round: u64, batches: Batches) -> Result<()>;
 }

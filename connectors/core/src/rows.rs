@@ -1,5 +1,5 @@
-//! Finds rows by SQL, and names them by numbers that hold for one snapshot. The source itself compares the keys,
-//! so its collations and indexes apply, and no key needs to leave it.
+//! Finds rows with SQL, and identifies them by numeric ids that are valid for one snapshot. The source itself compares
+//! the keys, so its collations and indexes apply, and no key value has to leave it.
 
 use std::sync::Arc;
 
@@ -10,17 +10,17 @@ use futures::TryStreamExt;
 use crate::sql::{name_list, quote};
 use crate::{Batches, Chunk, Column, Error, Part, Result, Scan, Table, Type};
 
-/// Row ids are `Int64` in Arrow, and the same bits here.
+/// A set of row ids. Arrow holds them as `Int64`, and this set holds the same bits as `u64`.
 pub type RowSet = roaring::RoaringTreemap;
 
 /// The name of the column of row ids.
 pub const ROW_ID: &str = "_veilflow_row";
 
-/// The same in quotes, without which some systems take no name that starts so.
-const ID: &str = r#""_veilflow_row""#;
+/// [`ROW_ID`] in quotes, because some systems reject an unquoted name that starts with an underscore.
+const QUOTED_ROW_ID: &str = r#""_veilflow_row""#;
 
-/// The ids in one chunk of a subset.
-const CHUNK_IDS: usize = 1 << 16;
+/// The number of row ids in one chunk of a subset.
+const IDS_PER_CHUNK: usize = 1 << 16;
 
 /// A foreign key, or a relationship that a flow adds.
 #[derive(Clone, Debug)]
@@ -29,9 +29,9 @@ pub struct Link {
     pub child_columns: Vec<usize>,
     pub parent: Arc<Table>,
     pub parent_columns: Vec<usize>,
-    /// An SQL condition on the child, without which a row refers to nothing.
+    /// An SQL condition on the child. A row that does not meet it refers to no parent.
     pub when: Option<String>,
-    /// Whether the source vouches that every row has its parent.
+    /// Whether the source guarantees that every child row has a parent.
     pub enforced: bool,
 }
 
@@ -45,7 +45,7 @@ pub enum Toward {
 pub enum Order {
     Any,
     ByKey,
-    /// No more than so many rows, which lets the source stop early in an index.
+    /// By key, and at most this many rows, which lets the source stop an index scan early.
     FirstByKey(u64),
 }
 
@@ -60,46 +60,47 @@ pub enum Grammar {
     DataFusion,
 }
 
-/// How a database compares the values of a column that come as text.
+/// How a database compares the values of a column that is read as text.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Comparison {
     ByBytes,
     /// Values are equal only if their bytes are, but sort in another order.
     Collated,
-    /// Values of other bytes may be equal.
+    /// Values with different bytes may be equal.
     Lax,
 }
 
-/// Columns marked `absent` in the tables that it is given are named in a query only where the flow itself does.
+/// Runs the queries that find row ids. A query names a column that is marked `absent` only where the flow itself names
+/// it.
 #[async_trait]
 pub trait RowFinder: Send + Sync {
     fn grammar(&self) -> Grammar;
 
-    /// Whether it can fetch rows of the table by id without reading the others. Only then is `among` given.
+    /// Whether the table's rows can be fetched by id without a full scan. [`Self::select`] gets `among` only if so.
     async fn looks_up(&self, table: &Table) -> Result<bool>;
 
-    /// A SELECT of `list` and then the id, as [`ROW_ID`]. `list` is empty or ends in a comma. In it and in
-    /// `condition`, the table goes by its own name.
+    /// Returns a SELECT of `list` and then the row id, as [`ROW_ID`]. `list` is empty or ends in a comma. Both `list`
+    /// and `condition` refer to the table by its own name.
     async fn select(&self, table: &Table, list: &str, among: Option<&RowSet>, condition: &str) -> Result<String>;
 
-    /// A key's column in a form that is equal exactly where the source's keys are.
-    fn comparable(&self, column: String, _own: &Column, _parent: &Column) -> String {
+    /// Wraps a key column in an expression that compares equal exactly when the source's keys do.
+    fn comparable(&self, column: String, _source_column: &Column, _parent: &Column) -> String {
         column
     }
 
     fn comparison(&self, column: &Column) -> Comparison {
-        // These pad with spaces under nearly every collation.
-        let pads = matches!(self.grammar(), Grammar::MySql | Grammar::SqlServer);
+        // These systems ignore trailing spaces under nearly every collation.
+        let pads_with_spaces = matches!(self.grammar(), Grammar::MySql | Grammar::SqlServer);
         let is_collated =
             column.native.iter().flat_map(|native| &native.collation).any(|name| !name.eq_ignore_ascii_case("binary"));
         match column.ty {
-            Type::Text { padded: false, .. } if !pads && !is_collated => Comparison::ByBytes,
+            Type::Text { padded: false, .. } if !pads_with_spaces && !is_collated => Comparison::ByBytes,
             _ => Comparison::Lax,
         }
     }
 
-    /// A column as text that tells its values apart.
-    fn text(&self, column: String, _own: &Column) -> String {
+    /// Casts a column to text, keeping distinct values distinct.
+    fn text(&self, column: String, _source_column: &Column) -> String {
         format!("CAST({column} AS TEXT)")
     }
 
@@ -107,7 +108,7 @@ pub trait RowFinder: Send + Sync {
         "CAST(count(*) AS TEXT)"
     }
 
-    /// A SELECT that gives no more than so many rows.
+    /// Returns a SELECT that is limited to `rows` rows.
     fn first(&self, after_select: &str, rows: u64) -> String {
         format!("SELECT {after_select} LIMIT {rows}")
     }
@@ -124,20 +125,20 @@ pub trait RowFinder: Send + Sync {
 /// Runs a user's SELECT in the source's snapshot.
 #[async_trait]
 pub trait QueryRunner: Send + Sync {
-    /// The columns of the result. It fails if the database rejects the query, or if one of the `functions` that the
-    /// query calls could have an effect.
+    /// Returns the columns of the result. Fails if the database rejects the query, or if one of the `functions` that
+    /// the query calls could have side effects.
     async fn describe(&self, sql: &str, functions: &[String]) -> Result<Vec<Column>>;
 
     /// The scan's table has the columns that [`Self::describe`] gave, or wider ones.
     async fn run(&self, sql: &str, scan: Scan) -> Result<Batches>;
 }
 
-/// For [`QueryRunner::describe`].
+/// The error that [`QueryRunner::describe`] returns for a function that may have side effects.
 pub fn has_effects(function: &str) -> Error {
     Error::new(format!("the function {function} may change something or read a file"), "leave it out of the query")
 }
 
-/// Selects what `value` makes of each column of a query's result.
+/// Wraps a query in a SELECT that applies `value` to each result column.
 pub fn select_from_query(sql: &str, scan: &Scan, value: impl Fn(&str, &Column) -> String) -> String {
     let names: Vec<String> = (0..scan.table.columns.len()).map(|index| format!("veilflow{index}")).collect();
     let values: Vec<String> = names.iter().zip(&scan.table.columns).map(|(name, column)| value(name, column)).collect();
@@ -152,20 +153,23 @@ fn aliased(columns: impl IntoIterator<Item = String>, prefix: &str) -> String {
     columns.into_iter().enumerate().map(|(index, column)| format!("{column} AS {prefix}{index}, ")).collect()
 }
 
-fn names<'a>(table: &'a Table, columns: &'a [usize]) -> impl Iterator<Item = String> + 'a {
+fn quoted_names<'a>(table: &'a Table, columns: &'a [usize]) -> impl Iterator<Item = String> + 'a {
     columns.iter().map(|&column| quote(&table.columns[column].name))
 }
 
-/// Key order, for a subquery named `alias` that has the key's columns as `o0`, `o1` and so on.
+/// Returns the ORDER BY clause for a subquery named `alias` that has the key's columns as `o0`, `o1` and so on.
 fn key_order(alias: &str, key: &[usize]) -> String {
-    format!(" ORDER BY {}{alias}.{ID}", (0..key.len()).map(|index| format!("{alias}.o{index}, ")).collect::<String>())
+    format!(
+        " ORDER BY {}{alias}.{QUOTED_ROW_ID}",
+        (0..key.len()).map(|index| format!("{alias}.o{index}, ")).collect::<String>()
+    )
 }
 
 impl dyn RowFinder + '_ {
     /// Fails if the source cannot use the condition.
     pub async fn check(&self, table: &Table, condition: &str) -> Result<()> {
         let select = self.select(table, "", None, condition).await?;
-        let rows = self.query(&format!("SELECT {ID} FROM ({select}) t WHERE {NEVER}"), &[table], 0).await?;
+        let rows = self.query(&format!("SELECT {QUOTED_ROW_ID} FROM ({select}) t WHERE {NEVER}"), &[table], 0).await?;
         rows.try_for_each(|_| async { Ok(()) }).await
     }
 
@@ -183,13 +187,13 @@ impl dyn RowFinder + '_ {
         texts.next().unwrap_or_default().parse().map_err(Error::internal)
     }
 
-    /// The id of each child whose parent does not exist, and then NULL. None is found for an enforced link.
+    /// Returns the id of each child whose parent does not exist, paired with NULL. An enforced link yields no rows.
     pub async fn orphans(&self, link: &Link) -> Result<Batches> {
         let (sql, tables) = self.join(link, Toward::Parents, None, false).await?;
         self.query(&(sql + " WHERE p.k0 IS NULL"), &tables, 0).await
     }
 
-    /// The id of each row that meets a condition, and then the text of its `columns`.
+    /// Returns the id of each row that meets the condition, followed by its `columns` as text.
     pub async fn pick(
         &self,
         table: &Table,
@@ -198,7 +202,7 @@ impl dyn RowFinder + '_ {
         order: Order,
     ) -> Result<Batches> {
         let key = table.row_key().filter(|_| order != Order::Any).unwrap_or_default();
-        let list = aliased(names(table, columns), "v") + &aliased(names(table, &key), "o");
+        let list = aliased(quoted_names(table, columns), "v") + &aliased(quoted_names(table, &key), "o");
         let select = self.select(table, &list, None, condition.unwrap_or(ALWAYS)).await?;
         let texts: String = (0..columns.len())
             .map(|index| {
@@ -206,7 +210,7 @@ impl dyn RowFinder + '_ {
             })
             .collect();
         let sorting = if order == Order::Any { String::new() } else { key_order("t", &key) };
-        let rest = format!("t.{ID}{texts} FROM ({select}) t{sorting}");
+        let rest = format!("t.{QUOTED_ROW_ID}{texts} FROM ({select}) t{sorting}");
         let sql = match order {
             Order::FirstByKey(rows) => self.first(&rest, rows.min(1 << 62)),
             _ => format!("SELECT {rest}"),
@@ -214,8 +218,8 @@ impl dyn RowFinder + '_ {
         self.query(&sql, &[table], columns.len()).await
     }
 
-    /// Pairs of ids: a row of `among`, or any row, and a row that the link leads to from it. Toward parents, a row
-    /// whose parent does not exist is paired with NULL. `in_key_order` is that of the children.
+    /// Returns pairs of ids: each row of `among` (or of the whole table), and a row that the link leads to from it.
+    /// Toward parents, an orphan is paired with NULL. `in_key_order` sorts the pairs by the child's key.
     pub async fn follow(
         &self,
         link: &Link,
@@ -236,18 +240,19 @@ impl dyn RowFinder + '_ {
     ) -> Result<(String, [&'a Table; 2])> {
         let Link { child, parent, .. } = link;
         let keys = |table: &Table, columns: &[usize]| {
-            let keys = names(table, columns).zip(columns).zip(&link.parent_columns);
+            let keys = quoted_names(table, columns).zip(columns).zip(&link.parent_columns);
             aliased(
                 keys.map(|((name, &column), &key)| self.comparable(name, &table.columns[column], &parent.columns[key])),
                 "k",
             )
         };
         let order = child.row_key().filter(|_| in_key_order).unwrap_or_default();
-        let list = keys(child, &link.child_columns) + &aliased(names(child, &order), "o");
+        let list = keys(child, &link.child_columns) + &aliased(quoted_names(child, &order), "o");
         let among = |side| among.filter(|_| toward == side);
         let children = self.select(child, &list, among(Toward::Parents), &link.refers()).await?;
         let parents = self.select(parent, &keys(parent, &link.parent_columns), among(Toward::Children), ALWAYS).await?;
-        // SQLite takes the collation of the left side, and a foreign key that of the parent.
+        // The parent goes on the left: SQLite compares with the left side's collation, and a foreign key uses the
+        // parent's.
         let on = (0..link.child_columns.len())
             .map(|index| format!("p.k{index} = c.k{index}"))
             .collect::<Vec<_>>()
@@ -259,17 +264,17 @@ impl dyn RowFinder + '_ {
         };
         let [first, second] = if toward == Toward::Children { [parents, children] } else { [children, parents] };
         let sql = format!(
-            "SELECT {from}.{ID} AS own_id, {to}.{ID} AS other_id FROM ({first}) {from} {join} ({second}) {to} ON {on}{order}"
+            "SELECT {from}.{QUOTED_ROW_ID} AS own_id, {to}.{QUOTED_ROW_ID} AS other_id FROM ({first}) {from} {join} ({second}) {to} ON {on}{order}"
         );
         Ok((sql, tables))
     }
 
-    /// One row for each value of these columns that several rows have.
+    /// Returns one row for each value of these columns that occurs more than once.
     pub async fn duplicates(&self, table: &Table, columns: &[usize]) -> Result<Batches> {
-        let keys = names(table, columns)
+        let keys = quoted_names(table, columns)
             .zip(columns)
             .map(|(name, &column)| self.comparable(name, &table.columns[column], &table.columns[column]));
-        let select = self.select(table, &aliased(keys, "k"), None, &all_filled(table, columns)).await?;
+        let select = self.select(table, &aliased(keys, "k"), None, &all_not_null(table, columns)).await?;
         let group = (0..columns.len()).map(|index| format!("k{index}")).collect::<Vec<_>>().join(", ");
         self.query(
             &format!("SELECT {} FROM ({select}) t GROUP BY {group} HAVING count(*) > 1", self.count_as_text()),
@@ -280,36 +285,41 @@ impl dyn RowFinder + '_ {
     }
 }
 
-fn all_filled(table: &Table, columns: &[usize]) -> String {
-    names(table, columns).map(|name| format!("{name} IS NOT NULL")).collect::<Vec<_>>().join(" AND ")
+fn all_not_null(table: &Table, columns: &[usize]) -> String {
+    quoted_names(table, columns).map(|name| format!("{name} IS NOT NULL")).collect::<Vec<_>>().join(" AND ")
 }
 
 impl Link {
-    /// The condition under which a child refers to something.
+    /// Returns the SQL condition that a child row must meet to refer to a parent.
     pub fn refers(&self) -> String {
-        all_filled(&self.child, &self.child_columns)
+        all_not_null(&self.child, &self.child_columns)
             + &self.when.iter().map(|when| format!(" AND ({when})")).collect::<String>()
     }
 }
 
-/// The primary key, if it is one integer, which can then serve as the id.
+/// Returns the row key if it is a single integer column, which can then serve as the row id.
 pub fn integer_key(table: &Table) -> Option<&Column> {
     let [column] = table.row_key()?[..] else { return None };
     Some(&table.columns[column]).filter(|column| matches!(column.ty, Type::Integer { .. }) && !column.nullable)
 }
 
-/// For a table whose rows have no ids: a subquery that numbers them. Rows that tie are alike in all that is read.
-/// It has an absent column only if the SQL `around` it names that.
-pub fn numbered(table: &Table, from: &str, sortable: impl Fn(&Column) -> Option<String>, around: [&str; 2]) -> String {
-    let is_named = |column: &&Column| column.absent && around.iter().any(|sql| sql.contains(&quote(&column.name)));
+/// Returns a subquery that numbers the rows of a table that has no row ids. Rows that tie in the sort are identical in
+/// every column that is read. An absent column is included only if the `outer_sql` names it.
+pub fn numbered(
+    table: &Table,
+    from: &str,
+    sortable: impl Fn(&Column) -> Option<String>,
+    outer_sql: [&str; 2],
+) -> String {
+    let is_named = |column: &&Column| column.absent && outer_sql.iter().any(|sql| sql.contains(&quote(&column.name)));
     let named = table.columns.iter().filter(is_named).map(|column| &column.name);
     let readable = table.columns.iter().filter(|column| !column.absent && column.obstacle.is_none());
     let order = match table.row_key() {
-        Some(key) => names(table, &key).collect::<Vec<_>>(),
+        Some(key) => quoted_names(table, &key).collect::<Vec<_>>(),
         None => readable.clone().filter_map(sortable).collect(),
     };
     format!(
-        "(SELECT {}, row_number() OVER (ORDER BY {}) AS {ID} FROM {from})",
+        "(SELECT {}, row_number() OVER (ORDER BY {}) AS {QUOTED_ROW_ID} FROM {from})",
         name_list(readable.map(|column| &column.name).chain(named)),
         order.join(", ")
     )
@@ -320,7 +330,7 @@ pub fn by_text(binary_collation: &str) -> impl Fn(&Column) -> Option<String> {
     move |column| Some(format!("CAST({} AS TEXT) COLLATE {binary_collation}", quote(&column.name)))
 }
 
-/// An id for a row of a source that may change between two reads of it, made from the row's key.
+/// Derives a row id from the row's key, for sources that may change between two reads.
 pub fn id_of_key(key: &[u8]) -> i64 {
     blake3::hash(key).as_bytes().first_chunk().map_or(0, |bytes| i64::from_le_bytes(*bytes) & i64::MAX)
 }
@@ -329,12 +339,12 @@ pub fn id_list(ids: &RowSet) -> String {
     ids.iter().map(|id| (id as i64).to_string()).collect::<Vec<_>>().join(",")
 }
 
-/// Chunks for a source that looks rows up by id. `None` if reading them all and dropping some costs less.
+/// Returns the chunks for a source that looks rows up by id, or `None` if it is cheaper to scan and filter the table.
 pub fn id_chunks(rows: &RowSet, whole: &[Chunk]) -> Option<Vec<Chunk>> {
     let estimated: u64 = whole.iter().map(|chunk| chunk.estimated_rows).sum();
-    let firsts = rows.iter().step_by(CHUNK_IDS).zip((0..).step_by(CHUNK_IDS));
+    let firsts = rows.iter().step_by(IDS_PER_CHUNK).zip((0..).step_by(IDS_PER_CHUNK));
     let chunks = firsts.map(|(first, rank): (u64, u64)| {
-        let count = (rows.len() - rank).min(CHUNK_IDS as u64);
+        let count = (rows.len() - rank).min(IDS_PER_CHUNK as u64);
         Chunk { part: Part::Ids { first, count }, estimated_rows: count }
     });
     (rows.len() * 2 < estimated).then(|| chunks.collect())

@@ -1,4 +1,4 @@
-//! What a system must do to be read from.
+//! Defines the traits that a connector implements to be read from.
 
 use std::sync::Arc;
 
@@ -13,27 +13,28 @@ use crate::{Catalog, Column, Concern, Definitions, ROW_ID, Result, RowFinder, Ro
 
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
-/// An open source. All that is read through it comes from one snapshot, which lasts until it is dropped.
+/// An open source. All reads come from one snapshot, which lasts until the source is dropped.
 #[async_trait]
 pub trait Source: Send + Sync {
     fn abilities(&self) -> SourceAbilities;
 
-    /// The same under any URL of this database or folder.
+    /// Identifies this database or folder, whichever URL was used to reach it.
     fn identity(&self) -> &str;
 
-    /// The same for as long as the database lasts, through restarts too.
+    /// Identifies the database for its whole lifetime, including across restarts.
     fn lineage(&self) -> &str {
         self.identity()
     }
 
-    /// Whether rows that were archived under this lineage came from here.
+    /// Whether rows that were archived with this lineage came from this source.
     fn is_origin(&self, lineage: &str) -> bool {
         self.lineage() == lineage
     }
 
     fn catalog(&self) -> &Catalog;
 
-    /// Makes text of those of these columns whose stored values their neutral type would not give back.
+    /// Changes to text the type of each of these columns whose stored values would not round-trip through its neutral
+    /// type.
     async fn spell_out(&self, _table: &mut Table, _columns: &[usize]) -> Result<()> {
         Ok(())
     }
@@ -42,25 +43,26 @@ pub trait Source: Send + Sync {
         None
     }
 
-    /// How many chunks the memory budget lets it read at once.
+    /// How many chunks can be read at once within the memory budget.
     fn most_readers(&self) -> usize {
         usize::MAX
     }
 
-    /// Checks all that has a checksum.
+    /// Verifies all checksums that the source has.
     async fn audit(&self) -> Result<()> {
         Ok(())
     }
 
-    /// All that the schema defines, its tables too.
+    /// Returns all objects in the schema, including its tables.
     async fn definitions(&self) -> Result<Definitions>;
 
-    /// The state in which a table is being read, for a later run to ask about. By default it is never the same.
+    /// Returns a token for the state in which a table is being read, so that a later run can detect changes. The
+    /// default is random, and so never matches.
     async fn mark(&self, _table: &Table) -> Result<String> {
         crate::work::run_id()
     }
 
-    /// Whether a chunk provably has the rows that it had at `mark`. `rows` is how many, if all were counted then.
+    /// Whether a chunk provably has the same rows as at `mark`. `rows` is its row count then, if all rows were counted.
     async fn is_unchanged(&self, table: &Table, _chunk: &Chunk, mark: &str, _rows: Option<u64>) -> Result<bool> {
         Ok(self.mark(table).await? == mark)
     }
@@ -70,8 +72,8 @@ pub trait Source: Send + Sync {
         None
     }
 
-    /// What another process needs to read at this snapshot, by [`crate::Endpoint::join_source`]. Without it, that
-    /// process must find the same [`Self::mark`].
+    /// Returns the handle that another process passes to [`crate::Endpoint::join_source`] to read this snapshot.
+    /// Without a handle, that process must see the same [`Self::mark`].
     fn snapshot_handle(&self) -> Option<String> {
         None
     }
@@ -80,31 +82,31 @@ pub trait Source: Send + Sync {
         None
     }
 
-    /// The layout in which a column's values will come. It may be a dictionary of the plain one.
+    /// Returns the Arrow field in which a column is read. It may be a dictionary-encoded form of the plain field.
     fn field(&self, table: &Table, carried: Carried) -> Field {
         carried.plain_field(table)
     }
 
-    /// Whether a column can come as [`Form::Verbatim`].
+    /// Whether a column can be read as [`Form::Verbatim`].
     fn travels_verbatim(&self, table: &Table, column: usize) -> bool {
         table.columns[column].native.as_ref().is_some_and(|native| native.travels_verbatim)
     }
 
-    /// Whether a column can hold a value that its type cannot.
+    /// Whether a column of this type can contain a value that the neutral type cannot represent.
     fn may_misfit(&self, ty: &Type) -> bool {
         may_misfit(ty)
     }
 
-    /// Settles what only a look at some of a table's columns can, before they are read as their types.
+    /// Examines the values of these columns before they are decoded, and corrects the table's description where needed.
     async fn inspect(&self, _table: &mut Table, _columns: &[usize]) -> Result<Vec<Concern>> {
         Ok(Vec::new())
     }
 
-    /// Cuts a table into chunks that hold each row once. An empty table has one too.
+    /// Splits a table into chunks, with each row in exactly one. An empty table also has one chunk.
     async fn chunks(&self, table: &Table) -> Result<Vec<Chunk>>;
 
-    /// Chunks that hold all of `rows`, given those of the whole table. Unless it is [`Part::Ids`], a chunk holds
-    /// other rows too.
+    /// Returns chunks that cover `rows`, given the chunks of the whole table. A chunk also contains other rows, unless
+    /// it is a [`Part::Ids`].
     async fn chunks_of(&self, table: &Table, rows: &RowSet, whole: &[Chunk]) -> Result<Vec<Chunk>> {
         let looks_up = match self.finder() {
             Some(finder) => finder.looks_up(table).await?,
@@ -113,14 +115,14 @@ pub trait Source: Send + Sync {
         Ok(looks_up.then(|| id_chunks(rows, whole)).flatten().unwrap_or_else(|| whole.to_vec()))
     }
 
-    /// `None` if the source runs no SQL. A row's id is then its place in the table.
+    /// `None` if the source runs no SQL. A row's id is then its position in the table.
     fn finder(&self) -> Option<&dyn RowFinder> {
         None
     }
 
-    /// The rows of a chunk, in batches within the budget. Any chunk may be read again, and many at once.
-    /// The batches have the scan's columns, and the rows' ids if [`Scan::with_ids`] is set.
-    /// A value that its column's type cannot hold is a [`crate::Misfit`].
+    /// Reads a chunk, in batches that fit the budget. A chunk may be read again, and many may be read at once. The
+    /// batches have the scan's columns, and the row ids if [`Scan::with_ids`] is set. A value that does not fit its
+    /// column's type causes a [`crate::TypeMismatch`].
     async fn read(&self, scan: &Scan, chunk: &Chunk) -> Result<Batches>;
 }
 
@@ -138,9 +140,9 @@ pub fn may_misfit(ty: &Type) -> bool {
 #[derive(Clone, Copy, Debug)]
 pub struct SourceAbilities {
     pub system: &'static str,
-    /// Whether columns commonly hold values outside their declared types, so that a look before planning pays.
+    /// Whether columns often hold values outside their declared types, so that it pays to check them before planning.
     pub loose_types: bool,
-    /// Whether verbatim values come in compressed blocks, of which no row can be left out or looked at.
+    /// Whether verbatim values are read as compressed blocks, whose rows cannot be filtered or inspected.
     pub verbatim_in_blocks: bool,
 }
 
@@ -164,25 +166,25 @@ pub enum Part {
         first: i64,
         last: i64,
     },
-    /// Some of the row groups, stripes or runs of lines of a file.
+    /// A range of a file's row groups, stripes or blocks of lines.
     Pieces {
         file: usize,
         start: usize,
         end: usize,
     },
-    /// Some small files, each whole.
+    /// A range of small files, each read whole.
     Files {
         start: usize,
         end: usize,
     },
-    /// The one with this number of the spans that the source has cut a table into.
+    /// The index of one of the spans into which the source has split the table.
     Span(usize),
-    /// So many of the scan's `rows`, from this one on.
+    /// `count` ids from [`Scan::rows`], starting at the id `first`.
     Ids {
         first: u64,
         count: u64,
     },
-    /// About [`SAMPLE_ROWS`] from all over the table, the newest among them.
+    /// About [`SAMPLE_ROWS`] rows from across the table, including the newest.
     Sample,
 }
 
@@ -196,10 +198,10 @@ pub enum Form {
     Verbatim,
 }
 
-/// A column on its way from a source to a target.
+/// A column that is copied from a source to a target, and the form in which its values are passed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Carried {
-    /// Its index in the table.
+    /// The column's index in the table.
     pub column: usize,
     pub form: Form,
 }
@@ -214,13 +216,13 @@ impl Carried {
     }
 }
 
-/// Some columns of a table.
+/// The columns to read from a table.
 #[derive(Clone, Debug)]
 pub struct Scan {
     pub table: Arc<Table>,
     pub columns: Vec<Carried>,
     pub schema: SchemaRef,
-    /// The rows that [`Part::Ids`] counts in.
+    /// The row ids that a [`Part::Ids`] refers to.
     pub rows: Option<Arc<RowSet>>,
     /// Whether batches have the rows' ids as one more column, after those of `schema`.
     pub with_ids: bool,
@@ -232,7 +234,7 @@ impl Scan {
         Self { table, columns, schema: Arc::new(Schema::new(fields)), rows: None, with_ids: false }
     }
 
-    /// Has some of the table's columns come as plain arrays, and never as dictionaries.
+    /// Requests plain arrays, never dictionaries, for the table's columns that `is_wanted` selects.
     pub fn plain(self, is_wanted: impl Fn(usize) -> bool) -> Self {
         let fields =
             self.columns.iter().zip(self.schema.fields()).map(|(carried, field)| match is_wanted(carried.column) {
@@ -242,18 +244,18 @@ impl Scan {
         Self { schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())), ..self }
     }
 
-    /// Some of its columns, by their places in it, and no ids.
-    pub fn projected(&self, places: &[usize]) -> Result<Self> {
-        let schema = self.schema.project(places).map_err(crate::Error::internal)?.into();
+    /// Returns a scan of the columns at these positions in this scan, without row ids.
+    pub fn projected(&self, positions: &[usize]) -> Result<Self> {
+        let schema = self.schema.project(positions).map_err(crate::Error::internal)?.into();
         Ok(Self {
-            columns: places.iter().map(|&place| self.columns[place]).collect(),
+            columns: positions.iter().map(|&position| self.columns[position]).collect(),
             schema,
             with_ids: false,
             ..self.clone()
         })
     }
 
-    /// The scan with more columns at its end, for a reader to decode a query's result by.
+    /// Returns the scan with extra columns appended, so that a reader can decode a query's result with it.
     pub fn extended(&self, types: impl IntoIterator<Item = Type>) -> Self {
         let mut table = (*self.table).clone();
         let mut columns = self.columns.clone();
@@ -266,7 +268,7 @@ impl Scan {
         Self { table: Arc::new(table), columns, schema: Arc::new(Schema::new(fields)), ..self.clone() }
     }
 
-    /// For the result of [`RowFinder::query`].
+    /// Creates the scan that decodes the result of [`RowFinder::query`].
     pub fn of_query(ids_of: &[&Table], id_type: Type, texts: usize) -> Self {
         let table =
             Table { name: ids_of.first().map(|table| table.name.clone()).unwrap_or_default(), ..Table::default() };
@@ -280,7 +282,7 @@ impl Scan {
         empty.extended([vec![id_type; ids_of.len()], vec![Type::TEXT; texts]].concat())
     }
 
-    /// The ids of a chunk, if it is one of ids.
+    /// Returns a chunk's row ids, if the chunk is a [`Part::Ids`].
     pub fn ids_in(&self, part: &Part) -> Option<RowSet> {
         let (&Part::Ids { first, count }, Some(rows)) = (part, &self.rows) else { return None };
         let mut ids = rows.iter();

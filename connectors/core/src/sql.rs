@@ -1,4 +1,4 @@
-//! Quoting, and the pieces of standard SQL that all dialects share.
+//! Quotes names and strings, and writes the pieces of standard SQL that all dialects share.
 
 use crate::catalog::OnChange;
 use crate::{ColumnDefault, ForeignKey, Index, Table, Type};
@@ -73,7 +73,7 @@ pub fn default_value(default: &ColumnDefault) -> String {
     }
 }
 
-/// A default expression that is a plain constant of the column's type, or the present time.
+/// Parses a default expression, if it is a plain constant of the column's type or the current time.
 pub fn parse_default(sql: &str, ty: &Type) -> Option<ColumnDefault> {
     let quoted = sql.strip_prefix('\'').and_then(|rest| rest.rsplit_once('\''));
     let is_cast = |after: &str| after.is_empty() || after.starts_with("::") && !after.contains(['|', '+', ',']);

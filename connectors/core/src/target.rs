@@ -1,4 +1,4 @@
-//! What a system must do to be written to: prepare, write chunks, commit.
+//! Defines the traits that a connector implements to be written to: prepare, write chunks, commit.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -15,32 +15,32 @@ pub trait Target: Send + Sync {
     /// See [`Source::identity`].
     fn identity(&self) -> &str;
 
-    /// Whether what has this identity is this database or folder, or follows it.
+    /// Whether `identity` names this database or folder, or a standby of it.
     fn is(&self, identity: &str) -> bool {
         self.identity() == identity
     }
 
-    /// Where it is, if the flow's own words do not say, as with `{run}`.
+    /// Returns the target's location, if the flow's text does not give it literally, as with `{run}`.
     fn place(&self) -> Option<String> {
         None
     }
 
-    /// Where a table will be, in the target's own terms.
+    /// Returns a table's location, in the target's own terms.
     fn place_of(&self, table: &TableName) -> String;
 
     /// Opens what has been published for this work, to read it back.
     async fn open_copy(&self, work: &Work) -> Result<Arc<dyn Source>>;
 
-    /// A table's name in that copy.
+    /// Returns a table's name in the source that [`Self::open_copy`] opens.
     fn name_in_copy(&self, table: &TableName) -> TableName {
         table.clone()
     }
 
-    /// All that stands in the way of this work. Writes nothing.
+    /// Reports everything that would prevent this work. Writes nothing.
     async fn check(&self, work: &Arc<Work>) -> Result<Verdict>;
 
-    /// Locks the target, clears what another run left unless this one resumes it, and makes a private staging area.
-    /// If it fails, it leaves nothing behind.
+    /// Locks the target, removes what an earlier run left unless this run resumes it, and creates a private staging
+    /// area. A failure leaves nothing behind.
     async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>>;
 
     /// `None` for a target that cannot hold a replica as files.
@@ -53,7 +53,7 @@ pub trait Target: Send + Sync {
         None
     }
 
-    /// [`Staging::write_chunk`], into another process's staging area, by its [`Staging::handle`].
+    /// Like [`Staging::write_chunk`], but writes to another process's staging area, given its [`Staging::handle`].
     async fn write_through(&self, _handle: &str, _work: &Work, _at: ChunkPlace, _batches: Batches) -> Result<Receipt> {
         Err(Error::internal("this target gives out no handles"))
     }
@@ -64,11 +64,11 @@ pub trait ArchiveTarget: Send + Sync {
     /// Fails unless the target has the format of an archive, and holds nothing yet.
     async fn check_for_archive(&self) -> Result<()>;
 
-    /// Marks what has been published as an archive, which no run changes again.
+    /// Marks the published files as an archive, which no later run may change.
     async fn seal_archive(&self, archive: &crate::Archive) -> Result<()>;
 }
 
-/// A run in progress. Nothing of it shows in the target's tables before [`Staging::commit`].
+/// A run in progress. Nothing that it writes is visible in the target's tables before [`Staging::commit`].
 #[async_trait]
 pub trait Staging: Send + Sync {
     /// The chunks that the run being resumed had written.
@@ -76,22 +76,23 @@ pub trait Staging: Send + Sync {
         &[]
     }
 
-    /// Forgets the finished chunks of a table, with their rows.
+    /// Discards a table's finished chunks and their rows.
     async fn discard(&self, _load: usize) -> Result<()> {
         Ok(())
     }
 
-    /// Writes one chunk of the `load`th table, whole or not at all. It is written again only after a transient
-    /// error, so a target that could then hold its rows twice must return a lasting one.
-    /// Chunks come in any order, and up to [`TargetAbilities::writers`] at once. `mark` is kept for [`Finished`].
+    /// Writes one chunk of the `load`th table, atomically. A chunk is retried only after a transient error, so a target
+    /// in which a retry could duplicate rows must return a non-transient one. Chunks arrive in any order, up to
+    /// [`TargetAbilities::writers`] at once. `mark` is stored for [`Finished`].
     async fn write_chunk(&self, load: usize, chunk: usize, mark: &str, batches: Batches) -> Result<Receipt>;
 
-    /// What another process needs to write chunks of a table. It holds no secret. `None` if only this one can.
+    /// Returns what another process needs to write chunks of a table. The handle contains no secret. It is `None` if
+    /// only this process can write.
     fn handle(&self, _load: usize) -> Option<String> {
         None
     }
 
-    /// Takes in a chunk that another process has written.
+    /// Records a chunk that another process has written.
     fn adopt(&self, _chunk: &Finished) -> Result<()> {
         Ok(())
     }
@@ -101,7 +102,8 @@ pub trait Staging: Send + Sync {
         Ok(())
     }
 
-    /// Follows the last seal: checks the keys between tables, and fetches what their rows refer to.
+    /// Called after the last [`Self::seal`]. Checks the foreign keys between tables, and fetches the large objects that
+    /// their rows refer to.
     async fn link(&self, _source: &dyn Source, _receipts: &[Vec<Receipt>]) -> Result<Vec<Concern>> {
         Ok(Vec::new())
     }
@@ -109,7 +111,7 @@ pub trait Staging: Send + Sync {
     /// Publishes all tables, durably. `receipts` has one for each chunk of each load, in order.
     async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed>;
 
-    /// Follows any failure, that of a commit too. Removes what was staged, unless it is wanted for a resume.
+    /// Called after any failure, including a failed commit. Removes the staged data, unless it is kept for a resume.
     async fn abort(&self, keeps_chunks: bool) -> Result<()>;
 }
 
@@ -123,15 +125,15 @@ pub struct ChunkPlace {
 pub struct TargetAbilities {
     pub system: &'static str,
     pub writers: usize,
-    /// Whether it runs SQL, and fills the columns that it is given no values for.
+    /// Whether the target runs SQL, and fills in the columns that it gets no values for.
     pub is_database: bool,
-    /// Whether no row of it can break a unique or foreign key that its catalog shows.
+    /// Whether the target enforces every unique key and foreign key that its catalog lists.
     pub enforces_keys: bool,
-    /// The name of the schema that [`TableName::schema`] leaves out.
+    /// The name of the default schema, which [`TableName::schema`] omits.
     pub default_schema: &'static str,
     pub most_name_bytes: usize,
     pub names_ignore_case: bool,
-    /// Whether a column other than a primary key can count by itself.
+    /// Whether a column other than the primary key can auto-increment.
     pub has_sequences: bool,
     pub can_resume: bool,
     pub has_partitions: bool,
@@ -139,7 +141,7 @@ pub struct TargetAbilities {
 }
 
 impl TargetAbilities {
-    /// Of a target that can only be written to.
+    /// The abilities of a target that has no optional features.
     pub const PLAIN: Self = Self {
         system: "",
         writers: 1,
@@ -161,23 +163,23 @@ pub struct Verdict {
     pub preconditions: Vec<Precondition>,
 }
 
-/// Something that only a look at the rows can settle.
+/// A requirement that can be checked only by reading the rows.
 pub struct Precondition {
     pub load: usize,
-    /// Places in the load's batches.
+    /// Column positions in the load's batches.
     pub columns: Vec<usize>,
     pub test: Test,
     pub otherwise: Concern,
 }
 
 pub enum Test {
-    /// Every value of the one column fits this type.
+    /// Every value of the single column fits this type.
     Fit(Type),
-    /// No time in the one column has more digits than this after its seconds.
+    /// No value of the single column has more fractional-second digits than this.
     SecondDigits(usize),
-    /// Every value of the one column is one of these.
+    /// Every value of the single column is one of these.
     Among(Vec<String>),
-    /// Each of these keys, as text, is in some row.
+    /// Each of these keys, as text, occurs in some row.
     Include(HashSet<Vec<String>>),
 }
 
@@ -186,9 +188,9 @@ impl Test {
     pub fn admits(&self, text: &str) -> bool {
         match self {
             Self::Fit(ty) => ty.admits(text),
-            Self::SecondDigits(most) => text
+            Self::SecondDigits(max_digits) => text
                 .split_once('.')
-                .is_none_or(|(_, rest)| rest.bytes().take_while(u8::is_ascii_digit).count() <= *most),
+                .is_none_or(|(_, rest)| rest.bytes().take_while(u8::is_ascii_digit).count() <= *max_digits),
             Self::Among(labels) => labels.iter().any(|label| label == text),
             Self::Include(_) => true,
         }
@@ -211,7 +213,7 @@ pub struct Finished {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Receipt {
-    /// The rows that the target took, whatever it then does with them.
+    /// How many rows the target received, even if it then skips some.
     pub rows: u64,
     #[serde(default)]
     pub files: Vec<WrittenFile>,
@@ -229,18 +231,18 @@ pub fn total_rows(receipts: &[Receipt]) -> u64 {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WrittenFile {
-    /// From the target's root.
+    /// The path, relative to the target's root.
     pub path: String,
     pub rows: u64,
     pub bytes: u64,
     pub blake3: String,
-    /// For CSV, how many texts have been kept from starting a formula. Where a manifest lacks it, only masked
-    /// columns were.
+    /// For CSV, how many values were escaped so that a spreadsheet does not run them as formulas. If a manifest lacks
+    /// this field, only masked columns were escaped.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub guarded_formulas: Option<u64>,
 }
 
-/// Counts rows that are not to be written.
+/// Consumes the batches without writing them, and returns the row count.
 pub async fn drain(batches: Batches) -> Result<u64> {
     futures::TryStreamExt::try_fold(batches, 0, async |rows, batch| Ok(rows + batch.num_rows() as u64)).await
 }

@@ -1,4 +1,4 @@
-//! What the drivers that speak TLS share.
+//! Provides the TLS setup that the drivers share.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use rustls::{ClientConfig, RootCertStore};
 
 use crate::{Error, Result};
 
-/// Our dependencies bring two providers, and rustls then panics unless one is chosen.
+/// The dependencies enable two crypto providers, and rustls then panics unless one is selected.
 pub fn choose_provider() {
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
 }
@@ -21,7 +21,8 @@ pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     })
 }
 
-/// Checks a server's name and its certificate, by this authority or else by the system's.
+/// Returns a configuration that verifies the server's name and certificate against `authority`, or else against the
+/// system's root certificates.
 pub fn verifying(authority: Option<&Path>) -> Result<Arc<ClientConfig>> {
     let builder = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
     let mut roots = RootCertStore::empty();

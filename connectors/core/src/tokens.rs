@@ -1,12 +1,12 @@
-//! Splits the SQL that a catalog gives into tokens, to find and change the names in it.
+//! Splits SQL from a catalog into tokens, so that names in it can be found and replaced.
 
 use std::ops::Range;
 
 use sqlparser::dialect::{Dialect, MySqlDialect};
 use sqlparser::tokenizer::{self, Location, TokenWithSpan, Tokenizer};
 
-/// The lexical rules of a system. Unlike sqlparser's own dialects, it looks inside PostgreSQL's `$$` bodies, and takes
-/// MySQL's `/*! */` for a comment.
+/// The lexical rules of a system. Unlike sqlparser's own dialects, a `Lexer` tokenizes the inside of PostgreSQL's `$$`
+/// bodies, and treats MySQL's `/*! */` as a comment.
 #[derive(Debug)]
 pub struct Lexer {
     name_quotes: &'static str,
@@ -58,33 +58,34 @@ pub struct Token<'a> {
     pub start: usize,
 }
 
-/// Leaves out comments. It never fails: a character that starts no token, such as a lone quote, is a token of its own.
+/// Splits SQL into tokens, skipping comments. It never fails: a character that starts no token, such as a lone quote,
+/// becomes a token of its own.
 pub fn tokens<'a>(lexer: &Lexer, sql: &'a str) -> Vec<Token<'a>> {
-    let mut all = Vec::new();
+    let mut result = Vec::new();
     let mut start = 0;
     while start < sql.len() {
-        let mut found = Vec::new();
-        let _ = Tokenizer::new(lexer, &sql[start..]).with_unescape(false).tokenize_with_location_into_buf(&mut found);
-        for TokenWithSpan { token, span } in found {
+        let mut parsed = Vec::new();
+        let _ = Tokenizer::new(lexer, &sql[start..]).with_unescape(false).tokenize_with_location_into_buf(&mut parsed);
+        for TokenWithSpan { token, span } in parsed {
             let text = text_between(&sql[start..], span.start, span.end);
             // The letter in front of `N'text'` or `X'0a'` becomes a token of its own.
             let prefix = usize::from(text.starts_with(char::is_alphabetic) && text.ends_with(['\'', '"']));
             if !matches!(token, tokenizer::Token::Whitespace(_)) {
                 let parts =
                     [Token { text: &text[..prefix], start }, Token { text: &text[prefix..], start: start + prefix }];
-                all.extend(parts.into_iter().filter(|part| !part.text.is_empty()));
+                result.extend(parts.into_iter().filter(|part| !part.text.is_empty()));
             }
             start += text.len();
         }
         if let Some(stray) = sql[start..].chars().next() {
-            all.push(Token { text: &sql[start..start + stray.len_utf8()], start });
+            result.push(Token { text: &sql[start..start + stray.len_utf8()], start });
             start += stray.len_utf8();
         }
     }
-    all
+    result
 }
 
-/// sqlparser gives lines and columns of characters. `rest` begins at `start`.
+/// Converts sqlparser's line and character positions to a slice. `rest` is the text from `start` onwards.
 fn text_between(rest: &str, start: Location, end: Location) -> &str {
     let lines = (end.line - start.line) as usize;
     let last_line: usize = rest.split_inclusive('\n').take(lines).map(str::len).sum();
@@ -92,12 +93,12 @@ fn text_between(rest: &str, start: Location, end: Location) -> &str {
     &rest[..last_line + rest[last_line..].chars().take(chars).map(char::len_utf8).sum::<usize>()]
 }
 
-/// In lower case.
+/// Returns the first word of a statement, in lower case.
 pub fn first_word(sql: &str) -> String {
     tokens(&STANDARD, sql).into_iter().find(|token| !token.is(";")).map(Token::value).unwrap_or_default()
 }
 
-/// Without quotes, and in lower case.
+/// Returns all tokens, unquoted and in lower case.
 pub fn words_of(sql: &str) -> Vec<String> {
     tokens(&BACKTICKED, sql).into_iter().map(|token| token.value().to_lowercase()).collect()
 }
@@ -115,7 +116,7 @@ impl Token<'_> {
         self.text.starts_with('\'')
     }
 
-    /// What is inside its quotes, or else itself in lower case.
+    /// Returns the text inside the quotes, or the lowercased text of an unquoted token.
     pub fn value(self) -> String {
         let inside = self.text.get(1..self.text.len() - 1);
         match (self.text.get(..1), inside) {
@@ -126,15 +127,15 @@ impl Token<'_> {
     }
 }
 
-/// `edits` are in order, and do not overlap.
+/// Replaces ranges of `sql`. The `edits` must be in order, and must not overlap.
 pub fn splice(sql: &str, edits: impl IntoIterator<Item = (Range<usize>, String)>) -> String {
-    let mut done = String::new();
+    let mut result = String::new();
     let mut next = 0;
     for (span, text) in edits {
-        done.extend([&sql[next..span.start], &text]);
+        result.extend([&sql[next..span.start], &text]);
         next = span.end;
     }
-    done + &sql[next..]
+    result + &sql[next..]
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! The neutral type model. Each system maps its own types to these and back, and each has one Arrow type.
+//! Defines the neutral types. Each system maps its own types to and from these, and each has one Arrow type.
 
 use std::fmt;
 use std::sync::Arc;
@@ -54,7 +54,7 @@ pub enum Type {
         precision: u8,
         scale: u8,
     },
-    /// Any number, NaN and the infinities too, as plain decimal text.
+    /// Any number, including NaN and the infinities, as plain decimal text.
     Numeric,
     Text {
         max_chars: Option<u32>,
@@ -106,7 +106,7 @@ impl Type {
         Self::Integer { bits, signed: true }
     }
 
-    /// The type for numbers with so many digits before and after the point.
+    /// Returns the type for numbers with `whole` digits before the decimal point and `fraction` digits after it.
     pub fn exact(whole: usize, fraction: usize) -> Self {
         Self::decimal((whole + fraction).min(100) as i32, fraction.min(100) as i32)
     }
@@ -226,7 +226,7 @@ impl Type {
         })
     }
 
-    /// Whether a column of this type takes every value of `other` unchanged.
+    /// Whether a column of this type can store every value of `other` unchanged.
     pub fn holds(&self, other: &Self) -> bool {
         use Type::*;
         match (self, other) {
@@ -252,7 +252,7 @@ impl Type {
         matches!(self, Self::Integer { .. } | Self::Decimal { .. } | Self::Numeric)
     }
 
-    /// Whether a text or number column of this type takes the value with this text unchanged.
+    /// Whether a text or number column of this type can store the value with this text unchanged.
     pub fn admits(&self, text: &str) -> bool {
         let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
         let fraction = fraction.trim_end_matches('0');

@@ -1,4 +1,4 @@
-//! All that a run asks of one target.
+//! Describes the work that a run does in one target: the tables to load, the load mode and the options.
 
 use std::time::Duration;
 
@@ -9,18 +9,19 @@ use crate::{Carried, Column, Concern, Definitions, Table, TableName};
 #[derive(Clone, Debug, Default)]
 pub struct Work {
     pub loads: Vec<Load>,
-    /// Those that the target can create or keep.
+    /// The definitions that the target can create or store.
     pub definitions: Definitions,
     pub options: LoadOptions,
     pub stamp: RunStamp,
     /// See [`crate::Source::identity`].
     pub source: String,
-    /// Whether to go on from what an earlier run of the same work has staged.
+    /// Whether to resume from what an earlier run of the same work has staged.
     pub resumes: bool,
 }
 
 impl Work {
-    /// The same for two runs whose staging areas would be alike.
+    /// Returns a hash that is equal for two runs whose staging areas would be the same. It includes the `Debug` output
+    /// of several types, so renaming those types or their fields changes it.
     pub fn digest(&self) -> String {
         let mut hasher = blake3::Hasher::new();
         hasher.update(format!("{:?} {:?}", self.options, self.stamp.mask_record()).as_bytes());
@@ -33,12 +34,13 @@ impl Work {
         hasher.update(self.stamp.flow_hash.as_bytes()).finalize().to_hex().to_string()
     }
 
-    /// Refuses to mix values that two keys have masked. `recorded` is the fingerprint that `subject` was made with.
+    /// Refuses to mix values masked with different keys. `recorded` is the fingerprint of the key that masked
+    /// `subject`.
     pub fn key_conflict(&self, subject: impl std::fmt::Display, recorded: Option<&str>) -> Option<Concern> {
         let (current, recorded) = self.stamp.key_fingerprint.as_deref().zip(recorded)?;
         (current != recorded).then(|| {
             Concern::error(
-                format!("{subject} was masked with another key (fingerprint {recorded}; this one's is {current})"),
+                format!("{subject} was masked with another key (fingerprint {recorded}; this run uses {current})"),
                 "use that key, or start afresh with mode `replace` and without `--resume`",
             )
         })
@@ -64,17 +66,17 @@ impl Mode {
         Self::NAMES[self as usize]
     }
 
-    /// Whether the rows that a table has stay beside the new ones.
+    /// Whether a table's existing rows are kept alongside the new ones.
     pub fn adds(self) -> bool {
         !matches!(self, Self::Create | Self::Replace)
     }
 
-    /// Whether it gives new values to the rows whose keys it finds.
+    /// Whether existing rows with a matching key are updated.
     pub fn updates(self) -> bool {
         matches!(self, Self::Merge | Self::Update)
     }
 
-    /// Of `rows`, the keys of `matched` were in the table already.
+    /// `matched` is how many of the `rows` have a key that was already in the table.
     pub fn tally(self, rows: u64, matched: u64) -> Tally {
         let new = rows.saturating_sub(matched);
         match self {
@@ -95,10 +97,10 @@ pub struct Tally {
 #[derive(Clone, Debug, Default)]
 pub struct LoadOptions {
     pub mode: Mode,
-    /// Takes the place of every schema of the source.
+    /// Replaces every schema name of the source.
     pub schema: Option<String>,
     pub create_schema: bool,
-    /// How long to wait for other people's locks.
+    /// How long to wait for other sessions' locks.
     pub lock_timeout: Option<Duration>,
     /// Statements to run in the transaction that commits.
     pub after: Vec<String>,
@@ -106,19 +108,19 @@ pub struct LoadOptions {
     pub compression: Option<&'static str>,
 }
 
-/// A table to fill, as the target names and defines it, and the columns that its batches will have.
+/// A table to load, with its name and definition in the target, and the columns that its batches will have.
 #[derive(Clone, Debug)]
 pub struct Load {
     pub table: Table,
     pub columns: Vec<Carried>,
-    /// Whether it differs from the source's in more than names.
+    /// Whether the table differs from the source's table in more than names.
     pub is_reshaped: bool,
-    /// The places in the batches of the columns by whose values its files are divided.
+    /// The batch positions of the columns that partition the table's files.
     pub partition_by: Vec<usize>,
 }
 
 impl Load {
-    /// All of a table's columns, decoded.
+    /// Creates a load of all the table's columns, in their neutral form.
     pub fn of(table: Table) -> Self {
         let columns = (0..table.columns.len()).map(|column| Carried { column, form: crate::Form::Neutral }).collect();
         Self { table, columns, is_reshaped: false, partition_by: Vec::new() }
@@ -128,17 +130,20 @@ impl Load {
         self.columns.iter().map(|carried| &self.table.columns[carried.column])
     }
 
-    /// Of the batches, once they are decoded.
+    /// Returns the schema of the decoded batches.
     pub fn schema(&self) -> arrow::datatypes::SchemaRef {
         let fields = self.carried().map(|column| column.ty.field(&column.name).with_nullable(column.nullable));
         arrow::datatypes::Schema::new(fields.collect::<Vec<_>>()).into()
     }
 
     pub fn partition_names(&self) -> Vec<String> {
-        self.partition_by.iter().map(|&place| self.table.columns[self.columns[place].column].name.clone()).collect()
+        self.partition_by
+            .iter()
+            .map(|&position| self.table.columns[self.columns[position].column].name.clone())
+            .collect()
     }
 
-    /// The place of a column in the batches.
+    /// Returns a column's position in the batches.
     pub fn position(&self, name: &str) -> Option<usize> {
         self.carried().position(|column| column.name == name)
     }
@@ -148,7 +153,7 @@ impl Load {
         self.table.label(self.columns[index].column)
     }
 
-    /// The columns by which new rows are matched with those of `existing`: a key of its own, or else the source's.
+    /// Returns the columns that match new rows to those of `existing`: one of its keys, or else a key of the source.
     pub fn key_in(&self, existing: &Table, mode: Mode) -> Option<Vec<String>> {
         let keys = [existing, &self.table].into_iter().flat_map(|table| table.keys().map(move |key| (table, key)));
         let usable =
@@ -162,18 +167,24 @@ impl Load {
         best.map(|(key, _)| key.columns.clone())
     }
 
-    /// Whether two rows may have a key that `existing` takes for one. A rule may have been allowed to risk that.
+    /// Whether two new rows may have keys that `existing` treats as equal, for example because the flow allows a
+    /// masking rule that is not one-to-one.
     pub fn may_repeat(&self, existing: &Table, key: &[String]) -> bool {
-        let stays_apart = |&index: &usize| {
+        let stays_distinct = |&index: &usize| {
             let source_column = &self.table.columns[index];
-            let theirs = existing.column_index(&self.table.columns[index].name);
+            let target_index = existing.column_index(&self.table.columns[index].name);
             !source_column.may_collide
-                && theirs.iter().all(|&theirs| source_column.ignores_case || !existing.columns[theirs].ignores_case)
+                && target_index
+                    .iter()
+                    .all(|&target_index| source_column.ignores_case || !existing.columns[target_index].ignores_case)
         };
-        !self.table.column_indexes(key).is_some_and(|key| self.table.is_unique_on(&key) && key.iter().all(stays_apart))
+        !self
+            .table
+            .column_indexes(key)
+            .is_some_and(|key| self.table.is_unique_on(&key) && key.iter().all(stays_distinct))
     }
 
-    /// What is wrong with this mode for a table that has the keys of `existing`.
+    /// Reports a problem if this mode needs a key and no usable one exists for `existing`.
     pub fn key_concern(&self, existing: &Table, mode: Mode, holds_rows: bool) -> Option<Concern> {
         let name = &self.table.name;
         match self.key_in(existing, mode) {
@@ -189,8 +200,8 @@ impl Load {
         }
     }
 
-    /// What keeps the columns and keys of a table that the target already has from taking this load.
-    /// `needs_value` says whether one of its columns refuses a row that gives it nothing.
+    /// Reports why the columns and keys of an existing target table cannot accept this load. `needs_value` returns
+    /// whether a column rejects an insert that omits it.
     pub fn conflicts_with(
         &self,
         existing: &Table,
@@ -198,7 +209,7 @@ impl Load {
         holds_rows: bool,
         needs_value: impl Fn(&Column) -> bool,
     ) -> Vec<Concern> {
-        // That is refused whatever its columns are.
+        // This case is refused elsewhere, whatever the columns are.
         if mode == Mode::Create && holds_rows {
             return Vec::new();
         }
@@ -206,13 +217,13 @@ impl Load {
             let message = format!("the target's table has no column {}", self.table.name.label(&column.name));
             Concern::error(message, "add the column, exclude it, or give its name there in `target.column_map`")
         });
-        let is_given = |name: &str| {
+        let is_supplied = |name: &str| {
             let is_computed =
                 |index: usize| self.table.columns[index].generated_from.is_some() && !self.table.columns[index].absent;
             self.position(name).is_some() || self.table.column_index(name).is_some_and(is_computed)
         };
-        let unfilled = existing.columns.iter().filter(|column| !is_given(&column.name));
-        let unfilled = unfilled.filter(|column| mode != Mode::Update && needs_value(column)).map(|column| {
+        let unsupplied = existing.columns.iter().filter(|column| !is_supplied(&column.name));
+        let unsupplied = unsupplied.filter(|column| mode != Mode::Update && needs_value(column)).map(|column| {
             let label = self.table.name.label(&column.name);
             Concern::error(
                 format!("the target has {label} as NOT NULL with no default, and the flow gives it no values"),
@@ -222,7 +233,7 @@ impl Load {
         let is_computed = |name: &String| {
             existing.column_index(name).is_some_and(|index| existing.columns[index].generated_from.is_some())
         };
-        let lost = self
+        let generated = self
             .carried()
             .filter(|column| is_computed(&column.name) && (column.is_masked || !column.was_generated))
             .map(|column| {
@@ -232,11 +243,11 @@ impl Load {
                 );
                 Concern::error(message, "exclude the column, or make it an ordinary one there")
             });
-        missing.chain(lost).chain(unfilled).chain(self.key_concern(existing, mode, holds_rows)).collect()
+        missing.chain(generated).chain(unsupplied).chain(self.key_concern(existing, mode, holds_rows)).collect()
     }
 }
 
-/// Sixteen hexadecimal digits that no other run has.
+/// Returns a random run id of sixteen hexadecimal digits.
 pub fn run_id() -> crate::Result<String> {
     getrandom::u64().map(|id| format!("{id:016x}")).map_err(crate::Error::internal)
 }
@@ -246,7 +257,7 @@ pub fn repeated_key(table: &TableName, key: &[String]) -> crate::Error {
     crate::Error::duplicate(message, key.first().filter(|_| key.len() == 1).map(String::as_str)).about(table)
 }
 
-/// What a target may record of the run that wrote it.
+/// What a target may record about the run that wrote it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RunStamp {
     pub started_at: String,
@@ -259,7 +270,8 @@ pub struct RunStamp {
 }
 
 impl RunStamp {
-    /// What a target records of how a table was masked: the key's fingerprint, a slash, and the version of the values.
+    /// Returns the record of how a table was masked: the key's fingerprint, a slash, and the version of the masked
+    /// values.
     pub fn mask_record(&self) -> Option<String> {
         let version = self.mask_version.map(|version| format!("/{version}")).unwrap_or_default();
         self.key_fingerprint.as_ref().map(|fingerprint| format!("{fingerprint}{version}"))

@@ -1,4 +1,4 @@
-//! Builds the catalog from lists that have the same columns for every system.
+//! Builds the catalog from listings that have the same columns in every system.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -11,27 +11,30 @@ use veilflow_connectors::{
 
 use crate::{Dialect, Session};
 
-/// All that a run keeps in a target has a name that starts with this.
+/// The name of the ledger table, and the prefix of every internal table that a run creates in a target.
 pub const OURS: &str = veilflow_connectors::kept::LEDGER;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Listing {
-    /// What tells this database from all others, and the default schema.
+    /// A unique identifier of this database, and the default schema.
     Whoami,
     Schemas,
-    /// Schema, table, kind, and about how many rows. The kind is `T`, or `V` for a view, `N` for a table without
-    /// transactions, or `H` for one with a history.
+    /// Schema, table, kind, and estimated row count. The kind is `T` for an ordinary table, `V` for a view, `N` for a
+    /// table without transactions, or `H` for a table with a history.
     Tables,
-    /// In order: schema, table, column, type, 1 if it may be NULL, default, 1 if it counts up, expression, collation.
+    /// Schema, table, column, type, 1 if nullable, default, 1 if auto-increment, generation expression, and collation.
+    /// The rows are in column order.
     Columns,
-    /// In order: schema, table, index, `P`, `U`, `I` or for what is no plain index `u` and `i`, column, 1 if it descends.
+    /// Schema, table, index, kind, column, and 1 if descending. The kind is `P` (primary), `U` (unique) or `I` (other),
+    /// or `u` or `i` for an index that is not a plain one. The rows are in index and column order.
     Indexes,
-    /// In order: schema, table, key, column, the parent's schema, table and column, and the update and delete actions.
+    /// Schema, table, key, column, the parent's schema, table and column, and the update and delete actions. The rows
+    /// are in key and column order.
     ForeignKeys,
 }
 
 impl Listing {
-    /// By the query that the session's dialect has for it.
+    /// Runs the dialect's query for this listing.
     pub fn by_query(self, session: &mut (impl Session + ?Sized)) -> Result<Vec<Vec<String>>> {
         let queries = &session.dialect().queries;
         let (sql, width) = match self {
@@ -42,12 +45,12 @@ impl Listing {
             Self::Indexes => (queries.indexes, 6),
             Self::ForeignKeys => (queries.foreign_keys, 9),
         };
-        optional(session, sql, width)
+        optional_query(session, sql, width)
     }
 }
 
-/// The rows of a query that a dialect may lack.
-pub fn optional(session: &mut (impl Session + ?Sized), sql: &str, width: usize) -> Result<Vec<Vec<String>>> {
+/// Runs a query that a dialect may lack. An empty query returns no rows.
+pub fn optional_query(session: &mut (impl Session + ?Sized), sql: &str, width: usize) -> Result<Vec<Vec<String>>> {
     if sql.is_empty() { Ok(Vec::new()) } else { session.texts(sql, width) }
 }
 
@@ -64,7 +67,7 @@ impl CurrentDatabase {
     pub fn of(session: &mut dyn Session) -> Result<Self> {
         let row = session.list(Listing::Whoami)?.pop().ok_or_else(|| Error::internal("the server has no name"))?;
         let lineage = format!("{} {}", session.dialect().system, row[0]);
-        let instance = optional(session, session.dialect().queries.instance, 1)?.concat().concat();
+        let instance = optional_query(session, session.dialect().queries.instance, 1)?.concat().concat();
         Ok(Self { identity: format!("{lineage}{instance}"), lineage, default_schema: row[1].trim().into() })
     }
 
@@ -75,33 +78,33 @@ impl CurrentDatabase {
 }
 
 #[derive(Default)]
-pub struct Description {
+pub struct DatabaseMetadata {
     pub catalog: Catalog,
     pub estimated_rows: HashMap<TableName, u64>,
     pub without_transactions: HashSet<TableName>,
-    /// With their children, which may lie outside the catalog.
+    /// Every foreign key, with the name of its child table, which may be outside the catalog.
     pub foreign_keys: Vec<(TableName, ForeignKey)>,
-    /// The tables that runs have made for themselves.
-    pub ours: Vec<String>,
+    /// The names of Veilflow's internal tables.
+    pub internal_tables: Vec<String>,
     /// The names of all indexes and keys, in lower case.
-    pub taken: HashSet<String>,
+    pub used_names: HashSet<String>,
     indexes: Vec<Definition>,
 }
 
-impl Description {
+impl DatabaseMetadata {
     pub fn read(session: &mut dyn Session, current_database: &CurrentDatabase) -> Result<Self> {
         let dialect = session.dialect();
-        let mut description = Self::default();
+        let mut metadata = Self::default();
         let mut tables = BTreeMap::new();
         let name = |row: &[String]| current_database.name(&row[0], &row[1]);
         for row in session.list(Listing::Tables)? {
             let name = name(&row);
             if name.name.to_lowercase().starts_with(OURS) {
-                description.ours.extend(name.schema.is_none().then(|| name.name.to_lowercase()));
+                metadata.internal_tables.extend(name.schema.is_none().then(|| name.name.to_lowercase()));
                 continue;
             }
-            description.without_transactions.extend((row[2] == "N").then(|| name.clone()));
-            description.estimated_rows.extend(row[3].parse::<f64>().ok().map(|rows| (name.clone(), rows as u64)));
+            metadata.without_transactions.extend((row[2] == "N").then(|| name.clone()));
+            metadata.estimated_rows.extend(row[3].parse::<f64>().ok().map(|rows| (name.clone(), rows as u64)));
             let definition = Some(table_id(&name));
             let is_view = row[2] == "V";
             let has_history = row[2] == "H";
@@ -111,13 +114,14 @@ impl Description {
             tables.entry(name(&row)).and_modify(|table| table.columns.push(column(dialect, &row)));
         }
         for index in session.list(Listing::Indexes)?.chunk_by(|one, other| one[..3] == other[..3]) {
-            description.taken.insert(index[0][2].to_lowercase());
-            description
+            metadata.used_names.insert(index[0][2].to_lowercase());
+            metadata
                 .indexes
                 .extend(tables.get_mut(&name(&index[0])).and_then(|table| add_index(dialect, table, index)));
         }
         for key in session.list(Listing::ForeignKeys)?.chunk_by(|one, other| one[..3] == other[..3]) {
-            let (row, names) = (&key[0], |at: usize| key.iter().map(|row| row[at].clone()).collect());
+            let row = &key[0];
+            let names = |at: usize| key.iter().map(|row| row[at].clone()).collect();
             let key = ForeignKey {
                 name: Some(row[2].clone()).filter(|name| !name.is_empty() && !name.starts_with('\0')),
                 columns: names(3),
@@ -125,27 +129,27 @@ impl Description {
                 parent_columns: names(6),
                 on_update: parse_action(&row[7].replace('_', " ")),
                 on_delete: parse_action(&row[8].replace('_', " ")),
-                // Each of these systems has a way to load rows past a key's check.
+                // Each of these systems has a way to load rows without checking foreign keys.
                 enforced: false,
             };
-            description.taken.insert(row[2].to_lowercase());
+            metadata.used_names.insert(row[2].to_lowercase());
             match tables.get_mut(&name(row)) {
                 Some(table) => table.foreign_keys.push(key.clone()),
-                None => description.catalog.outside_children.push(Table {
+                None => metadata.catalog.outside_children.push(Table {
                     name: name(row),
                     foreign_keys: vec![key.clone()],
                     ..Table::default()
                 }),
             }
-            description.foreign_keys.push((name(row), key));
+            metadata.foreign_keys.push((name(row), key));
         }
-        tables.values_mut().for_each(trace_expressions);
-        description.catalog.default_schema = Some(current_database.default_schema.clone());
-        description.catalog.tables = tables.into_values().collect();
-        Ok(description)
+        tables.values_mut().for_each(trace_generated_columns);
+        metadata.catalog.default_schema = Some(current_database.default_schema.clone());
+        metadata.catalog.tables = tables.into_values().collect();
+        Ok(metadata)
     }
 
-    /// The tables and their indexes.
+    /// Returns the definitions of the tables and their indexes.
     pub fn definitions(&self, dialect: &Dialect) -> Definitions {
         let tables = self.catalog.tables.iter().map(|table| Definition {
             system: dialect.system.into(),
@@ -161,11 +165,11 @@ impl Description {
 }
 
 fn column(dialect: &Dialect, row: &[String]) -> Column {
-    let named = dialect.named(&row[3]);
-    let given = |at: usize| Some(row[at].trim().to_owned()).filter(|text| !text.is_empty());
-    let ty = named.neutral();
+    let parsed_type = dialect.named(&row[3]);
+    let non_empty = |at: usize| Some(row[at].trim().to_owned()).filter(|text| !text.is_empty());
+    let ty = parsed_type.neutral();
     let collation = row[8].to_lowercase();
-    let default = given(5).filter(|sql| !sql.eq_ignore_ascii_case("null"));
+    let default = non_empty(5).filter(|sql| !sql.eq_ignore_ascii_case("null"));
     let ignores_case = collation.split('_').any(|part| part == "ci");
     Column {
         nullable: row[4] == "1",
@@ -173,13 +177,13 @@ fn column(dialect: &Dialect, row: &[String]) -> Column {
         counts_up: row[6] == "1",
         ignores_case,
         ignores_accents: ignores_case && !collation.split('_').any(|part| part == "as"),
-        meaning: named.meaning(),
+        meaning: parsed_type.meaning(),
         native: Some(Native {
             system: dialect.system.into(),
             type_name: row[3].clone(),
-            collation: given(8),
+            collation: non_empty(8),
             default,
-            generated: given(7),
+            generated: non_empty(7),
             money_digits: None,
             travels_verbatim: dialect.text_is_verbatim,
         }),
@@ -197,17 +201,17 @@ fn portable_default(sql: &str, ty: &Type) -> Option<ColumnDefault> {
         "current_timestamp" | "getdate" | "sysdatetime" | "sysdate" | "systimestamp" if is_call => {
             parse_default("now()", ty)
         }
-        // Some systems escape with it, and some do not.
+        // A backslash is an escape in some systems, but not in others.
         _ if sql.contains('\\') => None,
         _ => parse_default(sql.strip_prefix('N').filter(|rest| rest.starts_with('\'')).unwrap_or(sql), ty),
     }
 }
 
-/// Returns the definition of an index that is no key.
+/// Adds an index to the table. Returns its definition, unless it is a plain primary or unique key.
 fn add_index(dialect: &Dialect, table: &mut Table, rows: &[Vec<String>]) -> Option<Definition> {
     let name = &rows[0][2];
     let kind = rows[0][3].as_str();
-    // MariaDB ends each key of a versioned table with this column, which is the same in all its present rows.
+    // MariaDB appends this column to each key of a versioned table. It has the same value in all current rows.
     let row_end = table
         .columns
         .iter()
@@ -216,13 +220,13 @@ fn add_index(dialect: &Dialect, table: &mut Table, rows: &[Vec<String>]) -> Opti
         .split_last()
         .filter(|(last, _)| row_end.is_some_and(|column| column.name == last[4]))
         .map_or(rows, |(_, others)| others);
-    let known: Vec<(String, bool)> = rows
+    let index_columns: Vec<(String, bool)> = rows
         .iter()
         .filter(|row| table.column_index(&row[4]).is_some())
         .map(|row| (row[4].clone(), row[5] == "1"))
         .collect();
-    let is_plain = known.len() == rows.len() && kind.starts_with(char::is_uppercase);
-    let columns: Vec<String> = known.iter().map(|(name, _)| name.clone()).collect();
+    let is_plain = index_columns.len() == rows.len() && kind.starts_with(char::is_uppercase);
+    let columns: Vec<String> = index_columns.iter().map(|(name, _)| name.clone()).collect();
     table.indexed.extend(columns.first().filter(|_| is_plain).cloned());
     let key_name = Some(name.clone()).filter(|name| !name.is_empty() && name != "PRIMARY");
     match kind {
@@ -241,16 +245,17 @@ fn add_index(dialect: &Dialect, table: &mut Table, rows: &[Vec<String>]) -> Opti
         id: format!("index {name} of {}", table.name),
         kind: Kind::Index,
         name: name.clone(),
-        needs: known.iter().map(|(name, _)| Need { column: Some(name.clone()), ..Need::on(&id) }).collect(),
-        obstacle: (!is_plain).then(|| "it is no plain index on columns".into()),
-        portable: Some(Portable::Index(known)),
+        needs: index_columns.iter().map(|(name, _)| Need { column: Some(name.clone()), ..Need::on(&id) }).collect(),
+        obstacle: (!is_plain).then(|| "it is not a plain index on columns".into()),
+        portable: Some(Portable::Index(index_columns)),
         owner: Some(id),
         ..Definition::default()
     })
 }
 
-/// Gives each generated column all the columns that it reads, through other generated ones too.
-fn trace_expressions(table: &mut Table) {
+/// Sets `generated_from` of each generated column to all the columns that it reads, directly or through other generated
+/// columns.
+fn trace_generated_columns(table: &mut Table) {
     let mentioned = |column: &Column| {
         let words = tokens(&SQLITE, column.native.as_ref()?.generated.as_ref()?).into_iter();
         let words: HashSet<String> = words.map(|word| word.value().to_lowercase()).collect();
@@ -264,9 +269,9 @@ fn trace_expressions(table: &mut Table) {
     for (column, mut read) in direct.iter().cloned().enumerate().filter_map(|(at, inputs)| Some((at, inputs?))) {
         let mut next = 0;
         while let Some(&input) = read.get(next) {
-            let more: Vec<usize> =
+            let indirect_inputs: Vec<usize> =
                 direct[input].iter().flatten().copied().filter(|index| !read.contains(index)).collect();
-            read.extend(more);
+            read.extend(indirect_inputs);
             next += 1;
         }
         table.columns[column].generated_from =

@@ -1,4 +1,5 @@
-//! The statements that create a table and its keys: from its own system's definition, or else from the neutral one.
+//! Writes the statements that create a table and its keys, from the native definition if the source is the same system,
+//! or else from the neutral one.
 
 use std::collections::HashSet;
 
@@ -16,7 +17,7 @@ pub fn column_type(dialect: &Dialect, table: &Table, column: &Column) -> String 
         return native.type_name.clone();
     }
     let chars = |column: &Column| match column.ty {
-        Type::Text { max_chars: Some(most), .. } if most <= dialect.types.varchar.1 => most,
+        Type::Text { max_chars: Some(length), .. } if length <= dialect.types.varchar.1 => length,
         _ => 0,
     };
     let is_key = is_key(table, column);
@@ -29,7 +30,7 @@ fn is_key(table: &Table, column: &Column) -> bool {
     unique.chain(table.foreign_keys.iter().map(|key| &key.columns)).any(|names| names.contains(&column.name))
 }
 
-/// A column as the target will have it.
+/// Returns a column as it will be created in the target.
 pub fn as_created(dialect: &Dialect, table: &Table, column: &Column) -> Column {
     let type_name = column_type(dialect, table, column);
     let ty = dialect.named(&type_name).neutral();
@@ -38,57 +39,57 @@ pub fn as_created(dialect: &Dialect, table: &Table, column: &Column) -> Column {
     Column { ty, native: Some(native), ..column.clone() }
 }
 
-/// A name and a type, with no rule on its values.
+/// Returns a column's name, type and collation, with no constraint or default.
 pub fn bare_column(dialect: &Dialect, column: &Column) -> String {
     let native = column.native.clone().unwrap_or_default();
     let collation = native.collation.map(|name| format!(" COLLATE {name}")).unwrap_or_default();
     format!("{} {}{collation}", dialect.quote(&column.name), native.type_name)
 }
 
-/// Whether a new table's column is to count by itself.
+/// Whether a column of a new table is created as an identity column.
 pub fn is_identity(dialect: &Dialect, table: &Table, column: &Column) -> bool {
     let is_row_key = table.primary_key.iter().any(|key| key.columns == [column.name.clone()]);
     let is_integer = matches!(as_created(dialect, table, column).ty, Type::Integer { .. });
     column.counts_up && dialect.writing.identity.is_some() && is_integer && is_row_key
 }
 
-/// Makes the definitions of new tables, with names for their keys and indexes that are free in the target.
-pub struct Drafter {
+/// Builds the DDL of new tables, giving their keys and indexes names that are not yet used in the target.
+pub struct DdlBuilder {
     pub dialect: &'static Dialect,
-    /// In lower case.
-    pub taken: HashSet<String>,
+    /// The key and index names that are in use, in lower case.
+    pub used_names: HashSet<String>,
     pub warnings: Vec<Concern>,
 }
 
-pub struct Draft {
+pub struct TableDdl {
     pub create: String,
-    /// For when the rows are in.
+    /// The statements to run after the rows are loaded.
     pub indexes: Vec<String>,
 }
 
-impl Drafter {
-    fn free_name(&mut self, wanted: &str, table: &Table) -> String {
+impl DdlBuilder {
+    fn unused_name(&mut self, wanted: &str, table: &Table) -> String {
         let numbered = (2..).map(|number| format!("{wanted}_{number}"));
         let names = [wanted.to_owned(), format!("{}_{wanted}", table.name.name)].into_iter().chain(numbered);
         let mut names = names.map(|name| {
             name[name.ceil_char_boundary(name.len().saturating_sub(self.dialect.most_name_bytes))..].to_owned()
         });
         names
-            .find(|name| !name.eq_ignore_ascii_case("primary") && self.taken.insert(name.to_lowercase()))
+            .find(|name| !name.eq_ignore_ascii_case("primary") && self.used_names.insert(name.to_lowercase()))
             .unwrap_or_default()
     }
 
     fn index_name(&mut self, wanted: &str, table: &Table) -> String {
         let name =
-            if self.dialect.writing.index_names_are_local { wanted.into() } else { self.free_name(wanted, table) };
+            if self.dialect.writing.index_names_are_local { wanted.into() } else { self.unused_name(wanted, table) };
         self.dialect.quote(&name)
     }
 
     /// `definitions` has the table's definition in this system, if there is one, and those of its parts.
-    pub fn table(&mut self, table: &Table, definitions: &[&Definition], stage: &str) -> Draft {
+    pub fn table(&mut self, table: &Table, definitions: &[&Definition], stage: &str) -> TableDdl {
         let dialect = self.dialect;
         let shape = definitions.iter().find_map(|definition| definition.shape.as_ref());
-        let as_defined = |column: &Column| {
+        let native_clause = |column: &Column| {
             let member = shape?.members.iter().find(|member| member.name == column.defined_name())?;
             let is_same = member.not_null.is_some() != column.nullable
                 && column.was_generated == column.generated_from.is_some()
@@ -96,28 +97,28 @@ impl Drafter {
             Some(format!(
                 "{} {}",
                 dialect.quote(&column.name),
-                renamed(dialect, member.clause.as_ref().filter(|_| is_same)?, table)
+                rename_columns(dialect, member.clause.as_ref().filter(|_| is_same)?, table)
             ))
         };
         let mut members: Vec<String> = table
             .columns
             .iter()
-            .map(|column| as_defined(column).unwrap_or_else(|| self.column(table, column)))
+            .map(|column| native_clause(column).unwrap_or_else(|| self.column(table, column)))
             .collect();
         let mut indexes = Vec::new();
         let (primary, others) =
             match shape.is_some_and(|shape| shape.members.iter().any(|member| member.clause.is_some())) {
-                true => self.defined_keys(table, definitions),
+                true => self.native_keys(table, definitions),
                 false => self.portable_keys(table, stage, &mut indexes),
             };
         let add = |clauses: &[String]| format!("ALTER TABLE {stage} ADD {}", clauses.join(", ADD "));
-        // A column that counts up must have its index from the start.
-        let counts_outside_key = table.columns.iter().any(|column| {
+        // An auto-increment column must have its index when the table is created.
+        let auto_increments_outside_key = table.columns.iter().any(|column| {
             column.counts_up
                 && table.primary_key.iter().all(|key| key.columns[0] != column.name)
-                && as_defined(column).is_some()
+                && native_clause(column).is_some()
         });
-        match (dialect.writing.key_first, primary.is_none() || counts_outside_key) {
+        match (dialect.writing.key_first, primary.is_none() || auto_increments_outside_key) {
             (true, true) => members.extend(primary.into_iter().chain(others)),
             (true, false) => {
                 members.extend(primary);
@@ -128,12 +129,12 @@ impl Drafter {
             (false, _) => indexes.extend(primary.into_iter().chain(others).map(|clause| add(&[clause]))),
         }
         indexes.extend(self.plain_indexes(table, definitions, stage));
-        let tail = shape.map(|shape| renamed(dialect, &shape.tail, table)).filter(|tail| !tail.is_empty());
+        let tail = shape.map(|shape| rename_columns(dialect, &shape.tail, table)).filter(|tail| !tail.is_empty());
         let create = match (members.join(", "), tail) {
             (members, Some(tail)) => format!("CREATE TABLE {stage} ({members}) {tail}"),
             (members, None) => dialect.create_table(stage, &members),
         };
-        Draft { create, indexes }
+        TableDdl { create, indexes }
     }
 
     fn column(&self, table: &Table, column: &Column) -> String {
@@ -141,17 +142,17 @@ impl Drafter {
         let created = as_created(self.dialect, table, column);
         let native = created.native.clone().unwrap_or_default();
         if let Some(expression) = &native.generated {
-            let clause = (dialect.writing.generated)(&native.type_name, &renamed(dialect, expression, table));
+            let clause = (dialect.writing.generated)(&native.type_name, &rename_columns(dialect, expression, table));
             return format!("{} {clause}", dialect.quote(&column.name));
         }
         let mut sql = bare_column(dialect, &created);
-        let named = dialect.named(&native.type_name);
+        let parsed_type = dialect.named(&native.type_name);
         let is_text = matches!(created.ty, Type::Text { .. });
         if is_text && native.collation.is_none() && is_key(table, column) && !column.ignores_case {
             sql += dialect.types.exact_collation;
         }
         let default = match &column.default {
-            Some(ColumnDefault::Text(text)) if named.is_large() => {
+            Some(ColumnDefault::Text(text)) if parsed_type.is_large() => {
                 dialect.types.large_default.map(|default| default(&dialect.literal(text)))
             }
             Some(ColumnDefault::Text(text)) => Some(dialect.literal(text)),
@@ -159,7 +160,7 @@ impl Drafter {
             Some(ColumnDefault::Boolean(flag)) if dialect.types.boolean == "BOOLEAN" => Some(flag.to_string()),
             Some(ColumnDefault::Boolean(flag)) => Some(u8::from(*flag).to_string()),
             Some(ColumnDefault::Now) => {
-                Some((dialect.types.now)(named.second_digits().unwrap_or(0), &native.type_name))
+                Some((dialect.types.now)(parsed_type.second_digits().unwrap_or(0), &native.type_name))
             }
             // The sequence is not copied.
             None => native.default.filter(|sql| !sql.to_lowercase().replace(' ', "").contains("nextval")),
@@ -172,14 +173,14 @@ impl Drafter {
         sql + if is_required { " NOT NULL" } else { dialect.types.nullable }
     }
 
-    /// The clause of the primary key, and those of the other keys and the checks.
-    fn defined_keys(&mut self, table: &Table, definitions: &[&Definition]) -> (Option<String>, Vec<String>) {
+    /// Returns the native clause of the primary key, and those of the other keys and the checks.
+    fn native_keys(&mut self, table: &Table, definitions: &[&Definition]) -> (Option<String>, Vec<String>) {
         let mut primary = None;
         let mut others = Vec::new();
         for definition in
             definitions.iter().filter(|definition| definition.kind.is_index() || definition.kind == Kind::Check)
         {
-            let clause = renamed(self.dialect, &definition.statements.concat(), table);
+            let clause = rename_columns(self.dialect, &definition.statements.concat(), table);
             match definition.kind {
                 Kind::PrimaryKey => primary = Some(clause),
                 Kind::Check => others.push(self.constraint(&definition.name, table, &clause)),
@@ -189,7 +190,7 @@ impl Drafter {
         (primary, others)
     }
 
-    /// A key that can only be an index goes into `indexes`.
+    /// Like [`Self::native_keys`], but from the neutral model. A key that can only be an index is added to `indexes`.
     fn portable_keys(
         &mut self,
         table: &Table,
@@ -199,7 +200,7 @@ impl Drafter {
         let dialect = self.dialect;
         let mut others = Vec::new();
         let name =
-            |key: &UniqueKey, ending: &str| key.name.clone().unwrap_or_else(|| format!("{}_{ending}", table.name.name));
+            |key: &UniqueKey, suffix: &str| key.name.clone().unwrap_or_else(|| format!("{}_{suffix}", table.name.name));
         let primary = (table.primary_key.as_ref()).map(|key| {
             self.constraint(&name(key, "pkey"), table, &format!("PRIMARY KEY ({})", dialect.list(&key.columns)))
         });
@@ -207,35 +208,35 @@ impl Drafter {
         for key in table.unique_keys.iter().filter(|key| !key.indirect && seen.insert(&key.columns)) {
             let name = name(key, "key");
             let list = dialect.list(&key.columns);
-            let is_loose = |column: &Column| key.columns.contains(&column.name) && column.nullable;
-            match dialect.writing.nullable_unique.filter(|_| table.columns.iter().any(is_loose)) {
+            let is_nullable_part = |column: &Column| key.columns.contains(&column.name) && column.nullable;
+            match dialect.writing.nullable_unique.filter(|_| table.columns.iter().any(is_nullable_part)) {
                 Some(create_index) => {
-                    let filled =
+                    let not_null =
                         key.columns.iter().map(|column| dialect.quote(column) + " IS NOT NULL").collect::<Vec<_>>();
-                    indexes.push(create_index(&self.index_name(&name, table), stage, &list, &filled.join(" AND ")));
+                    indexes.push(create_index(&self.index_name(&name, table), stage, &list, &not_null.join(" AND ")));
                 }
                 None => others.push(self.constraint(&name, table, &format!("UNIQUE ({list})"))),
             }
         }
         for check in &table.checks {
-            // These are written for systems where a cast keeps the scale, and a length counts characters.
+            // Portable checks assume that a cast keeps the scale, and that `length` counts characters.
             if dialect.writing.has_checks && !check.condition.contains("length(") {
-                let condition =
-                    dialect.spell(&check.condition.replace(" AS NUMERIC)", &format!(" AS {})", dialect.types.numeric)));
+                let condition = dialect
+                    .requote(&check.condition.replace(" AS NUMERIC)", &format!(" AS {})", dialect.types.numeric)));
                 others.push(self.constraint(&check.name, table, &format!("CHECK ({condition})")));
             } else {
-                self.leave_out("check", &check.name, table, "would read it in another way");
+                self.leave_out("check", &check.name, table, "would evaluate it differently");
             }
         }
         (primary, others)
     }
 
     fn constraint(&mut self, name: &str, table: &Table, clause: &str) -> String {
-        (self.dialect.writing.constraint)(&self.dialect.quote(&self.free_name(name, table)), clause)
+        (self.dialect.writing.constraint)(&self.dialect.quote(&self.unused_name(name, table)), clause)
     }
 
     fn plain_indexes(&mut self, table: &Table, definitions: &[&Definition], stage: &str) -> Vec<String> {
-        let of_this_system =
+        let native_indexes =
             definitions.iter().filter(|definition| definition.statements.is_empty()).filter_map(|definition| {
                 let Some(Portable::Index(columns)) = &definition.portable else { return None };
                 let columns =
@@ -248,7 +249,7 @@ impl Drafter {
         let ascending = |key: &UniqueKey| key.columns.iter().map(|name| (name.clone(), false)).collect();
         let mut seen: HashSet<Vec<_>> = table.keys().filter(|key| !key.indirect).map(ascending).collect();
         for index in
-            table.indexes.iter().cloned().chain(of_this_system).filter(|index| seen.insert(index.columns.clone()))
+            table.indexes.iter().cloned().chain(native_indexes).filter(|index| seen.insert(index.columns.clone()))
         {
             let is_large = |(name, _): &(String, bool)| {
                 let column = &table.columns[table.column_index(name).unwrap_or(0)];
@@ -269,23 +270,24 @@ impl Drafter {
         statements
     }
 
-    fn leave_out(&mut self, kind: &str, name: &str, table: &Table, why: &str) {
-        let message = format!("the {kind} {name} of {} is left out, because {} {why}", table.name, self.dialect.title);
-        self.warnings.push(Concern::warning(message, "make what the copy needs with `target.after`"));
+    fn leave_out(&mut self, kind: &str, name: &str, table: &Table, reason: &str) {
+        let message =
+            format!("the {kind} {name} of {} is left out, because {} {reason}", table.name, self.dialect.title);
+        self.warnings.push(Concern::warning(message, "create what the copy needs in `target.after`"));
     }
 
-    /// The key with a name that is free.
-    pub fn named_key(&mut self, key: &ForeignKey, table: &Table) -> ForeignKey {
+    /// Returns the foreign key with a name that is not yet in use.
+    pub fn with_unused_name(&mut self, key: &ForeignKey, table: &Table) -> ForeignKey {
         let wanted = key.name.clone().unwrap_or_else(|| format!("{}_{}_fkey", table.name.name, key.columns.join("_")));
-        ForeignKey { name: Some(self.free_name(&wanted, table)), ..key.clone() }
+        ForeignKey { name: Some(self.unused_name(&wanted, table)), ..key.clone() }
     }
 }
 
-/// The statements that add a foreign key to a table, and drop it.
+/// Returns the statement that adds a foreign key to a table, and the statement that drops it.
 pub fn foreign_key(dialect: &Dialect, child: &str, key: &ForeignKey) -> [String; 2] {
     let name = dialect.quote(key.name.as_deref().unwrap_or_default());
     let actions = [("UPDATE", key.on_update), ("DELETE", key.on_delete)].into_iter().zip(dialect.writing.actions);
-    let actions = actions.filter(|((_, action), known)| known.contains(&action_name(*action)));
+    let actions = actions.filter(|((_, action), supported)| supported.contains(&action_name(*action)));
     let rule = format!(
         "FOREIGN KEY ({}) REFERENCES {} ({}){}",
         dialect.list(&key.columns),
@@ -297,8 +299,8 @@ pub fn foreign_key(dialect: &Dialect, child: &str, key: &ForeignKey) -> [String;
     [add, format!("ALTER TABLE {child} DROP CONSTRAINT {name}")]
 }
 
-/// A clause with the new names of the table's columns.
-fn renamed(dialect: &Dialect, sql: &str, table: &Table) -> String {
+/// Replaces the old names of renamed columns in a clause.
+fn rename_columns(dialect: &Dialect, sql: &str, table: &Table) -> String {
     let names = tokens(&MYSQL, sql).into_iter().filter(|token| token.text.starts_with(['`', '"', '[']));
     let edits = names.filter_map(|token| {
         let column = table.defined_as(&token.value()).filter(|column| column.renamed_from.is_some())?;

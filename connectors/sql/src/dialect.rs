@@ -1,4 +1,5 @@
-//! All that distinguishes one SQL system from the others. Names that a function takes as text are already quoted.
+//! Describes how one SQL system differs from the others. Names that are passed to its functions as text are already
+//! quoted.
 
 use veilflow_connectors::tokens::{BACKTICKED, splice, tokens};
 use veilflow_connectors::{Concern, Grammar, TableName};
@@ -8,8 +9,8 @@ use crate::{Family, TypeNames};
 /// Wraps a value in the SQL that converts or tests it.
 pub type Expression = fn(value: &str) -> String;
 type InList = fn(column: &str, ids: &str) -> String;
-type PartialIndex = fn(name: &str, table: &str, columns: &str, not_null: &str) -> String;
-type Restart = fn(&Dialect, table: &str, column: &str, next: i128) -> String;
+type CreatePartialIndex = fn(name: &str, table: &str, columns: &str, not_null: &str) -> String;
+type RestartIdentity = fn(&Dialect, table: &str, column: &str, next: i128) -> String;
 
 pub struct Dialect {
     pub system: &'static str,
@@ -20,45 +21,47 @@ pub struct Dialect {
     pub quoting: Quoting,
     pub most_name_bytes: usize,
     pub names_ignore_case: bool,
-    /// Without them, the schema of a table from another system becomes part of its name.
+    /// Whether the system has schemas. If not, the schema of a table from another system becomes part of the table's
+    /// name.
     pub has_schemas: bool,
-    /// For every session.
+    /// The statements that set up every session.
     pub settings: &'static [&'static str],
-    /// These give one session a view that does not change.
+    /// The statements that start a snapshot in one session.
     pub snapshot: &'static [&'static str],
     pub snapshot_help: &'static str,
-    /// Gives up the locks of a read, but not the snapshot. A change of the schema that waited for them would hold up
-    /// the next read, and all other users of the table too.
+    /// The statement that releases a read's locks but keeps the snapshot. Otherwise, a schema change waiting for those
+    /// locks would block the next read, and all other users of the table too.
     pub unlock: &'static str,
-    /// Turns to the time zone that the server's other clients have, and back to UTC. `None` if that is UTC.
+    /// The statements that switch to the time zone of the server's other clients, and back to UTC. `None` if that zone
+    /// is UTC.
     pub client_zone: Option<[&'static str; 2]>,
-    /// How many parts of [`Queries::whoami`], up to a slash each, tell only where the server runs today.
+    /// How many leading slash-separated parts of [`Queries::whoami`] only say where the server currently runs.
     pub address_parts: usize,
-    /// Begin, commit and roll back.
+    /// The statements that begin, commit and roll back a transaction.
     pub transaction: [&'static str; 3],
-    /// Limits a query, given all that follows its SELECT.
+    /// Limits a query's row count, given the text after its SELECT keyword.
     pub first_rows: fn(select: &str, rows: u64) -> String,
     pub count: &'static str,
     /// Casts an integer to a signed one of 64 bits.
     pub id: Expression,
     /// How to look up rows by id, with the maximum number of ids in one list. `None` if a full scan costs no more.
     pub among: Option<(InList, usize)>,
-    /// Any value in a form that sorts the same way each time. Without it, large objects are left out of a sort.
+    /// Converts any value to a form that sorts deterministically. Without it, large objects are left out of a sort.
     pub sortable: Option<Expression>,
     pub hex: Expression,
-    /// What a driver needs around a value that is to be read as text, whatever its type.
+    /// Wraps a value of any type so that the driver can read it as text.
     pub as_text: Expression,
     /// Whether a range of keys costs less to read than the whole table.
     pub reads_ranges: bool,
-    /// How to select the types that would not come exactly by their names alone. `*` stands for all others.
+    /// The select expressions for types that a bare column name would not read exactly. `*` matches all other types.
     pub reads: &'static [(&'static str, Expression)],
-    /// Whether a date is not in the calendar.
+    /// Tests whether a date is invalid, such as a zero date.
     pub invalid_date: Option<Expression>,
-    /// Whether its text of any value is all that another server of its kind needs.
+    /// Whether the text form of every value is enough for another server of this system to store it exactly.
     pub text_is_verbatim: bool,
-    /// Whether its sessions have [`crate::Session::describe`].
+    /// Whether the sessions implement [`crate::Session::describe`].
     pub describes_queries: bool,
-    /// The types that standard SQL lacks, or means something else by.
+    /// The type names that standard SQL lacks, or that mean something else there.
     pub families: &'static [(&'static str, Family)],
     pub queries: Queries,
     pub types: TypeNames,
@@ -68,15 +71,15 @@ pub struct Dialect {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Quoting {
     Standard,
-    /// Text needs an `N` before it to be Unicode.
+    /// A Unicode string literal needs the prefix `N`.
     National,
-    /// Names go in backticks, and a backslash escapes in text.
+    /// Names are quoted with backticks, and strings use backslash escapes.
     Backticks,
-    /// A backslash escapes in text.
+    /// Strings use backslash escapes.
     Backslashes,
 }
 
-/// Each gives a [`crate::Listing`] of that name.
+/// The catalog queries. The first six each return the [`crate::Listing`] of the same name.
 pub struct Queries {
     pub whoami: &'static str,
     pub schemas: &'static str,
@@ -84,80 +87,82 @@ pub struct Queries {
     pub columns: &'static str,
     pub indexes: &'static str,
     pub foreign_keys: &'static str,
-    /// What sets a server apart from one that has the same [`Self::whoami`].
+    /// Returns a value that distinguishes two servers with the same [`Self::whoami`].
     pub instance: &'static str,
-    /// How many rows the session has deleted, in the second column.
+    /// Returns, in its second column, how many rows the session has deleted.
     pub deleted_rows: &'static str,
-    /// How many of those the last statement, which deleted from this table, has added twice.
+    /// Returns how many rows [`Self::deleted_rows`] counted twice for the last DELETE, which was on this table.
     pub counted_twice: Option<fn(table_literal: &str) -> String>,
-    /// Each trigger of a table that may delete rows which no rollback brings back, with their table.
+    /// Lists each trigger of a table that may delete rows which a rollback cannot restore, and the table of those rows.
     pub lasting_deletes: Option<fn(table_literal: &str) -> String>,
 }
 
 pub struct Writing {
-    /// For every session that writes.
+    /// The statements that set up every session that writes.
     pub settings: &'static [&'static str],
-    /// A query that gives 1 if it gets a lock for the session. Without it, a row is locked, and a second run waits.
+    /// A query that returns 1 if it acquires a session-level lock. Without it, a row is locked instead, and a second
+    /// run waits.
     pub lock: Option<&'static str>,
-    /// Takes the same time in two units.
+    /// Sets the lock timeout. Both arguments are the same duration, in different units.
     pub lock_timeout: Option<fn(seconds: u64, milliseconds: u128) -> String>,
     /// `None` if Veilflow cannot create a schema. The statement is empty if a schema need not be created.
     pub create_schema: Option<fn(schema: &str) -> String>,
     pub rename: fn(&Dialect, from: &TableName, to: &TableName) -> String,
     pub create_table: fn(table: &str, columns: &str) -> String,
-    /// Follows the columns of a run's hidden tables, on a server that wants a key in every table.
+    /// Appended to the column list of a run's hidden tables, for servers that require a key in every table.
     pub hidden_key: &'static str,
     /// Recomputes the generated columns of a table. `assignments` sets each timestamp column to itself.
     pub recompute: fn(table: &str, assignments: &str) -> String,
-    /// Whether it copies and compares times by way of the session's clock, which shows one hour a year twice.
+    /// Whether timestamps are copied and compared in the session's time zone, in which an hour is ambiguous when clocks
+    /// go back.
     pub blurs_times: bool,
     /// Removes the earlier versions of a table's rows.
     pub forget_history: Option<fn(table: &str) -> String>,
     /// Makes a sequence continue from a value, or after it if `is_used`. `None` if sequences are not copied.
     pub advance_sequence: Option<fn(sequence: &str, value: i128, is_used: bool) -> String>,
-    /// Whether a load can be rolled back, and so tried again.
+    /// Whether a load can be rolled back, and therefore retried.
     pub loads_in_transaction: bool,
     pub constraint: fn(name: &str, rule: &str) -> String,
-    /// For a system whose unique constraints treat two NULLs as equal.
-    pub nullable_unique: Option<PartialIndex>,
+    /// Creates a partial unique index, for systems whose unique constraints treat two NULLs as equal.
+    pub nullable_unique: Option<CreatePartialIndex>,
     /// Whether rows are stored in key order, so that adding the primary key later would write them twice.
     pub key_first: bool,
-    /// Whether the name of an index need differ only from the others of its table.
+    /// Whether an index name only has to be unique within its table.
     pub index_names_are_local: bool,
     pub has_indexes: bool,
     pub has_checks: bool,
     pub keys: Keys,
-    /// The actions that ON UPDATE takes, and those of ON DELETE. Any other becomes NO ACTION.
+    /// The supported ON UPDATE actions, then the supported ON DELETE actions. Any other action becomes NO ACTION.
     pub actions: [&'static [&'static str]; 2],
     pub identity: Option<&'static str>,
     /// Allows or forbids inserts into the identity column of a table.
     pub identity_insert: Option<fn(table: &str, is_on: bool) -> String>,
-    /// What an insert says to give values to an identity column.
+    /// The clause that lets an INSERT set an identity column.
     pub overriding: &'static str,
     /// Sets the next value of an identity column.
-    pub restart: Option<Restart>,
+    pub restart: Option<RestartIdentity>,
     pub generated: fn(ty: &str, expression: &str) -> String,
     /// Converts a column that was loaded as text to JSON.
     pub parse_json: Option<fn(table: &str, column: &str) -> String>,
     /// A type whose values only the server sets.
     pub unwritable: Option<&'static str>,
-    /// Each enabled trigger: its schema and table, and the statements that disable and enable it.
+    /// A query that lists each enabled trigger: its schema and table, and the statements that disable and enable it.
     pub triggers: Option<&'static str>,
     pub update: Update,
-    /// Whether two values are both NULL, or the same to the last byte.
+    /// Tests whether two values are both NULL or byte-for-byte equal.
     pub same: fn(left: &str, right: &str) -> String,
-    /// Keeps the rows that a session's transactions look at from changing under them.
+    /// The statement that stops other sessions from changing the rows that this session's transactions examine.
     pub isolation: &'static str,
-    /// Whether it takes empty text for NULL.
+    /// Whether the system stores an empty string as NULL.
     pub empty_is_null: bool,
 }
 
-/// What becomes of foreign keys while tables that exist are filled.
+/// How foreign keys are suspended while existing tables are loaded.
 #[derive(Clone, Copy)]
 pub enum Keys {
-    /// The system only records keys.
+    /// The system records foreign keys, but does not check them.
     Unenforced,
-    /// The session's settings turn their checks off, and this turns them on again.
+    /// The session's settings turn the checks off, and this statement turns them on again.
     OffForSession(&'static str),
     /// Each key is disabled, and enabled again afterwards.
     Disabled {
@@ -176,7 +181,7 @@ pub enum Update {
 }
 
 impl Queries {
-    /// For a session that lists things in another way.
+    /// For sessions that read the catalog without SQL queries.
     pub const NONE: Self = Self {
         whoami: "",
         schemas: "",
@@ -284,7 +289,7 @@ impl Dialect {
         (self.writing.create_table)(table, columns)
     }
 
-    /// For a table that a run keeps for itself.
+    /// Returns the DDL for one of a run's internal tables.
     pub fn create_hidden_table(&self, table: &str, columns: &str) -> String {
         self.create_table(table, &format!("{columns}{}", self.writing.hidden_key))
     }
@@ -297,19 +302,19 @@ impl Dialect {
         }
     }
 
-    /// Standard SQL, with its names and its text quoted in this system's way.
-    pub fn spell(&self, sql: &str) -> String {
+    /// Rewrites the quoted names and strings of standard SQL in this system's quoting.
+    pub fn requote(&self, sql: &str) -> String {
         if self.quoting == Quoting::Standard {
             return sql.into();
         }
         let is_prefixed = |start: usize| sql[..start].ends_with(char::is_alphanumeric);
         let edits = tokens(&BACKTICKED, sql).into_iter().filter_map(|token| {
-            let spelled = match token.text.as_bytes()[0] {
+            let requoted = match token.text.as_bytes()[0] {
                 b'"' => self.quote(&token.value()),
                 b'\'' if self.quoting != Quoting::National || !is_prefixed(token.start) => self.literal(&token.value()),
                 _ => return None,
             };
-            Some((token.start..token.end(), spelled))
+            Some((token.start..token.end(), requoted))
         });
         splice(sql, edits)
     }
@@ -346,9 +351,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn names_and_text_stay_what_they_are_in_each_quoting() {
-        let spelled = |quoting| Dialect { quoting, ..Dialect::STANDARD }.spell(r#"SELECT "a""`b", 'it''s \', X'0a'"#);
-        assert_eq!(spelled(Quoting::Backticks), r#"SELECT `a"``b`, 'it\'s \\', X'0a'"#);
-        assert_eq!(spelled(Quoting::National), r#"SELECT "a""`b", N'it''s \', X'0a'"#);
+    fn requoting_preserves_names_and_strings() {
+        let requoted =
+            |quoting| Dialect { quoting, ..Dialect::STANDARD }.requote(r#"SELECT "a""`b", 'it''s \', X'0a'"#);
+        assert_eq!(requoted(Quoting::Backticks), r#"SELECT `a"``b`, 'it\'s \\', X'0a'"#);
+        assert_eq!(requoted(Quoting::National), r#"SELECT "a""`b", N'it''s \', X'0a'"#);
     }
 }

@@ -1,4 +1,5 @@
-//! Edits by way of hidden tables, as not every system has temporary ones that a query can name twice.
+//! Implements in-place edits with hidden tables as stages, because not every system has temporary tables that a query
+//! can name twice.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -12,17 +13,17 @@ use veilflow_connectors::{
     Batches, Column, Editor, Error, Load, ROW_ID, Result, Table, TableName, TransactionStep, quote,
 };
 
-use crate::catalog::optional;
+use crate::catalog::optional_query;
 use crate::ddl::{as_created, bare_column};
 use crate::{CurrentDatabase, Dialect, Driver, Keys, Listing, Parcel, Session, open};
 
 pub struct DatabaseEditor {
     session: Arc<Mutex<Box<dyn Session>>>,
     dialect: &'static Dialect,
-    /// Each with its columns as they were made.
+    /// Each stage's load, and its columns as they were created, by the stage's quoted name.
     stages: HashMap<String, (Load, Vec<Column>)>,
-    /// Where clocks go back, two times look alike in any zone but UTC. That matters to matching rows by such a
-    /// key, and to copying any such value.
+    /// When clocks go back, two instants look the same in a local time zone. Matching rows by a zoned timestamp, or
+    /// copying one, must therefore happen in UTC.
     has_zoned_key: bool,
     has_zoned_values: bool,
 }
@@ -52,7 +53,8 @@ impl DatabaseEditor {
         spawn_blocking(move || work(&mut **session.lock().unwrap_or_else(PoisonError::into_inner))).await?
     }
 
-    /// For a statement that may have a flow's condition, fire a trigger or compute a column.
+    /// Runs in the clients' time zone, for statements that may contain a flow's condition, fire a trigger or compute a
+    /// column.
     async fn run_as_client<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut dyn Session) -> Result<T> + Send + 'static,
@@ -65,12 +67,12 @@ impl DatabaseEditor {
     }
 
     async fn deleted_rows(&self) -> Result<Option<u64>> {
-        let rows = self.run(|session| optional(session, session.dialect().queries.deleted_rows, 2)).await?;
+        let rows = self.run(|session| optional_query(session, session.dialect().queries.deleted_rows, 2)).await?;
         Ok(rows.first().and_then(|row| row[1].parse().ok()))
     }
 }
 
-/// Those of a session that was killed, too.
+/// Drops all stages, including those left by a session that was killed.
 fn drop_stages(session: &mut dyn Session) -> Result<()> {
     let names = session.list(Listing::Tables)?.into_iter().map(|row| row[1].to_lowercase());
     let mut stages = names.filter(|name| name.starts_with(stage_name(0).trim_end_matches('0')));
@@ -83,12 +85,12 @@ impl Editor for DatabaseEditor {
         table.name.schema.iter().chain([&table.name.name]).map(|part| quote(part)).collect::<Vec<_>>().join(".")
     }
 
-    fn same(&self, _: &Column, one: &str, other: &str) -> String {
-        (self.dialect.writing.same)(one, other)
+    fn same(&self, _: &Column, left: &str, right: &str) -> String {
+        (self.dialect.writing.same)(left, right)
     }
 
     async fn execute(&mut self, sql: &str) -> Result<()> {
-        let sql = self.dialect.spell(sql);
+        let sql = self.dialect.requote(sql);
         match self.has_zoned_values && !sql.starts_with("DELETE") {
             true => self.run(move |session| session.execute(&sql)).await,
             false => self.run_as_client(move |session| session.execute(&sql)).await,
@@ -96,7 +98,7 @@ impl Editor for DatabaseEditor {
     }
 
     async fn texts(&mut self, sql: &str, width: usize) -> Result<Vec<Vec<String>>> {
-        let sql = self.dialect.spell(sql);
+        let sql = self.dialect.requote(sql);
         self.run_as_client(move |session| session.texts(&sql, width)).await
     }
 
@@ -118,10 +120,11 @@ impl Editor for DatabaseEditor {
         self.has_zoned_values |= dialect.writing.blurs_times && load.carried().any(|column| column.ty.has_zone());
         self.has_zoned_key |= load.table.row_key().iter().flatten().any(|&at| load.table.columns[at].ty.has_zone());
         let columns: Option<Vec<Column>> = load.carried().map(column).collect();
-        let columns = columns.ok_or_else(|| Error::new(format!("{} lacks a column", table.name), "add it again"))?;
-        let members: Vec<_> =
+        let columns = columns
+            .ok_or_else(|| Error::new(format!("{} lacks a column", table.name), "add the column back to the table"))?;
+        let column_clauses: Vec<_> =
             columns.iter().map(|column| bare_column(dialect, column) + dialect.types.nullable).collect();
-        let mut statements = vec![dialect.create_hidden_table(&dialect.quote(&name), &members.join(", "))];
+        let mut statements = vec![dialect.create_hidden_table(&dialect.quote(&name), &column_clauses.join(", "))];
         if let Some(key) = load.table.row_key().filter(|_| dialect.writing.has_indexes) {
             let key = dialect.list(key.iter().map(|&index| &load.table.columns[index].name));
             statements.push(format!(
@@ -130,7 +133,7 @@ impl Editor for DatabaseEditor {
                 dialect.quote(&name)
             ));
         }
-        // The index only saves time, and a key on a long text cannot have it.
+        // A failure to create the index is ignored: it only saves time, and a long text key cannot be indexed.
         self.run(move |session| {
             session.execute(&statements[0]).map(|()| statements[1..].iter().for_each(|sql| drop(session.execute(sql))))
         })
@@ -161,7 +164,7 @@ impl Editor for DatabaseEditor {
         let name = self.table(table);
         let on = veilflow_connectors::equal("veilflow_s", &name, key.iter().zip(key));
         match self.dialect.writing.update {
-            // With a subquery, MySQL would look at every row of the table.
+            // With a subquery, MySQL would scan the whole table.
             crate::Update::Join => format!("DELETE {name} FROM {stage} veilflow_s JOIN {name} ON {on}"),
             _ => format!("DELETE FROM {name} WHERE EXISTS (SELECT 1 FROM {stage} veilflow_s WHERE {on})"),
         }
@@ -172,11 +175,11 @@ impl Editor for DatabaseEditor {
         let mut counted_twice = 0;
         let dialect = self.dialect;
         for (table, sql) in removals {
-            let sql = dialect.spell(sql);
+            let sql = dialect.requote(sql);
             let name = dialect.literal(&table.name.name);
             let remove = move |session: &mut dyn Session| {
                 let query = |query: Option<fn(&str) -> String>| query.map(|query| query(&name)).unwrap_or_default();
-                if let Some(row) = optional(session, &query(dialect.queries.lasting_deletes), 2)?.first() {
+                if let Some(row) = optional_query(session, &query(dialect.queries.lasting_deletes), 2)?.first() {
                     let message =
                         format!("its trigger {} may delete from {}, which has no transactions", row[0], row[1]);
                     return Err(Error::new(
@@ -185,7 +188,7 @@ impl Editor for DatabaseEditor {
                     ));
                 }
                 session.execute(&sql)?;
-                optional(session, &query(dialect.queries.counted_twice), 1)
+                optional_query(session, &query(dialect.queries.counted_twice), 1)
             };
             counted_twice += self.run_as_client(remove).await?.concat().concat().parse().unwrap_or(0);
         }
@@ -209,11 +212,11 @@ impl Editor for DatabaseEditor {
         let dialect = self.dialect;
         let name = format!("{CONTROL}{name}");
         let ty = |chars| if chars == 0 { dialect.types.signed[3].into() } else { dialect.types.varchar(chars) };
-        let members: Vec<_> =
+        let column_clauses: Vec<_> =
             columns.iter().map(|(name, chars)| format!("{name} {}{}", ty(*chars), dialect.types.nullable)).collect();
         self.run(move |session| {
             if !session.list(Listing::Tables)?.iter().any(|row| row[1].eq_ignore_ascii_case(&name)) {
-                session.execute(&dialect.create_hidden_table(&dialect.quote(&name), &members.join(", ")))?;
+                session.execute(&dialect.create_hidden_table(&dialect.quote(&name), &column_clauses.join(", ")))?;
             }
             Ok(())
         })

@@ -1,5 +1,5 @@
-//! What a run has changed in a target's schema, and how to take it back. Most systems cannot roll that back by
-//! themselves, so each step is written down in the target first, for this run or the next to find.
+//! Records a run's changes to a target's schema, and how to undo them. Most systems cannot roll back DDL, so each step
+//! is first written to a table in the target, where this run or the next one can find it.
 
 use serde::{Deserialize, Serialize};
 use veilflow_connectors::{Result, TableName};
@@ -8,43 +8,43 @@ use crate::{Dialect, Session};
 
 pub const JOURNAL: &str = "_veilflow_journal";
 
-/// Turns something off for a while, such as a trigger.
+/// The statements that temporarily disable something, such as a trigger, and enable it again.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Toggle {
-    /// These may fail, as what they remove may never have been made.
+    /// These statements may fail, because the object that they remove may never have been created.
     pub off: Vec<String>,
     pub on: Vec<String>,
 }
 
-/// It is settled by running all of its toggle.
+/// One step in the journal. Replaying it runs the `off` statements, then the `on` statements.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Entry {
     #[serde(flatten)]
     pub toggle: Toggle,
-    /// The table that it takes away.
+    /// The table that replaying this entry removes.
     pub table: Option<TableName>,
-    /// Whether it is to be settled even after a commit.
+    /// Whether the entry is replayed even after a commit.
     #[serde(skip)]
     pub outlives_commit: bool,
 }
 
 impl Entry {
-    pub fn undoing(statement: String) -> Self {
+    pub fn with_undo(statement: String) -> Self {
         Self { toggle: Toggle { off: vec![statement], on: Vec::new() }, ..Self::default() }
     }
 }
 
-/// The most that every system takes in one text, and stores without a large object.
-const PIECE_BYTES: usize = 1000;
+/// The longest string that every system accepts, and stores without a large object.
+const MAX_PIECE_BYTES: usize = 1000;
 
 pub fn create(dialect: &Dialect) -> String {
     let number = dialect.types.signed[2];
-    let text = dialect.types.varchar(PIECE_BYTES as u32 + 1);
+    let text = dialect.types.varchar(MAX_PIECE_BYTES as u32 + 1);
     let columns = format!("step_no {number}, piece_no {number}, outlives {number}, piece {text}");
     dialect.create_hidden_table(&dialect.quote(JOURNAL), &columns)
 }
 
-/// Adds entries, before what they take back is done.
+/// Appends entries. Call this before making the changes that they undo.
 pub fn write(session: &mut dyn Session, entries: &[Entry]) -> Result<()> {
     let dialect = session.dialect();
     let table = session.dialect().quote(JOURNAL);
@@ -56,18 +56,19 @@ pub fn write(session: &mut dyn Session, entries: &[Entry]) -> Result<()> {
             let mut rest = json.as_str();
             let mut number = 0;
             while !rest.is_empty() {
-                let (piece, after) = rest.split_at(rest.floor_char_boundary(PIECE_BYTES));
-                // Some systems drop spaces from the end of a text.
+                let (piece, after) = rest.split_at(rest.floor_char_boundary(MAX_PIECE_BYTES));
+                // The full stop protects trailing spaces, which some systems drop.
                 let piece = dialect.literal(&format!("{piece}."));
                 session.execute(&format!("INSERT INTO {table} VALUES ({step}, {number}, {outlives}, {piece})"))?;
-                (rest, number) = (after, number + 1);
+                rest = after;
+                number += 1;
             }
         }
         Ok(())
     })
 }
 
-/// The latest first.
+/// Returns the entries, newest first.
 pub fn read(session: &mut dyn Session) -> Result<Vec<Entry>> {
     let sql =
         format!("SELECT step_no, piece FROM {} ORDER BY step_no DESC, piece_no", session.dialect().quote(JOURNAL));
@@ -77,20 +78,20 @@ pub fn read(session: &mut dyn Session) -> Result<Vec<Entry>> {
         serde_json::from_str(&json).map_err(|_| {
             veilflow_connectors::Error::new(
                 format!("the target's table {JOURNAL} is damaged"),
-                "do what it lists by hand, and drop it",
+                "run the statements that it lists by hand, then drop it",
             )
         })
     });
     entries.collect()
 }
 
-/// In the transaction that commits: from then on, nothing is taken back.
+/// Deletes the undo entries. Call this inside the transaction that commits the run.
 pub fn commit(session: &mut dyn Session) -> Result<()> {
     session.execute(&format!("DELETE FROM {} WHERE outlives = 0", session.dialect().quote(JOURNAL)))
 }
 
-/// Does all that the journal says, and drops it. If that fails, it stays for the next run.
-pub fn settle(session: &mut dyn Session) -> Result<()> {
+/// Replays all entries, and drops the journal. If that fails, the journal stays for the next run.
+pub fn replay(session: &mut dyn Session) -> Result<()> {
     for Entry { toggle, .. } in read(session)? {
         for sql in &toggle.off {
             session.execute(sql).or_else(|error| if error.is_transient { Err(error) } else { Ok(()) })?;

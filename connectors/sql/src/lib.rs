@@ -1,11 +1,11 @@
-//! What SQL databases share. A system brings a [`Session`] that talks to it, and its [`Dialect`].
-//! Sessions block, and so are used on threads of their own.
+//! Implements the logic that all SQL connectors share. Each system supplies a [`Session`] and a [`Dialect`]. Sessions
+//! block, so they are used on dedicated threads.
 
 mod catalog;
-mod cells;
 mod ddl;
 mod dialect;
 mod editor;
+mod encode;
 mod journal;
 mod load_plan;
 mod pool;
@@ -21,9 +21,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-pub use catalog::{CurrentDatabase, Description, Listing, OURS};
-pub use cells::{Parcel, Parcels};
+pub use catalog::{CurrentDatabase, DatabaseMetadata, Listing, OURS};
 pub use dialect::{Dialect, Expression, Keys, Queries, Quoting, Update, Writing, in_list, limit};
+pub use encode::{Parcel, Parcels};
 pub use journal::Toggle;
 pub use pool::Pool;
 pub use session::{Marks, RowSink, Session};
@@ -33,14 +33,14 @@ pub use transfer::{matches, repeats};
 pub use types::{Family, TypeNames};
 use veilflow_connectors::{Accepts, Budget, Concern, ConnectorOption, Endpoint, Error, Result, Source, Target};
 
-/// Sessions that see one state of the database, or else a warning that they do not.
+/// Sessions that all see the same state of the database, or else sessions with a warning that they do not.
 pub type Snapshot = (Vec<Box<dyn Session>>, Option<Concern>);
 
-/// It displays without secrets.
+/// Opens sessions to one database. It is displayed without secrets.
 pub trait Driver: fmt::Display + Send + Sync + 'static {
     fn connect(&self) -> Result<Box<dyn Session>>;
 
-    /// It has a session for each worker at most.
+    /// Opens the sessions to read with, at most one for each worker.
     fn snapshot(&self, budget: Budget) -> Result<Snapshot> {
         let mut first = open(self)?;
         let dialect = first.dialect();
@@ -58,13 +58,13 @@ pub trait Driver: fmt::Display + Send + Sync + 'static {
         None
     }
 
-    /// Why it cannot be written to.
+    /// Returns the reason if the database cannot be written to.
     fn read_only(&self) -> Option<Error> {
         None
     }
 }
 
-/// A session with the settings that its dialect asks for.
+/// Opens a session, and applies its dialect's settings.
 pub fn open(driver: &(impl Driver + ?Sized)) -> Result<Box<dyn Session>> {
     veilflow_connectors::tls::choose_provider();
     let mut session = driver.connect()?;
@@ -72,7 +72,7 @@ pub fn open(driver: &(impl Driver + ?Sized)) -> Result<Box<dyn Session>> {
     Ok(session)
 }
 
-/// For the connectors whose dialects can have [`Dialect::invalid_date`].
+/// The option for connectors whose dialects can have [`Dialect::invalid_date`].
 pub const INVALID_DATES: ConnectorOption = ConnectorOption::of_source(
     "invalid_dates",
     Accepts::Choice(&["fail", "set_null", "text"]),
@@ -126,7 +126,7 @@ impl Endpoint for Database {
     }
 
     async fn open_log(&self, _: &str) -> Result<Box<dyn veilflow_connectors::ChangeLog>> {
-        self.driver.log().ok_or_else(|| veilflow_connectors::endpoint::has_no_log(self))
+        self.driver.log().ok_or_else(|| veilflow_connectors::endpoint::change_log_unsupported(self))
     }
 
     async fn open_editor(&self) -> Result<Box<dyn veilflow_connectors::Editor>> {

@@ -1,4 +1,4 @@
-//! Looks at what a target has, says what stands in the way of a run, and drafts its statements. Writes nothing.
+//! Inspects a target, reports what would prevent a run, and plans the run's statements. Writes nothing.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -7,32 +7,30 @@ use veilflow_connectors::names::best_match;
 use veilflow_connectors::{Column, Concern, Definition, ForeignKey, Kind, Load, Result, Table, TableName, Work};
 
 use crate::catalog::{Listing, OURS};
-use crate::ddl::{Drafter, as_created, bare_column};
-use crate::journal::{
-    JOURNAL, Toggle, {self},
-};
-use crate::{CurrentDatabase, Description, Dialect, Session};
+use crate::ddl::{DdlBuilder, as_created, bare_column};
+use crate::journal::{self, JOURNAL, Toggle};
+use crate::{CurrentDatabase, DatabaseMetadata, Dialect, Session};
 
 /// How one table is written.
 pub struct TablePlacement {
-    /// In the target's own spelling.
+    /// The table's name, as the target spells it.
     pub name: TableName,
-    /// Takes the rows, and then either the table's name or gives them to it.
+    /// The staging table. At the commit it is renamed to `name`, or its rows are copied to the existing table.
     pub stage: TableName,
-    /// As the target has or will have them, in the order of the batches.
+    /// The columns as they exist or will be created in the target, in the order of the batches.
     pub columns: Vec<Column>,
     pub create: String,
     pub indexes: Vec<String>,
-    /// The table that is there already, with its columns spelled as the load's.
+    /// The existing table, if any, with its column names in the case that the load uses.
     pub existing: Option<Table>,
 }
 
-pub struct Reference {
+pub struct PlannedForeignKey {
     pub child: TableName,
     pub key: ForeignKey,
     pub is_new: bool,
-    /// Whether the source may hold rows that break it.
-    pub is_doubtful: bool,
+    /// Whether the source may have rows that violate the key.
+    pub may_have_orphans: bool,
 }
 
 #[derive(Default)]
@@ -41,17 +39,17 @@ pub struct LoadPlan {
     pub placements: Vec<TablePlacement>,
     pub new_schemas: BTreeSet<String>,
     /// The foreign keys from or to the tables that are written.
-    pub references: Vec<Reference>,
+    pub references: Vec<PlannedForeignKey>,
     /// The views, routines and triggers that the target lacks.
     pub objects: Vec<Definition>,
-    /// The sequences that the tables draw on, and whether the target lacks each.
+    /// The sequences that the tables use, and whether each is missing from the target.
     pub sequences: Vec<(Definition, bool)>,
     pub triggers: Vec<Toggle>,
     pub has_ledger: bool,
 }
 
-/// A table's name in a system, which may have no schemas.
-pub fn name_in(dialect: &Dialect, current_database: &CurrentDatabase, table: &TableName) -> TableName {
+/// Returns a table's name in the target system, which may have no schemas.
+pub fn target_table_name(dialect: &Dialect, current_database: &CurrentDatabase, table: &TableName) -> TableName {
     let name = current_database.name(table.schema.as_deref().unwrap_or_default(), &table.name);
     if dialect.has_schemas { name } else { TableName::bare(name.flat()) }
 }
@@ -59,84 +57,81 @@ pub fn name_in(dialect: &Dialect, current_database: &CurrentDatabase, table: &Ta
 impl LoadPlan {
     pub fn of(session: &mut dyn Session, current_database: &CurrentDatabase, work: &Work) -> Result<Self> {
         let dialect = session.dialect();
-        let mut found = Description::read(session, current_database)?;
-        if found.ours.iter().any(|name| name == JOURNAL) {
+        let mut metadata = DatabaseMetadata::read(session, current_database)?;
+        if metadata.internal_tables.iter().any(|name| name == JOURNAL) {
             let unpublished: HashSet<TableName> =
                 journal::read(session)?.into_iter().filter_map(|entry| entry.table).collect();
-            found.catalog.tables.retain(|table| !unpublished.contains(&table.name));
+            metadata.catalog.tables.retain(|table| !unpublished.contains(&table.name));
         }
-        let mut survey = Self { has_ledger: found.ours.iter().any(|name| name == OURS), ..Self::default() };
-        survey.concerns.extend(dialect.unverified());
-        let mut drafter = Drafter { dialect, taken: std::mem::take(&mut found.taken), warnings: Vec::new() };
+        let mut plan = Self { has_ledger: metadata.internal_tables.iter().any(|name| name == OURS), ..Self::default() };
+        plan.concerns.extend(dialect.unverified());
+        let mut ddl_builder =
+            DdlBuilder { dialect, used_names: std::mem::take(&mut metadata.used_names), warnings: Vec::new() };
         let mut parts: HashMap<&str, Vec<&Definition>> = HashMap::new();
         work.definitions
             .iter()
             .for_each(|definition| parts.entry(work.definitions.root(&definition.id)).or_default().push(definition));
         let wanted: Vec<TableName> =
-            work.loads.iter().map(|load| name_in(dialect, current_database, &load.table.name)).collect();
-        let existing_tables = veilflow_connectors::names::claim(&wanted, &found.catalog.tables);
+            work.loads.iter().map(|load| target_table_name(dialect, current_database, &load.table.name)).collect();
+        let existing_tables = veilflow_connectors::names::claim(&wanted, &metadata.catalog.tables);
         let run = veilflow_connectors::work::run_id()?;
         for (((load, name), existing), number) in work.loads.iter().zip(wanted).zip(existing_tables).zip(0..) {
             let name = existing.map_or(name, |table| table.name.clone());
-            // A table that is only passed through stays where leftovers are looked for.
+            // The stage for an existing table goes in the default schema, where cleanup looks for leftovers.
             let schema = name.schema.clone().filter(|_| existing.is_none());
             let stage = TableName { schema, name: format!("{OURS}_{}_{number}", &run[..8]) };
             let placement = match existing {
-                Some(existing) => survey.place_in(session, work, load, existing, stage, &found)?,
+                Some(existing) => plan.plan_existing_table(session, work, load, existing, stage, &metadata)?,
                 None => {
                     let definitions = load.table.definition.as_deref().and_then(|id| parts.get(id));
-                    let draft =
-                        drafter.table(&load.table, definitions.map_or(&[], Vec::as_slice), &dialect.qualify(&stage));
+                    let ddl = ddl_builder.table(
+                        &load.table,
+                        definitions.map_or(&[], Vec::as_slice),
+                        &dialect.qualify(&stage),
+                    );
                     let columns = load.carried().map(|column| as_created(dialect, &load.table, column)).collect();
-                    TablePlacement {
-                        name,
-                        stage,
-                        columns,
-                        create: draft.create,
-                        indexes: draft.indexes,
-                        existing: None,
-                    }
+                    TablePlacement { name, stage, columns, create: ddl.create, indexes: ddl.indexes, existing: None }
                 }
             };
-            survey.placements.push(placement);
+            plan.placements.push(placement);
         }
-        survey.check_schemas(session, current_database, work)?;
-        survey.list_references(work, &found, &mut drafter);
-        survey.list_objects(work, &found);
-        survey.list_sequences(session, work)?;
-        let fresh = survey.placements.iter_mut().filter(|placement| placement.existing.is_none());
-        let adapted = session.adapt(&mut fresh.map(|placement| &mut placement.create).collect::<Vec<_>>())?;
-        survey.concerns.extend(adapted.into_iter().chain(drafter.warnings));
-        survey.note_limits(session, current_database, work)?;
-        Ok(survey)
+        plan.check_schemas(session, current_database, work)?;
+        plan.list_references(work, &metadata, &mut ddl_builder);
+        plan.list_objects(work, &metadata);
+        plan.list_sequences(session, work)?;
+        let new_tables = plan.placements.iter_mut().filter(|placement| placement.existing.is_none());
+        let adapted = session.adapt(&mut new_tables.map(|placement| &mut placement.create).collect::<Vec<_>>())?;
+        plan.concerns.extend(adapted.into_iter().chain(ddl_builder.warnings));
+        plan.warn_of_limits(session, current_database, work)?;
+        Ok(plan)
     }
 
-    fn place_in(
+    fn plan_existing_table(
         &mut self,
         session: &mut dyn Session,
         work: &Work,
         load: &Load,
-        theirs: &Table,
+        target_table: &Table,
         stage: TableName,
-        found: &Description,
+        metadata: &DatabaseMetadata,
     ) -> Result<TablePlacement> {
         let dialect = session.dialect();
-        let name = theirs.name.clone();
+        let name = target_table.name.clone();
         let mode = work.options.mode;
-        let existing = theirs.spelled_as(&load.table);
-        if found.without_transactions.contains(&name) {
+        let existing = target_table.spelled_as(&load.table);
+        if metadata.without_transactions.contains(&name) {
             let message =
                 format!("the target's table {name} has no transactions, so a failed run can leave it changed");
-            self.concerns.push(Concern::warning(message, "give it an engine that has them"));
+            self.concerns.push(Concern::warning(message, "use a storage engine that supports transactions"));
         }
-        let holds_rows = !theirs.is_view && session.finds(&dialect.qualify(&name))?;
-        let fills_itself = |column: &Column| {
+        let holds_rows = !target_table.is_view && session.finds(&dialect.qualify(&name))?;
+        let is_auto_filled = |column: &Column| {
             column.counts_up
                 || column.generated_from.is_some()
                 || column.native.iter().any(|native| native.default.is_some())
         };
         self.concerns.extend(
-            load.conflicts_with(&existing, mode, holds_rows, |column| !column.nullable && !fills_itself(column)),
+            load.conflicts_with(&existing, mode, holds_rows, |column| !column.nullable && !is_auto_filled(column)),
         );
         let mut mask_record = None;
         if self.has_ledger && holds_rows && mode.adds() {
@@ -145,19 +140,19 @@ impl LoadPlan {
             let query = format!("SELECT key_fingerprint FROM {ledger} WHERE table_name = {key}");
             mask_record = session.texts(&query, 1)?.concat().pop();
         }
-        let state = if theirs.is_view { TableState::View } else { TableState::of_table(holds_rows, mask_record) };
+        let state = if target_table.is_view { TableState::View } else { TableState::of_table(holds_rows, mask_record) };
         self.concerns.extend(decide(work, load, &name, state).concerns);
         let column = |source_column: &Column| match existing.column_index(&source_column.name) {
-            Some(index) => Column { counts_up: false, ..theirs.columns[index].clone() },
+            Some(index) => Column { counts_up: false, ..target_table.columns[index].clone() },
             None => as_created(dialect, &load.table, source_column),
         };
         let columns: Vec<Column> = load.carried().map(column).collect();
-        let members = columns
+        let column_clauses = columns
             .iter()
             .map(|column| bare_column(dialect, column) + dialect.types.nullable)
             .collect::<Vec<_>>()
             .join(", ");
-        let create = dialect.create_hidden_table(&dialect.qualify(&stage), &members);
+        let create = dialect.create_hidden_table(&dialect.qualify(&stage), &column_clauses);
         Ok(TablePlacement { name, stage, columns, create, indexes: Vec::new(), existing: Some(existing) })
     }
 
@@ -175,7 +170,7 @@ impl LoadPlan {
             options.schema.as_ref().filter(|schema| !dialect.has_schemas && **schema != current_database.default_schema)
         {
             let message = format!(
-                "`schema: {schema}` cannot be honoured, as a target in {} is the one schema of its URL",
+                "`schema: {schema}` cannot be used, because a target in {} writes only to the schema in its URL",
                 dialect.title
             );
             self.concerns.push(Concern::error(message, "name it in the URL"));
@@ -198,14 +193,14 @@ impl LoadPlan {
         Ok(())
     }
 
-    fn list_references(&mut self, work: &Work, found: &Description, drafter: &mut Drafter) {
+    fn list_references(&mut self, work: &Work, metadata: &DatabaseMetadata, ddl_builder: &mut DdlBuilder) {
         let placed: HashMap<&TableName, (&Load, &TablePlacement)> = work
             .loads
             .iter()
             .zip(&self.placements)
             .map(|(load, placement)| (&load.table.name, (load, placement)))
             .collect();
-        let filled: HashMap<&TableName, &Load> = placed
+        let existing_tables: HashMap<&TableName, &Load> = placed
             .values()
             .filter(|(_, placement)| placement.existing.is_some())
             .map(|(load, placement)| (&placement.name, *load))
@@ -214,48 +209,57 @@ impl LoadPlan {
         for (load, placement) in
             work.loads.iter().zip(&self.placements).filter(|(_, placement)| placement.existing.is_none())
         {
-            for (key, (parent, theirs)) in
+            for (key, (parent, parent_placement)) in
                 load.table.foreign_keys.iter().filter_map(|key| Some((key, placed.get(&key.parent)?)))
             {
-                let spelled =
-                    |name: &String| parent.position(name).map_or(name, |index| &theirs.columns[index].name).clone();
-                let parent_columns = key.parent_columns.iter().map(spelled).collect();
-                let key =
-                    ForeignKey { parent: theirs.name.clone(), parent_columns, ..drafter.named_key(key, &load.table) };
-                references.push(Reference {
+                let target_name = |name: &String| {
+                    parent.position(name).map_or(name, |index| &parent_placement.columns[index].name).clone()
+                };
+                let parent_columns = key.parent_columns.iter().map(target_name).collect();
+                let key = ForeignKey {
+                    parent: parent_placement.name.clone(),
+                    parent_columns,
+                    ..ddl_builder.with_unused_name(key, &load.table)
+                };
+                references.push(PlannedForeignKey {
                     child: placement.name.clone(),
-                    is_doubtful: !key.enforced,
+                    may_have_orphans: !key.enforced,
                     key,
                     is_new: true,
                 });
             }
         }
-        for (child, key) in &found.foreign_keys {
+        for (child, key) in &metadata.foreign_keys {
             let is_same =
                 |source_key: &ForeignKey| source_key.columns.join("\0").eq_ignore_ascii_case(&key.columns.join("\0"));
-            let is_doubtful = filled.get(child).is_some_and(|load| {
+            let may_have_orphans = existing_tables.get(child).is_some_and(|load| {
                 load.table.foreign_keys.iter().any(|source_key| {
                     is_same(source_key) && !source_key.enforced && placed.contains_key(&source_key.parent)
                 })
             });
-            if filled.contains_key(child)
-                || filled.contains_key(&key.parent) && work.options.mode != veilflow_connectors::Mode::Append
+            if existing_tables.contains_key(child)
+                || existing_tables.contains_key(&key.parent) && work.options.mode != veilflow_connectors::Mode::Append
             {
-                references.push(Reference { child: child.clone(), key: key.clone(), is_new: false, is_doubtful });
+                references.push(PlannedForeignKey {
+                    child: child.clone(),
+                    key: key.clone(),
+                    is_new: false,
+                    may_have_orphans,
+                });
             }
         }
         self.references = references;
     }
 
-    fn list_objects(&mut self, work: &Work, found: &Description) {
+    fn list_objects(&mut self, work: &Work, metadata: &DatabaseMetadata) {
         let tables: HashMap<&str, (&Load, &TablePlacement)> = (work.loads.iter().zip(&self.placements))
             .filter_map(|(load, placement)| Some((load.table.definition.as_deref()?, (load, placement))))
             .collect();
         let mut all = work.definitions.clone();
         let left_out = all.leave_out(|all, definition| {
-            let mut named =
+            let mut dependencies =
                 definition.needs.iter().filter(|_| definition.kind >= Kind::View || definition.kind.is_routine());
-            named.find_map(|need| {
+            dependencies.find_map(|need| {
                 let (load, placement) = tables.get(need.on.as_str())?;
                 let defined = all.find(&need.on)?;
                 let is_renamed =
@@ -266,7 +270,9 @@ impl LoadPlan {
         });
         self.concerns.extend(veilflow_connectors::warn_of(&left_out));
         let is_missing = |definition: &&Definition| match definition.kind {
-            Kind::View => best_match(&definition.name, found.catalog.tables.iter(), |table| &table.name.name).is_none(),
+            Kind::View => {
+                best_match(&definition.name, metadata.catalog.tables.iter(), |table| &table.name.name).is_none()
+            }
             Kind::Trigger => definition
                 .owner
                 .iter()
@@ -284,7 +290,7 @@ impl LoadPlan {
             .iter()
             .filter(|definition| definition.kind == Kind::Sequence && definition.system == dialect.system);
         if dialect.writing.advance_sequence.is_none() {
-            let reason = format!("{} has no sequences, nor defaults that draw on one", dialect.title);
+            let reason = format!("{} has no sequences, and no defaults that use one", dialect.title);
             self.concerns.extend(veilflow_connectors::warn_of(
                 &sequences.map(|sequence| (sequence.clone(), reason.clone())).collect::<Vec<_>>(),
             ));
@@ -295,18 +301,18 @@ impl LoadPlan {
         Ok(())
     }
 
-    /// Warns of what this system does otherwise than is promised.
-    fn note_limits(
+    /// Warns where this system cannot meet Veilflow's usual guarantees, and lists the triggers to disable.
+    fn warn_of_limits(
         &mut self,
         session: &mut dyn Session,
         current_database: &CurrentDatabase,
         work: &Work,
     ) -> Result<()> {
         let dialect = session.dialect();
-        let filled: HashSet<&TableName> =
+        let existing_tables: HashSet<&TableName> =
             self.placements.iter().filter_map(|placement| Some(&placement.existing.as_ref()?.name)).collect();
-        if !filled.is_empty() {
-            match session.triggers(&filled, current_database)? {
+        if !existing_tables.is_empty() {
+            match session.triggers(&existing_tables, current_database)? {
                 Some(triggers) => self.triggers = triggers,
                 None if !dialect.enforces_keys() => {}
                 None => self.concerns.push(Concern::warning(

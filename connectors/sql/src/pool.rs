@@ -1,4 +1,4 @@
-//! Lends sessions to work that runs on a thread of its own.
+//! Lends sessions to blocking work, which runs on dedicated threads.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -16,7 +16,7 @@ pub struct Pool {
     /// `None` for sessions that hold a snapshot, which no new one can join.
     opener: Option<Opener>,
     size: usize,
-    lost: Mutex<usize>,
+    lost_sessions: Mutex<usize>,
 }
 
 impl Pool {
@@ -24,12 +24,21 @@ impl Pool {
         Self::new(sessions.len(), sessions, None)
     }
 
-    pub fn opening(most: usize, opener: impl Fn() -> Result<Box<dyn Session>> + Send + Sync + 'static) -> Arc<Self> {
-        Self::new(most, Vec::new(), Some(Box::new(opener)))
+    pub fn opening(
+        max_sessions: usize,
+        opener: impl Fn() -> Result<Box<dyn Session>> + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        Self::new(max_sessions, Vec::new(), Some(Box::new(opener)))
     }
 
     fn new(size: usize, idle: Vec<Box<dyn Session>>, opener: Option<Opener>) -> Arc<Self> {
-        Arc::new(Self { idle: idle.into(), permits: Semaphore::new(size).into(), opener, size, lost: 0.into() })
+        Arc::new(Self {
+            idle: idle.into(),
+            permits: Semaphore::new(size).into(),
+            opener,
+            size,
+            lost_sessions: 0.into(),
+        })
     }
 
     /// Starts `work` as soon as a session is free.
@@ -43,8 +52,8 @@ impl Pool {
         let pool = self.clone();
         Ok(spawn_blocking(move || {
             let idle = || pool.idle.lock().unwrap_or_else(PoisonError::into_inner);
-            let waiting = idle().pop();
-            let mut session = match (waiting, &pool.opener) {
+            let idle_session = idle().pop();
+            let mut session = match (idle_session, &pool.opener) {
                 (Some(session), _) => session,
                 (None, Some(open)) => open()?,
                 (None, None) => return Err(Error::internal("no idle connection")),
@@ -56,9 +65,9 @@ impl Pool {
             match &outcome {
                 _ if is_lost => {
                     permit.forget();
-                    let mut lost = pool.lost.lock().unwrap_or_else(PoisonError::into_inner);
-                    *lost += 1;
-                    if *lost == pool.size {
+                    let mut lost_sessions = pool.lost_sessions.lock().unwrap_or_else(PoisonError::into_inner);
+                    *lost_sessions += 1;
+                    if *lost_sessions == pool.size {
                         pool.permits.close();
                     }
                 }
@@ -77,7 +86,7 @@ impl Pool {
     }
 
     /// Waits for all the work that has been started.
-    pub async fn settle(&self) {
+    pub async fn wait_until_idle(&self) {
         drop(self.permits.acquire_many(self.size as u32).await);
     }
 }

@@ -1,4 +1,4 @@
-//! Gives new tables their names, and then fills those that exist in the one transaction that commits the run.
+//! Commits a run: renames the new tables into place, then loads the existing tables in a single transaction.
 
 use std::collections::HashSet;
 
@@ -9,57 +9,58 @@ use veilflow_connectors::{
 
 use crate::catalog::OURS;
 use crate::ddl::{foreign_key, is_identity};
-use crate::journal::{
-    Entry, Toggle, {self},
-};
-use crate::load_plan::{LoadPlan, Reference};
+use crate::journal::{self, Entry, Toggle};
+use crate::load_plan::{LoadPlan, PlannedForeignKey};
 use crate::{Keys, Session, Update, repeats, transfer};
 
 pub struct Publisher<'a> {
     pub session: &'a mut dyn Session,
-    pub survey: &'a LoadPlan,
+    pub plan: &'a LoadPlan,
     pub work: &'a Work,
 }
 
 impl Publisher<'_> {
-    /// Does all for a table that needs its own rows alone.
+    /// Does the steps for a table that do not depend on any other table.
     pub fn seal(&mut self, index: usize) -> Result<()> {
         let dialect = self.session.dialect();
         let load = &self.work.loads[index];
-        let placement = &self.survey.placements[index];
+        let placement = &self.plan.placements[index];
         let stage = dialect.qualify(&placement.stage);
         let mode = self.work.options.mode;
         for column in placement.columns.iter().filter(|column| column.ty == Type::Json) {
             let sql = dialect.writing.parse_json.map(|parse| parse(&stage, &dialect.quote(&column.name)));
             sql.iter().try_for_each(|sql| self.session.execute(sql))?;
         }
-        let recompute = transfer::recomputation(dialect, &stage, &load.table).filter(|_| placement.existing.is_none());
+        let recompute =
+            transfer::recompute_statement(dialect, &stage, &load.table).filter(|_| placement.existing.is_none());
         let mut statements = recompute.iter().chain(&placement.indexes);
         self.session.in_client_zone(|session| statements.try_for_each(|sql| session.execute(sql)))?;
         if placement.existing.is_some() {
             if mode.updates() && dialect.writing.has_indexes && matches!(dialect.writing.update, Update::Subqueries) {
                 let name = dialect.quote(&format!("{}_key", placement.stage.name));
-                let key = transfer::key(dialect, load, placement, mode);
+                let key = transfer::match_key(dialect, load, placement, mode);
                 self.session.execute(&format!("CREATE INDEX {name} ON {stage} ({})", key.join(", ")))?;
             }
-            return transfer::check_repeats(self.session, load, placement, mode);
+            return transfer::check_duplicate_keys(self.session, load, placement, mode);
         }
-        for key in load.table.keys().filter(|key| !dialect.enforces_keys() && !key.indirect) {
-            let quoted: Vec<String> = key.columns.iter().map(|name| dialect.quote(name)).collect();
-            if load.may_repeat(&load.table, &key.columns) && self.session.finds(&repeats(&stage, &quoted))? {
-                return Err(repeated_key(&load.table.name, &key.columns));
+        if !dialect.enforces_keys() {
+            for key in load.table.keys().filter(|key| !key.indirect) {
+                let quoted: Vec<String> = key.columns.iter().map(|name| dialect.quote(name)).collect();
+                if load.may_repeat(&load.table, &key.columns) && self.session.finds(&repeats(&stage, &quoted))? {
+                    return Err(repeated_key(&load.table.name, &key.columns));
+                }
             }
         }
-        self.restart(index, &placement.stage)
+        self.restart_identity(index, &placement.stage)
     }
 
-    /// Has a column that counts up go on after its greatest value, and after the source's last.
-    fn restart(&mut self, index: usize, table: &TableName) -> Result<()> {
+    /// Restarts each identity column after both its greatest value and the source's last value.
+    fn restart_identity(&mut self, index: usize, table: &TableName) -> Result<()> {
         let dialect = self.session.dialect();
         let load = &self.work.loads[index];
-        let placement = &self.survey.placements[index];
+        let placement = &self.plan.placements[index];
         let Some(restart) = dialect.writing.restart else { return Ok(()) };
-        for (source_column, theirs) in load.carried().zip(&placement.columns) {
+        for (source_column, target_column) in load.carried().zip(&placement.columns) {
             let counts_up = match &placement.existing {
                 Some(existing) => {
                     existing.column_index(&source_column.name).is_some_and(|index| existing.columns[index].counts_up)
@@ -70,7 +71,7 @@ impl Publisher<'_> {
                 continue;
             }
             let table = dialect.qualify(table);
-            let column = dialect.quote(&theirs.name);
+            let column = dialect.quote(&target_column.name);
             let greatest = self.session.number(&format!("SELECT max({column}) FROM {table}"))?;
             let Some(last) = greatest.max(source_column.last_count.map(Into::into)).filter(|last| *last > 0) else {
                 continue;
@@ -80,22 +81,23 @@ impl Publisher<'_> {
         Ok(())
     }
 
-    /// Has each sequence go on from where the source's is, and after the masked values of the columns that it fills.
+    /// Advances each sequence to the source's position, and past the masked values of the columns that it fills.
     fn advance_sequences(&mut self) -> Result<()> {
         let dialect = self.session.dialect();
         let work = self.work;
         let Some(advance) = dialect.writing.advance_sequence else { return Ok(()) };
-        for (sequence, _) in &self.survey.sequences {
-            let (name, Some(position)) = (dialect.quote(&sequence.name), sequence.position) else { continue };
+        for (sequence, _) in &self.plan.sequences {
+            let Some(position) = sequence.position else { continue };
+            let name = dialect.quote(&sequence.name);
             self.session.execute(&advance(&name, position.value.into(), false))?;
-            for (load, placement) in work.loads.iter().zip(&self.survey.placements) {
+            for (load, placement) in work.loads.iter().zip(&self.plan.placements) {
                 let table = load.table.definition.iter().filter_map(|id| work.definitions.find(id));
                 let needs = table.flat_map(|table| &table.needs).filter(|need| need.on == sequence.id);
                 let columns = needs.filter_map(|need| load.table.defined_as(need.for_column.as_ref()?));
                 for column in columns.filter(|column| column.is_masked && matches!(column.ty, Type::Integer { .. })) {
-                    let end = if position.step < 0 { "min" } else { "max" };
+                    let aggregate = if position.step < 0 { "min" } else { "max" };
                     let sql = format!(
-                        "SELECT {end}({}) FROM {}",
+                        "SELECT {aggregate}({}) FROM {}",
                         dialect.quote(&column.name),
                         dialect.qualify(&placement.name)
                     );
@@ -108,56 +110,62 @@ impl Publisher<'_> {
         Ok(())
     }
 
-    /// `rows` has how many were staged for each table.
+    /// `rows` is the number of staged rows of each table.
     pub fn publish(mut self, rows: &[u64]) -> Result<Committed> {
         let dialect = self.session.dialect();
-        let survey = self.survey;
+        let plan = self.plan;
         let mut warnings = Vec::new();
-        self.name_new_tables()?;
-        let filled: HashSet<&TableName> = survey
+        self.rename_new_tables()?;
+        let existing_tables: HashSet<&TableName> = plan
             .placements
             .iter()
             .filter(|placement| placement.existing.is_some())
             .map(|placement| &placement.name)
             .collect();
-        let (late, early): (Vec<_>, Vec<_>) =
-            survey.references.iter().partition(|reference| !reference.is_new || filled.contains(&reference.key.parent));
-        let drops = early.iter().map(|reference| Entry::undoing(self.statements(reference)[1].clone()));
+        let (after_load, before_load): (Vec<_>, Vec<_>) = plan
+            .references
+            .iter()
+            .partition(|reference| !reference.is_new || existing_tables.contains(&reference.key.parent));
+        let drops = before_load.iter().map(|reference| Entry::with_undo(self.add_and_drop(reference)[1].clone()));
         let drops: Vec<Entry> = drops.filter(|_| !matches!(dialect.writing.keys, Keys::OffForSession(_))).collect();
         journal::write(self.session, &drops)?;
-        for reference in early {
-            let is_waved_through = reference.is_doubtful && self.takes_broken_keys();
-            if is_waved_through || self.holds(reference, &mut warnings)? {
+        for reference in before_load {
+            let skips_check = reference.may_have_orphans && self.accepts_orphans();
+            if skips_check || self.check_orphans(reference, &mut warnings)? {
                 self.add_key(reference, &mut warnings)?;
             }
         }
         self.create_objects(&mut warnings)?;
-        self.suspend()?;
-        if self.work.stamp.key_fingerprint.is_some() && !survey.has_ledger {
+        self.disable_triggers_and_keys()?;
+        if self.work.stamp.key_fingerprint.is_some() && !plan.has_ledger {
             let columns =
                 format!("table_name {}, key_fingerprint {}", dialect.types.varchar(600), dialect.types.varchar(64));
-            journal::write(self.session, &[Entry::undoing(format!("DROP TABLE {}", dialect.quote(OURS)))])?;
+            journal::write(self.session, &[Entry::with_undo(format!("DROP TABLE {}", dialect.quote(OURS)))])?;
             self.session.execute(&dialect.create_hidden_table(&dialect.quote(OURS), &columns))?;
         }
         failpoint("moving")?;
         let work = self.work;
-        let mut sound = Vec::new();
-        let tallies = self.session.uncommitted(|session| {
-            let mut inside = Publisher { session, survey, work };
-            let tallies = inside.fill(rows)?;
-            for reference in late {
-                sound.extend((inside.holds(reference, &mut warnings)? && reference.is_new).then_some(reference));
+        let mut keys_to_add = Vec::new();
+        let tallies = self.session.in_open_transaction(|session| {
+            let mut publisher = Publisher { session, plan, work };
+            let tallies = publisher.load_existing_tables(rows)?;
+            for reference in after_load {
+                keys_to_add.extend(
+                    (publisher.check_orphans(reference, &mut warnings)? && reference.is_new).then_some(reference),
+                );
             }
-            inside.finish().map(|()| tallies)
+            publisher.finish().map(|()| tallies)
         })?;
         self.session.transact(TransactionStep::Commit).map_err(Error::at_commit)?;
-        // The rows are in, so what fails from here on can only be told.
+        // The rows are committed, so later failures can only be reported as warnings.
         let mut failures = Vec::from_iter(self.session.run_all(dialect.writing.settings).err());
-        failures.extend(sound.into_iter().filter_map(|reference| self.add_key(reference, &mut warnings).err()));
+        failures.extend(keys_to_add.into_iter().filter_map(|reference| self.add_key(reference, &mut warnings).err()));
         for (index, placement) in
-            survey.placements.iter().enumerate().filter(|(_, placement)| placement.existing.is_some())
+            plan.placements.iter().enumerate().filter(|(_, placement)| placement.existing.is_some())
         {
-            failures.extend(self.restart(index, &placement.name).err().map(|error| error.in_table(&placement.name)));
+            failures.extend(
+                self.restart_identity(index, &placement.name).err().map(|error| error.in_table(&placement.name)),
+            );
         }
         failures.extend(self.advance_sequences().err());
         warnings.extend(
@@ -166,16 +174,16 @@ impl Publisher<'_> {
         Ok(Committed { tallies, warnings })
     }
 
-    fn name_new_tables(&mut self) -> Result<()> {
+    fn rename_new_tables(&mut self) -> Result<()> {
         let dialect = self.session.dialect();
         let rename = |from, to| (dialect.writing.rename)(dialect, from, to);
-        let new = || self.survey.placements.iter().filter(|placement| placement.existing.is_none());
-        // To rename it back fails while the stage is there, and so never harms another table of that name.
-        let undoing = new().map(|placement| Entry {
+        let new = || self.plan.placements.iter().filter(|placement| placement.existing.is_none());
+        // Renaming back fails while the stage still exists, so the undo never harms another table with that name.
+        let undo_entries = new().map(|placement| Entry {
             table: Some(placement.name.clone()),
-            ..Entry::undoing(rename(&placement.name, &placement.stage))
+            ..Entry::with_undo(rename(&placement.name, &placement.stage))
         });
-        journal::write(self.session, &undoing.collect::<Vec<_>>())?;
+        journal::write(self.session, &undo_entries.collect::<Vec<_>>())?;
         new().try_for_each(|placement| {
             self.session
                 .execute(&rename(&placement.stage, &placement.name))
@@ -183,68 +191,72 @@ impl Publisher<'_> {
         })
     }
 
-    fn statements(&self, reference: &Reference) -> [String; 2] {
+    fn add_and_drop(&self, reference: &PlannedForeignKey) -> [String; 2] {
         foreign_key(self.session.dialect(), &self.session.dialect().qualify(&reference.child), &reference.key)
     }
 
-    fn takes_broken_keys(&self) -> bool {
+    fn accepts_orphans(&self) -> bool {
         matches!(self.session.dialect().writing.keys, Keys::OffForSession(_) | Keys::Unenforced)
     }
 
-    /// Whether the key can stand. It fails if the run would break it.
-    fn holds(&mut self, reference: &Reference, warnings: &mut Vec<Concern>) -> Result<bool> {
+    /// Checks a foreign key for orphans, and returns whether the target can have the key. Fails if the run would
+    /// violate it.
+    fn check_orphans(&mut self, reference: &PlannedForeignKey, warnings: &mut Vec<Concern>) -> Result<bool> {
         let dialect = self.session.dialect();
-        let Reference { child, key, .. } = reference;
+        let PlannedForeignKey { child, key, .. } = reference;
         let pairs = || {
             key.columns
                 .iter()
                 .zip(&key.parent_columns)
-                .map(|(child_column, other)| (dialect.quote(child_column), dialect.quote(other)))
+                .map(|(child_column, parent_column)| (dialect.quote(child_column), dialect.quote(parent_column)))
         };
-        let filled: String = pairs().map(|(child_column, _)| format!("c.{child_column} IS NOT NULL AND ")).collect();
+        let not_null: String = pairs().map(|(child_column, _)| format!("c.{child_column} IS NOT NULL AND ")).collect();
         let on = pairs()
-            .map(|(child_column, other)| format!("p.{other} = c.{child_column}"))
+            .map(|(child_column, parent_column)| format!("p.{parent_column} = c.{child_column}"))
             .collect::<Vec<_>>()
             .join(" AND ");
         let table = dialect.qualify(child);
         let parent = dialect.qualify(&key.parent);
-        let orphans =
-            self.session.count(&format!("{table} c WHERE {filled}NOT EXISTS (SELECT 1 FROM {parent} p WHERE {on})"))?;
+        let orphans = self
+            .session
+            .count(&format!("{table} c WHERE {not_null}NOT EXISTS (SELECT 1 FROM {parent} p WHERE {on})"))?;
         let message =
             format!("{orphans} rows of {child} ({}) have no parent in {}", key.columns.join(", "), key.parent);
         match orphans {
             0 => return Ok(true),
-            _ if reference.is_doubtful && self.takes_broken_keys() => {
+            _ if reference.may_have_orphans && self.accepts_orphans() => {
                 warnings.push(Concern::warning(message, "correct the source"))
             }
-            _ if reference.is_doubtful && reference.is_new => warnings
+            _ if reference.may_have_orphans && reference.is_new => warnings
                 .push(Concern::warning(format!("{message}, so that foreign key is left out"), "correct the source")),
             _ => return Err(Error::new(message, "copy the rows that they refer to, or add that table to the flow")),
         }
-        Ok(self.takes_broken_keys())
+        Ok(self.accepts_orphans())
     }
 
-    /// A key that the system cannot have, such as a second path of cascades, costs a warning and not the run.
-    fn add_key(&mut self, reference: &Reference, warnings: &mut Vec<Concern>) -> Result<()> {
-        let [add, _] = self.statements(reference);
+    /// A key that the system rejects, such as one with a second cascade path, causes a warning instead of failing the
+    /// run.
+    fn add_key(&mut self, reference: &PlannedForeignKey, warnings: &mut Vec<Concern>) -> Result<()> {
+        let [add, _] = self.add_and_drop(reference);
         let what = format_args!("the foreign key from {} to {}", reference.child, reference.key.parent);
-        tolerate(self.session.execute(&add), what, warnings)
+        warn_on_failure(self.session.execute(&add), what, warnings)
     }
 
     fn create_objects(&mut self, warnings: &mut Vec<Concern>) -> Result<()> {
         let dialect = self.session.dialect();
         let existing_ids = self.session.routines()?;
-        let objects = self.survey.objects.iter().filter(|object| !existing_ids.contains(&object.id));
+        let objects = self.plan.objects.iter().filter(|object| !existing_ids.contains(&object.id));
         let drops = objects.clone().map(|object| {
             let kind = if object.kind == Kind::View { "view" } else { object.id.split(' ').next().unwrap_or_default() };
-            Entry::undoing(format!("DROP {kind} {}", dialect.quote(&object.name)))
+            Entry::with_undo(format!("DROP {kind} {}", dialect.quote(&object.name)))
         });
-        // A trigger goes with its table, and its name may be that of another table's.
+        // Triggers get no undo entry: a trigger is dropped with its table, and another table may have one of the same
+        // name.
         let drops =
             drops.zip(objects.clone()).filter(|(_, object)| object.kind != Kind::Trigger).map(|(entry, _)| entry);
         journal::write(self.session, &drops.collect::<Vec<_>>())?;
         for object in objects {
-            tolerate(
+            warn_on_failure(
                 object.statements.iter().try_for_each(|sql| self.session.execute(sql)),
                 format_args!("the {object}"),
                 warnings,
@@ -254,30 +266,30 @@ impl Publisher<'_> {
         Ok(())
     }
 
-    /// Turns off the triggers and foreign keys of the tables that exist, until the journal is settled.
-    fn suspend(&mut self) -> Result<()> {
+    /// Disables the triggers and foreign keys of the existing tables, until the journal is replayed.
+    fn disable_triggers_and_keys(&mut self) -> Result<()> {
         let dialect = self.session.dialect();
-        let of_key = |reference: &Reference| {
+        let key_toggle = |reference: &PlannedForeignKey| {
             let [on, off] = match dialect.writing.keys {
                 Keys::Disabled { disable, enable } => {
                     let key = dialect.quote(reference.key.name.as_deref().unwrap_or_default());
                     [enable, disable].map(|statement| statement(&dialect.qualify(&reference.child), &key))
                 }
-                Keys::Dropped => self.statements(reference),
+                Keys::Dropped => self.add_and_drop(reference),
                 _ => return None,
             };
             Some(Toggle { off: vec![off], on: vec![on] })
         };
-        let keys = self.survey.references.iter().filter(|reference| !reference.is_new).filter_map(of_key);
-        let toggles = self.survey.triggers.iter().cloned().chain(keys);
+        let keys = self.plan.references.iter().filter(|reference| !reference.is_new).filter_map(key_toggle);
+        let toggles = self.plan.triggers.iter().cloned().chain(keys);
         let entries: Vec<Entry> = toggles.map(|toggle| Entry { toggle, outlives_commit: true, table: None }).collect();
         journal::write(self.session, &entries)?;
         entries.iter().flat_map(|entry| &entry.toggle.off).try_for_each(|sql| self.session.execute(sql))
     }
 
-    fn fill(&mut self, rows: &[u64]) -> Result<Vec<Tally>> {
+    fn load_existing_tables(&mut self, rows: &[u64]) -> Result<Vec<Tally>> {
         let mode = self.work.options.mode;
-        let tables = self.work.loads.iter().zip(&self.survey.placements);
+        let tables = self.work.loads.iter().zip(&self.plan.placements);
         let tallies = tables.zip(rows).map(|((load, placement), &rows)| match &placement.existing {
             Some(existing) => transfer::transfer(self.session, load, placement, existing, mode, rows)
                 .map_err(|error| error.in_table(&placement.name)),
@@ -286,20 +298,19 @@ impl Publisher<'_> {
         tallies.collect()
     }
 
-    /// Records the key, and runs the flow's own statements.
+    /// Stores the mask records, and runs the flow's `after` statements.
     fn finish(&mut self) -> Result<()> {
         let dialect = self.session.dialect();
-        let fingerprint = self.work.stamp.mask_record();
-        let is_afresh = matches!(self.work.options.mode, Mode::Create | Mode::Replace);
-        for placement in &self.survey.placements {
+        let record = self.work.stamp.mask_record();
+        let replaces_rows = matches!(self.work.options.mode, Mode::Create | Mode::Replace);
+        for placement in &self.plan.placements {
             let ledger = dialect.quote(OURS);
             let name = dialect.literal(&placement.name.to_string());
-            if self.survey.has_ledger && (is_afresh || fingerprint.is_some()) {
+            if self.plan.has_ledger && (replaces_rows || record.is_some()) {
                 self.session.execute(&format!("DELETE FROM {ledger} WHERE table_name = {name}"))?;
             }
-            if let Some(fingerprint) = &fingerprint {
-                self.session
-                    .execute(&format!("INSERT INTO {ledger} VALUES ({name}, {})", dialect.literal(fingerprint)))?;
+            if let Some(record) = &record {
+                self.session.execute(&format!("INSERT INTO {ledger} VALUES ({name}, {})", dialect.literal(record)))?;
             }
         }
         journal::commit(self.session)?;
@@ -314,10 +325,10 @@ impl Publisher<'_> {
     }
 }
 
-fn tolerate(outcome: Result<()>, what: std::fmt::Arguments, warnings: &mut Vec<Concern>) -> Result<()> {
+fn warn_on_failure(outcome: Result<()>, what: std::fmt::Arguments, warnings: &mut Vec<Concern>) -> Result<()> {
     match outcome {
         Err(error) if !error.is_transient => {
-            warnings.push(Concern::warning(format!("{what} is left out: {error}"), "make it with `target.after`"));
+            warnings.push(Concern::warning(format!("{what} is left out: {error}"), "create it in `target.after`"));
             Ok(())
         }
         outcome => outcome,

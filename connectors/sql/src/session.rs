@@ -1,4 +1,4 @@
-//! One connection to a database.
+//! Defines a connection to a database, and the sink that receives its rows.
 
 use std::collections::{HashMap, HashSet};
 
@@ -11,36 +11,37 @@ use veilflow_connectors::{
 use crate::catalog::Listing;
 use crate::{CurrentDatabase, Dialect, Parcels, Toggle, types};
 
-/// By the name of each table, facts that stay true of it for as long as it is the same table.
+/// For each table name, facts that stay true until the table is altered or replaced.
 pub type Marks = HashMap<String, HashSet<String>>;
 
-/// After an error that is transient, a session is not used again.
+/// A connection to a database. It is not used again after a transient error.
 pub trait Session: Send {
     fn dialect(&self) -> &'static Dialect;
 
     fn execute(&mut self, sql: &str) -> Result<()>;
 
-    /// Gives `rows` the first [`RowSink::width`] values of each row: bytes as they are, and all else as text.
+    /// Runs a query, and pushes the first [`RowSink::width`] values of each row to `rows`: binary values unchanged, and
+    /// all others as text.
     fn fetch(&mut self, sql: &str, rows: &mut RowSink) -> Result<()>;
 
-    /// Adds rows to a table by the system's fastest way, and counts them.
+    /// Inserts rows into a table by the system's fastest method, and returns the row count.
     fn load(&mut self, table: &TableName, columns: &[Column], parcels: Parcels) -> Result<u64>;
 
     fn transact(&mut self, step: TransactionStep) -> Result<()> {
         self.run_all(&[self.dialect().transaction[step as usize]])
     }
 
-    /// Returns whether this database has snapshots.
+    /// Starts a snapshot. Returns false if this database does not support snapshots.
     fn begin_snapshot(&mut self) -> Result<bool> {
         self.run_all(self.dialect().snapshot).map(|()| true)
     }
 
-    /// Rows of text, with NULL as the empty one.
+    /// Returns a catalog listing as rows of text, with NULL as an empty string.
     fn list(&mut self, listing: Listing) -> Result<Vec<Vec<String>>> {
         listing.by_query(self)
     }
 
-    /// `None` if no more is known than [`Self::list`] tells.
+    /// Returns the native definitions, or `None` if they would add nothing to [`Self::list`].
     fn definitions(&mut self, _catalog: &Catalog) -> Result<Option<Definitions>> {
         Ok(None)
     }
@@ -55,22 +56,22 @@ pub trait Session: Send {
         Ok(Vec::new())
     }
 
-    /// Of all tables, or of one that had these.
+    /// Returns the marks of all tables, or of one table, given its name and its earlier marks.
     fn marks(&mut self, _table: Option<(&str, &HashSet<String>)>) -> Result<Marks> {
         Ok(Marks::new())
     }
 
-    /// Notes in the catalog what the session's user may not see.
+    /// Records in the catalog what the session's user may lack the privileges to see.
     fn note_unseen(&mut self, _catalog: &mut Catalog) -> Result<()> {
         Ok(())
     }
 
-    /// Changes statements that another server of this system wrote, where this one lacks what they name.
+    /// Rewrites statements from another server of this system that refer to features which this server lacks.
     fn adapt(&mut self, _statements: &mut [&mut String]) -> Result<Vec<Concern>> {
         Ok(Vec::new())
     }
 
-    /// How to keep the triggers of some tables from firing. `None` if there is no way.
+    /// Returns the statements that disable and enable the triggers of these tables, or `None` if that is not possible.
     fn triggers(
         &mut self,
         tables: &HashSet<&TableName>,
@@ -86,19 +87,19 @@ pub trait Session: Send {
         statements.iter().filter(|sql| !sql.is_empty()).try_for_each(|sql| self.execute(sql))
     }
 
-    /// The first `width` columns of a small result, with NULL as empty text.
+    /// Returns the first `width` columns of a small result, with NULL as an empty string.
     fn texts(&mut self, sql: &str, width: usize) -> Result<Vec<Vec<String>>> {
         RowSink::gather(width, |rows| self.fetch(sql, rows))
     }
 }
 
 impl dyn Session + '_ {
-    /// The one value of a result. `None` for NULL, or no row.
+    /// Runs a query that returns one integer. The result is `None` for NULL, or if there is no row.
     pub fn number(&mut self, sql: &str) -> Result<Option<i128>> {
         Ok(self.texts(sql, 1)?.first().and_then(|row| veilflow_connectors::parse::decimal(row[0].as_bytes(), 38, 0)))
     }
 
-    /// How many rows a FROM clause gives.
+    /// Counts the rows of a FROM clause.
     pub fn count(&mut self, from: &str) -> Result<u64> {
         Ok(self.number(&format!("SELECT {} FROM {from}", self.dialect().count))?.unwrap_or(0) as u64)
     }
@@ -109,35 +110,35 @@ impl dyn Session + '_ {
         Ok(!self.texts(&sql, 1)?.is_empty())
     }
 
-    /// Has dates and times in `work` mean what they do to the server's other clients.
+    /// Runs `work` in the time zone of the server's other clients, so that dates and times mean what they do to them.
     pub fn in_client_zone<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let [enter, leave] = self.dialect().client_zone.unwrap_or_default();
         self.run_all(&[enter])?;
         let outcome = work(self);
-        let left = self.run_all(&[leave]);
-        outcome.and_then(|done| left.map(|()| done))
+        let restored = self.run_all(&[leave]);
+        outcome.and_then(|value| restored.map(|()| value))
     }
 
-    /// Leaves `work` to be committed, or rolls it back.
-    pub fn uncommitted<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    /// Runs `work` in a new transaction, which is rolled back on failure and left open on success.
+    pub fn in_open_transaction<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.transact(TransactionStep::Begin)?;
         work(self).inspect_err(|_| drop(self.transact(TransactionStep::Rollback)))
     }
 
-    /// Commits `work`, or rolls it back.
+    /// Runs `work` in a new transaction, which is rolled back on failure and committed on success.
     pub fn in_transaction<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let done = self.uncommitted(work)?;
-        // A commit that lost its answer may have happened, and so is not tried again.
-        self.transact(TransactionStep::Commit).map(|()| done).map_err(Error::lasting)
+        let value = self.in_open_transaction(work)?;
+        // A commit whose response was lost may have succeeded, so it must not be retried.
+        self.transact(TransactionStep::Commit).map(|()| value).map_err(Error::lasting)
     }
 }
 
-/// Takes the values of a result, row by row.
+/// Receives the values of a result, row by row.
 pub struct RowSink<'a> {
     batcher: Batcher,
     column: usize,
     nulls_invalid_dates: bool,
-    /// Returns whether more is wanted.
+    /// Receives each batch, and returns whether more batches are wanted.
     deliver: &'a mut dyn FnMut(RecordBatch) -> bool,
 }
 
@@ -154,15 +155,20 @@ impl<'a> RowSink<'a> {
 
     /// See [`Session::texts`].
     pub fn gather(width: usize, fetch: impl FnOnce(&mut RowSink) -> Result<()>) -> Result<Vec<Vec<String>>> {
-        let mut all = Vec::new();
-        let mut keep = |batch: RecordBatch| {
+        let mut text_rows = Vec::new();
+        let mut collect_batch = |batch: RecordBatch| {
             let row = |row| batch.columns().iter().map(|column| column.as_string::<i32>().value(row).into()).collect();
-            all.extend((0..batch.num_rows()).map(row));
+            text_rows.extend((0..batch.num_rows()).map(row));
             true
         };
         let scan = Scan::of_query(&[], Type::Null, width);
-        RowSink::read(Batcher::new(scan, Budget::new(Budget::DEFAULT_MEMORY, 1), types::widen), false, &mut keep, fetch)
-            .map(|()| all)
+        RowSink::read(
+            Batcher::new(scan, Budget::new(Budget::DEFAULT_MEMORY, 1), types::widen),
+            false,
+            &mut collect_batch,
+            fetch,
+        )
+        .map(|()| text_rows)
     }
 
     pub fn width(&self) -> usize {
@@ -194,7 +200,7 @@ impl<'a> RowSink<'a> {
         Ok(())
     }
 
-    /// For a driver that has bytes only as hexadecimal text.
+    /// Like [`Self::push`], for drivers that return binary values as hexadecimal text.
     pub fn push_text(&mut self, text: Option<&str>) -> Result<()> {
         match text.filter(|_| matches!(self.ty(self.column), Type::Bytes { .. })) {
             Some(text) => self.push(Some(&hex::decode(text).map_err(|_| self.batcher.misfit(self.column, &[]))?)),

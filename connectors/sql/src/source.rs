@@ -1,4 +1,4 @@
-//! Reads ranges of keys in parallel, and finds rows by the system's own SQL.
+//! Reads an SQL database: key ranges in parallel, and row ids with the system's own SQL.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -14,14 +14,14 @@ use veilflow_connectors::{
 };
 
 use crate::pool::Pool;
-use crate::{CurrentDatabase, Database, Description, Dialect, InvalidDates, Marks, RowSink, Session, types};
+use crate::{CurrentDatabase, Database, DatabaseMetadata, Dialect, InvalidDates, Marks, RowSink, Session, types};
 
 const CHUNK_ROWS: std::ops::RangeInclusive<u64> = 32_768..=1_000_000;
 
 pub struct DatabaseSource {
     dialect: &'static Dialect,
     current_database: CurrentDatabase,
-    description: Arc<Description>,
+    metadata: Arc<DatabaseMetadata>,
     marks: Marks,
     pool: Arc<Pool>,
     invalid_dates: Option<InvalidDates>,
@@ -34,20 +34,23 @@ impl DatabaseSource {
         let dialect = sessions[0].dialect();
         let current_database = CurrentDatabase::of(&mut *sessions[0])?;
         let marks = sessions[0].marks(None)?;
-        let mut description = Description::read(&mut *sessions[0], &current_database)?;
-        sessions[0].note_unseen(&mut description.catalog)?;
+        let mut metadata = DatabaseMetadata::read(&mut *sessions[0], &current_database)?;
+        sessions[0].note_unseen(&mut metadata.catalog)?;
         sessions[0].run_all(&[dialect.unlock])?;
-        let mut unsteady: Vec<String> = description.without_transactions.iter().map(ToString::to_string).collect();
-        unsteady.sort();
-        let unsteady = (!unsteady.is_empty()).then(|| {
-            Concern::no_snapshot(&format!("the engine of {}", unsteady.join(", ")), Dialect::STANDARD.snapshot_help)
+        let mut unprotected: Vec<String> = metadata.without_transactions.iter().map(ToString::to_string).collect();
+        unprotected.sort();
+        let engine_warning = (!unprotected.is_empty()).then(|| {
+            Concern::no_snapshot(
+                &format!("the storage engine of {}", unprotected.join(", ")),
+                Dialect::STANDARD.snapshot_help,
+            )
         });
-        description.catalog.concerns.extend([dialect.unverified(), warning, unsteady].into_iter().flatten());
+        metadata.catalog.concerns.extend([dialect.unverified(), warning, engine_warning].into_iter().flatten());
         let invalid_dates = database.invalid_dates.filter(|_| dialect.invalid_date.is_some());
         Ok(Self {
             dialect,
             current_database,
-            description: description.into(),
+            metadata: metadata.into(),
             marks,
             pool: Pool::of(sessions),
             invalid_dates,
@@ -63,16 +66,16 @@ impl DatabaseSource {
         self.pool.run(work).await
     }
 
-    /// A column as it is to be selected.
-    fn value(&self, column: &Column) -> String {
-        self.as_read(&quote(&column.name), column)
+    /// Returns the expression that selects a column.
+    fn select_expression(&self, column: &Column) -> String {
+        self.read_expression(&quote(&column.name), column)
     }
 
-    fn as_read(&self, sql: &str, column: &Column) -> String {
+    fn read_expression(&self, sql: &str, column: &Column) -> String {
         (self.dialect.named(column.native.as_ref().map_or("", |native| &native.type_name)).read)(sql)
     }
 
-    /// The first column of the primary key, if ranges of it can be read.
+    /// Returns the first column of the row key, if it is an integer and so can be split into ranges.
     fn range_key(table: &Table) -> Option<&Column> {
         let column = &table.columns[*table.row_key()?.first()?];
         matches!(column.ty, Type::Integer { .. }).then_some(column)
@@ -82,7 +85,7 @@ impl DatabaseSource {
         self.stream_checked(sql, scan, None, types::widen).await
     }
 
-    /// It fails at its end if the table has lost any of `marks`.
+    /// Like [`Self::stream`], but the stream ends in an error if the table has lost any of `marks`.
     async fn stream_checked(
         &self,
         sql: &str,
@@ -91,9 +94,9 @@ impl DatabaseSource {
         widen: Widen,
     ) -> Result<Batches> {
         let (sender, mut receiver) = mpsc::channel(1);
-        let sql = self.dialect.spell(sql);
+        let sql = self.dialect.requote(sql);
         let budget = self.budget;
-        let nulls_dates = self.invalid_dates == Some(InvalidDates::SetNull);
+        let nulls_invalid_dates = self.invalid_dates == Some(InvalidDates::SetNull);
         let reader = self.pool.start(move |session| {
             let table = scan.table.name.clone();
             let read = |rows: &mut RowSink| {
@@ -102,19 +105,24 @@ impl DatabaseSource {
             };
             RowSink::read(
                 Batcher::new(scan, budget, widen),
-                nulls_dates,
+                nulls_invalid_dates,
                 &mut |batch| sender.blocking_send(batch).is_ok(),
                 read,
             )
             .map_err(|error| error.in_table(&table))
         });
-        let ending = stream::once(reader.await?)
+        let final_error = stream::once(reader.await?)
             .filter_map(|outcome| async { outcome.unwrap_or_else(|error| Err(error.into())).err().map(Err) });
-        Ok(stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).chain(ending).boxed())
+        Ok(stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).chain(final_error).boxed())
     }
 
-    /// Fits those of these columns that have dates outside the calendar to the policy, and warns of each.
-    async fn settle_dates(&self, table: &mut Table, columns: &[usize], policy: InvalidDates) -> Result<Vec<Concern>> {
+    /// Applies the policy to each of these columns that has invalid dates, and returns a warning for each.
+    async fn apply_date_policy(
+        &self,
+        table: &mut Table,
+        columns: &[usize],
+        policy: InvalidDates,
+    ) -> Result<Vec<Concern>> {
         let Some(test) = self.dialect.invalid_date else { return Ok(Vec::new()) };
         let mut warnings = Vec::new();
         for &index in columns {
@@ -125,7 +133,7 @@ impl DatabaseSource {
                 continue;
             }
             let from = format!("{from} WHERE {}", test(&self.dialect.quote(&column.name)));
-            let (count, fate) = match (self.pool.run(move |session| session.count(&from)).await?, policy) {
+            let (count, effect) = match (self.pool.run(move |session| session.count(&from)).await?, policy) {
                 (0, _) => continue,
                 (count, InvalidDates::SetNull) => {
                     column.nullable = true;
@@ -136,26 +144,28 @@ impl DatabaseSource {
                     (count, "are kept as text")
                 }
             };
-            let message = format!("{count} values of {label} are not in the calendar, and {fate}");
+            let message = format!("{count} values of {label} are not in the calendar, and {effect}");
             warnings.push(Concern::warning(message, "`source.invalid_dates` asks for this"));
         }
         Ok(warnings)
     }
 
-    /// The newest rows and the oldest, as far as the key tells.
+    /// Samples the newest and the oldest rows, judging by the key.
     async fn sample(&self, scan: &Scan, values: &str) -> Result<Batches> {
         let from = qualified(&scan.table);
         let half = SAMPLE_ROWS as u64 / 2;
-        let is_large = self.description.estimated_rows.get(&scan.table.name) > Some(&(SAMPLE_ROWS as u64));
+        let is_large = self.metadata.estimated_rows.get(&scan.table.name) > Some(&(SAMPLE_ROWS as u64));
         let Some(key) =
             Self::range_key(&scan.table).filter(|_| self.dialect.reads_ranges).map(|column| quote(&column.name))
         else {
             return self.stream(&self.first(&format!("{values} FROM {from}"), SAMPLE_ROWS as u64), scan.clone()).await;
         };
-        let end = |order: &str, rows| self.first(&format!("{values} FROM {from} ORDER BY {from}.{key} {order}"), rows);
+        let query =
+            |order: &str, rows| self.first(&format!("{values} FROM {from} ORDER BY {from}.{key} {order}"), rows);
         let mut batches = Vec::new();
-        let ends = if is_large { vec![end("DESC", half), end("ASC", half)] } else { vec![end("DESC", 2 * half)] };
-        for sql in ends {
+        let queries =
+            if is_large { vec![query("DESC", half), query("ASC", half)] } else { vec![query("DESC", 2 * half)] };
+        for sql in queries {
             let mut bytes = 0;
             let is_wanted = |batch: &Result<arrow::array::RecordBatch>| {
                 let before = bytes;
@@ -192,7 +202,7 @@ impl RowFinder for DatabaseSource {
         let id = quote(ROW_ID);
         let Some(key) = integer_key(table) else {
             let sortable = |column: &Column| match self.dialect.sortable {
-                Some(sortable) => Some(sortable(&self.value(column))),
+                Some(sortable) => Some(sortable(&self.select_expression(column))),
                 None => column
                     .native
                     .iter()
@@ -204,11 +214,11 @@ impl RowFinder for DatabaseSource {
         };
         let column = quote(&key.name);
         let mut sql = String::new();
-        if let Some((ids, (in_list, most))) = among.zip(self.dialect.among) {
+        if let Some((ids, (in_list, max_ids))) = among.zip(self.dialect.among) {
             let is_signed = matches!(key.ty, Type::Integer { signed: true, .. });
             let ids: Vec<String> =
                 ids.iter().map(|id| if is_signed { (id as i64).to_string() } else { id.to_string() }).collect();
-            let lists = ids.chunks(most).map(|ids| in_list(&column, &ids.join(",")));
+            let lists = ids.chunks(max_ids).map(|ids| in_list(&column, &ids.join(",")));
             sql = format!(
                 "({}) AND ",
                 lists.chain(ids.is_empty().then(|| "1 = 0".into())).collect::<Vec<_>>().join(" OR ")
@@ -222,7 +232,7 @@ impl RowFinder for DatabaseSource {
         if matches!(source_column.ty, Type::Bytes { .. }) {
             (self.dialect.hex)(&column)
         } else {
-            (self.dialect.as_text)(&self.as_read(&column, source_column))
+            (self.dialect.as_text)(&self.read_expression(&column, source_column))
         }
     }
 
@@ -246,14 +256,14 @@ impl RowFinder for DatabaseSource {
 #[async_trait]
 impl QueryRunner for DatabaseSource {
     async fn describe(&self, sql: &str, functions: &[String]) -> Result<Vec<Column>> {
-        let sql = self.dialect.spell(sql);
+        let sql = self.dialect.requote(sql);
         let functions = functions.to_vec();
-        let description = self.description.clone();
-        self.pool.run(move |session| session.describe(&sql, &functions, &description.catalog)).await
+        let metadata = self.metadata.clone();
+        self.pool.run(move |session| session.describe(&sql, &functions, &metadata.catalog)).await
     }
 
     async fn run(&self, sql: &str, scan: Scan) -> Result<Batches> {
-        let sql = select_from_query(sql, &scan, |name, column| self.as_read(name, column));
+        let sql = select_from_query(sql, &scan, |name, column| self.read_expression(name, column));
         self.stream_checked(&sql, scan, None, types::widen_result).await
     }
 }
@@ -278,13 +288,13 @@ impl Source for DatabaseSource {
     }
 
     fn catalog(&self) -> &Catalog {
-        &self.description.catalog
+        &self.metadata.catalog
     }
 
     async fn definitions(&self) -> Result<Definitions> {
-        let description = self.description.clone();
+        let metadata = self.metadata.clone();
         let read = self.pool.run(move |session| {
-            Ok(session.definitions(&description.catalog)?.unwrap_or_else(|| description.definitions(session.dialect())))
+            Ok(session.definitions(&metadata.catalog)?.unwrap_or_else(|| metadata.definitions(session.dialect())))
         });
         read.await
     }
@@ -295,35 +305,36 @@ impl Source for DatabaseSource {
 
     async fn inspect(&self, table: &mut Table, columns: &[usize]) -> Result<Vec<Concern>> {
         let Some(policy) = self.invalid_dates else { return Ok(Vec::new()) };
-        self.settle_dates(table, columns, policy).await
+        self.apply_date_policy(table, columns, policy).await
     }
 
     async fn spell_out(&self, table: &mut Table, columns: &[usize]) -> Result<()> {
-        self.settle_dates(table, columns, InvalidDates::Text).await.map(drop)
+        self.apply_date_policy(table, columns, InvalidDates::Text).await.map(drop)
     }
 
     async fn chunks(&self, table: &Table) -> Result<Vec<Chunk>> {
         let whole = |estimated_rows| vec![Chunk { part: Part::Whole, estimated_rows }];
         if table.is_view || !self.dialect.reads_ranges {
-            return Ok(whole(self.description.estimated_rows.get(&table.name).copied().unwrap_or(0)));
+            return Ok(whole(self.metadata.estimated_rows.get(&table.name).copied().unwrap_or(0)));
         }
         let name = self.dialect.qualify(&table.name);
         let key = Self::range_key(table).map(|column| self.dialect.quote(&column.name));
-        let estimate = self.description.estimated_rows.get(&table.name).copied();
+        let estimate = self.metadata.estimated_rows.get(&table.name).copied();
         let workers = self.budget.workers() as u64;
         let chunks = self.pool.run(move |session| {
-            // A small estimate is cheap to check, and is all that a table has which was just filled.
+            // A small estimate is replaced by a count, because that is cheap, and because a newly loaded table has a
+            // small estimate whatever its size.
             let rows = match estimate.filter(|rows| rows > CHUNK_ROWS.start() || key.is_none()) {
                 Some(rows) => rows,
                 None => session.count(&name)?,
             };
             let count = rows / (rows / (8 * workers)).clamp(*CHUNK_ROWS.start(), *CHUNK_ROWS.end());
             let Some(key) = key.filter(|_| count > 1) else { return Ok(whole(rows)) };
-            let mut end = |end: &str| {
-                let number = session.number(&format!("SELECT {end}({key}) FROM {name}"));
+            let mut key_bound = |aggregate: &str| {
+                let number = session.number(&format!("SELECT {aggregate}({key}) FROM {name}"));
                 number.map(|bound| bound.filter(|&number| i64::try_from(number).is_ok()))
             };
-            let Some((min, max)) = end("min")?.zip(end("max")?) else { return Ok(whole(rows)) };
+            let Some((min, max)) = key_bound("min")?.zip(key_bound("max")?) else { return Ok(whole(rows)) };
             let count = count.min((max - min + 1).min(u64::MAX.into()) as u64);
             let bound = |index: u64| (min + (max - min + 1) * i128::from(index) / i128::from(count)) as i64;
             let part = |index| Part::Keys {
@@ -337,7 +348,7 @@ impl Source for DatabaseSource {
 
     async fn chunks_of(&self, table: &Table, rows: &RowSet, whole: &[Chunk]) -> Result<Vec<Chunk>> {
         if integer_key(table).is_none() {
-            // Each chunk would number all the rows again.
+            // Use one chunk, because each chunk would have to number all the rows again.
             return Ok(vec![Chunk { part: Part::Whole, estimated_rows: rows.len() }]);
         }
         Ok(self.dialect.among.and_then(|_| id_chunks(rows, whole)).unwrap_or_else(|| whole.to_vec()))
@@ -348,8 +359,9 @@ impl Source for DatabaseSource {
     }
 
     async fn read(&self, scan: &Scan, chunk: &Chunk) -> Result<Batches> {
-        let values = scan.columns.iter().map(|carried| self.value(&scan.table.columns[carried.column]));
-        let mut values: Vec<String> = values.zip(0..).map(|(sql, place)| format!("{sql} AS veilflow{place}")).collect();
+        let values = scan.columns.iter().map(|carried| self.select_expression(&scan.table.columns[carried.column]));
+        let mut values: Vec<String> =
+            values.zip(0..).map(|(sql, position)| format!("{sql} AS veilflow{position}")).collect();
         let mut bounds = Vec::new();
         match (&chunk.part, Self::range_key(&scan.table).map(|column| quote(&column.name))) {
             (Part::Sample, _) => return self.sample(scan, &values.join(", ")).await,

@@ -12,27 +12,25 @@ use veilflow_connectors::{
 };
 
 use crate::catalog::{Listing, OURS};
-use crate::journal::{
-    Entry, JOURNAL, {self},
-};
+use crate::journal::{self, Entry, JOURNAL};
 use crate::load_plan::LoadPlan;
 use crate::pool::Pool;
 use crate::publish::Publisher;
 use crate::target::DatabaseTarget;
 use crate::{Parcel, Session};
 
-const LOCK: &str = "_veilflow_lock";
+const LOCK_TABLE: &str = "_veilflow_lock";
 
 pub struct DatabaseStaging {
     target: DatabaseTarget,
     work: Arc<Work>,
-    survey: Arc<LoadPlan>,
+    plan: Arc<LoadPlan>,
     pool: Arc<Pool>,
-    /// The session that holds the lock on the target.
+    /// The session that holds the target's lock.
     lock: Mutex<Option<Box<dyn Session>>>,
 }
 
-/// Returns whether the system has such a lock.
+/// Acquires a session-level lock. Returns false if the system has no such lock.
 pub fn lock_for_session(session: &mut dyn Session) -> Result<bool> {
     let Some(sql) = session.dialect().writing.lock else { return Ok(false) };
     if session.number(sql)? == Some(1) { Ok(true) } else { Err(target_is_busy()) }
@@ -43,8 +41,8 @@ fn lock(session: &mut dyn Session) -> Result<()> {
     if lock_for_session(session)? {
         return Ok(());
     }
-    let table = dialect.quote(LOCK);
-    if !session.list(Listing::Tables)?.iter().any(|row| row[1].eq_ignore_ascii_case(LOCK)) {
+    let table = dialect.quote(LOCK_TABLE);
+    if !session.list(Listing::Tables)?.iter().any(|row| row[1].eq_ignore_ascii_case(LOCK_TABLE)) {
         session.execute(&dialect.create_hidden_table(&table, &format!("held {}", dialect.types.signed[2])))?;
         session.execute(&format!("INSERT INTO {table} VALUES (0)"))?;
     }
@@ -52,7 +50,7 @@ fn lock(session: &mut dyn Session) -> Result<()> {
     session.execute(&format!("UPDATE {table} SET held = 1"))
 }
 
-/// Takes back what a run left unpublished, and drops its hidden tables.
+/// Undoes the changes that a run left uncommitted, and drops its hidden tables.
 fn clear(session: &mut dyn Session, target: &DatabaseTarget) -> Result<()> {
     let list = |session: &mut dyn Session| -> Result<Vec<_>> {
         let names = session
@@ -61,41 +59,43 @@ fn clear(session: &mut dyn Session, target: &DatabaseTarget) -> Result<()> {
             .map(|row| target.current_database.name(&row[0], &row[1].to_lowercase()));
         Ok(names.filter(|table| table.name.starts_with(OURS) && table.schema.is_none()).collect())
     };
-    let mut ours = list(session)?;
-    if ours.iter().any(|table| table.name == JOURNAL) {
-        journal::settle(session)?;
-        ours = list(session)?;
+    let mut internal_tables = list(session)?;
+    if internal_tables.iter().any(|table| table.name == JOURNAL) {
+        journal::replay(session)?;
+        internal_tables = list(session)?;
     }
-    let mut stages = ours.iter().filter(|table| {
-        ![OURS, LOCK].contains(&table.name.as_str()) && !table.name.starts_with(veilflow_connectors::editor::CONTROL)
+    let mut stages = internal_tables.iter().filter(|table| {
+        ![OURS, LOCK_TABLE].contains(&table.name.as_str())
+            && !table.name.starts_with(veilflow_connectors::editor::CONTROL)
     });
     stages.try_for_each(|stage| session.execute(&format!("DROP TABLE {}", target.dialect.qualify(stage))))
 }
 
 impl DatabaseStaging {
     pub fn open(target: DatabaseTarget, work: Arc<Work>) -> Result<Self> {
-        let mut holder = target.session(&work)?;
+        let mut lock_session = target.session(&work)?;
         let mut session = target.session(&work)?;
-        lock(&mut *holder)?;
+        lock(&mut *lock_session)?;
         clear(&mut *session, &target)?;
-        let mut survey = LoadPlan::of(&mut *session, &target.current_database, &work)?;
-        refuse_blocking(std::mem::take(&mut survey.concerns))?;
-        Self::create(&mut *session, &survey, &work).inspect_err(|_| drop(clear(&mut *session, &target)))?;
-        let (opener, for_opener) = (target.clone(), work.clone());
-        let pool = Pool::opening(2 * target.budget.workers(), move || opener.session(&for_opener));
-        Ok(Self { target, work, survey: survey.into(), pool, lock: Some(holder).into() })
+        let mut plan = LoadPlan::of(&mut *session, &target.current_database, &work)?;
+        refuse_blocking(std::mem::take(&mut plan.concerns))?;
+        Self::create(&mut *session, &plan, &work).inspect_err(|_| drop(clear(&mut *session, &target)))?;
+        let pool_target = target.clone();
+        let pool_work = work.clone();
+        let pool = Pool::opening(2 * target.budget.workers(), move || pool_target.session(&pool_work));
+        Ok(Self { target, work, plan: plan.into(), pool, lock: Some(lock_session).into() })
     }
 
-    fn create(session: &mut dyn Session, survey: &LoadPlan, work: &Work) -> Result<()> {
+    fn create(session: &mut dyn Session, plan: &LoadPlan, work: &Work) -> Result<()> {
         let dialect = session.dialect();
         session.execute(&journal::create(dialect))?;
-        let schemas = survey.new_schemas.iter().map(|schema| dialect.quote(schema));
-        let elsewhere = survey.placements.iter().filter(|placement| placement.stage.schema.is_some());
-        let sequences = survey.sequences.iter().filter(|(_, is_new)| *is_new).map(|(sequence, _)| sequence);
-        let undoing = (schemas.clone().map(|schema| format!("DROP SCHEMA {schema}")))
-            .chain(elsewhere.map(|placement| format!("DROP TABLE {}", dialect.qualify(&placement.stage))))
+        let schemas = plan.new_schemas.iter().map(|schema| dialect.quote(schema));
+        let in_other_schemas = plan.placements.iter().filter(|placement| placement.stage.schema.is_some());
+        let sequences = plan.sequences.iter().filter(|(_, is_new)| *is_new).map(|(sequence, _)| sequence);
+        let undo_statements = (schemas.clone().map(|schema| format!("DROP SCHEMA {schema}")))
+            .chain(in_other_schemas.map(|placement| format!("DROP TABLE {}", dialect.qualify(&placement.stage))))
             .chain(sequences.clone().map(|sequence| format!("DROP SEQUENCE {}", dialect.quote(&sequence.name))));
-        journal::write(session, &undoing.map(Entry::undoing).collect::<Vec<_>>())?;
+        journal::write(session, &undo_statements.map(Entry::with_undo).collect::<Vec<_>>())?;
         for sql in schemas.filter_map(|schema| Some(dialect.writing.create_schema?(&schema))) {
             session.run_all(&[&sql])?;
         }
@@ -105,7 +105,7 @@ impl DatabaseStaging {
                 .iter()
                 .try_for_each(|sql| session.execute(sql).map_err(|error| error.within(sequence)))?;
         }
-        let mut tables = survey.placements.iter().zip(&work.loads);
+        let mut tables = plan.placements.iter().zip(&work.loads);
         tables.try_for_each(|(placement, load)| {
             session.execute(&placement.create).map_err(|error| error.in_table(&load.table.name))
         })
@@ -113,15 +113,15 @@ impl DatabaseStaging {
 
     async fn load(&self, index: usize, mut batches: Batches) -> Result<u64> {
         let load = &self.work.loads[index];
-        let placement = &self.survey.placements[index];
-        // `None` ends the rows. A channel that closes without it must not be taken for their end.
+        let placement = &self.plan.placements[index];
+        // `None` marks the end of the rows. If the channel closes without it, the chunk is incomplete and must fail.
         let (sender, mut receiver) = mpsc::channel::<Option<Parcel>>(1);
-        let survey = self.survey.clone();
+        let plan = self.plan.clone();
         let loader = self.pool.start(move |session| {
-            let placement = &survey.placements[index];
-            let given_up = || Some(Err(Error::internal("the chunk was given up")));
+            let placement = &plan.placements[index];
+            let abandoned = || Some(Err(Error::internal("the chunk was given up")));
             let mut parcels =
-                std::iter::from_fn(|| receiver.blocking_recv().map_or_else(given_up, |parcel| parcel.map(Ok)));
+                std::iter::from_fn(|| receiver.blocking_recv().map_or_else(abandoned, |parcel| parcel.map(Ok)));
             match session.dialect().writing.loads_in_transaction {
                 true => {
                     session.in_transaction(|session| session.load(&placement.stage, &placement.columns, &mut parcels))
@@ -141,13 +141,13 @@ impl DatabaseStaging {
     }
 
     async fn release(&self) -> Result<()> {
-        self.pool.settle().await;
+        self.pool.wait_until_idle().await;
         let target = self.target.clone();
-        let holder = self.lock.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let lock_session = self.lock.lock().unwrap_or_else(PoisonError::into_inner).take();
         let cleared = self.pool.run(move |session| {
-            let Some(mut holder) = holder else { return Ok(()) };
+            let Some(mut lock_session) = lock_session else { return Ok(()) };
             let cleared = session.run_all(target.dialect.writing.settings).and_then(|()| clear(session, &target));
-            holder.transact(TransactionStep::Rollback).ok();
+            lock_session.transact(TransactionStep::Rollback).ok();
             cleared
         });
         cleared.await
@@ -157,33 +157,35 @@ impl DatabaseStaging {
 #[async_trait]
 impl Staging for DatabaseStaging {
     async fn write_chunk(&self, index: usize, _: usize, _: &str, batches: Batches) -> Result<Receipt> {
-        if self.work.options.mode == Mode::Update && self.survey.placements[index].existing.is_none() {
+        if self.work.options.mode == Mode::Update && self.plan.placements[index].existing.is_none() {
             return Ok(Receipt::of(drain(batches).await?));
         }
-        let may_repeat = self.target.dialect.writing.loads_in_transaction;
+        let can_retry = self.target.dialect.writing.loads_in_transaction;
         self.load(index, batches)
             .await
             .map(Receipt::of)
-            .map_err(|error| if may_repeat { error } else { error.lasting() })
+            .map_err(|error| if can_retry { error } else { error.lasting() })
     }
 
     async fn seal(&self, index: usize) -> Result<()> {
-        let (survey, work) = (self.survey.clone(), self.work.clone());
-        let sealed = self.pool.run(move |session| Publisher { session, survey: &survey, work: &work }.seal(index));
+        let plan = self.plan.clone();
+        let work = self.work.clone();
+        let sealed = self.pool.run(move |session| Publisher { session, plan: &plan, work: &work }.seal(index));
         sealed.await.map_err(|error| error.in_table(&self.work.loads[index].table.name))
     }
 
     async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed> {
-        let (survey, work) = (self.survey.clone(), self.work.clone());
+        let plan = self.plan.clone();
+        let work = self.work.clone();
         let rows: Vec<u64> = receipts.iter().map(|table_receipts| total_rows(table_receipts)).collect();
-        let published =
-            self.pool.run(move |session| Publisher { session, survey: &survey, work: &work }.publish(&rows));
+        let published = self.pool.run(move |session| Publisher { session, plan: &plan, work: &work }.publish(&rows));
         let mut committed = published.await?;
         if let Err(error) = self.release().await {
             let message = format!("the rows are committed, but triggers or keys may still be off: {error}");
-            committed
-                .warnings
-                .push(veilflow_connectors::Concern::warning(message, "run again, which first turns them on"));
+            committed.warnings.push(veilflow_connectors::Concern::warning(
+                message,
+                "run again: the next run starts by turning them back on",
+            ));
         }
         Ok(committed)
     }

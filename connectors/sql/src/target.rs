@@ -1,4 +1,4 @@
-//! A database as a target.
+//! Implements [`Target`] for SQL databases.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use veilflow_connectors::{
     Budget, Endpoint, Result, Source, Staging, TableName, Target, TargetAbilities, Verdict, Work,
 };
 
-use crate::load_plan::{LoadPlan, name_in};
+use crate::load_plan::{LoadPlan, target_table_name};
 use crate::staging::DatabaseStaging;
 use crate::{CurrentDatabase, Database, Dialect, Session, open};
 
@@ -26,7 +26,7 @@ impl DatabaseTarget {
         Ok(Self { dialect: session.dialect(), current_database: CurrentDatabase::of(&mut *session)?, database, budget })
     }
 
-    /// A session to write with.
+    /// Opens a session with the settings for writing.
     pub fn session(&self, work: &Work) -> Result<Box<dyn Session>> {
         let mut session = open(&*self.database.driver)?;
         session.run_all(self.dialect.writing.settings)?;
@@ -64,18 +64,19 @@ impl Target for DatabaseTarget {
     }
 
     fn name_in_copy(&self, table: &TableName) -> TableName {
-        name_in(self.dialect, &self.current_database, table)
+        target_table_name(self.dialect, &self.current_database, table)
     }
 
     async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
-        let (target, work) = (self.clone(), work.clone());
-        let survey =
-            spawn_blocking(move || LoadPlan::of(&mut *target.session(&work)?, &target.current_database, &work));
-        Ok(Verdict { concerns: survey.await??.concerns, preconditions: Vec::new() })
+        let target = self.clone();
+        let work = work.clone();
+        let plan = spawn_blocking(move || LoadPlan::of(&mut *target.session(&work)?, &target.current_database, &work));
+        Ok(Verdict { concerns: plan.await??.concerns, preconditions: Vec::new() })
     }
 
     async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {
-        let (target, work) = (self.clone(), work.clone());
+        let target = self.clone();
+        let work = work.clone();
         Ok(Arc::new(spawn_blocking(move || DatabaseStaging::open(target, work)).await??))
     }
 }

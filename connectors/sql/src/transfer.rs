@@ -1,4 +1,4 @@
-//! The statements that move staged rows into a table that exists.
+//! Moves staged rows into an existing table.
 
 use veilflow_connectors::work::repeated_key;
 use veilflow_connectors::{Load, Mode, Result, Table, Tally, Type};
@@ -6,19 +6,20 @@ use veilflow_connectors::{Load, Mode, Result, Table, Tally, Type};
 use crate::load_plan::TablePlacement;
 use crate::{Dialect, Session, Update};
 
-/// The condition that rows of two tables, or aliases, have the same key. All is quoted.
-pub fn matches(one: &str, other: &str, key: &[String]) -> String {
-    key.iter().map(|name| format!("{one}.{name} = {other}.{name}")).collect::<Vec<_>>().join(" AND ")
+/// Returns the condition that rows of two tables or aliases have the same key. All names must already be quoted.
+pub fn matches(left: &str, right: &str, key: &[String]) -> String {
+    key.iter().map(|name| format!("{left}.{name} = {right}.{name}")).collect::<Vec<_>>().join(" AND ")
 }
 
-/// A FROM clause with a row for each key that several rows of the table have. All is quoted.
+/// Returns a FROM clause with one row for each duplicate key in the table. All names must already be quoted.
 pub fn repeats(table: &str, key: &[String]) -> String {
-    let filled = key.iter().map(|name| format!("{name} IS NOT NULL")).collect::<Vec<_>>().join(" AND ");
-    format!("(SELECT {0} FROM {table} WHERE {filled} GROUP BY {0} HAVING count(*) > 1) repeats", key.join(", "))
+    let not_null = key.iter().map(|name| format!("{name} IS NOT NULL")).collect::<Vec<_>>().join(" AND ");
+    format!("(SELECT {0} FROM {table} WHERE {not_null} GROUP BY {0} HAVING count(*) > 1) repeats", key.join(", "))
 }
 
-/// The columns by which rows are matched, quoted as the target spells them. Empty if they are not matched.
-pub fn key(dialect: &Dialect, load: &Load, placement: &TablePlacement, mode: Mode) -> Vec<String> {
+/// Returns the quoted target names of the columns that match staged rows to existing ones. It is empty if rows are not
+/// matched.
+pub fn match_key(dialect: &Dialect, load: &Load, placement: &TablePlacement, mode: Mode) -> Vec<String> {
     let names = placement.existing.as_ref().filter(|_| mode.adds()).and_then(|existing| load.key_in(existing, mode));
     names
         .iter()
@@ -28,11 +29,16 @@ pub fn key(dialect: &Dialect, load: &Load, placement: &TablePlacement, mode: Mod
 }
 
 /// Fails if two staged rows would match one row of the table.
-pub fn check_repeats(session: &mut dyn Session, load: &Load, placement: &TablePlacement, mode: Mode) -> Result<()> {
+pub fn check_duplicate_keys(
+    session: &mut dyn Session,
+    load: &Load,
+    placement: &TablePlacement,
+    mode: Mode,
+) -> Result<()> {
     let Some(existing) = placement.existing.as_ref().filter(|_| mode.adds()) else { return Ok(()) };
     let dialect = session.dialect();
     let names = load.key_in(existing, mode).unwrap_or_default();
-    let from = repeats(&dialect.qualify(&placement.stage), &key(dialect, load, placement, mode));
+    let from = repeats(&dialect.qualify(&placement.stage), &match_key(dialect, load, placement, mode));
     match !names.is_empty() && load.may_repeat(existing, &names) && session.finds(&from)? {
         true => Err(repeated_key(&load.table.name, &names)),
         false => Ok(()),
@@ -50,7 +56,7 @@ pub fn transfer(
     let dialect = session.dialect();
     let table = dialect.qualify(&placement.name);
     let stage = dialect.qualify(&placement.stage);
-    let key = key(dialect, load, placement, mode);
+    let key = match_key(dialect, load, placement, mode);
     let counts_up = |name: &str| existing.column_index(name).is_some_and(|index| existing.columns[index].counts_up);
     let written = load.carried().zip(&placement.columns).filter(|(_, column)| {
         column.generated_from.is_none()
@@ -58,8 +64,8 @@ pub fn transfer(
     });
     let written: Vec<(String, bool)> =
         written.map(|(from, column)| (dialect.quote(&column.name), counts_up(&from.name))).collect();
-    let is_there = format!("EXISTS (SELECT 1 FROM {table} t WHERE {})", matches("t", "s", &key));
-    let matched = if key.is_empty() { 0 } else { session.count(&format!("{stage} s WHERE {is_there}"))? };
+    let row_exists = format!("EXISTS (SELECT 1 FROM {table} t WHERE {})", matches("t", "s", &key));
+    let matched = if key.is_empty() { 0 } else { session.count(&format!("{stage} s WHERE {row_exists}"))? };
     if mode == Mode::Replace {
         session.execute(&format!("DELETE FROM {table}"))?;
         if let Some(forget_history) = dialect.writing.forget_history.filter(|_| existing.has_history) {
@@ -68,10 +74,10 @@ pub fn transfer(
     } else if mode == Mode::Create && session.finds(&table)? {
         return Err(veilflow_connectors::Concern::holds_rows(&placement.name).into());
     }
-    let is_fixed = |counts_up: bool| counts_up && dialect.writing.identity_insert.is_some();
+    let is_read_only = |counts_up: bool| counts_up && dialect.writing.identity_insert.is_some();
     let changed: Vec<&String> = written
         .iter()
-        .filter(|(name, counts_up)| !key.contains(name) && !is_fixed(*counts_up))
+        .filter(|(name, counts_up)| !key.contains(name) && !is_read_only(*counts_up))
         .map(|(name, _)| name)
         .collect();
     let mut statements = Vec::new();
@@ -82,7 +88,7 @@ pub fn transfer(
         let has_identity = written.iter().any(|(_, counts_up)| *counts_up);
         let list = written.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ");
 
-        let condition = if matched > 0 { format!(" WHERE NOT {is_there}") } else { String::new() };
+        let condition = if matched > 0 { format!(" WHERE NOT {row_exists}") } else { String::new() };
         statements.extend(dialect.insert(
             &table,
             &list,
@@ -96,25 +102,26 @@ pub fn transfer(
         return Ok(mode.tally(rows, matched));
     }
     session.run_all(&statements)?;
-    if let Some(sql) = recomputation(dialect, &format!("{table} t"), existing) {
+    if let Some(sql) = recompute_statement(dialect, &format!("{table} t"), existing) {
         let is_staged = format!(" WHERE EXISTS (SELECT 1 FROM {stage} s WHERE {})", matches("t", "s", &key));
         session.in_client_zone(|session| session.execute(&(sql + if key.is_empty() { "" } else { &is_staged })))?;
     }
     Ok(mode.tally(rows, matched))
 }
 
-/// Rows are loaded in UTC, and their generated columns may depend on the zone. A column that is set to itself keeps
-/// its value, even one that takes the time of each update.
-pub fn recomputation(dialect: &Dialect, name: &str, table: &Table) -> Option<String> {
+/// Returns an UPDATE that recomputes generated columns which depend on the time zone, because rows are loaded in UTC.
+/// It sets each timestamp column to itself, which keeps the value even of a column that records the time of each
+/// update.
+pub fn recompute_statement(dialect: &Dialect, name: &str, table: &Table) -> Option<String> {
     let is_zoned = |name: &String| table.column_index(name).is_some_and(|at| table.columns[at].ty.has_zone());
     let depends_on_zone = table.columns.iter().flat_map(|column| column.generated_from.iter().flatten()).any(is_zoned);
     let times = table
         .columns
         .iter()
         .filter(|column| matches!(column.ty, Type::Timestamp { .. }) && column.generated_from.is_none());
-    let settings: Vec<String> = times.map(|column| format!("{0} = {0}", dialect.quote(&column.name))).collect();
-    (dialect.client_zone.is_some() && depends_on_zone && !settings.is_empty())
-        .then(|| (dialect.writing.recompute)(name, &settings.join(", ")))
+    let assignments: Vec<String> = times.map(|column| format!("{0} = {0}", dialect.quote(&column.name))).collect();
+    (dialect.client_zone.is_some() && depends_on_zone && !assignments.is_empty())
+        .then(|| (dialect.writing.recompute)(name, &assignments.join(", ")))
 }
 
 fn update(dialect: &Dialect, table: &str, stage: &str, key: &[String], changed: &[&String]) -> String {

@@ -1,4 +1,4 @@
-//! A system's names of types, to the neutral types and back.
+//! Maps a system's type names to the neutral types, and back.
 
 use veilflow_connectors::{Meaning, Type, Unit};
 
@@ -11,7 +11,7 @@ pub enum Family {
     Unsigned(u8),
     Float(u8),
     Decimal,
-    /// A decimal in a system that has no other integers.
+    /// A decimal in a system that has no separate integer types.
     Number,
     Money(u8, u8),
     /// A decimal with no fixed scale.
@@ -27,7 +27,7 @@ pub enum Family {
     Geometry,
     IpAddress,
     Date,
-    /// With the digits after the seconds, where the name does not give them.
+    /// The argument is the number of fractional-second digits, for a type name that does not give it.
     Time(u8),
     Timestamp(u8),
     Zoned(u8),
@@ -36,7 +36,7 @@ pub enum Family {
 
 use Family::*;
 
-/// Each with all its names.
+/// The standard type families, each with a comma-separated list of its names.
 const STANDARD: &[(&str, Family)] = &[
     ("boolean, bool, bit", Boolean),
     ("tinyint, byteint", Signed(8)),
@@ -63,33 +63,34 @@ const STANDARD: &[(&str, Family)] = &[
     ("time with time zone", Other),
 ];
 
-/// The name of a type, taken apart.
-pub struct Named {
-    /// In lower case, without what is in brackets.
+/// A parsed native type name.
+pub struct ParsedType {
+    /// The first word of the name, in lower case.
     pub base: String,
     numbers: Vec<i32>,
     family: Family,
-    /// How it is selected.
+    /// The expression that selects a value of this type.
     pub read: Expression,
 }
 
-fn among<T: Copy>(table: &[(&str, T)], name: &str) -> Option<T> {
-    table.iter().find(|(names, _)| names.split(", ").any(|listed_name| listed_name == name)).map(|(_, found)| *found)
+fn find_by_name<T: Copy>(table: &[(&str, T)], name: &str) -> Option<T> {
+    table.iter().find(|(names, _)| names.split(", ").any(|listed_name| listed_name == name)).map(|(_, value)| *value)
 }
 
 impl Dialect {
-    pub fn named(&self, native: &str) -> Named {
+    pub fn named(&self, native: &str) -> ParsedType {
         let whole = native.to_lowercase();
         let (before, rest) = whole.split_once(['(', '<']).unwrap_or((&whole, ")"));
         let (inside, after) = rest.rsplit_once([')', '>']).unwrap_or_default();
         let words: Vec<&str> = before.split_whitespace().chain(after.split_whitespace()).collect();
-        let starts = (1..=words.len()).rev().map(|count| words[..count].join(" "));
-        let names: Vec<String> = [whole.clone()].into_iter().chain(starts).chain(["*".into()]).collect();
-        let family = names.iter().find_map(|name| among(self.families, name).or_else(|| among(STANDARD, name)));
-        let read = names.iter().find_map(|name| among(self.reads, name)).unwrap_or(|value| value.into());
+        let prefixes = (1..=words.len()).rev().map(|count| words[..count].join(" "));
+        let names: Vec<String> = [whole.clone()].into_iter().chain(prefixes).chain(["*".into()]).collect();
+        let family =
+            names.iter().find_map(|name| find_by_name(self.families, name).or_else(|| find_by_name(STANDARD, name)));
+        let read = names.iter().find_map(|name| find_by_name(self.reads, name)).unwrap_or(|value| value.into());
         let numbers =
             inside.split(',').map_while(|argument| argument.split_whitespace().next()?.parse().ok()).collect();
-        Named {
+        ParsedType {
             base: words.first().copied().unwrap_or_default().into(),
             numbers,
             family: family.unwrap_or(Other),
@@ -98,20 +99,23 @@ impl Dialect {
     }
 }
 
-impl Named {
-    /// How many digits a time has after its seconds.
+impl ParsedType {
+    /// Returns the number of fractional-second digits of a time or timestamp type.
     pub fn second_digits(&self) -> Option<usize> {
-        let (Time(usual) | Timestamp(usual) | Zoned(usual)) = self.family else { return None };
-        Some(self.numbers.first().map_or(usual.into(), |&digits| digits as usize))
+        let (Time(default_digits) | Timestamp(default_digits) | Zoned(default_digits)) = self.family else {
+            return None;
+        };
+        Some(self.numbers.first().map_or(default_digits.into(), |&digits| digits as usize))
     }
 
-    /// Whether it can be neither sorted nor indexed in most systems.
+    /// Whether most systems can neither sort nor index this type.
     pub fn is_large(&self) -> bool {
         matches!(self.family, Text | Json | Markup | Geometry | Other)
             || matches!(self.family, Bytes | Varchar) && self.numbers.first().is_none_or(|&size| size > 32_767)
     }
 
-    /// All that a whole `NUMBER` can take. It is read as an integer while its values allow.
+    /// Returns the full range of a `NUMBER` with no scale. Such a column is read as an integer as long as its values
+    /// fit.
     pub fn capacity(&self) -> Option<Type> {
         let (Number, &[digits] | &[digits, 0]) = (self.family, &self.numbers[..]) else { return None };
         Some(Type::decimal(digits, 0))
@@ -149,7 +153,7 @@ impl Named {
             (Bytes | Geometry, _) => Type::BYTES,
             (Date, _) => Type::Date,
             (Time(_), _) => Type::Time { unit },
-            // Nanoseconds reach only from 1677 to 2262, so they wait for a value that needs them.
+            // Nanoseconds cover only the years 1677 to 2262, so the type widens to them only when a value needs them.
             (Timestamp(_), _) => Type::Timestamp { unit: Unit::Microsecond, zone: None },
             (Zoned(_), _) => Type::Timestamp { unit: Unit::Microsecond, zone: Some("UTC".into()) },
             (Markup | IpAddress | Other, _) => Type::Other,
@@ -170,58 +174,58 @@ pub fn widen(ty: &Type, text: &[u8]) -> Option<Type> {
         {
             Some(Type::Timestamp { unit: Unit::Nanosecond, zone })
         }
-        // It is both too fine for microseconds and too far for nanoseconds.
+        // The value is too precise for microseconds, and out of range for nanoseconds.
         Type::Timestamp { .. } => veilflow_connectors::parse::date(text.get(..10)?).map(|_| Type::Other),
         _ => None,
     }
 }
 
-/// For the result of a user's query, in which a date that is not in the calendar is shown as text.
+/// Like [`widen`], for the result of a user's query, in which an invalid date is shown as text.
 pub fn widen_result(ty: &Type, text: &[u8]) -> Option<Type> {
     widen(ty, text)
         .or_else(|| matches!(ty, Type::Date | Type::Timestamp { .. } | Type::Json | Type::Uuid).then_some(Type::TEXT))
 }
 
-/// The types for columns that come from another system. Where there is none, the value goes as text.
+/// The type names for columns that come from another system. A value that has no matching type is stored as text.
 pub struct TypeNames {
     pub boolean: &'static str,
-    /// Of 8, 16, 32 and 64 bits.
+    /// The integer types of 8, 16, 32 and 64 bits.
     pub signed: [&'static str; 4],
     pub unsigned: Option<[&'static str; 4]>,
     pub floats: [&'static str; 2],
     pub has_nan: bool,
-    /// With the maximum precision and the maximum scale.
+    /// The decimal type, its maximum precision and its maximum scale.
     pub decimal: (fn(precision: u8, scale: u8) -> String, u8, u8),
     pub numeric: &'static str,
-    /// With the maximum number of characters.
+    /// The varchar type, and its maximum length in characters.
     pub varchar: (fn(chars: u32) -> String, u32),
-    /// The most characters in all the varchars of a row.
+    /// The maximum total length of all the varchar columns in a row.
     pub most_row_chars: u32,
     pub text: &'static str,
-    /// For a key: what follows the type of text that is to be compared exactly.
+    /// The clause that makes a text key column compare exactly.
     pub exact_collation: &'static str,
     pub bytes: &'static str,
-    /// For a key.
+    /// The binary type for a key column.
     pub short_bytes: &'static str,
     pub json: Option<&'static str>,
     pub uuid: Option<&'static str>,
     pub date: &'static str,
     pub time: Option<fn(digits: u8) -> String>,
     pub timestamp: fn(digits: u8) -> String,
-    /// Without it, a moment is kept as its time in UTC.
+    /// The timestamp type with a time zone. Without it, an instant is stored as its time in UTC.
     pub zoned: Option<fn(digits: u8) -> String>,
-    /// The most digits after the seconds.
+    /// The maximum number of fractional-second digits.
     pub second_digits: u8,
-    /// The default of a large object, if it can have one.
+    /// Writes the default of a large object column, if such a column can have one.
     pub large_default: Option<Expression>,
     /// The default for the current time, in a column of this precision and type.
     pub now: fn(digits: usize, ty: &str) -> String,
-    /// What follows a column that may be NULL, where that is not the default.
+    /// The clause that marks a column as nullable, in systems where that is not the default.
     pub nullable: &'static str,
 }
 
-/// What a key's column gets, if its own system set no bound.
-const KEY_CHARS: u32 = 255;
+/// The length of a text key column that has no length limit in its source.
+const DEFAULT_KEY_CHARS: u32 = 255;
 
 impl TypeNames {
     pub const STANDARD: Self = Self {
@@ -255,33 +259,35 @@ impl TypeNames {
     }
 
     pub fn of(&self, ty: &Type, is_key: bool) -> String {
-        let timed = |name: fn(u8) -> String, unit: Unit| {
+        let with_precision = |name: fn(u8) -> String, unit: Unit| {
             let digits = if unit == Unit::Nanosecond { self.second_digits } else { self.second_digits.min(6) };
             name(digits)
         };
-        let place = |bits: u8| bits.max(8).ilog2() as usize - 3;
+        let width_index = |bits: u8| bits.max(8).ilog2() as usize - 3;
         match *ty {
             Type::Boolean => self.boolean.into(),
-            Type::Integer { bits, signed: true } => self.signed[place(bits)].into(),
-            Type::Integer { bits, .. } if let Some(names) = self.unsigned => names[place(bits)].into(),
+            Type::Integer { bits, signed: true } => self.signed[width_index(bits)].into(),
+            Type::Integer { bits, .. } if let Some(names) = self.unsigned => names[width_index(bits)].into(),
             Type::Integer { bits: 64, .. } => self.of(&Type::decimal(20, 0), is_key),
-            Type::Integer { bits, .. } => self.signed[place(bits) + 1].into(),
+            Type::Integer { bits, .. } => self.signed[width_index(bits) + 1].into(),
             Type::Float { bits } => self.floats[usize::from(bits > 32)].into(),
             Type::Decimal { precision, scale } if precision <= self.decimal.1 && scale <= self.decimal.2 => {
                 (self.decimal.0)(precision, scale)
             }
             Type::Decimal { .. } => self.varchar(80),
             Type::Numeric => self.numeric.into(),
-            Type::Text { max_chars: Some(most), .. } if (1..=self.varchar.1).contains(&most) => self.varchar(most),
-            Type::Enum => self.varchar(KEY_CHARS),
+            Type::Text { max_chars: Some(length), .. } if (1..=self.varchar.1).contains(&length) => {
+                self.varchar(length)
+            }
+            Type::Enum => self.varchar(DEFAULT_KEY_CHARS),
             Type::Uuid => self.uuid.map_or_else(|| self.varchar(36), String::from),
             Type::Bytes { .. } => if is_key { self.short_bytes } else { self.bytes }.into(),
             Type::Date => self.date.into(),
-            Type::Time { unit } if let Some(name) = self.time => timed(name, unit),
+            Type::Time { unit } if let Some(name) = self.time => with_precision(name, unit),
             Type::Time { .. } | Type::Duration { .. } => self.varchar(32),
-            Type::Timestamp { unit, zone: Some(_) } => timed(self.zoned.unwrap_or(self.timestamp), unit),
-            Type::Timestamp { unit, .. } => timed(self.timestamp, unit),
-            _ if is_key => self.varchar(KEY_CHARS),
+            Type::Timestamp { unit, zone: Some(_) } => with_precision(self.zoned.unwrap_or(self.timestamp), unit),
+            Type::Timestamp { unit, .. } => with_precision(self.timestamp, unit),
+            _ if is_key => self.varchar(DEFAULT_KEY_CHARS),
             Type::Json | Type::List { .. } | Type::Struct { .. } | Type::Map { .. } => {
                 self.json.unwrap_or(self.text).into()
             }

@@ -1,4 +1,4 @@
-//! The commit of a system that has no transaction over several tables.
+//! Commits table by table, for systems that have no transaction over several tables.
 
 use async_trait::async_trait;
 
@@ -6,42 +6,42 @@ use super::Action;
 use crate::error::refuse_blocking;
 use crate::{Committed, Concern, Error, Load, Mode, Receipt, Result, failpoint, total_rows};
 
-/// How one table is to be written. `details` has what only its system understands.
+/// How one table will be written. `details` holds what is specific to the system.
 #[derive(Clone)]
 pub struct Placement<Details> {
-    /// In the names and types that the system has.
+    /// The load, with the target system's names and types.
     pub load: Load,
     pub action: Action,
     pub mask_record: Option<String>,
     pub details: Details,
 }
 
-/// A placement for each load, and what was found on the way.
+/// A placement for each load, and the errors and warnings from inspecting the target.
 pub type Inspection<Details> = (Vec<Placement<Details>>, Vec<Concern>);
 
-/// The steps of which such a commit is made. `index` is the place of a table among the run's loads.
+/// The steps of a table-by-table commit. `index` is the table's position among the run's loads.
 #[async_trait]
 pub trait TableByTable: Sync {
     type Details: Send + Sync;
 
-    /// Fails if another run may have taken the target.
+    /// Fails if another run may have acquired the target's lock.
     async fn confirm_lock(&self) -> Result<()>;
 
-    /// Looks at the target as it is now.
+    /// Inspects the current state of the target.
     async fn inspect(&self) -> Result<Inspection<Self::Details>>;
 
-    /// Does what can be done for a table, and can fail, before any is changed.
+    /// Does the steps for a table that can fail and that can be done before any table is changed.
     async fn get_ready(&self, _index: usize, _placement: &Placement<Self::Details>) -> Result<()> {
         Ok(())
     }
 
-    /// Makes the table in one step, which fails if the name is taken.
+    /// Creates the table atomically. Fails if the name is already in use.
     async fn create(&self, index: usize, placement: &Placement<Self::Details>) -> Result<()>;
 
-    /// Does the rest of the table's action. Returns how many of the rows were there already.
+    /// Completes the table's action. Returns how many of the new rows were already in the table.
     async fn fill(&self, index: usize, placement: &Placement<Self::Details>) -> Result<u64>;
 
-    /// Takes away a table that [`Self::create`] has made.
+    /// Drops a table that [`Self::create`] created.
     async fn undo_create(&self, index: usize, placement: &Placement<Self::Details>) -> Result<()>;
 }
 
@@ -66,7 +66,7 @@ pub async fn commit_table_by_table<System: TableByTable>(
         system.get_ready(index, placement).await.map_err(|error| error.in_table(&placement.load.table.name))?;
     }
     system.confirm_lock().await?;
-    // New tables go first, as they can be taken back.
+    // New tables go first, because they can be dropped again if a later table fails.
     let mut order: Vec<_> = placements.iter().enumerate().collect();
     order.sort_by_key(|(_, placement)| placement.action != Action::Create);
     let mut created = Vec::new();
@@ -108,7 +108,7 @@ mod tests {
 
     /// Records each step, and fails the one that `failing` names.
     struct Recorder {
-        found: Vec<Action>,
+        actions_at_commit: Vec<Action>,
         failing: &'static str,
         steps: Mutex<Vec<String>>,
     }
@@ -122,8 +122,9 @@ mod tests {
     }
 
     fn placements(actions: &[Action]) -> Vec<Placement<()>> {
-        let place = |&action| Placement { load: Load::of(Table::default()), action, mask_record: None, details: () };
-        actions.iter().map(place).collect()
+        let placement =
+            |&action| Placement { load: Load::of(Table::default()), action, mask_record: None, details: () };
+        actions.iter().map(placement).collect()
     }
 
     #[async_trait]
@@ -135,7 +136,7 @@ mod tests {
         }
 
         async fn inspect(&self) -> Result<Inspection<()>> {
-            Ok((placements(&self.found), Vec::new()))
+            Ok((placements(&self.actions_at_commit), Vec::new()))
         }
 
         async fn create(&self, index: usize, _: &Placement<()>) -> Result<()> {
@@ -153,22 +154,22 @@ mod tests {
 
     const PREPARED: [Action; 3] = [Action::Add, Action::Create, Action::Create];
 
-    fn steps(found: [Action; 3], failing: &'static str) -> (bool, String) {
-        let system = Recorder { found: found.into(), failing, steps: Mutex::default() };
+    fn steps(actions_at_commit: [Action; 3], failing: &'static str) -> (bool, String) {
+        let system = Recorder { actions_at_commit: actions_at_commit.into(), failing, steps: Mutex::default() };
         let receipts = vec![Vec::new(); 3];
         let outcome = block_on(commit_table_by_table(&system, &placements(&PREPARED), Mode::Append, &receipts));
         (outcome.is_ok(), system.steps.into_inner().unwrap().join(", "))
     }
 
     #[test]
-    fn new_tables_go_first_and_only_those_that_were_made_are_taken_back() {
+    fn new_tables_go_first_and_only_created_tables_are_dropped_on_failure() {
         assert_eq!(steps(PREPARED, ""), (true, "create 1, fill 1, create 2, fill 2, fill 0".into()));
         assert_eq!(steps(PREPARED, "create 2"), (false, "create 1, fill 1, create 2, undo 1".into()));
         assert_eq!(steps(PREPARED, "fill 2"), (false, "create 1, fill 1, create 2, fill 2, undo 1, undo 2".into()));
     }
 
     #[test]
-    fn nothing_is_done_without_the_lock_or_after_a_table_has_come_or_gone() {
+    fn nothing_is_written_without_the_lock_or_after_a_concurrent_create_or_drop() {
         assert_eq!(steps(PREPARED, "lock"), (false, String::new()));
         assert_eq!(steps([Action::Add, Action::Create, Action::Add], ""), (false, String::new()));
         assert_eq!(steps([Action::Create; 3], ""), (false, String::new()));

@@ -1,4 +1,4 @@
-//! What a load does to one table, given its mode and what the target has under that name.
+//! Decides what a load does to one table, from the load mode and the state of that table in the target.
 
 use std::fmt::Display;
 
@@ -8,7 +8,7 @@ pub enum TableState {
     Missing,
     View,
     Empty,
-    /// `mask_record` is what the target has kept of [`RunStamp::mask_record`].
+    /// `mask_record` is the [`RunStamp::mask_record`] that the target has stored for the table.
     HoldsRows {
         mask_record: Option<String>,
     },
@@ -22,18 +22,18 @@ impl TableState {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// Makes the table. It fails if someone else has made one of that name.
+    /// Creates the table. This fails if someone else has created one with that name.
     Create,
-    /// The new rows take the place of all that the table has.
+    /// The new rows replace all existing rows.
     Replace,
-    /// The new rows go beside or over those that the table has. That holds for an empty one too, as others may be
-    /// about to write to it.
+    /// The new rows are added to the existing rows, or update them. This also applies to an empty table, because other
+    /// sessions may be about to write to it.
     Add,
 }
 
 pub struct Decision {
     pub action: Action,
-    /// What the target is to record of how the table's rows are masked.
+    /// The mask record that the target must store for the table.
     pub mask_record: Option<String>,
     pub concerns: Vec<Concern>,
 }
@@ -63,11 +63,11 @@ pub fn decide(work: &Work, load: &Load, name: impl Display, state: TableState) -
     Decision { action, mask_record, concerns: Vec::from_iter(concern) }
 }
 
-/// Refuses to add rows to `subject` that are masked otherwise than those it has.
+/// Refuses to add rows to `subject` that are masked differently from its existing rows.
 fn mask_conflict(work: &Work, load: &Load, subject: &str, mask_record: &str) -> Option<Concern> {
     let recorded = RunStamp::of_mask_record(Some(mask_record));
-    let version = recorded.mask_version.unwrap_or(1);
-    let Some(present) = work.stamp.mask_version else {
+    let recorded_version = recorded.mask_version.unwrap_or(1);
+    let Some(current_version) = work.stamp.mask_version else {
         // The rows of a masked archive need no mask.
         return (!load.table.columns.iter().any(|column| column.is_masked)).then(|| {
             let message = format!("{subject} was masked, and this flow has no `mask`");
@@ -75,11 +75,11 @@ fn mask_conflict(work: &Work, load: &Load, subject: &str, mask_record: &str) -> 
         });
     };
     work.key_conflict(subject, recorded.key_fingerprint.as_deref()).or_else(|| {
-        let help = "load it afresh, once, with mode `replace`";
-        if version > present {
+        let help = "reload it once with mode `replace`";
+        if recorded_version > current_version {
             return Some(Concern::error(format!("{subject} was masked by a later release"), help));
         }
-        let column = load.table.columns.iter().find(|column| column.mask_version > version)?;
+        let column = load.table.columns.iter().find(|column| column.mask_version > recorded_version)?;
         Some(Concern::error(
             format!("{subject} was masked by a release in which the rule of {} gave other values", column.name),
             help,
@@ -119,8 +119,8 @@ mod tests {
     }
 
     #[test]
-    fn rows_are_added_only_to_those_that_were_masked_alike() {
-        for (record, rule_version, refusal) in [
+    fn rows_are_added_only_to_a_table_that_was_masked_the_same_way() {
+        for (record, rule_version, expected_error) in [
             ("ours/2", 2, None),
             ("ours", 1, None),
             ("ours", 2, Some("the rule of email gave other values")),
@@ -128,8 +128,9 @@ mod tests {
             ("theirs/2", 1, Some("another key")),
         ] {
             let concerns = decision(Mode::Merge, masked_with(record), rule_version).concerns;
-            let found = concerns.first().map(|concern| refusal.is_some_and(|words| concern.message.contains(words)));
-            assert_eq!(found, refusal.map(|_| true), "{record}");
+            let is_expected_error =
+                concerns.first().map(|concern| expected_error.is_some_and(|words| concern.message.contains(words)));
+            assert_eq!(is_expected_error, expected_error.map(|_| true), "{record}");
             let replaced = decision(Mode::Replace, masked_with(record), rule_version);
             assert!(replaced.concerns.is_empty() && replaced.mask_record.as_deref() == Some("ours/2"));
         }

@@ -1,4 +1,4 @@
-//! The rules of a load that every target shares.
+//! Holds the load logic that all targets share.
 
 mod commit;
 mod decision;

@@ -1,10 +1,11 @@
-//! A server's errors as ours. Their text may quote a value, and so is passed on only where it is known not to.
+//! Converts a server's errors to Veilflow's. The server's text may quote a cell value, so it is shown only for the
+//! kinds of error that are known not to.
 
 use crate::{Error, Outage};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Refusal {
-    /// Of a statement itself, or of a login.
+    /// The statement itself, or a login, was rejected.
     Statement,
     Rights,
     Locked,
@@ -14,18 +15,19 @@ pub enum Refusal {
     Null,
     Constraint,
     Value,
-    /// By the database's own code, in words of its own.
+    /// A trigger or a routine raised the error, with a custom message.
     Raised,
     Unknown,
 }
 
 impl Refusal {
-    /// For an error of a statement that neither carries nor reads values, whose text can always be shown.
+    /// Reclassifies the error of a statement that neither sends nor reads values, so that its text is always safe to
+    /// show.
     pub fn of_definition(self) -> Self {
         if matches!(self, Self::Rights | Self::Locked | Self::Full | Self::Lost) { self } else { Self::Statement }
     }
 
-    /// By the standard's five-character state.
+    /// Classifies an error by its five-character SQLSTATE.
     pub fn of_state(state: &str) -> Self {
         match (state.get(..2).unwrap_or_default(), state) {
             (_, "42501") => Self::Rights,
@@ -47,13 +49,13 @@ impl Refusal {
         self.error_about(None, code, text)
     }
 
-    /// The same, where the server has named the column, key or constraint.
+    /// Like [`Self::error`], with the column, key or constraint that the server named.
     pub fn error_about(self, name: Option<&str>, code: impl std::fmt::Display, text: &str) -> Error {
-        let (what, help) = match self {
+        let (cause, help) = match self {
             Self::Statement => (text.trim(), "check the flow's names and SQL, and the table's definition"),
             Self::Rights => (text.trim(), "grant that right, or use another user"),
             Self::Locked => ("another session holds a lock", "run again later, or raise `target.lock_timeout`"),
-            Self::Full => ("the server is out of space or memory", "free some, and run again"),
+            Self::Full => ("the server is out of space or memory", "free some space or memory, and run again"),
             Self::Lost => ("the connection or its transaction was lost", "check the server, and run again"),
             Self::Duplicate => return Error::duplicate(format!("two rows have the same key ({code})"), name),
             Self::Null => return Error::breach(format!("a NOT NULL column is given NULL ({code})"), name),
@@ -64,12 +66,12 @@ impl Refusal {
                 "see the triggers of the table; their message is not shown, as it may quote a value",
             ),
             Self::Unknown => {
-                let opening = text.split(|c: char| !(c.is_ascii_alphabetic() || " ,-_/".contains(c))).next();
-                let message = format!("the server refused: {}... ({code})", opening.unwrap_or_default().trim());
+                let safe_prefix = text.split(|c: char| !(c.is_ascii_alphabetic() || " ,-_/".contains(c))).next();
+                let message = format!("the server refused: {}... ({code})", safe_prefix.unwrap_or_default().trim());
                 return Error::new(message, "the rest of its message is not shown, as it may quote a value");
             }
         };
         let outage = (self == Self::Locked).then_some(Outage::Locked);
-        Error { is_transient: self == Self::Lost, outage, ..Error::new(format!("{what} ({code})"), help) }
+        Error { is_transient: self == Self::Lost, outage, ..Error::new(format!("{cause} ({code})"), help) }
     }
 }

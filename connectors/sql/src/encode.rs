@@ -1,4 +1,4 @@
-//! Values as the text that a database is given, after a check that its column will hold them exactly.
+//! Encodes values as the text that is sent to a database, and checks that each target column can store them exactly.
 
 use arrow::array::{ArrayRef, AsArray, BinaryArray, RecordBatch};
 use arrow::datatypes::DataType;
@@ -8,7 +8,7 @@ use veilflow_connectors::{Column, Error, Form, Load, Result, Test, Type};
 
 use crate::Dialect;
 
-/// Some rows, column by column: bytes as they are, and all else as text.
+/// A batch of rows, by column. Binary values are unchanged, and all others are text.
 pub struct Parcel {
     pub rows: usize,
     pub columns: Vec<BinaryArray>,
@@ -25,31 +25,31 @@ impl Parcel {
     pub fn of(batch: &RecordBatch, load: &Load, columns: &[Column], dialect: &Dialect) -> Result<Self> {
         let pairs = load.carried().zip(&load.columns).zip(columns);
         let cells = batch.columns().iter().zip(pairs).map(|(values, ((from, carried), to))| {
-            let cells = cells(values, from, carried.form, to, dialect)?;
+            let cells = encode_column(values, from, carried.form, to, dialect)?;
             let native = |column: &'_ Column| column.native_in(dialect.system).map(|native| native.type_name.clone());
-            let flaw = (carried.form == Form::Neutral || native(from) != native(to))
-                .then(|| flaw(&cells, from, carried.form, to, dialect));
-            flaw.flatten().map_or(Ok(cells), |flaw| {
+            let problem = (carried.form == Form::Neutral || native(from) != native(to))
+                .then(|| find_unstorable(&cells, from, carried.form, to, dialect));
+            problem.flatten().map_or(Ok(cells), |problem| {
                 let label = load.table.name.label(&from.name);
                 let ty = native(to).unwrap_or_default();
                 let help = "create the target's table with a type that holds it, or mask or exclude the column";
-                Err(Error::new(format!("{label} has {flaw}, which {} cannot hold as {ty}", dialect.title), help))
+                Err(Error::new(format!("{label} has {problem}, which {} cannot hold as {ty}", dialect.title), help))
             })
         });
         Ok(Self { rows: batch.num_rows(), columns: cells.collect::<Result<_>>()? })
     }
 }
 
-fn cells(values: &ArrayRef, from: &Column, form: Form, to: &Column, dialect: &Dialect) -> Result<BinaryArray> {
+fn encode_column(values: &ArrayRef, from: &Column, form: Form, to: &Column, dialect: &Dialect) -> Result<BinaryArray> {
     let cast = |ty: Type| texts(&exact_cast(&exact_cast(values, &from.ty.arrow())?, &ty.arrow())?, &ty);
-    let is_flag = to.ty.is_exact_number() || to.ty == Type::Boolean && dialect.types.boolean != "BOOLEAN";
+    let is_numeric_boolean = to.ty.is_exact_number() || to.ty == Type::Boolean && dialect.types.boolean != "BOOLEAN";
     let texts = match (&from.ty, &to.ty) {
         _ if form == Form::Verbatim => return Ok(values.as_binary().clone()),
         (Type::Bytes { .. }, _) | (Type::Uuid, Type::Bytes { .. }) => {
             return Ok(exact_cast(values, &DataType::Binary)?.as_binary().clone());
         }
-        (Type::Boolean, _) if is_flag => cast(Type::signed(8))?,
-        // Its shortest text would be read as a double, and could round to another.
+        (Type::Boolean, _) if is_numeric_boolean => cast(Type::signed(8))?,
+        // The shortest text of a narrower float would be parsed as a double, and could round to a different value.
         (Type::Float { .. }, Type::Float { .. }) => cast(Type::Float { bits: 64 })?,
         (&Type::Timestamp { unit, zone: Some(_) }, Type::Timestamp { zone, .. })
             if zone.is_none() || dialect.types.zoned.is_none() =>
@@ -62,16 +62,23 @@ fn cells(values: &ArrayRef, from: &Column, form: Form, to: &Column, dialect: &Di
     Ok(texts.into())
 }
 
-/// What some value has that the column would round, cut or refuse.
-fn flaw(cells: &BinaryArray, source: &Column, form: Form, to: &Column, dialect: &Dialect) -> Option<&'static str> {
+/// Describes a value that the target column would round, truncate or reject, if there is one.
+fn find_unstorable(
+    cells: &BinaryArray,
+    source: &Column,
+    form: Form,
+    to: &Column,
+    dialect: &Dialect,
+) -> Option<&'static str> {
     let any =
         |is_wrong: &dyn Fn(&str) -> bool| cells.iter().flatten().any(|cell| str::from_utf8(cell).is_ok_and(is_wrong));
     let from = &source.ty;
-    let is_foreign = source.native_in(dialect.system).is_none();
-    let named = to.native.as_ref().map(|native| dialect.named(&native.type_name));
-    let digits = named.as_ref().and_then(|named| named.second_digits());
+    let is_from_other_system = source.native_in(dialect.system).is_none();
+    let parsed_type = to.native.as_ref().map(|native| dialect.named(&native.type_name));
+    let digits = parsed_type.as_ref().and_then(|parsed| parsed.second_digits());
     let is_temporal = matches!(from, Type::Date | Type::Timestamp { .. }) && form == Form::Neutral;
-    let is_far = |text: &str| text.as_bytes().get(4) != Some(&b'-') || is_foreign && text.starts_with("0000");
+    let is_out_of_range =
+        |text: &str| text.as_bytes().get(4) != Some(&b'-') || is_from_other_system && text.starts_with("0000");
     match to.ty {
         Type::Float { .. } if !dialect.types.has_nan && any(&|text| !text.ends_with(|c: char| c.is_ascii_digit())) => {
             Some("NaN or an infinity")
@@ -85,13 +92,13 @@ fn flaw(cells: &BinaryArray, source: &Column, form: Form, to: &Column, dialect: 
             any(&is_rounded).then_some("a number with too many digits")
         }
         Type::Integer { .. } | Type::Decimal { .. } if !to.ty.holds(from) => {
-            let ty = named.and_then(|named| named.capacity()).unwrap_or_else(|| to.ty.clone());
-            any(&|text| !is_plain(text) || !ty.admits(text)).then_some("a number that is too large or too fine")
+            let ty = parsed_type.and_then(|parsed| parsed.capacity()).unwrap_or_else(|| to.ty.clone());
+            any(&|text| !is_plain(text) || !ty.admits(text)).then_some("a number that is too large or too precise")
         }
-        Type::Text { max_chars: Some(most), .. } => {
-            any(&|text| text.len() > most as usize && !to.ty.admits(text)).then_some("a text that is too long")
+        Type::Text { max_chars: Some(length), .. } => {
+            any(&|text| text.len() > length as usize && !to.ty.admits(text)).then_some("a text that is too long")
         }
-        Type::Date | Type::Timestamp { .. } if is_temporal && any(&is_far) => {
+        Type::Date | Type::Timestamp { .. } if is_temporal && any(&is_out_of_range) => {
             Some("a date outside the years 1 to 9999")
         }
         Type::Date if matches!(from, Type::Timestamp { .. }) => {
@@ -100,7 +107,7 @@ fn flaw(cells: &BinaryArray, source: &Column, form: Form, to: &Column, dialect: 
         }
         _ => {
             let test = Test::SecondDigits(digits?);
-            any(&|text| !test.admits(text.trim_end_matches('0'))).then_some("a time that is too fine")
+            any(&|text| !test.admits(text.trim_end_matches('0'))).then_some("a time that is too precise")
         }
     }
 }
