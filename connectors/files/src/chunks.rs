@@ -1,30 +1,30 @@
-//! Deals the pieces of a table's files into chunks.
+//! Groups the pieces of a table's files into chunks.
 
 use veilflow_connectors::{Budget, Chunk, Part};
 
 use crate::data_file::Piece;
 
-/// If it `joins_files`, many small ones go into one chunk, and so into one file of a target.
-pub fn of(files: &[&[Piece]], joins_files: bool, budget: Budget) -> Vec<Chunk> {
+/// With `joins_files`, many small files share one chunk, and so become one file in a target.
+pub fn plan(files: &[&[Piece]], joins_files: bool, budget: Budget) -> Vec<Chunk> {
     let total = |pieces: &[Piece], part: fn(&Piece) -> u64| pieces.iter().map(part).fold(0, u64::saturating_add);
     let sizes: Vec<u64> = files.iter().map(|pieces| total(pieces, |piece| piece.bytes)).collect();
     let chunk_bytes = budget.chunk_bytes(sizes.iter().copied().fold(0, u64::saturating_add));
-    let most_files = if joins_files { files.len() / budget.chunks_of_a_table() } else { 1 };
+    let max_files = if joins_files { files.len() / budget.chunks_of_a_table() } else { 1 };
     let mut chunks = Vec::new();
     let mut file = 0;
     while file < files.len() {
-        let mut room = Some(chunk_bytes);
+        let mut free_bytes = Some(chunk_bytes);
         let fits = |bytes: &&u64| {
-            room = room.and_then(|room| room.checked_sub(**bytes));
-            room.is_some()
+            free_bytes = free_bytes.and_then(|free_bytes| free_bytes.checked_sub(**bytes));
+            free_bytes.is_some()
         };
-        let count = sizes[file..].iter().take(most_files).take_while(fits).count();
+        let count = sizes[file..].iter().take(max_files).take_while(fits).count();
         if count > 1 {
             let rows = files[file..file + count].iter().map(|pieces| total(pieces, |piece| piece.rows));
             let part = Part::Files { start: file, end: file + count };
             chunks.push(Chunk { part, estimated_rows: rows.fold(0, u64::saturating_add) });
         } else {
-            cut(file, files[file], chunk_bytes, &mut chunks);
+            split_file(file, files[file], chunk_bytes, &mut chunks);
         }
         file += count.max(1);
     }
@@ -32,8 +32,10 @@ pub fn of(files: &[&[Piece]], joins_files: bool, budget: Budget) -> Vec<Chunk> {
     chunks
 }
 
-fn cut(file: usize, pieces: &[Piece], chunk_bytes: u64, chunks: &mut Vec<Chunk>) {
-    let (mut start, mut bytes, mut rows) = (0, 0u64, 0u64);
+fn split_file(file: usize, pieces: &[Piece], chunk_bytes: u64, chunks: &mut Vec<Chunk>) {
+    let mut start = 0;
+    let mut bytes = 0u64;
+    let mut rows = 0u64;
     for (piece, end) in pieces.iter().zip(1..) {
         (bytes, rows) = (bytes.saturating_add(piece.bytes), rows.saturating_add(piece.rows));
         if bytes.saturating_add(piece.bytes) > chunk_bytes || end == pieces.len() {

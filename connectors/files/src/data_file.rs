@@ -1,4 +1,4 @@
-//! One file of a table, whatever its format.
+//! Describes one file of a table in any format, and converts its batches to a scan's types.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -16,48 +16,48 @@ use veilflow_connectors::{Budget, Column, Concern, Error, Result, Scan, Table, T
 use crate::blob::Blob;
 use crate::{Format, Store};
 
-pub type Reader = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+pub type BatchIter = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
-/// A part of a file that can be read by itself.
+/// A part of a file that can be read independently.
 #[derive(Clone)]
 pub struct Piece {
-    /// In the format's own terms.
+    /// The unit depends on the format: bytes, rows or batches.
     pub range: Range<u64>,
     pub bytes: u64,
     pub rows: u64,
-    /// Whether it has at most `rows`. If not, that is a guess.
+    /// Whether `rows` is an upper bound. Otherwise it is an estimate.
     pub is_counted: bool,
 }
 
 impl Piece {
-    /// All of a file that can only be read from its start.
+    /// A single piece for a file that can only be read from its start.
     pub fn whole(blob: &Blob, estimated_rows: u64) -> Self {
         Self { range: 0..blob.len, bytes: blob.len, rows: estimated_rows, is_counted: false }
     }
 
-    /// How many ids are set aside for its rows.
-    pub fn ids(&self) -> u64 {
+    /// How many row ids are reserved for the piece.
+    pub fn id_count(&self) -> u64 {
         if self.is_counted { self.rows } else { 1 << 40 }
     }
 }
 
-/// What a format's reader has learnt of a file.
-pub trait Contents: Send + Sync {
+/// An opened file: its metadata, and the code that reads its format.
+pub trait FormatReader: Send + Sync {
     fn columns(&self) -> &[Column];
 
-    /// What the user should know of how it is read.
+    /// Warnings about how the file is interpreted.
     fn concerns(&self) -> &[Concern] {
         &[]
     }
 
-    /// What a reader must hold at once, where the file leaves it no choice.
-    fn held_bytes(&self) -> u64 {
+    /// The size of the largest unit that must be in memory at once, such as a stripe or a batch.
+    fn min_memory_bytes(&self) -> u64 {
         0
     }
 
     fn pieces(&self, blob: &Blob) -> Result<Vec<Piece>>;
 
-    /// The scan has only columns of this file. `window` has the rows to read, counted from the first of the pieces.
+    /// The scan contains only columns of this file. `window` selects rows, counted from the start of the first piece.
     fn read(
         &self,
         blob: Blob,
@@ -65,7 +65,7 @@ pub trait Contents: Send + Sync {
         pieces: &[Piece],
         window: Option<Range<usize>>,
         budget: Budget,
-    ) -> Result<Reader>;
+    ) -> Result<BatchIter>;
 
     /// Whether a text column is stored as a dictionary.
     fn is_dictionary(&self, _name: &str) -> bool {
@@ -78,64 +78,64 @@ pub trait Contents: Send + Sync {
 }
 
 #[derive(Clone)]
-pub enum Whereabouts {
-    Listed(Store, ObjectMeta),
-    /// A private copy, which has no name to be opened by.
-    Held(Blob),
+pub enum FileLocation {
+    Stored(Store, ObjectMeta),
+    /// A private temporary copy, which has no path and so stays open.
+    Temporary(Blob),
 }
 
-impl Whereabouts {
+impl FileLocation {
     pub async fn open(&self) -> Result<Blob> {
         match self {
-            Self::Listed(store, object) => Blob::open(store, object).await,
-            Self::Held(blob) => Ok(blob.clone()),
+            Self::Stored(store, object) => Blob::open(store, object).await,
+            Self::Temporary(blob) => Ok(blob.clone()),
         }
     }
 
     pub fn name(&self) -> &str {
         match self {
-            Self::Listed(_, object) => object.location.as_ref(),
-            Self::Held(blob) => &blob.name,
+            Self::Stored(_, object) => object.location.as_ref(),
+            Self::Temporary(blob) => &blob.name,
         }
     }
 }
 
 pub struct DataFile {
-    pub whereabouts: Whereabouts,
+    pub location: FileLocation,
     pub format: Format,
-    pub contents: Arc<dyn Contents>,
-    /// The checksum that the manifest gives.
+    pub reader: Arc<dyn FormatReader>,
+    /// The checksum from the manifest.
     pub blake3: Option<String>,
-    /// The columns that have one value in all its rows, which its folders name.
-    pub constants: Vec<(String, Option<String>)>,
+    /// The partition columns and their values, from the names of the file's folders.
+    pub partition_values: Vec<(String, Option<String>)>,
     pub pieces: OnceCell<Vec<Piece>>,
 }
 
 impl DataFile {
     pub async fn pieces(&self) -> Result<&[Piece]> {
         let find = async || {
-            let blob = self.whereabouts.open().await?;
-            let contents = self.contents.clone();
-            tokio::task::spawn_blocking(move || contents.pieces(&blob)).await?
+            let blob = self.location.open().await?;
+            let reader = self.reader.clone();
+            tokio::task::spawn_blocking(move || reader.pieces(&blob)).await?
         };
         self.pieces.get_or_try_init(find).await.map(Vec::as_slice)
     }
 
-    /// Its own name for each of a table's columns that it stores. Delta and Hive ignore the case of names, and so
-    /// do those who export CSV.
+    /// For each column of the table, its name in this file, if the file stores it. Case is ignored, because Delta, Hive
+    /// and people who export CSV ignore it.
     pub fn stored_names(&self, table: &Table) -> Vec<Option<&str>> {
-        let stored = || self.contents.columns().iter().map(|column| column.name.as_str());
+        let stored = || self.reader.columns().iter().map(|column| column.name.as_str());
         let exact: HashSet<_> = stored().collect();
         let wanted: HashSet<_> = table.columns.iter().map(|column| column.name.as_str()).collect();
-        let loose: HashMap<_, _> =
+        let by_lowercase: HashMap<_, _> =
             stored().filter(|name| !wanted.contains(name)).map(|name| (name.to_lowercase(), name)).collect();
         let find = |column: &Column| {
-            exact.get(column.name.as_str()).or_else(|| loose.get(&column.name.to_lowercase())).copied()
+            exact.get(column.name.as_str()).or_else(|| by_lowercase.get(&column.name.to_lowercase())).copied()
         };
         table.columns.iter().map(find).collect()
     }
 
-    pub fn lacking<'a>(&self, table: &'a Table) -> impl Iterator<Item = &'a Column> {
+    pub fn missing_columns<'a>(&self, table: &'a Table) -> impl Iterator<Item = &'a Column> {
         table
             .columns
             .iter()
@@ -145,11 +145,11 @@ impl DataFile {
     }
 }
 
-/// Of structs, lists and maps. All that handles their values recurses.
-pub const MOST_DEPTH: usize = 32;
+/// The maximum nesting of structs, lists and maps. The code that handles their values is recursive.
+pub const MAX_DEPTH: usize = 32;
 
 pub fn too_deep(file: &str) -> Error {
-    Error::new(format!("{file} has a column that nests more than {MOST_DEPTH} deep"), "export that column as JSON text")
+    Error::new(format!("{file} has a column that nests more than {MAX_DEPTH} deep"), "export that column as JSON text")
 }
 
 fn nests_within(ty: &DataType, depth: usize) -> bool {
@@ -165,11 +165,12 @@ fn nests_within(ty: &DataType, depth: usize) -> bool {
     depth > 0 && inner.iter().all(|field| nests_within(field.data_type(), depth - 1))
 }
 
-/// The columns of a file that has its own types.
+/// The columns of a file in a typed format.
 pub fn columns_of(schema: &Schema, table: &TableName, file: &str) -> Result<Vec<Column>> {
-    let (mut columns, mut names) = (Vec::new(), HashSet::new());
+    let mut columns = Vec::new();
+    let mut names = HashSet::new();
     for field in schema.fields() {
-        if !nests_within(field.data_type(), MOST_DEPTH) {
+        if !nests_within(field.data_type(), MAX_DEPTH) {
             return Err(too_deep(file));
         }
         let label = table.label(field.name());
@@ -187,14 +188,14 @@ pub fn columns_of(schema: &Schema, table: &TableName, file: &str) -> Result<Vec<
     Ok(columns)
 }
 
-/// [`exact_cast`], which finds the fields of structs by name. One that was added since the file was written is NULL.
-fn evolved(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+/// Like [`exact_cast`], but matches struct fields by name. A field that was added after the file was written is NULL.
+fn cast_by_name(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     let data = || values.to_data().into_builder().data_type(to.clone());
     let built = match (values.data_type(), to) {
         (from, _) if from == to => return Ok(values.clone()),
         (DataType::Struct(stored), DataType::Struct(fields)) => {
             let field = |field: &FieldRef| match best_match(field.name(), 0..stored.len(), |&at| stored[at].name()) {
-                Some(at) => evolved(values.as_struct().column(at), field.data_type()),
+                Some(at) => cast_by_name(values.as_struct().column(at), field.data_type()),
                 None => Ok(new_null_array(field.data_type(), values.len())),
             };
             let columns = fields.iter().map(field).collect::<Result<_>>()?;
@@ -202,11 +203,11 @@ fn evolved(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
                 .map(Into::into)
         }
         (DataType::List(_), DataType::List(item)) => {
-            data().child_data(vec![evolved(values.as_list::<i32>().values(), item.data_type())?.to_data()]).build()
+            data().child_data(vec![cast_by_name(values.as_list::<i32>().values(), item.data_type())?.to_data()]).build()
         }
         (DataType::Map(..), DataType::Map(pair, _)) if let DataType::Struct(fields) = pair.data_type() => {
             let parts = values.as_map().entries().columns().iter().zip(fields);
-            let parts = parts.map(|(part, field)| evolved(part, field.data_type())).collect::<Result<_>>()?;
+            let parts = parts.map(|(part, field)| cast_by_name(part, field.data_type())).collect::<Result<_>>()?;
             StructArray::try_new(fields.clone(), parts, None)
                 .and_then(|pairs| data().child_data(vec![pairs.into()]).build())
         }
@@ -225,7 +226,7 @@ pub fn conform(batch: &RecordBatch, scan: &Scan, budget: Budget) -> Result<Recor
             let row_bytes = |row| values.slice(row, 1).to_data().get_slice_memory_size().unwrap_or(0);
             budget.admit((0..values.len()).map(row_bytes).max().unwrap_or(0), || scan.label(index))?;
         }
-        evolved(values, field.data_type()).map_err(|error| error.within(scan.label(index)))
+        cast_by_name(values, field.data_type()).map_err(|error| error.within(scan.label(index)))
     };
     batch_of(
         scan.schema.clone(),
@@ -239,8 +240,8 @@ pub fn batch_of(schema: Arc<Schema>, columns: Vec<ArrayRef>, rows: usize) -> Res
         .map_err(Error::internal)
 }
 
-/// For a format that cannot skip rows.
-pub fn windowed(mut batches: Reader, window: Option<Range<usize>>) -> Reader {
+/// Keeps only the rows in `window`, for a format that cannot skip rows.
+pub fn slice_rows(mut batches: BatchIter, window: Option<Range<usize>>) -> BatchIter {
     let Some(window) = window else { return batches };
     let mut seen = 0;
     Box::new(std::iter::from_fn(move || {

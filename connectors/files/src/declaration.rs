@@ -1,4 +1,4 @@
-//! The connector's options in a flow, and its connection types on the server.
+//! Declares the connector's options in a flow, and its connection types on the server.
 
 use veilflow_connectors::Accepts::{Choice, List, Text};
 use veilflow_connectors::connection_type::{ConnectionType, Group, Location, Profile, Property};
@@ -32,7 +32,13 @@ const ARCHIVE_KEY: Property = Property::secret("archive_key", "Archive key")
     .hint("Encrypted archives need one of 32 characters or more.")
     .variable("VEILFLOW_ARCHIVE_KEY");
 
-const FOLDER: &[Property] = &[Property::optional("path", "Folder").hint("It is on the server, in files/ of its data folder or in a folder given to --allow-folder. The default is the connection's name."), ARCHIVE_KEY];
+const FOLDER: &[Property] = &[
+    Property::optional("path", "Folder").hint(
+        "It is on the server, in files/ of its data folder or in a folder given to --allow-folder. \
+         The default is the connection's name.",
+    ),
+    ARCHIVE_KEY,
+];
 
 const S3: &[Property] = &[
     BUCKET,
@@ -92,9 +98,9 @@ const fn files(
     ConnectionType { names, label, group: Group::Files, has_tls: false, properties, locate }
 }
 
-/// `bucket` is the property that names it. One of the properties in `credentials` must be given.
+/// `bucket` is the property that holds the bucket's name. At least one property in `credentials` must be set.
 fn bucket(profile: &Profile, scheme: &str, bucket: &str, credentials: &[&str]) -> Result<Location> {
-    // Without any, the store's client would go on to use those of the server's machine.
+    // Without credentials, the store's client would fall back on those of the server's machine.
     if credentials.iter().all(|property| profile.get(property).is_none()) {
         profile.required(credentials[0])?;
     }

@@ -1,4 +1,4 @@
-//! The log of a Delta table: which files hold its rows, and a commit that changes them.
+//! Reads the files of a Delta table from its log, and commits changes to them.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -18,21 +18,22 @@ use veilflow_connectors::kept::{Kept, PROPERTY};
 use veilflow_connectors::{Error, Mode, Result, RunStamp, Table, TableName, WrittenFile};
 
 use crate::data_file::columns_of;
-use crate::delta_features::{AsUsed, mended};
-use crate::discover::Lead;
+use crate::delta_features::{TableWithUsedFeatures, protocol_for_spark};
+use crate::discover::UnopenedFile;
 use crate::manifest::Entry;
 use crate::{Format, Place, Store, clouds, partitions};
 
-/// Ends the names of the files that a run writes for a Delta table. They are rows only once a log lists them.
-pub const MARK: &str = "-delta";
+/// The suffix of the files that a run writes for a Delta table. They are not part of the table until its log lists
+/// them.
+pub const FILE_SUFFIX: &str = "-delta";
 
-pub fn is_marked(object: &ObjectMeta) -> bool {
+pub fn has_delta_suffix(object: &ObjectMeta) -> bool {
     let name = object.location.filename().unwrap_or_default();
-    name.starts_with("part-") && name.split('.').next().is_some_and(|stem| stem.ends_with(MARK))
+    name.starts_with("part-") && name.split('.').next().is_some_and(|stem| stem.ends_with(FILE_SUFFIX))
 }
 
-pub struct Log {
-    /// From the root of the store.
+pub struct DeltaLog {
+    /// The table's folder, relative to the root of the store.
     pub folder: String,
     label: String,
     store: LogStoreRef,
@@ -45,27 +46,32 @@ pub enum Commit {
     Change(Vec<Action>, Box<DeltaOperation>),
 }
 
-/// A table and its files, as its latest version has them.
-pub async fn files(store: &Store, folder: &str, name: TableName) -> Result<(Table, Vec<Lead>)> {
-    let log = Log::open(store, folder).await?;
-    let (table, _) = log.table(&name)?.ok_or_else(|| log.failed("it has no version"))?;
-    let mut leads = Vec::new();
+/// Returns a table's definition and files at its latest version.
+pub async fn files(store: &Store, folder: &str, name: TableName) -> Result<(Table, Vec<UnopenedFile>)> {
+    let log = DeltaLog::open(store, folder).await?;
+    let (table, _) = log.table(&name)?.ok_or_else(|| log.error("it has no version"))?;
+    let mut unopened_files = Vec::new();
     for file in log.files() {
-        let lead = Lead::listed(store, &log.path_of(&file), file.size() as u64).await?;
-        let constants =
+        let unopened = UnopenedFile::listed(store, &log.path_of(&file), file.size() as u64).await?;
+        let partition_values =
             file.partition_values_map().into_iter().map(|(name, text)| (name, text.filter(|text| !text.is_empty())));
-        leads.push(Lead { format: Some(Format::Parquet), constants: constants.collect(), ..lead });
+        unopened_files.push(UnopenedFile {
+            format: Some(Format::Parquet),
+            partition_values: partition_values.collect(),
+            ..unopened
+        });
     }
-    Ok((table, leads))
+    Ok((table, unopened_files))
 }
 
-impl Log {
+impl DeltaLog {
     pub async fn open(store: &Store, folder: &str) -> Result<Self> {
         let place = store.place.join(folder);
         let prefix: object_store::path::Path = store.prefix.parts().chain(store.path(folder)?.parts()).collect();
-        // The library decodes a URL's path twice, so it is given a store that starts at the table.
-        // Only under this scheme does it sort a listing.
-        let (table_store, url) = (Arc::new(PrefixStore::new(store.whole.clone(), prefix)), "file:///".parse());
+        // The library decodes a URL's path twice, so it gets a store that is rooted at the table. It sorts listings
+        // only for the scheme `file`.
+        let table_store = Arc::new(PrefixStore::new(store.root.clone(), prefix));
+        let url = "file:///".parse();
         let log_store = default_logstore(
             table_store.clone(),
             table_store,
@@ -74,8 +80,8 @@ impl Log {
         );
         let mut log = Self { folder: folder.into(), label: place.to_string(), store: log_store, state: None };
         if !store.list(format!("{folder}/_delta_log").trim_start_matches('/')).await?.is_empty() {
-            let state = DeltaTableState::try_new(&*log.store, None).await.map_err(|error| log.failed(error))?;
-            PROTOCOL.can_read_from(&state).map_err(|error| log.failed(error))?;
+            let state = DeltaTableState::try_new(&*log.store, None).await.map_err(|error| log.error(error))?;
+            PROTOCOL.can_read_from(&state).map_err(|error| log.error(error))?;
             log.state = Some(state);
         }
         Ok(log)
@@ -85,7 +91,7 @@ impl Log {
         self.state.is_some()
     }
 
-    fn failed(&self, cause: impl std::fmt::Display) -> Error {
+    fn error(&self, cause: impl std::fmt::Display) -> Error {
         let message = format!("the Delta table {}: {}", self.label, clouds::without_secrets(&cause.to_string()));
         Error::new(message, "docs/files.md lists the features of Delta that are read and written")
     }
@@ -98,12 +104,12 @@ impl Log {
         format!("{}/{}", self.folder, file.path()).trim_start_matches('/').into()
     }
 
-    /// From the root of the store.
+    /// The paths of the table's files, relative to the root of the store.
     pub fn paths(&self) -> impl Iterator<Item = String> {
         self.files().map(|file| self.path_of(&file))
     }
 
-    /// With the fingerprint of the key that masked it.
+    /// Returns the table's definition, and the fingerprint of the key that masked it.
     fn table(&self, name: &TableName) -> Result<Option<(Table, Option<String>)>> {
         let Some(state) = &self.state else { return Ok(None) };
         let settings = state.metadata().configuration();
@@ -111,14 +117,15 @@ impl Log {
             let message = format!("the Delta table {} has deletion vectors, which are not read", self.label);
             return Err(Error::new(message, "run `REORG TABLE ... APPLY (PURGE)` on it first"));
         } else if self.files().any(|file| file.path().starts_with('/') || file.path().contains(":/")) {
-            return Err(self.failed("it has files outside its folder, as a shallow clone does"));
+            return Err(self.error("it has files outside its folder, as a shallow clone does"));
         } else if settings.get("delta.columnMapping.mode").is_some_and(|mode| mode != "none") {
-            return Err(self.failed("it has column mapping"));
+            return Err(self.error("it has column mapping"));
         }
-        let schema: Schema = state.schema().as_ref().try_into_arrow().map_err(|error| self.failed(error))?;
-        let plain = Table { name: name.clone(), columns: columns_of(&schema, name, &self.label)?, ..Table::default() };
+        let schema: Schema = state.schema().as_ref().try_into_arrow().map_err(|error| self.error(error))?;
+        let from_schema =
+            Table { name: name.clone(), columns: columns_of(&schema, name, &self.label)?, ..Table::default() };
         let kept = settings.get(PROPERTY).and_then(|json| Kept::parse(json));
-        let outline = |table: &Table| -> HashMap<_, _> {
+        let column_types = |table: &Table| -> HashMap<_, _> {
             table
                 .columns
                 .iter()
@@ -127,20 +134,20 @@ impl Log {
                 .collect()
         };
         Ok(Some(match kept {
-            // Someone else may have altered the table since.
-            Some(kept) if outline(&kept.table) == outline(&plain) => {
+            // Another writer may have altered the table since Veilflow stored its definition.
+            Some(kept) if column_types(&kept.table) == column_types(&from_schema) => {
                 (Table { name: name.clone(), definition: None, ..kept.table }, kept.key_fingerprint)
             }
-            kept => (plain, kept.and_then(|kept| kept.key_fingerprint)),
+            kept => (from_schema, kept.and_then(|kept| kept.key_fingerprint)),
         }))
     }
 
-    /// Fails if the table has rules that a run in this mode would not keep.
+    /// Describes the existing table. Fails if the table has rules that a run in this mode would break.
     pub fn entry_to_change(&self, name: &TableName, mode: Mode) -> Result<Option<Entry>> {
         let (Some(state), Some((table, key_fingerprint))) = (&self.state, self.table(name)?) else { return Ok(None) };
-        PROTOCOL.can_write_to(&AsUsed::new(state)?).map_err(|error| self.failed(error))?;
+        PROTOCOL.can_write_to(&TableWithUsedFeatures::new(state)?).map_err(|error| self.error(error))?;
         if !matches!(mode, Mode::Create | Mode::Append) {
-            PROTOCOL.check_append_only(state.snapshot()).map_err(|error| self.failed(error))?;
+            PROTOCOL.check_append_only(state.snapshot()).map_err(|error| self.error(error))?;
         }
         let file = |file: LogicalFileView| WrittenFile {
             path: self.path_of(&file),
@@ -155,17 +162,17 @@ impl Log {
         Ok(Some(Entry { table, rows: files.iter().map(|file| file.rows).sum(), files, run, partition_by }))
     }
 
-    /// The commit after which the table has just the entry's files.
+    /// Builds the commit that leaves the table with exactly the entry's files.
     pub fn prepare(&self, entry: &Entry) -> Result<Commit> {
         let before: HashSet<_> = self.paths().collect();
         let after: HashSet<_> = entry.files.iter().map(|file| &file.path).collect();
         let added =
-            entry.files.iter().filter(|file| !before.contains(&file.path)).map(|file| self.addition(entry, file));
-        // A checkpoint keeps a recent removal, with the values of its partition.
-        let long_ago = self.would_hide_real_values(entry)?.then_some(0);
+            entry.files.iter().filter(|file| !before.contains(&file.path)).map(|file| self.add_action(entry, file));
+        // A checkpoint retains recent removals with their partition values, so backdate the removal of unmasked files.
+        let backdated = self.replaces_unmasked_rows(entry)?.then_some(0);
         let removed = self.files().filter(|file| !after.contains(&self.path_of(file))).map(|file| {
             let removal = file.remove_action(true);
-            Ok(Action::Remove(Remove { deletion_timestamp: long_ago.or(removal.deletion_timestamp), ..removal }))
+            Ok(Action::Remove(Remove { deletion_timestamp: backdated.or(removal.deletion_timestamp), ..removal }))
         });
         let mut actions = added.chain(removed).collect::<Result<Vec<_>>>()?;
         let kept = Kept::text(&entry.table, entry.run.mask_record().as_deref());
@@ -174,8 +181,8 @@ impl Log {
             let fields =
                 columns.map(|column| arrow::datatypes::Field::new(&column.name, column.ty.arrow(), column.nullable));
             let schema: StructType =
-                (&Schema::new(fields.collect::<Vec<_>>())).try_into_kernel().map_err(|error| self.failed(error))?;
-            actions.extend(mended(None, &schema)?.map(Action::Protocol));
+                (&Schema::new(fields.collect::<Vec<_>>())).try_into_kernel().map_err(|error| self.error(error))?;
+            actions.extend(protocol_for_spark(None, &schema)?.map(Action::Protocol));
             let create = CreateBuilder::new()
                 .with_log_store(self.store.clone())
                 .with_columns(schema.fields().cloned())
@@ -189,10 +196,10 @@ impl Log {
         } else {
             SaveMode::Append
         };
-        actions.extend(mended(Some(state.protocol()), &state.schema())?.map(Action::Protocol));
+        actions.extend(protocol_for_spark(Some(state.protocol()), &state.schema())?.map(Action::Protocol));
         if state.metadata().configuration().get(PROPERTY) != Some(&kept) {
             actions.push(Action::Metadata(
-                state.metadata().clone().add_config_key(PROPERTY.into(), kept).map_err(|error| self.failed(error))?,
+                state.metadata().clone().add_config_key(PROPERTY.into(), kept).map_err(|error| self.error(error))?,
             ));
         }
         Ok(Commit::Change(
@@ -201,12 +208,12 @@ impl Log {
         ))
     }
 
-    fn addition(&self, entry: &Entry, file: &WrittenFile) -> Result<Action> {
+    fn add_action(&self, entry: &Entry, file: &WrittenFile) -> Result<Action> {
         let path = &file.path[self.folder.len() + 1..];
         let partition_values: HashMap<_, _> = partitions::of_path(path).into_iter().collect();
         if let Some((name, _)) = partition_values.iter().find(|(_, text)| text.as_deref() == Some("")) {
             let message =
-                format!("{} has empty text, which Delta takes for NULL in a partition", entry.table.name.label(name));
+                format!("{} has empty text, which Delta reads as NULL in a partition", entry.table.name.label(name));
             return Err(Error::new(message, "partition by another column"));
         }
         Ok(Action::Add(Add {
@@ -220,26 +227,26 @@ impl Log {
         }))
     }
 
-    /// Whether a commit of this entry takes away all rows, and masks a column that they have unmasked.
-    pub fn would_hide_real_values(&self, entry: &Entry) -> Result<bool> {
+    /// Whether committing the entry removes all existing rows, and masks a column that is unmasked in them.
+    pub fn replaces_unmasked_rows(&self, entry: &Entry) -> Result<bool> {
         let Some((old, _)) = self.table(&entry.table.name)? else { return Ok(false) };
-        let was_real =
+        let was_unmasked =
             |name: &str| old.column_index(name).is_some_and(|at| !old.columns[at].is_masked && !old.columns[at].absent);
         let kept: HashSet<&String> = entry.files.iter().map(|file| &file.path).collect();
-        Ok(entry.table.columns.iter().any(|column| column.is_masked && was_real(&column.name))
+        Ok(entry.table.columns.iter().any(|column| column.is_masked && was_unmasked(&column.name))
             && !self.paths().any(|path| kept.contains(&path)))
     }
 
-    /// Removes all that tells of rows which are gone: their files and folders, and the entries of the log, which
-    /// have their statistics and partitions. A commit of nothing takes the place of the one that removed them.
-    pub async fn forget_history(&self, store: &Store) -> Result<()> {
+    /// Removes every trace of deleted rows: their files, their folders, and the log entries with their statistics and
+    /// partition values. An empty commit supersedes the commit that deleted the rows.
+    pub async fn purge_history(&self, store: &Store) -> Result<()> {
         let objects = store.list(&self.folder).await?;
         let replaced = Self::open(store, &self.folder).await?;
-        let nothing = DeltaOperation::Write { mode: SaveMode::Append, partition_by: None, predicate: None };
-        replaced.commit(Commit::Change(Vec::new(), nothing.into())).await?;
+        let empty_write = DeltaOperation::Write { mode: SaveMode::Append, partition_by: None, predicate: None };
+        replaced.commit(Commit::Change(Vec::new(), empty_write.into())).await?;
         let mut table = DeltaTable::new(self.store.clone());
-        table.load().await.map_err(|error| self.failed(error))?;
-        checkpoints::create_checkpoint(&table, None).await.map_err(|error| self.failed(error))?;
+        table.load().await.map_err(|error| self.error(error))?;
+        checkpoints::create_checkpoint(&table, None).await.map_err(|error| self.error(error))?;
         let kept: HashSet<String> = replaced.paths().collect();
         let is_old = |path: &object_store::path::Path| match path.as_ref().contains("_delta_log/") {
             true => path.filename() != Some("_last_checkpoint"),
@@ -260,11 +267,11 @@ impl Log {
         let done = match commit {
             Commit::Create(create) => (*create).await.map(drop),
             Commit::Change(actions, operation) => {
-                let state = self.state.as_ref().map(AsUsed::new).transpose()?;
+                let state = self.state.as_ref().map(TableWithUsedFeatures::new).transpose()?;
                 let builder = CommitBuilder::default().with_actions(actions).with_max_retries(0);
                 builder.build(state.as_ref().map(|state| state as _), self.store.clone(), *operation).await.map(drop)
             }
         };
-        done.map_err(|error| Error { help: "if another writer was first, run again".into(), ..self.failed(error) })
+        done.map_err(|error| Error { help: "if another writer committed first, run again".into(), ..self.error(error) })
     }
 }

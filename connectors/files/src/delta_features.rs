@@ -1,4 +1,4 @@
-//! The features that a Delta table lists, of which many oblige a writer only if the table makes use of them.
+//! Adjusts the features in a Delta table's protocol. Many of them constrain a writer only if the table uses them.
 
 use delta_kernel::table_properties::TableProperties;
 use deltalake_core::kernel::transaction::TableReference;
@@ -7,8 +7,8 @@ use deltalake_core::table::state::DeltaTableState;
 use serde_json::{Value, json};
 use veilflow_connectors::{Error, Result};
 
-/// Each feature, with what a table that uses it has in its schema or its settings.
-const SIGNS: [(&str, &str); 6] = [
+/// Each feature, with the text that appears in the schema or the settings of a table that uses it.
+const FEATURE_MARKERS: [(&str, &str); 6] = [
     ("invariants", r#""delta.invariants""#),
     ("checkConstraints", r#""delta.constraints."#),
     ("generatedColumns", r#""delta.generationExpression""#),
@@ -18,16 +18,18 @@ const SIGNS: [(&str, &str); 6] = [
 ];
 
 /// A table, with a protocol that lists only the features that it uses.
-pub struct AsUsed<'a>(&'a DeltaTableState, Protocol);
+pub struct TableWithUsedFeatures<'a>(&'a DeltaTableState, Protocol);
 
-impl<'a> AsUsed<'a> {
+impl<'a> TableWithUsedFeatures<'a> {
     pub fn new(state: &'a DeltaTableState) -> Result<Self> {
-        let described = json!([&*state.schema(), state.metadata().configuration()]).to_string().to_lowercase();
-        let is_idle = |&(_, sign): &(&str, &str)| !described.contains(&sign.to_lowercase());
+        let description = json!([&*state.schema(), state.metadata().configuration()]).to_string().to_lowercase();
+        let is_unused = |&(_, marker): &(&str, &str)| !description.contains(&marker.to_lowercase());
         let mut protocol = json!(state.protocol());
         match protocol.get_mut("writerFeatures").and_then(Value::as_array_mut) {
-            Some(features) => features.retain(|feature| !SIGNS.iter().any(|pair| feature == pair.0 && is_idle(pair))),
-            None if SIGNS.iter().all(is_idle) => {
+            Some(features) => {
+                features.retain(|feature| !FEATURE_MARKERS.iter().any(|pair| feature == pair.0 && is_unused(pair)))
+            }
+            None if FEATURE_MARKERS.iter().all(is_unused) => {
                 protocol["minWriterVersion"] = state.protocol().min_writer_version().min(2).into()
             }
             None => protocol["minWriterVersion"] = state.protocol().min_writer_version().max(3).into(),
@@ -36,7 +38,7 @@ impl<'a> AsUsed<'a> {
     }
 }
 
-impl TableReference for AsUsed<'_> {
+impl TableReference for TableWithUsedFeatures<'_> {
     fn config(&self) -> &TableProperties {
         self.0.config()
     }
@@ -54,15 +56,18 @@ impl TableReference for AsUsed<'_> {
     }
 }
 
-/// Spark takes NOT NULL for an invariant, and does not open a table that lists its features and lacks that one.
-/// Returns the protocol that a table needs in place of the one that it has, or that the library would give it.
-pub fn mended(protocol: Option<&Protocol>, schema: &StructType) -> Result<Option<Protocol>> {
+/// Spark treats NOT NULL as an invariant, and refuses a table whose list of features lacks `invariants`. Returns the
+/// corrected protocol, if the table's current protocol or the library's default needs one.
+pub fn protocol_for_spark(protocol: Option<&Protocol>, schema: &StructType) -> Result<Option<Protocol>> {
     let schema = json!(schema).to_string();
     let mut protocol = match protocol {
         Some(protocol) => json!(protocol),
-        None if schema.contains(r#":"timestamp_ntz""#) => {
-            json!({"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": ["timestampNtz"], "writerFeatures": ["timestampNtz"]})
-        }
+        None if schema.contains(r#":"timestamp_ntz""#) => json!({
+            "minReaderVersion": 3,
+            "minWriterVersion": 7,
+            "readerFeatures": ["timestampNtz"],
+            "writerFeatures": ["timestampNtz"],
+        }),
         None => return Ok(None),
     };
     match protocol.get_mut("writerFeatures").and_then(Value::as_array_mut) {

@@ -11,55 +11,61 @@ use veilflow_connectors::{
 };
 
 use crate::blob::Blob;
-use crate::data_file::{DataFile, Whereabouts};
-use crate::formats::{Footers, Opening, Reading, sheets};
+use crate::data_file::{DataFile, FileLocation};
+use crate::formats::{FooterCache, OpenContext, ReadOptions, sheets};
 use crate::manifest::{
     Entry, Manifest, {self},
 };
-use crate::{Format, Place, Store, delta, lakes, layout, partitions};
+use crate::{Format, Place, Store, delta, lake_formats, layout, partitions};
 
-/// So many files are opened at once, as each waits for its store.
-const OPEN_AT_ONCE: usize = 8;
+/// Files are opened concurrently, because each open waits for the store.
+const MAX_CONCURRENT_OPENS: usize = 8;
 
 #[derive(Default)]
-pub struct Found {
+pub struct Discovered {
     pub catalog: Catalog,
     pub definitions: Definitions,
     pub archive: Option<veilflow_connectors::Archive>,
     pub files: BTreeMap<TableName, Arc<[DataFile]>>,
-    /// Whether some types come from a look at some of the values.
+    /// Whether some types were inferred from a sample of the values.
     pub has_guessed_types: bool,
 }
 
 /// A file that has not been opened.
-pub struct Lead {
-    pub whereabouts: Whereabouts,
-    /// `None` if its name does not tell.
+pub struct UnopenedFile {
+    pub location: FileLocation,
+    /// `None` if the file's name does not show the format.
     pub format: Option<Format>,
     pub blake3: Option<String>,
-    pub constants: Vec<(String, Option<String>)>,
-    /// See [`Opening::guards_all`].
-    pub guards_all: bool,
+    pub partition_values: Vec<(String, Option<String>)>,
+    /// See [`OpenContext::guards_all_text`].
+    pub guards_all_text: bool,
 }
 
-impl Lead {
+impl UnopenedFile {
     pub fn new(store: &Store, object: ObjectMeta) -> Self {
         let format = format_of(&object);
-        let constants = partitions::of_path(object.location.as_ref());
+        let partition_values = partitions::of_path(object.location.as_ref());
         Self {
-            whereabouts: Whereabouts::Listed(store.clone(), object),
+            location: FileLocation::Stored(store.clone(), object),
             format,
             blake3: None,
-            constants,
-            guards_all: true,
+            partition_values,
+            guards_all_text: true,
         }
     }
 
-    fn held(blob: Blob, format: Option<Format>) -> Self {
-        Self { whereabouts: Whereabouts::Held(blob), format, blake3: None, constants: Vec::new(), guards_all: true }
+    fn temporary(blob: Blob, format: Option<Format>) -> Self {
+        Self {
+            location: FileLocation::Temporary(blob),
+            format,
+            blake3: None,
+            partition_values: Vec::new(),
+            guards_all_text: true,
+        }
     }
 
-    /// A file that a manifest or a log lists, with this size.
+    /// Finds a file that a manifest or a log lists, and checks its size.
     pub async fn listed(store: &Store, path: &str, bytes: u64) -> Result<Self> {
         let missing =
             || Error::new(format!("cannot read {path}: there is no such file"), "restore it from a good copy");
@@ -67,21 +73,21 @@ impl Lead {
         if object.size == bytes { Ok(Self::new(store, object)) } else { Err(changed_since_written(path)) }
     }
 
-    async fn open(self, opening: Opening) -> Result<DataFile> {
-        let Self { whereabouts, format, blake3, constants, guards_all } = self;
-        let opening = Opening { guards_all, ..opening };
-        let blob = whereabouts.open().await?;
+    async fn open(self, context: OpenContext) -> Result<DataFile> {
+        let Self { location, format, blake3, partition_values, guards_all_text } = self;
+        let context = OpenContext { guards_all_text, ..context };
+        let blob = location.open().await?;
         let opened = spawn_blocking(move || {
-            let format = opening.reading.format.or(format).map_or_else(|| Format::of_bytes(&blob), Ok)?;
-            format.open(&blob, &opening).map(|contents| (format, contents))
+            let format = context.read_options.format.or(format).map_or_else(|| Format::sniff(&blob), Ok)?;
+            format.open(&blob, &context).map(|reader| (format, reader))
         });
-        let (format, contents) = opened.await??;
-        Ok(DataFile { whereabouts, format, contents, blake3, constants, pieces: Default::default() })
+        let (format, reader) = opened.await??;
+        Ok(DataFile { location, format, reader, blake3, partition_values, pieces: Default::default() })
     }
 }
 
 fn format_of(object: &ObjectMeta) -> Option<Format> {
-    Format::of_name(object.location.filename()?).map(|(format, _)| format)
+    Format::from_file_name(object.location.filename()?).map(|(format, _)| format)
 }
 
 pub fn changed_since_written(path: &str) -> Error {
@@ -102,26 +108,27 @@ fn is_hidden(object: &ObjectMeta) -> bool {
         || object.size == 0 && format_of(object).is_none()
 }
 
-struct Finder<'a> {
-    found: Found,
-    reading: &'a Reading,
+struct TableFinder<'a> {
+    discovered: Discovered,
+    read_options: &'a ReadOptions,
     budget: Budget,
-    footers: Arc<Mutex<Footers>>,
+    footer_cache: Arc<Mutex<FooterCache>>,
 }
 
-impl Found {
-    /// With no place, it is standard input.
-    pub async fn at(place: Option<&Place>, reading: &Reading, budget: Budget) -> Result<Self> {
-        let mut finder = Finder { found: Self::default(), reading, budget, footers: Arc::default() };
+impl Discovered {
+    /// Reads standard input if `place` is `None`.
+    pub async fn at(place: Option<&Place>, read_options: &ReadOptions, budget: Budget) -> Result<Self> {
+        let mut finder =
+            TableFinder { discovered: Self::default(), read_options, budget, footer_cache: Arc::default() };
         let Some(place) = place else {
             let blob = spawn_blocking(standard_input).await??;
-            finder.add_file("stdin", Lead::held(blob, None), true).await?;
-            return Ok(finder.found);
+            finder.add_file("stdin", UnopenedFile::temporary(blob, None), true).await?;
+            return Ok(finder.discovered);
         };
         if let Place::Local(path) = place {
             path.metadata().map_err(|cause| Error::io(format_args!("open {place}"), &cause))?;
         }
-        finder.found.catalog.concerns.extend(place.unverified());
+        finder.discovered.catalog.concerns.extend(place.unverified());
         let parent = place.parent().open()?;
         let is_folder = place.is_local_folder() || place.name().is_empty();
         match if is_folder {
@@ -129,22 +136,28 @@ impl Found {
         } else {
             parent.head(place.name()).await?.filter(|object| object.size > 0 || matches!(place, Place::Local(_)))
         } {
-            Some(object) => finder.add_file(layout::stem(place.name()), Lead::new(&parent, object), true).await?,
+            Some(object) => {
+                finder.add_file(layout::stem(place.name()), UnopenedFile::new(&parent, object), true).await?
+            }
             None => finder.add_folder(&place.open()?).await?,
         }
-        Ok(finder.found)
+        Ok(finder.discovered)
     }
 
-    pub async fn of_table(table: Table, leads: Vec<Lead>, budget: Budget) -> Result<Self> {
-        let mut finder =
-            Finder { found: Self::default(), reading: &Reading::default(), budget, footers: Arc::default() };
-        let files = finder.open(&table.name, Some(&table), leads).await?;
+    pub async fn of_table(table: Table, unopened_files: Vec<UnopenedFile>, budget: Budget) -> Result<Self> {
+        let mut finder = TableFinder {
+            discovered: Self::default(),
+            read_options: &ReadOptions::default(),
+            budget,
+            footer_cache: Arc::default(),
+        };
+        let files = finder.open(&table.name, Some(&table), unopened_files).await?;
         finder.add(table.name.clone(), Ok((table, files)));
-        Ok(finder.found)
+        Ok(finder.discovered)
     }
 }
 
-/// A run reads its source more than once.
+/// Copies standard input to a temporary file, because a run reads its source more than once.
 fn standard_input() -> Result<Blob> {
     let mut copy = veilflow_connectors::disk::scratch_file(&tempfile::env::temp_dir())?;
     std::io::copy(&mut std::io::stdin().lock(), &mut copy)
@@ -152,45 +165,55 @@ fn standard_input() -> Result<Blob> {
     Blob::of_file("standard input", copy)
 }
 
-impl Finder<'_> {
-    /// A table that cannot be read stays in the catalog, as it matters only if the flow wants it.
+impl TableFinder<'_> {
+    /// An unreadable table stays in the catalog with its error, which matters only if the flow selects the table.
     fn add(&mut self, name: TableName, outcome: Result<(Table, Vec<DataFile>)>) {
         let (table, files) = outcome.unwrap_or_else(|error| {
             (Table { name: name.clone(), obstacle: Some(error.into()), ..Default::default() }, Vec::new())
         });
-        self.found.has_guessed_types |= files.iter().any(|file| file.format.is_table_of_text());
-        self.found.catalog.concerns.extend(files.iter().flat_map(|file| file.contents.concerns()).take(20).cloned());
-        self.found.catalog.tables.push(table);
-        self.found.files.insert(name, files.into());
+        self.discovered.has_guessed_types |= files.iter().any(|file| file.format.is_textual());
+        self.discovered.catalog.concerns.extend(files.iter().flat_map(|file| file.reader.concerns()).take(20).cloned());
+        self.discovered.catalog.tables.push(table);
+        self.discovered.files.insert(name, files.into());
     }
 
-    async fn open(&self, name: &TableName, declared: Option<&Table>, leads: Vec<Lead>) -> Result<Vec<DataFile>> {
+    async fn open(
+        &self,
+        name: &TableName,
+        declared: Option<&Table>,
+        unopened_files: Vec<UnopenedFile>,
+    ) -> Result<Vec<DataFile>> {
         let declared = declared.cloned().map(Into::into);
-        let reading = if declared.is_some() { Reading::with_cipher(self.reading.cipher) } else { self.reading.clone() };
-        let opening = Opening {
+        let read_options = if declared.is_some() {
+            ReadOptions::with_cipher(self.read_options.cipher)
+        } else {
+            self.read_options.clone()
+        };
+        let context = OpenContext {
             table: name.clone(),
             declared,
-            guards_all: true,
-            reading,
+            guards_all_text: true,
+            read_options,
             budget: self.budget,
-            footers: self.footers.clone(),
+            footer_cache: self.footer_cache.clone(),
         };
-        stream::iter(leads)
-            .map(move |lead| lead.open(opening.clone()))
+        stream::iter(unopened_files)
+            .map(move |unopened| unopened.open(context.clone()))
             .boxed()
-            .buffered(OPEN_AT_ONCE)
+            .buffered(MAX_CONCURRENT_OPENS)
             .try_collect()
             .await
     }
 
-    async fn table_of(&self, name: TableName, leads: Vec<Lead>) -> Result<(Table, Vec<DataFile>)> {
-        let files = self.open(&name, None, leads).await?;
-        let columns = files[0].contents.columns().to_vec();
-        let has_guessed_header = self.reading.header_row.is_none() && columns.iter().any(|column| column.is_guessed);
+    async fn infer_table(&self, name: TableName, unopened_files: Vec<UnopenedFile>) -> Result<(Table, Vec<DataFile>)> {
+        let files = self.open(&name, None, unopened_files).await?;
+        let columns = files[0].reader.columns().to_vec();
+        let has_guessed_header =
+            self.read_options.header_row.is_none() && columns.iter().any(|column| column.is_guessed);
         let mut table = Table { name, columns, has_guessed_header, ..Default::default() };
         for file in &files[1..] {
             if let Some(column) = merge(&mut table, file) {
-                let [file_name, first] = [file, &files[0]].map(|file| file.whereabouts.name());
+                let [file_name, first] = [file, &files[0]].map(|file| file.location.name());
                 let help = "the files of one table must agree: export it again, or move it to a folder of its own";
                 return Err(Error::new(
                     format!("{file_name} has other columns or types than {first}, in {column}"),
@@ -198,47 +221,47 @@ impl Finder<'_> {
                 ));
             }
         }
-        // A column that goes while another comes may have been renamed.
+        // If one column disappears and another appears, the column may have been renamed.
         if files[0].format.system() != Format::Json.system()
-            && files.iter().all(|file| file.lacking(&table).next().is_some())
+            && files.iter().all(|file| file.missing_columns(&table).next().is_some())
         {
-            let first = files[0].whereabouts.name();
-            let lacked = files[0].lacking(&table).next().map(|column| &column.name);
+            let first = files[0].location.name();
+            let missing = files[0].missing_columns(&table).next().map(|column| &column.name);
             let other =
-                files.iter().find(|file| file.contents.columns().iter().any(|column| Some(&column.name) == lacked));
+                files.iter().find(|file| file.reader.columns().iter().any(|column| Some(&column.name) == missing));
             let message = format!(
                 "{} has other columns or types than {first}, and no file has them all",
-                other.map_or("", |file| file.whereabouts.name())
+                other.map_or("", |file| file.location.name())
             );
             return Err(Error::new(message, "give their columns the same names, or move one to a folder of its own"));
         }
-        table.columns.extend(partitions::columns(&files, &table.columns, self.reading));
+        table.columns.extend(partitions::columns(&files, &table.columns, self.read_options));
         Ok((table, files))
     }
 
     /// A workbook with several sheets has a table for each.
-    async fn add_file(&mut self, stem: &str, lead: Lead, is_alone: bool) -> Result<()> {
-        let blob = lead.whereabouts.open().await?;
-        let format = self.reading.format.or(lead.format);
+    async fn add_file(&mut self, stem: &str, unopened: UnopenedFile, is_whole_source: bool) -> Result<()> {
+        let blob = unopened.location.open().await?;
+        let format = self.read_options.format.or(unopened.format);
         let budget = self.budget;
-        let sheets = spawn_blocking(move || match format.map_or_else(|| Format::of_bytes(&blob), Ok)? {
+        let sheets = spawn_blocking(move || match format.map_or_else(|| Format::sniff(&blob), Ok)? {
             Format::Xlsx => sheets(&blob, budget).map(Some),
             _ => Ok(None),
         });
         let Some(sheets) = sheets.await?? else {
-            let table = self.table_of(TableName::bare(stem), vec![lead]).await?;
+            let table = self.infer_table(TableName::bare(stem), vec![unopened]).await?;
             self.add(table.0.name.clone(), Ok(table));
             return Ok(());
         };
-        let is_only = sheets.len() == 1;
+        let has_one_sheet = sheets.len() == 1;
         for (sheet, blob) in sheets {
-            let name = if is_only {
+            let name = if has_one_sheet {
                 TableName::bare(stem)
             } else {
-                TableName { schema: (!is_alone).then(|| stem.into()), name: sheet }
+                TableName { schema: (!is_whole_source).then(|| stem.into()), name: sheet }
             };
-            let lead = Lead::held(blob, Some(Format::Xlsx));
-            self.add(name.clone(), self.table_of(name, vec![lead]).await);
+            let unopened = UnopenedFile::temporary(blob, Some(Format::Xlsx));
+            self.add(name.clone(), self.infer_table(name, vec![unopened]).await);
         }
         Ok(())
     }
@@ -259,60 +282,59 @@ impl Finder<'_> {
             let name = layout::table_name(if folder.is_empty() { store.place.name() } else { folder });
             self.add(name.clone(), self.delta_table(store, folder, name).await);
         }
-        for (folder, reason) in lakes::take_unreadable(&mut objects) {
+        for (folder, reason) in lake_formats::remove_unsupported_tables(&mut objects) {
             let folder = if folder.is_empty() { store.place.name() } else { folder.trim_end_matches('/') };
             self.add(layout::table_name(folder), Err(reason));
         }
-        lakes::keep_committed(store, &mut objects).await?;
+        lake_formats::keep_committed(store, &mut objects).await?;
         if objects.iter().any(|object| object.location.as_ref() == veilflow_connectors::Archive::FILE_NAME) {
             let archive = store.read(veilflow_connectors::Archive::FILE_NAME).await?;
             let manifest = store.read(manifest::FILE_NAME).await?;
-            let [archive, manifest] =
-                [archive, manifest].map(|contents| contents.map(|(bytes, _)| bytes).unwrap_or_default());
-            self.found.archive = Some(veilflow_connectors::Archive::parse(&archive, &manifest)?);
+            let [archive, manifest] = [archive, manifest].map(|file| file.map(|(bytes, _)| bytes).unwrap_or_default());
+            self.discovered.archive = Some(veilflow_connectors::Archive::parse(&archive, &manifest)?);
         }
         let has_manifest = objects.iter().any(|object| object.location.as_ref() == manifest::FILE_NAME);
-        objects.retain(|object| !is_hidden(object) && !crate::delta::is_marked(object));
-        let passed_over = match if has_manifest { Manifest::read(store).await? } else { None } {
+        objects.retain(|object| !is_hidden(object) && !crate::delta::has_delta_suffix(object));
+        let skipped = match if has_manifest { Manifest::read(store).await? } else { None } {
             Some((manifest, _)) => {
                 let listed: HashSet<&str> =
                     manifest.tables.iter().flat_map(|entry| &entry.files).map(|file| file.path.as_str()).collect();
                 objects.retain(|object| !listed.contains(object.location.as_ref()));
-                self.found.definitions = manifest.definitions;
+                self.discovered.definitions = manifest.definitions;
                 for entry in manifest.tables {
                     self.add(entry.table.name.clone(), self.listed_table(store, entry).await);
                 }
                 objects
             }
-            None => self.add_loose(store, objects).await,
+            None => self.add_without_manifest(store, objects).await,
         };
-        if let Some(first) = passed_over.first() {
-            let message =
-                format!("{} of the source's files, such as {}, are not read", passed_over.len(), first.location);
-            let help = "a table's files are of one known format; with a manifest, only those that it lists are read";
-            self.found.catalog.concerns.push(Concern::warning(message, help));
+        if let Some(first) = skipped.first() {
+            let message = format!("{} of the source's files, such as {}, are not read", skipped.len(), first.location);
+            let help =
+                "a table's files must share one known format; with a manifest, only those that it lists are read";
+            self.discovered.catalog.concerns.push(Concern::warning(message, help));
         }
         Ok(())
     }
 
-    /// Returns the files that belong to no table.
-    async fn add_loose(&mut self, store: &Store, objects: Vec<ObjectMeta>) -> Vec<ObjectMeta> {
+    /// Groups files into tables by their paths. Returns the files that belong to no table.
+    async fn add_without_manifest(&mut self, store: &Store, objects: Vec<ObjectMeta>) -> Vec<ObjectMeta> {
         let mut tables = BTreeMap::<TableName, Vec<ObjectMeta>>::new();
-        let mut others = Vec::new();
+        let mut skipped = Vec::new();
         for object in objects {
             let path = object.location.as_ref();
             let format = format_of(&object);
             // Hive writes its files with no extension.
-            let is_bare = object.location.extension().is_none() && path.contains('/');
+            let has_no_extension = object.location.extension().is_none() && path.contains('/');
             let name = match path.split_once('/') {
-                _ if !is_bare
+                _ if !has_no_extension
                     && (format.is_none()
                         || self
-                            .reading
+                            .read_options
                             .format
                             .is_some_and(|given_format| Some(given_format.system()) != format.map(Format::system))) =>
                 {
-                    others.push(object);
+                    skipped.push(object);
                     continue;
                 }
                 Some((folder, _)) if folder.contains('=') => layout::table_name(store.place.name()),
@@ -323,73 +345,74 @@ impl Finder<'_> {
         }
         for (name, mut objects) in tables {
             let format = objects.iter().map(|object| format_of(object).unwrap_or(Format::Parquet)).min();
-            others.extend(
+            skipped.extend(
                 objects.extract_if(.., |object| {
                     format_of(object).is_some_and(|object_format| Some(object_format) != format)
                 }),
             );
-            let leads: Vec<Lead> = objects.into_iter().map(|object| Lead::new(store, object)).collect();
+            let unopened_files: Vec<UnopenedFile> =
+                objects.into_iter().map(|object| UnopenedFile::new(store, object)).collect();
             if format != Some(Format::Xlsx) {
-                self.add(name.clone(), self.table_of(name, leads).await);
+                self.add(name.clone(), self.infer_table(name, unopened_files).await);
                 continue;
             }
-            for lead in leads {
-                let stem = layout::stem(lead.whereabouts.name()).replace('/', ".");
-                if let Err(error) = self.add_file(&stem, lead, false).await {
+            for unopened in unopened_files {
+                let stem = layout::stem(unopened.location.name()).replace('/', ".");
+                if let Err(error) = self.add_file(&stem, unopened, false).await {
                     self.add(TableName::bare(stem), Err(error));
                 }
             }
         }
-        others
+        skipped
     }
 
     async fn listed_table(&self, store: &Store, entry: Entry) -> Result<(Table, Vec<DataFile>)> {
-        let mut leads = Vec::new();
+        let mut unopened_files = Vec::new();
         for file in entry.files {
-            leads.push(Lead {
+            unopened_files.push(UnopenedFile {
                 blake3: Some(file.blake3),
-                guards_all: file.guarded_formulas.is_some(),
-                ..Lead::listed(store, &file.path, file.bytes).await?
+                guards_all_text: file.guarded_formulas.is_some(),
+                ..UnopenedFile::listed(store, &file.path, file.bytes).await?
             });
         }
-        let files = self.open(&entry.table.name, Some(&entry.table), leads).await?;
+        let files = self.open(&entry.table.name, Some(&entry.table), unopened_files).await?;
         let is_needed = |column: &Column| !column.absent && !entry.partition_by.contains(&column.name);
-        match files.iter().find(|file| file.format.has_own_types() && file.lacking(&entry.table).any(is_needed)) {
-            Some(file) => Err(changed_since_written(file.whereabouts.name())),
+        match files.iter().find(|file| file.format.is_typed() && file.missing_columns(&entry.table).any(is_needed)) {
+            Some(file) => Err(changed_since_written(file.location.name())),
             None => Ok((entry.table, files)),
         }
     }
 
     async fn delta_table(&self, store: &Store, folder: &str, name: TableName) -> Result<(Table, Vec<DataFile>)> {
-        let (table, leads) = delta::files(store, folder, name).await?;
-        self.open(&table.name, Some(&table), leads).await.map(|files| (table, files))
+        let (table, unopened_files) = delta::files(store, folder, name).await?;
+        self.open(&table.name, Some(&table), unopened_files).await.map(|files| (table, files))
     }
 }
 
-/// Widens a table's columns to take another file's. Returns the name of one that cannot.
+/// Widens a table's columns to fit another file's. Returns the name of a column whose types conflict.
 fn merge(table: &mut Table, file: &DataFile) -> Option<String> {
-    let is_open = file.format.system() == Format::Json.system();
+    let is_json = file.format.system() == Format::Json.system();
     let stored = file.stored_names(table);
-    let mut theirs: HashMap<&str, &Column> =
-        file.contents.columns().iter().map(|column| (&*column.name, column)).collect();
+    let mut file_columns: HashMap<&str, &Column> =
+        file.reader.columns().iter().map(|column| (&*column.name, column)).collect();
     for (column, name) in table.columns.iter_mut().zip(&stored) {
-        let Some(other) = name.and_then(|name| theirs.remove(name)) else {
+        let Some(other) = name.and_then(|name| file_columns.remove(name)) else {
             column.nullable = true;
             continue;
         };
         column.nullable |= other.nullable;
         column.obstacle = column.obstacle.take().or(other.obstacle.clone());
-        if column.ty == Type::Null || other.ty.holds(&column.ty) && file.format.has_own_types() {
+        if column.ty == Type::Null || other.ty.holds(&column.ty) && file.format.is_typed() {
             column.ty = other.ty.clone();
-        } else if !file.format.has_own_types() {
-            column.ty = crate::formats::joined(&column.ty, &other.ty, is_open);
+        } else if !file.format.is_typed() {
+            column.ty = crate::formats::common_type(&column.ty, &other.ty, is_json);
             continue;
         }
         if column.ty != other.ty && other.ty != Type::Null && !column.ty.holds(&other.ty) {
             return Some(column.name.clone());
         }
     }
-    let added = file.contents.columns().iter().filter(|column| theirs.contains_key(&*column.name));
+    let added = file.reader.columns().iter().filter(|column| file_columns.contains_key(&*column.name));
     table.columns.extend(added.map(|column| Column { nullable: true, ..column.clone() }));
     None
 }

@@ -1,4 +1,4 @@
-//! The names of a table's folder: `table`, or `schema.table` outside the default schema.
+//! Converts between table names and folder names: `table`, or `schema.table` outside the default schema.
 
 use std::fmt::Write;
 
@@ -7,10 +7,10 @@ use veilflow_connectors::TableName;
 
 use crate::Format;
 
-/// Escapes what a file system or a glob would misread, and `more`.
-pub fn escape(text: &str, more: &str) -> String {
+/// Percent-encodes the characters that a file system or a glob would misread, and those in `extra`.
+pub fn escape(text: &str, extra: &str) -> String {
     text.chars().fold(String::new(), |mut name, character| {
-        match character.is_ascii_control() || r#"/\:*?"<>|%[]{}#="#.contains(character) || more.contains(character) {
+        match character.is_ascii_control() || r#"/\:*?"<>|%[]{}#="#.contains(character) || extra.contains(character) {
             true => drop(write!(name, "%{:02X}", character as u8)),
             false => name.push(character),
         }
@@ -22,24 +22,24 @@ pub fn unescape(name: &str) -> String {
     percent_decode_str(name).decode_utf8_lossy().into_owned()
 }
 
-/// Dots are escaped, so that the one that is left divides the parts.
+/// Dots in names are escaped, so that the only remaining dot separates the schema from the table.
 pub fn folder_name(table: &TableName) -> String {
     table.schema.iter().chain([&table.name]).map(|part| escape(part, ".")).collect::<Vec<_>>().join(".")
 }
 
-/// A file's name without the endings of its format and its compression.
+/// A file's name without its format and compression extensions.
 pub fn stem(name: &str) -> &str {
-    let without_ending =
+    let without_extension =
         |name| str::rsplit_once(name, '.').map(|(stem, _)| stem).filter(|stem| !stem.is_empty()).unwrap_or(name);
-    match Format::of_name(name) {
-        Some((_, Some(_))) => without_ending(without_ending(name)),
-        _ => without_ending(name),
+    match Format::from_file_name(name) {
+        Some((_, Some(_))) => without_extension(without_extension(name)),
+        _ => without_extension(name),
     }
 }
 
 pub fn table_name(folder: &str) -> TableName {
     // Spark and Dask call a table's folder `name.parquet`.
-    let folder = if Format::of_name(folder).is_some() { stem(folder) } else { folder };
+    let folder = if Format::from_file_name(folder).is_some() { stem(folder) } else { folder };
     match folder.split_once('.') {
         Some((schema, name)) => TableName { schema: Some(unescape(schema)), name: unescape(name) },
         None => TableName::bare(unescape(folder)),

@@ -1,4 +1,4 @@
-//! Tables as files: in a folder, in an object store, or on a standard stream.
+//! Reads and writes tables as files, in a local folder, in an object store or on a standard stream.
 
 mod blob;
 mod chunks;
@@ -9,15 +9,15 @@ mod declaration;
 mod delta;
 mod delta_features;
 mod discover;
-mod earlier;
+mod existing_rows;
 mod formats;
-mod lakes;
+mod lake_formats;
 mod layout;
 mod manifest;
 mod partitions;
 mod replica_folder;
 mod scan;
-mod single;
+mod single_file;
 mod source;
 mod staging;
 mod store;
@@ -31,7 +31,7 @@ use async_trait::async_trait;
 pub use commit::Lease;
 pub use formats::Format;
 pub use formats::text_writer::RowPrinter;
-use formats::{Cipher, Reading};
+use formats::{Cipher, ReadOptions};
 pub use replica_folder::LakeFolder;
 pub use source::FileSource;
 pub use store::{Place, Store};
@@ -52,7 +52,11 @@ const CONNECTOR: Connector = Connector {
             "-" => return Err(Error::new("there are no standard streams here", "name a file")),
             _ => Some(Place::parse(url, environment)?),
         };
-        Ok(Box::new(Files { place, reading: Reading::with_cipher(Cipher::of(environment)), encrypts: false }))
+        Ok(Box::new(FilesEndpoint {
+            place,
+            read_options: ReadOptions::with_cipher(Cipher::of(environment)),
+            encrypts: false,
+        }))
     },
     is_server: false,
     options: declaration::OPTIONS,
@@ -60,27 +64,27 @@ const CONNECTOR: Connector = Connector {
     ..Connector::SERVER
 };
 
-struct Files {
+struct FilesEndpoint {
     /// `None` for standard input or output.
     place: Option<Place>,
-    /// Its format is a target's too.
-    reading: Reading,
+    /// The format in these options also applies to a target.
+    read_options: ReadOptions,
     encrypts: bool,
 }
 
-impl fmt::Display for Files {
+impl fmt::Display for FilesEndpoint {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.place.as_ref().map_or("-".into(), Place::to_string).fmt(f)
     }
 }
 
 #[async_trait]
-impl Endpoint for Files {
+impl Endpoint for FilesEndpoint {
     fn set(&mut self, key: &str, values: &[String]) -> Result<()> {
         match key {
-            "format" => self.reading.format = Format::named(&values[0]),
+            "format" => self.read_options.format = Format::from_name(&values[0]),
             "encrypt" => self.encrypts = values[0] == "true",
-            _ => self.reading.set(key, values)?,
+            _ => self.read_options.set(key, values)?,
         }
         Ok(())
     }
@@ -90,27 +94,34 @@ impl Endpoint for Files {
     }
 
     async fn open_source(&self, budget: Budget) -> Result<Arc<dyn Source>> {
-        Ok(Arc::new(FileSource::open(self.place.as_ref(), &self.reading, budget).await?))
+        Ok(Arc::new(FileSource::open(self.place.as_ref(), &self.read_options, budget).await?))
     }
 
     async fn open_target(&self, budget: Budget) -> Result<Arc<dyn Target>> {
         let now = chrono::Utc::now().format("%Y%m%dT%H%M%SZ").to_string();
         let place = self.place.as_ref().map(|place| place.replacing("{run}", &now));
         let name = place.as_ref().filter(|place| !place.is_local_folder()).map_or("", Place::name);
-        let named = Format::of_name(name).filter(|(format, _)| *format != Format::Parquet);
-        let format = self.reading.format.or(named.map(|(format, _)| format));
+        let from_extension = Format::from_file_name(name).filter(|(format, _)| *format != Format::Parquet);
+        let format = self.read_options.format.or(from_extension.map(|(format, _)| format));
         if matches!(format, Some(Format::Orc | Format::Xlsx)) || name.ends_with(".sql") {
-            let message = format!("the target {self} is of a format that is not written");
+            let message = format!("the target {self} has a format that Veilflow cannot write");
             return Err(Error::new(message, "name a folder, or a .csv, .tsv, .json, .jsonl or .arrow file"));
         }
         if self.encrypts && (place.is_none() || format.is_some_and(|format| format != Format::Parquet)) {
             return Err(Error::new("only a folder of Parquet files can be encrypted", "remove `encrypt` or `format`"));
         }
         let cipher =
-            self.encrypts.then(|| self.reading.cipher.ok_or_else(|| Cipher::missing("`encrypt`"))).transpose()?;
+            self.encrypts.then(|| self.read_options.cipher.ok_or_else(|| Cipher::missing("`encrypt`"))).transpose()?;
         Ok(match place {
-            Some(place) if named.is_none() => Arc::new(target::FolderTarget::new(place, format, cipher, budget)?),
-            _ => Arc::new(single::SingleTarget::new(place, format, named.and_then(|(_, packing)| packing), budget)?),
+            Some(place) if from_extension.is_none() => {
+                Arc::new(target::FolderTarget::new(place, format, cipher, budget)?)
+            }
+            _ => Arc::new(single_file::SingleFileTarget::new(
+                place,
+                format,
+                from_extension.and_then(|(_, compression)| compression),
+                budget,
+            )?),
         })
     }
 }

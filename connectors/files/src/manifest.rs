@@ -1,4 +1,4 @@
-//! `_manifest.json`: the tables of a folder, their definitions and their files.
+//! Reads and writes `_manifest.json`, which lists the tables of a folder, their definitions and their files.
 
 use std::fmt::Display;
 use std::path::Path;
@@ -16,10 +16,10 @@ const FORMAT_VERSION: u32 = 1;
 pub struct Manifest {
     format_version: u32,
     pub tables: Vec<Entry>,
-    /// What a database of the source's system needs to create the tables as they were.
+    /// The DDL that recreates the tables in a database of the source's system.
     #[serde(default)]
     pub definitions: Definitions,
-    /// In an object store, the files that this one took the place of. They are removed once it is written.
+    /// In an object store, the files that this commit replaced. They are removed after the manifest is written.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replaced: Vec<String>,
 }
@@ -31,7 +31,7 @@ pub struct Entry {
     pub rows: u64,
     pub files: Vec<WrittenFile>,
     pub run: RunStamp,
-    /// The columns that the files' folders hold.
+    /// The partition columns, whose values are in the names of the files' folders.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub partition_by: Vec<String>,
 }
@@ -41,33 +41,33 @@ impl Manifest {
         Self { format_version: FORMAT_VERSION, tables, definitions, replaced: Vec::new() }
     }
 
-    /// With the tables of an earlier one that this one does not replace.
-    pub fn over(mut self, mut earlier: Self) -> Self {
+    /// Adds the tables of the previous manifest that this manifest does not replace.
+    pub fn merge_over(mut self, mut previous: Self) -> Self {
         let names: std::collections::HashSet<_> = self.tables.iter().map(|entry| entry.table.name.clone()).collect();
-        earlier.tables.retain(|entry| !names.contains(&entry.table.name));
-        for entry in &mut earlier.tables {
+        previous.tables.retain(|entry| !names.contains(&entry.table.name));
+        for entry in &mut previous.tables {
             entry.table.definition.take_if(|id| self.definitions.find(id).is_some());
         }
         let ids: std::collections::HashSet<&str> =
-            earlier.tables.iter().filter_map(|entry| entry.table.definition.as_deref()).collect();
-        earlier.definitions.keep(|all, definition| ids.contains(all.root(&definition.id)));
-        let others = earlier
+            previous.tables.iter().filter_map(|entry| entry.table.definition.as_deref()).collect();
+        previous.definitions.keep(|all, definition| ids.contains(all.root(&definition.id)));
+        let others = previous
             .definitions
             .iter()
-            .filter(|definition| self.definitions.find(earlier.definitions.root(&definition.id)).is_none());
+            .filter(|definition| self.definitions.find(previous.definitions.root(&definition.id)).is_none());
         self.definitions = others.chain(self.definitions.iter()).cloned().collect::<Vec<_>>().into();
-        self.tables.splice(..0, earlier.tables);
+        self.tables.splice(..0, previous.tables);
         self
     }
 
-    /// With the file as it was then. `None` if the folder has none.
+    /// Returns the manifest with its file's metadata, or `None` if the folder has no manifest.
     pub async fn read(store: &Store) -> Result<Option<(Self, ObjectMeta)>> {
         let Some((bytes, object)) = store.read(FILE_NAME).await? else { return Ok(None) };
         Ok(Some((Self::parse(&bytes, store.place.join(FILE_NAME))?, object)))
     }
 
-    /// The same, for a local folder.
-    pub fn read_in(folder: &Path) -> Result<Option<Self>> {
+    /// Reads the manifest of a local folder, if it has one.
+    pub fn read_local(folder: &Path) -> Result<Option<Self>> {
         let path = folder.join(FILE_NAME);
         let read = || std::fs::read(&path).map_err(|cause| Error::io(format_args!("read {}", path.display()), &cause));
         path.exists().then(|| Self::parse(&read()?, path.display())).transpose()
@@ -94,7 +94,7 @@ impl Manifest {
         serde_json::to_vec_pretty(self).map_err(Error::internal)
     }
 
-    pub fn write_in(&self, folder: &Path) -> Result<()> {
+    pub fn write_local(&self, folder: &Path) -> Result<()> {
         let path = folder.join(FILE_NAME);
         std::fs::write(&path, self.bytes()?)
             .map_err(|cause| Error::io(format_args!("write {}", path.display()), &cause))?;

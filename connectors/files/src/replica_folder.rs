@@ -1,4 +1,4 @@
-//! The folder in which a replica that is no SQL database keeps its state, and in which a change log grows.
+//! Stores the state of a replica that is not an SQL database in a folder, and appends to a change log there.
 
 use async_trait::async_trait;
 use object_store::ObjectStoreExt;
@@ -9,7 +9,7 @@ use crate::{Format, Lease, Place, Writing, recast, recast_load, write_files};
 
 pub struct LakeFolder {
     pub place: Place,
-    /// Set if the target is a change log, and not a copy.
+    /// Set if the target is a change log instead of a copy.
     pub log: Option<Writing>,
 }
 
@@ -39,11 +39,12 @@ impl ReplicaFolder for LakeFolder {
     }
 
     async fn append(&self, load: &Load, round: u64, batches: Batches) -> Result<()> {
-        let Some(writing) = self.log else { return Ok(()) };
+        let Some(write_options) = self.log else { return Ok(()) };
         let stored = recast_load(load, |column| Format::Parquet.holder(&column.ty));
         let batches = recast(batches, load, &stored, Default::default());
         let folder = folder_name(&load.table.name);
-        let files = write_files(&self.place.open()?, &folder, (round as usize, ""), &stored, batches, writing).await?;
+        let files =
+            write_files(&self.place.open()?, &folder, (round as usize, ""), &stored, batches, write_options).await?;
         files.iter().try_for_each(|file| self.sync(&file.path))
     }
 }

@@ -15,7 +15,7 @@ use crate::blob::Blob;
 use crate::data_file::{DataFile, Piece, batch_of};
 use crate::discover::changed_since_written;
 
-/// `first_id` is that of the first row of the pieces in `range`.
+/// `first_id` is the id of the first row of the pieces in `range`.
 pub async fn read_pieces(
     file: &DataFile,
     scan: &Scan,
@@ -23,29 +23,30 @@ pub async fn read_pieces(
     window: Option<Range<usize>>,
     budget: Budget,
 ) -> Result<Batches> {
-    let blob = file.whereabouts.open().await?;
+    let blob = file.location.open().await?;
     if range.start == 0 && window.is_none() {
-        check_sum(file, &blob)?;
+        verify_checksum(file, &blob)?;
     }
     let names = file.stored_names(&scan.table);
-    let name_of = |place: usize| names[scan.columns[place].column];
-    let (stored, others): (Vec<usize>, Vec<usize>) =
-        (0..scan.columns.len()).partition(|&place| name_of(place).is_some());
-    let as_stored = |&place: &usize| scan.schema.field(place).clone().with_name(name_of(place).unwrap_or_default());
-    let of_file = Scan {
+    let name_of = |position: usize| names[scan.columns[position].column];
+    let (stored, missing): (Vec<usize>, Vec<usize>) =
+        (0..scan.columns.len()).partition(|&position| name_of(position).is_some());
+    let as_stored =
+        |&position: &usize| scan.schema.field(position).clone().with_name(name_of(position).unwrap_or_default());
+    let file_scan = Scan {
         schema: Schema::new(stored.iter().map(as_stored).collect::<Vec<_>>()).into(),
         ..scan.projected(&stored)?
     };
-    let constants = others.iter().map(|&place| constant(file, scan, place)).collect::<Result<Vec<_>>>()?;
+    let constants = missing.iter().map(|&position| constant_value(file, scan, position)).collect::<Result<Vec<_>>>()?;
     let mut next_id = scan.with_ids.then_some(first_id as i64);
-    let batches = file.contents.read(blob, &of_file, &file.pieces().await?[range], window, budget)?;
+    let batches = file.reader.read(blob, &file_scan, &file.pieces().await?[range], window, budget)?;
     let schema = scan.extended(next_id.map(|_| Type::signed(64))).schema;
     let mut complete = move |batch: RecordBatch| {
         let mut columns = batch.columns().to_vec();
         let rows = batch.num_rows();
-        for (&place, value) in others.iter().zip(&constants) {
+        for (&position, value) in missing.iter().zip(&constants) {
             let repeated = arrow::compute::take(value, &UInt32Array::from(vec![0; rows]), None);
-            columns.insert(place, repeated.map_err(Error::internal)?);
+            columns.insert(position, repeated.map_err(Error::internal)?);
         }
         if let Some(next_id) = &mut next_id {
             columns.push(Arc::new(Int64Array::from_iter_values((*next_id..).take(rows))));
@@ -56,7 +57,7 @@ pub async fn read_pieces(
     Ok(stream::iter(batches.map(move |batch| complete(batch?))).boxed())
 }
 
-/// Opens each of the files in `range` only when its turn comes.
+/// Reads the files in `range` in order, and opens each only when it is reached.
 pub fn read_files(
     files: Arc<[DataFile]>,
     scan: &Scan,
@@ -75,17 +76,17 @@ pub fn read_files(
     };
     let batches = stream::try_unfold((files, scan.clone(), range, first_id), next).try_flatten().boxed();
     // A verbatim block must stay at the start of its batch.
-    if scan.columns.iter().any(|carried| carried.form == Form::Verbatim) { batches } else { gathered(batches, budget) }
+    if scan.columns.iter().any(|carried| carried.form == Form::Verbatim) { batches } else { coalesce(batches, budget) }
 }
 
 pub fn ids_after(first_id: u64, pieces: &[Piece]) -> u64 {
-    pieces.iter().fold(first_id, |sum, piece| sum.saturating_add(piece.ids()))
+    pieces.iter().fold(first_id, |sum, piece| sum.saturating_add(piece.id_count()))
 }
 
-/// Joins small batches, as masks and writers have a cost for each.
-fn gathered(batches: Batches, budget: Budget) -> Batches {
+/// Concatenates small batches, because masks and writers have a fixed cost for each batch.
+fn coalesce(batches: Batches, budget: Budget) -> Batches {
     let next = move |mut batches: stream::Fuse<Batches>| async move {
-        let mut some = Vec::new();
+        let mut pending = Vec::new();
         let mut rows = 0;
         let mut bytes = 0;
         while rows < Budget::BATCH_ROWS / 2
@@ -93,20 +94,21 @@ fn gathered(batches: Batches, budget: Budget) -> Batches {
             && let Some(batch) = batches.try_next().await?
         {
             (rows, bytes) = (rows + batch.num_rows(), bytes + batch.get_array_memory_size());
-            some.push(batch);
+            pending.push(batch);
         }
-        let joined = some.first().map(|first| concat_batches(first.schema_ref(), &some).map_err(Error::internal));
-        Ok::<_, Error>(joined.transpose()?.map(|batch| (batch, batches)))
+        let combined =
+            pending.first().map(|first| concat_batches(first.schema_ref(), &pending).map_err(Error::internal));
+        Ok::<_, Error>(combined.transpose()?.map(|batch| (batch, batches)))
     };
     stream::try_unfold(batches.fuse(), next).boxed()
 }
 
-/// The one value of a column that a file does not store: what its folder says, or else NULL.
-fn constant(file: &DataFile, scan: &Scan, place: usize) -> Result<ArrayRef> {
-    let field = scan.schema.field(place);
-    let ty = &scan.table.columns[scan.columns[place].column].ty;
+/// The value of a column that the file does not store: its partition value, or else NULL.
+fn constant_value(file: &DataFile, scan: &Scan, position: usize) -> Result<ArrayRef> {
+    let field = scan.schema.field(position);
+    let ty = &scan.table.columns[scan.columns[position].column].ty;
     let text = file
-        .constants
+        .partition_values
         .iter()
         .find(|(name, _)| name.eq_ignore_ascii_case(field.name()))
         .and_then(|(_, text)| text.as_ref());
@@ -114,16 +116,19 @@ fn constant(file: &DataFile, scan: &Scan, place: usize) -> Result<ArrayRef> {
     let mut decoder = Decoder::new(ty.clone());
     let value = decoder.push(text.as_bytes()).and_then(|()| decoder.finish());
     let value = value.ok_or_else(|| {
-        Error::new(format!("a folder gives {} a value that is no {ty}", scan.label(place)), "rename it")
+        Error::new(
+            format!("a folder gives {} a value that is not a valid {ty}", scan.label(position)),
+            "rename the folder",
+        )
     })?;
     exact_cast(&value, field.data_type())
 }
 
-pub fn check_sum(file: &DataFile, blob: &Blob) -> Result<()> {
+pub fn verify_checksum(file: &DataFile, blob: &Blob) -> Result<()> {
     let Some(expected) = &file.blake3 else { return Ok(()) };
     let hash =
         || blake3::Hasher::new().update_reader(blob.reader(0..blob.len, 64 << 10)).map(|hasher| hasher.finalize());
-    match blob.guarded(file.format.title(), hash)?.to_hex().as_str() == expected {
+    match blob.try_decode(file.format.title(), hash)?.to_hex().as_str() == expected {
         true => Ok(()),
         false => Err(changed_since_written(&blob.name)),
     }

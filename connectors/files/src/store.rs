@@ -1,4 +1,4 @@
-//! A path or an object store's URL, and the store behind it.
+//! Parses a local path or an object store's URL, and opens the store behind it.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -42,12 +42,12 @@ impl Place {
             let help = format!("write {scheme}://bucket/folder, and give credentials in the environment");
             return Err(Error::new("the URL must have a bucket and a path, and nothing else", help));
         }
-        let (bucket, variables) =
-            (format!("{}://{bucket}", scheme.to_lowercase()), environment.variables.clone().into());
+        let bucket = format!("{}://{bucket}", scheme.to_lowercase());
+        let variables = environment.variables.clone().into();
         Ok(Self::Cloud { bucket, path: path.trim_matches('/').into(), variables })
     }
 
-    /// From the root of its bucket or its file system.
+    /// The path from the root of the bucket or the file system.
     pub fn path(&self) -> String {
         match self {
             Self::Local(path) => path_identity(path),
@@ -88,7 +88,7 @@ impl Place {
         matches!(self, Self::Local(path) if path.is_dir())
     }
 
-    /// S3 has run against MinIO, and the others against stand-ins alone.
+    /// Warns that a store is untested. S3 was tested against MinIO, and the others only against stand-ins.
     pub fn unverified(&self) -> Option<Concern> {
         let Self::Cloud { bucket, variables, .. } = self else { return None };
         match &bucket[..2] {
@@ -106,10 +106,10 @@ impl Place {
         }
     }
 
-    /// The store of this folder, which need not exist.
+    /// Opens this folder as a store. The folder need not exist.
     pub fn open(&self) -> Result<Store> {
         let failed = |error: &(dyn std::error::Error + 'static)| store_error(format_args!("open {self}"), error);
-        let (whole, prefix): (Arc<dyn ObjectStore>, _) = match self {
+        let (root, prefix): (Arc<dyn ObjectStore>, _) = match self {
             Self::Local(path) => {
                 let prefix = StorePath::from_absolute_path(path_identity(path));
                 (Arc::new(LocalFileSystem::new()), prefix.map_err(|error| failed(&error))?)
@@ -119,8 +119,8 @@ impl Place {
             }
         };
         Ok(Store {
-            objects: Arc::new(PrefixStore::new(whole.clone(), prefix.clone())),
-            whole,
+            objects: Arc::new(PrefixStore::new(root.clone(), prefix.clone())),
+            root,
             prefix,
             place: self.clone(),
         })
@@ -136,20 +136,20 @@ impl fmt::Display for Place {
     }
 }
 
-/// A folder. Paths start at it.
+/// A folder in a file system or an object store. Paths are relative to the folder.
 #[derive(Clone)]
 pub struct Store {
     pub place: Place,
     pub objects: Arc<dyn ObjectStore>,
-    /// The bucket or the file system, and the folder's path in it.
-    pub whole: Arc<dyn ObjectStore>,
+    /// The whole bucket or file system. `prefix` is the folder's path in it.
+    pub root: Arc<dyn ObjectStore>,
     pub prefix: StorePath,
 }
 
 impl Store {
-    pub fn failed(&self, doing: &str, path: &str, error: &(dyn std::error::Error + 'static)) -> Error {
+    pub fn failed(&self, action: &str, path: &str, error: &(dyn std::error::Error + 'static)) -> Error {
         store_error(
-            format_args!("{doing} {}", if path.is_empty() { self.place.clone() } else { self.place.join(path) }),
+            format_args!("{action} {}", if path.is_empty() { self.place.clone() } else { self.place.join(path) }),
             error,
         )
     }
@@ -170,20 +170,20 @@ impl Store {
     pub async fn head(&self, path: &str) -> Result<Option<ObjectMeta>> {
         match self.objects.head(&self.path(path)?).await {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
-            found => {
-                let found = found.map_err(|error| self.failed("read", path, &error))?;
-                Ok(Some(ObjectMeta { location: self.path(path)?, ..found }))
+            meta => {
+                let meta = meta.map_err(|error| self.failed("read", path, &error))?;
+                Ok(Some(ObjectMeta { location: self.path(path)?, ..meta }))
             }
         }
     }
 
-    /// A small file. `None` if there is none.
+    /// Reads a whole small file. `None` if there is no such file.
     pub async fn read(&self, path: &str) -> Result<Option<(Bytes, ObjectMeta)>> {
         let location = self.path(path)?;
         let read = async {
-            let found = self.objects.get(&location).await?;
-            let meta = found.meta.clone();
-            Ok((found.bytes().await?, meta))
+            let response = self.objects.get(&location).await?;
+            let meta = response.meta.clone();
+            Ok((response.bytes().await?, meta))
         };
         match read.await {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
@@ -203,8 +203,8 @@ impl Store {
     }
 }
 
-/// Finds the system's own error, which says more than the layers around it.
-fn store_error(doing: impl fmt::Display, error: &(dyn std::error::Error + 'static)) -> Error {
+/// Reports the innermost I/O error, which is more specific than the errors that wrap it.
+fn store_error(action: impl fmt::Display, error: &(dyn std::error::Error + 'static)) -> Error {
     let causes = std::iter::successors(Some(error), |error| {
         match error.downcast_ref::<std::io::Error>().and_then(|io| io.get_ref()) {
             Some(wrapped) => Some(wrapped),
@@ -212,10 +212,10 @@ fn store_error(doing: impl fmt::Display, error: &(dyn std::error::Error + 'stati
         }
     });
     match causes.filter_map(|cause| cause.downcast_ref::<std::io::Error>()).last() {
-        Some(cause) if !doing.to_string().contains("://") => Error::io(doing, cause),
+        Some(cause) if !action.to_string().contains("://") => Error::io(action, cause),
         _ => {
             let help = "check the path and, for an object store, the bucket, the region and the credentials";
-            Error::new(format!("cannot {doing}: {}", clouds::without_secrets(&error.to_string())), help)
+            Error::new(format!("cannot {action}: {}", clouds::without_secrets(&error.to_string())), help)
         }
     }
 }

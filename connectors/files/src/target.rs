@@ -1,4 +1,4 @@
-//! A folder as a target: what it holds, and what stands in the way of a run.
+//! Implements a folder as a target, and checks its contents for conflicts with a run.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -13,10 +13,10 @@ use veilflow_connectors::{
 use crate::commit::{
     CommitProtocol, FolderContents, {self},
 };
-use crate::formats::{Cipher, Reading};
+use crate::formats::{Cipher, ReadOptions};
 use crate::layout::folder_name;
 use crate::staging::FolderStaging;
-use crate::{FileSource, Format, LakeFolder, Place, Store, Writing, earlier, recast, recast_load, write_files};
+use crate::{FileSource, Format, LakeFolder, Place, Store, Writing, existing_rows, recast, recast_load, write_files};
 
 #[derive(Clone)]
 pub struct FolderTarget {
@@ -31,13 +31,21 @@ pub struct FolderTarget {
 impl FolderTarget {
     pub fn new(place: Place, format: Option<Format>, cipher: Option<Cipher>, budget: Budget) -> Result<Self> {
         let format = format.unwrap_or(Format::Parquet);
-        Ok(Self { identity: place.identity(), protocol: commit::at(&place, format)?, place, format, cipher, budget })
+        Ok(Self {
+            identity: place.identity(),
+            protocol: commit::protocol_for(&place, format)?,
+            place,
+            format,
+            cipher,
+            budget,
+        })
     }
 
-    /// The loads in the types that they are to be stored in, each with what its folder holds now.
-    pub async fn survey(&self, work: &Work) -> Result<(Vec<(Load, FolderContents)>, Vec<Concern>)> {
+    /// Returns each load in its stored types with the current contents of its folder, and the findings about the
+    /// target.
+    pub async fn inspect(&self, work: &Work) -> Result<(Vec<(Load, FolderContents)>, Vec<Concern>)> {
         let mut loads = Vec::new();
-        let mut concerns = self.protocol.limits(work);
+        let mut concerns = self.protocol.warnings(work);
         concerns.extend(self.place.unverified());
         if self.place.open()?.head(Archive::FILE_NAME).await?.is_some() {
             concerns.push(Concern::error(
@@ -49,7 +57,7 @@ impl FolderTarget {
             let load = recast_load(load, |column| self.format.holder(&column.ty));
             let load = self
                 .protocol
-                .fit(load, &contents)
+                .adapt_load(load, &contents)
                 .map_err(|error| concerns.push(error.into()))
                 .unwrap_or_else(|()| work.loads[loads.len()].clone());
             concerns.extend(self.conflicts(work, &load, &contents));
@@ -58,7 +66,7 @@ impl FolderTarget {
         Ok((loads, concerns))
     }
 
-    /// `name` has the number of the files, and their tag.
+    /// `name` is the number and the tag that go into the file names.
     pub async fn write(
         &self,
         store: &Store,
@@ -67,13 +75,13 @@ impl FolderTarget {
         name: (usize, &str),
         batches: Batches,
     ) -> Result<Vec<WrittenFile>> {
-        let writing = Writing {
-            format: self.format.of_files(),
+        let write_options = Writing {
+            format: self.format.data_file_format(),
             compression: work.options.compression,
             budget: self.budget,
             cipher: self.cipher,
         };
-        write_files(store, &folder_name(&load.table.name), name, load, batches, writing).await
+        write_files(store, &folder_name(&load.table.name), name, load, batches, write_options).await
     }
 
     fn conflicts(&self, work: &Work, load: &Load, contents: &FolderContents) -> Vec<Concern> {
@@ -83,11 +91,11 @@ impl FolderTarget {
             return vec![Concern::error(format!("the target's table {place} is the source"), "name another folder")];
         }
         let is_other_format = |file: &veilflow_connectors::WrittenFile| {
-            Format::of_name(&file.path).is_some_and(|(format, _)| format != self.format.of_files())
+            Format::from_file_name(&file.path).is_some_and(|(format, _)| format != self.format.data_file_format())
         };
         match contents.entry.as_ref().filter(|entry| entry.rows > 0) {
-            None if contents.has_others && mode == Mode::Create => vec![Concern::holds_rows(place)],
-            _ if contents.has_others => vec![Concern::error(
+            None if contents.has_unlisted_files && mode == Mode::Create => vec![Concern::holds_rows(place)],
+            _ if contents.has_unlisted_files => vec![Concern::error(
                 format!("{place} holds files that the target's manifest does not list"),
                 "move them away: a run removes and changes only what Veilflow wrote",
             )],
@@ -102,7 +110,7 @@ impl FolderTarget {
                     "give the target the same `format` and `partition_by`, or use mode `replace`",
                 )]
             }
-            Some(entry) if mode.adds() => earlier::conflicts(work, load, entry),
+            Some(entry) if mode.adds() => existing_rows::conflicts(work, load, entry),
             _ => Vec::new(),
         }
     }
@@ -112,7 +120,7 @@ impl FolderTarget {
 impl Target for FolderTarget {
     fn abilities(&self) -> TargetAbilities {
         TargetAbilities {
-            // Encrypted pages cannot be passed on as they are.
+            // Verbatim pages cannot be copied into an encrypted file.
             system: if self.cipher.is_some() { "encrypted" } else { self.format.system() },
             writers: self.budget.workers(),
             can_resume: self.protocol.can_resume(),
@@ -135,11 +143,11 @@ impl Target for FolderTarget {
     }
 
     async fn open_copy(&self, _: &Work) -> Result<Arc<dyn Source>> {
-        Ok(Arc::new(FileSource::open(Some(&self.place), &Reading::with_cipher(self.cipher), self.budget).await?))
+        Ok(Arc::new(FileSource::open(Some(&self.place), &ReadOptions::with_cipher(self.cipher), self.budget).await?))
     }
 
     async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
-        Ok(Verdict { concerns: self.survey(work).await?.1, preconditions: Vec::new() })
+        Ok(Verdict { concerns: self.inspect(work).await?.1, preconditions: Vec::new() })
     }
 
     async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {
@@ -163,7 +171,7 @@ impl Target for FolderTarget {
         }
         let load = recast_load(&work.loads[at.load], |column| self.format.holder(&column.ty));
         let batches = recast(batches, &work.loads[at.load], &load, Default::default());
-        // A process that was given up for lost may still be writing this chunk.
+        // An executor that is presumed lost may still be writing this chunk, so the file names must differ.
         let tag = format!("-{}{tag}", &veilflow_connectors::run_id()?[..8]);
         let files = self.write(&place.open()?, work, &load, (at.chunk, &tag), batches).await?;
         Ok(Receipt { rows: files.iter().map(|file| file.rows).sum(), files })
@@ -173,16 +181,23 @@ impl Target for FolderTarget {
 #[async_trait]
 impl LakeTarget for FolderTarget {
     fn replica_folder(&self) -> Box<dyn ReplicaFolder> {
-        let writing = Writing { format: self.format, compression: None, budget: self.budget, cipher: self.cipher };
-        Box::new(LakeFolder { place: self.place.clone(), log: (self.format == Format::Parquet).then_some(writing) })
+        let write_options =
+            Writing { format: self.format, compression: None, budget: self.budget, cipher: self.cipher };
+        Box::new(LakeFolder {
+            place: self.place.clone(),
+            log: (self.format == Format::Parquet).then_some(write_options),
+        })
     }
 
     async fn drop_table(&self, table: &TableName) -> Result<()> {
         let store = self.place.open()?;
         let mut paths: Vec<_> =
             store.list(&folder_name(table)).await?.into_iter().map(|object| object.location).collect();
-        // A change log is never cut. A Delta table is whole at each step if its latest versions go first.
-        paths.retain(|_| self.format == Format::Delta);
+        // A change log is never truncated.
+        if self.format != Format::Delta {
+            return Ok(());
+        }
+        // Removing the newest versions first leaves a valid Delta table at every step.
         paths.sort_by_key(|path| std::cmp::Reverse((path.as_ref().contains("_delta_log/"), path.clone())));
         for path in paths {
             store.remove(vec![path]).await?;
@@ -207,7 +222,7 @@ impl ArchiveTarget for FolderTarget {
         let store = self.place.open()?;
         let (manifest, _) =
             store.read(crate::manifest::FILE_NAME).await?.ok_or_else(|| Error::internal("no manifest"))?;
-        commit::put_over(&store, Archive::FILE_NAME, archive.bytes(&manifest), None)
+        commit::put_if_unchanged(&store, Archive::FILE_NAME, archive.bytes(&manifest), None)
             .await?
             .ok_or_else(target_is_busy)?;
         let Place::Local(folder) = &self.place else { return Ok(()) };

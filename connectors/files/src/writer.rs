@@ -1,4 +1,4 @@
-//! Writes batches as one file, and sends it on while it grows.
+//! Encodes batches as one file, and uploads the file while it is being written.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -8,11 +8,11 @@ use object_store::buffered::BufWriter;
 use tokio::io::AsyncWriteExt;
 use veilflow_connectors::{Batches, Budget, Error, Form, Load, Result, WrittenFile};
 
-use crate::partitions::Sorter;
+use crate::partitions::Partitioner;
 use crate::{Format, Place, Store};
 
 const BLOCK_BYTES: usize = 256 << 10;
-/// S3 takes no part under 5 MiB, and 10,000 parts at most.
+/// S3 requires parts of at least 5 MiB, and allows at most 10,000 parts.
 const PART_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Copy)]
@@ -23,12 +23,12 @@ pub struct Writing {
     pub cipher: Option<crate::formats::Cipher>,
 }
 
-pub type Failure = Box<dyn std::error::Error + Send + Sync>;
+pub type EncodeError = Box<dyn std::error::Error + Send + Sync>;
 
-/// It writes into [`Blocks`].
+/// Encodes batches into a [`BlockBuffer`].
 pub trait Encoder: Send {
-    fn write(&mut self, batch: &RecordBatch) -> Result<(), Failure>;
-    fn finish(&mut self) -> Result<(), Failure>;
+    fn write(&mut self, batch: &RecordBatch) -> Result<(), EncodeError>;
+    fn finish(&mut self) -> Result<(), EncodeError>;
 
     /// See [`WrittenFile::guarded_formulas`].
     fn guarded_formulas(&self) -> Option<u64> {
@@ -37,32 +37,32 @@ pub trait Encoder: Send {
 }
 
 #[derive(Default)]
-pub struct Encoded {
+pub struct EncodeStats {
     pub rows: u64,
     guarded_formulas: Option<u64>,
 }
 
-/// What has been written and not yet sent. Blocks of one size are reused by the allocator, where one buffer that
-/// grows would ask the system for fresh pages again and again.
+/// Encoded bytes that have not been sent yet. The allocator reuses fixed-size blocks, whereas a growing buffer would
+/// keep requesting new pages from the system.
 #[derive(Clone, Default)]
-pub struct Blocks(Arc<Mutex<Vec<Vec<u8>>>>);
+pub struct BlockBuffer(Arc<Mutex<Vec<Vec<u8>>>>);
 
-impl Blocks {
+impl BlockBuffer {
     pub fn take(&self) -> Vec<Vec<u8>> {
         std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }
 
-impl std::io::Write for Blocks {
+impl std::io::Write for BlockBuffer {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
         let mut blocks = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let block = match blocks.last_mut() {
             Some(block) if block.len() < BLOCK_BYTES => block,
             _ => blocks.push_mut(Vec::with_capacity(BLOCK_BYTES)),
         };
-        let taken = bytes.len().min(BLOCK_BYTES - block.len());
-        block.extend_from_slice(&bytes[..taken]);
-        Ok(taken)
+        let count = bytes.len().min(BLOCK_BYTES - block.len());
+        block.extend_from_slice(&bytes[..count]);
+        Ok(count)
     }
 
     fn flush(&mut self) -> std::io::Result<()> {
@@ -70,13 +70,13 @@ impl std::io::Write for Blocks {
     }
 }
 
-/// A file on its way to a store, where it shows only once it is whole.
+/// A file that is being uploaded. It becomes visible in the store only when it is complete.
 pub struct Upload<'a> {
     store: &'a Store,
     path: String,
     writer: BufWriter,
     hasher: blake3::Hasher,
-    pub blocks: Blocks,
+    pub blocks: BlockBuffer,
 }
 
 impl<'a> Upload<'a> {
@@ -84,15 +84,15 @@ impl<'a> Upload<'a> {
         let part_bytes = if matches!(store.place, Place::Local(_)) { budget.batch_bytes() * 2 } else { PART_BYTES };
         let writer =
             BufWriter::with_capacity(store.objects.clone(), store.path(&path)?, part_bytes).with_max_concurrency(2);
-        Ok(Self { store, path, writer, hasher: blake3::Hasher::new(), blocks: Blocks::default() })
+        Ok(Self { store, path, writer, hasher: blake3::Hasher::new(), blocks: BlockBuffer::default() })
     }
 
-    /// Ends the file if its rows have been counted, and else gives it up.
-    pub async fn end(mut self, encoded: Result<Encoded>) -> Result<WrittenFile> {
-        if encoded.is_err() {
+    /// Completes the upload if encoding succeeded, and aborts it otherwise.
+    pub async fn finish(mut self, stats: Result<EncodeStats>) -> Result<WrittenFile> {
+        if stats.is_err() {
             self.writer.abort().await.ok();
         }
-        let Encoded { rows, guarded_formulas } = encoded?;
+        let EncodeStats { rows, guarded_formulas } = stats?;
         self.writer.shutdown().await.map_err(|error| self.store.failed("write", &self.path, &error))?;
         Ok(WrittenFile {
             rows,
@@ -104,7 +104,7 @@ impl<'a> Upload<'a> {
     }
 }
 
-pub fn unwritable(load: &Load, format: Format, failure: Failure) -> Error {
+pub fn write_error(load: &Load, format: Format, failure: EncodeError) -> Error {
     failure.downcast::<Error>().map(|error| *error).unwrap_or_else(|error| {
         Error::new(
             format!("{} cannot be written as {}: {error}", load.table.name, format.title()),
@@ -113,33 +113,33 @@ pub fn unwritable(load: &Load, format: Format, failure: Failure) -> Error {
     })
 }
 
-/// Encodes all the batches, and lets the sink take the blocks after each.
+/// Encodes all the batches, and flushes the blocks to the sink after each batch.
 pub async fn encode(
     load: &Load,
     mut batches: Batches,
-    writing: Writing,
-    blocks: Blocks,
+    write_options: Writing,
+    blocks: BlockBuffer,
     sink: &mut dyn Sink,
-) -> Result<Encoded> {
+) -> Result<EncodeStats> {
     let mut next = batches.try_next().await?;
     let mut rows = 0;
-    let unwritable = |failure| unwritable(load, writing.format, failure);
-    let mut encoder = writing.format.encoder(blocks, load, next.as_ref(), writing).map_err(unwritable)?;
+    let write_error = |failure| write_error(load, write_options.format, failure);
+    let mut encoder = write_options.format.encoder(blocks, load, next.as_ref(), write_options).map_err(write_error)?;
     while let Some(batch) = next {
         check_nulls(&batch, load)?;
-        encoder.write(&batch).map_err(unwritable)?;
+        encoder.write(&batch).map_err(write_error)?;
         rows += batch.num_rows() as u64;
         drop(batch);
         sink.send().await?;
         next = batches.try_next().await?;
     }
-    encoder.finish().map_err(unwritable)?;
-    sink.send().await.map(|()| Encoded { rows, guarded_formulas: encoder.guarded_formulas() })
+    encoder.finish().map_err(write_error)?;
+    sink.send().await.map(|()| EncodeStats { rows, guarded_formulas: encoder.guarded_formulas() })
 }
 
 #[async_trait::async_trait]
 pub trait Sink: Send {
-    /// Takes what has been written into its blocks.
+    /// Sends the blocks that have been written so far.
     async fn send(&mut self) -> Result<()>;
 }
 
@@ -154,27 +154,29 @@ impl Sink for Upload<'_> {
     }
 }
 
-/// Writes a chunk into a table's folder, as one file or as some for each partition. They are named by its number,
-/// and by a tag.
+/// Writes a chunk into a table's folder, as one file, or as one or more files for each partition. The file names
+/// contain the chunk's number and a tag.
 pub async fn write_files(
     store: &Store,
     folder: &str,
     (number, tag): (usize, &str),
     load: &Load,
     batches: Batches,
-    writing: Writing,
+    write_options: Writing,
 ) -> Result<Vec<WrittenFile>> {
-    let path = |partition: &str, turn: &str| {
-        format!("{folder}/{partition}part-{number:05}{turn}{tag}.{}", writing.extension())
+    let path = |partition: &str, sequence: &str| {
+        format!("{folder}/{partition}part-{number:05}{sequence}{tag}.{}", write_options.extension())
     };
     if load.partition_by.is_empty() {
-        return Ok(vec![write_file(store, path("", ""), load, batches, writing).await?]);
+        return Ok(vec![write_file(store, path("", ""), load, batches, write_options).await?]);
     }
-    let mut sorter = Sorter::new(load, batches, writing.budget.write_buffer_bytes());
+    let mut partitioner = Partitioner::new(load, batches, write_options.budget.write_buffer_bytes());
     let mut files = Vec::new();
-    let stored = sorter.stored();
-    while let Some((partition, rows)) = sorter.next().await? {
-        files.push(write_file(store, path(&partition, &format!("-{}", files.len())), &stored, rows, writing).await?);
+    let stored = partitioner.stored();
+    while let Some((partition, rows)) = partitioner.next().await? {
+        files.push(
+            write_file(store, path(&partition, &format!("-{}", files.len())), &stored, rows, write_options).await?,
+        );
     }
     Ok(files)
 }
@@ -184,11 +186,11 @@ async fn write_file(
     path: String,
     load: &Load,
     batches: Batches,
-    writing: Writing,
+    write_options: Writing,
 ) -> Result<WrittenFile> {
-    let mut upload = Upload::new(store, path, writing.budget)?;
-    let encoded = encode(load, batches, writing, upload.blocks.clone(), &mut upload).await;
-    upload.end(encoded).await
+    let mut upload = Upload::new(store, path, write_options.budget)?;
+    let stats = encode(load, batches, write_options, upload.blocks.clone(), &mut upload).await;
+    upload.finish(stats).await
 }
 
 /// Parquet would write a NULL in a required column as zero.

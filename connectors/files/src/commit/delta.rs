@@ -1,4 +1,4 @@
-//! A folder of Delta tables. Each commits by its own log, which keeps its earlier versions.
+//! Commits to a folder of Delta tables. Each table commits through its log, which keeps the earlier versions.
 
 use std::collections::HashSet;
 
@@ -6,85 +6,86 @@ use async_trait::async_trait;
 use veilflow_connectors::{Column, Concern, Error, Load, Result, Work, failpoint};
 
 use super::lease::Lease;
-use super::{Claim, CommitProtocol, FolderContents};
-use crate::delta::{Log, MARK, is_marked};
+use super::{CommitProtocol, FolderContents, FolderTransaction};
+use crate::delta::{DeltaLog, FILE_SUFFIX, has_delta_suffix};
 use crate::layout::folder_name;
 use crate::manifest::Manifest;
 use crate::{Store, recast_load};
 
-pub struct Lake(pub Store);
+pub struct DeltaFolder(pub Store);
 
 #[async_trait]
-impl CommitProtocol for Lake {
-    fn limits(&self, work: &Work) -> Vec<Concern> {
+impl CommitProtocol for DeltaFolder {
+    fn warnings(&self, work: &Work) -> Vec<Concern> {
         (work.loads.len() > 1).then(|| Concern::no_transaction("Delta tables")).into_iter().collect()
     }
 
     async fn contents(&self, work: &Work) -> Result<Vec<FolderContents>> {
-        let mut stocks = Vec::new();
+        let mut contents = Vec::new();
         for name in work.loads.iter().map(|load| &load.table.name) {
-            let log = Log::open(&self.0, &folder_name(name)).await?;
+            let log = DeltaLog::open(&self.0, &folder_name(name)).await?;
             let entry = log.entry_to_change(name, work.options.mode)?;
-            let has_others = entry.is_none() && !self.0.list(&log.folder).await?.iter().all(is_marked);
-            stocks.push(FolderContents { entry, has_others });
+            let has_unlisted_files = entry.is_none() && !self.0.list(&log.folder).await?.iter().all(has_delta_suffix);
+            contents.push(FolderContents { entry, has_unlisted_files });
         }
-        Ok(stocks)
+        Ok(contents)
     }
 
-    fn fit(&self, load: Load, contents: &FolderContents) -> Result<Load> {
+    fn adapt_load(&self, load: Load, contents: &FolderContents) -> Result<Load> {
         let Some(entry) = &contents.entry else { return Ok(load) };
-        let theirs = |column: &Column| {
+        let find_stored = |column: &Column| {
             entry
                 .table
                 .column_index(&column.name)
                 .map(|index| &entry.table.columns[index])
                 .filter(|stored_column| !stored_column.absent)
         };
-        let holds = |column: &Column| {
-            theirs(column).is_some_and(|theirs| theirs.ty.arrow() == column.ty.arrow() || theirs.ty.holds(&column.ty))
+        let fits = |column: &Column| {
+            find_stored(column)
+                .is_some_and(|stored| stored.ty.arrow() == column.ty.arrow() || stored.ty.holds(&column.ty))
         };
         let width = entry.table.columns.iter().filter(|column| !column.absent).count();
         let partitions: Option<Vec<usize>> = entry.partition_by.iter().map(|name| load.position(name)).collect();
-        let partitions = partitions.filter(|places| load.partition_by.is_empty() || *places == load.partition_by);
-        let Some(partition_by) = partitions.filter(|_| width == load.columns.len() && load.carried().all(holds)) else {
+        let partitions = partitions.filter(|positions| load.partition_by.is_empty() || *positions == load.partition_by);
+        let Some(partition_by) = partitions.filter(|_| width == load.columns.len() && load.carried().all(fits)) else {
             let message =
                 format!("the Delta table {} has other columns, types or partitions than the new rows", load.table.name);
             return Err(Error::new(message, "alter it to match, or remove its folder"));
         };
         let mut load = recast_load(&load, |column| {
-            theirs(column).filter(|it| it.ty.arrow() != column.ty.arrow()).unwrap_or(column).ty.clone()
+            find_stored(column).filter(|stored| stored.ty.arrow() != column.ty.arrow()).unwrap_or(column).ty.clone()
         });
         for column in &mut load.table.columns {
-            column.nullable = theirs(column).map_or(column.nullable, |theirs| theirs.nullable);
+            column.nullable = find_stored(column).map_or(column.nullable, |stored| stored.nullable);
         }
         Ok(Load { partition_by, ..load })
     }
 
-    async fn claim(&self, work: &Work) -> Result<Box<dyn Claim>> {
+    async fn begin(&self, work: &Work) -> Result<Box<dyn FolderTransaction>> {
         let lease = Lease::take(&self.0).await?;
         let mut logs = Vec::new();
         for load in &work.loads {
-            let log = Log::open(&self.0, &folder_name(&load.table.name)).await?;
-            // In a table that exists, a killed run's files cannot be told from those of its earlier versions.
+            let log = DeltaLog::open(&self.0, &folder_name(&load.table.name)).await?;
+            // In an existing table, a killed run's files cannot be distinguished from those of earlier versions.
             if !log.exists() {
-                let left = self.0.list(&log.folder).await?.into_iter().filter(is_marked);
-                self.0.remove(left.map(|object| object.location).collect()).await?;
+                let leftovers = self.0.list(&log.folder).await?.into_iter().filter(has_delta_suffix);
+                self.0.remove(leftovers.map(|object| object.location).collect()).await?;
             }
             logs.push(log);
         }
-        Ok(Box::new(Writing { tag: format!("{}{MARK}", lease.tag), lease, logs }))
+        Ok(Box::new(DeltaTransaction { tag: format!("{}{FILE_SUFFIX}", lease.tag), lease, logs }))
     }
 }
 
-struct Writing {
+struct DeltaTransaction {
     lease: Lease,
     tag: String,
-    /// As they were when the run began.
-    logs: Vec<Log>,
+    /// The tables' logs as they were when the run began.
+    logs: Vec<DeltaLog>,
 }
 
 #[async_trait]
-impl Claim for Writing {
+impl FolderTransaction for DeltaTransaction {
     fn store(&self) -> &Store {
         &self.lease.store
     }
@@ -110,12 +111,12 @@ impl Claim for Writing {
         }
         let mut warnings = Vec::new();
         for (log, entry) in self.logs.iter().zip(&manifest.tables) {
-            if !log.would_hide_real_values(entry).unwrap_or(true) {
+            if !log.replaces_unmasked_rows(entry).unwrap_or(true) {
                 continue;
             }
             let subject = format!("the earlier versions of {}, which have unmasked values,", entry.table.name);
-            warnings.push(match log.forget_history(self.store()).await {
-                Ok(()) => Concern::warning(format!("{subject} have been removed"), "nothing need be done"),
+            warnings.push(match log.purge_history(self.store()).await {
+                Ok(()) => Concern::warning(format!("{subject} have been removed"), "no action is needed"),
                 Err(error) => Concern::warning(
                     format!("{subject} could not be removed: {error}"),
                     "run VACUUM on it, retaining 0 hours",
@@ -129,7 +130,7 @@ impl Claim for Writing {
     async fn abort(&self, _: bool) -> Result<()> {
         let store = self.store();
         for log in &self.logs {
-            let kept: HashSet<String> = Log::open(store, &log.folder).await?.paths().collect();
+            let kept: HashSet<String> = DeltaLog::open(store, &log.folder).await?.paths().collect();
             let paths = store.list(&log.folder).await?.into_iter().map(|object| object.location);
             store
                 .remove(

@@ -13,12 +13,12 @@ use veilflow_connectors::{Error, Result};
 
 use crate::{Place, Store};
 
-const LOCK: &str = ".veilflow-lock";
-const RENEWAL: Duration = Duration::from_secs(2);
-/// A lease that has not been renewed for so long is that of a run which was killed.
-const PATIENCE: Duration = Duration::from_secs(10);
+const LOCK_FILE: &str = ".veilflow-lock";
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(2);
+/// A lease that has not been renewed for this long belongs to a run that was killed.
+const LEASE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// It makes the folder, and takes it away again if it is left empty.
+/// The lock on a local folder. It creates the folder, and removes it again if the folder is left empty.
 pub struct LocalLock {
     path: PathBuf,
     folders: MadeFolders,
@@ -27,7 +27,7 @@ pub struct LocalLock {
 
 impl LocalLock {
     pub fn take(folder: &Path) -> Result<Self> {
-        let path = folder.join(LOCK);
+        let path = folder.join(LOCK_FILE);
         let folders = MadeFolders::up_to(folder)?;
         Ok(Self { _file: lock_file(&path).inspect_err(|_| folders.remove())?, path, folders })
     }
@@ -40,19 +40,19 @@ impl Drop for LocalLock {
     }
 }
 
-/// An object store has no locks, so there it is a file that its holder writes again and again.
+/// The lock on a folder. An object store has no locks, so there the lease is a file that its holder keeps rewriting.
 pub struct Lease {
     pub store: Store,
-    /// Ends the names of the files that the holder writes.
+    /// The suffix of the names of the files that the holder writes.
     pub tag: String,
-    /// Those of the runs that held it and were killed.
-    pub killed: Vec<String>,
+    /// The tags of earlier holders that were killed.
+    pub killed_tags: Vec<String>,
     local: Mutex<Option<LocalLock>>,
     renewal: Option<AbortOnDropHandle<()>>,
 }
 
-/// The tags of the runs that the lease names, and the file itself.
-pub async fn holders(store: &Store) -> Result<Option<(Vec<String>, ObjectMeta)>> {
+/// Returns the tags of the runs that the lock file lists, and the file's metadata.
+pub async fn read_holders(store: &Store) -> Result<Option<(Vec<String>, ObjectMeta)>> {
     let tags = |text: &[u8]| {
         String::from_utf8_lossy(text)
             .split(' ')
@@ -60,19 +60,20 @@ pub async fn holders(store: &Store) -> Result<Option<(Vec<String>, ObjectMeta)>>
             .map(String::from)
             .collect()
     };
-    Ok(store.read(LOCK).await?.map(|(text, object)| (tags(&text), object)))
+    Ok(store.read(LOCK_FILE).await?.map(|(text, object)| (tags(&text), object)))
 }
 
-/// Writes a file only if it is still as it was seen, and returns its new version. `None` if it is not.
-pub async fn put_over(
+/// Writes a file if it still has the version `expected`, or is still absent if that is `None`. Returns the new version,
+/// or `None` on a conflict.
+pub async fn put_if_unchanged(
     store: &Store,
     path: &str,
     bytes: Vec<u8>,
-    seen: Option<UpdateVersion>,
+    expected: Option<UpdateVersion>,
 ) -> Result<Option<UpdateVersion>> {
     match store
         .objects
-        .put_opts(&store.path(path)?, bytes.into(), seen.map_or(PutMode::Create, PutMode::Update).into())
+        .put_opts(&store.path(path)?, bytes.into(), expected.map_or(PutMode::Create, PutMode::Update).into())
         .await
     {
         Ok(put) => Ok(Some(put.into())),
@@ -88,45 +89,50 @@ pub fn version(object: ObjectMeta) -> UpdateVersion {
 impl Lease {
     pub async fn take(store: &Store) -> Result<Self> {
         let tag = format!("-{}", veilflow_connectors::work::run_id()?);
-        let mut lease = Self { store: store.clone(), tag, killed: Vec::new(), local: None.into(), renewal: None };
+        let mut lease = Self { store: store.clone(), tag, killed_tags: Vec::new(), local: None.into(), renewal: None };
         if let Place::Local(folder) = &store.place {
             lease.local = Some(LocalLock::take(folder)?).into();
             return Ok(lease);
         }
-        let found = holders(store).await?;
-        if let Some((tags, object)) = &found {
-            // Clocks may differ, so it is watched and not dated.
-            for _ in 0..PATIENCE.as_secs() {
+        let previous = read_holders(store).await?;
+        if let Some((tags, object)) = &previous {
+            // Clocks may differ, so watch the file for changes instead of trusting its timestamp.
+            for _ in 0..LEASE_TIMEOUT.as_secs() {
                 tokio::time::sleep(Duration::from_secs(1)).await;
-                if store.head(LOCK).await?.is_none_or(|now| now.e_tag != object.e_tag) {
+                if store.head(LOCK_FILE).await?.is_none_or(|current| current.e_tag != object.e_tag) {
                     return Err(target_is_busy());
                 }
             }
-            lease.killed.clone_from(tags);
+            lease.killed_tags.clone_from(tags);
         }
         let store = store.clone();
-        let tags = [&lease.killed[..], &[lease.tag.clone()]].concat().join(" ");
-        let text = move |turn: u64| format!("{tags} {turn}").into_bytes();
-        let mut held = put_over(&store, LOCK, text(0), found.map(|(_, object)| version(object)))
-            .await?
-            .ok_or_else(target_is_busy)?;
+        let tags = [&lease.killed_tags[..], &[lease.tag.clone()]].concat().join(" ");
+        let text = move |renewal_count: u64| format!("{tags} {renewal_count}").into_bytes();
+        let mut lock_version =
+            put_if_unchanged(&store, LOCK_FILE, text(0), previous.map(|(_, object)| version(object)))
+                .await?
+                .ok_or_else(target_is_busy)?;
         let renew = async move {
-            for turn in 1.. {
-                tokio::time::sleep(RENEWAL).await;
-                held = put_over(&store, LOCK, text(turn), Some(held.clone())).await.ok().flatten().unwrap_or(held);
+            for renewal_count in 1.. {
+                tokio::time::sleep(RENEWAL_INTERVAL).await;
+                lock_version = put_if_unchanged(&store, LOCK_FILE, text(renewal_count), Some(lock_version.clone()))
+                    .await
+                    .ok()
+                    .flatten()
+                    .unwrap_or(lock_version);
             }
         };
         lease.renewal = Some(AbortOnDropHandle::new(tokio::spawn(renew)));
         Ok(lease)
     }
 
-    /// Fails if another run has taken this one for killed, and so may have removed its files.
+    /// Fails if another run has taken over the lease, because that run may have removed this run's files.
     pub async fn check(&self) -> Result<()> {
         match self.renewal.is_none()
-            || holders(&self.store).await?.is_some_and(|(tags, _)| tags.last() == Some(&self.tag))
+            || read_holders(&self.store).await?.is_some_and(|(tags, _)| tags.last() == Some(&self.tag))
         {
             true => Ok(()),
-            false => Err(Error::new("another run took the target while this one stood still", "run again")),
+            false => Err(Error::new("another run took the target while this run was stalled", "run again")),
         }
     }
 
@@ -134,6 +140,6 @@ impl Lease {
         self.local.lock().unwrap_or_else(PoisonError::into_inner).take();
         let Some(renewal) = &self.renewal else { return Ok(()) };
         renewal.abort();
-        if self.check().await.is_ok() { self.store.remove(vec![self.store.path(LOCK)?]).await } else { Ok(()) }
+        if self.check().await.is_ok() { self.store.remove(vec![self.store.path(LOCK_FILE)?]).await } else { Ok(()) }
     }
 }

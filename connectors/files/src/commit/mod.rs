@@ -1,4 +1,4 @@
-//! The ways in which a folder's tables are published: by moving local folders, by a manifest, or by Delta's log.
+//! Publishes a folder's tables atomically: by renaming local folders, by writing a manifest, or through the Delta log.
 
 mod delta;
 mod lease;
@@ -8,29 +8,29 @@ mod remote;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-pub use lease::{Lease, put_over};
+pub use lease::{Lease, put_if_unchanged};
 use veilflow_connectors::{Concern, Error, Finished, Load, Result, Work, WrittenFile};
 
 use crate::manifest::{Entry, Manifest};
 use crate::{Format, Place, Store};
 
-pub fn at(place: &Place, format: Format) -> Result<Arc<dyn CommitProtocol>> {
+pub fn protocol_for(place: &Place, format: Format) -> Result<Arc<dyn CommitProtocol>> {
     Ok(match place {
         Place::Local(root) if root.exists() && !root.is_dir() => {
             return Err(Error::new(format!("the target {place} is a file"), "name a folder, or write sqlite:FILE"));
         }
-        _ if format == Format::Delta => Arc::new(delta::Lake(place.open()?)),
-        Place::Local(root) => Arc::new(local::Folder::new(root)),
-        Place::Cloud { .. } => Arc::new(remote::Bucket(place.open()?)),
+        _ if format == Format::Delta => Arc::new(delta::DeltaFolder(place.open()?)),
+        Place::Local(root) => Arc::new(local::LocalFolder::new(root)),
+        Place::Cloud { .. } => Arc::new(remote::RemoteFolder(place.open()?)),
     })
 }
 
-/// What a table's folder holds.
+/// The current contents of a table's folder.
 #[derive(Default)]
 pub struct FolderContents {
     pub entry: Option<Entry>,
-    /// Whether it has files that the entry does not list.
-    pub has_others: bool,
+    /// Whether the folder has files that the entry does not list.
+    pub has_unlisted_files: bool,
 }
 
 #[async_trait]
@@ -39,29 +39,29 @@ pub trait CommitProtocol: Send + Sync {
         false
     }
 
-    /// Warnings of what it cannot promise for this work.
-    fn limits(&self, _work: &Work) -> Vec<Concern> {
+    /// Warns of the guarantees that the protocol cannot give for this work.
+    fn warnings(&self, _work: &Work) -> Vec<Concern> {
         Vec::new()
     }
 
-    /// One for each load.
+    /// Returns the contents of each load's folder, in the order of the loads.
     async fn contents(&self, work: &Work) -> Result<Vec<FolderContents>>;
 
-    /// The load with the types of a table that keeps its own.
-    fn fit(&self, load: Load, _stock: &FolderContents) -> Result<Load> {
+    /// Converts the load to the types of the existing table, if the protocol cannot change those.
+    fn adapt_load(&self, load: Load, _contents: &FolderContents) -> Result<Load> {
         Ok(load)
     }
 
-    /// Locks the folder, and clears what another run left.
-    async fn claim(&self, work: &Work) -> Result<Box<dyn Claim>>;
+    /// Locks the folder, and removes what an earlier run left behind.
+    async fn begin(&self, work: &Work) -> Result<Box<dyn FolderTransaction>>;
 }
 
 #[async_trait]
-pub trait Claim: Send + Sync {
-    /// Where files are written.
+pub trait FolderTransaction: Send + Sync {
+    /// The store that new files are written to.
     fn store(&self) -> &Store;
 
-    /// What sets the names of this run's files apart, if they lie beside those of others.
+    /// The suffix that makes this run's file names unique, if its files share a folder with those of other runs.
     fn tag(&self) -> &str {
         ""
     }
@@ -70,18 +70,18 @@ pub trait Claim: Send + Sync {
         &[]
     }
 
-    fn written(&self, _files: &[WrittenFile]) {}
+    fn files_written(&self, _files: &[WrittenFile]) {}
 
-    fn note(&self, _chunk: &Finished) -> Result<()> {
+    fn record_chunk(&self, _chunk: &Finished) -> Result<()> {
         Ok(())
     }
 
-    /// Has published files be part of the new tables too.
-    fn keep(&self, _files: &[WrittenFile]) -> Result<()> {
+    /// Includes files that are already published in the new tables.
+    fn keep_files(&self, _files: &[WrittenFile]) -> Result<()> {
         Ok(())
     }
 
-    /// Commits, and gives up the lock.
+    /// Commits, and releases the lock.
     async fn publish(&self, manifest: Manifest) -> Result<Vec<Concern>>;
 
     async fn abort(&self, keeps_chunks: bool) -> Result<()>;

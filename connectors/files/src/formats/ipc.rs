@@ -1,4 +1,4 @@
-//! Arrow's own files and streams.
+//! Reads Arrow IPC files and streams, and writes Arrow IPC files.
 
 use std::ops::Range;
 
@@ -11,21 +11,21 @@ use arrow::ipc::writer::{FileWriter, IpcWriteOptions};
 use veilflow_connectors::render::exact_cast;
 use veilflow_connectors::{Budget, Column, Load, Result, Scan};
 
-use super::Opening;
+use super::OpenContext;
 use crate::blob::Blob;
-use crate::data_file::{Contents, Piece, Reader, batch_of, columns_of, conform, windowed};
-use crate::writer::{Blocks, Encoder, Failure, Writing};
+use crate::data_file::{BatchIter, FormatReader, Piece, batch_of, columns_of, conform, slice_rows};
+use crate::writer::{BlockBuffer, EncodeError, Encoder, Writing};
 
 const TITLE: &str = "Arrow";
 
 pub struct ArrowFile {
     columns: Vec<Column>,
-    /// `None` for a stream, which has no list of them.
+    /// The number of batches. `None` for a stream, which has no index of its batches.
     batches: Option<u64>,
-    held_bytes: u64,
+    min_memory_bytes: u64,
 }
 
-/// `first` is the place of a batch in a file.
+/// `first` is the index of the batch to start at, in the file format.
 fn open(
     blob: &Blob,
     projection: Option<Vec<usize>>,
@@ -43,10 +43,10 @@ fn open(
     Ok((Box::new(file), Some(batches)))
 }
 
-/// The size of the largest batch, unpacked. Whatever is damaged is left for the reader to find.
+/// The decompressed size of the largest batch. Damage is ignored here, and left for the reader to report.
 fn largest_batch(blob: &Blob) -> u64 {
     let number = |at: u64| Some(i64::from_le_bytes(*blob.bytes(at..at.checked_add(8)?).ok()?.first_chunk()?));
-    // A message has four bytes of ones, and the length of its header.
+    // A message starts with four 0xFF bytes, followed by the length of its header.
     let header_length =
         |at: u64| number(at).filter(|word| *word as i32 == -1).and_then(|word| u64::try_from(word >> 32).ok());
     let mut next = [0, 8, 16, 32, 64].into_iter().find(|&at| header_length(at).is_some());
@@ -58,59 +58,59 @@ fn largest_batch(blob: &Blob) -> u64 {
         let length = u64::try_from(message.bodyLength()).ok()?;
         next = body.checked_add(length);
         let batch = message.header_as_record_batch().or_else(|| message.header_as_dictionary_batch()?.data());
-        // Each packed buffer starts with its unpacked length.
+        // Each compressed buffer starts with its decompressed length.
         let buffers = batch.filter(|batch| batch.compression().is_some()).and_then(|batch| batch.buffers());
         let large = buffers.into_iter().flatten().filter(|buffer| buffer.length() > 256).take(if blob.is_remote() {
             16
         } else {
             usize::MAX
         });
-        let unpacked =
+        let decompressed =
             large.filter_map(|buffer| u64::try_from(number(body.checked_add_signed(buffer.offset())?)?).ok());
-        Some(unpacked.fold(length, u64::saturating_add))
+        Some(decompressed.fold(length, u64::saturating_add))
     });
-    // Each look at an object store is a request.
+    // In an object store each read is a request, so only the first messages are checked.
     sizes.take(if blob.is_remote() { 3 } else { usize::MAX }).max().unwrap_or(0)
 }
 
-/// Once any dictionary is spelled out.
-fn bytes_of_a_row(values: &dyn Array) -> usize {
+/// The average size of a value, after any dictionary is expanded.
+fn average_value_bytes(values: &dyn Array) -> usize {
     match values.as_any_dictionary_opt() {
-        Some(dictionary) => bytes_of_a_row(dictionary.values()),
+        Some(dictionary) => average_value_bytes(dictionary.values()),
         None => values.to_data().get_slice_memory_size().unwrap_or(0) / values.len().max(1),
     }
 }
 
 impl ArrowFile {
-    pub fn open(blob: &Blob, opening: &Opening) -> Result<Self> {
-        let held_bytes = largest_batch(blob);
-        opening.budget.admit_whole(held_bytes, || format!("{} has a batch", blob.name))?;
-        let (reader, batches) = blob.guarded(TITLE, || open(blob, None, 0))?;
-        Ok(Self { columns: columns_of(&reader.schema(), &opening.table, &blob.name)?, batches, held_bytes })
+    pub fn open(blob: &Blob, context: &OpenContext) -> Result<Self> {
+        let min_memory_bytes = largest_batch(blob);
+        context.budget.admit_whole(min_memory_bytes, || format!("{} has a batch", blob.name))?;
+        let (reader, batches) = blob.try_decode(TITLE, || open(blob, None, 0))?;
+        Ok(Self { columns: columns_of(&reader.schema(), &context.table, &blob.name)?, batches, min_memory_bytes })
     }
 }
 
-impl Contents for ArrowFile {
+impl FormatReader for ArrowFile {
     fn columns(&self) -> &[Column] {
         &self.columns
     }
 
-    fn held_bytes(&self) -> u64 {
-        self.held_bytes
+    fn min_memory_bytes(&self) -> u64 {
+        self.min_memory_bytes
     }
 
     fn pieces(&self, blob: &Blob) -> Result<Vec<Piece>> {
-        /// The rows of a batch are not known until it is read.
-        const ROW_BYTES: u64 = 16;
+        /// An assumed size of a value, because a batch's row count is unknown until the batch is read.
+        const ASSUMED_VALUE_BYTES: u64 = 16;
         let Some(batches) = self.batches else {
-            return Ok(vec![Piece::whole(blob, blob.len / ROW_BYTES / self.columns.len().max(1) as u64)]);
+            return Ok(vec![Piece::whole(blob, blob.len / ASSUMED_VALUE_BYTES / self.columns.len().max(1) as u64)]);
         };
         let step = batches.div_ceil(blob.len.div_ceil(8 << 20).clamp(1, 256)).max(1);
         let bytes = blob.len / batches.max(1) * step;
         let piece = |first| Piece {
             range: first..batches.min(first + step),
             bytes,
-            rows: bytes / ROW_BYTES / self.columns.len().max(1) as u64,
+            rows: bytes / ASSUMED_VALUE_BYTES / self.columns.len().max(1) as u64,
             is_counted: false,
         };
         Ok((0..batches).step_by(step as usize).map(piece).collect())
@@ -123,17 +123,19 @@ impl Contents for ArrowFile {
         pieces: &[Piece],
         window: Option<Range<usize>>,
         budget: Budget,
-    ) -> Result<Reader> {
+    ) -> Result<BatchIter> {
         let wanted: std::collections::HashSet<_> = scan.schema.fields().iter().map(|field| field.name()).collect();
         let projection = (0..self.columns.len()).filter(|&at| wanted.contains(&self.columns[at].name)).collect();
         let first = pieces[0].range.start;
         let end = pieces[pieces.len() - 1].range.end;
         let scan = scan.clone();
-        let mut reader = blob.guarded(TITLE, || open(&blob, Some(projection), first))?.0.take((end - first) as usize);
-        let whole = std::iter::from_fn(move || blob.guarded(TITLE, || reader.next().transpose()).transpose());
-        let sliced = whole.flat_map(move |batch| match batch {
+        let mut reader =
+            blob.try_decode(TITLE, || open(&blob, Some(projection), first))?.0.take((end - first) as usize);
+        let stored_batches =
+            std::iter::from_fn(move || blob.try_decode(TITLE, || reader.next().transpose()).transpose());
+        let sliced = stored_batches.flat_map(move |batch| match batch {
             Ok(batch) => {
-                let row_bytes = batch.columns().iter().map(|values| bytes_of_a_row(values)).sum::<usize>() + 1;
+                let row_bytes = batch.columns().iter().map(|values| average_value_bytes(values)).sum::<usize>() + 1;
                 let step = (budget.batch_bytes() / row_bytes).clamp(1, Budget::BATCH_ROWS);
                 (0..batch.num_rows())
                     .step_by(step)
@@ -142,15 +144,15 @@ impl Contents for ArrowFile {
             }
             Err(error) => vec![Err(error)],
         });
-        Ok(windowed(Box::new(sliced.map(move |batch| conform(&batch?, &scan, budget))), window))
+        Ok(slice_rows(Box::new(sliced.map(move |batch| conform(&batch?, &scan, budget))), window))
     }
 }
 
-pub struct ArrowEncoder(FileWriter<Blocks>, SchemaRef);
+pub struct ArrowEncoder(FileWriter<BlockBuffer>, SchemaRef);
 
 impl ArrowEncoder {
-    pub fn new(out: Blocks, load: &Load, writing: Writing) -> Result<Self, Failure> {
-        let compression = match writing.compression {
+    pub fn new(out: BlockBuffer, load: &Load, write_options: Writing) -> Result<Self, EncodeError> {
+        let compression = match write_options.compression {
             Some("lz4") => Some(CompressionType::LZ4_FRAME),
             Some("zstd") => Some(CompressionType::ZSTD),
             _ => None,
@@ -161,14 +163,14 @@ impl ArrowEncoder {
 }
 
 impl Encoder for ArrowEncoder {
-    /// A file can have but one dictionary for a column, so it has none.
-    fn write(&mut self, batch: &RecordBatch) -> Result<(), Failure> {
+    /// A file allows only one dictionary for each column, so dictionaries are expanded.
+    fn write(&mut self, batch: &RecordBatch) -> Result<(), EncodeError> {
         let columns =
             batch.columns().iter().zip(self.1.fields()).map(|(values, field)| exact_cast(values, field.data_type()));
         Ok(self.0.write(&batch_of(self.1.clone(), columns.collect::<Result<_>>()?, batch.num_rows())?)?)
     }
 
-    fn finish(&mut self) -> Result<(), Failure> {
+    fn finish(&mut self) -> Result<(), EncodeError> {
         Ok(self.0.finish()?)
     }
 }

@@ -1,36 +1,36 @@
-//! The formats of files: how each is told, opened and written.
+//! Detects file formats, and selects the reader and the encoder for each.
 
 mod csv;
 mod dialect;
-mod feed;
 mod formulas;
+mod inference;
 mod ipc;
 mod json;
 mod orc;
 mod parquet;
-mod reading;
+mod read_options;
 mod records;
-mod spelling;
-mod strays;
+mod text_reader;
 pub(super) mod text_writer;
+mod totals_rows;
 mod xlsx;
 
 use std::sync::{Arc, Mutex};
 
 use arrow::array::RecordBatch;
-pub use formulas::tell_of_guards;
-pub use parquet::{Cipher, Footers};
-pub use reading::Reading;
-pub use spelling::{joined, plain_type};
+pub use formulas::guard_warning;
+pub use inference::{common_type, infer_type};
+pub use parquet::{Cipher, FooterCache};
+pub use read_options::ReadOptions;
 pub use text_writer::{TextEncoder, write_rows};
 use veilflow_connectors::{Budget, Load, Result, Table, TableName, Type, Unit};
 pub use xlsx::sheets;
 
 use crate::blob::Blob;
-use crate::data_file::Contents;
-use crate::writer::{Blocks, Encoder, Failure, Writing};
+use crate::data_file::FormatReader;
+use crate::writer::{BlockBuffer, EncodeError, Encoder, Writing};
 
-/// Where a table's folder has several, the first is read.
+/// If a table has files in several formats, only the format that is listed first here is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Format {
     Parquet,
@@ -46,7 +46,7 @@ pub enum Format {
 
 use Format::*;
 
-/// Each with its endings. The first is its name.
+/// Each format with its title and its extensions. The first extension is also the format's name.
 const FORMATS: [(Format, &str, &[&str]); 9] = [
     (Parquet, "Parquet", &["parquet", "parq", "pq"]),
     (Orc, "ORC", &["orc"]),
@@ -59,62 +59,62 @@ const FORMATS: [(Format, &str, &[&str]); 9] = [
     (Delta, "Delta", &["delta"]),
 ];
 
-/// What a reader knows of a file before it looks.
+/// What a format's reader is told about a file before opening it.
 #[derive(Clone)]
-pub struct Opening {
+pub struct OpenContext {
     pub table: TableName,
-    /// The table as a manifest has it. Its text is then spelled as we write it.
+    /// The table's definition from a manifest. If it is set, a text file is known to be in Veilflow's output format.
     pub declared: Option<Arc<Table>>,
-    /// Whether all its texts were kept from starting a formula, and not the masked ones alone.
-    pub guards_all: bool,
-    pub reading: Reading,
+    /// Whether all text columns were guarded against spreadsheet formulas, instead of only the masked columns.
+    pub guards_all_text: bool,
+    pub read_options: ReadOptions,
     pub budget: Budget,
-    pub footers: Arc<Mutex<Footers>>,
+    pub footer_cache: Arc<Mutex<FooterCache>>,
 }
 
 impl Format {
     pub const NAMES: &[&str] = &["parquet", "csv", "tsv", "jsonl", "json", "arrow", "delta", "orc", "xlsx"];
 
-    pub fn named(name: &str) -> Option<Self> {
-        FORMATS.iter().find(|(.., endings)| endings.contains(&name)).map(|(format, ..)| *format)
+    pub fn from_name(name: &str) -> Option<Self> {
+        FORMATS.iter().find(|(.., extensions)| extensions.contains(&name)).map(|(format, ..)| *format)
     }
 
-    /// With the compression that a further ending names.
-    pub fn of_name(name: &str) -> Option<(Self, Option<&'static str>)> {
+    /// Returns the format, and the compression if there is a second extension such as `.gz`.
+    pub fn from_file_name(name: &str) -> Option<(Self, Option<&'static str>)> {
         let name = name.to_lowercase();
-        let (stem, ending) = name.rsplit_once('.')?;
-        let (ending, compression) = match ending {
+        let (stem, extension) = name.rsplit_once('.')?;
+        let (extension, compression) = match extension {
             "gz" | "gzip" => (stem.rsplit_once('.')?.1, Some("gzip")),
             "zst" | "zstd" => (stem.rsplit_once('.')?.1, Some("zstd")),
-            _ => (ending, None),
+            _ => (extension, None),
         };
-        let format = Self::named(ending)
-            .filter(|format| *format != Delta && (compression.is_none() || format.is_table_of_text()))?;
+        let format = Self::from_name(extension)
+            .filter(|format| *format != Delta && (compression.is_none() || format.is_textual()))?;
         Some((format, compression))
     }
 
-    /// For a file whose name does not tell.
-    pub fn of_bytes(blob: &Blob) -> Result<Self> {
-        let start = feed::start_of(blob, 1 << 10)?;
-        let marks: [(&[u8], Self); 5] = [
+    /// Detects the format from the first bytes, for a file whose name does not show it.
+    pub fn sniff(blob: &Blob) -> Result<Self> {
+        let start = text_reader::read_prefix(blob, 1 << 10)?;
+        let magic_numbers: [(&[u8], Self); 5] = [
             (b"PAR1", Parquet),
             (b"ARROW1", Arrow),
             (b"\xff\xff\xff\xff", Arrow),
             (b"PK\x03\x04", Xlsx),
             (b"ORC", Orc),
         ];
-        let marked = marks.iter().find(|(mark, format)| {
-            start.starts_with(mark) && (*format != Orc || start.iter().any(|byte| *byte < b'\t'))
+        let matched = magic_numbers.iter().find(|(magic, format)| {
+            start.starts_with(magic) && (*format != Orc || start.iter().any(|byte| *byte < b'\t'))
         });
         let first = start.iter().find(|byte| byte.is_ascii_graphic());
-        Ok(marked.map_or(if matches!(first, Some(b'{' | b'[')) { Json } else { Csv }, |(_, format)| *format))
+        Ok(matched.map_or(if matches!(first, Some(b'{' | b'[')) { Json } else { Csv }, |(_, format)| *format))
     }
 
     pub fn title(self) -> &'static str {
         FORMATS[self as usize].1
     }
 
-    /// Values pass undecoded between formats of one system.
+    /// Values can be copied verbatim between formats of the same system.
     pub fn system(self) -> &'static str {
         match self {
             Tsv => Csv.system(),
@@ -123,76 +123,76 @@ impl Format {
         }
     }
 
-    pub fn has_own_types(self) -> bool {
+    pub fn is_typed(self) -> bool {
         matches!(self, Parquet | Orc | Arrow | Delta)
     }
 
-    pub fn is_table_of_text(self) -> bool {
-        !self.has_own_types()
+    pub fn is_textual(self) -> bool {
+        !self.is_typed()
     }
 
-    /// That of the files which hold its rows.
-    pub fn of_files(self) -> Self {
+    /// The format of the data files, which is Parquet for a Delta table.
+    pub fn data_file_format(self) -> Self {
         if self == Delta { Parquet } else { self }
     }
 
     pub fn compressions(self) -> &'static [&'static str] {
-        match self.of_files() {
+        match self.data_file_format() {
             Parquet => parquet::COMPRESSIONS,
             Arrow => &["lz4", "zstd", "none"],
             _ => &["gzip", "zstd", "none"],
         }
     }
 
-    /// The type in which it holds the values of another.
+    /// The type in which this format stores values of type `ty`.
     pub fn holder(self, ty: &Type) -> Type {
         match self {
             Delta => lake_type(ty),
-            _ if self.is_table_of_text() && ty.is_nested() => Type::Json,
+            _ if self.is_textual() && ty.is_nested() => Type::Json,
             _ => ty.clone(),
         }
     }
 
-    pub fn open(self, blob: &Blob, opening: &Opening) -> Result<Arc<dyn Contents>> {
+    pub fn open(self, blob: &Blob, context: &OpenContext) -> Result<Arc<dyn FormatReader>> {
         Ok(match self {
-            Parquet | Delta => parquet::open(blob, opening)?,
-            Orc => Arc::new(orc::OrcFile::open(blob, opening)?),
-            Arrow => Arc::new(ipc::ArrowFile::open(blob, opening)?),
-            Csv | Tsv | Xlsx => Arc::new(csv::CsvFile::open(blob, self, opening)?),
-            Jsonl | Json => Arc::new(json::JsonFile::open(blob, opening)?),
+            Parquet | Delta => parquet::open(blob, context)?,
+            Orc => Arc::new(orc::OrcFile::open(blob, context)?),
+            Arrow => Arc::new(ipc::ArrowFile::open(blob, context)?),
+            Csv | Tsv | Xlsx => Arc::new(csv::CsvFile::open(blob, self, context)?),
+            Jsonl | Json => Arc::new(json::JsonFile::open(blob, context)?),
         })
     }
 
-    /// `sample` shows what the values are like.
+    /// `sample` is used to choose the columns' encodings.
     pub fn encoder(
         self,
-        out: Blocks,
+        out: BlockBuffer,
         load: &Load,
         sample: Option<&RecordBatch>,
-        writing: Writing,
-    ) -> Result<Box<dyn Encoder>, Failure> {
+        write_options: Writing,
+    ) -> Result<Box<dyn Encoder>, EncodeError> {
         Ok(match self {
-            Arrow => Box::new(ipc::ArrowEncoder::new(out, load, writing)?),
-            _ if self.has_own_types() => Box::new(parquet::ParquetEncoder::new(out, load, sample, writing)?),
-            _ => Box::new(TextEncoder::new(out, load, writing)?),
+            Arrow => Box::new(ipc::ArrowEncoder::new(out, load, write_options)?),
+            _ if self.is_typed() => Box::new(parquet::ParquetEncoder::new(out, load, sample, write_options)?),
+            _ => Box::new(TextEncoder::new(out, load, write_options)?),
         })
     }
 }
 
 impl Writing {
     pub fn extension(&self) -> String {
-        let packing = match self.compression.filter(|_| self.format.is_table_of_text()) {
+        let compression = match self.compression.filter(|_| self.format.is_textual()) {
             Some("gzip") => ".gz",
             Some("zstd") => ".zst",
             _ => "",
         };
-        format!("{}{packing}", FORMATS[self.format as usize].2[0])
+        format!("{}{compression}", FORMATS[self.format as usize].2[0])
     }
 }
 
-/// The types of Delta and Hive have no unsigned numbers, no times of day and no UUIDs.
+/// Maps a type to one that Delta and Hive support. They have no unsigned integers, times of day or UUIDs.
 fn lake_type(ty: &Type) -> Type {
-    let is_kept = |inner_type: &Type| lake_type(inner_type).arrow() == inner_type.arrow();
+    let is_supported = |inner_type: &Type| lake_type(inner_type).arrow() == inner_type.arrow();
     match ty {
         Type::Integer { bits: 64, signed: false } => Type::decimal(20, 0),
         Type::Integer { bits, signed: false } => Type::signed(bits * 2),
@@ -203,9 +203,9 @@ fn lake_type(ty: &Type) -> Type {
         Type::Timestamp { zone, .. } => {
             Type::Timestamp { unit: Unit::Microsecond, zone: zone.as_ref().map(|_| "UTC".into()) }
         }
-        Type::List { item } if !is_kept(item) => Type::Json,
-        Type::Struct { fields } if !fields.iter().all(|(_, field_type)| is_kept(field_type)) => Type::Json,
-        Type::Map { key, value } if !is_kept(key) || !is_kept(value) => Type::Json,
+        Type::List { item } if !is_supported(item) => Type::Json,
+        Type::Struct { fields } if !fields.iter().all(|(_, field_type)| is_supported(field_type)) => Type::Json,
+        Type::Map { key, value } if !is_supported(key) || !is_supported(value) => Type::Json,
         _ => ty.clone(),
     }
 }

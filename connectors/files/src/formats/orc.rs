@@ -7,9 +7,9 @@ use orc_rust::statistics::{ColumnStatistics, TypeStatistics};
 use orc_rust::{ArrowReaderBuilder, TimestampPrecision};
 use veilflow_connectors::{Budget, Column, Error, Result, Scan, Type, Unit};
 
-use super::Opening;
+use super::OpenContext;
 use crate::blob::{Blob, BlobReader};
-use crate::data_file::{Contents, Piece, Reader, columns_of, conform, windowed};
+use crate::data_file::{BatchIter, FormatReader, Piece, columns_of, conform, slice_rows};
 
 const TITLE: &str = "ORC";
 
@@ -32,7 +32,7 @@ impl orc_rust::reader::ChunkReader for Blob {
 pub struct OrcFile {
     columns: Vec<Column>,
     stripes: Vec<Piece>,
-    held_bytes: u64,
+    min_memory_bytes: u64,
 }
 
 fn text_bytes(column: &ColumnStatistics) -> u64 {
@@ -43,20 +43,20 @@ fn text_bytes(column: &ColumnStatistics) -> u64 {
 }
 
 impl OrcFile {
-    pub fn open(blob: &Blob, opening: &Opening) -> Result<Self> {
-        let file = blob.on_deep_stack(|| Self::read_footer(blob, opening))?;
-        opening.budget.admit_whole(file.held_bytes, || format!("{} has a stripe", blob.name)).map(|()| file)
+    pub fn open(blob: &Blob, context: &OpenContext) -> Result<Self> {
+        let file = blob.with_large_stack(|| Self::read_footer(blob, context))?;
+        context.budget.admit_whole(file.min_memory_bytes, || format!("{} has a stripe", blob.name)).map(|()| file)
     }
 
-    fn read_footer(blob: &Blob, opening: &Opening) -> Result<Self> {
+    fn read_footer(blob: &Blob, context: &OpenContext) -> Result<Self> {
         let open = || {
             ArrowReaderBuilder::try_new(blob.clone())
                 .map(|builder| builder.with_timestamp_precision(TimestampPrecision::Microsecond))
         };
-        let (schema, builder) = blob.guarded(TITLE, || open().map(|builder| (builder.schema(), builder)))?;
+        let (schema, builder) = blob.try_decode(TITLE, || open().map(|builder| (builder.schema(), builder)))?;
         let stripes = builder.file_metadata().stripe_metadatas().iter().map(|stripe| Piece {
             range: stripe.offset()..stripe.offset().saturating_add(1),
-            // Text that compresses well would otherwise come in batches of any size.
+            // Count the decoded size of text, or highly compressed text would produce batches of unbounded size.
             bytes: stripe
                 .data_length()
                 .saturating_mul(4)
@@ -64,19 +64,23 @@ impl OrcFile {
             rows: stripe.number_of_rows(),
             is_counted: true,
         });
-        let held_bytes =
+        let min_memory_bytes =
             builder.file_metadata().stripe_metadatas().iter().map(|stripe| stripe.data_length()).max().unwrap_or(0);
-        Ok(Self { columns: columns_of(&schema, &opening.table, &blob.name)?, stripes: stripes.collect(), held_bytes })
+        Ok(Self {
+            columns: columns_of(&schema, &context.table, &blob.name)?,
+            stripes: stripes.collect(),
+            min_memory_bytes,
+        })
     }
 }
 
-impl Contents for OrcFile {
+impl FormatReader for OrcFile {
     fn columns(&self) -> &[Column] {
         &self.columns
     }
 
-    fn held_bytes(&self) -> u64 {
-        self.held_bytes
+    fn min_memory_bytes(&self) -> u64 {
+        self.min_memory_bytes
     }
 
     fn pieces(&self, _: &Blob) -> Result<Vec<Piece>> {
@@ -90,9 +94,9 @@ impl Contents for OrcFile {
         pieces: &[Piece],
         window: Option<Range<usize>>,
         budget: Budget,
-    ) -> Result<Reader> {
+    ) -> Result<BatchIter> {
         let names: Vec<&String> = scan.schema.fields().iter().map(|field| field.name()).collect();
-        // The reader has one precision for all timestamps, and fails where that would cut one.
+        // The reader uses one precision for all timestamps, and fails if a value would be truncated.
         let with_unit = |wanted: Unit| {
             scan.columns.iter().find_map(|carried| match &scan.table.columns[carried.column].ty {
                 Type::Timestamp { unit, zone } if *unit == wanted => {
@@ -102,16 +106,16 @@ impl Contents for OrcFile {
                 _ => None,
             })
         };
-        let is_fine = with_unit(Unit::Nanosecond).is_some();
+        let has_nanoseconds = with_unit(Unit::Nanosecond).is_some();
         let too_coarse = with_unit(Unit::Microsecond);
-        too_coarse.clone().filter(|_| is_fine).map_or(Ok(()), Err)?;
+        too_coarse.clone().filter(|_| has_nanoseconds).map_or(Ok(()), Err)?;
         let row_bytes = pieces.iter().map(|piece| piece.bytes / piece.rows.max(1)).max().unwrap_or(0) as usize + 1;
-        let mut reader = blob.guarded(TITLE, || {
+        let mut reader = blob.try_decode(TITLE, || {
             let builder = ArrowReaderBuilder::try_new(blob.clone())?;
             let projection = ProjectionMask::named_roots(builder.file_metadata().root_data_type(), &names);
             let builder = builder
                 .with_projection(projection)
-                .with_timestamp_precision(if is_fine {
+                .with_timestamp_precision(if has_nanoseconds {
                     TimestampPrecision::Nanosecond
                 } else {
                     TimestampPrecision::Microsecond
@@ -121,9 +125,9 @@ impl Contents for OrcFile {
             Ok::<_, orc_rust::error::OrcError>(builder.build())
         })?;
         let scan = scan.clone();
-        let mut next = move || blob.guarded(TITLE, || reader.next().transpose());
+        let mut next = move || blob.try_decode(TITLE, || reader.next().transpose());
         let batches = std::iter::from_fn(move || next().transpose())
             .map(move |batch| conform(&batch.map_err(|error| too_coarse.clone().unwrap_or(error))?, &scan, budget));
-        Ok(windowed(Box::new(batches), window))
+        Ok(slice_rows(Box::new(batches), window))
     }
 }

@@ -1,42 +1,42 @@
-//! Splits delimited text into rows and fields. Unlike the usual parsers, it tells `""` from an empty field, and
-//! refuses a quote that is left open.
+//! Splits delimited text into rows and fields. Unlike common parsers, this one distinguishes `""` from an empty field,
+//! and refuses an unclosed quote.
 
 use veilflow_connectors::Result;
 
-use super::feed::{Feed, PIECE_BYTES};
+use super::text_reader::{MIN_PIECE_BYTES, TextReader};
 use crate::data_file::Piece;
 
-/// How a quote is written in a field. With either use of backslashes, `\N` is NULL.
+/// How a quote is escaped in a field. In both backslash styles, `\N` is NULL.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Escape {
     Double,
-    /// Between quotes alone, before a quote, a backslash or a line feed, as Spark and PHP write.
+    /// A backslash escapes a quote, a backslash or a line feed, and only between quotes. Spark and PHP write this.
     Backslash,
-    /// Anywhere, and `\t` and the like stand for control characters.
+    /// A backslash escapes anywhere, and sequences such as `\t` mean control characters.
     MySql,
 }
 
 #[derive(Clone, Copy)]
-pub struct Marks {
+pub struct CsvDialect {
     pub delimiter: u8,
-    /// A line feed, or in a file that has none a carriage return.
+    /// A line feed, or a carriage return if the file has no line feeds.
     pub terminator: u8,
     pub quote: Option<u8>,
     pub escape: Escape,
-    /// Spaces after a delimiter are no part of the next field.
+    /// Whether spaces after a delimiter are excluded from the next field.
     pub skips_spaces: bool,
 }
 
 #[derive(Clone, Copy)]
-pub struct Field {
+pub struct FieldSpan {
     start: usize,
     end: usize,
     pub is_quoted: bool,
-    /// Whether its text differs from what is written.
+    /// Whether the field may need unescaping.
     has_escapes: bool,
 }
 
-impl Field {
+impl FieldSpan {
     pub fn is_empty(self) -> bool {
         self.start == self.end
     }
@@ -45,23 +45,23 @@ impl Field {
         row[..self.start - usize::from(self.is_quoted)].ends_with(b" ")
     }
 
-    /// `row` is the text that it was found in.
+    /// Returns the unescaped text. `row` is the text in which the field was found.
     #[inline]
-    pub fn text<'a>(self, row: &'a [u8], marks: Marks, scratch: &'a mut Vec<u8>) -> &'a [u8] {
+    pub fn text<'a>(self, row: &'a [u8], dialect: CsvDialect, scratch: &'a mut Vec<u8>) -> &'a [u8] {
         let mut rest = &row[self.start..self.end];
         if !self.has_escapes {
             return rest;
         } else if rest == br"\N" && !self.is_quoted {
             return b"";
-        } else if !self.is_quoted && marks.escape != Escape::MySql {
+        } else if !self.is_quoted && dialect.escape != Escape::MySql {
             return rest;
         }
         scratch.clear();
-        let quote = marks.quote.filter(|_| self.is_quoted).unwrap_or(b'\\');
-        while let Some(at) = memchr::memchr2(quote, marks.escaper(quote), rest) {
+        let quote = dialect.quote.filter(|_| self.is_quoted).unwrap_or(b'\\');
+        while let Some(at) = memchr::memchr2(quote, dialect.escape_byte(quote), rest) {
             scratch.extend_from_slice(&rest[..at]);
-            let meant = match *rest.get(at + 1).unwrap_or(&rest[at]) {
-                other if marks.escape != Escape::MySql && ![quote, b'\\', b'\n'].contains(&other) => {
+            let unescaped = match *rest.get(at + 1).unwrap_or(&rest[at]) {
+                other if dialect.escape != Escape::MySql && ![quote, b'\\', b'\n'].contains(&other) => {
                     scratch.push(b'\\');
                     other
                 }
@@ -70,9 +70,9 @@ impl Field {
                 b't' => b'\t',
                 b'0' => 0,
                 b'Z' => 0x1a,
-                itself => itself,
+                literal => literal,
             };
-            scratch.push(meant);
+            scratch.push(unescaped);
             rest = rest.get(at + 2..).unwrap_or_default();
         }
         scratch.extend_from_slice(rest);
@@ -80,52 +80,53 @@ impl Field {
     }
 }
 
-enum Stop {
-    Short,
-    /// A quote, at this place, is not closed where its field ends.
-    Unclosed(usize),
+enum SplitError {
+    Incomplete,
+    /// The quote at this offset is not closed at the end of its field.
+    UnclosedQuote(usize),
 }
 
-impl Marks {
-    /// Finds the fields of the next row, which stays at the start of the feed, and returns its length.
+impl CsvDialect {
+    /// Finds the fields of the next row, and returns the row's length. The row is not consumed.
     #[inline]
-    pub fn next_row(self, feed: &mut Feed, fields: &mut Vec<Field>) -> Result<Option<usize>> {
+    pub fn next_row(self, reader: &mut TextReader, fields: &mut Vec<FieldSpan>) -> Result<Option<usize>> {
         loop {
-            match self.split(feed.rest(), feed.is_done, fields) {
+            match self.split(reader.rest(), reader.is_eof, fields) {
                 Ok(length) => return Ok(Some(length).filter(|length| *length > 0)),
-                Err(Stop::Short) => feed.refill()?,
-                Err(Stop::Unclosed(at)) => {
+                Err(SplitError::Incomplete) => reader.refill()?,
+                Err(SplitError::UnclosedQuote(at)) => {
                     let help =
                         "close it, and write a quote inside a field as two; or set `source.escape` or `source.quote`";
-                    return Err(feed.fault(at, "has a quote that is not closed at the end of its field", help));
+                    return Err(reader.line_error(at, "has a quote that is not closed at the end of its field", help));
                 }
             }
         }
     }
 
-    /// The fields of each whole row of a text. `None` if a quote is left open.
-    pub fn rows_of(self, mut text: &[u8], is_all: bool) -> Option<Vec<(&[u8], Vec<Field>)>> {
-        let (mut rows, mut fields) = (Vec::new(), Vec::new());
+    /// Splits a text into its complete rows and their fields. `None` if a quote is not closed.
+    pub fn rows_of(self, mut text: &[u8], is_eof: bool) -> Option<Vec<(&[u8], Vec<FieldSpan>)>> {
+        let mut rows = Vec::new();
+        let mut fields = Vec::new();
         loop {
-            match self.split(text, is_all, &mut fields) {
-                Ok(0) | Err(Stop::Short) => return Some(rows),
+            match self.split(text, is_eof, &mut fields) {
+                Ok(0) | Err(SplitError::Incomplete) => return Some(rows),
                 Ok(length) => rows.push((text.split_off(..length)?, fields.clone())),
-                Err(Stop::Unclosed(_)) => return None,
+                Err(SplitError::UnclosedQuote(_)) => return None,
             }
         }
     }
 
-    fn escaper(self, otherwise: u8) -> u8 {
-        if self.escape == Escape::Double { otherwise } else { b'\\' }
+    fn escape_byte(self, quote: u8) -> u8 {
+        if self.escape == Escape::Double { quote } else { b'\\' }
     }
 
-    /// Whether a row's start can be found without reading all its fields.
-    pub fn is_usual(self) -> bool {
+    /// Whether the quoting is standard, so that the start of a row can be found without parsing all fields.
+    pub fn is_standard(self) -> bool {
         self.quote == Some(b'"') && self.escape == Escape::Double && !self.skips_spaces
     }
 
     #[inline]
-    fn split(self, text: &[u8], is_all: bool, fields: &mut Vec<Field>) -> Result<usize, Stop> {
+    fn split(self, text: &[u8], is_eof: bool, fields: &mut Vec<FieldSpan>) -> Result<usize, SplitError> {
         fields.clear();
         let mut start = 0;
         loop {
@@ -133,24 +134,24 @@ impl Marks {
                 start += 1;
             }
             let quoted = match self.quote {
-                Some(quote) if text.get(start) == Some(&quote) => Some(self.closing(text, start, is_all)?),
+                Some(quote) if text.get(start) == Some(&quote) => Some(self.quoted_field(text, start, is_eof)?),
                 _ => None,
             };
             let from = quoted.map_or(start, |field| field.end + 1);
             let (end, has_escapes) = match self.field_end(text, from) {
                 Some(found) => found,
-                None if is_all => (text.len(), self.escape != Escape::Double),
-                None => return Err(Stop::Short),
+                None if is_eof => (text.len(), self.escape != Escape::Double),
+                None => return Err(SplitError::Incomplete),
             };
             let is_last = text.get(end) != Some(&self.delimiter);
-            let mut bare = Field { start, end, is_quoted: false, has_escapes };
-            while is_last && bare.end > start && text[bare.end - 1] == b'\r' {
-                bare.end -= 1;
+            let mut unquoted = FieldSpan { start, end, is_quoted: false, has_escapes };
+            while is_last && unquoted.end > start && text[unquoted.end - 1] == b'\r' {
+                unquoted.end -= 1;
             }
             if quoted.is_some() && end > from && !text[from..end].trim_ascii().is_empty() {
-                return Err(Stop::Unclosed(start));
+                return Err(SplitError::UnclosedQuote(start));
             }
-            fields.push(quoted.unwrap_or(bare));
+            fields.push(quoted.unwrap_or(unquoted));
             if is_last {
                 return Ok(text.len().min(end + 1));
             }
@@ -158,7 +159,7 @@ impl Marks {
         }
     }
 
-    /// With whether the field may have escapes.
+    /// Returns the offset at which the field ends, and whether the field may have escapes.
     #[inline]
     fn field_end(self, text: &[u8], start: usize) -> Option<(usize, bool)> {
         if self.escape != Escape::MySql {
@@ -175,59 +176,62 @@ impl Marks {
         }
     }
 
-    /// The field that the quote at `opening` starts.
-    fn closing(self, text: &[u8], opening: usize, is_all: bool) -> Result<Field, Stop> {
+    /// Parses the field that starts with the quote at `opening`.
+    fn quoted_field(self, text: &[u8], opening: usize, is_eof: bool) -> Result<FieldSpan, SplitError> {
         let quote = text[opening];
         let start = opening + 1;
         let mut from = opening + 1;
         loop {
-            let next = text.get(from..).and_then(|rest| memchr::memchr2(quote, self.escaper(quote), rest));
-            let end = from + next.ok_or(if is_all { Stop::Unclosed(opening) } else { Stop::Short })?;
+            let next = text.get(from..).and_then(|rest| memchr::memchr2(quote, self.escape_byte(quote), rest));
+            let end =
+                from + next.ok_or(if is_eof { SplitError::UnclosedQuote(opening) } else { SplitError::Incomplete })?;
             if text[end] == quote && text.get(end + 1) != Some(&quote) {
-                return Ok(Field { start, end, is_quoted: true, has_escapes: from > start });
+                return Ok(FieldSpan { start, end, is_quoted: true, has_escapes: from > start });
             }
             from = end + 2;
         }
     }
 
-    /// Cuts all that is left of a feed between rows. In a usual file, only quotes can hide the end of one.
-    pub fn pieces(self, mut feed: Feed) -> Result<Vec<Piece>> {
+    /// Splits the rest of the text into pieces at row boundaries. In the standard dialect, only quotes can hide a
+    /// boundary.
+    pub fn pieces(self, mut reader: TextReader) -> Result<Vec<Piece>> {
         let mut pieces = Vec::new();
-        let mut start = feed.offset;
+        let mut start = reader.offset;
         let mut rows = 0;
-        let mut is_inside = false;
+        let mut is_in_quotes = false;
         let mut closed_at = None;
-        let mut before = self.terminator;
-        while !feed.is_done {
-            feed.refill()?;
-            let text = feed.rest();
+        let mut last_byte = self.terminator;
+        while !reader.is_eof {
+            reader.refill()?;
+            let text = reader.rest();
             for at in memchr::memchr2_iter(b'"', self.terminator, text) {
-                let place = feed.offset + at as u64;
-                let previous = at.checked_sub(1).map_or(before, |index| text[index]);
+                let offset = reader.offset + at as u64;
+                let previous = at.checked_sub(1).map_or(last_byte, |index| text[index]);
                 if text[at] != b'"' {
-                    rows += u64::from(!is_inside);
-                    if !is_inside && place - start >= PIECE_BYTES {
+                    rows += u64::from(!is_in_quotes);
+                    if !is_in_quotes && offset - start >= MIN_PIECE_BYTES {
                         pieces.push(Piece {
-                            range: start..place + 1,
-                            bytes: place + 1 - start,
+                            range: start..offset + 1,
+                            bytes: offset + 1 - start,
                             rows,
                             is_counted: true,
                         });
-                        (start, rows) = (place + 1, 0);
+                        (start, rows) = (offset + 1, 0);
                     }
-                } else if is_inside {
-                    (is_inside, closed_at) = (false, Some(place + 1));
+                } else if is_in_quotes {
+                    (is_in_quotes, closed_at) = (false, Some(offset + 1));
                 } else {
-                    is_inside = previous == self.delimiter || previous == self.terminator || closed_at == Some(place);
+                    is_in_quotes =
+                        previous == self.delimiter || previous == self.terminator || closed_at == Some(offset);
                 }
             }
-            before = text.last().copied().unwrap_or(before);
-            feed.consume(text.len());
+            last_byte = text.last().copied().unwrap_or(last_byte);
+            reader.consume(text.len());
         }
-        let rows = rows + u64::from(before != self.terminator || is_inside);
+        let rows = rows + u64::from(last_byte != self.terminator || is_in_quotes);
         pieces.extend((rows > 0).then_some(Piece {
-            range: start..feed.offset,
-            bytes: feed.offset - start,
+            range: start..reader.offset,
+            bytes: reader.offset - start,
             rows,
             is_counted: true,
         }));

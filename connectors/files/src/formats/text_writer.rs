@@ -10,54 +10,54 @@ use veilflow_connectors::{Column, Form, Load, Result, Table, Type};
 
 use super::Format;
 use super::formulas::needs_guard;
-use crate::writer::{Blocks, Encoder, Failure, Writing};
+use crate::writer::{BlockBuffer, EncodeError, Encoder, Writing};
 
 const END_OF_ARRAY: &[u8] = b"\n]\n";
 
-enum Packer {
-    None(Blocks),
-    Gzip(Box<GzEncoder<Blocks>>),
-    Zstd(zstd::Encoder<'static, Blocks>),
+enum Compressor {
+    None(BlockBuffer),
+    Gzip(Box<GzEncoder<BlockBuffer>>),
+    Zstd(zstd::Encoder<'static, BlockBuffer>),
 }
 
 pub struct TextEncoder {
-    packer: Packer,
+    compressor: Compressor,
     format: Format,
     load: Load,
     text: Vec<u8>,
-    guarded: u64,
+    guarded_count: u64,
     is_at_start: bool,
 }
 
 impl TextEncoder {
-    pub fn new(out: Blocks, load: &Load, writing: Writing) -> Result<Self, Failure> {
-        let packer = match writing.compression {
-            Some("gzip") => Packer::Gzip(GzEncoder::new(out, flate2::Compression::new(3)).into()),
-            Some("zstd") => Packer::Zstd(zstd::Encoder::new(out, 0)?),
-            _ => Packer::None(out),
+    pub fn new(out: BlockBuffer, load: &Load, write_options: Writing) -> Result<Self, EncodeError> {
+        let compressor = match write_options.compression {
+            Some("gzip") => Compressor::Gzip(GzEncoder::new(out, flate2::Compression::new(3)).into()),
+            Some("zstd") => Compressor::Zstd(zstd::Encoder::new(out, 0)?),
+            _ => Compressor::None(out),
         };
         let mut encoder = Self {
-            packer,
-            format: writing.format,
+            compressor,
+            format: write_options.format,
             load: load.clone(),
             text: Vec::new(),
-            guarded: 0,
+            guarded_count: 0,
             is_at_start: true,
         };
-        encoder.out().write_all(&head(writing.format, load))?;
+        encoder.out().write_all(&head(write_options.format, load))?;
         Ok(encoder)
     }
 
     fn out(&mut self) -> &mut dyn Write {
-        match &mut self.packer {
-            Packer::None(out) => out,
-            Packer::Gzip(out) => out,
-            Packer::Zstd(out) => out,
+        match &mut self.compressor {
+            Compressor::None(out) => out,
+            Compressor::Gzip(out) => out,
+            Compressor::Zstd(out) => out,
         }
     }
 
-    /// Adds some of what [`write_rows`] gave.
-    pub fn append(&mut self, text: &[u8]) -> Result<(), Failure> {
+    /// Appends all or part of the output of [`write_rows`].
+    pub fn append(&mut self, text: &[u8]) -> Result<(), EncodeError> {
         let is_first = !text.is_empty() && std::mem::take(&mut self.is_at_start);
         let comma = usize::from(is_first && self.format == Format::Json);
         Ok(self.out().write_all(&text[comma..])?)
@@ -65,25 +65,25 @@ impl TextEncoder {
 }
 
 impl Encoder for TextEncoder {
-    fn write(&mut self, batch: &RecordBatch) -> Result<(), Failure> {
+    fn write(&mut self, batch: &RecordBatch) -> Result<(), EncodeError> {
         let mut text = std::mem::take(&mut self.text);
         text.clear();
-        self.guarded += write_rows(self.format, &self.load, batch, &mut text)?;
+        self.guarded_count += write_rows(self.format, &self.load, batch, &mut text)?;
         self.append(&text).map(|()| self.text = text)
     }
 
     fn guarded_formulas(&self) -> Option<u64> {
-        delimiter(self.format).map(|_| self.guarded)
+        delimiter(self.format).map(|_| self.guarded_count)
     }
 
-    fn finish(&mut self) -> Result<(), Failure> {
+    fn finish(&mut self) -> Result<(), EncodeError> {
         if self.format == Format::Json {
             self.out().write_all(END_OF_ARRAY)?;
         }
-        match &mut self.packer {
-            Packer::None(_) => Ok(()),
-            Packer::Gzip(out) => Ok(out.try_finish()?),
-            Packer::Zstd(out) => Ok(out.do_finish()?),
+        match &mut self.compressor {
+            Compressor::None(_) => Ok(()),
+            Compressor::Gzip(out) => Ok(out.try_finish()?),
+            Compressor::Zstd(out) => Ok(out.do_finish()?),
         }
     }
 }
@@ -102,7 +102,7 @@ fn head(format: Format, load: &Load) -> Vec<u8> {
     head
 }
 
-/// Any batches as CSV or as a JSON array, piece by piece.
+/// Formats arbitrary batches as CSV or as a JSON array, one batch at a time.
 pub struct RowPrinter {
     format: Format,
     load: Load,
@@ -140,7 +140,7 @@ fn delimiter(format: Format) -> Option<u8> {
         .map(|(_, delimiter)| delimiter)
 }
 
-/// In a JSON array, each row starts with a comma. Returns how many texts it has kept from starting a formula.
+/// In a JSON array, each row starts with a comma. Returns the number of texts guarded against formulas.
 pub fn write_rows(format: Format, load: &Load, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<u64> {
     let columns = load.carried().zip(&load.columns).zip(batch.columns()).map(|((column, carried), values)| {
         let cells =
@@ -159,7 +159,7 @@ fn needs_quotes(text: &[u8], delimiter: u8) -> bool {
     memchr::memchr3(delimiter, b'"', b'\n', text).is_some() || memchr::memchr(b'\r', text).is_some()
 }
 
-/// Empty text is in quotes, as nothing at all is NULL.
+/// Empty text is quoted, because an empty field means NULL.
 fn write_field(text: &[u8], delimiter: u8, out: &mut Vec<u8>) {
     if !text.is_empty() && !needs_quotes(text, delimiter) {
         return out.extend_from_slice(text);
@@ -172,23 +172,23 @@ fn write_field(text: &[u8], delimiter: u8, out: &mut Vec<u8>) {
     out.push(b'"');
 }
 
-/// Returns how many texts it has guarded.
+/// Returns the number of texts guarded against formulas.
 fn write_delimited(columns: &[(&Column, Form, BinaryArray)], rows: usize, delimiter: u8, out: &mut Vec<u8>) -> u64 {
     let traits = columns.iter().map(|(column, _, cells)| {
         let is_text = column.ty.arrow() == Type::TEXT.arrow() && column.ty != Type::Numeric;
         (cells, is_text, !needs_quotes(cells.value_data(), delimiter))
     });
     let traits: Vec<_> = traits.collect();
-    let mut guarded = 0;
+    let mut guarded_count = 0;
     for row in 0..rows {
-        for &(cells, is_text, is_bare) in &traits {
+        for &(cells, is_text, never_needs_quotes) in &traits {
             match cells.value(row) {
                 _ if cells.is_null(row) => {}
                 text if is_text && needs_guard(text) => {
                     write_field(&[b"'", text].concat(), delimiter, out);
-                    guarded += 1;
+                    guarded_count += 1;
                 }
-                text if is_bare && !text.is_empty() => out.extend_from_slice(text),
+                text if never_needs_quotes && !text.is_empty() => out.extend_from_slice(text),
                 text => write_field(text, delimiter, out),
             }
             out.push(delimiter);
@@ -196,7 +196,7 @@ fn write_delimited(columns: &[(&Column, Form, BinaryArray)], rows: usize, delimi
         out.pop();
         out.push(b'\n');
     }
-    guarded
+    guarded_count
 }
 
 fn write_objects(columns: &[(&Column, Form, BinaryArray)], rows: usize, is_array: bool, out: &mut Vec<u8>) {

@@ -1,49 +1,49 @@
-//! JSON Lines and JSON arrays. Each key of an object is a column, so the whole file is looked at first.
+//! Reads JSON Lines and JSON arrays. Each key of an object is a column, so the whole file is scanned first.
 
 mod objects;
-mod survey;
+mod prescan;
 
 use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use objects::Objects;
-use survey::JsonLayout;
+use objects::ObjectReader;
+use prescan::JsonLayout;
 use veilflow_connectors::batcher::{Batcher, Places};
 use veilflow_connectors::json::{Members, Text, string};
 use veilflow_connectors::parse::is_faithful;
 use veilflow_connectors::{Budget, Column, Concern, Form, Result, Scan, Type};
 
-use super::Opening;
-use super::feed::{Coding, Feed};
-use super::spelling::roomy;
+use super::OpenContext;
+use super::inference::with_headroom;
+use super::text_reader::{TextCodec, TextReader};
 use crate::blob::Blob;
-use crate::data_file::{Contents, Piece, Reader, windowed};
+use crate::data_file::{BatchIter, FormatReader, Piece, slice_rows};
 
 pub struct JsonFile {
     columns: Vec<Column>,
     concerns: Vec<Concern>,
-    coding: Coding,
+    codec: TextCodec,
     pieces: Vec<Piece>,
-    is_ours: bool,
+    is_veilflow_output: bool,
 }
 
 impl JsonFile {
-    pub fn open(blob: &Blob, opening: &Opening) -> Result<Self> {
+    pub fn open(blob: &Blob, context: &OpenContext) -> Result<Self> {
         let mut concerns = Vec::new();
-        let coding = Coding::of(blob, opening, &mut concerns)?;
-        let JsonLayout { places, found, pieces } = JsonLayout::new(blob, coding, opening.budget)?;
+        let codec = TextCodec::of(blob, context, &mut concerns)?;
+        let JsonLayout { column_names, column_types, pieces } = JsonLayout::new(blob, codec, context.budget)?;
         let column = |(name, (ty, _)): (String, (Type, u64))| {
-            let is_text = ty == Type::Null || opening.reading.is_text(&name);
-            Column::new(name, if is_text { Type::TEXT } else { roomy(ty) })
+            let is_text = ty == Type::Null || context.read_options.is_text(&name);
+            Column::new(name, if is_text { Type::TEXT } else { with_headroom(ty) })
         };
-        let columns = places.names.into_iter().zip(found).map(column).collect();
-        Ok(Self { columns, concerns, coding, pieces, is_ours: opening.declared.is_some() })
+        let columns = column_names.names.into_iter().zip(column_types).map(column).collect();
+        Ok(Self { columns, concerns, codec, pieces, is_veilflow_output: context.declared.is_some() })
     }
 }
 
-impl Contents for JsonFile {
+impl FormatReader for JsonFile {
     fn columns(&self) -> &[Column] {
         &self.columns
     }
@@ -63,16 +63,22 @@ impl Contents for JsonFile {
         pieces: &[Piece],
         window: Option<Range<usize>>,
         budget: Budget,
-    ) -> Result<Reader> {
-        let feed = self.coding.feed(&blob, pieces[0].range.start..pieces[pieces.len() - 1].range.end, budget)?;
-        let mut places = Places::default();
-        scan.schema.fields().iter().for_each(|field| _ = places.add(field.name()));
-        let is_raw = |carried: &veilflow_connectors::Carried| carried.form == Form::Verbatim;
-        let raw = scan.columns.iter().map(is_raw).collect();
+    ) -> Result<BatchIter> {
+        let reader = self.codec.reader(&blob, pieces[0].range.start..pieces[pieces.len() - 1].range.end, budget)?;
+        let mut column_names = Places::default();
+        scan.schema.fields().iter().for_each(|field| _ = column_names.add(field.name()));
+        let is_verbatim_column = |carried: &veilflow_connectors::Carried| carried.form == Form::Verbatim;
+        let is_verbatim = scan.columns.iter().map(is_verbatim_column).collect();
         let widen = |ty: &Type, _: &[u8]| (*ty != Type::Json).then_some(Type::Json);
         let batcher = Batcher::new(scan.clone(), budget, widen);
-        let mut rows = JsonRows { objects: Objects { feed, depth: 0 }, places, raw, batcher, is_ours: self.is_ours };
-        Ok(windowed(Box::new(std::iter::from_fn(move || rows.next().transpose())), window))
+        let mut rows = JsonRows {
+            objects: ObjectReader { reader, depth: 0 },
+            column_names,
+            is_verbatim,
+            batcher,
+            is_veilflow_output: self.is_veilflow_output,
+        };
+        Ok(slice_rows(Box::new(std::iter::from_fn(move || rows.next().transpose())), window))
     }
 
     fn travels_verbatim(&self, _: &Column, _: Budget) -> bool {
@@ -81,27 +87,27 @@ impl Contents for JsonFile {
 }
 
 struct JsonRows {
-    objects: Objects,
-    places: Places,
-    /// Whether each column passes as it is written. NULL then means that an object lacks the key.
-    raw: Arc<[bool]>,
+    objects: ObjectReader,
+    column_names: Places,
+    /// Whether each column is copied verbatim. NULL then means that an object lacks the key.
+    is_verbatim: Arc<[bool]>,
     batcher: Batcher,
-    is_ours: bool,
+    is_veilflow_output: bool,
 }
 
 impl JsonRows {
     fn next(&mut self) -> Result<Option<RecordBatch>> {
-        let Self { objects, places, raw, batcher, is_ours } = self;
-        let mut is_given = vec![false; raw.len()];
-        let mut add = |members: &Members, _: &Feed| {
-            let mut likely = 0;
+        let Self { objects, column_names, is_verbatim, batcher, is_veilflow_output } = self;
+        let mut is_present = vec![false; is_verbatim.len()];
+        let mut add = |members: &Members, _: &TextReader| {
+            let mut likely_index = 0;
             for (Text(name), value) in &members.0 {
-                let Some(column) = places.find(name, likely) else { continue };
+                let Some(column) = column_names.find(name, likely_index) else { continue };
                 let value = value.get();
                 let ty = batcher.ty(column);
-                (is_given[column], likely) = (true, column + 1);
+                (is_present[column], likely_index) = (true, column + 1);
                 let text = match value.as_bytes()[0] {
-                    _ if raw[column] => Some(Cow::from(value.as_bytes())),
+                    _ if is_verbatim[column] => Some(Cow::from(value.as_bytes())),
                     b'n' => None,
                     b'"' if *ty != Type::Json => {
                         let text = string(value).ok_or_else(|| batcher.misfit(column, &[]))?;
@@ -113,13 +119,15 @@ impl JsonRows {
                             Cow::Owned(text) => text.into_bytes().into(),
                         })
                     }
-                    _ if !*is_ours && !is_faithful(value.as_bytes(), ty) => return Err(batcher.misfit(column, &[])),
+                    _ if !*is_veilflow_output && !is_faithful(value.as_bytes(), ty) => {
+                        return Err(batcher.misfit(column, &[]));
+                    }
                     _ => Some(value.as_bytes().into()),
                 };
                 batcher.push(column, text.as_deref())?;
             }
-            for (column, is_given) in is_given.iter_mut().enumerate() {
-                if !std::mem::take(is_given) {
+            for (column, is_present) in is_present.iter_mut().enumerate() {
+                if !std::mem::take(is_present) {
                     batcher.push(column, None)?;
                 }
             }

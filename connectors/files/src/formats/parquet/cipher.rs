@@ -1,22 +1,22 @@
-//! Parquet's modular encryption, of every column and of the footer.
+//! Derives the key for Parquet's modular encryption, which covers every column and the footer.
 
 use std::sync::Arc;
 
 use parquet::encryption::decrypt::FileDecryptionProperties;
 use parquet::encryption::encrypt::FileEncryptionProperties;
-use parquet::errors::Result as Outcome;
+use parquet::errors::Result as ParquetResult;
 use veilflow_connectors::{Environment, Error};
 
-const VARIABLE: &str = "VEILFLOW_ARCHIVE_KEY";
+const KEY_VARIABLE: &str = "VEILFLOW_ARCHIVE_KEY";
 
 /// A key for AES-GCM.
 #[derive(Clone, Copy)]
 pub struct Cipher([u8; 16]);
 
 impl Cipher {
-    /// The key is the start of the secret's BLAKE3 hash, which other readers can work out too.
+    /// The key is the first 16 bytes of the secret's BLAKE3 hash, so that other readers can derive it too.
     pub fn of(environment: &Environment) -> Option<Self> {
-        let secret = environment.variable(VARIABLE)?.trim();
+        let secret = environment.variable(KEY_VARIABLE)?.trim();
         blake3::hash(secret.as_bytes())
             .as_bytes()
             .first_chunk()
@@ -26,18 +26,18 @@ impl Cipher {
     }
 
     pub fn missing(subject: &str) -> Error {
-        Error::new(format!("{subject} needs the key in {VARIABLE}"), "set it, to 32 characters or more")
+        Error::new(format!("{subject} needs the key in {KEY_VARIABLE}"), "set it, to 32 characters or more")
     }
 
     pub fn wrong(file: &str) -> Error {
-        Error::new(format!("{file} is damaged, or was encrypted with another key"), format!("check {VARIABLE}"))
+        Error::new(format!("{file} is damaged, or was encrypted with another key"), format!("check {KEY_VARIABLE}"))
     }
 
-    pub fn encryption(self) -> Outcome<Arc<FileEncryptionProperties>> {
+    pub fn encryption(self) -> ParquetResult<Arc<FileEncryptionProperties>> {
         FileEncryptionProperties::builder(self.0.into()).build()
     }
 
-    pub fn decryption(self) -> Outcome<Arc<FileDecryptionProperties>> {
+    pub fn decryption(self) -> ParquetResult<Arc<FileDecryptionProperties>> {
         FileDecryptionProperties::builder(self.0.into()).build()
     }
 }

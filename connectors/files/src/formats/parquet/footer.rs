@@ -1,4 +1,4 @@
-//! Reads a footer, and mends what old writers get wrong in it.
+//! Reads a footer, and corrects the mistakes of old writers in it.
 
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{
@@ -16,7 +16,7 @@ pub fn read(blob: &Blob, cipher: Option<Cipher>) -> Result<ParquetMetaData> {
     } else if cipher.is_some() {
         return Ok(metadata);
     }
-    // Some leave the total at zero, and the reader would then read nothing.
+    // Some writers leave the total row count at zero, and the reader would then return no rows.
     let file = metadata.file_metadata();
     let rows = metadata.row_groups().iter().map(|group| group.num_rows()).sum();
     let writer = file.created_by().map(String::from);
@@ -27,7 +27,7 @@ pub fn read(blob: &Blob, cipher: Option<Cipher>) -> Result<ParquetMetaData> {
     Ok(ParquetMetaData::new(file, groups.collect::<Result<_>>()?))
 }
 
-/// Some write 0 for the offset of a dictionary that the chunk does not have, or that starts its data.
+/// Some writers store a dictionary offset of 0 if the chunk has no dictionary, or if the data offset points at it.
 fn without_false_dictionaries(mut group: RowGroupMetaData) -> Result<RowGroupMetaData> {
     for chunk in group.columns_mut().iter_mut().filter(|chunk| chunk.dictionary_page_offset() == Some(0)) {
         *chunk = chunk.clone().into_builder().set_dictionary_page_offset(None).build()?;
@@ -35,9 +35,9 @@ fn without_false_dictionaries(mut group: RowGroupMetaData) -> Result<RowGroupMet
     Ok(group)
 }
 
-/// What a reader holds of a large chunk: its dictionary, and a page that is taken to be like the first.
+/// Estimates the memory needed to read a large chunk: its dictionary, and one page of the same size as the first.
 pub fn page_bytes(blob: &Blob, chunk: &ColumnChunkMetaData) -> u64 {
-    // A page's header starts with its kind, its size and its packed size: each a byte, and a zigzag varint.
+    // A page header starts with its type, size and compressed size. Each is a tag byte and a zigzag varint.
     let sizes = |offset: i64| {
         let start = u64::try_from(offset).ok()?;
         let header = blob.bytes(start..blob.len.min(start + 16)).ok()?;

@@ -1,5 +1,5 @@
-//! Spark's and Impala's 96-bit timestamps, which have both more range and more precision than any Arrow type.
-//! They are read as microseconds unless a value is finer.
+//! Reads Spark's and Impala's 96-bit timestamps, whose range and precision no Arrow type can match together. They are
+//! read as microseconds unless a value is more precise.
 
 use std::sync::Arc;
 
@@ -15,13 +15,13 @@ use veilflow_connectors::{Type, Unit};
 
 use crate::blob::Blob;
 
-/// Each INT96 leaf, after the index of the column that it is in.
+/// Returns the column index and the leaf index of each INT96 leaf.
 pub fn leaves(schema: &SchemaDescriptor) -> impl Iterator<Item = (usize, usize)> {
     let is_int96 = |leaf: &usize| schema.column(*leaf).physical_type() == Physical::INT96;
     (0..schema.num_columns()).filter(is_int96).map(|leaf| (schema.get_column_root_idx(leaf), leaf))
 }
 
-/// The type with every timestamp in it counting `unit`s.
+/// Sets the unit of every timestamp in a type.
 pub fn with_unit(ty: &Type, unit: Unit) -> Type {
     let inner = |ty: &Type| Box::new(with_unit(ty, unit));
     match ty {
@@ -35,7 +35,7 @@ pub fn with_unit(ty: &Type, unit: Unit) -> Type {
     }
 }
 
-/// Likewise for a file's own Arrow field, whose shape the reader wants back.
+/// Sets the unit of every timestamp in a file's Arrow field, and keeps the field's structure, as the reader requires.
 pub fn field_with_unit(field: &Field, unit: Unit) -> FieldRef {
     let data_type = match field.data_type() {
         DataType::Timestamp(_, zone) => Type::Timestamp { unit, zone: zone.as_deref().map(String::from) }.arrow(),
@@ -53,7 +53,7 @@ pub fn fits(file: &Arc<Blob>, group: &RowGroupMetaData, leaf: usize, unit: Unit)
     let pages = SerializedPageReader::new(file.clone(), group.column(leaf), group.num_rows() as usize, None)?;
     let mut reader =
         get_typed_column_reader::<Int96Type>(get_column_reader(group.schema_descr().column(leaf), Box::new(pages)));
-    let per_tick = i128::from(Unit::Nanosecond.per_second() / unit.per_second());
+    let nanos_per_tick = i128::from(Unit::Nanosecond.per_second() / unit.per_second());
     loop {
         let mut definitions = Vec::new();
         let mut repetitions = Vec::new();
@@ -62,11 +62,11 @@ pub fn fits(file: &Arc<Blob>, group: &RowGroupMetaData, leaf: usize, unit: Unit)
             return Ok(true);
         }
         for value in values {
-            let of_day = i64::from(value.data()[1]) << 32 | i64::from(value.data()[0]);
+            let nanos_of_day = i64::from(value.data()[1]) << 32 | i64::from(value.data()[0]);
             let day = value.data()[2] as i32;
-            let nanoseconds = (i128::from(day) - JULIAN_DAY_OF_1970) * 86_400_000_000_000 + i128::from(of_day);
-            // Spark's own arithmetic wraps for its last years, and the reader's undoes that at microseconds.
-            if nanoseconds % per_tick != 0 || unit == Unit::Nanosecond && i64::try_from(nanoseconds).is_err() {
+            let nanoseconds = (i128::from(day) - JULIAN_DAY_OF_1970) * 86_400_000_000_000 + i128::from(nanos_of_day);
+            // Spark's arithmetic overflows in its last years, and the reader's undoes that at microsecond precision.
+            if nanoseconds % nanos_per_tick != 0 || unit == Unit::Nanosecond && i64::try_from(nanoseconds).is_err() {
                 return Ok(false);
             }
         }

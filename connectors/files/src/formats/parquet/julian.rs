@@ -1,4 +1,5 @@
-//! Spark 2, and its successors in their legacy mode, write dates before 15 October 1582 in the Julian calendar.
+//! Rebases dates from the Julian calendar, which Spark 2, and later versions in legacy mode, use before 15 October
+//! 1582.
 
 use arrow::array::{Array, ArrayRef, AsArray, make_array};
 use arrow::datatypes::{DataType, Int64Type, TimeUnit};
@@ -12,23 +13,23 @@ const FIRST_GREGORIAN_DAY: i64 = -141_427;
 const FIRST_DAY_OF_1900: i64 = -25_567;
 
 #[derive(Clone, Copy)]
-pub struct Julian {
-    /// Elsewhere, old times are also off by the minutes of a local mean time.
+pub struct LegacyCalendar {
+    /// In other time zones, old timestamps are also shifted by the minutes of a local mean time.
     is_in_utc: bool,
 }
 
-pub fn used_by(file: &FileMetaData) -> Option<Julian> {
+pub fn detect(file: &FileMetaData) -> Option<LegacyCalendar> {
     let pair = |key: &str| file.key_value_metadata()?.iter().find(|pair| pair.key == format!("org.apache.spark.{key}"));
     let value = |key: &str| pair(key)?.value.as_deref();
     let is_old =
         pair("sql.parquet.row.metadata").is_some() && value("version").is_none_or(|version| version.starts_with("2."));
     let is_in_utc = value("timeZone").is_none_or(|zone| ["UTC", "Etc/UTC", "GMT", "Z"].contains(&zone));
-    (is_old || pair("legacyDateTime").is_some()).then_some(Julian { is_in_utc })
+    (is_old || pair("legacyDateTime").is_some()).then_some(LegacyCalendar { is_in_utc })
 }
 
-/// The day that has the same year, month and day in today's calendar. Both count from 1970.
+/// Converts a Julian day to the Gregorian day with the same year, month and day. Both are counted from 1970.
 fn gregorian(day: i64) -> i64 {
-    // From 1 March of the year 0, so that a leap day ends its year.
+    // Count from 1 March of the year 0, so that a leap day is the last day of its year.
     let since = day + 719_470;
     let year = (4 * since + 3).div_euclid(1461);
     let march = i32::try_from(year)
@@ -38,9 +39,9 @@ fn gregorian(day: i64) -> i64 {
     march.map_or(day, |march| i64::from(march.to_epoch_days()) + since - (1461 * year).div_euclid(4))
 }
 
-/// Times without a zone are never in that calendar, but those in INT96 only seem to have none.
-pub fn rebased(values: &ArrayRef, julian: Julian, is_int96: bool) -> Result<ArrayRef> {
-    let ticks_in_a_day = match values.data_type() {
+/// Timestamps without a zone are never Julian. INT96 timestamps can be, although their Arrow type has no zone.
+pub fn rebased(values: &ArrayRef, calendar: LegacyCalendar, is_int96: bool) -> Result<ArrayRef> {
+    let ticks_per_day = match values.data_type() {
         DataType::Date32 => 1,
         DataType::Timestamp(_, None) if !is_int96 => return Ok(values.clone()),
         DataType::Timestamp(TimeUnit::Millisecond, _) => 86_400_000,
@@ -50,7 +51,7 @@ pub fn rebased(values: &ArrayRef, julian: Julian, is_int96: bool) -> Result<Arra
             let inner = data
                 .child_data()
                 .iter()
-                .map(|child| Ok(rebased(&make_array(child.clone()), julian, is_int96)?.to_data()));
+                .map(|child| Ok(rebased(&make_array(child.clone()), calendar, is_int96)?.to_data()));
             let inner = inner.collect::<Result<Vec<_>>>()?;
             return if inner.is_empty() {
                 Ok(values.clone())
@@ -60,12 +61,12 @@ pub fn rebased(values: &ArrayRef, julian: Julian, is_int96: bool) -> Result<Arra
         }
     };
     let shift = |ticks: i64| {
-        let day = ticks.div_euclid(ticks_in_a_day);
-        ticks + (gregorian(day) - day) * ticks_in_a_day
+        let day = ticks.div_euclid(ticks_per_day);
+        ticks + (gregorian(day) - day) * ticks_per_day
     };
     let ticks = exact_cast(values, &DataType::Int64)?;
-    let earliest = arrow::compute::min(ticks.as_primitive::<Int64Type>()).unwrap_or(0).div_euclid(ticks_in_a_day);
-    if ticks_in_a_day > 1 && !julian.is_in_utc && earliest < FIRST_DAY_OF_1900 {
+    let earliest = arrow::compute::min(ticks.as_primitive::<Int64Type>()).unwrap_or(0).div_euclid(ticks_per_day);
+    if ticks_per_day > 1 && !calendar.is_in_utc && earliest < FIRST_DAY_OF_1900 {
         let message = "a file has times before 1900, which Spark wrote in its legacy calendar and a local time zone";
         return Err(Error::new(message, "write it again with the rebase mode CORRECTED"));
     }

@@ -1,11 +1,11 @@
 //! Reads Parquet's row groups, a page at a time.
 
-mod brief;
 mod cipher;
 mod footer;
 mod int96;
 mod julian;
 mod pieces;
+mod summary;
 mod verbatim;
 mod writer;
 
@@ -15,7 +15,6 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, FieldRef, Schema};
-pub use brief::{Footers, open};
 use bytes::Bytes;
 pub use cipher::Cipher;
 use parquet::arrow::ProjectionMask;
@@ -23,15 +22,16 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, Parq
 use parquet::basic::{ConvertedType, Encoding};
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use parquet::file::reader::{ChunkReader, Length};
+pub use summary::{FooterCache, open};
 use veilflow_connectors::{Budget, Column, Error, Form, Result, Scan, Type, Unit};
 pub use writer::{COMPRESSIONS, ParquetEncoder};
 
-use super::Opening;
+use super::OpenContext;
 use crate::blob::{Blob, BlobReader};
-use crate::data_file::{Contents, MOST_DEPTH, Piece, Reader, batch_of, columns_of, conform, too_deep};
+use crate::data_file::{BatchIter, FormatReader, MAX_DEPTH, Piece, batch_of, columns_of, conform, too_deep};
 
 const TITLE: &str = "Parquet";
-/// The pages of a smaller chunk are no matter to the memory budget.
+/// The pages of a smaller column chunk are too small to matter for the memory budget.
 const LARGE_CHUNK_BYTES: i64 = 8 << 20;
 
 impl Length for Blob {
@@ -58,34 +58,35 @@ struct ParquetFile {
     columns: Arc<[Column]>,
     /// The first leaf of each column, by its name.
     leaves: Arc<HashMap<String, usize>>,
-    /// By column.
+    /// For each column, the bytes of pages that a reader holds at once.
     page_bytes: Arc<[u64]>,
-    calendar: Option<julian::Julian>,
+    calendar: Option<julian::LegacyCalendar>,
     is_encrypted: bool,
     is_remote: bool,
 }
 
 impl ParquetFile {
-    fn open(blob: &Blob, opening: &Opening) -> Result<Self> {
-        let is_encrypted = blob.len > 4 && blob.guarded(TITLE, || blob.bytes(blob.len - 4..blob.len))? == b"PARE"[..];
+    fn open(blob: &Blob, context: &OpenContext) -> Result<Self> {
+        let is_encrypted =
+            blob.len > 4 && blob.try_decode(TITLE, || blob.bytes(blob.len - 4..blob.len))? == b"PARE"[..];
         let cipher =
-            is_encrypted.then(|| opening.reading.cipher.ok_or_else(|| Cipher::missing(&blob.name))).transpose()?;
-        let footer = blob.on_deep_stack(|| {
+            is_encrypted.then(|| context.read_options.cipher.ok_or_else(|| Cipher::missing(&blob.name))).transpose()?;
+        let footer = blob.with_large_stack(|| {
             let failed = |error| if is_encrypted { Cipher::wrong(&blob.name) } else { error };
-            let metadata = blob.guarded(TITLE, || footer::read(blob, cipher)).map_err(failed)?;
-            // A list or a map takes two steps of a path.
+            let metadata = blob.try_decode(TITLE, || footer::read(blob, cipher)).map_err(failed)?;
+            // A list or a map adds two levels to a column's path.
             if metadata
                 .file_metadata()
                 .schema_descr()
                 .columns()
                 .iter()
-                .any(|leaf| leaf.path().parts().len() > 2 * MOST_DEPTH + 1)
+                .any(|leaf| leaf.path().parts().len() > 2 * MAX_DEPTH + 1)
             {
                 return Err(too_deep(&blob.name));
             }
-            blob.guarded(TITLE, || ArrowReaderMetadata::try_new(metadata.into(), Default::default())).map_err(failed)
+            blob.try_decode(TITLE, || ArrowReaderMetadata::try_new(metadata.into(), Default::default())).map_err(failed)
         })?;
-        let mut columns = columns_of(footer.schema(), &opening.table, &blob.name)?;
+        let mut columns = columns_of(footer.schema(), &context.table, &blob.name)?;
         let schema = footer.parquet_schema();
         for (root, _) in int96::leaves(schema) {
             columns[root].ty = int96::with_unit(&columns[root].ty, Unit::Microsecond);
@@ -107,11 +108,11 @@ impl ParquetFile {
             let large = largest.filter(|chunk| chunk.uncompressed_size() > LARGE_CHUNK_BYTES && !is_encrypted);
             let bytes = large.map_or(0, |chunk| footer::page_bytes(blob, chunk));
             let fits =
-                opening.budget.admit_whole(bytes, || format!("{} has a page", opening.table.label(&column.name)));
+                context.budget.admit_whole(bytes, || format!("{} has a page", context.table.label(&column.name)));
             column.obstacle = column.obstacle.take().or(fits.err().map(Into::into));
             page_bytes[schema.get_column_root_idx(leaf)] += bytes;
         }
-        let calendar = julian::used_by(footer.metadata().file_metadata());
+        let calendar = julian::detect(footer.metadata().file_metadata());
         Ok(Self {
             footer,
             columns: columns.into(),
@@ -123,26 +124,29 @@ impl ParquetFile {
         })
     }
 
-    /// Smaller row groups are not worth keeping, and their dictionaries show nothing of how often values repeat.
+    /// Whether the row groups average at least one batch. Smaller groups are not worth copying verbatim, and their
+    /// dictionaries do not show how often values repeat.
     fn has_full_groups(&self) -> bool {
         let metadata = self.footer.metadata();
         metadata.file_metadata().num_rows() as usize >= metadata.num_row_groups() * Budget::BATCH_ROWS
     }
 
-    /// One row group, with the columns that need no decoding beside those that do.
-    fn pass_group(&self, blob: &Blob, scan: &Scan, group: usize, budget: Budget) -> Result<Reader> {
-        let (passed, decoded): (Vec<usize>, Vec<usize>) =
-            (0..scan.columns.len()).partition(|&place| scan.columns[place].form == Form::Verbatim);
+    /// Reads one row group, and combines its verbatim columns with its decoded columns.
+    fn read_group_verbatim(&self, blob: &Blob, scan: &Scan, group: usize, budget: Budget) -> Result<BatchIter> {
+        let (copied, decoded): (Vec<usize>, Vec<usize>) =
+            (0..scan.columns.len()).partition(|&position| scan.columns[position].form == Form::Verbatim);
         let batches = self.read_groups(blob.clone(), &scan.projected(&decoded)?, group..group + 1, None, budget)?;
-        let pack = |&place: &usize| {
-            blob.guarded(TITLE, || verbatim::pack(self, blob, group, &scan.table.columns[scan.columns[place].column]))
+        let pack = |&position: &usize| {
+            blob.try_decode(TITLE, || {
+                verbatim::pack(self, blob, group, &scan.table.columns[scan.columns[position].column])
+            })
         };
-        let mut packed: Vec<Vec<u8>> = passed.iter().map(pack).collect::<Result<_>>()?;
+        let mut packed: Vec<Vec<u8>> = copied.iter().map(pack).collect::<Result<_>>()?;
         let schema = scan.schema.clone();
         let mut join = move |batch: RecordBatch| {
             let mut columns = batch.columns().to_vec();
-            for (&place, packed) in passed.iter().zip(&mut packed) {
-                columns.insert(place, verbatim::carrier(std::mem::take(packed), batch.num_rows()));
+            for (&position, packed) in copied.iter().zip(&mut packed) {
+                columns.insert(position, verbatim::carrier_array(std::mem::take(packed), batch.num_rows()));
             }
             batch_of(schema.clone(), columns, batch.num_rows())
         };
@@ -156,29 +160,30 @@ impl ParquetFile {
         range: Range<usize>,
         window: Option<Range<usize>>,
         budget: Budget,
-    ) -> Result<Reader> {
+    ) -> Result<BatchIter> {
         let root = |name: &String| match self.leaves.get(name) {
             Some(&leaf) => Ok(self.footer.parquet_schema().get_column_root_idx(leaf)),
             None => self.footer.schema().index_of(name).map_err(Error::internal),
         };
         let roots: Vec<usize> = scan.schema.fields().iter().map(|field| root(field.name())).collect::<Result<_>>()?;
-        let held = roots.iter().map(|&root| self.page_bytes[root]).sum();
-        budget.admit_whole(held, || format!("the columns of {} have pages", blob.name))?;
-        let in_int96 = int96::leaves(self.footer.parquet_schema()).map(|(root, _)| self.columns[root].name.clone());
+        let needed_bytes = roots.iter().map(|&root| self.page_bytes[root]).sum();
+        budget.admit_whole(needed_bytes, || format!("the columns of {} have pages", blob.name))?;
+        let int96_columns =
+            int96::leaves(self.footer.parquet_schema()).map(|(root, _)| self.columns[root].name.clone());
         let calendar = self.calendar;
-        let in_int96: Vec<String> = in_int96.collect();
+        let int96_columns: Vec<String> = int96_columns.collect();
         let groups = &self.footer.metadata().row_groups()[range.clone()];
         let projection = ProjectionMask::roots(self.footer.parquet_schema(), roots.iter().copied());
         let chunks = |group| {
             RowGroupMetaData::columns(group).iter().enumerate().filter(|(leaf, _)| projection.leaf_included(*leaf))
         };
-        let stretches = blob.guarded(TITLE, || {
-            let stretch = |(leaf, chunk): (usize, &ColumnChunkMetaData)| {
+        let ranges = blob.try_decode(TITLE, || {
+            let chunk_range = |(leaf, chunk): (usize, &ColumnChunkMetaData)| {
                 (chunk.byte_range().0..chunk.byte_range().0 + chunk.byte_range().1, leaf)
             };
-            Ok::<_, ()>(groups.iter().flat_map(chunks).map(stretch).collect())
+            Ok::<_, ()>(groups.iter().flat_map(chunks).map(chunk_range).collect())
         })?;
-        let blob = Arc::new(blob.with_lanes(stretches, budget.write_buffer_bytes()));
+        let blob = Arc::new(blob.with_read_ahead(ranges, budget.write_buffer_bytes()));
         let wanted = ArrowReaderOptions::new()
             .with_schema(Arc::new(Schema::new(wanted_fields(scan, self, &roots, groups, &blob)?)));
         let row_bytes = |group| {
@@ -186,7 +191,7 @@ impl ParquetFile {
         };
         let batch_rows =
             (budget.batch_bytes() / groups.iter().map(row_bytes).max().unwrap_or(1)).clamp(1, Budget::BATCH_ROWS);
-        let mut reader = blob.guarded(TITLE, || {
+        let mut reader = blob.try_decode(TITLE, || {
             let footer = ArrowReaderMetadata::try_new(self.footer.metadata().clone(), wanted)?;
             let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(Blob::clone(&blob), footer)
                 .with_projection(projection);
@@ -199,38 +204,41 @@ impl ParquetFile {
         let all_rows = || groups.iter().map(|group| group.num_rows() as u64).fold(0, u64::saturating_add);
         let mut rows_left = window.map_or_else(all_rows, |window| window.len() as u64);
         let scan = scan.clone();
-        let mut next = move || match blob.guarded(TITLE, || reader.next().transpose())? {
+        let mut next = move || match blob.try_decode(TITLE, || reader.next().transpose())? {
             Some(batch) => {
                 rows_left = rows_left.saturating_sub(batch.num_rows() as u64);
                 let batch = match calendar {
                     Some(calendar) => {
                         let columns = batch.columns().iter().zip(batch.schema_ref().fields());
-                        let rebased = columns
-                            .map(|(values, field)| julian::rebased(values, calendar, in_int96.contains(field.name())));
+                        let rebased = columns.map(|(values, field)| {
+                            julian::rebased(values, calendar, int96_columns.contains(field.name()))
+                        });
                         batch_of(batch.schema(), rebased.collect::<Result<_>>()?, batch.num_rows())?
                     }
                     None => batch,
                 };
                 conform(&batch, &scan, budget).map(Some)
             }
-            // Pages that end early would otherwise pass for the whole row group.
-            None => blob.guarded(TITLE, || if rows_left == 0 { Ok(None) } else { Err(()) }),
+            // Without this check, truncated pages would be accepted as a complete row group.
+            None => blob.try_decode(TITLE, || if rows_left == 0 { Ok(None) } else { Err(()) }),
         };
         Ok(Box::new(std::iter::from_fn(move || next().transpose())))
     }
 }
 
-impl Contents for ParquetFile {
+impl FormatReader for ParquetFile {
     fn columns(&self) -> &[Column] {
         &self.columns
     }
 
-    fn held_bytes(&self) -> u64 {
+    fn min_memory_bytes(&self) -> u64 {
         self.page_bytes.iter().sum()
     }
 
     fn pieces(&self, blob: &Blob) -> Result<Vec<Piece>> {
-        blob.guarded(TITLE, || Ok::<_, ()>(pieces::of(self.footer.metadata().row_groups(), blob.len, self.is_remote)))
+        blob.try_decode(TITLE, || {
+            Ok::<_, ()>(pieces::split(self.footer.metadata().row_groups(), blob.len, self.is_remote))
+        })
     }
 
     fn read(
@@ -240,7 +248,7 @@ impl Contents for ParquetFile {
         pieces: &[Piece],
         window: Option<Range<usize>>,
         budget: Budget,
-    ) -> Result<Reader> {
+    ) -> Result<BatchIter> {
         let first = pieces[0].range.start;
         let end = pieces[pieces.len() - 1].range.end;
         let rows = window.map_or(first..end, |window| first + window.start as u64..first + window.end as u64);
@@ -248,11 +256,13 @@ impl Contents for ParquetFile {
         if scan.columns.iter().all(|carried| carried.form == Form::Neutral) {
             return self.read_groups(blob, scan, groups, window, budget);
         }
-        let (file, scan) = (self.clone(), scan.clone());
-        let pass = move |group| {
-            file.pass_group(&blob, &scan, group, budget).unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
+        let file = self.clone();
+        let scan = scan.clone();
+        let read_group = move |group| {
+            file.read_group_verbatim(&blob, &scan, group, budget)
+                .unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
         };
-        Ok(Box::new(groups.flat_map(pass)))
+        Ok(Box::new(groups.flat_map(read_group)))
     }
 
     fn is_dictionary(&self, name: &str) -> bool {
@@ -267,13 +277,14 @@ impl Contents for ParquetFile {
     }
 
     fn travels_verbatim(&self, column: &Column, budget: Budget) -> bool {
-        let is_cut = self.footer.metadata().row_groups().iter().any(|group| pieces::is_cut(group, self.is_remote));
+        let is_split =
+            self.footer.metadata().row_groups().iter().any(|group| pieces::should_split(group, self.is_remote));
         let is_rebased = self.calendar.is_some() && matches!(column.ty, Type::Date | Type::Timestamp { .. });
         !self.is_encrypted
             && !is_rebased
-            && !is_cut
+            && !is_split
             && self.has_full_groups()
-            && verbatim::can_pass(self, column, budget)
+            && verbatim::can_copy(self, column, budget)
     }
 }
 
@@ -292,12 +303,13 @@ fn decoded_bytes(chunk: &ColumnChunkMetaData) -> i64 {
         chunk.statistics().and_then(|statistics| statistics.distinct_count_opt()).filter(|_| is_all_dictionary(chunk));
     let from_entries =
         entries.and_then(|entries| (chunk.uncompressed_size() - chunk.num_values() * 2).checked_div(entries as i64));
-    let values =
-        chunk.unencoded_byte_array_data_bytes().or(from_entries.map(|each| each.saturating_mul(chunk.num_values())));
+    let values = chunk
+        .unencoded_byte_array_data_bytes()
+        .or(from_entries.map(|entry_bytes| entry_bytes.saturating_mul(chunk.num_values())));
     values.unwrap_or(0).max(chunk.uncompressed_size()).saturating_add(chunk.num_values().saturating_mul(4))
 }
 
-/// The file's fields, with those that the reader can give in the scan's own layout changed to it.
+/// The file's fields, changed to the scan's Arrow types where the reader can produce those directly.
 fn wanted_fields(
     scan: &Scan,
     file: &ParquetFile,
@@ -319,7 +331,7 @@ fn wanted_fields(
         let finest = int96::with_unit(ty, Unit::Nanosecond);
         let unit = if *ty == finest { Unit::Nanosecond } else { Unit::Microsecond };
         for group in groups {
-            if !blob.guarded(TITLE, || int96::fits(blob, group, leaf, unit))? {
+            if !blob.try_decode(TITLE, || int96::fits(blob, group, leaf, unit))? {
                 let message = format!(
                     "{label} has both nanoseconds and years outside 1677 to 2262, which no timestamp type holds"
                 );
@@ -335,7 +347,7 @@ fn wanted_fields(
     Ok(fields)
 }
 
-/// The field without the layouts that Parquet does not store, and that Arrow cannot cast from.
+/// Replaces the Arrow layouts that Parquet does not store, and that Arrow cannot cast from.
 fn castable(field: &FieldRef) -> FieldRef {
     let data_type = match field.data_type() {
         DataType::List(item) | DataType::ListView(item) | DataType::LargeListView(item) => {

@@ -1,6 +1,6 @@
-//! Passes a column chunk from file to file without decoding it.
+//! Copies a column chunk from file to file without decoding it.
 //!
-//! It travels as a Parquet file of one column, in the first row of its row group. The other rows are NULL.
+//! The chunk is packed as a one-column Parquet file, in the first row of its row group. The other rows are NULL.
 
 use std::sync::Arc;
 
@@ -21,8 +21,8 @@ use veilflow_connectors::{Budget, Column, Type};
 use super::ParquetFile;
 use crate::blob::Blob;
 
-/// The column as we would write it.
-fn own_schema(column: &Column) -> Result<SchemaDescriptor> {
+/// The Parquet schema that Veilflow would write for the column.
+fn output_schema(column: &Column) -> Result<SchemaDescriptor> {
     ArrowSchemaConverter::new()
         .convert(&Schema::new(vec![column.ty.field(&column.name).with_nullable(column.nullable)]))
 }
@@ -34,10 +34,10 @@ fn leaf_of(file: &ParquetFile, column: &Column) -> Option<usize> {
         .filter(|&leaf| file.footer.parquet_schema().column(leaf).path().parts().len() == 1)
 }
 
-/// Whether a file holds the column just as we would write it, in row groups that fit in memory.
-pub(super) fn can_pass(file: &ParquetFile, column: &Column, budget: Budget) -> bool {
+/// Whether a file stores the column exactly as Veilflow would write it, in row groups that fit in memory.
+pub(super) fn can_copy(file: &ParquetFile, column: &Column, budget: Budget) -> bool {
     let (Some(leaf), Ok(written_schema), Ok(field)) =
-        (leaf_of(file, column), own_schema(column), file.footer.schema().field_with_name(&column.name))
+        (leaf_of(file, column), output_schema(column), file.footer.schema().field_with_name(&column.name))
     else {
         return false;
     };
@@ -51,17 +51,17 @@ pub(super) fn can_pass(file: &ParquetFile, column: &Column, budget: Budget) -> b
     };
     let is_text = column.ty.arrow() == DataType::Utf8 && Type::of(field) == Some(Type::TEXT);
     let groups = file.footer.metadata().row_groups();
-    let is_plain = |chunk: &ColumnChunkMetaData| {
+    let is_copyable = |chunk: &ColumnChunkMetaData| {
         let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
-        let is_inside = start > 0 && start <= chunk.data_page_offset() && chunk.compressed_size() > 0;
-        chunk.compression() == Compression::SNAPPY && is_inside
+        let has_valid_offsets = start > 0 && start <= chunk.data_page_offset() && chunk.compressed_size() > 0;
+        chunk.compression() == Compression::SNAPPY && has_valid_offsets
     };
     written_schema.num_columns() == 1
         && layout(written_schema.column(0)) == layout(file.footer.parquet_schema().column(leaf))
         && (is_text || *field.data_type() == column.ty.arrow() && !matches!(field.data_type(), DataType::Duration(_)))
         && groups.iter().all(|group| {
             let chunk = group.column(leaf);
-            is_plain(chunk)
+            is_copyable(chunk)
                 && chunk.num_values() == group.num_rows()
                 && group.total_byte_size() as usize <= budget.row_group_bytes()
         })
@@ -87,8 +87,8 @@ fn append<W: std::io::Write + Send>(
     )
 }
 
-pub(super) fn pack(file: &ParquetFile, handle: &Blob, group: usize, column: &Column) -> Result<Vec<u8>> {
-    let schema = own_schema(column)?;
+pub(super) fn pack(file: &ParquetFile, blob: &Blob, group: usize, column: &Column) -> Result<Vec<u8>> {
+    let schema = output_schema(column)?;
     let chunk = file.footer.metadata().row_group(group).column(leaf_of(file, column).unwrap_or(0));
     let mut metadata = ColumnChunkMetaData::builder(schema.column(0))
         .set_compression(chunk.compression())
@@ -102,16 +102,16 @@ pub(super) fn pack(file: &ParquetFile, handle: &Blob, group: usize, column: &Col
     if let Some(statistics) = chunk.statistics().filter(|statistics| !statistics.is_min_max_deprecated()) {
         metadata = metadata.set_statistics(statistics.clone());
     }
-    let room = Vec::with_capacity((chunk.compressed_size() as usize).min(handle.len as usize) + 1024);
-    let mut writer = SerializedFileWriter::new(room, schema.root_schema_ptr(), Default::default())?;
+    let buffer = Vec::with_capacity((chunk.compressed_size() as usize).min(blob.len as usize) + 1024);
+    let mut writer = SerializedFileWriter::new(buffer, schema.root_schema_ptr(), Default::default())?;
     let mut group = writer.next_row_group()?;
-    append(&mut group, handle, metadata.build()?)?;
+    append(&mut group, blob, metadata.build()?)?;
     group.close()?;
     writer.into_inner()
 }
 
-/// So many rows, of which the first has `packed`, if that is not empty.
-pub fn carrier(packed: Vec<u8>, rows: usize) -> ArrayRef {
+/// An array of `rows` rows. The first holds `packed`, unless that is empty, and the others are NULL.
+pub fn carrier_array(packed: Vec<u8>, rows: usize) -> ArrayRef {
     if packed.is_empty() {
         return Arc::new(BinaryArray::new_null(rows));
     }
@@ -123,7 +123,7 @@ pub fn carrier(packed: Vec<u8>, rows: usize) -> ArrayRef {
     ))
 }
 
-/// The chunk that starts with these rows, if one does.
+/// The packed column chunk in the first row, if there is one.
 pub fn packed_in(values: &ArrayRef) -> Option<Bytes> {
     let values = values.as_binary_opt::<i32>().filter(|values| !values.is_empty() && values.is_valid(0))?;
     Some(Bytes::copy_from_slice(values.value(0)))

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::{Compression, Encoding};
-use parquet::errors::Result as Written;
+use parquet::errors::Result as ParquetResult;
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use parquet::file::writer::SerializedFileWriter;
@@ -16,52 +16,61 @@ use parquet::schema::types::ColumnPath;
 use veilflow_connectors::{Budget, Form, Load};
 
 use super::verbatim;
-use crate::writer::{Blocks, Encoder, Failure, Writing};
+use crate::writer::{BlockBuffer, EncodeError, Encoder, Writing};
 
 const ROW_GROUP_ROWS: usize = 128 << 10;
-/// What the encoder of a dictionary takes before its first value.
+/// The memory that a dictionary encoder allocates before its first value.
 const DICTIONARY_BYTES: usize = 128 << 10;
 const SAMPLE_ROWS: usize = 4096;
 
-/// Encodes columns into row groups, beside those that come already encoded.
+/// Encodes columns into row groups, together with verbatim columns that are already encoded.
 pub struct ParquetEncoder {
-    file: SerializedFileWriter<Blocks>,
+    file: SerializedFileWriter<BlockBuffer>,
     factory: ArrowRowGroupWriterFactory,
     schema: SchemaRef,
     is_verbatim: Vec<bool>,
     budget: Budget,
-    /// For each leaf of the open row group, its encoder, and its chunk if that has come whole.
+    /// For each leaf of the open row group, its encoder, and its packed chunk if the column is verbatim.
     leaves: Vec<(ArrowColumnWriter, Option<Bytes>)>,
     rows: usize,
 }
 
 impl Encoder for ParquetEncoder {
-    fn write(&mut self, batch: &RecordBatch) -> Result<(), Failure> {
+    fn write(&mut self, batch: &RecordBatch) -> Result<(), EncodeError> {
         Ok(self.encode(batch)?)
     }
 
-    fn finish(&mut self) -> Result<(), Failure> {
+    fn finish(&mut self) -> Result<(), EncodeError> {
         Ok(self.end_group().and_then(|()| self.file.finish()).map(drop)?)
     }
 }
 
 impl ParquetEncoder {
-    /// `sample` shows what the values are like.
-    pub fn new(out: Blocks, load: &Load, sample: Option<&RecordBatch>, writing: Writing) -> Written<Self> {
+    /// `sample` is used to choose the columns' encodings.
+    pub fn new(
+        out: BlockBuffer,
+        load: &Load,
+        sample: Option<&RecordBatch>,
+        write_options: Writing,
+    ) -> ParquetResult<Self> {
         let schema = load.schema();
-        let budget = writing.budget;
-        let has_room = load.columns.len() * DICTIONARY_BYTES < 2 * budget.write_buffer_bytes();
-        let properties =
-            Some(match (properties(sample, writing.compression).set_dictionary_enabled(has_room), writing.cipher) {
+        let budget = write_options.budget;
+        let dictionaries_fit = load.columns.len() * DICTIONARY_BYTES < 2 * budget.write_buffer_bytes();
+        let properties = Some(
+            match (
+                properties(sample, write_options.compression).set_dictionary_enabled(dictionaries_fit),
+                write_options.cipher,
+            ) {
                 (properties, Some(cipher)) => properties.with_file_encryption_properties(cipher.encryption()?).build(),
                 (properties, None) => properties.build(),
-            });
+            },
+        );
         let (file, factory) = ArrowWriter::try_new(out, schema.clone(), properties)?.into_serialized_writer()?;
         let is_verbatim = load.columns.iter().map(|carried| carried.form == Form::Verbatim).collect();
         Ok(Self { file, factory, schema, is_verbatim, budget, leaves: Vec::new(), rows: 0 })
     }
 
-    fn encode(&mut self, batch: &RecordBatch) -> Written<()> {
+    fn encode(&mut self, batch: &RecordBatch) -> ParquetResult<()> {
         let is_full = match self.is_verbatim.iter().position(|is_verbatim| *is_verbatim) {
             Some(column) => verbatim::packed_in(batch.column(column)).is_some(),
             None => {
@@ -91,7 +100,7 @@ impl ParquetEncoder {
         Ok(())
     }
 
-    fn end_group(&mut self) -> Written<()> {
+    fn end_group(&mut self) -> ParquetResult<()> {
         if std::mem::take(&mut self.rows) == 0 {
             return Ok(());
         }
@@ -121,21 +130,20 @@ fn properties(sample: Option<&RecordBatch>, compression: Option<&str>) -> Writer
         .set_compression(compression)
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_offset_index_disabled(true)
-        // Hive would else take dates before 1582 for Julian ones.
+        // Without this key, Hive would read dates before 1582 as Julian.
         .set_key_value_metadata(Some(vec![KeyValue::new("writer.date.proleptic".into(), "true".to_owned())]));
     for (field, values) in sample.iter().flat_map(|batch| batch.schema_ref().fields().iter().zip(batch.columns())) {
-        let (Some((mostly_differ, is_sorted)), path) = (spread(values), ColumnPath::from(field.name().as_str())) else {
-            continue;
-        };
-        // The least and the greatest of unsorted text let no reader skip anything.
+        let Some((is_mostly_distinct, is_sorted)) = profile_values(values) else { continue };
+        let path = ColumnPath::from(field.name().as_str());
+        // The minimum and maximum of unsorted text do not help a reader to skip data.
         if !field.data_type().is_primitive() && !is_sorted {
             properties = properties.set_column_statistics_enabled(path.clone(), EnabledStatistics::None);
         }
-        if !mostly_differ {
+        if !is_mostly_distinct {
             continue;
         }
         properties = properties.set_column_dictionary_enabled(path.clone(), false);
-        // These leave less for Snappy to do, and give smaller files.
+        // These encodings leave less work for Snappy, and give smaller files.
         match field.data_type() {
             DataType::Utf8 | DataType::Binary => {
                 properties = properties.set_column_encoding(path.clone(), Encoding::DELTA_LENGTH_BYTE_ARRAY)
@@ -153,13 +161,13 @@ fn properties(sample: Option<&RecordBatch>, compression: Option<&str>) -> Writer
     properties
 }
 
-/// Whether a column's values mostly differ, and whether their bytes are in order. A dictionary of distinct values
-/// would be built, outgrown and thrown away in every row group.
-fn spread(values: &ArrayRef) -> Option<(bool, bool)> {
+/// Returns whether a column's values are mostly distinct, and whether their bytes are sorted. A dictionary of distinct
+/// values would overflow and be discarded in every row group.
+fn profile_values(values: &ArrayRef) -> Option<(bool, bool)> {
     if let Some(dictionary) = values.as_any_dictionary_opt() {
         let sample =
             arrow::compute::take(dictionary.values(), &dictionary.keys().slice(0, values.len().min(SAMPLE_ROWS)), None);
-        return spread(&sample.ok()?).map(|(_, is_sorted)| (false, is_sorted));
+        return profile_values(&sample.ok()?).map(|(_, is_sorted)| (false, is_sorted));
     }
     let data = values.to_data();
     let rows = (0..values.len()).filter(|&row| values.is_valid(row)).take(SAMPLE_ROWS);
@@ -170,7 +178,7 @@ fn spread(values: &ArrayRef) -> Option<(bool, bool)> {
         (_, DataType::FixedSizeBinary(_)) => rows.map(|row| values.as_fixed_size_binary().value(row)).collect(),
         _ => return None,
     };
-    // A small table is written in the plainest way.
+    // A small table is written with the default encodings.
     (sample.len() >= 100)
         .then(|| (sample.iter().collect::<HashSet<_>>().len() * 10 > sample.len() * 9, sample.is_sorted()))
 }

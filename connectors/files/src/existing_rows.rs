@@ -1,4 +1,4 @@
-//! The rows that a table has already, for the modes that add to them. Keys are compared by 128-bit hashes.
+//! Matches new rows against a table's existing rows, for the modes that add rows. Keys are compared by 128-bit hashes.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -16,13 +16,13 @@ use veilflow_connectors::{
 
 use crate::manifest::Entry;
 
-/// In a hash set that has just grown.
-const BYTES_FOR_A_KEY: usize = 32;
+/// The memory for one key in a hash set that has just grown.
+const BYTES_PER_KEY: usize = 32;
 
 pub fn conflicts(work: &Work, load: &Load, entry: &Entry) -> Vec<Concern> {
     let name = &load.table.name;
     let old = || entry.table.columns.iter().filter(|column| !column.absent);
-    let is_alike = old().count() == load.columns.len()
+    let has_same_columns = old().count() == load.columns.len()
         && load.carried().all(|new| {
             old().any(|old_column| {
                 old_column.name == new.name
@@ -30,21 +30,25 @@ pub fn conflicts(work: &Work, load: &Load, entry: &Entry) -> Vec<Concern> {
                     && (old_column.ty == new.ty || matches!(old_column.ty, Type::Text { .. }))
             })
         });
-    let unlike = (!is_alike).then(|| {
+    let mismatch = (!has_same_columns).then(|| {
         Concern::error(
             format!("the target's table {name} has other columns or types than the new rows"),
             "use mode `replace`",
         )
     });
     let decision = decide(work, load, name, TableState::of_table(true, entry.run.mask_record()));
-    unlike.into_iter().chain(decision.concerns).chain(load.key_concern(&entry.table, work.options.mode, true)).collect()
+    mismatch
+        .into_iter()
+        .chain(decision.concerns)
+        .chain(load.key_concern(&entry.table, work.options.mode, true))
+        .collect()
 }
 
-/// The places of a key's columns in batches, with their types.
+/// The positions of a key's columns in a batch, with their types.
 #[derive(Clone)]
-struct Key(Vec<(usize, Type)>);
+struct KeyColumns(Vec<(usize, Type)>);
 
-impl Key {
+impl KeyColumns {
     /// `None` for a key with a NULL part, and for every row if there is no key.
     fn hashes(&self, batch: &RecordBatch) -> Result<Vec<Option<u128>>> {
         if self.0.is_empty() {
@@ -55,8 +59,8 @@ impl Key {
         let converter = RowConverter::new(self.0.iter().map(|(_, ty)| SortField::new(ty.arrow())).collect());
         let rows = converter.and_then(|converter| converter.convert_columns(&columns)).map_err(Error::internal)?;
         let hash = |bytes: &[u8]| blake3::hash(bytes).as_bytes().first_chunk().copied().map(u128::from_le_bytes);
-        let is_whole = |row| columns.iter().all(|column| column.is_valid(row));
-        Ok(rows.iter().enumerate().map(|(at, row)| hash(row.as_ref()).filter(|_| is_whole(at))).collect())
+        let has_no_nulls = |row| columns.iter().all(|column| column.is_valid(row));
+        Ok(rows.iter().enumerate().map(|(at, row)| hash(row.as_ref()).filter(|_| has_no_nulls(at))).collect())
     }
 
     fn filter(&self, batches: Batches, mut keeps: impl FnMut(Option<u128>) -> bool + Send + 'static) -> Batches {
@@ -69,29 +73,29 @@ impl Key {
     }
 }
 
-/// What a chunk of new rows has been seen to hold.
+/// The number of rows in a chunk of new rows, and the keys among them that already exist.
 #[derive(Default)]
-pub struct Sifted {
+pub struct ChunkMatches {
     pub rows: u64,
     matched: Vec<u128>,
 }
 
-pub struct Earlier {
+pub struct ExistingRows {
     pub entry: Entry,
-    /// With a definition that holds both the earlier rows and the new.
+    /// The load, with column types that fit both the existing rows and the new rows.
     pub load: Load,
-    /// No earlier file has this number, or a higher one.
+    /// The first file number above those of all existing files.
     pub first_number: usize,
     copy: Arc<dyn Source>,
     scan: Scan,
     mode: Mode,
-    names: Vec<String>,
-    key: Key,
-    keys: Arc<HashSet<u128>>,
-    chunks: Mutex<HashMap<usize, Arc<Mutex<Sifted>>>>,
+    key_names: Vec<String>,
+    key: KeyColumns,
+    existing_keys: Arc<HashSet<u128>>,
+    chunks: Mutex<HashMap<usize, Arc<Mutex<ChunkMatches>>>>,
 }
 
-impl Earlier {
+impl ExistingRows {
     pub async fn read(copy: Arc<dyn Source>, entry: &Entry, load: &Load, mode: Mode, budget: Budget) -> Result<Self> {
         let mut load = load.clone();
         let table = &entry.table;
@@ -111,30 +115,31 @@ impl Earlier {
                 (column.ty, column.native) = (old.ty.clone(), old.native.clone());
             }
         }
-        let names = load.key_in(table, mode).unwrap_or_default();
-        let key = Key(load
-            .carried()
-            .enumerate()
-            .filter(|(_, column)| names.contains(&column.name))
-            .map(|(at, column)| (at, column.ty.clone()))
-            .collect());
+        let key_names = load.key_in(table, mode).unwrap_or_default();
+        let key = KeyColumns(
+            load.carried()
+                .enumerate()
+                .filter(|(_, column)| key_names.contains(&column.name))
+                .map(|(at, column)| (at, column.ty.clone()))
+                .collect(),
+        );
         let columns = load
             .carried()
             .filter_map(|column| Some(Carried { column: table.column_index(&column.name)?, form: Form::Neutral }));
         let scan = Scan::new(&*copy, table.clone().into(), columns.collect());
-        let mut keys = HashSet::new();
-        if !names.is_empty() {
-            budget.admit_working(entry.rows as usize * BYTES_FOR_A_KEY, || {
+        let mut existing_keys = HashSet::new();
+        if !key_names.is_empty() {
+            budget.admit_working(entry.rows as usize * BYTES_PER_KEY, || {
                 format!("the keys that {} has in the target", table.name)
             })?;
-            keys.reserve(entry.rows as usize);
-            let keys_alone =
+            existing_keys.reserve(entry.rows as usize);
+            let key_scan =
                 Scan::new(&*copy, scan.table.clone(), key.0.iter().map(|(at, _)| scan.columns[*at]).collect());
-            let key = Key(key.0.iter().enumerate().map(|(at, (_, ty))| (at, ty.clone())).collect());
+            let key = KeyColumns(key.0.iter().enumerate().map(|(at, (_, ty))| (at, ty.clone())).collect());
             for chunk in copy.chunks(table).await? {
-                let mut batches = copy.read(&keys_alone, &chunk).await?;
+                let mut batches = copy.read(&key_scan, &chunk).await?;
                 while let Some(batch) = batches.try_next().await? {
-                    keys.extend(key.hashes(&batch)?.into_iter().flatten());
+                    existing_keys.extend(key.hashes(&batch)?.into_iter().flatten());
                 }
             }
         }
@@ -147,35 +152,35 @@ impl Earlier {
             copy,
             scan,
             mode,
-            names,
+            key_names,
             key,
-            keys: keys.into(),
+            existing_keys: existing_keys.into(),
             chunks: Mutex::default(),
         })
     }
 
-    /// Lets through the new rows that are to be written.
-    pub fn sift(&self, chunk: usize, batches: Batches) -> (Batches, Arc<Mutex<Sifted>>) {
-        let sifted = Arc::new(Mutex::new(Sifted::default()));
-        let keys = self.keys.clone();
+    /// Keeps the new rows that the mode writes, and records which keys already exist.
+    pub fn filter_new_rows(&self, chunk: usize, batches: Batches) -> (Batches, Arc<Mutex<ChunkMatches>>) {
+        let matches = Arc::new(Mutex::new(ChunkMatches::default()));
+        let existing_keys = self.existing_keys.clone();
         let mode = self.mode;
-        self.chunks.lock().unwrap_or_else(PoisonError::into_inner).insert(chunk, sifted.clone());
-        let seen = sifted.clone();
+        self.chunks.lock().unwrap_or_else(PoisonError::into_inner).insert(chunk, matches.clone());
+        let chunk_matches = matches.clone();
         let keeps = move |hash: Option<u128>| {
-            let mut seen = seen.lock().unwrap_or_else(PoisonError::into_inner);
-            let matched = hash.filter(|hash| keys.contains(hash));
-            seen.rows += 1;
-            seen.matched.extend(matched);
+            let mut chunk_matches = chunk_matches.lock().unwrap_or_else(PoisonError::into_inner);
+            let matched = hash.filter(|hash| existing_keys.contains(hash));
+            chunk_matches.rows += 1;
+            chunk_matches.matched.extend(matched);
             mode == Mode::Merge || matched.is_some() == (mode == Mode::Update)
         };
-        (self.key.filter(batches, keeps), sifted)
+        (self.key.filter(batches, keeps), matches)
     }
 
     fn matched_keys(&self) -> Vec<u128> {
         let chunks = self.chunks.lock().unwrap_or_else(PoisonError::into_inner);
         chunks
             .values()
-            .flat_map(|sifted| sifted.lock().unwrap_or_else(PoisonError::into_inner).matched.clone())
+            .flat_map(|matches| matches.lock().unwrap_or_else(PoisonError::into_inner).matched.clone())
             .collect()
     }
 
@@ -183,14 +188,14 @@ impl Earlier {
         self.matched_keys().len() as u64
     }
 
-    /// The earlier rows that stay, chunk by chunk; `None` if all do.
+    /// The existing rows that are not updated, chunk by chunk. `None` if no row is updated.
     pub async fn without_updated_rows(&self) -> Result<Option<Vec<Batches>>> {
         let mut updated = self.matched_keys();
         updated.sort_unstable();
         if updated.is_empty() || !self.mode.updates() {
             return Ok(None);
         } else if updated.windows(2).any(|pair| pair[0] == pair[1]) {
-            return Err(repeated_key(&self.load.table.name, &self.names));
+            return Err(repeated_key(&self.load.table.name, &self.key_names));
         }
         let updated = Arc::new(updated);
         let remaining = |chunk| {

@@ -1,4 +1,4 @@
-//! One file, or standard output, as the target of one table. Chunks wait in private files until the commit.
+//! Writes one table to a single file or to standard output. Chunks are staged in private files until the commit.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -17,19 +17,19 @@ use veilflow_connectors::{
     TargetAbilities, Verdict, Work, failpoint, total_rows,
 };
 
-use crate::formats::{TextEncoder, tell_of_guards, write_rows};
-use crate::writer::{Blocks, Encoded, Encoder, Sink, Upload, encode, unwritable};
+use crate::formats::{TextEncoder, guard_warning, write_rows};
+use crate::writer::{BlockBuffer, EncodeStats, Encoder, Sink, Upload, encode, write_error};
 use crate::{FileSource, Format, Place, Writing, recast_load};
 
 #[derive(Clone)]
-pub struct SingleTarget {
+pub struct SingleFileTarget {
     /// `None` for standard output.
     place: Option<Place>,
     identity: String,
-    writing: Writing,
+    write_options: Writing,
 }
 
-impl SingleTarget {
+impl SingleFileTarget {
     pub fn new(
         place: Option<Place>,
         format: Option<Format>,
@@ -38,10 +38,10 @@ impl SingleTarget {
     ) -> Result<Self> {
         let format = format.unwrap_or(Format::Csv);
         if format == Format::Delta {
-            return Err(Error::new("a Delta table is no single file", "name a folder"));
+            return Err(Error::new("a Delta table cannot be a single file", "name a folder"));
         }
         let identity = place.as_ref().map_or("standard output".into(), Place::identity);
-        Ok(Self { place, identity, writing: Writing { format, compression, budget, cipher: None } })
+        Ok(Self { place, identity, write_options: Writing { format, compression, budget, cipher: None } })
     }
 
     fn label(&self) -> String {
@@ -71,11 +71,11 @@ impl SingleTarget {
 }
 
 #[async_trait]
-impl Target for SingleTarget {
+impl Target for SingleFileTarget {
     fn abilities(&self) -> TargetAbilities {
-        let Writing { format, budget, .. } = self.writing;
-        // A row group that passes undecoded cannot wait as Arrow.
-        let system = if format.has_own_types() { "" } else { format.system() };
+        let Writing { format, budget, .. } = self.write_options;
+        // Typed formats are staged as Arrow, which cannot carry a verbatim row group.
+        let system = if format.is_typed() { "" } else { format.system() };
         TargetAbilities {
             system,
             writers: budget.workers(),
@@ -102,7 +102,7 @@ impl Target for SingleTarget {
             .as_ref()
             .ok_or_else(|| Error::new("standard output cannot be read back", "write a file to verify it"))?;
         let store = place.parent().open()?;
-        let format = self.writing.format;
+        let format = self.write_options.format;
         let object = store
             .head(place.name())
             .await?
@@ -112,7 +112,7 @@ impl Target for SingleTarget {
             .first()
             .map(|load| recast_load(load, |column| format.holder(&column.ty)).table)
             .unwrap_or_default();
-        Ok(Arc::new(FileSource::of_table(&store, vec![object], format, table, self.writing.budget).await?))
+        Ok(Arc::new(FileSource::of_table(&store, vec![object], format, table, self.write_options.budget).await?))
     }
 
     async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
@@ -124,79 +124,86 @@ impl Target for SingleTarget {
             Some(Place::Local(folder)) => std::path::Path::new(".").join(folder).components().collect(),
             _ => tempfile::env::temp_dir(),
         };
-        let writing = Writing { compression: work.options.compression.or(self.writing.compression), ..self.writing };
-        let target = Self { writing, ..self.clone() };
-        let made = MadeFolders::up_to(&folder)?;
-        Ok(Arc::new(Pieces { target, work: work.clone(), folder, made, chunks: Mutex::default(), guarded: 0.into() }))
+        let write_options =
+            Writing { compression: work.options.compression.or(self.write_options.compression), ..self.write_options };
+        let target = Self { write_options, ..self.clone() };
+        let created_folders = MadeFolders::up_to(&folder)?;
+        Ok(Arc::new(SingleFileStaging {
+            target,
+            work: work.clone(),
+            folder,
+            created_folders,
+            chunks: Mutex::default(),
+            guarded_formulas: 0.into(),
+        }))
     }
 }
 
-struct Pieces {
-    target: SingleTarget,
+struct SingleFileStaging {
+    target: SingleFileTarget,
     work: Arc<Work>,
     folder: PathBuf,
-    made: MadeFolders,
-    /// Rows of text, or else an Arrow file.
+    created_folders: MadeFolders,
+    /// Each chunk's staged file: encoded rows for a text format, and Arrow for a typed format.
     chunks: Mutex<BTreeMap<usize, File>>,
-    guarded: AtomicU64,
+    guarded_formulas: AtomicU64,
 }
 
-struct Stream<W>(Blocks, W);
+struct WriterSink<W>(BlockBuffer, W);
 
 #[async_trait]
-impl<W: Write + Send> Sink for Stream<W> {
+impl<W: Write + Send> Sink for WriterSink<W> {
     async fn send(&mut self) -> Result<()> {
         let written = self.0.take().iter().try_for_each(|block| self.1.write_all(block));
         written.and_then(|()| self.1.flush()).map_err(|cause| Error::io("write the rows", &cause))
     }
 }
 
-impl Pieces {
-    async fn join(&self, blocks: Blocks, sink: &mut dyn Sink) -> Result<Encoded> {
+impl SingleFileStaging {
+    async fn concatenate(&self, blocks: BlockBuffer, sink: &mut dyn Sink) -> Result<EncodeStats> {
         let chunks = std::mem::take(&mut *self.chunks.lock().unwrap_or_else(PoisonError::into_inner));
-        let (Some(load), writing) = (self.work.loads.first(), self.target.writing) else {
-            return Ok(Encoded::default());
-        };
-        if writing.format.has_own_types() {
+        let Some(load) = self.work.loads.first() else { return Ok(EncodeStats::default()) };
+        let write_options = self.target.write_options;
+        if write_options.format.is_typed() {
             let open = |file| FileReader::try_new(BufReader::new(file), None).map(futures::stream::iter);
             let batches = futures::stream::iter(chunks.into_values()).map(open).try_flatten();
-            return encode(load, batches.map_err(Error::internal).boxed(), writing, blocks, sink).await;
+            return encode(load, batches.map_err(Error::internal).boxed(), write_options, blocks, sink).await;
         }
-        let unwritable = |failure| unwritable(load, writing.format, failure);
+        let write_error = |failure| write_error(load, write_options.format, failure);
         let mut text = vec![0; 1 << 20];
-        let mut encoder = TextEncoder::new(blocks, load, writing).map_err(unwritable)?;
+        let mut encoder = TextEncoder::new(blocks, load, write_options).map_err(write_error)?;
         for mut file in chunks.into_values() {
             while let count @ 1.. = file.read(&mut text).map_err(|cause| Error::io("read the rows back", &cause))? {
-                encoder.append(&text[..count]).map_err(unwritable)?;
+                encoder.append(&text[..count]).map_err(write_error)?;
                 sink.send().await?;
             }
         }
-        encoder.finish().map_err(unwritable)?;
-        sink.send().await.map(|()| Encoded::default())
+        encoder.finish().map_err(write_error)?;
+        sink.send().await.map(|()| EncodeStats::default())
     }
 }
 
 #[async_trait]
-impl Staging for Pieces {
+impl Staging for SingleFileStaging {
     async fn write_chunk(&self, index: usize, chunk: usize, _: &str, mut batches: Batches) -> Result<Receipt> {
         let load = &self.work.loads[index];
-        let format = self.target.writing.format;
+        let format = self.target.write_options.format;
         let mut rows = 0;
-        let mut piece = Stream(Blocks::default(), scratch_file(&self.folder)?);
-        if format.has_own_types() {
-            let writing = Writing { format: Format::Arrow, compression: None, ..self.target.writing };
-            rows = encode(load, batches, writing, piece.0.clone(), &mut piece).await?.rows;
+        let mut staged = WriterSink(BlockBuffer::default(), scratch_file(&self.folder)?);
+        if format.is_typed() {
+            let write_options = Writing { format: Format::Arrow, compression: None, ..self.target.write_options };
+            rows = encode(load, batches, write_options, staged.0.clone(), &mut staged).await?.rows;
         } else {
             let mut text = Vec::new();
             while let Some(batch) = batches.try_next().await? {
-                self.guarded.fetch_add(write_rows(format, load, &batch, &mut text)?, Ordering::Relaxed);
-                piece.1.write_all(&text).map_err(|cause| Error::io("write the rows", &cause))?;
+                self.guarded_formulas.fetch_add(write_rows(format, load, &batch, &mut text)?, Ordering::Relaxed);
+                staged.1.write_all(&text).map_err(|cause| Error::io("write the rows", &cause))?;
                 text.clear();
                 rows += batch.num_rows() as u64;
             }
         }
-        piece.1.rewind().map_err(Error::internal)?;
-        self.chunks.lock().unwrap_or_else(PoisonError::into_inner).insert(chunk, piece.1);
+        staged.1.rewind().map_err(Error::internal)?;
+        self.chunks.lock().unwrap_or_else(PoisonError::into_inner).insert(chunk, staged.1);
         Ok(Receipt::of(rows))
     }
 
@@ -205,27 +212,27 @@ impl Staging for Pieces {
         refuse_blocking(self.target.concerns(&self.work).await?)?;
         if let Some(place) = &self.target.place {
             let store = place.parent().open()?;
-            let mut upload = Upload::new(&store, place.name().into(), self.target.writing.budget)?;
-            let joined = self.join(upload.blocks.clone(), &mut upload).await;
-            upload.end(joined).await?;
+            let mut upload = Upload::new(&store, place.name().into(), self.target.write_options.budget)?;
+            let stats = self.concatenate(upload.blocks.clone(), &mut upload).await;
+            upload.finish(stats).await?;
             if let Place::Local(path) = place {
                 sync(path).and_then(|()| sync(&self.folder))?;
             }
         } else {
-            let mut output = Stream(Blocks::default(), std::io::stdout());
-            self.join(output.0.clone(), &mut output).await?;
+            let mut output = WriterSink(BlockBuffer::default(), std::io::stdout());
+            self.concatenate(output.0.clone(), &mut output).await?;
         }
         let tallies = receipts.iter().map(|load_receipts| self.work.options.mode.tally(total_rows(load_receipts), 0));
-        let guards = self
+        let warnings = self
             .work
             .loads
             .iter()
-            .filter_map(|load| tell_of_guards(&load.table.name, self.guarded.load(Ordering::Relaxed)));
-        Ok(Committed { tallies: tallies.collect(), warnings: guards.collect() })
+            .filter_map(|load| guard_warning(&load.table.name, self.guarded_formulas.load(Ordering::Relaxed)));
+        Ok(Committed { tallies: tallies.collect(), warnings: warnings.collect() })
     }
 
     async fn abort(&self, _: bool) -> Result<()> {
-        self.made.remove();
+        self.created_folders.remove();
         Ok(())
     }
 }
