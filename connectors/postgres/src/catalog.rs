@@ -17,14 +17,16 @@ pub struct Relation {
     pub kind: char,
     storage: String,
     hides_rows: bool,
-    /// Such a table is listed only for its foreign keys to the others.
-    pub is_of_extension: bool,
+    /// An extension's table is listed only if it has foreign keys to ordinary tables.
+    #[serde(rename = "is_of_extension")]
+    pub belongs_to_extension: bool,
     is_hypertable: bool,
-    is_not_replayed: bool,
+    #[serde(rename = "is_not_replayed")]
+    is_unlogged_on_standby: bool,
     partitions: Vec<TableName>,
     inherits: Vec<TableName>,
     pub columns: Vec<Attribute>,
-    unique_keys: Vec<Index>,
+    unique_keys: Vec<UniqueIndex>,
     indexed: Vec<String>,
     foreign_keys: Vec<ForeignKey>,
 }
@@ -42,25 +44,29 @@ pub struct Attribute {
     collation: Option<String>,
     ignores_case: bool,
     ignores_accents: bool,
-    pub fills_itself: bool,
-    pub always_counts: bool,
+    /// Whether the column has a default, or is an identity column.
+    #[serde(rename = "fills_itself")]
+    pub has_default: bool,
+    #[serde(rename = "always_counts")]
+    pub is_always_identity: bool,
     is_identity: bool,
-    may_name_objects: bool,
+    #[serde(rename = "may_name_objects")]
+    database_has_large_objects: bool,
     expression: Option<String>,
     generated_from: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]
-struct Index {
+struct UniqueIndex {
     is_primary: bool,
     #[serde(flatten)]
     key: UniqueKey,
 }
 
-/// The relations that meet an SQL condition on `nspname` and `relname`, and the types of their columns.
-pub async fn read(session: &Session, wanted: &str) -> Result<(Vec<Relation>, Types)> {
+/// Reads the relations that match an SQL condition on `nspname` and `relname`, and the types of their columns.
+pub async fn read(session: &Session, condition: &str) -> Result<(Vec<Relation>, Types)> {
     let query =
-        include_str!("catalog.sql").split_once('\n').map_or("", |(_, query)| query).replacen("$WANTED", wanted, 1);
+        include_str!("catalog.sql").split_once('\n').map_or("", |(_, query)| query).replacen("$WANTED", condition, 1);
     let mut relations: Vec<Relation> = session.json(&query).await?;
     relations.retain(|relation| relation.columns.iter().all(|column| column.readable.is_some()));
     let oids: Vec<u32> =
@@ -80,10 +86,10 @@ impl Relation {
         // Each partition may declare the same key.
         let mut foreign_keys: Vec<ForeignKey> = Vec::new();
         for key in &self.foreign_keys {
-            let same = |seen: &ForeignKey| {
+            let is_same = |seen: &ForeignKey| {
                 (&seen.columns, &seen.parent, &seen.parent_columns) == (&key.columns, &key.parent, &key.parent_columns)
             };
-            if !foreign_keys.iter().any(same) {
+            if !foreign_keys.iter().any(is_same) {
                 foreign_keys.push(key.clone());
             }
         }
@@ -113,7 +119,7 @@ impl Relation {
         } else if self.is_hypertable {
             let help = "skip it, and name a view of it in `access.tables`, which is copied as a plain table";
             (format!("{name} is a TimescaleDB hypertable, whose rows are stored in other tables"), help)
-        } else if self.is_not_replayed {
+        } else if self.is_unlogged_on_standby {
             (
                 format!("{name} is unlogged, and so a standby does not have its rows"),
                 "add it to `access.skip`, or read from the primary",
@@ -147,7 +153,7 @@ impl Attribute {
             ignores_case: self.ignores_case || types.ignores_case(self.type_oid),
             ignores_accents: self.ignores_accents,
             meaning: (types.meaning(self.type_oid).filter(|_| ty == Type::Other))
-                .or((self.may_name_objects && types.is_oid(self.type_oid)).then_some(Meaning::LargeObject)),
+                .or((self.database_has_large_objects && types.is_oid(self.type_oid)).then_some(Meaning::LargeObject)),
             obstacle: (self.readable != Some(true)).then(|| {
                 Concern::error(
                     format!("this role may not read {}", table.label(&self.name)),

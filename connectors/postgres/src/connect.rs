@@ -18,18 +18,18 @@ use tokio_util::task::AbortOnDropHandle;
 use veilflow_connectors::{Error, Outage, Result};
 
 use crate::error::{describe, describe_connect, describe_definition, describe_on_values};
-use crate::meter::{Allowance, Metered};
+use crate::read_limit::{LimitedSocket, ReadLimit};
 use crate::settings::{Host, Settings};
 use crate::tls;
 
-const OLDEST_VERSION: u32 = 14;
+const MIN_SERVER_VERSION: u32 = 14;
 const DEFAULT_TIMEOUT_SECONDS: u64 = 15;
 /// The driver reads 8 KiB at a time, which would be one system call for every few rows.
 const READ_BUFFER_BYTES: usize = 256 << 10;
 
-/// Makes text forms exact and the same on every server, and names always qualified. With `row_security` off, a
-/// policy that would hide rows is an error. `money` counts the smallest unit of its locale, which is not always a
-/// hundredth, and a database in SQL_ASCII may hold any bytes.
+/// Makes text output exact and the same on every server, and makes the server qualify every name. With `row_security`
+/// off, a policy that would hide rows raises an error. `money` is stored in its locale's smallest unit, which is not
+/// always a hundredth. A SQL_ASCII database may contain any bytes.
 const SESSION_SETUP: &str = "
     SET search_path = ''; SET datestyle = 'ISO, YMD'; SET intervalstyle = postgres; SET timezone = 'UTC';
     SET extra_float_digits = 3; SET bytea_output = hex; SET xmloption = content;
@@ -55,20 +55,20 @@ const SESSION_SETUP: &str = "
         'timeouts', (SELECT count(set_config(name, '0', false)) FROM unnest('{idle_session_timeout,transaction_timeout}'::text[]) name
                      WHERE current_setting(name, true) IS NOT NULL))";
 
-/// Has a flow's own SQL, and the database's triggers and views, mean what they would in `psql`.
-pub const AS_A_CLIENT: &str = "RESET timezone; RESET datestyle; RESET search_path";
+/// Makes a flow's SQL, and the database's triggers and views, behave as they would in `psql`.
+pub const RESET_TO_CLIENT_DEFAULTS: &str = "RESET timezone; RESET datestyle; RESET search_path";
 
 #[derive(Default, Deserialize)]
 pub struct ServerInfo {
     pub version: u32,
     pub process: i32,
     pub identity: String,
-    /// The same on a primary, its standbys and its physical copies.
+    /// An id that is shared by a primary, its standbys and its physical copies.
     pub lineage: String,
     pub has_standbys: bool,
-    /// Whether its default collation does.
+    /// Whether the database's default collation sorts by bytes.
     pub sorts_by_bytes: bool,
-    /// How many digits `money` has after its point.
+    /// The number of decimal places of `money`.
     pub money_digits: u8,
     pub standby: bool,
     pub read_only: bool,
@@ -77,8 +77,8 @@ pub struct ServerInfo {
 /// A connection. Dropping it closes the socket at once, even in the middle of a COPY.
 pub struct Session {
     client: Client,
-    pub facts: ServerInfo,
-    pub allowance: Allowance,
+    pub info: ServerInfo,
+    pub read_limit: ReadLimit,
     _socket: AbortOnDropHandle<()>,
 }
 
@@ -95,18 +95,19 @@ impl Session {
         self.client.batch_execute(statements).await.map_err(describe)
     }
 
-    /// Runs SQL that holds text from a source's catalog. The extended protocol takes no second statement.
+    /// Runs SQL that contains text from a source's catalog. It uses the extended protocol, which rejects an injected
+    /// second statement.
     pub async fn run_one(&self, statement: &str) -> Result<()> {
         self.client.query_typed(statement, &[]).await.map(drop).map_err(|error| describe_definition(error, statement))
     }
 
-    /// The same for many, with no wait between them. Each comes with what it is for, to follow "cannot".
+    /// Pipelines statements through [`Self::run_one`]. Each has a purpose, which follows "cannot" in an error.
     pub async fn run_all(&self, steps: Vec<(String, String)>) -> Result<()> {
-        self.outcomes(steps).map(|(_, outcome)| outcome).try_collect().await
+        self.run_each(steps).map(|(_, outcome)| outcome).try_collect().await
     }
 
-    /// What each of such statements is for, and how it ended. It goes on after a failure.
-    pub fn outcomes(&self, steps: Vec<(String, String)>) -> BoxStream<'_, (String, Result<()>)> {
+    /// Like [`Self::run_all`], but continues after a failure, and yields each statement's purpose and result.
+    pub fn run_each(&self, steps: Vec<(String, String)>) -> BoxStream<'_, (String, Result<()>)> {
         let run = move |(purpose, sql): (String, String)| async move {
             let outcome = self.run_one(&sql).await.map_err(|error| error.within(format_args!("cannot {purpose}")));
             (purpose, outcome)
@@ -114,19 +115,19 @@ impl Session {
         stream::iter(steps).map(run).buffered(64).boxed()
     }
 
-    /// Runs a statement that casts or moves cell values, and returns the number of its rows.
-    pub async fn change(&self, statement: &str) -> Result<u64> {
+    /// Runs a statement that casts or moves cell values, and returns its row count.
+    pub async fn execute_on_values(&self, statement: &str) -> Result<u64> {
         self.client.execute(statement, &[]).await.map_err(describe_on_values)
     }
 
-    /// Runs statements, the last of which gives one JSON value.
+    /// Runs statements, the last of which returns one JSON value.
     pub async fn json<T: DeserializeOwned>(&self, statements: &str) -> Result<T> {
         let messages = self.client.simple_query(statements).await.map_err(describe)?;
         let value = messages.iter().rev().find_map(|message| match message {
             SimpleQueryMessage::Row(row) => Some(row.try_get(0)),
             _ => None,
         });
-        let help = "correct it; only the values of rows may be other bytes";
+        let help = "correct it; only row values may contain bytes that are not UTF-8";
         let value = value
             .transpose()
             .map_err(|_| Error::new("a name, comment or definition in the database is not UTF-8", help))?;
@@ -134,7 +135,7 @@ impl Session {
     }
 }
 
-/// One server, out of the hosts that the settings list, and the way into it.
+/// One of the hosts that the settings list, with its TLS mode and a pool of idle sessions.
 pub struct Server {
     settings: Settings,
     host: Host,
@@ -158,7 +159,7 @@ impl Server {
                 };
                 match server.try_connect(true).await {
                     Ok(session) => return Ok((server, session)),
-                    Err(Failure { error, other_mode_may_work }) => {
+                    Err(ConnectFailure { error, other_mode_may_work }) => {
                         first_error.get_or_insert(error);
                         if !other_mode_may_work {
                             break;
@@ -170,14 +171,20 @@ impl Server {
         Err(first_error.unwrap_or_else(|| Error::internal("no host")))
     }
 
-    /// How to stream the slot and the publication of this name.
+    /// The configuration for streaming from the slot and the publication with this name.
     pub fn replication(&self, name: &str) -> pgwire_replication::ReplicationConfig {
         let Self { settings, host, .. } = self;
-        let place =
+        let host_name =
             host.socket().and_then(|socket| Some(socket.parent()?.display().to_string())).unwrap_or(host.name.clone());
         let password = settings.password(host).unwrap_or_default();
-        let mut config =
-            pgwire_replication::ReplicationConfig::new(place, &settings.user, password, &settings.database, name, name);
+        let mut config = pgwire_replication::ReplicationConfig::new(
+            host_name,
+            &settings.user,
+            password,
+            &settings.database,
+            name,
+            name,
+        );
         config.port = host.port;
         config.tls = tls::for_replication(settings, self.ssl_mode);
         config.options = Some("-c datestyle=ISO,YMD -c timezone=UTC -c extra_float_digits=3".into());
@@ -185,7 +192,7 @@ impl Server {
         config
     }
 
-    /// The same server, with idle sessions of its own.
+    /// The same server, with a separate pool of idle sessions.
     pub fn sibling(&self) -> Self {
         let settings = self.settings.clone();
         let host = self.host.clone();
@@ -198,7 +205,7 @@ impl Server {
     }
 
     /// An idle session, or a new one that has run `setup`.
-    pub async fn take(&self, setup: &str) -> Result<Session> {
+    pub async fn acquire(&self, setup: &str) -> Result<Session> {
         {
             let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
             idle.retain(|session| !session.is_closed());
@@ -211,8 +218,8 @@ impl Server {
         Ok(session)
     }
 
-    /// Only a session whose work ended well may come back.
-    pub fn give_back(&self, session: Session) {
+    /// Returns a session to the pool. Call this only if the session's work succeeded.
+    pub fn release(&self, session: Session) {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner).push(session);
     }
 
@@ -220,33 +227,36 @@ impl Server {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner).clear();
     }
 
-    async fn try_connect(&self, is_first: bool) -> Result<Session, Failure> {
-        let given = self.settings.get("connect_timeout").and_then(|seconds| seconds.parse().ok());
+    async fn try_connect(&self, is_first: bool) -> Result<Session, ConnectFailure> {
+        let configured_seconds = self.settings.get("connect_timeout").and_then(|seconds| seconds.parse().ok());
         let limit = Duration::from_secs(
-            given.map_or(DEFAULT_TIMEOUT_SECONDS, |seconds| if seconds == 0 { 1 << 30 } else { seconds }),
+            configured_seconds.map_or(DEFAULT_TIMEOUT_SECONDS, |seconds| if seconds == 0 { 1 << 30 } else { seconds }),
         );
-        let help = format!("{UNREACHABLE}; a pooler must have several connections to spare");
+        let help = format!("{UNREACHABLE_HELP}; a pooler must have several connections to spare");
         let timed_out = || Error::new(format!("no answer in {} seconds", limit.as_secs()), help).into();
         let open = async {
             let mut session = self.handshake().await?;
             if is_first {
                 self.refuse_pooler(&session).await?;
             }
-            session.facts = session.json(SESSION_SETUP).await?;
-            self.check_kind(&session.facts)?;
-            Ok::<_, Failure>(session)
+            session.info = session.json(SESSION_SETUP).await?;
+            self.check_version_and_role(&session.info)?;
+            Ok::<_, ConnectFailure>(session)
         };
         let outcome = tokio::time::timeout(limit, open).await.unwrap_or_else(|_| Err(timed_out()));
         let subject = format!("cannot connect to PostgreSQL at {}", self.host);
-        outcome
-            .map_err(|failure| Failure { error: failure.error.within(subject).outage(Outage::Unreachable), ..failure })
+        outcome.map_err(|failure| ConnectFailure {
+            error: failure.error.within(subject).outage(Outage::Unreachable),
+            ..failure
+        })
     }
 
-    /// Behind a pooler in transaction mode, settings would stay for other clients, and locks would go astray.
-    /// It sets nothing itself.
-    async fn refuse_pooler(&self, session: &Session) -> Result<(), Failure> {
-        const PROCESS: &str = "SELECT pg_catalog.to_json(pg_catalog.pg_backend_pid())";
-        // A pooler passes the name on by SET, if at all.
+    /// Behind a pooler in transaction mode, session settings would leak to other clients, and locks would be held by
+    /// the wrong connection. This check therefore changes no setting.
+    async fn refuse_pooler(&self, session: &Session) -> Result<(), ConnectFailure> {
+        const BACKEND_PID_QUERY: &str = "SELECT pg_catalog.to_json(pg_catalog.pg_backend_pid())";
+        // A pooler forwards `application_name` with SET, if at all, so its source is `client` only on a direct
+        // connection.
         let is_direct = format!(
             "SELECT pg_catalog.to_json(source = 'client' AND setting = {}) FROM pg_catalog.pg_settings WHERE name = 'application_name'",
             veilflow_connectors::literal(self.application_name())
@@ -254,12 +264,13 @@ impl Server {
         if session.json(&is_direct).await? {
             return Ok(());
         }
-        let process: i32 = session.json(PROCESS).await?;
+        let process: i32 = session.json(BACKEND_PID_QUERY).await?;
         let other = self.handshake().await?;
         for _ in 0..3 {
-            // A pooler lends the other client the same server process, or this one another.
-            let lent = other.json::<i32>(&format!("BEGIN; {PROCESS}")).await.ok();
-            let is_shared = lent.is_none_or(|lent| lent == process) || session.json::<i32>(PROCESS).await? != process;
+            // A pooler gives the second client the same server process, or moves the first client to another process.
+            let other_process = other.json::<i32>(&format!("BEGIN; {BACKEND_PID_QUERY}")).await.ok();
+            let is_shared = other_process.is_none_or(|other_process| other_process == process)
+                || session.json::<i32>(BACKEND_PID_QUERY).await? != process;
             other.run("ROLLBACK").await.ok();
             if is_shared {
                 let message = "it is a pooler in transaction mode, which shares each connection with other clients";
@@ -275,8 +286,8 @@ impl Server {
         self.settings.get("application_name").unwrap_or("veilflow")
     }
 
-    async fn handshake(&self) -> Result<Session, Failure> {
-        let unreachable = |cause: std::io::Error| Error::new(cause.to_string(), UNREACHABLE);
+    async fn handshake(&self) -> Result<Session, ConnectFailure> {
+        let unreachable = |cause: std::io::Error| Error::new(cause.to_string(), UNREACHABLE_HELP);
         #[cfg(unix)]
         if let Some(path) = self.host.socket() {
             return self.log_in(tokio::net::UnixStream::connect(path).await.map_err(unreachable)?).await;
@@ -284,31 +295,34 @@ impl Server {
         self.log_in(self.open_tcp().await.map_err(unreachable)?).await
     }
 
-    async fn log_in<S: AsyncRead + AsyncWrite + Unpin + Send + 'static>(&self, socket: S) -> Result<Session, Failure> {
+    async fn log_in<S: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
+        &self,
+        socket: S,
+    ) -> Result<Session, ConnectFailure> {
         let password = self.settings.password(&self.host);
-        let allowance = Allowance::unlimited();
-        let socket = Metered { socket, allowance: allowance.clone() };
+        let read_limit = ReadLimit::unlimited();
+        let socket = LimitedSocket { socket, read_limit: read_limit.clone() };
         let name = if self.host.socket().is_some() { "localhost" } else { &self.host.name };
-        let tls = MakeTlsConnect::<BufReader<Metered<S>>>::make_tls_connect(&mut self.tls.clone(), name)
+        let tls = MakeTlsConnect::<BufReader<LimitedSocket<S>>>::make_tls_connect(&mut self.tls.clone(), name)
             .map_err(Error::internal)?;
         let connected = self
             .config(password.as_deref().ok())
             .connect_raw(BufReader::with_capacity(READ_BUFFER_BYTES, socket), tls)
             .await;
         let (client, connection) = connected.map_err(|error| describe_connect(&error, password.err()))?;
-        // The client's own calls report whatever ends the connection.
+        // An error that ends the connection is reported by the client's calls, so it is ignored here.
         let socket = AbortOnDropHandle::new(tokio::spawn(async { drop(connection.await) }));
-        Ok(Session { client, facts: ServerInfo::default(), allowance, _socket: socket })
+        Ok(Session { client, info: ServerInfo::default(), read_limit, _socket: socket })
     }
 
     async fn open_tcp(&self) -> std::io::Result<TcpStream> {
         let socket =
             TcpStream::connect((self.host.address.as_deref().unwrap_or(&self.host.name), self.host.port)).await?;
         socket.set_nodelay(true)?;
-        // Without probes, a server that vanishes would be waited for without end.
-        let probes =
+        // Without keepalive probes, the client would wait forever for a server that has disappeared.
+        let keepalive =
             socket2::TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10));
-        socket2::SockRef::from(&socket).set_tcp_keepalive(&probes)?;
+        socket2::SockRef::from(&socket).set_tcp_keepalive(&keepalive)?;
         Ok(socket)
     }
 
@@ -331,12 +345,12 @@ impl Server {
         config
     }
 
-    fn check_kind(&self, facts: &ServerInfo) -> Result<()> {
-        if facts.version < OLDEST_VERSION {
-            let message = format!("the server is version {}", facts.version);
-            return Err(Error::new(message, format!("use PostgreSQL {OLDEST_VERSION} or later")));
+    fn check_version_and_role(&self, info: &ServerInfo) -> Result<()> {
+        if info.version < MIN_SERVER_VERSION {
+            let message = format!("the server is version {}", info.version);
+            return Err(Error::new(message, format!("use PostgreSQL {MIN_SERVER_VERSION} or later")));
         }
-        match (self.settings.get("target_session_attrs"), facts.read_only, facts.standby) {
+        match (self.settings.get("target_session_attrs"), info.read_only, info.standby) {
             (Some(kind @ "read-write"), true, _)
             | (Some(kind @ "read-only"), false, _)
             | (Some(kind @ "primary"), _, true)
@@ -348,15 +362,15 @@ impl Server {
     }
 }
 
-const UNREACHABLE: &str = "check that the server is running, and the host and port in the URL";
+const UNREACHABLE_HELP: &str = "check that the server is running, and the host and port in the URL";
 
-pub struct Failure {
+pub struct ConnectFailure {
     pub error: Error,
     /// Whether turning TLS on or off might help.
     pub other_mode_may_work: bool,
 }
 
-impl From<Error> for Failure {
+impl From<Error> for ConnectFailure {
     fn from(error: Error) -> Self {
         Self { error, other_mode_may_work: false }
     }

@@ -1,89 +1,94 @@
-//! Runs a blueprint's statements.
+//! Runs the statements of a schema plan.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use veilflow_connectors::sql::quote;
 use veilflow_connectors::{Concern, Definition, Kind, Result};
 
-use crate::blueprint::{Blueprint, Phase};
+use crate::bookkeeping::Journal;
 use crate::connect::Session;
-use crate::ledger::Journal;
+use crate::load_plan::PostgresLoadPlan;
 use crate::names::quoted;
-use crate::survey::PostgresLoadPlan;
+use crate::schema_plan::{Phase, SchemaPlan};
 
 /// Adds the schemas of extensions to the search path, so that the `=` of a type such as citext is found.
-pub const FIND_EXTENSIONS: &str = "
+pub const ADD_EXTENSION_SCHEMAS: &str = "
     SELECT pg_catalog.set_config('search_path', pg_catalog.concat_ws(',', nullif(pg_catalog.current_setting('search_path'), ''),
         (SELECT pg_catalog.string_agg(DISTINCT extnamespace::regnamespace::text, ',') FROM pg_catalog.pg_extension
          WHERE extname <> 'plpgsql')), false)";
 
-/// What each statement is for, and the statement.
+/// Pairs of a purpose, for error messages, and a statement.
 pub type Steps = Vec<(String, String)>;
 
-pub fn steps<'a>(blueprint: &Blueprint, definitions: impl Iterator<Item = &'a Definition>) -> Steps {
-    let of_one = |definition| {
-        blueprint.statements(definition).into_iter().map(move |sql| (format!("create the {definition}"), sql))
+pub fn steps<'a>(schema_plan: &SchemaPlan, definitions: impl Iterator<Item = &'a Definition>) -> Steps {
+    let steps_of = |definition| {
+        schema_plan.statements(definition).into_iter().map(move |sql| (format!("create the {definition}"), sql))
     };
-    definitions.flat_map(of_one).collect()
+    definitions.flat_map(steps_of).collect()
 }
 
 pub fn is_partitioned(table: &Definition) -> bool {
     table.shape.as_ref().is_some_and(|shape| shape.tail.starts_with(" PARTITION BY"))
 }
 
-/// Splits definitions into so many lists, none of which needs anything of another's.
-fn independent_lists(blueprint: &Blueprint, members: &[usize], count: usize) -> Vec<Steps> {
-    let mut leaders: HashMap<usize, usize> = members.iter().map(|&member| (member, member)).collect();
-    let leader = |leaders: &HashMap<usize, usize>, member: usize| {
-        std::iter::successors(Some(member), |follower| leaders.get(follower).copied().filter(|next| next != follower))
+/// Splits definitions into `count` lists with no dependencies between them, using union-find.
+fn independent_lists(schema_plan: &SchemaPlan, members: &[usize], count: usize) -> Vec<Steps> {
+    let mut parents: HashMap<usize, usize> = members.iter().map(|&member| (member, member)).collect();
+    let find_root = |parents: &HashMap<usize, usize>, member: usize| {
+        std::iter::successors(Some(member), |node| parents.get(node).copied().filter(|next| next != node))
             .last()
             .unwrap_or(member)
     };
     for &member in members {
         for needed in
-            blueprint.definitions.needed_by(member).filter(|needed| leaders.contains_key(needed)).collect::<Vec<_>>()
+            schema_plan.definitions.needed_by(member).filter(|needed| parents.contains_key(needed)).collect::<Vec<_>>()
         {
-            let [one, other] = [member, needed].map(|index| leader(&leaders, index));
-            leaders.insert(one.max(other), one.min(other));
+            let [one, other] = [member, needed].map(|index| find_root(&parents, index));
+            parents.insert(one.max(other), one.min(other));
         }
     }
     let mut lists = vec![Steps::new(); count];
     for &member in members {
-        lists[leader(&leaders, member) % count].extend(steps(blueprint, [&blueprint.definitions[member]].into_iter()));
+        lists[find_root(&parents, member) % count]
+            .extend(steps(schema_plan, [&schema_plan.definitions[member]].into_iter()));
     }
     lists
 }
 
-/// Makes all that must be there before the rows. With `sessions` to spare, returns the tables for them to make.
-pub async fn start(session: &Session, survey: &PostgresLoadPlan, sessions: usize) -> Result<Vec<Steps>> {
-    let blueprint = &survey.blueprint;
-    let mut present = survey.schemas.clone();
-    let schemas: String = blueprint.homes.iter().map(|(staging, _)| format!("CREATE SCHEMA {staging};")).collect();
+/// Creates the objects that must exist before rows are loaded. If `sessions` is not 0, the statements for the tables
+/// are returned instead, as one list for each session.
+pub async fn start(session: &Session, load_plan: &PostgresLoadPlan, sessions: usize) -> Result<Vec<Steps>> {
+    let schema_plan = &load_plan.schema_plan;
+    let mut existing_schemas = load_plan.schemas.clone();
+    let schemas: String =
+        schema_plan.staging_schemas.iter().map(|(staging, _)| format!("CREATE SCHEMA {staging};")).collect();
     session.run(&schemas).await?;
-    let mut all = Steps::new();
-    let definitions = &blueprint.definitions;
-    let starts = |index: usize| blueprint.phases[index] == Some(Phase::Start);
-    let mut is_first: Vec<bool> = (0..definitions.len())
-        .map(|index| starts(index) && (sessions == 0 || definitions[index].kind < Kind::Sequence))
+    let mut serial_steps = Steps::new();
+    let definitions = &schema_plan.definitions;
+    let is_in_start = |index: usize| schema_plan.phases[index] == Some(Phase::Start);
+    let mut is_serial: Vec<bool> = (0..definitions.len())
+        .map(|index| is_in_start(index) && (sessions == 0 || definitions[index].kind < Kind::Sequence))
         .collect();
-    definitions.add_needed(&mut is_first, starts);
-    let (first, others): (Vec<usize>, Vec<usize>) =
-        (0..definitions.len()).filter(|&index| starts(index)).partition(|&index| is_first[index]);
-    for definition in first.into_iter().map(|index| &definitions[index]) {
-        let mut statements = blueprint.statements(definition);
-        if blueprint.gaps.pins(definition) {
-            let (schema, undo) = match blueprint.published.place_of(&definition.id) {
-                Some(place) => (&place.0, format!("DROP TYPE {}", quoted(place))),
+    definitions.add_needed(&mut is_serial, is_in_start);
+    let (serial, parallel): (Vec<usize>, Vec<usize>) =
+        (0..definitions.len()).filter(|&index| is_in_start(index)).partition(|&index| is_serial[index]);
+    for definition in serial.into_iter().map(|index| &definitions[index]) {
+        let mut statements = schema_plan.statements(definition);
+        if schema_plan.gaps.is_unmovable(definition) {
+            let (schema, undo) = match schema_plan.published.name_of(&definition.id) {
+                Some(name) => (&name.0, format!("DROP TYPE {}", quoted(name))),
                 None => (
                     definition.other_name.as_ref().unwrap_or(&definition.name),
                     format!("DROP EXTENSION {}", quote(&definition.name)),
                 ),
             };
-            let schema = present.insert(schema.clone()).then(|| quote(schema));
+            let schema = existing_schemas.insert(schema.clone()).then(|| quote(schema));
             let create = |name: &String| {
-                [format!("CREATE SCHEMA {name}")].into_iter().chain(Journal::undo_by(&format!("DROP SCHEMA {name}")))
+                [format!("CREATE SCHEMA {name}")]
+                    .into_iter()
+                    .chain(Journal::record_undo(&format!("DROP SCHEMA {name}")))
             };
-            let ending = Journal::undo_by(&undo).into_iter().chain(["COMMIT".into(), FIND_EXTENSIONS.into()]);
+            let ending = Journal::record_undo(&undo).into_iter().chain(["COMMIT".into(), ADD_EXTENSION_SCHEMAS.into()]);
             statements = ["BEGIN".into()]
                 .into_iter()
                 .chain(schema.iter().flat_map(create))
@@ -91,83 +96,88 @@ pub async fn start(session: &Session, survey: &PostgresLoadPlan, sessions: usize
                 .chain(ending)
                 .collect();
         }
-        all.extend(statements.into_iter().map(|sql| (format!("create the {definition}"), sql)));
+        serial_steps.extend(statements.into_iter().map(|sql| (format!("create the {definition}"), sql)));
     }
-    session.run(FIND_EXTENSIONS).await?;
-    session.run_all(all).await?;
-    session.run("SET search_path = ''").await.map(|()| independent_lists(blueprint, &others, sessions))
+    session.run(ADD_EXTENSION_SCHEMAS).await?;
+    session.run_all(serial_steps).await?;
+    session.run("SET search_path = ''").await.map(|()| independent_lists(schema_plan, &parallel, sessions))
 }
 
-pub fn inboxes(survey: &PostgresLoadPlan) -> Steps {
-    let tables = survey.target_state.tables.iter();
+pub fn inboxes(load_plan: &PostgresLoadPlan) -> Steps {
+    let tables = load_plan.target_state.tables.iter();
     tables
-        .map(|existing| (format!("stage {}", existing.table.name), survey.blueprint.create_inbox(existing.load)))
+        .map(|existing| (format!("stage {}", existing.table.name), load_plan.schema_plan.create_inbox(existing.load)))
         .collect()
 }
 
 /// The foreign keys between new tables.
 #[derive(Default)]
-pub struct Links {
+pub struct ForeignKeySteps {
     pub warnings: Vec<Concern>,
-    /// A transaction for each key. Those of large tables are added unchecked, which takes no time.
+    /// One transaction for each key. The keys of large tables are added as NOT VALID, which is instant.
     pub additions: Vec<Steps>,
-    /// By load, the checks of those, which lock out less.
+    /// The statements that validate those keys, by load. Validating takes a weaker lock than adding a key.
     pub validations: BTreeMap<usize, Steps>,
 }
 
-/// Tries the keys that may fail, and returns the others.
+/// Tries to add the foreign keys that may fail, and returns the statements for the others.
 pub async fn link(
     session: &Session,
-    blueprint: &Blueprint,
+    schema_plan: &SchemaPlan,
     is_large: &(dyn Fn(usize) -> bool + Sync),
-) -> Result<Links> {
-    let mut links = Links::default();
-    for foreign_key in blueprint.of_phase(Phase::Link) {
-        if is_tentative(foreign_key) {
+) -> Result<ForeignKeySteps> {
+    let mut foreign_keys = ForeignKeySteps::default();
+    for foreign_key in schema_plan.in_phase(Phase::Link) {
+        if is_unenforced_key(foreign_key) {
             session.run("BEGIN").await?;
-            links.warnings.extend(try_foreign_key(session, blueprint, foreign_key).await?);
+            foreign_keys.warnings.extend(try_foreign_key(session, schema_plan, foreign_key).await?);
             session.run("COMMIT").await?;
             continue;
         }
-        let mut statements = blueprint.statements(foreign_key);
+        let mut statements = schema_plan.statements(foreign_key);
         let purpose = format!("create the {foreign_key}");
-        let ends = || {
+        let linked_tables = || {
             foreign_key
                 .needs
                 .iter()
                 .map(|need| &need.on)
                 .chain(&foreign_key.owner)
-                .filter_map(|id| blueprint.definitions.find(id))
+                .filter_map(|id| schema_plan.definitions.find(id))
         };
-        let is_plain = !ends().any(is_partitioned) && !foreign_key.is_unchecked && foreign_key.portable.is_some();
-        let table = foreign_key.owner.as_ref().and_then(|id| blueprint.staged.place_of(id));
-        if let (Some(load), Some(table), [sql]) =
-            (blueprint.load_of(&foreign_key.id).filter(|&load| is_plain && is_large(load)), table, &mut statements[..])
-        {
+        let can_validate_later =
+            !linked_tables().any(is_partitioned) && !foreign_key.is_unchecked && foreign_key.portable.is_some();
+        let table = foreign_key.owner.as_ref().and_then(|id| schema_plan.staged.name_of(id));
+        if let (Some(load), Some(table), [sql]) = (
+            schema_plan.load_of(&foreign_key.id).filter(|&load| can_validate_later && is_large(load)),
+            table,
+            &mut statements[..],
+        ) {
             sql.push_str(" NOT VALID");
             let validate = format!("ALTER TABLE {} VALIDATE CONSTRAINT {}", quoted(table), quote(&foreign_key.name));
-            links.validations.entry(load).or_default().push((purpose.clone(), validate));
+            foreign_keys.validations.entry(load).or_default().push((purpose.clone(), validate));
         }
-        // Taking the locks in one order keeps two keys from waiting for each other.
-        let loads: BTreeSet<usize> = ends().filter_map(|end| blueprint.load_of(&end.id)).collect();
-        let tables: Vec<String> = loads.into_iter().map(|load| quoted(&blueprint.holder(load))).collect();
+        // Locking the tables in a fixed order prevents a deadlock between two keys.
+        let loads: BTreeSet<usize> =
+            linked_tables().filter_map(|linked_table| schema_plan.load_of(&linked_table.id)).collect();
+        let tables: Vec<String> = loads.into_iter().map(|load| quoted(&schema_plan.staged_table(load))).collect();
         let begin = ["BEGIN".into(), format!("LOCK {} IN SHARE ROW EXCLUSIVE MODE", tables.join(", "))];
-        links.additions.push(
+        foreign_keys.additions.push(
             begin.into_iter().chain(statements).chain(["COMMIT".into()]).map(|sql| (purpose.clone(), sql)).collect(),
         );
     }
-    Ok(links)
+    Ok(foreign_keys)
 }
 
-/// A key that the source declares but does not vouch for may fail here. The rows are then still a true copy.
-fn is_tentative(definition: &Definition) -> bool {
+/// Whether this is a foreign key that the source declares but does not enforce. Adding it may fail although the rows
+/// are a faithful copy.
+fn is_unenforced_key(definition: &Definition) -> bool {
     definition.kind == Kind::ForeignKey
         && definition.is_unchecked
         && !definition.statements.iter().any(|sql| sql.ends_with("NOT VALID"))
 }
 
-/// Runs statements whose failure need not end the transaction. The outer error is one that does.
-pub async fn attempt(session: &Session, steps: Steps) -> Result<Result<()>> {
+/// Runs statements under a savepoint. The inner error leaves the transaction usable, and the outer error does not.
+pub async fn try_in_savepoint(session: &Session, steps: Steps) -> Result<Result<()>> {
     session.run("SAVEPOINT attempt").await?;
     let outcome = session.run_all(steps).await;
     session.run(if outcome.is_ok() { "RELEASE attempt" } else { "ROLLBACK TO attempt; RELEASE attempt" }).await?;
@@ -176,13 +186,13 @@ pub async fn attempt(session: &Session, steps: Steps) -> Result<Result<()>> {
 
 pub async fn try_foreign_key(
     session: &Session,
-    blueprint: &Blueprint,
+    schema_plan: &SchemaPlan,
     foreign_key: &Definition,
 ) -> Result<Option<Concern>> {
-    let steps = steps(blueprint, [foreign_key].into_iter());
-    let Err(error) = attempt(session, steps.clone()).await? else { return Ok(None) };
+    let steps = steps(schema_plan, [foreign_key].into_iter());
+    let Err(error) = try_in_savepoint(session, steps.clone()).await? else { return Ok(None) };
     let unchecked = steps.into_iter().map(|(purpose, sql)| (purpose, sql + " NOT VALID"));
-    Ok(Some(match attempt(session, unchecked.collect()).await? {
+    Ok(Some(match try_in_savepoint(session, unchecked.collect()).await? {
         Ok(()) => Concern::warning(
             format!("the {foreign_key} is NOT VALID: some rows have no parent"),
             "correct those rows in the source",
@@ -191,38 +201,44 @@ pub async fn try_foreign_key(
     }))
 }
 
-/// Makes the definitions of a phase inside the commit. One that reads a table of the target's own may not suit it.
-pub async fn in_commit(
+/// Creates the definitions of a phase inside the commit. A view that reads an existing table may not match that table,
+/// and is then skipped with a warning.
+pub async fn create_in_commit(
     session: &Session,
-    blueprint: &Blueprint,
+    schema_plan: &SchemaPlan,
     phase: Phase,
     failed: &mut HashSet<String>,
 ) -> Result<Vec<Concern>> {
-    let (mut batch, mut warnings) = (Steps::new(), Vec::new());
+    let mut batch = Steps::new();
+    let mut warnings = Vec::new();
     for definition in
-        blueprint.of_phase(phase).filter(|definition| !matches!(definition.kind, Kind::Schema | Kind::RowSecurity))
+        schema_plan.in_phase(phase).filter(|definition| !matches!(definition.kind, Kind::Schema | Kind::RowSecurity))
     {
         let needs = || definition.needs.iter().map(|need| &need.on).chain(&definition.owner);
-        let is_foreign = |id: &String| {
-            !blueprint.creates(id) && blueprint.definitions.find(id).is_some_and(|needed| needed.kind >= Kind::Table)
+        let is_existing_object = |id: &String| {
+            !schema_plan.creates(id)
+                && schema_plan.definitions.find(id).is_some_and(|needed| needed.kind >= Kind::Table)
         };
         if needs().any(|id| failed.contains(id)) {
             failed.insert(definition.id.clone());
             let message = format!("the {definition} is left out too");
             warnings.extend(
-                definition.owner.is_none().then(|| Concern::warning(message, "it needs what could not be created")),
+                definition
+                    .owner
+                    .is_none()
+                    .then(|| Concern::warning(message, "it depends on an object that could not be created")),
             );
-        } else if is_tentative(definition) {
+        } else if is_unenforced_key(definition) {
             session.run_all(std::mem::take(&mut batch)).await?;
-            warnings.extend(try_foreign_key(session, blueprint, definition).await?);
-        } else if matches!(definition.kind, Kind::View | Kind::MaterializedView) && needs().any(is_foreign) {
+            warnings.extend(try_foreign_key(session, schema_plan, definition).await?);
+        } else if matches!(definition.kind, Kind::View | Kind::MaterializedView) && needs().any(is_existing_object) {
             session.run_all(std::mem::take(&mut batch)).await?;
-            if let Err(error) = attempt(session, steps(blueprint, [definition].into_iter())).await? {
+            if let Err(error) = try_in_savepoint(session, steps(schema_plan, [definition].into_iter())).await? {
                 failed.insert(definition.id.clone());
                 warnings.push(Concern::warning(format!("{error}; it is left out"), error.help));
             }
         } else {
-            batch.extend(steps(blueprint, [definition].into_iter()));
+            batch.extend(steps(schema_plan, [definition].into_iter()));
         }
     }
     session.run_all(batch).await.map(|()| warnings)

@@ -1,4 +1,4 @@
-//! Binary COPY fields into Arrow arrays: one decoder for each column, picked once.
+//! Decodes binary COPY fields into Arrow arrays. Each column's decoder is chosen once.
 
 use std::sync::Arc;
 
@@ -14,27 +14,27 @@ use veilflow_connectors::Type;
 
 use crate::{EPOCH_DAYS, EPOCH_MICROSECONDS, numeric};
 
-type Finished = Result<ArrayRef, ArrowError>;
+type ArrayResult = Result<ArrayRef, ArrowError>;
 
-/// The values of a column so far.
-trait Values: Send {
+/// Accumulates the values of one column.
+trait ColumnBuilder: Send {
     /// `None` if the Arrow type cannot hold the value.
     fn push(&mut self, bytes: &[u8]) -> Option<()>;
     fn push_placeholder(&mut self);
-    fn finish(&mut self, nulls: Option<NullBuffer>) -> Finished;
+    fn finish(&mut self, nulls: Option<NullBuffer>) -> ArrayResult;
 }
 
 pub struct Decoder {
-    values: Box<dyn Values>,
+    values: Box<dyn ColumnBuilder>,
     nulls: NullBufferBuilder,
 }
 
 impl Decoder {
     pub fn new(ty: &Type) -> Self {
-        Self { values: values(ty), nulls: NullBufferBuilder::new(0) }
+        Self { values: builder_for(ty), nulls: NullBufferBuilder::new(0) }
     }
 
-    /// Takes one field, with its length in front, off `input`. `None` if the Arrow type cannot hold the value.
+    /// Consumes one length-prefixed field from `input`. Returns `None` if the Arrow type cannot hold the value.
     #[inline(always)]
     pub fn read(&mut self, input: &mut &[u8]) -> Option<()> {
         match next_field(input)? {
@@ -54,7 +54,7 @@ impl Decoder {
         self.values.push_placeholder();
     }
 
-    pub fn finish(&mut self) -> Finished {
+    pub fn finish(&mut self) -> ArrayResult {
         self.values.finish(self.nulls.finish())
     }
 }
@@ -75,7 +75,7 @@ pub fn next_field<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     }
 }
 
-fn values(ty: &Type) -> Box<dyn Values> {
+fn builder_for(ty: &Type) -> Box<dyn ColumnBuilder> {
     macro_rules! big_endian {
         ($arrow:ty, $native:ty) => {
             primitive::<$arrow>(ty, |bytes| Some(<$native>::from_be_bytes(bytes.try_into().ok()?)))
@@ -97,7 +97,7 @@ fn values(ty: &Type) -> Box<dyn Values> {
             primitive::<TimestampMicrosecondType>(ty, |bytes| match i64::from_be_bytes(bytes.try_into().ok()?) {
                 i64::MIN => Some(-i64::MAX),
                 i64::MAX => Some(i64::MAX),
-                // PostgreSQL's last thirty years are past Arrow's.
+                // The last thirty years of PostgreSQL's range are outside Arrow's range.
                 ticks => ticks.checked_add(EPOCH_MICROSECONDS).filter(|&ticks| ticks < i64::MAX),
             })
         }
@@ -107,21 +107,22 @@ fn values(ty: &Type) -> Box<dyn Values> {
         (_, DataType::Decimal256(precision, scale)) => primitive::<Decimal256Type>(ty, move |bytes| {
             let mut text = Vec::new();
             numeric::to_text(bytes, &mut text)?;
-            // Arrow counts digits in one byte.
+            // Arrow's parser counts digits in a `u8`.
             let text = str::from_utf8(&text).ok().filter(|digits| digits.len() < 256)?;
             parse_decimal::<Decimal256Type>(text, precision, scale).ok()
         }),
         (Type::Numeric, _) => variable(ty, numeric::to_text),
-        // `jsonb` has a version byte in front, which no JSON text starts with.
+        // `jsonb` starts with a version byte, which is never the first byte of a JSON text.
         (Type::Json, _) => variable(ty, |bytes, out| copy(bytes.strip_prefix(&[1]).unwrap_or(bytes), out)),
-        (Type::Boolean, _) => Box::new(Fixed::<1>(Vec::new())),
-        (Type::Uuid, _) => Box::new(Fixed::<16>(Vec::new())),
+        (Type::Boolean, _) => Box::new(FixedWidthBuilder::<1>(Vec::new())),
+        (Type::Uuid, _) => Box::new(FixedWidthBuilder::<16>(Vec::new())),
         (Type::List { item }, DataType::List(field)) => {
-            Box::new(List { field, ends: vec![0], items: Decoder::new(item) })
+            Box::new(ListBuilder { field, ends: vec![0], items: Decoder::new(item) })
         }
-        (Type::Struct { fields }, DataType::Struct(arrow_fields)) => {
-            Box::new(Record { fields: arrow_fields, members: fields.iter().map(|(_, ty)| Decoder::new(ty)).collect() })
-        }
+        (Type::Struct { fields }, DataType::Struct(arrow_fields)) => Box::new(RecordBuilder {
+            fields: arrow_fields,
+            members: fields.iter().map(|(_, ty)| Decoder::new(ty)).collect(),
+        }),
         _ => variable(ty, copy),
     }
 }
@@ -132,10 +133,10 @@ fn copy(bytes: &[u8], out: &mut Vec<u8>) -> Option<()> {
     Some(())
 }
 
-/// Takes the items, and leaves room for as many again.
+/// Takes the items, and reserves capacity for a next batch of about the same size.
 fn take<T>(items: &mut Vec<T>) -> Vec<T> {
-    let room = (items.len() + items.len() / 16).min((4 << 20) / size_of::<T>());
-    std::mem::replace(items, Vec::with_capacity(room))
+    let capacity = (items.len() + items.len() / 16).min((4 << 20) / size_of::<T>());
+    std::mem::replace(items, Vec::with_capacity(capacity))
 }
 
 fn take_offsets(ends: &mut Vec<i32>) -> OffsetBuffer<i32> {
@@ -144,7 +145,7 @@ fn take_offsets(ends: &mut Vec<i32>) -> OffsetBuffer<i32> {
     offsets
 }
 
-struct Primitive<T: ArrowPrimitiveType, F> {
+struct PrimitiveBuilder<T: ArrowPrimitiveType, F> {
     data_type: DataType,
     values: Vec<T::Native>,
     parse: F,
@@ -153,11 +154,11 @@ struct Primitive<T: ArrowPrimitiveType, F> {
 fn primitive<T: ArrowPrimitiveType>(
     ty: &Type,
     parse: impl Fn(&[u8]) -> Option<T::Native> + Send + 'static,
-) -> Box<dyn Values> {
-    Box::new(Primitive::<T, _> { data_type: ty.arrow(), values: Vec::new(), parse })
+) -> Box<dyn ColumnBuilder> {
+    Box::new(PrimitiveBuilder::<T, _> { data_type: ty.arrow(), values: Vec::new(), parse })
 }
 
-impl<T: ArrowPrimitiveType, F: Fn(&[u8]) -> Option<T::Native> + Send> Values for Primitive<T, F> {
+impl<T: ArrowPrimitiveType, F: Fn(&[u8]) -> Option<T::Native> + Send> ColumnBuilder for PrimitiveBuilder<T, F> {
     fn push(&mut self, bytes: &[u8]) -> Option<()> {
         (self.parse)(bytes).map(|value| self.values.push(value))
     }
@@ -166,25 +167,25 @@ impl<T: ArrowPrimitiveType, F: Fn(&[u8]) -> Option<T::Native> + Send> Values for
         self.values.push(Default::default());
     }
 
-    fn finish(&mut self, nulls: Option<NullBuffer>) -> Finished {
+    fn finish(&mut self, nulls: Option<NullBuffer>) -> ArrayResult {
         Ok(Arc::new(
             PrimitiveArray::<T>::try_new(take(&mut self.values).into(), nulls)?.with_data_type(self.data_type.clone()),
         ))
     }
 }
 
-struct Variable<F> {
+struct VariableWidthBuilder<F> {
     is_text: bool,
     bytes: Vec<u8>,
     ends: Vec<i32>,
     append: F,
 }
 
-fn variable(ty: &Type, append: impl Fn(&[u8], &mut Vec<u8>) -> Option<()> + Send + 'static) -> Box<dyn Values> {
-    Box::new(Variable { is_text: ty.arrow() == DataType::Utf8, bytes: Vec::new(), ends: vec![0], append })
+fn variable(ty: &Type, append: impl Fn(&[u8], &mut Vec<u8>) -> Option<()> + Send + 'static) -> Box<dyn ColumnBuilder> {
+    Box::new(VariableWidthBuilder { is_text: ty.arrow() == DataType::Utf8, bytes: Vec::new(), ends: vec![0], append })
 }
 
-impl<F: Fn(&[u8], &mut Vec<u8>) -> Option<()> + Send> Values for Variable<F> {
+impl<F: Fn(&[u8], &mut Vec<u8>) -> Option<()> + Send> ColumnBuilder for VariableWidthBuilder<F> {
     fn push(&mut self, bytes: &[u8]) -> Option<()> {
         (self.append)(bytes, &mut self.bytes)?;
         self.ends.push(self.bytes.len().try_into().ok()?);
@@ -195,7 +196,7 @@ impl<F: Fn(&[u8], &mut Vec<u8>) -> Option<()> + Send> Values for Variable<F> {
         self.ends.push(self.bytes.len() as i32);
     }
 
-    fn finish(&mut self, nulls: Option<NullBuffer>) -> Finished {
+    fn finish(&mut self, nulls: Option<NullBuffer>) -> ArrayResult {
         let offsets = take_offsets(&mut self.ends);
         let bytes = take(&mut self.bytes).into();
         Ok(match self.is_text {
@@ -205,10 +206,10 @@ impl<F: Fn(&[u8], &mut Vec<u8>) -> Option<()> + Send> Values for Variable<F> {
     }
 }
 
-/// A boolean, of one byte, or a UUID.
-struct Fixed<const BYTES: usize>(Vec<[u8; BYTES]>);
+/// Builds booleans (1 byte) or UUIDs (16 bytes).
+struct FixedWidthBuilder<const BYTES: usize>(Vec<[u8; BYTES]>);
 
-impl<const BYTES: usize> Values for Fixed<BYTES> {
+impl<const BYTES: usize> ColumnBuilder for FixedWidthBuilder<BYTES> {
     fn push(&mut self, bytes: &[u8]) -> Option<()> {
         bytes.try_into().ok().map(|value| self.0.push(value))
     }
@@ -217,7 +218,7 @@ impl<const BYTES: usize> Values for Fixed<BYTES> {
         self.0.push([0; BYTES]);
     }
 
-    fn finish(&mut self, nulls: Option<NullBuffer>) -> Finished {
+    fn finish(&mut self, nulls: Option<NullBuffer>) -> ArrayResult {
         let bytes = take(&mut self.0).into_flattened();
         Ok(match BYTES {
             1 => Arc::new(BooleanArray::new(bytes.iter().map(|&byte| byte != 0).collect(), nulls)),
@@ -226,14 +227,14 @@ impl<const BYTES: usize> Values for Fixed<BYTES> {
     }
 }
 
-struct List {
+struct ListBuilder {
     field: FieldRef,
     ends: Vec<i32>,
     items: Decoder,
 }
 
-impl Values for List {
-    /// A list holds an array of one dimension that counts from 1.
+impl ColumnBuilder for ListBuilder {
+    /// Only a one-dimensional array with a lower bound of 1 can become a list.
     fn push(&mut self, mut bytes: &[u8]) -> Option<()> {
         let dimensions = next_i32(&mut bytes)?;
         let _has_nulls = next_i32(&mut bytes)?;
@@ -252,17 +253,17 @@ impl Values for List {
         self.ends.extend_from_within(self.ends.len() - 1..);
     }
 
-    fn finish(&mut self, nulls: Option<NullBuffer>) -> Finished {
+    fn finish(&mut self, nulls: Option<NullBuffer>) -> ArrayResult {
         Ok(Arc::new(ListArray::try_new(self.field.clone(), take_offsets(&mut self.ends), self.items.finish()?, nulls)?))
     }
 }
 
-struct Record {
+struct RecordBuilder {
     fields: Fields,
     members: Vec<Decoder>,
 }
 
-impl Values for Record {
+impl ColumnBuilder for RecordBuilder {
     fn push(&mut self, mut bytes: &[u8]) -> Option<()> {
         next_i32(&mut bytes).filter(|&count| count as usize == self.members.len())?;
         self.members.iter_mut().try_for_each(|member| next_i32(&mut bytes).and_then(|_oid| member.read(&mut bytes)))
@@ -272,7 +273,7 @@ impl Values for Record {
         self.members.iter_mut().for_each(Decoder::push_null);
     }
 
-    fn finish(&mut self, nulls: Option<NullBuffer>) -> Finished {
+    fn finish(&mut self, nulls: Option<NullBuffer>) -> ArrayResult {
         let members = self.members.iter_mut().map(Decoder::finish).collect::<Result<_, _>>()?;
         Ok(Arc::new(StructArray::try_new(self.fields.clone(), members, nulls)?))
     }
@@ -312,11 +313,11 @@ mod tests {
         let mut decoded = 0;
         for ty in plain.iter().chain(&others).chain(&nested).cycle().take(60_000) {
             // Lengths, counts and weights are small numbers or extreme ones.
-            let mut half = || {
+            let mut random_u16 = || {
                 [0, 0, 0, 1, 1, 2, 4, 8, 9999, 0x7fff, 0x8000, 0xffff, random.random::<u16>()]
                     [random.random_range(0..13)]
             };
-            let body: Vec<u8> = (0..half() % 17).flat_map(|_| half().to_be_bytes()).collect();
+            let body: Vec<u8> = (0..random_u16() % 17).flat_map(|_| random_u16().to_be_bytes()).collect();
             let field = [&(body.len() as i32).to_be_bytes()[..], &body].concat();
             let mut decoder = Decoder::new(ty);
             if let Some(Ok(values)) = decoder.read(&mut &field[..]).map(|()| decoder.finish()) {

@@ -1,4 +1,4 @@
-//! Reads what a database defines, and turns the server's ties between catalog rows into needs between definitions.
+//! Reads a database's definitions, and turns the rows of `pg_depend` into dependencies between them.
 
 use std::collections::HashMap;
 
@@ -8,50 +8,53 @@ use veilflow_connectors::{Definition, Definitions, Kind, Need, Position, Result}
 
 use crate::SYSTEM;
 use crate::connect::Session;
-use crate::locks::{PATIENCE, UNLOCK, giving_way};
+use crate::locks::{MAX_LOCK_WAIT, RELEASE_LOCKS, query_with_lock_retry};
 use crate::names::{canonical, has_text_body};
 
-/// A row of the catalog: its table and its OID.
-type Object = (String, u32);
+/// Identifies a catalog row by the name of its catalog table and its OID.
+type ObjectAddress = (String, u32);
 
 #[derive(Deserialize)]
-struct Found {
+struct CatalogDump {
     entries: Vec<Entry>,
-    ties: Vec<Tie>,
-    /// The object, its column, what it is, and the statement.
-    comments: Vec<(Object, Option<String>, String, String)>,
+    #[serde(rename = "ties")]
+    dependencies: Vec<Dependency>,
+    /// The object, its column, a description of the object, and the COMMENT statement.
+    comments: Vec<(ObjectAddress, Option<String>, String, String)>,
 }
 
-/// A row of `pg_depend`, with the names of its columns.
+/// A row of `pg_depend`: the dependent object and its column, the referenced object and its column, and `deptype`.
 #[derive(Deserialize)]
-struct Tie(Object, Option<String>, Object, Option<String>, char);
+struct Dependency(ObjectAddress, Option<String>, ObjectAddress, Option<String>, char);
 
 #[derive(Deserialize)]
 struct Entry {
-    object: Option<Object>,
+    object: Option<ObjectAddress>,
     owner: Option<u32>,
     kind: Kind,
     id: String,
     schema: Option<String>,
     name: String,
     statements: Vec<String>,
-    more: Option<More>,
+    #[serde(rename = "more")]
+    extras: Option<EntryExtras>,
 }
 
 #[derive(Default, Deserialize)]
-struct More {
-    /// The constraint that an index stands for.
-    twin: Option<u32>,
-    /// The owner's column that it is on.
+struct EntryExtras {
+    /// The OID of the constraint that an index implements.
+    #[serde(rename = "twin")]
+    constraint_oid: Option<u32>,
+    /// The column of the owning table that the definition applies to.
     column: Option<String>,
-    /// Set for a sequence whose position we may read.
+    /// A sequence's increment. It is set only if this role may read the sequence's position.
     step: Option<i64>,
     #[serde(flatten)]
     rest: Definition,
 }
 
-/// The query for [`Found`].
-async fn query(session: &Session, is_whole: bool) -> Result<String> {
+/// The query that returns a [`CatalogDump`].
+async fn query(session: &Session, with_details: bool) -> Result<String> {
     let in_use = "SELECT to_json(array(SELECT DISTINCT classid::regclass FROM pg_depend WHERE objid >= 16384 AND deptype <> 'i'))";
     let in_use: Vec<String> = session.json(in_use).await?;
     let is_wanted = |paragraph: &&str| {
@@ -59,99 +62,106 @@ async fn query(session: &Session, is_whole: bool) -> Result<String> {
         catalog.is_none_or(|catalog| in_use.iter().any(|used_catalog| used_catalog == catalog))
     };
     let paragraphs: Vec<&str> = include_str!("definitions.sql").split("\n\n").filter(is_wanted).collect();
-    Ok(paragraphs.join("\n").replace("$WHOLE", &is_whole.to_string()))
+    Ok(paragraphs.join("\n").replace("$WHOLE", &with_details.to_string()))
 }
 
-/// The ids of all that has a name in a schema, with the statement that would make it if it is a type.
-pub async fn present(session: &Session, wanted: &Definitions) -> Result<Vec<(String, Option<String>)>> {
+/// The ids of the database's top-level objects. For a type, the statement that would create it is returned too.
+pub async fn existing_objects(session: &Session, wanted: &Definitions) -> Result<Vec<(String, Option<String>)>> {
     if !wanted.iter().any(|definition| (Kind::Extension..Kind::Sequence).contains(&definition.kind)) {
         let query = "SELECT to_json(array(
             SELECT json_build_array('relation ' || oid::regclass, NULL) FROM pg_class WHERE oid >= 16384 AND relkind IN ('r', 'p', 'v', 'm', 'f', 'S')
             UNION ALL SELECT json_build_array('schema ' || quote_ident(nspname), NULL) FROM pg_namespace))";
         return session.json(query).await;
     }
-    let entries = session.json::<Found>(&query(session, false).await?).await?.entries.into_iter();
+    let entries = session.json::<CatalogDump>(&query(session, false).await?).await?.entries.into_iter();
     Ok(entries.map(|entry| (entry.id, entry.statements.into_iter().next())).collect())
 }
 
-/// The server prints a definition from its newest catalog, and fails on a table that is dropped just then. The next
-/// try passes over that table.
+/// The server prints definitions from its current catalog, not from the snapshot, and fails if a table is dropped at
+/// that moment. A retry skips the dropped table.
 pub async fn read(session: &Session) -> Result<Definitions> {
     let mut tries = 0..5;
     loop {
         match read_once(session).await {
-            Err(error) if error.outage.is_none() && tries.next().is_some() => session.run(UNLOCK).await?,
+            Err(error) if error.outage.is_none() && tries.next().is_some() => session.run(RELEASE_LOCKS).await?,
             outcome => return outcome,
         }
     }
 }
 
 /// Rows that users have added to an extension's tables, which are not copied.
-async fn added_rows(session: &Session) -> Result<Vec<Definition>> {
+async fn extension_rows(session: &Session) -> Result<Vec<Definition>> {
     const TABLES: &str = "SELECT to_json(array(
         SELECT json_build_array(c.oid::regclass, condition, has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(relnamespace, 'USAGE'))
         FROM pg_extension, unnest(extconfig, extcondition) config(member, condition) JOIN pg_class c ON c.oid = member WHERE relkind <> 'S'))";
-    let mut all = Vec::new();
+    let mut definitions = Vec::new();
     for (name, condition, is_readable) in session.json::<Vec<(String, String, bool)>>(TABLES).await? {
-        let has_some = format!("SELECT to_json(EXISTS (SELECT FROM {name} {condition})); {UNLOCK}");
-        if !is_readable || giving_way(session, &has_some, PATIENCE).await.unwrap_or(true) {
+        let has_rows = format!("SELECT to_json(EXISTS (SELECT FROM {name} {condition})); {RELEASE_LOCKS}");
+        if !is_readable || query_with_lock_retry(session, &has_rows, MAX_LOCK_WAIT).await.unwrap_or(true) {
             let obstacle = Some("an extension's table is copied only through a view that `access.tables` names".into());
             let id = format!("{} that were added to {name}", if is_readable { "the rows" } else { "any rows" });
-            all.push(Definition { system: SYSTEM.into(), id, obstacle, ..Definition::default() });
+            definitions.push(Definition { system: SYSTEM.into(), id, obstacle, ..Definition::default() });
         }
     }
-    Ok(all)
+    Ok(definitions)
 }
 
 async fn read_once(session: &Session) -> Result<Definitions> {
-    let mut graph = Graph::default();
+    let mut graph = DependencyGraph::default();
     let query = query(session, true).await?;
-    let Found { entries, ties, comments } = giving_way(session, &format!("{query}\n; {UNLOCK}"), PATIENCE).await?;
-    let sequences = graph.add_entries(entries, &ties);
-    graph.add_needs(&ties);
+    let CatalogDump { entries, dependencies, comments } =
+        query_with_lock_retry(session, &format!("{query}\n; {RELEASE_LOCKS}"), MAX_LOCK_WAIT).await?;
+    let sequences = graph.add_entries(entries, &dependencies);
+    graph.add_needs(&dependencies);
     graph.add_calls();
     graph.add_comments(comments);
-    for some in sequences.chunks(200) {
+    for batch in sequences.chunks(200) {
         let read = |&(index, step): &(usize, i64)| {
-            let Definition { schema, name, .. } = &graph.all[index];
+            let Definition { schema, name, .. } = &graph.definitions[index];
             let from = format!("{}.{}", quote(schema.as_deref().unwrap_or_default()), quote(name));
             format!("(SELECT json_build_object('value', last_value, 'is_used', is_called, 'step', {step}) FROM {from})")
         };
-        let reads = some.iter().map(read).collect::<Vec<_>>().join(", ");
+        let reads = batch.iter().map(read).collect::<Vec<_>>().join(", ");
         let positions: Vec<Position> =
-            giving_way(session, &format!("SELECT to_json(ARRAY[{reads}]); {UNLOCK}"), PATIENCE).await?;
-        some.iter().zip(positions).for_each(|(&(index, _), position)| graph.all[index].position = Some(position));
+            query_with_lock_retry(session, &format!("SELECT to_json(ARRAY[{reads}]); {RELEASE_LOCKS}"), MAX_LOCK_WAIT)
+                .await?;
+        batch
+            .iter()
+            .zip(positions)
+            .for_each(|(&(index, _), position)| graph.definitions[index].position = Some(position));
     }
-    graph.all.extend(added_rows(session).await?);
-    Ok(graph.all.into())
+    graph.definitions.extend(extension_rows(session).await?);
+    Ok(graph.definitions.into())
 }
 
 #[derive(Default)]
-struct Graph<'a> {
-    all: Vec<Definition>,
-    indexes: HashMap<Object, usize>,
-    /// For an object that comes with another, such as an array type or an extension's function: that, and its column.
-    wholes: HashMap<&'a Object, (&'a Object, &'a Option<String>)>,
+struct DependencyGraph<'a> {
+    definitions: Vec<Definition>,
+    indexes: HashMap<ObjectAddress, usize>,
+    /// Maps an object that is created implicitly, such as an array type or an extension's function, to the object and
+    /// the column that it belongs to.
+    containers: HashMap<&'a ObjectAddress, (&'a ObjectAddress, &'a Option<String>)>,
 }
 
-impl<'a> Graph<'a> {
-    /// Returns the sequences, with their steps.
-    fn add_entries(&mut self, entries: Vec<Entry>, ties: &'a [Tie]) -> Vec<(usize, i64)> {
-        // `P` ties a partition's trigger or foreign key to its parent's, and `e` outranks the others.
+impl<'a> DependencyGraph<'a> {
+    /// Returns the index and the increment of each sequence.
+    fn add_entries(&mut self, entries: Vec<Entry>, dependencies: &'a [Dependency]) -> Vec<(usize, i64)> {
+        // `P` links a partition's trigger or foreign key to its parent's. `e` is last so that it overrides the others.
         for kinds in ["P", "i", "e"] {
-            let parts = ties.iter().filter(|Tie(from, _, to, _, kind)| kinds.contains(*kind) && from != to);
-            self.wholes.extend(parts.map(|Tie(from, _, to, column, _)| (from, (to, column))));
+            let parts =
+                dependencies.iter().filter(|Dependency(from, _, to, _, kind)| kinds.contains(*kind) && from != to);
+            self.containers.extend(parts.map(|Dependency(from, _, to, column, _)| (from, (to, column))));
         }
-        let members: std::collections::HashSet<&Object> =
-            ties.iter().filter(|tie| tie.4 == 'e').map(|tie| &tie.0).collect();
-        let comes_with_another = |entry: &Entry| {
+        let extension_members: std::collections::HashSet<&ObjectAddress> =
+            dependencies.iter().filter(|dependency| dependency.4 == 'e').map(|dependency| &dependency.0).collect();
+        let is_implicit = |entry: &Entry| {
             let may_be_part = !entry.kind.is_index() && !matches!(entry.kind, Kind::Identity | Kind::Partition);
             entry
                 .object
                 .iter()
-                .any(|object| members.contains(object) || may_be_part && self.wholes.contains_key(object))
+                .any(|object| extension_members.contains(object) || may_be_part && self.containers.contains_key(object))
         };
-        let entries: Vec<Entry> = entries.into_iter().filter(|entry| !comes_with_another(entry)).collect();
+        let entries: Vec<Entry> = entries.into_iter().filter(|entry| !is_implicit(entry)).collect();
         let may_own = |entry: &&Entry| entry.object.iter().any(|(class, _)| class == "pg_class" || class == "pg_type");
         let owners: HashMap<u32, String> = entries
             .iter()
@@ -159,8 +169,8 @@ impl<'a> Graph<'a> {
             .filter_map(|entry| Some((entry.object.as_ref()?.1, entry.id.clone())))
             .collect();
         let mut sequences = Vec::new();
-        for Entry { object, owner, kind, id, schema, name, statements, more } in entries {
-            let More { twin, column, step, mut rest } = more.unwrap_or_default();
+        for Entry { object, owner, kind, id, schema, name, statements, extras } in entries {
+            let EntryExtras { constraint_oid, column, step, mut rest } = extras.unwrap_or_default();
             let owner = match owner.map(|oid| owners.get(&oid)) {
                 Some(None) => continue,
                 owner => owner.flatten().cloned(),
@@ -168,55 +178,70 @@ impl<'a> Graph<'a> {
             rest.needs.extend(
                 owner.iter().filter(|_| column.is_some()).map(|on| Need { column: column.clone(), ..Need::on(on) }),
             );
-            let objects = object.into_iter().chain(twin.map(|oid| ("pg_constraint".into(), oid)));
-            self.indexes.extend(objects.map(|object| (object, self.all.len())));
-            sequences.extend(step.map(|step| (self.all.len(), step)));
-            self.all.push(Definition { system: SYSTEM.into(), id, kind, schema, name, owner, statements, ..rest });
+            let objects = object.into_iter().chain(constraint_oid.map(|oid| ("pg_constraint".into(), oid)));
+            self.indexes.extend(objects.map(|object| (object, self.definitions.len())));
+            sequences.extend(step.map(|step| (self.definitions.len(), step)));
+            self.definitions.push(Definition {
+                system: SYSTEM.into(),
+                id,
+                kind,
+                schema,
+                name,
+                owner,
+                statements,
+                ..rest
+            });
         }
         sequences
     }
 
-    /// The definition that makes an object, and the column of it that the object is for.
-    fn maker(&self, object: &Object) -> Option<(usize, Option<String>)> {
-        let (mut object, mut column) = (object, None);
+    /// The index of the definition that creates an object, and the column of that definition that the object belongs
+    /// to.
+    fn creator_of(&self, object: &ObjectAddress) -> Option<(usize, Option<String>)> {
+        let mut object = object;
+        let mut column = None;
         for _ in 0..8 {
             if let Some(&index) = self.indexes.get(object) {
                 return Some((index, column));
             }
-            let (whole, its_column) = self.wholes.get(object)?;
-            (object, column) = (whole, (*its_column).clone());
+            let (container, container_column) = self.containers.get(object)?;
+            (object, column) = (container, (*container_column).clone());
         }
         None
     }
 
-    fn add_needs(&mut self, ties: &[Tie]) {
-        for Tie(from, for_column, to, column, kind) in ties {
-            let (Some((index, through)), Some((needed, _))) = (self.maker(from), self.maker(to)) else { continue };
-            let (dependent, other) = (&self.all[index], &self.all[needed]);
+    fn add_needs(&mut self, dependencies: &[Dependency]) {
+        for Dependency(from, for_column, to, column, kind) in dependencies {
+            let (Some((index, implied_column)), Some((needed, _))) = (self.creator_of(from), self.creator_of(to))
+            else {
+                continue;
+            };
+            let dependent = &self.definitions[index];
+            let other = &self.definitions[needed];
             let is_other_extension = dependent.kind == Kind::Extension && other.kind != Kind::Extension;
-            // A sequence's tie to its column is a definition of its own.
+            // A column's ownership of a sequence is a separate definition.
             if index != needed && !is_other_extension && !(dependent.kind == Kind::Sequence && *kind == 'a') {
                 let for_column = for_column
                     .clone()
-                    .or(through)
+                    .or(implied_column)
                     .filter(|_| dependent.owner.is_none() || dependent.kind == Kind::Partition);
                 let need = Need { on: other.id.clone(), column: column.clone(), for_column };
-                self.all[index].needs.push(need);
+                self.definitions[index].needs.push(need);
             }
         }
-        for definition in &mut self.all {
+        for definition in &mut self.definitions {
             definition.needs.sort();
             definition.needs.dedup();
         }
     }
 
-    /// The server records nothing of a body that it keeps as text.
+    /// The server records no dependencies for a function body that is stored as text, so calls are found by name.
     fn add_calls(&mut self) {
         let mut routines: HashMap<String, Vec<String>> = HashMap::new();
-        for routine in self.all.iter().filter(|definition| definition.kind.is_routine()) {
+        for routine in self.definitions.iter().filter(|definition| definition.kind.is_routine()) {
             routines.entry(routine.name.clone()).or_default().push(routine.id.clone());
         }
-        for function in self.all.iter_mut().filter(|definition| has_text_body(definition)) {
+        for function in self.definitions.iter_mut().filter(|definition| has_text_body(definition)) {
             let words = canonical(&function.statements.concat());
             let called =
                 words.windows(2).filter(|pair| pair[1] == "(").filter_map(|pair| routines.get(&pair[0])).flatten();
@@ -229,11 +254,11 @@ impl<'a> Graph<'a> {
         }
     }
 
-    fn add_comments(&mut self, comments: Vec<(Object, Option<String>, String, String)>) {
+    fn add_comments(&mut self, comments: Vec<(ObjectAddress, Option<String>, String, String)>) {
         for (object, column, subject, statement) in comments {
-            let Some(owner) = self.maker(&object).map(|(index, _)| &self.all[index]) else { continue };
+            let Some(owner) = self.creator_of(&object).map(|(index, _)| &self.definitions[index]) else { continue };
             if owner.kind != Kind::Extension {
-                self.all.push(Definition {
+                self.definitions.push(Definition {
                     system: SYSTEM.into(),
                     id: format!("comment on {subject}"),
                     kind: Kind::Setting,

@@ -1,6 +1,6 @@
--- All that users have defined, each with the statements that make it, and the dependencies between them.
--- A paragraph that starts with `If any` is left out where that catalog has nothing of theirs, as planning it takes time.
--- Unless $WHOLE, only what has a name of its own in a schema, to see what a target has.
+-- All user-defined objects, each with the statements that create it, and the dependencies between them.
+-- A paragraph that starts with `If any` is omitted if that catalog has no user objects, to save planning time.
+-- If $WHOLE is false, only top-level objects are listed, which is enough to see what a target has.
 WITH space AS (
     SELECT oid, nspname FROM pg_namespace WHERE nspname <> 'information_schema' AND nspname !~ '^(pg_|_veilflow)'
 ), relation AS MATERIALIZED (
@@ -10,7 +10,7 @@ WITH space AS (
             FROM (SELECT '', c.reloptions UNION ALL SELECT 'toast.', reloptions FROM pg_class WHERE oid = c.reltoastrelid)
                  o(prefix, options), pg_options_to_table(options)) AS options
     FROM pg_class c WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND relnamespace IN (SELECT oid FROM space)
-      -- It is NULL for one that has been dropped since the snapshot.
+      -- The result is NULL for a relation that has been dropped since the snapshot.
       AND has_table_privilege(c.oid, 'SELECT') IS NOT NULL
 ), owning AS MATERIALIZED (
     SELECT oid, id, relkind FROM relation WHERE $WHOLE
@@ -203,7 +203,7 @@ WITH space AS (
     FROM owning t JOIN pg_constraint k ON conrelid = t.oid
     WHERE conislocal AND conparentid = 0 AND (contype IN ('c', 'f') OR contype = 'n' AND NOT convalidated)
 
-    -- A constraint that has an index goes by that index.
+    -- A constraint that has an index is identified by that index.
     UNION ALL SELECT 'pg_class', c.oid, relnamespace, relname, t.oid,
            CASE WHEN indisprimary THEN 'primary_key' WHEN contype = 'x' THEN 'exclusion_constraint' WHEN contype = 'u' THEN 'unique_constraint'
                 WHEN indisunique THEN 'unique_index' ELSE 'index' END,
@@ -275,7 +275,7 @@ SELECT json_build_object(
             'object', CASE WHEN class IS NOT NULL THEN json_build_array(class, e.oid::int8) END, 'owner', owner::int8, 'more', more,
             'kind', kind, 'id', id, 'schema', nspname, 'name', name, 'statements', coalesce(array_remove(statements, NULL), '{}'))
         FROM entry e LEFT JOIN space s ON s.oid = e.space WHERE e.space IS NULL OR s.oid IS NOT NULL),
-    -- From an object and perhaps a column of it, to another, and the kind of tie.
+    -- The dependent object and its column, the referenced object and its column, and the kind of dependency.
     'ties', array(
         SELECT json_build_array(json_build_array(classid::regclass, objid::int8), own.attname,
                                 json_build_array(refclassid::regclass, refobjid::int8), other.attname, deptype)

@@ -1,4 +1,4 @@
-//! Edits by way of temporary tables.
+//! Changes tables in place, through temporary staging tables.
 
 use std::collections::HashMap;
 
@@ -8,21 +8,23 @@ use veilflow_connectors::editor::{control_definition, stage_columns, stage_name}
 use veilflow_connectors::sql::literal;
 use veilflow_connectors::{Batches, Column, Editor, Error, Load, Result, Table, TransactionStep, Type};
 
-use crate::connect::{AS_A_CLIENT, Session};
-use crate::create::FIND_EXTENSIONS;
+use crate::connect::{RESET_TO_CLIENT_DEFAULTS, Session};
+use crate::create::ADD_EXTENSION_SCHEMAS;
 use crate::error::describe_on_values;
 use crate::qualified;
-use crate::writer::Receiver;
+use crate::writer::TableWriter;
 
 pub struct PostgresEditor {
     session: Session,
-    stages: HashMap<String, Receiver>,
+    stages: HashMap<String, TableWriter>,
 }
 
 impl PostgresEditor {
     pub async fn open(session: Session) -> Result<Self> {
-        let setup = format!("{AS_A_CLIENT}; {FIND_EXTENSIONS}; SET work_mem = '64MB'; SET temp_buffers = '64MB'");
-        // At the usual cost, the planner would read a whole table for each stage, instead of looking its keys up.
+        let setup = format!(
+            "{RESET_TO_CLIENT_DEFAULTS}; {ADD_EXTENSION_SCHEMAS}; SET work_mem = '64MB'; SET temp_buffers = '64MB'"
+        );
+        // With the default cost, the planner would scan a whole table for each stage instead of using an index.
         let setup = setup + "; SET random_page_cost = 1.1";
         session.run(&setup).await.map(|()| Self { session, stages: HashMap::new() })
     }
@@ -50,7 +52,7 @@ impl Editor for PostgresEditor {
                     r#"({one} || '' COLLATE "C", octet_length({one})) IS NOT DISTINCT FROM ({other} || '' COLLATE "C", octet_length({other}))"#
                 )
             }
-            // Some types have no equality, and some a lax one.
+            // Some types have no equality operator, and others treat different values as equal.
             _ => format!(r#"{one}::text COLLATE "C" IS NOT DISTINCT FROM {other}::text COLLATE "C""#),
         }
     }
@@ -69,13 +71,15 @@ impl Editor for PostgresEditor {
     async fn texts(&mut self, sql: &str, width: usize) -> Result<Vec<Vec<String>>> {
         let messages = self.session.simple_query(sql).await.map_err(describe_on_values)?;
         let row = |message: &SimpleQueryMessage| match message {
-            SimpleQueryMessage::Row(row) => Some((0..width).map(|at| row.get(at).unwrap_or_default().into()).collect()),
+            SimpleQueryMessage::Row(row) => {
+                Some((0..width).map(|index| row.get(index).unwrap_or_default().into()).collect())
+            }
             _ => None,
         };
         Ok(messages.iter().filter_map(row).collect())
     }
 
-    /// At this level, a delete that would cascade to a row which is newer than the transaction fails instead.
+    /// Under REPEATABLE READ, a delete fails if it would cascade to a row that is newer than the transaction.
     async fn transact(&mut self, step: TransactionStep) -> Result<()> {
         self.execute(["BEGIN ISOLATION LEVEL REPEATABLE READ", "COMMIT", "ROLLBACK"][step as usize]).await
     }
@@ -83,43 +87,43 @@ impl Editor for PostgresEditor {
     async fn add_stage(&mut self, table: &Table, load: &Load) -> Result<String> {
         let name = stage_name(self.stages.len());
         let list = stage_columns(load);
-        // A domain's NOT NULL is no matter to a column that is given no values.
+        // The stage has only the load's columns, so a domain's NOT NULL on another column does not apply.
         self.execute(&format!(
             "CREATE TEMP TABLE {name} AS SELECT {list} FROM {} WITH NO DATA",
             qualified(&table.name)
         ))
         .await?;
-        self.stages.insert(name.clone(), Receiver::of_temporary(&self.session, &name, load).await?);
+        self.stages.insert(name.clone(), TableWriter::for_temporary_table(&self.session, &name, load).await?);
         Ok(name)
     }
 
     async fn fill(&mut self, stage: &str, batches: Batches) -> Result<u64> {
-        /// The planner takes a new table for one of a few thousand rows.
-        const MANY_ROWS: u64 = 2000;
-        let receiver = self.stages.get(stage).ok_or_else(|| Error::internal("there is no such stage"))?;
+        /// The planner assumes that a table without statistics has a few thousand rows.
+        const MAX_ROWS_WITHOUT_ANALYZE: u64 = 2000;
+        let table_writer = self.stages.get(stage).ok_or_else(|| Error::internal("there is no such stage"))?;
         self.session.run(&format!("TRUNCATE {stage}")).await?;
-        let rows = receiver.load_rows(&self.session, &Default::default(), batches).await?;
-        if rows > MANY_ROWS {
+        let rows = table_writer.load_rows(&self.session, &Default::default(), batches).await?;
+        if rows > MAX_ROWS_WITHOUT_ANALYZE {
             self.session.run(&format!("SET default_statistics_target = 3; ANALYZE {stage}")).await?;
         }
         Ok(rows)
     }
 
     async fn add_directly(&mut self, table: &Table, stage: &str, batches: Batches) -> Result<Option<Batches>> {
-        let mut receiver = self.stages[stage].clone();
+        let mut table_writer = self.stages[stage].clone();
         let name = literal(&qualified(&table.name));
-        // Binary COPY casts nothing, and the table may have been altered since the stage was made.
+        // Binary COPY does not cast, and the table may have been altered since the stage was created.
         let types =
             |table: &str| format!("SELECT attname, atttypid FROM pg_attribute WHERE attrelid = {table}::regclass");
-        let ours = types(&literal(stage));
-        let theirs = types(&name);
-        let takes_copy =
-            format!("SELECT to_json(NOT (row_security_active({name}) OR EXISTS ({ours} EXCEPT {theirs})))");
-        if receiver.has_casts() || !self.session.json::<bool>(&takes_copy).await? {
+        let stage_types = types(&literal(stage));
+        let table_types = types(&name);
+        let can_copy =
+            format!("SELECT to_json(NOT (row_security_active({name}) OR EXISTS ({stage_types} EXCEPT {table_types})))");
+        if table_writer.has_casts() || !self.session.json::<bool>(&can_copy).await? {
             return Ok(Some(batches));
         }
-        receiver.name = qualified(&table.name);
-        receiver.load_rows(&self.session, &Default::default(), batches).await.map(|_| None)
+        table_writer.name = qualified(&table.name);
+        table_writer.load_rows(&self.session, &Default::default(), batches).await.map(|_| None)
     }
 
     fn insertion(&self, table: &Table, columns: &str, stage: &str) -> Vec<String> {
@@ -134,7 +138,8 @@ impl Editor for PostgresEditor {
             let message = "`track_counts` is off, so rows that triggers delete would go unnoticed";
             return Err(Error::new(message, "turn it on for this role or database"));
         }
-        // Less than the second after which the server looks for a deadlock, and might end the application's work.
+        // This is below the default `deadlock_timeout` of one second, after which the server might abort the
+        // application's transaction.
         self.execute("SET lock_timeout = '300ms'").await
     }
 
@@ -148,12 +153,12 @@ impl Editor for PostgresEditor {
 
     async fn make_control_table(&mut self, name: &str, columns: &[(&str, u32)]) -> Result<()> {
         let table = self.control_table(name);
-        let is_there = self.texts(&format!("SELECT to_regclass('{table}')"), 1).await? != [[""]];
+        let exists = self.texts(&format!("SELECT to_regclass('{table}')"), 1).await? != [[""]];
         let create = format!(
             "CREATE SCHEMA IF NOT EXISTS _veilflow; {}; ALTER TABLE {table} REPLICA IDENTITY FULL",
             control_definition(&table, columns)
         );
-        self.execute(if is_there { "" } else { &create }).await
+        self.execute(if exists { "" } else { &create }).await
     }
 
     async fn drop_table(&mut self, table: &veilflow_connectors::TableName) -> Result<()> {
@@ -166,7 +171,8 @@ impl Editor for PostgresEditor {
     }
 
     async fn delete_together(&mut self, removals: &[(&Table, String)]) -> Result<Option<u64>> {
-        /// Of the catalog's tables, only the one that lists large objects counts. A TRUNCATE shows by its lock.
+        /// Counts this transaction's deleted rows. The only catalog table that is counted is the list of large objects.
+        /// A TRUNCATE is detected by its lock.
         const DELETED_ROWS: &str = "SELECT to_json(sum(pg_stat_get_xact_tuples_deleted(oid) + (oid IN (
                 SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND mode = 'AccessExclusiveLock' AND relation IS NOT NULL))::int)) FROM pg_class
             WHERE relkind = 'r' AND relpersistence <> 't' AND (oid >= 16384 OR relname = 'pg_largeobject_metadata')";

@@ -1,4 +1,4 @@
-//! Arrow arrays into binary COPY fields: one encoder for each column of a batch.
+//! Encodes Arrow arrays as binary COPY fields, with one encoder for each column of a batch.
 
 use std::cell::RefCell;
 
@@ -8,33 +8,33 @@ use arrow::datatypes::*;
 use veilflow_connectors::render::{exact_cast, renderer, ticks};
 use veilflow_connectors::{Error, Result, Type, Unit};
 
-use crate::types::Wire;
+use crate::types::WireFormat;
 use crate::{EPOCH_DAYS, EPOCH_MICROSECONDS, numeric};
 
 /// Why a value cannot be sent.
-pub type Unfit = &'static str;
+pub type EncodeError = &'static str;
 
-/// Appends one field, with its length in front, for a row that is not NULL.
-type Write = Box<dyn Fn(usize, &mut Vec<u8>) -> Result<(), Unfit> + Send>;
+/// Appends one length-prefixed field, for a row that is not NULL.
+type WriteField = Box<dyn Fn(usize, &mut Vec<u8>) -> Result<(), EncodeError> + Send>;
 
 pub struct Encoder {
     nulls: Option<NullBuffer>,
-    write: Write,
+    write: WriteField,
 }
 
 impl Encoder {
-    /// For values of type `ty` that go to a column whose binary form is `wire`.
-    pub fn new(values: &ArrayRef, ty: &Type, wire: &Wire) -> Result<Self> {
+    /// An encoder for values of type `ty`, written to a column whose binary format is `wire`.
+    pub fn new(values: &ArrayRef, ty: &Type, wire: &WireFormat) -> Result<Self> {
         Ok(Self {
             nulls: values.logical_nulls().filter(|nulls| nulls.null_count() > 0),
-            write: writer(values, ty, wire)?,
+            write: field_writer(values, ty, wire)?,
         })
     }
 
     #[inline(always)]
-    pub fn write(&self, row: usize, out: &mut Vec<u8>) -> Result<(), Unfit> {
+    pub fn write(&self, row: usize, out: &mut Vec<u8>) -> Result<(), EncodeError> {
         if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
-            put(-1, out);
+            put_i32(-1, out);
             return Ok(());
         }
         (self.write)(row, out)
@@ -42,21 +42,21 @@ impl Encoder {
 }
 
 #[inline(always)]
-fn put(word: i32, out: &mut Vec<u8>) {
+fn put_i32(word: i32, out: &mut Vec<u8>) {
     out.extend_from_slice(&word.to_be_bytes());
 }
 
 #[inline(always)]
-fn field(bytes: &[u8], out: &mut Vec<u8>) -> Result<(), Unfit> {
-    put(bytes.len() as i32, out);
+fn field(bytes: &[u8], out: &mut Vec<u8>) -> Result<(), EncodeError> {
+    put_i32(bytes.len() as i32, out);
     out.extend_from_slice(bytes);
     Ok(())
 }
 
-/// For a field whose length is known only once it is written.
-fn framed(write: impl Fn(usize, &mut Vec<u8>) -> Result<(), Unfit> + Send + 'static) -> Write {
+/// Adds the length prefix to a field whose length is known only after it is written.
+fn length_prefixed(write: impl Fn(usize, &mut Vec<u8>) -> Result<(), EncodeError> + Send + 'static) -> WriteField {
     Box::new(move |row, out| {
-        put(0, out);
+        put_i32(0, out);
         let start = out.len();
         write(row, out)?;
         let length = (out.len() - start) as i32;
@@ -68,25 +68,25 @@ fn framed(write: impl Fn(usize, &mut Vec<u8>) -> Result<(), Unfit> + Send + 'sta
 fn fixed<T: ArrowPrimitiveType, const N: usize>(
     values: &ArrayRef,
     bytes: impl Fn(T::Native) -> [u8; N] + Send + 'static,
-) -> Result<Write> {
+) -> Result<WriteField> {
     let values = exact_cast(values, &T::DATA_TYPE)?.as_primitive::<T>().values().clone();
     Ok(Box::new(move |row, out| field(&bytes(values[row]), out)))
 }
 
-fn writer(values: &ArrayRef, ty: &Type, wire: &Wire) -> Result<Write> {
+fn field_writer(values: &ArrayRef, ty: &Type, wire: &WireFormat) -> Result<WriteField> {
     if let Some(dictionary) = values.as_any_dictionary_opt().filter(|dictionary| !dictionary.values().is_empty()) {
         let keys = dictionary.normalized_keys();
-        let entry = writer(dictionary.values(), ty, wire)?;
+        let entry = field_writer(dictionary.values(), ty, wire)?;
         return Ok(Box::new(move |row, out| entry(keys[row], out)));
     }
     let scalar = match (wire, ty) {
-        (Wire::Scalar(Type::Duration { .. }), Type::Duration { unit }) => return interval(values, *unit),
-        (Wire::Scalar(scalar), _) => scalar,
-        (Wire::Jsonb, _) => return text(values, ty, &[1]),
-        (Wire::Array { element_oid, element }, Type::List { item }) => {
+        (WireFormat::Scalar(Type::Duration { .. }), Type::Duration { unit }) => return interval(values, *unit),
+        (WireFormat::Scalar(scalar), _) => scalar,
+        (WireFormat::Jsonb, _) => return text(values, ty, &[1]),
+        (WireFormat::Array { element_oid, element }, Type::List { item }) => {
             return array(values, item, *element_oid, element);
         }
-        (Wire::Record(wires), Type::Struct { fields }) => return record(values, fields, wires),
+        (WireFormat::Record(wires), Type::Struct { fields }) => return record(values, fields, wires),
         _ => return Err(Error::internal(format_args!("{ty} cannot be written as {wire:?}"))),
     };
     match (scalar, scalar.arrow()) {
@@ -100,7 +100,7 @@ fn writer(values: &ArrayRef, ty: &Type, wire: &Wire) -> Result<Write> {
         (Type::Date, _) => fixed::<Date32Type, 4>(values, |day| match day {
             i32::MAX => i32::MAX.to_be_bytes(),
             day if day == -i32::MAX => i32::MIN.to_be_bytes(),
-            // A date that is too early stays too early, and the server refuses it.
+            // A date that is too early must not become -infinity. It stays out of range, and the server rejects it.
             day => day.saturating_sub(EPOCH_DAYS).max(i32::MIN + 1).to_be_bytes(),
         }),
         (Type::Time { .. } | Type::Timestamp { .. }, _) => microseconds(values, ty),
@@ -117,7 +117,7 @@ fn writer(values: &ArrayRef, ty: &Type, wire: &Wire) -> Result<Write> {
     }
 }
 
-fn text(values: &ArrayRef, ty: &Type, prefix: &'static [u8]) -> Result<Write> {
+fn text(values: &ArrayRef, ty: &Type, prefix: &'static [u8]) -> Result<WriteField> {
     if let (Some(values), []) = (values.as_string_opt::<i32>().cloned(), prefix) {
         return Ok(Box::new(move |row, out| field(values.value(row).as_bytes(), out)));
     }
@@ -131,14 +131,14 @@ fn text(values: &ArrayRef, ty: &Type, prefix: &'static [u8]) -> Result<Write> {
 fn with_text(
     values: &ArrayRef,
     ty: &Type,
-    write: impl Fn(&str, &mut Vec<u8>) -> Result<(), Unfit> + Send + 'static,
-) -> Result<Write> {
+    write: impl Fn(&str, &mut Vec<u8>) -> Result<(), EncodeError> + Send + 'static,
+) -> Result<WriteField> {
     if let Some(values) = values.as_string_opt::<i32>().cloned() {
-        return Ok(framed(move |row, out| write(values.value(row), out)));
+        return Ok(length_prefixed(move |row, out| write(values.value(row), out)));
     }
     let render = renderer(values, ty)?;
     let text = RefCell::new(String::new());
-    Ok(framed(move |row, out| {
+    Ok(length_prefixed(move |row, out| {
         let mut text = text.borrow_mut();
         text.clear();
         render(row, &mut text);
@@ -146,21 +146,21 @@ fn with_text(
     }))
 }
 
-fn number(values: &ArrayRef, ty: &Type) -> Result<Write> {
+fn number(values: &ArrayRef, ty: &Type) -> Result<WriteField> {
     let Some(decimals) = values.as_primitive_opt::<Decimal128Type>().cloned() else {
         return with_text(values, ty, |text, out| {
             numeric::from_text(text, out).ok_or("a value is not a number that `numeric` holds")
         });
     };
     let scale = decimals.scale() as u8;
-    Ok(framed(move |row, out| {
+    Ok(length_prefixed(move |row, out| {
         numeric::from_unscaled(decimals.value(row), scale, out);
         Ok(())
     }))
 }
 
-fn microseconds(values: &ArrayRef, ty: &Type) -> Result<Write> {
-    const OUT_OF_RANGE: Unfit = "a timestamp is outside PostgreSQL's range";
+fn microseconds(values: &ArrayRef, ty: &Type) -> Result<WriteField> {
+    const OUT_OF_RANGE: EncodeError = "a timestamp is outside PostgreSQL's range";
     let (unit, epoch) = match *ty {
         Type::Timestamp { unit, .. } => (unit, EPOCH_MICROSECONDS),
         Type::Time { unit } => (unit, 0),
@@ -172,7 +172,7 @@ fn microseconds(values: &ArrayRef, ty: &Type) -> Result<Write> {
         let value = match ticks[row] {
             i64::MAX => i64::MAX,
             ticks if ticks <= -i64::MAX => i64::MIN,
-            ticks if unit == Unit::Nanosecond && ticks % 1000 != 0 => return Err(TOO_FINE),
+            ticks if unit == Unit::Nanosecond && ticks % 1000 != 0 => return Err(HAS_NANOSECONDS),
             ticks if unit == Unit::Nanosecond => ticks / 1000 - epoch,
             ticks => ticks.checked_mul(factor).and_then(|ticks| ticks.checked_sub(epoch)).ok_or(OUT_OF_RANGE)?,
         };
@@ -180,42 +180,42 @@ fn microseconds(values: &ArrayRef, ty: &Type) -> Result<Write> {
     }))
 }
 
-const TOO_FINE: Unfit = "a value has nanoseconds, and PostgreSQL keeps only microseconds";
+const HAS_NANOSECONDS: EncodeError = "a value has nanoseconds, and PostgreSQL keeps only microseconds";
 
-fn array(values: &ArrayRef, item: &Type, element_oid: u32, element: &Wire) -> Result<Write> {
+fn array(values: &ArrayRef, item: &Type, element_oid: u32, element: &WireFormat) -> Result<WriteField> {
     let lists = values.as_list::<i32>();
     let offsets = lists.offsets().clone();
     let items = Encoder::new(lists.values(), item, element)?;
-    Ok(framed(move |row, out| {
+    Ok(length_prefixed(move |row, out| {
         let start = offsets[row];
         let end = offsets[row + 1];
-        // The server works out for itself whether there are NULLs, and that a length of 0 has no dimensions.
-        [1, 0, element_oid as i32, end - start, 1].into_iter().for_each(|word| put(word, out));
+        // The server detects NULLs itself, and treats a length of 0 as an array with no dimensions.
+        [1, 0, element_oid as i32, end - start, 1].into_iter().for_each(|word| put_i32(word, out));
         (start..end).try_for_each(|item| items.write(item as usize, out))
     }))
 }
 
-fn record(values: &ArrayRef, fields: &[(String, Type)], wires: &[(u32, Wire)]) -> Result<Write> {
+fn record(values: &ArrayRef, fields: &[(String, Type)], wires: &[(u32, WireFormat)]) -> Result<WriteField> {
     let members = values.as_struct().columns().iter().zip(fields).zip(wires);
     let members: Vec<_> = members
         .map(|((values, (_, ty)), (oid, wire))| Ok((*oid, Encoder::new(values, ty, wire)?)))
         .collect::<Result<_>>()?;
-    Ok(framed(move |row, out| {
-        put(members.len() as i32, out);
+    Ok(length_prefixed(move |row, out| {
+        put_i32(members.len() as i32, out);
         members.iter().try_for_each(|(oid, member)| {
-            put(*oid as i32, out);
+            put_i32(*oid as i32, out);
             member.write(row, out)
         })
     }))
 }
 
-fn interval(values: &ArrayRef, unit: Unit) -> Result<Write> {
+fn interval(values: &ArrayRef, unit: Unit) -> Result<WriteField> {
     let ticks = ticks(values)?;
     Ok(Box::new(move |row, out| {
         let nanoseconds = i128::from(ticks[row]) * i128::from(Unit::Nanosecond.per_second() / unit.per_second());
         let microseconds = i64::try_from(nanoseconds / 1000).map_err(|_| "a duration is outside PostgreSQL's range")?;
         if nanoseconds % 1000 != 0 {
-            return Err(TOO_FINE);
+            return Err(HAS_NANOSECONDS);
         }
         // Days and months follow, and are zero.
         field(&(u128::from(microseconds as u64) << 64).to_be_bytes(), out)

@@ -1,4 +1,4 @@
-//! Brings the large objects that copied rows refer to, under their own numbers.
+//! Copies the large objects that copied rows refer to, and keeps their OIDs.
 
 use std::pin::pin;
 
@@ -11,15 +11,15 @@ use veilflow_connectors::sql::quote;
 use veilflow_connectors::{Column, Error, Meaning, Mode, Result, Source};
 
 use crate::STAGING;
-use crate::blueprint::Blueprint;
 use crate::connect::Session;
 use crate::error::describe;
+use crate::load_plan::PostgresLoadPlan;
 use crate::names::quoted;
-use crate::survey::PostgresLoadPlan;
-use crate::target_state::Existing;
+use crate::schema_plan::SchemaPlan;
+use crate::target_state::ExistingTable;
 use crate::transfer::Transfer;
 
-const PIECE: &str = "(id int8, start int8, bytes bytea)";
+const PIECE_COLUMNS: &str = "(id int8, start int8, bytes bytea)";
 const PIECE_BYTES: usize = 256 << 10;
 
 /// The query behind [`Source::large_objects`]. An empty object has one piece too.
@@ -35,35 +35,37 @@ pub fn pieces(ids: &[u32]) -> String {
     )
 }
 
-fn columns(blueprint: &Blueprint) -> impl Iterator<Item = (usize, &Column)> {
-    let loads = blueprint.work.loads.iter().enumerate();
+fn columns(schema_plan: &SchemaPlan) -> impl Iterator<Item = (usize, &Column)> {
+    let loads = schema_plan.work.loads.iter().enumerate();
     loads.flat_map(|(index, load)| {
         load.carried().filter(|column| column.brings_large_objects()).map(move |column| (index, column))
     })
 }
 
-/// Copies them into the staging area.
-pub async fn fetch(session: &Session, blueprint: &Blueprint, source: &dyn Source) -> Result<()> {
+/// Copies the referenced large objects from the source into the staging area.
+pub async fn fetch(session: &Session, schema_plan: &SchemaPlan, source: &dyn Source) -> Result<()> {
     let select = |(load, column)| {
         format!(
             "SELECT {}::oid::int8 FROM {}",
-            quote(blueprint.held_name(load, column)),
-            quoted(&blueprint.holder(load))
+            quote(schema_plan.staged_column_name(load, column)),
+            quoted(&schema_plan.staged_table(load))
         )
     };
-    let Some(wanted) = columns(blueprint).map(select).reduce(|all, one| format!("{all} UNION ALL {one}")) else {
+    let Some(wanted) =
+        columns(schema_plan).map(select).reduce(|query_so_far, next| format!("{query_so_far} UNION ALL {next}"))
+    else {
         return Ok(());
     };
     let query = format!(
-        "DROP TABLE IF EXISTS {STAGING}.piece; CREATE UNLOGGED TABLE {STAGING}.piece {PIECE};
+        "DROP TABLE IF EXISTS {STAGING}.piece; CREATE UNLOGGED TABLE {STAGING}.piece {PIECE_COLUMNS};
          SELECT to_json(array(SELECT DISTINCT id FROM ({wanted}) own(id) WHERE id > 0))"
     );
     let ids: Vec<u32> = session.json(&query).await?;
     let sink = session.copy_in(&format!("COPY {STAGING}.piece FROM STDIN (FORMAT binary)")).await.map_err(describe)?;
     let mut writer = pin!(BinaryCopyInWriter::new(sink, &[Type::INT8, Type::INT8, Type::BYTEA]));
-    for some in ids.chunks(1000) {
+    for id_batch in ids.chunks(1000) {
         let Some(objects) = source.large_objects() else { break };
-        let mut batches = objects.read_pieces(some).await?;
+        let mut batches = objects.read_pieces(id_batch).await?;
         while let Some(batch) = batches.try_next().await? {
             let [ids, starts] = [0, 1].map(|column| batch.column(column).as_primitive::<Int64Type>());
             for row in 0..batch.num_rows() {
@@ -75,20 +77,20 @@ pub async fn fetch(session: &Session, blueprint: &Blueprint, source: &dyn Source
     writer.finish().await.map(drop).map_err(describe)
 }
 
-/// A query for the objects that are this run's to overwrite: those of the rows that it replaces, and of no others.
-async fn released(session: &Session, survey: &PostgresLoadPlan) -> Result<Option<String>> {
-    let blueprint = &survey.blueprint;
-    let tables = &survey.target_state.tables;
-    let of_table = |existing: &Existing| {
+/// A query for the objects that this run may overwrite: those that only the replaced rows refer to.
+async fn replaceable(session: &Session, load_plan: &PostgresLoadPlan) -> Result<Option<String>> {
+    let schema_plan = &load_plan.schema_plan;
+    let tables = &load_plan.target_state.tables;
+    let selects_for = |existing: &ExistingTable| {
         let columns = existing.table.columns.iter().filter(|column| column.meaning == Some(Meaning::LargeObject));
-        let select = |column: &Column| match blueprint.work.options.mode.adds() {
-            true => Transfer::new(blueprint, existing, true).unchanged_values(&column.name),
+        let select = |column: &Column| match schema_plan.work.options.mode.adds() {
+            true => Transfer::new(schema_plan, existing, true).unchanged_values(&column.name),
             false => Some(format!("SELECT {}::oid FROM {}", quote(&column.name), existing.rows())),
         };
         columns.filter_map(select).collect::<Vec<_>>()
     };
-    let ours: Vec<String> = tables.iter().flat_map(of_table).collect();
-    if ours.is_empty() {
+    let replaced: Vec<String> = tables.iter().flat_map(selects_for).collect();
+    if replaced.is_empty() {
         return Ok(None);
     }
     let oids: Vec<String> = tables.iter().map(|existing| existing.relation.oid.to_string()).collect();
@@ -103,43 +105,45 @@ async fn released(session: &Session, survey: &PostgresLoadPlan) -> Result<Option
     );
     let others: Vec<String> = session.json(&others).await?;
     let owned = "SELECT oid FROM pg_largeobject_metadata WHERE pg_has_role(lomowner, 'USAGE')";
-    Ok(Some(format!("({}) INTERSECT {owned}{}", ours.join(" UNION "), others.concat())))
+    Ok(Some(format!("({}) INTERSECT {owned}{}", replaced.join(" UNION "), others.concat())))
 }
 
-/// Comes before the target's own tables are filled.
-pub async fn publish(session: &Session, survey: &PostgresLoadPlan) -> Result<()> {
-    /// Removing an object takes a lock. Any more are emptied, and left for vacuumlo.
-    const MOST_TO_REMOVE: usize = 1000;
-    let released = released(session, survey).await?;
-    let mode = survey.blueprint.work.options.mode;
-    if released.is_none() && columns(&survey.blueprint).next().is_none() {
+/// Creates the staged large objects in the target. This must run before the existing tables are filled.
+pub async fn publish(session: &Session, load_plan: &PostgresLoadPlan) -> Result<()> {
+    /// Removing an object takes a lock. Objects beyond this limit are emptied, and left for vacuumlo.
+    const MAX_OBJECTS_TO_REMOVE: usize = 1000;
+    let replaceable = replaceable(session, load_plan).await?;
+    let mode = load_plan.schema_plan.work.options.mode;
+    if replaceable.is_none() && columns(&load_plan.schema_plan).next().is_none() {
         return Ok(());
     }
     let pieces = format!("{STAGING}.piece");
     let old = format!("{STAGING}.released");
-    let released = released.unwrap_or("SELECT 0::oid WHERE false".into());
+    let replaceable = replaceable.unwrap_or("SELECT 0::oid WHERE false".into());
     session
         .run(&format!(
-            "CREATE UNLOGGED TABLE IF NOT EXISTS {pieces} {PIECE}; CREATE UNLOGGED TABLE {old} (id) AS {released}"
+            "CREATE UNLOGGED TABLE IF NOT EXISTS {pieces} {PIECE_COLUMNS}; \
+             CREATE UNLOGGED TABLE {old} (id) AS {replaceable}"
         ))
         .await?;
-    let is_there = "id IN (SELECT oid::int8 FROM pg_largeobject_metadata)";
-    let is_foreign = format!("{is_there} AND NOT EXISTS (SELECT FROM {old} WHERE released.id = piece.id::oid)");
-    let differs = format!("CASE WHEN {is_foreign} THEN lo_get(id::oid, start, {PIECE_BYTES}) <> bytes END");
-    if session.change(&format!("SELECT FROM {pieces} WHERE {differs} LIMIT 1")).await? > 0 {
-        let message = "the target has another large object under the number of one that is to be copied";
+    let exists = "id IN (SELECT oid::int8 FROM pg_largeobject_metadata)";
+    let is_unrelated = format!("{exists} AND NOT EXISTS (SELECT FROM {old} WHERE released.id = piece.id::oid)");
+    let differs = format!("CASE WHEN {is_unrelated} THEN lo_get(id::oid, start, {PIECE_BYTES}) <> bytes END");
+    if session.execute_on_values(&format!("SELECT FROM {pieces} WHERE {differs} LIMIT 1")).await? > 0 {
+        let message = "the target has another large object with the same OID as one that is to be copied";
         return Err(Error::new(message, "remove the unused ones with vacuumlo, or exclude the column"));
     }
-    let is_brought = format!("EXISTS (SELECT FROM {pieces} WHERE piece.id::oid = released.id)");
+    let is_copied = format!("EXISTS (SELECT FROM {pieces} WHERE piece.id::oid = released.id)");
     let statements = [
-        format!("DELETE FROM {pieces} WHERE {}", if mode == Mode::Append { is_there } else { &is_foreign }),
-        format!("DELETE FROM {old} WHERE {} AND NOT {is_brought}", mode.adds()),
-        // 131072 opens for writing.
+        format!("DELETE FROM {pieces} WHERE {}", if mode == Mode::Append { exists } else { &is_unrelated }),
+        format!("DELETE FROM {old} WHERE {} AND NOT {is_copied}", mode.adds()),
+        // 131072 is INV_WRITE, which opens the object for writing.
         format!("SELECT count(lo_truncate(own, 0) + lo_close(own)) FROM {old}, lo_open(id, 131072) own"),
         format!(
-            "SELECT count(lo_unlink(id)) FROM (SELECT id FROM {old} WHERE NOT {is_brought} LIMIT {MOST_TO_REMOVE}) gone"
+            "SELECT count(lo_unlink(id)) \
+             FROM (SELECT id FROM {old} WHERE NOT {is_copied} LIMIT {MAX_OBJECTS_TO_REMOVE}) gone"
         ),
-        format!("SELECT count(lo_create(id::oid)) FROM {pieces} WHERE start = 0 AND NOT {is_there}"),
+        format!("SELECT count(lo_create(id::oid)) FROM {pieces} WHERE start = 0 AND NOT {exists}"),
         format!("SELECT count(lo_put(id::oid, start, bytes)::text) FROM {pieces}"),
     ];
     session.run_all(statements.map(|sql| ("copy the large objects".into(), sql)).into()).await

@@ -1,6 +1,7 @@
-//! PostgreSQL 14 and later, by binary COPY both ways.
+//! The connector for PostgreSQL 14 and later. It reads and writes rows with binary COPY.
 
-mod blueprint;
+mod assignments;
+mod bookkeeping;
 mod catalog;
 mod connect;
 mod create;
@@ -10,25 +11,24 @@ mod definitions;
 mod editor;
 mod encode;
 mod error;
-mod extent;
 mod fill;
 mod large_objects;
-mod ledger;
+mod load_plan;
 mod locks;
 mod log;
-mod meter;
-mod moves;
 mod names;
 mod numeric;
 mod orphans;
 mod pgoutput;
 mod publish;
+mod read_limit;
 mod reader;
+mod schema_plan;
 mod sequences;
 mod settings;
 mod source;
 mod staging;
-mod survey;
+mod storage;
 mod target;
 mod target_state;
 mod tls;
@@ -47,10 +47,11 @@ use veilflow_connectors::{Budget, Connector, Endpoint, Result, Source, TableName
 
 const SYSTEM: &str = "postgres";
 const DEFAULT_SCHEMA: &str = "public";
-/// This schema has the journal of a run and its inboxes. Numbered ones beside it have all that is new.
+/// The schema that holds a run's journal and inboxes. An inbox is a table that stages the rows for an existing target
+/// table. New objects are staged in schemas that have this name and a number as a suffix.
 const STAGING: &str = "_veilflow_staging";
 const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
-/// PostgreSQL counts from 2000, and Arrow from 1970.
+/// PostgreSQL's epoch is 2000-01-01, and Arrow's is 1970-01-01.
 const EPOCH_DAYS: i32 = 10_957;
 const EPOCH_MICROSECONDS: i64 = EPOCH_DAYS as i64 * 86_400_000_000;
 
@@ -94,7 +95,7 @@ impl Endpoint for Settings {
 
     async fn open_log(&self, task: &str) -> Result<Box<dyn veilflow_connectors::ChangeLog>> {
         let (server, session) = Server::find(self).await?;
-        Ok(Box::new(log::Slot::new(server.replication(task), session)))
+        Ok(Box::new(log::ReplicationSlot::new(server.replication(task), session)))
     }
 
     async fn open_editor(&self) -> Result<Box<dyn veilflow_connectors::Editor>> {

@@ -1,4 +1,4 @@
-//! A logical replication slot and its publication.
+//! Reads changes from a logical replication slot, and manages the slot and its publication.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -9,28 +9,29 @@ use veilflow_connectors::sql::{literal, quote};
 use veilflow_connectors::{ChangeLog, Concern, Error, Result, Source, Table, Touched, Watched};
 
 use crate::connect::Session;
-use crate::pgoutput::Relations;
+use crate::pgoutput::RelationCache;
 use crate::{EPOCH_MICROSECONDS, qualified};
 
-/// The keys of changes that no snapshot has seen yet take at most so much.
-const WAITING_BYTES: usize = 16 << 20;
+/// The memory limit for the keys of changes that no snapshot has seen yet.
+const MAX_PENDING_BYTES: usize = 16 << 20;
 
-pub struct Slot {
+pub struct ReplicationSlot {
     config: ReplicationConfig,
     session: Session,
     client: Option<ReplicationClient>,
-    relations: Relations,
-    /// Where the last transaction that has been read ends.
+    relations: RelationCache,
+    /// The end of the last transaction that was read.
     end: Lsn,
-    /// The changes that have been read, but that the last snapshot did not see; their transactions; and where the
-    /// one before those ends.
-    waiting: Option<(Touched, Vec<u32>, Lsn)>,
-    /// Set inside a transaction: its id, and when it was committed.
-    open: Option<(u32, i64)>,
+    /// The changes that were read but were not visible to the last snapshot, the ids of their transactions, and the end
+    /// of the transaction before them.
+    pending: Option<(Touched, Vec<u32>, Lsn)>,
+    /// The id and the commit time of the transaction that is being read.
+    open_transaction: Option<(u32, i64)>,
 }
 
-/// `xmin:xmax:running,running`. The log has only the low 32 bits of each.
-fn sees(snapshot: &str) -> impl Fn(u32) -> bool + use<> {
+/// Returns a test of whether a transaction is visible to a snapshot, which has the form `xmin:xmax:running,running`.
+/// The log has only the low 32 bits of each transaction id.
+fn visibility_test(snapshot: &str) -> impl Fn(u32) -> bool + use<> {
     let ids: Vec<u32> =
         snapshot.split([':', ',']).filter_map(|id| id.parse::<u64>().ok()).map(|id| id as u32).collect();
     let next = ids.get(1).copied().unwrap_or(0);
@@ -38,54 +39,57 @@ fn sees(snapshot: &str) -> impl Fn(u32) -> bool + use<> {
     move |id| (id.wrapping_sub(next) as i32) < 0 && !running.contains(&id)
 }
 
-fn failed(error: PgWireError) -> Error {
+fn describe_stream_error(error: PgWireError) -> Error {
     let error = Error::new(
         format!("the stream of changes failed: {error}"),
         "check the server's log, and the role's REPLICATION right",
     );
     // The last session of a replicator that was killed may still hold the slot.
-    let is_passing = ["io error", "is active", "terminating", "shutting down", "starting up", "eof"];
-    if is_passing.iter().any(|phrase| error.message.to_lowercase().contains(phrase)) {
+    let transient_phrases = ["io error", "is active", "terminating", "shutting down", "starting up", "eof"];
+    if transient_phrases.iter().any(|phrase| error.message.to_lowercase().contains(phrase)) {
         error.transient()
     } else {
         error
     }
 }
 
-impl Slot {
+impl ReplicationSlot {
     pub fn new(config: ReplicationConfig, session: Session) -> Self {
         Self {
             config,
             session,
             client: None,
-            relations: Relations::default(),
+            relations: RelationCache::default(),
             end: Lsn::ZERO,
-            waiting: None,
-            open: None,
+            pending: None,
+            open_transaction: None,
         }
     }
 
-    /// Takes in one event, and returns the text of a marker. Without `now`, no snapshot sees its changes.
-    fn take(
+    /// Handles one event, and returns its content if it is a marker. Changes go to `visible` if its snapshot sees them,
+    /// and are otherwise kept as pending.
+    fn handle_event(
         &mut self,
         event: ReplicationEvent,
         watched: &[Watched],
-        now: Option<(&mut Touched, &dyn Fn(u32) -> bool)>,
+        visible: Option<(&mut Touched, &dyn Fn(u32) -> bool)>,
     ) -> Result<Option<bytes::Bytes>> {
         match event {
-            ReplicationEvent::Begin { xid, commit_time_micros, .. } => self.open = Some((xid, commit_time_micros)),
-            ReplicationEvent::Commit { end_lsn, .. } => (self.open, self.end) = (None, end_lsn),
+            ReplicationEvent::Begin { xid, commit_time_micros, .. } => {
+                self.open_transaction = Some((xid, commit_time_micros))
+            }
+            ReplicationEvent::Commit { end_lsn, .. } => (self.open_transaction, self.end) = (None, end_lsn),
             ReplicationEvent::Message { prefix, content, .. } if prefix == self.config.slot => {
                 return Ok(Some(content));
             }
             ReplicationEvent::XLogData { data, .. } => {
-                let (id, committed) = self.open.unwrap_or_default();
-                let touched = match now.filter(|(_, sees)| sees(id)) {
-                    Some((now, _)) => now,
+                let (id, committed) = self.open_transaction.unwrap_or_default();
+                let touched = match visible.filter(|(_, is_visible)| is_visible(id)) {
+                    Some((visible, _)) => visible,
                     None => {
-                        let fresh =
-                            || (Touched { bytes_left: WAITING_BYTES, ..Touched::default() }, Vec::new(), self.end);
-                        let (touched, ids, _) = self.waiting.get_or_insert_with(fresh);
+                        let empty =
+                            || (Touched { bytes_left: MAX_PENDING_BYTES, ..Touched::default() }, Vec::new(), self.end);
+                        let (touched, ids, _) = self.pending.get_or_insert_with(empty);
                         ids.extend((ids.last() != Some(&id)).then_some(id));
                         touched
                     }
@@ -101,13 +105,13 @@ impl Slot {
         Ok(None)
     }
 
-    async fn next(&mut self) -> Result<ReplicationEvent> {
+    async fn next_event(&mut self) -> Result<ReplicationEvent> {
         let ended = || Error::new("the server ended the stream of changes", "check its log").transient();
-        self.client.as_mut().ok_or_else(ended)?.recv().await.map_err(failed)?.ok_or_else(ended)
+        self.client.as_mut().ok_or_else(ended)?.recv().await.map_err(describe_stream_error)?.ok_or_else(ended)
     }
 
-    /// A transaction that is running may have changed a table before the publication had it.
-    async fn outwait_transactions(&self) -> Result<()> {
+    /// Waits for the running transactions, which may have changed a table before it was added to the publication.
+    async fn wait_for_transactions(&self) -> Result<()> {
         let running: Vec<String> = self.session.json("SELECT to_json(array(SELECT backend_xid::text FROM pg_stat_activity
             WHERE datname = current_database() AND backend_xid IS NOT NULL UNION SELECT transaction::text FROM pg_prepared_xacts
             WHERE database = current_database()))").await?;
@@ -130,10 +134,10 @@ fn oids(tables: &[&Table]) -> String {
 }
 
 #[async_trait]
-impl ChangeLog for Slot {
+impl ChangeLog for ReplicationSlot {
     async fn check(&mut self) -> Result<Vec<Concern>> {
         let slot = literal(&self.config.slot);
-        let facts: [bool; 5] = (self.session)
+        let checks: [bool; 5] = (self.session)
             .json(&format!(
                 "SELECT json_build_array(current_setting('wal_level') = 'logical', NOT pg_is_in_recovery(),
                     rolsuper OR rolreplication OR EXISTS (SELECT FROM pg_roles WHERE rolname = 'rds_replication' AND pg_has_role(oid, 'USAGE')),
@@ -142,17 +146,17 @@ impl ChangeLog for Slot {
                  FROM pg_roles WHERE rolname = current_user"
             ))
             .await?;
-        let faults = [
+        let problems = [
             ("the source's `wal_level` is not `logical`", "set it, and restart the server"),
             ("the source is a standby", "replicate from the primary"),
             ("the source's role may not read the log", "run ALTER ROLE ... REPLICATION"),
-            ("the source's role may not make a publication", "grant it CREATE on the database"),
+            ("the source's role may not create a publication", "grant it CREATE on the database"),
             ("the source has no replication slot to spare", "drop one, or raise `max_replication_slots`"),
         ];
-        Ok(facts
+        Ok(checks
             .into_iter()
-            .zip(faults)
-            .filter(|(is_so, _)| !is_so)
+            .zip(problems)
+            .filter(|(passed, _)| !passed)
             .map(|(_, (message, help))| Concern::error(message, help))
             .collect())
     }
@@ -167,14 +171,14 @@ impl ChangeLog for Slot {
              LEFT JOIN pg_class c ON c.oid = ANY (t.id || array(SELECT relid::oid FROM pg_partition_tree(t.id))) GROUP BY place ORDER BY place))",
             oids(tables)
         );
-        let facts: Vec<[Option<bool>; 3]> = self.session.json(&query).await?;
-        let obstacle = |(table, facts): (&&Table, [Option<bool>; 3])| {
-            let (why, help) = match facts {
+        let checks: Vec<[Option<bool>; 3]> = self.session.json(&query).await?;
+        let obstacle = |(table, checks): (&&Table, [Option<bool>; 3])| {
+            let (problem, help) = match checks {
                 [Some(false), ..] => ("is a view or is unlogged, and so has no changes in the log", "skip it".into()),
                 [_, Some(false), _] => {
                     ("belongs to another role, and so cannot be published", "replicate as its owner".into())
                 }
-                // Its UPDATEs and DELETEs would fail once it was published.
+                // UPDATE and DELETE on such a table would fail once it was published.
                 [.., Some(false)] => (
                     "has no replica identity",
                     format!(
@@ -184,72 +188,72 @@ impl ChangeLog for Slot {
                 ),
                 _ => return None,
             };
-            Some(Concern::error(format!("{} {why}", table.name), help))
+            Some(Concern::error(format!("{} {problem}", table.name), help))
         };
-        Ok(tables.iter().zip(facts).map(obstacle).collect())
+        Ok(tables.iter().zip(checks).map(obstacle).collect())
     }
 
     async fn attach(&mut self, position: Option<&str>) -> Result<Option<String>> {
         let name = literal(&self.config.slot);
-        // A slot that has gone past the position has dropped changes that the target lacks.
-        let is_kept = format!(
+        // A slot that has advanced past the position has discarded changes that the target lacks.
+        let is_usable = format!(
             "SELECT to_json(EXISTS (SELECT FROM pg_replication_slots, pg_publication WHERE slot_name = {name} AND pubname = {name}
              AND database = current_database() AND wal_status <> 'lost' AND confirmed_flush_lsn <= {}))",
             literal(position.unwrap_or("0/0"))
         );
-        let mut fresh = None;
-        if !self.session.json::<bool>(&is_kept).await? {
+        let mut new_position = None;
+        if !self.session.json::<bool>(&is_usable).await? {
             self.remove().await?;
             self.session
                 .run(&format!("CREATE PUBLICATION {} WITH (publish_via_partition_root)", quote(&self.config.slot)))
                 .await?;
             let create = format!("SELECT to_json(lsn) FROM pg_create_logical_replication_slot({name}, 'pgoutput')");
-            fresh = Some(self.session.json::<String>(&create).await?);
+            new_position = Some(self.session.json::<String>(&create).await?);
         }
-        self.end = fresh.as_deref().or(position).unwrap_or_default().parse().map_err(Error::internal)?;
+        self.end = new_position.as_deref().or(position).unwrap_or_default().parse().map_err(Error::internal)?;
         self.config.start_lsn = self.end;
-        let mut client = ReplicationClient::connect(self.config.clone()).await.map_err(failed)?;
-        client.wait_started().await.map_err(failed)?;
+        let mut client = ReplicationClient::connect(self.config.clone()).await.map_err(describe_stream_error)?;
+        client.wait_started().await.map_err(describe_stream_error)?;
         self.client = Some(client);
-        Ok(fresh)
+        Ok(new_position)
     }
 
     async fn cover(&mut self, tables: &[&Table]) -> Result<bool> {
         let name = &self.config.slot;
         let wanted = oids(tables);
-        let has = format!(
+        let published = format!(
             "SELECT prrelid FROM pg_publication_rel, pg_publication p WHERE prpubid = p.oid AND pubname = {}",
             literal(name)
         );
         let names = |set: String| {
             format!("(SELECT string_agg('ONLY ' || oid::regclass, ', ') FROM pg_class WHERE oid IN ({set}))")
         };
-        let new = names(format!("SELECT unnest({wanted}) EXCEPT {has}"));
-        let old = names(format!("{has} EXCEPT SELECT unnest({wanted})"));
+        let new = names(format!("SELECT unnest({wanted}) EXCEPT {published}"));
+        let old = names(format!("{published} EXCEPT SELECT unnest({wanted})"));
         let (new, old): (Option<String>, Option<String>) =
             self.session.json(&format!("SELECT json_build_array({new}, {old})")).await?;
-        for (verb, list) in
-            [("DROP", &old), ("ADD", &new)].into_iter().filter_map(|(verb, list)| Some((verb, list.as_ref()?)))
+        for (action, list) in
+            [("DROP", &old), ("ADD", &new)].into_iter().filter_map(|(action, list)| Some((action, list.as_ref()?)))
         {
             // A table may have been renamed or dropped since it was looked up.
             self.session
-                .run(&format!("ALTER PUBLICATION {} {verb} TABLE {list}", quote(name)))
+                .run(&format!("ALTER PUBLICATION {} {action} TABLE {list}", quote(name)))
                 .await
                 .map_err(Error::transient)?;
         }
         if new.is_some() {
-            self.outwait_transactions().await?;
+            self.wait_for_transactions().await?;
         }
         Ok(new.is_some())
     }
 
-    async fn wait(&mut self, watched: &[Watched], most: Duration) -> Result<()> {
-        let deadline = tokio::time::Instant::now() + most;
-        self.relations.forget_keys();
-        while self.waiting.is_none()
-            && let Ok(event) = tokio::time::timeout_at(deadline, self.next()).await
+    async fn wait(&mut self, watched: &[Watched], max_wait: Duration) -> Result<()> {
+        let deadline = tokio::time::Instant::now() + max_wait;
+        self.relations.clear_key_cache();
+        while self.pending.is_none()
+            && let Ok(event) = tokio::time::timeout_at(deadline, self.next_event()).await
         {
-            self.take(event?, watched, None)?;
+            self.handle_event(event?, watched, None)?;
         }
         Ok(())
     }
@@ -260,24 +264,25 @@ impl ChangeLog for Slot {
         watched: &[Watched],
         touched: &mut Touched,
     ) -> Result<Option<String>> {
-        let sees = sees(source.replica_source().map_or("", |source| source.visibility()));
-        // A transaction is in the log a moment before snapshots see it.
-        if self.waiting.iter().flat_map(|(_, ids, _)| ids).any(|&id| !sees(id)) {
+        let is_visible = visibility_test(source.replica_source().map_or("", |source| source.visibility()));
+        // A transaction appears in the log shortly before it is visible to snapshots.
+        if self.pending.iter().flat_map(|(_, ids, _)| ids).any(|&id| !is_visible(id)) {
             return Ok(None);
         }
-        self.waiting.take().into_iter().for_each(|(waiting, ..)| touched.take_in(waiting));
-        // All that the snapshot sees was committed before this is.
+        self.pending.take().into_iter().for_each(|(pending, ..)| touched.take_in(pending));
+        // Every transaction that the snapshot sees was committed before this marker.
         let marker = veilflow_connectors::run_id()?;
         let emit = format!("SELECT pg_logical_emit_message(true, {}, '{marker}')", literal(&self.config.slot));
         self.session.run(&format!("SET synchronous_commit = local; {emit}")).await?;
-        self.relations.forget_keys();
-        let mut has_passed = false;
-        while !has_passed || self.open.is_some() {
-            let event = self.next().await?;
-            has_passed |=
-                self.take(event, watched, Some((touched, &sees)))?.is_some_and(|seen_marker| seen_marker == marker);
+        self.relations.clear_key_cache();
+        let mut has_seen_marker = false;
+        while !has_seen_marker || self.open_transaction.is_some() {
+            let event = self.next_event().await?;
+            has_seen_marker |= self
+                .handle_event(event, watched, Some((touched, &is_visible)))?
+                .is_some_and(|seen_marker| seen_marker == marker);
         }
-        Ok(Some(self.waiting.as_ref().map_or(self.end, |(.., before)| *before).to_string()))
+        Ok(Some(self.pending.as_ref().map_or(self.end, |(.., before)| *before).to_string()))
     }
 
     fn confirm(&mut self, position: &str) {

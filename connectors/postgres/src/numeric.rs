@@ -1,4 +1,4 @@
-//! The binary form of `numeric`: a count, a weight, a sign and a display scale, then digits in base 10,000.
+//! Converts the binary format of `numeric`: a count, a weight, a sign and a display scale, then base-10,000 digits.
 
 use std::io::Write;
 
@@ -69,7 +69,7 @@ fn header(groups: usize, fraction_groups: usize, sign: u16, scale: usize, out: &
 
 #[inline]
 pub fn from_unscaled(value: i128, scale: u8, out: &mut Vec<u8>) {
-    /// Takes the last `digits` digits off. Most values fit in 64 bits, where dividing is far cheaper.
+    /// Divides `rest` by `unit`, and returns the remainder. Most values fit in 64 bits, where division is far cheaper.
     #[inline(always)]
     fn pop(rest: &mut u128, unit: u64) -> u16 {
         let (quotient, remainder) = match u64::try_from(*rest) {

@@ -1,31 +1,33 @@
-//! A foreign key may be valid in the source's catalog and broken by its rows, as after a load with triggers off.
+//! Handles foreign keys that the source's own rows violate.
+//!
+//! The source's catalog may list such a key as valid, for example after a load with triggers disabled.
 
 use futures::TryStreamExt;
 use veilflow_connectors::sql::quote;
 use veilflow_connectors::{Concern, Definition, Error, ErrorKind, Link, Result, Source, Table, Toward};
 
-use crate::blueprint::Blueprint;
 use crate::connect::Session;
 use crate::create::try_foreign_key;
 use crate::names::quoted;
+use crate::schema_plan::SchemaPlan;
 
-/// Adds a key that the copy's rows break as NOT VALID, if the source's break it too. Else it fails with `error`.
-pub async fn excuse(
+/// Adds a foreign key as NOT VALID if both the copy's and the source's rows violate it. Otherwise returns `error`.
+pub async fn allow_source_orphans(
     session: &Session,
-    blueprint: &Blueprint,
+    schema_plan: &SchemaPlan,
     source: &dyn Source,
     key: &Definition,
     error: Error,
 ) -> Result<Option<Concern>> {
-    let place = key.owner.as_ref().and_then(|id| blueprint.staged.place_of(id));
-    let Some(place) = place.filter(|_| error.kind == ErrorKind::MissingParent) else { return Err(error) };
+    let table = key.owner.as_ref().and_then(|id| schema_plan.staged.name_of(id));
+    let Some(table) = table.filter(|_| error.kind == ErrorKind::MissingParent) else { return Err(error) };
     if !source_has_orphans(source, key).await? {
         return Err(error);
     }
     session
-        .run(&format!("BEGIN; ALTER TABLE {} DROP CONSTRAINT IF EXISTS {}", quoted(place), quote(&key.name)))
+        .run(&format!("BEGIN; ALTER TABLE {} DROP CONSTRAINT IF EXISTS {}", quoted(table), quote(&key.name)))
         .await?;
-    let warning = try_foreign_key(session, blueprint, key).await?;
+    let warning = try_foreign_key(session, schema_plan, key).await?;
     session.run("COMMIT").await.map(|()| warning)
 }
 
@@ -45,7 +47,7 @@ async fn source_has_orphans(source: &dyn Source, key: &Definition) -> Result<boo
         })
     };
     let Some(link) = link() else { return Ok(false) };
-    // An archive has just the rows of its source, with a parent for each that had one.
+    // An archive contains the parent of every row that had one, so its orphans were orphans in its source too.
     let Some(finder) = source.finder() else { return Ok(source.archive().is_some()) };
     let pairs = finder.follow(&link, Toward::Parents, None, false).await?;
     pairs.try_any(|batch| std::future::ready(batch.column(1).null_count() > 0)).await

@@ -1,19 +1,20 @@
-//! Takes the keys out of the messages of `pgoutput`, protocol version 1.
+//! Extracts the keys of changed rows from `pgoutput` messages, protocol version 1.
 
 use std::collections::HashMap;
 
 use bytes::Buf;
 use veilflow_connectors::{Touched, Watched};
 
-/// A table's serial, and the places of its key if the log has it.
-type Keyed = (u64, Option<Vec<usize>>);
+/// A watched table's serial number, and the positions of its key columns if the log contains them.
+type WatchedKey = (u64, Option<Vec<usize>>);
 
-/// By OID: each column's name, and whether it is part of the replica identity.
+/// The tables that the stream has described, by OID.
 #[derive(Default)]
-pub struct Relations {
+pub struct RelationCache {
+    /// Each column's name, and whether it is part of the replica identity.
     columns: HashMap<u32, Vec<(String, bool)>>,
-    /// For the tables that have come up, if they are watched.
-    keys: HashMap<u32, Option<Keyed>>,
+    /// The key of each table seen so far, or `None` if the table is not watched.
+    keys: HashMap<u32, Option<WatchedKey>>,
     text: String,
 }
 
@@ -22,7 +23,7 @@ fn name<'a>(input: &mut &'a [u8]) -> Option<&'a str> {
     str::from_utf8(&text[..text.len() - 1]).ok()
 }
 
-/// `None` stands for NULL, and for a value that is left out as it has not changed.
+/// A cell is `None` if it is NULL, or if it is omitted because it has not changed.
 fn tuple<'a>(input: &mut &'a [u8]) -> Option<Vec<Option<&'a [u8]>>> {
     let cell = |input: &mut &'a [u8]| match input.try_get_u8().ok()? {
         b't' => input.try_get_u32().ok().and_then(|length| input.split_off(..length as usize)).map(Some),
@@ -31,9 +32,9 @@ fn tuple<'a>(input: &mut &'a [u8]) -> Option<Vec<Option<&'a [u8]>>> {
     (0..input.try_get_u16().ok()?).map(|_| cell(input)).collect()
 }
 
-impl Relations {
-    /// To be called when the watched tables may have changed.
-    pub fn forget_keys(&mut self) {
+impl RelationCache {
+    /// Call this when the watched tables may have changed.
+    pub fn clear_key_cache(&mut self) {
         self.keys.clear();
     }
 
@@ -41,18 +42,21 @@ impl Relations {
         self.keys.entry(oid).or_insert_with(|| {
             let table = watched.iter().find(|table| table.id == Some(oid))?;
             let columns = self.columns.get(&oid);
-            let place = |name: &String| columns?.iter().position(|column| column.0 == *name && column.1);
-            let places = table.key.iter().map(|(_, column)| place(&column.name)).collect::<Option<Vec<_>>>();
-            Some((table.serial, places.filter(|places| !places.is_empty())))
+            let position = |name: &String| columns?.iter().position(|column| column.0 == *name && column.1);
+            let positions = table.key.iter().map(|(_, column)| position(&column.name)).collect::<Option<Vec<_>>>();
+            Some((table.serial, positions.filter(|positions| !positions.is_empty())))
         })
     }
 
-    /// `None` if the message is not whole.
+    /// Returns `None` if the message is truncated.
     pub fn read(&mut self, mut message: &[u8], watched: &[Watched], touched: &mut Touched) -> Option<()> {
         let input = &mut message;
         match input.try_get_u8().ok()? {
             b'R' => {
-                let (oid, _, _, _) = (input.try_get_u32().ok()?, name(input)?, name(input)?, input.try_get_u8().ok()?);
+                let oid = input.try_get_u32().ok()?;
+                let _schema = name(input)?;
+                let _table = name(input)?;
+                let _replica_identity = input.try_get_u8().ok()?;
                 let column = |input: &mut &[u8]| {
                     let flags = input.try_get_u8().ok()?;
                     let name = name(input)?.to_owned();
@@ -63,7 +67,8 @@ impl Relations {
                 self.keys.remove(&oid);
             }
             b'T' => {
-                let (count, _) = (input.try_get_u32().ok()?, input.try_get_u8().ok()?);
+                let count = input.try_get_u32().ok()?;
+                let _options = input.try_get_u8().ok()?;
                 for _ in 0..count {
                     if let Some((serial, _)) = self.key(input.try_get_u32().ok()?, watched) {
                         touched.add(*serial, None);
@@ -74,17 +79,18 @@ impl Relations {
             b'I' | b'U' | b'D' => {
                 let oid = input.try_get_u32().ok()?;
                 let mut text = std::mem::take(&mut self.text);
-                let Some((serial, places)) = self.key(oid, watched) else { return Some(()) };
+                let Some((serial, positions)) = self.key(oid, watched) else { return Some(()) };
                 touched.changes += 1;
                 // The old row, the new one, or both.
                 while input.try_get_u8().is_ok() {
                     let cells = tuple(input)?;
                     text.clear();
-                    let mut add = |&place: &usize| {
-                        str::from_utf8((*cells.get(place)?)?).ok().map(|cell| text.extend([cell, "\0"]))
+                    let mut add = |&position: &usize| {
+                        str::from_utf8((*cells.get(position)?)?).ok().map(|cell| text.extend([cell, "\0"]))
                     };
-                    let is_whole = places.as_ref().and_then(|places| places.iter().try_for_each(&mut add)).is_some();
-                    touched.add(*serial, text.strip_suffix('\0').filter(|_| is_whole));
+                    let has_full_key =
+                        positions.as_ref().and_then(|positions| positions.iter().try_for_each(&mut add)).is_some();
+                    touched.add(*serial, text.strip_suffix('\0').filter(|_| has_full_key));
                 }
                 self.text = text;
             }
@@ -103,7 +109,7 @@ mod tests {
     #[test]
     fn an_update_gives_both_keys_and_a_cut_message_is_noticed() {
         let watched = [Watched { id: Some(7), key: vec![(0, Column::new("k", Type::TEXT))], ..Watched::default() }];
-        let mut relations = Relations::default();
+        let mut relations = RelationCache::default();
         let mut touched = Touched { bytes_left: 1000, ..Touched::default() };
         let relation = b"R\0\0\0\x07s\0t\0d\0\x02\0v\0\0\0\0\0\0\0\0\0\x01k\0\0\0\0\0\0\0\0\0";
         let update = b"U\0\0\0\x07K\0\x02nt\0\0\0\x01aN\0\x02ut\0\0\0\x01b";

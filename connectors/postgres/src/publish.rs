@@ -1,68 +1,66 @@
-//! The one transaction that commits a run: it fills the target's own tables, and moves the new ones into place.
+//! Commits a run in one transaction, which fills the existing tables and moves the new ones into place.
 
 use std::collections::HashSet;
 
 use veilflow_connectors::sql::{literal, quote};
 use veilflow_connectors::{Committed, Concern, Definition, Kind, Result};
 
-use crate::blueprint::{Blueprint, Phase, place_of};
-use crate::connect::{AS_A_CLIENT, Session};
-use crate::create::{
-    FIND_EXTENSIONS, Steps, attempt, {self},
-};
-use crate::fill::Filler;
+use crate::connect::{RESET_TO_CLIENT_DEFAULTS, Session};
+use crate::create::{self, ADD_EXTENSION_SCHEMAS, Steps, try_in_savepoint};
+use crate::fill::TableFiller;
+use crate::load_plan::PostgresLoadPlan;
 use crate::names::{has_text_body, quoted, with_search_path};
-use crate::survey::PostgresLoadPlan;
-use crate::{STAGING, large_objects, ledger, sequences};
+use crate::schema_plan::{Phase, SchemaPlan, target_name};
+use crate::{STAGING, bookkeeping, large_objects, sequences};
 
-/// Holds a table while it gets a new name, where no other is in its way.
-const TRANSIT: &str = "_veilflow_staging_0";
+/// The schema in which a table is renamed, where its new name cannot clash with another table's.
+const RENAME_SCHEMA: &str = "_veilflow_staging_0";
 
-/// `rows` has the number of each load.
+/// `rows` has the row count of each load.
 pub async fn publish(
     session: &Session,
-    spare: &Session,
-    survey: &PostgresLoadPlan,
+    inbox_reader: &Session,
+    load_plan: &PostgresLoadPlan,
     rows: &[u64],
     is_resumed: bool,
 ) -> Result<Committed> {
-    let blueprint = &survey.blueprint;
+    let schema_plan = &load_plan.schema_plan;
     let mut failed = HashSet::new();
-    let work = &blueprint.work;
-    session.run(&format!("SET search_path = {}''; {FIND_EXTENSIONS}", blueprint.search_path())).await?;
-    let mut warnings = create::in_commit(session, blueprint, Phase::Commit, &mut failed).await?;
+    let work = &schema_plan.work;
+    session.run(&format!("SET search_path = {}''; {ADD_EXTENSION_SCHEMAS}", schema_plan.search_path())).await?;
+    let mut warnings = create::create_in_commit(session, schema_plan, Phase::Commit, &mut failed).await?;
 
-    let filler = Filler::new(survey, spare, rows);
-    filler.take_hold(session).await?;
-    large_objects::publish(session, survey).await?;
+    let filler = TableFiller::new(load_plan, inbox_reader, rows);
+    filler.lock_and_disable_triggers(session).await?;
+    large_objects::publish(session, load_plan).await?;
     let mut tallies: Vec<_> = rows.iter().map(|&rows| work.options.mode.tally(rows, 0)).collect();
     filler.fill(session, &mut tallies).await?;
-    warnings.extend(create::in_commit(session, blueprint, Phase::Filled, &mut failed).await?);
-    warnings.extend(inherit_from_existing(session, blueprint).await?);
+    warnings.extend(create::create_in_commit(session, schema_plan, Phase::Filled, &mut failed).await?);
+    warnings.extend(inherit_from_existing(session, schema_plan).await?);
 
     session.run("SET search_path = ''").await?;
-    move_into_place(session, blueprint, &mut warnings).await?;
-    let functions = blueprint
+    move_into_place(session, schema_plan, &mut warnings).await?;
+    let functions = schema_plan
         .definitions
         .iter()
-        .filter(|definition| has_text_body(definition) && blueprint.creates(&definition.id));
-    session.run_all(published_steps(blueprint, functions)).await?;
-    warnings.extend(sequences::settle(session, survey, is_resumed).await?);
-    // A name with no schema must mean our table, and not one that the target has elsewhere.
-    let own_schema =
+        .filter(|definition| has_text_body(definition) && schema_plan.creates(&definition.id));
+    session.run_all(published_steps(schema_plan, functions)).await?;
+    warnings.extend(sequences::advance(session, load_plan, is_resumed).await?);
+    // An unqualified name must resolve to the copied table, not to a table in another schema of the target.
+    let schema_prefix =
         work.options.schema.iter().map(|schema| literal(&(quote(schema) + ",")) + " || ").collect::<String>();
-    let usual_path =
-        format!("SELECT set_config('search_path', rtrim({own_schema}current_setting('search_path'), ','), false)");
-    session.run(&format!("{AS_A_CLIENT}; {usual_path}; {FIND_EXTENSIONS}")).await?;
-    warnings.extend(refresh_views(session, blueprint, &failed).await?);
-    filler.let_go(session).await?;
+    let set_search_path =
+        format!("SELECT set_config('search_path', rtrim({schema_prefix}current_setting('search_path'), ','), false)");
+    session.run(&format!("{RESET_TO_CLIENT_DEFAULTS}; {set_search_path}; {ADD_EXTENSION_SCHEMAS}")).await?;
+    warnings.extend(refresh_views(session, schema_plan, &failed).await?);
+    filler.restore_triggers(session).await?;
     session
         .run_all(published_steps(
-            blueprint,
-            blueprint.of_phase(Phase::Filled).filter(|definition| definition.kind == Kind::RowSecurity),
+            schema_plan,
+            schema_plan.in_phase(Phase::Filled).filter(|definition| definition.kind == Kind::RowSecurity),
         ))
         .await?;
-    ledger::record_fingerprint(session, work).await?;
+    bookkeeping::record_fingerprint(session, work).await?;
     if !work.options.after.is_empty() {
         session.run("RESET lc_monetary; RESET intervalstyle; RESET row_security; RESET check_function_bodies").await?;
         let numbered = work.options.after.iter().zip(1..);
@@ -74,43 +72,45 @@ pub async fn publish(
     Ok(Committed { tallies, warnings })
 }
 
-/// The statements of definitions, for when all has its place.
-fn published_steps<'a>(blueprint: &Blueprint, definitions: impl Iterator<Item = &'a Definition>) -> Steps {
-    let path: String = blueprint.work.options.schema.iter().map(|schema| literal(schema) + ", ").collect();
-    let of_one = |definition: &'a Definition| {
+/// The statements of definitions, with the names that apply after all objects have been moved.
+fn published_steps<'a>(schema_plan: &SchemaPlan, definitions: impl Iterator<Item = &'a Definition>) -> Steps {
+    let path: String = schema_plan.work.options.schema.iter().map(|schema| literal(schema) + ", ").collect();
+    let steps_of = |definition: &'a Definition| {
         let path = &path;
         definition.statements.iter().map(move |sql| {
             (
                 format!("create the {definition}"),
-                blueprint.published.rewrite(Some(definition), &with_search_path(sql, path)),
+                schema_plan.published.rewrite(Some(definition), &with_search_path(sql, path)),
             )
         })
     };
-    definitions.flat_map(of_one).collect()
+    definitions.flat_map(steps_of).collect()
 }
 
-async fn inherit_from_existing(session: &Session, blueprint: &Blueprint) -> Result<Vec<Concern>> {
+async fn inherit_from_existing(session: &Session, schema_plan: &SchemaPlan) -> Result<Vec<Concern>> {
     let mut warnings = Vec::new();
-    for load in (0..blueprint.tables.len()).filter(|&load| blueprint.is_new(load)) {
-        let child = blueprint.table(load);
-        for parent in blueprint.parents(child, false) {
-            let place = blueprint.staged.place_of(&parent.id).cloned().unwrap_or_default();
-            let inherit = format!("ALTER TABLE {} INHERIT {}", quoted(&blueprint.holder(load)), quoted(&place));
+    for load in (0..schema_plan.tables.len()).filter(|&load| schema_plan.is_new(load)) {
+        let child = schema_plan.table(load);
+        for parent in schema_plan.parents(child, false) {
+            let parent_name = schema_plan.staged.name_of(&parent.id).cloned().unwrap_or_default();
+            let inherit =
+                format!("ALTER TABLE {} INHERIT {}", quoted(&schema_plan.staged_table(load)), quoted(&parent_name));
             let outcome =
-                attempt(session, vec![(format!("make the {child} inherit from the {parent}"), inherit)]).await?;
+                try_in_savepoint(session, vec![(format!("make the {child} inherit from the {parent}"), inherit)])
+                    .await?;
             warnings.extend(outcome.err().map(|error| Concern::warning(error.message, error.help)));
         }
     }
     Ok(warnings)
 }
 
-async fn move_into_place(session: &Session, blueprint: &Blueprint, warnings: &mut Vec<Concern>) -> Result<()> {
-    let work = &blueprint.work;
-    let new = || (0..work.loads.len()).filter(|&load| blueprint.is_new(load));
+async fn move_into_place(session: &Session, schema_plan: &SchemaPlan, warnings: &mut Vec<Concern>) -> Result<()> {
+    let work = &schema_plan.work;
+    let new_loads = || (0..work.loads.len()).filter(|&load| schema_plan.is_new(load));
     let schemas: Vec<&Definition> =
-        blueprint.of_phase(Phase::Filled).filter(|definition| definition.kind == Kind::Schema).collect();
-    let wanted = (new().map(|load| place_of(&work.loads[load].table).0))
-        .chain(blueprint.homes.iter().map(|(_, destination)| destination.clone()))
+        schema_plan.in_phase(Phase::Filled).filter(|definition| definition.kind == Kind::Schema).collect();
+    let wanted = (new_loads().map(|load| target_name(&work.loads[load].table).0))
+        .chain(schema_plan.staging_schemas.iter().map(|(_, destination)| destination.clone()))
         .chain(schemas.iter().map(|schema| schema.name.clone()));
     let wanted: Vec<String> = wanted.collect::<HashSet<_>>().iter().map(|name| literal(name)).collect();
     let missing = format!(
@@ -119,37 +119,38 @@ async fn move_into_place(session: &Session, blueprint: &Blueprint, warnings: &mu
         wanted.join(", ")
     );
     let missing: Vec<String> = session.json(&missing).await?;
-    session.run(&format!("{}; CREATE SCHEMA {TRANSIT}", missing.join(";"))).await?;
-    session.run_all(published_steps(blueprint, schemas.into_iter())).await?;
+    session.run(&format!("{}; CREATE SCHEMA {RENAME_SCHEMA}", missing.join(";"))).await?;
+    session.run_all(published_steps(schema_plan, schemas.into_iter())).await?;
 
-    // Parents come first, and give their columns' new names to the tables that inherit them.
-    let mut loads: Vec<usize> = new().collect();
-    loads.sort_by_key(|&load| blueprint.tables[load]);
-    session.run_all(rename_columns(blueprint, &loads)).await?;
+    // Parents are renamed first, because a column's new name propagates to the tables that inherit it.
+    let mut loads: Vec<usize> = new_loads().collect();
+    loads.sort_by_key(|&load| schema_plan.tables[load]);
+    session.run_all(rename_columns(schema_plan, &loads)).await?;
     for load in loads {
-        let held = blueprint.holder(load);
-        let place = place_of(&work.loads[load].table);
-        if held.1 != place.1 || !blueprint.homes.contains(&(held.0.clone(), place.0.clone())) {
-            let rename = format!("ALTER TABLE {TRANSIT}.{} RENAME TO {}", quote(&held.1), quote(&place.1));
-            let rename = if held.1 == place.1 { "" } else { &rename };
-            session.run(&format!("ALTER TABLE {} SET SCHEMA {TRANSIT}; {rename}", quoted(&held))).await?;
-            empty_schema(session, TRANSIT, &place.0, warnings).await?;
+        let staged = schema_plan.staged_table(load);
+        let published = target_name(&work.loads[load].table);
+        if staged.1 != published.1 || !schema_plan.staging_schemas.contains(&(staged.0.clone(), published.0.clone())) {
+            let rename = format!("ALTER TABLE {RENAME_SCHEMA}.{} RENAME TO {}", quote(&staged.1), quote(&published.1));
+            let rename = if staged.1 == published.1 { "" } else { &rename };
+            session.run(&format!("ALTER TABLE {} SET SCHEMA {RENAME_SCHEMA}; {rename}", quoted(&staged))).await?;
+            move_schema_contents(session, RENAME_SCHEMA, &published.0, warnings).await?;
         }
     }
-    for (staging, destination) in &blueprint.homes {
-        empty_schema(session, staging, destination, warnings).await?;
+    for (staging, destination) in &schema_plan.staging_schemas {
+        move_schema_contents(session, staging, destination, warnings).await?;
     }
     Ok(())
 }
 
-/// By way of other names, as two columns may swap theirs.
-fn rename_columns(blueprint: &Blueprint, loads: &[usize]) -> Steps {
-    let (mut first, mut second) = (Steps::new(), Steps::new());
+/// Renames columns through temporary names, because two columns may swap names.
+fn rename_columns(schema_plan: &SchemaPlan, loads: &[usize]) -> Steps {
+    let mut to_temporary = Steps::new();
+    let mut to_final = Steps::new();
     for &load in loads {
-        let Some(shape) = &blueprint.table(load).shape else { continue };
-        let table = &blueprint.work.loads[load].table;
-        let held = quoted(&blueprint.holder(load));
-        let parents = blueprint.parents(blueprint.table(load), true);
+        let Some(shape) = &schema_plan.table(load).shape else { continue };
+        let table = &schema_plan.work.loads[load].table;
+        let staged = quoted(&schema_plan.staged_table(load));
+        let parents = schema_plan.parents(schema_plan.table(load), true);
         let is_inherited = |name: &str| {
             parents
                 .iter()
@@ -160,19 +161,20 @@ fn rename_columns(blueprint: &Blueprint, loads: &[usize]) -> Steps {
         let renamed = shape.members.iter().filter_map(|member| table.defined_as(&member.name));
         for column in renamed.filter(|column| column.renamed_from.is_some() && !is_inherited(column.defined_name())) {
             let purpose = format!("name the column {}", table.name.label(&column.name));
-            let between = format!("{STAGING}_{}", first.len());
-            first.push((
+            let temporary = format!("{STAGING}_{}", to_temporary.len());
+            to_temporary.push((
                 purpose.clone(),
-                format!("ALTER TABLE {held} RENAME {} TO {between}", quote(column.defined_name())),
+                format!("ALTER TABLE {staged} RENAME {} TO {temporary}", quote(column.defined_name())),
             ));
-            second.push((purpose, format!("ALTER TABLE {held} RENAME {between} TO {}", quote(&column.name))));
+            to_final.push((purpose, format!("ALTER TABLE {staged} RENAME {temporary} TO {}", quote(&column.name))));
         }
     }
-    [first, second].concat()
+    [to_temporary, to_final].concat()
 }
 
-/// Moves all that a schema holds. An index, a partition or a table's sequence whose name is taken gets a number.
-async fn empty_schema(session: &Session, from: &str, to: &str, warnings: &mut Vec<Concern>) -> Result<()> {
+/// Moves all objects of a schema. An index, a partition or a table's sequence whose name is taken gets a numeric
+/// suffix.
+async fn move_schema_contents(session: &Session, from: &str, to: &str, warnings: &mut Vec<Concern>) -> Result<()> {
     let to = literal(to);
     let clashes = format!(
         "WITH there AS (SELECT oid FROM pg_namespace WHERE nspname = {to})
@@ -189,10 +191,10 @@ async fn empty_schema(session: &Session, from: &str, to: &str, warnings: &mut Ve
         session.run_one(&rename).await?;
         let message =
             format!("the target has something named {} already, so the new one is {}", quote(&old), quote(&new));
-        warnings.push(Concern::warning(message, "nothing need be done"));
+        warnings.push(Concern::warning(message, "no action is needed"));
     }
-    // A function is named by the types of its arguments, so types and tables go last.
-    let moves = format!(
+    // A function is identified by the types of its arguments, so types and tables are moved last.
+    let move_statements = format!(
         "SELECT to_json(array(
             SELECT json_build_array('move the ' || type || ' ' || identity, format('ALTER %s %s SET SCHEMA %I',
                 CASE WHEN classid = 'pg_proc'::regclass THEN 'ROUTINE' WHEN type = 'statistics object' THEN 'STATISTICS' ELSE type END, identity, {to}))
@@ -202,29 +204,29 @@ async fn empty_schema(session: &Session, from: &str, to: &str, warnings: &mut Ve
                   SELECT FROM pg_depend WHERE classid = d.classid AND objid = d.objid AND refobjsubid > 0 AND deptype IN ('a', 'i')))
             ORDER BY classid IN ('pg_type'::regclass, 'pg_class'::regclass), objid))"
     );
-    session.run_all(session.json(&moves).await?).await
+    session.run_all(session.json(&move_statements).await?).await
 }
 
-/// Those that the target has already are refreshed too, as they would show the rows of an earlier run.
-async fn refresh_views(session: &Session, blueprint: &Blueprint, failed: &HashSet<String>) -> Result<Vec<Concern>> {
+/// Existing materialized views are refreshed too, because they would otherwise show the rows of an earlier run.
+async fn refresh_views(session: &Session, schema_plan: &SchemaPlan, failed: &HashSet<String>) -> Result<Vec<Concern>> {
     let mut warnings = Vec::new();
-    for view in blueprint.definitions.iter().filter(|definition| {
+    for view in schema_plan.definitions.iter().filter(|definition| {
         definition.kind == Kind::MaterializedView && !definition.is_unpopulated && !failed.contains(&definition.id)
     }) {
-        let name = blueprint.published.place_of(&view.id).map(quoted).unwrap_or_default();
+        let name = schema_plan.published.name_of(&view.id).map(quoted).unwrap_or_default();
         let refresh = vec![(format!("refresh the {view}"), format!("REFRESH MATERIALIZED VIEW {name}"))];
-        if blueprint.creates(&view.id) {
+        if schema_plan.creates(&view.id) {
             session.run_all(refresh).await?;
         } else {
-            let is_there = format!(
+            let exists = format!(
                 "SELECT to_json(EXISTS (SELECT FROM pg_class WHERE oid = to_regclass({}) AND relkind = 'm'))",
                 literal(&name)
             );
-            if session.json(&is_there).await? {
-                let outcome = attempt(session, refresh).await?;
-                warnings.extend(
-                    outcome.err().map(|error| Concern::warning(error.message, "it shows what it did before this run")),
-                );
+            if session.json(&exists).await? {
+                let outcome = try_in_savepoint(session, refresh).await?;
+                warnings.extend(outcome.err().map(|error| {
+                    Concern::warning(error.message, "the view keeps the rows that it had before this run")
+                }));
             }
         }
     }

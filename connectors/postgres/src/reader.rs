@@ -11,24 +11,24 @@ use veilflow_connectors::{Batches, Budget, Error, Form, Result, Scan, Type};
 use crate::COPY_HEADER;
 use crate::connect::{Server, Session};
 use crate::decode::{Decoder, next_field};
-use crate::error::{describe, describe_among_rows};
-use crate::locks::{NONE_REWRITTEN, UNLOCK};
-use crate::meter::Allowance;
+use crate::error::{describe, describe_row_error};
+use crate::locks::{CHECK_NONE_REWRITTEN, RELEASE_LOCKS};
+use crate::read_limit::ReadLimit;
 
-/// What the driver may have read ahead, beside a batch and one more row.
+/// The bytes that the driver may read ahead, in addition to a batch and one more row.
 const READ_AHEAD_BYTES: usize = 8 << 20;
 
-/// The session goes back to `server` when all rows are read. `reads_any` says that the query may read tables which
-/// were not locked and checked before.
+/// The session is returned to `server` when all rows are read. Set `reads_unchecked_tables` if the query may read
+/// tables that were not locked and checked beforehand.
 pub async fn copy_out(
     server: &Arc<Server>,
     session: Session,
     query: &str,
-    reads_any: bool,
+    reads_unchecked_tables: bool,
     scan: Scan,
     budget: Budget,
 ) -> Result<Batches> {
-    session.allowance.set(budget.largest_row() + READ_AHEAD_BYTES);
+    session.read_limit.set(budget.largest_row() + READ_AHEAD_BYTES);
     let rows = session.copy_out(&format!("COPY ({query}) TO STDOUT (FORMAT binary)")).await;
     let decoders = scan.columns.iter().map(|carried| match carried.form {
         Form::Neutral => Decoder::new(&scan.table.columns[carried.column].ty),
@@ -36,13 +36,13 @@ pub async fn copy_out(
     });
     let reader = Reader {
         rows: Box::pin(rows.map_err(|error| describe(error).in_table(&scan.table.name))?),
-        allowance: session.allowance.clone(),
+        read_limit: session.read_limit.clone(),
         session: Some(session),
         server: server.clone(),
         decoders: decoders.collect(),
         scan,
         budget,
-        reads_any,
+        reads_unchecked_tables,
         header_bytes: COPY_HEADER.len(),
     };
     Ok(stream::try_unfold(reader, |mut reader| async { Ok(reader.next_batch().await?.map(|batch| (batch, reader))) })
@@ -53,12 +53,12 @@ struct Reader {
     rows: Pin<Box<CopyOutStream>>,
     /// `None` once the COPY has ended.
     session: Option<Session>,
-    allowance: Allowance,
+    read_limit: ReadLimit,
     server: Arc<Server>,
     decoders: Vec<Decoder>,
     scan: Scan,
     budget: Budget,
-    reads_any: bool,
+    reads_unchecked_tables: bool,
     header_bytes: usize,
 }
 
@@ -67,20 +67,21 @@ impl Reader {
         let mut rows = 0;
         let mut bytes = 0;
         let batch_bytes = self.budget.batch_bytes();
-        if self.session.is_some() && !self.allowance.is_overdrawn() {
-            self.allowance.set(self.budget.largest_row() + READ_AHEAD_BYTES);
+        if self.session.is_some() && !self.read_limit.is_exceeded() {
+            self.read_limit.set(self.budget.largest_row() + READ_AHEAD_BYTES);
         }
         while rows < Budget::BATCH_ROWS && bytes < batch_bytes && self.session.is_some() {
             // The server sends each row in a message of its own.
-            match self.rows.try_next().await.map_err(|error| self.failure(error))? {
+            match self.rows.try_next().await.map_err(|error| self.describe_error(error))? {
                 Some(message) => match message.get(std::mem::take(&mut self.header_bytes)..).unwrap_or_default() {
                     [0xff, 0xff] | [] => {}
                     row => {
                         if row.len() > batch_bytes {
-                            self.admit(row)?;
+                            self.check_row_size(row)?;
                         }
                         self.decode(row)?;
-                        (rows, bytes) = (rows + 1, bytes + row.len());
+                        rows += 1;
+                        bytes += row.len();
                     }
                 },
                 None => self.finish().await.map_err(|error| error.in_table(&self.scan.table.name))?,
@@ -90,7 +91,8 @@ impl Reader {
             return Ok(None);
         }
         let finish = |(index, decoder): (usize, &mut Decoder)| {
-            let help = "correct it, or exclude the column; other bytes go only from SQL_ASCII to SQL_ASCII, unmasked";
+            let help =
+                "correct it, or exclude the column; such text can be copied only unmasked, between SQL_ASCII databases";
             decoder
                 .finish()
                 .map_err(|_| Error::new(format!("{} holds text that is not UTF-8", self.scan.label(index)), help))
@@ -99,18 +101,18 @@ impl Reader {
         RecordBatch::try_new(self.scan.schema.clone(), columns).map(Some).map_err(Error::internal)
     }
 
-    fn failure(&self, error: tokio_postgres::Error) -> Error {
-        let error = if self.allowance.is_overdrawn() { Error::row_too_large() } else { describe_among_rows(error) };
+    fn describe_error(&self, error: tokio_postgres::Error) -> Error {
+        let error = if self.read_limit.is_exceeded() { Error::row_too_large() } else { describe_row_error(error) };
         error.in_table(&self.scan.table.name)
     }
 
     async fn finish(&mut self) -> Result<()> {
         let Some(session) = self.session.take() else { return Ok(()) };
-        session.allowance.set(usize::MAX);
-        let check = if self.reads_any { NONE_REWRITTEN } else { "SELECT true::text" };
-        let is_whole = session.json(&format!("{check}; {UNLOCK}")).await?;
-        self.server.give_back(session);
-        if is_whole { Ok(()) } else { Err(Error::altered_meanwhile()) }
+        session.read_limit.set(usize::MAX);
+        let check = if self.reads_unchecked_tables { CHECK_NONE_REWRITTEN } else { "SELECT true::text" };
+        let is_unaltered = session.json(&format!("{check}; {RELEASE_LOCKS}")).await?;
+        self.server.release(session);
+        if is_unaltered { Ok(()) } else { Err(Error::altered_meanwhile()) }
     }
 
     #[inline]
@@ -131,7 +133,7 @@ impl Reader {
         }
     }
 
-    fn admit(&self, row: &[u8]) -> Result<()> {
+    fn check_row_size(&self, row: &[u8]) -> Result<()> {
         self.budget.admit(row.len(), || {
             let mut fields = &row[2..];
             let lengths = std::iter::from_fn(|| next_field(&mut fields)).map(|field| field.map_or(0, <[u8]>::len));

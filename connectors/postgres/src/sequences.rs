@@ -1,4 +1,4 @@
-//! Moves sequences past the values that their columns now hold.
+//! Advances sequences past the values that their columns now contain.
 
 use std::collections::{HashMap, HashSet};
 
@@ -7,51 +7,54 @@ use veilflow_connectors::sql::{literal, quote};
 use veilflow_connectors::{Concern, Kind, Result};
 
 use crate::connect::Session;
+use crate::load_plan::PostgresLoadPlan;
 use crate::names::quoted;
 use crate::qualified;
-use crate::survey::PostgresLoadPlan;
 
 #[derive(Deserialize)]
 struct Sequence {
-    /// The place of the question that it answers.
-    place: usize,
+    /// The index of the request that this sequence was found for.
+    #[serde(rename = "place")]
+    request_index: usize,
     name: String,
     step: i64,
-    least: i64,
-    most: i64,
+    #[serde(rename = "least")]
+    min_value: i64,
+    #[serde(rename = "most")]
+    max_value: i64,
     may_set: bool,
-    /// Whether it is this role's, and nothing but this column draws on it.
+    /// Whether this role owns the sequence, and only this column uses it.
     is_private: bool,
 }
 
-/// A sequence, or the one that fills a column of a table.
-struct Question {
+/// A sequence to advance, identified by its name or by the table and the column that it fills.
+struct SequenceRequest {
     relation: String,
     column: Option<String>,
-    /// The last value that the source gave out.
+    /// The last value that the source's sequence generated.
     last: Option<i64>,
-    /// Whether it may go back to where the source is.
+    /// Whether the sequence may be moved back to the source's position.
     may_restart: bool,
 }
 
-fn questions(survey: &PostgresLoadPlan, is_resumed: bool) -> Vec<Question> {
-    let blueprint = &survey.blueprint;
-    let mut all = Vec::new();
+fn requests(load_plan: &PostgresLoadPlan, is_resumed: bool) -> Vec<SequenceRequest> {
+    let schema_plan = &load_plan.schema_plan;
+    let mut requests = Vec::new();
     let existing: HashMap<usize, _> =
-        survey.target_state.tables.iter().map(|existing| (existing.load, &existing.table)).collect();
-    for (index, load) in blueprint.work.loads.iter().enumerate() {
+        load_plan.target_state.tables.iter().map(|existing| (existing.load, &existing.table)).collect();
+    for (index, load) in schema_plan.work.loads.iter().enumerate() {
         let table = existing.get(&index).copied();
         for column in
             table.unwrap_or(&load.table).columns.iter().filter(|column| column.counts_up && column.ty.is_exact_number())
         {
             let last =
                 load.table.column_index(&column.name).and_then(|position| load.table.columns[position].last_count);
-            let is_in_place =
-                blueprint.table(index).shape.is_some() && last.is_some() && !column.is_masked && !is_resumed;
-            if table.is_some() || !is_in_place {
+            let is_already_set =
+                schema_plan.table(index).shape.is_some() && last.is_some() && !column.is_masked && !is_resumed;
+            if table.is_some() || !is_already_set {
                 let relation = qualified(&load.table.name);
-                let may_restart = table.is_some() && !blueprint.work.options.mode.adds();
-                all.push(Question {
+                let may_restart = table.is_some() && !schema_plan.work.options.mode.adds();
+                requests.push(SequenceRequest {
                     relation,
                     column: Some(column.name.clone()),
                     last,
@@ -60,29 +63,31 @@ fn questions(survey: &PostgresLoadPlan, is_resumed: bool) -> Vec<Question> {
             }
         }
     }
-    let defaults = blueprint.definitions.iter().filter(|definition| definition.kind == Kind::Default);
+    let defaults = schema_plan.definitions.iter().filter(|definition| definition.kind == Kind::Default);
     let defaults = defaults.filter(|default| !default.statements.concat().contains(" SET DEFAULT nextval("));
     let in_expressions: HashSet<&String> = defaults.flat_map(|default| &default.needs).map(|need| &need.on).collect();
-    let free = blueprint.definitions.iter().filter(|definition| {
+    let standalone = schema_plan.definitions.iter().filter(|definition| {
         definition.kind == Kind::Sequence && (!definition.is_auxiliary || in_expressions.contains(&definition.id))
     });
-    all.extend(free.filter(|sequence| is_resumed || !blueprint.creates(&sequence.id)).filter_map(|sequence| {
-        let relation = quoted(blueprint.published.place_of(&sequence.id)?);
-        Some(Question { relation, column: None, last: Some(sequence.position?.last()), may_restart: false })
-    }));
-    all
+    requests.extend(standalone.filter(|sequence| is_resumed || !schema_plan.creates(&sequence.id)).filter_map(
+        |sequence| {
+            let relation = quoted(schema_plan.published.name_of(&sequence.id)?);
+            Some(SequenceRequest { relation, column: None, last: Some(sequence.position?.last()), may_restart: false })
+        },
+    ));
+    requests
 }
 
-pub async fn settle(session: &Session, survey: &PostgresLoadPlan, is_resumed: bool) -> Result<Vec<Concern>> {
-    let questions = questions(survey, is_resumed);
-    if questions.is_empty() {
+pub async fn advance(session: &Session, load_plan: &PostgresLoadPlan, is_resumed: bool) -> Result<Vec<Concern>> {
+    let requests = requests(load_plan, is_resumed);
+    if requests.is_empty() {
         return Ok(Vec::new());
     }
-    let row = |(question, place): (&Question, usize)| {
+    let row = |(request, request_index): (&SequenceRequest, usize)| {
         format!(
-            "({place}, to_regclass({}), {}::name)",
-            literal(&question.relation),
-            question.column.as_deref().map_or("NULL".into(), literal)
+            "({request_index}, to_regclass({}), {}::name)",
+            literal(&request.relation),
+            request.column.as_deref().map_or("NULL".into(), literal)
         )
     };
     let query = format!(
@@ -100,36 +105,43 @@ pub async fn settle(session: &Session, survey: &PostgresLoadPlan, is_resumed: bo
                 UNION SELECT refobjid FROM pg_attrdef d JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = d.oid
                       WHERE adrelid = relation AND adnum = attnum) used(oid)
             JOIN pg_sequence ON seqrelid = used.oid ORDER BY place))",
-        questions.iter().zip(0..).map(row).collect::<Vec<_>>().join(", ")
+        requests.iter().zip(0..).map(row).collect::<Vec<_>>().join(", ")
     );
-    let (mut steps, mut warnings) = (Vec::new(), Vec::new());
-    for Sequence { place, name, step, least, most, may_set, is_private } in
+    let mut steps = Vec::new();
+    let mut warnings = Vec::new();
+    for Sequence { request_index, name, step, min_value, max_value, may_set, is_private } in
         session.json::<Vec<Sequence>>(&query).await?
     {
-        let asked = &questions[place];
+        let request = &requests[request_index];
         let purpose = format!("set the sequence {name}");
         if !may_set {
             let message = format!(
-                "this role may not set the target's sequence {name}, which may now give out keys that are taken"
+                "this role may not set the target's sequence {name}, \
+                 which may now generate keys that are already in use"
             );
             warnings.push(Concern::warning(message, "grant it SELECT and UPDATE on the sequence"));
             continue;
         }
-        // A restart is undone with the transaction. A step forward is not, and does no harm.
+        // RESTART is rolled back with the transaction. `setval` is not, but it only moves the sequence forward, which
+        // is harmless.
         steps.extend(
-            (asked.may_restart && is_private).then(|| (purpose.clone(), format!("ALTER SEQUENCE {name} RESTART"))),
+            (request.may_restart && is_private).then(|| (purpose.clone(), format!("ALTER SEQUENCE {name} RESTART"))),
         );
         let [furthest, extreme, beyond] = if step > 0 { ["greatest", "max", ">"] } else { ["least", "min", "<"] };
-        let held = asked
+        let column_extreme = request
             .column
             .as_ref()
-            .map_or("NULL".into(), |column| format!("(SELECT {extreme}({}) FROM {})", quote(column), asked.relation));
-        let last = asked.last.map_or("NULL".into(), |last| last.to_string());
-        steps.push((purpose, format!(
-            "SELECT setval({}, greatest({least}, least({most}, wanted))::int8) FROM {name}, {furthest}({last}::numeric, {held}) wanted
+            .map_or("NULL".into(), |column| format!("(SELECT {extreme}({}) FROM {})", quote(column), request.relation));
+        let last = request.last.map_or("NULL".into(), |last| last.to_string());
+        steps.push((
+            purpose,
+            format!(
+                "SELECT setval({}, greatest({min_value}, least({max_value}, wanted))::int8) \
+             FROM {name}, {furthest}({last}::numeric, {column_extreme}) wanted
              WHERE wanted {beyond} last_value::numeric - CASE WHEN is_called THEN 0 ELSE {step} END",
-            literal(&name)
-        )));
+                literal(&name)
+            ),
+        ));
     }
     session.run_all(steps).await.map(|()| warnings)
 }

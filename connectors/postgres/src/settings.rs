@@ -1,4 +1,4 @@
-//! Connection settings as libpq finds them: the URL, then `PG*` variables, then `.pgpass`.
+//! Resolves connection settings as libpq does: from the URL, then `PG*` variables, then `.pgpass`.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use percent_encoding::percent_decode_str;
 use veilflow_connectors::{Environment, Error, Result};
 
-/// Each parameter, with the variable that stands in for it.
+/// Each URL parameter, and the environment variable that supplies its default.
 const PARAMETERS: [(&str, &str); 16] = [
     ("host", "PGHOST"),
     ("hostaddr", "PGHOSTADDR"),
@@ -71,10 +71,10 @@ pub struct Settings {
     folder: PathBuf,
 }
 
-/// Says nothing of the URL's text, in which a password may be anywhere.
-fn malformed(what: &str) -> Error {
+/// The error never quotes the URL, because a password could be anywhere in a malformed one.
+fn malformed(problem: &str) -> Error {
     Error::new(
-        format!("the PostgreSQL URL has {what}"),
+        format!("the PostgreSQL URL has {problem}"),
         "write postgres://user:password@host:5432/database, with characters such as @ / ? # % in a password percent-encoded",
     )
 }
@@ -90,7 +90,8 @@ fn read_url(url: &str) -> Result<HashMap<&'static str, String>> {
     }
     let (credentials, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
     let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
-    let (mut names, mut ports) = (Vec::new(), Vec::new());
+    let mut names = Vec::new();
+    let mut ports = Vec::new();
     for host in hosts.split(',') {
         let (name, port) = host.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')).unwrap_or((host, ""));
         names.push(decode(name.trim_matches(['[', ']']))?);
@@ -104,10 +105,10 @@ fn read_url(url: &str) -> Result<HashMap<&'static str, String>> {
         ("port", ports.join(",")),
     ]);
     for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-        let known = pair
+        let parameter_value = pair
             .split_once('=')
             .and_then(|(name, value)| Some((PARAMETERS.iter().find(|parameter| parameter.0 == name)?.0, value)));
-        let Some((name, value)) = known else {
+        let Some((name, value)) = parameter_value else {
             let names = PARAMETERS.map(|(name, _)| name).join(", ");
             return Err(Error {
                 help: format!("the parameters are {names}"),
@@ -157,19 +158,19 @@ impl Settings {
         self.values.get(name).map(String::as_str)
     }
 
-    /// The file that a parameter names, or else the usual one in the home folder if it is there.
-    pub fn file(&self, name: &str, usual: &str) -> Option<PathBuf> {
-        let at_home = || self.home.as_ref().map(|home| home.join(usual)).filter(|path| path.exists());
-        self.get(name).map(|path| self.folder.join(path)).or_else(at_home)
+    /// The file that a parameter names, or else the default file in the home folder, if it exists.
+    pub fn file(&self, name: &str, default_path: &str) -> Option<PathBuf> {
+        let default_file = || self.home.as_ref().map(|home| home.join(default_path)).filter(|path| path.exists());
+        self.get(name).map(|path| self.folder.join(path)).or_else(default_file)
     }
 
     /// The password, or why there is none.
     pub fn password(&self, host: &Host) -> Result<String, &'static str> {
-        const NONE: &str = "give the password in the URL, in PGPASSWORD or in ~/.pgpass";
+        const NO_PASSWORD_HELP: &str = "give the password in the URL, in PGPASSWORD or in ~/.pgpass";
         if let Some(password) = self.get("password") {
             return Ok(password.into());
         }
-        let path = self.file("passfile", ".pgpass").ok_or(NONE)?;
+        let path = self.file("passfile", ".pgpass").ok_or(NO_PASSWORD_HELP)?;
         #[cfg(unix)]
         if path.metadata().is_ok_and(|file| std::os::unix::fs::MetadataExt::mode(&file) & 0o077 != 0) {
             return Err("the password file is ignored because others can read it: run `chmod 600` on it");
@@ -179,7 +180,7 @@ impl Settings {
         std::fs::read_to_string(path)
             .ok()
             .and_then(|text| text.lines().find_map(|line| password_in(line, wanted)))
-            .ok_or(NONE)
+            .ok_or(NO_PASSWORD_HELP)
     }
 }
 

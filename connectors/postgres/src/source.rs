@@ -17,128 +17,135 @@ use veilflow_connectors::{
     QueryRunner, ReplicaSource, Result, RowFinder, RowSet, Scan, Source, SourceAbilities, Table, TableName, Type,
 };
 
-use crate::connect::{AS_A_CLIENT, Server, ServerInfo, Session};
-use crate::create::FIND_EXTENSIONS;
-use crate::error::{ON_A_STANDBY, describe};
-use crate::extent::{Extent, PREPARE_MEASURE};
-use crate::locks::{
-    MARK_UNLOCKED, UNLOCK, giving_way, {self},
-};
+use crate::connect::{RESET_TO_CLIENT_DEFAULTS, Server, ServerInfo, Session};
+use crate::create::ADD_EXTENSION_SCHEMAS;
+use crate::error::{STANDBY_HELP, describe};
+use crate::locks::{self, RELEASE_LOCKS, SAVEPOINT_BEFORE_LOCKS, query_with_lock_retry};
 use crate::reader::copy_out;
+use crate::storage::{PREPARE_STORAGE_QUERY, TableStorage};
 use crate::types::Types;
 use crate::{DEFAULT_SCHEMA, SYSTEM, catalog, definitions, large_objects};
 
 const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
 
-const FINDER_SETUP: &str = "RESET lc_monetary; RESET intervalstyle; SET work_mem = '64MB'";
+const QUERY_SETUP: &str = "RESET lc_monetary; RESET intervalstyle; SET work_mem = '64MB'";
 
-/// Exports the snapshot, with the oldest transaction that it does not see and that can have written here.
-const EXPORT: &str = "
+/// Exports the snapshot. Also returns the oldest transaction that is invisible to the snapshot and may have written to
+/// this database.
+const EXPORT_SNAPSHOT: &str = "
     SELECT json_build_array(pg_export_snapshot(), CASE WHEN pg_is_in_recovery() THEN pg_snapshot_xmin(own) ELSE coalesce(
         (SELECT min(id::text::numeric)::text::xid8 FROM pg_snapshot_xip(own) id WHERE NOT EXISTS (
             SELECT FROM pg_stat_activity WHERE backend_xid = id::xid AND datname <> current_database())),
         pg_snapshot_xmax(own)) END::xid::text::int8, own::text)
     FROM pg_current_snapshot() own";
 
-struct Relation {
+struct SourceTable {
     oid: u32,
     is_partitioned: bool,
-    extent: OnceCell<Arc<Extent>>,
+    storage: OnceCell<Arc<TableStorage>>,
 }
 
 pub struct PostgresSource {
-    readers: Arc<Server>,
-    finders: Arc<Server>,
+    reader_pool: Arc<Server>,
+    query_pool: Arc<Server>,
     /// Keeps the snapshot alive.
-    holder: Session,
-    /// Held while the holder has locks.
-    turn: tokio::sync::Mutex<()>,
+    snapshot_session: Session,
+    /// Held while `snapshot_session` has table locks.
+    snapshot_session_lock: tokio::sync::Mutex<()>,
     identity: String,
     snapshot: String,
     visibility: String,
     join_snapshot: String,
-    /// No row that the snapshot sees has been changed by this transaction or a later one.
+    /// A transaction id. No row that the snapshot sees was written by that transaction or a later one.
     horizon: u32,
     catalog: Catalog,
-    /// Being read on a session of their own, if there is one to spare.
+    /// The background task that reads the definitions, if the budget allows a separate session for it.
     definitions: Mutex<Option<AbortOnDropHandle<Result<Definitions>>>>,
-    relations: HashMap<TableName, Relation>,
+    relations: HashMap<TableName, SourceTable>,
     budget: Budget,
-    gives_way: AtomicBool,
+    skips_lock_waits: AtomicBool,
 }
 
 impl PostgresSource {
     /// `joined` is a snapshot that another session has exported.
-    pub async fn open(server: Server, holder: Session, joined: Option<&str>, budget: Budget) -> Result<Self> {
+    pub async fn open(server: Server, snapshot_session: Session, joined: Option<&str>, budget: Budget) -> Result<Self> {
         let join =
             joined.map(|snapshot| format!("SET TRANSACTION SNAPSHOT {};", literal(snapshot))).unwrap_or_default();
-        let (snapshot, horizon, visibility): (String, u32, String) =
-            holder.json(&format!("{PREPARE_MEASURE}; COMMIT; {BEGIN}; {join} {EXPORT}; {MARK_UNLOCKED}")).await?;
-        let ServerInfo { identity, lineage, standby, .. } = &holder.facts;
-        // A scan that joined another in progress would start in the middle, and lose the table's order.
+        let (snapshot, horizon, visibility): (String, u32, String) = snapshot_session
+            .json(&format!(
+                "{PREPARE_STORAGE_QUERY}; COMMIT; {BEGIN}; {join} {EXPORT_SNAPSHOT}; {SAVEPOINT_BEFORE_LOCKS}"
+            ))
+            .await?;
+        let ServerInfo { identity, lineage, standby, .. } = &snapshot_session.info;
+        // A synchronized scan would start in the middle of the table, and so change the order of the rows.
         let join_snapshot =
             format!("SET synchronize_seqscans = off; {BEGIN}; SET TRANSACTION SNAPSHOT {}", literal(&snapshot));
-        let readers = Arc::new(server);
-        let pool = readers.clone();
-        let setup = format!("{join_snapshot}; {MARK_UNLOCKED}");
+        let reader_pool = Arc::new(server);
+        let pool = reader_pool.clone();
+        let setup = format!("{join_snapshot}; {SAVEPOINT_BEFORE_LOCKS}");
         let read_definitions = async move {
-            let session = pool.take(&setup).await?;
-            definitions::read(&session).await.inspect(|_| pool.give_back(session))
+            let session = pool.acquire(&setup).await?;
+            definitions::read(&session).await.inspect(|_| pool.release(session))
         };
         let definitions = (budget.workers() > 1).then(|| AbortOnDropHandle::new(tokio::spawn(read_definitions)));
-        let (relations, types) = catalog::read(&holder, "nspname !~ '^_veilflow'").await?;
-        holder.run(UNLOCK).await?;
-        let (outside, relations): (Vec<_>, Vec<_>) =
-            relations.into_iter().partition(|relation| relation.is_of_extension);
+        let (relations, types) = catalog::read(&snapshot_session, "nspname !~ '^_veilflow'").await?;
+        snapshot_session.run(RELEASE_LOCKS).await?;
+        let (extension_tables, relations): (Vec<_>, Vec<_>) =
+            relations.into_iter().partition(|relation| relation.belongs_to_extension);
         let mut tables: Vec<Table> = relations.iter().map(|relation| relation.table(&types)).collect();
         let natives = tables.iter_mut().flat_map(|table| &mut table.columns).flat_map(|column| &mut column.native);
         for native in natives.filter(|native| native.type_name.starts_with("money")) {
-            native.money_digits = Some(holder.facts.money_digits).filter(|digits| *digits != 2);
+            native.money_digits = Some(snapshot_session.info.money_digits).filter(|digits| *digits != 2);
         }
-        let stored = |relation: catalog::Relation| {
+        let to_entry = |relation: catalog::Relation| {
             (
                 relation.name,
-                Relation { oid: relation.oid, is_partitioned: relation.kind == 'p', extent: OnceCell::new() },
+                SourceTable { oid: relation.oid, is_partitioned: relation.kind == 'p', storage: OnceCell::new() },
             )
         };
         Ok(Self {
-            finders: Arc::new(readers.sibling()),
-            readers,
+            query_pool: Arc::new(reader_pool.sibling()),
+            reader_pool,
             identity: if *standby { format!("{identity} standby of {lineage}") } else { identity.clone() },
             horizon,
-            holder,
+            snapshot_session,
             snapshot,
             visibility,
             join_snapshot,
             definitions: definitions.into(),
-            turn: Default::default(),
+            snapshot_session_lock: Default::default(),
             catalog: Catalog {
                 default_schema: Some(DEFAULT_SCHEMA.into()),
                 tables,
-                outside_children: outside.iter().map(|relation| relation.table(&types)).collect(),
+                outside_children: extension_tables.iter().map(|relation| relation.table(&types)).collect(),
                 ..Catalog::default()
             },
-            relations: relations.into_iter().map(stored).collect(),
+            relations: relations.into_iter().map(to_entry).collect(),
             budget,
-            gives_way: false.into(),
+            skips_lock_waits: false.into(),
         })
     }
 
-    fn patience(&self) -> Duration {
-        if self.gives_way.load(Ordering::Relaxed) { Duration::ZERO } else { locks::PATIENCE }
+    fn max_lock_wait(&self) -> Duration {
+        if self.skips_lock_waits.load(Ordering::Relaxed) { Duration::ZERO } else { locks::MAX_LOCK_WAIT }
     }
 
-    /// A session in the snapshot, which has locked these tables.
+    /// A session that uses the snapshot and has locked these tables.
     async fn join(&self, server: &Server, setup: &str, tables: &[&Table]) -> Result<Session> {
-        if self.holder.is_closed() {
-            let help = if self.holder.facts.standby { ON_A_STANDBY } else { "run again" };
+        if self.snapshot_session.is_closed() {
+            let help = if self.snapshot_session.info.standby { STANDBY_HELP } else { "run again" };
             return Err(Error::new("the connection to PostgreSQL that held the source's snapshot was lost", help)
                 .outage(Outage::Lost));
         }
-        let session = server.take(&format!("{}; {setup}; {MARK_UNLOCKED}", self.join_snapshot)).await?;
-        let later_waits = if self.patience().is_zero() { "" } else { "SET LOCAL lock_timeout = '60s'" };
+        let session = server.acquire(&format!("{}; {setup}; {SAVEPOINT_BEFORE_LOCKS}", self.join_snapshot)).await?;
+        let restore_timeout = if self.max_lock_wait().is_zero() { "" } else { "SET LOCAL lock_timeout = '60s'" };
         let names = || tables.iter().map(|table| table.name.to_string()).collect::<Vec<_>>().join(" or ");
-        match giving_way(&session, &format!("{}; {later_waits}", locks::lock_unaltered(tables)), self.patience()).await
+        match query_with_lock_retry(
+            &session,
+            &format!("{}; {restore_timeout}", locks::lock_and_check_unaltered(tables)),
+            self.max_lock_wait(),
+        )
+        .await
         {
             Ok(Some(true)) => Ok(session),
             Ok(_) => Err(Error::altered_meanwhile().within(names())),
@@ -147,31 +154,38 @@ impl PostgresSource {
     }
 
     async fn reader(&self, tables: &[&Table]) -> Result<Session> {
-        self.finders.close_idle();
-        self.join(&self.readers, "", tables).await
+        self.query_pool.close_idle();
+        self.join(&self.reader_pool, "", tables).await
     }
 
-    /// A session in which a user's SQL means what it would in `psql`.
+    /// A session in which a user's SQL behaves as it would in `psql`.
     async fn client_session(&self, tables: &[&Table]) -> Result<Session> {
-        self.readers.close_idle();
-        self.join(&self.finders, &format!("{AS_A_CLIENT}; {FINDER_SETUP}; {FIND_EXTENSIONS}"), tables).await
+        self.reader_pool.close_idle();
+        self.join(
+            &self.query_pool,
+            &format!("{RESET_TO_CLIENT_DEFAULTS}; {QUERY_SETUP}; {ADD_EXTENSION_SCHEMAS}"),
+            tables,
+        )
+        .await
     }
 
-    async fn extent(&self, table: &Table) -> Result<&Arc<Extent>> {
+    async fn storage(&self, table: &Table) -> Result<&Arc<TableStorage>> {
         let relation =
             self.relations.get(&table.name).ok_or_else(|| Error::internal("a table is not in the catalog"))?;
         let read = async || {
-            let _turn = self.turn.lock().await;
-            Extent::of(&self.holder, table, relation.oid, relation.is_partitioned, self.patience()).await.map(Arc::new)
+            let _guard = self.snapshot_session_lock.lock().await;
+            TableStorage::of(&self.snapshot_session, table, relation.oid, relation.is_partitioned, self.max_lock_wait())
+                .await
+                .map(Arc::new)
         };
-        relation.extent.get_or_try_init(read).await
+        relation.storage.get_or_try_init(read).await
     }
 }
 
-/// A value in a form that the decoder of its neutral type reads.
+/// An SQL expression for the column, in a format that the decoder of its neutral type can read.
 fn decodable(name: &str, column: &Column) -> String {
     match column.ty {
-        // `concat` gives the type's own output, which a cast to text does not always.
+        // `concat` uses the type's output function, which a cast to text does not always do.
         Type::Other => format!("CASE WHEN num_nulls({name}) = 0 THEN concat({name}) END"),
         _ => name.into(),
     }
@@ -185,11 +199,11 @@ fn pages(part: &Part) -> String {
     }
 }
 
-/// Turns the columns from `first` on, one for each of `extents`, into row ids.
-fn with_ids(batches: Batches, first: usize, extents: Vec<Arc<Extent>>) -> Batches {
+/// Converts the columns from `first` on, one for each of `storages`, to row ids.
+fn with_ids(batches: Batches, first: usize, storages: Vec<Arc<TableStorage>>) -> Batches {
     let convert = move |batch: RecordBatch| {
         let mut columns = batch.columns().to_vec();
-        columns[first..].iter_mut().zip(&extents).for_each(|(column, extent)| *column = extent.ids(column));
+        columns[first..].iter_mut().zip(&storages).for_each(|(column, storage)| *column = storage.ids(column));
         let named = batch.schema_ref().fields().iter().zip(columns).map(|(field, column)| (field.name(), column, true));
         std::future::ready(RecordBatch::try_from_iter_with_nullable(named).map_err(Error::internal))
     };
@@ -203,31 +217,34 @@ impl RowFinder for PostgresSource {
     }
 
     async fn looks_up(&self, table: &Table) -> Result<bool> {
-        Ok(self.extent(table).await?.has_ctids || integer_key(table).is_some())
+        Ok(self.storage(table).await?.has_ctids || integer_key(table).is_some())
     }
 
     async fn select(&self, table: &Table, list: &str, among: Option<&RowSet>, condition: &str) -> Result<String> {
-        Ok(self.extent(table).await?.select(table, list, among, condition))
+        Ok(self.storage(table).await?.select(table, list, among, condition))
     }
 
-    /// A foreign key compares by the parent's type and collation. The default collation yields to any other.
+    /// A foreign key compares by the parent's type and collation. Any other collation overrides the default one.
     fn comparable(&self, column: String, child: &Column, parent: &Column) -> String {
         let is_padded = |column: &Column| matches!(column.ty, Type::Text { padded: true, .. });
         let collation =
             |column: &Column| (column.native.as_ref().and_then(|native| native.collation.clone()), column.ignores_case);
-        let mine = collation(child);
-        let theirs = collation(parent);
+        let child_collation = collation(child);
+        let parent_collation = collation(parent);
         let default = (None, false);
         let is_text = matches!(child.ty, Type::Text { .. });
         let column = if is_text && is_padded(parent) && !is_padded(child) { column + "::bpchar" } else { column };
-        let yields = is_text && mine != default && mine != theirs && (child.ignores_case || theirs != default);
-        if yields { column + " COLLATE \"default\"" } else { column }
+        let needs_default_collation = is_text
+            && child_collation != default
+            && child_collation != parent_collation
+            && (child.ignores_case || parent_collation != default);
+        if needs_default_collation { column + " COLLATE \"default\"" } else { column }
     }
 
     fn comparison(&self, column: &Column) -> Comparison {
         let collation = column.native.as_ref().and_then(|native| native.collation.as_deref());
-        let by_bytes =
-            collation.map_or(self.holder.facts.sorts_by_bytes, |name| [r#""C""#, r#""POSIX""#].contains(&name));
+        let by_bytes = collation
+            .map_or(self.snapshot_session.info.sorts_by_bytes, |name| [r#""C""#, r#""POSIX""#].contains(&name));
         match column.ty {
             _ if column.ignores_case => Comparison::Lax,
             Type::Text { padded: false, .. } if by_bytes => Comparison::ByBytes,
@@ -237,15 +254,15 @@ impl RowFinder for PostgresSource {
     }
 
     async fn query(&self, sql: &str, ids_of: &[&Table], texts: usize) -> Result<Batches> {
-        let mut extents = Vec::new();
+        let mut storages = Vec::new();
         for table in ids_of {
-            extents.push(self.extent(table).await?.clone());
+            storages.push(self.storage(table).await?.clone());
         }
         let session = self.client_session(ids_of).await?;
         let batches =
-            copy_out(&self.finders, session, sql, true, Scan::of_query(ids_of, Type::BYTES, texts), self.budget)
+            copy_out(&self.query_pool, session, sql, true, Scan::of_query(ids_of, Type::BYTES, texts), self.budget)
                 .await?;
-        Ok(with_ids(batches, 0, extents))
+        Ok(with_ids(batches, 0, storages))
     }
 
     fn query_runner(&self) -> Option<&dyn QueryRunner> {
@@ -276,7 +293,7 @@ impl QueryRunner for PostgresSource {
 
     async fn run(&self, sql: &str, scan: Scan) -> Result<Batches> {
         let sql = select_from_query(sql, &scan, decodable);
-        copy_out(&self.finders, self.client_session(&[]).await?, &sql, true, scan, self.budget).await
+        copy_out(&self.query_pool, self.client_session(&[]).await?, &sql, true, scan, self.budget).await
     }
 }
 
@@ -295,44 +312,47 @@ impl Source for PostgresSource {
     }
 
     async fn definitions(&self) -> Result<Definitions> {
-        let begun = self.definitions.lock().unwrap_or_else(PoisonError::into_inner).take();
-        match begun {
-            Some(reading) => reading.await?,
+        let task = self.definitions.lock().unwrap_or_else(PoisonError::into_inner).take();
+        match task {
+            Some(task) => task.await?,
             None => {
-                let _turn = self.turn.lock().await;
-                definitions::read(&self.holder).await
+                let _guard = self.snapshot_session_lock.lock().await;
+                definitions::read(&self.snapshot_session).await
             }
         }
     }
 
     async fn mark(&self, table: &Table) -> Result<String> {
-        let files = self.extent(table).await?.files.as_deref().unwrap_or_default();
-        Ok(format!("{} {} {}", self.holder.facts.lineage, blake3::hash(files.as_bytes()), self.horizon))
+        let files = self.storage(table).await?.files.as_deref().unwrap_or_default();
+        Ok(format!("{} {} {}", self.snapshot_session.info.lineage, blake3::hash(files.as_bytes()), self.horizon))
     }
 
-    /// A change leaves a row from a newer transaction, or else fewer rows.
+    /// Any change leaves either a row from a newer transaction or fewer rows.
     async fn is_unchanged(&self, table: &Table, chunk: &Chunk, mark: &str, rows: Option<u64>) -> Result<bool> {
-        let (extent, now) = (self.extent(table).await?, self.mark(table).await?);
-        let Some(((storage, horizon), (own_storage, _))) = mark.rsplit_once(' ').zip(now.rsplit_once(' ')) else {
+        let storage = self.storage(table).await?;
+        let current_mark = self.mark(table).await?;
+        let Some(((marked_files, horizon), (current_files, _))) =
+            mark.rsplit_once(' ').zip(current_mark.rsplit_once(' '))
+        else {
             return Ok(false);
         };
-        if !extent.has_ctids || storage != own_storage {
+        if !storage.has_ctids || marked_files != current_files {
             return Ok(false);
         }
         let query = format!(
             "SELECT json_build_array(count(*), count(*) FILTER (WHERE age(xmin) <= age({}::xid))) FROM {} WHERE {}",
             literal(horizon),
-            extent.from,
+            storage.from,
             pages(&chunk.part)
         );
         let session = self.reader(&[table]).await?;
-        let (count, newer): (u64, u64) = session.json(&format!("{query}; {UNLOCK}")).await?;
-        self.readers.give_back(session);
+        let (count, newer): (u64, u64) = session.json(&format!("{query}; {RELEASE_LOCKS}")).await?;
+        self.reader_pool.release(session);
         Ok(newer == 0 && rows.is_none_or(|rows| rows == count))
     }
 
     fn lineage(&self) -> &str {
-        &self.holder.facts.lineage
+        &self.snapshot_session.info.lineage
     }
 
     fn replica_source(&self) -> Option<&dyn ReplicaSource> {
@@ -352,15 +372,15 @@ impl Source for PostgresSource {
     }
 
     async fn chunks(&self, table: &Table) -> Result<Vec<Chunk>> {
-        let extent = self.extent(table).await?;
-        let count = extent.bytes.div_ceil(self.budget.chunk_bytes(extent.bytes)).min(extent.most_pages);
-        if count < 2 || !extent.has_ctids {
-            return Ok(vec![Chunk { part: Part::Whole, estimated_rows: extent.rows }]);
+        let storage = self.storage(table).await?;
+        let count = storage.bytes.div_ceil(self.budget.chunk_bytes(storage.bytes)).min(storage.max_pages);
+        if count < 2 || !storage.has_ctids {
+            return Ok(vec![Chunk { part: Part::Whole, estimated_rows: storage.rows }]);
         }
         // On a partitioned table, a range covers those pages of every partition.
-        let bound = |index: u64| extent.most_pages * index / count;
+        let bound = |index: u64| storage.max_pages * index / count;
         let part = |index| Part::Pages { start: bound(index), end: (index + 1 < count).then(|| bound(index + 1)) };
-        Ok((0..count).map(|index| Chunk { part: part(index), estimated_rows: extent.rows / count }).collect())
+        Ok((0..count).map(|index| Chunk { part: part(index), estimated_rows: storage.rows / count }).collect())
     }
 
     async fn read(&self, scan: &Scan, chunk: &Chunk) -> Result<Batches> {
@@ -372,21 +392,22 @@ impl Source for PostgresSource {
             }
         });
         let list = columns.collect::<Vec<_>>().join(", ");
-        let extent = self.extent(&scan.table).await?;
+        let storage = self.storage(&scan.table).await?;
         let pages = pages(&chunk.part);
         let session = self.reader(&[&scan.table]).await?;
         let is_view = scan.table.is_view;
         if scan.with_ids {
-            let query = extent.select(&scan.table, &(list + ","), scan.ids_in(&chunk.part).as_ref(), &pages);
+            let query = storage.select(&scan.table, &(list + ","), scan.ids_in(&chunk.part).as_ref(), &pages);
             let batches =
-                copy_out(&self.readers, session, &query, is_view, scan.extended([Type::BYTES]), self.budget).await?;
-            return Ok(with_ids(batches, scan.columns.len(), vec![extent.clone()]));
+                copy_out(&self.reader_pool, session, &query, is_view, scan.extended([Type::BYTES]), self.budget)
+                    .await?;
+            return Ok(with_ids(batches, scan.columns.len(), vec![storage.clone()]));
         }
         let query = match chunk.part {
-            Part::Sample => extent.sample(&list),
-            _ => format!("SELECT {list} FROM {} WHERE {pages}", extent.from),
+            Part::Sample => storage.sample(&list),
+            _ => format!("SELECT {list} FROM {} WHERE {pages}", storage.from),
         };
-        copy_out(&self.readers, session, &query, is_view, scan.clone(), self.budget).await
+        copy_out(&self.reader_pool, session, &query, is_view, scan.clone(), self.budget).await
     }
 }
 
@@ -396,7 +417,7 @@ impl ReplicaSource for PostgresSource {
     }
 
     fn stop_waiting_for_locks(&self) {
-        self.gives_way.store(true, Ordering::Relaxed);
+        self.skips_lock_waits.store(true, Ordering::Relaxed);
     }
 }
 
@@ -404,6 +425,7 @@ impl ReplicaSource for PostgresSource {
 impl LargeObjects for PostgresSource {
     async fn read_pieces(&self, ids: &[u32]) -> Result<Batches> {
         let scan = Scan::of_query(&[], Type::Null, 0).extended([Type::signed(64), Type::signed(64), Type::BYTES]);
-        copy_out(&self.readers, self.reader(&[]).await?, &large_objects::pieces(ids), false, scan, self.budget).await
+        copy_out(&self.reader_pool, self.reader(&[]).await?, &large_objects::pieces(ids), false, scan, self.budget)
+            .await
     }
 }

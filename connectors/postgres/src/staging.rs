@@ -1,4 +1,4 @@
-//! A run in progress: tables in private schemas, filled and indexed in parallel.
+//! Stages a run: tables in private schemas are filled and indexed in parallel.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,70 +11,72 @@ use veilflow_connectors::{
     Staging, failpoint, total_rows,
 };
 
-use crate::blueprint::Phase;
+use crate::bookkeeping::{self, Journal, Leftovers};
 use crate::connect::{Server, Session};
-use crate::create::{
-    FIND_EXTENSIONS, Steps, {self},
-};
-use crate::ledger::{
-    Journal, Leftovers, {self},
-};
-use crate::survey::PostgresLoadPlan;
-use crate::writer::{Inlet, Receiver, receivers};
+use crate::create::{self, ADD_EXTENSION_SCHEMAS, Steps};
+use crate::load_plan::PostgresLoadPlan;
+use crate::schema_plan::Phase;
+use crate::writer::{ChunkWriter, TableWriter, table_writers};
 use crate::{large_objects, orphans, publish, transfer};
 
-/// Below so many rows, an index is built or a key is checked sooner than another session could be asked to.
-const MANY_ROWS: u64 = 20_000;
+/// Below this many rows, building an index or checking a key takes less time than passing the work to another session.
+const MIN_ROWS_FOR_PARALLEL: u64 = 20_000;
 
-const MANY_TABLES: usize = 16;
+const MAX_SERIAL_TABLES: usize = 16;
 
-/// Staged rows need not wait for the disk: the commit that publishes them does, and for all before it too.
-/// A session that watches its client gives up its locks soon after a run is killed.
+/// Staging needs no synchronous commit, because the final commit also flushes all earlier writes. The connection check
+/// makes a session release its locks soon after a run is killed.
 const SETUP: &str = "SET synchronous_commit = off; SET check_function_bodies = off; SET default_tablespace = '';
     DO $$ BEGIN SET client_connection_check_interval = 500; EXCEPTION WHEN OTHERS THEN END $$";
 
 pub struct PostgresStaging {
     server: Arc<Server>,
-    /// Holds the lock, and publishes.
+    /// The session that holds the target's lock and commits the run.
     control: Arc<Session>,
-    survey: PostgresLoadPlan,
+    load_plan: PostgresLoadPlan,
     journal: Journal,
-    receivers: Vec<Receiver>,
-    /// For each load, what is made when it has its rows, and how many it has so far.
+    table_writers: Vec<TableWriter>,
+    /// For each load, the definitions to create once it is fully loaded, and its row count so far.
     seals: Vec<(Vec<usize>, AtomicU64)>,
     finished: Vec<Finished>,
-    /// The definitions that the run being resumed had made.
-    done: HashSet<String>,
+    /// The ids of the definitions that the resumed run had already created.
+    created: HashSet<String>,
     worker_setup: String,
     workers: usize,
-    processes: Mutex<BTreeSet<i32>>,
+    worker_pids: Mutex<BTreeSet<i32>>,
 }
 
 impl PostgresStaging {
     pub async fn open(
         server: Arc<Server>,
         control: Arc<Session>,
-        survey: PostgresLoadPlan,
+        load_plan: PostgresLoadPlan,
         resumed: Option<Leftovers>,
         workers: usize,
     ) -> Result<Self> {
-        let blueprint = &survey.blueprint;
-        let mut seals: Vec<(Vec<usize>, AtomicU64)> = blueprint.tables.iter().map(|_| Default::default()).collect();
-        for index in (0..blueprint.phases.len()).filter(|&index| blueprint.phases[index] == Some(Phase::Seal)) {
-            blueprint.load_of(&blueprint.definitions[index].id).into_iter().for_each(|load| seals[load].0.push(index));
+        let schema_plan = &load_plan.schema_plan;
+        let mut seals: Vec<(Vec<usize>, AtomicU64)> = schema_plan.tables.iter().map(|_| Default::default()).collect();
+        for index in (0..schema_plan.phases.len()).filter(|&index| schema_plan.phases[index] == Some(Phase::Seal)) {
+            schema_plan
+                .load_of(&schema_plan.definitions[index].id)
+                .into_iter()
+                .for_each(|load| seals[load].0.push(index));
         }
         let mut staging = Self {
             journal: Journal::new(&control),
-            worker_setup: format!("{SETUP}; SET search_path = {}''; {FIND_EXTENSIONS}", blueprint.search_path()),
+            worker_setup: format!(
+                "{SETUP}; SET search_path = {}''; {ADD_EXTENSION_SCHEMAS}",
+                schema_plan.search_path()
+            ),
             server,
             control,
-            survey,
-            receivers: Vec::new(),
+            load_plan,
+            table_writers: Vec::new(),
             seals,
             finished: Vec::new(),
-            done: HashSet::new(),
+            created: HashSet::new(),
             workers,
-            processes: Mutex::default(),
+            worker_pids: Mutex::default(),
         };
         match staging.start(resumed).await {
             Ok(()) => Ok(staging),
@@ -89,20 +91,21 @@ impl PostgresStaging {
         let control = &*self.control;
         control.run(SETUP).await?;
         match resumed {
-            Some(leftovers) => (self.finished, self.done) = leftovers.adopt(control, &self.journal).await?,
+            Some(leftovers) => (self.finished, self.created) = leftovers.adopt(control, &self.journal).await?,
             None => {
                 self.journal.create(control).await?;
-                // Making a table is much waiting for the disk, so there is work for more sessions than cores.
-                let sessions = if self.seals.len() > MANY_TABLES { 2 * self.workers } else { 0 };
-                self.in_parallel(create::start(control, &self.survey, sessions).await?).await?;
-                self.share_out(create::inboxes(&self.survey).into_iter().map(|step| vec![step]).collect()).await?;
-                self.journal.begin(control, &self.survey).await?;
+                // Creating a table mostly waits for the disk, so it pays to use more sessions than cores.
+                let sessions = if self.seals.len() > MAX_SERIAL_TABLES { 2 * self.workers } else { 0 };
+                self.in_parallel(create::start(control, &self.load_plan, sessions).await?).await?;
+                self.distribute(create::inboxes(&self.load_plan).into_iter().map(|step| vec![step]).collect()).await?;
+                self.journal.begin(control, &self.load_plan).await?;
             }
         }
         // The first worker connects meanwhile.
-        let (receivers, worker) = futures::try_join!(receivers(control, &self.survey.blueprint), self.worker())?;
-        self.server.give_back(worker);
-        self.receivers = receivers;
+        let (table_writers, worker) =
+            futures::try_join!(table_writers(control, &self.load_plan.schema_plan), self.worker())?;
+        self.server.release(worker);
+        self.table_writers = table_writers;
         Ok(())
     }
 
@@ -111,56 +114,63 @@ impl PostgresStaging {
             let message = "the connection to PostgreSQL that held the target's lock was lost";
             return Err(Error::new(message, "run again").outage(Outage::Lost));
         }
-        let session = self.server.take(&self.worker_setup).await?;
-        self.processes.lock().unwrap_or_else(PoisonError::into_inner).insert(session.facts.process);
+        let session = self.server.acquire(&self.worker_setup).await?;
+        self.worker_pids.lock().unwrap_or_else(PoisonError::into_inner).insert(session.info.process);
         Ok(session)
     }
 
-    fn inlet(&self, load: usize) -> Inlet {
-        let blueprint = &self.survey.blueprint;
-        let is_wanted = !(blueprint.work.options.mode == Mode::Update && blueprint.is_new(load));
-        Inlet { journal: self.journal.table.clone(), receiver: is_wanted.then(|| self.receivers[load].clone()) }
+    fn chunk_writer(&self, load: usize) -> ChunkWriter {
+        let schema_plan = &self.load_plan.schema_plan;
+        let is_wanted = !(schema_plan.work.options.mode == Mode::Update && schema_plan.is_new(load));
+        ChunkWriter {
+            journal: self.journal.table.clone(),
+            table_writer: is_wanted.then(|| self.table_writers[load].clone()),
+        }
     }
 
-    /// Does each piece of work on a session of its own, some at once.
-    async fn in_parallel(&self, pieces: Vec<Steps>) -> Result<()> {
+    /// Runs the lists of statements concurrently, each on a worker session.
+    async fn in_parallel(&self, step_lists: Vec<Steps>) -> Result<()> {
         let run = |statements| async move {
             let session = self.worker().await?;
-            session.run_all(statements).await.map(|()| self.server.give_back(session))
+            session.run_all(statements).await.map(|()| self.server.release(session))
         };
-        stream::iter(pieces).map(Ok).try_for_each_concurrent(2 * self.workers, run).await
+        stream::iter(step_lists).map(Ok).try_for_each_concurrent(2 * self.workers, run).await
     }
 
-    /// The same, but it goes on after a statement that fails, and returns each failure with what it was for.
-    async fn failures_of(&self, pieces: Vec<Steps>) -> Result<Vec<(String, Error)>> {
+    /// Like [`Self::in_parallel`], but continues after a failure, and returns each error with its statement's purpose.
+    async fn collect_failures(&self, step_lists: Vec<Steps>) -> Result<Vec<(String, Error)>> {
         let run = |statements| async move {
             let session = self.worker().await?;
-            let outcomes: Vec<_> = session.outcomes(statements).collect().await;
-            self.server.give_back(session);
+            let outcomes: Vec<_> = session.run_each(statements).collect().await;
+            self.server.release(session);
             let mut failures: Vec<_> =
                 outcomes.into_iter().filter_map(|(purpose, outcome)| Some((purpose, outcome.err()?))).collect();
             // The statements that follow a failure in its transaction fail too.
             failures.dedup_by(|later, first| later.0 == first.0);
             Ok(failures)
         };
-        stream::iter(pieces).map(run).buffer_unordered(2 * self.workers).try_concat().await
+        stream::iter(step_lists).map(run).buffer_unordered(2 * self.workers).try_concat().await
     }
 
-    /// Does many small pieces of work, on more sessions than one if that pays.
-    async fn share_out(&self, pieces: Vec<Steps>) -> Result<()> {
-        if pieces.len() <= MANY_TABLES {
-            return self.control.run_all(pieces.concat()).await;
+    /// Runs many short lists of statements, on several sessions if there are enough lists.
+    async fn distribute(&self, step_lists: Vec<Steps>) -> Result<()> {
+        if step_lists.len() <= MAX_SERIAL_TABLES {
+            return self.control.run_all(step_lists.concat()).await;
         }
-        self.in_parallel(pieces.chunks(pieces.len().div_ceil(self.workers)).map(<[Steps]>::concat).collect()).await
+        self.in_parallel(step_lists.chunks(step_lists.len().div_ceil(self.workers)).map(<[Steps]>::concat).collect())
+            .await
     }
 
-    /// One transaction that makes these definitions, and says so in the journal.
+    /// One transaction that creates these definitions and records them in the journal.
     fn journalled(&self, definitions: &[&Definition]) -> Steps {
-        let steps = create::steps(&self.survey.blueprint, definitions.iter().copied());
-        let [begin, note, commit] =
-            ["BEGIN".into(), self.journal.note(definitions.iter().map(|definition| &definition.id)), "COMMIT".into()]
-                .map(|sql| ("keep the journal".to_owned(), sql));
-        [vec![begin], steps, vec![note, commit]].concat()
+        let steps = create::steps(&self.load_plan.schema_plan, definitions.iter().copied());
+        let [begin, record, commit] = [
+            "BEGIN".into(),
+            self.journal.record_steps(definitions.iter().map(|definition| &definition.id)),
+            "COMMIT".into(),
+        ]
+        .map(|sql| ("keep the journal".to_owned(), sql));
+        [vec![begin], steps, vec![record, commit]].concat()
     }
 }
 
@@ -172,9 +182,9 @@ impl Staging for PostgresStaging {
 
     async fn discard(&self, load: usize) -> Result<()> {
         let is_partitioned =
-            self.survey.blueprint.is_new(load) && create::is_partitioned(self.survey.blueprint.table(load));
+            self.load_plan.schema_plan.is_new(load) && create::is_partitioned(self.load_plan.schema_plan.table(load));
         let only = if is_partitioned { "" } else { "ONLY" };
-        let table = &self.receivers[load].name;
+        let table = &self.table_writers[load].name;
         self.control
             .run(&format!("TRUNCATE {only} {table}; DELETE FROM {} WHERE id LIKE '{load}/%'", self.journal.table))
             .await
@@ -182,16 +192,19 @@ impl Staging for PostgresStaging {
 
     async fn write_chunk(&self, load: usize, chunk: usize, mark: &str, batches: Batches) -> Result<Receipt> {
         let session = self.worker().await?;
-        let at = ChunkPlace { load, chunk };
-        let rows = self.inlet(load).write(&session, &self.survey.blueprint.staged, at, mark, batches).await?;
-        self.server.give_back(session);
+        let chunk_place = ChunkPlace { load, chunk };
+        let rows = self
+            .chunk_writer(load)
+            .write(&session, &self.load_plan.schema_plan.staged, chunk_place, mark, batches)
+            .await?;
+        self.server.release(session);
         self.seals[load].1.fetch_add(rows, Ordering::Relaxed);
         Ok(Receipt::of(rows))
     }
 
     fn handle(&self, load: usize) -> Option<String> {
-        (!self.receivers[load].follows_names())
-            .then(|| serde_json::json!([self.worker_setup, self.inlet(load)]).to_string())
+        (!self.table_writers[load].has_object_names())
+            .then(|| serde_json::json!([self.worker_setup, self.chunk_writer(load)]).to_string())
     }
 
     fn adopt(&self, chunk: &Finished) -> Result<()> {
@@ -200,46 +213,49 @@ impl Staging for PostgresStaging {
     }
 
     async fn seal(&self, load: usize) -> Result<()> {
-        let blueprint = &self.survey.blueprint;
+        let schema_plan = &self.load_plan.schema_plan;
         let (indexes, rows) = &self.seals[load];
-        let is_large = rows.load(Ordering::Relaxed) >= MANY_ROWS;
-        if let Some(existing) = self.survey.target_state.tables.iter().find(|existing| existing.load == load) {
+        let is_large = rows.load(Ordering::Relaxed) >= MIN_ROWS_FOR_PARALLEL;
+        if let Some(existing) = self.load_plan.target_state.tables.iter().find(|existing| existing.load == load) {
             let session = self.worker().await?;
-            return transfer::check_inbox(&session, blueprint, existing, is_large)
+            return transfer::check_inbox(&session, schema_plan, existing, is_large)
                 .await
-                .map(|()| self.server.give_back(session));
+                .map(|()| self.server.release(session));
         }
-        // A constraint locks its table against all else, so only plain indexes can be built side by side.
-        let stands_alone = |definition: &&Definition| {
+        // Adding a constraint locks its table exclusively, so only plain indexes can be built concurrently.
+        let can_build_concurrently = |definition: &&Definition| {
             is_large
                 && matches!(definition.kind, Kind::Index | Kind::UniqueIndex)
                 && definition.statements.len() == 1
-                && !create::is_partitioned(blueprint.table(load))
+                && !create::is_partitioned(schema_plan.table(load))
         };
         let pending = indexes
             .iter()
-            .map(|&index| &blueprint.definitions[index])
-            .filter(|definition| !self.done.contains(&definition.id));
-        let (alone, others): (Vec<&Definition>, Vec<_>) = pending.partition(stands_alone);
-        self.in_parallel(alone.chunks(1).map(|definitions| self.journalled(definitions)).collect()).await?;
+            .map(|&index| &schema_plan.definitions[index])
+            .filter(|definition| !self.created.contains(&definition.id));
+        let (concurrent, others): (Vec<&Definition>, Vec<_>) = pending.partition(can_build_concurrently);
+        self.in_parallel(concurrent.chunks(1).map(|definitions| self.journalled(definitions)).collect()).await?;
         self.in_parallel((!others.is_empty()).then(|| self.journalled(&others)).into_iter().collect()).await
     }
 
     async fn link(&self, source: &dyn Source, receipts: &[Vec<Receipt>]) -> Result<Vec<Concern>> {
-        let blueprint = &self.survey.blueprint;
-        let is_large = |load: usize| total_rows(&receipts[load]) >= MANY_ROWS;
-        let links = create::link(&self.control, blueprint, &is_large).await?;
-        let mut warnings = links.warnings;
-        let shares = if links.additions.len() > MANY_TABLES { self.workers } else { 1 };
-        let additions = links.additions.chunks(links.additions.len().div_ceil(shares).max(1)).map(<[Steps]>::concat);
-        for pieces in [additions.collect(), links.validations.into_values().collect()] {
-            for (purpose, error) in self.failures_of(pieces).await? {
-                let key = blueprint.of_phase(Phase::Link).find(|key| purpose == format!("create the {key}"));
+        let schema_plan = &self.load_plan.schema_plan;
+        let is_large = |load: usize| total_rows(&receipts[load]) >= MIN_ROWS_FOR_PARALLEL;
+        let foreign_keys = create::link(&self.control, schema_plan, &is_large).await?;
+        let mut warnings = foreign_keys.warnings;
+        let sessions = if foreign_keys.additions.len() > MAX_SERIAL_TABLES { self.workers } else { 1 };
+        let additions = foreign_keys
+            .additions
+            .chunks(foreign_keys.additions.len().div_ceil(sessions).max(1))
+            .map(<[Steps]>::concat);
+        for step_lists in [additions.collect(), foreign_keys.validations.into_values().collect()] {
+            for (purpose, error) in self.collect_failures(step_lists).await? {
+                let key = schema_plan.in_phase(Phase::Link).find(|key| purpose == format!("create the {key}"));
                 let Some(key) = key else { return Err(error) };
-                warnings.extend(orphans::excuse(&self.control, blueprint, source, key, error).await?);
+                warnings.extend(orphans::allow_source_orphans(&self.control, schema_plan, source, key, error).await?);
             }
         }
-        large_objects::fetch(&self.control, blueprint, source).await.map(|()| warnings)
+        large_objects::fetch(&self.control, schema_plan, source).await.map(|()| warnings)
     }
 
     async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed> {
@@ -248,36 +264,36 @@ impl Staging for PostgresStaging {
         control.run("BEGIN; SET LOCAL synchronous_commit = on; SET LOCAL work_mem = '128MB'").await?;
         self.journal.check(control, rows.iter().sum()).await?;
         let committed =
-            publish::publish(control, &self.worker().await?, &self.survey, &rows, !self.finished.is_empty()).await?;
+            publish::publish(control, &self.worker().await?, &self.load_plan, &rows, !self.finished.is_empty()).await?;
         control.run(&format!("DROP TABLE IF EXISTS {}, {}.undo", self.journal.table, crate::STAGING)).await?;
         failpoint("committing")?;
         control.run("COMMIT").await.map_err(Error::at_commit)?;
-        // What is left is out of sight, and the next run clears it.
-        let _ = ledger::clear(control).await;
-        let _ = ledger::unlock(control).await;
+        // Errors are ignored, because the leftovers are in private schemas and the next run clears them.
+        let _ = bookkeeping::clear(control).await;
+        let _ = bookkeeping::unlock(control).await;
         Ok(committed)
     }
 
     async fn abort(&self, keeps_chunks: bool) -> Result<()> {
-        // A server goes on with a statement, and keeps its locks, after the client has left.
-        let processes: Vec<String> =
-            self.processes.lock().unwrap_or_else(PoisonError::into_inner).iter().map(i32::to_string).collect();
-        let end_workers = format!(
+        // The server continues a statement, and keeps its locks, after the client has disconnected.
+        let worker_pids: Vec<String> =
+            self.worker_pids.lock().unwrap_or_else(PoisonError::into_inner).iter().map(i32::to_string).collect();
+        let terminate_workers = format!(
             "ROLLBACK; SELECT pg_terminate_backend(pid) FROM pg_stat_activity
              WHERE pid = ANY ('{{{}}}'::int[]) AND usename = session_user AND datname = current_database()",
-            processes.join(",")
+            worker_pids.join(",")
         );
         self.server.close_idle();
         let replacement;
         let mut session = &*self.control;
-        if session.run(&end_workers).await.is_err() {
+        if session.run(&terminate_workers).await.is_err() {
             replacement = self.server.connect().await?;
             session = &replacement;
-            ledger::lock(session).await?;
+            bookkeeping::lock(session).await?;
         }
         if !keeps_chunks {
-            ledger::clear(session).await?;
+            bookkeeping::clear(session).await?;
         }
-        ledger::unlock(session).await
+        bookkeeping::unlock(session).await
     }
 }

@@ -1,4 +1,4 @@
-//! A PostgreSQL database as a target.
+//! Implements [`Target`] for a PostgreSQL database.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -10,50 +10,51 @@ use veilflow_connectors::{
 };
 
 use crate::connect::{Server, Session};
+use crate::load_plan::PostgresLoadPlan;
 use crate::source::PostgresSource;
 use crate::staging::PostgresStaging;
-use crate::survey::PostgresLoadPlan;
-use crate::writer::Inlet;
-use crate::{DEFAULT_SCHEMA, SYSTEM, ledger, schema_of};
+use crate::writer::ChunkWriter;
+use crate::{DEFAULT_SCHEMA, SYSTEM, bookkeeping, schema_of};
 
 pub struct PostgresTarget {
     server: Arc<Server>,
     session: Arc<Session>,
     budget: Budget,
-    /// The last one that found no fault.
-    survey: Mutex<Option<PostgresLoadPlan>>,
+    /// The plan from the last check, if that check found no blocking problem.
+    load_plan: Mutex<Option<PostgresLoadPlan>>,
 }
 
 impl PostgresTarget {
     pub fn new(server: Server, session: Session, budget: Budget) -> Self {
-        Self { server: Arc::new(server), session: Arc::new(session), budget, survey: Mutex::default() }
+        Self { server: Arc::new(server), session: Arc::new(session), budget, load_plan: Mutex::default() }
     }
 
-    /// What the target has now that it is locked.
-    async fn fresh_survey(&self, work: &Arc<Work>) -> Result<PostgresLoadPlan> {
-        let earlier = self.survey.lock().unwrap_or_else(PoisonError::into_inner).take();
+    /// A plan for the target's state now that it is locked. The cached plan is reused if nothing has changed.
+    async fn fresh_load_plan(&self, work: &Arc<Work>) -> Result<PostgresLoadPlan> {
+        let cached = self.load_plan.lock().unwrap_or_else(PoisonError::into_inner).take();
         let snapshot: String = self.session.json("SELECT to_json(pg_current_snapshot()::text)").await?;
-        if let Some(survey) =
-            earlier.filter(|survey| survey.snapshot == snapshot && Arc::ptr_eq(&survey.blueprint.work, work))
+        if let Some(load_plan) =
+            cached.filter(|load_plan| load_plan.snapshot == snapshot && Arc::ptr_eq(&load_plan.schema_plan.work, work))
         {
-            return Ok(survey);
+            return Ok(load_plan);
         }
-        let (survey, verdict) = PostgresLoadPlan::of(&self.session, work).await?;
-        refuse_blocking(verdict.concerns).map(|()| survey)
+        let (load_plan, verdict) = PostgresLoadPlan::of(&self.session, work).await?;
+        refuse_blocking(verdict.concerns).map(|()| load_plan)
     }
 
     async fn stage(&self, work: &Arc<Work>) -> Result<PostgresStaging> {
-        let leftovers = ledger::Leftovers::find(&self.session).await?;
+        let leftovers = bookkeeping::Leftovers::find(&self.session).await?;
         let mut resumed = None;
         if let Some(leftovers) = leftovers {
             resumed = leftovers.resume_or_clear(&self.session, work).await?;
         }
-        let mut survey = self.fresh_survey(work).await?;
-        if let Some(earlier) = resumed.take_if(|earlier| !earlier.suits(&survey)) {
+        let mut load_plan = self.fresh_load_plan(work).await?;
+        if let Some(earlier) = resumed.take_if(|earlier| !earlier.has_same_layout(&load_plan)) {
             earlier.clear(&self.session).await?;
-            survey = self.fresh_survey(work).await?;
+            load_plan = self.fresh_load_plan(work).await?;
         }
-        PostgresStaging::open(self.server.clone(), self.session.clone(), survey, resumed, self.budget.workers()).await
+        PostgresStaging::open(self.server.clone(), self.session.clone(), load_plan, resumed, self.budget.workers())
+            .await
     }
 }
 
@@ -74,13 +75,12 @@ impl Target for PostgresTarget {
     }
 
     fn identity(&self) -> &str {
-        &self.session.facts.identity
+        &self.session.info.identity
     }
 
     fn is(&self, identity: &str) -> bool {
-        let facts = &self.session.facts;
-        identity == facts.identity
-            || facts.has_standbys && identity.ends_with(&format!(" standby of {}", facts.lineage))
+        let info = &self.session.info;
+        identity == info.identity || info.has_standbys && identity.ends_with(&format!(" standby of {}", info.lineage))
     }
 
     fn place_of(&self, table: &TableName) -> String {
@@ -97,26 +97,26 @@ impl Target for PostgresTarget {
         if let Some(limit) = work.options.lock_timeout {
             self.session.run(&format!("SET lock_timeout = {}", limit.as_millis().clamp(1, i32::MAX as u128))).await?;
         }
-        let (survey, verdict) = PostgresLoadPlan::of(&self.session, work).await?;
-        let is_clear = verdict.concerns.iter().all(|concern| !concern.blocks_run);
-        *self.survey.lock().unwrap_or_else(PoisonError::into_inner) = is_clear.then_some(survey);
+        let (load_plan, verdict) = PostgresLoadPlan::of(&self.session, work).await?;
+        let can_run = verdict.concerns.iter().all(|concern| !concern.blocks_run);
+        *self.load_plan.lock().unwrap_or_else(PoisonError::into_inner) = can_run.then_some(load_plan);
         Ok(verdict)
     }
 
     async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {
-        ledger::lock(&self.session).await?;
+        bookkeeping::lock(&self.session).await?;
         let staged = self.stage(work).await;
         if staged.is_err() {
-            let _ = ledger::unlock(&self.session).await;
+            let _ = bookkeeping::unlock(&self.session).await;
         }
         Ok(Arc::new(staged?))
     }
 
-    async fn write_through(&self, handle: &str, _: &Work, at: ChunkPlace, batches: Batches) -> Result<Receipt> {
-        let (setup, inlet): (String, Inlet) = serde_json::from_str(handle).map_err(Error::internal)?;
-        let session = self.server.take(&setup).await?;
-        let rows = inlet.write(&session, &Default::default(), at, "", batches).await?;
-        self.server.give_back(session);
+    async fn write_through(&self, handle: &str, _: &Work, chunk: ChunkPlace, batches: Batches) -> Result<Receipt> {
+        let (setup, chunk_writer): (String, ChunkWriter) = serde_json::from_str(handle).map_err(Error::internal)?;
+        let session = self.server.acquire(&setup).await?;
+        let rows = chunk_writer.write(&session, &Default::default(), chunk, "", batches).await?;
+        self.server.release(session);
         Ok(Receipt::of(rows))
     }
 }

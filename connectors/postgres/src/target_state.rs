@@ -1,4 +1,4 @@
-//! The tables that a target has already, and whether they can take their loads.
+//! Reads the target's existing tables, and checks whether they can accept their loads.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,46 +9,47 @@ use veilflow_connectors::{
     Column, Concern, Definition, Kind, Load, Mode, Precondition, Result, Table, TableName, Test, Type, Verdict,
 };
 
-use crate::blueprint::Blueprint;
-use crate::catalog::{
-    Relation, {self},
-};
+use crate::assignments::{self, Assignment};
+use crate::catalog::{self, Relation};
 use crate::connect::Session;
-use crate::moves::{
-    Move, {self},
-};
 use crate::names::{canonical, quoted};
-use crate::{ledger, qualified, schema_of};
+use crate::schema_plan::SchemaPlan;
+use crate::{bookkeeping, qualified, schema_of};
 
-/// Beyond so many, the keys that other tables refer to are checked in the commit alone.
-const MOST_KEYS_TO_LOOK_FOR: usize = 100_000;
+/// Referenced keys beyond this limit are checked only in the commit, not before the run.
+const MAX_KEYS_TO_PRECHECK: usize = 100_000;
 
 /// A statement, and the one that undoes it.
-pub type Toggle = (String, String);
+pub type ReversibleStatement = (String, String);
 
 #[derive(Deserialize)]
 pub struct TableProperties {
     pub is_owned: bool,
-    /// Whether row security binds this role.
-    is_forced: bool,
+    /// Whether row security applies to this role.
+    #[serde(rename = "is_forced")]
+    has_row_security: bool,
     pub rights: Vec<String>,
     pub bytes: u64,
     /// An estimate.
     pub rows: u64,
-    /// Whether ON CONFLICT works on it, and no other key can make the order of rows matter.
-    pub takes_upserts: bool,
-    /// The names of its indexes, constraints, partitions and the like.
+    /// Whether the table supports ON CONFLICT, and has no second unique key that would make the order of rows matter.
+    #[serde(rename = "takes_upserts")]
+    pub supports_upsert: bool,
+    /// The names of the table's indexes, constraints, partitions, triggers, rules and policies.
     parts: Vec<String>,
-    stored_views: Vec<String>,
-    pub mutes: Vec<Toggle>,
-    /// NOT VALID constraints, which new rows would have to meet all the same.
-    unchecked: Vec<Toggle>,
-    pub indexes: Vec<Toggle>,
+    #[serde(rename = "stored_views")]
+    materialized_views: Vec<String>,
+    /// Statements that disable and restore the table's triggers, rules and forced row security.
+    #[serde(rename = "mutes")]
+    pub suspensions: Vec<ReversibleStatement>,
+    /// NOT VALID constraints, which the server still enforces for new rows.
+    unchecked: Vec<ReversibleStatement>,
+    pub indexes: Vec<ReversibleStatement>,
 }
 
-/// A foreign key to one of the tables.
+/// A foreign key that refers to one of the existing tables.
 #[derive(Deserialize)]
-pub struct Inbound {
+pub struct InboundKey {
     name: String,
     pub child: u32,
     pub parent: u32,
@@ -56,76 +57,77 @@ pub struct Inbound {
     may_read_child: bool,
     columns: Vec<String>,
     parent_columns: Vec<String>,
-    pub remake: Option<Toggle>,
+    #[serde(rename = "remake")]
+    pub recreate: Option<ReversibleStatement>,
 }
 
-pub struct Existing {
+pub struct ExistingTable {
     pub load: usize,
     pub relation: Relation,
     pub table: Table,
-    pub facts: TableProperties,
+    pub properties: TableProperties,
     /// The columns that get values.
-    pub moves: Vec<Move>,
-    /// The key by which `replace` must match rows, as a table outside the flow refers to it.
-    pub referred_key: Option<Vec<String>>,
+    pub assignments: Vec<Assignment>,
+    /// The key by which `replace` must match rows, because a table outside the flow refers to it.
+    pub referenced_key: Option<Vec<String>>,
 }
 
 #[derive(Default)]
 pub struct TargetState {
-    pub tables: Vec<Existing>,
-    pub keys: Vec<Inbound>,
+    pub tables: Vec<ExistingTable>,
+    pub keys: Vec<InboundKey>,
 }
 
-impl Existing {
-    /// Its own rows: with its partitions', but not those of tables that inherit.
+impl ExistingTable {
+    /// A FROM item for the table. It includes the table's partitions, but not the tables that inherit from it.
     pub fn rows(&self) -> String {
         format!("{}{}", if self.relation.kind == 'p' { "" } else { "ONLY " }, qualified(&self.table.name))
     }
 }
 
-/// An SQL set of the schemas and names of tables.
-fn places<'a>(tables: impl Iterator<Item = &'a TableName>) -> String {
+/// A subquery that returns the schema and the name of each table.
+fn table_names_query<'a>(tables: impl Iterator<Item = &'a TableName>) -> String {
     let (schemas, names): (Vec<_>, Vec<_>) =
         tables.map(|table| (literal(schema_of(table)), literal(&table.name))).unzip();
     format!("(SELECT * FROM unnest(ARRAY[{}]::text[], ARRAY[{}]::text[]))", schemas.join(","), names.join(","))
 }
 
 impl TargetState {
-    pub async fn read(session: &Session, blueprint: &Blueprint, verdict: &mut Verdict) -> Result<Self> {
+    pub async fn read(session: &Session, schema_plan: &SchemaPlan, verdict: &mut Verdict) -> Result<Self> {
         #[derive(Deserialize)]
-        struct Found {
+        struct StateResponse {
             tables: Option<HashMap<u32, TableProperties>>,
-            keys: Vec<Inbound>,
+            keys: Vec<InboundKey>,
         }
-        let loads = &blueprint.work.loads;
-        let taken: Vec<usize> = (0..loads.len()).filter(|&load| !blueprint.is_new(load)).collect();
-        if taken.is_empty() {
+        let loads = &schema_plan.work.loads;
+        let existing_loads: Vec<usize> = (0..loads.len()).filter(|&load| !schema_plan.is_new(load)).collect();
+        if existing_loads.is_empty() {
             return Ok(Self::default());
         }
-        let names = places(taken.iter().map(|&load| &loads[load].table.name));
+        let names = table_names_query(existing_loads.iter().map(|&load| &loads[load].table.name));
         let (relations, types) = catalog::read(session, &format!("(nspname::text, relname::text) IN {names}")).await?;
         let tables = relations.into_iter().filter(|relation| matches!(relation.kind, 'r' | 'p'));
         let mut relations: HashMap<TableName, Relation> =
             tables.map(|relation| (relation.name.clone(), relation)).collect();
         let oids: Vec<String> = relations.values().map(|relation| relation.oid.to_string()).collect();
         let query = include_str!("target_state.sql").replace("$TABLES", &format!("'{{{}}}'", oids.join(",")));
-        let Found { tables, keys } = session.json(&query).await?;
-        let mut facts = tables.unwrap_or_default();
+        let StateResponse { tables, keys } = session.json(&query).await?;
+        let mut properties_by_oid = tables.unwrap_or_default();
         let mut target_state = Self { tables: Vec::new(), keys };
-        let unchecked = blueprint.definitions.iter().filter(|definition| definition.is_unchecked);
+        let unchecked = schema_plan.definitions.iter().filter(|definition| definition.is_unchecked);
         let may_break_constraints: HashSet<usize> =
-            unchecked.filter_map(|definition| blueprint.load_of(&definition.id)).collect();
+            unchecked.filter_map(|definition| schema_plan.load_of(&definition.id)).collect();
         let mut parts: HashMap<&String, Vec<&Definition>> = HashMap::new();
-        for part in blueprint.definitions.iter().filter(|definition| {
+        for part in schema_plan.definitions.iter().filter(|definition| {
             definition.kind.constrains()
                 || matches!(definition.kind, Kind::Partition | Kind::Index | Kind::Trigger | Kind::Rule | Kind::Policy)
         }) {
             part.owner.iter().for_each(|owner| parts.entry(owner).or_default().push(part));
         }
-        for load in taken {
+        for load in existing_loads {
             let name = &loads[load].table.name;
-            let Some((facts, relation)) =
-                relations.remove(name).and_then(|relation| Some((facts.remove(&relation.oid)?, relation)))
+            let Some((properties, relation)) =
+                relations.remove(name).and_then(|relation| Some((properties_by_oid.remove(&relation.oid)?, relation)))
             else {
                 let message = format!("the target has something named {name} that is not a table of its own");
                 verdict
@@ -133,87 +135,89 @@ impl TargetState {
                     .push(Concern::error(message, "drop it, or give the table another name in `target.map`"));
                 continue;
             };
-            let mut existing = Existing {
+            let mut existing = ExistingTable {
                 load,
                 table: relation.table(&types),
                 relation,
-                facts,
-                moves: Vec::new(),
-                referred_key: None,
+                properties,
+                assignments: Vec::new(),
+                referenced_key: None,
             };
-            // An earlier run leaves a foreign key so, if the source has orphans under it.
-            let has_loose_key = existing.facts.unchecked.iter().any(|(_, add)| add.contains(" FOREIGN KEY ("));
-            if existing.facts.is_owned && (may_break_constraints.contains(&load) || has_loose_key) {
-                existing.facts.mutes.append(&mut existing.facts.unchecked);
+            // An earlier run leaves a foreign key NOT VALID if the source has rows without a parent.
+            let has_invalid_key = existing.properties.unchecked.iter().any(|(_, add)| add.contains(" FOREIGN KEY ("));
+            if existing.properties.is_owned && (may_break_constraints.contains(&load) || has_invalid_key) {
+                existing.properties.suspensions.append(&mut existing.properties.unchecked);
             }
-            existing.moves = moves::plan(&existing, &types, blueprint, verdict);
-            verdict
-                .concerns
-                .extend(existing.drift(blueprint, parts.get(&blueprint.table(load).id).map_or(&[], Vec::as_slice)));
+            existing.assignments = assignments::plan(&existing, &types, schema_plan, verdict);
+            verdict.concerns.extend(
+                existing.drift_warnings(schema_plan, parts.get(&schema_plan.table(load).id).map_or(&[], Vec::as_slice)),
+            );
             target_state.tables.push(existing);
         }
-        let outside = target_state.outside_keys().filter(|_| blueprint.work.options.mode == Mode::Replace);
-        let mut referred: HashMap<u32, Vec<String>> =
-            outside.map(|key| (key.parent, key.parent_columns.clone())).collect();
-        target_state
-            .tables
-            .iter_mut()
-            .for_each(|existing| existing.referred_key = referred.remove(&existing.relation.oid));
-        target_state.check(session, blueprint, verdict).await?;
+        if schema_plan.work.options.mode == Mode::Replace {
+            let mut referenced: HashMap<u32, Vec<String>> =
+                target_state.outside_keys().map(|key| (key.parent, key.parent_columns.clone())).collect();
+            for existing in &mut target_state.tables {
+                existing.referenced_key = referenced.remove(&existing.relation.oid);
+            }
+        }
+        target_state.check(session, schema_plan, verdict).await?;
         Ok(target_state)
     }
 
-    /// The keys that come from tables which this run does not fill.
-    pub fn outside_keys(&self) -> impl Iterator<Item = &Inbound> {
+    /// The foreign keys of tables that this run does not fill.
+    pub fn outside_keys(&self) -> impl Iterator<Item = &InboundKey> {
         let inside: HashSet<u32> = self.tables.iter().map(|existing| existing.relation.oid).collect();
         self.keys.iter().filter(move |key| !inside.contains(&key.child))
     }
 
     /// For each table, whether it has rows, or may have.
-    pub async fn hold_rows(&self, session: &Session) -> Result<Vec<bool>> {
-        let mut all = Vec::new();
-        for some in self.tables.chunks(200) {
-            let test = |existing: &Existing| match existing.facts.rights.iter().any(|right| right == "SELECT")
-                && !existing.facts.is_forced
+    pub async fn have_rows(&self, session: &Session) -> Result<Vec<bool>> {
+        let mut has_rows = Vec::new();
+        for batch in self.tables.chunks(200) {
+            let test = |existing: &ExistingTable| match existing.properties.rights.iter().any(|right| right == "SELECT")
+                && !existing.properties.has_row_security
             {
                 true => format!("EXISTS (SELECT FROM {})", existing.rows()),
-                false => (existing.facts.bytes > 0).to_string(),
+                false => (existing.properties.bytes > 0).to_string(),
             };
-            let tests = some.iter().map(test).collect::<Vec<_>>().join(", ");
-            all.extend(session.json::<Vec<bool>>(&format!("SELECT to_json(ARRAY[{tests}])")).await?);
+            let tests = batch.iter().map(test).collect::<Vec<_>>().join(", ");
+            has_rows.extend(session.json::<Vec<bool>>(&format!("SELECT to_json(ARRAY[{tests}])")).await?);
         }
-        Ok(all)
+        Ok(has_rows)
     }
 
-    async fn check(&self, session: &Session, blueprint: &Blueprint, verdict: &mut Verdict) -> Result<()> {
-        let work = &blueprint.work;
-        let mode = blueprint.work.options.mode;
-        let fingerprints = if mode.adds() { ledger::fingerprints(session).await? } else { HashMap::new() };
-        for (existing, holds_rows) in self.tables.iter().zip(self.hold_rows(session).await?) {
+    async fn check(&self, session: &Session, schema_plan: &SchemaPlan, verdict: &mut Verdict) -> Result<()> {
+        let work = &schema_plan.work;
+        let mode = schema_plan.work.options.mode;
+        let fingerprints = if mode.adds() { bookkeeping::fingerprints(session).await? } else { HashMap::new() };
+        for (existing, holds_rows) in self.tables.iter().zip(self.have_rows(session).await?) {
             let load = &work.loads[existing.load];
             let name = &existing.table.name;
-            let fills_itself = |column: &Column| {
-                existing.relation.attribute(&column.name).is_some_and(|attribute| attribute.fills_itself)
+            let has_default = |column: &Column| {
+                existing.relation.attribute(&column.name).is_some_and(|attribute| attribute.has_default)
             };
             let conflicts = load
-                .conflicts_with(&existing.table, mode, holds_rows, |column| !column.nullable && !fills_itself(column));
+                .conflicts_with(&existing.table, mode, holds_rows, |column| !column.nullable && !has_default(column));
             let state = TableState::of_table(holds_rows, fingerprints.get(&qualified(name)).cloned());
             verdict.concerns.extend(decide(work, load, name, state).concerns);
             verdict.concerns.extend(conflicts.into_iter().chain(existing.missing_rights(mode)));
         }
-        for key in self.outside_keys().filter(|_| mode == Mode::Replace) {
-            if let Some(parent) = self.tables.iter().find(|existing| existing.relation.oid == key.parent) {
-                check_outside_key(session, key, parent, &work.loads[parent.load], verdict).await?;
+        if mode == Mode::Replace {
+            for key in self.outside_keys() {
+                if let Some(parent) = self.tables.iter().find(|existing| existing.relation.oid == key.parent) {
+                    check_outside_key(session, key, parent, &work.loads[parent.load], verdict).await?;
+                }
             }
         }
         Ok(())
     }
 }
 
-impl Existing {
+impl ExistingTable {
     fn missing_rights(&self, mode: Mode) -> Option<Concern> {
         let name = &self.table.name;
-        let facts = &self.facts;
+        let properties = &self.properties;
         let needed: &[&str] = match mode {
             Mode::Create | Mode::Append => &["SELECT", "INSERT"],
             Mode::Replace => &["SELECT", "INSERT", "DELETE"],
@@ -221,12 +225,12 @@ impl Existing {
             Mode::Update => &["SELECT", "UPDATE"],
         };
         let missing: Vec<&str> =
-            needed.iter().copied().filter(|right| facts.rights.iter().all(|granted| granted != right)).collect();
+            needed.iter().copied().filter(|right| properties.rights.iter().all(|granted| granted != right)).collect();
         if !missing.is_empty() {
             let message = format!("this role lacks {} on the target's table {name}", missing.join(" and "));
-            return Some(Concern::error(message, "grant it that, and USAGE on the schema"));
+            return Some(Concern::error(message, "grant the role those privileges, and USAGE on the schema"));
         }
-        (!facts.is_owned && (facts.is_forced || !facts.mutes.is_empty())).then(|| {
+        (!properties.is_owned && (properties.has_row_security || !properties.suspensions.is_empty())).then(|| {
             let message = format!(
                 "the target's table {name} has triggers, rules or row security, which only its owner can suspend"
             );
@@ -234,13 +238,14 @@ impl Existing {
         })
     }
 
-    /// The table stays as it is, so what it lacks of the source's, and what is kept of its old rows, is told of.
-    fn drift(&self, blueprint: &Blueprint, parts: &[&Definition]) -> Vec<Concern> {
+    /// An existing table is not altered, so this warns about the source's objects that it lacks, and about materialized
+    /// views that keep its old rows.
+    fn drift_warnings(&self, schema_plan: &SchemaPlan, parts: &[&Definition]) -> Vec<Concern> {
         let name = &self.table.name;
-        let source_table = blueprint.table(self.load);
+        let source_table = schema_plan.table(self.load);
         let is_like_source =
-            source_table.shape.is_some() && source_table.name == name.name && !blueprint.work.options.mode.adds();
-        let lacking = parts.iter().filter(|part| is_like_source && !self.facts.parts.contains(&part.name));
+            source_table.shape.is_some() && source_table.name == name.name && !schema_plan.work.options.mode.adds();
+        let lacking = parts.iter().filter(|part| is_like_source && !self.properties.parts.contains(&part.name));
         let lacking = lacking.map(|part| part.to_string()).reduce(|all, one| format!("{all}, {one}")).map(|all| {
             Concern::warning(
                 format!("the target's table {name} stays as it is, without the source's {all}"),
@@ -248,15 +253,16 @@ impl Existing {
             )
         });
         let is_refreshed = |view: &String| {
-            let mut views = blueprint.definitions.iter().filter(|definition| definition.kind == Kind::MaterializedView);
+            let mut views =
+                schema_plan.definitions.iter().filter(|definition| definition.kind == Kind::MaterializedView);
             views.any(|definition| {
-                blueprint
+                schema_plan
                     .published
-                    .place_of(&definition.id)
+                    .name_of(&definition.id)
                     .is_some_and(|place| canonical(&quoted(place)) == canonical(view))
             })
         };
-        let stale = self.facts.stored_views.iter().filter(|view| !is_refreshed(view)).map(|view| {
+        let stale = self.properties.materialized_views.iter().filter(|view| !is_refreshed(view)).map(|view| {
             let message = format!("the target's materialized view {view} keeps the earlier rows of {name}");
             Concern::warning(message, "refresh it in `target.after`")
         });
@@ -264,11 +270,11 @@ impl Existing {
     }
 }
 
-/// The rows that a table outside the flow refers to must be among those that replace them.
+/// Checks that the new rows include every key that a table outside the flow refers to.
 async fn check_outside_key(
     session: &Session,
-    key: &Inbound,
-    existing: &Existing,
+    key: &InboundKey,
+    existing: &ExistingTable,
     load: &Load,
     verdict: &mut Verdict,
 ) -> Result<()> {
@@ -280,14 +286,14 @@ async fn check_outside_key(
     );
     let help = "add that table to the flow, empty it, or use mode `merge`";
     let columns: Option<Vec<usize>> = key.parent_columns.iter().map(|name| load.position(name)).collect();
-    let Some(columns) = columns.filter(|_| existing.facts.rights.iter().any(|right| right == "UPDATE")) else {
+    let Some(columns) = columns.filter(|_| existing.properties.rights.iter().any(|right| right == "UPDATE")) else {
         let message =
             format!("{subject}, which `replace` can keep only if that key is copied and this role may UPDATE");
         verdict.concerns.push(Concern::error(message, help));
         return Ok(());
     };
-    // Only these types are sure to have one spelling for each value, here and in the source.
-    let is_plain = |table: &Table, name: &String| {
+    // Only these types are certain to have one text form for each value, in both the target and the source.
+    let has_one_text_form = |table: &Table, name: &String| {
         let column = table.column_index(name).map(|index| &table.columns[index]);
         column.is_some_and(|column| {
             matches!(column.ty, Type::Integer { .. } | Type::Uuid | Type::Text { padded: false, .. })
@@ -295,11 +301,15 @@ async fn check_outside_key(
         })
     };
     if key.may_read_child
-        && key.parent_columns.iter().all(|name| is_plain(&existing.table, name) && is_plain(&load.table, name))
+        && key
+            .parent_columns
+            .iter()
+            .all(|name| has_one_text_form(&existing.table, name) && has_one_text_form(&load.table, name))
     {
-        let list = |end: &str| key.columns.iter().map(|name| quote(name) + end).collect::<Vec<_>>().join(", ");
+        let list = |suffix: &str| key.columns.iter().map(|name| quote(name) + suffix).collect::<Vec<_>>().join(", ");
         let query = format!(
-            "SELECT to_json(array(SELECT DISTINCT jsonb_build_array({}) FROM {} WHERE num_nulls({}) = 0 LIMIT {MOST_KEYS_TO_LOOK_FOR}))",
+            "SELECT to_json(array(SELECT DISTINCT jsonb_build_array({}) FROM {} \
+             WHERE num_nulls({}) = 0 LIMIT {MAX_KEYS_TO_PRECHECK}))",
             list("::text"),
             key.child_name,
             list("")

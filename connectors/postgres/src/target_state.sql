@@ -1,4 +1,4 @@
--- What it takes to fill the tables in $TABLES, which a target has already.
+-- The information that is needed to fill the existing tables in $TABLES.
 WITH member AS MATERIALIZED (
     SELECT root, c.oid, c.oid::regclass AS id, relkind, relforcerowsecurity
     FROM unnest($TABLES::oid[]) root,
@@ -43,7 +43,7 @@ SELECT json_build_object(
                                  format('ALTER TABLE %s ADD CONSTRAINT %I %s', conrelid::regclass, conname, pg_get_constraintdef(k.oid))),
                 json_build_array('', format('COMMENT ON CONSTRAINT %I ON %s IS %L', conname, conrelid::regclass, obj_description(k.oid, 'pg_constraint'))))) toggle
             WHERE conrelid = t.oid AND NOT convalidated AND coninhcount = 0),
-        -- Those that can be dropped and made again with nothing lost.
+        -- The indexes that can be dropped and recreated without losing anything.
         'indexes', array(
             SELECT CASE WHEN k.oid IS NULL THEN json_build_array('DROP INDEX ' || c.oid::regclass, pg_get_indexdef(c.oid))
                         ELSE json_build_array(format('ALTER TABLE %s DROP CONSTRAINT %I', t.oid::regclass, conname),

@@ -1,4 +1,4 @@
-//! TLS with libpq's meanings of `sslmode`.
+//! Configures TLS, with libpq's meanings of `sslmode`.
 
 use std::sync::Arc;
 
@@ -24,7 +24,7 @@ fn mode(settings: &Settings) -> &str {
     })
 }
 
-/// The ways to connect, in the order to try them.
+/// The TLS modes to try, in order.
 pub fn attempts(settings: &Settings) -> &'static [SslMode] {
     match mode(settings) {
         "disable" => &[SslMode::Disable],
@@ -34,21 +34,21 @@ pub fn attempts(settings: &Settings) -> &'static [SslMode] {
     }
 }
 
-/// `attempt` is the way that has worked for other sessions.
+/// `attempt` is the mode that has worked for the other sessions.
 pub fn for_replication(settings: &Settings, attempt: SslMode) -> pgwire_replication::TlsConfig {
-    use pgwire_replication::SslMode as Theirs;
+    use pgwire_replication::SslMode as ReplicationSslMode;
     veilflow_connectors::tls::choose_provider();
     let mut config = pgwire_replication::TlsConfig::default();
-    let file = |name, usual| settings.file(name, usual).filter(|path| path.exists());
+    let file = |name, default_path| settings.file(name, default_path).filter(|path| path.exists());
     config.ca_pem_path = file("sslrootcert", ".postgresql/root.crt");
     config.client_cert_pem_path = file("sslcert", ".postgresql/postgresql.crt");
     config.client_key_pem_path = file("sslkey", ".postgresql/postgresql.key");
     config.mode = match (attempt, mode(settings)) {
-        (SslMode::Disable, _) => Theirs::Disable,
-        (_, "verify-full") => Theirs::VerifyFull,
-        _ if config.ca_pem_path.is_some() => Theirs::VerifyCa,
-        (SslMode::Prefer, _) => Theirs::Prefer,
-        _ => Theirs::Require,
+        (SslMode::Disable, _) => ReplicationSslMode::Disable,
+        (_, "verify-full") => ReplicationSslMode::VerifyFull,
+        _ if config.ca_pem_path.is_some() => ReplicationSslMode::VerifyCa,
+        (SslMode::Prefer, _) => ReplicationSslMode::Prefer,
+        _ => ReplicationSslMode::Require,
     };
     config
 }
@@ -100,7 +100,7 @@ pub fn connector(settings: &Settings) -> Result<MakeRustlsConnect> {
 
 #[derive(Debug)]
 struct Verifier {
-    /// `None` takes any server, as `sslmode=require` does.
+    /// `None` accepts any server, as `sslmode=require` does.
     trusted: Option<Vec<CertificateDer<'static>>>,
     checks_name: bool,
     algorithms: WebPkiSupportedAlgorithms,
@@ -108,7 +108,7 @@ struct Verifier {
 
 impl Verifier {
     /// rustls cannot read X.509 version 1, which is no reason to refuse a server whose identity is not checked.
-    fn excuse(&self, error: rustls::Error) -> Result<HandshakeSignatureValid, rustls::Error> {
+    fn tolerate_unreadable_certificate(&self, error: rustls::Error) -> Result<HandshakeSignatureValid, rustls::Error> {
         match error {
             rustls::Error::InvalidCertificate(CertificateError::Other(_)) if self.trusted.is_none() => {
                 Ok(HandshakeSignatureValid::assertion())
@@ -147,7 +147,8 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms).or_else(|error| self.excuse(error))
+        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+            .or_else(|error| self.tolerate_unreadable_certificate(error))
     }
 
     fn verify_tls13_signature(
@@ -156,7 +157,8 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms).or_else(|error| self.excuse(error))
+        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+            .or_else(|error| self.tolerate_unreadable_certificate(error))
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

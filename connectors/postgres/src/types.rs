@@ -1,4 +1,4 @@
-//! PostgreSQL's types: their neutral types and their binary forms.
+//! Maps PostgreSQL's types to neutral types and to binary formats.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -26,17 +26,17 @@ struct PgType {
     is_from_extension: bool,
 }
 
-/// A binary form that we can write.
+/// A binary format that the encoder can write.
 #[derive(Clone, Debug, PartialEq, serde::Serialize, Deserialize)]
-pub enum Wire {
-    /// One that the neutral type says all about.
+pub enum WireFormat {
+    /// A format that the neutral type fully determines.
     Scalar(Type),
     Jsonb,
     Array {
         element_oid: u32,
-        element: Box<Wire>,
+        element: Box<WireFormat>,
     },
-    Record(Vec<(u32, Wire)>),
+    Record(Vec<(u32, WireFormat)>),
 }
 
 pub struct Types(HashMap<u32, PgType>);
@@ -49,7 +49,7 @@ impl Types {
         Ok(Self(types.into_iter().map(|ty| (ty.oid, ty)).collect()))
     }
 
-    /// The type under any domains, with its modifier.
+    /// The base type under any domains, with its modifier.
     fn base(&self, oid: u32, modifier: i32) -> Option<(&PgType, i32)> {
         match self.0.get(&oid)? {
             domain @ PgType { kind: 'd', .. } => self.base(domain.inner, domain.modifier),
@@ -86,7 +86,7 @@ impl Types {
         self.decodable(oid, modifier).unwrap_or(Type::Other)
     }
 
-    /// The neutral type, if we can read the binary form of the type and of all its parts.
+    /// The neutral type, if the decoder can read the binary format of the type and of all its parts.
     fn decodable(&self, oid: u32, modifier: i32) -> Option<Type> {
         let (ty, modifier) = self.base(oid, modifier)?;
         let max_chars = u32::try_from(modifier - 4).ok();
@@ -125,26 +125,27 @@ impl Types {
         })
     }
 
-    pub fn wire(&self, oid: u32) -> Option<Wire> {
+    pub fn wire(&self, oid: u32) -> Option<WireFormat> {
         let (ty, _) = self.base(oid, -1)?;
         Some(match self.decodable(ty.oid, -1)? {
-            Type::List { .. } => Wire::Array { element_oid: ty.inner, element: Box::new(self.wire(ty.inner)?) },
-            Type::Struct { .. } => {
-                Wire::Record(ty.fields.iter().map(|(_, oid, _)| Some((*oid, self.wire(*oid)?))).collect::<Option<_>>()?)
-            }
-            Type::Json if ty.name == "jsonb" => Wire::Jsonb,
-            scalar => Wire::Scalar(scalar),
+            Type::List { .. } => WireFormat::Array { element_oid: ty.inner, element: Box::new(self.wire(ty.inner)?) },
+            Type::Struct { .. } => WireFormat::Record(
+                ty.fields.iter().map(|(_, oid, _)| Some((*oid, self.wire(*oid)?))).collect::<Option<_>>()?,
+            ),
+            Type::Json if ty.name == "jsonb" => WireFormat::Jsonb,
+            scalar => WireFormat::Scalar(scalar),
         })
     }
 
-    /// Whether the binary form means the same on another server: it has one, and no OID is in it that could differ.
+    /// Whether the type has a binary format that is valid on another server, so that it contains no server-specific
+    /// OID.
     pub fn travels_verbatim(&self, oid: u32) -> bool {
         self.base(oid, -1).is_some_and(|(ty, _)| match ty.kind {
             'a' => ty.inner < FIRST_UNSTABLE_OID && self.travels_verbatim(ty.inner),
             'r' | 'm' => self.travels_verbatim(ty.inner),
             'c' => false,
             _ if ty.oid >= FIRST_UNSTABLE_OID => ty.has_binary_form,
-            // The server refuses its own binary form of the empty value of these three.
+            // The server rejects its own binary output for an empty `tsquery`, `int2vector` or `oidvector`.
             _ => {
                 ty.has_binary_form
                     && !ty.name.starts_with("reg")
@@ -162,7 +163,7 @@ impl Types {
     }
 }
 
-/// The type for values that come from another system. What SQL has no type for becomes JSON or text.
+/// The PostgreSQL type for values from another system. Types with no SQL equivalent become JSON or text.
 pub fn type_name(ty: &Type) -> String {
     match ty {
         Type::Boolean => "boolean".into(),

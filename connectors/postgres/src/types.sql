@@ -1,4 +1,4 @@
--- The types in $TYPES and all that they are made of.
+-- The types in $TYPES and all their component types.
 WITH RECURSIVE used(oid) AS (
     SELECT unnest($TYPES::oid[])
     UNION

@@ -10,160 +10,170 @@ use veilflow_connectors::sql::{literal, name_list, quote};
 use veilflow_connectors::target::drain;
 use veilflow_connectors::{Batches, Carried, ChunkPlace, Column, Error, Form, Result, TableName, Type, texts};
 
-use crate::blueprint::Blueprint;
 use crate::connect::Session;
 use crate::encode::Encoder;
 use crate::error::describe;
-use crate::names::{Names, quoted};
-use crate::types::{Types, Wire};
+use crate::names::{NameMap, quoted};
+use crate::schema_plan::SchemaPlan;
+use crate::types::{Types, WireFormat};
 use crate::{COPY_HEADER, STAGING};
 
-const SEND_BYTES: usize = 256 << 10;
+const SEND_BUFFER_BYTES: usize = 256 << 10;
 
-/// The table that takes a load's rows.
+/// Writes a load's rows into one table.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Receiver {
+pub struct TableWriter {
     label: TableName,
     /// Quoted, with its staging schema.
     pub name: String,
-    columns: Vec<Slot>,
+    columns: Vec<CopyColumn>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Slot {
+struct CopyColumn {
     name: String,
     label: String,
     ty: Type,
-    wire: Wire,
+    wire: WireFormat,
     /// The type to cast to, if the column is sent as text.
     cast: Option<String>,
 }
 
-impl Slot {
-    /// `wire` and `type_name` are of the column that is to take the values.
+impl CopyColumn {
+    /// `wire` and `type_name` describe the column that receives the values.
     fn new(
         name: String,
         table: &TableName,
         column: &Column,
         carried: Carried,
-        wire: Option<Wire>,
+        wire: Option<WireFormat>,
         type_name: &str,
     ) -> Self {
         let (ty, wire, cast) = match (carried.form, column.ty.clone(), wire) {
-            (Form::Verbatim, ..) => (Type::BYTES, Wire::Scalar(Type::BYTES), None),
-            (_, ty @ Type::Duration { .. }, _) => (ty.clone(), Wire::Scalar(ty), None),
-            (_, ty, Some(wire)) if ty != Type::Other || wire == Wire::Scalar(Type::TEXT) => (ty, wire, None),
-            (_, ty, _) => (ty, Wire::Scalar(Type::TEXT), Some(type_name.into())),
+            (Form::Verbatim, ..) => (Type::BYTES, WireFormat::Scalar(Type::BYTES), None),
+            (_, ty @ Type::Duration { .. }, _) => (ty.clone(), WireFormat::Scalar(ty), None),
+            (_, ty, Some(wire)) if ty != Type::Other || wire == WireFormat::Scalar(Type::TEXT) => (ty, wire, None),
+            (_, ty, _) => (ty, WireFormat::Scalar(Type::TEXT), Some(type_name.into())),
         };
         Self { name, label: table.label(&column.name), ty, wire, cast }
     }
 }
 
-/// All that a session needs to write a table's chunks.
+/// Everything that a session needs to write a table's chunks.
 #[derive(Serialize, Deserialize)]
-pub struct Inlet {
+pub struct ChunkWriter {
     pub journal: String,
     /// `None` if the rows are only to be counted.
-    pub receiver: Option<Receiver>,
+    #[serde(rename = "receiver")]
+    pub table_writer: Option<TableWriter>,
 }
 
-impl Inlet {
-    /// The journal's row commits with the chunk's, so a chunk that is written again finds it, or waits for it.
+impl ChunkWriter {
+    /// The journal entry commits together with the chunk's rows, so a retry of the chunk finds the entry or waits for
+    /// it.
     pub async fn write(
         &self,
         session: &Session,
-        staged: &Names,
-        at: ChunkPlace,
+        staged: &NameMap,
+        chunk: ChunkPlace,
         mark: &str,
         batches: Batches,
     ) -> Result<u64> {
         let journal = &self.journal;
-        let id = format!("'{}/{}'", at.load, at.chunk);
+        let id = format!("'{}/{}'", chunk.load, chunk.chunk);
         let claim =
             format!("INSERT INTO {journal} VALUES ({id}, 0, {}) ON CONFLICT DO NOTHING RETURNING 1", literal(mark));
-        let rows = match (session.json::<Option<u8>>(&format!("BEGIN; {claim}")).await?, &self.receiver) {
-            (Some(_), Some(receiver)) => receiver.load_rows(session, staged, batches).await?,
+        let rows = match (session.json::<Option<u8>>(&format!("BEGIN; {claim}")).await?, &self.table_writer) {
+            (Some(_), Some(table_writer)) => table_writer.load_rows(session, staged, batches).await?,
             _ => drain(batches).await?,
         };
         session.run(&format!("UPDATE {journal} SET rows = {rows} WHERE id = {id}; COMMIT")).await.map(|()| rows)
     }
 }
 
-/// One for each load. Binary forms hold the OIDs of types, so these are read from the tables as they were made.
-pub async fn receivers(session: &Session, blueprint: &Blueprint) -> Result<Vec<Receiver>> {
+/// Returns a writer for each load. Binary formats contain the OIDs of types, so the OIDs are read from the staged
+/// tables.
+pub async fn table_writers(session: &Session, schema_plan: &SchemaPlan) -> Result<Vec<TableWriter>> {
     let query = format!(
         "SELECT to_json(array(
             SELECT json_build_array(json_build_array(nspname, relname, attname), json_build_array(atttypid::int8, format_type(atttypid, atttypmod)))
             FROM pg_namespace n JOIN pg_class c ON relnamespace = n.oid JOIN pg_attribute ON attrelid = c.oid
             WHERE nspname ~ '^{STAGING}' AND relkind IN ('r', 'p') AND NOT relispartition AND attnum > 0))"
     );
-    let found: Vec<([String; 3], (u32, String))> = session.json(&query).await?;
-    let types = Types::load(session, found.iter().map(|(_, (oid, _))| *oid)).await?;
-    let found: std::collections::HashMap<_, _> = found.into_iter().collect();
-    let receiver = |(index, load): (usize, &veilflow_connectors::Load)| {
-        let holder = blueprint.holder(index);
-        let slots = load.columns.iter().zip(load.carried()).map(|(carried, column)| {
-            let name = blueprint.held_name(index, column).to_owned();
-            let staged_type = found.get(&[holder.0.clone(), holder.1.clone(), name.clone()]);
+    let column_types: Vec<([String; 3], (u32, String))> = session.json(&query).await?;
+    let types = Types::load(session, column_types.iter().map(|(_, (oid, _))| *oid)).await?;
+    let column_types: std::collections::HashMap<_, _> = column_types.into_iter().collect();
+    let table_writer = |(index, load): (usize, &veilflow_connectors::Load)| {
+        let staged_table = schema_plan.staged_table(index);
+        let copy_columns = load.columns.iter().zip(load.carried()).map(|(carried, column)| {
+            let name = schema_plan.staged_column_name(index, column).to_owned();
+            let staged_type = column_types.get(&[staged_table.0.clone(), staged_table.1.clone(), name.clone()]);
             let (oid, type_name) = staged_type.ok_or_else(|| Error::internal("a staged column is missing"))?;
-            Ok(Slot::new(name, &load.table.name, column, *carried, types.wire(*oid), type_name))
+            Ok(CopyColumn::new(name, &load.table.name, column, *carried, types.wire(*oid), type_name))
         });
-        Ok(Receiver { label: load.table.name.clone(), name: quoted(&holder), columns: slots.collect::<Result<_>>()? })
+        Ok(TableWriter {
+            label: load.table.name.clone(),
+            name: quoted(&staged_table),
+            columns: copy_columns.collect::<Result<_>>()?,
+        })
     };
-    blueprint.work.loads.iter().enumerate().map(receiver).collect()
+    schema_plan.work.loads.iter().enumerate().map(table_writer).collect()
 }
 
-impl Receiver {
+impl TableWriter {
     /// For a temporary table of this session, whose columns are the load's.
-    pub async fn of_temporary(session: &Session, name: &str, load: &veilflow_connectors::Load) -> Result<Self> {
+    pub async fn for_temporary_table(session: &Session, name: &str, load: &veilflow_connectors::Load) -> Result<Self> {
         let query = format!(
             "SELECT json_agg(json_build_array(atttypid::int8, format_type(atttypid, atttypmod)) ORDER BY attnum)
              FROM pg_attribute WHERE attrelid = 'pg_temp.{name}'::regclass AND attnum > 0"
         );
-        let found: Vec<(u32, String)> = session.json(&query).await?;
-        let types = Types::load(session, found.iter().map(|(oid, _)| *oid)).await?;
-        let slots = load.carried().zip(&load.columns).zip(&found).map(|((column, carried), (oid, type_name))| {
-            Slot::new(column.name.clone(), &load.table.name, column, *carried, types.wire(*oid), type_name)
-        });
-        Ok(Self { label: load.table.name.clone(), name: format!("pg_temp.{name}"), columns: slots.collect() })
+        let column_types: Vec<(u32, String)> = session.json(&query).await?;
+        let types = Types::load(session, column_types.iter().map(|(oid, _)| *oid)).await?;
+        let copy_columns =
+            load.carried().zip(&load.columns).zip(&column_types).map(|((column, carried), (oid, type_name))| {
+                CopyColumn::new(column.name.clone(), &load.table.name, column, *carried, types.wire(*oid), type_name)
+            });
+        Ok(Self { label: load.table.name.clone(), name: format!("pg_temp.{name}"), columns: copy_columns.collect() })
     }
 
     pub fn has_casts(&self) -> bool {
         self.columns.iter().any(|column| column.cast.is_some())
     }
 
-    /// Whether some values name tables or types, and so must follow them into the staging area.
-    pub fn follows_names(&self) -> bool {
-        self.columns.iter().flat_map(|slot| &slot.cast).any(|ty| ty.starts_with("reg"))
+    /// Whether some values name tables or types, and so must be rewritten to the staged names.
+    pub fn has_object_names(&self) -> bool {
+        self.columns.iter().flat_map(|column| &column.cast).any(|ty| ty.starts_with("reg"))
     }
 
-    /// Binary COPY cannot take a type's text form, so such a table's rows go by way of a table that has it as text.
-    pub async fn load_rows(&self, session: &Session, staged: &Names, batches: Batches) -> Result<u64> {
+    /// Binary COPY does not accept a type's text form, so rows that need a cast go through a table with text columns.
+    pub async fn load_rows(&self, session: &Session, staged: &NameMap, batches: Batches) -> Result<u64> {
         let name = &self.name;
         let names = name_list(self.columns.iter().map(|column| &column.name));
         if !self.has_casts() {
             return self.copy(session, &format!("{name} ({names})"), staged, batches).await;
         }
         let list = |as_text: &dyn Fn(&str, &str) -> String| {
-            let column = |column: &Slot| {
+            let column = |column: &CopyColumn| {
                 column.cast.as_ref().map_or_else(|| quote(&column.name), |ty| as_text(&quote(&column.name), ty))
             };
             self.columns.iter().map(column).collect::<Vec<_>>().join(", ")
         };
         let (schema, kind) = if name.starts_with("pg_temp.") { ("pg_temp", "TEMP") } else { (STAGING, "UNLOGGED") };
-        let inbox = format!("{schema}.texts_{}", session.facts.process);
+        let text_table = format!("{schema}.texts_{}", session.info.process);
         let as_text = list(&|name, _| format!("NULL::text AS {name}"));
         let cast = list(&|name, ty| format!("{name}::{ty}"));
-        session.run(&format!("CREATE {kind} TABLE {inbox} AS SELECT {as_text} FROM {name} WITH NO DATA")).await?;
-        let rows = self.copy(session, &inbox, staged, batches).await?;
+        session.run(&format!("CREATE {kind} TABLE {text_table} AS SELECT {as_text} FROM {name} WITH NO DATA")).await?;
+        let rows = self.copy(session, &text_table, staged, batches).await?;
         let moved = session
-            .change(&format!("INSERT INTO {name} ({names}) OVERRIDING SYSTEM VALUE SELECT {cast} FROM {inbox}"))
+            .execute_on_values(&format!(
+                "INSERT INTO {name} ({names}) OVERRIDING SYSTEM VALUE SELECT {cast} FROM {text_table}"
+            ))
             .await;
         moved.map_err(|error| error.within(&self.label))?;
-        session.run(&format!("DROP TABLE {inbox}")).await.map(|()| rows)
+        session.run(&format!("DROP TABLE {text_table}")).await.map(|()| rows)
     }
 
-    async fn copy(&self, session: &Session, into: &str, staged: &Names, mut batches: Batches) -> Result<u64> {
+    async fn copy(&self, session: &Session, into: &str, staged: &NameMap, mut batches: Batches) -> Result<u64> {
         let failed = |error| describe(error).within(&self.label);
         let mut sink = pin!(
             session.copy_in::<_, Bytes>(&format!("COPY {into} FROM STDIN (FORMAT binary)")).await.map_err(failed)?
@@ -174,8 +184,9 @@ impl Receiver {
             let mut row = 0;
             while row < batch.num_rows() {
                 row = self.encode(&mut encoders, row..batch.num_rows(), &mut buffer)?;
-                if buffer.len() >= SEND_BYTES {
-                    let full = std::mem::replace(&mut buffer, Vec::with_capacity(SEND_BYTES + SEND_BYTES / 8));
+                if buffer.len() >= SEND_BUFFER_BYTES {
+                    let full =
+                        std::mem::replace(&mut buffer, Vec::with_capacity(SEND_BUFFER_BYTES + SEND_BUFFER_BYTES / 8));
                     sink.feed(full.into()).await.map_err(failed)?;
                 }
             }
@@ -185,19 +196,21 @@ impl Receiver {
         sink.finish().await.map_err(failed)
     }
 
-    fn encoders(&self, batch: &RecordBatch, staged: &Names) -> Result<Vec<Encoder>> {
+    fn encoders(&self, batch: &RecordBatch, staged: &NameMap) -> Result<Vec<Encoder>> {
         let columns = batch.columns().iter().zip(&self.columns).enumerate();
         columns
             .map(|(index, (values, column))| {
-                // A value that names a table or a type must find it where it is now, and then follows it by its OID.
+                // A value that names a table or a type must use the staged name. It is stored as an OID, and so stays
+                // valid when the object is moved.
                 let names = column
                     .cast
                     .iter()
                     .any(|ty| ty.starts_with("reg"))
                     .then(|| texts(values, &Type::TEXT))
                     .transpose()?;
-                let names =
-                    names.map(|all| all.iter().map(|name| Some(staged.rewrite(None, name?))).collect::<StringArray>());
+                let names = names.map(|values_as_text| {
+                    values_as_text.iter().map(|name| Some(staged.rewrite(None, name?))).collect::<StringArray>()
+                });
                 let values = names.map_or_else(|| values.clone(), |names| std::sync::Arc::new(names));
                 Encoder::new(&values, &column.ty, &column.wire)
                     .map_err(|error| error.within(&self.columns[index].label))
@@ -205,16 +218,16 @@ impl Receiver {
             .collect()
     }
 
-    /// Encodes rows until the buffer is full, and returns the next.
+    /// Encodes rows until the buffer is full, and returns the index of the next row.
     fn encode(&self, encoders: &mut [Encoder], rows: std::ops::Range<usize>, buffer: &mut Vec<u8>) -> Result<usize> {
         for row in rows.clone() {
-            if buffer.len() >= SEND_BYTES {
+            if buffer.len() >= SEND_BUFFER_BYTES {
                 return Ok(row);
             }
             buffer.extend_from_slice(&(encoders.len() as i16).to_be_bytes());
             for (index, encoder) in encoders.iter().enumerate() {
-                encoder.write(row, buffer).map_err(|why| {
-                    Error::new(why, "exclude the column, or mask it").within(&self.columns[index].label)
+                encoder.write(row, buffer).map_err(|reason| {
+                    Error::new(reason, "exclude the column, or mask it").within(&self.columns[index].label)
                 })?;
             }
         }

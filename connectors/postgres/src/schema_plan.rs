@@ -1,6 +1,6 @@
-//! Decides which definitions a run creates, in which schema they wait, and when.
+//! Decides which definitions a run creates, in which staging schema, and in which phase.
 //!
-//! All is made in private schemas under the source's own names, and gets its place and its name in the commit.
+//! Objects are created in staging schemas under their source names. The commit then moves and renames them.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -8,92 +8,92 @@ use std::sync::Arc;
 use veilflow_connectors::sql::{literal, quote};
 use veilflow_connectors::{Definition, Definitions, Kind, Load, Table, Work};
 
-use crate::ddl::{
-    Gaps, {self},
-};
-use crate::names::{Names, Place, has_text_body, quoted, with_parent_columns, with_search_path};
+use crate::ddl::{self, TargetGaps};
+use crate::names::{NameMap, QualifiedName, has_text_body, quoted, rename_parent_columns, with_search_path};
 use crate::{STAGING, schema_of};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
-    /// Before any row.
+    /// Before any rows are loaded.
     Start,
-    /// When its table has all its rows.
+    /// After the definition's table is fully loaded.
     Seal,
-    /// A foreign key between new tables.
+    /// After all tables are loaded. This phase adds the foreign keys between new tables.
     Link,
-    /// In the commit, before any table of the target's is locked.
+    /// In the commit, before any existing table is locked.
     Commit,
-    /// In the commit, when the target's own tables are filled.
+    /// In the commit, after the existing tables are filled.
     Filled,
 }
 
-pub struct Blueprint {
+pub struct SchemaPlan {
     pub work: Arc<Work>,
     pub definitions: Definitions,
-    /// `None` for what the target has already, or does not need.
+    /// The phase of each definition, or `None` if the target already has it or does not need it.
     pub phases: Vec<Option<Phase>>,
-    /// The load of each table's definition.
+    /// Maps the id of a table's definition to the index of its load.
     pub loads: HashMap<String, usize>,
-    /// The definition of each load.
+    /// For each load, the index of its table's definition.
     pub tables: Vec<usize>,
-    /// Each staging schema, and where its contents go.
-    pub homes: Vec<(String, String)>,
-    pub staged: Names,
-    pub published: Names,
-    pub gaps: Gaps,
+    /// Each staging schema, and the target schema that its contents move to.
+    pub staging_schemas: Vec<(String, String)>,
+    pub staged: NameMap,
+    pub published: NameMap,
+    pub gaps: TargetGaps,
 }
 
-pub fn destination<'a>(work: &'a Work, schema: &'a str) -> &'a str {
+pub fn target_schema<'a>(work: &'a Work, schema: &'a str) -> &'a str {
     work.options.schema.as_deref().unwrap_or(schema)
 }
 
-pub fn place_of(table: &Table) -> Place {
+pub fn target_name(table: &Table) -> QualifiedName {
     (schema_of(&table.name).into(), table.name.name.clone())
 }
 
-/// Where each definition is once the run has committed.
-pub fn published_names(work: &Work, definitions: &Definitions, loads: &HashMap<String, usize>) -> Names {
-    Names::new(definitions, |index, schema| match loads.get(&definitions[index].id) {
-        Some(&load) => place_of(&work.loads[load].table),
-        None => (destination(work, schema).into(), definitions[index].name.clone()),
+/// The name of each definition after the run has committed.
+pub fn published_names(work: &Work, definitions: &Definitions, loads: &HashMap<String, usize>) -> NameMap {
+    NameMap::new(definitions, |index, schema| match loads.get(&definitions[index].id) {
+        Some(&load) => target_name(&work.loads[load].table),
+        None => (target_schema(work, schema).into(), definitions[index].name.clone()),
     })
 }
 
-/// `is_present` says whether the target has a free-standing definition.
-fn to_create(work: &Work, definitions: &Definitions, is_present: &dyn Fn(&Definition) -> bool) -> Vec<bool> {
+/// Marks the definitions to create. `is_present` returns whether the target has a top-level definition.
+fn select_for_creation(work: &Work, definitions: &Definitions, is_present: &dyn Fn(&Definition) -> bool) -> Vec<bool> {
     let has_root = |definition: &Definition| definitions.find(definitions.root(&definition.id)).is_some_and(is_present);
-    // Adding rows to a schema that is there is no reason to add views and functions to it.
-    let only_needs = work.options.mode.adds()
+    // A run that adds rows to an existing schema creates only the views and functions that its tables need.
+    let only_dependencies = work.options.mode.adds()
         && definitions.iter().any(|definition| definition.kind == Kind::Table && is_present(definition));
     let is_wanted = |definition: &Definition| {
         let root = definitions.find(definitions.root(&definition.id)).unwrap_or(definition);
-        !is_present(root) && (root.kind == Kind::Table || !(only_needs || root.is_auxiliary))
+        !is_present(root) && (root.kind == Kind::Table || !(only_dependencies || root.is_auxiliary))
     };
-    let mut marks: Vec<bool> = definitions.iter().map(is_wanted).collect();
+    let mut selected: Vec<bool> = definitions.iter().map(is_wanted).collect();
     for (index, definition) in definitions.iter().enumerate() {
-        // A new table gets a sequence of its own, even if the name is taken.
-        let is_owning = definition.kind == Kind::Ownership && marks[index];
-        definitions.needed_by(index).filter(|_| is_owning).for_each(|needed| marks[needed] = true);
+        // A new table gets a new sequence, even if the target has one with the same name.
+        let is_owning = definition.kind == Kind::Ownership && selected[index];
+        if is_owning {
+            definitions.needed_by(index).for_each(|needed| selected[needed] = true);
+        }
     }
-    // The rows for a table that is there wait in one that has the source's types.
+    // An inbox uses the source's column types, so these are needed even if the target table exists.
     let column_needs =
         definitions.iter().filter(|definition| definition.kind == Kind::Table).flat_map(|table| &table.needs);
     for needed in
         column_needs.filter(|need| need.for_column.is_some()).filter_map(|need| definitions.index_of(&need.on))
     {
-        marks[needed] |= !has_root(&definitions[needed]);
+        selected[needed] |= !has_root(&definitions[needed]);
     }
-    definitions.add_needed_whole(&mut marks, |index| !has_root(&definitions[index]));
-    marks
+    definitions.add_needed_whole(&mut selected, |index| !has_root(&definitions[index]));
+    selected
 }
 
 fn phases(definitions: &Definitions, creates: &[bool]) -> Vec<Option<Phase>> {
     let is_table = |index: usize| matches!(definitions[index].kind, Kind::Table | Kind::Partition);
-    let needs = |index: usize, is: &dyn Fn(usize) -> bool| definitions.needed_by(index).any(is);
-    // A function may read any table, so whatever calls one waits for all rows.
+    let needs = |index: usize, predicate: &dyn Fn(usize) -> bool| definitions.needed_by(index).any(predicate);
+    // A function may read any table, so a definition that calls one is created after all rows are loaded.
     let calls = |index| needs(index, &|needed| matches!(definitions[needed].kind, Kind::Function | Kind::Operator));
-    let own_phase = |index: usize| match &definitions[index] {
+    let earliest_phase = |index: usize| match &definitions[index] {
         definition
             if definition.kind == Kind::Check
                 && (definition.is_unchecked || calls(index) && needs(index, &is_table)) =>
@@ -108,15 +108,17 @@ fn phases(definitions: &Definitions, creates: &[bool]) -> Vec<Option<Phase>> {
         definition if definition.kind == Kind::RowSecurity => Phase::Filled,
         _ => Phase::Commit,
     };
-    let mut is_first: Vec<bool> = (0..creates.len())
-        .map(|index| creates[index] && definitions[index].kind != Kind::Setting && own_phase(index) == Phase::Start)
+    let mut is_in_start: Vec<bool> = (0..creates.len())
+        .map(|index| {
+            creates[index] && definitions[index].kind != Kind::Setting && earliest_phase(index) == Phase::Start
+        })
         .collect();
-    definitions.add_needed(&mut is_first, |index| creates[index]);
+    definitions.add_needed(&mut is_in_start, |index| creates[index]);
     let mut phases: Vec<Option<Phase>> = Vec::new();
     for (index, definition) in definitions.iter().enumerate() {
         let latest = definitions.needed_by(index).filter_map(|needed| *phases.get(needed)?).max();
-        phases.push(match own_phase(index).max(latest.unwrap_or(Phase::Start)) {
-            _ if is_first[index] => Some(Phase::Start),
+        phases.push(match earliest_phase(index).max(latest.unwrap_or(Phase::Start)) {
+            _ if is_in_start[index] => Some(Phase::Start),
             Phase::Link if definition.kind != Kind::ForeignKey => creates[index].then_some(Phase::Commit),
             phase => creates[index].then_some(phase),
         });
@@ -124,31 +126,34 @@ fn phases(definitions: &Definitions, creates: &[bool]) -> Vec<Option<Phase>> {
     phases
 }
 
-impl Blueprint {
+impl SchemaPlan {
     pub fn new(
         work: Arc<Work>,
         definitions: Definitions,
         loads: HashMap<String, usize>,
-        gaps: Gaps,
+        gaps: TargetGaps,
         is_present: &dyn Fn(&Definition) -> bool,
     ) -> Self {
-        let phases = phases(&definitions, &to_create(&work, &definitions, is_present));
+        let phases = phases(&definitions, &select_for_creation(&work, &definitions, is_present));
         let created = definitions.iter().zip(&phases).filter(|(_, phase)| phase.is_some());
         let schemas: BTreeSet<&str> = created.filter_map(|(definition, _)| definition.schema.as_deref()).collect();
         let staging: HashMap<&str, String> =
             schemas.iter().zip(1..).map(|(schema, n)| (*schema, format!("{STAGING}_{n}"))).collect();
         let published = published_names(&work, &definitions, &loads);
-        let staged = Names::new(&definitions, |index, schema| match (phases[index], &definitions[index]) {
-            (Some(_), definition) if !gaps.pins(definition) => (staging[schema].clone(), definition.name.clone()),
-            (_, definition) => published.place_of(&definition.id).cloned().unwrap_or_default(),
+        let staged = NameMap::new(&definitions, |index, schema| match (phases[index], &definitions[index]) {
+            (Some(_), definition) if !gaps.is_unmovable(definition) => {
+                (staging[schema].clone(), definition.name.clone())
+            }
+            (_, definition) => published.name_of(&definition.id).cloned().unwrap_or_default(),
         });
-        let homes = schemas.iter().map(|schema| (staging[schema].clone(), destination(&work, schema).into())).collect();
+        let staging_schemas =
+            schemas.iter().map(|schema| (staging[schema].clone(), target_schema(&work, schema).into())).collect();
         let mut tables = vec![0; work.loads.len()];
         loads.iter().for_each(|(id, &load)| tables[load] = definitions.index_of(id).unwrap_or_default());
-        Self { work, definitions, phases, loads, tables, homes, staged, published, gaps }
+        Self { work, definitions, phases, loads, tables, staging_schemas, staged, published, gaps }
     }
 
-    pub fn of_phase(&self, phase: Phase) -> impl Iterator<Item = &Definition> {
+    pub fn in_phase(&self, phase: Phase) -> impl Iterator<Item = &Definition> {
         self.definitions
             .iter()
             .zip(&self.phases)
@@ -168,32 +173,32 @@ impl Blueprint {
         self.phases[self.tables[load]].is_some()
     }
 
-    /// The load that a table, or a part of one, belongs to.
+    /// The load that a table, or a part of a table such as an index, belongs to.
     pub fn load_of(&self, id: &str) -> Option<usize> {
         self.loads.get(self.definitions.root(id)).copied()
     }
 
-    /// Where a load's rows wait: in the new table itself, or else in an inbox.
-    pub fn holder(&self, load: usize) -> Place {
-        let staged_place = self.staged.place_of(&self.table(load).id).filter(|_| self.is_new(load));
-        staged_place.cloned().unwrap_or_else(|| (STAGING.into(), format!("inbox_{load}")))
+    /// The table that stages a load's rows: the new table itself, or an inbox if the target table exists.
+    pub fn staged_table(&self, load: usize) -> QualifiedName {
+        let staged_name = self.staged.name_of(&self.table(load).id).filter(|_| self.is_new(load));
+        staged_name.cloned().unwrap_or_else(|| (STAGING.into(), format!("inbox_{load}")))
     }
 
-    /// A column's name there.
-    pub fn held_name<'a>(&self, load: usize, column: &'a veilflow_connectors::Column) -> &'a str {
+    /// A column's name in [`Self::staged_table`].
+    pub fn staged_column_name<'a>(&self, load: usize, column: &'a veilflow_connectors::Column) -> &'a str {
         if self.table(load).shape.is_some() { column.defined_name() } else { &column.name }
     }
 
-    /// Lets the bodies of functions find what is still staged.
+    /// A search path prefix that lets function bodies find the objects that are still staged.
     pub fn search_path(&self) -> String {
-        self.homes
+        self.staging_schemas
             .iter()
-            .flat_map(|(staging, destination)| [staging, destination])
+            .flat_map(|(staging, target_schema)| [staging, target_schema])
             .map(|name| literal(name) + ", ")
             .collect()
     }
 
-    /// The statements that make a definition in the staging schemas.
+    /// The statements that create a definition in the staging schemas.
     pub fn statements(&self, definition: &Definition) -> Vec<String> {
         let mut statements = Vec::new();
         if let (Kind::Table | Kind::Partition, Some(load)) = (definition.kind, self.load_of(&definition.id)) {
@@ -201,7 +206,7 @@ impl Blueprint {
         }
         statements.extend(definition.statements.iter().map(|sql| match definition.kind {
             _ if has_text_body(definition) => with_search_path(sql, &self.search_path()),
-            Kind::ForeignKey => with_parent_columns(sql, |column| {
+            Kind::ForeignKey => rename_parent_columns(sql, |column| {
                 let parent = definition.needs.iter().find(|need| need.column.is_some() && !self.creates(&need.on))?;
                 Some(self.work.loads[self.load_of(&parent.on)?].table.defined_as(column)?.name.clone())
             }),
@@ -209,10 +214,10 @@ impl Blueprint {
         }));
         let mut statements: Vec<String> =
             statements.iter().map(|sql| self.staged.rewrite(Some(definition), sql)).collect();
-        if let Some((position, place)) = definition.position.zip(self.staged.place_of(&definition.id)) {
+        if let Some((position, name)) = definition.position.zip(self.staged.name_of(&definition.id)) {
             statements.push(format!(
                 "SELECT setval({}, {}, {})",
-                literal(&quoted(place)),
+                literal(&quoted(name)),
                 position.value,
                 position.is_used
             ));
@@ -220,7 +225,8 @@ impl Blueprint {
         statements
     }
 
-    /// The tables that a new one inherits from. Those that are not new too must not see its rows before the commit.
+    /// The tables that a new table inherits from. With `are_new`, returns them only if all of them are new, and
+    /// otherwise only if one already exists. An existing parent must not show the child's rows before the commit.
     pub fn parents(&self, child: &Definition, are_new: bool) -> Vec<&Definition> {
         let table = self.loads.get(&child.id).map(|&load| &self.work.loads[load].table);
         let find = |name| {
@@ -246,8 +252,8 @@ impl Blueprint {
         };
         let columns = shape.members.iter().filter_map(|member| {
             let column = table.defined_as(&member.name)?;
-            let is_like_parents = parent_column(&member.name).is_some_and(|other| other.nullable == column.nullable);
-            (!(member.is_inherited && is_like_parents)).then(|| ddl::native_column(column, member, &self.gaps))
+            let matches_parent = parent_column(&member.name).is_some_and(|other| other.nullable == column.nullable);
+            (!(member.is_inherited && matches_parent)).then(|| ddl::native_column(column, member, &self.gaps))
         });
         let inherits = parents.iter().map(|parent| name(parent)).collect::<Vec<_>>().join(", ");
         format!(
@@ -260,23 +266,28 @@ impl Blueprint {
         )
     }
 
-    /// The table in which the rows wait for one that the target has.
+    /// The statement that creates the inbox for an existing table.
     pub fn create_inbox(&self, load: usize) -> String {
         let columns = self.work.loads[load].table.columns.iter().filter_map(|column| {
-            let sql = ddl::typed(self.held_name(load, column), &ddl::column_type(column), column, &self.gaps);
+            let sql = ddl::column_with_type(
+                self.staged_column_name(load, column),
+                &ddl::column_type(column),
+                column,
+                &self.gaps,
+            );
             match ddl::expression(column) {
-                Some(_) if !self.computes(load, column) => None,
+                Some(_) if !self.can_generate(load, column) => None,
                 Some(expression) => Some(format!("{sql} GENERATED ALWAYS AS ({expression}) STORED")),
                 None => (!column.absent).then_some(sql),
             }
         });
         let columns = self.staged.rewrite(Some(self.table(load)), &columns.collect::<Vec<_>>().join(", "));
-        let name = quote(&self.holder(load).1);
+        let name = quote(&self.staged_table(load).1);
         format!("CREATE UNLOGGED TABLE {STAGING}.{name} ({columns}) WITH (autovacuum_enabled = false)")
     }
 
-    /// Whether an inbox can work out a generated column.
-    pub fn computes(&self, load: usize, column: &veilflow_connectors::Column) -> bool {
+    /// Whether the inbox has all the inputs of a generated column, and so can compute it.
+    pub fn can_generate(&self, load: usize, column: &veilflow_connectors::Column) -> bool {
         let table = &self.work.loads[load].table;
         let has_values = |name: &String| table.column_index(name).is_some_and(|index| !table.columns[index].absent);
         ddl::expression(column).is_some() && column.generated_from.iter().flatten().all(has_values)

@@ -1,4 +1,4 @@
-//! What runs keep in a target for one another: the lock, the journal of a run in progress, and the keys' fingerprints.
+//! Keeps the state that runs share in a target: the lock, the current run's journal, and the key fingerprints.
 
 use std::collections::{HashMap, HashSet};
 
@@ -8,24 +8,24 @@ use veilflow_connectors::sql::literal;
 use veilflow_connectors::{Error, Finished, Receipt, Result, Work};
 
 use crate::connect::Session;
-use crate::survey::PostgresLoadPlan;
+use crate::load_plan::PostgresLoadPlan;
 use crate::{STAGING, qualified};
 
 /// The bytes of "veilflow", as the key of an advisory lock.
-const LOCK: i64 = i64::from_be_bytes(*b"veilflow");
+const LOCK_KEY: i64 = i64::from_be_bytes(*b"veilflow");
 const FORMAT_VERSION: u32 = 1;
 
-/// Waits a moment, as the server may not yet have noticed that the last holder was killed.
+/// Waits briefly, because the server may not yet have noticed that the previous lock holder was killed.
 pub async fn lock(session: &Session) -> Result<()> {
-    let outcome = session.run(&format!("SET LOCAL lock_timeout = '1500ms'; SELECT pg_advisory_lock({LOCK})")).await;
+    let outcome = session.run(&format!("SET LOCAL lock_timeout = '1500ms'; SELECT pg_advisory_lock({LOCK_KEY})")).await;
     outcome.map_err(|error| if error.is_transient { error } else { target_is_busy() })
 }
 
 pub async fn unlock(session: &Session) -> Result<()> {
-    session.run(&format!("SELECT pg_advisory_unlock({LOCK})")).await
+    session.run(&format!("SELECT pg_advisory_unlock({LOCK_KEY})")).await
 }
 
-/// The key that each masked table was made with, by the table's quoted name.
+/// The fingerprint of the key that each table was masked with, by the table's quoted name.
 pub async fn fingerprints(session: &Session) -> Result<HashMap<String, String>> {
     if !has_fingerprints(session).await? {
         return Ok(HashMap::new());
@@ -48,38 +48,38 @@ pub async fn record_fingerprint(session: &Session, work: &Work) -> Result<()> {
     let create = "CREATE SCHEMA IF NOT EXISTS _veilflow;
                   CREATE TABLE _veilflow.masked_table (table_name text, key_fingerprint text, format_version int);
                   ALTER TABLE _veilflow.masked_table REPLICA IDENTITY FULL";
-    let forget = format!("DELETE FROM _veilflow.masked_table WHERE table_name = ANY ({names})");
+    let delete = format!("DELETE FROM _veilflow.masked_table WHERE table_name = ANY ({names})");
     match (&work.stamp.mask_record(), has_fingerprints(session).await?) {
-        (Some(fingerprint), is_there) => {
+        (Some(fingerprint), exists) => {
             let rows = format!("SELECT unnest({names}), {}, {FORMAT_VERSION}", literal(fingerprint));
             session
-                .run(&format!("{}; INSERT INTO _veilflow.masked_table {rows}", if is_there { &forget } else { create }))
+                .run(&format!("{}; INSERT INTO _veilflow.masked_table {rows}", if exists { &delete } else { create }))
                 .await
         }
-        (None, true) if !work.options.mode.adds() => session.run(&forget).await,
+        (None, true) if !work.options.mode.adds() => session.run(&delete).await,
         (None, _) => Ok(()),
     }
 }
 
-/// Each step of a run commits with its row here. It is unlogged, so a crash of the server empties it.
-/// Its name is the run's own, so that a run which has lost the lock can write no more.
+/// The table in which each step of a run commits a row. It is unlogged, so a server crash empties it. Its name is
+/// unique to the run, so that a run that has lost the lock can no longer write.
 pub struct Journal {
     pub table: String,
 }
 
 #[derive(Deserialize)]
-struct StagedChunk {
+struct JournalEntry {
     id: String,
     rows: u64,
     mark: String,
 }
 
-/// The same for runs that would stage alike, given what the target has.
-fn layout(survey: &PostgresLoadPlan) -> String {
-    let existing: Vec<u32> = survey.target_state.tables.iter().map(|table| table.relation.oid).collect();
-    let blueprint = &survey.blueprint;
-    let created = blueprint.definitions.iter().filter(|definition| {
-        definition.kind > veilflow_connectors::Kind::Extension && blueprint.creates(&definition.id)
+/// A hash that is equal for runs that would create the same staging area, given the target's current contents.
+fn layout_hash(load_plan: &PostgresLoadPlan) -> String {
+    let existing: Vec<u32> = load_plan.target_state.tables.iter().map(|table| table.relation.oid).collect();
+    let schema_plan = &load_plan.schema_plan;
+    let created = schema_plan.definitions.iter().filter(|definition| {
+        definition.kind > veilflow_connectors::Kind::Extension && schema_plan.creates(&definition.id)
     });
     let created: Vec<&String> = created.map(|definition| &definition.id).collect();
     blake3::hash(format!("{FORMAT_VERSION} {existing:?} {created:?}").as_bytes()).to_hex().to_string()
@@ -87,7 +87,7 @@ fn layout(survey: &PostgresLoadPlan) -> String {
 
 impl Journal {
     pub fn new(session: &Session) -> Self {
-        Self { table: format!("{STAGING}.journal_{}_{}", session.facts.process, chrono::Utc::now().timestamp_micros()) }
+        Self { table: format!("{STAGING}.journal_{}_{}", session.info.process, chrono::Utc::now().timestamp_micros()) }
     }
 
     pub async fn create(&self, session: &Session) -> Result<()> {
@@ -99,33 +99,34 @@ impl Journal {
         session.run(&create).await
     }
 
-    /// Says that the tables are ready for rows.
-    pub async fn begin(&self, session: &Session, survey: &PostgresLoadPlan) -> Result<()> {
-        let work = &survey.blueprint.work;
+    /// Records that the staged tables are ready for rows.
+    pub async fn begin(&self, session: &Session, load_plan: &PostgresLoadPlan) -> Result<()> {
+        let work = &load_plan.schema_plan.work;
         let key = work
             .stamp
             .key_fingerprint
             .iter()
             .map(|fingerprint| format!(", ('key', {})", literal(fingerprint)))
             .collect::<String>();
-        let rows = format!("('work', '{}'), ('layout', '{}'){key}", work.digest(), layout(survey));
+        let rows = format!("('work', '{}'), ('layout', '{}'){key}", work.digest(), layout_hash(load_plan));
         session.run(&format!("INSERT INTO {} (id, mark) VALUES {rows}", self.table)).await
     }
 
-    /// Has whoever clears the staging area run this statement, for something made outside it.
-    pub fn undo_by(statement: &str) -> [String; 2] {
+    /// Records a statement to run when the staging area is cleared. It removes an object that was created outside that
+    /// area.
+    pub fn record_undo(statement: &str) -> [String; 2] {
         [
             format!("CREATE TABLE IF NOT EXISTS {STAGING}.undo (place serial, statement text)"),
             format!("INSERT INTO {STAGING}.undo (statement) VALUES ({})", literal(statement)),
         ]
     }
 
-    pub fn note<'a>(&self, ids: impl Iterator<Item = &'a String>) -> String {
+    pub fn record_steps<'a>(&self, ids: impl Iterator<Item = &'a String>) -> String {
         let rows: Vec<String> = ids.map(|id| format!("({})", literal(id))).collect();
         format!("INSERT INTO {} (id) VALUES {}", self.table, rows.join(", "))
     }
 
-    /// Fails unless the staged tables have these rows and no others.
+    /// Fails unless the journal records exactly this many staged rows.
     pub async fn check(&self, session: &Session, rows: u64) -> Result<()> {
         let query = format!("SELECT to_json(sum(rows)) FROM {}", self.table);
         match session.json::<Option<u64>>(&query).await? == Some(rows) {
@@ -135,10 +136,10 @@ impl Journal {
     }
 }
 
-/// The staging area of a run that did not end well.
+/// The staging area of a run that failed or was killed.
 pub struct Leftovers {
     journal: Option<String>,
-    steps: HashMap<String, StagedChunk>,
+    steps: HashMap<String, JournalEntry>,
 }
 
 impl Leftovers {
@@ -158,7 +159,7 @@ impl Leftovers {
     pub async fn resume_or_clear(mut self, session: &Session, work: &Work) -> Result<Option<Self>> {
         if let Some(journal) = self.journal.as_ref().filter(|_| work.resumes) {
             // The lock waits for any chunk that is still committing.
-            let steps: Vec<StagedChunk> =
+            let steps: Vec<JournalEntry> =
                 session.json(&format!("LOCK {journal}; SELECT to_json(array(SELECT j FROM {journal} j))")).await?;
             self.steps = steps.into_iter().map(|step| (step.id.clone(), step)).collect();
             work.key_conflict("the run to resume", self.mark("key")).map_or(Ok(()), Err)?;
@@ -169,17 +170,18 @@ impl Leftovers {
         self.clear(session).await.map(|()| None)
     }
 
-    pub fn suits(&self, survey: &PostgresLoadPlan) -> bool {
-        self.mark("layout") == Some(&layout(survey))
+    pub fn has_same_layout(&self, load_plan: &PostgresLoadPlan) -> bool {
+        self.mark("layout") == Some(&layout_hash(load_plan))
     }
 
-    /// Returns the finished chunks, and the ids of the other steps that are done. Foreign keys are checked afresh.
+    /// Returns the finished chunks, and the ids of the other finished steps. Foreign keys are dropped, so that they are
+    /// checked again.
     pub async fn adopt(self, session: &Session, journal: &Journal) -> Result<(Vec<Finished>, HashSet<String>)> {
         let earlier = self.journal.unwrap_or_default();
         let name = &journal.table[STAGING.len() + 1..];
         session.run(&format!("ALTER TABLE {earlier} RENAME TO {name}")).await?;
-        run_each(session, &drop_foreign_keys()).await?;
-        let finished = self.steps.values().filter_map(|StagedChunk { id, rows, mark }| {
+        run_generated(session, &drop_foreign_keys()).await?;
+        let finished = self.steps.values().filter_map(|JournalEntry { id, rows, mark }| {
             let (load, chunk) = id.split_once('/')?;
             let receipt = Receipt::of(*rows);
             Some(Finished { load: load.parse().ok()?, chunk: chunk.parse().ok()?, mark: mark.clone(), receipt })
@@ -192,7 +194,7 @@ impl Leftovers {
     }
 }
 
-fn staging_schemas() -> String {
+fn staging_schemas_query() -> String {
     format!("(SELECT oid FROM pg_namespace WHERE nspname ~ '^{STAGING}(_[0-9]+)?$')")
 }
 
@@ -200,37 +202,40 @@ fn drop_foreign_keys() -> String {
     format!(
         "SELECT format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname) FROM pg_constraint
          WHERE contype = 'f' AND conparentid = 0 AND connamespace IN {}",
-        staging_schemas()
+        staging_schemas_query()
     )
 }
 
-/// Runs the statements that a query gives, each in a transaction of its own, as one could run out of locks.
-async fn run_each(session: &Session, query: &str) -> Result<()> {
+/// Runs the statements that a query returns. Each has its own transaction, because a single one could run out of locks.
+async fn run_generated(session: &Session, query: &str) -> Result<()> {
     let statements: Vec<String> = session.json(&format!("SELECT to_json(array({query}))")).await?;
     session.run_all(statements.into_iter().map(|sql| ("clear the staging area".into(), sql)).collect()).await
 }
 
-/// Removes all that was staged, and all that was made for it.
+/// Removes the staging area, and the objects that were created outside it for the run.
 pub async fn clear(session: &Session) -> Result<()> {
-    let schemas = staging_schemas();
+    let schemas = staging_schemas_query();
     let has_undo: bool = session.json(&format!("SELECT to_json(to_regclass('{STAGING}.undo') IS NOT NULL)")).await?;
     let undo = format!("SELECT to_json(array(SELECT statement FROM {STAGING}.undo ORDER BY place DESC))");
     let undo: Vec<String> = if has_undo { session.json(&undo).await? } else { Vec::new() };
-    let tables = |which: &str| {
+    let tables = |condition: &str| {
         format!(
             "SELECT format('DROP TABLE IF EXISTS %s CASCADE', oid::regclass) FROM pg_class
-             WHERE relkind = 'r' AND relnamespace IN {schemas} AND {which}"
+             WHERE relkind = 'r' AND relnamespace IN {schemas} AND {condition}"
         )
     };
-    // With the journal gone, what is left cannot be mistaken for finished work.
-    run_each(session, &tables(&format!("relnamespace::regnamespace::text = '{STAGING}' AND relname ~ '^journal_'")))
-        .await?;
-    run_each(session, &drop_foreign_keys()).await?;
-    run_each(session, &tables("true")).await?;
-    run_each(session, &format!("SELECT format('DROP SCHEMA %s CASCADE', oid::regnamespace) FROM {schemas} own"))
+    // The journal is dropped first, so that the remaining tables cannot be mistaken for finished work.
+    run_generated(
+        session,
+        &tables(&format!("relnamespace::regnamespace::text = '{STAGING}' AND relname ~ '^journal_'")),
+    )
+    .await?;
+    run_generated(session, &drop_foreign_keys()).await?;
+    run_generated(session, &tables("true")).await?;
+    run_generated(session, &format!("SELECT format('DROP SCHEMA %s CASCADE', oid::regnamespace) FROM {schemas} own"))
         .await?;
     for statement in undo {
-        // Someone may have come to depend on it, and then it stays.
+        // If another object now depends on this one, the DROP fails and the object stays.
         let _ = session.run_one(&statement).await;
     }
     Ok(())

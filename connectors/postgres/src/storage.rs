@@ -1,4 +1,4 @@
-//! How a table is stored: its size, its partitions, and the ids of its rows.
+//! Describes how a table is stored: its size, its partitions, and the ids of its rows.
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -11,19 +11,19 @@ use veilflow_connectors::sql::quote;
 use veilflow_connectors::{ROW_ID, Result, RowSet, SAMPLE_ROWS, Table};
 
 use crate::connect::Session;
-use crate::locks::{UNLOCK, giving_way};
+use crate::locks::{RELEASE_LOCKS, query_with_lock_retry};
 use crate::qualified;
 
-/// A row's id has its partition's number above these bits, and its page and its place in the page below.
+/// A row id has the partition's number above this bit, and the page number and the offset in the page below it.
 const PARTITION_SHIFT: u32 = 44;
-/// Enough for [`SAMPLE_ROWS`] of a usual width.
+/// Enough pages for [`SAMPLE_ROWS`] rows of a typical width.
 const SAMPLE_PAGES: u64 = 32;
 
-/// How far the server's planner overrates look-ups in an index, beside building a hash table.
-const READS_AT_THE_COST_OF_ONE: u64 = 20;
+/// The factor by which the server's planner overestimates the cost of index lookups, compared with a hash join.
+const INDEX_COST_OVERESTIMATE: u64 = 20;
 
-/// It is planned once, for what may be thousands of tables.
-pub const PREPARE_MEASURE: &str = "
+/// The statement is planned only once, because it may run for thousands of tables.
+pub const PREPARE_STORAGE_QUERY: &str = "
     SET plan_cache_mode = force_generic_plan;
     PREPARE measure(oid) AS
     SELECT json_build_object(
@@ -40,12 +40,13 @@ pub const PREPARE_MEASURE: &str = "
     FROM pg_class WHERE relkind <> 'p' AND oid = ANY (array(SELECT relid::oid FROM pg_partition_tree($1::oid)) || $1::oid)";
 
 #[derive(Deserialize)]
-pub struct Extent {
+pub struct TableStorage {
     pub bytes: u64,
     pages: u64,
-    pub most_pages: u64,
+    #[serde(rename = "most_pages")]
+    pub max_pages: u64,
     pub rows: u64,
-    /// Whether rows have a `ctid` that this role may name, which takes rights on the whole table.
+    /// Whether rows have a `ctid` that this role may read, which requires SELECT on the whole table.
     pub has_ctids: bool,
     can_sample: bool,
     /// Changes when the table is truncated or rewritten.
@@ -55,25 +56,26 @@ pub struct Extent {
     leaves: Vec<(u32, Option<String>)>,
     #[serde(skip)]
     is_partitioned: bool,
-    /// The table's own rows: with its partitions', but not those of tables that inherit.
+    /// A FROM item for the table. It includes the table's partitions, but not the tables that inherit from it.
     #[serde(skip)]
     pub from: String,
 }
 
-impl Extent {
+impl TableStorage {
     pub async fn of(
-        holder: &Session,
+        session: &Session,
         table: &Table,
         oid: u32,
         is_partitioned: bool,
-        patience: Duration,
+        max_lock_wait: Duration,
     ) -> Result<Self> {
         let from = format!("{}{}", if is_partitioned { "" } else { "ONLY " }, qualified(&table.name));
-        let measured = giving_way(holder, &format!("EXECUTE measure({oid}); {UNLOCK}"), patience).await;
+        let measured =
+            query_with_lock_retry(session, &format!("EXECUTE measure({oid}); {RELEASE_LOCKS}"), max_lock_wait).await;
         Ok(Self { from, is_partitioned, ..measured.map_err(|error| error.in_table(&table.name))? })
     }
 
-    /// The last pages, which have the newest rows, and then pages from all over.
+    /// A query that samples the last pages, which have the newest rows, and then pages from the whole table.
     pub fn sample(&self, list: &str) -> String {
         let from = &self.from;
         if self.pages <= SAMPLE_PAGES || !self.can_sample {
@@ -86,17 +88,20 @@ impl Extent {
         );
         let last = format!(
             "SELECT {list} FROM {from} WHERE ctid >= '({},0)' LIMIT {SAMPLE_ROWS}",
-            self.most_pages.saturating_sub(3)
+            self.max_pages.saturating_sub(3)
         );
-        // Pages taken at random would miss a small partition.
-        let newest = self.leaves.iter().rev().filter_map(|(_, leaf)| leaf.as_ref()).filter(|_| self.is_partitioned);
-        let leaves: String =
-            newest.take(100).map(|leaf| format!("(SELECT {list} FROM {leaf} LIMIT 10) UNION ALL ")).collect();
+        // Randomly chosen pages would miss a small partition.
+        let leaves: String = if self.is_partitioned {
+            let newest = self.leaves.iter().rev().filter_map(|(_, leaf)| leaf.as_ref());
+            newest.take(100).map(|leaf| format!("(SELECT {list} FROM {leaf} LIMIT 10) UNION ALL ")).collect()
+        } else {
+            String::new()
+        };
         if self.has_ctids { format!("{leaves}({last}) UNION ALL ({spread})") } else { format!("{leaves}({spread})") }
     }
 
-    /// As few as a page's rows need, which keeps sets of ids dense.
-    fn place_bits(&self) -> u32 {
+    /// The number of bits for a row's offset in its page. It is as small as possible, which keeps sets of ids dense.
+    fn offset_bits(&self) -> u32 {
         self.page_size.ilog2() - 4
     }
 
@@ -119,11 +124,11 @@ impl Extent {
         for id in among {
             let list = &mut ctids[(id >> PARTITION_SHIFT) as usize];
             let in_table = id % (1 << PARTITION_SHIFT);
-            let _ = write!(list, ",\"({},{})\"", in_table >> self.place_bits(), in_table % (1 << self.place_bits()));
+            let _ = write!(list, ",\"({},{})\"", in_table >> self.offset_bits(), in_table % (1 << self.offset_bits()));
         }
-        // The server's planner takes each `ctid` for a random read, and would rather scan the whole table for every
-        // few thousand. So a subquery hides their number, and a branch that never runs gives a figure by which
-        // it chooses between an index and a hash for the other side of a join.
+        // The server's planner costs each `ctid` as a random read, and would scan the whole table for every few
+        // thousand ids. A subquery therefore hides their number. A branch that never runs supplies a row estimate,
+        // which the planner uses to choose between an index and a hash for the other side of a join.
         let selects =
             self.leaves.iter().zip(ctids).filter(|(_, ctids)| !ctids.is_empty()).map(|((oid, leaf), ctids)| {
                 let among = format!("ctid = ANY ((SELECT '{{{}}}'::tid[])::tid[]) AND ", &ctids[1..]);
@@ -133,15 +138,15 @@ impl Extent {
                     None => select(id, &self.from, &format!("tableoid = {oid} AND {among}")),
                 }
             });
-        let figure = (among.len() / READS_AT_THE_COST_OF_ONE).max(among.len().min(100));
-        let never = format!(
-            "(SELECT {list} {id} AS {ROW_ID} FROM {} AS {name} WHERE (SELECT false) LIMIT {figure})",
+        let row_estimate = (among.len() / INDEX_COST_OVERESTIMATE).max(among.len().min(100));
+        let estimate_branch = format!(
+            "(SELECT {list} {id} AS {ROW_ID} FROM {} AS {name} WHERE (SELECT false) LIMIT {row_estimate})",
             self.from
         );
-        selects.chain([never]).collect::<Vec<_>>().join(" UNION ALL ")
+        selects.chain([estimate_branch]).collect::<Vec<_>>().join(" UNION ALL ")
     }
 
-    /// Ids from the bytes of what [`Self::select`] gives as one: a number, or a `ctid` with or without an OID.
+    /// Decodes the id column of [`Self::select`]. Each value is an integer, or a `ctid` with or without a table OID.
     pub fn ids(&self, fields: &ArrayRef) -> ArrayRef {
         let number = |bytes: &[u8]| bytes.iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte));
         let id = |bytes: &[u8]| match bytes.split_last_chunk::<6>().filter(|_| self.has_ctids) {
@@ -151,7 +156,7 @@ impl Extent {
                 } else {
                     self.leaves.partition_point(|(leaf_oid, _)| u64::from(*leaf_oid) < number(oid))
                 };
-                (leaf as u64) << PARTITION_SHIFT | number(&ctid[..4]) << self.place_bits() | number(&ctid[4..])
+                (leaf as u64) << PARTITION_SHIFT | number(&ctid[..4]) << self.offset_bits() | number(&ctid[4..])
             }
             None => number(bytes),
         };
