@@ -6,7 +6,8 @@ use veilflow_connectors::Grammar;
 use veilflow_sql::Family::*;
 use veilflow_sql::{Dialect, Expression, Keys, Queries, Quoting, TypeNames, Update, Writing};
 
-/// MySQL gives a default's text without its quotes, and MariaDB has JSON as text with a check.
+/// Builds the query that lists columns. The type and default expressions differ: MySQL reports a text default without
+/// quotes, and MariaDB stores JSON as text with a check constraint.
 macro_rules! columns {
     ($type:literal, $default:literal) => {
         concat!(
@@ -21,12 +22,12 @@ macro_rules! columns {
     };
 }
 
-/// The modes of the server that decide what a flow's condition means are kept.
+/// Builds the `sql_mode` assignment. It keeps the server's modes that affect the meaning of a flow's conditions.
 macro_rules! sql_mode {
-    ($ours:literal) => {
+    ($modes:literal) => {
         concat!(
             "sql_mode = CONCAT_WS(',', ",
-            $ours,
+            $modes,
             ", IF(FIND_IN_SET('PIPES_AS_CONCAT', @@GLOBAL.sql_mode), 'PIPES_AS_CONCAT', NULL),
              IF(FIND_IN_SET('HIGH_NOT_PRECEDENCE', @@GLOBAL.sql_mode), 'HIGH_NOT_PRECEDENCE', NULL),
              IF(FIND_IN_SET('NO_UNSIGNED_SUBTRACTION', @@GLOBAL.sql_mode), 'NO_UNSIGNED_SUBTRACTION', NULL))"
@@ -34,38 +35,39 @@ macro_rules! sql_mode {
     };
 }
 
-/// What a server's kind and settings change in its dialect.
+/// The product and the server settings that affect the dialect.
 #[derive(Clone, Copy)]
-pub struct Variant {
+pub struct ServerVariant {
     pub is_mariadb: bool,
     pub is_in_utc: bool,
     pub has_ansi_quotes: bool,
-    /// It refuses a table without a primary key, or gives it one.
-    pub wants_keys: bool,
+    /// Whether the server rejects a table without a primary key, or generates a key for it.
+    pub requires_primary_key: bool,
 }
 
-impl Variant {
+impl ServerVariant {
     pub fn dialect(self) -> &'static Dialect {
-        static ALL: LazyLock<[Dialect; 16]> = LazyLock::new(|| {
+        static DIALECTS: LazyLock<[Dialect; 16]> = LazyLock::new(|| {
             std::array::from_fn(|bits| {
-                let [is_mariadb, is_in_utc, has_ansi_quotes, wants_keys] = [1, 2, 4, 8].map(|bit| bits & bit != 0);
-                Variant { is_mariadb, is_in_utc, has_ansi_quotes, wants_keys }.build()
+                let [is_mariadb, is_in_utc, has_ansi_quotes, requires_primary_key] =
+                    [1, 2, 4, 8].map(|bit| bits & bit != 0);
+                ServerVariant { is_mariadb, is_in_utc, has_ansi_quotes, requires_primary_key }.build()
             })
         });
-        let flags = [self.wants_keys, self.has_ansi_quotes, self.is_in_utc, self.is_mariadb];
-        &ALL[flags.into_iter().fold(0, |bits, flag| 2 * bits + usize::from(flag))]
+        let flags = [self.requires_primary_key, self.has_ansi_quotes, self.is_in_utc, self.is_mariadb];
+        &DIALECTS[flags.into_iter().fold(0, |bits, flag| 2 * bits + usize::from(flag))]
     }
 
     fn build(self) -> Dialect {
         let mut dialect = if self.is_mariadb { MARIADB } else { MYSQL };
         if !self.is_in_utc {
             dialect.client_zone = Some(["SET time_zone = @veilflow_zone", "SET time_zone = '+00:00'"]);
-            dialect.reads = &READS;
+            dialect.reads = &READ_EXPRESSIONS;
         }
         if self.has_ansi_quotes {
             dialect.grammar = Grammar::Standard;
         }
-        if self.wants_keys {
+        if self.requires_primary_key {
             dialect.writing.hidden_key =
                 ", _veilflow_key bigint unsigned NOT NULL AUTO_INCREMENT INVISIBLE PRIMARY KEY";
         }
@@ -73,14 +75,15 @@ impl Variant {
     }
 }
 
-/// A float alone is printed with six digits. The last is for a session that is not in UTC, where the text of a time
-/// may stand for two.
-static READS: [(&str, Expression); 3] = [
+/// How to select the types whose plain text is not exact. A `float` is printed with only six digits. The `timestamp`
+/// entry is only for sessions outside UTC, where one local time can denote two instants.
+static READ_EXPRESSIONS: [(&str, Expression); 3] = [
     ("float", |value| format!("({value} + 0e0)")),
     ("bit", |value| format!("({value} + 0)")),
     ("timestamp", |value| {
         format!(
-            "IF({value} = 0, CONCAT({value}), CONCAT(TIMESTAMP '1970-01-01 00:00:00' + INTERVAL UNIX_TIMESTAMP({value}) SECOND))"
+            "IF({value} = 0, CONCAT({value}), \
+             CONCAT(TIMESTAMP '1970-01-01 00:00:00' + INTERVAL UNIX_TIMESTAMP({value}) SECOND))"
         )
     }),
 ];
@@ -115,10 +118,12 @@ pub const MYSQL: Dialect = Dialect {
     id: |column| format!("CAST({column} AS SIGNED)"),
     among: Some((veilflow_sql::in_list, usize::MAX)),
     sortable: Some(|value| format!("SHA2({value}, 256)")),
-    reads: READS.split_at(2).0,
-    invalid_date: Some(|date| format!("MONTH({date}) = 0 OR DAY({date}) = 0 OR DAY({date}) > DAY(LAST_DAY(CONCAT(LEFT({date}, 8), '01')))")),
+    reads: READ_EXPRESSIONS.split_at(2).0,
+    invalid_date: Some(|date| {
+        format!("MONTH({date}) = 0 OR DAY({date}) = 0 OR DAY({date}) > DAY(LAST_DAY(CONCAT(LEFT({date}, 8), '01')))")
+    }),
     text_is_verbatim: true,
- describes_queries: true,
+    describes_queries: true,
     families: &[
         ("tinyint(1), bit(1)", Boolean),
         ("tinyint unsigned", Unsigned(8)),
@@ -141,33 +146,44 @@ pub const MYSQL: Dialect = Dialect {
     queries: Queries {
         whoami: "SELECT CONCAT(@@server_uuid, '/', DATABASE()), DATABASE()",
         schemas: "",
-        tables: "SELECT '', TABLE_NAME, CASE WHEN TABLE_TYPE = 'VIEW' THEN 'V' WHEN TABLE_TYPE = 'SYSTEM VERSIONED' THEN 'H'
+        tables: "SELECT '', TABLE_NAME, CASE WHEN TABLE_TYPE = 'VIEW' THEN 'V' \
+                 WHEN TABLE_TYPE = 'SYSTEM VERSIONED' THEN 'H'
                  WHEN TRANSACTIONS = 'YES' THEN 'T' ELSE 'N' END,
-                 TABLE_ROWS FROM information_schema.TABLES t LEFT JOIN information_schema.ENGINES e ON e.ENGINE = t.ENGINE
+                 TABLE_ROWS FROM information_schema.TABLES t LEFT JOIN information_schema.ENGINES e \
+                 ON e.ENGINE = t.ENGINE
                  WHERE TABLE_SCHEMA = DATABASE() AND TABLE_TYPE <> 'SEQUENCE'",
         columns: columns!(
             "COLUMN_TYPE",
             "IF(EXTRA LIKE '%DEFAULT_GENERATED%' OR DATA_TYPE = 'bit', COLUMN_DEFAULT,
                 CONCAT('''', REPLACE(COLUMN_DEFAULT, '''', ''''''), ''''))"
         ),
-        indexes: "SELECT '', TABLE_NAME, INDEX_NAME, CASE WHEN INDEX_NAME = 'PRIMARY' THEN 'P' WHEN NON_UNIQUE = 0 THEN 'U'
+        indexes: "SELECT '', TABLE_NAME, INDEX_NAME, CASE WHEN INDEX_NAME = 'PRIMARY' THEN 'P' \
+                  WHEN NON_UNIQUE = 0 THEN 'U'
                   WHEN INDEX_TYPE IN ('BTREE', 'HASH') THEN 'I' ELSE 'i' END, COLUMN_NAME, COLLATION = 'D'
                   FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = DATABASE()
                   ORDER BY CAST(TABLE_NAME AS BINARY), INDEX_NAME <> 'PRIMARY', INDEX_NAME, SEQ_IN_INDEX",
         foreign_keys: "SELECT k.TABLE_SCHEMA, k.TABLE_NAME, k.CONSTRAINT_NAME, COLUMN_NAME, REFERENCED_TABLE_SCHEMA,
                        k.REFERENCED_TABLE_NAME, REFERENCED_COLUMN_NAME, UPDATE_RULE, DELETE_RULE
-                       FROM (SELECT DISTINCT * FROM information_schema.KEY_COLUMN_USAGE WHERE REFERENCED_TABLE_NAME IS NOT NULL
+                       FROM (SELECT DISTINCT * FROM information_schema.KEY_COLUMN_USAGE \
+                       WHERE REFERENCED_TABLE_NAME IS NOT NULL
                              AND DATABASE() IN (TABLE_SCHEMA, REFERENCED_TABLE_SCHEMA)) k
-                       LEFT JOIN (SELECT DISTINCT * FROM information_schema.REFERENTIAL_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = DATABASE()) r
-                       ON r.CONSTRAINT_SCHEMA = k.TABLE_SCHEMA AND r.TABLE_NAME = k.TABLE_NAME AND r.CONSTRAINT_NAME = k.CONSTRAINT_NAME
+                       LEFT JOIN (SELECT DISTINCT * FROM information_schema.REFERENTIAL_CONSTRAINTS \
+                       WHERE CONSTRAINT_SCHEMA = DATABASE()) r
+                       ON r.CONSTRAINT_SCHEMA = k.TABLE_SCHEMA AND r.TABLE_NAME = k.TABLE_NAME \
+                       AND r.CONSTRAINT_NAME = k.CONSTRAINT_NAME
                        ORDER BY 1, 2, 3, ORDINAL_POSITION",
         instance: "",
         counted_twice: None,
-        lasting_deletes: Some(|table| format!("SELECT TRIGGER_NAME, TABLE_NAME FROM information_schema.TRIGGERS, information_schema.TABLES
-                          WHERE TRIGGER_SCHEMA = DATABASE() AND EVENT_OBJECT_TABLE = {table} AND EVENT_MANIPULATION = 'DELETE'
+        lasting_deletes: Some(|table| {
+            format!(
+                "SELECT TRIGGER_NAME, TABLE_NAME FROM information_schema.TRIGGERS, information_schema.TABLES
+                          WHERE TRIGGER_SCHEMA = DATABASE() AND EVENT_OBJECT_TABLE = {table} \
+                          AND EVENT_MANIPULATION = 'DELETE'
                           AND TABLE_SCHEMA = DATABASE() AND ENGINE IN ('MyISAM', 'Aria', 'MEMORY', 'MRG_MyISAM')
-                          AND LOWER(ACTION_STATEMENT) LIKE CONCAT('%delete%', LOWER(TABLE_NAME), '%')")),
-deleted_rows: "SHOW SESSION STATUS LIKE 'Handler_delete'",
+                          AND LOWER(ACTION_STATEMENT) LIKE CONCAT('%delete%', LOWER(TABLE_NAME), '%')"
+            )
+        }),
+        deleted_rows: "SHOW SESSION STATUS LIKE 'Handler_delete'",
     },
     types: TypeNames {
         boolean: "tinyint(1)",
@@ -181,15 +197,15 @@ deleted_rows: "SHOW SESSION STATUS LIKE 'Handler_delete'",
         text: "longtext",
         exact_collation: " COLLATE utf8mb4_0900_bin",
         bytes: "longblob",
-        // Its `json` would reorder keys, and round numbers.
+        // MySQL's `json` would reorder keys and round numbers.
         json: None,
         date: "date",
         time: Some(|digits| format!("time({digits})")),
-        // Its `timestamp` ends in 2038.
+        // MySQL's `timestamp` ends in 2038.
         timestamp: |digits| format!("datetime({digits})"),
         large_default: Some(|text| format!("({text})")),
         now: |digits, _| format!("CURRENT_TIMESTAMP({digits})"),
-        // Without `explicit_defaults_for_timestamp`, a `timestamp` takes no NULL unless it says so.
+        // Without `explicit_defaults_for_timestamp`, a `timestamp` is NOT NULL unless it is declared NULL.
         nullable: " NULL",
         ..TypeNames::STANDARD
     },
@@ -199,10 +215,14 @@ deleted_rows: "SHOW SESSION STATUS LIKE 'Handler_delete'",
             sql_mode!("'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION,ALLOW_INVALID_DATES'")
         )],
         lock: Some("SELECT GET_LOCK(CONCAT('veilflow', SHA2(DATABASE(), 224)), 0)"),
-        lock_timeout: Some(|seconds, _| format!("SET lock_wait_timeout = {seconds}, innodb_lock_wait_timeout = {seconds}")),
+        lock_timeout: Some(|seconds, _| {
+            format!("SET lock_wait_timeout = {seconds}, innodb_lock_wait_timeout = {seconds}")
+        }),
         create_schema: None,
         rename: |dialect, from, to| format!("RENAME TABLE {} TO {}", dialect.qualify(from), dialect.qualify(to)),
-        create_table: |table, columns| format!("CREATE TABLE {table} ({columns}) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4"),
+        create_table: |table, columns| {
+            format!("CREATE TABLE {table} ({columns}) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4")
+        },
         key_first: true,
         index_names_are_local: true,
         keys: Keys::OffForSession("SET foreign_key_checks = 1, @veilflow_loads = NULL"),
@@ -222,21 +242,34 @@ pub const MARIADB: Dialect = Dialect {
     address_parts: 2,
     queries: Queries {
         whoami: "SELECT CONCAT_WS('/', @@hostname, @@port, @@datadir, DATABASE()), DATABASE()",
-        counted_twice: Some(|table| format!("SELECT ROW_COUNT() FROM information_schema.TABLES
-                        WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME = {table} AND CREATE_OPTIONS LIKE '%partitioned%'")),
+        counted_twice: Some(|table| {
+            format!(
+                "SELECT ROW_COUNT() FROM information_schema.TABLES
+                        WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME = {table} \
+                        AND CREATE_OPTIONS LIKE '%partitioned%'"
+            )
+        }),
         instance: "SELECT VARIABLE_VALUE FROM information_schema.GLOBAL_VARIABLES WHERE VARIABLE_NAME = 'SERVER_UID'",
         columns: columns!(
             "IF((TABLE_NAME, CONCAT('json_valid(`', COLUMN_NAME, '`)')) IN (SELECT DISTINCT TABLE_NAME, CHECK_CLAUSE
-                FROM information_schema.CHECK_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = DATABASE()) AND DATA_TYPE = 'longtext',
+                FROM information_schema.CHECK_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = DATABASE()) \
+                AND DATA_TYPE = 'longtext',
                 'json', COLUMN_TYPE)",
             "COLUMN_DEFAULT"
         ),
         ..MYSQL.queries
     },
     types: TypeNames { exact_collation: " COLLATE utf8mb4_nopad_bin", ..MYSQL.types },
-    // RESTRICT is its default, and becomes NO ACTION if it is spelled out.
-    writing: Writing { actions: [&["CASCADE", "SET NULL", "NO ACTION"]; 2], recompute: |table, _| format!("ALTER TABLE {table} FORCE, ALGORITHM = COPY"),
-blurs_times: false,
-forget_history: Some(|table| format!("DELETE HISTORY FROM {table}")), advance_sequence: Some(|sequence, value, is_used| format!("DO SETVAL({sequence}, {value}, {})", u8::from(is_used))), ..MYSQL.writing },
+    // RESTRICT is MariaDB's default, and becomes NO ACTION if it is stated explicitly.
+    writing: Writing {
+        actions: [&["CASCADE", "SET NULL", "NO ACTION"]; 2],
+        recompute: |table, _| format!("ALTER TABLE {table} FORCE, ALGORITHM = COPY"),
+        blurs_times: false,
+        forget_history: Some(|table| format!("DELETE HISTORY FROM {table}")),
+        advance_sequence: Some(|sequence, value, is_used| {
+            format!("DO SETVAL({sequence}, {value}, {})", u8::from(is_used))
+        }),
+        ..MYSQL.writing
+    },
     ..MYSQL
 };

@@ -1,4 +1,4 @@
-//! Takes the keys and the changes of names out of a binlog's events.
+//! Extracts the keys of changed rows, and the renames of tables and columns, from binlog events.
 
 use std::collections::HashSet;
 
@@ -10,51 +10,58 @@ use veilflow_connectors::catalog::OnChange;
 use veilflow_connectors::tokens::{MYSQL, Token, tokens};
 use veilflow_connectors::{Catalog, Column, Rename, TableName, Touched, Type, Watched};
 
-use crate::log::Position;
+use crate::binlog::BinlogPosition;
 
-pub struct Reader {
+pub struct EventReader {
     database: String,
     watched: Vec<Watched>,
-    /// Where the last event ends.
-    pub position: Position,
-    /// Up to where a snapshot surely sees.
-    seen: Option<Position>,
+    /// The end of the last event that was read.
+    pub position: BinlogPosition,
+    /// The snapshot is certain to see every change before this position. `None` when only polling for changes.
+    snapshot_position: Option<BinlogPosition>,
     touched: Touched,
-    /// The tables that have lost a row or had one updated, each with the places of the columns that changed, or `None`.
-    parents: HashSet<(String, Option<usize>)>,
-    pub is_of_interest: bool,
-    /// Whether a statement that may change the schema comes after `seen`.
-    pub has_late_statement: bool,
+    /// The changes that may trigger a foreign key action: a table and the index of an updated column, or `None` for a
+    /// delete or an unknown change.
+    parent_changes: HashSet<(String, Option<usize>)>,
+    pub has_relevant_event: bool,
+    /// Whether a statement that may change the schema was logged after `snapshot_position`.
+    pub has_late_ddl: bool,
 }
 
-impl Reader {
-    pub fn new(database: &str, watched: &[Watched], seen: Option<Position>, bytes_left: usize) -> Self {
+impl EventReader {
+    pub fn new(
+        database: &str,
+        watched: &[Watched],
+        snapshot_position: Option<BinlogPosition>,
+        bytes_left: usize,
+    ) -> Self {
         Self {
             database: database.into(),
             watched: watched.to_vec(),
-            position: Position::default(),
-            seen,
+            position: BinlogPosition::default(),
+            snapshot_position,
             touched: Touched { bytes_left, ..Touched::default() },
-            parents: HashSet::new(),
-            is_of_interest: false,
-            has_late_statement: false,
+            parent_changes: HashSet::new(),
+            has_relevant_event: false,
+            has_late_ddl: false,
         }
     }
 
-    pub fn take(&mut self, event: &Event, stream: &BinlogStream) {
+    pub fn handle_event(&mut self, event: &Event, stream: &BinlogStream) {
         let header = event.header();
         let changes = self.touched.changes;
         self.position.1 = self.position.1.max(header.log_pos().into());
         match event.read_data() {
-            // MariaDB's first one comes before the log has told of its checksums, and so has one after its name.
+            // MariaDB sends its first rotate event before it announces checksums, so the file name in that event ends
+            // with a checksum.
             Ok(Some(EventData::RotateEvent(rotation))) if !rotation.name().starts_with(&self.position.0) => {
                 self.position = (rotation.name().into(), rotation.position())
             }
-            Ok(Some(EventData::QueryEvent(query))) => self.statement(&query.schema(), &query.query()),
-            Ok(Some(EventData::RowsEvent(rows))) => self.rows(&rows, stream),
-            // These hold compressed changes.
-            _ if matches!(header.event_type_raw(), 40 | 165..=171) => self.touch_all(|_| true),
-            Err(_) if matches!(header.event_type_raw(), 2 | 23..=25 | 30..=32 | 39) => self.touch_all(|_| true),
+            Ok(Some(EventData::QueryEvent(query))) => self.handle_statement(&query.schema(), &query.query()),
+            Ok(Some(EventData::RowsEvent(rows))) => self.handle_rows(&rows, stream),
+            // These event types contain compressed changes, which are not decoded.
+            _ if matches!(header.event_type_raw(), 40 | 165..=171) => self.touch_tables(|_| true),
+            Err(_) if matches!(header.event_type_raw(), 2 | 23..=25 | 30..=32 | 39) => self.touch_tables(|_| true),
             _ => {}
         }
         if self.touched.changes > changes {
@@ -62,33 +69,34 @@ impl Reader {
         }
     }
 
-    fn touch_all(&mut self, is_meant: impl Fn(&str) -> bool) {
-        for table in self.watched.iter().filter(|table| is_meant(&table.name.name)) {
+    fn touch_tables(&mut self, is_affected: impl Fn(&str) -> bool) {
+        for table in self.watched.iter().filter(|table| is_affected(&table.name.name)) {
             self.touched.add(table.serial, None);
-            self.parents.insert((table.name.name.clone(), None));
-            (self.touched.changes, self.is_of_interest) = (self.touched.changes + 1, true);
+            self.parent_changes.insert((table.name.name.clone(), None));
+            self.touched.changes += 1;
+            self.has_relevant_event = true;
         }
     }
 
-    /// Any table that a statement names is read again.
-    fn statement(&mut self, database: &str, sql: &str) {
+    /// Handles a logged statement by marking every table that it mentions for a full reread.
+    fn handle_statement(&mut self, database: &str, sql: &str) {
         let words = tokens(&MYSQL, sql);
-        let starts =
-            |starts: &[&str]| words.first().is_some_and(|first| starts.iter().any(|keyword| first.is(keyword)));
-        if starts(&["XA"]) && words.get(1).is_some_and(|word| word.is("COMMIT")) {
-            // Its rows were logged when it was prepared.
-            return self.touch_all(|_| true);
+        let starts_with =
+            |keywords: &[&str]| words.first().is_some_and(|first| keywords.iter().any(|keyword| first.is(keyword)));
+        if starts_with(&["XA"]) && words.get(1).is_some_and(|word| word.is("COMMIT")) {
+            // The transaction's rows were logged earlier, when it was prepared.
+            return self.touch_tables(|_| true);
         }
         let names: HashSet<String> = words.iter().map(|word| word.value().to_lowercase()).collect();
         let is_harmless =
-            starts(&["BEGIN", "COMMIT", "ROLLBACK", "SAVEPOINT", "XA", "ANALYZE", "FLUSH", "GRANT", "REVOKE"]);
+            starts_with(&["BEGIN", "COMMIT", "ROLLBACK", "SAVEPOINT", "XA", "ANALYZE", "FLUSH", "GRANT", "REVOKE"]);
         if is_harmless || database != self.database && !names.contains(&self.database.to_lowercase()) {
             return;
         }
-        self.is_of_interest = true;
-        self.has_late_statement |= self.seen.as_ref().is_some_and(|seen| self.position > *seen);
-        self.touch_all(|name| names.contains(&name.to_lowercase()));
-        for rename in renames(&words, database, &self.database) {
+        self.has_relevant_event = true;
+        self.has_late_ddl |= self.snapshot_position.as_ref().is_some_and(|snapshot| self.position > *snapshot);
+        self.touch_tables(|name| names.contains(&name.to_lowercase()));
+        for rename in parse_renames(&words, database, &self.database) {
             if let Rename::Table(from, to) = &rename {
                 self.watched.iter_mut().filter(|table| table.name == *from).for_each(|table| table.name = to.clone());
             }
@@ -96,53 +104,58 @@ impl Reader {
         }
     }
 
-    fn rows(&mut self, event: &RowsEventData, stream: &BinlogStream) {
+    fn handle_rows(&mut self, event: &RowsEventData, stream: &BinlogStream) {
         let Some(map) = stream.get_tme(event.table_id()).filter(|map| map.database_name() == self.database) else {
             return;
         };
         let name = map.table_name();
         let mut text = String::new();
         let table = self.watched.iter().find(|table| table.name.name == name);
-        self.is_of_interest = true;
-        if self.seen.is_none() {
+        self.has_relevant_event = true;
+        if self.snapshot_position.is_none() {
             return;
         }
         for pair in event.rows(map) {
             self.touched.changes += u64::from(table.is_some());
             let Ok((old, new)) = pair else {
                 table.iter().for_each(|table| self.touched.add(table.serial, None));
-                self.parents.insert((name.into(), None));
+                self.parent_changes.insert((name.into(), None));
                 return;
             };
             for (table, row) in table.iter().flat_map(|table| old.iter().chain(&new).map(move |row| (table, row))) {
-                let is_whole = row.len() as u64 == map.columns_count() && key(table, row, &mut text).is_some();
-                self.touched.add(table.serial, text.strip_suffix('\0').filter(|_| is_whole));
+                let has_key = row.len() as u64 == map.columns_count() && write_key(table, row, &mut text).is_some();
+                self.touched.add(table.serial, text.strip_suffix('\0').filter(|_| has_key));
             }
             match (old, new) {
-                (Some(_), None) => _ = self.parents.insert((name.to_string(), None)),
+                (Some(_), None) => _ = self.parent_changes.insert((name.to_string(), None)),
                 (Some(old), Some(new)) => {
                     let changed = (0..old.len()).filter(|&column| old.as_ref(column) != new.as_ref(column));
-                    self.parents.extend(changed.map(|column| (name.to_string(), Some(column))));
+                    self.parent_changes.extend(changed.map(|column| (name.to_string(), Some(column))));
                 }
                 _ => {}
             }
         }
     }
 
-    /// The log leaves out what a foreign key does to the rows of a child, so such a child is read again.
+    /// Returns the changes. The binlog omits the effects of foreign key actions, so each child table that may be
+    /// affected is marked for a full reread.
     pub fn finish(mut self, catalog: &Catalog) -> Touched {
-        let acts = |action| !matches!(action, OnChange::NoAction | OnChange::Restrict);
-        let mut is_settled = false;
-        while !std::mem::replace(&mut is_settled, true) {
+        let changes_child = |action| !matches!(action, OnChange::NoAction | OnChange::Restrict);
+        let mut is_stable = false;
+        while !std::mem::replace(&mut is_stable, true) {
             for (child, key) in
                 catalog.tables.iter().flat_map(|table| table.foreign_keys.iter().map(move |key| (table, key)))
             {
                 let parent = catalog.tables.iter().find(|table| table.name == key.parent);
-                let has = |column| self.parents.contains(&(key.parent.name.clone(), column));
-                let has_new_key =
-                    key.parent_columns.iter().any(|name| has(parent.and_then(|table| table.column_index(name))));
-                if has(None) && (acts(key.on_delete) || acts(key.on_update)) || has_new_key && acts(key.on_update) {
-                    is_settled &= !self.parents.insert((child.name.name.clone(), None));
+                let has_changed = |column| self.parent_changes.contains(&(key.parent.name.clone(), column));
+                let has_new_key = key
+                    .parent_columns
+                    .iter()
+                    .any(|name| has_changed(parent.and_then(|table| table.column_index(name))));
+                if has_changed(None) && (changes_child(key.on_delete) || changes_child(key.on_update))
+                    || has_new_key && changes_child(key.on_update)
+                {
+                    is_stable &= !self.parent_changes.insert((child.name.name.clone(), None));
                     self.watched
                         .iter()
                         .filter(|table| table.name == child.name)
@@ -154,17 +167,17 @@ impl Reader {
     }
 }
 
-/// Leaves a row's key in `text`, with a NUL after each part.
-fn key(table: &Watched, row: &BinlogRow, text: &mut String) -> Option<()> {
+/// Writes a row's key to `text`, with a NUL after each part.
+fn write_key(table: &Watched, row: &BinlogRow, text: &mut String) -> Option<()> {
     text.clear();
-    table.key.iter().try_for_each(|(place, column)| match row.as_ref(*place)? {
-        BinlogValue::Value(value) => part(value, column).map(|key_part| text.extend([&*key_part, "\0"])),
+    table.key.iter().try_for_each(|(index, column)| match row.as_ref(*index)? {
+        BinlogValue::Value(value) => key_part_text(value, column).map(|key_part| text.extend([&*key_part, "\0"])),
         _ => None,
     })
 }
 
-/// `None` for a value whose text the log's bytes do not settle.
-fn part(value: &Value, column: &Column) -> Option<String> {
+/// Formats one value of a key. Returns `None` if the binlog's bytes are not enough to determine the text.
+fn key_part_text(value: &Value, column: &Column) -> Option<String> {
     let native = column.native.as_ref()?;
     let is_unicode = native.collation.iter().any(|collation| collation.contains("utf8"));
     match (value, &column.ty) {
@@ -175,7 +188,7 @@ fn part(value: &Value, column: &Column) -> Option<String> {
             None
         }
         (Value::UInt(number), Type::Integer { .. }) => Some(number.to_string()),
-        // The log does not always say that a column is unsigned.
+        // The binlog does not always record that a column is unsigned.
         (Value::Int(number), &Type::Integer { bits, signed: false }) => {
             Some((*number as u64 & u64::MAX >> (64 - bits)).to_string())
         }
@@ -193,34 +206,38 @@ fn part(value: &Value, column: &Column) -> Option<String> {
     }
 }
 
-/// What `RENAME TABLE` and `ALTER TABLE` rename in the database `ours`. `usual` is that of a name that has none.
-fn renames(words: &[Token], usual: &str, ours: &str) -> Vec<Rename> {
-    let table = |words: &mut &[Token]| {
+/// Parses the renames in a `RENAME TABLE` or `ALTER TABLE` statement. An unqualified name belongs to
+/// `default_database`. Tables in `source_database` are returned without a schema.
+fn parse_renames(words: &[Token], default_database: &str, source_database: &str) -> Vec<Rename> {
+    let take_table = |words: &mut &[Token]| {
         let (database, name, length) = match *words {
             [database, dot, name, ..] if dot.is(".") => (database.value(), name.value(), 3),
-            [name, ..] => (usual.into(), name.value(), 1),
+            [name, ..] => (default_database.into(), name.value(), 1),
             [] => return TableName::default(),
         };
         *words = &words[length..];
-        TableName { schema: (database != ours).then_some(database), name }
+        TableName { schema: (database != source_database).then_some(database), name }
     };
     let skip = |words: &mut &[Token], skipped: &[&str]| {
-        *words = &words[words.iter().take_while(|word| skipped.iter().any(|it| word.is(it))).count()..];
+        *words = &words[words.iter().take_while(|word| skipped.iter().any(|keyword| word.is(keyword))).count()..];
     };
     let Some((verb, mut rest)) = words.split_first() else { return Vec::new() };
     skip(&mut rest, &["ONLINE", "IGNORE", "TABLE", "TABLES", "IF", "EXISTS"]);
     if verb.is("RENAME") {
         let pair = |mut words: &[Token]| {
-            let from = table(&mut words);
+            let from = take_table(&mut words);
             skip(&mut words, &["TO"]);
-            Rename::Table(from, table(&mut words))
+            Rename::Table(from, take_table(&mut words))
         };
         return rest.split(|word| word.is(",")).map(pair).collect();
     }
-    let altered = table(&mut rest);
+    if !verb.is("ALTER") {
+        return Vec::new();
+    }
+    let altered = take_table(&mut rest);
     let mut columns = Vec::new();
     let mut tables = Vec::new();
-    for mut clause in rest.split(|word| word.is(",")).filter(|_| verb.is("ALTER")) {
+    for mut clause in rest.split(|word| word.is(",")) {
         let Some(first) = clause.split_off_first().filter(|word| word.is("RENAME") || word.is("CHANGE")) else {
             continue;
         };
@@ -232,15 +249,16 @@ fn renames(words: &[Token], usual: &str, ours: &str) -> Vec<Rename> {
             }
             [from, name, ..] if is_column => columns.push((from.value(), name.value())),
             [word, ..] if !word.is("INDEX") && !word.is("KEY") => {
-                tables.push(Rename::Table(altered.clone(), table(&mut clause)))
+                tables.push(Rename::Table(altered.clone(), take_table(&mut clause)))
             }
             _ => {}
         }
     }
-    // One statement renames its columns all at once, and so can swap two.
-    let aside = columns.iter().map(|(from, to)| Rename::Column(altered.clone(), from.clone(), format!("\0{to}")));
-    let back = columns.iter().map(|(_, to)| Rename::Column(altered.clone(), format!("\0{to}"), to.clone()));
-    aside.chain(back).chain(tables).collect()
+    // A statement renames its columns simultaneously and can swap two names, so go through temporary names.
+    let to_temporary =
+        columns.iter().map(|(from, to)| Rename::Column(altered.clone(), from.clone(), format!("\0{to}")));
+    let from_temporary = columns.iter().map(|(_, to)| Rename::Column(altered.clone(), format!("\0{to}"), to.clone()));
+    to_temporary.chain(from_temporary).chain(tables).collect()
 }
 
 #[cfg(test)]
@@ -249,18 +267,18 @@ mod tests {
 
     #[test]
     fn each_way_to_rename_is_followed() {
-        let found = |sql: &str| {
-            let told = renames(&tokens(&MYSQL, sql), "db", "db").into_iter().map(|rename| match rename {
+        let parsed = |sql: &str| {
+            let described = parse_renames(&tokens(&MYSQL, sql), "db", "db").into_iter().map(|rename| match rename {
                 Rename::Table(from, to) => format!("{from}>{to}"),
                 Rename::Column(table, from, to) => format!("{table}:{from}>{to}").replace('\0', "~"),
             });
-            told.collect::<Vec<_>>().join(" ")
+            described.collect::<Vec<_>>().join(" ")
         };
-        assert_eq!(found("RENAME TABLE a TO `db`.b, other.c TO d"), "a>b other.c>d");
+        assert_eq!(parsed("RENAME TABLE a TO `db`.b, other.c TO d"), "a>b other.c>d");
         assert_eq!(
-            found("alter table t change a b decimal(5,2), rename column `b` to a, rename index i to j, rename to u"),
+            parsed("alter table t change a b decimal(5,2), rename column `b` to a, rename index i to j, rename to u"),
             "t:a>~b t:b>~a t:~b>b t:~a>a t>u"
         );
-        assert_eq!(found("CREATE TABLE t (a int, `change` int)"), "");
+        assert_eq!(parsed("CREATE TABLE t (a int, `change` int)"), "");
     }
 }

@@ -1,15 +1,15 @@
-//! MySQL and MariaDB.
+//! The connector for MySQL and MariaDB.
 
+mod binlog;
 mod definitions;
 pub mod dialect;
 mod events;
 mod grants;
 mod load;
-mod log;
-mod marks;
 mod names;
 mod result_columns;
 mod session;
+mod table_identity;
 mod triggers;
 
 use std::fmt;
@@ -47,10 +47,10 @@ fn locate(scheme: &str, profile: &Profile) -> Result<Location> {
     profile.url(scheme, None, &[("ssl-mode", mode), ("ssl-ca", profile.authority)])
 }
 
-/// Below this, reading on one connection takes no longer than to arrange for several.
-const PARALLEL_BYTES: i128 = 4 << 20;
+/// A database smaller than this is read on one connection, because setting up several would save no time.
+const MIN_PARALLEL_BYTES: i128 = 4 << 20;
 
-const PATIENCE: Duration = Duration::from_secs(15);
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Clone)]
 struct Server {
@@ -59,7 +59,7 @@ struct Server {
     tls: Option<SslOpts>,
     needs_tls: bool,
     sends_clear_password: bool,
-    most_row_bytes: usize,
+    max_row_bytes: usize,
 }
 
 impl Server {
@@ -84,19 +84,20 @@ impl Server {
         let sends_clear_password = address.choice("enable-cleartext-plugin", &["false", "true"])? == "true";
         if sends_clear_password && tls.is_none() && socket.is_none() {
             let message = "`enable-cleartext-plugin` would send the password unencrypted";
-            return Err(veilflow_connectors::Error::new(message, "leave `ssl-mode=disabled` out of the URL"));
+            return Err(veilflow_connectors::Error::new(message, "remove `ssl-mode=disabled` from the URL"));
         }
         let needs_tls = mode != "preferred" || sends_clear_password && socket.is_none();
-        Ok(Self { address, socket, tls, needs_tls, sends_clear_password, most_row_bytes: 1 << 30 })
+        Ok(Self { address, socket, tls, needs_tls, sends_clear_password, max_row_bytes: 1 << 30 })
     }
 
-    /// The driver has no limit on a login alone, so a silent server is left to a thread of its own.
+    /// Connects with a timeout. The driver has no timeout for the login alone, so the login runs on a separate thread,
+    /// which is abandoned if the server does not answer.
     fn connection(&self) -> Result<Conn> {
         let (sender, receiver) = mpsc::channel();
         let server = self.clone();
         std::thread::spawn(move || sender.send(server.log_in()).is_ok());
-        let silence = || self.address.unreachable(format_args!("no answer in {} seconds", PATIENCE.as_secs()));
-        receiver.recv_timeout(PATIENCE).unwrap_or_else(|_| Err(silence()))
+        let timed_out = || self.address.unreachable(format_args!("no answer in {} seconds", LOGIN_TIMEOUT.as_secs()));
+        receiver.recv_timeout(LOGIN_TIMEOUT).unwrap_or_else(|_| Err(timed_out()))
     }
 
     fn log_in(&self) -> Result<Conn> {
@@ -111,7 +112,7 @@ impl Server {
             .pass(password.as_ref())
             .db_name(Some(path))
             .enable_cleartext_plugin(self.sends_clear_password)
-            .max_allowed_packet(Some(self.most_row_bytes))
+            .max_allowed_packet(Some(self.max_row_bytes))
             .tcp_connect_timeout(Some(Duration::from_secs(10)))
             .tcp_keepalive_time_ms(Some(30_000));
         #[cfg(any(target_os = "linux", target_os = "macos"))]
@@ -128,11 +129,12 @@ impl Server {
     }
 }
 
-/// MariaDB keeps the locks of a transaction to its end, unless the session is left out of the binary log.
-fn frees_locks(session: &mut dyn Session) -> Result<bool> {
-    let keeps_them =
+/// Tries to let the session release its locks before its transaction ends, and returns whether it can. MariaDB holds
+/// them to the end unless binary logging is off for the session.
+fn enable_lock_release(session: &mut dyn Session) -> Result<bool> {
+    let keeps_locks =
         session.dialect().title == dialect::MARIADB.title && session.number("SELECT @@log_bin")? == Some(1);
-    Ok(!keeps_them || session.execute("SET sql_log_bin = 0").is_ok())
+    Ok(!keeps_locks || session.execute("SET sql_log_bin = 0").is_ok())
 }
 
 impl fmt::Display for Server {
@@ -147,23 +149,25 @@ impl Driver for Server {
     }
 
     fn log(&self) -> Option<Box<dyn veilflow_connectors::ChangeLog>> {
-        Some(Box::new(log::Binlog::new(self.clone())))
+        Some(Box::new(binlog::Binlog::new(self.clone())))
     }
 
-    /// Sessions cannot share a snapshot, so they take theirs while no one can write. Without the right to lock, or if
-    /// a writer holds on for a second, one session reads alone.
+    /// Sessions cannot share a snapshot, so each takes one while the tables are locked against writes. Only one session
+    /// is used if the user may not lock tables, or if a writer delays the lock for over a second.
     fn snapshot(&self, budget: Budget) -> Result<Snapshot> {
         const TABLES: &str =
             "FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE() AND TABLE_TYPE NOT IN ('VIEW', 'SEQUENCE')";
-        let server = Self { most_row_bytes: budget.largest_row().min(1 << 30), ..self.clone() };
-        let most = budget.workers();
+        let server = Self { max_row_bytes: budget.largest_row().min(1 << 30), ..self.clone() };
+        let max_sessions = budget.workers();
         let mut first = open(&server)?;
-        // One session that keeps its locks holds a migration up, but a second that waits behind it would never go on.
-        let is_large = frees_locks(&mut *first)?
-            && most > 1
-            && first.number(&format!("SELECT sum(DATA_LENGTH) {TABLES}"))? > Some(PARALLEL_BYTES);
-        let mut others: Vec<_> = (0..most).filter(|_| is_large).map_while(|_| open(&server).ok()).collect();
-        others.iter_mut().try_for_each(|session| frees_locks(&mut **session).map(drop))?;
+        // A session that keeps its locks only delays a migration. A second session, queued behind that migration, would
+        // wait forever.
+        let is_parallel = enable_lock_release(&mut *first)?
+            && max_sessions > 1
+            && first.number(&format!("SELECT sum(DATA_LENGTH) {TABLES}"))? > Some(MIN_PARALLEL_BYTES);
+        let mut others: Vec<_> =
+            if is_parallel { (0..max_sessions).map_while(|_| open(&server).ok()).collect() } else { Vec::new() };
+        others.iter_mut().try_for_each(|session| enable_lock_release(&mut **session).map(drop))?;
         if others.len() > 1 {
             let names = first.texts(&format!("SELECT TABLE_NAME {TABLES}"), 1)?;
             let locks: Vec<String> = names.iter().map(|row| first.dialect().quote(&row[0]) + " READ").collect();
@@ -172,7 +176,7 @@ impl Driver for Server {
                 return first.execute("UNLOCK TABLES").map(|()| (others, None));
             }
         }
-        let mut only = others.pop().unwrap_or(first);
-        only.begin_snapshot().map(|_| (vec![only], None))
+        let mut session = others.pop().unwrap_or(first);
+        session.begin_snapshot().map(|_| (vec![session], None))
     }
 }

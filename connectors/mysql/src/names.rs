@@ -1,23 +1,23 @@
-//! The names of databases in definitions. One that reached a target would lead the copy back to the source.
+//! Finds and removes database names in definitions. A name left in would make the copy refer to the source.
 
 use std::collections::HashSet;
 
 use veilflow_connectors::tokens::{MYSQL, MYSQL_UNESCAPED, Token, splice, tokens};
 
-pub fn words(sql: &str) -> Vec<Token<'_>> {
+pub fn tokenize(sql: &str) -> Vec<Token<'_>> {
     tokens(&MYSQL, sql)
 }
 
-/// `mode` is the statement that sets the mode in which `sql` was written.
-fn words_in<'a>(mode: &str, sql: &'a str) -> Vec<Token<'a>> {
-    if mode.contains("NO_BACKSLASH_ESCAPES") { tokens(&MYSQL_UNESCAPED, sql) } else { words(sql) }
+/// `mode` is the statement that sets the `sql_mode` under which `sql` was written.
+fn tokenize_in_mode<'a>(mode: &str, sql: &'a str) -> Vec<Token<'a>> {
+    if mode.contains("NO_BACKSLASH_ESCAPES") { tokens(&MYSQL_UNESCAPED, sql) } else { tokenize(sql) }
 }
 
 fn lower(word: &Token) -> String {
     word.value().to_lowercase()
 }
 
-/// The places of the words that start a name of several parts.
+/// The indexes of the tokens that start a qualified name.
 fn qualifiers<'a>(words: &'a [Token]) -> impl Iterator<Item = usize> + 'a {
     let is_name = |word: &Token| word.text.contains(|c: char| c.is_alphabetic() || c == '`') && !word.is_string();
     (0..words.len().saturating_sub(2)).filter(move |&at| {
@@ -26,30 +26,30 @@ fn qualifiers<'a>(words: &'a [Token]) -> impl Iterator<Item = usize> + 'a {
     })
 }
 
-/// Whether a name is ever the last of its parts, as that of a table, an alias or a variable is.
-fn stands_alone(words: &[Token], name: &str) -> bool {
+/// Whether `name` occurs anywhere without a dot after it, as a table, an alias or a variable does.
+fn occurs_as_last_part(words: &[Token], name: &str) -> bool {
     (0..words.len()).any(|at| lower(&words[at]) == name && !words.get(at + 1).is_some_and(|next| next.is(".")))
 }
 
-/// All in lower case.
-pub struct Names {
+/// The names that a definition may refer to, all in lower case.
+pub struct NameScope {
     pub database: String,
-    /// Those that the user can see.
+    /// The databases that the user can see.
     pub databases: HashSet<String>,
     /// The database's tables, views, sequences, routines and triggers.
     pub objects: HashSet<String>,
 }
 
-impl Names {
-    /// Without its definer, and without the name of its database.
-    pub fn detached(&self, mode: &str, sql: &str) -> String {
-        let words = words_in(mode, sql);
+impl NameScope {
+    /// Removes the DEFINER clause and the source database's name from a statement.
+    pub fn unqualified(&self, mode: &str, sql: &str) -> String {
+        let words = tokenize_in_mode(mode, sql);
         let mut edits = Vec::new();
         if let Some(at) = words.iter().take(6).position(|word| word.is("DEFINER")) {
             let last = if words.get(at + 3).is_some_and(|word| word.is("@")) { at + 4 } else { at + 2 };
             edits.extend(words.get(last).map(|last| (words[at].start..last.end(), String::new())));
         }
-        let is_also_a_table = stands_alone(&words, &self.database);
+        let is_also_a_table = occurs_as_last_part(&words, &self.database);
         for at in qualifiers(&words).filter(|&at| lower(&words[at]) == self.database) {
             if !is_also_a_table || self.objects.contains(&lower(&words[at + 2])) {
                 edits.push((words[at].start..words[at + 2].start, String::new()));
@@ -58,35 +58,33 @@ impl Names {
         splice(sql, edits)
     }
 
-    /// Why a detached statement would still reach out of the copy.
+    /// Explains why an unqualified statement may still refer to something outside the copy, if it may.
     pub fn obstacle(&self, mode: &str, sql: &str) -> Option<String> {
-        let all = words_in(mode, sql);
-        let is_elsewhere = |at: usize| {
-            let name = lower(&all[at]);
+        let words = tokenize_in_mode(mode, sql);
+        let is_other_database = |at: usize| {
+            let name = lower(&words[at]);
             let follows_verb =
-                at > 0 && ["join", "into", "update", "call", "from"].iter().any(|verb| all[at - 1].is(verb));
+                at > 0 && ["join", "into", "update", "call", "from"].iter().any(|verb| words[at - 1].is(verb));
             !["new", "old", "information_schema", "performance_schema", "mariadb_schema"].contains(&name.as_str())
                 && (!self.objects.contains(&name) || self.databases.contains(&name))
-                && (!stands_alone(&all, &name)
+                && (!occurs_as_last_part(&words, &name)
                     || follows_verb && name != self.database && self.databases.contains(&name))
         };
-        let builds_statements = all.iter().any(|word| word.is("PREPARE") || word.is("EXECUTE"));
-        let names_database = |text: &Token| {
+        let has_dynamic_sql = words.iter().any(|word| word.is("PREPARE") || word.is("EXECUTE"));
+        let mentions_database = |text: &Token| {
             let text = text.value();
-            let inner = words(&text);
+            let inner = tokenize(&text);
             let word = |at: usize| inner.get(at).map(lower).unwrap_or_default();
             (0..inner.len()).any(|at| match (word(at) == self.database, word(at + 1).as_str()) {
                 (true, ".") if self.objects.contains(&word(at + 2)) => true,
-                (true, "." | "") => builds_statements,
-                (false, ".") => {
-                    builds_statements && self.databases.contains(&word(at)) && !word(at).ends_with("_schema")
-                }
+                (true, "." | "") => has_dynamic_sql,
+                (false, ".") => has_dynamic_sql && self.databases.contains(&word(at)) && !word(at).ends_with("_schema"),
                 _ => false,
             })
         };
-        if qualifiers(&all).any(is_elsewhere) {
+        if qualifiers(&words).any(is_other_database) {
             Some("it reaches into another database".into())
-        } else if all.iter().filter(|word| word.text.starts_with(['\'', '"'])).any(names_database) {
+        } else if words.iter().filter(|word| word.text.starts_with(['\'', '"'])).any(mentions_database) {
             Some("it may build a statement that names a database of the source's server".into())
         } else {
             None
@@ -94,27 +92,28 @@ impl Names {
     }
 }
 
-/// Each call of a sequence in a column's clause: where it is, and the words in its brackets.
+/// Finds the sequence calls in a column's clause. Yields the index of each call and the tokens of its argument.
 pub fn sequence_calls<'a, 'b>(words: &'a [Token<'b>]) -> impl Iterator<Item = (usize, &'a [Token<'b>])> {
     let calls = (1..words.len())
         .filter(|&at| words[at].is("(") && (words[at - 1].is("nextval") || words[at - 1].is("lastval")));
     calls.filter_map(|at| Some((at - 1, words[at + 1..].split(|word| word.is(")")).next()?)))
 }
 
-/// A CREATE TABLE without the defaults that draw on another database's sequence, or on any if the server has none.
+/// Removes from a CREATE TABLE the defaults that use another database's sequence, or any sequence if the target server
+/// does not support sequences.
 pub fn without_foreign_sequences(sql: &str, has_sequences: bool) -> String {
-    let all = words(sql);
-    let foreign = sequence_calls(&all).filter(|(_, name)| !has_sequences || name.len() > 1);
+    let words = tokenize(sql);
+    let foreign = sequence_calls(&words).filter(|(_, name)| !has_sequences || name.len() > 1);
     let mut defaults: Vec<usize> =
-        foreign.filter_map(|(at, _)| all[..at].iter().rposition(|word| word.is("DEFAULT"))).collect();
+        foreign.filter_map(|(at, _)| words[..at].iter().rposition(|word| word.is("DEFAULT"))).collect();
     defaults.dedup();
     let edits = defaults.into_iter().filter_map(|start| {
         let mut depth = 0;
-        let last = all[start..].iter().find(|word| {
+        let last = words[start..].iter().find(|word| {
             depth += i32::from(word.is("(")) - i32::from(word.is(")"));
             depth == 0 && word.is(")")
         })?;
-        Some((all[start].start..last.end(), String::new()))
+        Some((words[start].start..last.end(), String::new()))
     });
     splice(sql, edits)
 }
@@ -123,21 +122,22 @@ pub fn without_foreign_sequences(sql: &str, has_sequences: bool) -> String {
 mod tests {
     use super::*;
 
-    fn names() -> Names {
+    fn names() -> NameScope {
         let set = |words: &[&str]| words.iter().map(|word| (*word).to_owned()).collect();
-        Names { database: "shop".into(), databases: set(&["shop"]), objects: set(&["t", "shop", "noted"]) }
+        NameScope { database: "shop".into(), databases: set(&["shop"]), objects: set(&["t", "shop", "noted"]) }
     }
 
     #[test]
     fn the_database_is_taken_out_of_every_name() {
-        let trigger = "CREATE DEFINER=`a`@`%` TRIGGER Shop.noted AFTER INSERT ON `shop` . t # don't\n SET @a = 1--1, @b = shop.later()";
+        let trigger = "CREATE DEFINER=`a`@`%` TRIGGER Shop.noted AFTER INSERT \
+                       ON `shop` . t # don't\n SET @a = 1--1, @b = shop.later()";
         assert_eq!(
-            names().detached("", trigger),
+            names().unqualified("", trigger),
             "CREATE  TRIGGER noted AFTER INSERT ON t # don't\n SET @a = 1--1, @b = later()"
         );
-        assert_eq!(names().detached("NO_BACKSLASH_ESCAPES", r"DO 'c:\', shop.f(), 'x'"), r"DO 'c:\', f(), 'x'");
+        assert_eq!(names().unqualified("NO_BACKSLASH_ESCAPES", r"DO 'c:\', shop.f(), 'x'"), r"DO 'c:\', f(), 'x'");
         let view = "select `shop`.`shop`.`id`, shop.name from `shop`.`shop`";
-        assert_eq!(names().detached("", view), "select `shop`.`id`, shop.name from `shop`");
+        assert_eq!(names().unqualified("", view), "select `shop`.`id`, shop.name from `shop`");
     }
 
     #[test]

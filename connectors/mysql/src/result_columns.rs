@@ -1,4 +1,4 @@
-//! The columns of a query's result, from the types that the wire protocol gives them.
+//! Describes the columns of a query's result, using their types in the wire protocol.
 
 use mysql::consts::{ColumnFlags, ColumnType};
 use mysql::prelude::Queryable;
@@ -9,12 +9,12 @@ use veilflow_sql::Session;
 use crate::SYSTEM;
 use crate::session::{MySqlSession, driver_error};
 
-/// The built-in functions that a read-only transaction does not stop.
-const WITH_EFFECTS: [&str; 2] = ["get_lock", "load_file"];
+/// The built-in functions with side effects that a read-only transaction does not prevent.
+const SIDE_EFFECT_FUNCTIONS: [&str; 2] = ["get_lock", "load_file"];
 const BINARY_CHARACTER_SET: u16 = 63;
 
 pub fn describe(session: &mut MySqlSession, sql: &str, functions: &[String], catalog: &Catalog) -> Result<Vec<Column>> {
-    if let Some(function) = functions.iter().find(|name| WITH_EFFECTS.contains(&name.as_str())) {
+    if let Some(function) = functions.iter().find(|name| SIDE_EFFECT_FUNCTIONS.contains(&name.as_str())) {
         return Err(has_effects(function));
     }
     let dialect = session.dialect();
@@ -31,7 +31,7 @@ pub fn describe(session: &mut MySqlSession, sql: &str, functions: &[String], cat
     Ok(statement.columns().iter().map(column).collect())
 }
 
-/// MariaDB sends JSON and UUIDs as plain text.
+/// Looks up a result column's type in the catalog, because MariaDB sends JSON and UUIDs as plain text.
 fn stored_type<'a>(result: &mysql::Column, catalog: &'a Catalog) -> Option<&'a Type> {
     let table = catalog.tables.iter().find(|table| table.name.name == result.org_table_str())?;
     Some(&table.columns[table.column_index(&result.org_name_str())?].ty)
@@ -52,7 +52,7 @@ fn type_name(result: &mysql::Column) -> String {
         MYSQL_TYPE_FLOAT => "float".into(),
         MYSQL_TYPE_DOUBLE => "double".into(),
         MYSQL_TYPE_DECIMAL | MYSQL_TYPE_NEWDECIMAL => {
-            // The length counts the sign and the point too.
+            // The length includes the sign and the decimal point.
             let digits =
                 result.column_length().saturating_sub(u32::from(sign.is_empty()) + u32::from(result.decimals() > 0));
             format!("decimal({digits},{})", result.decimals())

@@ -1,4 +1,4 @@
-//! A connection, and the server's errors.
+//! Runs statements on one MySQL connection, and classifies the server's errors.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::LazyLock;
@@ -10,9 +10,9 @@ use veilflow_connectors::tokens::{MYSQL, splice, tokens};
 use veilflow_connectors::{Catalog, Column, Concern, Definitions, Error, Refusal, Result, TableName};
 use veilflow_sql::{CurrentDatabase, Dialect, Listing, Marks, Parcels, RowSink, Session, Toggle};
 
-use crate::dialect::Variant;
+use crate::dialect::ServerVariant;
 use crate::grants::Grants;
-use crate::{Server, definitions, load, marks, names, result_columns, triggers};
+use crate::{Server, definitions, load, names, result_columns, table_identity, triggers};
 
 const VARIABLES: &str =
     "SHOW VARIABLES WHERE Variable_name IN ('version', 'local_infile', 'time_zone', 'system_time_zone',
@@ -29,7 +29,7 @@ pub struct MySqlSession {
 impl MySqlSession {
     pub(crate) fn new(server: Server) -> Result<Self> {
         let mut connection = server.connection()?;
-        // It would cut even this list short.
+        // The server's default limits could truncate even the list of variables.
         connection
             .query_drop("SET sql_select_limit = 18446744073709551615, sql_big_selects = 1")
             .map_err(driver_error)?;
@@ -37,12 +37,13 @@ impl MySqlSession {
             connection.query(VARIABLES).map_err(driver_error)?.into_iter().collect();
         let value = |name: &str| variables.get(name).map_or("", String::as_str);
         let is_utc = |name: &str| ["+00:00", "UTC", "Etc/UTC"].contains(&value(name));
-        let keyed = ["sql_require_primary_key", "sql_generate_invisible_primary_key", "innodb_force_primary_key"];
-        let variant = Variant {
+        let key_settings =
+            ["sql_require_primary_key", "sql_generate_invisible_primary_key", "innodb_force_primary_key"];
+        let variant = ServerVariant {
             is_mariadb: value("version").contains("MariaDB"),
             is_in_utc: is_utc(if value("time_zone") == "SYSTEM" { "system_time_zone" } else { "time_zone" }),
             has_ansi_quotes: value("sql_mode").contains("ANSI_QUOTES"),
-            wants_keys: keyed.into_iter().any(|name| value(name) == "ON"),
+            requires_primary_key: key_settings.into_iter().any(|name| value(name) == "ON"),
         };
         if !variant.is_in_utc {
             connection.query_drop("SET @veilflow_zone = @@time_zone").map_err(driver_error)?;
@@ -56,20 +57,21 @@ impl MySqlSession {
         Ok(Self { server, connection, dialect: variant.dialect(), allows_infile: value("local_infile") == "ON" })
     }
 
-    /// MariaDB lists a key's actions only to a user who may do more than read its table.
+    /// Reads missing foreign key actions from SHOW CREATE TABLE. MariaDB's catalog hides them from a user who has only
+    /// SELECT on the table.
     fn fill_in_actions(&mut self, keys: &mut [Vec<String>]) {
-        let mut shown = HashMap::new();
+        let mut create_statements = HashMap::new();
         for row in keys.iter_mut().filter(|row| row[8].is_empty()) {
             let table = format!("{}.{}", self.dialect.quote(&row[0]), self.dialect.quote(&row[1]));
-            let sql = shown.entry(table).or_insert_with_key(|table| {
+            let sql = create_statements.entry(table).or_insert_with_key(|table| {
                 self.texts(&format!("SHOW CREATE TABLE {table}"), 2).unwrap_or_default().concat().concat()
             });
             let start = format!("  CONSTRAINT {} FOREIGN KEY", self.dialect.quote(&row[2]));
             let line = sql.lines().find(|line| line.starts_with(&start)).unwrap_or_default();
-            for (place, event) in [(7, "UPDATE"), (8, "DELETE")] {
+            for (index, event) in [(7, "UPDATE"), (8, "DELETE")] {
                 let mut actions = ["CASCADE", "SET NULL", "SET DEFAULT", "NO ACTION"].into_iter();
                 let action = actions.find(|action| line.contains(&format!(" ON {event} {action}")));
-                row[place] = action.unwrap_or("RESTRICT").into();
+                row[index] = action.unwrap_or("RESTRICT").into();
             }
         }
     }
@@ -81,9 +83,9 @@ impl Session for MySqlSession {
     }
 
     fn execute(&mut self, sql: &str) -> Result<()> {
-        // An error in a later result would otherwise go unseen.
+        // Read every result set, or an error in a later one would be missed.
         let mut results = self.connection.query_iter(sql).map_err(|error| match error {
-            mysql::Error::MySqlError(error) if is_definition(sql) && cure(error.code).is_none() => {
+            mysql::Error::MySqlError(error) if is_definition(sql) && settings_help(error.code).is_none() => {
                 let refusal = classify(error.code, &error.state).of_definition();
                 refusal.error(format_args!("MySQL error {}", error.code), &error.message)
             }
@@ -96,8 +98,8 @@ impl Session for MySqlSession {
     }
 
     fn fetch(&mut self, sql: &str, rows: &mut RowSink) -> Result<()> {
-        /// A result must be read to its end, or else stopped from another connection.
-        const WORTH_STOPPING: usize = 20_000;
+        /// A result must be read to its end or killed from another connection. Up to this many rows are just read.
+        const MAX_DRAINED_ROWS: usize = 20_000;
         let id = self.connection.connection_id();
         let width = rows.width();
         let mut result = self.connection.query_iter(sql).map_err(driver_error)?;
@@ -107,7 +109,7 @@ impl Session for MySqlSession {
                 _ => rows.push(None),
             })
         });
-        if outcome.is_err() && result.nth(WORTH_STOPPING).is_some() {
+        if outcome.is_err() && result.nth(MAX_DRAINED_ROWS).is_some() {
             self.server.connection().map(|mut other| other.query_drop(format!("KILL QUERY {id}"))).ok();
             drop(result);
             self.connection.query_drop("DO SLEEP(0)").ok();
@@ -128,7 +130,7 @@ impl Session for MySqlSession {
     }
 
     fn marks(&mut self, table: Option<(&str, &HashSet<String>)>) -> Result<Marks> {
-        marks::read(self, table)
+        table_identity::read(self, table)
     }
 
     fn note_unseen(&mut self, catalog: &mut Catalog) -> Result<()> {
@@ -144,38 +146,41 @@ impl Session for MySqlSession {
     }
 
     fn routines(&mut self) -> Result<Vec<String>> {
-        let all = definitions::routines(self)?.into_iter().chain(definitions::sequences(self)?);
-        Ok(all.map(|row| row.join(" ")).collect())
+        let rows = definitions::routines(self)?.into_iter().chain(definitions::sequences(self)?);
+        Ok(rows.map(|row| row.join(" ")).collect())
     }
 
-    /// A collation that this server lacks gives way to one that compares most alike.
+    /// Replaces each collation that this server lacks with the closest one, and removes unsupported system versioning
+    /// and sequence defaults.
     fn adapt(&mut self, statements: &mut [&mut String]) -> Result<Vec<Concern>> {
-        let mut known = None::<HashSet<String>>;
+        let mut collations = None::<HashSet<String>>;
         let mut replaced = BTreeSet::new();
-        let mut unversioned = None;
+        let mut versioning_warning = None;
         for sql in statements {
             let words = tokens(&MYSQL, sql);
             let mut edits = Vec::new();
             for (at, _) in words.iter().enumerate().filter(|(_, word)| word.is("COLLATE")) {
                 let Some(name) = words[at + 1..].iter().find(|word| !word.is("=")) else { continue };
-                let known = match &mut known {
-                    Some(known) => known,
-                    None => known.insert(self.texts("SHOW COLLATION", 1)?.concat().into_iter().collect()),
+                let collations = match &mut collations {
+                    Some(collations) => collations,
+                    None => collations.insert(self.texts("SHOW COLLATION", 1)?.concat().into_iter().collect()),
                 };
-                let (set, rest) = name.text.split_once('_').unwrap_or_default();
-                if !known.contains(name.text) && !known.contains(rest) {
-                    let nearest = format!("{set}_{}", if rest.ends_with("_ci") { "unicode_ci" } else { "bin" });
+                let (charset, suffix) = name.text.split_once('_').unwrap_or_default();
+                if !collations.contains(name.text) && !collations.contains(suffix) {
+                    let nearest = format!("{charset}_{}", if suffix.ends_with("_ci") { "unicode_ci" } else { "bin" });
                     replaced.insert(format!("the target has no collation {}, and uses {nearest}", name.text));
                     edits.push((name.start..name.end(), nearest));
                 }
             }
-            let versioning = words.windows(3).filter(|three| three[1].is("SYSTEM") && three[2].is("VERSIONING"));
-            for three in versioning.filter(|_| self.dialect.writing.forget_history.is_none()) {
-                unversioned = Some(Concern::warning(
-                    "MySQL has no system versioning, so the copy's tables keep no history",
-                    "nothing need be done",
-                ));
-                edits.push((three[0].start..three[2].end(), String::new()));
+            let versioning = words.windows(3).filter(|window| window[1].is("SYSTEM") && window[2].is("VERSIONING"));
+            if self.dialect.writing.forget_history.is_none() {
+                for window in versioning {
+                    versioning_warning = Some(Concern::warning(
+                        "MySQL has no system versioning, so the copy's tables keep no history",
+                        "no action is needed",
+                    ));
+                    edits.push((window[0].start..window[2].end(), String::new()));
+                }
             }
             edits.sort_by_key(|(span, _)| span.start);
             **sql =
@@ -183,8 +188,8 @@ impl Session for MySqlSession {
         }
         Ok(replaced
             .into_iter()
-            .map(|message| Concern::warning(message, "text may sort and compare in another way"))
-            .chain(unversioned)
+            .map(|message| Concern::warning(message, "text may sort and compare differently in the copy"))
+            .chain(versioning_warning)
             .collect())
     }
 
@@ -193,7 +198,7 @@ impl Session for MySqlSession {
     }
 }
 
-/// Whether a statement neither carries nor reads the values of rows. An ALTER or a new index reads them.
+/// Whether a statement neither contains nor reads row values. ALTER and CREATE INDEX do read them.
 fn is_definition(sql: &str) -> bool {
     let mut words = sql.split_whitespace().map(str::to_ascii_uppercase);
     match words.next().unwrap_or_default().as_str() {
@@ -202,11 +207,11 @@ fn is_definition(sql: &str) -> bool {
     }
 }
 
-/// For an error whose text quotes no value, and is about the server's settings.
-fn cure(code: u16) -> Option<&'static str> {
+/// The help text for errors that are caused by the server's settings, and whose messages quote no values.
+fn settings_help(code: u16) -> Option<&'static str> {
     match code {
         1173 | 3750 => Some("give the table a primary key in the source, or create it in the target with one"),
-        1290 | 1792 | 1836 => Some("write to a server, and as a user, that is not read-only"),
+        1290 | 1792 | 1836 => Some("use a server and a user that are not read-only"),
         _ => None,
     }
 }
@@ -227,21 +232,22 @@ fn classify(code: u16, state: &str) -> Refusal {
     }
 }
 
-/// The error, or warning, with this code. Of a text that may quote a value, only the name of its subject is kept.
-pub fn refusal(code: u16, state: &str, text: &str) -> Error {
+/// Converts a server error or warning. If its text may quote a value, only the name of the column, key or constraint is
+/// kept.
+pub fn server_error(code: u16, state: &str, text: &str) -> Error {
     static SUBJECT: LazyLock<Regex> = LazyLock::new(|| {
-        let of_value = r"(?:for|to NOT NULL) (column|key) (?:[^ ]*\.)?['`]?([^'`]+)['`](?: at row [0-9]+)?$";
-        let of_rule = r"^(?:Check )?((?i)constraint|column|field) ['`]([^'`]+)['`]";
-        Regex::new(&format!("{of_value}|{of_rule}")).expect("the pattern is fixed")
+        let value_pattern = r"(?:for|to NOT NULL) (column|key) (?:[^ ]*\.)?['`]?([^'`]+)['`](?: at row [0-9]+)?$";
+        let constraint_pattern = r"^(?:Check )?((?i)constraint|column|field) ['`]([^'`]+)['`]";
+        Regex::new(&format!("{value_pattern}|{constraint_pattern}")).expect("the pattern is fixed")
     });
     let refusal = match code {
         1153 => return Error::new("a row is larger than the server's `max_allowed_packet`", "raise that setting"),
-        _ if let Some(help) = cure(code) => return Error::new(format!("{text} (MySQL error {code})"), help),
+        _ if let Some(help) = settings_help(code) => return Error::new(format!("{text} (MySQL error {code})"), help),
         1412 => return Error::altered_meanwhile(),
         _ => classify(code, state),
     };
-    let found = SUBJECT.captures(text).filter(|_| !matches!(refusal, Refusal::Statement | Refusal::Raised));
-    let subject = found.map(|found| found.extract::<2>().1);
+    let captures = SUBJECT.captures(text).filter(|_| !matches!(refusal, Refusal::Statement | Refusal::Raised));
+    let subject = captures.map(|captures| captures.extract::<2>().1);
     let error = refusal.error_about(subject.map(|[_, name]| name), format_args!("MySQL error {code}"), text);
     match subject {
         Some([kind, name]) => error.within(format_args!("{} {name}", kind.to_lowercase())),
@@ -251,11 +257,11 @@ pub fn refusal(code: u16, state: &str, text: &str) -> Error {
 
 pub(crate) fn driver_error(error: mysql::Error) -> Error {
     match error {
-        mysql::Error::MySqlError(error) => refusal(error.code, &error.state, &error.message),
+        mysql::Error::MySqlError(error) => server_error(error.code, &error.state, &error.message),
         mysql::Error::CodecError(error) if error.to_string().contains("larger than max_allowed_packet") => {
             Error::row_too_large()
         }
         error if error.is_connectivity_error() => Refusal::Lost.error("MySQL", ""),
-        _ => Error::internal("MySQL gave an answer that was not expected"),
+        _ => Error::internal("MySQL sent an unexpected response"),
     }
 }

@@ -1,5 +1,7 @@
-//! A trigger cannot be disabled, and others may write to its table during a load. So for that time it gives way to
-//! one that does the same in every session but the load's.
+//! Keeps the target's triggers from firing for the rows of a load.
+//!
+//! MySQL cannot disable a trigger, and other sessions may write to its table during the load. Each trigger is therefore
+//! replaced temporarily by one that does the same in every session except the load's.
 
 use std::collections::HashSet;
 
@@ -10,7 +12,7 @@ use veilflow_sql::{Session, Toggle};
 use crate::definitions;
 use crate::grants::Grants;
 
-/// One for each of these tables that has triggers.
+/// Returns a toggle for each of these tables that has triggers.
 pub fn toggles(session: &mut dyn Session, tables: &HashSet<&TableName>) -> Result<Vec<Toggle>> {
     let dialect = session.dialect();
     let grants = Grants::of(session)?;
@@ -20,10 +22,10 @@ pub fn toggles(session: &mut dyn Session, tables: &HashSet<&TableName>) -> Resul
             format!("the target's user may not see whether {table} has triggers, which would change its rows");
         return Err(Error::new(message, "grant it TRIGGER on the database"));
     }
-    let all = definitions::triggers(session)?;
-    let by_table = all.chunk_by(|one, other| one[0] == other[0]);
+    let all_triggers = definitions::triggers(session)?;
+    let by_table = all_triggers.chunk_by(|one, other| one[0] == other[0]);
     for triggers in by_table.filter(|rows| tables.contains(&TableName::bare(&rows[0][0]))) {
-        // Without the lock, a write could come between a trigger and its replacement.
+        // Without the lock, a write could occur between dropping a trigger and creating its replacement.
         let table = &triggers[0][0];
         if !grants.allow("LOCK TABLES", None) {
             let message =
@@ -36,7 +38,8 @@ pub fn toggles(session: &mut dyn Session, tables: &HashSet<&TableName>) -> Resul
         for name in triggers.iter().map(|row| &row[1]) {
             check_definer(session, name)?;
             let [settings, create] = definition(session, name)?;
-            let guarded = guarded(&create, &settings).ok_or_else(|| Error::internal("a trigger has no body"))?;
+            let guarded =
+                with_load_guard(&create, &settings).ok_or_else(|| Error::internal("a trigger has no body"))?;
             for (statements, create) in [(&mut off, guarded), (&mut on, create)] {
                 statements.extend([
                     settings.clone(),
@@ -53,7 +56,7 @@ pub fn toggles(session: &mut dyn Session, tables: &HashSet<&TableName>) -> Resul
     Ok(toggles)
 }
 
-/// The statement that brings back the settings under which a trigger was made, and the one that makes it.
+/// Returns two statements: one restores the settings under which a trigger was created, and the other creates it.
 fn definition(session: &mut dyn Session, trigger: &str) -> Result<[String; 2]> {
     let dialect = session.dialect();
     let unreadable = |error: Error| match error.is_transient {
@@ -71,11 +74,12 @@ fn definition(session: &mut dyn Session, trigger: &str) -> Result<[String; 2]> {
     let has_variables = veilflow_connectors::words_of(create).iter().any(|word| word == "declare");
     if has_variables && session.texts("SELECT @@collation_database", 1)?.concat() != [database_collation.as_str()] {
         let message = format!(
-            "the target's trigger {trigger} was made when the database's collation was {database_collation}, and its variables would change if it were made again"
+            "the target's trigger {trigger} was created when the database's collation was {database_collation}, \
+             and its variables would change if it were recreated"
         );
-        return Err(Error::new(message, "drop and create the trigger yourself, and check that it still works"));
+        return Err(Error::new(message, "drop and recreate the trigger yourself, and check that it still works"));
     }
-    // The statement is sent as UTF-8, and its texts are converted to the connection's character set.
+    // The statement is sent as UTF-8, and its string literals are converted to the connection's character set.
     let client = if create.is_ascii() || client.starts_with("utf8") { client } else { "utf8mb4" };
     let [mode, client, collation] = [mode.as_str(), client, collation.as_str()].map(|value| dialect.literal(value));
     Ok([
@@ -84,10 +88,11 @@ fn definition(session: &mut dyn Session, trigger: &str) -> Result<[String; 2]> {
     ])
 }
 
-fn guarded(create: &str, settings: &str) -> Option<String> {
+fn with_load_guard(create: &str, settings: &str) -> Option<String> {
     let lexer = if settings.contains("NO_BACKSLASH_ESCAPES") { &MYSQL_UNESCAPED } else { &MYSQL };
     let words = tokens(lexer, create);
-    let head = words.windows(3).position(|three| three[0].is("FOR") && three[1].is("EACH") && three[2].is("ROW"))? + 3;
+    let head =
+        words.windows(3).position(|window| window[0].is("FOR") && window[1].is("EACH") && window[2].is("ROW"))? + 3;
     let is_ordered = words.get(head).is_some_and(|word| word.is("FOLLOWS") || word.is("PRECEDES"));
     let first = words.get(head + 2 * usize::from(is_ordered))?;
     let last = words.iter().rfind(|word| !word.is(";"))?;
@@ -96,7 +101,7 @@ fn guarded(create: &str, settings: &str) -> Option<String> {
     Some(format!("{head} IF @veilflow_loads IS NULL THEN {body}\n; END IF"))
 }
 
-/// Fails if this user could drop a trigger, but not make it again.
+/// Fails if the user could drop a trigger but not recreate it.
 fn check_definer(session: &mut dyn Session, trigger: &str) -> Result<()> {
     let from = format!(
         "information_schema.TRIGGERS WHERE TRIGGER_SCHEMA = DATABASE() AND TRIGGER_NAME = {}
@@ -106,7 +111,7 @@ fn check_definer(session: &mut dyn Session, trigger: &str) -> Result<()> {
         session.dialect().literal(trigger)
     );
     let message =
-        format!("the target's trigger {trigger} must be replaced for the load, and this user could not make it again");
+        format!("the target's trigger {trigger} must be replaced for the load, and this user may not recreate it");
     let help = "connect as its definer, with `log_bin_trust_function_creators` on, or as a user with SUPER";
     if session.finds(&from)? { Err(Error::new(message, help)) } else { Ok(()) }
 }

@@ -1,26 +1,30 @@
-//! What shows that a table is still the one that the snapshot has. The server fails a read of a table that has been
-//! rebuilt since, but not of one that has been swapped for an older one, or has lost a partition.
+//! Reads the facts that identify a table, to detect whether it has been replaced since the snapshot.
+//!
+//! The server rejects a read of a table that has been rebuilt since then, but not of one that has been swapped for an
+//! older table or has lost a partition.
 
 use std::collections::{HashMap, HashSet};
 
 use veilflow_connectors::Result;
 use veilflow_sql::{Marks, Session};
 
-/// The server lists all its tables to find one table's id.
-const MOST_TABLES_FOR_IDS: usize = 400;
+/// Looking up one table's id lists every table on the server, so on a larger server only partitions' ids are used.
+const MAX_TABLES_FOR_IDS: usize = 400;
 
 pub fn read(session: &mut dyn Session, table: Option<(&str, &HashSet<String>)>) -> Result<Marks> {
     let dialect = session.dialect();
-    let only: String = table.iter().map(|(name, _)| format!(" AND TABLE_NAME = {}", dialect.literal(name))).collect();
-    let lists = [
+    let table_filter: String =
+        table.iter().map(|(name, _)| format!(" AND TABLE_NAME = {}", dialect.literal(name))).collect();
+    let views = [
         ("PARTITIONS", "'part', PARTITION_NAME, SUBPARTITION_NAME"),
         ("TABLES", "'made', CREATE_TIME"),
         ("COLUMNS", "'column', ORDINAL_POSITION, COLUMN_NAME"),
     ];
     let mut marks = HashMap::<String, HashSet<String>>::new();
-    for (list, fact) in lists {
+    for (view, fact) in views {
         let sql = format!(
-            "SELECT TABLE_NAME, CONCAT_WS(' ', {fact}) FROM information_schema.{list} WHERE TABLE_SCHEMA = DATABASE(){only}"
+            "SELECT TABLE_NAME, CONCAT_WS(' ', {fact}) FROM information_schema.{view} \
+             WHERE TABLE_SCHEMA = DATABASE(){table_filter}"
         );
         session
             .texts(&sql, 2)?
@@ -30,15 +34,16 @@ pub fn read(session: &mut dyn Session, table: Option<(&str, &HashSet<String>)>) 
     if table.is_some_and(|(_, before)| !before.iter().any(|mark| mark.starts_with("id "))) {
         return Ok(marks);
     }
-    let list = if dialect.title == crate::dialect::MARIADB.title { "INNODB_SYS_TABLES" } else { "INNODB_TABLES" };
+    let view = if dialect.title == crate::dialect::MARIADB.title { "INNODB_SYS_TABLES" } else { "INNODB_TABLES" };
     let sql = format!(
-        "SELECT SUBSTRING_INDEX(NAME, '/', 1) = DATABASE(), SUBSTRING_INDEX(NAME, '/', -1), TABLE_ID FROM information_schema.{list}"
+        "SELECT SUBSTRING_INDEX(NAME, '/', 1) = DATABASE(), SUBSTRING_INDEX(NAME, '/', -1), TABLE_ID \
+         FROM information_schema.{view}"
     );
-    // It takes the right PROCESS.
+    // This query requires the PROCESS privilege.
     let ids = session.texts(&sql, 3).or_else(|error| if error.is_transient { Err(error) } else { Ok(Vec::new()) })?;
     for row in ids
         .iter()
-        .filter(|row| row[0] == "1" && (table.is_some() || ids.len() <= MOST_TABLES_FOR_IDS || row[1].contains('#')))
+        .filter(|row| row[0] == "1" && (table.is_some() || ids.len() <= MAX_TABLES_FOR_IDS || row[1].contains('#')))
     {
         let name = row[1].split('#').next().unwrap_or_default();
         marks.get_mut(name).into_iter().for_each(|marks| _ = marks.insert(format!("id {} {}", row[1], row[2])));

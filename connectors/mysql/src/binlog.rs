@@ -1,4 +1,6 @@
-//! The row binlog. It is read afresh from the last position each time, and nothing is made in the source.
+//! Follows changes through the row-based binlog.
+//!
+//! Each read opens a new stream at the last position. Nothing is created in the source.
 
 use std::time::{Duration, Instant};
 
@@ -9,76 +11,82 @@ use tokio::task::spawn_blocking;
 use veilflow_connectors::{ChangeLog, Concern, Error, Result, Source, Table, Touched, Watched};
 
 use crate::Server;
-use crate::events::Reader;
+use crate::events::EventReader;
 use crate::session::driver_error;
 
-const POLL: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// A file, and an offset in it.
-pub type Position = (String, u64);
+/// The name of a binlog file, and an offset in it.
+pub type BinlogPosition = (String, u64);
 
 pub struct Binlog {
     server: Server,
-    /// `None` while a thread has it.
+    /// `None` before the first query, and while a blocking task is using the connection.
     connection: Option<Conn>,
-    /// All before it has been handed over, or is of no interest.
-    position: Position,
-    /// The coming snapshot sees all before this.
-    seen: Position,
+    /// Every event before this position has been delivered or is irrelevant.
+    position: BinlogPosition,
+    /// The next snapshot sees every change before this position.
+    snapshot_position: BinlogPosition,
 }
 
-fn text((file, offset): &Position) -> String {
+fn format_position((file, offset): &BinlogPosition) -> String {
     format!("{file}:{offset}")
 }
 
-/// The end of the log.
-fn end(connection: &mut Conn) -> Result<Position> {
+fn end_position(connection: &mut Conn) -> Result<BinlogPosition> {
     let row: Option<Row> = connection
         .query_first("SHOW MASTER STATUS")
         .or_else(|_| connection.query_first("SHOW BINARY LOG STATUS"))
         .map_err(driver_error)?;
     let position = row.and_then(|row| row.get_opt(0)?.ok().zip(row.get_opt(1)?.ok()));
-    position.ok_or_else(|| Error::new("the source keeps no binlog", "start it with `log_bin`"))
+    position.ok_or_else(|| Error::new("the source has no binlog", "start the server with `log_bin` enabled"))
 }
 
-/// A transaction is in the log a moment before snapshots see it. Any snapshot from now on sees all before the result.
-fn committed(connection: &mut Conn) -> Result<Position> {
+/// Returns a position whose earlier changes are all visible to any later snapshot. The end of the log will not do,
+/// because a transaction is logged a moment before it becomes visible.
+fn committed_position(connection: &mut Conn) -> Result<BinlogPosition> {
     let status: Vec<(String, String)> =
         connection.query("SHOW STATUS LIKE 'binlog_snapshot_%'").map_err(driver_error)?;
     if let [(_, file), (_, offset)] = &status[..] {
         return Ok((file.clone(), offset.parse().map_err(Error::internal)?));
     }
     const COMMITTING: &str = "SELECT ID FROM information_schema.PROCESSLIST WHERE STATE = 'waiting for handler commit'";
-    let position = end(connection)?;
+    let position = end_position(connection)?;
     let mut committing = connection.query::<u64, _>(COMMITTING).map_err(driver_error)?;
     while !committing.is_empty() {
-        let now: Vec<u64> = connection.query(COMMITTING).map_err(driver_error)?;
-        committing.retain(|id| now.contains(id));
+        let still_committing: Vec<u64> = connection.query(COMMITTING).map_err(driver_error)?;
+        committing.retain(|id| still_committing.contains(id));
     }
     Ok(position)
 }
 
 impl Binlog {
     pub(crate) fn new(server: Server) -> Self {
-        Self { server, connection: None, position: Position::default(), seen: Position::default() }
+        Self {
+            server,
+            connection: None,
+            position: BinlogPosition::default(),
+            snapshot_position: BinlogPosition::default(),
+        }
     }
 
-    async fn ask<T: Send + 'static>(
+    async fn with_connection<T: Send + 'static>(
         &mut self,
         work: impl FnOnce(&mut Conn) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (connection, server) = (self.connection.take(), self.server.clone());
-        let (connection, answer) = spawn_blocking(move || {
+        let connection = self.connection.take();
+        let server = self.server.clone();
+        let (connection, result) = spawn_blocking(move || {
             let mut connection = connection.map_or_else(|| server.connection(), Ok)?;
-            work(&mut connection).map(|answer| (connection, answer))
+            work(&mut connection).map(|result| (connection, result))
         })
         .await??;
         self.connection = Some(connection);
-        Ok(answer)
+        Ok(result)
     }
 
-    /// Reads from the position to the end of the log.
-    async fn read(&self, mut reader: Reader) -> Result<Reader> {
+    /// Reads from the current position to the end of the log.
+    async fn read(&self, mut reader: EventReader) -> Result<EventReader> {
         let server = self.server.clone();
         let (file, offset) = self.position.clone();
         spawn_blocking(move || {
@@ -86,7 +94,7 @@ impl Binlog {
             connection
                 .query_drop("SET @mariadb_slave_capability = 4, @source_binlog_checksum = 'ALL'")
                 .map_err(driver_error)?;
-            // A reader with the id of another would end that one's stream.
+            // The server id is random, because a reader that reuses an id ends the stream of the other reader.
             let request = BinlogRequest::new(getrandom::u32().map_err(Error::internal)? | 1 << 31)
                 .with_filename(file.as_bytes())
                 .with_pos(offset)
@@ -94,7 +102,7 @@ impl Binlog {
             let mut stream = connection.get_binlog_stream(request).map_err(driver_error)?;
             reader.position = (file, offset);
             while let Some(event) = stream.next() {
-                reader.take(&event.map_err(driver_error)?, &stream);
+                reader.handle_event(&event.map_err(driver_error)?, &stream);
             }
             Ok(reader)
         })
@@ -105,7 +113,7 @@ impl Binlog {
 #[async_trait]
 impl ChangeLog for Binlog {
     async fn check(&mut self) -> Result<Vec<Concern>> {
-        const NEEDED: [(&str, &str); 6] = [
+        const REQUIRED_SETTINGS: [(&str, &str); 6] = [
             ("log_bin", "ON"),
             ("binlog_format", "ROW"),
             ("binlog_row_image", "FULL"),
@@ -113,20 +121,24 @@ impl ChangeLog for Binlog {
             ("binlog_transaction_compression", "OFF"),
             ("binlog_row_value_options", ""),
         ];
-        self.ask(|connection| {
+        self.with_connection(|connection| {
             let settings: Vec<(String, Option<String>)> =
                 connection.query("SHOW GLOBAL VARIABLES LIKE '%bin%'").map_err(driver_error)?;
-            let is_other = |(name, needed): &&(&str, &str)| {
-                settings.iter().any(|setting| setting.0 == *name && setting.1.as_deref().unwrap_or("") != *needed)
+            let is_wrong = |(name, required): &&(&str, &str)| {
+                settings.iter().any(|setting| setting.0 == *name && setting.1.as_deref().unwrap_or("") != *required)
             };
-            let fault = |(name, needed): &(&str, &str)| {
-                Concern::error(format!("the source's `{name}` is not `{needed}`"), "set it so")
+            let concern = |(name, required): &(&str, &str)| {
+                Concern::error(
+                    format!("the source's `{name}` is not `{required}`"),
+                    "change that setting on the source's server",
+                )
             };
-            let mut concerns: Vec<Concern> = NEEDED.iter().filter(is_other).map(fault).collect();
+            let mut concerns: Vec<Concern> = REQUIRED_SETTINGS.iter().filter(is_wrong).map(concern).collect();
             let grants: Vec<String> = connection.query("SHOW GRANTS").map_err(driver_error)?;
-            let has = |rights: &[&str]| {
+            let has = |privileges: &[&str]| {
                 grants.iter().any(|grant| {
-                    grant.contains(" ON *.*") && ["ALL PRIVILEGES"].iter().chain(rights).any(|it| grant.contains(it))
+                    grant.contains(" ON *.*")
+                        && ["ALL PRIVILEGES"].iter().chain(privileges).any(|privilege| grant.contains(privilege))
                 })
             };
             if !has(&["REPLICATION SLAVE", "REPLICATION REPLICA"])
@@ -146,41 +158,47 @@ impl ChangeLog for Binlog {
     async fn obstacles(&mut self, tables: &[&Table]) -> Result<Vec<Option<Concern>>> {
         let obstacle = |table: &&Table| {
             table.is_view.then(|| {
-                Concern::error(format!("{} is a view, and so has no changes in the log", table.name), "skip it")
+                Concern::error(
+                    format!("{} is a view, and so has no changes in the log", table.name),
+                    "skip the view in the flow",
+                )
             })
         };
         Ok(tables.iter().map(obstacle).collect())
     }
 
     async fn attach(&mut self, position: Option<&str>) -> Result<Option<String>> {
-        let wanted = position
+        let requested = position
             .and_then(|text| text.rsplit_once(':'))
             .and_then(|(file, offset)| Some((file.to_owned(), offset.parse::<u64>().ok()?)));
-        let (files, now) = self
-            .ask(|connection| {
-                Ok((connection.query::<Row, _>("SHOW BINARY LOGS").map_err(driver_error)?, committed(connection)?))
+        let (files, current) = self
+            .with_connection(|connection| {
+                Ok((
+                    connection.query::<Row, _>("SHOW BINARY LOGS").map_err(driver_error)?,
+                    committed_position(connection)?,
+                ))
             })
             .await?;
-        let is_kept = |(file, offset): &Position| {
+        let is_retained = |(file, offset): &BinlogPosition| {
             files.iter().any(|row| row.get(0).as_ref() == Some(file) && row.get::<u64, _>(1) >= Some(*offset))
         };
-        let kept = wanted.filter(is_kept);
-        let fresh = kept.is_none().then(|| text(&now));
-        self.position = kept.unwrap_or(now);
-        Ok(fresh)
+        let retained = requested.filter(is_retained);
+        let new_start = retained.is_none().then(|| format_position(&current));
+        self.position = retained.unwrap_or(current);
+        Ok(new_start)
     }
 
-    async fn wait(&mut self, watched: &[Watched], most: Duration) -> Result<()> {
-        let began = Instant::now();
-        while began.elapsed() < most {
-            if self.ask(end).await? != self.position {
-                let reader = self.read(Reader::new(&self.server.address.path, watched, None, 0)).await?;
-                if reader.is_of_interest {
+    async fn wait(&mut self, watched: &[Watched], timeout: Duration) -> Result<()> {
+        let started = Instant::now();
+        while started.elapsed() < timeout {
+            if self.with_connection(end_position).await? != self.position {
+                let reader = self.read(EventReader::new(&self.server.address.path, watched, None, 0)).await?;
+                if reader.has_relevant_event {
                     break;
                 }
                 self.position = reader.position;
             }
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
         Ok(())
     }
@@ -190,25 +208,30 @@ impl ChangeLog for Binlog {
     }
 
     async fn prepare(&mut self) -> Result<()> {
-        self.seen = self.ask(committed).await?.max(self.position.clone());
+        self.snapshot_position = self.with_connection(committed_position).await?.max(self.position.clone());
         Ok(())
     }
 
-    /// The snapshot may see some of what comes after `seen`, so that is handed over both now and the next time.
+    /// The snapshot may see some changes after `snapshot_position`, so those are delivered both now and next time.
     async fn catch_up(
         &mut self,
         source: &dyn Source,
         watched: &[Watched],
         touched: &mut Touched,
     ) -> Result<Option<String>> {
-        let reader = Reader::new(&self.server.address.path, watched, Some(self.seen.clone()), touched.bytes_left);
+        let reader = EventReader::new(
+            &self.server.address.path,
+            watched,
+            Some(self.snapshot_position.clone()),
+            touched.bytes_left,
+        );
         let reader = self.read(reader).await?;
         // The catalog is not part of a snapshot.
-        if reader.has_late_statement {
+        if reader.has_late_ddl {
             return Ok(None);
         }
         touched.take_in(reader.finish(source.catalog()));
-        self.position = self.seen.clone();
-        Ok(Some(text(&self.position)))
+        self.position = self.snapshot_position.clone();
+        Ok(Some(format_position(&self.position)))
     }
 }
