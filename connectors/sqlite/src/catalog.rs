@@ -6,7 +6,7 @@ use veilflow_connectors::{Catalog, Column, Concern, ForeignKey, Native, Result, 
 
 use crate::{SYSTEM, definitions, driver_error, syntax, types};
 
-fn rows<T>(
+fn query_rows<T>(
     connection: &Connection,
     sql: &str,
     name: &str,
@@ -22,19 +22,21 @@ fn rows<T>(
 }
 
 pub fn read(connection: &Connection) -> Result<Catalog> {
-    // Shadow tables are the insides of virtual ones, such as a search index.
+    // Shadow tables hold the internal data of virtual tables, such as full-text indexes.
     let list = "SELECT name, type, strict FROM pragma_table_list
-                WHERE schema = ? AND type <> 'shadow' AND name NOT LIKE 'sqlite\\_%' ESCAPE '\\' AND name NOT LIKE '\\_veilflow%' ESCAPE '\\' ORDER BY name";
+                WHERE schema = ? AND type <> 'shadow' AND name NOT LIKE 'sqlite\\_%' ESCAPE '\\' \
+                AND name NOT LIKE '\\_veilflow%' ESCAPE '\\' ORDER BY name";
     let mut catalog = Catalog { default_schema: Some("main".into()), ..Default::default() };
-    for (name, kind, strict) in
-        rows(connection, list, "main", |row| Ok((row.get::<_, String>(0)?, row.get::<_, String>(1)?, row.get(2)?)))?
-    {
+    for (name, kind, strict) in query_rows(connection, list, "main", |row| {
+        Ok((row.get::<_, String>(0)?, row.get::<_, String>(1)?, row.get(2)?))
+    })? {
         let mut table = Table { name: TableName::bare(&name), is_view: kind != "table", ..Default::default() };
         table.definition = Some(definitions::id(&name));
-        table.obstacle = describe(connection, &mut table, strict).err().map(|error| error.in_table(&table.name).into());
+        table.obstacle =
+            describe_table(connection, &mut table, strict).err().map(|error| error.in_table(&table.name).into());
         if kind == "virtual" {
             let message = format!("{} is a virtual table, and is copied only if `access.tables` names it", table.name);
-            catalog.concerns.push(Concern::warning(message, "named there, it becomes an ordinary table"));
+            catalog.concerns.push(Concern::warning(message, "list it there to copy it as an ordinary table"));
         }
         catalog.tables.push(table);
     }
@@ -44,11 +46,11 @@ pub fn read(connection: &Connection) -> Result<Catalog> {
     Ok(catalog)
 }
 
-fn describe(connection: &Connection, table: &mut Table, strict: bool) -> Result<()> {
+fn describe_table(connection: &Connection, table: &mut Table, strict: bool) -> Result<()> {
     let name = table.name.name.as_str();
     let mut key_columns = Vec::new();
     let sql = "SELECT name, type, \"notnull\", dflt_value, pk, hidden FROM pragma_table_xinfo(?) WHERE hidden <> 1";
-    table.columns = rows(connection, sql, name, |row| {
+    table.columns = query_rows(connection, sql, name, |row| {
         let (column, declared): (String, String) = (row.get(0)?, row.get(1)?);
         let default: Option<String> = row.get(3)?;
         let ty = types::neutral(&declared);
@@ -56,7 +58,7 @@ fn describe(connection: &Connection, table: &mut Table, strict: bool) -> Result<
         let collation = collation
             .map(|name| name.to_string_lossy().to_uppercase())
             .filter(|name| name == "NOCASE" || name == "RTRIM");
-        key_columns.extend(Some((row.get::<_, u32>(4)?, column.clone())).filter(|(place, _)| *place > 0));
+        key_columns.extend(Some((row.get::<_, u32>(4)?, column.clone())).filter(|(position, _)| *position > 0));
         Ok(Column {
             nullable: !row.get(2)?,
             default: default.as_deref().and_then(|sql| parse_default(sql, &ty)),
@@ -77,7 +79,7 @@ fn describe(connection: &Connection, table: &mut Table, strict: bool) -> Result<
     })?;
     if table.columns.iter().any(|column| column.generated_from.is_some()) {
         let sql: Vec<String> =
-            rows(connection, "SELECT sql FROM sqlite_schema WHERE type = 'table' AND name = ?", name, |row| {
+            query_rows(connection, "SELECT sql FROM sqlite_schema WHERE type = 'table' AND name = ?", name, |row| {
                 row.get(0)
             })?;
         read_expressions(&mut table.columns, &sql.concat());
@@ -85,8 +87,8 @@ fn describe(connection: &Connection, table: &mut Table, strict: bool) -> Result<
     key_columns.sort();
     let columns: Vec<String> = key_columns.into_iter().map(|(_, column)| column).collect();
     table.primary_key = (!columns.is_empty()).then(|| UniqueKey { columns, ..Default::default() });
-    // With an index of its own the key is no row id, and `INTEGER` would make it one in a copy.
-    if !rows(connection, "SELECT 1 FROM pragma_index_list(?) WHERE origin = 'pk'", name, |_| Ok(()))?.is_empty()
+    // A key with a separate index is not the row id, but declaring it `INTEGER` would make it the row id in a copy.
+    if !query_rows(connection, "SELECT 1 FROM pragma_index_list(?) WHERE origin = 'pk'", name, |_| Ok(()))?.is_empty()
         && let Some(&[key]) = table.row_key().as_deref()
         && let Some(native) =
             table.columns[key].native.as_mut().filter(|native| native.type_name.eq_ignore_ascii_case("integer"))
@@ -99,29 +101,32 @@ fn describe(connection: &Connection, table: &mut Table, strict: bool) -> Result<
     }
     table.unique_keys = unique_keys(connection, table)?;
     let sql = "SELECT c.name FROM pragma_index_list(?) i, pragma_index_info(i.name) c WHERE seqno = 0 AND NOT partial";
-    let firsts = rows(connection, sql, name, |row| row.get::<_, Option<String>>(0))?.into_iter().flatten();
-    table.indexed = firsts.chain(table.primary_key.iter().map(|key| key.columns[0].clone())).collect();
+    let leading_columns =
+        query_rows(connection, sql, name, |row| row.get::<_, Option<String>>(0))?.into_iter().flatten();
+    table.indexed = leading_columns.chain(table.primary_key.iter().map(|key| key.columns[0].clone())).collect();
     Ok(())
 }
 
-/// A generated column depends on the columns that it mentions, and on all that those depend on.
+/// Records the expression of each generated column, and the columns that it depends on directly or indirectly.
 fn read_expressions(columns: &mut [Column], sql: &str) {
-    let expressions = syntax::expressions(sql);
-    for (&place, expression) in expressions.iter().filter(|(place, _)| **place < columns.len()).collect::<Vec<_>>() {
+    let expressions = syntax::generated_expressions(sql);
+    for (&position, expression) in
+        expressions.iter().filter(|(position, _)| **position < columns.len()).collect::<Vec<_>>()
+    {
         let mut sources = Vec::new();
         let mut pending = vec![*expression];
-        while let Some(words) = pending.pop().map(syntax::mentions) {
+        while let Some(words) = pending.pop().map(syntax::mentioned_names) {
             for (at, column) in
                 columns.iter().enumerate().filter(|(_, column)| words.contains(&column.name.to_ascii_lowercase()))
             {
-                if at != place && !sources.contains(&column.name) {
+                if at != position && !sources.contains(&column.name) {
                     sources.push(column.name.clone());
                     pending.extend(expressions.get(&at));
                 }
             }
         }
-        columns[place].generated_from = Some(sources);
-        columns[place].native.iter_mut().for_each(|native| native.generated = Some((*expression).into()));
+        columns[position].generated_from = Some(sources);
+        columns[position].native.iter_mut().for_each(|native| native.generated = Some((*expression).into()));
     }
 }
 
@@ -129,12 +134,12 @@ fn unique_keys(connection: &Connection, table: &Table) -> Result<Vec<UniqueKey>>
     let sql =
         "SELECT i.name, partial, lower(sql) FROM pragma_index_list(?) i LEFT JOIN sqlite_schema s ON s.name = i.name
                WHERE \"unique\" AND origin <> 'pk' ORDER BY seq DESC";
-    let indexes = rows(connection, sql, &table.name.name, |row| {
+    let indexes = query_rows(connection, sql, &table.name.name, |row| {
         Ok((row.get::<_, String>(0)?, row.get::<_, bool>(1)?, row.get::<_, Option<String>>(2)?))
     })?;
     let key = |(index, partial, sql): (String, bool, Option<String>)| {
         let parts: Vec<Option<String>> =
-            rows(connection, "SELECT name FROM pragma_index_info(?) ORDER BY seqno", &index, |row| row.get(0))?;
+            query_rows(connection, "SELECT name FROM pragma_index_info(?) ORDER BY seqno", &index, |row| row.get(0))?;
         let name = sql.is_some().then_some(index);
         Ok(match parts.into_iter().collect() {
             Some(columns) => UniqueKey { name, columns, indirect: partial },
@@ -149,11 +154,13 @@ fn unique_keys(connection: &Connection, table: &Table) -> Result<Vec<UniqueKey>>
     indexes.into_iter().map(key).collect()
 }
 
-/// SQLite takes names in any case, and takes keys that point nowhere; those are left out.
+/// SQLite matches names case-insensitively, and allows foreign keys to missing tables or columns. Such keys are
+/// omitted.
 fn foreign_keys(connection: &Connection, table: &Table, tables: &[Table]) -> Result<Vec<ForeignKey>> {
-    let sql = "SELECT \"table\", json_group_array(\"from\" ORDER BY seq), json_group_array(\"to\" ORDER BY seq), on_update, on_delete
+    let sql = "SELECT \"table\", json_group_array(\"from\" ORDER BY seq), \
+               json_group_array(\"to\" ORDER BY seq), on_update, on_delete
                FROM pragma_foreign_key_list(?) GROUP BY id ORDER BY id DESC";
-    let spelled = |table: &Table, json: &str| -> Option<Vec<String>> {
+    let resolve_columns = |table: &Table, json: &str| -> Option<Vec<String>> {
         let stored_name = |name: &String| {
             Some(table.columns.iter().find(|column| column.name.eq_ignore_ascii_case(name))?.name.clone())
         };
@@ -166,9 +173,9 @@ fn foreign_keys(connection: &Connection, table: &Table, tables: &[Table]) -> Res
         let parent = tables.iter().find(|table| table.name.name.eq_ignore_ascii_case(&parent))?;
         Some(ForeignKey {
             name: None,
-            columns: spelled(table, &from)?,
+            columns: resolve_columns(table, &from)?,
             parent: parent.name.clone(),
-            parent_columns: spelled(parent, &to)?,
+            parent_columns: resolve_columns(parent, &to)?,
             on_update: parse_action(&on_update),
             on_delete: parse_action(&on_delete),
             enforced: false,
@@ -177,7 +184,7 @@ fn foreign_keys(connection: &Connection, table: &Table, tables: &[Table]) -> Res
     if table.is_view {
         return Ok(Vec::new());
     }
-    let declared = rows(connection, sql, &table.name.name, |row| {
+    let declared = query_rows(connection, sql, &table.name.name, |row| {
         Ok([row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?, row.get(4)?])
     })?;
     Ok(declared.into_iter().filter_map(key).filter(|key| key.columns.len() == key.parent_columns.len()).collect())

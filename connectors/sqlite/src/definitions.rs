@@ -1,4 +1,6 @@
-//! Reads what a database defines. SQLite records no dependencies, so a statement needs whatever it mentions.
+//! Reads the definitions of a database's tables, indexes, views and triggers.
+//!
+//! SQLite records no dependencies, so a statement is assumed to depend on every object that it mentions.
 
 use std::collections::HashMap;
 
@@ -25,24 +27,24 @@ pub fn read(connection: &Connection, catalog: &Catalog) -> Result<Definitions> {
         .map_err(driver_error)?;
     let tables: HashMap<String, &Table> =
         catalog.tables.iter().map(|table| (table.name.name.to_ascii_lowercase(), table)).collect();
-    // A statement that fails here needs a function or a collation of some other program's.
+    // A statement that fails in this empty database needs a function or collation that another program defines.
     let scratch = Connection::open_in_memory().map_err(driver_error)?;
-    let mut all = Vec::new();
+    let mut definitions = Vec::new();
     for [kind, name, table, sql] in stored {
         let Some(table) = tables.get(&table.to_ascii_lowercase()) else { continue };
         let definition = Definition { system: SYSTEM.into(), id: id(&name), name, ..Definition::default() };
         let owner = Some(id(&table.name.name));
         let compiles = || scratch.execute(&sql, []).is_ok();
         match kind.as_str() {
-            "table" if table.is_view => all.push(Definition { kind: Kind::Table, ..definition }),
-            "table" => all.extend(of_table(connection, table, definition, &sql, compiles())?),
+            "table" if table.is_view => definitions.push(Definition { kind: Kind::Table, ..definition }),
+            "table" => definitions.extend(table_definitions(connection, table, definition, &sql, compiles())?),
             "index" => {
                 let is_unique = sql.starts_with("CREATE UNIQUE");
-                all.push(Definition {
+                definitions.push(Definition {
                     kind: if is_unique { Kind::UniqueIndex } else { Kind::Index },
                     portable: plain_index(connection, table, &definition.name)?
                         .map(|index| if is_unique { Portable::Key } else { Portable::Index(index) }),
-                    obstacle: (!compiles()).then(|| FOREIGN.into()),
+                    obstacle: (!compiles()).then(|| NEEDS_EXTENSION.into()),
                     needs: column_needs(table, sql.split_once('(').map_or("", |(_, list)| list)),
                     statements: vec![sql],
                     owner,
@@ -50,13 +52,13 @@ pub fn read(connection: &Connection, catalog: &Catalog) -> Result<Definitions> {
                 });
             }
             _ => {
-                let mentioned = syntax::mentions(&sql).into_iter().filter_map(|word| tables.get(&word));
+                let mentioned = syntax::mentioned_names(&sql).into_iter().filter_map(|word| tables.get(&word));
                 let others = mentioned.filter(|other| kind == "trigger" || other.name != table.name);
                 let needs = others
                     .flat_map(|other| column_needs(other, &sql).into_iter().chain([Need::on(&id(&other.name.name))]));
                 let mut needs: Vec<Need> = needs.collect();
                 needs.sort();
-                all.push(match kind.as_str() {
+                definitions.push(match kind.as_str() {
                     "view" => Definition { kind: Kind::View, needs, statements: vec![sql], ..definition },
                     _ => Definition {
                         id: format!("trigger {}", definition.name),
@@ -70,65 +72,66 @@ pub fn read(connection: &Connection, catalog: &Catalog) -> Result<Definitions> {
             }
         }
     }
-    Ok(all.into())
+    Ok(definitions.into())
 }
 
-const FOREIGN: &str = "it uses a function or a collation that SQLite itself does not have";
+const NEEDS_EXTENSION: &str = "it uses a function or a collation that SQLite itself does not have";
 
 fn column_needs(table: &Table, sql: &str) -> Vec<Need> {
-    let words = syntax::mentions(sql);
+    let words = syntax::mentioned_names(sql);
     let mentioned = table.columns.iter().filter(|column| words.contains(&column.name.to_ascii_lowercase()));
     mentioned.map(|column| Need { column: Some(column.name.clone()), ..Need::on(&id(&table.name.name)) }).collect()
 }
 
-/// The table, and then its checks and defaults, which its own statement makes.
-fn of_table(
+/// Returns the definitions of a table and of its checks and defaults. The table's statement creates all of them.
+fn table_definitions(
     connection: &Connection,
     table: &Table,
     definition: Definition,
     sql: &str,
     compiles: bool,
 ) -> Result<Vec<Definition>> {
-    let part = |kind: Kind, name: String, place: usize| Definition {
-        id: format!("{kind} {place} of {}", definition.name),
+    let part = |kind: Kind, name: String, number: usize| Definition {
+        id: format!("{kind} {number} of {}", definition.name),
         kind,
         name,
         owner: Some(definition.id.clone()),
         ..definition.clone()
     };
-    let checks = syntax::checks(sql).into_iter().zip(1..).map(|((name, condition), place)| Definition {
+    let checks = syntax::checks(sql).into_iter().zip(1..).map(|((name, condition), number)| Definition {
         statements: vec![condition.into()],
         needs: column_needs(table, condition),
         portable: Some(Portable::Check(condition.into())),
-        obstacle: (!compiles).then(|| FOREIGN.into()),
-        ..part(Kind::Check, name.unwrap_or_else(|| format!("{}_check{place}", definition.name)), place)
+        obstacle: (!compiles).then(|| NEEDS_EXTENSION.into()),
+        ..part(Kind::Check, name.unwrap_or_else(|| format!("{}_check{number}", definition.name)), number)
     });
     let with_defaults = table.columns.iter().enumerate().filter(|(_, column)| {
         column.native.iter().flat_map(|native| &native.default).any(|sql| !sql.eq_ignore_ascii_case("null"))
     });
-    let defaults = with_defaults.map(|(place, column)| Definition {
+    let defaults = with_defaults.map(|(number, column)| Definition {
         needs: vec![Need { column: Some(column.name.clone()), ..Need::on(&definition.id) }],
-        ..part(Kind::Default, column.name.clone(), place)
+        ..part(Kind::Default, column.name.clone(), number)
     });
-    let mut all: Vec<Definition> = checks.chain(defaults).collect();
-    let last = "SELECT coalesce(max(CAST(seq AS INTEGER)), 0) FROM sqlite_sequence WHERE name = ?";
-    let last = syntax::has_word(sql, "AUTOINCREMENT")
-        .then(|| connection.query_row(last, [&definition.name], |row| row.get(0)));
+    let mut definitions: Vec<Definition> = checks.chain(defaults).collect();
+    let query = "SELECT coalesce(max(CAST(seq AS INTEGER)), 0) FROM sqlite_sequence WHERE name = ?";
+    let last_value = syntax::has_word(sql, "AUTOINCREMENT")
+        .then(|| connection.query_row(query, [&definition.name], |row| row.get(0)));
     let members = table.columns.iter().map(|column| Member { name: column.name.clone(), ..Member::default() });
     let tail = sql.rsplit_once(')').map_or("", |(_, tail)| tail).into();
-    all.push(Definition {
+    definitions.push(Definition {
         kind: Kind::Table,
         statements: compiles.then(|| sql.into()).into_iter().collect(),
         shape: Some(Shape { members: members.collect(), tail, is_verbatim: true, ..Shape::default() }),
-        position: last.transpose().map_err(driver_error)?.map(|value| Position { value, is_used: true, step: 1 }),
+        position: last_value.transpose().map_err(driver_error)?.map(|value| Position { value, is_used: true, step: 1 }),
         ..definition
     });
-    Ok(all)
+    Ok(definitions)
 }
 
-/// The columns of an index that is on all rows and on no expression.
+/// The columns of an index, each with whether it is descending. `None` for a partial or expression index.
 fn plain_index(connection: &Connection, table: &Table, index: &str) -> Result<Option<Vec<(String, bool)>>> {
-    let sql = "SELECT CASE WHEN NOT partial THEN c.name END, c.\"desc\" FROM pragma_index_list(?1) i, pragma_index_xinfo(?2) c
+    let sql = "SELECT CASE WHEN NOT partial THEN c.name END, c.\"desc\" \
+               FROM pragma_index_list(?1) i, pragma_index_xinfo(?2) c
                WHERE i.name = ?2 AND c.key ORDER BY seqno";
     let column = |row: &rusqlite::Row| Ok(row.get::<_, Option<String>>(0)?.zip(Some(row.get(1)?)));
     connection

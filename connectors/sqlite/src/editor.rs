@@ -1,4 +1,4 @@
-//! Edits by way of temporary tables.
+//! Changes a database in place, staging the rows in temporary tables.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -15,7 +15,7 @@ use veilflow_connectors::sql::{name_list, quote};
 use veilflow_connectors::{Batches, Column, Editor, Error, Load, Result, Table, TransactionStep, Type};
 
 use crate::driver_error;
-use crate::encode::Encoded;
+use crate::encode::EncodedColumn;
 
 pub struct SqliteEditor {
     connection: Connection,
@@ -36,9 +36,10 @@ impl Editor for SqliteEditor {
         quote(&table.name.flat())
     }
 
-    /// A time has many spellings there, of which an archive keeps none.
+    /// Dates and times are compared by value, because SQLite allows many spellings and an archive does not preserve
+    /// them.
     fn same(&self, column: &Column, one: &str, other: &str) -> String {
-        // 10 equals 10.0, and a column with no type keeps them apart.
+        // Compare the types too: 10 equals 10.0, but a column without a type stores them as different values.
         let exact = format!("({one} IS {other} COLLATE BINARY AND typeof({one}) = typeof({other}))");
         let fraction = |time: &str| format!("CAST('0.' || substr({time}, nullif(instr({time}, '.'), 0) + 1) AS REAL)");
         match column.ty {
@@ -51,7 +52,7 @@ impl Editor for SqliteEditor {
         }
     }
 
-    /// A stage has no collations.
+    /// A staging table has no collations, so the comparison names the parent column's collation.
     fn refers(&self, child: &str, parent: &str, column: &Column) -> String {
         let collation =
             column.native.iter().flat_map(|native| &native.collation).map(|name| format!(" COLLATE {name}"));
@@ -97,7 +98,8 @@ impl Editor for SqliteEditor {
         let mut rows = 0;
         while let Some(batch) = batches.try_next().await? {
             let columns = batch.columns().iter().zip(load.carried()).zip(&load.columns);
-            let columns = columns.map(|((values, column), carried)| Encoded::new(values, &column.ty, carried.form));
+            let columns =
+                columns.map(|((values, column), carried)| EncodedColumn::new(values, &column.ty, carried.form));
             let columns = columns.collect::<Result<Vec<_>>>()?;
             let mut insert = self.connection.prepare_cached(&sql).map_err(driver_error)?;
             for row in 0..batch.num_rows() {
@@ -113,39 +115,43 @@ impl Editor for SqliteEditor {
     }
 
     async fn delete_together(&mut self, removals: &[(&Table, String)]) -> Result<Option<u64>> {
-        // Shadow tables are the insides of a search index, which its table's triggers keep up.
-        let insides = self.texts("SELECT name FROM pragma_table_list WHERE type = 'shadow'", 1).await?.concat();
-        let unhooked = self.texts("SELECT name FROM pragma_table_list WHERE type = 'table' AND wr", 1).await?.concat();
+        // Shadow tables hold the data of a full-text index, which triggers maintain. Their rows are not counted.
+        let shadow_tables = self.texts("SELECT name FROM pragma_table_list WHERE type = 'shadow'", 1).await?.concat();
+        let without_rowid =
+            self.texts("SELECT name FROM pragma_table_list WHERE type = 'table' AND wr", 1).await?.concat();
         let count = Arc::new(AtomicU64::new(0));
-        let hooked = count.clone();
-        let foreseen = count.clone();
-        let without_ids = unhooked.clone();
+        let hook_count = count.clone();
+        let authorizer_count = count.clone();
+        let authorizer_without_rowid = without_rowid.clone();
         self.connection
             .update_hook(Some(move |action, _: &str, table: &str, _| {
-                let counts = action == Action::SQLITE_DELETE && !insides.iter().any(|inside| inside == table);
-                hooked.fetch_add(counts.into(), Ordering::Relaxed);
+                let is_counted = action == Action::SQLITE_DELETE && !shadow_tables.iter().any(|shadow| shadow == table);
+                hook_count.fetch_add(is_counted.into(), Ordering::Relaxed);
             }))
             .map_err(driver_error)?;
-        // The hook is not called for a table without row ids, nor for one that is emptied at once. `Ignore` has the
-        // rows go one by one.
+        // The update hook is not called for a WITHOUT ROWID table, or when SQLite truncates a table. Returning `Ignore`
+        // makes SQLite delete the rows one by one.
         self.connection
-            .authorizer(Some(move |asked: AuthContext| match asked.action {
-                AuthAction::Delete { table_name } if asked.accessor.is_some() => {
-                    foreseen.fetch_add(without_ids.iter().any(|name| name == table_name).into(), Ordering::Relaxed);
+            .authorizer(Some(move |context: AuthContext| match context.action {
+                AuthAction::Delete { table_name } if context.accessor.is_some() => {
+                    authorizer_count.fetch_add(
+                        authorizer_without_rowid.iter().any(|name| name == table_name).into(),
+                        Ordering::Relaxed,
+                    );
                     Authorization::Ignore
                 }
                 _ => Authorization::Allow,
             }))
             .map_err(driver_error)?;
-        let remove = |(table, sql): &(&Table, String)| {
+        let delete = |(table, sql): &(&Table, String)| {
             self.connection
                 .execute(sql, [])
-                .map(|rows| if unhooked.contains(&table.name.flat()) { rows as u64 } else { 0 })
+                .map(|rows| if without_rowid.contains(&table.name.flat()) { rows as u64 } else { 0 })
         };
-        let uncounted: rusqlite::Result<u64> = removals.iter().map(remove).sum();
+        let missed_by_hook: rusqlite::Result<u64> = removals.iter().map(delete).sum();
         self.connection.update_hook(None::<fn(Action, &str, &str, i64)>).map_err(driver_error)?;
         self.connection.authorizer(None::<fn(AuthContext) -> Authorization>).map_err(driver_error)?;
-        Ok(Some(uncounted.map_err(driver_error)? + count.load(Ordering::Relaxed)))
+        Ok(Some(missed_by_hook.map_err(driver_error)? + count.load(Ordering::Relaxed)))
     }
 
     async fn become_replica(&mut self) -> Result<bool> {

@@ -1,4 +1,4 @@
-//! Arrow arrays as SQLite values.
+//! Encodes Arrow arrays as SQLite values.
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Float64Array, Int64Array, StringArray};
 use arrow::datatypes::DataType;
@@ -6,10 +6,10 @@ use rusqlite::types::ValueRef;
 use veilflow_connectors::render::{exact_cast, texts};
 use veilflow_connectors::{Form, Result, Type};
 
-use crate::decode::untagged;
+use crate::decode::from_verbatim;
 
 /// A column in one of SQLite's storage classes.
-pub enum Encoded {
+pub enum EncodedColumn {
     Integers(Int64Array),
     Reals(Float64Array),
     Texts(StringArray),
@@ -17,7 +17,7 @@ pub enum Encoded {
     Verbatim(BinaryArray),
 }
 
-impl Encoded {
+impl EncodedColumn {
     pub fn new(values: &ArrayRef, ty: &Type, form: Form) -> Result<Self> {
         Ok(match ty {
             _ if form == Form::Verbatim => Self::Verbatim(values.as_binary().clone()),
@@ -38,7 +38,7 @@ impl Encoded {
             Self::Reals(column) if column.is_valid(row) => ValueRef::Real(column.value(row)),
             Self::Texts(column) if column.is_valid(row) => ValueRef::Text(column.value(row).as_bytes()),
             Self::Blobs(column) if column.is_valid(row) => ValueRef::Blob(column.value(row)),
-            Self::Verbatim(column) if column.is_valid(row) => untagged(column.value(row)),
+            Self::Verbatim(column) if column.is_valid(row) => from_verbatim(column.value(row)),
             _ => ValueRef::Null,
         }
     }

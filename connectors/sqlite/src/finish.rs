@@ -1,4 +1,4 @@
-//! What follows the last row, in the transaction that commits.
+//! Runs the final steps of a load, after the last row and before the commit.
 
 use std::collections::HashMap;
 
@@ -10,32 +10,32 @@ use veilflow_connectors::{Concern, Mode, Result, Table, Work};
 use crate::target::SqliteLoadPlan;
 use crate::{driver_error, syntax};
 
-/// By the parent's name in lower case, the sorted ids of the rows that lack it.
+/// The sorted ids of the rows whose parent row is missing, by the lowercase name of the parent table.
 pub type Orphans = HashMap<String, Vec<Option<i64>>>;
 
-/// A key that SQLite cannot check has none.
-pub fn orphans(connection: &Connection, table: &Table) -> Orphans {
-    let mut all = Orphans::new();
+/// Finds a table's orphans. The result is empty if SQLite cannot check the table's foreign keys.
+pub fn find_orphans(connection: &Connection, table: &Table) -> Orphans {
+    let mut orphans = Orphans::new();
     let mut find = || {
         let mut statement =
             connection.prepare_cached("SELECT lower(parent), \"rowid\" FROM pragma_foreign_key_check(?) ORDER BY 2")?;
-        let found = statement.query_map([&table.name.name], |row| Ok((row.get(0)?, row.get(1)?)))?;
-        found.into_iter().try_for_each(|found| found.map(|(parent, id)| all.entry(parent).or_default().push(id)))
+        let rows = statement.query_map([&table.name.name], |row| Ok((row.get(0)?, row.get(1)?)))?;
+        rows.into_iter().try_for_each(|row| row.map(|(parent, id)| orphans.entry(parent).or_default().push(id)))
     };
-    if find().is_ok() { all } else { Orphans::new() }
+    if find().is_ok() { orphans } else { Orphans::new() }
 }
 
-/// Rows may lack their parents only where they did before, or where the source's may too.
+/// Fails if the load has created orphans. They cause only a warning if the source does not enforce the foreign key.
 pub fn check_keys(
     connection: &Connection,
     work: &Work,
-    survey: &SqliteLoadPlan,
+    plan: &SqliteLoadPlan,
     before: &[Orphans],
 ) -> Result<Vec<Concern>> {
     let mut concerns = Vec::new();
-    for (table, before) in survey.children.iter().zip(before) {
+    for (table, before) in plan.tables_to_check.iter().zip(before) {
         let load = work.loads.iter().find(|load| load.table.name.flat().eq_ignore_ascii_case(&table.name.name));
-        for (parent, rows) in orphans(connection, table) {
+        for (parent, rows) in find_orphans(connection, table) {
             let earlier = before.get(&parent).map_or(&[][..], Vec::as_slice);
             if rows.len() > earlier.len()
                 || load.is_none() && rows.iter().any(|row| earlier.binary_search(row).is_err())
@@ -58,8 +58,8 @@ pub fn check_keys(
     refuse_blocking(concerns.clone()).map(|()| concerns)
 }
 
-/// AUTOINCREMENT goes on from where the source's is, or from the largest key.
-pub fn settle_sequences(connection: &Connection, work: &Work) -> Result<()> {
+/// Makes each AUTOINCREMENT counter continue from the source's value, or from the largest key if that is higher.
+pub fn advance_sequences(connection: &Connection, work: &Work) -> Result<()> {
     for table in work.loads.iter().map(|load| &load.table) {
         let key = table.primary_key.iter().flat_map(|key| &key.columns).find_map(|name| table.column_index(name));
         let Some(last) = key.and_then(|key| table.columns[key].last_count) else { continue };
@@ -67,12 +67,12 @@ pub fn settle_sequences(connection: &Connection, work: &Work) -> Result<()> {
         let (name, sql): (String, String) = connection
             .query_row(find, [table.name.flat()], |row| Ok((row.get(0)?, row.get(1)?)))
             .map_err(driver_error)?;
-        let least = if work.options.mode == Mode::Replace {
+        let floor = if work.options.mode == Mode::Replace {
             format!("(SELECT coalesce(max(_rowid_), 0) FROM {})", quote(&name))
         } else {
             "seq".into()
         };
-        let update = format!("UPDATE sqlite_sequence SET seq = max({least}, ?2) WHERE name = ?1");
+        let update = format!("UPDATE sqlite_sequence SET seq = max({floor}, ?2) WHERE name = ?1");
         if syntax::has_word(&sql, "AUTOINCREMENT")
             && connection.execute(&update, (&name, last)).map_err(driver_error)? == 0
         {
@@ -100,8 +100,9 @@ pub fn record_fingerprint(connection: &Connection, work: &Work) -> Result<()> {
     Ok(())
 }
 
-/// A full-text index over a table is kept by triggers, which did not fire, and so still has the earlier words.
-pub fn rebuild_search_indexes(connection: &Connection, survey: &SqliteLoadPlan) -> Result<()> {
+/// Rebuilds the full-text indexes over the loaded tables. Triggers maintain such an index, and they were disabled
+/// during the load, so it still contains the old words.
+pub fn rebuild_search_indexes(connection: &Connection, plan: &SqliteLoadPlan) -> Result<()> {
     let mut list = connection
         .prepare("SELECT name, sql FROM sqlite_schema WHERE sql LIKE 'CREATE VIRTUAL TABLE%USING fts%'")
         .map_err(driver_error)?;
@@ -111,9 +112,9 @@ pub fn rebuild_search_indexes(connection: &Connection, survey: &SqliteLoadPlan) 
         .collect::<Result<_, _>>()
         .map_err(driver_error)?;
     for (name, sql) in indexes {
-        let is_filled =
-            |name: String| survey.existing.iter().flatten().any(|table| table.name.name.eq_ignore_ascii_case(&name));
-        if syntax::option(&sql, "content").is_some_and(is_filled) {
+        let is_loaded =
+            |name: String| plan.existing.iter().flatten().any(|table| table.name.name.eq_ignore_ascii_case(&name));
+        if syntax::option(&sql, "content").is_some_and(is_loaded) {
             connection
                 .execute(&format!("INSERT INTO {0} ({0}) VALUES ('rebuild')", quote(&name)), [])
                 .map_err(driver_error)?;

@@ -1,4 +1,4 @@
-//! Puts one row after another into a table, as the mode says.
+//! Inserts or updates the rows of one table, one at a time, according to the load mode.
 
 use rusqlite::{CachedStatement, Connection};
 use veilflow_connectors::sql::{name_list, quote};
@@ -6,19 +6,19 @@ use veilflow_connectors::work::repeated_key;
 use veilflow_connectors::{Load, Mode, Result, Table};
 
 use crate::driver_error;
-use crate::encode::Encoded;
+use crate::encode::EncodedColumn;
 
-/// The statements for one load. The `n`th column of its batches is their parameter `?n`.
+/// The statements that load one table. The `n`th column of a batch is bound to the parameter `?n`.
 pub struct Inserter {
     mode: Mode,
     table: veilflow_connectors::TableName,
-    /// Empty if no row is to be matched.
+    /// The columns by which existing rows are matched. Empty if the load matches no rows.
     key: Vec<String>,
     insert: String,
-    /// Gives or changes a row if the key is there.
-    find: String,
-    /// Fails on a key that has come before.
-    remember: Option<String>,
+    /// Selects or updates the existing row that has the same key.
+    match_row: String,
+    /// Records each key, and inserts nothing if the load has already seen it.
+    record_key: Option<String>,
     pub before_rows: String,
     pub after_rows: String,
 }
@@ -26,34 +26,34 @@ pub struct Inserter {
 impl Inserter {
     pub fn new(index: usize, load: &Load, existing: Option<&Table>, mode: Mode) -> Self {
         let table = quote(&load.table.name.flat());
-        let takes_values = |name: &&String| {
+        let is_writable = |name: &&String| {
             existing.is_none_or(|table| {
                 table.column_index(name).is_some_and(|at| table.columns[at].generated_from.is_none())
             })
         };
-        let names: Vec<&String> = load.carried().map(|column| &column.name).filter(takes_values).collect();
-        let mark = |name: &String| format!("?{}", load.position(name).unwrap_or_default() + 1);
-        let pair = |name: &String| format!("{} = {}", quote(name), mark(name));
+        let names: Vec<&String> = load.carried().map(|column| &column.name).filter(is_writable).collect();
+        let placeholder = |name: &String| format!("?{}", load.position(name).unwrap_or_default() + 1);
+        let equality = |name: &String| format!("{} = {}", quote(name), placeholder(name));
         let key = existing.and_then(|table| load.key_in(table, mode)).filter(|_| mode.adds()).unwrap_or_default();
-        let same = key.iter().map(pair).collect::<Vec<_>>().join(" AND ");
-        let marks = key.iter().map(mark).collect::<Vec<_>>().join(", ");
+        let key_condition = key.iter().map(equality).collect::<Vec<_>>().join(" AND ");
+        let placeholders = key.iter().map(placeholder).collect::<Vec<_>>().join(", ");
         let mut inserter = Self {
             mode,
             table: load.table.name.clone(),
-            // OR ABORT overrides a table's own ON CONFLICT REPLACE, which would lose rows.
+            // OR ABORT overrides an ON CONFLICT REPLACE clause in the table's definition, which would lose rows.
             insert: format!(
                 "INSERT OR ABORT INTO {table} ({}) VALUES ({})",
                 name_list(&names),
-                names.iter().map(|name| mark(name)).collect::<Vec<_>>().join(", ")
+                names.iter().map(|name| placeholder(name)).collect::<Vec<_>>().join(", ")
             ),
-            find: match mode.updates() {
+            match_row: match mode.updates() {
                 true => format!(
-                    "UPDATE OR ABORT {table} SET {} WHERE {same}",
-                    names.iter().map(|name| pair(name)).collect::<Vec<_>>().join(", ")
+                    "UPDATE OR ABORT {table} SET {} WHERE {key_condition}",
+                    names.iter().map(|name| equality(name)).collect::<Vec<_>>().join(", ")
                 ),
-                false => format!("SELECT 1 FROM {table} WHERE {same}"),
+                false => format!("SELECT 1 FROM {table} WHERE {key_condition}"),
             },
-            remember: None,
+            record_key: None,
             before_rows: existing
                 .filter(|_| mode == Mode::Replace)
                 .map(|_| format!("DELETE FROM {table};"))
@@ -73,18 +73,21 @@ impl Inserter {
                 .map(|column| quote(&column.name) + if column.ignores_case { " COLLATE NOCASE, " } else { ", " })
                 .collect();
             inserter.before_rows += &format!("CREATE TEMP TABLE _veilflow_seen_{index} ({columns}UNIQUE ({list}));");
-            inserter.remember = Some(format!("INSERT OR IGNORE INTO _veilflow_seen_{index} ({list}) VALUES ({marks})"));
+            inserter.record_key =
+                Some(format!("INSERT OR IGNORE INTO _veilflow_seen_{index} ({list}) VALUES ({placeholders})"));
         }
         inserter
     }
 
-    /// Returns the number of rows whose keys were there.
-    pub fn write(&self, connection: &Connection, columns: &[Encoded], rows: usize) -> Result<u64> {
+    /// Returns the number of rows that matched an existing row.
+    pub fn write(&self, connection: &Connection, columns: &[EncodedColumn], rows: usize) -> Result<u64> {
         let mut insert = connection.prepare_cached(&self.insert).map_err(driver_error)?;
-        let mut find =
-            (!self.key.is_empty()).then(|| connection.prepare_cached(&self.find)).transpose().map_err(driver_error)?;
-        let mut remember =
-            self.remember.as_ref().map(|sql| connection.prepare_cached(sql)).transpose().map_err(driver_error)?;
+        let mut match_row = (!self.key.is_empty())
+            .then(|| connection.prepare_cached(&self.match_row))
+            .transpose()
+            .map_err(driver_error)?;
+        let mut record_key =
+            self.record_key.as_ref().map(|sql| connection.prepare_cached(sql)).transpose().map_err(driver_error)?;
         let mut matched = 0;
         for row in 0..rows {
             let bind = |statement: &mut CachedStatement| {
@@ -92,20 +95,22 @@ impl Inserter {
                 parameters
                     .try_for_each(|(column, parameter)| statement.raw_bind_parameter(parameter, column.value(row)))
             };
-            if let Some(remember) = &mut remember
-                && bind(remember).and_then(|()| remember.raw_execute()).map_err(driver_error)? == 0
+            if let Some(record_key) = &mut record_key
+                && bind(record_key).and_then(|()| record_key.raw_execute()).map_err(driver_error)? == 0
             {
                 return Err(repeated_key(&self.table, &self.key));
             }
-            let is_there = match &mut find {
-                Some(find) if self.mode.updates() => {
-                    bind(find).and_then(|()| find.raw_execute()).map_err(driver_error)? > 0
+            let exists = match &mut match_row {
+                Some(match_row) if self.mode.updates() => {
+                    bind(match_row).and_then(|()| match_row.raw_execute()).map_err(driver_error)? > 0
                 }
-                Some(find) => bind(find).and_then(|()| Ok(find.raw_query().next()?.is_some())).map_err(driver_error)?,
+                Some(match_row) => {
+                    bind(match_row).and_then(|()| Ok(match_row.raw_query().next()?.is_some())).map_err(driver_error)?
+                }
                 None => false,
             };
-            matched += u64::from(is_there);
-            if !is_there && self.mode != Mode::Update {
+            matched += u64::from(exists);
+            if !exists && self.mode != Mode::Update {
                 bind(&mut insert).and_then(|()| insert.raw_execute()).map_err(driver_error)?;
             }
         }

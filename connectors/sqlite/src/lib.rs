@@ -1,4 +1,4 @@
-//! SQLite, built in.
+//! The connector for SQLite, which is compiled into Veilflow.
 
 mod catalog;
 mod ddl;
@@ -85,7 +85,7 @@ impl Endpoint for DatabaseFile {
     }
 }
 
-/// Opens a file that exists.
+/// Opens an existing database file.
 fn open(path: &Path, access: OpenFlags) -> Result<Connection> {
     path.metadata().map_err(|cause| Error::io(format_args!("open {}", path.display()), &cause))?;
     let connection = Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX);
@@ -102,7 +102,7 @@ fn driver_error(error: rusqlite::Error) -> Error {
             return Error::new(error.to_string(), help).outage(veilflow_connectors::Outage::Locked);
         }
         Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => {
-            "name an SQLite file that is whole and not encrypted"
+            "use an SQLite file that is neither damaged nor encrypted"
         }
         Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly) => "check the path and its permissions",
         Some(ErrorCode::TooBig) => return Error::row_too_large(),
@@ -113,7 +113,7 @@ fn driver_error(error: rusqlite::Error) -> Error {
             );
         }
         Some(ErrorCode::ConstraintViolation) => {
-            // It reads `UNIQUE constraint failed: table.column`, or has the constraint's name at its end.
+            // The message is like `UNIQUE constraint failed: table.column`, or ends with the constraint's name.
             let message = error.to_string();
             let name = message.rsplit(['.', ' ']).next().filter(|_| !message.contains(','));
             return if matches!(

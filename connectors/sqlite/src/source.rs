@@ -1,4 +1,4 @@
-//! Reads ranges of row ids in parallel, on connections that all see one state of the file.
+//! Reads ranges of row ids in parallel, on connections that all see the same state of the database.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -23,13 +23,13 @@ use veilflow_connectors::{
 use crate::decode::Decoder;
 use crate::{SYSTEM, catalog, definitions, driver_error, open, types};
 
-const MOST_CONNECTIONS: usize = 8;
-const LEAST_CHUNK_ROWS: u64 = 65_536;
+const MAX_CONNECTIONS: usize = 8;
+const MIN_CHUNK_ROWS: u64 = 65_536;
 
 pub struct SqliteSource {
     identity: String,
-    /// The sizes and times of its files, from just before they were opened.
-    mark: String,
+    /// The size and modification time of the database file and its WAL, from just before they were opened.
+    file_state: String,
     catalog: Arc<Catalog>,
     without_row_ids: HashSet<String>,
     idle: Arc<Mutex<Vec<Connection>>>,
@@ -40,12 +40,12 @@ pub struct SqliteSource {
 
 impl SqliteSource {
     pub fn open(path: &Path, budget: Budget) -> Result<Self> {
-        let state = |ending: &str| {
-            let metadata = std::fs::metadata(format!("{}{ending}", path_identity(path))).ok();
+        let stat = |suffix: &str| {
+            let metadata = std::fs::metadata(format!("{}{suffix}", path_identity(path))).ok();
             metadata.filter(|metadata| metadata.len() > 0).map(|metadata| (metadata.len(), metadata.modified().ok()))
         };
-        let mark = format!("{:?}", ["", "-wal"].map(state));
-        let connections = snapshot(path, budget.workers().min(MOST_CONNECTIONS))?;
+        let file_state = format!("{:?}", ["", "-wal"].map(stat));
+        let connections = open_snapshot(path, budget.workers().min(MAX_CONNECTIONS))?;
         for connection in &connections {
             connection
                 .set_limit(Limit::SQLITE_LIMIT_LENGTH, budget.largest_row().try_into().unwrap_or(i32::MAX))
@@ -62,14 +62,14 @@ impl SqliteSource {
             without_row_ids,
             identity: path_identity(path),
             catalog: catalog::read(&connections[0]).map_err(|error| error.within(path.display()))?.into(),
-            mark,
+            file_state,
             permits: Arc::new(Semaphore::new(connections.len())),
             idle: Arc::new(Mutex::new(connections)),
             budget,
         })
     }
 
-    /// A name for the row id that no column hides.
+    /// An alias of the row id that no column shadows. `None` if there is none, or if the table has no row ids.
     fn row_id(&self, table: &Table) -> Option<&'static str> {
         let is_free = |name: &&str| table.columns.iter().all(|column| !column.name.eq_ignore_ascii_case(name));
         let has_ids = !table.is_view && !self.without_row_ids.contains(&table.name.name);
@@ -79,14 +79,15 @@ impl SqliteSource {
     async fn stream(&self, sql: String, scan: Scan) -> Result<Batches> {
         let (sender, mut receiver) = mpsc::channel(1);
         let budget = self.budget;
-        let reader = self.start(move |connection| read_rows(connection, &sql, &scan, budget, &sender)).await?;
-        let ending = stream::once(reader)
+        let reader =
+            self.spawn_with_connection(move |connection| read_rows(connection, &sql, &scan, budget, &sender)).await?;
+        let final_error = stream::once(reader)
             .filter_map(|outcome| async { outcome.unwrap_or_else(|error| Err(error.into())).err().map(Err) });
-        Ok(stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).chain(ending).boxed())
+        Ok(stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).chain(final_error).boxed())
     }
 
-    /// Starts `work` on a thread of its own, as soon as a connection is free.
-    async fn start<T: Send + 'static>(
+    /// Starts `work` on a blocking thread as soon as a connection is free.
+    async fn spawn_with_connection<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
     ) -> Result<JoinHandle<Result<T>>> {
@@ -103,9 +104,9 @@ impl SqliteSource {
     }
 }
 
-/// Connections in read transactions. SQLite cannot share a snapshot, so if anything was committed while they
-/// began, only the first is kept.
-fn snapshot(path: &Path, count: usize) -> Result<Vec<Connection>> {
+/// Opens connections and starts a read transaction on each. SQLite cannot share a snapshot, so if another program
+/// commits in the meantime, only the first connection is kept.
+fn open_snapshot(path: &Path, count: usize) -> Result<Vec<Connection>> {
     let in_file = |error| driver_error(error).within(path.display());
     let watcher = open(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
     let version = || watcher.query_row("PRAGMA data_version", [], |row| row.get::<_, i64>(0)).map_err(in_file);
@@ -158,7 +159,7 @@ impl RowFinder for SqliteSource {
 
 #[async_trait]
 impl QueryRunner for SqliteSource {
-    /// No function of SQLite has an effect.
+    /// SQLite's functions have no side effects, so none is refused.
     async fn describe(&self, sql: &str, _: &[String]) -> Result<Vec<Column>> {
         let sql = sql.to_owned();
         let describe = move |connection: &Connection| {
@@ -168,7 +169,7 @@ impl QueryRunner for SqliteSource {
             };
             Ok(statement.columns().map(column).collect())
         };
-        self.start(describe).await?.await?
+        self.spawn_with_connection(describe).await?.await?
     }
 
     async fn run(&self, sql: &str, scan: Scan) -> Result<Batches> {
@@ -192,18 +193,19 @@ impl Source for SqliteSource {
 
     async fn definitions(&self) -> Result<Definitions> {
         let catalog = self.catalog.clone();
-        self.start(move |connection| definitions::read(connection, &catalog)).await?.await?
+        self.spawn_with_connection(move |connection| definitions::read(connection, &catalog)).await?.await?
     }
 
     async fn mark(&self, _: &Table) -> Result<String> {
-        Ok(format!("{} {}", self.identity, self.mark))
+        Ok(format!("{} {}", self.identity, self.file_state))
     }
 
     fn may_misfit(&self, ty: &Type) -> bool {
         *ty != Type::BYTES
     }
 
-    /// Dates, times and UUIDs are text there, which is compared as it is spelled.
+    /// SQLite stores and compares dates, times and UUIDs as text, so a column with nonstandard spellings is read as
+    /// text.
     async fn spell_out(&self, table: &mut Table, columns: &[usize]) -> Result<()> {
         for &index in columns {
             let from = quote(&table.name.name);
@@ -213,15 +215,19 @@ impl Source for SqliteSource {
                 Type::Date => format!("{name} IS date({name})"),
                 Type::Time { .. } => format!("{name} IS time({name})"),
                 Type::Timestamp { .. } => format!(
-                    "{name} IS datetime({name}) OR substr({name}, 11, 1) = ' ' AND {name} GLOB '*.*[1-9]' AND substr({name}, 21) NOT GLOB '*[^0-9]*'"
+                    "{name} IS datetime({name}) OR substr({name}, 11, 1) = ' ' AND {name} GLOB '*.*[1-9]' \
+                     AND substr({name}, 21) NOT GLOB '*[^0-9]*'"
                 ),
                 _ => continue,
             };
             let sql = format!(
-                "SELECT coalesce(min(typeof({name}) = 'text') AND NOT min({is_standard}), 0) FROM {from} WHERE {name} IS NOT NULL"
+                "SELECT coalesce(min(typeof({name}) = 'text') AND NOT min({is_standard}), 0) FROM {from} \
+                 WHERE {name} IS NOT NULL"
             );
             if self
-                .start(move |connection| connection.query_row(&sql, [], |row| row.get(0)).map_err(driver_error))
+                .spawn_with_connection(move |connection| {
+                    connection.query_row(&sql, [], |row| row.get(0)).map_err(driver_error)
+                })
                 .await?
                 .await??
             {
@@ -238,11 +244,11 @@ impl Source for SqliteSource {
         if table.is_view {
             return Ok(vec![Chunk { part: Part::Whole, estimated_rows: 0 }]);
         }
-        let chunks = self.start(move |connection| {
+        let chunks = self.spawn_with_connection(move |connection| {
             let rows = connection
                 .query_row(&format!("SELECT count(*) FROM {name}"), [], |row| row.get::<_, i64>(0))
                 .map_err(driver_error)? as u64;
-            let count = (rows / LEAST_CHUNK_ROWS).min(8 * workers);
+            let count = (rows / MIN_CHUNK_ROWS).min(8 * workers);
             let bounds = id.filter(|_| count > 1).and_then(|id| {
                 let sql = format!("SELECT (SELECT min({id}) FROM {name}), (SELECT max({id}) FROM {name})");
                 connection.query_row(&sql, [], |row| Ok((row.get::<_, i64>(0)?, row.get::<_, i64>(1)?))).ok()
@@ -283,7 +289,7 @@ impl Source for SqliteSource {
     }
 }
 
-/// Stops early if nobody is listening.
+/// Stops early if the receiver has been dropped.
 fn read_rows(
     connection: &Connection,
     sql: &str,
@@ -297,10 +303,11 @@ fn read_rows(
     let mut decoders: Vec<Decoder> =
         scan.columns.iter().map(|carried| Decoder::new(&scan.table.columns[carried.column].ty, carried.form)).collect();
     loop {
-        let (mut count, mut bytes) = (0, 0);
+        let mut count = 0;
+        let mut bytes = 0;
         while count < Budget::BATCH_ROWS && bytes < budget.batch_bytes() {
             let row = rows.next().map_err(|error| match error.sqlite_error_code() {
-                // The error of a function, which may quote its argument.
+                // A function has failed, and its message may quote its argument.
                 Some(rusqlite::ErrorCode::Unknown) => Error::failed_on_value("SQLITE_ERROR").in_table(&scan.table.name),
                 _ => in_table(error),
             });
@@ -315,7 +322,8 @@ fn read_rows(
                     Error::misfit(&scan.label(index), scan.columns[index].column, decoder.wider(value))
                 })?;
             }
-            (count, bytes) = (count + 1, bytes + 8 * decoders.len());
+            count += 1;
+            bytes += 8 * decoders.len();
         }
         if count == 0 {
             return Ok(());

@@ -1,4 +1,4 @@
-//! Loads in one transaction. A new database is built under a hidden name, and renamed when it is whole.
+//! Loads a database in one transaction. A new database is built in a hidden file, which is renamed when it is complete.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -16,22 +16,20 @@ use veilflow_connectors::disk::{MadeFolders, lock_file, sync};
 use veilflow_connectors::error::refuse_blocking;
 use veilflow_connectors::{Batches, Committed, Error, Receipt, Result, Staging, Work, failpoint, total_rows};
 
-use crate::encode::Encoded;
-use crate::finish::{
-    Orphans, {self},
-};
+use crate::encode::EncodedColumn;
+use crate::finish::{self, Orphans};
 use crate::insert::Inserter;
 use crate::target::SqliteLoadPlan;
 use crate::{BUSY_TIMEOUT, driver_error, open};
 
-/// A database that has not got its name yet.
-struct Draft {
+/// The hidden file in which a new database is built.
+struct StagingFile {
     path: PathBuf,
     folders: MadeFolders,
     _lock: File,
 }
 
-impl Draft {
+impl StagingFile {
     fn beside(target: &Path) -> Result<Self> {
         let folders = MadeFolders::up_to(target.parent().unwrap_or(target))?;
         let path =
@@ -42,7 +40,7 @@ impl Draft {
     }
 }
 
-impl Drop for Draft {
+impl Drop for StagingFile {
     fn drop(&mut self) {
         if std::fs::remove_file(&self.path).is_ok() {
             self.folders.remove();
@@ -50,33 +48,34 @@ impl Drop for Draft {
     }
 }
 
-/// Dropping it rolls back.
+/// The load's open transaction. Dropping the writer rolls it back.
 struct Writer {
     connection: Connection,
     path: PathBuf,
-    draft: Option<Draft>,
+    staging_file: Option<StagingFile>,
     work: Arc<Work>,
-    survey: SqliteLoadPlan,
+    plan: SqliteLoadPlan,
     inserters: Vec<Inserter>,
-    /// For each of the survey's children, the rows that had no parent before the run.
+    /// For each of the plan's `tables_to_check`, the rows that had no parent before the run.
     orphans: Vec<Orphans>,
-    /// For each load and chunk, its rows, and those of them whose keys were there.
+    /// For each load and chunk, the number of rows written and how many of them matched an existing row.
     written: HashMap<(usize, usize), (u64, u64)>,
 }
 
-/// The columns of a batch, and its rows; `None` ends a chunk well.
-type Message = Option<(Vec<Encoded>, usize)>;
+/// A batch's columns and row count. `None` marks the successful end of a chunk.
+type BatchMessage = Option<(Vec<EncodedColumn>, usize)>;
 
 impl Writer {
     fn begin(path: PathBuf, work: Arc<Work>) -> Result<Self> {
-        let draft = (!path.exists()).then(|| Draft::beside(&path)).transpose()?;
-        let connection = open(draft.as_ref().map_or(&path, |draft| &draft.path), OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        let staging_file = (!path.exists()).then(|| StagingFile::beside(&path)).transpose()?;
+        let connection =
+            open(staging_file.as_ref().map_or(&path, |file| &file.path), OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         connection
             .busy_timeout(work.options.lock_timeout.unwrap_or(BUSY_TIMEOUT).min(Duration::from_secs(1 << 20)))
             .map_err(driver_error)?;
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false).map_err(driver_error)?;
-        // A draft that is cut short is thrown away, so its journal needs no disk.
-        let journal = if draft.is_some() {
+        // An incomplete staging file is discarded, so its journal need not be on disk.
+        let journal = if staging_file.is_some() {
             "PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF"
         } else {
             // Rows that are replaced may be unmasked, and must not stay in free pages.
@@ -87,15 +86,14 @@ impl Writer {
                 "{journal}; PRAGMA foreign_keys = OFF; PRAGMA cache_size = -16000; BEGIN IMMEDIATE"
             ))
             .map_err(driver_error)?;
-        let mut survey = SqliteLoadPlan::of(&connection, &work)?;
-        refuse_blocking(std::mem::take(&mut survey.concerns))?;
-        let orphans = survey.children.iter().map(|table| finish::orphans(&connection, table)).collect();
-        let loads = work.loads.iter().zip(&survey.existing).enumerate();
+        let mut plan = SqliteLoadPlan::of(&connection, &work)?;
+        refuse_blocking(std::mem::take(&mut plan.concerns))?;
+        let orphans = plan.tables_to_check.iter().map(|table| finish::find_orphans(&connection, table)).collect();
+        let loads = work.loads.iter().zip(&plan.existing).enumerate();
         let inserters: Vec<Inserter> = loads
             .map(|(index, (load, existing))| Inserter::new(index, load, existing.as_ref(), work.options.mode))
             .collect();
-        survey
-            .script
+        plan.script
             .before_rows
             .iter()
             .try_for_each(|sql| connection.execute(sql, []).map(drop))
@@ -104,15 +102,15 @@ impl Writer {
             .iter()
             .try_for_each(|inserter| connection.execute_batch(&inserter.before_rows))
             .map_err(driver_error)?;
-        Ok(Self { connection, path, draft, work, survey, inserters, orphans, written: HashMap::new() })
+        Ok(Self { connection, path, staging_file, work, plan, inserters, orphans, written: HashMap::new() })
     }
 
-    fn write_chunk(&mut self, id: (usize, usize), mut messages: mpsc::Receiver<Message>) -> Result<u64> {
+    fn write_chunk(&mut self, id: (usize, usize), mut messages: mpsc::Receiver<BatchMessage>) -> Result<u64> {
         let savepoint = self.connection.savepoint().map_err(driver_error)?;
         let mut total = 0;
         let mut matched = 0;
         while let Some((columns, rows)) =
-            messages.blocking_recv().ok_or_else(|| Error::internal("a chunk was given up"))?
+            messages.blocking_recv().ok_or_else(|| Error::internal("a chunk was abandoned"))?
         {
             if !self.written.contains_key(&id) {
                 matched += self.inserters[id.0].write(&savepoint, &columns, rows)?;
@@ -132,21 +130,21 @@ impl Writer {
             .iter()
             .try_for_each(|inserter| self.connection.execute_batch(&inserter.after_rows))
             .map_err(driver_error)?;
-        self.survey
+        self.plan
             .script
             .after_rows
             .iter()
             .try_for_each(|sql| self.connection.execute(sql, []).map(drop))
             .map_err(driver_error)?;
-        finish::settle_sequences(&self.connection, &self.work)?;
+        finish::advance_sequences(&self.connection, &self.work)?;
         finish::record_fingerprint(&self.connection, &self.work)?;
-        finish::rebuild_search_indexes(&self.connection, &self.survey)?;
+        finish::rebuild_search_indexes(&self.connection, &self.plan)?;
         self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, true).map_err(driver_error)?;
-        for (sql, place) in self.work.options.after.iter().zip(1..) {
+        for (sql, number) in self.work.options.after.iter().zip(1..) {
             let run = || self.connection.prepare(sql)?.query_map([], |_| Ok(()))?.collect::<rusqlite::Result<()>>();
-            run().map_err(|error| after_failed(place, error))?;
+            run().map_err(|error| after_statement_error(number, error))?;
         }
-        let warnings = finish::check_keys(&self.connection, &self.work, &self.survey, &self.orphans)?;
+        let warnings = finish::check_keys(&self.connection, &self.work, &self.plan, &self.orphans)?;
         failpoint("committing")?;
         self.publish().map(|()| Committed { tallies, warnings })
     }
@@ -154,21 +152,24 @@ impl Writer {
     fn publish(self) -> Result<()> {
         self.connection.execute_batch("COMMIT").map_err(driver_error)?;
         drop(self.connection);
-        let Some(draft) = self.draft else { return Ok(()) };
-        sync(&draft.path)?;
+        let Some(staging_file) = self.staging_file else { return Ok(()) };
+        sync(&staging_file.path)?;
         if self.path.exists() {
-            return Err(Error::new(format!("{} appeared during the run", self.path.display()), "run again"));
+            return Err(Error::new(
+                format!("another program created {} during the run", self.path.display()),
+                "run again",
+            ));
         }
-        std::fs::rename(&draft.path, &self.path)
+        std::fs::rename(&staging_file.path, &self.path)
             .map_err(|cause| Error::io(format_args!("write {}", self.path.display()), &cause))?;
         sync(&self.path.with_file_name("."))
     }
 }
 
-/// The library's own words would repeat the statement, which may hold a secret.
-fn after_failed(place: usize, error: rusqlite::Error) -> Error {
+/// Omits the statement from the error, because it may contain a secret. rusqlite's message would include it.
+fn after_statement_error(number: usize, error: rusqlite::Error) -> Error {
     let cause = if let rusqlite::Error::SqlInputError { msg, .. } = &error { msg.clone() } else { error.to_string() };
-    Error::new(format!("cannot run statement {place} of `after`: {cause}"), "correct the statement")
+    Error::new(format!("cannot run statement {number} of `after`: {cause}"), "correct the statement")
 }
 
 pub struct SqliteStaging {
@@ -181,7 +182,7 @@ impl SqliteStaging {
         Ok(Self { writer: Arc::new(Mutex::new(Some(Writer::begin(path, work.clone())?))), work })
     }
 
-    fn start<T: Send + 'static>(
+    fn spawn_with_writer<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Option<Writer>) -> Option<Result<T>> + Send + 'static,
     ) -> JoinHandle<Result<T>> {
@@ -198,28 +199,28 @@ impl Staging for SqliteStaging {
     async fn write_chunk(&self, index: usize, chunk: usize, _: &str, mut batches: Batches) -> Result<Receipt> {
         let load = &self.work.loads[index];
         let (sender, receiver) = mpsc::channel(2);
-        let writing = self.start(move |writer| Some(writer.as_mut()?.write_chunk((index, chunk), receiver)));
+        let task = self.spawn_with_writer(move |writer| Some(writer.as_mut()?.write_chunk((index, chunk), receiver)));
         while let Some(batch) = batches.try_next().await? {
             let columns = batch.columns().iter().zip(load.carried()).zip(&load.columns);
             let encoded = columns
-                .map(|((values, column), carried)| Encoded::new(values, &column.ty, carried.form))
+                .map(|((values, column), carried)| EncodedColumn::new(values, &column.ty, carried.form))
                 .collect::<Result<_>>()?;
             if sender.send(Some((encoded, batch.num_rows()))).await.is_err() {
                 break;
             }
         }
-        // If the writer has stopped, its own result says why.
+        // If the writer has stopped, its result reports the cause.
         let _ = sender.send(None).await;
-        Ok(Receipt::of(writing.await?.map_err(|error| error.in_table(&load.table.name))?))
+        Ok(Receipt::of(task.await?.map_err(|error| error.in_table(&load.table.name))?))
     }
 
     async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed> {
         let rows = receipts.iter().map(|load_receipts| total_rows(load_receipts)).collect();
-        self.start(|writer| Some(writer.take()?.commit(rows))).await?
+        self.spawn_with_writer(|writer| Some(writer.take()?.commit(rows))).await?
     }
 
     async fn abort(&self, _: bool) -> Result<()> {
-        self.start(|writer| {
+        self.spawn_with_writer(|writer| {
             *writer = None;
             Some(Ok(()))
         })

@@ -1,4 +1,4 @@
-//! Looks at what a target file has, and says what stands in the way of a load.
+//! Inspects a target database, plans the load, and reports any conflicts.
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
@@ -16,7 +16,7 @@ use veilflow_connectors::{
 };
 
 use crate::ddl::column_type;
-use crate::script::Script;
+use crate::script::DdlScript;
 use crate::staging::SqliteStaging;
 use crate::{SYSTEM, catalog, driver_error, open, types};
 
@@ -64,12 +64,12 @@ impl Target for SqliteTarget {
     async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
         let path = self.path.clone();
         let work = work.clone();
-        let survey = spawn_blocking(move || match path.exists() {
+        let plan = spawn_blocking(move || match path.exists() {
             true => SqliteLoadPlan::of(&open(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)?, &work)
                 .map_err(|error| error.within(path.display())),
             false => SqliteLoadPlan::of(&Connection::open_in_memory().map_err(driver_error)?, &work),
         });
-        survey.await?.map(|SqliteLoadPlan { concerns, preconditions, .. }| Verdict { concerns, preconditions })
+        plan.await?.map(|SqliteLoadPlan { concerns, preconditions, .. }| Verdict { concerns, preconditions })
     }
 
     async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {
@@ -82,11 +82,11 @@ impl Target for SqliteTarget {
 pub struct SqliteLoadPlan {
     pub concerns: Vec<Concern>,
     preconditions: Vec<Precondition>,
-    pub script: Script,
-    /// For each load, the table that the target has already.
+    pub script: DdlScript,
+    /// For each load, the existing table in the target, if there is one.
     pub existing: Vec<Option<Table>>,
-    /// All tables that refer to one of those.
-    pub children: Vec<Table>,
+    /// The tables whose foreign keys the load could break: existing tables that are loaded, and their children.
+    pub tables_to_check: Vec<Table>,
 }
 
 impl SqliteLoadPlan {
@@ -107,8 +107,8 @@ impl SqliteLoadPlan {
         for load in &work.loads {
             let name = load.table.name.flat().to_ascii_lowercase();
             concerns.extend(names.insert(name.clone(), &load.table.name).map(|other| {
-                let message = format!("{other} and {} are one name to SQLite", load.table.name);
-                Concern::error(message, "give one another name in `target.map`")
+                let message = format!("{other} and {} would have the same name in SQLite", load.table.name);
+                Concern::error(message, "rename one of them in `target.map`")
             }));
             let target_table =
                 by_name.get(&name).filter(|table| !table.is_view).map(|table| table.spelled_as(&load.table));
@@ -122,26 +122,26 @@ impl SqliteLoadPlan {
             }
             existing.push(target_table);
         }
-        let filled: HashSet<&TableName> = existing.iter().flatten().map(|table| &table.name).collect();
+        let loaded: HashSet<&TableName> = existing.iter().flatten().map(|table| &table.name).collect();
         let is_checked = |table: &&Table| {
-            table.foreign_keys.iter().any(|key| filled.contains(&key.parent) || filled.contains(&table.name))
+            table.foreign_keys.iter().any(|key| loaded.contains(&key.parent) || loaded.contains(&table.name))
         };
-        let children = tables.iter().filter(is_checked).cloned().collect();
-        let script = Script::new(work, taken)?;
+        let tables_to_check = tables.iter().filter(is_checked).cloned().collect();
+        let script = DdlScript::new(work, taken)?;
         concerns.extend(script.warnings.clone());
         let loads = work.loads.iter().zip(&existing).enumerate();
         let preconditions = loads
             .filter_map(|(index, (load, table))| Some(preconditions(index, load, table.as_ref()?)))
             .flatten()
             .collect();
-        Ok(Self { concerns, preconditions, script, existing, children })
+        Ok(Self { concerns, preconditions, script, existing, tables_to_check })
     }
 }
 
-/// A REAL column rounds a whole number of over 53 bits.
+/// Requires the integers that are loaded into a REAL column to fit in 53 bits, because larger ones would be rounded.
 fn preconditions(index: usize, load: &Load, existing: &Table) -> Vec<Precondition> {
-    let test = Type::signed(54);
-    let precondition = |(place, column): (usize, &Column)| {
+    let exact_type = Type::signed(54);
+    let precondition = |(column_index, column): (usize, &Column)| {
         let target_index = existing
             .column_index(&column.name)
             .filter(|&position| matches!(existing.columns[position].ty, Type::Float { .. }))?;
@@ -149,8 +149,13 @@ fn preconditions(index: usize, load: &Load, existing: &Table) -> Vec<Preconditio
             format!("the target has {} as REAL, which would round some of its integers", existing.label(target_index));
         let otherwise = Concern::error(message, "declare the target's column as INTEGER");
         let may_round =
-            matches!(column.ty, Type::Integer { .. } | Type::Decimal { scale: 0, .. }) && !test.holds(&column.ty);
-        may_round.then(|| Precondition { load: index, columns: vec![place], test: Test::Fit(test.clone()), otherwise })
+            matches!(column.ty, Type::Integer { .. } | Type::Decimal { scale: 0, .. }) && !exact_type.holds(&column.ty);
+        may_round.then(|| Precondition {
+            load: index,
+            columns: vec![column_index],
+            test: Test::Fit(exact_type.clone()),
+            otherwise,
+        })
     };
     load.carried().enumerate().filter_map(precondition).collect()
 }
@@ -160,26 +165,26 @@ fn conflicts(
     work: &Work,
     load: &Load,
     existing: &Table,
-    has_ledger: bool,
+    has_mask_records: bool,
 ) -> Result<Vec<Concern>> {
     let mode = work.options.mode;
     let name = &existing.name.name;
     let holds_rows = connection
         .query_row(&format!("SELECT EXISTS (SELECT 1 FROM {})", quote(name)), [], |row| row.get(0))
         .map_err(driver_error)?;
-    let fills_itself = |column: &Column| {
+    let is_auto_filled = |column: &Column| {
         column.counts_up
             || column.generated_from.is_some()
             || column.native.iter().any(|native| native.default.is_some())
     };
     let query = "SELECT key_fingerprint FROM _veilflow WHERE table_name = ?";
-    let mask_record = match has_ledger {
+    let mask_record = match has_mask_records {
         true => connection.query_row(query, [name], |row| row.get(0)).optional().map_err(driver_error)?.flatten(),
         false => None,
     };
     let mut concerns = decide(work, load, &existing.name, TableState::of_table(holds_rows, mask_record)).concerns;
     concerns
-        .extend(load.conflicts_with(existing, mode, holds_rows, |column| !column.nullable && !fills_itself(column)));
+        .extend(load.conflicts_with(existing, mode, holds_rows, |column| !column.nullable && !is_auto_filled(column)));
     for column in load.table.columns.iter().filter(|column| !column.absent) {
         let Some(index) =
             existing.column_index(&column.name).filter(|&position| existing.columns[position].generated_from.is_none())
@@ -187,14 +192,14 @@ fn conflicts(
             continue;
         };
         let declared = column_type(&existing.columns[index]);
-        let wanted = column_type(column);
+        let source_type = column_type(column);
         let label = existing.label(index);
         if load.position(&column.name).is_none() {
             let message = format!("the source generates {label}, and the target does not");
             concerns.push(Concern::error(message, "make it a generated column there, or exclude it"));
-        } else if !declared.is_empty() && types::keeps_text(&declared) != types::keeps_text(&wanted) {
+        } else if !declared.is_empty() && types::keeps_text(&declared) != types::keeps_text(&source_type) {
             concerns.push(Concern::error(
-                format!("the target has {label} as {declared}, which would change values of type {wanted}"),
+                format!("the target has {label} as {declared}, which would change values of type {source_type}"),
                 "declare the target's column with that type, or drop the target's table",
             ));
         }

@@ -1,4 +1,6 @@
-//! Declared types. SQLite enforces none, so each is a first guess that the values may widen.
+//! Maps declared types to and from neutral types.
+//!
+//! SQLite does not enforce a declared type, so it is only a first guess, which is widened if a value does not fit.
 
 use veilflow_connectors::{Type, Unit};
 
@@ -33,8 +35,8 @@ pub fn neutral(declared: &str) -> Type {
     }
 }
 
-/// The declared type for values from another system. SQLite turns text into a number wherever the declared type
-/// lets it, and keeps 15 digits, so whatever that could change is declared as `TEXT`.
+/// The type to declare for values from another system. SQLite converts text to a number wherever the declared type
+/// allows, keeping 15 digits, so any type whose values this could change is declared as `TEXT`.
 pub fn type_name(ty: &Type) -> String {
     match ty {
         Type::Boolean => "BOOLEAN".into(),
@@ -54,7 +56,7 @@ pub fn type_name(ty: &Type) -> String {
     }
 }
 
-/// Whether a column of this declared type stores text that looks like a number as text.
+/// Whether a column of this declared type keeps numeric-looking text as text.
 pub fn keeps_text(declared: &str) -> bool {
     declared.is_empty() || matches!(neutral(declared), Type::Text { .. } | Type::Bytes { .. })
 }
