@@ -1,4 +1,4 @@
-//! Lists a database by ODBC's catalog functions, whose results have the same columns for every driver.
+//! Reads the catalog through ODBC's catalog functions, whose results have the same columns for every driver.
 
 use odbc_api::handles::{AsStatementRef, Statement};
 use odbc_api::sys::{HStmt, SqlReturn};
@@ -6,15 +6,15 @@ use odbc_api::{Cursor, CursorImpl, Preallocated};
 use veilflow_connectors::Result;
 use veilflow_sql::{Listing, RowSink};
 
-use crate::session::{OdbcSession, drain, driver_error};
+use crate::session::{OdbcSession, driver_error, read_rows};
 
-type Listed = Result<Vec<Vec<String>>>;
+type Rows = Vec<Vec<String>>;
 
-const SYSTEM_SCHEMAS: &str = "dbc definition_schema information_schema nullid pg_catalog pg_toast qsys qsys2 sqlj sys sys_calendar \
-    sysadmin sysbar syscat sysfun sysibm sysibmadm sysibminternal sysibmts sysjdbc syslib sysproc syspublic sysspatial sysstat \
-    systools sysudtlib sysuif sysxml td_server_db td_sysfnlib td_sysgpl td_sysxml";
+const SYSTEM_SCHEMAS: &str = "dbc definition_schema information_schema nullid pg_catalog pg_toast qsys qsys2 sqlj sys \
+    sys_calendar sysadmin sysbar syscat sysfun sysibm sysibmadm sysibminternal sysibmts sysjdbc syslib sysproc \
+    syspublic sysspatial sysstat systools sysudtlib sysuif sysxml td_server_db td_sysfnlib td_sysgpl td_sysxml";
 
-// odbc-api has no binding for it.
+// odbc-api has no binding for this function.
 unsafe extern "system" {
     fn SQLStatisticsW(
         statement: HStmt,
@@ -29,16 +29,16 @@ unsafe extern "system" {
     ) -> SqlReturn;
 }
 
-fn texts(cursor: impl Cursor, width: usize) -> Listed {
-    RowSink::gather(width, |rows| drain(cursor, rows))
+fn text_rows(cursor: impl Cursor, width: usize) -> Result<Rows> {
+    RowSink::gather(width, |rows| read_rows(cursor, rows))
 }
 
-fn pick(row: &[String], places: &[usize]) -> Vec<String> {
-    places.iter().map(|&place| row[place].clone()).collect()
+fn pick(row: &[String], indexes: &[usize]) -> Vec<String> {
+    indexes.iter().map(|&index| row[index].clone()).collect()
 }
 
-/// Empty if the driver cannot tell.
-fn statistics(statement: &mut Preallocated<impl AsStatementRef>, schema: &str, table: &str) -> Listed {
+/// Lists a table's indexes. The result is empty if the driver cannot report them.
+fn statistics(statement: &mut Preallocated<impl AsStatementRef>, schema: &str, table: &str) -> Result<Rows> {
     const ALL_INDEXES: u16 = 1;
     let [schema, table]: [Vec<u16>; 2] = [schema, table].map(|name| name.encode_utf16().collect());
     let handle = statement.as_stmt_ref();
@@ -61,51 +61,55 @@ fn statistics(statement: &mut Preallocated<impl AsStatementRef>, schema: &str, t
         return Ok(Vec::new());
     }
     // SAFETY: the call succeeded, so the statement has a result.
-    texts(unsafe { CursorImpl::new(handle) }, 13)
+    text_rows(unsafe { CursorImpl::new(handle) }, 13)
 }
 
-pub fn list(session: &mut OdbcSession, listing: Listing) -> Listed {
+pub fn list(session: &mut OdbcSession, listing: Listing) -> Result<Rows> {
     if listing == Listing::Whoami {
-        // A server's own name for itself may be that of many others.
-        let known = listing.by_query(session)?.pop().unwrap_or_else(|| vec![String::new(); 2]);
-        let place =
+        // Many servers may report the same name, so add the address from the connection string.
+        let identity = listing.by_query(session)?.pop().unwrap_or_else(|| vec![String::new(); 2]);
+        let address =
             session.label.split([':', ';']).filter(|part| !part.starts_with("driver=")).collect::<Vec<_>>().join(";");
-        return Ok(vec![vec![format!("{} {place}", known[0]), known[1].clone()]]);
+        return Ok(vec![vec![format!("{} {address}", identity[0]), identity[1].clone()]]);
     }
     let catalog = session.connection.current_catalog().unwrap_or_default();
     let mut statement = session.connection.preallocate().map_err(driver_error)?;
-    let is_users =
+    let is_user_schema =
         |schema: &str| !SYSTEM_SCHEMAS.split(' ').any(|system_schema| schema.eq_ignore_ascii_case(system_schema));
-    let mut tables = texts(statement.tables_cursor(&catalog, "%", "%", "TABLE,VIEW").map_err(driver_error)?, 4)?;
-    tables.retain(|row| is_users(&row[1]));
-    let mut all = Vec::new();
+    let mut tables = text_rows(statement.tables_cursor(&catalog, "%", "%", "TABLE,VIEW").map_err(driver_error)?, 4)?;
+    tables.retain(|row| is_user_schema(&row[1]));
+    let mut listed = Vec::new();
     for table in &tables {
         let (schema, name) = (table[1].as_str(), table[2].as_str());
         match listing {
-            Listing::Tables => {
-                all.push(vec![schema.into(), name.into(), table[3].get(..1).unwrap_or_default().into(), String::new()])
-            }
-            // The names are taken for patterns, and so may match others too.
+            Listing::Tables => listed.push(vec![
+                schema.into(),
+                name.into(),
+                table[3].get(..1).unwrap_or_default().into(),
+                String::new(),
+            ]),
+            // The driver treats the names as patterns, so they may match other tables too.
             Listing::Columns => {
-                let rows = texts(
+                let rows = text_rows(
                     statement.columns_cursor(&catalog, schema, &name.replace('\\', "_"), "%").map_err(driver_error)?,
                     13,
                 )?;
-                all.extend(rows.iter().filter(|row| row[1] == schema && row[2] == name).map(|row| column(row)));
+                listed.extend(rows.iter().filter(|row| row[1] == schema && row[2] == name).map(|row| column_row(row)));
             }
             Listing::Indexes if table[3] == "TABLE" => {
-                let mut key = texts(
+                let mut key = text_rows(
                     statement
                         .primary_keys_cursor(None, Some(schema).filter(|schema_name| !schema_name.is_empty()), name)
                         .map_err(driver_error)?,
                     6,
                 )?;
                 key.sort_by_key(|row| row[4].parse::<u32>().ok());
-                all.extend(key.iter().map(|row| {
+                listed.extend(key.iter().map(|row| {
                     vec![schema.into(), name.into(), row[5].clone(), "P".into(), row[3].clone(), String::new()]
                 }));
-                let is_other = |row: &&Vec<String>| row[6] != "0" && key.iter().all(|key_row| key_row[5] != row[5]);
-                all.extend(statistics(&mut statement, schema, name)?.iter().filter(is_other).map(|row| {
+                let is_secondary_index =
+                    |row: &&Vec<String>| row[6] != "0" && key.iter().all(|key_row| key_row[5] != row[5]);
+                listed.extend(statistics(&mut statement, schema, name)?.iter().filter(is_secondary_index).map(|row| {
                     let kind = [["I", "i"], ["U", "u"]][usize::from(row[3] == "0")][usize::from(!row[12].is_empty())];
                     vec![
                         schema.into(),
@@ -118,7 +122,7 @@ pub fn list(session: &mut OdbcSession, listing: Listing) -> Listed {
                 }));
             }
             Listing::ForeignKeys if table[3] == "TABLE" => {
-                all.extend(foreign_keys(texts(
+                listed.extend(foreign_keys(text_rows(
                     statement.foreign_keys_cursor("", "", "", &catalog, schema, name).map_err(driver_error)?,
                     12,
                 )?));
@@ -127,35 +131,38 @@ pub fn list(session: &mut OdbcSession, listing: Listing) -> Listed {
         }
     }
     if listing == Listing::Schemas {
-        all.extend(
-            texts(statement.tables_cursor("", "%", "", "").map_err(driver_error)?, 2)?
+        listed.extend(
+            text_rows(statement.tables_cursor("", "%", "", "").map_err(driver_error)?, 2)?
                 .iter()
                 .chain(&tables)
                 .map(|row| pick(row, &[1])),
         );
     }
-    Ok(all)
+    Ok(listed)
 }
 
-fn column(row: &[String]) -> Vec<String> {
-    const SIZED: [&str; 6] = ["1", "12", "-8", "-9", "-2", "-3"];
+fn column_row(row: &[String]) -> Vec<String> {
+    const SIZED_TYPE_CODES: [&str; 6] = ["1", "12", "-8", "-9", "-2", "-3"];
     let name = row[5].to_lowercase();
     let size = &row[6];
-    let bare = name.trim_end_matches(" identity").replace("()", "");
-    let ty = match (row[4].as_str(), bare.split_once(" for bit")) {
-        _ if bare.contains('(') || ["bytea", "bool", "text"].contains(&bare.as_str()) => bare.clone(),
+    let base_type = name.trim_end_matches(" identity").replace("()", "");
+    let ty = match (row[4].as_str(), base_type.split_once(" for bit")) {
+        _ if base_type.contains('(') || ["bytea", "bool", "text"].contains(&base_type.as_str()) => base_type.clone(),
         (_, Some((start, rest))) => format!("{}({size}) for bit{rest}", start.trim_end()),
-        ("2" | "3", _) if !row[8].is_empty() && !bare.contains("money") => format!("{bare}({size},{})", row[8]),
-        (code, _) if SIZED.contains(&code) => format!("{bare}({size})"),
-        _ => bare.clone(),
+        ("2" | "3", _) if !row[8].is_empty() && !base_type.contains("money") => {
+            format!("{base_type}({size},{})", row[8])
+        }
+        (code, _) if SIZED_TYPE_CODES.contains(&code) => format!("{base_type}({size})"),
+        _ => base_type.clone(),
     };
-    let counts_up = name.contains("identity") || name.contains("serial");
-    let flags = [row[10] != "0", counts_up].map(|flag| u8::from(flag).to_string());
+    let is_identity = name.contains("identity") || name.contains("serial");
+    let flags = [row[10] != "0", is_identity].map(|flag| u8::from(flag).to_string());
     [pick(row, &[1, 2, 3]), vec![ty, flags[0].clone(), row[12].clone(), flags[1].clone(), String::new(), String::new()]]
         .concat()
 }
 
-/// Those of one table. A driver that gives no names leaves the keys to one parent to be told apart by their turns.
+/// Converts one table's foreign keys. If the driver reports no names, keys to the same parent are distinguished by the
+/// order in which their rows occur.
 fn foreign_keys(rows: Vec<Vec<String>>) -> Vec<Vec<String>> {
     let action = |code: &String| {
         ["CASCADE", "RESTRICT", "SET NULL", "NO ACTION", "SET DEFAULT"]
@@ -166,9 +173,9 @@ fn foreign_keys(rows: Vec<Vec<String>>) -> Vec<Vec<String>> {
     };
     let mut keys = Vec::new();
     for (at, row) in rows.iter().enumerate() {
-        let turn =
+        let occurrence =
             rows[..at].iter().filter(|earlier_row| earlier_row[1..3] == row[1..3] && earlier_row[8] == row[8]).count();
-        let name = if row[11].is_empty() { format!("\0{} {} {turn}", row[1], row[2]) } else { row[11].clone() };
+        let name = if row[11].is_empty() { format!("\0{} {} {occurrence}", row[1], row[2]) } else { row[11].clone() };
         let key = [pick(row, &[5, 6]), vec![name], pick(row, &[7, 1, 2, 3]), vec![action(&row[9]), action(&row[10])]]
             .concat();
         keys.push((row[8].parse::<u32>().ok(), key));
@@ -183,8 +190,8 @@ mod tests {
 
     #[test]
     fn two_keys_with_no_names_stay_two() {
-        let row = |column: &str, parent: &str, place: &str| {
-            ["", "dbo", "p", parent, "", "dbo", "c", column, place, "3", "0", ""].map(String::from).to_vec()
+        let row = |column: &str, parent: &str, position: &str| {
+            ["", "dbo", "p", parent, "", "dbo", "c", column, position, "3", "0", ""].map(String::from).to_vec()
         };
         let keys =
             foreign_keys(vec![row("a1", "k1", "1"), row("b1", "k1", "1"), row("a2", "k2", "2"), row("b2", "k2", "2")]);

@@ -1,11 +1,11 @@
-//! The server's connection types that are reached through ODBC.
+//! Declares the connection types that the server offers for ODBC databases.
 
 use veilflow_connectors::connection_type::{ConnectionType, Group, HOST, LOGIN, Location, Profile, Property};
 use veilflow_connectors::{Error, Result};
 
 const COMMON: &[Property] = &[
     Property::optional("database", "Database"),
-    Property::optional("driver", "ODBC driver").hint("Give it only if it is not the usual one."),
+    Property::optional("driver", "ODBC driver").hint("Leave it empty to use the default driver."),
 ];
 const SERVER: &[Property] = &[Property::optional("server", "Server")];
 
@@ -42,7 +42,7 @@ const fn odbc(
     ConnectionType { names, label, group: Group::Odbc, has_tls: false, properties, locate }
 }
 
-/// Takes the usual driver, and its keywords for the host, the port and the database.
+/// Builds a connection string from the default driver's name and its keywords for the host, port and database.
 fn locate(profile: &Profile, driver: &str, [host, port, database]: [&str; 3]) -> Result<Location> {
     if profile.has_tls && profile.get("options").is_none() {
         return Err(Error::new(

@@ -1,4 +1,4 @@
-//! Any database with an ODBC driver. It links the system's driver manager.
+//! The connector for any database with an ODBC driver. It links to the system's driver manager.
 
 mod catalog;
 mod connection_types;
@@ -12,7 +12,7 @@ veilflow_connectors::register! { CONNECTOR }
 const CONNECTOR: Connector = Connector {
     title: "ODBC",
     schemes: &["odbc"],
-    parse: |url, _| Ok(Box::new(veilflow_sql::Database::new(session::DataSource(url["odbc:".len()..].into())))),
+    parse: |url, _| Ok(Box::new(veilflow_sql::Database::new(session::ConnectionString(url["odbc:".len()..].into())))),
     options: &[veilflow_sql::INVALID_DATES],
     connection_types: connection_types::ALL,
     ..Connector::SERVER

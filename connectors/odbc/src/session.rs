@@ -1,4 +1,4 @@
-//! A connection through the driver manager.
+//! Connects, reads and loads through the ODBC driver manager.
 
 use std::fmt;
 use std::num::NonZeroUsize;
@@ -10,46 +10,47 @@ use veilflow_sql::{Dialect, Driver, Listing, Parcel, Parcels, RowSink, Session};
 
 use crate::{catalog, dialects};
 
-/// The most that the buffers of one insert may take. Each cell takes the room of its column's longest.
-const BUFFER_BYTES: usize = 8 << 20;
+/// The maximum size of the buffers for one insert. Each cell is as large as the longest value in its column.
+const MAX_BUFFER_BYTES: usize = 8 << 20;
 
-/// A connection string.
-pub struct DataSource(pub String);
+pub struct ConnectionString(pub String);
 
-impl DataSource {
-    /// Each key with its value. A value in braces may hold semicolons.
-    fn parts(&self) -> impl Iterator<Item = (String, &str)> {
-        let mut is_inside = false;
-        let is_divider = move |character: char| {
-            is_inside = character == '{' || is_inside && character != '}';
-            character == ';' && !is_inside
+impl ConnectionString {
+    /// Yields each lowercase key with its value. A value in braces may contain semicolons.
+    fn attributes(&self) -> impl Iterator<Item = (String, &str)> {
+        let mut in_braces = false;
+        let is_separator = move |character: char| {
+            in_braces = character == '{' || in_braces && character != '}';
+            character == ';' && !in_braces
         };
         self.0
-            .split(is_divider)
+            .split(is_separator)
             .filter_map(|part| part.split_once('='))
             .map(|(key, value)| (key.trim().to_lowercase(), value))
     }
 }
 
-/// Only what is known to be no secret is shown.
-impl fmt::Display for DataSource {
+/// Shows only the attributes that are known not to be secret.
+impl fmt::Display for ConnectionString {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        const SHOWN: [&str; 9] =
+        const SAFE_ATTRIBUTES: [&str; 9] =
             ["dsn", "driver", "server", "host", "hostname", "system", "dbcname", "port", "database"];
-        let parts =
-            self.parts().filter(|(key, _)| SHOWN.contains(&key.as_str())).map(|(key, value)| format!("{key}={value}"));
-        write!(f, "odbc:{}", parts.collect::<Vec<_>>().join(";"))
+        let attributes = self
+            .attributes()
+            .filter(|(key, _)| SAFE_ATTRIBUTES.contains(&key.as_str()))
+            .map(|(key, value)| format!("{key}={value}"));
+        write!(f, "odbc:{}", attributes.collect::<Vec<_>>().join(";"))
     }
 }
 
-impl Driver for DataSource {
+impl Driver for ConnectionString {
     fn connect(&self) -> Result<Box<dyn Session>> {
         let options = ConnectionOptions { login_timeout_sec: Some(15), ..ConnectionOptions::default() };
         let connection = odbc_api::environment()
             .and_then(|environment| environment.connect_with_connection_string(&self.0, options))
             .map_err(|error| {
                 let secrets = self
-                    .parts()
+                    .attributes()
                     .filter(|(key, value)| (key.contains("pwd") || key.contains("pass")) && !value.is_empty());
                 let cause = secrets.fold(error.to_string().replace('\n', " "), |cause, (_, secret)| {
                     cause.replace(secret.trim_matches(['{', '}']), "***")
@@ -61,7 +62,7 @@ impl Driver for DataSource {
                 .transient()
                 .outage(Outage::Unreachable)
             })?;
-        let dialect = dialects::of(&connection.database_management_system_name().map_err(driver_error)?);
+        let dialect = dialects::for_dbms(&connection.database_management_system_name().map_err(driver_error)?);
         Ok(Box::new(OdbcSession { connection, dialect, label: self.to_string() }))
     }
 }
@@ -72,16 +73,17 @@ pub struct OdbcSession {
     pub label: String,
 }
 
-/// Asks for each value by itself, so that none is cut to the size of a buffer.
-pub fn drain(mut cursor: impl Cursor, rows: &mut RowSink) -> Result<()> {
-    let (mut bytes, mut wide) = (Vec::new(), Vec::new());
+/// Fetches each value separately, so that none is truncated to the size of a buffer.
+pub fn read_rows(mut cursor: impl Cursor, rows: &mut RowSink) -> Result<()> {
+    let mut bytes = Vec::new();
+    let mut wide = Vec::new();
     while let Some(mut row) = cursor.next_row().map_err(driver_error)? {
         for (column, number) in (0..rows.width()).zip(1..) {
             match rows.ty(column) {
                 Type::Bytes { .. } => {
                     rows.push(row.get_binary(number, &mut bytes).map_err(driver_error)?.then_some(&bytes[..]))?
                 }
-                // A driver's text of it may have too few digits.
+                // A driver's text form of a float may have too few digits.
                 Type::Float { .. } => {
                     let mut float = Nullable::<f64>::null();
                     row.get_data(number, &mut float).map_err(driver_error)?;
@@ -100,7 +102,7 @@ pub fn drain(mut cursor: impl Cursor, rows: &mut RowSink) -> Result<()> {
     Ok(())
 }
 
-/// `longest` is in bytes.
+/// Describes the parameter for a column whose longest value has `longest` bytes.
 fn parameter(ty: &Type, longest: usize) -> BindParamDesc {
     let length = NonZeroUsize::new(longest.max(1));
     let is_long = longest > 2000;
@@ -130,29 +132,30 @@ impl OdbcSession {
     fn insert(&self, sql: &str, columns: &[Column], parcel: &Parcel) -> Result<()> {
         let longest: Vec<usize> =
             parcel.columns.iter().map(|cells| cells.offsets().lengths().max().unwrap_or(0)).collect();
-        let step = (BUFFER_BYTES / longest.iter().map(|length| 2 * length + 10).sum::<usize>()).clamp(1, parcel.rows);
+        let batch_rows =
+            (MAX_BUFFER_BYTES / longest.iter().map(|length| 2 * length + 10).sum::<usize>()).clamp(1, parcel.rows);
         let parameters = columns.iter().zip(&longest).map(|(column, &longest)| parameter(&column.ty, longest));
         let mut inserter = self
             .connection
             .prepare(sql)
             .map_err(driver_error)?
-            .into_column_inserter(step, parameters)
+            .into_column_inserter(batch_rows, parameters)
             .map_err(driver_error)?;
-        for start in (0..parcel.rows).step_by(step) {
-            let count = step.min(parcel.rows - start);
+        for start in (0..parcel.rows).step_by(batch_rows) {
+            let count = batch_rows.min(parcel.rows - start);
             inserter.set_num_rows(count);
-            for (place, cells) in parcel.columns.iter().enumerate() {
+            for (index, cells) in parcel.columns.iter().enumerate() {
                 let cells = cells.slice(start, count);
-                if let Some(mut buffer) = inserter.column_mut(place).as_binary() {
+                if let Some(mut buffer) = inserter.column_mut(index).as_binary() {
                     cells.iter().enumerate().for_each(|(row, cell)| buffer.set_cell(row, cell));
-                } else if let Some(mut buffer) = inserter.column_mut(place).as_text() {
+                } else if let Some(mut buffer) = inserter.column_mut(index).as_text() {
                     cells.iter().enumerate().for_each(|(row, cell)| buffer.set_cell(row, cell));
-                } else if let Some(mut buffer) = inserter.column_mut(place).as_wide_text() {
+                } else if let Some(mut buffer) = inserter.column_mut(index).as_wide_text() {
                     for (row, cell) in cells.iter().enumerate() {
                         let text = cell
                             .map(str::from_utf8)
                             .transpose()
-                            .map_err(|_| Refusal::Value.error("ODBC", "").within(&columns[place].name))?;
+                            .map_err(|_| Refusal::Value.error("ODBC", "").within(&columns[index].name))?;
                         buffer.set_cell(row, text.map(|text| text.encode_utf16().collect::<Vec<_>>()).as_deref());
                     }
                 }
@@ -173,13 +176,13 @@ impl Session for OdbcSession {
     }
 
     fn fetch(&mut self, sql: &str, rows: &mut RowSink) -> Result<()> {
-        self.connection.execute(sql, (), None).map_err(driver_error)?.map_or(Ok(()), |cursor| drain(cursor, rows))
+        self.connection.execute(sql, (), None).map_err(driver_error)?.map_or(Ok(()), |cursor| read_rows(cursor, rows))
     }
 
     fn load(&mut self, table: &TableName, columns: &[Column], parcels: Parcels) -> Result<u64> {
         let names = self.dialect.list(columns.iter().map(|column| &column.name));
-        let markers = vec!["?"; columns.len()].join(", ");
-        let sql = format!("INSERT INTO {} ({names}) VALUES ({markers})", self.dialect.qualify(table));
+        let placeholders = vec!["?"; columns.len()].join(", ");
+        let sql = format!("INSERT INTO {} ({names}) VALUES ({placeholders})", self.dialect.qualify(table));
         let mut rows = 0;
         for parcel in parcels {
             let parcel = parcel?;

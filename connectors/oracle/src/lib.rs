@@ -1,4 +1,4 @@
-//! Oracle Database 12.2 and later.
+//! The connector for Oracle Database 12.2 and later.
 
 mod dialect;
 
@@ -20,8 +20,8 @@ const CONNECTOR: Connector = Connector {
     title: "Oracle",
     schemes: &["oracle"],
     parse: |url, environment| {
-        let form = "oracle://user:password@host/service";
-        let address = Address::parse(url, form, 1521, &["schema", "tls", "wallet"])?.with_path("service")?;
+        let url_format = "oracle://user:password@host/service";
+        let address = Address::parse(url, url_format, 1521, &["schema", "tls", "wallet"])?.with_path("service")?;
         let wallet = address.option("wallet").map(|path| environment.folder.join(path));
         let has_tls = address.choice("tls", &["false", "true"])? == "true" || wallet.is_some();
         Ok(Box::new(Database::new(Server { address, has_tls, wallet })))
@@ -71,8 +71,8 @@ impl Driver for Server {
 
 struct OracleSession(Connection);
 
-/// Dates and times are selected as text. A number keeps all its digits.
-fn push(row: &Row, column: usize, rows: &mut RowSink) -> Result<()> {
+/// Passes one value to `rows`. Dates and times are already selected as text, and numbers keep all their digits.
+fn push_value(row: &Row, column: usize, rows: &mut RowSink) -> Result<()> {
     if let Ok(text) = row.get::<Option<&str>>(column) {
         rows.push(text.map(str::as_bytes))
     } else if let Ok(bytes) = row.get::<&[u8]>(column) {
@@ -91,8 +91,8 @@ fn push(row: &Row, column: usize, rows: &mut RowSink) -> Result<()> {
     }
 }
 
-/// `None` if the column cannot hold it.
-fn value(cell: Option<&[u8]>, column: &Column) -> Option<Box<dyn ToDbValue>> {
+/// Converts a cell to a bind value. Returns `None` if the column cannot hold the value.
+fn bind_value(cell: Option<&[u8]>, column: &Column) -> Option<Box<dyn ToDbValue>> {
     let Some(cell) = cell.filter(|bytes| !bytes.is_empty()) else {
         return Some(Box::new(match column.ty {
             Type::Bytes { .. } => oracledb::DB_TYPE_RAW,
@@ -114,10 +114,10 @@ fn value(cell: Option<&[u8]>, column: &Column) -> Option<Box<dyn ToDbValue>> {
                 [time.month(), time.day(), time.hour(), time.minute(), time.second()].map(|part| part as u8);
             Box::new(new(time.year().try_into().ok()?, month, day, hour, minute, second, time.nanosecond()))
         }
-        // The server would round what is past 39 digits.
+        // The server would round a number with more than 39 significant digits.
         ty if ty.is_exact_number() => {
-            let is_held = |number: &&str| number.replace('.', "").trim_matches(['-', '0']).len() <= 39;
-            Box::new(text().filter(is_held)?.parse::<OracleNumber>().ok()?)
+            let fits = |number: &&str| number.replace('.', "").trim_matches(['-', '0']).len() <= 39;
+            Box::new(text().filter(fits)?.parse::<OracleNumber>().ok()?)
         }
         _ => Box::new(text()?.to_owned()),
     })
@@ -133,40 +133,40 @@ impl Session for OracleSession {
     }
 
     fn fetch(&mut self, sql: &str, rows: &mut RowSink) -> Result<()> {
-        let has_large = (0..rows.width())
+        let has_large_objects = (0..rows.width())
             .any(|column| matches!(rows.ty(column), Type::Bytes { .. } | Type::Text { max_chars: None, .. }));
         for row in self
             .0
             .statement(sql)
             .map_err(driver_error)?
-            .fetch_array_size(if has_large { 50 } else { 2000 })
+            .fetch_array_size(if has_large_objects { 50 } else { 2000 })
             .build()
             .map_err(driver_error)?
             .query(&[])
             .map_err(driver_error)?
         {
             let row = row.map_err(driver_error)?;
-            (0..rows.width()).try_for_each(|column| push(&row, column, rows))?;
+            (0..rows.width()).try_for_each(|column| push_value(&row, column, rows))?;
         }
         Ok(())
     }
 
     fn load(&mut self, table: &TableName, columns: &[Column], parcels: Parcels) -> Result<u64> {
-        let markers = (1..=columns.len()).map(|position| format!(":{position}")).collect::<Vec<_>>().join(", ");
+        let placeholders = (1..=columns.len()).map(|position| format!(":{position}")).collect::<Vec<_>>().join(", ");
         let sql = format!(
-            "INSERT INTO {} ({}) VALUES ({markers})",
+            "INSERT INTO {} ({}) VALUES ({placeholders})",
             ORACLE.qualify(table),
             ORACLE.list(columns.iter().map(|column| &column.name))
         );
         let mut count = 0;
         for parcel in parcels {
             let parcel = parcel?;
-            let of_cell = |(cell, column)| {
-                value(cell, column).ok_or_else(|| Refusal::Value.error("Oracle", "").within(&column.name))
+            let convert = |(cell, column)| {
+                bind_value(cell, column).ok_or_else(|| Refusal::Value.error("Oracle", "").within(&column.name))
             };
             let values = (0..parcel.rows)
                 .flat_map(|row| parcel.row(row).zip(columns))
-                .map(of_cell)
+                .map(convert)
                 .collect::<Result<Vec<_>>>()?;
             let values: Vec<&dyn ToDbValue> = values.iter().map(|boxed| &**boxed).collect();
             count += self
@@ -178,11 +178,14 @@ impl Session for OracleSession {
         Ok(count)
     }
 
-    /// The catalog has the expression of a virtual column as its default, in a type that SQL cannot choose by.
+    /// The catalog stores a virtual column's expression as its default, in a LONG column that CASE cannot return, so
+    /// the expression is moved here.
     fn list(&mut self, listing: Listing) -> Result<Vec<Vec<String>>> {
         let mut rows = listing.by_query(self)?;
-        for row in rows.iter_mut().filter(|_| listing == Listing::Columns) {
-            row[7] = if row[7] == "YES" { std::mem::take(&mut row[5]) } else { String::new() };
+        if listing == Listing::Columns {
+            for row in &mut rows {
+                row[7] = if row[7] == "YES" { std::mem::take(&mut row[5]) } else { String::new() };
+            }
         }
         Ok(rows)
     }

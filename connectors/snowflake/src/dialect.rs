@@ -8,15 +8,17 @@ pub const SNOWFLAKE: Dialect = Dialect {
     title: "Snowflake",
     quoting: Quoting::Backslashes,
     most_name_bytes: 255,
-    snapshot_help: "copy from a clone of the database, which CREATE DATABASE ... CLONE makes at once",
+    snapshot_help: "copy from a clone of the database, which CREATE DATABASE ... CLONE creates instantly",
     first_rows: veilflow_sql::limit,
     sortable: Some(|value| format!("HASH({value})")),
     hex: |value| format!("HEX_ENCODE({value})"),
     reads_ranges: false,
-    // The driver has timestamps in nanoseconds, which end in 2262.
+    // The driver returns timestamps as nanoseconds, whose range ends in 2262.
     reads: &[
         ("timestamp_ntz", |value| format!("TO_CHAR({value}, 'YYYY-MM-DD HH24:MI:SS.FF9')")),
-        ("timestamp_tz, timestamp_ltz", |value| format!("TO_CHAR(CONVERT_TIMEZONE('UTC', {value}), 'YYYY-MM-DD HH24:MI:SS.FF9')")),
+        ("timestamp_tz, timestamp_ltz", |value| {
+            format!("TO_CHAR(CONVERT_TIMEZONE('UTC', {value}), 'YYYY-MM-DD HH24:MI:SS.FF9')")
+        }),
         ("variant, object, array, map", |value| format!("TO_JSON({value})")),
     ],
     families: &[
@@ -30,10 +32,12 @@ pub const SNOWFLAKE: Dialect = Dialect {
         whoami: "SELECT CURRENT_DATABASE(), CURRENT_SCHEMA()",
         schemas: "SELECT schema_name FROM information_schema.schemata",
         tables: "SELECT table_schema, table_name, CASE WHEN table_type LIKE '%VIEW' THEN 'V' ELSE 'T' END, row_count
-                 FROM information_schema.tables WHERE table_catalog = CURRENT_DATABASE() AND UPPER(table_schema) <> 'INFORMATION_SCHEMA'",
+                 FROM information_schema.tables WHERE table_catalog = CURRENT_DATABASE() \
+                 AND UPPER(table_schema) <> 'INFORMATION_SCHEMA'",
         columns: "SELECT table_schema, table_name, column_name, CASE
                   WHEN data_type = 'NUMBER' THEN 'NUMBER(' || numeric_precision || ',' || numeric_scale || ')'
-                  WHEN data_type = 'TEXT' AND character_maximum_length < 16777216 THEN 'VARCHAR(' || character_maximum_length || ')'
+                  WHEN data_type = 'TEXT' AND character_maximum_length < 16777216 \
+                  THEN 'VARCHAR(' || character_maximum_length || ')'
                   ELSE data_type END, CASE WHEN is_nullable = 'YES' THEN 1 ELSE 0 END, column_default, 0, '', ''
                   FROM information_schema.columns WHERE table_catalog = CURRENT_DATABASE() ORDER BY ordinal_position",
         ..Queries::NONE
@@ -57,7 +61,7 @@ pub const SNOWFLAKE: Dialect = Dialect {
     writing: Writing {
         lock_timeout: Some(|seconds, _| format!("ALTER SESSION SET LOCK_TIMEOUT = {seconds}")),
         rename: |dialect, from, to| format!("ALTER TABLE {} RENAME TO {}", dialect.qualify(from), dialect.qualify(to)),
-        // The driver makes a stage for each load, and that commits.
+        // The driver creates a stage for each load, which commits the transaction.
         loads_in_transaction: false,
         parse_json: Some(|table, column| format!("UPDATE {table} SET {column} = PARSE_JSON({column}::string)")),
         has_indexes: false,

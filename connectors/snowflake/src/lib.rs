@@ -1,4 +1,4 @@
-//! Snowflake, through its ADBC driver, which is loaded when a flow names it.
+//! The connector for Snowflake. Its ADBC driver is loaded at run time, when a flow first needs it.
 
 mod dialect;
 
@@ -17,8 +17,8 @@ use veilflow_connectors::render::{exact_cast, texts};
 use veilflow_connectors::{Column, Connector, Error, Refusal, Result, TableName, Type};
 use veilflow_sql::{Database, Dialect, Driver, Listing, Parcels, RowSink, Session};
 
-/// Each load is a file in a stage and a COPY, which pay off only for many rows.
-const LOAD_BYTES: usize = 32 << 20;
+/// Each ingest uploads a file to a stage and runs COPY, which is efficient only for many rows.
+const INGEST_BYTES: usize = 32 << 20;
 
 veilflow_connectors::register! { CONNECTOR }
 
@@ -26,8 +26,9 @@ const CONNECTOR: Connector = Connector {
     title: "Snowflake",
     schemes: &["snowflake"],
     parse: |url, environment| {
-        let form = "snowflake://user:password@account/database/schema";
-        let address = Address::parse(url, form, 443, &["warehouse", "role", "auth_type", "uri.*", "client_option.*"])?;
+        let url_format = "snowflake://user:password@account/database/schema";
+        let address =
+            Address::parse(url, url_format, 443, &["warehouse", "role", "auth_type", "uri.*", "client_option.*"])?;
         let library = environment.variable("VEILFLOW_SNOWFLAKE_DRIVER").unwrap_or("snowflake").into();
         Ok(Box::new(Database::new(Account { address: address.with_path("database")?, library })))
     },
@@ -111,9 +112,9 @@ impl SnowflakeSession {
     fn ingest(&mut self, table: &TableName, batches: Vec<RecordBatch>) -> Result<u64> {
         let Some(schema) = batches.first().map(RecordBatch::schema) else { return Ok(0) };
         // Most releases of the driver load only into the session's schema.
-        let usual = self.texts("SELECT CURRENT_SCHEMA()", 1)?.concat().concat();
-        let enter = |schema: &str| format!("USE SCHEMA {}", SNOWFLAKE.quote(schema));
-        table.schema.iter().try_for_each(|schema| self.execute(&enter(schema)))?;
+        let original_schema = self.texts("SELECT CURRENT_SCHEMA()", 1)?.concat().concat();
+        let use_schema = |schema: &str| format!("USE SCHEMA {}", SNOWFLAKE.quote(schema));
+        table.schema.iter().try_for_each(|schema| self.execute(&use_schema(schema)))?;
         let mut statement = self.connection.new_statement().map_err(driver_error)?;
         statement.set_option(OptionStatement::TargetTable, table.name.as_str().into()).map_err(driver_error)?;
         statement.set_option(OptionStatement::IngestMode, IngestMode::Append.into()).map_err(driver_error)?;
@@ -121,19 +122,28 @@ impl SnowflakeSession {
         statement
             .bind_stream(Box::new(RecordBatchIterator::new(batches.into_iter().map(Ok), schema)))
             .map_err(driver_error)?;
-        // Its own count is of the whole table, which others are filling too.
+        // The driver's row count is for the whole table, which other sessions are loading too.
         let loaded = statement.execute_update();
-        table.schema.iter().try_for_each(|_| self.execute(&enter(&usual)))?;
+        table.schema.iter().try_for_each(|_| self.execute(&use_schema(&original_schema)))?;
         loaded.map(|_| rows).map_err(driver_error)
     }
 
-    /// The keys that SHOW lists. `name` and `place` say which columns have a key's name, and a column's place in it.
-    fn shown(&mut self, what: &str, width: usize, name: usize, place: usize) -> Result<Vec<Vec<String>>> {
+    /// Runs `SHOW ... KEYS` for every schema. The result's `name_column` has a key's name, and its `position_column`
+    /// has a column's position in the key.
+    fn show_keys(
+        &mut self,
+        key_type: &str,
+        width: usize,
+        name_column: usize,
+        position_column: usize,
+    ) -> Result<Vec<Vec<String>>> {
         let mut rows = Vec::new();
         for schema in Listing::Schemas.by_query(self)?.concat().iter().filter(|name| *name != "INFORMATION_SCHEMA") {
-            rows.extend(self.texts(&format!("SHOW {what} KEYS IN SCHEMA {}", SNOWFLAKE.quote(schema)), width)?);
+            rows.extend(self.texts(&format!("SHOW {key_type} KEYS IN SCHEMA {}", SNOWFLAKE.quote(schema)), width)?);
         }
-        rows.sort_by_key(|row| (row[2..4].to_vec(), row[name].clone(), row[place].parse::<u32>().ok()));
+        rows.sort_by_key(|row| {
+            (row[2..4].to_vec(), row[name_column].clone(), row[position_column].parse::<u32>().ok())
+        });
         Ok(rows)
     }
 }
@@ -166,7 +176,7 @@ impl Session for SnowflakeSession {
         Ok(())
     }
 
-    /// All but bytes goes as text, which COPY converts to each column's type.
+    /// Everything except binary data is sent as text, which COPY converts to each column's type.
     fn load(&mut self, table: &TableName, columns: &[Column], parcels: Parcels) -> Result<u64> {
         let mut batches = Vec::<RecordBatch>::new();
         let mut rows = 0;
@@ -179,7 +189,7 @@ impl Session for SnowflakeSession {
                 RecordBatch::try_from_iter_with_nullable(values.collect::<Result<Vec<_>>>()?)
                     .map_err(Error::internal)?,
             );
-            if batches.iter().map(RecordBatch::get_array_memory_size).sum::<usize>() > LOAD_BYTES {
+            if batches.iter().map(RecordBatch::get_array_memory_size).sum::<usize>() > INGEST_BYTES {
                 rows += self.ingest(table, std::mem::take(&mut batches))?;
             }
         }
@@ -188,29 +198,31 @@ impl Session for SnowflakeSession {
 
     fn list(&mut self, listing: Listing) -> Result<Vec<Vec<String>>> {
         let pick =
-            |row: &[String], places: &[usize]| places.iter().map(|&place| row[place].clone()).collect::<Vec<_>>();
-        let mut all = Vec::new();
+            |row: &[String], indexes: &[usize]| indexes.iter().map(|&index| row[index].clone()).collect::<Vec<_>>();
+        let mut rows = Vec::new();
         match listing {
             Listing::Indexes => {
-                for (what, kind) in [("PRIMARY", "P"), ("UNIQUE", "U")] {
+                for (key_type, kind) in [("PRIMARY", "P"), ("UNIQUE", "U")] {
                     let key = |row: Vec<String>| {
                         [pick(&row, &[2, 3, 6]), vec![kind.into(), row[4].clone(), String::new()]].concat()
                     };
-                    all.extend(self.shown(what, 7, 6, 5)?.into_iter().map(key));
+                    rows.extend(self.show_keys(key_type, 7, 6, 5)?.into_iter().map(key));
                 }
             }
             Listing::ForeignKeys => {
-                let keys =
-                    self.shown("IMPORTED", 13, 12, 9)?.into_iter().filter(|row| row[1] == row[5] && !row[3].is_empty());
-                all.extend(keys.map(|row| pick(&row, &[6, 7, 12, 8, 2, 3, 4, 10, 11])));
+                let keys = self
+                    .show_keys("IMPORTED", 13, 12, 9)?
+                    .into_iter()
+                    .filter(|row| row[1] == row[5] && !row[3].is_empty());
+                rows.extend(keys.map(|row| pick(&row, &[6, 7, 12, 8, 2, 3, 4, 10, 11])));
             }
             Listing::Whoami => {
-                all = listing.by_query(self)?;
-                all.iter_mut().for_each(|row| row[0] = format!("{}/{}", self.account, row[0]));
+                rows = listing.by_query(self)?;
+                rows.iter_mut().for_each(|row| row[0] = format!("{}/{}", self.account, row[0]));
             }
             _ => return listing.by_query(self),
         }
-        Ok(all)
+        Ok(rows)
     }
 }
 

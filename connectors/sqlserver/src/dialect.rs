@@ -10,7 +10,7 @@ pub const SQL_SERVER: Dialect = Dialect {
     grammar: Grammar::SqlServer,
     quoting: Quoting::National,
     names_ignore_case: true,
-    // Without TEXTSIZE, a connection may cut long text and say nothing.
+    // Without TEXTSIZE, a connection may silently truncate long text.
     settings: &["SET TEXTSIZE 2147483647; SET QUOTED_IDENTIFIER, ANSI_NULLS, ANSI_PADDING, ANSI_WARNINGS, ARITHABORT,
                  CONCAT_NULL_YIELDS_NULL ON; SET DATEFORMAT ymd"],
     snapshot: &["SET TRANSACTION ISOLATION LEVEL SNAPSHOT", "BEGIN TRANSACTION"],
@@ -18,13 +18,20 @@ pub const SQL_SERVER: Dialect = Dialect {
     transaction: ["BEGIN TRANSACTION", "COMMIT", "IF @@TRANCOUNT > 0 ROLLBACK"],
     first_rows: |select, rows| format!("SELECT TOP {rows} {select}"),
     count: "count_big(*)",
-    // Its planner gives up on a list of many thousands.
-    among: Some((|column, ids| format!("{column} IN (SELECT CAST(value AS bigint) FROM STRING_SPLIT(CAST('{ids}' AS nvarchar(max)), ','))"), usize::MAX)),
+    // SQL Server's planner fails on an IN list with many thousands of values.
+    among: Some((
+        |column, ids| {
+            format!("{column} IN (SELECT CAST(value AS bigint) FROM STRING_SPLIT(CAST('{ids}' AS nvarchar(max)), ','))")
+        },
+        usize::MAX,
+    )),
     sortable: Some(|value| format!("HASHBYTES('SHA2_256', CAST({value} AS varbinary(max)))")),
     hex: |value| format!("CONVERT(varchar(max), {value}, 2)"),
     reads: &[
-        ("date, time, datetime, datetime2, smalldatetime, datetimeoffset", |value| format!("CONVERT(varchar(40), {value}, 121)")),
-        // The driver has these as floats.
+        ("date, time, datetime, datetime2, smalldatetime, datetimeoffset", |value| {
+            format!("CONVERT(varchar(40), {value}, 121)")
+        }),
+        // The driver would return these as floats.
         ("money, smallmoney", |value| format!("CAST({value} AS decimal(19,4))")),
         ("xml, text, ntext, nvarchar(4000)", |value| format!("CAST({value} AS nvarchar(max))")),
         ("image, varbinary(max), varbinary(892)", |value| format!("CAST({value} AS varbinary(max))")),
@@ -46,21 +53,25 @@ pub const SQL_SERVER: Dialect = Dialect {
         tables: "SELECT SCHEMA_NAME(schema_id), name, IIF(type = 'V', 'V', 'T'),
                  (SELECT sum(rows) FROM sys.partitions p WHERE p.object_id = o.object_id AND index_id <= 1)
                  FROM sys.objects o WHERE type IN ('U', 'V') AND is_ms_shipped = 0",
-        // The driver reads no CLR types and no variants, so they go by types that they convert to and from.
+        // The driver cannot read CLR types or `sql_variant`, so they are listed as types that convert to and from them.
         columns: "SELECT OBJECT_SCHEMA_NAME(c.object_id), OBJECT_NAME(c.object_id), c.name,
                   CASE WHEN c.user_type_id = 128 THEN 'varbinary(892)' WHEN c.system_type_id = 240 THEN 'varbinary(max)'
                   WHEN t = 'sql_variant' THEN 'nvarchar(4000)'
-                  WHEN t = 'timestamp' THEN 'binary(08)' WHEN t IN ('decimal', 'numeric') THEN CONCAT(t, '(', precision, ',', scale, ')')
+                  WHEN t = 'timestamp' THEN 'binary(08)' \
+                  WHEN t IN ('decimal', 'numeric') THEN CONCAT(t, '(', precision, ',', scale, ')')
                   WHEN t IN ('time', 'datetime2', 'datetimeoffset') THEN CONCAT(t, '(', scale, ')')
                   WHEN t NOT LIKE '%char' AND t NOT LIKE '%binary' THEN t WHEN max_length = -1 THEN t + '(max)'
                   ELSE CONCAT(t, '(', max_length / IIF(t LIKE 'n%', 2, 1), ')') END,
                   is_nullable, OBJECT_DEFINITION(default_object_id), is_identity,
-                  (SELECT definition FROM sys.computed_columns d WHERE d.object_id = c.object_id AND d.column_id = c.column_id),
+                  (SELECT definition FROM sys.computed_columns d WHERE d.object_id = c.object_id \
+                  AND d.column_id = c.column_id),
                   collation_name
-                  FROM sys.columns c CROSS APPLY (SELECT TYPE_NAME(c.system_type_id)) n (t) ORDER BY c.object_id, column_id",
+                  FROM sys.columns c CROSS APPLY (SELECT TYPE_NAME(c.system_type_id)) n (t) \
+                  ORDER BY c.object_id, column_id",
         indexes: "SELECT OBJECT_SCHEMA_NAME(i.object_id), OBJECT_NAME(i.object_id), i.name,
                   CASE WHEN is_primary_key = 1 THEN 'P' WHEN is_unique = 1 THEN IIF(has_filter = 1, 'u', 'U')
-                  ELSE IIF(has_filter = 1 OR i.type > 2, 'i', 'I') END, COL_NAME(c.object_id, c.column_id), is_descending_key
+                  ELSE IIF(has_filter = 1 OR i.type > 2, 'i', 'I') END, COL_NAME(c.object_id, c.column_id), \
+                  is_descending_key
                   FROM sys.indexes i JOIN sys.index_columns c ON c.object_id = i.object_id AND c.index_id = i.index_id
                   WHERE key_ordinal > 0 AND is_hypothetical = 0 AND is_disabled = 0
                   ORDER BY i.object_id, is_primary_key DESC, i.index_id, key_ordinal",
@@ -76,7 +87,7 @@ pub const SQL_SERVER: Dialect = Dialect {
         boolean: "bit",
         signed: ["smallint", "smallint", "int", "bigint"],
         floats: ["real", "float"],
-        // It counts UTF-16 units, of which a character may take two.
+        // `nvarchar` counts UTF-16 code units, and a character may need two.
         varchar: (|chars| format!("nvarchar({})", 2 * chars), 1000),
         text: "nvarchar(max)",
         exact_collation: " COLLATE Latin1_General_100_BIN2",
@@ -91,28 +102,43 @@ pub const SQL_SERVER: Dialect = Dialect {
     },
     writing: Writing {
         lock: Some(
-            "DECLARE @got int; EXEC @got = sp_getapplock 'veilflow', 'Exclusive', 'Session', 0; SELECT IIF(@got >= 0, 1, 0)",
+            "DECLARE @got int; EXEC @got = sp_getapplock 'veilflow', 'Exclusive', 'Session', 0; \
+             SELECT IIF(@got >= 0, 1, 0)",
         ),
         lock_timeout: Some(|_, milliseconds| format!("SET LOCK_TIMEOUT {milliseconds}")),
-        rename: |dialect, from, to| format!("EXEC sp_rename {}, {}", dialect.literal(&dialect.qualify(from)), dialect.literal(&to.name)),
-        nullable_unique: Some(|name, table, columns, not_null| format!("CREATE UNIQUE INDEX {name} ON {table} ({columns}) WHERE {not_null}")),
+        rename: |dialect, from, to| {
+            format!("EXEC sp_rename {}, {}", dialect.literal(&dialect.qualify(from)), dialect.literal(&to.name))
+        },
+        nullable_unique: Some(|name, table, columns, not_null| {
+            format!("CREATE UNIQUE INDEX {name} ON {table} ({columns}) WHERE {not_null}")
+        }),
         index_names_are_local: true,
-        keys: Keys::Disabled { disable: |table, key| format!("ALTER TABLE {table} NOCHECK CONSTRAINT {key}"), enable: |table, key| format!("ALTER TABLE {table} WITH CHECK CHECK CONSTRAINT {key}") },
+        keys: Keys::Disabled {
+            disable: |table, key| format!("ALTER TABLE {table} NOCHECK CONSTRAINT {key}"),
+            enable: |table, key| format!("ALTER TABLE {table} WITH CHECK CHECK CONSTRAINT {key}"),
+        },
         actions: [&["CASCADE", "SET NULL", "SET DEFAULT"]; 2],
         identity: Some("IDENTITY(1,1)"),
-        identity_insert: Some(|table, is_on| format!("SET IDENTITY_INSERT {table} {}", if is_on { "ON" } else { "OFF" })),
-        restart: Some(|dialect, table, _, next| format!("DBCC CHECKIDENT ({}, RESEED, {}) WITH NO_INFOMSGS", dialect.literal(table), next - 1)),
+        identity_insert: Some(|table, is_on| {
+            format!("SET IDENTITY_INSERT {table} {}", if is_on { "ON" } else { "OFF" })
+        }),
+        restart: Some(|dialect, table, _, next| {
+            format!("DBCC CHECKIDENT ({}, RESEED, {}) WITH NO_INFOMSGS", dialect.literal(table), next - 1)
+        }),
         generated: |_, expression| format!("AS ({expression})"),
-        // A rowversion, in a spelling that sets it apart.
+        // The `columns` query lists a rowversion with this spelling, to distinguish it from `binary(8)`.
         unwritable: Some("binary(08)"),
         triggers: Some(
             "SELECT s, t, 'DISABLE' + rest, 'ENABLE' + rest FROM sys.triggers
              CROSS APPLY (SELECT OBJECT_SCHEMA_NAME(parent_id), OBJECT_NAME(parent_id)) a (s, t)
-             CROSS APPLY (SELECT CONCAT(' TRIGGER ', QUOTENAME(s), '.', QUOTENAME(name), ' ON ', QUOTENAME(s), '.', QUOTENAME(t))) b (rest)
+             CROSS APPLY (SELECT CONCAT(' TRIGGER ', QUOTENAME(s), '.', QUOTENAME(name), \
+             ' ON ', QUOTENAME(s), '.', QUOTENAME(t))) b (rest)
              WHERE parent_class = 1 AND is_disabled = 0",
         ),
         update: Update::From,
-        same: |left, right| format!("EXISTS (SELECT CAST({left} AS varbinary(max)) INTERSECT SELECT CAST({right} AS varbinary(max)))"),
+        same: |left, right| {
+            format!("EXISTS (SELECT CAST({left} AS varbinary(max)) INTERSECT SELECT CAST({right} AS varbinary(max)))")
+        },
         isolation: "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE",
         ..Writing::STANDARD
     },

@@ -1,4 +1,4 @@
-//! Microsoft SQL Server and Azure SQL.
+//! The connector for Microsoft SQL Server and Azure SQL.
 
 mod dialect;
 mod load;
@@ -93,7 +93,7 @@ impl Driver for Server {
         let runtime = Handle::current();
         let mut config = self.config.clone();
         let client = match runtime.block_on(connect(config.clone())) {
-            // Azure's gateway sends a client on to the node that has its database.
+            // Azure's gateway redirects the client to the node that hosts the database.
             Err(tiberius::error::Error::Routing { host, port }) => {
                 config.host(host);
                 config.port(port);
@@ -131,12 +131,12 @@ impl Session for SqlServerSession {
         let mut results = self.runtime.block_on(self.client.simple_query(sql)).map_err(driver_error)?.into_row_stream();
         let width = rows.width();
         while let Some(row) = self.runtime.block_on(results.try_next()).map_err(driver_error)? {
-            row.cells().take(width).try_for_each(|(_, value)| rows.push(values::text(value)?.as_deref()))?;
+            row.cells().take(width).try_for_each(|(_, value)| rows.push(values::to_text(value)?.as_deref()))?;
         }
         Ok(())
     }
 
-    /// Sessions add to one heap under row locks alone, and so cannot deadlock.
+    /// Sessions append to one heap using only row locks, so they cannot deadlock.
     fn load(&mut self, table: &TableName, columns: &[Column], parcels: Parcels) -> Result<u64> {
         let loader = Loader::new(table, columns);
         parcels.map(|parcel| self.runtime.block_on(loader.send(&mut self.client, &parcel?))).sum()

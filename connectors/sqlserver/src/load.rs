@@ -1,4 +1,4 @@
-//! Sends rows in bulk where the driver can, and as the parameters of an INSERT where it cannot.
+//! Loads rows by bulk copy where the driver supports their values, and by parameterized INSERTs otherwise.
 
 use tiberius::{Client, ColumnData, Query, SqlBulkCopyOption, TokenRow};
 use tokio::net::TcpStream;
@@ -7,16 +7,16 @@ use veilflow_connectors::{Column, Refusal, Result, TableName};
 use veilflow_sql::Parcel;
 
 use crate::driver_error;
-use crate::values::Kind;
+use crate::values::ColumnEncoder;
 
-const MOST_PARAMETERS: usize = 2000;
-const MOST_ROWS: usize = 1000;
+const MAX_PARAMETERS: usize = 2000;
+const MAX_INSERT_ROWS: usize = 1000;
 
 pub struct Loader<'a> {
     table: String,
     columns: &'a [Column],
     names: Vec<String>,
-    kinds: Vec<Kind>,
+    encoders: Vec<ColumnEncoder>,
 }
 
 impl<'a> Loader<'a> {
@@ -24,17 +24,17 @@ impl<'a> Loader<'a> {
         let bracketed = |name: &String| format!("[{}]", name.replace(']', "]]"));
         let table = table.schema.iter().chain([&table.name]).map(bracketed).collect::<Vec<_>>().join(".");
         let names = columns.iter().map(|column| bracketed(&column.name)).collect();
-        Self { table, columns, names, kinds: columns.iter().map(Kind::of).collect() }
+        Self { table, columns, names, encoders: columns.iter().map(ColumnEncoder::of).collect() }
     }
 
     fn row(&self, parcel: &Parcel, row: usize) -> Result<Vec<ColumnData<'static>>> {
-        let cells = parcel.row(row).zip(&self.kinds).zip(self.columns);
-        let misfit = |column: &Column| Refusal::Value.error("SQL Server", "").within(&column.name);
-        cells.map(|((cell, kind), column)| kind.value(cell).ok_or_else(|| misfit(column))).collect()
+        let cells = parcel.row(row).zip(&self.encoders).zip(self.columns);
+        let invalid_value = |column: &Column| Refusal::Value.error("SQL Server", "").within(&column.name);
+        cells.map(|((cell, encoder), column)| encoder.encode(cell).ok_or_else(|| invalid_value(column))).collect()
     }
 
     pub async fn send(&self, client: &mut Client<Compat<TcpStream>>, parcel: &Parcel) -> Result<u64> {
-        if self.kinds.iter().zip(&parcel.columns).all(|(kind, cells)| kind.goes_in_bulk(cells)) {
+        if self.encoders.iter().zip(&parcel.columns).all(|(encoder, cells)| encoder.supports_bulk(cells)) {
             let names: Vec<&str> = self.names.iter().map(String::as_str).collect();
             let options = SqlBulkCopyOption::KeepIdentity | SqlBulkCopyOption::KeepNulls;
             let mut request =
@@ -46,10 +46,10 @@ impl<'a> Loader<'a> {
             }
             return Ok(request.finalize().await.map_err(driver_error)?.total());
         }
-        let step = (MOST_PARAMETERS / self.names.len()).clamp(1, MOST_ROWS);
-        for start in (0..parcel.rows).step_by(step) {
-            let rows = start..parcel.rows.min(start + step);
-            let mut query = Query::new(self.insert(rows.len()));
+        let rows_per_insert = (MAX_PARAMETERS / self.names.len()).clamp(1, MAX_INSERT_ROWS);
+        for start in (0..parcel.rows).step_by(rows_per_insert) {
+            let rows = start..parcel.rows.min(start + rows_per_insert);
+            let mut query = Query::new(self.insert_sql(rows.len()));
             for row in rows {
                 self.row(parcel, row)?.into_iter().for_each(|value| query.bind(value));
             }
@@ -58,8 +58,8 @@ impl<'a> Loader<'a> {
         Ok(parcel.rows as u64)
     }
 
-    /// The setting ends with the call that runs the statement.
-    fn insert(&self, rows: usize) -> String {
+    /// IDENTITY_INSERT need not be turned off, because it lasts only for the call that runs the statement.
+    fn insert_sql(&self, rows: usize) -> String {
         let Self { table, names, .. } = self;
         let row = |row: usize| (1..=names.len()).map(|at| format!("@P{}", row * names.len() + at)).collect::<Vec<_>>();
         let rows: Vec<String> = (0..rows).map(|index| row(index).join(", ")).collect();
@@ -80,9 +80,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_cell_has_a_parameter_of_its_own() {
+    fn each_cell_has_a_separate_parameter() {
         let columns = [Column::new("a]", Type::TEXT), Column::new("b", Type::TEXT)];
-        let sql = Loader::new(&TableName::bare("t"), &columns).insert(2);
+        let sql = Loader::new(&TableName::bare("t"), &columns).insert_sql(2);
         assert_eq!(sql, "INSERT INTO [t] ([a]]], [b]) VALUES (@P1, @P2), (@P3, @P4)");
     }
 }

@@ -1,4 +1,4 @@
-//! The driver's values as text, and text as the values that a bulk load needs.
+//! Converts the driver's values to text, and text to the typed values that a bulk load needs.
 
 use std::borrow::Cow;
 
@@ -6,19 +6,19 @@ use arrow::array::BinaryArray;
 use tiberius::numeric::Numeric;
 use tiberius::time::{Date, DateTime, DateTime2, DateTimeOffset, SmallDateTime, Time};
 use tiberius::{ColumnData, Uuid};
-use veilflow_connectors::parse::{
-    without_exponent, {self},
-};
+use veilflow_connectors::parse::{self, without_exponent};
 use veilflow_connectors::{Column, Error, Result, Type, Unit};
 
 use crate::dialect::SQL_SERVER;
 
-/// Days from 0001-01-01 and from 1900-01-01 to 1970-01-01.
-const EPOCHS: [i64; 2] = [719_162, 25_567];
-const NANOSECONDS_A_DAY: i128 = 86_400_000_000_000;
+/// Days from 0001-01-01, the epoch of `date`, to 1970-01-01.
+const DATE_EPOCH_DAYS: i64 = 719_162;
+/// Days from 1900-01-01, the epoch of `datetime`, to 1970-01-01.
+const DATETIME_EPOCH_DAYS: i64 = 25_567;
+const NANOSECONDS_PER_DAY: i128 = 86_400_000_000_000;
 
-/// Dates and times are selected as text.
-pub fn text<'a>(value: &'a ColumnData) -> Result<Option<Cow<'a, [u8]>>> {
+/// Converts a value to text or bytes. Dates and times need no conversion, because they are selected as text.
+pub fn to_text<'a>(value: &'a ColumnData) -> Result<Option<Cow<'a, [u8]>>> {
     fn owned<T: ToString>(value: Option<T>) -> Option<Cow<'static, [u8]>> {
         value.map(|value| value.to_string().into_bytes().into())
     }
@@ -40,23 +40,24 @@ pub fn text<'a>(value: &'a ColumnData) -> Result<Option<Cow<'a, [u8]>>> {
     })
 }
 
-/// What the values of a column are sent as.
-pub struct Kind {
+/// Converts one column's cells to the driver's values.
+pub struct ColumnEncoder {
     base: String,
     ty: Type,
     digits: u8,
     is_large: bool,
 }
 
-impl Kind {
+impl ColumnEncoder {
     pub fn of(column: &Column) -> Self {
         let named = SQL_SERVER.named(column.native.as_ref().map_or("", |native| &native.type_name));
         let digits = named.second_digits().unwrap_or(0) as u8;
         Self { digits, ty: column.ty.clone(), is_large: named.is_large(), base: named.base }
     }
 
-    /// The driver describes some types wrongly to a bulk load, names no collation, and sends no value past 64 KiB.
-    pub fn goes_in_bulk(&self, cells: &BinaryArray) -> bool {
+    /// Whether bulk copy can send these cells. In a bulk copy, the driver describes some types incorrectly, specifies
+    /// no collation, and cannot send a value over 64 KiB.
+    pub fn supports_bulk(&self, cells: &BinaryArray) -> bool {
         match (self.base.as_str(), &self.ty) {
             ("xml" | "image" | "text" | "ntext" | "smalldatetime", _) => false,
             ("time" | "datetimeoffset", _) => self.digits == 7,
@@ -66,42 +67,48 @@ impl Kind {
         }
     }
 
-    /// `None` if the column cannot hold it.
-    pub fn value(&self, cell: Option<&[u8]>) -> Option<ColumnData<'static>> {
-        fn with<T>(cell: Option<&[u8]>, read: impl FnOnce(&str) -> Option<T>) -> Option<Option<T>> {
+    /// Returns `None` if the column cannot hold the value.
+    pub fn encode(&self, cell: Option<&[u8]>) -> Option<ColumnData<'static>> {
+        fn nullable<T>(cell: Option<&[u8]>, read: impl FnOnce(&str) -> Option<T>) -> Option<Option<T>> {
             cell.map_or(Some(None), |bytes| read(str::from_utf8(bytes).ok()?).map(Some))
         }
-        fn whole<T: TryFrom<i128>>(text: &str) -> Option<T> {
+        fn integer<T: TryFrom<i128>>(text: &str) -> Option<T> {
             parse::decimal(text.as_bytes(), 19, 0)?.try_into().ok()
         }
         Some(match (self.base.as_str(), &self.ty) {
-            ("bit", _) => {
-                ColumnData::Bit(with(cell, |text| parse::count(text.as_bytes(), &Type::Boolean).map(|bit| bit == 1))?)
-            }
-            ("tinyint", _) => ColumnData::U8(with(cell, whole)?),
-            ("smallint", _) => ColumnData::I16(with(cell, whole)?),
-            ("int", _) => ColumnData::I32(with(cell, whole)?),
-            ("bigint", _) => ColumnData::I64(with(cell, whole)?),
-            ("real", _) => ColumnData::F32(with(cell, |text| text.parse().ok())?),
-            ("float", _) => ColumnData::F64(with(cell, |text| text.parse().ok())?),
-            ("uniqueidentifier", _) => ColumnData::Guid(with(cell, |text| Uuid::try_parse(text).ok())?),
-            ("date", _) => ColumnData::Date(with(cell, |text| date(Moment::of(text)?.days))?),
+            ("bit", _) => ColumnData::Bit(nullable(cell, |text| {
+                parse::count(text.as_bytes(), &Type::Boolean).map(|bit| bit == 1)
+            })?),
+            ("tinyint", _) => ColumnData::U8(nullable(cell, integer)?),
+            ("smallint", _) => ColumnData::I16(nullable(cell, integer)?),
+            ("int", _) => ColumnData::I32(nullable(cell, integer)?),
+            ("bigint", _) => ColumnData::I64(nullable(cell, integer)?),
+            ("real", _) => ColumnData::F32(nullable(cell, |text| text.parse().ok())?),
+            ("float", _) => ColumnData::F64(nullable(cell, |text| text.parse().ok())?),
+            ("uniqueidentifier", _) => ColumnData::Guid(nullable(cell, |text| Uuid::try_parse(text).ok())?),
+            ("date", _) => ColumnData::Date(nullable(cell, |text| date(UtcTimestamp::parse(text)?.days))?),
             ("time", _) => {
                 let nanoseconds = |text: &str| parse::count(text.as_bytes(), &Type::Time { unit: Unit::Nanosecond });
-                ColumnData::Time(with(cell, |text| self.time(nanoseconds(text)?))?)
+                ColumnData::Time(nullable(cell, |text| self.time(nanoseconds(text)?))?)
             }
-            ("datetime2", _) => ColumnData::DateTime2(with(cell, |text| self.date_and_time(&Moment::of(text)?))?),
+            ("datetime2", _) => {
+                ColumnData::DateTime2(nullable(cell, |text| self.datetime2(&UtcTimestamp::parse(text)?))?)
+            }
             ("datetimeoffset", _) => {
-                let with_offset =
-                    |moment: Moment| Some(DateTimeOffset::new(self.date_and_time(&moment)?, moment.offset_minutes));
-                ColumnData::DateTimeOffset(with(cell, |text| with_offset(Moment::of(text)?))?)
+                let with_offset = |timestamp: UtcTimestamp| {
+                    Some(DateTimeOffset::new(self.datetime2(&timestamp)?, timestamp.offset_minutes))
+                };
+                ColumnData::DateTimeOffset(nullable(cell, |text| with_offset(UtcTimestamp::parse(text)?))?)
             }
-            ("datetime", _) => ColumnData::DateTime(with(cell, |text| old_date_and_time(&Moment::of(text)?))?),
-            ("smalldatetime", _) => ColumnData::SmallDateTime(with(cell, |text| {
-                let moment = Moment::of(text).filter(|moment| moment.nanoseconds % 60_000_000_000 == 0)?;
+            ("datetime", _) => {
+                ColumnData::DateTime(nullable(cell, |text| legacy_datetime(&UtcTimestamp::parse(text)?))?)
+            }
+            ("smalldatetime", _) => ColumnData::SmallDateTime(nullable(cell, |text| {
+                let timestamp =
+                    UtcTimestamp::parse(text).filter(|timestamp| timestamp.nanoseconds % 60_000_000_000 == 0)?;
                 Some(SmallDateTime::new(
-                    (moment.days + EPOCHS[1]).try_into().ok()?,
-                    (moment.nanoseconds / 60_000_000_000) as u16,
+                    (timestamp.days + DATETIME_EPOCH_DAYS).try_into().ok()?,
+                    (timestamp.nanoseconds / 60_000_000_000) as u16,
                 ))
             })?),
             (_, &Type::Decimal { precision, scale }) => {
@@ -111,34 +118,34 @@ impl Kind {
                         Some(scale).filter(|scale| *scale < 38)?,
                     ))
                 };
-                ColumnData::Numeric(with(cell, number)?)
+                ColumnData::Numeric(nullable(cell, number)?)
             }
             (_, Type::Bytes { .. }) => ColumnData::Binary(cell.map(|bytes| bytes.to_vec().into())),
-            _ => ColumnData::String(with(cell, |text| Some(text.to_owned().into()))?),
+            _ => ColumnData::String(nullable(cell, |text| Some(text.to_owned().into()))?),
         })
     }
 
     fn time(&self, nanoseconds: i64) -> Option<Time> {
         let step = 10i64.pow(9 - u32::from(self.digits));
-        (nanoseconds % step == 0 && i128::from(nanoseconds) < NANOSECONDS_A_DAY)
+        (nanoseconds % step == 0 && i128::from(nanoseconds) < NANOSECONDS_PER_DAY)
             .then(|| Time::new((nanoseconds / step) as u64, self.digits))
     }
 
-    fn date_and_time(&self, moment: &Moment) -> Option<DateTime2> {
-        Some(DateTime2::new(date(moment.days)?, self.time(moment.nanoseconds)?))
+    fn datetime2(&self, timestamp: &UtcTimestamp) -> Option<DateTime2> {
+        Some(DateTime2::new(date(timestamp.days)?, self.time(timestamp.nanoseconds)?))
     }
 }
 
-/// In UTC, which is how a time with an offset is sent.
-struct Moment {
+/// A timestamp in UTC with its original offset, which is how `datetimeoffset` is sent.
+struct UtcTimestamp {
     days: i64,
     nanoseconds: i64,
     offset_minutes: i16,
 }
 
-impl Moment {
-    fn of(text: &str) -> Option<Self> {
-        // On a day that nanoseconds can count, the time is read in full.
+impl UtcTimestamp {
+    fn parse(text: &str) -> Option<Self> {
+        // A count of nanoseconds cannot cover every year, so the time is parsed as if it were on 1970-01-01.
         let days = parse::date(text.get(..10)?.as_bytes())?;
         let rest = &text[10..];
         let read = |rest: &str| {
@@ -146,21 +153,22 @@ impl Moment {
         };
         let utc = read(rest)?;
         let local = read(rest.split(['+', '-', 'Z']).next()?.trim_end())?;
-        let days = days + utc.div_euclid(NANOSECONDS_A_DAY) as i64;
-        let nanoseconds = utc.rem_euclid(NANOSECONDS_A_DAY) as i64;
+        let days = days + utc.div_euclid(NANOSECONDS_PER_DAY) as i64;
+        let nanoseconds = utc.rem_euclid(NANOSECONDS_PER_DAY) as i64;
         Some(Self { days, nanoseconds, offset_minutes: ((local - utc) / 60_000_000_000) as i16 })
     }
 }
 
 fn date(days: i64) -> Option<Date> {
-    Some(Date::new(u32::try_from(days + EPOCHS[0]).ok().filter(|day| *day < 1 << 24)?))
+    Some(Date::new(u32::try_from(days + DATE_EPOCH_DAYS).ok().filter(|day| *day < 1 << 24)?))
 }
 
-/// It counts three-hundredths of a second, and shows them as the nearest millisecond.
-fn old_date_and_time(moment: &Moment) -> Option<DateTime> {
-    let ticks = (moment.nanoseconds * 3 + 5_000_000) / 10_000_000;
-    let shown = (ticks * 10 + 1) / 3 * 1_000_000;
-    (shown == moment.nanoseconds).then(|| DateTime::new((moment.days + EPOCHS[1]) as i32, ticks as u32))
+/// `datetime` counts in 1/300 of a second, and displays the nearest millisecond. Returns `None` if it would round.
+fn legacy_datetime(timestamp: &UtcTimestamp) -> Option<DateTime> {
+    let ticks = (timestamp.nanoseconds * 3 + 5_000_000) / 10_000_000;
+    let displayed = (ticks * 10 + 1) / 3 * 1_000_000;
+    (displayed == timestamp.nanoseconds)
+        .then(|| DateTime::new((timestamp.days + DATETIME_EPOCH_DAYS) as i32, ticks as u32))
 }
 
 #[cfg(test)]
@@ -172,7 +180,7 @@ mod tests {
     fn value(native: &str, text: &str) -> Option<ColumnData<'static>> {
         let ty = SQL_SERVER.named(native).neutral();
         let native = Some(Native { type_name: native.into(), ..Native::default() });
-        Kind::of(&Column { native, ..Column::new("c", ty) }).value(Some(text.as_bytes()))
+        ColumnEncoder::of(&Column { native, ..Column::new("c", ty) }).encode(Some(text.as_bytes()))
     }
 
     #[test]
@@ -186,7 +194,7 @@ mod tests {
             ("nvarchar(5)", "a\0b"),
             ("nvarchar(max)", &long),
         ] {
-            assert_eq!(text(&value(native, cell).unwrap()).unwrap().unwrap(), cell.as_bytes());
+            assert_eq!(to_text(&value(native, cell).unwrap()).unwrap().unwrap(), cell.as_bytes());
         }
     }
 

@@ -1,5 +1,7 @@
-//! The dialects of Trino and BigQuery. All but integers is selected as text, as connectorx would make floats of
-//! decimals, and panics on types that it does not know.
+//! The dialects of Trino and BigQuery.
+//!
+//! Everything except Trino's integers is selected as text, because connectorx converts decimals to floats and panics on
+//! types that it does not know.
 
 use veilflow_connectors::Grammar;
 use veilflow_sql::Family::*;

@@ -1,4 +1,4 @@
-//! Trino and BigQuery, as sources, through connectorx.
+//! The read-only connector for Trino and BigQuery, built on connectorx.
 
 mod dialect;
 mod reader;

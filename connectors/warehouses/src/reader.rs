@@ -1,4 +1,4 @@
-//! Pulls rows from connectorx's sources one page at a time. Its own destinations would hold a whole table.
+//! Reads rows from connectorx's sources one page at a time, because its destinations would buffer a whole table.
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -19,11 +19,11 @@ use crate::dialect::{BIGQUERY, TRINO};
 #[derive(Clone)]
 pub struct Warehouse {
     address: Address,
-    /// For BigQuery, the key of a service account.
+    /// The service account's key file for BigQuery. `None` for Trino.
     key_file: Option<PathBuf>,
 }
 
-/// connectorx blocks on a runtime that it is given, and panics if one is dropped inside another.
+/// The runtime that connectorx blocks on. It is static, because dropping a runtime inside another one panics.
 fn runtime() -> Result<Arc<Runtime>> {
     static RUNTIME: OnceLock<std::io::Result<Arc<Runtime>>> = OnceLock::new();
     let built = RUNTIME.get_or_init(|| {
@@ -35,12 +35,12 @@ fn runtime() -> Result<Arc<Runtime>> {
 impl Warehouse {
     pub fn parse(url: &str, environment: &Environment) -> Result<Self> {
         if url.to_lowercase().starts_with("trino") {
-            let (form, port) =
-                ("trino://user@host:8080/catalog/schema", if url.starts_with("trino:") { 8080 } else { 443 });
-            let address = Address::parse(url, form, port, &["session.*", "extra_credential.*"])?;
+            let url_format = "trino://user@host:8080/catalog/schema";
+            let port = if url.starts_with("trino:") { 8080 } else { 443 };
+            let address = Address::parse(url, url_format, port, &["session.*", "extra_credential.*"])?;
             return match address.path.contains('/') {
                 true => Ok(Self { address, key_file: None }),
-                false => Err(Error::new("the URL must name a catalog and a schema", format!("write {form}"))),
+                false => Err(Error::new("the URL must name a catalog and a schema", format!("write {url_format}"))),
             };
         }
         let address =
@@ -55,8 +55,8 @@ impl Warehouse {
         Ok(Self { key_file: Some(environment.folder.join(key)), address })
     }
 
-    /// Its errors may quote a value, unless they come before any row is read.
-    fn failed(&self, cause: Option<&dyn fmt::Display>) -> Error {
+    /// A connectorx error may quote a value, so pass `cause` only if it occurred before any row was read.
+    fn query_error(&self, cause: Option<&dyn fmt::Display>) -> Error {
         let cause = cause.map_or("a value could not be read".into(), |cause| self.address.without_password(cause));
         Error::new(
             format!("{}: {cause}", self.dialect().title),
@@ -73,57 +73,59 @@ impl Warehouse {
             .append_pair("schema", schema)
             .append_pair("source", "veilflow")
             .extend_pairs(self.address.options());
-        let client = Arc::new(build_client_from_url(&url).map_err(|error| self.failed(Some(&error)))?);
+        let client = Arc::new(build_client_from_url(&url).map_err(|error| self.query_error(Some(&error)))?);
         let types = vec![TrinoTypeSystem::Varchar(true); rows.width()];
         let mut partition = TrinoSourcePartition::new(client, CXQuery::naked(sql), types, runtime()?)
-            .map_err(|error| self.failed(Some(&error)))?;
-        let mut parser = partition.parser().map_err(|error| self.failed(Some(&error)))?;
+            .map_err(|error| self.query_error(Some(&error)))?;
+        let mut parser = partition.parser().map_err(|error| self.query_error(Some(&error)))?;
         let mut count = 0;
         loop {
-            // Its last answer counts the page before it again.
-            let (page, false) = parser.fetch_next().map_err(|error| self.failed((count == 0).then_some(&error)))?
+            // The final result repeats the previous page's row count.
+            let (page_rows, false) =
+                parser.fetch_next().map_err(|error| self.query_error((count == 0).then_some(&error)))?
             else {
                 return Ok(count);
             };
-            for column in (0..page).flat_map(|_| 0..rows.width()).collect::<Vec<_>>() {
+            for column in (0..page_rows).flat_map(|_| 0..rows.width()).collect::<Vec<_>>() {
                 let text = match rows.ty(column) {
                     Type::Integer { .. } => {
                         Produce::<Option<i64>>::produce(&mut parser).map(|cell| cell.map(|number| number.to_string()))
                     }
                     _ => Produce::<Option<String>>::produce(&mut parser),
                 };
-                rows.push_text(text.map_err(|_| self.failed(None))?.as_deref())?;
+                rows.push_text(text.map_err(|_| self.query_error(None))?.as_deref())?;
             }
-            count += page as u64;
+            count += page_rows as u64;
         }
     }
 
-    /// connectorx takes a query that fails for one that has ended, so the server counts its rows too.
-    fn fetch_whole_from_trino(&self, sql: &str, rows: &mut RowSink) -> Result<()> {
+    /// connectorx treats a failed query as a finished one, so the rows read are checked against a count from the
+    /// server.
+    fn fetch_checked_from_trino(&self, sql: &str, rows: &mut RowSink) -> Result<()> {
         let read = self.fetch_from_trino(sql, rows)?;
         let counted = RowSink::gather(1, |rows| {
             self.fetch_from_trino(&format!("SELECT {} FROM ({sql}) counted", TRINO.count), rows).map(drop)
         })?;
         match counted == [[read.to_string()]] {
             true => Ok(()),
-            false => Err(self.failed(Some(&"a query failed, or its table changed while it was read"))),
+            false => Err(self.query_error(Some(&"a query failed, or its table changed while it was read"))),
         }
     }
 
     fn fetch_from_bigquery(&self, key_file: &std::path::Path, sql: &str, rows: &mut RowSink) -> Result<()> {
         let open = || {
             let mut source = BigQuerySource::new(runtime()?, &format!("bigquery://{}", key_file.display()))
-                .map_err(|error| self.failed(Some(&error)))?;
+                .map_err(|error| self.query_error(Some(&error)))?;
             source.set_queries(&[CXQuery::naked(sql)]);
-            source.fetch_metadata().map_err(|error| self.failed(Some(&error)))?;
-            source.partition().map_err(|error| self.failed(Some(&error)))
+            source.fetch_metadata().map_err(|error| self.query_error(Some(&error)))?;
+            source.partition().map_err(|error| self.query_error(Some(&error)))
         };
         for mut partition in open()? {
-            let mut parser = partition.parser().map_err(|error| self.failed(Some(&error)))?;
-            let (count, _) = parser.fetch_next().map_err(|error| self.failed(Some(&error)))?;
+            let mut parser = partition.parser().map_err(|error| self.query_error(Some(&error)))?;
+            let (count, _) = parser.fetch_next().map_err(|error| self.query_error(Some(&error)))?;
             for _ in 0..count * rows.width() {
                 rows.push_text(
-                    Produce::<Option<String>>::produce(&mut parser).map_err(|_| self.failed(None))?.as_deref(),
+                    Produce::<Option<String>>::produce(&mut parser).map_err(|_| self.query_error(None))?.as_deref(),
                 )?;
             }
         }
@@ -166,9 +168,9 @@ impl Session for Warehouse {
     fn fetch(&mut self, sql: &str, rows: &mut RowSink) -> Result<()> {
         let fetched = catch_unwind(AssertUnwindSafe(|| match &self.key_file {
             Some(key_file) => self.fetch_from_bigquery(key_file, sql, rows),
-            None => self.fetch_whole_from_trino(sql, rows),
+            None => self.fetch_checked_from_trino(sql, rows),
         }));
-        fetched.unwrap_or_else(|_| Err(self.failed(None)))
+        fetched.unwrap_or_else(|_| Err(self.query_error(None)))
     }
 
     fn load(&mut self, _: &TableName, _: &[Column], _: Parcels) -> Result<u64> {
@@ -178,13 +180,25 @@ impl Session for Warehouse {
     fn list(&mut self, listing: Listing) -> Result<Vec<Vec<String>>> {
         let dataset = self.dataset();
         match listing {
- _ if self.key_file.is_none() => listing.by_query(self),
- // A table is named with its dataset, so there is no default.
- Listing::Whoami => Ok(vec![vec![self.to_string(), String::new()]]),
- Listing::Tables => self.texts(&format!("SELECT table_schema, table_name, IF(table_type LIKE '%VIEW', 'V', 'T'), '' FROM {dataset}.INFORMATION_SCHEMA.TABLES"), 4),
- Listing::Columns => self.texts(&format!("SELECT table_schema, table_name, column_name, data_type, IF(is_nullable = 'YES' OR data_type LIKE 'ARRAY%', '1', '0'), '', '', '', ''
-                  FROM {dataset}.INFORMATION_SCHEMA.COLUMNS WHERE is_hidden = 'NO' ORDER BY ordinal_position"), 9),
- _ => Ok(Vec::new()),
-}
+            _ if self.key_file.is_none() => listing.by_query(self),
+            // Tables are always qualified with their dataset, so there is no default schema.
+            Listing::Whoami => Ok(vec![vec![self.to_string(), String::new()]]),
+            Listing::Tables => {
+                let sql = format!(
+                    "SELECT table_schema, table_name, IF(table_type LIKE '%VIEW', 'V', 'T'), '' \
+                     FROM {dataset}.INFORMATION_SCHEMA.TABLES"
+                );
+                self.texts(&sql, 4)
+            }
+            Listing::Columns => {
+                let sql = format!(
+                    "SELECT table_schema, table_name, column_name, data_type, \
+                  IF(is_nullable = 'YES' OR data_type LIKE 'ARRAY%', '1', '0'), '', '', '', ''
+                  FROM {dataset}.INFORMATION_SCHEMA.COLUMNS WHERE is_hidden = 'NO' ORDER BY ordinal_position"
+                );
+                self.texts(&sql, 9)
+            }
+            _ => Ok(Vec::new()),
+        }
     }
 }
