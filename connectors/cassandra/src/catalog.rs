@@ -10,14 +10,14 @@ use veilflow_connectors::{
     literal, quote, table_id,
 };
 
-use crate::values::{cql_type, neutral};
+use crate::values::{cql_type, neutral_type};
 use crate::{Cluster, SYSTEM};
 
-/// The key that a table gets which has none of its own.
-pub const STAND_IN_KEY: &str = "_veilflow_key";
+/// The name of the generated key column for a table that has no key.
+pub const SURROGATE_KEY: &str = "_veilflow_key";
 
-/// A table as the server has it.
-pub struct Stored {
+/// A table as it is defined on the server.
+pub struct StoredTable {
     pub table: Table,
     pub partition_key: Vec<String>,
     pub kept: Option<Kept>,
@@ -26,7 +26,7 @@ pub struct Stored {
 #[derive(Default)]
 pub struct Keyspace {
     pub exists: bool,
-    pub tables: Vec<Stored>,
+    pub tables: Vec<StoredTable>,
     pub definitions: Vec<Definition>,
 }
 
@@ -34,15 +34,17 @@ fn text<'a>(object: &'a Value, key: &str) -> &'a str {
     object[key].as_str().unwrap_or_default()
 }
 
-pub fn type_of(column: &Column) -> &str {
+pub fn cql_type_of(column: &Column) -> &str {
     column.native_in(SYSTEM).map_or_else(|| cql_type(&column.ty), |native| &native.type_name)
 }
 
 impl Keyspace {
-    /// `schema` is `None` for the URL's own keyspace.
+    /// `schema` is `None` for the keyspace in the URL.
     pub async fn read(cluster: &Cluster, schema: Option<&String>) -> Result<Self> {
-        let within = format!("WHERE keyspace_name = {}", literal(schema.unwrap_or(&cluster.keyspace)));
-        let list = async |what: &str| cluster.objects(&format!("* FROM system_schema.{what} {within}")).await;
+        let keyspace_filter = format!("WHERE keyspace_name = {}", literal(schema.unwrap_or(&cluster.keyspace)));
+        let list = async |system_table: &str| {
+            cluster.select_json(&format!("* FROM system_schema.{system_table} {keyspace_filter}")).await
+        };
         let columns = list("columns").await?;
         let indexes = list("indexes").await?;
         let types = list("types").await?;
@@ -51,7 +53,7 @@ impl Keyspace {
         let name = |name: &str| TableName { schema: schema.cloned(), name: name.into() };
         let mut kept = HashMap::new();
         if tables.iter().any(|table| text(table, "table_name") == LEDGER) {
-            let ledger = cluster.objects(&format!("* FROM {}", cluster.qualify(&name(LEDGER)))).await?;
+            let ledger = cluster.select_json(&format!("* FROM {}", cluster.qualify(&name(LEDGER)))).await?;
             kept.extend(
                 ledger.iter().filter_map(|row| Some((text(row, "name").to_owned(), Kept::parse(text(row, "kept"))?))),
             );
@@ -66,7 +68,7 @@ impl Keyspace {
                 .map(|type_name| Need::on(&format!("type {type_name}")))
                 .collect()
         };
-        let new = |kind: Kind, id: String, name: &str| Definition {
+        let new_definition = |kind: Kind, id: String, name: &str| Definition {
             system: SYSTEM.into(),
             kind,
             id,
@@ -74,17 +76,17 @@ impl Keyspace {
             ..Definition::default()
         };
         for user_type in &types {
-            let [names, kinds] = ["field_names", "field_types"]
+            let [field_names, field_types] = ["field_names", "field_types"]
                 .map(|key| user_type[key].as_array().into_iter().flatten().filter_map(Value::as_str));
-            let fields = names.zip(kinds.clone()).map(|(name, kind)| format!("{} {kind}", quote(name)));
+            let fields = field_names.zip(field_types.clone()).map(|(name, ty)| format!("{} {ty}", quote(name)));
             let name = text(user_type, "type_name");
             let statements = vec![format!("({})", fields.collect::<Vec<_>>().join(", "))];
-            let needs = kinds.flat_map(needs).collect();
+            let needs = field_types.flat_map(needs).collect();
             keyspace.definitions.push(Definition {
                 statements,
                 needs,
                 is_auxiliary: true,
-                ..new(Kind::Type, format!("type {name}"), name)
+                ..new_definition(Kind::Type, format!("type {name}"), name)
             });
         }
         for (table_row, table) in
@@ -105,14 +107,21 @@ impl Keyspace {
             let (stored, shape) = describe(name(table), &columns, table_row, kept.remove(table));
             let id = table_id(&stored.table.name);
             let needs = columns.iter().flat_map(|column| needs(text(column, "type"))).collect();
-            keyspace.definitions.push(Definition { shape: Some(shape), needs, ..new(Kind::Table, id.clone(), table) });
+            keyspace.definitions.push(Definition {
+                shape: Some(shape),
+                needs,
+                ..new_definition(Kind::Table, id.clone(), table)
+            });
             for index in indexes.iter().filter(|index| text(index, "table_name") == table) {
                 let name = text(index, "index_name");
                 let target = text(&index["options"], "target");
                 let class = text(&index["options"], "class_name");
-                let inner = target.rsplit('(').next().unwrap_or_default().trim_end_matches(')');
-                let Some(column) =
-                    stored.table.columns.iter().find(|column| column.name == inner || quote(&column.name) == inner)
+                let indexed_column = target.rsplit('(').next().unwrap_or_default().trim_end_matches(')');
+                let Some(column) = stored
+                    .table
+                    .columns
+                    .iter()
+                    .find(|column| column.name == indexed_column || quote(&column.name) == indexed_column)
                 else {
                     continue;
                 };
@@ -120,9 +129,9 @@ impl Keyspace {
                 keyspace.definitions.push(Definition {
                     owner: Some(id.clone()),
                     needs: vec![Need { column: Some(column.name.clone()), ..Need::on(&id) }],
-                    statements: vec![format!("({}){using}", target.replacen(inner, "{0}", 1))],
-                    portable: (inner == target).then(|| Portable::Index(vec![(column.name.clone(), false)])),
-                    ..new(Kind::Index, format!("index {name}"), name)
+                    statements: vec![format!("({}){using}", target.replacen(indexed_column, "{0}", 1))],
+                    portable: (indexed_column == target).then(|| Portable::Index(vec![(column.name.clone(), false)])),
+                    ..new_definition(Kind::Index, format!("index {name}"), name)
                 });
             }
             keyspace.tables.push(stored);
@@ -131,8 +140,8 @@ impl Keyspace {
     }
 }
 
-/// `columns` are in the order of the key.
-fn describe(name: TableName, columns: &[&Value], options: &Value, kept: Option<Kept>) -> (Stored, Shape) {
+/// `columns` must be in key order: the partition key, then the clustering columns, then the rest.
+fn describe(name: TableName, columns: &[&Value], options: &Value, kept: Option<Kept>) -> (StoredTable, Shape) {
     let names = |kind: &str| {
         columns
             .iter()
@@ -143,14 +152,15 @@ fn describe(name: TableName, columns: &[&Value], options: &Value, kept: Option<K
     let partition_key = names("partition_key");
     let key = [names("partition_key"), names("clustering")].concat();
     let column = |row: &&Value| {
-        let (name, cql) = (text(row, "column_name"), text(row, "type"));
+        let name = text(row, "column_name");
+        let cql = text(row, "type");
         let native = Some(Native { system: SYSTEM.into(), type_name: cql.into(), ..Native::default() });
         let meaning = (cql == "inet").then_some(Meaning::IpAddress);
         Column {
             nullable: !key.iter().any(|key_column| key_column == name),
             native,
             meaning,
-            ..Column::new(name, neutral(cql))
+            ..Column::new(name, neutral_type(cql))
         }
     };
     let member = |row: &&Value| {
@@ -175,27 +185,27 @@ fn describe(name: TableName, columns: &[&Value], options: &Value, kept: Option<K
         primary_key: Some(UniqueKey { columns: key, ..UniqueKey::default() }),
         ..Table::default()
     };
-    (Stored { table, partition_key, kept }, shape)
+    (StoredTable { table, partition_key, kept }, shape)
 }
 
-impl Stored {
-    /// The table as it was given to the server, if its columns are still those that it got then.
-    pub fn as_given(&self) -> Table {
-        let stored = || self.table.columns.iter().filter(|column| column.name != STAND_IN_KEY);
-        let agrees = |given: &&Table| {
-            stored().count() == given.columns.len()
+impl StoredTable {
+    /// The original definition from the ledger if the columns have not changed since the load, or else the server's.
+    pub fn original_table(&self) -> Table {
+        let stored = || self.table.columns.iter().filter(|column| column.name != SURROGATE_KEY);
+        let is_unchanged = |original: &&Table| {
+            stored().count() == original.columns.len()
                 && stored().all(|column| {
-                    given.column_index(&column.name).is_some_and(|at| {
-                        given.columns[at].native_in(SYSTEM).is_none()
-                            && cql_type(&given.columns[at].ty) == type_of(column)
+                    original.column_index(&column.name).is_some_and(|index| {
+                        original.columns[index].native_in(SYSTEM).is_none()
+                            && cql_type(&original.columns[index].ty) == cql_type_of(column)
                     })
                 })
         };
-        let given = self.kept.as_ref().map(|kept| &kept.table).filter(agrees).unwrap_or(&self.table);
-        Table { name: self.table.name.clone(), definition: self.table.definition.clone(), ..given.clone() }
+        let original = self.kept.as_ref().map(|kept| &kept.table).filter(is_unchanged).unwrap_or(&self.table);
+        Table { name: self.table.name.clone(), definition: self.table.definition.clone(), ..original.clone() }
     }
 
-    pub fn token(&self) -> String {
+    pub fn token_expression(&self) -> String {
         format!("token({})", name_list(&self.partition_key))
     }
 }

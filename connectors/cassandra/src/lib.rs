@@ -1,4 +1,4 @@
-//! Apache Cassandra, and the servers that speak its protocol. A keyspace is a schema.
+//! Connects to Apache Cassandra and to servers that speak its protocol. A keyspace is a schema.
 
 mod catalog;
 mod source;
@@ -33,9 +33,9 @@ const CONNECTOR: Connector = Connector {
     parse: |url, environment| {
         let address =
             Address::parse(url, "cassandra://user@host/keyspace", 9042, &["tls", "ca"])?.with_path("keyspace")?;
-        let authority = address.option("ca").map(|path| environment.folder.join(path));
-        let has_tls = address.choice("tls", &["false", "true"])? == "true" || authority.is_some();
-        Ok(Box::new(Server { address, has_tls, authority, fine_times: FineTimes::default() }))
+        let ca_file = address.option("ca").map(|path| environment.folder.join(path));
+        let has_tls = address.choice("tls", &["false", "true"])? == "true" || ca_file.is_some();
+        Ok(Box::new(Server { address, has_tls, ca_file, fine_times: FineTimes::default() }))
     },
     options: &[FineTimes::OPTION],
     connection_types: &[CONNECTION_TYPE],
@@ -53,7 +53,7 @@ const CONNECTION_TYPE: ConnectionType = ConnectionType::server(
 struct Server {
     address: Address,
     has_tls: bool,
-    authority: Option<PathBuf>,
+    ca_file: Option<PathBuf>,
     fine_times: FineTimes,
 }
 
@@ -66,7 +66,7 @@ impl fmt::Display for Server {
 #[derive(Clone)]
 struct Cluster {
     session: Arc<Session>,
-    /// The one that the URL names.
+    /// The keyspace in the URL.
     keyspace: String,
     identity: String,
 }
@@ -81,7 +81,7 @@ impl Server {
             .schema_agreement_interval(Duration::from_millis(20))
             .default_execution_profile_handle(profile.into_handle())
             .tls_context(
-                self.has_tls.then(|| veilflow_connectors::tls::verifying(self.authority.as_deref())).transpose()?,
+                self.has_tls.then(|| veilflow_connectors::tls::verifying(self.ca_file.as_deref())).transpose()?,
             );
         if !user.is_empty() {
             builder = builder.user(user, password.clone().unwrap_or_default());
@@ -98,23 +98,24 @@ impl Cluster {
         format!("{}.{}", quote(table.schema.as_ref().unwrap_or(&self.keyspace)), quote(&table.name))
     }
 
-    /// Runs a statement that holds no values of rows, so that the server's own words can be shown.
+    /// Runs a statement that contains no row values, so that an error can safely show the server's message.
     async fn run(&self, cql: &str) -> Result<Vec<Row>> {
-        let result = self.session.query_unpaged(cql, ()).await.map_err(|error| failure(&error, true))?;
+        let result = self.session.query_unpaged(cql, ()).await.map_err(|error| driver_error(&error, true))?;
         let Ok(rows) = result.into_rows_result() else { return Ok(Vec::new()) };
         rows.rows().map_err(Error::internal)?.collect::<Result<_, _>>().map_err(Error::internal)
     }
 
-    /// The rows of a SELECT, as JSON objects.
-    async fn objects(&self, after_select: &str) -> Result<Vec<serde_json::Value>> {
+    /// Runs `SELECT JSON` followed by `after_select`, and returns each row as a JSON object.
+    async fn select_json(&self, after_select: &str) -> Result<Vec<serde_json::Value>> {
         let rows = self.run(&format!("SELECT JSON {after_select}")).await?;
         Ok(rows.iter().filter_map(|row| serde_json::from_str(row.columns.first()?.as_ref()?.as_text()?).ok()).collect())
     }
 }
 
-fn failure(error: &(dyn std::error::Error + 'static), may_quote: bool) -> Error {
+/// Converts a driver error. `may_show_message` is false where the server's message could quote a row value.
+fn driver_error(error: &(dyn std::error::Error + 'static), may_show_message: bool) -> Error {
     let mut causes = std::iter::successors(Some(error), |cause| cause.source());
-    let found = causes.find_map(|cause| {
+    let failed_attempt = causes.find_map(|cause| {
         use scylla::errors::{ExecutionError, PrepareError, RequestError};
         match (cause.downcast_ref(), cause.downcast_ref(), cause.downcast_ref(), cause.downcast_ref()) {
             (Some(ExecutionError::LastAttemptError(attempt)), ..)
@@ -124,10 +125,10 @@ fn failure(error: &(dyn std::error::Error + 'static), may_quote: bool) -> Error 
             _ => None,
         }
     });
-    match found {
+    match failed_attempt {
         Some(RequestAttemptError::DbError(kind, text)) => match kind {
             DbError::Unauthorized => Refusal::Rights,
-            DbError::Invalid if !may_quote => Refusal::Value,
+            DbError::Invalid if !may_show_message => Refusal::Value,
             DbError::SyntaxError | DbError::Invalid | DbError::ConfigError | DbError::AlreadyExists { .. } => {
                 Refusal::Statement
             }

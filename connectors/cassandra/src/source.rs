@@ -13,41 +13,41 @@ use veilflow_connectors::{
     SourceAbilities, Table, TableName, Type, literal, quote,
 };
 
-use crate::catalog::{Keyspace, Stored, type_of};
-use crate::values::{goes_as_json, push};
-use crate::{Cluster, SYSTEM, failure};
+use crate::catalog::{Keyspace, StoredTable, cql_type_of};
+use crate::values::{is_sent_as_json, push_value};
+use crate::{Cluster, SYSTEM, driver_error};
 
-/// A page of wide rows is held whole.
+/// Pages are small because a whole page is held in memory, and its rows may be wide.
 const PAGE_ROWS: i32 = 1000;
-const CHUNK_PARTITIONS: u64 = 200_000;
+const PARTITIONS_PER_CHUNK: u64 = 200_000;
 
 pub struct CassandraSource {
     cluster: Cluster,
     catalog: Catalog,
     definitions: Definitions,
-    stored: HashMap<TableName, Stored>,
+    stored: HashMap<TableName, StoredTable>,
     /// Whether tokens are the usual 64-bit hashes.
     has_murmur_ring: bool,
     budget: Budget,
 }
 
 impl CassandraSource {
-    /// `others` are further keyspaces to read.
-    pub(crate) async fn open(cluster: Cluster, others: &[String], budget: Budget) -> Result<Self> {
+    /// `other_keyspaces` are read in addition to the keyspace in the URL.
+    pub(crate) async fn open(cluster: Cluster, other_keyspaces: &[String], budget: Budget) -> Result<Self> {
         let mut keyspace = Keyspace::read(&cluster, None).await?;
-        if !keyspace.exists && others.is_empty() {
+        if !keyspace.exists && other_keyspaces.is_empty() {
             return Err(Error::new(format!("there is no keyspace {}", cluster.keyspace), "check the URL"));
         }
-        for other in others {
+        for other in other_keyspaces {
             keyspace.tables.extend(Keyspace::read(&cluster, Some(other)).await?.tables);
         }
         let catalog = Catalog {
             default_schema: Some(cluster.keyspace.clone()),
-            tables: keyspace.tables.iter().map(Stored::as_given).collect(),
+            tables: keyspace.tables.iter().map(StoredTable::original_table).collect(),
             concerns: vec![Concern::no_snapshot("Cassandra", "copy from it while nothing writes to it")],
             ..Catalog::default()
         };
-        let ring = cluster.objects("partitioner FROM system.local").await?;
+        let ring = cluster.select_json("partitioner FROM system.local").await?;
         let has_murmur_ring = ring.iter().any(|row| row.to_string().contains("Murmur3"));
         let stored = keyspace.tables.into_iter().map(|stored| (stored.table.name.clone(), stored)).collect();
         Ok(Self { cluster, catalog, definitions: keyspace.definitions.into(), stored, has_murmur_ring, budget })
@@ -86,13 +86,13 @@ impl Source for CassandraSource {
         let sizes = format!(
             "partitions_count FROM system.size_estimates WHERE keyspace_name = {keyspace} AND table_name = {name}"
         );
-        let sizes = self.cluster.objects(&sizes).await.unwrap_or_default();
+        let sizes = self.cluster.select_json(&sizes).await.unwrap_or_default();
         let rows: u64 = sizes.iter().filter_map(|estimate| estimate["partitions_count"].as_u64()).sum();
         if !self.has_murmur_ring {
             return Ok(vec![Chunk { part: Part::Whole, estimated_rows: rows }]);
         }
-        // The estimate is minutes old, and of one node alone.
-        let count = (rows / CHUNK_PARTITIONS).clamp(self.budget.workers() as u64, 4096);
+        // The estimate is minutes old and covers only one node, so use at least one chunk for each worker.
+        let count = (rows / PARTITIONS_PER_CHUNK).clamp(self.budget.workers() as u64, 4096);
         let bound = |index: u64| i128::from(i64::MIN) + (i128::from(index) << 64) / i128::from(count);
         let part = |index| Part::Keys { first: bound(index) as i64, last: (bound(index + 1) - 1) as i64 };
         Ok((0..count).map(|index| Chunk { part: part(index), estimated_rows: rows / count }).collect())
@@ -101,32 +101,32 @@ impl Source for CassandraSource {
     async fn read(&self, scan: &Scan, chunk: &Chunk) -> Result<Batches> {
         let stored = self.stored.get(&scan.table.name).ok_or_else(|| Error::internal("the table is not known"))?;
         let is_json = |name: &String| {
-            stored.table.column_index(name).is_some_and(|index| goes_as_json(type_of(&stored.table.columns[index])))
+            stored
+                .table
+                .column_index(name)
+                .is_some_and(|index| is_sent_as_json(cql_type_of(&stored.table.columns[index])))
         };
-        let key = stored
-            .table
-            .primary_key
-            .iter()
-            .flat_map(|key| &key.columns)
-            .filter(|_| scan.with_ids || scan.columns.is_empty());
-        let names: Vec<&String> = scan.schema.fields().iter().map(|field| field.name()).chain(key).collect();
-        let values: Vec<String> = names
+        let mut names: Vec<&String> = scan.schema.fields().iter().map(|field| field.name()).collect();
+        if scan.with_ids || scan.columns.is_empty() {
+            names.extend(stored.table.primary_key.iter().flat_map(|key| &key.columns));
+        }
+        let select_list: Vec<String> = names
             .iter()
             .map(|name| if is_json(name) { format!("toJson({})", quote(name)) } else { quote(name) })
             .collect();
-        let rest = match chunk.part {
-            Part::Keys { first, last } => format!("WHERE {0} >= {first} AND {0} <= {last}", stored.token()),
+        let restriction = match chunk.part {
+            Part::Keys { first, last } => format!("WHERE {0} >= {first} AND {0} <= {last}", stored.token_expression()),
             Part::Sample => format!("LIMIT {SAMPLE_ROWS}"),
             _ => String::new(),
         };
         let select = Statement::new(format!(
-            "SELECT {} FROM {} {rest}",
-            values.join(", "),
+            "SELECT {} FROM {} {restriction}",
+            select_list.join(", "),
             self.cluster.qualify(&scan.table.name)
         ));
         let pager = self.cluster.session.query_iter(select.with_page_size(PAGE_ROWS), ()).await;
         let rows = pager
-            .map_err(|error| failure(&error, true).in_table(&scan.table.name))?
+            .map_err(|error| driver_error(&error, true).in_table(&scan.table.name))?
             .rows_stream::<Row>()
             .map_err(Error::internal)?;
         let widen = |ty: &Type, _: &[u8]| matches!(ty, Type::Decimal { .. }).then_some(Type::Numeric);
@@ -135,9 +135,9 @@ impl Source for CassandraSource {
         let with_ids = scan.with_ids;
         let batches =
             stream::try_unfold((rows.fuse(), batcher, as_json), move |(mut rows, mut batcher, as_json)| async move {
-                while let Some(row) = rows.try_next().await.map_err(|error| failure(&error, false))? {
+                while let Some(row) = rows.try_next().await.map_err(|error| driver_error(&error, false))? {
                     for (column, (value, is_json)) in row.columns.iter().zip(&as_json).enumerate() {
-                        push(&mut batcher, column, value.as_ref(), *is_json)?;
+                        push_value(&mut batcher, column, value.as_ref(), *is_json)?;
                     }
                     if with_ids {
                         batcher.push_count(

@@ -1,5 +1,5 @@
-//! Cassandra can neither rename a table nor roll back. So the masked rows wait on this machine until all are read,
-//! and only the commit writes them.
+//! Stages the masked rows on this machine and writes them only at the commit, because Cassandra can neither rename a
+//! table nor roll back.
 
 use std::sync::Arc;
 
@@ -16,32 +16,30 @@ use veilflow_connectors::recast::recast;
 use veilflow_connectors::work::{repeated_key, run_id};
 use veilflow_connectors::{Batches, Committed, Error, Mode, Receipt, Result, Staging, TableName, Work, literal, quote};
 
-use crate::catalog::STAND_IN_KEY;
+use crate::catalog::SURROGATE_KEY;
 use crate::spool::Spool;
 use crate::target::{CassandraTarget, TablePlan};
-use crate::values::{
-    goes_as_json, {self},
-};
-use crate::{Cluster, failure};
+use crate::values::{self, is_sent_as_json};
+use crate::{Cluster, driver_error};
 
-const WRITES_AT_ONCE: usize = 128;
+const MAX_CONCURRENT_WRITES: usize = 128;
 
 pub struct CassandraStaging {
     target: CassandraTarget,
     work: Arc<Work>,
     placements: Vec<Placement<TablePlan>>,
     spool: Spool,
-    run: String,
+    run_id: String,
     lock: Heartbeat,
 }
 
-fn ledger(cluster: &Cluster, schema: Option<&String>) -> String {
+fn ledger_name(cluster: &Cluster, schema: Option<&String>) -> String {
     cluster.qualify(&TableName { schema: schema.cloned(), name: LEDGER.into() })
 }
 
 async fn create_ledger(cluster: &Cluster, schema: Option<&String>) -> Result<()> {
     cluster
-        .run(&format!("CREATE TABLE IF NOT EXISTS {} (name text PRIMARY KEY, kept text)", ledger(cluster, schema)))
+        .run(&format!("CREATE TABLE IF NOT EXISTS {} (name text PRIMARY KEY, kept text)", ledger_name(cluster, schema)))
         .await
         .map(drop)
 }
@@ -50,20 +48,24 @@ fn is_applied(rows: &[Row]) -> bool {
     rows.first().is_some_and(|row| row.columns.first() == Some(&Some(CqlValue::Boolean(true))))
 }
 
-/// The lock is the row of a name that no table has. One that has lapsed can be taken back, as nothing is staged there.
-async fn claim(cluster: Cluster, run: String) -> Result<bool> {
-    let update =
-        format!("UPDATE {} USING TTL {LIFE_SECONDS} SET kept = '{run}' WHERE name = '$lock'", ledger(&cluster, None));
-    Ok(is_applied(&cluster.run(&format!("{update} IF kept IN (null, '{run}')")).await?))
+/// Takes or renews the lock, which is a ledger row under a name that no table can have. A run may take back a lock that
+/// has expired, because it stages nothing on the server.
+async fn claim_lock(cluster: Cluster, run_id: String) -> Result<bool> {
+    let update = format!(
+        "UPDATE {} USING TTL {LIFE_SECONDS} SET kept = '{run_id}' WHERE name = '$lock'",
+        ledger_name(&cluster, None)
+    );
+    Ok(is_applied(&cluster.run(&format!("{update} IF kept IN (null, '{run_id}')")).await?))
 }
 
-/// The rows of a batch, as values of the target's types.
-fn rows_of(batch: &RecordBatch, placement: &Placement<TablePlan>) -> Result<Vec<Vec<Option<CqlValue>>>> {
+/// Converts a batch to rows of the target's CQL types.
+fn to_cql_rows(batch: &RecordBatch, placement: &Placement<TablePlan>) -> Result<Vec<Vec<Option<CqlValue>>>> {
     let mut rows = vec![Vec::with_capacity(placement.details.columns.len()); batch.num_rows()];
-    for (place, ((values, column), (_, cql))) in
+    for (position, ((values, column), (_, cql))) in
         batch.columns().iter().zip(placement.load.carried()).zip(&placement.details.columns).enumerate()
     {
-        let values = values::of(values, &column.ty, cql).map_err(|error| error.within(placement.load.label(place)))?;
+        let values = values::to_cql_values(values, &column.ty, cql)
+            .map_err(|error| error.within(placement.load.label(position)))?;
         rows.iter_mut().zip(values).for_each(|(row, value)| row.push(value));
     }
     Ok(rows)
@@ -71,95 +73,102 @@ fn rows_of(batch: &RecordBatch, placement: &Placement<TablePlan>) -> Result<Vec<
 
 impl CassandraStaging {
     pub async fn open(target: CassandraTarget, work: Arc<Work>) -> Result<Self> {
-        let run = run_id()?;
+        let run_id = run_id()?;
         let cluster = target.cluster.clone();
         create_ledger(&cluster, None).await?;
-        let claimant = run.clone();
-        let lock = Heartbeat::start(move |_| claim(cluster.clone(), claimant.clone()).boxed()).await?;
+        let lock_holder = run_id.clone();
+        let lock = Heartbeat::start(move |_| claim_lock(cluster.clone(), lock_holder.clone()).boxed()).await?;
         let (placements, concerns) = target.inspect(&work).await?;
-        let staging = Self { placements, target, work, spool: Spool::new()?, run, lock };
+        let staging = Self { placements, target, work, spool: Spool::new()?, run_id, lock };
         match refuse_blocking(concerns) {
             Ok(()) => Ok(staging),
             Err(error) => staging.abort(false).await.and(Err(error)),
         }
     }
 
-    async fn prepared(&self, cql: String) -> Result<PreparedStatement> {
-        self.target.cluster.session.prepare(cql).await.map_err(|error| failure(&error, true))
+    async fn prepare_statement(&self, cql: String) -> Result<PreparedStatement> {
+        self.target.cluster.session.prepare(cql).await.map_err(|error| driver_error(&error, true))
     }
 
-    /// Returns how many of the rows were there already.
+    /// Writes a table's spooled rows, and returns how many of them already existed.
     async fn write_rows(&self, index: usize, placement: &Placement<TablePlan>) -> Result<u64> {
         let plan = &placement.details;
         let cluster = &self.target.cluster;
         let mode = self.work.options.mode;
         let table = cluster.qualify(&placement.load.table.name);
-        let looks_first = plan.looks_first(mode);
-        let marker = |(_, cql): &(String, String)| if goes_as_json(cql) { "fromJson(?)" } else { "?" };
+        let needs_lookup = plan.needs_lookup(mode);
+        let marker = |(_, cql): &(String, String)| if is_sent_as_json(cql) { "fromJson(?)" } else { "?" };
         let (mut names, mut markers): (Vec<_>, Vec<_>) =
             plan.columns.iter().map(|column| (quote(&column.0), marker(column))).unzip();
         if plan.key.is_empty() {
-            names.push(quote(STAND_IN_KEY));
+            names.push(quote(SURROGATE_KEY));
             markers.push("uuid()");
         }
         let mut insert = self
-            .prepared(format!("INSERT INTO {table} ({}) VALUES ({})", names.join(", "), markers.join(", ")))
+            .prepare_statement(format!("INSERT INTO {table} ({}) VALUES ({})", names.join(", "), markers.join(", ")))
             .await?;
         insert.set_is_idempotent(!plan.key.is_empty());
-        let same_key =
-            plan.key.iter().map(|&at| format!("{} = {}", names[at], markers[at])).collect::<Vec<_>>().join(" AND ");
-        let select = match looks_first {
-            true => Some(self.prepared(format!("SELECT {} FROM {table} WHERE {same_key}", names[plan.key[0]])).await?),
+        let key_condition = plan
+            .key
+            .iter()
+            .map(|&position| format!("{} = {}", names[position], markers[position]))
+            .collect::<Vec<_>>()
+            .join(" AND ");
+        let select = match needs_lookup {
+            true => Some(
+                self.prepare_statement(format!("SELECT {} FROM {table} WHERE {key_condition}", names[plan.key[0]]))
+                    .await?,
+            ),
             false => None,
         };
         let (insert, select) = (&insert, &select);
         let write = |row: Vec<Option<CqlValue>>| async move {
-            let mut is_there = false;
+            let mut exists = false;
             if let Some(select) = select {
-                let found = cluster
+                let result = cluster
                     .session
-                    .execute_unpaged(select, plan.key.iter().map(|&at| &row[at]).collect::<Vec<_>>())
+                    .execute_unpaged(select, plan.key.iter().map(|&position| &row[position]).collect::<Vec<_>>())
                     .await;
-                is_there = found
-                    .map_err(|error| failure(&error, false))?
+                exists = result
+                    .map_err(|error| driver_error(&error, false))?
                     .into_rows_result()
-                    .is_ok_and(|found| found.rows_num() > 0);
+                    .is_ok_and(|result| result.rows_num() > 0);
             }
-            if mode == if is_there { Mode::Append } else { Mode::Update } {
-                return Ok(u64::from(is_there));
+            if mode == if exists { Mode::Append } else { Mode::Update } {
+                return Ok(u64::from(exists));
             }
-            // A NULL that is written leaves a tombstone.
-            let is_needless = |(value, column): (&Option<CqlValue>, &(String, String))| {
-                value.is_none() && !is_there && !goes_as_json(&column.1)
+            // Writing NULL leaves a tombstone, so in a new row the column is left unset instead.
+            let is_left_unset = |(value, column): (&Option<CqlValue>, &(String, String))| {
+                value.is_none() && !exists && !is_sent_as_json(&column.1)
             };
             let values: Vec<_> = row
                 .iter()
                 .zip(&plan.columns)
-                .map(|cell| if is_needless(cell) { MaybeUnset::Unset } else { MaybeUnset::Set(cell.0) })
+                .map(|cell| if is_left_unset(cell) { MaybeUnset::Unset } else { MaybeUnset::Set(cell.0) })
                 .collect();
             cluster
                 .session
                 .execute_unpaged(insert, values)
                 .await
-                .map(|_| u64::from(is_there))
-                .map_err(|error| failure(&error, false))
+                .map(|_| u64::from(exists))
+                .map_err(|error| driver_error(&error, false))
         };
         let rows = stream::iter(self.spool.read(index))
-            .map(|batch| Ok::<_, Error>(stream::iter(rows_of(&batch?, placement)?).map(Ok::<_, Error>)))
+            .map(|batch| Ok::<_, Error>(stream::iter(to_cql_rows(&batch?, placement)?).map(Ok::<_, Error>)))
             .try_flatten();
         rows.map_ok(write)
             .boxed()
-            .try_buffer_unordered(WRITES_AT_ONCE)
+            .try_buffer_unordered(MAX_CONCURRENT_WRITES)
             .try_fold(0, |sum, matched| std::future::ready(Ok(sum + matched)))
             .await
     }
 
-    /// It is replicated as the URL's keyspace is.
+    /// Creates a keyspace with the same replication settings as the keyspace in the URL.
     async fn create_keyspace(&self, name: &str) -> Result<()> {
         let cluster = &self.target.cluster;
         let query =
             format!("replication FROM system_schema.keyspaces WHERE keyspace_name = {}", literal(&cluster.keyspace));
-        let rows = cluster.objects(&query).await?;
+        let rows = cluster.select_json(&query).await?;
         let options = rows.iter().filter_map(|row| row["replication"].as_object()).flatten();
         let options: Vec<String> = options
             .map(|(key, value)| format!("{}: {}", literal(key), literal(value.as_str().unwrap_or_default())))
@@ -199,7 +208,8 @@ impl TableByTable for CassandraStaging {
     }
 
     async fn fill(&self, index: usize, placement: &Placement<TablePlan>) -> Result<u64> {
-        let (cluster, table) = (&self.target.cluster, &placement.load.table);
+        let cluster = &self.target.cluster;
+        let table = &placement.load.table;
         match placement.action {
             Action::Create => self.run_all(&placement.details.create_indexes).await?,
             Action::Replace if placement.details.holds_rows => {
@@ -212,7 +222,7 @@ impl TableByTable for CassandraStaging {
         let kept = Kept::text(table, placement.mask_record.as_deref());
         let values = format!("{}, {}", literal(&table.name.name), literal(&kept));
         create_ledger(cluster, schema).await?;
-        cluster.run(&format!("INSERT INTO {} (name, kept) VALUES ({values})", ledger(cluster, schema))).await?;
+        cluster.run(&format!("INSERT INTO {} (name, kept) VALUES ({values})", ledger_name(cluster, schema))).await?;
         Ok(matched)
     }
 
@@ -229,17 +239,24 @@ impl Staging for CassandraStaging {
         self.spool.write(index, chunk, batches).await.map(Receipt::of)
     }
 
-    /// Finds what it can of a failure before any table is changed.
+    /// Checks for values that do not fit and for duplicate keys, before any table is changed.
     async fn seal(&self, index: usize) -> Result<()> {
         let placement = &self.placements[index];
         let plan = &placement.details;
+        if placement.action == Action::Create && !plan.may_repeat_keys {
+            return Ok(());
+        }
         let mut keys = std::collections::HashSet::new();
-        for batch in self.spool.read(index).take_while(|_| placement.action != Action::Create || plan.may_repeat) {
-            for row in rows_of(&batch?, placement)?.iter().filter(|_| plan.may_repeat) {
-                let key: Vec<_> = plan.key.iter().map(|&at| &row[at]).collect();
-                if !keys.insert(blake3::hash(format!("{key:?}").as_bytes())) {
-                    let names: Vec<String> = plan.key.iter().map(|&at| plan.columns[at].0.clone()).collect();
-                    return Err(repeated_key(&placement.load.table.name, &names));
+        for batch in self.spool.read(index) {
+            let rows = to_cql_rows(&batch?, placement)?;
+            if plan.may_repeat_keys {
+                for row in &rows {
+                    let key: Vec<_> = plan.key.iter().map(|&position| &row[position]).collect();
+                    if !keys.insert(blake3::hash(format!("{key:?}").as_bytes())) {
+                        let names: Vec<String> =
+                            plan.key.iter().map(|&position| plan.columns[position].0.clone()).collect();
+                        return Err(repeated_key(&placement.load.table.name, &names));
+                    }
                 }
             }
             self.target
@@ -259,7 +276,11 @@ impl Staging for CassandraStaging {
         self.lock.stop();
         let cluster = &self.target.cluster;
         cluster
-            .run(&format!("DELETE FROM {} WHERE name = '$lock' IF kept = '{}'", ledger(cluster, None), self.run))
+            .run(&format!(
+                "DELETE FROM {} WHERE name = '$lock' IF kept = '{}'",
+                ledger_name(cluster, None),
+                self.run_id
+            ))
             .await
             .map(drop)
     }

@@ -1,4 +1,4 @@
-//! Looks at what a target has, and drafts the tables that it lacks.
+//! Inspects a target keyspace, and plans how to create or fill each table.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,10 +12,10 @@ use veilflow_connectors::{
     quote,
 };
 
-use crate::catalog::{Keyspace, STAND_IN_KEY, Stored, type_of};
+use crate::catalog::{Keyspace, SURROGATE_KEY, StoredTable, cql_type_of};
 use crate::source::CassandraSource;
 use crate::staging::CassandraStaging;
-use crate::values::holds;
+use crate::values::can_hold;
 use crate::{Cluster, SYSTEM};
 
 #[derive(Clone)]
@@ -26,22 +26,23 @@ pub struct CassandraTarget {
 }
 
 pub struct TablePlan {
-    /// The name and the CQL type of each column of the batches.
+    /// The name and CQL type of each column in the batches.
     pub columns: Vec<(String, String)>,
-    /// The places of the key's columns. Empty if the table has a stand-in for one.
+    /// The positions of the key columns in the batches. Empty if the table has a surrogate key.
     pub key: Vec<usize>,
-    /// For a new table: its types, and last the table itself.
+    /// The statements that create a new table: first its user types, then the table.
     pub create: Vec<String>,
     pub create_indexes: Vec<String>,
     pub is_in_new_keyspace: bool,
     pub holds_rows: bool,
-    /// Whether two of the rows may have one key, of which Cassandra would keep the last.
-    pub may_repeat: bool,
+    /// Whether two rows may have the same key. Cassandra would silently keep only the last.
+    pub may_repeat_keys: bool,
 }
 
 impl CassandraTarget {
     pub async fn inspect(&self, work: &Work) -> Result<Inspection<TablePlan>> {
-        let (mut placements, mut concerns) = (Vec::new(), Vec::new());
+        let mut placements = Vec::new();
+        let mut concerns = Vec::new();
         let mut keyspaces = BTreeMap::new();
         let schemas = work.loads.iter().map(|load| self.name_in_copy(&load.table.name).schema);
         for schema in schemas.chain([None]).collect::<BTreeSet<_>>() {
@@ -51,7 +52,7 @@ impl CassandraTarget {
                 (Some(name), _) if work.options.create_schema || work.options.schema.as_ref() != Some(name) => {}
                 (name, _) => concerns.push(Concern::error(
                     format!("the target has no keyspace {}", name.as_ref().unwrap_or(&self.cluster.keyspace)),
-                    "create it, with the replication that it is to have",
+                    "create it, with the replication settings that you need",
                 )),
             }
             keyspaces.insert(schema, keyspace);
@@ -62,11 +63,11 @@ impl CassandraTarget {
             let keyspace = &keyspaces[&load.table.name.schema];
             let (state, details) = match keyspace.tables.iter().find(|stored| stored.table.name == load.table.name) {
                 Some(existing) => {
-                    let plan = self.place_in(work, &load, existing, &mut concerns).await?;
+                    let plan = self.plan_existing_table(work, &load, existing, &mut concerns).await?;
                     let mask_record = existing.kept.as_ref().and_then(|kept| kept.key_fingerprint.clone());
                     (TableState::of_table(plan.holds_rows, mask_record), plan)
                 }
-                None => (TableState::Missing, self.draft(work, &load, !keyspace.exists, &mut concerns)),
+                None => (TableState::Missing, self.plan_new_table(work, &load, !keyspace.exists, &mut concerns)),
             };
             let Decision { action, mask_record, concerns: refusals } = decide(work, &load, &load.table.name, state);
             concerns.extend(refusals);
@@ -79,56 +80,70 @@ impl CassandraTarget {
         Ok((placements, concerns))
     }
 
-    async fn place_in(
+    async fn plan_existing_table(
         &self,
         work: &Work,
         load: &Load,
-        existing: &Stored,
+        existing: &StoredTable,
         concerns: &mut Vec<Concern>,
     ) -> Result<TablePlan> {
         let name = &load.table.name;
         let mode = work.options.mode;
-        let theirs = existing.table.spelled_as(&load.table);
+        let target_table = existing.table.spelled_as(&load.table);
         let holds_rows = !self
             .cluster
-            .run(&format!("SELECT {} FROM {} LIMIT 1", existing.token(), self.cluster.qualify(name)))
+            .run(&format!("SELECT {} FROM {} LIMIT 1", existing.token_expression(), self.cluster.qualify(name)))
             .await?
             .is_empty();
-        let names: Vec<String> =
-            theirs.keys().flat_map(|key| key.columns.clone()).filter(|name| name != STAND_IN_KEY).collect();
-        let key: Vec<usize> = names.iter().filter_map(|name| load.position(name)).collect();
-        concerns.extend(
-            load.conflicts_with(&theirs, mode, holds_rows, |column| !column.nullable && column.name != STAND_IN_KEY),
-        );
-        if mode.adds() && key.is_empty() && load.key_in(&theirs, mode).is_some() {
+        let key_names: Vec<String> =
+            target_table.keys().flat_map(|key| key.columns.clone()).filter(|name| name != SURROGATE_KEY).collect();
+        let key: Vec<usize> = key_names.iter().filter_map(|name| load.position(name)).collect();
+        concerns.extend(load.conflicts_with(&target_table, mode, holds_rows, |column| {
+            !column.nullable && column.name != SURROGATE_KEY
+        }));
+        if mode.adds() && key.is_empty() && load.key_in(&target_table, mode).is_some() {
             let message = format!(
-                "mode `{}` cannot find rows in {name}, as Cassandra looks them up by its primary key alone",
+                "mode `{}` cannot find rows in {name}, because Cassandra looks them up only by its primary key",
                 mode.name()
             );
             concerns.push(Concern::error(message, "drop the table, or use `replace`"));
         }
         let mut columns = Vec::new();
-        for (source_column, at) in
-            load.carried().filter_map(|column| Some((column, theirs.column_index(&column.name)?)))
+        for (source_column, index) in
+            load.carried().filter_map(|column| Some((column, target_table.column_index(&column.name)?)))
         {
-            let column = &existing.table.columns[at];
-            if !holds(type_of(column), &source_column.ty) {
+            let column = &existing.table.columns[index];
+            if !can_hold(cql_type_of(column), &source_column.ty) {
                 let message = format!(
-                    "the target has {} as {}, which cannot take values of type {}",
+                    "the target has {} as {}, which cannot hold values of type {}",
                     name.label(&source_column.name),
-                    type_of(column),
+                    cql_type_of(column),
                     source_column.ty
                 );
                 concerns.push(Concern::error(message, "drop the target's table, or exclude the column"));
             }
-            columns.push((column.name.clone(), type_of(column).into()));
+            columns.push((column.name.clone(), cql_type_of(column).into()));
         }
-        let may_repeat = !key.is_empty() && load.may_repeat(&theirs, &names);
-        let (create, create_indexes) = Default::default();
-        Ok(TablePlan { columns, key, create, create_indexes, is_in_new_keyspace: false, holds_rows, may_repeat })
+        let may_repeat_keys = !key.is_empty() && load.may_repeat(&target_table, &key_names);
+
+        Ok(TablePlan {
+            columns,
+            key,
+            create: Vec::new(),
+            create_indexes: Vec::new(),
+            is_in_new_keyspace: false,
+            holds_rows,
+            may_repeat_keys,
+        })
     }
 
-    fn draft(&self, work: &Work, load: &Load, is_in_new_keyspace: bool, concerns: &mut Vec<Concern>) -> TablePlan {
+    fn plan_new_table(
+        &self,
+        work: &Work,
+        load: &Load,
+        is_in_new_keyspace: bool,
+        concerns: &mut Vec<Concern>,
+    ) -> TablePlan {
         let table = &load.table;
         let name = self.cluster.qualify(&load.table.name);
         if !table.name.name.chars().all(|character| character.is_ascii_alphanumeric() || character == '_') {
@@ -141,23 +156,23 @@ impl CassandraTarget {
                 .filter(|definition| definition.owner.as_ref().or(Some(&definition.id)) == table.definition.as_ref())
         };
         let shape = definitions().find_map(|definition| definition.shape.as_ref());
-        let has = |name: &String, clause: &str| {
+        let has_clause = |name: &String, clause: &str| {
             let defined = table.column_index(name).map(|index| table.columns[index].defined_name());
             shape
                 .iter()
                 .flat_map(|shape| &shape.members)
                 .any(|member| Some(&*member.name) == defined && member.clause.as_deref() == Some(clause))
         };
-        // A counter can only be added to, so its value goes into a plain column.
+        // A counter can only be incremented, so its value is stored in a `bigint` column.
         let cql = |column: &veilflow_connectors::Column| {
-            Some(type_of(column)).filter(|type_name| *type_name != "counter").unwrap_or("bigint").to_owned()
+            Some(cql_type_of(column)).filter(|type_name| *type_name != "counter").unwrap_or("bigint").to_owned()
         };
-        let members = table.columns.iter().map(|column| {
+        let column_definitions = table.columns.iter().map(|column| {
             format!(
                 "{} {}{}",
                 quote(&column.name),
                 cql(column),
-                if has(&column.name, "STATIC") { " STATIC" } else { "" }
+                if has_clause(&column.name, "STATIC") { " STATIC" } else { "" }
             )
         });
         let key = table
@@ -167,8 +182,8 @@ impl CassandraTarget {
             .map(|index| table.columns[index].name.clone())
             .collect::<Vec<_>>();
         let (partition, clustering) = key.split_at(shape.map_or(1, |shape| shape.partition_key.len()).min(key.len()));
-        let primary = match key.is_empty() {
-            true => format!("{} uuid PRIMARY KEY", quote(STAND_IN_KEY)),
+        let primary_key = match key.is_empty() {
+            true => format!("{} uuid PRIMARY KEY", quote(SURROGATE_KEY)),
             false => format!(
                 "PRIMARY KEY (({}){})",
                 name_list(partition),
@@ -177,11 +192,11 @@ impl CassandraTarget {
         };
         let order = clustering
             .iter()
-            .map(|column| format!("{} {}", quote(column), if has(column, "DESC") { "DESC" } else { "ASC" }))
+            .map(|column| format!("{} {}", quote(column), if has_clause(column, "DESC") { "DESC" } else { "ASC" }))
             .collect::<Vec<_>>();
         let order = (!order.is_empty()).then(|| format!("CLUSTERING ORDER BY ({})", order.join(", ")));
         let options: Vec<String> = order.into_iter().chain(shape.map(|shape| shape.tail.clone())).collect();
-        let with = if options.is_empty() { String::new() } else { format!(" WITH {}", options.join(" AND ")) };
+        let with_clause = if options.is_empty() { String::new() } else { format!(" WITH {}", options.join(" AND ")) };
         let types = work.definitions.iter().filter(|definition| definition.kind == Kind::Type && shape.is_some()).map(
             |user_type| {
                 let name = self.cluster.qualify(&TableName { name: user_type.name.clone(), ..table.name.clone() });
@@ -189,7 +204,10 @@ impl CassandraTarget {
             },
         );
         let mut create: Vec<String> = types.collect();
-        create.push(format!("CREATE TABLE {name} ({}){with}", members.chain([primary]).collect::<Vec<_>>().join(", ")));
+        create.push(format!(
+            "CREATE TABLE {name} ({}){with_clause}",
+            column_definitions.chain([primary_key]).collect::<Vec<_>>().join(", ")
+        ));
         let mut create_indexes = Vec::new();
         for index in definitions().filter(|definition| definition.kind == Kind::Index) {
             let column = index
@@ -202,34 +220,36 @@ impl CassandraTarget {
                 format!("CREATE {custom}INDEX ON {name} {}", index.statements.concat().replace("{0}", &column))
             }));
         }
-        // An index is on one column there.
-        let firsts = table
+        // A Cassandra index covers one column, so only the first column of each index or unique key is indexed.
+        let leading_columns = table
             .indexes
             .iter()
             .map(|index| &index.columns[0].0)
             .chain(table.unique_keys.iter().map(|key| &key.columns[0]));
         create_indexes.extend(
-            firsts
+            leading_columns
                 .filter(|column| !partition.contains(column))
                 .collect::<BTreeSet<_>>()
                 .into_iter()
                 .map(|column| format!("CREATE INDEX ON {name} ({})", quote(column))),
         );
         if table.keys().count() > 1 || !table.foreign_keys.is_empty() || !table.checks.is_empty() {
-            let message = format!("Cassandra enforces the primary key of {} alone", table.name);
-            concerns
-                .push(Concern::warning(message, "its other keys are recorded, and a copy from there has them again"));
+            let message = format!("Cassandra enforces only the primary key of {}", table.name);
+            concerns.push(Concern::warning(
+                message,
+                "the other keys are recorded, and are restored in a copy out of Cassandra",
+            ));
         }
         let columns = load.carried().map(|column| (column.name.clone(), cql(column))).collect();
-        let may_repeat = !key.is_empty() && load.may_repeat(table, &key);
+        let may_repeat_keys = !key.is_empty() && load.may_repeat(table, &key);
         let key = key.iter().filter_map(|name| load.position(name)).collect();
-        TablePlan { columns, key, create, create_indexes, is_in_new_keyspace, holds_rows: false, may_repeat }
+        TablePlan { columns, key, create, create_indexes, is_in_new_keyspace, holds_rows: false, may_repeat_keys }
     }
 }
 
 impl TablePlan {
-    /// Whether each row must be looked for before it is written.
-    pub fn looks_first(&self, mode: Mode) -> bool {
+    /// Whether each row must be looked up by its key before it is written.
+    pub fn needs_lookup(&self, mode: Mode) -> bool {
         mode.adds() && self.holds_rows && !self.key.is_empty()
     }
 }
@@ -255,9 +275,9 @@ impl Target for CassandraTarget {
     }
 
     async fn open_copy(&self, work: &Work) -> Result<Arc<dyn Source>> {
-        let others: BTreeSet<String> =
+        let other_keyspaces: BTreeSet<String> =
             work.loads.iter().filter_map(|load| self.name_in_copy(&load.table.name).schema).collect();
-        Ok(Arc::new(CassandraSource::open(self.cluster.clone(), &Vec::from_iter(others), self.budget).await?))
+        Ok(Arc::new(CassandraSource::open(self.cluster.clone(), &Vec::from_iter(other_keyspaces), self.budget).await?))
     }
 
     fn name_in_copy(&self, table: &TableName) -> TableName {

@@ -1,4 +1,4 @@
-//! CQL's types and values, to ours and back. What has no simple value travels as the server's own JSON.
+//! Converts types and values between CQL and the neutral model. Complex values use the server's JSON encoding.
 
 use std::sync::LazyLock;
 
@@ -11,10 +11,10 @@ use veilflow_connectors::parse::without_exponent;
 use veilflow_connectors::render::{exact_cast, json_string, texts, ticks};
 use veilflow_connectors::{Error, Result, Type, Unit};
 
-/// The day that CQL counts as 1970-01-01.
+/// The day number of 1970-01-01 in CQL.
 const EPOCH_DAY: i64 = 1 << 31;
 
-pub fn neutral(cql: &str) -> Type {
+pub fn neutral_type(cql: &str) -> Type {
     match cql {
         "boolean" => Type::Boolean,
         "tinyint" => Type::signed(8),
@@ -35,7 +35,7 @@ pub fn neutral(cql: &str) -> Type {
     }
 }
 
-/// The type for a column of another system.
+/// The CQL type for a column that comes from another system.
 pub fn cql_type(ty: &Type) -> &'static str {
     match *ty {
         Type::Boolean => "boolean",
@@ -63,12 +63,12 @@ pub fn cql_type(ty: &Type) -> &'static str {
     }
 }
 
-pub fn goes_as_json(cql: &str) -> bool {
-    matches!(neutral(cql), Type::Numeric | Type::Other | Type::Json)
+pub fn is_sent_as_json(cql: &str) -> bool {
+    matches!(neutral_type(cql), Type::Numeric | Type::Other | Type::Json)
 }
 
 /// `is_json` says whether the value was selected as JSON.
-pub fn push(batcher: &mut Batcher, column: usize, value: Option<&CqlValue>, is_json: bool) -> Result<()> {
+pub fn push_value(batcher: &mut Batcher, column: usize, value: Option<&CqlValue>, is_json: bool) -> Result<()> {
     let mut text = |text: &str| batcher.push(column, Some(text.as_bytes()));
     let count = match value {
         None | Some(CqlValue::Empty) => return batcher.push(column, None),
@@ -97,7 +97,7 @@ pub fn push(batcher: &mut Batcher, column: usize, value: Option<&CqlValue>, is_j
         Some(CqlValue::Date(day)) => i64::from(day.0) - EPOCH_DAY,
         Some(CqlValue::Timestamp(time)) => time.0,
         Some(CqlValue::Time(time)) => match *batcher.ty(column) {
-            Type::Time { unit } if time.0 % step(unit) == 0 => time.0 / step(unit),
+            Type::Time { unit } if time.0 % nanoseconds_per_tick(unit) == 0 => time.0 / nanoseconds_per_tick(unit),
             _ => return Err(batcher.misfit(column, &[])),
         },
         Some(_) => return Err(batcher.misfit(column, &[])),
@@ -105,22 +105,22 @@ pub fn push(batcher: &mut Batcher, column: usize, value: Option<&CqlValue>, is_j
     batcher.push_count(column, count)
 }
 
-/// The nanoseconds in one tick.
-fn step(unit: Unit) -> i64 {
+/// The number of nanoseconds in one tick of `unit`.
+fn nanoseconds_per_tick(unit: Unit) -> i64 {
     Unit::Nanosecond.per_second() / unit.per_second()
 }
 
-/// Whether a column of this CQL type takes every value of ours.
-pub fn holds(cql: &str, ty: &Type) -> bool {
-    let theirs = neutral(cql);
+/// Whether a column of the CQL type `cql` can hold every value of `ty`.
+pub fn can_hold(cql: &str, ty: &Type) -> bool {
+    let target_type = neutral_type(cql);
     cql != "counter"
-        && (cql_type(&theirs) == cql_type(ty) && !goes_as_json(cql)
-            || theirs.holds(ty)
-            || theirs == *ty
-            || theirs == Type::Other && matches!(ty, Type::Text { .. }))
+        && (cql_type(&target_type) == cql_type(ty) && !is_sent_as_json(cql)
+            || target_type.holds(ty)
+            || target_type == *ty
+            || target_type == Type::Other && matches!(ty, Type::Text { .. }))
 }
 
-/// The server takes a bare number in JSON for a double, and rounds it.
+/// Quotes the numbers in JSON text, because the server would parse a bare number as a double and round it.
 fn with_quoted_numbers(json: &str) -> String {
     static TOKEN: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"("(?:[^"\\]|\\.)*")|-?[0-9][0-9eE.+-]*"#).expect("a valid pattern"));
@@ -131,9 +131,9 @@ fn with_quoted_numbers(json: &str) -> String {
         .into()
 }
 
-/// A column's values for one of this CQL type, which [`holds`] them.
-pub fn of(values: &ArrayRef, ty: &Type, cql: &str) -> Result<Vec<Option<CqlValue>>> {
-    let each = |value: &dyn Fn(usize) -> Option<CqlValue>| {
+/// Converts a column's values to the CQL type `cql`, for which [`can_hold`] must be true.
+pub fn to_cql_values(values: &ArrayRef, ty: &Type, cql: &str) -> Result<Vec<Option<CqlValue>>> {
+    let convert_rows = |value: &dyn Fn(usize) -> Option<CqlValue>| {
         let nulls = values.logical_nulls();
         let row = |row| {
             if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) { Some(None) } else { value(row).map(Some) }
@@ -143,17 +143,17 @@ pub fn of(values: &ArrayRef, ty: &Type, cql: &str) -> Result<Vec<Option<CqlValue
             .collect::<Option<_>>()
             .ok_or_else(|| Error::new(format!("a value does not fit the type {cql}"), "mask or exclude the column"))
     };
-    match neutral(cql) {
+    match neutral_type(cql) {
         Type::Float { bits } => {
             let numbers = exact_cast(values, &DataType::Float64)?;
             let number = |row| numbers.as_primitive::<Float64Type>().value(row);
-            each(&|row| {
+            convert_rows(&|row| {
                 Some(if bits == 32 { CqlValue::Float(number(row) as f32) } else { CqlValue::Double(number(row)) })
             })
         }
         Type::Bytes { .. } | Type::Uuid => {
             let bytes = exact_cast(values, &DataType::Binary)?;
-            each(&|row| match (cql, bytes.as_binary::<i32>().value(row)) {
+            convert_rows(&|row| match (cql, bytes.as_binary::<i32>().value(row)) {
                 ("blob", bytes) => Some(CqlValue::Blob(bytes.into())),
                 ("uuid", bytes) => uuid::Uuid::from_slice(bytes).ok().map(CqlValue::Uuid),
                 (_, bytes) => {
@@ -163,9 +163,9 @@ pub fn of(values: &ArrayRef, ty: &Type, cql: &str) -> Result<Vec<Option<CqlValue
         }
         Type::Text { .. } | Type::Json | Type::Numeric | Type::Other => {
             let texts = texts(values, ty)?;
-            let theirs = neutral(cql);
-            each(&|row| {
-                Some(CqlValue::Text(match theirs {
+            let target_type = neutral_type(cql);
+            convert_rows(&|row| {
+                Some(CqlValue::Text(match target_type {
                     Type::Numeric | Type::Other => json_string(texts.value(row)),
                     Type::Json => with_quoted_numbers(texts.value(row)),
                     _ => texts.value(row).into(),
@@ -174,7 +174,7 @@ pub fn of(values: &ArrayRef, ty: &Type, cql: &str) -> Result<Vec<Option<CqlValue
         }
         _ => {
             let counts = ticks(values)?;
-            each(&|row| {
+            convert_rows(&|row| {
                 Some(match (cql, counts[row], ty) {
                     ("boolean", flag, _) => CqlValue::Boolean(flag != 0),
                     ("tinyint", number, _) => CqlValue::TinyInt(number.try_into().ok()?),
@@ -183,7 +183,8 @@ pub fn of(values: &ArrayRef, ty: &Type, cql: &str) -> Result<Vec<Option<CqlValue
                     ("date", day, _) => CqlValue::Date(CqlDate((day + EPOCH_DAY).try_into().ok()?)),
                     ("timestamp", ticks, _) => CqlValue::Timestamp(CqlTimestamp(ticks)),
                     (_, ticks, &Type::Time { unit }) => CqlValue::Time(CqlTime(
-                        Some(ticks * step(unit)).filter(|nanoseconds| *nanoseconds < 86_400_000_000_000)?,
+                        Some(ticks * nanoseconds_per_tick(unit))
+                            .filter(|nanoseconds| *nanoseconds < 86_400_000_000_000)?,
                     )),
                     (_, number, _) => CqlValue::BigInt(number),
                 })

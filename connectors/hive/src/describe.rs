@@ -1,4 +1,4 @@
-//! What DESCRIBE FORMATTED tells of a table.
+//! Lists tables and partitions, and parses the output of `DESCRIBE FORMATTED`.
 
 use std::collections::HashMap;
 
@@ -11,63 +11,65 @@ use veilflow_sql::Session;
 use crate::session::HIVE;
 
 #[derive(Clone, Default)]
-pub struct Described {
-    /// Each with its type. Those that name partitions are last.
+pub struct TableDescription {
+    /// The name and type of each column. Partition columns are last.
     pub columns: Vec<(String, String)>,
     pub partition_by: Vec<String>,
-    /// Its location, its format, its properties and the like.
-    facts: HashMap<String, String>,
+    /// The table's location, format, properties and other metadata.
+    attributes: HashMap<String, String>,
 }
 
 pub fn tables(session: &mut dyn Session) -> Result<Vec<String>> {
     Ok(session.texts("SHOW TABLES", 1)?.concat())
 }
 
-/// `column=value`, with a slash between one and the next.
+/// Lists a table's partitions, each as `column=value` pairs separated by slashes.
 pub fn partitions(session: &mut dyn Session, table: &str) -> Result<Vec<String>> {
     Ok(session.texts(&format!("SHOW PARTITIONS {}", HIVE.quote(table)), 1)?.concat())
 }
 
-/// The property that keeps a table's own definition. It is encoded, as DESCRIBE would escape and cut it.
-pub fn property(table: &Table, key_fingerprint: Option<&str>) -> String {
+/// The table property that stores the original definition. It is in Base64, because `DESCRIBE` would escape and
+/// truncate plain text.
+pub fn definition_property(table: &Table, key_fingerprint: Option<&str>) -> String {
     format!("'{PROPERTY}' = '{}'", BASE64.encode(Kept::text(table, key_fingerprint)))
 }
 
-impl Described {
+impl TableDescription {
     pub fn of(session: &mut dyn Session, table: &str) -> Result<Self> {
-        let (mut described, mut section) = (Self::default(), String::new());
+        let mut description = Self::default();
+        let mut section = String::new();
         for row in session.texts(&format!("DESCRIBE FORMATTED {}", HIVE.quote(table)), 3)? {
             match [row[0].trim(), row[1].trim(), row[2].trim()] {
                 ["# col_name", ..] | ["", "", _] => {}
                 [heading, "", _] if heading.starts_with("# ") => section = heading.into(),
                 [name, ty, _] if section.is_empty() || section == "# Partition Information" => {
-                    described.columns.push((name.into(), ty.into()));
-                    described.partition_by.extend((!section.is_empty()).then(|| name.into()));
+                    description.columns.push((name.into(), ty.into()));
+                    description.partition_by.extend((!section.is_empty()).then(|| name.into()));
                 }
                 ["", key, value] | [key, value, _] => {
-                    drop(described.facts.insert(key.trim_end_matches(':').into(), value.into()))
+                    drop(description.attributes.insert(key.trim_end_matches(':').into(), value.into()))
                 }
             }
         }
-        Ok(described)
+        Ok(description)
     }
 
-    /// Empty if it is not told.
-    pub fn fact(&self, name: &str) -> &str {
-        self.facts.get(name).map_or("", String::as_str)
+    /// Returns an empty string if Hive does not report the attribute.
+    pub fn attribute(&self, name: &str) -> &str {
+        self.attributes.get(name).map_or("", String::as_str)
     }
 
     pub fn is_view(&self) -> bool {
-        self.fact("Table Type").ends_with("VIEW")
+        self.attribute("Table Type").ends_with("VIEW")
     }
 
-    /// Whether its rows are just those of the Parquet files in its folder.
+    /// Whether the table's rows are exactly the rows of the Parquet files in its folder.
     pub fn is_plain_parquet(&self) -> bool {
-        self.fact("InputFormat").ends_with("MapredParquetInputFormat")
-            && !self.fact("transactional").eq_ignore_ascii_case("true")
+        self.attribute("InputFormat").ends_with("MapredParquetInputFormat")
+            && !self.attribute("transactional").eq_ignore_ascii_case("true")
     }
 
     pub fn kept(&self) -> Option<Kept> {
-        Kept::parse(str::from_utf8(&BASE64.decode(self.fact(PROPERTY)).ok()?).ok()?)
+        Kept::parse(str::from_utf8(&BASE64.decode(self.attribute(PROPERTY)).ok()?).ok()?)
     }
 }

@@ -1,4 +1,4 @@
-//! Apache Hive, through HiveServer2. Rows in bulk go as Parquet files in its warehouse.
+//! Connects to Apache Hive through HiveServer2. Bulk data moves as Parquet files in the warehouse.
 
 mod describe;
 mod session;
@@ -28,9 +28,9 @@ const CONNECTOR: Connector = Connector {
     parse: |url, environment| {
         let address = Address::parse(url, "hive://user@host/database", 10_000, &["warehouse", "tls", "ca"])?
             .with_path("database")?;
-        let authority = address.option("ca").map(|path| environment.folder.join(path));
-        let has_tls = address.choice("tls", &["false", "true"])? == "true" || authority.is_some();
-        Ok(Box::new(Server { address, has_tls, authority, environment: environment.clone() }))
+        let ca_file = address.option("ca").map(|path| environment.folder.join(path));
+        let has_tls = address.choice("tls", &["false", "true"])? == "true" || ca_file.is_some();
+        Ok(Box::new(Server { address, has_tls, ca_file, environment: environment.clone() }))
     },
     connection_types: &[CONNECTION_TYPE],
     ..Connector::SERVER
@@ -53,13 +53,13 @@ const CONNECTION_TYPE: ConnectionType = ConnectionType::server(
 struct Server {
     address: Address,
     has_tls: bool,
-    authority: Option<PathBuf>,
+    ca_file: Option<PathBuf>,
     environment: Environment,
 }
 
 impl Server {
-    /// A folder as Hive names it. `None` if it is of a kind that we cannot reach, such as HDFS.
-    fn place(&self, location: &str) -> Option<Place> {
+    /// Parses the location of a folder. Returns `None` for storage that Veilflow cannot access, such as HDFS.
+    fn parse_location(&self, location: &str) -> Option<Place> {
         let scheme = location.split_once(':').map_or("file", |(scheme, _)| scheme);
         veilflow_files::SCHEMES.contains(&scheme).then(|| Place::parse(location, &self.environment).ok())?
     }

@@ -1,4 +1,4 @@
-//! A session of HiveServer2, and the dialect of Hive.
+//! Implements a HiveServer2 session and Hive's SQL dialect.
 
 use std::collections::HashMap;
 
@@ -7,7 +7,7 @@ use veilflow_sql::Family::*;
 use veilflow_sql::{Dialect, Listing, Parcels, Quoting, RowSink, Session, TypeNames};
 
 use crate::Server;
-use crate::describe::Described;
+use crate::describe::TableDescription;
 use crate::thrift::{Client, Value};
 
 pub const HIVE: Dialect = Dialect {
@@ -25,7 +25,7 @@ pub const HIVE: Dialect = Dialect {
         signed: ["TINYINT", "SMALLINT", "INT", "BIGINT"],
         floats: ["FLOAT", "DOUBLE"],
         numeric: "STRING",
-        // Its VARCHAR cuts what is too long, and ends at 65,535.
+        // Hive's VARCHAR truncates long values, and is limited to 65,535 characters.
         varchar: (|_| "STRING".into(), u32::MAX / 4),
         text: "STRING",
         bytes: "BINARY",
@@ -39,35 +39,36 @@ pub struct HiveSession {
     client: Client,
     handle: Value,
     database: String,
-    label: String,
-    /// By table, as it was when the tables were last listed.
-    described: HashMap<String, Described>,
+    host_and_port: String,
+    /// Each table's description, as of the last time that the tables were listed.
+    descriptions: HashMap<String, TableDescription>,
 }
 
 impl HiveSession {
     pub(crate) fn open(server: &Server) -> Result<Self> {
-        /// The first that has results column by column, and which Spark knows too.
-        const PROTOCOL: i32 = 7;
+        /// A protocol version that returns results by column, and that Spark supports too.
+        const PROTOCOL_VERSION: i32 = 7;
         let address = &server.address;
-        let tls =
-            server.has_tls.then(|| veilflow_connectors::tls::verifying(server.authority.as_deref())).transpose()?;
+        let tls = server.has_tls.then(|| veilflow_connectors::tls::verifying(server.ca_file.as_deref())).transpose()?;
         let client = Client::connect(address, tls).map_err(|cause| address.unreachable(cause))?;
         let database = address.path.to_lowercase();
-        let label = format!("{}:{}", address.host, address.port);
-        let mut session = Self { client, handle: Value::Missing, database, label, described: HashMap::new() };
-        session.handle =
-            session.call("OpenSession", vec![(1, Value::Int(PROTOCOL)), (2, address.user.as_str().into())])?[3].clone();
+        let host_and_port = format!("{}:{}", address.host, address.port);
+        let mut session =
+            Self { client, handle: Value::Missing, database, host_and_port, descriptions: HashMap::new() };
+        session.handle = session
+            .call("OpenSession", vec![(1, Value::Int(PROTOCOL_VERSION)), (2, address.user.as_str().into())])?[3]
+            .clone();
         session.execute(&format!("USE {}", HIVE.quote(&address.path))).map(|()| session)
     }
 
     fn call(&mut self, method: &str, request: Vec<(i16, Value)>) -> Result<Value> {
-        let answer = self.client.call(method, request).map_err(|_| Refusal::Lost.error("Hive", ""))?;
-        let status = &answer[1];
+        let response = self.client.call(method, request).map_err(|_| Refusal::Lost.error("Hive", ""))?;
+        let status = &response[1];
         let text = |value: &Value| String::from_utf8_lossy(value.bytes()).into_owned();
         if status[1].int() <= 1 {
-            return Ok(answer);
+            return Ok(response);
         }
-        // A job that fails has the state of a lost connection, and quotes the row that it failed on.
+        // A failed job reports the SQLSTATE of a lost connection, and its message quotes the row that caused it.
         let refusal = Some(Refusal::of_state(&text(&status[3])))
             .filter(|refusal| *refusal != Refusal::Lost)
             .unwrap_or(Refusal::Unknown);
@@ -75,21 +76,26 @@ impl HiveSession {
             .error(format_args!("Hive error {}", status[4].int()), text(&status[5]).lines().next().unwrap_or_default()))
     }
 
-    /// Starts an operation of the session, and reads its rows if they are wanted.
-    fn operate(&mut self, method: &str, mut request: Vec<(i16, Value)>, rows: Option<&mut RowSink>) -> Result<()> {
+    /// Runs an operation in this session, and reads its result into `rows` if given.
+    fn run_operation(
+        &mut self,
+        method: &str,
+        mut request: Vec<(i16, Value)>,
+        rows: Option<&mut RowSink>,
+    ) -> Result<()> {
         request.push((1, self.handle.clone()));
         let operation = self.call(method, request)?[2].clone();
-        let read = rows.map_or(Ok(()), |rows| self.read(&operation, rows));
-        read.and(self.call("CloseOperation", vec![(1, operation)]).map(drop))
+        let fetched = rows.map_or(Ok(()), |rows| self.fetch_results(&operation, rows));
+        fetched.and(self.call("CloseOperation", vec![(1, operation)]).map(drop))
     }
 
-    fn read(&mut self, operation: &Value, rows: &mut RowSink) -> Result<()> {
-        // A page is held whole, so it starts small and grows as far as its rows are short.
+    fn fetch_results(&mut self, operation: &Value, rows: &mut RowSink) -> Result<()> {
+        // A whole page is held in memory, so the first is small and later ones are sized by the width of the rows.
         let mut page_rows = 100;
         loop {
-            let answer = self
+            let response = self
                 .call("FetchResults", vec![(1, operation.clone()), (2, Value::Int(0)), (3, Value::Long(page_rows))])?;
-            let columns = answer[3][3]
+            let columns = response[3][3]
                 .items()
                 .iter()
                 .take(rows.width())
@@ -99,12 +105,12 @@ impl HiveSession {
             let Some(count @ 1..) = columns.first().map(|(values, _)| values.len()) else { return Ok(()) };
             for row in 0..count {
                 for column in 0..rows.width() {
-                    let is_filled = |(_, nulls): &&(&[Value], &[u8])| {
+                    let is_not_null = |(_, nulls): &&(&[Value], &[u8])| {
                         nulls.get(row / 8).is_none_or(|byte| byte >> (row % 8) & 1 == 0)
                     };
-                    match columns.get(column).filter(is_filled).and_then(|(values, _)| values.get(row)) {
+                    match columns.get(column).filter(is_not_null).and_then(|(values, _)| values.get(row)) {
                         Some(Value::Bytes(bytes)) => rows.push(Some(bytes)),
-                        Some(Value::Flag(flag)) => rows.push(Some(if *flag { b"true" } else { b"false" })),
+                        Some(Value::Bool(flag)) => rows.push(Some(if *flag { b"true" } else { b"false" })),
                         Some(Value::Int(number)) => rows.push_text(Some(itoa::Buffer::new().format(*number))),
                         Some(Value::Long(number)) => rows.push_text(Some(itoa::Buffer::new().format(*number))),
                         Some(Value::Double(number)) => rows.push_text(Some(&number.to_string())),
@@ -118,10 +124,16 @@ impl HiveSession {
         }
     }
 
-    /// The keys that a table declares, by one of the server's calls. One that has no such call has none.
-    fn declared(&mut self, method: &str, first_id: i16, table: &str, width: usize) -> Result<Vec<Vec<String>>> {
-        let request = vec![(first_id, self.database.as_str().into()), (first_id + 1, table.into())];
-        let keys = RowSink::gather(width, |rows| self.operate(method, request, Some(rows)));
+    /// Fetches a table's declared keys with the Thrift call `method`. A server without that call reports no keys.
+    fn declared_keys(
+        &mut self,
+        method: &str,
+        database_field_id: i16,
+        table: &str,
+        width: usize,
+    ) -> Result<Vec<Vec<String>>> {
+        let request = vec![(database_field_id, self.database.as_str().into()), (database_field_id + 1, table.into())];
+        let keys = RowSink::gather(width, |rows| self.run_operation(method, request, Some(rows)));
         keys.or_else(|error| if error.is_transient { Err(error) } else { Ok(Vec::new()) })
     }
 }
@@ -138,11 +150,11 @@ impl Session for HiveSession {
     }
 
     fn execute(&mut self, sql: &str) -> Result<()> {
-        self.operate("ExecuteStatement", vec![(2, unexpanded(sql).as_str().into())], None)
+        self.run_operation("ExecuteStatement", vec![(2, escape_variables(sql).as_str().into())], None)
     }
 
     fn fetch(&mut self, sql: &str, rows: &mut RowSink) -> Result<()> {
-        self.operate("ExecuteStatement", vec![(2, unexpanded(sql).as_str().into())], Some(rows))
+        self.run_operation("ExecuteStatement", vec![(2, escape_variables(sql).as_str().into())], Some(rows))
     }
 
     fn load(&mut self, _: &TableName, _: &[Column], _: Parcels) -> Result<u64> {
@@ -150,59 +162,60 @@ impl Session for HiveSession {
     }
 
     fn list(&mut self, listing: Listing) -> Result<Vec<Vec<String>>> {
-        let mut all = Vec::new();
+        let mut rows = Vec::new();
         if listing == Listing::Tables {
-            self.described.clear();
+            self.descriptions.clear();
             for name in crate::describe::tables(self)? {
-                let described = Described::of(self, &name)?;
-                self.described.insert(name, described);
+                let description = TableDescription::of(self, &name)?;
+                self.descriptions.insert(name, description);
             }
         }
-        let of = |table: &str, rest: &[&str]| {
+        let listing_row = |table: &str, rest: &[&str]| {
             ["", table].iter().chain(rest).map(|cell| cell.to_string()).collect::<Vec<_>>()
         };
-        for (table, described) in self.described.clone() {
+        for (table, description) in self.descriptions.clone() {
             match listing {
-                Listing::Tables => {
-                    all.push(of(&table, &[if described.is_view() { "V" } else { "T" }, described.fact("numRows")]))
-                }
-                Listing::Columns => {
-                    all.extend(described.columns.iter().map(|(name, ty)| of(&table, &[name, ty, "1", "", "", "", ""])))
-                }
+                Listing::Tables => rows.push(listing_row(
+                    &table,
+                    &[if description.is_view() { "V" } else { "T" }, description.attribute("numRows")],
+                )),
+                Listing::Columns => rows.extend(
+                    description.columns.iter().map(|(name, ty)| listing_row(&table, &[name, ty, "1", "", "", "", ""])),
+                ),
                 Listing::Indexes => {
-                    let mut key = self.declared("GetPrimaryKeys", 3, &table, 6)?;
+                    let mut key = self.declared_keys("GetPrimaryKeys", 3, &table, 6)?;
                     key.sort_by_key(|row| row[4].parse::<u32>().ok());
-                    all.extend(key.iter().map(|row| of(&table, &[&row[5], "P", &row[3], ""])));
+                    rows.extend(key.iter().map(|row| listing_row(&table, &[&row[5], "P", &row[3], ""])));
                 }
                 Listing::ForeignKeys => {
-                    let mut keys = self.declared("GetCrossReference", 6, &table, 12)?;
+                    let mut keys = self.declared_keys("GetCrossReference", 6, &table, 12)?;
                     keys.sort_by_key(|row| (row[11].clone(), row[8].parse::<u32>().ok()));
-                    all.extend(
-                        keys.iter().map(|row| of(&table, &[&row[11], &row[7], &row[1], &row[2], &row[3], "", ""])),
+                    rows.extend(
+                        keys.iter()
+                            .map(|row| listing_row(&table, &[&row[11], &row[7], &row[1], &row[2], &row[3], "", ""])),
                     );
                 }
                 _ => {}
             }
         }
-        all.extend(
-            (listing == Listing::Whoami)
-                .then(|| vec![format!("{}/{}", self.label, self.database), self.database.clone()]),
-        );
-        Ok(all)
+        if listing == Listing::Whoami {
+            rows.push(vec![format!("{}/{}", self.host_and_port, self.database), self.database.clone()]);
+        }
+        Ok(rows)
     }
 }
 
-/// Hive would put a variable's value in the place of `${name}`, inside quotes too. In a text, an escape hides it.
-fn unexpanded(sql: &str) -> String {
+/// Escapes `${name}`, which Hive would replace with a variable's value even inside a string literal.
+fn escape_variables(sql: &str) -> String {
     sql.replace("${", r"\u0024{")
 }
 
-/// Whether `described`, a type as Hive shows it, is the one that a column of `ty` is created with.
-pub fn is_type_of(described: &str, ty: &Type) -> bool {
-    described.eq_ignore_ascii_case(&type_name(ty).replace('`', ""))
+/// Whether `hive_type`, as `DESCRIBE` prints it, is the type that a column of `ty` is created with.
+pub fn is_type_of(hive_type: &str, ty: &Type) -> bool {
+    hive_type.eq_ignore_ascii_case(&type_name(ty).replace('`', ""))
 }
 
-/// The type for a column of a table in Parquet.
+/// The Hive type for a column of a Parquet table.
 pub fn type_name(ty: &Type) -> String {
     match ty {
         Type::List { item } => format!("ARRAY<{}>", type_name(item)),

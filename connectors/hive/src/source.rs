@@ -1,4 +1,4 @@
-//! Reads a table's Parquet files themselves where that gives the same rows, and else asks the server.
+//! Reads a table directly from its Parquet files if that gives the same rows, and otherwise through the server.
 
 use std::collections::HashMap;
 
@@ -13,7 +13,7 @@ use veilflow_connectors::{
 use veilflow_files::{FileSource, Format};
 use veilflow_sql::{Database, DatabaseSource};
 
-use crate::describe::{Described, partitions};
+use crate::describe::{TableDescription, partitions};
 use crate::session::is_type_of;
 use crate::{SYSTEM, Server};
 
@@ -21,87 +21,92 @@ pub struct HiveSource {
     server: Server,
     sql: DatabaseSource,
     catalog: Catalog,
-    tables: HashMap<TableName, Stored>,
+    tables: HashMap<TableName, StoredTable>,
     budget: Budget,
 }
 
-struct Stored {
-    described: Described,
-    /// Whether it is still as Veilflow made it.
-    is_ours: bool,
+struct StoredTable {
+    description: TableDescription,
+    /// Whether Veilflow created the table, and its columns have not changed since.
+    is_from_veilflow: bool,
     files: OnceCell<Option<FileSource>>,
 }
 
-/// The table as it was given, if Hive still has its columns. Hive itself keeps neither their case nor their exact types.
-fn as_given(table: &Table, described: &Described) -> Option<Table> {
-    let mut given = described.kept()?.table;
-    let has = |name: &str, ty: &Type| {
-        described
+/// The original definition that Veilflow recorded, if the table still has those columns. Hive preserves neither the
+/// case of their names nor their exact types.
+fn original_table(table: &Table, description: &TableDescription) -> Option<Table> {
+    let mut original = description.kept()?.table;
+    let has_column = |name: &str, ty: &Type| {
+        description
             .columns
             .iter()
-            .any(|(stored_name, theirs)| *stored_name == name.to_lowercase() && is_type_of(theirs, ty))
+            .any(|(stored_name, hive_type)| *stored_name == name.to_lowercase() && is_type_of(hive_type, ty))
     };
-    let stored = || given.columns.iter().filter(|column| !column.absent);
+    let stored = || original.columns.iter().filter(|column| !column.absent);
     if stored().count() != table.columns.len()
-        || !stored().all(|column| has(&column.name, &column.ty))
-        || given.name.name.to_lowercase() != table.name.name
+        || !stored().all(|column| has_column(&column.name, &column.ty))
+        || original.name.name.to_lowercase() != table.name.name
     {
         return None;
     }
-    for column in given.columns.iter_mut().filter(|column| column.ty.is_nested()) {
+    for column in original.columns.iter_mut().filter(|column| column.ty.is_nested()) {
         (column.ty, column.native) = (Type::Json, None);
     }
-    given.foreign_keys.iter_mut().for_each(|key| key.parent.schema = None);
-    given.name.schema = None;
-    Some(Table { definition: Some(table_id(&given.name)), ..given })
+    original.foreign_keys.iter_mut().for_each(|key| key.parent.schema = None);
+    original.name.schema = None;
+    Some(Table { definition: Some(table_id(&original.name)), ..original })
 }
 
 impl HiveSource {
     pub(crate) async fn open(server: Server, budget: Budget) -> Result<Self> {
         let database = Database::new(server.clone());
         let sql = spawn_blocking(move || DatabaseSource::open(&database, budget)).await??;
-        let found = sql.catalog();
+        let sql_catalog = sql.catalog();
         let mut tables = HashMap::new();
         let mut catalog = Catalog {
-            default_schema: found.default_schema.clone(),
-            concerns: found.concerns.clone(),
+            default_schema: sql_catalog.default_schema.clone(),
+            concerns: sql_catalog.concerns.clone(),
             ..Catalog::default()
         };
-        for table in &found.tables {
+        for table in &sql_catalog.tables {
             let name = table.name.name.clone();
-            let described = sql.ask(move |session| Described::of(session, &name)).await?;
-            let given = as_given(table, &described);
-            let is_ours = given.is_some();
-            let table = given.unwrap_or_else(|| table.clone());
-            tables.insert(table.name.clone(), Stored { described, is_ours, files: OnceCell::new() });
+            let description = sql.ask(move |session| TableDescription::of(session, &name)).await?;
+            let original = original_table(table, &description);
+            let is_from_veilflow = original.is_some();
+            let table = original.unwrap_or_else(|| table.clone());
+            tables.insert(table.name.clone(), StoredTable { description, is_from_veilflow, files: OnceCell::new() });
             catalog.tables.push(table);
         }
         Ok(Self { server, sql, catalog, tables, budget })
     }
 
-    /// Only a URL that names the warehouse allows it, since files know nothing of the server's rules on rows.
+    /// Opens the table's files, if they can be read directly. The URL must opt in by naming the warehouse, because
+    /// reading files bypasses the server's row-level access rules.
     async fn files(&self, table: &Table) -> Result<Option<&FileSource>> {
-        let Some(Stored { described, is_ours, files }) = self.tables.get(&table.name) else { return Ok(None) };
+        let Some(StoredTable { description, is_from_veilflow, files }) = self.tables.get(&table.name) else {
+            return Ok(None);
+        };
         let open = async || {
-            let warehouse = self.server.address.option("warehouse").and_then(|location| self.server.place(location));
-            let place = self.server.place(described.fact("Location"));
+            let warehouse =
+                self.server.address.option("warehouse").and_then(|location| self.server.parse_location(location));
+            let place = self.server.parse_location(description.attribute("Location"));
             let place = place.filter(|folder| {
                 warehouse
                     .is_some_and(|warehouse| std::path::Path::new(&folder.identity()).starts_with(warehouse.identity()))
             });
-            // Hive shifts the timestamps that it writes by its own zone, pads a CHAR, and gives nested values as JSON.
+            // Hive shifts the timestamps it writes by its time zone, pads CHAR, and returns nested values as JSON.
             let is_converted = |(_, ty): &(String, String)| {
-                ty.contains('<') || ty.starts_with("char") || ty.starts_with("timestamp") && !is_ours
+                ty.contains('<') || ty.starts_with("char") || ty.starts_with("timestamp") && !is_from_veilflow
             };
             let Some(place) =
-                place.filter(|_| described.is_plain_parquet() && !described.columns.iter().any(is_converted))
+                place.filter(|_| description.is_plain_parquet() && !description.columns.iter().any(is_converted))
             else {
                 return Ok(None);
             };
             let store = place.open()?;
             let name = table.name.name.clone();
-            let is_partitioned = !described.partition_by.is_empty();
-            let folders = if is_partitioned {
+            let is_partitioned = !description.partition_by.is_empty();
+            let partition_folders = if is_partitioned {
                 self.sql.ask(move |session| partitions(session, &name)).await?
             } else {
                 vec![String::new()]
@@ -110,15 +115,15 @@ impl HiveSource {
             objects.retain(|object| {
                 object.size > 0 && !object.location.parts().any(|part| part.as_ref().starts_with(['.', '_']))
             });
-            let found: std::collections::BTreeSet<&str> = objects
+            let listed_folders: std::collections::BTreeSet<&str> = objects
                 .iter()
                 .map(|object| object.location.as_ref().rsplit_once('/').map_or("", |(folder, _)| folder))
                 .collect();
             let is_written_by_hive = |object: &object_store::ObjectMeta| {
                 !object.location.filename().is_some_and(|name| name.starts_with("part-"))
             };
-            let has_times = described.columns.iter().any(|(_, ty)| ty.starts_with("timestamp") || ty == "date");
-            if found != folders.iter().map(String::as_str).collect()
+            let has_times = description.columns.iter().any(|(_, ty)| ty.starts_with("timestamp") || ty == "date");
+            if listed_folders != partition_folders.iter().map(String::as_str).collect()
                 || has_times && objects.iter().any(is_written_by_hive)
             {
                 return Ok(None);
@@ -145,20 +150,20 @@ impl Source for HiveSource {
     }
 
     async fn definitions(&self) -> Result<Definitions> {
-        let of_table = |table: &Table| Definition {
+        let definition_of = |table: &Table| Definition {
             system: SYSTEM.into(),
             id: table_id(&table.name),
             kind: Kind::Table,
             name: table.name.name.clone(),
             shape: (!table.is_view).then(|| Shape {
                 partition_key: (table.columns.iter().map(|column| column.name.clone()))
-                    .filter(|name| self.tables[&table.name].described.partition_by.contains(&name.to_lowercase()))
+                    .filter(|name| self.tables[&table.name].description.partition_by.contains(&name.to_lowercase()))
                     .collect(),
                 ..Shape::default()
             }),
             ..Definition::default()
         };
-        Ok(self.catalog.tables.iter().map(of_table).collect::<Vec<_>>().into())
+        Ok(self.catalog.tables.iter().map(definition_of).collect::<Vec<_>>().into())
     }
 
     fn travels_verbatim(&self, _: &Table, _: usize) -> bool {
@@ -172,7 +177,7 @@ impl Source for HiveSource {
         }
     }
 
-    /// The server has numbered the rows, so it reads them too.
+    /// The server assigned the row ids, so the rows must be read through the server too.
     async fn chunks_of(&self, _: &Table, rows: &RowSet, _: &[Chunk]) -> Result<Vec<Chunk>> {
         Ok(vec![Chunk { part: Part::Whole, estimated_rows: rows.len() }])
     }

@@ -1,5 +1,5 @@
-//! Writes Parquet files under hidden external tables. A new table is one of those, renamed; one that exists is
-//! filled from it by the server, in whatever format it has.
+//! Stages rows as Parquet files in hidden external tables. To create a table, the commit renames its staging table. To
+//! load an existing table, the server copies the staged rows into it, in that table's format.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -17,9 +17,7 @@ use veilflow_connectors::{Batches, Column, Committed, Error, Load, Mode, Receipt
 use veilflow_files::{Format, Lease, Writing, write_files};
 use veilflow_sql::{OURS, Session, matches, repeats};
 
-use crate::describe::{
-    Described, partitions, property, {self},
-};
+use crate::describe::{self, TableDescription, definition_property, partitions};
 use crate::session::{HIVE, type_name};
 use crate::target::{HiveTarget, TablePlan};
 
@@ -27,57 +25,61 @@ pub struct HiveStaging {
     target: HiveTarget,
     work: Arc<Work>,
     placements: Vec<Placement<TablePlan>>,
-    /// For each table that is ready, how many of its rows were there already.
+    /// For each table that is ready to commit, the number of staged rows that match existing rows.
     matched: Mutex<HashMap<usize, u64>>,
     lease: Lease,
 }
 
-/// Drops the hidden tables whose names start so, and with them their files.
-fn clear(session: &mut dyn Session, prefix: &str) -> Result<()> {
-    let mut hidden = describe::tables(session)?.into_iter().filter(|table| table.starts_with(prefix));
-    hidden.try_for_each(|table| session.execute(&format!("DROP TABLE {} PURGE", HIVE.quote(&table))))
+/// Drops the staging tables whose names start with `prefix`, together with their files.
+fn drop_staging_tables(session: &mut dyn Session, prefix: &str) -> Result<()> {
+    let mut staging_tables = describe::tables(session)?.into_iter().filter(|table| table.starts_with(prefix));
+    staging_tables.try_for_each(|table| session.execute(&format!("DROP TABLE {} PURGE", HIVE.quote(&table))))
 }
 
-/// A table that is dropped takes its files with it, as one of Hive's own would.
-fn create(name: &str, columns: &[(String, String)], partition_by: &[String], location: &str) -> String {
+/// The DDL for an external table. Dropping the table deletes its files, as it would for a managed table.
+fn create_table_sql(name: &str, columns: &[(String, String)], partition_by: &[String], location: &str) -> String {
     let list = |columns: Vec<&(String, String)>| {
         columns.iter().map(|(name, ty)| format!("{} {ty}", HIVE.quote(name))).collect::<Vec<_>>().join(", ")
     };
-    let stored = list(columns.iter().filter(|(name, _)| !partition_by.contains(name)).collect());
-    let naming = list(
+    let data_columns = list(columns.iter().filter(|(name, _)| !partition_by.contains(name)).collect());
+    let partition_columns = list(
         partition_by
             .iter()
             .filter_map(|partition_column| columns.iter().find(|(name, _)| name == partition_column))
             .collect(),
     );
-    let naming = if naming.is_empty() { naming } else { format!("PARTITIONED BY ({naming})") };
-    let (name, location) = (HIVE.quote(name), HIVE.literal(location));
+    let partition_clause =
+        if partition_columns.is_empty() { String::new() } else { format!("PARTITIONED BY ({partition_columns})") };
+    let name = HIVE.quote(name);
+    let location = HIVE.literal(location);
     format!(
-        "CREATE EXTERNAL TABLE {name} ({stored}) {naming} STORED AS PARQUET LOCATION {location} TBLPROPERTIES ('external.table.purge' = 'true')"
+        "CREATE EXTERNAL TABLE {name} ({data_columns}) {partition_clause} STORED AS PARQUET LOCATION {location} \
+         TBLPROPERTIES ('external.table.purge' = 'true')"
     )
 }
 
-/// Hive would show another date for one outside its years, and NULL for empty text that names a partition.
-fn check(batch: RecordBatch, load: &Load) -> Result<RecordBatch> {
-    const DAYS: std::ops::Range<i64> = -719_162..2_932_897;
-    for (place, (values, column)) in batch.columns().iter().zip(load.carried()).enumerate() {
-        let flaw = match column.ty {
+/// Rejects values that Hive would change: a date outside its range becomes another date, and an empty partition value
+/// becomes NULL.
+fn check_values(batch: RecordBatch, load: &Load) -> Result<RecordBatch> {
+    const SUPPORTED_DAYS: std::ops::Range<i64> = -719_162..2_932_897;
+    for (position, (values, column)) in batch.columns().iter().zip(load.carried()).enumerate() {
+        let problem = match column.ty {
             Type::Date | Type::Timestamp { .. } => {
                 let ticks = ticks(values)?;
                 let per_day = if column.ty == Type::Date { 1 } else { 86_400_000_000 };
-                let is_far = (0..values.len())
-                    .any(|row| values.is_valid(row) && !DAYS.contains(&ticks[row].div_euclid(per_day)));
-                is_far.then_some("a date outside the years 1 to 9999")
+                let is_out_of_range = (0..values.len())
+                    .any(|row| values.is_valid(row) && !SUPPORTED_DAYS.contains(&ticks[row].div_euclid(per_day)));
+                is_out_of_range.then_some("a date outside the years 1 to 9999")
             }
-            _ if load.partition_by.contains(&place) => veilflow_connectors::texts(values, &column.ty)?
+            _ if load.partition_by.contains(&position) => veilflow_connectors::texts(values, &column.ty)?
                 .iter()
                 .any(|text| text == Some(""))
                 .then_some("empty text for a partition"),
             _ => None,
         };
-        if let Some(flaw) = flaw {
+        if let Some(problem) = problem {
             return Err(Error::new(
-                format!("{} has {flaw}, which Hive cannot hold", load.label(place)),
+                format!("{} has {problem}, which Hive cannot hold", load.label(position)),
                 "mask or exclude the column",
             ));
         }
@@ -87,9 +89,9 @@ fn check(batch: RecordBatch, load: &Load) -> Result<RecordBatch> {
 
 impl HiveStaging {
     pub async fn open(target: HiveTarget, work: Arc<Work>) -> Result<Self> {
-        let lease = Lease::take(&target.warehouse.0.open()?).await?;
+        let lease = Lease::take(&target.warehouse.open()?).await?;
         let mut staging = Self { target, work, placements: Vec::new(), matched: Mutex::default(), lease };
-        match staging.create_stages().await {
+        match staging.create_staging_tables().await {
             Ok(()) => Ok(staging),
             Err(error) => staging.abort(false).await.and(Err(error)),
         }
@@ -108,42 +110,43 @@ impl HiveStaging {
     }
 
     fn location(&self, index: usize) -> String {
-        format!("{}/{}", self.target.warehouse.1, self.folder(index))
+        format!("{}/{}", self.target.warehouse_location, self.folder(index))
     }
 
-    /// What the names of this run's hidden tables start with.
+    /// The name prefix of this run's staging tables.
     fn prefix(&self) -> String {
         format!("{OURS}_{}_", &self.lease.tag[1..])
     }
 
-    fn stage(&self, index: usize) -> String {
+    fn staging_table(&self, index: usize) -> String {
         format!("{}{index}", self.prefix())
     }
 
-    async fn with_filling<T: Send + 'static>(
+    async fn with_loader<T: Send + 'static>(
         &self,
         index: usize,
         placement: &Placement<TablePlan>,
-        step: impl FnOnce(&mut Filling) -> Result<T> + Send + 'static,
+        step: impl FnOnce(&mut TableLoader) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let placement = placement.clone();
-        let stage = self.stage(index);
+        let stage = self.staging_table(index);
         let mode = self.work.options.mode;
-        let filled = self.target.pool.run(move |session| {
+        let outcome = self.target.pool.run(move |session| {
             session.execute("SET hive.exec.dynamic.partition.mode = nonstrict")?;
-            step(&mut Filling { session, placement: &placement, stage, mode })
+            step(&mut TableLoader { session, placement: &placement, stage, mode })
         });
-        filled.await
+        outcome.await
     }
 
-    async fn create_stages(&mut self) -> Result<()> {
-        self.target.pool.run(|session| clear(session, OURS)).await?;
+    async fn create_staging_tables(&mut self) -> Result<()> {
+        self.target.pool.run(|session| drop_staging_tables(session, OURS)).await?;
         let (placements, concerns) = self.inspect().await?;
         refuse_blocking(concerns)?;
         self.placements = placements;
         for (index, Placement { load, .. }) in self.placements.iter().enumerate() {
             let columns: Vec<_> = load.carried().map(|column| (column.name.clone(), type_name(&column.ty))).collect();
-            let sql = create(&self.stage(index), &columns, &load.partition_names(), &self.location(index));
+            let sql =
+                create_table_sql(&self.staging_table(index), &columns, &load.partition_names(), &self.location(index));
             self.target
                 .pool
                 .run(move |session| session.execute(&sql))
@@ -154,59 +157,64 @@ impl HiveStaging {
     }
 }
 
-/// One table's statements.
-struct Filling<'a> {
+/// Runs the statements that move one table's staged rows into the target.
+struct TableLoader<'a> {
     session: &'a mut dyn Session,
     placement: &'a Placement<TablePlan>,
     stage: String,
     mode: Mode,
 }
 
-impl Filling<'_> {
-    /// Hive finds the partitions, and for a merge works out all the table's rows to be. Returns how many matched.
+impl TableLoader<'_> {
+    /// Registers the staged partitions and checks for duplicate keys. For a merge, it also computes the table's final
+    /// rows in a second staging table. Returns how many staged rows match existing rows.
     fn seal(&mut self, location: &str) -> Result<u64> {
         let Placement { load, action, details: TablePlan { name, merge_key, .. }, .. } = self.placement;
         let stage = HIVE.quote(&self.stage);
         if !load.partition_by.is_empty() {
-            // It would refuse a value that is escaped in its folder's name.
+            // Hive would otherwise reject a partition value that is escaped in its folder name.
             self.session.run_all(&["SET hive.msck.path.validation = ignore", &format!("MSCK REPAIR TABLE {stage}")])?;
         }
-        let names = match action {
+        let key_names = match action {
             Action::Add => merge_key.clone(),
             Action::Create | Action::Replace => load.key_in(&load.table, Mode::Merge).unwrap_or_default(),
         };
-        let key: Vec<String> = names.iter().map(|name| HIVE.quote(name)).collect();
-        if !key.is_empty() && load.may_repeat(&load.table, &names) && self.session.finds(&repeats(&stage, &key))? {
-            return Err(repeated_key(&load.table.name, &names));
+        let key: Vec<String> = key_names.iter().map(|name| HIVE.quote(name)).collect();
+        if !key.is_empty() && load.may_repeat(&load.table, &key_names) && self.session.finds(&repeats(&stage, &key))? {
+            return Err(repeated_key(&load.table.name, &key_names));
         }
         let Some(existing) = self.placement.details.existing.as_ref().filter(|_| !merge_key.is_empty()) else {
             return Ok(0);
         };
         let table = HIVE.quote(name);
-        let on = matches("t", "s", &key);
-        let matched = self.session.count(&format!("{stage} s LEFT SEMI JOIN {table} t ON {on}"))?;
-        let result = format!("{}_all", self.stage);
-        self.session.execute(&create(
-            &result,
+        let join_condition = matches("t", "s", &key);
+        let matched = self.session.count(&format!("{stage} s LEFT SEMI JOIN {table} t ON {join_condition}"))?;
+        let merged_table = format!("{}_all", self.stage);
+        self.session.execute(&create_table_sql(
+            &merged_table,
             &existing.columns,
             &existing.partition_by,
             &format!("{location}-all"),
         ))?;
-        let is_new = |name: &String| self.carried(name).is_some();
-        let of_match = |(name, _): &(String, String)| match (is_new(name), HIVE.quote(name)) {
+        let is_carried = |name: &String| self.carried(name).is_some();
+        let merged_value = |(name, _): &(String, String)| match (is_carried(name), HIVE.quote(name)) {
             (true, name) => format!("CASE WHEN s.{} IS NULL THEN t.{name} ELSE s.{name} END", key[0]),
             (false, name) => format!("t.{name}"),
         };
-        let old = format!(
-            "SELECT {} FROM {table} t LEFT JOIN {stage} s ON {on}",
-            existing.columns.iter().map(of_match).collect::<Vec<_>>().join(", ")
+        let existing_rows = format!(
+            "SELECT {} FROM {table} t LEFT JOIN {stage} s ON {join_condition}",
+            existing.columns.iter().map(merged_value).collect::<Vec<_>>().join(", ")
         );
-        let new = format!("{} LEFT JOIN {table} t ON {on} WHERE t.{} IS NULL", self.select(existing, &stage), key[0]);
-        let parts = [(self.mode.updates(), old), (self.mode != Mode::Update, new)]
+        let new_rows = format!(
+            "{} LEFT JOIN {table} t ON {join_condition} WHERE t.{} IS NULL",
+            self.select(existing, &stage),
+            key[0]
+        );
+        let selects = [(self.mode.updates(), existing_rows), (self.mode != Mode::Update, new_rows)]
             .into_iter()
             .filter(|(is_wanted, _)| *is_wanted);
-        for (_, select) in parts {
-            self.insert("INTO", &result, existing, &select)?;
+        for (_, select) in selects {
+            self.insert("INTO", &merged_table, existing, &select)?;
         }
         Ok(matched)
     }
@@ -215,8 +223,8 @@ impl Filling<'_> {
         self.placement.load.carried().find(|column| column.name.to_lowercase() == name)
     }
 
-    /// The rows of a stage, with the columns of the table.
-    fn select(&self, existing: &Described, stage: &str) -> String {
+    /// A query for the rows of a staging table, with the columns of the existing table.
+    fn select(&self, existing: &TableDescription, stage: &str) -> String {
         let value = |(name, _): &(String, String)| {
             if self.carried(name).is_some() || self.stage.ends_with("_all") {
                 format!("s.{}", HIVE.quote(name))
@@ -227,18 +235,25 @@ impl Filling<'_> {
         format!("SELECT {} FROM {stage} s", existing.columns.iter().map(value).collect::<Vec<_>>().join(", "))
     }
 
-    fn insert(&mut self, how: &str, table: &str, existing: &Described, select: &str) -> Result<()> {
-        let naming = if existing.partition_by.is_empty() {
+    fn insert(
+        &mut self,
+        into_or_overwrite: &str,
+        table: &str,
+        existing: &TableDescription,
+        select: &str,
+    ) -> Result<()> {
+        let partition_clause = if existing.partition_by.is_empty() {
             String::new()
         } else {
             format!("PARTITION ({})", HIVE.list(&existing.partition_by))
         };
-        self.session.execute(&format!("INSERT {how} TABLE {} {naming} {select}", HIVE.quote(table)))
+        self.session
+            .execute(&format!("INSERT {into_or_overwrite} TABLE {} {partition_clause} {select}", HIVE.quote(table)))
     }
 
-    fn record(&mut self, table: &str) -> Result<()> {
+    fn record_definition(&mut self, table: &str) -> Result<()> {
         let Placement { load, mask_record, .. } = self.placement;
-        let properties = property(&load.table, mask_record.as_deref());
+        let properties = definition_property(&load.table, mask_record.as_deref());
         self.session.execute(&format!("ALTER TABLE {} SET TBLPROPERTIES ({properties})", HIVE.quote(table)))
     }
 
@@ -248,7 +263,7 @@ impl Filling<'_> {
 
     fn fill(&mut self) -> Result<()> {
         let Placement { action, details: TablePlan { name, existing, merge_key }, .. } = self.placement;
-        let (is_whole, existing) = match (action, existing) {
+        let (overwrites, existing) = match (action, existing) {
             (Action::Create, _) | (_, None) => return Ok(()),
             (Action::Replace, Some(existing)) => (true, existing),
             (Action::Add, Some(existing)) => (self.mode.updates(), existing),
@@ -258,21 +273,23 @@ impl Filling<'_> {
         }
         let stage = HIVE.quote(&self.stage);
         let table = HIVE.quote(name);
-        self.insert(if is_whole { "OVERWRITE" } else { "INTO" }, name, existing, &self.select(existing, &stage))?;
-        if is_whole && !existing.partition_by.is_empty() {
-            // An overwrite leaves the partitions for which it has no rows.
-            let kept = partitions(self.session, &self.stage)?;
-            for old in partitions(self.session, name)?.iter().filter(|partition| !kept.contains(partition)) {
-                let plain =
+        self.insert(if overwrites { "OVERWRITE" } else { "INTO" }, name, existing, &self.select(existing, &stage))?;
+        if overwrites && !existing.partition_by.is_empty() {
+            // INSERT OVERWRITE does not touch partitions for which it has no rows, so those are dropped here.
+            let staged_partitions = partitions(self.session, &self.stage)?;
+            for stale_partition in
+                partitions(self.session, name)?.iter().filter(|partition| !staged_partitions.contains(partition))
+            {
+                let decode =
                     |encoded: &str| percent_encoding::percent_decode_str(encoded).decode_utf8_lossy().into_owned();
-                let pairs = old.split('/').filter_map(|segment| segment.split_once('='));
+                let pairs = stale_partition.split('/').filter_map(|segment| segment.split_once('='));
                 let pairs: Vec<String> = pairs
-                    .map(|(name, value)| format!("{} = {}", HIVE.quote(&plain(name)), HIVE.literal(&plain(value))))
+                    .map(|(name, value)| format!("{} = {}", HIVE.quote(&decode(name)), HIVE.literal(&decode(value))))
                     .collect();
                 self.session.execute(&format!("ALTER TABLE {table} DROP PARTITION ({})", pairs.join(", ")))?;
             }
         }
-        self.record(name)
+        self.record_definition(name)
     }
 }
 
@@ -290,29 +307,29 @@ impl TableByTable for HiveStaging {
 
     async fn get_ready(&self, index: usize, placement: &Placement<TablePlan>) -> Result<()> {
         let location = self.location(index);
-        let matched = self.with_filling(index, placement, move |filling| filling.seal(&location)).await?;
+        let matched = self.with_loader(index, placement, move |loader| loader.seal(&location)).await?;
         self.matched.lock().unwrap_or_else(PoisonError::into_inner).insert(index, matched);
         Ok(())
     }
 
     async fn create(&self, index: usize, placement: &Placement<TablePlan>) -> Result<()> {
-        let stage = self.stage(index);
+        let stage = self.staging_table(index);
         let name = placement.details.name.clone();
-        self.with_filling(index, placement, move |filling| {
-            filling.record(&stage).and_then(|()| filling.rename(&stage, &name))
+        self.with_loader(index, placement, move |loader| {
+            loader.record_definition(&stage).and_then(|()| loader.rename(&stage, &name))
         })
         .await
     }
 
     async fn fill(&self, index: usize, placement: &Placement<TablePlan>) -> Result<u64> {
-        self.with_filling(index, placement, |filling| filling.fill()).await?;
+        self.with_loader(index, placement, |loader| loader.fill()).await?;
         Ok(self.matched.lock().unwrap_or_else(PoisonError::into_inner).remove(&index).unwrap_or(0))
     }
 
     async fn undo_create(&self, index: usize, placement: &Placement<TablePlan>) -> Result<()> {
-        let stage = self.stage(index);
+        let stage = self.staging_table(index);
         let name = placement.details.name.clone();
-        self.with_filling(index, placement, move |filling| filling.rename(&name, &stage)).await
+        self.with_loader(index, placement, move |loader| loader.rename(&name, &stage)).await
     }
 }
 
@@ -325,23 +342,28 @@ impl Staging for HiveStaging {
         }
         let load = placement.load.clone();
         let batches = recast(batches, &self.work.loads[index], &placement.load, Default::default())
-            .map(move |batch| check(batch?, &load));
+            .map(move |batch| check_values(batch?, &load));
         let writing = Writing {
             format: Format::Parquet,
             compression: self.work.options.compression,
             budget: self.target.budget,
             cipher: None,
         };
-        let mut named = placement.load.clone();
-        // Hive finds the folder of a partition only in lower case.
-        placement
-            .load
-            .partition_by
-            .iter()
-            .for_each(|&place| named.table.columns[placement.load.columns[place].column].name.make_ascii_lowercase());
-        let files =
-            write_files(&self.lease.store, &self.folder(index), (chunk, ""), &named, batches.boxed(), writing).await;
-        // Another try might not write over every file of this one.
+        let mut lowercased_load = placement.load.clone();
+        // Hive finds a partition folder only if the column name in it is in lower case.
+        placement.load.partition_by.iter().for_each(|&position| {
+            lowercased_load.table.columns[placement.load.columns[position].column].name.make_ascii_lowercase()
+        });
+        let files = write_files(
+            &self.lease.store,
+            &self.folder(index),
+            (chunk, ""),
+            &lowercased_load,
+            batches.boxed(),
+            writing,
+        )
+        .await;
+        // The error is not retried, because a retry might not overwrite every file of this attempt.
         Ok(Receipt::of(files.map_err(Error::lasting)?.iter().map(|file| file.rows).sum()))
     }
 
@@ -352,9 +374,9 @@ impl Staging for HiveStaging {
     }
 
     async fn abort(&self, _: bool) -> Result<()> {
-        // After a lost lease, the other hidden tables are those of the run that has it now.
+        // Drop only this run's staging tables: if the lease was lost, the others belong to its new holder.
         let prefix = self.prefix();
-        let cleared = self.target.pool.run(move |session| clear(session, &prefix)).await;
+        let cleared = self.target.pool.run(move |session| drop_staging_tables(session, &prefix)).await;
         self.lease.release().await.and(cleared)
     }
 }

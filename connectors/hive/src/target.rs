@@ -1,4 +1,4 @@
-//! Looks at what a database has, and says how each table is to be written.
+//! Inspects a target database, and plans how to write each table.
 
 use std::sync::Arc;
 
@@ -12,9 +12,7 @@ use veilflow_connectors::{
 use veilflow_files::{Format, LakeFolder, Place};
 use veilflow_sql::{CurrentDatabase, Pool, Session, open};
 
-use crate::describe::{
-    Described, {self},
-};
+use crate::describe::{self, TableDescription};
 use crate::session::{HIVE, is_type_of};
 use crate::staging::HiveStaging;
 use crate::{SYSTEM, Server};
@@ -24,16 +22,18 @@ pub struct HiveTarget {
     server: Server,
     pub pool: Arc<Pool>,
     identity: String,
-    /// A folder that both this machine and the server reach, and the server's name for it.
-    pub warehouse: (Place, String),
+    /// A folder that both this machine and the server can access.
+    pub warehouse: Place,
+    /// The URL by which the server knows that folder.
+    pub warehouse_location: String,
     pub budget: Budget,
 }
 
 #[derive(Clone)]
 pub struct TablePlan {
     pub name: String,
-    pub existing: Option<Described>,
-    /// The columns by which added rows are matched with those that are there.
+    pub existing: Option<TableDescription>,
+    /// The columns by which new rows are matched with existing rows.
     pub merge_key: Vec<String>,
 }
 
@@ -42,7 +42,7 @@ impl HiveTarget {
         let driver = server.clone();
         let database = HIVE.quote(&server.address.path);
         let pool = Pool::opening(1, move || open(&driver));
-        let (current_database, described) = pool
+        let (current_database, description) = pool
             .run(move |session| {
                 Ok((
                     CurrentDatabase::of(session)?,
@@ -50,45 +50,54 @@ impl HiveTarget {
                 ))
             })
             .await?;
-        let location = server.address.option("warehouse").or(described.get(2).map(String::as_str)).unwrap_or_default();
-        let place = server.place(location).ok_or_else(|| {
-            let help = "add `?warehouse=` with a shared folder, or one in an object store, that both this machine and the server reach";
+        let location =
+            server.address.option("warehouse").or(description.get(2).map(String::as_str)).unwrap_or_default();
+        let place = server.parse_location(location).ok_or_else(|| {
+            let help = "add `?warehouse=` with a shared folder, or a folder in an object store, \
+                        that both this machine and the server can access";
             Error::new(format!("the database's folder {location} cannot be written from here"), help)
         })?;
         let location =
             if let Place::Local(_) = place { format!("file://{}", place.identity()) } else { place.to_string() };
-        Ok(Self { pool, identity: current_database.identity, warehouse: (place, location), server, budget })
+        Ok(Self {
+            pool,
+            identity: current_database.identity,
+            warehouse: place,
+            warehouse_location: location,
+            server,
+            budget,
+        })
     }
 
     pub async fn inspect(&self, work: &Arc<Work>) -> Result<Inspection<TablePlan>> {
         let work = work.clone();
         let database = self.server.address.path.clone();
-        let survey = self.pool.run(move |session| {
+        let inspection = self.pool.run(move |session| {
             let tables = describe::tables(session)?;
             let mut concerns = Vec::new();
-            let placements = work.loads.iter().map(|load| place(session, &work, load, &tables, &mut concerns));
+            let placements = work.loads.iter().map(|load| plan_table(session, &work, load, &tables, &mut concerns));
             let placements = placements.collect::<Result<Vec<_>>>()?;
             if placements.iter().any(|placement| placement.action != Action::Create) {
                 concerns.push(Concern::no_transaction("Hive's tables and partitions"));
             }
             if work.options.schema.iter().any(|schema| !schema.eq_ignore_ascii_case(&database)) {
                 concerns.push(Concern::error(
-                    "`schema` cannot be honoured, as a target in Hive is the one database of its URL",
-                    "name it in the URL",
+                    "`schema` cannot be honoured, because a Hive target is the single database in its URL",
+                    "name the database in the URL",
                 ));
             }
             Ok((placements, concerns))
         });
-        survey.await
+        inspection.await
     }
 }
 
-/// Hive reads a dot as the end of a database's name.
+/// Joins the schema and the name with `_`, because Hive treats a dot as the end of a database name.
 fn name_in_hive(table: &TableName) -> String {
     table.schema.iter().chain([&table.name]).cloned().collect::<Vec<_>>().join("_")
 }
 
-fn place(
+fn plan_table(
     session: &mut dyn Session,
     work: &Work,
     load: &Load,
@@ -97,8 +106,8 @@ fn place(
 ) -> Result<Placement<TablePlan>> {
     let mode = work.options.mode;
     let mut load = recast_load(load, |column| Format::Delta.holder(&column.ty));
-    let defined = load.table.definition.as_ref().and_then(|id| work.definitions.find(id)?.shape.as_ref());
-    if let Some(shape) = defined.filter(|_| load.partition_by.is_empty()) {
+    let source_shape = load.table.definition.as_ref().and_then(|id| work.definitions.find(id)?.shape.as_ref());
+    if let Some(shape) = source_shape.filter(|_| load.partition_by.is_empty()) {
         load.partition_by =
             shape.partition_key.iter().filter_map(|name| load.position(&load.table.defined_as(name)?.name)).collect();
     }
@@ -107,7 +116,7 @@ fn place(
     let name = load.table.name.name.to_lowercase();
     let mut details = TablePlan { name, existing: None, merge_key: Vec::new() };
     let state = match tables.contains(&details.name) {
-        true => fit(session, &mut load, mode, &mut details, concerns)?,
+        true => fit_to_existing_table(session, &mut load, mode, &mut details, concerns)?,
         false => TableState::Missing,
     };
     let Decision { action, mask_record, concerns: refusals } = decide(work, &load, &details.name, state);
@@ -115,27 +124,27 @@ fn place(
     Ok(Placement { load, action, mask_record, details })
 }
 
-/// Fits a load and its plan to the table that is there.
-fn fit(
+/// Adapts a load and its plan to the existing table, and reports where they conflict.
+fn fit_to_existing_table(
     session: &mut dyn Session,
     load: &mut Load,
     mode: Mode,
     plan: &mut TablePlan,
     concerns: &mut Vec<Concern>,
 ) -> Result<TableState> {
-    let existing = Described::of(session, &plan.name)?;
+    let existing = TableDescription::of(session, &plan.name)?;
     if existing.is_view() {
         return Ok(TableState::View);
     }
     let holds_rows = session.finds(&HIVE.quote(&plan.name))?;
     let columns = existing.columns.iter().map(|(name, ty)| Column::new(name, HIVE.named(ty).neutral())).collect();
-    let theirs = Table { name: load.table.name.clone(), columns, ..Table::default() }.spelled_as(&load.table);
-    concerns.extend(load.conflicts_with(&theirs, mode, holds_rows, |column| {
+    let target_table = Table { name: load.table.name.clone(), columns, ..Table::default() }.spelled_as(&load.table);
+    concerns.extend(load.conflicts_with(&target_table, mode, holds_rows, |column| {
         existing.partition_by.contains(&column.name.to_lowercase())
     }));
-    // Hive makes NULL of a value that its column cannot hold, or cuts it.
+    // Hive truncates a value that its column cannot hold, or replaces it with NULL.
     for (source_column, (_, ty)) in
-        load.carried().filter_map(|column| Some((column, &existing.columns[theirs.column_index(&column.name)?])))
+        load.carried().filter_map(|column| Some((column, &existing.columns[target_table.column_index(&column.name)?])))
     {
         if !is_type_of(ty, &source_column.ty)
             && (source_column.ty == Type::Json || !HIVE.named(ty).neutral().holds(&source_column.ty))
@@ -154,7 +163,7 @@ fn fit(
         .filter_map(|name| load.carried().position(|column| column.name.to_lowercase() == *name))
         .collect();
     let mask_record = existing.kept().and_then(|kept| kept.key_fingerprint);
-    plan.merge_key = load.key_in(&theirs, mode).filter(|_| mode.adds()).unwrap_or_default();
+    plan.merge_key = load.key_in(&target_table, mode).filter(|_| mode.adds()).unwrap_or_default();
     plan.existing = Some(existing);
     Ok(TableState::of_table(holds_rows, mask_record))
 }
@@ -205,7 +214,7 @@ impl Target for HiveTarget {
 #[async_trait]
 impl LakeTarget for HiveTarget {
     fn replica_folder(&self) -> Box<dyn ReplicaFolder> {
-        Box::new(LakeFolder { place: self.warehouse.0.clone(), log: None })
+        Box::new(LakeFolder { place: self.warehouse.clone(), log: None })
     }
 
     async fn drop_table(&self, table: &TableName) -> Result<()> {

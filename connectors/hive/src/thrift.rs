@@ -1,4 +1,4 @@
-//! Calls to HiveServer2: Thrift's binary protocol, in SASL frames.
+//! A minimal client for HiveServer2, which speaks Thrift's binary protocol in SASL frames.
 
 use std::io::{Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
@@ -10,15 +10,15 @@ use thrift::protocol::{
 };
 use veilflow_connectors::address::Address;
 
-const MOST_FRAME_BYTES: u32 = 1 << 30;
-const MOST_DEPTH: usize = 16;
+const MAX_FRAME_BYTES: u32 = 1 << 30;
+const MAX_DEPTH: usize = 16;
 
-/// Any value. What a struct lacks is [`Self::Missing`].
+/// A Thrift value. Indexing a struct by a field id that it lacks gives [`Self::Missing`].
 #[derive(Clone, Default)]
 pub enum Value {
     #[default]
     Missing,
-    Flag(bool),
+    Bool(bool),
     Int(i32),
     Long(i64),
     Double(f64),
@@ -58,7 +58,7 @@ impl Value {
     fn kind(&self) -> TType {
         match self {
             Self::Missing => TType::Void,
-            Self::Flag(_) => TType::Bool,
+            Self::Bool(_) => TType::Bool,
             Self::Int(_) => TType::I32,
             Self::Long(_) => TType::I64,
             Self::Double(_) => TType::Double,
@@ -71,7 +71,7 @@ impl Value {
     fn write(&self, out: &mut dyn TOutputProtocol) -> thrift::Result<()> {
         match self {
             Self::Missing => Ok(()),
-            Self::Flag(flag) => out.write_bool(*flag),
+            Self::Bool(flag) => out.write_bool(*flag),
             Self::Int(number) => out.write_i32(*number),
             Self::Long(number) => out.write_i64(*number),
             Self::Double(number) => out.write_double(*number),
@@ -96,14 +96,14 @@ impl Value {
 
     fn read(input: &mut dyn TInputProtocol, kind: TType, depth: usize) -> thrift::Result<Self> {
         Ok(match kind {
-            TType::Bool => Self::Flag(input.read_bool()?),
+            TType::Bool => Self::Bool(input.read_bool()?),
             TType::I08 => Self::Int(input.read_i8()?.into()),
             TType::I16 => Self::Int(input.read_i16()?.into()),
             TType::I32 => Self::Int(input.read_i32()?),
             TType::I64 => Self::Long(input.read_i64()?),
             TType::Double => Self::Double(input.read_double()?),
             TType::String => Self::Bytes(input.read_bytes()?),
-            TType::List if depth < MOST_DEPTH => {
+            TType::List if depth < MAX_DEPTH => {
                 let list = input.read_list_begin()?;
                 Self::List(
                     (0..list.size)
@@ -111,7 +111,7 @@ impl Value {
                         .collect::<Result<_, _>>()?,
                 )
             }
-            TType::Struct if depth < MOST_DEPTH => {
+            TType::Struct if depth < MAX_DEPTH => {
                 let mut fields = Vec::new();
                 while let field = input.read_field_begin()?
                     && field.field_type != TType::Stop
@@ -132,15 +132,15 @@ impl<T: Read + Write + Send> Stream for T {}
 pub struct Client(Box<dyn Stream>);
 
 impl Client {
-    /// Logs in with a user's name and password, which is what a server with no authentication or with LDAP asks for.
+    /// Connects and logs in with SASL PLAIN, which a server expects if it uses LDAP or has no authentication.
     pub fn connect(address: &Address, tls: Option<std::sync::Arc<rustls::ClientConfig>>) -> std::io::Result<Self> {
         const START: u8 = 1;
         const COMPLETE: u8 = 5;
-        let mut places = (address.host.as_str(), address.port)
+        let mut attempts = (address.host.as_str(), address.port)
             .to_socket_addrs()?
             .map(|socket_address| TcpStream::connect_timeout(&socket_address, Duration::from_secs(10)));
-        let first = places.next().unwrap_or_else(|| Err(std::io::ErrorKind::NotFound.into()));
-        let socket = first.or_else(|error| places.find_map(Result::ok).ok_or(error))?;
+        let first = attempts.next().unwrap_or_else(|| Err(std::io::ErrorKind::NotFound.into()));
+        let socket = first.or_else(|error| attempts.find_map(Result::ok).ok_or(error))?;
         socket.set_nodelay(true)?;
         let mut client = Self(match tls {
             Some(config) => {
@@ -175,12 +175,12 @@ impl Client {
         let mut frame = Vec::new();
         self.0.read_exact(&mut length)?;
         let length = Some(u32::from_be_bytes(length))
-            .filter(|length| *length <= MOST_FRAME_BYTES)
+            .filter(|length| *length <= MAX_FRAME_BYTES)
             .ok_or(std::io::ErrorKind::InvalidData)?;
         (&mut self.0).take(length.into()).read_to_end(&mut frame).map(|_| frame)
     }
 
-    /// Each method takes one struct, and gives one.
+    /// Calls a method. Every HiveServer2 method has one struct as its request and one as its response.
     pub fn call(&mut self, method: &str, request: Vec<(i16, Value)>) -> thrift::Result<Value> {
         let mut frame = Vec::new();
         let mut out = TBinaryOutputProtocol::new(&mut frame, true);
@@ -192,7 +192,7 @@ impl Client {
         input.read_message_begin()?;
         match Value::read(&mut input, TType::Struct, 0)? {
             Value::Struct(mut fields) if matches!(fields[..], [(0, _)]) => Ok(fields.remove(0).1),
-            _ => Err(format!("the server does not know {method}").into()),
+            _ => Err(format!("the server does not support {method}").into()),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Finds the collections, all their fields with their types, and their indexes.
+//! Lists the collections and their indexes, and infers their columns and types from the documents.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -14,9 +14,9 @@ use veilflow_connectors::{
 
 use crate::documents::bson_type;
 use crate::source::MongoSource;
-use crate::{SYSTEM, driver_error, extended};
+use crate::{SYSTEM, driver_error, extended_json};
 
-const MOST_FIELDS: usize = 10_000;
+const MAX_FIELDS: usize = 10_000;
 
 pub struct Collection {
     pub name: String,
@@ -33,7 +33,7 @@ pub async fn collections(database: &Database) -> Result<Vec<Collection>> {
         .try_collect()
         .await
         .map_err(driver_error)?;
-    let mut all: Vec<Collection> = (listed.iter())
+    let mut collections: Vec<Collection> = (listed.iter())
         .map(|listing| Collection {
             name: listing.get_str("name").unwrap_or_default().into(),
             kind: listing.get_str("type").unwrap_or_default().into(),
@@ -41,11 +41,11 @@ pub async fn collections(database: &Database) -> Result<Vec<Collection>> {
         })
         .filter(|collection| !collection.name.starts_with("system."))
         .collect();
-    all.sort_by(|one, other| one.name.cmp(&other.name));
-    Ok(all)
+    collections.sort_by(|one, other| one.name.cmp(&other.name));
+    Ok(collections)
 }
 
-/// But for the one on `_id`.
+/// Lists a collection's indexes, except the index on `_id`.
 pub async fn indexes(database: &Database, collection: &Collection) -> Result<Vec<Document>> {
     if collection.kind == "view" {
         return Ok(Vec::new());
@@ -60,7 +60,8 @@ pub async fn indexes(database: &Database, collection: &Collection) -> Result<Vec
     Ok(listed.into_iter().filter(|index| index.get_str("name").ok() != Some("_id_")).collect())
 }
 
-/// The fields that an index is on, each with whether it descends, if it is no more than that.
+/// The fields of a plain index, each with whether it is descending. Returns `None` for a partial index, an index on a
+/// path, or a special kind such as a text index.
 pub fn plain_index(index: &Document) -> Option<Vec<(String, bool)>> {
     let direction =
         |order: &Bson| order.as_i32().map(f64::from).or(order.as_f64()).or(order.as_i64().map(|number| number as f64));
@@ -84,8 +85,8 @@ pub fn unique_keys(indexes: &[Document]) -> impl Iterator<Item = UniqueKey> {
     })
 }
 
-/// By collection.
-pub async fn kept(database: &Database) -> Result<HashMap<String, Kept>> {
+/// The table definitions that earlier loads recorded in the ledger, by collection name.
+pub async fn read_ledger(database: &Database) -> Result<HashMap<String, Kept>> {
     let ledger: Vec<Document> = database
         .collection(LEDGER)
         .find(doc! {"kept": {"$exists": true}})
@@ -100,54 +101,57 @@ pub async fn kept(database: &Database) -> Result<HashMap<String, Kept>> {
         .collect())
 }
 
-/// Each field that some document has, in their order, with the names of its types.
+/// Every top-level field that occurs in a collection, in document order, with the names of its BSON types.
 #[derive(Default)]
-struct Fields(Vec<(String, BTreeSet<String>)>);
+struct FieldTypes(Vec<(String, BTreeSet<String>)>);
 
-impl Fields {
-    /// Adds the fields of the documents that `first` lets through. Only names and types leave the server.
+impl FieldTypes {
+    /// Adds the fields of the documents that `first_stage` selects. Only names and types leave the server.
     async fn add(
         &mut self,
         database: &Database,
         session: &mut ClientSession,
         collection: &str,
-        first: Document,
+        first_stage: Document,
     ) -> Result<()> {
         let uuid = |byte| Binary { subtype: BinarySubtype::Uuid, bytes: vec![byte; 16] };
         let is_uuid = doc! {"$and": [{"$gte": ["$field.v", uuid(0)]}, {"$lte": ["$field.v", uuid(255)]}]};
         let pipeline = [
-            first,
+            first_stage,
             doc! {"$project": {"_id": 0, "field": {"$objectToArray": "$$ROOT"}}},
             doc! {"$unwind": {"path": "$field", "includeArrayIndex": "place"}},
-            doc! {"$group": {"_id": "$field.k", "types": {"$addToSet": {"$cond": [is_uuid, "uuid", {"$type": "$field.v"}]}}, "place": {"$max": "$place"}}},
+            doc! {"$group": {
+                "_id": "$field.k",
+                "types": {"$addToSet": {"$cond": [is_uuid, "uuid", {"$type": "$field.v"}]}},
+                "place": {"$max": "$place"}
+            }},
             doc! {"$sort": {"place": 1, "_id": 1}},
-            doc! {"$limit": MOST_FIELDS as i64 + 1},
+            doc! {"$limit": MAX_FIELDS as i64 + 1},
         ];
-        let mut found = database
+        let mut cursor = database
             .collection::<Document>(collection)
             .aggregate(pipeline)
             .allow_disk_use(true)
             .session(&mut *session)
             .await
             .map_err(driver_error)?;
-        while let Some(field) = found.next(session).await.transpose().map_err(driver_error)? {
+        while let Some(field) = cursor.next(session).await.transpose().map_err(driver_error)? {
             let name = field.get_str("_id").unwrap_or_default();
-            let place = self.0.iter().position(|(known_name, _)| known_name == name).unwrap_or(self.0.len());
-            self.0.extend((place == self.0.len()).then(|| (name.into(), BTreeSet::new())));
-            self.0[place].1.extend(
+            let position = self.0.iter().position(|(known_name, _)| known_name == name).unwrap_or(self.0.len());
+            if position == self.0.len() {
+                self.0.push((name.into(), BTreeSet::new()));
+            }
+            self.0[position].1.extend(
                 field.get_array("types").into_iter().flatten().filter_map(|type_name| Some(type_name.as_str()?.into())),
             );
         }
-        let crowded = || {
-            Error::new(
-                format!("{collection} has over {MOST_FIELDS} fields at the top of its documents"),
-                "skip the collection",
-            )
-        };
-        if self.0.len() > MOST_FIELDS { Err(crowded()) } else { Ok(()) }
+        let too_many_fields =
+            || Error::new(format!("{collection} has over {MAX_FIELDS} top-level fields"), "skip the collection");
+        if self.0.len() > MAX_FIELDS { Err(too_many_fields()) } else { Ok(()) }
     }
 
-    /// The first documents give the usual shape, and the server is quick to pass over all others that have it.
+    /// Infers the fields from the first documents, then from all documents with a different shape. The server skips
+    /// documents with the known shape quickly.
     async fn of(source: &MongoSource, collection: &Collection) -> Result<Self> {
         let database = &source.database;
         let mut fields = Self::default();
@@ -161,19 +165,21 @@ impl Fields {
                 .into_iter()
                 .collect::<Vec<_>>()
         };
-        let plain = fields.0.iter().filter(|(name, _)| !name.is_empty() && !name.contains(['.', '$']));
-        let properties: Document =
-            plain.map(|(name, type_names)| (name.clone(), doc! {"bsonType": types(type_names)}.into())).collect();
-        let others = doc! {"$nor": [{"$jsonSchema": {"properties": properties, "additionalProperties": false}}]};
-        // A view may take long to compute, and is read only if a flow names it. A field that is missed fails that run.
-        if collection.kind != "view" && source.may_have(collection, &others).await? {
-            fields.add(database, session, &collection.name, doc! {"$match": others}).await?;
+        let plain_fields = fields.0.iter().filter(|(name, _)| !name.is_empty() && !name.contains(['.', '$']));
+        let properties: Document = plain_fields
+            .map(|(name, type_names)| (name.clone(), doc! {"bsonType": types(type_names)}.into()))
+            .collect();
+        let other_shapes = doc! {"$nor": [{"$jsonSchema": {"properties": properties, "additionalProperties": false}}]};
+        // A view is only sampled, because it may be slow to compute and is read only if a flow names it. If the sample
+        // misses a field, that run fails.
+        if collection.kind != "view" && source.may_have_match(collection, &other_shapes).await? {
+            fields.add(database, session, &collection.name, doc! {"$match": other_shapes}).await?;
         }
         Ok(fields)
     }
 
-    /// Whether the documents are still just what was written for this table.
-    fn agree_with(&self, table: &Table) -> bool {
+    /// Whether the documents still match the recorded definition `table`.
+    fn matches_definition(&self, table: &Table) -> bool {
         self.0.iter().all(|(name, types)| match table.column_index(name).map(|index| &table.columns[index]) {
             Some(column) => {
                 !column.absent
@@ -186,7 +192,7 @@ impl Fields {
     }
 }
 
-fn column((name, types): (String, BTreeSet<String>)) -> Column {
+fn infer_column((name, types): (String, BTreeSet<String>)) -> Column {
     let ty = match types.iter().map(String::as_str).filter(|type_name| *type_name != "null").collect::<Vec<_>>()[..] {
         [] | ["string"] => Type::TEXT,
         ["objectId"] => Type::Text { max_chars: Some(24), padded: false },
@@ -213,17 +219,19 @@ pub async fn describe(
     let name = TableName::bare(&collection.name);
     let indexes = indexes(&source.database, collection).await?;
     let id = table_id(&name);
-    let mut fields = Fields::of(source, collection).await?;
-    let is_foreign = |table: &Table| table.columns.iter().all(|column| column.native_in(SYSTEM).is_none());
+    let mut fields = FieldTypes::of(source, collection).await?;
+    let is_from_other_system = |table: &Table| table.columns.iter().all(|column| column.native_in(SYSTEM).is_none());
     let table = kept
         .map(|kept| kept.table)
-        .filter(|table| is_foreign(table) && fields.agree_with(table))
+        .filter(|table| is_from_other_system(table) && fields.matches_definition(table))
         .unwrap_or_else(|| {
-            fields.0.extend(fields.0.is_empty().then(|| ("_id".into(), ["objectId".into()].into())));
+            if fields.0.is_empty() {
+                fields.0.push(("_id".into(), ["objectId".into()].into()));
+            }
             let primary_key = (collection.kind == "collection")
                 .then(|| UniqueKey { columns: vec!["_id".into()], ..UniqueKey::default() });
             let mut table =
-                Table { columns: fields.0.into_iter().map(column).collect(), primary_key, ..Table::default() };
+                Table { columns: fields.0.into_iter().map(infer_column).collect(), primary_key, ..Table::default() };
             table.unique_keys =
                 unique_keys(&indexes).filter(|key| table.column_indexes(&key.columns).is_some()).collect();
             table
@@ -232,20 +240,18 @@ pub async fn describe(
     let base =
         Definition { system: SYSTEM.into(), id: id.clone(), name: collection.name.clone(), ..Definition::default() };
     let mut definitions = vec![match table.is_view {
-        true => {
-            Definition { kind: Kind::View, obstacle: Some("views of MongoDB are not carried".into()), ..base.clone() }
-        }
+        true => Definition { kind: Kind::View, obstacle: Some("MongoDB views are not copied".into()), ..base.clone() },
         false => Definition {
             kind: Kind::Table,
             shape: Some(Shape::default()),
-            statements: vec![extended::text_of(&collection.options)?],
+            statements: vec![extended_json::document_to_text(&collection.options)?],
             ..base.clone()
         },
     }];
     for index in &indexes {
         let name = index.get_str("name").unwrap_or_default();
         let is_unique = index.get_bool("unique").unwrap_or(false);
-        let tops = index
+        let indexed_columns = index
             .get_document("key")
             .into_iter()
             .flat_map(Document::keys)
@@ -256,8 +262,8 @@ pub async fn describe(
             kind: if is_unique { Kind::UniqueIndex } else { Kind::Index },
             name: name.into(),
             owner: Some(id.clone()),
-            needs: tops.map(|column| Need { column: Some(column.name.clone()), ..Need::on(&id) }).collect(),
-            statements: vec![extended::text_of(index)?],
+            needs: indexed_columns.map(|column| Need { column: Some(column.name.clone()), ..Need::on(&id) }).collect(),
+            statements: vec![extended_json::document_to_text(index)?],
             portable: match is_unique {
                 true => (plain_index(index).is_some() || table.keys().any(|key| is_key(key) && !key.indirect))
                     .then_some(Portable::Key),

@@ -1,4 +1,4 @@
-//! Documents into rows, and rows into documents. A verbatim value is a BSON element without its name.
+//! Converts documents to rows and back. A verbatim value is a BSON element without its name.
 
 use std::fmt::Write;
 
@@ -13,11 +13,11 @@ use veilflow_connectors::parse::without_exponent;
 use veilflow_connectors::render::{exact_cast, texts, ticks};
 use veilflow_connectors::{Budget, Column, Error, Form, Load, Result, Scan, Type};
 
-use crate::{SYSTEM, bson_error, extended};
+use crate::{SYSTEM, bson_error, extended_json};
 
-const MILLISECONDS_A_DAY: i64 = 86_400_000;
+const MILLISECONDS_PER_DAY: i64 = 86_400_000;
 
-/// The BSON type, by its name in `$type`, that holds a column of another system. `None` for any.
+/// The BSON type, as `$type` names it, for a column from another system. `None` means that any type may occur.
 pub fn bson_type(ty: &Type) -> Option<&'static str> {
     Some(match *ty {
         Type::Boolean => "bool",
@@ -33,48 +33,50 @@ pub fn bson_type(ty: &Type) -> Option<&'static str> {
     })
 }
 
-pub struct Reader {
+pub struct DocumentReader {
     pub batcher: Batcher,
-    /// The table's columns, and for each its place in the scan.
+    /// The names of the table's columns, and for each its position in the scan.
     names: Places,
-    places: Vec<Option<usize>>,
-    is_given: Vec<bool>,
+    scan_positions: Vec<Option<usize>>,
+    is_seen: Vec<bool>,
     bytes: Vec<u8>,
     text: String,
 }
 
-impl Reader {
+impl DocumentReader {
     pub fn new(scan: &Scan, budget: Budget) -> Self {
-        let place = |column: usize| scan.columns.iter().position(|carried| carried.column == column);
+        let scan_position = |column: usize| scan.columns.iter().position(|carried| carried.column == column);
         let mut names = Places::default();
         scan.table.columns.iter().for_each(|column| _ = names.add(&column.name));
         names.find("_id", 0).unwrap_or_else(|| names.add("_id"));
-        let places = (0..names.names.len()).map(place).collect();
+        let scan_positions = (0..names.names.len()).map(scan_position).collect();
         let widen = |ty: &Type, _: &[u8]| (*ty != Type::Json).then_some(Type::Json);
         let batcher = Batcher::new(scan.extended(scan.with_ids.then_some(Type::signed(64))), budget, widen);
         Self {
             batcher,
             names,
-            places,
-            is_given: vec![false; scan.columns.len()],
+            scan_positions,
+            is_seen: vec![false; scan.columns.len()],
             bytes: Vec::new(),
             text: String::new(),
         }
     }
 
-    /// Returns whether the batch is full.
+    /// Adds a document as a row, and returns whether the batch is full.
     pub fn add(&mut self, document: &RawDocument, id: Option<i64>) -> Result<bool> {
-        let (mut start, mut likely) = (4, 0);
+        // The elements follow the document's four-byte length.
+        let mut start = 4;
+        let mut expected_index = 0;
         for element in document.iter_elements() {
             let element = element.map_err(bson_error)?;
             let name = element.key().as_str();
-            let value = start + element.key().len() + 2;
-            start = value + element.size();
+            let value_start = start + element.key().len() + 2;
+            start = value_start + element.size();
             let table = &self.batcher.scan.table.name;
-            let found = self.names.find(name, likely).inspect(|index| likely = index + 1);
-            let column = match found.map(|index| self.places[index]) {
+            let name_index = self.names.find(name, expected_index).inspect(|index| expected_index = index + 1);
+            let column = match name_index.map(|index| self.scan_positions[index]) {
                 Some(None) => continue,
-                Some(Some(column)) if !std::mem::replace(&mut self.is_given[column], true) => column,
+                Some(Some(column)) if !std::mem::replace(&mut self.is_seen[column], true) => column,
                 Some(_) => {
                     return Err(Error::new(
                         format!("a document has {} twice", table.label(name)),
@@ -86,28 +88,29 @@ impl Reader {
             if self.batcher.scan.columns[column].form == Form::Verbatim {
                 self.bytes.clear();
                 self.bytes.push(element.element_type() as u8);
-                self.bytes.extend_from_slice(&document.as_bytes()[value..start]);
+                self.bytes.extend_from_slice(&document.as_bytes()[value_start..start]);
                 self.batcher.push(column, Some(&self.bytes))?;
             } else {
                 self.push(column, element.value().map_err(bson_error)?)?;
             }
         }
-        for column in 0..self.is_given.len() {
-            if !std::mem::take(&mut self.is_given[column]) {
+        for column in 0..self.is_seen.len() {
+            if !std::mem::take(&mut self.is_seen[column]) {
                 self.batcher.push(column, None)?;
             }
         }
-        id.map_or(Ok(()), |id| self.batcher.push_count(self.is_given.len(), id))?;
+        id.map_or(Ok(()), |id| self.batcher.push_count(self.is_seen.len(), id))?;
         Ok(self.batcher.end_row())
     }
 
     fn push(&mut self, column: usize, value: RawBsonRef) -> Result<()> {
-        let (batcher, text) = (&mut self.batcher, &mut self.text);
+        let batcher = &mut self.batcher;
+        let text = &mut self.text;
         text.clear();
         match (batcher.ty(column), value) {
             (_, RawBsonRef::Null) => return batcher.push(column, None),
             (Type::Json, _) => {
-                extended::write(value, text).map_err(|error| error.within(batcher.scan.label(column)))?
+                extended_json::write(value, text).map_err(|error| error.within(batcher.scan.label(column)))?
             }
             (ty, RawBsonRef::String(string)) if bson_type(ty) == Some("string") => {
                 return batcher.push(column, Some(string.as_bytes()));
@@ -125,8 +128,8 @@ impl Reader {
             (Type::Timestamp { .. }, RawBsonRef::DateTime(time)) => {
                 return batcher.push_count(column, time.timestamp_millis());
             }
-            (Type::Date, RawBsonRef::DateTime(time)) if time.timestamp_millis() % MILLISECONDS_A_DAY == 0 => {
-                return batcher.push_count(column, time.timestamp_millis() / MILLISECONDS_A_DAY);
+            (Type::Date, RawBsonRef::DateTime(time)) if time.timestamp_millis() % MILLISECONDS_PER_DAY == 0 => {
+                return batcher.push_count(column, time.timestamp_millis() / MILLISECONDS_PER_DAY);
             }
             (Type::Uuid, RawBsonRef::Binary(binary)) if u8::from(binary.subtype) == 4 => {
                 text.push_str(&hex::encode(binary.bytes))
@@ -140,23 +143,23 @@ impl Reader {
     }
 }
 
-/// One column's values, in the form that its BSON type is made from.
-enum Values {
-    Counts(ScalarBuffer<i64>),
+/// One column's values, in the form from which its BSON type is encoded.
+enum ColumnValues {
+    Integers(ScalarBuffer<i64>),
     Floats(ScalarBuffer<f64>),
     Bytes(BinaryArray),
 }
 
-struct Field<'a> {
+struct FieldEncoder<'a> {
     column: &'a Column,
-    /// `None` for a verbatim one.
+    /// The name of the BSON type to write, or `None` for a verbatim column.
     kind: Option<&'static str>,
-    values: Values,
+    values: ColumnValues,
     writes_null: bool,
 }
 
-impl Field<'_> {
-    /// Appends the value, and returns its type. `None` if BSON cannot hold it.
+impl FieldEncoder<'_> {
+    /// Appends the value in `row`, and returns its BSON element type. Returns `None` if BSON cannot hold the value.
     fn write(&self, row: usize, out: &mut Vec<u8>) -> Option<u8> {
         let mut put = |kind: ElementType, parts: &[&[u8]]| {
             parts.iter().for_each(|part| out.extend_from_slice(part));
@@ -164,15 +167,17 @@ impl Field<'_> {
         };
         let length = |bytes: usize| (bytes as i32).to_le_bytes();
         match (self.kind, &self.values) {
-            (_, Values::Floats(numbers)) => put(ElementType::Double, &[&numbers[row].to_le_bytes()]),
-            (Some("bool"), Values::Counts(flags)) => put(ElementType::Boolean, &[&[flags[row] as u8]]),
-            (Some("int"), Values::Counts(numbers)) => put(ElementType::Int32, &[&(numbers[row] as i32).to_le_bytes()]),
-            (Some("long"), Values::Counts(numbers)) => put(ElementType::Int64, &[&numbers[row].to_le_bytes()]),
-            (_, Values::Counts(ticks)) => {
-                let step = if self.column.ty == Type::Date { MILLISECONDS_A_DAY } else { 1 };
-                put(ElementType::DateTime, &[&(ticks[row] * step).to_le_bytes()])
+            (_, ColumnValues::Floats(numbers)) => put(ElementType::Double, &[&numbers[row].to_le_bytes()]),
+            (Some("bool"), ColumnValues::Integers(flags)) => put(ElementType::Boolean, &[&[flags[row] as u8]]),
+            (Some("int"), ColumnValues::Integers(numbers)) => {
+                put(ElementType::Int32, &[&(numbers[row] as i32).to_le_bytes()])
             }
-            (kind, Values::Bytes(cells)) => match (kind, cells.value(row)) {
+            (Some("long"), ColumnValues::Integers(numbers)) => put(ElementType::Int64, &[&numbers[row].to_le_bytes()]),
+            (_, ColumnValues::Integers(ticks)) => {
+                let milliseconds_per_tick = if self.column.ty == Type::Date { MILLISECONDS_PER_DAY } else { 1 };
+                put(ElementType::DateTime, &[&(ticks[row] * milliseconds_per_tick).to_le_bytes()])
+            }
+            (kind, ColumnValues::Bytes(cells)) => match (kind, cells.value(row)) {
                 (None, element) => put(ElementType::Null, &[element.get(1..)?]).map(|_| element[0]),
                 (Some("string"), text) => put(ElementType::String, &[&length(text.len() + 1), text, &[0]]),
                 (Some("binData"), bytes) => put(ElementType::Binary, &[&length(bytes.len()), &[0], bytes]),
@@ -184,12 +189,12 @@ impl Field<'_> {
                     put(ElementType::Decimal128, &[&str::from_utf8(text).ok()?.parse::<Decimal128>().ok()?.bytes()])
                 }
                 (_, json) => {
-                    let mut holder = RawDocumentBuf::new();
-                    holder.append(
+                    let mut wrapper = RawDocumentBuf::new();
+                    wrapper.append(
                         cstr!(""),
-                        extended::read(str::from_utf8(json).ok()?, self.column.native_in(SYSTEM).is_some(), 0)?,
+                        extended_json::read(str::from_utf8(json).ok()?, self.column.native_in(SYSTEM).is_some(), 0)?,
                     );
-                    let bytes = holder.as_bytes();
+                    let bytes = wrapper.as_bytes();
                     put(ElementType::Null, &[&bytes[6..bytes.len() - 1]]).map(|_| bytes[4])
                 }
             },
@@ -197,26 +202,26 @@ impl Field<'_> {
     }
 }
 
-/// Hands each row to `take` as the bytes of a document.
-pub fn encode(batch: &RecordBatch, load: &Load, mut take: impl FnMut(&[u8])) -> Result<()> {
+/// Encodes each row as a BSON document, and passes its bytes to `emit`.
+pub fn encode(batch: &RecordBatch, load: &Load, mut emit: impl FnMut(&[u8])) -> Result<()> {
     let fields = load.carried().zip(&load.columns).zip(batch.columns()).map(|((column, carried), values)| {
         let native = column.native_in(SYSTEM).map(|native| native.type_name.as_str());
-        let is_id = native.is_some_and(|type_name| type_name.contains("objectId")) && column.ty != Type::Json;
+        let is_object_id = native.is_some_and(|type_name| type_name.contains("objectId")) && column.ty != Type::Json;
         let kind = (carried.form == Form::Neutral)
-            .then(|| if is_id { "objectId" } else { bson_type(&column.ty).unwrap_or("json") });
+            .then(|| if is_object_id { "objectId" } else { bson_type(&column.ty).unwrap_or("json") });
         let cells = match kind {
-            Some("bool" | "int" | "long" | "date") => Values::Counts(ticks(values)?),
-            Some("double") => {
-                Values::Floats(exact_cast(values, &DataType::Float64)?.as_primitive::<Float64Type>().values().clone())
-            }
+            Some("bool" | "int" | "long" | "date") => ColumnValues::Integers(ticks(values)?),
+            Some("double") => ColumnValues::Floats(
+                exact_cast(values, &DataType::Float64)?.as_primitive::<Float64Type>().values().clone(),
+            ),
             None | Some("uuid" | "binData") => {
-                Values::Bytes(exact_cast(values, &DataType::Binary)?.as_binary().clone())
+                ColumnValues::Bytes(exact_cast(values, &DataType::Binary)?.as_binary().clone())
             }
-            _ => Values::Bytes(texts(values, &column.ty)?.into()),
+            _ => ColumnValues::Bytes(texts(values, &column.ty)?.into()),
         };
-        // A field that the source only ever lacks is left out again.
+        // If the source never stores null in a field, a NULL means that the field was missing, so it is left out.
         let writes_null = kind.is_some() && native.is_none_or(|type_name| type_name.contains("null"));
-        Ok((Field { column, kind, values: cells, writes_null }, values.logical_nulls()))
+        Ok((FieldEncoder { column, kind, values: cells, writes_null }, values.logical_nulls()))
     });
     let fields = fields.collect::<Result<Vec<_>>>()?;
     let mut document = Vec::new();
@@ -233,27 +238,27 @@ pub fn encode(batch: &RecordBatch, load: &Load, mut take: impl FnMut(&[u8])) -> 
             document.extend_from_slice(field.column.name.as_bytes());
             document.push(0);
             if !is_null {
-                document[start] = field.write(row, &mut document).ok_or_else(|| unwritable(load, field))?;
+                document[start] = field.write(row, &mut document).ok_or_else(|| unencodable_value(load, field))?;
             }
         }
         document.push(0);
         let length = (document.len() as i32).to_le_bytes();
         document[..4].copy_from_slice(&length);
-        take(&document);
+        emit(&document);
     }
     Ok(())
 }
 
-fn unwritable(load: &Load, field: &Field) -> Error {
-    let (what, help) = match field.kind {
+fn unencodable_value(load: &Load, field: &FieldEncoder) -> Error {
+    let (problem, help) = match field.kind {
         Some("objectId") => {
-            ("a value that is no ObjectId", "mask it with {policy: custom, format: {regex: \"[0-9a-f]{24}\"}}")
+            ("a value that is not an ObjectId", "mask it with {policy: custom, format: {regex: \"[0-9a-f]{24}\"}}")
         }
         Some("decimal") => ("a number of over 34 digits", "mask or exclude the column"),
         _ => (
             "a value that its BSON type cannot hold",
-            "give each ObjectId, date or binary in it a rule that keeps its form, or `keep`",
+            "give each ObjectId, date or binary in it a rule that preserves its format, or `keep`",
         ),
     };
-    Error::new(format!("{} has {what}", load.table.name.label(&field.column.name)), help)
+    Error::new(format!("{} has {problem}", load.table.name.label(&field.column.name)), help)
 }

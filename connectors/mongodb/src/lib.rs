@@ -1,8 +1,8 @@
-//! MongoDB. A collection is a table, and each field at the top of any of its documents is a column.
+//! Connects to MongoDB. A collection is a table, and every top-level field in any of its documents is a column.
 
 mod catalog;
 mod documents;
-mod extended;
+mod extended_json;
 mod source;
 mod staging;
 mod target;
@@ -30,10 +30,10 @@ const CONNECTOR: Connector = Connector {
     title: "MongoDB",
     schemes: &["mongodb", "mongodb+srv"],
     parse: |url, _| {
-        let form = "write mongodb://user@host/database, with `%` escapes for any of `@ : / ? # %` in the password";
+        let help = "write mongodb://user@host/database, with `%` escapes for any of `@ : / ? # %` in the password";
         let url = ConnectionString::parse(url)
-            .map_err(|_| Error::new("the URL or one of its options is not well formed", form))?;
-        let database = url.default_database.clone().ok_or_else(|| Error::new("the URL names no database", form))?;
+            .map_err(|_| Error::new("the URL or one of its options is not well formed", help))?;
+        let database = url.default_database.clone().ok_or_else(|| Error::new("the URL names no database", help))?;
         Ok(Box::new(Server { url, database, wants_snapshot: true, fine_times: FineTimes::default() }))
     },
     options: &[SNAPSHOT, FineTimes::OPTION],
@@ -83,15 +83,15 @@ impl fmt::Display for Server {
     }
 }
 
-struct Connected {
+struct Connection {
     database: Database,
-    /// The server's answer to `hello`.
+    /// The server's response to the `hello` command.
     hello: Document,
     identity: String,
 }
 
 impl Server {
-    async fn connect(&self) -> Result<Connected> {
+    async fn connect(&self) -> Result<Connection> {
         veilflow_connectors::tls::choose_provider();
         let connect = async {
             let mut options = ClientOptions::parse(self.url.clone()).await?;
@@ -110,7 +110,7 @@ impl Server {
         })?;
         let process = hello.get_document("topologyVersion").ok().and_then(|version| version.get("processId"));
         let server = hello.get("hosts").or(process).map_or_else(|| self.to_string(), ToString::to_string);
-        Ok(Connected { identity: format!("{SYSTEM} {server} {}", self.database), database, hello })
+        Ok(Connection { identity: format!("{SYSTEM} {server} {}", self.database), database, hello })
     }
 }
 
@@ -129,15 +129,17 @@ impl Endpoint for Server {
     }
 
     async fn open_target(&self, budget: Budget) -> Result<Arc<dyn Target>> {
-        let Connected { database, identity, .. } = self.connect().await?;
+        let Connection { database, identity, .. } = self.connect().await?;
         Ok(Arc::new(target::MongoTarget { server: self.clone(), database, identity, budget }))
     }
 }
 
-fn refusal(code: i32, text: &str) -> Error {
+fn server_error(code: i32, text: &str) -> Error {
     let refusal = match code {
+        // SnapshotTooOld and SnapshotUnavailable.
         239 | 246 => {
-            let help = "raise the server's minSnapshotHistoryWindowInSeconds above the run's time, or set `source.snapshot: false`";
+            let help = "raise the server's minSnapshotHistoryWindowInSeconds above the run's duration, \
+                        or set `source.snapshot: false`";
             return Error::new("the server no longer has the run's snapshot", help);
         }
         13 | 18 => Refusal::Rights,
@@ -153,8 +155,8 @@ fn refusal(code: i32, text: &str) -> Error {
 
 fn driver_error(error: mongodb::error::Error) -> Error {
     match *error.kind {
-        ErrorKind::Command(failure) => refusal(failure.code, &failure.message),
-        ErrorKind::Write(WriteFailure::WriteError(failure)) => refusal(failure.code, &failure.message),
+        ErrorKind::Command(failure) => server_error(failure.code, &failure.message),
+        ErrorKind::Write(WriteFailure::WriteError(failure)) => server_error(failure.code, &failure.message),
         ErrorKind::Io(_) | ErrorKind::ServerSelection { .. } | ErrorKind::ConnectionPoolCleared { .. } => {
             Refusal::Lost.error("MongoDB", "")
         }

@@ -1,4 +1,4 @@
-//! Reads spans of `_id` in parallel, all at one time of the cluster.
+//! Reads ranges of `_id` (spans) in parallel, all at the same cluster time.
 
 use std::collections::HashMap;
 
@@ -15,10 +15,10 @@ use veilflow_connectors::{
     SourceAbilities, Table, TableName, Type,
 };
 
-use crate::documents::Reader;
-use crate::{Connected, SYSTEM, bson_error, catalog, driver_error};
+use crate::documents::DocumentReader;
+use crate::{Connection, SYSTEM, bson_error, catalog, driver_error};
 
-const LEAST_CHUNK_ROWS: u64 = 50_000;
+const MIN_CHUNK_ROWS: u64 = 50_000;
 
 pub struct MongoSource {
     pub(crate) database: Database,
@@ -26,14 +26,14 @@ pub struct MongoSource {
     snapshot: Option<Timestamp>,
     catalog: Catalog,
     definitions: Definitions,
-    /// For each collection that has an index on `_id`: about how many documents it has, and the ids between its spans.
+    /// For each collection with an index on `_id`: its estimated number of documents, and the ids that bound its spans.
     spans: HashMap<TableName, OnceCell<(u64, Vec<Bson>)>>,
     budget: Budget,
 }
 
 impl MongoSource {
     pub(crate) async fn open(
-        Connected { database, hello, identity }: Connected,
+        Connection { database, hello, identity }: Connection,
         wants_snapshot: bool,
         budget: Budget,
     ) -> Result<Self> {
@@ -54,7 +54,7 @@ impl MongoSource {
                 .concerns
                 .push(Concern::no_snapshot("MongoDB, as it is set up,", "a replica set has snapshots"));
         }
-        let mut kept = catalog::kept(&source.database).await?;
+        let mut kept = catalog::read_ledger(&source.database).await?;
         let mut definitions = Vec::new();
         for collection in catalog::collections(&source.database)
             .await?
@@ -62,8 +62,8 @@ impl MongoSource {
             .filter(|collection| !collection.name.starts_with(LEDGER))
         {
             let name = TableName::bare(&collection.name);
-            let has_ids = collection.kind == "collection" && !collection.options.contains_key("clusteredIndex");
-            if has_ids {
+            let has_id_index = collection.kind == "collection" && !collection.options.contains_key("clusteredIndex");
+            if has_id_index {
                 source.spans.insert(name.clone(), OnceCell::new());
             }
             match catalog::describe(&source, collection, kept.remove(&collection.name)).await {
@@ -95,10 +95,10 @@ impl MongoSource {
     }
 
     async fn spans(&self, table: &TableName) -> Result<Option<&(u64, Vec<Bson>)>> {
-        let find = async || {
+        let sample_bounds = async || {
             let collection = self.database.collection::<Document>(&table.name);
             let rows = collection.estimated_document_count().await.map_err(driver_error)?;
-            let count = (rows / LEAST_CHUNK_ROWS).min(self.budget.chunks_of_a_table() as u64) as usize;
+            let count = (rows / MIN_CHUNK_ROWS).min(self.budget.chunks_of_a_table() as u64) as usize;
             if count < 2 {
                 return Ok((rows, Vec::new()));
             }
@@ -115,35 +115,37 @@ impl MongoSource {
             ))
         };
         match self.spans.get(table) {
-            Some(spans) => spans.get_or_try_init(find).await.map(Some),
+            Some(spans) => spans.get_or_try_init(sample_bounds).await.map(Some),
             None => Ok(None),
         }
     }
 
-    /// Whether a document may pass the filter. A query takes one of the server's cores, so each span has its own.
-    pub(crate) async fn may_have(&self, collection: &catalog::Collection, filter: &Document) -> Result<bool> {
+    /// Whether any document may match the filter. A query uses only one server core, so the spans are queried in
+    /// parallel.
+    pub(crate) async fn may_have_match(&self, collection: &catalog::Collection, filter: &Document) -> Result<bool> {
         let spans = self.spans(&TableName::bare(&collection.name)).await?;
         let Some((_, bounds)) = spans.filter(|(_, bounds)| !bounds.is_empty()) else { return Ok(true) };
         let documents = &self.database.collection::<Document>(&collection.name);
-        let has = |span: usize| async move {
+        let span_has_match = |span: usize| async move {
             let mut session = self.session(collection.options.contains_key("capped")).await?;
-            let query = documents.find(filter.clone()).with_options(within(bounds, span));
-            let mut found =
+            let query = documents.find(filter.clone()).with_options(span_options(bounds, span));
+            let mut cursor =
                 query.projection(doc! {"_id": 1}).limit(1).session(&mut session).await.map_err(driver_error)?;
-            found.advance(&mut session).await.map_err(driver_error)
+            cursor.advance(&mut session).await.map_err(driver_error)
         };
-        let answers = stream::iter(0..=bounds.len()).map(has).buffer_unordered(self.budget.workers());
-        answers.boxed().try_any(std::future::ready).await
+        let results = stream::iter(0..=bounds.len()).map(span_has_match).buffer_unordered(self.budget.workers());
+        results.boxed().try_any(std::future::ready).await
     }
 
-    /// `first_id` is that of the first document, if their places tell them apart.
+    /// `first_id` is the row id of the first document, if documents are numbered by position. Otherwise row ids are
+    /// derived from `_id`.
     async fn find(&self, scan: &Scan, mut options: FindOptions, first_id: Option<i64>) -> Result<Batches> {
         options.projection = projection(scan);
         let mut session = self.session(self.is_capped(&scan.table)).await?;
         let collection = self.database.collection::<RawDocumentBuf>(&scan.table.name.name);
         let cursor =
             collection.find(doc! {}).with_options(options).session(&mut session).batch().await.map_err(driver_error)?;
-        let state = (cursor, session, Reader::new(scan, self.budget), first_id);
+        let state = (cursor, session, DocumentReader::new(scan, self.budget), first_id);
         let with_ids = scan.with_ids;
         let pages = stream::try_unfold(state, move |(mut cursor, mut session, mut reader, mut next_id)| async move {
             let Some(page) = cursor.stream(&mut session).try_next().await.map_err(driver_error)? else {
@@ -154,7 +156,7 @@ impl MongoSource {
                 let document = document
                     .map_err(bson_error)?
                     .as_document()
-                    .ok_or_else(|| Error::internal("a result is no document"))?;
+                    .ok_or_else(|| Error::internal("a result is not a document"))?;
                 let id = match &mut next_id {
                     _ if !with_ids => None,
                     Some(next) => Some(std::mem::replace(next, *next + 1)),
@@ -171,21 +173,22 @@ impl MongoSource {
     }
 }
 
-/// Unlike a filter, the bounds of an index run across ids of different types.
-fn within(bounds: &[Bson], span: usize) -> FindOptions {
-    let bound = |at: Option<usize>| Some(doc! {"_id": bounds.get(at?)?});
+/// The options that read one span. They use index bounds, which unlike a filter cover ids of different types.
+fn span_options(bounds: &[Bson], span: usize) -> FindOptions {
+    let bound = |index: Option<usize>| Some(doc! {"_id": bounds.get(index?)?});
     let by_id = FindOptions::builder().hint(Hint::Keys(doc! {"_id": 1}));
     by_id.min(bound(span.checked_sub(1))).max(bound(Some(span))).build()
 }
 
-/// Names what is not wanted where that is the lesser part, so that a field which is new does not go unseen.
+/// The projection for a scan. If the scan reads all columns that are not absent, the projection lists the fields to
+/// exclude, so that a field added during the run is noticed.
 fn projection(scan: &Scan) -> Option<Document> {
     let is_plain = |name: &String| !name.is_empty() && !name.contains(['.', '$']);
-    let (wanted, others): (Vec<_>, Vec<_>) =
+    let (wanted, unwanted): (Vec<_>, Vec<_>) =
         scan.table.columns.iter().map(|column| &column.name).partition(|name| scan.schema.index_of(name).is_ok());
-    let is_most = scan.table.columns.iter().all(|column| column.absent || wanted.contains(&&column.name));
-    let fields: Document = match is_most || !wanted.iter().copied().all(is_plain) {
-        true => others
+    let reads_all_columns = scan.table.columns.iter().all(|column| column.absent || wanted.contains(&&column.name));
+    let fields: Document = match reads_all_columns || !wanted.iter().copied().all(is_plain) {
+        true => unwanted
             .into_iter()
             .filter(|name| is_plain(name) && *name != "_id")
             .map(|name| (name.clone(), 0.into()))
@@ -244,8 +247,10 @@ impl Source for MongoSource {
             }
             (Part::Sample, _) => options.limit = Some(SAMPLE_ROWS as i64),
             (&Part::Span(span), Some((_, bounds))) => {
-                let is_steady = self.snapshot.is_some() && !self.is_capped(&scan.table);
-                return self.find(scan, within(bounds, span), is_steady.then_some((span as i64) << 40)).await;
+                let has_stable_order = self.snapshot.is_some() && !self.is_capped(&scan.table);
+                return self
+                    .find(scan, span_options(bounds, span), has_stable_order.then_some((span as i64) << 40))
+                    .await;
             }
             _ => {}
         }

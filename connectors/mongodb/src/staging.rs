@@ -1,4 +1,4 @@
-//! Fills hidden collections, and then renames each, or merges it into the one that is there.
+//! Writes to hidden staging collections. The commit renames each one, or merges it into the existing collection.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -18,46 +18,47 @@ use veilflow_connectors::work::{repeated_key, run_id};
 use veilflow_connectors::{Batches, Committed, Error, Mode, Receipt, Result, Staging, TableName, Work};
 
 use crate::target::{CollectionPlan, MongoTarget};
-use crate::{catalog, documents, driver_error, refusal};
+use crate::{catalog, documents, driver_error, server_error};
 
-/// A command may have 16 MiB, and so may one document.
-const COMMAND_BYTES: usize = 4 << 20;
-/// The id of the lock in the ledger, which is the name of no collection.
-const LOCK: &str = "$lock";
+/// The size at which an insert is split. Both a command and a single document are limited to 16 MiB.
+const INSERT_BATCH_BYTES: usize = 4 << 20;
+/// The id of the lock's document in the ledger. No collection can have this name.
+const LOCK_ID: &str = "$lock";
 
 pub struct MongoStaging {
     target: MongoTarget,
     work: Arc<Work>,
     placements: Vec<Placement<CollectionPlan>>,
-    run: String,
+    run_id: String,
     lock: Heartbeat,
-    /// The loads that have documents which break their validator.
+    /// The indexes of the loads in which some documents had to bypass the collection's validator.
     bypassed: Mutex<BTreeSet<usize>>,
 }
 
-/// A run that takes the lock drops the stages of all others, so a renewal never takes it back.
-async fn claim(ledger: Collection<Document>, run: String, kind: Claim) -> Result<bool> {
-    let mut holders = vec![doc! {"run": &run}];
+/// Takes or renews the lock. A renewal never takes back a lost lock, because the run that took it has dropped all other
+/// runs' staging collections.
+async fn claim_lock(ledger: Collection<Document>, run_id: String, kind: Claim) -> Result<bool> {
+    let mut conditions = vec![doc! {"run": &run_id}];
     if kind == Claim::First {
         ledger
-            .update_one(doc! {"_id": LOCK}, doc! {"$setOnInsert": {"run": &run}})
+            .update_one(doc! {"_id": LOCK_ID}, doc! {"$setOnInsert": {"run": &run_id}})
             .upsert(true)
             .await
             .map_err(driver_error)?;
-        holders.push(doc! {"$expr": {"$lt": ["$until", "$$NOW"]}});
+        conditions.push(doc! {"$expr": {"$lt": ["$until", "$$NOW"]}});
     }
-    let is_free = doc! {"_id": LOCK, "$or": holders};
+    let is_claimable = doc! {"_id": LOCK_ID, "$or": conditions};
     let renewed =
-        vec![doc! {"$set": {"run": {"$literal": run}, "until": {"$add": ["$$NOW", LIFE_SECONDS as i64 * 1000]}}}];
-    Ok(ledger.update_one(is_free, renewed).await.map_err(driver_error)?.matched_count == 1)
+        vec![doc! {"$set": {"run": {"$literal": run_id}, "until": {"$add": ["$$NOW", LIFE_SECONDS as i64 * 1000]}}}];
+    Ok(ledger.update_one(is_claimable, renewed).await.map_err(driver_error)?.matched_count == 1)
 }
 
-/// Drops the hidden collections of each run whose id starts so.
-async fn clear(database: &Database, run: &str) -> Result<()> {
+/// Drops the staging collections of every run whose id starts with `run_id_prefix`.
+async fn drop_staging_collections(database: &Database, run_id_prefix: &str) -> Result<()> {
     for collection in catalog::collections(database)
         .await?
         .iter()
-        .filter(|collection| collection.name.starts_with(&format!("{LEDGER}_{run}")))
+        .filter(|collection| collection.name.starts_with(&format!("{LEDGER}_{run_id_prefix}")))
     {
         database.collection::<Document>(&collection.name).drop().await.map_err(driver_error)?;
     }
@@ -66,23 +67,23 @@ async fn clear(database: &Database, run: &str) -> Result<()> {
 
 impl MongoStaging {
     pub async fn open(target: MongoTarget, work: Arc<Work>) -> Result<Self> {
-        let run = run_id()?;
+        let run_id = run_id()?;
         let ledger = target.database.collection(LEDGER);
-        let claimant = run.clone();
-        let lock = Heartbeat::start(move |kind| claim(ledger.clone(), claimant.clone(), kind).boxed()).await?;
-        let mut staging = Self { target, work, placements: Vec::new(), run, lock, bypassed: Mutex::default() };
-        match staging.create_stages().await {
+        let lock_holder = run_id.clone();
+        let lock = Heartbeat::start(move |kind| claim_lock(ledger.clone(), lock_holder.clone(), kind).boxed()).await?;
+        let mut staging = Self { target, work, placements: Vec::new(), run_id, lock, bypassed: Mutex::default() };
+        match staging.create_staging_collections().await {
             Ok(()) => Ok(staging),
             Err(error) => staging.abort(false).await.and(Err(error)),
         }
     }
 
-    async fn create_stages(&mut self) -> Result<()> {
-        clear(&self.target.database, "").await?;
+    async fn create_staging_collections(&mut self) -> Result<()> {
+        drop_staging_collections(&self.target.database, "").await?;
         let (placements, concerns) = self.inspect().await?;
         refuse_blocking(concerns)?;
         for (index, plan) in placements.iter().map(|placement| &placement.details).enumerate() {
-            let command = doc! {"create": self.stage(index)}.into_iter().chain(plan.options.clone());
+            let command = doc! {"create": self.staging_collection(index)}.into_iter().chain(plan.options.clone());
             self.target
                 .database
                 .run_command(command.collect())
@@ -93,27 +94,31 @@ impl MongoStaging {
         Ok(())
     }
 
-    fn stage(&self, index: usize) -> String {
-        format!("{LEDGER}_{}_{index}", self.run)
+    fn staging_collection(&self, index: usize) -> String {
+        format!("{LEDGER}_{}_{index}", self.run_id)
     }
 
     async fn insert(&self, index: usize, mut documents: RawArrayBuf) -> Result<u64> {
         const FAILS_VALIDATION: i32 = 121;
-        // MongoDB keeps documents that are older than their validator, so its own may break the one that they bring.
+        // A MongoDB source can contain documents that predate its validator, and so fail the copied validator.
         let may_bypass = self.placements[index].load.carried().any(|column| column.native_in(crate::SYSTEM).is_some());
-        let (mut inserted, mut bypasses) = (0, false);
+        let mut inserted = 0;
+        let mut bypasses = false;
         loop {
-            // The commit waits for the majority, and so for all before it.
+            // `w: 1` is enough, because the commit waits for a majority, which covers all earlier writes.
             let command = rawdoc! {
-                "insert": self.stage(index), "documents": documents.clone(), "bypassDocumentValidation": bypasses, "writeConcern": {"w": 1}
+                "insert": self.staging_collection(index),
+                "documents": documents.clone(),
+                "bypassDocumentValidation": bypasses,
+                "writeConcern": {"w": 1}
             };
-            let answer = self.target.database.run_raw_command(command).await.map_err(driver_error)?;
-            let failure = answer.get_array("writeErrors").ok().and_then(|failures| failures.first()?.as_document());
-            inserted += answer.get_i32("n").unwrap_or(0) as usize;
+            let response = self.target.database.run_raw_command(command).await.map_err(driver_error)?;
+            let failure = response.get_array("writeErrors").ok().and_then(|failures| failures.first()?.as_document());
+            inserted += response.get_i32("n").unwrap_or(0) as usize;
             match failure.map(|failure| failure.get_i32("code").unwrap_or(0)) {
                 None => return Ok(inserted as u64),
                 Some(FAILS_VALIDATION) if may_bypass && !bypasses => bypasses = true,
-                Some(code) => return Err(refusal(code, "")),
+                Some(code) => return Err(server_error(code, "")),
             }
             self.bypassed.lock().unwrap_or_else(PoisonError::into_inner).insert(index);
             documents = documents.into_iter().skip(inserted).flatten().collect();
@@ -125,13 +130,16 @@ impl MongoStaging {
         while let Some(batch) = batches.try_next().await? {
             let mut commands = vec![RawArrayBuf::new()];
             documents::encode(&batch, &self.placements[index].load, |document| {
-                let last = commands.last().map_or(0, |command| command.as_bytes().len());
-                commands.extend((last > 5 && last + document.len() > COMMAND_BYTES).then(RawArrayBuf::new));
+                let last_bytes = commands.last().map_or(0, |command| command.as_bytes().len());
+                // An empty BSON array has five bytes.
+                if last_bytes > 5 && last_bytes + document.len() > INSERT_BATCH_BYTES {
+                    commands.push(RawArrayBuf::new());
+                }
                 commands
                     .last_mut()
                     .zip(RawDocument::from_bytes(document).ok())
                     .into_iter()
-                    .for_each(|(all, document)| all.push(document));
+                    .for_each(|(command, document)| command.push(document));
             })?;
             for documents in commands.into_iter().filter(|command| !command.is_empty()) {
                 rows += self
@@ -144,7 +152,7 @@ impl MongoStaging {
     }
 
     async fn aggregate(&self, index: usize, pipeline: Vec<Document>) -> Result<Option<Document>> {
-        let stage = self.target.database.collection::<Document>(&self.stage(index));
+        let stage = self.target.database.collection::<Document>(&self.staging_collection(index));
         let bypasses = self.bypassed.lock().unwrap_or_else(PoisonError::into_inner).contains(&index);
         stage
             .aggregate(pipeline)
@@ -157,24 +165,27 @@ impl MongoStaging {
             .map_err(driver_error)
     }
 
-    /// Returns how many of the documents were there already.
+    /// Merges the staged documents into the existing collection, and returns how many of them already existed.
     async fn merge(&self, index: usize, placement: &Placement<CollectionPlan>) -> Result<u64> {
         let Placement { load, details: CollectionPlan { name, merge_key: key, .. }, .. } = placement;
         let mode = self.work.options.mode;
-        let Some(first) = key.first() else {
+        let Some(first_field) = key.first() else {
             return self
                 .aggregate(index, vec![doc! {"$merge": {"into": name, "whenMatched": "fail"}}])
                 .await
                 .map(|_| 0);
         };
-        let values: Document =
-            key.iter().zip(0..).map(|(name, at)| (format!("key{at}"), format!("${name}").into())).collect();
-        let same: Vec<Document> =
-            key.iter().zip(0..).map(|(name, at)| doc! {"$eq": [format!("${name}"), format!("$$key{at}")]}).collect();
-        let found = [doc! {"$match": {"$expr": {"$and": same}}}, doc! {"$project": {"_id": 1}}];
+        let key_variables: Document =
+            key.iter().zip(0..).map(|(name, position)| (format!("key{position}"), format!("${name}").into())).collect();
+        let equalities: Vec<Document> = key
+            .iter()
+            .zip(0..)
+            .map(|(name, position)| doc! {"$eq": [format!("${name}"), format!("$$key{position}")]})
+            .collect();
+        let match_pipeline = [doc! {"$match": {"$expr": {"$and": equalities}}}, doc! {"$project": {"_id": 1}}];
         let lookup = match key.len() {
-            1 => doc! {"from": name, "localField": first, "foreignField": first, "as": LEDGER},
-            _ => doc! {"from": name, "let": values, "pipeline": found.to_vec(), "as": LEDGER},
+            1 => doc! {"from": name, "localField": first_field, "foreignField": first_field, "as": LEDGER},
+            _ => doc! {"from": name, "let": key_variables, "pipeline": match_pipeline.to_vec(), "as": LEDGER},
         };
         let matched = self
             .aggregate(
@@ -184,28 +195,29 @@ impl MongoStaging {
             .await?;
         let matched =
             matched.and_then(|result| result.get_i32("n").map(i64::from).or(result.get_i64("n")).ok()).unwrap_or(0);
-        // A field that the source no longer has goes, and one that the flow does not carry stays.
+        // A field that the source document no longer has is removed. A field that the flow does not copy is kept.
         let carried: Vec<&String> = load
             .carried()
             .map(|column| &column.name)
             .filter(|name| *name != "_id" && !name.contains(['.', '$']))
             .collect();
-        let cleared = (!carried.is_empty()).then(|| doc! {"$unset": carried});
-        let updated: Vec<Document> = cleared
+        let unset_stage = (!carried.is_empty()).then(|| doc! {"$unset": carried});
+        let update_pipeline: Vec<Document> = unset_stage
             .into_iter()
             .chain([doc! {"$replaceWith": {"$mergeObjects": ["$$ROOT", "$$new", {"_id": "$_id"}]}}])
             .collect();
         let mut merge =
             doc! {"into": name, "on": key, "whenNotMatched": if mode == Mode::Update { "discard" } else { "insert" }};
         if mode.updates() {
-            merge.insert("whenMatched", updated)
+            merge.insert("whenMatched", update_pipeline)
         } else {
             merge.insert("whenMatched", "keepExisting")
         };
         self.aggregate(index, vec![doc! {"$merge": merge}]).await.map(|_| matched as u64)
     }
 
-    /// With the indexes of the collection that it is merged into, the stage shows what would break them.
+    /// Builds the indexes on the staging collection. For a merge, only the unique index on the merge key is built,
+    /// which finds duplicate keys before the existing collection is changed.
     async fn build_indexes(&self, index: usize, placement: &Placement<CollectionPlan>) -> Result<()> {
         let Placement { load, action, details: plan, .. } = placement;
         let is_wanted = |index: &&Document| {
@@ -217,8 +229,11 @@ impl MongoStaging {
         if indexes.is_empty() {
             return Ok(());
         }
-        let built =
-            self.target.database.run_command(doc! {"createIndexes": self.stage(index), "indexes": indexes}).await;
+        let built = self
+            .target
+            .database
+            .run_command(doc! {"createIndexes": self.staging_collection(index), "indexes": indexes})
+            .await;
         built.map(drop).map_err(|error| match &*error.kind {
             ErrorKind::Command(failure) if failure.code == 11000 && *action == Action::Add => {
                 repeated_key(&load.table.name, &plan.merge_key)
@@ -253,14 +268,14 @@ impl TableByTable for MongoStaging {
     }
 
     async fn create(&self, index: usize, placement: &Placement<CollectionPlan>) -> Result<()> {
-        self.rename(&self.stage(index), &placement.details.name, false).await
+        self.rename(&self.staging_collection(index), &placement.details.name, false).await
     }
 
     async fn fill(&self, index: usize, placement: &Placement<CollectionPlan>) -> Result<u64> {
         let name = &placement.details.name;
         let matched = match placement.action {
             Action::Create => 0,
-            Action::Replace => self.rename(&self.stage(index), name, true).await.map(|()| 0)?,
+            Action::Replace => self.rename(&self.staging_collection(index), name, true).await.map(|()| 0)?,
             Action::Add => self.merge(index, placement).await?,
         };
         let kept = doc! {"kept": Kept::text(&placement.load.table, placement.mask_record.as_deref())};
@@ -275,7 +290,7 @@ impl TableByTable for MongoStaging {
     }
 
     async fn undo_create(&self, index: usize, placement: &Placement<CollectionPlan>) -> Result<()> {
-        self.rename(&placement.details.name, &self.stage(index), false).await
+        self.rename(&placement.details.name, &self.staging_collection(index), false).await
     }
 }
 
@@ -287,7 +302,7 @@ impl Staging for MongoStaging {
             return drain(batches).await.map(Receipt::of);
         }
         let batches = recast(batches, &self.work.loads[index], &placement.load, self.target.server.fine_times);
-        // What a chunk has written cannot be told from the rest, so it is not tried again.
+        // The error is not retried, because one chunk's documents cannot be identified and removed.
         self.write(index, batches).await.map(Receipt::of).map_err(Error::lasting)
     }
 
@@ -303,7 +318,7 @@ impl Staging for MongoStaging {
             );
             veilflow_connectors::Concern::warning(
                 message,
-                "they are older than the validator, or a mask gives values that it refuses",
+                "they are older than the validator, or a mask produces values that the validator rejects",
             )
         };
         Ok(self.bypassed.lock().unwrap_or_else(PoisonError::into_inner).iter().map(warn).collect())
@@ -320,9 +335,9 @@ impl Staging for MongoStaging {
     }
 
     async fn abort(&self, _: bool) -> Result<()> {
-        clear(&self.target.database, &self.run).await?;
+        drop_staging_collections(&self.target.database, &self.run_id).await?;
         self.lock.stop();
         let ledger = self.target.database.collection::<Document>(LEDGER);
-        Ok(ledger.delete_one(doc! {"_id": LOCK, "run": &self.run}).await.map(drop).map_err(driver_error)?)
+        Ok(ledger.delete_one(doc! {"_id": LOCK_ID, "run": &self.run_id}).await.map(drop).map_err(driver_error)?)
     }
 }

@@ -1,4 +1,4 @@
-//! Looks at what a target has, and says how each collection is to be written.
+//! Inspects a target database, and plans how to write each collection.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use veilflow_connectors::{
 
 use crate::documents::bson_type;
 use crate::staging::MongoStaging;
-use crate::{SYSTEM, Server, catalog, driver_error, extended};
+use crate::{SYSTEM, Server, catalog, driver_error, extended_json};
 
 #[derive(Clone)]
 pub struct MongoTarget {
@@ -28,7 +28,7 @@ pub struct CollectionPlan {
     pub name: String,
     pub options: Document,
     pub indexes: Vec<Document>,
-    /// The fields by which added documents are matched with those that are there.
+    /// The fields by which new documents are matched with existing documents.
     pub merge_key: Vec<String>,
 }
 
@@ -40,13 +40,14 @@ impl MongoTarget {
 
     pub async fn inspect(&self, work: &Work) -> Result<Inspection<CollectionPlan>> {
         let collections = catalog::collections(&self.database).await?;
-        let mut kept = catalog::kept(&self.database).await?;
-        let (mut placements, mut concerns) = (Vec::new(), Vec::new());
+        let mut kept = catalog::read_ledger(&self.database).await?;
+        let mut placements = Vec::new();
+        let mut concerns = Vec::new();
         for load in &work.loads {
             let name = load.table.name.flat();
             let load = recast_load(load, |column| self.server.fine_times.holder(&column.ty));
             let (state, (mut options, indexes)) = match collections.iter().find(|collection| collection.name == name) {
-                None => (TableState::Missing, definition(work, &load)?),
+                None => (TableState::Missing, new_collection_definition(work, &load)?),
                 Some(existing) if existing.kind == "view" => (TableState::View, Default::default()),
                 Some(existing) => {
                     let mask_record = kept.remove(&name).and_then(|kept| kept.key_fingerprint);
@@ -64,12 +65,12 @@ impl MongoTarget {
             match action {
                 Action::Add => {
                     let concern;
-                    (merge_key, concern) = choose_key(&load, &indexes, work.options.mode);
+                    (merge_key, concern) = choose_merge_key(&load, &indexes, work.options.mode);
                     concerns.extend(concern.filter(|_| holds_rows));
                 }
                 Action::Replace if self.is_sharded(&name).await => concerns.push(Concern::error(
-                    format!("the target's collection {name} is sharded, and one that took its place would not be"),
-                    "give the table another name in `target.map`, and shard that afterwards",
+                    format!("the target's collection {name} is sharded, and its replacement would not be"),
+                    "give the table another name in `target.map`, and shard the new collection afterwards",
                 )),
                 Action::Replace | Action::Create => {}
             }
@@ -91,7 +92,7 @@ impl MongoTarget {
             concerns.push(Concern::no_transaction("collections, and the documents that are merged into one,"));
         }
         if !work.options.after.is_empty() {
-            concerns.push(Concern::error("`after` runs SQL, which MongoDB does not", "remove it"));
+            concerns.push(Concern::error("`after` runs SQL, which MongoDB does not support", "remove it"));
         }
         Ok((placements, concerns))
     }
@@ -102,16 +103,16 @@ impl MongoTarget {
     }
 }
 
-/// The server matches documents only by a key that has a unique index.
-fn choose_key(load: &Load, indexes: &[Document], mode: Mode) -> (Vec<String>, Option<Concern>) {
+/// Chooses the merge key. The server can match documents only by a key that has a unique index.
+fn choose_merge_key(load: &Load, indexes: &[Document], mode: Mode) -> (Vec<String>, Option<Concern>) {
     let table = &load.table;
     let primary_key = load.position("_id").map(|_| UniqueKey { columns: vec!["_id".into()], ..UniqueKey::default() });
-    let is_filled = |key: &UniqueKey| {
+    let is_never_null = |key: &UniqueKey| {
         table
             .column_indexes(&key.columns)
             .is_some_and(|columns| columns.iter().all(|&column| !table.may_be_null(column)))
     };
-    let unique_keys = catalog::unique_keys(indexes).filter(is_filled).collect();
+    let unique_keys = catalog::unique_keys(indexes).filter(is_never_null).collect();
     let mut existing = Table { primary_key, unique_keys, ..table.clone() };
     existing.columns.iter_mut().enumerate().for_each(|(index, column)| column.nullable = table.may_be_null(index));
     let keyless = Load { table: Table { primary_key: None, unique_keys: Vec::new(), ..table.clone() }, ..load.clone() };
@@ -121,7 +122,7 @@ fn choose_key(load: &Load, indexes: &[Document], mode: Mode) -> (Vec<String>, Op
 }
 
 /// The options and the indexes of a new collection.
-fn definition(work: &Work, load: &Load) -> Result<(Document, Vec<Document>)> {
+fn new_collection_definition(work: &Work, load: &Load) -> Result<(Document, Vec<Document>)> {
     let table = &load.table;
     let id = load.table.definition.as_ref();
     let (mut options, mut indexes) = (Document::new(), Vec::new());
@@ -129,10 +130,10 @@ fn definition(work: &Work, load: &Load) -> Result<(Document, Vec<Document>)> {
     for definition in
         work.definitions.iter().filter(|definition| definition.owner.as_ref().or(Some(&definition.id)) == id)
     {
-        for document in definition.statements.iter().map(|statement| extended::document_of(statement)) {
+        for document in definition.statements.iter().map(|statement| extended_json::document_from_text(statement)) {
             let mut document = document?;
             if definition.kind == Kind::Table {
-                // It would refuse documents that lack a field, or have it under another name.
+                // The validator would reject documents in which a field is missing or renamed.
                 if load.is_reshaped || is_renamed || table.columns.iter().any(|column| column.absent) {
                     document.remove("validator");
                 }
@@ -140,8 +141,8 @@ fn definition(work: &Work, load: &Load) -> Result<(Document, Vec<Document>)> {
                 continue;
             }
             let rename = |(path, direction): (String, Bson)| {
-                let (top, rest) = path.split_at(path.find('.').unwrap_or(path.len()));
-                (format!("{}{rest}", table.defined_as(top).map_or(top, |column| &column.name)), direction)
+                let (top_field, rest) = path.split_at(path.find('.').unwrap_or(path.len()));
+                (format!("{}{rest}", table.defined_as(top_field).map_or(top_field, |column| &column.name)), direction)
             };
             let key: Document =
                 document.get_document("key").cloned().unwrap_or_default().into_iter().map(rename).collect();
@@ -152,10 +153,10 @@ fn definition(work: &Work, load: &Load) -> Result<(Document, Vec<Document>)> {
     if table.columns.iter().any(|column| column.native_in(SYSTEM).is_some()) || !indexes.is_empty() {
         return Ok((options, indexes));
     }
-    let mut add = |name: String, key: Document, more: Document| {
+    let mut add_index = |name: String, key: Document, index_options: Document| {
         let is_plain = key.keys().all(|field| !field.contains(['.', '$'])) && key != doc! {"_id": 1};
         if is_plain && indexes.iter().all(|index: &Document| index.get_document("key").ok() != Some(&key)) {
-            indexes.push(doc! {"name": name, "key": key}.into_iter().chain(more).collect());
+            indexes.push(doc! {"name": name, "key": key}.into_iter().chain(index_options).collect());
         }
     };
     for key in table.keys().filter(|key| !key.indirect) {
@@ -165,23 +166,23 @@ fn definition(work: &Work, load: &Load) -> Result<(Document, Vec<Document>)> {
             .into_iter()
             .filter(|&column| table.may_be_null(column));
         let kind = |column: usize| bson_type(&table.columns[column].ty).unwrap_or("object").replace("uuid", "binData");
-        // MongoDB takes two NULLs for the same key.
-        let filled: Document =
+        // MongoDB treats two NULLs as duplicates, so the unique index covers only documents without them.
+        let not_null_filter: Document =
             columns.map(|column| (table.columns[column].name.clone(), doc! {"$type": kind(column)}.into())).collect();
-        let more = if filled.is_empty() {
+        let index_options = if not_null_filter.is_empty() {
             doc! {"unique": true}
         } else {
-            doc! {"unique": true, "partialFilterExpression": filled}
+            doc! {"unique": true, "partialFilterExpression": not_null_filter}
         };
-        add(
+        add_index(
             key.name.clone().unwrap_or_else(|| key.columns.join("_")),
             key.columns.iter().map(|column| (column.clone(), 1.into())).collect(),
-            more,
+            index_options,
         );
     }
     for index in &table.indexes {
         let key = index.columns.iter().map(|(name, descends)| (name.clone(), if *descends { -1 } else { 1 }.into()));
-        add(index.name.clone(), key.collect(), Document::new());
+        add_index(index.name.clone(), key.collect(), Document::new());
     }
     Ok((options, indexes))
 }

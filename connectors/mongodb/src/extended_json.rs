@@ -1,4 +1,5 @@
-//! BSON as MongoDB's Extended JSON, and back. What JSON has no type for is an object with one key that starts with `$`.
+//! Converts BSON to MongoDB's Extended JSON and back. A value for which JSON has no type is written as an object with
+//! one key that starts with `$`.
 
 use std::fmt::Write;
 
@@ -14,8 +15,8 @@ use veilflow_connectors::{Error, Result, Type, Unit, parse};
 
 use crate::bson_error;
 
-/// The server takes 180 levels.
-const MOST_DEPTH: usize = 200;
+/// The server accepts up to 180 levels of nesting.
+const MAX_DEPTH: usize = 200;
 const YEARS_1_TO_9999: std::ops::Range<i64> = -62_135_596_800_000..253_402_300_800_000;
 
 pub fn write(value: RawBsonRef, out: &mut String) -> Result<()> {
@@ -44,7 +45,10 @@ pub fn write(value: RawBsonRef, out: &mut String) -> Result<()> {
                 Some(uuid) => wrap("$uuid", uuid.to_string().into()),
                 None => wrap(
                     "$binary",
-                    serde_json::json!({"base64": BASE64_STANDARD.encode(binary.bytes), "subType": format!("{:02x}", u8::from(binary.subtype))}),
+                    serde_json::json!({
+                        "base64": BASE64_STANDARD.encode(binary.bytes),
+                        "subType": format!("{:02x}", u8::from(binary.subtype))
+                    }),
                 ),
             }
         }
@@ -62,33 +66,34 @@ pub fn write(value: RawBsonRef, out: &mut String) -> Result<()> {
         RawBsonRef::MaxKey => wrap("$maxKey", 1.into()),
         RawBsonRef::Array(items) => {
             out.push('[');
-            for (item, place) in items.into_iter().zip(0..) {
-                out.push_str(if place > 0 { "," } else { "" });
+            for (item, position) in items.into_iter().zip(0..) {
+                out.push_str(if position > 0 { "," } else { "" });
                 write(item.map_err(bson_error)?, out)?;
             }
             out.write_char(']').map_err(Error::internal)
         }
         RawBsonRef::Document(members) => {
             out.push('{');
-            for (member, place) in members.into_iter().zip(0..) {
+            for (member, position) in members.into_iter().zip(0..) {
                 let (name, value) = member.map_err(bson_error)?;
-                out.extend([if place > 0 { "," } else { "" }, &json_string(name.as_str()), ":"]);
+                out.extend([if position > 0 { "," } else { "" }, &json_string(name.as_str()), ":"]);
                 write(value, out)?;
             }
             out.write_char('}').map_err(Error::internal)
         }
         RawBsonRef::JavaScriptCodeWithScope(_) | RawBsonRef::DbPointer(_) => Err(Error::new(
-            "a value is of a type that MongoDB has given up",
+            "a value has a BSON type that MongoDB has deprecated",
             "exclude the field, or copy it unmasked to MongoDB",
         )),
     }
 }
 
-/// Objects stand for other types only if the JSON `is_extended`. `None` for what BSON cannot hold exactly.
+/// Parses JSON as BSON. Wrappers such as `$oid` are interpreted only if `is_extended`. Returns `None` if BSON cannot
+/// hold the value exactly.
 pub fn read(json: &str, is_extended: bool, depth: usize) -> Option<RawBson> {
     let json = json.trim();
-    let deeper = |nested: &RawValue| read(nested.get(), is_extended, depth + 1);
-    Some(match json.as_bytes().first().filter(|_| depth < MOST_DEPTH)? {
+    let read_nested = |nested: &RawValue| read(nested.get(), is_extended, depth + 1);
+    Some(match json.as_bytes().first().filter(|_| depth < MAX_DEPTH)? {
         b'n' => RawBson::Null,
         b't' | b'f' => RawBson::Boolean(json.parse().ok()?),
         b'"' => RawBson::String(string(json)?.into()),
@@ -97,17 +102,17 @@ pub fn read(json: &str, is_extended: bool, depth: usize) -> Option<RawBson> {
             serde_json::from_str::<Vec<&RawValue>>(json)
                 .ok()?
                 .into_iter()
-                .try_for_each(|element| deeper(element).map(|bson| array.push(bson)))?;
+                .try_for_each(|element| read_nested(element).map(|bson| array.push(bson)))?;
             RawBson::Array(array)
         }
         b'{' => match &serde_json::from_str::<Members>(json).ok()?.0[..] {
-            [(Text(key), inner)] if is_extended && WRAPPERS.contains(&&**key) => {
-                unwrap(key, &serde_json::from_str(inner.get()).ok()?)?
+            [(Text(key), inner)] if is_extended && TYPE_WRAPPERS.contains(&&**key) => {
+                read_wrapped(key, &serde_json::from_str(inner.get()).ok()?)?
             }
             members => {
                 let mut document = RawDocumentBuf::new();
                 for (Text(name), value) in members {
-                    document.append(CString::try_from(&**name).ok()?, deeper(value)?);
+                    document.append(CString::try_from(&**name).ok()?, read_nested(value)?);
                 }
                 RawBson::Document(document)
             }
@@ -122,7 +127,7 @@ pub fn read(json: &str, is_extended: bool, depth: usize) -> Option<RawBson> {
     })
 }
 
-const WRAPPERS: [&str; 14] = [
+const TYPE_WRAPPERS: [&str; 14] = [
     "$numberDouble",
     "$numberLong",
     "$numberDecimal",
@@ -139,7 +144,7 @@ const WRAPPERS: [&str; 14] = [
     "$maxKey",
 ];
 
-fn unwrap(key: &str, inner: &Value) -> Option<RawBson> {
+fn read_wrapped(key: &str, inner: &Value) -> Option<RawBson> {
     let binary = |subtype: u8, bytes| RawBson::Binary(Binary { subtype: subtype.into(), bytes });
     Some(match (key, inner.as_str()) {
         ("$numberDouble", text) => RawBson::Double(text?.parse().ok()?),
@@ -171,13 +176,13 @@ fn unwrap(key: &str, inner: &Value) -> Option<RawBson> {
     })
 }
 
-/// The options of a collection or an index, as a definition keeps them.
-pub fn text_of(document: &Document) -> Result<String> {
+/// Serializes the options of a collection or an index, to be stored in a definition.
+pub fn document_to_text(document: &Document) -> Result<String> {
     let mut text = String::new();
     write(RawBsonRef::Document(&RawDocumentBuf::try_from(document).map_err(bson_error)?), &mut text).map(|()| text)
 }
 
-pub fn document_of(text: &str) -> Result<Document> {
+pub fn document_from_text(text: &str) -> Result<Document> {
     match read(text, true, 0) {
         Some(RawBson::Document(document)) => Ok(document.try_into().map_err(bson_error)?),
         _ => Err(Error::new("a definition for MongoDB is damaged", "copy from the source again")),
