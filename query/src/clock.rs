@@ -1,4 +1,4 @@
-//! A database's clock and time zone. DataFusion's are those of this machine, in UTC.
+//! Reads a database's clock and time zone. By default, DataFusion uses this machine's clock, in UTC.
 
 use std::sync::Arc;
 
@@ -19,18 +19,19 @@ use veilflow_connectors::{Error, Grammar, Result, RowFinder};
 
 #[derive(Clone, Copy)]
 pub struct Clock {
-    /// What the database's wall clock shows, in microseconds.
-    local: i64,
+    /// The database's local time, in microseconds.
+    local_micros: i64,
     pub is_in_utc: bool,
 }
 
 impl Clock {
-    /// `None` for a system whose sessions have no zone, or that is not asked.
+    /// Returns `None` except for PostgreSQL and MySQL. Other systems have no session time zone, or are not queried.
     pub async fn of(finder: &dyn RowFinder) -> Result<Option<Self>> {
         let sql = match finder.grammar() {
             Grammar::Postgres => {
                 "SELECT (extract(epoch FROM localtimestamp) * 1000000)::int8::text,
-                 ('2024-01-01'::timestamptz = '2024-01-01 00:00Z' AND '2024-07-01'::timestamptz = '2024-07-01 00:00Z')::int::text"
+                 ('2024-01-01'::timestamptz = '2024-01-01 00:00Z' \
+                 AND '2024-07-01'::timestamptz = '2024-07-01 00:00Z')::int::text"
             }
             Grammar::MySql => {
                 "SELECT CAST(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', NOW(6)) AS CHAR),
@@ -41,27 +42,30 @@ impl Clock {
         let rows: Vec<_> = finder.query(sql, &[], 2).await?.try_collect().await?;
         let number = |column: usize| {
             let text = rows.iter().find_map(|batch| batch.column(column).as_string::<i32>().iter().next()?);
-            text.and_then(|text| text.parse::<i64>().ok()).ok_or_else(|| Error::internal("the database told no time"))
+            text.and_then(|text| text.parse::<i64>().ok())
+                .ok_or_else(|| Error::internal("the database did not return its current time"))
         };
-        Ok(Some(Self { local: number(0)?, is_in_utc: number(1)? == 1 }))
+        Ok(Some(Self { local_micros: number(0)?, is_in_utc: number(1)? == 1 }))
     }
 
-    /// The value of a function that reads the wall clock.
-    pub fn reading(self, function: &str, grammar: Option<Grammar>) -> Option<Expr> {
-        let day = self.local.div_euclid(MICROSECONDS_IN_DAY);
-        let time = self.local.rem_euclid(MICROSECONDS_IN_DAY);
+    /// The value of `function` by the database's clock, if it is a function that returns the local date or time.
+    pub fn function_value(self, function: &str, grammar: Option<Grammar>) -> Option<Expr> {
+        let day = self.local_micros.div_euclid(MICROSECONDS_IN_DAY);
+        let time = self.local_micros.rem_euclid(MICROSECONDS_IN_DAY);
         Some(lit(match function {
             "current_date" => ScalarValue::Date32(Some(day as i32)),
             "current_time" => ScalarValue::Time64Nanosecond(Some(time * 1000)),
-            "now" if grammar == Some(Grammar::MySql) => ScalarValue::TimestampNanosecond(Some(self.local * 1000), None),
+            "now" if grammar == Some(Grammar::MySql) => {
+                ScalarValue::TimestampNanosecond(Some(self.local_micros * 1000), None)
+            }
             _ => return None,
         }))
     }
 }
 
-/// Adds the function that `AT TIME ZONE` stands for, and PostgreSQL's `now`, which has a zone.
+/// Registers the function behind `AT TIME ZONE`, and PostgreSQL's `now`, whose result has a time zone.
 pub fn register_functions(context: &SessionContext, grammar: Option<Grammar>) {
-    context.register_udf(ScalarUDF::from(Timezone(Signature::any(2, Volatility::Immutable))));
+    context.register_udf(ScalarUDF::from(TimezoneUdf(Signature::any(2, Volatility::Immutable))));
     if grammar == Some(Grammar::Postgres) {
         let mut in_utc = ConfigOptions::default();
         in_utc.execution.time_zone = Some(UTC.into());
@@ -71,11 +75,11 @@ pub fn register_functions(context: &SessionContext, grammar: Option<Grammar>) {
 
 const UTC: &str = "+00:00";
 
-/// Of a zone and a time: an instant becomes what that zone's clocks show, and the other way round.
+/// `timezone(zone, time)` converts an instant to the local time in that zone, or a local time to an instant.
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Timezone(Signature);
+struct TimezoneUdf(Signature);
 
-impl ScalarUDFImpl for Timezone {
+impl ScalarUDFImpl for TimezoneUdf {
     fn name(&self) -> &str {
         "timezone"
     }
@@ -96,24 +100,27 @@ impl ScalarUDFImpl for Timezone {
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> datafusion::common::Result<ColumnarValue> {
         let name = match &call.args[0] {
             ColumnarValue::Scalar(ScalarValue::Utf8(Some(name))) if name.eq_ignore_ascii_case("utc") => UTC,
-            // PostgreSQL counts an offset westwards.
+            // Numeric offsets are refused, because PostgreSQL counts them as positive west of UTC.
             ColumnarValue::Scalar(ScalarValue::Utf8(Some(name))) if name.contains('/') => name.as_str(),
             _ => return plan_err!("AT TIME ZONE takes a constant such as 'UTC' or 'Europe/Berlin'"),
         };
         let zone: Tz = name.parse()?;
         let times = call.args[1].to_array(call.number_rows)?;
-        let exactly = CastOptions { safe: false, ..CastOptions::default() };
-        let zoned =
-            cast_with_options(&times, &DataType::Timestamp(TimeUnit::Microsecond, Some(name.into())), &exactly)?;
+        let fail_on_overflow = CastOptions { safe: false, ..CastOptions::default() };
+        let zoned = cast_with_options(
+            &times,
+            &DataType::Timestamp(TimeUnit::Microsecond, Some(name.into())),
+            &fail_on_overflow,
+        )?;
         let instants = zoned.as_primitive::<Micros>();
-        // Infinity is the same everywhere.
-        let local = |instant| {
+        // Infinity is the same in every time zone.
+        let to_local = |instant| {
             as_datetime_with_timezone::<Micros>(instant, zone)
                 .map_or(instant, |time| time.naive_local().and_utc().timestamp_micros())
         };
         let converted: ArrayRef = match times.data_type() {
             DataType::Timestamp(_, None) => Arc::new(instants.clone().with_timezone(UTC)),
-            _ => Arc::new(instants.unary::<_, Micros>(local)),
+            _ => Arc::new(instants.unary::<_, Micros>(to_local)),
         };
         Ok(ColumnarValue::Array(converted))
     }

@@ -1,4 +1,4 @@
-//! Gives a constant, or other text, the type that it is compared with. DataFusion would round it, or refuse.
+//! Coerces a constant or a text to the type it is compared with. DataFusion would round the value or reject it.
 
 use std::sync::Arc;
 
@@ -10,12 +10,12 @@ use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable, Volatility, c
 use veilflow_connectors::{Error, Grammar, Result, Type, Unit, literal, texts};
 use veilflow_planner::{digits, to_datafusion};
 
-use crate::gaps::{check_one_class, refuse};
-use crate::oracle::{Oracle, Question};
+use crate::incompatibilities::{check_storage_class, refuse};
+use crate::lookups::{Lookup, Lookups};
 use crate::origin::Scope;
 
-/// A function of one argument.
-pub fn call(
+/// Wraps `apply` in a scalar UDF, and returns a call to that UDF on `argument`.
+pub fn call_udf(
     name: &str,
     [from, to]: [DataType; 2],
     argument: Expr,
@@ -28,16 +28,21 @@ pub fn call(
 }
 
 pub fn uuid_as_text(uuid: Expr) -> Expr {
-    call("uuid_as_text", [Type::Uuid.arrow(), DataType::Utf8], uuid, |values| Ok(Arc::new(texts(values, &Type::Uuid)?)))
+    call_udf("uuid_as_text", [Type::Uuid.arrow(), DataType::Utf8], uuid, |values| {
+        Ok(Arc::new(texts(values, &Type::Uuid)?))
+    })
 }
 
 fn text_as_uuid(text: Expr) -> Expr {
-    call("text_as_uuid", [DataType::Utf8, Type::Uuid.arrow()], text, |values| {
+    call_udf("text_as_uuid", [DataType::Utf8, Type::Uuid.arrow()], text, |values| {
         let parse = |text: &str| {
             let digits = text.replace(['-', '{', '}'], "");
             let number = u128::from_str_radix(&digits, 16).ok().filter(|_| digits.len() == 32);
             number.map(u128::to_be_bytes).ok_or_else(|| {
-                Error::new("a text that is compared with a UUID is not one", "correct it, or cast the UUID to text")
+                Error::new(
+                    "a text that is compared with a UUID is not a valid UUID",
+                    "correct it, or cast the UUID to text",
+                )
             })
         };
         let parsed: Vec<_> =
@@ -48,8 +53,8 @@ fn text_as_uuid(text: Expr) -> Expr {
     })
 }
 
-/// The text of a constant that is a number or a text.
-fn spelled(expr: &Expr) -> Option<String> {
+/// The text of a numeric or string literal.
+fn literal_text(expr: &Expr) -> Option<String> {
     match expr {
         Expr::Literal(value, _) if !value.is_null() => match value {
             ScalarValue::Utf8(text) => text.clone(),
@@ -61,48 +66,48 @@ fn spelled(expr: &Expr) -> Option<String> {
             ),
             _ => None,
         },
-        Expr::Negative(inner) => spelled(inner).map(|digits| format!("-{digits}")),
+        Expr::Negative(inner) => literal_text(inner).map(|digits| format!("-{digits}")),
         _ => None,
     }
 }
 
-/// A constant as a database reads it.
+/// A numeric or string literal as SQL, to be sent to the database.
 pub fn as_sql(expr: &Expr) -> Option<String> {
     let is_text = matches!(expr, Expr::Literal(ScalarValue::Utf8(_), _));
-    spelled(expr).map(|text| if is_text { literal(&text) } else { text })
+    literal_text(expr).map(|text| if is_text { literal(&text) } else { text })
 }
 
-/// Fits `others` to `subject`, which they are compared with.
-pub fn fit(
+/// Coerces `others` to the type of `subject`, which they are compared with.
+pub fn coerce(
     subject: &mut Expr,
     others: Vec<&mut Expr>,
     scope: Scope,
-    oracle: &mut Oracle,
+    lookups: &mut Lookups,
 ) -> datafusion::common::Result<()> {
     if let Ok(DataType::Duration(_)) = subject.get_type(&scope.schema()) {
-        return others.into_iter().try_for_each(|other| as_duration(other, scope));
+        return others.into_iter().try_for_each(|other| coerce_to_duration(other, scope));
     }
-    let Some(ty) = scope.type_of(subject).filter(|_| spelled(subject).is_none()) else { return Ok(()) };
+    let Some(ty) = scope.type_of(subject).filter(|_| literal_text(subject).is_none()) else { return Ok(()) };
     let origin = scope.origin(subject);
-    let declared =
+    let native_type =
         origin.as_ref().and_then(|origin| origin.column().native.as_ref()).map_or("", |native| &native.type_name);
-    check_one_class(subject, scope)?;
+    check_storage_class(subject, scope)?;
     let is_mysql = scope.grammar == Some(Grammar::MySql);
-    if is_mysql && matches!(ty, Type::Float { .. }) && declared.contains(',') {
+    if is_mysql && matches!(ty, Type::Float { .. }) && native_type.contains(',') {
         return refuse("a comparison of a float that has a fixed number of decimals", "cast it to a decimal");
     }
-    // PostgreSQL gives the constants of a list the type of the column.
+    // PostgreSQL casts the constants in an IN list to the type of the column.
     let is_list = others.len() > 1;
     for other in others {
-        let mut text = spelled(other);
+        let mut text = literal_text(other);
         let mut is_text = scope.type_of(other) == Some(Type::TEXT);
-        // Such as `DATE '2024-01-31'`, which stands for a time in the database's zone.
+        // A typed literal such as `DATE '2024-01-31'` means a time in the database's time zone.
         if let Expr::Cast(typed) = &*other
             && ty.has_zone()
             && matches!(typed.field.data_type(), DataType::Date32 | DataType::Timestamp(_, None))
         {
-            text = spelled(&typed.expr)
-                .or_else(|| if let Expr::Cast(inner) = &*typed.expr { spelled(&inner.expr) } else { None });
+            text = literal_text(&typed.expr)
+                .or_else(|| if let Expr::Cast(inner) = &*typed.expr { literal_text(&inner.expr) } else { None });
             is_text = true;
         }
         if matches!(ty, Type::Date | Type::Timestamp { .. }) {
@@ -111,7 +116,7 @@ pub fn fit(
         *other = match (&ty, text) {
             (Type::Integer { .. } | Type::Float { .. }, Some(_))
                 if is_text
-                    && declared.is_empty()
+                    && native_type.is_empty()
                     && origin.iter().any(|origin| origin.grammar() == Some(Grammar::Sqlite)) =>
             {
                 return refuse("a text that is compared with numbers in a column with no type", "leave the quotes out");
@@ -125,11 +130,11 @@ pub fn fit(
                 lit(ScalarValue::Int8(flag.map(i8::from)))
             }
             (_, Some(text))
-                if is_mysql && declared.starts_with("year") && text.len() < 4 && (is_text || text != "0") =>
+                if is_mysql && native_type.starts_with("year") && text.len() < 4 && (is_text || text != "0") =>
             {
                 return refuse("a year of fewer than four digits", "write the whole year");
             }
-            // DataFusion would round the float to a decimal, or the integer to a short float.
+            // DataFusion would round the float to a decimal, or the integer to a 32-bit float.
             (Type::Float { .. }, None)
                 if scope.grammar.is_some() && scope.type_of(other).is_some_and(|ty| ty.is_exact_number()) =>
             {
@@ -143,7 +148,7 @@ pub fn fit(
                     && text.get("2024-01-31".len()..).is_some_and(|time| time.contains(['+', '-', 'Z'])) =>
             {
                 return refuse(
-                    "a time with an offset that is compared with one that has no zone",
+                    "a time with an offset that is compared with a timestamp without a time zone",
                     "leave the offset out",
                 );
             }
@@ -153,7 +158,7 @@ pub fn fit(
             (Type::Bytes { .. }, Some(text)) if scope.grammar == Some(Grammar::Postgres) && text.starts_with(r"\x") => {
                 return refuse(r"bytes that are written as '\x...'", "write X'...'");
             }
-            // A far day is out of the range of nanoseconds.
+            // Use microseconds, because distant dates overflow a timestamp in nanoseconds.
             (Type::Date, None) if let Some(Type::Timestamp { zone, .. }) = scope.type_of(other) => {
                 cast(other.clone(), DataType::Timestamp(TimeUnit::Microsecond, zone.map(Arc::from)))
             }
@@ -172,7 +177,7 @@ pub fn fit(
             {
                 cast(lit(text), Type::exact(whole, fraction).arrow())
             }
-            // MySQL compares a day as its first moment. DataFusion cuts the time off, as PostgreSQL does.
+            // MySQL compares a date as midnight on that day. DataFusion, like PostgreSQL, drops the time instead.
             (Type::Date, Some(text))
                 if is_text
                     && text.len() > 10
@@ -188,20 +193,20 @@ pub fn fit(
             (Type::Date, Some(text)) if scope.grammar == Some(Grammar::Postgres) && text.find(' ') == Some(10) => {
                 lit(&text[..10])
             }
-            (Type::Date, Some(text)) if let Some(sign) = infinity(&text) => {
+            (Type::Date, Some(text)) if let Some(sign) = infinity_sign(&text) => {
                 lit(ScalarValue::Date32(Some(sign as i32 * i32::MAX)))
             }
             (Type::Timestamp { zone, .. }, Some(text)) if is_text => {
-                let asks = origin.clone().filter(|origin| {
+                let zoned_origin = origin.clone().filter(|origin| {
                     zone.is_some() && matches!(origin.grammar(), Some(Grammar::Postgres | Grammar::MySql))
                 });
-                let instant = match infinity(&text) {
+                let instant = match infinity_sign(&text) {
                     Some(sign) => Some(sign * i64::MAX),
-                    None => asks.and_then(|origin| {
-                        oracle.answer(Question::Instant(origin, text.clone())).values().next().copied()
+                    None => zoned_origin.and_then(|origin| {
+                        lookups.get_or_queue(Lookup::Instant(origin, text.clone())).values().next().copied()
                     }),
                 };
-                // In nanoseconds, as DataFusion would have it, many stored times are out of range.
+                // Use microseconds, because many stored times overflow DataFusion's default of nanoseconds.
                 let zone = zone.as_deref().map(Arc::from);
                 match (instant, &ty) {
                     (Some(_), _) => lit(ScalarValue::TimestampMicrosecond(instant, zone)),
@@ -215,9 +220,9 @@ pub fn fit(
     Ok(())
 }
 
-/// Beside the time between two others, a day has 24 hours and a month 30 days. DataFusion would compare their counts
-/// of months first, and then those of days.
-fn as_duration(interval: &mut Expr, scope: Scope) -> datafusion::common::Result<()> {
+/// Converts an interval that is compared with a difference of timestamps to a duration, with 24-hour days and 30-day
+/// months. DataFusion would compare the months first, and then the days.
+fn coerce_to_duration(interval: &mut Expr, scope: Scope) -> datafusion::common::Result<()> {
     if let Some(ScalarValue::IntervalMonthDayNano(Some(span))) = interval.as_literal() {
         let days = i64::from(span.months) * 30 + i64::from(span.days);
         let micros = days.saturating_mul(MICROSECONDS_IN_DAY).saturating_add(span.nanoseconds / 1000);
@@ -225,14 +230,14 @@ fn as_duration(interval: &mut Expr, scope: Scope) -> datafusion::common::Result<
     }
     match interval.get_type(&scope.schema()) {
         Ok(DataType::Interval(_) | DataType::Utf8) => refuse(
-            "a length of time that is compared with a computed interval or a text",
+            "a duration that is compared with a computed interval or a text",
             "write a constant such as `interval '2 days'`",
         ),
         _ => Ok(()),
     }
 }
 
-fn infinity(text: &str) -> Option<i64> {
+fn infinity_sign(text: &str) -> Option<i64> {
     [("infinity", 1), ("-infinity", -1)]
         .into_iter()
         .find(|(word, _)| text.eq_ignore_ascii_case(word))

@@ -1,4 +1,4 @@
-//! Finds rows by DataFusion's SQL, in a source that runs none itself.
+//! Finds rows with DataFusion, for a source that has no SQL engine.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -18,17 +18,17 @@ use veilflow_connectors::{
 };
 use veilflow_planner::{ChunkedTable, Extra, from_datafusion};
 
-struct FileFinder(SessionContext);
+struct DataFusionFinder(SessionContext);
 
-/// Joins spill into `temp_dir`.
+/// Opens a row finder over all of a source's readable tables. Joins spill to `temp_dir`.
 pub fn open_finder<'a>(
     source: &'a Arc<dyn Source>,
     budget: Budget,
     temp_dir: &'a Path,
 ) -> BoxFuture<'a, Result<Arc<dyn RowFinder>>> {
     Box::pin(async move {
-        /// Of a hash join, for each row of the side that it holds.
-        const BYTES_OF_A_ROW: u64 = 128;
+        /// The estimated memory that a hash join needs for each row of its build side.
+        const HASH_JOIN_BYTES_PER_ROW: u64 = 128;
         let mut tables = Vec::new();
         for table in source.catalog().tables.iter().filter(|table| table.obstacle.is_none()) {
             let carried = (0..table.columns.len()).map(|column| Carried { column, form: Form::Neutral }).collect();
@@ -38,23 +38,24 @@ pub fn open_finder<'a>(
                 ..ChunkedTable::new(source.clone(), whole, source.chunks(table).await?, budget)
             });
         }
-        let most_rows =
+        let max_rows =
             tables.iter().map(|table| table.chunks.iter().map(|chunk| chunk.estimated_rows).sum::<u64>()).max();
         let memory = 2 * budget.working_bytes();
         let mut config = SessionConfig::new().with_target_partitions(budget.workers().max(2));
         // Only a sort-merge join can spill.
-        config.options_mut().optimizer.prefer_hash_join = most_rows.unwrap_or(0) < memory as u64 / BYTES_OF_A_ROW;
+        config.options_mut().optimizer.prefer_hash_join =
+            max_rows.unwrap_or(0) < memory as u64 / HASH_JOIN_BYTES_PER_ROW;
         let context = bounded_context(config, budget, temp_dir)?;
         for table in tables {
             context
                 .register_table(TableReference::bare(registered_name(&table.whole.table)), Arc::new(table))
                 .map_err(from_datafusion)?;
         }
-        Ok(Arc::new(FileFinder(context)) as _)
+        Ok(Arc::new(DataFusionFinder(context)) as _)
     })
 }
 
-/// A session whose operators spill past their part of the budget.
+/// Creates a session whose operators spill to disk when they exceed their share of the memory budget.
 pub fn bounded_context(mut config: SessionConfig, budget: Budget, temp_dir: &Path) -> Result<SessionContext> {
     let memory = 2 * budget.working_bytes();
     config.options_mut().execution.sort_spill_reservation_bytes = memory / 64;
@@ -71,7 +72,7 @@ fn registered_name(table: &Table) -> String {
 }
 
 #[async_trait]
-impl RowFinder for FileFinder {
+impl RowFinder for DataFusionFinder {
     fn grammar(&self) -> Grammar {
         Grammar::DataFusion
     }
@@ -88,7 +89,7 @@ impl RowFinder for FileFinder {
         ))
     }
 
-    /// A manifest says how the database that the files came from compared keys.
+    /// Compares keys as the database that the files were copied from did, according to the manifest.
     fn comparable(&self, column: String, key_column: &Column, parent: &Column) -> String {
         let is_padded = |column: &Column| {
             matches!(column.ty, Type::Text { padded: true, .. })
@@ -107,23 +108,26 @@ impl RowFinder for FileFinder {
         }
     }
 
-    /// [`Self::query`] spells the values, as DataFusion's cast cannot for every type.
+    /// [`Self::query`] converts the values to text, because DataFusion cannot cast every type to text.
     fn text(&self, column: String, _: &Column) -> String {
         column
     }
 
     async fn query(&self, sql: &str, ids_of: &[&Table], _: usize) -> Result<Batches> {
         let batches = async { self.0.sql(sql).await?.execute_stream().await }.await.map_err(from_datafusion)?;
-        let ids = ids_of.len();
-        let plain = move |batch: RecordBatch| {
+        let id_columns = ids_of.len();
+        let to_ids_and_text = move |batch: RecordBatch| {
             let columns = batch.columns().iter().enumerate().map(|(index, values)| {
                 let ty = Type::of(batch.schema_ref().field(index)).unwrap_or(Type::Other);
-                let values =
-                    if index < ids { exact_cast(values, &DataType::Int64)? } else { Arc::new(texts(values, &ty)?) };
+                let values = if index < id_columns {
+                    exact_cast(values, &DataType::Int64)?
+                } else {
+                    Arc::new(texts(values, &ty)?)
+                };
                 Ok((index.to_string(), values, true))
             });
             RecordBatch::try_from_iter_with_nullable(columns.collect::<Result<Vec<_>>>()?).map_err(Error::internal)
         };
-        Ok(batches.map_err(from_datafusion).and_then(move |batch| std::future::ready(plain(batch))).boxed())
+        Ok(batches.map_err(from_datafusion).and_then(move |batch| std::future::ready(to_ids_and_text(batch))).boxed())
     }
 }

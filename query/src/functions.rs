@@ -1,4 +1,4 @@
-//! Functions that a database and DataFusion both have, with different meanings. They are mended or refused.
+//! Corrects or refuses calls to functions whose meaning differs between a database and DataFusion.
 
 use std::ops::ControlFlow;
 
@@ -9,15 +9,15 @@ use datafusion::logical_expr::{Expr, ExprSchemable, Operator, when};
 use datafusion::sql::sqlparser::ast::{self, VisitMut, visit_expressions_mut};
 use veilflow_connectors::{Grammar, Type};
 
-use crate::gaps::refuse;
+use crate::incompatibilities::refuse;
 use crate::origin::Scope;
 
-const TAKE_TEXT: &str =
+const TEXT_FUNCTIONS: &str =
     "character_length lower upper initcap left right reverse md5 substr replace strpos translate lpad rpad
                          repeat split_part starts_with";
 
-/// Has the query call the functions that its words mean in this grammar.
-pub fn rename(query: &mut impl VisitMut, grammar: Option<Grammar>) {
+/// Rewrites calls to use the DataFusion functions that have the same meaning as in `grammar`.
+pub fn translate_calls(query: &mut impl VisitMut, grammar: Option<Grammar>) {
     let named = |name: &str| ast::ObjectName::from(vec![ast::Ident::new(name)]);
     _ = visit_expressions_mut(query, |expr| {
         match (grammar, &mut *expr) {
@@ -49,11 +49,11 @@ pub fn rename(query: &mut impl VisitMut, grammar: Option<Grammar>) {
     });
 }
 
-fn text_of(expr: &Expr) -> &str {
+fn string_literal(expr: &Expr) -> &str {
     expr.as_literal().and_then(|value| value.try_as_str().flatten()).unwrap_or_default()
 }
 
-/// PostgreSQL takes the padding off a `char(n)` that it passes on as text.
+/// PostgreSQL strips the padding from a `char(n)` value that is used as text.
 fn unpad(value: &mut Expr, scope: Scope) {
     let is_padded = scope
         .origin(value)
@@ -63,25 +63,26 @@ fn unpad(value: &mut Expr, scope: Scope) {
     }
 }
 
-pub fn mend(mut expr: Expr, scope: Scope) -> Result<Expr> {
+pub fn correct(mut expr: Expr, scope: Scope) -> Result<Expr> {
     match &mut expr {
-        Expr::BinaryExpr(joined) if joined.op == Operator::StringConcat => {
-            [&mut joined.left, &mut joined.right].into_iter().for_each(|part| unpad(part, scope))
+        Expr::BinaryExpr(concatenation) if concatenation.op == Operator::StringConcat => {
+            [&mut concatenation.left, &mut concatenation.right].into_iter().for_each(|part| unpad(part, scope))
         }
         Expr::ScalarFunction(call) if scope.grammar.is_some() => {
-            check(call, scope)?;
-            if let Some(reading) = scope.clock.and_then(|clock| clock.reading(call.name(), scope.grammar)) {
-                return Ok(reading);
+            check_call(call, scope)?;
+            if let Some(value) = scope.clock.and_then(|clock| clock.function_value(call.name(), scope.grammar)) {
+                return Ok(value);
             }
-            if TAKE_TEXT.split_whitespace().any(|name| name == call.name()) {
+            if TEXT_FUNCTIONS.split_whitespace().any(|name| name == call.name()) {
                 call.args.iter_mut().for_each(|argument| unpad(argument, scope));
             }
-            let passes_null = match call.name() {
+            let propagates_null = match call.name() {
                 "concat" | "greatest" | "least" => scope.grammar == Some(Grammar::MySql),
                 _ => false,
             };
-            let parts = call.args.iter().filter(|_| passes_null);
-            if let Some(has_no_null) = parts.cloned().map(Expr::is_not_null).reduce(Expr::and) {
+            if propagates_null
+                && let Some(has_no_null) = call.args.iter().cloned().map(Expr::is_not_null).reduce(Expr::and)
+            {
                 return when(has_no_null, expr).end();
             }
         }
@@ -90,26 +91,29 @@ pub fn mend(mut expr: Expr, scope: Scope) -> Result<Expr> {
     Ok(expr)
 }
 
-fn check(call: &ScalarFunction, scope: Scope) -> Result<()> {
+fn check_call(call: &ScalarFunction, scope: Scope) -> Result<()> {
     let is_mysql = scope.grammar == Some(Grammar::MySql);
     match (call.name(), &call.args[..]) {
-        ("to_char", [_, format]) if !text_of(format).contains('%') => {
+        ("to_char", [_, format]) if !string_literal(format).contains('%') => {
             refuse("a format of `to_char` with no `%`", "write it as for strftime, such as '%Y-%m'")
         }
         ("to_char", [_, format])
             if is_mysql
-                && text_of(format).split('%').skip(1).any(|rest| !rest.starts_with(|c| "YymdHISTjabp".contains(c))) =>
+                && string_literal(format)
+                    .split('%')
+                    .skip(1)
+                    .any(|rest| !rest.starts_with(|c| "YymdHISTjabp".contains(c))) =>
         {
             refuse(
-                "a date's format that MySQL reads in another way",
-                "keep to %Y, %m, %d, %H, %S and %T, or use `extract`",
+                "a date format that MySQL reads in another way",
+                "use only %Y, %m, %d, %H, %S and %T, or use `extract`",
             )
         }
-        ("date_part", [part, _]) if is_mysql && text_of(part).eq_ignore_ascii_case("week") => {
-            refuse("the number of a week", "group by `date_trunc('week', ...)`, which starts on Mondays")
+        ("date_part", [part, _]) if is_mysql && string_literal(part).eq_ignore_ascii_case("week") => {
+            refuse("a week number", "group by `date_trunc('week', ...)`, which starts on Mondays")
         }
         ("date_part", [part, _])
-            if scope.grammar == Some(Grammar::Postgres) && text_of(part).eq_ignore_ascii_case("second") =>
+            if scope.grammar == Some(Grammar::Postgres) && string_literal(part).eq_ignore_ascii_case("second") =>
         {
             refuse(
                 "`extract` of a second, which loses its fraction",
@@ -117,10 +121,10 @@ fn check(call: &ScalarFunction, scope: Scope) -> Result<()> {
             )
         }
         ("date_part", [part, span])
-            if !text_of(part).eq_ignore_ascii_case("epoch")
+            if !string_literal(part).eq_ignore_ascii_case("epoch")
                 && matches!(span.get_type(&scope.schema()), Ok(arrow::datatypes::DataType::Duration(_))) =>
         {
-            refuse("a part of the time between two others", "extract its `epoch`, which is in seconds")
+            refuse("`extract` of a part of a difference between two times", "extract its `epoch`, which is in seconds")
         }
         ("substr", [_, start, ..])
             if (is_mysql || scope.grammar == Some(Grammar::Sqlite))

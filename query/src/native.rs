@@ -1,4 +1,5 @@
-//! A query that its database can run whole. The masking functions in its select list are applied to the result.
+//! Prepares a query that the source database can run whole. Masking functions in the select list are taken out, and are
+//! applied to the result afterwards.
 
 use std::ops::ControlFlow;
 
@@ -14,28 +15,28 @@ use veilflow_planner::sql_limits;
 
 pub struct NativeQuery {
     pub sql: String,
-    /// The names of the functions that it calls, in lower case.
+    /// The names of the functions that the query calls, in lower case.
     pub functions: Vec<String>,
     pub masks: Vec<ResultMask>,
 }
 
 /// A masking function that was taken out of the select list.
 pub struct ResultMask {
-    /// The name that the database gives the real value.
+    /// The name of the unmasked value's column in the database's result.
     pub column: String,
-    /// The call, with `column` as its value.
+    /// The SQL of the masking call, with `column` as its first argument.
     pub call: String,
     pub output_name: String,
 }
 
 impl NativeQuery {
-    /// `None` if the query needs DataFusion, or is no plain SELECT.
+    /// Returns `None` if the query needs DataFusion, or is not a plain SELECT.
     pub fn parse(sql: &str, grammar: Grammar) -> Option<Self> {
         sql_limits::check_size(sql).ok()?;
         let mut query = parse_select(sql)?;
         let masks = take_masks(&mut query)?;
-        let mut inspector = Inspector { grammar, functions: Vec::new() };
-        query.visit(&mut inspector).continue_value()?;
+        let mut checker = PushdownChecker { grammar, functions: Vec::new() };
+        query.visit(&mut checker).continue_value()?;
         // MariaDB ignores the order of a subquery that has no limit.
         if grammar == Grammar::MySql
             && query.order_by.is_some()
@@ -45,9 +46,9 @@ impl NativeQuery {
             let limit = Some(Expr::value(Value::Number(u64::MAX.to_string(), false)));
             query.limit_clause = Some(LimitClause::LimitOffset { limit, offset: None, limit_by: Vec::new() });
         }
-        // The database gets only what was inspected, and only if printing it has kept its meaning.
+        // Send the SQL of the checked syntax tree, and only if that SQL parses back to the same tree.
         let sql = query.to_string();
-        (parse_select(&sql)? == query).then_some(Self { sql, functions: inspector.functions, masks })
+        (parse_select(&sql)? == query).then_some(Self { sql, functions: checker.functions, masks })
     }
 }
 
@@ -58,15 +59,15 @@ fn parse_select(sql: &str) -> Option<Query> {
     }
 }
 
-fn last_name(name: &ObjectName) -> String {
+fn unqualified_name(name: &ObjectName) -> String {
     name.0.last().and_then(|part| part.as_ident()).map(|ident| ident.value.to_lowercase()).unwrap_or_default()
 }
 
 fn is_mask(name: &ObjectName) -> bool {
-    last_name(name).starts_with("mask_")
+    unqualified_name(name).starts_with("mask_")
 }
 
-/// `None` if the rest of the query depends on a masked value.
+/// Takes the masking calls out of the select list. Returns `None` if the rest of the query depends on a masked value.
 fn take_masks(query: &mut Query) -> Option<Vec<ResultMask>> {
     let SetExpr::Select(select) = &mut *query.body else { return Some(Vec::new()) };
     let mut masks = Vec::new();
@@ -80,7 +81,7 @@ fn take_masks(query: &mut Query) -> Option<Vec<ResultMask>> {
         };
         let column = format!("veilflow_mask_{}", masks.len());
         let mut call = call.clone();
-        let value = swap_value(&mut call, Expr::Identifier(Ident::new(&column)))?;
+        let value = replace_first_argument(&mut call, Expr::Identifier(Ident::new(&column)))?;
         *item = SelectItem::ExprWithAlias { expr: value, alias: Ident::new(&column) };
         masks.push(ResultMask { column, call: call.to_string(), output_name });
     }
@@ -95,43 +96,44 @@ fn take_masks(query: &mut Query) -> Option<Vec<ResultMask>> {
     (masks.is_empty() || is_independent).then_some(masks)
 }
 
-/// Puts `other` in the place of a mask's value, and returns the value. `None` unless the rest are constants.
-fn swap_value(call: &mut Function, other: Expr) -> Option<Expr> {
+/// Replaces a masking call's first argument, and returns it. Returns `None` unless the other arguments are constants.
+fn replace_first_argument(call: &mut Function, replacement: Expr) -> Option<Expr> {
     let FunctionArguments::List(list) = &mut call.args else { return None };
     let is_constant =
         |argument: &FunctionArg| matches!(argument, FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Value(_))));
     match &mut list.args[..] {
         [FunctionArg::Unnamed(FunctionArgExpr::Expr(value)), options @ ..] if options.iter().all(is_constant) => {
-            Some(std::mem::replace(value, other))
+            Some(std::mem::replace(value, replacement))
         }
         _ => None,
     }
 }
 
-/// A key of a sort or a group can name an output column by its alias or by its position.
+/// An ORDER BY or GROUP BY key can refer to an output column by alias or by position.
 fn may_name_a_mask(key: &Expr, masks: &[ResultMask]) -> bool {
-    let names_one = visit_expressions(key, |expr| match expr {
+    let alias_search = visit_expressions(key, |expr| match expr {
         Expr::Identifier(name) if masks.iter().any(|mask| mask.output_name.eq_ignore_ascii_case(&name.value)) => {
             ControlFlow::Break(())
         }
         _ => ControlFlow::Continue(()),
     });
-    names_one.is_break() || matches!(key, Expr::Value(_) | Expr::Nested(_))
+    alias_search.is_break() || matches!(key, Expr::Value(_) | Expr::Nested(_))
 }
 
-/// Gathers the functions, and stops at whatever the database must not be given.
-struct Inspector {
+/// Collects the names of the functions, and stops at anything that must not be sent to the database.
+struct PushdownChecker {
     grammar: Grammar,
     functions: Vec<String>,
 }
 
-fn stop_if(is_unfit: bool) -> ControlFlow<()> {
-    if is_unfit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+fn stop_if(is_unsupported: bool) -> ControlFlow<()> {
+    if is_unsupported { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
 }
 
-impl Inspector {
-    /// `BYTEA` asks for a comparison of bytes, and SQLite casts to a number where it does not know the type.
-    fn knows_type(&self, ty: &DataType) -> bool {
+impl PushdownChecker {
+    /// Whether the database can run a cast to `ty`. `BYTEA` requests Veilflow's comparison by bytes, and SQLite casts
+    /// to a number if it does not know the type.
+    fn supports_cast_to(&self, ty: &DataType) -> bool {
         use DataType::*;
         match self.grammar {
             Grammar::Sqlite => {
@@ -145,7 +147,7 @@ impl Inspector {
     }
 }
 
-impl Visitor for Inspector {
+impl Visitor for PushdownChecker {
     type Break = ();
 
     fn pre_visit_statement(&mut self, _: &Statement) -> ControlFlow<()> {
@@ -166,7 +168,7 @@ impl Visitor for Inspector {
                 stop_if(name.to_string().to_lowercase().contains("information_schema"))
             }
             TableFactor::Table { name, .. } | TableFactor::Function { name, .. } => {
-                self.functions.push(last_name(name));
+                self.functions.push(unqualified_name(name));
                 ControlFlow::Continue(())
             }
             _ => ControlFlow::Continue(()),
@@ -176,11 +178,11 @@ impl Visitor for Inspector {
     fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
         match expr {
             Expr::Function(call) => {
-                self.functions.push(last_name(&call.name));
+                self.functions.push(unqualified_name(&call.name));
                 stop_if(is_mask(&call.name))
             }
-            Expr::Cast { data_type, .. } => stop_if(!self.knows_type(data_type)),
-            // MySQL would take it for OR.
+            Expr::Cast { data_type, .. } => stop_if(!self.supports_cast_to(data_type)),
+            // MySQL would interpret `||` as OR.
             Expr::BinaryOp { op: BinaryOperator::StringConcat, .. } => stop_if(self.grammar == Grammar::MySql),
             _ => ControlFlow::Continue(()),
         }

@@ -1,23 +1,23 @@
-//! Traces an expression of a query back to the column whose rules of comparison it has.
+//! Traces an expression back to the source column that determines how its values compare.
 
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column as Name, DFSchema};
+use datafusion::common::{Column as ColumnRef, DFSchema};
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 use veilflow_connectors::{Column, Comparison, Grammar, Source, Table, Type};
 
 use crate::clock::Clock;
-use crate::tables::Filtered;
+use crate::tables::PushdownTable;
 
 #[derive(Clone)]
 pub struct Origin {
     pub source: Arc<dyn Source>,
     pub table: Arc<Table>,
     column: usize,
-    /// The values are computed from the column's, and so the database does not have them.
+    /// Whether the values are computed from the column, in which case the database does not store them.
     pub is_derived: bool,
 }
 
@@ -43,11 +43,12 @@ impl Origin {
         Some(&declared.columns.get(self.column)?.ty)
     }
 
-    /// Files have no collations, but their text of other types is not in the order of its values.
+    /// How the values compare. Files have no collations, but values of other types that are stored as text do not sort
+    /// in the order of that text.
     pub fn comparison(&self) -> Comparison {
         match (self.source.finder(), &self.column().ty) {
             (_, ty) if ty.arrow() != DataType::Utf8 || *ty == Type::Null => Comparison::ByBytes,
-            // Its values are of several types, and came as text.
+            // The column has values of several types, and was widened to text.
             (Some(_), ty) if self.declared_type().is_some_and(|declared| declared != ty) => Comparison::Lax,
             (Some(finder), _) => finder.comparison(self.column()),
             (None, Type::Numeric | Type::Enum | Type::Other) => Comparison::Collated,
@@ -56,7 +57,7 @@ impl Origin {
     }
 }
 
-/// Where an expression stands: the node that has it, in the whole query.
+/// The context of an expression: the plan node that contains it, and the whole query.
 #[derive(Clone, Copy)]
 pub struct Scope<'a> {
     pub node: &'a LogicalPlan,
@@ -79,17 +80,19 @@ impl Scope<'_> {
     pub fn origin(&self, expr: &Expr) -> Option<Origin> {
         let first_of = |parts: &[Expr]| parts.iter().find_map(|part| self.origin(part));
         match expr {
-            Expr::Column(name) => self.node.inputs().into_iter().find_map(|input| self.named(input, name)),
+            Expr::Column(name) => {
+                self.node.inputs().into_iter().find_map(|input| self.named_output_origin(input, name))
+            }
             Expr::OuterReferenceColumn(_, name) => {
-                let mut found = None;
+                let mut outer_origin = None;
                 let visit = |node: &LogicalPlan| {
-                    found = found.take().or_else(|| self.named(node, name));
+                    outer_origin = outer_origin.take().or_else(|| self.named_output_origin(node, name));
                     Ok(TreeNodeRecursion::Continue)
                 };
-                self.query.apply_with_subqueries(visit).ok().and(found)
+                self.query.apply_with_subqueries(visit).ok().and(outer_origin)
             }
             Expr::Alias(alias) => self.origin(&alias.expr),
-            Expr::ScalarSubquery(inner) => self.output(&inner.subquery, 0),
+            Expr::ScalarSubquery(inner) => self.output_origin(&inner.subquery, 0),
             Expr::AggregateFunction(call)
                 if ["min", "max", "first_value", "last_value"].contains(&call.func.name()) =>
             {
@@ -112,39 +115,39 @@ impl Scope<'_> {
                         Ok(TreeNodeRecursion::Continue)
                     })),
                 }
-                // Text that is made from a value of another type is plain text.
+                // Text that is computed from a value of another type compares as plain text.
                 let origin = first_of(&parts).filter(|origin| matches!(origin.column().ty, Type::Text { .. }))?;
                 Some(Origin { is_derived: true, ..origin })
             }
         }
     }
 
-    fn named(&self, node: &LogicalPlan, name: &Name) -> Option<Origin> {
-        self.output(node, node.schema().maybe_index_of_column(name)?)
+    fn named_output_origin(&self, node: &LogicalPlan, name: &ColumnRef) -> Option<Origin> {
+        self.output_origin(node, node.schema().maybe_index_of_column(name)?)
     }
 
-    /// Of one of the columns that a node gives.
-    pub fn output(&self, node: &LogicalPlan, index: usize) -> Option<Origin> {
+    /// The origin of a node's output column.
+    pub fn output_origin(&self, node: &LogicalPlan, index: usize) -> Option<Origin> {
         let inner = Scope { node, ..*self };
-        let name = Name::from(node.schema().qualified_field(index));
+        let name = ColumnRef::from(node.schema().qualified_field(index));
         match node {
             LogicalPlan::TableScan(scan) => {
                 let provider = source_as_provider(&scan.source).ok()?;
-                let Filtered(scanned) = provider.downcast_ref()?;
+                let PushdownTable(scanned) = provider.downcast_ref()?;
                 let source = scanned.source.clone();
                 let table = scanned.whole.table.clone();
                 Some(Origin { column: table.column_index(&name.name)?, source, table, is_derived: false })
             }
-            LogicalPlan::SubqueryAlias(alias) => self.output(&alias.input, index),
+            LogicalPlan::SubqueryAlias(alias) => self.output_origin(&alias.input, index),
             LogicalPlan::Projection(projection) => inner.origin(&projection.expr[index]),
             LogicalPlan::Union(union) => {
-                let all: Vec<_> = union.inputs.iter().map(|input| self.output(input, index)).collect();
-                let first = all.iter().flatten().next()?.clone();
-                // The tables of several sources have no one database to answer for them.
-                if all.iter().flatten().any(|other| !Arc::ptr_eq(&other.source, &first.source)) {
+                let origins: Vec<_> = union.inputs.iter().map(|input| self.output_origin(input, index)).collect();
+                let first = origins.iter().flatten().next()?.clone();
+                // No single database can compare values from several sources.
+                if origins.iter().flatten().any(|other| !Arc::ptr_eq(&other.source, &first.source)) {
                     return None;
                 }
-                let is_mixed = all
+                let is_mixed = origins
                     .iter()
                     .any(|other| other.as_ref().is_none_or(|other| other.is_derived || !other.is_same_column(&first)));
                 Some(Origin { is_derived: is_mixed, ..first })

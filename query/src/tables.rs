@@ -1,4 +1,4 @@
-//! A source's tables, as DataFusion's SQL finds them.
+//! Exposes a source's tables to DataFusion, and pushes filters down to the database.
 
 use std::fmt;
 use std::sync::Arc;
@@ -19,12 +19,13 @@ use veilflow_connectors::{
 };
 use veilflow_planner::{ChunkedTable, Depth, digits, to_datafusion};
 
-/// One schema of some sources. Tables of the same name are read as one.
+/// One schema across several sources. Tables with the same name are read as one table.
 pub struct SourceTables {
     pub sources: Vec<Arc<dyn Source>>,
-    /// `None` for the default one.
+    /// `None` for the default schema.
     pub schema: Option<String>,
-    /// The one query that is to be run, in lower case, or nothing.
+    /// The query that will be run, in lower case, or an empty string. It is searched for the names of the columns in
+    /// use.
     pub query: String,
     pub depth: Depth,
     pub budget: Budget,
@@ -63,7 +64,7 @@ impl SchemaProvider for SourceTables {
     }
 
     async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
-        let mut found = Vec::<Arc<dyn TableProvider>>::new();
+        let mut providers = Vec::<Arc<dyn TableProvider>>::new();
         for (source, table) in self.find(name) {
             let mut table = table.clone();
             let has_zero_dates =
@@ -73,10 +74,11 @@ impl SchemaProvider for SourceTables {
                 source.spell_out(&mut table, &columns).await.map_err(to_datafusion)?;
             }
             let table = ChunkedTable::open(source, &table, self.depth, self.budget).await.map_err(to_datafusion)?;
-            let decimals =
-                as_decimals(&table, |name| self.query.contains(&name.to_lowercase())).await.map_err(to_datafusion)?;
-            let provider: Arc<dyn TableProvider> = Arc::new(Filtered(table));
-            found.push(match decimals {
+            let decimals = decimal_projection(&table, |name| self.query.contains(&name.to_lowercase()))
+                .await
+                .map_err(to_datafusion)?;
+            let provider: Arc<dyn TableProvider> = Arc::new(PushdownTable(table));
+            providers.push(match decimals {
                 Some(columns) => {
                     let scan = LogicalPlanBuilder::scan(name, provider_as_source(provider), None)?;
                     Arc::new(ViewTable::new(scan.project(columns)?.build()?, None))
@@ -84,30 +86,34 @@ impl SchemaProvider for SourceTables {
                 None => provider,
             });
         }
-        let [first, others @ ..] = &found[..] else { return Ok(None) };
+        let [first, others @ ..] = &providers[..] else { return Ok(None) };
         let scan = |provider: &Arc<dyn TableProvider>| {
             LogicalPlanBuilder::scan(name, provider_as_source(provider.clone()), None)
         };
-        let all = others.iter().try_fold(scan(first)?, |all, provider| all.union_by_name(scan(provider)?.build()?))?;
-        Ok(Some(if others.is_empty() { first.clone() } else { Arc::new(ViewTable::new(all.build()?, None)) }))
+        let union =
+            others.iter().try_fold(scan(first)?, |union, provider| union.union_by_name(scan(provider)?.build()?))?;
+        Ok(Some(if others.is_empty() { first.clone() } else { Arc::new(ViewTable::new(union.build()?, None)) }))
     }
 }
 
-/// Numbers of no declared size come as text. If any such column is wanted, these are all the columns, with those
-/// cast to the narrowest decimal that holds every value.
-async fn as_decimals(chunked: &ChunkedTable, is_wanted: impl Fn(&str) -> bool) -> Result<Option<Vec<Expr>>, Error> {
+/// Numbers without a declared precision are read as text. If the query uses such columns, returns a projection of all
+/// columns that casts each of those to the narrowest decimal that holds its values.
+async fn decimal_projection(
+    chunked: &ChunkedTable,
+    is_wanted: impl Fn(&str) -> bool,
+) -> Result<Option<Vec<Expr>>, Error> {
     let table = Arc::new(chunked.clone());
     let mut columns = Vec::new();
     let mut casts_any = false;
-    for (place, carried) in chunked.whole.columns.iter().enumerate() {
+    for (position, carried) in chunked.whole.columns.iter().enumerate() {
         let column = &chunked.whole.table.columns[carried.column];
         let mut widest = (column.ty == Type::Numeric && is_wanted(&column.name)).then_some((1, 0));
-        let mut batches = stream::iter(0..chunked.chunks.len()).flat_map(|chunk| table.read(vec![place], chunk));
+        let mut batches = stream::iter(0..chunked.chunks.len()).flat_map(|chunk| table.read(vec![position], chunk));
         while widest.is_some()
             && let Some(batch) = batches.try_next().await?
         {
             for text in batch.column(0).as_string::<i32>().iter().flatten() {
-                widest = widest.zip(digits(text)).map(|(most, size)| (size.0.max(most.0), size.1.max(most.1)));
+                widest = widest.zip(digits(text)).map(|(max, size)| (size.0.max(max.0), size.1.max(max.1)));
             }
         }
         let ty = widest.map(|(whole, fraction)| Type::exact(whole, fraction)).filter(|ty| *ty != Type::Numeric);
@@ -119,22 +125,22 @@ async fn as_decimals(chunked: &ChunkedTable, is_wanted: impl Fn(&str) -> bool) -
     Ok(casts_any.then_some(columns))
 }
 
-/// A table whose database narrows its rows by the filters that mean the same there.
+/// A table that pushes a filter down to its database if the filter has the same meaning there.
 #[derive(Debug)]
-pub(crate) struct Filtered(pub ChunkedTable);
+pub(crate) struct PushdownTable(pub ChunkedTable);
 
-impl Filtered {
+impl PushdownTable {
     fn column(&self, expr: &Expr) -> Option<&Column> {
         let table = &self.0.whole.table;
         Some(&table.columns[table.column_index(&expr.try_as_col()?.name)?])
     }
 
-    /// SQL that is true of every row that the filter is true of, and perhaps of others, as under a lax collation.
+    /// An SQL condition that matches every row that the filter matches. It may match more, as under a lax collation.
     fn condition(&self, filter: &Expr) -> Option<String> {
         let grammar = self.0.source.finder()?.grammar();
         let value = |column: &Column, expr: &Expr, is_equality: bool| match (&column.ty, expr.as_literal()?) {
             (_, value) if value.is_null() => None,
-            // SQLite compares by how each value is stored, which only an integer's type settles.
+            // SQLite compares values by their storage class, which is certain only for an integer column.
             (Type::Integer { .. }, value) if value.data_type().is_integer() => Some(value.to_string()),
             (Type::Text { padded: false, .. }, ScalarValue::Utf8(Some(text)))
                 if is_equality
@@ -166,15 +172,15 @@ impl Filtered {
         }
     }
 
-    async fn narrowed(&self, conditions: &[String]) -> Result<ChunkedTable, Error> {
+    async fn filtered(&self, conditions: &[String]) -> Result<ChunkedTable, Error> {
         let mut table = self.0.clone();
         let mut ids = RowSet::new();
         let Some(finder) = self.0.source.finder().filter(|_| !conditions.is_empty()) else { return Ok(table) };
         if !finder.looks_up(&table.whole.table).await? {
             return Ok(table);
         }
-        let mut found = finder.pick(&table.whole.table, Some(&conditions.join(" AND ")), &[], Order::Any).await?;
-        while let Some(batch) = found.try_next().await? {
+        let mut batches = finder.pick(&table.whole.table, Some(&conditions.join(" AND ")), &[], Order::Any).await?;
+        while let Some(batch) = batches.try_next().await? {
             ids.extend(batch.column(0).as_primitive::<Int64Type>().values().iter().map(|&id| id as u64));
         }
         (table.chunks, table.whole.rows) = (table.chunks_of(Some(&ids)).await?, Some(ids.into()));
@@ -183,7 +189,7 @@ impl Filtered {
 }
 
 #[async_trait]
-impl TableProvider for Filtered {
+impl TableProvider for PushdownTable {
     fn schema(&self) -> SchemaRef {
         self.0.schema()
     }
@@ -205,7 +211,7 @@ impl TableProvider for Filtered {
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let conditions: Vec<String> = filters.iter().filter_map(|filter| self.condition(filter)).collect();
-        let table = self.narrowed(&conditions).await.map_err(to_datafusion)?;
+        let table = self.filtered(&conditions).await.map_err(to_datafusion)?;
         table.plan(projection, session.config().target_partitions().min(table.budget.workers()), limit)
     }
 }

@@ -1,4 +1,4 @@
-//! What a query asks its database about values that only the database can compare.
+//! Asks the source database to compare values that DataFusion cannot compare correctly.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -9,52 +9,52 @@ use veilflow_connectors::{Budget, Column, Error, Grammar, Result, RowFinder, Typ
 
 use crate::origin::Origin;
 
-/// Values, each with a number.
-pub type Answer = Arc<HashMap<String, i64>>;
+/// Maps each value to a number, whose meaning depends on the [`Lookup`].
+pub type LookupResult = Arc<HashMap<String, i64>>;
 
 #[derive(Clone)]
-pub enum Question {
-    /// The values of a column that meet a condition, which follows its name.
+pub enum Lookup {
+    /// The values of a column that meet a condition. The condition is the SQL that follows the column's name.
     Matches(Origin, String),
-    /// The values of some columns, each with its place in their order. Equal values share one.
+    /// The values of some columns, each with its rank in their combined sort order. Equal values have the same rank.
     Ranks(Vec<Origin>),
-    /// The microsecond that a time without a zone stands for, beside a column that has one.
+    /// The instant, in microseconds, that a literal without a time zone means when compared with a column that has one.
     Instant(Origin, String),
 }
 
 #[derive(Default)]
-pub struct Oracle {
-    open: HashMap<String, Question>,
-    answers: HashMap<String, Answer>,
+pub struct Lookups {
+    pending: HashMap<String, Lookup>,
+    results: HashMap<String, LookupResult>,
 }
 
-impl Oracle {
-    /// It is empty until the database has been asked.
-    pub fn answer(&mut self, question: Question) -> Answer {
-        let key = match &question {
-            Question::Matches(origin, text) => format!("{} {text}", origin.label()),
-            Question::Ranks(origins) => origins.iter().map(Origin::label).collect::<Vec<_>>().join(" and "),
-            Question::Instant(_, text) => literal(text),
+impl Lookups {
+    /// Returns the result of a lookup. If it has not run yet, queues it and returns an empty result.
+    pub fn get_or_queue(&mut self, lookup: Lookup) -> LookupResult {
+        let key = match &lookup {
+            Lookup::Matches(origin, text) => format!("{} {text}", origin.label()),
+            Lookup::Ranks(origins) => origins.iter().map(Origin::label).collect::<Vec<_>>().join(" and "),
+            Lookup::Instant(_, text) => literal(text),
         };
-        self.answers.get(&key).cloned().unwrap_or_else(|| {
-            self.open.insert(key, question);
-            Answer::default()
+        self.results.get(&key).cloned().unwrap_or_else(|| {
+            self.pending.insert(key, lookup);
+            LookupResult::default()
         })
     }
 
-    pub async fn ask(&mut self, budget: Budget) -> Result<()> {
+    pub async fn run_pending(&mut self, budget: Budget) -> Result<()> {
         let mut bytes = 0;
-        for (key, question) in std::mem::take(&mut self.open) {
-            let origin = question.origin();
+        for (key, lookup) in std::mem::take(&mut self.pending) {
+            let origin = lookup.origin();
             let finder = origin.source.finder().ok_or_else(|| Error::internal("there is no database to ask"))?;
-            let mut rows = finder.query(&question.sql(finder).await?, &[], 2).await?;
-            let mut answer = HashMap::new();
+            let mut rows = finder.query(&lookup.sql(finder).await?, &[], 2).await?;
+            let mut result = HashMap::new();
             while let Some(batch) = rows.try_next().await? {
                 let pairs = batch.column(0).as_string::<i32>().iter().zip(batch.column(1).as_string::<i32>());
                 for (value, number) in pairs.filter_map(|(value, number)| Some((value?, number?.parse().ok()?))) {
-                    if !answer.contains_key(value) {
+                    if !result.contains_key(value) {
                         bytes += value.len() + 64;
-                        answer.insert(value.to_owned(), number);
+                        result.insert(value.to_owned(), number);
                     }
                 }
                 budget
@@ -66,18 +66,18 @@ impl Oracle {
                         ..error
                     })?;
             }
-            self.answers.insert(key, answer.into());
+            self.results.insert(key, result.into());
         }
         Ok(())
     }
 }
 
-/// Whether some values that differ in their bytes have one rank.
-pub fn has_ties(ranks: &Answer) -> bool {
+/// Whether any values with different bytes have the same rank.
+pub fn has_ties(ranks: &LookupResult) -> bool {
     ranks.values().collect::<HashSet<_>>().len() < ranks.len()
 }
 
-impl Question {
+impl Lookup {
     fn origin(&self) -> &Origin {
         match self {
             Self::Matches(origin, _) | Self::Instant(origin, _) => origin,
@@ -88,9 +88,9 @@ impl Question {
     async fn sql(&self, finder: &dyn RowFinder) -> Result<String> {
         let is_postgres = finder.grammar() == Grammar::Postgres;
         let number = |sql: &str| finder.text(sql.into(), &Column::new("", Type::signed(64)));
-        // As the rows are read: a cast would drop the padding of text, and add the length of an address.
+        // `concat` gives the same text as a scan. A cast would strip padding, and add a prefix length to an IP address.
         let value = if is_postgres { "concat(v)".into() } else { finder.text("v".into(), self.origin().column()) };
-        let values = async |origin: &Origin, condition: &str| {
+        let select_values = async |origin: &Origin, condition: &str| {
             let name = quote(&origin.column().name);
             let rows =
                 finder.select(&origin.table, &format!("{name} AS v,"), None, &format!("{name} {condition}")).await?;
@@ -98,17 +98,17 @@ impl Question {
         };
         Ok(match self {
             Self::Matches(origin, condition) => {
-                format!("SELECT {value}, {} FROM ({}) t", number("1"), values(origin, condition).await?)
+                format!("SELECT {value}, {} FROM ({}) t", number("1"), select_values(origin, condition).await?)
             }
             Self::Ranks(origins) => {
-                let mut all = Vec::new();
+                let mut selects = Vec::new();
                 for origin in origins {
-                    all.push(values(origin, "IS NOT NULL").await?);
+                    selects.push(select_values(origin, "IS NOT NULL").await?);
                 }
                 format!(
                     "SELECT {value}, {} FROM ({}) t",
                     number("dense_rank() OVER (ORDER BY v)"),
-                    all.join(" UNION ALL ")
+                    selects.join(" UNION ALL ")
                 )
             }
             Self::Instant(_, text) if is_postgres => {
