@@ -1,4 +1,4 @@
-//! Tries a rule against the CHECK constraints and domains of its column, on a sample.
+//! Tests a rule on a sample against the CHECK constraints of its column and of the column's domain.
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
@@ -14,22 +14,22 @@ use sqlparser::parser::Parser;
 use veilflow_connectors::{Definition, Definitions, Kind, Portable, Table};
 use veilflow_udfs::{Key, Mask, Rule};
 
-use crate::expression::Compiler;
+use crate::constraints::slot_for;
+use crate::expression::ExprCompiler;
 use crate::names::find_column;
-use crate::preconditions::slot_for;
-use crate::survey::Sample;
+use crate::sampling::Sample;
 
-/// Longer conditions nest too deep to walk.
-const MOST_CONDITION_BYTES: usize = 8000;
+/// A longer condition could nest deeply enough to overflow the stack.
+const MAX_CONDITION_BYTES: usize = 8000;
 
-/// The condition of a check, as its own system reads it.
+/// Parses a CHECK condition in the SQL dialect of `system`.
 pub fn parse_condition(sql: &str, system: &str) -> Option<Expr> {
     let dialect: &dyn Dialect = match system {
         "sqlite" => &SQLiteDialect {},
         "mysql" => &MySqlDialect {},
         _ => &PostgreSqlDialect {},
     };
-    (sql.len() <= MOST_CONDITION_BYTES).then(|| Parser::new(dialect).try_with_sql(sql).ok()?.parse_expr().ok())?
+    (sql.len() <= MAX_CONDITION_BYTES).then(|| Parser::new(dialect).try_with_sql(sql).ok()?.parse_expr().ok())?
 }
 
 /// The elements of PostgreSQL's `ARRAY[...]`.
@@ -41,10 +41,10 @@ pub fn elements(array: &Expr) -> Option<&[Expr]> {
     }
 }
 
-/// A constraint of a table, or of the domain of one of its columns.
+/// A CHECK constraint of a table, or of the domain of one of its columns.
 #[derive(Default)]
-pub struct Check {
-    /// In DataFusion's SQL, as far as it could be brought there.
+pub struct CheckConstraint {
+    /// The condition, translated to DataFusion's SQL as far as possible.
     sql: String,
     columns: Vec<usize>,
     patterns: Vec<String>,
@@ -52,8 +52,8 @@ pub struct Check {
     has_list: bool,
 }
 
-impl Check {
-    /// `value` is the column that a domain's `VALUE` stands for.
+impl CheckConstraint {
+    /// For a domain's constraint, `value` is the column that `VALUE` refers to.
     fn read(definition: &Definition, table: &Table, value: Option<&str>) -> Option<Self> {
         let sql = match &definition.portable {
             Some(Portable::Check(sql)) => sql,
@@ -69,7 +69,7 @@ impl Check {
     }
 
     fn translate(&mut self, expr: &mut Expr, table: &Table, value: Option<&str>) {
-        let among = |left: &Expr, list: &[Expr], negated| Expr::InList {
+        let in_list = |left: &Expr, list: &[Expr], negated| Expr::InList {
             expr: left.clone().into(),
             list: list.to_vec(),
             negated,
@@ -85,10 +85,10 @@ impl Check {
                 ..
             } => Some((**expr).clone()),
             Expr::AnyOp { left, compare_op: BinaryOperator::Eq, right, .. } => {
-                elements(right).map(|list| among(left, list, false))
+                elements(right).map(|list| in_list(left, list, false))
             }
             Expr::AllOp { left, compare_op: BinaryOperator::NotEq, right } => {
-                elements(right).map(|list| among(left, list, true))
+                elements(right).map(|list| in_list(left, list, true))
             }
             Expr::RLike { negated: false, expr, pattern, .. } => {
                 Some(Expr::BinaryOp { left: expr.clone(), op: BinaryOperator::PGRegexMatch, right: pattern.clone() })
@@ -109,13 +109,13 @@ impl Check {
     }
 }
 
-/// The checks of a source, by the ids of their tables and domains.
-pub struct Checks<'a> {
+/// A source's CHECK constraints, indexed by the id of their table or domain.
+pub struct CheckConstraints<'a> {
     definitions: &'a Definitions,
     by_owner: HashMap<&'a str, Vec<&'a Definition>>,
 }
 
-impl<'a> Checks<'a> {
+impl<'a> CheckConstraints<'a> {
     pub fn new(definitions: &'a Definitions) -> Self {
         let mut by_owner: HashMap<&str, Vec<&Definition>> = HashMap::new();
         for check in definitions.iter().filter(|definition| definition.kind == Kind::Check) {
@@ -124,7 +124,7 @@ impl<'a> Checks<'a> {
         Self { definitions, by_owner }
     }
 
-    pub fn of(&self, table: &Table) -> Vec<Check> {
+    pub fn for_table(&self, table: &Table) -> Vec<CheckConstraint> {
         let Some(definition) = table.definition.as_ref().and_then(|id| self.definitions.find(id)) else {
             return Vec::new();
         };
@@ -133,34 +133,34 @@ impl<'a> Checks<'a> {
         let owners = domains.chain([(definition.id.as_str(), None)]);
         let checks = owners
             .flat_map(|(owner, value)| self.by_owner.get(owner).into_iter().flatten().map(move |check| (check, value)));
-        checks.filter_map(|(check, value)| Check::read(check, table, value)).collect()
+        checks.filter_map(|(check, value)| CheckConstraint::read(check, table, value)).collect()
     }
 }
 
-/// A table's checks, with rows that pass them. The rows take on each rule that is accepted.
-pub struct Trial<'a> {
-    checks: Vec<Check>,
+/// Tests rules against a table's CHECK constraints on sample rows. Each accepted rule is applied to those rows.
+pub struct CheckTester<'a> {
+    checks: Vec<CheckConstraint>,
     sample: Sample,
     masked: Vec<ArrayRef>,
-    compiler: &'a Compiler<'a>,
+    compiler: &'a ExprCompiler<'a>,
 }
 
-impl<'a> Trial<'a> {
-    pub fn is_needed(checks: &[Check], column: usize) -> bool {
+impl<'a> CheckTester<'a> {
+    pub fn is_needed(checks: &[CheckConstraint], column: usize) -> bool {
         checks.iter().any(|check| check.columns.contains(&column))
     }
 
-    pub fn new(checks: Vec<Check>, sample: Sample, compiler: &'a Compiler<'a>) -> Self {
+    pub fn new(checks: Vec<CheckConstraint>, sample: Sample, compiler: &'a ExprCompiler<'a>) -> Self {
         let columns: Vec<ArrayRef> = (0..sample.table.columns.len()).map(|column| sample.values(column)).collect();
         let rows = columns.iter().map(Array::len).max().unwrap_or(0);
-        let filled = columns
+        let padded = columns
             .into_iter()
             .map(|values| if values.len() < rows { new_null_array(values.data_type(), rows) } else { values });
-        Self { checks, masked: filled.collect(), sample, compiler }
+        Self { checks, masked: padded.collect(), sample, compiler }
     }
 
-    /// The usual rules, with those that the column's checks suggest.
-    pub fn candidates(&self, column: usize, usual: &[Value]) -> Vec<Value> {
+    /// Returns the default rules, together with rules derived from the column's constraints.
+    pub fn candidates(&self, column: usize, default_rules: &[Value]) -> Vec<Value> {
         let checks = || self.checks.iter().filter(|check| check.columns.contains(&column));
         let numbers = || {
             checks()
@@ -169,23 +169,24 @@ impl<'a> Trial<'a> {
         };
         let bounds = numbers().reduce(f64::min).zip(numbers().reduce(f64::max));
         if checks().next().is_none() {
-            return usual.to_vec();
+            return default_rules.to_vec();
         }
         let mut rules = Vec::new();
-        for rule in usual {
-            // The sample may have no value near a bound, so noise is bounded even where it passes.
-            if let Some((least, most)) = bounds.filter(|_| rule == "noise") {
-                for (min, max) in [(least, most), (least + 1.0, most - 1.0)].into_iter().filter(|(min, max)| min < max)
+        for rule in default_rules {
+            // The sample may have no value near a bound, so bounded noise is preferred even if plain noise would pass.
+            if let Some((lowest, highest)) = bounds.filter(|_| rule == "noise") {
+                for (min, max) in
+                    [(lowest, highest), (lowest + 1.0, highest - 1.0)].into_iter().filter(|(min, max)| min < max)
                 {
                     rules.push(json!({"policy": "noise", "min": min, "max": max}));
                 }
                 let is_upper = checks().any(|check| check.sql.contains('<'));
-                let sides =
-                    [0.0, 1.0].map(|margin| if is_upper { ("max", most - margin) } else { ("min", least + margin) });
+                let sides = [0.0, 1.0]
+                    .map(|margin| if is_upper { ("max", highest - margin) } else { ("min", lowest + margin) });
                 rules.extend(
                     sides
                         .into_iter()
-                        .filter(|_| least == most)
+                        .filter(|_| lowest == highest)
                         .map(|(side, bound)| json!({"policy": "noise", side: bound})),
                 );
             }
@@ -204,7 +205,8 @@ impl<'a> Trial<'a> {
         rules
     }
 
-    /// Whether the rule breaks no check that can be tried here. If so, later rules are tried beside it.
+    /// Whether the rule satisfies every constraint that can be evaluated here. If it does, later rules are tested
+    /// together with it.
     pub fn accepts(&mut self, column: usize, rule: &Value) -> bool {
         let (Ok(rule), table) = (Rule::from_value(rule), &self.sample.table) else { return false };
         if !Self::is_needed(&self.checks, column) {
@@ -214,18 +216,18 @@ impl<'a> Trial<'a> {
         let row: Vec<ArrayRef> =
             rule.row_columns().filter_map(|(_, name)| Some(self.sample.values(find_column(table, name)?))).collect();
         let mut columns = self.masked.clone();
-        let mut turn = 13 * column;
-        // Several keys, as the run's is not known.
+        let mut offset = 13 * column;
+        // The run's key is not known yet, so several keys are tried.
         for key in ["a", "b", "c", "d"].into_iter().filter_map(|letter| Key::from_secret(&letter.repeat(32)).ok()) {
             let masked = match Mask::new(&rule, &slot_for(&rule, &table.columns[column]), &key) {
                 Ok(mask) => mask.apply(&values, &row).ok(),
-                // A shuffle, which moves each column in a way of its own.
+                // This is a shuffle. It is simulated by rotating each column by a different offset.
                 Err(_) => {
-                    turn += 1;
+                    offset += 1;
                     take(
                         &values,
                         &UInt32Array::from_iter_values(
-                            (0..values.len()).map(|row| ((row + turn) % values.len()) as u32),
+                            (0..values.len()).map(|row| ((row + offset) % values.len()) as u32),
                         ),
                         None,
                     )
@@ -235,7 +237,7 @@ impl<'a> Trial<'a> {
             let Some(masked) = masked.filter(|masked| masked.len() == columns[column].len()) else { return true };
             columns[column] = masked;
             let mut checks = self.checks.iter().filter(|check| check.columns.contains(&column));
-            if checks.any(|check| self.failures(check, &columns) > self.failures(check, &self.masked)) {
+            if checks.any(|check| self.count_violations(check, &columns) > self.count_violations(check, &self.masked)) {
                 return false;
             }
         }
@@ -243,7 +245,7 @@ impl<'a> Trial<'a> {
         true
     }
 
-    fn failures(&self, check: &Check, columns: &[ArrayRef]) -> Option<usize> {
+    fn count_violations(&self, check: &CheckConstraint, columns: &[ArrayRef]) -> Option<usize> {
         let table = &self.sample.table;
         let schema = Schema::new(table.columns.iter().map(|column| column.ty.field(&column.name)).collect::<Vec<_>>());
         let rows = RecordBatch::try_new(Arc::new(schema), columns.to_vec()).ok()?;

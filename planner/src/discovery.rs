@@ -1,4 +1,4 @@
-//! Samples the tables of a source, and has discovery judge them together.
+//! Samples a source's tables, and runs discovery on all of them together.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,14 +8,14 @@ use futures::{StreamExt, TryStreamExt, stream};
 use veilflow_connectors::{Budget, Column, Meaning, Result, Source, Table, Type};
 use veilflow_udfs::{ColumnSample, Rule, Slot, TableProfile, TableSample, Trait, Verdict};
 
+use crate::constraints::slot;
 use crate::names::ColumnId;
-use crate::preconditions::slot;
 use crate::relationships::{Relationship, likely_relationships};
+use crate::sampling::Sample;
 use crate::selection::Selection;
-use crate::survey::Sample;
 
-/// The bytes of a column's values that are kept until all tables have been read, at most.
-const MOST_KEPT_BYTES: usize = 256 << 10;
+/// The maximum size of the values that are retained for each column until all tables have been read.
+const MAX_RETAINED_BYTES: usize = 256 << 10;
 
 pub type Verdicts = HashMap<ColumnId, Verdict>;
 
@@ -26,15 +26,15 @@ pub struct Discoverer<'a> {
     pub budget: Budget,
 }
 
-/// What discovery is to judge a column as.
-fn slot_to_judge(column: &Column, values: &ArrayRef) -> Slot {
+/// The slot under which discovery classifies a column. Bytes that are mostly text are classified as text.
+fn slot_for_discovery(column: &Column, values: &ArrayRef) -> Slot {
     let is_text = |bytes: &[u8]| str::from_utf8(bytes).is_ok_and(|text| !text.contains(|c: char| c < '\t'));
     let holds_text = values.as_binary_opt::<i32>().is_some_and(|bytes| {
-        let filled = bytes.len() - bytes.null_count();
-        filled > 0 && 10 * bytes.iter().flatten().filter(|bytes| is_text(bytes)).count() >= 9 * filled
+        let non_null = bytes.len() - bytes.null_count();
+        non_null > 0 && 10 * bytes.iter().flatten().filter(|bytes| is_text(bytes)).count() >= 9 * non_null
     });
     match column.meaning {
-        // The number of a large object stands for its bytes.
+        // A large object's id is classified like the bytes that it refers to.
         Some(Meaning::LargeObject) => Slot::of(&Type::BYTES.arrow()),
         None if holds_text => Slot { max_chars: slot(column).max_chars, ..Slot::text() },
         _ => slot(column),
@@ -42,19 +42,19 @@ fn slot_to_judge(column: &Column, values: &ArrayRef) -> Slot {
 }
 
 impl Discoverer<'_> {
-    /// The verdicts on the columns of `tables`, each given with its index in the catalog. `rule_of` gives a column's
-    /// rule in the flow.
+    /// Classifies the columns of `tables`, each of which is paired with its index in the catalog. `rule_of` returns a
+    /// column's rule in the flow.
     pub async fn discover(
         &self,
         tables: &[(usize, &Table)],
         rule_of: &(dyn Fn(ColumnId) -> Option<Rule> + Sync),
     ) -> Result<Verdicts> {
-        let places: HashMap<usize, usize> = tables.iter().map(|(index, _)| *index).zip(0..).collect();
+        let positions: HashMap<usize, usize> = tables.iter().map(|(index, _)| *index).zip(0..).collect();
         let declared = self.relationships.iter().flat_map(Relationship::pairs);
         let parents: HashMap<ColumnId, ColumnId> =
             likely_relationships(self.selection).into_iter().chain(declared).collect();
         let columns: usize = tables.iter().map(|(_, table)| table.columns.len()).sum();
-        let room = (self.budget.working_bytes() / 4 / columns.max(1)).min(MOST_KEPT_BYTES);
+        let max_bytes = (self.budget.working_bytes() / 4 / columns.max(1)).min(MAX_RETAINED_BYTES);
         let describe = |index: usize, sample: &Sample| {
             let table = &sample.table;
             let in_keys = || {
@@ -64,17 +64,17 @@ impl Discoverer<'_> {
                     .flat_map(|key| &key.columns)
                     .chain(table.foreign_keys.iter().flat_map(|key| &key.columns))
             };
-            let column = |(place, column): (usize, &Column)| {
-                let values = sample.values(place);
-                let parent = parents.get(&(index, place));
+            let column = |(position, column): (usize, &Column)| {
+                let values = sample.values(position);
+                let parent = parents.get(&(index, position));
                 ColumnSample {
                     name: column.name.clone(),
-                    slot: slot_to_judge(column, &values),
+                    slot: slot_for_discovery(column, &values),
                     values,
                     is_key: in_keys().any(|name| *name == column.name)
                         || parent.is_some() && column.ty.is_exact_number(),
-                    parent: parent.and_then(|(table, _)| places.get(table).copied()),
-                    rule: rule_of((index, place)),
+                    parent: parent.and_then(|(table, _)| positions.get(table).copied()),
+                    rule: rule_of((index, position)),
                 }
             };
             Arc::new(TableSample {
@@ -83,23 +83,23 @@ impl Discoverer<'_> {
                 is_named_by_first_row: table.has_guessed_header,
             })
         };
-        let profile = async |place: usize| {
-            let (index, table) = tables[place];
+        let profile = async |position: usize| {
+            let (index, table) = tables[position];
             let profile_of =
-                |sample: Arc<TableSample>| tokio::task::spawn_blocking(move || TableProfile::new(&sample, room));
+                |sample: Arc<TableSample>| tokio::task::spawn_blocking(move || TableProfile::new(&sample, max_bytes));
             let is_read = |&column: &usize| !table.columns[column].absent && table.columns[column].obstacle.is_none();
             let read: Vec<usize> = (0..table.columns.len()).filter(is_read).collect();
             let sample = Sample::read(self.source, table, &read).await?;
             let profile = profile_of(describe(index, &sample)).await?;
-            // A rare path or key that the sample lacked would stop the run.
+            // A rare path or key that the sample missed would stop the run, so small tables are read in full.
             match profile.has_paths() {
-                true if let Some(whole) = sample.completed(self.source, &read, self.budget).await? => {
-                    Ok(profile_of(describe(index, &whole)).await?)
+                true if let Some(full) = sample.read_in_full(self.source, &read, self.budget).await? => {
+                    Ok(profile_of(describe(index, &full)).await?)
                 }
                 _ => Ok::<_, veilflow_connectors::Error>(profile),
             }
         };
-        let reads: Vec<_> = (0..tables.len()).map(|place| profile(place)).collect();
+        let reads: Vec<_> = (0..tables.len()).map(|position| profile(position)).collect();
         let profiles: Vec<TableProfile> = stream::iter(reads).buffered(self.budget.workers()).try_collect().await?;
         if let Some((_, (_, table))) = profiles.iter().zip(tables).find(|(profile, _)| profile.has_values_as_names) {
             return Err(veilflow_connectors::Error::new(
@@ -108,19 +108,19 @@ impl Discoverer<'_> {
             ));
         }
         let verdicts = tables.iter().zip(veilflow_udfs::discover(profiles)).flat_map(|(&(index, table), verdicts)| {
-            // The labels of an enum are a closed set, whatever the sample has of them, but they can be traits or names.
-            let settle = move |(verdict, place): (Verdict, usize)| match verdict {
+            // An enum's labels are a fixed set, so an unsure verdict is cleared, unless it is for a trait or a name.
+            let adjust_for_enum = move |(verdict, position): (Verdict, usize)| match verdict {
                 Verdict::Whole(sighting)
-                    if table.columns[place].ty == Type::Enum
+                    if table.columns[position].ty == Type::Enum
                         && !sighting.is_sure
                         && !Rule::from_value(&sighting.rules[0])
                             .is_ok_and(|rule| rule.has(Trait::Shuffles) || rule.has(Trait::FullName)) =>
                 {
-                    ((index, place), Verdict::Clear)
+                    ((index, position), Verdict::Clear)
                 }
-                verdict => ((index, place), verdict),
+                verdict => ((index, position), verdict),
             };
-            verdicts.into_iter().zip(0..).map(settle)
+            verdicts.into_iter().zip(0..).map(adjust_for_enum)
         });
         Ok(verdicts.collect())
     }

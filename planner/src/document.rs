@@ -1,4 +1,4 @@
-//! A YAML or JSON document as a tree that knows its places. Scalars stay text, as written, so `007` is not 7.
+//! Parses YAML or JSON into a tree with source positions. Scalars keep their original text, so `007` is not 7.
 
 use std::fmt;
 
@@ -15,8 +15,8 @@ pub enum Value {
     Text(String),
     List(Vec<Node>),
     Map(Vec<(Placed<String>, Node)>),
-    /// A fault in it has been reported.
-    Faulty,
+    /// A value whose error has already been reported.
+    Invalid,
 }
 
 pub type Node = Placed<Value>;
@@ -24,15 +24,20 @@ pub type Node = Placed<Value>;
 pub fn parse(text: &str, findings: &mut Findings) -> Option<Node> {
     let text = text.trim_start_matches('\u{feff}');
     // A snippet of the file could show a password.
-    let options = serde_saphyr::options! { with_snippet: false, strict_booleans: true, non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::PassThrough };
-    match serde_saphyr::from_str_with_options::<Spanned<Raw>>(text, options) {
+    let options = serde_saphyr::options! {
+        with_snippet: false,
+        strict_booleans: true,
+        non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::PassThrough
+    };
+    match serde_saphyr::from_str_with_options::<Spanned<RawValue>>(text, options) {
         Ok(raw) => Some(node(raw, text)),
         Err(error) => {
             let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
             let help = if text.contains('\u{a0}') {
                 "the file has no-break spaces, which YAML takes for letters: replace them with plain spaces"
             } else {
-                "check the indentation and the brackets; a name that starts with `*` needs quotes, as does `${NAME}` or `{run}` inside brackets"
+                "check the indentation and the brackets; a name that starts with `*` needs quotes, \
+                 as does `${NAME}` or `{run}` inside brackets"
             };
             let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
             findings.error(error.location().map(place), format!("the flow is not valid YAML or JSON: {cause}"), help);
@@ -45,16 +50,16 @@ fn place(location: Location) -> Place {
     Place { line: location.line().max(1), column: location.column().max(1) }
 }
 
-enum Raw {
+enum RawValue {
     Null,
     Text(String),
-    /// A number or a boolean, whose spelling is in the file.
+    /// A parsed number or boolean. Its original spelling must be recovered from the file.
     Typed(String),
-    List(Vec<Spanned<Raw>>),
-    Map(Vec<(Spanned<String>, Spanned<Raw>)>),
+    List(Vec<Spanned<RawValue>>),
+    Map(Vec<(Spanned<String>, Spanned<RawValue>)>),
 }
 
-impl<'de> Deserialize<'de> for Raw {
+impl<'de> Deserialize<'de> for RawValue {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(RawVisitor)
     }
@@ -64,14 +69,14 @@ struct RawVisitor;
 
 macro_rules! visit_typed {
     ($($method:ident($ty:ty)),*) => {
-        $(fn $method<E>(self, value: $ty) -> Result<Raw, E> {
-            Ok(Raw::Typed(value.to_string()))
+        $(fn $method<E>(self, value: $ty) -> Result<RawValue, E> {
+            Ok(RawValue::Typed(value.to_string()))
         })*
     };
 }
 
 impl<'de> Visitor<'de> for RawVisitor {
-    type Value = Raw;
+    type Value = RawValue;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("a value")
@@ -79,39 +84,39 @@ impl<'de> Visitor<'de> for RawVisitor {
 
     visit_typed!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_i128(i128), visit_u128(u128), visit_f64(f64));
 
-    fn visit_unit<E>(self) -> Result<Raw, E> {
-        Ok(Raw::Null)
+    fn visit_unit<E>(self) -> Result<RawValue, E> {
+        Ok(RawValue::Null)
     }
 
-    fn visit_str<E>(self, text: &str) -> Result<Raw, E> {
-        Ok(Raw::Text(text.into()))
+    fn visit_str<E>(self, text: &str) -> Result<RawValue, E> {
+        Ok(RawValue::Text(text.into()))
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Raw, A::Error> {
-        std::iter::from_fn(|| items.next_element().transpose()).collect::<Result<_, _>>().map(Raw::List)
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<RawValue, A::Error> {
+        std::iter::from_fn(|| items.next_element().transpose()).collect::<Result<_, _>>().map(RawValue::List)
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Raw, A::Error> {
-        std::iter::from_fn(|| entries.next_entry().transpose()).collect::<Result<_, _>>().map(Raw::Map)
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<RawValue, A::Error> {
+        std::iter::from_fn(|| entries.next_entry().transpose()).collect::<Result<_, _>>().map(RawValue::Map)
     }
 }
 
-fn node(raw: Spanned<Raw>, text: &str) -> Node {
+fn node(raw: Spanned<RawValue>, text: &str) -> Node {
     let at = place(raw.referenced);
     let span = raw.defined.span();
     let value = match raw.value {
-        Raw::Null => Value::Null,
-        Raw::Text(text) => Value::Text(text),
-        Raw::Typed(parsed) => {
+        RawValue::Null => Value::Null,
+        RawValue::Text(text) => Value::Text(text),
+        RawValue::Typed(parsed) => {
             let bytes = span
                 .byte_offset()
                 .zip(span.byte_len())
                 .map(|(start, length)| start as usize..(start + length) as usize);
-            let spelled = bytes.and_then(|bytes| text.get(bytes)).filter(|text| !text.contains(['*', '&', '{', ' ']));
-            Value::Text(spelled.map_or(parsed, String::from))
+            let original = bytes.and_then(|bytes| text.get(bytes)).filter(|text| !text.contains(['*', '&', '{', ' ']));
+            Value::Text(original.map_or(parsed, String::from))
         }
-        Raw::List(items) => Value::List(items.into_iter().map(|item| node(item, text)).collect()),
-        Raw::Map(entries) => {
+        RawValue::List(items) => Value::List(items.into_iter().map(|item| node(item, text)).collect()),
+        RawValue::Map(entries) => {
             let entry = |(key, value): (Spanned<String>, _)| {
                 (Placed { place: place(key.referenced), value: key.value }, node(value, text))
             };
@@ -121,11 +126,11 @@ fn node(raw: Spanned<Raw>, text: &str) -> Node {
     Node { value, place: at }
 }
 
-/// Replaces each `${NAME}`. `$${` is a plain `${`.
+/// Substitutes each `${NAME}`. `$${` is the escape for a literal `${`.
 fn substitute(text: &str, place: Place, environment: &Environment, findings: &mut Findings) -> Option<String> {
-    let mut done = String::new();
+    let mut output = String::new();
     let mut rest = text;
-    let mut complete = true;
+    let mut is_complete = true;
     while let Some((before, after)) = rest.split_once("${") {
         let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         let value;
@@ -141,7 +146,7 @@ fn substitute(text: &str, place: Place, environment: &Environment, findings: &mu
                         None => format!("run `export {name}=...` first"),
                     };
                     findings.error(place, format!("the variable {name} is not set"), help);
-                    complete = false;
+                    is_complete = false;
                 }
                 (value.unwrap_or_default(), after)
             }
@@ -154,9 +159,9 @@ fn substitute(text: &str, place: Place, environment: &Environment, findings: &mu
                 return None;
             }
         };
-        done.extend([before, value]);
+        output.extend([before, value]);
     }
-    complete.then(|| done + rest)
+    is_complete.then(|| output + rest)
 }
 
 /// The entries of a map, whose keys have been checked.
@@ -164,7 +169,7 @@ fn substitute(text: &str, place: Place, environment: &Environment, findings: &mu
 pub struct Fields<'a>(&'a [(Placed<String>, Node)]);
 
 impl<'a> Fields<'a> {
-    /// `None` also for a key with nothing after it.
+    /// Returns `None` if the key is missing or has no value.
     pub fn get(&self, key: &str) -> Option<&'a Node> {
         self.0
             .iter()
@@ -173,7 +178,7 @@ impl<'a> Fields<'a> {
             .filter(|node| !matches!(node.value, Value::Null))
     }
 
-    /// Where the key is, even with nothing after it.
+    /// The key's position, even if it has no value.
     pub fn place_of(&self, key: &str) -> Option<Place> {
         self.0.iter().find(|(entry_key, _)| entry_key.value == key).map(|(entry_key, _)| entry_key.place)
     }
@@ -182,62 +187,58 @@ impl<'a> Fields<'a> {
         self.get(key)?.text(&format!("`{key}`"), findings)
     }
 
-    /// A whole number of `least` or more.
-    pub fn count(&self, key: &str, least: u64, findings: &mut Findings) -> Option<u64> {
+    /// Reads an integer of at least `min`.
+    pub fn count(&self, key: &str, min: u64, findings: &mut Findings) -> Option<u64> {
         let Placed { value, place } = self.text(key, findings)?;
-        let count = value.replace('_', "").parse().ok().filter(|count| *count >= least);
+        let count = value.replace('_', "").parse().ok().filter(|count| *count >= min);
         if count.is_none() {
-            findings.error(
-                place,
-                format!("`{key}` must be a whole number of {least} or more"),
-                "write one such as 100",
-            );
+            findings.error(place, format!("`{key}` must be a whole number of {min} or more"), "write one such as 100");
         }
         count
     }
 }
 
-/// Each of these reports a value of the wrong shape as a fault of `what`, and goes on without it.
+/// These methods report a value of the wrong type as an error about `what`, and then ignore the value.
 impl Node {
-    pub fn fill_in_variables(&mut self, environment: &Environment, findings: &mut Findings) {
+    pub fn substitute_variables(&mut self, environment: &Environment, findings: &mut Findings) {
         match &mut self.value {
             Value::Text(text) => {
-                self.value = substitute(text, self.place, environment, findings).map_or(Value::Faulty, Value::Text)
+                self.value = substitute(text, self.place, environment, findings).map_or(Value::Invalid, Value::Text)
             }
-            Value::List(items) => items.iter_mut().for_each(|item| item.fill_in_variables(environment, findings)),
+            Value::List(items) => items.iter_mut().for_each(|item| item.substitute_variables(environment, findings)),
             Value::Map(entries) => {
-                entries.iter_mut().for_each(|(_, node)| node.fill_in_variables(environment, findings))
+                entries.iter_mut().for_each(|(_, node)| node.substitute_variables(environment, findings))
             }
-            Value::Null | Value::Faulty => {}
+            Value::Null | Value::Invalid => {}
         }
     }
 
-    fn wrong(&self, what: &str, shape: &str, findings: &mut Findings) {
-        if !matches!(self.value, Value::Faulty) {
-            findings.error(self.place, format!("{what} must be {shape}"), format!("write {shape} here"));
+    fn report_wrong_type(&self, what: &str, expected: &str, findings: &mut Findings) {
+        if !matches!(self.value, Value::Invalid) {
+            findings.error(self.place, format!("{what} must be {expected}"), format!("write {expected} here"));
         }
     }
 
     pub fn text(&self, what: &str, findings: &mut Findings) -> Option<Placed<String>> {
         match &self.value {
             Value::Text(text) => return Some(Placed { value: text.clone(), place: self.place }),
-            _ => self.wrong(what, "text", findings),
+            _ => self.report_wrong_type(what, "text", findings),
         }
         None
     }
 
-    /// One of `words`.
+    /// Reads a value that must be one of `words`, ignoring case.
     pub fn choice(&self, what: &str, words: &[&'static str], findings: &mut Findings) -> Option<&'static str> {
         let text = self.text(what, findings)?.value;
-        let found = words.iter().find(|word| word.eq_ignore_ascii_case(&text)).copied();
-        if found.is_none() {
+        let matched = words.iter().find(|word| word.eq_ignore_ascii_case(&text)).copied();
+        if matched.is_none() {
             let message = format!("{what} must be {}", words.join(" or "));
             findings.error(self.place, message, suggest(&text, words.iter().copied(), format!("write `{}`", words[0])));
         }
-        found
+        matched
     }
 
-    /// The items of a list. A value alone is a list of one.
+    /// The items of a list. Any other value is treated as a list of one item.
     pub fn items(&self) -> &[Node] {
         match &self.value {
             Value::List(items) => items,
@@ -248,30 +249,31 @@ impl Node {
     pub fn entries(&self, what: &str, findings: &mut Findings) -> &[(Placed<String>, Node)] {
         match &self.value {
             Value::Map(entries) => return entries,
-            _ => self.wrong(what, "a map of `key: value` lines", findings),
+            _ => self.report_wrong_type(what, "a map of `key: value` lines", findings),
         }
         &[]
     }
 
-    pub fn fields(&self, what: &str, known: &[&str], findings: &mut Findings) -> Fields<'_> {
+    pub fn fields(&self, what: &str, allowed_keys: &[&str], findings: &mut Findings) -> Fields<'_> {
         let entries = self.entries(what, findings);
-        for (key, _) in entries.iter().filter(|(key, _)| !known.contains(&key.value.as_str())) {
-            let help = suggest(&key.value, known.iter().copied(), format!("its keys are {}", known.join(", ")));
-            // A URL that has lost its key must not be repeated.
+        for (key, _) in entries.iter().filter(|(key, _)| !allowed_keys.contains(&key.value.as_str())) {
+            let help =
+                suggest(&key.value, allowed_keys.iter().copied(), format!("its keys are {}", allowed_keys.join(", ")));
+            // A URL written in place of a key may contain a password, so it is not shown.
             let shown = if key.value.contains(['/', '@']) { "like this".into() } else { format!("`{}`", key.value) };
             findings.error(key.place, format!("{what} has no key {shown}"), help);
         }
         Fields(entries)
     }
 
-    /// `None` if a fault in it has been reported.
+    /// `None` if the node contains an invalid value.
     pub fn json(&self) -> Option<serde_json::Value> {
         match &self.value {
             Value::Null => Some(serde_json::Value::Null),
             Value::Text(text) => Some(text.as_str().into()),
             Value::List(items) => items.iter().map(Self::json).collect(),
             Value::Map(entries) => entries.iter().map(|(key, node)| Some((key.value.clone(), node.json()?))).collect(),
-            Value::Faulty => None,
+            Value::Invalid => None,
         }
     }
 }

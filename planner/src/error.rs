@@ -1,4 +1,4 @@
-//! Our errors, on their way through DataFusion and back.
+//! Converts Veilflow's errors to and from DataFusion's.
 
 use datafusion_common::DataFusionError;
 use veilflow_connectors::Error;
@@ -8,7 +8,8 @@ pub fn to_datafusion(error: Error) -> DataFusionError {
     DataFusionError::External(Box::new(error))
 }
 
-/// Any message of a function that is given a cell value may quote it, even one about the function's use.
+/// Converts an error from evaluating an expression. DataFusion's message is dropped, because even an error about a
+/// function's usage may quote a cell value.
 pub fn from_evaluation(error: DataFusionError) -> Error {
     match error.find_root() {
         DataFusionError::External(cause) if cause.is::<Error>() || cause.is::<ColumnError>() => from_datafusion(error),
@@ -44,7 +45,7 @@ pub fn from_datafusion(error: DataFusionError) -> Error {
         | DataFusionError::NotImplemented(_)
         | DataFusionError::SQL(..)) => Error::new(error.message().lines().next().unwrap_or_default(), "check the SQL"),
         error @ DataFusionError::Internal(_) => Error::internal(error),
-        // Such a message may quote the value.
+        // Any other message may quote a cell value.
         _ => failed_on_value(),
     }
 }

@@ -1,4 +1,4 @@
-//! The DataFusion expressions of `when` and of the policy `sql`.
+//! Compiles `when` conditions and the expressions of the `sql` policy to DataFusion expressions.
 
 use std::sync::{Arc, OnceLock};
 
@@ -19,40 +19,40 @@ use crate::functions::Functions;
 use crate::{sql_text, to_datafusion};
 
 #[derive(Clone, Debug)]
-pub struct Compiled {
+pub struct CompiledExpr {
     pub expr: Expr,
-    /// Whether it gives the same result in another run, as `random()` and `now()` do not.
+    /// Whether the expression gives the same result in every run. `random()` and `now()` do not.
     pub is_repeatable: bool,
 }
 
-pub struct Compiler<'a> {
+pub struct ExprCompiler<'a> {
     key: &'a Key,
     budget: Budget,
-    /// Made only for a flow that has expressions, as it takes some milliseconds.
+    /// Built on first use, because that takes several milliseconds and most flows have no expressions.
     functions: OnceLock<Functions>,
 }
 
-impl<'a> Compiler<'a> {
+impl<'a> ExprCompiler<'a> {
     pub fn new(key: &'a Key, budget: Budget) -> Self {
         Self { key, budget, functions: OnceLock::new() }
     }
 
-    pub fn condition(&self, text: &str, table: &Table, column: &Column) -> Result<Compiled, Concern> {
+    pub fn condition(&self, text: &str, table: &Table, column: &Column) -> Result<CompiledExpr, Concern> {
         self.compile(text, table, column, |expr, schema| match expr.get_type(schema)? {
             DataType::Boolean => Ok(expr),
             other => datafusion_common::plan_err!("it gives {other}, and not true or false"),
         })
     }
 
-    /// The results of a condition on some rows of a table. `None` if DataFusion cannot work it out.
+    /// Evaluates a condition on rows of a table. Returns `None` if DataFusion cannot evaluate it.
     pub fn evaluate(&self, text: &str, table: &Table, rows: &RecordBatch) -> Option<ArrayRef> {
         let condition = self.condition(text, table, table.columns.first()?).ok()?;
         let physical = physical_expr(condition.expr, rows.schema());
         physical.ok()?.evaluate(rows).ok()?.into_array(rows.num_rows()).ok()
     }
 
-    /// An expression whose result fits `column`.
-    pub fn value(&self, text: &str, table: &Table, column: &Column) -> Result<Compiled, Concern> {
+    /// Compiles an expression, and casts or truncates its result to fit `column`.
+    pub fn value(&self, text: &str, table: &Table, column: &Column) -> Result<CompiledExpr, Concern> {
         self.compile(text, table, column, |expr, schema| {
             let expr = match column.ty {
                 Type::Text { max_chars: Some(max), .. } => {
@@ -70,7 +70,7 @@ impl<'a> Compiler<'a> {
         table: &Table,
         column: &Column,
         finish: impl Fn(Expr, &DFSchema) -> Result<Expr, DataFusionError>,
-    ) -> Result<Compiled, Concern> {
+    ) -> Result<CompiledExpr, Concern> {
         let sql = sql_text::parse(text, table, Grammar::DataFusion)?.sql;
         let functions = self.functions.get_or_init(|| Functions::new(self.key, self.budget));
         let compiled = || {
@@ -78,15 +78,15 @@ impl<'a> Compiler<'a> {
             let schema = Arc::new(DFSchema::try_from(Schema::new(fields))?);
             let simplifier = simplifier(&schema);
             let expr = simplifier.coerce(functions.parse(&sql, &schema)?, &schema)?;
-            let varies = |udf: &ScalarUDF| {
+            let is_volatile = |udf: &ScalarUDF| {
                 udf.signature().volatility != Volatility::Immutable
                     && (!udf.name().starts_with("mask_") || sql.contains("repeatable"))
             };
             let is_repeatable =
-                !expr.exists(|part| Ok(matches!(part, Expr::ScalarFunction(call) if varies(&call.func))))?;
+                !expr.exists(|part| Ok(matches!(part, Expr::ScalarFunction(call) if is_volatile(&call.func))))?;
             let expr = simplifier.simplify(simplifier.coerce(finish(expr, &schema)?, &schema)?)?;
-            let expr = naming_failures(expr, table.name.label(&column.name), &schema)?;
-            Ok(Compiled { expr, is_repeatable })
+            let expr = with_labelled_errors(expr, table.name.label(&column.name), &schema)?;
+            Ok(CompiledExpr { expr, is_repeatable })
         };
         compiled().map_err(|error: DataFusionError| {
             let cause = error.find_root().message().lines().next().unwrap_or_default().to_owned();
@@ -107,18 +107,18 @@ fn physical_expr(expr: Expr, schema: Arc<Schema>) -> Result<Arc<dyn PhysicalExpr
     create_physical_expr(&simplifier(&schema).coerce(expr, &schema)?, &schema, &Default::default(), &Default::default())
 }
 
-/// The expression as a function of the columns that it reads, whose failures name the column that it masks.
-fn naming_failures(expr: Expr, label: String, all: &DFSchema) -> Result<Expr, DataFusionError> {
+/// Wraps the expression in a UDF over the columns that it reads, so that its errors name the masked column.
+fn with_labelled_errors(expr: Expr, label: String, schema: &DFSchema) -> Result<Expr, DataFusionError> {
     let is_read = |field: &&FieldRef| expr.column_refs().iter().any(|column| column.name == *field.name());
-    let read = Arc::new(Schema::new(all.fields().iter().filter(is_read).cloned().collect::<Vec<_>>()));
-    let physical = physical_expr(expr.clone(), read.clone())?;
+    let input_schema = Arc::new(Schema::new(schema.fields().iter().filter(is_read).cloned().collect::<Vec<_>>()));
+    let physical = physical_expr(expr.clone(), input_schema.clone())?;
     let (types, arguments): (Vec<DataType>, Vec<Expr>) =
-        read.fields().iter().map(|field| (field.data_type().clone(), ident(field.name()))).unzip();
+        input_schema.fields().iter().map(|field| (field.data_type().clone(), ident(field.name()))).unzip();
     let evaluate = move |columns: Vec<ArrayRef>| {
         let rows = RecordBatchOptions::new().with_row_count(Some(columns.first().map_or(1, |values| values.len())));
-        physical.evaluate(&RecordBatch::try_new_with_options(read.clone(), columns, &rows)?)
+        physical.evaluate(&RecordBatch::try_new_with_options(input_schema.clone(), columns, &rows)?)
     };
-    // A masking function checks its options when it is first called.
+    // A masking function checks its options on the first call, so this call reports bad options during planning.
     let result_type = evaluate(types.iter().map(|ty| new_null_array(ty, 1)).collect())?.data_type();
     if arguments.is_empty() {
         return Ok(expr);

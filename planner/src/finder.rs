@@ -1,4 +1,4 @@
-//! Finds rows in any source: by the source's own SQL, or else by an SQL engine that the caller supplies.
+//! Finds rows in any source, using the source's SQL if it has any, or an SQL engine that the caller supplies.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use veilflow_connectors::{Budget, Result, RowFinder, Source};
 
 use crate::RunContext;
 
-/// Opens a finder for a source that runs no SQL. It takes the folder for temporary files.
+/// Opens a finder for a source that cannot run SQL. The path is the folder for temporary files.
 pub type OpenFinder = for<'a> fn(&'a Arc<dyn Source>, Budget, &'a Path) -> BoxFuture<'a, Result<Arc<dyn RowFinder>>>;
 
 #[derive(Clone)]

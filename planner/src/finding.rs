@@ -1,4 +1,4 @@
-//! Findings are collected, so that the user gets every fault at once.
+//! Collects errors and warnings, so that the user sees all problems at once.
 
 use serde::Serialize;
 use veilflow_connectors::{Concern, ErrorKind, Outage};
@@ -62,7 +62,7 @@ impl Findings {
         self.0.iter()
     }
 
-    /// Warnings and then errors, each in the order of the file, and none twice.
+    /// Removes duplicates, and sorts warnings before errors, each in file order.
     pub(crate) fn sorted(mut self) -> Self {
         let mut seen = std::collections::HashSet::new();
         self.0.retain(|finding| seen.insert(finding.clone()));
@@ -71,18 +71,19 @@ impl Findings {
     }
 }
 
-/// A value, and where the flow gives it.
+/// A value with its position in the flow file.
 #[derive(Clone, Debug)]
 pub(crate) struct Placed<T> {
     pub value: T,
     pub place: Place,
 }
 
-/// `did you mean ...?`, or else `otherwise`.
+/// Returns `did you mean ...?` if a candidate is close to `word`, and `otherwise` if none is.
 pub(crate) fn suggest<'a>(
     word: &str,
     candidates: impl IntoIterator<Item = &'a str>,
     otherwise: impl Into<String>,
 ) -> String {
-    veilflow_udfs::closest(word, candidates).map_or_else(|| otherwise.into(), |near| format!("did you mean `{near}`?"))
+    veilflow_udfs::closest(word, candidates)
+        .map_or_else(|| otherwise.into(), |closest_word| format!("did you mean `{closest_word}`?"))
 }

@@ -1,4 +1,4 @@
-//! The functions that the SQL in a masking rule may call.
+//! Provides the functions that the SQL in a masking rule may call.
 
 use std::collections::HashMap;
 use std::sync::Arc;

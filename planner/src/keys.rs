@@ -1,4 +1,4 @@
-//! Columns that relationships link share one rule, so that every join survives masking.
+//! Propagates rules along relationships, so that linked columns share one rule and joins survive masking.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -11,35 +11,35 @@ use crate::relationships::Relationship;
 use crate::rules::{Assignment, Assignments};
 use crate::selection::Selection;
 
-/// The rules of a column, once they have spread.
+/// A column's rules after propagation.
 #[derive(Clone)]
-pub struct Ruling {
-    /// Empty if the line has a fault.
+pub struct ColumnRules {
+    /// Empty if the `mask` line is invalid.
     pub rules: Vec<PlacedRule>,
-    /// The column that the line names, if the rules came to this one along a relationship.
+    /// The column that the line names, if the rules were propagated from there along a relationship.
     pub follows: Option<ColumnId>,
-    /// Whether each `when` is a polymorphic relationship's, and not the flow's own.
+    /// Whether the `when` conditions come from polymorphic relationships rather than from `mask`.
     pub is_polymorphic: bool,
 }
 
-pub struct Links {
+pub struct KeyLinks {
     /// Each child column with its parent column, in the whole source.
     pairs: Vec<(ColumnId, ColumnId)>,
-    /// Those whose child is shuffled, which link nothing.
+    /// The pairs whose child column is shuffled. Rules are not propagated along them.
     shuffled: Vec<(ColumnId, ColumnId)>,
-    /// The sets of columns that are linked, directly or not. A table outside the flow still links those inside.
+    /// The sets of directly or indirectly linked columns. A link may pass through a table that is not in the flow.
     pub groups: Vec<BTreeSet<ColumnId>>,
 }
 
-impl Links {
-    /// A polymorphic column links its parents only if it has a rule of its own, which they must then share.
+impl KeyLinks {
+    /// A polymorphic column links its parents only if it has an explicit rule, which the parents must then share.
     pub fn new(relationships: &[Relationship], assignments: &Assignments) -> Self {
         let mut neighbours: BTreeMap<ColumnId, Vec<ColumnId>> = BTreeMap::new();
-        // A shuffled foreign key has other parents, and they stay as they are.
+        // Shuffling a foreign key points its rows at other parents, and leaves the parents unchanged.
         let is_shuffled = |relationship: &&Relationship| {
             let rules = assignments
                 .get(&(relationship.child.table, relationship.child.columns[0]))
-                .map(|given| &given.line.rules[..]);
+                .map(|assignment| &assignment.line.rules[..]);
             relationship.child.columns.len() == 1 && matches!(rules, Some([only]) if only.rule.has(Trait::Shuffles))
         };
         let (shuffled, relationships): (Vec<_>, Vec<_>) = relationships.iter().partition(is_shuffled);
@@ -65,7 +65,7 @@ impl Links {
         Self { pairs, shuffled, groups }
     }
 
-    /// The links that the copy will have too.
+    /// The links that also exist in the copy.
     pub fn copied(&self, selection: &Selection) -> impl Iterator<Item = (ColumnId, ColumnId)> {
         self.pairs
             .iter()
@@ -73,14 +73,14 @@ impl Links {
             .filter(|&(child, parent)| !selection.is_left_out(child) && !selection.is_left_out(parent))
     }
 
-    /// Gives each group's rule to all its columns, and to the tables that inherit those.
-    pub fn spread(
+    /// Propagates each group's rule to all columns of the group, and to the tables that inherit those columns.
+    pub fn propagate(
         &self,
         mut assignments: Assignments,
         relationships: &[Relationship],
         selection: &Selection,
         findings: &mut Findings,
-    ) -> HashMap<ColumnId, Ruling> {
+    ) -> HashMap<ColumnId, ColumnRules> {
         let group_of: HashMap<ColumnId, usize> = self
             .groups
             .iter()
@@ -88,37 +88,37 @@ impl Links {
             .flat_map(|(index, group)| group.iter().map(move |&id| (id, index)))
             .collect();
         let mut pending: Vec<ColumnId> = assignments.keys().rev().copied().collect();
-        let mut reached = HashSet::new();
+        let mut visited = HashSet::new();
         while let Some(origin) = pending.pop() {
-            let Some(&group) = group_of.get(&origin).filter(|&&group| reached.insert(group)) else { continue };
-            let given = assignments[&origin];
-            let follower = Assignment { follows: Some(given.follows.unwrap_or(origin)), ..given };
+            let Some(&group) = group_of.get(&origin).filter(|&&group| visited.insert(group)) else { continue };
+            let assignment = assignments[&origin];
+            let propagated = Assignment { follows: Some(assignment.follows.unwrap_or(origin)), ..assignment };
             for &id in &self.groups[group] {
-                let assigned = *assignments.entry(id).or_insert(follower);
-                if assigned.conflicts_with(&given) {
+                let existing = *assignments.entry(id).or_insert(propagated);
+                if existing.conflicts_with(&assignment) {
                     let label = selection.label(id);
                     let other = selection.label(origin);
-                    let line = given.line.columns.place.line;
+                    let line = assignment.line.columns.place.line;
                     let message = format!(
                         "{label} and {other} (line {line}) are linked by a foreign key, and have different rules"
                     );
                     findings.error(
-                        assigned.line.columns.place,
+                        existing.line.columns.place,
                         message,
                         "give one of them a rule: it follows the relationship by itself",
                     );
                 }
-                // An inherited column can start a group of its own.
-                for heir in selection.inherited(id) {
-                    assignments.entry(heir).or_insert(follower);
-                    pending.push(heir);
+                // An inherited column may belong to another group, which then gets the rule too.
+                for inherited in selection.inherited(id) {
+                    assignments.entry(inherited).or_insert(propagated);
+                    pending.push(inherited);
                 }
             }
         }
         for &(child, parent) in &self.shuffled {
             if assignments
                 .get(&parent)
-                .is_some_and(|given| given.line.rules.iter().any(|placed| !placed.rule.is_keep()))
+                .is_some_and(|assignment| assignment.line.rules.iter().any(|placed| !placed.rule.is_keep()))
             {
                 let message = format!(
                     "{} is shuffled, and refers to {}, which is masked",
@@ -128,64 +128,67 @@ impl Links {
                 findings.error(assignments[&child].line.columns.place, message, "remove one of the two rules");
             }
         }
-        let ruling = |given: &Assignment| Ruling {
-            rules: given.line.rules.clone(),
-            follows: given.follows,
+        let to_column_rules = |assignment: &Assignment| ColumnRules {
+            rules: assignment.line.rules.clone(),
+            follows: assignment.follows,
             is_polymorphic: false,
         };
-        let mut rulings: HashMap<ColumnId, Ruling> =
-            assignments.iter().map(|(&id, given)| (id, ruling(given))).collect();
+        let mut rules_by_column: HashMap<ColumnId, ColumnRules> =
+            assignments.iter().map(|(&id, assignment)| (id, to_column_rules(assignment))).collect();
         for relationship in relationships.iter().rev() {
             relationship
                 .pairs()
-                .for_each(|pair| take_under_condition(relationship, pair, &mut rulings, selection, findings));
+                .for_each(|pair| add_conditional_rule(relationship, pair, &mut rules_by_column, selection, findings));
         }
         for relationship in relationships {
-            relationship.pairs().for_each(|pair| keep_under_condition(relationship, pair, &mut rulings));
+            relationship.pairs().for_each(|pair| add_conditional_keep(relationship, pair, &mut rules_by_column));
         }
-        rulings
+        rules_by_column
     }
 }
 
-/// A polymorphic column stays as it is where it refers to a parent that has no rule.
-fn keep_under_condition(
+/// Leaves a polymorphic column unmasked in the rows that refer to a parent without a rule.
+fn add_conditional_keep(
     relationship: &Relationship,
     (child, parent): (ColumnId, ColumnId),
-    rulings: &mut HashMap<ColumnId, Ruling>,
+    rules_by_column: &mut HashMap<ColumnId, ColumnRules>,
 ) {
-    let (Some(when), false, Ok(keep)) = (&relationship.when, rulings.contains_key(&parent), Rule::named("keep")) else {
+    let (Some(when), false, Ok(keep)) =
+        (&relationship.when, rules_by_column.contains_key(&parent), Rule::named("keep"))
+    else {
         return;
     };
-    if let Some(child_ruling) = rulings.get_mut(&child).filter(|ruling| ruling.is_polymorphic) {
+    if let Some(child_rules) = rules_by_column.get_mut(&child).filter(|column_rules| column_rules.is_polymorphic) {
         let mut rule = PlacedRule::new(keep, when.place);
         rule.when = Some(when.clone());
-        child_ruling.rules.insert(child_ruling.rules.len() - 1, rule);
+        child_rules.rules.insert(child_rules.rules.len() - 1, rule);
     }
 }
 
-/// Puts a parent's rule in front of those that a polymorphic column has so far.
-fn take_under_condition(
+/// Prepends a parent's rule to a polymorphic column's rules, with the relationship's `when` as its condition.
+fn add_conditional_rule(
     relationship: &Relationship,
     (child, parent): (ColumnId, ColumnId),
-    rulings: &mut HashMap<ColumnId, Ruling>,
+    rules_by_column: &mut HashMap<ColumnId, ColumnRules>,
     selection: &Selection,
     findings: &mut Findings,
 ) {
-    let (Some(when), Some([rule])) = (&relationship.when, rulings.get(&parent).map(|ruling| &ruling.rules[..])) else {
+    let (Some(when), Some([rule])) =
+        (&relationship.when, rules_by_column.get(&parent).map(|column_rules| &column_rules.rules[..]))
+    else {
         return;
     };
     // A value that meets no condition may still be some parent's key, so it is masked too.
     let mut rule = rule.clone();
-    let otherwise = || Ruling { rules: vec![rule.clone()], follows: Some(parent), is_polymorphic: true };
-    let child_ruling = rulings.entry(child).or_insert_with(otherwise);
-    if let Some(last) = child_ruling.rules.last_mut().filter(|last| child_ruling.is_polymorphic && last.rule.is_keep())
-    {
+    let fallback = || ColumnRules { rules: vec![rule.clone()], follows: Some(parent), is_polymorphic: true };
+    let child_rules = rules_by_column.entry(child).or_insert_with(fallback);
+    if let Some(last) = child_rules.rules.last_mut().filter(|last| child_rules.is_polymorphic && last.rule.is_keep()) {
         last.clone_from(&rule);
     }
-    if child_ruling.is_polymorphic {
+    if child_rules.is_polymorphic {
         rule.when = Some(when.clone());
-        child_ruling.rules.insert(0, rule);
-    } else if !child_ruling.rules.is_empty() && child_ruling.rules != [rule] {
+        child_rules.rules.insert(0, rule);
+    } else if !child_rules.rules.is_empty() && child_rules.rules != [rule] {
         let message =
             format!("{} refers to {}, and has a different rule", selection.label(child), selection.label(parent));
         findings.error(when.place, message, "give the rule to the parent alone: it follows the relationship by itself");

@@ -1,9 +1,10 @@
 //! Turns a flow document into findings and one DataFusion logical plan for each table. It writes nothing.
 //!
-//! The stages only go forward: a [`Flow`] is opened as an [`OpenFlow`], which is resolved once as a [`ResolvedFlow`],
+//! Planning has three stages: a [`Flow`] is opened as an [`OpenFlow`], which is resolved once into a [`ResolvedFlow`],
 //! which is lowered to a [`Plan`] for each [`Goal`].
 
 mod checks;
+mod constraints;
 mod discovery;
 mod document;
 mod error;
@@ -17,26 +18,25 @@ mod keys;
 mod names;
 mod open;
 mod optim;
-mod pace;
 mod paths;
 mod plan;
 mod pools;
-mod preconditions;
+mod prepare;
+mod rate_limit;
 mod relationships;
 mod replica;
 mod resolve;
 mod row_order;
 mod rules;
+mod sampling;
 mod scan;
 mod selection;
 pub mod sql_limits;
 mod sql_text;
 mod subset;
 mod suggest;
-mod survey;
 mod table_plan;
 mod target;
-mod treated;
 mod treatment;
 mod unlisted;
 mod write_node;
@@ -54,10 +54,10 @@ pub use optim::{
 pub use plan::{Goal, Plan, Purpose};
 pub use replica::{OnSchemaChange, Replica, Replication};
 pub use resolve::ResolvedFlow;
+pub use sampling::{Depth, widen, widen_for};
 pub use scan::{ChunkedTable, Extra};
 pub use sql_text::digits;
-pub use subset::{Edge, Start, Subset, Terms};
-pub use survey::{Depth, widen, widen_for};
+pub use subset::{Edge, Start, Subset, TableSubset};
 pub use table_plan::{Rows, TablePlan};
 pub use target::{Route, TargetPlan};
 pub use treatment::{Action, RuleStep, Treatment};

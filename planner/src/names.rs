@@ -1,4 +1,4 @@
-//! Names and patterns of tables and columns, and what they match in a catalog.
+//! Parses table and column names and patterns, and matches them against a catalog.
 
 use veilflow_connectors::{Catalog, Table, TableName};
 
@@ -6,32 +6,32 @@ use crate::finding::{Placed, suggest};
 use crate::selection::Selection;
 use crate::{Findings, Place};
 
-/// A table's index in the catalog, and a column's in the table.
+/// A table's index in the catalog, and a column's index in that table.
 pub type ColumnId = (usize, usize);
 
-/// The text around the `*`s of one part of a name.
+/// One dot-separated part of a name, split at its `*` wildcards.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Part {
+pub struct NamePart {
     pieces: Vec<String>,
-    folded: Vec<String>,
+    lowercase: Vec<String>,
 }
 
-impl Part {
+impl NamePart {
     fn new(pieces: Vec<String>) -> Self {
-        Self { folded: pieces.iter().map(|piece| piece.to_lowercase()).collect(), pieces }
+        Self { lowercase: pieces.iter().map(|piece| piece.to_lowercase()).collect(), pieces }
     }
 
     fn is_pattern(&self) -> bool {
         self.pieces.len() > 1
     }
 
-    fn spells(&self, name: &str) -> bool {
+    fn equals_exactly(&self, name: &str) -> bool {
         self.pieces == [name]
     }
 
-    /// Without regard to case.
+    /// Matches case-insensitively.
     fn matches(&self, name: &str) -> bool {
-        match &self.folded[..] {
+        match &self.lowercase[..] {
             [whole] if name.is_ascii() => whole.eq_ignore_ascii_case(name),
             [first, middle @ .., last] => {
                 let name = name.to_lowercase();
@@ -44,26 +44,26 @@ impl Part {
         }
     }
 
-    /// Of the candidates that match, those spelled exactly if there are any.
-    fn narrow<'a, T>(&self, mut candidates: Vec<T>, name: impl Fn(&T) -> &'a str) -> Vec<T> {
+    /// Returns the candidates that match. If any of them match in case too, returns only those.
+    fn best_matches<'a, T>(&self, mut candidates: Vec<T>, name: impl Fn(&T) -> &'a str) -> Vec<T> {
         candidates.retain(|candidate| self.matches(name(candidate)));
-        if candidates.iter().any(|candidate| self.spells(name(candidate))) {
-            candidates.retain(|candidate| self.spells(name(candidate)));
+        if candidates.iter().any(|candidate| self.equals_exactly(name(candidate))) {
+            candidates.retain(|candidate| self.equals_exactly(name(candidate)));
         }
         candidates
     }
 }
 
-/// The column of a table that an option names.
+/// Finds a column by its former or current name. Returns `None` if the name is unknown or ambiguous.
 pub fn find_column(table: &Table, name: &str) -> Option<usize> {
-    let found =
-        Part::new(vec![name.into()]).narrow((0..table.columns.len()).collect(), |&column| &table.columns[column].name);
+    let matched = NamePart::new(vec![name.into()])
+        .best_matches((0..table.columns.len()).collect(), |&column| &table.columns[column].name);
     let renamed = table.columns.iter().position(|column| column.former_name.as_deref() == Some(name));
-    renamed.or((found.len() == 1).then(|| found[0]))
+    renamed.or((matched.len() == 1).then(|| matched[0]))
 }
 
-/// Splits at dots. Double quotes hold dots and stars, and `""` in them is a quote.
-fn split(text: &str) -> Option<Vec<Part>> {
+/// Splits a name at dots. Inside double quotes, dots and stars are literal, and `""` is an escaped quote.
+fn split(text: &str) -> Option<Vec<NamePart>> {
     let mut parts = vec![vec![String::new()]];
     let mut quoted = false;
     let mut characters = text.chars().peekable();
@@ -76,12 +76,12 @@ fn split(text: &str) -> Option<Vec<Part>> {
             _ => parts.last_mut()?.last_mut()?.push(character),
         }
     }
-    (!quoted && parts.iter().all(|pieces| pieces != &[""])).then(|| parts.into_iter().map(Part::new).collect())
+    (!quoted && parts.iter().all(|pieces| pieces != &[""])).then(|| parts.into_iter().map(NamePart::new).collect())
 }
 
-/// `table` or `schema.table`, spelled as it is to be created.
+/// Parses a target name, `table` or `schema.table`, and keeps its case.
 pub fn new_name(Placed { value, place }: &Placed<String>, findings: &mut Findings) -> Option<TableName> {
-    let parts = split(value).filter(|parts| parts.len() <= 2 && !parts.iter().any(Part::is_pattern));
+    let parts = split(value).filter(|parts| parts.len() <= 2 && !parts.iter().any(NamePart::is_pattern));
     if parts.is_none() {
         findings.error(*place, format!("`{value}` is not a name for a table"), "write table or schema.table");
     }
@@ -93,9 +93,9 @@ pub fn new_name(Placed { value, place }: &Placed<String>, findings: &mut Finding
 pub struct Name {
     pub text: String,
     pub place: Place,
-    schema: Option<Part>,
-    table: Part,
-    column: Option<Part>,
+    schema: Option<NamePart>,
+    table: NamePart,
+    column: Option<NamePart>,
 }
 
 impl Name {
@@ -107,15 +107,15 @@ impl Name {
         Self::parse(text, true, findings)
     }
 
-    /// Each way to read the text as a column and then a path, such as `a.b` or `[*].c`.
+    /// The ways to split the text into a column name and a path, such as `a.b` or `[*].c`.
     pub fn with_paths(Placed { value, place }: &Placed<String>) -> Vec<(Self, String)> {
         let ends = value.match_indices(['.', '[']).map(|(at, _)| at);
-        let readings = ends.filter_map(|at| {
+        let splits = ends.filter_map(|at| {
             let column =
                 Self::parse(&Placed { value: value[..at].into(), place: *place }, true, &mut Findings::default())?;
             Some((column, value[at..].strip_prefix('.').unwrap_or(&value[at..]).to_owned()))
         });
-        readings.take(3).collect()
+        splits.take(3).collect()
     }
 
     fn parse(Placed { value, place }: &Placed<String>, has_column: bool, findings: &mut Findings) -> Option<Self> {
@@ -140,64 +140,65 @@ impl Name {
     }
 
     pub fn is_pattern(&self) -> bool {
-        self.table.is_pattern() || self.schema.iter().chain(&self.column).any(Part::is_pattern)
+        self.table.is_pattern() || self.schema.iter().chain(&self.column).any(NamePart::is_pattern)
     }
 
     pub fn is_column_pattern(&self) -> bool {
-        self.column.as_ref().is_some_and(Part::is_pattern)
+        self.column.as_ref().is_some_and(NamePart::is_pattern)
     }
 
-    /// For things other than tables, in any case.
+    /// Matches a schema object other than a table, ignoring case.
     pub fn matches(&self, schema: Option<&str>, name: &str) -> bool {
         self.table.matches(name)
             && self.schema.iter().all(|schema_part| schema_part.matches(schema.unwrap_or("public")))
     }
 
     fn matching<'a, T>(&self, catalog: &'a Catalog, candidates: Vec<T>, name: impl Fn(&T) -> &'a TableName) -> Vec<T> {
-        // Files, and a system with one schema, also answer to PostgreSQL's default, so that a flow runs on a copy too.
-        let default = if self.schema.as_ref().is_some_and(|schema| schema.spells("public")) {
+        // Tables without a schema also match `public`, so that a flow for PostgreSQL also runs on a copy in files or in
+        // a system with one schema.
+        let default = if self.schema.as_ref().is_some_and(|schema| schema.equals_exactly("public")) {
             Some("public")
         } else {
             catalog.default_schema.as_deref()
         };
         let schema_of = |candidate: &T| name(candidate).schema.as_deref().or(default).unwrap_or_default();
         let candidates = match &self.schema {
-            Some(schema) => schema.narrow(candidates, schema_of),
+            Some(schema) => schema.best_matches(candidates, schema_of),
             None => candidates,
         };
-        self.table.narrow(candidates, |candidate| &name(candidate).name)
+        self.table.best_matches(candidates, |candidate| &name(candidate).name)
     }
 
-    /// The tables meant, or none after reporting why. Where a name is ambiguous, tables that are `in_flow` win.
+    /// Returns the matching tables, or reports why there are none. An ambiguous name prefers the table in the flow.
     pub fn tables(&self, selection: &Selection, findings: &mut Findings) -> Vec<usize> {
         let Selection { catalog, in_flow, .. } = selection;
-        let candidates = match &self.table.folded[..] {
-            [whole] => selection.tables_like(whole).to_vec(),
+        let candidates = match &self.table.lowercase[..] {
+            [whole] => selection.tables_with_name(whole).to_vec(),
             _ => (0..catalog.tables.len()).collect(),
         };
         let name = |&table: &usize| &catalog.tables[table].name;
-        let mut found = self.matching(catalog, candidates.clone(), name);
-        if found.len() > 1 && !self.is_pattern() {
-            if found.iter().filter(|&&table| in_flow[table]).count() != 1 {
+        let mut matched = self.matching(catalog, candidates.clone(), name);
+        if matched.len() > 1 && !self.is_pattern() {
+            if matched.iter().filter(|&&table| in_flow[table]).count() != 1 {
                 let schema = catalog.default_schema.as_ref();
                 let full = |table| {
                     TableName { schema: name(table).schema.as_ref().or(schema).cloned(), ..name(table).clone() }
                         .to_string()
                 };
                 let message =
-                    format!("`{}` matches {}", self.text, found.iter().map(full).collect::<Vec<_>>().join(" and "));
+                    format!("`{}` matches {}", self.text, matched.iter().map(full).collect::<Vec<_>>().join(" and "));
                 findings.error(self.place, message, "write one of those names in full, in its own case");
                 return Vec::new();
             }
-            found.retain(|&table| in_flow[table]);
+            matched.retain(|&table| in_flow[table]);
         }
         let renamed =
             candidates.into_iter().filter_map(|table| Some((table, catalog.tables[table].former_name.as_ref()?)));
         let renamed = self.matching(catalog, renamed.collect(), |(_, name)| name);
-        found.extend(
-            renamed.into_iter().map(|(index, _)| index).filter(|table| !found.contains(table)).collect::<Vec<_>>(),
+        matched.extend(
+            renamed.into_iter().map(|(index, _)| index).filter(|table| !matched.contains(table)).collect::<Vec<_>>(),
         );
-        if found.is_empty() && !catalog.has_changed {
+        if matched.is_empty() && !catalog.has_changed {
             let partitions =
                 catalog.tables.iter().flat_map(|root| root.partitions.iter().map(move |partition| (root, partition)));
             let help = match self.matching(catalog, partitions.collect(), |(_, partition)| partition).first() {
@@ -212,10 +213,10 @@ impl Name {
             };
             findings.error(self.place, format!("`{}` matches no table in the source", self.text), help);
         }
-        found
+        matched
     }
 
-    /// The columns meant, or none after reporting why.
+    /// Returns the matching columns, or reports why there are none.
     pub fn columns(&self, selection: &Selection, findings: &mut Findings) -> Vec<ColumnId> {
         let Selection { catalog, in_flow, .. } = selection;
         let (tables, Some(part)) = (self.tables(selection, findings), &self.column) else { return Vec::new() };
@@ -223,29 +224,29 @@ impl Name {
         let all = || {
             tables.iter().flat_map(|&table| (0..catalog.tables[table].columns.len()).map(move |column| (table, column)))
         };
-        let mut found: Vec<ColumnId> = if self.is_pattern() {
+        let mut matched: Vec<ColumnId> = if self.is_pattern() {
             all().filter(|id| part.matches(name(id))).collect()
         } else {
-            part.narrow(all().collect(), name)
+            part.best_matches(all().collect(), name)
         };
-        // A table that cannot be read has no known columns, and is reported for that.
+        // An unreadable table has no known columns, and already has an error.
         let all_known = !tables.is_empty()
             && tables.iter().all(|&table| catalog.tables[table].obstacle.is_none() || !in_flow[table]);
-        let was_meant = |&(table, column): &ColumnId| {
+        let matches_former_name = |&(table, column): &ColumnId| {
             catalog.tables[table].columns[column].former_name.iter().any(|former_name| part.matches(former_name))
         };
-        let renamed: Vec<ColumnId> = all().filter(was_meant).filter(|id| !found.contains(id)).collect();
-        if found.is_empty() && renamed.is_empty() && all_known && !catalog.has_changed {
+        let renamed: Vec<ColumnId> = all().filter(matches_former_name).filter(|id| !matched.contains(id)).collect();
+        if matched.is_empty() && renamed.is_empty() && all_known && !catalog.has_changed {
             let help = suggest(&part.pieces.join("*"), all().map(|id| name(&id)), "check the spelling");
             findings.error(self.place, format!("`{}` matches no column in the source", self.text), help);
-        } else if found.len() > 1 && !self.is_pattern() {
+        } else if matched.len() > 1 && !self.is_pattern() {
             let message =
-                format!("`{}` matches {}", self.text, found.iter().map(name).collect::<Vec<_>>().join(" and "));
+                format!("`{}` matches {}", self.text, matched.iter().map(name).collect::<Vec<_>>().join(" and "));
             findings.error(self.place, message, "write the name in its own case");
             return Vec::new();
         }
-        found.extend(renamed);
-        found
+        matched.extend(renamed);
+        matched
     }
 }
 
@@ -254,16 +255,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn quotes_hold_dots_stars_and_quotes() {
+    fn quotes_escape_dots_stars_and_quotes() {
         let parts = split(r#""a.""b*".c*d"#).unwrap();
-        assert_eq!(parts, [Part::new(vec![r#"a."b*"#.into()]), Part::new(vec!["c".into(), "d".into()])]);
+        assert_eq!(parts, [NamePart::new(vec![r#"a."b*"#.into()]), NamePart::new(vec!["c".into(), "d".into()])]);
         for malformed in ["", "a..b", "\"a", "a."] {
             assert_eq!(split(malformed), None, "{malformed}");
         }
     }
 
     #[test]
-    fn a_star_matches_any_run_in_any_case() {
+    fn a_star_matches_any_characters_in_any_case() {
         let matches = |pattern, name| split(pattern).unwrap()[0].matches(name);
         assert!(matches("audit_*", "AUDIT_log") && matches("*a*a*", "banana") && matches("É*", "été"));
         assert!(!matches("ab*ba", "aba") && !matches("*_id", "id"));

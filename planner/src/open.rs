@@ -8,10 +8,10 @@ use veilflow_connectors::{Budget, RunStamp, Source, Target};
 use veilflow_udfs::Key;
 
 use crate::finding::Placed;
-use crate::flow::{SourceLine, TargetLine};
+use crate::flow::{SourceSpec, TargetSpec};
 use crate::{Flow, OpenFinder, Purpose};
 
-/// All that a plan depends on besides its flow.
+/// The inputs to planning, other than the flow.
 pub struct RunContext {
     pub key: Key,
     pub key_is_random: bool,
@@ -19,7 +19,7 @@ pub struct RunContext {
     pub temp_dir: PathBuf,
     pub stamp: RunStamp,
     pub resumes: bool,
-    /// Set in a process that does a share of another's run. The targets are then not checked again.
+    /// Set in an executor, which does part of another process's run. The targets are then not checked again.
     pub joins: Option<Joined>,
     pub open_finder: OpenFinder,
 }
@@ -28,40 +28,40 @@ pub struct Joined {
     pub snapshot_handle: Option<String>,
 }
 
-/// A flow whose source and targets are open, as far as they could be opened. It holds the source's snapshot.
+/// A flow with the source and the targets that could be opened. It holds the source's snapshot.
 pub struct OpenFlow {
     pub(crate) flow: Flow,
     pub(crate) source: Option<Placed<Arc<dyn Source>>>,
-    pub(crate) targets: Vec<(TargetLine, Arc<dyn Target>)>,
+    pub(crate) targets: Vec<(TargetSpec, Arc<dyn Target>)>,
     pub(crate) context: RunContext,
 }
 
 impl OpenFlow {
-    /// A failure to open is kept as a finding, so that it is reported with all others.
+    /// A failure to open is kept as a finding, so that it is reported with all other findings.
     pub async fn new(mut flow: Flow, purpose: Purpose, mut context: RunContext) -> Self {
         if let Some(connections) = flow.source.as_ref().and_then(|source| source.connections) {
-            // One holds the snapshot.
+            // One connection is reserved for holding the snapshot.
             context.budget = context.budget.with_at_most(connections as usize - 1);
         }
         let budget = context.budget;
-        let lines = flow.targets.iter().filter(|_| purpose != Purpose::Preview);
+        let specs = if purpose == Purpose::Preview { &[][..] } else { &flow.targets[..] };
         let handle = context.joins.as_ref().and_then(|joined| joined.snapshot_handle.as_deref());
         let (sources, targets) = futures::join!(
-            join_all(flow.source.iter().map(async |SourceLine { endpoint, .. }| match handle {
+            join_all(flow.source.iter().map(async |SourceSpec { endpoint, .. }| match handle {
                 Some(handle) => (endpoint.place, endpoint.value.join_source(handle, budget).await),
                 None => (endpoint.place, endpoint.value.open_source(budget).await),
             })),
-            join_all(lines.map(async |line| (line.clone(), line.endpoint.value.open_target(budget).await))),
+            join_all(specs.iter().map(async |spec| (spec.clone(), spec.endpoint.value.open_target(budget).await))),
         );
         let findings = &mut flow.findings;
-        if let Some(place) = flow.lacks_target.filter(|_| purpose != Purpose::Preview) {
+        if let Some(place) = flow.missing_target.filter(|_| purpose != Purpose::Preview) {
             findings.error(place, "the flow has no `target`", "add a line such as `target: masked/`");
         }
         let source = sources.into_iter().find_map(|(place, opened)| {
             opened.map_err(|error| findings.add(place, error)).ok().map(|value| Placed { value, place })
         });
-        let targets = targets.into_iter().filter_map(|(line, opened)| {
-            opened.map_err(|error| findings.add(line.endpoint.place, error)).ok().map(|target| (line, target))
+        let targets = targets.into_iter().filter_map(|(spec, opened)| {
+            opened.map_err(|error| findings.add(spec.endpoint.place, error)).ok().map(|target| (spec, target))
         });
         Self { source, targets: targets.collect(), flow, context }
     }

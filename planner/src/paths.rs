@@ -1,5 +1,5 @@
-//! Lines of `mask` that name a path inside a column, such as `customer.address.city`. Those of one column become
-//! its `json` rule.
+//! Merges the `mask` lines that name a path inside a column, such as `customer.address.city`, into one `json` rule for
+//! that column.
 
 use std::collections::BTreeMap;
 
@@ -12,10 +12,10 @@ use crate::flow::{MaskLine, Masking, PlacedRule, Unlisted};
 use crate::names::{ColumnId, Name};
 use crate::selection::Selection;
 
-/// The lines, with those that name paths folded into one for each column.
-pub fn fold(masking: &Masking, selection: &Selection, findings: &mut Findings) -> Vec<MaskLine> {
-    let found = |name: &Name| name.columns(selection, &mut Findings::default());
-    let has_parts = |id: &ColumnId| {
+/// Returns the `mask` lines, with each column's path lines merged into one.
+pub fn merge_path_lines(masking: &Masking, selection: &Selection, findings: &mut Findings) -> Vec<MaskLine> {
+    let columns_of = |name: &Name| name.columns(selection, &mut Findings::default());
+    let can_have_paths = |id: &ColumnId| {
         let column = selection.column(*id);
         column.ty == Type::Json
             || column.ty.is_nested()
@@ -25,15 +25,17 @@ pub fn fold(masking: &Masking, selection: &Selection, findings: &mut Findings) -
     let mut lines = Vec::new();
     let mut paths = BTreeMap::<ColumnId, Vec<(&MaskLine, &String)>>::new();
     for line in &masking.lines {
-        let is_whole = line.nested.first().is_none_or(|(name, _)| name.text != line.columns.text);
-        let mut readings = line
+        let names_column = line.nested.first().is_none_or(|(name, _)| name.text != line.columns.text);
+        let mut candidates = line
             .nested
             .iter()
-            .map(|(name, path)| (found(name).into_iter().filter(has_parts).collect::<Vec<_>>(), path));
-        match readings.find(|(columns, _)| !columns.is_empty()).filter(|_| !is_whole || found(&line.columns).is_empty())
+            .map(|(name, path)| (columns_of(name).into_iter().filter(can_have_paths).collect::<Vec<_>>(), path));
+        match candidates
+            .find(|(columns, _)| !columns.is_empty())
+            .filter(|_| !names_column || columns_of(&line.columns).is_empty())
         {
             Some((columns, path)) => columns.into_iter().for_each(|id| paths.entry(id).or_default().push((line, path))),
-            None if is_whole || found(&line.columns).is_empty() => lines.push(line.clone()),
+            None if names_column || columns_of(&line.columns).is_empty() => lines.push(line.clone()),
             None => findings.error(
                 line.columns.place,
                 format!("`{}` has no parts for a path to name", line.columns.text),
@@ -44,11 +46,11 @@ pub fn fold(masking: &Masking, selection: &Selection, findings: &mut Findings) -
     for (id, column_paths) in paths {
         let label = selection.label(id);
         let place = column_paths[0].0.columns.place;
-        let whole = lines
+        let column_line = lines
             .iter()
-            .position(|line| !line.columns.is_pattern() && found(&line.columns) == [id])
+            .position(|line| !line.columns.is_pattern() && columns_of(&line.columns) == [id])
             .map(|at| lines.remove(at));
-        let mut rule = match whole.as_ref().map(|line| &line.rules[..]) {
+        let mut rule = match column_line.as_ref().map(|line| &line.rules[..]) {
             Some([only]) if only.rule.has(Trait::MasksPaths) => only.rule.to_value(),
             Some([]) | None => serde_json::json!({"policy": "json", "unlisted": masking.unlisted.name()}),
             Some(_) => {

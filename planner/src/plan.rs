@@ -1,4 +1,4 @@
-//! The third stage: lowers a resolved flow to the plan of each table, for one purpose, and runs the remaining checks.
+//! The third stage: lowers a resolved flow to a plan for each table, and runs the remaining checks.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -8,14 +8,14 @@ use veilflow_connectors::{ErrorKind, Precondition, Scan, Source, TableName, Targ
 
 use crate::discovery::Discoverer;
 use crate::finding::Placed;
-use crate::flow::{TargetLine, Unlisted};
-use crate::pace::Pace;
+use crate::flow::{TargetSpec, Unlisted};
+use crate::prepare::{PreparedTable, TablePreparer, check_linked_types};
+use crate::rate_limit::RateLimiter;
+use crate::sampling::Depth;
 use crate::scan::{ChunkedTable, Extra};
-use crate::survey::Depth;
-use crate::target::Shaper;
-use crate::treated::{Surveyor, Treated, check_linked_types};
-use crate::treatment::{Action, Treater};
-use crate::unlisted::Checker;
+use crate::target::TargetPlanner;
+use crate::treatment::{Action, ColumnPlanner};
+use crate::unlisted::UnlistedChecker;
 use crate::{
     Finder, Findings, Flow, ResolvedFlow, RunContext, Subset, TablePlan, TargetPlan, Treatment, subset, unlisted,
 };
@@ -23,20 +23,20 @@ use crate::{
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     Copy,
-    /// To compare with a copy that has been made. Every value is decoded, and the target may hold rows.
+    /// Compares the source with an existing copy. Every value is decoded, and the target may hold rows.
     Verify,
-    /// To look at masked rows, or to read them. Every value is decoded, and the target is not opened.
+    /// Shows or streams masked rows. Every value is decoded, and the target is not opened.
     Preview,
 }
 
-/// What a flow is lowered for.
+/// The settings for lowering a flow to a plan.
 #[derive(Clone, PartialEq)]
 pub struct Goal {
     pub purpose: Purpose,
     pub depth: Depth,
-    /// Whether the copy must bring each value back exactly as it is stored.
+    /// Whether every value must be restorable exactly as it is stored.
     pub is_archive: bool,
-    /// For a replica, the tables to load whole. Without them, the plan only reads changed rows.
+    /// For a replica, the tables to load in full. With `None`, the plan reads only changed rows.
     pub loads: Option<HashSet<TableName>>,
 }
 
@@ -46,20 +46,20 @@ impl Goal {
     }
 }
 
-/// A flow that has no errors. It holds the source's snapshot.
+/// The plan of a flow that has no errors. It holds the source's snapshot.
 #[derive(Clone)]
 pub struct Plan {
     pub resolved: Arc<ResolvedFlow>,
     pub goal: Goal,
     pub source: Arc<dyn Source>,
-    /// None for a preview.
+    /// Empty for a preview.
     pub targets: Vec<TargetPlan>,
     pub tables: Vec<TablePlan>,
     pub subset: Arc<Subset>,
-    /// `None` for a flow that copies every row as it is.
+    /// `None` if the flow does not filter or subset rows.
     pub finder: Option<Finder>,
     pub warnings: Findings,
-    /// In a replica that has begun, the tables that cannot be planned, each with why. The others go on.
+    /// In a running replica, the tables that cannot be planned, each with its error. The other tables continue.
     pub faulty: Vec<(veilflow_connectors::TableName, crate::Finding)>,
 }
 
@@ -80,26 +80,26 @@ impl Plan {
         self.resolved.replica.is_some()
     }
 
-    /// Without secrets.
+    /// The source's URL or path, without secrets.
     pub fn source_label(&self) -> String {
         self.flow().source.as_ref().map(|source| source.endpoint.value.to_string()).unwrap_or_default()
     }
 
-    /// Everywhere that a table goes.
+    /// A table's destinations in all targets, separated by commas.
     pub fn destinations(&self, table: usize) -> String {
         self.targets.iter().filter_map(|target| target.destination(table)).collect::<Vec<_>>().join(", ")
     }
 }
 
 impl ResolvedFlow {
-    /// What all the targets can do, as the source is read and masked once for them all.
+    /// The abilities that all targets share, because the source is read and masked once for all of them.
     fn shared_abilities(&self) -> TargetAbilities {
-        let all = || self.targets.iter().map(|(_, target)| target.abilities());
-        let first = all().next().unwrap_or(TargetAbilities::PLAIN);
-        let system = if all().all(|abilities| abilities.system == first.system) { first.system } else { "" };
+        let all_abilities = || self.targets.iter().map(|(_, target)| target.abilities());
+        let first = all_abilities().next().unwrap_or(TargetAbilities::PLAIN);
+        let system = if all_abilities().all(|abilities| abilities.system == first.system) { first.system } else { "" };
         TargetAbilities {
             system,
-            is_database: first.is_database && all().all(|abilities| abilities.is_database),
+            is_database: first.is_database && all_abilities().all(|abilities| abilities.is_database),
             ..first
         }
     }
@@ -111,86 +111,95 @@ impl ResolvedFlow {
         let RunContext { key, budget, .. } = &self.context;
         let Placed { value: source, place } = self.source.clone();
         let abilities = self.shared_abilities();
-        let Self { selection, relationships, rulings, links, lookups, .. } = &**self;
+        let Self { selection, relationships, rules_by_column, links, lookups, .. } = &**self;
         let catalog = &*selection.catalog;
         let replica = self.replica.as_ref();
-        let treater = Treater::new(selection, rulings, links, lookups, key, abilities, *budget);
-        let targets = || self.targets.iter().map(|(line, _)| line);
-        // Files are divided, and their rows matched, by decoded values.
-        let takes_verbatim =
-            abilities.is_database || targets().all(|line| !line.options.mode.adds() && line.partition_by.is_empty());
-        let takes_blocks = !flow.access.limits_rows() && targets().all(|line| line.compression.is_none());
-        let surveyor = Surveyor {
+        let column_planner = ColumnPlanner::new(selection, rules_by_column, links, lookups, key, abilities, *budget);
+        let targets = || self.targets.iter().map(|(spec, _)| spec);
+        // File targets need decoded values to partition rows, and to match them with existing rows.
+        let accepts_verbatim =
+            abilities.is_database || targets().all(|spec| !spec.options.mode.adds() && spec.partition_by.is_empty());
+        let accepts_blocks = !flow.access.limits_rows() && targets().all(|spec| spec.compression.is_none());
+        let preparer = TablePreparer {
             source: &*source,
             place,
-            treater: &treater,
+            column_planner: &column_planner,
             masking: flow.masking.as_ref().filter(|_| purpose != Purpose::Verify),
             depth,
             may_pass_verbatim: purpose == Purpose::Copy
                 && abilities.system == source.abilities().system
-                && takes_verbatim
+                && accepts_verbatim
                 && replica.is_none_or(|replica| !replica.decodes)
-                && (takes_blocks || !source.abilities().verbatim_in_blocks),
-            keeps_spelling: goal.is_archive
+                && (accepts_blocks || !source.abilities().verbatim_in_blocks),
+            keeps_stored_form: goal.is_archive
                 || purpose == Purpose::Verify && abilities.system == source.abilities().system,
         };
         let is_unchecked =
             |index: usize| replica.is_none_or(|replica| !replica.checked.contains(&catalog.tables[index].name));
-        let mut treated = BTreeMap::new();
-        let mut of_tables = BTreeMap::<usize, Findings>::new();
+        let mut prepared_tables = BTreeMap::new();
+        let mut findings_by_table = BTreeMap::<usize, Findings>::new();
         for index in selection.tables().collect::<Vec<_>>() {
             let is_loaded = purpose == Purpose::Copy && (is_unchecked(index) || goal.loads.is_some());
-            let table = surveyor.treat(index, is_loaded, of_tables.entry(index).or_default()).await;
-            treated.extend(table.map(|table| (index, table)));
+            let table = preparer.prepare(index, is_loaded, findings_by_table.entry(index).or_default()).await;
+            prepared_tables.extend(table.map(|table| (index, table)));
         }
         if let Some(masking) = &flow.masking {
             let discoverer = Discoverer { source: &*source, selection, relationships, budget: *budget };
-            let unchecked =
-                treated.keys().copied().filter(|&index| purpose != Purpose::Verify && is_unchecked(index)).collect();
-            let checked = Checker {
+            let unchecked = prepared_tables
+                .keys()
+                .copied()
+                .filter(|&index| purpose != Purpose::Verify && is_unchecked(index))
+                .collect();
+            let checker = UnlistedChecker {
                 masking,
-                treater: &treater,
+                column_planner: &column_planner,
                 discoverer,
-                treated: &treated,
+                prepared_tables: &prepared_tables,
                 unchecked,
                 verdicts: &self.verdicts,
             };
-            checked.check(purpose, &mut of_tables).await.unwrap_or_else(|error| findings.add(masking.place, error));
+            checker
+                .check(purpose, &mut findings_by_table)
+                .await
+                .unwrap_or_else(|error| findings.add(masking.place, error));
             if flow.is_optim
-                && of_tables.values().flat_map(Findings::iter).any(|finding| finding.kind == ErrorKind::MissingRule)
+                && findings_by_table
+                    .values()
+                    .flat_map(Findings::iter)
+                    .any(|finding| finding.kind == ErrorKind::MissingRule)
             {
                 let help = "`import` the flow to add rules to it, or pass `--unlisted keep` to do as Optim does";
                 findings.warning(None, "Optim copies the columns that have no rule, and Veilflow checks them", help);
             }
         }
         let mut faulty = Vec::new();
-        for (index, of_table) in of_tables {
-            match of_table
+        for (index, table_findings) in findings_by_table {
+            match table_findings
                 .iter()
                 .find(|finding| finding.severity == crate::Severity::Error)
                 .filter(|_| catalog.has_changed)
             {
                 Some(error) => {
-                    treated.remove(&index);
+                    prepared_tables.remove(&index);
                     faulty.push((catalog.tables[index].name.clone(), error.clone()));
                 }
-                None => of_table.iter().for_each(|finding| findings.add(finding.place, finding.clone())),
+                None => table_findings.iter().for_each(|finding| findings.add(finding.place, finding.clone())),
             }
         }
-        check_linked_types(links, &treater, &treated, &mut findings);
+        check_linked_types(links, &column_planner, &prepared_tables, &mut findings);
 
         let finder = self.finder.clone();
-        let tables = treated.iter().map(|(&index, treated)| (index, treated.table.clone())).collect();
-        let definer = subset::Definer {
+        let tables = prepared_tables.iter().map(|(&index, prepared)| (index, prepared.table.clone())).collect();
+        let subset_builder = subset::SubsetBuilder {
             selection,
             tables: &tables,
             finder: finder.as_ref().map(Finder::get),
             findings: &mut findings,
         };
-        let subset = definer.define(&flow.access, relationships).await;
+        let subset = subset_builder.build(&flow.access, relationships).await;
 
-        let targets = self.plan_targets(&treated, &goal, &mut findings).await;
-        let tables = self.define_tables(&source, treated, purpose);
+        let targets = self.plan_targets(&prepared_tables, &goal, &mut findings).await;
+        let tables = self.plan_tables(&source, prepared_tables, purpose);
         match findings.sorted() {
             findings if findings.has_errors() => Err(findings),
             warnings => Ok(Plan {
@@ -209,7 +218,7 @@ impl ResolvedFlow {
 
     async fn plan_targets(
         &self,
-        treated: &BTreeMap<usize, Treated>,
+        prepared_tables: &BTreeMap<usize, PreparedTable>,
         goal: &Goal,
         findings: &mut Findings,
     ) -> Vec<TargetPlan> {
@@ -220,13 +229,13 @@ impl ResolvedFlow {
         let purpose = goal.purpose;
         let RunContext { stamp, resumes, key_is_random, joins, .. } = &self.context;
         let is_loading = joins.is_none() && (self.replica.is_none() || goal.loads.is_some());
-        let read = self.definitions.get_or_try_init(|| source.definitions()).await;
-        let Ok(definitions) = read.map_err(|error| findings.add(*place, error)) else { return Vec::new() };
+        let loaded = self.definitions.get_or_try_init(|| source.definitions()).await;
+        let Ok(definitions) = loaded.map_err(|error| findings.add(*place, error)) else { return Vec::new() };
         let work =
             Work { stamp: stamp.clone(), source: source.identity().into(), resumes: *resumes, ..Work::default() };
-        let shaper = Shaper {
+        let target_planner = TargetPlanner {
             selection: &self.selection,
-            treated,
+            prepared_tables,
             definitions,
             work,
             replica: self.replica.as_ref(),
@@ -234,16 +243,16 @@ impl ResolvedFlow {
             masks: self.flow.masks(),
         };
         let mut plans = Vec::<TargetPlan>::new();
-        for (line, target) in &self.targets {
-            let mut plan = shaper.plan(line, target.clone(), findings);
-            let place = line.endpoint.place;
-            let mode = line.options.mode;
+        for (spec, target) in &self.targets {
+            let mut plan = target_planner.plan(spec, target.clone(), findings);
+            let place = spec.endpoint.place;
+            let mode = spec.options.mode;
             if target.is(source.identity()) {
                 findings.error(place, "the target is the source", "name another database or folder");
             } else if plans.iter().any(|other| other.target.is(target.identity())) {
                 findings.error(place, "this target is in the list twice", "write a flow for each");
             } else if purpose == Purpose::Copy && is_loading {
-                plan.preconditions = check_target(&**target, line, &plan.work, findings).await.into();
+                plan.preconditions = check_target(&**target, spec, &plan.work, findings).await.into();
             }
             if purpose == Purpose::Copy && *key_is_random && self.flow.masks() && (mode.adds() || *resumes) {
                 let what = if mode.adds() { format!("mode `{}`", mode.name()) } else { "`--resume`".into() };
@@ -262,31 +271,33 @@ impl ResolvedFlow {
         plans
     }
 
-    fn define_tables(
+    fn plan_tables(
         &self,
         source: &Arc<dyn Source>,
-        treated: BTreeMap<usize, Treated>,
+        prepared_tables: BTreeMap<usize, PreparedTable>,
         purpose: Purpose,
     ) -> Vec<TablePlan> {
-        let watches = purpose != Purpose::Verify
+        let screens_unlisted = purpose != Purpose::Verify
             && self.flow.masking.as_ref().is_some_and(|masking| masking.unlisted == Unlisted::Check);
-        let large_batch_turn = Arc::new(Semaphore::new(1));
-        let pace = self.flow.source.as_ref().and_then(|source| source.max_rate).map(|rate| Arc::new(Pace::new(rate)));
-        let plan = |Treated { table, treatments, forms, inputs, chunks, needs_mixing, .. }: &Treated| {
+        let large_batch_gate = Arc::new(Semaphore::new(1));
+        let rate_limiter =
+            self.flow.source.as_ref().and_then(|source| source.max_rate).map(|rate| Arc::new(RateLimiter::new(rate)));
+        let plan = |prepared: &PreparedTable| {
+            let PreparedTable { table, treatments, forms, inputs, chunks, needs_reordering, .. } = prepared;
             let columns = || 0..treatments.len();
             let is_shuffled = |&column: &usize| {
                 treatments[column].steps().iter().any(|step| matches!(step.action, Action::Shuffle(_)))
             };
-            let is_watched = |&column: &usize| {
-                watches
+            let is_screened = |&column: &usize| {
+                screens_unlisted
                     && matches!(treatments[column], Treatment::Copied)
-                    && unlisted::is_watched(&table.columns[column])
+                    && unlisted::is_screened(&table.columns[column])
             };
             let whole = Scan::new(&**source, table.clone(), forms.clone()).plain(|column| inputs.contains(&column));
             TablePlan {
                 table: table.clone(),
                 treatments: treatments.clone(),
-                watched: columns().filter(is_watched).collect(),
+                screened: columns().filter(is_screened).collect(),
                 has_text_rule: treatments
                     .iter()
                     .flat_map(Treatment::steps)
@@ -295,31 +306,31 @@ impl ResolvedFlow {
                     extras: columns()
                         .filter(is_shuffled)
                         .map(|column| {
-                            let deals_nulls = treatments[column].steps()[0].rule.text("nulls") == Some("move");
-                            Extra::Place { column, deals_nulls, starts: Vec::new() }
+                            let moves_nulls = treatments[column].steps()[0].rule.text("nulls") == Some("move");
+                            Extra::ShufflePosition { column, moves_nulls, starts: Vec::new() }
                         })
                         .collect(),
-                    large_batch_turn: large_batch_turn.clone(),
-                    pace: pace.clone(),
-                    mixing_seed: needs_mixing
+                    large_batch_gate: large_batch_gate.clone(),
+                    rate_limiter: rate_limiter.clone(),
+                    reorder_seed: needs_reordering
                         .then(|| self.context.key.sign(format!("row order of {}", table.name).as_bytes())),
                     ..ChunkedTable::new(source.clone(), whole, chunks.clone(), self.context.budget)
                 }),
             }
         };
-        treated.values().map(plan).collect()
+        prepared_tables.values().map(plan).collect()
     }
 }
 
-/// Adds what the target objects to, and returns what only a look at the rows can settle.
+/// Adds the target's errors and warnings to `findings`. Returns the preconditions that need the rows to be checked.
 pub(crate) async fn check_target(
     target: &dyn Target,
-    line: &TargetLine,
+    spec: &TargetSpec,
     work: &Arc<Work>,
     findings: &mut Findings,
 ) -> Vec<Precondition> {
     let verdict =
         target.check(work).await.unwrap_or_else(|error| Verdict { concerns: vec![error.into()], ..Verdict::default() });
-    verdict.concerns.into_iter().for_each(|concern| findings.add(line.endpoint.place, concern));
+    verdict.concerns.into_iter().for_each(|concern| findings.add(spec.endpoint.place, concern));
     verdict.preconditions
 }

@@ -1,4 +1,4 @@
-//! Values read ahead of a run: the tables that `lookup` picks from, and the columns that `shuffle` deals out.
+//! Loads the values that masks need before a run: the tables for `lookup`, and the columns for `shuffle`.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,35 +14,35 @@ use veilflow_connectors::{
 use veilflow_udfs::{Pool, Rule};
 
 use crate::finding::Placed;
-use crate::keys::Ruling;
+use crate::keys::ColumnRules;
 use crate::names::{ColumnId, Name, find_column};
-use crate::scan::{ChunkedTable, dealt_rows};
+use crate::sampling::{self, Depth};
+use crate::scan::{ChunkedTable, shuffled_rows};
 use crate::selection::Selection;
-use crate::survey::{self, Depth};
 use crate::{Findings, Place};
 
-/// The rows of each `from`, in an order that does not depend on how they are stored. `None` if it has a fault.
+/// The rows of each `from`, sorted so that their storage order does not matter. `None` if loading failed.
 #[derive(Default)]
 pub struct Lookups(HashMap<String, Option<(Table, RecordBatch)>>);
 
-fn wanted<'a>(rule: &'a Rule, own_name: &'a str) -> Option<(&'a str, &'a str)> {
-    Some((rule.text("from")?, rule.text("column").unwrap_or(own_name)))
+fn lookup_source<'a>(rule: &'a Rule, masked_column: &'a str) -> Option<(&'a str, &'a str)> {
+    Some((rule.text("from")?, rule.text("column").unwrap_or(masked_column)))
 }
 
 impl Lookups {
     pub async fn load(
-        rulings: &HashMap<ColumnId, Ruling>,
+        rules_by_column: &HashMap<ColumnId, ColumnRules>,
         source: &Arc<dyn Source>,
         selection: &Selection,
         environment: &Environment,
         budget: Budget,
         findings: &mut Findings,
     ) -> Self {
-        let mut needs: HashMap<&str, Vec<Placed<String>>> = HashMap::new();
-        for (&id, ruling) in rulings.iter().filter(|(id, _)| !selection.is_left_out(**id)) {
-            for placed in &ruling.rules {
-                if let Some((from, column)) = wanted(&placed.rule, &selection.column(id).name) {
-                    needs
+        let mut columns_by_source: HashMap<&str, Vec<Placed<String>>> = HashMap::new();
+        for (&id, column_rules) in rules_by_column.iter().filter(|(id, _)| !selection.is_left_out(**id)) {
+            for placed in &column_rules.rules {
+                if let Some((from, column)) = lookup_source(&placed.rule, &selection.column(id).name) {
+                    columns_by_source
                         .entry(from)
                         .or_default()
                         .push(Placed { value: column.into(), place: placed.place_of(Some("from")) });
@@ -50,7 +50,7 @@ impl Lookups {
             }
         }
         let mut lookups = Self::default();
-        for (from, columns) in needs {
+        for (from, columns) in columns_by_source {
             let place = columns[0].place;
             let loaded = match open(from, place, source, selection, environment, budget, findings).await {
                 Some((source, table)) => {
@@ -63,9 +63,9 @@ impl Lookups {
         lookups
     }
 
-    /// The outer `None` is for a `from` whose fault has been reported.
-    pub fn pool(&self, rule: &Rule, own_name: &str) -> Option<Option<Pool>> {
-        let Some((from, column)) = wanted(rule, own_name) else { return Some(None) };
+    /// Returns `Some(None)` if the rule has no `from`, and `None` if loading failed, which has already been reported.
+    pub fn pool(&self, rule: &Rule, masked_column: &str) -> Option<Option<Pool>> {
+        let Some((from, column)) = lookup_source(rule, masked_column) else { return Some(None) };
         let (table, rows) = self.0.get(from)?.as_ref()?;
         let values = rows.column_by_name(&table.columns[find_column(table, column)?].name)?.clone();
         Some(Some(Pool { name: from.into(), values, ends: Arc::default() }))
@@ -124,7 +124,7 @@ async fn read(
     let key_width = columns.len();
     wanted.iter().for_each(|column| columns.extend((!columns.contains(column)).then_some(column)));
     let chunks = source.chunks(&table).await?;
-    survey::widen(source, &mut table, columns.clone(), &chunks, Depth::Thorough).await?;
+    sampling::widen(source, &mut table, columns.clone(), &chunks, Depth::Thorough).await?;
     let carried = columns.iter().map(|&column| Carried { column, form: Form::Neutral }).collect();
     let scan = Scan::new(source, Arc::new(table.clone()), carried).plain(|_| true);
     let mut batches = Vec::new();
@@ -140,13 +140,13 @@ async fn read(
     let rows = concat_batches(&scan.schema, &batches).map_err(Error::internal)?;
     let key = &rows.columns()[..key_width];
     let keys = converter(key.iter().map(|values| values.data_type()))?.convert_columns(key).map_err(Error::internal)?;
-    let is_filled = |&row: &u32| {
+    let has_no_nulls = |&row: &u32| {
         rows.columns()
             .iter()
             .zip(&columns)
             .all(|(values, column)| !wanted.contains(column) || values.is_valid(row as usize))
     };
-    let mut order: Vec<u32> = (0..rows.num_rows() as u32).filter(is_filled).collect();
+    let mut order: Vec<u32> = (0..rows.num_rows() as u32).filter(has_no_nulls).collect();
     order.sort_by_key(|&row| keys.row(row as usize));
     Ok((table, take_record_batch(&rows, &UInt32Array::from(order)).map_err(Error::internal)?))
 }
@@ -155,15 +155,15 @@ fn converter<'a>(types: impl IntoIterator<Item = &'a DataType>) -> Result<RowCon
     RowConverter::new(types.into_iter().cloned().map(SortField::new).collect()).map_err(Error::internal)
 }
 
-/// A pool for checking a rule before there are values.
+/// An empty pool, for validating a rule before the values are loaded.
 pub fn empty_pool(data_type: &DataType) -> Pool {
     Pool { name: String::new(), values: new_empty_array(data_type), ends: Arc::default() }
 }
 
-/// A column's distinct values, in order, and for each chunk how many values are dealt before it.
-pub async fn deck(table: &Arc<ChunkedTable>, column: usize, deals_nulls: bool) -> Result<(Pool, Vec<u64>)> {
-    /// Beside its own bytes, in the map and then in the pool.
-    const BYTES_OF_AN_ENTRY: usize = 64;
+/// Returns a column's sorted distinct values, and for each chunk the number of shuffled values that precede it.
+pub async fn shuffle_pool(table: &Arc<ChunkedTable>, column: usize, moves_nulls: bool) -> Result<(Pool, Vec<u64>)> {
+    /// The memory for each distinct value in the map and then in the pool, in addition to the value's bytes.
+    const ENTRY_OVERHEAD_BYTES: usize = 64;
     let name = table.whole.table.label(column);
     let data_type = table.whole.table.columns[column].ty.arrow();
     let converter = converter([&data_type])?;
@@ -177,11 +177,11 @@ pub async fn deck(table: &Arc<ChunkedTable>, column: usize, deals_nulls: bool) -
         while let Some(batch) = batches.try_next().await? {
             let values: ArrayRef = exact_cast(batch.column(0), &data_type)?;
             let rows = converter.convert_columns(std::slice::from_ref(&values)).map_err(Error::internal)?;
-            for row in dealt_rows(&values, deals_nulls).set_indices().map(|row| rows.row(row).data()) {
+            for row in shuffled_rows(&values, moves_nulls).set_indices().map(|row| rows.row(row).data()) {
                 total += 1;
                 match counts.get_mut(row) {
                     Some(count) => *count += 1,
-                    None => bytes += counts.insert(row.into(), 1).map_or(2 * row.len() + BYTES_OF_AN_ENTRY, |_| 0),
+                    None => bytes += counts.insert(row.into(), 1).map_or(2 * row.len() + ENTRY_OVERHEAD_BYTES, |_| 0),
                 }
             }
             table.budget.admit_working(bytes, || format!("the distinct values of {name}, which `shuffle` holds,"))?;

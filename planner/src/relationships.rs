@@ -1,22 +1,22 @@
-//! The relationships of a flow: the source's foreign keys, as the flow adjusts them, and those that it adds.
+//! Resolves a flow's relationships: the source's foreign keys with the flow's settings, and those that the flow adds.
 
 use std::collections::{HashMap, HashSet};
 
+use crate::constraints::slot;
 use crate::finding::Placed;
-use crate::flow::{Children, KeyName, RelationshipLine};
+use crate::flow::{Children, KeyName, RelationshipSpec};
 use crate::names::ColumnId;
-use crate::preconditions::slot;
 use crate::selection::Selection;
 use crate::{Findings, Place};
 
 /// Columns of one table, by their indexes in the catalog.
 #[derive(Clone, PartialEq)]
-pub struct End {
+pub struct KeyColumns {
     pub table: usize,
     pub columns: Vec<usize>,
 }
 
-impl End {
+impl KeyColumns {
     pub fn ids(&self) -> impl Iterator<Item = ColumnId> {
         self.columns.iter().map(|&column| (self.table, column))
     }
@@ -42,21 +42,21 @@ impl End {
 
 #[derive(Clone)]
 pub struct Relationship {
-    pub child: End,
-    pub parent: End,
+    pub child: KeyColumns,
+    pub parent: KeyColumns,
     pub when: Option<Placed<String>>,
     pub children: Children,
     pub sets_null: bool,
     pub removes_orphans: bool,
     pub limit: Option<u64>,
-    /// Whether the source vouches that every row has its parent.
+    /// Whether the source guarantees that every child row has a parent.
     pub enforced: bool,
-    /// Of the last line that names it.
+    /// The position of the last entry in the flow that matches this relationship.
     pub place: Option<Place>,
 }
 
 impl Relationship {
-    fn new(child: End, parent: End, enforced: bool) -> Self {
+    fn new(child: KeyColumns, parent: KeyColumns, enforced: bool) -> Self {
         let children = if child.table == parent.table { Children::Never } else { Children::Selected };
         Self {
             child,
@@ -71,12 +71,12 @@ impl Relationship {
         }
     }
 
-    fn adjust(&mut self, line: &RelationshipLine) {
-        self.children = line.children.unwrap_or(self.children);
-        self.sets_null = line.sets_null.unwrap_or(self.sets_null);
-        self.removes_orphans = line.removes_orphans.unwrap_or(self.removes_orphans);
-        self.limit = line.limit.or(self.limit);
-        self.place = Some(line.place);
+    fn adjust(&mut self, spec: &RelationshipSpec) {
+        self.children = spec.children.unwrap_or(self.children);
+        self.sets_null = spec.sets_null.unwrap_or(self.sets_null);
+        self.removes_orphans = spec.removes_orphans.unwrap_or(self.removes_orphans);
+        self.limit = spec.limit.or(self.limit);
+        self.place = Some(spec.place);
     }
 
     pub fn pairs(&self) -> impl Iterator<Item = (ColumnId, ColumnId)> {
@@ -84,10 +84,10 @@ impl Relationship {
     }
 }
 
-/// In the whole source, whether or not the flow copies their tables.
-pub fn resolve(lines: &[RelationshipLine], selection: &Selection, findings: &mut Findings) -> Vec<Relationship> {
+/// Returns the relationships of the whole source, including those of tables that the flow does not copy.
+pub fn resolve(specs: &[RelationshipSpec], selection: &Selection, findings: &mut Findings) -> Vec<Relationship> {
     let tables = &selection.catalog.tables;
-    let end = |table: usize, names| Some(End { table, columns: tables[table].column_indexes(names)? });
+    let end = |table: usize, names| Some(KeyColumns { table, columns: tables[table].column_indexes(names)? });
     let declared = tables.iter().enumerate().flat_map(|(child, table)| {
         table.foreign_keys.iter().filter_map(move |key| {
             Some(Relationship::new(
@@ -98,58 +98,61 @@ pub fn resolve(lines: &[RelationshipLine], selection: &Selection, findings: &mut
         })
     });
     let mut relationships: Vec<Relationship> = declared.collect();
-    // An exact name beats a pattern, so it is applied later.
-    let mut lines: Vec<&RelationshipLine> = lines.iter().collect();
-    lines.sort_by_key(|line| !line.child.iter().any(|name| name.is_pattern()));
-    lines.into_iter().for_each(|line| apply(line, &mut relationships, selection, findings));
+    // An exact name overrides a pattern, so it is applied later.
+    let mut specs: Vec<&RelationshipSpec> = specs.iter().collect();
+    specs.sort_by_key(|spec| !spec.child.iter().any(|name| name.is_pattern()));
+    specs.into_iter().for_each(|spec| apply(spec, &mut relationships, selection, findings));
     relationships
 }
 
-/// The keys that a name stands for. A pattern of columns stands for each, and for any key made of them.
-fn ends(name: &KeyName, selection: &Selection, findings: &mut Findings) -> Vec<End> {
-    let found: Vec<Vec<ColumnId>> = name.iter().map(|name| name.columns(selection, findings)).collect();
+/// The keys that a name matches. A column pattern matches each column separately, and any key made of those columns.
+fn matching_keys(name: &KeyName, selection: &Selection, findings: &mut Findings) -> Vec<KeyColumns> {
+    let matches: Vec<Vec<ColumnId>> = name.iter().map(|name| name.columns(selection, findings)).collect();
     let end = |&(table, first): &ColumnId| {
-        let others = found[1..].iter().map(|ids| ids.iter().find(|id| id.0 == table).map(|id| id.1));
-        Some(End { table, columns: [Some(first)].into_iter().chain(others).collect::<Option<_>>()? })
+        let others = matches[1..].iter().map(|ids| ids.iter().find(|id| id.0 == table).map(|id| id.1));
+        Some(KeyColumns { table, columns: [Some(first)].into_iter().chain(others).collect::<Option<_>>()? })
     };
-    found[0].iter().filter_map(end).collect()
+    matches[0].iter().filter_map(end).collect()
 }
 
 fn apply(
-    line: &RelationshipLine,
+    spec: &RelationshipSpec,
     relationships: &mut Vec<Relationship>,
     selection: &Selection,
     findings: &mut Findings,
 ) {
-    let children = ends(&line.child, selection, findings);
-    let parents = line.parent.as_ref().map(|name| ends(name, selection, findings));
+    let children = matching_keys(&spec.child, selection, findings);
+    let parents = spec.parent.as_ref().map(|name| matching_keys(name, selection, findings));
     if children.is_empty() || parents.as_ref().is_some_and(Vec::is_empty) {
         return;
     }
-    let covers = |name: &KeyName, ends: &[End], known_end: &End| match name[0].is_column_pattern() {
-        true => known_end.ids().all(|id| ends.iter().any(|end| end.ids().eq([id]))),
-        false => ends.iter().any(|end| end.has_columns_of(known_end)),
+    let covers = |name: &KeyName, ends: &[KeyColumns], key: &KeyColumns| match name[0].is_column_pattern() {
+        true => key.ids().all(|id| ends.iter().any(|end| end.ids().eq([id]))),
+        false => ends.iter().any(|end| end.has_columns_of(key)),
     };
     let mut adjusted = Vec::new();
-    for known in relationships.iter_mut() {
-        let has_parent =
-            line.parent.as_ref().zip(parents.as_ref()).is_none_or(|(name, ends)| covers(name, ends, &known.parent));
-        if line.when.is_none() && has_parent && covers(&line.child, &children, &known.child) {
-            known.adjust(line);
-            adjusted.push(known.child.clone());
+    for relationship in relationships.iter_mut() {
+        let has_parent = spec
+            .parent
+            .as_ref()
+            .zip(parents.as_ref())
+            .is_none_or(|(name, ends)| covers(name, ends, &relationship.parent));
+        if spec.when.is_none() && has_parent && covers(&spec.child, &children, &relationship.child) {
+            relationship.adjust(spec);
+            adjusted.push(relationship.child.clone());
         }
     }
     let parent = match parents.as_deref() {
-        Some([parent]) if !line.child[0].is_column_pattern() => parent,
+        Some([parent]) if !spec.child[0].is_column_pattern() => parent,
         _ if adjusted.is_empty() => {
             let help = "to add a relationship, name the child's columns and one `parent`";
-            return findings.error(line.place, "this matches no foreign key of the source", help);
+            return findings.error(spec.place, "this matches no foreign key of the source", help);
         }
         _ => return,
     };
-    if parent.columns.len() != line.child.len() {
+    if parent.columns.len() != spec.child.len() {
         return findings.error(
-            line.place,
+            spec.place,
             "`child` and `parent` have different numbers of columns",
             "name as many of each, as in line.(order_no, region)",
         );
@@ -157,21 +160,22 @@ fn apply(
     for child in
         children.into_iter().filter(|child| child != parent && !adjusted.iter().any(|end| end.has_columns_of(child)))
     {
-        let mut added = Relationship { when: line.when.clone(), ..Relationship::new(child, parent.clone(), false) };
-        added.adjust(line);
+        let mut added = Relationship { when: spec.when.clone(), ..Relationship::new(child, parent.clone(), false) };
+        added.adjust(spec);
         relationships.push(added);
     }
 }
 
-/// Each column that is in no foreign key and is named after a table and its primary key, with that key.
+/// Infers undeclared relationships from names. Returns each column that is in no foreign key and is named after a
+/// table's primary key, paired with that key.
 pub fn likely_relationships(selection: &Selection) -> Vec<(ColumnId, ColumnId)> {
-    let plain = |name: &str| name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
+    let normalize = |name: &str| name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
     let tables = &selection.catalog.tables;
     let mut keys: HashMap<String, Vec<ColumnId>> = HashMap::new();
     for index in selection.tables() {
         let Some(&[column]) = tables[index].row_key().as_deref() else { continue };
-        let table = plain(&tables[index].name.name);
-        let key = plain(&tables[index].columns[column].name);
+        let table = normalize(&tables[index].name.name);
+        let key = normalize(&tables[index].columns[column].name);
         let stems = [
             Some(table.clone()),
             table.strip_suffix('s').map(String::from),
@@ -188,16 +192,17 @@ pub fn likely_relationships(selection: &Selection) -> Vec<(ColumnId, ColumnId)> 
     let ids = selection.tables().flat_map(|table| (0..tables[table].columns.len()).map(move |column| (table, column)));
     let pairs = ids.filter_map(|id| {
         let column = selection.column(id);
-        let name = plain(&selection.column(id).name);
-        // The longest ending that names a key: `manager_staff_id` refers to `staff`.
+        let name = normalize(&selection.column(id).name);
+        // The longest suffix that names a key is used, so `manager_staff_id` refers to `staff`.
         let parents = name
             .char_indices()
             .filter(|(at, _)| *at == 0 || name.len() - at > 5)
             .find_map(|(at, _)| keys.get(&name[at..]))?;
-        let suits = |parent: &&ColumnId| **parent != id && slot(selection.column(**parent)).kind == slot(column).kind;
+        let is_compatible =
+            |parent: &&ColumnId| **parent != id && slot(selection.column(**parent)).kind == slot(column).kind;
         let parent = *parents
             .iter()
-            .filter(suits)
+            .filter(is_compatible)
             .max_by_key(|parent| tables[parent.0].name.schema == tables[id.0].name.schema)?;
         let is_declared = tables[id.0].foreign_keys.iter().any(|key| key.columns.contains(&column.name));
         (!is_declared && !parents.contains(&id)).then_some((id, parent))

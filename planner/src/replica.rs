@@ -1,4 +1,4 @@
-//! What is particular to the plans of a flow that is being replicated.
+//! Holds the settings and the checks that apply only to a replicated flow.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -17,13 +17,13 @@ pub enum OnSchemaChange {
     Suspend,
 }
 
-/// The flow's `replicate`.
+/// The flow's `replicate` settings.
 #[derive(Clone, Default)]
 pub struct Replication {
     pub on_schema_change: OnSchemaChange,
     /// Whether a table's error stops the task, instead of suspending the table.
     pub stops_on_error: bool,
-    /// The least time from one commit to the next.
+    /// The minimum time between commits.
     pub interval: Option<Duration>,
 }
 
@@ -45,13 +45,13 @@ impl Replication {
 
 #[derive(Clone, Default)]
 pub struct Replica {
-    /// The source's, with former names, and with the types that have had to widen.
+    /// The source's catalog, with former names and widened types.
     pub catalog: std::sync::Arc<Catalog>,
-    /// Tables, and columns of tables, that the target is not to get.
+    /// The tables and columns that are not sent to the target.
     pub ignored: Vec<(usize, Option<usize>)>,
     /// Whether the target keeps the former names.
     pub keeps_names: bool,
-    /// The tables whose unlisted columns have been looked at before.
+    /// The tables whose unlisted columns have already been checked.
     pub checked: HashSet<TableName>,
 
     /// Whether values must be decoded even for a target of the source's system.
@@ -59,15 +59,16 @@ pub struct Replica {
 }
 
 impl Flow {
-    /// Whether its columns that have no rule are copied as they are, whatever they hold.
+    /// Whether columns without a rule are copied unchanged and unchecked.
     pub fn keeps_unlisted(&self) -> bool {
         self.masking.as_ref().is_none_or(|masking| masking.unlisted == crate::flow::Unlisted::Keep)
     }
 
-    /// Has its tables be loaded in place of any that are there.
+    /// Sets every target's mode to `replace`, and removes its `after` statements.
     pub fn replacing(mut self) -> Self {
         self.targets.iter_mut().for_each(|target| {
-            (target.options.mode, target.options.after) = (veilflow_connectors::Mode::Replace, Vec::new())
+            target.options.mode = veilflow_connectors::Mode::Replace;
+            target.options.after = Vec::new();
         });
         self
     }
@@ -78,12 +79,13 @@ impl Flow {
 }
 
 impl Plan {
-    /// What makes a row's fate depend on other rows, which a change to the row alone could not keep up.
+    /// Lists the features that make a row's output depend on other rows. Replication cannot support them, because it
+    /// reads only the rows that changed.
     pub fn obstacles_to_replication(&self) -> Vec<Concern> {
         let subset = &self.subset;
-        let mut all = Vec::new();
+        let mut obstacles = Vec::new();
         let mut refuse = |what: String| {
-            all.push(Concern::error(
+            obstacles.push(Concern::error(
                 format!("{what}, and so cannot be replicated"),
                 "remove that from the flow, or use `run`",
             ))
@@ -91,27 +93,27 @@ impl Plan {
         if subset.has_start() {
             refuse("`start` picks rows by other rows".into());
         }
-        for (table_plan, terms) in self.tables.iter().zip(&subset.tables) {
+        for (table_plan, table_subset) in self.tables.iter().zip(&subset.tables) {
             if table_plan.layout().is_none() {
                 refuse(format!("a rule of {} takes its values from other rows", table_plan.table.name));
             }
-            let has_query = |sql: &String| {
+            let has_subquery = |sql: &String| {
                 sql.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word.eq_ignore_ascii_case("select"))
             };
-            if terms.filters.iter().any(has_query) {
+            if table_subset.filters.iter().any(has_subquery) {
                 refuse(format!("a filter of {} reads other rows", table_plan.table.name));
             }
         }
         for edge in &subset.edges {
             let child = &subset.tables[edge.child];
             let parent = edge.parent.map(|table| &subset.tables[table]);
-            let is_narrower = |parent_terms: &crate::Terms| {
-                parent_terms.is_emptied || parent_terms.filters.iter().any(|filter| !child.filters.contains(filter))
+            let has_stricter_filters = |parent_subset: &crate::TableSubset| {
+                parent_subset.is_emptied || parent_subset.filters.iter().any(|filter| !child.filters.contains(filter))
             };
-            if edge.sets_null || edge.removes_orphans || !child.is_emptied && parent.is_some_and(is_narrower) {
+            if edge.sets_null || edge.removes_orphans || !child.is_emptied && parent.is_some_and(has_stricter_filters) {
                 refuse(format!("rows go or change with their parents along {}", edge.label));
             }
         }
-        all
+        obstacles
     }
 }

@@ -8,8 +8,8 @@ use veilflow_connectors::{Definitions, Source, Target, Work};
 
 use crate::discovery::Verdicts;
 use crate::finding::Placed;
-use crate::flow::TargetLine;
-use crate::keys::{Links, Ruling};
+use crate::flow::TargetSpec;
+use crate::keys::{ColumnRules, KeyLinks};
 use crate::names::ColumnId;
 use crate::plan::check_target;
 use crate::pools::Lookups;
@@ -17,18 +17,18 @@ use crate::relationships::Relationship;
 use crate::selection::Selection;
 use crate::{Finder, Findings, Flow, OpenFlow, Replica, RunContext, paths, relationships, rules};
 
-/// All that is the same in every plan of a flow at one snapshot.
+/// The state that all plans of a flow share at one snapshot.
 pub struct ResolvedFlow {
-    /// Its findings include those of this stage. Errors among them are reported when the flow is lowered.
+    /// The flow, with this stage's findings added. Any errors are reported when the flow is lowered.
     pub(crate) flow: Flow,
     pub(crate) context: RunContext,
     pub(crate) source: Placed<Arc<dyn Source>>,
-    pub(crate) targets: Vec<(TargetLine, Arc<dyn Target>)>,
+    pub(crate) targets: Vec<(TargetSpec, Arc<dyn Target>)>,
     pub(crate) replica: Option<Replica>,
     pub(crate) selection: Selection,
     pub(crate) relationships: Vec<Relationship>,
-    pub(crate) links: Links,
-    pub(crate) rulings: HashMap<ColumnId, Ruling>,
+    pub(crate) links: KeyLinks,
+    pub(crate) rules_by_column: HashMap<ColumnId, ColumnRules>,
     pub(crate) lookups: Lookups,
     pub(crate) finder: Option<Finder>,
     /// The source's definitions and discovery's verdicts are read by the first plan that needs them.
@@ -42,9 +42,9 @@ impl OpenFlow {
         let Self { mut flow, source, targets, context } = self;
         let mut findings = std::mem::take(&mut flow.findings);
         let Some(Placed { value: source, place }) = source else {
-            for (line, target) in &targets {
-                let work = Arc::new(Work { options: line.options.clone(), ..Work::default() });
-                check_target(&**target, line, &work, &mut findings).await;
+            for (spec, target) in &targets {
+                let work = Arc::new(Work { options: spec.options.clone(), ..Work::default() });
+                check_target(&**target, spec, &work, &mut findings).await;
             }
             return Err(findings.sorted());
         };
@@ -56,19 +56,24 @@ impl OpenFlow {
         for &(table, column) in replica.iter().flat_map(|replica| &replica.ignored) {
             match column {
                 Some(column) => {
-                    _ = (selection.excluded.insert((table, column)), selection.drops_excluded.insert(table))
+                    selection.excluded.insert((table, column));
+                    selection.drops_excluded.insert(table);
                 }
                 None => selection.in_flow[table] = false,
             }
         }
         let relationships = relationships::resolve(&flow.access.relationships, &selection, &mut findings);
-        let lines =
-            flow.masking.as_ref().map(|masking| paths::fold(masking, &selection, &mut findings)).unwrap_or_default();
+        let lines = flow
+            .masking
+            .as_ref()
+            .map(|masking| paths::merge_path_lines(masking, &selection, &mut findings))
+            .unwrap_or_default();
         let assignments = rules::assign(&lines, &selection, &mut findings);
-        let links = Links::new(&relationships, &assignments);
-        let rulings = links.spread(assignments, &relationships, &selection, &mut findings);
+        let links = KeyLinks::new(&relationships, &assignments);
+        let rules_by_column = links.propagate(assignments, &relationships, &selection, &mut findings);
         let lookups =
-            Lookups::load(&rulings, &source, &selection, &flow.environment, context.budget, &mut findings).await;
+            Lookups::load(&rules_by_column, &source, &selection, &flow.environment, context.budget, &mut findings)
+                .await;
         let mut finder = None;
         if flow.access.limits_rows() {
             finder = Finder::new(&source, &context).await.map_err(|error| findings.add(place, error)).ok();
@@ -83,7 +88,7 @@ impl OpenFlow {
             selection,
             relationships,
             links,
-            rulings,
+            rules_by_column,
             lookups,
             finder,
             definitions: OnceCell::new(),

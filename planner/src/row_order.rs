@@ -1,4 +1,4 @@
-//! Hides the order of rows, where it would give a masked serial number back: the nth row has the nth number.
+//! Reorders rows whose order would reveal a masked serial number, because the nth row has the nth number.
 
 use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::compute::interleave_record_batch;
@@ -6,8 +6,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use veilflow_connectors::{Batches, Error};
 use veilflow_udfs::searchable_text;
 
-/// Whether values mostly count up, as numbers or as codes that end in them.
-pub fn counts_up(values: &ArrayRef) -> bool {
+/// Whether the values are mostly ascending numbers, or ascending codes that end in a number.
+pub fn is_ascending(values: &ArrayRef) -> bool {
     let Ok(texts) = searchable_text(values) else { return false };
     let keys: Vec<_> = texts
         .iter()
@@ -15,14 +15,14 @@ pub fn counts_up(values: &ArrayRef) -> bool {
         .filter(|text| text.ends_with(|c: char| c.is_ascii_digit()))
         .map(|text| (text.len(), text))
         .collect();
-    let rises = keys.windows(2).filter(|pair| pair[0] < pair[1]).count();
-    rises >= 10 && 10 * rises >= 8 * texts.len()
+    let increases = keys.windows(2).filter(|pair| pair[0] < pair[1]).count();
+    increases >= 10 && 10 * increases >= 8 * texts.len()
 }
 
-/// Mixes the rows of each run of batches of about `window_bytes`. `seed` is secret.
-pub fn mixed(batches: Batches, window_bytes: usize, seed: blake3::Hash) -> Batches {
-    let draws = blake3::Hasher::new().update(seed.as_bytes()).finalize_xof();
-    let windows = stream::try_unfold((batches.fuse(), draws), move |(mut batches, mut draws)| async move {
+/// Shuffles the rows within each window of about `window_bytes`. `seed` must be secret.
+pub fn shuffle_rows(batches: Batches, window_bytes: usize, seed: blake3::Hash) -> Batches {
+    let random = blake3::Hasher::new().update(seed.as_bytes()).finalize_xof();
+    let windows = stream::try_unfold((batches.fuse(), random), move |(mut batches, mut random)| async move {
         let mut window = Vec::<RecordBatch>::new();
         let mut bytes = 0;
         while bytes < window_bytes
@@ -40,15 +40,15 @@ pub fn mixed(batches: Batches, window_bytes: usize, seed: blake3::Hash) -> Batch
         let mut block = [[0; 4]; 1024];
         for last in 0..rows.len() {
             if last % block.len() == 0 {
-                draws.fill(block.as_flattened_mut());
+                random.fill(block.as_flattened_mut());
             }
             rows.swap(last, (u32::from_le_bytes(block[last % block.len()]) as usize * (last + 1)) >> 32);
         }
-        let mixed = (0..rows.len()).step_by(batch_rows.max(1)).map(move |start| {
+        let shuffled = (0..rows.len()).step_by(batch_rows.max(1)).map(move |start| {
             let picked = &rows[start..rows.len().min(start + batch_rows)];
             interleave_record_batch(&window.iter().collect::<Vec<_>>(), picked).map_err(Error::internal)
         });
-        Ok(Some((stream::iter(mixed), (batches, draws))))
+        Ok(Some((stream::iter(shuffled), (batches, random))))
     });
     windows.try_flatten().boxed()
 }

@@ -1,4 +1,4 @@
-//! Gives each column the line of `mask` that covers it.
+//! Assigns each column the line of `mask` that covers it.
 
 use std::collections::BTreeMap;
 
@@ -10,12 +10,12 @@ use crate::selection::Selection;
 #[derive(Clone, Copy)]
 pub struct Assignment<'a> {
     pub line: &'a MaskLine,
-    /// The column that the line names, if the rule came to this one along a relationship.
+    /// The column that the line names, if the rule was propagated from there along a relationship.
     pub follows: Option<ColumnId>,
 }
 
 impl Assignment<'_> {
-    /// Whether both have sound rules, and they differ.
+    /// Whether both assignments have valid rules, and those rules differ.
     pub fn conflicts_with(&self, other: &Self) -> bool {
         !self.line.rules.is_empty() && !other.line.rules.is_empty() && self.line.rules != other.line.rules
     }
@@ -24,41 +24,42 @@ impl Assignment<'_> {
 pub type Assignments<'a> = BTreeMap<ColumnId, Assignment<'a>>;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Strength {
+enum Precedence {
     Pattern,
     Inherited,
     Exact,
 }
 
 pub fn assign<'a>(lines: &'a [MaskLine], selection: &Selection, findings: &mut Findings) -> Assignments<'a> {
-    let mut claims: BTreeMap<ColumnId, Vec<(Strength, Assignment)>> = BTreeMap::new();
+    let mut candidates: BTreeMap<ColumnId, Vec<(Precedence, Assignment)>> = BTreeMap::new();
     for line in lines {
         let (direct, inherited) = if line.columns.is_pattern() {
-            (Strength::Pattern, Strength::Pattern)
+            (Precedence::Pattern, Precedence::Pattern)
         } else {
-            (Strength::Exact, Strength::Inherited)
+            (Precedence::Exact, Precedence::Inherited)
         };
         for named in line.columns.columns(selection, findings) {
-            for (id, strength) in
+            for (id, precedence) in
                 selection.inherited(named).into_iter().map(|id| (id, inherited)).chain([(named, direct)])
             {
-                claims.entry(id).or_default().push((strength, Assignment { line, follows: None }));
+                candidates.entry(id).or_default().push((precedence, Assignment { line, follows: None }));
             }
         }
     }
-    let settle = |(id, mut claims): (ColumnId, Vec<(Strength, Assignment<'a>)>)| {
-        claims.sort_by_key(|(strength, _)| std::cmp::Reverse(*strength));
-        let (strongest, winner) = claims[0];
-        let rival = claims.iter().find(|(strength, rival)| *strength == strongest && rival.conflicts_with(&winner));
-        if let Some((_, rival)) = rival.filter(|_| !selection.is_left_out(id)) {
+    let pick_winner = |(id, mut candidates): (ColumnId, Vec<(Precedence, Assignment<'a>)>)| {
+        candidates.sort_by_key(|(precedence, _)| std::cmp::Reverse(*precedence));
+        let (highest, winner) = candidates[0];
+        let conflict =
+            candidates.iter().find(|(precedence, other)| *precedence == highest && other.conflicts_with(&winner));
+        if let Some((_, conflict)) = conflict.filter(|_| !selection.is_left_out(id)) {
             let first = &winner.line.columns;
-            let second = &rival.line.columns;
+            let second = &conflict.line.columns;
             let label = selection.label(id);
             let message = format!(
                 "`{}` and `{}` (line {}) give {label} different rules",
                 second.text, first.text, first.place.line
             );
-            let help = if strongest == Strength::Exact {
+            let help = if highest == Precedence::Exact {
                 "remove one of them".into()
             } else {
                 format!("add a line for {label}: an exact name wins")
@@ -67,5 +68,5 @@ pub fn assign<'a>(lines: &'a [MaskLine], selection: &Selection, findings: &mut F
         }
         (id, winner)
     };
-    claims.into_iter().map(settle).collect()
+    candidates.into_iter().map(pick_winner).collect()
 }

@@ -1,4 +1,4 @@
-//! The leaf of every plan: a table of chunks, with one partition for each.
+//! Scans a table in chunks, with one partition for each chunk. This is the leaf of every plan.
 
 use std::fmt;
 use std::sync::Arc;
@@ -19,62 +19,66 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use veilflow_connectors::{Batches, Budget, Chunk, Error, Part, ROW_ID, Result, RowSet, Scan, Source};
 
-use crate::pace::Pace;
+use crate::rate_limit::RateLimiter;
 use crate::{row_order, to_datafusion};
 
-/// A column that the scan makes, after those of the table.
+/// A column that the scan computes and appends to the table's columns.
 #[derive(Clone)]
 pub enum Extra {
     RowId,
-    /// For `shuffle`: each value's place among those of `column` that are dealt. `starts` has each chunk's first.
-    Place {
+    /// For `shuffle`: each value's position among the shuffled values of `column`. `starts` holds the first position of
+    /// each chunk.
+    ShufflePosition {
         column: usize,
-        deals_nulls: bool,
+        moves_nulls: bool,
         starts: Vec<u64>,
     },
 }
 
 impl Extra {
-    pub fn name_of_place(column: usize) -> String {
+    pub fn position_column_name(column: usize) -> String {
         format!("_veilflow_place_{column}")
     }
 
     fn field(&self) -> Field {
         match self {
             Self::RowId => Field::new(ROW_ID, DataType::Int64, true),
-            Self::Place { column, .. } => Field::new(Self::name_of_place(*column), DataType::UInt64, true),
+            Self::ShufflePosition { column, .. } => {
+                Field::new(Self::position_column_name(*column), DataType::UInt64, true)
+            }
         }
     }
 }
 
-/// NULL and empty values stay where they are, unless the rule deals them too.
-pub fn dealt_rows(values: &ArrayRef, deals_nulls: bool) -> BooleanBuffer {
-    if deals_nulls {
+/// Marks the rows that take part in a shuffle. NULL and blank values stay in place unless `moves_nulls` is set.
+pub fn shuffled_rows(values: &ArrayRef, moves_nulls: bool) -> BooleanBuffer {
+    if moves_nulls {
         return BooleanBuffer::new_set(values.len());
     }
     let texts = values.as_string_opt::<i32>();
-    let is_dealt =
+    let is_shuffled =
         |row| values.is_valid(row) && texts.is_none_or(|texts| !texts.value(row).trim_end_matches(' ').is_empty());
-    BooleanBuffer::collect_bool(values.len(), is_dealt)
+    BooleanBuffer::collect_bool(values.len(), is_shuffled)
 }
 
 #[derive(Clone)]
 pub struct ChunkedTable {
     pub source: Arc<dyn Source>,
-    /// Every column, and the rows of the subset. A plan's projection picks the columns that are read.
+    /// A scan of all columns and of the subset's rows. A plan's projection picks the columns that are read.
     pub whole: Scan,
     pub chunks: Vec<Chunk>,
     pub extras: Vec<Extra>,
-    /// Columns that are NULL in some rows, because the parent that they refer to is not copied.
+    /// The columns that are set to NULL in the given rows, because the parent row is not copied.
     pub nulled: Vec<(usize, Arc<RowSet>)>,
-    /// For an archive: how many chunks hold the selected rows alone, and those rows, and the others.
-    pub divided: Option<(usize, [Arc<RowSet>; 2])>,
+    /// For an archive: the number of leading chunks that hold only selected rows, the selected rows, and the other
+    /// rows.
+    pub archive_split: Option<(usize, [Arc<RowSet>; 2])>,
     pub budget: Budget,
-    /// Batches that need more than one worker's share of memory go through one at a time.
-    pub large_batch_turn: Arc<Semaphore>,
-    pub pace: Option<Arc<Pace>>,
-    /// The secret by which the rows of each chunk are mixed, if their order would give a masked number back.
-    pub mixing_seed: Option<blake3::Hash>,
+    /// Admits one batch at a time among the batches that exceed a worker's share of memory.
+    pub large_batch_gate: Arc<Semaphore>,
+    pub rate_limiter: Option<Arc<RateLimiter>>,
+    /// The secret seed for reordering each chunk's rows, if their order would reveal a masked serial number.
+    pub reorder_seed: Option<blake3::Hash>,
 }
 
 impl ChunkedTable {
@@ -85,15 +89,15 @@ impl ChunkedTable {
             chunks,
             extras: Vec::new(),
             nulled: Vec::new(),
-            divided: None,
+            archive_split: None,
             budget,
-            large_batch_turn: Semaphore::new(1).into(),
-            pace: None,
-            mixing_seed: None,
+            large_batch_gate: Semaphore::new(1).into(),
+            rate_limiter: None,
+            reorder_seed: None,
         }
     }
 
-    /// The chunks that hold these rows, or all. There is always one.
+    /// The chunks that contain `ids`, or all chunks for `None`. There is always at least one.
     pub async fn chunks_of(&self, ids: Option<&RowSet>) -> Result<Vec<Chunk>> {
         match ids {
             None => Ok(self.chunks.clone()),
@@ -104,13 +108,13 @@ impl ChunkedTable {
         }
     }
 
-    /// Some columns of a chunk, by their indexes in [`TableProvider::schema`].
+    /// Reads a chunk. `projection` holds indexes into [`TableProvider::schema`].
     pub fn read(self: &Arc<Self>, projection: Vec<usize>, chunk: usize) -> Batches {
         let table = self.clone();
-        let opened = stream::once(async move { Reading::open(table, projection, chunk).await });
-        let batches = opened.map_ok(|reading| stream::try_unfold(reading, Reading::next)).try_flatten().boxed();
-        let Some(seed) = self.mixing_seed else { return batches };
-        row_order::mixed(
+        let opened = stream::once(async move { ChunkReader::open(table, projection, chunk).await });
+        let batches = opened.map_ok(|reader| stream::try_unfold(reader, ChunkReader::next)).try_flatten().boxed();
+        let Some(seed) = self.reorder_seed else { return batches };
+        row_order::shuffle_rows(
             batches,
             16 * self.budget.batch_bytes(),
             blake3::keyed_hash(seed.as_bytes(), &chunk.to_le_bytes()),
@@ -125,31 +129,31 @@ impl fmt::Debug for ChunkedTable {
 }
 
 /// An open chunk.
-struct Reading {
+struct ChunkReader {
     table: Arc<ChunkedTable>,
     batches: Batches,
     schema: SchemaRef,
     projection: Vec<usize>,
-    /// The table's columns that `batches` have, before any ids.
+    /// The table's columns that are in `batches`. The row ids, if any, follow them.
     read: Vec<usize>,
-    /// The rows to keep, if the chunk has others too.
-    wanted: Option<Arc<RowSet>>,
-    /// The next place of each extra column.
-    places: Vec<u64>,
-    /// Held by a large batch until the next is asked for.
-    turn: Option<OwnedSemaphorePermit>,
+    /// The rows to keep, if the chunk also contains other rows.
+    row_filter: Option<Arc<RowSet>>,
+    /// The next shuffle position for each extra column.
+    next_positions: Vec<u64>,
+    /// Held from the time a large batch is returned until the next batch is requested.
+    permit: Option<OwnedSemaphorePermit>,
 }
 
-impl Reading {
+impl ChunkReader {
     async fn open(table: Arc<ChunkedTable>, projection: Vec<usize>, index: usize) -> Result<Self> {
         let whole = &table.whole;
         let chunk = &table.chunks[index];
         let mut read: Vec<usize> = projection.iter().copied().filter(|&column| column < whole.columns.len()).collect();
-        // A source counts rows by their values.
+        // A source needs to read at least one column to count rows.
         read.extend((projection.is_empty() && !whole.columns.is_empty()).then_some(0));
-        let rows = table.divided.as_ref().map(|(first, rows)| rows[usize::from(index >= *first)].clone());
+        let rows = table.archive_split.as_ref().map(|(first, rows)| rows[usize::from(index >= *first)].clone());
         let rows = rows.or_else(|| whole.rows.clone());
-        let wanted = rows.clone().filter(|_| !matches!(chunk.part, Part::Ids { .. }));
+        let row_filter = rows.clone().filter(|_| !matches!(chunk.part, Part::Ids { .. }));
         let scan = Scan {
             columns: read.iter().map(|&column| whole.columns[column]).collect(),
             schema: Arc::new(whole.schema.project(&read).map_err(Error::internal)?),
@@ -163,52 +167,62 @@ impl Reading {
             Part::Ids { count: 0, .. } => stream::empty().boxed(),
             _ => table.source.read(&scan, chunk).await?,
         };
-        let places = table.extras.iter().map(|extra| {
-            if let Extra::Place { starts, .. } = extra { starts.get(index).copied().unwrap_or(0) } else { 0 }
+        let next_positions = table.extras.iter().map(|extra| {
+            if let Extra::ShufflePosition { starts, .. } = extra { starts.get(index).copied().unwrap_or(0) } else { 0 }
         });
         let schema = Arc::new(table.schema().project(&projection).map_err(Error::internal)?);
-        Ok(Self { places: places.collect(), table, batches, schema, projection, read, wanted, turn: None })
+        Ok(Self {
+            next_positions: next_positions.collect(),
+            table,
+            batches,
+            schema,
+            projection,
+            read,
+            row_filter,
+            permit: None,
+        })
     }
 
     async fn next(mut self) -> Result<Option<(RecordBatch, Self)>> {
-        self.turn = None;
+        self.permit = None;
         let Some(batch) = self.batches.try_next().await? else { return Ok(None) };
-        if let Some(pace) = &self.table.pace {
-            pace.pay_for(&batch).await;
+        if let Some(rate_limiter) = &self.table.rate_limiter {
+            rate_limiter.throttle(&batch).await;
         }
         if self.table.budget.is_oversized(batch.get_array_memory_size()) {
-            self.turn = self.table.large_batch_turn.clone().acquire_owned().await.ok();
+            self.permit = self.table.large_batch_gate.clone().acquire_owned().await.ok();
         } else {
-            // A file's reader never waits, so this is where a cancelled run stops.
+            // A file reader never yields, so without this a cancelled run could not stop.
             tokio::task::yield_now().await;
         }
-        Ok(Some((self.shape(batch).map_err(Error::internal)?, self)))
+        Ok(Some((self.build_output(batch).map_err(Error::internal)?, self)))
     }
 
-    fn shape(&mut self, mut batch: RecordBatch) -> Result<RecordBatch, arrow::error::ArrowError> {
+    fn build_output(&mut self, mut batch: RecordBatch) -> Result<RecordBatch, arrow::error::ArrowError> {
         let id_column = self.read.len();
-        let among = |batch: &RecordBatch, rows: &RowSet| {
+        let contained_in = |batch: &RecordBatch, rows: &RowSet| {
             BooleanArray::from_unary(batch.column(id_column).as_primitive::<Int64Type>(), |id| rows.contains(id as u64))
         };
-        if let Some(wanted) = &self.wanted {
-            batch = filter_record_batch(&batch, &among(&batch, wanted))?;
+        if let Some(row_filter) = &self.row_filter {
+            batch = filter_record_batch(&batch, &contained_in(&batch, row_filter))?;
         }
         let mut read = batch.columns().to_vec();
         let position = |column: usize| self.read.iter().position(|&read_column| read_column == column);
         for (at, rows) in self.table.nulled.iter().filter_map(|(column, rows)| Some((position(*column)?, rows))) {
-            read[at] = nullif(&read[at], &among(&batch, rows))?;
+            read[at] = nullif(&read[at], &contained_in(&batch, rows))?;
         }
         let columns = self.projection.iter().map(|&column| {
             let Some(extra) = column.checked_sub(self.table.whole.columns.len()) else {
                 return read[position(column).unwrap_or(0)].clone();
             };
-            let Extra::Place { column, deals_nulls, .. } = self.table.extras[extra] else {
+            let Extra::ShufflePosition { column, moves_nulls, .. } = self.table.extras[extra] else {
                 return read[id_column].clone();
             };
-            let mut places = self.places[extra]..;
-            let dealt = dealt_rows(&read[position(column).unwrap_or(0)], deals_nulls);
-            let numbered: UInt64Array = dealt.iter().map(|is_dealt| is_dealt.then(|| places.next())?).collect();
-            self.places[extra] = places.start;
+            let mut next_positions = self.next_positions[extra]..;
+            let shuffled = shuffled_rows(&read[position(column).unwrap_or(0)], moves_nulls);
+            let numbered: UInt64Array =
+                shuffled.iter().map(|is_shuffled| is_shuffled.then(|| next_positions.next())?).collect();
+            self.next_positions[extra] = next_positions.start;
             Arc::new(numbered) as ArrayRef
         });
         RecordBatch::try_new_with_options(
@@ -243,7 +257,7 @@ impl TableProvider for ChunkedTable {
 }
 
 impl ChunkedTable {
-    /// Deals the chunks out to so many partitions, each of which reads one at a time.
+    /// Distributes the chunks round-robin over `partitions`. Each partition reads one chunk at a time.
     pub fn plan(
         &self,
         projection: Option<&Vec<usize>>,
@@ -251,14 +265,14 @@ impl ChunkedTable {
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
         let table = Arc::new(self.clone());
-        let all = self.schema();
+        let full_schema = self.schema();
         let count = partitions.min(self.chunks.len());
-        let projection = projection.cloned().unwrap_or_else(|| (0..all.fields().len()).collect());
-        let schema = Arc::new(all.project(&projection)?);
+        let projection = projection.cloned().unwrap_or_else(|| (0..full_schema.fields().len()).collect());
+        let schema = Arc::new(full_schema.project(&projection)?);
         let partition = |first: usize| {
             let projection = projection.clone();
             let chunks = (first..self.chunks.len()).step_by(count).collect();
-            Arc::new(Partition { table: table.clone(), schema: schema.clone(), projection, chunks }) as _
+            Arc::new(ChunkPartition { table: table.clone(), schema: schema.clone(), projection, chunks }) as _
         };
         let partitions = (0..count).map(partition).collect();
         Ok(Arc::new(StreamingTableExec::try_new(schema.clone(), partitions, None, [], false, limit)?))
@@ -266,20 +280,21 @@ impl ChunkedTable {
 }
 
 #[derive(Debug)]
-struct Partition {
+struct ChunkPartition {
     table: Arc<ChunkedTable>,
     schema: SchemaRef,
     projection: Vec<usize>,
     chunks: Vec<usize>,
 }
 
-impl PartitionStream for Partition {
+impl PartitionStream for ChunkPartition {
     fn schema(&self) -> &SchemaRef {
         &self.schema
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let (table, projection) = (self.table.clone(), self.projection.clone());
+        let table = self.table.clone();
+        let projection = self.projection.clone();
         let batches = stream::iter(self.chunks.clone()).flat_map(move |chunk| table.read(projection.clone(), chunk));
         Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches.map_err(to_datafusion)))
     }

@@ -1,4 +1,4 @@
-//! Which tables a flow copies, and which columns it excludes.
+//! Determines which tables a flow copies, and which columns it excludes.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -12,20 +12,20 @@ use crate::{Findings, Place};
 
 pub struct Selection {
     pub catalog: Arc<Catalog>,
-    /// By the table's index in the catalog.
+    /// Whether each table is copied, by its index in the catalog.
     pub in_flow: Vec<bool>,
     pub excluded: HashSet<ColumnId>,
     /// The tables that are created without their excluded columns.
     pub drops_excluded: HashSet<usize>,
     indexes: HashMap<TableName, usize>,
-    /// By their present and former names, in lower case and with no schema.
-    alike: HashMap<String, Vec<usize>>,
-    /// The tables that inherit directly from each.
-    heirs: Vec<Vec<usize>>,
+    /// The tables by their current and former names, in lower case and without the schema.
+    by_lowercase_name: HashMap<String, Vec<usize>>,
+    /// For each table, the tables that inherit directly from it.
+    child_tables: Vec<Vec<usize>>,
 }
 
 impl Selection {
-    /// Every table, and no view.
+    /// Selects all tables and no views.
     pub fn all(catalog: Arc<Catalog>) -> Self {
         let count = catalog.tables.len();
         let mut selection = Self {
@@ -34,19 +34,19 @@ impl Selection {
             excluded: HashSet::new(),
             drops_excluded: HashSet::new(),
             indexes: catalog.tables.iter().map(|table| table.name.clone()).zip(0..).collect(),
-            alike: HashMap::new(),
-            heirs: vec![Vec::new(); count],
+            by_lowercase_name: HashMap::new(),
+            child_tables: vec![Vec::new(); count],
         };
-        for (heir, table) in catalog.tables.iter().enumerate() {
+        for (child, table) in catalog.tables.iter().enumerate() {
             let names = table.former_name.iter().chain([&table.name]).map(|table_name| table_name.name.to_lowercase());
             for name in names.collect::<BTreeSet<_>>() {
-                selection.alike.entry(name).or_default().push(heir);
+                selection.by_lowercase_name.entry(name).or_default().push(child);
             }
             table
                 .inherits
                 .iter()
                 .filter_map(|parent| selection.indexes.get(parent))
-                .for_each(|&parent| selection.heirs[parent].push(heir));
+                .for_each(|&parent| selection.child_tables[parent].push(child));
         }
         selection
     }
@@ -77,8 +77,9 @@ impl Selection {
                 selection.excluded.extend(covered);
             }
         }
-        let dropping = access.exclude_columns_on_create.iter().flat_map(|name| selection.tables_named(name, findings));
-        selection.drops_excluded = dropping.collect();
+        let drops_excluded =
+            access.exclude_columns_on_create.iter().flat_map(|name| selection.tables_named(name, findings));
+        selection.drops_excluded = drops_excluded.collect();
         if selection.tables().next().is_none() && !catalog.has_changed && findings.has_errors() == had_errors {
             let help = "check the source and `access`; a view is copied only if `access.tables` has its exact name";
             findings.error(source_place, "the flow has no tables to copy", help);
@@ -86,7 +87,7 @@ impl Selection {
         selection
     }
 
-    /// With the tables that inherit from them. A pattern brings in no view that the flow does not have already.
+    /// The matching tables and those that inherit from them. A pattern matches only views that are already in the flow.
     pub fn tables_named(&self, name: &Name, findings: &mut Findings) -> Vec<usize> {
         let named = name.tables(self, findings);
         let kept = named
@@ -107,12 +108,12 @@ impl Selection {
     }
 
     fn descendants(&self, table: usize) -> Vec<usize> {
-        let mut found = HashSet::new();
+        let mut visited = HashSet::new();
         let mut pending = vec![table];
         while let Some(parent) = pending.pop() {
-            pending.extend(self.heirs[parent].iter().filter(|&&heir| found.insert(heir)));
+            pending.extend(self.child_tables[parent].iter().filter(|&&child| visited.insert(child)));
         }
-        found.into_iter().collect()
+        visited.into_iter().collect()
     }
 
     /// The same column in the tables that inherit it.
@@ -120,7 +121,7 @@ impl Selection {
         let name = &self.catalog.tables[table].columns[column].name;
         self.descendants(table)
             .into_iter()
-            .filter_map(|heir| Some((heir, self.catalog.tables[heir].column_index(name)?)))
+            .filter_map(|child| Some((child, self.catalog.tables[child].column_index(name)?)))
             .collect()
     }
 
@@ -128,9 +129,9 @@ impl Selection {
         (0..self.in_flow.len()).filter(|&table| self.in_flow[table])
     }
 
-    /// The tables that have or had this name, which is in lower case, in any schema.
-    pub fn tables_like(&self, name: &str) -> &[usize] {
-        self.alike.get(name).map_or(&[], Vec::as_slice)
+    /// The tables in any schema whose current or former name is `name`, which must be in lower case.
+    pub fn tables_with_name(&self, name: &str) -> &[usize] {
+        self.by_lowercase_name.get(name).map_or(&[], Vec::as_slice)
     }
 
     pub fn index_of(&self, table: &TableName) -> Option<usize> {

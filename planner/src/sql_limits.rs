@@ -1,4 +1,4 @@
-//! What keeps users' SQL within the stack and the memory.
+//! Limits users' SQL, so that it cannot exhaust the stack or the memory.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -17,61 +17,66 @@ use veilflow_connectors::{Budget, Concern, Error, format_bytes};
 
 use crate::to_datafusion;
 
-const MOST_BYTES: usize = 1 << 20;
-/// A chain of operators nests, and everything that walks it recurses.
-const MOST_DEPTH: usize = 500;
-const MOST_BRACKETS: usize = 48;
-/// The parser tries a cast in two ways, and the planner repeats the arguments of the others.
-const DOUBLING: [&str; 7] = ["cast", "try_cast", "coalesce", "nvl", "ifnull", "nullif", "between"];
-const MOST_DOUBLINGS: usize = 12;
+const MAX_SQL_BYTES: usize = 1 << 20;
+/// A chain of operators parses to a nested tree, and all code that walks the tree is recursive.
+const MAX_DEPTH: usize = 500;
+const MAX_BRACKETS: usize = 48;
+/// Each nesting level of these doubles the work: the parser tries a cast in two ways, and DataFusion's planner
+/// duplicates the arguments of the others.
+const DOUBLING_KEYWORDS: [&str; 7] = ["cast", "try_cast", "coalesce", "nvl", "ifnull", "nullif", "between"];
+const MAX_DOUBLINGS: usize = 12;
 
-/// What lies between a pair of brackets.
+/// The counters for the tokens between one pair of brackets.
 #[derive(Default)]
-struct Level {
-    /// The queries and tables that are joined.
-    tables: usize,
-    /// The ANDs and ORs of the present item of a list, the other operators of their present operand, and the
-    /// deepest operand so far.
-    links: usize,
+struct BracketLevel {
+    /// The number of joins and set operations.
+    joins: usize,
+    /// The number of ANDs and ORs in the current list item.
+    connectives: usize,
+    /// The number of other operators in the current operand of an AND or OR.
     operators: usize,
-    operand: usize,
-    /// The deepest bracket in the present operand.
+    /// The depth of the deepest operand so far in the current list item.
+    operand_depth: usize,
+    /// The depth of the deepest bracket in the current operand.
     inner: usize,
     deepest: usize,
 }
 
-impl Level {
+impl BracketLevel {
     fn end_operand(&mut self) {
-        self.operand = self.operand.max(std::mem::take(&mut self.operators) + std::mem::take(&mut self.inner));
+        self.operand_depth =
+            self.operand_depth.max(std::mem::take(&mut self.operators) + std::mem::take(&mut self.inner));
     }
 
     fn end_item(&mut self) -> usize {
         self.end_operand();
-        self.deepest = self.deepest.max(std::mem::take(&mut self.links) + std::mem::take(&mut self.operand));
-        self.tables + self.deepest
+        self.deepest =
+            self.deepest.max(std::mem::take(&mut self.connectives) + std::mem::take(&mut self.operand_depth));
+        self.joins + self.deepest
     }
 }
 
-/// About how deep the tree of some SQL is, without building it.
+/// Estimates the depth of the syntax tree without building it.
 fn depth(tokens: &[Token]) -> usize {
     use Keyword::{
         AND, AT, BETWEEN, COLLATE, DIV, ELSE, EXCEPT, ILIKE, IN, INTERSECT, IS, JOIN, LIKE, OR, THEN, UNION, WHEN, XOR,
     };
-    let (mut level, mut outer) = (Level::default(), Vec::new());
+    let mut level = BracketLevel::default();
+    let mut outer = Vec::new();
     for token in tokens {
         match token {
             Token::LParen => outer.push(std::mem::take(&mut level)),
-            Token::RParen if let Some(around) = outer.pop() => {
-                let inside = std::mem::replace(&mut level, around).end_item();
+            Token::RParen if let Some(enclosing) = outer.pop() => {
+                let inside = std::mem::replace(&mut level, enclosing).end_item();
                 level.inner = level.inner.max(inside + 1);
             }
             Token::Comma => _ = level.end_item(),
             Token::Word(word) => match word.keyword {
-                UNION | INTERSECT | EXCEPT | JOIN => level.tables += 1,
+                UNION | INTERSECT | EXCEPT | JOIN => level.joins += 1,
                 WHEN | THEN | ELSE => _ = level.end_item(),
                 AND | OR | XOR => {
                     level.end_operand();
-                    level.links += 1;
+                    level.connectives += 1;
                 }
                 IS | IN | LIKE | ILIKE | BETWEEN | COLLATE | AT | DIV => level.operators += 1,
                 _ => {}
@@ -83,13 +88,14 @@ fn depth(tokens: &[Token]) -> usize {
     outer.iter_mut().map(|level| level.end_item() + 1).sum::<usize>() + level.end_item()
 }
 
-/// The most brackets that are open at once, and the most of them that double the work.
+/// Returns the maximum nesting of all brackets, and of the brackets that double the work.
 fn nesting(tokens: &[Token]) -> (usize, usize) {
-    let doubles = |token: &Token| matches!(token, Token::Word(word) if DOUBLING.iter().any(|name| word.value.eq_ignore_ascii_case(name)));
-    // For each open bracket: whether it doubles, and how many do inside it.
+    let is_doubling_keyword = |word: &str| DOUBLING_KEYWORDS.iter().any(|name| word.eq_ignore_ascii_case(name));
+    let doubles = |token: &Token| matches!(token, Token::Word(word) if is_doubling_keyword(&word.value));
+    // For each open bracket: whether it doubles the work, and the deepest nesting of such brackets inside it.
     let mut open = Vec::<(bool, usize)>::new();
     let mut deepest = 0;
-    let mut most = 0;
+    let mut max_doublings = 0;
     for (at, token) in tokens.iter().enumerate() {
         match (token, open.last_mut()) {
             (Token::LParen, _) => open.push((at > 0 && doubles(&tokens[at - 1]), 0)),
@@ -97,45 +103,45 @@ fn nesting(tokens: &[Token]) -> (usize, usize) {
                 open.pop();
                 let total = inside + usize::from(is_doubling);
                 open.last_mut().into_iter().for_each(|outer| outer.1 = outer.1.max(total));
-                most = most.max(total);
+                max_doublings = max_doublings.max(total);
             }
             (Token::Word(word), Some(innermost)) if word.keyword == Keyword::BETWEEN => innermost.0 = true,
             _ => {}
         }
         deepest = deepest.max(open.len());
     }
-    (deepest, most.max(open.iter().filter(|(is_doubling, _)| *is_doubling).count()))
+    (deepest, max_doublings.max(open.iter().filter(|(is_doubling, _)| *is_doubling).count()))
 }
 
 pub fn check_size(sql: &str) -> Result<(), Concern> {
     let refusal = |what: String| {
         Err(Concern::error(format!("this SQL {what}"), "split it up; a list of values goes in IN (...)"))
     };
-    if sql.len() > MOST_BYTES {
+    if sql.len() > MAX_SQL_BYTES {
         return refusal("is over 1 MiB".into());
     }
-    // What cannot be split into tokens is left for the parser to refuse.
+    // A tokenizer error is ignored here, because the parser reports it.
     let mut tokens = Vec::new();
     _ = Tokenizer::new(&GenericDialect, sql).tokenize_with_location_into_buf(&mut tokens);
     let tokens: Vec<Token> =
         tokens.into_iter().map(|token| token.token).filter(|token| !matches!(token, Token::Whitespace(_))).collect();
     match nesting(&tokens) {
-        _ if depth(&tokens) > MOST_DEPTH + 8 => refusal(format!("has a chain of over {MOST_DEPTH} operators")),
-        (brackets, _) if brackets > MOST_BRACKETS => refusal(format!("nests over {MOST_BRACKETS} brackets")),
-        (_, doublings) if doublings > MOST_DOUBLINGS => {
-            refusal(format!("nests over {MOST_DOUBLINGS} of {}", DOUBLING.join(", ")))
+        _ if depth(&tokens) > MAX_DEPTH + 8 => refusal(format!("has a chain of over {MAX_DEPTH} operators")),
+        (brackets, _) if brackets > MAX_BRACKETS => refusal(format!("nests over {MAX_BRACKETS} brackets")),
+        (_, doublings) if doublings > MAX_DOUBLINGS => {
+            refusal(format!("nests over {MAX_DOUBLINGS} of {}", DOUBLING_KEYWORDS.join(", ")))
         }
         _ => Ok(()),
     }
 }
 
-/// DataFusion turns a CASE of constants into ANDs and ORs that repeat all earlier conditions in each branch. It does
-/// not if one result is no constant.
+/// Prevents quadratic growth. DataFusion rewrites a CASE of constants into ANDs and ORs that repeat all earlier
+/// conditions in each branch. Wrapping one result in another CASE disables that rewrite.
 pub fn keep_cases_linear(sql: &mut impl VisitMut) {
-    const FEW_BRANCHES: usize = 8;
+    const MAX_UNCHANGED_BRANCHES: usize = 8;
     _ = visit_expressions_mut(sql, |expr| {
         if let Expr::Case { conditions, case_token, end_token, operand, .. } = expr
-            && conditions.len() > FEW_BRANCHES
+            && conditions.len() > MAX_UNCHANGED_BRANCHES
             && conditions.iter().all(|branch| matches!(branch.result, Expr::Value(_) | Expr::UnaryOp { .. }))
         {
             let case_token = case_token.clone();
@@ -148,25 +154,25 @@ pub fn keep_cases_linear(sql: &mut impl VisitMut) {
     });
 }
 
-/// The functions that can make much of little, in versions that refuse to fill the memory.
+/// Wraps the functions whose output can be far larger than their input, so that they respect the memory budget.
 pub fn bounded_functions(budget: Budget) -> impl Iterator<Item = ScalarUDF> {
     let all = [string::repeat(), string::replace(), unicode::lpad(), unicode::rpad(), regex::regexp_replace()];
-    all.into_iter().map(move |inner| Bounded { inner, most_bytes: budget.working_bytes() }.into())
+    all.into_iter().map(move |inner| BoundedUdf { inner, max_bytes: budget.working_bytes() }.into())
 }
 
-/// These make lists of any length, and are only there where another feature has brought them along.
+/// These functions build lists of any length. They exist only if another Cargo feature has enabled them.
 pub const UNBOUNDED_FUNCTIONS: [&str; 6] =
     ["array_repeat", "list_repeat", "array_resize", "list_resize", "range", "generate_series"];
 const LONG_CONSTANT_BYTES: usize = 16 << 10;
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Bounded {
+struct BoundedUdf {
     inner: Arc<ScalarUDF>,
-    most_bytes: usize,
+    max_bytes: usize,
 }
 
-impl Bounded {
-    /// The least that the results will take. That of a pattern is known only afterwards.
+impl BoundedUdf {
+    /// A lower bound on the size of the results. The size for `regexp_replace` is known only after the call.
     fn size(&self, arguments: &[ArrayRef]) -> Result<usize> {
         let text = |at: usize| cast(&arguments[at], &DataType::Utf8);
         let numbers = || -> Result<Vec<usize>> {
@@ -193,7 +199,7 @@ impl Bounded {
         Ok(sizes.into_iter().fold(0, usize::saturating_add))
     }
 
-    fn admit(&self, bytes: usize) -> Result<()> {
+    fn check_budget(&self, bytes: usize) -> Result<()> {
         let message = || {
             format!(
                 "`{}` gives {} of text at once, which is too much for the memory budget",
@@ -201,7 +207,7 @@ impl Bounded {
                 format_bytes(bytes as u64)
             )
         };
-        if bytes <= self.most_bytes {
+        if bytes <= self.max_bytes {
             Ok(())
         } else {
             Err(to_datafusion(Error::new(message(), "make shorter values, or raise `--memory`")))
@@ -209,7 +215,7 @@ impl Bounded {
     }
 }
 
-impl ScalarUDFImpl for Bounded {
+impl ScalarUDFImpl for BoundedUdf {
     fn name(&self) -> &str {
         self.inner.name()
     }
@@ -223,16 +229,16 @@ impl ScalarUDFImpl for Bounded {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        // A constant is repeated in each row that it is joined to.
+        // A constant result is later copied into every row of a batch.
         let is_constant = call.args.iter().all(|argument| matches!(argument, ColumnarValue::Scalar(_)));
         let size = self.size(&ColumnarValue::values_to_arrays(&call.args)?)?;
-        self.admit(if is_constant && size > LONG_CONSTANT_BYTES {
+        self.check_budget(if is_constant && size > LONG_CONSTANT_BYTES {
             size.saturating_mul(Budget::BATCH_ROWS)
         } else {
             size
         })?;
         let results = self.inner.invoke_with_args(call)?;
-        self.admit(results.to_array(1)?.get_buffer_memory_size()).map(|()| results)
+        self.check_budget(results.to_array(1)?.get_buffer_memory_size()).map(|()| results)
     }
 }
 

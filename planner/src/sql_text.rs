@@ -1,4 +1,4 @@
-//! Parses one SQL expression over a table, checks its columns, and spells it out again safely.
+//! Parses one SQL expression over a table, checks its columns, and prints it with safe quoting.
 
 use std::ops::ControlFlow;
 
@@ -15,26 +15,27 @@ use crate::names::find_column;
 use crate::sql_limits;
 
 pub struct SqlText {
-    /// With each column in quotes, in its own case.
+    /// The expression, with each column name quoted and in the catalog's case.
     pub sql: String,
     pub columns: Vec<usize>,
 }
 
-pub enum Fault {
+pub enum SqlError {
     UnknownColumn(Concern),
     Other(Concern),
 }
 
-impl From<Fault> for Concern {
-    fn from(fault: Fault) -> Self {
-        let (Fault::UnknownColumn(concern) | Fault::Other(concern)) = fault;
+impl From<SqlError> for Concern {
+    fn from(error: SqlError) -> Self {
+        let (SqlError::UnknownColumn(concern) | SqlError::Other(concern)) = error;
         concern
     }
 }
 
-pub fn parse(text: &str, table: &Table, grammar: Grammar) -> Result<SqlText, Fault> {
-    let fault =
-        |message: String| Fault::Other(Concern::error(message, "write one SQL expression, such as `country = 'PT'`"));
+pub fn parse(text: &str, table: &Table, grammar: Grammar) -> Result<SqlText, SqlError> {
+    let invalid = |message: String| {
+        SqlError::Other(Concern::error(message, "write one SQL expression, such as `country = 'PT'`"))
+    };
     let parser_dialect: &dyn sqlparser::dialect::Dialect = match grammar {
         Grammar::Postgres => &PostgreSqlDialect {},
         Grammar::Sqlite => &SQLiteDialect {},
@@ -43,43 +44,43 @@ pub fn parse(text: &str, table: &Table, grammar: Grammar) -> Result<SqlText, Fau
         Grammar::Hive => &HiveDialect {},
         Grammar::Standard | Grammar::DataFusion => &GenericDialect,
     };
-    sql_limits::check_size(text).map_err(Fault::Other)?;
+    sql_limits::check_size(text).map_err(SqlError::Other)?;
     let parsed = Parser::new(parser_dialect)
         .try_with_sql(text)
         .and_then(|mut parser| Ok((parser.parse_expr()?, parser.peek_token().token)));
     let mut expr = match parsed {
         Ok((expr, Token::EOF)) => expr,
         Ok((_, Token::SemiColon)) => {
-            return Err(fault("this SQL has a `;`, and may not hold a second statement".into()));
+            return Err(invalid("this SQL has a `;`, and may not hold a second statement".into()));
         }
-        Ok(_) => return Err(fault("this SQL does not parse: it goes on after the end of the expression".into())),
+        Ok(_) => return Err(invalid("this SQL does not parse: it goes on after the end of the expression".into())),
         Err(error) => {
-            return Err(fault(format!(
+            return Err(invalid(format!(
                 "this SQL does not parse: {}",
                 error.to_string().replace("sql parser error: ", "")
             )));
         }
     };
-    let mut binder = Binder { table, grammar, subqueries: 0, columns: Vec::new() };
+    let mut binder = ColumnBinder { table, grammar, subqueries: 0, columns: Vec::new() };
     if let ControlFlow::Break(name) = expr.visit(&mut binder) {
         let names = table.columns.iter().map(|column| column.name.as_str());
         let help = suggest(&name, names, "check the spelling; text goes in single quotes");
-        return Err(Fault::UnknownColumn(Concern::error(format!("{} has no column `{name}`", table.name), help)));
+        return Err(SqlError::UnknownColumn(Concern::error(format!("{} has no column `{name}`", table.name), help)));
     }
     if grammar == Grammar::DataFusion {
         sql_limits::keep_cases_linear(&mut expr);
     }
-    if expr.visit(&mut Speller).is_break() {
-        return Err(fault("this SQL has a parameter, which nothing fills in".into()));
+    if expr.visit(&mut Escaper).is_break() {
+        return Err(invalid("this SQL has a parameter, which nothing fills in".into()));
     }
     Ok(SqlText { sql: expr.to_string(), columns: binder.columns })
 }
 
-/// Spells what the parser's own printing would change: it leaves a quote single after a backslash or beside another,
-/// and runs two minus signs together into a comment. Stops at a parameter.
-struct Speller;
+/// Works around sqlparser's printer, which does not escape a quote after a backslash or beside another quote, and joins
+/// two minus signs into a comment. Breaks at a query parameter.
+struct Escaper;
 
-impl VisitorMut for Speller {
+impl VisitorMut for Escaper {
     type Break = ();
 
     fn post_visit_value(&mut self, value: &mut ValueWithSpan) -> ControlFlow<()> {
@@ -103,8 +104,8 @@ impl VisitorMut for Speller {
     }
 }
 
-/// Leaves subqueries for the source to check.
-struct Binder<'a> {
+/// Resolves column names. Subqueries are skipped, and left for the source to check.
+struct ColumnBinder<'a> {
     table: &'a Table,
     grammar: Grammar,
     subqueries: usize,
@@ -127,31 +128,31 @@ fn is_number(text: &str) -> bool {
     text.parse::<f64>().is_ok() && text.ends_with(|c: char| c.is_ascii_digit())
 }
 
-/// NULL for what no decimal holds, such as NaN.
+/// Casts to a wide decimal. Values that no decimal can hold, such as NaN, become NULL.
 fn as_decimal(expr: Expr) -> Expr {
     let data_type = DataType::Decimal(ExactNumberInfo::PrecisionAndScale(76, 38));
     Expr::Cast { kind: CastKind::TryCast, expr: expr.into(), data_type, array: false, format: None }
 }
 
-impl Binder<'_> {
+impl ColumnBinder<'_> {
     /// Gives constants the type of the column that they are compared with, whether or not they were quoted.
-    fn retype(&self, column: &mut Expr, others: Vec<&mut Expr>) {
+    fn coerce_constants(&self, column: &mut Expr, others: Vec<&mut Expr>) {
         let Expr::Identifier(name) = &*column else { return };
         let Some(ty) = self.table.column_index(&name.value).map(|column| &self.table.columns[column].ty) else {
             return;
         };
-        // DataFusion has such a column as text.
-        let casts = *ty == Type::Numeric
+        // DataFusion sees an unbounded numeric column as text.
+        let needs_cast = *ty == Type::Numeric
             && self.grammar == Grammar::DataFusion
             && others.iter().all(|other| text_of(other).is_some_and(|text| is_number(&text)));
-        if casts {
+        if needs_cast {
             *column = as_decimal(column.clone());
         }
         for (text, constant) in others.into_iter().filter_map(|other| Some((text_of(other)?, other))) {
             let flag = ["0", "1", "false", "true"].iter().position(|word| text.eq_ignore_ascii_case(word));
             *constant = match (ty, flag) {
-                _ if casts => as_decimal(Expr::value(Value::SingleQuotedString(text))),
-                // DataFusion would read it as a float.
+                _ if needs_cast => as_decimal(Expr::value(Value::SingleQuotedString(text))),
+                // Without a cast, DataFusion would read the constant as a float.
                 (Type::Integer { .. } | Type::Decimal { .. }, _)
                     if self.grammar == Grammar::DataFusion
                         && let Some((whole, fraction @ 1..)) = digits(&text) =>
@@ -174,7 +175,7 @@ impl Binder<'_> {
     }
 }
 
-impl VisitorMut for Binder<'_> {
+impl VisitorMut for ColumnBinder<'_> {
     /// The name of a column that the table lacks.
     type Break = String;
 
@@ -210,18 +211,18 @@ impl VisitorMut for Binder<'_> {
             // A field of a struct.
             Expr::CompoundIdentifier(parts) => self.columns.extend(find_column(self.table, &parts[0].value)),
             Expr::BinaryOp { left, op: Eq | NotEq | Lt | LtEq | Gt | GtEq, right } => {
-                self.retype(left, vec![right]);
-                self.retype(right, vec![left]);
+                self.coerce_constants(left, vec![right]);
+                self.coerce_constants(right, vec![left]);
             }
-            Expr::Between { expr, low, high, .. } => self.retype(expr, vec![low, high]),
-            Expr::InList { expr, list, .. } => self.retype(expr, list.iter_mut().collect()),
+            Expr::Between { expr, low, high, .. } => self.coerce_constants(expr, vec![low, high]),
+            Expr::InList { expr, list, .. } => self.coerce_constants(expr, list.iter_mut().collect()),
             _ => {}
         }
         ControlFlow::Continue(())
     }
 }
 
-/// The digits before and after the point of a plain number.
+/// Counts the digits before and after the decimal point. `None` unless the text is a plain decimal number.
 pub fn digits(text: &str) -> Option<(usize, usize)> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let whole = whole.strip_prefix('-').unwrap_or(whole);

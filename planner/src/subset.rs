@@ -1,4 +1,4 @@
-//! The definition of a subset: the conditions of each table and the relationships between them, all checked.
+//! Builds and validates the definition of a subset: each table's conditions, and the relationships between tables.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -6,31 +6,31 @@ use std::sync::Arc;
 use veilflow_connectors::{Concern, Link, RowFinder, Table};
 
 use crate::finding::Placed;
-use crate::flow::{Access, Children, Group, Sampling, StartLine};
+use crate::flow::{Access, Children, Group, Sampling, StartSpec};
 use crate::names::Name;
 use crate::relationships::Relationship;
 use crate::selection::Selection;
-use crate::sql_text::{self, Fault, SqlText};
+use crate::sql_text::{self, SqlError, SqlText};
 use crate::{Findings, Place};
 
-/// The most tables or keys that warnings of one kind name.
-const SHOWN: usize = 20;
+/// The maximum number of tables or keys that warnings of one kind list.
+const MAX_LISTED: usize = 20;
 
-/// Tables are numbered as in the plan.
+/// The definition of a subset. Table indexes are those of the plan.
 #[derive(Default)]
 pub struct Subset {
-    pub tables: Vec<Terms>,
+    pub tables: Vec<TableSubset>,
     pub edges: Vec<Edge>,
 }
 
 #[derive(Default)]
-pub struct Terms {
+pub struct TableSubset {
     pub is_emptied: bool,
     /// Conditions that every row must meet.
     pub filters: Vec<String>,
     pub starts: Vec<Start>,
     pub is_reference: bool,
-    /// Whether any row can be copied at all.
+    /// Whether the subset can contain any rows of this table.
     pub is_reached: bool,
 }
 
@@ -42,13 +42,13 @@ pub struct Start {
 pub struct Edge {
     pub link: Link,
     pub child: usize,
-    /// `None` if the flow does not copy it, which matters only under `parents: set_null`.
+    /// `None` if the flow does not copy the parent table. Such an edge exists only under `parents: set_null`.
     pub parent: Option<usize>,
     pub children: Children,
     pub sets_null: bool,
     pub removes_orphans: bool,
     pub limit: Option<u64>,
-    /// `child.column -> parent.column`.
+    /// The edge as text: `child.column -> parent.column`.
     pub label: String,
     place: Option<Place>,
 }
@@ -58,16 +58,16 @@ impl Access {
         !self.empty.is_empty()
             || !self.filter.is_empty()
             || !self.start.is_empty()
-            || self.relationships.iter().any(|line| line.sets_null == Some(true) || line.removes_orphans == Some(true))
+            || self.relationships.iter().any(|spec| spec.sets_null == Some(true) || spec.removes_orphans == Some(true))
     }
 }
 
 impl Subset {
     pub fn has_start(&self) -> bool {
-        self.tables.iter().any(|terms| !terms.starts.is_empty())
+        self.tables.iter().any(|table_subset| !table_subset.starts.is_empty())
     }
 
-    /// For each table, whether it can have selected rows, and whether it can have any.
+    /// For each table, whether it can have selected rows, and whether it can have any rows.
     fn reach(&self) -> Vec<(bool, bool)> {
         let has_start = self.has_start();
         let mut reach: Vec<(bool, bool)> = self.tables.iter().map(|_| (false, false)).collect();
@@ -79,8 +79,9 @@ impl Subset {
             .tables
             .iter()
             .enumerate()
-            .filter(|(_, terms)| !has_start || terms.is_reference || !terms.starts.is_empty());
-        let mut pending: Vec<(usize, bool)> = seeds.map(|(table, terms)| (table, !terms.starts.is_empty())).collect();
+            .filter(|(_, table_subset)| !has_start || table_subset.is_reference || !table_subset.starts.is_empty());
+        let mut pending: Vec<(usize, bool)> =
+            seeds.map(|(table, table_subset)| (table, !table_subset.starts.is_empty())).collect();
         while let Some((table, is_selected)) = pending.pop() {
             if self.tables[table].is_emptied || reach[table].1 && reach[table].0 >= is_selected {
                 continue;
@@ -109,7 +110,7 @@ impl Edge {
     }
 }
 
-pub(crate) struct Definer<'a> {
+pub(crate) struct SubsetBuilder<'a> {
     pub selection: &'a Selection,
     /// The flow's tables, by their indexes in the catalog.
     pub tables: &'a BTreeMap<usize, Arc<Table>>,
@@ -118,37 +119,42 @@ pub(crate) struct Definer<'a> {
     pub findings: &'a mut Findings,
 }
 
-impl Definer<'_> {
-    pub async fn define(mut self, access: &Access, relationships: &[Relationship]) -> Subset {
-        let numbers: HashMap<usize, usize> = self.tables.keys().copied().zip(0..).collect();
-        let mut subset = Subset { tables: self.tables.iter().map(|_| Terms::default()).collect(), edges: Vec::new() };
+impl SubsetBuilder<'_> {
+    pub async fn build(mut self, access: &Access, relationships: &[Relationship]) -> Subset {
+        let plan_indexes: HashMap<usize, usize> = self.tables.keys().copied().zip(0..).collect();
+        let mut subset =
+            Subset { tables: self.tables.iter().map(|_| TableSubset::default()).collect(), edges: Vec::new() };
         for name in &access.empty {
-            self.named(name).into_iter().for_each(|table| subset.tables[numbers[&table]].is_emptied = true);
+            self.matching_tables(name)
+                .into_iter()
+                .for_each(|table| subset.tables[plan_indexes[&table]].is_emptied = true);
         }
         for name in &access.reference {
-            self.named(name).into_iter().for_each(|table| subset.tables[numbers[&table]].is_reference = true);
+            self.matching_tables(name)
+                .into_iter()
+                .for_each(|table| subset.tables[plan_indexes[&table]].is_reference = true);
         }
         for (name, condition) in &access.filter {
             for (table, sql) in self.conditions(name, condition).await {
-                subset.tables[numbers[&table]].filters.push(sql);
+                subset.tables[plan_indexes[&table]].filters.push(sql);
             }
         }
-        for line in &access.start {
-            for (table, start) in self.starts(line).await {
-                subset.tables[numbers[&table]].starts.push(start);
+        for spec in &access.start {
+            for (table, start) in self.starts(spec).await {
+                subset.tables[plan_indexes[&table]].starts.push(start);
             }
         }
         for relationship in relationships {
-            subset.edges.extend(self.edge(relationship, &numbers).await);
+            subset.edges.extend(self.edge(relationship, &plan_indexes).await);
         }
         self.check_nulled_keys(&subset.edges);
         let reach = subset.reach();
-        subset.tables.iter_mut().zip(&reach).for_each(|(terms, reach)| terms.is_reached = reach.1);
+        subset.tables.iter_mut().zip(&reach).for_each(|(table_subset, reach)| table_subset.is_reached = reach.1);
         self.warn(&subset, &reach, access).await;
         subset
     }
 
-    fn named(&mut self, name: &Name) -> Vec<usize> {
+    fn matching_tables(&mut self, name: &Name) -> Vec<usize> {
         let named = self.selection.tables_named(name, self.findings);
         let is_outside = !named.is_empty() && named.iter().all(|&table| !self.selection.in_flow[table]);
         if is_outside {
@@ -161,46 +167,47 @@ impl Definer<'_> {
         named.into_iter().filter(|table| self.tables.contains_key(table)).collect()
     }
 
-    /// A condition as the source will get it, once the source has accepted it, here or on columns of the same types.
-    async fn condition(&self, table: usize, text: &str, accepted: &mut HashSet<String>) -> Result<String, Fault> {
+    /// Returns a condition's SQL after the source has validated it. `accepted` caches the validation for other tables
+    /// whose columns have the same types.
+    async fn condition(&self, table: usize, text: &str, accepted: &mut HashSet<String>) -> Result<String, SqlError> {
         let (table, Some(finder)) = (&self.tables[&table], self.finder) else { return Ok(text.into()) };
         let SqlText { sql, columns } = sql_text::parse(text, table, finder.grammar())?;
         let types = columns.iter().map(|&column| &table.columns[column]).map(|column| {
             (&column.ty, column.native.as_ref().map(|native| &native.type_name), column.obstacle.is_some())
         });
         let signature = format!("{sql} {:?}", types.collect::<Vec<_>>());
-        // A subquery may name other columns of the table.
+        // A subquery may refer to other columns of the table, so the cache does not apply.
         if accepted.contains(&signature) && !sql.contains("SELECT") {
             return Ok(sql);
         }
-        let refused = |error: veilflow_connectors::Error| {
+        let to_sql_error = |error: veilflow_connectors::Error| {
             let message = format!("the source cannot use this condition: {error}");
             let help = "check its names and the types of its values".into();
-            Fault::Other(Concern { message, help, ..Concern::from(error) })
+            SqlError::Other(Concern { message, help, ..Concern::from(error) })
         };
-        finder.check(table, &sql).await.map_err(refused)?;
+        finder.check(table, &sql).await.map_err(to_sql_error)?;
         accepted.insert(signature);
         Ok(sql)
     }
 
-    /// A pattern covers the tables that have the condition's columns.
+    /// Returns the condition's SQL for each table. A pattern covers only the tables that have the condition's columns.
     async fn conditions(&mut self, name: &Name, text: &Placed<String>) -> Vec<(usize, String)> {
         let mut covered = Vec::new();
-        let mut others = Vec::new();
+        let mut uncovered = Vec::new();
         let mut accepted = HashSet::new();
-        for table in self.named(name) {
+        for table in self.matching_tables(name) {
             match self.condition(table, &text.value, &mut accepted).await {
                 Ok(sql) => covered.push((table, sql)),
-                Err(Fault::UnknownColumn(concern)) if name.is_pattern() => others.push((table, concern)),
-                Err(fault) => self.findings.add(text.place, fault),
+                Err(SqlError::UnknownColumn(concern)) if name.is_pattern() => uncovered.push((table, concern)),
+                Err(error) => self.findings.add(text.place, error),
             }
         }
-        if let Some((_, concern)) = others.first().filter(|_| covered.is_empty()) {
+        if let Some((_, concern)) = uncovered.first().filter(|_| covered.is_empty()) {
             self.findings.add(text.place, concern.clone());
-        } else if !others.is_empty() {
+        } else if !uncovered.is_empty() {
             let message = format!(
                 "this condition does not cover tables that lack its columns: {}",
-                self.list(others.iter().map(|(table, _)| *table))
+                self.list(uncovered.iter().map(|(table, _)| *table))
             );
             self.findings.warning(
                 text.place,
@@ -211,14 +218,14 @@ impl Definer<'_> {
         covered
     }
 
-    async fn starts(&mut self, line: &StartLine) -> Vec<(usize, Start)> {
-        let tables: Vec<(usize, Option<String>)> = match &line.condition {
+    async fn starts(&mut self, spec: &StartSpec) -> Vec<(usize, Start)> {
+        let tables: Vec<(usize, Option<String>)> = match &spec.condition {
             Some(text) => {
-                self.conditions(&line.tables, text).await.into_iter().map(|(table, sql)| (table, Some(sql))).collect()
+                self.conditions(&spec.tables, text).await.into_iter().map(|(table, sql)| (table, Some(sql))).collect()
             }
-            None => self.named(&line.tables).into_iter().map(|table| (table, None)).collect(),
+            None => self.matching_tables(&spec.tables).into_iter().map(|table| (table, None)).collect(),
         };
-        let Sampling { percent, seed, every, group, limit } = &line.sampling;
+        let Sampling { percent, seed, every, group, limit } = &spec.sampling;
         let start = |(table, condition)| {
             let group = match group {
                 Some(Group { by, groups, rows }) => Some(Group {
@@ -239,7 +246,7 @@ impl Definer<'_> {
         tables.into_iter().filter_map(start).collect()
     }
 
-    async fn edge(&mut self, relationship: &Relationship, numbers: &HashMap<usize, usize>) -> Option<Edge> {
+    async fn edge(&mut self, relationship: &Relationship, plan_indexes: &HashMap<usize, usize>) -> Option<Edge> {
         let Relationship { child, parent, children, sets_null, removes_orphans, limit, enforced, place, .. } =
             relationship.clone();
         let selection = self.selection;
@@ -249,7 +256,7 @@ impl Definer<'_> {
         if child.ids().chain(parent.ids().filter(|_| is_copied)).any(|id| selection.is_left_out(id))
             || !is_copied && !sets_null
         {
-            // The target reports a declared key that is left out.
+            // Planning the target already warns about a declared foreign key that is left out.
             if place.is_some() {
                 self.findings.warning(
                     place,
@@ -270,7 +277,7 @@ impl Definer<'_> {
             Some(when) => Some(
                 self.condition(child.table, &when.value, &mut HashSet::new())
                     .await
-                    .map_err(|fault| self.findings.add(when.place, fault))
+                    .map_err(|error| self.findings.add(when.place, error))
                     .ok()?,
             ),
             None => None,
@@ -297,8 +304,8 @@ impl Definer<'_> {
         }
         Some(Edge {
             link,
-            child: numbers[&child.table],
-            parent: numbers.get(&parent.table).copied(),
+            child: plan_indexes[&child.table],
+            parent: plan_indexes.get(&parent.table).copied(),
             children,
             sets_null,
             removes_orphans,
@@ -308,7 +315,7 @@ impl Definer<'_> {
         })
     }
 
-    /// A key that became NULL would leave its own children without a parent.
+    /// Refuses `parents: set_null` on a referenced key, because that key's children would lose their parent.
     fn check_nulled_keys(&mut self, edges: &[Edge]) {
         for edge in edges.iter().filter(|edge| edge.sets_null) {
             let Link { child, child_columns, .. } = &edge.link;
@@ -326,8 +333,11 @@ impl Definer<'_> {
     }
 
     async fn warn(&mut self, subset: &Subset, reach: &[(bool, bool)], access: &Access) {
-        let unreached =
-            self.tables.keys().zip(&subset.tables).filter(|(_, terms)| !terms.is_reached && !terms.is_emptied);
+        let unreached = self
+            .tables
+            .keys()
+            .zip(&subset.tables)
+            .filter(|(_, table_subset)| !table_subset.is_reached && !table_subset.is_emptied);
         let unreached = self.list(unreached.map(|(table, _)| *table));
         if let Some(start) = access.start.first().filter(|_| !unreached.is_empty() && subset.has_start()) {
             let help = "add them to `reference` or `start`, or give their relationship `children: always`";
@@ -347,11 +357,11 @@ impl Definer<'_> {
             }
         }
         if subset.has_start() {
-            self.warn_of_indexes(&subset.edges, reach).await;
+            self.warn_about_missing_indexes(&subset.edges, reach).await;
         }
     }
 
-    async fn warn_of_indexes(&mut self, edges: &[Edge], reach: &[(bool, bool)]) {
+    async fn warn_about_missing_indexes(&mut self, edges: &[Edge], reach: &[(bool, bool)]) {
         const HELP: &str = "an index in the source would make small subsets faster";
         let Some(finder) = self.finder else { return };
         let mut count = 0;
@@ -364,7 +374,7 @@ impl Definer<'_> {
             for (is_followed, table, columns) in ends {
                 if is_followed && !table.has_index_on(columns) && finder.looks_up(table).await.unwrap_or(false) {
                     count += 1;
-                    if count <= SHOWN {
+                    if count <= MAX_LISTED {
                         let column = table.label(columns[0]);
                         let label = &edge.label;
                         let message = format!("{column} has no index, so following {label} reads the whole table");
@@ -373,14 +383,14 @@ impl Definer<'_> {
                 }
             }
         }
-        if count > SHOWN {
+        if count > MAX_LISTED {
             self.findings.warning(None, format!("{count} followed keys in all have no index"), HELP);
         }
     }
 
     fn list(&self, tables: impl Iterator<Item = usize>) -> String {
         let names: Vec<String> = tables.map(|table| self.tables[&table].name.to_string()).collect();
-        let more = names.len().checked_sub(SHOWN).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
-        names[..names.len().min(SHOWN)].join(", ") + &more.unwrap_or_default()
+        let more = names.len().checked_sub(MAX_LISTED).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
+        names[..names.len().min(MAX_LISTED)].join(", ") + &more.unwrap_or_default()
     }
 }

@@ -1,13 +1,13 @@
-//! Chooses the rule for a column or a path in which discovery has seen something.
+//! Suggests a rule for a column or a path that discovery has flagged.
 
 use serde_json::{Map, Value, json};
 use veilflow_connectors::Column;
 use veilflow_udfs::{DocumentVerdict, Key, Mask, Rule, Sighting, Slot, UnlistedPath};
 
+use crate::constraints::{ColumnConstraints, slot_for};
 use crate::pools::empty_pool;
-use crate::preconditions::{Demands, slot_for};
 
-/// For a column that the sighting's own rules do not suit.
+/// The policies to try when none of the rules that discovery suggests fits the column.
 const FALLBACKS: [&str; 4] = ["format_preserving", "uuid", "hash", "set_null"];
 
 pub fn fallbacks() -> impl Iterator<Item = Value> {
@@ -19,43 +19,44 @@ fn mask(rule: &Rule, slot: &Slot, key: &Key) -> Option<Mask> {
 }
 
 /// Whether a rule suits a column's type, width and keys.
-pub fn suits(rule: &Value, column: &Column, preconditions: Demands, key: &Key) -> bool {
+pub fn suits(rule: &Value, column: &Column, constraints: ColumnConstraints, key: &Key) -> bool {
     let Ok(rule) = Rule::from_value(rule) else { return false };
     let slot = slot_for(&rule, column);
     mask(&rule, &slot, key)
-        .is_some_and(|mask| preconditions.objection("", &rule, "", mask.is_one_to_one(), slot.kind).is_none())
+        .is_some_and(|mask| constraints.violation("", &rule, "", mask.is_one_to_one(), slot.kind).is_none())
 }
 
-pub fn rule_for(sighting: &Sighting, column: &Column, preconditions: Demands, key: &Key) -> Option<Value> {
-    sighting.rules.iter().cloned().chain(fallbacks()).find(|rule| suits(rule, column, preconditions, key))
+pub fn rule_for(sighting: &Sighting, column: &Column, constraints: ColumnConstraints, key: &Key) -> Option<Value> {
+    sighting.rules.iter().cloned().chain(fallbacks()).find(|rule| suits(rule, column, constraints, key))
 }
 
-pub fn rule_for_path(found: &UnlistedPath, key: &Key) -> Value {
-    let Some(sighting) = &found.sighting else { return "keep".into() };
+pub fn rule_for_path(unlisted: &UnlistedPath, key: &Key) -> Value {
+    let Some(sighting) = &unlisted.sighting else { return "keep".into() };
     let suits = |rule: &Value| {
-        let rule = Rule::from_value(rule).ok().filter(|rule| !(found.in_names && rule.makes_nulls()));
-        rule.and_then(|rule| Mask::new(&rule, &found.slot, key).ok()).is_some()
+        let rule = Rule::from_value(rule).ok().filter(|rule| !(unlisted.in_names && rule.makes_nulls()));
+        rule.and_then(|rule| Mask::new(&rule, &unlisted.slot, key).ok()).is_some()
     };
     sighting.rules.iter().cloned().chain(fallbacks()).find(suits).unwrap_or("set_null".into())
 }
 
-/// The option of a `json` rule under which a path's rule goes, the path and the rule.
-pub fn entry_for(found: &UnlistedPath, column: &Column, key: &Key) -> (&'static str, String, Value) {
-    match found.in_names {
-        // The keys of a map cannot be masked, so the map goes.
+/// Returns the `json` rule's option (`paths` or `keys`), the path and the rule that cover an unlisted path.
+pub fn entry_for(unlisted: &UnlistedPath, column: &Column, key: &Key) -> (&'static str, String, Value) {
+    match unlisted.in_names {
+        // The keys of a map cannot be masked, so the whole map is set to NULL.
         true if column.ty.is_nested() && Slot::of(&column.ty.arrow()).kind == veilflow_udfs::Kind::Nested => {
-            let map = found.path.strip_suffix('*').unwrap_or_default().trim_end_matches('.');
+            let map = unlisted.path.strip_suffix('*').unwrap_or_default().trim_end_matches('.');
             ("paths", if map.is_empty() { "$" } else { map }.into(), "set_null".into())
         }
-        in_names => (if in_names { "keys" } else { "paths" }, found.path.clone(), rule_for_path(found, key)),
+        in_names => (if in_names { "keys" } else { "paths" }, unlisted.path.clone(), rule_for_path(unlisted, key)),
     }
 }
 
-/// The `json` rule for a column that has none.
+/// Builds a `json` rule for a document column that has no rule.
 pub fn document_rule(verdict: &DocumentVerdict, column: &Column, key: &Key) -> Value {
     let mut rule = verdict.rule.clone();
     let kept = verdict.kept.iter().map(|path| ("paths", path.clone(), json!("keep")));
-    let entries: Vec<_> = verdict.unlisted.iter().map(|found| entry_for(found, column, key)).chain(kept).collect();
+    let entries: Vec<_> =
+        verdict.unlisted.iter().map(|unlisted| entry_for(unlisted, column, key)).chain(kept).collect();
     let is_under_nulled = |path: &String| {
         let is_above = |above: &String| {
             above != path && (above == "$" || path.strip_prefix(above).is_some_and(|rest| rest.starts_with(".*")))

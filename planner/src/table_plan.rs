@@ -1,4 +1,4 @@
-//! The plan of one table: a scan with a projection, masking functions, and a write.
+//! Builds the plan of one table: a scan, a projection that calls the masks, and a write.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -9,33 +9,33 @@ use datafusion_expr::{Case, Expr, Extension, LogicalPlan, LogicalPlanBuilder, id
 use veilflow_connectors::{Chunk, Error, RowSet, Table, Type};
 use veilflow_udfs::{Key, Mask, mask_udf};
 
+use crate::constraints::slot;
 use crate::names::find_column;
-use crate::preconditions::slot;
 use crate::scan::{ChunkedTable, Extra};
 use crate::treatment::{Action, RuleStep};
-use crate::unlisted::watch_udf;
+use crate::unlisted::screen_udf;
 use crate::{Treatment, WriteNode, pools};
 
 #[derive(Clone)]
 pub struct TablePlan {
-    /// As the source has it, with the columns that are never read marked as absent.
+    /// The source's table. Columns that are never read are marked as absent.
     pub table: Arc<Table>,
-    /// One for each of its columns.
+    /// The treatment of each column.
     pub treatments: Vec<Treatment>,
-    /// Unlisted columns whose every value the run screens.
-    pub(crate) watched: Vec<usize>,
+    /// The unlisted columns in which every value is screened during the run.
+    pub(crate) screened: Vec<usize>,
     pub(crate) has_text_rule: bool,
     pub(crate) chunked: Arc<ChunkedTable>,
 }
 
-/// The rows of a table that a subset takes.
+/// The rows of a table that are in a subset.
 #[derive(Clone, Default)]
 pub struct Rows {
-    /// `None` for all.
+    /// `None` selects all rows.
     pub ids: Option<Arc<RowSet>>,
-    /// Those of `ids` that are to have chunks of their own, before the others.
+    /// The rows among `ids` that get separate chunks, which come before the other chunks.
     pub apart: Option<Arc<RowSet>>,
-    /// Columns that become NULL, each with the rows in which it does.
+    /// The columns to set to NULL, each with the affected rows.
     pub nulled: Vec<(usize, Arc<RowSet>)>,
 }
 
@@ -45,43 +45,44 @@ impl TablePlan {
     }
 
     pub fn estimated_rows(&self) -> u64 {
-        let of_chunks = || self.chunks().iter().map(|chunk| chunk.estimated_rows).sum();
-        self.chunked.whole.rows.as_ref().map_or_else(of_chunks, |rows| rows.len())
+        let sum_of_chunks = || self.chunks().iter().map(|chunk| chunk.estimated_rows).sum();
+        self.chunked.whole.rows.as_ref().map_or_else(sum_of_chunks, |rows| rows.len())
     }
 
-    /// Narrows the plan to some rows, and then reads the values that its shuffles deal out.
+    /// Restricts the plan to `rows`, and then reads the values of the shuffled columns.
     pub async fn bind(&mut self, rows: Rows, key: &Key) -> Result<(), Error> {
-        let Some((all, first)) = rows.ids.as_ref().zip(rows.apart.clone()).filter(|(_, first)| !first.is_empty())
+        let Some((all, separate)) =
+            rows.ids.as_ref().zip(rows.apart.clone()).filter(|(_, separate)| !separate.is_empty())
         else {
             return self.bind_to(self.chunked.chunks_of(rows.ids.as_deref()).await?, rows, key).await;
         };
-        let mut chunks = self.chunked.chunks_of(Some(&first)).await?;
-        let others = Arc::new(&**all - &*first);
+        let mut chunks = self.chunked.chunks_of(Some(&separate)).await?;
+        let others = Arc::new(&**all - &*separate);
         let count = chunks.len();
         if !others.is_empty() {
             chunks.extend(self.chunked.chunks_of(Some(&others)).await?);
         }
-        Arc::make_mut(&mut self.chunked).divided = Some((count, [first, others]));
+        Arc::make_mut(&mut self.chunked).archive_split = Some((count, [separate, others]));
         self.bind_to(chunks, rows, key).await
     }
 
-    /// How many chunks hold the rows that were set apart, and how many those are.
+    /// The number of chunks that hold the separate rows of [`Rows`], and the number of those rows.
     pub fn apart(&self) -> (usize, u64) {
-        self.chunked.divided.as_ref().map_or((0, 0), |(chunks, [rows, _])| (*chunks, rows.len()))
+        self.chunked.archive_split.as_ref().map_or((0, 0), |(chunks, [rows, _])| (*chunks, rows.len()))
     }
 
     pub fn rows(&self) -> Rows {
         Rows { ids: self.chunked.whole.rows.clone(), apart: None, nulled: self.chunked.nulled.clone() }
     }
 
-    /// The same, with the chunks that another plan of this snapshot has found.
+    /// Like [`Self::bind`], but uses the chunks that another plan of the same snapshot has computed.
     pub async fn bind_to(&mut self, chunks: Vec<Chunk>, rows: Rows, key: &Key) -> Result<(), Error> {
         let chunked = Arc::make_mut(&mut self.chunked);
         (chunked.chunks, chunked.whole.rows, chunked.nulled) = (chunks, rows.ids, rows.nulled);
         for extra in 0..self.chunked.extras.len() {
-            let Extra::Place { column, deals_nulls, .. } = self.chunked.extras[extra] else { continue };
-            let (pool, starts) = pools::deck(&self.chunked, column, deals_nulls).await?;
-            Arc::make_mut(&mut self.chunked).extras[extra] = Extra::Place { column, deals_nulls, starts };
+            let Extra::ShufflePosition { column, moves_nulls, .. } = self.chunked.extras[extra] else { continue };
+            let (pool, starts) = pools::shuffle_pool(&self.chunked, column, moves_nulls).await?;
+            Arc::make_mut(&mut self.chunked).extras[extra] = Extra::ShufflePosition { column, moves_nulls, starts };
             if let Treatment::Masked { steps, .. } = &mut self.treatments[column] {
                 let mask = Mask::with_pool(&steps[0].rule, &slot(&self.table.columns[column]), key, Some(&pool));
                 steps[0].action = Action::Shuffle(mask.map_err(Error::internal)?.into());
@@ -104,17 +105,21 @@ impl TablePlan {
                 let pair = |other: usize| {
                     [
                         self.column(other),
-                        if self.is_echoed(other) { self.output(other).unalias() } else { lit(ScalarValue::Utf8(None)) },
+                        if self.feeds_text_rule(other) {
+                            self.output(other).unalias()
+                        } else {
+                            lit(ScalarValue::Utf8(None))
+                        },
                     ]
                 };
-                call(mask, self.facts().flat_map(pair).collect())
+                call(mask, self.quotable_columns().flat_map(pair).collect())
             }
             Action::Mask(mask, inputs) => call(mask, inputs.iter().map(|&input| self.column(input)).collect()),
             Action::Shuffle(mask) => {
                 let within = step.rule.row_columns().filter_map(|(_, name)| find_column(&self.table, name));
                 call(
                     mask,
-                    [ident(Extra::name_of_place(column))]
+                    [ident(Extra::position_column_name(column))]
                         .into_iter()
                         .chain(within.map(|other| self.column(other)))
                         .collect(),
@@ -124,8 +129,8 @@ impl TablePlan {
         }
     }
 
-    /// The masked columns whose values the row's prose could repeat.
-    fn facts(&self) -> impl Iterator<Item = usize> {
+    /// The masked columns whose values could also appear in the row's free text.
+    fn quotable_columns(&self) -> impl Iterator<Item = usize> {
         (0..self.treatments.len()).filter(|&column| {
             let steps = self.treatments[column].steps();
             let ty = &self.table.columns[column].ty;
@@ -135,31 +140,32 @@ impl TablePlan {
         })
     }
 
-    /// Whether a `text` rule is given this column's masked values. Those that are not the row's own, it leaves out.
-    fn is_echoed(&self, column: usize) -> bool {
-        let is_of_row = |step: &RuleStep| step.is_repeatable() && !matches!(step.action, Action::Shuffle(_));
+    /// Whether a `text` rule receives this column's masked values. It does not receive shuffled or random values, which
+    /// are not determined by the row.
+    fn feeds_text_rule(&self, column: usize) -> bool {
+        let depends_only_on_row = |step: &RuleStep| step.is_repeatable() && !matches!(step.action, Action::Shuffle(_));
         self.has_text_rule
-            && self.treatments[column].steps().iter().all(is_of_row)
-            && self.facts().any(|fact| fact == column)
+            && self.treatments[column].steps().iter().all(depends_only_on_row)
+            && self.quotable_columns().any(|quotable| quotable == column)
     }
 
-    fn name_of_masked(column: usize) -> String {
+    fn masked_column_name(column: usize) -> String {
         format!("_veilflow_masked_{column}")
     }
 
-    /// A column as the target gets it. One that is needed twice is masked once, in a step before.
+    /// The expression for a column's output. A column that is needed twice is masked once, in an earlier projection.
     fn output(&self, column: usize) -> Expr {
-        match self.is_echoed(column) {
-            true => ident(Self::name_of_masked(column)).alias(&self.table.columns[column].name),
+        match self.feeds_text_rule(column) {
+            true => ident(Self::masked_column_name(column)).alias(&self.table.columns[column].name),
             false => self.masked(column),
         }
     }
 
     fn masked(&self, column: usize) -> Expr {
         let output = match self.treatments[column].steps() {
-            [] if self.watched.contains(&column) => {
+            [] if self.screened.contains(&column) => {
                 let data_type = self.chunked.whole.schema.field(column).data_type().clone();
-                watch_udf(self.table.label(column), data_type).call(vec![self.column(column)])
+                screen_udf(self.table.label(column), data_type).call(vec![self.column(column)])
             }
             [] => return self.column(column),
             [only] => self.step(column, only),
@@ -173,15 +179,15 @@ impl TablePlan {
         output.alias(&self.table.columns[column].name)
     }
 
-    /// Reads no more columns than `outputs` need.
+    /// Builds a plan that reads only the columns that `outputs` need.
     fn select(&self, outputs: Vec<Expr>) -> Result<LogicalPlan> {
         let schema = datafusion_catalog::TableProvider::schema(&*self.chunked);
         let mut names: BTreeSet<&str> =
             outputs.iter().flat_map(Expr::column_refs).map(|column| column.name.as_str()).collect();
-        let echoed = (0..self.treatments.len())
-            .filter(|&column| self.has_text_rule && names.remove(Self::name_of_masked(column).as_str()));
+        let reused = (0..self.treatments.len())
+            .filter(|&column| self.has_text_rule && names.remove(Self::masked_column_name(column).as_str()));
         let masked: Vec<Expr> =
-            echoed.map(|column| self.masked(column).unalias().alias(Self::name_of_masked(column))).collect();
+            reused.map(|column| self.masked(column).unalias().alias(Self::masked_column_name(column))).collect();
         let read =
             masked.iter().flat_map(Expr::column_refs).map(|column| column.name.as_str()).chain(names.iter().copied());
         let read: BTreeSet<usize> = read.map(|name| schema.index_of(name)).collect::<Result<_, _>>()?;
@@ -194,19 +200,19 @@ impl TablePlan {
         plan.project(outputs)?.build()
     }
 
-    /// The columns that the target is sent, by their indexes in the source's table.
+    /// The columns that are sent to the target, as indexes into the source's table.
     pub fn carried(&self) -> impl Iterator<Item = usize> {
         (0..self.treatments.len()).filter(|&column| self.treatments[column].is_carried())
     }
 
-    /// The places of some of those columns in the masked rows.
+    /// Converts indexes into the source's table to positions in the masked rows.
     pub fn places(&self, columns: &[usize]) -> Vec<usize> {
         let carried: Vec<usize> = self.carried().collect();
         columns.iter().map(|column| carried.partition_point(|carried_column| carried_column < column)).collect()
     }
 
-    /// The same for two plans whose chunks hold the same rows of an unchanged table; `None` if a chunk's masked values
-    /// depend on other rows too.
+    /// A hash that is equal for two plans whose chunks hold the same rows of an unchanged table. `None` if a chunk's
+    /// masked values also depend on other rows.
     pub fn layout(&self) -> Option<String> {
         let mut steps = self.treatments.iter().flat_map(Treatment::steps);
         if steps.any(|step| matches!(step.action, Action::Shuffle(_)) || step.rule.text("from").is_some()) {
@@ -225,30 +231,34 @@ impl TablePlan {
         self.chunked.whole.rows.is_none()
     }
 
-    /// Scans and masks: the rows as the target gets them.
+    /// A plan for the masked rows, as the target receives them.
     pub fn masked_rows(&self) -> Result<LogicalPlan> {
         self.select(self.carried().map(|column| self.output(column)).collect())
     }
 
-    /// The same for some columns alone, any of them more than once.
+    /// A plan for the masked values of `columns`, which may contain duplicates.
     pub fn masked_columns(&self, columns: &[usize]) -> Result<LogicalPlan> {
         self.select(
             columns
                 .iter()
                 .zip(0..)
-                .map(|(&column, place)| self.output(column).unalias().alias(format!("{place}")))
+                .map(|(&column, position)| self.output(column).unalias().alias(format!("{position}")))
                 .collect(),
         )
     }
 
-    /// Some columns as they are read, any of them more than once.
+    /// A plan for the unmasked values of `columns`, which may contain duplicates.
     pub fn real_columns(&self, columns: &[usize]) -> Result<LogicalPlan> {
         self.select(
-            columns.iter().zip(0..).map(|(&column, place)| self.column(column).alias(format!("{place}"))).collect(),
+            columns
+                .iter()
+                .zip(0..)
+                .map(|(&column, position)| self.column(column).alias(format!("{position}")))
+                .collect(),
         )
     }
 
-    /// Two columns for each of `columns`: as it is read, and as the target gets it.
+    /// A plan with two outputs for each of `columns`: the source value and the masked value.
     pub fn before_and_after(&self, columns: &[usize]) -> Result<LogicalPlan> {
         let pair = |&column: &usize| {
             [
@@ -259,7 +269,7 @@ impl TablePlan {
         self.select(columns.iter().flat_map(pair).collect())
     }
 
-    /// The whole plan, as the `table`th of its run.
+    /// The complete plan, including the write. `table` is the table's index in the run.
     pub fn logical_plan(&self, table: usize, destination: String) -> Result<LogicalPlan> {
         let node = WriteNode::new(self.masked_rows()?, table, destination, self.chunks().len());
         Ok(LogicalPlan::Extension(Extension { node: Arc::new(node) }))

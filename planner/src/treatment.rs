@@ -1,4 +1,4 @@
-//! What happens to each column.
+//! Decides whether each column is copied, masked or left out, and builds its masks.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -6,48 +6,48 @@ use std::sync::Arc;
 use veilflow_connectors::{Concern, Grammar, Table, TargetAbilities, Type};
 use veilflow_udfs::{Key, Kind, Mask, Rule, Slot, Trait};
 
-use crate::expression::{Compiled, Compiler};
+use crate::constraints::{ColumnConstraints, Violation, is_masked_as_text, masked_slot, slot_for};
+use crate::expression::{CompiledExpr, ExprCompiler};
 use crate::flow::PlacedRule;
-use crate::keys::{Links, Ruling};
+use crate::keys::{ColumnRules, KeyLinks};
 use crate::names::{ColumnId, find_column};
 use crate::pools::{Lookups, empty_pool};
-use crate::preconditions::{Demands, Objection, is_masked_as_text, masked_slot, slot_for};
 use crate::selection::Selection;
 use crate::{Findings, sql_text};
 
 #[derive(Clone, Debug)]
 pub enum Treatment {
-    /// No rule covers it.
+    /// No rule covers the column.
     Copied,
-    /// Its rule is `keep`.
+    /// The column's rule is `keep`.
     Kept,
     Masked {
-        /// The first whose `when` is true of a row applies. The last has none.
+        /// Each row gets the first step whose `when` is true. The last step has no `when`.
         steps: Vec<RuleStep>,
-        /// The column whose rule came to it along a relationship.
+        /// The column from which the rule was propagated along a relationship, if any.
         follows: Option<String>,
     },
     Excluded,
     /// A generated column that the target computes.
     Recomputed,
-    /// A generated column that would give away a masked or excluded one.
+    /// A generated column that would reveal a masked or excluded column.
     Omitted,
 }
 
 #[derive(Clone, Debug)]
 pub struct RuleStep {
     pub rule: Rule,
-    pub when: Option<Compiled>,
+    pub when: Option<CompiledExpr>,
     pub action: Action,
 }
 
 #[derive(Clone, Debug)]
 pub enum Action {
     Keep,
-    /// With the other columns of the row that it reads.
+    /// The mask, and the other columns of the row that it reads.
     Mask(Arc<Mask>, Vec<usize>),
     Shuffle(Arc<Mask>),
-    Sql(Compiled),
+    Sql(CompiledExpr),
 }
 
 impl RuleStep {
@@ -67,7 +67,7 @@ impl RuleStep {
 
 impl Treatment {
     pub fn name(&self) -> &'static str {
-        // A `json` rule with no path that masks only checks its column.
+        // A `json` rule that masks no path only checks its column.
         let only_checks =
             |step: &RuleStep| step.rule.has(Trait::MasksPaths) && step.rule.parts().all(|part| part.is_keep());
         match self {
@@ -81,7 +81,7 @@ impl Treatment {
         }
     }
 
-    /// Whether the target is sent values for it.
+    /// Whether the column's values are sent to the target.
     pub fn is_carried(&self) -> bool {
         matches!(self, Self::Copied | Self::Kept | Self::Masked { .. })
     }
@@ -90,59 +90,60 @@ impl Treatment {
         matches!(self, Self::Excluded | Self::Omitted)
     }
 
-    /// Empty unless it is masked.
+    /// Empty unless the column is masked.
     pub fn steps(&self) -> &[RuleStep] {
         if let Self::Masked { steps, .. } = self { steps } else { &[] }
     }
 }
 
 /// Decides treatments from the flow's selection and rules.
-pub(crate) struct Treater<'a> {
+pub(crate) struct ColumnPlanner<'a> {
     pub selection: &'a Selection,
     pub key: &'a Key,
-    rulings: &'a HashMap<ColumnId, Ruling>,
+    rules_by_column: &'a HashMap<ColumnId, ColumnRules>,
     lookups: &'a Lookups,
-    compiler: Compiler<'a>,
+    compiler: ExprCompiler<'a>,
     target: TargetAbilities,
     /// Columns in a relationship that the copy will have.
     linked: HashSet<ColumnId>,
-    /// Columns linked to one that ignores case.
-    ignoring_case: HashSet<ColumnId>,
+    /// Columns that are linked to a case-insensitive column.
+    case_insensitive: HashSet<ColumnId>,
 }
 
-impl<'a> Treater<'a> {
+impl<'a> ColumnPlanner<'a> {
     pub fn new(
         selection: &'a Selection,
-        rulings: &'a HashMap<ColumnId, Ruling>,
-        links: &Links,
+        rules_by_column: &'a HashMap<ColumnId, ColumnRules>,
+        links: &KeyLinks,
         lookups: &'a Lookups,
         key: &'a Key,
         target: TargetAbilities,
         budget: veilflow_connectors::Budget,
     ) -> Self {
         let linked = links.copied(selection).flat_map(|(child, parent)| [child, parent]).collect();
-        let ignoring = links.groups.iter().filter(|group| group.iter().any(|&id| selection.column(id).ignores_case));
+        let case_insensitive_groups =
+            links.groups.iter().filter(|group| group.iter().any(|&id| selection.column(id).ignores_case));
         Self {
             selection,
             key,
-            rulings,
+            rules_by_column,
             lookups,
-            compiler: Compiler::new(key, budget),
+            compiler: ExprCompiler::new(key, budget),
             target,
             linked,
-            ignoring_case: ignoring.flatten().copied().collect(),
+            case_insensitive: case_insensitive_groups.flatten().copied().collect(),
         }
     }
 
-    /// The rules of a column whose values change.
-    pub fn masking(&self, id: ColumnId) -> Option<&'a Ruling> {
-        self.rulings.get(&id).filter(|ruling| {
-            ruling.rules.iter().any(|placed| !placed.rule.is_keep()) && !self.selection.is_left_out(id)
+    /// The column's rules, or `None` if they do not change its values or the column is left out.
+    pub fn masking(&self, id: ColumnId) -> Option<&'a ColumnRules> {
+        self.rules_by_column.get(&id).filter(|column_rules| {
+            column_rules.rules.iter().any(|placed| !placed.rule.is_keep()) && !self.selection.is_left_out(id)
         })
     }
 
-    pub fn preconditions(&self, id: ColumnId) -> Demands {
-        Demands::of(&self.selection.catalog.tables[id.0], id.1, self.linked.contains(&id))
+    pub fn constraints(&self, id: ColumnId) -> ColumnConstraints {
+        ColumnConstraints::of(&self.selection.catalog.tables[id.0], id.1, self.linked.contains(&id))
     }
 
     /// The treatment of a column that is not masked.
@@ -162,19 +163,19 @@ impl<'a> Treater<'a> {
             Treatment::Excluded
         } else if sources.iter().any(|source| is_excluded(source) || self.masking(*source).is_some()) {
             Treatment::Omitted
-        } else if self.rulings.contains_key(&id) {
+        } else if self.rules_by_column.contains_key(&id) {
             Treatment::Kept
         } else {
             Treatment::Copied
         }
     }
 
-    /// The columns whose values the column's rules read other than through a mask of their own. Faults are left for
-    /// [`Self::treat`] to report.
+    /// The columns whose source values this column's rules read in SQL, through an option or in a shuffle. Errors are
+    /// ignored here, because [`Self::treatment`] reports them.
     pub fn inputs(&self, id: ColumnId) -> Vec<usize> {
         let table = &self.selection.catalog.tables[id.0];
         let mut inputs = Vec::new();
-        for placed in self.masking(id).iter().flat_map(|ruling| &ruling.rules) {
+        for placed in self.masking(id).iter().flat_map(|column_rules| &column_rules.rules) {
             let texts = placed.when.iter().map(|when| when.value.as_str()).chain(placed.rule.text("expression"));
             for parsed in texts.filter_map(|text| sql_text::parse(text, table, Grammar::DataFusion).ok()) {
                 inputs.extend(parsed.columns.into_iter().chain([id.1]));
@@ -185,17 +186,17 @@ impl<'a> Treater<'a> {
         inputs
     }
 
-    /// `table` is the catalog's, with its types settled.
-    pub fn treat(&self, id: ColumnId, table: &Table, loose_types: bool, findings: &mut Findings) -> Treatment {
-        let Some(ruling) = self.masking(id) else { return self.unmasked(id) };
+    /// `table` is the catalog's table, with its final column types.
+    pub fn treatment(&self, id: ColumnId, table: &Table, loose_types: bool, findings: &mut Findings) -> Treatment {
+        let Some(column_rules) = self.masking(id) else { return self.unmasked(id) };
         let column = &table.columns[id.1];
         let label = table.label(id.1);
         let base_slot = masked_slot(self.selection.column(id), column, loose_types);
-        let slot = Slot { ignores_case: column.ignores_case || self.ignoring_case.contains(&id), ..base_slot };
+        let slot = Slot { ignores_case: column.ignores_case || self.case_insensitive.contains(&id), ..base_slot };
         let steps: Vec<Option<RuleStep>> =
-            ruling.rules.iter().map(|placed| self.step(id, table, &slot, placed, findings)).collect();
+            column_rules.rules.iter().map(|placed| self.step(id, table, &slot, placed, findings)).collect();
         let Some(steps) = steps.into_iter().collect::<Option<Vec<_>>>() else { return Treatment::Kept };
-        let place = ruling.rules[0].place;
+        let place = column_rules.rules[0].place;
         if let Some(unread) = self.inputs(id).into_iter().find(|&input| self.selection.is_left_out((id.0, input))) {
             findings.error(
                 place,
@@ -211,9 +212,9 @@ impl<'a> Treater<'a> {
             );
         }
         if column.ty != Type::Null {
-            self.check_demands(id, ruling, &steps, &slot, findings);
+            self.check_constraints(id, column_rules, &steps, &slot, findings);
         }
-        Treatment::Masked { steps, follows: ruling.follows.map(|origin| self.selection.label(origin)) }
+        Treatment::Masked { steps, follows: column_rules.follows.map(|origin| self.selection.label(origin)) }
     }
 
     fn step(
@@ -230,7 +231,7 @@ impl<'a> Treater<'a> {
                 .map_err(|concern| findings.add(when.place, concern))
         });
         let column = &table.columns[id.1];
-        let rule = self.with_shared_pick(id, &placed.rule);
+        let rule = self.with_shared_lookup_row(id, &placed.rule);
         let slot =
             if is_masked_as_text(&rule, column) && slot.kind != Kind::Text { &slot_for(&rule, column) } else { slot };
         let mut refuse = |option: Option<&str>, message: String, help: String| {
@@ -248,7 +249,7 @@ impl<'a> Treater<'a> {
                 refuse(None, "`sql` needs an `expression`".into(), "write {policy: sql, expression: ...}".into());
                 return None;
             }
-            // A column of no type has shown nothing but NULL, which any rule leaves so.
+            // A column without a type has contained only NULLs, which every rule leaves as NULL.
             _ if column.ty == Type::Null => {
                 Action::Mask(Mask::new(&Rule::named("set_null").ok()?, slot, self.key).ok()?.into(), Vec::new())
             }
@@ -278,35 +279,42 @@ impl<'a> Treater<'a> {
         Some(RuleStep { rule, when: when.transpose().ok()?, action })
     }
 
-    /// Columns of a table that look up the same `from` pick one row, by the first of them.
-    fn with_shared_pick(&self, id: ColumnId, rule: &Rule) -> Rule {
+    /// Makes a table's columns with the same lookup `from` use the same lookup row, chosen by the first such column.
+    fn with_shared_lookup_row(&self, id: ColumnId, rule: &Rule) -> Rule {
         let columns = &self.selection.catalog.tables[id.0].columns;
         let mut rule = rule.clone();
         let Some(from) = rule.text("from").filter(|_| rule.text("by").is_none()) else { return rule };
-        let shares = |&column: &usize| {
+        let has_same_from = |&column: &usize| {
             self.masking((id.0, column))
                 .iter()
-                .flat_map(|ruling| &ruling.rules)
+                .flat_map(|column_rules| &column_rules.rules)
                 .any(|placed| placed.rule.text("from") == Some(from))
         };
-        if let [first, _, ..] = (0..columns.len()).filter(shares).collect::<Vec<_>>()[..] {
+        if let [first, _, ..] = (0..columns.len()).filter(has_same_from).collect::<Vec<_>>()[..] {
             let _ = rule.set("by", columns[first].name.as_str().into());
         }
         rule
     }
 
-    fn check_demands(&self, id: ColumnId, ruling: &Ruling, steps: &[RuleStep], slot: &Slot, findings: &mut Findings) {
-        let preconditions = self.preconditions(id);
+    fn check_constraints(
+        &self,
+        id: ColumnId,
+        column_rules: &ColumnRules,
+        steps: &[RuleStep],
+        slot: &Slot,
+        findings: &mut Findings,
+    ) {
+        let constraints = self.constraints(id);
         let label = self.selection.label(id);
-        // Two rules can give two values one result, even if each is one-to-one.
-        let is_list = steps.len() > 1 && !ruling.is_polymorphic;
-        let takes_risk = ruling.rules.iter().any(|placed| placed.risks_collisions);
-        for (step, placed) in steps.iter().zip(&ruling.rules) {
+        // Two rules can map different values to the same result, even if each rule is one-to-one.
+        let is_list = steps.len() > 1 && !column_rules.is_polymorphic;
+        let accepts_collisions = column_rules.rules.iter().any(|placed| placed.accepts_collisions);
+        for (step, placed) in steps.iter().zip(&column_rules.rules) {
             let what = if is_list { "a list of rules with `when`".into() } else { format!("`{}`", step.rule) };
             let is_one_to_one = !is_list && step.mask().map_or(step.rule.is_keep(), |mask| mask.is_one_to_one());
-            let place = if is_list { ruling.rules[0].place } else { placed.place };
-            match preconditions.objection(&label, &step.rule, &what, is_one_to_one, slot.kind) {
-                Some(Objection::Collisions(concern)) if takes_risk && !self.target.is_database => {
+            let place = if is_list { column_rules.rules[0].place } else { placed.place };
+            match constraints.violation(&label, &step.rule, &what, is_one_to_one, slot.kind) {
+                Some(Violation::Collisions(concern)) if accepts_collisions && !self.target.is_database => {
                     findings.add(
                         place,
                         Concern::warning(
@@ -315,16 +323,16 @@ impl<'a> Treater<'a> {
                         ),
                     );
                 }
-                Some(Objection::Collisions(_)) if takes_risk => {}
-                Some(Objection::Refusal(concern) | Objection::Collisions(concern)) => findings.add(place, concern),
+                Some(Violation::Collisions(_)) if accepts_collisions => {}
+                Some(Violation::Refusal(concern) | Violation::Collisions(concern)) => findings.add(place, concern),
                 None => {}
             }
         }
-        if self.selection.column(id).ignores_accents && (preconditions.linked || preconditions.unique) {
+        if self.selection.column(id).ignores_accents && (constraints.linked || constraints.unique) {
             let message =
                 format!("{label} is a key whose collation ignores accents, and masking tells accented letters apart");
             findings.warning(
-                ruling.rules[0].place,
+                column_rules.rules[0].place,
                 message,
                 "rows that join only because of that will not join in the copy",
             );

@@ -1,4 +1,4 @@
-//! The logical node that writes a table.
+//! Defines the logical plan node that writes a table.
 
 use std::fmt;
 use std::sync::{Arc, LazyLock};
@@ -7,11 +7,11 @@ use arrow::datatypes::{DataType, Field, Schema};
 use datafusion_common::{DFSchema, DFSchemaRef, Result};
 use datafusion_expr::{Expr, LogicalPlan, UserDefinedLogicalNodeCore};
 
-/// Writes each partition of its input by itself, and gives one row for each: the targets' receipts, as JSON.
+/// Writes each input partition independently, and outputs one row for each, with the targets' receipts as JSON.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Hash)]
 pub struct WriteNode {
     input: LogicalPlan,
-    /// The table's place in the run.
+    /// The table's index in the run.
     pub table: usize,
     destination: String,
     chunks: usize,

@@ -1,8 +1,8 @@
-//! Writes the pieces of a flow file, so that they read back as the same text.
+//! Writes values as YAML that parses back to the same values.
 
 use serde_json::Value;
 
-/// Plain where nothing could misread it. `${` is escaped, as it would start a variable.
+/// Quotes the text unless it is safe as a plain scalar. `${` is escaped, because it would start a variable.
 pub fn scalar(text: &str) -> String {
     with_variables(&text.replace("${", "$${"))
 }
@@ -14,14 +14,14 @@ pub fn with_variables(text: &str) -> String {
     if is_plain { text.into() } else { Value::from(text).to_string() }
 }
 
-/// On one line.
+/// Formats a value on one line.
 pub fn inline(value: &Value) -> String {
-    let joined = |parts: Vec<String>| parts.join(", ");
+    let join = |parts: Vec<String>| parts.join(", ");
     match value {
         Value::String(text) => scalar(text),
-        Value::Array(items) => format!("[{}]", joined(items.iter().map(inline).collect())),
+        Value::Array(items) => format!("[{}]", join(items.iter().map(inline).collect())),
         Value::Object(entries) => {
-            format!("{{{}}}", joined(entries.iter().map(|(key, value)| line(key, value)).collect()))
+            format!("{{{}}}", join(entries.iter().map(|(key, value)| line(key, value)).collect()))
         }
         other => other.to_string(),
     }
@@ -31,7 +31,7 @@ pub fn line(key: &str, value: &Value) -> String {
     format!("{}: {}", with_variables(key), inline(value))
 }
 
-/// A whole flow, in blocks. Only the URLs of its ends may hold variables.
+/// Formats a whole flow in block style. Only the source and target URLs may contain variables.
 pub fn document(flow: &Value) -> String {
     fn block(entries: &serde_json::Map<String, Value>, depth: usize, text: &mut String) {
         for (key, value) in entries {
@@ -62,7 +62,7 @@ pub fn document(flow: &Value) -> String {
     text
 }
 
-/// Text for after a `#`, which must stay on its line.
+/// Replaces line breaks and control characters, so that the text stays inside a `#` comment.
 pub fn comment(text: &str) -> String {
     text.replace(|c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}'), " ")
 }

@@ -1,4 +1,4 @@
-//! `access`: which tables, rows and columns.
+//! Reads `access`, which selects the tables, rows and columns to copy.
 
 use crate::document::{Fields, Node, Value};
 use crate::finding::Placed;
@@ -20,15 +20,15 @@ const KEYS: [&str; 10] = [
 
 #[derive(Clone, Default)]
 pub(crate) struct Access {
-    /// `None` for all.
+    /// `None` selects all tables.
     pub tables: Option<Vec<Name>>,
     pub skip: Vec<Name>,
     pub empty: Vec<Name>,
     pub filter: Vec<(Name, Placed<String>)>,
-    pub start: Vec<StartLine>,
+    pub start: Vec<StartSpec>,
     pub reference: Vec<Name>,
-    pub relationships: Vec<RelationshipLine>,
-    /// Tables of which only these columns are read.
+    pub relationships: Vec<RelationshipSpec>,
+    /// For each of these tables, only the listed columns are read.
     pub columns: Vec<(Name, Vec<Placed<String>>)>,
     pub exclude: Vec<Name>,
     /// The tables that are created without their excluded columns.
@@ -36,13 +36,13 @@ pub(crate) struct Access {
 }
 
 #[derive(Clone)]
-pub(crate) struct StartLine {
+pub(crate) struct StartSpec {
     pub tables: Name,
     pub condition: Option<Placed<String>>,
     pub sampling: Sampling<Placed<String>>,
 }
 
-/// Thins out start rows, in the order of these fields. `C` names a column.
+/// Reduces the start rows. The options are applied in the order of these fields. `C` identifies a column.
 #[derive(Clone, Debug)]
 pub struct Sampling<C> {
     pub percent: Option<f64>,
@@ -60,7 +60,7 @@ pub struct Group<C> {
     pub rows: Option<u64>,
 }
 
-/// Which parents bring their children.
+/// Which parent rows add their child rows to the subset.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Children {
     Never,
@@ -68,11 +68,11 @@ pub enum Children {
     Always,
 }
 
-/// `table.column`, or `table.(one, two)`: a name for each column.
+/// A key written as `table.column` or `table.(one, two)`, with one name for each column.
 pub(crate) type KeyName = Vec<Name>;
 
 #[derive(Clone)]
-pub(crate) struct RelationshipLine {
+pub(crate) struct RelationshipSpec {
     pub place: Place,
     pub child: KeyName,
     pub parent: Option<KeyName>,
@@ -113,19 +113,19 @@ impl Access {
         }
         access.start = by_table(&fields, "start", findings)
             .into_iter()
-            .map(|(tables, node)| start(tables, node, findings))
+            .map(|(tables, node)| read_start(tables, node, findings))
             .collect();
-        // With its lines commented out, it would copy everything.
+        // Otherwise, commenting out the entries of `start` would silently copy every row.
         if let Some(place) = fields.place_of("start").filter(|_| access.start.is_empty()) {
             findings.error(place, "`start` names no table", "name one, or remove `start` to copy every row");
         }
-        let lines = fields.get("relationships").map(Node::items).unwrap_or_default();
-        access.relationships = lines.iter().filter_map(|node| relationship(node, findings)).collect();
+        let items = fields.get("relationships").map(Node::items).unwrap_or_default();
+        access.relationships = items.iter().filter_map(|node| read_relationship(node, findings)).collect();
         access
     }
 }
 
-/// `true` stands for every table. Names come only in a list, so that a misspelt flag is not taken for one.
+/// `true` means every table. Table names must be in a list, so that a misspelt boolean is not read as a table name.
 fn every_table_or_none(flag: &Node, findings: &mut Findings) -> Option<Name> {
     let word = flag.choice("`exclude_columns_on_create`, unless it is a list of tables,", &["true", "false"], findings);
     word.filter(|word| *word == "true")?;
@@ -137,7 +137,7 @@ fn by_table<'a>(fields: &Fields<'a>, key: &str, findings: &mut Findings) -> Vec<
     entries.iter().filter_map(|(name, node)| Some((Name::of_table(name, findings)?, node))).collect()
 }
 
-fn start(tables: Name, node: &Node, findings: &mut Findings) -> StartLine {
+fn read_start(tables: Name, node: &Node, findings: &mut Findings) -> StartSpec {
     let fields = match node.value {
         Value::Null => Fields::default(),
         _ => node.fields("a start", &["where", "percent", "limit", "every", "group", "seed"], findings),
@@ -171,14 +171,14 @@ fn start(tables: Name, node: &Node, findings: &mut Findings) -> StartLine {
     let seed = fields.text("seed", findings).map(|seed| seed.value).unwrap_or_default();
     let every = fields.count("every", 1, findings);
     let limit = fields.count("limit", 0, findings);
-    StartLine {
+    StartSpec {
         tables,
         condition: fields.text("where", findings),
         sampling: Sampling { percent, seed, every, group, limit },
     }
 }
 
-fn relationship(node: &Node, findings: &mut Findings) -> Option<RelationshipLine> {
+fn read_relationship(node: &Node, findings: &mut Findings) -> Option<RelationshipSpec> {
     let fields = node.fields(
         "a relationship",
         &["child", "parent", "when", "children", "parents", "orphans", "limit"],
@@ -208,7 +208,7 @@ fn relationship(node: &Node, findings: &mut Findings) -> Option<RelationshipLine
         Some(None) => return None,
         parent => parent.flatten(),
     };
-    Some(RelationshipLine {
+    Some(RelationshipSpec {
         place: node.place,
         child: child??,
         parent,

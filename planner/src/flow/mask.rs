@@ -1,4 +1,4 @@
-//! `mask`, `formats` and `unlisted`.
+//! Reads a flow's `mask`, `formats` and `unlisted`.
 
 use std::collections::HashMap;
 
@@ -27,9 +27,9 @@ pub(crate) enum Unlisted {
 #[derive(Clone)]
 pub(crate) struct MaskLine {
     pub columns: Name,
-    /// The other ways to read its name: as a column, and a path inside that.
+    /// The alternative interpretations of the name, each as a column and a path inside that column.
     pub nested: Vec<(Name, String)>,
-    /// The first whose `when` is true applies. Empty if one has a fault; the line still counts as covering its columns.
+    /// The first rule whose `when` is true applies. Empty if a rule is invalid, but the line still covers its columns.
     pub rules: Vec<PlacedRule>,
 }
 
@@ -37,15 +37,15 @@ pub(crate) struct MaskLine {
 pub(crate) struct PlacedRule {
     pub rule: Rule,
     pub when: Option<Placed<String>>,
-    /// `collisions: fail`: the user takes the risk of breaking a unique key.
-    pub risks_collisions: bool,
+    /// Set by `collisions: fail`: the user accepts the risk of violating a unique key.
+    pub accepts_collisions: bool,
     pub place: Place,
     option_places: Vec<Placed<String>>,
 }
 
 impl PlacedRule {
     pub fn new(rule: Rule, place: Place) -> Self {
-        Self { rule, when: None, risks_collisions: false, place, option_places: Vec::new() }
+        Self { rule, when: None, accepts_collisions: false, place, option_places: Vec::new() }
     }
 
     pub fn place_of(&self, option: Option<&str>) -> Place {
@@ -76,24 +76,24 @@ impl Masking {
         let shared = shared.iter().map(|(name, definition)| (name.clone(), Some(definition.clone())));
         let formats = shared.chain(formats(flow, findings)).collect();
         let reader = RuleReader { formats, unlisted: word.filter(|word| *word != "check") };
-        // An empty `mask:` still asks for masking, or commenting out its lines would make a plain copy.
+        // An empty `mask:` still enables masking. Otherwise, commenting out its lines would make an unmasked copy.
         let place = flow.place_of("mask").or(flow.place_of("unlisted").filter(|_| unlisted != Unlisted::Keep))?;
         let entries = flow.get("mask").map(|node| node.entries("`mask`", findings)).unwrap_or_default();
         let lines = entries.iter().filter_map(|(key, node)| {
             let rules = reader.rules(node, findings).unwrap_or_default();
             let nested = Name::with_paths(key);
-            let whole =
+            let column_name =
                 Name::of_column(key, &mut Findings::default()).or_else(|| nested.first().map(|(name, _)| name.clone()));
-            Some(MaskLine { columns: whole.or_else(|| Name::of_column(key, findings))?, nested, rules })
+            Some(MaskLine { columns: column_name.or_else(|| Name::of_column(key, findings))?, nested, rules })
         });
         Some(Self { lines: lines.collect(), unlisted, place })
     }
 }
 
-/// Each definition, or `None` for one that has been refused.
+/// Reads the format definitions by name. An invalid definition is reported, and stored as `None`.
 fn formats(flow: &Fields, findings: &mut Findings) -> HashMap<String, Option<Json>> {
     let entries = flow.get("formats").map(|node| node.entries("`formats`", findings)).unwrap_or_default();
-    let checked = |(name, node): &(Placed<String>, Node)| {
+    let validate = |(name, node): &(Placed<String>, Node)| {
         let refuse = |refusal: Refusal| {
             findings.error(node.place, format!("the format `{}`: {}", name.value, refusal.message), refusal.help)
         };
@@ -102,12 +102,12 @@ fn formats(flow: &Fields, findings: &mut Findings) -> HashMap<String, Option<Jso
             node.json().and_then(|definition| check_format(&definition).map_err(refuse).ok().map(|()| definition)),
         )
     };
-    entries.iter().map(checked).collect()
+    entries.iter().map(validate).collect()
 }
 
 struct RuleReader {
     formats: HashMap<String, Option<Json>>,
-    /// The flow's, if it is not the default.
+    /// The flow's `unlisted` setting, if it is not the default.
     unlisted: Option<&'static str>,
 }
 
@@ -121,7 +121,9 @@ impl RuleReader {
                 (last.place, "the last rule has a `when`, so some rows would have no rule")
             }
             Some((_, others)) => match others.iter().find(|rule| rule.when.is_none()) {
-                Some(early) => (early.place, "this rule has no `when`, so those after it would never apply"),
+                Some(unconditional) => {
+                    (unconditional.place, "this rule has no `when`, so those after it would never apply")
+                }
                 None => return Some(rules),
             },
         };
@@ -132,7 +134,7 @@ impl RuleReader {
     fn rule(&self, node: &Node, findings: &mut Findings) -> Option<PlacedRule> {
         let entries = if let Value::Map(entries) = &node.value { &entries[..] } else { &[] };
         let policy = match (&node.value, entries.iter().find(|(key, _)| key.value == "policy")) {
-            (Value::Text(_) | Value::Faulty, _) => node,
+            (Value::Text(_) | Value::Invalid, _) => node,
             (_, Some((_, policy))) => policy,
             _ => {
                 let help = "write a policy's name, such as `email`, or {policy: NAME, OPTION: VALUE}";
@@ -145,30 +147,30 @@ impl RuleReader {
             |place, refusal: Refusal, findings: &mut Findings| findings.error(place, refusal.message, refusal.help);
         let rule = Rule::named(&policy.value).map_err(|refusal| refuse(policy.place, refusal, findings)).ok()?;
         let mut placed = PlacedRule::new(rule, policy.place);
-        let mut sound = true;
+        let mut is_valid = true;
         if let Some(word) = self.unlisted.filter(|_| placed.rule.option("unlisted").is_ok()) {
             placed.rule.set("unlisted", word.into()).ok()?;
         }
         for (key, value) in entries {
             match key.value.as_str() {
                 "policy" => {}
-                "collisions" => placed.risks_collisions = value.choice("`collisions`", &["fail"], findings).is_some(),
+                "collisions" => placed.accepts_collisions = value.choice("`collisions`", &["fail"], findings).is_some(),
                 "when" => placed.when = Some(value.text("`when`", findings)?),
                 option => {
                     let place = if placed.rule.option(option).is_ok() { value.place } else { key.place };
-                    let json = value.json().and_then(|json| self.with_formats(option, json, place, findings));
-                    sound &= json.is_some_and(|json| {
+                    let json = value.json().and_then(|json| self.inline_formats(option, json, place, findings));
+                    is_valid &= json.is_some_and(|json| {
                         placed.rule.set(option, json).map_err(|refusal| refuse(place, refusal, findings)).is_ok()
                     });
                     placed.option_places.push(Placed { value: option.into(), place });
                 }
             }
         }
-        sound.then_some(placed)
+        is_valid.then_some(placed)
     }
 
-    /// An option's value, with the definition in place of each format's name.
-    fn with_formats(&self, option: &str, mut value: Json, place: Place, findings: &mut Findings) -> Option<Json> {
+    /// Replaces each format name in an option's value with the format's definition.
+    fn inline_formats(&self, option: &str, mut value: Json, place: Place, findings: &mut Findings) -> Option<Json> {
         match (option, &mut value) {
             ("format", Json::String(name)) => {
                 return self.formats.get(name).cloned().unwrap_or_else(|| {
@@ -183,7 +185,7 @@ impl RuleReader {
             }
             ("paths", Json::Object(paths)) => {
                 for (option, value) in paths.values_mut().filter_map(Json::as_object_mut).flatten() {
-                    *value = self.with_formats(option, value.take(), place, findings)?;
+                    *value = self.inline_formats(option, value.take(), place, findings)?;
                 }
             }
             _ => {}

@@ -1,16 +1,16 @@
-//! The typed flow, read from a document. Reading goes on past a fault, so that later checks can add theirs.
+//! Reads a document into a typed flow. Reading continues after an error, so that all errors are reported together.
 
 mod access;
-mod ends;
+mod endpoints;
 mod mask;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-pub(crate) use access::{Access, KeyName, RelationshipLine, StartLine};
+pub(crate) use access::{Access, KeyName, RelationshipSpec, StartSpec};
 pub use access::{Children, Group, Sampling};
-pub(crate) use ends::{SourceLine, TargetLine, duration};
+pub(crate) use endpoints::{SourceSpec, TargetSpec, duration};
 pub(crate) use mask::{MaskLine, Masking, PlacedRule, Unlisted};
 use veilflow_connectors::Environment;
 
@@ -19,33 +19,33 @@ use crate::{Findings, Place, optim};
 
 const MAX_FLOW_BYTES: u64 = 8 << 20;
 
-/// The definitions of custom formats, by their names.
+/// The definitions of custom formats, by name.
 pub type Formats = BTreeMap<String, serde_json::Value>;
 
 #[derive(Clone, Default)]
 pub struct Flow {
     pub name: Option<String>,
-    /// Of the text, before variables are filled in.
+    /// The hash of the flow's text, before variables are substituted.
     pub hash: String,
     text: Arc<str>,
     root: Option<Arc<Node>>,
     pub is_optim: bool,
-    /// Whether `archive` is to go on and delete the selected rows.
+    /// Whether `archive` deletes the selected rows from the source afterwards.
     pub deletes_after_archive: bool,
     pub replication: Option<crate::Replication>,
-    pub(crate) source: Option<SourceLine>,
-    pub(crate) targets: Vec<TargetLine>,
-    /// Only a flow that is to be written somewhere needs one.
-    pub(crate) lacks_target: Option<Place>,
+    pub(crate) source: Option<SourceSpec>,
+    pub(crate) targets: Vec<TargetSpec>,
+    /// Where to report a missing `target`. It is not an error yet, because a preview needs no target.
+    pub(crate) missing_target: Option<Place>,
     pub(crate) access: Access,
     /// `None` for a plain copy.
     pub(crate) masking: Option<Masking>,
     pub(crate) environment: Environment,
-    /// The faults of the document itself.
+    /// The errors and warnings about the document itself.
     pub(crate) findings: Findings,
 }
 
-/// The text of a flow file, or of as much of it as shows that it is too long.
+/// Reads a flow file, up to one byte past the size limit, which is enough to detect an oversized file.
 pub(crate) fn read_file(path: &Path, findings: &mut Findings) -> Option<String> {
     let text = std::fs::File::open(path)
         .and_then(|file| std::io::read_to_string(std::io::Read::take(file, MAX_FLOW_BYTES + 1)));
@@ -62,20 +62,20 @@ pub(crate) fn read_document(text: &str, findings: &mut Findings) -> Option<Node>
 }
 
 impl Flow {
-    /// Reads a flow file. Its relative paths start at its own folder.
+    /// Reads a flow file. Relative paths in the flow are resolved against the file's folder.
     pub fn load(path: &Path, environment: &Environment) -> Self {
-        let mut unread = Self::default();
+        let mut empty_flow = Self::default();
         let folder = environment.folder.join(path.parent().unwrap_or(path));
-        let text = read_file(path, &mut unread.findings);
-        text.map_or(unread, |text| Self::parse(&text, &Environment { folder, ..environment.clone() }))
+        let text = read_file(path, &mut empty_flow.findings);
+        text.map_or(empty_flow, |text| Self::parse(&text, &Environment { folder, ..environment.clone() }))
     }
 
-    /// Takes our YAML or JSON, or Optim's JSON. Never fails: the faults come out when the flow is planned.
+    /// Parses Veilflow's YAML or JSON, or Optim's JSON. Never fails: errors are reported when the flow is planned.
     pub fn parse(text: &str, environment: &Environment) -> Self {
         Self::parse_with_formats(text, environment, &Formats::new())
     }
 
-    /// The flow may use these formats beside its own.
+    /// Like [`Self::parse`], with shared formats that the flow may use in addition to those it defines.
     pub fn parse_with_formats(text: &str, environment: &Environment, formats: &Formats) -> Self {
         let hash = blake3::hash(text.as_bytes()).to_hex()[..32].into();
         let mut flow = Self { hash, text: text.into(), environment: environment.clone(), ..Self::default() };
@@ -85,7 +85,7 @@ impl Flow {
                 optim::translate(&root, environment, formats, &mut flow.findings)
             }
             false => {
-                root.fill_in_variables(environment, &mut flow.findings);
+                root.substitute_variables(environment, &mut flow.findings);
                 Some(root)
             }
         });
@@ -93,27 +93,28 @@ impl Flow {
         Self { root: root.map(Arc::new), ..flow }
     }
 
-    /// Takes a flow that a program has built, as with `serde_json::json!`.
+    /// Creates a flow from a JSON value, such as one built with `serde_json::json!`.
     pub fn build(document: &serde_json::Value, environment: &Environment) -> Self {
         Self::parse(&format!("{document:#}"), environment)
     }
 
-    /// As it was given, before variables are filled in.
+    /// The original text, before variables are substituted.
     pub fn text(&self) -> &str {
         &self.text
     }
 
-    /// With its variables filled in, an Optim flow translated, and each scalar as text. `None` if that failed.
+    /// The flow as JSON, with variables substituted, an Optim flow translated, and every scalar as a string. `None` if
+    /// any of those steps failed.
     pub fn document(&self) -> Option<serde_json::Value> {
         self.root.as_ref()?.json()
     }
 
-    /// The same as the text of a flow file.
+    /// [`Self::document`] as the text of a flow file.
     pub fn yaml(&self) -> Option<String> {
         self.document().map(|root| crate::yaml::document(&root))
     }
 
-    /// The faults that show without opening anything.
+    /// The errors and warnings that can be detected without opening the source or the targets.
     pub fn findings(&self) -> &Findings {
         &self.findings
     }
@@ -130,19 +131,20 @@ impl Flow {
             &["name", "source", "access", "formats", "mask", "unlisted", "target", "after_archive", "replicate"],
             findings,
         );
-        let (source, target) = (fields.get("source"), fields.get("target"));
+        let source = fields.get("source");
+        let target = fields.get("target");
         if source.is_none() {
             let help = "add a line such as `source: postgres://user@host/shop`";
             findings.error(root.place, "the flow has no `source`", help);
         }
-        self.lacks_target = target.is_none().then_some(root.place);
+        self.missing_target = target.is_none().then_some(root.place);
         self.name = fields.get("name").and_then(|node| node.text("`name`", findings)).map(|name| name.value);
-        self.source = source.and_then(|node| SourceLine::read(node, environment, findings));
+        self.source = source.and_then(|node| SourceSpec::read(node, environment, findings));
         if let Some(node) = target.filter(|node| node.items().is_empty()) {
             findings.error(node.place, "the list of targets is empty", "name a URL or a path");
         }
         let targets = target.map_or(&[][..], Node::items).iter();
-        self.targets = targets.filter_map(|node| TargetLine::read(node, environment, findings)).collect();
+        self.targets = targets.filter_map(|node| TargetSpec::read(node, environment, findings)).collect();
         self.access = fields.get("access").map(|node| Access::read(node, findings)).unwrap_or_default();
         self.deletes_after_archive =
             fields.get("after_archive").and_then(|node| node.choice("`after_archive`", &["keep", "delete"], findings))

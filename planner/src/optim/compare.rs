@@ -1,27 +1,29 @@
-//! Optim's compare node.
+//! Imports Optim's compare node.
 
 use veilflow_connectors::{Environment, TableName};
 
-use super::{Translator, has_op, table_name, url_of};
+use super::{OptimTranslator, has_op, table_name, url_of};
 use crate::Findings;
 use crate::document::Node;
 use crate::flow::read_document;
 
 pub struct ComparedTables {
-    /// Each with the URL of its database.
+    /// The two tables, each with the URL of its database.
     pub sides: [(String, TableName); 2],
-    /// Empty for the tables' own.
+    /// The columns to match rows on. Empty to use the tables' keys.
     pub key: Vec<String>,
 }
 
-/// The pairs of tables that an Optim flow compares. All their rows count: its order and paging are of its display.
+/// Returns the pairs of tables that an Optim flow compares. All rows are compared, because Optim's ordering and paging
+/// affect only its display.
 pub fn import_comparison(text: &str, environment: &Environment) -> Result<Vec<ComparedTables>, Findings> {
-    let (mut findings, mut pairs) = (Findings::default(), Vec::new());
+    let mut findings = Findings::default();
+    let mut pairs = Vec::new();
     let Some(root) = read_document(text, &mut findings) else { return Err(findings) };
     let nodes = root.list("pipelines").first().map_or(&[][..], |pipeline| pipeline.list("nodes"));
     let url = |profile: &Node, findings: &mut Findings| url_of(profile, environment, findings);
     let mut translator =
-        Translator { nodes, place: root.place, url: &url, tables: Vec::new(), findings: &mut findings };
+        OptimTranslator { nodes, place: root.place, url: &url, tables: Vec::new(), findings: &mut findings };
     translator.tables = translator.items("access_definition", "source_tables");
     for item in translator.items("compare_definition", "compare_tables") {
         let mut side = |key: &str| {

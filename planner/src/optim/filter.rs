@@ -1,14 +1,14 @@
-//! Optim's structured conditions, as SQL. Every value becomes a constant, which then takes its column's type.
+//! Translates Optim's structured conditions to SQL. Each value becomes a constant, which later gets its column's type.
 
 use std::collections::BTreeMap;
 
 use veilflow_connectors::{Concern, Grammar, Table, TableName, literal, quote};
 
-use super::tree::{Entries, entry, not_understood, plain, text};
+use super::tree::{Entries, entry, normalize, not_understood, text};
 use crate::document::{Node, Value};
 use crate::{Findings, Place};
 
-/// The conditions of each table, with the place of its first.
+/// The conditions of each table, with the position of the first condition.
 #[derive(Default)]
 pub struct Filters(BTreeMap<String, (Place, Vec<String>)>);
 
@@ -24,36 +24,38 @@ impl Filters {
     }
 }
 
-/// One or more subset parameters, or their structured conditions alone, as a condition in DataFusion's SQL.
+/// Translates one or more subset parameters, or bare structured conditions, to a condition in DataFusion's SQL.
 pub fn import_filter(json: &str, table: &Table) -> Result<String, Findings> {
     let mut findings = Findings::default();
     let Some(root) = crate::flow::read_document(json, &mut findings) else { return Err(findings) };
     let part = |node: &Node| match node.get("clauses") {
-        Some(_) => group(node, &table.name.name, &mut findings),
-        None => of_parameter(node, &table.name.name, &mut findings),
+        Some(_) => group_to_sql(node, &table.name.name, &mut findings),
+        None => parameter_to_sql(node, &table.name.name, &mut findings),
     };
     let parts: Vec<String> = root.get("subset_parameters").unwrap_or(&root).items().iter().filter_map(part).collect();
     let sql = parts.iter().fold("1 = 1".to_owned(), |all, condition| format!("{all} AND ({condition})"));
     match crate::sql_text::parse(&sql, table, Grammar::DataFusion) {
         Ok(parsed) if !findings.has_errors() => return Ok(parsed.sql),
         Ok(_) => {}
-        Err(fault) => findings.add(None, Concern::from(fault)),
+        Err(error) => findings.add(None, Concern::from(error)),
     }
     Err(findings)
 }
 
-pub fn of_parameter(parameter: &Node, table: &str, findings: &mut Findings) -> Option<String> {
+pub fn parameter_to_sql(parameter: &Node, table: &str, findings: &mut Findings) -> Option<String> {
     parameter.allow_only("type structured_conditions", findings);
     match (parameter.word("type").unwrap_or("where_clause"), parameter.get("structured_conditions")) {
-        (kind, Some(conditions)) if plain(kind) == "whereclause" => return group(conditions, table, findings),
+        (kind, Some(conditions)) if normalize(kind) == "whereclause" => {
+            return group_to_sql(conditions, table, findings);
+        }
         (kind, _) => not_understood(parameter.place, format_args!("filter of type `{kind}`"), findings),
     }
     None
 }
 
-fn group(node: &Node, table: &str, findings: &mut Findings) -> Option<String> {
+fn group_to_sql(node: &Node, table: &str, findings: &mut Findings) -> Option<String> {
     node.allow_only("condition clauses", findings);
-    let connector = match (node.word("condition").map(plain).as_deref(), node.list("clauses")) {
+    let connector = match (node.word("condition").map(normalize).as_deref(), node.list("clauses")) {
         (Some("or"), [_, ..]) => " OR ",
         (Some("and"), [_, ..]) | (None | Some(""), [_]) => " AND ",
         (None | Some("" | "and" | "or"), []) => return Some("1 = 1".into()),
@@ -68,16 +70,16 @@ fn group(node: &Node, table: &str, findings: &mut Findings) -> Option<String> {
     };
     let part = |node: &Node| {
         if node.get("clauses").is_some() {
-            Some(format!("({})", group(node, table, findings)?))
+            Some(format!("({})", group_to_sql(node, table, findings)?))
         } else {
-            clause(node, table, findings)
+            clause_to_sql(node, table, findings)
         }
     };
     let parts: Vec<Option<String>> = node.list("clauses").iter().map(part).collect();
     Some(parts.into_iter().collect::<Option<Vec<_>>>()?.join(connector))
 }
 
-fn clause(node: &Node, table: &str, findings: &mut Findings) -> Option<String> {
+fn clause_to_sql(node: &Node, table: &str, findings: &mut Findings) -> Option<String> {
     node.allow_only("column_name operator value table_alias", findings);
     if let Some(other) =
         node.word("table_name").filter(|table_name| !table_name.is_empty() && !table_name.eq_ignore_ascii_case(table))
@@ -85,8 +87,8 @@ fn clause(node: &Node, table: &str, findings: &mut Findings) -> Option<String> {
         not_understood(node.place, format_args!("filter of {table} on a column of {other}"), findings);
     }
     let column = quote(node.required("column_name", findings)?);
-    let spelled = node.required("operator", findings)?.trim();
-    let operator = match (spelled, plain(spelled).as_str()) {
+    let operator_text = node.required("operator", findings)?.trim();
+    let operator = match (operator_text, normalize(operator_text).as_str()) {
         ("=" | "==", _) | (_, "equals") => "=",
         ("<>" | "!=", _) | (_, "notequals") => "<>",
         (">", _) | (_, "greaterthan") => ">",
@@ -102,7 +104,7 @@ fn clause(node: &Node, table: &str, findings: &mut Findings) -> Option<String> {
         (_, "isnull") => return Some(format!("{column} IS NULL")),
         (_, "isnotnull") => return Some(format!("{column} IS NOT NULL")),
         _ => {
-            not_understood(node.place, format_args!("operator `{spelled}`"), findings);
+            not_understood(node.place, format_args!("operator `{operator_text}`"), findings);
             return None;
         }
     };
@@ -121,7 +123,7 @@ fn clause(node: &Node, table: &str, findings: &mut Findings) -> Option<String> {
     None
 }
 
-/// `(a, 'b')` or `a AND b`, at the separators that are outside quotes.
+/// Splits `(a, 'b')` or `a AND b` at the separators that are outside quotes.
 fn split(text: &str, is_range: bool) -> Vec<&str> {
     let text = text.trim();
     let text = text.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')).unwrap_or(text);
@@ -140,7 +142,7 @@ fn split(text: &str, is_range: bool) -> Vec<&str> {
     parts
 }
 
-/// `None` for what starts as a quoted constant and goes on as something else, and for a bare NULL.
+/// Converts a value to an SQL string literal. Returns `None` for a malformed quoted value, and for a bare NULL.
 fn constant(value: &str) -> Option<String> {
     match value.trim().strip_prefix('\'') {
         Some(rest) => rest

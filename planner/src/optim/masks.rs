@@ -1,9 +1,9 @@
-//! Optim's formats and processors, as our rules.
+//! Translates Optim's formats and processors to masking rules.
 
 use serde_json::Value as Json;
 use veilflow_udfs::Rule;
 
-use super::tree::{entry, map, not_understood, plain, text};
+use super::tree::{entry, map, normalize, not_understood, text};
 use crate::document::Node;
 use crate::{Findings, Formats};
 
@@ -17,7 +17,7 @@ pub const OPTIM_PROCESSORS: [&str; 7] = [
     "RepeatableNoiseProcessor",
 ];
 
-/// Each with its policy and its category. A name may also end in `_CaseSensitive`.
+/// Optim's formats, each with its policy and its category. A format name may also end in `_CaseSensitive`.
 pub const OPTIM_FORMATS: [(&str, &str, &str); 15] = [
     ("Email", "email", "Email"),
     ("NameBasedEmail", "email", "Email"),
@@ -67,20 +67,21 @@ pub fn rule(column: &Node, formats: &Formats, findings: &mut Findings) -> Option
     })
 }
 
-/// The rule for a format, of Optim's or of `formats`, and a processor. An error names the one that is not understood.
+/// Returns the rule for a processor and a format, which is one of Optim's or is in `formats`. The error names whichever
+/// is unknown.
 pub fn import_rule(format: &str, processor: &str, formats: &Formats) -> Result<Json, String> {
-    let stem = plain(format);
+    let stem = normalize(format);
     let standard = OPTIM_FORMATS
         .iter()
-        .find(|(format_name, ..)| plain(format_name) == stem.strip_suffix("casesensitive").unwrap_or(&stem));
-    let of_format = standard.map(|(_, policy, _)| *policy).or(formats.contains_key(format).then_some("custom"));
-    let of_format = of_format.ok_or_else(|| format!("format `{format}`"))?;
-    let is_one_to_one = Rule::named(of_format).is_ok_and(|rule| rule.policy().one_to_one);
-    let (policy, is_repeatable) = match plain(processor).trim_end_matches("processor") {
+        .find(|(format_name, ..)| normalize(format_name) == stem.strip_suffix("casesensitive").unwrap_or(&stem));
+    let format_policy = standard.map(|(_, policy, _)| *policy).or(formats.contains_key(format).then_some("custom"));
+    let format_policy = format_policy.ok_or_else(|| format!("format `{format}`"))?;
+    let is_one_to_one = Rule::named(format_policy).is_ok_and(|rule| rule.policy().one_to_one);
+    let (policy, is_repeatable) = match normalize(processor).trim_end_matches("processor") {
         "redact" | "formatpreservingredaction" => ("redact", true),
-        "randomformatfabrication" => (of_format, false),
-        "repeatableformatfabrication" => (of_format, true),
-        "formatpreservingtokenization" => (if is_one_to_one { of_format } else { "format_preserving" }, true),
+        "randomformatfabrication" => (format_policy, false),
+        "repeatableformatfabrication" => (format_policy, true),
+        "formatpreservingtokenization" => (if is_one_to_one { format_policy } else { "format_preserving" }, true),
         "randomnoise" => ("noise", false),
         "repeatablenoise" => ("noise", true),
         _ => return Err(format!("processor `{processor}`")),

@@ -1,4 +1,4 @@
-//! Translates a flow of IBM Optim into a document of ours, whose faults point into the original.
+//! Translates an IBM Optim flow into a Veilflow document. Errors point to positions in the Optim file.
 
 mod compare;
 mod filter;
@@ -10,7 +10,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use filter::Filters;
-use tree::{Entries, entry, list, map, not_understood, plain, text};
+use tree::{Entries, entry, list, map, normalize, not_understood, text};
 use veilflow_connectors::{Environment, Error, ErrorKind, TableName, quote};
 
 use crate::document::{Node, Value};
@@ -22,7 +22,7 @@ pub fn is_flow(root: &Node) -> bool {
 }
 
 pub fn translate(root: &Node, environment: &Environment, formats: &Formats, findings: &mut Findings) -> Option<Node> {
-    Translator::run(
+    OptimTranslator::run(
         root,
         &|profile, findings| url_of(profile, environment, findings),
         formats,
@@ -31,26 +31,26 @@ pub fn translate(root: &Node, environment: &Environment, formats: &Formats, find
     )
 }
 
-/// A connection profile is known by its name or its ref.
+/// Finds the URL of a connection profile by its `name` or its `ref`.
 fn url_of(profile: &Node, environment: &Environment, findings: &mut Findings) -> Value {
     let names = [profile.word("name"), profile.word("ref")];
     let connections = &environment.connections;
     if let Some(name) = names.into_iter().flatten().next().filter(|_| environment.directory.is_some()) {
         return Value::Text(name.into());
     }
-    let given = |is_same: fn(&str, &str) -> bool| {
+    let find_connection = |is_same: fn(&str, &str) -> bool| {
         connections.iter().find(|(name, _)| names.iter().flatten().any(|profile_name| is_same(profile_name, name)))
     };
-    let url = given(|profile_name, name| profile_name == name).or(given(str::eq_ignore_ascii_case));
+    let url = find_connection(|profile_name, name| profile_name == name).or(find_connection(str::eq_ignore_ascii_case));
     url.map(|(_, url)| Value::Text(url.clone())).unwrap_or_else(|| {
         let name = names.into_iter().flatten().next().unwrap_or_default();
         let error = Error::new(format!("the connection `{name}` has no URL"), format!("add `--connection {name}=URL`"));
         findings.add(profile.place, error.of_kind(ErrorKind::MissingConnection));
-        Value::Faulty
+        Value::Invalid
     })
 }
 
-/// An Optim flow as the text of a flow file, with a variable for each connection.
+/// Converts an Optim flow to the text of a flow file, with a variable for each connection.
 pub fn import_flow(path: &Path) -> Result<String, Findings> {
     let mut findings = Findings::default();
     let root = read_file(path, &mut findings).and_then(|text| read_document(&text, &mut findings));
@@ -58,7 +58,7 @@ pub fn import_flow(path: &Path) -> Result<String, Findings> {
         let name = profile.word("name").or(profile.word("ref")).unwrap_or_default();
         Value::Text(format!("${{{}_URL}}", name.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_")))
     };
-    match root.and_then(|root| Translator::run(&root, &url, &Formats::new(), None, &mut findings)?.json()) {
+    match root.and_then(|root| OptimTranslator::run(&root, &url, &Formats::new(), None, &mut findings)?.json()) {
         Some(flow) if !findings.has_errors() => Ok(yaml::document(&flow)),
         _ => Err(findings.sorted()),
     }
@@ -68,18 +68,18 @@ pub use compare::{ComparedTables, import_comparison};
 pub use filter::import_filter;
 pub use masks::{OPTIM_FORMATS, OPTIM_PROCESSORS, import_rule};
 
-type Url<'a> = &'a dyn Fn(&Node, &mut Findings) -> Value;
+type UrlResolver<'a> = &'a dyn Fn(&Node, &mut Findings) -> Value;
 
-struct Translator<'a> {
+struct OptimTranslator<'a> {
     nodes: &'a [Node],
     place: Place,
-    url: Url<'a>,
+    url: UrlResolver<'a>,
     /// The entries of `source_tables`.
     tables: Vec<&'a Node>,
     findings: &'a mut Findings,
 }
 
-const OPS: [&str; 6] = [
+const SUPPORTED_OPS: [&str; 6] = [
     "connection_profile",
     "access_definition",
     "subset_definition",
@@ -94,13 +94,13 @@ fn table_name(table: &Node) -> TableName {
 }
 
 fn has_op(node: &Node, op: &str) -> bool {
-    node.word("op").is_some_and(|node_op| plain(node_op) == plain(op))
+    node.word("op").is_some_and(|node_op| normalize(node_op) == normalize(op))
 }
 
-impl<'a> Translator<'a> {
+impl<'a> OptimTranslator<'a> {
     fn run(
         root: &'a Node,
-        url: Url<'a>,
+        url: UrlResolver<'a>,
         formats: &Formats,
         unlisted: Option<&str>,
         findings: &'a mut Findings,
@@ -120,7 +120,7 @@ impl<'a> Translator<'a> {
             findings.error(node.place, "the node `compare_definition` makes this a comparison, and no copy", help);
             return None;
         }
-        for node in nodes.iter().filter(|node| !OPS.iter().any(|op| has_op(node, op))) {
+        for node in nodes.iter().filter(|node| !SUPPORTED_OPS.iter().any(|op| has_op(node, op))) {
             not_understood(node.place, format_args!("node `{}`", node.word("op").unwrap_or_default()), findings);
         }
         for node in nodes.iter().filter(|node| !has_op(node, "connection_profile")) {
@@ -142,19 +142,20 @@ impl<'a> Translator<'a> {
         let (mask, renamed) = translator.masks(formats);
         let name = pipeline.word("name").or(root.word("name")).map(|name| entry("name", text(place, name)));
         let unlisted = unlisted.filter(|_| !mask.is_empty()).map(|word| entry("unlisted", text(place, word)));
-        // An access definition alone can be previewed.
+        // A flow with only an access definition can still be previewed.
         let has_target = nodes.iter().any(|node| has_op(node, "insert_definition"));
         let source = translator.source();
         let target = if has_target { Some(entry("target", translator.targets(&renamed)?)) } else { None };
         let parts = [entry("source", source?), entry("access", access), entry("mask", map(place, mask))];
         let inserts =
             nodes.iter().filter(|node| has_op(node, "insert_definition")).filter_map(|node| node.get("app_data"));
-        let drops = inserts.filter_map(|data| data.word("drop_rows_post_archive")).any(|flag| plain(flag) == "true");
+        let drops =
+            inserts.filter_map(|data| data.word("drop_rows_post_archive")).any(|flag| normalize(flag) == "true");
         let after = drops.then(|| entry("after_archive", text(place, "delete")));
         Some(map(place, name.into_iter().chain(parts).chain(unlisted).chain(target).chain(after)))
     }
 
-    /// The items of one list in the data of all nodes of a kind.
+    /// Collects the items of the list `key` from the `app_data` of all nodes of type `op`.
     fn items(&mut self, op: &str, key: &str) -> Vec<&'a Node> {
         let data = self.nodes.iter().filter(|node| has_op(node, op)).filter_map(|node| node.get("app_data"));
         data.inspect(|data| data.allow_only(key, self.findings)).flat_map(|data| data.list(key)).collect()
@@ -163,17 +164,17 @@ impl<'a> Translator<'a> {
     /// The source table that an item names by its id, or else by its name.
     fn table(&mut self, item: &Node, id_key: &str) -> Option<TableName> {
         let by_id = item.word(id_key).and_then(|id| self.tables.iter().find(|table| table.word("id") == Some(id)));
-        let found = by_id.or_else(|| {
+        let matched = by_id.or_else(|| {
             self.tables.iter().find(|table| item.word(id_key).is_none() && table_name(table) == table_name(item))
         });
-        if found.is_none() {
+        if matched.is_none() {
             self.findings.error(
                 item.place,
                 format!("this `{id_key}` names no table of the access definition"),
                 "add the table to `source_tables`",
             );
         }
-        found.map(|table| table_name(table))
+        matched.map(|table| table_name(table))
     }
 
     /// The URL of the profile with this ref, or of the only one with this role.
@@ -181,7 +182,7 @@ impl<'a> Translator<'a> {
         let has_role = |node: &Node| {
             node.get("parameters")
                 .and_then(|parameters| parameters.word("connection_type"))
-                .is_some_and(|connection_type| plain(connection_type) == role)
+                .is_some_and(|connection_type| normalize(connection_type) == role)
         };
         let profiles = self
             .nodes
@@ -263,7 +264,7 @@ impl<'a> Translator<'a> {
             item.allow_only("source_table_id subset_parameters", self.findings);
             let Some(table) = self.table(item, "source_table_id") else { continue };
             for parameter in item.list("subset_parameters") {
-                if let Some(sql) = filter::of_parameter(parameter, &table.name, self.findings) {
+                if let Some(sql) = filter::parameter_to_sql(parameter, &table.name, self.findings) {
                     filters.add(&table, item.place, sql);
                 }
             }
@@ -271,7 +272,7 @@ impl<'a> Translator<'a> {
         filters
     }
 
-    /// Optim keeps only the children that match a parent, so one whose key is NULL goes too.
+    /// Optim keeps only the child rows that match a parent, so rows with a NULL key are removed too.
     fn relationship(&mut self, item: &Node, filters: &mut Filters) -> Option<Node> {
         item.allow_only("parent_table_id child_table_id relationship_conditions", self.findings);
         let [child, parent] = ["child", "parent"].map(|end| {
@@ -281,7 +282,7 @@ impl<'a> Translator<'a> {
                 let side = condition.get(&format!("{end}_conditions")).unwrap_or(condition);
                 side.allow_only("column_name", self.findings);
                 let column = side.required("column_name", self.findings)?;
-                // The root of a tree would take the whole table with it.
+                // In a self-referencing table, removing the root rows would remove all other rows too.
                 if end == "child" && item.word("child_table_id") != item.word("parent_table_id") {
                     filters.add(&table, item.place, format!("{} IS NOT NULL", quote(column)));
                 }
@@ -294,7 +295,7 @@ impl<'a> Translator<'a> {
         Some(map(item.place, [child?, parent?, entry("orphans", text(item.place, "remove"))]))
     }
 
-    /// The lines of `mask`, and the columns that get another name.
+    /// Returns the lines of `mask`, and the renamed columns.
     fn masks(&mut self, formats: &Formats) -> (Entries, Entries) {
         let mut lines = Entries::new();
         let mut renamed = Entries::new();

@@ -1,15 +1,16 @@
-//! Optim's insert nodes, as our targets.
+//! Translates Optim's insert nodes to targets.
 
 use veilflow_connectors::TableName;
 
-use super::tree::{Entries, entry, list, map, not_understood, plain, text};
-use super::{Translator, has_op, table_name};
+use super::tree::{Entries, entry, list, map, normalize, not_understood, text};
+use super::{OptimTranslator, has_op, table_name};
 use crate::document::Node;
 
-impl<'a> Translator<'a> {
+impl<'a> OptimTranslator<'a> {
     /// One target for each connection of each insert node.
     pub(super) fn targets(&mut self, renamed: &Entries) -> Option<Node> {
-        let (mut targets, mut mapped) = (Vec::new(), Vec::new());
+        let mut targets = Vec::new();
+        let mut mapped = Vec::new();
         for data in
             self.nodes.iter().filter(|node| has_op(node, "insert_definition")).filter_map(|node| node.get("app_data"))
         {
@@ -81,7 +82,7 @@ impl<'a> Translator<'a> {
             .get("relational_integrity")
             .inspect(|integrity| integrity.allow_only("conflict_resolution", self.findings))?;
         let node = integrity.get("conflict_resolution")?;
-        let mode = match plain(node.as_text().unwrap_or_default()).as_str() {
+        let mode = match normalize(node.as_text().unwrap_or_default()).as_str() {
             "merge" | "upsert" => "merge",
             "append" => "append",
             "update" => "update",

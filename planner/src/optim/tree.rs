@@ -1,4 +1,4 @@
-//! Reads Optim's JSON leniently, and builds our own document with the places of theirs.
+//! Reads Optim's JSON leniently, and builds Veilflow nodes that keep the positions of the Optim file.
 
 use std::collections::HashSet;
 
@@ -6,8 +6,8 @@ use crate::document::{Node, Value};
 use crate::finding::Placed;
 use crate::{Findings, Place};
 
-/// In lower case, with nothing but letters and digits.
-pub fn plain(word: &str) -> String {
+/// Converts to lower case, and keeps only letters and digits.
+pub fn normalize(word: &str) -> String {
     word.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
@@ -16,7 +16,7 @@ impl Node {
         let Value::Map(entries) = &self.value else { return None };
         entries
             .iter()
-            .find(|(entry_key, _)| plain(&entry_key.value) == plain(key))
+            .find(|(entry_key, _)| normalize(&entry_key.value) == normalize(key))
             .map(|(_, node)| node)
             .filter(|node| !matches!(node.value, Value::Null))
     }
@@ -38,7 +38,7 @@ impl Node {
             Value::Text(text) => ["", "false", "{}"].contains(&text.to_lowercase().as_str()),
             Value::List(items) => items.is_empty(),
             Value::Map(entries) => entries.is_empty(),
-            Value::Null | Value::Faulty => true,
+            Value::Null | Value::Invalid => true,
         }
     }
 
@@ -53,9 +53,9 @@ impl Node {
         })
     }
 
-    /// Refuses each field that says something and is not among `known`: to skip a mask or a filter would leak data.
-    pub(super) fn allow_only(&self, known: &str, findings: &mut Findings) {
-        const LABELS: &str =
+    /// Refuses each non-blank field that is not in `known`, because ignoring a mask or a filter would leak data.
+    pub(super) fn allow_only(&self, allowed: &str, findings: &mut Findings) {
+        const METADATA_KEYS: &str =
             "id name description originalid uidata database schema schemaname tablename connectionprofile";
         let Value::Map(entries) = &self.value else {
             if !self.is_blank() {
@@ -65,9 +65,11 @@ impl Node {
         };
         let mut seen = HashSet::new();
         for (key, node) in entries {
-            let name = plain(&key.value);
+            let name = normalize(&key.value);
             let is_blank = node.is_blank();
-            if !is_blank && !known.split(' ').chain(LABELS.split(' ')).any(|known_key| plain(known_key) == name) {
+            if !is_blank
+                && !allowed.split(' ').chain(METADATA_KEYS.split(' ')).any(|allowed_key| normalize(allowed_key) == name)
+            {
                 not_understood(key.place, format_args!("field `{}`", key.value), findings);
             } else if !seen.insert(name) && !is_blank {
                 not_understood(key.place, format_args!("second `{}`", key.value), findings);
@@ -91,7 +93,7 @@ pub fn entry(key: impl Into<String>, node: Node) -> (Placed<String>, Node) {
     (Placed { value: key.into(), place: node.place }, node)
 }
 
-/// Leaves out the entries that are an empty list or map.
+/// Builds a map, without the entries whose value is an empty list or map.
 pub fn map(place: Place, entries: impl IntoIterator<Item = (Placed<String>, Node)>) -> Node {
     let is_empty = |node: &Node| {
         matches!(&node.value, Value::List(items) if items.is_empty())

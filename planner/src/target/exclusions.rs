@@ -1,4 +1,4 @@
-//! What the names in a target's `exclude` mean.
+//! Resolves the names in a target's `exclude`.
 
 use std::collections::HashSet;
 
@@ -13,43 +13,44 @@ use crate::selection::Selection;
 pub struct Exclusions {
     pub tables: HashSet<usize>,
     pub columns: HashSet<ColumnId>,
-    /// Ids.
+    /// The ids of the excluded schema objects.
     pub definitions: HashSet<String>,
 }
 
 impl Exclusions {
-    /// A name means tables if it can, else columns, else anything else that the schema defines.
+    /// A name is matched against tables first, then columns, then other schema objects.
     pub fn new(
         names: &[Placed<String>],
         selection: &Selection,
         definitions: &Definitions,
         findings: &mut Findings,
     ) -> Self {
-        let mut all = Self::default();
-        let others = || {
+        let mut exclusions = Self::default();
+        let other_objects = || {
             definitions.iter().filter(|definition| {
                 !matches!(definition.kind, Kind::Table | Kind::Partition | Kind::Setting | Kind::Ownership)
             })
         };
         for text in names {
-            let unsaid = &mut Findings::default();
-            let as_table = Name::of_table(text, unsaid);
-            let as_column = Name::of_column(text, unsaid);
+            let ignored = &mut Findings::default();
+            let as_table = Name::of_table(text, ignored);
+            let as_column = Name::of_column(text, ignored);
             let mut tables: Vec<usize> =
-                as_table.iter().flat_map(|name| selection.tables_named(name, unsaid)).collect();
+                as_table.iter().flat_map(|name| selection.tables_named(name, ignored)).collect();
             tables.retain(|&table| selection.in_flow[table] || !selection.catalog.tables[table].is_view);
-            let columns: Vec<ColumnId> = as_column.iter().flat_map(|name| name.columns(selection, unsaid)).collect();
-            let named = others().filter(|definition| {
+            let columns: Vec<ColumnId> = as_column.iter().flat_map(|name| name.columns(selection, ignored)).collect();
+            let named = other_objects().filter(|definition| {
                 as_table.as_ref().is_some_and(|name| name.matches(definition.schema.as_deref(), &definition.name))
             });
             let named: Vec<String> = named.map(|definition| definition.id.clone()).collect();
             if !tables.is_empty() {
-                all.tables.extend(tables);
+                exclusions.tables.extend(tables);
             } else if !columns.is_empty() {
-                all.columns
+                exclusions
+                    .columns
                     .extend(columns.iter().flat_map(|&id| selection.inherited(id)).chain(columns.iter().copied()));
             } else if !named.is_empty() {
-                all.definitions.extend(named);
+                exclusions.definitions.extend(named);
             } else if !definitions.is_empty() {
                 let help = suggest(
                     &text.value,
@@ -63,6 +64,6 @@ impl Exclusions {
                 );
             }
         }
-        all
+        exclusions
     }
 }

@@ -1,46 +1,52 @@
-//! The definition that a table gets in the target.
+//! Builds the definition of a table in the target.
 
 use std::collections::HashMap;
 
 use veilflow_connectors::{Carried, Load, Table, TableName, TargetAbilities};
 use veilflow_udfs::{Rule, Trait};
 
-use crate::preconditions::is_masked_as_text;
+use crate::constraints::is_masked_as_text;
 use crate::{Findings, Treatment};
 
-/// A table that the target gets, as a foreign key to it sees it.
+/// A table that the target receives, and that foreign keys may refer to.
 pub struct Parent<'a> {
     pub table: &'a Table,
     pub treatments: &'a [Treatment],
 }
 
 impl Parent<'_> {
-    /// Whether the target will have a unique key on just these columns, with values in them.
+    /// Whether the target will have a unique key on exactly these columns, with none of them left out.
     fn has_key(&self, columns: &[String]) -> bool {
         let has_values =
             |name: &String| self.table.column_index(name).is_some_and(|column| !self.treatments[column].is_left_out());
-        let is_on_them = |key_columns: &[String]| {
+        let has_same_columns = |key_columns: &[String]| {
             key_columns.len() == columns.len() && key_columns.iter().all(|name| columns.contains(name))
         };
-        columns.iter().all(has_values) && self.table.keys().any(|key| !key.indirect && is_on_them(&key.columns))
+        columns.iter().all(has_values) && self.table.keys().any(|key| !key.indirect && has_same_columns(&key.columns))
     }
 }
 
-pub struct Definer<'a> {
+pub struct LoadBuilder<'a> {
     pub target: TargetAbilities,
     pub drops_excluded: bool,
     pub parents: &'a HashMap<&'a TableName, Parent<'a>>,
 }
 
-impl Definer<'_> {
-    /// `carried` has the columns that are sent, by their index in `source`.
-    pub fn load(&self, source: &Table, treatments: &[Treatment], carried: &[Carried], findings: &mut Findings) -> Load {
+impl LoadBuilder<'_> {
+    /// `carried` lists the columns that are sent, by their index in `source`.
+    pub fn build(
+        &self,
+        source: &Table,
+        treatments: &[Treatment],
+        carried: &[Carried],
+        findings: &mut Findings,
+    ) -> Load {
         let mut table = source.clone();
-        let is_emptied =
+        let is_left_out =
             |name: &String| source.column_index(name).is_some_and(|column| treatments[column].is_left_out());
-        let reads_emptied: Vec<bool> =
-            source.columns.iter().map(|column| column.generated_from.iter().flatten().any(is_emptied)).collect();
-        for ((column, treatment), reads_emptied) in table.columns.iter_mut().zip(treatments).zip(reads_emptied) {
+        let reads_left_out: Vec<bool> =
+            source.columns.iter().map(|column| column.generated_from.iter().flatten().any(is_left_out)).collect();
+        for ((column, treatment), reads_left_out) in table.columns.iter_mut().zip(treatments).zip(reads_left_out) {
             let label = source.name.label(&column.name);
             column.absent = treatment.is_left_out();
             column.was_generated = column.generated_from.is_some();
@@ -60,11 +66,11 @@ impl Definer<'_> {
                     "its values are copied",
                 );
             }
-            column.nullable |= reads_emptied && matches!(treatment, Treatment::Recomputed);
+            column.nullable |= reads_left_out && matches!(treatment, Treatment::Recomputed);
             let stays_generated = match treatment {
                 Treatment::Recomputed => true,
                 Treatment::Masked { .. } | Treatment::Excluded => false,
-                _ => !(self.target.is_database || reads_emptied && self.drops_excluded),
+                _ => !(self.target.is_database || reads_left_out && self.drops_excluded),
             };
             if !stays_generated {
                 column.generated_from = None;
@@ -84,7 +90,7 @@ impl Definer<'_> {
                 findings.warning(None, message, "mask it with `constant` to keep it NOT NULL");
             }
         }
-        self.prune_keys(&mut table, is_emptied, findings);
+        self.prune_keys(&mut table, is_left_out, findings);
         let mut kept = treatments.iter().map(|treatment| !self.drops(treatment));
         table.columns.retain(|_| kept.next().unwrap_or(true));
         let position = |column: usize| treatments[..column].iter().filter(|treatment| !self.drops(treatment)).count();
@@ -105,30 +111,30 @@ impl Definer<'_> {
         self.drops_excluded && matches!(treatment, Treatment::Excluded)
     }
 
-    fn prune_keys(&self, table: &mut Table, is_emptied: impl Fn(&String) -> bool, findings: &mut Findings) {
+    fn prune_keys(&self, table: &mut Table, is_left_out: impl Fn(&String) -> bool, findings: &mut Findings) {
         let name = table.name.clone();
-        if table.primary_key.take_if(|key| key.columns.iter().any(&is_emptied)).is_some() {
+        if table.primary_key.take_if(|key| key.columns.iter().any(&is_left_out)).is_some() {
             findings.warning(
                 None,
                 format!("{name} gets no primary key, because a column of it is left out"),
                 "mask the column instead",
             );
         }
-        table.unique_keys.retain(|key| !key.columns.iter().any(&is_emptied));
+        table.unique_keys.retain(|key| !key.columns.iter().any(&is_left_out));
         for parent in table.inherits.extract_if(.., |parent| !self.parents.contains_key(parent)) {
             let message = format!("{name} does not inherit from {parent}, which is not in the flow");
             findings.warning(None, message, "it gets the columns as its own, without that table's checks");
         }
         table.foreign_keys.retain(|key| {
-            let (why, help) = if !self.parents.contains_key(&key.parent) {
+            let (reason, help) = if !self.parents.contains_key(&key.parent) {
                 ("that table is not in the flow", "copy that table too")
-            } else if key.columns.iter().any(&is_emptied) || !self.parents[&key.parent].has_key(&key.parent_columns) {
+            } else if key.columns.iter().any(&is_left_out) || !self.parents[&key.parent].has_key(&key.parent_columns) {
                 ("it needs a column or a unique key that the copy lacks", "mask key columns instead of excluding them")
             } else {
                 return true;
             };
             let message = format!(
-                "the foreign key from {name} ({}) to {} is left out: {why}",
+                "the foreign key from {name} ({}) to {} is left out: {reason}",
                 key.columns.join(", "),
                 key.parent
             );

@@ -1,4 +1,4 @@
-//! Takes from another system's definitions what any database can have: plain indexes, and simple checks.
+//! Translates the definitions that are portable between database systems: plain indexes and simple CHECK constraints.
 
 use std::collections::HashSet;
 
@@ -10,25 +10,25 @@ use veilflow_connectors::{
     literal, quote, warn_of,
 };
 
-use super::carry::tables_by_id;
 use super::rename::Namespace;
+use super::schema_objects::tables_by_id;
 use crate::Findings;
 use crate::checks::{elements, parse_condition};
 
-/// Leaves `all` with the target's own kind of definitions alone.
+/// Adds the portable definitions to the loads, and keeps in `all` only the definitions of the target's system.
 pub fn translate(all: &mut Definitions, loads: &mut [Load], target: TargetAbilities, findings: &mut Findings) {
-    let places = tables_by_id(loads);
+    let load_indexes = tables_by_id(loads);
     let mut left_out = Vec::<LeftOut>::new();
     for definition in all.iter().filter(|definition| definition.system != target.system && !definition.is_auxiliary) {
-        let is_carried = match definition.owner.as_ref().map(|id| places.get(id)) {
-            Some(Some(&load)) => add(definition, &mut loads[load].table, target),
-            // Its owner is told of.
+        let is_carried = match definition.owner.as_ref().map(|id| load_indexes.get(id)) {
+            Some(Some(&load)) => add_to_table(definition, &mut loads[load].table, target),
+            // The warning about its owner covers this definition.
             Some(None) => true,
             None => matches!(definition.kind, Kind::Table | Kind::Schema),
         };
         left_out.extend((!is_carried).then(|| (definition.clone(), "the target is of another system".into())));
     }
-    part_names(loads, target);
+    deduplicate_index_names(loads, target);
     warn_of(&left_out).into_iter().for_each(|warning| findings.add(None, warning));
     for table in loads.iter().map(|load| &load.table) {
         let is_foreign = |column: &&Column| column.native_in(target.system).is_none();
@@ -38,13 +38,19 @@ pub fn translate(all: &mut Definitions, loads: &mut [Load], target: TargetAbilit
             findings.warning(None, message, "copy a view that reads them with lo_get");
         }
     }
-    let gone: HashSet<&String> = left_out.iter().map(|(definition, _)| &definition.id).collect();
-    super::carry::warn_of_masks(all, loads, |definition| !gone.contains(&definition.id), target, findings);
+    let left_out_ids: HashSet<&String> = left_out.iter().map(|(definition, _)| &definition.id).collect();
+    super::schema_objects::warn_about_masked_columns(
+        all,
+        loads,
+        |definition| !left_out_ids.contains(&definition.id),
+        target,
+        findings,
+    );
     *all = all.iter().filter(|definition| definition.system == target.system).cloned().collect::<Vec<_>>().into();
 }
 
-/// In some systems an index's name is its table's own affair. In others it must be the only one in its schema.
-fn part_names(loads: &mut [Load], target: TargetAbilities) {
+/// Makes index and key names unique in their schema. Some sources require them to be unique only in their table.
+fn deduplicate_index_names(loads: &mut [Load], target: TargetAbilities) {
     let mut taken: HashSet<_> =
         loads.iter().map(|load| (load.table.name.schema.clone(), load.table.name.name.to_lowercase())).collect();
     let is_foreign = |table: &&mut Table| table.columns.iter().all(|column| column.native_in(target.system).is_none());
@@ -58,22 +64,22 @@ fn part_names(loads: &mut [Load], target: TargetAbilities) {
     }
 }
 
-/// Returns whether the table now has all of the definition that matters.
-fn add(definition: &Definition, table: &mut Table, target: TargetAbilities) -> bool {
+/// Adds a definition to the table. Returns `false` if something significant could not be translated.
+fn add_to_table(definition: &Definition, table: &mut Table, target: TargetAbilities) -> bool {
     let name = Namespace::new(target).fit(&definition.name);
     match (&definition.portable, definition.kind) {
         (Some(Portable::Key), _) => true,
         (Some(Portable::Index(columns)), _) => {
             let is_sortable = |column: &&Column| !matches!(column.ty, Type::Json);
-            let part = |(name, descends): &(String, bool)| {
-                Some((table.defined_as(name).filter(is_sortable)?.name.clone(), *descends))
+            let part = |(name, is_descending): &(String, bool)| {
+                Some((table.defined_as(name).filter(is_sortable)?.name.clone(), *is_descending))
             };
             let columns = columns.iter().map(part).collect::<Option<_>>();
             columns.map(|columns| table.indexes.push(Index { name, columns })).is_some()
         }
         (Some(Portable::Check(sql)), _) => {
             let condition =
-                parse_condition(sql, &definition.system).and_then(|expr| Translator(table).condition(&expr));
+                parse_condition(sql, &definition.system).and_then(|expr| CheckTranslator(table).condition(&expr));
             condition.map(|condition| table.checks.push(Check { name, condition })).is_some()
         }
         (_, Kind::Default | Kind::Identity) => {
@@ -86,20 +92,20 @@ fn add(definition: &Definition, table: &mut Table, target: TargetAbilities) -> b
     }
 }
 
-/// Values that every system compares alike.
+/// A class of values that all systems compare in the same way.
 #[derive(Clone, Copy, PartialEq)]
-enum Class {
+enum ValueClass {
     Number,
-    /// Only for equality, as collations differ.
+    /// Text may be compared only for equality, because collations differ.
     Text,
     Date,
     Timestamp,
     Other,
 }
 
-struct Translator<'a>(&'a Table);
+struct CheckTranslator<'a>(&'a Table);
 
-impl Translator<'_> {
+impl CheckTranslator<'_> {
     fn condition(&self, expr: &Expr) -> Option<String> {
         use BinaryOperator::{And, Eq, Gt, GtEq, Lt, LtEq, NotEq, Or};
         Some(match expr {
@@ -111,59 +117,63 @@ impl Translator<'_> {
             Expr::IsNull(value) => format!("{} IS NULL", self.value(value)?.0),
             Expr::IsNotNull(value) => format!("{} IS NOT NULL", self.value(value)?.0),
             Expr::BinaryOp { left, op: op @ (Eq | NotEq | Lt | LtEq | Gt | GtEq), right } => {
-                self.alike([&**left, right], !matches!(op, Eq | NotEq))?.join(&format!(" {op} "))
+                self.comparable_values([&**left, right], !matches!(op, Eq | NotEq))?.join(&format!(" {op} "))
             }
             Expr::Between { expr, negated, low, high } => {
-                let all = self.alike([&**expr, low, high], true)?;
+                let all = self.comparable_values([&**expr, low, high], true)?;
                 format!("{} {}BETWEEN {} AND {}", all[0], if *negated { "NOT " } else { "" }, all[1], all[2])
             }
-            Expr::InList { expr, list, negated } => self.among(expr, list, *negated)?,
-            Expr::AnyOp { left, compare_op: Eq, right, .. } => self.among(left, elements(right)?, false)?,
-            Expr::AllOp { left, compare_op: NotEq, right } => self.among(left, elements(right)?, true)?,
+            Expr::InList { expr, list, negated } => self.in_list(expr, list, *negated)?,
+            Expr::AnyOp { left, compare_op: Eq, right, .. } => self.in_list(left, elements(right)?, false)?,
+            Expr::AllOp { left, compare_op: NotEq, right } => self.in_list(left, elements(right)?, true)?,
             _ => return None,
         })
     }
 
-    fn among(&self, value: &Expr, list: &[Expr], is_negated: bool) -> Option<String> {
-        let all = self.alike([value].into_iter().chain(list), false).filter(|all| all.len() > 1)?;
+    fn in_list(&self, value: &Expr, list: &[Expr], is_negated: bool) -> Option<String> {
+        let all = self.comparable_values([value].into_iter().chain(list), false).filter(|all| all.len() > 1)?;
         Some(format!("{} {}IN ({})", all[0], if is_negated { "NOT " } else { "" }, all[1..].join(", ")))
     }
 
-    fn alike<'e>(&self, values: impl IntoIterator<Item = &'e Expr>, are_ordered: bool) -> Option<Vec<String>> {
+    fn comparable_values<'e>(
+        &self,
+        values: impl IntoIterator<Item = &'e Expr>,
+        are_ordered: bool,
+    ) -> Option<Vec<String>> {
         let (texts, classes): (Vec<_>, Vec<_>) =
             values.into_iter().map(|expr| self.value(expr)).collect::<Option<_>>()?;
-        let can_compare = classes[0] != Class::Other && !(are_ordered && classes[0] == Class::Text);
+        let can_compare = classes[0] != ValueClass::Other && !(are_ordered && classes[0] == ValueClass::Text);
         (can_compare && classes.iter().all(|class| *class == classes[0])).then_some(texts)
     }
 
-    fn value(&self, expr: &Expr) -> Option<(String, Class)> {
+    fn value(&self, expr: &Expr) -> Option<(String, ValueClass)> {
         let is_number = |text: &str| text.parse::<f64>().is_ok_and(f64::is_finite);
         match expr {
             Expr::Nested(inner) => self.value(inner),
             Expr::Value(constant) => match &constant.value {
-                Value::Number(text, _) if is_number(text) => Some((text.clone(), Class::Number)),
-                Value::SingleQuotedString(text) => Some((literal(text), Class::Text)),
+                Value::Number(text, _) if is_number(text) => Some((text.clone(), ValueClass::Number)),
+                Value::SingleQuotedString(text) => Some((literal(text), ValueClass::Text)),
                 _ => None,
             },
             Expr::UnaryOp { op: UnaryOperator::Minus, expr } => self
                 .value(expr)
-                .filter(|(_, class)| *class == Class::Number)
+                .filter(|(_, class)| *class == ValueClass::Number)
                 .map(|(text, class)| (format!("(-{text})"), class)),
             Expr::Identifier(name) => self.column(&name.value),
             Expr::Cast { expr, data_type, .. } => match (self.value(expr)?, data_type) {
-                (operand @ (_, Class::Text), DataType::Text | DataType::CharacterVarying(None)) => Some(operand),
-                (operand @ (_, Class::Number), DataType::Numeric(_) | DataType::DoublePrecision)
+                (operand @ (_, ValueClass::Text), DataType::Text | DataType::CharacterVarying(None)) => Some(operand),
+                (operand @ (_, ValueClass::Number), DataType::Numeric(_) | DataType::DoublePrecision)
                     if !data_type.to_string().contains('(') =>
                 {
                     Some(operand)
                 }
                 // PostgreSQL quotes a negative constant.
-                ((text, Class::Text), DataType::Integer(_) | DataType::BigInt(_) | DataType::Numeric(_))
+                ((text, ValueClass::Text), DataType::Integer(_) | DataType::BigInt(_) | DataType::Numeric(_))
                     if text.starts_with('\'') =>
                 {
                     Some(text.trim_matches('\''))
                         .filter(|unquoted| is_number(unquoted))
-                        .map(|number| (format!("({number})"), Class::Number))
+                        .map(|number| (format!("({number})"), ValueClass::Number))
                 }
                 _ => None,
             },
@@ -173,27 +183,27 @@ impl Translator<'_> {
                 let FunctionArguments::List(list) = &call.args else { return None };
                 let [FunctionArg::Unnamed(FunctionArgExpr::Expr(only))] = &list.args[..] else { return None };
                 self.value(only)
-                    .filter(|(_, class)| *class == Class::Text)
-                    .map(|(text, _)| (format!("length({text})"), Class::Number))
+                    .filter(|(_, class)| *class == ValueClass::Text)
+                    .map(|(text, _)| (format!("length({text})"), ValueClass::Number))
             }
             _ => None,
         }
     }
 
-    fn column(&self, name: &str) -> Option<(String, Class)> {
+    fn column(&self, name: &str) -> Option<(String, ValueClass)> {
         let in_any_case = || self.0.columns.iter().find(|column| column.defined_name().eq_ignore_ascii_case(name));
         let column = self.0.defined_as(name).or_else(in_any_case)?;
         let name = quote(&column.name);
         Some(match column.ty {
-            Type::Integer { signed: true, .. } | Type::Float { bits: 64 } => (name, Class::Number),
-            // Some systems hold these as text.
+            Type::Integer { signed: true, .. } | Type::Float { bits: 64 } => (name, ValueClass::Number),
+            // Some systems store these types as text.
             Type::Integer { .. } | Type::Decimal { .. } | Type::Numeric => {
-                (format!("CAST({name} AS NUMERIC)"), Class::Number)
+                (format!("CAST({name} AS NUMERIC)"), ValueClass::Number)
             }
-            Type::Text { padded: false, .. } if !column.ignores_case => (name, Class::Text),
-            Type::Date => (name, Class::Date),
-            Type::Timestamp { .. } => (name, Class::Timestamp),
-            _ => (name, Class::Other),
+            Type::Text { padded: false, .. } if !column.ignores_case => (name, ValueClass::Text),
+            Type::Date => (name, ValueClass::Date),
+            Type::Timestamp { .. } => (name, ValueClass::Timestamp),
+            _ => (name, ValueClass::Other),
         })
     }
 }

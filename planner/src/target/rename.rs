@@ -1,17 +1,17 @@
-//! Gives tables and columns the names that the flow asks for, and ones that the target can hold.
+//! Renames tables and columns as the flow specifies, and adjusts the names that the target cannot store.
 
 use std::collections::{HashMap, HashSet};
 
 use veilflow_connectors::{Load, Table, TableName, TargetAbilities};
 
 use crate::Findings;
-use crate::flow::TargetLine;
+use crate::flow::TargetSpec;
 use crate::selection::Selection;
 
 /// Names that must differ from one another.
 pub struct Namespace {
     target: TargetAbilities,
-    /// Each as the target compares it, and as it is spelled.
+    /// Maps each name, folded as the target compares it, to its original spelling.
     taken: HashMap<String, String>,
 }
 
@@ -20,7 +20,7 @@ impl Namespace {
         Self { target, taken: HashMap::new() }
     }
 
-    /// The name itself if the target can hold it, or else its start and a hash of it.
+    /// Returns the name unchanged if the target can store it, or else a prefix of the name followed by a hash.
     pub fn fit(&mut self, name: &str) -> String {
         let folded = if self.target.names_ignore_case { name.to_ascii_lowercase() } else { name.into() };
         let is_free = self.taken.entry(folded).or_insert_with(|| name.into()) == name;
@@ -31,7 +31,7 @@ impl Namespace {
         format!("{start}_{}", &blake3::hash(name.as_bytes()).to_hex()[..8])
     }
 
-    fn fit_and_tell(&mut self, name: &str, label: impl std::fmt::Display, findings: &mut Findings) -> String {
+    fn fit_and_warn(&mut self, name: &str, label: impl std::fmt::Display, findings: &mut Findings) -> String {
         let fitted = self.fit(name);
         if fitted != name {
             let message = format!("the target cannot hold the name of {label}, which becomes {fitted}");
@@ -54,54 +54,57 @@ impl NewNames {
     }
 }
 
-/// `indexes` has the place of each load's table in the catalog.
+/// `indexes` holds the catalog index of each load's table.
 pub fn rename(
     loads: &mut [Load],
     indexes: impl Iterator<Item = usize>,
-    line: &TargetLine,
+    spec: &TargetSpec,
     selection: &Selection,
     target: TargetAbilities,
     keeps_former_names: bool,
     findings: &mut Findings,
 ) {
-    let place = line.endpoint.place;
-    let (mut tables, mut columns) = (HashMap::new(), HashMap::new());
-    for (from, to) in &line.map {
+    let place = spec.endpoint.place;
+    let mut tables = HashMap::new();
+    let mut columns = HashMap::new();
+    for (from, to) in &spec.map {
         tables.extend(from.tables(selection, findings).into_iter().map(|table| (table, to)));
     }
-    for (from, to) in &line.column_map {
+    for (from, to) in &spec.column_map {
         let named = from.columns(selection, findings).into_iter();
         let covered = named.flat_map(|id| selection.inherited(id).into_iter().chain([id]));
         columns.extend(covered.map(|id| ((id.0, selection.column(id).name.as_str()), to)));
     }
     let mut schemas = Namespace::new(target);
-    let mut spaces = HashMap::new();
+    let mut namespaces = HashMap::new();
     let mut owners = HashMap::new();
-    let mut all = HashMap::new();
+    let mut renames = HashMap::new();
     for (Load { table, .. }, index) in loads.iter().zip(indexes) {
-        let asked = tables.get(&index).copied().or(table.former_name.as_ref().filter(|_| keeps_former_names));
-        let schema = asked
-            .and_then(|asked_name| asked_name.schema.as_ref())
-            .or(line.options.schema.as_ref())
+        let requested = tables.get(&index).copied().or(table.former_name.as_ref().filter(|_| keeps_former_names));
+        let schema = requested
+            .and_then(|requested_name| requested_name.schema.as_ref())
+            .or(spec.options.schema.as_ref())
             .or(table.name.schema.as_ref());
         let schema = schema.filter(|schema| ![target.default_schema, "public"].contains(&schema.as_str()));
-        let schema = schema.map(|schema| schemas.fit_and_tell(schema, format_args!("the schema {schema}"), findings));
-        let space = spaces.entry(schema.clone()).or_insert_with(|| Namespace::new(target));
-        let name =
-            TableName { schema, name: space.fit_and_tell(&asked.unwrap_or(&table.name).name, &table.name, findings) };
+        let schema = schema.map(|schema| schemas.fit_and_warn(schema, format_args!("the schema {schema}"), findings));
+        let namespace = namespaces.entry(schema.clone()).or_insert_with(|| Namespace::new(target));
+        let name = TableName {
+            schema,
+            name: namespace.fit_and_warn(&requested.unwrap_or(&table.name).name, &table.name, findings),
+        };
         if let Some(other) = owners.insert(name.clone(), table.name.clone()) {
             let message = format!("{other} and {} would both be {name} in the target", table.name);
             findings.error(place, message, "give one another name in `target.map`");
         }
-        let mut space = Namespace::new(target);
+        let mut namespace = Namespace::new(target);
         let mut seen = HashSet::new();
-        let mut new = HashMap::new();
+        let mut renamed_columns = HashMap::new();
         for (old, former) in table
             .columns
             .iter()
             .map(|column| (&column.name, column.former_name.as_ref().filter(|_| keeps_former_names)))
         {
-            let new_name = space.fit_and_tell(
+            let new_name = namespace.fit_and_warn(
                 columns.get(&(index, old.as_str())).copied().or(former).unwrap_or(old),
                 table.name.label(old),
                 findings,
@@ -113,15 +116,15 @@ pub fn rename(
                     "check `target.column_map`",
                 );
             }
-            new.extend((new_name != *old).then(|| (old.clone(), new_name)));
+            renamed_columns.extend((new_name != *old).then(|| (old.clone(), new_name)));
         }
-        all.insert(table.name.clone(), NewNames { table: name, columns: new });
+        renames.insert(table.name.clone(), NewNames { table: name, columns: renamed_columns });
     }
-    loads.iter_mut().for_each(|load| apply(&mut load.table, &all));
+    loads.iter_mut().for_each(|load| apply(&mut load.table, &renames));
 }
 
-fn apply(table: &mut Table, all: &HashMap<TableName, NewNames>) {
-    let new_names = &all[&table.name];
+fn apply(table: &mut Table, renames: &HashMap<TableName, NewNames>) {
+    let new_names = &renames[&table.name];
     table.name = new_names.table.clone();
     for column in &mut table.columns {
         let defined = column.defined_name().to_owned();
@@ -130,10 +133,10 @@ fn apply(table: &mut Table, all: &HashMap<TableName, NewNames>) {
     }
     new_names.apply(table.primary_key.iter_mut().chain(&mut table.unique_keys).flat_map(|key| &mut key.columns));
     for key in &mut table.foreign_keys {
-        let parent = &all[&key.parent];
+        let parent = &renames[&key.parent];
         new_names.apply(&mut key.columns);
         parent.apply(&mut key.parent_columns);
         key.parent = parent.table.clone();
     }
-    table.inherits.iter_mut().for_each(|parent| *parent = all[parent].table.clone());
+    table.inherits.iter_mut().for_each(|parent| *parent = renames[parent].table.clone());
 }

@@ -1,4 +1,4 @@
-//! Looks at values before a run: to sample them, and to widen types that do not hold them.
+//! Reads values before a run, to sample tables and to widen the column types that are too narrow.
 
 use std::sync::Arc;
 
@@ -11,11 +11,12 @@ use veilflow_connectors::{
 use veilflow_udfs::{Kind, Slot};
 
 use crate::ChunkedTable;
-use crate::preconditions::slot;
+use crate::constraints::slot;
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Depth {
-    /// Trusts the declared types, or the first rows where types are loose. A run that meets a misfit plans again.
+    /// Trusts the declared types, or the first rows if the source is loosely typed. If a value then does not fit, the
+    /// run is planned again.
     Quick,
     /// Reads every value that might not fit.
     Thorough,
@@ -46,7 +47,7 @@ pub async fn widen(
                     async { source.read(&scan, chunk).await?.take(batches).try_for_each(|_| async { Ok(()) }).await };
                 let Err(error) = read.await else { break };
                 let widened = widen_for(error, table)?;
-                // The chunks before this one were read under the narrower type.
+                // The earlier chunks were read with the narrower type, so they must be read again.
                 if index > 0 && !columns.contains(&widened) {
                     columns.push(widened);
                 }
@@ -56,48 +57,49 @@ pub async fn widen(
     Ok(())
 }
 
-/// Some rows from all over a table.
+/// Rows sampled from across a table.
 pub struct Sample {
-    /// With its types widened to hold them.
+    /// The table, with its types widened to fit the sampled values.
     pub table: Table,
-    /// Columns that are read apart, as blobs are, need not have the same rows.
+    /// Blob columns are read into a separate batch, which may have different rows.
     batches: Vec<RecordBatch>,
-    /// Whether it has every row.
-    is_whole: bool,
+    /// Whether the sample contains every row of the table.
+    is_complete: bool,
 }
 
-/// A sample ends with the batch that takes it past this.
+/// Sampling stops after the batch that reaches this size.
 const SAMPLE_BYTES: usize = 8 << 20;
-/// The most rows of a table that is read whole for its documents.
-const MOST_WHOLE_ROWS: u64 = 100_000;
+/// The maximum row count of a table that is read in full to find all its document paths.
+const MAX_FULL_READ_ROWS: u64 = 100_000;
 
 impl Sample {
-    /// Reads no column whose type alone says all that discovery needs.
+    /// Samples `columns`, except those that discovery classifies by their type alone.
     pub async fn read(source: &dyn Source, table: &Table, columns: &[usize]) -> Result<Self> {
-        Self::of_chunks(source, table, columns, &[Chunk { part: Part::Sample, estimated_rows: 0 }], SAMPLE_BYTES).await
+        Self::read_chunks(source, table, columns, &[Chunk { part: Part::Sample, estimated_rows: 0 }], SAMPLE_BYTES)
+            .await
     }
 
-    /// All the rows of a small table, if this sample lacks some.
-    pub async fn completed(&self, source: &dyn Source, columns: &[usize], budget: Budget) -> Result<Option<Self>> {
+    /// Reads a small table in full. Returns `None` if the table is large, or this sample is already complete.
+    pub async fn read_in_full(&self, source: &dyn Source, columns: &[usize], budget: Budget) -> Result<Option<Self>> {
         let rows = |sample: &Self| sample.batches.first().map_or(0, RecordBatch::num_rows);
-        if self.is_whole {
+        if self.is_complete {
             return Ok(None);
         }
         let chunks = source.chunks(&self.table).await?;
-        if chunks.iter().map(|chunk| chunk.estimated_rows).sum::<u64>() > MOST_WHOLE_ROWS {
+        if chunks.iter().map(|chunk| chunk.estimated_rows).sum::<u64>() > MAX_FULL_READ_ROWS {
             return Ok(None);
         }
-        let most_bytes = (budget.working_bytes() / budget.workers() / 4).min(2 * SAMPLE_BYTES);
-        let whole = Self::of_chunks(source, &self.table, columns, &chunks, most_bytes).await?;
-        Ok((rows(&whole) >= rows(self)).then_some(whole))
+        let max_bytes = (budget.working_bytes() / budget.workers() / 4).min(2 * SAMPLE_BYTES);
+        let full = Self::read_chunks(source, &self.table, columns, &chunks, max_bytes).await?;
+        Ok((rows(&full) >= rows(self)).then_some(full))
     }
 
-    async fn of_chunks(
+    async fn read_chunks(
         source: &dyn Source,
         table: &Table,
         columns: &[usize],
         chunks: &[Chunk],
-        most_bytes: usize,
+        max_bytes: usize,
     ) -> Result<Self> {
         let of_kind = |is_wanted: &dyn Fn(&Slot) -> bool| -> Vec<usize> {
             let is_read = |&column: &usize| {
@@ -105,27 +107,27 @@ impl Sample {
             };
             columns.iter().copied().filter(is_read).collect()
         };
-        // Large blobs would leave the other columns few rows.
+        // Blobs are read separately, because large ones would leave room for few rows of the other columns.
         let is_blob = |slot: &Slot| slot.kind == Kind::Bytes && slot.max_chars.is_none();
         let is_time = |slot: &Slot| matches!(slot.kind, Kind::Date | Kind::Timestamp);
-        let is_telling =
+        let is_informative =
             |slot: &Slot| !is_blob(slot) && !matches!(slot.kind, Kind::Geometry | Kind::SearchVector | Kind::Boolean);
-        let all = of_kind(&is_telling);
-        let without_times = of_kind(&|slot| is_telling(slot) && !is_time(slot));
+        let all = of_kind(&is_informative);
+        let without_times = of_kind(&|slot| is_informative(slot) && !is_time(slot));
         let blobs = of_kind(&is_blob);
         let mut table = table.clone();
-        let (rows, is_cut) = match read_rows(source, &mut table, &all, chunks, most_bytes).await {
-            // A date such as MySQL's 0000-00-00 can be copied, and cannot be read.
+        let (rows, is_truncated) = match read_rows(source, &mut table, &all, chunks, max_bytes).await {
+            // A date such as MySQL's 0000-00-00 can be copied verbatim, but cannot be decoded.
             Err(error) if error.outage.is_none() && without_times.len() < all.len() => {
-                read_rows(source, &mut table, &without_times, chunks, most_bytes).await?
+                read_rows(source, &mut table, &without_times, chunks, max_bytes).await?
             }
             rows => rows?,
         };
-        let blobs = read_rows(source, &mut table, &blobs, chunks, most_bytes / 8).await;
+        let blobs = read_rows(source, &mut table, &blobs, chunks, max_bytes / 8).await;
         let is_sample = chunks.iter().any(|chunk| matches!(chunk.part, Part::Sample));
-        let is_whole = !is_cut && (!is_sample || rows.num_rows() < SAMPLE_ROWS / 4);
-        // A blob that is too large to read is not text.
-        Ok(Self { table, batches: [rows].into_iter().chain(blobs.map(|(rows, _)| rows)).collect(), is_whole })
+        let is_complete = !is_truncated && (!is_sample || rows.num_rows() < SAMPLE_ROWS / 4);
+        // A blob that is too large to read is not text, so a failure to read the blobs is ignored.
+        Ok(Self { table, batches: [rows].into_iter().chain(blobs.map(|(rows, _)| rows)).collect(), is_complete })
     }
 
     /// Empty for a column that was not read.
@@ -136,13 +138,13 @@ impl Sample {
     }
 }
 
-/// Reads up to about `most_bytes` of the chunks, and widens the types that need it. Says whether that cut them short.
+/// Reads up to about `max_bytes` of the chunks, widening types as needed. Also returns whether it reached the limit.
 async fn read_rows(
     source: &dyn Source,
     table: &mut Table,
     columns: &[usize],
     chunks: &[Chunk],
-    most_bytes: usize,
+    max_bytes: usize,
 ) -> Result<(RecordBatch, bool)> {
     let carried: Vec<Carried> = columns.iter().map(|&column| Carried { column, form: Form::Neutral }).collect();
     loop {
@@ -150,12 +152,15 @@ async fn read_rows(
         let mut batches = Vec::new();
         let mut bytes = 0;
         let read = async {
-            for chunk in chunks.iter().filter(|_| !columns.is_empty()) {
+            if columns.is_empty() {
+                return Ok(());
+            }
+            for chunk in chunks {
                 let mut rows = source.read(&scan, chunk).await?;
                 while let Some(batch) = rows.try_next().await? {
                     bytes += batch.get_array_memory_size();
                     batches.push(batch);
-                    if bytes >= most_bytes {
+                    if bytes >= max_bytes {
                         return Ok(());
                     }
                 }
@@ -164,14 +169,14 @@ async fn read_rows(
         };
         match read.await {
             Ok(()) => {
-                return Ok((concat_batches(&scan.schema, &batches).map_err(Error::internal)?, bytes >= most_bytes));
+                return Ok((concat_batches(&scan.schema, &batches).map_err(Error::internal)?, bytes >= max_bytes));
             }
             Err(error) => drop(widen_for(error, table)?),
         }
     }
 }
 
-/// Widens the column that a misfit names, and returns it. Any other error stays one.
+/// If the error is about a value that does not fit, widens that column and returns its index. Otherwise fails.
 pub fn widen_for(error: Error, table: &mut Table) -> Result<usize> {
     let Error { misfit: Some(misfit), .. } = &error else { return Err(error) };
     if table.columns[misfit.column].ty == misfit.wider {
@@ -182,7 +187,7 @@ pub fn widen_for(error: Error, table: &mut Table) -> Result<usize> {
 }
 
 impl ChunkedTable {
-    /// All the columns that can be read, in plain layouts, and in types that are wide enough.
+    /// Opens all readable columns, as plain arrays rather than dictionaries, with types that are wide enough.
     pub async fn open(source: &Arc<dyn Source>, table: &Table, depth: Depth, budget: Budget) -> Result<Self, Error> {
         table.obstacle.clone().map_or(Ok(()), Err)?;
         let is_readable = |&column: &usize| !table.columns[column].absent && table.columns[column].obstacle.is_none();
@@ -192,7 +197,7 @@ impl ChunkedTable {
         let chunks = source.chunks(&table).await?;
         widen(&**source, &mut table, columns.clone(), &chunks, depth).await?;
         let carried = columns.into_iter().map(|column| Carried { column, form: Form::Neutral }).collect();
-        let whole = Scan::new(&**source, table.into(), carried).plain(|_| true);
-        Ok(Self::new(source.clone(), whole, chunks, budget))
+        let full_scan = Scan::new(&**source, table.into(), carried).plain(|_| true);
+        Ok(Self::new(source.clone(), full_scan, chunks, budget))
     }
 }

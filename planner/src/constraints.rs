@@ -1,4 +1,4 @@
-//! What a column asks of any rule that masks it.
+//! Describes the type and the constraints that a column's masking rule must respect.
 
 use veilflow_connectors::{Column, Concern, Meaning, Table, Type};
 use veilflow_udfs::{Kind, POLICIES, Rule, Slot, Trait};
@@ -15,7 +15,7 @@ pub fn slot(column: &Column) -> Slot {
     });
     let type_name = column.native.as_ref().map_or(String::new(), |native| native.type_name.to_lowercase());
     match kind {
-        // Its text is digits in a layout that any others fit.
+        // Money is read as formatted text, which stays valid when its digits are replaced.
         Kind::Other if type_name == "money" => Slot::text(),
         Kind::Bytes => {
             let width = type_name.split_once('(').and_then(|(_, rest)| rest.trim_end_matches(')').parse().ok());
@@ -25,8 +25,8 @@ pub fn slot(column: &Column) -> Slot {
     }
 }
 
-/// Whether a rule is for text, and a column that is not text is to be masked as such: text that is stored as bytes,
-/// the labels of an enum, or digits in a text file.
+/// Whether a text rule treats this non-text column as text. That applies to text stored as bytes, enum labels, and
+/// digits in a text file.
 pub fn is_masked_as_text(rule: &Rule, column: &Column) -> bool {
     let kinds = rule.policy().kinds;
     kinds.contains(&Kind::Text)
@@ -43,14 +43,14 @@ pub fn slot_for(rule: &Rule, column: &Column) -> Slot {
     if is_masked_as_text(rule, column) { Slot { max_chars: slot.max_chars, ..Slot::text() } } else { slot }
 }
 
-/// The slot of a column whose values may have widened its type, which must not cost it its policies or its range.
-pub fn masked_slot(declared: &Column, settled: &Column, loose_types: bool) -> Slot {
-    match (&declared.ty, &settled.ty) {
-        // Some of its text is not UTF-8.
+/// The slot of a column whose type may have been widened. Widening must not change its allowed policies or its range.
+pub fn masked_slot(declared: &Column, widened: &Column, loose_types: bool) -> Slot {
+    match (&declared.ty, &widened.ty) {
+        // Some of the column's text is not UTF-8.
         (Type::Text { .. }, Type::Bytes { .. }) => Slot::text(),
-        // It has a NaN.
+        // The column contains a NaN.
         (Type::Decimal { .. }, Type::Numeric) if !loose_types => slot(declared),
-        _ => slot(settled),
+        _ => slot(widened),
     }
 }
 
@@ -78,23 +78,23 @@ fn slot_of(ty: &Type) -> Slot {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Demands {
+pub struct ColumnConstraints {
     pub not_null: bool,
-    /// It is in a unique key.
+    /// The column is part of a unique key.
     pub unique: bool,
-    /// It is in a relationship that the copy will have.
+    /// The column is part of a relationship that the copy will have.
     pub linked: bool,
-    /// Another column is in all its unique keys.
+    /// Another column is part of every unique key that contains this column.
     has_partner: bool,
 }
 
-pub enum Objection {
+pub enum Violation {
     Refusal(Concern),
-    /// One that `collisions: fail` overrules.
+    /// A risk of duplicate values, which the user can accept with `collisions: fail`.
     Collisions(Concern),
 }
 
-impl Demands {
+impl ColumnConstraints {
     pub fn of(table: &Table, column: usize, linked: bool) -> Self {
         let unique = table.keys().any(|key| key.columns.contains(&table.columns[column].name));
         Self {
@@ -105,39 +105,39 @@ impl Demands {
         }
     }
 
-    /// Another column that is in all the unique keys of this one.
+    /// Finds another column that is part of every unique key that contains `column`.
     pub fn partner(table: &Table, column: usize) -> Option<&String> {
         let name = &table.columns[column].name;
         let keys = || table.keys().filter(|key| key.columns.contains(name));
         keys().next()?.columns.iter().find(|other| *other != name && keys().all(|key| key.columns.contains(other)))
     }
 
-    /// `what` names the rule, or the list of rules that it is in.
-    pub fn objection(self, label: &str, rule: &Rule, what: &str, is_one_to_one: bool, kind: Kind) -> Option<Objection> {
-        let cure = || {
+    /// Returns the constraint that the rule could violate. `what` names the rule, or its list of rules, in messages.
+    pub fn violation(self, label: &str, rule: &Rule, what: &str, is_one_to_one: bool, kind: Kind) -> Option<Violation> {
+        let help = || {
             let one_to_one = POLICIES.iter().filter(|policy| policy.one_to_one && policy.kinds.contains(&kind));
             let mut choices: Vec<&str> = one_to_one.map(|policy| policy.name).take(3).collect();
             choices.extend(matches!(kind, Kind::Text | Kind::Uuid | Kind::Bytes).then_some("hash (of 128 bits)"));
             format!("use one one-to-one policy, such as {}", [choices, vec!["keep"]].concat().join(", "))
         };
         if rule.makes_nulls() && self.not_null {
-            Some(Objection::Refusal(Concern::error(
+            Some(Violation::Refusal(Concern::error(
                 format!("{label} is NOT NULL, but {what} makes NULLs"),
                 "use `constant`, or exclude the column",
             )))
         } else if is_one_to_one {
             None
         } else if self.linked {
-            Some(Objection::Refusal(Concern::error(
+            Some(Violation::Refusal(Concern::error(
                 format!("{label} is part of a foreign key, but {what} can give two keys the same value"),
-                cure(),
+                help(),
             )))
         } else {
             let message = format!("{label} must stay unique, but {what} can give many rows the same value");
             let concern =
-                Concern::error(message, format!("{}; or add `collisions: fail` to risk a failed run", cure()));
+                Concern::error(message, format!("{}; or add `collisions: fail` to risk a failed run", help()));
             (self.unique && !rule.has(Trait::GivesOnlyNulls) && !(self.has_partner && rule.text("within").is_some()))
-                .then_some(Objection::Collisions(concern))
+                .then_some(Violation::Collisions(concern))
         }
     }
 }

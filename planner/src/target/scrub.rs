@@ -1,4 +1,4 @@
-//! Keeps the real values of masked columns out of the copy's definitions, and names what else looks personal there.
+//! Removes the real values of masked columns from the copy's DDL, and warns about other personal data in it.
 
 use std::collections::HashMap;
 
@@ -6,28 +6,28 @@ use veilflow_connectors::{Column, ColumnDefault, Definition, Definitions, Kind, 
 use veilflow_udfs::Screen;
 
 use crate::Findings;
-use crate::target::carry::tables_by_id;
+use crate::target::schema_objects::tables_by_id;
 
-/// Changes the definitions and the loads. Returns the ids of the definitions that must be left out, with the reasons.
-pub fn conceal(all: &mut Definitions, loads: &mut [Load], findings: &mut Findings) -> HashMap<String, String> {
-    let places = tables_by_id(loads);
-    let mut left_out = unpartition(all, loads, &places, findings);
-    left_out.extend(drop_labels(all, loads, findings));
-    round_counts(all, loads, &places);
+/// Edits the definitions and the loads. Returns the ids of the definitions that must be left out, with the reasons.
+pub fn scrub(all: &mut Definitions, loads: &mut [Load], findings: &mut Findings) -> HashMap<String, String> {
+    let load_indexes = tables_by_id(loads);
+    let mut left_out = unpartition(all, loads, &load_indexes, findings);
+    left_out.extend(drop_enum_labels(all, loads, findings));
+    round_sequences(all, loads, &load_indexes);
     left_out
 }
 
-/// A table whose partitions are bounded by values of a masked column becomes a plain one.
+/// Removes a table's partitioning if the partition bounds are values of a masked column.
 fn unpartition(
     all: &mut Definitions,
     loads: &[Load],
-    places: &HashMap<String, usize>,
+    load_indexes: &HashMap<String, usize>,
     findings: &mut Findings,
 ) -> HashMap<String, String> {
     let mut reasons: HashMap<String, String> = HashMap::new();
     for definition in all.iter() {
         let root = all.root(&definition.id);
-        let Some((shape, &load)) = definition.shape.as_ref().zip(places.get(root)) else { continue };
+        let Some((shape, &load)) = definition.shape.as_ref().zip(load_indexes.get(root)) else { continue };
         let Some((_, clause)) = shape.tail.split_once("PARTITION BY") else { continue };
         let is_bounded = clause.contains("LIST") || clause.contains("RANGE");
         let is_in_key = |column: &&Column| {
@@ -51,7 +51,7 @@ fn unpartition(
         .collect();
     all.amend(|definition| {
         if let Some(shape) = definition.shape.as_mut().filter(|_| reasons.contains_key(&definition.id)) {
-            // MySQL puts the clause in a comment that names a version.
+            // MySQL wraps the clause in a versioned comment.
             let start = shape.tail.find("/*!").into_iter().chain(shape.tail.find("PARTITION BY")).min().unwrap_or(0);
             shape.tail.truncate(start);
             shape.partition_key.clear();
@@ -60,14 +60,17 @@ fn unpartition(
     left_out
 }
 
-/// An enum that is masked as text becomes text, as its labels are real values.
-fn drop_labels(all: &mut Definitions, loads: &mut [Load], findings: &mut Findings) -> HashMap<String, String> {
+/// Converts an enum that is masked as text to a text column, because its labels are real values.
+fn drop_enum_labels(all: &mut Definitions, loads: &mut [Load], findings: &mut Findings) -> HashMap<String, String> {
     let mut left_out = HashMap::new();
     for load in loads {
         for column in load.table.columns.iter_mut().filter(|column| column.ty == Type::Enum && column.is_masked_as_text)
         {
             let label = load.table.name.label(&column.name);
-            (column.ty, column.native, column.default, load.is_reshaped) = (Type::TEXT, None, None, true);
+            column.ty = Type::TEXT;
+            column.native = None;
+            column.default = None;
+            load.is_reshaped = true;
             findings.warning(
                 None,
                 format!("{label} is masked, so it becomes text and loses its labels"),
@@ -88,18 +91,18 @@ fn drop_labels(all: &mut Definitions, loads: &mut [Load], findings: &mut Finding
     left_out
 }
 
-/// The start and the position of a masked column's sequence are real values. All but their length goes.
-fn round_counts(all: &mut Definitions, loads: &[Load], places: &HashMap<String, usize>) {
+/// Rounds the start and the position of a masked column's sequence down to a power of ten, as they are real values.
+fn round_sequences(all: &mut Definitions, loads: &[Load], load_indexes: &HashMap<String, usize>) {
     let mut counters = Vec::new();
     for definition in
         all.iter().filter(|definition| matches!(definition.kind, Kind::Table | Kind::Default | Kind::Identity))
     {
-        let Some(&load) = places.get(definition.owner.as_ref().unwrap_or(&definition.id)) else { continue };
-        let is_meant = |column: &Column| {
+        let Some(&load) = load_indexes.get(definition.owner.as_ref().unwrap_or(&definition.id)) else { continue };
+        let is_affected = |column: &Column| {
             definition.kind == Kind::Table
                 || definition.needs.iter().any(|need| need.column.as_ref() == Some(&column.name))
         };
-        if loads[load].table.columns.iter().any(|column| column.counts_up && column.is_masked && is_meant(column)) {
+        if loads[load].table.columns.iter().any(|column| column.counts_up && column.is_masked && is_affected(column)) {
             let sequences = definition
                 .needs
                 .iter()
@@ -111,7 +114,7 @@ fn round_counts(all: &mut Definitions, loads: &[Load], places: &HashMap<String, 
     let counters: std::collections::HashSet<String> = counters.into_iter().collect();
     all.amend(|definition| {
         if counters.contains(&definition.id) {
-            definition.position.iter_mut().for_each(|position| position.value = rounded(position.value));
+            definition.position.iter_mut().for_each(|position| position.value = round_down(position.value));
             let tail = definition.shape.iter_mut().map(|shape| &mut shape.tail);
             for text in definition.statements.iter_mut().chain(tail) {
                 ["START ", "MINVALUE ", "AUTO_INCREMENT="].into_iter().for_each(|word| round_after(text, word));
@@ -120,7 +123,7 @@ fn round_counts(all: &mut Definitions, loads: &[Load], places: &HashMap<String, 
     });
 }
 
-fn rounded(count: i64) -> i64 {
+fn round_down(count: i64) -> i64 {
     count.checked_ilog10().map_or(count, |digits| 10i64.pow(digits))
 }
 
@@ -128,12 +131,12 @@ fn round_after(text: &mut String, word: &str) {
     let Some(start) = text.find(word).map(|at| at + word.len()) else { return };
     let end = start + text[start..].bytes().take_while(u8::is_ascii_digit).count();
     if let Ok(count) = text[start..end].parse() {
-        text.replace_range(start..end, &rounded(count).to_string());
+        text.replace_range(start..end, &round_down(count).to_string());
     }
 }
 
-/// Warns of each definition and default that holds what is personal or secret beyond doubt.
-pub fn warn_of_values(all: &Definitions, loads: &[Load], findings: &mut Findings) {
+/// Warns about each definition and default that contains certainly personal or secret data.
+pub fn warn_about_sensitive_values(all: &Definitions, loads: &[Load], findings: &mut Findings) {
     let mut warn = |subject: &dyn std::fmt::Display, text: &str| {
         if let Some(holds) = Screen::holds(text) {
             let help =

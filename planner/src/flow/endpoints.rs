@@ -1,4 +1,4 @@
-//! A flow's `source` and `target`.
+//! Reads a flow's `source` and `target`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,31 +8,31 @@ use veilflow_connectors::{Connector, Endpoint, Environment, LoadOptions, Mode, S
 use crate::document::{Fields, Node, Value};
 use crate::finding::Placed;
 use crate::names::{Name, new_name};
-use crate::pace::Rate;
+use crate::rate_limit::Rate;
 use crate::{Findings, Place};
 
 #[derive(Clone)]
-pub struct SourceLine {
+pub struct SourceSpec {
     pub endpoint: Placed<Arc<dyn Endpoint>>,
     pub connections: Option<u64>,
     pub max_rate: Option<Rate>,
 }
 
 #[derive(Clone)]
-pub struct TargetLine {
+pub struct TargetSpec {
     pub endpoint: Placed<Arc<dyn Endpoint>>,
-    /// Without the compression, which only the open target can vouch for.
+    /// The compression is not set here, because it can be validated only once the target is open.
     pub options: LoadOptions,
     pub map: Vec<(Name, TableName)>,
     pub column_map: Vec<(Name, String)>,
-    /// Tables, columns or other definitions.
+    /// The names of the tables, columns or other schema objects to leave out.
     pub exclude: Vec<Placed<String>>,
     pub partition_by: Vec<Placed<String>>,
     pub compression: Option<Node>,
     pub after_place: Option<Place>,
 }
 
-/// The URL, and the other keys if it is given as a map.
+/// Reads a URL, or a map with a `url` key. Returns the endpoint, and the map's entries if there is a map.
 fn endpoint<'a>(
     node: &'a Node,
     what: &str,
@@ -65,14 +65,14 @@ fn endpoint<'a>(
     (parsed, fields)
 }
 
-/// A positive number, times the worth of the unit that follows it.
-fn quantity(text: &str, units: &[(&str, f64)]) -> Option<f64> {
+/// Parses a positive number with a unit, and multiplies it by the unit's factor.
+fn parse_quantity(text: &str, units: &[(&str, f64)]) -> Option<f64> {
     let number = text.trim_end_matches(char::is_alphabetic);
-    let (_, worth) = units.iter().find(|(unit, _)| unit.eq_ignore_ascii_case(&text[number.len()..]))?;
-    Some(number.trim().replace('_', "").parse::<f64>().ok()? * worth).filter(|amount| (1e-3..1e15).contains(amount))
+    let (_, factor) = units.iter().find(|(unit, _)| unit.eq_ignore_ascii_case(&text[number.len()..]))?;
+    Some(number.trim().replace('_', "").parse::<f64>().ok()? * factor).filter(|amount| (1e-3..1e15).contains(amount))
 }
 
-impl SourceLine {
+impl SourceSpec {
     pub fn read(node: &Node, environment: &Environment, findings: &mut Findings) -> Option<Self> {
         let (endpoint, fields) =
             endpoint(node, "`source`", &["url", "connections", "max_rate"], Side::Source, environment, findings);
@@ -91,8 +91,8 @@ impl SourceLine {
                 ("GiB", g),
             ];
             let amount = value.strip_suffix("/s").unwrap_or(&value);
-            let rate = quantity(amount, &[("", 1.0), ("rows", 1.0)]).filter(|rows| *rows >= 1.0).map(Rate::Rows);
-            let rate = rate.or_else(|| quantity(amount, &sizes).filter(|bytes| *bytes >= 1.0).map(Rate::Bytes));
+            let rate = parse_quantity(amount, &[("", 1.0), ("rows", 1.0)]).filter(|rows| *rows >= 1.0).map(Rate::Rows);
+            let rate = rate.or_else(|| parse_quantity(amount, &sizes).filter(|bytes| *bytes >= 1.0).map(Rate::Bytes));
             if rate.is_none() {
                 findings.error(place, "`max_rate` must be rows or bytes a second", "write one such as 50000 or 20MB/s");
             }
@@ -103,7 +103,7 @@ impl SourceLine {
     }
 }
 
-impl TargetLine {
+impl TargetSpec {
     pub fn read(node: &Node, environment: &Environment, findings: &mut Findings) -> Option<Self> {
         const KEYS: [&str; 11] = [
             "url",
@@ -134,7 +134,7 @@ impl TargetLine {
             lock_timeout: fields
                 .text("lock_timeout", findings)
                 .and_then(|text| duration("lock_timeout", &text, findings)),
-            after: texts("after", findings).into_iter().filter_map(|text| statement(text, findings)).collect(),
+            after: texts("after", findings).into_iter().filter_map(|text| after_statement(text, findings)).collect(),
             compression: None,
         };
         let entries = |key: &str, findings: &mut Findings| {
@@ -179,15 +179,16 @@ impl TargetLine {
 }
 
 pub fn duration(key: &str, Placed { value, place }: &Placed<String>, findings: &mut Findings) -> Option<Duration> {
-    let seconds = quantity(value, &[("", 1.0), ("ms", 0.001), ("s", 1.0), ("m", 60.0), ("min", 60.0), ("h", 3600.0)]);
+    let seconds =
+        parse_quantity(value, &[("", 1.0), ("ms", 0.001), ("s", 1.0), ("m", 60.0), ("min", 60.0), ("h", 3600.0)]);
     if seconds.is_none() {
         findings.error(*place, format!("`{key}` must be a length of time"), "write one such as 500ms, 30s or 5min");
     }
     seconds.map(Duration::from_secs_f64)
 }
 
-/// One that would not end the transaction which it is to be part of.
-fn statement(Placed { value, place }: Placed<String>, findings: &mut Findings) -> Option<String> {
+/// Refuses transaction control statements, because `after` runs inside the load's transaction.
+fn after_statement(Placed { value, place }: Placed<String>, findings: &mut Findings) -> Option<String> {
     let word = veilflow_connectors::first_word(&value);
     if ["begin", "start", "commit", "end", "rollback", "abort", "prepare"].contains(&word.as_str()) {
         let message = format!("`after` runs inside the transaction that commits, and cannot {}", word.to_uppercase());

@@ -1,4 +1,4 @@
-//! Picks the source's definitions that go with a target's tables, and tells of those that do not.
+//! Selects the source's definitions to create in a target, and warns about those that are left out.
 
 use std::collections::{HashMap, HashSet};
 
@@ -12,8 +12,8 @@ pub fn tables_by_id(loads: &[Load]) -> HashMap<String, usize> {
     loads.iter().enumerate().filter_map(|(index, load)| Some((load.table.definition.clone()?, index))).collect()
 }
 
-/// The loads still have the source's names.
-pub fn carry(
+/// Returns the definitions to create. The loads must still have the source's names.
+pub fn select_definitions(
     source: &Definitions,
     loads: &mut [Load],
     excluded: &HashSet<String>,
@@ -23,12 +23,12 @@ pub fn carry(
     findings: &mut Findings,
 ) -> Definitions {
     let mut all = source.clone();
-    let places = tables_by_id(loads);
-    let concealed = super::conceal::conceal(&mut all, loads, findings);
-    note_counts(&all, loads, &places);
-    let flattened = fit_to_loads(&mut all, loads, &places, target);
+    let load_indexes = tables_by_id(loads);
+    let scrubbed = super::scrub::scrub(&mut all, loads, findings);
+    record_sequence_positions(&all, loads, &load_indexes);
+    let flattened = fit_to_loads(&mut all, loads, &load_indexes, target);
     let excluded_column = |all: &Definitions, loads: &[Load], definition: &Definition, need: &Need| {
-        let table = &loads[*places.get(all.root(&need.on))?].table;
+        let table = &loads[*load_indexes.get(all.root(&need.on))?].table;
         let column = table.defined_as(need.column.as_ref()?);
         let label = table.name.label(need.column.as_ref()?);
         column
@@ -38,9 +38,9 @@ pub fn carry(
     let reason = |all: &Definitions, definition: &Definition| {
         let mut needed = definition.needs.iter().map(|need| &need.on).chain(&definition.owner);
         match definition.kind {
-            Kind::Table if places.contains_key(&definition.id) => None,
+            Kind::Table if load_indexes.contains_key(&definition.id) => None,
             _ if definition.obstacle.is_some() => definition.obstacle.clone(),
-            _ if concealed.contains_key(&definition.id) => concealed.get(&definition.id).cloned(),
+            _ if scrubbed.contains_key(&definition.id) => scrubbed.get(&definition.id).cloned(),
             Kind::Table => Some(format!("the {definition} is not in the flow")),
             _ if excluded.contains(&definition.id) => Some(format!("`target.exclude` names the {definition}")),
             _ if let Some(view) = needed.find(|id| flattened.contains(*id)) => {
@@ -50,34 +50,34 @@ pub fn carry(
                 && definition.kind > Kind::ForeignKey
                 && !matches!(definition.kind, Kind::Setting | Kind::Statistics) =>
             {
-                Some(TABLES_ALONE.into())
+                Some(ONLY_TABLES.into())
             }
             _ => definition.needs.iter().find_map(|need| excluded_column(all, loads, definition, need)),
         }
     };
     let mut left_out = all.leave_out(reason);
-    left_out.extend(leave_out_unwanted(&mut all, catalog, loads, target));
-    check_tables(&mut all, loads, &places, &left_out, target, findings);
+    left_out.extend(leave_out_standalone(&mut all, catalog, loads, target));
+    handle_missing_dependencies(&mut all, loads, &load_indexes, &left_out, target, findings);
     for (definition, _) in left_out.iter().filter(|(definition, _)| excluded.contains(&definition.id)) {
-        places
+        load_indexes
             .get(definition.owner.as_ref().unwrap_or(&definition.id))
             .into_iter()
-            .for_each(|&load| forget_key(&mut loads[load], &definition.name));
+            .for_each(|&load| remove_key(&mut loads[load], &definition.name));
     }
     // A replica excludes views and triggers by design, and so does not warn of what depends on them.
     let by_design = left_out.iter().filter(|(definition, _)| is_replica && excluded.contains(&definition.id));
     let by_design: HashSet<String> = by_design.map(|(_, reason)| reason.clone()).collect();
-    // Of some, the flow itself or the table's own warnings have told.
+    // No warning is needed for an object that the flow excludes explicitly, or that another warning already covers.
     left_out.retain(|(definition, reason)| {
         let goes_with_column = matches!(definition.kind, Kind::Default | Kind::Identity)
             && definition.needs.iter().any(|need| excluded_column(&all, loads, definition, need).is_some());
-        let is_told = matches!(definition.kind, Kind::Table | Kind::PrimaryKey | Kind::ForeignKey)
+        let is_reported = matches!(definition.kind, Kind::Table | Kind::PrimaryKey | Kind::ForeignKey)
             && definition.obstacle.is_none();
-        !(is_told
+        !(is_reported
             || goes_with_column
             || by_design.contains(reason)
             || definition.is_auxiliary
-            || concealed.contains_key(&definition.id)
+            || scrubbed.contains_key(&definition.id)
             || excluded.contains(&definition.id)
             || definition.owner.iter().any(|id| flattened.contains(id)))
     });
@@ -85,25 +85,26 @@ pub fn carry(
     all
 }
 
-/// Takes from each table's definition what its load lacks. Returns the ids of the views that become tables.
+/// Removes the columns that a load lacks from its table's definition. Returns the ids of the views that become tables.
 fn fit_to_loads(
     all: &mut Definitions,
     loads: &[Load],
-    places: &HashMap<String, usize>,
+    load_indexes: &HashMap<String, usize>,
     target: TargetAbilities,
 ) -> HashSet<String> {
     let tables = all.iter().filter(|definition| definition.kind == Kind::Table).map(|definition| definition.id.clone());
-    let others: HashSet<String> = tables.filter(|id| !places.contains_key(id)).collect();
+    let others: HashSet<String> = tables.filter(|id| !load_indexes.contains_key(id)).collect();
     let mut flattened = HashSet::new();
     all.amend(|definition| {
-        let Some(load) = places.get(definition.owner.as_ref().unwrap_or(&definition.id)).map(|&load| &loads[load])
+        let Some(load) =
+            load_indexes.get(definition.owner.as_ref().unwrap_or(&definition.id)).map(|&load| &loads[load])
         else {
             return;
         };
         definition.needs.retain(|need| need.for_column.iter().all(|name| load.table.defined_as(name).is_some()));
         if let Some(shape) = &mut definition.shape {
             shape.members.retain(|member| load.table.defined_as(&member.name).is_some());
-            // A table can do without one that it inherits from.
+            // A table can be created without a parent table that it inherits from.
             definition.needs.retain(|need| need.for_column.is_some() || !others.contains(&need.on));
             if shape.is_verbatim && load.is_reshaped && !target.is_database {
                 definition.statements.clear();
@@ -117,37 +118,39 @@ fn fit_to_loads(
     flattened
 }
 
-const TABLES_ALONE: &str = "files hold tables alone";
+const ONLY_TABLES: &str = "files hold tables alone";
 
-/// What stands by itself goes along, unless the flow passes over all the tables of its schema.
-fn leave_out_unwanted(
+/// Leaves out standalone objects if the target holds only tables, or if the flow skips all tables of their schema.
+/// Objects that a copied table needs are kept.
+fn leave_out_standalone(
     all: &mut Definitions,
     catalog: &Catalog,
     loads: &[Load],
     target: TargetAbilities,
 ) -> Vec<LeftOut> {
-    let mut passed_over: HashSet<&str> =
+    let mut skipped_schemas: HashSet<&str> =
         catalog.tables.iter().filter(|table| !table.is_view).map(|table| schema_of(table, catalog)).collect();
-    loads.iter().for_each(|load| _ = passed_over.remove(schema_of(&load.table, catalog)));
+    loads.iter().for_each(|load| _ = skipped_schemas.remove(schema_of(&load.table, catalog)));
     let reason = |definition: &Definition| {
         let schema =
             if definition.kind == Kind::Schema { Some(definition.name.as_str()) } else { definition.schema.as_deref() };
-        match schema.filter(|schema| passed_over.contains(schema)) {
+        match schema.filter(|schema| skipped_schemas.contains(schema)) {
             _ if definition.kind == Kind::Table => None,
-            _ if !target.is_database || definition.is_auxiliary => Some(TABLES_ALONE.to_owned()),
+            _ if !target.is_database || definition.is_auxiliary => Some(ONLY_TABLES.to_owned()),
             schema => schema.map(|schema| format!("no table of the schema {schema} is in the flow")),
         }
     };
     let others = all.keep(|all, definition| all.find(all.root(&definition.id)).and_then(reason).is_none());
-    let told = others.into_iter().filter(|definition| definition.owner.is_none() && definition.kind != Kind::Schema);
-    told.filter_map(|definition| reason(&definition).map(|reason| (definition, reason))).collect()
+    let reported =
+        others.into_iter().filter(|definition| definition.owner.is_none() && definition.kind != Kind::Schema);
+    reported.filter_map(|definition| reason(&definition).map(|reason| (definition, reason))).collect()
 }
 
 fn schema_of<'a>(table: &'a Table, catalog: &'a Catalog) -> &'a str {
     table.name.schema.as_deref().or(catalog.default_schema.as_deref()).unwrap_or("public")
 }
 
-fn forget_key(load: &mut Load, name: &str) {
+fn remove_key(load: &mut Load, name: &str) {
     let table = &mut load.table;
     let is_named = |key_name: &Option<String>| key_name.as_deref() == Some(name);
     table.primary_key.take_if(|key| is_named(&key.name));
@@ -155,8 +158,8 @@ fn forget_key(load: &mut Load, name: &str) {
     table.foreign_keys.retain(|key| !is_named(&key.name));
 }
 
-/// Tells each column that counts up where the source's sequence is.
-fn note_counts(all: &Definitions, loads: &mut [Load], places: &HashMap<String, usize>) {
+/// Records the position of the source's sequence in each auto-increment column.
+fn record_sequence_positions(all: &Definitions, loads: &mut [Load], load_indexes: &HashMap<String, usize>) {
     for definition in
         all.iter().filter(|definition| matches!(definition.kind, Kind::Table | Kind::Default | Kind::Identity))
     {
@@ -168,32 +171,34 @@ fn note_counts(all: &Definitions, loads: &mut [Load], places: &HashMap<String, u
                 .find(|needed| needed.kind == Kind::Sequence)?
                 .position
         });
-        let Some((position, &load)) = position.zip(places.get(definition.owner.as_ref().unwrap_or(&definition.id)))
+        let Some((position, &load)) =
+            position.zip(load_indexes.get(definition.owner.as_ref().unwrap_or(&definition.id)))
         else {
             continue;
         };
-        let is_meant = |column: &Column| {
+        let is_affected = |column: &Column| {
             definition.kind == Kind::Table
                 || definition.needs.iter().any(|need| need.column.as_deref() == Some(column.defined_name()))
         };
-        for column in loads[load].table.columns.iter_mut().filter(|column| column.counts_up && is_meant(column)) {
+        for column in loads[load].table.columns.iter_mut().filter(|column| column.counts_up && is_affected(column)) {
             column.last_count = Some(position.last());
         }
     }
 }
 
-/// A table cannot be left out for what it needs. A column can do without the row type of another table.
-fn check_tables(
+/// Handles tables with a missing dependency, because a table cannot be left out. A column whose type is missing, such
+/// as another table's row type, loses its native type if possible. Otherwise the dependency is an error.
+fn handle_missing_dependencies(
     all: &mut Definitions,
     loads: &mut [Load],
-    places: &HashMap<String, usize>,
+    load_indexes: &HashMap<String, usize>,
     left_out: &[LeftOut],
     target: TargetAbilities,
     findings: &mut Findings,
 ) {
-    let mut met = HashSet::new();
+    let mut handled = HashSet::new();
     for (definition, need) in all.unmet_needs() {
-        let table = &mut loads[places[&definition.id]].table;
+        let table = &mut loads[load_indexes[&definition.id]].table;
         let column = table.columns.iter_mut().find(|column| Some(column.defined_name()) == need.for_column.as_deref());
         let reason =
             left_out.iter().find(|(omitted, _)| omitted.id == need.on).map_or("that is left out", |(_, reason)| reason);
@@ -214,11 +219,11 @@ fn check_tables(
             ),
             None => {}
         }
-        met.insert(need.on.clone());
+        handled.insert(need.on.clone());
     }
-    all.amend(|definition| definition.needs.retain(|need| !met.contains(&need.on)));
+    all.amend(|definition| definition.needs.retain(|need| !handled.contains(&need.on)));
     for definition in all.iter().filter(|definition| definition.system == target.system) {
-        let Some((shape, &load)) = definition.shape.as_ref().zip(places.get(all.root(&definition.id))) else {
+        let Some((shape, &load)) = definition.shape.as_ref().zip(load_indexes.get(all.root(&definition.id))) else {
             continue;
         };
         let table = &loads[load].table;
@@ -230,17 +235,17 @@ fn check_tables(
     }
 }
 
-/// Warns of each constraint that masked values may break, and of a sequence that they may leave little room.
-pub fn warn_of_masks(
+/// Warns about constraints that masked values may violate, and sequences that they may bring close to overflow.
+pub fn warn_about_masked_columns(
     all: &Definitions,
     loads: &[Load],
     is_carried: impl Fn(&Definition) -> bool,
     target: TargetAbilities,
     findings: &mut Findings,
 ) {
-    let places = tables_by_id(loads);
+    let load_indexes = tables_by_id(loads);
     let mut warn = |id: &str, column: Option<&String>, what: String| {
-        let Some(table) = places.get(all.root(id)).map(|&load| &loads[load].table) else { return };
+        let Some(table) = load_indexes.get(all.root(id)).map(|&load| &loads[load].table) else { return };
         if let Some(column) = column.and_then(|name| table.defined_as(name)).filter(|column| column.is_masked) {
             let message = format!("masking {} may break the {what}", table.name.label(&column.name));
             findings.warning(
@@ -273,7 +278,7 @@ pub fn warn_of_masks(
     for table in loads.iter().map(|load| &load.table) {
         for column in table.columns.iter().filter(|column| column.is_masked) {
             let (Type::Integer { bits, .. }, Some(last)) = (&column.ty, column.last_count) else { continue };
-            // A number masks to one of as many digits.
+            // A masked number has as many digits as the original.
             if column.may_collide || 10u128.pow(last.max(1).ilog10() + 1) >= 1 << (bits - 1) {
                 let message = format!(
                     "masked values of {} may come near the most that its type holds",
