@@ -104,7 +104,7 @@ impl Discoverer<'_> {
         if let Some((_, (_, table))) = profiles.iter().zip(tables).find(|(profile, _)| profile.has_values_as_names) {
             return Err(veilflow_connectors::Error::new(
                 format!("the first row of {} looks like a person, and not like the names of columns", table.name),
-                "set `source.header_row` to 0 if there is no header, or to 1 if that is it",
+                "set `source.header_row` to 0 if there is no header, or to 1 if that row is the header",
             ));
         }
         let verdicts = tables.iter().zip(veilflow_udfs::discover(profiles)).flat_map(|(&(index, table), verdicts)| {

@@ -34,7 +34,7 @@ pub fn parse(text: &str, findings: &mut Findings) -> Option<Node> {
         Err(error) => {
             let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
             let help = if text.contains('\u{a0}') {
-                "the file has no-break spaces, which YAML takes for letters: replace them with plain spaces"
+                "the file has no-break spaces, which YAML does not treat as spaces: replace them with plain spaces"
             } else {
                 "check the indentation and the brackets; a name that starts with `*` needs quotes, \
                  as does `${NAME}` or `{run}` inside brackets"
@@ -151,11 +151,7 @@ fn substitute(text: &str, place: Place, environment: &Environment, findings: &mu
                 (value.unwrap_or_default(), after)
             }
             None => {
-                findings.error(
-                    place,
-                    "`${` does not start a variable here",
-                    "write ${NAME}, or $${ for the characters themselves",
-                );
+                findings.error(place, "`${` does not start a variable here", "write ${NAME}, or $${ for a literal ${");
                 return None;
             }
         };
@@ -192,7 +188,11 @@ impl<'a> Fields<'a> {
         let Placed { value, place } = self.text(key, findings)?;
         let count = value.replace('_', "").parse().ok().filter(|count| *count >= min);
         if count.is_none() {
-            findings.error(place, format!("`{key}` must be a whole number of {min} or more"), "write one such as 100");
+            findings.error(
+                place,
+                format!("`{key}` must be a whole number of {min} or more"),
+                "write a number such as 100",
+            );
         }
         count
     }

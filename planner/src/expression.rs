@@ -92,7 +92,7 @@ impl<'a> ExprCompiler<'a> {
             let cause = error.find_root().message().lines().next().unwrap_or_default().to_owned();
             Concern::error(
                 format!("this SQL cannot be used on {}: {cause}", table.name),
-                "under `mask`, and in the `when` of a masked key, SQL is DataFusion's",
+                "use DataFusion's SQL dialect under `mask`, and in the `when` of a masked key",
             )
         })
     }

@@ -105,7 +105,7 @@ impl KeyLinks {
                     findings.error(
                         existing.line.columns.place,
                         message,
-                        "give one of them a rule: it follows the relationship by itself",
+                        "give only one of them a rule: the other gets the same rule automatically",
                     );
                 }
                 // An inherited column may belong to another group, which then gets the rule too.
@@ -191,6 +191,6 @@ fn add_conditional_rule(
     } else if !child_rules.rules.is_empty() && child_rules.rules != [rule] {
         let message =
             format!("{} refers to {}, and has a different rule", selection.label(child), selection.label(parent));
-        findings.error(when.place, message, "give the rule to the parent alone: it follows the relationship by itself");
+        findings.error(when.place, message, "give the rule only to the parent: the child gets it automatically");
     }
 }

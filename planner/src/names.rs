@@ -187,7 +187,11 @@ impl Name {
                 };
                 let message =
                     format!("`{}` matches {}", self.text, matched.iter().map(full).collect::<Vec<_>>().join(" and "));
-                findings.error(self.place, message, "write one of those names in full, in its own case");
+                findings.error(
+                    self.place,
+                    message,
+                    "write one of those names in full, with its exact upper and lower case",
+                );
                 return Vec::new();
             }
             matched.retain(|&table| in_flow[table]);
@@ -203,7 +207,7 @@ impl Name {
                 catalog.tables.iter().flat_map(|root| root.partitions.iter().map(move |partition| (root, partition)));
             let help = match self.matching(catalog, partitions.collect(), |(_, partition)| partition).first() {
                 Some((root, partition)) => {
-                    format!("{partition} is a partition, and is copied as part of {}: name that", root.name)
+                    format!("{partition} is a partition, and is copied as part of {}: name that table", root.name)
                 }
                 None => suggest(
                     &self.table.pieces.join("*"),
@@ -242,7 +246,7 @@ impl Name {
         } else if matched.len() > 1 && !self.is_pattern() {
             let message =
                 format!("`{}` matches {}", self.text, matched.iter().map(name).collect::<Vec<_>>().join(" and "));
-            findings.error(self.place, message, "write the name in its own case");
+            findings.error(self.place, message, "write the name with its exact upper and lower case");
             return Vec::new();
         }
         matched.extend(renamed);

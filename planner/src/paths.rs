@@ -38,8 +38,8 @@ pub fn merge_path_lines(masking: &Masking, selection: &Selection, findings: &mut
             None if names_column || columns_of(&line.columns).is_empty() => lines.push(line.clone()),
             None => findings.error(
                 line.columns.place,
-                format!("`{}` has no parts for a path to name", line.columns.text),
-                "name the column alone",
+                format!("`{}` has no nested values, so a path cannot follow its name", line.columns.text),
+                "name the column without a path",
             ),
         }
     }
@@ -57,7 +57,7 @@ pub fn merge_path_lines(masking: &Masking, selection: &Selection, findings: &mut
                 findings.error(
                     place,
                     format!("{label} has a rule of its own, and one for a path inside it"),
-                    "keep one, or give the rest the path `$`",
+                    "remove one of them, or move the column's rule to the path `$`",
                 );
                 continue;
             }

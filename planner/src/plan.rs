@@ -168,7 +168,7 @@ impl ResolvedFlow {
                     .flat_map(Findings::iter)
                     .any(|finding| finding.kind == ErrorKind::MissingRule)
             {
-                let help = "`import` the flow to add rules to it, or pass `--unlisted keep` to do as Optim does";
+                let help = "`import` the flow to add rules to it, or pass `--unlisted keep` to copy them unchecked";
                 findings.warning(None, "Optim copies the columns that have no rule, and Veilflow checks them", help);
             }
         }
@@ -250,7 +250,11 @@ impl ResolvedFlow {
             if target.is(source.identity()) {
                 findings.error(place, "the target is the source", "name another database or folder");
             } else if plans.iter().any(|other| other.target.is(target.identity())) {
-                findings.error(place, "this target is in the list twice", "write a flow for each");
+                findings.error(
+                    place,
+                    "this target is in the list twice",
+                    "remove one entry, or write a separate flow for each",
+                );
             } else if purpose == Purpose::Copy && is_loading {
                 plan.preconditions = check_target(&**target, spec, &plan.work, findings).await.into();
             }
@@ -263,7 +267,7 @@ impl ResolvedFlow {
                 findings.warning(
                     place,
                     "this target loads in one transaction, and keeps nothing to resume",
-                    "it is loaded afresh",
+                    "it is loaded again from the start",
                 );
             }
             plans.push(plan);

@@ -60,7 +60,11 @@ impl TablePreparer<'_> {
         declared.unseen_columns.iter().for_each(|warning| findings.add(None, warning.clone()));
         if declared.has_history {
             let message = format!("{} is system-versioned, and its history is not copied", declared.name);
-            findings.warning(None, message, "to copy its earlier rows, name a view of it `FOR SYSTEM_TIME ALL`");
+            findings.warning(
+                None,
+                message,
+                "to copy its history, copy a view that selects from it `FOR SYSTEM_TIME ALL`",
+            );
         }
         if read.is_empty() {
             findings.error(

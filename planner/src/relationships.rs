@@ -154,7 +154,7 @@ fn apply(
         return findings.error(
             spec.place,
             "`child` and `parent` have different numbers of columns",
-            "name as many of each, as in line.(order_no, region)",
+            "give both the same number of columns, as in line.(order_no, region)",
         );
     }
     for child in

@@ -91,7 +91,7 @@ impl Plan {
             ))
         };
         if subset.has_start() {
-            refuse("`start` picks rows by other rows".into());
+            refuse("`start` picks rows based on other rows".into());
         }
         for (table_plan, table_subset) in self.tables.iter().zip(&subset.tables) {
             if table_plan.layout().is_none() {
@@ -111,7 +111,7 @@ impl Plan {
                 parent_subset.is_emptied || parent_subset.filters.iter().any(|filter| !child.filters.contains(filter))
             };
             if edge.sets_null || edge.removes_orphans || !child.is_emptied && parent.is_some_and(has_stricter_filters) {
-                refuse(format!("rows go or change with their parents along {}", edge.label));
+                refuse(format!("rows are removed or changed with their parents along {}", edge.label));
             }
         }
         obstacles

@@ -71,7 +71,7 @@ pub fn parse(text: &str, table: &Table, grammar: Grammar) -> Result<SqlText, Sql
         sql_limits::keep_cases_linear(&mut expr);
     }
     if expr.visit(&mut Escaper).is_break() {
-        return Err(invalid("this SQL has a parameter, which nothing fills in".into()));
+        return Err(invalid("this SQL has a parameter, and parameters are not supported".into()));
     }
     Ok(SqlText { sql: expr.to_string(), columns: binder.columns })
 }

@@ -261,7 +261,7 @@ impl SubsetBuilder<'_> {
                 self.findings.warning(
                     place,
                     format!("{label} is not followed: a table or a column of it is left out"),
-                    "copy both ends of it",
+                    "copy both tables and their key columns",
                 );
             }
             return None;
@@ -270,7 +270,7 @@ impl SubsetBuilder<'_> {
             self.findings.error(
                 place,
                 format!("{} is NOT NULL, so `parents: set_null` cannot apply", child.label(selection)),
-                "leave `parents` out for it",
+                "remove `parents` from this relationship",
             );
         }
         let when = match &relationship.when {
@@ -326,7 +326,7 @@ impl SubsetBuilder<'_> {
                         [child.label(column), other.link.child.label(other.link.child_columns[0])];
                     let message =
                         format!("{referrer} refers to {nulled_column}, so `parents: set_null` cannot apply to that");
-                    self.findings.error(edge.place, message, "leave `parents` out for it");
+                    self.findings.error(edge.place, message, "remove `parents` from this relationship");
                 }
             }
         }
@@ -384,7 +384,7 @@ impl SubsetBuilder<'_> {
             }
         }
         if count > MAX_LISTED {
-            self.findings.warning(None, format!("{count} followed keys in all have no index"), HELP);
+            self.findings.warning(None, format!("{count} followed keys in total have no index"), HELP);
         }
     }
 

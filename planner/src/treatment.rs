@@ -329,12 +329,13 @@ impl<'a> ColumnPlanner<'a> {
             }
         }
         if self.selection.column(id).ignores_accents && (constraints.linked || constraints.unique) {
-            let message =
-                format!("{label} is a key whose collation ignores accents, and masking tells accented letters apart");
+            let message = format!(
+                "{label} is a key whose collation ignores accents, but masking treats accented letters as different"
+            );
             findings.warning(
                 column_rules.rules[0].place,
                 message,
-                "rows that join only because of that will not join in the copy",
+                "keys that differ only in accents will not join in the copy",
             );
         }
     }

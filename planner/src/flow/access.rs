@@ -151,7 +151,7 @@ fn read_start(tables: Name, node: &Node, findings: &mut Findings) -> StartSpec {
             .ok()
             .filter(|n| (0.0..=100.0).contains(n));
         if percent.is_none() {
-            findings.error(node.place, "`percent` must be a number from 0 to 100", "write one such as 10 or 0.5");
+            findings.error(node.place, "`percent` must be a number from 0 to 100", "write a number such as 10 or 0.5");
         }
         percent
     });

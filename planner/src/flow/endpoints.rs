@@ -94,7 +94,11 @@ impl SourceSpec {
             let rate = parse_quantity(amount, &[("", 1.0), ("rows", 1.0)]).filter(|rows| *rows >= 1.0).map(Rate::Rows);
             let rate = rate.or_else(|| parse_quantity(amount, &sizes).filter(|bytes| *bytes >= 1.0).map(Rate::Bytes));
             if rate.is_none() {
-                findings.error(place, "`max_rate` must be rows or bytes a second", "write one such as 50000 or 20MB/s");
+                findings.error(
+                    place,
+                    "`max_rate` must be rows or bytes a second",
+                    "write a rate such as 50000 or 20MB/s",
+                );
             }
             rate
         });
@@ -182,7 +186,11 @@ pub fn duration(key: &str, Placed { value, place }: &Placed<String>, findings: &
     let seconds =
         parse_quantity(value, &[("", 1.0), ("ms", 0.001), ("s", 1.0), ("m", 60.0), ("min", 60.0), ("h", 3600.0)]);
     if seconds.is_none() {
-        findings.error(*place, format!("`{key}` must be a length of time"), "write one such as 500ms, 30s or 5min");
+        findings.error(
+            *place,
+            format!("`{key}` must be a length of time"),
+            "write a duration such as 500ms, 30s or 5min",
+        );
     }
     seconds.map(Duration::from_secs_f64)
 }
@@ -192,7 +200,7 @@ fn after_statement(Placed { value, place }: Placed<String>, findings: &mut Findi
     let word = veilflow_connectors::first_word(&value);
     if ["begin", "start", "commit", "end", "rollback", "abort", "prepare"].contains(&word.as_str()) {
         let message = format!("`after` runs inside the transaction that commits, and cannot {}", word.to_uppercase());
-        findings.error(place, message, "list the statements alone, one an item");
+        findings.error(place, message, "remove it, and list each other statement as a separate item");
         return None;
     }
     Some(value)

@@ -44,7 +44,7 @@ pub fn import_comparison(text: &str, environment: &Environment) -> Result<Vec<Co
         );
     }
     if !nodes.iter().any(|node| has_op(node, "compare_definition")) {
-        findings.error(root.place, "this is no Optim flow with a compare node", "name two sources instead");
+        findings.error(root.place, "this is not an Optim flow with a compare node", "name two sources instead");
     }
     if findings.has_errors() { Err(findings.sorted()) } else { Ok(pairs) }
 }

@@ -109,7 +109,7 @@ impl<'a> OptimTranslator<'a> {
             findings.error(
                 root.place,
                 "this is not an Optim flow of one pipeline",
-                "name the JSON that Optim gives for one flow",
+                "use the JSON that Optim exports for a single flow",
             );
             return None;
         };
@@ -117,7 +117,7 @@ impl<'a> OptimTranslator<'a> {
         let place = pipeline.place;
         if let Some(node) = nodes.iter().find(|node| has_op(node, "compare_definition")) {
             let help = "run it with `veilflow compare --optim FILE`";
-            findings.error(node.place, "the node `compare_definition` makes this a comparison, and no copy", help);
+            findings.error(node.place, "the node `compare_definition` makes this a comparison, not a copy", help);
             return None;
         }
         for node in nodes.iter().filter(|node| !SUPPORTED_OPS.iter().any(|op| has_op(node, op))) {

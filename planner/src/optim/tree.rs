@@ -79,7 +79,7 @@ impl Node {
 }
 
 pub fn not_understood(place: Place, what: impl std::fmt::Display, findings: &mut Findings) {
-    let help = "remove it from the Optim flow, run `veilflow import`, and write what it did into the result";
+    let help = "remove it from the Optim flow, run `veilflow import`, and add its equivalent to the imported flow";
     findings.error(place, format!("Optim's {what} is not understood"), help);
 }
 

@@ -123,7 +123,11 @@ impl LoadBuilder<'_> {
         table.unique_keys.retain(|key| !key.columns.iter().any(&is_left_out));
         for parent in table.inherits.extract_if(.., |parent| !self.parents.contains_key(parent)) {
             let message = format!("{name} does not inherit from {parent}, which is not in the flow");
-            findings.warning(None, message, "it gets the columns as its own, without that table's checks");
+            findings.warning(
+                None,
+                message,
+                "it gets the inherited columns as ordinary columns, without that table's checks",
+            );
         }
         table.foreign_keys.retain(|key| {
             let (reason, help) = if !self.parents.contains_key(&key.parent) {

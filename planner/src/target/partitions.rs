@@ -48,8 +48,8 @@ pub fn assign(
                     continue;
                 }
             };
-            let message = format!("{} cannot name partitions, because {reason}", selection.label(id));
-            findings.error(*place, message, "name a column of text, exact numbers, dates or flags");
+            let message = format!("{} cannot be a partition column, because {reason}", selection.label(id));
+            findings.error(*place, message, "name a column of text, exact numbers, dates or booleans");
         }
     }
 }

@@ -26,7 +26,8 @@ pub fn translate(all: &mut Definitions, loads: &mut [Load], target: TargetAbilit
             Some(None) => true,
             None => matches!(definition.kind, Kind::Table | Kind::Schema),
         };
-        left_out.extend((!is_carried).then(|| (definition.clone(), "the target is of another system".into())));
+        left_out
+            .extend((!is_carried).then(|| (definition.clone(), "the target is a different database system".into())));
     }
     deduplicate_index_names(loads, target);
     warn_of(&left_out).into_iter().for_each(|warning| findings.add(None, warning));
@@ -34,7 +35,7 @@ pub fn translate(all: &mut Definitions, loads: &mut [Load], target: TargetAbilit
         let is_foreign = |column: &&Column| column.native_in(target.system).is_none();
         for column in table.columns.iter().filter(is_foreign).filter(|column| column.brings_large_objects()) {
             let message =
-                format!("{} may name large objects, and only their numbers are copied", table.name.label(&column.name));
+                format!("{} may refer to large objects, and only their ids are copied", table.name.label(&column.name));
             findings.warning(None, message, "copy a view that reads them with lo_get");
         }
     }

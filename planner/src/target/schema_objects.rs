@@ -281,10 +281,10 @@ pub fn warn_about_masked_columns(
             // A masked number has as many digits as the original.
             if column.may_collide || 10u128.pow(last.max(1).ilog10() + 1) >= 1 << (bits - 1) {
                 let message = format!(
-                    "masked values of {} may come near the most that its type holds",
+                    "masked values of {} may come close to the maximum of its type",
                     table.name.label(&column.name)
                 );
-                findings.warning(None, message, "its sequence then has little room; use `keep`, or a wider type");
+                findings.warning(None, message, "its sequence could then overflow; use `keep`, or a wider type");
             }
         }
     }
