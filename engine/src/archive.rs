@@ -1,4 +1,4 @@
-//! Makes an archive, and restores one.
+//! Creates and restores archives.
 
 use std::sync::Arc;
 
@@ -10,13 +10,13 @@ use crate::delete::find_reused_keys;
 use crate::{Job, Options, Progress, Report, RunError, open_source};
 
 impl Job {
-    /// Copies into a new folder, reads that back, and only then marks it as an archive.
+    /// Copies the rows into a new folder, verifies the copy, and only then marks the folder as an archive.
     pub async fn archive(
         &mut self,
         progress: Arc<dyn Progress>,
         cancel: &CancellationToken,
     ) -> Result<Report, RunError> {
-        let target = self.only_plain_target().map_err(RunError::refused)?;
+        let target = self.target_for_archive().map_err(RunError::refused)?;
         let archive_target = target.archive_target().ok_or_else(|| {
             RunError::refused(Error::new(
                 "an archive is a folder of Parquet files",
@@ -45,9 +45,12 @@ impl Job {
 
         let verification = self.verify(cancel).await?;
         if let Some(table) = verification.tables.iter().find(|check| !check.differences.is_empty()) {
-            let message =
-                format!("{} was read back otherwise than it was written: {}", table.name, table.differences.join("; "));
-            return Err(Error::new(message, "the folder is no archive: remove it, and check its disk").into());
+            let message = format!(
+                "the archived table {} differs from what was written: {}",
+                table.name,
+                table.differences.join("; ")
+            );
+            return Err(Error::new(message, "the folder is not a valid archive: remove it, and check its disk").into());
         }
         veilflow_connectors::failpoint("verified")?;
         archive_target.seal_archive(&archive).await?;
@@ -55,10 +58,10 @@ impl Job {
         Ok(report)
     }
 
-    /// The one target, unless the flow reshapes its tables.
-    fn only_plain_target(&self) -> Result<Arc<dyn Target>, Error> {
+    /// Returns the flow's only target. Fails if the flow renames, partitions or updates tables, or runs on a cluster.
+    fn target_for_archive(&self) -> Result<Arc<dyn Target>, Error> {
         let [target] = &self.plans.current.targets[..] else {
-            return Err(Error::new("an archive has one target", "write a flow for each"));
+            return Err(Error::new("an archive needs exactly one target", "write a separate flow for each target"));
         };
         let is_reshaped = self.plans.current.tables.iter().enumerate().any(|(index, table_plan)| {
             target.load(index).is_some_and(|load| {
@@ -68,7 +71,7 @@ impl Job {
         });
         if is_reshaped || target.work.options.mode == Mode::Update || self.options.cluster.is_some() {
             let help = "remove `map`, `column_map`, `schema`, `partition_by` and `mode` from the target";
-            return Err(Error::new("an archive keeps its tables as the source has them", help));
+            return Err(Error::new("an archive must keep the names and the layout of the source's tables", help));
         }
         Ok(target.target.clone())
     }
@@ -78,14 +81,14 @@ impl Job {
 pub async fn open_archive(url: &str, environment: &Environment, options: &Options) -> Result<Arc<dyn Source>, Error> {
     let source = open_source(url, environment, options).await?;
     if source.archive().is_none() {
-        let help = "name a folder that `veilflow archive` has finished; `veilflow run` copies from any other";
+        let help = "name a folder that `veilflow archive` has finished; `veilflow run` copies from other folders";
         return Err(Error::new(format!("{} is no archive", source.identity()), help));
     }
     source.audit().await.map(|()| source)
 }
 
-/// The job that copies an archive into `target`, which is a URL or a map as in a flow. Unless that names another
-/// mode, rows whose keys are there already are left as they are.
+/// Plans the job that copies an archive into `target`, which is a URL or a map as in a flow. Unless `target` sets
+/// another mode, rows whose keys already exist are skipped.
 pub async fn plan_restore(
     archive: &str,
     mut target: serde_json::Value,

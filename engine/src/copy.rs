@@ -1,4 +1,4 @@
-//! Runs a bound plan, from its staging areas to its commits.
+//! Runs a bound plan: prepares the staging areas, writes the chunks and commits.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 use tokio_util::sync::CancellationToken;
 use veilflow_connectors::Error;
 
-use crate::delivery::Delivery;
 use crate::plans::Plans;
 use crate::schedule::write_tables;
+use crate::staging::StagedTargets;
 use crate::write::WritePlanner;
 use crate::{LeakScan, Options, Progress, Report, Resume, RunError, cluster};
 
-/// A run that fails later than this keeps its finished chunks, out of sight, for `--resume`.
-const WORTH_RESUMING: Duration = Duration::from_secs(60);
+/// A run that fails after this long keeps its staged chunks, so that `--resume` can reuse them.
+const KEEP_CHUNKS_AFTER: Duration = Duration::from_secs(60);
 
 /// Stages all tables in all targets, and commits them.
 pub async fn copy(
@@ -25,13 +25,13 @@ pub async fn copy(
     cancel: &CancellationToken,
 ) -> Result<Report, RunError> {
     let plan = &plans.current;
-    let mut delivery = Delivery::default();
+    let mut staged_targets = StagedTargets::default();
     let resumes = options.resume != Resume::No;
     if plan.targets.is_empty() {
         return Err(Error::internal("the job was planned for a preview, and has no target").into());
     }
-    if let Err(error) = delivery.prepare(plan, options.resume).await {
-        delivery.abort(0, resumes).await;
+    if let Err(error) = staged_targets.prepare(plan, options.resume).await {
+        staged_targets.abort(0, resumes).await;
         return Err(RunError::refused(error));
     }
     progress.started(
@@ -41,28 +41,29 @@ pub async fn copy(
             .map(|table_plan| (table_plan.table.name.to_string(), table_plan.estimated_rows()))
             .collect::<Vec<_>>(),
     );
-    let writers = plan
+    let limits = plan
         .targets
         .iter()
         .map(|target_plan| target_plan.target.abilities().writers)
         .chain([plan.source.most_readers()]);
-    let workers = writers.fold(plan.context().budget.workers(), usize::min);
-    let delivery = Arc::new(delivery);
+    let workers = limits.fold(plan.context().budget.workers(), usize::min);
+    let staged_targets = Arc::new(staged_targets);
     let mut committed = Vec::new();
-    let began = Instant::now();
+    let writing_started = Instant::now();
     let written = async {
-        let run = WritePlanner { delivery: delivery.clone(), progress: progress.clone() };
+        let writer = WritePlanner { staged_targets: staged_targets.clone(), progress: progress.clone() };
         let remote = match &options.cluster {
-            Some(url) => Some(cluster::connect(url, plan, &run).await?),
+            Some(url) => Some(cluster::connect(url, plan, &writer).await?),
             None => None,
         };
-        let receipts = write_tables(plan, run, remote, workers, cancel).await?;
+        let receipts = write_tables(plan, writer, remote, workers, cancel).await?;
         let warnings =
-            cancel.run_until_cancelled(delivery.link(plan, &receipts)).await.ok_or(RunError::Cancelled)??;
+            cancel.run_until_cancelled(staged_targets.link(plan, &receipts)).await.ok_or(RunError::Cancelled)??;
         progress.committing();
-        let failure = delivery.commit(&receipts, &mut committed).await.err();
-        let mut report = Report::new(plans).finished(&receipts, &committed, delivery.reused.keys(), started.elapsed());
-        report.warn_of_taken_keys(plan);
+        let failure = staged_targets.commit(&receipts, &mut committed).await.err();
+        let mut report =
+            Report::new(plans).finished(&receipts, &committed, staged_targets.reused.keys(), started.elapsed());
+        report.warn_of_key_conflicts(plan);
         let leaks = leak_scan.map(LeakScan::findings).unwrap_or_default();
         leaks.iter().for_each(|leak| report.findings.add(None, leak.clone()));
         warnings.into_iter().for_each(|warning| report.findings.add(None, warning));
@@ -82,8 +83,11 @@ pub async fn copy(
         outcome => outcome,
     };
     if outcome.is_err() {
-        delivery
-            .abort(committed.len(), !plan.masks_with_random_key() && (resumes || began.elapsed() > WORTH_RESUMING))
+        staged_targets
+            .abort(
+                committed.len(),
+                !plan.masks_with_random_key() && (resumes || writing_started.elapsed() > KEEP_CHUNKS_AFTER),
+            )
             .await;
     }
     outcome

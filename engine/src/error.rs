@@ -1,22 +1,27 @@
-//! The ways in which a command can end without its result.
+//! The error type of the engine's commands.
 
 use veilflow_connectors::{Concern, Error};
 use veilflow_planner::{Findings, Severity};
 
 use crate::Report;
 
-/// However a run ends here, the tables of a target that did not commit are as they were.
+/// Why a command did not finish. In every case, a target that did not commit has its tables unchanged.
 #[derive(Debug, thiserror::Error)]
 pub enum RunError {
-    #[error("{}", .0.iter().filter(|finding| finding.severity == Severity::Error).map(|finding| &*finding.message).collect::<Vec<_>>().join("; "))]
+    #[error("{}", error_messages(.0))]
     Refused(Findings),
     #[error(transparent)]
     Failed(#[from] Error),
     #[error("the run was cancelled")]
     Cancelled,
-    /// Some targets committed, and the next failed. The report says which.
+    /// Some targets committed, and then one failed. The report says which targets committed.
     #[error("{error}")]
     Partial { error: Error, report: Box<Report> },
+}
+
+fn error_messages(findings: &Findings) -> String {
+    let errors = findings.iter().filter(|finding| finding.severity == Severity::Error);
+    errors.map(|finding| &*finding.message).collect::<Vec<_>>().join("; ")
 }
 
 impl From<Findings> for RunError {

@@ -1,4 +1,4 @@
-//! The tables of a flow and the relationships between them, as a picture.
+//! Draws a flow's tables and the relationships between them.
 
 use std::fmt::Write;
 
@@ -14,24 +14,24 @@ use veilflow_planner::Plan;
 
 use crate::Counts;
 
-/// Laying out more takes long, and nobody could read the result.
+/// A larger graph is slow to lay out, and too big to read.
 const MAX_SVG_TABLES: usize = 300;
 
 pub struct Graph {
     /// Each table's lines of text, and its colour.
     tables: Vec<(Vec<String>, u32)>,
-    /// From child to parent, with the child's columns, and whether it brings the parent.
+    /// Each relationship's child, parent and child columns, and whether a copied child requires its parent.
     arrows: Vec<(usize, usize, String, bool)>,
 }
 
 impl Graph {
     pub(crate) fn new(plan: &Plan, counts: Option<&Counts>) -> Self {
-        let tables = plan.tables.iter().zip(&plan.subset.tables).enumerate().map(|(index, (table, terms))| {
+        let tables = plan.tables.iter().zip(&plan.subset.tables).enumerate().map(|(index, (table, table_subset))| {
             let (role, colour) = match () {
-                () if !terms.is_reached => (Some("empty"), 0xeeeeee),
-                () if !terms.starts.is_empty() => (Some("start"), 0xc8e6c9),
-                () if terms.is_reference => (Some("reference"), 0xfff3c4),
-                () => ((!terms.filters.is_empty()).then_some("filtered"), 0xdceafb),
+                () if !table_subset.is_reached => (Some("empty"), 0xeeeeee),
+                () if !table_subset.starts.is_empty() => (Some("start"), 0xc8e6c9),
+                () if table_subset.is_reference => (Some("reference"), 0xfff3c4),
+                () => ((!table_subset.filters.is_empty()).then_some("filtered"), 0xdceafb),
             };
             let rows =
                 counts.map(|counts| format!("{} rows", counts.tables[index].selected + counts.tables[index].required));
@@ -49,8 +49,8 @@ impl Graph {
     pub fn json(&self) -> serde_json::Value {
         let name = |table: usize| &self.tables[table].0[0];
         let tables = self.tables.iter().map(|(lines, _)| json!({"name": lines[0], "labels": lines[1..]}));
-        let arrows = self.arrows.iter().map(|(child, parent, columns, brings)| {
-            json!({"child": name(*child), "parent": name(*parent), "columns": columns, "brings_parent": brings})
+        let arrows = self.arrows.iter().map(|(child, parent, columns, brings_parent)| {
+            json!({"child": name(*child), "parent": name(*parent), "columns": columns, "brings_parent": brings_parent})
         });
         json!({"tables": tables.collect::<Vec<_>>(), "arrows": arrows.collect::<Vec<_>>()})
     }
@@ -80,24 +80,24 @@ impl Graph {
         text
     }
 
-    /// `None` for a graph of more than 300 tables.
+    /// Returns `None` for a graph of more than 300 tables.
     pub fn svg(&self) -> Option<String> {
         const FONT_SIZE: usize = 14;
+        if self.tables.len() > MAX_SVG_TABLES {
+            return None;
+        }
         let mut graph = VisualGraph::new(Orientation::TopToBottom);
-        let nodes =
-            Some(&self.tables).filter(|tables| tables.len() <= MAX_SVG_TABLES)?.iter().map(|(lines, colour)| {
-                let width = lines.iter().map(|line| line.chars().count()).max().unwrap_or(0);
-                let style =
-                    StyleAttr::new(Color::new(0x455a64ff), 1, Some(Color::new(colour << 8 | 0xff)), 6, FONT_SIZE);
-                let size =
-                    Point::new((width * FONT_SIZE) as f64 * 0.6 + 24.0, ((lines.len() + 1) * FONT_SIZE + 8) as f64);
-                graph.add_node(Element::create(
-                    ShapeKind::new_box(&lines.join("\n")),
-                    style,
-                    Orientation::TopToBottom,
-                    size,
-                ))
-            });
+        let nodes = self.tables.iter().map(|(lines, colour)| {
+            let width = lines.iter().map(|line| line.chars().count()).max().unwrap_or(0);
+            let style = StyleAttr::new(Color::new(0x455a64ff), 1, Some(Color::new(colour << 8 | 0xff)), 6, FONT_SIZE);
+            let size = Point::new((width * FONT_SIZE) as f64 * 0.6 + 24.0, ((lines.len() + 1) * FONT_SIZE + 8) as f64);
+            graph.add_node(Element::create(
+                ShapeKind::new_box(&lines.join("\n")),
+                style,
+                Orientation::TopToBottom,
+                size,
+            ))
+        });
         let nodes: Vec<_> = nodes.collect();
         for (child, parent, columns, is_solid) in &self.arrows {
             let line_style = if *is_solid { LineStyleKind::Normal } else { LineStyleKind::Dashed };

@@ -1,4 +1,4 @@
-//! A flow from its checks to its commit.
+//! Checks a flow, and then runs, previews, streams or verifies it.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -18,7 +18,7 @@ use crate::{
 pub struct Job {
     pub(crate) plans: Plans,
     pub(crate) options: Options,
-    /// Whether it has made a copy. If so, even a random key is the one that masked the target.
+    /// Whether the job has run. If so, its key is the one that masked the target, even if the key is random.
     has_run: bool,
     /// The result of [`Self::scan_for_leaks`].
     leak_scan: Option<LeakScan>,
@@ -33,13 +33,13 @@ impl Job {
         Ok(Self { started, ..Self::new(&flow, Goal::new(purpose, options.depth()), options).await? })
     }
 
-    /// Lowers the flow, and reads its rows if a target has preconditions on them.
+    /// Lowers the flow to a plan, and checks its rows against the targets' preconditions, if there are any.
     pub(crate) async fn new(flow: &Arc<ResolvedFlow>, goal: Goal, options: Options) -> Result<Self, RunError> {
         let mut plans = Plans::new(flow, goal).await?;
-        let asked: Vec<_> = plans.current.targets.iter().map(|target| target.preconditions.clone()).collect();
-        if asked.iter().any(|preconditions| !preconditions.is_empty()) {
-            let check = async |plans: &Plans| Ok(preconditions::check(&plans.current, &asked).await?);
-            let findings = plans.perform(Purpose::Verify, &CancellationToken::new(), check).await?;
+        let by_target: Vec<_> = plans.current.targets.iter().map(|target| target.preconditions.clone()).collect();
+        if by_target.iter().any(|preconditions| !preconditions.is_empty()) {
+            let check = async |plans: &Plans| Ok(preconditions::check(&plans.current, &by_target).await?);
+            let findings = plans.with_plan(Purpose::Verify, &CancellationToken::new(), check).await?;
             if findings.has_errors() {
                 return Err(findings.into());
             }
@@ -52,12 +52,12 @@ impl Job {
         &self.plans.current
     }
 
-    /// What the run would do. Its row counts are estimates, unless [`Self::count`] has been called.
+    /// Reports what the run would do. Row counts are estimates, unless [`Self::count`] has been called.
     pub fn report(&self) -> Report {
         Report::new(&self.plans)
     }
 
-    /// The DataFusion plan of each table, as text.
+    /// Returns the DataFusion plan of each table, as text.
     pub fn explain(&self) -> Result<Vec<String>, RunError> {
         let plans = self.plans.current.tables.iter().zip(0..).map(|(table, index)| {
             table.logical_plan(index, self.plans.current.destinations(index)).map_err(from_datafusion)
@@ -69,7 +69,7 @@ impl Job {
         Graph::new(&self.plans.current, self.plans.selection.as_ref().map(|selection| &selection.counts))
     }
 
-    /// Works out exactly which rows are copied, even where that is all of them.
+    /// Counts exactly how many rows are copied, even if the flow has no subset.
     pub async fn count(&mut self) -> Result<(), RunError> {
         Ok(self.plans.select().await?)
     }
@@ -78,8 +78,8 @@ impl Job {
     pub async fn run(&mut self, progress: Arc<dyn Progress>, cancel: &CancellationToken) -> Result<Report, RunError> {
         if self.plans.current.flow().deletes_after_archive && !self.plans.current.goal.is_archive {
             let error = Error::new(
-                "the flow has `after_archive`, which only `veilflow archive` acts on",
-                "run that, or remove the key",
+                "the flow has `after_archive`, which applies only to `veilflow archive`",
+                "run `veilflow archive`, or remove `after_archive`",
             );
             return Err(RunError::refused(error));
         }
@@ -89,13 +89,13 @@ impl Job {
         let work = async |plans: &Plans| {
             copy(plans, &self.options, self.leak_scan.as_ref(), self.started, &progress, cancel).await
         };
-        let report = self.plans.perform(Purpose::Copy, cancel, work).await?;
+        let report = self.plans.with_plan(Purpose::Copy, cancel, work).await?;
         self.has_run = true;
         Ok(report)
     }
 
-    /// Searches all that the flow would write for the real values of its masked columns, and refuses a flow that leaks
-    /// them. It writes nothing. A later [`Self::verify`] reports its result.
+    /// Searches the rows that the flow would write for the real values of its masked columns, and refuses the flow if
+    /// any leak. Writes nothing. A later [`Self::verify`] reports the result.
     pub async fn scan_for_leaks(&mut self, cancel: &CancellationToken) -> Result<(), RunError> {
         if !self.plans.current.flow().masks() {
             return Ok(());
@@ -104,7 +104,7 @@ impl Job {
             let scan = leaks::scan(&plans.current, None);
             Ok(cancel.run_until_cancelled(scan).await.ok_or(RunError::Cancelled)??)
         };
-        let scan = self.plans.perform(Purpose::Verify, cancel, work).await?;
+        let scan = self.plans.with_plan(Purpose::Verify, cancel, work).await?;
         if !scan.passed() {
             return Err(RunError::Refused(scan.findings()));
         }
@@ -112,8 +112,8 @@ impl Job {
         Ok(())
     }
 
-    /// Compares the target with what the flow gives now, and searches it for real values. After [`Self::run`], that is
-    /// at the same snapshot.
+    /// Compares the target with the flow's output, and searches the target for real values. After [`Self::run`], the
+    /// comparison uses the same snapshot as the run.
     pub async fn verify(&mut self, cancel: &CancellationToken) -> Result<Verification, RunError> {
         let work = async |plans: &Plans| {
             let verified = cancel.run_until_cancelled(verify::verify(
@@ -123,10 +123,10 @@ impl Job {
             ));
             Ok(verified.await.ok_or(RunError::Cancelled)??)
         };
-        self.plans.perform(Purpose::Verify, cancel, work).await
+        self.plans.with_plan(Purpose::Verify, cancel, work).await
     }
 
-    /// The first `rows` rows of each table that `is_wanted`.
+    /// Returns the first `rows` rows of each table whose name `is_wanted` accepts.
     pub async fn preview(
         &mut self,
         rows: usize,
@@ -142,21 +142,22 @@ impl Job {
             }
             Ok(previews)
         };
-        self.plans.perform(Purpose::Preview, cancel, work).await
+        self.plans.with_plan(Purpose::Preview, cancel, work).await
     }
 
-    /// One table's masked rows, in no set order. They come from this job's snapshot, which they keep alive.
+    /// Streams one table's masked rows, in no particular order. The stream keeps this job's snapshot open.
     pub async fn read(&mut self, table: &str, cancel: &CancellationToken) -> Result<MaskedTable, RunError> {
         let work = async |plans: &Plans| {
             let names: Vec<String> =
                 plans.current.tables.iter().map(|table_plan| table_plan.table.name.to_string()).collect();
             let Some(index) = best_match(table, 0..names.len(), |&index| &names[index]) else {
-                let near = veilflow_udfs::closest(table, names.iter().map(String::as_str));
-                let help = near.map_or("name one of its tables".into(), |near| format!("did you mean `{near}`?"));
+                let suggestion = veilflow_udfs::closest(table, names.iter().map(String::as_str));
+                let help = suggestion
+                    .map_or("name one of its tables".into(), |suggestion| format!("did you mean `{suggestion}`?"));
                 return Err(RunError::refused(Error::new(format!("the flow has no table {table}"), help)));
             };
             Ok(MaskedTable::new(&plans.current.tables[index], plans.current.context().budget).await?)
         };
-        self.plans.perform(Purpose::Preview, cancel, work).await
+        self.plans.with_plan(Purpose::Preview, cancel, work).await
     }
 }

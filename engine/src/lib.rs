@@ -1,8 +1,8 @@
-//! Runs flows: plans under one snapshot, schedules chunks, commits, and reports. The library that embedders use.
+//! Runs flows: plans them at one snapshot, schedules chunks, commits and reports. Other programs can embed this crate.
 //!
 //! - [`Job`] plans a [`Flow`], and runs it or streams one of its tables.
 //! - [`Masker`] masks batches that you already have.
-//! - [`register_masks`] and [`register_source`] bring masks and tables to your own DataFusion session.
+//! - [`register_masks`] and [`register_source`] add masks and tables to your own DataFusion session.
 //!
 //! ```
 //! use std::sync::Arc;
@@ -21,12 +21,11 @@
 //! ```
 
 mod archive;
+mod canonical;
 pub mod cluster;
-mod common;
 mod compare;
 mod copy;
 mod delete;
-mod delivery;
 mod error;
 mod graph;
 mod html;
@@ -47,6 +46,7 @@ mod schedule;
 mod session;
 mod spill;
 mod sql;
+mod staging;
 mod subset;
 mod systems;
 mod verify;

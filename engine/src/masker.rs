@@ -6,7 +6,7 @@ use serde_json::Value;
 use veilflow_connectors::{Error, Result, Type};
 use veilflow_udfs::{Key, Kind, Mask, Refusal, Rule, Slot, closest};
 
-/// Rules for some columns of one schema.
+/// Masks some columns of batches that all have the same schema.
 ///
 /// ```
 /// use std::sync::Arc;
@@ -22,32 +22,33 @@ use veilflow_udfs::{Key, Kind, Mask, Refusal, Rule, Slot, closest};
 /// ```
 pub struct Masker {
     schema: SchemaRef,
-    /// Each with its column, and the other columns that it reads.
+    /// Each mask, with the index of its column and the indexes of the other columns that it reads.
     masks: Vec<(usize, Mask, Vec<usize>)>,
 }
 
 impl Masker {
-    /// `rules` maps the names of columns to rules, each a policy's name or an object with `policy` and options.
+    /// `rules` maps column names to rules. A rule is a policy's name, or an object with `policy` and options.
     pub fn new(schema: &Schema, rules: &Value, key: &Key) -> Result<Self> {
-        let place = |name: &str| {
+        let column_index = |name: &str| {
             let names = || schema.fields().iter().map(|field| field.name().as_str());
             match names().filter(|field_name| *field_name == name).count() {
                 1 => schema.index_of(name).map_err(Error::internal),
                 0 => Err(Error::new(
                     format!("there is no column {name}"),
                     closest(name, names())
-                        .map_or("check its spelling".into(), |near| format!("did you mean `{near}`?")),
+                        .map_or("check its spelling".into(), |suggestion| format!("did you mean `{suggestion}`?")),
                 )),
                 _ => Err(Error::new(format!("two columns are named {name}"), "rename one of them")),
             }
         };
-        let rules =
-            rules.as_object().ok_or_else(|| Error::new("the rules are no map", r#"write {"email": "email"}"#))?;
+        let rules = rules.as_object().ok_or_else(|| {
+            Error::new("the rules must be a map from column names to rules", r#"write {"email": "email"}"#)
+        })?;
         let mut fields = schema.fields().to_vec();
         let mut masks = Vec::new();
         for (name, rule) in rules {
             let refused = |refusal: Refusal| Error::new(refusal.message, refusal.help).within(name);
-            let column = place(name)?;
+            let column = column_index(name)?;
             let rule = Rule::from_value(rule).map_err(refused)?;
             let mut slot = Slot::of(fields[column].data_type());
             if Type::of(&fields[column]) == Some(Type::Json) {
@@ -56,36 +57,38 @@ impl Masker {
             if rule.makes_nulls() {
                 fields[column] = fields[column].as_ref().clone().with_nullable(true).into();
             }
-            let row = rule.row_columns().map(|(_, other)| place(other)).collect::<Result<_>>()?;
-            masks.push((column, Mask::new(&rule, &slot, key).map_err(refused)?, row));
+            let inputs = rule.row_columns().map(|(_, other)| column_index(other)).collect::<Result<_>>()?;
+            masks.push((column, Mask::new(&rule, &slot, key).map_err(refused)?, inputs));
         }
-        // A `text` rule needs the others' results.
+        // A `text` rule needs the results of the other rules, so it runs last.
         masks.sort_by_key(|(_, mask, _)| mask.rule().reads_masked_columns());
         Ok(Self { schema: Schema::new_with_metadata(fields, schema.metadata().clone()).into(), masks })
     }
 
-    /// Of the masked batches.
+    /// Returns the schema of the masked batches.
     pub fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }
 
-    /// Columns that have no rule are passed on without a copy.
+    /// Masks a batch. Columns that have no rule are passed through without being copied.
     pub fn mask(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let other = || Error::new("a batch has other columns than the masker was made for", "make one for its schema");
+        let schema_mismatch = || {
+            Error::new("the batch's columns differ from the masker's schema", "create a masker for this batch's schema")
+        };
         let pairs = batch.schema_ref().fields().iter().zip(self.schema.fields());
         if batch.num_columns() != self.schema.fields().len()
-            || pairs.into_iter().any(|(batch_field, it)| batch_field.name() != it.name())
+            || pairs.into_iter().any(|(batch_field, field)| batch_field.name() != field.name())
         {
-            return Err(other());
+            return Err(schema_mismatch());
         }
         let mut columns = batch.columns().to_vec();
-        let mut facts = Vec::new();
-        for (column, mask, row) in &self.masks {
-            let row = match mask.rule().reads_masked_columns() {
-                true => facts.clone(),
-                false => row.iter().map(|&other| batch.column(other).clone()).collect(),
+        let mut row_values = Vec::new();
+        for (column, mask, inputs) in &self.masks {
+            let inputs = match mask.rule().reads_masked_columns() {
+                true => row_values.clone(),
+                false => inputs.iter().map(|&other| batch.column(other).clone()).collect(),
             };
-            columns[*column] = mask.apply(batch.column(*column), &row).map_err(|cause| {
+            columns[*column] = mask.apply(batch.column(*column), &inputs).map_err(|cause| {
                 Error::new(cause.to_string(), "correct the value, or change the rule")
                     .within(self.schema.field(*column).name())
             })?;
@@ -94,9 +97,9 @@ impl Masker {
                 && !data_type.is_nested()
                 && !matches!(Slot::of(data_type).kind, Kind::Bytes | Kind::Uuid | Kind::Boolean)
             {
-                facts.extend([batch.column(*column).clone(), columns[*column].clone()]);
+                row_values.extend([batch.column(*column).clone(), columns[*column].clone()]);
             }
         }
-        RecordBatch::try_new(self.schema(), columns).map_err(|_| other())
+        RecordBatch::try_new(self.schema(), columns).map_err(|_| schema_mismatch())
     }
 }

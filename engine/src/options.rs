@@ -1,4 +1,4 @@
-//! What the caller gives to any command: the key, and the resources that it may use.
+//! The options that every command accepts: the masking key, and limits on resources.
 
 use std::path::PathBuf;
 
@@ -10,18 +10,18 @@ use crate::Resume;
 
 #[derive(Clone)]
 pub struct Options {
-    /// `None` masks with a random key, which is stored nowhere.
+    /// The masking key. With `None`, a random key is used and never stored.
     pub key: Option<Key>,
     pub threads: usize,
-    /// In bytes.
+    /// The memory budget, in bytes.
     pub memory: usize,
-    /// For what does not fit in memory. The files there are private, and have no names.
+    /// The folder for data that spills to disk. The files are private and unnamed.
     pub temp_dir: PathBuf,
     pub resume: Resume,
-    /// Whether to read all values that might not fit their declared types before planning, as NaN does not fit a
-    /// decimal. A run does so by itself when it meets one, but a stream of rows cannot start again.
+    /// Whether to scan, before planning, for values that do not fit their declared types, such as NaN in a decimal. A
+    /// run restarts by itself when it meets such a value, but a stream of rows cannot restart.
     pub widen_first: bool,
-    /// The URL of the scheduler whose executors are to read, mask and write the chunks.
+    /// The URL of a cluster's scheduler. If set, the cluster's executors read, mask and write the chunks.
     pub cluster: Option<String>,
 }
 

@@ -1,4 +1,4 @@
-//! The plans of one job. A flow is lowered at most once for each goal, and a plan is bound to its rows before it runs.
+//! Caches the plans of one job. A flow is lowered at most once for each goal, and bound to its rows before it runs.
 
 use std::sync::Arc;
 
@@ -36,11 +36,11 @@ pub async fn open(flow: Flow, purpose: Purpose, options: &Options) -> Result<Ope
 }
 
 pub struct Plans {
-    /// Each as it was lowered. Only the current plan is bound, because binding loads the values of shuffles.
+    /// The unbound plans. Only the current plan is bound, because binding loads the values for `shuffle` rules.
     lowered: Vec<Plan>,
     pub current: Plan,
     is_bound: bool,
-    /// The rows of a subset, once they are known. They hold for any plan of this snapshot.
+    /// The rows of a subset, once they are computed. They are valid for every plan of this snapshot.
     pub selection: Option<Selection>,
 }
 
@@ -63,7 +63,7 @@ impl Plans {
         Ok(())
     }
 
-    /// Works out exactly which rows are copied.
+    /// Computes exactly which rows are copied, unless that has been done already.
     pub async fn select(&mut self) -> Result<(), Error> {
         if self.selection.is_none() {
             let plan = &self.current;
@@ -91,15 +91,17 @@ impl Plans {
             if plan.is_replica() {
                 rows = Rows { ids: replicate::rows_to_load(plan, index).await?, ..Rows::default() };
             }
-            rows.apart.take_if(|_| !plan.goal.is_archive);
+            if !plan.goal.is_archive {
+                rows.apart = None;
+            }
             plan.tables[index].bind(rows, &key).await?;
         }
         self.is_bound = true;
         Ok(())
     }
 
-    /// Does `work` on the plan for `purpose`. If a value does not fit its type, it is done again with wider types.
-    pub async fn perform<T>(
+    /// Runs `work` on the plan for `purpose`. If a value does not fit its type, runs `work` again with wider types.
+    pub async fn with_plan<T>(
         &mut self,
         purpose: Purpose,
         cancel: &CancellationToken,

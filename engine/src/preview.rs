@@ -1,11 +1,11 @@
-//! Some rows of each table, before and after. This is the one result that holds cell values.
+//! Previews some rows of each table, before and after masking. Unlike a report, a preview contains cell values.
 
 use futures::TryStreamExt;
 use serde::Serialize;
 use veilflow_connectors::{Result, texts};
 use veilflow_planner::TablePlan;
 
-use crate::session::Runnable;
+use crate::session::PhysicalPlan;
 
 #[derive(Debug, Serialize)]
 pub struct TablePreview {
@@ -16,7 +16,7 @@ pub struct TablePreview {
 #[derive(Debug, Serialize)]
 pub struct ColumnPreview {
     pub name: String,
-    /// `None` if it is copied as it is.
+    /// `None` if the column is copied unchanged.
     pub rule: Option<String>,
     pub before: Vec<Option<String>>,
     pub after: Vec<Option<String>>,
@@ -31,15 +31,15 @@ pub async fn preview(plan: &TablePlan, rows: usize) -> Result<TablePreview> {
         after: Vec::new(),
     };
     let mut columns: Vec<ColumnPreview> = carried.iter().map(column).collect();
-    let mut left = rows;
-    let runnable = Runnable::new(plan.before_and_after(&carried), Vec::new()).await?;
+    let mut remaining = rows;
+    let physical_plan = PhysicalPlan::new(plan.before_and_after(&carried), Vec::new()).await?;
     for chunk in 0..plan.chunks().len() {
-        let mut batches = runnable.chunk(chunk);
-        while left > 0
+        let mut batches = physical_plan.chunk(chunk);
+        while remaining > 0
             && let Some(batch) = batches.try_next().await?
         {
-            let batch = batch.slice(0, batch.num_rows().min(left));
-            left -= batch.num_rows();
+            let batch = batch.slice(0, batch.num_rows().min(remaining));
+            remaining -= batch.num_rows();
             for ((preview, &column), pair) in columns.iter_mut().zip(&carried).zip(batch.columns().chunks(2)) {
                 for (cells, values) in [&mut preview.before, &mut preview.after].into_iter().zip(pair) {
                     cells.extend(

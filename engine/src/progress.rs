@@ -1,11 +1,12 @@
-//! What a run tells its caller as it goes.
+//! Progress callbacks for a run.
 
-/// Called from many threads at once. Tables are numbered as in [`Progress::started`].
+/// Receives progress events, from many threads at once. A table's index is its position in [`Progress::started`].
 pub trait Progress: Send + Sync {
-    /// The rows of a subset are being worked out.
+    /// The run is selecting the rows of a subset.
     fn selecting(&self) {}
 
-    /// Each table's name and estimated rows. A run that must widen a column's type starts again.
+    /// Gives each table's name and estimated row count. It is called again if the run restarts to widen a column's
+    /// type.
     fn started(&self, _tables: &[(String, u64)]) {}
 
     /// More rows have been read and masked.

@@ -1,4 +1,4 @@
-//! A masked table as a stream of batches.
+//! Streams a masked table as batches.
 
 use std::sync::Arc;
 
@@ -8,13 +8,13 @@ use futures::StreamExt;
 use veilflow_connectors::{Batches, Budget, Error, Result, exact_cast, in_parallel};
 use veilflow_planner::TablePlan;
 
-use crate::session::Runnable;
+use crate::session::PhysicalPlan;
 
-/// It can be read any number of times, and gives the same rows each time.
+/// A masked table. It can be read any number of times, and returns the same rows each time.
 #[derive(Clone)]
 pub struct MaskedTable {
     schema: SchemaRef,
-    runnable: Runnable,
+    physical_plan: PhysicalPlan,
     chunks: usize,
     workers: usize,
 }
@@ -25,7 +25,7 @@ impl MaskedTable {
             plan.carried().map(|column| &plan.table.columns[column]).map(|column| column.ty.field(&column.name));
         Ok(Self {
             schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
-            runnable: Runnable::new(plan.masked_rows(), Vec::new()).await?,
+            physical_plan: PhysicalPlan::new(plan.masked_rows(), Vec::new()).await?,
             chunks: plan.chunks().len(),
             workers: budget.workers(),
         })
@@ -35,25 +35,28 @@ impl MaskedTable {
         self.schema.clone()
     }
 
-    /// It must be polled inside a Tokio runtime. Dropping it stops the work.
+    /// The stream must be polled inside a Tokio runtime. Dropping the stream stops the work.
     pub fn batches(&self) -> Batches {
         let chunk = |chunk| {
             let schema = self.schema();
-            self.runnable.chunk(chunk).map(move |batch| plain(batch.map_err(with_cure)?, &schema)).boxed()
+            self.physical_plan
+                .chunk(chunk)
+                .map(move |batch| cast_batch(batch.map_err(suggest_widening)?, &schema))
+                .boxed()
         };
         in_parallel((0..self.chunks).map(chunk).collect(), self.workers)
     }
 }
 
-fn with_cure(error: Error) -> Error {
+fn suggest_widening(error: Error) -> Error {
     match error.misfit {
         Some(_) => Error { help: "read again with the option `widen_first`".into(), ..error },
         None => error,
     }
 }
 
-/// Without dictionaries.
-fn plain(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+/// Casts a batch to `schema`, which unpacks its dictionaries.
+fn cast_batch(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let columns =
         batch.columns().iter().zip(schema.fields()).map(|(column, field)| exact_cast(column, field.data_type()));
     RecordBatch::try_new(schema.clone(), columns.collect::<Result<_>>()?).map_err(Error::internal)

@@ -1,4 +1,4 @@
-//! What a run will do or did, column by column. It holds no cell values and no secrets.
+//! Reports what a run will do or has done, column by column. A report contains no cell values and no secrets.
 
 use std::time::Duration;
 
@@ -6,8 +6,8 @@ use serde::Serialize;
 use veilflow_connectors::{Column, Committed, Mode, RunStamp, Tally};
 use veilflow_planner::{Findings, Plan, TablePlan, TargetPlan, Treatment};
 
-use crate::delivery::Receipts;
 use crate::plans::Plans;
+use crate::staging::Receipts;
 use crate::subset::Selection;
 use crate::{Counts, Verification};
 
@@ -21,19 +21,19 @@ pub struct Report {
     pub stamp: RunStamp,
     pub key_is_random: bool,
     pub source: String,
-    /// All of `targets`, in words.
+    /// The labels of all `targets`, joined with "and".
     pub target: String,
     pub targets: Vec<TargetReport>,
-    /// If so, nothing else may be printed there.
+    /// Whether the rows are written to standard output. If so, nothing else may be printed there.
     #[serde(skip)]
     pub rows_take_standard_output: bool,
     /// `None` until the run is done.
     pub rows: Option<u64>,
     pub seconds: Option<f64>,
-    /// Whether the flow leaves rows out. Until they are counted, a table's estimate is then the most that it can have.
+    /// Whether the flow leaves rows out. If so, a table's estimate is an upper bound until the rows are counted.
     pub is_subset: bool,
     pub tables: Vec<TableReport>,
-    /// Known for a subset once it has been worked out.
+    /// The row counts of a subset, once it has been computed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub counts: Option<Counts>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -51,7 +51,7 @@ pub struct TargetReport {
 
 #[derive(Debug, Serialize)]
 pub struct LoadReport {
-    /// In the source.
+    /// The table's name in the source.
     pub name: String,
     pub destination: String,
     /// `None` until the target has committed.
@@ -66,9 +66,9 @@ pub struct TableReport {
     pub estimated_rows: u64,
     pub rows: Option<u64>,
     pub chunks: usize,
-    /// Those of them that an earlier run had written.
+    /// The number of chunks that were reused from an earlier run.
     pub reused_chunks: usize,
-    /// In the first target that gets the table.
+    /// The row counts in the first target that receives the table.
     #[serde(flatten)]
     pub tally: Option<Tally>,
     pub columns: Vec<ColumnReport>,
@@ -83,13 +83,13 @@ pub struct ColumnReport {
     pub treatment: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub policy: Option<&'static str>,
-    /// The policy with its options, but without any that could hold data.
+    /// The policy and its options, except the options that could contain data.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
-    /// The column whose rule came to this one along a relationship.
+    /// The column from which this column inherited its rule through a relationship.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub follows: Option<String>,
-    /// Values that did not fit the policy's format.
+    /// The number of values that did not fit the policy's format.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub invalid: Option<u64>,
 }
@@ -133,30 +133,36 @@ impl Report {
         }
     }
 
-    /// A selected row whose key is taken stays out of a restore, and its children then refer to the row that has it.
-    pub(crate) fn warn_of_taken_keys(&mut self, plan: &Plan) {
+    /// Warns if a restore skipped a selected row because its key already exists in the target. The row's restored
+    /// children then refer to the existing row.
+    pub(crate) fn warn_of_key_conflicts(&mut self, plan: &Plan) {
         let Some(archive) = plan.source.archive() else { return };
-        let tallies =
-            || plan.tables.iter().zip(&self.tables).filter_map(|(planned, told)| Some((&planned.table, told.tally?)));
+        if self.is_subset {
+            return;
+        }
+        let tallies = || {
+            plan.tables.iter().zip(&self.tables).filter_map(|(planned, report)| Some((&planned.table, report.tally?)))
+        };
         let mut warnings = Vec::new();
-        for (table, Tally { inserted, skipped, .. }) in tallies().filter(|_| !self.is_subset) {
+        for (table, Tally { inserted, skipped, .. }) in tallies() {
             let archived = archive.tables.iter().find(|archived| archived.name == table.name);
-            let taken = archived.map_or(0, |archived| archived.selected_rows.saturating_sub(inserted).min(skipped));
+            let conflicts = archived.map_or(0, |archived| archived.selected_rows.saturating_sub(inserted).min(skipped));
             let mut children =
                 tallies().filter(|(child, _)| child.foreign_keys.iter().any(|key| key.parent == table.name));
-            if let Some((child, _)) = children.find(|(_, tally)| taken > 0 && tally.inserted > 0) {
+            if let Some((child, _)) = children.find(|(_, tally)| conflicts > 0 && tally.inserted > 0) {
                 let message = format!(
-                    "{taken} archived rows of {} were not restored, as the target has rows with their keys, and restored rows of {} may refer to those",
+                    "{conflicts} archived rows of {} were not restored, because their keys already exist in the \
+                     target, and restored rows of {} may refer to the existing rows",
                     table.name, child.name
                 );
-                let help = "if the delete left those rows, all is well; if their keys were used again, `veilflow compare` shows which";
+                let help = "this is expected if the delete kept those rows; `veilflow compare` shows reused keys";
                 warnings.push(veilflow_connectors::Concern::warning(message, help));
             }
         }
         warnings.into_iter().for_each(|warning| self.findings.add(None, warning));
     }
 
-    /// `reused` has the table and the chunk of each that was not written again.
+    /// Adds the results of a run. `reused` lists the table and the chunk of each reused chunk.
     pub(crate) fn finished<'a>(
         mut self,
         receipts: &Receipts,
@@ -206,7 +212,7 @@ impl TargetReport {
 }
 
 impl TableReport {
-    /// How many columns have one of these treatments.
+    /// Counts the columns that have one of these treatments.
     pub fn count(&self, treatments: &[&str]) -> usize {
         self.columns.iter().filter(|column| treatments.contains(&column.treatment)).count()
     }
@@ -241,7 +247,7 @@ impl ColumnReport {
     }
 }
 
-/// A condition may quote data, so it is only said that there is one.
+/// Describes a column's rule. A condition may contain data, so the text says only that there is one.
 pub(crate) fn rule_text(treatment: &Treatment) -> Option<String> {
     let steps = treatment
         .steps()

@@ -10,27 +10,28 @@ use veilflow_planner::TablePlan;
 pub enum Resume {
     #[default]
     No,
-    /// Reuses the chunks of tables that are provably as they were.
+    /// Reuses the chunks of tables that are provably unchanged.
     IfUnchanged,
-    /// Also reuses the tables that were finished, whatever has happened to them since.
+    /// Also reuses the tables that were written completely, even if they have changed in the source since.
     NewSnapshot,
 }
 
-/// What a chunk was read from.
+/// The state of the source table when a chunk was read.
 #[derive(Default, Serialize, Deserialize)]
-struct Mark {
+struct ChunkMark {
     layout: Option<String>,
     chunks: usize,
     source: String,
 }
 
 pub async fn mark(source: &dyn Source, table: &TablePlan) -> Result<String> {
-    let mark = Mark { layout: table.layout(), chunks: table.chunks().len(), source: source.mark(&table.table).await? };
+    let mark =
+        ChunkMark { layout: table.layout(), chunks: table.chunks().len(), source: source.mark(&table.table).await? };
     Ok(serde_json::json!(mark).to_string())
 }
 
-/// The receipts of the chunks that stay. If any of a table's cannot, the target discards them all.
-pub async fn reusable(
+/// Returns the receipts of a table's reusable chunks. If any chunk is not reusable, the target discards all of them.
+pub async fn reusable_chunks(
     source: &dyn Source,
     table: &TablePlan,
     staging: &dyn Staging,
@@ -42,22 +43,22 @@ pub async fn reusable(
     if finished.is_empty() {
         return Ok(HashMap::new());
     }
-    let marks: Vec<Mark> =
+    let marks: Vec<ChunkMark> =
         finished.iter().map(|finished_chunk| serde_json::from_str(&finished_chunk.mark).unwrap_or_default()).collect();
-    let is_whole = marks.iter().all(|mark| {
+    let is_complete = marks.iter().all(|mark| {
         mark.chunks == finished.len() && mark.chunks == table.chunks().len() && mark.layout == marks[0].layout
     });
-    // Rows move between chunks when they change, so part of a table from another snapshot could miss some.
-    if resume != Resume::NewSnapshot || !is_whole {
+    // An update can move a row to another chunk, so mixing chunks from two snapshots could lose rows.
+    if resume != Resume::NewSnapshot || !is_complete {
         let layout = table.layout();
         for (finished_chunk, mark) in finished.iter().zip(&marks) {
             let chunk = table.chunks().get(finished_chunk.chunk);
             let rows = table.takes_all_rows().then_some(finished_chunk.receipt.rows);
-            let is_same = match chunk.filter(|_| layout.is_some() && mark.layout == layout) {
+            let is_reusable = match chunk.filter(|_| layout.is_some() && mark.layout == layout) {
                 Some(chunk) => source.is_unchanged(&table.table, chunk, &mark.source, rows).await?,
                 None => false,
             };
-            if !is_same {
+            if !is_reusable {
                 return staging.discard(load).await.map(|()| HashMap::new());
             }
         }

@@ -1,4 +1,4 @@
-//! Runs the chunks of all tables, a bounded number at once, and seals each table as its last chunk ends.
+//! Runs the chunks of all tables, a limited number at once, and seals each table after its last chunk.
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
@@ -11,16 +11,16 @@ use veilflow_connectors::{Error, Receipt, failpoint};
 use veilflow_planner::Plan;
 
 use crate::RunError;
-use crate::cluster::Remote;
-use crate::delivery::Receipts;
-use crate::session::Runnable;
+use crate::cluster::RemoteWriter;
+use crate::session::PhysicalPlan;
+use crate::staging::Receipts;
 use crate::write::{WritePlanner, write_chunk};
 
-/// Before each further try of a step whose connection failed.
-const PAUSES: [Duration; 3] = [Duration::from_millis(100), Duration::from_millis(500), Duration::from_secs(2)];
+/// The delay before each retry of a chunk that failed with a transient error.
+const RETRY_DELAYS: [Duration; 3] = [Duration::from_millis(100), Duration::from_millis(500), Duration::from_secs(2)];
 
-/// Its scheduler runs as many of them as its executors have cores.
-const QUEUED_IN_A_CLUSTER: usize = 512;
+/// The most chunks submitted to a cluster at once. The scheduler runs one on each executor core, and queues the rest.
+const MAX_CLUSTER_JOBS: usize = 512;
 
 #[derive(Clone, Copy)]
 enum Task {
@@ -30,38 +30,38 @@ enum Task {
 
 type Tasks = JoinSet<Result<(Task, Vec<Receipt>), Error>>;
 
-/// When this returns, no work is left running.
+/// Writes and seals all tables. No task is left running when this function returns.
 pub async fn write_tables(
     plan: &Plan,
-    run: WritePlanner,
-    remote: Option<Arc<dyn Remote>>,
+    writer: WritePlanner,
+    remote: Option<Arc<dyn RemoteWriter>>,
     workers: usize,
     cancel: &CancellationToken,
 ) -> Result<Receipts, RunError> {
     let mut tasks = JoinSet::new();
-    let outcome = cancel.run_until_cancelled(drive(plan, run, remote, workers, &mut tasks)).await;
+    let outcome = cancel.run_until_cancelled(run_tasks(plan, writer, remote, workers, &mut tasks)).await;
     tasks.shutdown().await;
     Ok(outcome.ok_or(RunError::Cancelled)??)
 }
 
 async fn with_retries<F: Future<Output = Result<Vec<Receipt>, Error>>>(write: impl Fn() -> F) -> F::Output {
-    for pause in PAUSES {
+    for delay in RETRY_DELAYS {
         match write().await {
-            Err(error) if error.is_transient => tokio::time::sleep(pause).await,
+            Err(error) if error.is_transient => tokio::time::sleep(delay).await,
             outcome => return outcome,
         }
     }
     write().await
 }
 
-async fn drive(
+async fn run_tasks(
     plan: &Plan,
-    run: WritePlanner,
-    remote: Option<Arc<dyn Remote>>,
+    writer: WritePlanner,
+    remote: Option<Arc<dyn RemoteWriter>>,
     workers: usize,
     tasks: &mut Tasks,
 ) -> Result<Receipts, Error> {
-    let workers = if remote.is_some() { QUEUED_IN_A_CLUSTER } else { workers };
+    let workers = if remote.is_some() { MAX_CLUSTER_JOBS } else { workers };
     // The largest table goes first, so that its keys are built while the others load.
     let mut order: Vec<usize> = (0..plan.tables.len()).collect();
     order.sort_by_key(|&table| Reverse(plan.tables[table].estimated_rows()));
@@ -71,53 +71,56 @@ async fn drive(
         .flat_map(|table| (0..unwritten[table]).map(move |chunk| Task::Write { table, chunk }))
         .collect();
     let mut receipts: Receipts = unwritten.iter().map(|&chunks| vec![Vec::new(); chunks]).collect();
-    let mut physical = None::<(usize, Runnable)>;
+    let mut cached_plan = None::<(usize, PhysicalPlan)>;
     let mut written = 0;
     let mut writing = 0;
     loop {
-        // Sealing is the target's work and holds no rows, so it goes on beside the workers.
-        while let Some(step) = queue
+        // The target does the sealing, which holds no rows in memory here, so a seal does not occupy a worker.
+        while let Some(task) = queue
             .pop_front_if(|next| tasks.len() < 2 * workers && (writing < workers || matches!(next, Task::Seal { .. })))
         {
-            writing += usize::from(matches!(step, Task::Write { .. }));
-            match step {
+            writing += usize::from(matches!(task, Task::Write { .. }));
+            match task {
                 Task::Write { table, chunk }
-                    if let Some(earlier) = run.delivery.reused.get(&(table, chunk)).cloned() =>
+                    if let Some(reused) = writer.staged_targets.reused.get(&(table, chunk)).cloned() =>
                 {
-                    run.progress.advanced(table, earlier.first().map_or(0, |receipt| receipt.rows));
-                    tasks.spawn(std::future::ready(Ok((step, earlier))))
+                    writer.progress.advanced(table, reused.first().map_or(0, |receipt| receipt.rows));
+                    tasks.spawn(std::future::ready(Ok((task, reused))))
                 }
                 Task::Write { table, chunk } if let Some(remote) = remote.clone() => {
-                    tasks.spawn(async move { Ok((step, with_retries(|| remote.write_chunk(table, chunk)).await?)) })
+                    tasks.spawn(async move { Ok((task, with_retries(|| remote.write_chunk(table, chunk)).await?)) })
                 }
                 Task::Write { table, chunk } => {
-                    let runnable = match physical.take().filter(|(planned_table, _)| *planned_table == table) {
-                        Some((_, runnable)) => runnable,
+                    let physical_plan = match cached_plan.take().filter(|(planned_table, _)| *planned_table == table) {
+                        Some((_, physical_plan)) => physical_plan,
                         None => {
-                            Runnable::new(
+                            PhysicalPlan::new(
                                 plan.tables[table].logical_plan(table, String::new()),
-                                vec![Arc::new(run.clone())],
+                                vec![Arc::new(writer.clone())],
                             )
                             .await?
                         }
                     };
-                    physical = Some((table, runnable.clone()));
-                    tasks.spawn(async move { Ok((step, with_retries(|| write_chunk(runnable.clone(), chunk)).await?)) })
+                    cached_plan = Some((table, physical_plan.clone()));
+                    tasks.spawn(
+                        async move { Ok((task, with_retries(|| write_chunk(physical_plan.clone(), chunk)).await?)) },
+                    )
                 }
                 Task::Seal { table } => {
-                    let delivery = run.delivery.clone();
-                    tasks.spawn(async move { delivery.seal(table).await.map(|()| (step, Vec::new())) })
+                    let staged_targets = writer.staged_targets.clone();
+                    tasks.spawn(async move { staged_targets.seal(table).await.map(|()| (task, Vec::new())) })
                 }
             };
         }
         let Some(done) = tasks.join_next().await else { return Ok(receipts) };
         if let (Task::Write { table, chunk }, receipt) = done?? {
-            (writing, written) = (writing - 1, written + 1);
+            writing -= 1;
+            written += 1;
             failpoint(format_args!("chunk:{written}"))?;
             receipts[table][chunk] = receipt;
             unwritten[table] -= 1;
             if unwritten[table] == 0 {
-                run.progress.written(table);
+                writer.progress.written(table);
                 queue.push_front(Task::Seal { table });
             }
         }

@@ -1,4 +1,4 @@
-//! Turns the planner's logical plans into ones that run.
+//! Turns the planner's logical plans into physical plans.
 
 use std::sync::{Arc, LazyLock};
 
@@ -14,11 +14,11 @@ use veilflow_planner::from_datafusion;
 static SESSION: LazyLock<SessionState> =
     LazyLock::new(|| SessionStateBuilder::new().with_physical_optimizer_rules(Vec::new()).build());
 
-/// A plan with one partition for each chunk.
+/// A physical plan with one partition for each chunk.
 #[derive(Clone)]
-pub struct Runnable(Arc<dyn ExecutionPlan>);
+pub struct PhysicalPlan(Arc<dyn ExecutionPlan>);
 
-impl Runnable {
+impl PhysicalPlan {
     pub async fn new(
         logical: datafusion::common::Result<LogicalPlan>,
         extensions: Vec<Arc<dyn ExtensionPlanner + Send + Sync>>,

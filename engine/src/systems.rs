@@ -1,4 +1,4 @@
-//! The built-in connectors. Each is a Cargo feature, and registers itself when its crate is linked.
+//! Links the built-in connectors. Each is a Cargo feature, and registers itself when its crate is linked.
 
 #[cfg(feature = "cassandra")]
 use veilflow_cassandra as _;
@@ -25,8 +25,8 @@ use veilflow_sqlserver as _;
 #[cfg(feature = "connectorx")]
 use veilflow_warehouses as _;
 
-/// Tells the user how to get a connector that the default build lacks.
-macro_rules! unless_built {
+/// Registers a stub for a connector that this build lacks. Its error names the Cargo feature to enable.
+macro_rules! register_stub {
     ($feature:literal, $title:literal, $schemes:expr) => {
         #[cfg(not(feature = $feature))]
         veilflow_connectors::register! {
@@ -43,5 +43,5 @@ macro_rules! unless_built {
     };
 }
 
-unless_built!("odbc", "ODBC", ["odbc"]);
-unless_built!("connectorx", "Trino and BigQuery", ["trino", "trino+https", "bigquery"]);
+register_stub!("odbc", "ODBC", ["odbc"]);
+register_stub!("connectorx", "Trino and BigQuery", ["trino", "trino+https", "bigquery"]);

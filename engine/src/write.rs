@@ -1,4 +1,4 @@
-//! The physical write node. DataFusion's own funnels all partitions into one; here each writes for itself.
+//! The physical write node, in which each partition writes its own rows. DataFusion's sink would merge them into one.
 
 use std::fmt;
 use std::sync::Arc;
@@ -21,13 +21,13 @@ use veilflow_connectors::{Error, Receipt};
 use veilflow_planner::{WriteNode, from_datafusion, to_datafusion};
 
 use crate::Progress;
-use crate::delivery::Delivery;
-use crate::session::Runnable;
+use crate::session::PhysicalPlan;
+use crate::staging::StagedTargets;
 
 /// Binds write nodes to the targets of one run.
 #[derive(Clone)]
 pub struct WritePlanner {
-    pub delivery: Arc<Delivery>,
+    pub staged_targets: Arc<StagedTargets>,
     pub progress: Arc<dyn Progress>,
 }
 
@@ -49,7 +49,7 @@ impl ExtensionPlanner for WritePlanner {
             EmissionType::Final,
             Boundedness::Bounded,
         ));
-        Ok(Some(Arc::new(WriteExec { input: input.clone(), table: write.table, run: self.clone(), properties })))
+        Ok(Some(Arc::new(WriteExec { input: input.clone(), table: write.table, writer: self.clone(), properties })))
     }
 }
 
@@ -57,24 +57,24 @@ impl ExtensionPlanner for WritePlanner {
 struct WriteExec {
     input: Arc<dyn ExecutionPlan>,
     table: usize,
-    run: WritePlanner,
+    writer: WritePlanner,
     properties: Arc<PlanProperties>,
 }
 
 impl WriteExec {
     async fn write(self, chunk: usize, rows: SendableRecordBatchStream) -> Result<RecordBatch, Error> {
         let table = self.table;
-        let progress = self.run.progress.clone();
+        let progress = self.writer.progress.clone();
         let batches =
             rows.map_err(from_datafusion).inspect_ok(move |batch| progress.advanced(table, batch.num_rows() as u64));
-        let receipts = self.run.delivery.write_chunk(table, chunk, batches.boxed()).await?;
+        let receipts = self.writer.staged_targets.write_chunk(table, chunk, batches.boxed()).await?;
         let json = serde_json::to_string(&receipts).map_err(Error::internal)?;
         RecordBatch::try_new(self.schema(), vec![Arc::new(StringArray::from(vec![json]))]).map_err(Error::internal)
     }
 }
 
 /// Runs one partition of a write plan.
-pub async fn write_chunk(plan: Runnable, chunk: usize) -> Result<Vec<Receipt>, Error> {
+pub async fn write_chunk(plan: PhysicalPlan, chunk: usize) -> Result<Vec<Receipt>, Error> {
     let output = plan.chunk(chunk).try_next().await?.ok_or_else(|| Error::internal("a chunk gave no receipt"))?;
     serde_json::from_str(output.column(0).as_string::<i32>().value(0)).map_err(Error::internal)
 }
@@ -104,7 +104,7 @@ impl ExecutionPlan for WriteExec {
         vec![&self.input]
     }
 
-    /// A partition is a chunk, and must stay one.
+    /// Each partition is one chunk, so the input must not be repartitioned.
     fn benefits_from_input_partitioning(&self) -> Vec<bool> {
         vec![false]
     }

@@ -1,4 +1,4 @@
-//! The run's side: sends each chunk to the scheduler, and takes in its receipts.
+//! The client side of a cluster run: submits each chunk to the scheduler, and records its receipts.
 
 use std::sync::Arc;
 
@@ -12,25 +12,25 @@ use futures::TryStreamExt;
 use veilflow_connectors::{Error, Receipt, Result, run_id};
 use veilflow_planner::Plan;
 
-use super::Remote;
+use super::RemoteWriter;
 use super::node::{ChunkExec, Codec};
-use super::processes::MOST_MESSAGE_BYTES;
-use super::ticket::{PackedRows, Run, Share, Ticket, outline};
+use super::processes::MAX_MESSAGE_BYTES;
+use super::ticket::{PackedRows, RunSpec, TableAssignment, Ticket, table_fingerprint};
 use crate::write::WritePlanner;
 
 struct Client {
     url: String,
     id: String,
     config: SessionConfig,
-    /// By table.
+    /// One ticket for each table.
     tickets: Vec<Ticket>,
-    run: WritePlanner,
+    writer: WritePlanner,
 }
 
-pub(crate) async fn connect(url: &str, plan: &Plan, writer: &WritePlanner) -> Result<Arc<dyn Remote>> {
+pub(crate) async fn connect(url: &str, plan: &Plan, writer: &WritePlanner) -> Result<Arc<dyn RemoteWriter>> {
     let key = &plan.context().key;
     let folder = &plan.flow().environment().folder;
-    let run = Run {
+    let run = RunSpec {
         id: run_id()?,
         version: env!("CARGO_PKG_VERSION").into(),
         flow: plan.flow().text().into(),
@@ -41,37 +41,38 @@ pub(crate) async fn connect(url: &str, plan: &Plan, writer: &WritePlanner) -> Re
     };
     let mut tickets = Vec::new();
     for (table, table_plan) in plan.tables.iter().enumerate() {
-        let outline = outline(plan, table).await?;
+        let outline = table_fingerprint(plan, table).await?;
         let name = &table_plan.table.name;
-        if outline != super::ticket::outline(plan, table).await? {
+        // A source that cannot describe its state gives a different fingerprint each time.
+        if outline != table_fingerprint(plan, table).await? {
             let message = format!("executors cannot read {name} at the run's snapshot");
             return Err(Error::new(message, "a cluster reads PostgreSQL, SQLite and files; run without `--cluster`"));
         }
-        let handles = writer.delivery.handles(table).ok_or_else(|| {
+        let handles = writer.staged_targets.handles(table).ok_or_else(|| {
             let help =
-                "a cluster writes to PostgreSQL, and makes or replaces folders of files; run without `--cluster`";
+                "a cluster writes to PostgreSQL, and creates or replaces folders of files; run without `--cluster`";
             Error::new(format!("executors cannot write {name} to this target"), help)
         })?;
         let chunks = table_plan.chunks().to_vec();
         let rows = PackedRows::new(&table_plan.rows());
-        tickets.push(Ticket::new(&Share { run: run.clone(), table, outline, chunks, rows, handles }, key)?);
+        tickets.push(Ticket::new(&TableAssignment { run: run.clone(), table, outline, chunks, rows, handles }, key)?);
     }
     let address = url.split_once("://").map_or(url, |(_, address)| address).trim_end_matches('/');
     tokio::net::TcpStream::connect(address).await.map_err(|cause| {
         Error::new(
             format!("cannot connect to the scheduler at {address}: {cause}"),
-            "check that it is up, and `--cluster`",
+            "check the address in `--cluster`, and that the scheduler is running",
         )
     })?;
     let config = SessionConfig::new_with_ballista()
         .with_ballista_adaptive_query_planner(false)
-        .with_ballista_grpc_client_max_message_size(MOST_MESSAGE_BYTES);
+        .with_ballista_grpc_client_max_message_size(MAX_MESSAGE_BYTES);
     let url = format!("http://{address}");
-    Ok(Arc::new(Client { url, id: run.id, config, tickets, run: writer.clone() }))
+    Ok(Arc::new(Client { url, id: run.id, config, tickets, writer: writer.clone() }))
 }
 
 #[async_trait]
-impl Remote for Client {
+impl RemoteWriter for Client {
     async fn write_chunk(&self, table: usize, chunk: usize) -> Result<Vec<Receipt>> {
         let Self { url, id, config, .. } = self;
         let codec = Codec::default();
@@ -90,8 +91,8 @@ impl Remote for Client {
         let json =
             batches.iter().flat_map(|batch| batch.column(0).as_string::<i32>()).flatten().next().unwrap_or_default();
         let receipts = serde_json::from_str::<Result<Vec<Receipt>>>(json).map_err(Error::internal)??;
-        self.run.delivery.adopt(table, chunk, &receipts)?;
-        self.run.progress.advanced(table, receipts.first().map_or(0, |receipt| receipt.rows));
+        self.writer.staged_targets.adopt(table, chunk, &receipts)?;
+        self.writer.progress.advanced(table, receipts.first().map_or(0, |receipt| receipt.rows));
         Ok(receipts)
     }
 }

@@ -1,4 +1,4 @@
-//! The executor's side: plans each run once, and writes the chunks that it is sent.
+//! The executor side of a cluster run: plans each run once, and writes the chunks that it receives.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -11,25 +11,25 @@ use veilflow_connectors::{ChunkPlace, Environment, Error, Receipt, Result, RunSt
 use veilflow_planner::{Flow, Goal, Joined, OpenFlow, Plan, Purpose, RunContext};
 use veilflow_udfs::Key;
 
-use super::ticket::{Run, Share, Ticket, other_release, outline};
+use super::ticket::{RunSpec, TableAssignment, Ticket, release_mismatch, table_fingerprint};
 use crate::RunError;
-use crate::delivery::deal;
-use crate::session::Runnable;
+use crate::session::PhysicalPlan;
+use crate::staging::fan_out;
 
-/// A run that sends no chunk for so long is forgotten, and its connections are closed.
-const IDLE: Duration = Duration::from_secs(3);
+/// If a run sends no chunk for this long, its plan is dropped and its connections are closed.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
 
-struct Planned {
+struct PlannedRun {
     plan: Plan,
-    tables: Vec<OnceCell<Runnable>>,
+    tables: Vec<OnceCell<PhysicalPlan>>,
 }
 
 pub struct Executor {
     key: Key,
     environment: Environment,
-    /// Ballista's own has no reactor for sockets.
+    /// The process's main runtime. Ballista's task runtime has no I/O driver, so it cannot use sockets.
     runtime: Handle,
-    runs: Mutex<HashMap<String, Arc<OnceCell<Planned>>>>,
+    runs: Mutex<HashMap<String, Arc<OnceCell<PlannedRun>>>>,
 }
 
 impl Executor {
@@ -38,25 +38,25 @@ impl Executor {
     }
 
     pub async fn write_chunk(self: Arc<Self>, ticket: Ticket, chunk: usize) -> Result<Vec<Receipt>> {
-        let share = ticket.open(&self.key)?;
+        let assignment = ticket.open(&self.key)?;
         let runtime = self.runtime.clone();
-        let id = share.run.id.clone();
+        let id = assignment.run.id.clone();
         let run = self.runs.lock().unwrap_or_else(PoisonError::into_inner).entry(id.clone()).or_default().clone();
         let executor = self.clone();
-        let held = run.clone();
-        let write = async move { executor.write(&run, share, chunk).await };
+        let keep_alive = run.clone();
+        let write = async move { executor.write(&run, assignment, chunk).await };
         let written = AbortOnDropHandle::new(runtime.spawn(write)).await;
         runtime.spawn(async move {
-            tokio::time::sleep(IDLE).await;
-            drop(held);
+            tokio::time::sleep(IDLE_TIMEOUT).await;
+            drop(keep_alive);
             self.runs.lock().unwrap_or_else(PoisonError::into_inner).retain(|_, run| Arc::strong_count(run) > 1);
         });
         written?
     }
 
-    async fn plan(&self, run: &Run) -> Result<Planned> {
+    async fn plan(&self, run: &RunSpec) -> Result<PlannedRun> {
         if run.version != env!("CARGO_PKG_VERSION") {
-            return Err(other_release());
+            return Err(release_mismatch());
         }
         let flow = Flow::parse(&run.flow, &Environment { folder: run.folder.clone(), ..self.environment.clone() });
         let context = RunContext {
@@ -70,7 +70,7 @@ impl Executor {
             open_finder: veilflow_query::open_finder,
         };
         let goal = Goal::new(Purpose::Copy, run.depth);
-        // Planning holds what cannot move between threads.
+        // The planning future is not `Send`, so it runs on a single thread.
         let planned = tokio::task::spawn_blocking(move || {
             let plan =
                 async { OpenFlow::new(flow, Purpose::Copy, context).await.resolve(None).await?.lower(goal).await };
@@ -80,35 +80,46 @@ impl Executor {
             let help = "give each executor the variables and the files that the flow needs";
             Error::new(format!("an executor cannot plan the flow: {}", RunError::Refused(findings)), help)
         })?;
-        Ok(Planned { tables: plan.tables.iter().map(|_| OnceCell::new()).collect(), plan })
+        Ok(PlannedRun { tables: plan.tables.iter().map(|_| OnceCell::new()).collect(), plan })
     }
 
-    async fn write(&self, run: &OnceCell<Planned>, share: Share, chunk: usize) -> Result<Vec<Receipt>> {
-        let Planned { plan, tables } = run.get_or_try_init(|| self.plan(&share.run)).await?;
-        let table = share.table;
+    async fn write(
+        &self,
+        run: &OnceCell<PlannedRun>,
+        assignment: TableAssignment,
+        chunk: usize,
+    ) -> Result<Vec<Receipt>> {
+        let PlannedRun { plan, tables } = run.get_or_try_init(|| self.plan(&assignment.run)).await?;
+        let table = assignment.table;
         let bind = async || {
-            if outline(plan, table).await? != share.outline {
-                let message = format!("an executor sees {} otherwise than the run does", plan.tables[table].table.name);
+            if table_fingerprint(plan, table).await? != assignment.outline {
+                let message =
+                    format!("an executor and the run see different versions of {}", plan.tables[table].table.name);
                 return Err(Error::new(
                     message,
-                    "check that its variables are the run's, and that the source is unchanged",
+                    "check that the executor has the same variables as the run, and that the source is unchanged",
                 ));
             }
             let mut table_plan = plan.tables[table].clone();
-            table_plan.bind_to(share.chunks.clone(), share.rows.unpack()?, &self.key).await?;
-            Runnable::new(table_plan.masked_rows(), Vec::new()).await
+            table_plan.bind_to(assignment.chunks.clone(), assignment.rows.unpack()?, &self.key).await?;
+            PhysicalPlan::new(table_plan.masked_rows(), Vec::new()).await
         };
-        let other = || Error::new("an executor sees other tables than the run does", "check its variables");
-        let runnable = tables.get(table).ok_or_else(other)?.get_or_try_init(bind).await?;
+        let tables_differ = || {
+            Error::new(
+                "an executor and the run see different tables",
+                "give the executor the same variables as the run",
+            )
+        };
+        let physical_plan = tables.get(table).ok_or_else(tables_differ)?.get_or_try_init(bind).await?;
         let routes: Vec<_> =
             plan.targets.iter().filter_map(|target| Some((target, target.routes[table].as_ref()?))).collect();
-        let write = |at: usize, batches| {
-            let (target_plan, route) = routes[at];
-            let handle = &share.handles[at];
+        let write = |index: usize, batches| {
+            let (target_plan, route) = routes[index];
+            let handle = &assignment.handles[index];
             target_plan.target.write_through(handle, &target_plan.work, ChunkPlace { load: route.load, chunk }, batches)
         };
         let columns = routes.iter().map(|(_, route)| plan.tables[table].places(&route.columns)).collect();
-        let receipts = deal(runnable.chunk(chunk), columns, write).await?;
+        let receipts = fan_out(physical_plan.chunk(chunk), columns, write).await?;
         failpoint("executed").map(|()| receipts)
     }
 }

@@ -1,7 +1,7 @@
-//! Has the executors of an Apache Ballista cluster read, mask and write a run's chunks.
+//! Reads, masks and writes a run's chunks on the executors of an Apache Ballista cluster.
 //!
-//! Each chunk is a job of one task, so Ballista has no partitions to divide, and all that it writes to an executor's
-//! disk is a receipt. The executor plans the flow for itself, from its own environment, at the run's snapshot.
+//! Each chunk is a job with one task, so Ballista has nothing to repartition, and writes only receipts to an executor's
+//! disk. Each executor plans the flow itself, from its own environment, at the run's snapshot.
 
 #[cfg(feature = "cluster")]
 mod client;
@@ -23,12 +23,12 @@ use veilflow_connectors::{Error, Receipt, Result};
 use veilflow_planner::Flow;
 
 #[async_trait]
-pub(crate) trait Remote: Send + Sync {
+pub(crate) trait RemoteWriter: Send + Sync {
     async fn write_chunk(&self, table: usize, chunk: usize) -> Result<Vec<Receipt>>;
 }
 
 pub fn left_out() -> Error {
-    Error::new("this build has no cluster", "build Veilflow with `--features cluster`")
+    Error::new("this build has no cluster support", "build Veilflow with `--features cluster`")
 }
 
 #[cfg(not(feature = "cluster"))]
@@ -36,11 +36,11 @@ pub(crate) async fn connect(
     _: &str,
     _: &veilflow_planner::Plan,
     _: &crate::write::WritePlanner,
-) -> Result<std::sync::Arc<dyn Remote>> {
+) -> Result<std::sync::Arc<dyn RemoteWriter>> {
     Err(left_out())
 }
 
-/// Refuses a flow that executors could not run, or must not be sent.
+/// Refuses a flow that executors could not run, or that contains secrets that must not be sent to them.
 pub(crate) fn check(flow: &Flow, has_key: bool) -> Result<()> {
     let text = flow.text().to_lowercase();
     let logins = text.split("://").skip(1).filter_map(|rest| Some(rest.split(['/', '\n']).next()?.rsplit_once('@')?.0));
@@ -49,10 +49,10 @@ pub(crate) fn check(flow: &Flow, has_key: bool) -> Result<()> {
     if !cfg!(feature = "cluster") {
         Err(left_out())
     } else if !has_key {
-        Err(Error::new("a run on a cluster needs a key, which its executors have too", "set VEILFLOW_KEY"))
+        Err(Error::new("a run on a cluster needs a key, and every executor must have the same one", "set VEILFLOW_KEY"))
     } else if passwords.any(|password| !password.starts_with("${")) || !flow.environment().connections.is_empty() {
-        let help = "write ${NAME} in its place, and set that variable for each executor too";
-        Err(Error::new("the flow holds a password or takes a `--connection`, which would be sent to the cluster", help))
+        let help = "replace it with ${NAME}, and set that variable for the run and for each executor";
+        Err(Error::new("the flow holds a password or uses a `--connection`, which would be sent to the cluster", help))
     } else {
         Ok(())
     }

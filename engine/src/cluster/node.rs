@@ -1,4 +1,4 @@
-//! The plan of one chunk, and its way through Ballista.
+//! The physical plan node for one chunk, and the codec that sends it through Ballista.
 
 use std::fmt;
 use std::sync::Arc;
@@ -18,10 +18,10 @@ use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConve
 use super::executor::Executor;
 use super::ticket::Ticket;
 
-/// Starts our nodes' bytes. No protobuf message starts with a zero.
-const MARK: &[u8] = b"\0veilflow";
+/// The prefix of an encoded `ChunkExec`. No protobuf message starts with a zero byte.
+const MAGIC: &[u8] = b"\0veilflow";
 
-/// Gives one row: the chunk's receipts or its error, as JSON.
+/// Returns one row, which has the chunk's receipts or its error as JSON.
 #[derive(Clone)]
 pub struct ChunkExec {
     ticket: Ticket,
@@ -34,9 +34,10 @@ pub struct ChunkExec {
 impl ChunkExec {
     pub fn new(ticket: Ticket, chunk: usize, executor: Option<Arc<Executor>>) -> Self {
         let schema = Schema::new(vec![Field::new("outcome", DataType::Utf8, false)]);
-        let order = EquivalenceProperties::new(schema.into());
+        let equivalences = EquivalenceProperties::new(schema.into());
         let partitioning = Partitioning::UnknownPartitioning(1);
-        let properties = PlanProperties::new(order, partitioning, EmissionType::Final, Boundedness::Bounded).into();
+        let properties =
+            PlanProperties::new(equivalences, partitioning, EmissionType::Final, Boundedness::Bounded).into();
         Self { ticket, chunk, executor, properties }
     }
 }
@@ -92,7 +93,7 @@ impl ExecutionPlan for ChunkExec {
 #[derive(Default)]
 pub struct Codec {
     pub executor: Option<Arc<Executor>>,
-    pub others: BallistaPhysicalExtensionCodec,
+    pub fallback: BallistaPhysicalExtensionCodec,
 }
 
 impl fmt::Debug for Codec {
@@ -109,8 +110,8 @@ impl PhysicalExtensionCodec for Codec {
         context: &TaskContext,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let Some(json) = bytes.strip_prefix(MARK) else {
-            return self.others.try_decode(bytes, inputs, context, converter);
+        let Some(json) = bytes.strip_prefix(MAGIC) else {
+            return self.fallback.try_decode(bytes, inputs, context, converter);
         };
         let (ticket, chunk) = serde_json::from_slice(json).map_err(|cause| DataFusionError::External(cause.into()))?;
         Ok(Arc::new(ChunkExec::new(ticket, chunk, self.executor.clone())))
@@ -123,9 +124,9 @@ impl PhysicalExtensionCodec for Codec {
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
         let Some(chunk_exec) = node.downcast_ref::<ChunkExec>() else {
-            return self.others.try_encode(node, bytes, converter);
+            return self.fallback.try_encode(node, bytes, converter);
         };
-        bytes.extend_from_slice(MARK);
+        bytes.extend_from_slice(MAGIC);
         serde_json::to_writer(bytes, &(&chunk_exec.ticket, chunk_exec.chunk))
             .map_err(|cause| DataFusionError::External(cause.into()))
     }

@@ -1,4 +1,4 @@
-//! The scheduler and the executor, each of which runs until it is stopped.
+//! Runs a scheduler or an executor until the process is stopped.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -16,15 +16,15 @@ use veilflow_udfs::Key;
 use super::executor::Executor;
 use super::node::Codec;
 
-/// A subset's row ids go with each chunk.
-pub const MOST_MESSAGE_BYTES: usize = 512 << 20;
+/// Messages can be large, because a subset's row ids are sent with each chunk.
+pub const MAX_MESSAGE_BYTES: usize = 512 << 20;
 const HEARTBEAT_SECONDS: u64 = 2;
 
-fn failed(error: BallistaError) -> Error {
+fn startup_error(error: BallistaError) -> Error {
     Error::new(error.to_string(), "check the addresses, and that no other process has the ports")
 }
 
-/// `host` is the name by which executors reach it.
+/// `host` is the name by which executors reach the scheduler.
 pub async fn run_scheduler(address: SocketAddr, host: Option<String>) -> Result<()> {
     let config = SchedulerConfig {
         bind_host: address.ip().to_string(),
@@ -36,21 +36,21 @@ pub async fn run_scheduler(address: SocketAddr, host: Option<String>) -> Result<
         no_executors_grace_period_seconds: 15 * HEARTBEAT_SECONDS,
         finished_job_data_clean_up_interval_seconds: 60,
         finished_job_state_clean_up_interval_seconds: 60,
-        grpc_server_max_decoding_message_size: MOST_MESSAGE_BYTES as u32,
-        grpc_server_max_encoding_message_size: MOST_MESSAGE_BYTES as u32,
-        grpc_client_max_message_size: MOST_MESSAGE_BYTES as _,
+        grpc_server_max_decoding_message_size: MAX_MESSAGE_BYTES as u32,
+        grpc_server_max_encoding_message_size: MAX_MESSAGE_BYTES as u32,
+        grpc_client_max_message_size: MAX_MESSAGE_BYTES as _,
         ..SchedulerConfig::default()
     };
-    let cluster = BallistaCluster::new_from_config(&config).await.map_err(failed)?;
-    start_server(cluster, address, config.into()).await.map_err(failed)
+    let cluster = BallistaCluster::new_from_config(&config).await.map_err(startup_error)?;
+    start_server(cluster, address, config.into()).await.map_err(startup_error)
 }
 
 pub struct ExecutorOptions {
     pub scheduler_host: String,
     pub scheduler_port: u16,
-    /// It also takes the next port.
+    /// The address to listen on. The executor also uses the next port.
     pub listen: SocketAddr,
-    /// The name by which the scheduler and the run reach it.
+    /// The name by which the scheduler and the run reach the executor.
     pub host: Option<String>,
     pub threads: usize,
     pub key: Key,
@@ -71,10 +71,11 @@ pub async fn run_executor(options: ExecutorOptions) -> Result<()> {
         vcores: options.threads,
         work_dir: Some(folder.path().display().to_string()),
         executor_heartbeat_interval_seconds: HEARTBEAT_SECONDS,
-        grpc_max_decoding_message_size: MOST_MESSAGE_BYTES as u32,
-        grpc_max_encoding_message_size: MOST_MESSAGE_BYTES as u32,
+        grpc_max_decoding_message_size: MAX_MESSAGE_BYTES as u32,
+        grpc_max_encoding_message_size: MAX_MESSAGE_BYTES as u32,
         override_physical_codec: Some(Arc::new(Codec { executor, ..Codec::default() })),
-        // Anyone who reaches the port can send a plan of DataFusion's own, which must find no files to read.
+        // Anyone who can reach the port can submit an ordinary DataFusion plan, so plans must not be able to read
+        // files.
         override_runtime_producer: Some(Arc::new(|_| {
             let runtime = RuntimeEnv::default();
             runtime.deregister_object_store(ObjectStoreUrl::local_filesystem().as_ref())?;
@@ -82,5 +83,5 @@ pub async fn run_executor(options: ExecutorOptions) -> Result<()> {
         })),
         ..ExecutorProcessConfig::default()
     };
-    start_executor_process(config.into()).await.map_err(failed)
+    start_executor_process(config.into()).await.map_err(startup_error)
 }

@@ -1,4 +1,4 @@
-//! What an executor is told of a chunk. It holds no key and no password, and of the rows only their ids.
+//! The signed description of the work that an executor receives. It has row ids, but no key, password or cell value.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,10 +11,10 @@ use veilflow_planner::{Depth, Plan, Rows};
 use veilflow_udfs::Key;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Run {
+pub struct RunSpec {
     pub id: String,
     pub version: String,
-    /// Before its variables are filled in.
+    /// The text of the flow, before variables are substituted.
     pub flow: String,
     pub folder: PathBuf,
     pub snapshot_handle: Option<String>,
@@ -23,17 +23,18 @@ pub struct Run {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Share {
-    pub run: Run,
+pub struct TableAssignment {
+    pub run: RunSpec,
     pub table: usize,
+    /// The result of [`table_fingerprint`] in the process that submitted the run.
     pub outline: String,
     pub chunks: Vec<Chunk>,
     pub rows: PackedRows,
-    /// One for each of the table's targets.
+    /// One write handle for each of the table's targets.
     pub handles: Vec<String>,
 }
 
-/// A table's share of a run, as it is sent with each of its chunks.
+/// A signed [`TableAssignment`], which is sent with each of the table's chunks.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Ticket {
     share: Arc<str>,
@@ -42,7 +43,7 @@ pub struct Ticket {
 }
 
 impl Ticket {
-    pub fn new(share: &Share, key: &Key) -> Result<Self> {
+    pub fn new(share: &TableAssignment, key: &Key) -> Result<Self> {
         let share = serde_json::to_string(share).map_err(Error::internal)?;
         Ok(Self {
             key_fingerprint: key.fingerprint(),
@@ -51,25 +52,26 @@ impl Ticket {
         })
     }
 
-    /// Only someone who has the key can make an executor read a source.
-    pub fn open(&self, key: &Key) -> Result<Share> {
+    /// Checks the signature, so that only someone who has the key can make an executor read a source.
+    pub fn open(&self, key: &Key) -> Result<TableAssignment> {
         if key.sign(self.share.as_bytes()) != self.signature {
-            let theirs = &self.key_fingerprint;
+            let run_fingerprint = &self.key_fingerprint;
             let executor_fingerprint = key.fingerprint();
-            let message =
-                format!("an executor has another key (fingerprint {executor_fingerprint}; the run's is {theirs})");
+            let message = format!(
+                "an executor has another key (fingerprint {executor_fingerprint}; the run's is {run_fingerprint})"
+            );
             return Err(Error::new(message, "give every executor the run's VEILFLOW_KEY"));
         }
-        serde_json::from_str(&self.share).map_err(|_| other_release())
+        serde_json::from_str(&self.share).map_err(|_| release_mismatch())
     }
 }
 
-pub fn other_release() -> Error {
-    Error::new("an executor is of another release of Veilflow", "install the same one on every machine")
+pub fn release_mismatch() -> Error {
+    Error::new("an executor runs a different release of Veilflow", "install the same release on every machine")
 }
 
-/// The same in two processes that would read, mask and write a table alike.
-pub async fn outline(plan: &Plan, table: usize) -> Result<String> {
+/// Returns a hash that is equal in two processes if they would read, mask and write the table in the same way.
+pub async fn table_fingerprint(plan: &Plan, table: usize) -> Result<String> {
     let table_plan = &plan.tables[table];
     let state = if plan.source.snapshot_handle().is_some() {
         String::new()

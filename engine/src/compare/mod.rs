@@ -1,14 +1,14 @@
 //! Compares two sources, row by row.
 
-mod judge;
+mod hash_pass;
 mod pair;
-mod sieve;
+mod value_pass;
 
 use std::path::Path;
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use pair::Pair;
+use pair::TablePair;
 use serde::Serialize;
 use veilflow_connectors::{
     Batches, Budget, Error, Receipt, Result, Source, Staging, Table, Target, Work, best_match, claim,
@@ -17,7 +17,7 @@ use veilflow_planner::{Depth, import_comparison};
 
 use crate::{Environment, Options, Progress, RunError, open_source};
 
-/// It applies to the columns outside a key, in tables that have one.
+/// The differences to ignore. They apply only to non-key columns, in tables that have a key.
 #[derive(Clone, Default)]
 pub struct Tolerance {
     pub number: f64,
@@ -29,18 +29,18 @@ pub struct Tolerance {
 #[derive(Clone, Default)]
 pub struct CompareOptions {
     pub tolerance: Tolerance,
-    /// How many differences of each table to show, with their values.
+    /// The number of example differences to show for each table, with their values.
     pub examples: usize,
-    /// Takes all differing rows.
+    /// The target that receives all differing rows.
     pub listing: Option<Arc<dyn Target>>,
-    /// Whether types, NULLs and keys count as differences. They are reported either way.
+    /// Whether differences in types, nullability and keys make tables unequal. They are reported either way.
     pub heeds_schema: bool,
 }
 
 /// Two tables to compare, of which one may be missing.
 pub struct Match {
     pub sides: [Option<(Arc<dyn Source>, Table)>; 2],
-    /// Empty for the tables' own.
+    /// The columns to match rows by. If it is empty, the tables' own key is used.
     pub key: Vec<String>,
 }
 
@@ -63,9 +63,9 @@ pub struct TableComparison {
     pub changed: u64,
     pub only_in_a: u64,
     pub only_in_b: u64,
-    /// Keys that several rows of one side have. Their rows are in no other count.
+    /// The number of keys that occur in several rows on one side. Those rows are left out of the other counts.
     pub duplicate_keys: u64,
-    /// Each column that has changed, with in how many rows.
+    /// Each changed column, with the number of rows in which it changed.
     pub changed_columns: Vec<(String, u64)>,
     pub schema_differences: Vec<String>,
     pub examples: Vec<Difference>,
@@ -79,8 +79,8 @@ pub struct Difference {
     pub cells: Vec<(String, Option<String>, Option<String>)>,
 }
 
-/// Pairs the tables that `wanted` names, or all, by their names. Two sources of one table each are a pair.
-/// `keys` has a table's name, or none for any, with the columns of its key.
+/// Pairs tables by name: those in `wanted`, or all if it is empty. Two sources with one table each form a pair. Each
+/// entry of `keys` has a table's name, or `None` for all tables, and the key columns.
 pub fn match_tables(
     a: &Arc<dyn Source>,
     b: &Arc<dyn Source>,
@@ -97,21 +97,23 @@ pub fn match_tables(
             .cloned()
             .collect()
     };
-    let (ours, theirs) = (tables(a), tables(b));
-    let claimed = match (&ours[..], &theirs[..]) {
+    let tables_a = tables(a);
+    let tables_b = tables(b);
+    let claimed = match (&tables_a[..], &tables_b[..]) {
         ([_], [only]) if wanted.is_empty() => vec![Some(only)],
-        _ => claim(&ours.iter().map(|table| table.name.clone()).collect::<Vec<_>>(), &theirs),
+        _ => claim(&tables_a.iter().map(|table| table.name.clone()).collect::<Vec<_>>(), &tables_b),
     };
-    let taken: std::collections::HashSet<_> = claimed.iter().flatten().map(|table| &table.name).collect();
-    let alone = theirs.iter().filter(|table| !taken.contains(&table.name)).map(|table| [None, Some(table)]);
+    let matched_names: std::collections::HashSet<_> = claimed.iter().flatten().map(|table| &table.name).collect();
+    let only_in_b_tables =
+        tables_b.iter().filter(|table| !matched_names.contains(&table.name)).map(|table| [None, Some(table)]);
     let pairs: Vec<_> =
-        ours.iter().zip(&claimed).map(|(table_a, other)| [Some(table_a), *other]).chain(alone).collect();
-    let names: Vec<String> = ours.iter().chain(&theirs).map(|table| table.name.to_string()).collect();
+        tables_a.iter().zip(&claimed).map(|(table_a, other)| [Some(table_a), *other]).chain(only_in_b_tables).collect();
+    let names: Vec<String> = tables_a.iter().chain(&tables_b).map(|table| table.name.to_string()).collect();
     let mut named = wanted.iter().chain(keys.iter().flat_map(|(table, _)| table));
     if let Some(name) = named.find(|name| !names.iter().any(|known_name| known_name.eq_ignore_ascii_case(name))) {
         return Err(Error::new(format!("neither source has a table {name} to compare"), "check its spelling"));
     }
-    let of_pair = |[one, other]: [Option<&Table>; 2]| {
+    let to_match = |[one, other]: [Option<&Table>; 2]| {
         let name = one.or(other).map(|table| table.name.to_string()).unwrap_or_default();
         let table_key =
             best_match(&name, keys.iter().filter_map(|(table, key)| Some((table.as_ref()?, key))), |(table, _)| *table);
@@ -119,13 +121,13 @@ pub fn match_tables(
         let sides = [(a, one), (b, other)].map(|(source, table)| Some((source.clone(), table?.clone())));
         Match { sides, key: key.cloned().unwrap_or_default() }
     };
-    let matches: Vec<Match> = pairs.into_iter().map(of_pair).collect();
+    let matches: Vec<Match> = pairs.into_iter().map(to_match).collect();
     for Match { sides, key } in matches.iter().filter(|matched| matched.sides.iter().all(Option::is_some)) {
         for (_, table) in sides.iter().flatten().filter(|(_, table)| table.obstacle.is_none()) {
             let lacks = |name: &&String| best_match(name, table.columns.iter(), |column| &column.name).is_none();
             if let Some(name) = key.iter().find(lacks) {
                 return Err(Error::new(
-                    format!("{}: the key's column {name} is not in both tables", table.name),
+                    format!("{}: the key column {name} is not in both tables", table.name),
                     "check `--key`",
                 ));
             }
@@ -134,7 +136,7 @@ pub fn match_tables(
     Ok(matches)
 }
 
-/// The pairs of an Optim flow's compare node.
+/// Returns the pairs of tables in an Optim flow's compare node.
 pub async fn match_optim_tables(
     flow: &str,
     environment: &Environment,
@@ -151,11 +153,12 @@ pub async fn match_optim_tables(
             let source = &sources[&url];
             let catalog = sources[&url].catalog();
             name.schema.take_if(|schema| {
-                catalog.tables.iter().all(|table| !table.name.schema.iter().any(|it| it.eq_ignore_ascii_case(schema)))
-                    && catalog
-                        .default_schema
-                        .as_ref()
-                        .is_none_or(|usual| usual.eq_ignore_ascii_case(schema) || schema == "public")
+                catalog.tables.iter().all(|table| {
+                    !table.name.schema.iter().any(|table_schema| table_schema.eq_ignore_ascii_case(schema))
+                }) && catalog
+                    .default_schema
+                    .as_ref()
+                    .is_none_or(|default_schema| default_schema.eq_ignore_ascii_case(schema) || schema == "public")
             });
             let missing =
                 || RunError::refused(Error::new(format!("there is no table {name} to compare"), "check the flow"));
@@ -169,41 +172,41 @@ pub async fn match_optim_tables(
     Ok(matches)
 }
 
-struct Setting<'a> {
+struct PassContext<'a> {
     budget: Budget,
     temp_dir: &'a Path,
     progress: &'a dyn Progress,
     table: usize,
 }
 
-impl Setting<'_> {
-    async fn watch(&self, batches: Batches) -> Result<()> {
+impl PassContext<'_> {
+    async fn drain_with_progress(&self, batches: Batches) -> Result<()> {
         batches.map_ok(|batch| self.progress.advanced(self.table, batch.num_rows() as u64)).try_collect().await
     }
 }
 
-/// Does `work` for each number up to `count`, some at once, and gives `take` the results in order.
-async fn on_all_cores<T: Send + 'static>(
+/// Runs `work` in parallel for each index below `count`, and passes the results to `consume` in order.
+async fn for_each_in_parallel<T: Send + 'static>(
     count: usize,
     budget: Budget,
     work: impl Fn(usize) -> Result<T> + Send + Sync + 'static,
-    mut take: impl AsyncFnMut(T) -> Result<()>,
+    mut consume: impl AsyncFnMut(T) -> Result<()>,
 ) -> Result<()> {
     let work = Arc::new(work);
-    let start = |number| {
+    let start = |index| {
         let work = work.clone();
-        tokio::task::spawn_blocking(move || work(number))
+        tokio::task::spawn_blocking(move || work(index))
     };
     let mut results = stream::iter(0..count).map(start).buffered(budget.workers());
     while let Some(result) = results.next().await {
-        take(result??).await?;
+        consume(result??).await?;
     }
     Ok(())
 }
 
 pub async fn compare(
     matches: &[Match],
-    how: &CompareOptions,
+    compare_options: &CompareOptions,
     options: &Options,
     progress: &dyn Progress,
 ) -> Result<Comparison> {
@@ -211,7 +214,7 @@ pub async fn compare(
     let mut pairs = Vec::new();
     let open = async |matched: &Match, depth| match &matched.sides {
         [Some((a, one)), Some((b, other))] => {
-            let pair = Pair::open([(a, one), (b, other)], &matched.key, depth, budget).await;
+            let pair = TablePair::open([(a, one), (b, other)], &matched.key, depth, budget).await;
             pair.map(|pair| Some(Arc::new(pair))).map_err(|error| error.within(&one.name))
         }
         _ => Ok(None),
@@ -227,7 +230,7 @@ pub async fn compare(
         .zip(&pairs)
         .map(|(matched, pair)| (name(matched), pair.as_ref().map_or(0, |pair| pair.estimated_rows())));
     progress.started(&sizes.collect::<Vec<_>>());
-    let staging = match &how.listing {
+    let staging = match &compare_options.listing {
         Some(target) => {
             let work = Work { loads: pairs.iter().flatten().map(|pair| pair.listing()).collect(), ..Work::default() };
             Some(target.prepare(&work.into()).await?)
@@ -235,7 +238,8 @@ pub async fn compare(
         None => None,
     };
     let compared = async {
-        let (mut tables, mut receipts) = (Vec::new(), Vec::new());
+        let mut tables = Vec::new();
+        let mut receipts = Vec::new();
         for (table, (matched, pair)) in matches.iter().zip(pairs).enumerate() {
             let Some(mut pair) = pair else {
                 let schema_differences =
@@ -243,16 +247,16 @@ pub async fn compare(
                 tables.push(TableComparison { name: name(matched), schema_differences, ..TableComparison::default() });
                 continue;
             };
-            let setting = Setting { budget, temp_dir: &options.temp_dir, progress, table };
-            let sifted = match sieve::sift(&pair, &setting).await {
+            let context = PassContext { budget, temp_dir: &options.temp_dir, progress, table };
+            let hashed = match hash_pass::find_suspects(&pair, &context).await {
                 Err(Error { misfit: Some(_), .. }) => {
                     pair = open(matched, Depth::Thorough).await?.unwrap_or(pair);
-                    sieve::sift(&pair, &setting).await
+                    hash_pass::find_suspects(&pair, &context).await
                 }
-                sifted => sifted,
+                hashed => hashed,
             };
             let listing = staging.as_deref().map(|staging| (staging, receipts.len()));
-            let (compared, written) = settle(&pair, sifted?, how, listing, &setting).await?;
+            let (compared, written) = compare_values(&pair, hashed?, compare_options, listing, &context).await?;
             tables.push(TableComparison { name: name(matched), ..compared });
             receipts.push(written);
             progress.written(table);
@@ -263,31 +267,33 @@ pub async fn compare(
         Ok(Comparison { format_version: 1, is_equal: tables.iter().all(|table| table.is_equal), tables })
     };
     let compared = compared.await;
-    if let Some(staging) = staging.filter(|_| compared.is_err()) {
+    if compared.is_err()
+        && let Some(staging) = staging
+    {
         staging.abort(false).await.ok();
     }
     compared
 }
 
-/// `listing` has where differing rows go, and as which of its tables.
-async fn settle(
-    pair: &Arc<Pair>,
-    sifted: sieve::Sifted,
-    how: &CompareOptions,
+/// Completes the comparison of one table. `listing` is the staging area and the load that receive differing rows.
+async fn compare_values(
+    pair: &Arc<TablePair>,
+    hashed: hash_pass::HashPassResult,
+    compare_options: &CompareOptions,
     listing: Option<(&dyn Staging, usize)>,
-    setting: &Setting<'_>,
+    context: &PassContext<'_>,
 ) -> Result<(TableComparison, Vec<Receipt>)> {
-    let [rows_in_a, rows_in_b] = sifted.rows;
+    let [rows_in_a, rows_in_b] = hashed.rows;
     let mut receipts = Vec::new();
-    let mut all = TableComparison { rows_in_a, rows_in_b, equal: rows_in_a, ..TableComparison::default() };
+    let mut total = TableComparison { rows_in_a, rows_in_b, equal: rows_in_a, ..TableComparison::default() };
     let mut changed = vec![0; pair.columns.len()];
-    if let Some(suspects) = sifted.suspects {
-        let buckets = judge::gather(pair, suspects, sifted.suspect_bytes, setting).await?;
+    if let Some(suspects) = hashed.suspects {
+        let buckets = value_pass::collect_suspect_rows(pair, suspects, hashed.suspect_bytes, context).await?;
         let count = buckets.count();
         let shared_pair = pair.clone();
-        let options = how.clone();
-        let judge = move |bucket| {
-            judge::judge(
+        let options = compare_options.clone();
+        let compare_bucket = move |bucket| {
+            value_pass::compare_bucket(
                 &shared_pair,
                 &buckets.take(bucket)?,
                 &options.tolerance,
@@ -295,44 +301,50 @@ async fn settle(
                 options.listing.is_some(),
             )
         };
-        let add = async |verdict: judge::Verdict| {
-            let bucket_counts = verdict.counts;
-            all.equal = all.equal + bucket_counts.equal - verdict.rows_of_a;
-            all.changed += bucket_counts.changed;
-            all.only_in_a += bucket_counts.only_in_a;
-            all.only_in_b += bucket_counts.only_in_b;
-            all.duplicate_keys += bucket_counts.duplicate_keys;
-            all.examples.extend(bucket_counts.examples.into_iter().take(how.examples - all.examples.len()));
-            changed.iter_mut().zip(verdict.changed).for_each(|(sum, rows)| *sum += rows);
-            if let Some(((staging, load), rows)) = listing.zip(verdict.rows) {
+        let add = async |bucket_result: value_pass::BucketResult| {
+            let bucket_counts = bucket_result.counts;
+            total.equal = total.equal + bucket_counts.equal - bucket_result.rows_from_a;
+            total.changed += bucket_counts.changed;
+            total.only_in_a += bucket_counts.only_in_a;
+            total.only_in_b += bucket_counts.only_in_b;
+            total.duplicate_keys += bucket_counts.duplicate_keys;
+            total
+                .examples
+                .extend(bucket_counts.examples.into_iter().take(compare_options.examples - total.examples.len()));
+            changed.iter_mut().zip(bucket_result.changed).for_each(|(sum, rows)| *sum += rows);
+            if let Some(((staging, load), rows)) = listing.zip(bucket_result.rows) {
                 receipts.push(staging.write_chunk(load, receipts.len(), "", stream::iter([Ok(rows)]).boxed()).await?);
             }
             Ok(())
         };
-        on_all_cores(count, setting.budget, judge, add).await?;
+        for_each_in_parallel(count, context.budget, compare_bucket, add).await?;
     }
     let names = || pair.columns.iter().map(|column| column.name.clone());
-    all.key = names().take(pair.key_width).filter(|_| pair.is_keyed).collect();
-    all.changed_columns = names().zip(changed).filter(|(_, rows)| *rows > 0).collect();
-    all.schema_differences.clone_from(&pair.schema_differences);
-    // A column that one side lacks holds values that were not compared.
-    let is_shape_equal =
-        all.schema_differences.iter().all(|difference| !how.heeds_schema && !difference.starts_with("the column "));
-    all.is_equal = is_shape_equal && all.equal == rows_in_a && all.equal == rows_in_b;
-    Ok((all, receipts))
+    if pair.is_keyed {
+        total.key = names().take(pair.key_width).collect();
+    }
+    total.changed_columns = names().zip(changed).filter(|(_, rows)| *rows > 0).collect();
+    total.schema_differences.clone_from(&pair.schema_differences);
+    // A column that is missing or unreadable on one side was not compared, so the tables cannot be called equal.
+    let is_schema_equal = total
+        .schema_differences
+        .iter()
+        .all(|difference| !compare_options.heeds_schema && !difference.starts_with("the column "));
+    total.is_equal = is_schema_equal && total.equal == rows_in_a && total.equal == rows_in_b;
+    Ok((total, receipts))
 }
 
 impl TableComparison {
     pub const HEADINGS: [&str; 7] =
         ["table", "key", ">equal", ">changed", ">only in A", ">only in B", ">duplicate keys"];
 
-    /// Under [`Self::HEADINGS`].
+    /// Returns the cells of this table's row, in the order of [`Self::HEADINGS`].
     pub fn cells(&self) -> Vec<String> {
         let counts = [self.equal, self.changed, self.only_in_a, self.only_in_b, self.duplicate_keys];
         [self.name.clone(), self.key.join(", ")].into_iter().chain(counts.map(|count| count.to_string())).collect()
     }
 
-    /// All that the counts do not say, in words.
+    /// Describes the differences that the counts do not show.
     pub fn remarks(&self) -> Vec<String> {
         let text = |cell: &Option<String>| cell.as_ref().map_or("NULL".into(), |text| format!("{text:?}"));
         let columns =

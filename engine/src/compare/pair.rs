@@ -1,4 +1,4 @@
-//! Two tables, with their columns matched by name.
+//! Matches the columns of two tables by name.
 
 use std::sync::Arc;
 
@@ -7,27 +7,27 @@ use futures::StreamExt;
 use veilflow_connectors::{Batches, Budget, Column, Error, Load, Result, Source, Table, Type, best_match};
 use veilflow_planner::{ChunkedTable, Depth};
 
-use crate::common::Common;
+use crate::canonical::CanonicalForm;
 
-pub struct Shared {
+pub struct ColumnPair {
     pub name: String,
     pub types: [Type; 2],
-    pub common: Common,
-    /// In each side's scan.
-    places: [usize; 2],
+    pub form: CanonicalForm,
+    /// The column's index in each side's scan.
+    indexes: [usize; 2],
 }
 
-pub struct Pair {
+pub struct TablePair {
     sides: [Arc<ChunkedTable>; 2],
-    /// The key's come first. Where there is no key, all columns stand for one.
-    pub columns: Vec<Shared>,
+    /// The key columns come first. If there is no key, all the columns together serve as the key.
+    pub columns: Vec<ColumnPair>,
     pub key_width: usize,
     pub is_keyed: bool,
     pub schema_differences: Vec<String>,
 }
 
-impl Pair {
-    /// With no `key`, it takes the first one that either table has.
+impl TablePair {
+    /// If `key` is empty, the first key that either table has is used.
     pub async fn open(
         sides: [(&Arc<dyn Source>, &Table); 2],
         key: &[String],
@@ -37,35 +37,39 @@ impl Pair {
         let [a, b] = sides.map(|(source, table)| ChunkedTable::open(source, table, depth, budget));
         let (a, b) = futures::try_join!(a, b)?;
         let read = |chunked: &ChunkedTable| {
-            chunked.whole.columns.iter().map(|it| chunked.whole.table.columns[it.column].clone()).collect()
+            chunked.whole.columns.iter().map(|carried| chunked.whole.table.columns[carried.column].clone()).collect()
         };
-        let [ours, theirs]: [Vec<Column>; 2] = [read(&a), read(&b)];
-        let mut columns: Vec<Shared> = Vec::new();
-        for (place, column_a) in ours.iter().enumerate() {
-            let found = best_match(&column_a.name, 0..theirs.len(), |&at| &theirs[at].name);
-            let is_free =
-                |&at: &usize| theirs[at].name == column_a.name || ours.iter().all(|it| it.name != theirs[at].name);
-            columns.extend(found.filter(is_free).map(|at| Shared {
+        let [columns_a, columns_b]: [Vec<Column>; 2] = [read(&a), read(&b)];
+        let mut columns: Vec<ColumnPair> = Vec::new();
+        for (position, column_a) in columns_a.iter().enumerate() {
+            let matched = best_match(&column_a.name, 0..columns_b.len(), |&index_b| &columns_b[index_b].name);
+            let is_available = |&index_b: &usize| {
+                columns_b[index_b].name == column_a.name
+                    || columns_a.iter().all(|column| column.name != columns_b[index_b].name)
+            };
+            columns.extend(matched.filter(is_available).map(|index_b| ColumnPair {
                 name: column_a.name.clone(),
-                common: Common::exact(&column_a.ty, &theirs[at].ty),
-                types: [column_a.ty.clone(), theirs[at].ty.clone()],
-                places: [place, at],
+                form: CanonicalForm::exact(&column_a.ty, &columns_b[index_b].ty),
+                types: [column_a.ty.clone(), columns_b[index_b].ty.clone()],
+                indexes: [position, index_b],
             }));
         }
-        let place = |name: &String| best_match(name, 0..columns.len(), |&index| &columns[index].name);
-        let own_key = |(_, table): &(_, &Table)| {
-            table.row_key()?.iter().map(|&column| place(&table.columns[column].name)).collect()
+        let position = |name: &String| best_match(name, 0..columns.len(), |&index| &columns[index].name);
+        let table_key = |(_, table): &(_, &Table)| {
+            table.row_key()?.iter().map(|&column| position(&table.columns[column].name)).collect()
         };
         let missing =
-            |name: &String| Error::new(format!("the key's column {name} is not in both tables"), "check `--key`");
+            |name: &String| Error::new(format!("the key column {name} is not in both tables"), "check `--key`");
         let key: Vec<usize> = match key {
-            [] => sides.iter().find_map(own_key).unwrap_or_default(),
-            _ => key.iter().map(|name| place(name).ok_or_else(|| missing(name))).collect::<Result<_>>()?,
+            [] => sides.iter().find_map(table_key).unwrap_or_default(),
+            _ => key.iter().map(|name| position(name).ok_or_else(|| missing(name))).collect::<Result<_>>()?,
         };
-        let schema_differences = differences([&ours, &theirs], &columns, sides.map(|(_, table)| table));
+        let schema_differences = differences([&columns_a, &columns_b], &columns, sides.map(|(_, table)| table));
         let mut numbered: Vec<_> = columns.into_iter().enumerate().collect();
-        numbered.sort_by_key(|(place, _)| key.iter().position(|key_place| key_place == place).unwrap_or(usize::MAX));
-        let key_width = numbered.iter().filter(|(place, _)| key.is_empty() || key.contains(place)).count();
+        numbered.sort_by_key(|(position, _)| {
+            key.iter().position(|key_position| key_position == position).unwrap_or(usize::MAX)
+        });
+        let key_width = numbered.iter().filter(|(position, _)| key.is_empty() || key.contains(position)).count();
         let columns = numbered.into_iter().map(|(_, column)| column).collect();
         Ok(Self { sides: [a.into(), b.into()], columns, key_width, is_keyed: !key.is_empty(), schema_differences })
     }
@@ -74,24 +78,24 @@ impl Pair {
         self.sides.iter().flat_map(|side| &side.chunks).map(|chunk| chunk.estimated_rows).sum()
     }
 
-    /// One stream for each chunk of each side, which shows `look` its batches.
-    pub fn read(&self, look: impl Fn(usize, &RecordBatch) -> Result<()> + Send + Sync + 'static) -> Vec<Batches> {
-        let look = Arc::new(look);
-        let mut all = Vec::new();
+    /// Returns a stream for each chunk of each side. Each stream calls `visit` with its side and each batch.
+    pub fn read(&self, visit: impl Fn(usize, &RecordBatch) -> Result<()> + Send + Sync + 'static) -> Vec<Batches> {
+        let visit = Arc::new(visit);
+        let mut streams = Vec::new();
         for (side, table) in self.sides.iter().enumerate() {
-            let places: Vec<usize> = self.columns.iter().map(|column| column.places[side]).collect();
-            all.extend((0..table.chunks.len()).map(|chunk| {
-                let look = look.clone();
+            let indexes: Vec<usize> = self.columns.iter().map(|column| column.indexes[side]).collect();
+            streams.extend((0..table.chunks.len()).map(|chunk| {
+                let visit = visit.clone();
                 table
-                    .read(places.clone(), chunk)
-                    .map(move |batch| batch.and_then(|batch| look(side, &batch).map(|()| batch)))
+                    .read(indexes.clone(), chunk)
+                    .map(move |batch| batch.and_then(|batch| visit(side, &batch).map(|()| batch)))
                     .boxed()
             }));
         }
-        all
+        streams
     }
 
-    /// The table in which differing rows are listed.
+    /// Describes the table that lists the differing rows.
     pub fn listing(&self) -> Load {
         let names = ["_difference", "_side"].into_iter().chain(self.columns.iter().map(|column| column.name.as_str()));
         let columns = names.map(|name| Column::new(name, Type::TEXT)).collect();
@@ -99,32 +103,32 @@ impl Pair {
     }
 }
 
-fn differences(columns: [&[Column]; 2], shared: &[Shared], tables: [&Table; 2]) -> Vec<String> {
-    let mut all = Vec::new();
+fn differences(columns: [&[Column]; 2], shared: &[ColumnPair], tables: [&Table; 2]) -> Vec<String> {
+    let mut messages = Vec::new();
     for (side, letter) in ["A", "B"].into_iter().enumerate() {
-        let alone = columns[side]
+        let unmatched = columns[side]
             .iter()
             .enumerate()
-            .filter(|(place, _)| shared.iter().all(|shared_column| shared_column.places[side] != *place));
-        all.extend(alone.map(|(_, column)| format!("the column {} is only in {letter}", column.name)));
-        let unread = tables[side].columns.iter().filter(|column| column.obstacle.is_some());
-        all.extend(unread.map(|column| format!("the column {} cannot be read in {letter}", column.name)));
+            .filter(|(position, _)| shared.iter().all(|shared_column| shared_column.indexes[side] != *position));
+        messages.extend(unmatched.map(|(_, column)| format!("the column {} is only in {letter}", column.name)));
+        let unreadable = tables[side].columns.iter().filter(|column| column.obstacle.is_some());
+        messages.extend(unreadable.map(|column| format!("the column {} cannot be read in {letter}", column.name)));
     }
-    for Shared { name, places, .. } in shared {
+    for ColumnPair { name, indexes, .. } in shared {
         let [a, b] = [0, 1].map(|side| {
-            &tables[side].columns[tables[side].column_index(&columns[side][places[side]].name).unwrap_or(0)]
+            &tables[side].columns[tables[side].column_index(&columns[side][indexes[side]].name).unwrap_or(0)]
         });
         let types = match a.native.as_ref().zip(b.native.as_ref()).filter(|(one, other)| one.system == other.system) {
             Some((one, other)) => [one.type_name.clone(), other.type_name.clone()],
             None => [a.ty.to_string(), b.ty.to_string()],
         };
-        all.extend((types[0] != types[1]).then(|| format!("{name} is {} in A and {} in B", types[0], types[1])));
+        messages.extend((types[0] != types[1]).then(|| format!("{name} is {} in A and {} in B", types[0], types[1])));
         let [in_a, in_b] = [(tables[0], a), (tables[1], b)]
             .map(|(table, column)| table.may_be_null(table.column_index(&column.name).unwrap_or(0)));
-        all.extend((in_a != in_b).then(|| format!("{name} may be NULL only in {}", if in_a { "A" } else { "B" })));
+        messages.extend((in_a != in_b).then(|| format!("{name} may be NULL only in {}", if in_a { "A" } else { "B" })));
     }
     let [a, b] = tables
         .map(|table| table.primary_key.as_ref().map_or("none".into(), |key| format!("({})", key.columns.join(", "))));
-    all.extend((!a.eq_ignore_ascii_case(&b)).then(|| format!("the primary key is {a} in A and {b} in B")));
-    all
+    messages.extend((!a.eq_ignore_ascii_case(&b)).then(|| format!("the primary key is {a} in A and {b} in B")));
+    messages
 }

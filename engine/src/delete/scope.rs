@@ -1,4 +1,4 @@
-//! What a delete may touch, and what it must look out for.
+//! Finds the tables that a delete may change and the references to them, and checks that the delete is safe.
 
 use std::sync::Arc;
 
@@ -13,33 +13,33 @@ use veilflow_connectors::{
 };
 use veilflow_planner::{ChunkedTable, Depth, Findings, Plan};
 
-/// The most rows that one transaction deletes, unless they refer to one another in a ring.
-pub const PIECE_ROWS: usize = 100_000;
+/// The most rows that one transaction deletes, unless their references form a cycle.
+pub const MAX_TRANSACTION_ROWS: usize = 100_000;
 
-pub struct Scope {
-    pub tables: Vec<Doomed>,
+pub struct DeleteScope {
+    pub tables: Vec<SelectedTable>,
 }
 
 /// A table that has selected rows.
-pub struct Doomed {
-    /// As the source has it now.
+pub struct SelectedTable {
+    /// The table's current definition in the source.
     pub table: Table,
-    /// The archived columns, and the number of the row.
+    /// The archived columns, followed by the row's number.
     pub load: Load,
     pub key: Vec<String>,
     pub rows: u64,
-    pub referrers: Vec<Referrer>,
-    /// The selected rows of all tables are numbered one after another.
+    pub references: Vec<ChildReference>,
+    /// The number of the table's first row. The selected rows of all tables are numbered consecutively.
     first_number: u64,
     archived: Arc<ChunkedTable>,
 }
 
-/// A foreign key, or a relationship of the flow, that leads to such a table.
-pub struct Referrer {
+/// A foreign key, or a relationship in the flow, that refers to a table with selected rows.
+pub struct ChildReference {
     pub child: Table,
-    /// Its place among the tables that have selected rows.
-    pub place: Option<usize>,
-    /// Each of the child's columns, with the parent's.
+    /// The child's index in [`DeleteScope`], if the child has selected rows too.
+    pub child_index: Option<usize>,
+    /// Pairs of a child column and the parent column that it refers to.
     pub columns: Vec<(String, String)>,
     pub when: Option<String>,
 }
@@ -59,23 +59,24 @@ pub fn numbers_as_batches(numbers: RowSet) -> Batches {
     stream::iter(numbers).chunks(Budget::BATCH_ROWS).map(|numbers| numbered(None, numbers.into_iter())).boxed()
 }
 
-/// As many rows as one transaction takes.
-pub struct Piece(Vec<RecordBatch>);
+/// The rows for one transaction.
+pub struct TransactionRows(Vec<RecordBatch>);
 
-impl Piece {
-    /// `None` after the last.
+impl TransactionRows {
+    /// Returns `None` when no rows are left.
     pub async fn next(batches: &mut Batches, budget: Budget) -> Result<Option<Self>> {
-        let mut piece = Vec::new();
+        let mut collected = Vec::new();
         let mut rows = 0;
         let mut bytes = 0;
-        while rows < PIECE_ROWS
+        while rows < MAX_TRANSACTION_ROWS
             && bytes < budget.working_bytes()
             && let Some(batch) = batches.try_next().await?
         {
-            (rows, bytes) = (rows + batch.num_rows(), bytes + batch.get_array_memory_size());
-            piece.push(batch);
+            rows += batch.num_rows();
+            bytes += batch.get_array_memory_size();
+            collected.push(batch);
         }
-        Ok((rows > 0).then_some(Self(piece)))
+        Ok((rows > 0).then_some(Self(collected)))
     }
 
     pub fn batches(&self) -> Batches {
@@ -83,7 +84,7 @@ impl Piece {
     }
 }
 
-impl Doomed {
+impl SelectedTable {
     async fn open(
         source: &dyn Source,
         archive: &Arc<dyn Source>,
@@ -93,9 +94,10 @@ impl Doomed {
     ) -> Result<Self, Concern> {
         let find =
             |source: &dyn Source| source.catalog().tables.iter().find(|table| table.name == recorded.name).cloned();
-        let gone = || Concern::error(format!("the source has no table {}", recorded.name), "make a new archive");
-        let (table, archived) = find(source).zip(find(&**archive)).ok_or_else(gone)?;
-        let key = check(&table, &archived)?;
+        let missing_table =
+            || Concern::error(format!("the source has no table {}", recorded.name), "make a new archive");
+        let (table, archived) = find(source).zip(find(&**archive)).ok_or_else(missing_table)?;
+        let key = check_table(&table, &archived)?;
         let mut archived = ChunkedTable::open(archive, &archived, Depth::Quick, budget).await?;
         archived
             .chunks
@@ -104,14 +106,14 @@ impl Doomed {
         staged.columns.push(number_column());
         let load = Load::of(staged);
         let rows = recorded.selected_rows;
-        Ok(Self { table, load, key, rows, referrers: Vec::new(), first_number, archived: archived.into() })
+        Ok(Self { table, load, key, rows, references: Vec::new(), first_number, archived: archived.into() })
     }
 
     pub fn numbers(&self) -> std::ops::Range<u64> {
         self.first_number..self.first_number + self.rows
     }
 
-    /// Its selected rows that are wanted, each with its number.
+    /// Reads the selected rows whose numbers `is_wanted` accepts, and appends each row's number.
     pub fn read(&self, is_wanted: impl Fn(u64) -> bool + Send + 'static) -> Batches {
         let table = self.archived.clone();
         let columns = (0..self.table.columns.len()).collect::<Vec<_>>();
@@ -129,13 +131,13 @@ impl Doomed {
     }
 }
 
-impl Scope {
+impl DeleteScope {
     pub async fn new(plan: &Plan, archive: &Arc<dyn Source>, budget: Budget) -> Result<Self, Findings> {
         let mut findings = Findings::default();
         let record = archive.archive().cloned().unwrap_or_default();
         if !plan.source.is_origin(&record.source_lineage) {
             let message = format!("the archive came from {}, and the flow's source is another database", record.source);
-            findings.error(None, message, "name the flow and the archive of one database");
+            findings.error(None, message, "use the flow whose source this archive was made from");
             return Err(findings);
         } else if !record.has_start {
             let help = "give the flow `access.start`, and make a new archive";
@@ -159,13 +161,13 @@ impl Scope {
         obstacles.into_iter().for_each(|concern| findings.add(None, concern));
         let definitions =
             plan.source.definitions().await.map_err(|error| findings.add(None, error)).unwrap_or_default();
-        super::triggers::changing_parents(&scope, &definitions)
+        super::triggers::check_triggers(&scope, &definitions)
             .into_iter()
             .for_each(|concern| findings.add(None, concern));
         if findings.has_errors() { Err(findings) } else { Ok(scope) }
     }
 
-    /// Also gives the reasons why it leaves tables out. `links` are the relationships beside the declared keys.
+    /// Also returns the reason for each table that is left out. `links` are relationships to add to the foreign keys.
     pub async fn of_selected_rows(
         source: &dyn Source,
         archive: &Arc<dyn Source>,
@@ -177,18 +179,18 @@ impl Scope {
         let recorded_tables = archive.archive().map(|record| &record.tables[..]).unwrap_or_default();
         for recorded in recorded_tables.iter().filter(|recorded| recorded.selected_rows > 0) {
             let first_number = scope.tables.last().map_or(0, |last| last.numbers().end);
-            match Doomed::open(source, archive, recorded, first_number, budget).await {
+            match SelectedTable::open(source, archive, recorded, first_number, budget).await {
                 Ok(table) => scope.tables.push(table),
                 Err(obstacle) => obstacles.push(obstacle),
             }
         }
-        scope.find_referrers(source.catalog(), links);
+        scope.find_references(source.catalog(), links);
         (scope, obstacles)
     }
 
-    fn find_referrers(&mut self, catalog: &Catalog, links: &[Link]) {
-        let places: std::collections::HashMap<_, _> =
-            self.tables.iter().map(|doomed| doomed.table.name.clone()).zip(0..).collect();
+    fn find_references(&mut self, catalog: &Catalog, links: &[Link]) {
+        let indexes: std::collections::HashMap<_, _> =
+            self.tables.iter().map(|selected| selected.table.name.clone()).zip(0..).collect();
         let names = |table: &Table, columns: &[usize]| {
             columns.iter().map(|&column| table.columns[column].name.clone()).collect()
         };
@@ -197,19 +199,19 @@ impl Scope {
             .map(|(child, key)| (child, key.columns.clone(), &key.parent, key.parent_columns.clone(), None));
         let added = links.iter().map(|link| {
             let columns = names(&link.child, &link.child_columns);
-            let theirs = names(&link.parent, &link.parent_columns);
-            (&*link.child, columns, &link.parent.name, theirs, link.when.clone())
+            let parent_names = names(&link.parent, &link.parent_columns);
+            (&*link.child, columns, &link.parent.name, parent_names, link.when.clone())
         });
-        for (child, columns, parent, theirs, when) in declared.chain(added) {
-            let Some(&parent) = places.get(parent) else { continue };
-            let referrers: &mut Vec<Referrer> = &mut self.tables[parent].referrers;
-            let columns: Vec<_> = columns.into_iter().zip(theirs).collect();
-            if !referrers.iter().any(|referrer| {
-                referrer.child.name == child.name && referrer.columns == columns && referrer.when.is_none()
+        for (child, columns, parent, parent_names, when) in declared.chain(added) {
+            let Some(&parent) = indexes.get(parent) else { continue };
+            let references: &mut Vec<ChildReference> = &mut self.tables[parent].references;
+            let columns: Vec<_> = columns.into_iter().zip(parent_names).collect();
+            if !references.iter().any(|reference| {
+                reference.child.name == child.name && reference.columns == columns && reference.when.is_none()
             }) {
-                referrers.push(Referrer {
+                references.push(ChildReference {
                     child: child.clone(),
-                    place: places.get(&child.name).copied(),
+                    child_index: indexes.get(&child.name).copied(),
                     columns,
                     when,
                 });
@@ -218,23 +220,23 @@ impl Scope {
     }
 
     pub fn is_child(&self, child: usize, parent: usize) -> bool {
-        self.tables[parent].referrers.iter().any(|referrer| referrer.place == Some(child))
+        self.tables[parent].references.iter().any(|reference| reference.child_index == Some(child))
     }
 
     /// Whether a table with selected rows refers to this one.
     pub fn has_children(&self, table: usize) -> bool {
-        self.tables[table].referrers.iter().any(|referrer| referrer.place.is_some())
+        self.tables[table].references.iter().any(|reference| reference.child_index.is_some())
     }
 
-    /// Groups of tables, each with whether its rows may refer to one another.
+    /// Returns the strongly connected groups of tables, children first, each with whether it contains a cycle.
     pub fn children_first(&self) -> Vec<(Vec<usize>, bool)> {
         let mut graph = DiGraph::<(), (), usize>::default();
         let nodes: Vec<_> = self.tables.iter().map(|_| graph.add_node(())).collect();
         for (table, &parent) in self.tables.iter().zip(&nodes) {
             table
-                .referrers
+                .references
                 .iter()
-                .filter_map(|referrer| referrer.place)
+                .filter_map(|reference| reference.child_index)
                 .for_each(|child| _ = graph.add_edge(parent, nodes[child], ()));
         }
         let group = |group: Vec<petgraph::graph::NodeIndex<usize>>| {
@@ -247,27 +249,30 @@ impl Scope {
     }
 }
 
-/// Returns the key by which the table's rows are found.
-fn check(table: &Table, archived: &Table) -> Result<Vec<String>, Concern> {
+/// Checks that a table still matches its archive, and returns the key that identifies its rows.
+fn check_table(table: &Table, archived: &Table) -> Result<Vec<String>, Concern> {
     if let Some(unseen) = &table.unseen_columns {
-        return Err(Concern::error(&unseen.message, "grant it SELECT on the table, and make a new archive"));
+        return Err(Concern::error(
+            &unseen.message,
+            "grant the database user SELECT on the table, and make a new archive",
+        ));
     }
-    let lacks = |table: &Table, other: &Table| {
+    let missing_column = |table: &Table, other: &Table| {
         other.columns.iter().find(|column| table.column_index(&column.name).is_none()).map(|column| column.name.clone())
     };
-    if let Some(column) = lacks(archived, table).or_else(|| lacks(table, archived)) {
-        let message = format!("{} is in only one of the source and the archive", table.name.label(&column));
+    if let Some(column) = missing_column(archived, table).or_else(|| missing_column(table, archived)) {
+        let message = format!("the column {} is in only one of the source and the archive", table.name.label(&column));
         return Err(Concern::error(message, "make a new archive, with no column excluded"));
     }
     let type_of =
         |table: &Table, name: &str| Some(table.columns[table.column_index(name)?].native.as_ref()?.type_name.clone());
-    // Under a narrower type, an archived value could be rounded to one that has changed.
+    // With a narrower type, an archived value could be rounded so that it equals a value that has changed.
     if let Some(column) =
         table.columns.iter().find(|column| type_of(table, &column.name) != type_of(archived, &column.name))
     {
-        let message = format!("{} has another type than when it was archived", table.name.label(&column.name));
+        let message = format!("{} has changed its type since it was archived", table.name.label(&column.name));
         return Err(Concern::error(message, "make a new archive"));
     }
-    let keyless = || Concern::error(format!("{} has no key to find its rows by", table.name), "give it a primary key");
-    Ok(table.row_key().ok_or_else(keyless)?.into_iter().map(|column| table.columns[column].name.clone()).collect())
+    let no_key = || Concern::error(format!("{} has no key to identify its rows", table.name), "give it a primary key");
+    Ok(table.row_key().ok_or_else(no_key)?.into_iter().map(|column| table.columns[column].name.clone()).collect())
 }

@@ -1,22 +1,26 @@
-//! A trigger that keeps a count in a parent would make that parent a changed row, after its children had gone.
+//! Finds delete triggers that update a parent table, for example to maintain a count. The parent row would then count
+//! as changed, and be kept after its children were deleted.
 
 use veilflow_connectors::{Concern, Definition, Definitions, Kind, words_of};
 
-use super::scope::Scope;
+use super::scope::DeleteScope;
 
-/// Each delete trigger that seems to update a table from which rows are to go after those of its own.
-pub fn changing_parents(scope: &Scope, all: &Definitions) -> Vec<Concern> {
+/// Returns an error for each delete trigger that seems to update a parent table that also has rows to delete.
+pub fn check_triggers(scope: &DeleteScope, definitions: &Definitions) -> Vec<Concern> {
     let mut concerns = Vec::new();
-    for (place, child) in scope.tables.iter().enumerate() {
+    for (child_index, child) in scope.tables.iter().enumerate() {
         let is_on_child =
             |trigger: &&Definition| trigger.kind == Kind::Trigger && trigger.owner == child.table.definition;
-        for trigger in all.iter().filter(is_on_child) {
-            let head = words_of(&trigger.statements.join(" "));
-            let fires = head.iter().take_while(|word| *word != "on").any(|word| word == "delete");
-            let routines =
-                trigger.needs.iter().filter_map(|need| all.find(&need.on)).filter(|needed| needed.kind.is_routine());
-            let called =
-                routines.flat_map(|routine| routine.calls.iter().filter_map(|id| all.find(id)).chain([routine]));
+        for trigger in definitions.iter().filter(is_on_child) {
+            let trigger_words = words_of(&trigger.statements.join(" "));
+            let fires_on_delete = trigger_words.iter().take_while(|word| *word != "on").any(|word| word == "delete");
+            let routines = trigger
+                .needs
+                .iter()
+                .filter_map(|need| definitions.find(&need.on))
+                .filter(|needed| needed.kind.is_routine());
+            let called = routines
+                .flat_map(|routine| routine.calls.iter().filter_map(|id| definitions.find(id)).chain([routine]));
             let body: Vec<String> =
                 called.chain([trigger]).flat_map(|part| words_of(&part.statements.join(" "))).collect();
             let updated: Vec<&String> = body
@@ -28,16 +32,19 @@ pub fn changing_parents(scope: &Scope, all: &Definitions) -> Vec<Concern> {
                 .tables
                 .iter()
                 .enumerate()
-                .filter(|(parent, _)| *parent != place && scope.is_child(place, *parent));
+                .filter(|(parent, _)| *parent != child_index && scope.is_child(child_index, *parent));
             let changed =
                 parents.map(|(_, parent)| &parent.table.name).find(|name| updated.contains(&&name.name.to_lowercase()));
-            if let Some(parent) =
-                changed.filter(|_| fires && !head.windows(2).any(|pair| pair == ["disable", "trigger"]))
+            let is_disabled = trigger_words.windows(2).any(|pair| pair == ["disable", "trigger"]);
+            if fires_on_delete
+                && !is_disabled
+                && let Some(parent) = changed
             {
                 let message = format!(
-                    "the {trigger} updates {parent}, whose rows would then count as changed and stay without their children"
+                    "the {trigger} updates {parent}, whose rows would then count as changed \
+                     and be kept without their children"
                 );
-                concerns.push(Concern::error(message, "disable the trigger for the delete"));
+                concerns.push(Concern::error(message, "disable the trigger during the delete"));
             }
         }
     }

@@ -1,4 +1,4 @@
-//! A report as one HTML page, with no script and no link to anything else.
+//! Renders a report as a self-contained HTML page, with no scripts and no external links.
 
 use std::fmt::Write;
 
@@ -7,9 +7,9 @@ use veilflow_planner::{Findings, Severity};
 
 use crate::{Report, TableReport, Verification};
 
-const LIMITS: &str = "Masking is deterministic: it hides values, but shows which are equal, and their shape. Columns \
-    marked copied or kept arrive unchanged. Whoever has the key can undo a one-to-one policy. This page holds no cell \
-    values and no secrets.";
+const DISCLAIMER: &str = "Masking is deterministic: it hides values, but shows which are equal, and their shape. \
+    Columns marked copied or kept arrive unchanged. Whoever has the key can undo a one-to-one policy. This page holds \
+    no cell values and no secrets.";
 
 impl crate::Comparison {
     pub fn html(&self) -> String {
@@ -23,11 +23,11 @@ impl crate::Comparison {
     }
 }
 
-/// How every report's page starts, by which one can be told from other pages.
+/// The start of every report page, which distinguishes a report from other HTML files.
 pub const PAGE_START: &str = "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
     <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n";
 
-/// All text goes through here, and is escaped.
+/// Builds a page, and escapes all text that is added to it.
 struct Page(String);
 
 impl Page {
@@ -46,7 +46,7 @@ impl Page {
         let _ = writeln!(self.0, "<{tag}{class}>{}</{tag}>", encode_text(text));
     }
 
-    /// A heading that starts with `>` is of numbers. Each row has a class.
+    /// Adds a table. A heading that starts with `>` marks a numeric column. Each row has a CSS class and its cells.
     fn table(&mut self, headings: &[&str], rows: impl IntoIterator<Item = (&'static str, Vec<String>)>) {
         let class = |heading: &str| if heading.starts_with('>') { "number" } else { "" };
         self.0 += "<table>\n<tr>";
@@ -85,7 +85,7 @@ impl Page {
         });
         self.table(&["Table", ">Rows expected", ">Rows found", ">Columns checked", ">Keys checked", "Result"], rows);
         if !verification.unchecked.is_empty() {
-            self.table(&["Not checked"], verification.unchecked.iter().map(|why| ("", vec![why.clone()])));
+            self.table(&["Not checked"], verification.unchecked.iter().map(|reason| ("", vec![reason.clone()])));
         }
         if let Some(scan) = &verification.leak_scan {
             self.add("h2", "", "Leak scan");
@@ -112,7 +112,7 @@ impl Page {
     }
 }
 
-/// The page for a run that was refused or failed.
+/// Renders the page for a run that was refused or failed.
 pub fn failure_html(status: &str, findings: &Findings) -> String {
     let mut page = Page::new("Veilflow run report");
     page.add("p", "bad", &format!("Status: {status}."));
@@ -135,7 +135,7 @@ impl Report {
             Some(fingerprint) if self.key_is_random => format!("{fingerprint} (random, and stored nowhere)"),
             fingerprint => fingerprint.clone().unwrap_or("none: this is a plain copy, and nothing is masked".into()),
         };
-        let facts = [
+        let summary = [
             ("Source", self.source.clone()),
             ("Target", self.target.clone()),
             ("Started", self.stamp.started_at.clone()),
@@ -145,8 +145,8 @@ impl Report {
             ("Key fingerprint", key),
             ("Veilflow version", env!("CARGO_PKG_VERSION").into()),
         ];
-        page.table(&["Run", ""], facts.map(|(fact, value)| ("", vec![fact.into(), value])));
-        page.add("p", "", LIMITS);
+        page.table(&["Run", ""], summary.map(|(label, value)| ("", vec![label.into(), value])));
+        page.add("p", "", DISCLAIMER);
         page.findings(&self.findings);
         page.add("h2", "", "Tables");
         let rows = self.tables.iter().map(|table| {

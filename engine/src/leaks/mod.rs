@@ -7,19 +7,19 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::kernels::concat_elements::concat_elements_utf8_many;
 use futures::{StreamExt, TryStreamExt, stream};
-use search::Search;
+use search::LeakSearch;
 use serde::Serialize;
 use tokio_util::task::AbortOnDropHandle;
 use veilflow_connectors::{Batches, Carried, Chunk, Column, Concern, Error, Form, Result, Scan, Source, Table, Type};
 use veilflow_planner::{Action, Findings, Plan, RuleStep, TablePlan, Treatment};
 use veilflow_udfs::{Rule, Trait, searchable_text};
 
-use crate::session::Runnable;
+use crate::session::PhysicalPlan;
 
-/// It holds no cell values.
+/// The result of a leak scan. It contains no cell values.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct LeakScan {
-    /// How many distinctive real values were looked for. One that repeats may count more than once.
+    /// The number of distinctive real values that were searched for. A repeated value may be counted more than once.
     pub values: u64,
     pub columns_searched: usize,
     pub leaks: Vec<Leak>,
@@ -28,12 +28,12 @@ pub struct LeakScan {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Leak {
-    /// In the copy.
+    /// The column of the copy that contains the real values.
     pub column: String,
-    /// The masked column whose real values it has.
+    /// The masked column that the real values belong to.
     pub origin: String,
     pub count: u64,
-    /// Whether the flow keeps the column by choice, which makes this a warning.
+    /// Whether the flow keeps the column on purpose, which makes the leak a warning instead of an error.
     pub is_kept: bool,
 }
 
@@ -55,11 +55,11 @@ impl LeakScan {
             let finding = match leak.is_kept {
                 true => Concern::warning(
                     leak.to_string(),
-                    "the flow keeps that column; mask it if those values are not meant to be in the copy",
+                    "the flow keeps this column unmasked; mask it if these values must not be in the copy",
                 ),
                 false => Concern::error(
                     leak.to_string(),
-                    "give that column the same rule, or `prose`; or `keep` if the values may be in the copy",
+                    "mask this column with the same rule or `prose`, or use `keep` to allow these values in the copy",
                 ),
             };
             findings.add(None, finding);
@@ -84,21 +84,21 @@ impl std::fmt::Display for LeakScan {
     }
 }
 
-/// A table of a finished copy, to be searched as it is.
+/// A table in a finished copy, which is read back for the scan.
 pub struct CopiedTable {
     pub source: Arc<dyn Source>,
     pub table: Arc<Table>,
     pub chunks: Vec<Chunk>,
-    /// Its index in the plan.
-    pub planned: usize,
-    /// Its columns, each with the source's column that fills it.
+    /// The table's index in the plan.
+    pub plan_index: usize,
+    /// The index of each column, with the index of the source column that it was copied from.
     pub columns: Vec<(usize, Option<usize>)>,
-    /// Whether its masked columns are known to hold what their rules give.
+    /// Whether verification confirmed that the masked columns hold the output of their rules.
     pub is_confirmed: bool,
     pub has_differences: bool,
 }
 
-/// Whether a value of this column could spell out another's.
+/// Whether a value in this column could contain a value from another column.
 fn can_hold_text(column: &Column) -> bool {
     match &column.ty {
         Type::Integer { bits, .. } => *bits >= 32,
@@ -114,50 +114,53 @@ fn can_hold_text(column: &Column) -> bool {
     }
 }
 
-/// Surrogate keys count up, and so run through the numbers of others.
+/// Numeric key columns are not searched, because sequential ids match other columns' numbers by chance.
 fn is_searched(table: &Table, column: usize) -> bool {
-    let (name, ty) = (&table.columns[column].name, &table.columns[column].ty);
-    let mut in_keys = table
+    let Column { name, ty, .. } = &table.columns[column];
+    let mut key_columns = table
         .primary_key
         .iter()
         .flat_map(|key| &key.columns)
         .chain(table.foreign_keys.iter().flat_map(|key| &key.columns));
-    can_hold_text(&table.columns[column]) && !(ty.is_exact_number() && in_keys.any(|key| key == name))
+    can_hold_text(&table.columns[column]) && !(ty.is_exact_number() && key_columns.any(|key| key == name))
 }
 
-fn passes_text_on(treatment: &Treatment) -> bool {
+fn is_partly_masked(treatment: &Treatment) -> bool {
     treatment.steps().iter().any(|step| step.rule.may_pass_text_on())
 }
 
-/// Some batches, and what to do with each.
-type Pass = (Batches, Arc<dyn Fn(&RecordBatch) -> Result<()> + Send + Sync>);
+/// A stream of batches, and the function to call on each batch.
+type ScanTask = (Batches, Arc<dyn Fn(&RecordBatch) -> Result<()> + Send + Sync>);
 
 struct Scanner<'a> {
     plan: &'a Plan,
     keeps_unlisted: bool,
-    search: Arc<Search>,
+    search: Arc<LeakSearch>,
     workers: usize,
-    /// The labels of the masked columns, by their numbers in the search.
+    /// The labels of the masked columns, indexed by their ids in the search.
     origins: Vec<String>,
-    searched: Vec<Searched>,
+    searched: Vec<SearchedColumn>,
 }
 
-struct Searched {
+struct SearchedColumn {
     label: String,
     is_kept: bool,
-    /// Fewer matches than this may be what its own rule invented.
-    least: u64,
+    /// Fewer matches than this may be values that the column's own rule generated by chance.
+    min_matches: u64,
 }
 
-/// Searches `copies`, or with none what the flow would write. The plan decodes every value.
+/// Searches `copies` or, if there are none, the rows that the flow would write. `plan` must decode every value.
 pub async fn scan(plan: &Plan, copies: Option<&[CopiedTable]>) -> Result<LeakScan> {
     let start = std::time::Instant::now();
-    let of_table = |table: &TablePlan| {
+    let masked_cells = |table: &TablePlan| {
         table.estimated_rows()
             * table.treatments.iter().filter(|treatment| !treatment.steps().is_empty()).count() as u64
     };
-    let search =
-        Arc::new(Search::new(plan.tables.iter().map(of_table).sum(), plan.context().budget, &plan.context().temp_dir));
+    let search = Arc::new(LeakSearch::new(
+        plan.tables.iter().map(masked_cells).sum(),
+        plan.context().budget,
+        &plan.context().temp_dir,
+    ));
     let mut scanner = Scanner {
         plan,
         keeps_unlisted: plan.flow().keeps_unlisted(),
@@ -166,28 +169,28 @@ pub async fn scan(plan: &Plan, copies: Option<&[CopiedTable]>) -> Result<LeakSca
         origins: Vec::new(),
         searched: Vec::new(),
     };
-    let mut passes = Vec::new();
+    let mut tasks = Vec::new();
     for table in &plan.tables {
-        passes.extend(scanner.collect(table).await?);
+        tasks.extend(scanner.collect_real_values(table).await?);
     }
-    scanner.run(passes).await?;
-    let mut passes = Vec::new();
+    scanner.run(tasks).await?;
+    let mut tasks = Vec::new();
     for (index, table) in plan.tables.iter().enumerate() {
-        passes.extend(scanner.search_flow(index, table, copies.is_none()).await?);
+        tasks.extend(scanner.search_flow(index, table, copies.is_none()).await?);
     }
-    passes.extend(copies.into_iter().flatten().flat_map(|copy| scanner.search_copy(copy)));
+    tasks.extend(copies.into_iter().flatten().flat_map(|copy| scanner.search_copy(copy)));
     if scanner.search.values() > 0 {
-        scanner.run(passes).await?;
+        scanner.run(tasks).await?;
     }
     let Scanner { search, origins, searched, .. } = scanner;
     let values = search.values();
     let matches = tokio::task::spawn_blocking(move || search.finish()).await??;
-    let leak = |found: search::Match| {
-        let Searched { label, is_kept, least } = &searched[found.column as usize];
-        (found.count >= *least).then(|| Leak {
+    let leak = |matched: search::ColumnMatch| {
+        let SearchedColumn { label, is_kept, min_matches } = &searched[matched.column as usize];
+        (matched.count >= *min_matches).then(|| Leak {
             column: label.clone(),
-            origin: origins[found.origin as usize].clone(),
-            count: found.count,
+            origin: origins[matched.origin as usize].clone(),
+            count: matched.count,
             is_kept: *is_kept,
         })
     };
@@ -195,18 +198,18 @@ pub async fn scan(plan: &Plan, copies: Option<&[CopiedTable]>) -> Result<LeakSca
     Ok(LeakScan { values, columns_searched: searched.len(), leaks, seconds: start.elapsed().as_secs_f64() })
 }
 
-async fn passes_over(
+async fn scan_tasks(
     table: &TablePlan,
     rows: datafusion::common::Result<datafusion::logical_expr::LogicalPlan>,
     visit: impl Fn(&RecordBatch) -> Result<()> + Send + Sync + 'static,
-) -> Result<Vec<Pass>> {
-    let rows = Runnable::new(rows, Vec::new()).await?;
+) -> Result<Vec<ScanTask>> {
+    let rows = PhysicalPlan::new(rows, Vec::new()).await?;
     let visit = Arc::new(visit);
     Ok((0..table.chunks().len()).map(|chunk| (rows.chunk(chunk), visit.clone() as _)).collect())
 }
 
-/// Each row's two names as one.
-fn joined(first: &ArrayRef, last: &ArrayRef) -> Result<ArrayRef> {
+/// Joins each row's first and last name with a space.
+fn full_names(first: &ArrayRef, last: &ArrayRef) -> Result<ArrayRef> {
     let [first, last] = [first, last].map(|names| searchable_text(names).map_err(Error::internal));
     let (first, last) = (first?, last?);
     let spaces: ArrayRef = Arc::new(arrow::array::StringArray::new_repeated(" ", arrow::array::Array::len(&first)));
@@ -214,64 +217,69 @@ fn joined(first: &ArrayRef, last: &ArrayRef) -> Result<ArrayRef> {
 }
 
 impl Scanner<'_> {
-    async fn run(&self, passes: Vec<Pass>) -> Result<()> {
-        let start = |(batches, visit): Pass| {
+    async fn run(&self, tasks: Vec<ScanTask>) -> Result<()> {
+        let start = |(batches, visit): ScanTask| {
             AbortOnDropHandle::new(tokio::spawn(batches.try_for_each(move |batch| std::future::ready(visit(&batch)))))
         };
-        stream::iter(passes).map(start).buffer_unordered(self.workers).map(|outcome| outcome?).try_collect().await
+        stream::iter(tasks).map(start).buffer_unordered(self.workers).map(|outcome| outcome?).try_collect().await
     }
 
-    fn origin(&mut self, label: String) -> u32 {
+    fn add_origin(&mut self, label: String) -> u32 {
         self.origins.push(label);
         self.origins.len() as u32 - 1
     }
 
-    /// The passes that gather a table's real values.
-    async fn collect(&mut self, table: &TablePlan) -> Result<Vec<Pass>> {
+    /// Returns the tasks that collect a table's real values.
+    async fn collect_real_values(&mut self, table: &TablePlan) -> Result<Vec<ScanTask>> {
         let columns = || (0..table.treatments.len()).filter(|&column| can_hold_text(&table.table.columns[column]));
         let with_rule = |is_wanted: &dyn Fn(&Rule) -> bool| -> Vec<usize> {
             columns()
                 .filter(|&column| table.treatments[column].steps().iter().any(|step| is_wanted(&step.rule)))
                 .collect()
         };
-        let (partial, whole): (Vec<usize>, Vec<usize>) = with_rule(&Rule::hides_identifiers)
+        let (partly_masked, fully_masked): (Vec<usize>, Vec<usize>) = with_rule(&Rule::hides_identifiers)
             .into_iter()
-            .partition(|&column| passes_text_on(&table.treatments[column]));
+            .partition(|&column| is_partly_masked(&table.treatments[column]));
         let [first, last] = [Trait::FirstName, Trait::LastName].map(|part| with_rule(&|rule| rule.has(part)));
-        let (mut read, mut passes) = (Vec::new(), Vec::new());
-        let mut place = |column: usize| {
-            read.push(column);
-            read.len() - 1
+        let mut read_columns = Vec::new();
+        let mut tasks = Vec::new();
+        let mut add_column = |column: usize| {
+            read_columns.push(column);
+            read_columns.len() - 1
         };
-        let whole: Vec<_> =
-            whole.into_iter().map(|column| (place(column), self.origin(table.table.label(column)))).collect();
-        let is_plain = |(first, last): &(usize, usize)| {
+        let fully_masked: Vec<_> = fully_masked
+            .into_iter()
+            .map(|column| (add_column(column), self.add_origin(table.table.label(column))))
+            .collect();
+        let are_scalar = |(first, last): &(usize, usize)| {
             [first, last].iter().all(|&&column| !table.table.columns[column].ty.is_nested())
         };
-        let names = first.into_iter().zip(last).filter(is_plain).map(|(first, last)| {
+        let names = first.into_iter().zip(last).filter(are_scalar).map(|(first, last)| {
             (
-                place(first),
-                place(last),
-                self.origin(format!("{} with {}", table.table.label(first), table.table.columns[last].name)),
+                add_column(first),
+                add_column(last),
+                self.add_origin(format!("{} with {}", table.table.label(first), table.table.columns[last].name)),
             )
         });
         let names: Vec<_> = names.collect();
         let mut documents = Vec::new();
         for column in with_rule(&|rule| rule.parts().any(|part| part.hides_identifiers())) {
             if let [RuleStep { action: Action::Mask(mask, inputs), .. }] = table.treatments[column].steps() {
-                let inputs: Vec<usize> = inputs.iter().map(|&input| place(input)).collect();
-                documents.push((place(column), inputs, mask.clone(), self.origin(table.table.label(column))));
+                let inputs: Vec<usize> = inputs.iter().map(|&input| add_column(input)).collect();
+                documents.push((add_column(column), inputs, mask.clone(), self.add_origin(table.table.label(column))));
             }
         }
         let search = self.search.clone();
         let add = move |batch: &RecordBatch| {
-            whole.iter().try_for_each(|&(place, origin)| search.add_real(origin, batch.column(place), None))?;
+            fully_masked
+                .iter()
+                .try_for_each(|&(position, origin)| search.add_real(origin, batch.column(position), None))?;
             for &(first, last, origin) in &names {
-                search.add_real(origin, &joined(batch.column(first), batch.column(last))?, None)?;
+                search.add_real(origin, &full_names(batch.column(first), batch.column(last))?, None)?;
             }
-            for (place, inputs, mask, origin) in &documents {
+            for (position, inputs, mask, origin) in &documents {
                 let row: Vec<ArrayRef> = inputs.iter().map(|&input| batch.column(input).clone()).collect();
-                let parts = mask.masked_parts(batch.column(*place), &row).map_err(Error::internal)?;
+                let parts = mask.masked_parts(batch.column(*position), &row).map_err(Error::internal)?;
                 parts
                     .iter()
                     .filter(|(rule, _)| rule.hides_identifiers())
@@ -279,19 +287,20 @@ impl Scanner<'_> {
             }
             Ok(())
         };
-        if !read.is_empty() {
-            passes.extend(passes_over(table, table.real_columns(&read), add).await?);
+        if !read_columns.is_empty() {
+            tasks.extend(scan_tasks(table, table.real_columns(&read_columns), add).await?);
         }
-        let origins: Vec<u32> = partial.iter().map(|&column| self.origin(table.table.label(column))).collect();
+        let origins: Vec<u32> =
+            partly_masked.iter().map(|&column| self.add_origin(table.table.label(column))).collect();
         let search = self.search.clone();
         let add = move |batch: &RecordBatch| {
             let mut pairs = batch.columns().as_chunks().0.iter().zip(&origins);
             pairs.try_for_each(|([before, after], &origin)| search.add_real(origin, before, Some(after)))
         };
-        if !partial.is_empty() {
-            passes.extend(passes_over(table, table.before_and_after(&partial), add).await?);
+        if !partly_masked.is_empty() {
+            tasks.extend(scan_tasks(table, table.before_and_after(&partly_masked), add).await?);
         }
-        Ok(passes)
+        Ok(tasks)
     }
 
     fn is_kept(&self, treatment: &Treatment) -> bool {
@@ -306,69 +315,83 @@ impl Scanner<'_> {
         }
     }
 
-    fn searched(&mut self, label: String, is_kept: bool, least: u64) -> u32 {
-        self.searched.push(Searched { label, is_kept, least });
+    fn add_searched_column(&mut self, label: String, is_kept: bool, min_matches: u64) -> u32 {
+        self.searched.push(SearchedColumn { label, is_kept, min_matches });
         self.searched.len() as u32 - 1
     }
 
-    /// The passes over what the flow gives: the columns that are masked in part, and if so asked the unmasked ones.
-    async fn search_flow(&mut self, index: usize, table: &TablePlan, with_unmasked: bool) -> Result<Vec<Pass>> {
-        let is_sent =
+    /// Returns the tasks that search the flow's output: its partly masked and shuffled columns and, if `with_unmasked`,
+    /// its unmasked columns.
+    async fn search_flow(&mut self, index: usize, table: &TablePlan, with_unmasked: bool) -> Result<Vec<ScanTask>> {
+        let is_written =
             |&column: &usize| self.plan.targets.iter().any(|target| target.column_name(index, column).is_some());
         let columns: Vec<usize> =
-            table.carried().filter(is_sent).filter(|&column| is_searched(&table.table, column)).collect();
+            table.carried().filter(is_written).filter(|&column| is_searched(&table.table, column)).collect();
         let is_shuffled = |column: usize| {
             table.treatments[column].steps().iter().any(|step| matches!(step.action, Action::Shuffle(_)))
         };
         // A shuffle keeps every value, only in other rows.
-        let (whole, masked): (Vec<usize>, Vec<usize>) =
+        let (unchanged, masked): (Vec<usize>, Vec<usize>) =
             columns.into_iter().partition(|&column| table.treatments[column].steps().is_empty() || is_shuffled(column));
-        let partial: Vec<usize> =
-            masked.into_iter().filter(|&column| passes_text_on(&table.treatments[column])).collect();
-        let whole: Vec<usize> = whole.into_iter().filter(|&column| with_unmasked || is_shuffled(column)).collect();
-        let mut passes = Vec::new();
-        for (columns, width) in [(whole, 1), (partial, 2)].into_iter().filter(|(columns, _)| !columns.is_empty()) {
-            let numbers = columns
-                .iter()
-                .map(|&column| self.searched(table.table.label(column), self.is_kept(&table.treatments[column]), 1));
-            let numbers: Vec<u32> = numbers.collect();
+        let partly_masked: Vec<usize> =
+            masked.into_iter().filter(|&column| is_partly_masked(&table.treatments[column])).collect();
+        let unchanged: Vec<usize> =
+            unchanged.into_iter().filter(|&column| with_unmasked || is_shuffled(column)).collect();
+        let mut tasks = Vec::new();
+        for (columns, width) in
+            [(unchanged, 1), (partly_masked, 2)].into_iter().filter(|(columns, _)| !columns.is_empty())
+        {
+            let column_ids = columns.iter().map(|&column| {
+                self.add_searched_column(table.table.label(column), self.is_kept(&table.treatments[column]), 1)
+            });
+            let column_ids: Vec<u32> = column_ids.collect();
             let search = self.search.clone();
             let add = move |batch: &RecordBatch| {
-                let mut cells = batch.columns().chunks(width).zip(&numbers);
-                cells.try_for_each(|(cell, &number)| {
-                    search.add_copy(number, &cell[width - 1], cell[..width - 1].first())
+                let mut cells = batch.columns().chunks(width).zip(&column_ids);
+                cells.try_for_each(|(cell, &column_id)| {
+                    search.search_column(column_id, &cell[width - 1], cell[..width - 1].first())
                 })
             };
             let rows = if width == 1 { table.real_columns(&columns) } else { table.before_and_after(&columns) };
-            passes.extend(passes_over(table, rows, add).await?);
+            tasks.extend(scan_tasks(table, rows, add).await?);
         }
-        Ok(passes)
+        Ok(tasks)
     }
 
-    /// The passes over a finished copy: its unmasked columns, and the masked ones that are not known to be right.
-    fn search_copy(&mut self, copy: &CopiedTable) -> Vec<Pass> {
-        let planned = &self.plan.tables[copy.planned];
-        let (mut carried, mut numbers) = (Vec::new(), Vec::new());
+    /// Returns the tasks that search a finished copy: its unmasked columns, and any masked ones that were not verified.
+    fn search_copy(&mut self, copy: &CopiedTable) -> Vec<ScanTask> {
+        let table_plan = &self.plan.tables[copy.plan_index];
+        let mut carried = Vec::new();
+        let mut column_ids = Vec::new();
         for &(column, origin) in copy.columns.iter().filter(|(column, _)| can_hold_text(&copy.table.columns[*column])) {
-            let treatment = origin.map_or(&Treatment::Copied, |origin| &planned.treatments[origin]);
+            let treatment = origin.map_or(&Treatment::Copied, |origin| &table_plan.treatments[origin]);
             let is_masked = !treatment.steps().is_empty();
-            if is_masked && copy.is_confirmed || origin.is_some_and(|origin| !is_searched(&planned.table, origin)) {
+            if is_masked && copy.is_confirmed || origin.is_some_and(|origin| !is_searched(&table_plan.table, origin)) {
                 continue;
             }
-            let least = if is_masked && !copy.has_differences { planned.estimated_rows() / 2 + 2 } else { 1 };
-            numbers.push(self.searched(
-                planned.table.name.label(&copy.table.columns[column].name),
+            let min_matches = if is_masked && !copy.has_differences { table_plan.estimated_rows() / 2 + 2 } else { 1 };
+            column_ids.push(self.add_searched_column(
+                table_plan.table.name.label(&copy.table.columns[column].name),
                 self.is_kept(treatment),
-                least,
+                min_matches,
             ));
             carried.push(Carried { column, form: Form::Neutral });
         }
         let scan = Scan::new(&*copy.source, copy.table.clone(), carried);
         let search = self.search.clone();
-        let chunks = copy.chunks.iter().filter(|_| !scan.columns.is_empty());
+        if scan.columns.is_empty() {
+            return Vec::new();
+        }
         let add = Arc::new(move |batch: &RecordBatch| {
-            batch.columns().iter().zip(&numbers).try_for_each(|(values, &number)| search.add_copy(number, values, None))
+            batch
+                .columns()
+                .iter()
+                .zip(&column_ids)
+                .try_for_each(|(values, &column_id)| search.search_column(column_id, values, None))
         });
-        chunks.map(|chunk| (crate::verify::read(&copy.source, &scan, chunk), add.clone() as _)).collect()
+        copy.chunks
+            .iter()
+            .map(|chunk| (crate::verify::read_chunk(&copy.source, &scan, chunk), add.clone() as _))
+            .collect()
     }
 }

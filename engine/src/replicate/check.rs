@@ -1,20 +1,20 @@
-//! Whether a flow can be replicated.
+//! Checks whether a flow can be replicated.
 
 use veilflow_connectors::{Concern, Mode};
 use veilflow_planner::{Findings, Flow, Goal, Purpose, Replica};
 
-use super::{ends, rows};
+use super::{endpoints, rows};
 use crate::{Job, Options, RunError, plans};
 
-pub fn refuse(concerns: Vec<Concern>) -> Result<(), RunError> {
+pub fn refuse_on_errors(concerns: Vec<Concern>) -> Result<(), RunError> {
     let mut findings = Findings::default();
     concerns.into_iter().for_each(|concern| findings.add(None, concern));
     if findings.has_errors() { Err(RunError::Refused(findings)) } else { Ok(()) }
 }
 
-/// All that keeps a flow from being replicated, and its warnings. Writes nothing. Returns the source's lineage too.
+/// Refuses a flow that cannot be replicated. Otherwise returns its warnings and the source's lineage. Writes nothing.
 pub async fn check(flow: &Flow, options: &Options, checks_target: bool) -> Result<(Findings, String), RunError> {
-    let (source, _, task) = ends(flow, options).await?;
+    let (source, _, task) = endpoints(flow, options).await?;
     let opened = plans::open(flow.clone(), Purpose::Copy, options).await?;
     let catalog = opened.source().map(|source| source.catalog().clone()).unwrap_or_default();
     let loads = checks_target.then(|| catalog.tables.iter().map(|table| table.name.clone()).collect());
@@ -41,26 +41,26 @@ pub async fn check(flow: &Flow, options: &Options, checks_target: bool) -> Resul
     }
     if !matches!(target.work.options.mode, Mode::Create | Mode::Replace) || !target.work.options.after.is_empty() {
         concerns.push(Concern::error(
-            "a replica's tables hold the source's rows and no others",
+            "a replica's tables must hold only the source's rows",
             "use mode `create` or `replace`, with no `after`",
         ));
     }
     let is_log = target.target.lake().is_some_and(|lake| lake.replica_folder().is_change_log());
     for (table_plan, _) in
-        routed().filter(|(table_plan, route)| rows::locator(table_plan, &route.columns, is_log).is_empty())
+        routed().filter(|(table_plan, route)| rows::locator_columns(table_plan, &route.columns, is_log).is_empty())
     {
         let message = format!(
-            "{} has no key by which the target's rows can be found, so any change reads all of it again",
+            "{} has no key that identifies its rows in the target, so every change reloads the whole table",
             table_plan.table.name
         );
-        concerns.push(Concern::warning(message, "give it a key, copied as it is or with a one-to-one rule"));
+        concerns.push(Concern::warning(message, "give it a key that is unmasked or has a one-to-one rule"));
     }
     let mut findings = plan.warnings.clone();
     concerns.into_iter().for_each(|concern| findings.add(None, concern));
     if findings.has_errors() { Err(RunError::Refused(findings)) } else { Ok((findings, plan.source.lineage().into())) }
 }
 
-/// The warnings of a flow that can be replicated. Writes nothing.
+/// Checks that a flow can be replicated, and returns its warnings. Writes nothing.
 pub async fn check_replication(flow: &Flow, options: &Options) -> Result<Findings, RunError> {
     check(flow, options, false).await.map(|(findings, _)| findings)
 }

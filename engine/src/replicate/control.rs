@@ -1,27 +1,34 @@
-//! A replica's state and its control tables: in the target's own tables, or in one file beside its data.
+//! Stores a replica's state and events, either in control tables in the target or in one file next to its data.
 
 use serde::{Deserialize, Serialize};
 use veilflow_connectors::{Editor, Error, ReplicaFolder, Result, literal};
 
-use super::state::{Schema, State};
+use super::state::{SchemaState, State};
 
 const FILE_NAME: &str = "_replication.json";
-/// A file keeps so many of the latest events.
-const MOST_EVENTS: usize = 2000;
+/// The state file keeps only this many of the latest events.
+const MAX_EVENTS: usize = 2000;
 const PIECE_CHARS: usize = 900;
 
-const TASK: (&str, u32) = ("task_name", 64);
-const EVENT: &[(&str, u32)] = &[TASK, ("event_time", 32), ("table_name", 300), ("details", 1000)];
+const TASK_COLUMN: (&str, u32) = ("task_name", 64);
+const EVENT_COLUMNS: &[(&str, u32)] = &[TASK_COLUMN, ("event_time", 32), ("table_name", 300), ("details", 1000)];
 const TABLES: [(&str, &[(&str, u32)]); 6] = [
     (
         "status",
-        &[TASK, ("task_status", 32), ("status_time", 32), ("source_position", 300), ("round_no", 0), ("lag_ms", 0)],
+        &[
+            TASK_COLUMN,
+            ("task_status", 32),
+            ("status_time", 32),
+            ("source_position", 300),
+            ("round_no", 0),
+            ("lag_ms", 0),
+        ],
     ),
-    ("state", &[TASK, ("piece_no", 0), ("piece", 1000)]),
-    ("suspended_tables", &[TASK, ("table_name", 300), ("reason", 1000)]),
-    ("apply_exceptions", EVENT),
-    ("ddl_history", EVENT),
-    ("history", EVENT),
+    ("state", &[TASK_COLUMN, ("piece_no", 0), ("piece", 1000)]),
+    ("suspended_tables", &[TASK_COLUMN, ("table_name", 300), ("reason", 1000)]),
+    ("apply_exceptions", EVENT_COLUMNS),
+    ("ddl_history", EVENT_COLUMNS),
+    ("history", EVENT_COLUMNS),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,7 +39,7 @@ pub enum EventKind {
     History,
 }
 
-/// It holds no cell value.
+/// An entry in the replica's history. It contains no cell values.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Event {
     pub kind: EventKind,
@@ -42,7 +49,7 @@ pub struct Event {
 }
 
 impl Event {
-    /// Of the present time, and of no table.
+    /// Creates an event with the current time and no table.
     pub(super) fn new(kind: EventKind, details: String) -> Self {
         Self { kind, time: now(), table: String::new(), details }
     }
@@ -53,7 +60,7 @@ fn now() -> String {
 }
 
 #[derive(Serialize, Deserialize)]
-struct File {
+struct StateFile {
     #[serde(flatten)]
     state: State,
     status: String,
@@ -63,33 +70,36 @@ struct File {
 }
 
 #[derive(Default)]
-pub struct Control {
+pub struct ControlStore {
     pub task: String,
-    /// The names for SQL of [`TABLES`].
+    /// The SQL names of [`TABLES`].
     tables: Vec<String>,
-    /// As they were last saved or read.
+    /// The round and the schema's JSON, as they were last saved or read.
     round: Option<u64>,
     schema: String,
-    earlier_events: Vec<Event>,
-    /// Those to be saved.
+    saved_events: Vec<Event>,
+    /// The events that have not been saved yet.
     pub events: Vec<Event>,
 }
 
-fn text(text: &str, most_chars: usize) -> String {
-    literal(&text.chars().filter(|character| *character != '\0').take(most_chars).collect::<String>())
+fn truncated_literal(text: &str, max_chars: usize) -> String {
+    literal(&text.chars().filter(|character| *character != '\0').take(max_chars).collect::<String>())
 }
 
-impl Control {
+impl ControlStore {
     pub fn new(task: &str) -> Self {
         Self { task: task.into(), ..Self::default() }
     }
 
     pub async fn read_file(&mut self, replica_folder: &dyn ReplicaFolder) -> Result<Option<State>> {
-        let file = replica_folder.read(FILE_NAME).await?.map(|bytes| Schema::parse::<File>(&bytes)).transpose()?;
-        Ok(file.map(|file| (self.earlier_events = file.events, file.state).1))
+        let file =
+            replica_folder.read(FILE_NAME).await?.map(|bytes| SchemaState::parse::<StateFile>(&bytes)).transpose()?;
+        let Some(file) = file else { return Ok(None) };
+        self.saved_events = file.events;
+        Ok(Some(file.state))
     }
 
-    /// With no state, it removes the file.
+    /// Writes the state file, or removes it if `state` is `None`.
     pub async fn write_file(
         &mut self,
         replica_folder: &dyn ReplicaFolder,
@@ -97,22 +107,22 @@ impl Control {
         status: &str,
         lag_ms: u64,
     ) -> Result<()> {
-        self.earlier_events.append(&mut self.events);
-        self.earlier_events.drain(..self.earlier_events.len().saturating_sub(MOST_EVENTS));
-        let file = |state: &State| File {
+        self.saved_events.append(&mut self.events);
+        self.saved_events.drain(..self.saved_events.len().saturating_sub(MAX_EVENTS));
+        let file = |state: &State| StateFile {
             state: state.clone(),
             status: status.into(),
             status_time: now(),
             lag_ms,
-            events: self.earlier_events.clone(),
+            events: self.saved_events.clone(),
         };
         replica_folder
             .write(FILE_NAME, state.map(|state| format!("{:#}\n", serde_json::json!(file(state))).into_bytes()))
             .await
     }
 
-    /// Whether the task has a state there. Makes nothing.
-    pub async fn is_in(task: &str, editor: &mut dyn Editor) -> Result<bool> {
+    /// Whether the control tables have a state for the task. Creates nothing.
+    pub async fn has_state(task: &str, editor: &mut dyn Editor) -> Result<bool> {
         let rows = format!("{} WHERE task_name = {}", editor.control_table(TABLES[0].0), literal(task));
         Ok(editor.count(&rows).await? > 0)
     }
@@ -127,9 +137,9 @@ impl Control {
         let pieces =
             format!("SELECT piece FROM {} WHERE task_name = {} ORDER BY piece_no", self.tables[1], literal(&self.task));
         let pieces = editor.texts(&pieces, 1).await?.concat();
-        (self.round, self.schema) =
-            (Some(round), pieces.iter().map(|piece| piece.strip_suffix('.').unwrap_or(piece)).collect());
-        Ok(Some(State { position, round, schema: Schema::parse(self.schema.as_bytes())? }))
+        self.round = Some(round);
+        self.schema = pieces.iter().map(|piece| piece.strip_suffix('.').unwrap_or(piece)).collect();
+        Ok(Some(State { position, round, schema: SchemaState::parse(self.schema.as_bytes())? }))
     }
 
     async fn status(&self, editor: &mut dyn Editor) -> Result<Option<(String, u64)>> {
@@ -141,7 +151,8 @@ impl Control {
         Ok(editor.texts(&sql, 2).await?.pop().map(|row| (row[0].clone(), row[1].parse().unwrap_or(0))))
     }
 
-    /// Inside the transaction that has the data. With no state, it removes the task's. [`Self::saved`] follows the commit.
+    /// Writes the control tables, or removes the task's state if `state` is `None`. Call it inside the transaction that
+    /// writes the data, and call [`Self::saved`] after the commit.
     pub async fn write_tables(
         &self,
         editor: &mut dyn Editor,
@@ -154,29 +165,39 @@ impl Control {
         }
         let task = literal(&self.task);
         let schema = state.map(|state| serde_json::json!(state.schema).to_string());
-        let cleared = if schema.as_ref() == Some(&self.schema) { 1 } else { 3 };
-        let mut statements: Vec<String> = self.tables[..cleared]
+        let rewritten_tables = if schema.as_ref() == Some(&self.schema) { 1 } else { 3 };
+        let mut statements: Vec<String> = self.tables[..rewritten_tables]
             .iter()
             .map(|table| format!("DELETE FROM {table} WHERE task_name = {task}"))
             .collect();
         let mut add = |table: usize, values: String| {
             statements.push(format!("INSERT INTO {} VALUES ({task}, {values})", self.tables[table]))
         };
-        if let Some(State { position, round, schema: Schema { tables, .. } }) = state {
+        if let Some(State { position, round, schema: SchemaState { tables, .. } }) = state {
             add(0, format!("'{status}', '{}', {}, {round}, {lag_ms}", now(), literal(position)));
-            let characters: Vec<char> = schema.iter().filter(|_| cleared > 1).flat_map(|json| json.chars()).collect();
-            // Some systems drop spaces from the end of a text.
-            for (number, piece) in characters.chunks(PIECE_CHARS).enumerate() {
-                add(1, format!("{number}, {}", literal(&(piece.iter().collect::<String>() + "."))));
-            }
-            for (table, why) in
-                tables.iter().filter(|_| cleared > 1).filter_map(|table| Some((table, table.suspended.as_ref()?)))
-            {
-                add(2, format!("{}, {}", text(&table.watched.name.to_string(), 300), text(why, 1000)));
+            if rewritten_tables > 1 {
+                let characters: Vec<char> = schema.iter().flat_map(|json| json.chars()).collect();
+                // Each piece ends with a full stop, because some systems trim trailing spaces.
+                for (number, piece) in characters.chunks(PIECE_CHARS).enumerate() {
+                    add(1, format!("{number}, {}", literal(&(piece.iter().collect::<String>() + "."))));
+                }
+                for (table, reason) in tables.iter().filter_map(|table| Some((table, table.suspended.as_ref()?))) {
+                    add(
+                        2,
+                        format!(
+                            "{}, {}",
+                            truncated_literal(&table.watched.name.to_string(), 300),
+                            truncated_literal(reason, 1000)
+                        ),
+                    );
+                }
             }
         }
         for Event { kind, time, table, details } in &self.events {
-            add(3 + *kind as usize, format!("'{time}', {}, {}", text(table, 300), text(details, 1000)));
+            add(
+                3 + *kind as usize,
+                format!("'{time}', {}, {}", truncated_literal(table, 300), truncated_literal(details, 1000)),
+            );
         }
         for sql in statements {
             editor.execute(&sql).await?;
@@ -185,7 +206,8 @@ impl Control {
     }
 
     pub fn saved(&mut self, state: &State) {
-        (self.round, self.schema) = (Some(state.round), serde_json::json!(state.schema).to_string());
+        self.round = Some(state.round);
+        self.schema = serde_json::json!(state.schema).to_string();
         self.events.clear();
     }
 }

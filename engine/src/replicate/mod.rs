@@ -1,16 +1,16 @@
-//! Keeps a masked copy fresh.
+//! Keeps a masked copy up to date.
 //!
-//! The log tells which keys have changed. Their rows are read from a snapshot by the flow's ordinary plan, and take
-//! the place of the target's. So each commit leaves the target as the source was at one moment, and to do a round
-//! twice changes nothing.
+//! The source's log says which keys have changed. The flow's ordinary plan reads those rows from a snapshot, and they
+//! replace the target's rows. Each commit therefore leaves the target as the source was at one moment, and a round is
+//! idempotent.
 
 mod change_log;
 mod check;
 mod control;
 mod fault;
-mod outlet;
 mod round;
 mod rows;
+mod sink;
 mod state;
 
 use std::sync::Arc;
@@ -19,28 +19,28 @@ use std::time::{Duration, Instant};
 use check::check;
 pub use check::check_replication;
 pub use control::{Event, EventKind};
-use fault::{in_one, is_passing, kind_of};
-use outlet::Outlet;
+use fault::{into_error, is_transient, outage_of};
 pub(crate) use rows::rows_to_load;
 use serde::Serialize;
-use state::{Known, Schema, State};
+use sink::ReplicaSink;
+use state::{SchemaState, State, TrackedTable};
 use tokio_util::sync::CancellationToken;
 use veilflow_connectors::{ChangeLog, Error, Outage, TableName, Touched};
 use veilflow_planner::{Flow, Purpose, Replication};
 
 use crate::{Options, Progress, RunError};
 
-/// A source that nothing writes to is looked at so often, for changes of its schema and to move its slot on.
-const IDLE: Duration = Duration::from_secs(3);
-const HISTORY_SLOT: Duration = Duration::from_secs(300);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// With `until_caught_up`, or before the first commit, so many failures in a row end the task.
-const MOST_TRIES: u32 = 7;
-/// A round that meets a change of the schema half-way can fail in any way, so a fault counts only after so many.
-const MOST_DOUBTS: u32 = 2;
+/// How often an idle source is polled, to detect schema changes and to advance its replication slot.
+const IDLE_POLL_INTERVAL: Duration = Duration::from_secs(3);
+const HISTORY_PERIOD: Duration = Duration::from_secs(300);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
+/// With `until_caught_up`, or before the first commit, the task fails after this many consecutive retries.
+const MAX_RETRIES: u32 = 7;
+/// A schema change during a round can cause any error, so an error counts only after this many rounds have failed.
+const MAX_FAILED_ROUNDS: u32 = 2;
 
 pub trait Observer: Send + Sync {
-    /// Of the tables that are loaded whole.
+    /// Returns the receiver of progress events for full table loads.
     fn progress(self: Arc<Self>) -> Arc<dyn Progress>;
     fn committed(&self, status: &Status);
     fn noted(&self, event: &Event);
@@ -50,62 +50,78 @@ pub trait Observer: Send + Sync {
 pub struct Status {
     pub task: String,
     pub position: String,
-    /// Since this process started.
+    /// The number of changes applied since this process started.
     pub changes: u64,
     pub loaded_rows: u64,
-    /// How long the oldest change of the last commit had waited.
+    /// How long the oldest change in the last commit waited to be applied.
     pub lag_ms: u64,
-    /// Each with why.
+    /// Each suspended table, with the reason.
     pub suspended: Vec<(String, String)>,
 }
 
 #[derive(Clone, Default)]
 pub struct ReplicateOptions {
-    /// Stops once the target has all that the source had at the start.
+    /// Whether to stop once the target has every change that the source had at the start.
     pub until_caught_up: bool,
     /// Suspended tables to check and load again.
     pub resume_tables: Vec<String>,
 }
 
 struct Replicator<'a> {
-    /// In mode `replace`.
+    /// The flow, with its mode set to `replace`.
     flow: Flow,
     policy: Replication,
     options: &'a Options,
     log: Box<dyn ChangeLog>,
-    outlet: Outlet,
+    sink: ReplicaSink,
     state: State,
-    /// What has been read from the log, and is not yet committed.
+    /// The changes that have been read from the log, but not yet committed.
     touched: Touched,
     observer: &'a Arc<dyn Observer>,
     cancel: &'a CancellationToken,
     status: &'a mut Status,
     loaded_rows: u64,
     /// How many rounds have failed since the last commit.
-    doubts: u32,
-    /// When the present slot of the history began, with its changes and its greatest lag.
-    slot: (Instant, u64, u64),
+    failed_rounds: u32,
+    /// The statistics for the next entry in the history.
+    period: HistoryPeriod,
 }
 
-/// Opens the log and the target. The task's name comes from where the target is, and so is the same each time.
-async fn open(flow: &Flow, options: &Options) -> Result<(Box<dyn ChangeLog>, Outlet, Option<State>), RunError> {
-    let (source, endpoint, task) = ends(flow, options).await?;
+struct HistoryPeriod {
+    started: Instant,
+    changes: u64,
+    max_lag_ms: u64,
+}
+
+impl HistoryPeriod {
+    fn start() -> Self {
+        Self { started: Instant::now(), changes: 0, max_lag_ms: 0 }
+    }
+}
+
+/// Opens the source's log and the target, and reads the stored state.
+async fn open(flow: &Flow, options: &Options) -> Result<(Box<dyn ChangeLog>, ReplicaSink, Option<State>), RunError> {
+    let (source, endpoint, task) = endpoints(flow, options).await?;
     let (log, target) = futures::try_join!(source.open_log(&task), endpoint.open_target(options.budget()))?;
-    let (outlet, state) = Outlet::open(endpoint, target, &task).await?;
-    Ok((log, outlet, state))
+    let (sink, state) = ReplicaSink::open(endpoint, target, &task).await?;
+    Ok((log, sink, state))
 }
 
-async fn has_begun(flow: &Flow, options: &Options) -> Result<bool, RunError> {
-    let (_, endpoint, task) = ends(flow, options).await?;
-    Ok(Outlet::has_begun(&*endpoint, &*endpoint.open_target(options.budget()).await?, &task).await?)
+async fn has_started(flow: &Flow, options: &Options) -> Result<bool, RunError> {
+    let (_, endpoint, task) = endpoints(flow, options).await?;
+    Ok(ReplicaSink::has_started(&*endpoint, &*endpoint.open_target(options.budget()).await?, &task).await?)
 }
 
-type End = Arc<dyn veilflow_connectors::Endpoint>;
+type SharedEndpoint = Arc<dyn veilflow_connectors::Endpoint>;
 
-async fn ends(flow: &Flow, options: &Options) -> Result<(End, End, String), RunError> {
+/// Returns the source, the target and the task's name. The name is derived from the target's location, so it is stable.
+async fn endpoints(flow: &Flow, options: &Options) -> Result<(SharedEndpoint, SharedEndpoint, String), RunError> {
     let Some((source, target)) = flow.source().zip(flow.only_target()) else {
         crate::Job::plan(flow.clone(), Purpose::Copy, options.clone()).await?;
-        return Err(RunError::refused(Error::new("a replica has one target", "write a flow for each")));
+        return Err(RunError::refused(Error::new(
+            "a replica needs exactly one target",
+            "write a separate flow for each target",
+        )));
     };
     let label = match target.to_string() {
         url if url.contains("://") => url,
@@ -115,52 +131,52 @@ async fn ends(flow: &Flow, options: &Options) -> Result<(End, End, String), RunE
     Ok((source, target, format!("veilflow_{}", &blake3::hash(label.as_bytes()).to_hex()[..16])))
 }
 
-/// Removes the slot and the publication from the source, and the position from the target. Its tables stay.
+/// Removes the slot and the publication from the source, and the position from the target. The target's tables remain.
 pub async fn remove_replication(flow: &Flow, options: &Options) -> Result<(), RunError> {
-    let (source, _, task) = ends(flow, options).await?;
-    // The slot goes first, as it fills the source's disk even when the target is gone.
+    let (source, _, task) = endpoints(flow, options).await?;
+    // The slot is removed first, because it fills the source's disk even if the target no longer exists.
     source.open_log(&task).await?.remove().await?;
-    if !has_begun(flow, options).await? {
+    if !has_started(flow, options).await? {
         return Ok(());
     }
-    let (_, mut outlet, _) = open(flow, options).await?;
-    outlet.commit(Vec::new(), None, "", 0).await.map_err(|(_, error)| error)?;
-    Ok(outlet.stand_back().await?)
+    let (_, mut sink, _) = open(flow, options).await?;
+    sink.commit(Vec::new(), None, "", 0).await.map_err(|(_, error)| error)?;
+    Ok(sink.close_editor().await?)
 }
 
-/// Runs until it is cancelled, or has caught up if that is all that is asked. It reconnects by itself.
+/// Replicates until it is cancelled or, with `until_caught_up`, until it has caught up. It reconnects automatically.
 pub async fn replicate(
     flow: &Flow,
-    how: &ReplicateOptions,
+    replicate_options: &ReplicateOptions,
     options: &Options,
     observer: Arc<dyn Observer>,
     cancel: &CancellationToken,
 ) -> Result<Status, RunError> {
     let mut status = Status::default();
     let mut failures = 0;
-    let mut resumed = how.resume_tables.clone();
+    let mut resumed = replicate_options.resume_tables.clone();
     loop {
         let position = status.position.clone();
         let work = async {
             let mut replicator = Replicator::open(flow, options, &observer, cancel, &mut status).await?;
             replicator.resume(&resumed)?;
-            replicator.run(how.until_caught_up, &mut resumed).await
+            replicator.run(replicate_options.until_caught_up, &mut resumed).await
         };
         let error = match cancel.run_until_cancelled(Box::pin(work)).await {
             None | Some(Ok(())) => return Ok(status),
             Some(Err(error)) => error,
         };
         failures = if status.position == position { failures + 1 } else { 1 };
-        // Before the first commit, a server that cannot be reached may be a wrong URL.
+        // Before the first commit, an unreachable server may mean that the URL is wrong.
         let has_run = !status.position.is_empty();
-        let may_pass = is_passing(&error) || has_run && kind_of(&error) == Some(Outage::Unreachable);
-        if !may_pass || failures > MOST_TRIES && (how.until_caught_up || !has_run) {
+        let is_retryable = is_transient(&error) || has_run && outage_of(&error) == Some(Outage::Unreachable);
+        if !is_retryable || failures > MAX_RETRIES && (replicate_options.until_caught_up || !has_run) {
             return Err(error);
         }
-        let details = format!("{}; trying again", in_one(error));
+        let details = format!("{}; trying again", into_error(error));
         observer.noted(&Event::new(EventKind::Exception, details));
-        let pause = LONGEST_PAUSE.min(Duration::from_millis(50) * 2u32.pow(failures.min(10)));
-        cancel.run_until_cancelled(tokio::time::sleep(pause)).await;
+        let delay = MAX_RETRY_DELAY.min(Duration::from_millis(50) * 2u32.pow(failures.min(10)));
+        cancel.run_until_cancelled(tokio::time::sleep(delay)).await;
     }
 }
 
@@ -172,11 +188,11 @@ impl<'a> Replicator<'a> {
         cancel: &'a CancellationToken,
         status: &'a mut Status,
     ) -> Result<Self, RunError> {
-        // What is refused must not even get control tables.
-        if status.position.is_empty() && !has_begun(flow, options).await? {
+        // The check runs first, so that a refused flow creates no control tables.
+        if status.position.is_empty() && !has_started(flow, options).await? {
             check(flow, options, true).await?;
         }
-        let (mut log, outlet, state) = open(flow, options).await?;
+        let (mut log, sink, state) = open(flow, options).await?;
         let key_fingerprint = options.key.as_ref().filter(|_| flow.masks()).map(|key| key.fingerprint());
         let mut state = match state {
             Some(state) if state.schema.flow_hash == flow.hash => state,
@@ -187,7 +203,11 @@ impl<'a> Replicator<'a> {
                     observer.noted(&Event::new(EventKind::History, warning.message.clone()));
                 }
                 State {
-                    schema: Schema { format_version: state::FORMAT_VERSION, source_lineage, ..Schema::default() },
+                    schema: SchemaState {
+                        format_version: state::FORMAT_VERSION,
+                        source_lineage,
+                        ..SchemaState::default()
+                    },
                     ..State::default()
                 }
             }
@@ -199,7 +219,7 @@ impl<'a> Replicator<'a> {
                 .as_ref()
                 .is_some_and(|stored_fingerprint| Some(stored_fingerprint) != key_fingerprint.as_ref())
         {
-            let help = "use that key, or run with `--remove` and start afresh with mode `replace`";
+            let help = "use the original key, or run with `--remove` and start again with mode `replace`";
             return Err(RunError::refused(Error::new("the replica was masked with another key", help)));
         }
         let source = flow
@@ -208,38 +228,38 @@ impl<'a> Replicator<'a> {
             .open_source(options.budget().with_at_most(1))
             .await?;
         if source.lineage() != state.schema.source_lineage {
-            let help = "run with `--remove`, and start afresh with mode `replace`";
+            let help = "run with `--remove`, and start again with mode `replace`";
             return Err(RunError::refused(Error::new("the target is a replica of another database", help)));
         }
         drop(source);
         state.schema.key_fingerprint = key_fingerprint;
-        let fresh = log.attach(Some(&*state.position).filter(|position| !position.is_empty())).await?;
-        status.task.clone_from(&outlet.control.task);
+        let new_position = log.attach(Some(&*state.position).filter(|position| !position.is_empty())).await?;
+        status.task.clone_from(&sink.control.task);
         let touched = Touched { bytes_left: options.budget().working_bytes(), ..Touched::default() };
         let policy = flow.replication.clone().unwrap_or_default();
         let flow = flow.clone().replacing();
-        let slot = (Instant::now(), 0, 0);
+        let period = HistoryPeriod::start();
         let mut replicator = Self {
             flow,
             policy,
             options,
             log,
-            outlet,
+            sink,
             state,
             touched,
             observer,
             cancel,
             status,
             loaded_rows: 0,
-            doubts: 0,
-            slot,
+            failed_rounds: 0,
+            period,
         };
-        if let Some(position) = fresh {
+        if let Some(position) = new_position {
             if !replicator.state.position.is_empty() {
-                replicator.note(
+                replicator.record_event(
                     EventKind::Exception,
                     &TableName::default(),
-                    "the source's log no longer has the position, so all is loaded again".into(),
+                    "the source's log no longer has the position, so every table is loaded again".into(),
                 );
             }
             replicator.state.position = position;
@@ -263,77 +283,79 @@ impl<'a> Replicator<'a> {
     }
 
     async fn run(&mut self, until_caught_up: bool, resumed: &mut Vec<String>) -> Result<(), RunError> {
-        let usual = if self.outlet.is_database() { Duration::from_millis(100) } else { Duration::from_secs(10) };
+        let default_interval =
+            if self.sink.is_database() { Duration::from_millis(100) } else { Duration::from_secs(10) };
         loop {
-            let next = tokio::time::Instant::now() + self.policy.interval.unwrap_or(usual);
+            let next = tokio::time::Instant::now() + self.policy.interval.unwrap_or(default_interval);
             loop {
                 match Box::pin(self.round()).await {
-                    Ok(true) => break self.doubts = 0,
+                    Ok(true) => break self.failed_rounds = 0,
                     Ok(false) => {}
-                    Err(error) if self.doubts >= MOST_DOUBTS || is_passing(&error) => return Err(error),
-                    Err(_) => self.doubts += 1,
+                    Err(error) if self.failed_rounds >= MAX_FAILED_ROUNDS || is_transient(&error) => return Err(error),
+                    Err(_) => self.failed_rounds += 1,
                 }
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
             resumed.clear();
             if until_caught_up {
-                self.close_slot();
+                self.close_period();
                 self.save("stopped").await?;
-                return Ok(self.outlet.stand_back().await?);
+                return Ok(self.sink.close_editor().await?);
             }
             tokio::time::sleep_until(next).await;
-            self.log.wait(&self.state.schema.watched(), IDLE).await?;
+            self.log.wait(&self.state.schema.watched(), IDLE_POLL_INTERVAL).await?;
         }
     }
 
-    /// Stores the state with no rows.
+    /// Stores the state, without changing any rows.
     async fn save(&mut self, status: &str) -> Result<(), Error> {
-        self.state.round += u64::from(self.outlet.is_database());
-        self.outlet.commit(Vec::new(), Some(&self.state), status, self.status.lag_ms).await.map_err(|(_, error)| error)
+        self.state.round += u64::from(self.sink.is_database());
+        self.sink.commit(Vec::new(), Some(&self.state), status, self.status.lag_ms).await.map_err(|(_, error)| error)
     }
 
-    fn note(&mut self, kind: EventKind, table: &TableName, details: String) {
+    fn record_event(&mut self, kind: EventKind, table: &TableName, details: String) {
         let table = if table.name.is_empty() { String::new() } else { table.to_string() };
         let event = Event { table, ..Event::new(kind, details) };
-        // A round that is begun again finds the same.
+        // A retried round produces the same events again.
         let is_same = |earlier: &Event| (&earlier.table, &earlier.details) == (&event.table, &event.details);
-        if !self.outlet.control.events.iter().any(is_same) {
+        if !self.sink.control.events.iter().any(is_same) {
             self.observer.noted(&event);
-            self.outlet.control.events.push(event);
+            self.sink.control.events.push(event);
         }
     }
 
-    /// Fails instead, if the flow says so or the fault may pass.
-    fn suspend(&mut self, table: &mut Known, error: Error) -> Result<(), RunError> {
-        let why = format!("{}; {}", error.message, error.help);
+    /// Suspends a table. Returns the error instead if the flow stops on errors, or if a retry may succeed.
+    fn suspend(&mut self, table: &mut TrackedTable, error: Error) -> Result<(), RunError> {
+        let reason = format!("{}; {}", error.message, error.help);
         let error = RunError::from(error);
         if table.suspended.is_none() {
-            if self.doubts < MOST_DOUBTS || self.policy.stops_on_error || is_passing(&error) {
+            if self.failed_rounds < MAX_FAILED_ROUNDS || self.policy.stops_on_error || is_transient(&error) {
                 return Err(error);
             }
-            self.note(EventKind::Exception, &table.watched.name, format!("suspended: {why}"));
-            (table.suspended, table.is_loaded) = (Some(why), false);
+            self.record_event(EventKind::Exception, &table.watched.name, format!("suspended: {reason}"));
+            table.suspended = Some(reason);
+            table.is_loaded = false;
         }
         Ok(())
     }
 
-    /// The same for a table of the state.
-    fn fail(&mut self, place: usize, error: Error) -> Result<(), RunError> {
-        let mut table = self.state.schema.tables[place].clone();
-        self.suspend(&mut table, error).map(|()| self.state.schema.tables[place] = table)
+    /// Like [`Self::suspend`], for the table at this index in the state.
+    fn suspend_at(&mut self, index: usize, error: Error) -> Result<(), RunError> {
+        let mut table = self.state.schema.tables[index].clone();
+        self.suspend(&mut table, error).map(|()| self.state.schema.tables[index] = table)
     }
 
-    fn tally(&mut self, lag_ms: u64) {
-        self.slot.2 = self.slot.2.max(lag_ms);
-        if self.slot.0.elapsed() >= HISTORY_SLOT {
-            self.close_slot();
+    fn record_lag(&mut self, lag_ms: u64) {
+        self.period.max_lag_ms = self.period.max_lag_ms.max(lag_ms);
+        if self.period.started.elapsed() >= HISTORY_PERIOD {
+            self.close_period();
         }
     }
 
-    fn close_slot(&mut self) {
-        let (_, changes, lag_ms) = std::mem::replace(&mut self.slot, (Instant::now(), 0, 0));
-        let details = serde_json::json!({"changes": changes, "greatest_lag_ms": lag_ms}).to_string();
-        self.outlet.control.events.push(Event::new(EventKind::History, details));
+    fn close_period(&mut self) {
+        let HistoryPeriod { changes, max_lag_ms, .. } = std::mem::replace(&mut self.period, HistoryPeriod::start());
+        let details = serde_json::json!({"changes": changes, "greatest_lag_ms": max_lag_ms}).to_string();
+        self.sink.control.events.push(Event::new(EventKind::History, details));
     }
 
     fn committed(&mut self, changes: u64, lag_ms: u64) {
@@ -341,10 +363,11 @@ impl<'a> Replicator<'a> {
         let tables = self.state.schema.tables.iter();
         status.suspended =
             tables.filter_map(|table| Some((table.watched.name.to_string(), table.suspended.clone()?))).collect();
-        (status.position, status.lag_ms) = (self.state.position.clone(), lag_ms);
+        status.position = self.state.position.clone();
+        status.lag_ms = lag_ms;
         status.changes += changes;
         status.loaded_rows += std::mem::take(&mut self.loaded_rows);
-        self.slot.1 += changes;
+        self.period.changes += changes;
         self.observer.committed(status);
     }
 }

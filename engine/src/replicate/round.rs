@@ -1,31 +1,32 @@
-//! One round: takes a snapshot, reads the log up to it, and brings the target to that state.
+//! Runs one round of replication: takes a snapshot, reads the log up to it, and updates the target to match.
 
 use std::collections::{HashMap, HashSet};
 
 use veilflow_connectors::{Error, Table, TableName, Touched, Watched};
 use veilflow_planner::{Depth, Goal, OnSchemaChange, Plan, Purpose, Replica, Treatment};
 
-use super::check::refuse;
+use super::check::refuse_on_errors;
 use super::control::EventKind;
-use super::fault::in_one;
-use super::state::{Known, Schema};
+use super::fault::into_error;
+use super::state::{SchemaState, TrackedTable};
 use super::{Replicator, rows};
 use crate::{Job, RunError, plans};
 
-fn digest(value: serde_json::Value) -> String {
+fn short_hash(value: serde_json::Value) -> String {
     blake3::hash(value.to_string().as_bytes()).to_hex()[..16].into()
 }
 
-/// A table of the plan that the target is to have.
-struct Followed {
-    /// In the plan, and in the state.
+/// A table in the plan that is replicated to the target.
+struct ReplicatedTable {
+    /// The table's index in the plan.
     index: usize,
-    known: usize,
+    state_index: usize,
+    /// The table's name in the target, and a hash of its definition.
     made: (TableName, String),
 }
 
 impl Replicator<'_> {
-    /// Returns whether the target has come to the snapshot. If not, another round is to follow at once.
+    /// Returns whether the target has caught up with the snapshot. If not, the next round must start at once.
     pub(super) async fn round(&mut self) -> Result<bool, RunError> {
         self.log.prepare().await?;
         let tables = &self.state.schema.tables;
@@ -43,7 +44,8 @@ impl Replicator<'_> {
         let watched = self.state.schema.watched();
         let Some(position) = self.log.catch_up(&*source, &watched, &mut self.touched).await? else { return Ok(false) };
         if !self.touched.renames.is_empty() {
-            // They must not be followed twice, so the position passes them now, and what else lies before it is loaded.
+            // A rename must not be applied twice, so the position moves past the renames now. That skips the other
+            // changes before the position, so the tables that they affect are reloaded.
             std::mem::take(&mut self.touched.renames).iter().for_each(|rename| self.state.schema.rename(rename));
             self.state
                 .schema
@@ -52,36 +54,37 @@ impl Replicator<'_> {
                 .for_each(|table| table.is_loaded &= !self.touched.tables.contains_key(&table.watched.serial));
             self.state.position.clone_from(&position);
         }
-        let is_fresh = self.state.schema.flow_hash != self.flow.hash;
+        let is_new_flow = self.state.schema.flow_hash != self.flow.hash;
         let ignores = self.policy.on_schema_change == OnSchemaChange::Ignore;
         let mut schema = self.state.schema.clone();
-        let (gone, has_lost) = schema.follow(source.catalog(), ignores && !is_fresh);
-        if is_fresh {
-            schema.forget_names();
+        let (dropped_tables, lost_hidden_column) = schema.sync_with(source.catalog(), ignores && !is_new_flow);
+        if is_new_flow {
+            schema.forget_renames();
         }
-        let resolved = opened.resolve(Some(self.replica(&schema, source.catalog().clone(), is_fresh))).await?;
+        let resolved = opened.resolve(Some(self.replica(&schema, source.catalog().clone(), is_new_flow))).await?;
         let plan = resolved.lower(Goal::new(Purpose::Copy, options.depth())).await?;
-        refuse(plan.obstacles_to_replication())?;
-        let followed = self.review(&plan, &mut schema, &has_lost).await?;
-        let tables: Vec<&Table> = followed.iter().map(|table| &*plan.tables[table.index].table).collect();
-        // The log was read by the tables and the keys that were known before.
-        let spelled =
+        refuse_on_errors(plan.obstacles_to_replication())?;
+        let replicated = self.review_tables(&plan, &mut schema, &lost_hidden_column).await?;
+        let tables: Vec<&Table> = replicated.iter().map(|table| &*plan.tables[table.index].table).collect();
+        // The log was read with the previous tables and keys, so the round must be repeated if those have changed.
+        let as_json =
             |all: &[Watched]| all.iter().map(|table| serde_json::json!(table).to_string()).collect::<HashSet<_>>();
-        let is_stale = self.log.cover(&tables).await? | !spelled(&schema.watched()).is_subset(&spelled(&watched));
+        let is_stale = self.log.cover(&tables).await? | !as_json(&schema.watched()).is_subset(&as_json(&watched));
         schema.flow_hash.clone_from(&self.flow.hash);
-        // What is gone stays known until the target has dropped it too.
-        let is_dropped = |table: &Known| table.made.is_some() && self.policy.on_schema_change == OnSchemaChange::Apply;
-        schema.tables.extend(gone.into_iter().filter(is_dropped));
+        // A dropped table stays in the state until it has been dropped in the target too.
+        let is_dropped =
+            |table: &TrackedTable| table.made.is_some() && self.policy.on_schema_change == OnSchemaChange::Apply;
+        schema.tables.extend(dropped_tables.into_iter().filter(is_dropped));
         self.state.schema = schema;
-        if is_stale || !self.load(&plan, &followed, source.catalog().tables.len()).await? {
+        if is_stale || !self.load_due_tables(&plan, &replicated, source.catalog().tables.len()).await? {
             return Ok(false);
         }
-        self.apply(&plan, &followed, position).await
+        self.apply(&plan, &replicated, position).await
     }
 
-    fn replica(&self, schema: &Schema, mut catalog: veilflow_connectors::Catalog, is_fresh: bool) -> Replica {
+    fn replica(&self, schema: &SchemaState, mut catalog: veilflow_connectors::Catalog, is_new_flow: bool) -> Replica {
         schema.amend(&mut catalog);
-        catalog.has_changed = !is_fresh;
+        catalog.has_changed = !is_new_flow;
         let mut ignored = Vec::new();
         for (index, table) in schema.tables.iter().enumerate() {
             ignored.extend(table.is_ignored.then_some((index, None)));
@@ -102,41 +105,46 @@ impl Replicator<'_> {
                 .map(|table| table.watched.name.clone())
                 .collect(),
 
-            decodes: !self.outlet.is_database(),
+            decodes: !self.sink.is_database(),
         }
     }
 
-    /// Decides what becomes of each table, and notes it in `schema`.
-    async fn review(&mut self, plan: &Plan, schema: &mut Schema, has_lost: &[bool]) -> Result<Vec<Followed>, RunError> {
+    /// Decides whether to replicate, reload or suspend each table, and records the decision in `schema`.
+    async fn review_tables(
+        &mut self,
+        plan: &Plan,
+        schema: &mut SchemaState,
+        lost_hidden_column: &[bool],
+    ) -> Result<Vec<ReplicatedTable>, RunError> {
         let target = &plan.targets[0];
-        let places: HashMap<TableName, usize> =
+        let state_indexes: HashMap<TableName, usize> =
             schema.tables.iter().map(|table| table.watched.name.clone()).zip(0..).collect();
         for (name, finding) in &plan.faulty {
             let error = Error { outage: finding.outage, ..Error::new(&finding.message, &finding.help) };
-            self.suspend(&mut schema.tables[places[name]], error)?;
+            self.suspend(&mut schema.tables[state_indexes[name]], error)?;
         }
         let routed: Vec<usize> = (0..plan.tables.len()).filter(|&index| target.routes[index].is_some()).collect();
         let obstacles =
             self.log.obstacles(&routed.iter().map(|&index| &*plan.tables[index].table).collect::<Vec<_>>()).await?;
-        let mut followed = Vec::new();
+        let mut replicated = Vec::new();
         for (index, obstacle) in routed.into_iter().zip(obstacles) {
-            let (table_plan, (Some(route), Some(load))) =
-                (&plan.tables[index], (&target.routes[index], target.load(index)))
-            else {
+            let table_plan = &plan.tables[index];
+            let (Some(route), Some(load)) = (&target.routes[index], target.load(index)) else {
                 continue;
             };
-            let place = places[&table_plan.table.name];
+            let state_index = state_indexes[&table_plan.table.name];
             let name = &table_plan.table.name;
-            let known = &mut schema.tables[place];
+            let tracked = &mut schema.tables[state_index];
             let is_hidden = |column: usize| {
                 table_plan.treatments[column].is_left_out() || !table_plan.treatments[column].steps().is_empty()
             };
-            let is_unruled = |&column: &usize| {
-                let was_hidden = known.columns[column].was_hidden;
-                let is_doubtful = was_hidden.map_or(has_lost[place] || !self.flow.keeps_unlisted(), |was| was);
-                // To resume a table, or to edit the flow elsewhere, gives no column a rule.
-                (known.is_checked || known.made.is_some() && self.flow.masks())
-                    && is_doubtful
+            let lacks_rule = |&column: &usize| {
+                let was_hidden = tracked.columns[column].was_hidden;
+                let needs_rule =
+                    was_hidden.map_or(lost_hidden_column[state_index] || !self.flow.keeps_unlisted(), |was| was);
+                // A column with no rule stays an error after the table is resumed, or the flow is edited elsewhere.
+                (tracked.is_checked || tracked.made.is_some() && self.flow.masks())
+                    && needs_rule
                     && matches!(table_plan.treatments[column], Treatment::Copied)
                     && route.columns.contains(&column)
             };
@@ -149,32 +157,34 @@ impl Replicator<'_> {
                 )
             });
             let keys: Vec<_> = load.table.keys().map(|key| &key.columns).collect();
-            let made = (load.table.name.clone(), digest(serde_json::json!([columns.collect::<Vec<_>>(), keys])));
-            let is_changed = known.made.as_ref().is_some_and(|made_before| *made_before != made);
-            let fault = match (0..table_plan.treatments.len()).find(is_unruled) {
+            let made = (load.table.name.clone(), short_hash(serde_json::json!([columns.collect::<Vec<_>>(), keys])));
+            let is_changed = tracked.made.as_ref().is_some_and(|made_before| *made_before != made);
+            let table_error = match (0..table_plan.treatments.len()).find(lacks_rule) {
                 Some(column) => Some(Error::new(
                     format!("{} is new, and has no rule", table_plan.table.label(column)),
-                    "add one to the flow, which may be `keep`, and start again",
+                    "add a rule to the flow, or `keep` to copy the column, and start again",
                 )),
-                None if is_changed && known.is_checked && self.policy.on_schema_change != OnSchemaChange::Apply => {
+                None if is_changed && tracked.is_checked && self.policy.on_schema_change != OnSchemaChange::Apply => {
                     Some(Error::new(
                         format!("the definition of {name} has changed"),
-                        "resume the table, which makes it anew",
+                        "resume the table, which recreates it in the target",
                     ))
                 }
                 None => obstacle.map(Error::from),
             };
-            if let Some(fault) = fault.filter(|_| known.suspended.is_none()) {
-                self.suspend(known, fault)?;
+            if tracked.suspended.is_none()
+                && let Some(table_error) = table_error
+            {
+                self.suspend(tracked, table_error)?;
             }
-            if known.suspended.is_some() {
+            if tracked.suspended.is_some() {
                 continue;
             } else if is_changed
-                || known.made.is_none() && self.state.schema.tables.iter().any(|table| table.made.is_some())
+                || tracked.made.is_none() && self.state.schema.tables.iter().any(|table| table.made.is_some())
             {
                 let names: Vec<_> =
                     load.table.columns.iter().map(|column| format!("{} {}", column.name, column.ty)).collect();
-                self.note(
+                self.record_event(
                     EventKind::SchemaChange,
                     name,
                     format!("{} as {} ({})", if is_changed { "altered" } else { "created" }, made.0, names.join(", ")),
@@ -185,147 +195,176 @@ impl Replicator<'_> {
                 .iter()
                 .flat_map(Treatment::steps)
                 .map(|step| (step.rule.to_value(), step.when.as_ref().map(|condition| condition.expr.to_string())));
-            let terms = &plan.subset.tables[index];
+            let table_subset = &plan.subset.tables[index];
             let hidden: Vec<bool> = (0..table_plan.treatments.len())
-                .filter(|&column| !known.columns[column].is_ignored)
+                .filter(|&column| !tracked.columns[column].is_ignored)
                 .map(is_hidden)
                 .collect();
             let ids: Vec<_> =
-                known.columns.iter().filter(|column| !column.is_ignored).map(|column| column.id).collect();
-            let contents =
-                digest(serde_json::json!([rules.collect::<Vec<_>>(), hidden, ids, terms.filters, terms.is_emptied]));
-            let key = rows::locator(table_plan, &route.columns, self.outlet.is_change_log());
-            let outline = |key: &[(usize, veilflow_connectors::Column)]| {
-                key.iter().map(|(at, column)| (*at, column.name.clone(), column.ty.clone())).collect::<Vec<_>>()
+                tracked.columns.iter().filter(|column| !column.is_ignored).map(|column| column.id).collect();
+            let contents = short_hash(serde_json::json!([
+                rules.collect::<Vec<_>>(),
+                hidden,
+                ids,
+                table_subset.filters,
+                table_subset.is_emptied
+            ]));
+            let key = rows::locator_columns(table_plan, &route.columns, self.sink.is_change_log());
+            let key_signature = |key: &[(usize, veilflow_connectors::Column)]| {
+                key.iter()
+                    .map(|(position, column)| (*position, column.name.clone(), column.ty.clone()))
+                    .collect::<Vec<_>>()
             };
-            // A table whose rules now give other values is loaded again.
+            // A table is reloaded if a new version of its rules produces different values.
             let version = table_plan.treatments.iter().flat_map(Treatment::steps).map(|step| step.rule.version()).max();
             let version =
                 version.filter(|&version| version > 1).map(|version| format!(" v{version}")).unwrap_or_default();
             let contents = format!("{contents} {}{version}", table_plan.table.storage);
-            if known.is_behind || contents != known.contents || outline(&key) != outline(&known.watched.key) {
-                self.touched.add(known.watched.serial, None);
-                known.is_behind = true;
+            if tracked.is_behind
+                || contents != tracked.contents
+                || key_signature(&key) != key_signature(&tracked.watched.key)
+            {
+                self.touched.add(tracked.watched.serial, None);
+                tracked.is_behind = true;
             }
-            known
+            tracked
                 .columns
                 .iter_mut()
                 .enumerate()
-                .for_each(|(column, known_column)| known_column.was_hidden = Some(is_hidden(column)));
-            (known.is_loaded, known.is_checked) = (known.is_loaded && !is_changed, true);
-            (known.contents, known.watched.key) = (contents, key);
-            followed.push(Followed { index, known: place, made });
+                .for_each(|(column, tracked_column)| tracked_column.was_hidden = Some(is_hidden(column)));
+            tracked.is_loaded &= !is_changed;
+            tracked.is_checked = true;
+            tracked.contents = contents;
+            tracked.watched.key = key;
+            replicated.push(ReplicatedTable { index, state_index, made });
         }
-        // A table that the flow has given up must be loaded again if it comes back.
-        let kept: HashSet<usize> = followed.iter().map(|table| table.known).collect();
-        schema.tables.iter_mut().enumerate().for_each(|(place, table)| table.is_loaded &= kept.contains(&place));
-        Ok(followed)
+        // A table that the flow no longer includes must be reloaded if it is included again.
+        let kept: HashSet<usize> = replicated.iter().map(|table| table.state_index).collect();
+        schema
+            .tables
+            .iter_mut()
+            .enumerate()
+            .for_each(|(state_index, table)| table.is_loaded &= kept.contains(&state_index));
+        Ok(replicated)
     }
 
-    /// Drops and loads whole tables. The state's tables from `first_gone` on are no longer in the source.
-    async fn load(&mut self, plan: &Plan, followed: &[Followed], first_gone: usize) -> Result<bool, RunError> {
+    /// Drops and loads whole tables. The state's tables from `first_dropped` on no longer exist in the source.
+    async fn load_due_tables(
+        &mut self,
+        plan: &Plan,
+        replicated: &[ReplicatedTable],
+        first_dropped: usize,
+    ) -> Result<bool, RunError> {
         let tables = &mut self.state.schema.tables;
-        let takes_rows = self.outlet.takes_rows();
-        let is_due = |table: &&Followed| {
-            !tables[table.known].is_loaded
-                || !takes_rows && self.touched.tables.contains_key(&tables[table.known].watched.serial)
+        let accepts_rows = self.sink.accepts_rows();
+        let is_due = |table: &&ReplicatedTable| {
+            !tables[table.state_index].is_loaded
+                || !accepts_rows && self.touched.tables.contains_key(&tables[table.state_index].watched.serial)
         };
-        let due: Vec<&Followed> = followed.iter().filter(is_due).collect();
-        if due.is_empty() && tables.len() == first_gone {
+        let due: Vec<&ReplicatedTable> = replicated.iter().filter(is_due).collect();
+        if due.is_empty() && tables.len() == first_dropped {
             return Ok(true);
         }
-        due.iter().for_each(|table| tables[table.known].is_loaded = false);
+        due.iter().for_each(|table| tables[table.state_index].is_loaded = false);
         self.save("loading").await?;
-        let remade = due
+        let recreated = due
             .iter()
-            .filter(|table| self.state.schema.tables[table.known].made.as_ref() != Some(&table.made))
-            .map(|table| table.known);
-        for place in remade.chain(first_gone..self.state.schema.tables.len()).collect::<Vec<_>>() {
-            let Some((name, _)) = self.state.schema.tables[place].made.clone() else { continue };
-            match self.outlet.drop_table(&name).await {
-                Err(error) if place < first_gone => return self.fail(place, error).map(|()| false),
+            .filter(|table| self.state.schema.tables[table.state_index].made.as_ref() != Some(&table.made))
+            .map(|table| table.state_index);
+        for state_index in recreated.chain(first_dropped..self.state.schema.tables.len()).collect::<Vec<_>>() {
+            let Some((name, _)) = self.state.schema.tables[state_index].made.clone() else { continue };
+            match self.sink.drop_table(&name).await {
+                Err(error) if state_index < first_dropped => {
+                    return self.suspend_at(state_index, error).map(|()| false);
+                }
                 dropped => dropped?,
             }
-            self.state.schema.tables[place].made = None;
+            self.state.schema.tables[state_index].made = None;
         }
-        for gone in self.state.schema.tables.split_off(first_gone) {
-            self.note(EventKind::SchemaChange, &gone.watched.name, "dropped".into());
+        for dropped_table in self.state.schema.tables.split_off(first_dropped) {
+            self.record_event(EventKind::SchemaChange, &dropped_table.watched.name, "dropped".into());
         }
-        due.iter().for_each(|table| self.state.schema.tables[table.known].made = Some(table.made.clone()));
+        due.iter().for_each(|table| self.state.schema.tables[table.state_index].made = Some(table.made.clone()));
         self.save("loading").await?;
-        if self.outlet.is_change_log() {
+        if self.sink.is_change_log() {
             for table in &due {
-                let known = &mut self.state.schema.tables[table.known];
-                (known.is_loaded, known.is_behind) = (true, true);
-                self.touched.add(known.watched.serial, None);
+                let tracked = &mut self.state.schema.tables[table.state_index];
+                tracked.is_loaded = true;
+                tracked.is_behind = true;
+                self.touched.add(tracked.watched.serial, None);
             }
         } else if !due.is_empty() {
-            self.outlet.stand_back().await?;
-            let together = self.load_some(plan, &due).await;
-            // One table's fault is found by loading each by itself.
-            for table in due.iter().filter(|_| together.is_err()) {
-                let alone = if due.len() == 1 { together.clone() } else { self.load_some(plan, &[table]).await };
-                alone.or_else(|error| self.fail(table.known, error))?;
+            self.sink.close_editor().await?;
+            let together = self.load_tables(plan, &due).await;
+            // If loading the tables together failed, loading them one at a time shows which table caused the error.
+            if together.is_err() {
+                for table in &due {
+                    let alone = if due.len() == 1 { together.clone() } else { self.load_tables(plan, &[table]).await };
+                    alone.or_else(|error| self.suspend_at(table.state_index, error))?;
+                }
             }
         }
         Ok(true)
     }
 
-    async fn load_some(&mut self, plan: &Plan, some: &[&Followed]) -> Result<(), Error> {
-        let names = some.iter().map(|table| self.state.schema.tables[table.known].watched.name.clone());
+    async fn load_tables(&mut self, plan: &Plan, tables: &[&ReplicatedTable]) -> Result<(), Error> {
+        let names = tables.iter().map(|table| self.state.schema.tables[table.state_index].watched.name.clone());
         let progress = self.observer.clone().progress();
         let goal = Goal { loads: Some(names.collect()), ..Goal::new(Purpose::Copy, Depth::Quick) };
-        let mut job = Job::new(&plan.resolved, goal, self.options.clone()).await.map_err(in_one)?;
-        let report = job.run(progress, self.cancel).await.map_err(in_one)?;
-        for table in some {
-            let known = &mut self.state.schema.tables[table.known];
+        let mut job = Job::new(&plan.resolved, goal, self.options.clone()).await.map_err(into_error)?;
+        let report = job.run(progress, self.cancel).await.map_err(into_error)?;
+        for table in tables {
+            let tracked = &mut self.state.schema.tables[table.state_index];
             let loaded = &job.current_plan().tables[table.index].table;
-            let declared = &plan.source.catalog().tables[table.known];
-            for ((column, loaded), declared) in known.columns.iter_mut().zip(&loaded.columns).zip(&declared.columns) {
+            let declared = &plan.source.catalog().tables[table.state_index];
+            for ((column, loaded), declared) in tracked.columns.iter_mut().zip(&loaded.columns).zip(&declared.columns) {
                 column.wider = (loaded.ty != declared.ty).then(|| (loaded.ty.clone(), declared.ty.clone()));
             }
-            known.is_loaded = true;
-            self.touched.tables.remove(&known.watched.serial);
+            tracked.is_loaded = true;
+            self.touched.tables.remove(&tracked.watched.serial);
             self.loaded_rows += report.tables[table.index].rows.unwrap_or(0);
         }
         Ok(())
     }
 
-    async fn apply(&mut self, plan: &Plan, followed: &[Followed], position: String) -> Result<bool, RunError> {
+    async fn apply(&mut self, plan: &Plan, replicated: &[ReplicatedTable], position: String) -> Result<bool, RunError> {
         let lag_ms =
             self.touched.since.map_or(0, |since| (chrono::Utc::now() - since).num_milliseconds().max(0) as u64);
-        self.tally(lag_ms);
+        self.record_lag(lag_ms);
         let mut changes = Vec::new();
         let mut outcome = Ok(());
-        for table in followed {
-            let known = &self.state.schema.tables[table.known];
-            let Some(keys) = self.touched.tables.get(&known.watched.serial).filter(|_| known.suspended.is_none())
+        for table in replicated {
+            let tracked = &self.state.schema.tables[table.state_index];
+            let Some(keys) = self.touched.tables.get(&tracked.watched.serial).filter(|_| tracked.suspended.is_none())
             else {
                 continue;
             };
-            match rows::change(plan, table.index, &known.watched, keys) {
+            match rows::change(plan, table.index, &tracked.watched, keys) {
                 Ok(change) => changes.push(change),
                 Err(error) => outcome = Err((Some(table.index), error)),
             }
         }
         let mut state = self.state.clone();
-        (state.position, state.round) = (position, state.round + 1);
+        state.position = position;
+        state.round += 1;
         state.schema.tables.iter_mut().for_each(|table| table.is_behind = false);
         if outcome.is_ok() {
-            outcome = self.outlet.commit(std::mem::take(&mut changes), Some(&state), "running", lag_ms).await;
+            outcome = self.sink.commit(std::mem::take(&mut changes), Some(&state), "running", lag_ms).await;
         }
         drop(changes);
         if let Err((index, error)) = outcome {
-            let Some(place) = followed.iter().find(|table| Some(table.index) == index).map(|table| table.known) else {
+            let Some(state_index) =
+                replicated.iter().find(|table| Some(table.index) == index).map(|table| table.state_index)
+            else {
                 return Err(error.into());
             };
             match &error.misfit {
                 Some(misfit) => {
-                    let declared = plan.source.catalog().tables[place].columns[misfit.column].ty.clone();
-                    self.state.schema.tables[place].columns[misfit.column].wider =
+                    let declared = plan.source.catalog().tables[state_index].columns[misfit.column].ty.clone();
+                    self.state.schema.tables[state_index].columns[misfit.column].wider =
                         Some((misfit.wider.clone(), declared));
                 }
-                None => self.fail(place, error)?,
+                None => self.suspend_at(state_index, error)?,
             }
             return Ok(false);
         }

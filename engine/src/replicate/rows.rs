@@ -13,22 +13,22 @@ use veilflow_connectors::{
 };
 use veilflow_planner::{Action, Plan, Rows, RuleStep, TablePlan};
 
-use crate::session::Runnable;
+use crate::session::PhysicalPlan;
 
-/// The rows of a table that a plan loads whole. `None` stands for all.
+/// Returns the rows to copy in a full load of a table. `None` means all rows.
 pub async fn rows_to_load(plan: &Plan, table: usize) -> Result<Option<Arc<RowSet>>> {
     let is_loaded = plan.targets.iter().any(|target| target.routes[table].is_some());
-    if is_loaded { filtered(plan, table, None).await } else { Ok(Some(Arc::default())) }
+    if is_loaded { filtered_rows(plan, table, None).await } else { Ok(Some(Arc::default())) }
 }
 
-/// The rows of a table that pass its filters, of those with these keys or of all. `None` stands for all.
-async fn filtered(plan: &Plan, table: usize, keys: Option<(&Watched, &[&str])>) -> Result<Option<Arc<RowSet>>> {
-    let terms = &plan.subset.tables[table];
+/// Returns the rows that pass a table's filters and, if `keys` is given, have one of those keys. `None` means all rows.
+async fn filtered_rows(plan: &Plan, table: usize, keys: Option<(&Watched, &[&str])>) -> Result<Option<Arc<RowSet>>> {
+    let table_subset = &plan.subset.tables[table];
     let source_table = &plan.tables[table].table;
-    let filters = terms.filters.iter().map(|filter| format!("({filter})"));
+    let filters = table_subset.filters.iter().map(|filter| format!("({filter})"));
     let conditions: Vec<String> = match keys {
-        _ if terms.is_emptied => Vec::new(),
-        None if terms.filters.is_empty() => return Ok(None),
+        _ if table_subset.is_emptied => Vec::new(),
+        None if table_subset.filters.is_empty() => return Ok(None),
         None => vec![filters.collect::<Vec<_>>().join(" AND ")],
         Some((watched, keys)) => {
             let condition = |keys| filters.clone().chain([watched.condition(keys)]).collect::<Vec<_>>().join(" AND ");
@@ -48,12 +48,12 @@ async fn filtered(plan: &Plan, table: usize, keys: Option<(&Watched, &[&str])>) 
     Ok(Some(found.try_fold(RowSet::new(), async |all, ids| Ok(all | ids)).await?.into()))
 }
 
-/// The columns by which a changed row can be found in both the source and the target: its key, or else some integers,
-/// by which it is found together with others.
-pub fn locator(plan: &TablePlan, carried: &[usize], needs_key: bool) -> Vec<(usize, Column)> {
+/// Returns the columns that locate a changed row in both the source and the target. They are the table's key if it is
+/// usable, and otherwise some integer columns, which may match other rows too.
+pub fn locator_columns(plan: &TablePlan, carried: &[usize], needs_key: bool) -> Vec<(usize, Column)> {
     let table = &plan.table;
     let columns = &plan.table.columns;
-    let serves = |&column: &usize| {
+    let is_usable = |&column: &usize| {
         let is_one_to_one = match plan.treatments[column].steps() {
             [] => true,
             [step @ RuleStep { action: Action::Mask(mask, row), .. }] => {
@@ -61,7 +61,7 @@ pub fn locator(plan: &TablePlan, carried: &[usize], needs_key: bool) -> Vec<(usi
             }
             _ => false,
         };
-        let is_plain = matches!(
+        let has_key_type = matches!(
             columns[column].ty,
             Type::Integer { .. }
                 | Type::Decimal { .. }
@@ -70,53 +70,54 @@ pub fn locator(plan: &TablePlan, carried: &[usize], needs_key: bool) -> Vec<(usi
                 | Type::Date
                 | Type::Timestamp { .. }
         );
-        is_one_to_one && is_plain && carried.contains(&column) && columns[column].generated_from.is_none()
+        is_one_to_one && has_key_type && carried.contains(&column) && columns[column].generated_from.is_none()
     };
     let integers = || {
         let all =
-            (0..columns.len()).filter(|&column| matches!(columns[column].ty, Type::Integer { .. })).filter(serves);
-        let (filled, others): (Vec<_>, Vec<_>) = all.take(4).partition(|&column| !table.may_be_null(column));
+            (0..columns.len()).filter(|&column| matches!(columns[column].ty, Type::Integer { .. })).filter(is_usable);
+        let (not_null, nullable): (Vec<_>, Vec<_>) = all.take(4).partition(|&column| !table.may_be_null(column));
         if needs_key {
             Vec::new()
-        } else if filled.is_empty() {
-            others
+        } else if not_null.is_empty() {
+            nullable
         } else {
-            filled
+            not_null
         }
     };
-    let key = table.row_key().filter(|key| key.iter().all(serves)).unwrap_or_else(integers);
+    let key = table.row_key().filter(|key| key.iter().all(is_usable)).unwrap_or_else(integers);
     key.into_iter().map(|column| (column, columns[column].clone())).collect()
 }
 
-/// One table's part of a round.
-pub struct Change<'a> {
-    /// The table's place in the plan.
+/// The changes to one table in one round.
+pub struct TableChange<'a> {
+    /// The table's index in the plan.
     pub index: usize,
     pub load: Load,
-    /// They are looked up while the target drops the old ones.
+    /// The new rows. They are fetched while the target deletes the old ones.
     pub rows: BoxFuture<'a, Result<Batches>>,
-    /// The masked keys of the rows that the target is to drop first, with their own load. `None` for all rows.
+    /// The masked keys of the rows to delete from the target first, and the load that stages them. `None` means all
+    /// rows.
     pub keys: Option<(Load, RecordBatch)>,
 }
 
-pub fn change<'a>(plan: &'a Plan, index: usize, watched: &'a Watched, keys: &'a Keys) -> Result<Change<'a>> {
+pub fn change<'a>(plan: &'a Plan, index: usize, watched: &'a Watched, keys: &'a Keys) -> Result<TableChange<'a>> {
     let target = &plan.targets[0];
     let (route, load) =
         target.routes[index].as_ref().zip(target.load(index)).ok_or_else(|| Error::internal("a table has no load"))?;
     let table = &plan.tables[index];
-    let named = match keys {
-        Keys::Some(keys) if !is_most_of(keys, table.estimated_rows()) => {
+    let changed_keys = match keys {
+        Keys::Some(keys) if !prefers_scan(keys, table.estimated_rows()) => {
             let mut keys: Vec<&str> = keys.iter().map(|key| &**key).collect();
-            // Neighbours in an index are found together.
+            // Sorting puts keys that are close in an index into the same query.
             keys.sort_unstable_by_key(|key| (key.len(), *key));
             watched.decode(&keys).map(|values| (keys, values))
         }
         _ => None,
     };
-    let (keys, values) = named.unzip();
+    let (keys, values) = changed_keys.unzip();
     let rows = masked_rows(plan, index, watched, keys, table.places(&route.columns)).boxed();
     let keys = values.map(|key_values| masked_keys(table, load, &route.columns, watched, key_values)).transpose()?;
-    Ok(Change { index, load: load.clone(), rows, keys })
+    Ok(TableChange { index, load: load.clone(), rows, keys })
 }
 
 async fn masked_rows(
@@ -124,19 +125,19 @@ async fn masked_rows(
     index: usize,
     watched: &Watched,
     keys: Option<Vec<&str>>,
-    places: Vec<usize>,
+    projection: Vec<usize>,
 ) -> Result<Batches> {
     let mut table = plan.tables[index].clone();
-    let ids = filtered(plan, index, keys.as_deref().map(|keys| (watched, keys))).await?;
+    let ids = filtered_rows(plan, index, keys.as_deref().map(|keys| (watched, keys))).await?;
     table.bind(Rows { ids, ..Rows::default() }, &plan.context().key).await?;
-    let runnable = Runnable::new(table.masked_rows(), Vec::new()).await?;
-    let chunks = (0..table.chunks().len()).map(|chunk| runnable.chunk(chunk)).collect();
+    let physical_plan = PhysicalPlan::new(table.masked_rows(), Vec::new()).await?;
+    let chunks = (0..table.chunks().len()).map(|chunk| physical_plan.chunk(chunk)).collect();
     let rows = in_parallel(chunks, plan.context().budget.workers());
-    Ok(rows.map(move |batch| batch?.project(&places).map_err(Error::internal)).boxed())
+    Ok(rows.map(move |batch| batch?.project(&projection).map_err(Error::internal)).boxed())
 }
 
-/// Reading a table through costs less than looking so many of its rows up.
-fn is_most_of(keys: &HashSet<Box<str>>, rows: u64) -> bool {
+/// Whether so many rows have changed that scanning the table costs less than looking them up.
+fn prefers_scan(keys: &HashSet<Box<str>>, rows: u64) -> bool {
     keys.len() > 10_000 && keys.len() as u64 > rows / 2
 }
 
@@ -147,12 +148,13 @@ fn masked_keys(
     watched: &Watched,
     values: Vec<ArrayRef>,
 ) -> Result<(Load, RecordBatch)> {
-    let (mut columns, mut masked) = (Vec::new(), Vec::new());
+    let mut columns = Vec::new();
+    let mut masked = Vec::new();
     for ((column, _), values) in watched.key.iter().zip(values) {
         let target_column = carried
             .iter()
             .position(|carried_column| carried_column == column)
-            .and_then(|place| load.carried().nth(place));
+            .and_then(|position| load.carried().nth(position));
         columns.push(target_column.ok_or_else(|| Error::internal("a key is not carried"))?.clone());
         masked.push(match plan.treatments[*column].steps().first().and_then(RuleStep::mask) {
             Some(mask) => mask.apply(&values, &[]).map_err(|cause| {

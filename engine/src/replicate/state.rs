@@ -1,4 +1,4 @@
-//! What a replica knows of itself. It is stored in the target, so fields are only ever added.
+//! The state of a replica. It is stored in the target, so fields may be added, but never renamed or removed.
 
 use std::collections::HashMap;
 
@@ -13,62 +13,65 @@ pub struct State {
     /// How many times changes have been committed.
     pub round: u64,
     #[serde(flatten)]
-    pub schema: Schema,
+    pub schema: SchemaState,
 }
 
-/// The part that seldom changes.
+/// The part of the state that rarely changes.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Schema {
+pub struct SchemaState {
     pub format_version: u32,
     pub source_lineage: String,
     pub flow_hash: String,
     pub key_fingerprint: Option<String>,
     pub last_serial: u64,
-    /// All of the source's, as a table that the flow skips stays skipped under a new name.
-    pub tables: Vec<Known>,
+    /// All the source's tables, so that a table that the flow skips is still skipped after it is renamed.
+    pub tables: Vec<TrackedTable>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Known {
+pub struct TrackedTable {
     #[serde(flatten)]
     pub watched: Watched,
-    /// The name by which the flow knows it.
+    /// The name that the flow uses for the table.
     pub former_name: TableName,
-    pub columns: Vec<KnownColumn>,
-    /// Its name in the target, and the shape that it was made with, once the replica has taken that table over.
+    pub columns: Vec<TrackedColumn>,
+    /// The table's name in the target and a hash of its definition, once the replica owns that table.
     pub made: Option<(TableName, String)>,
-    /// All that decides its rows beside the source's own: rules, filters and storage.
+    /// A fingerprint of what determines the table's rows, apart from the source data: rules, filters and storage.
     pub contents: String,
     pub is_loaded: bool,
-    /// Whether all its rows are to be read again, for a cause that the log does not tell of.
+    /// Whether all rows must be read again, for a reason that the log does not show.
     pub is_behind: bool,
-    /// Whether the flow's check of unlisted columns has passed it.
+    /// Whether the table has passed the flow's check of unlisted columns.
     pub is_checked: bool,
-    /// It came when schema changes were to be ignored.
+    /// Whether the table was created while schema changes were ignored.
     pub is_ignored: bool,
     pub suspended: Option<String>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct KnownColumn {
+pub struct TrackedColumn {
     pub id: Option<u32>,
     pub name: String,
     pub former_name: String,
-    /// Whether it has been planned, and then whether its values were left out or masked.
+    /// Whether the column was masked or left out. `None` if it has not been planned yet.
     pub was_hidden: Option<bool>,
-    /// The type that its values have needed, with the declared one that they outgrew.
+    /// The wider type that the column's values need, and the declared type that they did not fit.
     pub wider: Option<(Type, Type)>,
     pub is_ignored: bool,
 }
 
-impl Schema {
+impl SchemaState {
     pub fn parse<T: serde::de::DeserializeOwned>(json: &[u8]) -> Result<T> {
         let version = serde_json::from_slice::<serde_json::Value>(json).unwrap_or_default()["format_version"].as_u64();
         if version > Some(FORMAT_VERSION.into()) {
-            return Err(Error::new("the replica's state is of a later format", "use a later release of Veilflow"));
+            return Err(Error::new(
+                "the replica's state is in a later format than this release can read",
+                "upgrade Veilflow",
+            ));
         }
         serde_json::from_slice(json).map_err(|_| {
-            Error::new("the replica's state is damaged", "run with `--remove`, and start afresh with mode `replace`")
+            Error::new("the replica's state is damaged", "run with `--remove`, and start again with mode `replace`")
         })
     }
 
@@ -96,44 +99,54 @@ impl Schema {
         }
     }
 
-    /// Makes its tables those of the catalog, in that order. Returns those that are gone, and for each of the others
-    /// whether it has lost a column whose values were hidden.
-    pub fn follow(&mut self, catalog: &Catalog, ignores_new: bool) -> (Vec<Known>, Vec<bool>) {
-        let handle = |id: Option<u32>, name: &TableName| id.ok_or_else(|| name.clone());
-        let mut old: HashMap<_, _> =
-            self.tables.drain(..).map(|known| (handle(known.watched.id, &known.watched.name), known)).collect();
+    /// Updates the tables to match the catalog, in the catalog's order. Returns the dropped tables and, for each
+    /// current table, whether it has lost a column that was masked or left out.
+    pub fn sync_with(&mut self, catalog: &Catalog, ignores_new: bool) -> (Vec<TrackedTable>, Vec<bool>) {
+        let identity = |id: Option<u32>, name: &TableName| id.ok_or_else(|| name.clone());
+        let mut old: HashMap<_, _> = self
+            .tables
+            .drain(..)
+            .map(|tracked| (identity(tracked.watched.id, &tracked.watched.name), tracked))
+            .collect();
         let mut has_lost = Vec::new();
         for table in &catalog.tables {
-            let mut known = old.remove(&handle(table.id, &table.name)).unwrap_or_else(|| {
+            let mut tracked = old.remove(&identity(table.id, &table.name)).unwrap_or_else(|| {
                 self.last_serial += 1;
                 let watched = Watched { serial: self.last_serial, id: table.id, ..Watched::default() };
-                Known { watched, former_name: table.name.clone(), is_ignored: ignores_new, ..Known::default() }
+                TrackedTable {
+                    watched,
+                    former_name: table.name.clone(),
+                    is_ignored: ignores_new,
+                    ..TrackedTable::default()
+                }
             });
-            has_lost.push(known.follow(table, ignores_new));
-            self.tables.push(known);
+            has_lost.push(tracked.sync_with(table, ignores_new));
+            self.tables.push(tracked);
         }
         (old.into_values().collect(), has_lost)
     }
 
-    /// Has the flow's names mean what they say today.
-    pub fn forget_names(&mut self) {
+    /// Forgets earlier renames, so that the flow's names refer to the current names in the source.
+    pub fn forget_renames(&mut self) {
         for table in &mut self.tables {
-            (table.former_name, table.is_ignored) = (table.watched.name.clone(), false);
+            table.former_name = table.watched.name.clone();
+            table.is_ignored = false;
             table.resume();
-            table
-                .columns
-                .iter_mut()
-                .for_each(|column| (column.former_name, column.is_ignored) = (column.name.clone(), false));
+            for column in &mut table.columns {
+                column.former_name = column.name.clone();
+                column.is_ignored = false;
+            }
         }
     }
 
-    /// The catalog as the flow is to see it. [`Self::follow`] has been called with it.
+    /// Adds former names and widened types to a catalog, which must have been passed to [`Self::sync_with`] first.
     pub fn amend(&self, catalog: &mut Catalog) {
-        for (table, known) in catalog.tables.iter_mut().zip(&self.tables) {
-            table.former_name = Some(known.former_name.clone()).filter(|former_name| *former_name != table.name);
-            for (column, known) in table.columns.iter_mut().zip(&known.columns) {
-                column.former_name = Some(known.former_name.clone()).filter(|former_name| *former_name != column.name);
-                if let Some((wider, _)) = known.wider.as_ref().filter(|(_, declared)| *declared == column.ty) {
+        for (table, tracked) in catalog.tables.iter_mut().zip(&self.tables) {
+            table.former_name = Some(tracked.former_name.clone()).filter(|former_name| *former_name != table.name);
+            for (column, tracked) in table.columns.iter_mut().zip(&tracked.columns) {
+                column.former_name =
+                    Some(tracked.former_name.clone()).filter(|former_name| *former_name != column.name);
+                if let Some((wider, _)) = tracked.wider.as_ref().filter(|(_, declared)| *declared == column.ty) {
                     column.ty = wider.clone();
                 }
             }
@@ -141,30 +154,30 @@ impl Schema {
     }
 }
 
-impl Known {
-    fn follow(&mut self, table: &Table, ignores_new: bool) -> bool {
+impl TrackedTable {
+    fn sync_with(&mut self, table: &Table, ignores_new: bool) -> bool {
         let mut old = std::mem::take(&mut self.columns);
         let is_ignored = ignores_new && self.made.is_some();
         self.watched.name = table.name.clone();
         for column in &table.columns {
-            let place = old
-                .iter()
-                .position(|known| if known.id.is_some() { known.id == column.id } else { known.name == column.name });
-            let new = || KnownColumn {
+            let position = old.iter().position(|tracked| {
+                if tracked.id.is_some() { tracked.id == column.id } else { tracked.name == column.name }
+            });
+            let new = || TrackedColumn {
                 id: column.id,
                 former_name: column.name.clone(),
                 is_ignored,
-                ..KnownColumn::default()
+                ..TrackedColumn::default()
             };
-            self.columns.push(KnownColumn {
+            self.columns.push(TrackedColumn {
                 name: column.name.clone(),
-                ..place.map_or_else(new, |index| old.swap_remove(index))
+                ..position.map_or_else(new, |index| old.swap_remove(index))
             });
         }
         old.iter().any(|column| column.was_hidden == Some(true))
     }
 
-    /// Has it checked and loaded as a new table would be.
+    /// Resumes the table, so that it is checked like a new table and, if it was suspended, loaded again.
     pub fn resume(&mut self) {
         self.is_loaded &= self.suspended.take().is_none();
         self.is_checked = false;

@@ -1,4 +1,4 @@
-//! SQL over any source, with the masking functions.
+//! Runs SQL queries over any source, with the masking functions.
 
 mod native;
 
@@ -34,8 +34,8 @@ pub fn register_masks(context: &SessionContext, key: &Key) {
     mask_functions(key).for_each(|function| context.register_udf(function));
 }
 
-/// Opens a source at one snapshot, and adds its tables as a catalog of this name. Those of its default schema are in
-/// the session's default schema, which is `public` unless that was changed.
+/// Opens a source at one snapshot, and registers its tables under the name `catalog`. Tables in the source's default
+/// schema go in the session's default schema, which is `public` unless it was changed.
 pub async fn register_source(
     context: &SessionContext,
     catalog: &str,
@@ -58,10 +58,10 @@ fn register(
     options: &Options,
 ) -> Result<()> {
     let catalog = MemoryCatalogProvider::new();
-    let usual = context.copied_config().options().catalog.default_schema.clone();
+    let default_schema = context.copied_config().options().catalog.default_schema.clone();
     let schemas = sources.iter().flat_map(|source| &source.catalog().tables).map(|table| table.name.schema.clone());
     for schema in schemas.chain([None]).collect::<BTreeSet<_>>() {
-        let name = schema.clone().unwrap_or_else(|| usual.clone());
+        let name = schema.clone().unwrap_or_else(|| default_schema.clone());
         let tables = SourceTables {
             sources: sources.to_vec(),
             schema,
@@ -75,8 +75,8 @@ fn register(
     Ok(())
 }
 
-/// Runs one query, which can change nothing and name no file. Tables that several sources have are read as one.
-/// With no key in the options, there are no masking functions.
+/// Runs one query, which cannot change anything or refer to a file. Tables with the same name in several sources are
+/// read as one table. The masking functions are available only if the options have a key.
 pub async fn query(sources: &[Arc<dyn Source>], sql: &str, options: &Options) -> Result<(SchemaRef, Batches)> {
     let budget = options.budget();
     let mut config = SessionConfig::new().with_target_partitions(budget.workers()).with_information_schema(true);

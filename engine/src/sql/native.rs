@@ -1,4 +1,4 @@
-//! Has a database run a query itself, which is the only sure way to get its answer.
+//! Runs a query in the source database, which is the only sure way to get the database's own answer.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ use crate::Options;
 
 /// Like [`query`], but a single PostgreSQL, MySQL or SQLite source runs the query itself where it can.
 pub async fn query_natively(sources: &[Arc<dyn Source>], sql: &str, options: &Options) -> Result<(SchemaRef, Batches)> {
-    let Some((source, runner, native)) = route(sources, sql, options) else {
+    let Some((source, runner, native)) = native_query(sources, sql, options) else {
         return query(sources, sql, options).await;
     };
     let columns = match runner.describe(&native.sql, &native.functions).await {
@@ -39,7 +39,7 @@ pub async fn query_natively(sources: &[Arc<dyn Source>], sql: &str, options: &Op
     if options.widen_first || source.abilities().loose_types {
         widen(source, runner, &native.sql, &mut result).await?;
     }
-    // DataFusion's tables give a masking function such numbers as decimals.
+    // DataFusion's tables convert such numbers to decimals before masking, so DataFusion must run this query.
     let is_masked = |column: &Column| native.masks.iter().any(|mask| mask.column == column.name);
     if result.columns.iter().any(|column| column.ty == Type::Numeric && is_masked(column)) {
         return query(sources, sql, options).await;
@@ -55,7 +55,7 @@ pub async fn query_natively(sources: &[Arc<dyn Source>], sql: &str, options: &Op
     Ok((schema, runner.run(&native.sql, scan).await?.map(move |batch| batch.and_then(&project)).boxed()))
 }
 
-fn route<'a>(
+fn native_query<'a>(
     sources: &'a [Arc<dyn Source>],
     sql: &str,
     options: &Options,
@@ -84,7 +84,7 @@ async fn widen(source: &dyn Source, runner: &dyn QueryRunner, sql: &str, result:
     }
 }
 
-/// The columns to print, and how each is made from the database's result.
+/// Returns the output schema, and the expression that computes each column from the database's result.
 fn outputs(
     source: &dyn Source,
     native: &NativeQuery,
@@ -111,13 +111,13 @@ fn outputs(
     Ok((Schema::new(fields).into(), outputs))
 }
 
-/// A result may have a name twice, as PostgreSQL calls every count `count`. A JSON object may not.
+/// Makes column names unique, as the keys of a JSON object must be. PostgreSQL, for example, names every count `count`.
 fn number_repeated_names(columns: &mut [Column]) {
-    let mut taken = HashSet::new();
+    let mut used_names = HashSet::new();
     for column in columns {
         let name = column.name.clone();
         for number in 2.. {
-            if taken.insert(column.name.clone()) {
+            if used_names.insert(column.name.clone()) {
                 break;
             }
             column.name = format!("{name}_{number}");

@@ -1,4 +1,4 @@
-//! How many rows a subset takes and leaves, and why.
+//! Counts the rows that a subset copies and removes, by cause.
 
 use serde::Serialize;
 
@@ -16,24 +16,24 @@ pub struct TableCounts {
     pub selected: u64,
     pub required: u64,
     pub removed: u64,
-    /// Of the selected rows.
+    /// How many of the selected rows are start rows.
     pub started: u64,
-    /// Of the removed rows, those that fail the table's own `filter`, or that `empty` removes.
+    /// How many of the removed rows failed the table's own `filter`, or were removed by `empty`.
     pub filtered: u64,
     pub is_reference: bool,
 }
 
-/// A row counts for the first relationship that reached it.
+/// The counts of one relationship. Each row is attributed to the first relationship that reached it.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct RelationshipCounts {
     pub name: String,
     pub child: String,
     pub parent: String,
-    /// Children that it brought in.
+    /// Children that the relationship added to the subset.
     pub selected: u64,
-    /// Parents that it brought in.
+    /// Parents that the relationship added to the subset.
     pub required: u64,
-    /// Children that went with their parent, or for want of one.
+    /// Children that were removed because their parent was removed or does not exist.
     pub removed: u64,
     /// Children whose key becomes NULL.
     pub nulled: u64,

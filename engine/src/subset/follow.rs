@@ -1,4 +1,4 @@
-//! Follows one relationship in one direction: by look-ups while those cost less, and then by a scan of it.
+//! Follows one relationship in one direction: with look-ups while they are cheaper, and then with a full scan.
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
@@ -7,34 +7,35 @@ use tokio::sync::Semaphore;
 use veilflow_connectors::{Batches, Error, Result, RowFinder, RowSet, Toward};
 use veilflow_planner::Edge;
 
-use super::pairs::{Pairs, Room};
+use super::pairs::{PairBudget, Pairs};
 
-/// Ids in one query.
-const SLICE: usize = 1 << 17;
+/// The most ids in one look-up query.
+const MAX_IDS_PER_QUERY: usize = 1 << 17;
 
-/// Costs, in the time that a scan takes to pass over one row.
-const OF_A_QUERY: u64 = 3000;
-const OF_A_LOOK_UP: u64 = 20;
-const OF_A_PAIR: u64 = 8;
+/// Costs, in units of the time that a scan spends on one row.
+const QUERY_COST: u64 = 3000;
+const LOOK_UP_COST: u64 = 20;
+const PAIR_COST: u64 = 8;
 
-pub struct Context<'a> {
+pub struct FollowContext<'a> {
     pub finder: &'a dyn RowFinder,
-    pub room: Room<'a>,
+    pub pair_budget: PairBudget<'a>,
     pub workers: usize,
-    /// A permit for each query that may be under way, as each takes a connection.
+    /// Limits the number of concurrent queries, because each needs a connection.
     pub queries: Semaphore,
 }
 
 pub struct Follower<'a> {
     edge: &'a Edge,
     toward: Toward,
-    /// Estimated rows of the child and of the parent.
+    /// The estimated row counts of the child and the parent.
     rows: [u64; 2],
-    /// What its look-ups have cost.
-    spent: u64,
+    /// The total cost of the look-ups so far.
+    look_up_cost: u64,
     has_followed: bool,
-    all: Option<Pairs>,
-    /// Toward parents: rows met so far whose parent does not exist.
+    /// All the pairs of the relationship, once a full scan has been cached.
+    cache: Option<Pairs>,
+    /// The rows found so far whose parent does not exist. It is filled only when following toward parents.
     pub orphans: RowSet,
 }
 
@@ -42,7 +43,7 @@ pub fn ids(batch: &RecordBatch, column: usize) -> impl Iterator<Item = Option<u6
     batch.column(column).as_primitive::<Int64Type>().iter().map(|id| id.map(|id| id as u64))
 }
 
-/// The ids in the first column.
+/// Collects the row ids in the first column.
 pub async fn collect_ids(mut batches: Batches) -> Result<RowSet> {
     let mut rows = RowSet::new();
     while let Some(batch) = batches.try_next().await? {
@@ -60,14 +61,15 @@ pub fn slices(rows: &RowSet, size: usize) -> impl Iterator<Item = RowSet> {
 
 impl<'a> Follower<'a> {
     pub fn new(edge: &'a Edge, toward: Toward, rows: [u64; 2]) -> Self {
-        Self { edge, toward, rows, spent: 0, has_followed: false, all: None, orphans: RowSet::new() }
+        Self { edge, toward, rows, look_up_cost: 0, has_followed: false, cache: None, orphans: RowSet::new() }
     }
 
-    /// Visits each row of `from` with each row that it leads to. Under a `limit`, a parent's children come in key order.
+    /// Calls `visit` with each row of `from` and each of its related rows. With a `limit`, a parent's children are
+    /// visited in key order.
     pub async fn follow(
         &mut self,
         from: &RowSet,
-        context: &Context<'_>,
+        context: &FollowContext<'_>,
         mut visit: impl FnMut(u64, u64),
     ) -> Result<()> {
         if from.is_empty() {
@@ -85,12 +87,12 @@ impl<'a> Follower<'a> {
             opened.try_flatten().boxed()
         };
         let has_followed = std::mem::replace(&mut self.has_followed, true);
-        if self.all.is_none() {
+        if self.cache.is_none() {
             let looks_up = self.may_look_up(from.len(), context).await?;
-            // Outside a cycle, most relationships are followed once, so a first scan is not worth keeping.
+            // Outside a cycle, most relationships are followed only once, so the first scan is not worth caching.
             if looks_up || !has_followed {
                 let mut batches = match looks_up {
-                    true => stream::iter(slices(from, SLICE))
+                    true => stream::iter(slices(from, MAX_IDS_PER_QUERY))
                         .map(Some)
                         .map(query)
                         .flatten_unordered(context.workers)
@@ -98,44 +100,45 @@ impl<'a> Follower<'a> {
                     false => query(None),
                 };
                 while let Some(batch) = batches.try_next().await? {
-                    let pairs = self.pairs(&batch).filter(|(near_row, _)| looks_up || from.contains(*near_row));
-                    pairs.for_each(|(near_row, other)| visit(near_row, other));
+                    let pairs = self.pairs(&batch).filter(|(from_row, _)| looks_up || from.contains(*from_row));
+                    pairs.for_each(|(from_row, to_row)| visit(from_row, to_row));
                 }
                 return Ok(());
             }
-            let mut all = Pairs::default();
+            let mut cache = Pairs::default();
             let mut batches = query(None);
             while let Some(batch) = batches.try_next().await? {
-                self.pairs(&batch).try_for_each(|(near_row, other)| all.push(near_row, other, &context.room))?;
+                self.pairs(&batch)
+                    .try_for_each(|(from_row, to_row)| cache.push(from_row, to_row, &context.pair_budget))?;
             }
-            all.close_run(&context.room)?;
-            self.all = Some(all);
+            cache.close_run(&context.pair_budget)?;
+            self.cache = Some(cache);
         }
-        self.all.iter_mut().try_for_each(|all| all.visit(from, &mut visit))
+        self.cache.iter_mut().try_for_each(|cache| cache.visit(from, &mut visit))
     }
 
-    /// Look-ups go on until they have cost as much as one scan would, so the total is a small multiple of the best.
-    async fn may_look_up(&mut self, count: u64, context: &Context<'_>) -> Result<bool> {
+    /// Allows look-ups until they have cost as much as one scan, so the total cost is a small multiple of the optimum.
+    async fn may_look_up(&mut self, count: u64, context: &FollowContext<'_>) -> Result<bool> {
         let link = &self.edge.link;
         let [children, parents] = self.rows;
-        let (near, far, far_columns, far_rows, pairs) = match self.toward {
+        let (from_table, to_table, to_columns, to_rows, pairs) = match self.toward {
             Toward::Children => {
                 (&link.parent, &link.child, &link.child_columns, children, count * (children / parents.max(1)).max(1))
             }
             Toward::Parents => (&link.child, &link.parent, &link.parent_columns, parents, count),
         };
-        let is_indexed = far.has_index_on(far_columns) && context.finder.looks_up(far).await?;
-        let cost =
-            pairs * OF_A_LOOK_UP + count.div_ceil(SLICE as u64) * (OF_A_QUERY + if is_indexed { 0 } else { far_rows });
-        let is_cheaper = self.spent + cost < OF_A_QUERY + parents + children * OF_A_PAIR;
-        self.spent += if is_cheaper { cost } else { 0 };
-        Ok(is_cheaper && context.finder.looks_up(near).await?)
+        let is_indexed = to_table.has_index_on(to_columns) && context.finder.looks_up(to_table).await?;
+        let cost = pairs * LOOK_UP_COST
+            + count.div_ceil(MAX_IDS_PER_QUERY as u64) * (QUERY_COST + if is_indexed { 0 } else { to_rows });
+        let is_cheaper = self.look_up_cost + cost < QUERY_COST + parents + children * PAIR_COST;
+        self.look_up_cost += if is_cheaper { cost } else { 0 };
+        Ok(is_cheaper && context.finder.looks_up(from_table).await?)
     }
 
     fn pairs(&mut self, batch: &RecordBatch) -> impl Iterator<Item = (u64, u64)> {
-        ids(batch, 0).zip(ids(batch, 1)).filter_map(|(near_row, other)| {
-            self.orphans.extend(near_row.filter(|_| other.is_none()));
-            near_row.zip(other)
+        ids(batch, 0).zip(ids(batch, 1)).filter_map(|(from_row, to_row)| {
+            self.orphans.extend(from_row.filter(|_| to_row.is_none()));
+            from_row.zip(to_row)
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Works out the rows of a subset: grows sets of row ids to a fixed point, visiting only what is new in each round.
+//! Computes the rows of a subset. Sets of row ids grow to a fixed point, and each round visits only the new rows.
 
 mod counts;
 mod follow;
@@ -13,41 +13,42 @@ use std::sync::Arc;
 
 pub use counts::{Counts, RelationshipCounts, TableCounts};
 pub(crate) use follow::ids;
-use follow::{Context, Follower, collect_ids, slices};
+use follow::{FollowContext, Follower, collect_ids, slices};
 use futures::{StreamExt, TryStreamExt, stream};
-use pairs::Room;
+use pairs::PairBudget;
 use start::{all_rows, start_rows};
 use tokio::sync::Semaphore;
 use veilflow_connectors::{Budget, Concern, Result, RowFinder, RowSet, Toward};
 use veilflow_planner::{Edge, Plan, Rows};
 
-/// Under a `limit`, the children of so many parents are counted at a time.
-const COUNTED_PARENTS: usize = 1 << 19;
+/// The number of parents whose children are counted at a time, for a relationship with a `limit`.
+const PARENTS_PER_SLICE: usize = 1 << 19;
 
 #[derive(Clone)]
 pub struct Selection {
-    /// For each table of the plan.
+    /// The rows of each table in the plan.
     pub rows: Vec<Rows>,
     pub counts: Counts,
 }
 
 impl Selection {
     pub async fn of(plan: &Plan, finder: &dyn RowFinder, budget: Budget, temp_dir: &Path) -> Result<Self> {
-        let room = Room {
+        let pair_budget = PairBudget {
             bytes_left: budget.working_bytes().into(),
             run_bytes: budget.working_bytes() / 8 / budget.workers(),
             temp_dir,
         };
         let workers = budget.workers();
-        let mut walk = Walk::new(plan, Context { finder, room, workers, queries: Semaphore::new(workers) });
-        walk.remove().await?;
+        let mut traversal =
+            Traversal::new(plan, FollowContext { finder, pair_budget, workers, queries: Semaphore::new(workers) });
+        traversal.remove().await?;
         if plan.subset.has_start() {
-            walk.seed().await?;
-            walk.grow().await?;
+            traversal.seed().await?;
+            traversal.grow().await?;
         } else {
-            walk.keep_the_rest().await?;
+            traversal.select_remaining().await?;
         }
-        walk.finish().await
+        traversal.finish().await
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = Concern> {
@@ -69,32 +70,33 @@ impl Selection {
 struct TableState {
     removed: RowSet,
     selected: RowSet,
-    /// Selected or required.
+    /// The rows that are selected or required.
     copied: RowSet,
-    /// Rows whose relationships have not been followed yet: new in `removed` or `selected`, new in `copied` with
-    /// their children to come, and new in `copied` with their parents to come.
-    new: RowSet,
+    /// Rows that were just removed or selected, and whose children have not been visited yet.
+    new_rows: RowSet,
+    /// Rows that were just required, and whose children have not been visited yet.
     new_required: RowSet,
+    /// Rows that were just added to `copied`, and whose parents have not been visited yet.
     new_copied: RowSet,
-    /// Edges, by their indexes.
+    /// The indexes of the table's edges.
     to_children: Vec<usize>,
     to_parents: Vec<usize>,
 }
 
-struct Route<'a> {
+struct EdgeState<'a> {
     edge: &'a Edge,
     down: Follower<'a>,
     up: Follower<'a>,
-    /// Children that came down this edge, and so have their parent already.
-    arrived: RowSet,
+    /// The children that were reached through this edge, whose parents are therefore already copied.
+    reached_children: RowSet,
 }
 
-struct Walk<'a> {
+struct Traversal<'a> {
     plan: &'a Plan,
-    context: Context<'a>,
+    context: FollowContext<'a>,
     tables: Vec<TableState>,
-    routes: Vec<Route<'a>>,
-    /// Each table's place in an order that has parents before children, as far as cycles allow.
+    edge_states: Vec<EdgeState<'a>>,
+    /// Each table's position in an order that puts parents before children, as far as cycles allow.
     ranks: Vec<usize>,
     counts: Counts,
 }
@@ -115,18 +117,18 @@ fn parents_first(tables: &[TableState], edges: &[Edge]) -> Vec<usize> {
     ranks
 }
 
-impl<'a> Walk<'a> {
-    fn new(plan: &'a Plan, context: Context<'a>) -> Self {
+impl<'a> Traversal<'a> {
+    fn new(plan: &'a Plan, context: FollowContext<'a>) -> Self {
         let subset = &plan.subset;
         let mut tables: Vec<TableState> = plan.tables.iter().map(|_| TableState::default()).collect();
         let mut counts = Counts { has_start: subset.has_start(), ..Counts::default() };
-        let table_counts = plan.tables.iter().zip(&subset.tables).map(|(table_plan, terms)| TableCounts {
+        let table_counts = plan.tables.iter().zip(&subset.tables).map(|(table_plan, table_subset)| TableCounts {
             name: table_plan.table.name.to_string(),
-            is_reference: terms.is_reference,
+            is_reference: table_subset.is_reference,
             ..Default::default()
         });
         counts.tables.extend(table_counts);
-        let route = |(index, edge): (usize, &'a Edge)| {
+        let edge_state = |(index, edge): (usize, &'a Edge)| {
             tables[edge.child].to_parents.push(index);
             edge.parent.inspect(|&parent| tables[parent].to_children.push(index));
             let [child, parent] = [&edge.link.child, &edge.link.parent].map(|table| table.name.to_string());
@@ -138,26 +140,28 @@ impl<'a> Walk<'a> {
             });
             let rows = [Some(edge.child), edge.parent]
                 .map(|table| table.map_or(0, |table| plan.tables[table].estimated_rows()));
-            Route {
+            EdgeState {
                 edge,
                 down: Follower::new(edge, Toward::Children, rows),
                 up: Follower::new(edge, Toward::Parents, rows),
-                arrived: RowSet::new(),
+                reached_children: RowSet::new(),
             }
         };
-        let routes = subset.edges.iter().enumerate().map(route).collect();
-        Self { plan, context, ranks: parents_first(&tables, &subset.edges), tables, routes, counts }
+        let edge_states = subset.edges.iter().enumerate().map(edge_state).collect();
+        Self { plan, context, ranks: parents_first(&tables, &subset.edges), tables, edge_states, counts }
     }
 
     /// Selects the start rows and requires the reference tables.
     async fn seed(&mut self) -> Result<()> {
-        for (table, terms) in self.plan.subset.tables.iter().enumerate().filter(|(_, terms)| !terms.is_emptied) {
+        for (table, table_subset) in
+            self.plan.subset.tables.iter().enumerate().filter(|(_, table_subset)| !table_subset.is_emptied)
+        {
             let source_table = &self.plan.tables[table].table;
-            for start in &terms.starts {
+            for start in &table_subset.starts {
                 let rows = start_rows(self.context.finder, source_table, start, &self.tables[table].removed).await?;
                 self.counts.tables[table].started += self.select(table, rows);
             }
-            if terms.is_reference {
+            if table_subset.is_reference {
                 let rows = all_rows(self.context.finder, source_table, None).await? - &self.tables[table].removed;
                 self.require(table, rows);
             }
@@ -165,8 +169,9 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    /// With no `start`, all that remains is selected. A table that is copied as it is needs only to be counted.
-    async fn keep_the_rest(&mut self) -> Result<()> {
+    /// Selects every row that was not removed, for a flow with no `start`. A table that is copied whole is only
+    /// counted.
+    async fn select_remaining(&mut self) -> Result<()> {
         let plan = self.plan;
         let finder = self.context.finder;
         for (table, state) in self.tables.iter_mut().enumerate() {
@@ -191,7 +196,7 @@ impl<'a> Walk<'a> {
         let state = &mut self.tables[table];
         let count = rows.len();
         state.selected |= &rows;
-        state.new |= rows;
+        state.new_rows |= rows;
         count
     }
 
@@ -210,41 +215,46 @@ impl<'a> Walk<'a> {
         rows
     }
 
-    /// Children are followed first, from the top, and then parents, from the bottom: a table is then mostly
-    /// visited once, with all its new rows.
+    /// Follows edges to children from the top down, and then edges to parents from the bottom up. In this order, most
+    /// tables are visited only once, with all their new rows.
     async fn grow(&mut self) -> Result<()> {
-        let mut down: BTreeSet<(usize, usize)> = self.ranks.iter().copied().zip(0..).collect();
-        let mut up = down.clone();
-        while let Some((toward, (_, table))) =
-            down.pop_first().map(|next| (Toward::Children, next)).or_else(|| Some((Toward::Parents, up.pop_last()?)))
+        let mut top_down: BTreeSet<(usize, usize)> = self.ranks.iter().copied().zip(0..).collect();
+        let mut bottom_up = top_down.clone();
+        while let Some((toward, (_, table))) = top_down
+            .pop_first()
+            .map(|next| (Toward::Children, next))
+            .or_else(|| Some((Toward::Parents, bottom_up.pop_last()?)))
         {
-            for (index, found) in self.follow_all(table, toward).await? {
-                let edge = self.routes[index].edge;
-                let reached = if toward == Toward::Children { edge.child } else { edge.parent.unwrap_or(table) };
-                let added = match toward {
+            for (index, reached_rows) in self.follow_edges(table, toward).await? {
+                let edge = self.edge_states[index].edge;
+                let reached_table = if toward == Toward::Children { edge.child } else { edge.parent.unwrap_or(table) };
+                let (added, count) = match toward {
                     Toward::Children => {
                         if edge.has_one_parent() {
-                            self.routes[index].arrived |= found.clone() - &self.tables[reached].copied;
+                            self.edge_states[index].reached_children |=
+                                reached_rows.clone() - &self.tables[reached_table].copied;
                         }
-                        (self.select(reached, found), &mut self.counts.relationships[index].selected)
+                        (self.select(reached_table, reached_rows), &mut self.counts.relationships[index].selected)
                     }
-                    Toward::Parents => (self.require(reached, found), &mut self.counts.relationships[index].required),
+                    Toward::Parents => {
+                        (self.require(reached_table, reached_rows), &mut self.counts.relationships[index].required)
+                    }
                 };
-                *added.1 += added.0;
-                if added.0 > 0 {
-                    down.insert((self.ranks[reached], reached));
-                    up.insert((self.ranks[reached], reached));
+                *count += added;
+                if added > 0 {
+                    top_down.insert((self.ranks[reached_table], reached_table));
+                    bottom_up.insert((self.ranks[reached_table], reached_table));
                 }
             }
         }
         Ok(())
     }
 
-    /// What each edge leads to from a table's new rows, within what remains.
-    async fn follow_all(&mut self, table: usize, toward: Toward) -> Result<Vec<(usize, RowSet)>> {
+    /// Returns the rows that each edge reaches from a table's new rows, except removed rows.
+    async fn follow_edges(&mut self, table: usize, toward: Toward) -> Result<Vec<(usize, RowSet)>> {
         let state = &mut self.tables[table];
         let (new, new_required) = match toward {
-            Toward::Children => (take(&mut state.new), take(&mut state.new_required)),
+            Toward::Children => (take(&mut state.new_rows), take(&mut state.new_required)),
             Toward::Parents => (take(&mut state.new_copied), RowSet::new()),
         };
         let tables = &self.tables;
@@ -252,16 +262,16 @@ impl<'a> Walk<'a> {
         let new = &new;
         let new_required = &new_required;
         let edges = if toward == Toward::Children { &tables[table].to_children } else { &tables[table].to_parents };
-        let mut routes = self.routes.iter_mut();
-        let mut passed = 0;
+        let mut edge_states = self.edge_states.iter_mut();
+        let mut skipped = 0;
         let mut traversals = Vec::new();
         for &index in edges {
             traversals.extend(
-                routes
-                    .nth(index - passed)
-                    .map(|route| follow_one(index, route, toward, [new, new_required], tables, context)),
+                edge_states
+                    .nth(index - skipped)
+                    .map(|edge_state| follow_edge(index, edge_state, toward, [new, new_required], tables, context)),
             );
-            passed = index + 1;
+            skipped = index + 1;
         }
         stream::iter(traversals).buffered(context.workers).try_collect().await
     }
@@ -269,9 +279,10 @@ impl<'a> Walk<'a> {
     async fn finish(mut self) -> Result<Selection> {
         let has_start = self.plan.subset.has_start();
         let mut rows: Vec<Rows> = self.tables.iter().map(|_| Rows::default()).collect();
-        for (Route { edge, up, .. }, counts) in self.routes.iter_mut().zip(&mut self.counts.relationships) {
+        for (EdgeState { edge, up, .. }, counts) in self.edge_states.iter_mut().zip(&mut self.counts.relationships) {
             let copied = &self.tables[edge.child].copied;
-            let (mut kept, mut nulled) = (RowSet::new(), RowSet::new());
+            let mut kept = RowSet::new();
+            let mut nulled = RowSet::new();
             match edge.parent.map(|parent| &self.tables[parent].copied) {
                 None => {
                     nulled = all_rows(self.context.finder, &edge.link.child, Some(&edge.link.refers())).await? & copied
@@ -312,40 +323,40 @@ impl<'a> Walk<'a> {
     }
 }
 
-async fn follow_one(
+async fn follow_edge(
     index: usize,
-    route: &mut Route<'_>,
+    edge_state: &mut EdgeState<'_>,
     toward: Toward,
     [new, new_required]: [&RowSet; 2],
     tables: &[TableState],
-    context: &Context<'_>,
+    context: &FollowContext<'_>,
 ) -> Result<(usize, RowSet)> {
-    let edge = route.edge;
-    let mut found = RowSet::new();
+    let edge = edge_state.edge;
+    let mut reached_rows = RowSet::new();
     if toward == Toward::Parents {
-        let from = new - take(&mut route.arrived);
+        let from = new - take(&mut edge_state.reached_children);
         if let Some(parent) = edge.parent.filter(|_| !edge.sets_null) {
-            route.up.follow(&from, context, |_, parent| _ = found.insert(parent)).await?;
-            found -= &tables[parent].removed;
+            edge_state.up.follow(&from, context, |_, parent| _ = reached_rows.insert(parent)).await?;
+            reached_rows -= &tables[parent].removed;
         }
     } else if edge.brings_children(true) {
         let from = if edge.brings_children(false) { new | new_required } else { new.clone() };
         let removed = &tables[edge.child].removed;
         let Some(limit) = edge.limit else {
-            route.down.follow(&from, context, |_, child| _ = found.insert(child)).await?;
-            return Ok((index, found - removed));
+            edge_state.down.follow(&from, context, |_, child| _ = reached_rows.insert(child)).await?;
+            return Ok((index, reached_rows - removed));
         };
-        for parents in slices(&from, COUNTED_PARENTS) {
-            let mut taken = HashMap::<u64, u64>::new();
+        for parents in slices(&from, PARENTS_PER_SLICE) {
+            let mut child_counts = HashMap::<u64, u64>::new();
             let take_child = |parent, child| {
                 if !removed.contains(child)
-                    && *taken.entry(parent).and_modify(|count| *count += 1).or_insert(1) <= limit
+                    && *child_counts.entry(parent).and_modify(|count| *count += 1).or_insert(1) <= limit
                 {
-                    found.insert(child);
+                    reached_rows.insert(child);
                 }
             };
-            route.down.follow(&parents, context, take_child).await?;
+            edge_state.down.follow(&parents, context, take_child).await?;
         }
     }
-    Ok((index, found))
+    Ok((index, reached_rows))
 }

@@ -13,8 +13,8 @@ pub async fn all_rows(finder: &dyn RowFinder, table: &Table, condition: Option<&
     collect_ids(finder.pick(table, condition, &[], Order::Any).await?).await
 }
 
-/// The columns whose values decide whether `percent` takes a row.
-fn identity(table: &Table) -> Vec<usize> {
+/// Returns the columns that are hashed to decide whether `percent` samples a row.
+fn sampling_key(table: &Table) -> Vec<usize> {
     table
         .row_key()
         .unwrap_or_else(|| (0..table.columns.len()).filter(|&column| !table.columns[column].absent).collect())
@@ -22,7 +22,7 @@ fn identity(table: &Table) -> Vec<usize> {
 
 pub async fn start_rows(finder: &dyn RowFinder, table: &Table, start: &Start, removed: &RowSet) -> Result<RowSet> {
     let Sampling { percent, seed, every, group, limit } = &start.sampling;
-    let key = if percent.is_some() { identity(table) } else { Vec::new() };
+    let key = if percent.is_some() { sampling_key(table) } else { Vec::new() };
     let columns: Vec<usize> = key.iter().copied().chain(group.iter().map(|group| group.by)).collect();
     let order = match limit {
         Some(limit) if percent.is_none() && group.is_none() => {
@@ -32,11 +32,11 @@ pub async fn start_rows(finder: &dyn RowFinder, table: &Table, start: &Start, re
         _ => Order::ByKey,
     };
     let mut batches = finder.pick(table, start.condition.as_deref(), &columns, order).await?;
-    // The hash is frozen: a change would give users other rows than the night before.
+    // The hash must never change, or the same flow would sample different rows after an upgrade.
     let mut hasher = blake3::Hasher::new_keyed(&blake3::derive_key("veilflow percent v1", seed.as_bytes()));
     let mut rows = RowSet::new();
     let mut taken = 0;
-    let mut passed = 0;
+    let mut sampled = 0;
     let mut groups = HashMap::<Option<String>, u64>::new();
     while Some(taken) != *limit
         && let Some(batch) = batches.try_next().await?
@@ -47,7 +47,7 @@ pub async fn start_rows(finder: &dyn RowFinder, table: &Table, start: &Start, re
                 .map(|texts| texts.value(row))
         };
         for (row, id) in ids(&batch, 0).flatten().enumerate().filter(|(_, id)| !removed.contains(*id)) {
-            let is_drawn = percent.is_none_or(|percent| {
+            let is_sampled = percent.is_none_or(|percent| {
                 hasher.reset();
                 for column in 0..key.len() {
                     hasher.update(text(column, row).unwrap_or_default().as_bytes()).update(&[0]);
@@ -55,10 +55,10 @@ pub async fn start_rows(finder: &dyn RowFinder, table: &Table, start: &Start, re
                 let draw = u32::from_le_bytes(hasher.finalize().as_bytes().as_chunks().0[0]);
                 f64::from(draw) < percent / 100.0 * 2f64.powi(32)
             });
-            passed += u64::from(is_drawn);
-            let is_taken = is_drawn
+            sampled += u64::from(is_sampled);
+            let is_taken = is_sampled
                 && Some(taken) != *limit
-                && (passed - 1) % every.unwrap_or(1) == 0
+                && (sampled - 1) % every.unwrap_or(1) == 0
                 && group.as_ref().is_none_or(|group| {
                     let value = text(key.len(), row).map(String::from);
                     if !groups.contains_key(&value) && Some(groups.len() as u64) == group.groups {

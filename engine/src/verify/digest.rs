@@ -1,4 +1,4 @@
-//! Sums of hashes, which are equal for the same rows in any order and in any system's types.
+//! Computes sums of hashes, which are equal for the same rows in any order and in any system's types.
 
 use std::sync::Arc;
 
@@ -7,17 +7,17 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio_util::task::AbortOnDropHandle;
 use veilflow_connectors::{Batches, Result, Type};
 
-pub use crate::common::Common;
-use crate::common::mix;
+pub use crate::canonical::CanonicalForm;
+use crate::canonical::mix;
 
 /// A column of the batches, and how to hash it.
 #[derive(Clone)]
-pub struct Part {
+pub struct DigestColumn {
     pub index: usize,
     pub ty: Type,
-    pub common: Common,
-    /// Whether its values belong to their rows, as shuffled ones do not.
-    pub is_in_row: bool,
+    pub form: CanonicalForm,
+    /// Whether the column is part of the row hash. A shuffled column is not, because its values move between rows.
+    pub is_in_row_hash: bool,
 }
 
 #[derive(Clone, Default)]
@@ -28,20 +28,21 @@ pub struct Digest {
 }
 
 impl Digest {
-    pub async fn of(chunks: Vec<Batches>, parts: Vec<Part>, workers: usize) -> Result<Self> {
-        let empty = Self { columns: vec![0; parts.len()], ..Self::default() };
-        let parts = Arc::new(parts);
+    pub async fn of(chunks: Vec<Batches>, digest_columns: Vec<DigestColumn>, workers: usize) -> Result<Self> {
+        let empty = Self { columns: vec![0; digest_columns.len()], ..Self::default() };
+        let digest_columns = Arc::new(digest_columns);
         let start = |batches: Batches| {
-            let parts = parts.clone();
-            AbortOnDropHandle::new(tokio::spawn(
-                batches.try_fold(empty.clone(), move |digest, batch| std::future::ready(digest.with(&batch, &parts))),
-            ))
+            let digest_columns = digest_columns.clone();
+            AbortOnDropHandle::new(tokio::spawn(batches.try_fold(empty.clone(), move |digest, batch| {
+                std::future::ready(digest.add_batch(&batch, &digest_columns))
+            })))
         };
         let mut digests = stream::iter(chunks).map(start).buffer_unordered(workers);
         let mut total = empty.clone();
         while let Some(digest) = digests.next().await {
             let digest = digest??;
-            (total.count, total.rows) = (total.count + digest.count, total.rows.wrapping_add(digest.rows));
+            total.count += digest.count;
+            total.rows = total.rows.wrapping_add(digest.rows);
             total
                 .columns
                 .iter_mut()
@@ -51,12 +52,12 @@ impl Digest {
         Ok(total)
     }
 
-    fn with(mut self, batch: &RecordBatch, parts: &[Part]) -> Result<Self> {
+    fn add_batch(mut self, batch: &RecordBatch, digest_columns: &[DigestColumn]) -> Result<Self> {
         let mut rows = vec![0; batch.num_rows()];
-        for (part, sum) in parts.iter().zip(&mut self.columns) {
-            let hashes = part.common.hashes(batch.column(part.index), &part.ty)?;
+        for (column, sum) in digest_columns.iter().zip(&mut self.columns) {
+            let hashes = column.form.hashes(batch.column(column.index), &column.ty)?;
             *sum = hashes.iter().fold(*sum, |sum, hash| sum.wrapping_add(*hash));
-            if part.is_in_row {
+            if column.is_in_row_hash {
                 mix(&mut rows, &hashes);
             }
         }

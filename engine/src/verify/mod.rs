@@ -1,4 +1,4 @@
-//! Reads a finished copy back, and compares it with the source masked afresh.
+//! Reads a finished copy back, and compares it with the result of masking the source again.
 
 mod digest;
 mod keys;
@@ -6,7 +6,7 @@ mod keys;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use digest::{Common, Digest, Part};
+use digest::{CanonicalForm, Digest, DigestColumn};
 use futures::{StreamExt, TryStreamExt, stream};
 use keys::KeyChecker;
 use serde::Serialize;
@@ -14,9 +14,9 @@ use veilflow_connectors::{Batches, Carried, Chunk, Error, Form, Result, Scan, So
 use veilflow_planner::{Action, Depth, Finder, Plan, TablePlan, TargetPlan, Treatment, widen};
 
 use crate::leaks::{self, CopiedTable, LeakScan};
-use crate::session::Runnable;
+use crate::session::PhysicalPlan;
 
-/// It holds no cell values.
+/// The result of verifying a copy. It contains no cell values.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Verification {
     pub passed: bool,
@@ -46,27 +46,33 @@ struct Verifier<'a> {
     copied: &'a mut Vec<CopiedTable>,
 }
 
-/// `scanned` is the leak scan that came before the run, if one did.
-pub async fn verify(plan: &Plan, has_key: bool, scanned: Option<LeakScan>) -> Result<Verification> {
-    let (mut all, mut copied) = (Verification::default(), Vec::new());
+/// `earlier_scan` is the result of the leak scan before the run, if there was one.
+pub async fn verify(plan: &Plan, has_key: bool, earlier_scan: Option<LeakScan>) -> Result<Verification> {
+    let mut combined = Verification::default();
+    let mut copied = Vec::new();
     for target in &plan.targets {
         let verification = verify_target(plan, target, has_key, &mut copied).await?;
-        let place = if plan.targets.len() > 1 { format!(" in {}", target.label) } else { String::new() };
+        let suffix = if plan.targets.len() > 1 { format!(" in {}", target.label) } else { String::new() };
         let checks = verification.tables.into_iter().zip(&target.routes).filter(|(_, route)| route.is_some());
-        all.tables.extend(checks.map(|(check, _)| TableCheck { name: format!("{}{place}", check.name), ..check }));
-        all.unchecked.extend(verification.unchecked.into_iter().map(|why| format!("{why}{place}")));
+        combined
+            .tables
+            .extend(checks.map(|(check, _)| TableCheck { name: format!("{}{suffix}", check.name), ..check }));
+        combined.unchecked.extend(verification.unchecked.into_iter().map(|reason| format!("{reason}{suffix}")));
     }
-    let leak_scan = match scanned {
+    let leak_scan = match earlier_scan {
         None if plan.flow().masks() => Some(leaks::scan(plan, Some(&copied)).await?),
-        scanned => scanned,
+        earlier_scan => earlier_scan,
     };
-    let passed = all.tables.iter().all(|table| table.differences.is_empty()) && leak_scan.iter().all(LeakScan::passed);
-    Ok(Verification { passed, leak_scan, ..all })
+    let passed =
+        combined.tables.iter().all(|table| table.differences.is_empty()) && leak_scan.iter().all(LeakScan::passed);
+    Ok(Verification { passed, leak_scan, ..combined })
 }
 
-/// A chunk, which is opened when it is first asked for.
-pub fn read(source: &Arc<dyn Source>, scan: &Scan, chunk: &Chunk) -> Batches {
-    let (source, scan, chunk) = (source.clone(), scan.clone(), chunk.clone());
+/// Reads a chunk. The chunk is not opened until the stream is first polled.
+pub fn read_chunk(source: &Arc<dyn Source>, scan: &Scan, chunk: &Chunk) -> Batches {
+    let source = source.clone();
+    let scan = scan.clone();
+    let chunk = chunk.clone();
     stream::once(async move { source.read(&scan, &chunk).await }).try_flatten().boxed()
 }
 
@@ -78,7 +84,7 @@ async fn verify_target(
 ) -> Result<Verification> {
     let copy = target.target.open_copy(&target.work).await?;
     let names: Vec<_> = target.work.loads.iter().map(|load| target.target.name_in_copy(&load.table.name)).collect();
-    let mut found = claim(&names, &copy.catalog().tables).into_iter();
+    let mut matched_tables = claim(&names, &copy.catalog().tables).into_iter();
     let mut verifier = Verifier {
         copy: &copy,
         target,
@@ -87,11 +93,12 @@ async fn verify_target(
         unchecked: Vec::new(),
         copied,
     };
-    let (mut tables, mut copies) = (Vec::new(), HashMap::new());
+    let mut tables = Vec::new();
+    let mut copies = HashMap::new();
     for (index, table_plan) in plan.tables.iter().enumerate() {
         let mut check = TableCheck { name: table_plan.table.name.to_string(), ..TableCheck::default() };
         if target.load(index).is_some() {
-            let compared = match found.next().flatten() {
+            let compared = match matched_tables.next().flatten() {
                 Some(table) => verifier.compare(index, table_plan, table.clone(), &mut check).await?,
                 None => Err(Error::new("the target does not have the table", "")),
             };
@@ -104,15 +111,16 @@ async fn verify_target(
     }
     let mut verification = Verification { passed: false, tables, unchecked: verifier.unchecked, leak_scan: None };
     let finder = async |source: &Arc<dyn Source>| Finder::new(source, plan.context()).await;
-    let in_copy = finder(&copy).await?;
-    let in_source = finder(&plan.source).await?;
-    let checker = KeyChecker { plan, target, copies, in_copy: in_copy.get(), in_source: in_source.get() };
+    let copy_finder = finder(&copy).await?;
+    let source_finder = finder(&plan.source).await?;
+    let checker =
+        KeyChecker { plan, target, copies, copy_finder: copy_finder.get(), source_finder: source_finder.get() };
     checker.check(&mut verification).await.map(|()| verification)
 }
 
 impl Verifier<'_> {
-    /// Why a column's values cannot be worked out again.
-    fn obstacle(&self, treatment: &Treatment) -> Option<&'static str> {
+    /// Returns the reason why a column's expected values cannot be computed, if there is one.
+    fn unverifiable_reason(&self, treatment: &Treatment) -> Option<&'static str> {
         match treatment {
             Treatment::Recomputed => Some("the target computes it"),
             Treatment::Masked { steps, .. } if !steps.iter().all(|step| step.is_repeatable()) => {
@@ -123,7 +131,7 @@ impl Verifier<'_> {
         }
     }
 
-    /// The inner error is for a copy that cannot be read, which is a difference and not a failure.
+    /// Compares one table. The inner error means that the copy is unreadable, which is a difference and not a failure.
     async fn compare(
         &mut self,
         table: usize,
@@ -131,26 +139,28 @@ impl Verifier<'_> {
         mut copy: Table,
         check: &mut TableCheck,
     ) -> Result<Result<Arc<Table>>> {
-        let mut shared = Vec::new();
+        let mut column_pairs = Vec::new();
         for (column, treatment) in plan.treatments.iter().enumerate() {
-            self.unchecked.extend(self.obstacle(treatment).map(|why| format!("{}: {why}", plan.table.label(column))));
+            self.unchecked.extend(
+                self.unverifiable_reason(treatment).map(|reason| format!("{}: {reason}", plan.table.label(column))),
+            );
             let Some(name) = self.target.column_name(table, column) else { continue };
             match best_match(name, 0..copy.columns.len(), |&copy_column| &copy.columns[copy_column].name)
                 .filter(|&copy_column| !copy.columns[copy_column].absent)
             {
-                Some(copy_column) => shared.push((column, copy_column)),
+                Some(copy_column) => column_pairs.push((column, copy_column)),
                 None => check.differences.push(format!("the target has no column {name}")),
             }
         }
         let opened = async {
             copy.obstacle.clone().map_or(Ok(()), |obstacle| Err(Error::from(obstacle)))?;
-            let spelled_out = shared.iter().filter(|(column, _)| plan.table.columns[*column].ty == Type::TEXT);
-            self.copy.spell_out(&mut copy, &spelled_out.map(|(_, place)| *place).collect::<Vec<_>>()).await?;
+            let text_columns = column_pairs.iter().filter(|(column, _)| plan.table.columns[*column].ty == Type::TEXT);
+            self.copy.spell_out(&mut copy, &text_columns.map(|(_, position)| *position).collect::<Vec<_>>()).await?;
             let chunks = self.copy.chunks(&copy).await?;
             widen(
                 &**self.copy,
                 &mut copy,
-                shared.iter().map(|(_, copy_column)| *copy_column).collect(),
+                column_pairs.iter().map(|(_, copy_column)| *copy_column).collect(),
                 &chunks,
                 Depth::Thorough,
             )
@@ -158,7 +168,7 @@ impl Verifier<'_> {
             .map(|()| chunks)
         };
         let chunks = match opened.await {
-            Ok(chunks) if !shared.is_empty() => chunks,
+            Ok(chunks) if !column_pairs.is_empty() => chunks,
             outcome => {
                 return Ok(Err(outcome
                     .err()
@@ -167,78 +177,85 @@ impl Verifier<'_> {
         };
         let mut columns = Vec::new();
         let mut expected = Vec::new();
-        let mut found = Vec::new();
+        let mut actual = Vec::new();
         let carried: Vec<usize> = plan.carried().collect();
-        for (index, &(column, copy_column)) in shared
+        for (index, &(column, copy_column)) in column_pairs
             .iter()
             .enumerate()
-            .filter(|(_, (column, _))| self.obstacle(&plan.treatments[*column]).is_none())
+            .filter(|(_, (column, _))| self.unverifiable_reason(&plan.treatments[*column]).is_none())
             .collect::<Vec<_>>()
         {
             let steps = plan.treatments[column].steps();
             let ty = &plan.table.columns[column].ty;
             let is_money =
                 *ty == Type::Other && copy.columns[copy_column].native.iter().any(|native| native.type_name == "money");
-            let common = if is_money {
-                Some(Common::Money)
+            let form = if is_money {
+                Some(CanonicalForm::Money)
             } else {
-                Common::of(ty, &copy.columns[copy_column].ty, !steps.is_empty())
+                CanonicalForm::of(ty, &copy.columns[copy_column].ty, !steps.is_empty())
             };
-            let Some(common) = common else {
+            let Some(form) = form else {
                 self.unchecked
-                    .push(format!("{}: the target spells its values in its own way", plan.table.label(column)));
+                    .push(format!("{}: the target stores its values in a different format", plan.table.label(column)));
                 continue;
             };
-            let is_in_row = !steps.iter().any(|step| matches!(step.action, Action::Shuffle(_)));
-            expected.push(Part {
+            let is_in_row_hash = !steps.iter().any(|step| matches!(step.action, Action::Shuffle(_)));
+            expected.push(DigestColumn {
                 index: carried.partition_point(|&other| other < column),
                 ty: ty.clone(),
-                common,
-                is_in_row,
+                form,
+                is_in_row_hash,
             });
-            found.push(Part { index, ty: copy.columns[copy_column].ty.clone(), common, is_in_row });
+            actual.push(DigestColumn { index, ty: copy.columns[copy_column].ty.clone(), form, is_in_row_hash });
             columns.push(column);
         }
-        let masked = Runnable::new(plan.masked_rows(), Vec::new()).await?;
+        let masked = PhysicalPlan::new(plan.masked_rows(), Vec::new()).await?;
         let expected =
             Digest::of((0..plan.chunks().len()).map(|chunk| masked.chunk(chunk)).collect(), expected, self.workers)
                 .await?;
         let scan = Scan::new(
             &**self.copy,
             Arc::new(copy),
-            shared.iter().map(|&(_, column)| Carried { column, form: Form::Neutral }).collect(),
+            column_pairs.iter().map(|&(_, column)| Carried { column, form: Form::Neutral }).collect(),
         );
-        let batches = chunks.iter().map(|chunk| read(self.copy, &scan, chunk)).collect();
-        let found = match Digest::of(batches, found, self.workers).await {
-            Ok(found) => found,
+        let batches = chunks.iter().map(|chunk| read_chunk(self.copy, &scan, chunk)).collect();
+        let actual = match Digest::of(batches, actual, self.workers).await {
+            Ok(actual) => actual,
             Err(unreadable) => return Ok(Err(unreadable)),
         };
-        (check.expected_rows, check.rows, check.columns_checked) = (expected.count, found.count, columns.len());
+        check.expected_rows = expected.count;
+        check.rows = actual.count;
+        check.columns_checked = columns.len();
         let mode = self.target.work.options.mode;
-        let differences = differences(plan, &columns, &expected, &found);
-        let has_too_few = found.count < expected.count && mode != veilflow_connectors::Mode::Update;
-        if mode.adds() && !differences.is_empty() && !has_too_few {
+        let differences = differences(plan, &columns, &expected, &actual);
+        let lacks_rows = actual.count < expected.count && mode != veilflow_connectors::Mode::Update;
+        if mode.adds() && !differences.is_empty() && !lacks_rows {
             check.columns_checked = 0;
             self.unchecked.push(format!(
-                "the values of {}: mode `{}` has left other rows in it",
+                "the values of {}: mode `{}` may have kept other rows in the table",
                 plan.table.name,
                 mode.name()
             ));
         } else {
             check.differences.extend(differences);
         }
-        let origin = |place: usize| shared.iter().find(|(_, column)| *column == place).map(|(origin, _)| *origin);
-        let is_read = |&place: &usize| {
-            let column = &scan.table.columns[place];
-            origin(place).is_some() || !column.absent && column.obstacle.is_none() && !self.copy.may_misfit(&column.ty)
+        let origin =
+            |position: usize| column_pairs.iter().find(|(_, column)| *column == position).map(|(origin, _)| *origin);
+        let is_read = |&position: &usize| {
+            let column = &scan.table.columns[position];
+            origin(position).is_some()
+                || !column.absent && column.obstacle.is_none() && !self.copy.may_misfit(&column.ty)
         };
         let is_checked = |column: usize| plan.treatments[column].steps().is_empty() || columns.contains(&column);
         let has_differences = !check.differences.is_empty();
         self.copied.push(CopiedTable {
             source: self.copy.clone(),
             table: scan.table.clone(),
-            planned: table,
-            columns: (0..scan.table.columns.len()).filter(is_read).map(|place| (place, origin(place))).collect(),
+            plan_index: table,
+            columns: (0..scan.table.columns.len())
+                .filter(is_read)
+                .map(|position| (position, origin(position)))
+                .collect(),
             is_confirmed: !has_differences && check.columns_checked > 0 && plan.carried().all(is_checked),
             has_differences,
             chunks,
@@ -247,22 +264,23 @@ impl Verifier<'_> {
     }
 }
 
-fn differences(plan: &TablePlan, columns: &[usize], expected: &Digest, found: &Digest) -> Vec<String> {
-    if expected.count != found.count {
-        return vec![format!("it has {} rows, and should have {}", found.count, expected.count)];
+fn differences(plan: &TablePlan, columns: &[usize], expected: &Digest, actual: &Digest) -> Vec<String> {
+    if expected.count != actual.count {
+        return vec![format!("it has {} rows, and should have {}", actual.count, expected.count)];
     }
-    let differing = columns.iter().enumerate().filter(|(part, _)| expected.columns[*part] != found.columns[*part]).map(
-        |(_, &column)| {
-            let from = if plan.treatments[column].steps().is_empty() {
-                "the source's"
-            } else {
-                "what its rule and this key give"
-            };
-            format!("the values of {} differ from {from}", plan.table.columns[column].name)
-        },
-    );
+    let differing =
+        columns.iter().enumerate().filter(|(part, _)| expected.columns[*part] != actual.columns[*part]).map(
+            |(_, &column)| {
+                let from = if plan.treatments[column].steps().is_empty() {
+                    "the source's"
+                } else {
+                    "what its rule produces with this key"
+                };
+                format!("the values of {} differ from {from}", plan.table.columns[column].name)
+            },
+        );
     match differing.collect::<Vec<_>>() {
-        none if none.is_empty() && expected.rows != found.rows => {
+        none if none.is_empty() && expected.rows != actual.rows => {
             vec!["each column has the right values, but they are not in the right rows".into()]
         }
         differences => differences,

@@ -1,4 +1,4 @@
-//! The targets of one run, from their staging to their commits. Each chunk is read once, and goes to them all.
+//! Stages and commits all the targets of a run. Each chunk is read once, and written to every target.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,31 +13,32 @@ use veilflow_planner::{Plan, TargetPlan};
 
 use crate::resume::{self, Resume};
 
-/// Where one table goes in one target.
+/// The destination of one table in one target.
 #[derive(Clone)]
-struct Outlet {
+struct Destination {
     staging: Arc<dyn Staging>,
     target: usize,
     load: usize,
-    /// The places of its columns in the masked rows.
+    /// The indexes, in the masked batches, of the columns that this target receives.
     columns: Vec<usize>,
 }
 
 #[derive(Default)]
-pub struct Delivery {
+pub struct StagedTargets {
     stagings: Vec<Arc<dyn Staging>>,
-    /// By table.
-    outlets: Vec<Vec<Outlet>>,
+    /// The destinations of each table.
+    destinations: Vec<Vec<Destination>>,
+    /// The state of each table in the source. It is stored with every chunk, for `--resume`.
     marks: Vec<String>,
-    /// By table and chunk, the receipts of chunks that all the table's targets have from an earlier run.
+    /// The receipts of the chunks that an earlier run wrote to all of a table's targets, by table and chunk.
     pub reused: HashMap<(usize, usize), Vec<Receipt>>,
 }
 
-/// By table, by chunk, and by each of the table's targets.
+/// Receipts indexed by table, then by chunk, then by the table's targets.
 pub type Receipts = Vec<Vec<Vec<Receipt>>>;
 
-impl Delivery {
-    /// If this fails, what it has prepared is still to be aborted.
+impl StagedTargets {
+    /// Creates the staging areas. If this fails, the caller must still call [`Self::abort`].
     pub async fn prepare(&mut self, plan: &Plan, resume: Resume) -> Result<()> {
         for table in &plan.tables {
             self.marks.push(resume::mark(&*plan.source, table).await?);
@@ -46,46 +47,49 @@ impl Delivery {
             self.stagings.push(target.prepare(work).await?);
         }
         for (index, table) in plan.tables.iter().enumerate() {
-            let outlet = |(target, target_plan): (usize, &TargetPlan)| {
+            let destination = |(target, target_plan): (usize, &TargetPlan)| {
                 let route = target_plan.routes[index].as_ref()?;
-                Some(Outlet {
+                Some(Destination {
                     staging: self.stagings[target].clone(),
                     target,
                     load: route.load,
                     columns: table.places(&route.columns),
                 })
             };
-            let outlets: Vec<Outlet> = plan.targets.iter().enumerate().filter_map(outlet).collect();
-            let mut kept = Vec::new();
-            for Outlet { staging, load, .. } in &outlets {
-                kept.push(resume::reusable(&*plan.source, table, &**staging, *load, resume).await?);
+            let destinations: Vec<Destination> = plan.targets.iter().enumerate().filter_map(destination).collect();
+            let mut reusable = Vec::new();
+            for Destination { staging, load, .. } in &destinations {
+                reusable.push(resume::reusable_chunks(&*plan.source, table, &**staging, *load, resume).await?);
             }
             for chunk in 0..table.chunks().len() {
                 let receipts: Option<Vec<Receipt>> =
-                    kept.iter().map(|by_chunk| by_chunk.get(&chunk).cloned()).collect();
+                    reusable.iter().map(|by_chunk| by_chunk.get(&chunk).cloned()).collect();
                 self.reused.extend(receipts.map(|receipts| ((index, chunk), receipts)));
             }
-            self.outlets.push(outlets);
+            self.destinations.push(destinations);
         }
         failpoint("prepared")
     }
 
     pub async fn write_chunk(&self, table: usize, chunk: usize, batches: Batches) -> Result<Vec<Receipt>> {
-        let (outlets, mark) = (&self.outlets[table], &self.marks[table]);
-        let write = |at: usize, batches| outlets[at].staging.write_chunk(outlets[at].load, chunk, mark, batches);
-        deal(batches, outlets.iter().map(|outlet| outlet.columns.clone()).collect(), write).await
+        let destinations = &self.destinations[table];
+        let mark = &self.marks[table];
+        let write = |index: usize, batches| {
+            destinations[index].staging.write_chunk(destinations[index].load, chunk, mark, batches)
+        };
+        fan_out(batches, destinations.iter().map(|destination| destination.columns.clone()).collect(), write).await
     }
 
-    /// For each of a table's targets, what lets another process write to it.
+    /// Returns the handles that let another process write a table, one for each of the table's targets.
     #[cfg(feature = "cluster")]
     pub fn handles(&self, table: usize) -> Option<Vec<String>> {
-        self.outlets[table].iter().map(|outlet| outlet.staging.handle(outlet.load)).collect()
+        self.destinations[table].iter().map(|destination| destination.staging.handle(destination.load)).collect()
     }
 
-    /// Takes in a chunk that another process has written.
+    /// Records a chunk that another process has written.
     #[cfg(feature = "cluster")]
     pub fn adopt(&self, table: usize, chunk: usize, receipts: &[Receipt]) -> Result<()> {
-        self.outlets[table].iter().zip(receipts).try_for_each(|(Outlet { staging, load, .. }, receipt)| {
+        self.destinations[table].iter().zip(receipts).try_for_each(|(Destination { staging, load, .. }, receipt)| {
             let load = *load;
             let mark = self.marks[table].clone();
             let receipt = receipt.clone();
@@ -94,19 +98,21 @@ impl Delivery {
     }
 
     pub async fn seal(&self, table: usize) -> Result<()> {
-        try_join_all(self.outlets[table].iter().map(|outlet| outlet.staging.seal(outlet.load))).await.map(drop)
+        try_join_all(self.destinations[table].iter().map(|destination| destination.staging.seal(destination.load)))
+            .await
+            .map(drop)
     }
 
-    /// One target's receipts, by load and by chunk.
+    /// Returns one target's receipts, by load and then by chunk.
     fn receipts_of(&self, target: usize, receipts: &Receipts) -> Vec<Vec<Receipt>> {
-        let of_table = |(outlets, chunks): (&Vec<Outlet>, &Vec<Vec<Receipt>>)| {
-            let place = outlets.iter().position(|outlet| outlet.target == target)?;
-            Some(chunks.iter().map(|chunk_receipts| chunk_receipts[place].clone()).collect())
+        let table_receipts = |(destinations, chunks): (&Vec<Destination>, &Vec<Vec<Receipt>>)| {
+            let position = destinations.iter().position(|destination| destination.target == target)?;
+            Some(chunks.iter().map(|chunk_receipts| chunk_receipts[position].clone()).collect())
         };
-        self.outlets.iter().zip(receipts).filter_map(of_table).collect()
+        self.destinations.iter().zip(receipts).filter_map(table_receipts).collect()
     }
 
-    /// Does all that can fail before any target commits.
+    /// Checks the foreign keys in every target, so that whatever can fail does so before the first commit.
     pub async fn link(&self, plan: &Plan, receipts: &Receipts) -> Result<Vec<veilflow_connectors::Concern>> {
         let mut warnings = Vec::new();
         for (target, staging) in self.stagings.iter().enumerate() {
@@ -123,7 +129,8 @@ impl Delivery {
         Ok(())
     }
 
-    /// What cannot be removed now is out of sight, and the next run clears it.
+    /// Aborts the targets that have not committed. Errors are ignored, because leftovers are hidden from users and the
+    /// next run clears them.
     pub async fn abort(&self, committed: usize, keeps_chunks: bool) {
         for staging in &self.stagings[committed..] {
             let _ = staging.abort(keeps_chunks).await;
@@ -131,33 +138,33 @@ impl Delivery {
     }
 }
 
-/// Has `write` take some columns of the batches, once for each list of them, and checks that it took all rows.
-pub async fn deal<F: Future<Output = Result<Receipt>>>(
+/// Calls `write` once for each projection of the batches, and checks that every call wrote all the rows.
+pub async fn fan_out<F: Future<Output = Result<Receipt>>>(
     batches: Batches,
-    columns: Vec<Vec<usize>>,
+    projections: Vec<Vec<usize>>,
     write: impl Fn(usize, Batches) -> F,
 ) -> Result<Vec<Receipt>> {
     let sent = Arc::new(AtomicU64::new(0));
     let count = sent.clone();
     let mut batches = batches.inspect_ok(move |batch| _ = count.fetch_add(batch.num_rows() as u64, Ordering::Relaxed));
-    let write = |at: usize, batches: Batches| {
-        let columns = columns[at].clone();
-        write(at, batches.map(move |batch| batch?.project(&columns).map_err(Error::internal)).boxed())
+    let write = |index: usize, batches: Batches| {
+        let columns = projections[index].clone();
+        write(index, batches.map(move |batch| batch?.project(&columns).map_err(Error::internal)).boxed())
     };
-    let receipts = if columns.len() == 1 {
+    let receipts = if projections.len() == 1 {
         vec![write(0, batches.boxed()).await?]
     } else {
-        let (mut senders, writes): (Vec<_>, Vec<_>) = (0..columns.len())
-            .map(|at| {
+        let (mut senders, writes): (Vec<_>, Vec<_>) = (0..projections.len())
+            .map(|index| {
                 let (sender, receiver) = mpsc::channel::<RecordBatch>(0);
-                (sender, write(at, receiver.map(Ok).boxed()))
+                (sender, write(index, receiver.map(Ok).boxed()))
             })
             .unzip();
-        // The senders outlive a failure, so that no target takes it for the end of the rows.
+        // The senders outlive a read error, so that no target mistakes the error for the end of the rows.
         let send = async {
             while let Some(batch) = batches.try_next().await? {
                 for sender in &mut senders {
-                    // A target that has stopped gives its own reason.
+                    // If a target has stopped, its own future returns the error.
                     let _ = sender.feed(batch.clone()).await;
                 }
             }
@@ -169,7 +176,7 @@ pub async fn deal<F: Future<Output = Result<Receipt>>>(
     let sent = sent.load(Ordering::Relaxed);
     match receipts.iter().find(|receipt| receipt.rows != sent) {
         Some(receipt) => Err(Error::new(
-            format!("the target took {} of the {sent} rows of a chunk", receipt.rows),
+            format!("the target stored {} of the {sent} rows in a chunk", receipt.rows),
             "look for a rule or a trigger in the target that drops rows",
         )),
         None => Ok(receipts),

@@ -1,4 +1,4 @@
-//! The three kinds of replica: a database, a lake whose changed tables are written anew, and a change log.
+//! Writes to the three kinds of replica: a database, a lake whose changed tables are rewritten, and a change log.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,34 +10,35 @@ use veilflow_connectors::{
 };
 
 use super::change_log;
-use super::control::Control;
-use super::rows::Change;
+use super::control::ControlStore;
+use super::rows::TableChange;
 use super::state::State;
 
-pub struct Outlet {
+pub struct ReplicaSink {
     endpoint: Arc<dyn Endpoint>,
     target: Arc<dyn Target>,
     replica_folder: Option<Box<dyn ReplicaFolder>>,
     _lock: Option<Box<dyn Send + Sync>>,
-    /// Opened when it is needed, as a load needs the lock that it may hold.
+    /// The editor is opened on demand, because it may hold a lock that a full load needs.
     editor: Option<Box<dyn Editor>>,
     /// The target's tables, once they have been looked up.
     tables: Option<Vec<Table>>,
-    /// By what they were made for.
+    /// The names of the scratch tables, keyed by their purpose, table and columns.
     stages: HashMap<String, String>,
-    keys_are_off: bool,
-    pub control: Control,
+    keys_are_disabled: bool,
+    pub control: ControlStore,
 }
 
-impl Outlet {
+impl ReplicaSink {
     pub async fn open(
         endpoint: Arc<dyn Endpoint>,
         target: Arc<dyn Target>,
         task: &str,
     ) -> Result<(Self, Option<State>)> {
         let replica_folder = target.lake().map(|lake| lake.replica_folder());
-        let mut control = Control::new(task);
-        let (mut lock, mut editor) = (None, None);
+        let mut control = ControlStore::new(task);
+        let mut lock = None;
+        let mut editor = None;
         let state = match replica_folder.as_deref() {
             Some(replica_folder) => {
                 lock = Some(replica_folder.lock().await?);
@@ -53,7 +54,7 @@ impl Outlet {
             }
         };
         drop(editor);
-        let outlet = Self {
+        let sink = Self {
             endpoint,
             target,
             replica_folder,
@@ -61,28 +62,30 @@ impl Outlet {
             editor: None,
             tables: None,
             stages: HashMap::new(),
-            keys_are_off: false,
+            keys_are_disabled: false,
             control,
         };
-        Ok((outlet, state))
+        Ok((sink, state))
     }
 
-    /// Whether the task has stored anything in the target. Makes nothing.
-    pub async fn has_begun(endpoint: &dyn Endpoint, target: &dyn Target, task: &str) -> Result<bool> {
+    /// Whether the task has stored anything in the target. Creates nothing.
+    pub async fn has_started(endpoint: &dyn Endpoint, target: &dyn Target, task: &str) -> Result<bool> {
         if let Some(lake) = target.lake() {
-            return Ok(Control::new(task).read_file(&*lake.replica_folder()).await?.is_some());
+            return Ok(ControlStore::new(task).read_file(&*lake.replica_folder()).await?.is_some());
         }
-        // A new target has no control tables to ask, and may not be there at all.
-        let asked = async { Control::is_in(task, &mut *endpoint.open_editor().await?).await };
-        asked.await.or_else(|error| if error.is_transient || error.outage.is_some() { Err(error) } else { Ok(false) })
+        // A new target has no control tables to query, and may not exist yet.
+        let has_state = async { ControlStore::has_state(task, &mut *endpoint.open_editor().await?).await };
+        has_state
+            .await
+            .or_else(|error| if error.is_transient || error.outage.is_some() { Err(error) } else { Ok(false) })
     }
 
     pub fn is_change_log(&self) -> bool {
         self.replica_folder.as_ref().is_some_and(|folder| folder.is_change_log())
     }
 
-    /// Whether it takes changed rows, and not only whole tables.
-    pub fn takes_rows(&self) -> bool {
+    /// Whether the target accepts individual changed rows, and not only whole tables.
+    pub fn accepts_rows(&self) -> bool {
         self.replica_folder.is_none() || self.is_change_log()
     }
 
@@ -95,16 +98,17 @@ impl Outlet {
             Some(editor) => editor,
             None => {
                 let mut editor = self.endpoint.open_editor().await?;
-                self.keys_are_off = editor.become_replica().await?;
+                self.keys_are_disabled = editor.become_replica().await?;
                 editor
             }
         };
         Ok(&mut **self.editor.insert(editor))
     }
 
-    /// Comes before a load, and at the end.
-    pub async fn stand_back(&mut self) -> Result<()> {
-        (self.tables, self.stages) = (None, HashMap::new());
+    /// Drops the scratch tables and closes the editor. Call it before a full load, and at the end.
+    pub async fn close_editor(&mut self) -> Result<()> {
+        self.tables = None;
+        self.stages = HashMap::new();
         match self.editor.take() {
             Some(mut editor) => editor.clear().await,
             None => Ok(()),
@@ -119,10 +123,10 @@ impl Outlet {
         self.editor().await?.drop_table(&name).await
     }
 
-    /// Commits changes together with the state. An error comes with the table at fault, by its place in the plan.
+    /// Commits changes together with the state. An error includes the plan index of the table that caused it, if any.
     pub async fn commit(
         &mut self,
-        changes: Vec<Change<'_>>,
+        changes: Vec<TableChange<'_>>,
         state: Option<&State>,
         status: &str,
         lag_ms: u64,
@@ -149,7 +153,7 @@ impl Outlet {
         }
         self.editor().await.map_err(|error| (None, error))?;
         let (Some(editor), control) = (self.editor.as_deref_mut(), &self.control) else { return Ok(()) };
-        let done = async {
+        let outcome = async {
             editor.transact(TransactionStep::Begin).await.map_err(|error| (None, error))?;
             for ((table, stages), change) in prepared {
                 let index = Some(change.index);
@@ -162,15 +166,16 @@ impl Outlet {
             };
             finish.await.map_err(|error| (None, error))
         };
-        let done = done.await;
-        match &done {
+        let outcome = outcome.await;
+        match &outcome {
             Ok(()) => state.iter().for_each(|state| self.control.saved(state)),
             Err(_) => _ = editor.transact(TransactionStep::Rollback).await,
         }
-        done
+        outcome
     }
 
-    /// The target's table, and the stages for the change's rows and for its keys. Some systems commit when one is made.
+    /// Returns the target's table, and the scratch tables for a change's rows and keys. It runs outside the
+    /// transaction, because some systems commit when a table is created.
     async fn prepare(&mut self, load: &Load, key: Option<&Load>) -> Result<(Table, Vec<String>)> {
         self.editor().await?;
         if self.tables.is_none() {
@@ -178,14 +183,15 @@ impl Outlet {
         }
         let name = self.target.name_in_copy(&load.table.name);
         let tables = self.tables.as_deref().unwrap_or_default();
-        let gone = || Error::new(format!("the target no longer has {name}"), "resume the table, which loads it again");
-        let table = claim(std::slice::from_ref(&name), tables)[0].ok_or_else(gone)?.spelled_as(&load.table);
-        if !self.keys_are_off
+        let missing_table =
+            || Error::new(format!("the target no longer has {name}"), "resume the table, which loads it again");
+        let table = claim(std::slice::from_ref(&name), tables)[0].ok_or_else(missing_table)?.spelled_as(&load.table);
+        if !self.keys_are_disabled
             && tables.iter().flat_map(|target_table| &target_table.foreign_keys).any(|key| key.parent == table.name)
         {
             let help = "drop that key, or let the target's role set `session_replication_role`";
             return Err(Error::new(
-                format!("a foreign key of the target leads to {name}, and would act on its changes"),
+                format!("a foreign key of the target refers to {name}, and would block or cascade its changes"),
                 help,
             ));
         }
@@ -203,7 +209,7 @@ impl Outlet {
     }
 }
 
-async fn apply(editor: &mut dyn Editor, table: &Table, stages: &[String], change: Change<'_>) -> Result<()> {
+async fn apply(editor: &mut dyn Editor, table: &Table, stages: &[String], change: TableChange<'_>) -> Result<()> {
     let key = change.keys.iter().flat_map(|(key, _)| key.carried());
     let (names, types): (Vec<String>, Vec<Type>) = key.map(|column| (column.name.clone(), column.ty.clone())).unzip();
     let remove = async {
@@ -213,14 +219,14 @@ async fn apply(editor: &mut dyn Editor, table: &Table, stages: &[String], change
         editor.fill(&stages[1], stream::iter([Ok(keys)]).boxed()).await?;
         editor.execute(&editor.removal(table, &names, &stages[1])).await
     };
-    // Both come to their ends, as a session must not be left in the middle of a statement.
+    // Both futures run to completion, because a session must not be left in the middle of a statement.
     let (removed, rows) = futures::join!(remove, change.rows);
     let rows = removed.and(rows)?;
     let is_written =
         |name: &&String| table.column_index(name).is_none_or(|column| table.columns[column].generated_from.is_none());
     let columns: Vec<String> =
         change.load.carried().map(|column| &column.name).filter(is_written).map(|name| quote(name)).collect();
-    // Under a lax collation, the source may have found a row by another spelling of its key.
+    // With a case- or accent-insensitive collation, the source may return a row whose key is spelled differently.
     let has_text = types.iter().any(|ty| matches!(ty, Type::Text { .. }));
     let rows = match !has_text && columns.len() == change.load.columns.len() {
         true => editor.add_directly(table, &stages[0], rows).await?,
