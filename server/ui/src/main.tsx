@@ -4,7 +4,7 @@ import "./styles.css";
 import { QueryClientProvider } from "@tanstack/react-query";
 import { createRoot } from "react-dom/client";
 import { queryClient } from "./api/client";
-import { redeem } from "./api/session";
+import { redeemRefreshToken } from "./api/session";
 import { App } from "./shell/App";
 import { styleNonce } from "./theme";
 
@@ -13,11 +13,12 @@ Object.assign(window, { __webpack_nonce__: styleNonce });
 
 /** Single sign-on comes back with a refresh token or an error in the fragment. Returns the error. */
 async function finishSingleSignOn() {
-  const answer = new URLSearchParams(location.hash.slice(1));
-  const [token, error] = [answer.get("sso"), answer.get("sso_error")];
+  const params = new URLSearchParams(location.hash.slice(1));
+  const token = params.get("sso");
+  const error = params.get("sso_error");
   if (token || error) history.replaceState(null, "", location.pathname);
   if (token)
-    return redeem(token).then(
+    return redeemRefreshToken(token).then(
       () => null,
       (cause: Error) => cause,
     );

@@ -1,15 +1,15 @@
 import { createTheme, type CSSVariablesResolver, luminance, type MantineColorsTuple, toRgba } from "@mantine/core";
 
-export const USUAL_COLOUR = "#0f766e";
-const LEAST_CONTRAST = 5.4;
+export const DEFAULT_COLOUR = "#0f766e";
+const MIN_CONTRAST = 5.4;
 
 export const styleNonce = document.querySelector<HTMLElement>("meta[property=csp-nonce]")?.nonce ?? "";
 
 /** Moves a colour towards black (0) or white (255). */
-function mix(colour: string, towards: number, share: number) {
+function mix(colour: string, towards: number, ratio: number) {
   const { r, g, b } = toRgba(colour);
   const channel = (value: number) =>
-    Math.round(value + (towards - value) * share)
+    Math.round(value + (towards - value) * ratio)
       .toString(16)
       .padStart(2, "0");
   return `#${[r, g, b].map(channel).join("")}`;
@@ -18,12 +18,12 @@ function mix(colour: string, towards: number, share: number) {
 /** Any colour is darkened until it can be read on its own tints, and white on it. */
 function shades(colour: string) {
   let main = colour;
-  while (1.05 / (luminance(main) + 0.05) < LEAST_CONTRAST) main = mix(main, 0, 0.04);
-  const tints = [0.93, 0.84, 0.68, 0.6, 0.52, 0.25].map((share) => mix(main, 255, share));
-  return [...tints, main, ...[0.14, 0.28, 0.42].map((share) => mix(main, 0, share))] as unknown as MantineColorsTuple;
+  while (1.05 / (luminance(main) + 0.05) < MIN_CONTRAST) main = mix(main, 0, 0.04);
+  const tints = [0.93, 0.84, 0.68, 0.6, 0.52, 0.25].map((ratio) => mix(main, 255, ratio));
+  return [...tints, main, ...[0.14, 0.28, 0.42].map((ratio) => mix(main, 0, ratio))] as unknown as MantineColorsTuple;
 }
 
-export const themeOf = (colour: string) =>
+export const buildTheme = (colour: string) =>
   createTheme({
     colors: {
       brand: shades(colour),

@@ -1,4 +1,4 @@
-import { button, choose, dialog, expect, field, fill, goTo, inspect, test } from "./fixtures";
+import { button, chooseMenuItem, dialog, expect, field, fill, goTo, checkAccessibility, test } from "./fixtures";
 import { PASSWORD, shop } from "./servers";
 
 test("a viewer is offered only what a viewer may do", async ({ page, server }) => {
@@ -9,13 +9,13 @@ test("a viewer is offered only what a viewer may do", async ({ page, server }) =
   await field(page, "Role").selectOption("viewer");
   await button(page, "Save").click();
   await page.getByText("auditor").waitFor();
-  await inspect(page, "users");
+  await checkAccessibility(page, "users");
   await goTo(page, "Audit log");
   await expect(page.getByRole("cell", { name: "auditor" }).first()).toBeVisible();
-  await inspect(page, "audit");
+  await checkAccessibility(page, "audit");
 
   await goTo(page, "Flows");
-  await choose(page, "admin", "Log out");
+  await chooseMenuItem(page, "admin", "Log out");
   await fill(page, { "User name": "auditor", Password: PASSWORD });
   await page.keyboard.press("Enter");
   await expect(page.getByText("Flows that others share appear here.")).toBeVisible();
@@ -27,14 +27,14 @@ test("a viewer is offered only what a viewer may do", async ({ page, server }) =
 });
 
 test("an API token works until it is revoked", async ({ page, request }) => {
-  await choose(page, "admin", "Account and API tokens");
+  await chooseMenuItem(page, "admin", "Account and API tokens");
   await button(page, "Make a token").click();
   await fill(page, { Name: "pipeline" });
   await button(page, "Make it").click();
   const headers = { Authorization: `Bearer ${await field(page, "Token").inputValue()}` };
   const status = async () => (await request.get("/optim/v1/auth/userinfo", { headers })).status();
   await button(page, "Done").click();
-  await inspect(page, "account");
+  await checkAccessibility(page, "account");
   expect(await status()).toBe(200);
   await button(page, "Revoke").click();
   await button(dialog(page), "Revoke").click();
@@ -43,15 +43,15 @@ test("an API token works until it is revoked", async ({ page, request }) => {
 });
 
 test("an expired token is renewed, and an ended session leads to the login", async ({ page }) => {
-  const spoil = (tokens: object) =>
-    page.evaluate((spoilt) => {
+  const overwriteTokens = (tokens: object) =>
+    page.evaluate((overrides) => {
       const stored = JSON.parse(localStorage.getItem("veilflow-session") ?? "");
-      localStorage.setItem("veilflow-session", JSON.stringify({ ...stored, ...spoilt }));
+      localStorage.setItem("veilflow-session", JSON.stringify({ ...stored, ...overrides }));
     }, tokens);
-  await spoil({ access_token: "expired" });
+  await overwriteTokens({ access_token: "expired" });
   await goTo(page, "Archives");
   await expect(page.getByText("No archives yet")).toBeVisible();
-  await spoil({ access_token: "expired", refresh_token: "expired" });
+  await overwriteTokens({ access_token: "expired", refresh_token: "expired" });
   await page.reload();
   await expect(button(page, "Log in")).toBeVisible();
 });
@@ -64,7 +64,7 @@ test("the name, the colour and the logo can be set, and a pale colour stays read
   await button(page, "Save").click();
   await expect(page).toHaveTitle("Appearance · Test data");
   await expect(page.getByRole("banner").locator("img")).toBeVisible();
-  await inspect(page, "appearance");
+  await checkAccessibility(page, "appearance");
   await button(page, "Switch to dark mode").click();
   await page.reload();
   await expect(page.locator("html")).toHaveAttribute("data-mantine-color-scheme", "dark");
@@ -75,7 +75,7 @@ test("empty pages say what to do next, and the keyboard is enough", async ({ pag
   await expect(page.getByRole("link", { name: "Skip to the content" })).toBeFocused();
   await goTo(page, "Webhooks");
   await expect(page.getByText("Add one to start tests")).toBeVisible();
-  await inspect(page, "webhooks");
+  await checkAccessibility(page, "webhooks");
   await button(page, "Add webhook").press("Enter");
   await expect(field(page, "Name")).toBeFocused();
   await page.keyboard.press("Escape");
@@ -83,7 +83,7 @@ test("empty pages say what to do next, and the keyboard is enough", async ({ pag
 
   await goTo(page, "Policies");
   await expect(page.getByLabel("Masked values")).toHaveText(/^\w{3}\.\w{5}@\w+\.org$/);
-  await inspect(page, "policies");
+  await checkAccessibility(page, "policies");
   for (const [name, advice] of Object.entries({
     Connections: "Add the database to copy from",
     Schedules: "Add one to refresh a copy",
@@ -100,13 +100,13 @@ test("an edited connection keeps its secret, and one in use is not removed", asy
   await server.connect("shop", { properties: { ...shop().properties, options: "connect_timeout=20" } });
   await server.post("flow", { name: "Nightly copy", text: "source: shop" });
   await page.goto("/connections");
-  await choose(page, "Actions for shop", "Edit");
+  await chooseMenuItem(page, "Actions for shop", "Edit");
   await field(page, "Read-only").check();
   await button(page, "Save").click();
   await expect(page.getByRole("row", { name: "shop" })).toContainText("Read-only");
   await button(page, "Test").click();
   await expect(page.getByText("shop works.")).toBeVisible();
-  await choose(page, "Actions for shop", "Remove");
+  await chooseMenuItem(page, "Actions for shop", "Remove");
   await button(page, "Remove").click();
   await expect(page.getByRole("alert")).toContainText("The flow Nightly copy uses this connection");
 });
@@ -116,19 +116,19 @@ test("a user is found, edited and removed, and a late answer leaves the next dia
   await goTo(page, "Users");
   await fill(page, { "Search users": "audit" });
   await expect(button(page, /^Actions for/)).toHaveCount(1);
-  await choose(page, "Actions for auditor", "Edit");
+  await chooseMenuItem(page, "Actions for auditor", "Edit");
   await field(page, "Disabled").check();
   await button(page, "Save").click();
   await expect(page.getByRole("row", { name: "auditor" })).toContainText("Disabled");
 
-  let answer = () => {};
-  const held = new Promise<void>((resolve) => (answer = resolve));
-  await page.route("**/users/*", (route) => held.then(() => route.continue()));
-  await choose(page, "Actions for auditor", "Remove");
+  let releaseRequest = () => {};
+  const released = new Promise<void>((resolve) => (releaseRequest = resolve));
+  await page.route("**/users/*", (route) => released.then(() => route.continue()));
+  await chooseMenuItem(page, "Actions for auditor", "Remove");
   await button(page, "Remove").click();
   await button(page, "Cancel").click();
   await button(page, "Add user").click();
-  answer();
+  releaseRequest();
   await expect(page.getByText("Nothing matches.")).toBeVisible();
   await fill(page, { "User name": "next" });
 });

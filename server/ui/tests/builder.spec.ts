@@ -1,4 +1,16 @@
-import { button, choose, dialog, expect, field, fill, goTo, inspect, node, test, yaml } from "./fixtures";
+import {
+  button,
+  chooseMenuItem,
+  dialog,
+  expect,
+  field,
+  fill,
+  goTo,
+  checkAccessibility,
+  node,
+  test,
+  yaml,
+} from "./fixtures";
 import { Database, shop } from "./servers";
 
 test.beforeEach(async ({ server }) => {
@@ -17,7 +29,7 @@ test("findings appear on the node at fault, and forms keep the comments", async 
   await write(flow("emial"));
   await expect(node(page, "Mask")).toContainText("1 error");
   await expect(node(page, "Source")).not.toContainText("error");
-  await inspect(page, "builder-findings");
+  await checkAccessibility(page, "builder-findings");
   await write(`${flow("email")}access: {tables: [customer, nothing]}`);
   await expect(node(page, "Access definition")).toContainText("1 error");
   await write(`${flow("email")}target: shop`);
@@ -27,12 +39,12 @@ test("findings appear on the node at fault, and forms keep the comments", async 
   await write(flow("email"));
   await expect(page.getByText("Ready to run")).toBeVisible();
 
-  await choose(page, "Actions for Mask", "Save for reuse");
+  await chooseMenuItem(page, "Actions for Mask", "Save for reuse");
   await fill(page, { Name: "Emails" });
   await button(dialog(page), "Save").click();
-  await choose(page, "Actions for Mask", "Remove from the flow");
+  await chooseMenuItem(page, "Actions for Mask", "Remove from the flow");
   await expect(yaml(page)).not.toContainText("mask");
-  await choose(page, "Actions for Mask", "Use a saved one");
+  await chooseMenuItem(page, "Actions for Mask", "Use a saved one");
   await button(page, "Use").click();
   await expect(yaml(page)).toContainText("customer.email: email");
   await expect(yaml(page)).toContainText("# the live one");
@@ -43,7 +55,7 @@ test("findings appear on the node at fault, and forms keep the comments", async 
   await expect(node(page, "Target").last()).toContainText("The target is the source");
   await expect(node(page, "Target").first()).not.toContainText("error");
 
-  page.on("dialog", (question) => question.accept());
+  page.on("dialog", (prompt) => prompt.accept());
   await page.reload();
   await expect(yaml(page)).toContainText("customer.email: email");
   await goTo(page, "Jobs");
@@ -88,10 +100,10 @@ test("a custom format is tried, saved and given to a column", async ({ page, ser
   await button(page, "Number").click();
   await fill(page, { "Up to": "9999", "Padded to digits": "4", "Values to try": "AB-1001" });
   await expect(page.getByLabel("Masked values")).toHaveText(/^[A-C]{2}-\d{4}$/);
-  await inspect(page, "format");
+  await checkAccessibility(page, "format");
   await button(page, "Save").click();
   await expect(page.getByRole("cell", { name: "code", exact: true })).toBeVisible();
-  await inspect(page, "formats");
+  await checkAccessibility(page, "formats");
 
   await page.goto(
     `/flows/${(await server.post("flow", { name: "Codes", text: "source: shop\nmask: {}\ntarget: copy" })).id}`,
@@ -114,7 +126,7 @@ test("a custom format is tried, saved and given to a column", async ({ page, ser
 });
 
 test("Optim's JSON is imported", async ({ page }) => {
-  const end = (name: string, connection_type: string) => ({
+  const connectionNode = (name: string, connection_type: string) => ({
     id: name,
     op: "connection_profile",
     connection: { ref: name, name },
@@ -127,7 +139,9 @@ test("Optim's JSON is imported", async ({ page }) => {
   };
   const document = {
     doc_type: "pipeline",
-    pipelines: [{ name: "From Optim", nodes: [end("shop", "source"), access, end("copy", "target")] }],
+    pipelines: [
+      { name: "From Optim", nodes: [connectionNode("shop", "source"), access, connectionNode("copy", "target")] },
+    ],
   };
   await button(page, "Import").click();
   await field(page, "Flow file").setInputFiles({

@@ -1,4 +1,16 @@
-import { button, choose, dialog, expect, expectStatus, field, fill, goTo, inspect, node, test } from "./fixtures";
+import {
+  button,
+  chooseMenuItem,
+  dialog,
+  expect,
+  expectStatus,
+  field,
+  fill,
+  goTo,
+  checkAccessibility,
+  node,
+  test,
+} from "./fixtures";
 import { Database, shop } from "./servers";
 
 test("the explorer shows each value as it is", async ({ page, server }) => {
@@ -24,7 +36,7 @@ test("the explorer shows each value as it is", async ({ page, server }) => {
     "00ff10",
   ]);
   await expect(cells(2)).toHaveText(["2", "NULL", "1999-12-31", "0.0000000000", "empty", "NULL"]);
-  await inspect(page, "explorer");
+  await checkAccessibility(page, "explorer");
 
   await button(page, "Add condition").click();
   await field(page, "Column").selectOption("words");
@@ -61,8 +73,8 @@ test("markup in names and values is shown as text", async ({ page, server }) => 
     description: markup,
     text: `source: ${markup}\ntarget: copy`,
   });
-  const expectText = async (place = page.getByRole("main")) => {
-    await expect(place.getByText(markup).locator("visible=true").first()).toBeVisible();
+  const expectText = async (container = page.getByRole("main")) => {
+    await expect(container.getByText(markup).locator("visible=true").first()).toBeVisible();
     await expect(page.locator("img[src=x]")).toHaveCount(0);
   };
 
@@ -116,12 +128,12 @@ test("an archive is browsed, deleted from its source, compared and restored", as
   await field(page, "Name").click();
   await button(page, "Save").click();
   await page.getByRole("link", { name: "All years" }).waitFor();
-  await inspect(page, "archives");
-  await choose(page, "Actions for vault/2024", "Delete its rows from the source");
+  await checkAccessibility(page, "archives");
+  await chooseMenuItem(page, "Actions for vault/2024", "Delete its rows from the source");
   await expect(button(page, "Delete 30 rows")).toBeDisabled();
   expect(source.sql("SELECT count(*) FROM orders")).toBe("100");
   await fill(page, { "To confirm, type shop": "shop" });
-  await inspect(page, "delete");
+  await checkAccessibility(page, "delete");
   await button(page, "Delete 30 rows").click();
   await expectStatus(page, "Finished");
   await page.getByRole("tab", { name: "Report" }).click();
@@ -130,10 +142,10 @@ test("an archive is browsed, deleted from its source, compared and restored", as
 
   source.sql("UPDATE customer SET country = 'FR' WHERE id = 2");
   await goTo(page, "Archives");
-  await choose(page, "Actions for vault/2024", "Compare with the source");
+  await chooseMenuItem(page, "Actions for vault/2024", "Compare with the source");
   await button(page, "Compare").click();
   await button(page, "customer").waitFor();
-  await inspect(page, "compare");
+  await checkAccessibility(page, "compare");
   await button(page, "customer").click();
   await expect(page.getByRole("row", { name: "id = 2" }).getByRole("cell")).toHaveText([
     "id = 2",
@@ -142,7 +154,7 @@ test("an archive is browsed, deleted from its source, compared and restored", as
     "PT",
     "FR",
   ]);
-  await inspect(page, "differences");
+  await checkAccessibility(page, "differences");
   await page.keyboard.press("Escape");
   await button(page, "Run as a job").click();
   await page.getByRole("tab", { name: "Report" }).click();

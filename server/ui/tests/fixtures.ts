@@ -16,22 +16,22 @@ export const test = base.extend<{ isFirstStart: boolean; server: Server }>({
   },
   baseURL: ({ server }, use) => use(server.url),
   page: async ({ page, server, isFirstStart }, use) => {
-    const faults: string[] = [];
-    page.on("pageerror", (error) => faults.push(error.message));
-    page.on("console", (message) => /Content Security Policy/i.test(message.text()) && faults.push(message.text()));
-    page.on("request", (request) => new URL(request.url()).origin !== server.url && faults.push(request.url()));
+    const errors: string[] = [];
+    page.on("pageerror", (error) => errors.push(error.message));
+    page.on("console", (message) => /Content Security Policy/i.test(message.text()) && errors.push(message.text()));
+    page.on("request", (request) => new URL(request.url()).origin !== server.url && errors.push(request.url()));
     if (!isFirstStart) {
       // The way in that single sign-on takes.
       await page.goto(`/#sso=${server.refreshToken}`);
       await expect(page.getByRole("heading", { name: "Flows" })).toBeVisible();
     }
     await use(page);
-    expect(faults).toEqual([]);
+    expect(errors).toEqual([]);
   },
 });
 
 /** Runs axe on what is shown, in dark and in light. Only colours differ between the two. */
-export async function inspect(page: Page, name: string) {
+export async function checkAccessibility(page: Page, name: string) {
   await expect(page.locator(".mantine-Loader-root:visible")).toHaveCount(0);
   for (const colorScheme of ["dark", "light"] as const) {
     await page.emulateMedia({ colorScheme });
@@ -45,10 +45,10 @@ export async function inspect(page: Page, name: string) {
     const serious = (await axe.analyze()).violations.filter(
       ({ impact }) => impact === "serious" || impact === "critical",
     );
-    const faults = serious.flatMap(({ id, nodes }) =>
+    const violations = serious.flatMap(({ id, nodes }) =>
       nodes.slice(0, 3).map((node) => `${id}: ${node.html} ${node.failureSummary}`),
     );
-    expect.soft(faults, `${name}, ${colorScheme}`).toEqual([]);
+    expect.soft(violations, `${name}, ${colorScheme}`).toEqual([]);
   }
 }
 
@@ -66,7 +66,7 @@ export async function fill(within: Page | Locator, values: Record<string, string
   for (const [label, value] of Object.entries(values)) await field(within, label).fill(value);
 }
 
-export async function choose(page: Page, menu: string, item: string) {
+export async function chooseMenuItem(page: Page, menu: string, item: string) {
   await button(page, menu).click();
   await page.getByRole("menuitem", { name: item }).click();
 }

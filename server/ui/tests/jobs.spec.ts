@@ -1,8 +1,9 @@
-import { button, choose, expect, expectStatus, field, fill, goTo, inspect, test } from "./fixtures";
+import { button, chooseMenuItem, expect, expectStatus, field, fill, goTo, checkAccessibility, test } from "./fixtures";
 import { Database, shop } from "./servers";
 
 test("a replica shows its lag until it is cancelled", async ({ page, server }) => {
-  const [source, target] = [shop(), new Database()];
+  const source = shop();
+  const target = new Database();
   await server.connect("shop", source);
   await server.connect("copy", target);
   const { id } = await server.post("flow", { name: "Replica", text: "source: shop\ntarget: copy\nreplicate: {}" });
@@ -10,7 +11,7 @@ test("a replica shows its lag until it is cancelled", async ({ page, server }) =
   await expect(page.getByRole("img", { name: /^Lag/ })).toBeVisible();
   source.sql("UPDATE orders SET total = 0 WHERE id <= 7");
   await expect(page.getByText("Changes", { exact: true }).locator("..")).toHaveText("Changes7");
-  await inspect(page, "replica");
+  await checkAccessibility(page, "replica");
   await button(page, "Cancel").click();
   await button(page, "Cancel the run").click();
   await expectStatus(page, "Cancelled");
@@ -31,7 +32,7 @@ test("a failed run says why, runs again, and is scheduled", async ({ page, serve
   await page.goto(`/jobs/${(await server.post(`flow/submit/${id}`)).submissionId}`);
   await expectStatus(page, "Failed");
   await expect(page.getByRole("alert").first()).toContainText("rows");
-  await inspect(page, "run-failed");
+  await checkAccessibility(page, "run-failed");
   target.sql("TRUNCATE customer, orders, note");
   await button(page, "Run again").click();
   await button(page, "Start").click();
@@ -39,21 +40,21 @@ test("a failed run says why, runs again, and is scheduled", async ({ page, serve
 
   await goTo(page, "Jobs");
   await expect(page.getByRole("link", { name: "Nightly copy" })).toHaveCount(2);
-  await inspect(page, "jobs");
+  await checkAccessibility(page, "jobs");
   await field(page, "Status").selectOption("Failed");
   await expect(page.getByRole("link", { name: "Nightly copy" })).toHaveCount(1);
 
   await goTo(page, "Flows");
   await page.getByText("Finished").waitFor();
-  await inspect(page, "flows");
-  await choose(page, "Actions for Nightly copy", "Schedule");
+  await checkAccessibility(page, "flows");
+  await chooseMenuItem(page, "Actions for Nightly copy", "Schedule");
   await fill(page, { "When, as cron": "at night" });
   await button(page, "Save").click();
   await expect(page.getByRole("alert")).toContainText("The cron expression is not understood");
   await button(page, "Nightly").click();
-  await inspect(page, "schedule");
+  await checkAccessibility(page, "schedule");
   await button(page, "Save").click();
   await page.getByRole("switch").press("Space");
   await expect(page.getByText("Paused")).toBeVisible();
-  await inspect(page, "schedules");
+  await checkAccessibility(page, "schedules");
 });

@@ -1,25 +1,38 @@
-import { button, dialog, expect, expectStatus, field, fill, goTo, inspect, node, test, yaml } from "./fixtures";
+import {
+  button,
+  dialog,
+  expect,
+  expectStatus,
+  field,
+  fill,
+  goTo,
+  checkAccessibility,
+  node,
+  test,
+  yaml,
+} from "./fixtures";
 import { Database, pagila, PASSWORD } from "./servers";
 
 test.use({ isFirstStart: true });
 
 test("from the first login to a masked subset of Pagila", async ({ page, server }) => {
-  const [source, target] = [pagila(), new Database()];
+  const source = pagila();
+  const target = new Database();
 
   await test.step("log in", async () => {
-    const oneTime = /one-time password (\S+)/.exec(server.output)?.[1] ?? "";
+    const oneTimePassword = /one-time password (\S+)/.exec(server.output)?.[1] ?? "";
     await page.goto("/");
     await fill(page, { "User name": "admin", Password: "not the password" });
     await button(page, "Log in").click();
     await expect(page.getByRole("alert")).toContainText("The name or the password is wrong");
-    await inspect(page, "login");
-    await fill(page, { Password: oneTime });
+    await checkAccessibility(page, "login");
+    await fill(page, { Password: oneTimePassword });
     await button(page, "Log in").click();
-    await fill(page, { "Current password": oneTime, "New password": PASSWORD, "New password again": PASSWORD });
-    await inspect(page, "first-password");
+    await fill(page, { "Current password": oneTimePassword, "New password": PASSWORD, "New password again": PASSWORD });
+    await checkAccessibility(page, "first-password");
     await button(page, "Change password").click();
     await expect(page.getByText("Start with a connection")).toBeVisible();
-    await inspect(page, "flows-empty");
+    await checkAccessibility(page, "flows-empty");
   });
 
   await test.step("add the connections", async () => {
@@ -43,18 +56,18 @@ test("from the first login to a masked subset of Pagila", async ({ page, server 
       await field(page, "Read-only").setChecked(name === "pagila");
       await button(dialog(page), "Test").click();
       await expect(page.getByText("The connection works.")).toBeVisible();
-      if (name === "pagila") await inspect(page, "connection");
+      if (name === "pagila") await checkAccessibility(page, "connection");
       await button(page, "Save").click();
       await expect(page.getByRole("link", { name })).toBeVisible();
     }
-    await inspect(page, "connections");
+    await checkAccessibility(page, "connections");
   });
 
   await test.step("define the subset", async () => {
     await goTo(page, "Flows");
     await page.getByRole("link", { name: "New flow" }).click();
     await button(page, "Choose the source").waitFor();
-    await inspect(page, "builder-empty");
+    await checkAccessibility(page, "builder-empty");
     await button(page, "Choose the source").click();
     await field(page, "Copy from").selectOption("pagila");
     await button(page, "Apply").click();
@@ -65,24 +78,24 @@ test("from the first login to a masked subset of Pagila", async ({ page, server 
     await field(page, "Column").selectOption("customer_id");
     await field(page, "Operator").selectOption("is at most");
     await fill(page, { Value: "25" });
-    await inspect(page, "wizard-base");
+    await checkAccessibility(page, "wizard-base");
 
     await button(page, "Next").click();
     await button(page, "Only related tables").click();
     await fill(page, { "Search reference tables": "lang" });
     await field(page, "All reference tables").check();
     await fill(page, { "Search reference tables": "" });
-    await inspect(page, "wizard-tables");
+    await checkAccessibility(page, "wizard-tables");
 
     await button(page, "Next").click();
     await button(page, "staff").click();
     await field(page, "picture").uncheck();
     await expect(page.getByText("1 excluded")).toBeVisible();
-    await inspect(page, "wizard-columns");
+    await checkAccessibility(page, "wizard-columns");
 
     await button(page, "Next").click();
     await expect(field(page, "Children of rental.customer_id")).toHaveValue("selected");
-    await inspect(page, "wizard-relationships");
+    await checkAccessibility(page, "wizard-relationships");
 
     await button(page, "Next").click();
     // One of their payments is for a rental of another customer's.
@@ -90,7 +103,7 @@ test("from the first login to a masked subset of Pagila", async ({ page, server 
       "customer26 rowsBase table; 1 only required",
     );
     await expect(page.locator(".table-node", { hasText: /^film\d/ })).toContainText("Required by inventory");
-    await inspect(page, "wizard-review");
+    await checkAccessibility(page, "wizard-review");
     await button(page, "Apply").click();
     await expect(yaml(page)).toContainText("customer_id <= 25");
   });
@@ -98,20 +111,20 @@ test("from the first login to a masked subset of Pagila", async ({ page, server 
   await test.step("mask it", async () => {
     await node(page, "Mask").getByText("Nothing masked").click();
     await expect(field(page, "customer.email")).toBeChecked();
-    await inspect(page, "mask-suggestions");
+    await checkAccessibility(page, "mask-suggestions");
     await button(page, /^Accept \d+ suggestions$/).click();
     await button(page, "customer.email").click();
     await field(page, "Domain").selectOption("keep");
     const original = source.sql("SELECT email FROM customer WHERE customer_id = 1");
     await expect(page.getByRole("cell", { name: original })).toContainText(/→ \S+@sakilacustomer\.org/);
-    await inspect(page, "mask-rules");
+    await checkAccessibility(page, "mask-rules");
     await button(page, "Apply").click();
   });
 
   await test.step("choose the target, and save", async () => {
     await button(page, "Choose the target").click();
     await field(page, "Copy to").selectOption("staging");
-    await inspect(page, "target");
+    await checkAccessibility(page, "target");
     await button(page, "Apply").click();
     await button(page, "Save").click();
     await fill(page, { Name: "Staging refresh" });
@@ -120,29 +133,29 @@ test("from the first login to a masked subset of Pagila", async ({ page, server 
     await page.getByRole("tab", { name: "Tables" }).click();
     await button(page, "Count rows").click();
     await expect(page.getByText("Children of customer").first()).toBeVisible();
-    await inspect(page, "builder");
+    await checkAccessibility(page, "builder");
   });
 
   await test.step("run it", async () => {
     await button(page, "Run").click();
     await field(page, "Read the copy back and verify it").check();
-    await inspect(page, "run-dialog");
+    await checkAccessibility(page, "run-dialog");
     await button(page, "Start").click();
     await expectStatus(page, "Finished");
     await expect(page.getByRole("progressbar", { name: "Progress of rental" })).toHaveAttribute("aria-valuenow", "100");
-    await inspect(page, "run");
+    await checkAccessibility(page, "run");
     await page.getByRole("tab", { name: "Log" }).click();
     await expect(page.getByText("the run has finished")).toBeVisible();
-    await inspect(page, "run-log");
+    await checkAccessibility(page, "run-log");
     await fill(page, { "Search the log": "customer: rows written: 26" });
     await expect(page.getByText("1 line", { exact: true })).toBeVisible();
     await page.getByRole("tab", { name: "Report" }).click();
     await expect(page.getByText(/^Verified/)).toBeVisible();
     await expect(page.getByRole("row", { name: "staff.picture" })).toContainText("excluded");
-    await inspect(page, "run-report");
+    await checkAccessibility(page, "run-report");
     await button(page, "Notifications: 1").click();
     await expect(page.getByRole("link", { name: "Staging refresh has finished" })).toBeVisible();
-    await inspect(page, "notifications");
+    await checkAccessibility(page, "notifications");
     await button(page, "Dismiss all").click();
     await button(page, "Notifications: 0").waitFor();
   });

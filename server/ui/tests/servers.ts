@@ -70,8 +70,8 @@ export class Server {
     this.process = child;
     this.url = await new Promise((resolve, reject) => {
       child.once("exit", () => reject(new Error(`the server has stopped: ${this.output}`)));
-      child.stderr.on("data", (piece) => {
-        this.output += piece;
+      child.stderr.on("data", (chunk) => {
+        this.output += chunk;
         const url = /(http:\/\/127\.0\.0\.1:\d+)\D/.exec(this.output)?.[1];
         if (url) resolve(url);
       });

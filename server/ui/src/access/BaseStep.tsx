@@ -3,13 +3,13 @@ import { IconSitemap } from "@tabler/icons-react";
 import { useState } from "react";
 import { type Column, useTableDetails } from "../api/catalog";
 import { SqlCondition } from "../filter/SqlCondition";
-import { recordOf, type Start } from "../flows/model";
-import { compact, numberOf, without } from "../parts/collections";
+import { type Start, toRecord } from "../flows/model";
+import { compact, parseNumber, without } from "../parts/collections";
+import { formatCount } from "../parts/format";
 import { Hint } from "../parts/Hint";
-import { Await, Empty, Tag } from "../parts/states";
+import { Await, EmptyState, Tag } from "../parts/states";
 import { Checklist } from "../parts/VirtualList";
-import { counted } from "../parts/words";
-import { entryName, including, keyOf, type StepProps } from "./definition";
+import { changesToInclude, entryName, keyOf, type StepProps } from "./definition";
 
 function StartForm({
   columns,
@@ -22,7 +22,12 @@ function StartForm({
 }) {
   const set = (changes: Start) => onChange(compact({ ...start, ...changes }));
   const { group } = start;
-  const count = (label: string, placeholder: string, value: number | undefined, put: (value?: number) => void) => (
+  const countInput = (
+    label: string,
+    placeholder: string,
+    value: number | undefined,
+    onCountChange: (value?: number) => void,
+  ) => (
     <NumberInput
       label={label}
       placeholder={placeholder}
@@ -30,7 +35,7 @@ function StartForm({
       allowDecimal={false}
       allowNegative={false}
       value={value ?? ""}
-      onChange={(next) => put(numberOf(next))}
+      onChange={(next) => onCountChange(parseNumber(next))}
     />
   );
   const setGroup = (changes: Start["group"]) => set({ group: compact({ ...group, ...changes }) });
@@ -55,39 +60,39 @@ function StartForm({
           max={100}
           placeholder="100"
           value={start.percent ?? ""}
-          onChange={(value) => set({ percent: numberOf(value) })}
+          onChange={(value) => set({ percent: parseNumber(value) })}
         />
-        {count("Every nth row", "1", start.every, (every) => set({ every }))}
-        {count("At most so many rows", "No limit", start.limit, (limit) => set({ limit }))}
+        {countInput("Every nth row", "1", start.every, (every) => set({ every }))}
+        {countInput("At most so many rows", "No limit", start.limit, (limit) => set({ limit }))}
         <NativeSelect
           label="Group by"
           data={[{ value: "", label: "No groups" }, ...columns.map((column) => column.name)]}
           value={group?.by ?? ""}
           onChange={({ target }) => set({ group: target.value ? { rows: 10, ...group, by: target.value } : undefined })}
         />
-        {group && count("Groups", "All", group.groups, (groups) => setGroup({ groups }))}
-        {group && count("Rows of each group", "All", group.rows, (rows) => setGroup({ rows }))}
+        {group && countInput("Groups", "All", group.groups, (groups) => setGroup({ groups }))}
+        {group && countInput("Rows of each group", "All", group.rows, (rows) => setGroup({ rows }))}
       </SimpleGrid>
     </Stack>
   );
 }
 
-export function BaseStep({ place, catalog, access, change }: StepProps) {
-  const starts = recordOf(access.start);
-  const bases = Object.keys(starts).flatMap((name) => catalog.find(name) ?? []);
-  const [shownKey, setShownKey] = useState<string>();
-  const shown = bases.find((table) => table.key === shownKey) ?? bases[0];
-  const name = shown ? entryName(catalog, starts, shown) : "";
-  const details = useTableDetails(place, shown);
+export function BaseStep({ dataSource, catalog, access, change }: StepProps) {
+  const starts = toRecord(access.start);
+  const baseTables = Object.keys(starts).flatMap((name) => catalog.find(name) ?? []);
+  const [selectedKey, setSelectedKey] = useState<string>();
+  const selected = baseTables.find((table) => table.key === selectedKey) ?? baseTables[0];
+  const name = selected ? entryName(catalog, starts, selected) : "";
+  const details = useTableDetails(dataSource, selected);
 
-  const toggle = (keys: string[], isOn: boolean) => {
+  const toggle = (keys: string[], isChecked: boolean) => {
     const names = keys.flatMap((key) => catalog.find(key) ?? []).map((table) => entryName(catalog, starts, table));
-    if (!isOn) return change({ start: without(starts, ...names) });
+    if (!isChecked) return change({ start: without(starts, ...names) });
     change({
       start: { ...starts, ...Object.fromEntries(names.map((name) => [name, starts[name] ?? {}])) },
-      ...including(catalog, access, keys),
+      ...changesToInclude(catalog, access, keys),
     });
-    setShownKey(keys[0]);
+    setSelectedKey(keys[0]);
   };
 
   return (
@@ -98,28 +103,28 @@ export function BaseStep({ place, catalog, access, change }: StepProps) {
           items={catalog.tables}
           nameOf={keyOf}
           note={(table) => table.is_view && <Tag>View</Tag>}
-          checked={bases.map(keyOf)}
+          checked={baseTables.map(keyOf)}
           onToggle={toggle}
         />
       </div>
       <div className="panel column">
-        {shown ? (
+        {selected ? (
           <>
             <div className="bar bar-tall">
-              {bases.length > 1 ? (
+              {baseTables.length > 1 ? (
                 <NativeSelect
                   aria-label="Base table"
                   size="xs"
-                  data={bases.map(keyOf)}
-                  value={shown.key}
-                  onChange={(event) => setShownKey(event.target.value)}
+                  data={baseTables.map(keyOf)}
+                  value={selected.key}
+                  onChange={(event) => setSelectedKey(event.target.value)}
                 />
               ) : (
                 <Text fw={650} className="clipped">
-                  {shown.key}
+                  {selected.key}
                 </Text>
               )}
-              {details.data && <Text c="dimmed">about {counted(details.data.stats.rows, "row")}</Text>}
+              {details.data && <Text c="dimmed">about {formatCount(details.data.stats.rows, "row")}</Text>}
             </div>
             <Await query={details}>
               {({ columns }) => (
@@ -133,7 +138,7 @@ export function BaseStep({ place, catalog, access, change }: StepProps) {
             </Await>
           </>
         ) : (
-          <Empty
+          <EmptyState
             icon={IconSitemap}
             title="Tick the table that the subset grows from"
             hint="Its rows bring the rows that belong to them, and every row that those refer to. To copy all rows, tick none and go on."

@@ -1,13 +1,13 @@
 import { Checkbox, Text } from "@mantine/core";
 import { IconColumns } from "@tabler/icons-react";
 import { useState } from "react";
-import { type Column, spelled, type Table, useTableDetails } from "../api/catalog";
+import { type Column, quoteIfNeeded, type Table, useTableDetails } from "../api/catalog";
 import { SqlCondition } from "../filter/SqlCondition";
-import { recordOf } from "../flows/model";
-import { compact, listOf, toggled, without } from "../parts/collections";
+import { toRecord } from "../flows/model";
+import { compact, toggled, toList, without } from "../parts/collections";
 import { Hint } from "../parts/Hint";
-import { Await, Empty, Tag } from "../parts/states";
-import { Checklist, Chooser } from "../parts/VirtualList";
+import { Await, EmptyState, Tag } from "../parts/states";
+import { Checklist, SelectList } from "../parts/VirtualList";
 import {
   baseTables,
   entryName,
@@ -27,28 +27,34 @@ function TablePane({
   columns,
   primaryKey,
 }: StepProps & { table: Table; columns: Column[]; primaryKey: string[] }) {
-  const lines = access.exclude ?? [];
+  const exclusions = access.exclude ?? [];
   const names = columns.map((column) => column.name);
-  const [filterName, listName] = [entryName(catalog, access.filter, table), entryName(catalog, access.columns, table)];
-  const only = access.columns?.[listName] && listOf(access.columns[listName]).map((name) => String(name).toLowerCase());
-  const patternOf = (column: string) => lines.find((line) => isPattern(line) && excludes(catalog, line, table, column));
+  const filterName = entryName(catalog, access.filter, table);
+  const listName = entryName(catalog, access.columns, table);
+  const allowedColumns =
+    access.columns?.[listName] && toList(access.columns[listName]).map((name) => String(name).toLowerCase());
+  const excludingPattern = (column: string) =>
+    exclusions.find((exclusion) => isPattern(exclusion) && excludes(catalog, exclusion, table, column));
   const kept = names.filter(
     (name) =>
-      (!only || only.includes(name.toLowerCase())) && !lines.some((line) => excludes(catalog, line, table, name)),
+      (!allowedColumns || allowedColumns.includes(name.toLowerCase())) &&
+      !exclusions.some((exclusion) => excludes(catalog, exclusion, table, name)),
   );
 
-  const toggle = (changed: string[], isOn: boolean) => {
-    const next = toggled(kept, changed, isOn);
-    const others = lines.filter((line) => isPattern(line) || tableOfColumn(catalog, line) !== table);
+  const toggle = (changed: string[], isChecked: boolean) => {
+    const next = toggled(kept, changed, isChecked);
+    const otherExclusions = exclusions.filter(
+      (exclusion) => isPattern(exclusion) || tableOfColumn(catalog, exclusion) !== table,
+    );
     const excludedHere = names
-      .filter((name) => !next.includes(name) && !patternOf(name))
-      .map((name) => `${table.key}.${spelled(name)}`);
-    change({ exclude: [...others, ...excludedHere], columns: without(recordOf(access.columns), listName) });
+      .filter((name) => !next.includes(name) && !excludingPattern(name))
+      .map((name) => `${table.key}.${quoteIfNeeded(name)}`);
+    change({ exclude: [...otherExclusions, ...excludedHere], columns: without(toRecord(access.columns), listName) });
   };
   const note = (column: Column) => (
     <>
       {primaryKey.includes(column.name) && <Tag tone="info">Key</Tag>}
-      {patternOf(column.name) && <Tag tone="warn">Excluded by {patternOf(column.name)}</Tag>}
+      {excludingPattern(column.name) && <Tag tone="warn">Excluded by {excludingPattern(column.name)}</Tag>}
       <Hint className="clipped" w={200}>
         {column.type_modifier}
         {!column.nullable && ", not null"}
@@ -69,7 +75,7 @@ function TablePane({
         nameOf={(column) => column.name}
         note={note}
         checked={kept}
-        isLocked={(column) => !!patternOf(column.name)}
+        isLocked={(column) => !!excludingPattern(column.name)}
         onToggle={toggle}
       />
       <div className="scrolls" style={{ padding: 12, borderTop: "1px solid var(--line)", maxHeight: "45%" }}>
@@ -78,7 +84,7 @@ function TablePane({
           hint="All others are left out, with every row that refers to them."
           columns={columns}
           sql={String(access.filter?.[filterName] ?? "")}
-          onChange={(sql) => change({ filter: compact({ ...recordOf(access.filter), [filterName]: sql }) })}
+          onChange={(sql) => change({ filter: compact({ ...toRecord(access.filter), [filterName]: sql }) })}
         />
       </div>
     </>
@@ -86,29 +92,40 @@ function TablePane({
 }
 
 export function ColumnsStep(props: StepProps) {
-  const { place, catalog, access, change } = props;
+  const { dataSource, catalog, access, change } = props;
   const tables = tablesInFlow(catalog, access);
   const [table, setTable] = useState(baseTables(catalog, access)[0] ?? tables[0]);
-  const details = useTableDetails(place, table);
-  const owners = (access.exclude ?? []).filter((line) => !isPattern(line)).map((line) => tableOfColumn(catalog, line));
+  const details = useTableDetails(dataSource, table);
+  const exclusionTables = (access.exclude ?? [])
+    .filter((exclusion) => !isPattern(exclusion))
+    .map((exclusion) => tableOfColumn(catalog, exclusion));
   const note = (listedTable: Table) => {
-    const count = owners.filter((owner) => owner === listedTable).length;
-    const only = access.columns?.[entryName(catalog, access.columns, listedTable)];
+    const count = exclusionTables.filter((exclusionTable) => exclusionTable === listedTable).length;
+    const allowedColumns = access.columns?.[entryName(catalog, access.columns, listedTable)];
     return (
       <>
         {access.filter?.[entryName(catalog, access.filter, listedTable)] && <Tag tone="info">Filtered</Tag>}
         {count > 0 && <Tag tone="warn">{count} excluded</Tag>}
-        {only && <Tag tone="warn">{listOf(only).length} kept</Tag>}
+        {allowedColumns && <Tag tone="warn">{toList(allowedColumns).length} kept</Tag>}
       </>
     );
   };
   if (!table)
-    return <Empty icon={IconColumns} title="No table is chosen" hint="Go back a step, and tick the tables to copy." />;
+    return (
+      <EmptyState icon={IconColumns} title="No table is chosen" hint="Go back a step, and tick the tables to copy." />
+    );
   return (
     <>
       <div className="split fill">
         <div className="panel column">
-          <Chooser label="tables" items={tables} nameOf={keyOf} note={note} current={table.key} onChoose={setTable} />
+          <SelectList
+            label="tables"
+            items={tables}
+            nameOf={keyOf}
+            note={note}
+            current={table.key}
+            onChoose={setTable}
+          />
         </div>
         <div className="panel column">
           <Await query={details}>

@@ -1,8 +1,8 @@
 import { Group, MultiSelect, Select, TextInput } from "@mantine/core";
-import { spelled, useTableDetails } from "../api/catalog";
+import { quoteIfNeeded, useTableDetails } from "../api/catalog";
 import { compact } from "../parts/collections";
 import { FormDialog } from "../parts/dialogs";
-import { Failure } from "../parts/states";
+import { ErrorNotice } from "../parts/states";
 import { useFields } from "../parts/useFields";
 import { keyOf, type StepProps, tablesInFlow } from "./definition";
 
@@ -11,18 +11,18 @@ interface Side {
   columns: string[];
 }
 
-export const columnsName = (table: string, columns: string[]) =>
+export const columnReference = (table: string, columns: string[]) =>
   `${table}.${columns.length > 1 ? `(${columns.join(", ")})` : columns[0]}`;
 
 function SideInput({
   label,
   side,
   onChange,
-  place,
+  dataSource,
   catalog,
   access,
 }: StepProps & { label: string; side: Side; onChange: (side: Side) => void }) {
-  const details = useTableDetails(place, catalog.find(side.table));
+  const details = useTableDetails(dataSource, catalog.find(side.table));
   return (
     <>
       <Group grow align="start">
@@ -43,20 +43,20 @@ function SideInput({
           onChange={(columns) => onChange({ ...side, columns })}
         />
       </Group>
-      <Failure error={details.error} />
+      <ErrorNotice error={details.error} />
     </>
   );
 }
 
 export function NewRelationship({ onClose, ...step }: StepProps & { onClose: () => void }) {
-  const none: Side = { table: "", columns: [] };
+  const emptySide: Side = { table: "", columns: [] };
   const {
     values: { child, parent, when },
     set,
     text,
-  } = useFields({ child: none, parent: none, when: "" });
+  } = useFields({ child: emptySide, parent: emptySide, when: "" });
   const add = () => {
-    const nameOf = (side: Side) => columnsName(side.table, side.columns.map(spelled));
+    const nameOf = (side: Side) => columnReference(side.table, side.columns.map(quoteIfNeeded));
     step.change({
       relationships: [
         ...(step.access.relationships ?? []),
@@ -70,7 +70,7 @@ export function NewRelationship({ onClose, ...step }: StepProps & { onClose: () 
       title="Add a relationship"
       submitLabel="Add"
       action={{ mutate: add }}
-      isBlocked={child.columns.length === 0 || child.columns.length !== parent.columns.length}
+      isSubmitDisabled={child.columns.length === 0 || child.columns.length !== parent.columns.length}
       onClose={onClose}
     >
       <SideInput {...step} label="Child" side={child} onChange={(side) => set({ child: side })} />

@@ -1,78 +1,83 @@
 import { Button, CloseButton, Group, NativeSelect, NumberInput, Text } from "@mantine/core";
 import { IconLink, IconPlus } from "@tabler/icons-react";
 import { useState } from "react";
-import { partsOf, spelled } from "../api/catalog";
+import { quoteIfNeeded, splitName } from "../api/catalog";
 import type { Relationship } from "../flows/model";
-import { compact, numberOf } from "../parts/collections";
+import { compact, parseNumber } from "../parts/collections";
 import { Search } from "../parts/controls";
+import { matchesSearch } from "../parts/format";
 import { Hint } from "../parts/Hint";
 import { PlainTable } from "../parts/PlainTable";
-import { Await, Empty, Problems, Tag } from "../parts/states";
-import { matches } from "../parts/words";
+import { Await, EmptyState, Problems, Tag } from "../parts/states";
 import { type StepProps, tableOfColumn } from "./definition";
-import { columnsName, NewRelationship } from "./NewRelationship";
+import { columnReference, NewRelationship } from "./NewRelationship";
 import { useSourceGraph } from "./useSourceGraph";
 
-const CHILDREN = [
+const CHILDREN_CHOICES = [
   { value: "selected", label: "If the parent is selected" },
   { value: "always", label: "Always" },
   { value: "never", label: "Never" },
 ];
-const PARENTS = [
+const PARENTS_CHOICES = [
   { value: "required", label: "Always" },
   { value: "set_null", label: "No: set the key to NULL" },
 ];
 
 interface Row {
-  line: Relationship;
+  relationship: Relationship;
   parentName: string;
-  isToItself: boolean;
+  isSelfReference: boolean;
   /** In `relationships`, if it is there. */
   index: number;
 }
 
 export function RelationshipsStep(props: StepProps) {
   const { catalog, access, change } = props;
-  const [sought, setSought] = useState("");
+  const [searchText, setSearchText] = useState("");
   const [isAdding, setAdding] = useState(false);
-  const lines = access.relationships ?? [];
+  const relationships = access.relationships ?? [];
   // The flow's own lines are left out, so that the graph has the declared keys alone.
   const plan = useSourceGraph({ ...props, access: {} }, { tables: access.tables, skip: access.skip });
 
   const sameName = (a: string, b: string) =>
-    tableOfColumn(catalog, a) === tableOfColumn(catalog, b) && partsOf(a).at(-1) === partsOf(b).at(-1);
+    tableOfColumn(catalog, a) === tableOfColumn(catalog, b) && splitName(a).at(-1) === splitName(b).at(-1);
   const declared = (plan.data?.graph?.arrows ?? []).map((arrow): Row => {
-    const child = columnsName(catalog.find(arrow.child)?.key ?? arrow.child, arrow.columns.split(", ").map(spelled));
-    const index = lines.findIndex(
-      (line) =>
-        !line.when &&
-        sameName(line.child, child) &&
-        (!line.parent || tableOfColumn(catalog, line.parent) === catalog.find(arrow.parent)),
+    const child = columnReference(
+      catalog.find(arrow.child)?.key ?? arrow.child,
+      arrow.columns.split(", ").map(quoteIfNeeded),
+    );
+    const index = relationships.findIndex(
+      (relationship) =>
+        !relationship.when &&
+        sameName(relationship.child, child) &&
+        (!relationship.parent || tableOfColumn(catalog, relationship.parent) === catalog.find(arrow.parent)),
     );
     return {
-      line: lines[index] ?? { child },
+      relationship: relationships[index] ?? { child },
       parentName: arrow.parent,
-      isToItself: arrow.child === arrow.parent,
+      isSelfReference: arrow.child === arrow.parent,
       index,
     };
   });
   const adjusted = new Set(declared.map((row) => row.index));
-  const added = lines
-    .map((line, index): Row => ({
-      line,
+  const added = relationships
+    .map((relationship, index): Row => ({
+      relationship,
       index,
-      parentName: line.parent ?? "(as declared)",
-      isToItself: !!line.parent && tableOfColumn(catalog, line.child) === tableOfColumn(catalog, line.parent),
+      parentName: relationship.parent ?? "(as declared)",
+      isSelfReference:
+        !!relationship.parent &&
+        tableOfColumn(catalog, relationship.child) === tableOfColumn(catalog, relationship.parent),
     }))
     .filter((row) => !adjusted.has(row.index));
   const rows = [...added, ...declared];
 
-  const usualChildren = (row: Row) => (row.isToItself ? "never" : "selected");
-  const set = ({ line, index }: Row, changes: Partial<Relationship>) => {
-    const next = compact({ ...line, ...changes });
+  const defaultChildren = (row: Row) => (row.isSelfReference ? "never" : "selected");
+  const set = ({ relationship, index }: Row, changes: Partial<Relationship>) => {
+    const next = compact({ ...relationship, ...changes });
     change({
-      relationships: lines.toSpliced(
-        index < 0 ? lines.length : index,
+      relationships: relationships.toSpliced(
+        index < 0 ? relationships.length : index,
         1,
         ...(Object.keys(next).length > 1 ? [next] : []),
       ),
@@ -83,9 +88,9 @@ export function RelationshipsStep(props: StepProps) {
       title: "Child",
       cell: (row: Row) => (
         <Group gap={8}>
-          <span className="mono">{row.line.child}</span>
+          <span className="mono">{row.relationship.child}</span>
           {added.includes(row) && <Tag tone="info">Added</Tag>}
-          {row.line.when && <Hint>when {row.line.when}</Hint>}
+          {row.relationship.when && <Hint>when {row.relationship.when}</Hint>}
         </Group>
       ),
     },
@@ -96,11 +101,11 @@ export function RelationshipsStep(props: StepProps) {
       cell: (row: Row) => (
         <NativeSelect
           size="xs"
-          aria-label={`Children of ${row.line.child}`}
-          data={CHILDREN}
-          value={row.line.children ?? usualChildren(row)}
+          aria-label={`Children of ${row.relationship.child}`}
+          data={CHILDREN_CHOICES}
+          value={row.relationship.children ?? defaultChildren(row)}
           onChange={({ target }) =>
-            set(row, { children: target.value === usualChildren(row) ? undefined : target.value })
+            set(row, { children: target.value === defaultChildren(row) ? undefined : target.value })
           }
         />
       ),
@@ -111,12 +116,12 @@ export function RelationshipsStep(props: StepProps) {
       cell: (row: Row) => (
         <NumberInput
           size="xs"
-          aria-label={`Limit of ${row.line.child}`}
+          aria-label={`Limit of ${row.relationship.child}`}
           placeholder="All"
           allowDecimal={false}
           allowNegative={false}
-          value={row.line.limit ?? ""}
-          onChange={(value) => set(row, { limit: numberOf(value) })}
+          value={row.relationship.limit ?? ""}
+          onChange={(value) => set(row, { limit: parseNumber(value) })}
         />
       ),
     },
@@ -126,9 +131,9 @@ export function RelationshipsStep(props: StepProps) {
       cell: (row: Row) => (
         <NativeSelect
           size="xs"
-          aria-label={`Parent of ${row.line.child}`}
-          data={PARENTS}
-          value={row.line.parents ?? "required"}
+          aria-label={`Parent of ${row.relationship.child}`}
+          data={PARENTS_CHOICES}
+          value={row.relationship.parents ?? "required"}
           onChange={({ target }) => set(row, { parents: target.value === "required" ? undefined : target.value })}
         />
       ),
@@ -139,8 +144,8 @@ export function RelationshipsStep(props: StepProps) {
       cell: (row: Row) =>
         added.includes(row) && (
           <CloseButton
-            aria-label={`Remove ${row.line.child}`}
-            onClick={() => change({ relationships: lines.toSpliced(row.index, 1) })}
+            aria-label={`Remove ${row.relationship.child}`}
+            onClick={() => change({ relationships: relationships.toSpliced(row.index, 1) })}
           />
         ),
     },
@@ -149,7 +154,7 @@ export function RelationshipsStep(props: StepProps) {
   return (
     <div className="panel column fill">
       <div className="bar">
-        <Search label="Search relationships" size="xs" w={260} value={sought} onChange={setSought} />
+        <Search label="Search relationships" size="xs" w={260} value={searchText} onChange={setSearchText} />
         <Text c="dimmed" className="fill">
           Declared foreign keys are followed by themselves. Add those that only the application knows.
         </Text>
@@ -160,9 +165,9 @@ export function RelationshipsStep(props: StepProps) {
       <Await query={plan} label="Reading the foreign keys">
         {({ findings }) => (
           <div className="fill scrolls">
-            <Problems of={findings.filter((finding) => finding.is_error)} />
+            <Problems problems={findings.filter((finding) => finding.is_error)} />
             {rows.length === 0 ? (
-              <Empty
+              <EmptyState
                 icon={IconLink}
                 title="These tables have no foreign keys"
                 hint="Add a relationship for each column that refers to another table, so that subsets and masked keys follow it."
@@ -170,7 +175,7 @@ export function RelationshipsStep(props: StepProps) {
             ) : (
               <PlainTable
                 label="Relationships"
-                rows={rows.filter((row) => matches(`${row.line.child} ${row.parentName}`, sought))}
+                rows={rows.filter((row) => matchesSearch(`${row.relationship.child} ${row.parentName}`, searchText))}
                 columns={columns}
               />
             )}

@@ -1,27 +1,29 @@
 import { Stack, Text } from "@mantine/core";
-import { inline } from "../flows/document";
-import { recordOf } from "../flows/model";
-import { accessOnly, usePlan } from "../flows/plan";
+import { formatInline } from "../flows/document";
+import { toRecord } from "../flows/model";
+import { accessOnlyFlow, usePlan } from "../flows/plan";
+import { formatList } from "../parts/format";
 import { Hint } from "../parts/Hint";
 import { Await, Problems } from "../parts/states";
-import { some } from "../parts/words";
-import { keyOf, type StepProps, tablesInFlow, tidied } from "./definition";
+import { keyOf, type StepProps, tablesInFlow, withoutDanglingEntries } from "./definition";
 import { TableGraph } from "./TableGraph";
 
-const MOST_NAMES = 20;
+const MAX_NAMES = 20;
 
 export function ReviewStep({ flow, catalog, access: edited }: StepProps) {
-  const access = tidied(catalog, edited);
-  const plan = usePlan(accessOnly(flow, access), { counts: true, source_only: true });
+  const access = withoutDanglingEntries(catalog, edited);
+  const plan = usePlan(accessOnlyFlow(flow, access), { counts: true, source_only: true });
   const entries = (record: Record<string, unknown> | undefined) =>
-    Object.entries(recordOf(record)).map(([name, value]) => `${name}: ${inline(value).replace("{}", "every row")}`);
+    Object.entries(toRecord(record)).map(
+      ([name, value]) => `${name}: ${formatInline(value).replace("{}", "every row")}`,
+    );
   const summary: [string, string[] | undefined][] = [
     ["Base tables", entries(access.start)],
     ["Tables", access.tables || access.skip ? tablesInFlow(catalog, access).map(keyOf) : ["All"]],
     ["Reference tables", access.reference],
     ["Excluded columns", access.exclude],
     ["Filters", entries(access.filter)],
-    ["Added or changed relationships", access.relationships?.map((line) => line.child)],
+    ["Added or changed relationships", access.relationships?.map((relationship) => relationship.child)],
   ];
   return (
     <div className="split fill">
@@ -37,10 +39,10 @@ export function ReviewStep({ flow, catalog, access: edited }: StepProps) {
         {summary.map(([title, names]) => (
           <div key={title}>
             <Hint>{title}</Hint>
-            <Text>{some(names ?? [], MOST_NAMES) || "None"}</Text>
+            <Text>{formatList(names ?? [], MAX_NAMES) || "None"}</Text>
           </div>
         ))}
-        {plan.data?.report && <Problems of={plan.data.findings} />}
+        {plan.data?.report && <Problems problems={plan.data.findings} />}
       </Stack>
       <div className="panel column">
         <Await query={plan} label="Counting the rows">
@@ -49,7 +51,7 @@ export function ReviewStep({ flow, catalog, access: edited }: StepProps) {
               <TableGraph graph={graph} report={report} />
             ) : (
               <Stack p="sm" className="scrolls">
-                <Problems of={findings} />
+                <Problems problems={findings} />
               </Stack>
             )
           }

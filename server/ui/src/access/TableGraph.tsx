@@ -5,64 +5,64 @@ import { type ReactNode, useMemo, useState } from "react";
 import type { Graph, Report } from "../api/engine";
 import { Diagram } from "../flows/Diagram";
 import { sum } from "../parts/collections";
+import { formatCount } from "../parts/format";
 import { Hint } from "../parts/Hint";
-import { Chooser } from "../parts/VirtualList";
-import { counted } from "../parts/words";
-import { drawn, nearest, type RoutedEdge, type TableNode } from "./layout";
-import { membershipsOf } from "./reasons";
+import { SelectList } from "../parts/VirtualList";
+import { layOutGraph, nearestTables, type RoutedEdge, type TableNode } from "./layout";
+import { summariseTables } from "./tableSummaries";
 
 function TableCard({ data: { table } }: NodeProps<TableNode>) {
   return (
-    <div className="table-node" data-role={table.role} title={`${table.name}\n${table.why}`}>
+    <div className="table-node" data-role={table.role} title={`${table.name}\n${table.reason}`}>
       <Handle type="target" position={Position.Left} />
       <Text fw={650} truncate>
         {table.name}
       </Text>
       <Text size="xs" fz={13}>
-        {table.size}
+        {table.rowsLabel}
       </Text>
       <Hint lh={1.2} lineClamp={2}>
-        {table.why}
+        {table.reason}
       </Hint>
       <Handle type="source" position={Position.Right} />
     </div>
   );
 }
 
-function Route({ data, markerEnd, style }: EdgeProps<RoutedEdge>) {
+function RoutedEdgePath({ data, markerEnd, style }: EdgeProps<RoutedEdge>) {
   return <BaseEdge path={data?.path ?? ""} markerEnd={markerEnd} style={style} />;
 }
 
 const NODE_TYPES = { table: TableCard };
-const EDGE_TYPES = { routed: Route };
+const EDGE_TYPES = { routed: RoutedEdgePath };
 
 export function TableGraph({ graph, report, action }: { graph: Graph; report: Report; action?: ReactNode }) {
   const [view, setView] = useState("Graph");
   const [centre, setCentre] = useState<string>();
-  const tables = useMemo(() => membershipsOf(graph, report), [graph, report]);
-  const first = centre ?? (tables.find((table) => table.role === "start") ?? tables[0])?.name;
+  const tables = useMemo(() => summariseTables(graph, report), [graph, report]);
+  const focusTable = centre ?? (tables.find((table) => table.role === "start") ?? tables[0])?.name;
   const { ref, width, height } = useElementSize();
-  const [across, upwards] = useMemo(() => {
-    const shown = nearest(tables, graph, first);
-    return [drawn(shown, graph, "LR"), drawn(shown, graph, "BT")] as const;
-  }, [tables, graph, first]);
-  const scaleOf = (drawing: typeof across) => Math.min(1, width / drawing.width, height / drawing.height);
-  const picture = scaleOf(upwards) > scaleOf(across) ? upwards : across;
-  const isPart = picture.nodes.length < tables.length;
+  const [horizontal, vertical] = useMemo(() => {
+    const shown = nearestTables(tables, graph, focusTable);
+    return [layOutGraph(shown, graph, "LR"), layOutGraph(shown, graph, "BT")] as const;
+  }, [tables, graph, focusTable]);
+  const scaleOf = (layout: typeof horizontal) => Math.min(1, width / layout.width, height / layout.height);
+  const bestLayout = scaleOf(vertical) > scaleOf(horizontal) ? vertical : horizontal;
+  const isPartial = bestLayout.nodes.length < tables.length;
   return (
     <div ref={ref} className="column fill">
       <div className="bar">
         <Text fw={600} flex="none">
-          {counted(tables.length, "table")}
+          {formatCount(tables.length, "table")}
           {report.counts &&
-            `, ${counted(
+            `, ${formatCount(
               sum(tables, (table) => table.rows),
               "row",
             )}`}
         </Text>
         <Hint className="fill clipped">
-          {isPart
-            ? `The graph has those nearest to ${first}. Pick another in the list.`
+          {isPartial
+            ? `The graph has those nearest to ${focusTable}. Pick another in the list.`
             : "Arrows point from child to parent."}
         </Hint>
         {action}
@@ -77,15 +77,15 @@ export function TableGraph({ graph, report, action }: { graph: Graph; report: Re
       </div>
       {view === "Graph" ? (
         <Diagram
-          key={`${picture.rankdir} ${first}`}
+          key={`${bestLayout.rankdir} ${focusTable}`}
           label="Table graph"
-          nodes={picture.nodes}
-          edges={picture.edges}
+          nodes={bestLayout.nodes}
+          edges={bestLayout.edges}
           nodeTypes={NODE_TYPES}
           edgeTypes={EDGE_TYPES}
         />
       ) : (
-        <Chooser
+        <SelectList
           label="tables"
           items={tables}
           nameOf={(table) => table.name}
@@ -97,10 +97,10 @@ export function TableGraph({ graph, report, action }: { graph: Graph; report: Re
           note={(table) => (
             <>
               <Text c="dimmed" w="40%" truncate>
-                {table.why}
+                {table.reason}
               </Text>
               <Text className="number" w={170}>
-                {table.size}
+                {table.rowsLabel}
               </Text>
             </>
           )}

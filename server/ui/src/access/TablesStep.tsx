@@ -3,19 +3,19 @@ import { useMemo } from "react";
 import type { Table } from "../api/catalog";
 import { toggled } from "../parts/collections";
 import { Hint } from "../parts/Hint";
-import { Failure, Problems, Tag } from "../parts/states";
+import { ErrorNotice, Problems, Tag } from "../parts/states";
 import { Checklist } from "../parts/VirtualList";
-import { baseTables, including, keyOf, type StepProps, tablesInFlow, tablesNamed } from "./definition";
+import { baseTables, changesToInclude, keyOf, resolveTables, type StepProps, tablesInFlow } from "./definition";
 import { useSourceGraph } from "./useSourceGraph";
 
 export function TablesStep(props: StepProps) {
   const { catalog, access, change } = props;
-  const bases = new Set(baseTables(catalog, access).map(keyOf));
-  const references = tablesNamed(catalog, access.reference).map(keyOf);
-  const isReference = new Set(references);
-  const present = tablesInFlow(catalog, access).map(keyOf);
-  const isPresent = new Set(present);
-  const views = [...bases, ...references].filter((key) => catalog.find(key)?.is_view);
+  const baseKeys = new Set(baseTables(catalog, access).map(keyOf));
+  const references = resolveTables(catalog, access.reference).map(keyOf);
+  const referenceKeys = new Set(references);
+  const included = tablesInFlow(catalog, access).map(keyOf);
+  const includedKeys = new Set(included);
+  const views = [...baseKeys, ...references].filter((key) => catalog.find(key)?.is_view);
   const plan = useSourceGraph(props, { tables: ["*", ...views], skip: access.skip });
   const graph = plan.data?.graph;
 
@@ -29,26 +29,29 @@ export function TablesStep(props: StepProps) {
     [graph, catalog],
   );
   const setTables = (keys: string[]) => {
-    const plain = catalog.tables.filter((table) => !table.is_view).map(keyOf);
-    const chosen = new Set([...bases, ...references, ...keys]);
-    const isAll = chosen.size === plain.length && plain.every((key) => chosen.has(key));
+    const nonViewKeys = catalog.tables.filter((table) => !table.is_view).map(keyOf);
+    const chosen = new Set([...baseKeys, ...references, ...keys]);
+    const isAll = chosen.size === nonViewKeys.length && nonViewKeys.every((key) => chosen.has(key));
     // An empty list would be read as no list, which means all tables.
     if (chosen.size === 0) return change({ tables: undefined, skip: ["*"] });
     change({ tables: isAll ? undefined : [...chosen], skip: undefined });
   };
-  const toggleReference = (keys: string[], isOn: boolean) =>
-    change({ reference: toggled(references, keys, isOn), ...(isOn && including(catalog, access, keys)) });
+  const toggleReference = (keys: string[], isChecked: boolean) =>
+    change({
+      reference: toggled(references, keys, isChecked),
+      ...(isChecked && changesToInclude(catalog, access, keys)),
+    });
   const note = ({ key, is_view }: Table) => {
-    if (bases.has(key)) return <Tag tone="good">Base</Tag>;
-    if (isReference.has(key)) return <Tag tone="warn">Reference</Tag>;
+    if (baseKeys.has(key)) return <Tag tone="good">Base</Tag>;
+    if (referenceKeys.has(key)) return <Tag tone="warn">Reference</Tag>;
     if (is_view) return <Tag>View</Tag>;
     return (
-      bases.size > 0 &&
+      baseKeys.size > 0 &&
       graph &&
       (related.has(key) ? (
         <Tag tone="info">Related</Tag>
       ) : (
-        <Tag>{isPresent.has(key) ? "Unrelated: stays empty" : "Unrelated"}</Tag>
+        <Tag>{includedKeys.has(key) ? "Unrelated: stays empty" : "Unrelated"}</Tag>
       ))
     );
   };
@@ -56,25 +59,25 @@ export function TablesStep(props: StepProps) {
 
   return (
     <>
-      <Failure error={plan.error} />
-      <Problems of={plan.data?.findings.filter((finding) => finding.is_error).slice(0, 1) ?? []} />
+      <ErrorNotice error={plan.error} />
+      <Problems problems={plan.data?.findings.filter((finding) => finding.is_error).slice(0, 1) ?? []} />
       <SimpleGrid cols={2} className="fill" style={{ gridAutoRows: "minmax(0, 1fr)" }}>
         <div className="panel column">
           <Group p="sm" pb={4} wrap="nowrap" justify="space-between" align="start">
             <div>
               <Text fw={650}>Tables to copy</Text>
               <Hint>
-                {bases.size
+                {baseKeys.size
                   ? "Related tables get the rows that go with the base rows."
                   : "With no base table, each is copied whole."}
               </Hint>
             </div>
-            {bases.size > 0 && (
+            {baseKeys.size > 0 && (
               <Button
                 size="xs"
                 variant="default"
                 flex="none"
-                loading={plan.isBehind}
+                loading={plan.isOutdated}
                 disabled={!graph}
                 onClick={() => setTables([...related])}
               >
@@ -87,9 +90,9 @@ export function TablesStep(props: StepProps) {
             items={items}
             nameOf={keyOf}
             note={note}
-            checked={present}
-            isLocked={({ key }) => bases.has(key) || isReference.has(key)}
-            onToggle={(keys, isOn) => setTables(toggled(present, keys, isOn))}
+            checked={included}
+            isLocked={({ key }) => baseKeys.has(key) || referenceKeys.has(key)}
+            onToggle={(keys, isChecked) => setTables(toggled(included, keys, isChecked))}
           />
         </div>
         <div className="panel column">
@@ -99,7 +102,7 @@ export function TablesStep(props: StepProps) {
           </div>
           <Checklist
             label="reference tables"
-            items={items.filter(({ key }) => !bases.has(key))}
+            items={items.filter(({ key }) => !baseKeys.has(key))}
             nameOf={keyOf}
             note={(table) => table.is_view && <Tag>View</Tag>}
             checked={references}

@@ -1,12 +1,12 @@
 // Reads and edits a flow's `access` by table, whichever spelling or pattern the flow uses.
 
-import { type Catalog, partsOf, type Place, spelled, type Table } from "../api/catalog";
-import { type Access, type Flow, recordOf } from "../flows/model";
-import { compact, listOf, without } from "../parts/collections";
+import { type Catalog, type DataSource, quoteIfNeeded, splitName, type Table } from "../api/catalog";
+import { type Access, type Flow, toRecord } from "../flows/model";
+import { compact, toList, without } from "../parts/collections";
 
 export interface StepProps {
   flow: Flow;
-  place: Place;
+  dataSource: DataSource;
   catalog: Catalog;
   access: Access;
   change: (changes: Access) => void;
@@ -16,36 +16,36 @@ export const keyOf = (table: Table) => table.key;
 export const isPattern = (name: string) => name.includes("*");
 
 /** `*` matches within one part, and a pattern with no schema covers all schemas. */
-function covers(pattern: string[], name: string[]) {
-  const fits = (part: string, index: number) => {
+function matchesPattern(pattern: string[], name: string[]) {
+  const partMatches = (part: string, index: number) => {
     const source = part.replace(/[^\w*]/g, "\\$&").replaceAll("*", ".*");
     return new RegExp(`^${source}$`, "i").test(name[index + name.length - pattern.length] ?? "");
   };
-  return pattern.length <= name.length && pattern.every(fits);
+  return pattern.length <= name.length && pattern.every(partMatches);
 }
 
-const fullName = (table: Table) => [spelled(table.schema), spelled(table.name)];
+const fullName = (table: Table) => [quoteIfNeeded(table.schema), quoteIfNeeded(table.name)];
 
-export function tablesNamed(catalog: Catalog, names: string[] | undefined): Table[] {
-  const named = (name: string) =>
+export function resolveTables(catalog: Catalog, names: string[] | undefined): Table[] {
+  const resolve = (name: string) =>
     isPattern(name)
-      ? catalog.tables.filter((table) => !table.is_view && covers(partsOf(name), fullName(table)))
-      : listOf(catalog.find(name));
-  return [...new Set(names?.flatMap(named))];
+      ? catalog.tables.filter((table) => !table.is_view && matchesPattern(splitName(name), fullName(table)))
+      : toList(catalog.find(name));
+  return [...new Set(names?.flatMap(resolve))];
 }
 
 export const baseTables = (catalog: Catalog, access: Access) =>
-  tablesNamed(catalog, Object.keys(recordOf(access.start)));
+  resolveTables(catalog, Object.keys(toRecord(access.start)));
 
 export function tablesInFlow(catalog: Catalog, access: Access) {
-  const skipped = new Set(tablesNamed(catalog, access.skip));
-  return tablesNamed(catalog, access.tables ?? ["*"]).filter((table) => !skipped.has(table));
+  const skipped = new Set(resolveTables(catalog, access.skip));
+  return resolveTables(catalog, access.tables ?? ["*"]).filter((table) => !skipped.has(table));
 }
 
 /** The changes that make these tables part of the flow, if they are not. */
-export function including(catalog: Catalog, access: Access, keys: string[]): Access {
-  const present = new Set(tablesInFlow(catalog, access).map(keyOf));
-  const missing = new Set(keys.filter((key) => !present.has(key)));
+export function changesToInclude(catalog: Catalog, access: Access, keys: string[]): Access {
+  const included = new Set(tablesInFlow(catalog, access).map(keyOf));
+  const missing = new Set(keys.filter((key) => !included.has(key)));
   if (missing.size === 0) return {};
   return {
     tables: [...(access.tables ?? ["*"]), ...missing],
@@ -58,38 +58,40 @@ export const entryName = (catalog: Catalog, record: object | undefined, table: T
   Object.keys(record ?? {}).find((name) => catalog.find(name) === table) ?? table.key;
 
 export const tableOfColumn = (catalog: Catalog, name: string) => {
-  const parts = partsOf(name);
+  const parts = splitName(name);
   // A name may go on into a JSON column, so the table is looked for from the left.
   return (parts.length > 2 ? catalog.find(parts.slice(0, 2).join(".")) : undefined) ?? catalog.find(parts[0] ?? "");
 };
 
 /** Whether this line of `exclude` leaves the column out. */
-export function excludes(catalog: Catalog, line: string, table: Table, column: string) {
-  if (!isPattern(line) && tableOfColumn(catalog, line) !== table) return false;
-  return covers(partsOf(line), [...fullName(table), spelled(column)]);
+export function excludes(catalog: Catalog, exclusion: string, table: Table, column: string) {
+  if (!isPattern(exclusion) && tableOfColumn(catalog, exclusion) !== table) return false;
+  return matchesPattern(splitName(exclusion), [...fullName(table), quoteIfNeeded(column)]);
 }
 
 /** Drops the lines that name a table which is not in the flow, as they would be errors. */
-export function tidied(catalog: Catalog, access: Access): Access {
-  const present = new Set(tablesInFlow(catalog, access));
-  const isGone = (table: Table | undefined) => !!table && !present.has(table);
-  const keepsColumn = (name: string | undefined) => !name || !isGone(tableOfColumn(catalog, name));
-  const keptOf = <T>(record: Record<string, T> | undefined) => {
+export function withoutDanglingEntries(catalog: Catalog, access: Access): Access {
+  const included = new Set(tablesInFlow(catalog, access));
+  const isOutsideFlow = (table: Table | undefined) => !!table && !included.has(table);
+  const keepsColumn = (name: string | undefined) => !name || !isOutsideFlow(tableOfColumn(catalog, name));
+  const keptEntries = <T>(record: Record<string, T> | undefined) => {
     const kept = without(
-      recordOf(record),
-      ...Object.keys(recordOf(record)).filter((name) => isGone(catalog.find(name))),
+      toRecord(record),
+      ...Object.keys(toRecord(record)).filter((name) => isOutsideFlow(catalog.find(name))),
     );
     return Object.keys(kept).length ? kept : undefined;
   };
   const { start, ...rest } = access;
   return compact({
-    start: keptOf(start),
+    start: keptEntries(start),
     ...rest,
-    filter: keptOf(access.filter),
-    columns: keptOf(access.columns),
-    reference: access.reference?.filter((name) => !isGone(catalog.find(name))),
-    empty: access.empty?.filter((name) => !isGone(catalog.find(name))),
+    filter: keptEntries(access.filter),
+    columns: keptEntries(access.columns),
+    reference: access.reference?.filter((name) => !isOutsideFlow(catalog.find(name))),
+    empty: access.empty?.filter((name) => !isOutsideFlow(catalog.find(name))),
     exclude: access.exclude?.filter(keepsColumn),
-    relationships: access.relationships?.filter((line) => keepsColumn(line.child) && keepsColumn(line.parent)),
+    relationships: access.relationships?.filter(
+      (relationship) => keepsColumn(relationship.child) && keepsColumn(relationship.parent),
+    ),
   });
 }

@@ -3,13 +3,13 @@
 import { Graph as Layout, layout } from "@dagrejs/dagre";
 import type { Edge, Node } from "@xyflow/react";
 import type { Graph } from "../api/engine";
-import type { Membership } from "./reasons";
+import type { TableSummary } from "./tableSummaries";
 
 /** Nobody could read a picture of more. */
-const MOST_DRAWN = 24;
-const SIZE = { width: 150, height: 76 };
+const MAX_DRAWN_TABLES = 24;
+const NODE_SIZE = { width: 150, height: 76 };
 
-export type TableNode = Node<{ table: Membership }>;
+export type TableNode = Node<{ table: TableSummary }>;
 export type RoutedEdge = Edge<{ path: string }>;
 
 interface Point {
@@ -18,12 +18,12 @@ interface Point {
 }
 
 /** The tables that are fewest steps away from the first. */
-export function nearest(tables: Membership[], graph: Graph, first: string | undefined) {
-  if (tables.length <= MOST_DRAWN) return tables;
-  const chosen = new Set(first ? [first] : []);
+export function nearestTables(tables: TableSummary[], graph: Graph, focusTable: string | undefined) {
+  if (tables.length <= MAX_DRAWN_TABLES) return tables;
+  const chosen = new Set(focusTable ? [focusTable] : []);
   for (const name of chosen) {
     for (const { child, parent } of graph.arrows) {
-      if (chosen.size < MOST_DRAWN && (child === name || parent === name)) chosen.add(child).add(parent);
+      if (chosen.size < MAX_DRAWN_TABLES && (child === name || parent === name)) chosen.add(child).add(parent);
     }
   }
   return tables.filter((table) => chosen.has(table.name));
@@ -39,37 +39,39 @@ function pathAlong(points: Point[]) {
   return points.map(step).join("");
 }
 
-export function drawn(tables: Membership[], graph: Graph, rankdir: "LR" | "BT") {
-  const places = new Layout()
+export function layOutGraph(tables: TableSummary[], graph: Graph, rankdir: "LR" | "BT") {
+  const dagreGraph = new Layout()
     .setGraph({ rankdir, nodesep: 20, ranksep: 32, edgesep: 12 })
     .setDefaultEdgeLabel(() => ({}));
-  for (const { name } of tables) places.setNode(name, { ...SIZE });
-  const arrows = graph.arrows.filter(({ child, parent }) => places.hasNode(child) && places.hasNode(parent));
-  for (const { child, parent } of arrows) places.setEdge(child, parent);
-  layout(places);
+  for (const { name } of tables) dagreGraph.setNode(name, { ...NODE_SIZE });
+  const arrows = graph.arrows.filter(({ child, parent }) => dagreGraph.hasNode(child) && dagreGraph.hasNode(parent));
+  for (const { child, parent } of arrows) dagreGraph.setEdge(child, parent);
+  layout(dagreGraph);
   const nodes = tables.map((table): TableNode => {
-    const { x, y } = places.node(table.name) as Point;
+    const { x, y } = dagreGraph.node(table.name) as Point;
     return {
       id: table.name,
       type: "table",
-      position: { x: x - SIZE.width / 2, y: y - SIZE.height / 2 },
+      position: { x: x - NODE_SIZE.width / 2, y: y - NODE_SIZE.height / 2 },
       draggable: false,
       data: { table },
     };
   });
   // The layout aims at a table's centre, and so cuts through its neighbours. These ends are on the side that faces the gap.
-  const endOf = (name: string, towards: Point): Point => {
-    const { x, y } = places.node(name) as Point;
-    const [across, up] = [Math.sign(towards.x - x), Math.sign(towards.y - y)];
+  const anchorPoint = (name: string, towards: Point): Point => {
+    const { x, y } = dagreGraph.node(name) as Point;
+    const signX = Math.sign(towards.x - x);
+    const signY = Math.sign(towards.y - y);
     return rankdir === "LR"
-      ? { x: x + (across * SIZE.width) / 2, y: y + up * 14 }
-      : { x: x + across * 24, y: y + (up * SIZE.height) / 2 };
+      ? { x: x + (signX * NODE_SIZE.width) / 2, y: y + signY * 14 }
+      : { x: x + signX * 24, y: y + (signY * NODE_SIZE.height) / 2 };
   };
   const route = (child: string, parent: string) => {
-    const { points } = places.edge(child, parent) as { points: Point[] };
-    const [second, lastButOne] = [points[1], points.at(-2)];
+    const { points } = dagreGraph.edge(child, parent) as { points: Point[] };
+    const second = points[1];
+    const lastButOne = points.at(-2);
     if (child === parent || !second || !lastButOne) return points;
-    return [endOf(child, second), ...points.slice(1, -1), endOf(parent, lastButOne)];
+    return [anchorPoint(child, second), ...points.slice(1, -1), anchorPoint(parent, lastButOne)];
   };
   const edges = arrows.map(({ child, parent, columns, brings_parent }, index): RoutedEdge => ({
     id: String(index),
@@ -80,6 +82,6 @@ export function drawn(tables: Membership[], graph: Graph, rankdir: "LR" | "BT") 
     style: brings_parent ? undefined : { strokeDasharray: 4 },
     data: { path: pathAlong(route(child, parent)) },
   }));
-  const { width = 1, height = 1 } = places.graph();
+  const { width = 1, height = 1 } = dagreGraph.graph();
   return { rankdir, nodes, edges, width, height };
 }

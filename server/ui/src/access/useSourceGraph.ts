@@ -1,13 +1,13 @@
 import type { Access } from "../flows/model";
-import { accessOnly, usePlan } from "../flows/plan";
+import { accessOnlyFlow, usePlan } from "../flows/plan";
 import { compact } from "../parts/collections";
-import { type StepProps, tidied } from "./definition";
+import { type StepProps, withoutDanglingEntries } from "./definition";
 
 /** The relationships among some tables, and which of those the base tables reach. It reads no rows. */
 export function useSourceGraph({ flow, catalog, access }: StepProps, scope: Access) {
-  const { start, reference, relationships } = tidied(catalog, access);
+  const { start, reference, relationships } = withoutDanglingEntries(catalog, access);
   const bases = start && Object.fromEntries(Object.keys(start).map((name) => [name, {}]));
-  return usePlan(accessOnly(flow, compact({ ...scope, start: bases, reference, relationships })), {
+  return usePlan(accessOnlyFlow(flow, compact({ ...scope, start: bases, reference, relationships })), {
     source_only: true,
   });
 }

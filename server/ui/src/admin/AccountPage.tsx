@@ -1,23 +1,23 @@
 import { Box, Button, CopyButton, Group, Stack, Text, TextInput } from "@mantine/core";
 import { IconKey, IconPlus } from "@tabler/icons-react";
 import { useQuery } from "@tanstack/react-query";
-import { ALL, api, byId, resources, result, useAction } from "../api/client";
+import { ALL_ITEMS, api, byId, unwrap, unwrapList, useAction } from "../api/client";
 import { useAccount } from "../api/queries";
 import { Confirmation, Dialog, FormDialog, useDialog } from "../parts/dialogs";
 import { Page, Section } from "../parts/Page";
-import { Listing } from "../parts/PlainTable";
-import { Empty, Notice } from "../parts/states";
+import { QueryTable } from "../parts/PlainTable";
+import { EmptyState, Notice } from "../parts/states";
 import { Time } from "../parts/Time";
 import { useFields } from "../parts/useFields";
 import { PasswordForm } from "../shell/Login";
 
 function TokenDialog({ onClose }: { onClose: () => void }) {
   const { values, text } = useFields({ name: "", days: "365" });
-  const make = useAction(
-    () => result(api.POST("/auth/tokens", { body: { name: values.name, days: Number(values.days) } })),
+  const createToken = useAction(
+    () => unwrap(api.POST("/auth/tokens", { body: { name: values.name, days: Number(values.days) } })),
     ["tokens"],
   );
-  if (make.data) {
+  if (createToken.data) {
     return (
       <Dialog title={`The token ${values.name}`} onClose={onClose}>
         <Stack>
@@ -28,11 +28,11 @@ function TokenDialog({ onClose }: { onClose: () => void }) {
             data-autofocus
             classNames={{ input: "mono" }}
             description="Send it as Authorization: Bearer TOKEN."
-            value={make.data.token}
+            value={createToken.data.token}
             onFocus={(event) => event.target.select()}
           />
           <Group justify="end" gap="xs">
-            <CopyButton value={make.data.token}>
+            <CopyButton value={createToken.data.token}>
               {({ copied, copy }) => (
                 <Button variant="default" onClick={copy}>
                   {copied ? "Copied" : "Copy"}
@@ -46,7 +46,7 @@ function TokenDialog({ onClose }: { onClose: () => void }) {
     );
   }
   return (
-    <FormDialog title="Make an API token" size="md" submitLabel="Make it" action={make} onClose={onClose}>
+    <FormDialog title="Make an API token" size="md" submitLabel="Make it" action={createToken} onClose={onClose}>
       <TextInput label="Name" description="What will use it." required data-autofocus {...text("name")} />
       <TextInput label="Days until it expires" type="number" min={1} max={65535} required {...text("days")} />
     </FormDialog>
@@ -58,15 +58,15 @@ export function AccountPage() {
   const [open, dialog] = useDialog();
   const tokens = useQuery({
     queryKey: ["tokens"],
-    queryFn: () => resources(api.GET("/auth/tokens", { params: { query: ALL } })),
+    queryFn: () => unwrapList(api.GET("/auth/tokens", { params: { query: ALL_ITEMS } })),
   });
   const revoke = ({ id, name }: { id: string; name: string }) =>
     open(Confirmation, {
       title: `Revoke ${name}?`,
       text: "Whatever uses it is refused from now on.",
-      verb: "Revoke",
-      perform: () => api.DELETE("/auth/tokens/{id}", byId(id)),
-      stale: ["tokens"],
+      confirmLabel: "Revoke",
+      onConfirm: () => api.DELETE("/auth/tokens/{id}", byId(id)),
+      invalidates: ["tokens"],
     });
   return (
     <Page title="Account" hint={`You are ${account?.name}, with the role ${account?.role}.`}>
@@ -78,11 +78,11 @@ export function AccountPage() {
           </Button>
         }
       >
-        <Listing
+        <QueryTable
           label="API tokens"
           query={tokens}
           empty={
-            <Empty
+            <EmptyState
               icon={IconKey}
               title="No tokens yet"
               hint="Make one for a script or a CI pipeline. It has your role and your rights."

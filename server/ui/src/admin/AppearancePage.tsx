@@ -3,13 +3,13 @@ import { api, useAction } from "../api/client";
 import { useConfig } from "../api/queries";
 import { Form } from "../parts/dialogs";
 import { Page } from "../parts/Page";
-import { Failure, Notice } from "../parts/states";
+import { ErrorNotice, Notice } from "../parts/states";
 import { useFields } from "../parts/useFields";
 import { Logo } from "../shell/Brand";
-import { USUAL_COLOUR } from "../theme";
+import { DEFAULT_COLOUR } from "../theme";
 
 const SWATCHES = {
-  Teal: USUAL_COLOUR,
+  Teal: DEFAULT_COLOUR,
   Blue: "#1d5fc2",
   Indigo: "#4f46c8",
   Purple: "#8b35b5",
@@ -38,7 +38,7 @@ export function AppearancePage() {
             <TextInput
               label="Colour"
               className="fill"
-              placeholder={USUAL_COLOUR}
+              placeholder={DEFAULT_COLOUR}
               pattern="#[0-9a-fA-F]{6}"
               description="A pale one is darkened, so that text stays readable."
               {...text("colour")}
@@ -74,7 +74,7 @@ export function AppearancePage() {
               )}
             </Group>
           </Input.Wrapper>
-          <Failure error={save.error} />
+          <ErrorNotice error={save.error} />
           {save.isSuccess && <Notice tone="good">Saved.</Notice>}
           <div>
             <Button type="submit" loading={save.isPending}>

@@ -2,16 +2,16 @@ import { Button, Stack } from "@mantine/core";
 import { useDebouncedValue } from "@mantine/hooks";
 import { IconDownload } from "@tabler/icons-react";
 import { useEffect, useState } from "react";
-import { api, queryClient, result, type Schemas, useAction } from "../api/client";
+import { api, queryClient, type Schemas, unwrap, useAction } from "../api/client";
 import { Search } from "../parts/controls";
 import { Dialog } from "../parts/dialogs";
 import { download } from "../parts/download";
+import { humanise } from "../parts/format";
 import { Page } from "../parts/Page";
-import { type GridColumn, SearchedGrid } from "../parts/PagedGrid";
-import type { RowPage, RowSource } from "../parts/pages";
-import { Failure, Tag } from "../parts/states";
+import { type GridColumn, SearchResultsGrid } from "../parts/PagedGrid";
+import type { RowPage, RowSource } from "../parts/paging";
+import { ErrorNotice, Tag } from "../parts/states";
 import { Time } from "../parts/Time";
-import { humanised } from "../parts/words";
 
 type Entry = Schemas["AuditEntry"];
 
@@ -21,7 +21,7 @@ const COLUMNS: GridColumn<Entry>[] = [
   {
     title: "Action",
     width: 130,
-    cell: ({ action }) => <Tag tone={/fail|delete/.test(action) ? "bad" : "plain"}>{humanised(action)}</Tag>,
+    cell: ({ action }) => <Tag tone={/fail|delete/.test(action) ? "bad" : "neutral"}>{humanise(action)}</Tag>,
   },
   { title: "Kind", width: 110, cell: (entry) => entry.kind },
   { title: "Name", width: 240, grows: true, cell: (entry) => entry.name },
@@ -29,13 +29,13 @@ const COLUMNS: GridColumn<Entry>[] = [
 ];
 
 export function AuditPage() {
-  const [sought, setSought] = useState("");
-  const [search_name] = useDebouncedValue(sought, 250);
+  const [searchText, setSearchText] = useState("");
+  const [search_name] = useDebouncedValue(searchText, 250);
   const [opened, setOpened] = useState<Entry>();
   const source: RowSource<RowPage<Entry>> = {
     key: ["audit", search_name],
     async load(range, signal) {
-      const page = await result(api.GET("/audit", { params: { query: { ...range, search_name } }, signal }));
+      const page = await unwrap(api.GET("/audit", { params: { query: { ...range, search_name } }, signal }));
       return { rows: page.resources, total: page.total_count };
     },
   };
@@ -46,7 +46,7 @@ export function AuditPage() {
   useEffect(() => () => queryClient.removeQueries({ queryKey: ["audit"] }), []);
   const actions = (
     <>
-      <Search label="Search the audit log" value={sought} onChange={setSought} />
+      <Search label="Search the audit log" value={searchText} onChange={setSearchText} />
       <Button
         variant="default"
         leftSection={<IconDownload size={16} />}
@@ -62,14 +62,14 @@ export function AuditPage() {
       title="Audit log"
       hint="Who read or changed what, the newest first. Open a record to see its tables and columns."
       actions={actions}
-      fills
+      fullHeight
     >
-      <Failure error={save.error} />
+      <ErrorNotice error={save.error} />
       <div className="panel column fill">
-        <SearchedGrid label="Audit log" noun="record" source={source} columns={COLUMNS} onOpen={setOpened} />
+        <SearchResultsGrid label="Audit log" noun="record" source={source} columns={COLUMNS} onOpen={setOpened} />
       </div>
       {opened && (
-        <Dialog title={`${humanised(opened.action)}: ${opened.name}`} onClose={() => setOpened(undefined)}>
+        <Dialog title={`${humanise(opened.action)}: ${opened.name}`} onClose={() => setOpened(undefined)}>
           <Stack className="mono" style={{ whiteSpace: "pre-wrap", overflowWrap: "anywhere" }}>
             {JSON.stringify(opened, null, 2)}
           </Stack>

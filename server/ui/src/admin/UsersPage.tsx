@@ -1,19 +1,19 @@
 import { Checkbox, Group, NativeSelect, Text, TextInput } from "@mantine/core";
 import { useQuery } from "@tanstack/react-query";
 import { useState } from "react";
-import { ALL, api, byId, type Loaded, resources, type Schemas, useAction } from "../api/client";
+import { ALL_ITEMS, api, byId, type ResultOf, type Schemas, unwrapList, useAction } from "../api/client";
 import { AddButton, EditMenu, Search } from "../parts/controls";
 import { Confirmation, FormDialog, useDialog } from "../parts/dialogs";
+import { capitalise, matchesSearch } from "../parts/format";
 import { Hint } from "../parts/Hint";
 import { Page } from "../parts/Page";
-import { Listing } from "../parts/PlainTable";
+import { QueryTable } from "../parts/PlainTable";
 import { Tag } from "../parts/states";
 import { Time } from "../parts/Time";
 import { useFields } from "../parts/useFields";
-import { matches, sentence } from "../parts/words";
 
-const loadUsers = () => resources(api.GET("/users", { params: { query: ALL } }));
-type User = Loaded<typeof loadUsers>[number];
+const loadUsers = () => unwrapList(api.GET("/users", { params: { query: ALL_ITEMS } }));
+type User = ResultOf<typeof loadUsers>[number];
 
 const ROLES = [
   { value: "viewer", label: "Viewer: sees what is shared" },
@@ -25,7 +25,7 @@ const RIGHTS: Record<Schemas["Right"], string> = {
   use_key: "Preview with the server's key",
 };
 
-function UserDialog({ old, onClose }: { old?: User; onClose: () => void }) {
+function UserDialog({ existing, onClose }: { existing?: User; onClose: () => void }) {
   const { values, set, text, flag } = useFields({
     name: "",
     email: "",
@@ -33,28 +33,33 @@ function UserDialog({ old, onClose }: { old?: User; onClose: () => void }) {
     role: "editor" as Schemas["Role"],
     rights: [] as Schemas["Right"][],
     disabled: false,
-    ...old,
+    ...existing,
   });
   const body = { ...values, password: values.password || undefined };
   const save = useAction(
-    () => (old ? api.PUT("/users/{id}", { ...byId(old.id), body }) : api.POST("/users", { body })),
+    () => (existing ? api.PUT("/users/{id}", { ...byId(existing.id), body }) : api.POST("/users", { body })),
     ["users", "account"],
     onClose,
   );
   return (
-    <FormDialog title={old ? `Edit ${old.name}` : "Add a user"} submitLabel="Save" action={save} onClose={onClose}>
+    <FormDialog
+      title={existing ? `Edit ${existing.name}` : "Add a user"}
+      submitLabel="Save"
+      action={save}
+      onClose={onClose}
+    >
       <Group grow>
         <TextInput label="User name" required autoComplete="off" data-autofocus {...text("name")} />
         <TextInput label="Email" type="email" {...text("email")} />
       </Group>
-      {!old?.uses_sso && (
+      {!existing?.uses_sso && (
         <TextInput
           label="Password"
           type="password"
           autoComplete="new-password"
           minLength={8}
-          required={!old}
-          description={old ? "Left empty, it stays. A new one ends their sessions." : "8 characters or more."}
+          required={!existing}
+          description={existing ? "Left empty, it stays. A new one ends their sessions." : "8 characters or more."}
           {...text("password")}
         />
       )}
@@ -70,7 +75,7 @@ function UserDialog({ old, onClose }: { old?: User; onClose: () => void }) {
           ))}
         </Group>
       </Checkbox.Group>
-      {old && (
+      {existing && (
         <Checkbox
           label="Disabled"
           description="They cannot log in, and their tokens and schedules stop."
@@ -82,20 +87,20 @@ function UserDialog({ old, onClose }: { old?: User; onClose: () => void }) {
 }
 
 export function UsersPage() {
-  const [sought, setSought] = useState("");
+  const [searchText, setSearchText] = useState("");
   const [open, dialog] = useDialog();
   const list = useQuery({ queryKey: ["users"], queryFn: loadUsers });
   const remove = ({ id, name }: User) =>
     open(Confirmation, {
       title: `Remove ${name}?`,
       text: "Their tokens go too. What they saved stays, for admins to see.",
-      verb: "Remove",
-      perform: () => api.DELETE("/users/{id}", byId(id)),
-      stale: ["users"],
+      confirmLabel: "Remove",
+      onConfirm: () => api.DELETE("/users/{id}", byId(id)),
+      invalidates: ["users"],
     });
   const actions = (
     <>
-      <Search label="Search users" value={sought} onChange={setSought} />
+      <Search label="Search users" value={searchText} onChange={setSearchText} />
       <AddButton label="Add user" onClick={() => open(UserDialog, {})} />
     </>
   );
@@ -106,10 +111,10 @@ export function UsersPage() {
       actions={actions}
     >
       <div className="panel">
-        <Listing
+        <QueryTable
           label="Users"
           query={list}
-          filter={(user) => matches(`${user.name} ${user.email}`, sought)}
+          filter={(user) => matchesSearch(`${user.name} ${user.email}`, searchText)}
           columns={[
             {
               title: "Name",
@@ -123,7 +128,7 @@ export function UsersPage() {
                 </>
               ),
             },
-            { title: "Role", cell: (user) => sentence(user.role ?? "viewer") },
+            { title: "Role", cell: (user) => capitalise(user.role ?? "viewer") },
             {
               title: "Rights",
               cell: (user) => (
@@ -145,7 +150,7 @@ export function UsersPage() {
               cell: (user) => (
                 <EditMenu
                   name={user.name}
-                  onEdit={() => open(UserDialog, { old: user })}
+                  onEdit={() => open(UserDialog, { existing: user })}
                   onRemove={() => remove(user)}
                 />
               ),

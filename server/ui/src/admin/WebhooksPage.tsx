@@ -1,19 +1,19 @@
 import { Button, Checkbox, Group, Text, TextInput } from "@mantine/core";
 import { IconWebhook } from "@tabler/icons-react";
 import { useQuery } from "@tanstack/react-query";
-import { ALL, api, byId, resources, type Schemas, useAction } from "../api/client";
+import { ALL_ITEMS, api, byId, type Schemas, unwrapList, useAction } from "../api/client";
 import { STATUSES, StatusTag } from "../jobs/StatusTag";
 import { AddButton } from "../parts/controls";
 import { Confirmation, FormDialog, useDialog } from "../parts/dialogs";
 import { Page } from "../parts/Page";
-import { Listing } from "../parts/PlainTable";
-import { Empty } from "../parts/states";
+import { QueryTable } from "../parts/PlainTable";
+import { EmptyState } from "../parts/states";
 import { useFields } from "../parts/useFields";
 
-const ENDS: Schemas["Status"][] = ["FINISHED", "FAILED", "KILLED"];
+const FINAL_STATUSES: Schemas["Status"][] = ["FINISHED", "FAILED", "KILLED"];
 
 function WebhookDialog({ onClose }: { onClose: () => void }) {
-  const { values, set, text } = useFields({ name: "", url: "", secret: "", statuses: ENDS });
+  const { values, set, text } = useFields({ name: "", url: "", secret: "", statuses: FINAL_STATUSES });
   const save = useAction(
     () => api.POST("/webhooks", { body: { ...values, secret: values.secret || undefined } }),
     ["webhooks"],
@@ -24,7 +24,7 @@ function WebhookDialog({ onClose }: { onClose: () => void }) {
       title="Add a webhook"
       submitLabel="Save"
       action={save}
-      isBlocked={values.statuses.length === 0}
+      isSubmitDisabled={values.statuses.length === 0}
       onClose={onClose}
     >
       <TextInput label="Name" required data-autofocus {...text("name")} />
@@ -42,7 +42,7 @@ function WebhookDialog({ onClose }: { onClose: () => void }) {
         onChange={(statuses) => set({ statuses: statuses as Schemas["Status"][] })}
       >
         <Group mt={4}>
-          {ENDS.map((status) => (
+          {FINAL_STATUSES.map((status) => (
             <Checkbox key={status} value={status} label={STATUSES[status][0]} />
           ))}
         </Group>
@@ -55,15 +55,15 @@ export function WebhooksPage() {
   const [open, dialog] = useDialog();
   const webhooks = useQuery({
     queryKey: ["webhooks"],
-    queryFn: () => resources(api.GET("/webhooks", { params: { query: ALL } })),
+    queryFn: () => unwrapList(api.GET("/webhooks", { params: { query: ALL_ITEMS } })),
   });
   const remove = ({ id, name }: { id: string; name: string }) =>
     open(Confirmation, {
       title: `Remove ${name}?`,
       text: "It is told of no more runs.",
-      verb: "Remove",
-      perform: () => api.DELETE("/webhooks/{id}", byId(id)),
-      stale: ["webhooks"],
+      confirmLabel: "Remove",
+      onConfirm: () => api.DELETE("/webhooks/{id}", byId(id)),
+      invalidates: ["webhooks"],
     });
   return (
     <Page
@@ -72,11 +72,11 @@ export function WebhooksPage() {
       actions={<AddButton label="Add webhook" onClick={() => open(WebhookDialog, {})} />}
     >
       <div className="panel">
-        <Listing
+        <QueryTable
           label="Webhooks"
           query={webhooks}
           empty={
-            <Empty
+            <EmptyState
               icon={IconWebhook}
               title="No webhooks yet"
               hint="Add one to start tests once a copy is fresh, or to raise an alarm when a run fails."
@@ -89,8 +89,8 @@ export function WebhooksPage() {
               title: "Told of",
               cell: (webhook) => (
                 <Group gap={6}>
-                  {(webhook.statuses.length ? webhook.statuses : ENDS).map((status) => (
-                    <StatusTag key={status} of={status} />
+                  {(webhook.statuses.length ? webhook.statuses : FINAL_STATUSES).map((status) => (
+                    <StatusTag key={status} status={status} />
                   ))}
                 </Group>
               ),

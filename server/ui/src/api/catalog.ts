@@ -2,12 +2,12 @@
 
 import { skipToken, useQuery } from "@tanstack/react-query";
 import { quoted } from "../parts/quotes";
-import { ALL, api, resources, result, type Schemas } from "./client";
+import { ALL_ITEMS, api, type Schemas, unwrap, unwrapList } from "./client";
 
-const FRESH_MS = 60_000;
+const STALE_TIME_MS = 60_000;
 
-export interface Place {
-  shelf: "database" | "file" | "extract" | "file/collections";
+export interface DataSource {
+  kind: "database" | "file" | "extract" | "file/collections";
   id: string;
 }
 
@@ -25,44 +25,51 @@ export interface Table {
 
 export interface Catalog {
   tables: Table[];
-  find: (spelling: string) => Table | undefined;
+  find: (name: string) => Table | undefined;
 }
 
 /** One part of a name, in double quotes if a flow needs them. */
-export const spelled = (part: string) => (/^[\p{L}\p{N}_]+$/u.test(part) ? part : quoted(part, '"'));
+export const quoteIfNeeded = (part: string) => (/^[\p{L}\p{N}_]+$/u.test(part) ? part : quoted(part, '"'));
 
 /** The parts of a name in a flow, with their quotes. */
-export const partsOf = (name: string): string[] => name.match(/(?:"[^"]*"|[^."])+/g) ?? [];
+export const splitName = (name: string): string[] => name.match(/(?:"[^"]*"|[^."])+/g) ?? [];
 
-export const sourcePlace = (id: string): Place => ({ shelf: "database", id });
+export const connectionDataSource = (id: string): DataSource => ({ kind: "database", id });
 
-async function loadCatalog({ shelf, id }: Place): Promise<Catalog> {
-  const listed = await resources(api.GET(`/${shelf}/tables`, { params: { query: { id, ...ALL } } }));
-  const uses = new Map<string, number>();
-  for (const { name } of listed) uses.set(name, (uses.get(name) ?? 0) + 1);
-  const inFull = (table: { schema: string; name: string }) => `${spelled(table.schema)}.${spelled(table.name)}`;
-  const tables = listed.map((table) => ({ ...table, key: uses.get(table.name) === 1 ? table.label : inFull(table) }));
+async function loadCatalog({ kind, id }: DataSource): Promise<Catalog> {
+  const listed = await unwrapList(api.GET(`/${kind}/tables`, { params: { query: { id, ...ALL_ITEMS } } }));
+  const nameCounts = new Map<string, number>();
+  for (const { name } of listed) nameCounts.set(name, (nameCounts.get(name) ?? 0) + 1);
+  const qualifiedName = (table: { schema: string; name: string }) =>
+    `${quoteIfNeeded(table.schema)}.${quoteIfNeeded(table.name)}`;
+  const tables = listed.map((table) => ({
+    ...table,
+    key: nameCounts.get(table.name) === 1 ? table.label : qualifiedName(table),
+  }));
   // Later spellings win.
-  const spellings = [(table: Table) => spelled(table.name), inFull, (table: Table) => table.label];
-  const entries = spellings.flatMap((spell) => tables.map((table) => [spell(table), table] as const));
+  const nameForms = [(table: Table) => quoteIfNeeded(table.name), qualifiedName, (table: Table) => table.label];
+  const entries = nameForms.flatMap((render) => tables.map((table) => [render(table), table] as const));
   const exact = new Map(entries);
-  const folded = new Map(entries.map(([name, table]) => [name.toLowerCase(), table]));
-  return { tables, find: (name) => exact.get(name) ?? folded.get(name.toLowerCase()) };
+  const caseInsensitive = new Map(entries.map(([name, table]) => [name.toLowerCase(), table]));
+  return { tables, find: (name) => exact.get(name) ?? caseInsensitive.get(name.toLowerCase()) };
 }
 
-export const useCatalog = (place: Place) =>
-  useQuery({ queryKey: ["catalog", place], queryFn: () => loadCatalog(place), staleTime: FRESH_MS });
+export const useCatalog = (dataSource: DataSource) =>
+  useQuery({ queryKey: ["catalog", dataSource], queryFn: () => loadCatalog(dataSource), staleTime: STALE_TIME_MS });
 
-export const tableParams = ({ id }: Place, table: Table) => ({
+export const tableParams = ({ id }: DataSource, table: Table) => ({
   query: { id },
   path: { schema: table.schema, table: table.name },
 });
 
-export const useTableDetails = (place: Place, table: Table | undefined) =>
+export const useTableDetails = (dataSource: DataSource, table: Table | undefined) =>
   useQuery({
-    queryKey: ["catalog", place, table?.key],
+    queryKey: ["catalog", dataSource, table?.key],
     queryFn: table
-      ? () => result(api.GET(`/${place.shelf}/schemas/{schema}/tables/{table}`, { params: tableParams(place, table) }))
+      ? () =>
+          unwrap(
+            api.GET(`/${dataSource.kind}/schemas/{schema}/tables/{table}`, { params: tableParams(dataSource, table) }),
+          )
       : skipToken,
-    staleTime: FRESH_MS,
+    staleTime: STALE_TIME_MS,
   });

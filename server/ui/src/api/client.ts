@@ -6,27 +6,27 @@ import { authorisedFetch, BASE } from "./session";
 type Routes = { [Path in keyof paths as Path extends `${typeof BASE}${infer Rest}` ? Rest : never]: paths[Path] };
 
 export type Schemas = components["schemas"];
-export type Loaded<Load extends (...given: never[]) => unknown> = Awaited<ReturnType<Load>>;
+export type ResultOf<Load extends (...args: never[]) => unknown> = Awaited<ReturnType<Load>>;
 
 export const api = createClient<Routes>({ baseUrl: BASE, fetch: authorisedFetch });
 
 /** The query for a list that is shown whole. */
-export const ALL = { limit: 100_000 };
+export const ALL_ITEMS = { limit: 100_000 };
 
 export const byId = (id: string) => ({ params: { path: { id } } });
 
 /** Takes a result out of its envelope. */
-export async function result<T>(call: Promise<{ data?: { requestObj: T } }>) {
+export async function unwrap<T>(call: Promise<{ data?: { requestObj: T } }>) {
   const { data } = await call;
   if (!data) throw new Error("the server's answer is empty");
   return data.requestObj;
 }
 
-export const resources = async <T>(call: Promise<{ data?: { requestObj: { resources: T[] } } }>) =>
-  (await result(call)).resources;
+export const unwrapList = async <T>(call: Promise<{ data?: { requestObj: { resources: T[] } } }>) =>
+  (await unwrap(call)).resources;
 
 /** Deleting by a list of ids answers with a success even if some of them stay. */
-export async function allDeleted(call: Promise<{ data?: Schemas["Done"] }>) {
+export async function ensureAllDeleted(call: Promise<{ data?: Schemas["Done"] }>) {
   const reason = (await call).data?.errors?.[0]?.reason;
   if (reason) throw new Error(reason);
 }
@@ -40,16 +40,16 @@ export const queryClient = new QueryClient({
 });
 
 /** A change on the server, after which the queries whose keys start with one of `stale` are read again. */
-export function useAction<Given = void, Outcome = unknown>(
-  perform: (given: Given) => Promise<Outcome>,
-  stale: string[] = [],
-  then?: (outcome: Outcome) => unknown,
+export function useAction<Input = void, Result = unknown>(
+  mutationFn: (input: Input) => Promise<Result>,
+  invalidates: string[] = [],
+  onSuccess?: (response: Result) => unknown,
 ) {
   return useMutation({
-    mutationFn: perform,
-    onSuccess: async (outcome) => {
-      await Promise.all(stale.map((key) => queryClient.invalidateQueries({ queryKey: [key] })));
-      await then?.(outcome);
+    mutationFn: mutationFn,
+    onSuccess: async (response) => {
+      await Promise.all(invalidates.map((key) => queryClient.invalidateQueries({ queryKey: [key] })));
+      await onSuccess?.(response);
     },
   });
 }

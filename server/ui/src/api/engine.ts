@@ -1,6 +1,6 @@
 // The engine's results, which the OpenAPI document leaves as plain JSON.
 
-type Accepts =
+type OptionType =
   | "flag"
   | "number"
   | "text"
@@ -14,7 +14,7 @@ type Accepts =
 
 export interface PolicyOption {
   name: string;
-  accepts: Accepts;
+  accepts: OptionType;
   summary: string;
 }
 
@@ -74,10 +74,10 @@ export interface Report {
   counts?: Counts;
   verification?: { passed: boolean; tables: { name: string; differences: string[] }[]; unchecked: string[] };
   findings: { severity: "warning" | "error"; message: string; help: string }[];
-  deletion?: Receipt;
+  deletion?: DeletionReceipt;
 }
 
-export interface Receipt {
+export interface DeletionReceipt {
   status: "done" | "counted";
   source: string;
   tables: {

@@ -1,14 +1,14 @@
 // The lists that several pages share.
 
 import { skipToken, useQuery } from "@tanstack/react-query";
-import { ALL, api, byId, type Loaded, resources, result, type Schemas } from "./client";
+import { ALL_ITEMS, api, byId, type ResultOf, type Schemas, unwrap, unwrapList } from "./client";
 import type { Policy } from "./engine";
 
 export const useConfig = () =>
-  useQuery({ queryKey: ["config"], queryFn: () => result(api.GET("/config")), staleTime: Infinity });
+  useQuery({ queryKey: ["config"], queryFn: () => unwrap(api.GET("/config")), staleTime: Infinity });
 
 export const useAccount = () =>
-  useQuery({ queryKey: ["account"], queryFn: () => result(api.GET("/auth/userinfo")), staleTime: Infinity });
+  useQuery({ queryKey: ["account"], queryFn: () => unwrap(api.GET("/auth/userinfo")), staleTime: Infinity });
 
 /** What to offer. The server decides what is allowed. */
 export function useRights() {
@@ -25,35 +25,35 @@ export function useRights() {
 
 export type Connection = Schemas["ConnectionProfile"];
 const loadConnections = async (): Promise<Connection[]> =>
-  (await result(api.GET("/connprofiles"))).infos
+  (await unwrap(api.GET("/connprofiles"))).infos
     .map((info) => info.connection)
     .sort((a, b) => a.name.localeCompare(b.name));
 export const useConnections = () => useQuery({ queryKey: ["connections"], queryFn: loadConnections });
 
-const loadFlows = () => resources(api.GET("/flow/savedlist", { params: { query: ALL } }));
-export type ListedFlow = Loaded<typeof loadFlows>[number];
+const loadFlows = () => unwrapList(api.GET("/flow/savedlist", { params: { query: ALL_ITEMS } }));
+export type ListedFlow = ResultOf<typeof loadFlows>[number];
 export const useFlows = () => useQuery({ queryKey: ["flows"], queryFn: loadFlows });
 
 export const useSavedFlow = (id: string | undefined) =>
   useQuery({
     queryKey: ["flows", id],
-    queryFn: id ? () => result(api.GET("/flow/{id}", byId(id))) : skipToken,
+    queryFn: id ? () => unwrap(api.GET("/flow/{id}", byId(id))) : skipToken,
     gcTime: 0,
   });
 
-const loadFormats = async () => (await result(api.GET("/masking/format"))).formats;
-export type StoredFormat = Loaded<typeof loadFormats>[number];
+const loadFormats = async () => (await unwrap(api.GET("/masking/format"))).formats;
+export type StoredFormat = ResultOf<typeof loadFormats>[number];
 export const useFormats = () => useQuery({ queryKey: ["formats"], queryFn: loadFormats });
 
-const loadPolicies = async () => (await result(api.GET("/masking/descriptors"))) as Policy[];
+const loadPolicies = async () => (await unwrap(api.GET("/masking/descriptors"))) as Policy[];
 export const usePolicies = () => useQuery({ queryKey: ["policies"], queryFn: loadPolicies, staleTime: Infinity });
 
-const loadArchives = () => resources(api.GET("/file/savedlist", { params: { query: ALL } }));
-export type Output = Loaded<typeof loadArchives>[number];
+const loadArchives = () => unwrapList(api.GET("/file/savedlist", { params: { query: ALL_ITEMS } }));
+export type FileOutput = ResultOf<typeof loadArchives>[number];
 export const useArchives = () => useQuery({ queryKey: ["archives"], queryFn: loadArchives });
 
-const loadExtracts = () => resources(api.GET("/extract/savedlist", { params: { query: ALL } }));
+const loadExtracts = () => unwrapList(api.GET("/extract/savedlist", { params: { query: ALL_ITEMS } }));
 export const useExtracts = () => useQuery({ queryKey: ["extracts"], queryFn: loadExtracts });
 
-const loadCollections = () => resources(api.GET("/file/collections", { params: { query: ALL } }));
+const loadCollections = () => unwrapList(api.GET("/file/collections", { params: { query: ALL_ITEMS } }));
 export const useCollections = () => useQuery({ queryKey: ["collections"], queryFn: loadCollections });

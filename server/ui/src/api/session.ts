@@ -11,7 +11,7 @@ interface Tokens {
   refresh_token: string;
 }
 
-export class Fault extends Error {
+export class ApiError extends Error {
   constructor(
     message: string,
     readonly status: number,
@@ -43,28 +43,28 @@ async function send(request: Request) {
   } catch (cause) {
     if (request.signal.aborted) throw cause;
     const message = "the server does not answer";
-    throw new Fault(message, 0, [{ is_error: true, message, help: "check that it runs, and your network" }]);
+    throw new ApiError(message, 0, [{ is_error: true, message, help: "check that it runs, and your network" }]);
   }
 }
 
-async function accepted(response: Response) {
+async function ensureOk(response: Response) {
   if (response.ok) return response;
   const body = (await response.json().catch(() => ({}))) as { message?: string; errors?: Problem[] };
-  throw new Fault(body.message ?? `the server answered ${response.status}`, response.status, body.errors ?? []);
+  throw new ApiError(body.message ?? `the server answered ${response.status}`, response.status, body.errors ?? []);
 }
 
 const postForm = async (path: string, fields: Record<string, string>) =>
-  accepted(await send(new Request(BASE + path, { method: "POST", body: new URLSearchParams(fields) })));
+  ensureOk(await send(new Request(BASE + path, { method: "POST", body: new URLSearchParams(fields) })));
 
-async function takeTokens(response: Response) {
+async function storeTokensFrom(response: Response) {
   setTokens(((await response.json()) as { requestObj: Tokens }).requestObj);
 }
 
 export const logIn = async (username: string, password: string) =>
-  takeTokens(await postForm("/auth/token", { username, password }));
+  storeTokensFrom(await postForm("/auth/token", { username, password }));
 
-export const redeem = async (refresh_token: string) =>
-  takeTokens(await postForm("/auth/token/refresh", { refresh_token }));
+export const redeemRefreshToken = async (refresh_token: string) =>
+  storeTokensFrom(await postForm("/auth/token/refresh", { refresh_token }));
 
 export async function logOut() {
   try {
@@ -79,15 +79,15 @@ let renewal: Promise<unknown> | undefined;
 
 /** A refresh token works once, so requests and tabs take turns, and only the first spends it. */
 function renew(expired: Tokens) {
-  const work = async () => {
+  const refresh = async () => {
     if (storedTokens()?.refresh_token !== expired.refresh_token) return;
-    await redeem(expired.refresh_token).catch((cause: unknown) => {
-      if (cause instanceof Fault && cause.status === 401) setTokens(null);
+    await redeemRefreshToken(expired.refresh_token).catch((cause: unknown) => {
+      if (cause instanceof ApiError && cause.status === 401) setTokens(null);
       else throw cause;
     });
   };
   // Browsers offer locks only over HTTPS and on loopback.
-  renewal ??= (isSecureContext ? navigator.locks.request(STORAGE_KEY, work) : work()).finally(() => {
+  renewal ??= (isSecureContext ? navigator.locks.request(STORAGE_KEY, refresh) : refresh()).finally(() => {
     renewal = undefined;
   });
   return renewal;
@@ -102,7 +102,7 @@ export async function authorisedFetch(request: Request) {
   };
   const tokens = storedTokens();
   const response = await attempt(tokens);
-  if (response.status !== 401 || !tokens) return accepted(response);
+  if (response.status !== 401 || !tokens) return ensureOk(response);
   await renew(tokens);
-  return accepted(storedTokens() ? await attempt(storedTokens()) : response);
+  return ensureOk(storedTokens() ? await attempt(storedTokens()) : response);
 }

@@ -14,14 +14,14 @@ import { api, useAction } from "../api/client";
 import type { Connection } from "../api/queries";
 import { compact } from "../parts/collections";
 import { FormDialog } from "../parts/dialogs";
-import { Failure, Notice } from "../parts/states";
+import { ErrorNotice, Notice } from "../parts/states";
 import { useFields } from "../parts/useFields";
-import { KINDS, type Property, typeOf } from "./kinds";
+import { CONNECTION_TYPES, type Property, typeOf } from "./connectionTypes";
 
-const TYPES = ["Databases", "Files", "Through ODBC"].map((group) => ({
+const TYPE_CHOICES = ["Databases", "Files", "Through ODBC"].map((group) => ({
   group,
-  items: Object.entries(KINDS)
-    .filter(([, kind]) => kind.group === group)
+  items: Object.entries(CONNECTION_TYPES)
+    .filter(([, connectionType]) => connectionType.group === group)
     .map(([value, { label }]) => ({ value, label })),
 }));
 
@@ -31,22 +31,24 @@ const TLS_MODES = {
   unverified: { label: "Required, with no check of the certificate", ssl: "true", ssl_certificate_validation: "false" },
 };
 
-const AUTHORITY: Property = {
+const CA_CERTIFICATE: Property = {
   name: "ssl_certificate",
   label: "Certificate authority, as PEM",
-  isLong: true,
+  isMultiline: true,
   hint: "If the system does not trust it already.",
 };
 
-export function ConnectionDialog({ old, onClose }: { old?: Connection; onClose: () => void }) {
-  const { values, set, text, flag } = useFields<Connection>(old ?? { name: "", properties: { type: "postgresql" } });
+export function ConnectionDialog({ existing, onClose }: { existing?: Connection; onClose: () => void }) {
+  const { values, set, text, flag } = useFields<Connection>(
+    existing ?? { name: "", properties: { type: "postgresql" } },
+  );
   const { properties } = values;
-  const kind = KINDS[typeOf(values)];
+  const connectionType = CONNECTION_TYPES[typeOf(values)];
   const body = { connection: { ...values, name: values.name.trim(), properties: compact(properties) } };
   const test = useAction(() => api.POST("/connprofiles/testConnection", { body }));
   const save = useAction(
     async () => {
-      if (old) await api.PUT("/connprofiles/{name}", { params: { path: { name: old.name } }, body });
+      if (existing) await api.PUT("/connprofiles/{name}", { params: { path: { name: existing.name } }, body });
       else await api.POST("/connprofiles", { body });
     },
     ["connections", "catalog"],
@@ -57,7 +59,7 @@ export function ConnectionDialog({ old, onClose }: { old?: Connection; onClose: 
     set({ properties: next });
   };
 
-  const field = ({ name, label, hint, example, isRequired, isSecret, isLong }: Property) => {
+  const field = ({ name, label, hint, example, isRequired, isSecret, isMultiline }: Property) => {
     const common = {
       label,
       description: hint,
@@ -66,7 +68,7 @@ export function ConnectionDialog({ old, onClose }: { old?: Connection; onClose: 
       value: properties[name] ?? "",
       onChange: (event: { target: { value: string } }) => setProperties({ ...properties, [name]: event.target.value }),
     };
-    if (isLong) return <Textarea key={name} rows={3} style={{ gridColumn: "1 / -1" }} {...common} />;
+    if (isMultiline) return <Textarea key={name} rows={3} style={{ gridColumn: "1 / -1" }} {...common} />;
     // A stored secret comes as a placeholder, which is to be replaced whole.
     return isSecret ? (
       <TextInput
@@ -80,7 +82,7 @@ export function ConnectionDialog({ old, onClose }: { old?: Connection; onClose: 
       <TextInput key={name} autoComplete="off" {...common} />
     );
   };
-  const basic = kind?.properties.filter((property) => !property.isAdvanced) ?? [];
+  const basic = connectionType?.properties.filter((property) => !property.isAdvanced) ?? [];
   const tls =
     properties.ssl !== "true" ? "usual" : properties.ssl_certificate_validation === "false" ? "unverified" : "verified";
   const setTls = (mode: string) => {
@@ -90,12 +92,12 @@ export function ConnectionDialog({ old, onClose }: { old?: Connection; onClose: 
 
   return (
     <FormDialog
-      title={old ? `Edit ${old.name}` : "Add a connection"}
+      title={existing ? `Edit ${existing.name}` : "Add a connection"}
       size={680}
       submitLabel="Save"
       action={save}
       onClose={onClose}
-      aside={
+      secondaryAction={
         <Button
           variant="default"
           leftSection={<IconPlugConnected size={16} />}
@@ -112,20 +114,20 @@ export function ConnectionDialog({ old, onClose }: { old?: Connection; onClose: 
           label="Name"
           description="Flows know it by this name."
           required
-          disabled={!!old}
+          disabled={!!existing}
           data-autofocus
           {...text("name")}
         />
         <NativeSelect
           label="Type"
-          data={TYPES}
+          data={TYPE_CHOICES}
           value={typeOf(values)}
           onChange={(event) => setProperties({ type: event.target.value })}
         />
       </SimpleGrid>
       <SimpleGrid cols={basic.length > 1 ? 2 : 1}>
         {basic.map(field)}
-        {kind?.hasTls && (
+        {connectionType?.hasTls && (
           <NativeSelect
             label="TLS"
             value={tls}
@@ -133,7 +135,7 @@ export function ConnectionDialog({ old, onClose }: { old?: Connection; onClose: 
             onChange={(event) => setTls(event.target.value)}
           />
         )}
-        {kind?.hasTls && tls === "verified" && field(AUTHORITY)}
+        {connectionType?.hasTls && tls === "verified" && field(CA_CERTIFICATE)}
       </SimpleGrid>
       <Checkbox
         label="Read-only"
@@ -159,13 +161,13 @@ export function ConnectionDialog({ old, onClose }: { old?: Connection; onClose: 
                 description="If set, its data goes only to connections of the same region."
                 {...text("region")}
               />
-              {kind?.properties.filter((property) => property.isAdvanced).map(field)}
+              {connectionType?.properties.filter((property) => property.isAdvanced).map(field)}
             </Stack>
           </Accordion.Panel>
         </Accordion.Item>
       </Accordion>
       {test.isSuccess && <Notice tone="good">The connection works.</Notice>}
-      <Failure error={test.error} />
+      <ErrorNotice error={test.error} />
     </FormDialog>
   );
 }

@@ -2,32 +2,32 @@ import { Anchor, Button, Group } from "@mantine/core";
 import { IconDatabase } from "@tabler/icons-react";
 import { useState } from "react";
 import { Link } from "react-router";
-import { sourcePlace } from "../api/catalog";
+import { connectionDataSource } from "../api/catalog";
 import { api, useAction } from "../api/client";
 import { type Connection, useConnections, useRights } from "../api/queries";
 import { explorerPath } from "../explorer/paths";
 import { AddButton, EditMenu, RowActions, Search } from "../parts/controls";
 import { Confirmation, useDialog } from "../parts/dialogs";
+import { formatList, matchesSearch } from "../parts/format";
 import { Page } from "../parts/Page";
-import { Listing } from "../parts/PlainTable";
-import { Empty, Failure, Notice, Tag } from "../parts/states";
-import { matches, some } from "../parts/words";
+import { QueryTable } from "../parts/PlainTable";
+import { EmptyState, ErrorNotice, Notice, Tag } from "../parts/states";
 import { ConnectionDialog } from "./ConnectionDialog";
-import { kindLabel, locationOf } from "./kinds";
+import { locationOf, typeLabel } from "./connectionTypes";
 
-function Grants({ of }: { of: Connection }) {
+function Grants({ connection }: { connection: Connection }) {
   return (
     <Group gap={6}>
-      {of.shared ? "All users" : some(["Admins", ...(of.users ?? [])])}
-      {of.read_only && <Tag tone="info">Read-only</Tag>}
-      {of.region && <Tag>Region {of.region}</Tag>}
+      {connection.shared ? "All users" : formatList(["Admins", ...(connection.users ?? [])])}
+      {connection.read_only && <Tag tone="info">Read-only</Tag>}
+      {connection.region && <Tag>Region {connection.region}</Tag>}
     </Group>
   );
 }
 
 export function ConnectionsPage() {
   const { isAdmin } = useRights();
-  const [sought, setSought] = useState("");
+  const [searchText, setSearchText] = useState("");
   const [open, dialog] = useDialog();
   const test = useAction((connection: Connection) =>
     api.POST("/connprofiles/testConnection", { body: { connection } }),
@@ -37,11 +37,11 @@ export function ConnectionsPage() {
     open(Confirmation, {
       title: `Remove ${name}?`,
       text: "Its address and credentials are forgotten. The data behind it stays.",
-      verb: "Remove",
-      perform: () => api.DELETE("/connprofiles/{name}", { params: { path: { name } } }),
-      stale: ["connections"],
+      confirmLabel: "Remove",
+      onConfirm: () => api.DELETE("/connprofiles/{name}", { params: { path: { name } } }),
+      invalidates: ["connections"],
     });
-  const browse = (connection: Connection) => explorerPath(sourcePlace(connection.name));
+  const browse = (connection: Connection) => explorerPath(connectionDataSource(connection.name));
   const actions = (connection: Connection) => (
     <RowActions>
       {isAdmin && (
@@ -58,7 +58,11 @@ export function ConnectionsPage() {
         Browse
       </Button>
       {isAdmin && (
-        <EditMenu name={connection.name} onEdit={() => open(ConnectionDialog, { old: connection })} onRemove={() => remove(connection)} />
+        <EditMenu
+          name={connection.name}
+          onEdit={() => open(ConnectionDialog, { existing: connection })}
+          onRemove={() => remove(connection)}
+        />
       )}
     </RowActions>
   );
@@ -68,20 +72,20 @@ export function ConnectionsPage() {
       hint="The databases, folders and buckets that flows may read and write."
       actions={
         <>
-          <Search label="Search connections" value={sought} onChange={setSought} />
+          <Search label="Search connections" value={searchText} onChange={setSearchText} />
           {add}
         </>
       }
     >
       {test.isSuccess && <Notice tone="good">{test.variables.name} works.</Notice>}
-      <Failure error={test.error} />
+      <ErrorNotice error={test.error} />
       <div className="panel">
-        <Listing
+        <QueryTable
           label="Connections"
           query={useConnections()}
-          filter={(connection) => matches(connection.name, sought)}
+          filter={(connection) => matchesSearch(connection.name, searchText)}
           empty={
-            <Empty
+            <EmptyState
               icon={IconDatabase}
               title="No connections yet"
               hint={
@@ -100,9 +104,9 @@ export function ConnectionsPage() {
                 </Anchor>
               ),
             },
-            { title: "Type", cell: kindLabel },
+            { title: "Type", cell: typeLabel },
             { title: "Location", cell: (connection) => <span className="mono">{locationOf(connection) || "–"}</span> },
-            { title: "Who may use it", cell: (connection) => <Grants of={connection} /> },
+            { title: "Who may use it", cell: (connection) => <Grants connection={connection} /> },
             { title: "", cell: actions },
           ]}
         />

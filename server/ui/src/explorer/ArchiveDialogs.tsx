@@ -1,21 +1,21 @@
 import { MultiSelect, NativeSelect, Text, TextInput } from "@mantine/core";
 import { useQuery } from "@tanstack/react-query";
 import { useState } from "react";
-import { api, result, useAction } from "../api/client";
-import type { Receipt } from "../api/engine";
-import { type Output, useArchives } from "../api/queries";
-import { PlaceInput } from "../connections/PlaceInput";
+import { api, unwrap, useAction } from "../api/client";
+import type { DeletionReceipt } from "../api/engine";
+import { type FileOutput, useArchives } from "../api/queries";
+import { LocationInput } from "../connections/LocationInput";
 import { MODES } from "../flows/model";
 import { useReport, useRun, useSubmission } from "../jobs/runs";
 import { sum } from "../parts/collections";
 import { FormDialog } from "../parts/dialogs";
-import { Failure, Notice, Problems, Waiting } from "../parts/states";
+import { formatCount } from "../parts/format";
+import { ErrorNotice, Loading, Notice, Problems } from "../parts/states";
 import { useFields } from "../parts/useFields";
-import { counted } from "../parts/words";
 import { ReceiptTable } from "./ReceiptTable";
 
 interface Props {
-  archive: Output;
+  archive: FileOutput;
   onClose: () => void;
 }
 
@@ -26,7 +26,7 @@ const RESTORE_MODES = (["append", "merge", "create", "replace"] as const).map((v
 
 export function RestoreDialog({ archive, onClose }: Props) {
   const { values, set, text } = useFields({ id: archive.id, target: "", mode: "append" });
-  const restore = useSubmission(() => result(api.POST("/file/restore", { body: values })));
+  const restore = useSubmission(() => unwrap(api.POST("/file/restore", { body: values })));
   const replaces = values.mode === "replace";
   return (
     <FormDialog
@@ -37,9 +37,10 @@ export function RestoreDialog({ archive, onClose }: Props) {
       onClose={onClose}
     >
       <Text>
-        The archive has {counted(archive.rows ?? 0, "row")} from {archive.source}. Either all of them arrive, or none.
+        The archive has {formatCount(archive.rows ?? 0, "row")} from {archive.source}. Either all of them arrive, or
+        none.
       </Text>
-      <PlaceInput label="Restore into" isTarget value={values.target} onChange={(target) => set({ target })} />
+      <LocationInput label="Restore into" isTarget value={values.target} onChange={(target) => set({ target })} />
       <NativeSelect label="Mode" data={RESTORE_MODES} {...text("mode")} />
       {replaces && <Notice tone="warn">Every row of these tables that is not in the archive will be removed.</Notice>}
     </FormDialog>
@@ -48,21 +49,21 @@ export function RestoreDialog({ archive, onClose }: Props) {
 
 /** Counts first, and deletes only once the source's name is typed. */
 export function DeleteRowsDialog({ archive: { id, name, source }, onClose }: Props) {
-  const submit = (confirm: boolean) => result(api.POST("/file/delete-rows", { body: { id, confirm } }));
-  const counting = useQuery({
+  const submit = (confirm: boolean) => unwrap(api.POST("/file/delete-rows", { body: { id, confirm } }));
+  const dryRun = useQuery({
     queryKey: ["counting", id],
     queryFn: () => submit(false),
     gcTime: 0,
     staleTime: Infinity,
   });
-  const run = useRun(counting.data?.submissionId);
+  const run = useRun(dryRun.data?.submissionId);
   const report = useReport(run.data?.status === "FINISHED" ? run.data.submission_id : undefined);
-  const receipt = report.data as Receipt | undefined;
-  const [typed, setTyped] = useState("");
+  const receipt = report.data as DeletionReceipt | undefined;
+  const [confirmation, setConfirmation] = useState("");
   const remove = useSubmission(() => submit(true));
   const total = sum(receipt?.tables ?? [], (table) => table.deleted);
   const error =
-    counting.error ??
+    dryRun.error ??
     run.error ??
     report.error ??
     (run.data?.status === "KILLED" ? new Error("The count was cancelled.") : null);
@@ -70,24 +71,24 @@ export function DeleteRowsDialog({ archive: { id, name, source }, onClose }: Pro
     <FormDialog
       title={`Delete archived rows from ${source}`}
       size={760}
-      submitLabel={receipt ? `Delete ${counted(total, "row")}` : "Delete"}
+      submitLabel={receipt ? `Delete ${formatCount(total, "row")}` : "Delete"}
       action={remove}
       isDangerous
-      isBlocked={total === 0 || typed !== source}
+      isSubmitDisabled={total === 0 || confirmation !== source}
       onClose={onClose}
     >
       <Text>
         This removes the rows that {name} selected. A row stays if it has changed since, or if a row that stays refers
         to it.
       </Text>
-      <Failure error={error} />
-      <Problems of={run.data?.errors ?? []} />
+      <ErrorNotice error={error} />
+      <Problems problems={run.data?.errors ?? []} />
       {receipt ? (
         <div className="panel">
           <ReceiptTable receipt={receipt} />
         </div>
       ) : (
-        !error && run.data?.status !== "FAILED" && <Waiting label="Counting the rows" />
+        !error && run.data?.status !== "FAILED" && <Loading label="Counting the rows" />
       )}
       {receipt &&
         (total === 0 ? (
@@ -96,8 +97,8 @@ export function DeleteRowsDialog({ archive: { id, name, source }, onClose }: Pro
           <TextInput
             label={`To confirm, type ${source}`}
             autoComplete="off"
-            value={typed}
-            onChange={(event) => setTyped(event.target.value)}
+            value={confirmation}
+            onChange={(event) => setConfirmation(event.target.value)}
           />
         ))}
     </FormDialog>
@@ -113,7 +114,7 @@ export function CollectionDialog({ onClose }: { onClose: () => void }) {
       title="Add a collection"
       submitLabel="Save"
       action={save}
-      isBlocked={values.archives.length === 0}
+      isSubmitDisabled={values.archives.length === 0}
       onClose={onClose}
     >
       <TextInput label="Name" required data-autofocus {...text("name")} />

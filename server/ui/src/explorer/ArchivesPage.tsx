@@ -2,27 +2,30 @@ import { Anchor, Button, Menu } from "@mantine/core";
 import { IconArchive } from "@tabler/icons-react";
 import { type ReactNode, useState } from "react";
 import { Link } from "react-router";
-import type { Place } from "../api/catalog";
-import { allDeleted, api } from "../api/client";
-import { type Output, useArchives, useCollections, useExtracts, useRights } from "../api/queries";
+import type { DataSource } from "../api/catalog";
+import { api, ensureAllDeleted } from "../api/client";
+import { type FileOutput, useArchives, useCollections, useExtracts, useRights } from "../api/queries";
 import { RowActions, RowMenu, Search } from "../parts/controls";
 import { Confirmation, useDialog } from "../parts/dialogs";
+import { matchesSearch } from "../parts/format";
 import { Page, Section } from "../parts/Page";
-import { Listing, type PlainColumn, PlainTable } from "../parts/PlainTable";
-import { Empty } from "../parts/states";
+import { type PlainColumn, PlainTable, QueryTable } from "../parts/PlainTable";
+import { EmptyState } from "../parts/states";
 import { Time } from "../parts/Time";
-import { matches } from "../parts/words";
 import { CollectionDialog, DeleteRowsDialog, RestoreDialog } from "./ArchiveDialogs";
 import { explorerPath } from "./paths";
 
-const browseLink = (shelf: Place["shelf"], { id, name }: { id: string; name: string }) => (
-  <Anchor component={Link} to={explorerPath({ shelf, id })} fw={600}>
+const browseLink = (kind: DataSource["kind"], { id, name }: { id: string; name: string }) => (
+  <Anchor component={Link} to={explorerPath({ kind, id })} fw={600}>
     {name}
   </Anchor>
 );
 
-const outputColumns = (shelf: Place["shelf"], actions: (output: Output) => ReactNode): PlainColumn<Output>[] => [
-  { title: "Location", cell: (output) => browseLink(shelf, output) },
+const outputColumns = (
+  kind: DataSource["kind"],
+  actions: (output: FileOutput) => ReactNode,
+): PlainColumn<FileOutput>[] => [
+  { title: "Location", cell: (output) => browseLink(kind, output) },
   { title: "From", cell: (output) => output.source },
   {
     title: "Made by",
@@ -39,36 +42,38 @@ const outputColumns = (shelf: Place["shelf"], actions: (output: Output) => React
 
 export function ArchivesPage() {
   const { canEdit, canChange } = useRights();
-  const [archives, extracts, collections] = [useArchives(), useExtracts().data ?? [], useCollections().data ?? []];
-  const [sought, setSought] = useState("");
+  const archives = useArchives();
+  const extracts = useExtracts().data ?? [];
+  const collections = useCollections().data ?? [];
+  const [searchText, setSearchText] = useState("");
   const [open, dialog] = useDialog();
-  const isSought = (listed: { name: string }) => matches(listed.name, sought);
+  const isMatch = (item: { name: string }) => matchesSearch(item.name, searchText);
 
-  const forgetItem = (
+  const unlistItem = (
     path: "/file/job" | "/extract/job" | "/file/collections",
-    listed: { id: string; name: string; user_id: string },
+    item: { id: string; name: string; user_id: string },
   ) => (
     <Menu.Item
-      disabled={!canChange(listed)}
+      disabled={!canChange(item)}
       onClick={() =>
         open(Confirmation, {
-          title: `Take ${listed.name} off the list?`,
+          title: `Take ${item.name} off the list?`,
           text: "No file is removed.",
-          verb: "Take it off",
-          perform: () => allDeleted(api.DELETE(path, { body: { ids: [listed.id] } })),
-          stale: ["archives", "extracts", "collections"],
+          confirmLabel: "Take it off",
+          onConfirm: () => ensureAllDeleted(api.DELETE(path, { body: { ids: [item.id] } })),
+          invalidates: ["archives", "extracts", "collections"],
         })
       }
     >
       Take off the list
     </Menu.Item>
   );
-  const compareItem = (output: Output) => (
+  const compareItem = (output: FileOutput) => (
     <Menu.Item component={Link} to={`/compare?${new URLSearchParams({ a: output.location, b: output.source })}`}>
       Compare with the source
     </Menu.Item>
   );
-  const archiveActions = (archive: Output) =>
+  const archiveActions = (archive: FileOutput) =>
     canEdit && (
       <RowActions>
         <Button size="xs" variant="default" onClick={() => open(RestoreDialog, { archive })}>
@@ -76,23 +81,23 @@ export function ArchivesPage() {
         </Button>
         <RowMenu name={archive.name}>
           {compareItem(archive)}
-          {forgetItem("/file/job", archive)}
+          {unlistItem("/file/job", archive)}
           <Menu.Item color="red" disabled={!canChange(archive)} onClick={() => open(DeleteRowsDialog, { archive })}>
             Delete its rows from the source
           </Menu.Item>
         </RowMenu>
       </RowActions>
     );
-  const extractActions = (extract: Output) =>
+  const extractActions = (extract: FileOutput) =>
     canEdit && (
       <RowMenu name={extract.name}>
         {compareItem(extract)}
-        {forgetItem("/extract/job", extract)}
+        {unlistItem("/extract/job", extract)}
       </RowMenu>
     );
   const actions = (
     <>
-      <Search label="Search archives" value={sought} onChange={setSought} />
+      <Search label="Search archives" value={searchText} onChange={setSearchText} />
       {canEdit && !!archives.data?.length && (
         <Button variant="default" onClick={() => open(CollectionDialog, {})}>
           Add collection
@@ -107,12 +112,12 @@ export function ArchivesPage() {
       actions={actions}
     >
       <div className="panel">
-        <Listing
+        <QueryTable
           label="Archives"
           query={archives}
-          filter={isSought}
+          filter={isMatch}
           empty={
-            <Empty
+            <EmptyState
               icon={IconArchive}
               title="No archives yet"
               hint="Give a flow a folder or a bucket as its target, and choose “Archive” when you run it."
@@ -120,7 +125,7 @@ export function ArchivesPage() {
               <Button component={Link} to="/flows" variant="default">
                 Go to flows
               </Button>
-            </Empty>
+            </EmptyState>
           }
           columns={outputColumns("file", archiveActions)}
         />
@@ -129,14 +134,15 @@ export function ArchivesPage() {
         <Section title="Collections: archives that are browsed as one">
           <PlainTable
             label="Collections"
-            rows={collections.filter(isSought)}
+            rows={collections.filter(isMatch)}
             columns={[
               { title: "Name", cell: (collection) => browseLink("file/collections", collection) },
               { title: "Archives", count: (collection) => collection.archives.length },
               {
                 title: "",
                 width: 180,
-                cell: (collection) => canEdit && <RowMenu name={collection.name}>{forgetItem("/file/collections", collection)}</RowMenu>,
+                cell: (collection) =>
+                  canEdit && <RowMenu name={collection.name}>{unlistItem("/file/collections", collection)}</RowMenu>,
               },
             ]}
           />
@@ -146,7 +152,7 @@ export function ArchivesPage() {
         <Section title="Extracts: files that other runs have written">
           <PlainTable
             label="Extracts"
-            rows={extracts.filter(isSought)}
+            rows={extracts.filter(isMatch)}
             columns={outputColumns("extract", extractActions)}
           />
         </Section>

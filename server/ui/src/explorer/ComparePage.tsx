@@ -1,14 +1,14 @@
 import { Button, Checkbox, Group, SimpleGrid, TagsInput, Text, TextInput } from "@mantine/core";
 import { IconGitCompare } from "@tabler/icons-react";
 import { useSearchParams } from "react-router";
-import { api, result, useAction } from "../api/client";
+import { api, unwrap, useAction } from "../api/client";
 import type { Difference, TableComparison } from "../api/engine";
 import { useRights } from "../api/queries";
-import { PlaceInput } from "../connections/PlaceInput";
+import { LocationInput } from "../connections/LocationInput";
 import { useSubmission } from "../jobs/runs";
 import { Form } from "../parts/dialogs";
 import { Page } from "../parts/Page";
-import { Empty, Failure } from "../parts/states";
+import { EmptyState, ErrorNotice } from "../parts/states";
 import { useFields } from "../parts/useFields";
 import { ComparisonView } from "./ComparisonView";
 
@@ -35,9 +35,9 @@ export function ComparePage() {
     number_tolerance: Number(values.number_tolerance),
     time_tolerance: Number(values.time_tolerance),
   };
-  const queue = useSubmission(() => result(api.POST("/compare", { body })));
+  const queue = useSubmission(() => unwrap(api.POST("/compare", { body })));
   const compare = useAction(async () => {
-    const { comparisonResults } = await result(api.POST("/compare/submit", { body }));
+    const { comparisonResults } = await unwrap(api.POST("/compare/submit", { body }));
     return comparisonResults.map(({ summary, records }) => ({
       ...(summary as TableComparison),
       examples: records as Difference[],
@@ -52,8 +52,8 @@ export function ComparePage() {
       <div className="panel" style={{ padding: 16 }}>
         <Form onSubmit={compare.mutate}>
           <SimpleGrid cols={{ base: 1, sm: 2 }}>
-            <PlaceInput label="Side A" value={values.a} onChange={(a) => set({ a })} />
-            <PlaceInput label="Side B" value={values.b} onChange={(b) => set({ b })} />
+            <LocationInput label="Side A" value={values.a} onChange={(a) => set({ a })} />
+            <LocationInput label="Side B" value={values.b} onChange={(b) => set({ b })} />
           </SimpleGrid>
           <SimpleGrid cols={{ base: 2, md: 4 }}>
             <TagsInput
@@ -94,11 +94,11 @@ export function ComparePage() {
           </Group>
         </Form>
       </div>
-      <Failure error={compare.error ?? queue.error} />
+      <ErrorNotice error={compare.error ?? queue.error} />
       {compare.data ? (
         <ComparisonView tables={compare.data} />
       ) : (
-        <Empty
+        <EmptyState
           icon={IconGitCompare}
           title="Choose two sides, and compare"
           hint="The result shows the differing values. For large tables, run it as a job, which keeps the counts alone."

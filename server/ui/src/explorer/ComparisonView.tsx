@@ -1,14 +1,14 @@
 import { Anchor, Stack, Text } from "@mantine/core";
 import { useState } from "react";
 import type { TableComparison } from "../api/engine";
+import { CellValue } from "../parts/CellValue";
 import { Dialog } from "../parts/dialogs";
+import { formatCount, formatNumber, humanise } from "../parts/format";
 import { Section } from "../parts/Page";
 import { PlainTable } from "../parts/PlainTable";
 import { Notice, Tag } from "../parts/states";
-import { Value } from "../parts/Value";
-import { counted, figure, humanised } from "../parts/words";
 
-const KINDS: Record<string, string> = { only_in_a: "Only in A", only_in_b: "Only in B" };
+const KIND_LABELS: Record<string, string> = { only_in_a: "Only in A", only_in_b: "Only in B" };
 
 function Differences({ table }: { table: TableComparison }) {
   const rows = table.examples.flatMap((example) =>
@@ -26,11 +26,11 @@ function Differences({ table }: { table: TableComparison }) {
       ))}
       {table.changed_columns.length > 0 && (
         <Text>
-          Changed: {table.changed_columns.map(([name, count]) => `${name} in ${counted(count, "row")}`).join(", ")}.
+          Changed: {table.changed_columns.map(([name, count]) => `${name} in ${formatCount(count, "row")}`).join(", ")}.
         </Text>
       )}
       {rows.length > 0 && (
-        <Section title={`Values of ${counted(table.examples.length, "difference")}`}>
+        <Section title={`Values of ${formatCount(table.examples.length, "difference")}`}>
           <PlainTable
             label="Differences"
             rows={rows}
@@ -38,18 +38,18 @@ function Differences({ table }: { table: TableComparison }) {
               {
                 title: "Row",
                 cell: ({ key }) => (
-                  <Value of={key.map(([name, value]) => `${name} = ${value ?? "NULL"}`).join(", ")} wraps />
+                  <CellValue value={key.map(([name, value]) => `${name} = ${value ?? "NULL"}`).join(", ")} wraps />
                 ),
               },
               {
                 title: "Kind",
                 cell: ({ kind }) => (
-                  <Tag tone={kind === "changed" ? "warn" : "info"}>{KINDS[kind] ?? humanised(kind)}</Tag>
+                  <Tag tone={kind === "changed" ? "warn" : "info"}>{KIND_LABELS[kind] ?? humanise(kind)}</Tag>
                 ),
               },
               { title: "Column", cell: ({ cell }) => cell?.[0] },
-              { title: "In A", cell: ({ cell }) => cell && <Value of={cell[1]} wraps /> },
-              { title: "In B", cell: ({ cell }) => cell && <Value of={cell[2]} wraps /> },
+              { title: "In A", cell: ({ cell }) => cell && <CellValue value={cell[1]} wraps /> },
+              { title: "In B", cell: ({ cell }) => cell && <CellValue value={cell[2]} wraps /> },
             ]}
           />
         </Section>
@@ -62,8 +62,8 @@ export function ComparisonView({ tables }: { tables: TableComparison[] }) {
   const [opened, setOpened] = useState<TableComparison>();
   const differing = tables.filter((table) => !table.is_equal);
   const title = differing.length
-    ? `Differences in ${figure(differing.length)} of ${counted(tables.length, "table")}`
-    : `No differences in ${counted(tables.length, "table")}`;
+    ? `Differences in ${formatNumber(differing.length)} of ${formatCount(tables.length, "table")}`
+    : `No differences in ${formatCount(tables.length, "table")}`;
   return (
     <Section title={title}>
       <PlainTable

@@ -1,25 +1,25 @@
 import { Button, NativeSelect, TextInput } from "@mantine/core";
 import { IconDatabase, IconTable } from "@tabler/icons-react";
 import { Link, useNavigate, useSearchParams } from "react-router";
-import { type Place, sourcePlace, useCatalog } from "../api/catalog";
+import { connectionDataSource, type DataSource, useCatalog } from "../api/catalog";
 import { useArchives, useCollections, useConnections, useExtracts } from "../api/queries";
-import { holdsFiles, splitPlace } from "../connections/kinds";
+import { isFileConnection, splitLocation } from "../connections/connectionTypes";
 import { Page } from "../parts/Page";
-import { Await, Empty, Tag } from "../parts/states";
-import { Chooser } from "../parts/VirtualList";
+import { Await, EmptyState, Tag } from "../parts/states";
+import { SelectList } from "../parts/VirtualList";
 import { explorerPath } from "./paths";
 import { TableView } from "./TableView";
 
-function Tables({ place, tableKey }: { place: Place; tableKey: string | null }) {
+function Tables({ dataSource, tableKey }: { dataSource: DataSource; tableKey: string | null }) {
   const navigate = useNavigate();
   return (
-    <Await query={useCatalog(place)} label="Reading the tables">
+    <Await query={useCatalog(dataSource)} label="Reading the tables">
       {({ tables, find }) => {
         const table = find(tableKey ?? "");
         if (tables.length === 0)
           return (
             <div className="panel column fill">
-              <Empty
+              <EmptyState
                 icon={IconTable}
                 title="It has no tables"
                 hint="Run a flow that has it as its target, or choose another."
@@ -29,20 +29,20 @@ function Tables({ place, tableKey }: { place: Place; tableKey: string | null }) 
         return (
           <div className="split fill" style={{ "--first": "250px" } as React.CSSProperties}>
             <div className="panel column">
-              <Chooser
+              <SelectList
                 label="tables"
                 items={tables}
                 nameOf={(table) => table.key}
                 note={(table) => table.is_view && <Tag>View</Tag>}
                 current={table?.key}
-                onChoose={(chosen) => void navigate(explorerPath(place, chosen.key))}
+                onChoose={(chosen) => void navigate(explorerPath(dataSource, chosen.key))}
               />
             </div>
             <div className="panel column">
               {table ? (
-                <TableView key={explorerPath(place, table.key)} place={place} table={table} />
+                <TableView key={explorerPath(dataSource, table.key)} dataSource={dataSource} table={table} />
               ) : (
-                <Empty
+                <EmptyState
                   icon={IconTable}
                   title="Pick a table"
                   hint="Its values are shown unmasked, exactly as they are stored. Each read goes into the audit log."
@@ -60,26 +60,27 @@ export function ExplorerPage() {
   const navigate = useNavigate();
   const [search] = useSearchParams();
   const connections = useConnections().data;
-  const shelves: [string, Place["shelf"], { id: string; name: string }[] | undefined][] = [
+  const sections: [string, DataSource["kind"], { id: string; name: string }[] | undefined][] = [
     ["Connections", "database", connections?.map(({ name }) => ({ id: name, name }))],
     ["Archives", "file", useArchives().data],
     ["Collections", "file/collections", useCollections().data],
     ["Extracts", "extract", useExtracts().data],
   ];
-  const groups = shelves.map(([group, shelf, items = []]) => ({
+  const groups = sections.map(([group, kind, items = []]) => ({
     group,
-    items: items.map(({ id, name }) => ({ value: explorerPath({ shelf, id }), label: name })),
+    items: items.map(({ id, name }) => ({ value: explorerPath({ kind, id }), label: name })),
   }));
-  const [shelf, id] = [shelves.find((candidate) => candidate[1] === search.get("shelf"))?.[1], search.get("id")];
-  const place = shelf && id ? { shelf, id } : undefined;
-  const [name, path] = splitPlace(id ?? "");
-  const hasPaths = shelf === "database" && holdsFiles(connections?.find((connection) => connection.name === name));
+  const kind = sections.find((candidate) => candidate[1] === search.get("shelf"))?.[1];
+  const id = search.get("id");
+  const dataSource = kind && id ? { kind, id } : undefined;
+  const [name, path] = splitLocation(id ?? "");
+  const hasPaths = kind === "database" && isFileConnection(connections?.find((connection) => connection.name === name));
   const actions = (
     <>
       <NativeSelect
         aria-label="What to explore"
         w={280}
-        value={shelf ? explorerPath({ shelf, id: name }) : "/explorer"}
+        value={kind ? explorerPath({ kind, id: name }) : "/explorer"}
         onChange={(event) => void navigate(event.target.value)}
         data={[
           { value: "/explorer", label: "Choose what to explore" },
@@ -93,19 +94,19 @@ export function ExplorerPage() {
           placeholder="Path inside it, then Enter"
           defaultValue={path}
           onKeyDown={({ key, currentTarget: { value } }) =>
-            key === "Enter" && void navigate(explorerPath(sourcePlace(value ? `${name}/${value}` : name)))
+            key === "Enter" && void navigate(explorerPath(connectionDataSource(value ? `${name}/${value}` : name)))
           }
         />
       )}
     </>
   );
   return (
-    <Page title="Explorer" actions={actions} fills>
-      {place ? (
-        <Tables place={place} tableKey={search.get("table")} />
+    <Page title="Explorer" actions={actions} fullHeight>
+      {dataSource ? (
+        <Tables dataSource={dataSource} tableKey={search.get("table")} />
       ) : (
         <div className="panel column fill">
-          <Empty
+          <EmptyState
             icon={IconDatabase}
             title="Look into a source, a copy or an archive"
             hint={
@@ -123,14 +124,14 @@ export function ExplorerPage() {
               <Button
                 key={connection.name}
                 component={Link}
-                to={explorerPath(sourcePlace(connection.name))}
+                to={explorerPath(connectionDataSource(connection.name))}
                 variant="default"
                 maw={220}
               >
                 {connection.name}
               </Button>
             ))}
-          </Empty>
+          </EmptyState>
         </div>
       )}
     </Page>

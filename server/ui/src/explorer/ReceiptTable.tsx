@@ -1,7 +1,7 @@
-import type { Receipt } from "../api/engine";
+import type { DeletionReceipt } from "../api/engine";
 import { PlainTable } from "../parts/PlainTable";
 
-export function ReceiptTable({ receipt }: { receipt: Receipt }) {
+export function ReceiptTable({ receipt }: { receipt: DeletionReceipt }) {
   return (
     <PlainTable
       label="Rows by table"

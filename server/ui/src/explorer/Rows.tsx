@@ -1,18 +1,18 @@
-import { Table as Pairs, Text, UnstyledButton } from "@mantine/core";
+import { Table as MantineTable, Text, UnstyledButton } from "@mantine/core";
 import { useDebouncedValue } from "@mantine/hooks";
 import { IconTableOff } from "@tabler/icons-react";
 import { useQuery } from "@tanstack/react-query";
 import { useState } from "react";
-import { type Column, type Place, type Table, tableParams } from "../api/catalog";
-import { api, result } from "../api/client";
+import { type Column, type DataSource, type Table, tableParams } from "../api/catalog";
+import { api, unwrap } from "../api/client";
 import { kindOf, NO_CONDITIONS, toStructured } from "../filter/conditions";
 import { FilterBuilder } from "../filter/FilterBuilder";
+import { CellValue } from "../parts/CellValue";
 import { Dialog } from "../parts/dialogs";
 import { Hint } from "../parts/Hint";
-import { type GridColumn, heightOf, PagedGrid } from "../parts/PagedGrid";
-import { pageQuery, type RowPage, type RowSource } from "../parts/pages";
-import { Await, Empty } from "../parts/states";
-import { Value } from "../parts/Value";
+import { type GridColumn, PagedGrid, rowHeightFor } from "../parts/PagedGrid";
+import { pageQuery, type RowPage, type RowSource } from "../parts/paging";
+import { Await, EmptyState } from "../parts/states";
 
 type Row = (string | null)[];
 interface Order {
@@ -20,26 +20,28 @@ interface Order {
   ascending: boolean;
 }
 
-const MOST_LINES = 3;
+const MAX_CELL_LINES = 3;
 const CHAR_WIDTH = 7.6;
 
 /** A header takes bytes, which the server reads as UTF-8. */
 const asHeader = (text: string) =>
   Array.from(new TextEncoder().encode(text), (byte) => String.fromCharCode(byte)).join("");
 
-function rowsOf(
-  place: Place,
+function tableRowSource(
+  dataSource: DataSource,
   table: Table,
   filter: string,
   order: Order | undefined,
 ): RowSource<RowPage<Row> & { columns: Column[] }> {
-  const { query, path } = tableParams(place, table);
+  const { query, path } = tableParams(dataSource, table);
   const header = filter ? { "X-Archive-Subset-Parameters": asHeader(filter) } : {};
   return {
-    key: ["rows", place, table.key, filter, JSON.stringify(order ?? null)],
+    key: ["rows", dataSource, table.key, filter, JSON.stringify(order ?? null)],
     async load(range, signal) {
       const params = { path, header, query: { ...query, ...range, ...order } };
-      const data = await result(api.GET(`/${place.shelf}/schemas/{schema}/tables/{table}/data`, { params, signal }));
+      const data = await unwrap(
+        api.GET(`/${dataSource.kind}/schemas/{schema}/tables/{table}/data`, { params, signal }),
+      );
       return { columns: data.columns, rows: data.rows, total: data.total_count, isEstimate: data.total_is_estimate };
     },
   };
@@ -59,31 +61,33 @@ function widthOf(column: Column, index: number, sample: Row[]) {
   return Math.min(chars + 1, 56) * CHAR_WIDTH + 20;
 }
 
-export function Rows({ place, table }: { place: Place; table: Table }) {
+export function Rows({ dataSource, table }: { dataSource: DataSource; table: Table }) {
   const [conditions, setConditions] = useState(NO_CONDITIONS);
   const [order, setOrder] = useState<Order>();
   const [opened, setOpened] = useState<Row>();
   const structured = toStructured(conditions);
   const [filter] = useDebouncedValue(structured.clauses.length ? JSON.stringify(structured) : "", 500);
-  const source = rowsOf(place, table, filter, order);
-  const first = useQuery(pageQuery(source, 0));
+  const source = tableRowSource(dataSource, table, filter, order);
+  const firstPage = useQuery(pageQuery(source, 0));
   // They stay while another filter loads, or fails.
   const [columns, setColumns] = useState<Column[]>([]);
-  if (first.data && first.data.columns !== columns) setColumns(first.data.columns);
+  if (firstPage.data && firstPage.data.columns !== columns) setColumns(firstPage.data.columns);
 
   const gridColumn = (column: Column, index: number): GridColumn<Row> => {
-    const ascends = order?.orderByColumn === column.name ? order.ascending : undefined;
+    const isAscending = order?.orderByColumn === column.name ? order.ascending : undefined;
     const title = (
       <UnstyledButton
         fz="inherit"
         w="100%"
         style={{ textAlign: "inherit" }}
         title={`Sort by ${column.name}`}
-        onClick={() => setOrder(ascends === false ? undefined : { orderByColumn: column.name, ascending: !ascends })}
+        onClick={() =>
+          setOrder(isAscending === false ? undefined : { orderByColumn: column.name, ascending: !isAscending })
+        }
       >
         <Text inherit truncate>
           {column.name}
-          {ascends !== undefined && (ascends ? " ↑" : " ↓")}
+          {isAscending !== undefined && (isAscending ? " ↑" : " ↓")}
         </Text>
         <Text inherit truncate c="dimmed" fw={400}>
           {column.type_modifier}
@@ -92,14 +96,16 @@ export function Rows({ place, table }: { place: Place; table: Table }) {
     );
     return {
       title,
-      width: widthOf(column, index, first.data?.rows ?? []),
+      width: widthOf(column, index, firstPage.data?.rows ?? []),
       isNumber: kindOf(column) === "number",
-      sort: ascends === undefined ? undefined : ascends ? "ascending" : "descending",
-      cell: (row) => <Value of={row[index]} />,
+      sort: isAscending === undefined ? undefined : isAscending ? "ascending" : "descending",
+      cell: (row) => <CellValue value={row[index]} />,
     };
   };
   const heightFor = (sample: Row[]) =>
-    heightOf(sample.flat().reduce((most, value) => Math.max(most, Math.min(MOST_LINES, linesOf(value).length)), 1));
+    rowHeightFor(
+      sample.flat().reduce((maxLines, value) => Math.max(maxLines, Math.min(MAX_CELL_LINES, linesOf(value).length)), 1),
+    );
 
   return (
     <>
@@ -108,10 +114,10 @@ export function Rows({ place, table }: { place: Place; table: Table }) {
           <FilterBuilder columns={columns} value={conditions} onChange={setConditions} />
         </div>
       </div>
-      <Await query={first} label="Reading rows">
+      <Await query={firstPage} label="Reading rows">
         {({ rows }) =>
           rows.length === 0 ? (
-            <Empty
+            <EmptyState
               icon={IconTableOff}
               title="No rows"
               hint={filter ? "None meets the conditions. Change or remove one." : "This table is empty. Pick another."}
@@ -131,21 +137,21 @@ export function Rows({ place, table }: { place: Place; table: Table }) {
       </Await>
       {opened && (
         <Dialog title={`A row of ${table.key}`} size="xl" onClose={() => setOpened(undefined)}>
-          <Pairs layout="fixed">
-            <Pairs.Tbody>
+          <MantineTable layout="fixed">
+            <MantineTable.Tbody>
               {columns.map((column, index) => (
-                <Pairs.Tr key={column.name}>
-                  <Pairs.Th scope="row" w="30%" style={{ verticalAlign: "top", overflowWrap: "anywhere" }}>
+                <MantineTable.Tr key={column.name}>
+                  <MantineTable.Th scope="row" w="30%" style={{ verticalAlign: "top", overflowWrap: "anywhere" }}>
                     {column.name}
                     <Hint>{column.type_modifier}</Hint>
-                  </Pairs.Th>
-                  <Pairs.Td>
-                    <Value of={opened[index]} wraps />
-                  </Pairs.Td>
-                </Pairs.Tr>
+                  </MantineTable.Th>
+                  <MantineTable.Td>
+                    <CellValue value={opened[index]} wraps />
+                  </MantineTable.Td>
+                </MantineTable.Tr>
               ))}
-            </Pairs.Tbody>
-          </Pairs>
+            </MantineTable.Tbody>
+          </MantineTable>
         </Dialog>
       )}
     </>

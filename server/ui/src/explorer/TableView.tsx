@@ -1,19 +1,19 @@
 import { SegmentedControl, Text } from "@mantine/core";
 import { IconEyeOff } from "@tabler/icons-react";
 import { useState } from "react";
-import { type Place, type Table, useTableDetails } from "../api/catalog";
+import { type DataSource, type Table, useTableDetails } from "../api/catalog";
 import { useRights } from "../api/queries";
-import { Await, Empty, Notice, Tag } from "../parts/states";
-import { Chooser } from "../parts/VirtualList";
+import { Await, EmptyState, Notice, Tag } from "../parts/states";
+import { SelectList } from "../parts/VirtualList";
 import { Rows } from "./Rows";
 
-function Structure({ place, table }: { place: Place; table: Table }) {
+function Structure({ dataSource, table }: { dataSource: DataSource; table: Table }) {
   return (
-    <Await query={useTableDetails(place, table)}>
+    <Await query={useTableDetails(dataSource, table)}>
       {({ columns, pk_info, status }) => (
         <>
           {status !== "OK" && <Notice tone="warn">{status}</Notice>}
-          <Chooser
+          <SelectList
             label="columns"
             items={columns}
             nameOf={(column) => column.name}
@@ -35,7 +35,7 @@ function Structure({ place, table }: { place: Place; table: Table }) {
   );
 }
 
-export function TableView({ place, table }: { place: Place; table: Table }) {
+export function TableView({ dataSource, table }: { dataSource: DataSource; table: Table }) {
   const { canReadRows } = useRights();
   const [view, setView] = useState(canReadRows ? "Rows" : "Columns");
   return (
@@ -47,11 +47,11 @@ export function TableView({ place, table }: { place: Place; table: Table }) {
         <SegmentedControl size="xs" aria-label="View" data={["Rows", "Columns"]} value={view} onChange={setView} />
       </div>
       {view === "Columns" ? (
-        <Structure place={place} table={table} />
+        <Structure dataSource={dataSource} table={table} />
       ) : canReadRows ? (
-        <Rows place={place} table={table} />
+        <Rows dataSource={dataSource} table={table} />
       ) : (
-        <Empty
+        <EmptyState
           icon={IconEyeOff}
           title="You may not see real values"
           hint="That takes the right to read sources. Ask an admin for it."

@@ -1,4 +1,4 @@
-import type { Place } from "../api/catalog";
+import type { DataSource } from "../api/catalog";
 
-export const explorerPath = (place: Place, table?: string) =>
-  `/explorer?${new URLSearchParams({ ...place, ...(table && { table }) })}`;
+export const explorerPath = (dataSource: DataSource, table?: string) =>
+  `/explorer?${new URLSearchParams({ shelf: dataSource.kind, id: dataSource.id, ...(table && { table }) })}`;

@@ -66,11 +66,13 @@ function ClauseRow({
   onChange: (clause: Clause) => void;
 }) {
   const { operator, values } = clause;
-  const kindNamed = (name: string) => kindOf(columns.find((column) => column.name === name));
-  const kind = kindNamed(clause.column);
-  const operators = OPERATORS.filter((candidate) => kind === "text" || candidate === operator || !candidate.sql.endsWith("LIKE"));
+  const kindOfColumn = (name: string) => kindOf(columns.find((column) => column.name === name));
+  const kind = kindOfColumn(clause.column);
+  const operators = OPERATORS.filter(
+    (candidate) => kind === "text" || candidate === operator || !candidate.sql.endsWith("LIKE"),
+  );
   const setColumn = (column: string) =>
-    onChange(kindNamed(column) === kind ? { ...clause, column } : { column, operator: EQUALS, values: [] });
+    onChange(kindOfColumn(column) === kind ? { ...clause, column } : { column, operator: EQUALS, values: [] });
   const setOperator = (name: string) => {
     const next = operators.find((candidate) => candidate.name === name) ?? EQUALS;
     onChange({

@@ -5,8 +5,8 @@ import { quoted, unquoted } from "../parts/quotes";
 
 type Arity = "none" | "one" | "two" | "many";
 
-/** `around` is what goes on each side of the value, to make a pattern of it. */
-const OPERATOR_LIST: [name: string, sql: string, arity: Arity, around?: [string, string]][] = [
+/** `wildcards` is what goes on each side of the value, to make a pattern of it. */
+const OPERATOR_LIST: [name: string, sql: string, arity: Arity, wildcards?: [string, string]][] = [
   ["equals", "=", "one"],
   ["does not equal", "<>", "one"],
   ["is less than", "<", "one"],
@@ -27,7 +27,7 @@ const OPERATOR_LIST: [name: string, sql: string, arity: Arity, around?: [string,
   ["is not null", "IS NOT NULL", "none"],
 ];
 
-export const OPERATORS = OPERATOR_LIST.map(([name, sql, arity, around]) => ({ name, sql, arity, around }));
+export const OPERATORS = OPERATOR_LIST.map(([name, sql, arity, wildcards]) => ({ name, sql, arity, wildcards }));
 export type Operator = (typeof OPERATORS)[number];
 export const EQUALS = OPERATORS[0] as Operator;
 
@@ -53,8 +53,8 @@ export function kindOf(column: Column | undefined): ValueKind {
 export const isNumeral = (text: string) => /^-?\d+(\.\d+)?$/.test(text);
 
 export function isComplete({ operator: { arity }, values }: Clause) {
-  const needed = { none: 0, one: 1, many: 1, two: 2 }[arity];
-  return values.filter(Boolean).length >= needed;
+  const requiredCount = { none: 0, one: 1, many: 1, two: 2 }[arity];
+  return values.filter(Boolean).length >= requiredCount;
 }
 
 const RESERVED =
@@ -62,19 +62,19 @@ const RESERVED =
 const identifier = (name: string) =>
   /^[a-z_][a-z0-9_]*$/.test(name) && !RESERVED.test(name) ? name : quoted(name, '"');
 
-const operandsOf = ({ operator: { around }, values }: Clause) =>
-  around ? values.map((value) => around[0] + value.replace(/[\\%_]/g, "\\$&") + around[1]) : values;
+const operandsOf = ({ operator: { wildcards }, values }: Clause) =>
+  wildcards ? values.map((value) => wildcards[0] + value.replace(/[\\%_]/g, "\\$&") + wildcards[1]) : values;
 
 function clauseSql(clause: Clause, columns: Column[]) {
   const { column, operator, values } = clause;
   const kind = kindOf(columns.find((candidate) => candidate.name === column));
-  const isBare = (value: string) =>
+  const isUnquoted = (value: string) =>
     kind === "number" ? isNumeral(value) : kind === "boolean" && /^(true|false)$/.test(value);
-  const literals = operandsOf(clause).map((value) => (isBare(value) ? value : quoted(value, "'")));
+  const literals = operandsOf(clause).map((value) => (isUnquoted(value) ? value : quoted(value, "'")));
   const operand = { none: "", one: literals[0], two: literals.join(" AND "), many: `(${literals.join(", ")})` }[
     operator.arity
   ];
-  const escape = operator.around && /[\\%_]/.test(values[0] ?? "") ? "ESCAPE '\\'" : "";
+  const escape = operator.wildcards && /[\\%_]/.test(values[0] ?? "") ? "ESCAPE '\\'" : "";
   return [identifier(column), operator.sql, operand, escape].filter(Boolean).join(" ");
 }
 
@@ -104,14 +104,18 @@ const CLAUSE = new RegExp(
 /** The conditions that give exactly this SQL, if there are any. */
 export function fromSql(sql: string, columns: Column[]): Conditions | undefined {
   const conditions: Conditions = { joiner: "AND", clauses: [] };
-  for (const [whole, name = "", word, operand = "", joiner] of sql.matchAll(CLAUSE)) {
+  for (const [matched, name = "", operatorSql, operand = "", joiner] of sql.matchAll(CLAUSE)) {
     const column = unquoted(name, '"');
     const values = (operand.match(new RegExp(LITERAL, "g")) ?? []).map((value) => unquoted(value, "'"));
-    const inside = ([before, after]: [string, string]) =>
+    const stripWildcards = ([before, after]: [string, string]) =>
       values.map((value) => value.slice(before.length, value.length - after.length).replace(/\\(.)/g, "$1"));
-    const clause = OPERATORS.filter((operator) => operator.sql === word)
-      .map((operator) => ({ column, operator, values: operator.around ? inside(operator.around) : values }))
-      .find((candidate) => isComplete(candidate) && whole.startsWith(clauseSql(candidate, columns)));
+    const clause = OPERATORS.filter((operator) => operator.sql === operatorSql)
+      .map((operator) => ({
+        column,
+        operator,
+        values: operator.wildcards ? stripWildcards(operator.wildcards) : values,
+      }))
+      .find((candidate) => isComplete(candidate) && matched.startsWith(clauseSql(candidate, columns)));
     if (!clause || !columns.some((candidate) => candidate.name === column)) return undefined;
     conditions.clauses.push(clause);
     if (joiner === "OR") conditions.joiner = joiner;

@@ -2,19 +2,19 @@ import { Button, Checkbox, Menu, Textarea, TextInput } from "@mantine/core";
 import { IconPlayerPlay } from "@tabler/icons-react";
 import { useState } from "react";
 import { useLocation, useNavigate, useParams } from "react-router";
-import { api, result, useAction } from "../api/client";
+import { api, unwrap, useAction } from "../api/client";
 import { useRights, useSavedFlow } from "../api/queries";
 import { RunDialog } from "../jobs/RunDialog";
 import { RowMenu } from "../parts/controls";
 import { FormDialog } from "../parts/dialogs";
 import { download } from "../parts/download";
 import { Page } from "../parts/Page";
-import { Await, Failure, Notice, Tag } from "../parts/states";
+import { Await, ErrorNotice, Notice, Tag } from "../parts/states";
 import { useFields } from "../parts/useFields";
 import { Builder } from "./Builder";
 import { type Draft, useDraft } from "./useDraft";
 
-const BLANK: Draft = { name: "", description: "", shared: false, text: "" };
+const BLANK_DRAFT: Draft = { name: "", description: "", shared: false, text: "" };
 
 interface DetailsProps {
   title: string;
@@ -46,20 +46,24 @@ interface Props {
   isOptim?: boolean;
 }
 
-function OpenFlow({ id, saved, canChange, isOptim }: Props) {
+function FlowEditor({ id, saved, canChange, isOptim }: Props) {
   const navigate = useNavigate();
   const { canEdit } = useRights();
   // An import arrives in the state of its visit.
-  const visit = useLocation();
-  const { draft, change, isDirty, forget, leaving } = useDraft(id ?? visit.key, saved, visit.state as Partial<Draft>);
+  const location = useLocation();
+  const { draft, change, isDirty, discard, leaveDialog } = useDraft(
+    id ?? location.key,
+    saved,
+    location.state as Partial<Draft>,
+  );
   const [dialog, setDialog] = useState<"details" | "copy" | "run">();
   const close = () => setDialog(undefined);
   const create = useAction(
-    (body: Draft) => result(api.POST("/flow", { body })),
+    (body: Draft) => unwrap(api.POST("/flow", { body })),
     ["flows"],
-    (made) => {
-      forget();
-      return navigate(`/flows/${made.id}`, { replace: !id });
+    (created) => {
+      discard();
+      return navigate(`/flows/${created.id}`, { replace: !id });
     },
   );
   const update = useAction(
@@ -97,8 +101,8 @@ function OpenFlow({ id, saved, canChange, isOptim }: Props) {
   );
   const badge = isDirty ? <Tag tone="warn">Not saved</Tag> : id && <Tag>{canChange ? "Saved" : "Another user's"}</Tag>;
   return (
-    <Page title={draft.name || "New flow"} hint={draft.description} badge={badge} actions={actions} fills>
-      {!dialog && <Failure error={update.error} />}
+    <Page title={draft.name || "New flow"} hint={draft.description} badge={badge} actions={actions} fullHeight>
+      {!dialog && <ErrorNotice error={update.error} />}
       {isOptim && (
         <Notice tone="info">This flow is stored as Optim's JSON. Saving a change stores it as this YAML.</Notice>
       )}
@@ -120,7 +124,7 @@ function OpenFlow({ id, saved, canChange, isOptim }: Props) {
         />
       )}
       {dialog === "run" && id && <RunDialog flowId={id} name={draft.name} onClose={close} />}
-      {leaving}
+      {leaveDialog}
     </Page>
   );
 }
@@ -129,13 +133,21 @@ export function BuilderPage() {
   const { id = "new" } = useParams();
   const { canChange, canEdit } = useRights();
   const flow = useSavedFlow(id === "new" ? undefined : id);
-  if (id === "new") return <OpenFlow saved={BLANK} canChange={canEdit} />;
+  if (id === "new") return <FlowEditor saved={BLANK_DRAFT} canChange={canEdit} />;
   return (
     <Await query={flow}>
       {(details) => {
         const text = details.text ?? JSON.stringify(details.pipeline, null, 2);
         const saved = { name: details.name, description: details.description, shared: details.shared, text };
-        return <OpenFlow key={details.id} id={details.id} saved={saved} canChange={canChange(details)} isOptim={!!details.pipeline} />;
+        return (
+          <FlowEditor
+            key={details.id}
+            id={details.id}
+            saved={saved}
+            canChange={canChange(details)}
+            isOptim={!!details.pipeline}
+          />
+        );
       }}
     </Await>
   );

@@ -3,9 +3,9 @@ import { IconDatabase, IconDatabaseImport, IconMasksTheater, IconSitemap } from 
 import { Handle, type Node, type NodeProps, Position } from "@xyflow/react";
 import { createContext, use, useMemo } from "react";
 import { RowMenu } from "../parts/controls";
+import { capitaliseMessage, formatCount } from "../parts/format";
 import { Hint } from "../parts/Hint";
-import { Prose } from "../parts/Prose";
-import { counted, headline } from "../parts/words";
+import { ServerText } from "../parts/ServerText";
 import { Diagram } from "./Diagram";
 import { type Finding, type FlowNode, NODE_TITLES } from "./nodes";
 
@@ -14,20 +14,22 @@ type Handler = (action: NodeAction, node: FlowNode) => void;
 type CardNode = Node<{ node: FlowNode; findings: Finding[] }>;
 
 const ICONS = { source: IconDatabase, access: IconSitemap, mask: IconMasksTheater, target: IconDatabaseImport };
-const [COLUMN_STEP, ROW_STEP] = [216, 190];
-const Actions = createContext<Handler | undefined>(undefined);
+const COLUMN_STEP = 216;
+const ROW_STEP = 190;
+const ActionContext = createContext<Handler | undefined>(undefined);
 
 function Card({ data: { node, findings } }: NodeProps<CardNode>) {
-  const act = use(Actions);
-  const [Picture, title] = [ICONS[node.kind], NODE_TITLES[node.kind]];
+  const onAction = use(ActionContext);
+  const NodeIcon = ICONS[node.kind];
+  const title = NODE_TITLES[node.kind];
   const errors = findings.filter((finding) => finding.is_error);
   const tone = errors.length ? "bad" : findings.length ? "warn" : undefined;
   return (
     <div className="flow-node" role="group" aria-label={`${title} node`} data-unset={!node.isSet} data-fault={tone}>
       <Handle type="target" position={Position.Left} style={{ top: 59 }} />
-      <UnstyledButton className="flow-node-body" disabled={!act} onClick={() => act?.("edit", node)}>
+      <UnstyledButton className="flow-node-body" disabled={!onAction} onClick={() => onAction?.("edit", node)}>
         <Group gap={6} c="var(--accent)" mb={6} wrap="nowrap">
-          <Picture size={17} />
+          <NodeIcon size={17} />
           <Text size="xs" fw={650}>
             {title}
           </Text>
@@ -41,14 +43,14 @@ function Card({ data: { node, findings } }: NodeProps<CardNode>) {
           </Hint>
         ))}
       </UnstyledButton>
-      {act && node.kind !== "source" && (
+      {onAction && node.kind !== "source" && (
         <div className="flow-node-menu nodrag">
           <RowMenu name={title}>
-            <Menu.Item onClick={() => act("reuse", node)}>Use a saved one</Menu.Item>
-            <Menu.Item disabled={!node.isSet} onClick={() => act("store", node)}>
+            <Menu.Item onClick={() => onAction("reuse", node)}>Use a saved one</Menu.Item>
+            <Menu.Item disabled={!node.isSet} onClick={() => onAction("store", node)}>
               Save for reuse
             </Menu.Item>
-            <Menu.Item disabled={!node.isSet} onClick={() => act("remove", node)}>
+            <Menu.Item disabled={!node.isSet} onClick={() => onAction("remove", node)}>
               Remove from the flow
             </Menu.Item>
           </RowMenu>
@@ -57,11 +59,11 @@ function Card({ data: { node, findings } }: NodeProps<CardNode>) {
       {tone && (
         <div className="flow-node-finding" data-tone={tone}>
           <Text inherit fw={650}>
-            {errors.length ? counted(errors.length, "error") : counted(findings.length, "warning")}
+            {errors.length ? formatCount(errors.length, "error") : formatCount(findings.length, "warning")}
           </Text>
           {errors[0] && (
             <Text inherit lineClamp={2} title={errors[0].message}>
-              <Prose of={headline(errors[0].message)} />
+              <ServerText text={capitaliseMessage(errors[0].message)} />
             </Text>
           )}
         </div>
@@ -77,21 +79,24 @@ const NODE_TYPES = { card: Card };
 export function Canvas({ nodes, findings, onAction }: { nodes: FlowNode[]; findings: Finding[]; onAction?: Handler }) {
   const cards = useMemo(() => {
     const middle = (nodes.filter((node) => node.kind === "target").length - 1) / 2;
-    return nodes.map((node, place): CardNode => ({
+    return nodes.map((node, position): CardNode => ({
       id: node.id,
       type: "card",
-      position: { x: (place - node.index) * COLUMN_STEP, y: (node.kind === "target" ? node.index : middle) * ROW_STEP },
+      position: {
+        x: (position - node.index) * COLUMN_STEP,
+        y: (node.kind === "target" ? node.index : middle) * ROW_STEP,
+      },
       data: { node, findings: findings.filter((finding) => finding.node === node.id) },
     }));
   }, [nodes, findings]);
-  const edges = nodes.slice(1).map(({ id, kind }, before) => ({
+  const edges = nodes.slice(1).map(({ id, kind }, previousIndex) => ({
     id,
-    source: kind === "target" ? "mask" : (nodes[before]?.id ?? ""),
+    source: kind === "target" ? "mask" : (nodes[previousIndex]?.id ?? ""),
     target: id,
   }));
   return (
-    <Actions value={onAction}>
+    <ActionContext value={onAction}>
       <Diagram label="Flow canvas" nodes={cards} edges={edges} nodeTypes={NODE_TYPES} />
-    </Actions>
+    </ActionContext>
   );
 }

@@ -16,13 +16,13 @@ import {
 } from "@xyflow/react";
 import { useEffect } from "react";
 
-const FIT = { padding: 0.05, maxZoom: 1.1 };
+const FIT_OPTIONS = { padding: 0.05, maxZoom: 1.1 };
 
 /** Keeps all nodes in sight when they or the frame change their size. */
-function Fit({ frame }: { frame: string }) {
+function AutoFit({ frame }: { frame: string }) {
   const { fitView } = useReactFlow();
   const sizes = useStore((state) => state.nodes.map((node) => `${node.id} ${node.measured?.height}`).join());
-  useEffect(() => void fitView(FIT), [fitView, frame, sizes]);
+  useEffect(() => void fitView(FIT_OPTIONS), [fitView, frame, sizes]);
   return null;
 }
 
@@ -35,28 +35,28 @@ interface Props {
 }
 
 /** Nodes that cannot be linked or removed. `nodes` must be memoised. */
-export function Diagram({ label, nodes, ...parts }: Props) {
+export function Diagram({ label, nodes, ...flowProps }: Props) {
   const { ref, width, height } = useElementSize();
-  const [shown, setShown, onNodesChange] = useNodesState(nodes);
+  const [currentNodes, setCurrentNodes, onNodesChange] = useNodesState(nodes);
   useEffect(
     () =>
-      setShown((old) => {
+      setCurrentNodes((old) => {
         const byId = new Map(old.map((node) => [node.id, node]));
-        const keepsPlaces = old.length === nodes.length && nodes.every((node) => byId.has(node.id));
+        const keepsPositions = old.length === nodes.length && nodes.every((node) => byId.has(node.id));
         return nodes.map((node) => ({
           ...byId.get(node.id),
           ...node,
-          ...(keepsPlaces && node.draggable !== false && { position: byId.get(node.id)?.position ?? node.position }),
+          ...(keepsPositions && node.draggable !== false && { position: byId.get(node.id)?.position ?? node.position }),
         }));
       }),
-    [nodes, setShown],
+    [nodes, setCurrentNodes],
   );
   return (
     <div ref={ref} className="fill">
       <ReactFlow
         aria-label={label}
-        nodes={shown}
-        {...parts}
+        nodes={currentNodes}
+        {...flowProps}
         onNodesChange={onNodesChange}
         defaultEdgeOptions={{ markerEnd: { type: MarkerType.ArrowClosed, color: "#8793a1" } }}
         nodesConnectable={false}
@@ -68,11 +68,11 @@ export function Diagram({ label, nodes, ...parts }: Props) {
         zoomOnDoubleClick={false}
         minZoom={0.1}
         fitView
-        fitViewOptions={FIT}
+        fitViewOptions={FIT_OPTIONS}
       >
         <Background gap={18} />
-        <Controls showInteractive={false} orientation="horizontal" fitViewOptions={FIT} style={{ margin: 8 }} />
-        <Fit frame={`${width} ${height}`} />
+        <Controls showInteractive={false} orientation="horizontal" fitViewOptions={FIT_OPTIONS} style={{ margin: 8 }} />
+        <AutoFit frame={`${width} ${height}`} />
       </ReactFlow>
     </div>
   );

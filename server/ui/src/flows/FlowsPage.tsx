@@ -3,19 +3,19 @@ import { IconDatabase, IconFileImport, IconPlus, IconRoute } from "@tabler/icons
 import { useQuery } from "@tanstack/react-query";
 import { useState } from "react";
 import { Link } from "react-router";
-import { ALL, allDeleted, api, resources } from "../api/client";
+import { ALL_ITEMS, api, ensureAllDeleted, unwrapList } from "../api/client";
 import { type ListedFlow, useConnections, useFlows, useRights } from "../api/queries";
 import { RunDialog } from "../jobs/RunDialog";
 import { ScheduleDialog } from "../jobs/ScheduleDialog";
 import { StatusTag } from "../jobs/StatusTag";
 import { RowActions, RowMenu, Search } from "../parts/controls";
 import { Confirmation, useDialog } from "../parts/dialogs";
+import { matchesSearch } from "../parts/format";
 import { Hint } from "../parts/Hint";
 import { Page } from "../parts/Page";
-import { Listing } from "../parts/PlainTable";
-import { Empty, Tag } from "../parts/states";
+import { QueryTable } from "../parts/PlainTable";
+import { EmptyState, Tag } from "../parts/states";
 import { Time } from "../parts/Time";
-import { matches } from "../parts/words";
 import { ImportDialog } from "./ImportDialog";
 
 function NoFlows() {
@@ -23,7 +23,7 @@ function NoFlows() {
   const connections = useConnections().data;
   if (isAdmin && connections?.length === 0) {
     return (
-      <Empty
+      <EmptyState
         icon={IconDatabase}
         title="Start with a connection"
         hint="A flow copies from one connection to another, and masks personal data on the way. Add the source and the target first."
@@ -31,11 +31,11 @@ function NoFlows() {
         <Button component={Link} to="/connections">
           Go to connections
         </Button>
-      </Empty>
+      </EmptyState>
     );
   }
   return (
-    <Empty
+    <EmptyState
       icon={IconRoute}
       title="No flows yet"
       hint={
@@ -47,42 +47,42 @@ function NoFlows() {
   );
 }
 
-function NameCell({ of }: { of: ListedFlow }) {
+function NameCell({ flow }: { flow: ListedFlow }) {
   return (
     <>
       <Group gap={8}>
-        <Anchor component={Link} to={`/flows/${of.id}`} fw={600}>
-          {of.name}
+        <Anchor component={Link} to={`/flows/${flow.id}`} fw={600}>
+          {flow.name}
         </Anchor>
-        {of.shared && <Tag>Shared</Tag>}
+        {flow.shared && <Tag>Shared</Tag>}
       </Group>
-      <Hint lineClamp={1}>{of.description}</Hint>
+      <Hint lineClamp={1}>{flow.description}</Hint>
     </>
   );
 }
 
 export function FlowsPage() {
   const { canEdit, canChange } = useRights();
-  const [sought, setSought] = useState("");
+  const [searchText, setSearchText] = useState("");
   const [open, dialog] = useDialog();
   const jobs = useQuery({
     queryKey: ["runs", "last"],
-    queryFn: () => resources(api.GET("/job/savedlist", { params: { query: ALL } })),
+    queryFn: () => unwrapList(api.GET("/job/savedlist", { params: { query: ALL_ITEMS } })),
   });
   const remove = ({ id, name }: ListedFlow) =>
     open(Confirmation, {
       title: `Delete ${name}?`,
       text: "Its schedules go too. Its past runs and the copies that it made stay.",
-      verb: "Delete",
-      perform: () => allDeleted(api.DELETE("/flow", { body: { ids: [id] } })),
-      stale: ["flows", "schedules"],
+      confirmLabel: "Delete",
+      onConfirm: () => ensureAllDeleted(api.DELETE("/flow", { body: { ids: [id] } })),
+      invalidates: ["flows", "schedules"],
     });
   const lastRun = ({ id }: ListedFlow) => {
     const job = jobs.data?.find((candidate) => candidate.id === id);
     if (!job?.last_run_status) return <Text c="dimmed">{jobs.data && "Never"}</Text>;
     return (
       <Group gap={8}>
-        <StatusTag of={job.last_run_status} />
+        <StatusTag status={job.last_run_status} />
         <Anchor component={Link} to={`/jobs/${job.last_run_id}`}>
           <Time at={job.last_run_timestamp} />
         </Anchor>
@@ -105,7 +105,7 @@ export function FlowsPage() {
     );
   const actions = (
     <>
-      <Search label="Search flows" value={sought} onChange={setSought} />
+      <Search label="Search flows" value={searchText} onChange={setSearchText} />
       {canEdit && (
         <Button variant="default" leftSection={<IconFileImport size={16} />} onClick={() => open(ImportDialog, {})}>
           Import
@@ -121,13 +121,13 @@ export function FlowsPage() {
   return (
     <Page title="Flows" hint="Each flow makes a masked copy or subset of one source." actions={actions}>
       <div className="panel">
-        <Listing
+        <QueryTable
           label="Flows"
           query={useFlows()}
-          filter={(flow) => matches(flow.name, sought)}
+          filter={(flow) => matchesSearch(flow.name, searchText)}
           empty={<NoFlows />}
           columns={[
-            { title: "Name", cell: (flow) => <NameCell of={flow} /> },
+            { title: "Name", cell: (flow) => <NameCell flow={flow} /> },
             { title: "From", cell: (flow) => flow.source_connection_name ?? "–" },
             { title: "To", cell: (flow) => flow.target_connection_names.join(", ") || "–" },
             { title: "Last run", cell: lastRun },

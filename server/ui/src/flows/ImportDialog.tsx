@@ -1,25 +1,25 @@
 import { Button, FileButton, Text, Textarea } from "@mantine/core";
 import { useState } from "react";
 import { useNavigate } from "react-router";
-import { api, result, useAction } from "../api/client";
+import { api, unwrap, useAction } from "../api/client";
 import { FormDialog } from "../parts/dialogs";
-import { readFlow } from "./document";
+import { parseFlow } from "./document";
 
 export function ImportDialog({ onClose }: { onClose: () => void }) {
   const navigate = useNavigate();
-  const [given, setGiven] = useState("");
-  const open = useAction(async () => {
-    const isOptim = given.includes('"pipelines"');
+  const [input, setInput] = useState("");
+  const importFlow = useAction(async () => {
+    const isOptim = input.includes('"pipelines"');
     const text = isOptim
-      ? (await result(api.POST("/flow/import", { body: JSON.parse(given) as unknown }))).text
-      : given;
-    await navigate("/flows/new", { state: { text, name: String(readFlow(text).flow.name ?? "") } });
+      ? (await unwrap(api.POST("/flow/import", { body: JSON.parse(input) as unknown }))).text
+      : input;
+    await navigate("/flows/new", { state: { text, name: String(parseFlow(text).flow.name ?? "") } });
   });
   const picker = (
     <FileButton
       accept=".json,.yaml,.yml"
       inputProps={{ "aria-label": "Flow file" }}
-      onChange={(file) => void file?.text().then(setGiven)}
+      onChange={(file) => void file?.text().then(setInput)}
     >
       {(props) => (
         <Button variant="default" {...props}>
@@ -33,8 +33,8 @@ export function ImportDialog({ onClose }: { onClose: () => void }) {
       title="Import a flow"
       size={720}
       submitLabel="Open in the builder"
-      action={open}
-      aside={picker}
+      action={importFlow}
+      secondaryAction={picker}
       onClose={onClose}
     >
       <Text>
@@ -48,8 +48,8 @@ export function ImportDialog({ onClose }: { onClose: () => void }) {
         spellCheck={false}
         classNames={{ input: "mono" }}
         data-autofocus
-        value={given}
-        onChange={(event) => setGiven(event.target.value)}
+        value={input}
+        onChange={(event) => setInput(event.target.value)}
       />
     </FormDialog>
   );

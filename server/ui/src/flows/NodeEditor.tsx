@@ -1,37 +1,39 @@
-import { Wizard } from "../access/Wizard";
+import { AccessWizard } from "../access/AccessWizard";
 import { MaskEditor } from "../masking/MaskEditor";
 import { compact } from "../parts/collections";
-import { SourceDialog, TargetDialog } from "./EndDialogs";
-import { ReuseDialog, StoreDialog } from "./Library";
-import { type End, endOf, type Flow, shortEnd, targetsOf } from "./model";
+import { SourceDialog, TargetDialog } from "./EndpointDialogs";
+import { type Endpoint, type Flow, targetsOf, toEndpoint, toShorthand } from "./model";
 import type { FlowNode } from "./nodes";
+import { ReuseNodeDialog, SaveNodeDialog } from "./SavedNodeDialogs";
 
-export interface Editing {
+export interface NodeEdit {
   action: "edit" | "store" | "reuse";
   node: Pick<FlowNode, "kind" | "index">;
 }
 
-function withTarget(flow: Flow, index: number, end: End | undefined): Flow {
+function withTarget(flow: Flow, index: number, endpoint: Endpoint | undefined): Flow {
   const targets = targetsOf(flow)
-    .toSpliced(index, 1, ...(end ? [end] : []))
-    .map(shortEnd);
+    .toSpliced(index, 1, ...(endpoint ? [endpoint] : []))
+    .map(toShorthand);
   return { target: targets.length > 1 ? targets : targets[0] };
 }
 
 /** The changes that put `part` in a node's place. An empty one removes the node. */
-export function replacing(flow: Flow, { kind, index }: Editing["node"], part: Flow): Flow {
-  if (kind === "target") return withTarget(flow, index, targetsOf(part)[0]);
-  if (kind === "mask") return { mask: part.mask, unlisted: part.unlisted, formats: part.formats };
-  return { [kind]: part[kind] };
+export function changesToReplaceNode(flow: Flow, { kind, index }: NodeEdit["node"], fragment: Flow): Flow {
+  if (kind === "target") return withTarget(flow, index, targetsOf(fragment)[0]);
+  if (kind === "mask") return { mask: fragment.mask, unlisted: fragment.unlisted, formats: fragment.formats };
+  return { [kind]: fragment[kind] };
 }
 
-function partOf(flow: Flow, { kind, index }: Editing["node"]): Flow {
-  return kind === "target" ? { target: targetsOf(flow)[index] } : compact(replacing(flow, { kind, index }, flow));
+function fragmentOf(flow: Flow, { kind, index }: NodeEdit["node"]): Flow {
+  return kind === "target"
+    ? { target: targetsOf(flow)[index] }
+    : compact(changesToReplaceNode(flow, { kind, index }, flow));
 }
 
 interface Props {
   flow: Flow;
-  editing: Editing;
+  editing: NodeEdit;
   onChange: (changes: Flow) => void;
   onClose: () => void;
 }
@@ -41,24 +43,43 @@ export function NodeEditor({ flow, editing: { action, node }, onChange, onClose 
     onChange(changes);
     onClose();
   };
-  const source = endOf(flow.source);
-  if (action === "store") return <StoreDialog kind={node.kind} part={partOf(flow, node)} onClose={onClose} />;
+  const source = toEndpoint(flow.source);
+  if (action === "store")
+    return <SaveNodeDialog kind={node.kind} fragment={fragmentOf(flow, node)} onClose={onClose} />;
   if (action === "reuse")
-    return <ReuseDialog kind={node.kind} onUse={(part) => apply(replacing(flow, node, part))} onClose={onClose} />;
+    return (
+      <ReuseNodeDialog
+        kind={node.kind}
+        onUse={(fragment) => apply(changesToReplaceNode(flow, node, fragment))}
+        onClose={onClose}
+      />
+    );
   if (node.kind === "target") {
     return (
       <TargetDialog
-        end={endOf(targetsOf(flow)[node.index])}
-        onApply={(end) => apply(withTarget(flow, node.index, end))}
+        endpoint={toEndpoint(targetsOf(flow)[node.index])}
+        onApply={(endpoint) => apply(withTarget(flow, node.index, endpoint))}
         onClose={onClose}
       />
     );
   }
   if (node.kind === "source")
-    return <SourceDialog end={source} onApply={(end) => apply({ source: shortEnd(end) })} onClose={onClose} />;
+    return (
+      <SourceDialog
+        endpoint={source}
+        onApply={(endpoint) => apply({ source: toShorthand(endpoint) })}
+        onClose={onClose}
+      />
+    );
   // The other two list the source's tables, so they open once it is chosen.
   if (!source.url)
-    return <SourceDialog end={source} onApply={(end) => onChange({ source: shortEnd(end) })} onClose={onClose} />;
-  const Editor = node.kind === "access" ? Wizard : MaskEditor;
+    return (
+      <SourceDialog
+        endpoint={source}
+        onApply={(endpoint) => onChange({ source: toShorthand(endpoint) })}
+        onClose={onClose}
+      />
+    );
+  const Editor = node.kind === "access" ? AccessWizard : MaskEditor;
   return <Editor flow={flow} onApply={apply} onClose={onClose} />;
 }

@@ -9,7 +9,7 @@ import { type Ref, useEffect, useEffectEvent, useImperativeHandle, useRef } from
 import type { Problem } from "../api/session";
 import { styleNonce } from "../theme";
 
-const LOOKS = [
+const EDITOR_THEME = [
   EditorView.theme({
     "&": { height: "100%", fontSize: "12.5px" },
     "&.cm-focused": { outline: "2px solid var(--accent)", outlineOffset: "-2px" },
@@ -36,7 +36,7 @@ const LOOKS = [
 ];
 
 /** Left to itself, Chromium types over a selection with a style attribute, which the content policy forbids. */
-const TYPING_OVER = EditorView.domEventHandlers({
+const REPLACE_SELECTION_HANDLER = EditorView.domEventHandlers({
   beforeinput({ inputType, data }, editor) {
     if (inputType !== "insertText" || data === null || editor.state.selection.main.empty || editor.state.readOnly)
       return false;
@@ -65,7 +65,7 @@ interface Props {
 export function YamlEditor({ text, findings, isReadOnly, onChange, ref }: Props) {
   const parent = useRef<HTMLDivElement>(null);
   const view = useRef<EditorView>(null);
-  const tell = useEffectEvent((next: string) => next !== text && onChange(next));
+  const reportChange = useEffectEvent((next: string) => next !== text && onChange(next));
   const currentText = useEffectEvent(() => text);
 
   useEffect(() => {
@@ -76,13 +76,13 @@ export function YamlEditor({ text, findings, isReadOnly, onChange, ref }: Props)
         minimalSetup,
         lineNumbers(),
         yaml(),
-        LOOKS,
-        TYPING_OVER,
+        EDITOR_THEME,
+        REPLACE_SELECTION_HANDLER,
         EditorView.lineWrapping,
         EditorView.cspNonce.of(styleNonce),
         EditorState.readOnly.of(isReadOnly),
         EditorView.contentAttributes.of({ "aria-label": "The flow as YAML", tabindex: "0" }),
-        EditorView.updateListener.of((update) => update.docChanged && tell(update.state.doc.toString())),
+        EditorView.updateListener.of((update) => update.docChanged && reportChange(update.state.doc.toString())),
       ],
     });
     view.current = editor;
@@ -90,22 +90,22 @@ export function YamlEditor({ text, findings, isReadOnly, onChange, ref }: Props)
   }, [isReadOnly]);
 
   useEffect(() => {
-    const shown = view.current?.state.doc;
-    if (shown && shown.toString() !== text)
-      view.current?.dispatch({ changes: { from: 0, to: shown.length, insert: text } });
+    const editorText = view.current?.state.doc;
+    if (editorText && editorText.toString() !== text)
+      view.current?.dispatch({ changes: { from: 0, to: editorText.length, insert: text } });
   }, [text]);
 
   useEffect(() => {
     const editor = view.current;
     if (!editor) return;
-    const marks = findings
+    const diagnostics = findings
       .filter((finding) => finding.line)
       .map((finding): Diagnostic => ({
         ...rangeOf(editor.state.doc, finding),
         severity: finding.is_error ? "error" : "warning",
         message: `${finding.message}\n${finding.help}`,
       }));
-    editor.dispatch(setDiagnostics(editor.state, marks));
+    editor.dispatch(setDiagnostics(editor.state, diagnostics));
   }, [findings]);
 
   useImperativeHandle(

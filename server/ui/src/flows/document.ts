@@ -6,9 +6,9 @@ import { isRecord } from "../parts/collections";
 import type { Flow } from "./model";
 
 const KEY_ORDER = ["name", "source", "access", "formats", "mask", "unlisted", "target", "after_archive", "replicate"];
-const MOST_INLINE_CHARS = 36;
+const MAX_INLINE_CHARS = 36;
 /** The check takes seconds for thousands of rules, and the server makes it too. */
-export const UNCHECKED_KEYS = { uniqueKeys: false };
+export const SKIP_DUPLICATE_KEY_CHECK = { uniqueKeys: false };
 const NODE_OF_KEY: Record<string, string> = {
   source: "source",
   access: "access",
@@ -20,7 +20,7 @@ const NODE_OF_KEY: Record<string, string> = {
   replicate: "target-0",
 };
 
-export interface Reading {
+export interface ParsedFlow {
   flow: Flow;
   /** If there are any, the forms cannot edit the text. */
   syntaxErrors: Problem[];
@@ -28,30 +28,30 @@ export interface Reading {
   nodeAt: (line: number, column: number) => string | undefined;
 }
 
-export function readFlow(text: string): Reading {
+export function parseFlow(text: string): ParsedFlow {
   const lineCounter = new LineCounter();
-  const document = parseDocument(text, { lineCounter, prettyErrors: false, ...UNCHECKED_KEYS });
-  const fault = (message: string, offset: number): Problem => {
+  const document = parseDocument(text, { lineCounter, prettyErrors: false, ...SKIP_DUPLICATE_KEY_CHECK });
+  const syntaxError = (message: string, offset: number): Problem => {
     const { line, col } = lineCounter.linePos(offset);
     return { is_error: true, message, help: "correct the YAML", line, column: col };
   };
-  const syntaxErrors = document.errors.map((error) => fault(error.message, error.pos[0]));
+  const syntaxErrors = document.errors.map((error) => syntaxError(error.message, error.pos[0]));
   let value: unknown;
   try {
     value = document.toJS() ?? {};
   } catch (cause) {
-    syntaxErrors.push(fault((cause as Error).message, 0));
+    syntaxErrors.push(syntaxError((cause as Error).message, 0));
   }
   if (!isRecord(value) && syntaxErrors.length === 0)
-    syntaxErrors.push(fault("a flow is a map, with keys such as `source` and `target`", 0));
+    syntaxErrors.push(syntaxError("a flow is a map, with keys such as `source` and `target`", 0));
 
-  const placeOf = (node: unknown) => lineCounter.linePos((isNode(node) && node.range?.[0]) || 0);
-  const starts = (isMap(document.contents) ? document.contents.items : []).flatMap(({ key, value: held }) => {
+  const positionOf = (node: unknown) => lineCounter.linePos((isNode(node) && node.range?.[0]) || 0);
+  const starts = (isMap(document.contents) ? document.contents.items : []).flatMap(({ key, value: entryValue }) => {
     const name = String(key);
-    const targets = name === "target" && isSeq(held) ? held.items : [];
+    const targets = name === "target" && isSeq(entryValue) ? entryValue.items : [];
     return [
-      { ...placeOf(key), node: NODE_OF_KEY[name] },
-      ...targets.map((item, index) => ({ ...placeOf(item), node: `target-${index}` })),
+      { ...positionOf(key), node: NODE_OF_KEY[name] },
+      ...targets.map((item, index) => ({ ...positionOf(item), node: `target-${index}` })),
     ];
   });
   return {
@@ -62,28 +62,28 @@ export function readFlow(text: string): Reading {
   };
 }
 
-function nodeOf(document: Document, value: unknown, depth: number) {
+function createYamlNode(document: Document, value: unknown, depth: number) {
   const node = document.createNode(value, { aliasDuplicateObjects: false });
   visit(node, (_, part, parents) => {
     const isNested = depth > 1 || parents.length > 0;
-    if (isCollection(part)) part.flow = isNested && JSON.stringify(part).length <= MOST_INLINE_CHARS;
+    if (isCollection(part)) part.flow = isNested && JSON.stringify(part).length <= MAX_INLINE_CHARS;
   });
   return node;
 }
 
 function patch(document: Document, path: string[], before: unknown, after: unknown) {
   if (JSON.stringify(before) === JSON.stringify(after)) return;
-  const held = document.getIn(path, true);
+  const existing = document.getIn(path, true);
   if (after === undefined) document.deleteIn(path);
-  else if (isRecord(before) && isRecord(after) && isMap(held) && !held.flow) {
+  else if (isRecord(before) && isRecord(after) && isMap(existing) && !existing.flow) {
     for (const key of Object.keys({ ...before, ...after })) patch(document, [...path, key], before[key], after[key]);
-  } else if (isScalar(held) && typeof after === "string") held.value = after;
-  else document.setIn(path, nodeOf(document, after, path.length));
+  } else if (isScalar(existing) && typeof after === "string") existing.value = after;
+  else document.setIn(path, createYamlNode(document, after, path.length));
 }
 
 /** Sets the given top-level keys, and removes those that are undefined. */
 export function withChanges(text: string, changes: Partial<Flow>) {
-  const document: Document = parseDocument(text, UNCHECKED_KEYS);
+  const document: Document = parseDocument(text, SKIP_DUPLICATE_KEY_CHECK);
   if (!isMap(document.contents)) document.contents = document.createNode({});
   const before = document.toJS() as Record<string, unknown>;
   for (const [key, value] of Object.entries(changes)) patch(document, [key], before[key], value);
@@ -94,7 +94,7 @@ export function withChanges(text: string, changes: Partial<Flow>) {
 }
 
 /** Without line breaks, as a rule is written in a flow. */
-export const inline = (value: unknown) =>
+export const formatInline = (value: unknown) =>
   typeof value === "string"
     ? value
     : JSON.stringify(value)

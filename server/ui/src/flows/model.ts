@@ -1,6 +1,6 @@
 // A flow file, as far as the forms edit it. They pass all other keys on as they are.
 
-import { isRecord, listOf } from "../parts/collections";
+import { isRecord, toList } from "../parts/collections";
 
 export interface Start {
   where?: string;
@@ -32,18 +32,18 @@ export interface Access {
   exclude_columns_on_create?: boolean | string[];
 }
 
-export type Case = { policy: string; when?: string } & Record<string, unknown>;
-export type Rule = string | Case | (string | Case)[];
-export type End = { url: string } & Record<string, unknown>;
+export type RuleCase = { policy: string; when?: string } & Record<string, unknown>;
+export type Rule = string | RuleCase | (string | RuleCase)[];
+export type Endpoint = { url: string } & Record<string, unknown>;
 
 export interface Flow {
   name?: string;
-  source?: string | End;
+  source?: string | Endpoint;
   access?: Access;
   formats?: Record<string, unknown>;
   mask?: Record<string, Rule> | null;
   unlisted?: string;
-  target?: string | End | (string | End)[];
+  target?: string | Endpoint | (string | Endpoint)[];
   after_archive?: string;
   replicate?: unknown;
 }
@@ -57,19 +57,19 @@ export interface EditorProps {
 
 // The text may be half written, so nothing below trusts its shape.
 
-export const recordOf = <T>(value: Record<string, T> | null | undefined) =>
+export const toRecord = <T>(value: Record<string, T> | null | undefined) =>
   (isRecord(value) ? value : {}) as Record<string, T>;
 
-export const endOf = (end: string | End | undefined): End =>
-  isRecord(end) ? { ...end, url: String(end.url ?? "") } : { url: String(end ?? "") };
+export const toEndpoint = (endpoint: string | Endpoint | undefined): Endpoint =>
+  isRecord(endpoint) ? { ...endpoint, url: String(endpoint.url ?? "") } : { url: String(endpoint ?? "") };
 
-export const shortEnd = (end: End) => (Object.keys(end).length === 1 ? end.url : end);
+export const toShorthand = (endpoint: Endpoint) => (Object.keys(endpoint).length === 1 ? endpoint.url : endpoint);
 
-export const targetsOf = (flow: Flow) => listOf(flow.target).map(endOf);
+export const targetsOf = (flow: Flow) => toList(flow.target).map(toEndpoint);
 
 export function accessOf(flow: Flow): Access {
   const access: Access = isRecord(flow.access) ? flow.access : {};
-  const names = (list: string[] | undefined) => (list == null ? undefined : listOf(list).map(String));
+  const names = (list: string[] | undefined) => (list == null ? undefined : toList(list).map(String));
   return {
     ...access,
     tables: names(access.tables),
@@ -78,15 +78,18 @@ export function accessOf(flow: Flow): Access {
     reference: names(access.reference),
     exclude: names(access.exclude),
     relationships:
-      access.relationships && listOf(access.relationships).filter((line) => typeof line?.child === "string"),
+      access.relationships &&
+      toList(access.relationships).filter((relationship) => typeof relationship?.child === "string"),
   };
 }
 
-export const casesOf = (rule: Rule | undefined): Case[] =>
-  listOf(rule).map((one) => (isRecord(one) ? { ...one, policy: String(one.policy) } : { policy: String(one) }));
+export const casesOf = (rule: Rule | undefined): RuleCase[] =>
+  toList(rule).map((ruleCase) =>
+    isRecord(ruleCase) ? { ...ruleCase, policy: String(ruleCase.policy) } : { policy: String(ruleCase) },
+  );
 
-export function ruleOf(cases: Case[]): Rule {
-  const short = cases.map((one) => (Object.keys(one).length === 1 ? one.policy : one));
+export function ruleOf(cases: RuleCase[]): Rule {
+  const short = cases.map((ruleCase) => (Object.keys(ruleCase).length === 1 ? ruleCase.policy : ruleCase));
   return short.length === 1 && short[0] ? short[0] : short;
 }
 

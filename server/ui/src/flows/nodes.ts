@@ -2,8 +2,8 @@
 
 import type { Problem } from "../api/session";
 import { isRecord } from "../parts/collections";
-import { counted, some } from "../parts/words";
-import { accessOf, casesOf, endOf, type Flow, recordOf, targetsOf } from "./model";
+import { formatCount, formatList } from "../parts/format";
+import { accessOf, casesOf, type Flow, targetsOf, toEndpoint, toRecord } from "./model";
 
 export type NodeKind = "source" | "access" | "mask" | "target";
 
@@ -21,53 +21,54 @@ export interface FlowNode {
 
 export type Finding = Problem & { node?: string };
 
-const present = (lines: unknown[]) => lines.filter((line) => typeof line === "string");
+const onlyStrings = (lines: unknown[]) => lines.filter((line) => typeof line === "string");
 
 function accessSummary(flow: Flow) {
   if (!isRecord(flow.access))
     return { isSet: false, headline: "Everything", details: ["Choose tables, rows and columns"] };
   const { start, tables, reference, exclude, filter } = accessOf(flow);
-  const [starts, filters] = [Object.keys(recordOf(start)), Object.keys(recordOf(filter))];
+  const starts = Object.keys(toRecord(start));
+  const filters = Object.keys(toRecord(filter));
   return {
     isSet: true,
-    headline: starts.length ? `From ${some(starts, 1)}` : filters.length ? "Filtered rows" : "All rows",
-    details: present([
+    headline: starts.length ? `From ${formatList(starts, 1)}` : filters.length ? "Filtered rows" : "All rows",
+    details: onlyStrings([
       !tables
         ? "All tables"
         : tables.some((name) => name.includes("*"))
-          ? some(tables, 2)
-          : counted(tables.length, "table"),
-      reference?.length && counted(reference.length, "reference table"),
-      filters.length && counted(filters.length, "filter"),
-      exclude?.length && counted(exclude.length, "excluded column"),
+          ? formatList(tables, 2)
+          : formatCount(tables.length, "table"),
+      reference?.length && formatCount(reference.length, "reference table"),
+      filters.length && formatCount(filters.length, "filter"),
+      exclude?.length && formatCount(exclude.length, "excluded column"),
     ]),
   };
 }
 
 function maskSummary(flow: Flow) {
   if (!("mask" in flow)) return { isSet: false, headline: "Nothing masked", details: ["Find and mask personal data"] };
-  const rules = Object.values(recordOf(flow.mask));
-  const policies = [...new Set(rules.flatMap(casesOf).map((one) => one.policy))];
-  return { isSet: true, headline: counted(rules.length, "rule"), details: [some(policies, 2)] };
+  const rules = Object.values(toRecord(flow.mask));
+  const policies = [...new Set(rules.flatMap(casesOf).map((ruleCase) => ruleCase.policy))];
+  return { isSet: true, headline: formatCount(rules.length, "rule"), details: [formatList(policies, 2)] };
 }
 
 export function nodesOf(flow: Flow): FlowNode[] {
-  const source = endOf(flow.source).url;
+  const source = toEndpoint(flow.source).url;
   const targets = targetsOf(flow);
-  const end = (url: string, detail: string, hint: string) => ({
+  const endpointSummary = (url: string, detail: string, hint: string) => ({
     isSet: !!url,
     headline: url || "Not chosen",
     details: [url ? detail : hint],
   });
   return [
-    { id: "source", kind: "source", index: 0, ...end(source, "Connection", "Choose what to copy from") },
+    { id: "source", kind: "source", index: 0, ...endpointSummary(source, "Connection", "Choose what to copy from") },
     { id: "access", kind: "access", index: 0, ...accessSummary(flow) },
     { id: "mask", kind: "mask", index: 0, ...maskSummary(flow) },
-    ...(targets.length ? targets : [endOf(undefined)]).map((target, index) => ({
+    ...(targets.length ? targets : [toEndpoint(undefined)]).map((target, index) => ({
       id: `target-${index}`,
       kind: "target" as const,
       index,
-      ...end(target.url, `Mode: ${String(target.mode ?? "create")}`, "Choose where the copy goes"),
+      ...endpointSummary(target.url, `Mode: ${String(target.mode ?? "create")}`, "Choose where the copy goes"),
     })),
   ];
 }

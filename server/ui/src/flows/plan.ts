@@ -1,9 +1,9 @@
 import { useDebouncedValue } from "@mantine/hooks";
 import { keepPreviousData, useQuery } from "@tanstack/react-query";
-import { api, result } from "../api/client";
+import { api, unwrap } from "../api/client";
 import type { Graph, Report } from "../api/engine";
 import type { Problem } from "../api/session";
-import { type Access, endOf, type Flow } from "./model";
+import { type Access, type Flow, toEndpoint } from "./model";
 
 export const TYPING_PAUSE_MS = 400;
 
@@ -14,15 +14,15 @@ interface Plan {
 }
 
 /** Plans the text whenever it has stopped changing. The last plan stays until the next one comes. */
-export function usePlan(text: string, how: { counts?: boolean; source_only?: boolean; enabled?: boolean } = {}) {
-  const [settled] = useDebouncedValue(text, TYPING_PAUSE_MS);
-  const { enabled = true, ...options } = how;
+export function usePlan(text: string, settings: { counts?: boolean; source_only?: boolean; enabled?: boolean } = {}) {
+  const [debouncedText] = useDebouncedValue(text, TYPING_PAUSE_MS);
+  const { enabled = true, ...options } = settings;
   const query = useQuery({
-    queryKey: ["plan", settled, options],
+    queryKey: ["plan", debouncedText, options],
     queryFn: async ({ signal }) =>
-      (await result(api.POST("/flow/plan", { body: { text: settled, ...options }, signal }))) as Plan,
+      (await unwrap(api.POST("/flow/plan", { body: { text: debouncedText, ...options }, signal }))) as Plan,
     placeholderData: keepPreviousData,
-    enabled: enabled && settled === text,
+    enabled: enabled && debouncedText === text,
     staleTime: 10_000,
     gcTime: 10_000,
   });
@@ -30,9 +30,10 @@ export function usePlan(text: string, how: { counts?: boolean; source_only?: boo
     data: query.data,
     error: query.error,
     refetch: query.refetch,
-    isBehind: settled !== text || query.isFetching,
+    isOutdated: debouncedText !== text || query.isFetching,
   };
 }
 
 /** A flow of the source and these tables and rows alone, so that faults elsewhere do not get in the way. */
-export const accessOnly = (flow: Flow, access: Access) => JSON.stringify({ source: endOf(flow.source), access });
+export const accessOnlyFlow = (flow: Flow, access: Access) =>
+  JSON.stringify({ source: toEndpoint(flow.source), access });

@@ -12,14 +12,14 @@ export interface Draft {
 }
 
 /** Unsaved changes survive a reload and a new login, and leaving the page asks first. */
-export function useDraft(id: string, saved: Draft, proposed?: Partial<Draft>) {
+export function useDraft(id: string, saved: Draft, initialChanges?: Partial<Draft>) {
   const key = `veilflow-draft ${useAccount().data?.sub} ${id}`;
   const [draft, setDraft] = useState<Draft>(() => ({
     ...saved,
-    ...(JSON.parse(sessionStorage.getItem(key) ?? "null") ?? proposed),
+    ...(JSON.parse(sessionStorage.getItem(key) ?? "null") ?? initialChanges),
   }));
   const isDirty = (Object.keys(saved) as (keyof Draft)[]).some((field) => draft[field] !== saved[field]);
-  const forget = () => sessionStorage.removeItem(key);
+  const discard = () => sessionStorage.removeItem(key);
   const blocker = useBlocker(() => sessionStorage.getItem(key) !== null);
 
   useEffect(() => {
@@ -30,7 +30,7 @@ export function useDraft(id: string, saved: Draft, proposed?: Partial<Draft>) {
     return () => removeEventListener("beforeunload", warn);
   }, [key, draft, isDirty]);
 
-  const leaving = blocker.state === "blocked" && (
+  const leaveDialog = blocker.state === "blocked" && (
     <FormDialog
       title="Leave without saving?"
       size="md"
@@ -39,7 +39,7 @@ export function useDraft(id: string, saved: Draft, proposed?: Partial<Draft>) {
       onClose={blocker.reset}
       action={{
         mutate: () => {
-          forget();
+          discard();
           blocker.proceed();
         },
       }}
@@ -48,5 +48,5 @@ export function useDraft(id: string, saved: Draft, proposed?: Partial<Draft>) {
     </FormDialog>
   );
   const change = (changes: Partial<Draft>) => setDraft((old) => ({ ...old, ...changes }));
-  return { draft, change, isDirty, forget, leaving };
+  return { draft, change, isDirty, discard, leaveDialog };
 }

@@ -3,15 +3,15 @@ import { useDebouncedValue } from "@mantine/hooks";
 import { IconActivity } from "@tabler/icons-react";
 import { keepPreviousData, useQuery } from "@tanstack/react-query";
 import { Link } from "react-router";
-import { api, result, type Schemas } from "../api/client";
+import { api, type Schemas, unwrap } from "../api/client";
 import { Search } from "../parts/controls";
+import { formatDuration } from "../parts/format";
 import { Hint } from "../parts/Hint";
 import { Page } from "../parts/Page";
 import { PAGE_ROWS, Pager, type PlainColumn, PlainTable } from "../parts/PlainTable";
-import { Await, Empty } from "../parts/states";
+import { Await, EmptyState } from "../parts/states";
 import { Time } from "../parts/Time";
 import { useFields } from "../parts/useFields";
-import { duration } from "../parts/words";
 import { isActive, taskLabel } from "./runs";
 import { STATUSES, StatusTag } from "./StatusTag";
 
@@ -33,20 +33,20 @@ const COLUMNS: PlainColumn<Schemas["Run"]>[] = [
       </>
     ),
   },
-  { title: "Status", cell: (run) => <StatusTag of={run.status} /> },
+  { title: "Status", cell: (run) => <StatusTag status={run.status} /> },
   { title: "Task", cell: (run) => taskLabel(run.task) },
   { title: "Submitted", cell: (run) => <Time at={run.submitted_at} /> },
   { title: "By", cell: (run) => run.user_name },
-  { title: "Took", isNumber: true, cell: (run) => duration(run.duration_ms) },
+  { title: "Took", isNumber: true, cell: (run) => formatDuration(run.duration_ms) },
   { title: "Rows", count: (run) => run.rows },
 ];
 
 export function JobsPage() {
   const {
-    values: { sought, status, page },
+    values: { searchText, status, page },
     set,
-  } = useFields({ sought: "", status: "", page: 0 });
-  const [search_name] = useDebouncedValue(sought, 250);
+  } = useFields({ searchText: "", status: "", page: 0 });
+  const [search_name] = useDebouncedValue(searchText, 250);
   const query = {
     search_name,
     status: (status || undefined) as Schemas["Status"] | undefined,
@@ -55,13 +55,13 @@ export function JobsPage() {
   };
   const runs = useQuery({
     queryKey: ["runs", query],
-    queryFn: () => result(api.GET("/job/runs", { params: { query } })),
+    queryFn: () => unwrap(api.GET("/job/runs", { params: { query } })),
     placeholderData: keepPreviousData,
     refetchInterval: ({ state }) => (state.data?.resources.some(isActive) ? 1000 : 10_000),
   });
   const filters = (
     <>
-      <Search label="Search jobs" value={sought} onChange={(text) => set({ sought: text, page: 0 })} />
+      <Search label="Search jobs" value={searchText} onChange={(text) => set({ searchText: text, page: 0 })} />
       <NativeSelect
         aria-label="Status"
         data={STATUS_CHOICES}
@@ -75,8 +75,8 @@ export function JobsPage() {
       <div className="panel">
         <Await query={runs}>
           {({ resources, total_count }) =>
-            total_count === 0 && !sought && !status ? (
-              <Empty
+            total_count === 0 && !searchText && !status ? (
+              <EmptyState
                 icon={IconActivity}
                 title="Nothing has run yet"
                 hint="Run a flow, and watch it here table by table."
@@ -84,7 +84,7 @@ export function JobsPage() {
                 <Button component={Link} to="/flows" variant="default">
                   Go to flows
                 </Button>
-              </Empty>
+              </EmptyState>
             ) : (
               <>
                 <PlainTable label="Runs" rows={resources} columns={COLUMNS} />

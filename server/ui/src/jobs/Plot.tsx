@@ -3,7 +3,7 @@ import { useComputedColorScheme, useMantineTheme } from "@mantine/core";
 import { useElementSize } from "@mantine/hooks";
 import { useEffect, useRef } from "react";
 import UPlot from "uplot";
-import { duration } from "../parts/words";
+import { formatDuration } from "../parts/format";
 
 interface Props {
   label: string;
@@ -27,16 +27,16 @@ export function Plot({ label, points, format }: Props) {
       grid: lines,
       ticks: lines,
     };
-    const made = new UPlot(
+    const chart = new UPlot(
       {
         width,
         height,
         legend: { show: false },
         cursor: { show: false },
         padding: [12, 28, 0, 0],
-        scales: { x: { time: false }, y: { range: (_, __, most) => [0, (most || 1) * 1.1] } },
+        scales: { x: { time: false }, y: { range: (_, __, maxValue) => [0, (maxValue || 1) * 1.1] } },
         axes: [
-          { ...axis, size: 32, space: 90, values: (_, ticks) => ticks.map(duration) },
+          { ...axis, size: 32, space: 90, values: (_, ticks) => ticks.map(formatDuration) },
           { ...axis, size: 64, values: (_, ticks) => ticks.map(format) },
         ],
         series: [{}, { stroke: colour, fill: `${colour}22`, width: 2, points: { show: false } }],
@@ -44,20 +44,20 @@ export function Plot({ label, points, format }: Props) {
       [[], []],
       ref.current,
     );
-    plot.current = made;
-    return () => made.destroy();
+    plot.current = chart;
+    return () => chart.destroy();
   }, [ref, width, height, isDark, colour, format]);
   // After every render, since any may have made a new plot.
   useEffect(() => plot.current?.setData(points));
 
-  const most = Math.max(0, ...points[1].map(Number));
+  const maxValue = Math.max(0, ...points[1].map(Number));
   return (
     <div
       ref={ref}
       className="fill"
       style={{ overflow: "hidden" }}
       role="img"
-      aria-label={`${label} over time, at most ${format(most)}`}
+      aria-label={`${label} over time, at most ${format(maxValue)}`}
     />
   );
 }

@@ -1,20 +1,20 @@
 import { Button, Group, Progress, SimpleGrid, Text } from "@mantine/core";
 import { IconHourglass } from "@tabler/icons-react";
 import type { Schemas } from "../api/client";
-import { Empty, Failure, Notice } from "../parts/states";
-import { Chooser } from "../parts/VirtualList";
-import { duration, figure } from "../parts/words";
+import { formatDuration, formatNumber } from "../parts/format";
+import { EmptyState, ErrorNotice, Notice } from "../parts/states";
+import { SelectList } from "../parts/VirtualList";
 import { Plot } from "./Plot";
 import { isActive, type Run, submitFlow, type Task, useSubmission } from "./runs";
 
-const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
+const COMPACT_FORMAT = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 /** Over a shorter time, one batch would make a spike. */
-const LEAST_SPAN_MS = 300;
+const MIN_RATE_WINDOW_MS = 300;
 
 function throughput(samples: Schemas["Sample"][]): [number[], number[]] {
   const all = [{ elapsed_ms: 0, rows: 0 }, ...samples];
   const rates = all.map((sample) => {
-    const earlier = all.findLast((candidate) => candidate.elapsed_ms <= sample.elapsed_ms - LEAST_SPAN_MS) ?? {
+    const earlier = all.findLast((candidate) => candidate.elapsed_ms <= sample.elapsed_ms - MIN_RATE_WINDOW_MS) ?? {
       elapsed_ms: 0,
       rows: 0,
     };
@@ -23,13 +23,13 @@ function throughput(samples: Schemas["Sample"][]): [number[], number[]] {
   return [all.map((sample) => sample.elapsed_ms), rates];
 }
 
-function Suspended({ run, table, why }: { run: Run; table: string; why: string }) {
+function SuspendedTableNotice({ run, table, reason }: { run: Run; table: string; reason: string }) {
   const resume = useSubmission(() => submitFlow(run.job_id, { task: run.task as Task, resume_table: table }));
   return (
     <Notice tone="warn">
       <Group justify="space-between">
         <span>
-          {table} is suspended: {why}
+          {table} is suspended: {reason}
           {isActive(run) && " To load it again, cancel this run first."}
         </span>
         {!isActive(run) && (
@@ -38,7 +38,7 @@ function Suspended({ run, table, why }: { run: Run; table: string; why: string }
           </Button>
         )}
       </Group>
-      <Failure error={resume.error} />
+      <ErrorNotice error={resume.error} />
     </Notice>
   );
 }
@@ -54,11 +54,11 @@ export function ProgressView({ run }: { run: Run }) {
           : ["No table was read", "The log says what happened."];
     return (
       <div className="panel column fill">
-        <Empty icon={IconHourglass} title={title} hint={hint} />
+        <EmptyState icon={IconHourglass} title={title} hint={hint} />
       </div>
     );
   }
-  const bar = ({ name, rows, estimated_rows, is_written }: Schemas["TableProgress"]) => {
+  const progressBar = ({ name, rows, estimated_rows, is_written }: Schemas["TableProgress"]) => {
     const isDone = is_written || run.status === "FINISHED";
     return (
       <>
@@ -68,16 +68,16 @@ export function ProgressView({ run }: { run: Run }) {
           value={isDone ? 100 : Math.min(99, Math.floor((rows * 100) / (estimated_rows || 1)))}
         />
         <Text className="number" w={170} c={isDone ? undefined : "dimmed"}>
-          {figure(rows)}
-          {!isDone && ` of ${figure(estimated_rows)}`}
+          {formatNumber(rows)}
+          {!isDone && ` of ${formatNumber(estimated_rows)}`}
         </Text>
       </>
     );
   };
   return (
     <div className="column fill" style={{ gap: 12 }}>
-      {Object.entries(replica?.suspended ?? {}).map(([table, why]) => (
-        <Suspended key={table} run={run} table={table} why={why} />
+      {Object.entries(replica?.suspended ?? {}).map(([table, reason]) => (
+        <SuspendedTableNotice key={table} run={run} table={table} reason={reason} />
       ))}
       <SimpleGrid
         cols={{ base: 1, md: tables.length ? 2 : 1 }}
@@ -87,14 +87,14 @@ export function ProgressView({ run }: { run: Run }) {
       >
         {tables.length > 0 && (
           <div className="panel column">
-            <Chooser label="tables" items={tables} nameOf={(table) => table.name} note={bar} />
+            <SelectList label="tables" items={tables} nameOf={(table) => table.name} note={progressBar} />
           </div>
         )}
         <div className="panel column">
           <div className="bar bar-tall">
             <Text fw={600}>{replica ? "Rows and changes" : "Rows"} a second</Text>
           </div>
-          <Plot label="Throughput" points={throughput(samples)} format={SHORT.format} />
+          <Plot label="Throughput" points={throughput(samples)} format={COMPACT_FORMAT.format} />
           {replica && (
             <>
               <div className="bar">
@@ -103,7 +103,7 @@ export function ProgressView({ run }: { run: Run }) {
               <Plot
                 label="Lag"
                 points={[samples.map((sample) => sample.elapsed_ms), samples.map((sample) => sample.lag_ms ?? null)]}
-                format={duration}
+                format={formatDuration}
               />
             </>
           )}

@@ -1,36 +1,41 @@
 import { Button, Checkbox, Group, Stack, Text } from "@mantine/core";
 import { IconDownload, IconReport } from "@tabler/icons-react";
 import { useState } from "react";
-import type { Receipt, ReplicaStatus, Report, TableComparison } from "../api/engine";
-import { Fault } from "../api/session";
+import type { DeletionReceipt, ReplicaStatus, Report, TableComparison } from "../api/engine";
+import { ApiError } from "../api/session";
 import { ComparisonView } from "../explorer/ComparisonView";
 import { ReceiptTable } from "../explorer/ReceiptTable";
 import { Search } from "../parts/controls";
 import { download } from "../parts/download";
-import { Figures, Section } from "../parts/Page";
+import { formatCount, formatDuration, formatNumber, matchesSearch } from "../parts/format";
+import { Section, StatCards } from "../parts/Page";
 import { PlainTable } from "../parts/PlainTable";
-import { Await, Empty, Notice, Problems, Tag } from "../parts/states";
+import { Await, EmptyState, Notice, Problems, Tag } from "../parts/states";
 import { useFields } from "../parts/useFields";
-import { counted, duration, figure, matches } from "../parts/words";
 import { isActive, type Run, useReport } from "./runs";
 
 function Columns({ report }: { report: Report }) {
-  const [all] = useState(() =>
+  const [allColumns] = useState(() =>
     report.tables.flatMap((table) =>
       table.columns.map((column) => ({ ...column, name: `${table.name}.${column.name}` })),
     ),
   );
   const { values, set, flag } = useFields({
-    sought: "",
-    showsCopied: all.every((column) => column.treatment === "copied"),
+    searchText: "",
+    showsCopied: allColumns.every((column) => column.treatment === "copied"),
   });
-  const rows = all.filter(
-    (column) => (values.showsCopied || column.treatment !== "copied") && matches(column.name, values.sought),
+  const rows = allColumns.filter(
+    (column) => (values.showsCopied || column.treatment !== "copied") && matchesSearch(column.name, values.searchText),
   );
   const filters = (
     <>
       <Checkbox size="xs" label="Show copied columns too" {...flag("showsCopied")} />
-      <Search label="Search columns" size="xs" value={values.sought} onChange={(sought) => set({ sought })} />
+      <Search
+        label="Search columns"
+        size="xs"
+        value={values.searchText}
+        onChange={(searchText) => set({ searchText })}
+      />
     </>
   );
   return (
@@ -44,7 +49,9 @@ function Columns({ report }: { report: Report }) {
           {
             title: "Treatment",
             cell: ({ treatment }) => (
-              <Tag tone={treatment === "masked" ? "good" : treatment === "copied" ? "plain" : "info"}>{treatment}</Tag>
+              <Tag tone={treatment === "masked" ? "good" : treatment === "copied" ? "neutral" : "info"}>
+                {treatment}
+              </Tag>
             ),
           },
           {
@@ -71,7 +78,7 @@ function CopyReport({ report }: { report: Report }) {
         <Notice tone={verification.passed ? "good" : "bad"}>
           <Text fw={600}>
             {verification.passed
-              ? `Verified: ${counted(verification.tables.length, "table")} read back as the flow gives them.`
+              ? `Verified: ${formatCount(verification.tables.length, "table")} read back as the flow gives them.`
               : "The copy is not what the flow gives."}
           </Text>
           {verification.tables.flatMap(({ name, differences }) =>
@@ -131,7 +138,7 @@ function CopyReport({ report }: { report: Report }) {
           <ReceiptTable receipt={deletion} />
         </Section>
       )}
-      <Problems of={report.findings.map((finding) => ({ ...finding, is_error: finding.severity === "error" }))} />
+      <Problems problems={report.findings.map((finding) => ({ ...finding, is_error: finding.severity === "error" }))} />
     </>
   );
 }
@@ -140,18 +147,18 @@ function Contents({ task, report }: { task: string; report: unknown }) {
   if (task === "compare") return <ComparisonView tables={(report as { tables: TableComparison[] }).tables} />;
   if (task === "delete")
     return (
-      <Section title={`Rows of ${(report as Receipt).source}`}>
-        <ReceiptTable receipt={report as Receipt} />
+      <Section title={`Rows of ${(report as DeletionReceipt).source}`}>
+        <ReceiptTable receipt={report as DeletionReceipt} />
       </Section>
     );
   if (task !== "replicate" && task !== "catch_up") return <CopyReport report={report as Report} />;
   const { loaded_rows, changes, lag_ms, position } = report as ReplicaStatus;
   return (
-    <Figures
-      of={[
-        ["Rows loaded", figure(loaded_rows)],
-        ["Changes applied", figure(changes)],
-        ["Last lag", duration(lag_ms)],
+    <StatCards
+      stats={[
+        ["Rows loaded", formatNumber(loaded_rows)],
+        ["Changes applied", formatNumber(changes)],
+        ["Last lag", formatDuration(lag_ms)],
         ["Stopped at", position],
       ]}
     />
@@ -160,13 +167,13 @@ function Contents({ task, report }: { task: string; report: unknown }) {
 
 export function ReportView({ run }: { run: Run }) {
   const report = useReport(isActive(run) ? undefined : run.submission_id);
-  if (isActive(run) || (report.error instanceof Fault && report.error.status === 404)) {
+  if (isActive(run) || (report.error instanceof ApiError && report.error.status === 404)) {
     const hint = isActive(run)
       ? "It appears here when the run ends."
       : "The run ended before it had anything to report. The log says what happened.";
     return (
       <div className="panel column fill">
-        <Empty icon={IconReport} title="No report" hint={hint} />
+        <EmptyState icon={IconReport} title="No report" hint={hint} />
       </div>
     );
   }

@@ -1,8 +1,8 @@
 import { Checkbox, Radio, Stack } from "@mantine/core";
 import { useState } from "react";
 import { useSavedFlow } from "../api/queries";
-import { readFlow } from "../flows/document";
-import { endOf, targetsOf } from "../flows/model";
+import { parseFlow } from "../flows/document";
+import { targetsOf, toEndpoint } from "../flows/model";
 import { FormDialog } from "../parts/dialogs";
 import { Await, Notice } from "../parts/states";
 import { submitFlow, type Task, TASKS, useSubmission } from "./runs";
@@ -14,14 +14,14 @@ interface Props {
   onClose: () => void;
 }
 
-export function RunDialog({ flowId, name, task: earlier, onClose }: Props) {
+export function RunDialog({ flowId, name, task: initialTask, onClose }: Props) {
   const saved = useSavedFlow(flowId);
-  const { flow } = readFlow(saved.data?.text ?? "");
-  const [chosen, setChosen] = useState(earlier);
+  const { flow } = parseFlow(saved.data?.text ?? "");
+  const [chosen, setChosen] = useState(initialTask);
   const [verify, setVerify] = useState(false);
   const task = chosen ?? (flow.after_archive ? "archive" : "replicate" in flow ? "replicate" : "run");
   const start = useSubmission(() => submitFlow(flowId, { task, verify: task === "run" && verify }));
-  const replaced = targetsOf(flow).filter((target) => target.mode === "replace" && task !== "remove_replica");
+  const replacedTargets = targetsOf(flow).filter((target) => target.mode === "replace" && task !== "remove_replica");
   const deletes = task === "archive" && flow.after_archive === "delete";
   return (
     <FormDialog
@@ -30,7 +30,7 @@ export function RunDialog({ flowId, name, task: earlier, onClose }: Props) {
       submitLabel="Start"
       action={start}
       isDangerous={deletes}
-      isBlocked={!saved.data}
+      isSubmitDisabled={!saved.data}
       onClose={onClose}
     >
       <Await query={saved}>
@@ -51,13 +51,13 @@ export function RunDialog({ flowId, name, task: earlier, onClose }: Props) {
           onChange={(event) => setVerify(event.target.checked)}
         />
       )}
-      {replaced.map(({ url }) => (
+      {replacedTargets.map(({ url }) => (
         <Notice key={url} tone="warn">
           This replaces the rows of the flow's tables in {url}.
         </Notice>
       ))}
       {deletes && (
-        <Notice tone="warn">This flow goes on to delete the archived rows from {endOf(flow.source).url}.</Notice>
+        <Notice tone="warn">This flow goes on to delete the archived rows from {toEndpoint(flow.source).url}.</Notice>
       )}
     </FormDialog>
   );

@@ -4,10 +4,10 @@ import { Link, useParams, useSearchParams } from "react-router";
 import { api, byId } from "../api/client";
 import { useFlows, useRights } from "../api/queries";
 import { Confirmation, useDialog } from "../parts/dialogs";
-import { Figures, Page } from "../parts/Page";
-import { Await, Failure, Problems } from "../parts/states";
+import { formatDuration, formatNumber, humanise } from "../parts/format";
+import { Page, StatCards } from "../parts/Page";
+import { Await, ErrorNotice, Problems } from "../parts/states";
 import { Time } from "../parts/Time";
-import { duration, figure, humanised } from "../parts/words";
 import { Log } from "./Log";
 import { ProgressView } from "./ProgressView";
 import { ReportView } from "./ReportView";
@@ -15,26 +15,29 @@ import { RunDialog } from "./RunDialog";
 import { isActive, type Run, type Task, taskLabel, useRun } from "./runs";
 import { StatusTag } from "./StatusTag";
 
-function figuresOf(run: Run): [string, string][] {
+function runStats(run: Run): [string, string][] {
   const { rows = 0, tables = [], samples = [], replica, phase = "" } = run.progress ?? {};
   const elapsed = run.duration_ms ?? samples.at(-1)?.elapsed_ms;
-  const time: [string, string] = [isActive(run) && phase ? `${humanised(phase)}, so far` : "Took", duration(elapsed)];
+  const time: [string, string] = [
+    isActive(run) && phase ? `${humanise(phase)}, so far` : "Took",
+    formatDuration(elapsed),
+  ];
   if (replica)
     return [
-      ["Replication lag", duration(replica.lag_ms)],
-      ["Changes", figure(replica.changes)],
+      ["Replication lag", formatDuration(replica.lag_ms)],
+      ["Changes", formatNumber(replica.changes)],
       ["Position", replica.position],
       time,
     ];
   return [
-    ["Rows", figure(run.rows ?? rows)],
+    ["Rows", formatNumber(run.rows ?? rows)],
     [
       "Tables",
       run.status === "FINISHED"
-        ? figure(tables.length)
-        : `${figure(tables.filter((table) => table.is_written).length)} of ${figure(tables.length)}`,
+        ? formatNumber(tables.length)
+        : `${formatNumber(tables.filter((table) => table.is_written).length)} of ${formatNumber(tables.length)}`,
     ],
-    ["Rows a second", figure(elapsed ? (rows / elapsed) * 1000 : null)],
+    ["Rows a second", formatNumber(elapsed ? (rows / elapsed) * 1000 : null)],
     time,
   ];
 }
@@ -47,15 +50,15 @@ function RunView({ run }: { run: Run }) {
   const cancel = () =>
     open(Confirmation, {
       title: "Cancel this run?",
-      verb: "Cancel the run",
-      stale: ["run"],
+      confirmLabel: "Cancel the run",
+      invalidates: ["run"],
       text:
         run.task === "delete"
           ? "Rows that are deleted already stay deleted."
           : run.task === "replicate"
             ? "The replica stays as it is. A PostgreSQL source keeps its log until you go on, or remove the replica."
             : "A target that has not committed stays as it was.",
-      perform: () => api.POST("/job/spark/submission/kill/{id}", byId(run.submission_id)),
+      onConfirm: () => api.POST("/job/spark/submission/kill/{id}", byId(run.submission_id)),
     });
   const repeat = () => open(RunDialog, { flowId: run.job_id, name: run.job_name, task: run.task as Task });
   const actions = (
@@ -89,12 +92,12 @@ function RunView({ run }: { run: Run }) {
       title={run.job_name}
       badge={
         <span role="status">
-          <StatusTag of={run.status} />
+          <StatusTag status={run.status} />
         </span>
       }
       hint={hint}
       actions={actions}
-      fills
+      fullHeight
     >
       {run.errors.length > 0 && (
         <div
@@ -104,10 +107,10 @@ function RunView({ run }: { run: Run }) {
           role="group"
           aria-label="Why it failed"
         >
-          <Problems of={run.errors.filter((problem) => problem.is_error)} />
+          <Problems problems={run.errors.filter((problem) => problem.is_error)} />
         </div>
       )}
-      {(isActive(run) || !!run.progress?.tables.length || run.progress?.replica) && <Figures of={figuresOf(run)} />}
+      {(isActive(run) || !!run.progress?.tables.length || run.progress?.replica) && <StatCards stats={runStats(run)} />}
       <Tabs
         value={search.get("tab") ?? "progress"}
         onChange={(tab) => setSearch({ tab: tab ?? "" }, { replace: true })}
@@ -138,7 +141,7 @@ export function RunPage() {
   const run = useRun(id);
   return (
     <>
-      {run.data && <Failure error={run.error} />}
+      {run.data && <ErrorNotice error={run.error} />}
       <Await query={run}>{(loaded) => <RunView key={id} run={loaded} />}</Await>
     </>
   );

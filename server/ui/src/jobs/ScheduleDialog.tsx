@@ -5,7 +5,7 @@ import { useFlows, useRights } from "../api/queries";
 import { FormDialog } from "../parts/dialogs";
 import { useFields } from "../parts/useFields";
 import { type Task, taskLabel } from "./runs";
-import { inWords, type Schedule } from "./schedules";
+import { describeCron, type Schedule } from "./schedules";
 
 const PRESETS = {
   Hourly: "0 * * * *",
@@ -20,11 +20,11 @@ const TASK_CHOICES = [
 ];
 
 export function ScheduleDialog({
-  old,
+  existing,
   flowId = "",
   onClose,
 }: {
-  old?: Schedule;
+  existing?: Schedule;
   flowId?: string;
   onClose: () => void;
 }) {
@@ -38,7 +38,7 @@ export function ScheduleDialog({
     time_zone: Intl.DateTimeFormat().resolvedOptions().timeZone,
     task: "",
     verify: false,
-    ...old,
+    ...existing,
   });
   const flowName = flows.find((flow) => flow.id === values.flow_id)?.name;
   const body = {
@@ -49,14 +49,19 @@ export function ScheduleDialog({
   };
   const save = useAction(
     async () => {
-      if (old) await api.PUT("/schedules/{id}", { ...byId(old.id), body });
+      if (existing) await api.PUT("/schedules/{id}", { ...byId(existing.id), body });
       else await api.POST("/schedules", { body });
     },
     ["schedules"],
     () => (flowId ? navigate("/schedules") : onClose()),
   );
   return (
-    <FormDialog title={old ? `Edit ${old.name}` : "Schedule a flow"} submitLabel="Save" action={save} onClose={onClose}>
+    <FormDialog
+      title={existing ? `Edit ${existing.name}` : "Schedule a flow"}
+      submitLabel="Save"
+      action={save}
+      onClose={onClose}
+    >
       <Group grow>
         <NativeSelect
           label="Flow"
@@ -72,7 +77,7 @@ export function ScheduleDialog({
           label="When, as cron"
           required
           classNames={{ input: "mono" }}
-          description={inWords(values.cron) || "Minute, hour, day, month and weekday."}
+          description={describeCron(values.cron) || "Minute, hour, day, month and weekday."}
           {...text("cron")}
         />
         <Autocomplete

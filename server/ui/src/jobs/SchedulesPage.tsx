@@ -8,11 +8,11 @@ import { AddButton, EditMenu } from "../parts/controls";
 import { Confirmation, useDialog } from "../parts/dialogs";
 import { Hint } from "../parts/Hint";
 import { Page } from "../parts/Page";
-import { Listing } from "../parts/PlainTable";
-import { Empty, Failure, Tag } from "../parts/states";
+import { QueryTable } from "../parts/PlainTable";
+import { EmptyState, ErrorNotice, Tag } from "../parts/states";
 import { Time } from "../parts/Time";
 import { ScheduleDialog } from "./ScheduleDialog";
-import { inWords, loadSchedules, type Schedule } from "./schedules";
+import { describeCron, loadSchedules, type Schedule } from "./schedules";
 
 export function SchedulesPage() {
   const { canEdit, canChange } = useRights();
@@ -20,16 +20,17 @@ export function SchedulesPage() {
   const [open, dialog] = useDialog();
   const schedules = useQuery({ queryKey: ["schedules"], queryFn: loadSchedules, refetchInterval: 30_000 });
   const toggle = useAction(
-    (schedule: Schedule) => api.PUT("/schedules/{id}", { ...byId(schedule.id), body: { ...schedule, paused: !schedule.paused } }),
+    (schedule: Schedule) =>
+      api.PUT("/schedules/{id}", { ...byId(schedule.id), body: { ...schedule, paused: !schedule.paused } }),
     ["schedules"],
   );
   const remove = ({ id, name }: Schedule) =>
     open(Confirmation, {
       title: `Remove ${name}?`,
       text: "The flow stays, and no longer runs by itself.",
-      verb: "Remove",
-      perform: () => api.DELETE("/schedules/{id}", byId(id)),
-      stale: ["schedules"],
+      confirmLabel: "Remove",
+      onConfirm: () => api.DELETE("/schedules/{id}", byId(id)),
+      invalidates: ["schedules"],
     });
   return (
     <Page
@@ -37,13 +38,13 @@ export function SchedulesPage() {
       hint="Flows that run by themselves."
       actions={canEdit && <AddButton label="Add schedule" onClick={() => open(ScheduleDialog, {})} />}
     >
-      <Failure error={toggle.error} />
+      <ErrorNotice error={toggle.error} />
       <div className="panel">
-        <Listing
+        <QueryTable
           label="Schedules"
           query={schedules}
           empty={
-            <Empty
+            <EmptyState
               icon={IconCalendarTime}
               title="No schedules yet"
               hint="Add one to refresh a copy each night, or at any time that cron can name."
@@ -75,21 +76,24 @@ export function SchedulesPage() {
               title: "When",
               cell: (schedule) => (
                 <>
-                  {inWords(schedule.cron)}
+                  {describeCron(schedule.cron)}
                   <Hint>
                     {schedule.cron} in {schedule.time_zone ?? "UTC"}
                   </Hint>
                 </>
               ),
             },
-            { title: "Next run", cell: (schedule) => (schedule.paused ? <Tag>Paused</Tag> : <Time at={schedule.next_run} />) },
+            {
+              title: "Next run",
+              cell: (schedule) => (schedule.paused ? <Tag>Paused</Tag> : <Time at={schedule.next_run} />),
+            },
             {
               title: "",
               cell: (schedule) =>
                 canChange(schedule) && (
                   <EditMenu
                     name={schedule.name}
-                    onEdit={() => open(ScheduleDialog, { old: schedule })}
+                    onEdit={() => open(ScheduleDialog, { existing: schedule })}
                     onRemove={() => remove(schedule)}
                   />
                 ),

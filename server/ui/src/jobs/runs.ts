@@ -1,8 +1,8 @@
 import { skipToken, useQuery } from "@tanstack/react-query";
 import { useEffect } from "react";
 import { useNavigate } from "react-router";
-import { api, byId, queryClient, result, type Schemas, useAction } from "../api/client";
-import { humanised } from "../parts/words";
+import { api, byId, queryClient, type Schemas, unwrap, useAction } from "../api/client";
+import { humanise } from "../parts/format";
 
 const RECONNECT_MS = 2000;
 
@@ -18,12 +18,12 @@ export const TASKS: Record<Task, [label: string, hint: string]> = {
 };
 
 /** Runs have other tasks too, such as comparing. */
-export const taskLabel = (task: string) => TASKS[task as Task]?.[0] ?? humanised(task);
+export const taskLabel = (task: string) => TASKS[task as Task]?.[0] ?? humanise(task);
 
 export const isActive = (run: Schemas["Run"] | undefined) => run?.status === "SUBMITTED" || run?.status === "RUNNING";
 
 export const submitFlow = (id: string, query: { task?: Task; verify?: boolean; resume_table?: string }) =>
-  result(api.POST("/flow/submit/{id}", { params: { path: { id }, query } }));
+  unwrap(api.POST("/flow/submit/{id}", { params: { path: { id }, query } }));
 
 /** Queues something, and goes to its run. */
 export function useSubmission(submit: () => Promise<{ submissionId: string }>) {
@@ -32,13 +32,13 @@ export function useSubmission(submit: () => Promise<{ submissionId: string }>) {
 }
 
 /** `EventSource` cannot send a bearer token. */
-async function follow(id: string, signal: AbortSignal) {
+async function streamRunEvents(id: string, signal: AbortSignal) {
   const { data } = await api.GET("/job/events/{id}", { ...byId(id), parseAs: "stream", signal });
   const reader = data?.pipeThrough(new TextDecoderStream()).getReader();
-  let unfinished = "";
-  for (let piece = await reader?.read(); piece && !piece.done; piece = await reader?.read()) {
-    const lines = (unfinished + piece.value).split("\n");
-    unfinished = lines.pop() ?? "";
+  let partialLine = "";
+  for (let chunk = await reader?.read(); chunk && !chunk.done; chunk = await reader?.read()) {
+    const lines = (partialLine + chunk.value).split("\n");
+    partialLine = lines.pop() ?? "";
     const latest = lines.findLast((line) => line.startsWith("data:"));
     if (latest) queryClient.setQueryData(["run", id], JSON.parse(latest.slice("data:".length)));
   }
@@ -50,24 +50,24 @@ export function useRun(id: string | undefined) {
     queryKey: ["run", id],
     queryFn: id
       ? async (): Promise<Run> =>
-          result(api.GET("/job/spark/{id}", { params: { path: { id }, query: { logs: false } } }))
+          unwrap(api.GET("/job/spark/{id}", { params: { path: { id }, query: { logs: false } } }))
       : skipToken,
   });
   const isLive = isActive(query.data);
   useEffect(() => {
     if (!id || !isLive) return;
-    const stop = new AbortController();
+    const controller = new AbortController();
     void (async () => {
-      while (!stop.signal.aborted) {
+      while (!controller.signal.aborted) {
         // Reading the run again shows why the stream broke, if the cause lasts.
-        await follow(id, stop.signal).catch(() =>
-          stop.signal.aborted ? undefined : queryClient.invalidateQueries({ queryKey: ["run", id] }),
+        await streamRunEvents(id, controller.signal).catch(() =>
+          controller.signal.aborted ? undefined : queryClient.invalidateQueries({ queryKey: ["run", id] }),
         );
         await new Promise((resolve) => setTimeout(resolve, RECONNECT_MS));
       }
     })();
     return () => {
-      stop.abort();
+      controller.abort();
       for (const key of ["notifications", "log"]) void queryClient.invalidateQueries({ queryKey: [key] });
       // The run may have changed any table.
       for (const key of ["catalog", "rows", "plan"])
@@ -78,4 +78,4 @@ export function useRun(id: string | undefined) {
 }
 
 export const useReport = (id: string | undefined) =>
-  useQuery({ queryKey: ["report", id], queryFn: id ? () => result(api.GET("/job/report/{id}", byId(id))) : skipToken });
+  useQuery({ queryKey: ["report", id], queryFn: id ? () => unwrap(api.GET("/job/report/{id}", byId(id))) : skipToken });

@@ -3,16 +3,16 @@ import { useDebouncedValue } from "@mantine/hooks";
 import { IconEyeOff, IconTable } from "@tabler/icons-react";
 import { keepPreviousData, useQuery } from "@tanstack/react-query";
 import { tableOfColumn, tablesInFlow } from "../access/definition";
-import { type Catalog, sourcePlace, useCatalog } from "../api/catalog";
-import { api, resources, type Schemas } from "../api/client";
+import { type Catalog, connectionDataSource, useCatalog } from "../api/catalog";
+import { api, type Schemas, unwrapList } from "../api/client";
 import { useRights } from "../api/queries";
-import { accessOf, endOf, type Flow, recordOf } from "../flows/model";
+import { accessOf, type Flow, toEndpoint, toRecord } from "../flows/model";
 import { TYPING_PAUSE_MS } from "../flows/plan";
+import { CellValue } from "../parts/CellValue";
 import { Hint } from "../parts/Hint";
-import { Await, Empty } from "../parts/states";
-import { Value } from "../parts/Value";
+import { Await, EmptyState } from "../parts/states";
 
-const ROWS = 12;
+const PREVIEW_ROWS = 12;
 
 interface Props {
   flow: Flow;
@@ -22,16 +22,16 @@ interface Props {
 
 function Changes({ columns }: { columns: Schemas["ColumnChange"][] }) {
   const masked = columns.filter((column) => column.rule);
-  const shown = [...masked, ...columns.filter((column) => !column.rule)];
+  const orderedColumns = [...masked, ...columns.filter((column) => !column.rule)];
   if (!columns[0]?.before.length)
-    return <Empty icon={IconTable} title="No rows" hint="The flow copies no row of this table. Pick another." />;
+    return <EmptyState icon={IconTable} title="No rows" hint="The flow copies no row of this table. Pick another." />;
   const cell = { style: { maxWidth: 320 }, className: "clipped" };
   return (
     <div className="fill scrolls" tabIndex={0} role="group" aria-label="Rows before and after">
       <Table className="plain-table" withColumnBorders stickyHeader verticalSpacing={4}>
         <Table.Thead>
           <Table.Tr>
-            {shown.map(({ name, rule }) => (
+            {orderedColumns.map(({ name, rule }) => (
               <Table.Th key={name} {...cell}>
                 <Text inherit c="var(--mantine-color-text)">
                   {name}
@@ -46,19 +46,19 @@ function Changes({ columns }: { columns: Schemas["ColumnChange"][] }) {
         <Table.Tbody>
           {columns[0].before.map((_, row) => (
             <Table.Tr key={row}>
-              {shown.map(({ name, rule, before, after }) => (
+              {orderedColumns.map(({ name, rule, before, after }) => (
                 <Table.Td key={name} {...cell}>
                   {rule ? (
                     <>
                       <Text c="dimmed" truncate>
-                        <Value of={before[row]} />
+                        <CellValue value={before[row]} />
                       </Text>
                       <Text c="var(--accent)" fw={600} truncate>
-                        → <Value of={after[row]} />
+                        → <CellValue value={after[row]} />
                       </Text>
                     </>
                   ) : (
-                    <Value of={after[row]} />
+                    <CellValue value={after[row]} />
                   )}
                 </Table.Td>
               ))}
@@ -72,18 +72,18 @@ function Changes({ columns }: { columns: Schemas["ColumnChange"][] }) {
 
 function Preview({ flow, table, onTable, catalog }: Props & { catalog: Catalog }) {
   const labels = tablesInFlow(catalog, accessOf(flow)).map((included) => included.label);
-  const firstMasked = tableOfColumn(catalog, Object.keys(recordOf(flow.mask))[0] ?? "")?.label;
-  const shown = [table, firstMasked].find((label) => label && labels.includes(label)) ?? labels[0] ?? "";
+  const firstMasked = tableOfColumn(catalog, Object.keys(toRecord(flow.mask))[0] ?? "")?.label;
+  const previewTable = [table, firstMasked].find((label) => label && labels.includes(label)) ?? labels[0] ?? "";
   // Columns with no rule yet must not stop the preview.
   const { source, access, formats, mask } = flow;
   const [text] = useDebouncedValue(
-    JSON.stringify({ source, access, formats, mask: recordOf(mask), unlisted: "keep" }),
+    JSON.stringify({ source, access, formats, mask: toRecord(mask), unlisted: "keep" }),
     TYPING_PAUSE_MS,
   );
   const preview = useQuery({
-    queryKey: ["preview", text, shown],
+    queryKey: ["preview", text, previewTable],
     queryFn: ({ signal }) =>
-      resources(api.POST("/flow/preview", { body: { text, tables: [shown], rows: ROWS }, signal })),
+      unwrapList(api.POST("/flow/preview", { body: { text, tables: [previewTable], rows: PREVIEW_ROWS }, signal })),
     placeholderData: keepPreviousData,
     gcTime: 0,
   });
@@ -98,7 +98,7 @@ function Preview({ flow, table, onTable, catalog }: Props & { catalog: Catalog }
           limit={100}
           allowDeselect={false}
           data={labels}
-          value={shown}
+          value={previewTable}
           onChange={(label) => label && onTable(label)}
         />
         <Hint className="fill">Real values, each with what it becomes.</Hint>
@@ -112,10 +112,10 @@ function Preview({ flow, table, onTable, catalog }: Props & { catalog: Catalog }
 }
 
 export function BeforeAfter(props: Props) {
-  const catalog = useCatalog(sourcePlace(endOf(props.flow.source).url));
+  const catalog = useCatalog(connectionDataSource(toEndpoint(props.flow.source).url));
   if (!useRights().canReadRows)
     return (
-      <Empty
+      <EmptyState
         icon={IconEyeOff}
         title="You may not see real values"
         hint="The preview takes the right to read sources. Ask an admin for it."

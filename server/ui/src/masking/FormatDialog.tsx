@@ -2,10 +2,10 @@ import { Button, CloseButton, Divider, Group, NumberInput, Stack, TagsInput, Tex
 import { IconPlus } from "@tabler/icons-react";
 import { api, useAction } from "../api/client";
 import type { StoredFormat } from "../api/queries";
-import { compact, listOf, numberOf } from "../parts/collections";
+import { compact, parseNumber, toList } from "../parts/collections";
 import { FormDialog } from "../parts/dialogs";
 import { useFields } from "../parts/useFields";
-import { Trial } from "./Trial";
+import { MaskTester } from "./MaskTester";
 
 type Part =
   | string
@@ -20,16 +20,18 @@ const NEW_PARTS: [string, Part][] = [
 ];
 
 function PartInputs({ part, onChange }: { part: Part; onChange: (part: Part) => void }) {
-  const wide = { size: "xs", className: "fill" };
-  const whole = { size: "xs", w: 130, allowDecimal: false, allowNegative: false };
+  const wideProps = { size: "xs", className: "fill" };
+  const integerProps = { size: "xs", w: 130, allowDecimal: false, allowNegative: false };
   if (typeof part === "string")
-    return <TextInput {...wide} label="Fixed text" value={part} onChange={(event) => onChange(event.target.value)} />;
+    return (
+      <TextInput {...wideProps} label="Fixed text" value={part} onChange={(event) => onChange(event.target.value)} />
+    );
   const set = (changes: typeof part) => onChange({ ...part, ...changes });
   const { words, alphabet, range } = part;
   if (words)
     return (
       <TagsInput
-        {...wide}
+        {...wideProps}
         label="One of these words"
         placeholder="Enter after each"
         value={words.map(String)}
@@ -40,16 +42,16 @@ function PartInputs({ part, onChange }: { part: Part; onChange: (part: Part) => 
     return (
       <>
         <TextInput
-          {...wide}
+          {...wideProps}
           label="Characters from"
           value={alphabet}
           onChange={(event) => set({ alphabet: event.target.value })}
         />
         <NumberInput
-          {...whole}
+          {...integerProps}
           label="How many"
           value={part.length ?? ""}
-          onChange={(next) => set({ length: numberOf(next) })}
+          onChange={(next) => set({ length: parseNumber(next) })}
         />
       </>
     );
@@ -58,31 +60,31 @@ function PartInputs({ part, onChange }: { part: Part; onChange: (part: Part) => 
     return (
       <>
         <NumberInput
-          {...whole}
-          {...wide}
+          {...integerProps}
+          {...wideProps}
           label="A number from"
           value={range[0]}
           onChange={(next) => set({ range: [Number(next), range[1]] })}
         />
         <NumberInput
-          {...whole}
-          {...wide}
+          {...integerProps}
+          {...wideProps}
           label="Up to"
           value={range[1]}
           onChange={(next) => set({ range: [range[0], Number(next)] })}
         />
         <NumberInput
-          {...whole}
+          {...integerProps}
           label="Padded to digits"
           value={part.width ?? ""}
-          onChange={(next) => onChange(compact({ ...part, width: numberOf(next) }))}
+          onChange={(next) => onChange(compact({ ...part, width: parseNumber(next) }))}
         />
       </>
     );
   }
   return (
     <TextInput
-      {...wide}
+      {...wideProps}
       label="Regular expression"
       placeholder="[A-Z]{2}-[0-9]{4}"
       classNames={{ input: "mono" }}
@@ -92,27 +94,27 @@ function PartInputs({ part, onChange }: { part: Part; onChange: (part: Part) => 
   );
 }
 
-export function FormatDialog({ old, onClose }: { old?: StoredFormat; onClose: () => void }) {
+export function FormatDialog({ existing, onClose }: { existing?: StoredFormat; onClose: () => void }) {
   const {
     values: { parts, ...labels },
     set,
     text,
   } = useFields({
-    name: old?.name ?? "",
-    description: old?.description ?? "",
-    parts: listOf((old?.value ?? { regex: "" }) as Part | Part[]),
+    name: existing?.name ?? "",
+    description: existing?.description ?? "",
+    parts: toList((existing?.value ?? { regex: "" }) as Part | Part[]),
   });
   const value = parts.length === 1 && typeof parts[0] === "object" ? parts[0] : parts;
-  const isStarted = parts.some((part) => typeof part === "string" || part.regex !== "");
-  const body = { ...labels, id: old?.id, value };
+  const hasContent = parts.some((part) => typeof part === "string" || part.regex !== "");
+  const body = { ...labels, id: existing?.id, value };
   const save = useAction(
-    () => (old ? api.PUT("/masking/format", { body }) : api.POST("/masking/format", { body })),
+    () => (existing ? api.PUT("/masking/format", { body }) : api.POST("/masking/format", { body })),
     ["formats", "plan"],
     onClose,
   );
   return (
     <FormDialog
-      title={old ? `Edit ${old.name}` : "Add a custom format"}
+      title={existing ? `Edit ${existing.name}` : "Add a custom format"}
       size={760}
       submitLabel="Save"
       action={save}
@@ -125,7 +127,7 @@ export function FormatDialog({ old, onClose }: { old?: StoredFormat; onClose: ()
       <Stack gap="xs">
         <Text c="dimmed">
           A value is these parts, one after another.
-          {old && " A change alters the masked values of every flow that uses the format."}
+          {existing && " A change alters the masked values of every flow that uses the format."}
         </Text>
         {parts.map((part, index) => (
           <Group key={index} gap="xs" align="end" wrap="nowrap">
@@ -143,7 +145,7 @@ export function FormatDialog({ old, onClose }: { old?: StoredFormat; onClose: ()
               size="compact-xs"
               variant="default"
               leftSection={<IconPlus size={12} />}
-              onClick={() => set({ parts: [...(isStarted ? parts : []), part] })}
+              onClick={() => set({ parts: [...(hasContent ? parts : []), part] })}
             >
               {label}
             </Button>
@@ -151,7 +153,7 @@ export function FormatDialog({ old, onClose }: { old?: StoredFormat; onClose: ()
         </Group>
       </Stack>
       <Divider />
-      <Trial rule={isStarted ? { policy: "custom", format: value, invalid: "fail" } : undefined} example="" />
+      <MaskTester rule={hasContent ? { policy: "custom", format: value, invalid: "fail" } : undefined} example="" />
     </FormDialog>
   );
 }

@@ -2,13 +2,13 @@ import { Text } from "@mantine/core";
 import { IconRegex } from "@tabler/icons-react";
 import { api, byId } from "../api/client";
 import { type StoredFormat, useFormats, useRights } from "../api/queries";
-import { inline } from "../flows/document";
+import { formatInline } from "../flows/document";
 import { AddButton, EditMenu } from "../parts/controls";
 import { Confirmation, useDialog } from "../parts/dialogs";
 import { Hint } from "../parts/Hint";
 import { Page } from "../parts/Page";
-import { Listing } from "../parts/PlainTable";
-import { Empty } from "../parts/states";
+import { QueryTable } from "../parts/PlainTable";
+import { EmptyState } from "../parts/states";
 import { FormatDialog } from "./FormatDialog";
 
 export function FormatsPage() {
@@ -18,9 +18,9 @@ export function FormatsPage() {
     open(Confirmation, {
       title: `Remove ${name}?`,
       text: "A flow that names it is refused from then on.",
-      verb: "Remove",
-      perform: () => api.DELETE("/masking/format/{id}", byId(id)),
-      stale: ["formats"],
+      confirmLabel: "Remove",
+      onConfirm: () => api.DELETE("/masking/format/{id}", byId(id)),
+      invalidates: ["formats"],
     });
   return (
     <Page
@@ -29,11 +29,11 @@ export function FormatsPage() {
       actions={canEdit && <AddButton label="Add format" onClick={() => open(FormatDialog, {})} />}
     >
       <div className="panel">
-        <Listing
+        <QueryTable
           label="Custom formats"
           query={useFormats()}
           empty={
-            <Empty
+            <EmptyState
               icon={IconRegex}
               title="No custom formats yet"
               hint="Add one as a regular expression or from parts. Every flow can then use it by its name."
@@ -49,7 +49,7 @@ export function FormatsPage() {
                 </>
               ),
             },
-            { title: "Definition", cell: (format) => <span className="mono">{inline(format.value)}</span> },
+            { title: "Definition", cell: (format) => <span className="mono">{formatInline(format.value)}</span> },
             { title: "Owner", cell: (format) => format.user_name },
             {
               title: "",
@@ -57,7 +57,7 @@ export function FormatsPage() {
                 canChange(format) && (
                   <EditMenu
                     name={format.name}
-                    onEdit={() => open(FormatDialog, { old: format })}
+                    onEdit={() => open(FormatDialog, { existing: format })}
                     onRemove={() => remove(format)}
                   />
                 ),

@@ -2,52 +2,53 @@ import { Button, Loader, NativeSelect, Tabs, Text } from "@mantine/core";
 import { IconMasksTheater, IconPlus } from "@tabler/icons-react";
 import { useMemo, useState } from "react";
 import { excludes, isPattern, tableOfColumn, tablesInFlow } from "../access/definition";
-import { type Catalog, partsOf, sourcePlace, useCatalog, useTableDetails } from "../api/catalog";
-import { accessOf, casesOf, type EditorProps, endOf, type Flow, recordOf } from "../flows/model";
+import { type Catalog, connectionDataSource, splitName, useCatalog, useTableDetails } from "../api/catalog";
+import { accessOf, casesOf, type EditorProps, type Flow, toEndpoint, toRecord } from "../flows/model";
 import { compact, without } from "../parts/collections";
-import { Workbench } from "../parts/dialogs";
+import { EditorDialog } from "../parts/dialogs";
 import { unquoted } from "../parts/quotes";
-import { Await, Empty, Tag } from "../parts/states";
-import { Chooser } from "../parts/VirtualList";
+import { Await, EmptyState, Tag } from "../parts/states";
+import { SelectList } from "../parts/VirtualList";
 import { BeforeAfter } from "./BeforeAfter";
 import { NewRule } from "./NewRule";
 import { RuleForm } from "./RuleForm";
 import { SuggestionList } from "./SuggestionList";
 import { rulesOf, type Suggestion, useSuggestions } from "./suggestions";
 
-const UNLISTED = [
+const UNLISTED_CHOICES = [
   { value: "check", label: "Other columns: stop if one looks personal" },
   { value: "fail", label: "Other columns: stop, as each needs a rule" },
   { value: "keep", label: "Other columns: copy them as they are" },
 ];
 
 function Panes({ flow, catalog, change }: { flow: Flow; catalog: Catalog; change: (changes: Flow) => void }) {
-  const place = sourcePlace(endOf(flow.source).url);
-  const [rules, access] = [recordOf(flow.mask), accessOf(flow)];
+  const dataSource = connectionDataSource(toEndpoint(flow.source).url);
+  const rules = toRecord(flow.mask);
+  const access = accessOf(flow);
   const names = Object.keys(rules);
   const [tab, setTab] = useState<string | null>(names.length ? "rules" : "suggestions");
-  const [current, setCurrent] = useState(names[0]);
+  const [selectedRule, setSelectedRule] = useState(names[0]);
   const [shownTable, setShownTable] = useState<string>();
   const [isAdding, setAdding] = useState(false);
-  const discovery = useSuggestions(place.id);
+  const discovery = useSuggestions(dataSource.id);
   const tables = useMemo(() => tablesInFlow(catalog, accessOf({ access: flow.access })), [catalog, flow.access]);
-  const currentTable = tableOfColumn(catalog, current ?? "");
-  const columns = useTableDetails(place, currentTable).data?.columns.map((column) => column.name) ?? [];
+  const currentTable = tableOfColumn(catalog, selectedRule ?? "");
+  const columns = useTableDetails(dataSource, currentTable).data?.columns.map((column) => column.name) ?? [];
 
-  const present = new Set(tables);
-  const covering = [...(access.exclude ?? []), ...names.filter(isPattern)];
-  const open = (discovery.data ?? []).filter(({ column }) => {
+  const includedTables = new Set(tables);
+  const coveringPatterns = [...(access.exclude ?? []), ...names.filter(isPattern)];
+  const pendingSuggestions = (discovery.data ?? []).filter(({ column }) => {
     const table = tableOfColumn(catalog, column);
-    const bare = unquoted(partsOf(column).at(-1) ?? "", '"');
+    const columnName = unquoted(splitName(column).at(-1) ?? "", '"');
     return (
       table &&
-      present.has(table) &&
+      includedTables.has(table) &&
       !(column in rules) &&
-      !covering.some((line) => excludes(catalog, line, table, bare))
+      !coveringPatterns.some((pattern) => excludes(catalog, pattern, table, columnName))
     );
   });
-  const show = (name: string | undefined) => {
-    setCurrent(name);
+  const selectRule = (name: string | undefined) => {
+    setSelectedRule(name);
     setShownTable(undefined);
     setTab("rules");
   };
@@ -57,16 +58,16 @@ function Panes({ flow, catalog, change }: { flow: Flow; catalog: Catalog; change
       mask: { ...rules, ...rulesOf(accepted) },
       ...(excluded.length > 0 && { access: compact({ ...access, exclude: [...(access.exclude ?? []), ...excluded] }) }),
     });
-    show(accepted.find((suggestion) => suggestion.rule)?.column ?? current);
+    selectRule(accepted.find((suggestion) => suggestion.rule)?.column ?? selectedRule);
   };
   const add = (name: string) => {
     change({ mask: { ...rules, [name]: rules[name] ?? "format_preserving" } });
-    show(name);
+    selectRule(name);
     setAdding(false);
   };
   const remove = (name: string) => {
     change({ mask: without(rules, name) });
-    show(names.find((other) => other !== name));
+    selectRule(names.find((other) => other !== name));
   };
 
   return (
@@ -79,7 +80,7 @@ function Panes({ flow, catalog, change }: { flow: Flow; catalog: Catalog; change
               discovery.isPending ? (
                 <Loader size={12} />
               ) : (
-                <Tag tone={open.length ? "warn" : "plain"}>{open.length}</Tag>
+                <Tag tone={pendingSuggestions.length ? "warn" : "neutral"}>{pendingSuggestions.length}</Tag>
               )
             }
           >
@@ -91,27 +92,27 @@ function Panes({ flow, catalog, change }: { flow: Flow; catalog: Catalog; change
         </Tabs.List>
         <Tabs.Panel value="suggestions" className="fill column">
           <Await query={discovery} label="Looking for personal data">
-            {() => <SuggestionList suggestions={open} onAccept={accept} />}
+            {() => <SuggestionList suggestions={pendingSuggestions} onAccept={accept} />}
           </Await>
         </Tabs.Panel>
         <Tabs.Panel value="rules" className="fill column">
           {names.length === 0 ? (
-            <Empty
+            <EmptyState
               icon={IconMasksTheater}
               title="No rules yet"
               hint="Accept some suggestions, or add a rule of your own."
             />
           ) : (
-            <Chooser
+            <SelectList
               label="rules"
               items={names}
               nameOf={String}
-              current={current}
-              onChoose={show}
+              current={selectedRule}
+              onChoose={selectRule}
               note={(name) => (
                 <Tag>
                   {casesOf(rules[name])
-                    .map((one) => one.policy)
+                    .map((ruleCase) => ruleCase.policy)
                     .join(", ")}
                 </Tag>
               )}
@@ -129,24 +130,24 @@ function Panes({ flow, catalog, change }: { flow: Flow; catalog: Catalog; change
         </Tabs.Panel>
       </Tabs>
       <div className="column" style={{ gap: 16 }}>
-        {tab === "rules" && current !== undefined && (
+        {tab === "rules" && selectedRule !== undefined && (
           <div className="panel column" style={{ maxHeight: "52%", flex: "none" }}>
             <div className="bar">
               <Text fw={650} className="fill clipped">
-                {current}
+                {selectedRule}
               </Text>
-              <Button size="compact-sm" variant="subtle" color="red" onClick={() => remove(current)}>
+              <Button size="compact-sm" variant="subtle" color="red" onClick={() => remove(selectedRule)}>
                 Remove rule
               </Button>
             </div>
             <div className="scrolls" style={{ padding: 12 }}>
               <RuleForm
-                key={current}
-                rule={rules[current]}
+                key={selectedRule}
+                rule={rules[selectedRule]}
                 columns={columns}
-                formats={Object.keys(recordOf(flow.formats))}
-                takesConditions
-                onChange={(rule) => change({ mask: { ...rules, [current]: rule } })}
+                formats={Object.keys(toRecord(flow.formats))}
+                allowsConditions
+                onChange={(rule) => change({ mask: { ...rules, [selectedRule]: rule } })}
               />
             </div>
           </div>
@@ -155,27 +156,33 @@ function Panes({ flow, catalog, change }: { flow: Flow; catalog: Catalog; change
           <BeforeAfter
             table={shownTable ?? currentTable?.label}
             onTable={setShownTable}
-            flow={tab === "rules" ? flow : { ...flow, mask: { ...rules, ...rulesOf(open) } }}
+            flow={tab === "rules" ? flow : { ...flow, mask: { ...rules, ...rulesOf(pendingSuggestions) } }}
           />
         </div>
       </div>
       {isAdding && (
-        <NewRule place={place} catalog={catalog} tables={tables} onAdd={add} onClose={() => setAdding(false)} />
+        <NewRule
+          dataSource={dataSource}
+          catalog={catalog}
+          tables={tables}
+          onAdd={add}
+          onClose={() => setAdding(false)}
+        />
       )}
     </div>
   );
 }
 
 export function MaskEditor({ flow, onApply, onClose }: EditorProps) {
-  const source = endOf(flow.source).url;
-  const [changes, setChanges] = useState<Flow>({ mask: recordOf(flow.mask) });
-  const change = (more: Flow) => setChanges((old) => ({ ...old, ...more }));
+  const source = toEndpoint(flow.source).url;
+  const [changes, setChanges] = useState<Flow>({ mask: toRecord(flow.mask) });
+  const change = (update: Flow) => setChanges((old) => ({ ...old, ...update }));
   const edited = { ...flow, ...changes };
   const footer = (
     <>
       <NativeSelect
         aria-label="Columns with no rule"
-        data={UNLISTED}
+        data={UNLISTED_CHOICES}
         value={edited.unlisted ?? "check"}
         onChange={(event) => change({ unlisted: event.target.value })}
       />
@@ -183,10 +190,10 @@ export function MaskEditor({ flow, onApply, onClose }: EditorProps) {
     </>
   );
   return (
-    <Workbench title={`Mask for ${source}`} footer={footer} onClose={onClose}>
-      <Await query={useCatalog(sourcePlace(source))} label="Reading the tables">
+    <EditorDialog title={`Mask for ${source}`} footer={footer} onClose={onClose}>
+      <Await query={useCatalog(connectionDataSource(source))} label="Reading the tables">
         {(catalog) => <Panes flow={edited} catalog={catalog} change={change} />}
       </Await>
-    </Workbench>
+    </EditorDialog>
   );
 }

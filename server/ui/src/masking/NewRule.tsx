@@ -1,11 +1,11 @@
 import { Autocomplete, Group, Select } from "@mantine/core";
 import { useState } from "react";
-import { type Catalog, type Place, spelled, type Table, useTableDetails } from "../api/catalog";
+import { type Catalog, type DataSource, quoteIfNeeded, type Table, useTableDetails } from "../api/catalog";
 import { FormDialog } from "../parts/dialogs";
-import { Failure } from "../parts/states";
+import { ErrorNotice } from "../parts/states";
 
 interface Props {
-  place: Place;
+  dataSource: DataSource;
   catalog: Catalog;
   tables: Table[];
   onAdd: (name: string) => void;
@@ -14,16 +14,16 @@ interface Props {
 
 const ALL_TABLES = { value: "*", label: "All tables that have the column" };
 
-export function NewRule({ place, catalog, tables, onAdd, onClose }: Props) {
+export function NewRule({ dataSource, catalog, tables, onAdd, onClose }: Props) {
   const [table, setTable] = useState<string | null>(null);
   const [column, setColumn] = useState("");
-  const details = useTableDetails(place, catalog.find(table ?? ""));
+  const details = useTableDetails(dataSource, catalog.find(table ?? ""));
   return (
     <FormDialog
       title="Add a rule"
       submitLabel="Add"
       action={{ mutate: () => onAdd(`${table}.${column}`) }}
-      isBlocked={!table || !column}
+      isSubmitDisabled={!table || !column}
       onClose={onClose}
     >
       <Group grow align="start">
@@ -38,12 +38,12 @@ export function NewRule({ place, catalog, tables, onAdd, onClose }: Props) {
         <Autocomplete
           label="Column"
           description="A name, a pattern such as *_phone, or a path such as prefs.email."
-          data={details.data?.columns.map((column) => spelled(column.name))}
+          data={details.data?.columns.map((column) => quoteIfNeeded(column.name))}
           value={column}
           onChange={setColumn}
         />
       </Group>
-      <Failure error={details.error} />
+      <ErrorNotice error={details.error} />
     </FormDialog>
   );
 }

@@ -2,16 +2,16 @@ import { Divider, Group, Stack, Text, Title } from "@mantine/core";
 import { useState } from "react";
 import type { Policy } from "../api/engine";
 import { usePolicies } from "../api/queries";
-import type { Case } from "../flows/model";
+import type { RuleCase } from "../flows/model";
 import { Page } from "../parts/Page";
-import { Prose } from "../parts/Prose";
+import { ServerText } from "../parts/ServerText";
 import { Await, Tag } from "../parts/states";
-import { Chooser } from "../parts/VirtualList";
+import { SelectList } from "../parts/VirtualList";
+import { MaskTester } from "./MaskTester";
 import { OptionInputs } from "./RuleForm";
-import { Trial } from "./Trial";
 
 function PolicyPane({ policy }: { policy: Policy }) {
-  const [rule, setRule] = useState<Case>({
+  const [rule, setRule] = useState<RuleCase>({
     policy: policy.name,
     ...(JSON.parse(policy.example.options || "{}") as object),
   });
@@ -29,12 +29,12 @@ function PolicyPane({ policy }: { policy: Policy }) {
         {policy.one_to_one && <Tag tone="good">One-to-one: safe for keys</Tag>}
       </Group>
       <Text>
-        <Prose of={policy.summary} />
+        <ServerText text={policy.summary} />
       </Text>
       <OptionInputs options={policy.options} value={rule} columns={[]} formats={[]} onChange={setRule} />
       <Divider />
       {policy.example.value ? (
-        <Trial rule={rule} example={policy.example.value} />
+        <MaskTester rule={rule} example={policy.example.value} />
       ) : (
         <Text c="dimmed">It reads a table's rows, so try it in a flow's Mask node.</Text>
       )}
@@ -48,13 +48,13 @@ export function PoliciesPage() {
     <Page
       title="Policies"
       hint="The ways to mask a column. Try one here, and give it to a column in a flow's Mask node."
-      fills
+      fullHeight
     >
       <Await query={usePolicies()}>
         {(policies) => (
           <div className="split fill">
             <div className="panel column">
-              <Chooser
+              <SelectList
                 label="policies"
                 items={policies}
                 nameOf={(policy) => policy.name}

@@ -16,35 +16,35 @@ import {
 } from "@mantine/core";
 import type { PolicyOption } from "../api/engine";
 import { useFormats, usePolicies } from "../api/queries";
-import { inline } from "../flows/document";
-import { type Case, casesOf, recordOf, type Rule, ruleOf } from "../flows/model";
-import { listOf, numberOf, without } from "../parts/collections";
+import { formatInline } from "../flows/document";
+import { casesOf, type Rule, type RuleCase, ruleOf, toRecord } from "../flows/model";
+import { parseNumber, toList, without } from "../parts/collections";
+import { humanise } from "../parts/format";
 import { Hint } from "../parts/Hint";
-import { Prose } from "../parts/Prose";
+import { ServerText } from "../parts/ServerText";
 import { Await } from "../parts/states";
-import { humanised } from "../parts/words";
 
-interface Context {
+interface RuleContext {
   /** Of the rule's table. */
   columns: string[];
   /** Those that the flow defines for itself. */
   formats: string[];
 }
 
-interface OptionProps extends Context {
+interface OptionProps extends RuleContext {
   option: PolicyOption;
   value: unknown;
   onChange: (value: unknown) => void;
 }
 
 function PathRules({ option, value, onChange, ...context }: OptionProps) {
-  const paths = Object.entries(recordOf(value as Record<string, Rule>));
+  const paths = Object.entries(toRecord(value as Record<string, Rule>));
   const set = (next: [string, Rule][]) => onChange(next.length ? Object.fromEntries(next) : undefined);
   return (
-    <Fieldset legend={humanised(option.name)} style={{ gridColumn: "1 / -1" }}>
+    <Fieldset legend={humanise(option.name)} style={{ gridColumn: "1 / -1" }}>
       <Stack gap="sm">
         <Hint>
-          <Prose of={option.summary} />
+          <ServerText text={option.summary} />
         </Hint>
         {paths.map(([path, rule], index) => (
           <Stack key={index} gap="xs">
@@ -81,15 +81,15 @@ function OptionInput(props: OptionProps) {
     columns,
     formats,
   } = props;
-  const stored = useFormats().data?.map((format) => format.name) ?? [];
-  const common = { label: humanised(name), description: <Prose of={summary} />, size: "xs" };
-  const text = value == null ? "" : inline(value);
-  const select = (unset: string, choices: string[], read: (choice: string) => unknown = String) => (
+  const storedFormats = useFormats().data?.map((format) => format.name) ?? [];
+  const common = { label: humanise(name), description: <ServerText text={summary} />, size: "xs" };
+  const text = value == null ? "" : formatInline(value);
+  const select = (unsetLabel: string, choices: string[], parse: (choice: string) => unknown = String) => (
     <NativeSelect
       {...common}
       value={text}
-      data={[{ value: "", label: unset }, ...new Set([...choices, text].filter(Boolean))]}
-      onChange={({ target }) => onChange(target.value ? read(target.value) : undefined)}
+      data={[{ value: "", label: unsetLabel }, ...new Set([...choices, text].filter(Boolean))]}
+      onChange={({ target }) => onChange(target.value ? parse(target.value) : undefined)}
     />
   );
   if (typeof accepts === "object") {
@@ -100,7 +100,7 @@ function OptionInput(props: OptionProps) {
         {...accepts.integer}
         allowDecimal={false}
         value={(value as number) ?? ""}
-        onChange={(next) => onChange(numberOf(next))}
+        onChange={(next) => onChange(parseNumber(next))}
       />
     );
   }
@@ -108,19 +108,21 @@ function OptionInput(props: OptionProps) {
     case "flag":
       return select("Default", ["true", "false"], (choice) => choice === "true");
     case "number":
-      return <NumberInput {...common} value={(value as number) ?? ""} onChange={(next) => onChange(numberOf(next))} />;
+      return (
+        <NumberInput {...common} value={(value as number) ?? ""} onChange={(next) => onChange(parseNumber(next))} />
+      );
     case "text_list":
       return (
         <TagsInput
           {...common}
-          value={listOf(value).map(String)}
+          value={toList(value).map(String)}
           onChange={(next) => onChange(next.length ? next : undefined)}
         />
       );
     case "column":
       return <Autocomplete {...common} data={columns} value={text} onChange={(next) => onChange(next || undefined)} />;
     case "format":
-      return select("Choose a custom format", [...formats, ...stored]);
+      return select("Choose a custom format", [...formats, ...storedFormats]);
     case "rules":
       return <PathRules {...props} />;
     default:
@@ -133,9 +135,9 @@ export function OptionInputs({
   value,
   onChange,
   ...context
-}: Context & { options: PolicyOption[]; value: Case; onChange: (value: Case) => void }) {
+}: RuleContext & { options: PolicyOption[]; value: RuleCase; onChange: (value: RuleCase) => void }) {
   const set = (name: string, next: unknown) =>
-    onChange(next === undefined ? (without(value, name) as Case) : { ...value, [name]: next });
+    onChange(next === undefined ? (without(value, name) as RuleCase) : { ...value, [name]: next });
   return (
     <SimpleGrid cols={{ base: 1, sm: 2, lg: 3 }} spacing="sm" verticalSpacing="xs">
       {options.map((option) => (
@@ -151,7 +153,11 @@ export function OptionInputs({
   );
 }
 
-function CaseForm({ value, onChange, ...context }: Context & { value: Case; onChange: (value: Case) => void }) {
+function CaseForm({
+  value,
+  onChange,
+  ...context
+}: RuleContext & { value: RuleCase; onChange: (value: RuleCase) => void }) {
   return (
     <Await query={usePolicies()}>
       {(policies) => {
@@ -172,7 +178,7 @@ function CaseForm({ value, onChange, ...context }: Context & { value: Case; onCh
                 }
               />
               <Hint>
-                <Prose of={policy?.summary ?? ""} />
+                <ServerText text={policy?.summary ?? ""} />
               </Hint>
             </Group>
             {!!policy?.options.length && (
@@ -185,18 +191,18 @@ function CaseForm({ value, onChange, ...context }: Context & { value: Case; onCh
   );
 }
 
-interface Props extends Context {
+interface Props extends RuleContext {
   rule: Rule | undefined;
-  takesConditions?: boolean;
+  allowsConditions?: boolean;
   onChange: (rule: Rule) => void;
 }
 
-export function RuleForm({ rule, takesConditions, onChange, ...context }: Props) {
+export function RuleForm({ rule, allowsConditions, onChange, ...context }: Props) {
   const cases = rule == null ? [{ policy: "keep" }] : casesOf(rule);
-  const set = (next: Case[]) => onChange(ruleOf(next));
+  const set = (next: RuleCase[]) => onChange(ruleOf(next));
   return (
     <Stack gap="xs">
-      {cases.map((one, index) => (
+      {cases.map((ruleCase, index) => (
         <Stack key={index} gap="xs">
           {index < cases.length - 1 ? (
             <Group align="end" gap="xs">
@@ -205,18 +211,18 @@ export function RuleForm({ rule, takesConditions, onChange, ...context }: Props)
                 size="xs"
                 className="fill"
                 placeholder="email like '%@example.com'"
-                value={one.when ?? ""}
-                onChange={(event) => set(cases.with(index, { ...one, when: event.target.value }))}
+                value={ruleCase.when ?? ""}
+                onChange={(event) => set(cases.with(index, { ...ruleCase, when: event.target.value }))}
               />
               <CloseButton aria-label="Remove this exception" onClick={() => set(cases.toSpliced(index, 1))} />
             </Group>
           ) : (
             index > 0 && <Divider label="All other rows" labelPosition="left" />
           )}
-          <CaseForm {...context} value={one} onChange={(next) => set(cases.with(index, next))} />
+          <CaseForm {...context} value={ruleCase} onChange={(next) => set(cases.with(index, next))} />
         </Stack>
       ))}
-      {takesConditions && (
+      {allowsConditions && (
         <div>
           <Button
             size="compact-xs"

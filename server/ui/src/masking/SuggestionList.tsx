@@ -3,10 +3,10 @@ import { IconCircleCheck } from "@tabler/icons-react";
 import { useState } from "react";
 import { casesOf } from "../flows/model";
 import { toggled } from "../parts/collections";
+import { capitalise, formatCount } from "../parts/format";
 import { Hint } from "../parts/Hint";
-import { Empty, Tag } from "../parts/states";
+import { EmptyState, Tag } from "../parts/states";
 import { Checklist } from "../parts/VirtualList";
-import { counted, sentence } from "../parts/words";
 import type { Suggestion } from "./suggestions";
 
 export function SuggestionList({
@@ -17,11 +17,11 @@ export function SuggestionList({
   onAccept: (accepted: Suggestion[]) => void;
 }) {
   const [declined, setDeclined] = useState<string[]>([]);
-  const isDeclined = new Set(declined);
-  const accepted = suggestions.filter((suggestion) => !isDeclined.has(suggestion.column));
+  const declinedColumns = new Set(declined);
+  const accepted = suggestions.filter((suggestion) => !declinedColumns.has(suggestion.column));
   if (suggestions.length === 0) {
     return (
-      <Empty
+      <EmptyState
         icon={IconCircleCheck}
         title="Nothing more was found"
         hint="Discovery reads names and a sample, so it can miss things. Add a rule for any other column under Rules."
@@ -31,7 +31,7 @@ export function SuggestionList({
   const note = ({ rule, reason }: Suggestion) => (
     <>
       <Hint w="38%" lineClamp={2} title={reason}>
-        {sentence(reason)}
+        {capitalise(reason)}
       </Hint>
       <div style={{ width: 124 }}>
         {rule ? <Tag tone="info">{casesOf(rule)[0]?.policy}</Tag> : <Tag tone="warn">exclude</Tag>}
@@ -47,12 +47,12 @@ export function SuggestionList({
         nameOf={(suggestion) => suggestion.column}
         note={note}
         checked={accepted.map((suggestion) => suggestion.column)}
-        onToggle={(columns, isOn) => setDeclined(toggled(declined, columns, !isOn))}
+        onToggle={(columns, isChecked) => setDeclined(toggled(declined, columns, !isChecked))}
       />
       <div className="bar bar-below">
         <Hint className="fill">You can change each rule afterwards.</Hint>
         <Button disabled={accepted.length === 0} onClick={() => onAccept(accepted)}>
-          Accept {counted(accepted.length, "suggestion")}
+          Accept {formatCount(accepted.length, "suggestion")}
         </Button>
       </div>
     </>

@@ -1,7 +1,7 @@
 import { useQuery } from "@tanstack/react-query";
 import { isMap, isNode, isSeq, parseDocument } from "yaml";
-import { api, result } from "../api/client";
-import { UNCHECKED_KEYS } from "../flows/document";
+import { api, unwrap } from "../api/client";
+import { SKIP_DUPLICATE_KEY_CHECK } from "../flows/document";
 import type { Rule } from "../flows/model";
 
 export interface Suggestion {
@@ -12,9 +12,10 @@ export interface Suggestion {
 }
 
 /** Discovery answers with a flow, which has each reason as a comment. */
-function suggestionsIn(text: string): Suggestion[] {
-  const document = parseDocument(text, UNCHECKED_KEYS);
-  const [mask, exclude] = [document.get("mask"), document.getIn(["access", "exclude"])];
+function parseSuggestions(text: string): Suggestion[] {
+  const document = parseDocument(text, SKIP_DUPLICATE_KEY_CHECK);
+  const mask = document.get("mask");
+  const exclude = document.getIn(["access", "exclude"]);
   // The comment after the last line of a section can run on into the next section's.
   const reason = (node: unknown) => (isNode(node) && node.comment?.split("\n")[0]?.trim()) || "";
   const rules = (isMap(mask) ? mask.items : []).map(({ key, value }) => ({
@@ -35,6 +36,6 @@ export const rulesOf = (suggestions: Suggestion[]): Record<string, Rule> =>
 export const useSuggestions = (source: string) =>
   useQuery({
     queryKey: ["catalog", "discovery", source],
-    queryFn: async () => suggestionsIn((await result(api.POST("/flow/discover", { body: { source } }))).text),
+    queryFn: async () => parseSuggestions((await unwrap(api.POST("/flow/discover", { body: { source } }))).text),
     staleTime: 300_000,
   });

@@ -10,14 +10,14 @@ interface Props {
   badge?: ReactNode;
   actions?: ReactNode;
   /** The page takes the window's height, and its parts scroll by themselves. */
-  fills?: boolean;
+  fullHeight?: boolean;
   children: ReactNode;
 }
 
-export function Page({ title, hint, badge, actions, fills, children }: Props) {
+export function Page({ title, hint, badge, actions, fullHeight, children }: Props) {
   useDocumentTitle(`${title} · ${useProductName()}`);
   return (
-    <div className="page" data-fills={fills}>
+    <div className="page" data-fills={fullHeight}>
       <Group justify="space-between">
         <div style={{ flex: "1 1 280px", minWidth: 0 }}>
           <Group gap="sm" wrap="nowrap">
@@ -53,10 +53,10 @@ export function Section({ title, actions, children }: { title: string; actions?:
   );
 }
 
-export function Figures({ of }: { of: [label: string, value: string][] }) {
+export function StatCards({ stats }: { stats: [label: string, value: string][] }) {
   return (
     <Group grow gap="md" align="stretch">
-      {of.map(([label, value]) => (
+      {stats.map(([label, value]) => (
         <div key={label} className="panel" style={{ padding: "10px 14px" }}>
           <Hint>{label}</Hint>
           <Text fz={20} fw={650} truncate title={value}>

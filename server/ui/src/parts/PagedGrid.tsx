@@ -3,14 +3,14 @@ import { useQuery } from "@tanstack/react-query";
 import { useVirtualizer } from "@tanstack/react-virtual";
 import { type ReactNode, useEffect, useLayoutEffect, useReducer, useRef, useState } from "react";
 import { sum } from "./collections";
+import { formatCount, formatNumber } from "./format";
 import { Hint } from "./Hint";
-import { PAGE_SIZE, pageQuery, type RowPage, type RowSource, totalOf, usePages } from "./pages";
-import { Await, Failure } from "./states";
-import { counted, figure } from "./words";
+import { PAGE_SIZE, pageQuery, type RowPage, type RowSource, totalRowCount, usePages } from "./paging";
+import { Await, ErrorNotice } from "./states";
 
 /** Browsers limit an element's height, so the scroll bar covers one stretch of rows at a time. */
-const STRETCH = 200_000;
-export const heightOf = (lines: number) => lines * 20 + 11;
+const WINDOW_ROWS = 200_000;
+export const rowHeightFor = (lines: number) => lines * 20 + 11;
 
 export interface GridColumn<Row> {
   title: ReactNode;
@@ -29,37 +29,49 @@ interface Props<Row> {
   columns: GridColumn<Row>[];
   rowHeight?: number;
   /** Whether it keeps the last row in sight. */
-  follows?: boolean;
+  followsTail?: boolean;
   onOpen: (row: Row) => void;
 }
 
 /** Its parent loads the first page, and gives it a new `key` for another source. */
-export function PagedGrid<Row>({ label, noun, source, columns, rowHeight = heightOf(1), follows, onOpen }: Props<Row>) {
+export function PagedGrid<Row>({
+  label,
+  noun,
+  source,
+  columns,
+  rowHeight = rowHeightFor(1),
+  followsTail,
+  onOpen,
+}: Props<Row>) {
   const scroller = useRef<HTMLDivElement>(null);
-  const [goal, setGoal] = useState({ row: 0 });
+  const [scrollTarget, setScrollTarget] = useState({ row: 0 });
   const [, redraw] = useReducer((count: number) => count + 1, 0);
-  const { total, isEstimate } = totalOf(source);
-  const goalRow = Math.max(0, follows ? total - 1 : Math.min(goal.row, total - 1));
-  const base = goalRow - (goalRow % STRETCH);
-  const count = Math.min(STRETCH, total - base);
-  const virtual = useVirtualizer({
+  const { total, isEstimate } = totalRowCount(source);
+  const targetRow = Math.max(0, followsTail ? total - 1 : Math.min(scrollTarget.row, total - 1));
+  const windowStart = targetRow - (targetRow % WINDOW_ROWS);
+  const count = Math.min(WINDOW_ROWS, total - windowStart);
+  const virtualizer = useVirtualizer({
     count,
     getScrollElement: () => scroller.current,
     estimateSize: () => rowHeight,
     overscan: 6,
   });
-  const shown = virtual.getVirtualItems();
-  const lastShown = shown.at(-1)?.index ?? 0;
-  const readAhead = Math.max(lastShown, Math.min(lastShown + PAGE_SIZE / 2, count - 1));
-  const { rowAt, isLoading, error } = usePages(source, base + (shown[0]?.index ?? 0), base + readAhead);
+  const visibleRows = virtualizer.getVirtualItems();
+  const lastVisible = visibleRows.at(-1)?.index ?? 0;
+  const readAhead = Math.max(lastVisible, Math.min(lastVisible + PAGE_SIZE / 2, count - 1));
+  const { rowAt, isLoading, error } = usePages(
+    source,
+    windowStart + (visibleRows[0]?.index ?? 0),
+    windowStart + readAhead,
+  );
 
   useLayoutEffect(() => {
-    scroller.current?.scrollTo({ top: (goalRow - base) * rowHeight });
-  }, [goal, goalRow, base, rowHeight]);
+    scroller.current?.scrollTo({ top: (targetRow - windowStart) * rowHeight });
+  }, [scrollTarget, targetRow, windowStart, rowHeight]);
   // A page that has just come may have corrected the total.
   useEffect(redraw, [isLoading, redraw]);
 
-  const numberWidth = 28 + figure(base + count).length * 8;
+  const numberWidth = 28 + formatNumber(windowStart + count).length * 8;
   const minWidth = numberWidth + sum(columns, (column) => column.width);
   const styleOf = ({ width, grows, isNumber }: GridColumn<Row>) => ({
     width,
@@ -100,8 +112,9 @@ export function PagedGrid<Row>({ label, noun, source, columns, rowHeight = heigh
           className="grid-body"
           style={{ position: "relative", height: count * rowHeight, minWidth }}
         >
-          {shown.map(({ index }) => {
-            const [number, row] = [base + index + 1, rowAt(base + index)];
+          {visibleRows.map(({ index }) => {
+            const number = windowStart + index + 1;
+            const row = rowAt(windowStart + index);
             return (
               <div
                 key={number}
@@ -117,12 +130,12 @@ export function PagedGrid<Row>({ label, noun, source, columns, rowHeight = heigh
                     aria-label={`Open ${noun} ${number}`}
                     onClick={() => row && onOpen(row)}
                   >
-                    {figure(number)}
+                    {formatNumber(number)}
                   </button>
                 </div>
                 {row &&
-                  columns.map((column, place) => (
-                    <div key={place} role="cell" className="grid-cell" style={styleOf(column)}>
+                  columns.map((column, columnIndex) => (
+                    <div key={columnIndex} role="cell" className="grid-cell" style={styleOf(column)}>
                       {column.cell(row)}
                     </div>
                   ))}
@@ -131,33 +144,38 @@ export function PagedGrid<Row>({ label, noun, source, columns, rowHeight = heigh
           })}
         </div>
       </div>
-      <Failure error={error} />
+      <ErrorNotice error={error} />
       <div className="bar bar-below">
         <Hint>
           {isEstimate && "About "}
-          {counted(total, noun)}
+          {formatCount(total, noun)}
         </Hint>
         {isLoading && <Loader size={14} />}
         <div className="fill" />
-        {total > STRETCH && !follows && (
+        {total > WINDOW_ROWS && !followsTail && (
           <>
             <Hint>
-              Scrolling {figure(base + 1)} to {figure(base + count)}
+              Scrolling {formatNumber(windowStart + 1)} to {formatNumber(windowStart + count)}
             </Hint>
-            <Button size="xs" variant="default" disabled={base === 0} onClick={() => setGoal({ row: base - STRETCH })}>
+            <Button
+              size="xs"
+              variant="default"
+              disabled={windowStart === 0}
+              onClick={() => setScrollTarget({ row: windowStart - WINDOW_ROWS })}
+            >
               Earlier
             </Button>
             <Button
               size="xs"
               variant="default"
-              disabled={base + count >= total}
-              onClick={() => setGoal({ row: base + STRETCH })}
+              disabled={windowStart + count >= total}
+              onClick={() => setScrollTarget({ row: windowStart + WINDOW_ROWS })}
             >
               Later
             </Button>
           </>
         )}
-        {!follows && (
+        {!followsTail && (
           <NumberInput
             size="xs"
             w={110}
@@ -165,7 +183,9 @@ export function PagedGrid<Row>({ label, noun, source, columns, rowHeight = heigh
             placeholder={`Go to ${noun}`}
             allowDecimal={false}
             allowNegative={false}
-            onKeyDown={(event) => event.key === "Enter" && setGoal({ row: Number(event.currentTarget.value) - 1 })}
+            onKeyDown={(event) =>
+              event.key === "Enter" && setScrollTarget({ row: Number(event.currentTarget.value) - 1 })
+            }
           />
         )}
       </div>
@@ -174,7 +194,7 @@ export function PagedGrid<Row>({ label, noun, source, columns, rowHeight = heigh
 }
 
 /** A grid for the results of a search. It loads the first page itself. */
-export function SearchedGrid<Row>(props: Props<Row>) {
+export function SearchResultsGrid<Row>(props: Props<Row>) {
   const { source, noun } = props;
   return (
     <Await query={useQuery(pageQuery(source, 0))}>

@@ -1,7 +1,7 @@
 import { Pagination, Table, Text, VisuallyHidden } from "@mantine/core";
 import { type ReactNode, useState } from "react";
+import { formatNumber } from "./format";
 import { Await, type Query } from "./states";
-import { figure } from "./words";
 
 export const PAGE_ROWS = 50;
 
@@ -36,9 +36,9 @@ interface Props<Row> {
 }
 
 export function PlainTable<Row>({ label, rows, columns }: Props<Row>) {
-  const [wanted, setPage] = useState(0);
+  const [requestedPage, setRequestedPage] = useState(0);
   const pages = Math.ceil(rows.length / PAGE_ROWS);
-  const page = Math.max(0, Math.min(wanted, pages - 1));
+  const page = Math.max(0, Math.min(requestedPage, pages - 1));
   const classOf = (column: PlainColumn<Row>) =>
     column.count || column.isNumber || !column.title ? "number" : undefined;
   return (
@@ -59,11 +59,11 @@ export function PlainTable<Row>({ label, rows, columns }: Props<Row>) {
           </Table.Tr>
         </Table.Thead>
         <Table.Tbody>
-          {rows.slice(page * PAGE_ROWS, (page + 1) * PAGE_ROWS).map((row, place) => (
-            <Table.Tr key={page * PAGE_ROWS + place}>
+          {rows.slice(page * PAGE_ROWS, (page + 1) * PAGE_ROWS).map((row, rowIndex) => (
+            <Table.Tr key={page * PAGE_ROWS + rowIndex}>
               {columns.map((column, index) => (
                 <Table.Td key={index} className={classOf(column)}>
-                  {column.count ? figure(column.count(row)) : column.cell?.(row)}
+                  {column.count ? formatNumber(column.count(row)) : column.cell?.(row)}
                 </Table.Td>
               ))}
             </Table.Tr>
@@ -75,12 +75,12 @@ export function PlainTable<Row>({ label, rows, columns }: Props<Row>) {
           Nothing matches.
         </Text>
       )}
-      <Pager page={page} pages={pages} onChange={setPage} />
+      <Pager page={page} pages={pages} onChange={setRequestedPage} />
     </>
   );
 }
 
-interface ListingProps<Row> extends Omit<Props<Row>, "rows"> {
+interface QueryTableProps<Row> extends Omit<Props<Row>, "rows"> {
   query: Query<Row[]>;
   /** Shown if the list has no row at all, as opposed to none that passes `filter`. */
   empty?: ReactNode;
@@ -88,7 +88,7 @@ interface ListingProps<Row> extends Omit<Props<Row>, "rows"> {
 }
 
 /** The table of a list that the server gives whole. */
-export function Listing<Row>({ query, empty, filter = () => true, ...table }: ListingProps<Row>) {
+export function QueryTable<Row>({ query, empty, filter = () => true, ...table }: QueryTableProps<Row>) {
   return (
     <Await query={query}>
       {(rows) => (rows.length === 0 && empty ? empty : <PlainTable rows={rows.filter(filter)} {...table} />)}

@@ -1,10 +1,10 @@
-const MOMENTS = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+const DATE_TIME_FORMAT = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 
 export function Time({ at }: { at: string | null | undefined }) {
   if (!at) return "–";
   return (
     <time dateTime={at} title={at} style={{ whiteSpace: "nowrap" }}>
-      {MOMENTS.format(new Date(at))}
+      {DATE_TIME_FORMAT.format(new Date(at))}
     </time>
   );
 }

@@ -2,8 +2,8 @@ import { Checkbox, Text, UnstyledButton } from "@mantine/core";
 import { useVirtualizer } from "@tanstack/react-virtual";
 import { type ReactNode, useMemo, useRef, useState } from "react";
 import { Search } from "./controls";
+import { formatNumber, matchesSearch } from "./format";
 import { Hint } from "./Hint";
-import { figure, matches } from "./words";
 
 interface ListProps<Item> {
   label: string;
@@ -14,7 +14,7 @@ interface ListProps<Item> {
 
 function VirtualList<Item>({ label, items, rowHeight = 34, children }: ListProps<Item>) {
   const scroller = useRef<HTMLDivElement>(null);
-  const virtual = useVirtualizer({
+  const virtualizer = useVirtualizer({
     count: items.length,
     getScrollElement: () => scroller.current,
     estimateSize: () => rowHeight,
@@ -22,8 +22,8 @@ function VirtualList<Item>({ label, items, rowHeight = 34, children }: ListProps
   });
   return (
     <div ref={scroller} className="fill scrolls" role="group" aria-label={label} tabIndex={0}>
-      <div role="list" style={{ height: virtual.getTotalSize(), position: "relative" }}>
-        {virtual.getVirtualItems().map(({ index, start }) => (
+      <div role="list" style={{ height: virtualizer.getTotalSize(), position: "relative" }}>
+        {virtualizer.getVirtualItems().map(({ index, start }) => (
           <div
             key={index}
             role="listitem"
@@ -54,19 +54,19 @@ interface PickerProps<Item> {
 }
 
 function useSearch<Item>({ items, nameOf }: PickerProps<Item>) {
-  const [sought, setSought] = useState("");
-  return { sought, setSought, found: items.filter((item) => matches(nameOf(item), sought)) };
+  const [searchText, setSearchText] = useState("");
+  return { searchText, setSearchText, found: items.filter((item) => matchesSearch(nameOf(item), searchText)) };
 }
 
 /** Picks one of many. With no `onChoose`, it only lists them. */
-export function Chooser<Item>(props: PickerProps<Item> & { current?: string; onChoose?: (item: Item) => void }) {
+export function SelectList<Item>(props: PickerProps<Item> & { current?: string; onChoose?: (item: Item) => void }) {
   const { label, nameOf, note, current, onChoose } = props;
-  const { sought, setSought, found } = useSearch(props);
+  const { searchText, setSearchText, found } = useSearch(props);
   return (
     <div className="column fill">
       <div className="bar">
-        <Search label={`Search ${label}`} size="xs" className="fill" value={sought} onChange={setSought} />
-        <Hint>{figure(found.length)}</Hint>
+        <Search label={`Search ${label}`} size="xs" className="fill" value={searchText} onChange={setSearchText} />
+        <Hint>{formatNumber(found.length)}</Hint>
       </div>
       <VirtualList label={label} items={found}>
         {(item) => (
@@ -97,29 +97,29 @@ interface ChecklistProps<Item> extends PickerProps<Item> {
   checked: string[];
   rowHeight?: number;
   isLocked?: (item: Item) => boolean;
-  onToggle: (names: string[], isOn: boolean) => void;
+  onToggle: (names: string[], isChecked: boolean) => void;
 }
 
 /** Picks any number. The box at the top acts on all that the search has found. */
 export function Checklist<Item>(props: ChecklistProps<Item>) {
   const { label, items, nameOf, note, checked, isLocked, onToggle, rowHeight } = props;
-  const { sought, setSought, found } = useSearch(props);
-  const on = useMemo(() => new Set(checked), [checked]);
-  const free = found.filter((item) => !isLocked?.(item)).map(nameOf);
-  const isAllOn = free.length > 0 && free.every((name) => on.has(name));
+  const { searchText, setSearchText, found } = useSearch(props);
+  const checkedNames = useMemo(() => new Set(checked), [checked]);
+  const unlockedNames = found.filter((item) => !isLocked?.(item)).map(nameOf);
+  const isAllChecked = unlockedNames.length > 0 && unlockedNames.every((name) => checkedNames.has(name));
   return (
     <div className="column fill">
       <div className="bar">
         <Checkbox
           size="xs"
           aria-label={`All ${label}`}
-          checked={isAllOn}
-          indeterminate={!isAllOn && free.some((name) => on.has(name))}
-          onChange={() => onToggle(free, !isAllOn)}
+          checked={isAllChecked}
+          indeterminate={!isAllChecked && unlockedNames.some((name) => checkedNames.has(name))}
+          onChange={() => onToggle(unlockedNames, !isAllChecked)}
         />
-        <Search label={`Search ${label}`} size="xs" className="fill" value={sought} onChange={setSought} />
+        <Search label={`Search ${label}`} size="xs" className="fill" value={searchText} onChange={setSearchText} />
         <Hint>
-          {figure(items.filter((item) => on.has(nameOf(item))).length)} of {figure(items.length)}
+          {formatNumber(items.filter((item) => checkedNames.has(nameOf(item))).length)} of {formatNumber(items.length)}
         </Hint>
       </div>
       <VirtualList label={label} items={found} rowHeight={rowHeight}>
@@ -135,7 +135,7 @@ export function Checklist<Item>(props: ChecklistProps<Item>) {
               }}
               classNames={{ label: "clipped" }}
               label={nameOf(item)}
-              checked={on.has(nameOf(item))}
+              checked={checkedNames.has(nameOf(item))}
               disabled={isLocked?.(item)}
               onChange={(event) => onToggle([nameOf(item)], event.target.checked)}
             />

@@ -1,7 +1,7 @@
 import { Button, Group, Modal, type ModalProps, Stack, Text } from "@mantine/core";
 import { type ComponentType, type ReactNode, useEffect, useState } from "react";
 import { useAction } from "../api/client";
-import { Failure } from "./states";
+import { ErrorNotice } from "./states";
 
 export function Form({ onSubmit, children }: { onSubmit: () => void; children: ReactNode }) {
   return (
@@ -32,7 +32,7 @@ export function Dialog(props: DialogProps & Pick<ModalProps, "xOffset" | "yOffse
 }
 
 /** An editor that takes nearly the whole window. It holds much work, so Escape does not discard it. */
-export function Workbench({ title, onClose, footer, children }: DialogProps & { footer: ReactNode }) {
+export function EditorDialog({ title, onClose, footer, children }: DialogProps & { footer: ReactNode }) {
   return (
     <Dialog title={title} size={1400} xOffset={24} yOffset={24} closeOnEscape={false} onClose={onClose}>
       <Stack h="calc(100dvh - 136px)" mih={460}>
@@ -52,17 +52,17 @@ interface FormDialogProps extends DialogProps {
   submitLabel: string;
   action: { mutate: () => void; isPending?: boolean; error?: Error | null };
   isDangerous?: boolean;
-  isBlocked?: boolean;
+  isSubmitDisabled?: boolean;
   /** Stands at the other end of the row of buttons. */
-  aside?: ReactNode;
+  secondaryAction?: ReactNode;
 }
 
 export function FormDialog({
   submitLabel,
   action,
   isDangerous,
-  isBlocked,
-  aside,
+  isSubmitDisabled,
+  secondaryAction,
   children,
   ...dialog
 }: FormDialogProps) {
@@ -70,13 +70,18 @@ export function FormDialog({
     <Dialog {...dialog}>
       <Form onSubmit={() => action.mutate()}>
         {children}
-        <Failure error={action.error} />
+        <ErrorNotice error={action.error} />
         <Group gap="xs" mt="xs">
-          {aside}
+          {secondaryAction}
           <Button variant="default" ml="auto" onClick={dialog.onClose}>
             Cancel
           </Button>
-          <Button type="submit" color={isDangerous ? "red" : undefined} loading={action.isPending} disabled={isBlocked}>
+          <Button
+            type="submit"
+            color={isDangerous ? "red" : undefined}
+            loading={action.isPending}
+            disabled={isSubmitDisabled}
+          >
             {submitLabel}
           </Button>
         </Group>
@@ -88,16 +93,16 @@ export function FormDialog({
 interface ConfirmationProps {
   title: string;
   text: string;
-  verb: string;
-  perform: () => Promise<unknown>;
-  stale: string[];
+  confirmLabel: string;
+  onConfirm: () => Promise<unknown>;
+  invalidates: string[];
   onClose: () => void;
 }
 
-export function Confirmation({ text, verb, perform, stale, ...dialog }: ConfirmationProps) {
-  const action = useAction(perform, stale, dialog.onClose);
+export function Confirmation({ text, confirmLabel, onConfirm, invalidates, ...dialog }: ConfirmationProps) {
+  const action = useAction(onConfirm, invalidates, dialog.onClose);
   return (
-    <FormDialog size="md" submitLabel={verb} action={action} isDangerous {...dialog}>
+    <FormDialog size="md" submitLabel={confirmLabel} action={action} isDangerous {...dialog}>
       <Text>{text}</Text>
     </FormDialog>
   );
@@ -106,11 +111,11 @@ export function Confirmation({ text, verb, perform, stale, ...dialog }: Confirma
 /** Returns the function that opens a dialog, and the open one to render. It keeps the properties that it is opened with. */
 export function useDialog() {
   const [dialog, setDialog] = useState<ReactNode>();
-  function open<Props extends { onClose: () => void }>(Shown: ComponentType<Props>, props: Omit<Props, "onClose">) {
+  function open<Props extends { onClose: () => void }>(Component: ComponentType<Props>, props: Omit<Props, "onClose">) {
     // A request may end after its dialog was dismissed, and must not close the next one.
-    const close = () => setDialog((current) => (current === opened ? undefined : current));
-    const opened = <Shown {...(props as Props)} onClose={close} />;
-    setDialog(opened);
+    const close = () => setDialog((current) => (current === element ? undefined : current));
+    const element = <Component {...(props as Props)} onClose={close} />;
+    setDialog(element);
   }
   return [open, dialog] as const;
 }

@@ -3,20 +3,20 @@
 import { Anchor, Button, Center, Group, Loader, Stack, Text, ThemeIcon } from "@mantine/core";
 import { type Icon, IconAlertCircle, IconAlertTriangle, IconCircleCheck, IconInfoCircle } from "@tabler/icons-react";
 import type { ReactNode } from "react";
-import { Fault, type Problem } from "../api/session";
-import { Prose } from "./Prose";
-import { counted, headline, sentence } from "./words";
+import { ApiError, type Problem } from "../api/session";
+import { capitalise, capitaliseMessage, formatCount } from "./format";
+import { ServerText } from "./ServerText";
 
-export type Tone = "good" | "warn" | "bad" | "info" | "plain";
+export type Tone = "good" | "warn" | "bad" | "info" | "neutral";
 
 const ICONS = { good: IconCircleCheck, warn: IconAlertTriangle, bad: IconAlertCircle, info: IconInfoCircle };
 
 export function ToneIcon({ tone }: { tone: keyof typeof ICONS }) {
-  const Picture = ICONS[tone];
-  return <Picture size={17} color={`var(--${tone})`} style={{ flex: "none" }} aria-hidden />;
+  const IconComponent = ICONS[tone];
+  return <IconComponent size={17} color={`var(--${tone})`} style={{ flex: "none" }} aria-hidden />;
 }
 
-export function Tag({ tone = "plain", children }: { tone?: Tone; children: ReactNode }) {
+export function Tag({ tone = "neutral", children }: { tone?: Tone; children: ReactNode }) {
   return (
     <span className="tag" data-tone={tone}>
       {children}
@@ -34,24 +34,24 @@ export function Notice({ tone, children }: { tone: keyof typeof ICONS; children:
 }
 
 interface ProblemsProps {
-  of: Problem[];
-  most?: number;
+  problems: Problem[];
+  maxShown?: number;
   /** With it, a problem that has a line links to that line. */
   onShow?: (problem: Problem) => void;
 }
 
-export function Problems({ of, most = 20, onShow }: ProblemsProps) {
-  if (of.length === 0) return null;
-  const errorsFirst = of.toSorted((a, b) => Number(b.is_error) - Number(a.is_error));
+export function Problems({ problems, maxShown = 20, onShow }: ProblemsProps) {
+  if (problems.length === 0) return null;
+  const errorsFirst = problems.toSorted((a, b) => Number(b.is_error) - Number(a.is_error));
   return (
     <Stack gap={6}>
-      {errorsFirst.slice(0, most).map((problem, index) => (
+      {errorsFirst.slice(0, maxShown).map((problem, index) => (
         <Notice key={index} tone={problem.is_error ? "bad" : "warn"}>
           <Text fw={600}>
-            <Prose of={headline(problem.message)} />
+            <ServerText text={capitaliseMessage(problem.message)} />
           </Text>
           <Text>
-            {problem.help && <Prose of={sentence(problem.help)} />}
+            {problem.help && <ServerText text={capitalise(problem.help)} />}
             {onShow && problem.line && (
               <>
                 {" "}
@@ -63,18 +63,20 @@ export function Problems({ of, most = 20, onShow }: ProblemsProps) {
           </Text>
         </Notice>
       ))}
-      {of.length > most && <Text c="dimmed">And {counted(of.length - most, "more finding")}.</Text>}
+      {problems.length > maxShown && (
+        <Text c="dimmed">And {formatCount(problems.length - maxShown, "more finding")}.</Text>
+      )}
     </Stack>
   );
 }
 
-export function Failure({ error }: { error: Error | null | undefined }) {
+export function ErrorNotice({ error }: { error: Error | null | undefined }) {
   if (!error) return null;
-  const problems = error instanceof Fault ? error.problems : [];
-  return <Problems of={problems.length ? problems : [{ is_error: true, message: error.message, help: "" }]} />;
+  const problems = error instanceof ApiError ? error.problems : [];
+  return <Problems problems={problems.length ? problems : [{ is_error: true, message: error.message, help: "" }]} />;
 }
 
-export function Waiting({ label = "Loading" }: { label?: string }) {
+export function Loading({ label = "Loading" }: { label?: string }) {
   return (
     <Center className="fill" p="xl" role="status">
       <Loader size="sm" mr="sm" />
@@ -83,8 +85,8 @@ export function Waiting({ label = "Loading" }: { label?: string }) {
   );
 }
 
-export function Empty({
-  icon: Picture,
+export function EmptyState({
+  icon: IconComponent,
   title,
   hint,
   children,
@@ -97,7 +99,7 @@ export function Empty({
   return (
     <Stack className="fill" align="center" justify="center" gap={6} px="md" py={40} ta="center">
       <ThemeIcon size={48} radius="xl" variant="light" mb={6}>
-        <Picture size={26} stroke={1.6} />
+        <IconComponent size={26} stroke={1.6} />
       </ThemeIcon>
       <Text fw={650} size="md">
         {title}
@@ -128,10 +130,10 @@ interface AwaitProps<T> {
 
 export function Await<T>({ query, label, children }: AwaitProps<T>) {
   if (query.data !== undefined) return children(query.data);
-  if (!query.error) return <Waiting label={label} />;
+  if (!query.error) return <Loading label={label} />;
   return (
     <Stack p="sm" gap="xs" className="scrolls">
-      <Failure error={query.error} />
+      <ErrorNotice error={query.error} />
       <div>
         <Button variant="default" size="xs" onClick={() => void query.refetch()}>
           Try again

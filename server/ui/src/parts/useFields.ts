@@ -4,17 +4,17 @@ import { useState } from "react";
 export function useFields<Values extends object>(initial: Values) {
   const [values, setValues] = useState(initial);
   const set = (change: Partial<Values>) => setValues((old) => ({ ...old, ...change }));
-  const put = (name: keyof Values, value: unknown) => set({ [name]: value } as Partial<Values>);
+  const setField = (name: keyof Values, value: unknown) => set({ [name]: value } as Partial<Values>);
   return {
     values,
     set,
     text: (name: keyof Values) => ({
       value: String(values[name] ?? ""),
-      onChange: (event: { target: { value: string } }) => put(name, event.target.value),
+      onChange: (event: { target: { value: string } }) => setField(name, event.target.value),
     }),
     flag: (name: keyof Values) => ({
       checked: Boolean(values[name]),
-      onChange: (event: { target: { checked: boolean } }) => put(name, event.target.checked),
+      onChange: (event: { target: { checked: boolean } }) => setField(name, event.target.checked),
     }),
   };
 }

@@ -5,8 +5,8 @@ import { queryClient } from "../api/client";
 import { useAccount, useConfig } from "../api/queries";
 import { useIsLoggedIn } from "../api/session";
 import { Await } from "../parts/states";
-import { readableGreys, styleNonce, themeOf, USUAL_COLOUR } from "../theme";
-import { Entrance, LoginForm, PasswordForm } from "./Login";
+import { buildTheme, DEFAULT_COLOUR, readableGreys, styleNonce } from "../theme";
+import { LoginForm, LoginLayout, PasswordForm } from "./Login";
 import { router } from "./router";
 
 function Session() {
@@ -14,9 +14,9 @@ function Session() {
     <Await query={useAccount()}>
       {(account) =>
         account.must_change_password ? (
-          <Entrance title="Choose your password" hint="The one that you logged in with works only this once.">
+          <LoginLayout title="Choose your password" hint="The one that you logged in with works only this once.">
             <PasswordForm />
-          </Entrance>
+          </LoginLayout>
         ) : (
           <RouterProvider router={router} />
         )
@@ -28,7 +28,7 @@ function Session() {
 export function App({ signOnError }: { signOnError: Error | null }) {
   const config = useConfig();
   const { colour, logo } = config.data?.branding ?? {};
-  const theme = useMemo(() => themeOf(colour ?? USUAL_COLOUR), [colour]);
+  const theme = useMemo(() => buildTheme(colour ?? DEFAULT_COLOUR), [colour]);
   const isLoggedIn = useIsLoggedIn();
 
   useEffect(() => {
@@ -49,9 +49,9 @@ export function App({ signOnError }: { signOnError: Error | null }) {
           isLoggedIn ? (
             <Session />
           ) : (
-            <Entrance title="Log in" hint="Masked, referentially intact copies of your databases.">
+            <LoginLayout title="Log in" hint="Masked, referentially intact copies of your databases.">
               <LoginForm signOnError={signOnError} />
-            </Entrance>
+            </LoginLayout>
           )
         }
       </Await>

@@ -1,16 +1,16 @@
 import { Button, Center, Divider, Stack, Text, TextInput, Title } from "@mantine/core";
 import { useDocumentTitle } from "@mantine/hooks";
 import { type ReactNode, useState } from "react";
-import { api, result, useAction } from "../api/client";
+import { api, unwrap, useAction } from "../api/client";
 import { useConfig } from "../api/queries";
 import { BASE, logIn, setTokens } from "../api/session";
 import { Form } from "../parts/dialogs";
 import { Hint } from "../parts/Hint";
-import { Failure, Notice } from "../parts/states";
+import { ErrorNotice, Notice } from "../parts/states";
 import { useFields } from "../parts/useFields";
 import { Brand, useProductName } from "./Brand";
 
-export function Entrance({ title, hint, children }: { title: string; hint: string; children: ReactNode }) {
+export function LoginLayout({ title, hint, children }: { title: string; hint: string; children: ReactNode }) {
   useDocumentTitle(`${title} · ${useProductName()}`);
   return (
     <Center component="main" mih="100dvh" p="md">
@@ -50,7 +50,7 @@ export function LoginForm({ signOnError }: { signOnError: Error | null }) {
           withAsterisk={false}
           {...text("password")}
         />
-        <Failure error={login.isIdle ? signOnError : login.error} />
+        <ErrorNotice error={login.isIdle ? signOnError : login.error} />
         <Button type="submit" loading={login.isPending}>
           Log in
         </Button>
@@ -71,32 +71,44 @@ export function LoginForm({ signOnError }: { signOnError: Error | null }) {
 export function PasswordForm() {
   const empty = { old_password: "", new_password: "", again: "" };
   const { values, text, set } = useFields(empty);
-  const [differs, setDiffers] = useState(false);
+  const [isMismatch, setMismatch] = useState(false);
   const { again, ...body } = values;
-  const change = useAction(
-    async () => setTokens(await result(api.PUT("/auth/password", { body }))),
+  const changePassword = useAction(
+    async () => setTokens(await unwrap(api.PUT("/auth/password", { body }))),
     ["account"],
     () => set(empty),
   );
   const submit = () => {
-    setDiffers(again !== body.new_password);
-    if (again === body.new_password) change.mutate();
+    setMismatch(again !== body.new_password);
+    if (again === body.new_password) changePassword.mutate();
   };
-  const secret = { type: "password", required: true, withAsterisk: false, autoComplete: "new-password" };
+  const passwordProps = { type: "password", required: true, withAsterisk: false, autoComplete: "new-password" };
   return (
     <Form onSubmit={submit}>
-      <TextInput label="Current password" {...secret} autoComplete="current-password" {...text("old_password")} />
+      <TextInput
+        label="Current password"
+        {...passwordProps}
+        autoComplete="current-password"
+        {...text("old_password")}
+      />
       <TextInput
         label="New password"
         description="8 characters or more."
         minLength={8}
-        {...secret}
+        {...passwordProps}
         {...text("new_password")}
       />
-      <TextInput label="New password again" error={differs && "The two differ."} {...secret} {...text("again")} />
-      <Failure error={change.error} />
-      {change.isSuccess && <Notice tone="good">Your password is changed, and your other sessions have ended.</Notice>}
-      <Button type="submit" loading={change.isPending}>
+      <TextInput
+        label="New password again"
+        error={isMismatch && "The two differ."}
+        {...passwordProps}
+        {...text("again")}
+      />
+      <ErrorNotice error={changePassword.error} />
+      {changePassword.isSuccess && (
+        <Notice tone="good">Your password is changed, and your other sessions have ended.</Notice>
+      )}
+      <Button type="submit" loading={changePassword.isPending}>
         Change password
       </Button>
     </Form>

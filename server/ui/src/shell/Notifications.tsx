@@ -3,11 +3,11 @@ import { IconBell } from "@tabler/icons-react";
 import { useQuery } from "@tanstack/react-query";
 import { useState } from "react";
 import { Link } from "react-router";
-import { api, byId, result, useAction } from "../api/client";
+import { api, byId, unwrap, useAction } from "../api/client";
+import { capitaliseMessage } from "../parts/format";
 import { Hint } from "../parts/Hint";
-import { Failure, ToneIcon } from "../parts/states";
+import { ErrorNotice, ToneIcon } from "../parts/states";
 import { Time } from "../parts/Time";
-import { headline } from "../parts/words";
 
 const TONES = { info: "good", warning: "warn", error: "bad" } as const;
 
@@ -15,7 +15,7 @@ export function Notifications() {
   const [isOpen, setOpen] = useState(false);
   const list = useQuery({
     queryKey: ["notifications"],
-    queryFn: () => result(api.GET("/notifications")),
+    queryFn: () => unwrap(api.GET("/notifications")),
     refetchInterval: 10_000,
   });
   const dismiss = useAction(
@@ -65,7 +65,7 @@ export function Notifications() {
             </Button>
           )}
         </div>
-        <Failure error={list.error ?? dismiss.error} />
+        <ErrorNotice error={list.error ?? dismiss.error} />
         {total === 0 && (
           <Text c="dimmed" p="lg">
             Nothing new. You are told here when one of your runs ends.
@@ -86,10 +86,13 @@ export function Notifications() {
                 </Anchor>
                 <Hint lineClamp={3}>
                   <Time at={notification.created_at} />
-                  {notification.description && ` · ${headline(notification.description)}`}
+                  {notification.description && ` · ${capitaliseMessage(notification.description)}`}
                 </Hint>
               </div>
-              <CloseButton aria-label={`Dismiss: ${notification.name}`} onClick={() => dismiss.mutate(notification.id)} />
+              <CloseButton
+                aria-label={`Dismiss: ${notification.name}`}
+                onClick={() => dismiss.mutate(notification.id)}
+              />
             </div>
           ))}
         </div>

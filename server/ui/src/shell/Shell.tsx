@@ -79,16 +79,16 @@ const SECTIONS: { title: string; isForAdmins?: boolean; links: [string, string, 
 
 function SchemeSwitch() {
   const { setColorScheme } = useMantineColorScheme();
-  const other = useComputedColorScheme() === "dark" ? "light" : "dark";
+  const nextScheme = useComputedColorScheme() === "dark" ? "light" : "dark";
   return (
     <ActionIcon
       variant="default"
       size="lg"
       bd={0}
-      aria-label={`Switch to ${other} mode`}
-      onClick={() => setColorScheme(other)}
+      aria-label={`Switch to ${nextScheme} mode`}
+      onClick={() => setColorScheme(nextScheme)}
     >
-      {other === "dark" ? <IconMoon size={19} /> : <IconSun size={19} />}
+      {nextScheme === "dark" ? <IconMoon size={19} /> : <IconSun size={19} />}
     </ActionIcon>
   );
 }

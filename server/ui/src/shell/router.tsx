@@ -17,27 +17,27 @@ import { SchedulesPage } from "../jobs/SchedulesPage";
 import { FormatsPage } from "../masking/FormatsPage";
 import { PoliciesPage } from "../masking/PoliciesPage";
 import { Page } from "../parts/Page";
-import { Empty, Waiting } from "../parts/states";
+import { EmptyState, Loading } from "../parts/states";
 import { Shell } from "./Shell";
 
-function Missing() {
+function NotFoundPage() {
   return (
     <Page title="Not found">
-      <Empty icon={IconMapOff} title="There is no such page" hint="Check the address, or start from your flows.">
+      <EmptyState icon={IconMapOff} title="There is no such page" hint="Check the address, or start from your flows.">
         <Button component={Link} to="/flows">
           Go to flows
         </Button>
-      </Empty>
+      </EmptyState>
     </Page>
   );
 }
 
-function Crash() {
+function ErrorPage() {
   return (
     <Page title="Something went wrong">
-      <Empty icon={IconAlertTriangle} title="This page could not be shown" hint={String(useRouteError())}>
+      <EmptyState icon={IconAlertTriangle} title="This page could not be shown" hint={String(useRouteError())}>
         <Button onClick={() => location.reload()}>Reload</Button>
-      </Empty>
+      </EmptyState>
     </Page>
   );
 }
@@ -61,9 +61,9 @@ const pages = [
   { path: "webhooks", Component: WebhooksPage },
   { path: "audit", Component: AuditPage },
   { path: "appearance", Component: AppearancePage },
-  { path: "*", Component: Missing },
+  { path: "*", Component: NotFoundPage },
 ];
 
 export const router = createBrowserRouter([
-  { Component: Shell, HydrateFallback: Waiting, children: [{ ErrorBoundary: Crash, children: pages }] },
+  { Component: Shell, HydrateFallback: Loading, children: [{ ErrorBoundary: ErrorPage, children: pages }] },
 ]);

@@ -2,16 +2,16 @@
 
 import { Checkbox, Group, NativeSelect, TextInput } from "@mantine/core";
 import { useConnections } from "../api/queries";
-import { holdsFiles, splitPlace } from "../connections/kinds";
-import { PlaceInput } from "../connections/PlaceInput";
-import { compact, numberOf } from "../parts/collections";
+import { isFileConnection, splitLocation } from "../connections/connectionTypes";
+import { LocationInput } from "../connections/LocationInput";
+import { compact, parseNumber } from "../parts/collections";
 import { FormDialog } from "../parts/dialogs";
 import { useFields } from "../parts/useFields";
-import { type End, MODES } from "./model";
+import { type Endpoint, MODES } from "./model";
 
 interface Props {
-  end: End;
-  onApply: (end: End) => void;
+  endpoint: Endpoint;
+  onApply: (endpoint: Endpoint) => void;
   onClose: () => void;
 }
 
@@ -27,12 +27,12 @@ const FORMATS = [
 ];
 const MODE_CHOICES = Object.entries(MODES).map(([mode, label]) => ({ value: mode, label }));
 
-export function SourceDialog({ end, onApply, onClose }: Props) {
-  const { values, set, text } = useFields(end);
-  const apply = () => onApply(compact({ ...values, connections: numberOf(String(values.connections ?? "")) }));
+export function SourceDialog({ endpoint, onApply, onClose }: Props) {
+  const { values, set, text } = useFields(endpoint);
+  const apply = () => onApply(compact({ ...values, connections: parseNumber(String(values.connections ?? "")) }));
   return (
     <FormDialog title="Source" submitLabel="Apply" action={{ mutate: apply }} onClose={onClose}>
-      <PlaceInput label="Copy from" value={values.url} onChange={(url) => set({ url })} />
+      <LocationInput label="Copy from" value={values.url} onChange={(url) => set({ url })} />
       <Group grow align="start">
         <TextInput
           label="Most sessions"
@@ -51,21 +51,23 @@ export function SourceDialog({ end, onApply, onClose }: Props) {
   );
 }
 
-export function TargetDialog({ end, onApply, onClose }: Props) {
-  const { values, set, text, flag } = useFields(end);
-  const isFiles = holdsFiles(useConnections().data?.find((connection) => connection.name === splitPlace(values.url)[0]));
+export function TargetDialog({ endpoint, onApply, onClose }: Props) {
+  const { values, set, text, flag } = useFields(endpoint);
+  const isFileTarget = isFileConnection(
+    useConnections().data?.find((connection) => connection.name === splitLocation(values.url)[0]),
+  );
   const apply = () =>
     onApply(
       compact({
         ...values,
-        create_schema: (!isFiles && values.schema && values.create_schema) || undefined,
-        format: isFiles ? values.format : undefined,
-        encrypt: (isFiles && values.encrypt) || undefined,
+        create_schema: (!isFileTarget && values.schema && values.create_schema) || undefined,
+        format: isFileTarget ? values.format : undefined,
+        encrypt: (isFileTarget && values.encrypt) || undefined,
       }),
     );
   return (
     <FormDialog title="Target" submitLabel="Apply" action={{ mutate: apply }} onClose={onClose}>
-      <PlaceInput label="Copy to" isTarget value={values.url} onChange={(url) => set({ url })} />
+      <LocationInput label="Copy to" isTarget value={values.url} onChange={(url) => set({ url })} />
       <NativeSelect
         label="Mode"
         data={MODE_CHOICES}
@@ -73,7 +75,7 @@ export function TargetDialog({ end, onApply, onClose }: Props) {
         {...text("mode")}
         value={String(values.mode ?? "create")}
       />
-      {isFiles ? (
+      {isFileTarget ? (
         <>
           <NativeSelect label="Format" data={FORMATS} {...text("format")} />
           <Checkbox

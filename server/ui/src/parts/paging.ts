@@ -6,7 +6,7 @@ import { queryClient } from "../api/client";
 
 export const PAGE_SIZE = 200;
 /** Pages that the scroll bar is only dragged past are not read. */
-const SETTLING_MS = 80;
+const SCROLL_DEBOUNCE_MS = 80;
 
 export interface RowPage<Row> {
   rows: Row[];
@@ -14,12 +14,12 @@ export interface RowPage<Row> {
   isEstimate?: boolean;
 }
 
-export interface RowSource<Loaded> {
+export interface RowSource<Page> {
   key: unknown[];
-  load: (range: { offset: number; limit: number }, signal: AbortSignal) => Promise<Loaded>;
+  load: (range: { offset: number; limit: number }, signal: AbortSignal) => Promise<Page>;
 }
 
-export const pageQuery = <Loaded>({ key, load }: RowSource<Loaded>, page: number) =>
+export const pageQuery = <Page>({ key, load }: RowSource<Page>, page: number) =>
   queryOptions({
     queryKey: [...key, page],
     queryFn: ({ signal }) => load({ offset: page * PAGE_SIZE, limit: PAGE_SIZE }, signal),
@@ -28,23 +28,26 @@ export const pageQuery = <Loaded>({ key, load }: RowSource<Loaded>, page: number
   });
 
 /** An estimate gives way to an exact count, and to a page that turned out to lie past the end. */
-export function totalOf<Row>({ key }: RowSource<RowPage<Row>>) {
+export function totalRowCount<Row>({ key }: RowSource<RowPage<Row>>) {
   const loaded = queryClient
     .getQueriesData<RowPage<Row>>({ queryKey: key })
     .flatMap(([pageKey, page]) => (page ? [{ ...page, offset: Number(pageKey.at(-1)) * PAGE_SIZE }] : []));
   const exact = loaded.filter((page) => !page.isEstimate);
-  const most = Math.max(0, ...(exact.length ? exact : loaded).map((page) => page.total));
-  const ends = loaded.filter((page) => page.isEstimate && page.rows.length === 0).map((page) => page.offset);
-  return { total: Math.min(most, ...ends), isEstimate: exact.length === 0 };
+  const maxTotal = Math.max(0, ...(exact.length ? exact : loaded).map((page) => page.total));
+  const emptyPageOffsets = loaded
+    .filter((page) => page.isEstimate && page.rows.length === 0)
+    .map((page) => page.offset);
+  return { total: Math.min(maxTotal, ...emptyPageOffsets), isEstimate: exact.length === 0 };
 }
 
 export function usePages<Row>(source: RowSource<RowPage<Row>>, firstRow: number, lastRow: number) {
-  const [first, last] = [Math.floor(firstRow / PAGE_SIZE), Math.floor(lastRow / PAGE_SIZE)];
-  const [settled] = useDebouncedValue(first, SETTLING_MS);
+  const first = Math.floor(firstRow / PAGE_SIZE);
+  const last = Math.floor(lastRow / PAGE_SIZE);
+  const [debouncedFirst] = useDebouncedValue(first, SCROLL_DEBOUNCE_MS);
   const pages = useQueries({
     queries: Array.from({ length: last - first + 1 }, (_, step) => ({
       ...pageQuery(source, first + step),
-      enabled: Math.abs(settled - first) <= 1,
+      enabled: Math.abs(debouncedFirst - first) <= 1,
     })),
   });
   return {

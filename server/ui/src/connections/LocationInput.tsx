@@ -1,21 +1,24 @@
 import { Group, NativeSelect, TextInput } from "@mantine/core";
 import { useConnections } from "../api/queries";
-import { holdsFiles, kindLabel, splitPlace } from "./kinds";
+import { isFileConnection, splitLocation, typeLabel } from "./connectionTypes";
 
 interface Props {
   label: string;
   /** `NAME` or `NAME/PATH`. */
   value: string;
   isTarget?: boolean;
-  onChange: (place: string) => void;
+  onChange: (location: string) => void;
 }
 
-export function PlaceInput({ label, value, isTarget, onChange }: Props) {
+export function LocationInput({ label, value, isTarget, onChange }: Props) {
   const connections = useConnections().data;
-  const [name, path] = splitPlace(value);
+  const [name, path] = splitLocation(value);
   const usable = connections?.filter((connection) => !isTarget || !connection.read_only) ?? [];
   const chosen = usable.find((connection) => connection.name === name);
-  const choices = usable.map((connection) => ({ value: connection.name, label: `${connection.name} (${kindLabel(connection)})` }));
+  const choices = usable.map((connection) => ({
+    value: connection.name,
+    label: `${connection.name} (${typeLabel(connection)})`,
+  }));
   return (
     <Group grow align="start">
       <NativeSelect
@@ -27,7 +30,7 @@ export function PlaceInput({ label, value, isTarget, onChange }: Props) {
         description={connections && usable.length === 0 && "There is none yet. An admin adds them under Connections."}
         onChange={(event) => onChange(event.target.value)}
       />
-      {holdsFiles(chosen) && (
+      {isFileConnection(chosen) && (
         <TextInput
           label="Path inside it"
           value={path}

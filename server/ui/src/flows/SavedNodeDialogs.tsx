@@ -3,13 +3,13 @@
 import { Button, Checkbox, Text, TextInput } from "@mantine/core";
 import { IconBookmark } from "@tabler/icons-react";
 import { useQuery } from "@tanstack/react-query";
-import { api, result, useAction } from "../api/client";
+import { api, unwrap, useAction } from "../api/client";
 import { isRecord } from "../parts/collections";
 import { RowActions } from "../parts/controls";
 import { Dialog, FormDialog } from "../parts/dialogs";
 import { Hint } from "../parts/Hint";
-import { Listing } from "../parts/PlainTable";
-import { Empty, Failure } from "../parts/states";
+import { QueryTable } from "../parts/PlainTable";
+import { EmptyState, ErrorNotice } from "../parts/states";
 import { Time } from "../parts/Time";
 import { useFields } from "../parts/useFields";
 import type { Flow } from "./model";
@@ -17,17 +17,17 @@ import { NODE_TITLES, type NodeKind } from "./nodes";
 
 const API_KINDS: Record<string, string> = { access: "access", mask: "transform", target: "insert" };
 
-export function StoreDialog({ kind, part, onClose }: { kind: NodeKind; part: Flow; onClose: () => void }) {
+export function SaveNodeDialog({ kind, fragment, onClose }: { kind: NodeKind; fragment: Flow; onClose: () => void }) {
   const {
     values: { shared, ...labels },
     text,
     flag,
   } = useFields({ name: "", description: "", shared: false });
-  const store = useAction(
+  const save = useAction(
     () =>
       api.POST("/node/{kind}", {
         params: { path: { kind: API_KINDS[kind] ?? "" } },
-        body: { shared, app_data: { ...labels, flow_json: JSON.stringify(part) } },
+        body: { shared, app_data: { ...labels, flow_json: JSON.stringify(fragment) } },
       }),
     ["nodes"],
     onClose,
@@ -37,7 +37,7 @@ export function StoreDialog({ kind, part, onClose }: { kind: NodeKind; part: Flo
       title={`Save this ${NODE_TITLES[kind].toLowerCase()} for reuse`}
       size="md"
       submitLabel="Save"
-      action={store}
+      action={save}
       onClose={onClose}
     >
       <TextInput label="Name" required data-autofocus {...text("name")} />
@@ -47,23 +47,23 @@ export function StoreDialog({ kind, part, onClose }: { kind: NodeKind; part: Flo
   );
 }
 
-export function ReuseDialog({
+export function ReuseNodeDialog({
   kind: nodeKind,
   onUse,
   onClose,
 }: {
   kind: NodeKind;
-  onUse: (part: Flow) => void;
+  onUse: (fragment: Flow) => void;
   onClose: () => void;
 }) {
   const kind = API_KINDS[nodeKind] ?? "";
   const list = useQuery({
     queryKey: ["nodes", kind],
-    queryFn: async () => (await result(api.GET("/node/{kind}/list", { params: { path: { kind } } }))).nodes,
+    queryFn: async () => (await unwrap(api.GET("/node/{kind}/list", { params: { path: { kind } } }))).nodes,
   });
-  const take = useAction(
+  const loadNode = useAction(
     async (id: string) => {
-      const { app_data: data } = await result(api.GET("/node/{kind}/{id}", { params: { path: { kind, id } } }));
+      const { app_data: data } = await unwrap(api.GET("/node/{kind}/{id}", { params: { path: { kind, id } } }));
       if (!isRecord(data) || typeof data.flow_json !== "string")
         throw new Error("This node is in Optim's format. Import a flow that has it, and save the node from there.");
       return JSON.parse(data.flow_json) as Flow;
@@ -77,11 +77,11 @@ export function ReuseDialog({
   );
   return (
     <Dialog title={`Use a saved ${NODE_TITLES[nodeKind].toLowerCase()}`} size={720} onClose={onClose}>
-      <Listing
+      <QueryTable
         label="Saved nodes"
         query={list}
         empty={
-          <Empty
+          <EmptyState
             icon={IconBookmark}
             title="None is saved yet"
             hint="Set this node up in any flow, and choose “Save for reuse” in its menu."
@@ -106,7 +106,7 @@ export function ReuseDialog({
                 <Button size="xs" variant="default" onClick={() => remove.mutate(node.id)}>
                   Remove
                 </Button>
-                <Button size="xs" onClick={() => take.mutate(node.id)}>
+                <Button size="xs" onClick={() => loadNode.mutate(node.id)}>
                   Use
                 </Button>
               </RowActions>
@@ -114,7 +114,7 @@ export function ReuseDialog({
           },
         ]}
       />
-      <Failure error={take.error ?? remove.error} />
+      <ErrorNotice error={loadNode.error ?? remove.error} />
     </Dialog>
   );
 }

@@ -5,13 +5,13 @@ import { IconCircleCheck, IconListCheck } from "@tabler/icons-react";
 import { type ReactNode, useState } from "react";
 import { TableGraph } from "../access/TableGraph";
 import { BeforeAfter } from "../masking/BeforeAfter";
-import { Empty, Failure, Problems, Tag, Waiting } from "../parts/states";
-import { counted } from "../parts/words";
+import { formatCount } from "../parts/format";
+import { EmptyState, ErrorNotice, Loading, Problems, Tag } from "../parts/states";
 import type { Flow } from "./model";
 import type { Finding } from "./nodes";
 import { usePlan } from "./plan";
 
-const MOST_FINDINGS = 200;
+const MAX_FINDINGS = 200;
 
 interface Props {
   flow: Flow;
@@ -19,7 +19,7 @@ interface Props {
   plan: ReturnType<typeof usePlan>;
   findings: Finding[];
   /** Shown in place of the findings while the flow lacks an end. */
-  guide: ReactNode;
+  placeholder: ReactNode;
   onShow: (finding: Finding) => void;
 }
 
@@ -27,23 +27,23 @@ function Findings({ plan, findings, onShow }: Props) {
   if (plan.error)
     return (
       <Stack p="sm">
-        <Failure error={plan.error} />
+        <ErrorNotice error={plan.error} />
       </Stack>
     );
   if (findings.length === 0) {
     return plan.data?.report ? (
-      <Empty
+      <EmptyState
         icon={IconCircleCheck}
         title="Ready to run"
-        hint={`The source and the target were checked, and nothing stands in the way of copying ${counted(plan.data.report.tables.length, "table")}.`}
+        hint={`The source and the target were checked, and nothing stands in the way of copying ${formatCount(plan.data.report.tables.length, "table")}.`}
       />
     ) : (
-      <Waiting label="Checking the flow" />
+      <Loading label="Checking the flow" />
     );
   }
   return (
     <Stack p="sm" className="scrolls" tabIndex={0} role="group" aria-label="Findings">
-      <Problems of={findings} most={MOST_FINDINGS} onShow={onShow} />
+      <Problems problems={findings} maxShown={MAX_FINDINGS} onShow={onShow} />
     </Stack>
   );
 }
@@ -51,15 +51,15 @@ function Findings({ plan, findings, onShow }: Props) {
 function Tables({ text, plan }: Props) {
   // Counting reads keys from the source, so an edit does not repeat it.
   const [countedText, setCountedText] = useState<string>();
-  const isWanted = countedText === text;
-  const exact = usePlan(text, { counts: true, source_only: true, enabled: isWanted });
-  const hasCounts = isWanted && !exact.isBehind;
-  const { graph, report } = (hasCounts && exact.data?.graph ? exact.data : plan.data) ?? {};
+  const isCountRequested = countedText === text;
+  const countedPlan = usePlan(text, { counts: true, source_only: true, enabled: isCountRequested });
+  const hasCounts = isCountRequested && !countedPlan.isOutdated;
+  const { graph, report } = (hasCounts && countedPlan.data?.graph ? countedPlan.data : plan.data) ?? {};
   if (!graph || !report) {
-    return plan.isBehind ? (
-      <Waiting />
+    return plan.isOutdated ? (
+      <Loading />
     ) : (
-      <Empty
+      <EmptyState
         icon={IconListCheck}
         title="No plan yet"
         hint="The tables appear here once the flow has a source, a target and no errors."
@@ -68,14 +68,14 @@ function Tables({ text, plan }: Props) {
   }
   return (
     <>
-      {hasCounts && <Failure error={exact.error} />}
+      {hasCounts && <ErrorNotice error={countedPlan.error} />}
       <TableGraph
         graph={graph}
         report={report}
         action={
           !report.counts &&
           report.is_subset && (
-            <Button size="xs" loading={isWanted && exact.isBehind} onClick={() => setCountedText(text)}>
+            <Button size="xs" loading={isCountRequested && countedPlan.isOutdated} onClick={() => setCountedText(text)}>
               Count rows
             </Button>
           )
@@ -85,8 +85,8 @@ function Tables({ text, plan }: Props) {
   );
 }
 
-export function Outlook(props: Props) {
-  const { flow, plan, findings, guide } = props;
+export function PlanPanel(props: Props) {
+  const { flow, plan, findings, placeholder } = props;
   const [table, setTable] = useState<string>();
   const hasErrors = findings.some((finding) => finding.is_error);
   return (
@@ -95,7 +95,7 @@ export function Outlook(props: Props) {
         <Tabs.Tab
           value="findings"
           rightSection={
-            plan.isBehind && !guide ? (
+            plan.isOutdated && !placeholder ? (
               <Loader size={12} />
             ) : (
               findings.length > 0 && <Tag tone={hasErrors ? "bad" : "warn"}>{findings.length}</Tag>
@@ -108,13 +108,13 @@ export function Outlook(props: Props) {
         <Tabs.Tab value="preview">Before and after</Tabs.Tab>
       </Tabs.List>
       <Tabs.Panel value="findings" className="fill column">
-        {guide || <Findings {...props} />}
+        {placeholder || <Findings {...props} />}
       </Tabs.Panel>
       <Tabs.Panel value="tables" className="fill column">
-        {guide || <Tables {...props} />}
+        {placeholder || <Tables {...props} />}
       </Tabs.Panel>
       <Tabs.Panel value="preview" className="fill column">
-        {guide || <BeforeAfter flow={flow} table={table} onTable={setTable} />}
+        {placeholder || <BeforeAfter flow={flow} table={table} onTable={setTable} />}
       </Tabs.Panel>
     </Tabs>
   );

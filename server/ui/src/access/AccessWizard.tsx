@@ -1,12 +1,12 @@
 import { Button, Stepper } from "@mantine/core";
 import { useState } from "react";
-import { sourcePlace, useCatalog } from "../api/catalog";
-import { accessOf, type EditorProps, endOf } from "../flows/model";
-import { Workbench } from "../parts/dialogs";
+import { connectionDataSource, useCatalog } from "../api/catalog";
+import { accessOf, type EditorProps, toEndpoint } from "../flows/model";
+import { EditorDialog } from "../parts/dialogs";
 import { Await } from "../parts/states";
 import { BaseStep } from "./BaseStep";
 import { ColumnsStep } from "./ColumnsStep";
-import { tidied } from "./definition";
+import { withoutDanglingEntries } from "./definition";
 import { RelationshipsStep } from "./RelationshipsStep";
 import { ReviewStep } from "./ReviewStep";
 import { TablesStep } from "./TablesStep";
@@ -19,16 +19,16 @@ const STEPS = [
   { label: "Review", Step: ReviewStep },
 ] as const;
 
-export function Wizard({ flow, onApply, onClose }: EditorProps) {
-  const place = sourcePlace(endOf(flow.source).url);
-  const catalog = useCatalog(place);
+export function AccessWizard({ flow, onApply, onClose }: EditorProps) {
+  const dataSource = connectionDataSource(toEndpoint(flow.source).url);
+  const catalog = useCatalog(dataSource);
   const [access, setAccess] = useState(() => accessOf(flow));
   const [step, setStep] = useState(0);
   const { Step } = STEPS[step] ?? STEPS[0];
   const isLast = step === STEPS.length - 1;
   const apply = () => {
-    const tidy = catalog.data ? tidied(catalog.data, access) : access;
-    onApply({ access: Object.keys(tidy).length ? tidy : undefined });
+    const cleaned = catalog.data ? withoutDanglingEntries(catalog.data, access) : access;
+    onApply({ access: Object.keys(cleaned).length ? cleaned : undefined });
   };
   const footer = (
     <>
@@ -42,7 +42,7 @@ export function Wizard({ flow, onApply, onClose }: EditorProps) {
     </>
   );
   return (
-    <Workbench title={`Access definition for ${place.id}`} footer={footer} onClose={onClose}>
+    <EditorDialog title={`Access definition for ${dataSource.id}`} footer={footer} onClose={onClose}>
       <Stepper active={step} onStepClick={setStep} size="sm" iconSize={28}>
         {STEPS.map(({ label }, index) => (
           <Stepper.Step key={label} label={label} aria-current={index === step ? "step" : undefined} />
@@ -52,13 +52,13 @@ export function Wizard({ flow, onApply, onClose }: EditorProps) {
         {(loaded) => (
           <Step
             flow={flow}
-            place={place}
+            dataSource={dataSource}
             catalog={loaded}
             access={access}
             change={(changes) => setAccess((old) => ({ ...old, ...changes }))}
           />
         )}
       </Await>
-    </Workbench>
+    </EditorDialog>
   );
 }

@@ -2,10 +2,10 @@ import { Input, SimpleGrid, Textarea } from "@mantine/core";
 import { useDebouncedValue } from "@mantine/hooks";
 import { keepPreviousData, useQuery } from "@tanstack/react-query";
 import { useState } from "react";
-import { api, result } from "../api/client";
+import { api, unwrap } from "../api/client";
 import { TYPING_PAUSE_MS } from "../flows/plan";
-import { Failure } from "../parts/states";
-import { Value } from "../parts/Value";
+import { CellValue } from "../parts/CellValue";
+import { ErrorNotice } from "../parts/states";
 
 // A key of the page's own needs no right, and tells nothing of the server's.
 const THROWAWAY_KEY = Array.from(crypto.getRandomValues(new Uint8Array(24)), (byte) =>
@@ -13,7 +13,7 @@ const THROWAWAY_KEY = Array.from(crypto.getRandomValues(new Uint8Array(24)), (by
 ).join("");
 
 /** Masks values as they are typed. With no rule, it waits for one. */
-export function Trial({ rule, example }: { rule: object | undefined; example: string }) {
+export function MaskTester({ rule, example }: { rule: object | undefined; example: string }) {
   const [values, setValues] = useState(example);
   const [request] = useDebouncedValue(
     JSON.stringify({ policy: rule, payload: values.split("\n").filter(Boolean), key: THROWAWAY_KEY }),
@@ -22,7 +22,7 @@ export function Trial({ rule, example }: { rule: object | undefined; example: st
   const body = JSON.parse(request) as { policy: unknown; payload: string[] };
   const masked = useQuery({
     queryKey: ["trial", request],
-    queryFn: async () => (await result(api.POST("/masking/text/process", { body }))) as (string | null)[],
+    queryFn: async () => (await unwrap(api.POST("/masking/text/process", { body }))) as (string | null)[],
     placeholderData: keepPreviousData,
     enabled: !!body.policy,
   });
@@ -56,13 +56,13 @@ export function Trial({ rule, example }: { rule: object | undefined; example: st
           >
             {masked.data?.map((value, index) => (
               <div key={index}>
-                <Value of={value} wraps />
+                <CellValue value={value} wraps />
               </div>
             ))}
           </output>
         </Input.Wrapper>
       </SimpleGrid>
-      <Failure error={masked.error} />
+      <ErrorNotice error={masked.error} />
     </>
   );
 }

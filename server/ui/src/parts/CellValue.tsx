@@ -1,10 +1,10 @@
 /** More would not fit a cell, and would slow the scrolling. */
-const MOST_CLIPPED = 400;
+const MAX_CELL_CHARS = 400;
 
 /** A value exactly as the server spelled it, with marks for what cannot be seen. */
-export function Value({ of, wraps }: { of: string | null | undefined; wraps?: boolean }) {
-  if (!of) return <span className="mono value-absent">{of === "" ? "empty" : "NULL"}</span>;
-  const text = wraps || of.length <= MOST_CLIPPED ? of : `${of.slice(0, MOST_CLIPPED)}…`;
+export function CellValue({ value, wraps }: { value: string | null | undefined; wraps?: boolean }) {
+  if (!value) return <span className="mono value-absent">{value === "" ? "empty" : "NULL"}</span>;
+  const text = wraps || value.length <= MAX_CELL_CHARS ? value : `${value.slice(0, MAX_CELL_CHARS)}…`;
   return (
     <span className="mono value" data-wraps={wraps}>
       {text.split(/(\r?\n|^[ \t]+|(?<![ \t])[ \t]+$)/).map((part, index) =>
