@@ -11,7 +11,7 @@ import { styleNonce } from "./theme";
 // The library that stops the page from scrolling under a dialog looks for the nonce here.
 Object.assign(window, { __webpack_nonce__: styleNonce });
 
-/** Single sign-on comes back with a refresh token or an error in the fragment. Returns the error. */
+/** Single sign-on redirects here with a refresh token or an error in the URL fragment. Returns the error, if any. */
 async function finishSingleSignOn() {
   const params = new URLSearchParams(location.hash.slice(1));
   const token = params.get("sso");

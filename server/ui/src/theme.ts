@@ -15,7 +15,7 @@ function mix(colour: string, towards: number, ratio: number) {
   return `#${[r, g, b].map(channel).join("")}`;
 }
 
-/** Any colour is darkened until it can be read on its own tints, and white on it. */
+/** Builds a palette. The colour is darkened until it is readable on its tints, and white text is readable on it. */
 function shades(colour: string) {
   let main = colour;
   while (1.05 / (luminance(main) + 0.05) < MIN_CONTRAST) main = mix(main, 0, 0.04);

@@ -4,7 +4,10 @@ import { PASSWORD, Server } from "./servers";
 
 export { expect };
 
-/** Each test has a server of its own, and fails on a script error, a breach of the content policy or a request to another host. */
+/**
+ * Each test gets a separate server. A test fails on a script error, a content security policy violation or a request to
+ * another host.
+ */
 export const test = base.extend<{ isFirstStart: boolean; server: Server }>({
   isFirstStart: [false, { option: true }],
   server: async ({ isFirstStart }, use) => {
@@ -21,7 +24,7 @@ export const test = base.extend<{ isFirstStart: boolean; server: Server }>({
     page.on("console", (message) => /Content Security Policy/i.test(message.text()) && errors.push(message.text()));
     page.on("request", (request) => new URL(request.url()).origin !== server.url && errors.push(request.url()));
     if (!isFirstStart) {
-      // The way in that single sign-on takes.
+      // Log in through the URL fragment, as single sign-on does.
       await page.goto(`/#sso=${server.refreshToken}`);
       await expect(page.getByRole("heading", { name: "Flows" })).toBeVisible();
     }
@@ -30,7 +33,7 @@ export const test = base.extend<{ isFirstStart: boolean; server: Server }>({
   },
 });
 
-/** Runs axe on what is shown, in dark and in light. Only colours differ between the two. */
+/** Runs axe on the page in dark and light mode. Only colours differ, so dark mode runs only the colour rules. */
 export async function checkAccessibility(page: Page, name: string) {
   await expect(page.locator(".mantine-Loader-root:visible")).toHaveCount(0);
   for (const colorScheme of ["dark", "light"] as const) {
@@ -38,7 +41,7 @@ export async function checkAccessibility(page: Page, name: string) {
     await expect(page.locator("html")).toHaveAttribute("data-mantine-color-scheme", colorScheme);
     const folder = process.env.VEILFLOW_SCREENSHOTS;
     if (folder) await page.screenshot({ path: `${folder}/${name}-${colorScheme}.png`, caret: "initial" });
-    // Legacy mode spares it a second tab, which only frames need.
+    // Legacy mode stops axe from opening a second tab, which is only needed for frames.
     const axe = new AxeBuilder({ page }).setLegacyMode().options({ resultTypes: ["violations"], preload: false });
     if (await page.locator("[aria-modal=true]").count()) axe.include("[aria-modal=true]");
     if (colorScheme === "dark") axe.withRules(["color-contrast", "link-in-text-block"]);

@@ -98,7 +98,7 @@ test("from the first login to a masked subset of Pagila", async ({ page, server 
     await checkAccessibility(page, "wizard-relationships");
 
     await button(page, "Next").click();
-    // One of their payments is for a rental of another customer's.
+    // One payment of the 25 selected customers is for another customer's rental, which adds a 26th customer.
     await expect(page.locator(".table-node", { hasText: "Base table" })).toHaveText(
       "customer26 rowsBase table; 1 only required",
     );

@@ -57,7 +57,7 @@ export class Server {
   private readonly data = mkdtempSync(join(tmpdir(), "veilflow-ui-"));
   private process?: ChildProcess;
 
-  /** With no password, it prints a one-time one. */
+  /** If `password` is empty, the server prints a one-time password. */
   async start(password: string) {
     const child = spawn(
       process.env.VEILFLOW_BINARY ?? "",
@@ -83,7 +83,7 @@ export class Server {
     rmSync(this.data, { recursive: true });
   }
 
-  /** Starts a session of the admin's. */
+  /** Logs in as the admin. */
   async logIn() {
     const body = new URLSearchParams({ username: "admin", password: PASSWORD });
     const { requestObj } = await (await fetch(`${this.url}/optim/v1/auth/token`, { method: "POST", body })).json();

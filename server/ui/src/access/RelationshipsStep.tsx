@@ -27,7 +27,7 @@ interface Row {
   relationship: Relationship;
   parentName: string;
   isSelfReference: boolean;
-  /** In `relationships`, if it is there. */
+  /** The position in `access.relationships`, or -1 if the flow has no entry for this foreign key. */
   index: number;
 }
 
@@ -36,7 +36,7 @@ export function RelationshipsStep(props: StepProps) {
   const [searchText, setSearchText] = useState("");
   const [isAdding, setAdding] = useState(false);
   const relationships = access.relationships ?? [];
-  // The flow's own lines are left out, so that the graph has the declared keys alone.
+  // Plan without the flow's relationships, so that the graph contains only the declared foreign keys.
   const plan = useSourceGraph({ ...props, access: {} }, { tables: access.tables, skip: access.skip });
 
   const sameName = (a: string, b: string) =>

@@ -32,7 +32,7 @@ export function TablesStep(props: StepProps) {
     const nonViewKeys = catalog.tables.filter((table) => !table.is_view).map(keyOf);
     const chosen = new Set([...baseKeys, ...references, ...keys]);
     const isAll = chosen.size === nonViewKeys.length && nonViewKeys.every((key) => chosen.has(key));
-    // An empty list would be read as no list, which means all tables.
+    // An empty `tables` list would be dropped, and a flow without one copies all tables.
     if (chosen.size === 0) return change({ tables: undefined, skip: ["*"] });
     change({ tables: isAll ? undefined : [...chosen], skip: undefined });
   };

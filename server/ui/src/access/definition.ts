@@ -1,4 +1,4 @@
-// Reads and edits a flow's `access` by table, whichever spelling or pattern the flow uses.
+// Reads and edits a flow's `access` section by table, whichever name form or pattern the flow uses.
 
 import { type Catalog, type DataSource, quoteIfNeeded, splitName, type Table } from "../api/catalog";
 import { type Access, type Flow, toRecord } from "../flows/model";
@@ -15,7 +15,7 @@ export interface StepProps {
 export const keyOf = (table: Table) => table.key;
 export const isPattern = (name: string) => name.includes("*");
 
-/** `*` matches within one part, and a pattern with no schema covers all schemas. */
+/** `*` matches within one part of a name. A pattern without a schema matches in every schema. */
 function matchesPattern(pattern: string[], name: string[]) {
   const partMatches = (part: string, index: number) => {
     const source = part.replace(/[^\w*]/g, "\\$&").replaceAll("*", ".*");
@@ -42,7 +42,7 @@ export function tablesInFlow(catalog: Catalog, access: Access) {
   return resolveTables(catalog, access.tables ?? ["*"]).filter((table) => !skipped.has(table));
 }
 
-/** The changes that make these tables part of the flow, if they are not. */
+/** Returns the changes that add these tables to the flow, if they are not already in it. */
 export function changesToInclude(catalog: Catalog, access: Access, keys: string[]): Access {
   const included = new Set(tablesInFlow(catalog, access).map(keyOf));
   const missing = new Set(keys.filter((key) => !included.has(key)));
@@ -53,23 +53,23 @@ export function changesToInclude(catalog: Catalog, access: Access, keys: string[
   };
 }
 
-/** The name under which a map has a table, or else the one to add it under. */
+/** Returns the key that `record` already uses for the table, or the key to add it under. */
 export const entryName = (catalog: Catalog, record: object | undefined, table: Table) =>
   Object.keys(record ?? {}).find((name) => catalog.find(name) === table) ?? table.key;
 
 export const tableOfColumn = (catalog: Catalog, name: string) => {
   const parts = splitName(name);
-  // A name may go on into a JSON column, so the table is looked for from the left.
+  // A name may end in a path inside a JSON column, so the table is resolved from the left.
   return (parts.length > 2 ? catalog.find(parts.slice(0, 2).join(".")) : undefined) ?? catalog.find(parts[0] ?? "");
 };
 
-/** Whether this line of `exclude` leaves the column out. */
+/** Returns whether this entry of `exclude` matches the column. */
 export function excludes(catalog: Catalog, exclusion: string, table: Table, column: string) {
   if (!isPattern(exclusion) && tableOfColumn(catalog, exclusion) !== table) return false;
   return matchesPattern(splitName(exclusion), [...fullName(table), quoteIfNeeded(column)]);
 }
 
-/** Drops the lines that name a table which is not in the flow, as they would be errors. */
+/** Drops entries that refer to a table outside the flow, because the server would report them as errors. */
 export function withoutDanglingEntries(catalog: Catalog, access: Access): Access {
   const included = new Set(tablesInFlow(catalog, access));
   const isOutsideFlow = (table: Table | undefined) => !!table && !included.has(table);

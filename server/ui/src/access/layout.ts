@@ -1,11 +1,11 @@
-// Where the tables and the arrows of the table graph go.
+// Computes the positions of the nodes and edges in the table graph.
 
 import { Graph as Layout, layout } from "@dagrejs/dagre";
 import type { Edge, Node } from "@xyflow/react";
 import type { Graph } from "../api/engine";
 import type { TableSummary } from "./tableSummaries";
 
-/** Nobody could read a picture of more. */
+/** A graph with more tables would be unreadable. */
 const MAX_DRAWN_TABLES = 24;
 const NODE_SIZE = { width: 150, height: 76 };
 
@@ -17,7 +17,7 @@ interface Point {
   y: number;
 }
 
-/** The tables that are fewest steps away from the first. */
+/** Returns the tables closest to `focusTable`, by breadth-first search over the relationships. */
 export function nearestTables(tables: TableSummary[], graph: Graph, focusTable: string | undefined) {
   if (tables.length <= MAX_DRAWN_TABLES) return tables;
   const chosen = new Set(focusTable ? [focusTable] : []);
@@ -29,7 +29,7 @@ export function nearestTables(tables: TableSummary[], graph: Graph, focusTable: 
   return tables.filter((table) => chosen.has(table.name));
 }
 
-/** An SVG path along the points, with its corners rounded. */
+/** Builds an SVG path through the points, with rounded corners. */
 function pathAlong(points: Point[]) {
   const step = ({ x, y }: Point, index: number) => {
     const next = points[index + 1];
@@ -57,7 +57,8 @@ export function layOutGraph(tables: TableSummary[], graph: Graph, rankdir: "LR" 
       data: { table },
     };
   });
-  // The layout aims at a table's centre, and so cuts through its neighbours. These ends are on the side that faces the gap.
+  // Dagre aims each edge at a node's centre, so edges cut through neighbouring nodes. Anchor them on the side that
+  // faces the gap between ranks instead.
   const anchorPoint = (name: string, towards: Point): Point => {
     const { x, y } = dagreGraph.node(name) as Point;
     const signX = Math.sign(towards.x - x);

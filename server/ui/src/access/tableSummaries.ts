@@ -5,12 +5,12 @@ export interface TableSummary {
   name: string;
   role: "start" | "child" | "parent" | "reference" | "whole" | "empty";
   rows: number;
-  /** The number of rows, with how sure it is. */
+  /** The row count as text, prefixed with "about" or "up to" if it is an estimate. */
   rowsLabel: string;
   reason: string;
 }
 
-/** For each table of a plan, how many rows it gets and why. */
+/** Returns how many rows each table in a plan gets, and why. */
 export function summariseTables(graph: Graph, { tables, counts, is_subset }: Report): TableSummary[] {
   const estimates = new Map(tables.map((table) => [table.name, table.estimated_rows]));
   const exactCounts = new Map(counts?.tables.map((table) => [table.name, table]));

@@ -3,7 +3,7 @@ import { accessOnlyFlow, usePlan } from "../flows/plan";
 import { compact } from "../parts/collections";
 import { type StepProps, withoutDanglingEntries } from "./definition";
 
-/** The relationships among some tables, and which of those the base tables reach. It reads no rows. */
+/** Fetches the relationships among the tables in `scope`, and which tables the base tables reach. It reads no rows. */
 export function useSourceGraph({ flow, catalog, access }: StepProps, scope: Access) {
   const { start, reference, relationships } = withoutDanglingEntries(catalog, access);
   const bases = start && Object.fromEntries(Object.keys(start).map((name) => [name, {}]));

@@ -42,7 +42,7 @@ export function AuditPage() {
   const save = useAction(async () =>
     download("audit.jsonl", (await api.GET("/audit/export", { parseAs: "blob" })).data ?? ""),
   );
-  // New entries shift all pages.
+  // New entries shift every page, so drop the cached pages when the user leaves.
   useEffect(() => () => queryClient.removeQueries({ queryKey: ["audit"] }), []);
   const actions = (
     <>

@@ -17,9 +17,9 @@ export interface Table {
   name: string;
   schema: string;
   is_view: boolean;
-  /** As plans and reports spell it. */
+  /** The table's name as it appears in plans and reports. */
   label: string;
-  /** As a flow must spell it, which is with its schema if another table has its name. */
+  /** The name to use in a flow. It includes the schema if another table has the same name. */
   key: string;
 }
 
@@ -28,10 +28,10 @@ export interface Catalog {
   find: (name: string) => Table | undefined;
 }
 
-/** One part of a name, in double quotes if a flow needs them. */
+/** Puts one part of a qualified name in double quotes if the flow syntax requires them. */
 export const quoteIfNeeded = (part: string) => (/^[\p{L}\p{N}_]+$/u.test(part) ? part : quoted(part, '"'));
 
-/** The parts of a name in a flow, with their quotes. */
+/** Splits a qualified name at its dots. Quoted parts keep their quotes. */
 export const splitName = (name: string): string[] => name.match(/(?:"[^"]*"|[^."])+/g) ?? [];
 
 export const connectionDataSource = (id: string): DataSource => ({ kind: "database", id });
@@ -46,7 +46,7 @@ async function loadCatalog({ kind, id }: DataSource): Promise<Catalog> {
     ...table,
     key: nameCounts.get(table.name) === 1 ? table.label : qualifiedName(table),
   }));
-  // Later spellings win.
+  // If two forms produce the same name, the later form takes precedence.
   const nameForms = [(table: Table) => quoteIfNeeded(table.name), qualifiedName, (table: Table) => table.label];
   const entries = nameForms.flatMap((render) => tables.map((table) => [render(table), table] as const));
   const exact = new Map(entries);

@@ -10,12 +10,12 @@ export type ResultOf<Load extends (...args: never[]) => unknown> = Awaited<Retur
 
 export const api = createClient<Routes>({ baseUrl: BASE, fetch: authorisedFetch });
 
-/** The query for a list that is shown whole. */
+/** Query parameters that fetch a whole list in one request. */
 export const ALL_ITEMS = { limit: 100_000 };
 
 export const byId = (id: string) => ({ params: { path: { id } } });
 
-/** Takes a result out of its envelope. */
+/** Extracts the payload from the API's `requestObj` envelope. */
 export async function unwrap<T>(call: Promise<{ data?: { requestObj: T } }>) {
   const { data } = await call;
   if (!data) throw new Error("the server's answer is empty");
@@ -25,7 +25,7 @@ export async function unwrap<T>(call: Promise<{ data?: { requestObj: T } }>) {
 export const unwrapList = async <T>(call: Promise<{ data?: { requestObj: { resources: T[] } } }>) =>
   (await unwrap(call)).resources;
 
-/** Deleting by a list of ids answers with a success even if some of them stay. */
+/** A bulk delete returns a success status even if some items were not deleted. This throws in that case. */
 export async function ensureAllDeleted(call: Promise<{ data?: Schemas["Done"] }>) {
   const reason = (await call).data?.errors?.[0]?.reason;
   if (reason) throw new Error(reason);
@@ -33,13 +33,13 @@ export async function ensureAllDeleted(call: Promise<{ data?: Schemas["Done"] }>
 
 export const queryClient = new QueryClient({
   defaultOptions: {
-    // Reading rows is audited and loads the source, so nothing is read again unasked.
+    // Reading rows is audited and puts load on the source, so queries are not retried or refetched on focus.
     queries: { retry: false, refetchOnWindowFocus: false, networkMode: "always" },
     mutations: { networkMode: "always" },
   },
 });
 
-/** A change on the server, after which the queries whose keys start with one of `stale` are read again. */
+/** Runs a mutation, then invalidates every query whose key starts with an entry of `invalidates`. */
 export function useAction<Input = void, Result = unknown>(
   mutationFn: (input: Input) => Promise<Result>,
   invalidates: string[] = [],

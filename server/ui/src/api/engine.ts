@@ -1,4 +1,4 @@
-// The engine's results, which the OpenAPI document leaves as plain JSON.
+// Types for the engine's results, which the OpenAPI document describes only as untyped JSON.
 
 type OptionType =
   | "flag"
@@ -86,7 +86,7 @@ export interface DeletionReceipt {
     deleted: number;
     not_found: number;
     changed: number;
-    /** Receipts from before this was counted lack it. */
+    /** This count is missing from receipts written by older versions. */
     parent_changed?: number;
     still_referenced: number;
   }[];

@@ -1,4 +1,4 @@
-// The lists that several pages share.
+// Queries that several pages share.
 
 import { skipToken, useQuery } from "@tanstack/react-query";
 import { ALL_ITEMS, api, byId, type ResultOf, type Schemas, unwrap, unwrapList } from "./client";
@@ -10,7 +10,7 @@ export const useConfig = () =>
 export const useAccount = () =>
   useQuery({ queryKey: ["account"], queryFn: () => unwrap(api.GET("/auth/userinfo")), staleTime: Infinity });
 
-/** What to offer. The server decides what is allowed. */
+/** Determines which actions the UI offers. The server enforces the permissions. */
 export function useRights() {
   const account = useAccount().data;
   const isAdmin = account?.role === "admin";

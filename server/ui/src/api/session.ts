@@ -26,7 +26,7 @@ const storedTokens = () => JSON.parse(localStorage.getItem(STORAGE_KEY) ?? "null
 export function setTokens(tokens: Tokens | null) {
   if (tokens) localStorage.setItem(STORAGE_KEY, JSON.stringify(tokens));
   else localStorage.removeItem(STORAGE_KEY);
-  // The browser tells only the other tabs.
+  // The browser fires `storage` only in other tabs, so fire it in this tab too.
   dispatchEvent(new Event("storage"));
 }
 
@@ -77,7 +77,7 @@ export async function logOut() {
 
 let renewal: Promise<unknown> | undefined;
 
-/** A refresh token works once, so requests and tabs take turns, and only the first spends it. */
+/** A refresh token is single-use, so renewal is serialised across requests and tabs, and only the first redeems it. */
 function renew(expired: Tokens) {
   const refresh = async () => {
     if (storedTokens()?.refresh_token !== expired.refresh_token) return;
@@ -86,14 +86,14 @@ function renew(expired: Tokens) {
       else throw cause;
     });
   };
-  // Browsers offer locks only over HTTPS and on loopback.
+  // The Web Locks API is only available over HTTPS and on loopback addresses.
   renewal ??= (isSecureContext ? navigator.locks.request(STORAGE_KEY, refresh) : refresh()).finally(() => {
     renewal = undefined;
   });
   return renewal;
 }
 
-/** Throws a `Fault` for any answer but a success. */
+/** Sends the request with the access token, renewing the token on a 401. Throws an `ApiError` if the request fails. */
 export async function authorisedFetch(request: Request) {
   const attempt = (tokens: Tokens | null) => {
     const copy = request.clone();

@@ -69,7 +69,7 @@ export function ConnectionDialog({ existing, onClose }: { existing?: Connection;
       onChange: (event: { target: { value: string } }) => setProperties({ ...properties, [name]: event.target.value }),
     };
     if (isMultiline) return <Textarea key={name} rows={3} style={{ gridColumn: "1 / -1" }} {...common} />;
-    // A stored secret comes as a placeholder, which is to be replaced whole.
+    // The server sends a placeholder for a stored secret. Select it on focus, so that typing replaces all of it.
     return isSecret ? (
       <TextInput
         key={name}

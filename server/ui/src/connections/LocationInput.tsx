@@ -4,7 +4,7 @@ import { isFileConnection, splitLocation, typeLabel } from "./connectionTypes";
 
 interface Props {
   label: string;
-  /** `NAME` or `NAME/PATH`. */
+  /** A connection name, optionally with a path: `NAME` or `NAME/PATH`. */
   value: string;
   isTarget?: boolean;
   onChange: (location: string) => void;

@@ -1,4 +1,4 @@
-// The types of connection, with the properties that the server reads for each.
+// The connection types, and the properties that the server reads for each.
 
 import type { Connection } from "../api/queries";
 
@@ -164,7 +164,7 @@ export function locationOf({ properties }: Connection) {
     .join("/");
 }
 
-/** The connection's name in `NAME` or `NAME/PATH`, and the path. */
+/** Splits `NAME` or `NAME/PATH` into the connection name and the path. */
 export function splitLocation(location: string): [name: string, path: string] {
   const [name = "", ...path] = location.split("/");
   return [name, path.join("/")];

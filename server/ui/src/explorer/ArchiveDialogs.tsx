@@ -47,7 +47,7 @@ export function RestoreDialog({ archive, onClose }: Props) {
   );
 }
 
-/** Counts first, and deletes only once the source's name is typed. */
+/** Counts the rows in a dry run, and deletes them only after the user types the source's name. */
 export function DeleteRowsDialog({ archive: { id, name, source }, onClose }: Props) {
   const submit = (confirm: boolean) => unwrap(api.POST("/file/delete-rows", { body: { id, confirm } }));
   const dryRun = useQuery({

@@ -23,7 +23,7 @@ interface Order {
 const MAX_CELL_LINES = 3;
 const CHAR_WIDTH = 7.6;
 
-/** A header takes bytes, which the server reads as UTF-8. */
+/** HTTP header values are bytes, which the server decodes as UTF-8. */
 const asHeader = (text: string) =>
   Array.from(new TextEncoder().encode(text), (byte) => String.fromCharCode(byte)).join("");
 
@@ -51,7 +51,7 @@ const linesOf = (value: string | null | undefined) => (value ?? "NULL").slice(0,
 
 function widthOf(column: Column, index: number, sample: Row[]) {
   const lengths = sample.flatMap((row) => linesOf(row[index]).map((line) => line.length));
-  // Numbers tend to grow further down.
+  // Numeric columns get a minimum width, because later rows tend to have larger numbers.
   const chars = Math.max(
     column.name.length + 2,
     Math.min(column.type_modifier.length, 16),
@@ -69,7 +69,7 @@ export function Rows({ dataSource, table }: { dataSource: DataSource; table: Tab
   const [filter] = useDebouncedValue(structured.clauses.length ? JSON.stringify(structured) : "", 500);
   const source = tableRowSource(dataSource, table, filter, order);
   const firstPage = useQuery(pageQuery(source, 0));
-  // They stay while another filter loads, or fails.
+  // The columns are kept in state, so that they remain available while a new filter loads or if it fails.
   const [columns, setColumns] = useState<Column[]>([]);
   if (firstPage.data && firstPage.data.columns !== columns) setColumns(firstPage.data.columns);
 

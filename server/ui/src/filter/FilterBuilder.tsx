@@ -47,7 +47,7 @@ function ValueInput({
       step={1}
       miw={kind === "timestamp" ? 205 : 110}
       placeholder={kind === "number" ? "Number" : "Value"}
-      // A number stays text, so that none of its digits is lost.
+      // Numbers are kept as text, so that no precision is lost.
       inputMode={kind === "number" ? "decimal" : undefined}
       error={kind === "number" && value !== "" && !isNumeral(value) && "Not a number"}
       value={kind === "timestamp" ? value.replace(" ", "T") : value}

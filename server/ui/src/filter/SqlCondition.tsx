@@ -13,7 +13,7 @@ interface Props {
   onChange: (sql: string) => void;
 }
 
-/** A flow's condition: in the builder if that can express it, and else as free SQL. */
+/** Edits a flow's condition in the filter builder if the builder can express it, and as raw SQL otherwise. */
 export function SqlCondition({ title, hint, columns, sql, onChange }: Props) {
   const [conditions, setConditions] = useState(() => fromSql(sql, columns));
   const modes = [

@@ -1,11 +1,11 @@
-// Conditions as the filter builder holds them, and as SQL.
+// The filter builder's model of conditions, and its conversion to and from SQL.
 
 import type { Column } from "../api/catalog";
 import { quoted, unquoted } from "../parts/quotes";
 
 type Arity = "none" | "one" | "two" | "many";
 
-/** `wildcards` is what goes on each side of the value, to make a pattern of it. */
+/** `wildcards` holds the prefix and suffix that turn the value into a LIKE pattern. */
 const OPERATOR_LIST: [name: string, sql: string, arity: Arity, wildcards?: [string, string]][] = [
   ["equals", "=", "one"],
   ["does not equal", "<>", "one"],
@@ -84,7 +84,7 @@ export const toSql = ({ joiner, clauses }: Conditions, columns: Column[]) =>
     .map((clause) => clauseSql(clause, columns))
     .join(` ${joiner} `);
 
-/** In the form that the API takes for browsing. */
+/** Converts conditions to the structured filter that the API accepts for browsing rows. */
 export const toStructured = ({ joiner, clauses }: Conditions) => ({
   condition: joiner,
   clauses: clauses.filter(isComplete).map((clause) => ({
@@ -101,7 +101,7 @@ const CLAUSE = new RegExp(
   "gy",
 );
 
-/** The conditions that give exactly this SQL, if there are any. */
+/** Parses SQL into conditions. Returns undefined unless `toSql` would reproduce the SQL exactly. */
 export function fromSql(sql: string, columns: Column[]): Conditions | undefined {
   const conditions: Conditions = { joiner: "AND", clauses: [] };
   for (const [matched, name = "", operatorSql, operand = "", joiner] of sql.matchAll(CLAUSE)) {

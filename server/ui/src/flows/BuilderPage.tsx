@@ -49,7 +49,7 @@ interface Props {
 function FlowEditor({ id, saved, canChange, isOptim }: Props) {
   const navigate = useNavigate();
   const { canEdit } = useRights();
-  // An import arrives in the state of its visit.
+  // The import dialog passes the imported flow in the router's location state.
   const location = useLocation();
   const { draft, change, isDirty, discard, leaveDialog } = useDraft(
     id ?? location.key,

@@ -75,7 +75,7 @@ function Card({ data: { node, findings } }: NodeProps<CardNode>) {
 
 const NODE_TYPES = { card: Card };
 
-/** With no `onAction`, the nodes cannot be edited. */
+/** Without `onAction`, the nodes are read-only. */
 export function Canvas({ nodes, findings, onAction }: { nodes: FlowNode[]; findings: Finding[]; onAction?: Handler }) {
   const cards = useMemo(() => {
     const middle = (nodes.filter((node) => node.kind === "target").length - 1) / 2;

@@ -18,7 +18,7 @@ import { useEffect } from "react";
 
 const FIT_OPTIONS = { padding: 0.05, maxZoom: 1.1 };
 
-/** Keeps all nodes in sight when they or the frame change their size. */
+/** Keeps all nodes in view when the nodes or the frame are resized. */
 function AutoFit({ frame }: { frame: string }) {
   const { fitView } = useReactFlow();
   const sizes = useStore((state) => state.nodes.map((node) => `${node.id} ${node.measured?.height}`).join());
@@ -34,7 +34,7 @@ interface Props {
   edgeTypes?: EdgeTypes;
 }
 
-/** Nodes that cannot be linked or removed. `nodes` must be memoised. */
+/** A diagram whose nodes the user cannot connect or delete. `nodes` must be memoised. */
 export function Diagram({ label, nodes, ...flowProps }: Props) {
   const { ref, width, height } = useElementSize();
   const [currentNodes, setCurrentNodes, onNodesChange] = useNodesState(nodes);

@@ -18,7 +18,7 @@ function withTarget(flow: Flow, index: number, endpoint: Endpoint | undefined): 
   return { target: targets.length > 1 ? targets : targets[0] };
 }
 
-/** The changes that put `part` in a node's place. An empty one removes the node. */
+/** Returns the changes that replace a node with `fragment`. An empty fragment removes the node. */
 export function changesToReplaceNode(flow: Flow, { kind, index }: NodeEdit["node"], fragment: Flow): Flow {
   if (kind === "target") return withTarget(flow, index, targetsOf(fragment)[0]);
   if (kind === "mask") return { mask: fragment.mask, unlisted: fragment.unlisted, formats: fragment.formats };
@@ -71,7 +71,7 @@ export function NodeEditor({ flow, editing: { action, node }, onChange, onClose 
         onClose={onClose}
       />
     );
-  // The other two list the source's tables, so they open once it is chosen.
+  // The access and mask editors list the source's tables, so ask for the source first.
   if (!source.url)
     return (
       <SourceDialog

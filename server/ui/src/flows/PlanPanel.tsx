@@ -1,4 +1,4 @@
-// What the flow would do: its findings, its tables, and rows before and after.
+// The builder's panel that shows what the flow would do: its findings, its tables and a preview of masked rows.
 
 import { Button, Loader, Stack, Tabs } from "@mantine/core";
 import { IconCircleCheck, IconListCheck } from "@tabler/icons-react";
@@ -18,7 +18,7 @@ interface Props {
   text: string;
   plan: ReturnType<typeof usePlan>;
   findings: Finding[];
-  /** Shown in place of the findings while the flow lacks an end. */
+  /** Replaces the content of every tab while the flow is read-only or has no source or target. */
   placeholder: ReactNode;
   onShow: (finding: Finding) => void;
 }
@@ -49,7 +49,7 @@ function Findings({ plan, findings, onShow }: Props) {
 }
 
 function Tables({ text, plan }: Props) {
-  // Counting reads keys from the source, so an edit does not repeat it.
+  // Counting reads keys from the source, so it runs only on request and not after each edit.
   const [countedText, setCountedText] = useState<string>();
   const isCountRequested = countedText === text;
   const countedPlan = usePlan(text, { counts: true, source_only: true, enabled: isCountRequested });

@@ -1,4 +1,4 @@
-// Nodes that are saved to be used in other flows. A flow gets a copy, so that it never changes unseen.
+// Dialogs for saving a node and reusing it. A flow gets a copy of the saved node, so later changes do not affect it.
 
 import { Button, Checkbox, Text, TextInput } from "@mantine/core";
 import { IconBookmark } from "@tabler/icons-react";

@@ -35,7 +35,10 @@ const EDITOR_THEME = [
   ),
 ];
 
-/** Left to itself, Chromium types over a selection with a style attribute, which the content policy forbids. */
+/**
+ * When the user types over a selection, Chromium adds a style attribute, which the content security policy forbids.
+ * This handler replaces the selection itself.
+ */
 const REPLACE_SELECTION_HANDLER = EditorView.domEventHandlers({
   beforeinput({ inputType, data }, editor) {
     if (inputType !== "insertText" || data === null || editor.state.selection.main.empty || editor.state.readOnly)

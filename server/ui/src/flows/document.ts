@@ -1,4 +1,4 @@
-// The text is the flow. The forms edit it in place, so that comments and layout survive.
+// The YAML text is the source of truth. The forms edit it in place, so that comments and layout are preserved.
 
 import { type Document, isCollection, isMap, isNode, isScalar, isSeq, LineCounter, parseDocument, visit } from "yaml";
 import type { Problem } from "../api/session";
@@ -7,7 +7,7 @@ import type { Flow } from "./model";
 
 const KEY_ORDER = ["name", "source", "access", "formats", "mask", "unlisted", "target", "after_archive", "replicate"];
 const MAX_INLINE_CHARS = 36;
-/** The check takes seconds for thousands of rules, and the server makes it too. */
+/** Checking for duplicate keys takes seconds with thousands of rules, and the server checks for them anyway. */
 export const SKIP_DUPLICATE_KEY_CHECK = { uniqueKeys: false };
 const NODE_OF_KEY: Record<string, string> = {
   source: "source",
@@ -22,9 +22,9 @@ const NODE_OF_KEY: Record<string, string> = {
 
 export interface ParsedFlow {
   flow: Flow;
-  /** If there are any, the forms cannot edit the text. */
+  /** The forms cannot edit the text while it has syntax errors. */
   syntaxErrors: Problem[];
-  /** The id of the canvas node that a place in the text belongs to. */
+  /** Returns the id of the canvas node that a position in the text belongs to. */
   nodeAt: (line: number, column: number) => string | undefined;
 }
 
@@ -93,7 +93,7 @@ export function withChanges(text: string, changes: Partial<Flow>) {
   return document.toString({ lineWidth: 0, flowCollectionPadding: false });
 }
 
-/** Without line breaks, as a rule is written in a flow. */
+/** Formats a value on one line, the way a rule is written in a flow. */
 export const formatInline = (value: unknown) =>
   typeof value === "string"
     ? value

@@ -1,4 +1,4 @@
-// A flow file, as far as the forms edit it. They pass all other keys on as they are.
+// Types for the parts of a flow file that the forms edit. The forms preserve all other keys.
 
 import { isRecord, toList } from "../parts/collections";
 
@@ -48,14 +48,14 @@ export interface Flow {
   replicate?: unknown;
 }
 
-/** Of the editors that take a whole flow, and give back the keys that they changed. */
+/** The props of an editor that receives the whole flow and returns only the keys that it changed. */
 export interface EditorProps {
   flow: Flow;
   onApply: (changes: Flow) => void;
   onClose: () => void;
 }
 
-// The text may be half written, so nothing below trusts its shape.
+// The YAML may be incomplete, so the functions below do not assume that it matches these types.
 
 export const toRecord = <T>(value: Record<string, T> | null | undefined) =>
   (isRecord(value) ? value : {}) as Record<string, T>;

@@ -1,4 +1,4 @@
-// What each node of the canvas says of its part of the flow.
+// Builds the summary that each canvas node shows for its part of the flow.
 
 import type { Problem } from "../api/session";
 import { isRecord } from "../parts/collections";
@@ -12,7 +12,7 @@ export const NODE_TITLES = { source: "Source", access: "Access definition", mask
 export interface FlowNode {
   id: string;
   kind: NodeKind;
-  /** Which of the targets it is. */
+  /** The position of a target node among the targets. It is 0 for other nodes. */
   index: number;
   isSet: boolean;
   headline: string;

@@ -13,7 +13,7 @@ interface Plan {
   graph?: Graph | null;
 }
 
-/** Plans the text whenever it has stopped changing. The last plan stays until the next one comes. */
+/** Requests a plan when the text stops changing. The previous plan is kept until the new one arrives. */
 export function usePlan(text: string, settings: { counts?: boolean; source_only?: boolean; enabled?: boolean } = {}) {
   const [debouncedText] = useDebouncedValue(text, TYPING_PAUSE_MS);
   const { enabled = true, ...options } = settings;
@@ -34,6 +34,6 @@ export function usePlan(text: string, settings: { counts?: boolean; source_only?
   };
 }
 
-/** A flow of the source and these tables and rows alone, so that faults elsewhere do not get in the way. */
+/** Builds a flow with only the source and `access`, so that errors in other sections do not block planning. */
 export const accessOnlyFlow = (flow: Flow, access: Access) =>
   JSON.stringify({ source: toEndpoint(flow.source), access });

@@ -11,7 +11,7 @@ export interface Draft {
   text: string;
 }
 
-/** Unsaved changes survive a reload and a new login, and leaving the page asks first. */
+/** Keeps unsaved changes across a reload or a new login, and asks for confirmation before leaving the page. */
 export function useDraft(id: string, saved: Draft, initialChanges?: Partial<Draft>) {
   const key = `veilflow-draft ${useAccount().data?.sub} ${id}`;
   const [draft, setDraft] = useState<Draft>(() => ({

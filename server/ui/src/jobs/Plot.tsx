@@ -7,7 +7,7 @@ import { formatDuration } from "../parts/format";
 
 interface Props {
   label: string;
-  /** The milliseconds since the start, and the value at each. */
+  /** Two parallel arrays: the milliseconds since the start, and the value at each time. */
   points: [number[], (number | null)[]];
   format: (value: number) => string;
 }
@@ -47,7 +47,7 @@ export function Plot({ label, points, format }: Props) {
     plot.current = chart;
     return () => chart.destroy();
   }, [ref, width, height, isDark, colour, format]);
-  // After every render, since any may have made a new plot.
+  // This runs after every render, because any render may have recreated the plot.
   useEffect(() => plot.current?.setData(points));
 
   const maxValue = Math.max(0, ...points[1].map(Number));

@@ -8,7 +8,7 @@ import { Plot } from "./Plot";
 import { isActive, type Run, submitFlow, type Task, useSubmission } from "./runs";
 
 const COMPACT_FORMAT = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
-/** Over a shorter time, one batch would make a spike. */
+/** With a shorter window, a single batch would show as a spike. */
 const MIN_RATE_WINDOW_MS = 300;
 
 function throughput(samples: Schemas["Sample"][]): [number[], number[]] {

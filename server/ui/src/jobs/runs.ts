@@ -17,7 +17,7 @@ export const TASKS: Record<Task, [label: string, hint: string]> = {
   remove_replica: ["Remove the replica", "Frees the source of its replication slot. The target's tables stay."],
 };
 
-/** Runs have other tasks too, such as comparing. */
+/** Falls back to the task's name for tasks that are not in `TASKS`, such as `compare`. */
 export const taskLabel = (task: string) => TASKS[task as Task]?.[0] ?? humanise(task);
 
 export const isActive = (run: Schemas["Run"] | undefined) => run?.status === "SUBMITTED" || run?.status === "RUNNING";
@@ -25,13 +25,13 @@ export const isActive = (run: Schemas["Run"] | undefined) => run?.status === "SU
 export const submitFlow = (id: string, query: { task?: Task; verify?: boolean; resume_table?: string }) =>
   unwrap(api.POST("/flow/submit/{id}", { params: { path: { id }, query } }));
 
-/** Queues something, and goes to its run. */
+/** Submits a job and navigates to its run page. */
 export function useSubmission(submit: () => Promise<{ submissionId: string }>) {
   const navigate = useNavigate();
   return useAction(submit, ["runs"], ({ submissionId }) => navigate(`/jobs/${submissionId}`));
 }
 
-/** `EventSource` cannot send a bearer token. */
+/** Reads server-sent events with `fetch`, because `EventSource` cannot send a bearer token. */
 async function streamRunEvents(id: string, signal: AbortSignal) {
   const { data } = await api.GET("/job/events/{id}", { ...byId(id), parseAs: "stream", signal });
   const reader = data?.pipeThrough(new TextDecoderStream()).getReader();
@@ -44,7 +44,7 @@ async function streamRunEvents(id: string, signal: AbortSignal) {
   }
 }
 
-/** A run, kept up to date for as long as it lasts. */
+/** Fetches a run, and keeps it up to date while it is active. */
 export function useRun(id: string | undefined) {
   const query = useQuery({
     queryKey: ["run", id],
@@ -59,7 +59,7 @@ export function useRun(id: string | undefined) {
     const controller = new AbortController();
     void (async () => {
       while (!controller.signal.aborted) {
-        // Reading the run again shows why the stream broke, if the cause lasts.
+        // If the stream breaks, refetch the run, so that a persistent error is shown to the user.
         await streamRunEvents(id, controller.signal).catch(() =>
           controller.signal.aborted ? undefined : queryClient.invalidateQueries({ queryKey: ["run", id] }),
         );

@@ -74,7 +74,7 @@ function Preview({ flow, table, onTable, catalog }: Props & { catalog: Catalog }
   const labels = tablesInFlow(catalog, accessOf(flow)).map((included) => included.label);
   const firstMasked = tableOfColumn(catalog, Object.keys(toRecord(flow.mask))[0] ?? "")?.label;
   const previewTable = [table, firstMasked].find((label) => label && labels.includes(label)) ?? labels[0] ?? "";
-  // Columns with no rule yet must not stop the preview.
+  // `unlisted: "keep"` stops columns that have no rule yet from failing the preview.
   const { source, access, formats, mask } = flow;
   const [text] = useDebouncedValue(
     JSON.stringify({ source, access, formats, mask: toRecord(mask), unlisted: "keep" }),

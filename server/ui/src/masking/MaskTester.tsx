@@ -7,12 +7,12 @@ import { TYPING_PAUSE_MS } from "../flows/plan";
 import { CellValue } from "../parts/CellValue";
 import { ErrorNotice } from "../parts/states";
 
-// A key of the page's own needs no right, and tells nothing of the server's.
+// A random key generated in the browser requires no permission, and reveals nothing about the server's key.
 const THROWAWAY_KEY = Array.from(crypto.getRandomValues(new Uint8Array(24)), (byte) =>
   byte.toString(16).padStart(2, "0"),
 ).join("");
 
-/** Masks values as they are typed. With no rule, it waits for one. */
+/** Masks sample values as the user types them. It sends no request until there is a rule. */
 export function MaskTester({ rule, example }: { rule: object | undefined; example: string }) {
   const [values, setValues] = useState(example);
   const [request] = useDebouncedValue(

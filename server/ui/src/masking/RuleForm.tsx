@@ -1,4 +1,4 @@
-// The form for a rule, made from the descriptors of the policies.
+// The form for a masking rule, generated from the policy descriptors.
 
 import {
   Autocomplete,
@@ -25,9 +25,9 @@ import { ServerText } from "../parts/ServerText";
 import { Await } from "../parts/states";
 
 interface RuleContext {
-  /** Of the rule's table. */
+  /** The column names of the table that the rule applies to. */
   columns: string[];
-  /** Those that the flow defines for itself. */
+  /** The names of the custom formats that are defined in the flow file. */
   formats: string[];
 }
 

@@ -6,17 +6,17 @@ import type { Rule } from "../flows/model";
 
 export interface Suggestion {
   column: string;
-  /** With none, no policy suits the column, and it is to be excluded. */
+  /** The rule is absent if no policy suits the column. The suggestion is then to exclude the column. */
   rule?: Rule;
   reason: string;
 }
 
-/** Discovery answers with a flow, which has each reason as a comment. */
+/** Discovery returns a flow as YAML, with the reason for each suggestion in a comment. */
 function parseSuggestions(text: string): Suggestion[] {
   const document = parseDocument(text, SKIP_DUPLICATE_KEY_CHECK);
   const mask = document.get("mask");
   const exclude = document.getIn(["access", "exclude"]);
-  // The comment after the last line of a section can run on into the next section's.
+  // The comment on a section's last line can include the next section's comment, so use only its first line.
   const reason = (node: unknown) => (isNode(node) && node.comment?.split("\n")[0]?.trim()) || "";
   const rules = (isMap(mask) ? mask.items : []).map(({ key, value }) => ({
     column: String(key),
@@ -29,7 +29,7 @@ function parseSuggestions(text: string): Suggestion[] {
   ];
 }
 
-/** The rules by column, of the suggestions that have one. */
+/** Maps each column to its suggested rule, skipping suggestions that have none. */
 export const rulesOf = (suggestions: Suggestion[]): Record<string, Rule> =>
   Object.fromEntries(suggestions.flatMap(({ column, rule }) => (rule ? [[column, rule]] : [])));
 

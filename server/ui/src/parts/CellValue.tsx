@@ -1,7 +1,7 @@
-/** More would not fit a cell, and would slow the scrolling. */
+/** Longer text would not fit in a cell, and would slow down scrolling. */
 const MAX_CELL_CHARS = 400;
 
-/** A value exactly as the server spelled it, with marks for what cannot be seen. */
+/** Shows a value exactly as the server formatted it, and marks NULL, empty strings, line breaks and outer spaces. */
 export function CellValue({ value, wraps }: { value: string | null | undefined; wraps?: boolean }) {
   if (!value) return <span className="mono value-absent">{value === "" ? "empty" : "NULL"}</span>;
   const text = wraps || value.length <= MAX_CELL_CHARS ? value : `${value.slice(0, MAX_CELL_CHARS)}…`;

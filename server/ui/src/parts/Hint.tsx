@@ -1,7 +1,7 @@
 import { Text, type TextProps } from "@mantine/core";
 import type { ReactNode } from "react";
 
-/** Small, grey text that goes with something else. */
+/** Small, grey secondary text. */
 export function Hint(props: TextProps & { title?: string; children: ReactNode }) {
   return <Text size="xs" c="dimmed" {...props} />;
 }

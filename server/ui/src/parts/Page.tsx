@@ -9,7 +9,7 @@ interface Props {
   hint?: ReactNode;
   badge?: ReactNode;
   actions?: ReactNode;
-  /** The page takes the window's height, and its parts scroll by themselves. */
+  /** Makes the page fill the window's height, so that its panels scroll independently. */
   fullHeight?: boolean;
   children: ReactNode;
 }

@@ -8,7 +8,7 @@ import { Hint } from "./Hint";
 import { PAGE_SIZE, pageQuery, type RowPage, type RowSource, totalRowCount, usePages } from "./paging";
 import { Await, ErrorNotice } from "./states";
 
-/** Browsers limit an element's height, so the scroll bar covers one stretch of rows at a time. */
+/** Browsers limit an element's height, so the scroll bar covers a window of this many rows at a time. */
 const WINDOW_ROWS = 200_000;
 export const rowHeightFor = (lines: number) => lines * 20 + 11;
 
@@ -23,17 +23,17 @@ export interface GridColumn<Row> {
 
 interface Props<Row> {
   label: string;
-  /** What one row is, as in "line". */
+  /** The singular noun for a row, such as "line". */
   noun: string;
   source: RowSource<RowPage<Row>>;
   columns: GridColumn<Row>[];
   rowHeight?: number;
-  /** Whether it keeps the last row in sight. */
+  /** Keeps the last row in view as rows are added. */
   followsTail?: boolean;
   onOpen: (row: Row) => void;
 }
 
-/** Its parent loads the first page, and gives it a new `key` for another source. */
+/** A virtualised grid. The parent must load the first page, and change the `key` when the source changes. */
 export function PagedGrid<Row>({
   label,
   noun,
@@ -68,7 +68,7 @@ export function PagedGrid<Row>({
   useLayoutEffect(() => {
     scroller.current?.scrollTo({ top: (targetRow - windowStart) * rowHeight });
   }, [scrollTarget, targetRow, windowStart, rowHeight]);
-  // A page that has just come may have corrected the total.
+  // A newly loaded page may have corrected the total row count.
   useEffect(redraw, [isLoading, redraw]);
 
   const numberWidth = 28 + formatNumber(windowStart + count).length * 8;

@@ -6,10 +6,10 @@ import { Await, type Query } from "./states";
 export const PAGE_ROWS = 50;
 
 export interface PlainColumn<Row> {
-  /** Empty for a row's actions. */
+  /** The title is empty for the column that holds a row's actions. */
   title: string;
   cell?: (row: Row) => ReactNode;
-  /** In place of `cell`. */
+  /** Use this instead of `cell` to show a formatted number. */
   count?: (row: Row) => number | null | undefined;
   isNumber?: boolean;
   width?: number | string;
@@ -82,12 +82,12 @@ export function PlainTable<Row>({ label, rows, columns }: Props<Row>) {
 
 interface QueryTableProps<Row> extends Omit<Props<Row>, "rows"> {
   query: Query<Row[]>;
-  /** Shown if the list has no row at all, as opposed to none that passes `filter`. */
+  /** Shown when the query returns no rows. It is not shown when `filter` hides all of them. */
   empty?: ReactNode;
   filter?: (row: Row) => boolean;
 }
 
-/** The table of a list that the server gives whole. */
+/** A table for a query that returns its whole list at once. */
 export function QueryTable<Row>({ query, empty, filter = () => true, ...table }: QueryTableProps<Row>) {
   return (
     <Await query={query}>

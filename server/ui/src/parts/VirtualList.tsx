@@ -46,7 +46,7 @@ function VirtualList<Item>({ label, items, rowHeight = 34, children }: ListProps
 }
 
 interface PickerProps<Item> {
-  /** What the items are, in the plural. */
+  /** The plural noun for the items, such as "tables". */
   label: string;
   items: Item[];
   nameOf: (item: Item) => string;
@@ -58,7 +58,7 @@ function useSearch<Item>({ items, nameOf }: PickerProps<Item>) {
   return { searchText, setSearchText, found: items.filter((item) => matchesSearch(nameOf(item), searchText)) };
 }
 
-/** Picks one of many. With no `onChoose`, it only lists them. */
+/** A searchable single-select list. Without `onChoose`, it is read-only. */
 export function SelectList<Item>(props: PickerProps<Item> & { current?: string; onChoose?: (item: Item) => void }) {
   const { label, nameOf, note, current, onChoose } = props;
   const { searchText, setSearchText, found } = useSearch(props);
@@ -100,7 +100,7 @@ interface ChecklistProps<Item> extends PickerProps<Item> {
   onToggle: (names: string[], isChecked: boolean) => void;
 }
 
-/** Picks any number. The box at the top acts on all that the search has found. */
+/** A searchable multi-select list. The checkbox at the top toggles all unlocked items that match the search. */
 export function Checklist<Item>(props: ChecklistProps<Item>) {
   const { label, items, nameOf, note, checked, isLocked, onToggle, rowHeight } = props;
   const { searchText, setSearchText, found } = useSearch(props);

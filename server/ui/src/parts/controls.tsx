@@ -1,4 +1,4 @@
-// What stands above a list, and at the end of its rows.
+// Controls for lists: the search box, the add button and the actions of each row.
 
 import { ActionIcon, Button, Group, Menu, TextInput, type TextInputProps } from "@mantine/core";
 import { IconDots, IconPlus, IconSearch } from "@tabler/icons-react";

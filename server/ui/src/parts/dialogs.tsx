@@ -31,7 +31,7 @@ export function Dialog(props: DialogProps & Pick<ModalProps, "xOffset" | "yOffse
   return <Modal opened size="lg" padding="lg" closeOnClickOutside={false} returnFocus={false} {...props} />;
 }
 
-/** An editor that takes nearly the whole window. It holds much work, so Escape does not discard it. */
+/** A dialog that fills most of the window. Escape does not close it, because that could discard a lot of work. */
 export function EditorDialog({ title, onClose, footer, children }: DialogProps & { footer: ReactNode }) {
   return (
     <Dialog title={title} size={1400} xOffset={24} yOffset={24} closeOnEscape={false} onClose={onClose}>
@@ -53,7 +53,7 @@ interface FormDialogProps extends DialogProps {
   action: { mutate: () => void; isPending?: boolean; error?: Error | null };
   isDangerous?: boolean;
   isSubmitDisabled?: boolean;
-  /** Stands at the other end of the row of buttons. */
+  /** An extra control, shown at the left end of the button row. */
   secondaryAction?: ReactNode;
 }
 
@@ -108,11 +108,11 @@ export function Confirmation({ text, confirmLabel, onConfirm, invalidates, ...di
   );
 }
 
-/** Returns the function that opens a dialog, and the open one to render. It keeps the properties that it is opened with. */
+/** Returns a function that opens a dialog, and the element to render. The dialog's props are fixed when it opens. */
 export function useDialog() {
   const [dialog, setDialog] = useState<ReactNode>();
   function open<Props extends { onClose: () => void }>(Component: ComponentType<Props>, props: Omit<Props, "onClose">) {
-    // A request may end after its dialog was dismissed, and must not close the next one.
+    // A request may finish after its dialog was dismissed. It must not close a dialog that was opened later.
     const close = () => setDialog((current) => (current === element ? undefined : current));
     const element = <Component {...(props as Props)} onClose={close} />;
     setDialog(element);

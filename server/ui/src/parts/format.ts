@@ -5,10 +5,10 @@ export const formatNumber = (value: number | null | undefined) =>
 
 export const formatCount = (count: number, noun: string) => `${formatNumber(count)} ${noun}${count === 1 ? "" : "s"}`;
 
-/** Leaves the first word alone if it looks like the name of a column. */
+/** Capitalises the first word, unless it looks like a column name. */
 export const capitalise = (text: string) => text.replace(/^[a-z](?=[a-z]*(?:[ ,:]|$))/, (first) => first.toUpperCase());
 
-/** The server's messages often start with a name, whose case must stay. */
+/** Capitalises only common opening words, because server messages often start with a case-sensitive name. */
 export const capitaliseMessage = (text: string) =>
   /^(an?|the|there|this|no|cannot|left) /.test(text) ? capitalise(text) : text;
 

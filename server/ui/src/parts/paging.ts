@@ -1,11 +1,11 @@
-// Reads a long list from the server in pages, as they come into sight.
+// Loads a long list from the server page by page, as rows scroll into view.
 
 import { useDebouncedValue } from "@mantine/hooks";
 import { queryOptions, useQueries } from "@tanstack/react-query";
 import { queryClient } from "../api/client";
 
 export const PAGE_SIZE = 200;
-/** Pages that the scroll bar is only dragged past are not read. */
+/** This delay avoids loading pages that the user only drags the scroll bar past. */
 const SCROLL_DEBOUNCE_MS = 80;
 
 export interface RowPage<Row> {
@@ -27,7 +27,7 @@ export const pageQuery = <Page>({ key, load }: RowSource<Page>, page: number) =>
     gcTime: 30_000,
   });
 
-/** An estimate gives way to an exact count, and to a page that turned out to lie past the end. */
+/** Prefers an exact count to an estimate. An estimate is capped at the offset of any page that came back empty. */
 export function totalRowCount<Row>({ key }: RowSource<RowPage<Row>>) {
   const loaded = queryClient
     .getQueriesData<RowPage<Row>>({ queryKey: key })

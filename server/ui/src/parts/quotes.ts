@@ -1,4 +1,4 @@
-// SQL's way to quote a name or a text, which flows follow.
+// SQL-style quoting of identifiers and strings, which flow files also use.
 
 export const quoted = (text: string, quote: string) => quote + text.replaceAll(quote, quote + quote) + quote;
 

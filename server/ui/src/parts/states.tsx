@@ -1,4 +1,4 @@
-// What is shown in place of a result: waiting, nothing yet, or why it failed.
+// Components for status: tags, notices, and the loading, empty and error states.
 
 import { Anchor, Button, Center, Group, Loader, Stack, Text, ThemeIcon } from "@mantine/core";
 import { type Icon, IconAlertCircle, IconAlertTriangle, IconCircleCheck, IconInfoCircle } from "@tabler/icons-react";
@@ -36,7 +36,7 @@ export function Notice({ tone, children }: { tone: keyof typeof ICONS; children:
 interface ProblemsProps {
   problems: Problem[];
   maxShown?: number;
-  /** With it, a problem that has a line links to that line. */
+  /** If this is set, a problem with a line number links to that line. */
   onShow?: (problem: Problem) => void;
 }
 

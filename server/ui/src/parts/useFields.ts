@@ -1,6 +1,6 @@
 import { useState } from "react";
 
-/** A form's values, with the properties that bind an input to one of them. */
+/** Holds a form's values. `text` and `flag` return the props that bind an input to one field. */
 export function useFields<Values extends object>(initial: Values) {
   const [values, setValues] = useState(initial);
   const set = (change: Partial<Values>) => setValues((old) => ({ ...old, ...change }));

@@ -32,7 +32,7 @@ export function App({ signOnError }: { signOnError: Error | null }) {
   const isLoggedIn = useIsLoggedIn();
 
   useEffect(() => {
-    // The next user must see nothing of the last one's.
+    // Clear the cache on logout, so that the next user cannot see the previous user's data.
     if (!isLoggedIn) queryClient.removeQueries({ predicate: (query) => query.queryKey[0] !== "config" });
   }, [isLoggedIn]);
   useEffect(() => document.querySelector("link[rel=icon]")?.setAttribute("href", logo ?? "/icon.svg"), [logo]);

@@ -45,7 +45,7 @@ function ErrorPage() {
 const pages = [
   { index: true, element: <Navigate to="/flows" replace /> },
   { path: "flows", Component: FlowsPage },
-  // The canvas and the editor are half of the bundle.
+  // The builder is loaded lazily, because its canvas and YAML editor make up half of the bundle.
   { path: "flows/:id", lazy: async () => ({ Component: (await import("../flows/BuilderPage")).BuilderPage }) },
   { path: "connections", Component: ConnectionsPage },
   { path: "policies", Component: PoliciesPage },
