@@ -63,7 +63,7 @@ function StartForm({
           onChange={(value) => set({ percent: parseNumber(value) })}
         />
         {countInput("Every nth row", "1", start.every, (every) => set({ every }))}
-        {countInput("At most so many rows", "No limit", start.limit, (limit) => set({ limit }))}
+        {countInput("Maximum rows", "No limit", start.limit, (limit) => set({ limit }))}
         <NativeSelect
           label="Group by"
           data={[{ value: "", label: "No groups" }, ...columns.map((column) => column.name)]}

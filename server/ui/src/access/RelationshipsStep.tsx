@@ -156,7 +156,7 @@ export function RelationshipsStep(props: StepProps) {
       <div className="bar">
         <Search label="Search relationships" size="xs" w={260} value={searchText} onChange={setSearchText} />
         <Text c="dimmed" className="fill">
-          Declared foreign keys are followed by themselves. Add those that only the application knows.
+          Declared foreign keys are followed automatically. Add those that only the application knows.
         </Text>
         <Button size="xs" variant="default" leftSection={<IconPlus size={14} />} onClick={() => setAdding(true)}>
           Add relationship

@@ -59,7 +59,9 @@ function UserDialog({ existing, onClose }: { existing?: User; onClose: () => voi
           autoComplete="new-password"
           minLength={8}
           required={!existing}
-          description={existing ? "Left empty, it stays. A new one ends their sessions." : "8 characters or more."}
+          description={
+            existing ? "Leave empty to keep it. Changing it ends the user's sessions." : "8 characters or more."
+          }
           {...text("password")}
         />
       )}
@@ -107,7 +109,7 @@ export function UsersPage() {
   return (
     <Page
       title="Users"
-      hint="A role says what someone may do. Seeing real values is a right of its own."
+      hint="A role says what someone may do. Seeing real values is a separate right."
       actions={actions}
     >
       <div className="panel">

@@ -33,11 +33,11 @@ function WebhookDialog({ onClose }: { onClose: () => void }) {
         label="Secret"
         type="password"
         autoComplete="new-password"
-        description="With one, the header X-Veilflow-Signature has the body's HMAC."
+        description="If set, the X-Veilflow-Signature header contains the body's HMAC."
         {...text("secret")}
       />
       <Checkbox.Group
-        label="Tell of runs that are"
+        label="Notify when a run is"
         value={values.statuses}
         onChange={(statuses) => set({ statuses: statuses as Schemas["Status"][] })}
       >
@@ -60,7 +60,7 @@ export function WebhooksPage() {
   const remove = ({ id, name }: { id: string; name: string }) =>
     open(Confirmation, {
       title: `Remove ${name}?`,
-      text: "It is told of no more runs.",
+      text: "It will no longer be notified of runs.",
       confirmLabel: "Remove",
       onConfirm: () => api.DELETE("/webhooks/{id}", byId(id)),
       invalidates: ["webhooks"],
@@ -68,7 +68,7 @@ export function WebhooksPage() {
   return (
     <Page
       title="Webhooks"
-      hint="Other systems that are told when a run ends."
+      hint="Other systems that are notified when a run ends."
       actions={<AddButton label="Add webhook" onClick={() => open(WebhookDialog, {})} />}
     >
       <div className="panel">
@@ -86,7 +86,7 @@ export function WebhooksPage() {
             { title: "Name", cell: (webhook) => <Text fw={600}>{webhook.name}</Text> },
             { title: "Host", cell: (webhook) => webhook.host },
             {
-              title: "Told of",
+              title: "Notified of",
               cell: (webhook) => (
                 <Group gap={6}>
                   {(webhook.statuses.length ? webhook.statuses : FINAL_STATUSES).map((status) => (

@@ -78,7 +78,7 @@ export function ComparePage() {
             <Checkbox label="Ignore trailing spaces" {...flag("ignore_trailing_spaces")} />
             <Checkbox label="Types and keys must match too" {...flag("strict_schema")} />
             <Group gap="xs" ml="auto">
-              {!canEdit && <Text c="dimmed">Comparing takes the role of editor.</Text>}
+              {!canEdit && <Text c="dimmed">Comparing requires the editor role.</Text>}
               <Button
                 variant="default"
                 disabled={!canEdit || !values.a || !values.b}

@@ -49,7 +49,7 @@ export function Builder({
     <EmptyState
       icon={IconEye}
       title="You can look, but not change"
-      hint="To check or edit a flow takes the role of editor. Ask an admin for it."
+      hint="Checking or editing a flow requires the editor role. Ask an admin for it."
     />
   ) : !isEditable ? null : !hasSource ? (
     <EmptyState

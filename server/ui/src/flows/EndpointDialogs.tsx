@@ -35,15 +35,15 @@ export function SourceDialog({ endpoint, onApply, onClose }: Props) {
       <LocationInput label="Copy from" value={values.url} onChange={(url) => set({ url })} />
       <Group grow align="start">
         <TextInput
-          label="Most sessions"
+          label="Maximum connections"
           type="number"
           min={1}
-          description="To open on the source."
+          description="How many may be open on the source."
           {...text("connections")}
         />
         <TextInput
-          label="Most to read each second"
-          description="Rows, as in 50000, or bytes, as in 20MB/s."
+          label="Maximum read rate"
+          description="Rows per second, as in 50000, or bytes, as in 20MB/s."
           {...text("max_rate")}
         />
       </Group>
@@ -88,7 +88,7 @@ export function TargetDialog({ endpoint, onApply, onClose }: Props) {
         <>
           <TextInput
             label="Schema"
-            description="Puts all tables in this schema. Left empty, each stays in its own."
+            description="Puts all tables in this schema. If empty, each table keeps its schema."
             {...text("schema")}
           />
           <Checkbox label="Create the schema if it is missing" disabled={!values.schema} {...flag("create_schema")} />

@@ -14,7 +14,7 @@ export const TASKS: Record<Task, [label: string, hint: string]> = {
   archive: ["Archive", "Copies into a new, verified folder. Its rows can then be deleted from the source."],
   replicate: ["Replicate", "Copies, and then follows the source's changes until you cancel it."],
   catch_up: ["Catch up", "Brings a replica up to the source's present state, and stops."],
-  remove_replica: ["Remove the replica", "Frees the source of its replication slot. The target's tables stay."],
+  remove_replica: ["Remove the replica", "Drops the replication slot on the source. The target's tables stay."],
 };
 
 /** Falls back to the task's name for tasks that are not in `TASKS`, such as `compare`. */

@@ -118,7 +118,7 @@ export function BeforeAfter(props: Props) {
       <EmptyState
         icon={IconEyeOff}
         title="You may not see real values"
-        hint="The preview takes the right to read sources. Ask an admin for it."
+        hint="The preview requires the right to read sources. Ask an admin for it."
       />
     );
   return <Await query={catalog}>{(loaded) => <Preview {...props} catalog={loaded} />}</Await>;
