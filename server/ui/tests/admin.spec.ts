@@ -20,7 +20,7 @@ test("a viewer is offered only what a viewer may do", async ({ page, server }) =
   await page.keyboard.press("Enter");
   await expect(page.getByText("Flows that others share appear here.")).toBeVisible();
   await expect(page.getByRole("link", { name: /New flow|Users/ })).toHaveCount(0);
-  await page.goto("/explorer?shelf=database&id=shop&table=customer");
+  await page.goto("/explorer?kind=database&id=shop&table=customer");
   await expect(page.getByText("Primary key")).toBeVisible();
   await page.getByText("Rows", { exact: true }).click();
   await expect(page.getByText("You may not see real values")).toBeVisible();
@@ -28,9 +28,9 @@ test("a viewer is offered only what a viewer may do", async ({ page, server }) =
 
 test("an API token works until it is revoked", async ({ page, request }) => {
   await chooseMenuItem(page, "admin", "Account and API tokens");
-  await button(page, "Make a token").click();
+  await button(page, "Create token").click();
   await fill(page, { Name: "pipeline" });
-  await button(page, "Make it").click();
+  await button(page, "Create").click();
   const headers = { Authorization: `Bearer ${await field(page, "Token").inputValue()}` };
   const status = async () => (await request.get("/optim/v1/auth/userinfo", { headers })).status();
   await button(page, "Done").click();
@@ -60,7 +60,7 @@ test("the name, the colour and the logo can be set, and a pale colour stays read
   await goTo(page, "Appearance");
   await fill(page, { Name: "Test data", Colour: "#ffe066" });
   await field(page, "Logo file").setInputFiles("public/icon.svg");
-  await button(page, "Remove it").waitFor();
+  await button(page, "Remove logo").waitFor();
   await button(page, "Save").click();
   await expect(page).toHaveTitle("Appearance · Test data");
   await expect(page.getByRole("banner").locator("img")).toBeVisible();

@@ -44,7 +44,7 @@ test("findings appear on the node at fault, and forms keep the comments", async 
   await button(dialog(page), "Save").click();
   await chooseMenuItem(page, "Actions for Mask", "Remove from the flow");
   await expect(yaml(page)).not.toContainText("mask");
-  await chooseMenuItem(page, "Actions for Mask", "Use a saved one");
+  await chooseMenuItem(page, "Actions for Mask", "Use a saved node");
   await button(page, "Use").click();
   await expect(yaml(page)).toContainText("customer.email: email");
   await expect(yaml(page)).toContainText("# the live one");
@@ -98,7 +98,7 @@ test("a custom format is tried, saved and given to a column", async ({ page, ser
   await button(page, "Add format").click();
   await fill(page, { Name: "code", "Regular expression": "[A-C]{2}-" });
   await button(page, "Number").click();
-  await fill(page, { "Up to": "9999", "Padded to digits": "4", "Values to try": "AB-1001" });
+  await fill(page, { Maximum: "9999", "Pad to digits": "4", "Values to try": "AB-1001" });
   await expect(page.getByLabel("Masked values")).toHaveText(/^[A-C]{2}-\d{4}$/);
   await checkAccessibility(page, "format");
   await button(page, "Save").click();

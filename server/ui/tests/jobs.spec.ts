@@ -48,7 +48,7 @@ test("a failed run says why, runs again, and is scheduled", async ({ page, serve
   await page.getByText("Finished").waitFor();
   await checkAccessibility(page, "flows");
   await chooseMenuItem(page, "Actions for Nightly copy", "Schedule");
-  await fill(page, { "When, as cron": "at night" });
+  await fill(page, { "Cron expression": "at night" });
   await button(page, "Save").click();
   await expect(page.getByRole("alert")).toContainText("The cron expression is not understood");
   await button(page, "Nightly").click();

@@ -28,7 +28,11 @@ test("from the first login to a masked subset of Pagila", async ({ page, server 
     await checkAccessibility(page, "login");
     await fill(page, { Password: oneTimePassword });
     await button(page, "Log in").click();
-    await fill(page, { "Current password": oneTimePassword, "New password": PASSWORD, "New password again": PASSWORD });
+    await fill(page, {
+      "Current password": oneTimePassword,
+      "New password": PASSWORD,
+      "Confirm new password": PASSWORD,
+    });
     await checkAccessibility(page, "first-password");
     await button(page, "Change password").click();
     await expect(page.getByText("Start with a connection")).toBeVisible();
@@ -100,7 +104,7 @@ test("from the first login to a masked subset of Pagila", async ({ page, server 
     await button(page, "Next").click();
     // One payment of the 25 selected customers is for another customer's rental, which adds a 26th customer.
     await expect(page.locator(".table-node", { hasText: "Base table" })).toHaveText(
-      "customer26 rowsBase table; 1 only required",
+      "customer26 rowsBase table; 1 added by foreign keys",
     );
     await expect(page.locator(".table-node", { hasText: /^film\d/ })).toContainText("Required by inventory");
     await checkAccessibility(page, "wizard-review");

@@ -42,7 +42,7 @@ function StartForm({
   return (
     <Stack p="md" className="scrolls">
       <SqlCondition
-        title="Which rows"
+        title="Starting rows"
         hint="With no condition, the subset starts from every row."
         columns={columns}
         sql={String(start.where ?? "")}
@@ -50,8 +50,8 @@ function StartForm({
       />
       <Divider />
       <div>
-        <Text fw={600}>How many of them</Text>
-        <Hint>All are optional. Each run draws the same rows.</Hint>
+        <Text fw={600}>Sampling</Text>
+        <Hint>All settings are optional. The sample is the same on every run.</Hint>
       </div>
       <SimpleGrid cols={3}>
         <NumberInput
@@ -71,7 +71,7 @@ function StartForm({
           onChange={({ target }) => set({ group: target.value ? { rows: 10, ...group, by: target.value } : undefined })}
         />
         {group && countInput("Groups", "All", group.groups, (groups) => setGroup({ groups }))}
-        {group && countInput("Rows of each group", "All", group.rows, (rows) => setGroup({ rows }))}
+        {group && countInput("Rows per group", "All", group.rows, (rows) => setGroup({ rows }))}
       </SimpleGrid>
     </Stack>
   );
@@ -140,8 +140,8 @@ export function BaseStep({ dataSource, catalog, access, change }: StepProps) {
         ) : (
           <EmptyState
             icon={IconSitemap}
-            title="Tick the table that the subset grows from"
-            hint="Its rows bring the rows that belong to them, and every row that those refer to. To copy all rows, tick none and go on."
+            title="Tick the table that the subset starts from"
+            hint="The subset contains its rows, their child rows, and every row that those refer to. To copy all rows, tick no table and choose Next."
           />
         )}
       </div>

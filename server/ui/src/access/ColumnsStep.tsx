@@ -80,8 +80,8 @@ function TablePane({
       />
       <div className="scrolls" style={{ padding: 12, borderTop: "1px solid var(--line)", maxHeight: "45%" }}>
         <SqlCondition
-          title="Rows that may be copied"
-          hint="All others are left out, with every row that refers to them."
+          title="Row filter"
+          hint="Rows that do not match are left out, and so is every row that refers to them."
           columns={columns}
           sql={String(access.filter?.[filterName] ?? "")}
           onChange={(sql) => change({ filter: compact({ ...toRecord(access.filter), [filterName]: sql }) })}
@@ -112,7 +112,7 @@ export function ColumnsStep(props: StepProps) {
   };
   if (!table)
     return (
-      <EmptyState icon={IconColumns} title="No table is chosen" hint="Go back a step, and tick the tables to copy." />
+      <EmptyState icon={IconColumns} title="No tables selected" hint="Go back a step, and tick the tables to copy." />
     );
   return (
     <>
@@ -142,7 +142,7 @@ export function ColumnsStep(props: StepProps) {
         </div>
       </div>
       <Checkbox
-        label="Leave excluded columns out of the tables that are created, too"
+        label="Also omit excluded columns when creating tables"
         checked={access.exclude_columns_on_create === true}
         onChange={(event) => change({ exclude_columns_on_create: event.target.checked || undefined })}
       />

@@ -77,7 +77,7 @@ export function NewRelationship({ onClose, ...step }: StepProps & { onClose: () 
       <SideInput {...step} label="Parent" side={parent} onChange={(side) => set({ parent: side })} />
       <TextInput
         label="Only when"
-        description="A condition on the child, for a column that refers to several tables, as in kind = 'car'."
+        description="A condition on the child row, such as kind = 'car'. Use it if the column can refer to several tables."
         {...text("when")}
       />
     </FormDialog>

@@ -96,7 +96,7 @@ export function RelationshipsStep(props: StepProps) {
     },
     { title: "Refers to", cell: (row: Row) => <span className="mono">{row.parentName}</span> },
     {
-      title: "A parent brings its children",
+      title: "Include child rows",
       width: 220,
       cell: (row: Row) => (
         <NativeSelect
@@ -111,7 +111,7 @@ export function RelationshipsStep(props: StepProps) {
       ),
     },
     {
-      title: "At most, for each parent",
+      title: "Limit per parent",
       width: 120,
       cell: (row: Row) => (
         <NumberInput
@@ -126,7 +126,7 @@ export function RelationshipsStep(props: StepProps) {
       ),
     },
     {
-      title: "A child brings its parent",
+      title: "Include the parent row",
       width: 220,
       cell: (row: Row) => (
         <NativeSelect
@@ -156,7 +156,7 @@ export function RelationshipsStep(props: StepProps) {
       <div className="bar">
         <Search label="Search relationships" size="xs" w={260} value={searchText} onChange={setSearchText} />
         <Text c="dimmed" className="fill">
-          Declared foreign keys are followed automatically. Add those that only the application knows.
+          Declared foreign keys are followed automatically. Add any relationships that the database does not declare.
         </Text>
         <Button size="xs" variant="default" leftSection={<IconPlus size={14} />} onClick={() => setAdding(true)}>
           Add relationship

@@ -62,7 +62,7 @@ export function TableGraph({ graph, report, action }: { graph: Graph; report: Re
         </Text>
         <Hint className="fill clipped">
           {isPartial
-            ? `The graph has those nearest to ${focusTable}. Pick another in the list.`
+            ? `Showing the tables nearest to ${focusTable}. Pick another table in the list.`
             : "Arrows point from child to parent."}
         </Hint>
         {action}

@@ -68,8 +68,8 @@ export function TablesStep(props: StepProps) {
               <Text fw={650}>Tables to copy</Text>
               <Hint>
                 {baseKeys.size
-                  ? "Related tables get the rows that go with the base rows."
-                  : "With no base table, each is copied whole."}
+                  ? "Only the rows that are related to the base rows are copied."
+                  : "With no base table, each table is copied in full."}
               </Hint>
             </div>
             {baseKeys.size > 0 && (
@@ -98,7 +98,7 @@ export function TablesStep(props: StepProps) {
         <div className="panel column">
           <div style={{ padding: "12px 12px 4px" }}>
             <Text fw={650}>Reference tables</Text>
-            <Hint>Copied whole, related or not: lists of countries, currencies or settings.</Hint>
+            <Hint>These are copied in full, even if unrelated. Examples are countries, currencies and settings.</Hint>
           </div>
           <Checklist
             label="reference tables"

@@ -28,7 +28,7 @@ export function summariseTables(graph: Graph, { tables, counts, is_subset }: Rep
     const { removed, required } = exactCounts.get(name) ?? {};
     if (labels.includes("empty")) return ["empty", "Not reached, so created empty"];
     if (labels.includes("start"))
-      return ["start", required ? `Base table; ${formatNumber(required)} only required` : "Base table"];
+      return ["start", required ? `Base table; ${formatNumber(required)} added by foreign keys` : "Base table"];
     if (labels.includes("reference")) return ["reference", "Reference table"];
     if (!hasStart)
       return [
@@ -37,7 +37,7 @@ export function summariseTables(graph: Graph, { tables, counts, is_subset }: Rep
       ];
     if (selectingParents) return ["child", `Children of ${formatList(selectingParents, 2)}`];
     if (requiringChildren) return ["parent", `Required by ${formatList(requiringChildren, 2)}`];
-    return ["whole", counts ? "No row leads here" : "Related"];
+    return ["whole", counts ? "No related rows" : "Related"];
   }
 
   return graph.tables.map(({ name, labels }) => {

@@ -19,9 +19,9 @@ function TokenDialog({ onClose }: { onClose: () => void }) {
   );
   if (createToken.data) {
     return (
-      <Dialog title={`The token ${values.name}`} onClose={onClose}>
+      <Dialog title={`API token: ${values.name}`} onClose={onClose}>
         <Stack>
-          <Notice tone="warn">Copy it now: it is shown only this once.</Notice>
+          <Notice tone="warn">Copy the token now. It will not be shown again.</Notice>
           <TextInput
             label="Token"
             readOnly
@@ -46,8 +46,14 @@ function TokenDialog({ onClose }: { onClose: () => void }) {
     );
   }
   return (
-    <FormDialog title="Make an API token" size="md" submitLabel="Make it" action={createToken} onClose={onClose}>
-      <TextInput label="Name" description="What will use it." required data-autofocus {...text("name")} />
+    <FormDialog title="Create an API token" size="md" submitLabel="Create" action={createToken} onClose={onClose}>
+      <TextInput
+        label="Name"
+        description="The script or system that will use the token."
+        required
+        data-autofocus
+        {...text("name")}
+      />
       <TextInput label="Days until it expires" type="number" min={1} max={65535} required {...text("days")} />
     </FormDialog>
   );
@@ -63,7 +69,7 @@ export function AccountPage() {
   const revoke = ({ id, name }: { id: string; name: string }) =>
     open(Confirmation, {
       title: `Revoke ${name}?`,
-      text: "Whatever uses it is refused from now on.",
+      text: "Requests that use this token will be refused.",
       confirmLabel: "Revoke",
       onConfirm: () => api.DELETE("/auth/tokens/{id}", byId(id)),
       invalidates: ["tokens"],
@@ -74,7 +80,7 @@ export function AccountPage() {
         title="API tokens"
         actions={
           <Button size="xs" leftSection={<IconPlus size={14} />} onClick={() => open(TokenDialog, {})}>
-            Make a token
+            Create token
           </Button>
         }
       >
@@ -85,13 +91,13 @@ export function AccountPage() {
             <EmptyState
               icon={IconKey}
               title="No tokens yet"
-              hint="Make one for a script or a CI pipeline. It has your role and your rights."
+              hint="Create one for a script or a CI pipeline. It has your role and your rights."
             />
           }
           columns={[
             { title: "Name", cell: (token) => <Text fw={600}>{token.name}</Text> },
             { title: "Owner", cell: (token) => token.user_name },
-            { title: "Made", cell: (token) => <Time at={token.created_at} /> },
+            { title: "Created", cell: (token) => <Time at={token.created_at} /> },
             { title: "Expires", cell: (token) => <Time at={token.expires_at} /> },
             {
               title: "",

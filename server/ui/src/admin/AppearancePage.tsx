@@ -30,7 +30,7 @@ export function AppearancePage() {
     if (file) reader.readAsDataURL(file);
   };
   return (
-    <Page title="Appearance" hint="How this server looks to all its users, on the login page too.">
+    <Page title="Appearance" hint="These settings apply to all users, and to the login page.">
       <div className="panel" style={{ padding: 20, maxWidth: 620 }}>
         <Form onSubmit={save.mutate}>
           <TextInput label="Name" placeholder="Veilflow" maxLength={60} {...text("name")} />
@@ -40,7 +40,7 @@ export function AppearancePage() {
               className="fill"
               placeholder={DEFAULT_COLOUR}
               pattern="#[0-9a-fA-F]{6}"
-              description="A pale one is darkened, so that text stays readable."
+              description="A pale colour is darkened, so that text stays readable."
               {...text("colour")}
             />
             <Group gap={6} mt={29} wrap="nowrap">
@@ -57,19 +57,19 @@ export function AppearancePage() {
               ))}
             </Group>
           </Group>
-          <Input.Wrapper label="Logo" labelElement="div" description="A picture of up to 380 KB.">
+          <Input.Wrapper label="Logo" labelElement="div" description="An image of up to 380 KB.">
             <Group gap="xs" my={6}>
               <Logo url={values.logo} size={36} />
               <FileButton accept="image/*" inputProps={{ "aria-label": "Logo file" }} onChange={readLogo}>
                 {(props) => (
                   <Button variant="default" {...props}>
-                    Choose a picture
+                    Choose an image
                   </Button>
                 )}
               </FileButton>
               {values.logo && (
                 <Button variant="default" onClick={() => set({ logo: null })}>
-                  Remove it
+                  Remove logo
                 </Button>
               )}
             </Group>

@@ -60,7 +60,7 @@ export function AuditPage() {
   return (
     <Page
       title="Audit log"
-      hint="Who read or changed what, the newest first. Open a record to see its tables and columns."
+      hint="Who read or changed what, newest first. Open a record to see its tables and columns."
       actions={actions}
       fullHeight
     >

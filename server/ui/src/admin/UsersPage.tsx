@@ -95,7 +95,7 @@ export function UsersPage() {
   const remove = ({ id, name }: User) =>
     open(Confirmation, {
       title: `Remove ${name}?`,
-      text: "Their tokens go too. What they saved stays, for admins to see.",
+      text: "The user's tokens are also removed. Their saved items are kept, and admins can see them.",
       confirmLabel: "Remove",
       onConfirm: () => api.DELETE("/users/{id}", byId(id)),
       invalidates: ["users"],
@@ -109,7 +109,7 @@ export function UsersPage() {
   return (
     <Page
       title="Users"
-      hint="A role says what someone may do. Seeing real values is a separate right."
+      hint="A role determines what a user may do. Seeing real values is a separate right."
       actions={actions}
     >
       <div className="panel">
@@ -145,7 +145,7 @@ export function UsersPage() {
                 </Group>
               ),
             },
-            { title: "Logs in by", cell: (user) => (user.uses_sso ? "Single sign-on" : "Password") },
+            { title: "Login method", cell: (user) => (user.uses_sso ? "Single sign-on" : "Password") },
             { title: "Added", cell: (user) => <Time at={user.created_at} /> },
             {
               title: "",

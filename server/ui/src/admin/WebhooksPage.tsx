@@ -28,7 +28,13 @@ function WebhookDialog({ onClose }: { onClose: () => void }) {
       onClose={onClose}
     >
       <TextInput label="Name" required data-autofocus {...text("name")} />
-      <TextInput label="URL" type="url" required description="Only its host is shown afterwards." {...text("url")} />
+      <TextInput
+        label="URL"
+        type="url"
+        required
+        description="After you save, only the host is shown."
+        {...text("url")}
+      />
       <TextInput
         label="Secret"
         type="password"
@@ -79,7 +85,7 @@ export function WebhooksPage() {
             <EmptyState
               icon={IconWebhook}
               title="No webhooks yet"
-              hint="Add one to start tests once a copy is fresh, or to raise an alarm when a run fails."
+              hint="Add one to start tests after a copy is refreshed, or to send an alert when a run fails."
             />
           }
           columns={[

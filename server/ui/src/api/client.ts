@@ -18,7 +18,7 @@ export const byId = (id: string) => ({ params: { path: { id } } });
 /** Extracts the payload from the API's `requestObj` envelope. */
 export async function unwrap<T>(call: Promise<{ data?: { requestObj: T } }>) {
   const { data } = await call;
-  if (!data) throw new Error("the server's answer is empty");
+  if (!data) throw new Error("the server's response is empty");
   return data.requestObj;
 }
 

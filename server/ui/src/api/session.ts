@@ -42,15 +42,21 @@ async function send(request: Request) {
     return await fetch(request);
   } catch (cause) {
     if (request.signal.aborted) throw cause;
-    const message = "the server does not answer";
-    throw new ApiError(message, 0, [{ is_error: true, message, help: "check that it runs, and your network" }]);
+    const message = "the server is not responding";
+    throw new ApiError(message, 0, [
+      { is_error: true, message, help: "check that it is running, and check your network connection" },
+    ]);
   }
 }
 
 async function ensureOk(response: Response) {
   if (response.ok) return response;
   const body = (await response.json().catch(() => ({}))) as { message?: string; errors?: Problem[] };
-  throw new ApiError(body.message ?? `the server answered ${response.status}`, response.status, body.errors ?? []);
+  throw new ApiError(
+    body.message ?? `the server returned status ${response.status}`,
+    response.status,
+    body.errors ?? [],
+  );
 }
 
 const postForm = async (path: string, fields: Record<string, string>) =>

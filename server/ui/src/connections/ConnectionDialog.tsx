@@ -26,16 +26,16 @@ const TYPE_CHOICES = ["Databases", "Files", "Through ODBC"].map((group) => ({
 }));
 
 const TLS_MODES = {
-  usual: { label: "As the driver chooses", ssl: "", ssl_certificate_validation: "" },
-  verified: { label: "Required, with the certificate checked", ssl: "true", ssl_certificate_validation: "true" },
-  unverified: { label: "Required, with no check of the certificate", ssl: "true", ssl_certificate_validation: "false" },
+  usual: { label: "Driver default", ssl: "", ssl_certificate_validation: "" },
+  verified: { label: "Required, verify the certificate", ssl: "true", ssl_certificate_validation: "true" },
+  unverified: { label: "Required, do not verify the certificate", ssl: "true", ssl_certificate_validation: "false" },
 };
 
 const CA_CERTIFICATE: Property = {
   name: "ssl_certificate",
-  label: "Certificate authority, as PEM",
+  label: "CA certificate (PEM)",
   isMultiline: true,
-  hint: "If the system does not trust it already.",
+  hint: "Needed only if the system does not already trust the certificate authority.",
 };
 
 export function ConnectionDialog({ existing, onClose }: { existing?: Connection; onClose: () => void }) {
@@ -112,7 +112,7 @@ export function ConnectionDialog({ existing, onClose }: { existing?: Connection;
       <SimpleGrid cols={2}>
         <TextInput
           label="Name"
-          description="Flows know it by this name."
+          description="Flows refer to the connection by this name."
           required
           disabled={!!existing}
           data-autofocus
@@ -139,7 +139,7 @@ export function ConnectionDialog({ existing, onClose }: { existing?: Connection;
       </SimpleGrid>
       <Checkbox
         label="Read-only"
-        description="It is never a target, and no rows are deleted from it."
+        description="The connection cannot be a target, and no rows can be deleted from it."
         {...flag("read_only")}
       />
       <Checkbox label="All users may use it" {...flag("shared")} />
@@ -151,14 +151,14 @@ export function ConnectionDialog({ existing, onClose }: { existing?: Connection;
               {!values.shared && (
                 <TagsInput
                   label="Users who may use it"
-                  description="Admins always may."
+                  description="Admins can always use it."
                   value={values.users ?? []}
                   onChange={(users) => set({ users })}
                 />
               )}
               <TextInput
                 label="Data region"
-                description="If set, its data goes only to connections of the same region."
+                description="If set, data can be copied only to connections in the same region."
                 {...text("region")}
               />
               {connectionType?.properties.filter((property) => property.isAdvanced).map(field)}

@@ -36,7 +36,7 @@ export function ConnectionsPage() {
   const remove = ({ name }: Connection) =>
     open(Confirmation, {
       title: `Remove ${name}?`,
-      text: "Its address and credentials are forgotten. The data behind it stays.",
+      text: "The stored address and credentials are deleted. The data itself is not affected.",
       confirmLabel: "Remove",
       onConfirm: () => api.DELETE("/connprofiles/{name}", { params: { path: { name } } }),
       invalidates: ["connections"],

@@ -27,15 +27,17 @@ export function LocationInput({ label, value, isTarget, onChange }: Props) {
         data-autofocus
         value={chosen ? name : ""}
         data={[{ value: "", label: "Choose a connection" }, ...choices]}
-        description={connections && usable.length === 0 && "There is none yet. An admin adds them under Connections."}
+        description={
+          connections && usable.length === 0 && "No connections are available. An admin can add one under Connections."
+        }
         onChange={(event) => onChange(event.target.value)}
       />
       {isFileConnection(chosen) && (
         <TextInput
-          label="Path inside it"
+          label="Path"
           value={path}
           placeholder={isTarget ? "exports/{run}" : undefined}
-          description={isTarget ? "{run} becomes the run's time." : "A file or a folder."}
+          description={isTarget ? "{run} is replaced by the run's time and number." : "A file or a folder."}
           onChange={({ target }) => onChange(target.value ? `${name}/${target.value}` : name)}
         />
       )}

@@ -37,8 +37,8 @@ export function RestoreDialog({ archive, onClose }: Props) {
       onClose={onClose}
     >
       <Text>
-        The archive has {formatCount(archive.rows ?? 0, "row")} from {archive.source}. Either all of them arrive, or
-        none.
+        The archive has {formatCount(archive.rows ?? 0, "row")} from {archive.source}. Either all of them are restored,
+        or none are.
       </Text>
       <LocationInput label="Restore into" isTarget value={values.target} onChange={(target) => set({ target })} />
       <NativeSelect label="Mode" data={RESTORE_MODES} {...text("mode")} />
@@ -78,8 +78,8 @@ export function DeleteRowsDialog({ archive: { id, name, source }, onClose }: Pro
       onClose={onClose}
     >
       <Text>
-        This removes the rows that {name} selected. A row stays if it has changed since, or if a row that stays refers
-        to it.
+        This deletes the rows that were selected for {name}. A row is kept if it has changed since it was archived, or
+        if a remaining row refers to it.
       </Text>
       <ErrorNotice error={error} />
       <Problems problems={run.data?.errors ?? []} />
@@ -120,7 +120,7 @@ export function CollectionDialog({ onClose }: { onClose: () => void }) {
       <TextInput label="Name" required data-autofocus {...text("name")} />
       <MultiSelect
         label="Archives"
-        description="Their tables of the same name are read as one."
+        description="Tables with the same name in these archives are read as one table."
         searchable
         data={archives}
         value={values.archives}

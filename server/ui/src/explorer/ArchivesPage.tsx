@@ -28,14 +28,14 @@ const outputColumns = (
   { title: "Location", cell: (output) => browseLink(kind, output) },
   { title: "From", cell: (output) => output.source },
   {
-    title: "Made by",
+    title: "Created by",
     cell: (output) => (
       <Anchor component={Link} to={`/jobs/${output.submission_id}`}>
         {output.flow_name}
       </Anchor>
     ),
   },
-  { title: "Made", cell: (output) => <Time at={output.created_at} /> },
+  { title: "Created", cell: (output) => <Time at={output.created_at} /> },
   { title: "Rows", count: (output) => output.rows },
   { title: "", width: 180, cell: actions },
 ];
@@ -57,15 +57,15 @@ export function ArchivesPage() {
       disabled={!canChange(item)}
       onClick={() =>
         open(Confirmation, {
-          title: `Take ${item.name} off the list?`,
-          text: "No file is removed.",
-          confirmLabel: "Take it off",
+          title: `Remove ${item.name} from the list?`,
+          text: "No files are deleted.",
+          confirmLabel: "Remove",
           onConfirm: () => ensureAllDeleted(api.DELETE(path, { body: { ids: [item.id] } })),
           invalidates: ["archives", "extracts", "collections"],
         })
       }
     >
-      Take off the list
+      Remove from the list
     </Menu.Item>
   );
   const compareItem = (output: FileOutput) => (
@@ -108,7 +108,7 @@ export function ArchivesPage() {
   return (
     <Page
       title="Archives"
-      hint="Verified copies in files, which you can browse where they lie, restore, or delete from the source."
+      hint="Verified copies in files. You can browse them in place, restore them, or delete their rows from the source."
       actions={actions}
     >
       <div className="panel">
@@ -149,7 +149,7 @@ export function ArchivesPage() {
         </Section>
       )}
       {extracts.length > 0 && (
-        <Section title="Extracts: files that other runs have written">
+        <Section title="Extracts: file copies that are not archives">
           <PlainTable
             label="Extracts"
             rows={extracts.filter(isMatch)}

@@ -47,7 +47,7 @@ export function ComparePage() {
   return (
     <Page
       title="Compare"
-      hint="Finds the rows and columns in which two databases, folders or archives differ. Neither is written to."
+      hint="Finds the rows and columns in which two databases, folders or archives differ. Neither side is modified."
     >
       <div className="panel" style={{ padding: 16 }}>
         <Form onSubmit={compare.mutate}>
@@ -65,13 +65,13 @@ export function ComparePage() {
             <TagsInput
               label="Match rows by"
               placeholder={values.keys.length ? "" : "Primary keys"}
-              description="Or as in orders=region,number."
+              description="To use other columns, write orders=region,number."
               splitChars={[]}
               value={values.keys}
               onChange={(lines) => set({ keys: lines })}
             />
-            <TextInput label="Numbers may differ by" {...tolerance} {...text("number_tolerance")} />
-            <TextInput label="Times may differ by seconds" {...tolerance} {...text("time_tolerance")} />
+            <TextInput label="Number tolerance" {...tolerance} {...text("number_tolerance")} />
+            <TextInput label="Time tolerance (seconds)" {...tolerance} {...text("time_tolerance")} />
           </SimpleGrid>
           <Group>
             <Checkbox label="Ignore case" {...flag("ignore_case")} />
@@ -101,7 +101,7 @@ export function ComparePage() {
         <EmptyState
           icon={IconGitCompare}
           title="Choose two sides, and compare"
-          hint="The result shows the differing values. For large tables, run it as a job, which keeps the counts alone."
+          hint="The result shows the values that differ. For large tables, run the comparison as a job, which reports only counts."
         />
       )}
     </Page>

@@ -17,7 +17,9 @@ function Differences({ table }: { table: TableComparison }) {
   return (
     <Stack gap="xs">
       <Text c="dimmed">
-        {table.key.length ? `Rows are matched by ${table.key.join(", ")}.` : "With no key, whole rows are compared."}
+        {table.key.length
+          ? `Rows are matched by ${table.key.join(", ")}.`
+          : "The table has no key, so whole rows are compared."}
       </Text>
       {table.schema_differences.map((line) => (
         <Notice key={line} tone="warn">

@@ -21,8 +21,8 @@ function Tables({ dataSource, tableKey }: { dataSource: DataSource; tableKey: st
             <div className="panel column fill">
               <EmptyState
                 icon={IconTable}
-                title="It has no tables"
-                hint="Run a flow that has it as its target, or choose another."
+                title="No tables"
+                hint="Run a flow that writes here, or choose another data source."
               />
             </div>
           );
@@ -45,7 +45,7 @@ function Tables({ dataSource, tableKey }: { dataSource: DataSource; tableKey: st
                 <EmptyState
                   icon={IconTable}
                   title="Pick a table"
-                  hint="Its values are shown unmasked, exactly as they are stored. Each read goes into the audit log."
+                  hint="Its values are shown unmasked, exactly as they are stored. Each read is recorded in the audit log."
                 />
               )}
             </div>
@@ -70,7 +70,7 @@ export function ExplorerPage() {
     group,
     items: items.map(({ id, name }) => ({ value: explorerPath({ kind, id }), label: name })),
   }));
-  const kind = sections.find((candidate) => candidate[1] === search.get("shelf"))?.[1];
+  const kind = sections.find((candidate) => candidate[1] === search.get("kind"))?.[1];
   const id = search.get("id");
   const dataSource = kind && id ? { kind, id } : undefined;
   const [name, path] = splitLocation(id ?? "");
@@ -90,8 +90,8 @@ export function ExplorerPage() {
       {hasPaths && (
         <TextInput
           key={id}
-          aria-label="Path inside it"
-          placeholder="Path inside it, then Enter"
+          aria-label="Path"
+          placeholder="Type a path and press Enter"
           defaultValue={path}
           onKeyDown={({ key, currentTarget: { value } }) =>
             key === "Enter" && void navigate(explorerPath(connectionDataSource(value ? `${name}/${value}` : name)))
@@ -108,11 +108,11 @@ export function ExplorerPage() {
         <div className="panel column fill">
           <EmptyState
             icon={IconDatabase}
-            title="Look into a source, a copy or an archive"
+            title="Browse a source, a copy or an archive"
             hint={
               connections?.length === 0
-                ? "There is no connection to look into yet."
-                : "Choose one here, or any other at the top right."
+                ? "There are no connections yet."
+                : "Choose a connection below, or any data source from the list at the top right."
             }
           >
             {connections?.length === 0 && (

@@ -120,7 +120,7 @@ export function Rows({ dataSource, table }: { dataSource: DataSource; table: Tab
             <EmptyState
               icon={IconTableOff}
               title="No rows"
-              hint={filter ? "None meets the conditions. Change or remove one." : "This table is empty. Pick another."}
+              hint={filter ? "No rows match. Change or remove a condition." : "This table is empty. Pick another."}
             />
           ) : (
             <PagedGrid

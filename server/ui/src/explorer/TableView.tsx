@@ -54,7 +54,7 @@ export function TableView({ dataSource, table }: { dataSource: DataSource; table
         <EmptyState
           icon={IconEyeOff}
           title="You may not see real values"
-          hint="This requires the right to read sources. Ask an admin for it."
+          hint="This requires the “See real values” right. Ask an admin for it."
         />
       )}
     </>

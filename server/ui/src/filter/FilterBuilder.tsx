@@ -130,7 +130,7 @@ function ClauseRow({
           aria-label="Values"
           size="xs"
           className="fill"
-          placeholder="Enter after each"
+          placeholder="Press Enter after each"
           splitChars={kind === "text" ? [] : [","]}
           value={values}
           onChange={(next) => onChange({ ...clause, values: next })}
@@ -174,13 +174,13 @@ export function FilterBuilder({
             size="xs"
             value={joiner}
             data={[
-              { value: "AND", label: "All must hold" },
-              { value: "OR", label: "Any may hold" },
+              { value: "AND", label: "Match all" },
+              { value: "OR", label: "Match any" },
             ]}
             onChange={(event) => onChange({ clauses, joiner: event.target.value as Conditions["joiner"] })}
           />
         )}
-        {!clauses.every(isComplete) && <Hint>A condition with no value is left out.</Hint>}
+        {!clauses.every(isComplete) && <Hint>A condition with no value is ignored.</Hint>}
       </Group>
     </Stack>
   );

@@ -54,7 +54,7 @@ export function SqlCondition({ title, hint, columns, sql, onChange }: Props) {
           rows={4}
           spellCheck={false}
           classNames={{ input: "mono" }}
-          description="One condition in the source's dialect, with no WHERE. It may have subqueries."
+          description="A condition in the source's SQL dialect, without the WHERE keyword. Subqueries are allowed."
           value={sql}
           onChange={(event) => onChange(event.target.value)}
         />

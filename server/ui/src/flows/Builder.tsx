@@ -48,14 +48,14 @@ export function Builder({
   const placeholder = isReadOnly ? (
     <EmptyState
       icon={IconEye}
-      title="You can look, but not change"
+      title="Read-only access"
       hint="Checking or editing a flow requires the editor role. Ask an admin for it."
     />
   ) : !isEditable ? null : !hasSource ? (
     <EmptyState
       icon={IconDatabase}
       title="Start with the source"
-      hint="Click each node from left to right, or write the YAML. Both are the same flow."
+      hint="Click each node from left to right, or write the YAML. Both edit the same flow."
     >
       <Button onClick={() => handleAction("edit", { kind: "source", index: 0 })}>Choose the source</Button>
     </EmptyState>

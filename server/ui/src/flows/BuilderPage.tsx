@@ -99,12 +99,18 @@ function FlowEditor({ id, saved, canChange, isOptim }: Props) {
       )}
     </>
   );
-  const badge = isDirty ? <Tag tone="warn">Not saved</Tag> : id && <Tag>{canChange ? "Saved" : "Another user's"}</Tag>;
+  const badge = isDirty ? (
+    <Tag tone="warn">Not saved</Tag>
+  ) : (
+    id && <Tag>{canChange ? "Saved" : "Owned by another user"}</Tag>
+  );
   return (
     <Page title={draft.name || "New flow"} hint={draft.description} badge={badge} actions={actions} fullHeight>
       {!dialog && <ErrorNotice error={update.error} />}
       {isOptim && (
-        <Notice tone="info">This flow is stored as Optim's JSON. Saving a change stores it as this YAML.</Notice>
+        <Notice tone="info">
+          This flow is stored as Optim's JSON. Saving a change converts it to the YAML shown here.
+        </Notice>
       )}
       <Builder text={draft.text} isReadOnly={!canEdit} onChange={(text) => change({ text })} />
       {dialog === "details" && (

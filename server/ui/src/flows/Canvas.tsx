@@ -46,7 +46,7 @@ function Card({ data: { node, findings } }: NodeProps<CardNode>) {
       {onAction && node.kind !== "source" && (
         <div className="flow-node-menu nodrag">
           <RowMenu name={title}>
-            <Menu.Item onClick={() => onAction("reuse", node)}>Use a saved one</Menu.Item>
+            <Menu.Item onClick={() => onAction("reuse", node)}>Use a saved node</Menu.Item>
             <Menu.Item disabled={!node.isSet} onClick={() => onAction("store", node)}>
               Save for reuse
             </Menu.Item>

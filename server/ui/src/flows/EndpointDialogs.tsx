@@ -16,7 +16,7 @@ interface Props {
 }
 
 const FORMATS = [
-  { value: "", label: "Parquet, or as the file's name says" },
+  { value: "", label: "By file extension, or else Parquet" },
   "parquet",
   "csv",
   "tsv",
@@ -38,12 +38,12 @@ export function SourceDialog({ endpoint, onApply, onClose }: Props) {
           label="Maximum connections"
           type="number"
           min={1}
-          description="How many may be open on the source."
+          description="The number of connections that may be open to the source."
           {...text("connections")}
         />
         <TextInput
           label="Maximum read rate"
-          description="Rows per second, as in 50000, or bytes, as in 20MB/s."
+          description="Rows per second (50000) or bytes per second (20MB/s)."
           {...text("max_rate")}
         />
       </Group>
@@ -80,7 +80,7 @@ export function TargetDialog({ endpoint, onApply, onClose }: Props) {
           <NativeSelect label="Format" data={FORMATS} {...text("format")} />
           <Checkbox
             label="Encrypt the files"
-            description="With the connection's archive key. For Parquet only."
+            description="Uses the connection's archive key. Only Parquet files can be encrypted."
             {...flag("encrypt")}
           />
         </>

@@ -72,7 +72,7 @@ export function FlowsPage() {
   const remove = ({ id, name }: ListedFlow) =>
     open(Confirmation, {
       title: `Delete ${name}?`,
-      text: "Its schedules go too. Its past runs and the copies that it made stay.",
+      text: "Its schedules are also deleted. Its past runs and the copies that it made are kept.",
       confirmLabel: "Delete",
       onConfirm: () => ensureAllDeleted(api.DELETE("/flow", { body: { ids: [id] } })),
       invalidates: ["flows", "schedules"],

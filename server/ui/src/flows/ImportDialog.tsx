@@ -38,8 +38,8 @@ export function ImportDialog({ onClose }: { onClose: () => void }) {
       onClose={onClose}
     >
       <Text>
-        Optim's JSON is translated, and keeps the names of its connections. A flow file opens as it is; put connections'
-        names in place of its URLs.
+        Optim JSON is converted to a flow with the same connection names. A Veilflow flow file opens unchanged, so
+        replace its URLs with connection names.
       </Text>
       <Textarea
         label="Optim JSON or Veilflow YAML"

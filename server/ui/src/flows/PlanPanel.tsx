@@ -35,7 +35,7 @@ function Findings({ plan, findings, onShow }: Props) {
       <EmptyState
         icon={IconCircleCheck}
         title="Ready to run"
-        hint={`The source and the target were checked, and nothing stands in the way of copying ${formatCount(plan.data.report.tables.length, "table")}.`}
+        hint={`The source and the target were checked, and ${formatCount(plan.data.report.tables.length, "table")} can be copied.`}
       />
     ) : (
       <Loading label="Checking the flow" />

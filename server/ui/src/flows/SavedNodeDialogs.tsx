@@ -65,7 +65,9 @@ export function ReuseNodeDialog({
     async (id: string) => {
       const { app_data: data } = await unwrap(api.GET("/node/{kind}/{id}", { params: { path: { kind, id } } }));
       if (!isRecord(data) || typeof data.flow_json !== "string")
-        throw new Error("This node is in Optim's format. Import a flow that has it, and save the node from there.");
+        throw new Error(
+          "This node is in Optim's format. Import a flow that contains it, and save the node from there.",
+        );
       return JSON.parse(data.flow_json) as Flow;
     },
     [],
@@ -83,7 +85,7 @@ export function ReuseNodeDialog({
         empty={
           <EmptyState
             icon={IconBookmark}
-            title="None is saved yet"
+            title="No saved nodes yet"
             hint="Set this node up in any flow, and choose “Save for reuse” in its menu."
           />
         }

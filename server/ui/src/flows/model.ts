@@ -94,9 +94,9 @@ export function ruleOf(cases: RuleCase[]): Rule {
 }
 
 export const MODES = {
-  create: "Create: refuses a table that holds rows",
-  replace: "Replace: the tables then hold only these rows",
-  append: "Append: inserts new keys, and skips the others",
-  merge: "Merge: inserts new keys, and updates the others",
-  update: "Update: only updates the keys that are there",
+  create: "Create: fails if a table already has rows",
+  replace: "Replace: replaces all rows in the tables",
+  append: "Append: inserts rows with new keys, and skips the rest",
+  merge: "Merge: inserts rows with new keys, and updates the rest",
+  update: "Update: only updates rows whose keys already exist",
 };

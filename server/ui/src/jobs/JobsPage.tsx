@@ -37,7 +37,7 @@ const COLUMNS: PlainColumn<Schemas["Run"]>[] = [
   { title: "Task", cell: (run) => taskLabel(run.task) },
   { title: "Submitted", cell: (run) => <Time at={run.submitted_at} /> },
   { title: "By", cell: (run) => run.user_name },
-  { title: "Took", isNumber: true, cell: (run) => formatDuration(run.duration_ms) },
+  { title: "Duration", isNumber: true, cell: (run) => formatDuration(run.duration_ms) },
   { title: "Rows", count: (run) => run.rows },
 ];
 
@@ -71,7 +71,7 @@ export function JobsPage() {
     </>
   );
   return (
-    <Page title="Jobs" hint="Every run, the newest first." actions={filters}>
+    <Page title="Jobs" hint="All runs, newest first." actions={filters}>
       <div className="panel">
         <Await query={runs}>
           {({ resources, total_count }) =>

@@ -30,11 +30,11 @@ function SuspendedTableNotice({ run, table, reason }: { run: Run; table: string;
       <Group justify="space-between">
         <span>
           {table} is suspended: {reason}
-          {isActive(run) && " To load it again, cancel this run first."}
+          {isActive(run) && " To reload the table, cancel this run first."}
         </span>
         {!isActive(run) && (
           <Button size="compact-sm" variant="default" loading={resume.isPending} onClick={() => resume.mutate()}>
-            Load it again
+            Reload table
           </Button>
         )}
       </Group>
@@ -48,10 +48,10 @@ export function ProgressView({ run }: { run: Run }) {
   if (tables.length === 0 && !replica) {
     const [title, hint] =
       run.status === "SUBMITTED"
-        ? ["Waiting for its turn", "It starts when the server has room, and the job's earlier runs have ended."]
+        ? ["Waiting to start", "The run starts when the server has capacity and the job's earlier runs have ended."]
         : run.status === "RUNNING"
-          ? ["Getting ready", "The tables appear once the flow is checked and its rows are found."]
-          : ["No table was read", "The log says what happened."];
+          ? ["Getting ready", "The tables appear once the flow is checked and its rows are selected."]
+          : ["No table was read", "See the log for details."];
     return (
       <div className="panel column fill">
         <EmptyState icon={IconHourglass} title={title} hint={hint} />
@@ -92,7 +92,7 @@ export function ProgressView({ run }: { run: Run }) {
         )}
         <div className="panel column">
           <div className="bar bar-tall">
-            <Text fw={600}>{replica ? "Rows and changes" : "Rows"} a second</Text>
+            <Text fw={600}>{replica ? "Rows and changes" : "Rows"} per second</Text>
           </div>
           <Plot label="Throughput" points={throughput(samples)} format={COMPACT_FORMAT.format} />
           {replica && (

@@ -78,8 +78,8 @@ function CopyReport({ report }: { report: Report }) {
         <Notice tone={verification.passed ? "good" : "bad"}>
           <Text fw={600}>
             {verification.passed
-              ? `Verified: ${formatCount(verification.tables.length, "table")} read back as the flow gives them.`
-              : "The copy is not what the flow gives."}
+              ? `Verified: ${formatCount(verification.tables.length, "table")} matched the flow's expected output.`
+              : "The copy does not match the flow's expected output."}
           </Text>
           {verification.tables.flatMap(({ name, differences }) =>
             differences.map((line) => (
@@ -93,7 +93,7 @@ function CopyReport({ report }: { report: Report }) {
           ))}
         </Notice>
       )}
-      <Section title="From and to">
+      <Section title="Source and targets">
         <Stack gap={4} p="sm" style={{ overflowWrap: "anywhere" }}>
           <Text>
             From <span className="mono">{report.source}</span>
@@ -119,7 +119,7 @@ function CopyReport({ report }: { report: Report }) {
         </Stack>
       </Section>
       <Columns report={report} />
-      <Section title="Rows of each table">
+      <Section title="Rows by table">
         <PlainTable
           label="Tables"
           rows={report.tables}
@@ -169,8 +169,8 @@ export function ReportView({ run }: { run: Run }) {
   const report = useReport(isActive(run) ? undefined : run.submission_id);
   if (isActive(run) || (report.error instanceof ApiError && report.error.status === 404)) {
     const hint = isActive(run)
-      ? "It appears here when the run ends."
-      : "The run ended before it had anything to report. The log says what happened.";
+      ? "The report appears here when the run ends."
+      : "The run ended before it had anything to report. See the log for details.";
     return (
       <div className="panel column fill">
         <EmptyState icon={IconReport} title="No report" hint={hint} />
@@ -182,7 +182,7 @@ export function ReportView({ run }: { run: Run }) {
       {(loaded) => (
         <Stack className="fill scrolls" gap="sm">
           <Group justify="space-between">
-            <Text c="dimmed">The report holds names and counts, and no values.</Text>
+            <Text c="dimmed">The report contains names and counts, but no data values.</Text>
             <Button
               size="xs"
               variant="default"

@@ -57,7 +57,9 @@ export function RunDialog({ flowId, name, task: initialTask, onClose }: Props) {
         </Notice>
       ))}
       {deletes && (
-        <Notice tone="warn">This flow goes on to delete the archived rows from {toEndpoint(flow.source).url}.</Notice>
+        <Notice tone="warn">
+          After archiving, this flow deletes the archived rows from {toEndpoint(flow.source).url}.
+        </Notice>
       )}
     </FormDialog>
   );

@@ -19,7 +19,7 @@ function runStats(run: Run): [string, string][] {
   const { rows = 0, tables = [], samples = [], replica, phase = "" } = run.progress ?? {};
   const elapsed = run.duration_ms ?? samples.at(-1)?.elapsed_ms;
   const time: [string, string] = [
-    isActive(run) && phase ? `${humanise(phase)}, so far` : "Took",
+    isActive(run) && phase ? `Elapsed (${humanise(phase)})` : "Duration",
     formatDuration(elapsed),
   ];
   if (replica)
@@ -37,7 +37,7 @@ function runStats(run: Run): [string, string][] {
         ? formatNumber(tables.length)
         : `${formatNumber(tables.filter((table) => table.is_written).length)} of ${formatNumber(tables.length)}`,
     ],
-    ["Rows a second", formatNumber(elapsed ? (rows / elapsed) * 1000 : null)],
+    ["Rows per second", formatNumber(elapsed ? (rows / elapsed) * 1000 : null)],
     time,
   ];
 }
@@ -54,10 +54,10 @@ function RunView({ run }: { run: Run }) {
       invalidates: ["run"],
       text:
         run.task === "delete"
-          ? "Rows that are deleted already stay deleted."
+          ? "Rows that have already been deleted are not restored."
           : run.task === "replicate"
-            ? "The replica stays as it is. A PostgreSQL source keeps its log until you go on, or remove the replica."
-            : "A target that has not committed stays as it was.",
+            ? "The replica is kept. A PostgreSQL source retains its write-ahead log until you resume replication or remove the replica."
+            : "Any target that has not committed is left unchanged.",
       onConfirm: () => api.POST("/job/spark/submission/kill/{id}", byId(run.submission_id)),
     });
   const repeat = () => open(RunDialog, { flowId: run.job_id, name: run.job_name, task: run.task as Task });

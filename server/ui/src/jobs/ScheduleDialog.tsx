@@ -15,7 +15,7 @@ const PRESETS = {
   Monthly: "0 3 1 * *",
 };
 const TASK_CHOICES = [
-  { value: "", label: "As the flow says" },
+  { value: "", label: "The flow's default" },
   ...(["run", "archive", "catch_up"] as const).map((value) => ({ value, label: taskLabel(value) })),
 ];
 
@@ -74,7 +74,7 @@ export function ScheduleDialog({
       </Group>
       <Group grow align="start">
         <TextInput
-          label="When, as cron"
+          label="Cron expression"
           required
           classNames={{ input: "mono" }}
           description={describeCron(values.cron) || "Minute, hour, day, month and weekday."}

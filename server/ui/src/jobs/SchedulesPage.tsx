@@ -27,7 +27,7 @@ export function SchedulesPage() {
   const remove = ({ id, name }: Schedule) =>
     open(Confirmation, {
       title: `Remove ${name}?`,
-      text: "The flow stays, and no longer runs by itself.",
+      text: "The flow is kept, but no longer runs on this schedule.",
       confirmLabel: "Remove",
       onConfirm: () => api.DELETE("/schedules/{id}", byId(id)),
       invalidates: ["schedules"],
@@ -35,7 +35,7 @@ export function SchedulesPage() {
   return (
     <Page
       title="Schedules"
-      hint="Flows that run by themselves."
+      hint="Flows that run automatically."
       actions={canEdit && <AddButton label="Add schedule" onClick={() => open(ScheduleDialog, {})} />}
     >
       <ErrorNotice error={toggle.error} />
@@ -47,7 +47,7 @@ export function SchedulesPage() {
             <EmptyState
               icon={IconCalendarTime}
               title="No schedules yet"
-              hint="Add one to refresh a copy each night, or at any time that cron can name."
+              hint="Add one to refresh a copy each night, or on any other cron schedule."
             />
           }
           columns={[

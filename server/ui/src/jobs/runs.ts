@@ -10,11 +10,11 @@ export type Run = Schemas["RunDetails"];
 export type Task = Schemas["FlowTask"];
 
 export const TASKS: Record<Task, [label: string, hint: string]> = {
-  run: ["Copy", "Makes the masked copy once. If it fails, the target stays as it was."],
+  run: ["Copy", "Makes the masked copy once. If it fails, the target is left unchanged."],
   archive: ["Archive", "Copies into a new, verified folder. Its rows can then be deleted from the source."],
   replicate: ["Replicate", "Copies, and then follows the source's changes until you cancel it."],
-  catch_up: ["Catch up", "Brings a replica up to the source's present state, and stops."],
-  remove_replica: ["Remove the replica", "Drops the replication slot on the source. The target's tables stay."],
+  catch_up: ["Catch up", "Brings a replica up to date with the source, and then stops."],
+  remove_replica: ["Remove the replica", "Drops the replication slot on the source. The target's tables are kept."],
 };
 
 /** Falls back to the task's name for tasks that are not in `TASKS`, such as `compare`. */

@@ -24,7 +24,9 @@ function Changes({ columns }: { columns: Schemas["ColumnChange"][] }) {
   const masked = columns.filter((column) => column.rule);
   const orderedColumns = [...masked, ...columns.filter((column) => !column.rule)];
   if (!columns[0]?.before.length)
-    return <EmptyState icon={IconTable} title="No rows" hint="The flow copies no row of this table. Pick another." />;
+    return (
+      <EmptyState icon={IconTable} title="No rows" hint="The flow copies no rows from this table. Pick another." />
+    );
   const cell = { style: { maxWidth: 320 }, className: "clipped" };
   return (
     <div className="fill scrolls" tabIndex={0} role="group" aria-label="Rows before and after">
@@ -37,7 +39,7 @@ function Changes({ columns }: { columns: Schemas["ColumnChange"][] }) {
                   {name}
                 </Text>
                 <Text inherit fw={400} truncate>
-                  {rule ?? "copied as it is"}
+                  {rule ?? "copied unchanged"}
                 </Text>
               </Table.Th>
             ))}
@@ -101,10 +103,10 @@ function Preview({ flow, table, onTable, catalog }: Props & { catalog: Catalog }
           value={previewTable}
           onChange={(label) => label && onTable(label)}
         />
-        <Hint className="fill">Real values, each with what it becomes.</Hint>
+        <Hint className="fill">Real values, before and after masking.</Hint>
         {preview.isFetching && <Loader size={14} />}
       </div>
-      <Await query={preview} label="Masking some rows">
+      <Await query={preview} label="Masking sample rows">
         {([first]) => <Changes columns={first?.columns ?? []} />}
       </Await>
     </>
@@ -118,7 +120,7 @@ export function BeforeAfter(props: Props) {
       <EmptyState
         icon={IconEyeOff}
         title="You may not see real values"
-        hint="The preview requires the right to read sources. Ask an admin for it."
+        hint="The preview requires the “See real values” right. Ask an admin for it."
       />
     );
   return <Await query={catalog}>{(loaded) => <Preview {...props} catalog={loaded} />}</Await>;

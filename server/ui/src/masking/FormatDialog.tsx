@@ -15,7 +15,7 @@ const NEW_PARTS: [string, Part][] = [
   ["Fixed text", "-"],
   ["Characters", { alphabet: "ABCDEFGHIJKLMNOPQRSTUVWXYZ", length: 2 }],
   ["Number", { range: [0, 999], width: 3 }],
-  ["One of some words", { words: [] }],
+  ["Word list", { words: [] }],
   ["Regular expression", { regex: "" }],
 ];
 
@@ -33,7 +33,7 @@ function PartInputs({ part, onChange }: { part: Part; onChange: (part: Part) => 
       <TagsInput
         {...wideProps}
         label="One of these words"
-        placeholder="Enter after each"
+        placeholder="Press Enter after each"
         value={words.map(String)}
         onChange={(next) => set({ words: next })}
       />
@@ -43,13 +43,13 @@ function PartInputs({ part, onChange }: { part: Part; onChange: (part: Part) => 
       <>
         <TextInput
           {...wideProps}
-          label="Characters from"
+          label="Allowed characters"
           value={alphabet}
           onChange={(event) => set({ alphabet: event.target.value })}
         />
         <NumberInput
           {...integerProps}
-          label="How many"
+          label="Length"
           value={part.length ?? ""}
           onChange={(next) => set({ length: parseNumber(next) })}
         />
@@ -62,20 +62,20 @@ function PartInputs({ part, onChange }: { part: Part; onChange: (part: Part) => 
         <NumberInput
           {...integerProps}
           {...wideProps}
-          label="A number from"
+          label="Minimum"
           value={range[0]}
           onChange={(next) => set({ range: [Number(next), range[1]] })}
         />
         <NumberInput
           {...integerProps}
           {...wideProps}
-          label="Up to"
+          label="Maximum"
           value={range[1]}
           onChange={(next) => set({ range: [range[0], Number(next)] })}
         />
         <NumberInput
           {...integerProps}
-          label="Padded to digits"
+          label="Pad to digits"
           value={part.width ?? ""}
           onChange={(next) => onChange(compact({ ...part, width: parseNumber(next) }))}
         />
@@ -126,8 +126,8 @@ export function FormatDialog({ existing, onClose }: { existing?: StoredFormat; o
       </Group>
       <Stack gap="xs">
         <Text c="dimmed">
-          A value is these parts, one after another.
-          {existing && " A change alters the masked values of every flow that uses the format."}
+          A value consists of these parts, in order.
+          {existing && " Changing the format changes the masked values in every flow that uses it."}
         </Text>
         {parts.map((part, index) => (
           <Group key={index} gap="xs" align="end" wrap="nowrap">

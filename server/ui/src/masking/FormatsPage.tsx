@@ -17,7 +17,7 @@ export function FormatsPage() {
   const remove = ({ id, name }: StoredFormat) =>
     open(Confirmation, {
       title: `Remove ${name}?`,
-      text: "A flow that names it is refused from then on.",
+      text: "Flows that use this format will no longer run.",
       confirmLabel: "Remove",
       onConfirm: () => api.DELETE("/masking/format/{id}", byId(id)),
       invalidates: ["formats"],
@@ -25,7 +25,7 @@ export function FormatsPage() {
   return (
     <Page
       title="Custom formats"
-      hint="Shapes of your own, such as order numbers. The policy “custom” swaps a value for another of the same shape."
+      hint="Your own value formats, such as order numbers. The “custom” policy replaces a value with another in the same format."
       actions={canEdit && <AddButton label="Add format" onClick={() => open(FormatDialog, {})} />}
     >
       <div className="panel">

@@ -16,9 +16,9 @@ import { SuggestionList } from "./SuggestionList";
 import { rulesOf, type Suggestion, useSuggestions } from "./suggestions";
 
 const UNLISTED_CHOICES = [
-  { value: "check", label: "Other columns: stop if one looks personal" },
-  { value: "fail", label: "Other columns: stop, as each needs a rule" },
-  { value: "keep", label: "Other columns: copy them as they are" },
+  { value: "check", label: "Other columns: fail if one looks like personal data" },
+  { value: "fail", label: "Other columns: fail, as every column needs a rule" },
+  { value: "keep", label: "Other columns: copy them unchanged" },
 ];
 
 function Panes({ flow, catalog, change }: { flow: Flow; catalog: Catalog; change: (changes: Flow) => void }) {

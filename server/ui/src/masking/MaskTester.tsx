@@ -31,7 +31,7 @@ export function MaskTester({ rule, example }: { rule: object | undefined; exampl
       <SimpleGrid cols={2}>
         <Textarea
           label="Values to try"
-          description="One on each line."
+          description="One value per line."
           rows={4}
           spellCheck={false}
           classNames={{ input: "mono" }}
@@ -41,7 +41,7 @@ export function MaskTester({ rule, example }: { rule: object | undefined; exampl
         <Input.Wrapper
           label="Masked"
           labelElement="div"
-          description="With a throwaway key, so a run gives other values."
+          description="This uses a throwaway key, so a real run gives different values."
         >
           <output
             className="panel"

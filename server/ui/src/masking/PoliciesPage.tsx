@@ -36,7 +36,7 @@ function PolicyPane({ policy }: { policy: Policy }) {
       {policy.example.value ? (
         <MaskTester rule={rule} example={policy.example.value} />
       ) : (
-        <Text c="dimmed">It reads a table's rows, so try it in a flow's Mask node.</Text>
+        <Text c="dimmed">This policy reads a table's rows, so try it in a flow's Mask node.</Text>
       )}
     </Stack>
   );
@@ -47,7 +47,7 @@ export function PoliciesPage() {
   return (
     <Page
       title="Policies"
-      hint="The ways to mask a column. Try one here, and give it to a column in a flow's Mask node."
+      hint="The ways to mask a column. Try one here, and apply it to a column in a flow's Mask node."
       fullHeight
     >
       <Await query={usePolicies()}>

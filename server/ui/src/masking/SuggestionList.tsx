@@ -23,8 +23,8 @@ export function SuggestionList({
     return (
       <EmptyState
         icon={IconCircleCheck}
-        title="Nothing more was found"
-        hint="Discovery reads names and a sample, so it can miss things. Add a rule for any other column under Rules."
+        title="No more suggestions"
+        hint="Discovery reads only names and a sample of rows, so it can miss personal data. Add a rule for any other column under Rules."
       />
     );
   }

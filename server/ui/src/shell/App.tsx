@@ -14,7 +14,7 @@ function Session() {
     <Await query={useAccount()}>
       {(account) =>
         account.must_change_password ? (
-          <LoginLayout title="Choose your password" hint="The one that you logged in with works only this once.">
+          <LoginLayout title="Choose your password" hint="You logged in with a one-time password.">
             <PasswordForm />
           </LoginLayout>
         ) : (

@@ -99,14 +99,14 @@ export function PasswordForm() {
         {...text("new_password")}
       />
       <TextInput
-        label="New password again"
-        error={isMismatch && "The two differ."}
+        label="Confirm new password"
+        error={isMismatch && "The passwords do not match."}
         {...passwordProps}
         {...text("again")}
       />
       <ErrorNotice error={changePassword.error} />
       {changePassword.isSuccess && (
-        <Notice tone="good">Your password is changed, and your other sessions have ended.</Notice>
+        <Notice tone="good">Your password has been changed, and your other sessions have ended.</Notice>
       )}
       <Button type="submit" loading={changePassword.isPending}>
         Change password

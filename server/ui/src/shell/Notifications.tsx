@@ -68,7 +68,7 @@ export function Notifications() {
         <ErrorNotice error={list.error ?? dismiss.error} />
         {total === 0 && (
           <Text c="dimmed" p="lg">
-            Nothing new. You are told here when one of your runs ends.
+            Nothing new. You are notified here when one of your runs ends.
           </Text>
         )}
         <div className="scrolls" style={{ maxHeight: "60dvh" }}>
