@@ -46,6 +46,7 @@ test("from the first login to a masked subset of Pagila", async ({ page, server 
       ["staging", target],
     ] as const) {
       await button(page, "Add connection").click();
+      await field(page, "Type").selectOption("PostgreSQL");
       await fill(page, {
         Name: name,
         Host: properties.host,

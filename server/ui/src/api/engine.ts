@@ -27,6 +27,26 @@ export interface Policy {
   example: { value: string; options: string };
 }
 
+export interface ConnectionProperty {
+  name: string;
+  label: string;
+  hint?: string | null;
+  example?: string | null;
+  is_required?: boolean;
+  is_secret?: boolean;
+  is_long?: boolean;
+  is_advanced?: boolean;
+}
+
+export interface ConnectionType {
+  /** The usual name, followed by its aliases. */
+  names: [string, ...string[]];
+  label: string;
+  group: string;
+  has_tls: boolean;
+  properties: ConnectionProperty[][];
+}
+
 interface Arrow {
   child: string;
   parent: string;

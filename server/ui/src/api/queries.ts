@@ -2,7 +2,7 @@
 
 import { skipToken, useQuery } from "@tanstack/react-query";
 import { ALL_ITEMS, api, byId, type ResultOf, type Schemas, unwrap, unwrapList } from "./client";
-import type { Policy } from "./engine";
+import type { ConnectionType, Policy } from "./engine";
 
 export const useConfig = () =>
   useQuery({ queryKey: ["config"], queryFn: () => unwrap(api.GET("/config")), staleTime: Infinity });
@@ -29,6 +29,13 @@ const loadConnections = async (): Promise<Connection[]> =>
     .map((info) => info.connection)
     .sort((a, b) => a.name.localeCompare(b.name));
 export const useConnections = () => useQuery({ queryKey: ["connections"], queryFn: loadConnections });
+
+const loadConnectionTypes = async () =>
+  ((await unwrap(api.GET("/connection-types"))).types as unknown as ConnectionType[]).sort((a, b) =>
+    a.label.localeCompare(b.label),
+  );
+export const useConnectionTypes = () =>
+  useQuery({ queryKey: ["connection-types"], queryFn: loadConnectionTypes, staleTime: Infinity });
 
 const loadFlows = () => unwrapList(api.GET("/flow/savedlist", { params: { query: ALL_ITEMS } }));
 export type ListedFlow = ResultOf<typeof loadFlows>[number];

@@ -11,19 +11,24 @@ import {
 } from "@mantine/core";
 import { IconPlugConnected } from "@tabler/icons-react";
 import { api, useAction } from "../api/client";
-import type { Connection } from "../api/queries";
+import type { ConnectionProperty, ConnectionType } from "../api/engine";
+import { type Connection, useConnectionTypes } from "../api/queries";
 import { compact } from "../parts/collections";
 import { FormDialog } from "../parts/dialogs";
+import { humanise } from "../parts/format";
 import { ErrorNotice, Notice } from "../parts/states";
 import { useFields } from "../parts/useFields";
-import { CONNECTION_TYPES, type Property, typeOf } from "./connectionTypes";
+import { typeOf } from "./connectionTypes";
 
-const TYPE_CHOICES = ["Databases", "Files", "Through ODBC"].map((group) => ({
-  group,
-  items: Object.entries(CONNECTION_TYPES)
-    .filter(([, connectionType]) => connectionType.group === group)
-    .map(([value, { label }]) => ({ value, label })),
-}));
+const GROUP_LABELS: Record<string, string> = { odbc: "Through ODBC" };
+
+function typeChoices(types: ConnectionType[]) {
+  const groups = [...new Set(types.map((type) => type.group))].sort();
+  return groups.map((group) => ({
+    group: GROUP_LABELS[group] ?? humanise(group),
+    items: types.filter((type) => type.group === group).map(({ names, label }) => ({ value: names[0], label })),
+  }));
+}
 
 const TLS_MODES = {
   usual: { label: "Driver default", ssl: "", ssl_certificate_validation: "" },
@@ -31,19 +36,18 @@ const TLS_MODES = {
   unverified: { label: "Required, do not verify the certificate", ssl: "true", ssl_certificate_validation: "false" },
 };
 
-const CA_CERTIFICATE: Property = {
+const CA_CERTIFICATE: ConnectionProperty = {
   name: "ssl_certificate",
   label: "CA certificate (PEM)",
-  isMultiline: true,
+  is_long: true,
   hint: "Needed only if the system does not already trust the certificate authority.",
 };
 
 export function ConnectionDialog({ existing, onClose }: { existing?: Connection; onClose: () => void }) {
-  const { values, set, text, flag } = useFields<Connection>(
-    existing ?? { name: "", properties: { type: "postgresql" } },
-  );
+  const { values, set, text, flag } = useFields<Connection>(existing ?? { name: "", properties: {} });
   const { properties } = values;
-  const connectionType = CONNECTION_TYPES[typeOf(values)];
+  const types = useConnectionTypes().data ?? [];
+  const connectionType = typeOf(values, types);
   const body = { connection: { ...values, name: values.name.trim(), properties: compact(properties) } };
   const test = useAction(() => api.POST("/connprofiles/testConnection", { body }));
   const save = useAction(
@@ -59,18 +63,18 @@ export function ConnectionDialog({ existing, onClose }: { existing?: Connection;
     set({ properties: next });
   };
 
-  const field = ({ name, label, hint, example, isRequired, isSecret, isMultiline }: Property) => {
+  const field = ({ name, label, hint, example, is_required, is_secret, is_long }: ConnectionProperty) => {
     const common = {
       label,
       description: hint,
-      placeholder: example,
-      required: isRequired,
+      placeholder: example ?? undefined,
+      required: is_required,
       value: properties[name] ?? "",
       onChange: (event: { target: { value: string } }) => setProperties({ ...properties, [name]: event.target.value }),
     };
-    if (isMultiline) return <Textarea key={name} rows={3} style={{ gridColumn: "1 / -1" }} {...common} />;
+    if (is_long) return <Textarea key={name} rows={3} style={{ gridColumn: "1 / -1" }} {...common} />;
     // The server sends a placeholder for a stored secret. Select it on focus, so that typing replaces all of it.
-    return isSecret ? (
+    return is_secret ? (
       <TextInput
         key={name}
         type="password"
@@ -82,7 +86,8 @@ export function ConnectionDialog({ existing, onClose }: { existing?: Connection;
       <TextInput key={name} autoComplete="off" {...common} />
     );
   };
-  const basic = connectionType?.properties.filter((property) => !property.isAdvanced) ?? [];
+  const declared = connectionType?.properties.flat() ?? [];
+  const basic = declared.filter((property) => !property.is_advanced);
   const tls =
     properties.ssl !== "true" ? "usual" : properties.ssl_certificate_validation === "false" ? "unverified" : "verified";
   const setTls = (mode: string) => {
@@ -102,7 +107,7 @@ export function ConnectionDialog({ existing, onClose }: { existing?: Connection;
           variant="default"
           leftSection={<IconPlugConnected size={16} />}
           loading={test.isPending}
-          disabled={!values.name}
+          disabled={!values.name || !connectionType}
           onClick={() => test.mutate()}
         >
           Test
@@ -120,14 +125,15 @@ export function ConnectionDialog({ existing, onClose }: { existing?: Connection;
         />
         <NativeSelect
           label="Type"
-          data={TYPE_CHOICES}
-          value={typeOf(values)}
+          required
+          data={[{ value: "", label: "Choose a type" }, ...typeChoices(types)]}
+          value={connectionType?.names[0] ?? ""}
           onChange={(event) => setProperties({ type: event.target.value })}
         />
       </SimpleGrid>
       <SimpleGrid cols={basic.length > 1 ? 2 : 1}>
         {basic.map(field)}
-        {connectionType?.hasTls && (
+        {connectionType?.has_tls && (
           <NativeSelect
             label="TLS"
             value={tls}
@@ -135,7 +141,7 @@ export function ConnectionDialog({ existing, onClose }: { existing?: Connection;
             onChange={(event) => setTls(event.target.value)}
           />
         )}
-        {connectionType?.hasTls && tls === "verified" && field(CA_CERTIFICATE)}
+        {connectionType?.has_tls && tls === "verified" && field(CA_CERTIFICATE)}
       </SimpleGrid>
       <Checkbox
         label="Read-only"
@@ -161,7 +167,7 @@ export function ConnectionDialog({ existing, onClose }: { existing?: Connection;
                 description="If set, data can be copied only to connections in the same region."
                 {...text("region")}
               />
-              {connectionType?.properties.filter((property) => property.isAdvanced).map(field)}
+              {declared.filter((property) => property.is_advanced).map(field)}
             </Stack>
           </Accordion.Panel>
         </Accordion.Item>

@@ -4,7 +4,7 @@ import { useState } from "react";
 import { Link } from "react-router";
 import { connectionDataSource } from "../api/catalog";
 import { api, useAction } from "../api/client";
-import { type Connection, useConnections, useRights } from "../api/queries";
+import { type Connection, useConnections, useConnectionTypes, useRights } from "../api/queries";
 import { explorerPath } from "../explorer/paths";
 import { AddButton, EditMenu, RowActions, Search } from "../parts/controls";
 import { Confirmation, useDialog } from "../parts/dialogs";
@@ -27,6 +27,7 @@ function Grants({ connection }: { connection: Connection }) {
 
 export function ConnectionsPage() {
   const { isAdmin } = useRights();
+  const types = useConnectionTypes().data;
   const [searchText, setSearchText] = useState("");
   const [open, dialog] = useDialog();
   const test = useAction((connection: Connection) =>
@@ -104,7 +105,7 @@ export function ConnectionsPage() {
                 </Anchor>
               ),
             },
-            { title: "Type", cell: typeLabel },
+            { title: "Type", cell: (connection) => typeLabel(connection, types) },
             { title: "Location", cell: (connection) => <span className="mono">{locationOf(connection) || "–"}</span> },
             { title: "Who may use it", cell: (connection) => <Grants connection={connection} /> },
             { title: "", cell: actions },

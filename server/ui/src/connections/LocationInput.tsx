@@ -1,6 +1,6 @@
 import { Group, NativeSelect, TextInput } from "@mantine/core";
-import { useConnections } from "../api/queries";
-import { isFileConnection, splitLocation, typeLabel } from "./connectionTypes";
+import { useConnections, useConnectionTypes } from "../api/queries";
+import { splitLocation, typeLabel, useIsFileConnection } from "./connectionTypes";
 
 interface Props {
   label: string;
@@ -12,12 +12,14 @@ interface Props {
 
 export function LocationInput({ label, value, isTarget, onChange }: Props) {
   const connections = useConnections().data;
+  const types = useConnectionTypes().data;
   const [name, path] = splitLocation(value);
+  const hasPaths = useIsFileConnection(name);
   const usable = connections?.filter((connection) => !isTarget || !connection.read_only) ?? [];
   const chosen = usable.find((connection) => connection.name === name);
   const choices = usable.map((connection) => ({
     value: connection.name,
-    label: `${connection.name} (${typeLabel(connection)})`,
+    label: `${connection.name} (${typeLabel(connection, types)})`,
   }));
   return (
     <Group grow align="start">
@@ -32,7 +34,7 @@ export function LocationInput({ label, value, isTarget, onChange }: Props) {
         }
         onChange={(event) => onChange(event.target.value)}
       />
-      {isFileConnection(chosen) && (
+      {chosen && hasPaths && (
         <TextInput
           label="Path"
           value={path}

@@ -3,7 +3,7 @@ import { IconDatabase, IconTable } from "@tabler/icons-react";
 import { Link, useNavigate, useSearchParams } from "react-router";
 import { connectionDataSource, type DataSource, useCatalog } from "../api/catalog";
 import { useArchives, useCollections, useConnections, useExtracts } from "../api/queries";
-import { isFileConnection, splitLocation } from "../connections/connectionTypes";
+import { splitLocation, useIsFileConnection } from "../connections/connectionTypes";
 import { Page } from "../parts/Page";
 import { Await, EmptyState, Tag } from "../parts/states";
 import { SelectList } from "../parts/VirtualList";
@@ -74,7 +74,7 @@ export function ExplorerPage() {
   const id = search.get("id");
   const dataSource = kind && id ? { kind, id } : undefined;
   const [name, path] = splitLocation(id ?? "");
-  const hasPaths = kind === "database" && isFileConnection(connections?.find((connection) => connection.name === name));
+  const hasPaths = useIsFileConnection(name) && kind === "database";
   const actions = (
     <>
       <NativeSelect

@@ -1,8 +1,7 @@
 // The forms for a flow's source and for one of its targets.
 
 import { Checkbox, Group, NativeSelect, TextInput } from "@mantine/core";
-import { useConnections } from "../api/queries";
-import { isFileConnection, splitLocation } from "../connections/connectionTypes";
+import { splitLocation, useIsFileConnection } from "../connections/connectionTypes";
 import { LocationInput } from "../connections/LocationInput";
 import { compact, parseNumber } from "../parts/collections";
 import { FormDialog } from "../parts/dialogs";
@@ -53,9 +52,7 @@ export function SourceDialog({ endpoint, onApply, onClose }: Props) {
 
 export function TargetDialog({ endpoint, onApply, onClose }: Props) {
   const { values, set, text, flag } = useFields(endpoint);
-  const isFileTarget = isFileConnection(
-    useConnections().data?.find((connection) => connection.name === splitLocation(values.url)[0]),
-  );
+  const isFileTarget = useIsFileConnection(splitLocation(values.url)[0]);
   const apply = () =>
     onApply(
       compact({

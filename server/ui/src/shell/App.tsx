@@ -2,12 +2,17 @@ import { MantineProvider } from "@mantine/core";
 import { useEffect, useMemo } from "react";
 import { RouterProvider } from "react-router";
 import { queryClient } from "../api/client";
-import { useAccount, useConfig } from "../api/queries";
+import { useAccount, useConfig, useConnectionTypes } from "../api/queries";
 import { useIsLoggedIn } from "../api/session";
 import { Await } from "../parts/states";
 import { buildTheme, DEFAULT_COLOUR, readableGreys, styleNonce } from "../theme";
 import { LoginForm, LoginLayout, PasswordForm } from "./Login";
 import { router } from "./router";
+
+/** Waits for the connection types. Without them, a form would treat a file target as a database and drop `encrypt`. */
+function Pages() {
+  return <Await query={useConnectionTypes()}>{() => <RouterProvider router={router} />}</Await>;
+}
 
 function Session() {
   return (
@@ -18,7 +23,7 @@ function Session() {
             <PasswordForm />
           </LoginLayout>
         ) : (
-          <RouterProvider router={router} />
+          <Pages />
         )
       }
     </Await>
