@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Date32Array, Int64Array, StringArray};
 use divan::Bencher;
 use fpe::ff1::{FF1, FlexibleNumeralString};
-use veilflow_udfs::{Key, Mask, Rule, Slot};
+use veilflow_udfs::{ColumnSpec, Key, Mask, Rule};
 
 const ROWS: usize = 8192;
 
@@ -100,7 +100,7 @@ fn case(name: &str) -> (ArrayRef, String) {
 fn policy(bencher: Bencher, name: &str) {
     let (values, rule) = case(name);
     let rule = Rule::from_value(&serde_json::from_str(&rule).unwrap()).unwrap();
-    let mask = Mask::new(&rule, &Slot::of(values.data_type()), &Key::random().unwrap()).unwrap();
+    let mask = Mask::new(&rule, &ColumnSpec::of(values.data_type()), &Key::random().unwrap()).unwrap();
     mask.apply(&values, &[]).unwrap();
     assert_eq!(mask.invalid_count(), 0, "the values of {name} must fit its format");
     bencher.counter(ROWS).bench(|| mask.apply(&values, &[]).unwrap());

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use veilflow_engine::{Environment, Fates, Purpose, Receipt, Report, plan_restore};
+use veilflow_engine::{DeleteReport, Environment, Purpose, Report, TableDeleteCounts, plan_restore};
 
 use crate::args::{EngineArgs, JobArgs};
 use crate::output::{Failure, print, print_json, say, say_findings, say_new_findings, table};
@@ -38,7 +38,7 @@ pub fn delete(args: &JobArgs, archive: &str, is_confirmed: bool, json: bool) -> 
     remove(args, archive, is_confirmed).map(|receipt| if json { print_json(&receipt) } else { print(render(&receipt)) })
 }
 
-fn remove(args: &JobArgs, archive: &str, is_confirmed: bool) -> Result<Receipt, Failure> {
+fn remove(args: &JobArgs, archive: &str, is_confirmed: bool) -> Result<DeleteReport, Failure> {
     let options = args.options()?;
     let flow = args.load_flow()?;
     let display = Display::new();
@@ -49,8 +49,8 @@ fn remove(args: &JobArgs, archive: &str, is_confirmed: bool) -> Result<Receipt, 
     receipt
 }
 
-fn render(receipt: &Receipt) -> String {
-    let row = |outcome: &Fates| {
+fn render(receipt: &DeleteReport) -> String {
+    let row = |outcome: &TableDeleteCounts| {
         let counts = [
             outcome.selected,
             outcome.deleted,
@@ -87,7 +87,7 @@ pub fn restore(archive: &str, target: &str, mode: &str, engine_args: &EngineArgs
         say_new_findings(&planned, &report, Path::new(archive));
         Ok(report)
     })?;
-    match (report.rows_take_standard_output, json) {
+    match (report.rows_go_to_stdout, json) {
         (true, _) => say(summary::render_run(&report)),
         (_, true) => print_json(&report),
         _ => print(summary::render_run(&report)),

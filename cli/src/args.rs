@@ -319,8 +319,8 @@ pub fn parse_size(text: &str) -> Result<usize, String> {
         .map(|(number, power)| (number * 1024f64.powi(power as i32)) as usize)
     {
         None => Err("write a size such as 512M or 4G".into()),
-        Some(bytes) if bytes < Budget::LEAST_MEMORY => {
-            Err(format!("a run needs at least {}", format_bytes(Budget::LEAST_MEMORY as u64)))
+        Some(bytes) if bytes < Budget::MIN_MEMORY => {
+            Err(format!("a run needs at least {}", format_bytes(Budget::MIN_MEMORY as u64)))
         }
         Some(bytes) => Ok(bytes),
     }

@@ -36,7 +36,7 @@ pub enum Process {
 
 #[cfg(not(feature = "cluster"))]
 pub fn start(_: &Process) -> Result<(), Failure> {
-    Err(veilflow_engine::RunError::refused(veilflow_engine::cluster::left_out()).into())
+    Err(veilflow_engine::RunError::refused(veilflow_engine::cluster::feature_disabled_error()).into())
 }
 
 #[cfg(feature = "cluster")]

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use veilflow_engine::connectors::Endpoint;
 use veilflow_engine::{
-    CompareOptions, Comparison, Error, Finding, Match, Options, RunError, TableComparison, Tolerance,
+    CompareOptions, Comparison, Error, Finding, Options, RunError, TableComparison, TableMatch, Tolerance,
     match_optim_tables, match_tables, open_source,
 };
 
@@ -60,7 +60,7 @@ pub struct CompareArgs {
 }
 
 impl CompareArgs {
-    async fn matches(&self, options: &Options) -> Result<Vec<Match>, Failure> {
+    async fn matches(&self, options: &Options) -> Result<Vec<TableMatch>, Failure> {
         let environment = environment(&self.connections)?;
         if let Some(path) = &self.optim {
             let text = std::fs::read_to_string(path)
@@ -69,8 +69,8 @@ impl CompareArgs {
         }
         let [a, b] = [0, 1].map(|side| open_source(&self.sources[side], &environment, options));
         let (a, b) = futures::try_join!(a, b).map_err(RunError::refused)?;
-        let concerns = [&a, &b].map(|source| source.catalog().concerns.iter().cloned().map(Finding::from));
-        say_findings(&concerns.into_iter().flatten().collect::<Vec<_>>(), None);
+        let diagnostics = [&a, &b].map(|source| source.catalog().diagnostics.iter().cloned().map(Finding::from));
+        say_findings(&diagnostics.into_iter().flatten().collect::<Vec<_>>(), None);
         let key = |text: &String| {
             let (table, columns) =
                 text.split_once('=').map_or((None, &**text), |(table, columns)| (Some(table.into()), columns));
@@ -99,8 +99,8 @@ pub fn compare(args: &CompareArgs, json: bool) -> Result<(), Failure> {
             let compare_options = CompareOptions {
                 tolerance,
                 examples: args.show_values.into(),
-                listing,
-                heeds_schema: args.strict_schema,
+                differences_target: listing,
+                compares_schema: args.strict_schema,
             };
             Ok(veilflow_engine::compare(&args.matches(&options).await?, &compare_options, &options, &display).await?)
         };
@@ -127,7 +127,9 @@ pub fn compare(args: &CompareArgs, json: bool) -> Result<(), Failure> {
 fn render(comparison: &Comparison) -> String {
     let mut text = table(&TableComparison::HEADINGS, comparison.tables.iter().map(TableComparison::cells)) + "\n";
     for compared in &comparison.tables {
-        text.extend(compared.remarks().iter().map(|remark| printable(&format!("\n{}: {remark}", compared.name))));
+        text.extend(
+            compared.difference_details().iter().map(|remark| printable(&format!("\n{}: {remark}", compared.name))),
+        );
     }
     let differing = comparison.tables.iter().filter(|table| !table.is_equal).count();
     let total = comparison.tables.len();

@@ -25,7 +25,7 @@ fn rule(policy: &Policy) -> Value {
 fn connector_option(option: &ConnectorOption) -> Value {
     match option.accepts {
         // YAML reads these two words as booleans.
-        connectors::Accepts::Choice(words) if words != ["true", "false"] => {
+        connectors::OptionValueKind::Choice(words) if words != ["true", "false"] => {
             json!({"description": option.summary, "enum": words})
         }
         _ => json!({"description": option.summary}),

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use indicatif::HumanCount;
 use veilflow_engine::udfs::closest;
-use veilflow_engine::{Counts, Graph, Purpose, Report, RunError};
+use veilflow_engine::{Graph, Purpose, Report, RunError, SubsetCounts};
 
 use crate::args::{JobArgs, PlanArgs};
 use crate::output::{Failure, print, print_json, print_text, printable, say_new_findings, table};
@@ -77,7 +77,7 @@ fn draw(graph: &Graph, format: &Path, json: bool) -> Result<(), Failure> {
         .map_err(|cause| Failure::failed(format!("cannot write {}: {cause}", format.display()), "check its folder"))
 }
 
-fn count_tables(counts: &Counts) -> String {
+fn count_tables(counts: &SubsetCounts) -> String {
     let row = |name: &String, numbers: &[u64]| {
         [name.clone()].into_iter().chain(numbers.iter().map(|&count| HumanCount(count).to_string())).collect()
     };
@@ -92,7 +92,7 @@ fn count_tables(counts: &Counts) -> String {
 }
 
 /// Explains why the table's rows are copied, and then does the same for each table that contributed to that.
-fn reasons(counts: &Counts, table: &str) -> Vec<String> {
+fn reasons(counts: &SubsetCounts, table: &str) -> Vec<String> {
     let mut lines = Vec::new();
     let mut pending = vec![table];
     let mut seen = HashSet::from([table]);

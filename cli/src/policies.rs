@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
-use veilflow_engine::udfs::{Key, Kind, Mask, POLICIES, Policy, Rule, Slot};
+use veilflow_engine::udfs::{ColumnSpec, Key, Kind, Mask, POLICIES, Policy, Rule};
 
 use crate::output::{Failure, print, print_json, table};
 
@@ -69,9 +69,9 @@ fn example(policy: &Policy, quote: &str) -> String {
         let values: ArrayRef = Arc::new(StringArray::from(vec![policy.example.value]));
         // A number with no fixed precision is also represented as text.
         let slot = if policy.kinds.is_empty() || policy.kinds.contains(&Kind::Text) {
-            Slot::text()
+            ColumnSpec::text()
         } else {
-            Slot { kind: Kind::Decimal, ..Slot::text() }
+            ColumnSpec { kind: Kind::Decimal, ..ColumnSpec::text() }
         };
         let masked = Mask::new(&rule, &slot, &Key::from_secret(EXAMPLE_KEY)?)?.apply(&values, &[])?;
         Ok(if masked.is_null(0) { "NULL" } else { masked.as_string::<i32>().value(0) }.into())

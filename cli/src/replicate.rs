@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use veilflow_engine::Progress;
-use veilflow_engine::replicate::{self, Event, Observer, ReplicateOptions, Status};
+use veilflow_engine::replicate::{self, Event, ReplicateOptions, ReplicationObserver, Status};
 
 use crate::args::JobArgs;
 use crate::output::{Failure, print, print_json, printable, say, say_findings};
@@ -19,7 +19,7 @@ struct StatusPrinter {
     last: Mutex<(Instant, u64)>,
 }
 
-impl Observer for StatusPrinter {
+impl ReplicationObserver for StatusPrinter {
     fn progress(self: Arc<Self>) -> Arc<dyn Progress> {
         let display = Arc::new(Display::new());
         self.display
@@ -30,7 +30,7 @@ impl Observer for StatusPrinter {
         display
     }
 
-    fn committed(&self, status: &Status) {
+    fn on_commit(&self, status: &Status) {
         self.display.lock().unwrap_or_else(PoisonError::into_inner).take().inspect(|display| display.clear());
         let (time, changes) = &mut *self.last.lock().unwrap_or_else(PoisonError::into_inner);
         if time.elapsed() >= LINE_INTERVAL && status.changes > *changes {
@@ -45,7 +45,7 @@ impl Observer for StatusPrinter {
         }
     }
 
-    fn noted(&self, Event { table, details, .. }: &Event) {
+    fn on_event(&self, Event { table, details, .. }: &Event) {
         say(printable(&format!("note: {table}{}{details}", if table.is_empty() { "" } else { ": " })));
     }
 }

@@ -15,7 +15,7 @@ pub fn run(args: &JobArgs, report_path: Option<&Path>, verify: bool, json: bool)
     report_path.map_or(Ok(()), check_report_path)?;
     let outcome = copy(args, verify);
     match &outcome {
-        Ok(report) if report.rows_take_standard_output => {
+        Ok(report) if report.rows_go_to_stdout => {
             say(if json { format!("{:#}", serde_json::json!(report)) } else { summary::render_run(report).to_string() })
         }
         Ok(report) if json => print_json(report),
@@ -76,7 +76,7 @@ fn check_report_path(path: &Path) -> Result<(), Failure> {
     }
     let earlier = std::fs::read(path).unwrap_or_default();
     let is_report = match is_html(path) {
-        true => earlier.starts_with(veilflow_engine::PAGE_START.as_bytes()),
+        true => earlier.starts_with(veilflow_engine::HTML_HEAD.as_bytes()),
         false => serde_json::from_slice(&earlier)
             .is_ok_and(|json: serde_json::Value| json["status"].is_string() && json["findings"].is_array()),
     };
@@ -90,7 +90,7 @@ fn check_report_path(path: &Path) -> Result<(), Failure> {
 pub fn copy(args: &JobArgs, verify: bool) -> Result<Report, Failure> {
     with_job(args, Purpose::Copy, async |mut job, cancel| {
         let planned = job.report();
-        if verify && planned.rows_take_standard_output {
+        if verify && planned.rows_go_to_stdout {
             return Err(Failure::refused(
                 "standard output cannot be read back",
                 "name a file, or leave `--verify` out",

@@ -51,7 +51,10 @@ pub fn sql(args: &SqlArgs, json: bool) -> Result<(), Failure> {
             for url in [&args.source].into_iter().chain(&args.with) {
                 let source =
                     open_source(url, &Environment::of_process(""), &options).await.map_err(RunError::refused)?;
-                say_findings(&source.catalog().concerns.iter().cloned().map(Finding::from).collect::<Vec<_>>(), None);
+                say_findings(
+                    &source.catalog().diagnostics.iter().cloned().map(Finding::from).collect::<Vec<_>>(),
+                    None,
+                );
                 sources.push(source);
             }
             loop {

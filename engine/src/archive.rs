@@ -32,7 +32,7 @@ impl Job {
         let plan = &self.plans.current;
         let target = &self.plans.current.targets[0];
         let table = |(index, table_plan): (usize, &veilflow_planner::TablePlan)| {
-            let (selected_files, selected_rows) = table_plan.apart();
+            let (selected_files, selected_rows) = table_plan.separate_counts();
             Some(ArchivedTable { name: target.load(index)?.table.name.clone(), selected_files, selected_rows })
         };
         let archive = Archive {
@@ -84,7 +84,7 @@ pub async fn open_archive(url: &str, environment: &Environment, options: &Option
         let help = "name a folder that `veilflow archive` has finished; `veilflow run` copies from other folders";
         return Err(Error::new(format!("{} is no archive", source.identity()), help));
     }
-    source.audit().await.map(|()| source)
+    source.verify_checksums().await.map(|()| source)
 }
 
 /// Plans the job that copies an archive into `target`, which is a URL or a map as in a flow. Unless `target` sets
@@ -107,7 +107,7 @@ pub async fn plan_restore(
     let job = Job::plan(flow, Purpose::Copy, options).await?;
     if let [planned] = &job.plans.current.targets[..]
         && planned.work.options.mode == Mode::Append
-        && planned.target.abilities().enforces_keys
+        && planned.target.capabilities().enforces_keys
         && let Some(url) = target["url"].as_str()
     {
         let endpoint = <dyn Endpoint>::parse(url, environment).map_err(RunError::refused)?;

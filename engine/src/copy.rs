@@ -44,8 +44,8 @@ pub async fn copy(
     let limits = plan
         .targets
         .iter()
-        .map(|target_plan| target_plan.target.abilities().writers)
-        .chain([plan.source.most_readers()]);
+        .map(|target_plan| target_plan.target.capabilities().writers)
+        .chain([plan.source.max_readers()]);
     let workers = limits.fold(plan.context().budget.workers(), usize::min);
     let staged_targets = Arc::new(staged_targets);
     let mut committed = Vec::new();
@@ -61,8 +61,8 @@ pub async fn copy(
             cancel.run_until_cancelled(staged_targets.link(plan, &receipts)).await.ok_or(RunError::Cancelled)??;
         progress.committing();
         let failure = staged_targets.commit(&receipts, &mut committed).await.err();
-        let mut report =
-            Report::new(plans).finished(&receipts, &committed, staged_targets.reused.keys(), started.elapsed());
+        let planned = Report::new(plan, plans.selection.as_ref());
+        let mut report = planned.finished(&receipts, &committed, staged_targets.reused.keys(), started.elapsed());
         report.warn_of_key_conflicts(plan);
         let leaks = leak_scan.map(LeakScan::findings).unwrap_or_default();
         leaks.iter().for_each(|leak| report.findings.add(None, leak.clone()));

@@ -1,6 +1,6 @@
 //! The error type of the engine's commands.
 
-use veilflow_connectors::{Concern, Error};
+use veilflow_connectors::{Diagnostic, Error};
 use veilflow_planner::{Findings, Severity};
 
 use crate::Report;
@@ -31,7 +31,7 @@ impl From<Findings> for RunError {
 }
 
 impl RunError {
-    pub fn refused(error: impl Into<Concern>) -> Self {
+    pub fn refused(error: impl Into<Diagnostic>) -> Self {
         let mut findings = Findings::default();
         findings.add(None, error);
         Self::Refused(findings)

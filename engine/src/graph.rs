@@ -12,7 +12,7 @@ use layout::topo::layout::VisualGraph;
 use serde_json::json;
 use veilflow_planner::Plan;
 
-use crate::Counts;
+use crate::SubsetCounts;
 
 /// A larger graph is slow to lay out, and too big to read.
 const MAX_SVG_TABLES: usize = 300;
@@ -25,10 +25,10 @@ pub struct Graph {
 }
 
 impl Graph {
-    pub(crate) fn new(plan: &Plan, counts: Option<&Counts>) -> Self {
+    pub(crate) fn new(plan: &Plan, counts: Option<&SubsetCounts>) -> Self {
         let tables = plan.tables.iter().zip(&plan.subset.tables).enumerate().map(|(index, (table, table_subset))| {
             let (role, colour) = match () {
-                () if !table_subset.is_reached => (Some("empty"), 0xeeeeee),
+                () if !table_subset.is_reachable => (Some("empty"), 0xeeeeee),
                 () if !table_subset.starts.is_empty() => (Some("start"), 0xc8e6c9),
                 () if table_subset.is_reference => (Some("reference"), 0xfff3c4),
                 () => ((!table_subset.filters.is_empty()).then_some("filtered"), 0xdceafb),

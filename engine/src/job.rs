@@ -54,7 +54,7 @@ impl Job {
 
     /// Reports what the run would do. Row counts are estimates, unless [`Self::count`] has been called.
     pub fn report(&self) -> Report {
-        Report::new(&self.plans)
+        Report::new(&self.plans.current, self.plans.selection.as_ref())
     }
 
     /// Returns the DataFusion plan of each table, as text.

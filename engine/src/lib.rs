@@ -27,6 +27,7 @@ mod compare;
 mod copy;
 mod delete;
 mod error;
+mod filtered_rows;
 mod graph;
 mod html;
 mod job;
@@ -55,14 +56,14 @@ mod write;
 pub use archive::{open_archive, plan_restore};
 pub use arrow;
 pub use compare::{
-    CompareOptions, Comparison, Difference, Match, TableComparison, Tolerance, compare, match_optim_tables,
+    CompareOptions, Comparison, Difference, TableComparison, TableMatch, Tolerance, compare, match_optim_tables,
     match_tables,
 };
 pub use datafusion;
-pub use delete::{Fates, Receipt, delete};
+pub use delete::{DeleteReport, TableDeleteCounts, delete};
 pub use error::RunError;
 pub use graph::Graph;
-pub use html::{PAGE_START, failure_html};
+pub use html::{HTML_HEAD, failure_html};
 pub use job::Job;
 pub use leaks::{Leak, LeakScan};
 pub use masker::Masker;
@@ -73,7 +74,7 @@ pub use read::MaskedTable;
 pub use report::{ColumnReport, LoadReport, Report, TableReport, TargetReport};
 pub use resume::Resume;
 pub use sql::{open_source, query, query_natively, register_masks, register_source};
-pub use subset::{Counts, RelationshipCounts, TableCounts};
+pub use subset::{RelationshipCounts, SubsetCounts, TableCounts};
 pub use tokio_util::sync::CancellationToken;
 pub use veilflow_connectors as connectors;
 pub use veilflow_connectors::{Budget, Environment, Error, ErrorKind, format_bytes};

@@ -4,7 +4,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use serde_json::Value;
 use veilflow_connectors::{Error, Result, Type};
-use veilflow_udfs::{Key, Kind, Mask, Refusal, Rule, Slot, closest};
+use veilflow_udfs::{ColumnSpec, Key, Kind, Mask, Rule, RuleError, closest};
 
 /// Masks some columns of batches that all have the same schema.
 ///
@@ -47,10 +47,10 @@ impl Masker {
         let mut fields = schema.fields().to_vec();
         let mut masks = Vec::new();
         for (name, rule) in rules {
-            let refused = |refusal: Refusal| Error::new(refusal.message, refusal.help).within(name);
+            let refused = |refusal: RuleError| Error::new(refusal.message, refusal.help).within(name);
             let column = column_index(name)?;
             let rule = Rule::from_value(rule).map_err(refused)?;
-            let mut slot = Slot::of(fields[column].data_type());
+            let mut slot = ColumnSpec::of(fields[column].data_type());
             if Type::of(&fields[column]) == Some(Type::Json) {
                 slot.kind = Kind::Json;
             }
@@ -93,9 +93,9 @@ impl Masker {
                     .within(self.schema.field(*column).name())
             })?;
             let data_type = columns[*column].data_type();
-            if !mask.rule().is_for_containers()
+            if !mask.rule().masks_text_or_documents()
                 && !data_type.is_nested()
-                && !matches!(Slot::of(data_type).kind, Kind::Bytes | Kind::Uuid | Kind::Boolean)
+                && !matches!(ColumnSpec::of(data_type).kind, Kind::Bytes | Kind::Uuid | Kind::Boolean)
             {
                 row_values.extend([batch.column(*column).clone(), columns[*column].clone()]);
             }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use veilflow_connectors::Budget;
-use veilflow_planner::Depth;
+use veilflow_planner::TypeCheckDepth;
 use veilflow_udfs::Key;
 
 use crate::Resume;
@@ -30,8 +30,8 @@ impl Options {
         Budget::new(self.memory, self.threads)
     }
 
-    pub(crate) fn depth(&self) -> Depth {
-        if self.widen_first { Depth::Thorough } else { Depth::Quick }
+    pub(crate) fn depth(&self) -> TypeCheckDepth {
+        if self.widen_first { TypeCheckDepth::Thorough } else { TypeCheckDepth::Quick }
     }
 }
 

@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 use veilflow_connectors::{Error, RunStamp};
-use veilflow_planner::{Depth, Finder, Flow, Goal, OpenFlow, Plan, Purpose, ResolvedFlow, Rows, RunContext};
+use veilflow_planner::{
+    Finder, Flow, Goal, OpenFlow, Plan, Purpose, ResolvedFlow, RunContext, SubsetRows, TypeCheckDepth,
+};
 use veilflow_udfs::{Key, MASK_VERSION};
 
+use crate::filtered_rows::rows_to_load;
 use crate::subset::Selection;
-use crate::{Options, Resume, RunError, cluster, replicate};
+use crate::{Options, Resume, RunError, cluster};
 
 /// Opens a flow's source and targets with the caller's options.
 pub async fn open(flow: Flow, purpose: Purpose, options: &Options) -> Result<OpenFlow, RunError> {
@@ -29,7 +32,7 @@ pub async fn open(flow: Flow, purpose: Purpose, options: &Options) -> Result<Ope
         temp_dir: options.temp_dir.clone(),
         stamp,
         resumes: options.resume != Resume::No,
-        joins: None,
+        executor_context: None,
         open_finder: veilflow_query::open_finder,
     };
     Ok(OpenFlow::new(flow, purpose, context).await)
@@ -89,10 +92,10 @@ impl Plans {
         for index in 0..plan.tables.len() {
             let mut rows = self.selection.as_ref().map(|selection| selection.rows[index].clone()).unwrap_or_default();
             if plan.is_replica() {
-                rows = Rows { ids: replicate::rows_to_load(plan, index).await?, ..Rows::default() };
+                rows = SubsetRows { ids: rows_to_load(plan, index).await?, ..SubsetRows::default() };
             }
             if !plan.goal.is_archive {
-                rows.apart = None;
+                rows.separate_ids = None;
             }
             plan.tables[index].bind(rows, &key).await?;
         }
@@ -118,8 +121,8 @@ impl Plans {
                 Err(error) => Err(error),
             };
             match outcome {
-                Err(RunError::Failed(Error { misfit: Some(_), .. })) if goal.depth == Depth::Quick => {
-                    goal.depth = Depth::Thorough
+                Err(RunError::Failed(Error { misfit: Some(_), .. })) if goal.depth == TypeCheckDepth::Quick => {
+                    goal.depth = TypeCheckDepth::Thorough
                 }
                 outcome => return outcome,
             }

@@ -2,7 +2,7 @@
 
 use arrow::array::Array;
 use futures::TryStreamExt;
-use veilflow_connectors::{Precondition, Result, Test, texts};
+use veilflow_connectors::{Precondition, Requirement, Result, texts};
 use veilflow_planner::{Findings, Plan};
 
 use crate::session::PhysicalPlan;
@@ -25,11 +25,13 @@ pub async fn check(plan: &Plan, preconditions: &[std::sync::Arc<[Precondition]>]
             }
             let mut missing_keys: Vec<_> = checks
                 .iter()
-                .map(
-                    |precondition| {
-                        if let Test::Include(keys) = &precondition.test { keys.clone() } else { Default::default() }
-                    },
-                )
+                .map(|precondition| {
+                    if let Requirement::IncludesKeys(keys) = &precondition.test {
+                        keys.clone()
+                    } else {
+                        Default::default()
+                    }
+                })
                 .collect();
             let rows = PhysicalPlan::new(table.masked_columns(&columns), Vec::new()).await?;
             let mut has_invalid_value = vec![false; checks.len()];

@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use serde::Serialize;
-use veilflow_connectors::{Column, Committed, Mode, RunStamp, Tally};
+use veilflow_connectors::{Column, CommitOutcome, LoadCounts, Mode, RunStamp};
 use veilflow_planner::{Findings, Plan, TablePlan, TargetPlan, Treatment};
 
-use crate::plans::Plans;
 use crate::staging::Receipts;
 use crate::subset::Selection;
-use crate::{Counts, Verification};
+use crate::{SubsetCounts, Verification};
 
 #[derive(Debug, Serialize)]
 pub struct Report {
@@ -26,7 +25,7 @@ pub struct Report {
     pub targets: Vec<TargetReport>,
     /// Whether the rows are written to standard output. If so, nothing else may be printed there.
     #[serde(skip)]
-    pub rows_take_standard_output: bool,
+    pub rows_go_to_stdout: bool,
     /// `None` until the run is done.
     pub rows: Option<u64>,
     pub seconds: Option<f64>,
@@ -35,7 +34,7 @@ pub struct Report {
     pub tables: Vec<TableReport>,
     /// The row counts of a subset, once it has been computed.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub counts: Option<Counts>,
+    pub counts: Option<SubsetCounts>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verification: Option<Verification>,
     pub findings: Findings,
@@ -56,7 +55,7 @@ pub struct LoadReport {
     pub destination: String,
     /// `None` until the target has committed.
     #[serde(flatten)]
-    pub tally: Option<Tally>,
+    pub tally: Option<LoadCounts>,
 }
 
 #[derive(Debug, Serialize)]
@@ -70,7 +69,7 @@ pub struct TableReport {
     pub reused_chunks: usize,
     /// The row counts in the first target that receives the table.
     #[serde(flatten)]
-    pub tally: Option<Tally>,
+    pub tally: Option<LoadCounts>,
     pub columns: Vec<ColumnReport>,
 }
 
@@ -97,16 +96,14 @@ pub struct ColumnReport {
 impl Report {
     pub const FORMAT_VERSION: u32 = 1;
 
-    pub(crate) fn new(plans: &Plans) -> Self {
-        let plan = &plans.current;
-        let selection = plans.selection.as_ref();
+    pub(crate) fn new(plan: &Plan, selection: Option<&Selection>) -> Self {
         let tables =
             plan.tables.iter().enumerate().map(|(index, table)| TableReport::new(table, plan.destinations(index)));
         let mut tables: Vec<TableReport> = tables.collect();
         for (index, table) in tables.iter_mut().enumerate() {
             table.estimated_rows = match selection.map(|selection| &selection.counts.tables[index]) {
                 Some(counts) => counts.selected + counts.required,
-                None if plan.subset.tables[index].is_reached => table.estimated_rows,
+                None if plan.subset.tables[index].is_reachable => table.estimated_rows,
                 None => 0,
             };
         }
@@ -121,7 +118,7 @@ impl Report {
             source: plan.source_label(),
             target: plan.targets.iter().map(|target| target.label.as_str()).collect::<Vec<_>>().join(" and "),
             targets: plan.targets.iter().map(|target| TargetReport::new(plan, target)).collect(),
-            rows_take_standard_output: plan.flow().writes_standard_output(),
+            rows_go_to_stdout: plan.flow().writes_standard_output(),
             rows: None,
             seconds: None,
             is_subset: plan.finder.is_some()
@@ -144,7 +141,7 @@ impl Report {
             plan.tables.iter().zip(&self.tables).filter_map(|(planned, report)| Some((&planned.table, report.tally?)))
         };
         let mut warnings = Vec::new();
-        for (table, Tally { inserted, skipped, .. }) in tallies() {
+        for (table, LoadCounts { inserted, skipped, .. }) in tallies() {
             let archived = archive.tables.iter().find(|archived| archived.name == table.name);
             let conflicts = archived.map_or(0, |archived| archived.selected_rows.saturating_sub(inserted).min(skipped));
             let mut children =
@@ -156,7 +153,7 @@ impl Report {
                     table.name, child.name
                 );
                 let help = "this is expected if the delete kept those rows; `veilflow compare` shows reused keys";
-                warnings.push(veilflow_connectors::Concern::warning(message, help));
+                warnings.push(veilflow_connectors::Diagnostic::warning(message, help));
             }
         }
         warnings.into_iter().for_each(|warning| self.findings.add(None, warning));
@@ -166,12 +163,13 @@ impl Report {
     pub(crate) fn finished<'a>(
         mut self,
         receipts: &Receipts,
-        committed: &[Committed],
+        committed: &[CommitOutcome],
         reused: impl Iterator<Item = &'a (usize, usize)>,
         elapsed: Duration,
     ) -> Self {
         let mut tallies = std::collections::HashMap::new();
-        for (target, Committed { tallies: target_tallies, warnings }) in self.targets.iter_mut().zip(committed) {
+        for (target, CommitOutcome { load_counts: target_tallies, warnings }) in self.targets.iter_mut().zip(committed)
+        {
             target.committed = true;
             for (load, &tally) in target.tables.iter_mut().zip(target_tallies) {
                 load.tally = Some(tally);

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
-use veilflow_connectors::{Finished, Receipt, Result, Source, Staging};
+use veilflow_connectors::{FinishedChunk, Receipt, Result, Source, Staging};
 use veilflow_planner::TablePlan;
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -25,8 +25,11 @@ struct ChunkMark {
 }
 
 pub async fn mark(source: &dyn Source, table: &TablePlan) -> Result<String> {
-    let mark =
-        ChunkMark { layout: table.layout(), chunks: table.chunks().len(), source: source.mark(&table.table).await? };
+    let mark = ChunkMark {
+        layout: table.layout_hash(),
+        chunks: table.chunks().len(),
+        source: source.mark(&table.table).await?,
+    };
     Ok(serde_json::json!(mark).to_string())
 }
 
@@ -38,7 +41,7 @@ pub async fn reusable_chunks(
     load: usize,
     resume: Resume,
 ) -> Result<HashMap<usize, Receipt>> {
-    let finished: Vec<&Finished> =
+    let finished: Vec<&FinishedChunk> =
         staging.finished().iter().filter(|finished_chunk| finished_chunk.load == load).collect();
     if finished.is_empty() {
         return Ok(HashMap::new());
@@ -50,10 +53,10 @@ pub async fn reusable_chunks(
     });
     // An update can move a row to another chunk, so mixing chunks from two snapshots could lose rows.
     if resume != Resume::NewSnapshot || !is_complete {
-        let layout = table.layout();
+        let layout = table.layout_hash();
         for (finished_chunk, mark) in finished.iter().zip(&marks) {
             let chunk = table.chunks().get(finished_chunk.chunk);
-            let rows = table.takes_all_rows().then_some(finished_chunk.receipt.rows);
+            let rows = table.selects_all_rows().then_some(finished_chunk.receipt.rows);
             let is_reusable = match chunk.filter(|_| layout.is_some() && mark.layout == layout) {
                 Some(chunk) => source.is_unchanged(&table.table, chunk, &mark.source, rows).await?,
                 None => false,

@@ -7,7 +7,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
 use futures::{StreamExt, TryStreamExt, stream};
-use veilflow_connectors::{Batches, Result};
+use veilflow_connectors::{Batches, Chunk, Result, Scan, Source};
 use veilflow_planner::from_datafusion;
 
 /// The plans are already in their final shape, and an optimiser would only regroup the chunks.
@@ -33,4 +33,12 @@ impl PhysicalPlan {
             .map_err(from_datafusion)
             .boxed()
     }
+}
+
+/// Reads a chunk. The chunk is not opened until the stream is first polled.
+pub fn read_chunk(source: &Arc<dyn Source>, scan: &Scan, chunk: &Chunk) -> Batches {
+    let source = source.clone();
+    let scan = scan.clone();
+    let chunk = chunk.clone();
+    stream::once(async move { source.read(&scan, &chunk).await }).try_flatten().boxed()
 }

@@ -66,7 +66,7 @@ impl Buckets {
             std::mem::take(&mut *self.buckets[bucket].lock().unwrap_or_else(PoisonError::into_inner));
         if let Some(mut file) = file {
             let length = file.stream_position().map_err(temp_file_error)? as usize;
-            self.budget.admit_working(length, || "the rows that are compared at once".into())?;
+            self.budget.check_working_size(length, || "the rows that are compared at once".into())?;
             file.rewind().and_then(|()| file.read_to_end(&mut bytes)).map_err(temp_file_error)?;
         }
         Ok(bytes)

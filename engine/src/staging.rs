@@ -8,7 +8,7 @@ use arrow::array::RecordBatch;
 use futures::channel::mpsc;
 use futures::future::try_join_all;
 use futures::{SinkExt, StreamExt, TryStreamExt};
-use veilflow_connectors::{Batches, Committed, Error, Receipt, Result, Staging, failpoint};
+use veilflow_connectors::{Batches, CommitOutcome, Error, Receipt, Result, Staging, failpoint};
 use veilflow_planner::{Plan, TargetPlan};
 
 use crate::resume::{self, Resume};
@@ -53,7 +53,7 @@ impl StagedTargets {
                     staging: self.stagings[target].clone(),
                     target,
                     load: route.load,
-                    columns: table.places(&route.columns),
+                    columns: table.output_positions(&route.columns),
                 })
             };
             let destinations: Vec<Destination> = plan.targets.iter().enumerate().filter_map(destination).collect();
@@ -93,7 +93,7 @@ impl StagedTargets {
             let load = *load;
             let mark = self.marks[table].clone();
             let receipt = receipt.clone();
-            staging.adopt(&veilflow_connectors::Finished { load, chunk, mark, receipt })
+            staging.adopt(&veilflow_connectors::FinishedChunk { load, chunk, mark, receipt })
         })
     }
 
@@ -113,7 +113,7 @@ impl StagedTargets {
     }
 
     /// Checks the foreign keys in every target, so that whatever can fail does so before the first commit.
-    pub async fn link(&self, plan: &Plan, receipts: &Receipts) -> Result<Vec<veilflow_connectors::Concern>> {
+    pub async fn link(&self, plan: &Plan, receipts: &Receipts) -> Result<Vec<veilflow_connectors::Diagnostic>> {
         let mut warnings = Vec::new();
         for (target, staging) in self.stagings.iter().enumerate() {
             warnings.extend(staging.link(&*plan.source, &self.receipts_of(target, receipts)).await?);
@@ -122,7 +122,7 @@ impl StagedTargets {
     }
 
     /// Commits the targets one by one, and stops at the first that fails.
-    pub async fn commit(&self, receipts: &Receipts, done: &mut Vec<Committed>) -> Result<()> {
+    pub async fn commit(&self, receipts: &Receipts, done: &mut Vec<CommitOutcome>) -> Result<()> {
         for (target, staging) in self.stagings.iter().enumerate() {
             done.push(staging.commit(&self.receipts_of(target, receipts)).await?);
         }

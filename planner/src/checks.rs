@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use sqlparser::ast::{self, BinaryOperator, DataType, Expr, Ident, visit_expressions_mut};
 use sqlparser::dialect::{Dialect, MySqlDialect, PostgreSqlDialect, SQLiteDialect};
 use sqlparser::parser::Parser;
-use veilflow_connectors::{Definition, Definitions, Kind, Portable, Table};
+use veilflow_connectors::{Definition, DefinitionKind, Definitions, PortableDefinition, Table};
 use veilflow_udfs::{Key, Mask, Rule};
 
 use crate::constraints::slot_for;
@@ -56,7 +56,7 @@ impl CheckConstraint {
     /// For a domain's constraint, `value` is the column that `VALUE` refers to.
     fn read(definition: &Definition, table: &Table, value: Option<&str>) -> Option<Self> {
         let sql = match &definition.portable {
-            Some(Portable::Check(sql)) => sql,
+            Some(PortableDefinition::Check(sql)) => sql,
             _ => definition.statements.first()?.split_once(" CHECK ")?.1,
         };
         let mut condition = parse_condition(sql, &definition.system)?;
@@ -118,7 +118,7 @@ pub struct CheckConstraints<'a> {
 impl<'a> CheckConstraints<'a> {
     pub fn new(definitions: &'a Definitions) -> Self {
         let mut by_owner: HashMap<&str, Vec<&Definition>> = HashMap::new();
-        for check in definitions.iter().filter(|definition| definition.kind == Kind::Check) {
+        for check in definitions.iter().filter(|definition| definition.kind == DefinitionKind::Check) {
             by_owner.entry(check.owner.as_deref().unwrap_or_default()).or_default().push(check);
         }
         Self { definitions, by_owner }

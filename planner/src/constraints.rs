@@ -1,27 +1,27 @@
 //! Describes the type and the constraints that a column's masking rule must respect.
 
-use veilflow_connectors::{Column, Concern, Meaning, Table, Type};
-use veilflow_udfs::{Kind, POLICIES, Rule, Slot, Trait};
+use veilflow_connectors::{Column, Diagnostic, SemanticType, Table, Type};
+use veilflow_udfs::{ColumnSpec, Kind, POLICIES, PolicyTrait, Rule};
 
-pub fn slot(column: &Column) -> Slot {
+pub fn column_spec(column: &Column) -> ColumnSpec {
     let type_slot = slot_of(&column.ty);
     let kind = column.meaning.map_or(type_slot.kind, |meaning| match meaning {
-        Meaning::IpAddress => Kind::IpAddress,
-        Meaning::MacAddress => Kind::MacAddress,
-        Meaning::Geometry => Kind::Geometry,
-        Meaning::SearchVector => Kind::SearchVector,
-        Meaning::Markup => Kind::Markup,
-        Meaning::LargeObject => type_slot.kind,
+        SemanticType::IpAddress => Kind::IpAddress,
+        SemanticType::MacAddress => Kind::MacAddress,
+        SemanticType::Geometry => Kind::Geometry,
+        SemanticType::SearchVector => Kind::SearchVector,
+        SemanticType::Markup => Kind::Markup,
+        SemanticType::LargeObject => type_slot.kind,
     });
     let type_name = column.native.as_ref().map_or(String::new(), |native| native.type_name.to_lowercase());
     match kind {
         // Money is read as formatted text, which stays valid when its digits are replaced.
-        Kind::Other if type_name == "money" => Slot::text(),
+        Kind::Other if type_name == "money" => ColumnSpec::text(),
         Kind::Bytes => {
             let width = type_name.split_once('(').and_then(|(_, rest)| rest.trim_end_matches(')').parse().ok());
-            Slot { max_chars: width, ..type_slot }
+            ColumnSpec { max_chars: width, ..type_slot }
         }
-        _ => Slot { kind, ignores_case: column.ignores_case, ..type_slot },
+        _ => ColumnSpec { kind, ignores_case: column.ignores_case, ..type_slot },
     }
 }
 
@@ -33,48 +33,52 @@ pub fn is_masked_as_text(rule: &Rule, column: &Column) -> bool {
         && match column.ty {
             Type::Bytes { length: None } => !kinds.contains(&Kind::Bytes) && column.meaning.is_none(),
             Type::Enum => true,
-            Type::Integer { .. } => column.is_guessed && !rule.has(Trait::MasksIntegers),
+            Type::Integer { .. } => column.is_guessed && !rule.has(PolicyTrait::MasksIntegers),
             _ => false,
         }
 }
 
-pub fn slot_for(rule: &Rule, column: &Column) -> Slot {
-    let slot = slot(column);
-    if is_masked_as_text(rule, column) { Slot { max_chars: slot.max_chars, ..Slot::text() } } else { slot }
-}
-
-/// The slot of a column whose type may have been widened. Widening must not change its allowed policies or its range.
-pub fn masked_slot(declared: &Column, widened: &Column, loose_types: bool) -> Slot {
-    match (&declared.ty, &widened.ty) {
-        // Some of the column's text is not UTF-8.
-        (Type::Text { .. }, Type::Bytes { .. }) => Slot::text(),
-        // The column contains a NaN.
-        (Type::Decimal { .. }, Type::Numeric) if !loose_types => slot(declared),
-        _ => slot(widened),
+pub fn slot_for(rule: &Rule, column: &Column) -> ColumnSpec {
+    let column_spec = column_spec(column);
+    if is_masked_as_text(rule, column) {
+        ColumnSpec { max_chars: column_spec.max_chars, ..ColumnSpec::text() }
+    } else {
+        column_spec
     }
 }
 
-fn slot_of(ty: &Type) -> Slot {
-    let arrow_slot = Slot::of(&ty.arrow());
+/// The slot of a column whose type may have been widened. Widening must not change its allowed policies or its range.
+pub fn masked_slot(declared: &Column, widened: &Column, loose_types: bool) -> ColumnSpec {
+    match (&declared.ty, &widened.ty) {
+        // Some of the column's text is not UTF-8.
+        (Type::Text { .. }, Type::Bytes { .. }) => ColumnSpec::text(),
+        // The column contains a NaN.
+        (Type::Decimal { .. }, Type::Numeric) if !loose_types => column_spec(declared),
+        _ => column_spec(widened),
+    }
+}
+
+fn slot_of(ty: &Type) -> ColumnSpec {
+    let arrow_slot = ColumnSpec::of(&ty.arrow());
     let kind = match ty {
         Type::List { item } => return slot_of(item),
         Type::Text { max_chars, padded } => {
-            return Slot { max_chars: max_chars.map(|max| max as usize), is_padded: *padded, ..arrow_slot };
+            return ColumnSpec { max_chars: max_chars.map(|max| max as usize), is_padded: *padded, ..arrow_slot };
         }
         Type::Struct { fields } => {
-            return Slot {
+            return ColumnSpec {
                 members: fields.iter().map(|(name, ty)| (Some(name.clone()), slot_of(ty))).collect(),
                 ..arrow_slot
             };
         }
-        Type::Map { value, .. } => return Slot { members: vec![(None, slot_of(value))], ..arrow_slot },
+        Type::Map { value, .. } => return ColumnSpec { members: vec![(None, slot_of(value))], ..arrow_slot },
         Type::Numeric => Kind::Decimal,
         Type::Json => Kind::Json,
         Type::Bytes { .. } => Kind::Bytes,
         Type::Enum | Type::Other => Kind::Other,
         _ => arrow_slot.kind,
     };
-    Slot { kind, ..arrow_slot }
+    ColumnSpec { kind, ..arrow_slot }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -89,9 +93,9 @@ pub struct ColumnConstraints {
 }
 
 pub enum Violation {
-    Refusal(Concern),
+    Refusal(Diagnostic),
     /// A risk of duplicate values, which the user can accept with `collisions: fail`.
-    Collisions(Concern),
+    Collisions(Diagnostic),
 }
 
 impl ColumnConstraints {
@@ -121,23 +125,25 @@ impl ColumnConstraints {
             format!("use one one-to-one policy, such as {}", [choices, vec!["keep"]].concat().join(", "))
         };
         if rule.makes_nulls() && self.not_null {
-            Some(Violation::Refusal(Concern::error(
+            Some(Violation::Refusal(Diagnostic::error(
                 format!("{label} is NOT NULL, but {what} makes NULLs"),
                 "use `constant`, or exclude the column",
             )))
         } else if is_one_to_one {
             None
         } else if self.linked {
-            Some(Violation::Refusal(Concern::error(
+            Some(Violation::Refusal(Diagnostic::error(
                 format!("{label} is part of a foreign key, but {what} can give two keys the same value"),
                 help(),
             )))
         } else {
             let message = format!("{label} must stay unique, but {what} can give many rows the same value");
-            let concern =
-                Concern::error(message, format!("{}; or add `collisions: fail` to risk a failed run", help()));
-            (self.unique && !rule.has(Trait::GivesOnlyNulls) && !(self.has_partner && rule.text("within").is_some()))
-                .then_some(Violation::Collisions(concern))
+            let diagnostic =
+                Diagnostic::error(message, format!("{}; or add `collisions: fail` to risk a failed run", help()));
+            (self.unique
+                && !rule.has(PolicyTrait::GivesOnlyNulls)
+                && !(self.has_partner && rule.text("within").is_some()))
+            .then_some(Violation::Collisions(diagnostic))
         }
     }
 }

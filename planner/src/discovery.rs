@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use futures::{StreamExt, TryStreamExt, stream};
-use veilflow_connectors::{Budget, Column, Meaning, Result, Source, Table, Type};
-use veilflow_udfs::{ColumnSample, Rule, Slot, TableProfile, TableSample, Trait, Verdict};
+use veilflow_connectors::{Budget, Column, Result, SemanticType, Source, Table, Type};
+use veilflow_udfs::{ColumnClassification, ColumnSample, ColumnSpec, PolicyTrait, Rule, TableProfile, TableSample};
 
-use crate::constraints::slot;
+use crate::constraints::column_spec;
 use crate::names::ColumnId;
 use crate::relationships::{Relationship, likely_relationships};
 use crate::sampling::Sample;
@@ -17,7 +17,7 @@ use crate::selection::Selection;
 /// The maximum size of the values that are retained for each column until all tables have been read.
 const MAX_RETAINED_BYTES: usize = 256 << 10;
 
-pub type Verdicts = HashMap<ColumnId, Verdict>;
+pub type Verdicts = HashMap<ColumnId, ColumnClassification>;
 
 pub struct Discoverer<'a> {
     pub source: &'a dyn Source,
@@ -27,7 +27,7 @@ pub struct Discoverer<'a> {
 }
 
 /// The slot under which discovery classifies a column. Bytes that are mostly text are classified as text.
-fn slot_for_discovery(column: &Column, values: &ArrayRef) -> Slot {
+fn slot_for_discovery(column: &Column, values: &ArrayRef) -> ColumnSpec {
     let is_text = |bytes: &[u8]| str::from_utf8(bytes).is_ok_and(|text| !text.contains(|c: char| c < '\t'));
     let holds_text = values.as_binary_opt::<i32>().is_some_and(|bytes| {
         let non_null = bytes.len() - bytes.null_count();
@@ -35,9 +35,9 @@ fn slot_for_discovery(column: &Column, values: &ArrayRef) -> Slot {
     });
     match column.meaning {
         // A large object's id is classified like the bytes that it refers to.
-        Some(Meaning::LargeObject) => Slot::of(&Type::BYTES.arrow()),
-        None if holds_text => Slot { max_chars: slot(column).max_chars, ..Slot::text() },
-        _ => slot(column),
+        Some(SemanticType::LargeObject) => ColumnSpec::of(&Type::BYTES.arrow()),
+        None if holds_text => ColumnSpec { max_chars: column_spec(column).max_chars, ..ColumnSpec::text() },
+        _ => column_spec(column),
     }
 }
 
@@ -69,7 +69,7 @@ impl Discoverer<'_> {
                 let parent = parents.get(&(index, position));
                 ColumnSample {
                     name: column.name.clone(),
-                    slot: slot_for_discovery(column, &values),
+                    column_spec: slot_for_discovery(column, &values),
                     values,
                     is_key: in_keys().any(|name| *name == column.name)
                         || parent.is_some() && column.ty.is_exact_number(),
@@ -87,7 +87,8 @@ impl Discoverer<'_> {
             let (index, table) = tables[position];
             let profile_of =
                 |sample: Arc<TableSample>| tokio::task::spawn_blocking(move || TableProfile::new(&sample, max_bytes));
-            let is_read = |&column: &usize| !table.columns[column].absent && table.columns[column].obstacle.is_none();
+            let is_read =
+                |&column: &usize| !table.columns[column].absent && table.columns[column].unreadable_reason.is_none();
             let read: Vec<usize> = (0..table.columns.len()).filter(is_read).collect();
             let sample = Sample::read(self.source, table, &read).await?;
             let profile = profile_of(describe(index, &sample)).await?;
@@ -109,14 +110,14 @@ impl Discoverer<'_> {
         }
         let verdicts = tables.iter().zip(veilflow_udfs::discover(profiles)).flat_map(|(&(index, table), verdicts)| {
             // An enum's labels are a fixed set, so an unsure verdict is cleared, unless it is for a trait or a name.
-            let adjust_for_enum = move |(verdict, position): (Verdict, usize)| match verdict {
-                Verdict::Whole(sighting)
+            let adjust_for_enum = move |(verdict, position): (ColumnClassification, usize)| match verdict {
+                ColumnClassification::SensitiveColumn(sensitive_data)
                     if table.columns[position].ty == Type::Enum
-                        && !sighting.is_sure
-                        && !Rule::from_value(&sighting.rules[0])
-                            .is_ok_and(|rule| rule.has(Trait::Shuffles) || rule.has(Trait::FullName)) =>
+                        && !sensitive_data.is_high_confidence
+                        && !Rule::from_value(&sensitive_data.rules[0])
+                            .is_ok_and(|rule| rule.has(PolicyTrait::Shuffles) || rule.has(PolicyTrait::FullName)) =>
                 {
-                    ((index, position), Verdict::Clear)
+                    ((index, position), ColumnClassification::NoRuleNeeded)
                 }
                 verdict => ((index, position), verdict),
             };

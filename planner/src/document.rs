@@ -1,6 +1,8 @@
 //! Parses YAML or JSON into a tree with source positions. Scalars keep their original text, so `007` is not 7.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::path::Path;
 
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::{Location, Spanned};
@@ -21,7 +23,24 @@ pub enum Value {
 
 pub type Node = Placed<Value>;
 
-pub fn parse(text: &str, findings: &mut Findings) -> Option<Node> {
+const MAX_FLOW_BYTES: u64 = 8 << 20;
+
+/// The definitions of custom formats, by name.
+pub type Formats = BTreeMap<String, serde_json::Value>;
+
+/// Reads a flow file, up to one byte past the size limit, which is enough to detect an oversized file.
+pub fn read_file(path: &Path, findings: &mut Findings) -> Option<String> {
+    let text = std::fs::File::open(path)
+        .and_then(|file| std::io::read_to_string(std::io::Read::take(file, MAX_FLOW_BYTES + 1)));
+    let help = "name a YAML or JSON file, saved as UTF-8";
+    text.map_err(|cause| findings.error(None, format!("cannot read {}: {cause}", path.display()), help)).ok()
+}
+
+pub fn read_document(text: &str, findings: &mut Findings) -> Option<Node> {
+    if text.len() as u64 > MAX_FLOW_BYTES {
+        findings.error(None, "the flow is over 8 MiB", "use patterns such as `*.email` in place of lists of names");
+        return None;
+    }
     let text = text.trim_start_matches('\u{feff}');
     // A snippet of the file could show a password.
     let options = serde_saphyr::options! {

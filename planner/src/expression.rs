@@ -11,7 +11,7 @@ use datafusion_expr::{ColumnarValue, Expr, ExprSchemable, ScalarUDF, Volatility,
 use datafusion_functions::unicode::expr_fn::left;
 use datafusion_optimizer::simplify_expressions::ExprSimplifier;
 use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
-use veilflow_connectors::{Budget, Column, Concern, Grammar, Table, Type};
+use veilflow_connectors::{Budget, Column, Diagnostic, Grammar, Table, Type};
 use veilflow_udfs::Key;
 
 use crate::error::from_evaluation;
@@ -37,7 +37,7 @@ impl<'a> ExprCompiler<'a> {
         Self { key, budget, functions: OnceLock::new() }
     }
 
-    pub fn condition(&self, text: &str, table: &Table, column: &Column) -> Result<CompiledExpr, Concern> {
+    pub fn condition(&self, text: &str, table: &Table, column: &Column) -> Result<CompiledExpr, Diagnostic> {
         self.compile(text, table, column, |expr, schema| match expr.get_type(schema)? {
             DataType::Boolean => Ok(expr),
             other => datafusion_common::plan_err!("it gives {other}, and not true or false"),
@@ -52,7 +52,7 @@ impl<'a> ExprCompiler<'a> {
     }
 
     /// Compiles an expression, and casts or truncates its result to fit `column`.
-    pub fn value(&self, text: &str, table: &Table, column: &Column) -> Result<CompiledExpr, Concern> {
+    pub fn value(&self, text: &str, table: &Table, column: &Column) -> Result<CompiledExpr, Diagnostic> {
         self.compile(text, table, column, |expr, schema| {
             let expr = match column.ty {
                 Type::Text { max_chars: Some(max), .. } => {
@@ -70,7 +70,7 @@ impl<'a> ExprCompiler<'a> {
         table: &Table,
         column: &Column,
         finish: impl Fn(Expr, &DFSchema) -> Result<Expr, DataFusionError>,
-    ) -> Result<CompiledExpr, Concern> {
+    ) -> Result<CompiledExpr, Diagnostic> {
         let sql = sql_text::parse(text, table, Grammar::DataFusion)?.sql;
         let functions = self.functions.get_or_init(|| Functions::new(self.key, self.budget));
         let compiled = || {
@@ -90,7 +90,7 @@ impl<'a> ExprCompiler<'a> {
         };
         compiled().map_err(|error: DataFusionError| {
             let cause = error.find_root().message().lines().next().unwrap_or_default().to_owned();
-            Concern::error(
+            Diagnostic::error(
                 format!("this SQL cannot be used on {}: {cause}", table.name),
                 "use DataFusion's SQL dialect under `mask`, and in the `when` of a masked key",
             )

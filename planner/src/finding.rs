@@ -1,7 +1,7 @@
 //! Collects errors and warnings, so that the user sees all problems at once.
 
 use serde::Serialize;
-use veilflow_connectors::{Concern, ErrorKind, Outage};
+use veilflow_connectors::{Diagnostic, ErrorKind, Outage};
 
 /// A line and a column of the flow file, counted from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -30,9 +30,9 @@ pub struct Finding {
     pub kind: ErrorKind,
 }
 
-impl<C: Into<Concern>> From<C> for Finding {
-    fn from(concern: C) -> Self {
-        let Concern { kind, blocks_run, message, help, outage } = concern.into();
+impl<C: Into<Diagnostic>> From<C> for Finding {
+    fn from(diagnostic: C) -> Self {
+        let Diagnostic { kind, blocks_run, message, help, outage } = diagnostic.into();
         let severity = if blocks_run { Severity::Error } else { Severity::Warning };
         Self { severity, message, help, place: None, outage, kind }
     }
@@ -47,11 +47,11 @@ impl Findings {
     }
 
     pub fn error(&mut self, place: impl Into<Option<Place>>, message: impl Into<String>, help: impl Into<String>) {
-        self.add(place, Concern::error(message, help));
+        self.add(place, Diagnostic::error(message, help));
     }
 
     pub fn warning(&mut self, place: impl Into<Option<Place>>, message: impl Into<String>, help: impl Into<String>) {
-        self.add(place, Concern::warning(message, help));
+        self.add(place, Diagnostic::warning(message, help));
     }
 
     pub fn has_errors(&self) -> bool {

@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use serde_json::{Value, json};
 use veilflow_connectors::{Budget, Endpoint, Environment, Error, Result, Source, Table};
-use veilflow_udfs::{DocumentVerdict, Key, Rule, Sighting, Verdict};
+use veilflow_udfs::{ColumnClassification, DocumentClassification, Key, Rule, SensitiveData};
 
 use crate::checks::{CheckConstraints, CheckTester};
 use crate::constraints::ColumnConstraints;
@@ -87,7 +87,7 @@ async fn draft_lines(source: &dyn Source, selection: &Selection, budget: Budget)
     let children: HashSet<ColumnId> =
         relationships.iter().flat_map(Relationship::pairs).map(|(child, _)| child).collect();
     // Among linked columns, a certain verdict takes precedence over an unsure one, and then a parent over its child.
-    let is_sure = |id: &ColumnId| matches!(&verdicts[id], Verdict::Whole(sighting) if sighting.is_sure);
+    let is_sure = |id: &ColumnId| matches!(&verdicts[id], ColumnClassification::SensitiveColumn(sensitive_data) if sensitive_data.is_high_confidence);
     for &(index, table) in &tables {
         let defers_to_other = |id: &ColumnId| {
             let mut group = draft.groups.get(id).into_iter().copied().flatten();
@@ -105,7 +105,8 @@ async fn draft_lines(source: &dyn Source, selection: &Selection, budget: Budget)
         let checks = checks.for_table(table);
         let mut tester = None;
         if ids.iter().any(|id| CheckTester::is_needed(&checks, id.1)) {
-            let is_read = |&column: &usize| !table.columns[column].absent && table.columns[column].obstacle.is_none();
+            let is_read =
+                |&column: &usize| !table.columns[column].absent && table.columns[column].unreadable_reason.is_none();
             let sample =
                 Sample::read(source, table, &(0..table.columns.len()).filter(is_read).collect::<Vec<_>>()).await?;
             tester = Some(CheckTester::new(checks, sample, &compiler));
@@ -155,7 +156,7 @@ struct Draft<'a> {
     relationships: &'a [Relationship],
     /// For each column, the group of columns that foreign keys link it to, including the column itself.
     groups: HashMap<ColumnId, &'a BTreeSet<ColumnId>>,
-    verdicts: &'a HashMap<ColumnId, Verdict>,
+    verdicts: &'a HashMap<ColumnId, ColumnClassification>,
     key: &'a Key,
     /// The columns that have a rule, or will get one along a relationship.
     covered: HashSet<ColumnId>,
@@ -166,8 +167,8 @@ fn item(name: &str, reason: &str) -> String {
     format!("    - {}  # {}\n", yaml::scalar(name), yaml::comment(reason))
 }
 
-fn reason(sighting: &Sighting) -> String {
-    yaml::comment(&format!("{}{sighting}", if sighting.is_sure { "" } else { "UNSURE: " }))
+fn reason(sensitive_data: &SensitiveData) -> String {
+    yaml::comment(&format!("{}{sensitive_data}", if sensitive_data.is_high_confidence { "" } else { "UNSURE: " }))
 }
 
 /// Returns the readable tables. Unreadable tables are added to `skip`, and unreadable columns to `exclude`.
@@ -175,13 +176,16 @@ fn readable_tables<'a>(selection: &'a Selection, lines: &mut DraftLines) -> Vec<
     let mut tables = Vec::new();
     for (index, table) in selection.tables().map(|index| (index, &selection.catalog.tables[index])) {
         let columns = || table.columns.iter().enumerate().filter(|(_, column)| !column.absent);
-        if table.obstacle.is_some() || columns().all(|(_, column)| column.obstacle.is_some()) {
-            let reason =
-                table.obstacle.as_ref().map_or("it has no column that may be read", |obstacle| &obstacle.message);
+        if table.unreadable_reason.is_some() || columns().all(|(_, column)| column.unreadable_reason.is_some()) {
+            let reason = table
+                .unreadable_reason
+                .as_ref()
+                .map_or("it has no column that may be read", |obstacle| &obstacle.message);
             lines.skip.push(item(&full_name(selection, table), reason));
             continue;
         }
-        let unreadable = columns().filter_map(|(position, column)| Some((position, column.obstacle.as_ref()?)));
+        let unreadable =
+            columns().filter_map(|(position, column)| Some((position, column.unreadable_reason.as_ref()?)));
         lines.exclude.extend(
             unreadable.map(|(position, obstacle)| item(&label(selection, (index, position)), &obstacle.message)),
         );
@@ -195,12 +199,12 @@ impl Draft<'_> {
     fn needs_rule(&self, id: ColumnId) -> bool {
         let table = &self.selection.catalog.tables[id.0];
         let column = self.selection.column(id);
-        let is_flagged = |id| self.verdicts.get(&id).is_some_and(Verdict::needs_rule);
+        let is_flagged = |id| self.verdicts.get(&id).is_some_and(ColumnClassification::needs_rule);
         let sources = column.generated_from.iter().flatten().filter_map(|name| table.column_index(name));
         let mut sources = sources.filter(|&source| table.columns[source].generated_from.is_none());
         is_flagged(id)
             && !column.absent
-            && column.obstacle.is_none()
+            && column.unreadable_reason.is_none()
             && !sources.any(|source| is_flagged((id.0, source)))
     }
 
@@ -263,9 +267,11 @@ impl Draft<'_> {
         let name = label(self.selection, id);
         let column = self.selection.column(id);
         let (default_rules, reason) = match &self.verdicts[&id] {
-            Verdict::Clear => return,
-            Verdict::Whole(sighting) => (sighting.rules.clone(), reason(sighting)),
-            Verdict::Parts(verdict) => {
+            ColumnClassification::NoRuleNeeded => return,
+            ColumnClassification::SensitiveColumn(sensitive_data) => {
+                (sensitive_data.rules.clone(), reason(sensitive_data))
+            }
+            ColumnClassification::PerPath(verdict) => {
                 (vec![document_rule(verdict, column, self.key)], "holds documents, whose paths are checked".into())
             }
         };
@@ -273,7 +279,7 @@ impl Draft<'_> {
             return self.lines.exclude.push(item(&name, &format!("{reason}, and no policy suits it")));
         };
         let lines = match &self.verdicts[&id] {
-            Verdict::Parts(verdict) if rule == default_rules[0] && !verdict.unlisted.is_empty() => {
+            ColumnClassification::PerPath(verdict) if rule == default_rules[0] && !verdict.unlisted.is_empty() => {
                 document_lines(&name, &rule, verdict)
             }
             _ => {
@@ -290,11 +296,11 @@ impl Draft<'_> {
 }
 
 /// Formats a `json` rule with one line for each path.
-fn document_lines(name: &str, rule: &Value, verdict: &DocumentVerdict) -> String {
+fn document_lines(name: &str, rule: &Value, verdict: &DocumentClassification) -> String {
     let reasons: HashMap<_, _> = verdict
         .unlisted
         .iter()
-        .map(|unlisted| ((unlisted.path.as_str(), unlisted.in_names), &unlisted.sighting))
+        .map(|unlisted| ((unlisted.path.as_str(), unlisted.is_in_keys), &unlisted.sensitive_data))
         .collect();
     let mut lines = format!("  {}:\n", yaml::scalar(name));
     for (option, value) in rule.as_object().into_iter().flatten() {
@@ -304,8 +310,10 @@ fn document_lines(name: &str, rule: &Value, verdict: &DocumentVerdict) -> String
         };
         let _ = writeln!(lines, "    {option}:");
         for (path, rule) in paths {
-            let sighting = reasons.get(&(path.as_str(), option == "keys")).and_then(|sighting| sighting.as_ref());
-            let comment = sighting.map(|sighting| format!("  # {}", reason(sighting))).unwrap_or_default();
+            let sensitive_data =
+                reasons.get(&(path.as_str(), option == "keys")).and_then(|sensitive_data| sensitive_data.as_ref());
+            let comment =
+                sensitive_data.map(|sensitive_data| format!("  # {}", reason(sensitive_data))).unwrap_or_default();
             let _ = writeln!(lines, "      {}: {}{comment}", yaml::scalar(path), yaml::inline(rule));
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use veilflow_udfs::{Rule, Trait};
+use veilflow_udfs::{PolicyTrait, Rule};
 
 use crate::Findings;
 use crate::flow::PlacedRule;
@@ -40,7 +40,8 @@ impl KeyLinks {
             let rules = assignments
                 .get(&(relationship.child.table, relationship.child.columns[0]))
                 .map(|assignment| &assignment.line.rules[..]);
-            relationship.child.columns.len() == 1 && matches!(rules, Some([only]) if only.rule.has(Trait::Shuffles))
+            relationship.child.columns.len() == 1
+                && matches!(rules, Some([only]) if only.rule.has(PolicyTrait::Shuffles))
         };
         let (shuffled, relationships): (Vec<_>, Vec<_>) = relationships.iter().partition(is_shuffled);
         for relationship in &relationships {

@@ -20,11 +20,11 @@ pub struct RunContext {
     pub stamp: RunStamp,
     pub resumes: bool,
     /// Set in an executor, which does part of another process's run. The targets are then not checked again.
-    pub joins: Option<Joined>,
+    pub executor_context: Option<ExecutorContext>,
     pub open_finder: OpenFinder,
 }
 
-pub struct Joined {
+pub struct ExecutorContext {
     pub snapshot_handle: Option<String>,
 }
 
@@ -41,11 +41,11 @@ impl OpenFlow {
     pub async fn new(mut flow: Flow, purpose: Purpose, mut context: RunContext) -> Self {
         if let Some(connections) = flow.source.as_ref().and_then(|source| source.connections) {
             // One connection is reserved for holding the snapshot.
-            context.budget = context.budget.with_at_most(connections as usize - 1);
+            context.budget = context.budget.with_max_workers(connections as usize - 1);
         }
         let budget = context.budget;
         let specs = if purpose == Purpose::Preview { &[][..] } else { &flow.targets[..] };
-        let handle = context.joins.as_ref().and_then(|joined| joined.snapshot_handle.as_deref());
+        let handle = context.executor_context.as_ref().and_then(|joined| joined.snapshot_handle.as_deref());
         let (sources, targets) = futures::join!(
             join_all(flow.source.iter().map(async |SourceSpec { endpoint, .. }| match handle {
                 Some(handle) => (endpoint.place, endpoint.value.join_source(handle, budget).await),

@@ -3,8 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use veilflow_connectors::{Meaning, Type};
-use veilflow_udfs::{Rule, Trait};
+use veilflow_connectors::{SemanticType, Type};
+use veilflow_udfs::{PolicyTrait, Rule};
 
 use crate::Findings;
 use crate::finding::Placed;
@@ -20,7 +20,7 @@ pub fn merge_path_lines(masking: &Masking, selection: &Selection, findings: &mut
         column.ty == Type::Json
             || column.ty.is_nested()
             || matches!(column.ty, Type::Text { max_chars: None, .. })
-            || column.meaning == Some(Meaning::Markup)
+            || column.meaning == Some(SemanticType::Markup)
     };
     let mut lines = Vec::new();
     let mut paths = BTreeMap::<ColumnId, Vec<(&MaskLine, &String)>>::new();
@@ -51,7 +51,7 @@ pub fn merge_path_lines(masking: &Masking, selection: &Selection, findings: &mut
             .position(|line| !line.columns.is_pattern() && columns_of(&line.columns) == [id])
             .map(|at| lines.remove(at));
         let mut rule = match column_line.as_ref().map(|line| &line.rules[..]) {
-            Some([only]) if only.rule.has(Trait::MasksPaths) => only.rule.to_value(),
+            Some([only]) if only.rule.has(PolicyTrait::MasksPaths) => only.rule.to_value(),
             Some([]) | None => serde_json::json!({"policy": "json", "unlisted": masking.unlisted.name()}),
             Some(_) => {
                 findings.error(

@@ -4,47 +4,24 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use tokio::sync::Semaphore;
-use veilflow_connectors::{ErrorKind, Precondition, Scan, Source, TableName, Target, TargetAbilities, Verdict, Work};
+use veilflow_connectors::{
+    ErrorKind, Precondition, Scan, Source, TableName, Target, TargetCapabilities, TargetCheck, TargetWork,
+};
 
 use crate::discovery::Discoverer;
 use crate::finding::Placed;
 use crate::flow::{TargetSpec, Unlisted};
 use crate::prepare::{PreparedTable, TablePreparer, check_linked_types};
 use crate::rate_limit::RateLimiter;
-use crate::sampling::Depth;
-use crate::scan::{ChunkedTable, Extra};
+use crate::sampling::TypeCheckDepth;
+use crate::scan::{ChunkedTable, ExtraColumn};
 use crate::target::TargetPlanner;
-use crate::treatment::{Action, ColumnPlanner};
+use crate::treatment::{ColumnAction, ColumnPlanner};
 use crate::unlisted::UnlistedChecker;
 use crate::{
-    Finder, Findings, Flow, ResolvedFlow, RunContext, Subset, TablePlan, TargetPlan, Treatment, subset, unlisted,
+    Finder, Findings, Flow, Goal, Purpose, ResolvedFlow, RunContext, Subset, TablePlan, TargetPlan, Treatment, subset,
+    unlisted,
 };
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Purpose {
-    Copy,
-    /// Compares the source with an existing copy. Every value is decoded, and the target may hold rows.
-    Verify,
-    /// Shows or streams masked rows. Every value is decoded, and the target is not opened.
-    Preview,
-}
-
-/// The settings for lowering a flow to a plan.
-#[derive(Clone, PartialEq)]
-pub struct Goal {
-    pub purpose: Purpose,
-    pub depth: Depth,
-    /// Whether every value must be restorable exactly as it is stored.
-    pub is_archive: bool,
-    /// For a replica, the tables to load in full. With `None`, the plan reads only changed rows.
-    pub loads: Option<HashSet<TableName>>,
-}
-
-impl Goal {
-    pub fn new(purpose: Purpose, depth: Depth) -> Self {
-        Self { purpose, depth, is_archive: false, loads: None }
-    }
-}
 
 /// The plan of a flow that has no errors. It holds the source's snapshot.
 #[derive(Clone)]
@@ -60,7 +37,7 @@ pub struct Plan {
     pub finder: Option<Finder>,
     pub warnings: Findings,
     /// In a running replica, the tables that cannot be planned, each with its error. The other tables continue.
-    pub faulty: Vec<(veilflow_connectors::TableName, crate::Finding)>,
+    pub failed_tables: Vec<(veilflow_connectors::TableName, crate::Finding)>,
 }
 
 impl Plan {
@@ -93,13 +70,14 @@ impl Plan {
 
 impl ResolvedFlow {
     /// The abilities that all targets share, because the source is read and masked once for all of them.
-    fn shared_abilities(&self) -> TargetAbilities {
-        let all_abilities = || self.targets.iter().map(|(_, target)| target.abilities());
-        let first = all_abilities().next().unwrap_or(TargetAbilities::PLAIN);
-        let system = if all_abilities().all(|abilities| abilities.system == first.system) { first.system } else { "" };
-        TargetAbilities {
+    fn shared_abilities(&self) -> TargetCapabilities {
+        let all_abilities = || self.targets.iter().map(|(_, target)| target.capabilities());
+        let first = all_abilities().next().unwrap_or(TargetCapabilities::PLAIN);
+        let system =
+            if all_abilities().all(|capabilities| capabilities.system == first.system) { first.system } else { "" };
+        TargetCapabilities {
             system,
-            is_database: first.is_database && all_abilities().all(|abilities| abilities.is_database),
+            is_database: first.is_database && all_abilities().all(|capabilities| capabilities.is_database),
             ..first
         }
     }
@@ -110,15 +88,15 @@ impl ResolvedFlow {
         let mut findings = flow.findings.clone();
         let RunContext { key, budget, .. } = &self.context;
         let Placed { value: source, place } = self.source.clone();
-        let abilities = self.shared_abilities();
+        let capabilities = self.shared_abilities();
         let Self { selection, relationships, rules_by_column, links, lookups, .. } = &**self;
         let catalog = &*selection.catalog;
         let replica = self.replica.as_ref();
-        let column_planner = ColumnPlanner::new(selection, rules_by_column, links, lookups, key, abilities, *budget);
+        let column_planner = ColumnPlanner::new(selection, rules_by_column, links, lookups, key, capabilities, *budget);
         let targets = || self.targets.iter().map(|(spec, _)| spec);
         // File targets need decoded values to partition rows, and to match them with existing rows.
         let accepts_verbatim =
-            abilities.is_database || targets().all(|spec| !spec.options.mode.adds() && spec.partition_by.is_empty());
+            capabilities.is_database || targets().all(|spec| !spec.options.mode.adds() && spec.partition_by.is_empty());
         let accepts_blocks = !flow.access.limits_rows() && targets().all(|spec| spec.compression.is_none());
         let preparer = TablePreparer {
             source: &*source,
@@ -127,19 +105,19 @@ impl ResolvedFlow {
             masking: flow.masking.as_ref().filter(|_| purpose != Purpose::Verify),
             depth,
             may_pass_verbatim: purpose == Purpose::Copy
-                && abilities.system == source.abilities().system
+                && capabilities.system == source.capabilities().system
                 && accepts_verbatim
-                && replica.is_none_or(|replica| !replica.decodes)
-                && (accepts_blocks || !source.abilities().verbatim_in_blocks),
+                && replica.is_none_or(|replica| !replica.must_decode)
+                && (accepts_blocks || !source.capabilities().verbatim_in_blocks),
             keeps_stored_form: goal.is_archive
-                || purpose == Purpose::Verify && abilities.system == source.abilities().system,
+                || purpose == Purpose::Verify && capabilities.system == source.capabilities().system,
         };
         let is_unchecked =
-            |index: usize| replica.is_none_or(|replica| !replica.checked.contains(&catalog.tables[index].name));
+            |index: usize| replica.is_none_or(|replica| !replica.checked_tables.contains(&catalog.tables[index].name));
         let mut prepared_tables = BTreeMap::new();
         let mut findings_by_table = BTreeMap::<usize, Findings>::new();
         for index in selection.tables().collect::<Vec<_>>() {
-            let is_loaded = purpose == Purpose::Copy && (is_unchecked(index) || goal.loads.is_some());
+            let is_loaded = purpose == Purpose::Copy && (is_unchecked(index) || goal.tables_to_load.is_some());
             let table = preparer.prepare(index, is_loaded, findings_by_table.entry(index).or_default()).await;
             prepared_tables.extend(table.map(|table| (index, table)));
         }
@@ -211,7 +189,7 @@ impl ResolvedFlow {
                 subset: subset.into(),
                 finder,
                 warnings,
-                faulty,
+                failed_tables: faulty,
             }),
         }
     }
@@ -227,19 +205,23 @@ impl ResolvedFlow {
         }
         let Placed { value: source, place } = &self.source;
         let purpose = goal.purpose;
-        let RunContext { stamp, resumes, key_is_random, joins, .. } = &self.context;
-        let is_loading = joins.is_none() && (self.replica.is_none() || goal.loads.is_some());
+        let RunContext { stamp, resumes, key_is_random, executor_context: joins, .. } = &self.context;
+        let is_loading = joins.is_none() && (self.replica.is_none() || goal.tables_to_load.is_some());
         let loaded = self.definitions.get_or_try_init(|| source.definitions()).await;
         let Ok(definitions) = loaded.map_err(|error| findings.add(*place, error)) else { return Vec::new() };
-        let work =
-            Work { stamp: stamp.clone(), source: source.identity().into(), resumes: *resumes, ..Work::default() };
+        let work = TargetWork {
+            stamp: stamp.clone(),
+            source: source.identity().into(),
+            resumes: *resumes,
+            ..TargetWork::default()
+        };
         let target_planner = TargetPlanner {
             selection: &self.selection,
             prepared_tables,
             definitions,
             work,
             replica: self.replica.as_ref(),
-            loads: goal.loads.as_ref(),
+            loads: goal.tables_to_load.as_ref(),
             masks: self.flow.masks(),
         };
         let mut plans = Vec::<TargetPlan>::new();
@@ -247,9 +229,9 @@ impl ResolvedFlow {
             let mut plan = target_planner.plan(spec, target.clone(), findings);
             let place = spec.endpoint.place;
             let mode = spec.options.mode;
-            if target.is(source.identity()) {
+            if target.has_identity_of(source.identity()) {
                 findings.error(place, "the target is the source", "name another database or folder");
-            } else if plans.iter().any(|other| other.target.is(target.identity())) {
+            } else if plans.iter().any(|other| other.target.has_identity_of(target.identity())) {
                 findings.error(
                     place,
                     "this target is in the list twice",
@@ -263,7 +245,7 @@ impl ResolvedFlow {
                 let message = format!("{what} adds to earlier output, and so cannot mask with a random key");
                 findings.error(place, message, "set VEILFLOW_KEY, or pass `--key-file`");
             }
-            if *resumes && !target.abilities().can_resume {
+            if *resumes && !target.capabilities().can_resume {
                 findings.warning(
                     place,
                     "this target loads in one transaction, and keeps nothing to resume",
@@ -290,7 +272,7 @@ impl ResolvedFlow {
             let PreparedTable { table, treatments, forms, inputs, chunks, needs_reordering, .. } = prepared;
             let columns = || 0..treatments.len();
             let is_shuffled = |&column: &usize| {
-                treatments[column].steps().iter().any(|step| matches!(step.action, Action::Shuffle(_)))
+                treatments[column].steps().iter().any(|step| matches!(step.action, ColumnAction::Shuffle(_)))
             };
             let is_screened = |&column: &usize| {
                 screens_unlisted
@@ -311,7 +293,7 @@ impl ResolvedFlow {
                         .filter(is_shuffled)
                         .map(|column| {
                             let moves_nulls = treatments[column].steps()[0].rule.text("nulls") == Some("move");
-                            Extra::ShufflePosition { column, moves_nulls, starts: Vec::new() }
+                            ExtraColumn::ShufflePosition { column, moves_nulls, starts: Vec::new() }
                         })
                         .collect(),
                     large_batch_gate: large_batch_gate.clone(),
@@ -330,11 +312,13 @@ impl ResolvedFlow {
 pub(crate) async fn check_target(
     target: &dyn Target,
     spec: &TargetSpec,
-    work: &Arc<Work>,
+    work: &Arc<TargetWork>,
     findings: &mut Findings,
 ) -> Vec<Precondition> {
-    let verdict =
-        target.check(work).await.unwrap_or_else(|error| Verdict { concerns: vec![error.into()], ..Verdict::default() });
-    verdict.concerns.into_iter().for_each(|concern| findings.add(spec.endpoint.place, concern));
+    let verdict = target
+        .check(work)
+        .await
+        .unwrap_or_else(|error| TargetCheck { diagnostics: vec![error.into()], ..TargetCheck::default() });
+    verdict.diagnostics.into_iter().for_each(|diagnostic| findings.add(spec.endpoint.place, diagnostic));
     verdict.preconditions
 }

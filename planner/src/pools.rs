@@ -9,14 +9,14 @@ use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, SortField};
 use futures::TryStreamExt;
 use veilflow_connectors::{
-    Budget, Carried, Endpoint, Environment, Error, Form, Result, Scan, Source, Table, exact_cast,
+    Budget, Carried, Endpoint, Environment, Error, Result, Scan, Source, Table, ValueForm, exact_cast,
 };
-use veilflow_udfs::{Pool, Rule};
+use veilflow_udfs::{Rule, ValuePool};
 
 use crate::finding::Placed;
 use crate::keys::ColumnRules;
 use crate::names::{ColumnId, Name, find_column};
-use crate::sampling::{self, Depth};
+use crate::sampling::{self, TypeCheckDepth};
 use crate::scan::{ChunkedTable, shuffled_rows};
 use crate::selection::Selection;
 use crate::{Findings, Place};
@@ -64,11 +64,11 @@ impl Lookups {
     }
 
     /// Returns `Some(None)` if the rule has no `from`, and `None` if loading failed, which has already been reported.
-    pub fn pool(&self, rule: &Rule, masked_column: &str) -> Option<Option<Pool>> {
+    pub fn pool(&self, rule: &Rule, masked_column: &str) -> Option<Option<ValuePool>> {
         let Some((from, column)) = lookup_source(rule, masked_column) else { return Some(None) };
         let (table, rows) = self.0.get(from)?.as_ref()?;
         let values = rows.column_by_name(&table.columns[find_column(table, column)?].name)?.clone();
-        Some(Some(Pool { name: from.into(), values, ends: Arc::default() }))
+        Some(Some(ValuePool { name: from.into(), values, cumulative_counts: Arc::default() }))
     }
 }
 
@@ -109,7 +109,8 @@ async fn read(
     wanted: &[Placed<String>],
     budget: Budget,
 ) -> Result<(Table, RecordBatch)> {
-    let is_readable = |&column: &usize| !table.columns[column].absent && table.columns[column].obstacle.is_none();
+    let is_readable =
+        |&column: &usize| !table.columns[column].absent && table.columns[column].unreadable_reason.is_none();
     let find = |name: &Placed<String>| {
         let missing = || {
             Error::new(
@@ -124,8 +125,8 @@ async fn read(
     let key_width = columns.len();
     wanted.iter().for_each(|column| columns.extend((!columns.contains(column)).then_some(column)));
     let chunks = source.chunks(&table).await?;
-    sampling::widen(source, &mut table, columns.clone(), &chunks, Depth::Thorough).await?;
-    let carried = columns.iter().map(|&column| Carried { column, form: Form::Neutral }).collect();
+    sampling::widen(source, &mut table, columns.clone(), &chunks, TypeCheckDepth::Thorough).await?;
+    let carried = columns.iter().map(|&column| Carried { column, form: ValueForm::Neutral }).collect();
     let scan = Scan::new(source, Arc::new(table.clone()), carried).plain(|_| true);
     let mut batches = Vec::new();
     let mut bytes = 0;
@@ -133,7 +134,7 @@ async fn read(
         let mut rows = source.read(&scan, chunk).await?;
         while let Some(batch) = rows.try_next().await? {
             bytes += batch.get_array_memory_size();
-            budget.admit_working(bytes, || format!("the rows of the lookup table {}", table.name))?;
+            budget.check_working_size(bytes, || format!("the rows of the lookup table {}", table.name))?;
             batches.push(batch);
         }
     }
@@ -156,16 +157,20 @@ fn converter<'a>(types: impl IntoIterator<Item = &'a DataType>) -> Result<RowCon
 }
 
 /// An empty pool, for validating a rule before the values are loaded.
-pub fn empty_pool(data_type: &DataType) -> Pool {
-    Pool { name: String::new(), values: new_empty_array(data_type), ends: Arc::default() }
+pub fn empty_pool(data_type: &DataType) -> ValuePool {
+    ValuePool { name: String::new(), values: new_empty_array(data_type), cumulative_counts: Arc::default() }
 }
 
 /// Returns a column's sorted distinct values, and for each chunk the number of shuffled values that precede it.
-pub async fn shuffle_pool(table: &Arc<ChunkedTable>, column: usize, moves_nulls: bool) -> Result<(Pool, Vec<u64>)> {
+pub async fn shuffle_pool(
+    table: &Arc<ChunkedTable>,
+    column: usize,
+    moves_nulls: bool,
+) -> Result<(ValuePool, Vec<u64>)> {
     /// The memory for each distinct value in the map and then in the pool, in addition to the value's bytes.
     const ENTRY_OVERHEAD_BYTES: usize = 64;
-    let name = table.whole.table.label(column);
-    let data_type = table.whole.table.columns[column].ty.arrow();
+    let name = table.base_scan.table.label(column);
+    let data_type = table.base_scan.table.columns[column].ty.arrow();
     let converter = converter([&data_type])?;
     let mut counts = HashMap::<Box<[u8]>, u64>::new();
     let mut starts = Vec::new();
@@ -184,7 +189,9 @@ pub async fn shuffle_pool(table: &Arc<ChunkedTable>, column: usize, moves_nulls:
                     None => bytes += counts.insert(row.into(), 1).map_or(2 * row.len() + ENTRY_OVERHEAD_BYTES, |_| 0),
                 }
             }
-            table.budget.admit_working(bytes, || format!("the distinct values of {name}, which `shuffle` holds,"))?;
+            table
+                .budget
+                .check_working_size(bytes, || format!("the distinct values of {name}, which `shuffle` holds,"))?;
         }
     }
     let mut counts: Vec<_> = counts.into_iter().collect();
@@ -198,5 +205,5 @@ pub async fn shuffle_pool(table: &Arc<ChunkedTable>, column: usize, moves_nulls:
         *end += count;
         Some(*end)
     });
-    Ok((Pool { name, values, ends: ends.collect() }, starts))
+    Ok((ValuePool { name, values, cumulative_counts: ends.collect() }, starts))
 }

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use veilflow_connectors::{Carried, Chunk, Form, Source, Table, Type};
-use veilflow_udfs::{Kind, Trait};
+use veilflow_connectors::{Carried, Chunk, Source, Table, Type, ValueForm};
+use veilflow_udfs::{Kind, PolicyTrait};
 
-use crate::constraints::{is_masked_as_text, slot};
+use crate::constraints::{column_spec, is_masked_as_text};
 use crate::flow::{Masking, Unlisted};
 use crate::keys::KeyLinks;
-use crate::sampling::{self, Depth, Sample};
+use crate::sampling::{self, Sample, TypeCheckDepth};
 use crate::treatment::ColumnPlanner;
 use crate::{Findings, Place, Treatment, row_order, unlisted};
 
@@ -33,7 +33,7 @@ pub struct TablePreparer<'a> {
     pub place: Place,
     pub column_planner: &'a ColumnPlanner<'a>,
     pub masking: Option<&'a Masking>,
-    pub depth: Depth,
+    pub depth: TypeCheckDepth,
     /// Whether values that no mask reads can go to the target undecoded.
     pub may_pass_verbatim: bool,
     /// Whether unmasked values must be read exactly as stored, for an archive or for comparison with the copy.
@@ -51,13 +51,14 @@ impl TablePreparer<'_> {
             .filter(|&id| column_planner.masking(id).is_some() || column_planner.unmasked(id).is_carried())
             .map(|id| id.1)
             .collect();
-        let obstacles = read.iter().map(|&column| &declared.columns[column].obstacle).chain([&declared.obstacle]);
+        let obstacles =
+            read.iter().map(|&column| &declared.columns[column].unreadable_reason).chain([&declared.unreadable_reason]);
         let obstacles: Vec<_> = obstacles.flatten().collect();
         obstacles.iter().for_each(|&obstacle| findings.add(self.place, obstacle.clone()));
-        if declared.obstacle.is_some() {
+        if declared.unreadable_reason.is_some() {
             return None;
         }
-        declared.unseen_columns.iter().for_each(|warning| findings.add(None, warning.clone()));
+        declared.hidden_columns_reason.iter().for_each(|warning| findings.add(None, warning.clone()));
         if declared.has_history {
             let message = format!("{} is system-versioned, and its history is not copied", declared.name);
             findings.warning(
@@ -75,7 +76,7 @@ impl TablePreparer<'_> {
         }
         let has_serial_rule = |id: &(usize, usize)| {
             column_planner.masking(*id).is_some_and(|column_rules| {
-                column_rules.rules.iter().any(|placed| placed.rule.has(Trait::HidesSerials))
+                column_rules.rules.iter().any(|placed| placed.rule.has(PolicyTrait::HidesSerials))
             })
         };
         let serials: Vec<usize> = if is_loaded && obstacles.is_empty() {
@@ -92,17 +93,17 @@ impl TablePreparer<'_> {
                 && matches!(column_planner.unmasked(id), Treatment::Copied)
                 && unlisted::is_screened(&declared.columns[id.1]);
             let may_be_verbatim = self.may_pass_verbatim
-                && self.source.travels_verbatim(declared, id.1)
-                && !((is_screened || needs_reordering) && self.source.abilities().verbatim_in_blocks);
+                && self.source.supports_verbatim(declared, id.1)
+                && !((is_screened || needs_reordering) && self.source.capabilities().verbatim_in_blocks);
             let is_verbatim = may_be_verbatim && column_planner.masking(id).is_none() && !inputs.contains(&id.1);
-            Carried { column: id.1, form: if is_verbatim { Form::Verbatim } else { Form::Neutral } }
+            Carried { column: id.1, form: if is_verbatim { ValueForm::Verbatim } else { ValueForm::Neutral } }
         };
         let forms: Vec<Carried> = ids().map(form).collect();
 
         let mut table = declared.clone();
         let mut inspected = declared.clone();
         let mut chunks = Vec::new();
-        let mut concerns = Vec::new();
+        let mut diagnostics = Vec::new();
         for (column, id) in table.columns.iter_mut().zip(ids()).filter(|(column, _)| column.is_guessed) {
             // Digits in a text file are read as a number, unless the column's rule is for text, such as `credit_card`.
             let mut rules = column_planner.masking(id).into_iter().flat_map(|column_rules| &column_rules.rules);
@@ -115,22 +116,23 @@ impl TablePreparer<'_> {
             if !obstacles.is_empty() {
                 return Ok(());
             }
-            let decoded: Vec<usize> = read.into_iter().filter(|&column| forms[column].form == Form::Neutral).collect();
+            let decoded: Vec<usize> =
+                read.into_iter().filter(|&column| forms[column].form == ValueForm::Neutral).collect();
             let is_verbatim = |column: &usize| {
                 self.keeps_stored_form && column_planner.masking((index, *column)).is_none() && !inputs.contains(column)
             };
             let (verbatim, others): (Vec<usize>, Vec<usize>) = decoded.iter().copied().partition(is_verbatim);
-            self.source.spell_out(&mut table, &verbatim).await?;
-            concerns = self.source.inspect(&mut table, &others).await?;
+            self.source.widen_lossy_to_text(&mut table, &verbatim).await?;
+            diagnostics = self.source.inspect(&mut table, &others).await?;
             inspected = table.clone();
             chunks = self.source.chunks(declared).await?;
             sampling::widen(self.source, &mut table, decoded, &chunks, self.depth).await
         };
         let is_readable =
             resolve_types.await.map_err(|error| findings.add(self.place, error)).is_ok() && obstacles.is_empty();
-        concerns.into_iter().for_each(|concern| findings.add(None, concern));
+        diagnostics.into_iter().for_each(|diagnostic| findings.add(None, diagnostic));
         warn_about_widening(&inspected, &table, findings);
-        let loose_types = self.source.abilities().loose_types;
+        let loose_types = self.source.capabilities().loose_types;
         let treatments: Vec<Treatment> =
             ids().map(|id| column_planner.treatment(id, &table, loose_types, findings)).collect();
         ids().for_each(|id| table.columns[id.1].absent = column_planner.selection.is_left_out(id));
@@ -165,9 +167,9 @@ pub fn check_linked_types(
         let prepared = tables.get(&table)?;
         let step =
             prepared.treatments[column].steps().first().filter(|_| prepared.table.columns[column].ty != Type::Null)?;
-        Some(match slot(&prepared.table.columns[column]).kind {
+        Some(match column_spec(&prepared.table.columns[column]).kind {
             Kind::Decimal => Kind::Integer,
-            Kind::Uuid if step.rule.has(Trait::MasksUuidAsText) => Kind::Text,
+            Kind::Uuid if step.rule.has(PolicyTrait::MasksUuidAsText) => Kind::Text,
             Kind::IpAddress | Kind::MacAddress => Kind::Text,
             kind => kind,
         })

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::constraints::slot;
+use crate::constraints::column_spec;
 use crate::finding::Placed;
 use crate::flow::{Children, KeyName, RelationshipSpec};
 use crate::names::ColumnId;
@@ -198,8 +198,9 @@ pub fn likely_relationships(selection: &Selection) -> Vec<(ColumnId, ColumnId)> 
             .char_indices()
             .filter(|(at, _)| *at == 0 || name.len() - at > 5)
             .find_map(|(at, _)| keys.get(&name[at..]))?;
-        let is_compatible =
-            |parent: &&ColumnId| **parent != id && slot(selection.column(**parent)).kind == slot(column).kind;
+        let is_compatible = |parent: &&ColumnId| {
+            **parent != id && column_spec(selection.column(**parent)).kind == column_spec(column).kind
+        };
         let parent = *parents
             .iter()
             .filter(is_compatible)

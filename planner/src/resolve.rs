@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use tokio::sync::OnceCell;
-use veilflow_connectors::{Definitions, Source, Target, Work};
+use veilflow_connectors::{Definitions, Source, Target, TargetWork};
 
 use crate::discovery::Verdicts;
 use crate::finding::Placed;
@@ -43,12 +43,12 @@ impl OpenFlow {
         let mut findings = std::mem::take(&mut flow.findings);
         let Some(Placed { value: source, place }) = source else {
             for (spec, target) in &targets {
-                let work = Arc::new(Work { options: spec.options.clone(), ..Work::default() });
+                let work = Arc::new(TargetWork { options: spec.options.clone(), ..TargetWork::default() });
                 check_target(&**target, spec, &work, &mut findings).await;
             }
             return Err(findings.sorted());
         };
-        source.catalog().concerns.iter().for_each(|concern| findings.add(place, concern.clone()));
+        source.catalog().diagnostics.iter().for_each(|diagnostic| findings.add(place, diagnostic.clone()));
 
         let catalog =
             replica.as_ref().map_or_else(|| source.catalog().clone().into(), |replica| replica.catalog.clone());

@@ -6,15 +6,15 @@ use arrow::array::{ArrayRef, RecordBatch, new_empty_array};
 use arrow::compute::concat_batches;
 use futures::{StreamExt, TryStreamExt};
 use veilflow_connectors::{
-    Budget, Carried, Chunk, Error, Form, Meaning, Part, Result, SAMPLE_ROWS, Scan, Source, Table,
+    Budget, Carried, Chunk, ChunkRange, Error, Result, SAMPLE_ROWS, Scan, SemanticType, Source, Table, ValueForm,
 };
-use veilflow_udfs::{Kind, Slot};
+use veilflow_udfs::{ColumnSpec, Kind};
 
 use crate::ChunkedTable;
-use crate::constraints::slot;
+use crate::constraints::column_spec;
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-pub enum Depth {
+pub enum TypeCheckDepth {
     /// Trusts the declared types, or the first rows if the source is loosely typed. If a value then does not fit, the
     /// run is planned again.
     Quick,
@@ -30,23 +30,24 @@ pub async fn widen(
     table: &mut Table,
     mut columns: Vec<usize>,
     chunks: &[Chunk],
-    depth: Depth,
+    depth: TypeCheckDepth,
 ) -> Result<()> {
     let (chunks, batches) = match depth {
-        Depth::Quick if !source.abilities().loose_types => return Ok(()),
-        Depth::Quick => (&chunks[..1], QUICK_BATCHES),
-        Depth::Thorough => (chunks, usize::MAX),
+        TypeCheckDepth::Quick if !source.capabilities().loose_types => return Ok(()),
+        TypeCheckDepth::Quick => (&chunks[..1], QUICK_BATCHES),
+        TypeCheckDepth::Thorough => (chunks, usize::MAX),
     };
-    columns.retain(|&column| source.may_misfit(&table.columns[column].ty));
+    columns.retain(|&column| source.may_have_type_mismatch(&table.columns[column].ty));
     while !columns.is_empty() {
-        let carried: Vec<Carried> = columns.drain(..).map(|column| Carried { column, form: Form::Neutral }).collect();
+        let carried: Vec<Carried> =
+            columns.drain(..).map(|column| Carried { column, form: ValueForm::Neutral }).collect();
         for (index, chunk) in chunks.iter().enumerate() {
             loop {
                 let scan = Scan::new(source, Arc::new(table.clone()), carried.clone());
                 let read =
                     async { source.read(&scan, chunk).await?.take(batches).try_for_each(|_| async { Ok(()) }).await };
                 let Err(error) = read.await else { break };
-                let widened = widen_for(error, table)?;
+                let widened = widen_for_error(error, table)?;
                 // The earlier chunks were read with the narrower type, so they must be read again.
                 if index > 0 && !columns.contains(&widened) {
                     columns.push(widened);
@@ -75,8 +76,14 @@ const MAX_FULL_READ_ROWS: u64 = 100_000;
 impl Sample {
     /// Samples `columns`, except those that discovery classifies by their type alone.
     pub async fn read(source: &dyn Source, table: &Table, columns: &[usize]) -> Result<Self> {
-        Self::read_chunks(source, table, columns, &[Chunk { part: Part::Sample, estimated_rows: 0 }], SAMPLE_BYTES)
-            .await
+        Self::read_chunks(
+            source,
+            table,
+            columns,
+            &[Chunk { part: ChunkRange::Sample, estimated_rows: 0 }],
+            SAMPLE_BYTES,
+        )
+        .await
     }
 
     /// Reads a small table in full. Returns `None` if the table is large, or this sample is already complete.
@@ -101,19 +108,21 @@ impl Sample {
         chunks: &[Chunk],
         max_bytes: usize,
     ) -> Result<Self> {
-        let of_kind = |is_wanted: &dyn Fn(&Slot) -> bool| -> Vec<usize> {
+        let of_kind = |is_wanted: &dyn Fn(&ColumnSpec) -> bool| -> Vec<usize> {
             let is_read = |&column: &usize| {
-                table.columns[column].meaning != Some(Meaning::LargeObject) && is_wanted(&slot(&table.columns[column]))
+                table.columns[column].meaning != Some(SemanticType::LargeObject)
+                    && is_wanted(&column_spec(&table.columns[column]))
             };
             columns.iter().copied().filter(is_read).collect()
         };
         // Blobs are read separately, because large ones would leave room for few rows of the other columns.
-        let is_blob = |slot: &Slot| slot.kind == Kind::Bytes && slot.max_chars.is_none();
-        let is_time = |slot: &Slot| matches!(slot.kind, Kind::Date | Kind::Timestamp);
-        let is_informative =
-            |slot: &Slot| !is_blob(slot) && !matches!(slot.kind, Kind::Geometry | Kind::SearchVector | Kind::Boolean);
+        let is_blob = |column_spec: &ColumnSpec| column_spec.kind == Kind::Bytes && column_spec.max_chars.is_none();
+        let is_time = |column_spec: &ColumnSpec| matches!(column_spec.kind, Kind::Date | Kind::Timestamp);
+        let is_informative = |column_spec: &ColumnSpec| {
+            !is_blob(column_spec) && !matches!(column_spec.kind, Kind::Geometry | Kind::SearchVector | Kind::Boolean)
+        };
         let all = of_kind(&is_informative);
-        let without_times = of_kind(&|slot| is_informative(slot) && !is_time(slot));
+        let without_times = of_kind(&|column_spec| is_informative(column_spec) && !is_time(column_spec));
         let blobs = of_kind(&is_blob);
         let mut table = table.clone();
         let (rows, is_truncated) = match read_rows(source, &mut table, &all, chunks, max_bytes).await {
@@ -124,7 +133,7 @@ impl Sample {
             rows => rows?,
         };
         let blobs = read_rows(source, &mut table, &blobs, chunks, max_bytes / 8).await;
-        let is_sample = chunks.iter().any(|chunk| matches!(chunk.part, Part::Sample));
+        let is_sample = chunks.iter().any(|chunk| matches!(chunk.part, ChunkRange::Sample));
         let is_complete = !is_truncated && (!is_sample || rows.num_rows() < SAMPLE_ROWS / 4);
         // A blob that is too large to read is not text, so a failure to read the blobs is ignored.
         Ok(Self { table, batches: [rows].into_iter().chain(blobs.map(|(rows, _)| rows)).collect(), is_complete })
@@ -146,7 +155,7 @@ async fn read_rows(
     chunks: &[Chunk],
     max_bytes: usize,
 ) -> Result<(RecordBatch, bool)> {
-    let carried: Vec<Carried> = columns.iter().map(|&column| Carried { column, form: Form::Neutral }).collect();
+    let carried: Vec<Carried> = columns.iter().map(|&column| Carried { column, form: ValueForm::Neutral }).collect();
     loop {
         let scan = Scan::new(source, Arc::new(table.clone()), carried.clone()).plain(|_| true);
         let mut batches = Vec::new();
@@ -171,13 +180,13 @@ async fn read_rows(
             Ok(()) => {
                 return Ok((concat_batches(&scan.schema, &batches).map_err(Error::internal)?, bytes >= max_bytes));
             }
-            Err(error) => drop(widen_for(error, table)?),
+            Err(error) => drop(widen_for_error(error, table)?),
         }
     }
 }
 
 /// If the error is about a value that does not fit, widens that column and returns its index. Otherwise fails.
-pub fn widen_for(error: Error, table: &mut Table) -> Result<usize> {
+pub fn widen_for_error(error: Error, table: &mut Table) -> Result<usize> {
     let Error { misfit: Some(misfit), .. } = &error else { return Err(error) };
     if table.columns[misfit.column].ty == misfit.wider {
         return Err(Error::internal(error));
@@ -188,15 +197,21 @@ pub fn widen_for(error: Error, table: &mut Table) -> Result<usize> {
 
 impl ChunkedTable {
     /// Opens all readable columns, as plain arrays rather than dictionaries, with types that are wide enough.
-    pub async fn open(source: &Arc<dyn Source>, table: &Table, depth: Depth, budget: Budget) -> Result<Self, Error> {
-        table.obstacle.clone().map_or(Ok(()), Err)?;
-        let is_readable = |&column: &usize| !table.columns[column].absent && table.columns[column].obstacle.is_none();
+    pub async fn open(
+        source: &Arc<dyn Source>,
+        table: &Table,
+        depth: TypeCheckDepth,
+        budget: Budget,
+    ) -> Result<Self, Error> {
+        table.unreadable_reason.clone().map_or(Ok(()), Err)?;
+        let is_readable =
+            |&column: &usize| !table.columns[column].absent && table.columns[column].unreadable_reason.is_none();
         let columns: Vec<_> = (0..table.columns.len()).filter(is_readable).collect();
         let mut table = table.clone();
         source.inspect(&mut table, &columns).await?;
         let chunks = source.chunks(&table).await?;
         widen(&**source, &mut table, columns.clone(), &chunks, depth).await?;
-        let carried = columns.into_iter().map(|column| Carried { column, form: Form::Neutral }).collect();
+        let carried = columns.into_iter().map(|column| Carried { column, form: ValueForm::Neutral }).collect();
         let full_scan = Scan::new(&**source, table.into(), carried).plain(|_| true);
         Ok(Self::new(source.clone(), full_scan, chunks, budget))
     }

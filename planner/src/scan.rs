@@ -17,14 +17,14 @@ use datafusion_physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion_physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use veilflow_connectors::{Batches, Budget, Chunk, Error, Part, ROW_ID, Result, RowSet, Scan, Source};
+use veilflow_connectors::{Batches, Budget, Chunk, ChunkRange, Error, ROW_ID, Result, RowSet, Scan, Source};
 
 use crate::rate_limit::RateLimiter;
 use crate::{row_order, to_datafusion};
 
 /// A column that the scan computes and appends to the table's columns.
 #[derive(Clone)]
-pub enum Extra {
+pub enum ExtraColumn {
     RowId,
     /// For `shuffle`: each value's position among the shuffled values of `column`. `starts` holds the first position of
     /// each chunk.
@@ -35,7 +35,7 @@ pub enum Extra {
     },
 }
 
-impl Extra {
+impl ExtraColumn {
     pub fn position_column_name(column: usize) -> String {
         format!("_veilflow_place_{column}")
     }
@@ -65,9 +65,9 @@ pub fn shuffled_rows(values: &ArrayRef, moves_nulls: bool) -> BooleanBuffer {
 pub struct ChunkedTable {
     pub source: Arc<dyn Source>,
     /// A scan of all columns and of the subset's rows. A plan's projection picks the columns that are read.
-    pub whole: Scan,
+    pub base_scan: Scan,
     pub chunks: Vec<Chunk>,
-    pub extras: Vec<Extra>,
+    pub extras: Vec<ExtraColumn>,
     /// The columns that are set to NULL in the given rows, because the parent row is not copied.
     pub nulled: Vec<(usize, Arc<RowSet>)>,
     /// For an archive: the number of leading chunks that hold only selected rows, the selected rows, and the other
@@ -85,7 +85,7 @@ impl ChunkedTable {
     pub fn new(source: Arc<dyn Source>, whole: Scan, chunks: Vec<Chunk>, budget: Budget) -> Self {
         Self {
             source,
-            whole,
+            base_scan: whole,
             chunks,
             extras: Vec::new(),
             nulled: Vec::new(),
@@ -102,9 +102,9 @@ impl ChunkedTable {
         match ids {
             None => Ok(self.chunks.clone()),
             Some(ids) if ids.is_empty() => {
-                Ok(vec![Chunk { part: Part::Ids { first: 0, count: 0 }, estimated_rows: 0 }])
+                Ok(vec![Chunk { part: ChunkRange::Ids { first: 0, count: 0 }, estimated_rows: 0 }])
             }
-            Some(ids) => self.source.chunks_of(&self.whole.table, ids, &self.chunks).await,
+            Some(ids) => self.source.chunks_of(&self.base_scan.table, ids, &self.chunks).await,
         }
     }
 
@@ -124,7 +124,7 @@ impl ChunkedTable {
 
 impl fmt::Debug for ChunkedTable {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} in {} chunks", self.whole.table.name, self.chunks.len())
+        write!(f, "{} in {} chunks", self.base_scan.table.name, self.chunks.len())
     }
 }
 
@@ -146,29 +146,33 @@ struct ChunkReader {
 
 impl ChunkReader {
     async fn open(table: Arc<ChunkedTable>, projection: Vec<usize>, index: usize) -> Result<Self> {
-        let whole = &table.whole;
+        let whole = &table.base_scan;
         let chunk = &table.chunks[index];
         let mut read: Vec<usize> = projection.iter().copied().filter(|&column| column < whole.columns.len()).collect();
         // A source needs to read at least one column to count rows.
         read.extend((projection.is_empty() && !whole.columns.is_empty()).then_some(0));
         let rows = table.archive_split.as_ref().map(|(first, rows)| rows[usize::from(index >= *first)].clone());
         let rows = rows.or_else(|| whole.rows.clone());
-        let row_filter = rows.clone().filter(|_| !matches!(chunk.part, Part::Ids { .. }));
+        let row_filter = rows.clone().filter(|_| !matches!(chunk.part, ChunkRange::Ids { .. }));
         let scan = Scan {
             columns: read.iter().map(|&column| whole.columns[column]).collect(),
             schema: Arc::new(whole.schema.project(&read).map_err(Error::internal)?),
             with_ids: rows.is_some()
                 || !table.nulled.is_empty()
-                || table.extras.iter().any(|extra| matches!(extra, Extra::RowId)),
+                || table.extras.iter().any(|extra| matches!(extra, ExtraColumn::RowId)),
             rows,
             ..whole.clone()
         };
         let batches = match chunk.part {
-            Part::Ids { count: 0, .. } => stream::empty().boxed(),
+            ChunkRange::Ids { count: 0, .. } => stream::empty().boxed(),
             _ => table.source.read(&scan, chunk).await?,
         };
         let next_positions = table.extras.iter().map(|extra| {
-            if let Extra::ShufflePosition { starts, .. } = extra { starts.get(index).copied().unwrap_or(0) } else { 0 }
+            if let ExtraColumn::ShufflePosition { starts, .. } = extra {
+                starts.get(index).copied().unwrap_or(0)
+            } else {
+                0
+            }
         });
         let schema = Arc::new(table.schema().project(&projection).map_err(Error::internal)?);
         Ok(Self {
@@ -212,10 +216,10 @@ impl ChunkReader {
             read[at] = nullif(&read[at], &contained_in(&batch, rows))?;
         }
         let columns = self.projection.iter().map(|&column| {
-            let Some(extra) = column.checked_sub(self.table.whole.columns.len()) else {
+            let Some(extra) = column.checked_sub(self.table.base_scan.columns.len()) else {
                 return read[position(column).unwrap_or(0)].clone();
             };
-            let Extra::ShufflePosition { column, moves_nulls, .. } = self.table.extras[extra] else {
+            let ExtraColumn::ShufflePosition { column, moves_nulls, .. } = self.table.extras[extra] else {
                 return read[id_column].clone();
             };
             let mut next_positions = self.next_positions[extra]..;
@@ -237,7 +241,7 @@ impl ChunkReader {
 impl TableProvider for ChunkedTable {
     fn schema(&self) -> SchemaRef {
         let fields =
-            self.whole.schema.fields().iter().cloned().chain(self.extras.iter().map(|extra| extra.field().into()));
+            self.base_scan.schema.fields().iter().cloned().chain(self.extras.iter().map(|extra| extra.field().into()));
         Arc::new(Schema::new(fields.collect::<Vec<_>>()))
     }
 

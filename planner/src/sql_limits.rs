@@ -13,7 +13,7 @@ use sqlparser::ast::{Expr, VisitMut, visit_expressions_mut};
 use sqlparser::dialect::GenericDialect;
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, Tokenizer};
-use veilflow_connectors::{Budget, Concern, Error, format_bytes};
+use veilflow_connectors::{Budget, Diagnostic, Error, format_bytes};
 
 use crate::to_datafusion;
 
@@ -113,9 +113,9 @@ fn nesting(tokens: &[Token]) -> (usize, usize) {
     (deepest, max_doublings.max(open.iter().filter(|(is_doubling, _)| *is_doubling).count()))
 }
 
-pub fn check_size(sql: &str) -> Result<(), Concern> {
+pub fn check_size(sql: &str) -> Result<(), Diagnostic> {
     let refusal = |what: String| {
-        Err(Concern::error(format!("this SQL {what}"), "split it up; a list of values goes in IN (...)"))
+        Err(Diagnostic::error(format!("this SQL {what}"), "split it up; a list of values goes in IN (...)"))
     };
     if sql.len() > MAX_SQL_BYTES {
         return refusal("is over 1 MiB".into());

@@ -8,7 +8,7 @@ use sqlparser::ast::{
 use sqlparser::dialect::{GenericDialect, HiveDialect, MsSqlDialect, MySqlDialect, PostgreSqlDialect, SQLiteDialect};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
-use veilflow_connectors::{Concern, Grammar, Table, Type, literal, quote};
+use veilflow_connectors::{Diagnostic, Grammar, Table, Type, literal, quote};
 
 use crate::finding::suggest;
 use crate::names::find_column;
@@ -21,20 +21,20 @@ pub struct SqlText {
 }
 
 pub enum SqlError {
-    UnknownColumn(Concern),
-    Other(Concern),
+    UnknownColumn(Diagnostic),
+    Other(Diagnostic),
 }
 
-impl From<SqlError> for Concern {
+impl From<SqlError> for Diagnostic {
     fn from(error: SqlError) -> Self {
-        let (SqlError::UnknownColumn(concern) | SqlError::Other(concern)) = error;
-        concern
+        let (SqlError::UnknownColumn(diagnostic) | SqlError::Other(diagnostic)) = error;
+        diagnostic
     }
 }
 
 pub fn parse(text: &str, table: &Table, grammar: Grammar) -> Result<SqlText, SqlError> {
     let invalid = |message: String| {
-        SqlError::Other(Concern::error(message, "write one SQL expression, such as `country = 'PT'`"))
+        SqlError::Other(Diagnostic::error(message, "write one SQL expression, such as `country = 'PT'`"))
     };
     let parser_dialect: &dyn sqlparser::dialect::Dialect = match grammar {
         Grammar::Postgres => &PostgreSqlDialect {},
@@ -65,7 +65,7 @@ pub fn parse(text: &str, table: &Table, grammar: Grammar) -> Result<SqlText, Sql
     if let ControlFlow::Break(name) = expr.visit(&mut binder) {
         let names = table.columns.iter().map(|column| column.name.as_str());
         let help = suggest(&name, names, "check the spelling; text goes in single quotes");
-        return Err(SqlError::UnknownColumn(Concern::error(format!("{} has no column `{name}`", table.name), help)));
+        return Err(SqlError::UnknownColumn(Diagnostic::error(format!("{} has no column `{name}`", table.name), help)));
     }
     if grammar == Grammar::DataFusion {
         sql_limits::keep_cases_linear(&mut expr);
@@ -155,7 +155,7 @@ impl ColumnBinder<'_> {
                 // Without a cast, DataFusion would read the constant as a float.
                 (Type::Integer { .. } | Type::Decimal { .. }, _)
                     if self.grammar == Grammar::DataFusion
-                        && let Some((whole, fraction @ 1..)) = digits(&text) =>
+                        && let Some((whole, fraction @ 1..)) = count_digits(&text) =>
                 {
                     let data_type = DataType::Decimal(ExactNumberInfo::PrecisionAndScale(
                         (whole + fraction) as u64,
@@ -223,7 +223,7 @@ impl VisitorMut for ColumnBinder<'_> {
 }
 
 /// Counts the digits before and after the decimal point. `None` unless the text is a plain decimal number.
-pub fn digits(text: &str) -> Option<(usize, usize)> {
+pub fn count_digits(text: &str) -> Option<(usize, usize)> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let whole = whole.strip_prefix('-').unwrap_or(whole);
     let is_plain = !whole.is_empty() && whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use veilflow_connectors::{Concern, Link, RowFinder, Table};
+use veilflow_connectors::{Diagnostic, Link, RowFinder, Table};
 
 use crate::finding::Placed;
 use crate::flow::{Access, Children, Group, Sampling, StartSpec};
@@ -28,13 +28,13 @@ pub struct TableSubset {
     pub is_emptied: bool,
     /// Conditions that every row must meet.
     pub filters: Vec<String>,
-    pub starts: Vec<Start>,
+    pub starts: Vec<SubsetStart>,
     pub is_reference: bool,
     /// Whether the subset can contain any rows of this table.
-    pub is_reached: bool,
+    pub is_reachable: bool,
 }
 
-pub struct Start {
+pub struct SubsetStart {
     pub condition: Option<String>,
     pub sampling: Sampling<usize>,
 }
@@ -92,7 +92,7 @@ impl Subset {
                     edge.parent.filter(|_| edge.child == table && !edge.sets_null).map(|parent| (parent, false)),
                 );
                 pending.extend(
-                    (edge.parent == Some(table) && edge.brings_children(is_selected)).then_some((edge.child, true)),
+                    (edge.parent == Some(table) && edge.includes_children(is_selected)).then_some((edge.child, true)),
                 );
             }
         }
@@ -105,7 +105,7 @@ impl Edge {
         self.link.parent.is_unique_on(&self.link.parent_columns)
     }
 
-    pub fn brings_children(&self, parent_is_selected: bool) -> bool {
+    pub fn includes_children(&self, parent_is_selected: bool) -> bool {
         self.children == Children::Always || self.children == Children::Selected && parent_is_selected
     }
 }
@@ -149,7 +149,7 @@ impl SubsetBuilder<'_> {
         }
         self.check_nulled_keys(&subset.edges);
         let reach = subset.reach();
-        subset.tables.iter_mut().zip(&reach).for_each(|(table_subset, reach)| table_subset.is_reached = reach.1);
+        subset.tables.iter_mut().zip(&reach).for_each(|(table_subset, reach)| table_subset.is_reachable = reach.1);
         self.warn(&subset, &reach, access).await;
         subset
     }
@@ -173,7 +173,7 @@ impl SubsetBuilder<'_> {
         let (table, Some(finder)) = (&self.tables[&table], self.finder) else { return Ok(text.into()) };
         let SqlText { sql, columns } = sql_text::parse(text, table, finder.grammar())?;
         let types = columns.iter().map(|&column| &table.columns[column]).map(|column| {
-            (&column.ty, column.native.as_ref().map(|native| &native.type_name), column.obstacle.is_some())
+            (&column.ty, column.native.as_ref().map(|native| &native.type_name), column.unreadable_reason.is_some())
         });
         let signature = format!("{sql} {:?}", types.collect::<Vec<_>>());
         // A subquery may refer to other columns of the table, so the cache does not apply.
@@ -183,7 +183,7 @@ impl SubsetBuilder<'_> {
         let to_sql_error = |error: veilflow_connectors::Error| {
             let message = format!("the source cannot use this condition: {error}");
             let help = "check its names and the types of its values".into();
-            SqlError::Other(Concern { message, help, ..Concern::from(error) })
+            SqlError::Other(Diagnostic { message, help, ..Diagnostic::from(error) })
         };
         finder.check(table, &sql).await.map_err(to_sql_error)?;
         accepted.insert(signature);
@@ -198,12 +198,12 @@ impl SubsetBuilder<'_> {
         for table in self.matching_tables(name) {
             match self.condition(table, &text.value, &mut accepted).await {
                 Ok(sql) => covered.push((table, sql)),
-                Err(SqlError::UnknownColumn(concern)) if name.is_pattern() => uncovered.push((table, concern)),
+                Err(SqlError::UnknownColumn(diagnostic)) if name.is_pattern() => uncovered.push((table, diagnostic)),
                 Err(error) => self.findings.add(text.place, error),
             }
         }
-        if let Some((_, concern)) = uncovered.first().filter(|_| covered.is_empty()) {
-            self.findings.add(text.place, concern.clone());
+        if let Some((_, diagnostic)) = uncovered.first().filter(|_| covered.is_empty()) {
+            self.findings.add(text.place, diagnostic.clone());
         } else if !uncovered.is_empty() {
             let message = format!(
                 "this condition does not cover tables that lack its columns: {}",
@@ -218,7 +218,7 @@ impl SubsetBuilder<'_> {
         covered
     }
 
-    async fn starts(&mut self, spec: &StartSpec) -> Vec<(usize, Start)> {
+    async fn starts(&mut self, spec: &StartSpec) -> Vec<(usize, SubsetStart)> {
         let tables: Vec<(usize, Option<String>)> = match &spec.condition {
             Some(text) => {
                 self.conditions(&spec.tables, text).await.into_iter().map(|(table, sql)| (table, Some(sql))).collect()
@@ -237,7 +237,7 @@ impl SubsetBuilder<'_> {
             };
             Some((
                 table,
-                Start {
+                SubsetStart {
                     condition,
                     sampling: Sampling { percent: *percent, seed: seed.clone(), every: *every, group, limit: *limit },
                 },
@@ -300,7 +300,7 @@ impl SubsetBuilder<'_> {
         {
             let message = format!("the source cannot join {label}: {error}");
             let help = "name columns whose types can be compared".into();
-            self.findings.add(place, Concern { message, help, ..Concern::from(error) });
+            self.findings.add(place, Diagnostic { message, help, ..Diagnostic::from(error) });
         }
         Some(Edge {
             link,
@@ -337,7 +337,7 @@ impl SubsetBuilder<'_> {
             .tables
             .keys()
             .zip(&subset.tables)
-            .filter(|(_, table_subset)| !table_subset.is_reached && !table_subset.is_emptied);
+            .filter(|(_, table_subset)| !table_subset.is_reachable && !table_subset.is_emptied);
         let unreached = self.list(unreached.map(|(table, _)| *table));
         if let Some(start) = access.start.first().filter(|_| !unreached.is_empty() && subset.has_start()) {
             let help = "add them to `reference` or `start`, or give their relationship `children: always`";
@@ -368,11 +368,14 @@ impl SubsetBuilder<'_> {
         for edge in edges {
             let (link, Some(parent)) = (&edge.link, edge.parent) else { continue };
             let ends = [
-                (reach[parent].1 && edge.brings_children(reach[parent].0), &link.child, &link.child_columns),
+                (reach[parent].1 && edge.includes_children(reach[parent].0), &link.child, &link.child_columns),
                 (reach[edge.child].1, &link.parent, &link.parent_columns),
             ];
             for (is_followed, table, columns) in ends {
-                if is_followed && !table.has_index_on(columns) && finder.looks_up(table).await.unwrap_or(false) {
+                if is_followed
+                    && !table.has_index_on(columns)
+                    && finder.supports_id_lookup(table).await.unwrap_or(false)
+                {
                     count += 1;
                     if count <= MAX_LISTED {
                         let column = table.label(columns[0]);

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 use veilflow_connectors::Column;
-use veilflow_udfs::{DocumentVerdict, Key, Mask, Rule, Sighting, Slot, UnlistedPath};
+use veilflow_udfs::{ColumnSpec, DocumentClassification, Key, Mask, Rule, SensitiveData, UnlistedPath};
 
 use crate::constraints::{ColumnConstraints, slot_for};
 use crate::pools::empty_pool;
@@ -14,36 +14,41 @@ pub fn fallbacks() -> impl Iterator<Item = Value> {
     FALLBACKS.into_iter().map(Value::from)
 }
 
-fn mask(rule: &Rule, slot: &Slot, key: &Key) -> Option<Mask> {
-    Mask::with_pool(rule, slot, key, Some(&empty_pool(&slot.data_type))).ok()
+fn mask(rule: &Rule, column_spec: &ColumnSpec, key: &Key) -> Option<Mask> {
+    Mask::with_pool(rule, column_spec, key, Some(&empty_pool(&column_spec.data_type))).ok()
 }
 
 /// Whether a rule suits a column's type, width and keys.
 pub fn suits(rule: &Value, column: &Column, constraints: ColumnConstraints, key: &Key) -> bool {
     let Ok(rule) = Rule::from_value(rule) else { return false };
-    let slot = slot_for(&rule, column);
-    mask(&rule, &slot, key)
-        .is_some_and(|mask| constraints.violation("", &rule, "", mask.is_one_to_one(), slot.kind).is_none())
+    let column_spec = slot_for(&rule, column);
+    mask(&rule, &column_spec, key)
+        .is_some_and(|mask| constraints.violation("", &rule, "", mask.is_one_to_one(), column_spec.kind).is_none())
 }
 
-pub fn rule_for(sighting: &Sighting, column: &Column, constraints: ColumnConstraints, key: &Key) -> Option<Value> {
-    sighting.rules.iter().cloned().chain(fallbacks()).find(|rule| suits(rule, column, constraints, key))
+pub fn rule_for(
+    sensitive_data: &SensitiveData,
+    column: &Column,
+    constraints: ColumnConstraints,
+    key: &Key,
+) -> Option<Value> {
+    sensitive_data.rules.iter().cloned().chain(fallbacks()).find(|rule| suits(rule, column, constraints, key))
 }
 
 pub fn rule_for_path(unlisted: &UnlistedPath, key: &Key) -> Value {
-    let Some(sighting) = &unlisted.sighting else { return "keep".into() };
+    let Some(sensitive_data) = &unlisted.sensitive_data else { return "keep".into() };
     let suits = |rule: &Value| {
-        let rule = Rule::from_value(rule).ok().filter(|rule| !(unlisted.in_names && rule.makes_nulls()));
-        rule.and_then(|rule| Mask::new(&rule, &unlisted.slot, key).ok()).is_some()
+        let rule = Rule::from_value(rule).ok().filter(|rule| !(unlisted.is_in_keys && rule.makes_nulls()));
+        rule.and_then(|rule| Mask::new(&rule, &unlisted.column_spec, key).ok()).is_some()
     };
-    sighting.rules.iter().cloned().chain(fallbacks()).find(suits).unwrap_or("set_null".into())
+    sensitive_data.rules.iter().cloned().chain(fallbacks()).find(suits).unwrap_or("set_null".into())
 }
 
 /// Returns the `json` rule's option (`paths` or `keys`), the path and the rule that cover an unlisted path.
 pub fn entry_for(unlisted: &UnlistedPath, column: &Column, key: &Key) -> (&'static str, String, Value) {
-    match unlisted.in_names {
+    match unlisted.is_in_keys {
         // The keys of a map cannot be masked, so the whole map is set to NULL.
-        true if column.ty.is_nested() && Slot::of(&column.ty.arrow()).kind == veilflow_udfs::Kind::Nested => {
+        true if column.ty.is_nested() && ColumnSpec::of(&column.ty.arrow()).kind == veilflow_udfs::Kind::Nested => {
             let map = unlisted.path.strip_suffix('*').unwrap_or_default().trim_end_matches('.');
             ("paths", if map.is_empty() { "$" } else { map }.into(), "set_null".into())
         }
@@ -52,7 +57,7 @@ pub fn entry_for(unlisted: &UnlistedPath, column: &Column, key: &Key) -> (&'stat
 }
 
 /// Builds a `json` rule for a document column that has no rule.
-pub fn document_rule(verdict: &DocumentVerdict, column: &Column, key: &Key) -> Value {
+pub fn document_rule(verdict: &DocumentClassification, column: &Column, key: &Key) -> Value {
     let mut rule = verdict.rule.clone();
     let kept = verdict.kept.iter().map(|path| ("paths", path.clone(), json!("keep")));
     let entries: Vec<_> =

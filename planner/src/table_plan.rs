@@ -9,10 +9,10 @@ use datafusion_expr::{Case, Expr, Extension, LogicalPlan, LogicalPlanBuilder, id
 use veilflow_connectors::{Chunk, Error, RowSet, Table, Type};
 use veilflow_udfs::{Key, Mask, mask_udf};
 
-use crate::constraints::slot;
+use crate::constraints::column_spec;
 use crate::names::find_column;
-use crate::scan::{ChunkedTable, Extra};
-use crate::treatment::{Action, RuleStep};
+use crate::scan::{ChunkedTable, ExtraColumn};
+use crate::treatment::{ColumnAction, RuleStep};
 use crate::unlisted::screen_udf;
 use crate::{Treatment, WriteNode, pools};
 
@@ -30,11 +30,11 @@ pub struct TablePlan {
 
 /// The rows of a table that are in a subset.
 #[derive(Clone, Default)]
-pub struct Rows {
+pub struct SubsetRows {
     /// `None` selects all rows.
     pub ids: Option<Arc<RowSet>>,
     /// The rows among `ids` that get separate chunks, which come before the other chunks.
-    pub apart: Option<Arc<RowSet>>,
+    pub separate_ids: Option<Arc<RowSet>>,
     /// The columns to set to NULL, each with the affected rows.
     pub nulled: Vec<(usize, Arc<RowSet>)>,
 }
@@ -46,15 +46,15 @@ impl TablePlan {
 
     pub fn estimated_rows(&self) -> u64 {
         let sum_of_chunks = || self.chunks().iter().map(|chunk| chunk.estimated_rows).sum();
-        self.chunked.whole.rows.as_ref().map_or_else(sum_of_chunks, |rows| rows.len())
+        self.chunked.base_scan.rows.as_ref().map_or_else(sum_of_chunks, |rows| rows.len())
     }
 
     /// Restricts the plan to `rows`, and then reads the values of the shuffled columns.
-    pub async fn bind(&mut self, rows: Rows, key: &Key) -> Result<(), Error> {
+    pub async fn bind(&mut self, rows: SubsetRows, key: &Key) -> Result<(), Error> {
         let Some((all, separate)) =
-            rows.ids.as_ref().zip(rows.apart.clone()).filter(|(_, separate)| !separate.is_empty())
+            rows.ids.as_ref().zip(rows.separate_ids.clone()).filter(|(_, separate)| !separate.is_empty())
         else {
-            return self.bind_to(self.chunked.chunks_of(rows.ids.as_deref()).await?, rows, key).await;
+            return self.bind_with_chunks(self.chunked.chunks_of(rows.ids.as_deref()).await?, rows, key).await;
         };
         let mut chunks = self.chunked.chunks_of(Some(&separate)).await?;
         let others = Arc::new(&**all - &*separate);
@@ -63,29 +63,30 @@ impl TablePlan {
             chunks.extend(self.chunked.chunks_of(Some(&others)).await?);
         }
         Arc::make_mut(&mut self.chunked).archive_split = Some((count, [separate, others]));
-        self.bind_to(chunks, rows, key).await
+        self.bind_with_chunks(chunks, rows, key).await
     }
 
     /// The number of chunks that hold the separate rows of [`Rows`], and the number of those rows.
-    pub fn apart(&self) -> (usize, u64) {
+    pub fn separate_counts(&self) -> (usize, u64) {
         self.chunked.archive_split.as_ref().map_or((0, 0), |(chunks, [rows, _])| (*chunks, rows.len()))
     }
 
-    pub fn rows(&self) -> Rows {
-        Rows { ids: self.chunked.whole.rows.clone(), apart: None, nulled: self.chunked.nulled.clone() }
+    pub fn rows(&self) -> SubsetRows {
+        SubsetRows { ids: self.chunked.base_scan.rows.clone(), separate_ids: None, nulled: self.chunked.nulled.clone() }
     }
 
     /// Like [`Self::bind`], but uses the chunks that another plan of the same snapshot has computed.
-    pub async fn bind_to(&mut self, chunks: Vec<Chunk>, rows: Rows, key: &Key) -> Result<(), Error> {
+    pub async fn bind_with_chunks(&mut self, chunks: Vec<Chunk>, rows: SubsetRows, key: &Key) -> Result<(), Error> {
         let chunked = Arc::make_mut(&mut self.chunked);
-        (chunked.chunks, chunked.whole.rows, chunked.nulled) = (chunks, rows.ids, rows.nulled);
+        (chunked.chunks, chunked.base_scan.rows, chunked.nulled) = (chunks, rows.ids, rows.nulled);
         for extra in 0..self.chunked.extras.len() {
-            let Extra::ShufflePosition { column, moves_nulls, .. } = self.chunked.extras[extra] else { continue };
+            let ExtraColumn::ShufflePosition { column, moves_nulls, .. } = self.chunked.extras[extra] else { continue };
             let (pool, starts) = pools::shuffle_pool(&self.chunked, column, moves_nulls).await?;
-            Arc::make_mut(&mut self.chunked).extras[extra] = Extra::ShufflePosition { column, moves_nulls, starts };
+            Arc::make_mut(&mut self.chunked).extras[extra] =
+                ExtraColumn::ShufflePosition { column, moves_nulls, starts };
             if let Treatment::Masked { steps, .. } = &mut self.treatments[column] {
-                let mask = Mask::with_pool(&steps[0].rule, &slot(&self.table.columns[column]), key, Some(&pool));
-                steps[0].action = Action::Shuffle(mask.map_err(Error::internal)?.into());
+                let mask = Mask::with_pool(&steps[0].rule, &column_spec(&self.table.columns[column]), key, Some(&pool));
+                steps[0].action = ColumnAction::Shuffle(mask.map_err(Error::internal)?.into());
             }
         }
         Ok(())
@@ -100,8 +101,8 @@ impl TablePlan {
             mask_udf(mask.clone(), self.table.label(column)).call([vec![self.column(column)], row].concat())
         };
         match &step.action {
-            Action::Keep => self.column(column),
-            Action::Mask(mask, _) if step.rule.reads_masked_columns() => {
+            ColumnAction::Keep => self.column(column),
+            ColumnAction::Mask(mask, _) if step.rule.reads_masked_columns() => {
                 let pair = |other: usize| {
                     [
                         self.column(other),
@@ -114,18 +115,18 @@ impl TablePlan {
                 };
                 call(mask, self.quotable_columns().flat_map(pair).collect())
             }
-            Action::Mask(mask, inputs) => call(mask, inputs.iter().map(|&input| self.column(input)).collect()),
-            Action::Shuffle(mask) => {
+            ColumnAction::Mask(mask, inputs) => call(mask, inputs.iter().map(|&input| self.column(input)).collect()),
+            ColumnAction::Shuffle(mask) => {
                 let within = step.rule.row_columns().filter_map(|(_, name)| find_column(&self.table, name));
                 call(
                     mask,
-                    [ident(Extra::position_column_name(column))]
+                    [ident(ExtraColumn::position_column_name(column))]
                         .into_iter()
                         .chain(within.map(|other| self.column(other)))
                         .collect(),
                 )
             }
-            Action::Sql(sql) => sql.expr.clone(),
+            ColumnAction::Sql(sql) => sql.expr.clone(),
         }
     }
 
@@ -136,14 +137,15 @@ impl TablePlan {
             let ty = &self.table.columns[column].ty;
             let is_plain = !ty.is_nested()
                 && !matches!(ty, Type::Null | Type::Json | Type::Bytes { .. } | Type::Boolean | Type::Uuid);
-            is_plain && !steps.is_empty() && !steps.iter().any(|step| step.rule.is_for_containers())
+            is_plain && !steps.is_empty() && !steps.iter().any(|step| step.rule.masks_text_or_documents())
         })
     }
 
     /// Whether a `text` rule receives this column's masked values. It does not receive shuffled or random values, which
     /// are not determined by the row.
     fn feeds_text_rule(&self, column: usize) -> bool {
-        let depends_only_on_row = |step: &RuleStep| step.is_repeatable() && !matches!(step.action, Action::Shuffle(_));
+        let depends_only_on_row =
+            |step: &RuleStep| step.is_repeatable() && !matches!(step.action, ColumnAction::Shuffle(_));
         self.has_text_rule
             && self.treatments[column].steps().iter().all(depends_only_on_row)
             && self.quotable_columns().any(|quotable| quotable == column)
@@ -164,7 +166,7 @@ impl TablePlan {
     fn masked(&self, column: usize) -> Expr {
         let output = match self.treatments[column].steps() {
             [] if self.screened.contains(&column) => {
-                let data_type = self.chunked.whole.schema.field(column).data_type().clone();
+                let data_type = self.chunked.base_scan.schema.field(column).data_type().clone();
                 screen_udf(self.table.label(column), data_type).call(vec![self.column(column)])
             }
             [] => return self.column(column),
@@ -206,29 +208,29 @@ impl TablePlan {
     }
 
     /// Converts indexes into the source's table to positions in the masked rows.
-    pub fn places(&self, columns: &[usize]) -> Vec<usize> {
+    pub fn output_positions(&self, columns: &[usize]) -> Vec<usize> {
         let carried: Vec<usize> = self.carried().collect();
         columns.iter().map(|column| carried.partition_point(|carried_column| carried_column < column)).collect()
     }
 
     /// A hash that is equal for two plans whose chunks hold the same rows of an unchanged table. `None` if a chunk's
     /// masked values also depend on other rows.
-    pub fn layout(&self) -> Option<String> {
+    pub fn layout_hash(&self) -> Option<String> {
         let mut steps = self.treatments.iter().flat_map(Treatment::steps);
-        if steps.any(|step| matches!(step.action, Action::Shuffle(_)) || step.rule.text("from").is_some()) {
+        if steps.any(|step| matches!(step.action, ColumnAction::Shuffle(_)) || step.rule.text("from").is_some()) {
             return None;
         }
         let chunked = &self.chunked;
         let mut hasher = blake3::Hasher::new();
         self.chunks().iter().for_each(|chunk| _ = hasher.update(format!("{:?}", chunk.part).as_bytes()));
-        for rows in chunked.whole.rows.iter().chain(chunked.nulled.iter().map(|(_, rows)| rows)) {
+        for rows in chunked.base_scan.rows.iter().chain(chunked.nulled.iter().map(|(_, rows)| rows)) {
             rows.serialize_into(&mut hasher).ok()?;
         }
         Some(hasher.finalize().to_hex()[..32].into())
     }
 
-    pub fn takes_all_rows(&self) -> bool {
-        self.chunked.whole.rows.is_none()
+    pub fn selects_all_rows(&self) -> bool {
+        self.chunked.base_scan.rows.is_none()
     }
 
     /// A plan for the masked rows, as the target receives them.

@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use veilflow_connectors::{Concern, Grammar, Table, TargetAbilities, Type};
-use veilflow_udfs::{Key, Kind, Mask, Rule, Slot, Trait};
+use veilflow_connectors::{Diagnostic, Grammar, Table, TargetCapabilities, Type};
+use veilflow_udfs::{ColumnSpec, Key, Kind, Mask, PolicyTrait, Rule};
 
 use crate::constraints::{ColumnConstraints, Violation, is_masked_as_text, masked_slot, slot_for};
 use crate::expression::{CompiledExpr, ExprCompiler};
@@ -38,11 +38,11 @@ pub enum Treatment {
 pub struct RuleStep {
     pub rule: Rule,
     pub when: Option<CompiledExpr>,
-    pub action: Action,
+    pub action: ColumnAction,
 }
 
 #[derive(Clone, Debug)]
-pub enum Action {
+pub enum ColumnAction {
     Keep,
     /// The mask, and the other columns of the row that it reads.
     Mask(Arc<Mask>, Vec<usize>),
@@ -53,14 +53,14 @@ pub enum Action {
 impl RuleStep {
     /// Whether the same key gives the same values again.
     pub fn is_repeatable(&self) -> bool {
-        let sql = if let Action::Sql(sql) = &self.action { Some(sql) } else { None };
+        let sql = if let ColumnAction::Sql(sql) = &self.action { Some(sql) } else { None };
         self.rule.is_repeatable() && self.when.iter().chain(sql).all(|sql| sql.is_repeatable)
     }
 
     pub fn mask(&self) -> Option<&Arc<Mask>> {
         match &self.action {
-            Action::Mask(mask, _) | Action::Shuffle(mask) => Some(mask),
-            Action::Keep | Action::Sql(_) => None,
+            ColumnAction::Mask(mask, _) | ColumnAction::Shuffle(mask) => Some(mask),
+            ColumnAction::Keep | ColumnAction::Sql(_) => None,
         }
     }
 }
@@ -68,8 +68,9 @@ impl RuleStep {
 impl Treatment {
     pub fn name(&self) -> &'static str {
         // A `json` rule that masks no path only checks its column.
-        let only_checks =
-            |step: &RuleStep| step.rule.has(Trait::MasksPaths) && step.rule.parts().all(|part| part.is_keep());
+        let only_checks = |step: &RuleStep| {
+            step.rule.has(PolicyTrait::MasksPaths) && step.rule.nested_rules().all(|part| part.is_keep())
+        };
         match self {
             Self::Masked { steps, .. } if steps.iter().all(only_checks) => "copied",
             Self::Copied => "copied",
@@ -103,7 +104,7 @@ pub(crate) struct ColumnPlanner<'a> {
     rules_by_column: &'a HashMap<ColumnId, ColumnRules>,
     lookups: &'a Lookups,
     compiler: ExprCompiler<'a>,
-    target: TargetAbilities,
+    target: TargetCapabilities,
     /// Columns in a relationship that the copy will have.
     linked: HashSet<ColumnId>,
     /// Columns that are linked to a case-insensitive column.
@@ -117,7 +118,7 @@ impl<'a> ColumnPlanner<'a> {
         links: &KeyLinks,
         lookups: &'a Lookups,
         key: &'a Key,
-        target: TargetAbilities,
+        target: TargetCapabilities,
         budget: veilflow_connectors::Budget,
     ) -> Self {
         let linked = links.copied(selection).flat_map(|(child, parent)| [child, parent]).collect();
@@ -181,7 +182,7 @@ impl<'a> ColumnPlanner<'a> {
                 inputs.extend(parsed.columns.into_iter().chain([id.1]));
             }
             inputs.extend(placed.rule.row_columns().filter_map(|(_, name)| find_column(table, name)));
-            inputs.extend((placed.rule.has(Trait::Shuffles)).then_some(id.1));
+            inputs.extend((placed.rule.has(PolicyTrait::Shuffles)).then_some(id.1));
         }
         inputs
     }
@@ -192,9 +193,10 @@ impl<'a> ColumnPlanner<'a> {
         let column = &table.columns[id.1];
         let label = table.label(id.1);
         let base_slot = masked_slot(self.selection.column(id), column, loose_types);
-        let slot = Slot { ignores_case: column.ignores_case || self.case_insensitive.contains(&id), ..base_slot };
+        let column_spec =
+            ColumnSpec { ignores_case: column.ignores_case || self.case_insensitive.contains(&id), ..base_slot };
         let steps: Vec<Option<RuleStep>> =
-            column_rules.rules.iter().map(|placed| self.step(id, table, &slot, placed, findings)).collect();
+            column_rules.rules.iter().map(|placed| self.step(id, table, &column_spec, placed, findings)).collect();
         let Some(steps) = steps.into_iter().collect::<Option<Vec<_>>>() else { return Treatment::Kept };
         let place = column_rules.rules[0].place;
         if let Some(unread) = self.inputs(id).into_iter().find(|&input| self.selection.is_left_out((id.0, input))) {
@@ -204,7 +206,7 @@ impl<'a> ColumnPlanner<'a> {
                 "name a column that is copied",
             );
         }
-        if steps.len() > 1 && steps.iter().any(|step| matches!(step.action, Action::Shuffle(_))) {
+        if steps.len() > 1 && steps.iter().any(|step| matches!(step.action, ColumnAction::Shuffle(_))) {
             findings.error(
                 place,
                 format!("{label}: `shuffle` moves values among all rows, and takes no `when`"),
@@ -212,7 +214,7 @@ impl<'a> ColumnPlanner<'a> {
             );
         }
         if column.ty != Type::Null {
-            self.check_constraints(id, column_rules, &steps, &slot, findings);
+            self.check_constraints(id, column_rules, &steps, &column_spec, findings);
         }
         Treatment::Masked { steps, follows: column_rules.follows.map(|origin| self.selection.label(origin)) }
     }
@@ -221,28 +223,31 @@ impl<'a> ColumnPlanner<'a> {
         &self,
         id: ColumnId,
         table: &Table,
-        slot: &Slot,
+        column_spec: &ColumnSpec,
         placed: &PlacedRule,
         findings: &mut Findings,
     ) -> Option<RuleStep> {
         let when = placed.when.as_ref().map(|when| {
             self.compiler
                 .condition(&when.value, table, &table.columns[id.1])
-                .map_err(|concern| findings.add(when.place, concern))
+                .map_err(|diagnostic| findings.add(when.place, diagnostic))
         });
         let column = &table.columns[id.1];
         let rule = self.with_shared_lookup_row(id, &placed.rule);
-        let slot =
-            if is_masked_as_text(&rule, column) && slot.kind != Kind::Text { &slot_for(&rule, column) } else { slot };
+        let column_spec = if is_masked_as_text(&rule, column) && column_spec.kind != Kind::Text {
+            &slot_for(&rule, column)
+        } else {
+            column_spec
+        };
         let mut refuse = |option: Option<&str>, message: String, help: String| {
             findings.error(placed.place_of(option), format!("{} ({}): {message}", table.label(id.1), column.ty), help);
         };
         let action = match rule.text("expression") {
-            _ if rule.is_keep() => Action::Keep,
-            Some(text) => Action::Sql(
+            _ if rule.is_keep() => ColumnAction::Keep,
+            Some(text) => ColumnAction::Sql(
                 self.compiler
                     .value(text, table, column)
-                    .map_err(|concern| refuse(Some("expression"), concern.message, concern.help))
+                    .map_err(|diagnostic| refuse(Some("expression"), diagnostic.message, diagnostic.help))
                     .ok()?,
             ),
             None if rule.option("expression").is_ok() => {
@@ -250,16 +255,17 @@ impl<'a> ColumnPlanner<'a> {
                 return None;
             }
             // A column without a type has contained only NULLs, which every rule leaves as NULL.
-            _ if column.ty == Type::Null => {
-                Action::Mask(Mask::new(&Rule::named("set_null").ok()?, slot, self.key).ok()?.into(), Vec::new())
-            }
+            _ if column.ty == Type::Null => ColumnAction::Mask(
+                Mask::new(&Rule::named("set_null").ok()?, column_spec, self.key).ok()?.into(),
+                Vec::new(),
+            ),
             None => {
-                let pool = if rule.has(Trait::Shuffles) {
-                    Some(empty_pool(&slot.data_type))
+                let pool = if rule.has(PolicyTrait::Shuffles) {
+                    Some(empty_pool(&column_spec.data_type))
                 } else {
                     self.lookups.pool(&rule, &column.name)?
                 };
-                let mask = Mask::with_pool(&rule, slot, self.key, pool.as_ref());
+                let mask = Mask::with_pool(&rule, column_spec, self.key, pool.as_ref());
                 let mask = Arc::new(
                     mask.map_err(|refusal| refuse(refusal.option.as_deref(), refusal.message, refusal.help)).ok()?,
                 );
@@ -273,7 +279,11 @@ impl<'a> ColumnPlanner<'a> {
                     })
                 });
                 let inputs = inputs.collect::<Result<_, _>>().ok()?;
-                if rule.has(Trait::Shuffles) { Action::Shuffle(mask) } else { Action::Mask(mask, inputs) }
+                if rule.has(PolicyTrait::Shuffles) {
+                    ColumnAction::Shuffle(mask)
+                } else {
+                    ColumnAction::Mask(mask, inputs)
+                }
             }
         };
         Some(RuleStep { rule, when: when.transpose().ok()?, action })
@@ -301,7 +311,7 @@ impl<'a> ColumnPlanner<'a> {
         id: ColumnId,
         column_rules: &ColumnRules,
         steps: &[RuleStep],
-        slot: &Slot,
+        column_spec: &ColumnSpec,
         findings: &mut Findings,
     ) {
         let constraints = self.constraints(id);
@@ -313,18 +323,20 @@ impl<'a> ColumnPlanner<'a> {
             let what = if is_list { "a list of rules with `when`".into() } else { format!("`{}`", step.rule) };
             let is_one_to_one = !is_list && step.mask().map_or(step.rule.is_keep(), |mask| mask.is_one_to_one());
             let place = if is_list { column_rules.rules[0].place } else { placed.place };
-            match constraints.violation(&label, &step.rule, &what, is_one_to_one, slot.kind) {
-                Some(Violation::Collisions(concern)) if accepts_collisions && !self.target.is_database => {
+            match constraints.violation(&label, &step.rule, &what, is_one_to_one, column_spec.kind) {
+                Some(Violation::Collisions(diagnostic)) if accepts_collisions && !self.target.is_database => {
                     findings.add(
                         place,
-                        Concern::warning(
-                            concern.message,
+                        Diagnostic::warning(
+                            diagnostic.message,
                             "this target does not check keys, so a collision shows only when it is loaded",
                         ),
                     );
                 }
                 Some(Violation::Collisions(_)) if accepts_collisions => {}
-                Some(Violation::Refusal(concern) | Violation::Collisions(concern)) => findings.add(place, concern),
+                Some(Violation::Refusal(diagnostic) | Violation::Collisions(diagnostic)) => {
+                    findings.add(place, diagnostic)
+                }
                 None => {}
             }
         }

@@ -7,22 +7,24 @@ use arrow::array::ArrayRef;
 use datafusion_expr::{ColumnarValue, ScalarUDF, Volatility, create_udf};
 use tokio::sync::OnceCell;
 use veilflow_connectors::{Column, Error, ErrorKind, Source, Table, Type};
-use veilflow_udfs::{Clearance, Kind, Mask, MaskError, Rule, Screen, Trait, UnlistedPath, Verdict};
+use veilflow_udfs::{
+    ColumnClassification, Kind, Mask, MaskError, PathContext, PolicyTrait, Rule, UnlistedPath, ValueScreen,
+};
 
-use crate::constraints::slot;
+use crate::constraints::column_spec;
 use crate::discovery::{Discoverer, Verdicts};
 use crate::flow::{Masking, Unlisted};
 use crate::names::ColumnId;
 use crate::prepare::PreparedTable;
 use crate::sampling::Sample;
 use crate::suggest::{document_rule, entry_for, rule_for};
-use crate::treatment::{Action, ColumnPlanner};
+use crate::treatment::{ColumnAction, ColumnPlanner};
 use crate::{Findings, Place, Purpose, Treatment, to_datafusion, yaml};
 
 /// The masks of a column's `json` rules, each with the other columns that it reads.
 fn document_masks(treatment: &Treatment) -> impl Iterator<Item = (&Mask, &[usize])> {
     treatment.steps().iter().filter_map(|step| match &step.action {
-        Action::Mask(mask, inputs) if step.rule.has(Trait::MasksPaths) => Some((&**mask, &inputs[..])),
+        ColumnAction::Mask(mask, inputs) if step.rule.has(PolicyTrait::MasksPaths) => Some((&**mask, &inputs[..])),
         _ => None,
     })
 }
@@ -49,9 +51,9 @@ impl UnlistedChecker<'_> {
             let is_unchecked = self.unchecked.binary_search(&index).is_ok();
             for (column, treatment) in prepared.treatments.iter().enumerate() {
                 document_masks(treatment).for_each(|(mask, _)| match verdicts.get(&(index, column)) {
-                    Some(Verdict::Parts(parts)) => mask.set_clearance(parts.clearance.clone()),
-                    _ if purpose == Purpose::Verify => mask.set_clearance(Clearance::all()),
-                    _ if !is_unchecked => mask.set_clearance(Clearance::of_checked_table()),
+                    Some(ColumnClassification::PerPath(parts)) => mask.set_path_context(parts.path_context.clone()),
+                    _ if purpose == Purpose::Verify => mask.set_path_context(PathContext::all()),
+                    _ if !is_unchecked => mask.set_path_context(PathContext::of_checked_table()),
                     _ => {}
                 });
             }
@@ -120,13 +122,14 @@ impl Reporter<'_> {
             let id = (index, position);
             let label = table.label(position);
             let (rule, reason) = match (verdicts.get(&id), treatment) {
-                (Some(Verdict::Whole(sighting)), Treatment::Copied) => {
-                    (rule_for(sighting, column, self.column_planner.constraints(id), key), sighting.to_string())
-                }
-                (Some(Verdict::Parts(parts)), Treatment::Copied) if !parts.unlisted.is_empty() => {
+                (Some(ColumnClassification::SensitiveColumn(sensitive_data)), Treatment::Copied) => (
+                    rule_for(sensitive_data, column, self.column_planner.constraints(id), key),
+                    sensitive_data.to_string(),
+                ),
+                (Some(ColumnClassification::PerPath(parts)), Treatment::Copied) if !parts.unlisted.is_empty() => {
                     (Some(document_rule(parts, column, key)), "holds documents, which can hide personal data".into())
                 }
-                (Some(Verdict::Parts(parts)), _) => {
+                (Some(ColumnClassification::PerPath(parts)), _) => {
                     if document_masks(treatment)
                         .any(|(mask, _)| mask.rule().text("unlisted").is_none_or(|word| word == "check"))
                     {
@@ -184,7 +187,7 @@ impl Reporter<'_> {
         {
             for (mask, inputs) in document_masks(&prepared.treatments[column]) {
                 let row: Vec<ArrayRef> = inputs.iter().map(|&input| sample.values(input)).collect();
-                if let Err(MaskError::Unlisted(paths)) = mask.try_on(&sample.values(column), &row) {
+                if let Err(MaskError::Unlisted(paths)) = mask.check_sample(&sample.values(column), &row) {
                     self.report_paths((index, column), &prepared.table, &paths);
                 }
             }
@@ -203,19 +206,21 @@ impl Reporter<'_> {
 
 /// Whether a run screens every value of this column if it is unlisted, because the sample may miss personal data.
 pub fn is_screened(column: &Column) -> bool {
-    let is_text = matches!(slot(column).kind, Kind::Text | Kind::Json | Kind::Markup | Kind::Nested);
+    let is_text = matches!(column_spec(column).kind, Kind::Text | Kind::Json | Kind::Markup | Kind::Nested);
     is_text || matches!(column.ty, Type::Null | Type::Bytes { length: None }) && column.meaning.is_none()
 }
 
 /// A UDF that returns its input unchanged, and fails on a value that is certainly personal or secret.
 pub fn screen_udf(label: String, data_type: arrow::datatypes::DataType) -> ScalarUDF {
-    let screen = Screen::default();
+    let screen = ValueScreen::default();
     let check = move |arguments: &[ColumnarValue]| {
-        let Some((_, sighting)) = screen.check(&arguments[0].to_array(1)?) else { return Ok(arguments[0].clone()) };
+        let Some((_, sensitive_data)) = screen.check(&arguments[0].to_array(1)?) else {
+            return Ok(arguments[0].clone());
+        };
         let help = format!(
             "give {label} a rule under `mask`: `prose` for text, `json` for documents, or `keep` if it is safe to copy"
         );
-        Err(to_datafusion(Error::new(format!("{label} has no rule, and {sighting}"), help)))
+        Err(to_datafusion(Error::new(format!("{label} has no rule, and {sensitive_data}"), help)))
     };
     create_udf("check_unlisted", vec![data_type.clone()], data_type, Volatility::Volatile, Arc::new(check))
 }

@@ -8,7 +8,7 @@ use arrow::temporal_conversions::MICROSECONDS_IN_DAY;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable, Volatility, cast, create_udf, lit};
 use veilflow_connectors::{Error, Grammar, Result, Type, Unit, literal, texts};
-use veilflow_planner::{digits, to_datafusion};
+use veilflow_planner::{count_digits, to_datafusion};
 
 use crate::incompatibilities::{check_storage_class, refuse};
 use crate::lookups::{Lookup, Lookups};
@@ -173,7 +173,7 @@ pub fn coerce(
                 }
             }
             (Type::Decimal { .. } | Type::Integer { .. }, Some(text))
-                if is_text && let Some((whole, fraction)) = digits(&text) =>
+                if is_text && let Some((whole, fraction)) = count_digits(&text) =>
             {
                 cast(lit(text), Type::exact(whole, fraction).arrow())
             }

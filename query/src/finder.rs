@@ -13,10 +13,10 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt};
 use veilflow_connectors::{
-    Batches, Budget, Carried, Column, Error, Form, Grammar, ROW_ID, Result, RowFinder, RowSet, Scan, Source, Table,
-    Type, exact_cast, quote, texts,
+    Batches, Budget, Carried, Column, Error, Grammar, ROW_ID, Result, RowFinder, RowSet, Scan, Source, Table, Type,
+    ValueForm, exact_cast, quote, texts,
 };
-use veilflow_planner::{ChunkedTable, Extra, from_datafusion};
+use veilflow_planner::{ChunkedTable, ExtraColumn, from_datafusion};
 
 struct DataFusionFinder(SessionContext);
 
@@ -30,11 +30,11 @@ pub fn open_finder<'a>(
         /// The estimated memory that a hash join needs for each row of its build side.
         const HASH_JOIN_BYTES_PER_ROW: u64 = 128;
         let mut tables = Vec::new();
-        for table in source.catalog().tables.iter().filter(|table| table.obstacle.is_none()) {
-            let carried = (0..table.columns.len()).map(|column| Carried { column, form: Form::Neutral }).collect();
+        for table in source.catalog().tables.iter().filter(|table| table.unreadable_reason.is_none()) {
+            let carried = (0..table.columns.len()).map(|column| Carried { column, form: ValueForm::Neutral }).collect();
             let whole = Scan::new(&**source, Arc::new(table.clone()), carried).plain(|_| true);
             tables.push(ChunkedTable {
-                extras: vec![Extra::RowId],
+                extras: vec![ExtraColumn::RowId],
                 ..ChunkedTable::new(source.clone(), whole, source.chunks(table).await?, budget)
             });
         }
@@ -45,10 +45,10 @@ pub fn open_finder<'a>(
         // Only a sort-merge join can spill.
         config.options_mut().optimizer.prefer_hash_join =
             max_rows.unwrap_or(0) < memory as u64 / HASH_JOIN_BYTES_PER_ROW;
-        let context = bounded_context(config, budget, temp_dir)?;
+        let context = memory_bounded_context(config, budget, temp_dir)?;
         for table in tables {
             context
-                .register_table(TableReference::bare(registered_name(&table.whole.table)), Arc::new(table))
+                .register_table(TableReference::bare(registered_name(&table.base_scan.table)), Arc::new(table))
                 .map_err(from_datafusion)?;
         }
         Ok(Arc::new(DataFusionFinder(context)) as _)
@@ -56,7 +56,7 @@ pub fn open_finder<'a>(
 }
 
 /// Creates a session whose operators spill to disk when they exceed their share of the memory budget.
-pub fn bounded_context(mut config: SessionConfig, budget: Budget, temp_dir: &Path) -> Result<SessionContext> {
+pub fn memory_bounded_context(mut config: SessionConfig, budget: Budget, temp_dir: &Path) -> Result<SessionContext> {
     let memory = 2 * budget.working_bytes();
     config.options_mut().execution.sort_spill_reservation_bytes = memory / 64;
     let runtime =
@@ -77,7 +77,7 @@ impl RowFinder for DataFusionFinder {
         Grammar::DataFusion
     }
 
-    async fn looks_up(&self, _: &Table) -> Result<bool> {
+    async fn supports_id_lookup(&self, _: &Table) -> Result<bool> {
         Ok(false)
     }
 

@@ -19,15 +19,15 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{SQLOptions, SessionContext};
 use datafusion::sql::parser::Statement;
-pub use finder::{bounded_context, open_finder};
+pub use finder::{memory_bounded_context, open_finder};
 use lookups::Lookups;
 pub use native::NativeQuery;
-pub use tables::SourceTables;
+pub use tables::SourceSchemaProvider;
 use veilflow_connectors::{Budget, Error, Grammar, Result, Source};
 use veilflow_planner::{from_datafusion, sql_limits};
 
 /// Configures DataFusion to parse literals and sort NULLs as this source does.
-pub fn configure_for(source: &dyn Source, options: &mut ConfigOptions) {
+pub fn configure_for_source(source: &dyn Source, options: &mut ConfigOptions) {
     let grammar = source.finder().map(|finder| finder.grammar());
     options.sql_parser.map_string_types_to_utf8view = false;
     options.sql_parser.parse_float_as_decimal = true;

@@ -58,7 +58,7 @@ impl Lookups {
                     }
                 }
                 budget
-                    .admit_working(bytes, || {
+                    .check_working_size(bytes, || {
                         format!("the values of {}, which its database must compare,", origin.label())
                     })
                     .map_err(|error| Error {

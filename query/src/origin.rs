@@ -135,7 +135,7 @@ impl Scope<'_> {
                 let provider = source_as_provider(&scan.source).ok()?;
                 let PushdownTable(scanned) = provider.downcast_ref()?;
                 let source = scanned.source.clone();
-                let table = scanned.whole.table.clone();
+                let table = scanned.base_scan.table.clone();
                 Some(Origin { column: table.column_index(&name.name)?, source, table, is_derived: false })
             }
             LogicalPlan::SubqueryAlias(alias) => self.output_origin(&alias.input, index),

@@ -17,21 +17,21 @@ use futures::{StreamExt, TryStreamExt, stream};
 use veilflow_connectors::{
     Budget, Column, Error, Grammar, Order, RowSet, Source, Table, Type, best_match, literal, quote,
 };
-use veilflow_planner::{ChunkedTable, Depth, digits, to_datafusion};
+use veilflow_planner::{ChunkedTable, TypeCheckDepth, count_digits, to_datafusion};
 
 /// One schema across several sources. Tables with the same name are read as one table.
-pub struct SourceTables {
+pub struct SourceSchemaProvider {
     pub sources: Vec<Arc<dyn Source>>,
     /// `None` for the default schema.
     pub schema: Option<String>,
     /// The query that will be run, in lower case, or an empty string. It is searched for the names of the columns in
     /// use.
     pub query: String,
-    pub depth: Depth,
+    pub depth: TypeCheckDepth,
     pub budget: Budget,
 }
 
-impl SourceTables {
+impl SourceSchemaProvider {
     fn tables<'a>(&'a self, source: &'a Arc<dyn Source>) -> impl Iterator<Item = &'a Table> {
         source.catalog().tables.iter().filter(|table| table.name.schema == self.schema)
     }
@@ -42,14 +42,14 @@ impl SourceTables {
     }
 }
 
-impl fmt::Debug for SourceTables {
+impl fmt::Debug for SourceSchemaProvider {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "SourceTables({:?})", self.schema)
     }
 }
 
 #[async_trait]
-impl SchemaProvider for SourceTables {
+impl SchemaProvider for SourceSchemaProvider {
     fn table_names(&self) -> Vec<String> {
         let names = self.sources.iter().flat_map(|source| self.tables(source)).map(|table| table.name.name.clone());
         names.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
@@ -69,9 +69,9 @@ impl SchemaProvider for SourceTables {
             let mut table = table.clone();
             let has_zero_dates =
                 source.finder().is_some_and(|finder| finder.grammar() == veilflow_connectors::Grammar::MySql);
-            if has_zero_dates && matches!(self.depth, Depth::Thorough) {
+            if has_zero_dates && matches!(self.depth, TypeCheckDepth::Thorough) {
                 let columns: Vec<usize> = (0..table.columns.len()).collect();
-                source.spell_out(&mut table, &columns).await.map_err(to_datafusion)?;
+                source.widen_lossy_to_text(&mut table, &columns).await.map_err(to_datafusion)?;
             }
             let table = ChunkedTable::open(source, &table, self.depth, self.budget).await.map_err(to_datafusion)?;
             let decimals = decimal_projection(&table, |name| self.query.contains(&name.to_lowercase()))
@@ -105,15 +105,15 @@ async fn decimal_projection(
     let table = Arc::new(chunked.clone());
     let mut columns = Vec::new();
     let mut casts_any = false;
-    for (position, carried) in chunked.whole.columns.iter().enumerate() {
-        let column = &chunked.whole.table.columns[carried.column];
+    for (position, carried) in chunked.base_scan.columns.iter().enumerate() {
+        let column = &chunked.base_scan.table.columns[carried.column];
         let mut widest = (column.ty == Type::Numeric && is_wanted(&column.name)).then_some((1, 0));
         let mut batches = stream::iter(0..chunked.chunks.len()).flat_map(|chunk| table.read(vec![position], chunk));
         while widest.is_some()
             && let Some(batch) = batches.try_next().await?
         {
             for text in batch.column(0).as_string::<i32>().iter().flatten() {
-                widest = widest.zip(digits(text)).map(|(max, size)| (size.0.max(max.0), size.1.max(max.1)));
+                widest = widest.zip(count_digits(text)).map(|(max, size)| (size.0.max(max.0), size.1.max(max.1)));
             }
         }
         let ty = widest.map(|(whole, fraction)| Type::exact(whole, fraction)).filter(|ty| *ty != Type::Numeric);
@@ -131,7 +131,7 @@ pub(crate) struct PushdownTable(pub ChunkedTable);
 
 impl PushdownTable {
     fn column(&self, expr: &Expr) -> Option<&Column> {
-        let table = &self.0.whole.table;
+        let table = &self.0.base_scan.table;
         Some(&table.columns[table.column_index(&expr.try_as_col()?.name)?])
     }
 
@@ -176,14 +176,14 @@ impl PushdownTable {
         let mut table = self.0.clone();
         let mut ids = RowSet::new();
         let Some(finder) = self.0.source.finder().filter(|_| !conditions.is_empty()) else { return Ok(table) };
-        if !finder.looks_up(&table.whole.table).await? {
+        if !finder.supports_id_lookup(&table.base_scan.table).await? {
             return Ok(table);
         }
-        let mut batches = finder.pick(&table.whole.table, Some(&conditions.join(" AND ")), &[], Order::Any).await?;
+        let mut batches = finder.pick(&table.base_scan.table, Some(&conditions.join(" AND ")), &[], Order::Any).await?;
         while let Some(batch) = batches.try_next().await? {
             ids.extend(batch.column(0).as_primitive::<Int64Type>().values().iter().map(|&id| id as u64));
         }
-        (table.chunks, table.whole.rows) = (table.chunks_of(Some(&ids)).await?, Some(ids.into()));
+        (table.chunks, table.base_scan.rows) = (table.chunks_of(Some(&ids)).await?, Some(ids.into()));
         Ok(table)
     }
 }

@@ -58,7 +58,7 @@ fn private_folder(path: &Path) -> Result<PathBuf, Error> {
 
 impl App {
     pub fn open(mut settings: Settings, stop: CancellationToken) -> Result<Self, Error> {
-        let min_memory = (settings.jobs + 1) * Budget::LEAST_MEMORY;
+        let min_memory = (settings.jobs + 1) * Budget::MIN_MEMORY;
         if settings.options.memory < min_memory {
             let message = format!("{} jobs at once need {}", settings.jobs, format_bytes(min_memory as u64));
             return Err(Error::new(message, "give a larger `--memory`, or fewer `--jobs`"));
@@ -119,7 +119,7 @@ impl App {
     ) -> Result<T> {
         let permit = self.engine_requests.clone().acquire_owned().await;
         let job = self.job_options();
-        let options = Options { key: None, memory: (job.memory / ENGINE_REQUESTS).max(Budget::LEAST_MEMORY), ..job };
+        let options = Options { key: None, memory: (job.memory / ENGINE_REQUESTS).max(Budget::MIN_MEMORY), ..job };
         let cancel = self.stop.child_token();
         let _cancel_on_drop = cancel.clone().drop_guard();
         self.on_engine(async move || {

@@ -13,7 +13,7 @@ use crate::identifier::{read, write};
 use crate::number::exact_cast;
 use crate::policy::{Kernel, Masked, Scrambler, Setup};
 use crate::text::{Overwrite, unpadded};
-use crate::{MaskError, Refusal};
+use crate::{MaskError, RuleError};
 
 /// The years 1 to 9999, in days since 1970. A date in this range stays in it, because many systems accept no others.
 pub(crate) const COMMON_DAYS: RangeInclusive<i64> = -719_162..=2_932_896;
@@ -47,7 +47,7 @@ pub(crate) struct DateKernel<M> {
 }
 
 impl<M: DateTransform> DateKernel<M> {
-    pub fn boxed(transform: M, setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
+    pub fn boxed(transform: M, setup: &Setup) -> Result<Box<dyn Kernel>, RuleError> {
         Ok(Box::new(Self { transform, fallback: setup.scrambler(setup.rule.policy().name)? }))
     }
 

@@ -28,12 +28,12 @@ pub struct Fingerprint {
 
 /// A reusable buffer for the letters and digits of one text, and the offsets at which its words end.
 #[derive(Default)]
-pub struct Letters {
+pub struct WordBuffer {
     bytes: Vec<u8>,
     word_ends: Vec<u32>,
 }
 
-impl Letters {
+impl WordBuffer {
     fn read(&mut self, text: &str) {
         self.bytes.clear();
         self.word_ends.clear();
@@ -115,14 +115,14 @@ impl Fingerprint {
     }
 
     /// Returns the fingerprint of `value`, or `None` if it has no letter or digit other than zeros.
-    pub fn of(value: &str, letters: &mut Letters) -> Option<Self> {
+    pub fn of(value: &str, letters: &mut WordBuffer) -> Option<Self> {
         letters.read(value);
         Some(without_leading_zeros(&letters.bytes)).filter(|letters| !letters.is_empty()).map(Self::new)
     }
 
     /// Calls `found` with the fingerprints to search for, if `value` is distinctive. An international phone number gets
     /// a second fingerprint without its country code.
-    pub fn of_distinctive(value: &str, letters: &mut Letters, mut found: impl FnMut(Self)) {
+    pub fn of_distinctive(value: &str, letters: &mut WordBuffer, mut found: impl FnMut(Self)) {
         if value.len() > 4 * LENGTHS.end() {
             return;
         }
@@ -143,7 +143,7 @@ impl Fingerprint {
 }
 
 /// A fixed-size Bloom filter of fingerprints. It can give false positives.
-pub struct Fingerprints {
+pub struct FingerprintFilter {
     bloom: Vec<AtomicU64>,
     /// A bitmap of the values' first letters. It is small enough to stay in the CPU cache, and rules out most words.
     starts: Vec<AtomicU64>,
@@ -165,7 +165,7 @@ fn set(word: &AtomicU64, bits: u64) {
     }
 }
 
-impl Fingerprints {
+impl FingerprintFilter {
     pub fn new(expected: u64, max_bytes: usize) -> Self {
         let words = (expected as usize / 4).min(max_bytes / 8).max(1 << 16);
         Self { bloom: zeros(words), starts: zeros(1 << (START_BITS - 6)), lengths: Default::default() }
@@ -184,18 +184,18 @@ impl Fingerprints {
         set(&self.lengths[usize::from(len) / 64], 1 << (len % 64));
     }
 
-    pub fn may_hold(&self, fingerprint: Fingerprint) -> bool {
+    pub fn may_contain_fingerprint(&self, fingerprint: Fingerprint) -> bool {
         let (word, bits) = self.bloom_bits(fingerprint.hash);
         has(word, bits)
     }
 
     /// Calls `found` for each sequence of words in `text` whose first letters and length both occur in the set.
-    pub fn candidates(&self, text: &str, letters: &mut Letters, mut found: impl FnMut(Fingerprint)) {
+    pub fn candidates(&self, text: &str, letters: &mut WordBuffer, mut found: impl FnMut(Fingerprint)) {
         if text.len() < *LENGTHS.start() {
             return;
         }
         letters.read(&unescaped(text));
-        let Letters { bytes, word_ends } = letters;
+        let WordBuffer { bytes, word_ends } = letters;
         let mut word_start = 0;
         for (word, &word_end) in word_ends.iter().enumerate() {
             let start = word_end as usize - without_leading_zeros(&bytes[word_start..word_end as usize]).len();

@@ -8,7 +8,7 @@ use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use crate::cipher::{NumeralReader, NumeralWriter, Numerals, with_widest_simd};
 use crate::policy::{Kernel, Masked, Scrambler, Setup};
 use crate::text::{Overwrite, rewrite, unpadded};
-use crate::{MaskError, Refusal, alphabet};
+use crate::{MaskError, RuleError, alphabet};
 
 /// The number of values ranked at a time, chosen so that the three passes over them stay in cache.
 const CHUNK_ROWS: usize = 2048;
@@ -85,11 +85,11 @@ pub(crate) struct FormatKernel<F> {
 }
 
 impl<F: Format> FormatKernel<F> {
-    pub fn new(format: F, setup: &Setup) -> Result<Self, Refusal> {
+    pub fn new(format: F, setup: &Setup) -> Result<Self, RuleError> {
         Ok(Self { format, scrambler: setup.scrambler(setup.rule.policy().name)? })
     }
 
-    pub fn boxed(format: F, setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
+    pub fn boxed(format: F, setup: &Setup) -> Result<Box<dyn Kernel>, RuleError> {
         Ok(Box::new(Self::new(format, setup)?))
     }
 

@@ -16,6 +16,7 @@
 mod alphabet;
 mod amounts;
 mod cipher;
+mod column_spec;
 mod custom;
 mod dates;
 mod digits;
@@ -35,7 +36,6 @@ mod policy;
 mod reserved_email;
 mod row_values;
 mod rule;
-mod slot;
 mod splice;
 mod text;
 mod udf;
@@ -43,18 +43,19 @@ mod versions;
 mod words;
 mod written_date;
 
+pub use column_spec::{ColumnSpec, Kind};
 pub use custom::check_format;
 pub use discovery::{
-    ColumnSample, DocumentVerdict, Screen, Sighting, Subject, TableProfile, TableSample, Verdict, discover,
+    ColumnClassification, ColumnSample, DocumentClassification, SensitiveData, TableProfile, TableSample, TableSubject,
+    ValueScreen, discover,
 };
-pub use distinctive::{Fingerprint, Fingerprints, Letters};
+pub use distinctive::{Fingerprint, FingerprintFilter, WordBuffer};
 pub use key::{Key, KeyError};
 pub use mask::{Mask, MaskError};
-pub use nested::{Clearance, UnlistedPath};
+pub use nested::{PathContext, UnlistedPath};
 pub use policies::POLICIES;
-pub use policy::{Accepts, Policy, PolicyOption, Pool, Trait};
-pub use rule::{Refusal, Rule, closest};
-pub use slot::{Kind, Slot};
+pub use policy::{Accepts, Policy, PolicyOption, PolicyTrait, ValuePool};
+pub use rule::{Rule, RuleError, closest};
 pub use text::searchable_text;
 pub use udf::{ColumnError, mask_functions, mask_udf, unmask_functions};
 pub use versions::MASK_VERSION;

@@ -15,7 +15,7 @@ use arrow::error::ArrowError;
 use crate::cipher::Direction;
 use crate::number::exact_cast;
 use crate::policy::{Kernel, Masked, Setup};
-use crate::{Clearance, Key, POLICIES, Pool, Refusal, Rule, Slot, UnlistedPath};
+use crate::{ColumnSpec, Key, POLICIES, PathContext, Rule, RuleError, UnlistedPath, ValuePool};
 
 /// The number of masked dictionaries to cache. Each reader thread reuses one dictionary across many batches.
 const MAX_CACHED_DICTIONARIES: usize = 8;
@@ -30,9 +30,9 @@ pub enum MaskError {
     TooLong,
     #[error(
         "the {} `{}` has no rule{}",
-        if .0[0].in_names { "key" } else { "path" },
+        if .0[0].is_in_keys { "key" } else { "path" },
         .0[0].path,
-        .0[0].sighting.iter().map(|seen| format!(", and {seen}")).collect::<String>()
+        .0[0].sensitive_data.iter().map(|seen| format!(", and {seen}")).collect::<String>()
     )]
     Unlisted(Vec<UnlistedPath>),
     /// Arrow's error message is dropped, because it may quote a value.
@@ -56,38 +56,43 @@ pub struct Mask {
 }
 
 impl Mask {
-    pub fn new(rule: &Rule, slot: &Slot, key: &Key) -> Result<Self, Refusal> {
-        Self::with_pool(rule, slot, key, None)
+    pub fn new(rule: &Rule, column_spec: &ColumnSpec, key: &Key) -> Result<Self, RuleError> {
+        Self::with_pool(rule, column_spec, key, None)
     }
 
     /// Builds a mask that uses values from the source, as `shuffle` does, and `lookup` with `from`.
-    pub fn with_pool(rule: &Rule, slot: &Slot, key: &Key, pool: Option<&Pool>) -> Result<Self, Refusal> {
-        Self::build(&Setup { rule, slot, key, direction: Direction::Mask, pool })
+    pub fn with_pool(
+        rule: &Rule,
+        column_spec: &ColumnSpec,
+        key: &Key,
+        pool: Option<&ValuePool>,
+    ) -> Result<Self, RuleError> {
+        Self::build(&Setup { rule, column_spec, key, direction: Direction::Mask, pool })
     }
 
     /// Builds the mask that reverses a one-to-one rule.
-    pub fn inverse(rule: &Rule, slot: &Slot, key: &Key) -> Result<Self, Refusal> {
-        let mask = Self::build(&Setup { rule, slot, key, direction: Direction::Unmask, pool: None })?;
+    pub fn inverse(rule: &Rule, column_spec: &ColumnSpec, key: &Key) -> Result<Self, RuleError> {
+        let mask = Self::build(&Setup { rule, column_spec, key, direction: Direction::Unmask, pool: None })?;
         if !rule.policy().one_to_one || !mask.is_one_to_one() || rule.text("domain") == Some("reserved") {
-            return Err(Refusal::new(format!("`{rule}` cannot be undone"), "only one-to-one policies can"));
+            return Err(RuleError::new(format!("`{rule}` cannot be undone"), "only one-to-one policies can"));
         }
         Ok(mask)
     }
 
-    pub(crate) fn build(setup: &Setup) -> Result<Self, Refusal> {
+    pub(crate) fn build(setup: &Setup) -> Result<Self, RuleError> {
         let policy = setup.rule.policy();
-        let kind = setup.slot.kind;
+        let kind = setup.column_spec.kind;
         if !policy.kinds.is_empty() && !policy.kinds.contains(&kind) {
             let compatible = POLICIES.iter().filter(|other| other.kinds.is_empty() || other.kinds.contains(&kind));
             let kinds: Vec<_> = policy.kinds.iter().map(|kind| kind.name()).collect();
-            return Err(Refusal::new(
+            return Err(RuleError::new(
                 format!("`{}` masks only {} columns", policy.name, kinds.join(", ")),
                 format!("this column can take {}", compatible.map(|other| other.name).collect::<Vec<_>>().join(", ")),
             ));
         }
         Ok(Self {
             rule: setup.rule.clone(),
-            kernel_type: setup.slot.data_type.clone(),
+            kernel_type: setup.column_spec.data_type.clone(),
             kernel: (policy.build)(setup)?,
             direction: setup.direction,
             invalid_count: AtomicU64::new(0),
@@ -116,15 +121,15 @@ impl Mask {
     }
 
     /// Masks a sample to detect errors before a run, then resets the count of invalid values.
-    pub fn try_on(&self, sample: &ArrayRef, row: &[ArrayRef]) -> Result<(), MaskError> {
+    pub fn check_sample(&self, sample: &ArrayRef, row: &[ArrayRef]) -> Result<(), MaskError> {
         let outcome = self.apply(sample, row);
         self.invalid_count.store(0, Ordering::Relaxed);
         outcome.map(drop)
     }
 
     /// Passes discovery's findings about the column's paths to a `json` rule.
-    pub fn set_clearance(&self, clearance: Clearance) {
-        self.kernel.watch().into_iter().for_each(|watch| watch.set_clearance(clearance.clone()));
+    pub fn set_path_context(&self, path_context: PathContext) {
+        self.kernel.unlisted_path_check().into_iter().for_each(|watch| watch.set_clearance(path_context.clone()));
     }
 
     /// Returns the parts of `values` that a `json` rule replaces, each with its rule.

@@ -11,7 +11,7 @@ use crate::cipher::{NumeralReader, NumeralWriter, Point};
 use crate::format::{Format, scramble};
 use crate::policy::{Kernel, Masked, Scrambler, Setup};
 use crate::text::{Overwrite, rewrite};
-use crate::{Kind, MaskError, Refusal};
+use crate::{Kind, MaskError, RuleError};
 
 /// The maximum number of decimal digits that always fit in 128 bits.
 const MAX_DIGITS: usize = 38;
@@ -221,10 +221,10 @@ pub(crate) struct AsDigits(Box<dyn Kernel>);
 
 impl AsDigits {
     /// Wraps `kernel` for a numeric column, and returns it unchanged for a text column.
-    pub fn around(kernel: Box<dyn Kernel>, setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
-        match setup.slot.data_type {
-            _ if setup.slot.kind == Kind::Text => Ok(kernel),
-            DataType::Decimal128(_, 1..) | DataType::Decimal256(_, 1..) => Err(Refusal::new(
+    pub fn around(kernel: Box<dyn Kernel>, setup: &Setup) -> Result<Box<dyn Kernel>, RuleError> {
+        match setup.column_spec.data_type {
+            _ if setup.column_spec.kind == Kind::Text => Ok(kernel),
+            DataType::Decimal128(_, 1..) | DataType::Decimal256(_, 1..) => Err(RuleError::new(
                 format!("`{}` masks only whole numbers", setup.rule.policy().name),
                 "use `format_preserving`",
             )),

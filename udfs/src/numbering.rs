@@ -7,7 +7,7 @@ use std::sync::{LazyLock, OnceLock};
 use crate::cipher::SMALLEST_FF1_DOMAIN;
 use crate::digits::POWERS_OF_TEN;
 
-pub const MOST_DIGITS: usize = 18;
+pub const MAX_PHONE_DIGITS: usize = 18;
 
 /// A calling code and its frozen ranges of valid numbers.
 pub struct Country {
@@ -55,7 +55,7 @@ impl Country {
         self.classes.lines().enumerate().flat_map(move |(class, line)| {
             let mut fields = line.split(' ');
             let [len, digits] = [(); 2].map(|()| fields.next().and_then(|text| text.parse().ok()).unwrap_or(0usize));
-            fields.filter(move |_| prefix_len + len <= MOST_DIGITS).filter_map(move |range| {
+            fields.filter(move |_| prefix_len + len <= MAX_PHONE_DIGITS).filter_map(move |range| {
                 let (first, last) = range.split_once('-').unwrap_or((range, range));
                 let start =
                     |leading_digits: u64| prefix * POWERS_OF_TEN[len] + leading_digits * POWERS_OF_TEN[len - digits];
@@ -133,13 +133,13 @@ impl NumberingPlan {
     /// `forms` pairs each country with the digits that precede its numbers.
     fn new(forms: &[(&Country, &str)]) -> Self {
         // For each length, collect the numbers at which each form's class ranges start and end.
-        let mut changes = vec![Vec::new(); MOST_DIGITS + 1];
+        let mut changes = vec![Vec::new(); MAX_PHONE_DIGITS + 1];
         for (form, (country, prefix)) in forms.iter().enumerate() {
             for (len, range, class) in country.ranges(prefix) {
                 changes[len].extend([(range.start, Some(class), form), (range.end, None, form)]);
             }
         }
-        let mut plan = Self { runs_by_length: vec![Vec::new(); MOST_DIGITS + 1], classes: Vec::new() };
+        let mut plan = Self { runs_by_length: vec![Vec::new(); MAX_PHONE_DIGITS + 1], classes: Vec::new() };
         for (len, mut changes) in changes.into_iter().enumerate().skip(1) {
             changes.sort_unstable();
             plan.add_length(len, &changes, forms.len());
@@ -176,7 +176,7 @@ impl NumberingPlan {
         }
     }
 
-    /// Returns the position of `number`, which has `len` digits. `len` must be from 1 to [`MOST_DIGITS`].
+    /// Returns the position of `number`, which has `len` digits. `len` must be from 1 to [`MAX_PHONE_DIGITS`].
     #[inline]
     pub fn place(&self, len: usize, number: u64) -> Place {
         let runs = &self.runs_by_length[len];

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use crate::cipher::{Direction, Entropy, Numerals, Permutation, Point, Prf};
 use crate::key::{Key, Subkey};
-use crate::nested::Watch;
-use crate::{Kind, Mask, MaskError, Refusal, Rule, Slot};
+use crate::nested::UnlistedPathCheck;
+use crate::{ColumnSpec, Kind, Mask, MaskError, Rule, RuleError};
 
 /// The descriptor of a policy. Validation, SQL functions and documentation are all generated from it.
 #[derive(Serialize)]
@@ -20,11 +20,11 @@ pub struct Policy {
     /// Whether different values stay different, under the default options.
     pub one_to_one: bool,
     #[serde(skip)]
-    pub traits: &'static [Trait],
+    pub traits: &'static [PolicyTrait],
     pub options: &'static [PolicyOption],
     pub example: Example,
     #[serde(skip)]
-    pub(crate) build: fn(&Setup) -> Result<Box<dyn Kernel>, Refusal>,
+    pub(crate) build: fn(&Setup) -> Result<Box<dyn Kernel>, RuleError>,
 }
 
 /// An example input for the policy, and the options (as JSON) to mask it with.
@@ -110,7 +110,7 @@ pub(crate) trait Kernel: Send + Sync {
     }
 
     /// Returns the checker of paths that have no rule, if the kernel masks by path.
-    fn watch(&self) -> Option<&Watch> {
+    fn unlisted_path_check(&self) -> Option<&UnlistedPathCheck> {
         None
     }
 
@@ -139,43 +139,43 @@ impl Masked {
 
 /// Values read from the source, for a rule that picks from them or shuffles them.
 #[derive(Clone)]
-pub struct Pool {
+pub struct ValuePool {
     /// The column's name. It makes each column shuffle differently.
     pub name: String,
     pub values: ArrayRef,
     /// Cumulative row counts: for each value, how many rows hold it or an earlier value. `lookup` does not need them.
-    pub ends: Arc<[u64]>,
+    pub cumulative_counts: Arc<[u64]>,
 }
 
 /// What a policy builds its kernel from.
 #[derive(Clone, Copy)]
 pub(crate) struct Setup<'a> {
     pub rule: &'a Rule,
-    pub slot: &'a Slot,
+    pub column_spec: &'a ColumnSpec,
     pub key: &'a Key,
     pub direction: Direction,
-    pub pool: Option<&'a Pool>,
+    pub pool: Option<&'a ValuePool>,
 }
 
 impl Setup<'_> {
     /// Builds the mask of another policy, passing on the options that it shares with this rule.
-    pub fn inner(&self, policy: &str, slot: &Slot) -> Result<Mask, Refusal> {
+    pub fn inner(&self, policy: &str, column_spec: &ColumnSpec) -> Result<Mask, RuleError> {
         let mut rule = Rule::named(policy)?;
         for name in ["scope", "repeatable", "locale", "domain", "countries"] {
             if let (Some(value), Ok(_)) = (self.rule.value(name), rule.option(name)) {
                 rule.set(name, value.clone())?;
             }
         }
-        self.part(&rule, slot)
+        self.part(&rule, column_spec)
     }
 
     /// Builds the mask for one part of the value, such as a JSON path.
-    pub fn part(&self, rule: &Rule, slot: &Slot) -> Result<Mask, Refusal> {
+    pub fn part(&self, rule: &Rule, column_spec: &ColumnSpec) -> Result<Mask, RuleError> {
         match rule.row_columns().next() {
             Some((option, _)) => {
-                Err(Refusal::new(format!("`{option}` works only in a column's own rule"), "leave it out"))
+                Err(RuleError::new(format!("`{option}` works only in a column's own rule"), "leave it out"))
             }
-            None => Mask::build(&Setup { rule, slot, pool: None, ..*self }),
+            None => Mask::build(&Setup { rule, column_spec, pool: None, ..*self }),
         }
     }
 
@@ -187,17 +187,17 @@ impl Setup<'_> {
         self.key.derive(&self.context(self.rule.policy().name))
     }
 
-    pub fn entropy(&self) -> Result<Option<Entropy>, Refusal> {
+    pub fn entropy(&self) -> Result<Option<Entropy>, RuleError> {
         let entropy = (!self.rule.is_repeatable()).then(Entropy::new).transpose();
-        entropy.map_err(|error| Refusal::new(error.to_string(), "leave out `repeatable: false`"))
+        entropy.map_err(|error| RuleError::new(error.to_string(), "leave out `repeatable: false`"))
     }
 
     /// Policies that pass the same `purpose` get the same pseudorandom numbers.
-    pub fn prf(&self, purpose: &str) -> Result<Prf, Refusal> {
+    pub fn prf(&self, purpose: &str) -> Result<Prf, RuleError> {
         Ok(Prf::new(&self.key.derive(&self.context(purpose)), self.entropy()?))
     }
 
-    pub fn scrambler(&self, purpose: &str) -> Result<Scrambler, Refusal> {
+    pub fn scrambler(&self, purpose: &str) -> Result<Scrambler, RuleError> {
         Ok(match self.entropy()? {
             Some(entropy) => Scrambler::Random(Box::new(entropy)),
             None => Scrambler::Keyed(self.key.permutation(&self.context(purpose)), self.direction),
@@ -205,9 +205,9 @@ impl Setup<'_> {
     }
 
     /// Refuses a column that cannot hold `chars` characters.
-    pub fn require_width(&self, chars: usize, help: &str) -> Result<(), Refusal> {
-        match self.slot.max_chars {
-            Some(max) if max < chars => Err(Refusal::new(
+    pub fn require_width(&self, chars: usize, help: &str) -> Result<(), RuleError> {
+        match self.column_spec.max_chars {
+            Some(max) if max < chars => Err(RuleError::new(
                 format!("`{}` needs room for {chars} characters, and the column holds {max}", self.rule.policy().name),
                 help,
             )),
@@ -242,7 +242,7 @@ impl Scrambler {
 
 /// What the planner and the engine may need to know about a policy. They never ask for its name.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Trait {
+pub enum PolicyTrait {
     /// Its values are close to the real ones, or among them.
     KeepsRange,
     /// It deals out the column's own values, which must be read first.

@@ -9,14 +9,14 @@ use crate::policies::{first_name, last_name};
 use crate::policy::{Kernel, Masked, Scrambler, Setup};
 use crate::text::{plain_letters, unpadded, unpadded_rows};
 use crate::words::{NARROW_COLUMN_HELP, Picker};
-use crate::{MaskError, Refusal};
+use crate::{MaskError, RuleError};
 
 /// RFC 2606 reserves this top-level domain.
 const TOP_LEVEL_DOMAIN: &str = ".example";
 /// 17 letters hold 79 bits, enough to keep a billion addresses distinct even if they have the same name.
 const HOST_LETTERS: usize = 17;
 const MIN_HOST_LETTERS: usize = 4;
-pub const USUAL_LENGTH: usize = 50;
+pub const DEFAULT_EMAIL_LENGTH: usize = 50;
 
 pub struct ReservedEmail {
     given: Picker,
@@ -30,10 +30,14 @@ pub struct ReservedEmail {
 }
 
 impl ReservedEmail {
-    pub fn new(setup: &Setup) -> Result<Self, Refusal> {
+    pub fn new(setup: &Setup) -> Result<Self, RuleError> {
         let fixed = "a@".len() + TOP_LEVEL_DOMAIN.len();
         setup.require_width(fixed + MIN_HOST_LETTERS, NARROW_COLUMN_HELP)?;
-        let length = setup.rule.count("length").unwrap_or(USUAL_LENGTH).min(setup.slot.max_chars.unwrap_or(usize::MAX));
+        let length = setup
+            .rule
+            .count("length")
+            .unwrap_or(DEFAULT_EMAIL_LENGTH)
+            .min(setup.column_spec.max_chars.unwrap_or(usize::MAX));
         let picker = |lists| Picker::new(lists, lists.words.name, setup);
         Ok(Self {
             given: picker(&first_name::WORDS)?,
@@ -42,8 +46,8 @@ impl ReservedEmail {
             fallback: setup.scrambler("email")?,
             length,
             host_letters: (length - fixed).min(HOST_LETTERS),
-            ignores_case: setup.slot.ignores_case,
-            is_padded: setup.slot.is_padded,
+            ignores_case: setup.column_spec.ignores_case,
+            is_padded: setup.column_spec.is_padded,
         })
     }
 }

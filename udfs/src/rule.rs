@@ -9,14 +9,14 @@ use crate::{Accepts, POLICIES, Policy, PolicyOption};
 /// Why a rule cannot be used, and what to do about it.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}: {help}")]
-pub struct Refusal {
+pub struct RuleError {
     pub message: String,
     pub help: String,
     /// The option that caused the error, if any.
     pub option: Option<String>,
 }
 
-impl Refusal {
+impl RuleError {
     pub(crate) fn new(message: impl Into<String>, help: impl Into<String>) -> Self {
         Self { message: message.into(), help: help.into(), option: None }
     }
@@ -58,19 +58,19 @@ pub struct Rule {
 
 impl Rule {
     /// Creates a rule for the named policy, with its default options.
-    pub fn named(name: &str) -> Result<Self, Refusal> {
+    pub fn named(name: &str) -> Result<Self, RuleError> {
         let Some(policy) = POLICIES.iter().find(|policy| policy.name == name) else {
             let help = match closest(name, POLICIES.iter().map(|policy| policy.name)) {
                 Some(near) => format!("did you mean `{near}`? `veilflow policies` lists them all"),
                 None => "`veilflow policies` lists the policies".into(),
             };
-            return Err(Refusal::new(format!("there is no policy `{name}`"), help).at("policy"));
+            return Err(RuleError::new(format!("there is no policy `{name}`"), help).at("policy"));
         };
         Ok(Self { policy, options: Map::new() })
     }
 
     /// Creates a rule for the named policy, with the options in a JSON object.
-    pub fn with_options(name: &str, options: &Value) -> Result<Self, Refusal> {
+    pub fn with_options(name: &str, options: &Value) -> Result<Self, RuleError> {
         let mut rule = Self::named(name)?;
         for (name, value) in options.as_object().into_iter().flatten().filter(|(name, _)| *name != "policy") {
             rule.set(name, value.clone())?;
@@ -79,10 +79,10 @@ impl Rule {
     }
 
     /// Parses a rule as written in a flow: either a policy's name, or an object with `policy` and options.
-    pub fn from_value(value: &Value) -> Result<Self, Refusal> {
+    pub fn from_value(value: &Value) -> Result<Self, RuleError> {
         match value.as_str().or(value["policy"].as_str()) {
             Some(name) => Self::with_options(name, value),
-            None => Err(Refusal::new(
+            None => Err(RuleError::new(
                 "this rule names no policy",
                 "write a policy's name, or {policy: NAME, OPTION: VALUE}",
             )),
@@ -94,18 +94,18 @@ impl Rule {
         Value::Object([("policy".into(), self.policy.name.into())].into_iter().chain(self.options.clone()).collect())
     }
 
-    pub fn set(&mut self, name: &str, value: Value) -> Result<(), Refusal> {
+    pub fn set(&mut self, name: &str, value: Value) -> Result<(), RuleError> {
         let option = self.option(name)?;
         let Some(value) = option.accepts.read(value) else {
             let message = format!("`{name}` must be {}", option.accepts);
-            return Err(Refusal::new(message, format!("`{name}`: {}", option.summary)).at(name));
+            return Err(RuleError::new(message, format!("`{name}`: {}", option.summary)).at(name));
         };
         self.options.insert(name.into(), value);
         self.options.sort_keys();
         Ok(())
     }
 
-    pub fn option(&self, name: &str) -> Result<&'static PolicyOption, Refusal> {
+    pub fn option(&self, name: &str) -> Result<&'static PolicyOption, RuleError> {
         let options = self.policy.options;
         options.iter().find(|option| option.name == name).ok_or_else(|| {
             let names: Vec<&str> = options.iter().map(|option| option.name).collect();
@@ -114,7 +114,7 @@ impl Rule {
                 None if names.is_empty() => "it takes no options".into(),
                 None => format!("its options are {}", names.join(", ")),
             };
-            Refusal::new(format!("`{}` has no option `{name}`", self.policy.name), help).at(name)
+            RuleError::new(format!("`{}` has no option `{name}`", self.policy.name), help).at(name)
         })
     }
 
@@ -122,7 +122,7 @@ impl Rule {
         self.policy
     }
 
-    pub fn has(&self, policy_trait: crate::Trait) -> bool {
+    pub fn has(&self, policy_trait: crate::PolicyTrait) -> bool {
         self.policy().traits.contains(&policy_trait)
     }
 
@@ -142,11 +142,11 @@ impl Rule {
     }
 
     pub fn is_repeatable(&self) -> bool {
-        self.flag("repeatable").unwrap_or(true) && self.parts().all(|rule| rule.is_repeatable())
+        self.flag("repeatable").unwrap_or(true) && self.nested_rules().all(|rule| rule.is_repeatable())
     }
 
     /// Returns the nested rules in the `paths` and `keys` options.
-    pub fn parts(&self) -> impl Iterator<Item = Self> {
+    pub fn nested_rules(&self) -> impl Iterator<Item = Self> {
         let entries = ["paths", "keys"].into_iter().filter_map(|option| self.value(option)?.as_object()).flatten();
         entries.filter_map(|(_, rule)| Self::from_value(rule).ok())
     }
@@ -158,12 +158,12 @@ impl Rule {
 
     /// Whether the rule is for free text or documents, which contain other values. The `text` policy does not search
     /// for such a column's values in the rest of the row.
-    pub fn is_for_containers(&self) -> bool {
+    pub fn masks_text_or_documents(&self) -> bool {
         matches!(self.policy.name, "text" | "prose" | "json" | "regex_replace")
     }
 
     /// Whether any part of a value can pass through the rule unmasked.
-    pub fn may_pass_text_on(&self) -> bool {
+    pub fn may_leave_text_unmasked(&self) -> bool {
         self.text("invalid") == Some("keep")
             || matches!(self.policy.name, "keep" | "text" | "json" | "regex_replace" | "sql" | "shuffle")
     }

@@ -8,7 +8,7 @@ use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::DataType;
 use arrow::util::display::ArrayFormatter;
 
-use crate::{Kind, MaskError, Slot};
+use crate::{ColumnSpec, Kind, MaskError};
 
 /// A copy of a column's bytes, for masks that keep each value's length. It reuses the source's offsets.
 pub struct Overwrite<'a> {
@@ -196,7 +196,7 @@ pub fn exact_text(values: &ArrayRef) -> Result<StringArray, MaskError> {
         _ => {}
     }
     let formatter = ArrayFormatter::try_new(values, &Default::default())?;
-    let is_decimal = Slot::of(values.data_type()).kind == Kind::Decimal;
+    let is_decimal = ColumnSpec::of(values.data_type()).kind == Kind::Decimal;
     let nulls = values.logical_nulls();
     let mut column = StringBuilder::new();
     let mut text = String::new();

@@ -8,7 +8,7 @@ use arrow::datatypes::DataType;
 use datafusion_common::{DataFusionError, Result, plan_datafusion_err};
 use datafusion_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
 
-use crate::{Key, Mask, MaskError, POLICIES, Policy, Rule, Slot};
+use crate::{ColumnSpec, Key, Mask, MaskError, POLICIES, Policy, Rule};
 
 /// The error that a masking function returns, wrapped in [`DataFusionError::External`].
 #[derive(Debug, thiserror::Error)]
@@ -83,7 +83,8 @@ impl MaskUdf {
             let options =
                 serde_json::from_str(&call.1).ok().filter(serde_json::Value::is_object).ok_or_else(malformed)?;
             let build = if inverts { Mask::inverse } else { Mask::new };
-            let mask = Rule::with_options(policy.name, &options).and_then(|rule| build(&rule, &Slot::of(&call.0), key));
+            let mask =
+                Rule::with_options(policy.name, &options).and_then(|rule| build(&rule, &ColumnSpec::of(&call.0), key));
             built.insert(
                 call.clone(),
                 Arc::new(mask.map_err(|refusal| plan_datafusion_err!("{}: {refusal}", self.name))?),

@@ -18,6 +18,10 @@ impl Rule {
         let policy_versions = CHANGED.iter().filter(|(name, _)| is_used(name)).map(|(_, version)| *version);
         let language = self.value("format").and_then(|format| compile(format).ok());
         let two_value_version = language.filter(|language| language.size_without_empty() == 2).map(|_| 2);
-        policy_versions.chain(two_value_version).chain(self.parts().map(|rule| rule.version())).max().unwrap_or(1)
+        policy_versions
+            .chain(two_value_version)
+            .chain(self.nested_rules().map(|rule| rule.version()))
+            .max()
+            .unwrap_or(1)
     }
 }

@@ -8,7 +8,7 @@ use veilflow_data::{LOCALES, Words};
 use crate::cipher::{Prf, below};
 use crate::policy::{Accepts, Kernel, Masked, PolicyOption, Setup};
 use crate::text::{fold_case, fold_single_char, rewrite, unpadded_rows};
-use crate::{MaskError, Refusal, Rule};
+use crate::{MaskError, Rule, RuleError};
 
 pub(crate) const LOCALE: PolicyOption =
     PolicyOption::new("locale", Accepts::Choice(&LOCALES), "The language of the word list.");
@@ -110,7 +110,7 @@ pub(crate) struct Picker {
 
 impl Picker {
     /// Pickers with the same `purpose` pick the same word for a value.
-    pub fn new(lists: &'static WordLists, purpose: &str, setup: &Setup) -> Result<Self, Refusal> {
+    pub fn new(lists: &'static WordLists, purpose: &str, setup: &Setup) -> Result<Self, RuleError> {
         let list = lists.list(LOCALES.iter().position(|&known_locale| known_locale == locale(setup.rule)).unwrap_or(0));
         Ok(Self {
             list: list.clone(),
@@ -120,7 +120,7 @@ impl Picker {
         })
     }
 
-    pub fn boxed(lists: &'static WordLists, setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
+    pub fn boxed(lists: &'static WordLists, setup: &Setup) -> Result<Box<dyn Kernel>, RuleError> {
         setup.require_width(lists.width, NARROW_COLUMN_HELP)?;
         Ok(Box::new(Self::new(lists, lists.words.name, setup)?))
     }

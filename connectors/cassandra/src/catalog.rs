@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 
 use serde_json::Value;
-use veilflow_connectors::kept::{Kept, LEDGER};
 use veilflow_connectors::sql::name_list;
+use veilflow_connectors::table_metadata::{LEDGER, StoredTableMetadata};
 use veilflow_connectors::{
-    Column, Definition, Kind, Meaning, Member, Native, Need, Portable, Result, Shape, Table, TableName, UniqueKey,
-    literal, quote, table_id,
+    Column, Definition, DefinitionKind, Dependency, Member, NativeColumn, PortableDefinition, Result, SemanticType,
+    Shape, Table, TableName, UniqueKey, literal, quote, table_id,
 };
 
 use crate::values::{cql_type, neutral_type};
@@ -20,7 +20,7 @@ pub const SURROGATE_KEY: &str = "_veilflow_key";
 pub struct StoredTable {
     pub table: Table,
     pub partition_key: Vec<String>,
-    pub kept: Option<Kept>,
+    pub kept: Option<StoredTableMetadata>,
 }
 
 #[derive(Default)]
@@ -54,21 +54,21 @@ impl Keyspace {
         let mut kept = HashMap::new();
         if tables.iter().any(|table| text(table, "table_name") == LEDGER) {
             let ledger = cluster.select_json(&format!("* FROM {}", cluster.qualify(&name(LEDGER)))).await?;
-            kept.extend(
-                ledger.iter().filter_map(|row| Some((text(row, "name").to_owned(), Kept::parse(text(row, "kept"))?))),
-            );
+            kept.extend(ledger.iter().filter_map(|row| {
+                Some((text(row, "name").to_owned(), StoredTableMetadata::parse(text(row, "kept"))?))
+            }));
         }
-        let needs = |cql: &str| -> Vec<Need> {
+        let needs = |cql: &str| -> Vec<Dependency> {
             let words: Vec<&str> =
                 cql.split(|character: char| !character.is_alphanumeric() && character != '_').collect();
             types
                 .iter()
                 .map(|user_type| text(user_type, "type_name"))
                 .filter(|type_name| words.contains(type_name))
-                .map(|type_name| Need::on(&format!("type {type_name}")))
+                .map(|type_name| Dependency::on(&format!("type {type_name}")))
                 .collect()
         };
-        let new_definition = |kind: Kind, id: String, name: &str| Definition {
+        let new_definition = |kind: DefinitionKind, id: String, name: &str| Definition {
             system: SYSTEM.into(),
             kind,
             id,
@@ -86,7 +86,7 @@ impl Keyspace {
                 statements,
                 needs,
                 is_auxiliary: true,
-                ..new_definition(Kind::Type, format!("type {name}"), name)
+                ..new_definition(DefinitionKind::Type, format!("type {name}"), name)
             });
         }
         for (table_row, table) in
@@ -110,7 +110,7 @@ impl Keyspace {
             keyspace.definitions.push(Definition {
                 shape: Some(shape),
                 needs,
-                ..new_definition(Kind::Table, id.clone(), table)
+                ..new_definition(DefinitionKind::Table, id.clone(), table)
             });
             for index in indexes.iter().filter(|index| text(index, "table_name") == table) {
                 let name = text(index, "index_name");
@@ -128,10 +128,11 @@ impl Keyspace {
                 let using = if class.is_empty() { String::new() } else { format!(" USING {}", literal(class)) };
                 keyspace.definitions.push(Definition {
                     owner: Some(id.clone()),
-                    needs: vec![Need { column: Some(column.name.clone()), ..Need::on(&id) }],
+                    needs: vec![Dependency { column: Some(column.name.clone()), ..Dependency::on(&id) }],
                     statements: vec![format!("({}){using}", target.replacen(indexed_column, "{0}", 1))],
-                    portable: (indexed_column == target).then(|| Portable::Index(vec![(column.name.clone(), false)])),
-                    ..new_definition(Kind::Index, format!("index {name}"), name)
+                    portable: (indexed_column == target)
+                        .then(|| PortableDefinition::Index(vec![(column.name.clone(), false)])),
+                    ..new_definition(DefinitionKind::Index, format!("index {name}"), name)
                 });
             }
             keyspace.tables.push(stored);
@@ -141,7 +142,12 @@ impl Keyspace {
 }
 
 /// `columns` must be in key order: the partition key, then the clustering columns, then the rest.
-fn describe(name: TableName, columns: &[&Value], options: &Value, kept: Option<Kept>) -> (StoredTable, Shape) {
+fn describe(
+    name: TableName,
+    columns: &[&Value],
+    options: &Value,
+    kept: Option<StoredTableMetadata>,
+) -> (StoredTable, Shape) {
     let names = |kind: &str| {
         columns
             .iter()
@@ -154,8 +160,8 @@ fn describe(name: TableName, columns: &[&Value], options: &Value, kept: Option<K
     let column = |row: &&Value| {
         let name = text(row, "column_name");
         let cql = text(row, "type");
-        let native = Some(Native { system: SYSTEM.into(), type_name: cql.into(), ..Native::default() });
-        let meaning = (cql == "inet").then_some(Meaning::IpAddress);
+        let native = Some(NativeColumn { system: SYSTEM.into(), type_name: cql.into(), ..NativeColumn::default() });
+        let meaning = (cql == "inet").then_some(SemanticType::IpAddress);
         Column {
             nullable: !key.iter().any(|key_column| key_column == name),
             native,

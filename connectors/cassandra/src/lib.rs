@@ -21,7 +21,9 @@ use scylla::value::Row;
 use veilflow_connectors::address::Address;
 use veilflow_connectors::connection_type::{ConnectionType, HOST, LOGIN, Property};
 use veilflow_connectors::recast::FineTimes;
-use veilflow_connectors::{Budget, Connector, Endpoint, Error, Refusal, Result, Source, TableName, Target, quote};
+use veilflow_connectors::{
+    Budget, Connector, Endpoint, Error, Result, ServerErrorKind, Source, TableName, Target, quote,
+};
 
 const SYSTEM: &str = "cassandra";
 
@@ -127,20 +129,20 @@ fn driver_error(error: &(dyn std::error::Error + 'static), may_show_message: boo
     });
     match failed_attempt {
         Some(RequestAttemptError::DbError(kind, text)) => match kind {
-            DbError::Unauthorized => Refusal::Rights,
-            DbError::Invalid if !may_show_message => Refusal::Value,
+            DbError::Unauthorized => ServerErrorKind::Privileges,
+            DbError::Invalid if !may_show_message => ServerErrorKind::Value,
             DbError::SyntaxError | DbError::Invalid | DbError::ConfigError | DbError::AlreadyExists { .. } => {
-                Refusal::Statement
+                ServerErrorKind::Statement
             }
             DbError::Unavailable { .. }
             | DbError::Overloaded
             | DbError::ReadTimeout { .. }
-            | DbError::WriteTimeout { .. } => Refusal::Lost,
-            _ => Refusal::Unknown,
+            | DbError::WriteTimeout { .. } => ServerErrorKind::Lost,
+            _ => ServerErrorKind::Unknown,
         }
         .error(format_args!("Cassandra: {kind}"), text),
-        Some(RequestAttemptError::SerializationError(_)) => Refusal::Value.error("Cassandra's driver", ""),
-        _ => Refusal::Lost.error("Cassandra", ""),
+        Some(RequestAttemptError::SerializationError(_)) => ServerErrorKind::Value.error("Cassandra's driver", ""),
+        _ => ServerErrorKind::Lost.error("Cassandra", ""),
     }
 }
 

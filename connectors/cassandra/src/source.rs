@@ -9,8 +9,8 @@ use scylla::value::Row;
 use veilflow_connectors::batcher::Batcher;
 use veilflow_connectors::rows::id_of_key;
 use veilflow_connectors::{
-    Batches, Budget, Catalog, Chunk, Concern, Definitions, Error, Part, Result, SAMPLE_ROWS, Scan, Source,
-    SourceAbilities, Table, TableName, Type, literal, quote,
+    Batches, Budget, Catalog, Chunk, ChunkRange, Definitions, Diagnostic, Error, Result, SAMPLE_ROWS, Scan, Source,
+    SourceCapabilities, Table, TableName, Type, literal, quote,
 };
 
 use crate::catalog::{Keyspace, StoredTable, cql_type_of};
@@ -44,7 +44,7 @@ impl CassandraSource {
         let catalog = Catalog {
             default_schema: Some(cluster.keyspace.clone()),
             tables: keyspace.tables.iter().map(StoredTable::original_table).collect(),
-            concerns: vec![Concern::no_snapshot("Cassandra", "copy from it while nothing writes to it")],
+            diagnostics: vec![Diagnostic::no_snapshot("Cassandra", "copy from it while nothing writes to it")],
             ..Catalog::default()
         };
         let ring = cluster.select_json("partitioner FROM system.local").await?;
@@ -56,8 +56,8 @@ impl CassandraSource {
 
 #[async_trait]
 impl Source for CassandraSource {
-    fn abilities(&self) -> SourceAbilities {
-        SourceAbilities { system: SYSTEM, loose_types: false, verbatim_in_blocks: false }
+    fn capabilities(&self) -> SourceCapabilities {
+        SourceCapabilities { system: SYSTEM, loose_types: false, verbatim_in_blocks: false }
     }
 
     fn identity(&self) -> &str {
@@ -72,11 +72,11 @@ impl Source for CassandraSource {
         Ok(self.definitions.clone())
     }
 
-    fn travels_verbatim(&self, _: &Table, _: usize) -> bool {
+    fn supports_verbatim(&self, _: &Table, _: usize) -> bool {
         false
     }
 
-    fn may_misfit(&self, ty: &Type) -> bool {
+    fn may_have_type_mismatch(&self, ty: &Type) -> bool {
         matches!(ty, Type::Decimal { .. })
     }
 
@@ -89,12 +89,12 @@ impl Source for CassandraSource {
         let sizes = self.cluster.select_json(&sizes).await.unwrap_or_default();
         let rows: u64 = sizes.iter().filter_map(|estimate| estimate["partitions_count"].as_u64()).sum();
         if !self.has_murmur_ring {
-            return Ok(vec![Chunk { part: Part::Whole, estimated_rows: rows }]);
+            return Ok(vec![Chunk { part: ChunkRange::Whole, estimated_rows: rows }]);
         }
         // The estimate is minutes old and covers only one node, so use at least one chunk for each worker.
         let count = (rows / PARTITIONS_PER_CHUNK).clamp(self.budget.workers() as u64, 4096);
         let bound = |index: u64| i128::from(i64::MIN) + (i128::from(index) << 64) / i128::from(count);
-        let part = |index| Part::Keys { first: bound(index) as i64, last: (bound(index + 1) - 1) as i64 };
+        let part = |index| ChunkRange::Keys { first: bound(index) as i64, last: (bound(index + 1) - 1) as i64 };
         Ok((0..count).map(|index| Chunk { part: part(index), estimated_rows: rows / count }).collect())
     }
 
@@ -115,8 +115,10 @@ impl Source for CassandraSource {
             .map(|name| if is_json(name) { format!("toJson({})", quote(name)) } else { quote(name) })
             .collect();
         let restriction = match chunk.part {
-            Part::Keys { first, last } => format!("WHERE {0} >= {first} AND {0} <= {last}", stored.token_expression()),
-            Part::Sample => format!("LIMIT {SAMPLE_ROWS}"),
+            ChunkRange::Keys { first, last } => {
+                format!("WHERE {0} >= {first} AND {0} <= {last}", stored.token_expression())
+            }
+            ChunkRange::Sample => format!("LIMIT {SAMPLE_ROWS}"),
             _ => String::new(),
         };
         let select = Statement::new(format!(

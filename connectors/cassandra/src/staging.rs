@@ -8,13 +8,15 @@ use async_trait::async_trait;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use scylla::statement::prepared::PreparedStatement;
 use scylla::value::{CqlValue, MaybeUnset, Row};
-use veilflow_connectors::error::refuse_blocking;
-use veilflow_connectors::heartbeat::{Heartbeat, LIFE_SECONDS};
-use veilflow_connectors::kept::{Kept, LEDGER};
+use veilflow_connectors::error::fail_on_blocking;
+use veilflow_connectors::heartbeat::{Heartbeat, LOCK_TTL_SECONDS};
 use veilflow_connectors::load::{Action, Inspection, Placement, TableByTable, commit_table_by_table};
 use veilflow_connectors::recast::recast;
-use veilflow_connectors::work::{repeated_key, run_id};
-use veilflow_connectors::{Batches, Committed, Error, Mode, Receipt, Result, Staging, TableName, Work, literal, quote};
+use veilflow_connectors::table_metadata::{LEDGER, StoredTableMetadata};
+use veilflow_connectors::work::{duplicate_key_error, run_id};
+use veilflow_connectors::{
+    Batches, CommitOutcome, Error, Mode, Receipt, Result, Staging, TableName, TargetWork, literal, quote,
+};
 
 use crate::catalog::SURROGATE_KEY;
 use crate::spool::Spool;
@@ -26,7 +28,7 @@ const MAX_CONCURRENT_WRITES: usize = 128;
 
 pub struct CassandraStaging {
     target: CassandraTarget,
-    work: Arc<Work>,
+    work: Arc<TargetWork>,
     placements: Vec<Placement<TablePlan>>,
     spool: Spool,
     run_id: String,
@@ -52,7 +54,7 @@ fn is_applied(rows: &[Row]) -> bool {
 /// has expired, because it stages nothing on the server.
 async fn claim_lock(cluster: Cluster, run_id: String) -> Result<bool> {
     let update = format!(
-        "UPDATE {} USING TTL {LIFE_SECONDS} SET kept = '{run_id}' WHERE name = '$lock'",
+        "UPDATE {} USING TTL {LOCK_TTL_SECONDS} SET kept = '{run_id}' WHERE name = '$lock'",
         ledger_name(&cluster, None)
     );
     Ok(is_applied(&cluster.run(&format!("{update} IF kept IN (null, '{run_id}')")).await?))
@@ -60,9 +62,9 @@ async fn claim_lock(cluster: Cluster, run_id: String) -> Result<bool> {
 
 /// Converts a batch to rows of the target's CQL types.
 fn to_cql_rows(batch: &RecordBatch, placement: &Placement<TablePlan>) -> Result<Vec<Vec<Option<CqlValue>>>> {
-    let mut rows = vec![Vec::with_capacity(placement.details.columns.len()); batch.num_rows()];
+    let mut rows = vec![Vec::with_capacity(placement.system_plan.columns.len()); batch.num_rows()];
     for (position, ((values, column), (_, cql))) in
-        batch.columns().iter().zip(placement.load.carried()).zip(&placement.details.columns).enumerate()
+        batch.columns().iter().zip(placement.load.carried()).zip(&placement.system_plan.columns).enumerate()
     {
         let values = values::to_cql_values(values, &column.ty, cql)
             .map_err(|error| error.within(placement.load.label(position)))?;
@@ -72,15 +74,15 @@ fn to_cql_rows(batch: &RecordBatch, placement: &Placement<TablePlan>) -> Result<
 }
 
 impl CassandraStaging {
-    pub async fn open(target: CassandraTarget, work: Arc<Work>) -> Result<Self> {
+    pub async fn open(target: CassandraTarget, work: Arc<TargetWork>) -> Result<Self> {
         let run_id = run_id()?;
         let cluster = target.cluster.clone();
         create_ledger(&cluster, None).await?;
         let lock_holder = run_id.clone();
         let lock = Heartbeat::start(move |_| claim_lock(cluster.clone(), lock_holder.clone()).boxed()).await?;
-        let (placements, concerns) = target.inspect(&work).await?;
+        let (placements, diagnostics) = target.inspect(&work).await?;
         let staging = Self { placements, target, work, spool: Spool::new()?, run_id, lock };
-        match refuse_blocking(concerns) {
+        match fail_on_blocking(diagnostics) {
             Ok(()) => Ok(staging),
             Err(error) => staging.abort(false).await.and(Err(error)),
         }
@@ -92,7 +94,7 @@ impl CassandraStaging {
 
     /// Writes a table's spooled rows, and returns how many of them already existed.
     async fn write_rows(&self, index: usize, placement: &Placement<TablePlan>) -> Result<u64> {
-        let plan = &placement.details;
+        let plan = &placement.system_plan;
         let cluster = &self.target.cluster;
         let mode = self.work.options.mode;
         let table = cluster.qualify(&placement.load.table.name);
@@ -188,7 +190,7 @@ impl CassandraStaging {
 
 #[async_trait]
 impl TableByTable for CassandraStaging {
-    type Details = TablePlan;
+    type SystemPlan = TablePlan;
 
     async fn confirm_lock(&self) -> Result<()> {
         self.lock.confirm().await
@@ -200,26 +202,26 @@ impl TableByTable for CassandraStaging {
 
     async fn create(&self, _: usize, placement: &Placement<TablePlan>) -> Result<()> {
         if let Some(keyspace) = &placement.load.table.name.schema
-            && placement.details.is_in_new_keyspace
+            && placement.system_plan.is_in_new_keyspace
         {
             self.create_keyspace(keyspace).await?;
         }
-        self.run_all(&placement.details.create).await
+        self.run_all(&placement.system_plan.create).await
     }
 
     async fn fill(&self, index: usize, placement: &Placement<TablePlan>) -> Result<u64> {
         let cluster = &self.target.cluster;
         let table = &placement.load.table;
         match placement.action {
-            Action::Create => self.run_all(&placement.details.create_indexes).await?,
-            Action::Replace if placement.details.holds_rows => {
+            Action::Create => self.run_all(&placement.system_plan.create_indexes).await?,
+            Action::Replace if placement.system_plan.holds_rows => {
                 cluster.run(&format!("TRUNCATE {}", cluster.qualify(&table.name))).await?;
             }
             Action::Replace | Action::Add => {}
         }
         let matched = self.write_rows(index, placement).await?;
         let schema = table.name.schema.as_ref();
-        let kept = Kept::text(table, placement.mask_record.as_deref());
+        let kept = StoredTableMetadata::text(table, placement.mask_record.as_deref());
         let values = format!("{}, {}", literal(&table.name.name), literal(&kept));
         create_ledger(cluster, schema).await?;
         cluster.run(&format!("INSERT INTO {} (name, kept) VALUES ({values})", ledger_name(cluster, schema))).await?;
@@ -242,7 +244,7 @@ impl Staging for CassandraStaging {
     /// Checks for values that do not fit and for duplicate keys, before any table is changed.
     async fn seal(&self, index: usize) -> Result<()> {
         let placement = &self.placements[index];
-        let plan = &placement.details;
+        let plan = &placement.system_plan;
         if placement.action == Action::Create && !plan.may_repeat_keys {
             return Ok(());
         }
@@ -255,18 +257,18 @@ impl Staging for CassandraStaging {
                     if !keys.insert(blake3::hash(format!("{key:?}").as_bytes())) {
                         let names: Vec<String> =
                             plan.key.iter().map(|&position| plan.columns[position].0.clone()).collect();
-                        return Err(repeated_key(&placement.load.table.name, &names));
+                        return Err(duplicate_key_error(&placement.load.table.name, &names));
                     }
                 }
             }
             self.target
                 .budget
-                .admit_working(keys.len() * 64, || format!("the keys of {}", placement.load.table.name))?;
+                .check_working_size(keys.len() * 64, || format!("the keys of {}", placement.load.table.name))?;
         }
         Ok(())
     }
 
-    async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed> {
+    async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<CommitOutcome> {
         let committed = commit_table_by_table(self, &self.placements, self.work.options.mode, receipts).await?;
         self.abort(false).await.ok();
         Ok(committed)

@@ -8,8 +8,8 @@ use veilflow_connectors::load::{Decision, Inspection, Placement, TableState, dec
 use veilflow_connectors::recast::{FineTimes, recast_load};
 use veilflow_connectors::sql::name_list;
 use veilflow_connectors::{
-    Budget, Concern, Kind, Load, Mode, Result, Source, Staging, TableName, Target, TargetAbilities, Verdict, Work,
-    quote,
+    Budget, DefinitionKind, Diagnostic, Load, Mode, Result, Source, Staging, TableName, Target, TargetCapabilities,
+    TargetCheck, TargetWork, quote,
 };
 
 use crate::catalog::{Keyspace, SURROGATE_KEY, StoredTable, cql_type_of};
@@ -40,9 +40,9 @@ pub struct TablePlan {
 }
 
 impl CassandraTarget {
-    pub async fn inspect(&self, work: &Work) -> Result<Inspection<TablePlan>> {
+    pub async fn inspect(&self, work: &TargetWork) -> Result<Inspection<TablePlan>> {
         let mut placements = Vec::new();
-        let mut concerns = Vec::new();
+        let mut diagnostics = Vec::new();
         let mut keyspaces = BTreeMap::new();
         let schemas = work.loads.iter().map(|load| self.name_in_copy(&load.table.name).schema);
         for schema in schemas.chain([None]).collect::<BTreeSet<_>>() {
@@ -50,7 +50,7 @@ impl CassandraTarget {
             match (&schema, keyspace.exists) {
                 (_, true) => {}
                 (Some(name), _) if work.options.create_schema || work.options.schema.as_ref() != Some(name) => {}
-                (name, _) => concerns.push(Concern::error(
+                (name, _) => diagnostics.push(Diagnostic::error(
                     format!("the target has no keyspace {}", name.as_ref().unwrap_or(&self.cluster.keyspace)),
                     "create it, with the replication settings that you need",
                 )),
@@ -58,38 +58,39 @@ impl CassandraTarget {
             keyspaces.insert(schema, keyspace);
         }
         for load in &work.loads {
-            let mut load = recast_load(load, |column| self.fine_times.holder(&column.ty));
+            let mut load = recast_load(load, |column| self.fine_times.storage_type(&column.ty));
             load.table.name = self.name_in_copy(&load.table.name);
             let keyspace = &keyspaces[&load.table.name.schema];
             let (state, details) = match keyspace.tables.iter().find(|stored| stored.table.name == load.table.name) {
                 Some(existing) => {
-                    let plan = self.plan_existing_table(work, &load, existing, &mut concerns).await?;
+                    let plan = self.plan_existing_table(work, &load, existing, &mut diagnostics).await?;
                     let mask_record = existing.kept.as_ref().and_then(|kept| kept.key_fingerprint.clone());
                     (TableState::of_table(plan.holds_rows, mask_record), plan)
                 }
-                None => (TableState::Missing, self.plan_new_table(work, &load, !keyspace.exists, &mut concerns)),
+                None => (TableState::Missing, self.plan_new_table(work, &load, !keyspace.exists, &mut diagnostics)),
             };
-            let Decision { action, mask_record, concerns: refusals } = decide(work, &load, &load.table.name, state);
-            concerns.extend(refusals);
-            placements.push(Placement { load, action, mask_record, details });
+            let Decision { action, mask_record, diagnostics: refusals } = decide(work, &load, &load.table.name, state);
+            diagnostics.extend(refusals);
+            placements.push(Placement { load, action, mask_record, system_plan: details });
         }
-        concerns.push(Concern::no_transaction("Cassandra's rows"));
+        diagnostics.push(Diagnostic::no_transaction("Cassandra's rows"));
         if !work.options.after.is_empty() {
-            concerns.push(Concern::error("`after` runs in a transaction, which Cassandra does not have", "remove it"));
+            diagnostics
+                .push(Diagnostic::error("`after` runs in a transaction, which Cassandra does not have", "remove it"));
         }
-        Ok((placements, concerns))
+        Ok((placements, diagnostics))
     }
 
     async fn plan_existing_table(
         &self,
-        work: &Work,
+        work: &TargetWork,
         load: &Load,
         existing: &StoredTable,
-        concerns: &mut Vec<Concern>,
+        diagnostics: &mut Vec<Diagnostic>,
     ) -> Result<TablePlan> {
         let name = &load.table.name;
         let mode = work.options.mode;
-        let target_table = existing.table.spelled_as(&load.table);
+        let target_table = existing.table.with_column_case_of(&load.table);
         let holds_rows = !self
             .cluster
             .run(&format!("SELECT {} FROM {} LIMIT 1", existing.token_expression(), self.cluster.qualify(name)))
@@ -98,15 +99,15 @@ impl CassandraTarget {
         let key_names: Vec<String> =
             target_table.keys().flat_map(|key| key.columns.clone()).filter(|name| name != SURROGATE_KEY).collect();
         let key: Vec<usize> = key_names.iter().filter_map(|name| load.position(name)).collect();
-        concerns.extend(load.conflicts_with(&target_table, mode, holds_rows, |column| {
+        diagnostics.extend(load.conflicts_with(&target_table, mode, holds_rows, |column| {
             !column.nullable && column.name != SURROGATE_KEY
         }));
-        if mode.adds() && key.is_empty() && load.key_in(&target_table, mode).is_some() {
+        if mode.adds() && key.is_empty() && load.matching_key(&target_table, mode).is_some() {
             let message = format!(
                 "mode `{}` cannot find rows in {name}, because Cassandra looks them up only by its primary key",
                 mode.name()
             );
-            concerns.push(Concern::error(message, "drop the table, or use `replace`"));
+            diagnostics.push(Diagnostic::error(message, "drop the table, or use `replace`"));
         }
         let mut columns = Vec::new();
         for (source_column, index) in
@@ -120,11 +121,11 @@ impl CassandraTarget {
                     cql_type_of(column),
                     source_column.ty
                 );
-                concerns.push(Concern::error(message, "drop the target's table, or exclude the column"));
+                diagnostics.push(Diagnostic::error(message, "drop the target's table, or exclude the column"));
             }
             columns.push((column.name.clone(), cql_type_of(column).into()));
         }
-        let may_repeat_keys = !key.is_empty() && load.may_repeat(&target_table, &key_names);
+        let may_repeat_keys = !key.is_empty() && load.may_have_duplicate_keys(&target_table, &key_names);
 
         Ok(TablePlan {
             columns,
@@ -139,16 +140,16 @@ impl CassandraTarget {
 
     fn plan_new_table(
         &self,
-        work: &Work,
+        work: &TargetWork,
         load: &Load,
         is_in_new_keyspace: bool,
-        concerns: &mut Vec<Concern>,
+        diagnostics: &mut Vec<Diagnostic>,
     ) -> TablePlan {
         let table = &load.table;
         let name = self.cluster.qualify(&load.table.name);
         if !table.name.name.chars().all(|character| character.is_ascii_alphanumeric() || character == '_') {
             let message = format!("Cassandra cannot name a table {}", table.name);
-            concerns.push(Concern::error(message, "give it a name of letters, digits and `_` in `target.map`"));
+            diagnostics.push(Diagnostic::error(message, "give it a name of letters, digits and `_` in `target.map`"));
         }
         let definitions = || {
             work.definitions
@@ -197,19 +198,21 @@ impl CassandraTarget {
         let order = (!order.is_empty()).then(|| format!("CLUSTERING ORDER BY ({})", order.join(", ")));
         let options: Vec<String> = order.into_iter().chain(shape.map(|shape| shape.tail.clone())).collect();
         let with_clause = if options.is_empty() { String::new() } else { format!(" WITH {}", options.join(" AND ")) };
-        let types = work.definitions.iter().filter(|definition| definition.kind == Kind::Type && shape.is_some()).map(
-            |user_type| {
+        let types = work
+            .definitions
+            .iter()
+            .filter(|definition| definition.kind == DefinitionKind::Type && shape.is_some())
+            .map(|user_type| {
                 let name = self.cluster.qualify(&TableName { name: user_type.name.clone(), ..table.name.clone() });
                 format!("CREATE TYPE IF NOT EXISTS {name} {}", user_type.statements.concat())
-            },
-        );
+            });
         let mut create: Vec<String> = types.collect();
         create.push(format!(
             "CREATE TABLE {name} ({}){with_clause}",
             column_definitions.chain([primary_key]).collect::<Vec<_>>().join(", ")
         ));
         let mut create_indexes = Vec::new();
-        for index in definitions().filter(|definition| definition.kind == Kind::Index) {
+        for index in definitions().filter(|definition| definition.kind == DefinitionKind::Index) {
             let column = index
                 .needs
                 .iter()
@@ -235,13 +238,13 @@ impl CassandraTarget {
         );
         if table.keys().count() > 1 || !table.foreign_keys.is_empty() || !table.checks.is_empty() {
             let message = format!("Cassandra enforces only the primary key of {}", table.name);
-            concerns.push(Concern::warning(
+            diagnostics.push(Diagnostic::warning(
                 message,
                 "the other keys are recorded, and are restored in a copy out of Cassandra",
             ));
         }
         let columns = load.carried().map(|column| (column.name.clone(), cql(column))).collect();
-        let may_repeat_keys = !key.is_empty() && load.may_repeat(table, &key);
+        let may_repeat_keys = !key.is_empty() && load.may_have_duplicate_keys(table, &key);
         let key = key.iter().filter_map(|name| load.position(name)).collect();
         TablePlan { columns, key, create, create_indexes, is_in_new_keyspace, holds_rows: false, may_repeat_keys }
     }
@@ -256,13 +259,13 @@ impl TablePlan {
 
 #[async_trait]
 impl Target for CassandraTarget {
-    fn abilities(&self) -> TargetAbilities {
-        TargetAbilities {
+    fn capabilities(&self) -> TargetCapabilities {
+        TargetCapabilities {
             system: SYSTEM,
             writers: self.budget.workers(),
             is_database: true,
-            most_name_bytes: 48,
-            ..TargetAbilities::PLAIN
+            max_name_bytes: 48,
+            ..TargetCapabilities::PLAIN
         }
     }
 
@@ -270,11 +273,11 @@ impl Target for CassandraTarget {
         &self.cluster.identity
     }
 
-    fn place_of(&self, table: &TableName) -> String {
+    fn table_location(&self, table: &TableName) -> String {
         table.to_string()
     }
 
-    async fn open_copy(&self, work: &Work) -> Result<Arc<dyn Source>> {
+    async fn open_copy(&self, work: &TargetWork) -> Result<Arc<dyn Source>> {
         let other_keyspaces: BTreeSet<String> =
             work.loads.iter().filter_map(|load| self.name_in_copy(&load.table.name).schema).collect();
         Ok(Arc::new(CassandraSource::open(self.cluster.clone(), &Vec::from_iter(other_keyspaces), self.budget).await?))
@@ -287,11 +290,11 @@ impl Target for CassandraTarget {
         }
     }
 
-    async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
-        Ok(Verdict { concerns: self.inspect(work).await?.1, preconditions: Vec::new() })
+    async fn check(&self, work: &Arc<TargetWork>) -> Result<TargetCheck> {
+        Ok(TargetCheck { diagnostics: self.inspect(work).await?.1, preconditions: Vec::new() })
     }
 
-    async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {
+    async fn prepare(&self, work: &Arc<TargetWork>) -> Result<Arc<dyn Staging>> {
         Ok(Arc::new(CassandraStaging::open(self.clone(), work.clone()).await?))
     }
 }

@@ -80,7 +80,8 @@ pub fn push_value(batcher: &mut Batcher, column: usize, value: Option<&CqlValue>
                 Type::Other => Some(json.clone()),
                 _ => without_exponent(json),
             };
-            return batcher.push(column, Some(plain.ok_or_else(|| batcher.misfit(column, &[]))?.as_bytes()));
+            return batcher
+                .push(column, Some(plain.ok_or_else(|| batcher.type_mismatch_error(column, &[]))?.as_bytes()));
         }
         Some(CqlValue::Text(string) | CqlValue::Ascii(string)) => return text(string),
         Some(CqlValue::Float(number)) => return text(&format!("{number:?}")),
@@ -98,9 +99,9 @@ pub fn push_value(batcher: &mut Batcher, column: usize, value: Option<&CqlValue>
         Some(CqlValue::Timestamp(time)) => time.0,
         Some(CqlValue::Time(time)) => match *batcher.ty(column) {
             Type::Time { unit } if time.0 % nanoseconds_per_tick(unit) == 0 => time.0 / nanoseconds_per_tick(unit),
-            _ => return Err(batcher.misfit(column, &[])),
+            _ => return Err(batcher.type_mismatch_error(column, &[])),
         },
-        Some(_) => return Err(batcher.misfit(column, &[])),
+        Some(_) => return Err(batcher.type_mismatch_error(column, &[])),
     };
     batcher.push_count(column, count)
 }

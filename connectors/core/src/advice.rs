@@ -1,8 +1,8 @@
 //! Works out whether a mask may have caused a target to reject rows.
 
-use crate::{Error, Table, Work};
+use crate::{Error, Table, TargetWork};
 
-impl Work {
+impl TargetWork {
     /// Adds advice to change a masking rule, if the error is about a masked column.
     pub fn advise(&self, error: Error) -> Error {
         let Some(breach) = &error.breach else { return error };

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use arrow::array::{RecordBatch, RecordBatchOptions};
 
 use crate::parse::Decoder;
-use crate::{Budget, Error, Form, Result, Scan, Type};
+use crate::{Budget, Error, Result, Scan, Type, ValueForm};
 
 /// Returns the next type to try for a value that does not fit the given type. Types only ever widen, so the retries
 /// terminate.
@@ -27,12 +27,12 @@ pub struct Batcher {
 impl Batcher {
     pub fn new(scan: Scan, budget: Budget, widen: Widen) -> Self {
         let decoders = scan.columns.iter().map(|carried| match carried.form {
-            Form::Verbatim => Decoder::new(Type::BYTES),
-            Form::Neutral => Decoder::new(scan.table.columns[carried.column].ty.clone()),
+            ValueForm::Verbatim => Decoder::new(Type::BYTES),
+            ValueForm::Neutral => Decoder::new(scan.table.columns[carried.column].ty.clone()),
         });
         // Each column adds a fixed cost to a batch, so a very wide table needs larger batches to amortise it.
         let max_batch_bytes = budget.batch_bytes().max(COLUMN_OVERHEAD_BYTES * scan.columns.len());
-        let largest_value = budget.largest_value();
+        let largest_value = budget.max_value_size();
         Self { decoders: decoders.collect(), scan, widen, budget, largest_value, max_batch_bytes, rows: 0, bytes: 0 }
     }
 
@@ -54,11 +54,11 @@ impl Batcher {
         };
         if text.len() > self.largest_value {
             self.budget
-                .admit(text.len(), || self.scan.label(column))
+                .check_value_size(text.len(), || self.scan.label(column))
                 .map_err(|error| error.about(&self.scan.table.name))?;
         }
         self.bytes += text.len();
-        self.decoders[column].push(text).ok_or_else(|| self.misfit(column, text))
+        self.decoders[column].push(text).ok_or_else(|| self.type_mismatch_error(column, text))
     }
 
     /// See [`Decoder::push_count`].
@@ -70,11 +70,11 @@ impl Batcher {
     }
 
     #[cold]
-    pub fn misfit(&self, column: usize, text: &[u8]) -> Error {
+    pub fn type_mismatch_error(&self, column: usize, text: &[u8]) -> Error {
         let label = self.scan.label(column);
         let ty = self.ty(column);
         let error = match (self.widen)(ty, text) {
-            Some(wider) => Error::misfit(&label, self.scan.columns[column].column, wider),
+            Some(wider) => Error::type_mismatch_error(&label, self.scan.columns[column].column, wider),
             None if matches!(ty, Type::Date | Type::Timestamp { .. }) => Error::new(
                 format!("{label} holds a date that is not in the calendar, such as a zero date"),
                 "set `source.invalid_dates` to `set_null` or `text` (for `veilflow sql`, add `--widen-first`), or correct the source",
@@ -106,8 +106,8 @@ impl Batcher {
         }
         let options = RecordBatchOptions::new().with_row_count(Some(std::mem::take(&mut self.rows)));
         self.bytes = 0;
-        let columns =
-            (0..self.width()).map(|column| self.decoders[column].finish().ok_or_else(|| self.misfit(column, b"\xff")));
+        let columns = (0..self.width())
+            .map(|column| self.decoders[column].finish().ok_or_else(|| self.type_mismatch_error(column, b"\xff")));
         let columns = columns.collect::<Result<_>>()?;
         RecordBatch::try_new_with_options(self.scan.schema.clone(), columns, &options)
             .map(Some)
@@ -117,12 +117,12 @@ impl Batcher {
 
 /// Maps object keys to column indexes. A lookup avoids hashing when all objects list their keys in the same order.
 #[derive(Default)]
-pub struct Places {
+pub struct ColumnLookup {
     pub names: Vec<String>,
     by_name: HashMap<String, usize>,
 }
 
-impl Places {
+impl ColumnLookup {
     pub fn add(&mut self, name: &str) -> usize {
         self.by_name.insert(name.into(), self.names.len());
         self.names.push(name.into());

@@ -19,16 +19,16 @@ pub struct Budget {
 
 impl Budget {
     pub const DEFAULT_MEMORY: usize = 1024 * MIB;
-    pub const LEAST_MEMORY: usize = RESERVED_BYTES + MIN_WORKER_BYTES;
+    pub const MIN_MEMORY: usize = RESERVED_BYTES + MIN_WORKER_BYTES;
     pub const BATCH_ROWS: usize = 8192;
 
     /// Uses fewer workers than `threads` if there is not enough memory for all of them.
     pub fn new(memory: usize, threads: usize) -> Self {
-        let memory = memory.max(Self::LEAST_MEMORY);
+        let memory = memory.max(Self::MIN_MEMORY);
         Self { memory, workers: threads.clamp(1, (memory - RESERVED_BYTES) / MIN_WORKER_BYTES) }
     }
 
-    pub fn with_at_most(self, workers: usize) -> Self {
+    pub fn with_max_workers(self, workers: usize) -> Self {
         Self { workers: workers.clamp(1, self.workers), ..self }
     }
 
@@ -44,7 +44,7 @@ impl Budget {
     }
 
     /// Fails if `bytes` exceeds [`Self::working_bytes`].
-    pub fn admit_working(&self, bytes: usize, what: impl FnOnce() -> String) -> Result<()> {
+    pub fn check_working_size(&self, bytes: usize, what: impl FnOnce() -> String) -> Result<()> {
         if bytes <= self.working_bytes() {
             return Ok(());
         }
@@ -53,8 +53,8 @@ impl Budget {
     }
 
     /// Fails if a part of a file that must be held in memory whole does not fit, even with one worker.
-    pub fn admit_whole(&self, bytes: u64, what: impl FnOnce() -> String) -> Result<()> {
-        if self.room_for(bytes) > 0 {
+    pub fn check_part_size(&self, bytes: u64, what: impl FnOnce() -> String) -> Result<()> {
+        if self.parts_that_fit(bytes) > 0 {
             return Ok(());
         }
         let message = format!("{} of {}, which is too much for the memory budget", what(), format_bytes(bytes));
@@ -63,7 +63,7 @@ impl Budget {
     }
 
     /// How many file parts of this size fit in memory at once.
-    pub fn room_for(&self, bytes: u64) -> usize {
+    pub fn parts_that_fit(&self, bytes: u64) -> usize {
         (3 * self.working_bytes() as u64 / bytes.max(1)) as usize
     }
 
@@ -92,29 +92,29 @@ impl Budget {
     }
 
     /// How many chunks to split a table into, so that all workers stay busy until the end.
-    pub fn chunks_of_a_table(&self) -> usize {
+    pub fn chunks_per_table(&self) -> usize {
         8 * self.workers
     }
 
     /// The size of a table's chunks. The lower bound keeps the cost of starting a chunk negligible.
     pub fn chunk_bytes(&self, table_bytes: u64) -> u64 {
         const SIZES: RangeInclusive<u64> = 8 << 20..=512 << 20;
-        (table_bytes / self.chunks_of_a_table() as u64).clamp(*SIZES.start(), *SIZES.end())
+        (table_bytes / self.chunks_per_table() as u64).clamp(*SIZES.start(), *SIZES.end())
     }
 
-    pub fn largest_value(&self) -> usize {
+    pub fn max_value_size(&self) -> usize {
         ((self.memory - RESERVED_BYTES) / COPIES_PER_VALUE).min(1 << 30)
     }
 
     /// The row size at which a driver is stopped. A smaller row is read, so that an error can name the column that is
     /// too large.
-    pub fn largest_row(&self) -> usize {
-        3 * self.largest_value()
+    pub fn max_row_size(&self) -> usize {
+        3 * self.max_value_size()
     }
 
     /// Fails if a value or a row is too large for the budget.
-    pub fn admit(&self, bytes: usize, column: impl FnOnce() -> String) -> Result<()> {
-        if bytes <= self.largest_value() {
+    pub fn check_value_size(&self, bytes: usize, column: impl FnOnce() -> String) -> Result<()> {
+        if bytes <= self.max_value_size() {
             return Ok(());
         }
         let needed = (bytes * COPIES_PER_VALUE + RESERVED_BYTES).div_ceil(MIB);

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Concern, Type};
+use crate::{Diagnostic, Type};
 
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
@@ -16,10 +16,10 @@ pub struct Catalog {
     pub tables: Vec<Table>,
     /// Tables of other databases or of extensions that refer to `tables`. Only their names and those foreign keys are
     /// set.
-    pub outside_children: Vec<Table>,
+    pub external_children: Vec<Table>,
     /// Why some foreign keys to these tables may be missing from the catalog.
-    pub unseen_keys: Option<Concern>,
-    pub concerns: Vec<Concern>,
+    pub hidden_keys_reason: Option<Diagnostic>,
+    pub diagnostics: Vec<Diagnostic>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -111,10 +111,10 @@ pub struct Table {
     pub has_guessed_header: bool,
     /// Why the table cannot be read.
     #[serde(skip)]
-    pub obstacle: Option<Concern>,
+    pub unreadable_reason: Option<Diagnostic>,
     /// Why some of the table's columns may be missing from `columns`.
     #[serde(skip)]
-    pub unseen_columns: Option<Concern>,
+    pub hidden_columns_reason: Option<Diagnostic>,
     /// Whether the system keeps earlier versions of the table's rows.
     #[serde(skip)]
     pub has_history: bool,
@@ -177,7 +177,7 @@ pub struct Column {
     pub ty: Type,
     pub nullable: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub native: Option<Native>,
+    pub native: Option<NativeColumn>,
     /// A default that any system understands.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub default: Option<ColumnDefault>,
@@ -190,7 +190,7 @@ pub struct Column {
     pub ignores_accents: bool,
     /// What the values, or their elements, represent, where the neutral type is only their text.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub meaning: Option<Meaning>,
+    pub meaning: Option<SemanticType>,
     /// The column is defined, but its values were left out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub absent: bool,
@@ -202,7 +202,7 @@ pub struct Column {
     pub counts_up: bool,
     /// The last value that the source's sequence returned.
     #[serde(skip)]
-    pub last_count: Option<i64>,
+    pub last_sequence_value: Option<i64>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_masked: bool,
     /// Whether the column is generated in the source, even if it will not be in the target.
@@ -229,10 +229,10 @@ pub struct Column {
     /// Whether the masked values are unrelated to the real ones, so that real values must not be copied as partition
     /// bounds.
     #[serde(skip)]
-    pub hides_labels: bool,
+    pub hides_value_range: bool,
     /// Why the column cannot be read.
     #[serde(skip)]
-    pub obstacle: Option<Concern>,
+    pub unreadable_reason: Option<Diagnostic>,
 }
 
 impl Column {
@@ -250,7 +250,7 @@ impl Column {
             absent: false,
             renamed_from: None,
             counts_up: false,
-            last_count: None,
+            last_sequence_value: None,
             is_masked: false,
             was_generated: false,
             id: None,
@@ -259,8 +259,8 @@ impl Column {
             may_collide: false,
             mask_version: 0,
             is_masked_as_text: false,
-            hides_labels: false,
-            obstacle: None,
+            hides_value_range: false,
+            unreadable_reason: None,
         }
     }
 
@@ -269,19 +269,19 @@ impl Column {
     }
 
     /// Whether the target must also copy the large objects that the column's values refer to.
-    pub fn brings_large_objects(&self) -> bool {
-        self.meaning == Some(Meaning::LargeObject) && !self.is_masked && !self.absent
+    pub fn copies_large_objects(&self) -> bool {
+        self.meaning == Some(SemanticType::LargeObject) && !self.is_masked && !self.absent
     }
 
     /// Returns the native definition, if the column comes from `system`.
-    pub fn native_in(&self, system: &str) -> Option<&Native> {
+    pub fn native_in(&self, system: &str) -> Option<&NativeColumn> {
         self.native.as_ref().filter(|native| native.system == system)
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Meaning {
+pub enum SemanticType {
     IpAddress,
     MacAddress,
     Geometry,
@@ -294,7 +294,7 @@ pub enum Meaning {
 
 /// A column's definition in the SQL of the system that it came from.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Native {
+pub struct NativeColumn {
     pub system: String,
     #[serde(rename = "type")]
     pub type_name: String,
@@ -310,7 +310,7 @@ pub struct Native {
     pub money_digits: Option<u8>,
     /// Whether the source can return stored values that another server of the same system accepts unchanged.
     #[serde(skip)]
-    pub travels_verbatim: bool,
+    pub supports_verbatim: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -353,15 +353,15 @@ pub struct ForeignKey {
     pub columns: Vec<String>,
     pub parent: TableName,
     pub parent_columns: Vec<String>,
-    pub on_update: OnChange,
-    pub on_delete: OnChange,
+    pub on_update: ReferentialAction,
+    pub on_delete: ReferentialAction,
     /// Whether the source guarantees that every child row has a parent.
     pub enforced: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum OnChange {
+pub enum ReferentialAction {
     NoAction,
     Restrict,
     Cascade,

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use crate::parse::Decoder;
-use crate::{Column, Concern, Result, Source, Table, TableName};
+use crate::{Column, Diagnostic, Result, Source, Table, TableName};
 
 /// The memory that one key uses in a set, in addition to its text.
 const KEY_OVERHEAD_BYTES: usize = 64;
@@ -17,10 +17,10 @@ const KEY_OVERHEAD_BYTES: usize = 64;
 #[async_trait]
 pub trait ChangeLog: Send {
     /// Reports the prerequisites for replication that the server does not meet.
-    async fn check(&mut self) -> Result<Vec<Concern>>;
+    async fn check(&mut self) -> Result<Vec<Diagnostic>>;
 
     /// Returns, for each table, the reason why its changes cannot be followed, or `None` if they can.
-    async fn obstacles(&mut self, tables: &[&Table]) -> Result<Vec<Option<Concern>>>;
+    async fn check_followable(&mut self, tables: &[&Table]) -> Result<Vec<Option<Diagnostic>>>;
 
     /// Starts reading at `position`. If none is given, or the log no longer has it, starts at the current position and
     /// returns that.
@@ -28,12 +28,12 @@ pub trait ChangeLog: Send {
 
     /// Makes the log cover exactly these tables. Returns true if a table was added for which an earlier snapshot must
     /// not be used.
-    async fn cover(&mut self, _tables: &[&Table]) -> Result<bool> {
+    async fn set_tables(&mut self, _tables: &[&Table]) -> Result<bool> {
         Ok(false)
     }
 
     /// Waits until there may be changes, or until `timeout` has passed.
-    async fn wait(&mut self, watched: &[Watched], timeout: Duration) -> Result<()>;
+    async fn wait(&mut self, watched: &[WatchedTable], timeout: Duration) -> Result<()>;
 
     /// Called just before each snapshot is taken.
     async fn prepare(&mut self) -> Result<()> {
@@ -50,8 +50,8 @@ pub trait ChangeLog: Send {
     async fn catch_up(
         &mut self,
         source: &dyn Source,
-        watched: &[Watched],
-        touched: &mut Touched,
+        watched: &[WatchedTable],
+        touched: &mut ChangeSet,
     ) -> Result<Option<String>>;
 
     /// Allows the server to discard the log before this position.
@@ -65,7 +65,7 @@ pub trait ChangeLog: Send {
 
 /// A table whose changes are followed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Watched {
+pub struct WatchedTable {
     /// Identifies the table, even after it is renamed.
     pub serial: u64,
     pub name: TableName,
@@ -76,7 +76,7 @@ pub struct Watched {
 }
 
 /// The rows of a table that have changed.
-pub enum Keys {
+pub enum ChangedKeys {
     /// Each key is the text of its columns, separated by NUL.
     Some(HashSet<Box<str>>),
     All,
@@ -88,9 +88,9 @@ pub enum Rename {
 }
 
 #[derive(Default)]
-pub struct Touched {
-    /// The changed keys of each table, by [`Watched::serial`].
-    pub tables: HashMap<u64, Keys>,
+pub struct ChangeSet {
+    /// The changed keys of each table, by [`WatchedTable::serial`].
+    pub tables: HashMap<u64, ChangedKeys>,
     /// The renames in order. Only systems whose tables and columns have no ids report them.
     pub renames: Vec<Rename>,
     pub changes: u64,
@@ -100,25 +100,25 @@ pub struct Touched {
     pub bytes_left: usize,
 }
 
-impl Touched {
+impl ChangeSet {
     /// `key` is `None` for a row that cannot be identified, which marks the whole table as changed.
     pub fn add(&mut self, table: u64, key: Option<&str>) {
-        let keys = self.tables.entry(table).or_insert_with(|| Keys::Some(HashSet::new()));
+        let keys = self.tables.entry(table).or_insert_with(|| ChangedKeys::Some(HashSet::new()));
         match (&mut *keys, key.zip(key.and_then(|key| self.bytes_left.checked_sub(key.len() + KEY_OVERHEAD_BYTES)))) {
-            (Keys::Some(keys), Some((key, left))) => {
+            (ChangedKeys::Some(keys), Some((key, left))) => {
                 if !keys.contains(key) && keys.insert(key.into()) {
                     self.bytes_left = left;
                 }
             }
-            _ => *keys = Keys::All,
+            _ => *keys = ChangedKeys::All,
         }
     }
 
-    pub fn take_in(&mut self, other: Self) {
+    pub fn merge_from(&mut self, other: Self) {
         for (table, keys) in other.tables {
             match keys {
-                Keys::Some(keys) => keys.iter().for_each(|key| self.add(table, Some(key))),
-                Keys::All => self.add(table, None),
+                ChangedKeys::Some(keys) => keys.iter().for_each(|key| self.add(table, Some(key))),
+                ChangedKeys::All => self.add(table, None),
             }
         }
         self.renames.extend(other.renames);
@@ -127,7 +127,7 @@ impl Touched {
     }
 }
 
-impl Watched {
+impl WatchedTable {
     /// Decodes the keys into one array for each key column. Returns `None` if a value does not fit its column's type.
     pub fn decode(&self, keys: &[&str]) -> Option<Vec<ArrayRef>> {
         let mut decoders: Vec<Decoder> = self.key.iter().map(|(_, column)| Decoder::new(column.ty.clone())).collect();
@@ -169,7 +169,7 @@ impl Watched {
 
     /// How many keys to put in one [`Self::condition`]. Composite keys get fewer, because databases test a list of row
     /// values one by one.
-    pub fn keys_at_once(&self) -> usize {
+    pub fn max_keys_per_query(&self) -> usize {
         if self.key.len() == 1 { 20_000 } else { 300 }
     }
 }

@@ -6,12 +6,12 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Concern, TableName};
+use crate::{Diagnostic, TableName};
 
 /// The kind of a schema object. Objects are created in this order, as far as their dependencies allow.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum DefinitionKind {
     Schema,
     Extension,
     Collation,
@@ -50,7 +50,7 @@ pub enum Kind {
     Other,
 }
 
-impl Kind {
+impl DefinitionKind {
     /// Whether this kind of object can reject rows, and so cannot be on a column that gets no values.
     pub fn constrains(self) -> bool {
         (Self::Check..=Self::UniqueIndex).contains(&self) || self == Self::ForeignKey
@@ -65,7 +65,7 @@ impl Kind {
     }
 }
 
-impl fmt::Display for Kind {
+impl fmt::Display for DefinitionKind {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&serde_json::json!(self).as_str().unwrap_or_default().replace('_', " "))
     }
@@ -81,7 +81,7 @@ pub struct Definition {
     pub system: String,
     /// Identifies the object. The same object has the same id in every database of the system.
     pub id: String,
-    pub kind: Kind,
+    pub kind: DefinitionKind,
     /// `None` if the name is not scoped to a schema, as for a trigger.
     #[serde(skip_serializing_if = "is_default")]
     pub schema: Option<String>,
@@ -99,16 +99,16 @@ pub struct Definition {
     /// The DDL statements. For a definition with a [`Shape`], these run after the table is created.
     pub statements: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
-    pub needs: Vec<Need>,
+    pub needs: Vec<Dependency>,
     /// The ids of the functions that the body appears to call. The object can be created without them.
     #[serde(skip_serializing_if = "is_default")]
     pub calls: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub shape: Option<Shape>,
     #[serde(skip_serializing_if = "is_default")]
-    pub portable: Option<Portable>,
+    pub portable: Option<PortableDefinition>,
     #[serde(skip_serializing_if = "is_default")]
-    pub position: Option<Position>,
+    pub position: Option<SequencePosition>,
     /// Whether this is a constraint that the source's rows may violate.
     #[serde(skip_serializing_if = "is_default")]
     pub is_unchecked: bool,
@@ -124,7 +124,7 @@ pub struct Definition {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Need {
+pub struct Dependency {
     /// The id of the definition that is depended on.
     pub on: String,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -134,7 +134,7 @@ pub struct Need {
     pub for_column: Option<String>,
 }
 
-impl Need {
+impl Dependency {
     pub fn on(id: &str) -> Self {
         Self { on: id.into(), column: None, for_column: None }
     }
@@ -178,7 +178,7 @@ pub struct Member {
 /// The part of a definition that can be recreated in another system.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Portable {
+pub enum PortableDefinition {
     /// The table's keys already describe the object fully.
     Key,
     /// Each column's name, and whether its order is descending.
@@ -188,14 +188,14 @@ pub enum Portable {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Position {
+pub struct SequencePosition {
     pub value: i64,
     /// Whether the sequence has already returned `value`.
     pub is_used: bool,
     pub step: i64,
 }
 
-impl Position {
+impl SequencePosition {
     /// Returns the value one step before the sequence's next value.
     pub fn last(self) -> i64 {
         if self.is_used { self.value } else { self.value.saturating_sub(self.step) }
@@ -208,7 +208,7 @@ impl fmt::Display for Definition {
             TableName { schema: self.schema.clone().filter(|schema| schema != "public"), name: self.name.clone() };
         let owner = self.owner.as_ref().filter(|_| self.schema.is_none()).and_then(|id| id.split_once(' '));
         match (self.kind, owner) {
-            (Kind::Other | Kind::Cast, _) => f.write_str(&self.id),
+            (DefinitionKind::Other | DefinitionKind::Cast, _) => f.write_str(&self.id),
             (kind, Some((_, owner))) => write!(f, "{kind} {name} of {}", owner.trim_start_matches("public.")),
             (kind, None) => write!(f, "{kind} {name}"),
         }
@@ -235,7 +235,7 @@ impl From<Vec<Definition>> for Definitions {
                 order.push(index);
             } else if !std::mem::replace(&mut seen[index], true) {
                 pending.push((index, true));
-                pending.extend(unordered.needed_by(index).map(|needed| (needed, false)));
+                pending.extend(unordered.dependencies_of(index).map(|needed| (needed, false)));
             }
         }
         let mut all = unordered.all;
@@ -279,7 +279,7 @@ impl Definitions {
     }
 
     /// Returns the indexes of a definition's direct dependencies and of its owner.
-    pub fn needed_by(&self, index: usize) -> impl Iterator<Item = usize> {
+    pub fn dependencies_of(&self, index: usize) -> impl Iterator<Item = usize> {
         let definition = &self.all[index];
         definition.needs.iter().map(|need| &need.on).chain(&definition.owner).filter_map(|id| self.index_of(id))
     }
@@ -291,19 +291,20 @@ impl Definitions {
     }
 
     /// Marks the transitive dependencies of the definitions that are already marked.
-    pub fn add_needed(&self, marks: &mut [bool], may_add: impl Fn(usize) -> bool) {
+    pub fn mark_dependencies(&self, marks: &mut [bool], may_add: impl Fn(usize) -> bool) {
         let mut pending: Vec<usize> = (0..marks.len()).filter(|&index| marks[index]).collect();
         while let Some(index) = pending.pop() {
             pending.extend(
-                self.needed_by(index).filter(|&needed| may_add(needed) && !std::mem::replace(&mut marks[needed], true)),
+                self.dependencies_of(index)
+                    .filter(|&needed| may_add(needed) && !std::mem::replace(&mut marks[needed], true)),
             );
         }
     }
 
-    /// Like [`Self::add_needed`], but also marks the parts of each marked definition, and the functions that it calls.
-    pub fn add_needed_whole(&self, marks: &mut [bool], may_add: impl Fn(usize) -> bool) {
+    /// Like [`Self::mark_dependencies`], but also marks the parts of each marked definition, and the functions that it calls.
+    pub fn mark_dependencies_and_parts(&self, marks: &mut [bool], may_add: impl Fn(usize) -> bool) {
         loop {
-            self.add_needed(marks, &may_add);
+            self.mark_dependencies(marks, &may_add);
             let has_marked_owner = |definition: &Definition| {
                 definition.owner.iter().filter_map(|id| self.index_of(id)).any(|owner| marks[owner])
             };
@@ -326,19 +327,19 @@ impl Definitions {
     /// Keeps the wanted definitions and their dependencies, and returns the others.
     pub fn keep(&mut self, is_wanted: impl Fn(&Self, &Definition) -> bool) -> Vec<Definition> {
         let mut marks: Vec<bool> = self.all.iter().map(|definition| is_wanted(self, definition)).collect();
-        self.add_needed_whole(&mut marks, |_| true);
+        self.mark_dependencies_and_parts(&mut marks, |_| true);
         let (kept, others): (Vec<_>, Vec<_>) = self.all.drain(..).zip(marks).partition(|(_, is_kept)| *is_kept);
         *self = Self::indexed(kept.into_iter().map(|(definition, _)| definition).collect());
         others.into_iter().map(|(definition, _)| definition).collect()
     }
 
     /// Removes each definition for which `reason` returns one, and its dependants. A dependent table stays, and appears
-    /// in [`Self::unmet_needs`]. Returns the removed definitions to report, which omit the parts of a removed owner.
+    /// in [`Self::missing_dependencies`]. Returns the removed definitions to report, which omit the parts of a removed owner.
     pub fn leave_out(&mut self, reason: impl Fn(&Self, &Definition) -> Option<String>) -> Vec<LeftOut> {
         let mut reasons: Vec<Option<String>> = Vec::new();
         for (index, definition) in self.all.iter().enumerate() {
             let inherited = || {
-                let mut needed = self.needed_by(index).filter(|_| definition.kind != Kind::Table);
+                let mut needed = self.dependencies_of(index).filter(|_| definition.kind != DefinitionKind::Table);
                 needed.find_map(|needed| reasons.get(needed)?.clone())
             };
             let removal_reason = reason(self, definition).or_else(inherited);
@@ -358,8 +359,8 @@ impl Definitions {
     }
 
     /// Returns each table that has a missing dependency, with that dependency.
-    pub fn unmet_needs(&self) -> impl Iterator<Item = (&Definition, &Need)> {
-        let tables = self.all.iter().filter(|definition| definition.kind == Kind::Table);
+    pub fn missing_dependencies(&self) -> impl Iterator<Item = (&Definition, &Dependency)> {
+        let tables = self.all.iter().filter(|definition| definition.kind == DefinitionKind::Table);
         tables
             .flat_map(|table| table.needs.iter().map(move |need| (table, need)))
             .filter(|(_, need)| self.find(&need.on).is_none())
@@ -367,15 +368,18 @@ impl Definitions {
 }
 
 /// Returns one warning for each distinct reason.
-pub fn warn_of(left_out: &[LeftOut]) -> Vec<Concern> {
+pub fn left_out_warnings(left_out: &[LeftOut]) -> Vec<Diagnostic> {
     let mut seen = HashSet::new();
     let mut names = HashMap::<&str, Vec<String>>::new();
-    let reported =
-        || left_out.iter().filter(|(definition, _)| !matches!(definition.kind, Kind::Setting | Kind::Ownership));
+    let reported = || {
+        left_out
+            .iter()
+            .filter(|(definition, _)| !matches!(definition.kind, DefinitionKind::Setting | DefinitionKind::Ownership))
+    };
     reported().for_each(|(definition, reason)| names.entry(reason).or_default().push(definition.to_string()));
     let warn = |(_, reason): &LeftOut| {
         let message = format!("left out, because {reason}: {}", names[reason.as_str()].join(", "));
-        Concern::warning(
+        Diagnostic::warning(
             message,
             "create what the copy needs in `target.after`; `target.exclude` also accepts these names",
         )

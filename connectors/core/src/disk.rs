@@ -14,9 +14,9 @@ pub fn path_identity(path: &Path) -> String {
 }
 
 /// The folders that a target had to create, which are removed if the run fails.
-pub struct MadeFolders(Vec<PathBuf>);
+pub struct CreatedFolders(Vec<PathBuf>);
 
-impl MadeFolders {
+impl CreatedFolders {
     pub fn up_to(folder: &Path) -> Result<Self> {
         let missing = folder.ancestors().take_while(|path| !path.as_os_str().is_empty() && !path.exists());
         let created = Self(missing.map(Path::to_owned).collect());

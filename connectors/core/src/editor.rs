@@ -5,7 +5,7 @@ use async_trait::async_trait;
 use crate::{Batches, Column, Load, ROW_ID, Result, Table, quote};
 
 /// The prefix of the control tables' names, in systems that keep them among the user's tables.
-pub const CONTROL: &str = "_veilflow_cdc_";
+pub const CONTROL_TABLE_PREFIX: &str = "_veilflow_cdc_";
 
 #[derive(Clone, Copy)]
 pub enum TransactionStep {
@@ -39,7 +39,7 @@ pub trait Editor: Send {
 
     /// Whether the guarantee of [`Self::transact`] also covers rows read by a plain SELECT, and not only those that a
     /// write examines.
-    fn reads_hold(&self) -> bool {
+    fn locks_plain_reads(&self) -> bool {
         true
     }
 
@@ -57,9 +57,9 @@ pub trait Editor: Send {
     }
 
     /// Returns the statement that deletes the rows whose `key` is in a stage.
-    fn removal(&self, table: &Table, key: &[String], stage: &str) -> String {
+    fn delete_statement(&self, table: &Table, key: &[String], stage: &str) -> String {
         let name = self.table(table);
-        let on = equal("veilflow_s", name.trim_start_matches("ONLY "), key.iter().zip(key));
+        let on = equijoin_condition("veilflow_s", name.trim_start_matches("ONLY "), key.iter().zip(key));
         match key {
             [only] => format!("DELETE FROM {name} WHERE {0} IN (SELECT {0} FROM {stage})", quote(only)),
             _ => format!("DELETE FROM {name} WHERE EXISTS (SELECT 1 FROM {stage} veilflow_s WHERE {on})"),
@@ -67,7 +67,7 @@ pub trait Editor: Send {
     }
 
     /// Returns the statements that insert these columns of a stage's rows into a table.
-    fn insertion(&self, table: &Table, columns: &str, stage: &str) -> Vec<String> {
+    fn insert_statements(&self, table: &Table, columns: &str, stage: &str) -> Vec<String> {
         vec![format!("INSERT INTO {} ({columns}) SELECT {columns} FROM {stage}", self.table(table))]
     }
 
@@ -105,7 +105,11 @@ impl dyn Editor + '_ {
 }
 
 /// Returns `left.a = right.b AND ...` for pairs of unquoted column names.
-pub fn equal<'a>(left: &str, right: &str, pairs: impl IntoIterator<Item = (&'a String, &'a String)>) -> String {
+pub fn equijoin_condition<'a>(
+    left: &str,
+    right: &str,
+    pairs: impl IntoIterator<Item = (&'a String, &'a String)>,
+) -> String {
     let pair = |(a, b): (&String, &String)| format!("{left}.{} = {right}.{}", quote(a), quote(b));
     pairs.into_iter().map(pair).collect::<Vec<_>>().join(" AND ")
 }

@@ -22,10 +22,10 @@ pub struct Environment {
     /// Whether `-` may stand for the process's standard input and output.
     pub has_standard_streams: bool,
     /// If set, a flow must use names from this directory instead of URLs and paths, and can reach nothing else.
-    pub directory: Option<Arc<dyn Directory>>,
+    pub directory: Option<Arc<dyn ConnectionDirectory>>,
 }
 
-pub trait Directory: Send + Sync {
+pub trait ConnectionDirectory: Send + Sync {
     /// Returns the URL of a named connection, and the environment that has its credentials.
     fn look_up(&self, name: &str) -> Result<(String, Environment)>;
 }
@@ -83,7 +83,7 @@ pub trait Endpoint: fmt::Display + Send + Sync {
     }
 
     /// Creates an empty database, if the endpoint is a file that does not exist yet.
-    fn make(&self) -> Result<()> {
+    fn create_if_missing(&self) -> Result<()> {
         Ok(())
     }
 

@@ -20,7 +20,7 @@ pub struct Error {
     pub is_transient: bool,
     /// Set if the whole run may succeed when it is restarted later, even if the failed step cannot be retried.
     pub outage: Option<Outage>,
-    /// Set if a target rejected rows, possibly because of a mask. See [`crate::Work::advise`].
+    /// Set if a target rejected rows, possibly because of a mask. See [`crate::TargetWork::advise`].
     pub breach: Option<Box<ConstraintViolation>>,
 }
 
@@ -78,7 +78,7 @@ impl Error {
     }
 
     /// For rows that violate a target's constraint, or do not fit its column.
-    pub fn breach(message: impl Into<String>, name: Option<&str>) -> Self {
+    pub fn constraint_violation_error(message: impl Into<String>, name: Option<&str>) -> Self {
         let breach = ConstraintViolation { is_of_unique_key: false, name: name.map(String::from) };
         let help = "correct those rows in the source, filter them out, or relax the target's table";
         Self { breach: Some(breach.into()), ..Self::new(message, help) }
@@ -106,7 +106,7 @@ impl Error {
         Self::new(format!("internal error: {cause}"), "please report this, with the flow").of_kind(ErrorKind::Internal)
     }
 
-    pub fn misfit(label: &str, column: usize, wider: Type) -> Self {
+    pub fn type_mismatch_error(label: &str, column: usize, wider: Type) -> Self {
         let error = Self::new(format!("{label} holds a value that does not fit its declared type"), "run again");
         Self { misfit: Some(Box::new(TypeMismatch { column, wider })), ..error }
     }
@@ -120,12 +120,12 @@ impl Error {
     }
 
     /// For a source's table that can no longer be read as it was when the run began.
-    pub fn altered_meanwhile() -> Self {
+    pub fn altered_during_run() -> Self {
         let message = "the table was altered or replaced while the run was reading the source";
         Self::new(message, "run again, when the migration is over").outage(Outage::Locked)
     }
 
-    /// For a row that exceeds [`crate::Budget::largest_row`].
+    /// For a row that exceeds [`crate::Budget::max_row_size`].
     pub fn row_too_large() -> Self {
         Self::new("a row is too large for the memory budget", "raise `--memory`, or exclude the largest column")
     }
@@ -150,7 +150,7 @@ impl Error {
     }
 
     /// Marks the error as not transient, for a step that is unsafe to retry.
-    pub fn lasting(self) -> Self {
+    pub fn non_transient(self) -> Self {
         Self { is_transient: false, ..self }
     }
 
@@ -179,7 +179,7 @@ impl From<tokio::task::JoinError> for Error {
 
 /// An error or a warning about a source or a target, which is reported before or after a run.
 #[derive(Clone, Debug)]
-pub struct Concern {
+pub struct Diagnostic {
     pub kind: ErrorKind,
     pub blocks_run: bool,
     pub message: String,
@@ -187,7 +187,7 @@ pub struct Concern {
     pub outage: Option<Outage>,
 }
 
-impl Concern {
+impl Diagnostic {
     pub fn warning(message: impl Into<String>, help: impl Into<String>) -> Self {
         Self { kind: ErrorKind::Other, blocks_run: false, message: message.into(), help: help.into(), outage: None }
     }
@@ -223,21 +223,21 @@ impl Concern {
     }
 }
 
-impl From<Error> for Concern {
+impl From<Error> for Diagnostic {
     fn from(error: Error) -> Self {
         Self { kind: error.kind, outage: error.outage, ..Self::error(error.message, error.help) }
     }
 }
 
-impl From<Concern> for Error {
-    fn from(concern: Concern) -> Self {
-        Self { kind: concern.kind, outage: concern.outage, ..Self::new(concern.message, concern.help) }
+impl From<Diagnostic> for Error {
+    fn from(diagnostic: Diagnostic) -> Self {
+        Self { kind: diagnostic.kind, outage: diagnostic.outage, ..Self::new(diagnostic.message, diagnostic.help) }
     }
 }
 
 /// Fails with the first concern that blocks a run.
-pub fn refuse_blocking(concerns: Vec<Concern>) -> Result<()> {
-    concerns.into_iter().find(|concern| concern.blocks_run).map_or(Ok(()), |concern| Err(concern.into()))
+pub fn fail_on_blocking(diagnostics: Vec<Diagnostic>) -> Result<()> {
+    diagnostics.into_iter().find(|diagnostic| diagnostic.blocks_run).map_or(Ok(()), |diagnostic| Err(diagnostic.into()))
 }
 
 pub fn target_is_busy() -> Error {

@@ -10,7 +10,7 @@ use crate::error::target_is_busy;
 use crate::{Error, Outage, Result};
 
 /// How long the lock record lasts after its run is killed.
-pub const LIFE_SECONDS: u64 = 10;
+pub const LOCK_TTL_SECONDS: u64 = 10;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Claim {
@@ -32,7 +32,7 @@ impl Heartbeat {
     ) -> Result<Self> {
         let claim = Arc::new(claim);
         let pause = |seconds| tokio::time::sleep(Duration::from_secs(seconds));
-        for _ in 0..LIFE_SECONDS + 2 {
+        for _ in 0..LOCK_TTL_SECONDS + 2 {
             if claim(Claim::First).await? {
                 let claim_again = claim.clone();
                 let renew = async move {
@@ -52,7 +52,7 @@ impl Heartbeat {
         if !self.renewals.is_finished() && (self.claim)(Claim::Renewal).await? {
             return Ok(());
         }
-        let message = format!("this run was stalled for over {LIFE_SECONDS} s, and another took the target");
+        let message = format!("this run was stalled for over {LOCK_TTL_SECONDS} s, and another took the target");
         Err(Error::new(message, "run again").outage(Outage::Locked))
     }
 

@@ -17,7 +17,6 @@ pub mod error;
 mod failpoint;
 pub mod heartbeat;
 pub mod json;
-pub mod kept;
 pub mod load;
 pub mod names;
 mod parallel;
@@ -30,6 +29,7 @@ pub mod rows;
 mod server_error;
 pub mod source;
 pub mod sql;
+pub mod table_metadata;
 pub mod target;
 #[cfg(feature = "tls")]
 pub mod tls;
@@ -40,32 +40,35 @@ pub mod work;
 pub use archive::{Archive, ArchivedTable};
 pub use budget::{Budget, format_bytes};
 pub use catalog::{
-    Catalog, Check, Column, ColumnDefault, ForeignKey, Index, Meaning, Native, Table, TableName, UniqueKey,
+    Catalog, Check, Column, ColumnDefault, ForeignKey, Index, NativeColumn, SemanticType, Table, TableName, UniqueKey,
 };
-pub use changes::{ChangeLog, Keys, Rename, Touched, Watched};
+pub use changes::{ChangeLog, ChangeSet, ChangedKeys, Rename, WatchedTable};
 pub use connection_type::ConnectionType;
 pub use definition::{
-    Definition, Definitions, Kind, LeftOut, Member, Need, Portable, Position, Shape, table_id, warn_of,
+    Definition, DefinitionKind, Definitions, Dependency, LeftOut, Member, PortableDefinition, SequencePosition, Shape,
+    left_out_warnings, table_id,
 };
-pub use editor::{Editor, TransactionStep, equal};
-pub use endpoint::{Directory, Endpoint, Environment};
-pub use error::{Concern, ConstraintViolation, Error, ErrorKind, Outage, Result, TypeMismatch};
+pub use editor::{Editor, TransactionStep, equijoin_condition};
+pub use endpoint::{ConnectionDirectory, Endpoint, Environment};
+pub use error::{ConstraintViolation, Diagnostic, Error, ErrorKind, Outage, Result, TypeMismatch};
 pub use failpoint::failpoint;
 /// Registers a [`Connector`] for the whole program: `register! { Connector { .. } }`.
 pub use inventory::submit as register;
-pub use names::{best_match, claim};
+pub use names::{best_match, match_table_names};
 pub use parallel::in_parallel;
-pub use registry::{Accepts, Connector, ConnectorOption, Side};
+pub use registry::{Connector, ConnectorOption, OptionValueKind, Side};
 pub use render::{exact_cast, texts};
 pub use replica::{LakeTarget, ReplicaFolder, ReplicaSource};
-pub use rows::{Comparison, Grammar, Link, Order, QueryRunner, ROW_ID, RowFinder, RowSet, Toward};
-pub use server_error::Refusal;
-pub use source::{Batches, Carried, Chunk, Form, LargeObjects, Part, SAMPLE_ROWS, Scan, Source, SourceAbilities};
+pub use rows::{Comparison, Grammar, Link, LinkDirection, Order, QueryRunner, ROW_ID, RowFinder, RowSet};
+pub use server_error::ServerErrorKind;
+pub use source::{
+    Batches, Carried, Chunk, ChunkRange, LargeObjects, SAMPLE_ROWS, Scan, Source, SourceCapabilities, ValueForm,
+};
 pub use sql::{literal, quote};
 pub use target::{
-    ArchiveTarget, ChunkPlace, Committed, Finished, Precondition, Receipt, Staging, Target, TargetAbilities, Test,
-    Verdict, WrittenFile, total_rows,
+    ArchiveTarget, ChunkId, CommitOutcome, FinishedChunk, Precondition, Receipt, Requirement, Staging, Target,
+    TargetCapabilities, TargetCheck, WrittenFile, total_rows,
 };
 pub use tokens::{first_word, words_of};
 pub use types::{Type, Unit};
-pub use work::{Load, LoadOptions, Mode, RunStamp, Tally, Work, run_id};
+pub use work::{Load, LoadCounts, LoadOptions, Mode, RunStamp, TargetWork, run_id};

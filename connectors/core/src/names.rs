@@ -18,7 +18,7 @@ pub fn best_match<'a, T, N: AsRef<str> + ?Sized + 'a>(
 }
 
 /// Returns the table that each name matches, if any. No two names match the same table.
-pub fn claim<'a>(wanted: &[TableName], tables: &'a [Table]) -> Vec<Option<&'a Table>> {
+pub fn match_table_names<'a>(wanted: &[TableName], tables: &'a [Table]) -> Vec<Option<&'a Table>> {
     let fold = |name: &TableName| name.to_string().to_lowercase();
     let mut candidates = HashMap::<_, Vec<_>>::new();
     let mut wanted_counts = HashMap::<_, usize>::new();
@@ -34,7 +34,7 @@ pub fn claim<'a>(wanted: &[TableName], tables: &'a [Table]) -> Vec<Option<&'a Ta
 
 impl Table {
     /// Returns this table with its column names in the case that `new` uses.
-    pub fn spelled_as(&self, new: &Self) -> Self {
+    pub fn with_column_case_of(&self, new: &Self) -> Self {
         let pairs = new.columns.iter().filter_map(|new_column| {
             let existing = best_match(&new_column.name, self.columns.iter(), |existing| &existing.name)?;
             new.column_index(&existing.name).is_none().then_some((&existing.name, &new_column.name))

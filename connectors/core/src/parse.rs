@@ -168,7 +168,7 @@ pub fn count(text: &[u8], ty: &Type) -> Option<i64> {
         Type::Date => date(text).or_else(|| infinity(i32::MAX.into())),
         Type::Time { unit } => time_ticks(text, unit).filter(|ticks| (0..=unit.per_second() * 86_400).contains(ticks)),
         Type::Duration { unit } => time_ticks(text, unit),
-        Type::Timestamp { unit, ref zone } => match moment(text, unit) {
+        Type::Timestamp { unit, ref zone } => match parse_timestamp_ticks(text, unit) {
             Some((ticks, has_offset)) => (zone.is_some() || !has_offset).then_some(ticks),
             None => infinity(i64::MAX),
         },
@@ -255,7 +255,7 @@ fn time_ticks(text: &[u8], unit: Unit) -> Option<i64> {
 }
 
 /// Parses a timestamp into ticks from 1970, and returns whether the text has a UTC offset.
-pub fn moment(text: &[u8], unit: Unit) -> Option<(i64, bool)> {
+pub fn parse_timestamp_ticks(text: &[u8], unit: Unit) -> Option<(i64, bool)> {
     let per_day = unit.per_second() * 86_400;
     let Some(gap) = text.iter().position(|byte| matches!(byte, b' ' | b'T')) else {
         return Some((date(text)?.checked_mul(per_day)?, false));
@@ -281,7 +281,7 @@ pub fn moment(text: &[u8], unit: Unit) -> Option<(i64, bool)> {
 
 /// Whether parsing the text as this type loses no information. A number's leading zero counts as information.
 #[inline]
-pub fn is_faithful(text: &[u8], ty: &Type) -> bool {
+pub fn is_lossless(text: &[u8], ty: &Type) -> bool {
     match ty {
         Type::Integer { .. } | Type::Decimal { .. } => {
             !matches!(text, [b'0', b'0'..=b'9', ..] | [b'-', b'0', b'0'..=b'9', ..])
@@ -292,9 +292,11 @@ pub fn is_faithful(text: &[u8], ty: &Type) -> bool {
             };
             let is_same =
                 |text: &str| text.parse::<f64>().is_ok_and(|number| digits(&format!("{number:e}")) == digits(text));
-            is_faithful(text, &Type::signed(64)) && str::from_utf8(text).is_ok_and(is_same)
+            is_lossless(text, &Type::signed(64)) && str::from_utf8(text).is_ok_and(is_same)
         }
-        Type::Timestamp { zone: Some(_), unit } => moment(text, *unit).is_some_and(|(_, has_offset)| has_offset),
+        Type::Timestamp { zone: Some(_), unit } => {
+            parse_timestamp_ticks(text, *unit).is_some_and(|(_, has_offset)| has_offset)
+        }
         Type::Boolean => text.len() > 1,
         _ => true,
     }

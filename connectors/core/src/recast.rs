@@ -7,12 +7,12 @@ use arrow::datatypes::{DataType, Int64Type};
 use futures::StreamExt;
 
 use crate::render::{exact_cast, texts};
-use crate::{Accepts, Batches, Column, ConnectorOption, Error, Form, Load, Result, Type, Unit};
+use crate::{Batches, Column, ConnectorOption, Error, Load, OptionValueKind, Result, Type, Unit, ValueForm};
 
 /// `target_type` returns the type in which the target stores a column's values.
 pub fn recast_load(load: &Load, target_type: impl Fn(&Column) -> Type) -> Load {
     let mut load = load.clone();
-    for carried in load.columns.iter().filter(|carried| carried.form == Form::Neutral) {
+    for carried in load.columns.iter().filter(|carried| carried.form == ValueForm::Neutral) {
         let column = &mut load.table.columns[carried.column];
         let ty = target_type(column);
         if ty != column.ty {
@@ -40,7 +40,7 @@ pub enum FineTimes {
 impl FineTimes {
     pub const OPTION: ConnectorOption = ConnectorOption::of_target(
         "fine_times",
-        Accepts::Choice(&["fail", "truncate", "text"]),
+        OptionValueKind::Choice(&["fail", "truncate", "text"]),
         "What to do with a time that is finer than a millisecond.",
     );
 
@@ -53,7 +53,7 @@ impl FineTimes {
     }
 
     /// Returns the type in which such a target stores a column. Nested values are stored as JSON.
-    pub fn holder(self, ty: &Type) -> Type {
+    pub fn storage_type(self, ty: &Type) -> Type {
         match ty {
             Type::Timestamp { unit: Unit::Microsecond | Unit::Nanosecond, .. } if self == Self::Text => Type::TEXT,
             Type::Timestamp { zone, .. } => Type::Timestamp { unit: Unit::Millisecond, zone: zone.clone() },

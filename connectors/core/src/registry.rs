@@ -25,7 +25,7 @@ inventory::collect!(Connector);
 pub struct ConnectorOption {
     pub name: &'static str,
     pub sides: &'static [Side],
-    pub accepts: Accepts,
+    pub accepts: OptionValueKind,
     pub summary: &'static str,
 }
 
@@ -36,7 +36,7 @@ pub enum Side {
 }
 
 #[derive(Clone, Copy)]
-pub enum Accepts {
+pub enum OptionValueKind {
     Text,
     List,
     /// One of these words, ignoring case.
@@ -44,11 +44,11 @@ pub enum Accepts {
 }
 
 impl ConnectorOption {
-    pub const fn of_source(name: &'static str, accepts: Accepts, summary: &'static str) -> Self {
+    pub const fn of_source(name: &'static str, accepts: OptionValueKind, summary: &'static str) -> Self {
         Self { name, sides: &[Side::Source], accepts, summary }
     }
 
-    pub const fn of_target(name: &'static str, accepts: Accepts, summary: &'static str) -> Self {
+    pub const fn of_target(name: &'static str, accepts: OptionValueKind, summary: &'static str) -> Self {
         Self { name, sides: &[Side::Target], accepts, summary }
     }
 }
@@ -113,8 +113,8 @@ impl Connector {
             return Err(Error::new(format!("`{key}` is for {}", owners.join(" and ")), "remove it"));
         };
         match (option.accepts, values) {
-            (Accepts::List, _) | (Accepts::Text, [_]) => endpoint.set(key, values),
-            (Accepts::Choice(words), [word]) => endpoint.set(key, &[choose(key, word, words)?.into()]),
+            (OptionValueKind::List, _) | (OptionValueKind::Text, [_]) => endpoint.set(key, values),
+            (OptionValueKind::Choice(words), [word]) => endpoint.set(key, &[choose(key, word, words)?.into()]),
             _ => Err(Error::new(format!("`{key}` cannot be `{}`", values.join(", ")), "write one value")),
         }
     }

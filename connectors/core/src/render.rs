@@ -61,7 +61,7 @@ pub fn renderer(values: &ArrayRef, ty: &Type) -> Result<Renderer> {
             Box::new(move |row, text| match ticks[row] {
                 ticks if ticks.saturating_abs() == i64::MAX => push_infinity(ticks, text),
                 ticks => {
-                    moment(ticks, unit, ' ', text);
+                    push_timestamp(ticks, unit, ' ', text);
                     text.push_str(if zone.is_some() { "+00:00" } else { "" });
                 }
             })
@@ -172,7 +172,7 @@ fn enclose<T>(brackets: &str, items: impl IntoIterator<Item = T>, text: &mut Str
 }
 
 /// Appends a date and a time of day, with `separator` between them.
-pub fn moment(ticks: i64, unit: Unit, separator: char, text: &mut String) {
+pub fn push_timestamp(ticks: i64, unit: Unit, separator: char, text: &mut String) {
     let per_day = unit.per_second() * 86_400;
     date(ticks.div_euclid(per_day), text);
     text.push(separator);

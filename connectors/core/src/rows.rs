@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use futures::TryStreamExt;
 
 use crate::sql::{name_list, quote};
-use crate::{Batches, Chunk, Column, Error, Part, Result, Scan, Table, Type};
+use crate::{Batches, Chunk, ChunkRange, Column, Error, Result, Scan, Table, Type};
 
 /// A set of row ids. Arrow holds them as `Int64`, and this set holds the same bits as `u64`.
 pub type RowSet = roaring::RoaringTreemap;
@@ -36,7 +36,7 @@ pub struct Link {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Toward {
+pub enum LinkDirection {
     Children,
     Parents,
 }
@@ -77,7 +77,7 @@ pub trait RowFinder: Send + Sync {
     fn grammar(&self) -> Grammar;
 
     /// Whether the table's rows can be fetched by id without a full scan. [`Self::select`] gets `among` only if so.
-    async fn looks_up(&self, table: &Table) -> Result<bool>;
+    async fn supports_id_lookup(&self, table: &Table) -> Result<bool>;
 
     /// Returns a SELECT of `list` and then the row id, as [`ROW_ID`]. `list` is empty or ends in a comma. Both `list`
     /// and `condition` refer to the table by its own name.
@@ -134,7 +134,7 @@ pub trait QueryRunner: Send + Sync {
 }
 
 /// The error that [`QueryRunner::describe`] returns for a function that may have side effects.
-pub fn has_effects(function: &str) -> Error {
+pub fn side_effects_error(function: &str) -> Error {
     Error::new(format!("the function {function} may change something or read a file"), "leave it out of the query")
 }
 
@@ -175,7 +175,7 @@ impl dyn RowFinder + '_ {
 
     /// Fails if the source cannot compare the link's columns.
     pub async fn check_link(&self, link: &Link) -> Result<()> {
-        let (sql, tables) = self.join(link, Toward::Children, None, false).await?;
+        let (sql, tables) = self.join(link, LinkDirection::Children, None, false).await?;
         self.query(&format!("{sql} WHERE {NEVER}"), &tables, 0).await?.try_for_each(|_| async { Ok(()) }).await
     }
 
@@ -189,7 +189,7 @@ impl dyn RowFinder + '_ {
 
     /// Returns the id of each child whose parent does not exist, paired with NULL. An enforced link yields no rows.
     pub async fn orphans(&self, link: &Link) -> Result<Batches> {
-        let (sql, tables) = self.join(link, Toward::Parents, None, false).await?;
+        let (sql, tables) = self.join(link, LinkDirection::Parents, None, false).await?;
         self.query(&(sql + " WHERE p.k0 IS NULL"), &tables, 0).await
     }
 
@@ -223,7 +223,7 @@ impl dyn RowFinder + '_ {
     pub async fn follow(
         &self,
         link: &Link,
-        toward: Toward,
+        toward: LinkDirection,
         among: Option<&RowSet>,
         in_key_order: bool,
     ) -> Result<Batches> {
@@ -234,7 +234,7 @@ impl dyn RowFinder + '_ {
     async fn join<'a>(
         &self,
         link: &'a Link,
-        toward: Toward,
+        toward: LinkDirection,
         among: Option<&RowSet>,
         in_key_order: bool,
     ) -> Result<(String, [&'a Table; 2])> {
@@ -249,8 +249,9 @@ impl dyn RowFinder + '_ {
         let order = child.row_key().filter(|_| in_key_order).unwrap_or_default();
         let list = keys(child, &link.child_columns) + &aliased(quoted_names(child, &order), "o");
         let among = |side| among.filter(|_| toward == side);
-        let children = self.select(child, &list, among(Toward::Parents), &link.refers()).await?;
-        let parents = self.select(parent, &keys(parent, &link.parent_columns), among(Toward::Children), ALWAYS).await?;
+        let children = self.select(child, &list, among(LinkDirection::Parents), &link.refers()).await?;
+        let parents =
+            self.select(parent, &keys(parent, &link.parent_columns), among(LinkDirection::Children), ALWAYS).await?;
         // The parent goes on the left: SQLite compares with the left side's collation, and a foreign key uses the
         // parent's.
         let on = (0..link.child_columns.len())
@@ -259,10 +260,10 @@ impl dyn RowFinder + '_ {
             .join(" AND ");
         let order = if in_key_order { key_order("c", &order) } else { String::new() };
         let (from, to, join, tables) = match toward {
-            Toward::Children => ("p", "c", "JOIN", [&**parent, child]),
-            Toward::Parents => ("c", "p", if link.enforced { "JOIN" } else { "LEFT JOIN" }, [&**child, parent]),
+            LinkDirection::Children => ("p", "c", "JOIN", [&**parent, child]),
+            LinkDirection::Parents => ("c", "p", if link.enforced { "JOIN" } else { "LEFT JOIN" }, [&**child, parent]),
         };
-        let [first, second] = if toward == Toward::Children { [parents, children] } else { [children, parents] };
+        let [first, second] = if toward == LinkDirection::Children { [parents, children] } else { [children, parents] };
         let sql = format!(
             "SELECT {from}.{QUOTED_ROW_ID} AS own_id, {to}.{QUOTED_ROW_ID} AS other_id FROM ({first}) {from} {join} ({second}) {to} ON {on}{order}"
         );
@@ -313,7 +314,7 @@ pub fn numbered(
 ) -> String {
     let is_named = |column: &&Column| column.absent && outer_sql.iter().any(|sql| sql.contains(&quote(&column.name)));
     let named = table.columns.iter().filter(is_named).map(|column| &column.name);
-    let readable = table.columns.iter().filter(|column| !column.absent && column.obstacle.is_none());
+    let readable = table.columns.iter().filter(|column| !column.absent && column.unreadable_reason.is_none());
     let order = match table.row_key() {
         Some(key) => quoted_names(table, &key).collect::<Vec<_>>(),
         None => readable.clone().filter_map(sortable).collect(),
@@ -345,7 +346,7 @@ pub fn id_chunks(rows: &RowSet, whole: &[Chunk]) -> Option<Vec<Chunk>> {
     let firsts = rows.iter().step_by(IDS_PER_CHUNK).zip((0..).step_by(IDS_PER_CHUNK));
     let chunks = firsts.map(|(first, rank): (u64, u64)| {
         let count = (rows.len() - rank).min(IDS_PER_CHUNK as u64);
-        Chunk { part: Part::Ids { first, count }, estimated_rows: count }
+        Chunk { part: ChunkRange::Ids { first, count }, estimated_rows: count }
     });
     (rows.len() * 2 < estimated).then(|| chunks.collect())
 }

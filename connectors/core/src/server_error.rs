@@ -4,12 +4,12 @@
 use crate::{Error, Outage};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Refusal {
+pub enum ServerErrorKind {
     /// The statement itself, or a login, was rejected.
     Statement,
-    Rights,
+    Privileges,
     Locked,
-    Full,
+    OutOfSpace,
     Lost,
     Duplicate,
     Null,
@@ -20,23 +20,27 @@ pub enum Refusal {
     Unknown,
 }
 
-impl Refusal {
+impl ServerErrorKind {
     /// Reclassifies the error of a statement that neither sends nor reads values, so that its text is always safe to
     /// show.
-    pub fn of_definition(self) -> Self {
-        if matches!(self, Self::Rights | Self::Locked | Self::Full | Self::Lost) { self } else { Self::Statement }
+    pub fn for_ddl(self) -> Self {
+        if matches!(self, Self::Privileges | Self::Locked | Self::OutOfSpace | Self::Lost) {
+            self
+        } else {
+            Self::Statement
+        }
     }
 
     /// Classifies an error by its five-character SQLSTATE.
-    pub fn of_state(state: &str) -> Self {
+    pub fn from_sqlstate(state: &str) -> Self {
         match (state.get(..2).unwrap_or_default(), state) {
-            (_, "42501") => Self::Rights,
+            (_, "42501") => Self::Privileges,
             (_, "23505") => Self::Duplicate,
             (_, "23502") => Self::Null,
             (_, "HYT00" | "55P03" | "57033") => Self::Locked,
             ("08" | "40", _) => Self::Lost,
             ("0A" | "28" | "37" | "3D" | "3F" | "42" | "54" | "IM" | "S0", _) => Self::Statement,
-            ("53", _) => Self::Full,
+            ("53", _) => Self::OutOfSpace,
             ("23" | "44", _) => Self::Constraint,
             ("22", _) => Self::Value,
             ("45" | "P0", _) => Self::Raised,
@@ -53,13 +57,17 @@ impl Refusal {
     pub fn error_about(self, name: Option<&str>, code: impl std::fmt::Display, text: &str) -> Error {
         let (cause, help) = match self {
             Self::Statement => (text.trim(), "check the flow's names and SQL, and the table's definition"),
-            Self::Rights => (text.trim(), "grant that right, or use another user"),
+            Self::Privileges => (text.trim(), "grant that right, or use another user"),
             Self::Locked => ("another session holds a lock", "run again later, or raise `target.lock_timeout`"),
-            Self::Full => ("the server is out of space or memory", "free some space or memory, and run again"),
+            Self::OutOfSpace => ("the server is out of space or memory", "free some space or memory, and run again"),
             Self::Lost => ("the connection or its transaction was lost", "check the server, and run again"),
             Self::Duplicate => return Error::duplicate(format!("two rows have the same key ({code})"), name),
-            Self::Null => return Error::breach(format!("a NOT NULL column is given NULL ({code})"), name),
-            Self::Constraint => return Error::breach(format!("a row breaks a constraint ({code})"), name),
+            Self::Null => {
+                return Error::constraint_violation_error(format!("a NOT NULL column is given NULL ({code})"), name);
+            }
+            Self::Constraint => {
+                return Error::constraint_violation_error(format!("a row breaks a constraint ({code})"), name);
+            }
             Self::Value => ("a value does not fit its column", "widen the target's column, or mask or exclude it"),
             Self::Raised => (
                 "a trigger or a routine has raised an error",

@@ -9,14 +9,14 @@ use futures::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 
 use crate::rows::id_chunks;
-use crate::{Catalog, Column, Concern, Definitions, ROW_ID, Result, RowFinder, RowSet, Table, Type};
+use crate::{Catalog, Column, Definitions, Diagnostic, ROW_ID, Result, RowFinder, RowSet, Table, Type};
 
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// An open source. All reads come from one snapshot, which lasts until the source is dropped.
 #[async_trait]
 pub trait Source: Send + Sync {
-    fn abilities(&self) -> SourceAbilities;
+    fn capabilities(&self) -> SourceCapabilities;
 
     /// Identifies this database or folder, whichever URL was used to reach it.
     fn identity(&self) -> &str;
@@ -35,7 +35,7 @@ pub trait Source: Send + Sync {
 
     /// Changes to text the type of each of these columns whose stored values would not round-trip through its neutral
     /// type.
-    async fn spell_out(&self, _table: &mut Table, _columns: &[usize]) -> Result<()> {
+    async fn widen_lossy_to_text(&self, _table: &mut Table, _columns: &[usize]) -> Result<()> {
         Ok(())
     }
 
@@ -44,12 +44,12 @@ pub trait Source: Send + Sync {
     }
 
     /// How many chunks can be read at once within the memory budget.
-    fn most_readers(&self) -> usize {
+    fn max_readers(&self) -> usize {
         usize::MAX
     }
 
     /// Verifies all checksums that the source has.
-    async fn audit(&self) -> Result<()> {
+    async fn verify_checksums(&self) -> Result<()> {
         Ok(())
     }
 
@@ -88,17 +88,17 @@ pub trait Source: Send + Sync {
     }
 
     /// Whether a column can be read as [`Form::Verbatim`].
-    fn travels_verbatim(&self, table: &Table, column: usize) -> bool {
-        table.columns[column].native.as_ref().is_some_and(|native| native.travels_verbatim)
+    fn supports_verbatim(&self, table: &Table, column: usize) -> bool {
+        table.columns[column].native.as_ref().is_some_and(|native| native.supports_verbatim)
     }
 
     /// Whether a column of this type can contain a value that the neutral type cannot represent.
-    fn may_misfit(&self, ty: &Type) -> bool {
-        may_misfit(ty)
+    fn may_have_type_mismatch(&self, ty: &Type) -> bool {
+        may_have_type_mismatch(ty)
     }
 
     /// Examines the values of these columns before they are decoded, and corrects the table's description where needed.
-    async fn inspect(&self, _table: &mut Table, _columns: &[usize]) -> Result<Vec<Concern>> {
+    async fn inspect(&self, _table: &mut Table, _columns: &[usize]) -> Result<Vec<Diagnostic>> {
         Ok(Vec::new())
     }
 
@@ -109,7 +109,7 @@ pub trait Source: Send + Sync {
     /// it is a [`Part::Ids`].
     async fn chunks_of(&self, table: &Table, rows: &RowSet, whole: &[Chunk]) -> Result<Vec<Chunk>> {
         let looks_up = match self.finder() {
-            Some(finder) => finder.looks_up(table).await?,
+            Some(finder) => finder.supports_id_lookup(table).await?,
             None => false,
         };
         Ok(looks_up.then(|| id_chunks(rows, whole)).flatten().unwrap_or_else(|| whole.to_vec()))
@@ -133,12 +133,12 @@ pub trait LargeObjects: Send + Sync {
     async fn read_pieces(&self, ids: &[u32]) -> Result<Batches>;
 }
 
-pub fn may_misfit(ty: &Type) -> bool {
+pub fn may_have_type_mismatch(ty: &Type) -> bool {
     matches!(ty, Type::Decimal { .. } | Type::Timestamp { .. }) || ty.is_nested()
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct SourceAbilities {
+pub struct SourceCapabilities {
     pub system: &'static str,
     /// Whether columns often hold values outside their declared types, so that it pays to check them before planning.
     pub loose_types: bool,
@@ -149,13 +149,13 @@ pub struct SourceAbilities {
 /// The unit of parallel work and of progress.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Chunk {
-    pub part: Part,
+    pub part: ChunkRange,
     pub estimated_rows: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Part {
+pub enum ChunkRange {
     Whole,
     /// From page `start` up to, but not including, `end`.
     Pages {
@@ -191,7 +191,7 @@ pub enum Part {
 pub const SAMPLE_ROWS: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Form {
+pub enum ValueForm {
     /// As the Arrow type of the column's [`crate::Type`].
     Neutral,
     /// As bytes that only the source's own system understands.
@@ -203,15 +203,15 @@ pub enum Form {
 pub struct Carried {
     /// The column's index in the table.
     pub column: usize,
-    pub form: Form,
+    pub form: ValueForm,
 }
 
 impl Carried {
     pub fn plain_field(self, table: &Table) -> Field {
         let column = &table.columns[self.column];
         match self.form {
-            Form::Neutral => column.ty.field(&column.name),
-            Form::Verbatim => Field::new(&column.name, DataType::Binary, true),
+            ValueForm::Neutral => column.ty.field(&column.name),
+            ValueForm::Verbatim => Field::new(&column.name, DataType::Binary, true),
         }
     }
 }
@@ -261,7 +261,7 @@ impl Scan {
         let mut columns = self.columns.clone();
         let mut fields = self.schema.fields().to_vec();
         for ty in types {
-            columns.push(Carried { column: table.columns.len(), form: Form::Neutral });
+            columns.push(Carried { column: table.columns.len(), form: ValueForm::Neutral });
             fields.push(ty.field(ROW_ID).into());
             table.columns.push(Column::new(ROW_ID, ty));
         }
@@ -283,8 +283,8 @@ impl Scan {
     }
 
     /// Returns a chunk's row ids, if the chunk is a [`Part::Ids`].
-    pub fn ids_in(&self, part: &Part) -> Option<RowSet> {
-        let (&Part::Ids { first, count }, Some(rows)) = (part, &self.rows) else { return None };
+    pub fn ids_in(&self, part: &ChunkRange) -> Option<RowSet> {
+        let (&ChunkRange::Ids { first, count }, Some(rows)) = (part, &self.rows) else { return None };
         let mut ids = rows.iter();
         ids.advance_to(first);
         RowSet::from_sorted_iter(ids.take(count as usize)).ok()

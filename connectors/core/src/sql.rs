@@ -1,6 +1,6 @@
 //! Quotes names and strings, and writes the pieces of standard SQL that all dialects share.
 
-use crate::catalog::OnChange;
+use crate::catalog::ReferentialAction;
 use crate::{ColumnDefault, ForeignKey, Index, Table, Type};
 
 pub fn quote(name: &str) -> String {
@@ -37,20 +37,20 @@ fn constraint(name: Option<&str>) -> String {
     name.map(|name| format!("CONSTRAINT {} ", quote(name))).unwrap_or_default()
 }
 
-const ACTIONS: [(OnChange, &str); 5] = [
-    (OnChange::NoAction, "NO ACTION"),
-    (OnChange::Restrict, "RESTRICT"),
-    (OnChange::Cascade, "CASCADE"),
-    (OnChange::SetNull, "SET NULL"),
-    (OnChange::SetDefault, "SET DEFAULT"),
+const ACTIONS: [(ReferentialAction, &str); 5] = [
+    (ReferentialAction::NoAction, "NO ACTION"),
+    (ReferentialAction::Restrict, "RESTRICT"),
+    (ReferentialAction::Cascade, "CASCADE"),
+    (ReferentialAction::SetNull, "SET NULL"),
+    (ReferentialAction::SetDefault, "SET DEFAULT"),
 ];
 
-pub fn action_name(action: OnChange) -> &'static str {
+pub fn action_name(action: ReferentialAction) -> &'static str {
     ACTIONS[action as usize].1
 }
 
-pub fn parse_action(sql: &str) -> OnChange {
-    ACTIONS.iter().find(|(_, name)| *name == sql).map_or(OnChange::NoAction, |(action, _)| *action)
+pub fn parse_action(sql: &str) -> ReferentialAction {
+    ACTIONS.iter().find(|(_, name)| *name == sql).map_or(ReferentialAction::NoAction, |(action, _)| *action)
 }
 
 /// `parent` is already quoted.

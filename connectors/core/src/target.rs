@@ -6,30 +6,30 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use crate::{Batches, Concern, Error, Result, Source, TableName, Tally, Type, Work};
+use crate::{Batches, Diagnostic, Error, LoadCounts, Result, Source, TableName, TargetWork, Type};
 
 #[async_trait]
 pub trait Target: Send + Sync {
-    fn abilities(&self) -> TargetAbilities;
+    fn capabilities(&self) -> TargetCapabilities;
 
     /// See [`Source::identity`].
     fn identity(&self) -> &str;
 
     /// Whether `identity` names this database or folder, or a standby of it.
-    fn is(&self, identity: &str) -> bool {
+    fn has_identity_of(&self, identity: &str) -> bool {
         self.identity() == identity
     }
 
     /// Returns the target's location, if the flow's text does not give it literally, as with `{run}`.
-    fn place(&self) -> Option<String> {
+    fn resolved_location(&self) -> Option<String> {
         None
     }
 
     /// Returns a table's location, in the target's own terms.
-    fn place_of(&self, table: &TableName) -> String;
+    fn table_location(&self, table: &TableName) -> String;
 
     /// Opens what has been published for this work, to read it back.
-    async fn open_copy(&self, work: &Work) -> Result<Arc<dyn Source>>;
+    async fn open_copy(&self, work: &TargetWork) -> Result<Arc<dyn Source>>;
 
     /// Returns a table's name in the source that [`Self::open_copy`] opens.
     fn name_in_copy(&self, table: &TableName) -> TableName {
@@ -37,11 +37,11 @@ pub trait Target: Send + Sync {
     }
 
     /// Reports everything that would prevent this work. Writes nothing.
-    async fn check(&self, work: &Arc<Work>) -> Result<Verdict>;
+    async fn check(&self, work: &Arc<TargetWork>) -> Result<TargetCheck>;
 
     /// Locks the target, removes what an earlier run left unless this run resumes it, and creates a private staging
     /// area. A failure leaves nothing behind.
-    async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>>;
+    async fn prepare(&self, work: &Arc<TargetWork>) -> Result<Arc<dyn Staging>>;
 
     /// `None` for a target that cannot hold a replica as files.
     fn lake(&self) -> Option<&dyn crate::LakeTarget> {
@@ -54,7 +54,13 @@ pub trait Target: Send + Sync {
     }
 
     /// Like [`Staging::write_chunk`], but writes to another process's staging area, given its [`Staging::handle`].
-    async fn write_through(&self, _handle: &str, _work: &Work, _at: ChunkPlace, _batches: Batches) -> Result<Receipt> {
+    async fn write_remote_chunk(
+        &self,
+        _handle: &str,
+        _work: &TargetWork,
+        _at: ChunkId,
+        _batches: Batches,
+    ) -> Result<Receipt> {
         Err(Error::internal("this target gives out no handles"))
     }
 }
@@ -72,7 +78,7 @@ pub trait ArchiveTarget: Send + Sync {
 #[async_trait]
 pub trait Staging: Send + Sync {
     /// The chunks that the run being resumed had written.
-    fn finished(&self) -> &[Finished] {
+    fn finished(&self) -> &[FinishedChunk] {
         &[]
     }
 
@@ -83,7 +89,7 @@ pub trait Staging: Send + Sync {
 
     /// Writes one chunk of the `load`th table, atomically. A chunk is retried only after a transient error, so a target
     /// in which a retry could duplicate rows must return a non-transient one. Chunks arrive in any order, up to
-    /// [`TargetAbilities::writers`] at once. `mark` is stored for [`Finished`].
+    /// [`TargetCapabilities::writers`] at once. `mark` is stored for [`Finished`].
     async fn write_chunk(&self, load: usize, chunk: usize, mark: &str, batches: Batches) -> Result<Receipt>;
 
     /// Returns what another process needs to write chunks of a table. The handle contains no secret. It is `None` if
@@ -93,7 +99,7 @@ pub trait Staging: Send + Sync {
     }
 
     /// Records a chunk that another process has written.
-    fn adopt(&self, _chunk: &Finished) -> Result<()> {
+    fn adopt(&self, _chunk: &FinishedChunk) -> Result<()> {
         Ok(())
     }
 
@@ -104,25 +110,25 @@ pub trait Staging: Send + Sync {
 
     /// Called after the last [`Self::seal`]. Checks the foreign keys between tables, and fetches the large objects that
     /// their rows refer to.
-    async fn link(&self, _source: &dyn Source, _receipts: &[Vec<Receipt>]) -> Result<Vec<Concern>> {
+    async fn link(&self, _source: &dyn Source, _receipts: &[Vec<Receipt>]) -> Result<Vec<Diagnostic>> {
         Ok(Vec::new())
     }
 
     /// Publishes all tables, durably. `receipts` has one for each chunk of each load, in order.
-    async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed>;
+    async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<CommitOutcome>;
 
     /// Called after any failure, including a failed commit. Removes the staged data, unless it is kept for a resume.
     async fn abort(&self, keeps_chunks: bool) -> Result<()>;
 }
 
 #[derive(Clone, Copy)]
-pub struct ChunkPlace {
+pub struct ChunkId {
     pub load: usize,
     pub chunk: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct TargetAbilities {
+pub struct TargetCapabilities {
     pub system: &'static str,
     pub writers: usize,
     /// Whether the target runs SQL, and fills in the columns that it gets no values for.
@@ -131,7 +137,7 @@ pub struct TargetAbilities {
     pub enforces_keys: bool,
     /// The name of the default schema, which [`TableName::schema`] omits.
     pub default_schema: &'static str,
-    pub most_name_bytes: usize,
+    pub max_name_bytes: usize,
     pub names_ignore_case: bool,
     /// Whether a column other than the primary key can auto-increment.
     pub has_sequences: bool,
@@ -140,7 +146,7 @@ pub struct TargetAbilities {
     pub compressions: &'static [&'static str],
 }
 
-impl TargetAbilities {
+impl TargetCapabilities {
     /// The abilities of a target that has no optional features.
     pub const PLAIN: Self = Self {
         system: "",
@@ -148,7 +154,7 @@ impl TargetAbilities {
         is_database: false,
         enforces_keys: false,
         default_schema: "public",
-        most_name_bytes: usize::MAX,
+        max_name_bytes: usize::MAX,
         names_ignore_case: false,
         has_sequences: false,
         can_resume: false,
@@ -158,8 +164,8 @@ impl TargetAbilities {
 }
 
 #[derive(Default)]
-pub struct Verdict {
-    pub concerns: Vec<Concern>,
+pub struct TargetCheck {
+    pub diagnostics: Vec<Diagnostic>,
     pub preconditions: Vec<Precondition>,
 }
 
@@ -168,43 +174,43 @@ pub struct Precondition {
     pub load: usize,
     /// Column positions in the load's batches.
     pub columns: Vec<usize>,
-    pub test: Test,
-    pub otherwise: Concern,
+    pub test: Requirement,
+    pub otherwise: Diagnostic,
 }
 
-pub enum Test {
+pub enum Requirement {
     /// Every value of the single column fits this type.
-    Fit(Type),
+    FitsType(Type),
     /// No value of the single column has more fractional-second digits than this.
     SecondDigits(usize),
     /// Every value of the single column is one of these.
-    Among(Vec<String>),
+    OneOf(Vec<String>),
     /// Each of these keys, as text, occurs in some row.
-    Include(HashSet<Vec<String>>),
+    IncludesKeys(HashSet<Vec<String>>),
 }
 
-impl Test {
+impl Requirement {
     /// Whether the value with this text passes.
     pub fn admits(&self, text: &str) -> bool {
         match self {
-            Self::Fit(ty) => ty.admits(text),
+            Self::FitsType(ty) => ty.admits(text),
             Self::SecondDigits(max_digits) => text
                 .split_once('.')
                 .is_none_or(|(_, rest)| rest.bytes().take_while(u8::is_ascii_digit).count() <= *max_digits),
-            Self::Among(labels) => labels.iter().any(|label| label == text),
-            Self::Include(_) => true,
+            Self::OneOf(labels) => labels.iter().any(|label| label == text),
+            Self::IncludesKeys(_) => true,
         }
     }
 }
 
-pub struct Committed {
+pub struct CommitOutcome {
     /// One for each load.
-    pub tallies: Vec<Tally>,
-    pub warnings: Vec<Concern>,
+    pub load_counts: Vec<LoadCounts>,
+    pub warnings: Vec<Diagnostic>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Finished {
+pub struct FinishedChunk {
     pub load: usize,
     pub chunk: usize,
     pub mark: String,

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Carried, Column, Concern, Definitions, Table, TableName};
+use crate::{Carried, Column, Definitions, Diagnostic, Table, TableName};
 
 #[derive(Clone, Debug, Default)]
-pub struct Work {
+pub struct TargetWork {
     pub loads: Vec<Load>,
     /// The definitions that the target can create or store.
     pub definitions: Definitions,
@@ -19,7 +19,7 @@ pub struct Work {
     pub resumes: bool,
 }
 
-impl Work {
+impl TargetWork {
     /// Returns a hash that is equal for two runs whose staging areas would be the same. It includes the `Debug` output
     /// of several types, so renaming those types or their fields changes it.
     pub fn digest(&self) -> String {
@@ -36,10 +36,10 @@ impl Work {
 
     /// Refuses to mix values masked with different keys. `recorded` is the fingerprint of the key that masked
     /// `subject`.
-    pub fn key_conflict(&self, subject: impl std::fmt::Display, recorded: Option<&str>) -> Option<Concern> {
+    pub fn key_conflict(&self, subject: impl std::fmt::Display, recorded: Option<&str>) -> Option<Diagnostic> {
         let (current, recorded) = self.stamp.key_fingerprint.as_deref().zip(recorded)?;
         (current != recorded).then(|| {
-            Concern::error(
+            Diagnostic::error(
                 format!("{subject} was masked with another key (fingerprint {recorded}; this run uses {current})"),
                 "use that key, or start afresh with mode `replace` and without `--resume`",
             )
@@ -77,18 +77,18 @@ impl Mode {
     }
 
     /// `matched` is how many of the `rows` have a key that was already in the table.
-    pub fn tally(self, rows: u64, matched: u64) -> Tally {
+    pub fn count_outcome(self, rows: u64, matched: u64) -> LoadCounts {
         let new = rows.saturating_sub(matched);
         match self {
-            Self::Append => Tally { inserted: new, updated: 0, skipped: matched },
-            Self::Update => Tally { inserted: 0, updated: matched, skipped: new },
-            _ => Tally { inserted: new, updated: matched, skipped: 0 },
+            Self::Append => LoadCounts { inserted: new, updated: 0, skipped: matched },
+            Self::Update => LoadCounts { inserted: 0, updated: matched, skipped: new },
+            _ => LoadCounts { inserted: new, updated: matched, skipped: 0 },
         }
     }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Tally {
+pub struct LoadCounts {
     pub inserted: u64,
     pub updated: u64,
     pub skipped: u64,
@@ -104,7 +104,7 @@ pub struct LoadOptions {
     pub lock_timeout: Option<Duration>,
     /// Statements to run in the transaction that commits.
     pub after: Vec<String>,
-    /// One of [`crate::TargetAbilities::compressions`].
+    /// One of [`crate::TargetCapabilities::compressions`].
     pub compression: Option<&'static str>,
 }
 
@@ -122,7 +122,8 @@ pub struct Load {
 impl Load {
     /// Creates a load of all the table's columns, in their neutral form.
     pub fn of(table: Table) -> Self {
-        let columns = (0..table.columns.len()).map(|column| Carried { column, form: crate::Form::Neutral }).collect();
+        let columns =
+            (0..table.columns.len()).map(|column| Carried { column, form: crate::ValueForm::Neutral }).collect();
         Self { table, columns, is_reshaped: false, partition_by: Vec::new() }
     }
 
@@ -154,7 +155,7 @@ impl Load {
     }
 
     /// Returns the columns that match new rows to those of `existing`: one of its keys, or else a key of the source.
-    pub fn key_in(&self, existing: &Table, mode: Mode) -> Option<Vec<String>> {
+    pub fn matching_key(&self, existing: &Table, mode: Mode) -> Option<Vec<String>> {
         let keys = [existing, &self.table].into_iter().flat_map(|table| table.keys().map(move |key| (table, key)));
         let usable =
             keys.filter(|(_, key)| !key.indirect && key.columns.iter().all(|name| self.position(name).is_some()));
@@ -169,7 +170,7 @@ impl Load {
 
     /// Whether two new rows may have keys that `existing` treats as equal, for example because the flow allows a
     /// masking rule that is not one-to-one.
-    pub fn may_repeat(&self, existing: &Table, key: &[String]) -> bool {
+    pub fn may_have_duplicate_keys(&self, existing: &Table, key: &[String]) -> bool {
         let stays_distinct = |&index: &usize| {
             let source_column = &self.table.columns[index];
             let target_index = existing.column_index(&self.table.columns[index].name);
@@ -185,14 +186,14 @@ impl Load {
     }
 
     /// Reports a problem if this mode needs a key and no usable one exists for `existing`.
-    pub fn key_concern(&self, existing: &Table, mode: Mode, holds_rows: bool) -> Option<Concern> {
+    pub fn key_diagnostic(&self, existing: &Table, mode: Mode, holds_rows: bool) -> Option<Diagnostic> {
         let name = &self.table.name;
-        match self.key_in(existing, mode) {
-            None if mode.updates() => Some(Concern::error(
+        match self.matching_key(existing, mode) {
+            None if mode.updates() => Some(Diagnostic::error(
                 format!("mode `{}` needs a key, and {name} has none among the copied columns", mode.name()),
                 "give it a primary key or a NOT NULL unique key, or use `replace` or `append`",
             )),
-            None if mode == Mode::Append && holds_rows => Some(Concern::warning(
+            None if mode == Mode::Append && holds_rows => Some(Diagnostic::warning(
                 format!("{name} has no key, so `append` adds every row, even one that is there already"),
                 "give it a primary key, or use `replace`",
             )),
@@ -208,14 +209,14 @@ impl Load {
         mode: Mode,
         holds_rows: bool,
         needs_value: impl Fn(&Column) -> bool,
-    ) -> Vec<Concern> {
+    ) -> Vec<Diagnostic> {
         // This case is refused elsewhere, whatever the columns are.
         if mode == Mode::Create && holds_rows {
             return Vec::new();
         }
         let missing = self.carried().filter(|column| existing.column_index(&column.name).is_none()).map(|column| {
             let message = format!("the target's table has no column {}", self.table.name.label(&column.name));
-            Concern::error(message, "add the column, exclude it, or give its name there in `target.column_map`")
+            Diagnostic::error(message, "add the column, exclude it, or give its name there in `target.column_map`")
         });
         let is_supplied = |name: &str| {
             let is_computed =
@@ -225,7 +226,7 @@ impl Load {
         let unsupplied = existing.columns.iter().filter(|column| !is_supplied(&column.name));
         let unsupplied = unsupplied.filter(|column| mode != Mode::Update && needs_value(column)).map(|column| {
             let label = self.table.name.label(&column.name);
-            Concern::error(
+            Diagnostic::error(
                 format!("the target has {label} as NOT NULL with no default, and the flow gives it no values"),
                 "give it a default or allow NULL in the target, or mask the column instead of excluding it",
             )
@@ -241,9 +242,9 @@ impl Load {
                     "the target generates {}, and so cannot take the flow's values",
                     self.table.name.label(&column.name)
                 );
-                Concern::error(message, "exclude the column, or make it an ordinary one there")
+                Diagnostic::error(message, "exclude the column, or make it an ordinary one there")
             });
-        missing.chain(generated).chain(unsupplied).chain(self.key_concern(existing, mode, holds_rows)).collect()
+        missing.chain(generated).chain(unsupplied).chain(self.key_diagnostic(existing, mode, holds_rows)).collect()
     }
 }
 
@@ -252,7 +253,7 @@ pub fn run_id() -> crate::Result<String> {
     getrandom::u64().map(|id| format!("{id:016x}")).map_err(crate::Error::internal)
 }
 
-pub fn repeated_key(table: &TableName, key: &[String]) -> crate::Error {
+pub fn duplicate_key_error(table: &TableName, key: &[String]) -> crate::Error {
     let message = format!("{table}: two of the new rows have the same ({}), which is the target's key", key.join(", "));
     crate::Error::duplicate(message, key.first().filter(|_| key.len() == 1).map(String::as_str)).about(table)
 }

@@ -14,7 +14,7 @@ use object_store::local::LocalFileSystem;
 use object_store::{GetOptions, ObjectMeta};
 use veilflow_connectors::{Error, Result};
 
-use crate::{Place, Store};
+use crate::{Store, StoreLocation};
 
 /// The largest request to an object store that a sequential reader makes to read ahead.
 const MAX_REQUEST_BYTES: u64 = 8 << 20;
@@ -60,7 +60,7 @@ impl Blob {
     /// Opens a file. Reading fails if the file has changed since it was listed.
     pub async fn open(store: &Store, object: &ObjectMeta) -> Result<Self> {
         let name = object.location.as_ref();
-        if let Place::Cloud { .. } = store.place {
+        if let StoreLocation::Cloud { .. } = store.place {
             let origin = Origin::Object((store.clone(), object.clone()).into());
             return Ok(Self {
                 name: name.into(),

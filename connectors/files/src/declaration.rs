@@ -1,6 +1,6 @@
 //! Declares the connector's options in a flow, and its connection types on the server.
 
-use veilflow_connectors::Accepts::{Choice, List, Text};
+use veilflow_connectors::OptionValueKind::{Choice, List, Text};
 use veilflow_connectors::connection_type::{ConnectionType, Group, Location, Profile, Property};
 use veilflow_connectors::{ConnectorOption, Error, Result, Side};
 

@@ -14,14 +14,14 @@ use deltalake_core::protocol::{DeltaOperation, SaveMode, checkpoints};
 use deltalake_core::table::state::DeltaTableState;
 use object_store::ObjectMeta;
 use object_store::prefix::PrefixStore;
-use veilflow_connectors::kept::{Kept, PROPERTY};
+use veilflow_connectors::table_metadata::{PROPERTY, StoredTableMetadata};
 use veilflow_connectors::{Error, Mode, Result, RunStamp, Table, TableName, WrittenFile};
 
-use crate::data_file::columns_of;
 use crate::delta_features::{TableWithUsedFeatures, protocol_for_spark};
 use crate::discover::UnopenedFile;
+use crate::formats::reader::columns_of;
 use crate::manifest::Entry;
-use crate::{Format, Place, Store, clouds, partitions};
+use crate::{Format, Store, StoreLocation, clouds, partitions};
 
 /// The suffix of the files that a run writes for a Delta table. They are not part of the table until its log lists
 /// them.
@@ -124,7 +124,7 @@ impl DeltaLog {
         let schema: Schema = state.schema().as_ref().try_into_arrow().map_err(|error| self.error(error))?;
         let from_schema =
             Table { name: name.clone(), columns: columns_of(&schema, name, &self.label)?, ..Table::default() };
-        let kept = settings.get(PROPERTY).and_then(|json| Kept::parse(json));
+        let kept = settings.get(PROPERTY).and_then(|json| StoredTableMetadata::parse(json));
         let column_types = |table: &Table| -> HashMap<_, _> {
             table
                 .columns
@@ -175,7 +175,7 @@ impl DeltaLog {
             Ok(Action::Remove(Remove { deletion_timestamp: backdated.or(removal.deletion_timestamp), ..removal }))
         });
         let mut actions = added.chain(removed).collect::<Result<Vec<_>>>()?;
-        let kept = Kept::text(&entry.table, entry.run.mask_record().as_deref());
+        let kept = StoredTableMetadata::text(&entry.table, entry.run.mask_record().as_deref());
         let Some(state) = &self.state else {
             let columns = entry.table.columns.iter().filter(|column| !column.absent);
             let fields =
@@ -254,7 +254,7 @@ impl DeltaLog {
         };
         let old: Vec<_> = objects.into_iter().map(|object| object.location).filter(is_old).collect();
         store.remove(old.clone()).await?;
-        if let Place::Local(root) = &store.place {
+        if let StoreLocation::Local(root) = &store.place {
             for file in old.iter().map(|path| root.join(path.as_ref())) {
                 _ = file.ancestors().skip(1).try_for_each(std::fs::remove_dir);
             }

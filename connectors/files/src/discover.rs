@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectMeta;
 use tokio::task::spawn_blocking;
 use veilflow_connectors::{
-    Budget, Catalog, Column, Concern, Definitions, Error, ErrorKind, Result, Table, TableName, Type,
+    Budget, Catalog, Column, Definitions, Diagnostic, Error, ErrorKind, Result, Table, TableName, Type,
 };
 
 use crate::blob::Blob;
@@ -16,7 +16,7 @@ use crate::formats::{FooterCache, OpenContext, ReadOptions, sheets};
 use crate::manifest::{
     Entry, Manifest, {self},
 };
-use crate::{Format, Place, Store, delta, lake_formats, layout, partitions};
+use crate::{Format, Store, StoreLocation, delta, lake_formats, layout, partitions};
 
 /// Files are opened concurrently, because each open waits for the store.
 const MAX_CONCURRENT_OPENS: usize = 8;
@@ -117,7 +117,7 @@ struct TableFinder<'a> {
 
 impl Discovered {
     /// Reads standard input if `place` is `None`.
-    pub async fn at(place: Option<&Place>, read_options: &ReadOptions, budget: Budget) -> Result<Self> {
+    pub async fn at(place: Option<&StoreLocation>, read_options: &ReadOptions, budget: Budget) -> Result<Self> {
         let mut finder =
             TableFinder { discovered: Self::default(), read_options, budget, footer_cache: Arc::default() };
         let Some(place) = place else {
@@ -125,16 +125,19 @@ impl Discovered {
             finder.add_file("stdin", UnopenedFile::temporary(blob, None), true).await?;
             return Ok(finder.discovered);
         };
-        if let Place::Local(path) = place {
+        if let StoreLocation::Local(path) = place {
             path.metadata().map_err(|cause| Error::io(format_args!("open {place}"), &cause))?;
         }
-        finder.discovered.catalog.concerns.extend(place.unverified());
+        finder.discovered.catalog.diagnostics.extend(place.unverified());
         let parent = place.parent().open()?;
         let is_folder = place.is_local_folder() || place.name().is_empty();
         match if is_folder {
             None
         } else {
-            parent.head(place.name()).await?.filter(|object| object.size > 0 || matches!(place, Place::Local(_)))
+            parent
+                .head(place.name())
+                .await?
+                .filter(|object| object.size > 0 || matches!(place, StoreLocation::Local(_)))
         } {
             Some(object) => {
                 finder.add_file(layout::stem(place.name()), UnopenedFile::new(&parent, object), true).await?
@@ -169,10 +172,13 @@ impl TableFinder<'_> {
     /// An unreadable table stays in the catalog with its error, which matters only if the flow selects the table.
     fn add(&mut self, name: TableName, outcome: Result<(Table, Vec<DataFile>)>) {
         let (table, files) = outcome.unwrap_or_else(|error| {
-            (Table { name: name.clone(), obstacle: Some(error.into()), ..Default::default() }, Vec::new())
+            (Table { name: name.clone(), unreadable_reason: Some(error.into()), ..Default::default() }, Vec::new())
         });
         self.discovered.has_guessed_types |= files.iter().any(|file| file.format.is_textual());
-        self.discovered.catalog.concerns.extend(files.iter().flat_map(|file| file.reader.concerns()).take(20).cloned());
+        self.discovered
+            .catalog
+            .diagnostics
+            .extend(files.iter().flat_map(|file| file.reader.diagnostics()).take(20).cloned());
         self.discovered.catalog.tables.push(table);
         self.discovered.files.insert(name, files.into());
     }
@@ -268,7 +274,7 @@ impl TableFinder<'_> {
 
     async fn add_folder(&mut self, store: &Store) -> Result<()> {
         let mut objects = store.list("").await?;
-        if objects.is_empty() && matches!(store.place, Place::Cloud { .. }) {
+        if objects.is_empty() && matches!(store.place, StoreLocation::Cloud { .. }) {
             return Err(Error::new(format!("there is nothing at {}", store.place), "check the path")
                 .of_kind(ErrorKind::EmptyLocation));
         }
@@ -312,7 +318,7 @@ impl TableFinder<'_> {
             let message = format!("{} of the source's files, such as {}, are not read", skipped.len(), first.location);
             let help =
                 "a table's files must share one known format; with a manifest, only those that it lists are read";
-            self.discovered.catalog.concerns.push(Concern::warning(message, help));
+            self.discovered.catalog.diagnostics.push(Diagnostic::warning(message, help));
         }
         Ok(())
     }
@@ -401,7 +407,7 @@ fn merge(table: &mut Table, file: &DataFile) -> Option<String> {
             continue;
         };
         column.nullable |= other.nullable;
-        column.obstacle = column.obstacle.take().or(other.obstacle.clone());
+        column.unreadable_reason = column.unreadable_reason.take().or(other.unreadable_reason.clone());
         if column.ty == Type::Null || other.ty.holds(&column.ty) && file.format.is_typed() {
             column.ty = other.ty.clone();
         } else if !file.format.is_typed() {

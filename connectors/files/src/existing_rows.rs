@@ -9,9 +9,9 @@ use arrow::row::{RowConverter, SortField};
 use futures::{StreamExt, TryStreamExt, stream};
 use veilflow_connectors::load::{TableState, decide};
 use veilflow_connectors::render::exact_cast;
-use veilflow_connectors::work::repeated_key;
+use veilflow_connectors::work::duplicate_key_error;
 use veilflow_connectors::{
-    Batches, Budget, Carried, Concern, Error, Form, Load, Mode, Result, Scan, Source, Type, Work,
+    Batches, Budget, Carried, Diagnostic, Error, Load, Mode, Result, Scan, Source, TargetWork, Type, ValueForm,
 };
 
 use crate::manifest::Entry;
@@ -19,7 +19,7 @@ use crate::manifest::Entry;
 /// The memory for one key in a hash set that has just grown.
 const BYTES_PER_KEY: usize = 32;
 
-pub fn conflicts(work: &Work, load: &Load, entry: &Entry) -> Vec<Concern> {
+pub fn conflicts(work: &TargetWork, load: &Load, entry: &Entry) -> Vec<Diagnostic> {
     let name = &load.table.name;
     let old = || entry.table.columns.iter().filter(|column| !column.absent);
     let has_same_columns = old().count() == load.columns.len()
@@ -31,7 +31,7 @@ pub fn conflicts(work: &Work, load: &Load, entry: &Entry) -> Vec<Concern> {
             })
         });
     let mismatch = (!has_same_columns).then(|| {
-        Concern::error(
+        Diagnostic::error(
             format!("the target's table {name} has other columns or types than the new rows"),
             "use mode `replace`",
         )
@@ -39,8 +39,8 @@ pub fn conflicts(work: &Work, load: &Load, entry: &Entry) -> Vec<Concern> {
     let decision = decide(work, load, name, TableState::of_table(true, entry.run.mask_record()));
     mismatch
         .into_iter()
-        .chain(decision.concerns)
-        .chain(load.key_concern(&entry.table, work.options.mode, true))
+        .chain(decision.diagnostics)
+        .chain(load.key_diagnostic(&entry.table, work.options.mode, true))
         .collect()
 }
 
@@ -104,7 +104,7 @@ impl ExistingRows {
             .tables
             .iter()
             .find(|copied_table| copied_table.name == table.name)
-            .and_then(|copied_table| copied_table.obstacle.clone())
+            .and_then(|copied_table| copied_table.unreadable_reason.clone())
         {
             return Err(obstacle.into());
         }
@@ -115,7 +115,7 @@ impl ExistingRows {
                 (column.ty, column.native) = (old.ty.clone(), old.native.clone());
             }
         }
-        let key_names = load.key_in(table, mode).unwrap_or_default();
+        let key_names = load.matching_key(table, mode).unwrap_or_default();
         let key = KeyColumns(
             load.carried()
                 .enumerate()
@@ -125,11 +125,11 @@ impl ExistingRows {
         );
         let columns = load
             .carried()
-            .filter_map(|column| Some(Carried { column: table.column_index(&column.name)?, form: Form::Neutral }));
+            .filter_map(|column| Some(Carried { column: table.column_index(&column.name)?, form: ValueForm::Neutral }));
         let scan = Scan::new(&*copy, table.clone().into(), columns.collect());
         let mut existing_keys = HashSet::new();
         if !key_names.is_empty() {
-            budget.admit_working(entry.rows as usize * BYTES_PER_KEY, || {
+            budget.check_working_size(entry.rows as usize * BYTES_PER_KEY, || {
                 format!("the keys that {} has in the target", table.name)
             })?;
             existing_keys.reserve(entry.rows as usize);
@@ -195,7 +195,7 @@ impl ExistingRows {
         if updated.is_empty() || !self.mode.updates() {
             return Ok(None);
         } else if updated.windows(2).any(|pair| pair[0] == pair[1]) {
-            return Err(repeated_key(&self.load.table.name, &self.key_names));
+            return Err(duplicate_key_error(&self.load.table.name, &self.key_names));
         }
         let updated = Arc::new(updated);
         let remaining = |chunk| {

@@ -30,14 +30,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 pub use commit::Lease;
 pub use formats::Format;
+pub use formats::encoder::WriteOptions;
 pub use formats::text_writer::RowPrinter;
 use formats::{Cipher, ReadOptions};
-pub use replica_folder::LakeFolder;
+pub use replica_folder::LakeReplicaFolder;
 pub use source::FileSource;
-pub use store::{Place, Store};
-use veilflow_connectors::recast::{recast, recast_load};
+pub use store::{Store, StoreLocation};
 use veilflow_connectors::{Budget, Connector, Endpoint, Error, Result, Source, Target};
-pub use writer::{Writing, write_files};
+pub use writer::write_files;
 
 pub const SCHEMES: &[&str] = &["file", "s3", "s3a", "gs", "az", "abfs", "abfss"];
 
@@ -50,7 +50,7 @@ const CONNECTOR: Connector = Connector {
         let place = match url {
             "-" if environment.has_standard_streams => None,
             "-" => return Err(Error::new("there are no standard streams here", "name a file")),
-            _ => Some(Place::parse(url, environment)?),
+            _ => Some(StoreLocation::parse(url, environment)?),
         };
         Ok(Box::new(FilesEndpoint {
             place,
@@ -66,7 +66,7 @@ const CONNECTOR: Connector = Connector {
 
 struct FilesEndpoint {
     /// `None` for standard input or output.
-    place: Option<Place>,
+    place: Option<StoreLocation>,
     /// The format in these options also applies to a target.
     read_options: ReadOptions,
     encrypts: bool,
@@ -74,7 +74,7 @@ struct FilesEndpoint {
 
 impl fmt::Display for FilesEndpoint {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.place.as_ref().map_or("-".into(), Place::to_string).fmt(f)
+        self.place.as_ref().map_or("-".into(), StoreLocation::to_string).fmt(f)
     }
 }
 
@@ -100,7 +100,7 @@ impl Endpoint for FilesEndpoint {
     async fn open_target(&self, budget: Budget) -> Result<Arc<dyn Target>> {
         let now = chrono::Utc::now().format("%Y%m%dT%H%M%SZ").to_string();
         let place = self.place.as_ref().map(|place| place.replacing("{run}", &now));
-        let name = place.as_ref().filter(|place| !place.is_local_folder()).map_or("", Place::name);
+        let name = place.as_ref().filter(|place| !place.is_local_folder()).map_or("", StoreLocation::name);
         let from_extension = Format::from_file_name(name).filter(|(format, _)| *format != Format::Parquet);
         let format = self.read_options.format.or(from_extension.map(|(format, _)| format));
         if matches!(format, Some(Format::Orc | Format::Xlsx)) || name.ends_with(".sql") {

@@ -2,21 +2,22 @@
 
 use async_trait::async_trait;
 use object_store::ObjectStoreExt;
+use veilflow_connectors::recast::{recast, recast_load};
 use veilflow_connectors::{Batches, Load, ReplicaFolder, Result};
 
 use crate::layout::folder_name;
-use crate::{Format, Lease, Place, Writing, recast, recast_load, write_files};
+use crate::{Format, Lease, StoreLocation, WriteOptions, write_files};
 
-pub struct LakeFolder {
-    pub place: Place,
+pub struct LakeReplicaFolder {
+    pub place: StoreLocation,
     /// Set if the target is a change log instead of a copy.
-    pub log: Option<Writing>,
+    pub change_log_options: Option<WriteOptions>,
 }
 
 #[async_trait]
-impl ReplicaFolder for LakeFolder {
+impl ReplicaFolder for LakeReplicaFolder {
     fn is_change_log(&self) -> bool {
-        self.log.is_some()
+        self.change_log_options.is_some()
     }
 
     async fn lock(&self) -> Result<Box<dyn Send + Sync>> {
@@ -39,8 +40,8 @@ impl ReplicaFolder for LakeFolder {
     }
 
     async fn append(&self, load: &Load, round: u64, batches: Batches) -> Result<()> {
-        let Some(write_options) = self.log else { return Ok(()) };
-        let stored = recast_load(load, |column| Format::Parquet.holder(&column.ty));
+        let Some(write_options) = self.change_log_options else { return Ok(()) };
+        let stored = recast_load(load, |column| Format::Parquet.storage_type(&column.ty));
         let batches = recast(batches, load, &stored, Default::default());
         let folder = folder_name(&load.table.name);
         let files =
@@ -49,9 +50,9 @@ impl ReplicaFolder for LakeFolder {
     }
 }
 
-impl LakeFolder {
+impl LakeReplicaFolder {
     fn sync(&self, name: &str) -> Result<()> {
-        let Place::Local(path) = self.place.join(name) else { return Ok(()) };
+        let StoreLocation::Local(path) = self.place.join(name) else { return Ok(()) };
         path.ancestors().take(2).filter(|ancestor| ancestor.exists()).try_for_each(veilflow_connectors::disk::sync)
     }
 }

@@ -9,11 +9,12 @@ use arrow::datatypes::Schema;
 use futures::{StreamExt, TryStreamExt, stream};
 use veilflow_connectors::parse::Decoder;
 use veilflow_connectors::render::exact_cast;
-use veilflow_connectors::{Batches, Budget, Error, Form, Result, Scan, Type};
+use veilflow_connectors::{Batches, Budget, Error, Result, Scan, Type, ValueForm};
 
 use crate::blob::Blob;
-use crate::data_file::{DataFile, Piece, batch_of};
+use crate::data_file::DataFile;
 use crate::discover::changed_since_written;
+use crate::formats::reader::{Piece, batch_of};
 
 /// `first_id` is the id of the first row of the pieces in `range`.
 pub async fn read_pieces(
@@ -76,7 +77,11 @@ pub fn read_files(
     };
     let batches = stream::try_unfold((files, scan.clone(), range, first_id), next).try_flatten().boxed();
     // A verbatim block must stay at the start of its batch.
-    if scan.columns.iter().any(|carried| carried.form == Form::Verbatim) { batches } else { coalesce(batches, budget) }
+    if scan.columns.iter().any(|carried| carried.form == ValueForm::Verbatim) {
+        batches
+    } else {
+        coalesce(batches, budget)
+    }
 }
 
 pub fn ids_after(first_id: u64, pieces: &[Piece]) -> u64 {

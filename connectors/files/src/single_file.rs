@@ -10,28 +10,30 @@ use std::sync::{Arc, Mutex, PoisonError};
 use arrow::ipc::reader::FileReader;
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
-use veilflow_connectors::disk::{MadeFolders, scratch_file, sync};
-use veilflow_connectors::error::refuse_blocking;
+use veilflow_connectors::disk::{CreatedFolders, scratch_file, sync};
+use veilflow_connectors::error::fail_on_blocking;
+use veilflow_connectors::recast::recast_load;
 use veilflow_connectors::{
-    Batches, Budget, Committed, Concern, Error, Mode, Receipt, Result, Source, Staging, TableName, Target,
-    TargetAbilities, Verdict, Work, failpoint, total_rows,
+    Batches, Budget, CommitOutcome, Diagnostic, Error, Mode, Receipt, Result, Source, Staging, TableName, Target,
+    TargetCapabilities, TargetCheck, TargetWork, failpoint, total_rows,
 };
 
+use crate::formats::encoder::{BlockBuffer, Encoder};
 use crate::formats::{TextEncoder, guard_warning, write_rows};
-use crate::writer::{BlockBuffer, EncodeStats, Encoder, Sink, Upload, encode, write_error};
-use crate::{FileSource, Format, Place, Writing, recast_load};
+use crate::writer::{EncodeStats, Sink, Upload, encode, write_error};
+use crate::{FileSource, Format, StoreLocation, WriteOptions};
 
 #[derive(Clone)]
 pub struct SingleFileTarget {
     /// `None` for standard output.
-    place: Option<Place>,
+    place: Option<StoreLocation>,
     identity: String,
-    write_options: Writing,
+    write_options: WriteOptions,
 }
 
 impl SingleFileTarget {
     pub fn new(
-        place: Option<Place>,
+        place: Option<StoreLocation>,
         format: Option<Format>,
         compression: Option<&'static str>,
         budget: Budget,
@@ -40,47 +42,49 @@ impl SingleFileTarget {
         if format == Format::Delta {
             return Err(Error::new("a Delta table cannot be a single file", "name a folder"));
         }
-        let identity = place.as_ref().map_or("standard output".into(), Place::identity);
-        Ok(Self { place, identity, write_options: Writing { format, compression, budget, cipher: None } })
+        let identity = place.as_ref().map_or("standard output".into(), StoreLocation::identity);
+        Ok(Self { place, identity, write_options: WriteOptions { format, compression, budget, cipher: None } })
     }
 
     fn label(&self) -> String {
-        self.place.as_ref().map_or("standard output".into(), Place::to_string)
+        self.place.as_ref().map_or("standard output".into(), StoreLocation::to_string)
     }
 
-    async fn concerns(&self, work: &Work) -> Result<Vec<Concern>> {
+    async fn diagnostics(&self, work: &TargetWork) -> Result<Vec<Diagnostic>> {
         let label = self.label();
         let mode = work.options.mode;
-        let mut concerns = Vec::new();
+        let mut diagnostics = Vec::new();
         if work.loads.len() > 1 {
             let message = format!("{label} holds one table, and the flow has {}", work.loads.len());
-            concerns
-                .push(Concern::error(message, "name one in `access.tables`, or name a folder and give it a `format`"));
+            diagnostics.push(Diagnostic::error(
+                message,
+                "name one in `access.tables`, or name a folder and give it a `format`",
+            ));
         }
         if mode.adds() {
             let message = format!("mode `{}` needs a manifest, which a single file does not have", mode.name());
-            concerns.push(Concern::error(message, "name a folder and give it a `format`, or use mode `replace`"));
+            diagnostics.push(Diagnostic::error(message, "name a folder and give it a `format`, or use mode `replace`"));
         }
         if let Some(place) = self.place.as_ref().filter(|_| mode == Mode::Create)
             && place.parent().open()?.head(place.name()).await?.is_some_and(|object| object.size > 0)
         {
-            concerns.push(Concern::holds_rows(label));
+            diagnostics.push(Diagnostic::holds_rows(label));
         }
-        Ok(concerns)
+        Ok(diagnostics)
     }
 }
 
 #[async_trait]
 impl Target for SingleFileTarget {
-    fn abilities(&self) -> TargetAbilities {
-        let Writing { format, budget, .. } = self.write_options;
+    fn capabilities(&self) -> TargetCapabilities {
+        let WriteOptions { format, budget, .. } = self.write_options;
         // Typed formats are staged as Arrow, which cannot carry a verbatim row group.
         let system = if format.is_typed() { "" } else { format.system() };
-        TargetAbilities {
+        TargetCapabilities {
             system,
             writers: budget.workers(),
             compressions: format.compressions(),
-            ..TargetAbilities::PLAIN
+            ..TargetCapabilities::PLAIN
         }
     }
 
@@ -88,15 +92,15 @@ impl Target for SingleFileTarget {
         &self.identity
     }
 
-    fn place(&self) -> Option<String> {
+    fn resolved_location(&self) -> Option<String> {
         Some(self.label())
     }
 
-    fn place_of(&self, _: &TableName) -> String {
+    fn table_location(&self, _: &TableName) -> String {
         self.label()
     }
 
-    async fn open_copy(&self, work: &Work) -> Result<Arc<dyn Source>> {
+    async fn open_copy(&self, work: &TargetWork) -> Result<Arc<dyn Source>> {
         let place = self
             .place
             .as_ref()
@@ -110,24 +114,26 @@ impl Target for SingleFileTarget {
         let table = work
             .loads
             .first()
-            .map(|load| recast_load(load, |column| format.holder(&column.ty)).table)
+            .map(|load| recast_load(load, |column| format.storage_type(&column.ty)).table)
             .unwrap_or_default();
         Ok(Arc::new(FileSource::of_table(&store, vec![object], format, table, self.write_options.budget).await?))
     }
 
-    async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
-        Ok(Verdict { concerns: self.concerns(work).await?, preconditions: Vec::new() })
+    async fn check(&self, work: &Arc<TargetWork>) -> Result<TargetCheck> {
+        Ok(TargetCheck { diagnostics: self.diagnostics(work).await?, preconditions: Vec::new() })
     }
 
-    async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {
-        let folder = match self.place.as_ref().map(Place::parent) {
-            Some(Place::Local(folder)) => std::path::Path::new(".").join(folder).components().collect(),
+    async fn prepare(&self, work: &Arc<TargetWork>) -> Result<Arc<dyn Staging>> {
+        let folder = match self.place.as_ref().map(StoreLocation::parent) {
+            Some(StoreLocation::Local(folder)) => std::path::Path::new(".").join(folder).components().collect(),
             _ => tempfile::env::temp_dir(),
         };
-        let write_options =
-            Writing { compression: work.options.compression.or(self.write_options.compression), ..self.write_options };
+        let write_options = WriteOptions {
+            compression: work.options.compression.or(self.write_options.compression),
+            ..self.write_options
+        };
         let target = Self { write_options, ..self.clone() };
-        let created_folders = MadeFolders::up_to(&folder)?;
+        let created_folders = CreatedFolders::up_to(&folder)?;
         Ok(Arc::new(SingleFileStaging {
             target,
             work: work.clone(),
@@ -141,9 +147,9 @@ impl Target for SingleFileTarget {
 
 struct SingleFileStaging {
     target: SingleFileTarget,
-    work: Arc<Work>,
+    work: Arc<TargetWork>,
     folder: PathBuf,
-    created_folders: MadeFolders,
+    created_folders: CreatedFolders,
     /// Each chunk's staged file: encoded rows for a text format, and Arrow for a typed format.
     chunks: Mutex<BTreeMap<usize, File>>,
     guarded_formulas: AtomicU64,
@@ -191,7 +197,7 @@ impl Staging for SingleFileStaging {
         let mut rows = 0;
         let mut staged = WriterSink(BlockBuffer::default(), scratch_file(&self.folder)?);
         if format.is_typed() {
-            let write_options = Writing { format: Format::Arrow, compression: None, ..self.target.write_options };
+            let write_options = WriteOptions { format: Format::Arrow, compression: None, ..self.target.write_options };
             rows = encode(load, batches, write_options, staged.0.clone(), &mut staged).await?.rows;
         } else {
             let mut text = Vec::new();
@@ -207,28 +213,29 @@ impl Staging for SingleFileStaging {
         Ok(Receipt::of(rows))
     }
 
-    async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed> {
+    async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<CommitOutcome> {
         failpoint("committing")?;
-        refuse_blocking(self.target.concerns(&self.work).await?)?;
+        fail_on_blocking(self.target.diagnostics(&self.work).await?)?;
         if let Some(place) = &self.target.place {
             let store = place.parent().open()?;
             let mut upload = Upload::new(&store, place.name().into(), self.target.write_options.budget)?;
             let stats = self.concatenate(upload.blocks.clone(), &mut upload).await;
             upload.finish(stats).await?;
-            if let Place::Local(path) = place {
+            if let StoreLocation::Local(path) = place {
                 sync(path).and_then(|()| sync(&self.folder))?;
             }
         } else {
             let mut output = WriterSink(BlockBuffer::default(), std::io::stdout());
             self.concatenate(output.0.clone(), &mut output).await?;
         }
-        let tallies = receipts.iter().map(|load_receipts| self.work.options.mode.tally(total_rows(load_receipts), 0));
+        let tallies =
+            receipts.iter().map(|load_receipts| self.work.options.mode.count_outcome(total_rows(load_receipts), 0));
         let warnings = self
             .work
             .loads
             .iter()
             .filter_map(|load| guard_warning(&load.table.name, self.guarded_formulas.load(Ordering::Relaxed)));
-        Ok(Committed { tallies: tallies.collect(), warnings: warnings.collect() })
+        Ok(CommitOutcome { load_counts: tallies.collect(), warnings: warnings.collect() })
     }
 
     async fn abort(&self, _: bool) -> Result<()> {

@@ -8,15 +8,15 @@ use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use object_store::ObjectMeta;
 use veilflow_connectors::{
-    Batches, Budget, Carried, Catalog, Chunk, Definitions, Part, Result, RowSet, SAMPLE_ROWS, Scan, Source,
-    SourceAbilities, Table, Type,
+    Batches, Budget, Carried, Catalog, Chunk, ChunkRange, Definitions, Result, RowSet, SAMPLE_ROWS, Scan, Source,
+    SourceCapabilities, Table, Type,
 };
 
 use crate::data_file::{DataFile, FileLocation};
 use crate::discover::{Discovered, UnopenedFile};
 use crate::formats::ReadOptions;
 use crate::scan::{ids_after, read_files, read_pieces, verify_checksum};
-use crate::{Format, Place, Store};
+use crate::{Format, Store, StoreLocation};
 
 pub struct FileSource {
     identity: String,
@@ -34,9 +34,9 @@ impl FileSource {
     }
 
     /// Reads standard input if `place` is `None`.
-    pub async fn open(place: Option<&Place>, read_options: &ReadOptions, budget: Budget) -> Result<Self> {
+    pub async fn open(place: Option<&StoreLocation>, read_options: &ReadOptions, budget: Budget) -> Result<Self> {
         let discovered = Discovered::at(place, read_options, budget).await?;
-        Ok(Self::new(place.map_or("standard input".into(), Place::identity), discovered, budget))
+        Ok(Self::new(place.map_or("standard input".into(), StoreLocation::identity), discovered, budget))
     }
 
     /// Opens these files as one table whose columns are already known.
@@ -123,9 +123,9 @@ impl FileSource {
 
 #[async_trait]
 impl Source for FileSource {
-    fn abilities(&self) -> SourceAbilities {
+    fn capabilities(&self) -> SourceCapabilities {
         let system = self.system;
-        SourceAbilities { system, loose_types: false, verbatim_in_blocks: system == Format::Parquet.system() }
+        SourceCapabilities { system, loose_types: false, verbatim_in_blocks: system == Format::Parquet.system() }
     }
 
     fn identity(&self) -> &str {
@@ -140,14 +140,14 @@ impl Source for FileSource {
         self.discovered.archive.as_ref()
     }
 
-    fn most_readers(&self) -> usize {
+    fn max_readers(&self) -> usize {
         let largest_unit =
             self.discovered.files.values().flat_map(|files| &**files).map(|file| file.reader.min_memory_bytes()).max();
-        self.budget.room_for(largest_unit.unwrap_or(0)).max(1)
+        self.budget.parts_that_fit(largest_unit.unwrap_or(0)).max(1)
     }
 
-    async fn audit(&self) -> Result<()> {
-        self.discovered.catalog.tables.iter().find_map(|table| table.obstacle.clone()).map_or(Ok(()), Err)?;
+    async fn verify_checksums(&self) -> Result<()> {
+        self.discovered.catalog.tables.iter().find_map(|table| table.unreadable_reason.clone()).map_or(Ok(()), Err)?;
         for file in self.discovered.files.values().flat_map(|files| &**files).collect::<Vec<_>>() {
             verify_checksum(file, &file.location.open().await?)?;
         }
@@ -177,13 +177,14 @@ impl Source for FileSource {
         }
     }
 
-    fn travels_verbatim(&self, table: &Table, column: usize) -> bool {
+    fn supports_verbatim(&self, table: &Table, column: usize) -> bool {
         let files = self.files(table);
         !files.is_empty() && files.iter().all(|file| file.reader.travels_verbatim(&table.columns[column], self.budget))
     }
 
-    fn may_misfit(&self, ty: &Type) -> bool {
-        veilflow_connectors::source::may_misfit(ty) || self.discovered.has_guessed_types && ty.arrow() != DataType::Utf8
+    fn may_have_type_mismatch(&self, ty: &Type) -> bool {
+        veilflow_connectors::source::may_have_type_mismatch(ty)
+            || self.discovered.has_guessed_types && ty.arrow() != DataType::Utf8
     }
 
     async fn chunks(&self, table: &Table) -> Result<Vec<Chunk>> {
@@ -200,8 +201,8 @@ impl Source for FileSource {
         for chunk in all_chunks {
             let (file, start, last_file, end) = match chunk.part {
                 // A file's first chunk checks its checksum.
-                Part::Pieces { file, start, end } => (file, start, file, Some(end).filter(|_| start > 0)),
-                Part::Files { start, end } => (start, 0, end - 1, None),
+                ChunkRange::Pieces { file, start, end } => (file, start, file, Some(end).filter(|_| start > 0)),
+                ChunkRange::Files { start, end } => (start, 0, end - 1, None),
                 _ => continue,
             };
             let end = end.unwrap_or(self.files(table)[last_file].pieces().await?.len());
@@ -216,13 +217,13 @@ impl Source for FileSource {
 
     async fn read(&self, scan: &Scan, chunk: &Chunk) -> Result<Batches> {
         match chunk.part {
-            Part::Pieces { file, start, end } => self.read_pieces(scan, file, start..end, None).await,
-            Part::Files { start, end } => {
+            ChunkRange::Pieces { file, start, end } => self.read_pieces(scan, file, start..end, None).await,
+            ChunkRange::Files { start, end } => {
                 let files = &self.discovered.files[&scan.table.name];
                 let first_id = self.first_id(&scan.table, start, 0).await?;
                 Ok(read_files(files.clone(), scan, (start..end, first_id), self.budget))
             }
-            Part::Sample => self.sample(scan).await,
+            ChunkRange::Sample => self.sample(scan).await,
             _ => Ok(stream::empty().boxed()),
         }
     }

@@ -5,24 +5,25 @@ use std::sync::{Arc, PoisonError};
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
-use veilflow_connectors::error::refuse_blocking;
+use veilflow_connectors::error::fail_on_blocking;
+use veilflow_connectors::recast::recast;
 use veilflow_connectors::target::drain;
 use veilflow_connectors::{
-    Batches, Committed, Finished, Load, Mode, Receipt, Result, Staging, Target, Work, WrittenFile, failpoint,
-    total_rows,
+    Batches, CommitOutcome, FinishedChunk, Load, Mode, Receipt, Result, Staging, Target, TargetWork, WrittenFile,
+    failpoint, total_rows,
 };
 
+use crate::Format;
 use crate::commit::FolderTransaction;
 use crate::existing_rows::ExistingRows;
 use crate::formats::guard_warning;
 use crate::manifest::{Entry, Manifest};
 use crate::target::FolderTarget;
-use crate::{Format, recast};
 
 pub struct FolderStaging {
     target: FolderTarget,
     transaction: Box<dyn FolderTransaction>,
-    work: Arc<Work>,
+    work: Arc<TargetWork>,
     /// The work's loads, converted to the types that the format stores.
     loads: Vec<Load>,
     /// The existing rows of each load, by its index, if the mode adds rows.
@@ -30,7 +31,7 @@ pub struct FolderStaging {
 }
 
 impl FolderStaging {
-    pub async fn open(target: FolderTarget, work: Arc<Work>) -> Result<Self> {
+    pub async fn open(target: FolderTarget, work: Arc<TargetWork>) -> Result<Self> {
         let transaction = target.protocol.begin(&work).await?;
         let mut staging = Self { target, transaction, work, loads: Vec::new(), existing: HashMap::new() };
         match staging.inspect_target().await {
@@ -40,10 +41,10 @@ impl FolderStaging {
     }
 
     async fn inspect_target(&mut self) -> Result<()> {
-        let (loads, concerns) = self.target.inspect(&self.work).await?;
+        let (loads, diagnostics) = self.target.inspect(&self.work).await?;
         let mode = self.work.options.mode;
         let mut copy = None;
-        refuse_blocking(concerns)?;
+        fail_on_blocking(diagnostics)?;
         for (index, (load, contents)) in loads.into_iter().enumerate() {
             if let Some(entry) = contents.entry.filter(|entry| entry.rows > 0 && mode.adds()) {
                 let copy = match &copy {
@@ -83,7 +84,7 @@ impl FolderStaging {
 
 #[async_trait]
 impl Staging for FolderStaging {
-    fn finished(&self) -> &[Finished] {
+    fn finished(&self) -> &[FinishedChunk] {
         self.transaction.finished()
     }
 
@@ -103,7 +104,7 @@ impl Staging for FolderStaging {
                 self.write(load, chunk, batches).await.map(|files| (files.iter().map(|file| file.rows).sum(), files))?
             }
         };
-        let finished = Finished { load: index, chunk, mark: mark.into(), receipt: Receipt { rows, files } };
+        let finished = FinishedChunk { load: index, chunk, mark: mark.into(), receipt: Receipt { rows, files } };
         self.transaction.record_chunk(&finished).map(|()| finished.receipt)
     }
 
@@ -113,12 +114,12 @@ impl Staging for FolderStaging {
             .then(|| serde_json::json!([self.transaction.store().place.path(), self.transaction.tag()]).to_string())
     }
 
-    fn adopt(&self, chunk: &Finished) -> Result<()> {
+    fn adopt(&self, chunk: &FinishedChunk) -> Result<()> {
         self.transaction.files_written(&chunk.receipt.files);
         self.transaction.record_chunk(chunk)
     }
 
-    async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed> {
+    async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<CommitOutcome> {
         let mut entries = Vec::new();
         let mut tallies = Vec::new();
         let mut warnings = Vec::new();
@@ -135,14 +136,14 @@ impl Staging for FolderStaging {
                 run.key_fingerprint = run.key_fingerprint.or(existing.entry.run.key_fingerprint.clone());
                 run.mask_version = run.mask_version.or(existing.entry.run.mask_version);
             }
-            tallies.push(self.work.options.mode.tally(total_rows(receipts), matched));
+            tallies.push(self.work.options.mode.count_outcome(total_rows(receipts), matched));
             let rows = files.iter().map(|file| file.rows).sum();
             entries.push(Entry { table, rows, files, run, partition_by: load.partition_names() });
         }
         failpoint("committing")?;
-        refuse_blocking(self.target.inspect(&self.work).await?.1)?;
+        fail_on_blocking(self.target.inspect(&self.work).await?.1)?;
         warnings.extend(self.transaction.publish(Manifest::new(entries, self.work.definitions.clone())).await?);
-        Ok(Committed { tallies, warnings })
+        Ok(CommitOutcome { load_counts, warnings })
     }
 
     async fn abort(&self, keeps_chunks: bool) -> Result<()> {

@@ -12,12 +12,12 @@ use object_store::path::Path as StorePath;
 use object_store::prefix::PrefixStore;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use veilflow_connectors::disk::path_identity;
-use veilflow_connectors::{Concern, Environment, Error, Result};
+use veilflow_connectors::{Diagnostic, Environment, Error, Result};
 
 use crate::clouds;
 
 #[derive(Clone)]
-pub enum Place {
+pub enum StoreLocation {
     Local(PathBuf),
     Cloud {
         /// The scheme and the bucket.
@@ -27,7 +27,7 @@ pub enum Place {
     },
 }
 
-impl Place {
+impl StoreLocation {
     pub fn parse(url: &str, environment: &Environment) -> Result<Self> {
         let Some((scheme, rest)) = url.split_once("://").filter(|(scheme, _)| !scheme.eq_ignore_ascii_case("file"))
         else {
@@ -89,13 +89,13 @@ impl Place {
     }
 
     /// Warns that a store is untested. S3 was tested against MinIO, and the others only against stand-ins.
-    pub fn unverified(&self) -> Option<Concern> {
+    pub fn unverified(&self) -> Option<Diagnostic> {
         let Self::Cloud { bucket, variables, .. } = self else { return None };
         match &bucket[..2] {
             "s3" if variables.keys().any(|name| name.starts_with("AWS_ENDPOINT")) => None,
-            "s3" => Some(Concern::unverified("Amazon S3")),
-            "gs" | "gc" => Some(Concern::unverified("Google Cloud Storage")),
-            _ => Some(Concern::unverified("Azure Blob Storage")),
+            "s3" => Some(Diagnostic::unverified("Amazon S3")),
+            "gs" | "gc" => Some(Diagnostic::unverified("Google Cloud Storage")),
+            _ => Some(Diagnostic::unverified("Azure Blob Storage")),
         }
     }
 
@@ -127,7 +127,7 @@ impl Place {
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for StoreLocation {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Local(path) => path.display().fmt(f),
@@ -139,7 +139,7 @@ impl fmt::Display for Place {
 /// A folder in a file system or an object store. Paths are relative to the folder.
 #[derive(Clone)]
 pub struct Store {
-    pub place: Place,
+    pub place: StoreLocation,
     pub objects: Arc<dyn ObjectStore>,
     /// The whole bucket or file system. `prefix` is the folder's path in it.
     pub root: Arc<dyn ObjectStore>,

@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use veilflow_connectors::error::target_is_busy;
+use veilflow_connectors::recast::{recast, recast_load};
 use veilflow_connectors::{
-    Archive, ArchiveTarget, Batches, Budget, ChunkPlace, Concern, Error, LakeTarget, Load, Mode, Receipt,
-    ReplicaFolder, Result, Source, Staging, TableName, Target, TargetAbilities, Verdict, Work, WrittenFile,
+    Archive, ArchiveTarget, Batches, Budget, ChunkId, Diagnostic, Error, LakeTarget, Load, Mode, Receipt,
+    ReplicaFolder, Result, Source, Staging, TableName, Target, TargetCapabilities, TargetCheck, TargetWork,
+    WrittenFile,
 };
 
 use crate::commit::{
@@ -16,11 +18,11 @@ use crate::commit::{
 use crate::formats::{Cipher, ReadOptions};
 use crate::layout::folder_name;
 use crate::staging::FolderStaging;
-use crate::{FileSource, Format, LakeFolder, Place, Store, Writing, existing_rows, recast, recast_load, write_files};
+use crate::{FileSource, Format, LakeReplicaFolder, Store, StoreLocation, WriteOptions, existing_rows, write_files};
 
 #[derive(Clone)]
 pub struct FolderTarget {
-    place: Place,
+    place: StoreLocation,
     identity: String,
     pub format: Format,
     pub protocol: Arc<dyn CommitProtocol>,
@@ -29,7 +31,7 @@ pub struct FolderTarget {
 }
 
 impl FolderTarget {
-    pub fn new(place: Place, format: Option<Format>, cipher: Option<Cipher>, budget: Budget) -> Result<Self> {
+    pub fn new(place: StoreLocation, format: Option<Format>, cipher: Option<Cipher>, budget: Budget) -> Result<Self> {
         let format = format.unwrap_or(Format::Parquet);
         Ok(Self {
             identity: place.identity(),
@@ -43,39 +45,39 @@ impl FolderTarget {
 
     /// Returns each load in its stored types with the current contents of its folder, and the findings about the
     /// target.
-    pub async fn inspect(&self, work: &Work) -> Result<(Vec<(Load, FolderContents)>, Vec<Concern>)> {
+    pub async fn inspect(&self, work: &TargetWork) -> Result<(Vec<(Load, FolderContents)>, Vec<Diagnostic>)> {
         let mut loads = Vec::new();
-        let mut concerns = self.protocol.warnings(work);
-        concerns.extend(self.place.unverified());
+        let mut diagnostics = self.protocol.warnings(work);
+        diagnostics.extend(self.place.unverified());
         if self.place.open()?.head(Archive::FILE_NAME).await?.is_some() {
-            concerns.push(Concern::error(
+            diagnostics.push(Diagnostic::error(
                 format!("{} is an archive, which is never changed", self.place),
                 "name another folder",
             ));
         }
         for (load, contents) in work.loads.iter().zip(self.protocol.contents(work).await?) {
-            let load = recast_load(load, |column| self.format.holder(&column.ty));
+            let load = recast_load(load, |column| self.format.storage_type(&column.ty));
             let load = self
                 .protocol
                 .adapt_load(load, &contents)
-                .map_err(|error| concerns.push(error.into()))
+                .map_err(|error| diagnostics.push(error.into()))
                 .unwrap_or_else(|()| work.loads[loads.len()].clone());
-            concerns.extend(self.conflicts(work, &load, &contents));
+            diagnostics.extend(self.conflicts(work, &load, &contents));
             loads.push((load, contents));
         }
-        Ok((loads, concerns))
+        Ok((loads, diagnostics))
     }
 
     /// `name` is the number and the tag that go into the file names.
     pub async fn write(
         &self,
         store: &Store,
-        work: &Work,
+        work: &TargetWork,
         load: &Load,
         name: (usize, &str),
         batches: Batches,
     ) -> Result<Vec<WrittenFile>> {
-        let write_options = Writing {
+        let write_options = WriteOptions {
             format: self.format.data_file_format(),
             compression: work.options.compression,
             budget: self.budget,
@@ -84,28 +86,28 @@ impl FolderTarget {
         write_files(store, &folder_name(&load.table.name), name, load, batches, write_options).await
     }
 
-    fn conflicts(&self, work: &Work, load: &Load, contents: &FolderContents) -> Vec<Concern> {
+    fn conflicts(&self, work: &TargetWork, load: &Load, contents: &FolderContents) -> Vec<Diagnostic> {
         let mode = work.options.mode;
-        let place = self.place_of(&load.table.name);
+        let place = self.table_location(&load.table.name);
         if Path::new(&work.source).starts_with(self.place.join(&folder_name(&load.table.name)).identity()) {
-            return vec![Concern::error(format!("the target's table {place} is the source"), "name another folder")];
+            return vec![Diagnostic::error(format!("the target's table {place} is the source"), "name another folder")];
         }
         let is_other_format = |file: &veilflow_connectors::WrittenFile| {
             Format::from_file_name(&file.path).is_some_and(|(format, _)| format != self.format.data_file_format())
         };
         match contents.entry.as_ref().filter(|entry| entry.rows > 0) {
-            None if contents.has_unlisted_files && mode == Mode::Create => vec![Concern::holds_rows(place)],
-            _ if contents.has_unlisted_files => vec![Concern::error(
+            None if contents.has_unlisted_files && mode == Mode::Create => vec![Diagnostic::holds_rows(place)],
+            _ if contents.has_unlisted_files => vec![Diagnostic::error(
                 format!("{place} holds files that the target's manifest does not list"),
                 "move them away: a run removes and changes only what Veilflow wrote",
             )],
-            Some(_) if mode == Mode::Create => vec![Concern::holds_rows(place)],
+            Some(_) if mode == Mode::Create => vec![Diagnostic::holds_rows(place)],
             Some(entry)
                 if mode.adds()
                     && (entry.files.iter().any(is_other_format) || entry.partition_by != load.partition_names()) =>
             {
                 let message = format!("{place} has another format or other partitions than the flow asks for");
-                vec![Concern::error(
+                vec![Diagnostic::error(
                     message,
                     "give the target the same `format` and `partition_by`, or use mode `replace`",
                 )]
@@ -118,15 +120,15 @@ impl FolderTarget {
 
 #[async_trait]
 impl Target for FolderTarget {
-    fn abilities(&self) -> TargetAbilities {
-        TargetAbilities {
+    fn capabilities(&self) -> TargetCapabilities {
+        TargetCapabilities {
             // Verbatim pages cannot be copied into an encrypted file.
             system: if self.cipher.is_some() { "encrypted" } else { self.format.system() },
             writers: self.budget.workers(),
             can_resume: self.protocol.can_resume(),
             has_partitions: true,
             compressions: self.format.compressions(),
-            ..TargetAbilities::PLAIN
+            ..TargetCapabilities::PLAIN
         }
     }
 
@@ -134,23 +136,23 @@ impl Target for FolderTarget {
         &self.identity
     }
 
-    fn place(&self) -> Option<String> {
+    fn resolved_location(&self) -> Option<String> {
         Some(self.place.to_string())
     }
 
-    fn place_of(&self, table: &TableName) -> String {
+    fn table_location(&self, table: &TableName) -> String {
         self.place.join(&folder_name(table)).to_string()
     }
 
-    async fn open_copy(&self, _: &Work) -> Result<Arc<dyn Source>> {
+    async fn open_copy(&self, _: &TargetWork) -> Result<Arc<dyn Source>> {
         Ok(Arc::new(FileSource::open(Some(&self.place), &ReadOptions::with_cipher(self.cipher), self.budget).await?))
     }
 
-    async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
-        Ok(Verdict { concerns: self.inspect(work).await?.1, preconditions: Vec::new() })
+    async fn check(&self, work: &Arc<TargetWork>) -> Result<TargetCheck> {
+        Ok(TargetCheck { diagnostics: self.inspect(work).await?.1, preconditions: Vec::new() })
     }
 
-    async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {
+    async fn prepare(&self, work: &Arc<TargetWork>) -> Result<Arc<dyn Staging>> {
         Ok(Arc::new(FolderStaging::open(self.clone(), work.clone()).await?))
     }
 
@@ -162,14 +164,20 @@ impl Target for FolderTarget {
         Some(self)
     }
 
-    async fn write_through(&self, handle: &str, work: &Work, at: ChunkPlace, batches: Batches) -> Result<Receipt> {
+    async fn write_remote_chunk(
+        &self,
+        handle: &str,
+        work: &TargetWork,
+        at: ChunkId,
+        batches: Batches,
+    ) -> Result<Receipt> {
         let (path, tag): (String, String) = serde_json::from_str(handle).map_err(Error::internal)?;
         let place = self.place.with_path(|_| path.into());
-        if matches!(place, Place::Local(_)) && !place.is_local_folder() {
+        if matches!(place, StoreLocation::Local(_)) && !place.is_local_folder() {
             let help = "mount the target's folder at the same path on every machine, or write to an object store";
             return Err(Error::new(format!("there is no folder {place} on this machine"), help));
         }
-        let load = recast_load(&work.loads[at.load], |column| self.format.holder(&column.ty));
+        let load = recast_load(&work.loads[at.load], |column| self.format.storage_type(&column.ty));
         let batches = recast(batches, &work.loads[at.load], &load, Default::default());
         // An executor that is presumed lost may still be writing this chunk, so the file names must differ.
         let tag = format!("-{}{tag}", &veilflow_connectors::run_id()?[..8]);
@@ -182,10 +190,10 @@ impl Target for FolderTarget {
 impl LakeTarget for FolderTarget {
     fn replica_folder(&self) -> Box<dyn ReplicaFolder> {
         let write_options =
-            Writing { format: self.format, compression: None, budget: self.budget, cipher: self.cipher };
-        Box::new(LakeFolder {
+            WriteOptions { format: self.format, compression: None, budget: self.budget, cipher: self.cipher };
+        Box::new(LakeReplicaFolder {
             place: self.place.clone(),
-            log: (self.format == Format::Parquet).then_some(write_options),
+            change_log_options: (self.format == Format::Parquet).then_some(write_options),
         })
     }
 
@@ -225,7 +233,7 @@ impl ArchiveTarget for FolderTarget {
         commit::put_if_unchanged(&store, Archive::FILE_NAME, archive.bytes(&manifest), None)
             .await?
             .ok_or_else(target_is_busy)?;
-        let Place::Local(folder) = &self.place else { return Ok(()) };
+        let StoreLocation::Local(folder) = &self.place else { return Ok(()) };
         veilflow_connectors::disk::sync(&folder.join(Archive::FILE_NAME))
             .and_then(|()| veilflow_connectors::disk::sync(folder))
     }

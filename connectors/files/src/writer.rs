@@ -6,68 +6,19 @@ use arrow::array::{Array, RecordBatch};
 use futures::TryStreamExt;
 use object_store::buffered::BufWriter;
 use tokio::io::AsyncWriteExt;
-use veilflow_connectors::{Batches, Budget, Error, Form, Load, Result, WrittenFile};
+use veilflow_connectors::{Batches, Budget, Error, Load, Result, ValueForm, WrittenFile};
 
+use crate::formats::encoder::{BlockBuffer, EncodeError, WriteOptions};
 use crate::partitions::Partitioner;
-use crate::{Format, Place, Store};
+use crate::{Format, Store, StoreLocation};
 
-const BLOCK_BYTES: usize = 256 << 10;
 /// S3 requires parts of at least 5 MiB, and allows at most 10,000 parts.
 const PART_BYTES: usize = 8 << 20;
-
-#[derive(Clone, Copy)]
-pub struct Writing {
-    pub format: Format,
-    pub compression: Option<&'static str>,
-    pub budget: Budget,
-    pub cipher: Option<crate::formats::Cipher>,
-}
-
-pub type EncodeError = Box<dyn std::error::Error + Send + Sync>;
-
-/// Encodes batches into a [`BlockBuffer`].
-pub trait Encoder: Send {
-    fn write(&mut self, batch: &RecordBatch) -> Result<(), EncodeError>;
-    fn finish(&mut self) -> Result<(), EncodeError>;
-
-    /// See [`WrittenFile::guarded_formulas`].
-    fn guarded_formulas(&self) -> Option<u64> {
-        None
-    }
-}
 
 #[derive(Default)]
 pub struct EncodeStats {
     pub rows: u64,
     guarded_formulas: Option<u64>,
-}
-
-/// Encoded bytes that have not been sent yet. The allocator reuses fixed-size blocks, whereas a growing buffer would
-/// keep requesting new pages from the system.
-#[derive(Clone, Default)]
-pub struct BlockBuffer(Arc<Mutex<Vec<Vec<u8>>>>);
-
-impl BlockBuffer {
-    pub fn take(&self) -> Vec<Vec<u8>> {
-        std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
-    }
-}
-
-impl std::io::Write for BlockBuffer {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        let mut blocks = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let block = match blocks.last_mut() {
-            Some(block) if block.len() < BLOCK_BYTES => block,
-            _ => blocks.push_mut(Vec::with_capacity(BLOCK_BYTES)),
-        };
-        let count = bytes.len().min(BLOCK_BYTES - block.len());
-        block.extend_from_slice(&bytes[..count]);
-        Ok(count)
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
-    }
 }
 
 /// A file that is being uploaded. It becomes visible in the store only when it is complete.
@@ -81,7 +32,8 @@ pub struct Upload<'a> {
 
 impl<'a> Upload<'a> {
     pub fn new(store: &'a Store, path: String, budget: Budget) -> Result<Self> {
-        let part_bytes = if matches!(store.place, Place::Local(_)) { budget.batch_bytes() * 2 } else { PART_BYTES };
+        let part_bytes =
+            if matches!(store.place, StoreLocation::Local(_)) { budget.batch_bytes() * 2 } else { PART_BYTES };
         let writer =
             BufWriter::with_capacity(store.objects.clone(), store.path(&path)?, part_bytes).with_max_concurrency(2);
         Ok(Self { store, path, writer, hasher: blake3::Hasher::new(), blocks: BlockBuffer::default() })
@@ -117,7 +69,7 @@ pub fn write_error(load: &Load, format: Format, failure: EncodeError) -> Error {
 pub async fn encode(
     load: &Load,
     mut batches: Batches,
-    write_options: Writing,
+    write_options: WriteOptions,
     blocks: BlockBuffer,
     sink: &mut dyn Sink,
 ) -> Result<EncodeStats> {
@@ -162,7 +114,7 @@ pub async fn write_files(
     (number, tag): (usize, &str),
     load: &Load,
     batches: Batches,
-    write_options: Writing,
+    write_options: WriteOptions,
 ) -> Result<Vec<WrittenFile>> {
     let path = |partition: &str, sequence: &str| {
         format!("{folder}/{partition}part-{number:05}{sequence}{tag}.{}", write_options.extension())
@@ -186,7 +138,7 @@ async fn write_file(
     path: String,
     load: &Load,
     batches: Batches,
-    write_options: Writing,
+    write_options: WriteOptions,
 ) -> Result<WrittenFile> {
     let mut upload = Upload::new(store, path, write_options.budget)?;
     let stats = encode(load, batches, write_options, upload.blocks.clone(), &mut upload).await;
@@ -196,7 +148,7 @@ async fn write_file(
 /// Parquet would write a NULL in a required column as zero.
 fn check_nulls(batch: &RecordBatch, load: &Load) -> Result<()> {
     match batch.columns().iter().zip(load.carried().zip(&load.columns)).position(|(values, (column, carried))| {
-        !column.nullable && carried.form == Form::Neutral && values.logical_null_count() > 0
+        !column.nullable && carried.form == ValueForm::Neutral && values.logical_null_count() > 0
     }) {
         Some(index) => {
             Err(Error::new(format!("{} is NOT NULL, and has a NULL", load.label(index)), "correct the source"))

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
-use veilflow_connectors::kept::{Kept, PROPERTY};
+use veilflow_connectors::table_metadata::{PROPERTY, StoredTableMetadata};
 use veilflow_connectors::{Result, Table};
 use veilflow_sql::Session;
 
@@ -31,7 +31,7 @@ pub fn partitions(session: &mut dyn Session, table: &str) -> Result<Vec<String>>
 /// The table property that stores the original definition. It is in Base64, because `DESCRIBE` would escape and
 /// truncate plain text.
 pub fn definition_property(table: &Table, key_fingerprint: Option<&str>) -> String {
-    format!("'{PROPERTY}' = '{}'", BASE64.encode(Kept::text(table, key_fingerprint)))
+    format!("'{PROPERTY}' = '{}'", BASE64.encode(StoredTableMetadata::text(table, key_fingerprint)))
 }
 
 impl TableDescription {
@@ -69,7 +69,7 @@ impl TableDescription {
             && !self.attribute("transactional").eq_ignore_ascii_case("true")
     }
 
-    pub fn kept(&self) -> Option<Kept> {
-        Kept::parse(str::from_utf8(&BASE64.decode(self.attribute(PROPERTY)).ok()?).ok()?)
+    pub fn kept(&self) -> Option<StoredTableMetadata> {
+        StoredTableMetadata::parse(str::from_utf8(&BASE64.decode(self.attribute(PROPERTY)).ok()?).ok()?)
     }
 }

@@ -15,7 +15,7 @@ use async_trait::async_trait;
 use veilflow_connectors::address::Address;
 use veilflow_connectors::connection_type::{ConnectionType, DATABASE, HOST, LOGIN, Property};
 use veilflow_connectors::{Budget, Connector, Endpoint, Environment, Result, Source, Target};
-use veilflow_files::Place;
+use veilflow_files::StoreLocation;
 use veilflow_sql::{Driver, Session};
 
 const SYSTEM: &str = "hive";
@@ -59,9 +59,9 @@ struct Server {
 
 impl Server {
     /// Parses the location of a folder. Returns `None` for storage that Veilflow cannot access, such as HDFS.
-    fn parse_location(&self, location: &str) -> Option<Place> {
+    fn parse_location(&self, location: &str) -> Option<StoreLocation> {
         let scheme = location.split_once(':').map_or("file", |(scheme, _)| scheme);
-        veilflow_files::SCHEMES.contains(&scheme).then(|| Place::parse(location, &self.environment).ok())?
+        veilflow_files::SCHEMES.contains(&scheme).then(|| StoreLocation::parse(location, &self.environment).ok())?
     }
 }
 

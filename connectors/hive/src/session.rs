@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use veilflow_connectors::{Column, Error, Grammar, Refusal, Result, TableName, Type};
-use veilflow_sql::Family::*;
-use veilflow_sql::{Dialect, Listing, Parcels, Quoting, RowSink, Session, TypeNames};
+use veilflow_connectors::{Column, Error, Grammar, Result, ServerErrorKind, TableName, Type};
+use veilflow_sql::TypeFamily::*;
+use veilflow_sql::{Dialect, EncodedBatches, Listing, Quoting, RowSink, Session, TypeNames};
 
 use crate::Server;
 use crate::describe::TableDescription;
@@ -62,16 +62,16 @@ impl HiveSession {
     }
 
     fn call(&mut self, method: &str, request: Vec<(i16, Value)>) -> Result<Value> {
-        let response = self.client.call(method, request).map_err(|_| Refusal::Lost.error("Hive", ""))?;
+        let response = self.client.call(method, request).map_err(|_| ServerErrorKind::Lost.error("Hive", ""))?;
         let status = &response[1];
         let text = |value: &Value| String::from_utf8_lossy(value.bytes()).into_owned();
         if status[1].int() <= 1 {
             return Ok(response);
         }
         // A failed job reports the SQLSTATE of a lost connection, and its message quotes the row that caused it.
-        let refusal = Some(Refusal::of_state(&text(&status[3])))
-            .filter(|refusal| *refusal != Refusal::Lost)
-            .unwrap_or(Refusal::Unknown);
+        let refusal = Some(ServerErrorKind::from_sqlstate(&text(&status[3])))
+            .filter(|refusal| *refusal != ServerErrorKind::Lost)
+            .unwrap_or(ServerErrorKind::Unknown);
         Err(refusal
             .error(format_args!("Hive error {}", status[4].int()), text(&status[5]).lines().next().unwrap_or_default()))
     }
@@ -157,7 +157,7 @@ impl Session for HiveSession {
         self.run_operation("ExecuteStatement", vec![(2, escape_variables(sql).as_str().into())], Some(rows))
     }
 
-    fn load(&mut self, _: &TableName, _: &[Column], _: Parcels) -> Result<u64> {
+    fn load(&mut self, _: &TableName, _: &[Column], _: EncodedBatches) -> Result<u64> {
         Err(Error::internal("rows reach Hive as files"))
     }
 

@@ -7,8 +7,8 @@ use futures::{StreamExt, stream};
 use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
 use veilflow_connectors::{
-    Batches, Budget, Catalog, Chunk, Definition, Definitions, Kind, Part, Result, RowFinder, RowSet, Scan, Shape,
-    Source, SourceAbilities, Table, TableName, Type, table_id,
+    Batches, Budget, Catalog, Chunk, ChunkRange, Definition, DefinitionKind, Definitions, Result, RowFinder, RowSet,
+    Scan, Shape, Source, SourceCapabilities, Table, TableName, Type, table_id,
 };
 use veilflow_files::{FileSource, Format};
 use veilflow_sql::{Database, DatabaseSource};
@@ -65,12 +65,12 @@ impl HiveSource {
         let mut tables = HashMap::new();
         let mut catalog = Catalog {
             default_schema: sql_catalog.default_schema.clone(),
-            concerns: sql_catalog.concerns.clone(),
+            diagnostics: sql_catalog.diagnostics.clone(),
             ..Catalog::default()
         };
         for table in &sql_catalog.tables {
             let name = table.name.name.clone();
-            let description = sql.ask(move |session| TableDescription::of(session, &name)).await?;
+            let description = sql.run_on_session(move |session| TableDescription::of(session, &name)).await?;
             let original = original_table(table, &description);
             let is_from_veilflow = original.is_some();
             let table = original.unwrap_or_else(|| table.clone());
@@ -107,7 +107,7 @@ impl HiveSource {
             let name = table.name.name.clone();
             let is_partitioned = !description.partition_by.is_empty();
             let partition_folders = if is_partitioned {
-                self.sql.ask(move |session| partitions(session, &name)).await?
+                self.sql.run_on_session(move |session| partitions(session, &name)).await?
             } else {
                 vec![String::new()]
             };
@@ -137,8 +137,8 @@ impl HiveSource {
 
 #[async_trait]
 impl Source for HiveSource {
-    fn abilities(&self) -> SourceAbilities {
-        self.sql.abilities()
+    fn capabilities(&self) -> SourceCapabilities {
+        self.sql.capabilities()
     }
 
     fn identity(&self) -> &str {
@@ -153,7 +153,7 @@ impl Source for HiveSource {
         let definition_of = |table: &Table| Definition {
             system: SYSTEM.into(),
             id: table_id(&table.name),
-            kind: Kind::Table,
+            kind: DefinitionKind::Table,
             name: table.name.name.clone(),
             shape: (!table.is_view).then(|| Shape {
                 partition_key: (table.columns.iter().map(|column| column.name.clone()))
@@ -166,7 +166,7 @@ impl Source for HiveSource {
         Ok(self.catalog.tables.iter().map(definition_of).collect::<Vec<_>>().into())
     }
 
-    fn travels_verbatim(&self, _: &Table, _: usize) -> bool {
+    fn supports_verbatim(&self, _: &Table, _: usize) -> bool {
         false
     }
 
@@ -179,7 +179,7 @@ impl Source for HiveSource {
 
     /// The server assigned the row ids, so the rows must be read through the server too.
     async fn chunks_of(&self, _: &Table, rows: &RowSet, _: &[Chunk]) -> Result<Vec<Chunk>> {
-        Ok(vec![Chunk { part: Part::Whole, estimated_rows: rows.len() }])
+        Ok(vec![Chunk { part: ChunkRange::Whole, estimated_rows: rows.len() }])
     }
 
     fn finder(&self) -> Option<&dyn RowFinder> {
@@ -188,10 +188,12 @@ impl Source for HiveSource {
 
     async fn read(&self, scan: &Scan, chunk: &Chunk) -> Result<Batches> {
         match (&chunk.part, self.files(&scan.table).await?) {
-            (Part::Pieces { .. } | Part::Files { .. } | Part::Sample, Some(files)) if !scan.with_ids => {
+            (ChunkRange::Pieces { .. } | ChunkRange::Files { .. } | ChunkRange::Sample, Some(files))
+                if !scan.with_ids =>
+            {
                 files.read(scan, chunk).await
             }
-            (Part::Pieces { .. } | Part::Files { .. }, Some(files))
+            (ChunkRange::Pieces { .. } | ChunkRange::Files { .. }, Some(files))
                 if files.chunks(&scan.table).await?.first() != Some(chunk) =>
             {
                 Ok(stream::empty().boxed())

@@ -7,15 +7,17 @@ use std::sync::{Arc, Mutex, PoisonError};
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use futures::StreamExt;
-use veilflow_connectors::error::refuse_blocking;
+use veilflow_connectors::error::fail_on_blocking;
 use veilflow_connectors::load::{Action, Inspection, Placement, TableByTable, commit_table_by_table};
 use veilflow_connectors::recast::recast;
 use veilflow_connectors::render::ticks;
 use veilflow_connectors::target::drain;
-use veilflow_connectors::work::repeated_key;
-use veilflow_connectors::{Batches, Column, Committed, Error, Load, Mode, Receipt, Result, Staging, Type, Work};
-use veilflow_files::{Format, Lease, Writing, write_files};
-use veilflow_sql::{OURS, Session, matches, repeats};
+use veilflow_connectors::work::duplicate_key_error;
+use veilflow_connectors::{
+    Batches, Column, CommitOutcome, Error, Load, Mode, Receipt, Result, Staging, TargetWork, Type,
+};
+use veilflow_files::{Format, Lease, WriteOptions, write_files};
+use veilflow_sql::{INTERNAL_TABLE_PREFIX, Session, duplicate_keys_sql, keys_match_sql};
 
 use crate::describe::{self, TableDescription, definition_property, partitions};
 use crate::session::{HIVE, type_name};
@@ -23,7 +25,7 @@ use crate::target::{HiveTarget, TablePlan};
 
 pub struct HiveStaging {
     target: HiveTarget,
-    work: Arc<Work>,
+    work: Arc<TargetWork>,
     placements: Vec<Placement<TablePlan>>,
     /// For each table that is ready to commit, the number of staged rows that match existing rows.
     matched: Mutex<HashMap<usize, u64>>,
@@ -88,7 +90,7 @@ fn check_values(batch: RecordBatch, load: &Load) -> Result<RecordBatch> {
 }
 
 impl HiveStaging {
-    pub async fn open(target: HiveTarget, work: Arc<Work>) -> Result<Self> {
+    pub async fn open(target: HiveTarget, work: Arc<TargetWork>) -> Result<Self> {
         let lease = Lease::take(&target.warehouse.open()?).await?;
         let mut staging = Self { target, work, placements: Vec::new(), matched: Mutex::default(), lease };
         match staging.create_staging_tables().await {
@@ -101,7 +103,7 @@ impl HiveStaging {
         format!(
             "{}{}",
             self.placements[index]
-                .details
+                .system_plan
                 .name
                 .replace(|character: char| !character.is_ascii_alphanumeric(), "_")
                 .trim_start_matches('_'),
@@ -115,7 +117,7 @@ impl HiveStaging {
 
     /// The name prefix of this run's staging tables.
     fn prefix(&self) -> String {
-        format!("{OURS}_{}_", &self.lease.tag[1..])
+        format!("{INTERNAL_TABLE_PREFIX}_{}_", &self.lease.tag[1..])
     }
 
     fn staging_table(&self, index: usize) -> String {
@@ -139,9 +141,9 @@ impl HiveStaging {
     }
 
     async fn create_staging_tables(&mut self) -> Result<()> {
-        self.target.pool.run(|session| drop_staging_tables(session, OURS)).await?;
-        let (placements, concerns) = self.inspect().await?;
-        refuse_blocking(concerns)?;
+        self.target.pool.run(|session| drop_staging_tables(session, INTERNAL_TABLE_PREFIX)).await?;
+        let (placements, diagnostics) = self.inspect().await?;
+        fail_on_blocking(diagnostics)?;
         self.placements = placements;
         for (index, Placement { load, .. }) in self.placements.iter().enumerate() {
             let columns: Vec<_> = load.carried().map(|column| (column.name.clone(), type_name(&column.ty))).collect();
@@ -169,7 +171,7 @@ impl TableLoader<'_> {
     /// Registers the staged partitions and checks for duplicate keys. For a merge, it also computes the table's final
     /// rows in a second staging table. Returns how many staged rows match existing rows.
     fn seal(&mut self, location: &str) -> Result<u64> {
-        let Placement { load, action, details: TablePlan { name, merge_key, .. }, .. } = self.placement;
+        let Placement { load, action, system_plan: TablePlan { name, merge_key, .. }, .. } = self.placement;
         let stage = HIVE.quote(&self.stage);
         if !load.partition_by.is_empty() {
             // Hive would otherwise reject a partition value that is escaped in its folder name.
@@ -177,17 +179,20 @@ impl TableLoader<'_> {
         }
         let key_names = match action {
             Action::Add => merge_key.clone(),
-            Action::Create | Action::Replace => load.key_in(&load.table, Mode::Merge).unwrap_or_default(),
+            Action::Create | Action::Replace => load.matching_key(&load.table, Mode::Merge).unwrap_or_default(),
         };
         let key: Vec<String> = key_names.iter().map(|name| HIVE.quote(name)).collect();
-        if !key.is_empty() && load.may_repeat(&load.table, &key_names) && self.session.finds(&repeats(&stage, &key))? {
-            return Err(repeated_key(&load.table.name, &key_names));
+        if !key.is_empty()
+            && load.may_have_duplicate_keys(&load.table, &key_names)
+            && self.session.has_any_row(&duplicate_keys_sql(&stage, &key))?
+        {
+            return Err(duplicate_key_error(&load.table.name, &key_names));
         }
-        let Some(existing) = self.placement.details.existing.as_ref().filter(|_| !merge_key.is_empty()) else {
+        let Some(existing) = self.placement.system_plan.existing.as_ref().filter(|_| !merge_key.is_empty()) else {
             return Ok(0);
         };
         let table = HIVE.quote(name);
-        let join_condition = matches("t", "s", &key);
+        let join_condition = keys_match_sql("t", "s", &key);
         let matched = self.session.count(&format!("{stage} s LEFT SEMI JOIN {table} t ON {join_condition}"))?;
         let merged_table = format!("{}_all", self.stage);
         self.session.execute(&create_table_sql(
@@ -262,7 +267,7 @@ impl TableLoader<'_> {
     }
 
     fn fill(&mut self) -> Result<()> {
-        let Placement { action, details: TablePlan { name, existing, merge_key }, .. } = self.placement;
+        let Placement { action, system_plan: TablePlan { name, existing, merge_key }, .. } = self.placement;
         let (overwrites, existing) = match (action, existing) {
             (Action::Create, _) | (_, None) => return Ok(()),
             (Action::Replace, Some(existing)) => (true, existing),
@@ -295,7 +300,7 @@ impl TableLoader<'_> {
 
 #[async_trait]
 impl TableByTable for HiveStaging {
-    type Details = TablePlan;
+    type SystemPlan = TablePlan;
 
     async fn confirm_lock(&self) -> Result<()> {
         self.lease.check().await
@@ -305,7 +310,7 @@ impl TableByTable for HiveStaging {
         self.target.inspect(&self.work).await
     }
 
-    async fn get_ready(&self, index: usize, placement: &Placement<TablePlan>) -> Result<()> {
+    async fn prepare_commit(&self, index: usize, placement: &Placement<TablePlan>) -> Result<()> {
         let location = self.location(index);
         let matched = self.with_loader(index, placement, move |loader| loader.seal(&location)).await?;
         self.matched.lock().unwrap_or_else(PoisonError::into_inner).insert(index, matched);
@@ -314,7 +319,7 @@ impl TableByTable for HiveStaging {
 
     async fn create(&self, index: usize, placement: &Placement<TablePlan>) -> Result<()> {
         let stage = self.staging_table(index);
-        let name = placement.details.name.clone();
+        let name = placement.system_plan.name.clone();
         self.with_loader(index, placement, move |loader| {
             loader.record_definition(&stage).and_then(|()| loader.rename(&stage, &name))
         })
@@ -328,7 +333,7 @@ impl TableByTable for HiveStaging {
 
     async fn undo_create(&self, index: usize, placement: &Placement<TablePlan>) -> Result<()> {
         let stage = self.staging_table(index);
-        let name = placement.details.name.clone();
+        let name = placement.system_plan.name.clone();
         self.with_loader(index, placement, move |loader| loader.rename(&name, &stage)).await
     }
 }
@@ -343,7 +348,7 @@ impl Staging for HiveStaging {
         let load = placement.load.clone();
         let batches = recast(batches, &self.work.loads[index], &placement.load, Default::default())
             .map(move |batch| check_values(batch?, &load));
-        let writing = Writing {
+        let writing = WriteOptions {
             format: Format::Parquet,
             compression: self.work.options.compression,
             budget: self.target.budget,
@@ -364,10 +369,10 @@ impl Staging for HiveStaging {
         )
         .await;
         // The error is not retried, because a retry might not overwrite every file of this attempt.
-        Ok(Receipt::of(files.map_err(Error::lasting)?.iter().map(|file| file.rows).sum()))
+        Ok(Receipt::of(files.map_err(Error::non_transient)?.iter().map(|file| file.rows).sum()))
     }
 
-    async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed> {
+    async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<CommitOutcome> {
         let committed = commit_table_by_table(self, &self.placements, self.work.options.mode, receipts).await?;
         self.abort(false).await.ok();
         Ok(committed)

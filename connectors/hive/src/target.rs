@@ -6,10 +6,10 @@ use async_trait::async_trait;
 use veilflow_connectors::load::{Action, Decision, Inspection, Placement, TableState, decide};
 use veilflow_connectors::recast::recast_load;
 use veilflow_connectors::{
-    Budget, Column, Concern, Endpoint, Error, LakeTarget, Load, Mode, ReplicaFolder, Result, Source, Staging, Table,
-    TableName, Target, TargetAbilities, Type, Verdict, Work,
+    Budget, Column, Diagnostic, Endpoint, Error, LakeTarget, Load, Mode, ReplicaFolder, Result, Source, Staging, Table,
+    TableName, Target, TargetCapabilities, TargetCheck, TargetWork, Type,
 };
-use veilflow_files::{Format, LakeFolder, Place};
+use veilflow_files::{Format, LakeReplicaFolder, StoreLocation};
 use veilflow_sql::{CurrentDatabase, Pool, Session, open};
 
 use crate::describe::{self, TableDescription};
@@ -23,7 +23,7 @@ pub struct HiveTarget {
     pub pool: Arc<Pool>,
     identity: String,
     /// A folder that both this machine and the server can access.
-    pub warehouse: Place,
+    pub warehouse: StoreLocation,
     /// The URL by which the server knows that folder.
     pub warehouse_location: String,
     pub budget: Budget,
@@ -41,7 +41,7 @@ impl HiveTarget {
     pub(crate) async fn open(server: Server, budget: Budget) -> Result<Self> {
         let driver = server.clone();
         let database = HIVE.quote(&server.address.path);
-        let pool = Pool::opening(1, move || open(&driver));
+        let pool = Pool::on_demand(1, move || open(&driver));
         let (current_database, description) = pool
             .run(move |session| {
                 Ok((
@@ -57,8 +57,11 @@ impl HiveTarget {
                         that both this machine and the server can access";
             Error::new(format!("the database's folder {location} cannot be written from here"), help)
         })?;
-        let location =
-            if let Place::Local(_) = place { format!("file://{}", place.identity()) } else { place.to_string() };
+        let location = if let StoreLocation::Local(_) = place {
+            format!("file://{}", place.identity())
+        } else {
+            place.to_string()
+        };
         Ok(Self {
             pool,
             identity: current_database.identity,
@@ -69,24 +72,24 @@ impl HiveTarget {
         })
     }
 
-    pub async fn inspect(&self, work: &Arc<Work>) -> Result<Inspection<TablePlan>> {
+    pub async fn inspect(&self, work: &Arc<TargetWork>) -> Result<Inspection<TablePlan>> {
         let work = work.clone();
         let database = self.server.address.path.clone();
         let inspection = self.pool.run(move |session| {
             let tables = describe::tables(session)?;
-            let mut concerns = Vec::new();
-            let placements = work.loads.iter().map(|load| plan_table(session, &work, load, &tables, &mut concerns));
+            let mut diagnostics = Vec::new();
+            let placements = work.loads.iter().map(|load| plan_table(session, &work, load, &tables, &mut diagnostics));
             let placements = placements.collect::<Result<Vec<_>>>()?;
             if placements.iter().any(|placement| placement.action != Action::Create) {
-                concerns.push(Concern::no_transaction("Hive's tables and partitions"));
+                diagnostics.push(Diagnostic::no_transaction("Hive's tables and partitions"));
             }
             if work.options.schema.iter().any(|schema| !schema.eq_ignore_ascii_case(&database)) {
-                concerns.push(Concern::error(
+                diagnostics.push(Diagnostic::error(
                     "`schema` cannot be honoured, because a Hive target is the single database in its URL",
                     "name the database in the URL",
                 ));
             }
-            Ok((placements, concerns))
+            Ok((placements, diagnostics))
         });
         inspection.await
     }
@@ -99,13 +102,13 @@ fn name_in_hive(table: &TableName) -> String {
 
 fn plan_table(
     session: &mut dyn Session,
-    work: &Work,
+    work: &TargetWork,
     load: &Load,
     tables: &[String],
-    concerns: &mut Vec<Concern>,
+    diagnostics: &mut Vec<Diagnostic>,
 ) -> Result<Placement<TablePlan>> {
     let mode = work.options.mode;
-    let mut load = recast_load(load, |column| Format::Delta.holder(&column.ty));
+    let mut load = recast_load(load, |column| Format::Delta.storage_type(&column.ty));
     let source_shape = load.table.definition.as_ref().and_then(|id| work.definitions.find(id)?.shape.as_ref());
     if let Some(shape) = source_shape.filter(|_| load.partition_by.is_empty()) {
         load.partition_by =
@@ -116,12 +119,12 @@ fn plan_table(
     let name = load.table.name.name.to_lowercase();
     let mut details = TablePlan { name, existing: None, merge_key: Vec::new() };
     let state = match tables.contains(&details.name) {
-        true => fit_to_existing_table(session, &mut load, mode, &mut details, concerns)?,
+        true => fit_to_existing_table(session, &mut load, mode, &mut details, diagnostics)?,
         false => TableState::Missing,
     };
-    let Decision { action, mask_record, concerns: refusals } = decide(work, &load, &details.name, state);
-    concerns.extend(refusals);
-    Ok(Placement { load, action, mask_record, details })
+    let Decision { action, mask_record, diagnostics: refusals } = decide(work, &load, &details.name, state);
+    diagnostics.extend(refusals);
+    Ok(Placement { load, action, mask_record, system_plan: details })
 }
 
 /// Adapts a load and its plan to the existing table, and reports where they conflict.
@@ -130,16 +133,18 @@ fn fit_to_existing_table(
     load: &mut Load,
     mode: Mode,
     plan: &mut TablePlan,
-    concerns: &mut Vec<Concern>,
+    diagnostics: &mut Vec<Diagnostic>,
 ) -> Result<TableState> {
     let existing = TableDescription::of(session, &plan.name)?;
     if existing.is_view() {
         return Ok(TableState::View);
     }
-    let holds_rows = session.finds(&HIVE.quote(&plan.name))?;
-    let columns = existing.columns.iter().map(|(name, ty)| Column::new(name, HIVE.named(ty).neutral())).collect();
-    let target_table = Table { name: load.table.name.clone(), columns, ..Table::default() }.spelled_as(&load.table);
-    concerns.extend(load.conflicts_with(&target_table, mode, holds_rows, |column| {
+    let holds_rows = session.has_any_row(&HIVE.quote(&plan.name))?;
+    let columns =
+        existing.columns.iter().map(|(name, ty)| Column::new(name, HIVE.parse_native_type(ty).neutral())).collect();
+    let target_table =
+        Table { name: load.table.name.clone(), columns, ..Table::default() }.with_column_case_of(&load.table);
+    diagnostics.extend(load.conflicts_with(&target_table, mode, holds_rows, |column| {
         existing.partition_by.contains(&column.name.to_lowercase())
     }));
     // Hive truncates a value that its column cannot hold, or replaces it with NULL.
@@ -147,14 +152,14 @@ fn fit_to_existing_table(
         load.carried().filter_map(|column| Some((column, &existing.columns[target_table.column_index(&column.name)?])))
     {
         if !is_type_of(ty, &source_column.ty)
-            && (source_column.ty == Type::Json || !HIVE.named(ty).neutral().holds(&source_column.ty))
+            && (source_column.ty == Type::Json || !HIVE.parse_native_type(ty).neutral().holds(&source_column.ty))
         {
             let message = format!(
                 "the target has {} as {ty}, which would change values of type {}",
                 load.table.name.label(&source_column.name),
                 source_column.ty
             );
-            concerns.push(Concern::error(message, "alter the target's column, or drop its table"));
+            diagnostics.push(Diagnostic::error(message, "alter the target's column, or drop its table"));
         }
     }
     load.partition_by = existing
@@ -163,22 +168,22 @@ fn fit_to_existing_table(
         .filter_map(|name| load.carried().position(|column| column.name.to_lowercase() == *name))
         .collect();
     let mask_record = existing.kept().and_then(|kept| kept.key_fingerprint);
-    plan.merge_key = load.key_in(&target_table, mode).filter(|_| mode.adds()).unwrap_or_default();
+    plan.merge_key = load.matching_key(&target_table, mode).filter(|_| mode.adds()).unwrap_or_default();
     plan.existing = Some(existing);
     Ok(TableState::of_table(holds_rows, mask_record))
 }
 
 #[async_trait]
 impl Target for HiveTarget {
-    fn abilities(&self) -> TargetAbilities {
-        TargetAbilities {
+    fn capabilities(&self) -> TargetCapabilities {
+        TargetCapabilities {
             system: SYSTEM,
             writers: self.budget.workers(),
-            most_name_bytes: HIVE.most_name_bytes,
+            max_name_bytes: HIVE.max_name_bytes,
             names_ignore_case: true,
             has_partitions: true,
             compressions: &["snappy", "gzip", "zstd", "none"],
-            ..TargetAbilities::PLAIN
+            ..TargetCapabilities::PLAIN
         }
     }
 
@@ -186,11 +191,11 @@ impl Target for HiveTarget {
         &self.identity
     }
 
-    fn place_of(&self, table: &TableName) -> String {
+    fn table_location(&self, table: &TableName) -> String {
         name_in_hive(table).to_lowercase()
     }
 
-    async fn open_copy(&self, _: &Work) -> Result<Arc<dyn Source>> {
+    async fn open_copy(&self, _: &TargetWork) -> Result<Arc<dyn Source>> {
         self.server.open_source(self.budget).await
     }
 
@@ -202,11 +207,11 @@ impl Target for HiveTarget {
         Some(self)
     }
 
-    async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
-        Ok(Verdict { concerns: self.inspect(work).await?.1, preconditions: Vec::new() })
+    async fn check(&self, work: &Arc<TargetWork>) -> Result<TargetCheck> {
+        Ok(TargetCheck { diagnostics: self.inspect(work).await?.1, preconditions: Vec::new() })
     }
 
-    async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {
+    async fn prepare(&self, work: &Arc<TargetWork>) -> Result<Arc<dyn Staging>> {
         Ok(Arc::new(HiveStaging::open(self.clone(), work.clone()).await?))
     }
 }
@@ -214,7 +219,7 @@ impl Target for HiveTarget {
 #[async_trait]
 impl LakeTarget for HiveTarget {
     fn replica_folder(&self) -> Box<dyn ReplicaFolder> {
-        Box::new(LakeFolder { place: self.warehouse.clone(), log: None })
+        Box::new(LakeReplicaFolder { place: self.warehouse.clone(), change_log_options: None })
     }
 
     async fn drop_table(&self, table: &TableName) -> Result<()> {

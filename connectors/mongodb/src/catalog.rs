@@ -6,10 +6,10 @@ use futures::TryStreamExt;
 use mongodb::bson::spec::BinarySubtype;
 use mongodb::bson::{Binary, Bson, Document, doc};
 use mongodb::{ClientSession, Database};
-use veilflow_connectors::kept::{Kept, LEDGER};
+use veilflow_connectors::table_metadata::{LEDGER, StoredTableMetadata};
 use veilflow_connectors::{
-    Column, Definition, Error, Kind, Native, Need, Portable, Result, Shape, Table, TableName, Type, UniqueKey, Unit,
-    table_id,
+    Column, Definition, DefinitionKind, Dependency, Error, NativeColumn, PortableDefinition, Result, Shape, Table,
+    TableName, Type, UniqueKey, Unit, table_id,
 };
 
 use crate::documents::bson_type;
@@ -86,7 +86,7 @@ pub fn unique_keys(indexes: &[Document]) -> impl Iterator<Item = UniqueKey> {
 }
 
 /// The table definitions that earlier loads recorded in the ledger, by collection name.
-pub async fn read_ledger(database: &Database) -> Result<HashMap<String, Kept>> {
+pub async fn read_ledger(database: &Database) -> Result<HashMap<String, StoredTableMetadata>> {
     let ledger: Vec<Document> = database
         .collection(LEDGER)
         .find(doc! {"kept": {"$exists": true}})
@@ -97,7 +97,9 @@ pub async fn read_ledger(database: &Database) -> Result<HashMap<String, Kept>> {
         .map_err(driver_error)?;
     Ok(ledger
         .iter()
-        .filter_map(|record| Some((record.get_str("_id").ok()?.into(), Kept::parse(record.get_str("kept").ok()?)?)))
+        .filter_map(|record| {
+            Some((record.get_str("_id").ok()?.into(), StoredTableMetadata::parse(record.get_str("kept").ok()?)?))
+        })
         .collect())
 }
 
@@ -207,14 +209,14 @@ fn infer_column((name, types): (String, BTreeSet<String>)) -> Column {
         _ => Type::Json,
     };
     let type_name = types.into_iter().collect::<Vec<_>>().join(",");
-    let native = Native { system: SYSTEM.into(), type_name, travels_verbatim: true, ..Native::default() };
+    let native = NativeColumn { system: SYSTEM.into(), type_name, supports_verbatim: true, ..NativeColumn::default() };
     Column { nullable: name != "_id", native: Some(native), ..Column::new(name, ty) }
 }
 
 pub async fn describe(
     source: &MongoSource,
     collection: &Collection,
-    kept: Option<Kept>,
+    kept: Option<StoredTableMetadata>,
 ) -> Result<(Table, Vec<Definition>)> {
     let name = TableName::bare(&collection.name);
     let indexes = indexes(&source.database, collection).await?;
@@ -240,9 +242,13 @@ pub async fn describe(
     let base =
         Definition { system: SYSTEM.into(), id: id.clone(), name: collection.name.clone(), ..Definition::default() };
     let mut definitions = vec![match table.is_view {
-        true => Definition { kind: Kind::View, obstacle: Some("MongoDB views are not copied".into()), ..base.clone() },
+        true => Definition {
+            kind: DefinitionKind::View,
+            obstacle: Some("MongoDB views are not copied".into()),
+            ..base.clone()
+        },
         false => Definition {
-            kind: Kind::Table,
+            kind: DefinitionKind::Table,
             shape: Some(Shape::default()),
             statements: vec![extended_json::document_to_text(&collection.options)?],
             ..base.clone()
@@ -259,15 +265,17 @@ pub async fn describe(
         let is_key = |key: &UniqueKey| key.name.as_deref() == Some(name);
         definitions.push(Definition {
             id: format!("index {name} of {}", table.name),
-            kind: if is_unique { Kind::UniqueIndex } else { Kind::Index },
+            kind: if is_unique { DefinitionKind::UniqueIndex } else { DefinitionKind::Index },
             name: name.into(),
             owner: Some(id.clone()),
-            needs: indexed_columns.map(|column| Need { column: Some(column.name.clone()), ..Need::on(&id) }).collect(),
+            needs: indexed_columns
+                .map(|column| Dependency { column: Some(column.name.clone()), ..Dependency::on(&id) })
+                .collect(),
             statements: vec![extended_json::document_to_text(index)?],
             portable: match is_unique {
                 true => (plain_index(index).is_some() || table.keys().any(|key| is_key(key) && !key.indirect))
-                    .then_some(Portable::Key),
-                false => plain_index(index).map(Portable::Index),
+                    .then_some(PortableDefinition::Key),
+                false => plain_index(index).map(PortableDefinition::Index),
             },
             ..base.clone()
         });

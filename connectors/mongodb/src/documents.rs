@@ -8,10 +8,10 @@ use arrow::datatypes::{DataType, Float64Type};
 use mongodb::bson::oid::ObjectId;
 use mongodb::bson::spec::ElementType;
 use mongodb::bson::{Decimal128, RawBsonRef, RawDocument, RawDocumentBuf, cstr};
-use veilflow_connectors::batcher::{Batcher, Places};
+use veilflow_connectors::batcher::{Batcher, ColumnLookup};
 use veilflow_connectors::parse::without_exponent;
 use veilflow_connectors::render::{exact_cast, texts, ticks};
-use veilflow_connectors::{Budget, Column, Error, Form, Load, Result, Scan, Type};
+use veilflow_connectors::{Budget, Column, Error, Load, Result, Scan, Type, ValueForm};
 
 use crate::{SYSTEM, bson_error, extended_json};
 
@@ -36,7 +36,7 @@ pub fn bson_type(ty: &Type) -> Option<&'static str> {
 pub struct DocumentReader {
     pub batcher: Batcher,
     /// The names of the table's columns, and for each its position in the scan.
-    names: Places,
+    names: ColumnLookup,
     scan_positions: Vec<Option<usize>>,
     is_seen: Vec<bool>,
     bytes: Vec<u8>,
@@ -46,7 +46,7 @@ pub struct DocumentReader {
 impl DocumentReader {
     pub fn new(scan: &Scan, budget: Budget) -> Self {
         let scan_position = |column: usize| scan.columns.iter().position(|carried| carried.column == column);
-        let mut names = Places::default();
+        let mut names = ColumnLookup::default();
         scan.table.columns.iter().for_each(|column| _ = names.add(&column.name));
         names.find("_id", 0).unwrap_or_else(|| names.add("_id"));
         let scan_positions = (0..names.names.len()).map(scan_position).collect();
@@ -85,7 +85,7 @@ impl DocumentReader {
                 }
                 None => return Err(Error::new(format!("{table} got a new field during the run"), "run again")),
             };
-            if self.batcher.scan.columns[column].form == Form::Verbatim {
+            if self.batcher.scan.columns[column].form == ValueForm::Verbatim {
                 self.bytes.clear();
                 self.bytes.push(element.element_type() as u8);
                 self.bytes.extend_from_slice(&document.as_bytes()[value_start..start]);
@@ -137,7 +137,7 @@ impl DocumentReader {
             (Type::Bytes { .. }, RawBsonRef::Binary(binary)) if u8::from(binary.subtype) == 0 => {
                 return batcher.push(column, Some(binary.bytes));
             }
-            _ => return Err(batcher.misfit(column, &[])),
+            _ => return Err(batcher.type_mismatch_error(column, &[])),
         }
         batcher.push(column, Some(text.as_bytes()))
     }
@@ -207,7 +207,7 @@ pub fn encode(batch: &RecordBatch, load: &Load, mut emit: impl FnMut(&[u8])) -> 
     let fields = load.carried().zip(&load.columns).zip(batch.columns()).map(|((column, carried), values)| {
         let native = column.native_in(SYSTEM).map(|native| native.type_name.as_str());
         let is_object_id = native.is_some_and(|type_name| type_name.contains("objectId")) && column.ty != Type::Json;
-        let kind = (carried.form == Form::Neutral)
+        let kind = (carried.form == ValueForm::Neutral)
             .then(|| if is_object_id { "objectId" } else { bson_type(&column.ty).unwrap_or("json") });
         let cells = match kind {
             Some("bool" | "int" | "long" | "date") => ColumnValues::Integers(ticks(values)?),

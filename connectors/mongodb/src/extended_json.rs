@@ -10,7 +10,7 @@ use mongodb::bson::{Binary, DateTime, Document, RawArrayBuf, RawBson, RawBsonRef
 use serde_json::Value;
 use serde_json::value::RawValue;
 use veilflow_connectors::json::{Members, Text, string};
-use veilflow_connectors::render::{json_string, moment};
+use veilflow_connectors::render::{json_string, push_timestamp};
 use veilflow_connectors::{Error, Result, Type, Unit, parse};
 
 use crate::bson_error;
@@ -34,7 +34,7 @@ pub fn write(value: RawBsonRef, out: &mut String) -> Result<()> {
         RawBsonRef::ObjectId(id) => wrap("$oid", id.to_hex().into()),
         RawBsonRef::DateTime(time) if YEARS_1_TO_9999.contains(&time.timestamp_millis()) => {
             let mut text = String::new();
-            moment(time.timestamp_millis(), Unit::Millisecond, 'T', &mut text);
+            push_timestamp(time.timestamp_millis(), Unit::Millisecond, 'T', &mut text);
             wrap("$date", (text + "Z").into())
         }
         RawBsonRef::DateTime(time) => {
@@ -120,7 +120,7 @@ pub fn read(json: &str, is_extended: bool, depth: usize) -> Option<RawBson> {
         _ if let Ok(number) = json.parse::<i64>() => {
             i32::try_from(number).map_or(RawBson::Int64(number), RawBson::Int32)
         }
-        _ if is_extended || veilflow_connectors::parse::is_faithful(json.as_bytes(), &Type::Float { bits: 64 }) => {
+        _ if is_extended || veilflow_connectors::parse::is_lossless(json.as_bytes(), &Type::Float { bits: 64 }) => {
             RawBson::Double(json.parse().ok()?)
         }
         _ => RawBson::Decimal128(json.parse().ok()?),
@@ -151,9 +151,9 @@ fn read_wrapped(key: &str, inner: &Value) -> Option<RawBson> {
         ("$numberLong", text) => RawBson::Int64(text?.parse().ok()?),
         ("$numberDecimal", text) => RawBson::Decimal128(text?.parse().ok()?),
         ("$oid", text) => RawBson::ObjectId(text?.parse().ok()?),
-        ("$date", Some(text)) => {
-            RawBson::DateTime(DateTime::from_millis(parse::moment(text.as_bytes(), Unit::Millisecond)?.0))
-        }
+        ("$date", Some(text)) => RawBson::DateTime(DateTime::from_millis(
+            parse::parse_timestamp_ticks(text.as_bytes(), Unit::Millisecond)?.0,
+        )),
         ("$date", None) => RawBson::DateTime(DateTime::from_millis(inner["$numberLong"].as_str()?.parse().ok()?)),
         ("$uuid", text) => binary(4, uuid::Uuid::try_parse(text?).ok()?.into_bytes().into()),
         ("$binary", _) => binary(

@@ -19,7 +19,8 @@ use mongodb::{Client, Database};
 use veilflow_connectors::connection_type::{ConnectionType, DATABASE, HOST, LOGIN, Property};
 use veilflow_connectors::recast::FineTimes;
 use veilflow_connectors::{
-    Accepts, Budget, Connector, ConnectorOption, Endpoint, Error, Outage, Refusal, Result, Source, Target,
+    Budget, Connector, ConnectorOption, Endpoint, Error, OptionValueKind, Outage, Result, ServerErrorKind, Source,
+    Target,
 };
 
 const SYSTEM: &str = "mongodb";
@@ -41,8 +42,11 @@ const CONNECTOR: Connector = Connector {
     ..Connector::SERVER
 };
 
-const SNAPSHOT: ConnectorOption =
-    ConnectorOption::of_source("snapshot", Accepts::Choice(&["true", "false"]), "Whether to read at one snapshot.");
+const SNAPSHOT: ConnectorOption = ConnectorOption::of_source(
+    "snapshot",
+    OptionValueKind::Choice(&["true", "false"]),
+    "Whether to read at one snapshot.",
+);
 
 const CONNECTION_TYPE: ConnectionType = ConnectionType::server(
     &["mongodb"],
@@ -142,13 +146,13 @@ fn server_error(code: i32, text: &str) -> Error {
                         or set `source.snapshot: false`";
             return Error::new("the server no longer has the run's snapshot", help);
         }
-        13 | 18 => Refusal::Rights,
-        11000 => Refusal::Duplicate,
-        121 => Refusal::Constraint,
-        10334 | 17419 => Refusal::Value,
-        24 => Refusal::Locked,
-        20 | 26 | 48 | 59 | 67 | 72 | 73 | 85 | 86 | 166 | 197 | 51183 => Refusal::Statement,
-        _ => Refusal::Unknown,
+        13 | 18 => ServerErrorKind::Privileges,
+        11000 => ServerErrorKind::Duplicate,
+        121 => ServerErrorKind::Constraint,
+        10334 | 17419 => ServerErrorKind::Value,
+        24 => ServerErrorKind::Locked,
+        20 | 26 | 48 | 59 | 67 | 72 | 73 | 85 | 86 | 166 | 197 | 51183 => ServerErrorKind::Statement,
+        _ => ServerErrorKind::Unknown,
     };
     refusal.error(format_args!("MongoDB error {code}"), text)
 }
@@ -158,9 +162,9 @@ fn driver_error(error: mongodb::error::Error) -> Error {
         ErrorKind::Command(failure) => server_error(failure.code, &failure.message),
         ErrorKind::Write(WriteFailure::WriteError(failure)) => server_error(failure.code, &failure.message),
         ErrorKind::Io(_) | ErrorKind::ServerSelection { .. } | ErrorKind::ConnectionPoolCleared { .. } => {
-            Refusal::Lost.error("MongoDB", "")
+            ServerErrorKind::Lost.error("MongoDB", "")
         }
-        _ => Refusal::Unknown.error("MongoDB's driver", ""),
+        _ => ServerErrorKind::Unknown.error("MongoDB's driver", ""),
     }
 }
 

@@ -8,11 +8,11 @@ use mongodb::bson::{Bson, Document, RawDocumentBuf, Timestamp, doc};
 use mongodb::options::{FindOptions, Hint, SessionOptions};
 use mongodb::{ClientSession, Database};
 use tokio::sync::OnceCell;
-use veilflow_connectors::kept::LEDGER;
 use veilflow_connectors::rows::id_of_key;
+use veilflow_connectors::table_metadata::LEDGER;
 use veilflow_connectors::{
-    Batches, Budget, Catalog, Chunk, Concern, Definitions, Error, Part, Result, SAMPLE_ROWS, Scan, Source,
-    SourceAbilities, Table, TableName, Type,
+    Batches, Budget, Catalog, Chunk, ChunkRange, Definitions, Diagnostic, Error, Result, SAMPLE_ROWS, Scan, Source,
+    SourceCapabilities, Table, TableName, Type,
 };
 
 use crate::documents::DocumentReader;
@@ -51,8 +51,8 @@ impl MongoSource {
         if snapshot.is_none() {
             source
                 .catalog
-                .concerns
-                .push(Concern::no_snapshot("MongoDB, as it is set up,", "a replica set has snapshots"));
+                .diagnostics
+                .push(Diagnostic::no_snapshot("MongoDB, as it is set up,", "a replica set has snapshots"));
         }
         let mut kept = catalog::read_ledger(&source.database).await?;
         let mut definitions = Vec::new();
@@ -74,7 +74,12 @@ impl MongoSource {
                 Err(error) => {
                     let is_view = collection.kind == "view";
                     let obstacle = Some(error.within(&name).into());
-                    source.catalog.tables.push(Table { name, is_view, obstacle, ..Table::default() });
+                    source.catalog.tables.push(Table {
+                        name,
+                        is_view,
+                        unreadable_reason: obstacle,
+                        ..Table::default()
+                    });
                 }
             }
         }
@@ -98,7 +103,7 @@ impl MongoSource {
         let sample_bounds = async || {
             let collection = self.database.collection::<Document>(&table.name);
             let rows = collection.estimated_document_count().await.map_err(driver_error)?;
-            let count = (rows / MIN_CHUNK_ROWS).min(self.budget.chunks_of_a_table() as u64) as usize;
+            let count = (rows / MIN_CHUNK_ROWS).min(self.budget.chunks_per_table() as u64) as usize;
             if count < 2 {
                 return Ok((rows, Vec::new()));
             }
@@ -200,8 +205,8 @@ fn projection(scan: &Scan) -> Option<Document> {
 
 #[async_trait]
 impl Source for MongoSource {
-    fn abilities(&self) -> SourceAbilities {
-        SourceAbilities { system: SYSTEM, loose_types: false, verbatim_in_blocks: false }
+    fn capabilities(&self) -> SourceCapabilities {
+        SourceCapabilities { system: SYSTEM, loose_types: false, verbatim_in_blocks: false }
     }
 
     fn identity(&self) -> &str {
@@ -216,20 +221,20 @@ impl Source for MongoSource {
         Ok(self.definitions.clone())
     }
 
-    fn travels_verbatim(&self, table: &Table, column: usize) -> bool {
+    fn supports_verbatim(&self, table: &Table, column: usize) -> bool {
         table.columns[column].native_in(SYSTEM).is_some()
     }
 
-    fn may_misfit(&self, ty: &Type) -> bool {
+    fn may_have_type_mismatch(&self, ty: &Type) -> bool {
         matches!(ty, Type::Uuid | Type::Bytes { .. })
     }
 
     async fn chunks(&self, table: &Table) -> Result<Vec<Chunk>> {
         let Some((rows, bounds)) = self.spans(&table.name).await? else {
-            return Ok(vec![Chunk { part: Part::Whole, estimated_rows: 0 }]);
+            return Ok(vec![Chunk { part: ChunkRange::Whole, estimated_rows: 0 }]);
         };
         Ok((0..=bounds.len())
-            .map(|span| Chunk { part: Part::Span(span), estimated_rows: rows / (bounds.len() as u64 + 1) })
+            .map(|span| Chunk { part: ChunkRange::Span(span), estimated_rows: rows / (bounds.len() as u64 + 1) })
             .collect())
     }
 
@@ -237,7 +242,7 @@ impl Source for MongoSource {
         let mut options = FindOptions::default();
         let spans = self.spans(&scan.table.name).await?;
         match (&chunk.part, spans) {
-            (Part::Sample, Some((rows, _))) if *rows > SAMPLE_ROWS as u64 => {
+            (ChunkRange::Sample, Some((rows, _))) if *rows > SAMPLE_ROWS as u64 => {
                 let mut ends = Vec::new();
                 for direction in [-1, 1] {
                     (options.sort, options.limit) = (Some(doc! {"_id": direction}), Some(SAMPLE_ROWS as i64 / 2));
@@ -245,8 +250,8 @@ impl Source for MongoSource {
                 }
                 return Ok(stream::iter(ends).flatten().boxed());
             }
-            (Part::Sample, _) => options.limit = Some(SAMPLE_ROWS as i64),
-            (&Part::Span(span), Some((_, bounds))) => {
+            (ChunkRange::Sample, _) => options.limit = Some(SAMPLE_ROWS as i64),
+            (&ChunkRange::Span(span), Some((_, bounds))) => {
                 let has_stable_order = self.snapshot.is_some() && !self.is_capped(&scan.table);
                 return self
                     .find(scan, span_options(bounds, span), has_stable_order.then_some((span as i64) << 40))

@@ -8,14 +8,14 @@ use futures::{FutureExt, TryStreamExt};
 use mongodb::bson::{Document, RawArrayBuf, RawDocument, doc, rawdoc};
 use mongodb::error::ErrorKind;
 use mongodb::{Collection, Database};
-use veilflow_connectors::error::refuse_blocking;
-use veilflow_connectors::heartbeat::{Claim, Heartbeat, LIFE_SECONDS};
-use veilflow_connectors::kept::{Kept, LEDGER};
+use veilflow_connectors::error::fail_on_blocking;
+use veilflow_connectors::heartbeat::{Claim, Heartbeat, LOCK_TTL_SECONDS};
 use veilflow_connectors::load::{Action, Inspection, Placement, TableByTable, commit_table_by_table};
 use veilflow_connectors::recast::recast;
+use veilflow_connectors::table_metadata::{LEDGER, StoredTableMetadata};
 use veilflow_connectors::target::drain;
-use veilflow_connectors::work::{repeated_key, run_id};
-use veilflow_connectors::{Batches, Committed, Error, Mode, Receipt, Result, Staging, TableName, Work};
+use veilflow_connectors::work::{duplicate_key_error, run_id};
+use veilflow_connectors::{Batches, CommitOutcome, Error, Mode, Receipt, Result, Staging, TableName, TargetWork};
 
 use crate::target::{CollectionPlan, MongoTarget};
 use crate::{catalog, documents, driver_error, server_error};
@@ -27,7 +27,7 @@ const LOCK_ID: &str = "$lock";
 
 pub struct MongoStaging {
     target: MongoTarget,
-    work: Arc<Work>,
+    work: Arc<TargetWork>,
     placements: Vec<Placement<CollectionPlan>>,
     run_id: String,
     lock: Heartbeat,
@@ -48,8 +48,9 @@ async fn claim_lock(ledger: Collection<Document>, run_id: String, kind: Claim) -
         conditions.push(doc! {"$expr": {"$lt": ["$until", "$$NOW"]}});
     }
     let is_claimable = doc! {"_id": LOCK_ID, "$or": conditions};
-    let renewed =
-        vec![doc! {"$set": {"run": {"$literal": run_id}, "until": {"$add": ["$$NOW", LIFE_SECONDS as i64 * 1000]}}}];
+    let renewed = vec![
+        doc! {"$set": {"run": {"$literal": run_id}, "until": {"$add": ["$$NOW", LOCK_TTL_SECONDS as i64 * 1000]}}},
+    ];
     Ok(ledger.update_one(is_claimable, renewed).await.map_err(driver_error)?.matched_count == 1)
 }
 
@@ -66,7 +67,7 @@ async fn drop_staging_collections(database: &Database, run_id_prefix: &str) -> R
 }
 
 impl MongoStaging {
-    pub async fn open(target: MongoTarget, work: Arc<Work>) -> Result<Self> {
+    pub async fn open(target: MongoTarget, work: Arc<TargetWork>) -> Result<Self> {
         let run_id = run_id()?;
         let ledger = target.database.collection(LEDGER);
         let lock_holder = run_id.clone();
@@ -80,9 +81,9 @@ impl MongoStaging {
 
     async fn create_staging_collections(&mut self) -> Result<()> {
         drop_staging_collections(&self.target.database, "").await?;
-        let (placements, concerns) = self.inspect().await?;
-        refuse_blocking(concerns)?;
-        for (index, plan) in placements.iter().map(|placement| &placement.details).enumerate() {
+        let (placements, diagnostics) = self.inspect().await?;
+        fail_on_blocking(diagnostics)?;
+        for (index, plan) in placements.iter().map(|placement| &placement.system_plan).enumerate() {
             let command = doc! {"create": self.staging_collection(index)}.into_iter().chain(plan.options.clone());
             self.target
                 .database
@@ -145,7 +146,7 @@ impl MongoStaging {
                 rows += self
                     .insert(index, documents)
                     .await
-                    .map_err(|error| error.in_table(&TableName::bare(&self.placements[index].details.name)))?;
+                    .map_err(|error| error.in_table(&TableName::bare(&self.placements[index].system_plan.name)))?;
             }
         }
         Ok(rows)
@@ -167,7 +168,7 @@ impl MongoStaging {
 
     /// Merges the staged documents into the existing collection, and returns how many of them already existed.
     async fn merge(&self, index: usize, placement: &Placement<CollectionPlan>) -> Result<u64> {
-        let Placement { load, details: CollectionPlan { name, merge_key: key, .. }, .. } = placement;
+        let Placement { load, system_plan: CollectionPlan { name, merge_key: key, .. }, .. } = placement;
         let mode = self.work.options.mode;
         let Some(first_field) = key.first() else {
             return self
@@ -219,7 +220,7 @@ impl MongoStaging {
     /// Builds the indexes on the staging collection. For a merge, only the unique index on the merge key is built,
     /// which finds duplicate keys before the existing collection is changed.
     async fn build_indexes(&self, index: usize, placement: &Placement<CollectionPlan>) -> Result<()> {
-        let Placement { load, action, details: plan, .. } = placement;
+        let Placement { load, action, system_plan: plan, .. } = placement;
         let is_wanted = |index: &&Document| {
             *action != Action::Add
                 || catalog::unique_keys(std::slice::from_ref(index)).any(|key| key.columns == plan.merge_key)
@@ -236,7 +237,7 @@ impl MongoStaging {
             .await;
         built.map(drop).map_err(|error| match &*error.kind {
             ErrorKind::Command(failure) if failure.code == 11000 && *action == Action::Add => {
-                repeated_key(&load.table.name, &plan.merge_key)
+                duplicate_key_error(&load.table.name, &plan.merge_key)
             }
             _ => driver_error(error).in_table(&TableName::bare(&plan.name)),
         })
@@ -252,7 +253,7 @@ impl MongoStaging {
 
 #[async_trait]
 impl TableByTable for MongoStaging {
-    type Details = CollectionPlan;
+    type SystemPlan = CollectionPlan;
 
     async fn confirm_lock(&self) -> Result<()> {
         self.lock.confirm().await
@@ -263,22 +264,22 @@ impl TableByTable for MongoStaging {
     }
 
     /// The collection may have gained indexes during the run.
-    async fn get_ready(&self, index: usize, placement: &Placement<CollectionPlan>) -> Result<()> {
+    async fn prepare_commit(&self, index: usize, placement: &Placement<CollectionPlan>) -> Result<()> {
         self.build_indexes(index, placement).await
     }
 
     async fn create(&self, index: usize, placement: &Placement<CollectionPlan>) -> Result<()> {
-        self.rename(&self.staging_collection(index), &placement.details.name, false).await
+        self.rename(&self.staging_collection(index), &placement.system_plan.name, false).await
     }
 
     async fn fill(&self, index: usize, placement: &Placement<CollectionPlan>) -> Result<u64> {
-        let name = &placement.details.name;
+        let name = &placement.system_plan.name;
         let matched = match placement.action {
             Action::Create => 0,
             Action::Replace => self.rename(&self.staging_collection(index), name, true).await.map(|()| 0)?,
             Action::Add => self.merge(index, placement).await?,
         };
-        let kept = doc! {"kept": Kept::text(&placement.load.table, placement.mask_record.as_deref())};
+        let kept = doc! {"kept": StoredTableMetadata::text(&placement.load.table, placement.mask_record.as_deref())};
         self.target
             .database
             .collection(LEDGER)
@@ -290,7 +291,7 @@ impl TableByTable for MongoStaging {
     }
 
     async fn undo_create(&self, index: usize, placement: &Placement<CollectionPlan>) -> Result<()> {
-        self.rename(&placement.details.name, &self.staging_collection(index), false).await
+        self.rename(&placement.system_plan.name, &self.staging_collection(index), false).await
     }
 }
 
@@ -298,25 +299,25 @@ impl TableByTable for MongoStaging {
 impl Staging for MongoStaging {
     async fn write_chunk(&self, index: usize, _: usize, _: &str, batches: Batches) -> Result<Receipt> {
         let placement = &self.placements[index];
-        if self.work.options.mode == Mode::Update && placement.details.merge_key.is_empty() {
+        if self.work.options.mode == Mode::Update && placement.system_plan.merge_key.is_empty() {
             return drain(batches).await.map(Receipt::of);
         }
         let batches = recast(batches, &self.work.loads[index], &placement.load, self.target.server.fine_times);
         // The error is not retried, because one chunk's documents cannot be identified and removed.
-        self.write(index, batches).await.map(Receipt::of).map_err(Error::lasting)
+        self.write(index, batches).await.map(Receipt::of).map_err(Error::non_transient)
     }
 
     async fn link(
         &self,
         _: &dyn veilflow_connectors::Source,
         _: &[Vec<Receipt>],
-    ) -> Result<Vec<veilflow_connectors::Concern>> {
+    ) -> Result<Vec<veilflow_connectors::Diagnostic>> {
         let warn = |&index: &usize| {
             let message = format!(
                 "some documents of {} break its validator, and are copied as they are",
-                self.placements[index].details.name
+                self.placements[index].system_plan.name
             );
-            veilflow_connectors::Concern::warning(
+            veilflow_connectors::Diagnostic::warning(
                 message,
                 "they are older than the validator, or a mask produces values that the validator rejects",
             )
@@ -328,7 +329,7 @@ impl Staging for MongoStaging {
         self.build_indexes(index, &self.placements[index]).await
     }
 
-    async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed> {
+    async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<CommitOutcome> {
         let committed = commit_table_by_table(self, &self.placements, self.work.options.mode, receipts).await?;
         self.abort(false).await.ok();
         Ok(committed)

@@ -8,8 +8,8 @@ use mongodb::bson::{Bson, Document, doc};
 use veilflow_connectors::load::{Action, Decision, Inspection, Placement, TableState, decide};
 use veilflow_connectors::recast::recast_load;
 use veilflow_connectors::{
-    Budget, Concern, Endpoint, Kind, Load, Mode, Result, Source, Staging, Table, TableName, Target, TargetAbilities,
-    UniqueKey, Verdict, Work,
+    Budget, DefinitionKind, Diagnostic, Endpoint, Load, Mode, Result, Source, Staging, Table, TableName, Target,
+    TargetCapabilities, TargetCheck, TargetWork, UniqueKey,
 };
 
 use crate::documents::bson_type;
@@ -38,14 +38,14 @@ impl MongoTarget {
         statistics.is_ok_and(|statistics| statistics.get_bool("sharded").unwrap_or(false))
     }
 
-    pub async fn inspect(&self, work: &Work) -> Result<Inspection<CollectionPlan>> {
+    pub async fn inspect(&self, work: &TargetWork) -> Result<Inspection<CollectionPlan>> {
         let collections = catalog::collections(&self.database).await?;
         let mut kept = catalog::read_ledger(&self.database).await?;
         let mut placements = Vec::new();
-        let mut concerns = Vec::new();
+        let mut diagnostics = Vec::new();
         for load in &work.loads {
             let name = load.table.name.flat();
-            let load = recast_load(load, |column| self.server.fine_times.holder(&column.ty));
+            let load = recast_load(load, |column| self.server.fine_times.storage_type(&column.ty));
             let (state, (mut options, indexes)) = match collections.iter().find(|collection| collection.name == name) {
                 None => (TableState::Missing, new_collection_definition(work, &load)?),
                 Some(existing) if existing.kind == "view" => (TableState::View, Default::default()),
@@ -59,16 +59,16 @@ impl MongoTarget {
                 }
             };
             let holds_rows = matches!(state, TableState::HoldsRows { .. });
-            let Decision { action, mask_record, concerns: refusals } = decide(work, &load, &name, state);
-            concerns.extend(refusals);
+            let Decision { action, mask_record, diagnostics: refusals } = decide(work, &load, &name, state);
+            diagnostics.extend(refusals);
             let mut merge_key = Vec::new();
             match action {
                 Action::Add => {
-                    let concern;
-                    (merge_key, concern) = choose_merge_key(&load, &indexes, work.options.mode);
-                    concerns.extend(concern.filter(|_| holds_rows));
+                    let diagnostic;
+                    (merge_key, diagnostic) = choose_merge_key(&load, &indexes, work.options.mode);
+                    diagnostics.extend(diagnostic.filter(|_| holds_rows));
                 }
-                Action::Replace if self.is_sharded(&name).await => concerns.push(Concern::error(
+                Action::Replace if self.is_sharded(&name).await => diagnostics.push(Diagnostic::error(
                     format!("the target's collection {name} is sharded, and its replacement would not be"),
                     "give the table another name in `target.map`, and shard the new collection afterwards",
                 )),
@@ -77,24 +77,24 @@ impl MongoTarget {
             if options.remove("timeseries").is_some() {
                 options.clear();
                 let message = format!("{name} is a time series, which MongoDB cannot publish in one step");
-                concerns.push(match action {
-                    Action::Create => Concern::warning(message, "it becomes an ordinary collection"),
+                diagnostics.push(match action {
+                    Action::Create => Diagnostic::warning(message, "it becomes an ordinary collection"),
                     Action::Replace | Action::Add => {
-                        Concern::error(message, "give the table another name in `target.map`")
+                        Diagnostic::error(message, "give the table another name in `target.map`")
                     }
                 });
             }
             let details = CollectionPlan { name, options, indexes, merge_key };
-            placements.push(Placement { load, action, mask_record, details });
+            placements.push(Placement { load, action, mask_record, system_plan: details });
         }
         let count = |action| placements.iter().filter(|placement| placement.action == action).count();
         if count(Action::Add) > 0 || count(Action::Replace) > 1 {
-            concerns.push(Concern::no_transaction("collections, and the documents that are merged into one,"));
+            diagnostics.push(Diagnostic::no_transaction("collections, and the documents that are merged into one,"));
         }
         if !work.options.after.is_empty() {
-            concerns.push(Concern::error("`after` runs SQL, which MongoDB does not support", "remove it"));
+            diagnostics.push(Diagnostic::error("`after` runs SQL, which MongoDB does not support", "remove it"));
         }
-        Ok((placements, concerns))
+        Ok((placements, diagnostics))
     }
 
     async fn holds_documents(&self, collection: &str) -> Result<bool> {
@@ -104,7 +104,7 @@ impl MongoTarget {
 }
 
 /// Chooses the merge key. The server can match documents only by a key that has a unique index.
-fn choose_merge_key(load: &Load, indexes: &[Document], mode: Mode) -> (Vec<String>, Option<Concern>) {
+fn choose_merge_key(load: &Load, indexes: &[Document], mode: Mode) -> (Vec<String>, Option<Diagnostic>) {
     let table = &load.table;
     let primary_key = load.position("_id").map(|_| UniqueKey { columns: vec!["_id".into()], ..UniqueKey::default() });
     let is_never_null = |key: &UniqueKey| {
@@ -117,12 +117,13 @@ fn choose_merge_key(load: &Load, indexes: &[Document], mode: Mode) -> (Vec<Strin
     existing.columns.iter_mut().enumerate().for_each(|(index, column)| column.nullable = table.may_be_null(index));
     let keyless = Load { table: Table { primary_key: None, unique_keys: Vec::new(), ..table.clone() }, ..load.clone() };
     let help = "give the target's collection a unique index on the key, or use mode `replace`";
-    let concern = keyless.key_concern(&existing, mode, true).map(|concern| Concern { help: help.into(), ..concern });
-    (keyless.key_in(&existing, mode).unwrap_or_default(), concern)
+    let diagnostic =
+        keyless.key_diagnostic(&existing, mode, true).map(|diagnostic| Diagnostic { help: help.into(), ..diagnostic });
+    (keyless.matching_key(&existing, mode).unwrap_or_default(), diagnostic)
 }
 
 /// The options and the indexes of a new collection.
-fn new_collection_definition(work: &Work, load: &Load) -> Result<(Document, Vec<Document>)> {
+fn new_collection_definition(work: &TargetWork, load: &Load) -> Result<(Document, Vec<Document>)> {
     let table = &load.table;
     let id = load.table.definition.as_ref();
     let (mut options, mut indexes) = (Document::new(), Vec::new());
@@ -132,7 +133,7 @@ fn new_collection_definition(work: &Work, load: &Load) -> Result<(Document, Vec<
     {
         for document in definition.statements.iter().map(|statement| extended_json::document_from_text(statement)) {
             let mut document = document?;
-            if definition.kind == Kind::Table {
+            if definition.kind == DefinitionKind::Table {
                 // The validator would reject documents in which a field is missing or renamed.
                 if load.is_reshaped || is_renamed || table.columns.iter().any(|column| column.absent) {
                     document.remove("validator");
@@ -189,13 +190,13 @@ fn new_collection_definition(work: &Work, load: &Load) -> Result<(Document, Vec<
 
 #[async_trait]
 impl Target for MongoTarget {
-    fn abilities(&self) -> TargetAbilities {
-        TargetAbilities {
+    fn capabilities(&self) -> TargetCapabilities {
+        TargetCapabilities {
             system: SYSTEM,
             writers: self.budget.workers(),
             is_database: true,
-            most_name_bytes: 180,
-            ..TargetAbilities::PLAIN
+            max_name_bytes: 180,
+            ..TargetCapabilities::PLAIN
         }
     }
 
@@ -203,11 +204,11 @@ impl Target for MongoTarget {
         &self.identity
     }
 
-    fn place_of(&self, table: &TableName) -> String {
+    fn table_location(&self, table: &TableName) -> String {
         table.flat()
     }
 
-    async fn open_copy(&self, _: &Work) -> Result<Arc<dyn Source>> {
+    async fn open_copy(&self, _: &TargetWork) -> Result<Arc<dyn Source>> {
         self.server.open_source(self.budget).await
     }
 
@@ -215,11 +216,11 @@ impl Target for MongoTarget {
         TableName::bare(table.flat())
     }
 
-    async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
-        Ok(Verdict { concerns: self.inspect(work).await?.1, preconditions: Vec::new() })
+    async fn check(&self, work: &Arc<TargetWork>) -> Result<TargetCheck> {
+        Ok(TargetCheck { diagnostics: self.inspect(work).await?.1, preconditions: Vec::new() })
     }
 
-    async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {
+    async fn prepare(&self, work: &Arc<TargetWork>) -> Result<Arc<dyn Staging>> {
         Ok(Arc::new(MongoStaging::open(self.clone(), work.clone()).await?))
     }
 }

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use mysql::prelude::Queryable;
 use mysql::{BinlogDumpFlags, BinlogRequest, Conn, Row};
 use tokio::task::spawn_blocking;
-use veilflow_connectors::{ChangeLog, Concern, Error, Result, Source, Table, Touched, Watched};
+use veilflow_connectors::{ChangeLog, ChangeSet, Diagnostic, Error, Result, Source, Table, WatchedTable};
 
 use crate::Server;
 use crate::events::EventReader;
@@ -112,7 +112,7 @@ impl Binlog {
 
 #[async_trait]
 impl ChangeLog for Binlog {
-    async fn check(&mut self) -> Result<Vec<Concern>> {
+    async fn check(&mut self) -> Result<Vec<Diagnostic>> {
         const REQUIRED_SETTINGS: [(&str, &str); 6] = [
             ("log_bin", "ON"),
             ("binlog_format", "ROW"),
@@ -127,13 +127,13 @@ impl ChangeLog for Binlog {
             let is_wrong = |(name, required): &&(&str, &str)| {
                 settings.iter().any(|setting| setting.0 == *name && setting.1.as_deref().unwrap_or("") != *required)
             };
-            let concern = |(name, required): &(&str, &str)| {
-                Concern::error(
+            let diagnostic = |(name, required): &(&str, &str)| {
+                Diagnostic::error(
                     format!("the source's `{name}` is not `{required}`"),
                     "change that setting on the source's server",
                 )
             };
-            let mut concerns: Vec<Concern> = REQUIRED_SETTINGS.iter().filter(is_wrong).map(concern).collect();
+            let mut diagnostics: Vec<Diagnostic> = REQUIRED_SETTINGS.iter().filter(is_wrong).map(diagnostic).collect();
             let grants: Vec<String> = connection.query("SHOW GRANTS").map_err(driver_error)?;
             let has = |privileges: &[&str]| {
                 grants.iter().any(|grant| {
@@ -145,20 +145,20 @@ impl ChangeLog for Binlog {
                 || !has(&["REPLICATION CLIENT", "BINLOG MONITOR"])
                 || !has(&["PROCESS"])
             {
-                concerns.push(Concern::error(
+                diagnostics.push(Diagnostic::error(
                     "the source's user may not read the binlog",
                     "grant it REPLICATION SLAVE, REPLICATION CLIENT and PROCESS on *.*",
                 ));
             }
-            Ok(concerns)
+            Ok(diagnostics)
         })
         .await
     }
 
-    async fn obstacles(&mut self, tables: &[&Table]) -> Result<Vec<Option<Concern>>> {
+    async fn check_followable(&mut self, tables: &[&Table]) -> Result<Vec<Option<Diagnostic>>> {
         let obstacle = |table: &&Table| {
             table.is_view.then(|| {
-                Concern::error(
+                Diagnostic::error(
                     format!("{} is a view, and so has no changes in the log", table.name),
                     "skip the view in the flow",
                 )
@@ -188,7 +188,7 @@ impl ChangeLog for Binlog {
         Ok(new_start)
     }
 
-    async fn wait(&mut self, watched: &[Watched], timeout: Duration) -> Result<()> {
+    async fn wait(&mut self, watched: &[WatchedTable], timeout: Duration) -> Result<()> {
         let started = Instant::now();
         while started.elapsed() < timeout {
             if self.with_connection(end_position).await? != self.position {
@@ -216,8 +216,8 @@ impl ChangeLog for Binlog {
     async fn catch_up(
         &mut self,
         source: &dyn Source,
-        watched: &[Watched],
-        touched: &mut Touched,
+        watched: &[WatchedTable],
+        touched: &mut ChangeSet,
     ) -> Result<Option<String>> {
         let reader = EventReader::new(
             &self.server.address.path,
@@ -230,7 +230,7 @@ impl ChangeLog for Binlog {
         if reader.has_late_ddl {
             return Ok(None);
         }
-        touched.take_in(reader.finish(source.catalog()));
+        touched.merge_from(reader.finish(source.catalog()));
         self.position = self.snapshot_position.clone();
         Ok(Some(format_position(&self.position)))
     }

@@ -6,7 +6,8 @@ use std::collections::{HashMap, HashSet};
 
 use veilflow_connectors::tokens::Token;
 use veilflow_connectors::{
-    Catalog, Definition, Definitions, Kind, Member, Need, Portable, Position, Result, Shape, Table, table_id,
+    Catalog, Definition, DefinitionKind, Definitions, Dependency, Member, PortableDefinition, Result, SequencePosition,
+    Shape, Table, table_id,
 };
 use veilflow_sql::Session;
 
@@ -52,12 +53,14 @@ fn mentioned_names(sql: &str) -> HashSet<String> {
     tokenize(sql).into_iter().filter(|word| !word.is_string()).map(|word| word.value().to_lowercase()).collect()
 }
 
-fn column_needs(table: &Table, mentioned: &HashSet<String>) -> Vec<Need> {
+fn column_needs(table: &Table, mentioned: &HashSet<String>) -> Vec<Dependency> {
     let columns = table.columns.iter().filter(|column| mentioned.contains(&column.name.to_lowercase()));
-    columns.map(|column| Need { column: Some(column.name.clone()), ..Need::on(&table_id(&table.name)) }).collect()
+    columns
+        .map(|column| Dependency { column: Some(column.name.clone()), ..Dependency::on(&table_id(&table.name)) })
+        .collect()
 }
 
-fn new_definition(kind: Kind, id: String, name: &str) -> Definition {
+fn new_definition(kind: DefinitionKind, id: String, name: &str) -> Definition {
     Definition { system: SYSTEM.into(), id, kind, name: name.into(), ..Definition::default() }
 }
 
@@ -75,38 +78,43 @@ pub fn read(session: &mut dyn Session, catalog: &Catalog) -> Result<Definitions>
         session.run_all(&[dialect.unlock])?;
         match create {
             Err(error) if error.is_transient => return Err(error),
-            create if table.is_view => {
-                stored_objects.push((new_definition(Kind::View, id, name), create.map(|sql| [String::new(), sql])))
-            }
+            create if table.is_view => stored_objects
+                .push((new_definition(DefinitionKind::View, id, name), create.map(|sql| [String::new(), sql]))),
             Ok(sql) => table_statements.push((table, sql)),
             // SHOW CREATE TABLE fails for a user who has only column privileges.
-            Err(_) => definitions.push(new_definition(Kind::Table, id, name)),
+            Err(_) => definitions.push(new_definition(DefinitionKind::Table, id, name)),
         }
     }
     for row in sequences(session)? {
         definitions.push(sequence(session, &row)?);
     }
     for row in routines(session)? {
-        stored_objects
-            .push((new_definition(Kind::Function, row.join(" "), &row[1]), show_create(session, &row[0], &row[1])));
+        stored_objects.push((
+            new_definition(DefinitionKind::Function, row.join(" "), &row[1]),
+            show_create(session, &row[0], &row[1]),
+        ));
     }
     for (row, order) in triggers(session)?.iter().zip(0..) {
         let owner = Some(table_id(&veilflow_connectors::TableName::bare(&row[0])));
-        let trigger =
-            Definition { owner, ..new_definition(Kind::Trigger, format!("trigger {order:05} {}", row[1]), &row[1]) };
+        let trigger = Definition {
+            owner,
+            ..new_definition(DefinitionKind::Trigger, format!("trigger {order:05} {}", row[1]), &row[1])
+        };
         stored_objects.push((trigger, show_create(session, "trigger", &row[1])));
     }
     for name in
         session.texts("SELECT EVENT_NAME FROM information_schema.EVENTS WHERE EVENT_SCHEMA = DATABASE()", 1)?.concat()
     {
         let obstacle = Some("it is a scheduled event, and would start running in the copy".into());
-        definitions.push(Definition { obstacle, ..new_definition(Kind::Other, format!("event {name}"), &name) });
+        definitions
+            .push(Definition { obstacle, ..new_definition(DefinitionKind::Other, format!("event {name}"), &name) });
     }
     let packages = "SELECT ROUTINE_NAME FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = DATABASE() \
                     AND ROUTINE_TYPE = 'PACKAGE'";
     for name in session.texts(packages, 1)?.concat() {
         let obstacle = Some("Veilflow does not copy packages".into());
-        definitions.push(Definition { obstacle, ..new_definition(Kind::Other, format!("package {name}"), &name) });
+        definitions
+            .push(Definition { obstacle, ..new_definition(DefinitionKind::Other, format!("package {name}"), &name) });
     }
     let objects = definitions
         .iter()
@@ -123,9 +131,10 @@ pub fn read(session: &mut dyn Session, catalog: &Catalog) -> Result<Definitions>
     let callable = definitions.iter().chain(stored_objects.iter().map(|(definition, _)| definition));
     let dependencies = DependencyIndex {
         tables: catalog.tables.iter().map(|table| (table.name.name.to_lowercase(), table)).collect(),
-        routines: (callable.filter(|definition| definition.kind.is_routine() || definition.kind == Kind::Sequence))
-            .map(|routine| (routine.name.to_lowercase(), routine.id.clone()))
-            .collect(),
+        routines: (callable
+            .filter(|definition| definition.kind.is_routine() || definition.kind == DefinitionKind::Sequence))
+        .map(|routine| (routine.name.to_lowercase(), routine.id.clone()))
+        .collect(),
         names,
     };
     definitions.extend(
@@ -153,14 +162,14 @@ fn hidden_object_placeholders(session: &mut dyn Session, catalog: &Catalog) -> R
     ];
     let placeholder = |(kind, _): (&str, bool)| Definition {
         obstacle: Some("the source's user may not see whether there are any".into()),
-        ..new_definition(Kind::Other, kind.into(), kind)
+        ..new_definition(DefinitionKind::Other, kind.into(), kind)
     };
     Ok(kinds.into_iter().filter(|(_, is_visible)| !is_visible).map(placeholder).collect())
 }
 
 /// Reads a sequence's definition. The copy continues after all the values that the source has cached.
 fn sequence(session: &mut dyn Session, kind_and_name: &[String]) -> Result<Definition> {
-    let definition = new_definition(Kind::Sequence, kind_and_name.join(" "), &kind_and_name[1]);
+    let definition = new_definition(DefinitionKind::Sequence, kind_and_name.join(" "), &kind_and_name[1]);
     let name = session.dialect().quote(&kind_and_name[1]);
     let sql = format!(
         "SELECT next_not_cached_value, start_value, minimum_value, maximum_value, increment, cache_size,
@@ -177,7 +186,7 @@ fn sequence(session: &mut dyn Session, kind_and_name: &[String]) -> Result<Defin
         "CREATE SEQUENCE {name} START {start} MINVALUE {min} MAXVALUE {max} INCREMENT {step} CACHE {cache} {cycle}"
     );
     let position =
-        next.parse().ok().zip(step.parse().ok()).map(|(value, step)| Position { value, is_used: false, step });
+        next.parse().ok().zip(step.parse().ok()).map(|(value, step)| SequencePosition { value, is_used: false, step });
     Ok(Definition { statements: vec![create], position, ..definition })
 }
 
@@ -213,18 +222,19 @@ impl DependencyIndex<'_> {
             .iter()
             .filter_map(|word| self.tables.get(word))
             .filter(|table| table.definition.as_ref() != Some(&definition.id));
-        let needs = tables
-            .flat_map(|table| column_needs(table, &mentioned).into_iter().chain([Need::on(&table_id(&table.name))]));
+        let needs = tables.flat_map(|table| {
+            column_needs(table, &mentioned).into_iter().chain([Dependency::on(&table_id(&table.name))])
+        });
         let called = self
             .routines
             .iter()
             .filter(|(name, id)| mentioned.contains(name) && *id != definition.id)
             .map(|(_, id)| id);
         // The server checks a routine's body only when it is called, so creating one requires no other object.
-        let mut needs: Vec<Need> = if definition.kind.is_routine() {
+        let mut needs: Vec<Dependency> = if definition.kind.is_routine() {
             Vec::new()
         } else {
-            needs.chain(called.map(|id| Need::on(id))).collect()
+            needs.chain(called.map(|id| Dependency::on(id))).collect()
         };
         needs.sort();
         Definition {
@@ -238,7 +248,7 @@ impl DependencyIndex<'_> {
 
 /// Splits the output of SHOW CREATE TABLE into definitions of the table and of its keys, indexes and checks.
 fn table_definitions(table: &Table, sql: &str, names: &NameScope) -> Vec<Definition> {
-    let table_definition = new_definition(Kind::Table, table_id(&table.name), &table.name.name);
+    let table_definition = new_definition(DefinitionKind::Table, table_id(&table.name), &table.name.name);
     let words = tokenize(sql);
     let mut depth = 0;
     let mut parts = vec![Vec::new()];
@@ -260,7 +270,7 @@ fn table_definitions(table: &Table, sql: &str, names: &NameScope) -> Vec<Definit
     let mut needs = Vec::new();
     for (part, end) in parts.iter().map(|part| &part[1..]).zip(ends).filter(|(part, _)| part.len() > 1) {
         let text_from = |word: usize| sql[part[word].start..end].trim_end().to_owned();
-        let part_definition = |word: usize, kind: Kind| Definition {
+        let part_definition = |word: usize, kind: DefinitionKind| Definition {
             owner: Some(table_definition.id.clone()),
             needs: column_needs(table, &mentioned_names(&sql[part[word].end()..end])),
             statements: vec![text_from(0)],
@@ -280,16 +290,16 @@ fn table_definitions(table: &Table, sql: &str, names: &NameScope) -> Vec<Definit
                     clause = names.unqualified("", &clause);
                 }
                 for (_, sequence) in sequence_calls(&tokenize(&clause)) {
-                    let need = |name: &Token| Need {
+                    let need = |name: &Token| Dependency {
                         for_column: Some(part[0].value()),
-                        ..Need::on(&format!("sequence {}", name.value()))
+                        ..Dependency::on(&format!("sequence {}", name.value()))
                     };
                     match sequence {
                         [name] if names.objects.contains(&name.value().to_lowercase()) => needs.push(need(name)),
                         _ => definitions.push(Definition {
                             obstacle: Some("it uses a sequence that is not in the copy".into()),
                             ..new_definition(
-                                Kind::Other,
+                                DefinitionKind::Other,
                                 format!("default of {}", table.name.label(&part[0].value())),
                                 "",
                             )
@@ -307,14 +317,21 @@ fn table_definitions(table: &Table, sql: &str, names: &NameScope) -> Vec<Definit
                     .for_each(|clause| *clause += &format!(", {}", text_from(0)));
                 continue;
             }
-            "PRIMARY" => Definition { portable: Some(Portable::Key), ..part_definition(1, Kind::PrimaryKey) },
-            "UNIQUE" => Definition { portable: Some(Portable::Key), ..part_definition(name_at, Kind::UniqueIndex) },
-            "CONSTRAINT" if part.get(3).is_some_and(|word| word.is("(")) => {
-                let portable = Some(Portable::Check(text_from(3)));
-                Definition { statements: vec![text_from(2)], portable, ..part_definition(1, Kind::Check) }
+            "PRIMARY" => {
+                Definition { portable: Some(PortableDefinition::Key), ..part_definition(1, DefinitionKind::PrimaryKey) }
             }
-            "KEY" => Definition { portable: plain_index(&part[2..]), ..part_definition(name_at, Kind::Index) },
-            "FULLTEXT" | "SPATIAL" | "VECTOR" => part_definition(name_at, Kind::Index),
+            "UNIQUE" => Definition {
+                portable: Some(PortableDefinition::Key),
+                ..part_definition(name_at, DefinitionKind::UniqueIndex)
+            },
+            "CONSTRAINT" if part.get(3).is_some_and(|word| word.is("(")) => {
+                let portable = Some(PortableDefinition::Check(text_from(3)));
+                Definition { statements: vec![text_from(2)], portable, ..part_definition(1, DefinitionKind::Check) }
+            }
+            "KEY" => {
+                Definition { portable: plain_index(&part[2..]), ..part_definition(name_at, DefinitionKind::Index) }
+            }
+            "FULLTEXT" | "SPATIAL" | "VECTOR" => part_definition(name_at, DefinitionKind::Index),
             // Foreign keys are read from the catalog instead.
             _ => continue,
         };
@@ -329,7 +346,7 @@ fn table_definitions(table: &Table, sql: &str, names: &NameScope) -> Vec<Definit
         .iter()
         .any(|engine| options.starts_with(&format!("ENGINE={engine}")));
     let tail = if is_local_engine && !options.contains(" DIRECTORY") { options.into() } else { String::new() };
-    let position = auto_increment.map(|value| Position { value, is_used: false, step: 1 });
+    let position = auto_increment.map(|value| SequencePosition { value, is_used: false, step: 1 });
     definitions.push(Definition {
         shape: Some(Shape { members, tail, ..Shape::default() }),
         position,
@@ -340,11 +357,11 @@ fn table_definitions(table: &Table, sql: &str, names: &NameScope) -> Vec<Definit
 }
 
 /// Returns the portable form of an index on whole columns. `words` starts at the column list.
-fn plain_index(words: &[Token]) -> Option<Portable> {
+fn plain_index(words: &[Token]) -> Option<PortableDefinition> {
     let list = words.get(1..words.iter().position(|word| word.is(")"))?)?;
     let column = |words: &[Token]| match words {
         [name] | [name, _] if name.text.starts_with('`') => Some((name.value(), words.len() == 2)),
         _ => None,
     };
-    list.split(|word| word.is(",")).map(column).collect::<Option<_>>().map(Portable::Index)
+    list.split(|word| word.is(",")).map(column).collect::<Option<_>>().map(PortableDefinition::Index)
 }

@@ -3,8 +3,10 @@
 use std::sync::LazyLock;
 
 use veilflow_connectors::Grammar;
-use veilflow_sql::Family::*;
-use veilflow_sql::{Dialect, Expression, Keys, Queries, Quoting, TypeNames, Update, Writing};
+use veilflow_sql::TypeFamily::*;
+use veilflow_sql::{
+    CatalogQueries, Dialect, Expression, ForeignKeyHandling, Quoting, TypeNames, UpdateSyntax, WriteDialect,
+};
 
 /// Builds the query that lists columns. The type and default expressions differ: MySQL reports a text default without
 /// quotes, and MariaDB stores JSON as text with a check constraint.
@@ -68,7 +70,7 @@ impl ServerVariant {
             dialect.grammar = Grammar::Standard;
         }
         if self.requires_primary_key {
-            dialect.writing.hidden_key =
+            dialect.write_dialect.hidden_key =
                 ", _veilflow_key bigint unsigned NOT NULL AUTO_INCREMENT INVISIBLE PRIMARY KEY";
         }
         dialect
@@ -94,7 +96,7 @@ pub const MYSQL: Dialect = Dialect {
     is_verified: true,
     grammar: Grammar::MySql,
     quoting: Quoting::Backticks,
-    most_name_bytes: 64,
+    max_name_bytes: 64,
     names_ignore_case: true,
     has_schemas: false,
     settings: &[concat!(
@@ -116,7 +118,7 @@ pub const MYSQL: Dialect = Dialect {
     unlock: "ROLLBACK TO SAVEPOINT unlocked",
     first_rows: veilflow_sql::limit,
     id: |column| format!("CAST({column} AS SIGNED)"),
-    among: Some((veilflow_sql::in_list, usize::MAX)),
+    id_lookup: Some((veilflow_sql::in_list, usize::MAX)),
     sortable: Some(|value| format!("SHA2({value}, 256)")),
     reads: READ_EXPRESSIONS.split_at(2).0,
     invalid_date: Some(|date| {
@@ -143,7 +145,7 @@ pub const MYSQL: Dialect = Dialect {
         ("datetime", Timestamp(0)),
         ("timestamp", Zoned(0)),
     ],
-    queries: Queries {
+    queries: CatalogQueries {
         whoami: "SELECT CONCAT(@@server_uuid, '/', DATABASE()), DATABASE()",
         schemas: "",
         tables: "SELECT '', TABLE_NAME, CASE WHEN TABLE_TYPE = 'VIEW' THEN 'V' \
@@ -174,7 +176,7 @@ pub const MYSQL: Dialect = Dialect {
                        ORDER BY 1, 2, 3, ORDINAL_POSITION",
         instance: "",
         counted_twice: None,
-        lasting_deletes: Some(|table| {
+        irreversible_deletes: Some(|table| {
             format!(
                 "SELECT TRIGGER_NAME, TABLE_NAME FROM information_schema.TRIGGERS, information_schema.TABLES
                           WHERE TRIGGER_SCHEMA = DATABASE() AND EVENT_OBJECT_TABLE = {table} \
@@ -193,7 +195,7 @@ pub const MYSQL: Dialect = Dialect {
         decimal: (|precision, scale| format!("decimal({precision},{scale})"), 65, 30),
         numeric: "decimal(65,30)",
         varchar: (|chars| format!("varchar({chars})"), 4000),
-        most_row_chars: 15_000,
+        max_row_chars: 15_000,
         text: "longtext",
         exact_collation: " COLLATE utf8mb4_0900_bin",
         bytes: "longblob",
@@ -209,7 +211,7 @@ pub const MYSQL: Dialect = Dialect {
         nullable: " NULL",
         ..TypeNames::STANDARD
     },
-    writing: Writing {
+    write_dialect: WriteDialect {
         settings: &[concat!(
             "SET foreign_key_checks = 0, unique_checks = 1, collation_connection = utf8mb4_general_ci, ",
             sql_mode!("'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION,ALLOW_INVALID_DATES'")
@@ -225,14 +227,14 @@ pub const MYSQL: Dialect = Dialect {
         },
         key_first: true,
         index_names_are_local: true,
-        keys: Keys::OffForSession("SET foreign_key_checks = 1, @veilflow_loads = NULL"),
+        keys: ForeignKeyHandling::OffForSession("SET foreign_key_checks = 1, @veilflow_loads = NULL"),
         actions: [&["CASCADE", "SET NULL", "RESTRICT"]; 2],
         identity: Some("AUTO_INCREMENT"),
         restart: Some(|_, table, _, next| format!("ALTER TABLE {table} AUTO_INCREMENT = {next}")),
-        update: Update::Join,
+        update: UpdateSyntax::Join,
         same: |left, right| format!("({left} <=> {right} AND CAST({left} AS BINARY) <=> CAST({right} AS BINARY))"),
         isolation: "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ",
-        ..Writing::STANDARD
+        ..WriteDialect::STANDARD
     },
     ..Dialect::STANDARD
 };
@@ -240,7 +242,7 @@ pub const MYSQL: Dialect = Dialect {
 pub const MARIADB: Dialect = Dialect {
     title: "MariaDB",
     address_parts: 2,
-    queries: Queries {
+    queries: CatalogQueries {
         whoami: "SELECT CONCAT_WS('/', @@hostname, @@port, @@datadir, DATABASE()), DATABASE()",
         counted_twice: Some(|table| {
             format!(
@@ -261,15 +263,15 @@ pub const MARIADB: Dialect = Dialect {
     },
     types: TypeNames { exact_collation: " COLLATE utf8mb4_nopad_bin", ..MYSQL.types },
     // RESTRICT is MariaDB's default, and becomes NO ACTION if it is stated explicitly.
-    writing: Writing {
+    write_dialect: WriteDialect {
         actions: [&["CASCADE", "SET NULL", "NO ACTION"]; 2],
         recompute: |table, _| format!("ALTER TABLE {table} FORCE, ALGORITHM = COPY"),
-        blurs_times: false,
-        forget_history: Some(|table| format!("DELETE HISTORY FROM {table}")),
+        has_ambiguous_local_times: false,
+        delete_history: Some(|table| format!("DELETE HISTORY FROM {table}")),
         advance_sequence: Some(|sequence, value, is_used| {
             format!("DO SETVAL({sequence}, {value}, {})", u8::from(is_used))
         }),
-        ..MYSQL.writing
+        ..MYSQL.write_dialect
     },
     ..MYSQL
 };

@@ -6,20 +6,20 @@ use mysql::binlog::events::{Event, EventData, RowsEventData};
 use mysql::binlog::row::BinlogRow;
 use mysql::binlog::value::BinlogValue;
 use mysql::{BinlogStream, Value};
-use veilflow_connectors::catalog::OnChange;
+use veilflow_connectors::catalog::ReferentialAction;
 use veilflow_connectors::tokens::{MYSQL, Token, tokens};
-use veilflow_connectors::{Catalog, Column, Rename, TableName, Touched, Type, Watched};
+use veilflow_connectors::{Catalog, ChangeSet, Column, Rename, TableName, Type, WatchedTable};
 
 use crate::binlog::BinlogPosition;
 
 pub struct EventReader {
     database: String,
-    watched: Vec<Watched>,
+    watched: Vec<WatchedTable>,
     /// The end of the last event that was read.
     pub position: BinlogPosition,
     /// The snapshot is certain to see every change before this position. `None` when only polling for changes.
     snapshot_position: Option<BinlogPosition>,
-    touched: Touched,
+    touched: ChangeSet,
     /// The changes that may trigger a foreign key action: a table and the index of an updated column, or `None` for a
     /// delete or an unknown change.
     parent_changes: HashSet<(String, Option<usize>)>,
@@ -31,7 +31,7 @@ pub struct EventReader {
 impl EventReader {
     pub fn new(
         database: &str,
-        watched: &[Watched],
+        watched: &[WatchedTable],
         snapshot_position: Option<BinlogPosition>,
         bytes_left: usize,
     ) -> Self {
@@ -40,7 +40,7 @@ impl EventReader {
             watched: watched.to_vec(),
             position: BinlogPosition::default(),
             snapshot_position,
-            touched: Touched { bytes_left, ..Touched::default() },
+            touched: ChangeSet { bytes_left, ..ChangeSet::default() },
             parent_changes: HashSet::new(),
             has_relevant_event: false,
             has_late_ddl: false,
@@ -139,8 +139,8 @@ impl EventReader {
 
     /// Returns the changes. The binlog omits the effects of foreign key actions, so each child table that may be
     /// affected is marked for a full reread.
-    pub fn finish(mut self, catalog: &Catalog) -> Touched {
-        let changes_child = |action| !matches!(action, OnChange::NoAction | OnChange::Restrict);
+    pub fn finish(mut self, catalog: &Catalog) -> ChangeSet {
+        let changes_child = |action| !matches!(action, ReferentialAction::NoAction | ReferentialAction::Restrict);
         let mut is_stable = false;
         while !std::mem::replace(&mut is_stable, true) {
             for (child, key) in
@@ -168,7 +168,7 @@ impl EventReader {
 }
 
 /// Writes a row's key to `text`, with a NUL after each part.
-fn write_key(table: &Watched, row: &BinlogRow, text: &mut String) -> Option<()> {
+fn write_key(table: &WatchedTable, row: &BinlogRow, text: &mut String) -> Option<()> {
     text.clear();
     table.key.iter().try_for_each(|(index, column)| match row.as_ref(*index)? {
         BinlogValue::Value(value) => key_part_text(value, column).map(|key_part| text.extend([&*key_part, "\0"])),

@@ -1,7 +1,7 @@
 //! Reads the privileges of the session's user. The server's catalog hides objects on which the user has none.
 
 use veilflow_connectors::tokens::{BACKTICKED, Token, tokens};
-use veilflow_connectors::{Catalog, Concern, Result};
+use veilflow_connectors::{Catalog, Diagnostic, Result};
 use veilflow_sql::Session;
 
 pub struct Grants {
@@ -105,21 +105,21 @@ impl Grants {
     pub fn note_unseen(&self, catalog: &mut Catalog) {
         for table in &mut catalog.tables {
             let privileges = ["SELECT", "INSERT", "UPDATE", "REFERENCES"];
-            table.unseen_columns = (!privileges.iter().any(|privilege| self.allow(privilege, Some(&table.name.name))))
-                .then(|| {
+            table.hidden_columns_reason =
+                (!privileges.iter().any(|privilege| self.allow(privilege, Some(&table.name.name)))).then(|| {
                     let message = format!(
                         "the source's user has only column privileges on {}, \
                                        and cannot see its other columns or its full definition",
                         table.name
                     );
-                    Concern::warning(message, "grant it SELECT on the table, and exclude columns in the flow")
+                    Diagnostic::warning(message, "grant it SELECT on the table, and exclude columns in the flow")
                 });
         }
-        catalog.unseen_keys = (!["SELECT", "REFERENCES"].iter().any(|privilege| self.allow_everywhere(privilege)))
-            .then(|| {
+        catalog.hidden_keys_reason =
+            (!["SELECT", "REFERENCES"].iter().any(|privilege| self.allow_everywhere(privilege))).then(|| {
                 let message =
                     "the source's user cannot see the foreign keys of other databases, which may refer to these rows";
-                Concern::error(
+                Diagnostic::error(
                     message,
                     "grant it `REFERENCES ON *.*`, which makes those keys visible, \
                  and SELECT on each table that has such a key",

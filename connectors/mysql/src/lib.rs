@@ -157,7 +157,7 @@ impl Driver for Server {
     fn snapshot(&self, budget: Budget) -> Result<Snapshot> {
         const TABLES: &str =
             "FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE() AND TABLE_TYPE NOT IN ('VIEW', 'SEQUENCE')";
-        let server = Self { max_row_bytes: budget.largest_row().min(1 << 30), ..self.clone() };
+        let server = Self { max_row_bytes: budget.max_row_size().min(1 << 30), ..self.clone() };
         let max_sessions = budget.workers();
         let mut first = open(&server)?;
         // A session that keeps its locks only delays a migration. A second session, queued behind that migration, would

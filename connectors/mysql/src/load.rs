@@ -7,7 +7,7 @@ use arrow::array::Array;
 use mysql::LocalInfileHandler;
 use mysql::prelude::Queryable;
 use veilflow_connectors::{Column, Error, Result, TableName, Type};
-use veilflow_sql::{Parcel, Parcels, Session};
+use veilflow_sql::{EncodedBatch, EncodedBatches, Session};
 
 use crate::names::tokenize;
 use crate::session::{MySqlSession, driver_error, server_error};
@@ -35,10 +35,15 @@ enum Encoding {
     Number,
 }
 
-pub fn load(session: &mut MySqlSession, table: &TableName, columns: &[Column], parcels: Parcels) -> Result<u64> {
+pub fn load(
+    session: &mut MySqlSession,
+    table: &TableName,
+    columns: &[Column],
+    encoded_batches: EncodedBatches,
+) -> Result<u64> {
     let dialect = session.dialect();
     let encoding = |column: &Column| match dialect
-        .named(column.native.as_ref().map_or("", |native| &native.type_name))
+        .parse_native_type(column.native.as_ref().map_or("", |native| &native.type_name))
         .base
         .as_str()
     {
@@ -61,16 +66,17 @@ pub fn load(session: &mut MySqlSession, table: &TableName, columns: &[Column], p
         true => load_statement(&table, &names, &encodings, columns.iter().position(|column| column.counts_up)),
         false => format!("INTO {table} ({}) VALUES ", names.join(", ")),
     };
-    for parcel in parcels {
-        let parcel = parcel?;
-        for row in 0..parcel.rows {
+    for encoded_batch in encoded_batches {
+        let encoded_batch = encoded_batch?;
+        for row in 0..encoded_batch.rows {
             if uses_infile {
-                write_line(&parcel, row, &encodings, &mut body.bytes)
+                write_line(&encoded_batch, row, &encodings, &mut body.bytes)
             } else {
-                write_values(&parcel, row, &encodings, &mut body.bytes)
+                write_values(&encoded_batch, row, &encodings, &mut body.bytes)
             }
-            let is_empty =
-                |at: &&usize| parcel.columns[**at].is_valid(row) && parcel.columns[**at].value(row).is_empty();
+            let is_empty = |at: &&usize| {
+                encoded_batch.columns[**at].is_valid(row) && encoded_batch.columns[**at].value(row).is_empty()
+            };
             body.empty_enums += enums.iter().filter(is_empty).count();
             if body.bytes.len() >= STATEMENT_BYTES[usize::from(!uses_infile)] || body.empty_enums > MAX_WARNINGS {
                 rows += send(session, &prefix, &mut body)?;
@@ -163,8 +169,8 @@ fn write_escaped(mut text: &[u8], [one, other]: [u8; 2], out: &mut Vec<u8>) {
     out.extend_from_slice(text);
 }
 
-fn write_line(parcel: &Parcel, row: usize, encodings: &[Encoding], out: &mut Vec<u8>) {
-    for (cell, encoding) in parcel.row(row).zip(encodings) {
+fn write_line(encoded_batch: &EncodedBatch, row: usize, encodings: &[Encoding], out: &mut Vec<u8>) {
+    for (cell, encoding) in encoded_batch.row(row).zip(encodings) {
         match (cell, encoding) {
             (None, _) => out.extend(br"\N"),
             (Some(bytes), Encoding::Hex) => write_hex(bytes, out),
@@ -176,9 +182,9 @@ fn write_line(parcel: &Parcel, row: usize, encodings: &[Encoding], out: &mut Vec
     out.push(b'\n');
 }
 
-fn write_values(parcel: &Parcel, row: usize, encodings: &[Encoding], out: &mut Vec<u8>) {
+fn write_values(encoded_batch: &EncodedBatch, row: usize, encodings: &[Encoding], out: &mut Vec<u8>) {
     out.push(b'(');
-    for (cell, encoding) in parcel.row(row).zip(encodings) {
+    for (cell, encoding) in encoded_batch.row(row).zip(encodings) {
         let (before, after) = [("'", "',"), ("X'", "',"), ("CAST('", "' AS UNSIGNED),")][*encoding as usize];
         let Some(cell) = cell else {
             out.extend(b"NULL,");

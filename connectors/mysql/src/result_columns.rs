@@ -2,8 +2,8 @@
 
 use mysql::consts::{ColumnFlags, ColumnType};
 use mysql::prelude::Queryable;
-use veilflow_connectors::rows::has_effects;
-use veilflow_connectors::{Catalog, Column, Native, Result, Type};
+use veilflow_connectors::rows::side_effects_error;
+use veilflow_connectors::{Catalog, Column, NativeColumn, Result, Type};
 use veilflow_sql::Session;
 
 use crate::SYSTEM;
@@ -15,17 +15,17 @@ const BINARY_CHARACTER_SET: u16 = 63;
 
 pub fn describe(session: &mut MySqlSession, sql: &str, functions: &[String], catalog: &Catalog) -> Result<Vec<Column>> {
     if let Some(function) = functions.iter().find(|name| SIDE_EFFECT_FUNCTIONS.contains(&name.as_str())) {
-        return Err(has_effects(function));
+        return Err(side_effects_error(function));
     }
     let dialect = session.dialect();
     let statement = session.connection.prep(sql).map_err(driver_error)?;
     let column = |result: &mysql::Column| {
         let type_name = type_name(result);
-        let ty = match dialect.named(&type_name).neutral() {
+        let ty = match dialect.parse_native_type(&type_name).neutral() {
             Type::Text { .. } if let Some(ty @ (Type::Json | Type::Uuid)) = stored_type(result, catalog) => ty.clone(),
             ty => ty,
         };
-        let native = Some(Native { system: SYSTEM.into(), type_name, ..Native::default() });
+        let native = Some(NativeColumn { system: SYSTEM.into(), type_name, ..NativeColumn::default() });
         Column { native, ..Column::new(result.name_str(), ty) }
     };
     Ok(statement.columns().iter().map(column).collect())

@@ -7,8 +7,8 @@ use mysql::prelude::Queryable;
 use mysql::{Conn, Value};
 use regex::Regex;
 use veilflow_connectors::tokens::{MYSQL, splice, tokens};
-use veilflow_connectors::{Catalog, Column, Concern, Definitions, Error, Refusal, Result, TableName};
-use veilflow_sql::{CurrentDatabase, Dialect, Listing, Marks, Parcels, RowSink, Session, Toggle};
+use veilflow_connectors::{Catalog, Column, Definitions, Diagnostic, Error, Result, ServerErrorKind, TableName};
+use veilflow_sql::{CurrentDatabase, Dialect, EncodedBatches, Listing, RowSink, Session, TableFingerprints, Toggle};
 
 use crate::dialect::ServerVariant;
 use crate::grants::Grants;
@@ -86,7 +86,7 @@ impl Session for MySqlSession {
         // Read every result set, or an error in a later one would be missed.
         let mut results = self.connection.query_iter(sql).map_err(|error| match error {
             mysql::Error::MySqlError(error) if is_definition(sql) && settings_help(error.code).is_none() => {
-                let refusal = classify(error.code, &error.state).of_definition();
+                let refusal = classify(error.code, &error.state).for_ddl();
                 refusal.error(format_args!("MySQL error {}", error.code), &error.message)
             }
             error => driver_error(error),
@@ -117,8 +117,8 @@ impl Session for MySqlSession {
         outcome
     }
 
-    fn load(&mut self, table: &TableName, columns: &[Column], parcels: Parcels) -> Result<u64> {
-        load::load(self, table, columns, parcels)
+    fn load(&mut self, table: &TableName, columns: &[Column], encoded_batches: EncodedBatches) -> Result<u64> {
+        load::load(self, table, columns, encoded_batches)
     }
 
     fn list(&mut self, listing: Listing) -> Result<Vec<Vec<String>>> {
@@ -129,11 +129,11 @@ impl Session for MySqlSession {
         Ok(rows)
     }
 
-    fn marks(&mut self, table: Option<(&str, &HashSet<String>)>) -> Result<Marks> {
+    fn table_fingerprints(&mut self, table: Option<(&str, &HashSet<String>)>) -> Result<TableFingerprints> {
         table_identity::read(self, table)
     }
 
-    fn note_unseen(&mut self, catalog: &mut Catalog) -> Result<()> {
+    fn note_hidden_objects(&mut self, catalog: &mut Catalog) -> Result<()> {
         Grants::of(self).map(|grants| grants.note_unseen(catalog))
     }
 
@@ -152,7 +152,7 @@ impl Session for MySqlSession {
 
     /// Replaces each collation that this server lacks with the closest one, and removes unsupported system versioning
     /// and sequence defaults.
-    fn adapt(&mut self, statements: &mut [&mut String]) -> Result<Vec<Concern>> {
+    fn adapt(&mut self, statements: &mut [&mut String]) -> Result<Vec<Diagnostic>> {
         let mut collations = None::<HashSet<String>>;
         let mut replaced = BTreeSet::new();
         let mut versioning_warning = None;
@@ -173,9 +173,9 @@ impl Session for MySqlSession {
                 }
             }
             let versioning = words.windows(3).filter(|window| window[1].is("SYSTEM") && window[2].is("VERSIONING"));
-            if self.dialect.writing.forget_history.is_none() {
+            if self.dialect.write_dialect.delete_history.is_none() {
                 for window in versioning {
-                    versioning_warning = Some(Concern::warning(
+                    versioning_warning = Some(Diagnostic::warning(
                         "MySQL has no system versioning, so the copy's tables keep no history",
                         "no action is needed",
                     ));
@@ -183,12 +183,14 @@ impl Session for MySqlSession {
                 }
             }
             edits.sort_by_key(|(span, _)| span.start);
-            **sql =
-                names::without_foreign_sequences(&splice(sql, edits), self.dialect.writing.advance_sequence.is_some());
+            **sql = names::without_foreign_sequences(
+                &splice(sql, edits),
+                self.dialect.write_dialect.advance_sequence.is_some(),
+            );
         }
         Ok(replaced
             .into_iter()
-            .map(|message| Concern::warning(message, "text may sort and compare differently in the copy"))
+            .map(|message| Diagnostic::warning(message, "text may sort and compare differently in the copy"))
             .chain(versioning_warning)
             .collect())
     }
@@ -216,19 +218,19 @@ fn settings_help(code: u16) -> Option<&'static str> {
     }
 }
 
-fn classify(code: u16, state: &str) -> Refusal {
+fn classify(code: u16, state: &str) -> ServerErrorKind {
     match code {
-        1044 | 1045 | 1142 | 1143 | 1227 | 1370 | 1419 => Refusal::Rights,
-        1205 => Refusal::Locked,
-        1021 | 1037 | 1041 | 1114 => Refusal::Full,
-        1062 | 1859 => Refusal::Duplicate,
-        1048 | 1263 | 1364 => Refusal::Null,
-        1264 | 1265 | 1292 | 1300 | 1366 | 1416 | 3140 => Refusal::Value,
-        1526 | 3819 | 4025 => Refusal::Constraint,
-        1317 | 1927 | 4031 => Refusal::Lost,
-        1644 => Refusal::Raised,
-        1005 | 1111 | 1215 | 1267 | 1273 | 1356 | 1418 | 1449 | 1822 | 1826 | 3780 => Refusal::Statement,
-        _ => Refusal::of_state(state),
+        1044 | 1045 | 1142 | 1143 | 1227 | 1370 | 1419 => ServerErrorKind::Privileges,
+        1205 => ServerErrorKind::Locked,
+        1021 | 1037 | 1041 | 1114 => ServerErrorKind::OutOfSpace,
+        1062 | 1859 => ServerErrorKind::Duplicate,
+        1048 | 1263 | 1364 => ServerErrorKind::Null,
+        1264 | 1265 | 1292 | 1300 | 1366 | 1416 | 3140 => ServerErrorKind::Value,
+        1526 | 3819 | 4025 => ServerErrorKind::Constraint,
+        1317 | 1927 | 4031 => ServerErrorKind::Lost,
+        1644 => ServerErrorKind::Raised,
+        1005 | 1111 | 1215 | 1267 | 1273 | 1356 | 1418 | 1449 | 1822 | 1826 | 3780 => ServerErrorKind::Statement,
+        _ => ServerErrorKind::from_sqlstate(state),
     }
 }
 
@@ -243,10 +245,11 @@ pub fn server_error(code: u16, state: &str, text: &str) -> Error {
     let refusal = match code {
         1153 => return Error::new("a row is larger than the server's `max_allowed_packet`", "raise that setting"),
         _ if let Some(help) = settings_help(code) => return Error::new(format!("{text} (MySQL error {code})"), help),
-        1412 => return Error::altered_meanwhile(),
+        1412 => return Error::altered_during_run(),
         _ => classify(code, state),
     };
-    let captures = SUBJECT.captures(text).filter(|_| !matches!(refusal, Refusal::Statement | Refusal::Raised));
+    let captures =
+        SUBJECT.captures(text).filter(|_| !matches!(refusal, ServerErrorKind::Statement | ServerErrorKind::Raised));
     let subject = captures.map(|captures| captures.extract::<2>().1);
     let error = refusal.error_about(subject.map(|[_, name]| name), format_args!("MySQL error {code}"), text);
     match subject {
@@ -261,7 +264,7 @@ pub(crate) fn driver_error(error: mysql::Error) -> Error {
         mysql::Error::CodecError(error) if error.to_string().contains("larger than max_allowed_packet") => {
             Error::row_too_large()
         }
-        error if error.is_connectivity_error() => Refusal::Lost.error("MySQL", ""),
+        error if error.is_connectivity_error() => ServerErrorKind::Lost.error("MySQL", ""),
         _ => Error::internal("MySQL sent an unexpected response"),
     }
 }

@@ -6,12 +6,12 @@
 use std::collections::{HashMap, HashSet};
 
 use veilflow_connectors::Result;
-use veilflow_sql::{Marks, Session};
+use veilflow_sql::{Session, TableFingerprints};
 
 /// Looking up one table's id lists every table on the server, so on a larger server only partitions' ids are used.
 const MAX_TABLES_FOR_IDS: usize = 400;
 
-pub fn read(session: &mut dyn Session, table: Option<(&str, &HashSet<String>)>) -> Result<Marks> {
+pub fn read(session: &mut dyn Session, table: Option<(&str, &HashSet<String>)>) -> Result<TableFingerprints> {
     let dialect = session.dialect();
     let table_filter: String =
         table.iter().map(|(name, _)| format!(" AND TABLE_NAME = {}", dialect.literal(name))).collect();

@@ -45,7 +45,7 @@ pub fn toggles(session: &mut dyn Session, tables: &HashSet<&TableName>) -> Resul
                     settings.clone(),
                     create,
                     "SET NAMES utf8mb4".into(),
-                    dialect.writing.settings.concat(),
+                    dialect.write_dialect.settings.concat(),
                 ]);
             }
         }
@@ -69,7 +69,7 @@ fn definition(session: &mut dyn Session, trigger: &str) -> Result<[String; 2]> {
     let row =
         session.texts(&format!("SHOW CREATE TRIGGER {}", dialect.quote(trigger)), 6).map_err(unreadable)?.concat();
     let [_, mode, create, client, collation, database_collation] = &row[..] else {
-        return Err(Error::altered_meanwhile());
+        return Err(Error::altered_during_run());
     };
     let has_variables = veilflow_connectors::words_of(create).iter().any(|word| word == "declare");
     if has_variables && session.texts("SELECT @@collation_database", 1)?.concat() != [database_collation.as_str()] {
@@ -113,5 +113,5 @@ fn check_definer(session: &mut dyn Session, trigger: &str) -> Result<()> {
     let message =
         format!("the target's trigger {trigger} must be replaced for the load, and this user may not recreate it");
     let help = "connect as its definer, with `log_bin_trust_function_creators` on, or as a user with SUPER";
-    if session.finds(&from)? { Err(Error::new(message, help)) } else { Ok(()) }
+    if session.has_any_row(&from)? { Err(Error::new(message, help)) } else { Ok(()) }
 }

@@ -2,8 +2,8 @@
 
 use veilflow_connectors::Grammar;
 use veilflow_mysql::dialect::{MARIADB, MYSQL};
-use veilflow_sql::Family::*;
-use veilflow_sql::{Dialect, Keys, Queries, TypeNames, Update, Writing};
+use veilflow_sql::TypeFamily::*;
+use veilflow_sql::{CatalogQueries, Dialect, ForeignKeyHandling, TypeNames, UpdateSyntax, WriteDialect};
 
 /// Chooses the dialect by the DBMS name that the driver reports.
 pub fn for_dbms(dbms_name: &str) -> &'static Dialect {
@@ -36,7 +36,7 @@ pub fn for_dbms(dbms_name: &str) -> &'static Dialect {
 const GENERIC: Dialect = Dialect {
     system: "odbc",
     title: "generic ODBC",
-    writing: Writing { update: Update::Subqueries, ..Writing::STANDARD },
+    write_dialect: WriteDialect { update: UpdateSyntax::Subqueries, ..WriteDialect::STANDARD },
     ..Dialect::STANDARD
 };
 
@@ -45,16 +45,16 @@ const POSTGRES: Dialect = Dialect {
     title: "PostgreSQL through ODBC",
     is_verified: true,
     grammar: Grammar::Postgres,
-    most_name_bytes: 63,
+    max_name_bytes: 63,
     settings: &["SET TIME ZONE 'UTC'"],
     snapshot: &["SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"],
-    among: Some((veilflow_sql::in_list, usize::MAX)),
+    id_lookup: Some((veilflow_sql::in_list, usize::MAX)),
     sortable: Some(|value| format!("md5(CAST({value} AS text))")),
     hex: |value| format!("encode({value}, 'hex')"),
     reads: &[("timestamp, timestamptz, date, time, uuid", |value| format!("CAST({value} AS text)"))],
-    queries: Queries {
+    queries: CatalogQueries {
         whoami: "SELECT concat_ws('/', pg_postmaster_start_time(), current_database()), current_schema()",
-        ..Queries::NONE
+        ..CatalogQueries::NONE
     },
     types: TypeNames {
         boolean: "BOOLEAN",
@@ -66,11 +66,11 @@ const POSTGRES: Dialect = Dialect {
         uuid: Some("UUID"),
         ..TypeNames::STANDARD
     },
-    writing: Writing {
+    write_dialect: WriteDialect {
         lock: Some("SELECT CAST(pg_try_advisory_lock(hashtext('veilflow')) AS integer)"),
         lock_timeout: Some(|_, milliseconds| format!("SET lock_timeout = {milliseconds}")),
-        update: Update::From,
-        ..Writing::STANDARD
+        update: UpdateSyntax::From,
+        ..WriteDialect::STANDARD
     },
     ..Dialect::STANDARD
 };
@@ -78,16 +78,19 @@ const POSTGRES: Dialect = Dialect {
 const DB2: Dialect = Dialect {
     system: "db2",
     title: "Db2",
-    among: Some((veilflow_sql::in_list, 1000)),
+    id_lookup: Some((veilflow_sql::in_list, 1000)),
     count: "count_big(*)",
-    queries: Queries { whoami: "SELECT CURRENT SERVER, CURRENT SCHEMA FROM SYSIBM.SYSDUMMY1", ..Queries::NONE },
+    queries: CatalogQueries {
+        whoami: "SELECT CURRENT SERVER, CURRENT SCHEMA FROM SYSIBM.SYSDUMMY1",
+        ..CatalogQueries::NONE
+    },
     families: &[("time", Time(0)), ("long vargraphic", Text)],
     types: TypeNames {
         floats: ["REAL", "DOUBLE"],
         decimal: (|precision, scale| format!("DECIMAL({precision},{scale})"), 31, 31),
         numeric: "DECIMAL(31,10)",
         varchar: (|chars| format!("VARCHAR({})", 4 * chars), 1000),
-        most_row_chars: 7000,
+        max_row_chars: 7000,
         text: "CLOB(1G)",
         bytes: "BLOB(1G)",
         short_bytes: "VARCHAR(255) FOR BIT DATA",
@@ -97,7 +100,7 @@ const DB2: Dialect = Dialect {
         now: |_, _| "CURRENT TIMESTAMP".into(),
         ..TypeNames::STANDARD
     },
-    writing: Writing {
+    write_dialect: WriteDialect {
         lock_timeout: Some(|seconds, _| format!("SET CURRENT LOCK TIMEOUT {seconds}")),
         rename: |dialect, from, to| format!("RENAME TABLE {} TO {}", dialect.qualify(from), dialect.quote(&to.name)),
         nullable_unique: Some(|name, table, columns, _| {
@@ -105,7 +108,7 @@ const DB2: Dialect = Dialect {
         }),
         // A table with a check constraint cannot be renamed.
         has_checks: false,
-        keys: Keys::Disabled {
+        keys: ForeignKeyHandling::Disabled {
             disable: |table, key| format!("ALTER TABLE {table} ALTER FOREIGN KEY {key} NOT ENFORCED"),
             enable: |table, key| format!("ALTER TABLE {table} ALTER FOREIGN KEY {key} ENFORCED"),
         },
@@ -115,7 +118,7 @@ const DB2: Dialect = Dialect {
         restart: Some(|_, table, column, next| {
             format!("ALTER TABLE {table} ALTER COLUMN {column} RESTART WITH {next}")
         }),
-        ..Writing::STANDARD
+        ..WriteDialect::STANDARD
     },
     ..Dialect::STANDARD
 };
@@ -123,17 +126,17 @@ const DB2: Dialect = Dialect {
 const DB2_ZOS: Dialect = Dialect {
     system: "db2-zos",
     title: "Db2 for z/OS",
-    most_name_bytes: 30,
-    writing: Writing {
+    max_name_bytes: 30,
+    write_dialect: WriteDialect {
         lock_timeout: None,
         // On z/OS, a schema is only a name prefix and need not be created.
         create_schema: Some(|_| String::new()),
         nullable_unique: Some(|name, table, columns, _| {
             format!("CREATE UNIQUE WHERE NOT NULL INDEX {name} ON {table} ({columns})")
         }),
-        keys: Keys::Dropped,
+        keys: ForeignKeyHandling::Dropped,
         actions: [&[], &["CASCADE", "SET NULL", "RESTRICT"]],
-        ..DB2.writing
+        ..DB2.write_dialect
     },
     ..DB2
 };
@@ -147,11 +150,11 @@ const DB2_I: Dialect = Dialect {
         text: "CLOB(1G) CCSID 1208",
         ..DB2.types
     },
-    writing: Writing {
-        create_schema: DB2.writing.create_schema,
-        actions: DB2.writing.actions,
+    write_dialect: WriteDialect {
+        create_schema: DB2.write_dialect.create_schema,
+        actions: DB2.write_dialect.actions,
         overriding: "OVERRIDING SYSTEM VALUE",
-        ..DB2_ZOS.writing
+        ..DB2_ZOS.write_dialect
     },
     ..DB2
 };
@@ -160,10 +163,10 @@ const INFORMIX: Dialect = Dialect {
     system: "informix",
     title: "Informix",
     first_rows: |select, rows| format!("SELECT FIRST {rows} {select}"),
-    among: Some((veilflow_sql::in_list, 1000)),
-    queries: Queries {
+    id_lookup: Some((veilflow_sql::in_list, 1000)),
+    queries: CatalogQueries {
         whoami: "SELECT DBSERVERNAME || '/' || DBINFO('dbname'), USER FROM systables WHERE tabid = 1",
-        ..Queries::NONE
+        ..CatalogQueries::NONE
     },
     families: &[
         ("smallfloat", Float(32)),
@@ -180,7 +183,7 @@ const INFORMIX: Dialect = Dialect {
         numeric: "DECIMAL(32,10)",
         // Informix's VARCHAR is limited to 255 bytes.
         varchar: (|chars| format!("LVARCHAR({})", 4 * chars), 2000),
-        most_row_chars: 7500,
+        max_row_chars: 7500,
         text: "TEXT",
         large_default: None,
         bytes: "BYTE",
@@ -191,19 +194,19 @@ const INFORMIX: Dialect = Dialect {
         now: |_, _| "CURRENT YEAR TO FRACTION(5)".into(),
         ..TypeNames::STANDARD
     },
-    writing: Writing {
+    write_dialect: WriteDialect {
         lock_timeout: Some(|seconds, _| format!("SET LOCK MODE TO WAIT {seconds}")),
         // In Informix, a schema is the name of the table's owner.
         create_schema: Some(|_| String::new()),
         rename: |dialect, from, to| format!("RENAME TABLE {} TO {}", dialect.qualify(from), dialect.quote(&to.name)),
         create_table: |table, columns| format!("CREATE TABLE {table} ({columns}) LOCK MODE ROW"),
         constraint: |name, rule| format!("CONSTRAINT {rule} CONSTRAINT {name}"),
-        keys: Keys::Disabled {
+        keys: ForeignKeyHandling::Disabled {
             disable: |_, key| format!("SET CONSTRAINTS {key} DISABLED"),
             enable: |_, key| format!("SET CONSTRAINTS {key} ENABLED"),
         },
         actions: [&[], &["CASCADE"]],
-        ..Writing::STANDARD
+        ..WriteDialect::STANDARD
     },
     ..Dialect::STANDARD
 };
@@ -215,9 +218,9 @@ const ASE: Dialect = Dialect {
     settings: &["SET QUOTED_IDENTIFIER ON", "SET TEXTSIZE 2147483647", "SET STRING_RTRUNCATION ON"],
     first_rows: |select, rows| format!("SELECT TOP {rows} {select}"),
     count: "count_big(*)",
-    among: Some((veilflow_sql::in_list, 1000)),
+    id_lookup: Some((veilflow_sql::in_list, 1000)),
     hex: |value| format!("BINTOSTR({value})"),
-    queries: Queries { whoami: "SELECT @@servername + '/' + db_name(), user_name()", ..Queries::NONE },
+    queries: CatalogQueries { whoami: "SELECT @@servername + '/' + db_name(), user_name()", ..CatalogQueries::NONE },
     families: &[
         ("tinyint", Unsigned(8)),
         ("unsigned smallint", Unsigned(16)),
@@ -237,7 +240,7 @@ const ASE: Dialect = Dialect {
     ],
     types: TypeNames {
         varchar: (|chars| format!("UNIVARCHAR({})", 2 * chars), 400),
-        most_row_chars: 480,
+        max_row_chars: 480,
         text: "UNITEXT",
         bytes: "IMAGE",
         time: Some(|_| "BIGTIME".into()),
@@ -246,7 +249,7 @@ const ASE: Dialect = Dialect {
         nullable: " NULL",
         ..TypeNames::STANDARD
     },
-    writing: Writing {
+    write_dialect: WriteDialect {
         lock_timeout: Some(|seconds, _| format!("SET LOCK WAIT {seconds}")),
         create_schema: None,
         rename: |dialect, from, to| {
@@ -259,8 +262,8 @@ const ASE: Dialect = Dialect {
             format!("SET IDENTITY_INSERT {table} {}", if is_on { "ON" } else { "OFF" })
         }),
         // This keeps large objects from passing through the driver as the parameters of a MERGE.
-        update: Update::From,
-        ..Writing::STANDARD
+        update: UpdateSyntax::From,
+        ..WriteDialect::STANDARD
     },
     ..Dialect::STANDARD
 };
@@ -273,14 +276,14 @@ const TERADATA: Dialect = Dialect {
     count: "CAST(count(*) AS BIGINT)",
     hex: |value| format!("FROM_BYTES({value}, 'base16')"),
     reads_ranges: false,
-    queries: Queries { whoami: "SELECT DATABASE, DATABASE", ..Queries::NONE },
+    queries: CatalogQueries { whoami: "SELECT DATABASE, DATABASE", ..CatalogQueries::NONE },
     families: &[("real", Float(64))],
     types: TypeNames {
         boolean: "BYTEINT",
         signed: ["BYTEINT", "SMALLINT", "INTEGER", "BIGINT"],
         floats: ["FLOAT", "FLOAT"],
         varchar: (|chars| format!("VARCHAR({}) CHARACTER SET UNICODE", 2 * chars), 4000),
-        most_row_chars: 15_000,
+        max_row_chars: 15_000,
         text: "CLOB CHARACTER SET UNICODE",
         exact_collation: " CASESPECIFIC",
         large_default: None,
@@ -288,15 +291,15 @@ const TERADATA: Dialect = Dialect {
         now: |digits, _| format!("CURRENT_TIMESTAMP({digits})"),
         ..TypeNames::STANDARD
     },
-    writing: Writing {
+    write_dialect: WriteDialect {
         create_schema: None,
         rename: |dialect, from, to| format!("RENAME TABLE {} TO {}", dialect.qualify(from), dialect.qualify(to)),
         // Teradata's default SET table drops duplicate rows.
         create_table: |table, columns| format!("CREATE MULTISET TABLE {table} ({columns})"),
         has_indexes: false,
         actions: [&[], &[]],
-        update: Update::Subqueries,
-        ..Writing::STANDARD
+        update: UpdateSyntax::Subqueries,
+        ..WriteDialect::STANDARD
     },
     ..Dialect::STANDARD
 };
@@ -308,7 +311,7 @@ const NETEZZA: Dialect = Dialect {
     snapshot: &[""],
     first_rows: veilflow_sql::limit,
     reads_ranges: false,
-    queries: Queries { whoami: "SELECT current_catalog, current_schema", ..Queries::NONE },
+    queries: CatalogQueries { whoami: "SELECT current_catalog, current_schema", ..CatalogQueries::NONE },
     families: &[("national character varying", Varchar), ("national character", Char), ("binary varying", Bytes)],
     types: TypeNames {
         boolean: "BOOLEAN",
@@ -321,12 +324,12 @@ const NETEZZA: Dialect = Dialect {
         timestamp: |_| "TIMESTAMP".into(),
         ..TypeNames::STANDARD
     },
-    writing: Writing {
+    write_dialect: WriteDialect {
         has_indexes: false,
         has_checks: false,
-        keys: Keys::Unenforced,
-        update: Update::From,
-        ..Writing::STANDARD
+        keys: ForeignKeyHandling::Unenforced,
+        update: UpdateSyntax::From,
+        ..WriteDialect::STANDARD
     },
     ..Dialect::STANDARD
 };
@@ -369,7 +372,7 @@ mod tests {
                 Type::Date,
                 Type::BYTES,
             ] {
-                let read_back = dialect.named(&dialect.types.of(&ty, false)).neutral();
+                let read_back = dialect.parse_native_type(&dialect.types.of(&ty, false)).neutral();
                 assert!(read_back == ty || read_back.holds(&ty), "{}: {ty} comes back as {read_back}", dialect.title);
             }
         }

@@ -5,8 +5,8 @@ use std::num::NonZeroUsize;
 
 use odbc_api::buffers::BufferDesc;
 use odbc_api::{BindParamDesc, Connection, ConnectionOptions, Cursor, DataType, Nullable};
-use veilflow_connectors::{Column, Error, Outage, Refusal, Result, TableName, TransactionStep, Type};
-use veilflow_sql::{Dialect, Driver, Listing, Parcel, Parcels, RowSink, Session};
+use veilflow_connectors::{Column, Error, Outage, Result, ServerErrorKind, TableName, TransactionStep, Type};
+use veilflow_sql::{Dialect, Driver, EncodedBatch, EncodedBatches, Listing, RowSink, Session};
 
 use crate::{catalog, dialects};
 
@@ -129,11 +129,11 @@ fn parameter(ty: &Type, longest: usize) -> BindParamDesc {
 }
 
 impl OdbcSession {
-    fn insert(&self, sql: &str, columns: &[Column], parcel: &Parcel) -> Result<()> {
+    fn insert(&self, sql: &str, columns: &[Column], encoded_batch: &EncodedBatch) -> Result<()> {
         let longest: Vec<usize> =
-            parcel.columns.iter().map(|cells| cells.offsets().lengths().max().unwrap_or(0)).collect();
-        let batch_rows =
-            (MAX_BUFFER_BYTES / longest.iter().map(|length| 2 * length + 10).sum::<usize>()).clamp(1, parcel.rows);
+            encoded_batch.columns.iter().map(|cells| cells.offsets().lengths().max().unwrap_or(0)).collect();
+        let batch_rows = (MAX_BUFFER_BYTES / longest.iter().map(|length| 2 * length + 10).sum::<usize>())
+            .clamp(1, encoded_batch.rows);
         let parameters = columns.iter().zip(&longest).map(|(column, &longest)| parameter(&column.ty, longest));
         let mut inserter = self
             .connection
@@ -141,10 +141,10 @@ impl OdbcSession {
             .map_err(driver_error)?
             .into_column_inserter(batch_rows, parameters)
             .map_err(driver_error)?;
-        for start in (0..parcel.rows).step_by(batch_rows) {
-            let count = batch_rows.min(parcel.rows - start);
+        for start in (0..encoded_batch.rows).step_by(batch_rows) {
+            let count = batch_rows.min(encoded_batch.rows - start);
             inserter.set_num_rows(count);
-            for (index, cells) in parcel.columns.iter().enumerate() {
+            for (index, cells) in encoded_batch.columns.iter().enumerate() {
                 let cells = cells.slice(start, count);
                 if let Some(mut buffer) = inserter.column_mut(index).as_binary() {
                     cells.iter().enumerate().for_each(|(row, cell)| buffer.set_cell(row, cell));
@@ -155,7 +155,7 @@ impl OdbcSession {
                         let text = cell
                             .map(str::from_utf8)
                             .transpose()
-                            .map_err(|_| Refusal::Value.error("ODBC", "").within(&columns[index].name))?;
+                            .map_err(|_| ServerErrorKind::Value.error("ODBC", "").within(&columns[index].name))?;
                         buffer.set_cell(row, text.map(|text| text.encode_utf16().collect::<Vec<_>>()).as_deref());
                     }
                 }
@@ -179,15 +179,15 @@ impl Session for OdbcSession {
         self.connection.execute(sql, (), None).map_err(driver_error)?.map_or(Ok(()), |cursor| read_rows(cursor, rows))
     }
 
-    fn load(&mut self, table: &TableName, columns: &[Column], parcels: Parcels) -> Result<u64> {
+    fn load(&mut self, table: &TableName, columns: &[Column], encoded_batches: EncodedBatches) -> Result<u64> {
         let names = self.dialect.list(columns.iter().map(|column| &column.name));
         let placeholders = vec!["?"; columns.len()].join(", ");
         let sql = format!("INSERT INTO {} ({names}) VALUES ({placeholders})", self.dialect.qualify(table));
         let mut rows = 0;
-        for parcel in parcels {
-            let parcel = parcel?;
-            self.insert(&sql, columns, &parcel)?;
-            rows += parcel.rows as u64;
+        for encoded_batch in encoded_batches {
+            let encoded_batch = encoded_batch?;
+            self.insert(&sql, columns, &encoded_batch)?;
+            rows += encoded_batch.rows as u64;
         }
         Ok(rows)
     }
@@ -214,9 +214,9 @@ impl Session for OdbcSession {
 }
 
 pub(crate) fn driver_error(error: odbc_api::Error) -> Error {
-    let odbc_api::Error::Diagnostics { record, .. } = error else { return Refusal::Unknown.error("ODBC", "") };
+    let odbc_api::Error::Diagnostics { record, .. } = error else { return ServerErrorKind::Unknown.error("ODBC", "") };
     let state = record.state.as_str();
     let text = record.to_string();
     let text = text.split_once("Message: ").map_or("", |(_, text)| text).lines().next().unwrap_or_default();
-    Refusal::of_state(state).error(format_args!("ODBC state {state}, code {}", record.native_error), text)
+    ServerErrorKind::from_sqlstate(state).error(format_args!("ODBC state {state}, code {}", record.native_error), text)
 }

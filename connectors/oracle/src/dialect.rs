@@ -1,7 +1,7 @@
 //! The dialect of Oracle. A source or target is the session's current schema.
 
-use veilflow_sql::Family::*;
-use veilflow_sql::{Dialect, Keys, Queries, TypeNames, Writing};
+use veilflow_sql::TypeFamily::*;
+use veilflow_sql::{CatalogQueries, Dialect, ForeignKeyHandling, TypeNames, WriteDialect};
 
 macro_rules! with_current_schema {
     ($before:literal, $after:literal) => {
@@ -18,7 +18,7 @@ pub const ORACLE: Dialect = Dialect {
         "ALTER SESSION SET NLS_DATE_FORMAT = 'YYYY-MM-DD HH24:MI:SS'",
     ],
     snapshot: &["SET TRANSACTION READ ONLY"],
-    among: Some((veilflow_sql::in_list, 1000)),
+    id_lookup: Some((veilflow_sql::in_list, 1000)),
     hex: |value| format!("RAWTOHEX({value})"),
     reads: &[
         ("timestamp with time zone, timestamp with local time zone", |value| {
@@ -38,7 +38,7 @@ pub const ORACLE: Dialect = Dialect {
         ("long", Text),
         ("date", Timestamp(0)),
     ],
-    queries: Queries {
+    queries: CatalogQueries {
         whoami: with_current_schema!(
             "SELECT SYS_CONTEXT('USERENV', 'DB_NAME') || '/' || SYS_CONTEXT('USERENV', 'SERVICE_NAME') || '/' ||",
             ", SYS_CONTEXT('USERENV', 'CURRENT_SCHEMA') FROM dual"
@@ -84,7 +84,7 @@ pub const ORACLE: Dialect = Dialect {
              WHERE constraint_type = 'R' AND status = 'ENABLED' AND",
             "IN (k.owner, k.r_owner) ORDER BY 1, 2, 3, c.position"
         ),
-        ..Queries::NONE
+        ..CatalogQueries::NONE
     },
     types: TypeNames {
         boolean: "NUMBER(1)",
@@ -101,10 +101,10 @@ pub const ORACLE: Dialect = Dialect {
         second_digits: 9,
         ..TypeNames::STANDARD
     },
-    writing: Writing {
+    write_dialect: WriteDialect {
         lock_timeout: Some(|seconds, _| format!("ALTER SESSION SET DDL_LOCK_TIMEOUT = {seconds}")),
         create_schema: None,
-        keys: Keys::Disabled {
+        keys: ForeignKeyHandling::Disabled {
             disable: |table, key| format!("ALTER TABLE {table} DISABLE CONSTRAINT {key}"),
             enable: |table, key| format!("ALTER TABLE {table} ENABLE CONSTRAINT {key}"),
         },
@@ -127,7 +127,7 @@ pub const ORACLE: Dialect = Dialect {
         ),
         isolation: "ALTER SESSION SET ISOLATION_LEVEL = SERIALIZABLE",
         empty_is_null: true,
-        ..Writing::STANDARD
+        ..WriteDialect::STANDARD
     },
     ..Dialect::STANDARD
 };

@@ -11,8 +11,10 @@ use dialect::ORACLE;
 use oracledb::{Config, Connection, ErrorKind, OracleNumber, OracleTimestamp, Row, ToDbValue};
 use veilflow_connectors::address::Address;
 use veilflow_connectors::connection_type::{ConnectionType, HOST, LOGIN, Property, SCHEMA};
-use veilflow_connectors::{Column, Connector, Error, Refusal, Result, TableName, TransactionStep, Type, Unit, parse};
-use veilflow_sql::{Database, Dialect, Driver, Listing, Parcels, RowSink, Session};
+use veilflow_connectors::{
+    Column, Connector, Error, Result, ServerErrorKind, TableName, TransactionStep, Type, Unit, parse,
+};
+use veilflow_sql::{Database, Dialect, Driver, EncodedBatches, Listing, RowSink, Session};
 
 veilflow_connectors::register! { CONNECTOR }
 
@@ -107,8 +109,11 @@ fn bind_value(cell: Option<&[u8]>, column: &Column) -> Option<Box<dyn ToDbValue>
         Type::Bytes { .. } => Box::new(cell.to_vec()),
         Type::Float { .. } => Box::new(text()?.parse::<f64>().ok()?),
         Type::Timestamp { zone, .. } => {
-            let ticks = parse::moment(cell, Unit::Nanosecond).map(|(ticks, _)| DateTime::from_timestamp_nanos(ticks));
-            let time = ticks.or_else(|| DateTime::from_timestamp_micros(parse::moment(cell, Unit::Microsecond)?.0))?;
+            let ticks = parse::parse_timestamp_ticks(cell, Unit::Nanosecond)
+                .map(|(ticks, _)| DateTime::from_timestamp_nanos(ticks));
+            let time = ticks.or_else(|| {
+                DateTime::from_timestamp_micros(parse::parse_timestamp_ticks(cell, Unit::Microsecond)?.0)
+            })?;
             let new = if zone.is_some() { OracleTimestamp::new_utc_timestamp } else { OracleTimestamp::new_timestamp };
             let [month, day, hour, minute, second] =
                 [time.month(), time.day(), time.hour(), time.minute(), time.second()].map(|part| part as u8);
@@ -151,7 +156,7 @@ impl Session for OracleSession {
         Ok(())
     }
 
-    fn load(&mut self, table: &TableName, columns: &[Column], parcels: Parcels) -> Result<u64> {
+    fn load(&mut self, table: &TableName, columns: &[Column], encoded_batches: EncodedBatches) -> Result<u64> {
         let placeholders = (1..=columns.len()).map(|position| format!(":{position}")).collect::<Vec<_>>().join(", ");
         let sql = format!(
             "INSERT INTO {} ({}) VALUES ({placeholders})",
@@ -159,13 +164,13 @@ impl Session for OracleSession {
             ORACLE.list(columns.iter().map(|column| &column.name))
         );
         let mut count = 0;
-        for parcel in parcels {
-            let parcel = parcel?;
+        for encoded_batch in encoded_batches {
+            let encoded_batch = encoded_batch?;
             let convert = |(cell, column)| {
-                bind_value(cell, column).ok_or_else(|| Refusal::Value.error("Oracle", "").within(&column.name))
+                bind_value(cell, column).ok_or_else(|| ServerErrorKind::Value.error("Oracle", "").within(&column.name))
             };
-            let values = (0..parcel.rows)
-                .flat_map(|row| parcel.row(row).zip(columns))
+            let values = (0..encoded_batch.rows)
+                .flat_map(|row| encoded_batch.row(row).zip(columns))
                 .map(convert)
                 .collect::<Result<Vec<_>>>()?;
             let values: Vec<&dyn ToDbValue> = values.iter().map(|boxed| &**boxed).collect();
@@ -199,20 +204,24 @@ impl Session for OracleSession {
 fn driver_error(error: oracledb::Error) -> Error {
     let ErrorKind::DbError(error) = error.kind() else {
         let kind: String = format!("{:?}", error.kind()).chars().take_while(char::is_ascii_alphanumeric).collect();
-        return if matches!(error.kind(), ErrorKind::DeadConnection) { Refusal::Lost } else { Refusal::Unknown }
-            .error(format_args!("{kind} in Oracle's driver"), "");
+        return if matches!(error.kind(), ErrorKind::DeadConnection) {
+            ServerErrorKind::Lost
+        } else {
+            ServerErrorKind::Unknown
+        }
+        .error(format_args!("{kind} in Oracle's driver"), "");
     };
     let refusal = match error.code() {
-        1 | 1452 | 2299 | 2437 => Refusal::Duplicate,
-        54 | 30006 => Refusal::Locked,
-        60 | 8177 | 3113 | 3114 | 3135 => Refusal::Lost,
-        1031 | 1950 => Refusal::Rights,
-        1400 | 1407 => Refusal::Null,
-        1536 | 1652..=1654 => Refusal::Full,
-        1426 | 1438 | 1722 | 1830..=1861 | 12899 => Refusal::Value,
-        2290..=2298 => Refusal::Constraint,
-        900..=999 | 1408 | 1450 | 1466 | 1555 | 2261..=2275 | 32795 => Refusal::Statement,
-        _ => Refusal::Unknown,
+        1 | 1452 | 2299 | 2437 => ServerErrorKind::Duplicate,
+        54 | 30006 => ServerErrorKind::Locked,
+        60 | 8177 | 3113 | 3114 | 3135 => ServerErrorKind::Lost,
+        1031 | 1950 => ServerErrorKind::Privileges,
+        1400 | 1407 => ServerErrorKind::Null,
+        1536 | 1652..=1654 => ServerErrorKind::OutOfSpace,
+        1426 | 1438 | 1722 | 1830..=1861 | 12899 => ServerErrorKind::Value,
+        2290..=2298 => ServerErrorKind::Constraint,
+        900..=999 | 1408 | 1450 | 1466 | 1555 | 2261..=2275 | 32795 => ServerErrorKind::Statement,
+        _ => ServerErrorKind::Unknown,
     };
     refusal.error(format_args!("ORA-{:05}", error.code()), error.message().lines().next().unwrap_or_default())
 }

@@ -1,7 +1,7 @@
 //! Plans how staged values are assigned to the columns of an existing table, whose types may differ.
 
 use veilflow_connectors::sql::quote;
-use veilflow_connectors::{Column, Concern, Precondition, Test, Type, Verdict};
+use veilflow_connectors::{Column, Diagnostic, Precondition, Requirement, TargetCheck, Type};
 
 use crate::ddl::column_type;
 use crate::names::canonical;
@@ -38,16 +38,15 @@ fn is_in_utc(target_column: &Column, new: &Column) -> bool {
 }
 
 /// The test that the values must pass to fit the target type, as far as their text can show it.
-fn test(target: &Type, target_type: &str, new: &Type, labels: &[String]) -> Option<Test> {
+fn test(target: &Type, target_type: &str, new: &Type, labels: &[String]) -> Option<Requirement> {
     match target {
         Type::Time { .. } | Type::Timestamp { .. } => {
-            target_type.split(['(', ')']).nth(1)?.parse().ok().map(Test::SecondDigits)
+            target_type.split(['(', ')']).nth(1)?.parse().ok().map(Requirement::SecondDigits)
         }
-        Type::Enum => Some(Test::Among(labels.into())),
-        Type::Text { .. } if !target.holds(new) => Some(Test::Fit(target.clone())),
-        _ => {
-            (target.is_exact_number() && new.is_exact_number() && !target.holds(new)).then(|| Test::Fit(target.clone()))
-        }
+        Type::Enum => Some(Requirement::OneOf(labels.into())),
+        Type::Text { .. } if !target.holds(new) => Some(Requirement::FitsType(target.clone())),
+        _ => (target.is_exact_number() && new.is_exact_number() && !target.holds(new))
+            .then(|| Requirement::FitsType(target.clone())),
     }
 }
 
@@ -55,7 +54,7 @@ pub fn plan(
     existing: &ExistingTable,
     types: &Types,
     schema_plan: &SchemaPlan,
-    verdict: &mut Verdict,
+    verdict: &mut TargetCheck,
 ) -> Vec<Assignment> {
     let load = &schema_plan.work.loads[existing.load];
     let mut assignments = Vec::new();
@@ -73,7 +72,7 @@ pub fn plan(
         let new_type = column_type(column);
         let staged_value = format!("i.{}", quote(schema_plan.staged_column_name(existing.load, column)));
         let is_same = canonical(target_type) == canonical(&schema_plan.published.rewrite(None, &new_type));
-        let too_narrow = Concern::error(
+        let too_narrow = Diagnostic::error(
             format!(
                 "the target has {} as {target_type}, which does not hold every value of the source's {new_type}",
                 existing.table.label(index)
@@ -84,7 +83,7 @@ pub fn plan(
         let enum_differs =
             target_column.ty == Type::Enum && schema_plan.gaps.differing_types.contains(&format!("type {new_type}"));
         if !(is_same || is_compatible(&target_column.ty, &column.ty) || is_in_utc(target_column, column)) {
-            verdict.concerns.push(too_narrow);
+            verdict.diagnostics.push(too_narrow);
         } else if let Some((position, test)) = position.zip(test).filter(|_| !is_same || enum_differs) {
             verdict.preconditions.push(Precondition {
                 load: existing.load,

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde::Deserialize;
 use veilflow_connectors::error::target_is_busy;
 use veilflow_connectors::sql::literal;
-use veilflow_connectors::{Error, Finished, Receipt, Result, Work};
+use veilflow_connectors::{Error, FinishedChunk, Receipt, Result, TargetWork};
 
 use crate::connect::Session;
 use crate::load_plan::PostgresLoadPlan;
@@ -42,7 +42,7 @@ async fn has_fingerprints(session: &Session) -> Result<bool> {
         .await
 }
 
-pub async fn record_fingerprint(session: &Session, work: &Work) -> Result<()> {
+pub async fn record_fingerprint(session: &Session, work: &TargetWork) -> Result<()> {
     let names: Vec<String> = work.loads.iter().map(|load| literal(&qualified(&load.table.name))).collect();
     let names = format!("ARRAY[{}]::text[]", names.join(", "));
     let create = "CREATE SCHEMA IF NOT EXISTS _veilflow;
@@ -79,7 +79,7 @@ fn layout_hash(load_plan: &PostgresLoadPlan) -> String {
     let existing: Vec<u32> = load_plan.target_state.tables.iter().map(|table| table.relation.oid).collect();
     let schema_plan = &load_plan.schema_plan;
     let created = schema_plan.definitions.iter().filter(|definition| {
-        definition.kind > veilflow_connectors::Kind::Extension && schema_plan.creates(&definition.id)
+        definition.kind > veilflow_connectors::DefinitionKind::Extension && schema_plan.creates(&definition.id)
     });
     let created: Vec<&String> = created.map(|definition| &definition.id).collect();
     blake3::hash(format!("{FORMAT_VERSION} {existing:?} {created:?}").as_bytes()).to_hex().to_string()
@@ -156,7 +156,7 @@ impl Leftovers {
         self.steps.get(id).map(|step| step.mark.as_str())
     }
 
-    pub async fn resume_or_clear(mut self, session: &Session, work: &Work) -> Result<Option<Self>> {
+    pub async fn resume_or_clear(mut self, session: &Session, work: &TargetWork) -> Result<Option<Self>> {
         if let Some(journal) = self.journal.as_ref().filter(|_| work.resumes) {
             // The lock waits for any chunk that is still committing.
             let steps: Vec<JournalEntry> =
@@ -176,7 +176,7 @@ impl Leftovers {
 
     /// Returns the finished chunks, and the ids of the other finished steps. Foreign keys are dropped, so that they are
     /// checked again.
-    pub async fn adopt(self, session: &Session, journal: &Journal) -> Result<(Vec<Finished>, HashSet<String>)> {
+    pub async fn adopt(self, session: &Session, journal: &Journal) -> Result<(Vec<FinishedChunk>, HashSet<String>)> {
         let earlier = self.journal.unwrap_or_default();
         let name = &journal.table[STAGING.len() + 1..];
         session.run(&format!("ALTER TABLE {earlier} RENAME TO {name}")).await?;
@@ -184,7 +184,7 @@ impl Leftovers {
         let finished = self.steps.values().filter_map(|JournalEntry { id, rows, mark }| {
             let (load, chunk) = id.split_once('/')?;
             let receipt = Receipt::of(*rows);
-            Some(Finished { load: load.parse().ok()?, chunk: chunk.parse().ok()?, mark: mark.clone(), receipt })
+            Some(FinishedChunk { load: load.parse().ok()?, chunk: chunk.parse().ok()?, mark: mark.clone(), receipt })
         });
         Ok((finished.collect(), self.steps.into_keys().collect()))
     }

@@ -2,7 +2,9 @@
 
 use serde::Deserialize;
 use veilflow_connectors::sql::parse_default;
-use veilflow_connectors::{Column, Concern, ForeignKey, Meaning, Native, Result, Table, TableName, Type, UniqueKey};
+use veilflow_connectors::{
+    Column, Diagnostic, ForeignKey, NativeColumn, Result, SemanticType, Table, TableName, Type, UniqueKey,
+};
 
 use crate::SYSTEM;
 use crate::connect::Session;
@@ -106,12 +108,12 @@ impl Relation {
             partitions: self.partitions.clone(),
             indexed: self.indexed.clone(),
             is_view: !matches!(self.kind, 'r' | 'p'),
-            obstacle: self.obstacle(),
+            unreadable_reason: self.obstacle(),
             ..Table::default()
         }
     }
 
-    fn obstacle(&self) -> Option<Concern> {
+    fn obstacle(&self) -> Option<Diagnostic> {
         let name = &self.name;
         let (message, help) = if self.hides_rows {
             let help = "read as the table's owner or as a role with BYPASSRLS, or skip the table";
@@ -127,7 +129,7 @@ impl Relation {
         } else {
             return None;
         };
-        Some(Concern::error(message, help))
+        Some(Diagnostic::error(message, help))
     }
 }
 
@@ -140,22 +142,23 @@ impl Attribute {
             nullable: !self.not_null && !types.not_null(self.type_oid),
             default: default.as_deref().and_then(|sql| parse_default(sql, &ty)),
             counts_up: self.is_identity || default.as_ref().is_some_and(|sql| sql.starts_with("nextval(")),
-            native: Some(Native {
+            native: Some(NativeColumn {
                 system: SYSTEM.into(),
                 type_name: self.type_name.clone(),
                 collation: self.collation.clone(),
                 default,
                 generated: self.expression.clone().filter(|_| self.generated_from.is_some()),
                 money_digits: None,
-                travels_verbatim: types.travels_verbatim(self.type_oid),
+                supports_verbatim: types.travels_verbatim(self.type_oid),
             }),
             generated_from: self.generated_from.clone(),
             ignores_case: self.ignores_case || types.ignores_case(self.type_oid),
             ignores_accents: self.ignores_accents,
             meaning: (types.meaning(self.type_oid).filter(|_| ty == Type::Other))
-                .or((self.database_has_large_objects && types.is_oid(self.type_oid)).then_some(Meaning::LargeObject)),
-            obstacle: (self.readable != Some(true)).then(|| {
-                Concern::error(
+                .or((self.database_has_large_objects && types.is_oid(self.type_oid))
+                    .then_some(SemanticType::LargeObject)),
+            unreadable_reason: (self.readable != Some(true)).then(|| {
+                Diagnostic::error(
                     format!("this role may not read {}", table.label(&self.name)),
                     "grant it SELECT on the column and USAGE on the schema, or exclude the column",
                 )

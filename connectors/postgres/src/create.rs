@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use veilflow_connectors::sql::quote;
-use veilflow_connectors::{Concern, Definition, Kind, Result};
+use veilflow_connectors::{Definition, DefinitionKind, Diagnostic, Result};
 
 use crate::bookkeeping::Journal;
 use crate::connect::Session;
@@ -40,8 +40,11 @@ fn independent_lists(schema_plan: &SchemaPlan, members: &[usize], count: usize) 
             .unwrap_or(member)
     };
     for &member in members {
-        for needed in
-            schema_plan.definitions.needed_by(member).filter(|needed| parents.contains_key(needed)).collect::<Vec<_>>()
+        for needed in schema_plan
+            .definitions
+            .dependencies_of(member)
+            .filter(|needed| parents.contains_key(needed))
+            .collect::<Vec<_>>()
         {
             let [one, other] = [member, needed].map(|index| find_root(&parents, index));
             parents.insert(one.max(other), one.min(other));
@@ -67,9 +70,9 @@ pub async fn start(session: &Session, load_plan: &PostgresLoadPlan, sessions: us
     let definitions = &schema_plan.definitions;
     let is_in_start = |index: usize| schema_plan.phases[index] == Some(Phase::Start);
     let mut is_serial: Vec<bool> = (0..definitions.len())
-        .map(|index| is_in_start(index) && (sessions == 0 || definitions[index].kind < Kind::Sequence))
+        .map(|index| is_in_start(index) && (sessions == 0 || definitions[index].kind < DefinitionKind::Sequence))
         .collect();
-    definitions.add_needed(&mut is_serial, is_in_start);
+    definitions.mark_dependencies(&mut is_serial, is_in_start);
     let (serial, parallel): (Vec<usize>, Vec<usize>) =
         (0..definitions.len()).filter(|&index| is_in_start(index)).partition(|&index| is_serial[index]);
     for definition in serial.into_iter().map(|index| &definitions[index]) {
@@ -113,7 +116,7 @@ pub fn inboxes(load_plan: &PostgresLoadPlan) -> Steps {
 /// The foreign keys between new tables.
 #[derive(Default)]
 pub struct ForeignKeySteps {
-    pub warnings: Vec<Concern>,
+    pub warnings: Vec<Diagnostic>,
     /// One transaction for each key. The keys of large tables are added as NOT VALID, which is instant.
     pub additions: Vec<Steps>,
     /// The statements that validate those keys, by load. Validating takes a weaker lock than adding a key.
@@ -171,7 +174,7 @@ pub async fn link(
 /// Whether this is a foreign key that the source declares but does not enforce. Adding it may fail although the rows
 /// are a faithful copy.
 fn is_unenforced_key(definition: &Definition) -> bool {
-    definition.kind == Kind::ForeignKey
+    definition.kind == DefinitionKind::ForeignKey
         && definition.is_unchecked
         && !definition.statements.iter().any(|sql| sql.ends_with("NOT VALID"))
 }
@@ -188,16 +191,16 @@ pub async fn try_foreign_key(
     session: &Session,
     schema_plan: &SchemaPlan,
     foreign_key: &Definition,
-) -> Result<Option<Concern>> {
+) -> Result<Option<Diagnostic>> {
     let steps = steps(schema_plan, [foreign_key].into_iter());
     let Err(error) = try_in_savepoint(session, steps.clone()).await? else { return Ok(None) };
     let unchecked = steps.into_iter().map(|(purpose, sql)| (purpose, sql + " NOT VALID"));
     Ok(Some(match try_in_savepoint(session, unchecked.collect()).await? {
-        Ok(()) => Concern::warning(
+        Ok(()) => Diagnostic::warning(
             format!("the {foreign_key} is NOT VALID: some rows have no parent"),
             "correct those rows in the source",
         ),
-        Err(_) => Concern::warning(format!("{error}; it is left out"), error.help),
+        Err(_) => Diagnostic::warning(format!("{error}; it is left out"), error.help),
     }))
 }
 
@@ -208,16 +211,17 @@ pub async fn create_in_commit(
     schema_plan: &SchemaPlan,
     phase: Phase,
     failed: &mut HashSet<String>,
-) -> Result<Vec<Concern>> {
+) -> Result<Vec<Diagnostic>> {
     let mut batch = Steps::new();
     let mut warnings = Vec::new();
-    for definition in
-        schema_plan.in_phase(phase).filter(|definition| !matches!(definition.kind, Kind::Schema | Kind::RowSecurity))
+    for definition in schema_plan
+        .in_phase(phase)
+        .filter(|definition| !matches!(definition.kind, DefinitionKind::Schema | DefinitionKind::RowSecurity))
     {
         let needs = || definition.needs.iter().map(|need| &need.on).chain(&definition.owner);
         let is_existing_object = |id: &String| {
             !schema_plan.creates(id)
-                && schema_plan.definitions.find(id).is_some_and(|needed| needed.kind >= Kind::Table)
+                && schema_plan.definitions.find(id).is_some_and(|needed| needed.kind >= DefinitionKind::Table)
         };
         if needs().any(|id| failed.contains(id)) {
             failed.insert(definition.id.clone());
@@ -226,16 +230,18 @@ pub async fn create_in_commit(
                 definition
                     .owner
                     .is_none()
-                    .then(|| Concern::warning(message, "it depends on an object that could not be created")),
+                    .then(|| Diagnostic::warning(message, "it depends on an object that could not be created")),
             );
         } else if is_unenforced_key(definition) {
             session.run_all(std::mem::take(&mut batch)).await?;
             warnings.extend(try_foreign_key(session, schema_plan, definition).await?);
-        } else if matches!(definition.kind, Kind::View | Kind::MaterializedView) && needs().any(is_existing_object) {
+        } else if matches!(definition.kind, DefinitionKind::View | DefinitionKind::MaterializedView)
+            && needs().any(is_existing_object)
+        {
             session.run_all(std::mem::take(&mut batch)).await?;
             if let Err(error) = try_in_savepoint(session, steps(schema_plan, [definition].into_iter())).await? {
                 failed.insert(definition.id.clone());
-                warnings.push(Concern::warning(format!("{error}; it is left out"), error.help));
+                warnings.push(Diagnostic::warning(format!("{error}; it is left out"), error.help));
             }
         } else {
             batch.extend(steps(schema_plan, [definition].into_iter()));

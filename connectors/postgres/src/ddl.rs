@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use veilflow_connectors::sql::{checks, create_index, default_value, foreign_key, quote, unique_constraints};
-use veilflow_connectors::{Column, Definition, Definitions, Kind, Member, Need, Type, Work};
+use veilflow_connectors::{Column, Definition, DefinitionKind, Definitions, Dependency, Member, TargetWork, Type};
 
 use crate::types::type_name;
 use crate::{SYSTEM, qualified, schema_of};
@@ -35,8 +35,8 @@ impl TargetGaps {
     /// Whether a definition cannot be moved between schemas, and so is created in its final schema. Only a superuser
     /// can move a range type, because a superuser owns its functions.
     pub fn is_unmovable(&self, definition: &Definition) -> bool {
-        definition.kind == Kind::Extension
-            || self.lacks_superuser && definition.kind == Kind::Type && definition.other_name.is_some()
+        definition.kind == DefinitionKind::Extension
+            || self.lacks_superuser && definition.kind == DefinitionKind::Type && definition.other_name.is_some()
     }
 }
 
@@ -69,7 +69,7 @@ pub fn portable_column(column: &Column, gaps: &TargetGaps) -> String {
 
 /// Returns the work's definitions, plus generated ones for the tables that have no PostgreSQL definition. Also returns
 /// the id of each load's table definition.
-pub fn with_portable_tables(work: &Work) -> (Definitions, Vec<String>) {
+pub fn with_portable_tables(work: &TargetWork) -> (Definitions, Vec<String>) {
     let tables = || work.loads.iter().map(|load| &load.table);
     let id_of = |table: &veilflow_connectors::Table| {
         let source_id = table.definition.clone().filter(|id| work.definitions.find(id).is_some());
@@ -85,37 +85,47 @@ pub fn with_portable_tables(work: &Work) -> (Definitions, Vec<String>) {
             continue;
         }
         let template = Definition { system: SYSTEM.into(), name: table.name.name.clone(), ..Definition::default() };
-        let mut add = |kind: Kind, statement: String, base: Definition| {
+        let mut add = |kind: DefinitionKind, statement: String, base: Definition| {
             let owner = Some(id.clone());
             let id = format!("{kind} {} of {id}", added.len());
             added.push(Definition { id, kind, owner, statements: vec![statement], ..base });
         };
         let add_constraint = |clause: String| format!("ALTER TABLE {name} ADD {clause}");
         unique_constraints(table)
-            .for_each(|clause| add(Kind::UniqueConstraint, add_constraint(clause), template.clone()));
+            .for_each(|clause| add(DefinitionKind::UniqueConstraint, add_constraint(clause), template.clone()));
         for (check, clause) in table.checks.iter().zip(checks(table)) {
-            add(Kind::Check, add_constraint(clause), Definition { name: check.name.clone(), ..template.clone() });
+            add(
+                DefinitionKind::Check,
+                add_constraint(clause),
+                Definition { name: check.name.clone(), ..template.clone() },
+            );
         }
         for index in &table.indexes {
-            add(Kind::Index, create_index(index, &name), Definition { name: index.name.clone(), ..template.clone() });
+            add(
+                DefinitionKind::Index,
+                create_index(index, &name),
+                Definition { name: index.name.clone(), ..template.clone() },
+            );
         }
         for (key, parent) in table.foreign_keys.iter().filter_map(|key| Some((key, ids.get(&key.parent)?))) {
-            let needs = vec![Need::on(parent)];
+            let needs = vec![Dependency::on(parent)];
             let name = format!("({}) to {}", key.columns.join(", "), key.parent);
             let base = Definition { needs, name, is_unchecked: !key.enforced, ..template.clone() };
-            add(Kind::ForeignKey, add_constraint(foreign_key(key, &qualified(&key.parent))), base);
+            add(DefinitionKind::ForeignKey, add_constraint(foreign_key(key, &qualified(&key.parent))), base);
         }
         let schema = Some(schema_of(&table.name).into());
         let needs = source_definition.map(|definition| definition.needs.clone());
         added.push(Definition {
             id: id.clone(),
-            kind: Kind::Table,
+            kind: DefinitionKind::Table,
             schema,
             needs: needs.unwrap_or_default(),
             ..template
         });
     }
-    let native =
-        work.definitions.iter().filter(|definition| definition.kind != Kind::Table || definition.shape.is_some());
+    let native = work
+        .definitions
+        .iter()
+        .filter(|definition| definition.kind != DefinitionKind::Table || definition.shape.is_some());
     (native.cloned().chain(added).collect::<Vec<_>>().into(), tables().map(|table| ids[&table.name].clone()).collect())
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 use veilflow_connectors::sql::quote;
-use veilflow_connectors::{Definition, Definitions, Kind, Need, Position, Result};
+use veilflow_connectors::{Definition, DefinitionKind, Definitions, Dependency, Result, SequencePosition};
 
 use crate::SYSTEM;
 use crate::connect::Session;
@@ -31,7 +31,7 @@ struct Dependency(ObjectAddress, Option<String>, ObjectAddress, Option<String>, 
 struct Entry {
     object: Option<ObjectAddress>,
     owner: Option<u32>,
-    kind: Kind,
+    kind: DefinitionKind,
     id: String,
     schema: Option<String>,
     name: String,
@@ -67,7 +67,8 @@ async fn query(session: &Session, with_details: bool) -> Result<String> {
 
 /// The ids of the database's top-level objects. For a type, the statement that would create it is returned too.
 pub async fn existing_objects(session: &Session, wanted: &Definitions) -> Result<Vec<(String, Option<String>)>> {
-    if !wanted.iter().any(|definition| (Kind::Extension..Kind::Sequence).contains(&definition.kind)) {
+    if !wanted.iter().any(|definition| (DefinitionKind::Extension..DefinitionKind::Sequence).contains(&definition.kind))
+    {
         let query = "SELECT to_json(array(
             SELECT json_build_array('relation ' || oid::regclass, NULL) FROM pg_class WHERE oid >= 16384 AND relkind IN ('r', 'p', 'v', 'm', 'f', 'S')
             UNION ALL SELECT json_build_array('schema ' || quote_ident(nspname), NULL) FROM pg_namespace))";
@@ -122,7 +123,7 @@ async fn read_once(session: &Session) -> Result<Definitions> {
             format!("(SELECT json_build_object('value', last_value, 'is_used', is_called, 'step', {step}) FROM {from})")
         };
         let reads = batch.iter().map(read).collect::<Vec<_>>().join(", ");
-        let positions: Vec<Position> =
+        let positions: Vec<SequencePosition> =
             query_with_lock_retry(session, &format!("SELECT to_json(ARRAY[{reads}]); {RELEASE_LOCKS}"), MAX_LOCK_WAIT)
                 .await?;
         batch
@@ -155,7 +156,8 @@ impl<'a> DependencyGraph<'a> {
         let extension_members: std::collections::HashSet<&ObjectAddress> =
             dependencies.iter().filter(|dependency| dependency.4 == 'e').map(|dependency| &dependency.0).collect();
         let is_implicit = |entry: &Entry| {
-            let may_be_part = !entry.kind.is_index() && !matches!(entry.kind, Kind::Identity | Kind::Partition);
+            let may_be_part =
+                !entry.kind.is_index() && !matches!(entry.kind, DefinitionKind::Identity | DefinitionKind::Partition);
             entry
                 .object
                 .iter()
@@ -176,7 +178,10 @@ impl<'a> DependencyGraph<'a> {
                 owner => owner.flatten().cloned(),
             };
             rest.needs.extend(
-                owner.iter().filter(|_| column.is_some()).map(|on| Need { column: column.clone(), ..Need::on(on) }),
+                owner
+                    .iter()
+                    .filter(|_| column.is_some())
+                    .map(|on| Dependency { column: column.clone(), ..Dependency::on(on) }),
             );
             let objects = object.into_iter().chain(constraint_oid.map(|oid| ("pg_constraint".into(), oid)));
             self.indexes.extend(objects.map(|object| (object, self.definitions.len())));
@@ -218,14 +223,15 @@ impl<'a> DependencyGraph<'a> {
             };
             let dependent = &self.definitions[index];
             let other = &self.definitions[needed];
-            let is_other_extension = dependent.kind == Kind::Extension && other.kind != Kind::Extension;
+            let is_other_extension =
+                dependent.kind == DefinitionKind::Extension && other.kind != DefinitionKind::Extension;
             // A column's ownership of a sequence is a separate definition.
-            if index != needed && !is_other_extension && !(dependent.kind == Kind::Sequence && *kind == 'a') {
+            if index != needed && !is_other_extension && !(dependent.kind == DefinitionKind::Sequence && *kind == 'a') {
                 let for_column = for_column
                     .clone()
                     .or(implied_column)
-                    .filter(|_| dependent.owner.is_none() || dependent.kind == Kind::Partition);
-                let need = Need { on: other.id.clone(), column: column.clone(), for_column };
+                    .filter(|_| dependent.owner.is_none() || dependent.kind == DefinitionKind::Partition);
+                let need = Dependency { on: other.id.clone(), column: column.clone(), for_column };
                 self.definitions[index].needs.push(need);
             }
         }
@@ -257,15 +263,15 @@ impl<'a> DependencyGraph<'a> {
     fn add_comments(&mut self, comments: Vec<(ObjectAddress, Option<String>, String, String)>) {
         for (object, column, subject, statement) in comments {
             let Some(owner) = self.creator_of(&object).map(|(index, _)| &self.definitions[index]) else { continue };
-            if owner.kind != Kind::Extension {
+            if owner.kind != DefinitionKind::Extension {
                 self.definitions.push(Definition {
                     system: SYSTEM.into(),
                     id: format!("comment on {subject}"),
-                    kind: Kind::Setting,
+                    kind: DefinitionKind::Setting,
                     name: "comment".into(),
                     owner: Some(owner.id.clone()),
                     statements: vec![statement],
-                    needs: vec![Need { column, ..Need::on(&owner.id) }],
+                    needs: vec![Dependency { column, ..Dependency::on(&owner.id) }],
                     ..Definition::default()
                 });
             }

@@ -126,7 +126,7 @@ impl Editor for PostgresEditor {
         table_writer.load_rows(&self.session, &Default::default(), batches).await.map(|_| None)
     }
 
-    fn insertion(&self, table: &Table, columns: &str, stage: &str) -> Vec<String> {
+    fn insert_statements(&self, table: &Table, columns: &str, stage: &str) -> Vec<String> {
         vec![format!(
             "INSERT INTO {} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {stage}",
             qualified(&table.name)

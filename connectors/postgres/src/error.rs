@@ -71,7 +71,8 @@ fn from_server(error: &DbError, is_on_values: bool) -> Error {
     let column = error.column().or(copy_context.and_then(|(_, rest)| rest.split(':').next()));
     let column_prefix = column.map(|column| format!("column {column}: ")).unwrap_or_default();
     let message_with_code = |problem: &str| format!("{column_prefix}{problem} (SQLSTATE {code})");
-    let breach = |problem: &str| Error::breach(message_with_code(problem), error.constraint().or(column));
+    let breach =
+        |problem: &str| Error::constraint_violation_error(message_with_code(problem), error.constraint().or(column));
     // A function can raise any code, with any text.
     let code_or_raised = if error.routine() == Some("exec_stmt_raise") { "P0001" } else { code };
     match (code_or_raised, &code_or_raised[..2]) {

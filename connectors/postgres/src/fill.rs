@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use futures::StreamExt;
 use veilflow_connectors::sql::{literal, quote};
-use veilflow_connectors::{Concern, Error, Mode, Result, Tally};
+use veilflow_connectors::{Diagnostic, Error, LoadCounts, Mode, Result};
 
 use crate::connect::Session;
 use crate::create::Steps;
@@ -144,7 +144,7 @@ impl<'a> TableFiller<'a> {
         if self.mode == Mode::Create {
             let has_rows = self.load_plan.target_state.have_rows(session).await?;
             if let Some((existing, _)) = self.tables().iter().zip(has_rows).find(|(_, holds_rows)| *holds_rows) {
-                return Err(Concern::holds_rows(&existing.table.name).into());
+                return Err(Diagnostic::holds_rows(&existing.table.name).into());
             }
         }
         run(session, "suspend the target's triggers", self.suspensions().into_iter().map(|(disable, _)| disable)).await
@@ -154,7 +154,7 @@ impl<'a> TableFiller<'a> {
         run(session, "restore the target's triggers", self.suspensions().into_iter().map(|(_, restore)| restore)).await
     }
 
-    pub async fn fill(&self, session: &Session, tallies: &mut [Tally]) -> Result<()> {
+    pub async fn fill(&self, session: &Session, tallies: &mut [LoadCounts]) -> Result<()> {
         if self.tables().is_empty() {
             return Ok(());
         }
@@ -213,7 +213,7 @@ impl<'a> TableFiller<'a> {
             if inserted != rows && !self.mode.adds() && !self.row_by_row.contains(&index) {
                 return Err(Error::internal(format_args!("{} took {inserted} of {rows} rows", existing.table.name)));
             }
-            tallies[existing.load] = self.mode.tally(rows, matched);
+            tallies[existing.load] = self.mode.count_outcome(rows, matched);
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use futures::TryStreamExt;
 use tokio_postgres::binary_copy::BinaryCopyInWriter;
 use tokio_postgres::types::Type;
 use veilflow_connectors::sql::quote;
-use veilflow_connectors::{Column, Error, Meaning, Mode, Result, Source};
+use veilflow_connectors::{Column, Error, Mode, Result, SemanticType, Source};
 
 use crate::STAGING;
 use crate::connect::Session;
@@ -38,7 +38,7 @@ pub fn pieces(ids: &[u32]) -> String {
 fn columns(schema_plan: &SchemaPlan) -> impl Iterator<Item = (usize, &Column)> {
     let loads = schema_plan.work.loads.iter().enumerate();
     loads.flat_map(|(index, load)| {
-        load.carried().filter(|column| column.brings_large_objects()).map(move |column| (index, column))
+        load.carried().filter(|column| column.copies_large_objects()).map(move |column| (index, column))
     })
 }
 
@@ -82,7 +82,7 @@ async fn replaceable(session: &Session, load_plan: &PostgresLoadPlan) -> Result<
     let schema_plan = &load_plan.schema_plan;
     let tables = &load_plan.target_state.tables;
     let selects_for = |existing: &ExistingTable| {
-        let columns = existing.table.columns.iter().filter(|column| column.meaning == Some(Meaning::LargeObject));
+        let columns = existing.table.columns.iter().filter(|column| column.meaning == Some(SemanticType::LargeObject));
         let select = |column: &Column| match schema_plan.work.options.mode.adds() {
             true => Transfer::new(schema_plan, existing, true).unchanged_values(&column.name),
             false => Some(format!("SELECT {}::oid FROM {}", quote(&column.name), existing.rows())),

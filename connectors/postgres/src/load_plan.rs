@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use veilflow_connectors::sql::{literal, quote};
-use veilflow_connectors::{Concern, Definition, Definitions, Kind, Result, Verdict, Work, warn_of};
+use veilflow_connectors::{
+    Definition, DefinitionKind, Definitions, Diagnostic, Result, TargetCheck, TargetWork, left_out_warnings,
+};
 
 use crate::connect::Session;
 use crate::ddl::{self, TargetGaps};
@@ -38,7 +40,7 @@ pub struct PostgresLoadPlan {
     pub snapshot: String,
 }
 
-async fn read_database_info(session: &Session, work: &Work) -> Result<DatabaseInfo> {
+async fn read_database_info(session: &Session, work: &TargetWork) -> Result<DatabaseInfo> {
     let columns = work.loads.iter().flat_map(|load| &load.table.columns);
     let collations: BTreeSet<&str> =
         columns.filter_map(ddl::collation).filter(|collation| canonical(collation).len() == 1).collect();
@@ -53,7 +55,7 @@ async fn read_database_info(session: &Session, work: &Work) -> Result<DatabaseIn
             'missing_collations', array(SELECT name FROM unnest(ARRAY[{collations}]::text[]) name WHERE to_regcollation(name) IS NULL),
             'roles', array(SELECT rolname FROM pg_roles))",
         // Listing the available extensions reads a file for each.
-        extensions = match work.definitions.iter().any(|definition| definition.kind == Kind::Extension) {
+        extensions = match work.definitions.iter().any(|definition| definition.kind == DefinitionKind::Extension) {
             true => "(SELECT json_object_agg(name, json_build_array(
                         (SELECT nspname FROM pg_extension JOIN pg_namespace n ON n.oid = extnamespace WHERE extname = name),
                         superuser AND NOT trusted))
@@ -67,10 +69,12 @@ async fn read_database_info(session: &Session, work: &Work) -> Result<DatabaseIn
 
 impl DatabaseInfo {
     /// Why a definition that the target lacks cannot be created there.
-    fn obstacle(&self, work: &Work, definition: &Definition) -> Option<String> {
-        let extension = (definition.kind == Kind::Extension).then(|| self.extensions.get(&definition.name));
-        let schema =
-            definition.schema.as_deref().filter(|_| definition.owner.is_none() && definition.kind != Kind::Table);
+    fn obstacle(&self, work: &TargetWork, definition: &Definition) -> Option<String> {
+        let extension = (definition.kind == DefinitionKind::Extension).then(|| self.extensions.get(&definition.name));
+        let schema = definition
+            .schema
+            .as_deref()
+            .filter(|_| definition.owner.is_none() && definition.kind != DefinitionKind::Table);
         let forbidden_schema =
             schema.map(|schema| target_schema(work, schema)).filter(|schema| self.schemas.get(*schema) == Some(&false));
         if let Some(None) = extension {
@@ -86,8 +90,12 @@ impl DatabaseInfo {
 
     /// Why an extension that is installed in the target cannot be used.
     fn schema_mismatch(&self, definition: &Definition) -> Option<String> {
-        let schema =
-            self.extensions.get(&definition.name).filter(|_| definition.kind == Kind::Extension)?.0.as_ref()?;
+        let schema = self
+            .extensions
+            .get(&definition.name)
+            .filter(|_| definition.kind == DefinitionKind::Extension)?
+            .0
+            .as_ref()?;
         (Some(schema) != definition.other_name.as_ref()).then(|| {
             format!("the target has the {definition} in the schema {}, and the source in another", quote(schema))
         })
@@ -96,7 +104,7 @@ impl DatabaseInfo {
 
 /// Which of a run's definitions the target has already.
 struct ExistingObjects<'a> {
-    work: &'a Work,
+    work: &'a TargetWork,
     loads: HashMap<String, usize>,
     published: NameMap,
     /// The existing objects, by their source id. A type has the statement that would create the target's version.
@@ -105,7 +113,7 @@ struct ExistingObjects<'a> {
 
 impl<'a> ExistingObjects<'a> {
     fn new(
-        work: &'a Work,
+        work: &'a TargetWork,
         definitions: &Definitions,
         ids: Vec<String>,
         present: Vec<(String, Option<String>)>,
@@ -125,13 +133,16 @@ impl<'a> ExistingObjects<'a> {
 
     fn id_in_target(&self, definition: &Definition) -> Vec<String> {
         match definition.kind {
-            Kind::Schema => canonical(&format!("schema {}", quote(target_schema(self.work, &definition.name)))),
+            DefinitionKind::Schema => {
+                canonical(&format!("schema {}", quote(target_schema(self.work, &definition.name))))
+            }
             _ => canonical(&self.published.rewrite(Some(definition), &definition.id)),
         }
     }
 
     fn has(&self, definition: &Definition) -> bool {
-        self.by_id.contains_key(&definition.id) || definition.kind == Kind::Schema && self.work.options.schema.is_some()
+        self.by_id.contains_key(&definition.id)
+            || definition.kind == DefinitionKind::Schema && self.work.options.schema.is_some()
     }
 
     /// Whether the target has the object with this id, or the top-level object that it belongs to.
@@ -151,7 +162,8 @@ impl<'a> ExistingObjects<'a> {
 
     /// Whether the target has a type with this name and a different definition.
     fn has_different_type(&self, definition: &Definition) -> bool {
-        let (Kind::Type | Kind::Domain, Some(Some(target_sql))) = (definition.kind, self.by_id.get(&definition.id))
+        let (DefinitionKind::Type | DefinitionKind::Domain, Some(Some(target_sql))) =
+            (definition.kind, self.by_id.get(&definition.id))
         else {
             return false;
         };
@@ -162,11 +174,11 @@ impl<'a> ExistingObjects<'a> {
     }
 
     /// Removes the definitions that cannot be created in this target.
-    fn leave_out(&self, definitions: &mut Definitions, database: &DatabaseInfo) -> Vec<Concern> {
+    fn leave_out(&self, definitions: &mut Definitions, database: &DatabaseInfo) -> Vec<Diagnostic> {
         let mut left_out = definitions.leave_out(|all, definition| match self.has_root(all, &definition.id) {
             true => database.schema_mismatch(definition),
             false => database.obstacle(self.work, definition).or_else(|| {
-                if definition.kind <= Kind::ForeignKey {
+                if definition.kind <= DefinitionKind::ForeignKey {
                     return None;
                 }
                 let mut needed = definition.needs.iter().filter_map(|need| all.find(&need.on));
@@ -175,46 +187,46 @@ impl<'a> ExistingObjects<'a> {
                     .map(|table| format!("the target has the {table} under other names"))
             }),
         });
-        let unmet = definitions.unmet_needs().map(|(table, need)| {
+        let unmet = definitions.missing_dependencies().map(|(table, need)| {
             let reason = left_out
                 .iter()
                 .find(|(definition, _)| definition.id == need.on)
                 .map_or("it is left out", |(_, reason)| reason);
-            Concern::error(
+            Diagnostic::error(
                 format!("the {table} needs the {}, but {reason}", need.on),
                 "create it in the target, or exclude the columns that use it with `exclude_columns_on_create: true`",
             )
         });
-        let unmet: Vec<Concern> = unmet.collect();
+        let unmet: Vec<Diagnostic> = unmet.collect();
         left_out.retain(|(definition, _)| {
             !self.has(definition) && !definition.owner.iter().any(|id| self.has_root(definitions, id))
         });
-        [unmet, warn_of(&left_out)].concat()
+        [unmet, left_out_warnings(&left_out)].concat()
     }
 
     /// Reports new objects that would have the same name, and existing types that differ from what the tables need.
-    fn clashes(&self, schema_plan: &SchemaPlan) -> Vec<Concern> {
-        let mut concerns = Vec::new();
+    fn clashes(&self, schema_plan: &SchemaPlan) -> Vec<Diagnostic> {
+        let mut diagnostics = Vec::new();
         let mut ids = HashMap::new();
         let created = || schema_plan.definitions.iter().filter(|definition| schema_plan.creates(&definition.id));
         for definition in created().filter(|definition| {
-            definition.owner.is_none() && !definition.is_auxiliary && definition.kind != Kind::Schema
+            definition.owner.is_none() && !definition.is_auxiliary && definition.kind != DefinitionKind::Schema
         }) {
-            concerns.extend(ids.insert(self.id_in_target(definition), definition).map(|other| {
+            diagnostics.extend(ids.insert(self.id_in_target(definition), definition).map(|other| {
                 let message = format!("the {other} and the {definition} would have the same name in the target");
-                Concern::error(message, "leave one out with `target.exclude`, or remove `target.schema`")
+                Diagnostic::error(message, "leave one out with `target.exclude`, or remove `target.schema`")
             }));
         }
         // A composite type's fields are matched by position, so it must always be identical. For other types, it is
         // enough that the new values fit the existing table.
         let is_composite = |definition: &Definition| {
-            definition.kind == Kind::Type && !definition.statements.concat().contains(" AS ENUM (")
+            definition.kind == DefinitionKind::Type && !definition.statements.concat().contains(" AS ENUM (")
         };
         let mut is_needed: Vec<bool> =
-            schema_plan.definitions.iter().map(|definition| definition.kind == Kind::Table).collect();
-        schema_plan.definitions.add_needed(&mut is_needed, |_| true);
+            schema_plan.definitions.iter().map(|definition| definition.kind == DefinitionKind::Table).collect();
+        schema_plan.definitions.mark_dependencies(&mut is_needed, |_| true);
         let needed_by_new_tables: HashSet<&String> = created()
-            .filter(|definition| definition.kind == Kind::Table)
+            .filter(|definition| definition.kind == DefinitionKind::Table)
             .flat_map(|table| &table.needs)
             .map(|need| &need.on)
             .collect();
@@ -226,22 +238,22 @@ impl<'a> ExistingObjects<'a> {
         {
             if needed_by_new_tables.contains(&definition.id) || is_needed && is_composite(definition) {
                 let message = format!("the target's {definition} differs from the source's");
-                concerns.push(Concern::error(message, "drop it from the target, or alter it to match"));
+                diagnostics.push(Diagnostic::error(message, "drop it from the target, or alter it to match"));
             }
         }
-        concerns
+        diagnostics
     }
 }
 
 impl PostgresLoadPlan {
-    pub async fn of(session: &Session, work: &Arc<Work>) -> Result<(Self, Verdict)> {
+    pub async fn of(session: &Session, work: &Arc<TargetWork>) -> Result<(Self, TargetCheck)> {
         let (database, present) = futures::try_join!(
             read_database_info(session, work),
             definitions::existing_objects(session, &work.definitions)
         )?;
         let (mut definitions, ids) = ddl::with_portable_tables(work);
         let existing = ExistingObjects::new(work, &definitions, ids, present);
-        let mut concerns = existing.leave_out(&mut definitions, &database);
+        let mut diagnostics = existing.leave_out(&mut definitions, &database);
         for (load, column) in work.loads.iter().flat_map(|load| load.carried().map(move |column| (load, column))) {
             let money = column.native_in(crate::SYSTEM).filter(|native| native.type_name.starts_with("money"));
             if money.is_some_and(|native| native.money_digits.unwrap_or(2) != session.info.money_digits) {
@@ -249,11 +261,12 @@ impl PostgresLoadPlan {
                     "{} is `money`, which has a different number of digits in the target",
                     load.table.name.label(&column.name)
                 );
-                concerns.push(Concern::error(message, "give the target's database the source's `lc_monetary`"));
+                diagnostics.push(Diagnostic::error(message, "give the target's database the source's `lc_monetary`"));
             }
         }
         let unread = definitions.iter().filter(|definition| {
-            matches!(definition.kind, Kind::Sequence | Kind::Identity) && definition.position.is_none()
+            matches!(definition.kind, DefinitionKind::Sequence | DefinitionKind::Identity)
+                && definition.position.is_none()
         });
         if let Some(first) = unread.clone().next() {
             let message = format!(
@@ -261,13 +274,13 @@ impl PostgresLoadPlan {
                 unread.count(),
                 first.name
             );
-            concerns.push(Concern::warning(
+            diagnostics.push(Diagnostic::warning(
                 message,
                 "grant it SELECT on them; until then, each continues from its column's largest value",
             ));
         }
-        concerns.extend(database.missing_collations.iter().map(|name| {
-            Concern::warning(format!("the target has no collation {name}"), "its columns get the database's default")
+        diagnostics.extend(database.missing_collations.iter().map(|name| {
+            Diagnostic::warning(format!("the target has no collation {name}"), "its columns get the database's default")
         }));
         let gaps = TargetGaps {
             missing_collations: database.missing_collations.clone(),
@@ -282,7 +295,7 @@ impl PostgresLoadPlan {
         let schema_plan = SchemaPlan::new(work.clone(), definitions, existing.loads.clone(), gaps, &|definition| {
             existing.has(definition)
         });
-        concerns.extend(
+        diagnostics.extend(
             [
                 existing.clashes(&schema_plan),
                 stale_bodies(&schema_plan),
@@ -290,7 +303,7 @@ impl PostgresLoadPlan {
             ]
             .concat(),
         );
-        let mut verdict = Verdict { concerns, preconditions: Vec::new() };
+        let mut verdict = TargetCheck { diagnostics, preconditions: Vec::new() };
         let target_state = TargetState::read(session, &schema_plan, &mut verdict).await?;
         let DatabaseInfo { schemas, snapshot, .. } = database;
         Ok((Self { schema_plan, target_state, schemas: schemas.into_keys().collect(), snapshot }, verdict))
@@ -298,7 +311,7 @@ impl PostgresLoadPlan {
 }
 
 /// Warns about function bodies that may use an old name. Only schema-qualified table names in a body are rewritten.
-fn stale_bodies(schema_plan: &SchemaPlan) -> Vec<Concern> {
+fn stale_bodies(schema_plan: &SchemaPlan) -> Vec<Diagnostic> {
     let mut old_names = HashSet::new();
     for (index, table) in schema_plan.work.loads.iter().map(|load| &load.table).enumerate() {
         old_names.extend(table.columns.iter().filter_map(|column| column.renamed_from.as_ref()));
@@ -312,36 +325,43 @@ fn stale_bodies(schema_plan: &SchemaPlan) -> Vec<Concern> {
         let text = schema_plan.published.rewrite(Some(function), &function.statements.concat());
         let word = canonical(text.split_once("\nAS ")?.1).into_iter().find(|word| old_names.contains(word))?;
         let message = format!("the {function} may name {word}, which has another name in the target");
-        Some(Concern::warning(message, "replace the function in `target.after`"))
+        Some(Diagnostic::warning(message, "replace the function in `target.after`"))
     };
     functions.filter_map(warn).collect()
 }
 
-fn missing_rights(session: &Session, schema_plan: &SchemaPlan, database: &DatabaseInfo) -> Vec<Concern> {
-    let mut concerns = Vec::new();
+fn missing_rights(session: &Session, schema_plan: &SchemaPlan, database: &DatabaseInfo) -> Vec<Diagnostic> {
+    let mut diagnostics = Vec::new();
     let work = &schema_plan.work;
     if session.info.read_only {
-        concerns.push(Concern::error("the target database is read-only", "connect to a primary that accepts writes"));
+        diagnostics
+            .push(Diagnostic::error("the target database is read-only", "connect to a primary that accepts writes"));
     } else if !database.may_create_schemas {
         let message = "this role may not create the staging schema in the target";
-        concerns.push(Concern::error(message, "grant it CREATE on the database"));
+        diagnostics.push(Diagnostic::error(message, "grant it CREATE on the database"));
     } else if !database.may_use_veilflow_schemas {
         let message = "the target has `_veilflow` schemas that another role made, and this role may not use them";
-        concerns.push(Concern::error(message, "run as that role, or give those schemas and their tables to this one"));
+        diagnostics
+            .push(Diagnostic::error(message, "run as that role, or give those schemas and their tables to this one"));
     }
     let missing_schema = work
         .options
         .schema
         .as_ref()
         .filter(|schema| !work.options.create_schema && !database.schemas.contains_key(*schema));
-    concerns.extend(missing_schema.map(|schema| {
-        Concern::error(format!("the target has no schema {}", quote(schema)), "create it, or add `create_schema: true`")
+    diagnostics.extend(missing_schema.map(|schema| {
+        Diagnostic::error(
+            format!("the target has no schema {}", quote(schema)),
+            "create it, or add `create_schema: true`",
+        )
     }));
     let new = (0..work.loads.len()).filter(|&load| schema_plan.is_new(load));
     let schemas: BTreeSet<&str> = new.map(|load| schema_of(&work.loads[load].table.name)).collect();
-    concerns.extend(schemas.into_iter().filter(|schema| database.schemas.get(*schema) == Some(&false)).map(|schema| {
-        let message = format!("this role may not create tables in the target's schema {}", quote(schema));
-        Concern::error(message, "grant it CREATE on the schema")
-    }));
-    concerns
+    diagnostics.extend(schemas.into_iter().filter(|schema| database.schemas.get(*schema) == Some(&false)).map(
+        |schema| {
+            let message = format!("this role may not create tables in the target's schema {}", quote(schema));
+            Diagnostic::error(message, "grant it CREATE on the schema")
+        },
+    ));
+    diagnostics
 }

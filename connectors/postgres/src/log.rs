@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use pgwire_replication::{Lsn, PgWireError, ReplicationClient, ReplicationConfig, ReplicationEvent};
 use veilflow_connectors::sql::{literal, quote};
-use veilflow_connectors::{ChangeLog, Concern, Error, Result, Source, Table, Touched, Watched};
+use veilflow_connectors::{ChangeLog, ChangeSet, Diagnostic, Error, Result, Source, Table, WatchedTable};
 
 use crate::connect::Session;
 use crate::pgoutput::RelationCache;
@@ -24,7 +24,7 @@ pub struct ReplicationSlot {
     end: Lsn,
     /// The changes that were read but were not visible to the last snapshot, the ids of their transactions, and the end
     /// of the transaction before them.
-    pending: Option<(Touched, Vec<u32>, Lsn)>,
+    pending: Option<(ChangeSet, Vec<u32>, Lsn)>,
     /// The id and the commit time of the transaction that is being read.
     open_transaction: Option<(u32, i64)>,
 }
@@ -71,8 +71,8 @@ impl ReplicationSlot {
     fn handle_event(
         &mut self,
         event: ReplicationEvent,
-        watched: &[Watched],
-        visible: Option<(&mut Touched, &dyn Fn(u32) -> bool)>,
+        watched: &[WatchedTable],
+        visible: Option<(&mut ChangeSet, &dyn Fn(u32) -> bool)>,
     ) -> Result<Option<bytes::Bytes>> {
         match event {
             ReplicationEvent::Begin { xid, commit_time_micros, .. } => {
@@ -87,8 +87,9 @@ impl ReplicationSlot {
                 let touched = match visible.filter(|(_, is_visible)| is_visible(id)) {
                     Some((visible, _)) => visible,
                     None => {
-                        let empty =
-                            || (Touched { bytes_left: MAX_PENDING_BYTES, ..Touched::default() }, Vec::new(), self.end);
+                        let empty = || {
+                            (ChangeSet { bytes_left: MAX_PENDING_BYTES, ..ChangeSet::default() }, Vec::new(), self.end)
+                        };
                         let (touched, ids, _) = self.pending.get_or_insert_with(empty);
                         ids.extend((ids.last() != Some(&id)).then_some(id));
                         touched
@@ -135,7 +136,7 @@ fn oids(tables: &[&Table]) -> String {
 
 #[async_trait]
 impl ChangeLog for ReplicationSlot {
-    async fn check(&mut self) -> Result<Vec<Concern>> {
+    async fn check(&mut self) -> Result<Vec<Diagnostic>> {
         let slot = literal(&self.config.slot);
         let checks: [bool; 5] = (self.session)
             .json(&format!(
@@ -157,11 +158,11 @@ impl ChangeLog for ReplicationSlot {
             .into_iter()
             .zip(problems)
             .filter(|(passed, _)| !passed)
-            .map(|(_, (message, help))| Concern::error(message, help))
+            .map(|(_, (message, help))| Diagnostic::error(message, help))
             .collect())
     }
 
-    async fn obstacles(&mut self, tables: &[&Table]) -> Result<Vec<Option<Concern>>> {
+    async fn check_followable(&mut self, tables: &[&Table]) -> Result<Vec<Option<Diagnostic>>> {
         let query = format!(
             "SELECT to_json(array(SELECT json_build_array(
                 bool_and(c.relkind IN ('r', 'p') AND c.relpersistence = 'p'), bool_and(pg_has_role(c.relowner, 'USAGE')),
@@ -188,7 +189,7 @@ impl ChangeLog for ReplicationSlot {
                 ),
                 _ => return None,
             };
-            Some(Concern::error(format!("{} {problem}", table.name), help))
+            Some(Diagnostic::error(format!("{} {problem}", table.name), help))
         };
         Ok(tables.iter().zip(checks).map(obstacle).collect())
     }
@@ -218,7 +219,7 @@ impl ChangeLog for ReplicationSlot {
         Ok(new_position)
     }
 
-    async fn cover(&mut self, tables: &[&Table]) -> Result<bool> {
+    async fn set_tables(&mut self, tables: &[&Table]) -> Result<bool> {
         let name = &self.config.slot;
         let wanted = oids(tables);
         let published = format!(
@@ -247,7 +248,7 @@ impl ChangeLog for ReplicationSlot {
         Ok(new.is_some())
     }
 
-    async fn wait(&mut self, watched: &[Watched], max_wait: Duration) -> Result<()> {
+    async fn wait(&mut self, watched: &[WatchedTable], max_wait: Duration) -> Result<()> {
         let deadline = tokio::time::Instant::now() + max_wait;
         self.relations.clear_key_cache();
         while self.pending.is_none()
@@ -261,15 +262,15 @@ impl ChangeLog for ReplicationSlot {
     async fn catch_up(
         &mut self,
         source: &dyn Source,
-        watched: &[Watched],
-        touched: &mut Touched,
+        watched: &[WatchedTable],
+        touched: &mut ChangeSet,
     ) -> Result<Option<String>> {
         let is_visible = visibility_test(source.replica_source().map_or("", |source| source.visibility()));
         // A transaction appears in the log shortly before it is visible to snapshots.
         if self.pending.iter().flat_map(|(_, ids, _)| ids).any(|&id| !is_visible(id)) {
             return Ok(None);
         }
-        self.pending.take().into_iter().for_each(|(pending, ..)| touched.take_in(pending));
+        self.pending.take().into_iter().for_each(|(pending, ..)| touched.merge_from(pending));
         // Every transaction that the snapshot sees was committed before this marker.
         let marker = veilflow_connectors::run_id()?;
         let emit = format!("SELECT pg_logical_emit_message(true, {}, '{marker}')", literal(&self.config.slot));

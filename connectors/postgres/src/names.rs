@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use veilflow_connectors::sql::{literal, quote};
 use veilflow_connectors::tokens::{STANDARD, Token, splice, tokens};
-use veilflow_connectors::{Definition, Definitions, Kind};
+use veilflow_connectors::{Definition, DefinitionKind, Definitions};
 
 /// A schema, and a name in it.
 pub type QualifiedName = (String, String);
@@ -82,7 +82,7 @@ pub fn canonical(sql: &str) -> Vec<String> {
 
 /// Whether the server stores a function's body as text. Names in such a body are not updated when objects move.
 pub fn has_text_body(definition: &Definition) -> bool {
-    definition.kind == Kind::Function && definition.statements.iter().any(|sql| sql.trim_end().ends_with('$'))
+    definition.kind == DefinitionKind::Function && definition.statements.iter().any(|sql| sql.trim_end().ends_with('$'))
 }
 
 /// Prepends `first` to the search path that a function sets, if it sets one. Each schema in `first` ends with a comma.

@@ -4,7 +4,7 @@
 
 use futures::TryStreamExt;
 use veilflow_connectors::sql::quote;
-use veilflow_connectors::{Concern, Definition, Error, ErrorKind, Link, Result, Source, Table, Toward};
+use veilflow_connectors::{Definition, Diagnostic, Error, ErrorKind, Link, LinkDirection, Result, Source, Table};
 
 use crate::connect::Session;
 use crate::create::try_foreign_key;
@@ -18,7 +18,7 @@ pub async fn allow_source_orphans(
     source: &dyn Source,
     key: &Definition,
     error: Error,
-) -> Result<Option<Concern>> {
+) -> Result<Option<Diagnostic>> {
     let table = key.owner.as_ref().and_then(|id| schema_plan.staged.name_of(id));
     let Some(table) = table.filter(|_| error.kind == ErrorKind::MissingParent) else { return Err(error) };
     if !source_has_orphans(source, key).await? {
@@ -49,6 +49,6 @@ async fn source_has_orphans(source: &dyn Source, key: &Definition) -> Result<boo
     let Some(link) = link() else { return Ok(false) };
     // An archive contains the parent of every row that had one, so its orphans were orphans in its source too.
     let Some(finder) = source.finder() else { return Ok(source.archive().is_some()) };
-    let pairs = finder.follow(&link, Toward::Parents, None, false).await?;
+    let pairs = finder.follow(&link, LinkDirection::Parents, None, false).await?;
     pairs.try_any(|batch| std::future::ready(batch.column(1).null_count() > 0)).await
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use bytes::Buf;
-use veilflow_connectors::{Touched, Watched};
+use veilflow_connectors::{ChangeSet, WatchedTable};
 
 /// A watched table's serial number, and the positions of its key columns if the log contains them.
 type WatchedKey = (u64, Option<Vec<usize>>);
@@ -38,7 +38,7 @@ impl RelationCache {
         self.keys.clear();
     }
 
-    fn key(&mut self, oid: u32, watched: &[Watched]) -> &Option<(u64, Option<Vec<usize>>)> {
+    fn key(&mut self, oid: u32, watched: &[WatchedTable]) -> &Option<(u64, Option<Vec<usize>>)> {
         self.keys.entry(oid).or_insert_with(|| {
             let table = watched.iter().find(|table| table.id == Some(oid))?;
             let columns = self.columns.get(&oid);
@@ -49,7 +49,7 @@ impl RelationCache {
     }
 
     /// Returns `None` if the message is truncated.
-    pub fn read(&mut self, mut message: &[u8], watched: &[Watched], touched: &mut Touched) -> Option<()> {
+    pub fn read(&mut self, mut message: &[u8], watched: &[WatchedTable], touched: &mut ChangeSet) -> Option<()> {
         let input = &mut message;
         match input.try_get_u8().ok()? {
             b'R' => {
@@ -102,15 +102,16 @@ impl RelationCache {
 
 #[cfg(test)]
 mod tests {
-    use veilflow_connectors::{Column, Keys, Type};
+    use veilflow_connectors::{ChangedKeys, Column, Type};
 
     use super::*;
 
     #[test]
     fn an_update_gives_both_keys_and_a_cut_message_is_noticed() {
-        let watched = [Watched { id: Some(7), key: vec![(0, Column::new("k", Type::TEXT))], ..Watched::default() }];
+        let watched =
+            [WatchedTable { id: Some(7), key: vec![(0, Column::new("k", Type::TEXT))], ..WatchedTable::default() }];
         let mut relations = RelationCache::default();
-        let mut touched = Touched { bytes_left: 1000, ..Touched::default() };
+        let mut touched = ChangeSet { bytes_left: 1000, ..ChangeSet::default() };
         let relation = b"R\0\0\0\x07s\0t\0d\0\x02\0v\0\0\0\0\0\0\0\0\0\x01k\0\0\0\0\0\0\0\0\0";
         let update = b"U\0\0\0\x07K\0\x02nt\0\0\0\x01aN\0\x02ut\0\0\0\x01b";
         assert!(
@@ -120,7 +121,7 @@ mod tests {
                 .is_some()
         );
         assert!(
-            matches!(&touched.tables[&0], Keys::Some(keys) if keys.len() == 2 && keys.contains("a") && keys.contains("b"))
+            matches!(&touched.tables[&0], ChangedKeys::Some(keys) if keys.len() == 2 && keys.contains("a") && keys.contains("b"))
         );
         assert!(relations.read(&update[..update.len() - 1], &watched, &mut touched).is_none());
         assert!((0..relation.len()).all(|end| relations.read(&relation[..end], &watched, &mut touched).is_none()));

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use veilflow_connectors::sql::{literal, quote};
-use veilflow_connectors::{Committed, Concern, Definition, Kind, Result};
+use veilflow_connectors::{CommitOutcome, Definition, DefinitionKind, Diagnostic, Result};
 
 use crate::connect::{RESET_TO_CLIENT_DEFAULTS, Session};
 use crate::create::{self, ADD_EXTENSION_SCHEMAS, Steps, try_in_savepoint};
@@ -23,7 +23,7 @@ pub async fn publish(
     load_plan: &PostgresLoadPlan,
     rows: &[u64],
     is_resumed: bool,
-) -> Result<Committed> {
+) -> Result<CommitOutcome> {
     let schema_plan = &load_plan.schema_plan;
     let mut failed = HashSet::new();
     let work = &schema_plan.work;
@@ -33,7 +33,7 @@ pub async fn publish(
     let filler = TableFiller::new(load_plan, inbox_reader, rows);
     filler.lock_and_disable_triggers(session).await?;
     large_objects::publish(session, load_plan).await?;
-    let mut tallies: Vec<_> = rows.iter().map(|&rows| work.options.mode.tally(rows, 0)).collect();
+    let mut tallies: Vec<_> = rows.iter().map(|&rows| work.options.mode.count_outcome(rows, 0)).collect();
     filler.fill(session, &mut tallies).await?;
     warnings.extend(create::create_in_commit(session, schema_plan, Phase::Filled, &mut failed).await?);
     warnings.extend(inherit_from_existing(session, schema_plan).await?);
@@ -57,7 +57,7 @@ pub async fn publish(
     session
         .run_all(published_steps(
             schema_plan,
-            schema_plan.in_phase(Phase::Filled).filter(|definition| definition.kind == Kind::RowSecurity),
+            schema_plan.in_phase(Phase::Filled).filter(|definition| definition.kind == DefinitionKind::RowSecurity),
         ))
         .await?;
     bookkeeping::record_fingerprint(session, work).await?;
@@ -69,7 +69,7 @@ pub async fn publish(
             .await?;
     }
     session.run("SET search_path = ''; SET timezone = 'UTC'; SET datestyle = 'ISO, YMD'").await?;
-    Ok(Committed { tallies, warnings })
+    Ok(CommitOutcome { load_counts: tallies, warnings })
 }
 
 /// The statements of definitions, with the names that apply after all objects have been moved.
@@ -87,7 +87,7 @@ fn published_steps<'a>(schema_plan: &SchemaPlan, definitions: impl Iterator<Item
     definitions.flat_map(steps_of).collect()
 }
 
-async fn inherit_from_existing(session: &Session, schema_plan: &SchemaPlan) -> Result<Vec<Concern>> {
+async fn inherit_from_existing(session: &Session, schema_plan: &SchemaPlan) -> Result<Vec<Diagnostic>> {
     let mut warnings = Vec::new();
     for load in (0..schema_plan.tables.len()).filter(|&load| schema_plan.is_new(load)) {
         let child = schema_plan.table(load);
@@ -98,17 +98,17 @@ async fn inherit_from_existing(session: &Session, schema_plan: &SchemaPlan) -> R
             let outcome =
                 try_in_savepoint(session, vec![(format!("make the {child} inherit from the {parent}"), inherit)])
                     .await?;
-            warnings.extend(outcome.err().map(|error| Concern::warning(error.message, error.help)));
+            warnings.extend(outcome.err().map(|error| Diagnostic::warning(error.message, error.help)));
         }
     }
     Ok(warnings)
 }
 
-async fn move_into_place(session: &Session, schema_plan: &SchemaPlan, warnings: &mut Vec<Concern>) -> Result<()> {
+async fn move_into_place(session: &Session, schema_plan: &SchemaPlan, warnings: &mut Vec<Diagnostic>) -> Result<()> {
     let work = &schema_plan.work;
     let new_loads = || (0..work.loads.len()).filter(|&load| schema_plan.is_new(load));
     let schemas: Vec<&Definition> =
-        schema_plan.in_phase(Phase::Filled).filter(|definition| definition.kind == Kind::Schema).collect();
+        schema_plan.in_phase(Phase::Filled).filter(|definition| definition.kind == DefinitionKind::Schema).collect();
     let wanted = (new_loads().map(|load| target_name(&work.loads[load].table).0))
         .chain(schema_plan.staging_schemas.iter().map(|(_, destination)| destination.clone()))
         .chain(schemas.iter().map(|schema| schema.name.clone()));
@@ -174,7 +174,7 @@ fn rename_columns(schema_plan: &SchemaPlan, loads: &[usize]) -> Steps {
 
 /// Moves all objects of a schema. An index, a partition or a table's sequence whose name is taken gets a numeric
 /// suffix.
-async fn move_schema_contents(session: &Session, from: &str, to: &str, warnings: &mut Vec<Concern>) -> Result<()> {
+async fn move_schema_contents(session: &Session, from: &str, to: &str, warnings: &mut Vec<Diagnostic>) -> Result<()> {
     let to = literal(to);
     let clashes = format!(
         "WITH there AS (SELECT oid FROM pg_namespace WHERE nspname = {to})
@@ -191,7 +191,7 @@ async fn move_schema_contents(session: &Session, from: &str, to: &str, warnings:
         session.run_one(&rename).await?;
         let message =
             format!("the target has something named {} already, so the new one is {}", quote(&old), quote(&new));
-        warnings.push(Concern::warning(message, "no action is needed"));
+        warnings.push(Diagnostic::warning(message, "no action is needed"));
     }
     // A function is identified by the types of its arguments, so types and tables are moved last.
     let move_statements = format!(
@@ -208,10 +208,16 @@ async fn move_schema_contents(session: &Session, from: &str, to: &str, warnings:
 }
 
 /// Existing materialized views are refreshed too, because they would otherwise show the rows of an earlier run.
-async fn refresh_views(session: &Session, schema_plan: &SchemaPlan, failed: &HashSet<String>) -> Result<Vec<Concern>> {
+async fn refresh_views(
+    session: &Session,
+    schema_plan: &SchemaPlan,
+    failed: &HashSet<String>,
+) -> Result<Vec<Diagnostic>> {
     let mut warnings = Vec::new();
     for view in schema_plan.definitions.iter().filter(|definition| {
-        definition.kind == Kind::MaterializedView && !definition.is_unpopulated && !failed.contains(&definition.id)
+        definition.kind == DefinitionKind::MaterializedView
+            && !definition.is_unpopulated
+            && !failed.contains(&definition.id)
     }) {
         let name = schema_plan.published.name_of(&view.id).map(quoted).unwrap_or_default();
         let refresh = vec![(format!("refresh the {view}"), format!("REFRESH MATERIALIZED VIEW {name}"))];
@@ -225,7 +231,7 @@ async fn refresh_views(session: &Session, schema_plan: &SchemaPlan, failed: &Has
             if session.json(&exists).await? {
                 let outcome = try_in_savepoint(session, refresh).await?;
                 warnings.extend(outcome.err().map(|error| {
-                    Concern::warning(error.message, "the view keeps the rows that it had before this run")
+                    Diagnostic::warning(error.message, "the view keeps the rows that it had before this run")
                 }));
             }
         }

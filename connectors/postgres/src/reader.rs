@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio_postgres::CopyOutStream;
-use veilflow_connectors::{Batches, Budget, Error, Form, Result, Scan, Type};
+use veilflow_connectors::{Batches, Budget, Error, Result, Scan, Type, ValueForm};
 
 use crate::COPY_HEADER;
 use crate::connect::{Server, Session};
@@ -28,11 +28,11 @@ pub async fn copy_out(
     scan: Scan,
     budget: Budget,
 ) -> Result<Batches> {
-    session.read_limit.set(budget.largest_row() + READ_AHEAD_BYTES);
+    session.read_limit.set(budget.max_row_size() + READ_AHEAD_BYTES);
     let rows = session.copy_out(&format!("COPY ({query}) TO STDOUT (FORMAT binary)")).await;
     let decoders = scan.columns.iter().map(|carried| match carried.form {
-        Form::Neutral => Decoder::new(&scan.table.columns[carried.column].ty),
-        Form::Verbatim => Decoder::new(&Type::BYTES),
+        ValueForm::Neutral => Decoder::new(&scan.table.columns[carried.column].ty),
+        ValueForm::Verbatim => Decoder::new(&Type::BYTES),
     });
     let reader = Reader {
         rows: Box::pin(rows.map_err(|error| describe(error).in_table(&scan.table.name))?),
@@ -68,7 +68,7 @@ impl Reader {
         let mut bytes = 0;
         let batch_bytes = self.budget.batch_bytes();
         if self.session.is_some() && !self.read_limit.is_exceeded() {
-            self.read_limit.set(self.budget.largest_row() + READ_AHEAD_BYTES);
+            self.read_limit.set(self.budget.max_row_size() + READ_AHEAD_BYTES);
         }
         while rows < Budget::BATCH_ROWS && bytes < batch_bytes && self.session.is_some() {
             // The server sends each row in a message of its own.
@@ -112,7 +112,7 @@ impl Reader {
         let check = if self.reads_unchecked_tables { CHECK_NONE_REWRITTEN } else { "SELECT true::text" };
         let is_unaltered = session.json(&format!("{check}; {RELEASE_LOCKS}")).await?;
         self.server.release(session);
-        if is_unaltered { Ok(()) } else { Err(Error::altered_meanwhile()) }
+        if is_unaltered { Ok(()) } else { Err(Error::altered_during_run()) }
     }
 
     #[inline]
@@ -123,9 +123,9 @@ impl Reader {
             Some(index) => {
                 let column = self.scan.columns[index].column;
                 Err(match self.scan.table.columns[column].ty {
-                    Type::Decimal { .. } => Error::misfit(&self.scan.label(index), column, Type::Numeric),
+                    Type::Decimal { .. } => Error::type_mismatch_error(&self.scan.label(index), column, Type::Numeric),
                     Type::Timestamp { .. } | Type::List { .. } | Type::Struct { .. } => {
-                        Error::misfit(&self.scan.label(index), column, Type::Other)
+                        Error::type_mismatch_error(&self.scan.label(index), column, Type::Other)
                     }
                     _ => Error::internal(format_args!("{} cannot be decoded", self.scan.label(index))),
                 })
@@ -134,7 +134,7 @@ impl Reader {
     }
 
     fn check_row_size(&self, row: &[u8]) -> Result<()> {
-        self.budget.admit(row.len(), || {
+        self.budget.check_value_size(row.len(), || {
             let mut fields = &row[2..];
             let lengths = std::iter::from_fn(|| next_field(&mut fields)).map(|field| field.map_or(0, <[u8]>::len));
             self.scan.label(lengths.enumerate().max_by_key(|(_, length)| *length).map_or(0, |(index, _)| index))

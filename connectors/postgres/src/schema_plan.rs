@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use veilflow_connectors::sql::{literal, quote};
-use veilflow_connectors::{Definition, Definitions, Kind, Load, Table, Work};
+use veilflow_connectors::{Definition, DefinitionKind, Definitions, Load, Table, TargetWork};
 
 use crate::ddl::{self, TargetGaps};
 use crate::names::{NameMap, QualifiedName, has_text_body, quoted, rename_parent_columns, with_search_path};
@@ -27,7 +27,7 @@ pub enum Phase {
 }
 
 pub struct SchemaPlan {
-    pub work: Arc<Work>,
+    pub work: Arc<TargetWork>,
     pub definitions: Definitions,
     /// The phase of each definition, or `None` if the target already has it or does not need it.
     pub phases: Vec<Option<Phase>>,
@@ -42,7 +42,7 @@ pub struct SchemaPlan {
     pub gaps: TargetGaps,
 }
 
-pub fn target_schema<'a>(work: &'a Work, schema: &'a str) -> &'a str {
+pub fn target_schema<'a>(work: &'a TargetWork, schema: &'a str) -> &'a str {
     work.options.schema.as_deref().unwrap_or(schema)
 }
 
@@ -51,7 +51,7 @@ pub fn target_name(table: &Table) -> QualifiedName {
 }
 
 /// The name of each definition after the run has committed.
-pub fn published_names(work: &Work, definitions: &Definitions, loads: &HashMap<String, usize>) -> NameMap {
+pub fn published_names(work: &TargetWork, definitions: &Definitions, loads: &HashMap<String, usize>) -> NameMap {
     NameMap::new(definitions, |index, schema| match loads.get(&definitions[index].id) {
         Some(&load) => target_name(&work.loads[load].table),
         None => (target_schema(work, schema).into(), definitions[index].name.clone()),
@@ -59,67 +59,79 @@ pub fn published_names(work: &Work, definitions: &Definitions, loads: &HashMap<S
 }
 
 /// Marks the definitions to create. `is_present` returns whether the target has a top-level definition.
-fn select_for_creation(work: &Work, definitions: &Definitions, is_present: &dyn Fn(&Definition) -> bool) -> Vec<bool> {
+fn select_for_creation(
+    work: &TargetWork,
+    definitions: &Definitions,
+    is_present: &dyn Fn(&Definition) -> bool,
+) -> Vec<bool> {
     let has_root = |definition: &Definition| definitions.find(definitions.root(&definition.id)).is_some_and(is_present);
     // A run that adds rows to an existing schema creates only the views and functions that its tables need.
     let only_dependencies = work.options.mode.adds()
-        && definitions.iter().any(|definition| definition.kind == Kind::Table && is_present(definition));
+        && definitions.iter().any(|definition| definition.kind == DefinitionKind::Table && is_present(definition));
     let is_wanted = |definition: &Definition| {
         let root = definitions.find(definitions.root(&definition.id)).unwrap_or(definition);
-        !is_present(root) && (root.kind == Kind::Table || !(only_dependencies || root.is_auxiliary))
+        !is_present(root) && (root.kind == DefinitionKind::Table || !(only_dependencies || root.is_auxiliary))
     };
     let mut selected: Vec<bool> = definitions.iter().map(is_wanted).collect();
     for (index, definition) in definitions.iter().enumerate() {
         // A new table gets a new sequence, even if the target has one with the same name.
-        let is_owning = definition.kind == Kind::Ownership && selected[index];
+        let is_owning = definition.kind == DefinitionKind::Ownership && selected[index];
         if is_owning {
-            definitions.needed_by(index).for_each(|needed| selected[needed] = true);
+            definitions.dependencies_of(index).for_each(|needed| selected[needed] = true);
         }
     }
     // An inbox uses the source's column types, so these are needed even if the target table exists.
     let column_needs =
-        definitions.iter().filter(|definition| definition.kind == Kind::Table).flat_map(|table| &table.needs);
+        definitions.iter().filter(|definition| definition.kind == DefinitionKind::Table).flat_map(|table| &table.needs);
     for needed in
         column_needs.filter(|need| need.for_column.is_some()).filter_map(|need| definitions.index_of(&need.on))
     {
         selected[needed] |= !has_root(&definitions[needed]);
     }
-    definitions.add_needed_whole(&mut selected, |index| !has_root(&definitions[index]));
+    definitions.mark_dependencies_and_parts(&mut selected, |index| !has_root(&definitions[index]));
     selected
 }
 
 fn phases(definitions: &Definitions, creates: &[bool]) -> Vec<Option<Phase>> {
-    let is_table = |index: usize| matches!(definitions[index].kind, Kind::Table | Kind::Partition);
-    let needs = |index: usize, predicate: &dyn Fn(usize) -> bool| definitions.needed_by(index).any(predicate);
+    let is_table = |index: usize| matches!(definitions[index].kind, DefinitionKind::Table | DefinitionKind::Partition);
+    let needs = |index: usize, predicate: &dyn Fn(usize) -> bool| definitions.dependencies_of(index).any(predicate);
     // A function may read any table, so a definition that calls one is created after all rows are loaded.
-    let calls = |index| needs(index, &|needed| matches!(definitions[needed].kind, Kind::Function | Kind::Operator));
+    let calls = |index| {
+        needs(index, &|needed| matches!(definitions[needed].kind, DefinitionKind::Function | DefinitionKind::Operator))
+    };
     let earliest_phase = |index: usize| match &definitions[index] {
         definition
-            if definition.kind == Kind::Check
+            if definition.kind == DefinitionKind::Check
                 && (definition.is_unchecked || calls(index) && needs(index, &is_table)) =>
         {
             Phase::Commit
         }
-        definition if definition.kind == Kind::Schema => Phase::Filled,
-        definition if definition.kind <= Kind::Check || definition.kind == Kind::Setting => Phase::Start,
+        definition if definition.kind == DefinitionKind::Schema => Phase::Filled,
+        definition if definition.kind <= DefinitionKind::Check || definition.kind == DefinitionKind::Setting => {
+            Phase::Start
+        }
         definition if definition.kind.is_index() && !calls(index) => Phase::Seal,
-        definition if definition.kind == Kind::ForeignKey && needs(index, &|needed| !creates[needed]) => Phase::Filled,
-        definition if definition.kind == Kind::ForeignKey => Phase::Link,
-        definition if definition.kind == Kind::RowSecurity => Phase::Filled,
+        definition if definition.kind == DefinitionKind::ForeignKey && needs(index, &|needed| !creates[needed]) => {
+            Phase::Filled
+        }
+        definition if definition.kind == DefinitionKind::ForeignKey => Phase::Link,
+        definition if definition.kind == DefinitionKind::RowSecurity => Phase::Filled,
         _ => Phase::Commit,
     };
     let mut is_in_start: Vec<bool> = (0..creates.len())
         .map(|index| {
-            creates[index] && definitions[index].kind != Kind::Setting && earliest_phase(index) == Phase::Start
+            creates[index]
+                && definitions[index].kind != DefinitionKind::Setting
+                && earliest_phase(index) == Phase::Start
         })
         .collect();
-    definitions.add_needed(&mut is_in_start, |index| creates[index]);
+    definitions.mark_dependencies(&mut is_in_start, |index| creates[index]);
     let mut phases: Vec<Option<Phase>> = Vec::new();
     for (index, definition) in definitions.iter().enumerate() {
-        let latest = definitions.needed_by(index).filter_map(|needed| *phases.get(needed)?).max();
+        let latest = definitions.dependencies_of(index).filter_map(|needed| *phases.get(needed)?).max();
         phases.push(match earliest_phase(index).max(latest.unwrap_or(Phase::Start)) {
             _ if is_in_start[index] => Some(Phase::Start),
-            Phase::Link if definition.kind != Kind::ForeignKey => creates[index].then_some(Phase::Commit),
+            Phase::Link if definition.kind != DefinitionKind::ForeignKey => creates[index].then_some(Phase::Commit),
             phase => creates[index].then_some(phase),
         });
     }
@@ -128,7 +140,7 @@ fn phases(definitions: &Definitions, creates: &[bool]) -> Vec<Option<Phase>> {
 
 impl SchemaPlan {
     pub fn new(
-        work: Arc<Work>,
+        work: Arc<TargetWork>,
         definitions: Definitions,
         loads: HashMap<String, usize>,
         gaps: TargetGaps,
@@ -201,12 +213,14 @@ impl SchemaPlan {
     /// The statements that create a definition in the staging schemas.
     pub fn statements(&self, definition: &Definition) -> Vec<String> {
         let mut statements = Vec::new();
-        if let (Kind::Table | Kind::Partition, Some(load)) = (definition.kind, self.load_of(&definition.id)) {
+        if let (DefinitionKind::Table | DefinitionKind::Partition, Some(load)) =
+            (definition.kind, self.load_of(&definition.id))
+        {
             statements.push(self.create_table(definition, &self.work.loads[load]));
         }
         statements.extend(definition.statements.iter().map(|sql| match definition.kind {
             _ if has_text_body(definition) => with_search_path(sql, &self.search_path()),
-            Kind::ForeignKey => rename_parent_columns(sql, |column| {
+            DefinitionKind::ForeignKey => rename_parent_columns(sql, |column| {
                 let parent = definition.needs.iter().find(|need| need.column.is_some() && !self.creates(&need.on))?;
                 Some(self.work.loads[self.load_of(&parent.on)?].table.defined_as(column)?.name.clone())
             }),

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde::Deserialize;
 use veilflow_connectors::sql::{literal, quote};
-use veilflow_connectors::{Concern, Kind, Result};
+use veilflow_connectors::{DefinitionKind, Diagnostic, Result};
 
 use crate::connect::Session;
 use crate::load_plan::PostgresLoadPlan;
@@ -47,8 +47,10 @@ fn requests(load_plan: &PostgresLoadPlan, is_resumed: bool) -> Vec<SequenceReque
         for column in
             table.unwrap_or(&load.table).columns.iter().filter(|column| column.counts_up && column.ty.is_exact_number())
         {
-            let last =
-                load.table.column_index(&column.name).and_then(|position| load.table.columns[position].last_count);
+            let last = load
+                .table
+                .column_index(&column.name)
+                .and_then(|position| load.table.columns[position].last_sequence_value);
             let is_already_set =
                 schema_plan.table(index).shape.is_some() && last.is_some() && !column.is_masked && !is_resumed;
             if table.is_some() || !is_already_set {
@@ -63,11 +65,12 @@ fn requests(load_plan: &PostgresLoadPlan, is_resumed: bool) -> Vec<SequenceReque
             }
         }
     }
-    let defaults = schema_plan.definitions.iter().filter(|definition| definition.kind == Kind::Default);
+    let defaults = schema_plan.definitions.iter().filter(|definition| definition.kind == DefinitionKind::Default);
     let defaults = defaults.filter(|default| !default.statements.concat().contains(" SET DEFAULT nextval("));
     let in_expressions: HashSet<&String> = defaults.flat_map(|default| &default.needs).map(|need| &need.on).collect();
     let standalone = schema_plan.definitions.iter().filter(|definition| {
-        definition.kind == Kind::Sequence && (!definition.is_auxiliary || in_expressions.contains(&definition.id))
+        definition.kind == DefinitionKind::Sequence
+            && (!definition.is_auxiliary || in_expressions.contains(&definition.id))
     });
     requests.extend(standalone.filter(|sequence| is_resumed || !schema_plan.creates(&sequence.id)).filter_map(
         |sequence| {
@@ -78,7 +81,7 @@ fn requests(load_plan: &PostgresLoadPlan, is_resumed: bool) -> Vec<SequenceReque
     requests
 }
 
-pub async fn advance(session: &Session, load_plan: &PostgresLoadPlan, is_resumed: bool) -> Result<Vec<Concern>> {
+pub async fn advance(session: &Session, load_plan: &PostgresLoadPlan, is_resumed: bool) -> Result<Vec<Diagnostic>> {
     let requests = requests(load_plan, is_resumed);
     if requests.is_empty() {
         return Ok(Vec::new());
@@ -119,7 +122,7 @@ pub async fn advance(session: &Session, load_plan: &PostgresLoadPlan, is_resumed
                 "this role may not set the target's sequence {name}, \
                  which may now generate keys that are already in use"
             );
-            warnings.push(Concern::warning(message, "grant it SELECT and UPDATE on the sequence"));
+            warnings.push(Diagnostic::warning(message, "grant it SELECT and UPDATE on the sequence"));
             continue;
         }
         // RESTART is rolled back with the transaction. `setval` is not, but it only moves the sequence forward, which

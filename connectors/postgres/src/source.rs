@@ -10,11 +10,12 @@ use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
 use tokio::sync::OnceCell;
 use tokio_util::task::AbortOnDropHandle;
-use veilflow_connectors::rows::{has_effects, integer_key, select_from_query};
+use veilflow_connectors::rows::{integer_key, select_from_query, side_effects_error};
 use veilflow_connectors::sql::{literal, quote};
 use veilflow_connectors::{
-    Batches, Budget, Catalog, Chunk, Column, Comparison, Definitions, Error, Form, Grammar, LargeObjects, Outage, Part,
-    QueryRunner, ReplicaSource, Result, RowFinder, RowSet, Scan, Source, SourceAbilities, Table, TableName, Type,
+    Batches, Budget, Catalog, Chunk, ChunkRange, Column, Comparison, Definitions, Error, Grammar, LargeObjects, Outage,
+    QueryRunner, ReplicaSource, Result, RowFinder, RowSet, Scan, Source, SourceCapabilities, Table, TableName, Type,
+    ValueForm,
 };
 
 use crate::connect::{RESET_TO_CLIENT_DEFAULTS, Server, ServerInfo, Session};
@@ -117,7 +118,7 @@ impl PostgresSource {
             catalog: Catalog {
                 default_schema: Some(DEFAULT_SCHEMA.into()),
                 tables,
-                outside_children: extension_tables.iter().map(|relation| relation.table(&types)).collect(),
+                external_children: extension_tables.iter().map(|relation| relation.table(&types)).collect(),
                 ..Catalog::default()
             },
             relations: relations.into_iter().map(to_entry).collect(),
@@ -148,7 +149,7 @@ impl PostgresSource {
         .await
         {
             Ok(Some(true)) => Ok(session),
-            Ok(_) => Err(Error::altered_meanwhile().within(names())),
+            Ok(_) => Err(Error::altered_during_run().within(names())),
             Err(error) => Err(error.within(names())),
         }
     }
@@ -191,10 +192,10 @@ fn decodable(name: &str, column: &Column) -> String {
     }
 }
 
-fn pages(part: &Part) -> String {
+fn pages(part: &ChunkRange) -> String {
     match part {
-        Part::Pages { start, end: Some(end) } => format!("ctid >= '({start},0)' AND ctid < '({end},0)'"),
-        Part::Pages { start, end: None } => format!("ctid >= '({start},0)'"),
+        ChunkRange::Pages { start, end: Some(end) } => format!("ctid >= '({start},0)' AND ctid < '({end},0)'"),
+        ChunkRange::Pages { start, end: None } => format!("ctid >= '({start},0)'"),
         _ => "true".into(),
     }
 }
@@ -216,7 +217,7 @@ impl RowFinder for PostgresSource {
         Grammar::Postgres
     }
 
-    async fn looks_up(&self, table: &Table) -> Result<bool> {
+    async fn supports_id_lookup(&self, table: &Table) -> Result<bool> {
         Ok(self.storage(table).await?.has_ctids || integer_key(table).is_some())
     }
 
@@ -281,7 +282,7 @@ impl QueryRunner for PostgresSource {
             names.join(", ")
         );
         if let Some(function) = session.json::<Option<String>>(&volatile).await? {
-            return Err(has_effects(&function));
+            return Err(side_effects_error(&function));
         }
         let statement = session.prepare(sql).await.map_err(describe)?;
         let types = Types::load(&session, statement.columns().iter().map(|column| column.type_().oid())).await?;
@@ -299,8 +300,8 @@ impl QueryRunner for PostgresSource {
 
 #[async_trait]
 impl Source for PostgresSource {
-    fn abilities(&self) -> SourceAbilities {
-        SourceAbilities { system: SYSTEM, loose_types: false, verbatim_in_blocks: false }
+    fn capabilities(&self) -> SourceCapabilities {
+        SourceCapabilities { system: SYSTEM, loose_types: false, verbatim_in_blocks: false }
     }
 
     fn identity(&self) -> &str {
@@ -375,11 +376,12 @@ impl Source for PostgresSource {
         let storage = self.storage(table).await?;
         let count = storage.bytes.div_ceil(self.budget.chunk_bytes(storage.bytes)).min(storage.max_pages);
         if count < 2 || !storage.has_ctids {
-            return Ok(vec![Chunk { part: Part::Whole, estimated_rows: storage.rows }]);
+            return Ok(vec![Chunk { part: ChunkRange::Whole, estimated_rows: storage.rows }]);
         }
         // On a partitioned table, a range covers those pages of every partition.
         let bound = |index: u64| storage.max_pages * index / count;
-        let part = |index| Part::Pages { start: bound(index), end: (index + 1 < count).then(|| bound(index + 1)) };
+        let part =
+            |index| ChunkRange::Pages { start: bound(index), end: (index + 1 < count).then(|| bound(index + 1)) };
         Ok((0..count).map(|index| Chunk { part: part(index), estimated_rows: storage.rows / count }).collect())
     }
 
@@ -387,8 +389,8 @@ impl Source for PostgresSource {
         let columns = scan.columns.iter().map(|carried| {
             let column = &scan.table.columns[carried.column];
             match carried.form {
-                Form::Neutral => decodable(&quote(&column.name), column),
-                Form::Verbatim => quote(&column.name),
+                ValueForm::Neutral => decodable(&quote(&column.name), column),
+                ValueForm::Verbatim => quote(&column.name),
             }
         });
         let list = columns.collect::<Vec<_>>().join(", ");
@@ -404,7 +406,7 @@ impl Source for PostgresSource {
             return Ok(with_ids(batches, scan.columns.len(), vec![storage.clone()]));
         }
         let query = match chunk.part {
-            Part::Sample => storage.sample(&list),
+            ChunkRange::Sample => storage.sample(&list),
             _ => format!("SELECT {list} FROM {} WHERE {pages}", storage.from),
         };
         copy_out(&self.reader_pool, session, &query, is_view, scan.clone(), self.budget).await

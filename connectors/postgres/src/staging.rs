@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use veilflow_connectors::{
-    Batches, ChunkPlace, Committed, Concern, Definition, Error, Finished, Kind, Mode, Outage, Receipt, Result, Source,
-    Staging, failpoint, total_rows,
+    Batches, ChunkId, CommitOutcome, Definition, DefinitionKind, Diagnostic, Error, FinishedChunk, Mode, Outage,
+    Receipt, Result, Source, Staging, failpoint, total_rows,
 };
 
 use crate::bookkeeping::{self, Journal, Leftovers};
@@ -38,7 +38,7 @@ pub struct PostgresStaging {
     table_writers: Vec<TableWriter>,
     /// For each load, the definitions to create once it is fully loaded, and its row count so far.
     seals: Vec<(Vec<usize>, AtomicU64)>,
-    finished: Vec<Finished>,
+    finished: Vec<FinishedChunk>,
     /// The ids of the definitions that the resumed run had already created.
     created: HashSet<String>,
     worker_setup: String,
@@ -176,7 +176,7 @@ impl PostgresStaging {
 
 #[async_trait]
 impl Staging for PostgresStaging {
-    fn finished(&self) -> &[Finished] {
+    fn finished(&self) -> &[FinishedChunk] {
         &self.finished
     }
 
@@ -192,7 +192,7 @@ impl Staging for PostgresStaging {
 
     async fn write_chunk(&self, load: usize, chunk: usize, mark: &str, batches: Batches) -> Result<Receipt> {
         let session = self.worker().await?;
-        let chunk_place = ChunkPlace { load, chunk };
+        let chunk_place = ChunkId { load, chunk };
         let rows = self
             .chunk_writer(load)
             .write(&session, &self.load_plan.schema_plan.staged, chunk_place, mark, batches)
@@ -207,7 +207,7 @@ impl Staging for PostgresStaging {
             .then(|| serde_json::json!([self.worker_setup, self.chunk_writer(load)]).to_string())
     }
 
-    fn adopt(&self, chunk: &Finished) -> Result<()> {
+    fn adopt(&self, chunk: &FinishedChunk) -> Result<()> {
         self.seals[chunk.load].1.fetch_add(chunk.receipt.rows, Ordering::Relaxed);
         Ok(())
     }
@@ -225,7 +225,7 @@ impl Staging for PostgresStaging {
         // Adding a constraint locks its table exclusively, so only plain indexes can be built concurrently.
         let can_build_concurrently = |definition: &&Definition| {
             is_large
-                && matches!(definition.kind, Kind::Index | Kind::UniqueIndex)
+                && matches!(definition.kind, DefinitionKind::Index | DefinitionKind::UniqueIndex)
                 && definition.statements.len() == 1
                 && !create::is_partitioned(schema_plan.table(load))
         };
@@ -238,7 +238,7 @@ impl Staging for PostgresStaging {
         self.in_parallel((!others.is_empty()).then(|| self.journalled(&others)).into_iter().collect()).await
     }
 
-    async fn link(&self, source: &dyn Source, receipts: &[Vec<Receipt>]) -> Result<Vec<Concern>> {
+    async fn link(&self, source: &dyn Source, receipts: &[Vec<Receipt>]) -> Result<Vec<Diagnostic>> {
         let schema_plan = &self.load_plan.schema_plan;
         let is_large = |load: usize| total_rows(&receipts[load]) >= MIN_ROWS_FOR_PARALLEL;
         let foreign_keys = create::link(&self.control, schema_plan, &is_large).await?;
@@ -258,7 +258,7 @@ impl Staging for PostgresStaging {
         large_objects::fetch(&self.control, schema_plan, source).await.map(|()| warnings)
     }
 
-    async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed> {
+    async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<CommitOutcome> {
         let control = &*self.control;
         let rows = receipts.iter().map(|load_receipts| total_rows(load_receipts)).collect::<Vec<_>>();
         control.run("BEGIN; SET LOCAL synchronous_commit = on; SET LOCAL work_mem = '128MB'").await?;

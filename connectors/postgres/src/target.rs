@@ -3,10 +3,10 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
-use veilflow_connectors::error::refuse_blocking;
+use veilflow_connectors::error::fail_on_blocking;
 use veilflow_connectors::{
-    Batches, Budget, ChunkPlace, Error, Receipt, Result, Source, Staging, TableName, Target, TargetAbilities, Verdict,
-    Work,
+    Batches, Budget, ChunkId, Error, Receipt, Result, Source, Staging, TableName, Target, TargetCapabilities,
+    TargetCheck, TargetWork,
 };
 
 use crate::connect::{Server, Session};
@@ -30,7 +30,7 @@ impl PostgresTarget {
     }
 
     /// A plan for the target's state now that it is locked. The cached plan is reused if nothing has changed.
-    async fn fresh_load_plan(&self, work: &Arc<Work>) -> Result<PostgresLoadPlan> {
+    async fn fresh_load_plan(&self, work: &Arc<TargetWork>) -> Result<PostgresLoadPlan> {
         let cached = self.load_plan.lock().unwrap_or_else(PoisonError::into_inner).take();
         let snapshot: String = self.session.json("SELECT to_json(pg_current_snapshot()::text)").await?;
         if let Some(load_plan) =
@@ -39,10 +39,10 @@ impl PostgresTarget {
             return Ok(load_plan);
         }
         let (load_plan, verdict) = PostgresLoadPlan::of(&self.session, work).await?;
-        refuse_blocking(verdict.concerns).map(|()| load_plan)
+        fail_on_blocking(verdict.diagnostics).map(|()| load_plan)
     }
 
-    async fn stage(&self, work: &Arc<Work>) -> Result<PostgresStaging> {
+    async fn stage(&self, work: &Arc<TargetWork>) -> Result<PostgresStaging> {
         let leftovers = bookkeeping::Leftovers::find(&self.session).await?;
         let mut resumed = None;
         if let Some(leftovers) = leftovers {
@@ -60,17 +60,17 @@ impl PostgresTarget {
 
 #[async_trait]
 impl Target for PostgresTarget {
-    fn abilities(&self) -> TargetAbilities {
-        TargetAbilities {
+    fn capabilities(&self) -> TargetCapabilities {
+        TargetCapabilities {
             system: SYSTEM,
             writers: self.budget.workers(),
             is_database: true,
             enforces_keys: true,
             default_schema: DEFAULT_SCHEMA,
-            most_name_bytes: 63,
+            max_name_bytes: 63,
             has_sequences: true,
             can_resume: true,
-            ..TargetAbilities::PLAIN
+            ..TargetCapabilities::PLAIN
         }
     }
 
@@ -78,32 +78,32 @@ impl Target for PostgresTarget {
         &self.session.info.identity
     }
 
-    fn is(&self, identity: &str) -> bool {
+    fn has_identity_of(&self, identity: &str) -> bool {
         let info = &self.session.info;
         identity == info.identity || info.has_standbys && identity.ends_with(&format!(" standby of {}", info.lineage))
     }
 
-    fn place_of(&self, table: &TableName) -> String {
+    fn table_location(&self, table: &TableName) -> String {
         TableName { schema: Some(schema_of(table).into()), ..table.clone() }.to_string()
     }
 
-    async fn open_copy(&self, _: &Work) -> Result<Arc<dyn Source>> {
+    async fn open_copy(&self, _: &TargetWork) -> Result<Arc<dyn Source>> {
         Ok(Arc::new(
             PostgresSource::open(self.server.sibling(), self.server.connect().await?, None, self.budget).await?,
         ))
     }
 
-    async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
+    async fn check(&self, work: &Arc<TargetWork>) -> Result<TargetCheck> {
         if let Some(limit) = work.options.lock_timeout {
             self.session.run(&format!("SET lock_timeout = {}", limit.as_millis().clamp(1, i32::MAX as u128))).await?;
         }
         let (load_plan, verdict) = PostgresLoadPlan::of(&self.session, work).await?;
-        let can_run = verdict.concerns.iter().all(|concern| !concern.blocks_run);
+        let can_run = verdict.diagnostics.iter().all(|diagnostic| !diagnostic.blocks_run);
         *self.load_plan.lock().unwrap_or_else(PoisonError::into_inner) = can_run.then_some(load_plan);
         Ok(verdict)
     }
 
-    async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {
+    async fn prepare(&self, work: &Arc<TargetWork>) -> Result<Arc<dyn Staging>> {
         bookkeeping::lock(&self.session).await?;
         let staged = self.stage(work).await;
         if staged.is_err() {
@@ -112,7 +112,13 @@ impl Target for PostgresTarget {
         Ok(Arc::new(staged?))
     }
 
-    async fn write_through(&self, handle: &str, _: &Work, chunk: ChunkPlace, batches: Batches) -> Result<Receipt> {
+    async fn write_remote_chunk(
+        &self,
+        handle: &str,
+        _: &TargetWork,
+        chunk: ChunkId,
+        batches: Batches,
+    ) -> Result<Receipt> {
         let (setup, chunk_writer): (String, ChunkWriter) = serde_json::from_str(handle).map_err(Error::internal)?;
         let session = self.server.acquire(&setup).await?;
         let rows = chunk_writer.write(&session, &Default::default(), chunk, "", batches).await?;

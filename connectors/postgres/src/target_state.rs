@@ -6,7 +6,8 @@ use serde::Deserialize;
 use veilflow_connectors::load::{TableState, decide};
 use veilflow_connectors::sql::{literal, quote};
 use veilflow_connectors::{
-    Column, Concern, Definition, Kind, Load, Mode, Precondition, Result, Table, TableName, Test, Type, Verdict,
+    Column, Definition, DefinitionKind, Diagnostic, Load, Mode, Precondition, Requirement, Result, Table, TableName,
+    TargetCheck, Type,
 };
 
 use crate::assignments::{self, Assignment};
@@ -93,7 +94,7 @@ fn table_names_query<'a>(tables: impl Iterator<Item = &'a TableName>) -> String 
 }
 
 impl TargetState {
-    pub async fn read(session: &Session, schema_plan: &SchemaPlan, verdict: &mut Verdict) -> Result<Self> {
+    pub async fn read(session: &Session, schema_plan: &SchemaPlan, verdict: &mut TargetCheck) -> Result<Self> {
         #[derive(Deserialize)]
         struct StateResponse {
             tables: Option<HashMap<u32, TableProperties>>,
@@ -120,7 +121,14 @@ impl TargetState {
         let mut parts: HashMap<&String, Vec<&Definition>> = HashMap::new();
         for part in schema_plan.definitions.iter().filter(|definition| {
             definition.kind.constrains()
-                || matches!(definition.kind, Kind::Partition | Kind::Index | Kind::Trigger | Kind::Rule | Kind::Policy)
+                || matches!(
+                    definition.kind,
+                    DefinitionKind::Partition
+                        | DefinitionKind::Index
+                        | DefinitionKind::Trigger
+                        | DefinitionKind::Rule
+                        | DefinitionKind::Policy
+                )
         }) {
             part.owner.iter().for_each(|owner| parts.entry(owner).or_default().push(part));
         }
@@ -131,8 +139,8 @@ impl TargetState {
             else {
                 let message = format!("the target has something named {name} that is not a table of its own");
                 verdict
-                    .concerns
-                    .push(Concern::error(message, "drop it, or give the table another name in `target.map`"));
+                    .diagnostics
+                    .push(Diagnostic::error(message, "drop it, or give the table another name in `target.map`"));
                 continue;
             };
             let mut existing = ExistingTable {
@@ -149,7 +157,7 @@ impl TargetState {
                 existing.properties.suspensions.append(&mut existing.properties.unchecked);
             }
             existing.assignments = assignments::plan(&existing, &types, schema_plan, verdict);
-            verdict.concerns.extend(
+            verdict.diagnostics.extend(
                 existing.drift_warnings(schema_plan, parts.get(&schema_plan.table(load).id).map_or(&[], Vec::as_slice)),
             );
             target_state.tables.push(existing);
@@ -187,7 +195,7 @@ impl TargetState {
         Ok(has_rows)
     }
 
-    async fn check(&self, session: &Session, schema_plan: &SchemaPlan, verdict: &mut Verdict) -> Result<()> {
+    async fn check(&self, session: &Session, schema_plan: &SchemaPlan, verdict: &mut TargetCheck) -> Result<()> {
         let work = &schema_plan.work;
         let mode = schema_plan.work.options.mode;
         let fingerprints = if mode.adds() { bookkeeping::fingerprints(session).await? } else { HashMap::new() };
@@ -200,8 +208,8 @@ impl TargetState {
             let conflicts = load
                 .conflicts_with(&existing.table, mode, holds_rows, |column| !column.nullable && !has_default(column));
             let state = TableState::of_table(holds_rows, fingerprints.get(&qualified(name)).cloned());
-            verdict.concerns.extend(decide(work, load, name, state).concerns);
-            verdict.concerns.extend(conflicts.into_iter().chain(existing.missing_rights(mode)));
+            verdict.diagnostics.extend(decide(work, load, name, state).diagnostics);
+            verdict.diagnostics.extend(conflicts.into_iter().chain(existing.missing_rights(mode)));
         }
         if mode == Mode::Replace {
             for key in self.outside_keys() {
@@ -215,7 +223,7 @@ impl TargetState {
 }
 
 impl ExistingTable {
-    fn missing_rights(&self, mode: Mode) -> Option<Concern> {
+    fn missing_rights(&self, mode: Mode) -> Option<Diagnostic> {
         let name = &self.table.name;
         let properties = &self.properties;
         let needed: &[&str] = match mode {
@@ -228,33 +236,33 @@ impl ExistingTable {
             needed.iter().copied().filter(|right| properties.rights.iter().all(|granted| granted != right)).collect();
         if !missing.is_empty() {
             let message = format!("this role lacks {} on the target's table {name}", missing.join(" and "));
-            return Some(Concern::error(message, "grant the role those privileges, and USAGE on the schema"));
+            return Some(Diagnostic::error(message, "grant the role those privileges, and USAGE on the schema"));
         }
         (!properties.is_owned && (properties.has_row_security || !properties.suspensions.is_empty())).then(|| {
             let message = format!(
                 "the target's table {name} has triggers, rules or row security, which only its owner can suspend"
             );
-            Concern::error(message, "run as a member of the role that owns it")
+            Diagnostic::error(message, "run as a member of the role that owns it")
         })
     }
 
     /// An existing table is not altered, so this warns about the source's objects that it lacks, and about materialized
     /// views that keep its old rows.
-    fn drift_warnings(&self, schema_plan: &SchemaPlan, parts: &[&Definition]) -> Vec<Concern> {
+    fn drift_warnings(&self, schema_plan: &SchemaPlan, parts: &[&Definition]) -> Vec<Diagnostic> {
         let name = &self.table.name;
         let source_table = schema_plan.table(self.load);
         let is_like_source =
             source_table.shape.is_some() && source_table.name == name.name && !schema_plan.work.options.mode.adds();
         let lacking = parts.iter().filter(|part| is_like_source && !self.properties.parts.contains(&part.name));
         let lacking = lacking.map(|part| part.to_string()).reduce(|all, one| format!("{all}, {one}")).map(|all| {
-            Concern::warning(
+            Diagnostic::warning(
                 format!("the target's table {name} stays as it is, without the source's {all}"),
                 "add them there, or drop the table",
             )
         });
         let is_refreshed = |view: &String| {
             let mut views =
-                schema_plan.definitions.iter().filter(|definition| definition.kind == Kind::MaterializedView);
+                schema_plan.definitions.iter().filter(|definition| definition.kind == DefinitionKind::MaterializedView);
             views.any(|definition| {
                 schema_plan
                     .published
@@ -264,7 +272,7 @@ impl ExistingTable {
         };
         let stale = self.properties.materialized_views.iter().filter(|view| !is_refreshed(view)).map(|view| {
             let message = format!("the target's materialized view {view} keeps the earlier rows of {name}");
-            Concern::warning(message, "refresh it in `target.after`")
+            Diagnostic::warning(message, "refresh it in `target.after`")
         });
         lacking.into_iter().chain(stale).collect()
     }
@@ -276,7 +284,7 @@ async fn check_outside_key(
     key: &InboundKey,
     existing: &ExistingTable,
     load: &Load,
-    verdict: &mut Verdict,
+    verdict: &mut TargetCheck,
 ) -> Result<()> {
     let subject = format!(
         "{} is outside the flow, and refers to {} by {}",
@@ -289,7 +297,7 @@ async fn check_outside_key(
     let Some(columns) = columns.filter(|_| existing.properties.rights.iter().any(|right| right == "UPDATE")) else {
         let message =
             format!("{subject}, which `replace` can keep only if that key is copied and this role may UPDATE");
-        verdict.concerns.push(Concern::error(message, help));
+        verdict.diagnostics.push(Diagnostic::error(message, help));
         return Ok(());
     };
     // Only these types are certain to have one text form for each value, in both the target and the source.
@@ -315,16 +323,17 @@ async fn check_outside_key(
             list("")
         );
         let keys: HashSet<Vec<String>> = session.json(&query).await?;
-        let otherwise = Concern::error(format!("{subject}, and `replace` would remove rows that it refers to"), help);
+        let otherwise =
+            Diagnostic::error(format!("{subject}, and `replace` would remove rows that it refers to"), help);
         verdict.preconditions.extend((!keys.is_empty()).then_some(Precondition {
             load: existing.load,
             columns,
-            test: Test::Include(keys),
+            test: Requirement::IncludesKeys(keys),
             otherwise,
         }));
     } else {
         let message = format!("{subject}; the run fails at its end if it would remove a row that is referred to");
-        verdict.concerns.push(Concern::warning(message, help));
+        verdict.diagnostics.push(Diagnostic::warning(message, help));
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use bytes::{Bytes, BytesMut};
 use futures::{SinkExt, TryStreamExt};
 use veilflow_connectors::sql::{name_list, quote};
-use veilflow_connectors::work::repeated_key;
+use veilflow_connectors::work::duplicate_key_error;
 use veilflow_connectors::{Column, Error, Result, Type};
 
 use crate::assignments::Assignment;
@@ -47,10 +47,9 @@ fn join_sql<'a>(
 
 impl<'a> Transfer<'a> {
     pub fn new(schema_plan: &SchemaPlan, existing: &'a ExistingTable, matches_rows: bool) -> Self {
-        let key = existing
-            .referenced_key
-            .clone()
-            .or_else(|| schema_plan.work.loads[existing.load].key_in(&existing.table, schema_plan.work.options.mode));
+        let key = existing.referenced_key.clone().or_else(|| {
+            schema_plan.work.loads[existing.load].matching_key(&existing.table, schema_plan.work.options.mode)
+        });
         Self {
             existing,
             inbox: quoted(&schema_plan.staged_table(existing.load)),
@@ -224,7 +223,7 @@ pub async fn check_inbox(
             return Err(Error::new(format!("the target's column {label} would cut or round a value"), "widen it"));
         }
     }
-    let Some(key) = load.key_in(&existing.table, schema_plan.work.options.mode) else { return Ok(()) };
+    let Some(key) = load.matching_key(&existing.table, schema_plan.work.options.mode) else { return Ok(()) };
     let key_columns = name_list(
         load.carried()
             .filter(|column| key.contains(&column.name))
@@ -240,11 +239,11 @@ pub async fn check_inbox(
     let duplicates_query = format!(
         "SELECT FROM {inbox} i WHERE num_nulls({key_columns}) = 0 GROUP BY {compared} HAVING count(*) > 1 LIMIT 1"
     );
-    if load.may_repeat(&existing.table, &key)
+    if load.may_have_duplicate_keys(&existing.table, &key)
         && schema_plan.work.options.mode.adds()
         && session.execute_on_values(&duplicates_query).await? > 0
     {
-        return Err(repeated_key(&existing.table.name, &key));
+        return Err(duplicate_key_error(&existing.table.name, &key));
     }
     if is_large && schema_plan.work.options.mode.adds() {
         session.run(&format!("ANALYZE {inbox} ({key_columns})")).await?;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use serde::Deserialize;
-use veilflow_connectors::{Meaning, Result, Type, Unit};
+use veilflow_connectors::{Result, SemanticType, Type, Unit};
 
 use crate::connect::Session;
 
@@ -61,18 +61,18 @@ impl Types {
         self.base(oid, -1).is_some_and(|(ty, _)| ty.name == "citext" && ty.is_from_extension)
     }
 
-    pub fn meaning(&self, oid: u32) -> Option<Meaning> {
+    pub fn meaning(&self, oid: u32) -> Option<SemanticType> {
         let (ty, _) = self.base(oid, -1)?;
         Some(match ty.name.as_str() {
-            _ if ty.kind == 'a' => return self.meaning(ty.inner).map(|_| Meaning::Markup),
-            _ if ty.kind == 'c' => Meaning::Markup,
-            "inet" | "cidr" => Meaning::IpAddress,
-            "macaddr" | "macaddr8" => Meaning::MacAddress,
+            _ if ty.kind == 'a' => return self.meaning(ty.inner).map(|_| SemanticType::Markup),
+            _ if ty.kind == 'c' => SemanticType::Markup,
+            "inet" | "cidr" => SemanticType::IpAddress,
+            "macaddr" | "macaddr8" => SemanticType::MacAddress,
             "point" | "circle" | "path" | "polygon" | "box" | "lseg" | "geometry" | "geography" | "earth" => {
-                Meaning::Geometry
+                SemanticType::Geometry
             }
-            "tsvector" | "vector" | "halfvec" => Meaning::SearchVector,
-            "xml" | "hstore" => Meaning::Markup,
+            "tsvector" | "vector" | "halfvec" => SemanticType::SearchVector,
+            "xml" | "hstore" => SemanticType::Markup,
             _ => return None,
         })
     }

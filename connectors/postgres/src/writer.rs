@@ -8,7 +8,7 @@ use futures::{SinkExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 use veilflow_connectors::sql::{literal, name_list, quote};
 use veilflow_connectors::target::drain;
-use veilflow_connectors::{Batches, Carried, ChunkPlace, Column, Error, Form, Result, TableName, Type, texts};
+use veilflow_connectors::{Batches, Carried, ChunkId, Column, Error, Result, TableName, Type, ValueForm, texts};
 
 use crate::connect::Session;
 use crate::encode::Encoder;
@@ -50,7 +50,7 @@ impl CopyColumn {
         type_name: &str,
     ) -> Self {
         let (ty, wire, cast) = match (carried.form, column.ty.clone(), wire) {
-            (Form::Verbatim, ..) => (Type::BYTES, WireFormat::Scalar(Type::BYTES), None),
+            (ValueForm::Verbatim, ..) => (Type::BYTES, WireFormat::Scalar(Type::BYTES), None),
             (_, ty @ Type::Duration { .. }, _) => (ty.clone(), WireFormat::Scalar(ty), None),
             (_, ty, Some(wire)) if ty != Type::Other || wire == WireFormat::Scalar(Type::TEXT) => (ty, wire, None),
             (_, ty, _) => (ty, WireFormat::Scalar(Type::TEXT), Some(type_name.into())),
@@ -75,7 +75,7 @@ impl ChunkWriter {
         &self,
         session: &Session,
         staged: &NameMap,
-        chunk: ChunkPlace,
+        chunk: ChunkId,
         mark: &str,
         batches: Batches,
     ) -> Result<u64> {

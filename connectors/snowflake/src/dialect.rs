@@ -1,13 +1,13 @@
 //! The dialect of Snowflake.
 
-use veilflow_sql::Family::*;
-use veilflow_sql::{Dialect, Keys, Queries, Quoting, TypeNames, Update, Writing};
+use veilflow_sql::TypeFamily::*;
+use veilflow_sql::{CatalogQueries, Dialect, ForeignKeyHandling, Quoting, TypeNames, UpdateSyntax, WriteDialect};
 
 pub const SNOWFLAKE: Dialect = Dialect {
     system: "snowflake",
     title: "Snowflake",
     quoting: Quoting::Backslashes,
-    most_name_bytes: 255,
+    max_name_bytes: 255,
     snapshot_help: "copy from a clone of the database, which CREATE DATABASE ... CLONE creates instantly",
     first_rows: veilflow_sql::limit,
     sortable: Some(|value| format!("HASH({value})")),
@@ -28,7 +28,7 @@ pub const SNOWFLAKE: Dialect = Dialect {
         ("timestamp_ntz", Timestamp(9)),
         ("timestamp_tz, timestamp_ltz", Zoned(9)),
     ],
-    queries: Queries {
+    queries: CatalogQueries {
         whoami: "SELECT CURRENT_DATABASE(), CURRENT_SCHEMA()",
         schemas: "SELECT schema_name FROM information_schema.schemata",
         tables: "SELECT table_schema, table_name, CASE WHEN table_type LIKE '%VIEW' THEN 'V' ELSE 'T' END, row_count
@@ -40,7 +40,7 @@ pub const SNOWFLAKE: Dialect = Dialect {
                   THEN 'VARCHAR(' || character_maximum_length || ')'
                   ELSE data_type END, CASE WHEN is_nullable = 'YES' THEN 1 ELSE 0 END, column_default, 0, '', ''
                   FROM information_schema.columns WHERE table_catalog = CURRENT_DATABASE() ORDER BY ordinal_position",
-        ..Queries::NONE
+        ..CatalogQueries::NONE
     },
     types: TypeNames {
         boolean: "BOOLEAN",
@@ -58,7 +58,7 @@ pub const SNOWFLAKE: Dialect = Dialect {
         now: |_, ty| format!("CAST(CURRENT_TIMESTAMP() AS {ty})"),
         ..TypeNames::STANDARD
     },
-    writing: Writing {
+    write_dialect: WriteDialect {
         lock_timeout: Some(|seconds, _| format!("ALTER SESSION SET LOCK_TIMEOUT = {seconds}")),
         rename: |dialect, from, to| format!("ALTER TABLE {} RENAME TO {}", dialect.qualify(from), dialect.qualify(to)),
         // The driver creates a stage for each load, which commits the transaction.
@@ -66,10 +66,10 @@ pub const SNOWFLAKE: Dialect = Dialect {
         parse_json: Some(|table, column| format!("UPDATE {table} SET {column} = PARSE_JSON({column}::string)")),
         has_indexes: false,
         has_checks: false,
-        keys: Keys::Unenforced,
+        keys: ForeignKeyHandling::Unenforced,
         actions: [&[], &[]],
-        update: Update::From,
-        ..Writing::STANDARD
+        update: UpdateSyntax::From,
+        ..WriteDialect::STANDARD
     },
     ..Dialect::STANDARD
 };

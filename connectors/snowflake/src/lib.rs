@@ -14,8 +14,8 @@ use dialect::SNOWFLAKE;
 use veilflow_connectors::address::Address;
 use veilflow_connectors::connection_type::{ConnectionType, DATABASE, Group, LOGIN, Property, SCHEMA};
 use veilflow_connectors::render::{exact_cast, texts};
-use veilflow_connectors::{Column, Connector, Error, Refusal, Result, TableName, Type};
-use veilflow_sql::{Database, Dialect, Driver, Listing, Parcels, RowSink, Session};
+use veilflow_connectors::{Column, Connector, Error, Result, ServerErrorKind, TableName, Type};
+use veilflow_sql::{Database, Dialect, Driver, EncodedBatches, Listing, RowSink, Session};
 
 /// Each ingest uploads a file to a stage and runs COPY, which is efficient only for many rows.
 const INGEST_BYTES: usize = 32 << 20;
@@ -160,7 +160,7 @@ impl Session for SnowflakeSession {
     fn fetch(&mut self, sql: &str, rows: &mut RowSink) -> Result<()> {
         let mut statement = self.statement(sql)?;
         for batch in statement.execute().map_err(driver_error)? {
-            let batch = batch.map_err(|_| Refusal::Lost.error("Snowflake", ""))?;
+            let batch = batch.map_err(|_| ServerErrorKind::Lost.error("Snowflake", ""))?;
             let cells =
                 batch.columns().iter().zip(batch.schema_ref().fields()).take(rows.width()).map(|(values, field)| {
                     match Type::of(field) {
@@ -177,11 +177,11 @@ impl Session for SnowflakeSession {
     }
 
     /// Everything except binary data is sent as text, which COPY converts to each column's type.
-    fn load(&mut self, table: &TableName, columns: &[Column], parcels: Parcels) -> Result<u64> {
+    fn load(&mut self, table: &TableName, columns: &[Column], encoded_batches: EncodedBatches) -> Result<u64> {
         let mut batches = Vec::<RecordBatch>::new();
         let mut rows = 0;
-        for parcel in parcels {
-            let values = parcel?.columns.into_iter().zip(columns).map(|(cells, column)| {
+        for encoded_batch in encoded_batches {
+            let values = encoded_batch?.columns.into_iter().zip(columns).map(|(cells, column)| {
                 let ty = if matches!(column.ty, Type::Bytes { .. }) { DataType::Binary } else { DataType::Utf8 };
                 Ok((&column.name, exact_cast(&(Arc::new(cells) as ArrayRef), &ty)?, true))
             });
@@ -228,6 +228,6 @@ impl Session for SnowflakeSession {
 
 fn driver_error(error: adbc_core::error::Error) -> Error {
     let state: String = error.sqlstate.iter().map(|&byte| byte as u8 as char).collect();
-    Refusal::of_state(&state)
+    ServerErrorKind::from_sqlstate(&state)
         .error(format_args!("Snowflake error {}", error.vendor_code), &error.message.replace('\n', " "))
 }

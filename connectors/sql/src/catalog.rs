@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use veilflow_connectors::sql::{parse_action, parse_default};
 use veilflow_connectors::tokens::{SQLITE, tokens};
 use veilflow_connectors::{
-    Catalog, Column, ColumnDefault, Definition, Definitions, Error, ForeignKey, Kind, Native, Need, Portable, Result,
-    Table, TableName, Type, UniqueKey, table_id,
+    Catalog, Column, ColumnDefault, Definition, DefinitionKind, Definitions, Dependency, Error, ForeignKey,
+    NativeColumn, PortableDefinition, Result, Table, TableName, Type, UniqueKey, table_id,
 };
 
 use crate::{Dialect, Session};
 
 /// The name of the ledger table, and the prefix of every internal table that a run creates in a target.
-pub const OURS: &str = veilflow_connectors::kept::LEDGER;
+pub const INTERNAL_TABLE_PREFIX: &str = veilflow_connectors::table_metadata::LEDGER;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Listing {
@@ -99,7 +99,7 @@ impl DatabaseMetadata {
         let name = |row: &[String]| current_database.name(&row[0], &row[1]);
         for row in session.list(Listing::Tables)? {
             let name = name(&row);
-            if name.name.to_lowercase().starts_with(OURS) {
+            if name.name.to_lowercase().starts_with(INTERNAL_TABLE_PREFIX) {
                 metadata.internal_tables.extend(name.schema.is_none().then(|| name.name.to_lowercase()));
                 continue;
             }
@@ -135,7 +135,7 @@ impl DatabaseMetadata {
             metadata.used_names.insert(row[2].to_lowercase());
             match tables.get_mut(&name(row)) {
                 Some(table) => table.foreign_keys.push(key.clone()),
-                None => metadata.catalog.outside_children.push(Table {
+                None => metadata.catalog.external_children.push(Table {
                     name: name(row),
                     foreign_keys: vec![key.clone()],
                     ..Table::default()
@@ -154,7 +154,7 @@ impl DatabaseMetadata {
         let tables = self.catalog.tables.iter().map(|table| Definition {
             system: dialect.system.into(),
             id: table_id(&table.name),
-            kind: Kind::Table,
+            kind: DefinitionKind::Table,
             schema: table.name.schema.clone(),
             name: table.name.name.clone(),
             shape: (!table.is_view).then(Default::default),
@@ -165,7 +165,7 @@ impl DatabaseMetadata {
 }
 
 fn column(dialect: &Dialect, row: &[String]) -> Column {
-    let parsed_type = dialect.named(&row[3]);
+    let parsed_type = dialect.parse_native_type(&row[3]);
     let non_empty = |at: usize| Some(row[at].trim().to_owned()).filter(|text| !text.is_empty());
     let ty = parsed_type.neutral();
     let collation = row[8].to_lowercase();
@@ -178,14 +178,14 @@ fn column(dialect: &Dialect, row: &[String]) -> Column {
         ignores_case,
         ignores_accents: ignores_case && !collation.split('_').any(|part| part == "as"),
         meaning: parsed_type.meaning(),
-        native: Some(Native {
+        native: Some(NativeColumn {
             system: dialect.system.into(),
             type_name: row[3].clone(),
             collation: non_empty(8),
             default,
             generated: non_empty(7),
             money_digits: None,
-            travels_verbatim: dialect.text_is_verbatim,
+            supports_verbatim: dialect.text_is_verbatim,
         }),
         ..Column::new(&row[2], ty)
     }
@@ -243,11 +243,14 @@ fn add_index(dialect: &Dialect, table: &mut Table, rows: &[Vec<String>]) -> Opti
     Some(Definition {
         system: dialect.system.into(),
         id: format!("index {name} of {}", table.name),
-        kind: Kind::Index,
+        kind: DefinitionKind::Index,
         name: name.clone(),
-        needs: index_columns.iter().map(|(name, _)| Need { column: Some(name.clone()), ..Need::on(&id) }).collect(),
+        needs: index_columns
+            .iter()
+            .map(|(name, _)| Dependency { column: Some(name.clone()), ..Dependency::on(&id) })
+            .collect(),
         obstacle: (!is_plain).then(|| "it is not a plain index on columns".into()),
-        portable: Some(Portable::Index(index_columns)),
+        portable: Some(PortableDefinition::Index(index_columns)),
         owner: Some(id),
         ..Definition::default()
     })

@@ -6,7 +6,8 @@ use std::collections::HashSet;
 use veilflow_connectors::sql::action_name;
 use veilflow_connectors::tokens::{MYSQL, splice, tokens};
 use veilflow_connectors::{
-    Column, ColumnDefault, Concern, Definition, ForeignKey, Index, Kind, Native, Portable, Table, Type, UniqueKey,
+    Column, ColumnDefault, Definition, DefinitionKind, Diagnostic, ForeignKey, Index, NativeColumn, PortableDefinition,
+    Table, Type, UniqueKey,
 };
 
 use crate::Dialect;
@@ -21,7 +22,7 @@ pub fn column_type(dialect: &Dialect, table: &Table, column: &Column) -> String 
         _ => 0,
     };
     let is_key = is_key(table, column);
-    let overflows = || table.columns.iter().map(chars).sum::<u32>() > dialect.types.most_row_chars;
+    let overflows = || table.columns.iter().map(chars).sum::<u32>() > dialect.types.max_row_chars;
     dialect.types.of(if !is_key && chars(column) > 32 && overflows() { &Type::TEXT } else { &column.ty }, is_key)
 }
 
@@ -33,9 +34,9 @@ fn is_key(table: &Table, column: &Column) -> bool {
 /// Returns a column as it will be created in the target.
 pub fn as_created(dialect: &Dialect, table: &Table, column: &Column) -> Column {
     let type_name = column_type(dialect, table, column);
-    let ty = dialect.named(&type_name).neutral();
+    let ty = dialect.parse_native_type(&type_name).neutral();
     let native = column.native_in(dialect.system).cloned();
-    let native = native.unwrap_or(Native { system: dialect.system.into(), type_name, ..Native::default() });
+    let native = native.unwrap_or(NativeColumn { system: dialect.system.into(), type_name, ..NativeColumn::default() });
     Column { ty, native: Some(native), ..column.clone() }
 }
 
@@ -50,7 +51,7 @@ pub fn bare_column(dialect: &Dialect, column: &Column) -> String {
 pub fn is_identity(dialect: &Dialect, table: &Table, column: &Column) -> bool {
     let is_row_key = table.primary_key.iter().any(|key| key.columns == [column.name.clone()]);
     let is_integer = matches!(as_created(dialect, table, column).ty, Type::Integer { .. });
-    column.counts_up && dialect.writing.identity.is_some() && is_integer && is_row_key
+    column.counts_up && dialect.write_dialect.identity.is_some() && is_integer && is_row_key
 }
 
 /// Builds the DDL of new tables, giving their keys and indexes names that are not yet used in the target.
@@ -58,7 +59,7 @@ pub struct DdlBuilder {
     pub dialect: &'static Dialect,
     /// The key and index names that are in use, in lower case.
     pub used_names: HashSet<String>,
-    pub warnings: Vec<Concern>,
+    pub warnings: Vec<Diagnostic>,
 }
 
 pub struct TableDdl {
@@ -72,7 +73,7 @@ impl DdlBuilder {
         let numbered = (2..).map(|number| format!("{wanted}_{number}"));
         let names = [wanted.to_owned(), format!("{}_{wanted}", table.name.name)].into_iter().chain(numbered);
         let mut names = names.map(|name| {
-            name[name.ceil_char_boundary(name.len().saturating_sub(self.dialect.most_name_bytes))..].to_owned()
+            name[name.ceil_char_boundary(name.len().saturating_sub(self.dialect.max_name_bytes))..].to_owned()
         });
         names
             .find(|name| !name.eq_ignore_ascii_case("primary") && self.used_names.insert(name.to_lowercase()))
@@ -80,8 +81,11 @@ impl DdlBuilder {
     }
 
     fn index_name(&mut self, wanted: &str, table: &Table) -> String {
-        let name =
-            if self.dialect.writing.index_names_are_local { wanted.into() } else { self.unused_name(wanted, table) };
+        let name = if self.dialect.write_dialect.index_names_are_local {
+            wanted.into()
+        } else {
+            self.unused_name(wanted, table)
+        };
         self.dialect.quote(&name)
     }
 
@@ -118,7 +122,7 @@ impl DdlBuilder {
                 && table.primary_key.iter().all(|key| key.columns[0] != column.name)
                 && native_clause(column).is_some()
         });
-        match (dialect.writing.key_first, primary.is_none() || auto_increments_outside_key) {
+        match (dialect.write_dialect.key_first, primary.is_none() || auto_increments_outside_key) {
             (true, true) => members.extend(primary.into_iter().chain(others)),
             (true, false) => {
                 members.extend(primary);
@@ -142,11 +146,12 @@ impl DdlBuilder {
         let created = as_created(self.dialect, table, column);
         let native = created.native.clone().unwrap_or_default();
         if let Some(expression) = &native.generated {
-            let clause = (dialect.writing.generated)(&native.type_name, &rename_columns(dialect, expression, table));
+            let clause =
+                (dialect.write_dialect.generated)(&native.type_name, &rename_columns(dialect, expression, table));
             return format!("{} {clause}", dialect.quote(&column.name));
         }
         let mut sql = bare_column(dialect, &created);
-        let parsed_type = dialect.named(&native.type_name);
+        let parsed_type = dialect.parse_native_type(&native.type_name);
         let is_text = matches!(created.ty, Type::Text { .. });
         if is_text && native.collation.is_none() && is_key(table, column) && !column.ignores_case {
             sql += dialect.types.exact_collation;
@@ -165,7 +170,7 @@ impl DdlBuilder {
             // The sequence is not copied.
             None => native.default.filter(|sql| !sql.to_lowercase().replace(' ', "").contains("nextval")),
         };
-        match dialect.writing.identity.filter(|_| is_identity(dialect, table, column)) {
+        match dialect.write_dialect.identity.filter(|_| is_identity(dialect, table, column)) {
             Some(identity) => sql += &format!(" {identity}"),
             None => sql.extend(default.map(|expression| format!(" DEFAULT {expression}"))),
         }
@@ -177,13 +182,14 @@ impl DdlBuilder {
     fn native_keys(&mut self, table: &Table, definitions: &[&Definition]) -> (Option<String>, Vec<String>) {
         let mut primary = None;
         let mut others = Vec::new();
-        for definition in
-            definitions.iter().filter(|definition| definition.kind.is_index() || definition.kind == Kind::Check)
+        for definition in definitions
+            .iter()
+            .filter(|definition| definition.kind.is_index() || definition.kind == DefinitionKind::Check)
         {
             let clause = rename_columns(self.dialect, &definition.statements.concat(), table);
             match definition.kind {
-                Kind::PrimaryKey => primary = Some(clause),
-                Kind::Check => others.push(self.constraint(&definition.name, table, &clause)),
+                DefinitionKind::PrimaryKey => primary = Some(clause),
+                DefinitionKind::Check => others.push(self.constraint(&definition.name, table, &clause)),
                 _ => others.push(clause),
             }
         }
@@ -209,7 +215,7 @@ impl DdlBuilder {
             let name = name(key, "key");
             let list = dialect.list(&key.columns);
             let is_nullable_part = |column: &Column| key.columns.contains(&column.name) && column.nullable;
-            match dialect.writing.nullable_unique.filter(|_| table.columns.iter().any(is_nullable_part)) {
+            match dialect.write_dialect.nullable_unique.filter(|_| table.columns.iter().any(is_nullable_part)) {
                 Some(create_index) => {
                     let not_null =
                         key.columns.iter().map(|column| dialect.quote(column) + " IS NOT NULL").collect::<Vec<_>>();
@@ -220,7 +226,7 @@ impl DdlBuilder {
         }
         for check in &table.checks {
             // Portable checks assume that a cast keeps the scale, and that `length` counts characters.
-            if dialect.writing.has_checks && !check.condition.contains("length(") {
+            if dialect.write_dialect.has_checks && !check.condition.contains("length(") {
                 let condition = dialect
                     .requote(&check.condition.replace(" AS NUMERIC)", &format!(" AS {})", dialect.types.numeric)));
                 others.push(self.constraint(&check.name, table, &format!("CHECK ({condition})")));
@@ -232,13 +238,13 @@ impl DdlBuilder {
     }
 
     fn constraint(&mut self, name: &str, table: &Table, clause: &str) -> String {
-        (self.dialect.writing.constraint)(&self.dialect.quote(&self.unused_name(name, table)), clause)
+        (self.dialect.write_dialect.constraint)(&self.dialect.quote(&self.unused_name(name, table)), clause)
     }
 
     fn plain_indexes(&mut self, table: &Table, definitions: &[&Definition], stage: &str) -> Vec<String> {
         let native_indexes =
             definitions.iter().filter(|definition| definition.statements.is_empty()).filter_map(|definition| {
-                let Some(Portable::Index(columns)) = &definition.portable else { return None };
+                let Some(PortableDefinition::Index(columns)) = &definition.portable else { return None };
                 let columns =
                     columns.iter().map(|(name, descends)| Some((table.defined_as(name)?.name.clone(), *descends)));
                 Some(Index { name: definition.name.clone(), columns: columns.collect::<Option<_>>()? })
@@ -255,9 +261,9 @@ impl DdlBuilder {
                 let column = &table.columns[table.column_index(name).unwrap_or(0)];
                 let is_long = column.native_in(dialect.system).is_none()
                     && matches!(column.ty, Type::Text { max_chars: Some(701..), .. });
-                is_long || dialect.named(&column_type(dialect, table, column)).is_large()
+                is_long || dialect.parse_native_type(&column_type(dialect, table, column)).is_large()
             };
-            if !dialect.writing.has_indexes || index.columns.iter().any(is_large) {
+            if !dialect.write_dialect.has_indexes || index.columns.iter().any(is_large) {
                 self.leave_out("index", &index.name, table, "cannot index those columns");
                 continue;
             }
@@ -273,7 +279,7 @@ impl DdlBuilder {
     fn leave_out(&mut self, kind: &str, name: &str, table: &Table, reason: &str) {
         let message =
             format!("the {kind} {name} of {} is left out, because {} {reason}", table.name, self.dialect.title);
-        self.warnings.push(Concern::warning(message, "create what the copy needs in `target.after`"));
+        self.warnings.push(Diagnostic::warning(message, "create what the copy needs in `target.after`"));
     }
 
     /// Returns the foreign key with a name that is not yet in use.
@@ -286,7 +292,7 @@ impl DdlBuilder {
 /// Returns the statement that adds a foreign key to a table, and the statement that drops it.
 pub fn foreign_key(dialect: &Dialect, child: &str, key: &ForeignKey) -> [String; 2] {
     let name = dialect.quote(key.name.as_deref().unwrap_or_default());
-    let actions = [("UPDATE", key.on_update), ("DELETE", key.on_delete)].into_iter().zip(dialect.writing.actions);
+    let actions = [("UPDATE", key.on_update), ("DELETE", key.on_delete)].into_iter().zip(dialect.write_dialect.actions);
     let actions = actions.filter(|((_, action), supported)| supported.contains(&action_name(*action)));
     let rule = format!(
         "FOREIGN KEY ({}) REFERENCES {} ({}){}",
@@ -295,7 +301,7 @@ pub fn foreign_key(dialect: &Dialect, child: &str, key: &ForeignKey) -> [String;
         dialect.list(&key.parent_columns),
         actions.map(|((event, action), _)| format!(" ON {event} {}", action_name(action))).collect::<String>()
     );
-    let add = format!("ALTER TABLE {child} ADD {}", (dialect.writing.constraint)(&name, &rule));
+    let add = format!("ALTER TABLE {child} ADD {}", (dialect.write_dialect.constraint)(&name, &rule));
     [add, format!("ALTER TABLE {child} DROP CONSTRAINT {name}")]
 }
 

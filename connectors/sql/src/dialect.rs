@@ -2,9 +2,9 @@
 //! quoted.
 
 use veilflow_connectors::tokens::{BACKTICKED, splice, tokens};
-use veilflow_connectors::{Concern, Grammar, TableName};
+use veilflow_connectors::{Diagnostic, Grammar, TableName};
 
-use crate::{Family, TypeNames};
+use crate::{TypeFamily, TypeNames};
 
 /// Wraps a value in the SQL that converts or tests it.
 pub type Expression = fn(value: &str) -> String;
@@ -19,7 +19,7 @@ pub struct Dialect {
     pub is_verified: bool,
     pub grammar: Grammar,
     pub quoting: Quoting,
-    pub most_name_bytes: usize,
+    pub max_name_bytes: usize,
     pub names_ignore_case: bool,
     /// Whether the system has schemas. If not, the schema of a table from another system becomes part of the table's
     /// name.
@@ -35,7 +35,7 @@ pub struct Dialect {
     /// The statements that switch to the time zone of the server's other clients, and back to UTC. `None` if that zone
     /// is UTC.
     pub client_zone: Option<[&'static str; 2]>,
-    /// How many leading slash-separated parts of [`Queries::whoami`] only say where the server currently runs.
+    /// How many leading slash-separated parts of [`CatalogQueries::whoami`] only say where the server currently runs.
     pub address_parts: usize,
     /// The statements that begin, commit and roll back a transaction.
     pub transaction: [&'static str; 3],
@@ -45,7 +45,7 @@ pub struct Dialect {
     /// Casts an integer to a signed one of 64 bits.
     pub id: Expression,
     /// How to look up rows by id, with the maximum number of ids in one list. `None` if a full scan costs no more.
-    pub among: Option<(InList, usize)>,
+    pub id_lookup: Option<(InList, usize)>,
     /// Converts any value to a form that sorts deterministically. Without it, large objects are left out of a sort.
     pub sortable: Option<Expression>,
     pub hex: Expression,
@@ -62,10 +62,10 @@ pub struct Dialect {
     /// Whether the sessions implement [`crate::Session::describe`].
     pub describes_queries: bool,
     /// The type names that standard SQL lacks, or that mean something else there.
-    pub families: &'static [(&'static str, Family)],
-    pub queries: Queries,
+    pub families: &'static [(&'static str, TypeFamily)],
+    pub queries: CatalogQueries,
     pub types: TypeNames,
-    pub writing: Writing,
+    pub write_dialect: WriteDialect,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -80,7 +80,7 @@ pub enum Quoting {
 }
 
 /// The catalog queries. The first six each return the [`crate::Listing`] of the same name.
-pub struct Queries {
+pub struct CatalogQueries {
     pub whoami: &'static str,
     pub schemas: &'static str,
     pub tables: &'static str,
@@ -94,10 +94,10 @@ pub struct Queries {
     /// Returns how many rows [`Self::deleted_rows`] counted twice for the last DELETE, which was on this table.
     pub counted_twice: Option<fn(table_literal: &str) -> String>,
     /// Lists each trigger of a table that may delete rows which a rollback cannot restore, and the table of those rows.
-    pub lasting_deletes: Option<fn(table_literal: &str) -> String>,
+    pub irreversible_deletes: Option<fn(table_literal: &str) -> String>,
 }
 
-pub struct Writing {
+pub struct WriteDialect {
     /// The statements that set up every session that writes.
     pub settings: &'static [&'static str],
     /// A query that returns 1 if it acquires a session-level lock. Without it, a row is locked instead, and a second
@@ -115,9 +115,9 @@ pub struct Writing {
     pub recompute: fn(table: &str, assignments: &str) -> String,
     /// Whether timestamps are copied and compared in the session's time zone, in which an hour is ambiguous when clocks
     /// go back.
-    pub blurs_times: bool,
+    pub has_ambiguous_local_times: bool,
     /// Removes the earlier versions of a table's rows.
-    pub forget_history: Option<fn(table: &str) -> String>,
+    pub delete_history: Option<fn(table: &str) -> String>,
     /// Makes a sequence continue from a value, or after it if `is_used`. `None` if sequences are not copied.
     pub advance_sequence: Option<fn(sequence: &str, value: i128, is_used: bool) -> String>,
     /// Whether a load can be rolled back, and therefore retried.
@@ -131,7 +131,7 @@ pub struct Writing {
     pub index_names_are_local: bool,
     pub has_indexes: bool,
     pub has_checks: bool,
-    pub keys: Keys,
+    pub keys: ForeignKeyHandling,
     /// The supported ON UPDATE actions, then the supported ON DELETE actions. Any other action becomes NO ACTION.
     pub actions: [&'static [&'static str]; 2],
     pub identity: Option<&'static str>,
@@ -148,7 +148,7 @@ pub struct Writing {
     pub unwritable: Option<&'static str>,
     /// A query that lists each enabled trigger: its schema and table, and the statements that disable and enable it.
     pub triggers: Option<&'static str>,
-    pub update: Update,
+    pub update: UpdateSyntax,
     /// Tests whether two values are both NULL or byte-for-byte equal.
     pub same: fn(left: &str, right: &str) -> String,
     /// The statement that stops other sessions from changing the rows that this session's transactions examine.
@@ -159,7 +159,7 @@ pub struct Writing {
 
 /// How foreign keys are suspended while existing tables are loaded.
 #[derive(Clone, Copy)]
-pub enum Keys {
+pub enum ForeignKeyHandling {
     /// The system records foreign keys, but does not check them.
     Unenforced,
     /// The session's settings turn the checks off, and this statement turns them on again.
@@ -173,14 +173,14 @@ pub enum Keys {
 }
 
 #[derive(Clone, Copy)]
-pub enum Update {
+pub enum UpdateSyntax {
     Merge,
     Join,
     From,
     Subqueries,
 }
 
-impl Queries {
+impl CatalogQueries {
     /// For sessions that read the catalog without SQL queries.
     pub const NONE: Self = Self {
         whoami: "",
@@ -191,12 +191,12 @@ impl Queries {
         foreign_keys: "",
         instance: "",
         counted_twice: None,
-        lasting_deletes: None,
+        irreversible_deletes: None,
         deleted_rows: "",
     };
 }
 
-impl Writing {
+impl WriteDialect {
     pub const STANDARD: Self = Self {
         settings: &[],
         lock: None,
@@ -208,8 +208,8 @@ impl Writing {
         create_table: |table, columns| format!("CREATE TABLE {table} ({columns})"),
         hidden_key: "",
         recompute: |table, assignments| format!("UPDATE {table} SET {assignments}"),
-        blurs_times: true,
-        forget_history: None,
+        has_ambiguous_local_times: true,
+        delete_history: None,
         advance_sequence: None,
         loads_in_transaction: true,
         constraint: |name, rule| format!("CONSTRAINT {name} {rule}"),
@@ -218,7 +218,7 @@ impl Writing {
         index_names_are_local: false,
         has_indexes: true,
         has_checks: true,
-        keys: Keys::Dropped,
+        keys: ForeignKeyHandling::Dropped,
         actions: [&["CASCADE", "SET NULL", "SET DEFAULT", "RESTRICT"]; 2],
         identity: None,
         identity_insert: None,
@@ -228,7 +228,7 @@ impl Writing {
         parse_json: None,
         unwritable: None,
         triggers: None,
-        update: Update::Merge,
+        update: UpdateSyntax::Merge,
         same: |left, right| format!("({left} = {right} OR {left} IS NULL AND {right} IS NULL)"),
         isolation: "",
         empty_is_null: false,
@@ -242,7 +242,7 @@ impl Dialect {
         is_verified: false,
         grammar: Grammar::Standard,
         quoting: Quoting::Standard,
-        most_name_bytes: 128,
+        max_name_bytes: 128,
         names_ignore_case: false,
         has_schemas: true,
         settings: &[],
@@ -255,7 +255,7 @@ impl Dialect {
         first_rows: |select, rows| format!("SELECT {select} FETCH FIRST {rows} ROWS ONLY"),
         count: "count(*)",
         id: |column| column.into(),
-        among: None,
+        id_lookup: None,
         sortable: None,
         hex: |value| format!("HEX({value})"),
         as_text: |value| value.into(),
@@ -265,9 +265,9 @@ impl Dialect {
         text_is_verbatim: false,
         describes_queries: false,
         families: &[],
-        queries: Queries::NONE,
+        queries: CatalogQueries::NONE,
         types: TypeNames::STANDARD,
-        writing: Writing::STANDARD,
+        write_dialect: WriteDialect::STANDARD,
     };
 
     pub fn quote(&self, name: &str) -> String {
@@ -286,12 +286,12 @@ impl Dialect {
     }
 
     pub fn create_table(&self, table: &str, columns: &str) -> String {
-        (self.writing.create_table)(table, columns)
+        (self.write_dialect.create_table)(table, columns)
     }
 
     /// Returns the DDL for one of a run's internal tables.
     pub fn create_hidden_table(&self, table: &str, columns: &str) -> String {
-        self.create_table(table, &format!("{columns}{}", self.writing.hidden_key))
+        self.create_table(table, &format!("{columns}{}", self.write_dialect.hidden_key))
     }
 
     pub fn literal(&self, text: &str) -> String {
@@ -320,21 +320,22 @@ impl Dialect {
     }
 
     pub fn enforces_keys(&self) -> bool {
-        !matches!(self.writing.keys, Keys::Unenforced)
+        !matches!(self.write_dialect.keys, ForeignKeyHandling::Unenforced)
     }
 
     /// The statements that insert `rows`, which is a SELECT, into some columns of a table.
     pub fn insert(&self, table: &str, columns: &str, rows: &str, has_identity: bool) -> Vec<String> {
-        let allow = |is_on| self.writing.identity_insert.filter(|_| has_identity).map(|allow| allow(table, is_on));
-        let overriding = if has_identity { self.writing.overriding } else { "" };
+        let allow =
+            |is_on| self.write_dialect.identity_insert.filter(|_| has_identity).map(|allow| allow(table, is_on));
+        let overriding = if has_identity { self.write_dialect.overriding } else { "" };
         [allow(true), Some(format!("INSERT INTO {table} ({columns}) {overriding} {rows}")), allow(false)]
             .into_iter()
             .flatten()
             .collect()
     }
 
-    pub fn unverified(&self) -> Option<Concern> {
-        (!self.is_verified).then(|| Concern::unverified(self.title))
+    pub fn unverified(&self) -> Option<Diagnostic> {
+        (!self.is_verified).then(|| Diagnostic::unverified(self.title))
     }
 }
 

@@ -8,14 +8,14 @@ use async_trait::async_trait;
 use futures::StreamExt;
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
-use veilflow_connectors::editor::{CONTROL, stage_name};
+use veilflow_connectors::editor::{CONTROL_TABLE_PREFIX, stage_name};
 use veilflow_connectors::{
     Batches, Column, Editor, Error, Load, ROW_ID, Result, Table, TableName, TransactionStep, quote,
 };
 
 use crate::catalog::optional_query;
 use crate::ddl::{as_created, bare_column};
-use crate::{CurrentDatabase, Dialect, Driver, Keys, Listing, Parcel, Session, open};
+use crate::{CurrentDatabase, Dialect, Driver, EncodedBatch, ForeignKeyHandling, Listing, Session, open};
 
 pub struct DatabaseEditor {
     session: Arc<Mutex<Box<dyn Session>>>,
@@ -32,8 +32,8 @@ impl DatabaseEditor {
     pub fn open(driver: &dyn Driver) -> Result<Self> {
         let mut session = open(driver)?;
         let dialect = session.dialect();
-        session.run_all(dialect.writing.settings)?;
-        session.run_all(&[dialect.writing.isolation])?;
+        session.run_all(dialect.write_dialect.settings)?;
+        session.run_all(&[dialect.write_dialect.isolation])?;
         crate::staging::lock_for_session(&mut *session)?;
         drop_stages(&mut *session)?;
         Ok(Self {
@@ -86,7 +86,7 @@ impl Editor for DatabaseEditor {
     }
 
     fn same(&self, _: &Column, left: &str, right: &str) -> String {
-        (self.dialect.writing.same)(left, right)
+        (self.dialect.write_dialect.same)(left, right)
     }
 
     async fn execute(&mut self, sql: &str) -> Result<()> {
@@ -106,7 +106,7 @@ impl Editor for DatabaseEditor {
         self.run(move |session| session.transact(step)).await
     }
 
-    fn reads_hold(&self) -> bool {
+    fn locks_plain_reads(&self) -> bool {
         false
     }
 
@@ -117,7 +117,8 @@ impl Editor for DatabaseEditor {
             true => Some(as_created(dialect, &load.table, column)),
             false => Some(Column { counts_up: false, ..table.columns[table.column_index(&column.name)?].clone() }),
         };
-        self.has_zoned_values |= dialect.writing.blurs_times && load.carried().any(|column| column.ty.has_zone());
+        self.has_zoned_values |=
+            dialect.write_dialect.has_ambiguous_local_times && load.carried().any(|column| column.ty.has_zone());
         self.has_zoned_key |= load.table.row_key().iter().flatten().any(|&at| load.table.columns[at].ty.has_zone());
         let columns: Option<Vec<Column>> = load.carried().map(column).collect();
         let columns = columns
@@ -125,7 +126,7 @@ impl Editor for DatabaseEditor {
         let column_clauses: Vec<_> =
             columns.iter().map(|column| bare_column(dialect, column) + dialect.types.nullable).collect();
         let mut statements = vec![dialect.create_hidden_table(&dialect.quote(&name), &column_clauses.join(", "))];
-        if let Some(key) = load.table.row_key().filter(|_| dialect.writing.has_indexes) {
+        if let Some(key) = load.table.row_key().filter(|_| dialect.write_dialect.has_indexes) {
             let key = dialect.list(key.iter().map(|&index| &load.table.columns[index].name));
             statements.push(format!(
                 "CREATE INDEX {} ON {} ({key})",
@@ -150,22 +151,24 @@ impl Editor for DatabaseEditor {
         let dialect = self.dialect;
         self.run(move |session| {
             let batches = std::iter::from_fn(|| Handle::current().block_on(batches.next()));
-            let mut parcels = batches.map(|batch| Parcel::of(&batch?, &load, &columns, dialect));
+            let mut encoded_batches = batches.map(|batch| EncodedBatch::of(&batch?, &load, &columns, dialect));
             session.load(
                 &name,
                 &columns,
-                &mut parcels.by_ref().filter(|parcel| !matches!(parcel, Ok(Parcel { rows: 0, .. }))),
+                &mut encoded_batches
+                    .by_ref()
+                    .filter(|encoded_batch| !matches!(encoded_batch, Ok(EncodedBatch { rows: 0, .. }))),
             )
         })
         .await
     }
 
-    fn removal(&self, table: &Table, key: &[String], stage: &str) -> String {
+    fn delete_statement(&self, table: &Table, key: &[String], stage: &str) -> String {
         let name = self.table(table);
-        let on = veilflow_connectors::equal("veilflow_s", &name, key.iter().zip(key));
-        match self.dialect.writing.update {
+        let on = veilflow_connectors::equijoin_condition("veilflow_s", &name, key.iter().zip(key));
+        match self.dialect.write_dialect.update {
             // With a subquery, MySQL would scan the whole table.
-            crate::Update::Join => format!("DELETE {name} FROM {stage} veilflow_s JOIN {name} ON {on}"),
+            crate::UpdateSyntax::Join => format!("DELETE {name} FROM {stage} veilflow_s JOIN {name} ON {on}"),
             _ => format!("DELETE FROM {name} WHERE EXISTS (SELECT 1 FROM {stage} veilflow_s WHERE {on})"),
         }
     }
@@ -179,7 +182,7 @@ impl Editor for DatabaseEditor {
             let name = dialect.literal(&table.name.name);
             let remove = move |session: &mut dyn Session| {
                 let query = |query: Option<fn(&str) -> String>| query.map(|query| query(&name)).unwrap_or_default();
-                if let Some(row) = optional_query(session, &query(dialect.queries.lasting_deletes), 2)?.first() {
+                if let Some(row) = optional_query(session, &query(dialect.queries.irreversible_deletes), 2)?.first() {
                     let message =
                         format!("its trigger {} may delete from {}, which has no transactions", row[0], row[1]);
                     return Err(Error::new(
@@ -195,22 +198,25 @@ impl Editor for DatabaseEditor {
         Ok(self.deleted_rows().await?.zip(before).map(|(after, before)| after.saturating_sub(before + counted_twice)))
     }
 
-    fn insertion(&self, table: &Table, columns: &str, stage: &str) -> Vec<String> {
+    fn insert_statements(&self, table: &Table, columns: &str, stage: &str) -> Vec<String> {
         let has_identity = table.columns.iter().any(|column| column.counts_up);
         self.dialect.insert(&self.table(table), columns, &format!("SELECT {columns} FROM {stage}"), has_identity)
     }
 
     async fn become_replica(&mut self) -> Result<bool> {
-        Ok(matches!(self.dialect.writing.keys, Keys::OffForSession(_) | Keys::Unenforced))
+        Ok(matches!(
+            self.dialect.write_dialect.keys,
+            ForeignKeyHandling::OffForSession(_) | ForeignKeyHandling::Unenforced
+        ))
     }
 
     fn control_table(&self, name: &str) -> String {
-        quote(&format!("{CONTROL}{name}"))
+        quote(&format!("{CONTROL_TABLE_PREFIX}{name}"))
     }
 
     async fn make_control_table(&mut self, name: &str, columns: &[(&str, u32)]) -> Result<()> {
         let dialect = self.dialect;
-        let name = format!("{CONTROL}{name}");
+        let name = format!("{CONTROL_TABLE_PREFIX}{name}");
         let ty = |chars| if chars == 0 { dialect.types.signed[3].into() } else { dialect.types.varchar(chars) };
         let column_clauses: Vec<_> =
             columns.iter().map(|(name, chars)| format!("{name} {}{}", ty(*chars), dialect.types.nullable)).collect();

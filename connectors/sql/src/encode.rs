@@ -4,19 +4,19 @@ use arrow::array::{ArrayRef, AsArray, BinaryArray, RecordBatch};
 use arrow::datatypes::DataType;
 use veilflow_connectors::parse::is_plain;
 use veilflow_connectors::render::{exact_cast, texts};
-use veilflow_connectors::{Column, Error, Form, Load, Result, Test, Type};
+use veilflow_connectors::{Column, Error, Load, Requirement, Result, Type, ValueForm};
 
 use crate::Dialect;
 
 /// A batch of rows, by column. Binary values are unchanged, and all others are text.
-pub struct Parcel {
+pub struct EncodedBatch {
     pub rows: usize,
     pub columns: Vec<BinaryArray>,
 }
 
-pub type Parcels<'a> = &'a mut dyn Iterator<Item = Result<Parcel>>;
+pub type EncodedBatches<'a> = &'a mut dyn Iterator<Item = Result<EncodedBatch>>;
 
-impl Parcel {
+impl EncodedBatch {
     pub fn row(&self, row: usize) -> impl Iterator<Item = Option<&[u8]>> {
         self.columns.iter().map(move |column| arrow::array::Array::is_valid(column, row).then(|| column.value(row)))
     }
@@ -27,7 +27,7 @@ impl Parcel {
         let cells = batch.columns().iter().zip(pairs).map(|(values, ((from, carried), to))| {
             let cells = encode_column(values, from, carried.form, to, dialect)?;
             let native = |column: &'_ Column| column.native_in(dialect.system).map(|native| native.type_name.clone());
-            let problem = (carried.form == Form::Neutral || native(from) != native(to))
+            let problem = (carried.form == ValueForm::Neutral || native(from) != native(to))
                 .then(|| find_unstorable(&cells, from, carried.form, to, dialect));
             problem.flatten().map_or(Ok(cells), |problem| {
                 let label = load.table.name.label(&from.name);
@@ -40,11 +40,17 @@ impl Parcel {
     }
 }
 
-fn encode_column(values: &ArrayRef, from: &Column, form: Form, to: &Column, dialect: &Dialect) -> Result<BinaryArray> {
+fn encode_column(
+    values: &ArrayRef,
+    from: &Column,
+    form: ValueForm,
+    to: &Column,
+    dialect: &Dialect,
+) -> Result<BinaryArray> {
     let cast = |ty: Type| texts(&exact_cast(&exact_cast(values, &from.ty.arrow())?, &ty.arrow())?, &ty);
     let is_numeric_boolean = to.ty.is_exact_number() || to.ty == Type::Boolean && dialect.types.boolean != "BOOLEAN";
     let texts = match (&from.ty, &to.ty) {
-        _ if form == Form::Verbatim => return Ok(values.as_binary().clone()),
+        _ if form == ValueForm::Verbatim => return Ok(values.as_binary().clone()),
         (Type::Bytes { .. }, _) | (Type::Uuid, Type::Bytes { .. }) => {
             return Ok(exact_cast(values, &DataType::Binary)?.as_binary().clone());
         }
@@ -66,7 +72,7 @@ fn encode_column(values: &ArrayRef, from: &Column, form: Form, to: &Column, dial
 fn find_unstorable(
     cells: &BinaryArray,
     source: &Column,
-    form: Form,
+    form: ValueForm,
     to: &Column,
     dialect: &Dialect,
 ) -> Option<&'static str> {
@@ -74,9 +80,9 @@ fn find_unstorable(
         |is_wrong: &dyn Fn(&str) -> bool| cells.iter().flatten().any(|cell| str::from_utf8(cell).is_ok_and(is_wrong));
     let from = &source.ty;
     let is_from_other_system = source.native_in(dialect.system).is_none();
-    let parsed_type = to.native.as_ref().map(|native| dialect.named(&native.type_name));
+    let parsed_type = to.native.as_ref().map(|native| dialect.parse_native_type(&native.type_name));
     let digits = parsed_type.as_ref().and_then(|parsed| parsed.second_digits());
-    let is_temporal = matches!(from, Type::Date | Type::Timestamp { .. }) && form == Form::Neutral;
+    let is_temporal = matches!(from, Type::Date | Type::Timestamp { .. }) && form == ValueForm::Neutral;
     let is_out_of_range =
         |text: &str| text.as_bytes().get(4) != Some(&b'-') || is_from_other_system && text.starts_with("0000");
     match to.ty {
@@ -106,7 +112,7 @@ fn find_unstorable(
                 .then_some("a time of day")
         }
         _ => {
-            let test = Test::SecondDigits(digits?);
+            let test = Requirement::SecondDigits(digits?);
             any(&|text| !test.admits(text.trim_end_matches('0'))).then_some("a time that is too precise")
         }
     }

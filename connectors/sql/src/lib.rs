@@ -21,20 +21,24 @@ use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-pub use catalog::{CurrentDatabase, DatabaseMetadata, Listing, OURS};
-pub use dialect::{Dialect, Expression, Keys, Queries, Quoting, Update, Writing, in_list, limit};
-pub use encode::{Parcel, Parcels};
+pub use catalog::{CurrentDatabase, DatabaseMetadata, INTERNAL_TABLE_PREFIX, Listing};
+pub use dialect::{
+    CatalogQueries, Dialect, Expression, ForeignKeyHandling, Quoting, UpdateSyntax, WriteDialect, in_list, limit,
+};
+pub use encode::{EncodedBatch, EncodedBatches};
 pub use journal::Toggle;
 pub use pool::Pool;
-pub use session::{Marks, RowSink, Session};
+pub use session::{RowSink, Session, TableFingerprints};
 pub use source::DatabaseSource;
 use tokio::task::spawn_blocking;
-pub use transfer::{matches, repeats};
-pub use types::{Family, TypeNames};
-use veilflow_connectors::{Accepts, Budget, Concern, ConnectorOption, Endpoint, Error, Result, Source, Target};
+pub use transfer::{duplicate_keys_sql, keys_match_sql};
+pub use types::{TypeFamily, TypeNames};
+use veilflow_connectors::{
+    Budget, ConnectorOption, Diagnostic, Endpoint, Error, OptionValueKind, Result, Source, Target,
+};
 
 /// Sessions that all see the same state of the database, or else sessions with a warning that they do not.
-pub type Snapshot = (Vec<Box<dyn Session>>, Option<Concern>);
+pub type Snapshot = (Vec<Box<dyn Session>>, Option<Diagnostic>);
 
 /// Opens sessions to one database. It is displayed without secrets.
 pub trait Driver: fmt::Display + Send + Sync + 'static {
@@ -50,7 +54,7 @@ pub trait Driver: fmt::Display + Send + Sync + 'static {
         let others = (1..budget.workers()).map_while(|_| open(self).ok());
         Ok((
             [first].into_iter().chain(others).collect(),
-            Some(Concern::no_snapshot(dialect.title, dialect.snapshot_help)),
+            Some(Diagnostic::no_snapshot(dialect.title, dialect.snapshot_help)),
         ))
     }
 
@@ -75,7 +79,7 @@ pub fn open(driver: &(impl Driver + ?Sized)) -> Result<Box<dyn Session>> {
 /// The option for connectors whose dialects can have [`Dialect::invalid_date`].
 pub const INVALID_DATES: ConnectorOption = ConnectorOption::of_source(
     "invalid_dates",
-    Accepts::Choice(&["fail", "set_null", "text"]),
+    OptionValueKind::Choice(&["fail", "set_null", "text"]),
     "What to do with a date that is not in the calendar.",
 );
 

@@ -4,9 +4,11 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use veilflow_connectors::load::{TableState, decide};
 use veilflow_connectors::names::best_match;
-use veilflow_connectors::{Column, Concern, Definition, ForeignKey, Kind, Load, Result, Table, TableName, Work};
+use veilflow_connectors::{
+    Column, Definition, DefinitionKind, Diagnostic, ForeignKey, Load, Result, Table, TableName, TargetWork,
+};
 
-use crate::catalog::{Listing, OURS};
+use crate::catalog::{INTERNAL_TABLE_PREFIX, Listing};
 use crate::ddl::{DdlBuilder, as_created, bare_column};
 use crate::journal::{self, JOURNAL, Toggle};
 use crate::{CurrentDatabase, DatabaseMetadata, Dialect, Session};
@@ -35,7 +37,7 @@ pub struct PlannedForeignKey {
 
 #[derive(Default)]
 pub struct LoadPlan {
-    pub concerns: Vec<Concern>,
+    pub diagnostics: Vec<Diagnostic>,
     pub placements: Vec<TablePlacement>,
     pub new_schemas: BTreeSet<String>,
     /// The foreign keys from or to the tables that are written.
@@ -55,7 +57,7 @@ pub fn target_table_name(dialect: &Dialect, current_database: &CurrentDatabase, 
 }
 
 impl LoadPlan {
-    pub fn of(session: &mut dyn Session, current_database: &CurrentDatabase, work: &Work) -> Result<Self> {
+    pub fn of(session: &mut dyn Session, current_database: &CurrentDatabase, work: &TargetWork) -> Result<Self> {
         let dialect = session.dialect();
         let mut metadata = DatabaseMetadata::read(session, current_database)?;
         if metadata.internal_tables.iter().any(|name| name == JOURNAL) {
@@ -63,8 +65,11 @@ impl LoadPlan {
                 journal::read(session)?.into_iter().filter_map(|entry| entry.table).collect();
             metadata.catalog.tables.retain(|table| !unpublished.contains(&table.name));
         }
-        let mut plan = Self { has_ledger: metadata.internal_tables.iter().any(|name| name == OURS), ..Self::default() };
-        plan.concerns.extend(dialect.unverified());
+        let mut plan = Self {
+            has_ledger: metadata.internal_tables.iter().any(|name| name == INTERNAL_TABLE_PREFIX),
+            ..Self::default()
+        };
+        plan.diagnostics.extend(dialect.unverified());
         let mut ddl_builder =
             DdlBuilder { dialect, used_names: std::mem::take(&mut metadata.used_names), warnings: Vec::new() };
         let mut parts: HashMap<&str, Vec<&Definition>> = HashMap::new();
@@ -73,13 +78,13 @@ impl LoadPlan {
             .for_each(|definition| parts.entry(work.definitions.root(&definition.id)).or_default().push(definition));
         let wanted: Vec<TableName> =
             work.loads.iter().map(|load| target_table_name(dialect, current_database, &load.table.name)).collect();
-        let existing_tables = veilflow_connectors::names::claim(&wanted, &metadata.catalog.tables);
+        let existing_tables = veilflow_connectors::names::match_table_names(&wanted, &metadata.catalog.tables);
         let run = veilflow_connectors::work::run_id()?;
         for (((load, name), existing), number) in work.loads.iter().zip(wanted).zip(existing_tables).zip(0..) {
             let name = existing.map_or(name, |table| table.name.clone());
             // The stage for an existing table goes in the default schema, where cleanup looks for leftovers.
             let schema = name.schema.clone().filter(|_| existing.is_none());
-            let stage = TableName { schema, name: format!("{OURS}_{}_{number}", &run[..8]) };
+            let stage = TableName { schema, name: format!("{INTERNAL_TABLE_PREFIX}_{}_{number}", &run[..8]) };
             let placement = match existing {
                 Some(existing) => plan.plan_existing_table(session, work, load, existing, stage, &metadata)?,
                 None => {
@@ -101,7 +106,7 @@ impl LoadPlan {
         plan.list_sequences(session, work)?;
         let new_tables = plan.placements.iter_mut().filter(|placement| placement.existing.is_none());
         let adapted = session.adapt(&mut new_tables.map(|placement| &mut placement.create).collect::<Vec<_>>())?;
-        plan.concerns.extend(adapted.into_iter().chain(ddl_builder.warnings));
+        plan.diagnostics.extend(adapted.into_iter().chain(ddl_builder.warnings));
         plan.warn_of_limits(session, current_database, work)?;
         Ok(plan)
     }
@@ -109,7 +114,7 @@ impl LoadPlan {
     fn plan_existing_table(
         &mut self,
         session: &mut dyn Session,
-        work: &Work,
+        work: &TargetWork,
         load: &Load,
         target_table: &Table,
         stage: TableName,
@@ -118,30 +123,30 @@ impl LoadPlan {
         let dialect = session.dialect();
         let name = target_table.name.clone();
         let mode = work.options.mode;
-        let existing = target_table.spelled_as(&load.table);
+        let existing = target_table.with_column_case_of(&load.table);
         if metadata.without_transactions.contains(&name) {
             let message =
                 format!("the target's table {name} has no transactions, so a failed run can leave it changed");
-            self.concerns.push(Concern::warning(message, "use a storage engine that supports transactions"));
+            self.diagnostics.push(Diagnostic::warning(message, "use a storage engine that supports transactions"));
         }
-        let holds_rows = !target_table.is_view && session.finds(&dialect.qualify(&name))?;
+        let holds_rows = !target_table.is_view && session.has_any_row(&dialect.qualify(&name))?;
         let is_auto_filled = |column: &Column| {
             column.counts_up
                 || column.generated_from.is_some()
                 || column.native.iter().any(|native| native.default.is_some())
         };
-        self.concerns.extend(
+        self.diagnostics.extend(
             load.conflicts_with(&existing, mode, holds_rows, |column| !column.nullable && !is_auto_filled(column)),
         );
         let mut mask_record = None;
         if self.has_ledger && holds_rows && mode.adds() {
-            let ledger = dialect.quote(OURS);
+            let ledger = dialect.quote(INTERNAL_TABLE_PREFIX);
             let key = dialect.literal(&name.to_string());
             let query = format!("SELECT key_fingerprint FROM {ledger} WHERE table_name = {key}");
             mask_record = session.texts(&query, 1)?.concat().pop();
         }
         let state = if target_table.is_view { TableState::View } else { TableState::of_table(holds_rows, mask_record) };
-        self.concerns.extend(decide(work, load, &name, state).concerns);
+        self.diagnostics.extend(decide(work, load, &name, state).diagnostics);
         let column = |source_column: &Column| match existing.column_index(&source_column.name) {
             Some(index) => Column { counts_up: false, ..target_table.columns[index].clone() },
             None => as_created(dialect, &load.table, source_column),
@@ -160,7 +165,7 @@ impl LoadPlan {
         &mut self,
         session: &mut dyn Session,
         current_database: &CurrentDatabase,
-        work: &Work,
+        work: &TargetWork,
     ) -> Result<()> {
         let dialect = session.dialect();
         let options = &work.options;
@@ -173,27 +178,27 @@ impl LoadPlan {
                 "`schema: {schema}` cannot be used, because a target in {} writes only to the schema in its URL",
                 dialect.title
             );
-            self.concerns.push(Concern::error(message, "name it in the URL"));
+            self.diagnostics.push(Diagnostic::error(message, "name it in the URL"));
         }
         if missing.is_empty() {
             return Ok(());
         }
         session.list(Listing::Schemas)?.iter().for_each(|row| _ = missing.remove(row[0].trim_end()));
         for schema in &missing {
-            let help = match dialect.writing.create_schema {
+            let help = match dialect.write_dialect.create_schema {
                 None => "create it, or set `target.schema` to one that exists",
                 Some(_) if options.schema.as_ref() == Some(schema) && !options.create_schema => {
                     "create it, or set `create_schema: true` on the target"
                 }
                 Some(_) => continue,
             };
-            self.concerns.push(Concern::error(format!("the target has no schema {schema}"), help));
+            self.diagnostics.push(Diagnostic::error(format!("the target has no schema {schema}"), help));
         }
         self.new_schemas = missing;
         Ok(())
     }
 
-    fn list_references(&mut self, work: &Work, metadata: &DatabaseMetadata, ddl_builder: &mut DdlBuilder) {
+    fn list_references(&mut self, work: &TargetWork, metadata: &DatabaseMetadata, ddl_builder: &mut DdlBuilder) {
         let placed: HashMap<&TableName, (&Load, &TablePlacement)> = work
             .loads
             .iter()
@@ -251,14 +256,16 @@ impl LoadPlan {
         self.references = references;
     }
 
-    fn list_objects(&mut self, work: &Work, metadata: &DatabaseMetadata) {
+    fn list_objects(&mut self, work: &TargetWork, metadata: &DatabaseMetadata) {
         let tables: HashMap<&str, (&Load, &TablePlacement)> = (work.loads.iter().zip(&self.placements))
             .filter_map(|(load, placement)| Some((load.table.definition.as_deref()?, (load, placement))))
             .collect();
         let mut all = work.definitions.clone();
         let left_out = all.leave_out(|all, definition| {
-            let mut dependencies =
-                definition.needs.iter().filter(|_| definition.kind >= Kind::View || definition.kind.is_routine());
+            let mut dependencies = definition
+                .needs
+                .iter()
+                .filter(|_| definition.kind >= DefinitionKind::View || definition.kind.is_routine());
             dependencies.find_map(|need| {
                 let (load, placement) = tables.get(need.on.as_str())?;
                 let defined = all.find(&need.on)?;
@@ -268,12 +275,12 @@ impl LoadPlan {
                     .then(|| format!("the {defined} or a column of it has another name in the target"))
             })
         });
-        self.concerns.extend(veilflow_connectors::warn_of(&left_out));
+        self.diagnostics.extend(veilflow_connectors::left_out_warnings(&left_out));
         let is_missing = |definition: &&Definition| match definition.kind {
-            Kind::View => {
+            DefinitionKind::View => {
                 best_match(&definition.name, metadata.catalog.tables.iter(), |table| &table.name.name).is_none()
             }
-            Kind::Trigger => definition
+            DefinitionKind::Trigger => definition
                 .owner
                 .iter()
                 .filter_map(|id| tables.get(id.as_str()))
@@ -283,15 +290,15 @@ impl LoadPlan {
         self.objects = all.iter().filter(is_missing).cloned().collect();
     }
 
-    fn list_sequences(&mut self, session: &mut dyn Session, work: &Work) -> Result<()> {
+    fn list_sequences(&mut self, session: &mut dyn Session, work: &TargetWork) -> Result<()> {
         let dialect = session.dialect();
         let sequences = work
             .definitions
             .iter()
-            .filter(|definition| definition.kind == Kind::Sequence && definition.system == dialect.system);
-        if dialect.writing.advance_sequence.is_none() {
+            .filter(|definition| definition.kind == DefinitionKind::Sequence && definition.system == dialect.system);
+        if dialect.write_dialect.advance_sequence.is_none() {
             let reason = format!("{} has no sequences, and no defaults that use one", dialect.title);
-            self.concerns.extend(veilflow_connectors::warn_of(
+            self.diagnostics.extend(veilflow_connectors::left_out_warnings(
                 &sequences.map(|sequence| (sequence.clone(), reason.clone())).collect::<Vec<_>>(),
             ));
             return Ok(());
@@ -306,7 +313,7 @@ impl LoadPlan {
         &mut self,
         session: &mut dyn Session,
         current_database: &CurrentDatabase,
-        work: &Work,
+        work: &TargetWork,
     ) -> Result<()> {
         let dialect = session.dialect();
         let existing_tables: HashSet<&TableName> =
@@ -315,7 +322,7 @@ impl LoadPlan {
             match session.triggers(&existing_tables, current_database)? {
                 Some(triggers) => self.triggers = triggers,
                 None if !dialect.enforces_keys() => {}
-                None => self.concerns.push(Concern::warning(
+                None => self.diagnostics.push(Diagnostic::warning(
                     format!(
                         "triggers cannot be turned off in {}, and any on the target's tables will fire",
                         dialect.title
@@ -328,9 +335,9 @@ impl LoadPlan {
             column.native_in(dialect.system).is_none()
                 && matches!(column.ty, veilflow_connectors::Type::Text { .. } | veilflow_connectors::Type::Bytes { .. })
         };
-        if dialect.writing.empty_is_null && work.loads.iter().flat_map(Load::carried).any(is_text) {
+        if dialect.write_dialect.empty_is_null && work.loads.iter().flat_map(Load::carried).any(is_text) {
             let message = format!("{} has no empty text or bytes, so any such value becomes NULL", dialect.title);
-            self.concerns.push(Concern::warning(message, "in a NOT NULL column it fails the run"));
+            self.diagnostics.push(Diagnostic::warning(message, "in a NOT NULL column it fails the run"));
         }
         Ok(())
     }

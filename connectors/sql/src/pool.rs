@@ -24,7 +24,7 @@ impl Pool {
         Self::new(sessions.len(), sessions, None)
     }
 
-    pub fn opening(
+    pub fn on_demand(
         max_sessions: usize,
         opener: impl Fn() -> Result<Box<dyn Session>> + Send + Sync + 'static,
     ) -> Arc<Self> {

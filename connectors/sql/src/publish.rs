@@ -2,21 +2,22 @@
 
 use std::collections::HashSet;
 
-use veilflow_connectors::work::repeated_key;
+use veilflow_connectors::work::duplicate_key_error;
 use veilflow_connectors::{
-    Committed, Concern, Error, Kind, Mode, Result, TableName, Tally, TransactionStep, Type, Work, failpoint,
+    CommitOutcome, DefinitionKind, Diagnostic, Error, LoadCounts, Mode, Result, TableName, TargetWork, TransactionStep,
+    Type, failpoint,
 };
 
-use crate::catalog::OURS;
+use crate::catalog::INTERNAL_TABLE_PREFIX;
 use crate::ddl::{foreign_key, is_identity};
 use crate::journal::{self, Entry, Toggle};
 use crate::load_plan::{LoadPlan, PlannedForeignKey};
-use crate::{Keys, Session, Update, repeats, transfer};
+use crate::{ForeignKeyHandling, Session, UpdateSyntax, duplicate_keys_sql, transfer};
 
 pub struct Publisher<'a> {
     pub session: &'a mut dyn Session,
     pub plan: &'a LoadPlan,
-    pub work: &'a Work,
+    pub work: &'a TargetWork,
 }
 
 impl Publisher<'_> {
@@ -28,7 +29,7 @@ impl Publisher<'_> {
         let stage = dialect.qualify(&placement.stage);
         let mode = self.work.options.mode;
         for column in placement.columns.iter().filter(|column| column.ty == Type::Json) {
-            let sql = dialect.writing.parse_json.map(|parse| parse(&stage, &dialect.quote(&column.name)));
+            let sql = dialect.write_dialect.parse_json.map(|parse| parse(&stage, &dialect.quote(&column.name)));
             sql.iter().try_for_each(|sql| self.session.execute(sql))?;
         }
         let recompute =
@@ -36,7 +37,10 @@ impl Publisher<'_> {
         let mut statements = recompute.iter().chain(&placement.indexes);
         self.session.in_client_zone(|session| statements.try_for_each(|sql| session.execute(sql)))?;
         if placement.existing.is_some() {
-            if mode.updates() && dialect.writing.has_indexes && matches!(dialect.writing.update, Update::Subqueries) {
+            if mode.updates()
+                && dialect.write_dialect.has_indexes
+                && matches!(dialect.write_dialect.update, UpdateSyntax::Subqueries)
+            {
                 let name = dialect.quote(&format!("{}_key", placement.stage.name));
                 let key = transfer::match_key(dialect, load, placement, mode);
                 self.session.execute(&format!("CREATE INDEX {name} ON {stage} ({})", key.join(", ")))?;
@@ -46,8 +50,10 @@ impl Publisher<'_> {
         if !dialect.enforces_keys() {
             for key in load.table.keys().filter(|key| !key.indirect) {
                 let quoted: Vec<String> = key.columns.iter().map(|name| dialect.quote(name)).collect();
-                if load.may_repeat(&load.table, &key.columns) && self.session.finds(&repeats(&stage, &quoted))? {
-                    return Err(repeated_key(&load.table.name, &key.columns));
+                if load.may_have_duplicate_keys(&load.table, &key.columns)
+                    && self.session.has_any_row(&duplicate_keys_sql(&stage, &quoted))?
+                {
+                    return Err(duplicate_key_error(&load.table.name, &key.columns));
                 }
             }
         }
@@ -59,7 +65,7 @@ impl Publisher<'_> {
         let dialect = self.session.dialect();
         let load = &self.work.loads[index];
         let placement = &self.plan.placements[index];
-        let Some(restart) = dialect.writing.restart else { return Ok(()) };
+        let Some(restart) = dialect.write_dialect.restart else { return Ok(()) };
         for (source_column, target_column) in load.carried().zip(&placement.columns) {
             let counts_up = match &placement.existing {
                 Some(existing) => {
@@ -73,7 +79,8 @@ impl Publisher<'_> {
             let table = dialect.qualify(table);
             let column = dialect.quote(&target_column.name);
             let greatest = self.session.number(&format!("SELECT max({column}) FROM {table}"))?;
-            let Some(last) = greatest.max(source_column.last_count.map(Into::into)).filter(|last| *last > 0) else {
+            let Some(last) = greatest.max(source_column.last_sequence_value.map(Into::into)).filter(|last| *last > 0)
+            else {
                 continue;
             };
             self.session.execute(&restart(dialect, &table, &column, (last + 1).min(u64::MAX.into())))?;
@@ -85,7 +92,7 @@ impl Publisher<'_> {
     fn advance_sequences(&mut self) -> Result<()> {
         let dialect = self.session.dialect();
         let work = self.work;
-        let Some(advance) = dialect.writing.advance_sequence else { return Ok(()) };
+        let Some(advance) = dialect.write_dialect.advance_sequence else { return Ok(()) };
         for (sequence, _) in &self.plan.sequences {
             let Some(position) = sequence.position else { continue };
             let name = dialect.quote(&sequence.name);
@@ -111,7 +118,7 @@ impl Publisher<'_> {
     }
 
     /// `rows` is the number of staged rows of each table.
-    pub fn publish(mut self, rows: &[u64]) -> Result<Committed> {
+    pub fn publish(mut self, rows: &[u64]) -> Result<CommitOutcome> {
         let dialect = self.session.dialect();
         let plan = self.plan;
         let mut warnings = Vec::new();
@@ -127,7 +134,8 @@ impl Publisher<'_> {
             .iter()
             .partition(|reference| !reference.is_new || existing_tables.contains(&reference.key.parent));
         let drops = before_load.iter().map(|reference| Entry::with_undo(self.add_and_drop(reference)[1].clone()));
-        let drops: Vec<Entry> = drops.filter(|_| !matches!(dialect.writing.keys, Keys::OffForSession(_))).collect();
+        let drops: Vec<Entry> =
+            drops.filter(|_| !matches!(dialect.write_dialect.keys, ForeignKeyHandling::OffForSession(_))).collect();
         journal::write(self.session, &drops)?;
         for reference in before_load {
             let skips_check = reference.may_have_orphans && self.accepts_orphans();
@@ -140,8 +148,11 @@ impl Publisher<'_> {
         if self.work.stamp.key_fingerprint.is_some() && !plan.has_ledger {
             let columns =
                 format!("table_name {}, key_fingerprint {}", dialect.types.varchar(600), dialect.types.varchar(64));
-            journal::write(self.session, &[Entry::with_undo(format!("DROP TABLE {}", dialect.quote(OURS)))])?;
-            self.session.execute(&dialect.create_hidden_table(&dialect.quote(OURS), &columns))?;
+            journal::write(
+                self.session,
+                &[Entry::with_undo(format!("DROP TABLE {}", dialect.quote(INTERNAL_TABLE_PREFIX)))],
+            )?;
+            self.session.execute(&dialect.create_hidden_table(&dialect.quote(INTERNAL_TABLE_PREFIX), &columns))?;
         }
         failpoint("moving")?;
         let work = self.work;
@@ -158,7 +169,7 @@ impl Publisher<'_> {
         })?;
         self.session.transact(TransactionStep::Commit).map_err(Error::at_commit)?;
         // The rows are committed, so later failures can only be reported as warnings.
-        let mut failures = Vec::from_iter(self.session.run_all(dialect.writing.settings).err());
+        let mut failures = Vec::from_iter(self.session.run_all(dialect.write_dialect.settings).err());
         failures.extend(keys_to_add.into_iter().filter_map(|reference| self.add_key(reference, &mut warnings).err()));
         for (index, placement) in
             plan.placements.iter().enumerate().filter(|(_, placement)| placement.existing.is_some())
@@ -169,14 +180,14 @@ impl Publisher<'_> {
         }
         failures.extend(self.advance_sequences().err());
         warnings.extend(
-            failures.into_iter().map(|error| Concern::warning(format!("after the commit: {error}"), error.help)),
+            failures.into_iter().map(|error| Diagnostic::warning(format!("after the commit: {error}"), error.help)),
         );
-        Ok(Committed { tallies, warnings })
+        Ok(CommitOutcome { load_counts: tallies, warnings })
     }
 
     fn rename_new_tables(&mut self) -> Result<()> {
         let dialect = self.session.dialect();
-        let rename = |from, to| (dialect.writing.rename)(dialect, from, to);
+        let rename = |from, to| (dialect.write_dialect.rename)(dialect, from, to);
         let new = || self.plan.placements.iter().filter(|placement| placement.existing.is_none());
         // Renaming back fails while the stage still exists, so the undo never harms another table with that name.
         let undo_entries = new().map(|placement| Entry {
@@ -196,12 +207,15 @@ impl Publisher<'_> {
     }
 
     fn accepts_orphans(&self) -> bool {
-        matches!(self.session.dialect().writing.keys, Keys::OffForSession(_) | Keys::Unenforced)
+        matches!(
+            self.session.dialect().write_dialect.keys,
+            ForeignKeyHandling::OffForSession(_) | ForeignKeyHandling::Unenforced
+        )
     }
 
     /// Checks a foreign key for orphans, and returns whether the target can have the key. Fails if the run would
     /// violate it.
-    fn check_orphans(&mut self, reference: &PlannedForeignKey, warnings: &mut Vec<Concern>) -> Result<bool> {
+    fn check_orphans(&mut self, reference: &PlannedForeignKey, warnings: &mut Vec<Diagnostic>) -> Result<bool> {
         let dialect = self.session.dialect();
         let PlannedForeignKey { child, key, .. } = reference;
         let pairs = || {
@@ -225,10 +239,10 @@ impl Publisher<'_> {
         match orphans {
             0 => return Ok(true),
             _ if reference.may_have_orphans && self.accepts_orphans() => {
-                warnings.push(Concern::warning(message, "correct the source"))
+                warnings.push(Diagnostic::warning(message, "correct the source"))
             }
             _ if reference.may_have_orphans && reference.is_new => warnings
-                .push(Concern::warning(format!("{message}, so that foreign key is left out"), "correct the source")),
+                .push(Diagnostic::warning(format!("{message}, so that foreign key is left out"), "correct the source")),
             _ => return Err(Error::new(message, "copy the rows that they refer to, or add that table to the flow")),
         }
         Ok(self.accepts_orphans())
@@ -236,24 +250,30 @@ impl Publisher<'_> {
 
     /// A key that the system rejects, such as one with a second cascade path, causes a warning instead of failing the
     /// run.
-    fn add_key(&mut self, reference: &PlannedForeignKey, warnings: &mut Vec<Concern>) -> Result<()> {
+    fn add_key(&mut self, reference: &PlannedForeignKey, warnings: &mut Vec<Diagnostic>) -> Result<()> {
         let [add, _] = self.add_and_drop(reference);
         let what = format_args!("the foreign key from {} to {}", reference.child, reference.key.parent);
         warn_on_failure(self.session.execute(&add), what, warnings)
     }
 
-    fn create_objects(&mut self, warnings: &mut Vec<Concern>) -> Result<()> {
+    fn create_objects(&mut self, warnings: &mut Vec<Diagnostic>) -> Result<()> {
         let dialect = self.session.dialect();
         let existing_ids = self.session.routines()?;
         let objects = self.plan.objects.iter().filter(|object| !existing_ids.contains(&object.id));
         let drops = objects.clone().map(|object| {
-            let kind = if object.kind == Kind::View { "view" } else { object.id.split(' ').next().unwrap_or_default() };
+            let kind = if object.kind == DefinitionKind::View {
+                "view"
+            } else {
+                object.id.split(' ').next().unwrap_or_default()
+            };
             Entry::with_undo(format!("DROP {kind} {}", dialect.quote(&object.name)))
         });
         // Triggers get no undo entry: a trigger is dropped with its table, and another table may have one of the same
         // name.
-        let drops =
-            drops.zip(objects.clone()).filter(|(_, object)| object.kind != Kind::Trigger).map(|(entry, _)| entry);
+        let drops = drops
+            .zip(objects.clone())
+            .filter(|(_, object)| object.kind != DefinitionKind::Trigger)
+            .map(|(entry, _)| entry);
         journal::write(self.session, &drops.collect::<Vec<_>>())?;
         for object in objects {
             warn_on_failure(
@@ -261,7 +281,7 @@ impl Publisher<'_> {
                 format_args!("the {object}"),
                 warnings,
             )?;
-            self.session.run_all(dialect.writing.settings)?;
+            self.session.run_all(dialect.write_dialect.settings)?;
         }
         Ok(())
     }
@@ -270,12 +290,12 @@ impl Publisher<'_> {
     fn disable_triggers_and_keys(&mut self) -> Result<()> {
         let dialect = self.session.dialect();
         let key_toggle = |reference: &PlannedForeignKey| {
-            let [on, off] = match dialect.writing.keys {
-                Keys::Disabled { disable, enable } => {
+            let [on, off] = match dialect.write_dialect.keys {
+                ForeignKeyHandling::Disabled { disable, enable } => {
                     let key = dialect.quote(reference.key.name.as_deref().unwrap_or_default());
                     [enable, disable].map(|statement| statement(&dialect.qualify(&reference.child), &key))
                 }
-                Keys::Dropped => self.add_and_drop(reference),
+                ForeignKeyHandling::Dropped => self.add_and_drop(reference),
                 _ => return None,
             };
             Some(Toggle { off: vec![off], on: vec![on] })
@@ -287,13 +307,13 @@ impl Publisher<'_> {
         entries.iter().flat_map(|entry| &entry.toggle.off).try_for_each(|sql| self.session.execute(sql))
     }
 
-    fn load_existing_tables(&mut self, rows: &[u64]) -> Result<Vec<Tally>> {
+    fn load_existing_tables(&mut self, rows: &[u64]) -> Result<Vec<LoadCounts>> {
         let mode = self.work.options.mode;
         let tables = self.work.loads.iter().zip(&self.plan.placements);
         let tallies = tables.zip(rows).map(|((load, placement), &rows)| match &placement.existing {
             Some(existing) => transfer::transfer(self.session, load, placement, existing, mode, rows)
                 .map_err(|error| error.in_table(&placement.name)),
-            None => Ok(mode.tally(rows, 0)),
+            None => Ok(mode.count_outcome(rows, 0)),
         });
         tallies.collect()
     }
@@ -304,7 +324,7 @@ impl Publisher<'_> {
         let record = self.work.stamp.mask_record();
         let replaces_rows = matches!(self.work.options.mode, Mode::Create | Mode::Replace);
         for placement in &self.plan.placements {
-            let ledger = dialect.quote(OURS);
+            let ledger = dialect.quote(INTERNAL_TABLE_PREFIX);
             let name = dialect.literal(&placement.name.to_string());
             if self.plan.has_ledger && (replaces_rows || record.is_some()) {
                 self.session.execute(&format!("DELETE FROM {ledger} WHERE table_name = {name}"))?;
@@ -314,7 +334,7 @@ impl Publisher<'_> {
             }
         }
         journal::commit(self.session)?;
-        if let Keys::OffForSession(turn_on) = dialect.writing.keys {
+        if let ForeignKeyHandling::OffForSession(turn_on) = dialect.write_dialect.keys {
             self.session.execute(turn_on)?;
         }
         for (sql, number) in self.work.options.after.iter().zip(1..) {
@@ -325,10 +345,10 @@ impl Publisher<'_> {
     }
 }
 
-fn warn_on_failure(outcome: Result<()>, what: std::fmt::Arguments, warnings: &mut Vec<Concern>) -> Result<()> {
+fn warn_on_failure(outcome: Result<()>, what: std::fmt::Arguments, warnings: &mut Vec<Diagnostic>) -> Result<()> {
     match outcome {
         Err(error) if !error.is_transient => {
-            warnings.push(Concern::warning(format!("{what} is left out: {error}"), "create it in `target.after`"));
+            warnings.push(Diagnostic::warning(format!("{what} is left out: {error}"), "create it in `target.after`"));
             Ok(())
         }
         outcome => outcome,

@@ -5,14 +5,14 @@ use std::collections::{HashMap, HashSet};
 use arrow::array::{AsArray, RecordBatch};
 use veilflow_connectors::batcher::Batcher;
 use veilflow_connectors::{
-    Budget, Catalog, Column, Concern, Definitions, Error, Result, Scan, TableName, TransactionStep, Type,
+    Budget, Catalog, Column, Definitions, Diagnostic, Error, Result, Scan, TableName, TransactionStep, Type,
 };
 
 use crate::catalog::Listing;
-use crate::{CurrentDatabase, Dialect, Parcels, Toggle, types};
+use crate::{CurrentDatabase, Dialect, EncodedBatches, Toggle, types};
 
 /// For each table name, facts that stay true until the table is altered or replaced.
-pub type Marks = HashMap<String, HashSet<String>>;
+pub type TableFingerprints = HashMap<String, HashSet<String>>;
 
 /// A connection to a database. It is not used again after a transient error.
 pub trait Session: Send {
@@ -25,7 +25,7 @@ pub trait Session: Send {
     fn fetch(&mut self, sql: &str, rows: &mut RowSink) -> Result<()>;
 
     /// Inserts rows into a table by the system's fastest method, and returns the row count.
-    fn load(&mut self, table: &TableName, columns: &[Column], parcels: Parcels) -> Result<u64>;
+    fn load(&mut self, table: &TableName, columns: &[Column], encoded_batches: EncodedBatches) -> Result<u64>;
 
     fn transact(&mut self, step: TransactionStep) -> Result<()> {
         self.run_all(&[self.dialect().transaction[step as usize]])
@@ -57,17 +57,17 @@ pub trait Session: Send {
     }
 
     /// Returns the marks of all tables, or of one table, given its name and its earlier marks.
-    fn marks(&mut self, _table: Option<(&str, &HashSet<String>)>) -> Result<Marks> {
-        Ok(Marks::new())
+    fn table_fingerprints(&mut self, _table: Option<(&str, &HashSet<String>)>) -> Result<TableFingerprints> {
+        Ok(TableFingerprints::new())
     }
 
     /// Records in the catalog what the session's user may lack the privileges to see.
-    fn note_unseen(&mut self, _catalog: &mut Catalog) -> Result<()> {
+    fn note_hidden_objects(&mut self, _catalog: &mut Catalog) -> Result<()> {
         Ok(())
     }
 
     /// Rewrites statements from another server of this system that refer to features which this server lacks.
-    fn adapt(&mut self, _statements: &mut [&mut String]) -> Result<Vec<Concern>> {
+    fn adapt(&mut self, _statements: &mut [&mut String]) -> Result<Vec<Diagnostic>> {
         Ok(Vec::new())
     }
 
@@ -77,7 +77,7 @@ pub trait Session: Send {
         tables: &HashSet<&TableName>,
         current_database: &CurrentDatabase,
     ) -> Result<Option<Vec<Toggle>>> {
-        let Some(sql) = self.dialect().writing.triggers else { return Ok(None) };
+        let Some(sql) = self.dialect().write_dialect.triggers else { return Ok(None) };
         let rows =
             self.texts(sql, 4)?.into_iter().filter(|row| tables.contains(&current_database.name(&row[0], &row[1])));
         Ok(Some(rows.map(|row| Toggle { off: vec![row[2].clone()], on: vec![row[3].clone()] }).collect()))
@@ -105,7 +105,7 @@ impl dyn Session + '_ {
     }
 
     /// Whether a FROM clause gives any row.
-    pub fn finds(&mut self, from: &str) -> Result<bool> {
+    pub fn has_any_row(&mut self, from: &str) -> Result<bool> {
         let sql = (self.dialect().first_rows)(&format!("1 AS veilflow0 FROM {from}"), 1);
         Ok(!self.texts(&sql, 1)?.is_empty())
     }
@@ -129,7 +129,7 @@ impl dyn Session + '_ {
     pub fn in_transaction<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let value = self.in_open_transaction(work)?;
         // A commit whose response was lost may have succeeded, so it must not be retried.
-        self.transact(TransactionStep::Commit).map(|()| value).map_err(Error::lasting)
+        self.transact(TransactionStep::Commit).map(|()| value).map_err(Error::non_transient)
     }
 }
 
@@ -203,7 +203,9 @@ impl<'a> RowSink<'a> {
     /// Like [`Self::push`], for drivers that return binary values as hexadecimal text.
     pub fn push_text(&mut self, text: Option<&str>) -> Result<()> {
         match text.filter(|_| matches!(self.ty(self.column), Type::Bytes { .. })) {
-            Some(text) => self.push(Some(&hex::decode(text).map_err(|_| self.batcher.misfit(self.column, &[]))?)),
+            Some(text) => {
+                self.push(Some(&hex::decode(text).map_err(|_| self.batcher.type_mismatch_error(self.column, &[]))?))
+            }
             None => self.push(text.map(str::as_bytes)),
         }
     }

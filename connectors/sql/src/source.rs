@@ -9,12 +9,14 @@ use tokio::sync::mpsc;
 use veilflow_connectors::batcher::{Batcher, Widen};
 use veilflow_connectors::rows::{id_chunks, integer_key, numbered, select_from_query};
 use veilflow_connectors::{
-    Batches, Budget, Catalog, Chunk, Column, Concern, Definitions, Error, Grammar, Part, QueryRunner, ROW_ID, Result,
-    RowFinder, RowSet, SAMPLE_ROWS, Scan, Source, SourceAbilities, Table, Type, quote,
+    Batches, Budget, Catalog, Chunk, ChunkRange, Column, Definitions, Diagnostic, Error, Grammar, QueryRunner, ROW_ID,
+    Result, RowFinder, RowSet, SAMPLE_ROWS, Scan, Source, SourceCapabilities, Table, Type, quote,
 };
 
 use crate::pool::Pool;
-use crate::{CurrentDatabase, Database, DatabaseMetadata, Dialect, InvalidDates, Marks, RowSink, Session, types};
+use crate::{
+    CurrentDatabase, Database, DatabaseMetadata, Dialect, InvalidDates, RowSink, Session, TableFingerprints, types,
+};
 
 const CHUNK_ROWS: std::ops::RangeInclusive<u64> = 32_768..=1_000_000;
 
@@ -22,7 +24,7 @@ pub struct DatabaseSource {
     dialect: &'static Dialect,
     current_database: CurrentDatabase,
     metadata: Arc<DatabaseMetadata>,
-    marks: Marks,
+    marks: TableFingerprints,
     pool: Arc<Pool>,
     invalid_dates: Option<InvalidDates>,
     budget: Budget,
@@ -33,19 +35,19 @@ impl DatabaseSource {
         let (mut sessions, warning) = database.driver.snapshot(budget)?;
         let dialect = sessions[0].dialect();
         let current_database = CurrentDatabase::of(&mut *sessions[0])?;
-        let marks = sessions[0].marks(None)?;
+        let marks = sessions[0].table_fingerprints(None)?;
         let mut metadata = DatabaseMetadata::read(&mut *sessions[0], &current_database)?;
-        sessions[0].note_unseen(&mut metadata.catalog)?;
+        sessions[0].note_hidden_objects(&mut metadata.catalog)?;
         sessions[0].run_all(&[dialect.unlock])?;
         let mut unprotected: Vec<String> = metadata.without_transactions.iter().map(ToString::to_string).collect();
         unprotected.sort();
         let engine_warning = (!unprotected.is_empty()).then(|| {
-            Concern::no_snapshot(
+            Diagnostic::no_snapshot(
                 &format!("the storage engine of {}", unprotected.join(", ")),
                 Dialect::STANDARD.snapshot_help,
             )
         });
-        metadata.catalog.concerns.extend([dialect.unverified(), warning, engine_warning].into_iter().flatten());
+        metadata.catalog.diagnostics.extend([dialect.unverified(), warning, engine_warning].into_iter().flatten());
         let invalid_dates = database.invalid_dates.filter(|_| dialect.invalid_date.is_some());
         Ok(Self {
             dialect,
@@ -59,7 +61,7 @@ impl DatabaseSource {
     }
 
     /// Runs `work` on one of the sessions.
-    pub async fn ask<T: Send + 'static>(
+    pub async fn run_on_session<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut dyn Session) -> Result<T> + Send + 'static,
     ) -> Result<T> {
@@ -72,7 +74,7 @@ impl DatabaseSource {
     }
 
     fn read_expression(&self, sql: &str, column: &Column) -> String {
-        (self.dialect.named(column.native.as_ref().map_or("", |native| &native.type_name)).read)(sql)
+        (self.dialect.parse_native_type(column.native.as_ref().map_or("", |native| &native.type_name)).read)(sql)
     }
 
     /// Returns the first column of the row key, if it is an integer and so can be split into ranges.
@@ -122,7 +124,7 @@ impl DatabaseSource {
         table: &mut Table,
         columns: &[usize],
         policy: InvalidDates,
-    ) -> Result<Vec<Concern>> {
+    ) -> Result<Vec<Diagnostic>> {
         let Some(test) = self.dialect.invalid_date else { return Ok(Vec::new()) };
         let mut warnings = Vec::new();
         for &index in columns {
@@ -145,7 +147,7 @@ impl DatabaseSource {
                 }
             };
             let message = format!("{count} values of {label} are not in the calendar, and {effect}");
-            warnings.push(Concern::warning(message, "`source.invalid_dates` asks for this"));
+            warnings.push(Diagnostic::warning(message, "`source.invalid_dates` asks for this"));
         }
         Ok(warnings)
     }
@@ -179,8 +181,9 @@ impl DatabaseSource {
 }
 
 fn check_same_table(session: &mut dyn Session, name: &str, before: &HashSet<String>) -> Result<()> {
-    let is_same = session.marks(Some((name, before)))?.get(name).is_some_and(|now| now.is_superset(before));
-    if is_same { Ok(()) } else { Err(Error::altered_meanwhile()) }
+    let is_same =
+        session.table_fingerprints(Some((name, before)))?.get(name).is_some_and(|now| now.is_superset(before));
+    if is_same { Ok(()) } else { Err(Error::altered_during_run()) }
 }
 
 fn qualified(table: &Table) -> String {
@@ -193,8 +196,8 @@ impl RowFinder for DatabaseSource {
         self.dialect.grammar
     }
 
-    async fn looks_up(&self, table: &Table) -> Result<bool> {
-        Ok(self.dialect.among.is_some() && integer_key(table).is_some())
+    async fn supports_id_lookup(&self, table: &Table) -> Result<bool> {
+        Ok(self.dialect.id_lookup.is_some() && integer_key(table).is_some())
     }
 
     async fn select(&self, table: &Table, list: &str, among: Option<&RowSet>, condition: &str) -> Result<String> {
@@ -206,7 +209,7 @@ impl RowFinder for DatabaseSource {
                 None => column
                     .native
                     .iter()
-                    .all(|native| !self.dialect.named(&native.type_name).is_large())
+                    .all(|native| !self.dialect.parse_native_type(&native.type_name).is_large())
                     .then(|| quote(&column.name)),
             };
             let rows = numbered(table, &qualified(table), sortable, [list, condition]);
@@ -214,7 +217,7 @@ impl RowFinder for DatabaseSource {
         };
         let column = quote(&key.name);
         let mut sql = String::new();
-        if let Some((ids, (in_list, max_ids))) = among.zip(self.dialect.among) {
+        if let Some((ids, (in_list, max_ids))) = among.zip(self.dialect.id_lookup) {
             let is_signed = matches!(key.ty, Type::Integer { signed: true, .. });
             let ids: Vec<String> =
                 ids.iter().map(|id| if is_signed { (id as i64).to_string() } else { id.to_string() }).collect();
@@ -270,8 +273,8 @@ impl QueryRunner for DatabaseSource {
 
 #[async_trait]
 impl Source for DatabaseSource {
-    fn abilities(&self) -> SourceAbilities {
-        SourceAbilities { system: self.dialect.system, loose_types: false, verbatim_in_blocks: false }
+    fn capabilities(&self) -> SourceCapabilities {
+        SourceCapabilities { system: self.dialect.system, loose_types: false, verbatim_in_blocks: false }
     }
 
     fn identity(&self) -> &str {
@@ -299,21 +302,21 @@ impl Source for DatabaseSource {
         read.await
     }
 
-    fn may_misfit(&self, ty: &Type) -> bool {
+    fn may_have_type_mismatch(&self, ty: &Type) -> bool {
         ty.is_exact_number() || matches!(ty, Type::Boolean | Type::Time { .. } | Type::Timestamp { .. })
     }
 
-    async fn inspect(&self, table: &mut Table, columns: &[usize]) -> Result<Vec<Concern>> {
+    async fn inspect(&self, table: &mut Table, columns: &[usize]) -> Result<Vec<Diagnostic>> {
         let Some(policy) = self.invalid_dates else { return Ok(Vec::new()) };
         self.apply_date_policy(table, columns, policy).await
     }
 
-    async fn spell_out(&self, table: &mut Table, columns: &[usize]) -> Result<()> {
+    async fn widen_lossy_to_text(&self, table: &mut Table, columns: &[usize]) -> Result<()> {
         self.apply_date_policy(table, columns, InvalidDates::Text).await.map(drop)
     }
 
     async fn chunks(&self, table: &Table) -> Result<Vec<Chunk>> {
-        let whole = |estimated_rows| vec![Chunk { part: Part::Whole, estimated_rows }];
+        let whole = |estimated_rows| vec![Chunk { part: ChunkRange::Whole, estimated_rows }];
         if table.is_view || !self.dialect.reads_ranges {
             return Ok(whole(self.metadata.estimated_rows.get(&table.name).copied().unwrap_or(0)));
         }
@@ -337,7 +340,7 @@ impl Source for DatabaseSource {
             let Some((min, max)) = key_bound("min")?.zip(key_bound("max")?) else { return Ok(whole(rows)) };
             let count = count.min((max - min + 1).min(u64::MAX.into()) as u64);
             let bound = |index: u64| (min + (max - min + 1) * i128::from(index) / i128::from(count)) as i64;
-            let part = |index| Part::Keys {
+            let part = |index| ChunkRange::Keys {
                 first: if index == 0 { i64::MIN } else { bound(index) },
                 last: if index + 1 == count { i64::MAX } else { bound(index + 1) - 1 },
             };
@@ -349,9 +352,9 @@ impl Source for DatabaseSource {
     async fn chunks_of(&self, table: &Table, rows: &RowSet, whole: &[Chunk]) -> Result<Vec<Chunk>> {
         if integer_key(table).is_none() {
             // Use one chunk, because each chunk would have to number all the rows again.
-            return Ok(vec![Chunk { part: Part::Whole, estimated_rows: rows.len() }]);
+            return Ok(vec![Chunk { part: ChunkRange::Whole, estimated_rows: rows.len() }]);
         }
-        Ok(self.dialect.among.and_then(|_| id_chunks(rows, whole)).unwrap_or_else(|| whole.to_vec()))
+        Ok(self.dialect.id_lookup.and_then(|_| id_chunks(rows, whole)).unwrap_or_else(|| whole.to_vec()))
     }
 
     fn finder(&self) -> Option<&dyn RowFinder> {
@@ -364,8 +367,8 @@ impl Source for DatabaseSource {
             values.zip(0..).map(|(sql, position)| format!("{sql} AS veilflow{position}")).collect();
         let mut bounds = Vec::new();
         match (&chunk.part, Self::range_key(&scan.table).map(|column| quote(&column.name))) {
-            (Part::Sample, _) => return self.sample(scan, &values.join(", ")).await,
-            (&Part::Keys { first, last }, Some(key)) => {
+            (ChunkRange::Sample, _) => return self.sample(scan, &values.join(", ")).await,
+            (&ChunkRange::Keys { first, last }, Some(key)) => {
                 bounds.extend((first > i64::MIN).then(|| format!("{key} >= {first}")));
                 bounds.extend((last < i64::MAX).then(|| format!("{key} <= {last}")));
             }

@@ -5,25 +5,25 @@ use std::sync::{Arc, Mutex, PoisonError};
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use tokio::sync::mpsc;
-use veilflow_connectors::error::{refuse_blocking, target_is_busy};
+use veilflow_connectors::error::{fail_on_blocking, target_is_busy};
 use veilflow_connectors::target::drain;
 use veilflow_connectors::{
-    Batches, Committed, Error, Mode, Receipt, Result, Staging, TransactionStep, Work, total_rows,
+    Batches, CommitOutcome, Error, Mode, Receipt, Result, Staging, TargetWork, TransactionStep, total_rows,
 };
 
-use crate::catalog::{Listing, OURS};
+use crate::catalog::{INTERNAL_TABLE_PREFIX, Listing};
 use crate::journal::{self, Entry, JOURNAL};
 use crate::load_plan::LoadPlan;
 use crate::pool::Pool;
 use crate::publish::Publisher;
 use crate::target::DatabaseTarget;
-use crate::{Parcel, Session};
+use crate::{EncodedBatch, Session};
 
 const LOCK_TABLE: &str = "_veilflow_lock";
 
 pub struct DatabaseStaging {
     target: DatabaseTarget,
-    work: Arc<Work>,
+    work: Arc<TargetWork>,
     plan: Arc<LoadPlan>,
     pool: Arc<Pool>,
     /// The session that holds the target's lock.
@@ -32,7 +32,7 @@ pub struct DatabaseStaging {
 
 /// Acquires a session-level lock. Returns false if the system has no such lock.
 pub fn lock_for_session(session: &mut dyn Session) -> Result<bool> {
-    let Some(sql) = session.dialect().writing.lock else { return Ok(false) };
+    let Some(sql) = session.dialect().write_dialect.lock else { return Ok(false) };
     if session.number(sql)? == Some(1) { Ok(true) } else { Err(target_is_busy()) }
 }
 
@@ -57,7 +57,7 @@ fn clear(session: &mut dyn Session, target: &DatabaseTarget) -> Result<()> {
             .list(Listing::Tables)?
             .into_iter()
             .map(|row| target.current_database.name(&row[0], &row[1].to_lowercase()));
-        Ok(names.filter(|table| table.name.starts_with(OURS) && table.schema.is_none()).collect())
+        Ok(names.filter(|table| table.name.starts_with(INTERNAL_TABLE_PREFIX) && table.schema.is_none()).collect())
     };
     let mut internal_tables = list(session)?;
     if internal_tables.iter().any(|table| table.name == JOURNAL) {
@@ -65,28 +65,28 @@ fn clear(session: &mut dyn Session, target: &DatabaseTarget) -> Result<()> {
         internal_tables = list(session)?;
     }
     let mut stages = internal_tables.iter().filter(|table| {
-        ![OURS, LOCK_TABLE].contains(&table.name.as_str())
-            && !table.name.starts_with(veilflow_connectors::editor::CONTROL)
+        ![INTERNAL_TABLE_PREFIX, LOCK_TABLE].contains(&table.name.as_str())
+            && !table.name.starts_with(veilflow_connectors::editor::CONTROL_TABLE_PREFIX)
     });
     stages.try_for_each(|stage| session.execute(&format!("DROP TABLE {}", target.dialect.qualify(stage))))
 }
 
 impl DatabaseStaging {
-    pub fn open(target: DatabaseTarget, work: Arc<Work>) -> Result<Self> {
+    pub fn open(target: DatabaseTarget, work: Arc<TargetWork>) -> Result<Self> {
         let mut lock_session = target.session(&work)?;
         let mut session = target.session(&work)?;
         lock(&mut *lock_session)?;
         clear(&mut *session, &target)?;
         let mut plan = LoadPlan::of(&mut *session, &target.current_database, &work)?;
-        refuse_blocking(std::mem::take(&mut plan.concerns))?;
+        fail_on_blocking(std::mem::take(&mut plan.diagnostics))?;
         Self::create(&mut *session, &plan, &work).inspect_err(|_| drop(clear(&mut *session, &target)))?;
         let pool_target = target.clone();
         let pool_work = work.clone();
-        let pool = Pool::opening(2 * target.budget.workers(), move || pool_target.session(&pool_work));
+        let pool = Pool::on_demand(2 * target.budget.workers(), move || pool_target.session(&pool_work));
         Ok(Self { target, work, plan: plan.into(), pool, lock: Some(lock_session).into() })
     }
 
-    fn create(session: &mut dyn Session, plan: &LoadPlan, work: &Work) -> Result<()> {
+    fn create(session: &mut dyn Session, plan: &LoadPlan, work: &TargetWork) -> Result<()> {
         let dialect = session.dialect();
         session.execute(&journal::create(dialect))?;
         let schemas = plan.new_schemas.iter().map(|schema| dialect.quote(schema));
@@ -96,7 +96,7 @@ impl DatabaseStaging {
             .chain(in_other_schemas.map(|placement| format!("DROP TABLE {}", dialect.qualify(&placement.stage))))
             .chain(sequences.clone().map(|sequence| format!("DROP SEQUENCE {}", dialect.quote(&sequence.name))));
         journal::write(session, &undo_statements.map(Entry::with_undo).collect::<Vec<_>>())?;
-        for sql in schemas.filter_map(|schema| Some(dialect.writing.create_schema?(&schema))) {
+        for sql in schemas.filter_map(|schema| Some(dialect.write_dialect.create_schema?(&schema))) {
             session.run_all(&[&sql])?;
         }
         for sequence in sequences {
@@ -115,24 +115,24 @@ impl DatabaseStaging {
         let load = &self.work.loads[index];
         let placement = &self.plan.placements[index];
         // `None` marks the end of the rows. If the channel closes without it, the chunk is incomplete and must fail.
-        let (sender, mut receiver) = mpsc::channel::<Option<Parcel>>(1);
+        let (sender, mut receiver) = mpsc::channel::<Option<EncodedBatch>>(1);
         let plan = self.plan.clone();
         let loader = self.pool.start(move |session| {
             let placement = &plan.placements[index];
             let abandoned = || Some(Err(Error::internal("the chunk was given up")));
-            let mut parcels =
-                std::iter::from_fn(|| receiver.blocking_recv().map_or_else(abandoned, |parcel| parcel.map(Ok)));
-            match session.dialect().writing.loads_in_transaction {
-                true => {
-                    session.in_transaction(|session| session.load(&placement.stage, &placement.columns, &mut parcels))
-                }
-                false => session.load(&placement.stage, &placement.columns, &mut parcels),
+            let mut encoded_batches = std::iter::from_fn(|| {
+                receiver.blocking_recv().map_or_else(abandoned, |encoded_batch| encoded_batch.map(Ok))
+            });
+            match session.dialect().write_dialect.loads_in_transaction {
+                true => session
+                    .in_transaction(|session| session.load(&placement.stage, &placement.columns, &mut encoded_batches)),
+                false => session.load(&placement.stage, &placement.columns, &mut encoded_batches),
             }
         });
         let loader = loader.await?;
         while let Some(batch) = batches.try_next().await? {
-            let parcel = Parcel::of(&batch, load, &placement.columns, self.target.dialect)?;
-            if parcel.rows > 0 && sender.send(Some(parcel)).await.is_err() {
+            let encoded_batch = EncodedBatch::of(&batch, load, &placement.columns, self.target.dialect)?;
+            if encoded_batch.rows > 0 && sender.send(Some(encoded_batch)).await.is_err() {
                 break;
             }
         }
@@ -146,7 +146,7 @@ impl DatabaseStaging {
         let lock_session = self.lock.lock().unwrap_or_else(PoisonError::into_inner).take();
         let cleared = self.pool.run(move |session| {
             let Some(mut lock_session) = lock_session else { return Ok(()) };
-            let cleared = session.run_all(target.dialect.writing.settings).and_then(|()| clear(session, &target));
+            let cleared = session.run_all(target.dialect.write_dialect.settings).and_then(|()| clear(session, &target));
             lock_session.transact(TransactionStep::Rollback).ok();
             cleared
         });
@@ -160,11 +160,11 @@ impl Staging for DatabaseStaging {
         if self.work.options.mode == Mode::Update && self.plan.placements[index].existing.is_none() {
             return Ok(Receipt::of(drain(batches).await?));
         }
-        let can_retry = self.target.dialect.writing.loads_in_transaction;
+        let can_retry = self.target.dialect.write_dialect.loads_in_transaction;
         self.load(index, batches)
             .await
             .map(Receipt::of)
-            .map_err(|error| if can_retry { error } else { error.lasting() })
+            .map_err(|error| if can_retry { error } else { error.non_transient() })
     }
 
     async fn seal(&self, index: usize) -> Result<()> {
@@ -174,7 +174,7 @@ impl Staging for DatabaseStaging {
         sealed.await.map_err(|error| error.in_table(&self.work.loads[index].table.name))
     }
 
-    async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed> {
+    async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<CommitOutcome> {
         let plan = self.plan.clone();
         let work = self.work.clone();
         let rows: Vec<u64> = receipts.iter().map(|table_receipts| total_rows(table_receipts)).collect();
@@ -182,7 +182,7 @@ impl Staging for DatabaseStaging {
         let mut committed = published.await?;
         if let Err(error) = self.release().await {
             let message = format!("the rows are committed, but triggers or keys may still be off: {error}");
-            committed.warnings.push(veilflow_connectors::Concern::warning(
+            committed.warnings.push(veilflow_connectors::Diagnostic::warning(
                 message,
                 "run again: the next run starts by turning them back on",
             ));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::task::spawn_blocking;
 use veilflow_connectors::{
-    Budget, Endpoint, Result, Source, Staging, TableName, Target, TargetAbilities, Verdict, Work,
+    Budget, Endpoint, Result, Source, Staging, TableName, Target, TargetCapabilities, TargetCheck, TargetWork,
 };
 
 use crate::load_plan::{LoadPlan, target_table_name};
@@ -27,10 +27,10 @@ impl DatabaseTarget {
     }
 
     /// Opens a session with the settings for writing.
-    pub fn session(&self, work: &Work) -> Result<Box<dyn Session>> {
+    pub fn session(&self, work: &TargetWork) -> Result<Box<dyn Session>> {
         let mut session = open(&*self.database.driver)?;
-        session.run_all(self.dialect.writing.settings)?;
-        if let Some((set_timeout, wait)) = self.dialect.writing.lock_timeout.zip(work.options.lock_timeout) {
+        session.run_all(self.dialect.write_dialect.settings)?;
+        if let Some((set_timeout, wait)) = self.dialect.write_dialect.lock_timeout.zip(work.options.lock_timeout) {
             session.execute(&set_timeout(wait.as_secs_f64().ceil() as u64, wait.as_millis()))?;
         }
         Ok(session)
@@ -39,15 +39,15 @@ impl DatabaseTarget {
 
 #[async_trait]
 impl Target for DatabaseTarget {
-    fn abilities(&self) -> TargetAbilities {
-        TargetAbilities {
+    fn capabilities(&self) -> TargetCapabilities {
+        TargetCapabilities {
             system: self.dialect.system,
             writers: self.budget.workers(),
             is_database: true,
             enforces_keys: self.dialect.enforces_keys(),
-            most_name_bytes: self.dialect.most_name_bytes,
+            max_name_bytes: self.dialect.max_name_bytes,
             names_ignore_case: self.dialect.names_ignore_case,
-            ..TargetAbilities::PLAIN
+            ..TargetCapabilities::PLAIN
         }
     }
 
@@ -55,11 +55,11 @@ impl Target for DatabaseTarget {
         &self.current_database.identity
     }
 
-    fn place_of(&self, table: &TableName) -> String {
+    fn table_location(&self, table: &TableName) -> String {
         self.name_in_copy(table).to_string()
     }
 
-    async fn open_copy(&self, _: &Work) -> Result<Arc<dyn Source>> {
+    async fn open_copy(&self, _: &TargetWork) -> Result<Arc<dyn Source>> {
         self.database.open_source(self.budget).await
     }
 
@@ -67,14 +67,14 @@ impl Target for DatabaseTarget {
         target_table_name(self.dialect, &self.current_database, table)
     }
 
-    async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
+    async fn check(&self, work: &Arc<TargetWork>) -> Result<TargetCheck> {
         let target = self.clone();
         let work = work.clone();
         let plan = spawn_blocking(move || LoadPlan::of(&mut *target.session(&work)?, &target.current_database, &work));
-        Ok(Verdict { concerns: plan.await??.concerns, preconditions: Vec::new() })
+        Ok(TargetCheck { diagnostics: plan.await??.diagnostics, preconditions: Vec::new() })
     }
 
-    async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {
+    async fn prepare(&self, work: &Arc<TargetWork>) -> Result<Arc<dyn Staging>> {
         let target = self.clone();
         let work = work.clone();
         Ok(Arc::new(spawn_blocking(move || DatabaseStaging::open(target, work)).await??))

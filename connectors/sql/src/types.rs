@@ -1,11 +1,11 @@
 //! Maps a system's type names to the neutral types, and back.
 
-use veilflow_connectors::{Meaning, Type, Unit};
+use veilflow_connectors::{SemanticType, Type, Unit};
 
 use crate::{Dialect, Expression};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Family {
+pub enum TypeFamily {
     Boolean,
     Signed(u8),
     Unsigned(u8),
@@ -34,10 +34,10 @@ pub enum Family {
     Other,
 }
 
-use Family::*;
+use TypeFamily::*;
 
 /// The standard type families, each with a comma-separated list of its names.
-const STANDARD: &[(&str, Family)] = &[
+const STANDARD: &[(&str, TypeFamily)] = &[
     ("boolean, bool, bit", Boolean),
     ("tinyint, byteint", Signed(8)),
     ("smallint, int2", Signed(16)),
@@ -68,7 +68,7 @@ pub struct ParsedType {
     /// The first word of the name, in lower case.
     pub base: String,
     numbers: Vec<i32>,
-    family: Family,
+    family: TypeFamily,
     /// The expression that selects a value of this type.
     pub read: Expression,
 }
@@ -78,7 +78,7 @@ fn find_by_name<T: Copy>(table: &[(&str, T)], name: &str) -> Option<T> {
 }
 
 impl Dialect {
-    pub fn named(&self, native: &str) -> ParsedType {
+    pub fn parse_native_type(&self, native: &str) -> ParsedType {
         let whole = native.to_lowercase();
         let (before, rest) = whole.split_once(['(', '<']).unwrap_or((&whole, ")"));
         let (inside, after) = rest.rsplit_once([')', '>']).unwrap_or_default();
@@ -121,11 +121,11 @@ impl ParsedType {
         Some(Type::decimal(digits, 0))
     }
 
-    pub fn meaning(&self) -> Option<Meaning> {
+    pub fn meaning(&self) -> Option<SemanticType> {
         match self.family {
-            Markup => Some(Meaning::Markup),
-            Geometry => Some(Meaning::Geometry),
-            IpAddress => Some(Meaning::IpAddress),
+            Markup => Some(SemanticType::Markup),
+            Geometry => Some(SemanticType::Geometry),
+            IpAddress => Some(SemanticType::IpAddress),
             _ => None,
         }
     }
@@ -170,7 +170,7 @@ pub fn widen(ty: &Type, text: &[u8]) -> Option<Type> {
         Type::Decimal { .. } => Some(Type::Numeric),
         Type::Time { unit } => Some(Type::Duration { unit }),
         Type::Timestamp { unit: Unit::Microsecond, zone }
-            if veilflow_connectors::parse::moment(text, Unit::Nanosecond).is_some() =>
+            if veilflow_connectors::parse::parse_timestamp_ticks(text, Unit::Nanosecond).is_some() =>
         {
             Some(Type::Timestamp { unit: Unit::Nanosecond, zone })
         }
@@ -200,7 +200,7 @@ pub struct TypeNames {
     /// The varchar type, and its maximum length in characters.
     pub varchar: (fn(chars: u32) -> String, u32),
     /// The maximum total length of all the varchar columns in a row.
-    pub most_row_chars: u32,
+    pub max_row_chars: u32,
     pub text: &'static str,
     /// The clause that makes a text key column compare exactly.
     pub exact_collation: &'static str,
@@ -237,7 +237,7 @@ impl TypeNames {
         decimal: (|precision, scale| format!("DECIMAL({precision},{scale})"), 38, 38),
         numeric: "DECIMAL(38,10)",
         varchar: (|chars| format!("VARCHAR({chars})"), 4000),
-        most_row_chars: u32::MAX,
+        max_row_chars: u32::MAX,
         text: "CLOB",
         exact_collation: "",
         bytes: "BLOB",

@@ -2,7 +2,7 @@
 
 use rusqlite::{Connection, Row};
 use veilflow_connectors::sql::{parse_action, parse_default};
-use veilflow_connectors::{Catalog, Column, Concern, ForeignKey, Native, Result, Table, TableName, UniqueKey};
+use veilflow_connectors::{Catalog, Column, Diagnostic, ForeignKey, NativeColumn, Result, Table, TableName, UniqueKey};
 
 use crate::{SYSTEM, definitions, driver_error, syntax, types};
 
@@ -32,11 +32,11 @@ pub fn read(connection: &Connection) -> Result<Catalog> {
     })? {
         let mut table = Table { name: TableName::bare(&name), is_view: kind != "table", ..Default::default() };
         table.definition = Some(definitions::id(&name));
-        table.obstacle =
+        table.unreadable_reason =
             describe_table(connection, &mut table, strict).err().map(|error| error.in_table(&table.name).into());
         if kind == "virtual" {
             let message = format!("{} is a virtual table, and is copied only if `access.tables` names it", table.name);
-            catalog.concerns.push(Concern::warning(message, "list it there to copy it as an ordinary table"));
+            catalog.diagnostics.push(Diagnostic::warning(message, "list it there to copy it as an ordinary table"));
         }
         catalog.tables.push(table);
     }
@@ -64,14 +64,14 @@ fn describe_table(connection: &Connection, table: &mut Table, strict: bool) -> R
             default: default.as_deref().and_then(|sql| parse_default(sql, &ty)),
             generated_from: (row.get::<_, u32>(5)? > 1).then(Vec::new),
             ignores_case: collation.as_deref() == Some("NOCASE"),
-            native: Some(Native {
+            native: Some(NativeColumn {
                 system: SYSTEM.into(),
                 // Outside a strict table, `ANY` would turn text into numbers.
                 type_name: if strict && declared.eq_ignore_ascii_case("any") { String::new() } else { declared },
                 collation,
                 default,
                 money_digits: None,
-                travels_verbatim: true,
+                supports_verbatim: true,
                 ..Default::default()
             }),
             ..Column::new(column, ty)

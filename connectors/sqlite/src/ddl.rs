@@ -2,7 +2,7 @@
 
 use veilflow_connectors::sql::{checks, default_value, foreign_key, quote, unique_constraints};
 use veilflow_connectors::tokens::{SQLITE, splice, tokens};
-use veilflow_connectors::{Column, Definition, Kind, Table};
+use veilflow_connectors::{Column, Definition, DefinitionKind, Table};
 
 use crate::{SYSTEM, syntax, types};
 
@@ -58,7 +58,8 @@ pub fn create_table(table: &Table, definition: Option<&Definition>, parts: &[&De
         keys[0] = format!("{} AUTOINCREMENT)", keys[0].trim_end_matches(')'));
     }
     let foreign_keys = table.foreign_keys.iter().map(|key| foreign_key(key, &quote(&key.parent.flat())));
-    let source_checks = parts.iter().filter(|part| part.kind == Kind::Check).flat_map(|part| &part.statements);
+    let source_checks =
+        parts.iter().filter(|part| part.kind == DefinitionKind::Check).flat_map(|part| &part.statements);
     let source_checks = source_checks.map(|condition| format!("CHECK {}", with_renamed_columns(condition, table)));
     let clauses: Vec<String> =
         columns.chain(keys).chain(foreign_keys).chain(checks(table)).chain(source_checks).collect();

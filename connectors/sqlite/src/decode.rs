@@ -7,13 +7,13 @@ use arrow::array::{ArrayBuilder, ArrayRef, BinaryBuilder, Decimal128Builder, Flo
 use chrono::{NaiveDate, NaiveTime, Timelike};
 use rusqlite::types::ValueRef;
 use veilflow_connectors::render::exact_cast;
-use veilflow_connectors::{Form, Result, Type, Unit};
+use veilflow_connectors::{Result, Type, Unit, ValueForm};
 
 const MICROSECONDS_PER_DAY: i64 = 86_400_000_000;
 
 pub struct Decoder {
     ty: Type,
-    form: Form,
+    form: ValueForm,
     builder: Builder,
     scratch: Vec<u8>,
 }
@@ -26,8 +26,8 @@ enum Builder {
 }
 
 impl Decoder {
-    pub fn new(ty: &Type, form: Form) -> Self {
-        let ty = if form == Form::Verbatim { Type::BYTES } else { ty.clone() };
+    pub fn new(ty: &Type, form: ValueForm) -> Self {
+        let ty = if form == ValueForm::Verbatim { Type::BYTES } else { ty.clone() };
         let builder = match ty {
             Type::Boolean | Type::Integer { .. } | Type::Date | Type::Time { .. } | Type::Timestamp { .. } => {
                 Builder::Integers(Int64Builder::new())
@@ -50,7 +50,7 @@ impl Decoder {
             (Builder::Integers(column), _) => column.append_value(decode_integer(value, &self.ty)?),
             (Builder::Floats(column), _) => column.append_value(decode_float(value)?),
             (Builder::Decimals(column), _) => column.append_value(decode_decimal(value, &self.ty, &mut self.scratch)?),
-            (Builder::Bytes(column), _) if self.form == Form::Verbatim => {
+            (Builder::Bytes(column), _) if self.form == ValueForm::Verbatim => {
                 column.append_value(to_verbatim(value, &mut self.scratch))
             }
             (Builder::Bytes(column), _) => column.append_value(decode_bytes(value, &self.ty, &mut self.scratch)?),

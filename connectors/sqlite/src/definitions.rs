@@ -6,7 +6,8 @@ use std::collections::HashMap;
 
 use rusqlite::Connection;
 use veilflow_connectors::{
-    Catalog, Definition, Definitions, Kind, Member, Need, Portable, Position, Result, Shape, Table,
+    Catalog, Definition, DefinitionKind, Definitions, Dependency, Member, PortableDefinition, Result, SequencePosition,
+    Shape, Table,
 };
 
 use crate::{SYSTEM, driver_error, syntax};
@@ -36,14 +37,15 @@ pub fn read(connection: &Connection, catalog: &Catalog) -> Result<Definitions> {
         let owner = Some(id(&table.name.name));
         let compiles = || scratch.execute(&sql, []).is_ok();
         match kind.as_str() {
-            "table" if table.is_view => definitions.push(Definition { kind: Kind::Table, ..definition }),
+            "table" if table.is_view => definitions.push(Definition { kind: DefinitionKind::Table, ..definition }),
             "table" => definitions.extend(table_definitions(connection, table, definition, &sql, compiles())?),
             "index" => {
                 let is_unique = sql.starts_with("CREATE UNIQUE");
                 definitions.push(Definition {
-                    kind: if is_unique { Kind::UniqueIndex } else { Kind::Index },
-                    portable: plain_index(connection, table, &definition.name)?
-                        .map(|index| if is_unique { Portable::Key } else { Portable::Index(index) }),
+                    kind: if is_unique { DefinitionKind::UniqueIndex } else { DefinitionKind::Index },
+                    portable: plain_index(connection, table, &definition.name)?.map(|index| {
+                        if is_unique { PortableDefinition::Key } else { PortableDefinition::Index(index) }
+                    }),
                     obstacle: (!compiles()).then(|| NEEDS_EXTENSION.into()),
                     needs: column_needs(table, sql.split_once('(').map_or("", |(_, list)| list)),
                     statements: vec![sql],
@@ -54,15 +56,16 @@ pub fn read(connection: &Connection, catalog: &Catalog) -> Result<Definitions> {
             _ => {
                 let mentioned = syntax::mentioned_names(&sql).into_iter().filter_map(|word| tables.get(&word));
                 let others = mentioned.filter(|other| kind == "trigger" || other.name != table.name);
-                let needs = others
-                    .flat_map(|other| column_needs(other, &sql).into_iter().chain([Need::on(&id(&other.name.name))]));
-                let mut needs: Vec<Need> = needs.collect();
+                let needs = others.flat_map(|other| {
+                    column_needs(other, &sql).into_iter().chain([Dependency::on(&id(&other.name.name))])
+                });
+                let mut needs: Vec<Dependency> = needs.collect();
                 needs.sort();
                 definitions.push(match kind.as_str() {
-                    "view" => Definition { kind: Kind::View, needs, statements: vec![sql], ..definition },
+                    "view" => Definition { kind: DefinitionKind::View, needs, statements: vec![sql], ..definition },
                     _ => Definition {
                         id: format!("trigger {}", definition.name),
-                        kind: Kind::Trigger,
+                        kind: DefinitionKind::Trigger,
                         needs,
                         owner,
                         statements: vec![sql],
@@ -77,10 +80,12 @@ pub fn read(connection: &Connection, catalog: &Catalog) -> Result<Definitions> {
 
 const NEEDS_EXTENSION: &str = "it uses a function or a collation that SQLite itself does not have";
 
-fn column_needs(table: &Table, sql: &str) -> Vec<Need> {
+fn column_needs(table: &Table, sql: &str) -> Vec<Dependency> {
     let words = syntax::mentioned_names(sql);
     let mentioned = table.columns.iter().filter(|column| words.contains(&column.name.to_ascii_lowercase()));
-    mentioned.map(|column| Need { column: Some(column.name.clone()), ..Need::on(&id(&table.name.name)) }).collect()
+    mentioned
+        .map(|column| Dependency { column: Some(column.name.clone()), ..Dependency::on(&id(&table.name.name)) })
+        .collect()
 }
 
 /// Returns the definitions of a table and of its checks and defaults. The table's statement creates all of them.
@@ -91,7 +96,7 @@ fn table_definitions(
     sql: &str,
     compiles: bool,
 ) -> Result<Vec<Definition>> {
-    let part = |kind: Kind, name: String, number: usize| Definition {
+    let part = |kind: DefinitionKind, name: String, number: usize| Definition {
         id: format!("{kind} {number} of {}", definition.name),
         kind,
         name,
@@ -101,16 +106,16 @@ fn table_definitions(
     let checks = syntax::checks(sql).into_iter().zip(1..).map(|((name, condition), number)| Definition {
         statements: vec![condition.into()],
         needs: column_needs(table, condition),
-        portable: Some(Portable::Check(condition.into())),
+        portable: Some(PortableDefinition::Check(condition.into())),
         obstacle: (!compiles).then(|| NEEDS_EXTENSION.into()),
-        ..part(Kind::Check, name.unwrap_or_else(|| format!("{}_check{number}", definition.name)), number)
+        ..part(DefinitionKind::Check, name.unwrap_or_else(|| format!("{}_check{number}", definition.name)), number)
     });
     let with_defaults = table.columns.iter().enumerate().filter(|(_, column)| {
         column.native.iter().flat_map(|native| &native.default).any(|sql| !sql.eq_ignore_ascii_case("null"))
     });
     let defaults = with_defaults.map(|(number, column)| Definition {
-        needs: vec![Need { column: Some(column.name.clone()), ..Need::on(&definition.id) }],
-        ..part(Kind::Default, column.name.clone(), number)
+        needs: vec![Dependency { column: Some(column.name.clone()), ..Dependency::on(&definition.id) }],
+        ..part(DefinitionKind::Default, column.name.clone(), number)
     });
     let mut definitions: Vec<Definition> = checks.chain(defaults).collect();
     let query = "SELECT coalesce(max(CAST(seq AS INTEGER)), 0) FROM sqlite_sequence WHERE name = ?";
@@ -119,10 +124,14 @@ fn table_definitions(
     let members = table.columns.iter().map(|column| Member { name: column.name.clone(), ..Member::default() });
     let tail = sql.rsplit_once(')').map_or("", |(_, tail)| tail).into();
     definitions.push(Definition {
-        kind: Kind::Table,
+        kind: DefinitionKind::Table,
         statements: compiles.then(|| sql.into()).into_iter().collect(),
         shape: Some(Shape { members: members.collect(), tail, is_verbatim: true, ..Shape::default() }),
-        position: last_value.transpose().map_err(driver_error)?.map(|value| Position { value, is_used: true, step: 1 }),
+        position: last_value.transpose().map_err(driver_error)?.map(|value| SequencePosition {
+            value,
+            is_used: true,
+            step: 1,
+        }),
         ..definition
     });
     Ok(definitions)

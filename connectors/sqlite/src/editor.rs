@@ -10,7 +10,7 @@ use futures::TryStreamExt;
 use rusqlite::hooks::{Action, AuthAction, AuthContext, Authorization};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags};
-use veilflow_connectors::editor::{CONTROL, control_definition, stage_columns, stage_name};
+use veilflow_connectors::editor::{CONTROL_TABLE_PREFIX, control_definition, stage_columns, stage_name};
 use veilflow_connectors::sql::{name_list, quote};
 use veilflow_connectors::{Batches, Column, Editor, Error, Load, Result, Table, TransactionStep, Type};
 
@@ -162,7 +162,7 @@ impl Editor for SqliteEditor {
     }
 
     fn control_table(&self, name: &str) -> String {
-        format!("{CONTROL}{name}")
+        format!("{CONTROL_TABLE_PREFIX}{name}")
     }
 
     async fn make_control_table(&mut self, name: &str, columns: &[(&str, u32)]) -> Result<()> {

@@ -4,7 +4,7 @@ use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Float64Array, Int64Arr
 use arrow::datatypes::DataType;
 use rusqlite::types::ValueRef;
 use veilflow_connectors::render::{exact_cast, texts};
-use veilflow_connectors::{Form, Result, Type};
+use veilflow_connectors::{Result, Type, ValueForm};
 
 use crate::decode::from_verbatim;
 
@@ -18,9 +18,9 @@ pub enum EncodedColumn {
 }
 
 impl EncodedColumn {
-    pub fn new(values: &ArrayRef, ty: &Type, form: Form) -> Result<Self> {
+    pub fn new(values: &ArrayRef, ty: &Type, form: ValueForm) -> Result<Self> {
         Ok(match ty {
-            _ if form == Form::Verbatim => Self::Verbatim(values.as_binary().clone()),
+            _ if form == ValueForm::Verbatim => Self::Verbatim(values.as_binary().clone()),
             Type::Boolean | Type::Integer { bits: ..64, .. } | Type::Integer { signed: true, .. } => {
                 Self::Integers(exact_cast(values, &DataType::Int64)?.as_primitive().clone())
             }

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use rusqlite::Connection;
-use veilflow_connectors::error::refuse_blocking;
+use veilflow_connectors::error::fail_on_blocking;
 use veilflow_connectors::sql::quote;
-use veilflow_connectors::{Concern, Mode, Result, Table, Work};
+use veilflow_connectors::{Diagnostic, Mode, Result, Table, TargetWork};
 
 use crate::target::SqliteLoadPlan;
 use crate::{driver_error, syntax};
@@ -28,11 +28,11 @@ pub fn find_orphans(connection: &Connection, table: &Table) -> Orphans {
 /// Fails if the load has created orphans. They cause only a warning if the source does not enforce the foreign key.
 pub fn check_keys(
     connection: &Connection,
-    work: &Work,
+    work: &TargetWork,
     plan: &SqliteLoadPlan,
     before: &[Orphans],
-) -> Result<Vec<Concern>> {
-    let mut concerns = Vec::new();
+) -> Result<Vec<Diagnostic>> {
+    let mut diagnostics = Vec::new();
     for (table, before) in plan.tables_to_check.iter().zip(before) {
         let load = work.loads.iter().find(|load| load.table.name.flat().eq_ignore_ascii_case(&table.name.name));
         for (parent, rows) in find_orphans(connection, table) {
@@ -41,7 +41,7 @@ pub fn check_keys(
                 || load.is_none() && rows.iter().any(|row| earlier.binary_search(row).is_err())
             {
                 let mut keys = load.iter().flat_map(|load| &load.table.foreign_keys);
-                concerns.push(Concern {
+                diagnostics.push(Diagnostic {
                     kind: veilflow_connectors::ErrorKind::MissingParent,
                     blocks_run: !keys.any(|key| !key.enforced && key.parent.flat().eq_ignore_ascii_case(&parent)),
                     message: format!(
@@ -55,14 +55,14 @@ pub fn check_keys(
             }
         }
     }
-    refuse_blocking(concerns.clone()).map(|()| concerns)
+    fail_on_blocking(diagnostics.clone()).map(|()| diagnostics)
 }
 
 /// Makes each AUTOINCREMENT counter continue from the source's value, or from the largest key if that is higher.
-pub fn advance_sequences(connection: &Connection, work: &Work) -> Result<()> {
+pub fn advance_sequences(connection: &Connection, work: &TargetWork) -> Result<()> {
     for table in work.loads.iter().map(|load| &load.table) {
         let key = table.primary_key.iter().flat_map(|key| &key.columns).find_map(|name| table.column_index(name));
-        let Some(last) = key.and_then(|key| table.columns[key].last_count) else { continue };
+        let Some(last) = key.and_then(|key| table.columns[key].last_sequence_value) else { continue };
         let find = "SELECT name, sql FROM sqlite_schema WHERE type = 'table' AND name = ? COLLATE NOCASE";
         let (name, sql): (String, String) = connection
             .query_row(find, [table.name.flat()], |row| Ok((row.get(0)?, row.get(1)?)))
@@ -82,7 +82,7 @@ pub fn advance_sequences(connection: &Connection, work: &Work) -> Result<()> {
     Ok(())
 }
 
-pub fn record_fingerprint(connection: &Connection, work: &Work) -> Result<()> {
+pub fn record_fingerprint(connection: &Connection, work: &TargetWork) -> Result<()> {
     const CREATE: &str = "CREATE TABLE IF NOT EXISTS _veilflow (
         table_name TEXT PRIMARY KEY COLLATE NOCASE, key_fingerprint TEXT, format_version INTEGER) WITHOUT ROWID";
     let fingerprint = &work.stamp.mask_record();

@@ -2,7 +2,7 @@
 
 use rusqlite::{CachedStatement, Connection};
 use veilflow_connectors::sql::{name_list, quote};
-use veilflow_connectors::work::repeated_key;
+use veilflow_connectors::work::duplicate_key_error;
 use veilflow_connectors::{Load, Mode, Result, Table};
 
 use crate::driver_error;
@@ -34,7 +34,7 @@ impl Inserter {
         let names: Vec<&String> = load.carried().map(|column| &column.name).filter(is_writable).collect();
         let placeholder = |name: &String| format!("?{}", load.position(name).unwrap_or_default() + 1);
         let equality = |name: &String| format!("{} = {}", quote(name), placeholder(name));
-        let key = existing.and_then(|table| load.key_in(table, mode)).filter(|_| mode.adds()).unwrap_or_default();
+        let key = existing.and_then(|table| load.matching_key(table, mode)).filter(|_| mode.adds()).unwrap_or_default();
         let key_condition = key.iter().map(equality).collect::<Vec<_>>().join(" AND ");
         let placeholders = key.iter().map(placeholder).collect::<Vec<_>>().join(", ");
         let mut inserter = Self {
@@ -67,7 +67,7 @@ impl Inserter {
             inserter.before_rows += &format!("CREATE INDEX _veilflow_key_{index} ON {table} ({list});");
             inserter.after_rows = format!("DROP INDEX _veilflow_key_{index}");
         }
-        if load.may_repeat(existing, &inserter.key) {
+        if load.may_have_duplicate_keys(existing, &inserter.key) {
             let columns = existing.columns.iter().filter(|column| inserter.key.contains(&column.name));
             let columns: String = columns
                 .map(|column| quote(&column.name) + if column.ignores_case { " COLLATE NOCASE, " } else { ", " })
@@ -98,7 +98,7 @@ impl Inserter {
             if let Some(record_key) = &mut record_key
                 && bind(record_key).and_then(|()| record_key.raw_execute()).map_err(driver_error)? == 0
             {
-                return Err(repeated_key(&self.table, &self.key));
+                return Err(duplicate_key_error(&self.table, &self.key));
             }
             let exists = match &mut match_row {
                 Some(match_row) if self.mode.updates() => {

@@ -76,7 +76,7 @@ impl Endpoint for DatabaseFile {
         Ok(Arc::new(target::SqliteTarget::new(self.0.clone(), budget)))
     }
 
-    fn make(&self) -> Result<()> {
+    fn create_if_missing(&self) -> Result<()> {
         Connection::open(&self.0).map(drop).map_err(|error| driver_error(error).within(self))
     }
 
@@ -122,7 +122,7 @@ fn driver_error(error: rusqlite::Error) -> Error {
             ) {
                 Error::duplicate(&message, name)
             } else {
-                Error::breach(&message, name)
+                Error::constraint_violation_error(&message, name)
             };
         }
         _ => "check the table's definition",

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use rusqlite::Connection;
 use veilflow_connectors::sql::{create_index, name_list, quote};
 use veilflow_connectors::tokens::{SQLITE, splice, tokens};
-use veilflow_connectors::{Concern, Definition, Error, Kind, Load, Result, Work};
+use veilflow_connectors::{Definition, DefinitionKind, Diagnostic, Error, Load, Result, TargetWork};
 
 use crate::ddl::create_table;
 use crate::{driver_error, syntax};
@@ -14,16 +14,16 @@ use crate::{driver_error, syntax};
 pub struct DdlScript {
     pub before_rows: Vec<String>,
     pub after_rows: Vec<String>,
-    pub warnings: Vec<Concern>,
+    pub warnings: Vec<Diagnostic>,
 }
 
-fn definition<'a>(work: &'a Work, load: &Load) -> Option<&'a Definition> {
+fn definition<'a>(work: &'a TargetWork, load: &Load) -> Option<&'a Definition> {
     work.definitions.find(load.table.definition.as_ref()?).filter(|definition| definition.shape.is_some())
 }
 
 impl DdlScript {
     /// `taken` contains the lowercase names of all objects in the target.
-    pub fn new(work: &Work, mut taken: HashSet<String>) -> Result<Self> {
+    pub fn new(work: &TargetWork, mut taken: HashSet<String>) -> Result<Self> {
         let mut script = Self::default();
         let statements = renamed_statements(work)?;
         let is_new = |load: &&Load| !taken.contains(&load.table.name.flat().to_ascii_lowercase());
@@ -31,7 +31,7 @@ impl DdlScript {
         let mut created: HashSet<&String> =
             new_loads.iter().filter_map(|load| load.table.definition.as_ref()).collect();
         if !work.options.mode.adds() || new_loads.len() == work.loads.len() {
-            let views = work.definitions.iter().filter(|definition| definition.kind == Kind::View);
+            let views = work.definitions.iter().filter(|definition| definition.kind == DefinitionKind::View);
             created.extend(views.filter(|view| !taken.contains(&view.name.to_ascii_lowercase())).map(|view| &view.id));
         }
         taken.extend(new_loads.iter().map(|load| load.table.name.flat().to_ascii_lowercase()));
@@ -45,7 +45,7 @@ impl DdlScript {
             let parts =
                 table_definition.and_then(|definition| parts.get(&definition.id)).map_or(&[][..], Vec::as_slice);
             let stored = table_definition.and_then(|definition| statements.get(&definition.id));
-            let checks = parts.iter().filter(|part| part.kind == Kind::Check).count();
+            let checks = parts.iter().filter(|part| part.kind == DefinitionKind::Check).count();
             match stored {
                 Some(sql) if !load.is_reshaped && syntax::checks(sql).len() == checks => {
                     script.before_rows.push(sql.clone())
@@ -56,7 +56,7 @@ impl DdlScript {
                         .is_some_and(|sql| ["DEFERRABLE", "CONFLICT"].iter().any(|word| syntax::has_word(sql, word)))
                     {
                         let message = format!("{name} is created without its DEFERRABLE and ON CONFLICT clauses");
-                        script.warnings.push(Concern::warning(
+                        script.warnings.push(Diagnostic::warning(
                             message,
                             "its definition must be rebuilt, because the flow omits or changes part of the table",
                         ));
@@ -68,7 +68,8 @@ impl DdlScript {
             }
         }
         let after_load = work.definitions.iter().filter(|definition| {
-            definition.kind > Kind::Check && created.contains(definition.owner.as_ref().unwrap_or(&definition.id))
+            definition.kind > DefinitionKind::Check
+                && created.contains(definition.owner.as_ref().unwrap_or(&definition.id))
         });
         script.after_rows.extend(
             after_load
@@ -95,9 +96,12 @@ fn with_unused_name(sql: &str, taken: &mut HashSet<String>) -> String {
 
 /// Returns each definition's statement, by id. If tables or columns are renamed, SQLite itself rewrites the statements
 /// in a scratch database.
-fn renamed_statements(work: &Work) -> Result<HashMap<String, String>> {
-    let standalone =
-        || work.definitions.iter().filter(|definition| definition.kind == Kind::Table || definition.kind > Kind::Check);
+fn renamed_statements(work: &TargetWork) -> Result<HashMap<String, String>> {
+    let standalone = || {
+        work.definitions
+            .iter()
+            .filter(|definition| definition.kind == DefinitionKind::Table || definition.kind > DefinitionKind::Check)
+    };
     let mut to_temporary = Vec::new();
     let mut from_temporary = Vec::new();
     let mut names = HashMap::new();
@@ -142,7 +146,7 @@ fn renamed_statements(work: &Work) -> Result<HashMap<String, String>> {
     let read = |definition: &Definition| {
         let sql = stored
             .query_row(
-                (names.get(&definition.id).unwrap_or(&definition.name), definition.kind == Kind::Trigger),
+                (names.get(&definition.id).unwrap_or(&definition.name), definition.kind == DefinitionKind::Trigger),
                 |row| row.get(0),
             )
             .map_err(driver_error)?;

@@ -16,8 +16,8 @@ use veilflow_connectors::disk::path_identity;
 use veilflow_connectors::rows::{by_text, id_list, numbered};
 use veilflow_connectors::sql::{name_list, quote};
 use veilflow_connectors::{
-    Batches, Budget, Catalog, Chunk, Column, Definitions, Error, Grammar, Part, QueryRunner, ROW_ID, Result, RowFinder,
-    RowSet, SAMPLE_ROWS, Scan, Source, SourceAbilities, Table, Type,
+    Batches, Budget, Catalog, Chunk, ChunkRange, Column, Definitions, Error, Grammar, QueryRunner, ROW_ID, Result,
+    RowFinder, RowSet, SAMPLE_ROWS, Scan, Source, SourceCapabilities, Table, Type,
 };
 
 use crate::decode::Decoder;
@@ -48,7 +48,7 @@ impl SqliteSource {
         let connections = open_snapshot(path, budget.workers().min(MAX_CONNECTIONS))?;
         for connection in &connections {
             connection
-                .set_limit(Limit::SQLITE_LIMIT_LENGTH, budget.largest_row().try_into().unwrap_or(i32::MAX))
+                .set_limit(Limit::SQLITE_LIMIT_LENGTH, budget.max_row_size().try_into().unwrap_or(i32::MAX))
                 .map_err(driver_error)?;
         }
         let without_row_ids = (|| {
@@ -130,7 +130,7 @@ impl RowFinder for SqliteSource {
         Grammar::Sqlite
     }
 
-    async fn looks_up(&self, table: &Table) -> Result<bool> {
+    async fn supports_id_lookup(&self, table: &Table) -> Result<bool> {
         Ok(self.row_id(table).is_some())
     }
 
@@ -179,8 +179,8 @@ impl QueryRunner for SqliteSource {
 
 #[async_trait]
 impl Source for SqliteSource {
-    fn abilities(&self) -> SourceAbilities {
-        SourceAbilities { system: SYSTEM, loose_types: true, verbatim_in_blocks: false }
+    fn capabilities(&self) -> SourceCapabilities {
+        SourceCapabilities { system: SYSTEM, loose_types: true, verbatim_in_blocks: false }
     }
 
     fn identity(&self) -> &str {
@@ -200,13 +200,13 @@ impl Source for SqliteSource {
         Ok(format!("{} {}", self.identity, self.file_state))
     }
 
-    fn may_misfit(&self, ty: &Type) -> bool {
+    fn may_have_type_mismatch(&self, ty: &Type) -> bool {
         *ty != Type::BYTES
     }
 
     /// SQLite stores and compares dates, times and UUIDs as text, so a column with nonstandard spellings is read as
     /// text.
-    async fn spell_out(&self, table: &mut Table, columns: &[usize]) -> Result<()> {
+    async fn widen_lossy_to_text(&self, table: &mut Table, columns: &[usize]) -> Result<()> {
         for &index in columns {
             let from = quote(&table.name.name);
             let name = quote(&table.columns[index].name);
@@ -242,7 +242,7 @@ impl Source for SqliteSource {
         let id = self.row_id(table);
         let workers = self.budget.workers() as u64;
         if table.is_view {
-            return Ok(vec![Chunk { part: Part::Whole, estimated_rows: 0 }]);
+            return Ok(vec![Chunk { part: ChunkRange::Whole, estimated_rows: 0 }]);
         }
         let chunks = self.spawn_with_connection(move |connection| {
             let rows = connection
@@ -253,11 +253,13 @@ impl Source for SqliteSource {
                 let sql = format!("SELECT (SELECT min({id}) FROM {name}), (SELECT max({id}) FROM {name})");
                 connection.query_row(&sql, [], |row| Ok((row.get::<_, i64>(0)?, row.get::<_, i64>(1)?))).ok()
             });
-            let Some((min, max)) = bounds else { return Ok(vec![Chunk { part: Part::Whole, estimated_rows: rows }]) };
+            let Some((min, max)) = bounds else {
+                return Ok(vec![Chunk { part: ChunkRange::Whole, estimated_rows: rows }]);
+            };
             let bound = |index: u64| {
                 i128::from(min) + (i128::from(max) - i128::from(min) + 1) * i128::from(index) / i128::from(count)
             };
-            let part = |index| Part::Keys { first: bound(index) as i64, last: (bound(index + 1) - 1) as i64 };
+            let part = |index| ChunkRange::Keys { first: bound(index) as i64, last: (bound(index + 1) - 1) as i64 };
             Ok((0..count).map(|index| Chunk { part: part(index), estimated_rows: rows / count }).collect())
         });
         chunks.await?.await?.map_err(|error| error.in_table(&table.name))
@@ -271,14 +273,14 @@ impl Source for SqliteSource {
         let columns = name_list(scan.columns.iter().map(|carried| &scan.table.columns[carried.column].name));
         let name = quote(&scan.table.name.name);
         let condition = match (&chunk.part, self.row_id(&scan.table)) {
-            (Part::Keys { first, last }, Some(id)) => format!("{id} BETWEEN {first} AND {last}"),
-            (Part::Sample, Some(id)) => {
+            (ChunkRange::Keys { first, last }, Some(id)) => format!("{id} BETWEEN {first} AND {last}"),
+            (ChunkRange::Sample, Some(id)) => {
                 let end = |order| {
                     format!("SELECT * FROM (SELECT {id} FROM {name} ORDER BY 1 {order} LIMIT {})", SAMPLE_ROWS / 2)
                 };
                 format!("{id} IN ({} UNION {}) ORDER BY {id} DESC", end("ASC"), end("DESC"))
             }
-            (Part::Sample, None) => format!("1 LIMIT {SAMPLE_ROWS}"),
+            (ChunkRange::Sample, None) => format!("1 LIMIT {SAMPLE_ROWS}"),
             _ => "1".into(),
         };
         if !scan.with_ids {
@@ -315,11 +317,11 @@ fn read_rows(
             for (index, decoder) in decoders.iter_mut().enumerate() {
                 let value = row.get_ref(index).map_err(in_table)?;
                 if let ValueRef::Text(value) | ValueRef::Blob(value) = value {
-                    budget.admit(value.len(), || scan.label(index))?;
+                    budget.check_value_size(value.len(), || scan.label(index))?;
                     bytes += value.len();
                 }
                 decoder.push(value).ok_or_else(|| {
-                    Error::misfit(&scan.label(index), scan.columns[index].column, decoder.wider(value))
+                    Error::type_mismatch_error(&scan.label(index), scan.columns[index].column, decoder.wider(value))
                 })?;
             }
             count += 1;

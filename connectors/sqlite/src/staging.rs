@@ -12,9 +12,9 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, spawn_blocking};
-use veilflow_connectors::disk::{MadeFolders, lock_file, sync};
-use veilflow_connectors::error::refuse_blocking;
-use veilflow_connectors::{Batches, Committed, Error, Receipt, Result, Staging, Work, failpoint, total_rows};
+use veilflow_connectors::disk::{CreatedFolders, lock_file, sync};
+use veilflow_connectors::error::fail_on_blocking;
+use veilflow_connectors::{Batches, CommitOutcome, Error, Receipt, Result, Staging, TargetWork, failpoint, total_rows};
 
 use crate::encode::EncodedColumn;
 use crate::finish::{self, Orphans};
@@ -25,13 +25,13 @@ use crate::{BUSY_TIMEOUT, driver_error, open};
 /// The hidden file in which a new database is built.
 struct StagingFile {
     path: PathBuf,
-    folders: MadeFolders,
+    folders: CreatedFolders,
     _lock: File,
 }
 
 impl StagingFile {
     fn beside(target: &Path) -> Result<Self> {
-        let folders = MadeFolders::up_to(target.parent().unwrap_or(target))?;
+        let folders = CreatedFolders::up_to(target.parent().unwrap_or(target))?;
         let path =
             target.with_file_name(format!(".{}.veilflow-staging", target.file_name().unwrap_or_default().display()));
         let lock = lock_file(&path).inspect_err(|_| folders.remove())?;
@@ -53,7 +53,7 @@ struct Writer {
     connection: Connection,
     path: PathBuf,
     staging_file: Option<StagingFile>,
-    work: Arc<Work>,
+    work: Arc<TargetWork>,
     plan: SqliteLoadPlan,
     inserters: Vec<Inserter>,
     /// For each of the plan's `tables_to_check`, the rows that had no parent before the run.
@@ -66,7 +66,7 @@ struct Writer {
 type BatchMessage = Option<(Vec<EncodedColumn>, usize)>;
 
 impl Writer {
-    fn begin(path: PathBuf, work: Arc<Work>) -> Result<Self> {
+    fn begin(path: PathBuf, work: Arc<TargetWork>) -> Result<Self> {
         let staging_file = (!path.exists()).then(|| StagingFile::beside(&path)).transpose()?;
         let connection =
             open(staging_file.as_ref().map_or(&path, |file| &file.path), OpenFlags::SQLITE_OPEN_READ_WRITE)?;
@@ -87,7 +87,7 @@ impl Writer {
             ))
             .map_err(driver_error)?;
         let mut plan = SqliteLoadPlan::of(&connection, &work)?;
-        refuse_blocking(std::mem::take(&mut plan.concerns))?;
+        fail_on_blocking(std::mem::take(&mut plan.diagnostics))?;
         let orphans = plan.tables_to_check.iter().map(|table| finish::find_orphans(&connection, table)).collect();
         let loads = work.loads.iter().zip(&plan.existing).enumerate();
         let inserters: Vec<Inserter> = loads
@@ -121,11 +121,14 @@ impl Writer {
         Ok(self.written.entry(id).or_insert((total, matched)).0)
     }
 
-    fn commit(self, rows: Vec<u64>) -> Result<Committed> {
+    fn commit(self, rows: Vec<u64>) -> Result<CommitOutcome> {
         let mut matched = vec![0; rows.len()];
         self.written.iter().for_each(|((load, _), (_, count))| matched[*load] += count);
-        let tallies =
-            rows.into_iter().zip(matched).map(|(rows, matched)| self.work.options.mode.tally(rows, matched)).collect();
+        let tallies = rows
+            .into_iter()
+            .zip(matched)
+            .map(|(rows, matched)| self.work.options.mode.count_outcome(rows, matched))
+            .collect();
         self.inserters
             .iter()
             .try_for_each(|inserter| self.connection.execute_batch(&inserter.after_rows))
@@ -146,7 +149,7 @@ impl Writer {
         }
         let warnings = finish::check_keys(&self.connection, &self.work, &self.plan, &self.orphans)?;
         failpoint("committing")?;
-        self.publish().map(|()| Committed { tallies, warnings })
+        self.publish().map(|()| CommitOutcome { load_counts: tallies, warnings })
     }
 
     fn publish(self) -> Result<()> {
@@ -173,12 +176,12 @@ fn after_statement_error(number: usize, error: rusqlite::Error) -> Error {
 }
 
 pub struct SqliteStaging {
-    work: Arc<Work>,
+    work: Arc<TargetWork>,
     writer: Arc<Mutex<Option<Writer>>>,
 }
 
 impl SqliteStaging {
-    pub fn open(path: PathBuf, work: Arc<Work>) -> Result<Self> {
+    pub fn open(path: PathBuf, work: Arc<TargetWork>) -> Result<Self> {
         Ok(Self { writer: Arc::new(Mutex::new(Some(Writer::begin(path, work.clone())?))), work })
     }
 
@@ -214,7 +217,7 @@ impl Staging for SqliteStaging {
         Ok(Receipt::of(task.await?.map_err(|error| error.in_table(&load.table.name))?))
     }
 
-    async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed> {
+    async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<CommitOutcome> {
         let rows = receipts.iter().map(|load_receipts| total_rows(load_receipts)).collect();
         self.spawn_with_writer(|writer| Some(writer.take()?.commit(rows))).await?
     }

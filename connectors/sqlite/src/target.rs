@@ -11,8 +11,8 @@ use veilflow_connectors::disk::path_identity;
 use veilflow_connectors::load::{TableState, decide};
 use veilflow_connectors::sql::quote;
 use veilflow_connectors::{
-    Budget, Column, Concern, Endpoint, Load, Precondition, Result, Source, Staging, Table, TableName, Target,
-    TargetAbilities, Test, Type, Verdict, Work,
+    Budget, Column, Diagnostic, Endpoint, Load, Precondition, Requirement, Result, Source, Staging, Table, TableName,
+    Target, TargetCapabilities, TargetCheck, TargetWork, Type,
 };
 
 use crate::ddl::column_type;
@@ -34,14 +34,14 @@ impl SqliteTarget {
 
 #[async_trait]
 impl Target for SqliteTarget {
-    fn abilities(&self) -> TargetAbilities {
-        TargetAbilities {
+    fn capabilities(&self) -> TargetCapabilities {
+        TargetCapabilities {
             system: SYSTEM,
             is_database: true,
             enforces_keys: true,
             default_schema: "main",
             names_ignore_case: true,
-            ..TargetAbilities::PLAIN
+            ..TargetCapabilities::PLAIN
         }
     }
 
@@ -49,11 +49,11 @@ impl Target for SqliteTarget {
         &self.identity
     }
 
-    fn place_of(&self, table: &TableName) -> String {
+    fn table_location(&self, table: &TableName) -> String {
         table.flat()
     }
 
-    async fn open_copy(&self, _: &Work) -> Result<Arc<dyn Source>> {
+    async fn open_copy(&self, _: &TargetWork) -> Result<Arc<dyn Source>> {
         crate::DatabaseFile(self.path.clone()).open_source(self.budget).await
     }
 
@@ -61,7 +61,7 @@ impl Target for SqliteTarget {
         TableName::bare(table.flat())
     }
 
-    async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
+    async fn check(&self, work: &Arc<TargetWork>) -> Result<TargetCheck> {
         let path = self.path.clone();
         let work = work.clone();
         let plan = spawn_blocking(move || match path.exists() {
@@ -69,10 +69,10 @@ impl Target for SqliteTarget {
                 .map_err(|error| error.within(path.display())),
             false => SqliteLoadPlan::of(&Connection::open_in_memory().map_err(driver_error)?, &work),
         });
-        plan.await?.map(|SqliteLoadPlan { concerns, preconditions, .. }| Verdict { concerns, preconditions })
+        plan.await?.map(|SqliteLoadPlan { diagnostics, preconditions, .. }| TargetCheck { diagnostics, preconditions })
     }
 
-    async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {
+    async fn prepare(&self, work: &Arc<TargetWork>) -> Result<Arc<dyn Staging>> {
         let path = self.path.clone();
         let work = work.clone();
         Ok(Arc::new(spawn_blocking(move || SqliteStaging::open(path, work)).await??))
@@ -80,7 +80,7 @@ impl Target for SqliteTarget {
 }
 
 pub struct SqliteLoadPlan {
-    pub concerns: Vec<Concern>,
+    pub diagnostics: Vec<Diagnostic>,
     preconditions: Vec<Precondition>,
     pub script: DdlScript,
     /// For each load, the existing table in the target, if there is one.
@@ -90,7 +90,7 @@ pub struct SqliteLoadPlan {
 }
 
 impl SqliteLoadPlan {
-    pub fn of(connection: &Connection, work: &Work) -> Result<Self> {
+    pub fn of(connection: &Connection, work: &TargetWork) -> Result<Self> {
         let taken: HashSet<String> = connection
             .prepare("SELECT lower(name) FROM sqlite_schema")
             .map_err(driver_error)?
@@ -101,20 +101,22 @@ impl SqliteLoadPlan {
         let tables = catalog::read(connection)?.tables;
         let by_name: HashMap<String, &Table> =
             tables.iter().map(|table| (table.name.name.to_ascii_lowercase(), table)).collect();
-        let mut concerns = Vec::new();
+        let mut diagnostics = Vec::new();
         let mut existing = Vec::new();
         let mut names = HashMap::new();
         for load in &work.loads {
             let name = load.table.name.flat().to_ascii_lowercase();
-            concerns.extend(names.insert(name.clone(), &load.table.name).map(|other| {
+            diagnostics.extend(names.insert(name.clone(), &load.table.name).map(|other| {
                 let message = format!("{other} and {} would have the same name in SQLite", load.table.name);
-                Concern::error(message, "rename one of them in `target.map`")
+                Diagnostic::error(message, "rename one of them in `target.map`")
             }));
             let target_table =
-                by_name.get(&name).filter(|table| !table.is_view).map(|table| table.spelled_as(&load.table));
+                by_name.get(&name).filter(|table| !table.is_view).map(|table| table.with_column_case_of(&load.table));
             match &target_table {
-                Some(table) => concerns.extend(conflicts(connection, work, load, table, taken.contains("_veilflow"))?),
-                None if taken.contains(&name) => concerns.push(Concern::error(
+                Some(table) => {
+                    diagnostics.extend(conflicts(connection, work, load, table, taken.contains("_veilflow"))?)
+                }
+                None if taken.contains(&name) => diagnostics.push(Diagnostic::error(
                     format!("the target has a view or an index named {}", load.table.name),
                     "drop it, or give the table another name in `target.map`",
                 )),
@@ -128,13 +130,13 @@ impl SqliteLoadPlan {
         };
         let tables_to_check = tables.iter().filter(is_checked).cloned().collect();
         let script = DdlScript::new(work, taken)?;
-        concerns.extend(script.warnings.clone());
+        diagnostics.extend(script.warnings.clone());
         let loads = work.loads.iter().zip(&existing).enumerate();
         let preconditions = loads
             .filter_map(|(index, (load, table))| Some(preconditions(index, load, table.as_ref()?)))
             .flatten()
             .collect();
-        Ok(Self { concerns, preconditions, script, existing, tables_to_check })
+        Ok(Self { diagnostics, preconditions, script, existing, tables_to_check })
     }
 }
 
@@ -147,13 +149,13 @@ fn preconditions(index: usize, load: &Load, existing: &Table) -> Vec<Preconditio
             .filter(|&position| matches!(existing.columns[position].ty, Type::Float { .. }))?;
         let message =
             format!("the target has {} as REAL, which would round some of its integers", existing.label(target_index));
-        let otherwise = Concern::error(message, "declare the target's column as INTEGER");
+        let otherwise = Diagnostic::error(message, "declare the target's column as INTEGER");
         let may_round =
             matches!(column.ty, Type::Integer { .. } | Type::Decimal { scale: 0, .. }) && !exact_type.holds(&column.ty);
         may_round.then(|| Precondition {
             load: index,
             columns: vec![column_index],
-            test: Test::Fit(exact_type.clone()),
+            test: Requirement::FitsType(exact_type.clone()),
             otherwise,
         })
     };
@@ -162,11 +164,11 @@ fn preconditions(index: usize, load: &Load, existing: &Table) -> Vec<Preconditio
 
 fn conflicts(
     connection: &Connection,
-    work: &Work,
+    work: &TargetWork,
     load: &Load,
     existing: &Table,
     has_mask_records: bool,
-) -> Result<Vec<Concern>> {
+) -> Result<Vec<Diagnostic>> {
     let mode = work.options.mode;
     let name = &existing.name.name;
     let holds_rows = connection
@@ -182,8 +184,8 @@ fn conflicts(
         true => connection.query_row(query, [name], |row| row.get(0)).optional().map_err(driver_error)?.flatten(),
         false => None,
     };
-    let mut concerns = decide(work, load, &existing.name, TableState::of_table(holds_rows, mask_record)).concerns;
-    concerns
+    let mut diagnostics = decide(work, load, &existing.name, TableState::of_table(holds_rows, mask_record)).diagnostics;
+    diagnostics
         .extend(load.conflicts_with(existing, mode, holds_rows, |column| !column.nullable && !is_auto_filled(column)));
     for column in load.table.columns.iter().filter(|column| !column.absent) {
         let Some(index) =
@@ -196,13 +198,13 @@ fn conflicts(
         let label = existing.label(index);
         if load.position(&column.name).is_none() {
             let message = format!("the source generates {label}, and the target does not");
-            concerns.push(Concern::error(message, "make it a generated column there, or exclude it"));
+            diagnostics.push(Diagnostic::error(message, "make it a generated column there, or exclude it"));
         } else if !declared.is_empty() && types::keeps_text(&declared) != types::keeps_text(&source_type) {
-            concerns.push(Concern::error(
+            diagnostics.push(Diagnostic::error(
                 format!("the target has {label} as {declared}, which would change values of type {source_type}"),
                 "declare the target's column with that type, or drop the target's table",
             ));
         }
     }
-    Ok(concerns)
+    Ok(diagnostics)
 }

@@ -1,8 +1,8 @@
 //! The dialect of SQL Server 2016 and later.
 
 use veilflow_connectors::Grammar;
-use veilflow_sql::Family::*;
-use veilflow_sql::{Dialect, Keys, Queries, Quoting, TypeNames, Update, Writing};
+use veilflow_sql::TypeFamily::*;
+use veilflow_sql::{CatalogQueries, Dialect, ForeignKeyHandling, Quoting, TypeNames, UpdateSyntax, WriteDialect};
 
 pub const SQL_SERVER: Dialect = Dialect {
     system: "sqlserver",
@@ -19,7 +19,7 @@ pub const SQL_SERVER: Dialect = Dialect {
     first_rows: |select, rows| format!("SELECT TOP {rows} {select}"),
     count: "count_big(*)",
     // SQL Server's planner fails on an IN list with many thousands of values.
-    among: Some((
+    id_lookup: Some((
         |column, ids| {
             format!("{column} IN (SELECT CAST(value AS bigint) FROM STRING_SPLIT(CAST('{ids}' AS nvarchar(max)), ','))")
         },
@@ -47,7 +47,7 @@ pub const SQL_SERVER: Dialect = Dialect {
         ("datetime2", Timestamp(7)),
         ("datetimeoffset", Zoned(7)),
     ],
-    queries: Queries {
+    queries: CatalogQueries {
         whoami: "SELECT CONCAT(@@SERVERNAME, '/', DB_NAME()), SCHEMA_NAME()",
         schemas: "SELECT name FROM sys.schemas",
         tables: "SELECT SCHEMA_NAME(schema_id), name, IIF(type = 'V', 'V', 'T'),
@@ -81,7 +81,7 @@ pub const SQL_SERVER: Dialect = Dialect {
                        update_referential_action_desc, delete_referential_action_desc
                        FROM sys.foreign_keys k JOIN sys.foreign_key_columns c ON constraint_object_id = k.object_id
                        WHERE is_disabled = 0 ORDER BY k.object_id, constraint_column_id",
-        ..Queries::NONE
+        ..CatalogQueries::NONE
     },
     types: TypeNames {
         boolean: "bit",
@@ -100,7 +100,7 @@ pub const SQL_SERVER: Dialect = Dialect {
         nullable: " NULL",
         ..TypeNames::STANDARD
     },
-    writing: Writing {
+    write_dialect: WriteDialect {
         lock: Some(
             "DECLARE @got int; EXEC @got = sp_getapplock 'veilflow', 'Exclusive', 'Session', 0; \
              SELECT IIF(@got >= 0, 1, 0)",
@@ -113,7 +113,7 @@ pub const SQL_SERVER: Dialect = Dialect {
             format!("CREATE UNIQUE INDEX {name} ON {table} ({columns}) WHERE {not_null}")
         }),
         index_names_are_local: true,
-        keys: Keys::Disabled {
+        keys: ForeignKeyHandling::Disabled {
             disable: |table, key| format!("ALTER TABLE {table} NOCHECK CONSTRAINT {key}"),
             enable: |table, key| format!("ALTER TABLE {table} WITH CHECK CHECK CONSTRAINT {key}"),
         },
@@ -135,12 +135,12 @@ pub const SQL_SERVER: Dialect = Dialect {
              ' ON ', QUOTENAME(s), '.', QUOTENAME(t))) b (rest)
              WHERE parent_class = 1 AND is_disabled = 0",
         ),
-        update: Update::From,
+        update: UpdateSyntax::From,
         same: |left, right| {
             format!("EXISTS (SELECT CAST({left} AS varbinary(max)) INTERSECT SELECT CAST({right} AS varbinary(max)))")
         },
         isolation: "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE",
-        ..Writing::STANDARD
+        ..WriteDialect::STANDARD
     },
     ..Dialect::STANDARD
 };

@@ -16,8 +16,8 @@ use tokio::runtime::Handle;
 use tokio_util::compat::{Compat, TokioAsyncWriteCompatExt};
 use veilflow_connectors::address::Address;
 use veilflow_connectors::connection_type::{ConnectionType, DATABASE, HOST, LOGIN, Property};
-use veilflow_connectors::{Column, Connector, Environment, Error, Refusal, Result, TableName};
-use veilflow_sql::{Database, Dialect, Driver, Parcels, RowSink, Session};
+use veilflow_connectors::{Column, Connector, Environment, Error, Result, ServerErrorKind, TableName};
+use veilflow_sql::{Database, Dialect, Driver, EncodedBatches, RowSink, Session};
 
 veilflow_connectors::register! { CONNECTOR }
 
@@ -137,9 +137,9 @@ impl Session for SqlServerSession {
     }
 
     /// Sessions append to one heap using only row locks, so they cannot deadlock.
-    fn load(&mut self, table: &TableName, columns: &[Column], parcels: Parcels) -> Result<u64> {
+    fn load(&mut self, table: &TableName, columns: &[Column], encoded_batches: EncodedBatches) -> Result<u64> {
         let loader = Loader::new(table, columns);
-        parcels.map(|parcel| self.runtime.block_on(loader.send(&mut self.client, &parcel?))).sum()
+        encoded_batches.map(|encoded_batch| self.runtime.block_on(loader.send(&mut self.client, &encoded_batch?))).sum()
     }
 
     fn begin_snapshot(&mut self) -> Result<bool> {
@@ -152,21 +152,21 @@ impl Session for SqlServerSession {
 fn driver_error(error: tiberius::error::Error) -> Error {
     use tiberius::error::Error::{Io, Server};
     let Server(error) = error else {
-        return if matches!(error, Io { .. }) { Refusal::Lost } else { Refusal::Value }
+        return if matches!(error, Io { .. }) { ServerErrorKind::Lost } else { ServerErrorKind::Value }
             .error("SQL Server's driver", "");
     };
     let refusal = match error.code() {
-        229 | 230 | 262 | 300 | 916 | 1088 | 2760 | 15247 => Refusal::Rights,
-        1205 | 3960 => Refusal::Lost,
-        1222 => Refusal::Locked,
-        1105 | 9002 => Refusal::Full,
-        1505 | 2601 | 2627 => Refusal::Duplicate,
-        515 | 4869 => Refusal::Null,
-        547 => Refusal::Constraint,
-        220 | 232 | 241 | 242 | 245 | 248 | 2628 | 4815 | 8114 | 8115 | 8152 => Refusal::Value,
+        229 | 230 | 262 | 300 | 916 | 1088 | 2760 | 15247 => ServerErrorKind::Privileges,
+        1205 | 3960 => ServerErrorKind::Lost,
+        1222 => ServerErrorKind::Locked,
+        1105 | 9002 => ServerErrorKind::OutOfSpace,
+        1505 | 2601 | 2627 => ServerErrorKind::Duplicate,
+        515 | 4869 => ServerErrorKind::Null,
+        547 => ServerErrorKind::Constraint,
+        220 | 232 | 241 | 242 | 245 | 248 | 2628 | 4815 | 8114 | 8115 | 8152 => ServerErrorKind::Value,
         102 | 156 | 195 | 207 | 208 | 273 | 402 | 468 | 1750 | 1776 | 1778 | 1785 | 1919 | 2714 | 2715 | 3961
-        | 4104 | 4145 => Refusal::Statement,
-        _ => Refusal::Unknown,
+        | 4104 | 4145 => ServerErrorKind::Statement,
+        _ => ServerErrorKind::Unknown,
     };
     refusal.error(format_args!("SQL Server error {}", error.code()), error.message())
 }

@@ -3,8 +3,8 @@
 use tiberius::{Client, ColumnData, Query, SqlBulkCopyOption, TokenRow};
 use tokio::net::TcpStream;
 use tokio_util::compat::Compat;
-use veilflow_connectors::{Column, Refusal, Result, TableName};
-use veilflow_sql::Parcel;
+use veilflow_connectors::{Column, Result, ServerErrorKind, TableName};
+use veilflow_sql::EncodedBatch;
 
 use crate::driver_error;
 use crate::values::ColumnEncoder;
@@ -27,35 +27,35 @@ impl<'a> Loader<'a> {
         Self { table, columns, names, encoders: columns.iter().map(ColumnEncoder::of).collect() }
     }
 
-    fn row(&self, parcel: &Parcel, row: usize) -> Result<Vec<ColumnData<'static>>> {
-        let cells = parcel.row(row).zip(&self.encoders).zip(self.columns);
-        let invalid_value = |column: &Column| Refusal::Value.error("SQL Server", "").within(&column.name);
+    fn row(&self, encoded_batch: &EncodedBatch, row: usize) -> Result<Vec<ColumnData<'static>>> {
+        let cells = encoded_batch.row(row).zip(&self.encoders).zip(self.columns);
+        let invalid_value = |column: &Column| ServerErrorKind::Value.error("SQL Server", "").within(&column.name);
         cells.map(|((cell, encoder), column)| encoder.encode(cell).ok_or_else(|| invalid_value(column))).collect()
     }
 
-    pub async fn send(&self, client: &mut Client<Compat<TcpStream>>, parcel: &Parcel) -> Result<u64> {
-        if self.encoders.iter().zip(&parcel.columns).all(|(encoder, cells)| encoder.supports_bulk(cells)) {
+    pub async fn send(&self, client: &mut Client<Compat<TcpStream>>, encoded_batch: &EncodedBatch) -> Result<u64> {
+        if self.encoders.iter().zip(&encoded_batch.columns).all(|(encoder, cells)| encoder.supports_bulk(cells)) {
             let names: Vec<&str> = self.names.iter().map(String::as_str).collect();
             let options = SqlBulkCopyOption::KeepIdentity | SqlBulkCopyOption::KeepNulls;
             let mut request =
                 client.bulk_insert_with_options(&self.table, &names, options, &[]).await.map_err(driver_error)?;
-            for row in 0..parcel.rows {
+            for row in 0..encoded_batch.rows {
                 let mut values = TokenRow::with_capacity(names.len());
-                self.row(parcel, row)?.into_iter().for_each(|value| values.push(value));
+                self.row(encoded_batch, row)?.into_iter().for_each(|value| values.push(value));
                 request.send(values).await.map_err(driver_error)?;
             }
             return Ok(request.finalize().await.map_err(driver_error)?.total());
         }
         let rows_per_insert = (MAX_PARAMETERS / self.names.len()).clamp(1, MAX_INSERT_ROWS);
-        for start in (0..parcel.rows).step_by(rows_per_insert) {
-            let rows = start..parcel.rows.min(start + rows_per_insert);
+        for start in (0..encoded_batch.rows).step_by(rows_per_insert) {
+            let rows = start..encoded_batch.rows.min(start + rows_per_insert);
             let mut query = Query::new(self.insert_sql(rows.len()));
             for row in rows {
-                self.row(parcel, row)?.into_iter().for_each(|value| query.bind(value));
+                self.row(encoded_batch, row)?.into_iter().for_each(|value| query.bind(value));
             }
             query.execute(client).await.map_err(driver_error)?;
         }
-        Ok(parcel.rows as u64)
+        Ok(encoded_batch.rows as u64)
     }
 
     /// IDENTITY_INSERT need not be turned off, because it lasts only for the call that runs the statement.

@@ -50,7 +50,7 @@ pub struct ColumnEncoder {
 
 impl ColumnEncoder {
     pub fn of(column: &Column) -> Self {
-        let named = SQL_SERVER.named(column.native.as_ref().map_or("", |native| &native.type_name));
+        let named = SQL_SERVER.parse_native_type(column.native.as_ref().map_or("", |native| &native.type_name));
         let digits = named.second_digits().unwrap_or(0) as u8;
         Self { digits, ty: column.ty.clone(), is_large: named.is_large(), base: named.base }
     }
@@ -149,7 +149,8 @@ impl UtcTimestamp {
         let days = parse::date(text.get(..10)?.as_bytes())?;
         let rest = &text[10..];
         let read = |rest: &str| {
-            parse::moment(format!("1970-01-01{rest}").as_bytes(), Unit::Nanosecond).map(|(ticks, _)| i128::from(ticks))
+            parse::parse_timestamp_ticks(format!("1970-01-01{rest}").as_bytes(), Unit::Nanosecond)
+                .map(|(ticks, _)| i128::from(ticks))
         };
         let utc = read(rest)?;
         let local = read(rest.split(['+', '-', 'Z']).next()?.trim_end())?;
@@ -173,13 +174,13 @@ fn legacy_datetime(timestamp: &UtcTimestamp) -> Option<DateTime> {
 
 #[cfg(test)]
 mod tests {
-    use veilflow_connectors::Native;
+    use veilflow_connectors::NativeColumn;
 
     use super::*;
 
     fn value(native: &str, text: &str) -> Option<ColumnData<'static>> {
-        let ty = SQL_SERVER.named(native).neutral();
-        let native = Some(Native { type_name: native.into(), ..Native::default() });
+        let ty = SQL_SERVER.parse_native_type(native).neutral();
+        let native = Some(NativeColumn { type_name: native.into(), ..NativeColumn::default() });
         ColumnEncoder::of(&Column { native, ..Column::new("c", ty) }).encode(Some(text.as_bytes()))
     }
 

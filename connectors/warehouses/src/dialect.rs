@@ -4,8 +4,8 @@
 //! types that it does not know.
 
 use veilflow_connectors::Grammar;
-use veilflow_sql::Family::*;
-use veilflow_sql::{Dialect, Queries, Quoting};
+use veilflow_sql::TypeFamily::*;
+use veilflow_sql::{CatalogQueries, Dialect, Quoting};
 
 pub const TRINO: Dialect = Dialect {
     system: "trino",
@@ -25,14 +25,14 @@ pub const TRINO: Dialect = Dialect {
         ("*", |value| format!("CAST({value} AS varchar)")),
     ],
     families: &[("array, map, row", Json), ("ipaddress", IpAddress)],
-    queries: Queries {
+    queries: CatalogQueries {
         whoami: "SELECT current_catalog || '/' || coalesce(current_schema, ''), coalesce(current_schema, '')",
         tables: "SELECT table_schema, table_name, if(table_type = 'VIEW', 'V', 'T'), '' FROM information_schema.tables
                  WHERE table_schema = current_schema",
         columns:
             "SELECT table_schema, table_name, column_name, data_type, if(is_nullable = 'YES', '1', '0'), '', '', '', ''
                   FROM information_schema.columns WHERE table_schema = current_schema ORDER BY ordinal_position",
-        ..Queries::NONE
+        ..CatalogQueries::NONE
     },
     ..Dialect::STANDARD
 };

@@ -12,7 +12,7 @@ use connectorx::sql::CXQuery;
 use tokio::runtime::Runtime;
 use veilflow_connectors::address::Address;
 use veilflow_connectors::{Column, Environment, Error, Result, TableName, Type};
-use veilflow_sql::{Dialect, Driver, Listing, Parcels, RowSink, Session};
+use veilflow_sql::{Dialect, Driver, EncodedBatches, Listing, RowSink, Session};
 
 use crate::dialect::{BIGQUERY, TRINO};
 
@@ -173,7 +173,7 @@ impl Session for Warehouse {
         fetched.unwrap_or_else(|_| Err(self.query_error(None)))
     }
 
-    fn load(&mut self, _: &TableName, _: &[Column], _: Parcels) -> Result<u64> {
+    fn load(&mut self, _: &TableName, _: &[Column], _: EncodedBatches) -> Result<u64> {
         self.execute("").map(|()| 0)
     }
 

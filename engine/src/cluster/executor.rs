@@ -7,8 +7,8 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
 use tokio_util::task::AbortOnDropHandle;
-use veilflow_connectors::{ChunkPlace, Environment, Error, Receipt, Result, RunStamp, failpoint};
-use veilflow_planner::{Flow, Goal, Joined, OpenFlow, Plan, Purpose, RunContext};
+use veilflow_connectors::{ChunkId, Environment, Error, Receipt, Result, RunStamp, failpoint};
+use veilflow_planner::{ExecutorContext, Flow, Goal, OpenFlow, Plan, Purpose, RunContext};
 use veilflow_udfs::Key;
 
 use super::ticket::{RunSpec, TableAssignment, Ticket, release_mismatch, table_fingerprint};
@@ -66,7 +66,7 @@ impl Executor {
             temp_dir: tempfile::env::temp_dir(),
             stamp: RunStamp::default(),
             resumes: false,
-            joins: Some(Joined { snapshot_handle: run.snapshot_handle.clone() }),
+            executor_context: Some(ExecutorContext { snapshot_handle: run.snapshot_handle.clone() }),
             open_finder: veilflow_query::open_finder,
         };
         let goal = Goal::new(Purpose::Copy, run.depth);
@@ -101,7 +101,7 @@ impl Executor {
                 ));
             }
             let mut table_plan = plan.tables[table].clone();
-            table_plan.bind_to(assignment.chunks.clone(), assignment.rows.unpack()?, &self.key).await?;
+            table_plan.bind_with_chunks(assignment.chunks.clone(), assignment.rows.unpack()?, &self.key).await?;
             PhysicalPlan::new(table_plan.masked_rows(), Vec::new()).await
         };
         let tables_differ = || {
@@ -116,9 +116,14 @@ impl Executor {
         let write = |index: usize, batches| {
             let (target_plan, route) = routes[index];
             let handle = &assignment.handles[index];
-            target_plan.target.write_through(handle, &target_plan.work, ChunkPlace { load: route.load, chunk }, batches)
+            target_plan.target.write_remote_chunk(
+                handle,
+                &target_plan.work,
+                ChunkId { load: route.load, chunk },
+                batches,
+            )
         };
-        let columns = routes.iter().map(|(_, route)| plan.tables[table].places(&route.columns)).collect();
+        let columns = routes.iter().map(|(_, route)| plan.tables[table].output_positions(&route.columns)).collect();
         let receipts = fan_out(physical_plan.chunk(chunk), columns, write).await?;
         failpoint("executed").map(|()| receipts)
     }

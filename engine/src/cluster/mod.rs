@@ -27,7 +27,7 @@ pub(crate) trait RemoteWriter: Send + Sync {
     async fn write_chunk(&self, table: usize, chunk: usize) -> Result<Vec<Receipt>>;
 }
 
-pub fn left_out() -> Error {
+pub fn feature_disabled_error() -> Error {
     Error::new("this build has no cluster support", "build Veilflow with `--features cluster`")
 }
 
@@ -37,7 +37,7 @@ pub(crate) async fn connect(
     _: &veilflow_planner::Plan,
     _: &crate::write::WritePlanner,
 ) -> Result<std::sync::Arc<dyn RemoteWriter>> {
-    Err(left_out())
+    Err(feature_disabled_error())
 }
 
 /// Refuses a flow that executors could not run, or that contains secrets that must not be sent to them.
@@ -47,7 +47,7 @@ pub(crate) fn check(flow: &Flow, has_key: bool) -> Result<()> {
     let keys = ["password=", "pwd="].into_iter().flat_map(|key| text.split(key).skip(1));
     let mut passwords = logins.filter_map(|login| Some(login.split_once(':')?.1)).chain(keys);
     if !cfg!(feature = "cluster") {
-        Err(left_out())
+        Err(feature_disabled_error())
     } else if !has_key {
         Err(Error::new("a run on a cluster needs a key, and every executor must have the same one", "set VEILFLOW_KEY"))
     } else if passwords.any(|password| !password.starts_with("${")) || !flow.environment().connections.is_empty() {

@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 use veilflow_connectors::{Budget, Chunk, Error, Result, RowSet};
-use veilflow_planner::{Depth, Plan, Rows};
+use veilflow_planner::{Plan, SubsetRows, TypeCheckDepth};
 use veilflow_udfs::Key;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -19,7 +19,7 @@ pub struct RunSpec {
     pub folder: PathBuf,
     pub snapshot_handle: Option<String>,
     pub budget: Budget,
-    pub depth: Depth,
+    pub depth: TypeCheckDepth,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -92,7 +92,7 @@ pub struct PackedRows {
 }
 
 impl PackedRows {
-    pub fn new(rows: &Rows) -> Self {
+    pub fn new(rows: &SubsetRows) -> Self {
         let pack = |ids: &RowSet| {
             let mut bytes = Vec::new();
             ids.serialize_into(&mut bytes).ok();
@@ -102,12 +102,12 @@ impl PackedRows {
         Self { ids: rows.ids.as_deref().map(pack), nulled }
     }
 
-    pub fn unpack(&self) -> Result<Rows> {
+    pub fn unpack(&self) -> Result<SubsetRows> {
         let unpack = |text: &String| {
             let bytes = BASE64_STANDARD.decode(text).map_err(Error::internal)?;
             RowSet::deserialize_from(&bytes[..]).map(Arc::new).map_err(Error::internal)
         };
         let nulled = self.nulled.iter().map(|(column, ids)| Ok((*column, unpack(ids)?))).collect::<Result<_>>()?;
-        Ok(Rows { ids: self.ids.as_ref().map(unpack).transpose()?, apart: None, nulled })
+        Ok(SubsetRows { ids: self.ids.as_ref().map(unpack).transpose()?, separate_ids: None, nulled })
     }
 }

@@ -11,11 +11,12 @@ use futures::{StreamExt, TryStreamExt, stream};
 use pair::TablePair;
 use serde::Serialize;
 use veilflow_connectors::{
-    Batches, Budget, Error, Receipt, Result, Source, Staging, Table, Target, Work, best_match, claim,
+    Batches, Budget, Environment, Error, Receipt, Result, Source, Staging, Table, Target, TargetWork, best_match,
+    match_table_names,
 };
-use veilflow_planner::{Depth, import_comparison};
+use veilflow_planner::{TypeCheckDepth, import_comparison};
 
-use crate::{Environment, Options, Progress, RunError, open_source};
+use crate::{Options, Progress, RunError, open_source};
 
 /// The differences to ignore. They apply only to non-key columns, in tables that have a key.
 #[derive(Clone, Default)]
@@ -32,13 +33,13 @@ pub struct CompareOptions {
     /// The number of example differences to show for each table, with their values.
     pub examples: usize,
     /// The target that receives all differing rows.
-    pub listing: Option<Arc<dyn Target>>,
+    pub differences_target: Option<Arc<dyn Target>>,
     /// Whether differences in types, nullability and keys make tables unequal. They are reported either way.
-    pub heeds_schema: bool,
+    pub compares_schema: bool,
 }
 
 /// Two tables to compare, of which one may be missing.
-pub struct Match {
+pub struct TableMatch {
     pub sides: [Option<(Arc<dyn Source>, Table)>; 2],
     /// The columns to match rows by. If it is empty, the tables' own key is used.
     pub key: Vec<String>,
@@ -86,7 +87,7 @@ pub fn match_tables(
     b: &Arc<dyn Source>,
     wanted: &[String],
     keys: &[(Option<String>, Vec<String>)],
-) -> Result<Vec<Match>> {
+) -> Result<Vec<TableMatch>> {
     let tables = |source: &Arc<dyn Source>| -> Vec<Table> {
         let is_named = |table: &Table| wanted.iter().any(|name| name.eq_ignore_ascii_case(&table.name.to_string()));
         source
@@ -101,7 +102,7 @@ pub fn match_tables(
     let tables_b = tables(b);
     let claimed = match (&tables_a[..], &tables_b[..]) {
         ([_], [only]) if wanted.is_empty() => vec![Some(only)],
-        _ => claim(&tables_a.iter().map(|table| table.name.clone()).collect::<Vec<_>>(), &tables_b),
+        _ => match_table_names(&tables_a.iter().map(|table| table.name.clone()).collect::<Vec<_>>(), &tables_b),
     };
     let matched_names: std::collections::HashSet<_> = claimed.iter().flatten().map(|table| &table.name).collect();
     let only_in_b_tables =
@@ -119,11 +120,11 @@ pub fn match_tables(
             best_match(&name, keys.iter().filter_map(|(table, key)| Some((table.as_ref()?, key))), |(table, _)| *table);
         let key = table_key.map(|(_, key)| key).or(keys.iter().find(|(table, _)| table.is_none()).map(|(_, key)| key));
         let sides = [(a, one), (b, other)].map(|(source, table)| Some((source.clone(), table?.clone())));
-        Match { sides, key: key.cloned().unwrap_or_default() }
+        TableMatch { sides, key: key.cloned().unwrap_or_default() }
     };
-    let matches: Vec<Match> = pairs.into_iter().map(to_match).collect();
-    for Match { sides, key } in matches.iter().filter(|matched| matched.sides.iter().all(Option::is_some)) {
-        for (_, table) in sides.iter().flatten().filter(|(_, table)| table.obstacle.is_none()) {
+    let matches: Vec<TableMatch> = pairs.into_iter().map(to_match).collect();
+    for TableMatch { sides, key } in matches.iter().filter(|matched| matched.sides.iter().all(Option::is_some)) {
+        for (_, table) in sides.iter().flatten().filter(|(_, table)| table.unreadable_reason.is_none()) {
             let lacks = |name: &&String| best_match(name, table.columns.iter(), |column| &column.name).is_none();
             if let Some(name) = key.iter().find(lacks) {
                 return Err(Error::new(
@@ -141,7 +142,7 @@ pub async fn match_optim_tables(
     flow: &str,
     environment: &Environment,
     options: &Options,
-) -> Result<Vec<Match>, RunError> {
+) -> Result<Vec<TableMatch>, RunError> {
     let mut sources = std::collections::HashMap::new();
     let mut matches = Vec::new();
     for pair in import_comparison(flow, environment).map_err(RunError::Refused)? {
@@ -164,10 +165,10 @@ pub async fn match_optim_tables(
                 || RunError::refused(Error::new(format!("there is no table {name} to compare"), "check the flow"));
             *side = Some((
                 source.clone(),
-                claim(std::slice::from_ref(&name), &catalog.tables)[0].ok_or_else(missing)?.clone(),
+                match_table_names(std::slice::from_ref(&name), &catalog.tables)[0].ok_or_else(missing)?.clone(),
             ));
         }
-        matches.push(Match { sides, key: pair.key });
+        matches.push(TableMatch { sides, key: pair.key });
     }
     Ok(matches)
 }
@@ -205,14 +206,14 @@ async fn for_each_in_parallel<T: Send + 'static>(
 }
 
 pub async fn compare(
-    matches: &[Match],
+    matches: &[TableMatch],
     compare_options: &CompareOptions,
     options: &Options,
     progress: &dyn Progress,
 ) -> Result<Comparison> {
     let budget = options.budget();
     let mut pairs = Vec::new();
-    let open = async |matched: &Match, depth| match &matched.sides {
+    let open = async |matched: &TableMatch, depth| match &matched.sides {
         [Some((a, one)), Some((b, other))] => {
             let pair = TablePair::open([(a, one), (b, other)], &matched.key, depth, budget).await;
             pair.map(|pair| Some(Arc::new(pair))).map_err(|error| error.within(&one.name))
@@ -222,7 +223,7 @@ pub async fn compare(
     for matched in matches {
         pairs.push(open(matched, options.depth()).await?);
     }
-    let name = |matched: &Match| {
+    let name = |matched: &TableMatch| {
         matched.sides.iter().flatten().next().map(|(_, table)| table.name.to_string()).unwrap_or_default()
     };
     let sizes = matches
@@ -230,9 +231,12 @@ pub async fn compare(
         .zip(&pairs)
         .map(|(matched, pair)| (name(matched), pair.as_ref().map_or(0, |pair| pair.estimated_rows())));
     progress.started(&sizes.collect::<Vec<_>>());
-    let staging = match &compare_options.listing {
+    let staging = match &compare_options.differences_target {
         Some(target) => {
-            let work = Work { loads: pairs.iter().flatten().map(|pair| pair.listing()).collect(), ..Work::default() };
+            let work = TargetWork {
+                loads: pairs.iter().flatten().map(|pair| pair.listing()).collect(),
+                ..TargetWork::default()
+            };
             Some(target.prepare(&work.into()).await?)
         }
         None => None,
@@ -250,7 +254,7 @@ pub async fn compare(
             let context = PassContext { budget, temp_dir: &options.temp_dir, progress, table };
             let hashed = match hash_pass::find_suspects(&pair, &context).await {
                 Err(Error { misfit: Some(_), .. }) => {
-                    pair = open(matched, Depth::Thorough).await?.unwrap_or(pair);
+                    pair = open(matched, TypeCheckDepth::Thorough).await?.unwrap_or(pair);
                     hash_pass::find_suspects(&pair, &context).await
                 }
                 hashed => hashed,
@@ -298,7 +302,7 @@ async fn compare_values(
                 &buckets.take(bucket)?,
                 &options.tolerance,
                 options.examples,
-                options.listing.is_some(),
+                options.differences_target.is_some(),
             )
         };
         let add = async |bucket_result: value_pass::BucketResult| {
@@ -329,7 +333,7 @@ async fn compare_values(
     let is_schema_equal = total
         .schema_differences
         .iter()
-        .all(|difference| !compare_options.heeds_schema && !difference.starts_with("the column "));
+        .all(|difference| !compare_options.compares_schema && !difference.starts_with("the column "));
     total.is_equal = is_schema_equal && total.equal == rows_in_a && total.equal == rows_in_b;
     Ok((total, receipts))
 }
@@ -345,7 +349,7 @@ impl TableComparison {
     }
 
     /// Describes the differences that the counts do not show.
-    pub fn remarks(&self) -> Vec<String> {
+    pub fn difference_details(&self) -> Vec<String> {
         let text = |cell: &Option<String>| cell.as_ref().map_or("NULL".into(), |text| format!("{text:?}"));
         let columns =
             self.changed_columns.iter().map(|(name, rows)| format!("{name} has changed in {rows} of the rows"));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use futures::StreamExt;
 use veilflow_connectors::{Batches, Budget, Column, Error, Load, Result, Source, Table, Type, best_match};
-use veilflow_planner::{ChunkedTable, Depth};
+use veilflow_planner::{ChunkedTable, TypeCheckDepth};
 
 use crate::canonical::CanonicalForm;
 
@@ -31,13 +31,18 @@ impl TablePair {
     pub async fn open(
         sides: [(&Arc<dyn Source>, &Table); 2],
         key: &[String],
-        depth: Depth,
+        depth: TypeCheckDepth,
         budget: Budget,
     ) -> Result<Self> {
         let [a, b] = sides.map(|(source, table)| ChunkedTable::open(source, table, depth, budget));
         let (a, b) = futures::try_join!(a, b)?;
         let read = |chunked: &ChunkedTable| {
-            chunked.whole.columns.iter().map(|carried| chunked.whole.table.columns[carried.column].clone()).collect()
+            chunked
+                .base_scan
+                .columns
+                .iter()
+                .map(|carried| chunked.base_scan.table.columns[carried.column].clone())
+                .collect()
         };
         let [columns_a, columns_b]: [Vec<Column>; 2] = [read(&a), read(&b)];
         let mut columns: Vec<ColumnPair> = Vec::new();
@@ -99,7 +104,7 @@ impl TablePair {
     pub fn listing(&self) -> Load {
         let names = ["_difference", "_side"].into_iter().chain(self.columns.iter().map(|column| column.name.as_str()));
         let columns = names.map(|name| Column::new(name, Type::TEXT)).collect();
-        Load::of(Table { name: self.sides[0].whole.table.name.clone(), columns, ..Table::default() })
+        Load::of(Table { name: self.sides[0].base_scan.table.name.clone(), columns, ..Table::default() })
     }
 }
 
@@ -111,7 +116,7 @@ fn differences(columns: [&[Column]; 2], shared: &[ColumnPair], tables: [&Table; 
             .enumerate()
             .filter(|(position, _)| shared.iter().all(|shared_column| shared_column.indexes[side] != *position));
         messages.extend(unmatched.map(|(_, column)| format!("the column {} is only in {letter}", column.name)));
-        let unreadable = tables[side].columns.iter().filter(|column| column.obstacle.is_some());
+        let unreadable = tables[side].columns.iter().filter(|column| column.unreadable_reason.is_some());
         messages.extend(unreadable.map(|column| format!("the column {} cannot be read in {letter}", column.name)));
     }
     for ColumnPair { name, indexes, .. } in shared {

@@ -1,8 +1,8 @@
 //! Runs one transaction of a delete: stages the archived rows, excludes those that must be kept, and deletes the rest.
 
-use veilflow_connectors::{Batches, Error, Result, RowSet, TransactionStep, equal, failpoint, quote};
+use veilflow_connectors::{Batches, Error, Result, RowSet, TransactionStep, equijoin_condition, failpoint, quote};
 
-use super::Fates;
+use super::TableDeleteCounts;
 use super::scope::{ChildReference, SelectedTable};
 use super::scratch::{ScratchTables, reachable};
 
@@ -19,7 +19,11 @@ impl<'a> Deleter<'a> {
 
     /// Deletes some rows of some tables, and counts the outcomes. Without `deletes`, the rows stay in their tables, but
     /// later transactions treat them as deleted.
-    pub async fn run_transaction(&mut self, rows: Vec<(usize, Batches)>, deletes: bool) -> Result<Vec<Fates>> {
+    pub async fn run_transaction(
+        &mut self,
+        rows: Vec<(usize, Batches)>,
+        deletes: bool,
+    ) -> Result<Vec<TableDeleteCounts>> {
         let group: Vec<usize> = rows.iter().map(|(table, _)| *table).collect();
         self.scratch.editor.transact(TransactionStep::Begin).await?;
         let counts = self.delete_rows(rows, deletes).await;
@@ -32,7 +36,7 @@ impl<'a> Deleter<'a> {
         counts.and_then(|counts| ended.map(|()| counts))
     }
 
-    async fn delete_rows(&mut self, rows: Vec<(usize, Batches)>, deletes: bool) -> Result<Vec<Fates>> {
+    async fn delete_rows(&mut self, rows: Vec<(usize, Batches)>, deletes: bool) -> Result<Vec<TableDeleteCounts>> {
         let scope = self.scratch.scope;
         let mut table_counts = Vec::new();
         for (table, batches) in rows {
@@ -67,14 +71,14 @@ impl<'a> Deleter<'a> {
     }
 
     /// Stages the rows, and excludes those that are missing from the table or have changed.
-    async fn stage_rows(&mut self, table: usize, batches: Batches) -> Result<Fates> {
+    async fn stage_rows(&mut self, table: usize, batches: Batches) -> Result<TableDeleteCounts> {
         self.counts_as_deleted[table] = true;
         let selected = self.scratch.fill(table, batches).await?;
         let [exists, unchanged] = self.scratch.existence_conditions(table);
-        let mut counts = Fates { selected, deleted: selected, ..Fates::default() };
+        let mut counts = TableDeleteCounts { selected, deleted: selected, ..TableDeleteCounts::default() };
         // Usually no row is missing or changed, and then one query on the table is enough.
         let differing = format!("{} WHERE NOT {unchanged}", self.scratch.names[table]);
-        if !self.scratch.editor.reads_hold() || self.scratch.editor.count(&differing).await? > 0 {
+        if !self.scratch.editor.locks_plain_reads() || self.scratch.editor.count(&differing).await? > 0 {
             counts.not_found = self.exclude(table, &format!("NOT {exists}"), &mut counts.deleted).await?;
             counts.changed = self.exclude(table, &format!("NOT {unchanged}"), &mut counts.deleted).await?;
         }
@@ -83,7 +87,11 @@ impl<'a> Deleter<'a> {
 
     /// Excludes each row that a kept row refers to, directly or indirectly. References are followed in memory, because
     /// each step would cost the database a scan of the scratch table.
-    async fn exclude_ancestors(&mut self, table_counts: &mut [(usize, Fates)], group: &[usize]) -> Result<()> {
+    async fn exclude_ancestors(
+        &mut self,
+        table_counts: &mut [(usize, TableDeleteCounts)],
+        group: &[usize],
+    ) -> Result<()> {
         let scope = self.scratch.scope;
         let mut kept = RowSet::new();
         for &table in group {
@@ -104,12 +112,12 @@ impl<'a> Deleter<'a> {
     }
 
     /// Deletes the staged rows from their tables. Fails unless exactly those rows were deleted.
-    async fn delete_staged(&mut self, table_counts: &[(usize, Fates)]) -> Result<()> {
+    async fn delete_staged(&mut self, table_counts: &[(usize, TableDeleteCounts)]) -> Result<()> {
         let scope = self.scratch.scope;
         let to_delete = || table_counts.iter().filter(|(_, counts)| counts.deleted > 0);
-        let removal = |&(index, _): &(usize, Fates)| {
+        let removal = |&(index, _): &(usize, TableDeleteCounts)| {
             let SelectedTable { table, key, .. } = &scope.tables[index];
-            (table, self.scratch.editor.removal(table, key, &self.scratch.names[index]))
+            (table, self.scratch.editor.delete_statement(table, key, &self.scratch.names[index]))
         };
         let removals: Vec<_> = to_delete().map(removal).collect();
         let names = removals.iter().map(|(table, _)| table.name.to_string()).collect::<Vec<_>>().join(", ");
@@ -153,7 +161,7 @@ impl<'a> Deleter<'a> {
             // MySQL can read the table that it is deleting from only through a derived table.
             let deleted =
                 if child_index == parent { format!("(SELECT DISTINCT {list} FROM {stage})") } else { stage.clone() };
-            let on = equal("veilflow_g", &quote(&reference.child.name.name), key.iter().zip(key));
+            let on = equijoin_condition("veilflow_g", &quote(&reference.child.name.name), key.iter().zip(key));
             sql += &format!(" AND NOT EXISTS (SELECT 1 FROM {deleted} veilflow_g WHERE {on})");
         }
         sql + ")"

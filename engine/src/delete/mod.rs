@@ -27,17 +27,17 @@ const CYCLE_ROUNDS: usize = 4;
 const LOCK_RETRY_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Serialize)]
-pub struct Receipt {
+pub struct DeleteReport {
     pub format_version: u32,
     /// `done`, or `counted` for a dry run.
     pub status: &'static str,
     pub source: String,
-    pub tables: Vec<Fates>,
+    pub tables: Vec<TableDeleteCounts>,
 }
 
 /// The outcomes for a table's selected rows.
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Fates {
+pub struct TableDeleteCounts {
     pub name: String,
     pub selected: u64,
     pub deleted: u64,
@@ -55,7 +55,7 @@ pub async fn delete(
     options: Options,
     progress: &dyn Progress,
     cancel: &CancellationToken,
-) -> Result<Receipt, RunError> {
+) -> Result<DeleteReport, RunError> {
     let environment = veilflow_connectors::Environment { folder: Default::default(), ..flow.environment().clone() };
     let archive = open_archive(archive, &environment, &options).await.map_err(RunError::refused)?;
     let endpoint = flow.source();
@@ -71,7 +71,11 @@ pub async fn delete(
         &scope.tables.iter().map(|selected| (selected.table.name.to_string(), selected.rows)).collect::<Vec<_>>(),
     );
     let tables = (scope.tables.iter())
-        .map(|selected| Fates { name: selected.table.name.to_string(), selected: selected.rows, ..Fates::default() })
+        .map(|selected| TableDeleteCounts {
+            name: selected.table.name.to_string(),
+            selected: selected.rows,
+            ..TableDeleteCounts::default()
+        })
         .collect();
     let retained = Arc::default();
     let mut deletion =
@@ -79,7 +83,7 @@ pub async fn delete(
     let outcome = cancel.run_until_cancelled(deletion.run(scratch, is_confirmed)).await;
     let outcome = outcome.unwrap_or_else(|| Err(Error::new("the delete was interrupted", "run it again")));
     outcome.map_err(|error| if is_confirmed { deletion.with_deleted_counts(error) } else { error })?;
-    Ok(Receipt {
+    Ok(DeleteReport {
         format_version: 1,
         status: if is_confirmed { "done" } else { "counted" },
         source,
@@ -90,7 +94,7 @@ pub async fn delete(
 struct Deletion<'a> {
     endpoint: &'a dyn Endpoint,
     scope: &'a DeleteScope,
-    tables: Vec<Fates>,
+    tables: Vec<TableDeleteCounts>,
     /// The numbers of the rows that are kept because one of their ancestors has changed.
     retained: Arc<RowSet>,
     progress: &'a dyn Progress,
@@ -125,7 +129,13 @@ impl<'a> Deletion<'a> {
                     // Rows that the earlier rounds deleted are now reported as not found, so they are subtracted.
                     let not_found = counts.not_found.saturating_sub(total.deleted);
                     let deleted = total.deleted + counts.deleted;
-                    *total = Fates { name: total.name.clone(), selected: total.selected, not_found, deleted, ..counts };
+                    *total = TableDeleteCounts {
+                        name: total.name.clone(),
+                        selected: total.selected,
+                        not_found,
+                        deleted,
+                        ..counts
+                    };
                     self.progress.advanced(*table, counts.selected);
                 }
             }
@@ -150,7 +160,7 @@ impl<'a> Deletion<'a> {
         mut deleter: Deleter<'a>,
         rows: impl Fn() -> Vec<(usize, Batches)>,
         deletes: bool,
-    ) -> Result<(Deleter<'a>, Vec<Fates>), Error> {
+    ) -> Result<(Deleter<'a>, Vec<TableDeleteCounts>), Error> {
         let start = Instant::now();
         let mut reconnects = 0..3;
         loop {

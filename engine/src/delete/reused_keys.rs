@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use veilflow_connectors::{Budget, Endpoint, Result, RowSet, Source, TransactionStep, equal, quote};
+use veilflow_connectors::{Budget, Endpoint, Result, RowSet, Source, TransactionStep, equijoin_condition, quote};
 use veilflow_planner::Findings;
 
 use super::scope::{DeleteScope, TransactionRows};
@@ -39,7 +39,7 @@ pub async fn find_reused_keys(endpoint: &dyn Endpoint, archive: &Arc<dyn Source>
         for reference in &selected.references {
             let Some(child) = reference.child_index else { continue };
             let [exists, _] = scratch.existence_conditions(child);
-            let refers = equal(
+            let refers = equijoin_condition(
                 &scratch.names[child],
                 "veilflow_p",
                 reference.columns.iter().map(|(child_column, parent_column)| (child_column, parent_column)),

@@ -8,10 +8,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::DiGraph;
 use veilflow_connectors::{
-    ArchivedTable, Batches, Budget, Catalog, Column, Concern, Error, Link, Load, Part, ROW_ID, Result, RowSet, Source,
-    Table, Type, in_parallel,
+    ArchivedTable, Batches, Budget, Catalog, ChunkRange, Column, Diagnostic, Error, Link, Load, ROW_ID, Result, RowSet,
+    Source, Table, Type, in_parallel,
 };
-use veilflow_planner::{ChunkedTable, Depth, Findings, Plan};
+use veilflow_planner::{ChunkedTable, Findings, Plan, TypeCheckDepth};
 
 /// The most rows that one transaction deletes, unless their references form a cycle.
 pub const MAX_TRANSACTION_ROWS: usize = 100_000;
@@ -91,18 +91,18 @@ impl SelectedTable {
         recorded: &ArchivedTable,
         first_number: u64,
         budget: Budget,
-    ) -> Result<Self, Concern> {
+    ) -> Result<Self, Diagnostic> {
         let find =
             |source: &dyn Source| source.catalog().tables.iter().find(|table| table.name == recorded.name).cloned();
         let missing_table =
-            || Concern::error(format!("the source has no table {}", recorded.name), "make a new archive");
+            || Diagnostic::error(format!("the source has no table {}", recorded.name), "make a new archive");
         let (table, archived) = find(source).zip(find(&**archive)).ok_or_else(missing_table)?;
         let key = check_table(&table, &archived)?;
-        let mut archived = ChunkedTable::open(archive, &archived, Depth::Quick, budget).await?;
+        let mut archived = ChunkedTable::open(archive, &archived, TypeCheckDepth::Quick, budget).await?;
         archived
             .chunks
-            .retain(|chunk| matches!(chunk.part, Part::Pieces { file, .. } if file < recorded.selected_files));
-        let mut staged = (*archived.whole.table).clone();
+            .retain(|chunk| matches!(chunk.part, ChunkRange::Pieces { file, .. } if file < recorded.selected_files));
+        let mut staged = (*archived.base_scan.table).clone();
         staged.columns.push(number_column());
         let load = Load::of(staged);
         let rows = recorded.selected_rows;
@@ -155,15 +155,15 @@ impl DeleteScope {
             );
             findings.error(None, message, "make an archive with no `mask` and no `exclude`");
         }
-        plan.source.catalog().unseen_keys.iter().for_each(|concern| findings.add(None, concern.clone()));
+        plan.source.catalog().hidden_keys_reason.iter().for_each(|diagnostic| findings.add(None, diagnostic.clone()));
         let links: Vec<Link> = plan.subset.edges.iter().map(|edge| edge.link.clone()).collect();
         let (scope, obstacles) = Self::of_selected_rows(&*plan.source, archive, &links, budget).await;
-        obstacles.into_iter().for_each(|concern| findings.add(None, concern));
+        obstacles.into_iter().for_each(|diagnostic| findings.add(None, diagnostic));
         let definitions =
             plan.source.definitions().await.map_err(|error| findings.add(None, error)).unwrap_or_default();
         super::triggers::check_triggers(&scope, &definitions)
             .into_iter()
-            .for_each(|concern| findings.add(None, concern));
+            .for_each(|diagnostic| findings.add(None, diagnostic));
         if findings.has_errors() { Err(findings) } else { Ok(scope) }
     }
 
@@ -173,7 +173,7 @@ impl DeleteScope {
         archive: &Arc<dyn Source>,
         links: &[Link],
         budget: Budget,
-    ) -> (Self, Vec<Concern>) {
+    ) -> (Self, Vec<Diagnostic>) {
         let mut scope = Self { tables: Vec::new() };
         let mut obstacles = Vec::new();
         let recorded_tables = archive.archive().map(|record| &record.tables[..]).unwrap_or_default();
@@ -194,7 +194,7 @@ impl DeleteScope {
         let names = |table: &Table, columns: &[usize]| {
             columns.iter().map(|&column| table.columns[column].name.clone()).collect()
         };
-        let declared = (catalog.tables.iter().chain(&catalog.outside_children))
+        let declared = (catalog.tables.iter().chain(&catalog.external_children))
             .flat_map(|child| child.foreign_keys.iter().map(move |key| (child, key)))
             .map(|(child, key)| (child, key.columns.clone(), &key.parent, key.parent_columns.clone(), None));
         let added = links.iter().map(|link| {
@@ -250,9 +250,9 @@ impl DeleteScope {
 }
 
 /// Checks that a table still matches its archive, and returns the key that identifies its rows.
-fn check_table(table: &Table, archived: &Table) -> Result<Vec<String>, Concern> {
-    if let Some(unseen) = &table.unseen_columns {
-        return Err(Concern::error(
+fn check_table(table: &Table, archived: &Table) -> Result<Vec<String>, Diagnostic> {
+    if let Some(unseen) = &table.hidden_columns_reason {
+        return Err(Diagnostic::error(
             &unseen.message,
             "grant the database user SELECT on the table, and make a new archive",
         ));
@@ -262,7 +262,7 @@ fn check_table(table: &Table, archived: &Table) -> Result<Vec<String>, Concern> 
     };
     if let Some(column) = missing_column(archived, table).or_else(|| missing_column(table, archived)) {
         let message = format!("the column {} is in only one of the source and the archive", table.name.label(&column));
-        return Err(Concern::error(message, "make a new archive, with no column excluded"));
+        return Err(Diagnostic::error(message, "make a new archive, with no column excluded"));
     }
     let type_of =
         |table: &Table, name: &str| Some(table.columns[table.column_index(name)?].native.as_ref()?.type_name.clone());
@@ -271,8 +271,9 @@ fn check_table(table: &Table, archived: &Table) -> Result<Vec<String>, Concern> 
         table.columns.iter().find(|column| type_of(table, &column.name) != type_of(archived, &column.name))
     {
         let message = format!("{} has changed its type since it was archived", table.name.label(&column.name));
-        return Err(Concern::error(message, "make a new archive"));
+        return Err(Diagnostic::error(message, "make a new archive"));
     }
-    let no_key = || Concern::error(format!("{} has no key to identify its rows", table.name), "give it a primary key");
+    let no_key =
+        || Diagnostic::error(format!("{} has no key to identify its rows", table.name), "give it a primary key");
     Ok(table.row_key().ok_or_else(no_key)?.into_iter().map(|column| table.columns[column].name.clone()).collect())
 }

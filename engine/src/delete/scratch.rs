@@ -1,7 +1,7 @@
 //! Manages the scratch tables of a delete, and builds SQL conditions on their rows. Each staged row has a number.
 
 use veilflow_connectors::{
-    Batches, Editor, Endpoint, Error, Load, ROW_ID, Result, RowSet, Table, TransactionStep, equal, quote,
+    Batches, Editor, Endpoint, Error, Load, ROW_ID, Result, RowSet, Table, TransactionStep, equijoin_condition, quote,
 };
 
 use super::scope::{ChildReference, DeleteScope, number_column, numbers_as_batches};
@@ -58,7 +58,7 @@ impl<'a> ScratchTables<'a> {
     pub fn existence_conditions(&self, table: usize) -> [String; 2] {
         let selected = &self.scope.tables[table];
         let stage = &self.names[table];
-        let on = equal("veilflow_t", stage, selected.key.iter().zip(&selected.key));
+        let on = equijoin_condition("veilflow_t", stage, selected.key.iter().zip(&selected.key));
         let by_key = format!("SELECT 1 FROM {} veilflow_t WHERE {on}", self.editor.table(&selected.table));
         let same = selected.table.columns.iter().map(|column| {
             let name = quote(&column.name);
@@ -113,7 +113,7 @@ impl<'a> ScratchTables<'a> {
                 Some(when) => format!("(SELECT * FROM {from} WHERE {when}) {}", quote(&reference.child.name.name)),
                 None => from,
             };
-            let is_staged = equal("veilflow_c", &quote(&reference.child.name.name), key.iter().zip(key));
+            let is_staged = equijoin_condition("veilflow_c", &quote(&reference.child.name.name), key.iter().zip(key));
             let sql = format!(
                 "SELECT veilflow_c.{number}, veilflow_p.{number} \
                  FROM {parent_stage} veilflow_p, {from}, {child_stage} veilflow_c \

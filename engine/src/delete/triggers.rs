@@ -1,16 +1,16 @@
 //! Finds delete triggers that update a parent table, for example to maintain a count. The parent row would then count
 //! as changed, and be kept after its children were deleted.
 
-use veilflow_connectors::{Concern, Definition, Definitions, Kind, words_of};
+use veilflow_connectors::{Definition, DefinitionKind, Definitions, Diagnostic, words_of};
 
 use super::scope::DeleteScope;
 
 /// Returns an error for each delete trigger that seems to update a parent table that also has rows to delete.
-pub fn check_triggers(scope: &DeleteScope, definitions: &Definitions) -> Vec<Concern> {
-    let mut concerns = Vec::new();
+pub fn check_triggers(scope: &DeleteScope, definitions: &Definitions) -> Vec<Diagnostic> {
+    let mut diagnostics = Vec::new();
     for (child_index, child) in scope.tables.iter().enumerate() {
         let is_on_child =
-            |trigger: &&Definition| trigger.kind == Kind::Trigger && trigger.owner == child.table.definition;
+            |trigger: &&Definition| trigger.kind == DefinitionKind::Trigger && trigger.owner == child.table.definition;
         for trigger in definitions.iter().filter(is_on_child) {
             let trigger_words = words_of(&trigger.statements.join(" "));
             let fires_on_delete = trigger_words.iter().take_while(|word| *word != "on").any(|word| word == "delete");
@@ -44,9 +44,9 @@ pub fn check_triggers(scope: &DeleteScope, definitions: &Definitions) -> Vec<Con
                     "the {trigger} updates {parent}, whose rows would then count as changed \
                      and be kept without their children"
                 );
-                concerns.push(Concern::error(message, "disable the trigger during the delete"));
+                diagnostics.push(Diagnostic::error(message, "disable the trigger during the delete"));
             }
         }
     }
-    concerns
+    diagnostics
 }

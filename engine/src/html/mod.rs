@@ -15,16 +15,16 @@ impl crate::Comparison {
     pub fn html(&self) -> String {
         let mut page = Page::new(if self.is_equal { "Comparison: equal" } else { "Comparison: different" });
         page.table(&crate::TableComparison::HEADINGS, self.tables.iter().map(|table| ("", table.cells())));
-        for table in self.tables.iter().filter(|table| !table.remarks().is_empty()) {
+        for table in self.tables.iter().filter(|table| !table.difference_details().is_empty()) {
             page.add("h2", "", &table.name);
-            table.remarks().iter().for_each(|remark| page.add("p", "", remark));
+            table.difference_details().iter().for_each(|remark| page.add("p", "", remark));
         }
         page.0
     }
 }
 
 /// The start of every report page, which distinguishes a report from other HTML files.
-pub const PAGE_START: &str = "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
+pub const HTML_HEAD: &str = "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
     <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n";
 
 /// Builds a page, and escapes all text that is added to it.
@@ -33,7 +33,7 @@ struct Page(String);
 impl Page {
     fn new(title: &str) -> Self {
         let mut page = Self(format!(
-            "{PAGE_START}<meta name=\"viewport\" content=\"width=device-width\">\n<style>\n{}</style>\n",
+            "{HTML_HEAD}<meta name=\"viewport\" content=\"width=device-width\">\n<style>\n{}</style>\n",
             include_str!("style.css")
         ));
         page.add("title", "", title);

@@ -10,9 +10,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use search::LeakSearch;
 use serde::Serialize;
 use tokio_util::task::AbortOnDropHandle;
-use veilflow_connectors::{Batches, Carried, Chunk, Column, Concern, Error, Form, Result, Scan, Source, Table, Type};
-use veilflow_planner::{Action, Findings, Plan, RuleStep, TablePlan, Treatment};
-use veilflow_udfs::{Rule, Trait, searchable_text};
+use veilflow_connectors::{
+    Batches, Carried, Chunk, Column, Diagnostic, Error, Result, Scan, Source, Table, Type, ValueForm,
+};
+use veilflow_planner::{ColumnAction, Findings, Plan, RuleStep, TablePlan, Treatment};
+use veilflow_udfs::{PolicyTrait, Rule, searchable_text};
 
 use crate::session::PhysicalPlan;
 
@@ -53,11 +55,11 @@ impl LeakScan {
         let mut findings = Findings::default();
         for leak in &self.leaks {
             let finding = match leak.is_kept {
-                true => Concern::warning(
+                true => Diagnostic::warning(
                     leak.to_string(),
                     "the flow keeps this column unmasked; mask it if these values must not be in the copy",
                 ),
-                false => Concern::error(
+                false => Diagnostic::error(
                     leak.to_string(),
                     "mask this column with the same rule or `prose`, or use `keep` to allow these values in the copy",
                 ),
@@ -126,7 +128,7 @@ fn is_searched(table: &Table, column: usize) -> bool {
 }
 
 fn is_partly_masked(treatment: &Treatment) -> bool {
-    treatment.steps().iter().any(|step| step.rule.may_pass_text_on())
+    treatment.steps().iter().any(|step| step.rule.may_leave_text_unmasked())
 }
 
 /// A stream of batches, and the function to call on each batch.
@@ -240,7 +242,8 @@ impl Scanner<'_> {
         let (partly_masked, fully_masked): (Vec<usize>, Vec<usize>) = with_rule(&Rule::hides_identifiers)
             .into_iter()
             .partition(|&column| is_partly_masked(&table.treatments[column]));
-        let [first, last] = [Trait::FirstName, Trait::LastName].map(|part| with_rule(&|rule| rule.has(part)));
+        let [first, last] =
+            [PolicyTrait::FirstName, PolicyTrait::LastName].map(|part| with_rule(&|rule| rule.has(part)));
         let mut read_columns = Vec::new();
         let mut tasks = Vec::new();
         let mut add_column = |column: usize| {
@@ -263,8 +266,8 @@ impl Scanner<'_> {
         });
         let names: Vec<_> = names.collect();
         let mut documents = Vec::new();
-        for column in with_rule(&|rule| rule.parts().any(|part| part.hides_identifiers())) {
-            if let [RuleStep { action: Action::Mask(mask, inputs), .. }] = table.treatments[column].steps() {
+        for column in with_rule(&|rule| rule.nested_rules().any(|part| part.hides_identifiers())) {
+            if let [RuleStep { action: ColumnAction::Mask(mask, inputs), .. }] = table.treatments[column].steps() {
                 let inputs: Vec<usize> = inputs.iter().map(|&input| add_column(input)).collect();
                 documents.push((add_column(column), inputs, mask.clone(), self.add_origin(table.table.label(column))));
             }
@@ -309,7 +312,7 @@ impl Scanner<'_> {
         match treatment {
             Treatment::Kept => true,
             Treatment::Masked { steps, .. } => {
-                steps.iter().any(|step| keeps(&step.rule) || step.rule.parts().any(|part| part.is_keep()))
+                steps.iter().any(|step| keeps(&step.rule) || step.rule.nested_rules().any(|part| part.is_keep()))
             }
             _ => self.keeps_unlisted,
         }
@@ -328,7 +331,7 @@ impl Scanner<'_> {
         let columns: Vec<usize> =
             table.carried().filter(is_written).filter(|&column| is_searched(&table.table, column)).collect();
         let is_shuffled = |column: usize| {
-            table.treatments[column].steps().iter().any(|step| matches!(step.action, Action::Shuffle(_)))
+            table.treatments[column].steps().iter().any(|step| matches!(step.action, ColumnAction::Shuffle(_)))
         };
         // A shuffle keeps every value, only in other rows.
         let (unchanged, masked): (Vec<usize>, Vec<usize>) =
@@ -375,7 +378,7 @@ impl Scanner<'_> {
                 self.is_kept(treatment),
                 min_matches,
             ));
-            carried.push(Carried { column, form: Form::Neutral });
+            carried.push(Carried { column, form: ValueForm::Neutral });
         }
         let scan = Scan::new(&*copy.source, copy.table.clone(), carried);
         let search = self.search.clone();
@@ -391,7 +394,7 @@ impl Scanner<'_> {
         });
         copy.chunks
             .iter()
-            .map(|chunk| (crate::verify::read_chunk(&copy.source, &scan, chunk), add.clone() as _))
+            .map(|chunk| (crate::session::read_chunk(&copy.source, &scan, chunk), add.clone() as _))
             .collect()
     }
 }

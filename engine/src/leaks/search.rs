@@ -11,7 +11,7 @@ use std::sync::{Mutex, PoisonError};
 
 use arrow::array::{Array, ArrayRef};
 use veilflow_connectors::{Budget, Error, Result};
-use veilflow_udfs::{Fingerprint, Fingerprints, Letters, searchable_text};
+use veilflow_udfs::{Fingerprint, FingerprintFilter, WordBuffer, searchable_text};
 
 use crate::spill::Buckets;
 
@@ -23,7 +23,7 @@ const RECORD_BYTES: usize = 16;
 const IS_NUMBER: u32 = 1 << 31;
 
 pub struct LeakSearch {
-    filter: Fingerprints,
+    filter: FingerprintFilter,
     real: Buckets,
     candidates: Buckets,
     /// The number of real values that are numbers, indexed by their length.
@@ -53,7 +53,7 @@ impl LeakSearch {
     pub fn new(expected_values: u64, budget: Budget, folder: &Path) -> Self {
         let buckets = || Buckets::new(expected_values * RECORD_BYTES as u64, budget, folder.into());
         Self {
-            filter: Fingerprints::new(expected_values, budget.working_bytes() / 2),
+            filter: FingerprintFilter::new(expected_values, budget.working_bytes() / 2),
             real: buckets(),
             candidates: buckets(),
             numbers_by_length: Default::default(),
@@ -75,7 +75,7 @@ impl LeakSearch {
             .transpose()
             .map_err(Error::internal)?
             .filter(|masked| masked.len() == texts.len());
-        let mut letters = Letters::default();
+        let mut letters = WordBuffer::default();
         let mut fingerprints = Vec::with_capacity(texts.len());
         let mut recent = [0; 1024];
         for (row, text) in texts.iter().enumerate().filter_map(|(row, text)| Some((row, text?))) {
@@ -110,7 +110,7 @@ impl LeakSearch {
             .transpose()
             .map_err(Error::internal)?
             .filter(|before| before.len() == texts.len());
-        let mut letters = Letters::default();
+        let mut letters = WordBuffer::default();
         let mut fingerprints = Vec::<Fingerprint>::new();
         let mut numbers = [0u64; CHANCE_DIGITS_LIMIT];
         for (row, text) in texts.iter().enumerate().filter_map(|(row, text)| Some((row, text?))) {
@@ -121,7 +121,7 @@ impl LeakSearch {
                     .and_then(|len| numbers.get_mut(usize::from(len)))
                     .into_iter()
                     .for_each(|count| *count += 1);
-                fingerprints.extend(self.filter.may_hold(candidate).then_some(candidate));
+                fingerprints.extend(self.filter.may_contain_fingerprint(candidate).then_some(candidate));
             });
             if let Some(before) = before.as_ref().filter(|_| fingerprints.len() > first) {
                 let mut in_source = std::collections::HashSet::new();

@@ -20,12 +20,11 @@ use check::check;
 pub use check::check_replication;
 pub use control::{Event, EventKind};
 use fault::{into_error, is_transient, outage_of};
-pub(crate) use rows::rows_to_load;
 use serde::Serialize;
 use sink::ReplicaSink;
 use state::{SchemaState, State, TrackedTable};
 use tokio_util::sync::CancellationToken;
-use veilflow_connectors::{ChangeLog, Error, Outage, TableName, Touched};
+use veilflow_connectors::{ChangeLog, ChangeSet, Error, Outage, TableName};
 use veilflow_planner::{Flow, Purpose, Replication};
 
 use crate::{Options, Progress, RunError};
@@ -39,11 +38,11 @@ const MAX_RETRIES: u32 = 7;
 /// A schema change during a round can cause any error, so an error counts only after this many rounds have failed.
 const MAX_FAILED_ROUNDS: u32 = 2;
 
-pub trait Observer: Send + Sync {
+pub trait ReplicationObserver: Send + Sync {
     /// Returns the receiver of progress events for full table loads.
     fn progress(self: Arc<Self>) -> Arc<dyn Progress>;
-    fn committed(&self, status: &Status);
-    fn noted(&self, event: &Event);
+    fn on_commit(&self, status: &Status);
+    fn on_event(&self, event: &Event);
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -76,8 +75,8 @@ struct Replicator<'a> {
     sink: ReplicaSink,
     state: State,
     /// The changes that have been read from the log, but not yet committed.
-    touched: Touched,
-    observer: &'a Arc<dyn Observer>,
+    touched: ChangeSet,
+    observer: &'a Arc<dyn ReplicationObserver>,
     cancel: &'a CancellationToken,
     status: &'a mut Status,
     loaded_rows: u64,
@@ -149,7 +148,7 @@ pub async fn replicate(
     flow: &Flow,
     replicate_options: &ReplicateOptions,
     options: &Options,
-    observer: Arc<dyn Observer>,
+    observer: Arc<dyn ReplicationObserver>,
     cancel: &CancellationToken,
 ) -> Result<Status, RunError> {
     let mut status = Status::default();
@@ -174,7 +173,7 @@ pub async fn replicate(
             return Err(error);
         }
         let details = format!("{}; trying again", into_error(error));
-        observer.noted(&Event::new(EventKind::Exception, details));
+        observer.on_event(&Event::new(EventKind::Exception, details));
         let delay = MAX_RETRY_DELAY.min(Duration::from_millis(50) * 2u32.pow(failures.min(10)));
         cancel.run_until_cancelled(tokio::time::sleep(delay)).await;
     }
@@ -184,7 +183,7 @@ impl<'a> Replicator<'a> {
     async fn open(
         flow: &Flow,
         options: &'a Options,
-        observer: &'a Arc<dyn Observer>,
+        observer: &'a Arc<dyn ReplicationObserver>,
         cancel: &'a CancellationToken,
         status: &'a mut Status,
     ) -> Result<Self, RunError> {
@@ -200,7 +199,7 @@ impl<'a> Replicator<'a> {
             None => {
                 let (warnings, source_lineage) = check(flow, options, true).await?;
                 for warning in warnings.iter() {
-                    observer.noted(&Event::new(EventKind::History, warning.message.clone()));
+                    observer.on_event(&Event::new(EventKind::History, warning.message.clone()));
                 }
                 State {
                     schema: SchemaState {
@@ -225,7 +224,7 @@ impl<'a> Replicator<'a> {
         let source = flow
             .source()
             .ok_or_else(|| Error::internal("no source"))?
-            .open_source(options.budget().with_at_most(1))
+            .open_source(options.budget().with_max_workers(1))
             .await?;
         if source.lineage() != state.schema.source_lineage {
             let help = "run with `--remove`, and start again with mode `replace`";
@@ -235,9 +234,9 @@ impl<'a> Replicator<'a> {
         state.schema.key_fingerprint = key_fingerprint;
         let new_position = log.attach(Some(&*state.position).filter(|position| !position.is_empty())).await?;
         status.task.clone_from(&sink.control.task);
-        let touched = Touched { bytes_left: options.budget().working_bytes(), ..Touched::default() };
+        let touched = ChangeSet { bytes_left: options.budget().working_bytes(), ..ChangeSet::default() };
         let policy = flow.replication.clone().unwrap_or_default();
-        let flow = flow.clone().replacing();
+        let flow = flow.clone().with_replace_mode();
         let period = HistoryPeriod::start();
         let mut replicator = Self {
             flow,
@@ -319,7 +318,7 @@ impl<'a> Replicator<'a> {
         // A retried round produces the same events again.
         let is_same = |earlier: &Event| (&earlier.table, &earlier.details) == (&event.table, &event.details);
         if !self.sink.control.events.iter().any(is_same) {
-            self.observer.noted(&event);
+            self.observer.on_event(&event);
             self.sink.control.events.push(event);
         }
     }
@@ -358,7 +357,7 @@ impl<'a> Replicator<'a> {
         self.sink.control.events.push(Event::new(EventKind::History, details));
     }
 
-    fn committed(&mut self, changes: u64, lag_ms: u64) {
+    fn on_commit(&mut self, changes: u64, lag_ms: u64) {
         let status = &mut *self.status;
         let tables = self.state.schema.tables.iter();
         status.suspended =
@@ -368,6 +367,6 @@ impl<'a> Replicator<'a> {
         status.changes += changes;
         status.loaded_rows += std::mem::take(&mut self.loaded_rows);
         self.period.changes += changes;
-        self.observer.committed(status);
+        self.observer.on_commit(status);
     }
 }

@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use veilflow_connectors::{Error, Table, TableName, Touched, Watched};
-use veilflow_planner::{Depth, Goal, OnSchemaChange, Plan, Purpose, Replica, Treatment};
+use veilflow_connectors::{ChangeSet, Error, Table, TableName, WatchedTable};
+use veilflow_planner::{Goal, OnSchemaChange, Plan, Purpose, Replica, Treatment, TypeCheckDepth};
 
 use super::check::refuse_on_errors;
 use super::control::EventKind;
@@ -68,8 +68,8 @@ impl Replicator<'_> {
         let tables: Vec<&Table> = replicated.iter().map(|table| &*plan.tables[table.index].table).collect();
         // The log was read with the previous tables and keys, so the round must be repeated if those have changed.
         let as_json =
-            |all: &[Watched]| all.iter().map(|table| serde_json::json!(table).to_string()).collect::<HashSet<_>>();
-        let is_stale = self.log.cover(&tables).await? | !as_json(&schema.watched()).is_subset(&as_json(&watched));
+            |all: &[WatchedTable]| all.iter().map(|table| serde_json::json!(table).to_string()).collect::<HashSet<_>>();
+        let is_stale = self.log.set_tables(&tables).await? | !as_json(&schema.watched()).is_subset(&as_json(&watched));
         schema.flow_hash.clone_from(&self.flow.hash);
         // A dropped table stays in the state until it has been dropped in the target too.
         let is_dropped =
@@ -98,14 +98,14 @@ impl Replicator<'_> {
             catalog: catalog.into(),
             ignored,
             keeps_names: self.policy.on_schema_change == OnSchemaChange::Ignore,
-            checked: schema
+            checked_tables: schema
                 .tables
                 .iter()
                 .filter(|table| table.is_checked || table.suspended.is_some())
                 .map(|table| table.watched.name.clone())
                 .collect(),
 
-            decodes: !self.sink.is_database(),
+            must_decode: !self.sink.is_database(),
         }
     }
 
@@ -119,13 +119,15 @@ impl Replicator<'_> {
         let target = &plan.targets[0];
         let state_indexes: HashMap<TableName, usize> =
             schema.tables.iter().map(|table| table.watched.name.clone()).zip(0..).collect();
-        for (name, finding) in &plan.faulty {
+        for (name, finding) in &plan.failed_tables {
             let error = Error { outage: finding.outage, ..Error::new(&finding.message, &finding.help) };
             self.suspend(&mut schema.tables[state_indexes[name]], error)?;
         }
         let routed: Vec<usize> = (0..plan.tables.len()).filter(|&index| target.routes[index].is_some()).collect();
-        let obstacles =
-            self.log.obstacles(&routed.iter().map(|&index| &*plan.tables[index].table).collect::<Vec<_>>()).await?;
+        let obstacles = self
+            .log
+            .check_followable(&routed.iter().map(|&index| &*plan.tables[index].table).collect::<Vec<_>>())
+            .await?;
         let mut replicated = Vec::new();
         for (index, obstacle) in routed.into_iter().zip(obstacles) {
             let table_plan = &plan.tables[index];
@@ -310,7 +312,7 @@ impl Replicator<'_> {
     async fn load_tables(&mut self, plan: &Plan, tables: &[&ReplicatedTable]) -> Result<(), Error> {
         let names = tables.iter().map(|table| self.state.schema.tables[table.state_index].watched.name.clone());
         let progress = self.observer.clone().progress();
-        let goal = Goal { loads: Some(names.collect()), ..Goal::new(Purpose::Copy, Depth::Quick) };
+        let goal = Goal { tables_to_load: Some(names.collect()), ..Goal::new(Purpose::Copy, TypeCheckDepth::Quick) };
         let mut job = Job::new(&plan.resolved, goal, self.options.clone()).await.map_err(into_error)?;
         let report = job.run(progress, self.cancel).await.map_err(into_error)?;
         for table in tables {
@@ -372,10 +374,10 @@ impl Replicator<'_> {
         self.state = state;
         let changes = std::mem::replace(
             &mut self.touched,
-            Touched { bytes_left: self.options.budget().working_bytes(), ..Touched::default() },
+            ChangeSet { bytes_left: self.options.budget().working_bytes(), ..ChangeSet::default() },
         )
         .changes;
-        self.committed(changes, lag_ms);
+        self.on_commit(changes, lag_ms);
         Ok(true)
     }
 }

@@ -8,45 +8,13 @@ use arrow::datatypes::Int64Type;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use veilflow_connectors::{
-    Batches, Carried, Column, Error, Form, Keys, Load, Order, Result, RowSet, Table, Type, UniqueKey, Watched,
-    in_parallel,
+    Batches, Carried, ChangedKeys, Column, Error, Load, Order, Result, RowSet, Table, Type, UniqueKey, ValueForm,
+    WatchedTable, in_parallel,
 };
-use veilflow_planner::{Action, Plan, Rows, RuleStep, TablePlan};
+use veilflow_planner::{ColumnAction, Plan, RuleStep, SubsetRows, TablePlan};
 
+use crate::filtered_rows::filtered_rows;
 use crate::session::PhysicalPlan;
-
-/// Returns the rows to copy in a full load of a table. `None` means all rows.
-pub async fn rows_to_load(plan: &Plan, table: usize) -> Result<Option<Arc<RowSet>>> {
-    let is_loaded = plan.targets.iter().any(|target| target.routes[table].is_some());
-    if is_loaded { filtered_rows(plan, table, None).await } else { Ok(Some(Arc::default())) }
-}
-
-/// Returns the rows that pass a table's filters and, if `keys` is given, have one of those keys. `None` means all rows.
-async fn filtered_rows(plan: &Plan, table: usize, keys: Option<(&Watched, &[&str])>) -> Result<Option<Arc<RowSet>>> {
-    let table_subset = &plan.subset.tables[table];
-    let source_table = &plan.tables[table].table;
-    let filters = table_subset.filters.iter().map(|filter| format!("({filter})"));
-    let conditions: Vec<String> = match keys {
-        _ if table_subset.is_emptied => Vec::new(),
-        None if table_subset.filters.is_empty() => return Ok(None),
-        None => vec![filters.collect::<Vec<_>>().join(" AND ")],
-        Some((watched, keys)) => {
-            let condition = |keys| filters.clone().chain([watched.condition(keys)]).collect::<Vec<_>>().join(" AND ");
-            keys.chunks(watched.keys_at_once()).map(condition).collect()
-        }
-    };
-    let finder = plan.source.finder().ok_or_else(|| Error::internal("the source runs no SQL"))?;
-    let find = async |condition: String| {
-        let mut found = finder.pick(source_table, Some(&condition), &[], Order::Any).await?;
-        let mut ids = RowSet::new();
-        while let Some(batch) = found.try_next().await? {
-            ids.extend(batch.column(0).as_primitive::<Int64Type>().values().iter().map(|&id| id as u64));
-        }
-        Ok::<_, Error>(ids)
-    };
-    let found = stream::iter(conditions).map(&find).buffer_unordered(plan.context().budget.workers());
-    Ok(Some(found.try_fold(RowSet::new(), async |all, ids| Ok(all | ids)).await?.into()))
-}
 
 /// Returns the columns that locate a changed row in both the source and the target. They are the table's key if it is
 /// usable, and otherwise some integer columns, which may match other rows too.
@@ -56,7 +24,7 @@ pub fn locator_columns(plan: &TablePlan, carried: &[usize], needs_key: bool) -> 
     let is_usable = |&column: &usize| {
         let is_one_to_one = match plan.treatments[column].steps() {
             [] => true,
-            [step @ RuleStep { action: Action::Mask(mask, row), .. }] => {
+            [step @ RuleStep { action: ColumnAction::Mask(mask, row), .. }] => {
                 mask.is_one_to_one() && step.is_repeatable() && row.is_empty()
             }
             _ => false,
@@ -100,13 +68,18 @@ pub struct TableChange<'a> {
     pub keys: Option<(Load, RecordBatch)>,
 }
 
-pub fn change<'a>(plan: &'a Plan, index: usize, watched: &'a Watched, keys: &'a Keys) -> Result<TableChange<'a>> {
+pub fn change<'a>(
+    plan: &'a Plan,
+    index: usize,
+    watched: &'a WatchedTable,
+    keys: &'a ChangedKeys,
+) -> Result<TableChange<'a>> {
     let target = &plan.targets[0];
     let (route, load) =
         target.routes[index].as_ref().zip(target.load(index)).ok_or_else(|| Error::internal("a table has no load"))?;
     let table = &plan.tables[index];
     let changed_keys = match keys {
-        Keys::Some(keys) if !prefers_scan(keys, table.estimated_rows()) => {
+        ChangedKeys::Some(keys) if !prefers_scan(keys, table.estimated_rows()) => {
             let mut keys: Vec<&str> = keys.iter().map(|key| &**key).collect();
             // Sorting puts keys that are close in an index into the same query.
             keys.sort_unstable_by_key(|key| (key.len(), *key));
@@ -115,7 +88,7 @@ pub fn change<'a>(plan: &'a Plan, index: usize, watched: &'a Watched, keys: &'a 
         _ => None,
     };
     let (keys, values) = changed_keys.unzip();
-    let rows = masked_rows(plan, index, watched, keys, table.places(&route.columns)).boxed();
+    let rows = masked_rows(plan, index, watched, keys, table.output_positions(&route.columns)).boxed();
     let keys = values.map(|key_values| masked_keys(table, load, &route.columns, watched, key_values)).transpose()?;
     Ok(TableChange { index, load: load.clone(), rows, keys })
 }
@@ -123,13 +96,13 @@ pub fn change<'a>(plan: &'a Plan, index: usize, watched: &'a Watched, keys: &'a 
 async fn masked_rows(
     plan: &Plan,
     index: usize,
-    watched: &Watched,
+    watched: &WatchedTable,
     keys: Option<Vec<&str>>,
     projection: Vec<usize>,
 ) -> Result<Batches> {
     let mut table = plan.tables[index].clone();
     let ids = filtered_rows(plan, index, keys.as_deref().map(|keys| (watched, keys))).await?;
-    table.bind(Rows { ids, ..Rows::default() }, &plan.context().key).await?;
+    table.bind(SubsetRows { ids, ..SubsetRows::default() }, &plan.context().key).await?;
     let physical_plan = PhysicalPlan::new(table.masked_rows(), Vec::new()).await?;
     let chunks = (0..table.chunks().len()).map(|chunk| physical_plan.chunk(chunk)).collect();
     let rows = in_parallel(chunks, plan.context().budget.workers());
@@ -145,7 +118,7 @@ fn masked_keys(
     plan: &TablePlan,
     load: &Load,
     carried: &[usize],
-    watched: &Watched,
+    watched: &WatchedTable,
     values: Vec<ArrayRef>,
 ) -> Result<(Load, RecordBatch)> {
     let mut columns = Vec::new();
@@ -166,7 +139,8 @@ fn masked_keys(
     let primary_key =
         Some(UniqueKey { columns: columns.iter().map(|column| column.name.clone()).collect(), ..UniqueKey::default() });
     let load = Load::of(Table { name: load.table.name.clone(), columns, primary_key, ..Table::default() });
-    let fields = load.columns.iter().map(|column| Carried { form: Form::Neutral, ..*column }.plain_field(&load.table));
+    let fields =
+        load.columns.iter().map(|column| Carried { form: ValueForm::Neutral, ..*column }.plain_field(&load.table));
     let batch = RecordBatch::try_new(arrow::datatypes::Schema::new(fields.collect::<Vec<_>>()).into(), masked);
     Ok((load, batch.map_err(Error::internal)?))
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use veilflow_connectors::{
-    Editor, Endpoint, Error, ErrorKind, Load, ReplicaFolder, Result, Table, TableName, Target, TransactionStep, Type,
-    Work, claim, quote,
+    Editor, Endpoint, Error, ErrorKind, Load, ReplicaFolder, Result, Table, TableName, Target, TargetWork,
+    TransactionStep, Type, match_table_names, quote,
 };
 
 use super::change_log;
@@ -45,7 +45,7 @@ impl ReplicaSink {
                 control.read_file(replica_folder).await?
             }
             None => {
-                endpoint.make()?;
+                endpoint.create_if_missing()?;
                 let help = "replicate into an SQL database, Delta Lake, Hive or a folder of Parquet files".to_owned();
                 let opened = endpoint.open_editor().await.map_err(|error| {
                     if error.kind == ErrorKind::Unsupported { Error { help, ..error } } else { error }
@@ -179,13 +179,15 @@ impl ReplicaSink {
     async fn prepare(&mut self, load: &Load, key: Option<&Load>) -> Result<(Table, Vec<String>)> {
         self.editor().await?;
         if self.tables.is_none() {
-            self.tables = Some(self.target.open_copy(&Work::default()).await?.catalog().tables.clone());
+            self.tables = Some(self.target.open_copy(&TargetWork::default()).await?.catalog().tables.clone());
         }
         let name = self.target.name_in_copy(&load.table.name);
         let tables = self.tables.as_deref().unwrap_or_default();
         let missing_table =
             || Error::new(format!("the target no longer has {name}"), "resume the table, which loads it again");
-        let table = claim(std::slice::from_ref(&name), tables)[0].ok_or_else(missing_table)?.spelled_as(&load.table);
+        let table = match_table_names(std::slice::from_ref(&name), tables)[0]
+            .ok_or_else(missing_table)?
+            .with_column_case_of(&load.table);
         if !self.keys_are_disabled
             && tables.iter().flat_map(|target_table| &target_table.foreign_keys).any(|key| key.parent == table.name)
         {
@@ -217,7 +219,7 @@ async fn apply(editor: &mut dyn Editor, table: &Table, stages: &[String], change
             return editor.execute(&format!("DELETE FROM {}", editor.table(table))).await;
         };
         editor.fill(&stages[1], stream::iter([Ok(keys)]).boxed()).await?;
-        editor.execute(&editor.removal(table, &names, &stages[1])).await
+        editor.execute(&editor.delete_statement(table, &names, &stages[1])).await
     };
     // Both futures run to completion, because a session must not be left in the middle of a statement.
     let (removed, rows) = futures::join!(remove, change.rows);
@@ -236,8 +238,8 @@ async fn apply(editor: &mut dyn Editor, table: &Table, stages: &[String], change
     if editor.fill(&stages[0], rows).await? == 0 {
         return Ok(());
     }
-    let removal = has_text.then(|| editor.removal(table, &names, &stages[0]));
-    for sql in removal.into_iter().chain(editor.insertion(table, &columns.join(", "), &stages[0])) {
+    let removal = has_text.then(|| editor.delete_statement(table, &names, &stages[0]));
+    for sql in removal.into_iter().chain(editor.insert_statements(table, &columns.join(", "), &stages[0])) {
         editor.execute(&sql).await?;
     }
     Ok(())

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
-use veilflow_connectors::{Catalog, Error, Rename, Result, Table, TableName, Type, Watched};
+use veilflow_connectors::{Catalog, Error, Rename, Result, Table, TableName, Type, WatchedTable};
 
 pub const FORMAT_VERSION: u32 = 1;
 
@@ -31,7 +31,7 @@ pub struct SchemaState {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct TrackedTable {
     #[serde(flatten)]
-    pub watched: Watched,
+    pub watched: WatchedTable,
     /// The name that the flow uses for the table.
     pub former_name: TableName,
     pub columns: Vec<TrackedColumn>,
@@ -75,7 +75,7 @@ impl SchemaState {
         })
     }
 
-    pub fn watched(&self) -> Vec<Watched> {
+    pub fn watched(&self) -> Vec<WatchedTable> {
         self.tables
             .iter()
             .filter(|table| table.is_checked && table.suspended.is_none())
@@ -112,7 +112,7 @@ impl SchemaState {
         for table in &catalog.tables {
             let mut tracked = old.remove(&identity(table.id, &table.name)).unwrap_or_else(|| {
                 self.last_serial += 1;
-                let watched = Watched { serial: self.last_serial, id: table.id, ..Watched::default() };
+                let watched = WatchedTable { serial: self.last_serial, id: table.id, ..WatchedTable::default() };
                 TrackedTable {
                     watched,
                     former_name: table.name.clone(),

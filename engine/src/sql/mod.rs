@@ -12,7 +12,7 @@ use futures::{StreamExt, TryStreamExt};
 pub use native::query_natively;
 use veilflow_connectors::{Batches, Endpoint, Environment, Error, Result, Source, words_of};
 use veilflow_planner::from_datafusion;
-use veilflow_query::{SourceTables, bounded_context, configure_for, plan_query};
+use veilflow_query::{SourceSchemaProvider, configure_for_source, memory_bounded_context, plan_query};
 use veilflow_udfs::{Key, POLICIES, mask_functions};
 
 use crate::Options;
@@ -62,7 +62,7 @@ fn register(
     let schemas = sources.iter().flat_map(|source| &source.catalog().tables).map(|table| table.name.schema.clone());
     for schema in schemas.chain([None]).collect::<BTreeSet<_>>() {
         let name = schema.clone().unwrap_or_else(|| default_schema.clone());
-        let tables = SourceTables {
+        let tables = SourceSchemaProvider {
             sources: sources.to_vec(),
             schema,
             query: query.to_lowercase(),
@@ -80,8 +80,8 @@ fn register(
 pub async fn query(sources: &[Arc<dyn Source>], sql: &str, options: &Options) -> Result<(SchemaRef, Batches)> {
     let budget = options.budget();
     let mut config = SessionConfig::new().with_target_partitions(budget.workers()).with_information_schema(true);
-    sources.iter().take(1).for_each(|first| configure_for(&**first, config.options_mut()));
-    let context = bounded_context(config, budget, &options.temp_dir)?;
+    sources.iter().take(1).for_each(|first| configure_for_source(&**first, config.options_mut()));
+    let context = memory_bounded_context(config, budget, &options.temp_dir)?;
     options.key.iter().for_each(|key| register_masks(&context, key));
     register(&context, "datafusion", sources, sql, options)?;
     let is_mask_call = |pair: &[String]| {

@@ -13,8 +13,8 @@ use futures::{StreamExt, TryStreamExt};
 use veilflow_connectors::{
     Batches, Column, Error, Grammar, Load, QueryRunner, Result, Scan, Source, Table, TableName, Type,
 };
-use veilflow_planner::{from_datafusion, widen_for};
-use veilflow_query::{NativeQuery, configure_for};
+use veilflow_planner::{from_datafusion, widen_for_error};
+use veilflow_query::{NativeQuery, configure_for_source};
 
 use super::{query, register_masks};
 use crate::Options;
@@ -36,7 +36,7 @@ pub async fn query_natively(sources: &[Arc<dyn Source>], sql: &str, options: &Op
     };
     let mut result = Table { name: TableName { schema: None, name: "the result".into() }, columns, ..Table::default() };
     number_repeated_names(&mut result.columns);
-    if options.widen_first || source.abilities().loose_types {
+    if options.widen_first || source.capabilities().loose_types {
         widen(source, runner, &native.sql, &mut result).await?;
     }
     // DataFusion's tables convert such numbers to decimals before masking, so DataFusion must run this query.
@@ -79,7 +79,7 @@ async fn widen(source: &dyn Source, runner: &dyn QueryRunner, sql: &str, result:
         let rows = runner.run(sql, scan_of(source, result)).await?;
         match rows.try_for_each(async |_| Ok(())).await {
             Ok(()) => return Ok(()),
-            Err(error) => widen_for(error, result)?,
+            Err(error) => widen_for_error(error, result)?,
         };
     }
 }
@@ -92,7 +92,7 @@ fn outputs(
     options: &Options,
 ) -> Result<(SchemaRef, Vec<Arc<dyn PhysicalExpr>>)> {
     let mut config = SessionConfig::new();
-    configure_for(source, config.options_mut());
+    configure_for_source(source, config.options_mut());
     let context = SessionContext::new_with_config(config);
     options.key.iter().for_each(|key| register_masks(&context, key));
     let input = DFSchema::try_from(result.clone()).map_err(from_datafusion)?;

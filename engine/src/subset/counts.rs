@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Counts {
+pub struct SubsetCounts {
     pub has_start: bool,
     pub tables: Vec<TableCounts>,
     pub relationships: Vec<RelationshipCounts>,

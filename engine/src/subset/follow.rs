@@ -4,7 +4,7 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::Semaphore;
-use veilflow_connectors::{Batches, Error, Result, RowFinder, RowSet, Toward};
+use veilflow_connectors::{Batches, Error, LinkDirection, Result, RowFinder, RowSet};
 use veilflow_planner::Edge;
 
 use super::pairs::{PairBudget, Pairs};
@@ -27,7 +27,7 @@ pub struct FollowContext<'a> {
 
 pub struct Follower<'a> {
     edge: &'a Edge,
-    toward: Toward,
+    toward: LinkDirection,
     /// The estimated row counts of the child and the parent.
     rows: [u64; 2],
     /// The total cost of the look-ups so far.
@@ -60,7 +60,7 @@ pub fn slices(rows: &RowSet, size: usize) -> impl Iterator<Item = RowSet> {
 }
 
 impl<'a> Follower<'a> {
-    pub fn new(edge: &'a Edge, toward: Toward, rows: [u64; 2]) -> Self {
+    pub fn new(edge: &'a Edge, toward: LinkDirection, rows: [u64; 2]) -> Self {
         Self { edge, toward, rows, look_up_cost: 0, has_followed: false, cache: None, orphans: RowSet::new() }
     }
 
@@ -77,7 +77,7 @@ impl<'a> Follower<'a> {
         }
         let link = &self.edge.link;
         let toward = self.toward;
-        let in_key_order = self.edge.limit.is_some() && toward == Toward::Children;
+        let in_key_order = self.edge.limit.is_some() && toward == LinkDirection::Children;
         let query = |among: Option<RowSet>| {
             let opened = stream::once(async move {
                 let permit = context.queries.acquire().await.map_err(Error::internal)?;
@@ -122,17 +122,17 @@ impl<'a> Follower<'a> {
         let link = &self.edge.link;
         let [children, parents] = self.rows;
         let (from_table, to_table, to_columns, to_rows, pairs) = match self.toward {
-            Toward::Children => {
+            LinkDirection::Children => {
                 (&link.parent, &link.child, &link.child_columns, children, count * (children / parents.max(1)).max(1))
             }
-            Toward::Parents => (&link.child, &link.parent, &link.parent_columns, parents, count),
+            LinkDirection::Parents => (&link.child, &link.parent, &link.parent_columns, parents, count),
         };
-        let is_indexed = to_table.has_index_on(to_columns) && context.finder.looks_up(to_table).await?;
+        let is_indexed = to_table.has_index_on(to_columns) && context.finder.supports_id_lookup(to_table).await?;
         let cost = pairs * LOOK_UP_COST
             + count.div_ceil(MAX_IDS_PER_QUERY as u64) * (QUERY_COST + if is_indexed { 0 } else { to_rows });
         let is_cheaper = self.look_up_cost + cost < QUERY_COST + parents + children * PAIR_COST;
         self.look_up_cost += if is_cheaper { cost } else { 0 };
-        Ok(is_cheaper && context.finder.looks_up(from_table).await?)
+        Ok(is_cheaper && context.finder.supports_id_lookup(from_table).await?)
     }
 
     fn pairs(&mut self, batch: &RecordBatch) -> impl Iterator<Item = (u64, u64)> {

@@ -11,15 +11,15 @@ use std::mem::take;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use counts::{Counts, RelationshipCounts, TableCounts};
+pub use counts::{RelationshipCounts, SubsetCounts, TableCounts};
 pub(crate) use follow::ids;
 use follow::{FollowContext, Follower, collect_ids, slices};
 use futures::{StreamExt, TryStreamExt, stream};
 use pairs::PairBudget;
 use start::{all_rows, start_rows};
 use tokio::sync::Semaphore;
-use veilflow_connectors::{Budget, Concern, Result, RowFinder, RowSet, Toward};
-use veilflow_planner::{Edge, Plan, Rows};
+use veilflow_connectors::{Budget, Diagnostic, LinkDirection, Result, RowFinder, RowSet};
+use veilflow_planner::{Edge, Plan, SubsetRows};
 
 /// The number of parents whose children are counted at a time, for a relationship with a `limit`.
 const PARENTS_PER_SLICE: usize = 1 << 19;
@@ -27,8 +27,8 @@ const PARENTS_PER_SLICE: usize = 1 << 19;
 #[derive(Clone)]
 pub struct Selection {
     /// The rows of each table in the plan.
-    pub rows: Vec<Rows>,
-    pub counts: Counts,
+    pub rows: Vec<SubsetRows>,
+    pub counts: SubsetCounts,
 }
 
 impl Selection {
@@ -51,14 +51,14 @@ impl Selection {
         traversal.finish().await
     }
 
-    pub fn warnings(&self) -> impl Iterator<Item = Concern> {
+    pub fn warnings(&self) -> impl Iterator<Item = Diagnostic> {
         let with_orphans = self.counts.relationships.iter().filter(|counts| counts.orphans > 0);
         with_orphans.map(|counts| {
             let message = format!(
                 "{}: the parent of {} of the copied rows does not exist in the source",
                 counts.name, counts.orphans
             );
-            Concern::warning(
+            Diagnostic::warning(
                 message,
                 "correct the source, or give the relationship `orphans: remove` or `parents: set_null`",
             )
@@ -98,7 +98,7 @@ struct Traversal<'a> {
     edge_states: Vec<EdgeState<'a>>,
     /// Each table's position in an order that puts parents before children, as far as cycles allow.
     ranks: Vec<usize>,
-    counts: Counts,
+    counts: SubsetCounts,
 }
 
 fn parents_first(tables: &[TableState], edges: &[Edge]) -> Vec<usize> {
@@ -121,7 +121,7 @@ impl<'a> Traversal<'a> {
     fn new(plan: &'a Plan, context: FollowContext<'a>) -> Self {
         let subset = &plan.subset;
         let mut tables: Vec<TableState> = plan.tables.iter().map(|_| TableState::default()).collect();
-        let mut counts = Counts { has_start: subset.has_start(), ..Counts::default() };
+        let mut counts = SubsetCounts { has_start: subset.has_start(), ..SubsetCounts::default() };
         let table_counts = plan.tables.iter().zip(&subset.tables).map(|(table_plan, table_subset)| TableCounts {
             name: table_plan.table.name.to_string(),
             is_reference: table_subset.is_reference,
@@ -142,8 +142,8 @@ impl<'a> Traversal<'a> {
                 .map(|table| table.map_or(0, |table| plan.tables[table].estimated_rows()));
             EdgeState {
                 edge,
-                down: Follower::new(edge, Toward::Children, rows),
-                up: Follower::new(edge, Toward::Parents, rows),
+                down: Follower::new(edge, LinkDirection::Children, rows),
+                up: Follower::new(edge, LinkDirection::Parents, rows),
                 reached_children: RowSet::new(),
             }
         };
@@ -222,21 +222,22 @@ impl<'a> Traversal<'a> {
         let mut bottom_up = top_down.clone();
         while let Some((toward, (_, table))) = top_down
             .pop_first()
-            .map(|next| (Toward::Children, next))
-            .or_else(|| Some((Toward::Parents, bottom_up.pop_last()?)))
+            .map(|next| (LinkDirection::Children, next))
+            .or_else(|| Some((LinkDirection::Parents, bottom_up.pop_last()?)))
         {
             for (index, reached_rows) in self.follow_edges(table, toward).await? {
                 let edge = self.edge_states[index].edge;
-                let reached_table = if toward == Toward::Children { edge.child } else { edge.parent.unwrap_or(table) };
+                let reached_table =
+                    if toward == LinkDirection::Children { edge.child } else { edge.parent.unwrap_or(table) };
                 let (added, count) = match toward {
-                    Toward::Children => {
+                    LinkDirection::Children => {
                         if edge.has_one_parent() {
                             self.edge_states[index].reached_children |=
                                 reached_rows.clone() - &self.tables[reached_table].copied;
                         }
                         (self.select(reached_table, reached_rows), &mut self.counts.relationships[index].selected)
                     }
-                    Toward::Parents => {
+                    LinkDirection::Parents => {
                         (self.require(reached_table, reached_rows), &mut self.counts.relationships[index].required)
                     }
                 };
@@ -251,17 +252,18 @@ impl<'a> Traversal<'a> {
     }
 
     /// Returns the rows that each edge reaches from a table's new rows, except removed rows.
-    async fn follow_edges(&mut self, table: usize, toward: Toward) -> Result<Vec<(usize, RowSet)>> {
+    async fn follow_edges(&mut self, table: usize, toward: LinkDirection) -> Result<Vec<(usize, RowSet)>> {
         let state = &mut self.tables[table];
         let (new, new_required) = match toward {
-            Toward::Children => (take(&mut state.new_rows), take(&mut state.new_required)),
-            Toward::Parents => (take(&mut state.new_copied), RowSet::new()),
+            LinkDirection::Children => (take(&mut state.new_rows), take(&mut state.new_required)),
+            LinkDirection::Parents => (take(&mut state.new_copied), RowSet::new()),
         };
         let tables = &self.tables;
         let context = &self.context;
         let new = &new;
         let new_required = &new_required;
-        let edges = if toward == Toward::Children { &tables[table].to_children } else { &tables[table].to_parents };
+        let edges =
+            if toward == LinkDirection::Children { &tables[table].to_children } else { &tables[table].to_parents };
         let mut edge_states = self.edge_states.iter_mut();
         let mut skipped = 0;
         let mut traversals = Vec::new();
@@ -278,7 +280,7 @@ impl<'a> Traversal<'a> {
 
     async fn finish(mut self) -> Result<Selection> {
         let has_start = self.plan.subset.has_start();
-        let mut rows: Vec<Rows> = self.tables.iter().map(|_| Rows::default()).collect();
+        let mut rows: Vec<SubsetRows> = self.tables.iter().map(|_| SubsetRows::default()).collect();
         for (EdgeState { edge, up, .. }, counts) in self.edge_states.iter_mut().zip(&mut self.counts.relationships) {
             let copied = &self.tables[edge.child].copied;
             let mut kept = RowSet::new();
@@ -317,7 +319,7 @@ impl<'a> Traversal<'a> {
             counts.removed = state.removed.len();
             let is_whole = counts.removed == 0 && (!has_start || counts.is_reference);
             rows.ids = (!is_whole).then(|| Arc::new(state.copied));
-            rows.apart = (has_start && !counts.is_reference).then(|| Arc::new(state.selected));
+            rows.separate_ids = (has_start && !counts.is_reference).then(|| Arc::new(state.selected));
         }
         Ok(Selection { rows, counts: self.counts })
     }
@@ -326,21 +328,21 @@ impl<'a> Traversal<'a> {
 async fn follow_edge(
     index: usize,
     edge_state: &mut EdgeState<'_>,
-    toward: Toward,
+    toward: LinkDirection,
     [new, new_required]: [&RowSet; 2],
     tables: &[TableState],
     context: &FollowContext<'_>,
 ) -> Result<(usize, RowSet)> {
     let edge = edge_state.edge;
     let mut reached_rows = RowSet::new();
-    if toward == Toward::Parents {
+    if toward == LinkDirection::Parents {
         let from = new - take(&mut edge_state.reached_children);
         if let Some(parent) = edge.parent.filter(|_| !edge.sets_null) {
             edge_state.up.follow(&from, context, |_, parent| _ = reached_rows.insert(parent)).await?;
             reached_rows -= &tables[parent].removed;
         }
-    } else if edge.brings_children(true) {
-        let from = if edge.brings_children(false) { new | new_required } else { new.clone() };
+    } else if edge.includes_children(true) {
+        let from = if edge.includes_children(false) { new | new_required } else { new.clone() };
         let removed = &tables[edge.child].removed;
         let Some(limit) = edge.limit else {
             edge_state.down.follow(&from, context, |_, child| _ = reached_rows.insert(child)).await?;

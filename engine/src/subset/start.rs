@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use arrow::array::{Array, AsArray};
 use futures::TryStreamExt;
 use veilflow_connectors::{Order, Result, RowFinder, RowSet, Table};
-use veilflow_planner::{Sampling, Start};
+use veilflow_planner::{Sampling, SubsetStart};
 
 use super::follow::{collect_ids, ids};
 
@@ -20,7 +20,12 @@ fn sampling_key(table: &Table) -> Vec<usize> {
         .unwrap_or_else(|| (0..table.columns.len()).filter(|&column| !table.columns[column].absent).collect())
 }
 
-pub async fn start_rows(finder: &dyn RowFinder, table: &Table, start: &Start, removed: &RowSet) -> Result<RowSet> {
+pub async fn start_rows(
+    finder: &dyn RowFinder,
+    table: &Table,
+    start: &SubsetStart,
+    removed: &RowSet,
+) -> Result<RowSet> {
     let Sampling { percent, seed, every, group, limit } = &start.sampling;
     let key = if percent.is_some() { sampling_key(table) } else { Vec::new() };
     let columns: Vec<usize> = key.iter().copied().chain(group.iter().map(|group| group.by)).collect();

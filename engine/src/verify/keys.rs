@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures::TryStreamExt;
-use veilflow_connectors::{Batches, Link, Result, RowFinder, Table, Toward};
+use veilflow_connectors::{Batches, Link, LinkDirection, Result, RowFinder, Table};
 use veilflow_planner::{Edge, Plan, TargetPlan};
 
 use super::Verification;
@@ -19,7 +19,7 @@ async fn count(mut batches: Batches, count_batch: impl Fn(&arrow::array::RecordB
 }
 
 async fn count_orphans(finder: &dyn RowFinder, link: &Link) -> Result<u64> {
-    count(finder.follow(link, Toward::Parents, None, false).await?, |batch| {
+    count(finder.follow(link, LinkDirection::Parents, None, false).await?, |batch| {
         ids(batch, 1).filter(Option::is_none).count()
     })
     .await
@@ -37,7 +37,7 @@ pub struct KeyChecker<'a> {
 impl KeyChecker<'_> {
     /// Whether the target system enforces keys itself.
     fn enforces_keys(&self) -> bool {
-        self.target.target.abilities().enforces_keys
+        self.target.target.capabilities().enforces_keys
     }
 
     pub async fn check(&self, verification: &mut Verification) -> Result<()> {

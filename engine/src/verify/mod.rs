@@ -10,11 +10,13 @@ use digest::{CanonicalForm, Digest, DigestColumn};
 use futures::{StreamExt, TryStreamExt, stream};
 use keys::KeyChecker;
 use serde::Serialize;
-use veilflow_connectors::{Batches, Carried, Chunk, Error, Form, Result, Scan, Source, Table, Type, best_match, claim};
-use veilflow_planner::{Action, Depth, Finder, Plan, TablePlan, TargetPlan, Treatment, widen};
+use veilflow_connectors::{
+    Batches, Carried, Chunk, Error, Result, Scan, Source, Table, Type, ValueForm, best_match, match_table_names,
+};
+use veilflow_planner::{ColumnAction, Finder, Plan, TablePlan, TargetPlan, Treatment, TypeCheckDepth, widen};
 
 use crate::leaks::{self, CopiedTable, LeakScan};
-use crate::session::PhysicalPlan;
+use crate::session::{PhysicalPlan, read_chunk};
 
 /// The result of verifying a copy. It contains no cell values.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -68,14 +70,6 @@ pub async fn verify(plan: &Plan, has_key: bool, earlier_scan: Option<LeakScan>) 
     Ok(Verification { passed, leak_scan, ..combined })
 }
 
-/// Reads a chunk. The chunk is not opened until the stream is first polled.
-pub fn read_chunk(source: &Arc<dyn Source>, scan: &Scan, chunk: &Chunk) -> Batches {
-    let source = source.clone();
-    let scan = scan.clone();
-    let chunk = chunk.clone();
-    stream::once(async move { source.read(&scan, &chunk).await }).try_flatten().boxed()
-}
-
 async fn verify_target(
     plan: &Plan,
     target: &TargetPlan,
@@ -84,7 +78,7 @@ async fn verify_target(
 ) -> Result<Verification> {
     let copy = target.target.open_copy(&target.work).await?;
     let names: Vec<_> = target.work.loads.iter().map(|load| target.target.name_in_copy(&load.table.name)).collect();
-    let mut matched_tables = claim(&names, &copy.catalog().tables).into_iter();
+    let mut matched_tables = match_table_names(&names, &copy.catalog().tables).into_iter();
     let mut verifier = Verifier {
         copy: &copy,
         target,
@@ -153,16 +147,18 @@ impl Verifier<'_> {
             }
         }
         let opened = async {
-            copy.obstacle.clone().map_or(Ok(()), |obstacle| Err(Error::from(obstacle)))?;
+            copy.unreadable_reason.clone().map_or(Ok(()), |obstacle| Err(Error::from(obstacle)))?;
             let text_columns = column_pairs.iter().filter(|(column, _)| plan.table.columns[*column].ty == Type::TEXT);
-            self.copy.spell_out(&mut copy, &text_columns.map(|(_, position)| *position).collect::<Vec<_>>()).await?;
+            self.copy
+                .widen_lossy_to_text(&mut copy, &text_columns.map(|(_, position)| *position).collect::<Vec<_>>())
+                .await?;
             let chunks = self.copy.chunks(&copy).await?;
             widen(
                 &**self.copy,
                 &mut copy,
                 column_pairs.iter().map(|(_, copy_column)| *copy_column).collect(),
                 &chunks,
-                Depth::Thorough,
+                TypeCheckDepth::Thorough,
             )
             .await
             .map(|()| chunks)
@@ -199,7 +195,7 @@ impl Verifier<'_> {
                     .push(format!("{}: the target stores its values in a different format", plan.table.label(column)));
                 continue;
             };
-            let is_in_row_hash = !steps.iter().any(|step| matches!(step.action, Action::Shuffle(_)));
+            let is_in_row_hash = !steps.iter().any(|step| matches!(step.action, ColumnAction::Shuffle(_)));
             expected.push(DigestColumn {
                 index: carried.partition_point(|&other| other < column),
                 ty: ty.clone(),
@@ -216,7 +212,7 @@ impl Verifier<'_> {
         let scan = Scan::new(
             &**self.copy,
             Arc::new(copy),
-            column_pairs.iter().map(|&(_, column)| Carried { column, form: Form::Neutral }).collect(),
+            column_pairs.iter().map(|&(_, column)| Carried { column, form: ValueForm::Neutral }).collect(),
         );
         let batches = chunks.iter().map(|chunk| read_chunk(self.copy, &scan, chunk)).collect();
         let actual = match Digest::of(batches, actual, self.workers).await {
@@ -244,7 +240,7 @@ impl Verifier<'_> {
         let is_read = |&position: &usize| {
             let column = &scan.table.columns[position];
             origin(position).is_some()
-                || !column.absent && column.obstacle.is_none() && !self.copy.may_misfit(&column.ty)
+                || !column.absent && column.unreadable_reason.is_none() && !self.copy.may_have_type_mismatch(&column.ty)
         };
         let is_checked = |column: usize| plan.treatments[column].steps().is_empty() || columns.contains(&column);
         let has_differences = !check.differences.is_empty();

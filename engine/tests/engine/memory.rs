@@ -8,21 +8,21 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use arrow::util::display::array_value_to_string;
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
-use veilflow_connectors::error::refuse_blocking;
+use veilflow_connectors::error::fail_on_blocking;
 use veilflow_connectors::load::{
     Action, Inspection, Placement, TableByTable, TableState, commit_table_by_table, decide,
 };
 use veilflow_connectors::{
-    Accepts, Batches, Budget, Catalog, Chunk, Column, Committed, Connector, ConnectorOption, Definitions, Endpoint,
-    Error, Part, Receipt, Result, Scan, Source, SourceAbilities, Staging, Table, TableName, Target, TargetAbilities,
-    Type, Verdict, Work,
+    Batches, Budget, Catalog, Chunk, ChunkRange, Column, CommitOutcome, Connector, ConnectorOption, Definitions,
+    Endpoint, Error, OptionValueKind, Receipt, Result, Scan, Source, SourceCapabilities, Staging, Table, TableName,
+    Target, TargetCapabilities, TargetCheck, TargetWork, Type,
 };
 
 veilflow_connectors::register! {
     Connector {
         title: "Memory",
         schemes: &["memory"],
-        options: &[ConnectorOption::of_source("hide", Accepts::List, "Tables to leave out of the catalog.")],
+        options: &[ConnectorOption::of_source("hide", OptionValueKind::List, "Tables to leave out of the catalog.")],
         parse: |url, _| Ok(Box::new(Database::at(url))),
         ..Connector::SERVER
     }
@@ -89,7 +89,7 @@ impl Database {
         Arc::new(Snapshot { url: self.url.clone(), catalog, tables })
     }
 
-    fn inspect(&self, work: &Work) -> Inspection<()> {
+    fn inspect(&self, work: &TargetWork) -> Inspection<()> {
         let tables = self.tables.lock().unwrap();
         let mut inspection = Inspection::default();
         for load in &work.loads {
@@ -98,8 +98,8 @@ impl Database {
             });
             let decision = decide(work, load, &load.table.name, state);
             let (action, mask_record) = (decision.action, decision.mask_record);
-            inspection.0.push(Placement { load: load.clone(), action, mask_record, details: () });
-            inspection.1.extend(decision.concerns);
+            inspection.0.push(Placement { load: load.clone(), action, mask_record, system_plan: () });
+            inspection.1.extend(decision.diagnostics);
         }
         inspection
     }
@@ -135,8 +135,8 @@ struct Snapshot {
 
 #[async_trait]
 impl Source for Snapshot {
-    fn abilities(&self) -> SourceAbilities {
-        SourceAbilities { system: "memory", loose_types: false, verbatim_in_blocks: false }
+    fn capabilities(&self) -> SourceCapabilities {
+        SourceCapabilities { system: "memory", loose_types: false, verbatim_in_blocks: false }
     }
 
     fn identity(&self) -> &str {
@@ -153,7 +153,7 @@ impl Source for Snapshot {
 
     async fn chunks(&self, table: &Table) -> Result<Vec<Chunk>> {
         let spans = 0..self.tables[&table.name].batches.len().max(1);
-        Ok(spans.map(|span| Chunk { part: Part::Span(span), estimated_rows: 1 }).collect())
+        Ok(spans.map(|span| Chunk { part: ChunkRange::Span(span), estimated_rows: 1 }).collect())
     }
 
     async fn read(&self, scan: &Scan, chunk: &Chunk) -> Result<Batches> {
@@ -163,7 +163,7 @@ impl Source for Snapshot {
         for (span, batch) in self.tables[&scan.table.name].batches.iter().enumerate() {
             let ids = next_id..next_id + batch.num_rows() as i64;
             next_id = ids.end;
-            if matches!(chunk.part, Part::Sample | Part::Whole) || chunk.part == Part::Span(span) {
+            if matches!(chunk.part, ChunkRange::Sample | ChunkRange::Whole) || chunk.part == ChunkRange::Span(span) {
                 let mut columns: Vec<_> =
                     scan.schema.fields().iter().map(|field| batch[field.name()].clone()).collect();
                 columns.extend(scan.with_ids.then(|| Arc::new(Int64Array::from_iter_values(ids)) as ArrayRef));
@@ -176,36 +176,36 @@ impl Source for Snapshot {
 
 #[async_trait]
 impl Target for Database {
-    fn abilities(&self) -> TargetAbilities {
-        TargetAbilities { system: "memory", writers: 2, ..TargetAbilities::PLAIN }
+    fn capabilities(&self) -> TargetCapabilities {
+        TargetCapabilities { system: "memory", writers: 2, ..TargetCapabilities::PLAIN }
     }
 
     fn identity(&self) -> &str {
         &self.url
     }
 
-    fn place_of(&self, table: &TableName) -> String {
+    fn table_location(&self, table: &TableName) -> String {
         table.flat()
     }
 
-    async fn open_copy(&self, _: &Work) -> Result<Arc<dyn Source>> {
+    async fn open_copy(&self, _: &TargetWork) -> Result<Arc<dyn Source>> {
         Ok(self.snapshot())
     }
 
-    async fn check(&self, work: &Arc<Work>) -> Result<Verdict> {
-        Ok(Verdict { concerns: self.inspect(work).1, ..Verdict::default() })
+    async fn check(&self, work: &Arc<TargetWork>) -> Result<TargetCheck> {
+        Ok(TargetCheck { diagnostics: self.inspect(work).1, ..TargetCheck::default() })
     }
 
-    async fn prepare(&self, work: &Arc<Work>) -> Result<Arc<dyn Staging>> {
-        let (placements, concerns) = self.inspect(work);
-        refuse_blocking(concerns)?;
+    async fn prepare(&self, work: &Arc<TargetWork>) -> Result<Arc<dyn Staging>> {
+        let (placements, diagnostics) = self.inspect(work);
+        fail_on_blocking(diagnostics)?;
         Ok(Arc::new(StagedRun { database: self.clone(), work: work.clone(), placements, chunks: Mutex::default() }))
     }
 }
 
 struct StagedRun {
     database: Database,
-    work: Arc<Work>,
+    work: Arc<TargetWork>,
     placements: Vec<Placement<()>>,
     /// By the numbers of the load and the chunk.
     chunks: Mutex<BTreeMap<(usize, usize), Vec<RecordBatch>>>,
@@ -220,7 +220,7 @@ impl Staging for StagedRun {
         Ok(receipt)
     }
 
-    async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<Committed> {
+    async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<CommitOutcome> {
         commit_table_by_table(self, &self.placements, self.work.options.mode, receipts).await
     }
 
@@ -232,7 +232,7 @@ impl Staging for StagedRun {
 
 #[async_trait]
 impl TableByTable for StagedRun {
-    type Details = ();
+    type SystemPlan = ();
 
     async fn confirm_lock(&self) -> Result<()> {
         Ok(())

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use serde_json::Value as Json;
-use veilflow_udfs::{Refusal, Rule, check_format};
+use veilflow_udfs::{Rule, RuleError, check_format};
 
 use crate::document::{Fields, Node, Value};
 use crate::finding::{Placed, suggest};
@@ -94,7 +94,7 @@ impl Masking {
 fn formats(flow: &Fields, findings: &mut Findings) -> HashMap<String, Option<Json>> {
     let entries = flow.get("formats").map(|node| node.entries("`formats`", findings)).unwrap_or_default();
     let validate = |(name, node): &(Placed<String>, Node)| {
-        let refuse = |refusal: Refusal| {
+        let refuse = |refusal: RuleError| {
             findings.error(node.place, format!("the format `{}`: {}", name.value, refusal.message), refusal.help)
         };
         (
@@ -144,7 +144,7 @@ impl RuleReader {
         };
         let policy = policy.text("`policy`", findings)?;
         let refuse =
-            |place, refusal: Refusal, findings: &mut Findings| findings.error(place, refusal.message, refusal.help);
+            |place, refusal: RuleError, findings: &mut Findings| findings.error(place, refusal.message, refusal.help);
         let rule = Rule::named(&policy.value).map_err(|refusal| refuse(policy.place, refusal, findings)).ok()?;
         let mut placed = PlacedRule::new(rule, policy.place);
         let mut is_valid = true;

@@ -3,6 +3,7 @@
 mod access;
 mod endpoints;
 mod mask;
+mod replication;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -10,17 +11,13 @@ use std::sync::Arc;
 
 pub(crate) use access::{Access, KeyName, RelationshipSpec, StartSpec};
 pub use access::{Children, Group, Sampling};
-pub(crate) use endpoints::{SourceSpec, TargetSpec, duration};
+pub(crate) use endpoints::{SourceSpec, TargetSpec};
 pub(crate) use mask::{MaskLine, Masking, PlacedRule, Unlisted};
+pub use replication::{OnSchemaChange, Replication};
 use veilflow_connectors::Environment;
 
-use crate::document::{self, Node};
+use crate::document::{Formats, Node, read_document, read_file};
 use crate::{Findings, Place, optim};
-
-const MAX_FLOW_BYTES: u64 = 8 << 20;
-
-/// The definitions of custom formats, by name.
-pub type Formats = BTreeMap<String, serde_json::Value>;
 
 #[derive(Clone, Default)]
 pub struct Flow {
@@ -32,7 +29,7 @@ pub struct Flow {
     pub is_optim: bool,
     /// Whether `archive` deletes the selected rows from the source afterwards.
     pub deletes_after_archive: bool,
-    pub replication: Option<crate::Replication>,
+    pub replication: Option<Replication>,
     pub(crate) source: Option<SourceSpec>,
     pub(crate) targets: Vec<TargetSpec>,
     /// Where to report a missing `target`. It is not an error yet, because a preview needs no target.
@@ -43,22 +40,6 @@ pub struct Flow {
     pub(crate) environment: Environment,
     /// The errors and warnings about the document itself.
     pub(crate) findings: Findings,
-}
-
-/// Reads a flow file, up to one byte past the size limit, which is enough to detect an oversized file.
-pub(crate) fn read_file(path: &Path, findings: &mut Findings) -> Option<String> {
-    let text = std::fs::File::open(path)
-        .and_then(|file| std::io::read_to_string(std::io::Read::take(file, MAX_FLOW_BYTES + 1)));
-    let help = "name a YAML or JSON file, saved as UTF-8";
-    text.map_err(|cause| findings.error(None, format!("cannot read {}: {cause}", path.display()), help)).ok()
-}
-
-pub(crate) fn read_document(text: &str, findings: &mut Findings) -> Option<Node> {
-    if text.len() as u64 > MAX_FLOW_BYTES {
-        findings.error(None, "the flow is over 8 MiB", "use patterns such as `*.email` in place of lists of names");
-        return None;
-    }
-    document::parse(text, findings)
 }
 
 impl Flow {
@@ -149,7 +130,7 @@ impl Flow {
         self.deletes_after_archive =
             fields.get("after_archive").and_then(|node| node.choice("`after_archive`", &["keep", "delete"], findings))
                 == Some("delete");
-        self.replication = fields.get("replicate").map(|node| crate::Replication::read(node, findings));
+        self.replication = fields.get("replicate").map(|node| Replication::read(node, findings));
         self.masking = Masking::read(&fields, formats, findings);
     }
 
@@ -163,5 +144,23 @@ impl Flow {
 
     pub fn masks(&self) -> bool {
         self.masking.is_some()
+    }
+
+    /// Whether columns without a rule are copied unchanged and unchecked.
+    pub fn keeps_unlisted(&self) -> bool {
+        self.masking.as_ref().is_none_or(|masking| masking.unlisted == Unlisted::Keep)
+    }
+
+    /// Sets every target's mode to `replace`, and removes its `after` statements.
+    pub fn with_replace_mode(mut self) -> Self {
+        self.targets.iter_mut().for_each(|target| {
+            target.options.mode = veilflow_connectors::Mode::Replace;
+            target.options.after = Vec::new();
+        });
+        self
+    }
+
+    pub fn only_target(&self) -> Option<Arc<dyn veilflow_connectors::Endpoint>> {
+        self.targets.first().filter(|_| self.targets.len() == 1).map(|target| target.endpoint.value.clone())
     }
 }

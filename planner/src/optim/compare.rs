@@ -4,8 +4,7 @@ use veilflow_connectors::{Environment, TableName};
 
 use super::{OptimTranslator, has_op, table_name, url_of};
 use crate::Findings;
-use crate::document::Node;
-use crate::flow::read_document;
+use crate::document::{Node, read_document};
 
 pub struct ComparedTables {
     /// The two tables, each with the URL of its database.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use veilflow_connectors::{Concern, Grammar, Table, TableName, literal, quote};
+use veilflow_connectors::{Diagnostic, Grammar, Table, TableName, literal, quote};
 
 use super::tree::{Entries, entry, normalize, not_understood, text};
 use crate::document::{Node, Value};
@@ -27,7 +27,7 @@ impl Filters {
 /// Translates one or more subset parameters, or bare structured conditions, to a condition in DataFusion's SQL.
 pub fn import_filter(json: &str, table: &Table) -> Result<String, Findings> {
     let mut findings = Findings::default();
-    let Some(root) = crate::flow::read_document(json, &mut findings) else { return Err(findings) };
+    let Some(root) = crate::document::read_document(json, &mut findings) else { return Err(findings) };
     let part = |node: &Node| match node.get("clauses") {
         Some(_) => group_to_sql(node, &table.name.name, &mut findings),
         None => parameter_to_sql(node, &table.name.name, &mut findings),
@@ -37,7 +37,7 @@ pub fn import_filter(json: &str, table: &Table) -> Result<String, Findings> {
     match crate::sql_text::parse(&sql, table, Grammar::DataFusion) {
         Ok(parsed) if !findings.has_errors() => return Ok(parsed.sql),
         Ok(_) => {}
-        Err(error) => findings.add(None, Concern::from(error)),
+        Err(error) => findings.add(None, Diagnostic::from(error)),
     }
     Err(findings)
 }

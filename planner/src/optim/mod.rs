@@ -13,8 +13,7 @@ use filter::Filters;
 use tree::{Entries, entry, list, map, normalize, not_understood, text};
 use veilflow_connectors::{Environment, Error, ErrorKind, TableName, quote};
 
-use crate::document::{Node, Value};
-use crate::flow::{read_document, read_file};
+use crate::document::{Node, Value, read_document, read_file};
 use crate::{Findings, Formats, Place, yaml};
 
 pub fn is_flow(root: &Node) -> bool {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use veilflow_connectors::{Definitions, Kind};
+use veilflow_connectors::{DefinitionKind, Definitions};
 
 use crate::Findings;
 use crate::finding::{Placed, suggest};
@@ -28,7 +28,13 @@ impl Exclusions {
         let mut exclusions = Self::default();
         let other_objects = || {
             definitions.iter().filter(|definition| {
-                !matches!(definition.kind, Kind::Table | Kind::Partition | Kind::Setting | Kind::Ownership)
+                !matches!(
+                    definition.kind,
+                    DefinitionKind::Table
+                        | DefinitionKind::Partition
+                        | DefinitionKind::Setting
+                        | DefinitionKind::Ownership
+                )
             })
         };
         for text in names {

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use veilflow_connectors::{Carried, Load, Table, TableName, TargetAbilities};
-use veilflow_udfs::{Rule, Trait};
+use veilflow_connectors::{Carried, Load, Table, TableName, TargetCapabilities};
+use veilflow_udfs::{PolicyTrait, Rule};
 
 use crate::constraints::is_masked_as_text;
 use crate::{Findings, Treatment};
@@ -27,7 +27,7 @@ impl Parent<'_> {
 }
 
 pub struct LoadBuilder<'a> {
-    pub target: TargetAbilities,
+    pub target: TargetCapabilities,
     pub drops_excluded: bool,
     pub parents: &'a HashMap<&'a TableName, Parent<'a>>,
 }
@@ -55,7 +55,7 @@ impl LoadBuilder<'_> {
             column.mask_version = rules().map(Rule::version).max().unwrap_or(0);
             column.is_masked_as_text = rules().any(|rule| is_masked_as_text(rule, column));
 
-            column.hides_labels = !rules().all(|rule| rule.has(Trait::KeepsRange));
+            column.hides_value_range = !rules().all(|rule| rule.has(PolicyTrait::KeepsRange));
             column.may_collide =
                 !treatment.steps().iter().all(|step| step.mask().is_some_and(|mask| mask.is_one_to_one()))
                     || treatment.steps().len() > 1;

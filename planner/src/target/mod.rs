@@ -14,7 +14,7 @@ use std::sync::Arc;
 use exclusions::Exclusions;
 use load::{LoadBuilder, Parent};
 use veilflow_connectors::{
-    Definitions, Kind, Load, LoadOptions, Precondition, TableName, Target, TargetAbilities, Work,
+    DefinitionKind, Definitions, Load, LoadOptions, Precondition, TableName, Target, TargetCapabilities, TargetWork,
 };
 
 use crate::flow::TargetSpec;
@@ -27,7 +27,7 @@ pub struct TargetPlan {
     pub target: Arc<dyn Target>,
     /// The target's location, without secrets.
     pub label: String,
-    pub work: Arc<Work>,
+    pub work: Arc<TargetWork>,
     /// One entry for each table of the plan, which is `None` if this target does not receive the table.
     pub routes: Vec<Option<Route>>,
     pub preconditions: Arc<[Precondition]>,
@@ -47,7 +47,7 @@ impl TargetPlan {
 
     /// A table's name or path in the target.
     pub fn destination(&self, table: usize) -> Option<String> {
-        Some(self.target.place_of(&self.load(table)?.table.name))
+        Some(self.target.table_location(&self.load(table)?.table.name))
     }
 
     /// A column's name in the target, or `None` if the column is not sent there.
@@ -63,7 +63,7 @@ pub(crate) struct TargetPlanner<'a> {
     pub prepared_tables: &'a BTreeMap<usize, PreparedTable>,
     pub definitions: &'a Definitions,
     /// A template with the fields that are the same for every target.
-    pub work: Work,
+    pub work: TargetWork,
     pub replica: Option<&'a crate::Replica>,
     /// For a replica, the tables to load in full. See [`crate::Goal`].
     pub loads: Option<&'a HashSet<TableName>>,
@@ -72,14 +72,18 @@ pub(crate) struct TargetPlanner<'a> {
 
 impl TargetPlanner<'_> {
     pub fn plan(&self, spec: &TargetSpec, target: Arc<dyn Target>, findings: &mut Findings) -> TargetPlan {
-        let abilities = target.abilities();
+        let capabilities = target.capabilities();
         let mut exclusions = Exclusions::new(&spec.exclude, self.selection, self.definitions, findings);
         if self.replica.is_some() {
             // A replica loads and drops tables one by one and applies rows in any order, so it omits these objects.
             let omitted = self.definitions.iter().filter(|definition| {
                 matches!(
                     definition.kind,
-                    Kind::ForeignKey | Kind::View | Kind::MaterializedView | Kind::Trigger | Kind::Rule
+                    DefinitionKind::ForeignKey
+                        | DefinitionKind::View
+                        | DefinitionKind::MaterializedView
+                        | DefinitionKind::Trigger
+                        | DefinitionKind::Rule
                 )
             });
             exclusions.definitions.extend(omitted.map(|definition| definition.id.clone()));
@@ -90,7 +94,7 @@ impl TargetPlanner<'_> {
         }
         let included = self.prepared_tables.iter().filter(|(index, _)| !exclusions.tables.contains(index));
         let treatments: BTreeMap<usize, Vec<Treatment>> = included
-            .map(|(&index, prepared)| (index, self.treatments(index, prepared, &exclusions, abilities)))
+            .map(|(&index, prepared)| (index, self.treatments(index, prepared, &exclusions, capabilities)))
             .collect();
         let parent = |(index, treatments)| {
             (&self.prepared_tables[index].table.name, Parent { table: &self.prepared_tables[index].table, treatments })
@@ -108,7 +112,7 @@ impl TargetPlanner<'_> {
                     let message = format!("{} has no columns left for this target", prepared.table.name);
                     findings.error(spec.endpoint.place, message, "name the table itself in `exclude`");
                 }
-                let builder = LoadBuilder { target: abilities, drops_excluded, parents: &parents };
+                let builder = LoadBuilder { target: capabilities, drops_excluded, parents: &parents };
                 loads.push(builder.build(&prepared.table, treatments, &carried, findings));
                 Route { load: loads.len() - 1, columns: carried.iter().map(|form| form.column).collect() }
             }));
@@ -122,7 +126,7 @@ impl TargetPlanner<'_> {
             &exclusions.definitions,
             self.replica.is_some(),
             &self.selection.catalog,
-            abilities,
+            capabilities,
             findings,
         );
         if self.masks {
@@ -133,7 +137,7 @@ impl TargetPlanner<'_> {
             &treatments.keys().copied().collect::<Vec<_>>(),
             spec,
             self.selection,
-            abilities,
+            capabilities,
             findings,
         );
         rename::rename(
@@ -141,15 +145,16 @@ impl TargetPlanner<'_> {
             treatments.keys().copied(),
             spec,
             self.selection,
-            abilities,
+            capabilities,
             self.replica.is_some_and(|replica| replica.keeps_names),
             findings,
         );
-        if abilities.is_database {
-            portable::translate(&mut definitions, &mut loads, abilities, findings);
+        if capabilities.is_database {
+            portable::translate(&mut definitions, &mut loads, capabilities, findings);
         }
-        let work = Work { loads, definitions, options: options(spec, abilities, findings), ..self.work.clone() };
-        let label = target.place().unwrap_or_else(|| spec.endpoint.value.to_string());
+        let work =
+            TargetWork { loads, definitions, options: options(spec, capabilities, findings), ..self.work.clone() };
+        let label = target.resolved_location().unwrap_or_else(|| spec.endpoint.value.to_string());
         TargetPlan { target, label, work: Arc::new(work), routes, preconditions: Arc::new([]) }
     }
 
@@ -159,7 +164,7 @@ impl TargetPlanner<'_> {
         index: usize,
         prepared: &PreparedTable,
         exclusions: &Exclusions,
-        target: TargetAbilities,
+        target: TargetCapabilities,
     ) -> Vec<Treatment> {
         let table = &prepared.table;
         let is_excluded = |column: usize| {
@@ -184,7 +189,7 @@ impl TargetPlanner<'_> {
     }
 }
 
-fn options(spec: &TargetSpec, target: TargetAbilities, findings: &mut Findings) -> LoadOptions {
+fn options(spec: &TargetSpec, target: TargetCapabilities, findings: &mut Findings) -> LoadOptions {
     let compression = spec.compression.as_ref().and_then(|node| {
         if target.compressions.is_empty() {
             findings.error(node.place, "`compression` is for files, and this target is a database", "remove it");

@@ -1,6 +1,6 @@
 //! Resolves `target.partition_by`, the columns by which a table's files are partitioned.
 
-use veilflow_connectors::{Load, TargetAbilities, Type};
+use veilflow_connectors::{Load, TargetCapabilities, Type};
 
 use crate::Findings;
 use crate::finding::Placed;
@@ -14,7 +14,7 @@ pub fn assign(
     indexes: &[usize],
     spec: &TargetSpec,
     selection: &Selection,
-    target: TargetAbilities,
+    target: TargetCapabilities,
     findings: &mut Findings,
 ) {
     for Placed { value, place } in &spec.partition_by {

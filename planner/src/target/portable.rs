@@ -6,8 +6,8 @@ use sqlparser::ast::{
     BinaryOperator, DataType, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, UnaryOperator, Value,
 };
 use veilflow_connectors::{
-    Check, Column, Definition, Definitions, Index, Kind, LeftOut, Load, Portable, Table, TargetAbilities, Type,
-    literal, quote, warn_of,
+    Check, Column, Definition, DefinitionKind, Definitions, Index, LeftOut, Load, PortableDefinition, Table,
+    TargetCapabilities, Type, left_out_warnings, literal, quote,
 };
 
 use super::rename::Namespace;
@@ -16,7 +16,7 @@ use crate::Findings;
 use crate::checks::{elements, parse_condition};
 
 /// Adds the portable definitions to the loads, and keeps in `all` only the definitions of the target's system.
-pub fn translate(all: &mut Definitions, loads: &mut [Load], target: TargetAbilities, findings: &mut Findings) {
+pub fn translate(all: &mut Definitions, loads: &mut [Load], target: TargetCapabilities, findings: &mut Findings) {
     let load_indexes = tables_by_id(loads);
     let mut left_out = Vec::<LeftOut>::new();
     for definition in all.iter().filter(|definition| definition.system != target.system && !definition.is_auxiliary) {
@@ -24,16 +24,16 @@ pub fn translate(all: &mut Definitions, loads: &mut [Load], target: TargetAbilit
             Some(Some(&load)) => add_to_table(definition, &mut loads[load].table, target),
             // The warning about its owner covers this definition.
             Some(None) => true,
-            None => matches!(definition.kind, Kind::Table | Kind::Schema),
+            None => matches!(definition.kind, DefinitionKind::Table | DefinitionKind::Schema),
         };
         left_out
             .extend((!is_carried).then(|| (definition.clone(), "the target is a different database system".into())));
     }
     deduplicate_index_names(loads, target);
-    warn_of(&left_out).into_iter().for_each(|warning| findings.add(None, warning));
+    left_out_warnings(&left_out).into_iter().for_each(|warning| findings.add(None, warning));
     for table in loads.iter().map(|load| &load.table) {
         let is_foreign = |column: &&Column| column.native_in(target.system).is_none();
-        for column in table.columns.iter().filter(is_foreign).filter(|column| column.brings_large_objects()) {
+        for column in table.columns.iter().filter(is_foreign).filter(|column| column.copies_large_objects()) {
             let message =
                 format!("{} may refer to large objects, and only their ids are copied", table.name.label(&column.name));
             findings.warning(None, message, "copy a view that reads them with lo_get");
@@ -51,7 +51,7 @@ pub fn translate(all: &mut Definitions, loads: &mut [Load], target: TargetAbilit
 }
 
 /// Makes index and key names unique in their schema. Some sources require them to be unique only in their table.
-fn deduplicate_index_names(loads: &mut [Load], target: TargetAbilities) {
+fn deduplicate_index_names(loads: &mut [Load], target: TargetCapabilities) {
     let mut taken: HashSet<_> =
         loads.iter().map(|load| (load.table.name.schema.clone(), load.table.name.name.to_lowercase())).collect();
     let is_foreign = |table: &&mut Table| table.columns.iter().all(|column| column.native_in(target.system).is_none());
@@ -66,11 +66,11 @@ fn deduplicate_index_names(loads: &mut [Load], target: TargetAbilities) {
 }
 
 /// Adds a definition to the table. Returns `false` if something significant could not be translated.
-fn add_to_table(definition: &Definition, table: &mut Table, target: TargetAbilities) -> bool {
+fn add_to_table(definition: &Definition, table: &mut Table, target: TargetCapabilities) -> bool {
     let name = Namespace::new(target).fit(&definition.name);
     match (&definition.portable, definition.kind) {
-        (Some(Portable::Key), _) => true,
-        (Some(Portable::Index(columns)), _) => {
+        (Some(PortableDefinition::Key), _) => true,
+        (Some(PortableDefinition::Index(columns)), _) => {
             let is_sortable = |column: &&Column| !matches!(column.ty, Type::Json);
             let part = |(name, is_descending): &(String, bool)| {
                 Some((table.defined_as(name).filter(is_sortable)?.name.clone(), *is_descending))
@@ -78,12 +78,12 @@ fn add_to_table(definition: &Definition, table: &mut Table, target: TargetAbilit
             let columns = columns.iter().map(part).collect::<Option<_>>();
             columns.map(|columns| table.indexes.push(Index { name, columns })).is_some()
         }
-        (Some(Portable::Check(sql)), _) => {
+        (Some(PortableDefinition::Check(sql)), _) => {
             let condition =
                 parse_condition(sql, &definition.system).and_then(|expr| CheckTranslator(table).condition(&expr));
             condition.map(|condition| table.checks.push(Check { name, condition })).is_some()
         }
-        (_, Kind::Default | Kind::Identity) => {
+        (_, DefinitionKind::Default | DefinitionKind::Identity) => {
             definition.needs.iter().filter_map(|need| table.defined_as(need.column.as_ref()?)).all(|column| {
                 let is_row_key = table.primary_key.iter().any(|key| key.columns == [column.name.clone()]);
                 column.default.is_some() || column.counts_up && (target.has_sequences || is_row_key)

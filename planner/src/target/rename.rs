@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use veilflow_connectors::{Load, Table, TableName, TargetAbilities};
+use veilflow_connectors::{Load, Table, TableName, TargetCapabilities};
 
 use crate::Findings;
 use crate::flow::TargetSpec;
@@ -10,13 +10,13 @@ use crate::selection::Selection;
 
 /// Names that must differ from one another.
 pub struct Namespace {
-    target: TargetAbilities,
+    target: TargetCapabilities,
     /// Maps each name, folded as the target compares it, to its original spelling.
     taken: HashMap<String, String>,
 }
 
 impl Namespace {
-    pub fn new(target: TargetAbilities) -> Self {
+    pub fn new(target: TargetCapabilities) -> Self {
         Self { target, taken: HashMap::new() }
     }
 
@@ -24,10 +24,10 @@ impl Namespace {
     pub fn fit(&mut self, name: &str) -> String {
         let folded = if self.target.names_ignore_case { name.to_ascii_lowercase() } else { name.into() };
         let is_free = self.taken.entry(folded).or_insert_with(|| name.into()) == name;
-        if is_free && !name.is_empty() && name.len() <= self.target.most_name_bytes {
+        if is_free && !name.is_empty() && name.len() <= self.target.max_name_bytes {
             return name.into();
         }
-        let start = &name[..name.floor_char_boundary(self.target.most_name_bytes - 9)];
+        let start = &name[..name.floor_char_boundary(self.target.max_name_bytes - 9)];
         format!("{start}_{}", &blake3::hash(name.as_bytes()).to_hex()[..8])
     }
 
@@ -60,7 +60,7 @@ pub fn rename(
     indexes: impl Iterator<Item = usize>,
     spec: &TargetSpec,
     selection: &Selection,
-    target: TargetAbilities,
+    target: TargetCapabilities,
     keeps_former_names: bool,
     findings: &mut Findings,
 ) {

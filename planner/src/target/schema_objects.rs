@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use veilflow_connectors::{
-    Catalog, Column, Definition, Definitions, Kind, LeftOut, Load, Need, Table, TargetAbilities, Type, warn_of,
+    Catalog, Column, Definition, DefinitionKind, Definitions, Dependency, LeftOut, Load, Table, TargetCapabilities,
+    Type, left_out_warnings,
 };
 
 use crate::Findings;
@@ -19,7 +20,7 @@ pub fn select_definitions(
     excluded: &HashSet<String>,
     is_replica: bool,
     catalog: &Catalog,
-    target: TargetAbilities,
+    target: TargetCapabilities,
     findings: &mut Findings,
 ) -> Definitions {
     let mut all = source.clone();
@@ -27,7 +28,7 @@ pub fn select_definitions(
     let scrubbed = super::scrub::scrub(&mut all, loads, findings);
     record_sequence_positions(&all, loads, &load_indexes);
     let flattened = fit_to_loads(&mut all, loads, &load_indexes, target);
-    let excluded_column = |all: &Definitions, loads: &[Load], definition: &Definition, need: &Need| {
+    let excluded_column = |all: &Definitions, loads: &[Load], definition: &Definition, need: &Dependency| {
         let table = &loads[*load_indexes.get(all.root(&need.on))?].table;
         let column = table.defined_as(need.column.as_ref()?);
         let label = table.name.label(need.column.as_ref()?);
@@ -38,17 +39,17 @@ pub fn select_definitions(
     let reason = |all: &Definitions, definition: &Definition| {
         let mut needed = definition.needs.iter().map(|need| &need.on).chain(&definition.owner);
         match definition.kind {
-            Kind::Table if load_indexes.contains_key(&definition.id) => None,
+            DefinitionKind::Table if load_indexes.contains_key(&definition.id) => None,
             _ if definition.obstacle.is_some() => definition.obstacle.clone(),
             _ if scrubbed.contains_key(&definition.id) => scrubbed.get(&definition.id).cloned(),
-            Kind::Table => Some(format!("the {definition} is not in the flow")),
+            DefinitionKind::Table => Some(format!("the {definition} is not in the flow")),
             _ if excluded.contains(&definition.id) => Some(format!("`target.exclude` names the {definition}")),
             _ if let Some(view) = needed.find(|id| flattened.contains(*id)) => {
                 Some(format!("the {} was a view", all.find(view)?))
             }
             _ if !target.is_database
-                && definition.kind > Kind::ForeignKey
-                && !matches!(definition.kind, Kind::Setting | Kind::Statistics) =>
+                && definition.kind > DefinitionKind::ForeignKey
+                && !matches!(definition.kind, DefinitionKind::Setting | DefinitionKind::Statistics) =>
             {
                 Some(ONLY_TABLES.into())
             }
@@ -69,10 +70,11 @@ pub fn select_definitions(
     let by_design: HashSet<String> = by_design.map(|(_, reason)| reason.clone()).collect();
     // No warning is needed for an object that the flow excludes explicitly, or that another warning already covers.
     left_out.retain(|(definition, reason)| {
-        let goes_with_column = matches!(definition.kind, Kind::Default | Kind::Identity)
+        let goes_with_column = matches!(definition.kind, DefinitionKind::Default | DefinitionKind::Identity)
             && definition.needs.iter().any(|need| excluded_column(&all, loads, definition, need).is_some());
-        let is_reported = matches!(definition.kind, Kind::Table | Kind::PrimaryKey | Kind::ForeignKey)
-            && definition.obstacle.is_none();
+        let is_reported =
+            matches!(definition.kind, DefinitionKind::Table | DefinitionKind::PrimaryKey | DefinitionKind::ForeignKey)
+                && definition.obstacle.is_none();
         !(is_reported
             || goes_with_column
             || by_design.contains(reason)
@@ -81,7 +83,7 @@ pub fn select_definitions(
             || excluded.contains(&definition.id)
             || definition.owner.iter().any(|id| flattened.contains(id)))
     });
-    warn_of(&left_out).into_iter().for_each(|warning| findings.add(None, warning));
+    left_out_warnings(&left_out).into_iter().for_each(|warning| findings.add(None, warning));
     all
 }
 
@@ -90,9 +92,12 @@ fn fit_to_loads(
     all: &mut Definitions,
     loads: &[Load],
     load_indexes: &HashMap<String, usize>,
-    target: TargetAbilities,
+    target: TargetCapabilities,
 ) -> HashSet<String> {
-    let tables = all.iter().filter(|definition| definition.kind == Kind::Table).map(|definition| definition.id.clone());
+    let tables = all
+        .iter()
+        .filter(|definition| definition.kind == DefinitionKind::Table)
+        .map(|definition| definition.id.clone());
     let others: HashSet<String> = tables.filter(|id| !load_indexes.contains_key(id)).collect();
     let mut flattened = HashSet::new();
     all.amend(|definition| {
@@ -111,7 +116,7 @@ fn fit_to_loads(
             }
         } else if definition.owner.is_none() {
             definition.needs.retain(|need| need.for_column.is_some());
-            (definition.kind, definition.statements, definition.obstacle) = (Kind::Table, Vec::new(), None);
+            (definition.kind, definition.statements, definition.obstacle) = (DefinitionKind::Table, Vec::new(), None);
             flattened.insert(definition.id.clone());
         }
     });
@@ -126,23 +131,26 @@ fn leave_out_standalone(
     all: &mut Definitions,
     catalog: &Catalog,
     loads: &[Load],
-    target: TargetAbilities,
+    target: TargetCapabilities,
 ) -> Vec<LeftOut> {
     let mut skipped_schemas: HashSet<&str> =
         catalog.tables.iter().filter(|table| !table.is_view).map(|table| schema_of(table, catalog)).collect();
     loads.iter().for_each(|load| _ = skipped_schemas.remove(schema_of(&load.table, catalog)));
     let reason = |definition: &Definition| {
-        let schema =
-            if definition.kind == Kind::Schema { Some(definition.name.as_str()) } else { definition.schema.as_deref() };
+        let schema = if definition.kind == DefinitionKind::Schema {
+            Some(definition.name.as_str())
+        } else {
+            definition.schema.as_deref()
+        };
         match schema.filter(|schema| skipped_schemas.contains(schema)) {
-            _ if definition.kind == Kind::Table => None,
+            _ if definition.kind == DefinitionKind::Table => None,
             _ if !target.is_database || definition.is_auxiliary => Some(ONLY_TABLES.to_owned()),
             schema => schema.map(|schema| format!("no table of the schema {schema} is in the flow")),
         }
     };
     let others = all.keep(|all, definition| all.find(all.root(&definition.id)).and_then(reason).is_none());
     let reported =
-        others.into_iter().filter(|definition| definition.owner.is_none() && definition.kind != Kind::Schema);
+        others.into_iter().filter(|definition| definition.owner.is_none() && definition.kind != DefinitionKind::Schema);
     reported.filter_map(|definition| reason(&definition).map(|reason| (definition, reason))).collect()
 }
 
@@ -160,15 +168,15 @@ fn remove_key(load: &mut Load, name: &str) {
 
 /// Records the position of the source's sequence in each auto-increment column.
 fn record_sequence_positions(all: &Definitions, loads: &mut [Load], load_indexes: &HashMap<String, usize>) {
-    for definition in
-        all.iter().filter(|definition| matches!(definition.kind, Kind::Table | Kind::Default | Kind::Identity))
-    {
+    for definition in all.iter().filter(|definition| {
+        matches!(definition.kind, DefinitionKind::Table | DefinitionKind::Default | DefinitionKind::Identity)
+    }) {
         let position = definition.position.or_else(|| {
             definition
                 .needs
                 .iter()
                 .filter_map(|need| all.find(&need.on))
-                .find(|needed| needed.kind == Kind::Sequence)?
+                .find(|needed| needed.kind == DefinitionKind::Sequence)?
                 .position
         });
         let Some((position, &load)) =
@@ -177,11 +185,11 @@ fn record_sequence_positions(all: &Definitions, loads: &mut [Load], load_indexes
             continue;
         };
         let is_affected = |column: &Column| {
-            definition.kind == Kind::Table
+            definition.kind == DefinitionKind::Table
                 || definition.needs.iter().any(|need| need.column.as_deref() == Some(column.defined_name()))
         };
         for column in loads[load].table.columns.iter_mut().filter(|column| column.counts_up && is_affected(column)) {
-            column.last_count = Some(position.last());
+            column.last_sequence_value = Some(position.last());
         }
     }
 }
@@ -193,17 +201,17 @@ fn handle_missing_dependencies(
     loads: &mut [Load],
     load_indexes: &HashMap<String, usize>,
     left_out: &[LeftOut],
-    target: TargetAbilities,
+    target: TargetCapabilities,
     findings: &mut Findings,
 ) {
     let mut handled = HashSet::new();
-    for (definition, need) in all.unmet_needs() {
+    for (definition, need) in all.missing_dependencies() {
         let table = &mut loads[load_indexes[&definition.id]].table;
         let column = table.columns.iter_mut().find(|column| Some(column.defined_name()) == need.for_column.as_deref());
         let reason =
             left_out.iter().find(|(omitted, _)| omitted.id == need.on).map_or("that is left out", |(_, reason)| reason);
         match column.filter(|column| {
-            column.native.iter().all(|native| !native.travels_verbatim) && column.generated_from.is_none()
+            column.native.iter().all(|native| !native.supports_verbatim) && column.generated_from.is_none()
                 || target.system != column.native.as_ref().map_or("", |native| &native.system)
         }) {
             Some(column) => {
@@ -240,7 +248,7 @@ pub fn warn_about_masked_columns(
     all: &Definitions,
     loads: &[Load],
     is_carried: impl Fn(&Definition) -> bool,
-    target: TargetAbilities,
+    target: TargetCapabilities,
     findings: &mut Findings,
 ) {
     let load_indexes = tables_by_id(loads);
@@ -255,17 +263,20 @@ pub fn warn_about_masked_columns(
             );
         }
     };
-    let checked: HashSet<&String> =
-        all.iter().filter(|definition| definition.kind == Kind::Check).flat_map(|check| &check.owner).collect();
+    let checked: HashSet<&String> = all
+        .iter()
+        .filter(|definition| definition.kind == DefinitionKind::Check)
+        .flat_map(|check| &check.owner)
+        .collect();
     for definition in all.iter().filter(|definition| {
-        is_carried(definition) && (definition.system == target.system || definition.kind == Kind::Check)
+        is_carried(definition) && (definition.system == target.system || definition.kind == DefinitionKind::Check)
     }) {
         for need in &definition.needs {
             match all.find(&need.on) {
-                _ if matches!(definition.kind, Kind::Check | Kind::ExclusionConstraint) => {
+                _ if matches!(definition.kind, DefinitionKind::Check | DefinitionKind::ExclusionConstraint) => {
                     warn(&need.on, need.column.as_ref(), definition.to_string())
                 }
-                Some(domain) if domain.kind == Kind::Domain && checked.contains(&domain.id) => {
+                Some(domain) if domain.kind == DefinitionKind::Domain && checked.contains(&domain.id) => {
                     warn(&definition.id, need.for_column.as_ref(), format!("checks of the {domain}"));
                 }
                 _ => {}
@@ -277,7 +288,7 @@ pub fn warn_about_masked_columns(
     }
     for table in loads.iter().map(|load| &load.table) {
         for column in table.columns.iter().filter(|column| column.is_masked) {
-            let (Type::Integer { bits, .. }, Some(last)) = (&column.ty, column.last_count) else { continue };
+            let (Type::Integer { bits, .. }, Some(last)) = (&column.ty, column.last_sequence_value) else { continue };
             // A masked number has as many digits as the original.
             if column.may_collide || 10u128.pow(last.max(1).ilog10() + 1) >= 1 << (bits - 1) {
                 let message = format!(

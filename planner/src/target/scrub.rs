@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use veilflow_connectors::{Column, ColumnDefault, Definition, Definitions, Kind, Load, Type};
-use veilflow_udfs::Screen;
+use veilflow_connectors::{Column, ColumnDefault, Definition, DefinitionKind, Definitions, Load, Type};
+use veilflow_udfs::ValueScreen;
 
 use crate::Findings;
 use crate::target::schema_objects::tables_by_id;
@@ -34,7 +34,9 @@ fn unpartition(
             shape.partition_key.contains(&column.name) || clause.contains(&format!("`{}`", column.name))
         };
         let table = &loads[load].table;
-        if let Some(column) = table.columns.iter().filter(|column| column.hides_labels && is_bounded).find(is_in_key) {
+        if let Some(column) =
+            table.columns.iter().filter(|column| column.hides_value_range && is_bounded).find(is_in_key)
+        {
             let reason = format!("the bounds of its partitions are real values of {}", table.name.label(&column.name));
             if reasons.insert(root.into(), reason.clone()).is_none() {
                 findings.warning(
@@ -45,7 +47,7 @@ fn unpartition(
             }
         }
     }
-    let partitions = all.iter().filter(|definition| definition.kind == Kind::Partition);
+    let partitions = all.iter().filter(|definition| definition.kind == DefinitionKind::Partition);
     let left_out = partitions
         .filter_map(|partition| Some((partition.id.clone(), reasons.get(all.root(&partition.id))?.clone())))
         .collect();
@@ -94,12 +96,12 @@ fn drop_enum_labels(all: &mut Definitions, loads: &mut [Load], findings: &mut Fi
 /// Rounds the start and the position of a masked column's sequence down to a power of ten, as they are real values.
 fn round_sequences(all: &mut Definitions, loads: &[Load], load_indexes: &HashMap<String, usize>) {
     let mut counters = Vec::new();
-    for definition in
-        all.iter().filter(|definition| matches!(definition.kind, Kind::Table | Kind::Default | Kind::Identity))
-    {
+    for definition in all.iter().filter(|definition| {
+        matches!(definition.kind, DefinitionKind::Table | DefinitionKind::Default | DefinitionKind::Identity)
+    }) {
         let Some(&load) = load_indexes.get(definition.owner.as_ref().unwrap_or(&definition.id)) else { continue };
         let is_affected = |column: &Column| {
-            definition.kind == Kind::Table
+            definition.kind == DefinitionKind::Table
                 || definition.needs.iter().any(|need| need.column.as_ref() == Some(&column.name))
         };
         if loads[load].table.columns.iter().any(|column| column.counts_up && column.is_masked && is_affected(column)) {
@@ -107,7 +109,7 @@ fn round_sequences(all: &mut Definitions, loads: &[Load], load_indexes: &HashMap
                 .needs
                 .iter()
                 .filter_map(|need| all.find(&need.on))
-                .filter(|needed| needed.kind == Kind::Sequence);
+                .filter(|needed| needed.kind == DefinitionKind::Sequence);
             counters.extend(sequences.chain([definition]).map(|counter| counter.id.clone()));
         }
     }
@@ -138,17 +140,17 @@ fn round_after(text: &mut String, word: &str) {
 /// Warns about each definition and default that contains certainly personal or secret data.
 pub fn warn_about_sensitive_values(all: &Definitions, loads: &[Load], findings: &mut Findings) {
     let mut warn = |subject: &dyn std::fmt::Display, text: &str| {
-        if let Some(holds) = Screen::holds(text) {
+        if let Some(holds) = ValueScreen::describe_sensitive_data(text) {
             let help =
                 "correct it in the source, leave it out with `target.exclude`, or replace it with `target.after`";
             findings.warning(None, format!("the {subject} holds {holds}, and is copied as it is written"), help);
         }
     };
     let describe = |definition: &Definition| match definition.owner.as_ref().and_then(|id| all.find(id)) {
-        Some(owner) if definition.kind == Kind::Setting => format!("comment or setting of the {owner}"),
+        Some(owner) if definition.kind == DefinitionKind::Setting => format!("comment or setting of the {owner}"),
         _ => definition.to_string(),
     };
-    for definition in all.iter().filter(|definition| definition.kind != Kind::Default) {
+    for definition in all.iter().filter(|definition| definition.kind != DefinitionKind::Default) {
         let shape = definition
             .shape
             .iter()

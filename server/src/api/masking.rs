@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 use veilflow_engine::arrow::array::{ArrayRef, AsArray, StringArray};
-use veilflow_engine::udfs::{self, Mask, POLICIES, Rule, Slot, check_format};
+use veilflow_engine::udfs::{self, ColumnSpec, Mask, POLICIES, Rule, check_format};
 use veilflow_engine::{Key, OPTIM_FORMATS, OPTIM_PROCESSORS, import_rule};
 
 use crate::access::{Editor, Right, User, Viewer};
@@ -160,7 +160,7 @@ async fn mask_text(Viewer(user): Viewer, State(app): Shared, Body(request): Body
                 "preview it in a flow",
             ));
         }
-        let masked = Mask::new(&rule, &Slot { kind, ..Slot::text() }, &key)?.apply(&values, &[]);
+        let masked = Mask::new(&rule, &ColumnSpec { kind, ..ColumnSpec::text() }, &key)?.apply(&values, &[]);
         let masked = masked
             .map_err(|cause| ApiError::bad_request(cause.to_string(), "correct the value, or change the rule"))?;
         Ok(masked.as_string::<i32>().iter().collect::<Vec<_>>().into())

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 pub use address::{Address, connection_types, is_secret};
 use serde::{Deserialize, Serialize};
-use veilflow_engine::connectors::Directory;
+use veilflow_engine::connectors::ConnectionDirectory;
 use veilflow_engine::{Environment, Error, ErrorKind};
 
 use crate::access::User;
@@ -125,7 +125,7 @@ pub fn check_is_name(location: &str) -> Result<()> {
     Ok(())
 }
 
-impl Directory for UserScope {
+impl ConnectionDirectory for UserScope {
     fn look_up(&self, name: &str) -> Result<(String, Environment), Error> {
         self.address(name)
             .map(Address::into_parts)

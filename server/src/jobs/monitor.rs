@@ -7,7 +7,7 @@ use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use veilflow_engine::CancellationToken;
-use veilflow_engine::replicate::{Event, EventKind, Observer, Status};
+use veilflow_engine::replicate::{Event, EventKind, ReplicationObserver, Status};
 
 use crate::app::App;
 use crate::reply::Result;
@@ -167,12 +167,12 @@ impl veilflow_engine::Progress for RunMonitor {
     }
 }
 
-impl Observer for RunMonitor {
+impl ReplicationObserver for RunMonitor {
     fn progress(self: Arc<Self>) -> Arc<dyn veilflow_engine::Progress> {
         self
     }
 
-    fn committed(&self, status: &Status) {
+    fn on_commit(&self, status: &Status) {
         let mut progress = locked(&self.progress);
         let Status { position, changes, lag_ms, suspended, .. } = status.clone();
         let earlier =
@@ -181,7 +181,7 @@ impl Observer for RunMonitor {
         self.count(&mut progress, changes - earlier.map_or(0, |replica| replica.changes));
     }
 
-    fn noted(&self, Event { kind, table, details, .. }: &Event) {
+    fn on_event(&self, Event { kind, table, details, .. }: &Event) {
         let level = if *kind == EventKind::Exception { Level::Warning } else { Level::Info };
         self.log(level, if table.is_empty() { details.clone() } else { format!("{table}: {details}") });
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::{IntoParams, ToSchema};
-use veilflow_engine::{CompareOptions, Match, Options, RunError, Tolerance, match_tables, open_source};
+use veilflow_engine::{CompareOptions, Options, RunError, TableMatch, Tolerance, match_tables, open_source};
 
 use crate::access::User;
 use crate::app::App;
@@ -59,7 +59,7 @@ pub struct Compared {
 }
 
 impl Compared {
-    pub async fn matches(&self, scope: &UserScope, options: &Options) -> Result<Vec<Match>> {
+    pub async fn matches(&self, scope: &UserScope, options: &Options) -> Result<Vec<TableMatch>> {
         let environment = scope.environment();
         let (a, b) = futures::try_join!(
             open_source(&self.a, &environment, options),
@@ -76,11 +76,11 @@ impl Compared {
             ignores_trailing_spaces: self.ignore_trailing_spaces,
             ignores_case: self.ignore_case,
         };
-        CompareOptions { tolerance, examples, listing: None, heeds_schema: self.strict_schema }
+        CompareOptions { tolerance, examples, differences_target: None, compares_schema: self.strict_schema }
     }
 }
 
-pub fn audit_comparison(scope: &UserScope, name: &str, matches: &[Match], shows_values: bool) -> Result<()> {
+pub fn audit_comparison(scope: &UserScope, name: &str, matches: &[TableMatch], shows_values: bool) -> Result<()> {
     let tables = matches.iter().flat_map(|matched| matched.sides.iter().flatten());
     let tables = tables.map(|(_, table)| {
         (table.name.to_string(), table.columns.iter().map(|column| &*column.name).collect::<Value>())

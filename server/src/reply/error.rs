@@ -6,7 +6,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use veilflow_engine::udfs::Refusal;
+use veilflow_engine::udfs::RuleError;
 use veilflow_engine::{Error, Finding, Findings, RunError, Severity};
 
 use super::Envelope;
@@ -137,8 +137,8 @@ impl From<ApiError> for Error {
     }
 }
 
-impl From<Refusal> for ApiError {
-    fn from(refusal: Refusal) -> Self {
+impl From<RuleError> for ApiError {
+    fn from(refusal: RuleError) -> Self {
         Self::bad_request(refusal.message, refusal.help)
     }
 }

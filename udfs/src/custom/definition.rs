@@ -4,17 +4,17 @@ use regex_syntax::escape;
 use serde_json::Value;
 
 use super::Language;
-use crate::Refusal;
+use crate::RuleError;
 
 const FORMS: &str = "write {regex: ...}, or a list of parts: text, {alphabet: ABC, length: 3}, \
                      {range: [1, 99], width: 2}, {words: [...]} or {regex: ...}";
 
 /// Validates a format's definition.
-pub fn check_format(definition: &Value) -> Result<(), Refusal> {
+pub fn check_format(definition: &Value) -> Result<(), RuleError> {
     compile(definition).map(drop)
 }
 
-pub(crate) fn compile(definition: &Value) -> Result<Language, Refusal> {
+pub(crate) fn compile(definition: &Value) -> Result<Language, RuleError> {
     let parts: Vec<String> = match definition.get("parts").unwrap_or(definition) {
         Value::String(regex) => vec![ascii_classes(regex)],
         Value::Array(parts) => parts.iter().map(pattern).collect::<Result<_, _>>()?,
@@ -29,12 +29,12 @@ pub(crate) fn compile(definition: &Value) -> Result<Language, Refusal> {
         }
         if combinations != Some(language.size()) {
             let message = "it is ambiguous: one value can be divided among its parts in two ways";
-            return Err(Refusal::new(message, "give the parts fixed lengths, or put a separator between them"));
+            return Err(RuleError::new(message, "give the parts fixed lengths, or put a separator between them"));
         }
     }
     // The empty string is never masked, so it does not count.
     if language.size() - u128::from(language.rank("", false).is_some()) < 2 {
-        return Err(Refusal::new("it has fewer than two values, and so cannot mask", "widen it, or use `constant`"));
+        return Err(RuleError::new("it has fewer than two values, and so cannot mask", "widen it, or use `constant`"));
     }
     Ok(language)
 }
@@ -48,7 +48,7 @@ fn text(value: &Value) -> Option<String> {
 }
 
 /// Converts one part of a definition to a regular expression.
-fn pattern(part: &Value) -> Result<String, Refusal> {
+fn pattern(part: &Value) -> Result<String, RuleError> {
     let mut keys: Vec<&str> = part.as_object().into_iter().flatten().map(|(key, _)| key.as_str()).collect();
     keys.sort_unstable();
     let number = |value: &Value| text(value)?.parse::<u64>().ok();
@@ -77,7 +77,7 @@ fn pattern(part: &Value) -> Result<String, Refusal> {
         }
         _ => None,
     };
-    pattern().ok_or_else(|| Refusal::new("a part of it is not understood", FORMS))
+    pattern().ok_or_else(|| RuleError::new("a part of it is not understood", FORMS))
 }
 
 /// Converts an alphabet to a character class. `A-Z` is a range, and a `-` at either end is a literal hyphen.

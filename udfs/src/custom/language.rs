@@ -8,7 +8,7 @@ use regex_automata::nfa::thompson;
 use regex_automata::util::start;
 use regex_automata::{Anchored, MatchKind};
 
-use crate::Refusal;
+use crate::RuleError;
 
 const MAX_BYTES: usize = 1000;
 const MAX_STATES: usize = 50_000;
@@ -35,12 +35,12 @@ struct State {
 /// The set of matching strings, as an automaton. The last state in the list is the start state.
 pub(crate) struct Language(Vec<State>);
 
-fn too_large(why: &str) -> Refusal {
+fn too_large(why: &str) -> RuleError {
     let help = "bound each repetition, as in {1,12}; for long or open-ended values use `format_preserving`";
-    Refusal::new(format!("it is too large: {why}"), help)
+    RuleError::new(format!("it is too large: {why}"), help)
 }
 
-fn too_complex<E>(_: E) -> Refusal {
+fn too_complex<E>(_: E) -> RuleError {
     too_large("it takes too many states to describe")
 }
 
@@ -53,7 +53,7 @@ struct Explorer {
 }
 
 impl Explorer {
-    fn explore(&mut self, id: LazyStateID, depth: usize) -> Result<u32, Refusal> {
+    fn explore(&mut self, id: LazyStateID, depth: usize) -> Result<u32, RuleError> {
         if let Some(known) = self.seen.get(&id) {
             return known.ok_or_else(|| too_large("`*` or `+` lets it go on without end"));
         }
@@ -88,8 +88,8 @@ impl Explorer {
 }
 
 impl Language {
-    pub fn of(regex: &str) -> Result<Self, Refusal> {
-        regex_syntax::parse(regex).map_err(|error| Refusal::of_regex(Some(&error)))?;
+    pub fn of(regex: &str) -> Result<Self, RuleError> {
+        regex_syntax::parse(regex).map_err(|error| RuleError::of_regex(Some(&error)))?;
         let config = DFA::config().match_kind(MatchKind::All).cache_capacity(MAX_AUTOMATON_BYTES);
         let dfa = DFA::builder()
             // Clearing the cache would renumber the states.

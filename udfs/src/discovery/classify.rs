@@ -5,7 +5,7 @@ use super::content::{could_be_name, is_full_name, is_phone, is_street};
 use super::names::{Mention, Name, Role};
 use super::profile::{Profile, Shape};
 use super::vocabulary::{CODES, IDS, LISTS, NUMBERS, PAPERS, PEOPLE, THINGS, TITLES};
-use super::{Subject, Topic};
+use super::{TableSubject, Topic};
 use crate::Kind;
 use crate::person_name::is_given_name;
 use crate::text::is_among;
@@ -45,7 +45,7 @@ pub struct FieldContext<'a> {
     /// The names of the field's ancestors, nearest first. The last is the table's name.
     pub ancestors: &'a [&'a Name],
     pub profile: &'a Profile,
-    pub subject: Subject,
+    pub subject: TableSubject,
     pub topic: Topic,
     /// Whether the field is part of a primary key or a foreign key, or is the key column of a key-value table.
     pub is_key: bool,
@@ -61,10 +61,10 @@ impl FieldContext<'_> {
         }
         let detection = self.by_evidence().or_else(|| match self.subject {
             // A setting has a single value, which is too few for the tests that classify a column.
-            Subject::Things if self.ancestors.len() > 1 && self.profile.distinct == 1 => self.classify_setting(),
-            Subject::Things => None,
-            Subject::Unknown => self.by_shape(),
-            Subject::People => self.by_presumption(),
+            TableSubject::Things if self.ancestors.len() > 1 && self.profile.distinct == 1 => self.classify_setting(),
+            TableSubject::Things => None,
+            TableSubject::Unknown => self.by_shape(),
+            TableSubject::People => self.by_presumption(),
         });
         match detection {
             // A trait is shuffled, which would only move a value such as an email address to another row.
@@ -82,7 +82,7 @@ impl FieldContext<'_> {
             Some(detection) if [&TRAIT, &SUSPECT_TRAIT].contains(&detection.category) && !self.has_shared_values() => {
                 Some(Detection { category: self.text_category(), ..detection })
             }
-            None if self.profile.fails_screen => match self.subject == Subject::People && !self.is_key {
+            None if self.profile.fails_screen => match self.subject == TableSubject::People && !self.is_key {
                 true => sure(self.text_category(), "by a sampled value"),
                 false => sure(&EMBEDDED_DATA, "by a sampled value"),
             },
@@ -112,7 +112,7 @@ impl FieldContext<'_> {
         };
         matches!(self.profile.shape, Shape::Text | Shape::Prose)
             && !self.is_key
-            && if self.subject == Subject::People {
+            && if self.subject == TableSubject::People {
                 self.profile.any(mentions_person)
             } else {
                 self.profile.at_least_percent(50, has_contact)
@@ -127,14 +127,14 @@ impl FieldContext<'_> {
 
     /// Whether a category is personal in this table.
     fn is_sensitive_here(&self, category: &Category) -> bool {
-        self.subject != Subject::Things || category.sensitivity >= Sensitivity::Always || self.name.has(&PEOPLE)
+        self.subject != TableSubject::Things || category.sensitivity >= Sensitivity::Always || self.name.has(&PEOPLE)
     }
 
     pub fn category_by_name(&self, is_head: bool) -> Option<&'static Category> {
         let applies = |mention: &Mention| {
             // `name` is a person's name in a table of people, but not in every table that belongs to people.
             let is_name = mention.category.sensitivity == Sensitivity::Identity;
-            !mention.needs_person || self.subject == Subject::People && (!is_name || self.topic.has_people_as_rows)
+            !mention.needs_person || self.subject == TableSubject::People && (!is_name || self.topic.has_people_as_rows)
         };
         let profile = self.profile;
         if self.is_key
@@ -159,7 +159,7 @@ impl FieldContext<'_> {
         let from_table = || {
             table
                 .category_of_children()
-                .filter(|_| self.subject == Subject::People && parents.is_empty() && self.name.is_generic())
+                .filter(|_| self.subject == TableSubject::People && parents.is_empty() && self.name.is_generic())
         };
         from_parents
             .or_else(from_table)
@@ -200,19 +200,19 @@ impl FieldContext<'_> {
         let by_content = |is_wanted: &dyn Fn(&&super::content::ContentMatch) -> bool| {
             content.filter(is_wanted).and_then(|found| sure(found.category, &found.evidence))
         };
-        let is_label_of_thing = self.name.role == Some(Role::Label) && self.subject == Subject::Things
-            || self.name.has_any_word(TITLES) && self.subject != Subject::People;
+        let is_label_of_thing = self.name.role == Some(Role::Label) && self.subject == TableSubject::Things
+            || self.name.has_any_word(TITLES) && self.subject != TableSubject::People;
         by_content(&|found| found.is_decisive || Some(found.category) == named)
             .or_else(|| sure(named?, "by its name"))
             .or_else(|| sure(self.inherited_category()?, "by the name of what it is a part of"))
             .or_else(|| {
                 by_content(&|found| match found.category {
                     names if *names == FIRST_NAME || *names == LAST_NAME => {
-                        self.subject != Subject::Things && !self.is_named_harmless()
+                        self.subject != TableSubject::Things && !self.is_named_harmless()
                     }
                     names if *names == FULL_NAME => !is_label_of_thing && !self.is_named_harmless(),
                     tokens if *tokens == SECRET => !self.name.has(&PAPERS) && self.name.role != Some(Role::Id),
-                    traits if *traits == TRAIT => self.subject == Subject::People,
+                    traits if *traits == TRAIT => self.subject == TableSubject::People,
                     _ => true,
                 })
             })

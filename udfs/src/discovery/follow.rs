@@ -7,9 +7,9 @@ use super::classify::Detection;
 use super::names::Role;
 use super::profile::Shape;
 use super::table::{Field, RuleStatus, TableProfile};
-use super::{Subject, finds, is_common_word};
+use super::{TableSubject, finds, is_common_word};
 use crate::text::plain_letters;
-use crate::{Fingerprint, Fingerprints, Kind, Letters};
+use crate::{Fingerprint, FingerprintFilter, Kind, WordBuffer};
 
 const MAX_PASSES: usize = 4;
 
@@ -25,7 +25,7 @@ fn field_ids(tables: &[TableProfile]) -> Vec<FieldId> {
 }
 
 fn hashes(field: &Field) -> impl Iterator<Item = u64> {
-    let mut letters = Letters::default();
+    let mut letters = WordBuffer::default();
     field.profile.values.iter().filter_map(move |value| Some(Fingerprint::of(value, &mut letters)?.hash))
 }
 
@@ -35,18 +35,19 @@ fn is_masked(field: &Field) -> bool {
 
 /// Clears an unsure detection if the field repeats the labels or keys of things, as the title of an order line repeats
 /// the title of a product.
-pub fn clear_repeats_of_things(tables: &mut [TableProfile], subjects: &[Subject]) {
+pub fn clear_repeats_of_things(tables: &mut [TableProfile], subjects: &[TableSubject]) {
     let mut labels = HashSet::new();
     let mut key_names = HashSet::new();
     // Table and column names are harmless as values too. Audit logs contain them.
     let names = tables.iter().flat_map(|table| table.columns.iter().map(|(name, _)| name).chain([&table.name]));
     let names: HashSet<u64> =
-        names.filter_map(|name| Some(Fingerprint::of(name, &mut Letters::default())?.hash)).collect();
+        names.filter_map(|name| Some(Fingerprint::of(name, &mut WordBuffer::default())?.hash)).collect();
     labels.extend(&names);
     for (table, field) in field_ids(tables) {
         let field = &tables[table].fields[field];
         let is_parent_key = field.is_key && tables[table].parents[field.column].is_none();
-        if field.detection.is_none() && (is_parent_key || subjects[table] == Subject::Things && field.profile.is_text())
+        if field.detection.is_none()
+            && (is_parent_key || subjects[table] == TableSubject::Things && field.profile.is_text())
         {
             labels.extend(hashes(field));
         }
@@ -66,7 +67,7 @@ pub fn clear_repeats_of_things(tables: &mut [TableProfile], subjects: &[Subject]
         let repeats = is_specific
             && !field.is_key
             && 10 * hashes(field).filter(|hash| labels.contains(hash)).count() >= 9 * hashes(field).count().max(1);
-        let is_key = parent.is_some_and(|parent| subjects[parent] == Subject::Things)
+        let is_key = parent.is_some_and(|parent| subjects[parent] == TableSubject::Things)
             || key_names.contains(&field.name.words.concat());
         let names_columns = repeats && hashes(field).all(|hash| names.contains(&hash));
         if *category != SUSPECT_TRAIT && (repeats || is_key) || names_columns {
@@ -87,7 +88,7 @@ struct MaskedValueIndex {
     /// Values for which a single match counts, even inside other text. Each maps to its table and field. A field of
     /// `None` means the first and last name of a row, joined.
     distinctive: HashMap<u64, (usize, Option<usize>)>,
-    filter: Fingerprints,
+    filter: FingerprintFilter,
     /// Last names that are not common words, in lower case and without accents.
     surnames: HashMap<String, FieldId>,
 }
@@ -97,10 +98,10 @@ impl MaskedValueIndex {
         let mut index = Self {
             whole: HashMap::new(),
             distinctive: HashMap::new(),
-            filter: Fingerprints::new(0, 0),
+            filter: FingerprintFilter::new(0, 0),
             surnames: HashMap::new(),
         };
-        let mut letters = Letters::default();
+        let mut letters = WordBuffer::default();
         let mut masked = field_ids(tables);
         let field = |&(table, field): &FieldId| &tables[table].fields[field];
         masked.retain(|id| is_masked(field(id)));
@@ -188,7 +189,7 @@ impl MaskedValueIndex {
 
     /// Returns the origin of each distinctive value found in a field, and whether it fills the whole cell.
     fn distinctive_matches(&self, id: FieldId, field: &Field) -> Vec<((usize, Option<usize>), bool)> {
-        let mut letters = Letters::default();
+        let mut letters = WordBuffer::default();
         let mut found = Vec::new();
         let is_counted = field.profile.is_text() || field.profile.shape == Shape::Number && !field.profile.is_serial();
         if !is_counted {
@@ -210,7 +211,7 @@ impl MaskedValueIndex {
 }
 
 /// Flags each field that repeats the values of a masked field. Returns a map from each copy to its origin.
-pub fn follow(tables: &mut [TableProfile], subjects: &[Subject]) -> HashMap<FieldId, FieldId> {
+pub fn follow(tables: &mut [TableProfile], subjects: &[TableSubject]) -> HashMap<FieldId, FieldId> {
     let count = |tables: &[TableProfile]| {
         tables.iter().flat_map(|table| &table.fields).filter(|field| is_masked(field)).count()
     };
@@ -226,7 +227,7 @@ pub fn follow(tables: &mut [TableProfile], subjects: &[Subject]) -> HashMap<Fiel
     origins
 }
 
-fn follow_once(tables: &mut [TableProfile], subjects: &[Subject], origins: &mut HashMap<FieldId, FieldId>) {
+fn follow_once(tables: &mut [TableProfile], subjects: &[TableSubject], origins: &mut HashMap<FieldId, FieldId>) {
     let index = MaskedValueIndex::new(tables);
     let known = origins.clone();
     for id in field_ids(tables).into_iter().filter(|id| !known.contains_key(id)) {
@@ -240,7 +241,7 @@ fn follow_once(tables: &mut [TableProfile], subjects: &[Subject], origins: &mut 
             && (field.is_key || field.name.role == Some(Role::Id))
             && !field.profile.most(|value| value.len() >= 7);
         let majority_origin =
-            index.origin_of_majority(id, field).filter(|_| subject != Subject::Things && !is_surrogate);
+            index.origin_of_majority(id, field).filter(|_| subject != TableSubject::Things && !is_surrogate);
         let majority_origin = majority_origin.or_else(|| index.origin_in_child_table(tables, id));
         if let Some(detection) =
             field.detection.as_ref().filter(|detection| detection.is_sure && *detection.category != EMBEDDED_DATA)
@@ -263,14 +264,14 @@ fn follow_once(tables: &mut [TableProfile], subjects: &[Subject], origins: &mut 
         let (origin, category) = match majority_origin.or(copied) {
             // A slug must remain a slug, but the rule of the title that it derives from would put spaces in it.
             Some((table, origin_field))
-                if subject != Subject::Things
+                if subject != TableSubject::Things
                     && field.name.has_any_word("slug")
                     && field.profile.all(|value| !value.contains(' ')) =>
             {
                 ((table, Some(origin_field)), &SUSPECT_CODE)
             }
             Some(origin)
-                if subject != Subject::Things
+                if subject != TableSubject::Things
                     || majority_origin.is_some()
                     || 2 * repeats.len() >= field.profile.values.len() =>
             {

@@ -25,16 +25,16 @@ pub(crate) use finder::{Find, finds};
 pub(crate) use keys::generalised;
 use names::Name;
 use profile::Profile;
-pub use screen::Screen;
+pub use screen::ValueScreen;
 use serde_json::{Value, json};
-pub use subject::Subject;
+pub use subject::TableSubject;
 use subject::Topic;
 pub use table::TableProfile;
 use table::{Field, RuleStatus};
 pub(crate) use vocabulary::is_common_word;
 
 use crate::nested::path::{Pattern, Step, label};
-use crate::{Clearance, Rule, Slot, UnlistedPath};
+use crate::{ColumnSpec, PathContext, Rule, UnlistedPath};
 
 pub struct TableSample {
     pub name: String,
@@ -45,7 +45,7 @@ pub struct TableSample {
 
 pub struct ColumnSample {
     pub name: String,
-    pub slot: Slot,
+    pub column_spec: ColumnSpec,
     /// The sampled values. Empty if the column was not read.
     pub values: ArrayRef,
     /// Whether the column is part of a primary key or a foreign key.
@@ -58,45 +58,45 @@ pub struct ColumnSample {
 
 /// The reason why a column or a path should not be copied unmasked. It never contains a cell value.
 #[derive(Clone, Debug)]
-pub struct Sighting {
+pub struct SensitiveData {
     /// The kind of data, such as `email addresses`.
-    pub holds: &'static str,
+    pub data_description: &'static str,
     /// The evidence, such as `by its name`. Empty if the only reason is that nothing shows the data to be harmless.
     pub evidence: String,
-    pub is_sure: bool,
+    pub is_high_confidence: bool,
     /// Rules that would mask the data, best first. The caller must check whether a rule suits the column.
     pub rules: Vec<Value>,
 }
 
-impl std::fmt::Display for Sighting {
+impl std::fmt::Display for SensitiveData {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self.evidence.as_str() {
-            "" => write!(f, "may hold {}, as nothing shows it to be harmless", self.holds),
-            evidence => write!(f, "seems to hold {}, {evidence}", self.holds),
+            "" => write!(f, "may hold {}, as nothing shows it to be harmless", self.data_description),
+            evidence => write!(f, "seems to hold {}, {evidence}", self.data_description),
         }
     }
 }
 
 /// The result of discovery for one column.
-pub enum Verdict {
+pub enum ColumnClassification {
     /// The column is harmless, or already has a rule.
-    Clear,
-    Whole(Sighting),
-    Parts(DocumentVerdict),
+    NoRuleNeeded,
+    SensitiveColumn(SensitiveData),
+    PerPath(DocumentClassification),
 }
 
-impl Verdict {
+impl ColumnClassification {
     pub fn needs_rule(&self) -> bool {
         match self {
-            Self::Clear => false,
-            Self::Whole(_) => true,
-            Self::Parts(parts) => parts.needs_watch || !parts.unlisted.is_empty(),
+            Self::NoRuleNeeded => false,
+            Self::SensitiveColumn(_) => true,
+            Self::PerPath(parts) => parts.checks_new_paths || !parts.unlisted.is_empty(),
         }
     }
 }
 
 /// The result of discovery for a column that is masked path by path.
-pub struct DocumentVerdict {
+pub struct DocumentClassification {
     /// The `json` rule that parses the column, with no paths yet.
     pub rule: Value,
     /// The paths and keys that need a rule.
@@ -105,25 +105,26 @@ pub struct DocumentVerdict {
     pub kept: Vec<String>,
     /// Whether a run should also classify paths that were not in the sample. If so, a draft gives the column a rule
     /// even if no sampled path needs one.
-    pub needs_watch: bool,
-    pub clearance: Clearance,
+    pub checks_new_paths: bool,
+    pub path_context: PathContext,
 }
 
 /// Returns a verdict for each column of each table.
-pub fn discover(mut tables: Vec<TableProfile>) -> Vec<Vec<Verdict>> {
+pub fn discover(mut tables: Vec<TableProfile>) -> Vec<Vec<ColumnClassification>> {
     let subjects = subject::subjects(&tables.iter().map(|table| &table.signals).collect::<Vec<_>>());
     let trait_lists: Vec<bool> = (tables.iter().zip(&subjects))
         .map(|(table, subject)| {
             let is_named_as_trait = table.signals.name.mentions.iter().any(|mention| *mention.category == TRAIT);
-            *subject != Subject::People && (is_named_as_trait || table.signals.has_traits && table.signals.is_narrow)
+            *subject != TableSubject::People
+                && (is_named_as_trait || table.signals.has_traits && table.signals.is_narrow)
         })
         .collect();
-    let subjects: Vec<Subject> = subjects
+    let subjects: Vec<TableSubject> = subjects
         .iter()
         .zip(&trait_lists)
-        .map(|(subject, is_list)| if *is_list { Subject::Things } else { *subject })
+        .map(|(subject, is_list)| if *is_list { TableSubject::Things } else { *subject })
         .collect();
-    let column_subjects: Vec<Vec<Subject>> = tables
+    let column_subjects: Vec<Vec<TableSubject>> = tables
         .iter_mut()
         .zip(&subjects)
         .map(|(table, subject)| classify_table(table, *subject, &trait_lists))
@@ -132,19 +133,22 @@ pub fn discover(mut tables: Vec<TableProfile>) -> Vec<Vec<Verdict>> {
     let origins = follow::follow(&mut tables, &subjects);
     let shared = options::SharedOptions::of(&tables);
     let verdicts = |(index, table): (usize, &TableProfile)| {
-        let sighting = |field_index: usize| {
+        let sensitive_data = |field_index: usize| {
             let detection = table.fields[field_index]
                 .detection
                 .as_ref()
                 .filter(|_| table.fields[field_index].rule_status == RuleStatus::Unlisted)?;
-            Some(Sighting { rules: shared.rules(&tables, (index, field_index), &origins), ..detection.sighting() })
+            Some(SensitiveData {
+                rules: shared.rules(&tables, (index, field_index), &origins),
+                ..detection.sensitive_data()
+            })
         };
         let mut field_indexes = (0..table.fields.len()).peekable();
         let column_verdict = |column: usize| {
             let field_indexes =
                 std::iter::from_fn(|| field_indexes.next_if(|&field_index| table.fields[field_index].column == column));
             let fields: Vec<_> =
-                field_indexes.map(|field_index| (&table.fields[field_index], sighting(field_index))).collect();
+                field_indexes.map(|field_index| (&table.fields[field_index], sensitive_data(field_index))).collect();
             verdict(table, column, column_subjects[index][column], fields)
         };
         (0..table.columns.len()).map(column_verdict).collect()
@@ -154,7 +158,7 @@ pub fn discover(mut tables: Vec<TableProfile>) -> Vec<Vec<Verdict>> {
 
 /// Classifies every field, and returns the subject of each column. A document column can be about people even if its
 /// table is not.
-fn classify_table(table: &mut TableProfile, subject: Subject, trait_lists: &[bool]) -> Vec<Subject> {
+fn classify_table(table: &mut TableProfile, subject: TableSubject, trait_lists: &[bool]) -> Vec<TableSubject> {
     let mut subjects = vec![subject; table.columns.len()];
     let identity_columns =
         table.fields.iter().filter(|field| field.path.is_none() && field.sensitivity() == Some(Sensitivity::Identity));
@@ -171,9 +175,9 @@ fn classify_table(table: &mut TableProfile, subject: Subject, trait_lists: &[boo
         if is_document
             && (identities[column] > 0
                 || has_email()
-                || subject != Subject::Things && Name::read(name).has(&vocabulary::PEOPLE))
+                || subject != TableSubject::Things && Name::read(name).has(&vocabulary::PEOPLE))
         {
-            subjects[column] = Subject::People;
+            subjects[column] = TableSubject::People;
         }
     }
     for field in &mut table.fields {
@@ -184,14 +188,14 @@ fn classify_table(table: &mut TableProfile, subject: Subject, trait_lists: &[boo
                 .ancestors
                 .iter()
                 .any(|ancestor| ancestor.words.last().is_some_and(|word| vocabulary::PEOPLE.has(word)));
-        let subject = if belongs_to_person && subjects[field.column] == Subject::Unknown {
-            Subject::People
+        let subject = if belongs_to_person && subjects[field.column] == TableSubject::Unknown {
+            TableSubject::People
         } else {
             subjects[field.column]
         };
         let refers_to_trait =
             field.path.is_none() && table.parents[field.column].is_some_and(|parent| trait_lists[parent]);
-        field.detection = match refers_to_trait && subject == Subject::People {
+        field.detection = match refers_to_trait && subject == TableSubject::People {
             true => {
                 Some(Detection { category: &TRAIT, evidence: "by the table that it refers to".into(), is_sure: true })
             }
@@ -244,11 +248,11 @@ fn mark_address_lines(fields: &mut [Field]) {
 
 const STATUSES: &str = "active inactive new open closed pending paid shipped cancelled complete completed activo baja";
 
-fn classify_keys(field: &Field, subject: Subject) -> Option<Detection> {
+fn classify_keys(field: &Field, subject: TableSubject) -> Option<Detection> {
     let profile = &field.profile;
     let evidence = "by its sampled keys".to_owned();
     let category = profile.content.as_ref().map(|found| found.category).filter(|category| **category == EMAIL);
-    let is_identifying = subject != Subject::Things && profile.any(keys::is_identifying);
+    let is_identifying = subject != TableSubject::Things && profile.any(keys::is_identifying);
     (profile.fails_screen || is_identifying).then(|| Detection {
         category: category.unwrap_or(&DATA_KEYS),
         evidence,
@@ -256,9 +260,17 @@ fn classify_keys(field: &Field, subject: Subject) -> Option<Detection> {
     })
 }
 
-fn verdict(table: &TableProfile, column: usize, subject: Subject, fields: Vec<(&Field, Option<Sighting>)>) -> Verdict {
+fn verdict(
+    table: &TableProfile,
+    column: usize,
+    subject: TableSubject,
+    fields: Vec<(&Field, Option<SensitiveData>)>,
+) -> ColumnClassification {
     let (name, Some(layout)) = &table.columns[column] else {
-        return fields.into_iter().find_map(|(_, sighting)| sighting).map_or(Verdict::Clear, Verdict::Whole);
+        return fields
+            .into_iter()
+            .find_map(|(_, sensitive_data)| sensitive_data)
+            .map_or(ColumnClassification::NoRuleNeeded, ColumnClassification::SensitiveColumn);
     };
     let mut rule = json!({"policy": "json"});
     if layout.reads_any_syntax {
@@ -268,7 +280,7 @@ fn verdict(table: &TableProfile, column: usize, subject: Subject, fields: Vec<(&
         rule["key_column"] = table.columns[key].0.as_str().into();
     }
     let patterns = |is_wanted: &dyn Fn(&Field, bool) -> bool| -> Vec<Pattern> {
-        let wanted = fields.iter().filter(|(field, sighting)| is_wanted(field, sighting.is_some()));
+        let wanted = fields.iter().filter(|(field, sensitive_data)| is_wanted(field, sensitive_data.is_some()));
         wanted.filter_map(|(field, _)| field.path.as_deref()).map(Pattern::of).collect()
     };
     let harmless =
@@ -279,47 +291,52 @@ fn verdict(table: &TableProfile, column: usize, subject: Subject, fields: Vec<(&
     let data_keys = patterns(&|field, _| {
         field.is_keys && field.path.as_ref().is_some_and(|path| path.last() == Some(&Step::AnyName))
     });
-    let unlisted = fields.into_iter().filter_map(|(field, sighting)| {
+    let unlisted = fields.into_iter().filter_map(|(field, sensitive_data)| {
         Some(UnlistedPath {
             path: label(field.path.as_ref()?),
-            sighting: Some(sighting?),
-            slot: field.slot.clone(),
-            in_names: field.is_keys,
+            sensitive_data: Some(sensitive_data?),
+            column_spec: field.column_spec.clone(),
+            is_in_keys: field.is_keys,
         })
     });
     let ancestors = vec![name.clone(), table.name.clone()];
-    let clearance =
-        Clearance { subject, ancestors, harmless: harmless.into(), data_keys: data_keys.into(), clears_all: false };
-    Verdict::Parts(DocumentVerdict {
+    let path_context =
+        PathContext { subject, ancestors, harmless: harmless.into(), data_keys: data_keys.into(), clears_all: false };
+    ColumnClassification::PerPath(DocumentClassification {
         rule,
         unlisted: unlisted.collect(),
         kept,
-        needs_watch: subject == Subject::People,
-        clearance,
+        checks_new_paths: subject == TableSubject::People,
+        path_context: path_context,
     })
 }
 
 /// Classifies a path that was not in the sample and first appears during a run.
-pub(crate) fn classify_path(clearance: &Clearance, path: &[Step], slot: &Slot, values: &ArrayRef) -> Option<Sighting> {
-    let [column, table] = [0, 1].map(|index| clearance.ancestors.get(index).map_or("", String::as_str));
+pub(crate) fn classify_path(
+    path_context: &PathContext,
+    path: &[Step],
+    column_spec: &ColumnSpec,
+    values: &ArrayRef,
+) -> Option<SensitiveData> {
+    let [column, table] = [0, 1].map(|index| path_context.ancestors.get(index).map_or("", String::as_str));
     let (name, ancestors) = table::names_of(path, column);
     let table = Name::read(table);
     let ancestors: Vec<&Name> = ancestors.iter().chain([&table]).collect();
-    let profile = Profile::new(slot.kind, values, usize::MAX);
-    let subject = clearance.subject;
+    let profile = Profile::new(column_spec.kind, values, usize::MAX);
+    let subject = path_context.subject;
     let topic = Topic::of(&table, 0);
-    let mut sighting =
+    let mut sensitive_data =
         FieldContext { name: &name, ancestors: &ancestors, profile: &profile, subject, topic, is_key: false }
             .classify()?
-            .sighting();
+            .sensitive_data();
     // `shuffle` works only on a whole column.
-    sighting.rules.retain(|rule| rule != "shuffle" && rule["policy"] != "shuffle");
-    Some(sighting)
+    sensitive_data.rules.retain(|rule| rule != "shuffle" && rule["policy"] != "shuffle");
+    Some(sensitive_data)
 }
 
 impl Detection {
-    fn sighting(&self) -> Sighting {
-        self.category.sighting(&self.evidence, self.is_sure)
+    fn sensitive_data(&self) -> SensitiveData {
+        self.category.sensitive_data(&self.evidence, self.is_sure)
     }
 }
 
@@ -332,7 +349,12 @@ impl Category {
         self.rules().first().and_then(|rule| Rule::from_value(rule).ok()).is_some_and(|rule| rule.hides_identifiers())
     }
 
-    fn sighting(&self, evidence: &str, is_sure: bool) -> Sighting {
-        Sighting { holds: self.holds, evidence: evidence.into(), is_sure, rules: self.rules() }
+    fn sensitive_data(&self, evidence: &str, is_sure: bool) -> SensitiveData {
+        SensitiveData {
+            data_description: self.holds,
+            evidence: evidence.into(),
+            is_high_confidence: is_sure,
+            rules: self.rules(),
+        }
     }
 }

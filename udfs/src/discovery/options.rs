@@ -10,9 +10,9 @@ use super::categories::*;
 use super::follow::FieldId;
 use super::table::{Field, TableProfile};
 use super::vocabulary::LOCALE_MARKERS;
-use crate::numbering::{COUNTRIES, Country, MOST_DIGITS, NumberingPlan};
-use crate::policies::phone::{MOST_COUNTRIES, USUAL_COUNTRIES, country_code};
-use crate::reserved_email::USUAL_LENGTH;
+use crate::numbering::{COUNTRIES, Country, MAX_PHONE_DIGITS, NumberingPlan};
+use crate::policies::phone::{DEFAULT_COUNTRIES, MAX_COUNTRIES, country_code};
+use crate::reserved_email::DEFAULT_EMAIL_LENGTH;
 use crate::written_date::{DateOrder, WrittenDate};
 use crate::{Kind, Rule, digits};
 
@@ -27,13 +27,13 @@ impl SharedOptions {
     pub fn of(tables: &[TableProfile]) -> Self {
         let fields: Vec<&Field> =
             tables.iter().flat_map(|table| &table.fields).filter(|field| field.detection.is_some()).collect();
-        let widths = fields.iter().filter(|field| field.holds(&EMAIL)).filter_map(|field| field.slot.max_chars);
+        let widths = fields.iter().filter(|field| field.holds(&EMAIL)).filter_map(|field| field.column_spec.max_chars);
         let locale = locale(&fields);
         // Columns too narrow for unique email addresses are ignored, so that the other columns keep unique ones.
         Self {
             countries: countries(&fields, locale),
             locale,
-            email_length: widths.filter(|width| (27..USUAL_LENGTH).contains(width)).min(),
+            email_length: widths.filter(|width| (27..DEFAULT_EMAIL_LENGTH).contains(width)).min(),
         }
     }
 
@@ -57,7 +57,7 @@ impl SharedOptions {
                 .max_by_key(|other| (shared(other), std::cmp::Reverse(other.column.abs_diff(field.column))))
                 .map(name)
         };
-        let is_number = matches!(field.slot.kind, Kind::Integer | Kind::Decimal | Kind::Float);
+        let is_number = matches!(field.column_spec.kind, Kind::Integer | Kind::Decimal | Kind::Float);
         let origin = origins.get(&id).map_or(field, |&(table, field)| &tables[table].fields[field]);
         let mut rules = category.rules();
         rules.retain(|rule| {
@@ -68,7 +68,8 @@ impl SharedOptions {
         }
         rules.push("format_preserving".into());
         // A multidimensional array cannot be masked element by element.
-        if field.slot.kind == Kind::Other && field.profile.any(|value| value.starts_with("{{") || value.contains("]={"))
+        if field.column_spec.kind == Kind::Other
+            && field.profile.any(|value| value.starts_with("{{") || value.contains("]={"))
         {
             rules = vec!["set_null".into(), json!({"policy": "constant", "value": "{}"})];
         }
@@ -190,9 +191,9 @@ fn countries(fields: &[&Field], locale: &str) -> Vec<&'static str> {
         let national = field.profile.inspected().filter(|value| country_code(value).is_none());
         let numbers = national.filter_map(|value| digits::parse(value.split(char::is_alphabetic).next()?));
         let mut numbers: Vec<(u32, u64)> =
-            numbers.filter(|(len, _)| (7..=MOST_DIGITS).contains(&(*len as usize))).collect();
+            numbers.filter(|(len, _)| (7..=MAX_PHONE_DIGITS).contains(&(*len as usize))).collect();
         let min_matches = (numbers.len() / 40).max(2).min(numbers.len().max(1));
-        for _ in 0..MOST_COUNTRIES {
+        for _ in 0..MAX_COUNTRIES {
             if numbers.is_empty() {
                 break;
             }
@@ -207,7 +208,7 @@ fn countries(fields: &[&Field], locale: &str) -> Vec<&'static str> {
                 });
                 let prior = if is_likely(&COUNTRIES[country]) {
                     2.0
-                } else if USUAL_COUNTRIES.contains(&COUNTRIES[country].main_region()) {
+                } else if DEFAULT_COUNTRIES.contains(&COUNTRIES[country].main_region()) {
                     0.5
                 } else {
                     0.0
@@ -232,6 +233,6 @@ fn countries(fields: &[&Field], locale: &str) -> Vec<&'static str> {
         }
     }
     let chosen: Vec<&str> =
-        chosen.iter().map(|&country| COUNTRIES[country].main_region()).take(MOST_COUNTRIES).collect();
-    if chosen.iter().all(|region| USUAL_COUNTRIES.contains(region)) { Vec::new() } else { chosen }
+        chosen.iter().map(|&country| COUNTRIES[country].main_region()).take(MAX_COUNTRIES).collect();
+    if chosen.iter().all(|region| DEFAULT_COUNTRIES.contains(region)) { Vec::new() } else { chosen }
 }

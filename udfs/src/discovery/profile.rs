@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use arrow::array::{Array, ArrayRef};
 
 use super::content::{self, ContentMatch};
-use super::screen::Screen;
+use super::screen::ValueScreen;
 use super::vocabulary::is_common_word;
 use crate::nested::syntax::{AcceptedSyntax, Syntax};
 use crate::text::{is_among, plain_letters, searchable_text};
@@ -43,7 +43,7 @@ pub struct Profile {
     /// Distinct values, ordered so that the first ones are spread evenly over the sample.
     pub values: Vec<Box<str>>,
     pub content: Option<ContentMatch>,
-    /// Whether some value would fail the [`Screen`] during a run.
+    /// Whether some value would fail the [`ValueScreen`] during a run.
     pub fails_screen: bool,
 }
 
@@ -65,7 +65,8 @@ impl Profile {
         });
         let values: Vec<Box<str>> = kept.map(|(_, text)| Box::from(*text)).collect();
         let is_searched = matches!(kind, Kind::Text | Kind::Other | Kind::Markup);
-        let fails_screen = is_searched && texts.as_ref().is_some_and(|texts| Screen::default().find(texts).is_some());
+        let fails_screen =
+            is_searched && texts.as_ref().is_some_and(|texts| ValueScreen::default().find(texts).is_some());
         let non_empty = non_empty.len();
         let distinct = distinct.len();
         let mut profile = Self { kind, shape: Shape::Empty, non_empty, distinct, values, content: None, fails_screen };

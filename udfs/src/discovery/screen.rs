@@ -12,7 +12,7 @@ use arrow::compute::take;
 use regex_automata::meta::Regex;
 use wide::u8x16;
 
-use super::Sighting;
+use super::SensitiveData;
 use super::categories::*;
 use super::content::{has_card_form, is_card, is_iban};
 use super::finder::{self, is_email};
@@ -25,7 +25,7 @@ use crate::policies::it_fiscal_code::FiscalCode;
 use crate::policies::uk_nino::Nino;
 use crate::policies::us_ssn::Ssn;
 use crate::text::{searchable_text, unescaped};
-use crate::{Kind, Slot};
+use crate::{ColumnSpec, Kind};
 
 /// A category, its pattern, and a function that validates a match. The function returns `None` to ignore the match.
 type NumberPattern = (&'static Category, &'static str, fn(&str) -> Option<bool>);
@@ -66,19 +66,19 @@ static SECRET_MARKERS: LazyLock<AhoCorasick> = LazyLock::new(|| {
 
 /// Screens one column, and keeps its counts across batches.
 #[derive(Default)]
-pub struct Screen {
+pub struct ValueScreen {
     /// The number of valid and invalid matches for each of [`NUMBER_PATTERNS`].
     counts: [[AtomicU64; 2]; NUMBER_PATTERNS.len()],
 }
 
-impl Screen {
+impl ValueScreen {
     /// Returns the index of a value or list element that must not be copied, and the reason.
-    pub fn check(&self, values: &ArrayRef) -> Option<(usize, Sighting)> {
+    pub fn check(&self, values: &ArrayRef) -> Option<(usize, SensitiveData)> {
         let texts = match values.as_any_dictionary_opt() {
-            _ if Slot::of(values.data_type()).kind == Kind::Nested => {
+            _ if ColumnSpec::of(values.data_type()).kind == Kind::Nested => {
                 let members = values.to_data().child_data().iter().cloned().map(make_array).collect::<Vec<_>>();
                 let has_text =
-                    |member: &&ArrayRef| matches!(Slot::of(member.data_type()).kind, Kind::Text | Kind::Nested);
+                    |member: &&ArrayRef| matches!(ColumnSpec::of(member.data_type()).kind, Kind::Text | Kind::Nested);
                 return members.iter().filter(has_text).find_map(|member| self.check(member));
             }
             // A dictionary usually has fewer entries than rows, so they are checked first. Some may be unused, so a
@@ -99,7 +99,10 @@ impl Screen {
         let (row, category) = self.find(&texts.ok()?)?;
         Some((
             row,
-            Sighting { rules: EMBEDDED_DATA.rules(), ..category.sighting("by a value met during the run", true) },
+            SensitiveData {
+                rules: EMBEDDED_DATA.rules(),
+                ..category.sensitive_data("by a value met during the run", true)
+            },
         ))
     }
 
@@ -130,7 +133,7 @@ impl Screen {
     }
 
     /// Describes the certainly personal or secret data in a text, if there is any.
-    pub fn holds(text: &str) -> Option<&'static str> {
+    pub fn describe_sensitive_data(text: &str) -> Option<&'static str> {
         Self::default().find(&StringArray::from(vec![text])).map(|(_, category)| category.holds)
     }
 }
@@ -301,10 +304,10 @@ mod tests {
         };
         for planted in PLANTED.iter().cycle().take(1000) {
             let mut values: Vec<String> = (0..70).map(|_| filler(&mut random)).collect();
-            assert!(Screen::default().find(&StringArray::from(values.clone())).is_none(), "{values:?}");
+            assert!(ValueScreen::default().find(&StringArray::from(values.clone())).is_none(), "{values:?}");
             let row = random.random_range(1..values.len());
             values[row] = format!("{}{planted}; {}", values[row], filler(&mut random));
-            let found = Screen::default().find(&StringArray::from(values.clone()).slice(1, 69));
+            let found = ValueScreen::default().find(&StringArray::from(values.clone()).slice(1, 69));
             assert_eq!(found.map(|(row, _)| row + 1), Some(row), "{}", values[row]);
         }
     }
@@ -313,6 +316,6 @@ mod tests {
     fn numbers_that_pass_a_check_by_chance_are_let_through() {
         let references =
             StringArray::from_iter_values((0..500).map(|n| format!("{}", 4_000_000_000_000_000u64 + n * 7919)));
-        assert!(Screen::default().find(&references).is_none());
+        assert!(ValueScreen::default().find(&references).is_none());
     }
 }

@@ -4,7 +4,7 @@ use super::names::Name;
 use super::vocabulary::*;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Subject {
+pub enum TableSubject {
     /// The table is not about people. Its columns are copied unless they are clearly personal or secret.
     Things,
     /// There is no evidence either way. Columns that could hide personal data are masked too.
@@ -106,7 +106,7 @@ impl TableSignals {
     }
 }
 
-pub fn subjects(tables: &[&TableSignals]) -> Vec<Subject> {
+pub fn subjects(tables: &[&TableSignals]) -> Vec<TableSubject> {
     let heads: Vec<Option<HeadNoun>> = tables.iter().map(|table| table.head()).collect();
     let mut children = vec![Vec::new(); tables.len()];
     for (child, table) in tables.iter().enumerate() {
@@ -145,26 +145,28 @@ pub fn subjects(tables: &[&TableSignals]) -> Vec<Subject> {
         }
     };
     let mut pending: Vec<usize> = (0..tables.len()).filter(is_about_people).collect();
-    let mut subjects: Vec<Subject> = (0..tables.len())
+    let mut subjects: Vec<TableSubject> = (0..tables.len())
         .map(|table| {
             let is_lookup = tables[table].is_narrow && !children[table].is_empty();
-            if heads[table].is_some() || is_lookup { Subject::Things } else { Subject::Unknown }
+            if heads[table].is_some() || is_lookup { TableSubject::Things } else { TableSubject::Unknown }
         })
         .collect();
     while let Some(table) = pending.pop() {
-        if std::mem::replace(&mut subjects[table], Subject::People) != Subject::People {
+        if std::mem::replace(&mut subjects[table], TableSubject::People) != TableSubject::People {
             pending.extend(children[table].iter().filter(|&&child| inherits_subject(child)));
         }
     }
     // If the source has people, an unknown table is probably about them too, unless it looks like a lookup table or is
     // referenced like one.
-    if subjects.contains(&Subject::People) {
-        for (table, subject) in subjects.iter_mut().enumerate().filter(|(_, subject)| **subject == Subject::Unknown) {
+    if subjects.contains(&TableSubject::People) {
+        for (table, subject) in
+            subjects.iter_mut().enumerate().filter(|(_, subject)| **subject == TableSubject::Unknown)
+        {
             let TableSignals { name, is_narrow, is_short, .. } = tables[table];
             let is_list =
                 if children[table].is_empty() { *is_narrow && *is_short } else { *is_short || name.is_readable() };
             if !is_list && !is_catalogue(table) {
-                *subject = Subject::People;
+                *subject = TableSubject::People;
             }
         }
     }

@@ -12,7 +12,7 @@ use super::content::{is_full_name, is_trait, names_a_thing};
 use super::keys::generalise;
 use super::names::{Name, Role};
 use super::profile::{Profile, Shape};
-use super::subject::{Subject, TableSignals, Topic};
+use super::subject::{TableSignals, TableSubject, Topic};
 use super::vocabulary::{CREATORS, KEY_COLUMNS, NAME_COLUMNS, PEOPLE, TITLES, VALUE_COLUMNS};
 use super::{ColumnSample, TableSample};
 use crate::nested::path::Step;
@@ -20,7 +20,7 @@ use crate::nested::syntax::{AcceptedSyntax, Syntax};
 use crate::nested::{PathRules, PathValues, document, members};
 use crate::person_name::{is_family_name, is_given_name};
 use crate::text::{is_among, searchable_text};
-use crate::{Kind, Rule, Slot};
+use crate::{ColumnSpec, Kind, Rule};
 
 /// How the flow treats a field.
 #[derive(Clone, Copy, PartialEq)]
@@ -40,7 +40,7 @@ pub struct Field {
     pub name: Name,
     /// The names of the ancestors in the path and of the column, nearest first.
     pub ancestors: Vec<Name>,
-    pub slot: Slot,
+    pub column_spec: ColumnSpec,
     pub profile: Profile,
     pub is_key: bool,
     pub rule_status: RuleStatus,
@@ -91,13 +91,13 @@ fn key_value_columns(columns: &[ColumnSample], names: &[Name]) -> Option<(usize,
             (1..=3).any(|at| word.get(at..).is_some_and(|rest| rest == "val" || rest == "value"))
                 && !super::is_common_word(word)
         };
-        matches!(columns[column].slot.kind, Kind::Text | Kind::Json)
+        matches!(columns[column].column_spec.kind, Kind::Text | Kind::Json)
             && (names[column].has_any_word(VALUE_COLUMNS) || names[column].words.iter().any(is_prefixed))
     };
     let values: Vec<usize> = (0..columns.len()).filter(is_value).collect();
     let is_key = |column: usize, list: &str| {
         let name = &names[column];
-        let kind = columns[column].slot.kind;
+        let kind = columns[column].column_spec.kind;
         let is_text_name = kind == Kind::Text
             && name.words.last().is_some_and(|word| is_among(list, word) || is_among(KEY_COLUMNS[2], word));
         // The first column is the row's id, so it is not the key.
@@ -112,7 +112,7 @@ fn key_value_columns(columns: &[ColumnSample], names: &[Name]) -> Option<(usize,
     let named = KEY_COLUMNS.iter().find_map(|list| (0..columns.len()).find(|&column| is_key(column, list)));
     // In a narrow table, a text key just before the only value column is the key column, whatever its name.
     let is_text_key = |&column: &usize| {
-        columns[column].is_key && columns[column].slot.kind == Kind::Text && names[column].mentions.is_empty()
+        columns[column].is_key && columns[column].column_spec.kind == Kind::Text && names[column].mentions.is_empty()
     };
     let key = named.or_else(|| {
         values.first()?.checked_sub(1).filter(|_| values.len() == 1 && columns.len() <= 6).filter(is_text_key)
@@ -125,14 +125,14 @@ fn split_column(
     column: &ColumnSample,
     keys: Option<(usize, &ArrayRef)>,
 ) -> Option<(Vec<PathValues>, Vec<PathValues>, Layout)> {
-    let kind = column.slot.kind;
+    let kind = column.column_spec.kind;
     let rule = column.rule.as_ref().filter(|rule| rule.policy().name == "json");
     if column.rule.is_some() && rule.is_none() {
         return None;
     } else if kind == Kind::Nested {
         let mut values = Vec::new();
         let mut keys = Vec::new();
-        members::leaves(Vec::new(), &column.slot, &column.values, &mut values, &mut keys);
+        members::leaves(Vec::new(), &column.column_spec, &column.values, &mut values, &mut keys);
         return Some((values, keys, Layout::default()));
     }
     let texts =
@@ -157,7 +157,7 @@ fn split_column(
     let keys_of = |(path, keys): (Vec<Step>, Vec<String>)| PathValues {
         path,
         count: keys.len(),
-        scalars: Some((Slot::text(), Arc::new(StringArray::from(keys)))),
+        scalars: Some((ColumnSpec::text(), Arc::new(StringArray::from(keys)))),
     };
     let mut data_keys: Vec<PathValues> = data_keys.into_iter().map(keys_of).collect();
     data_keys.sort_by_cached_key(|keys| crate::nested::path::label(&keys.path));
@@ -171,20 +171,20 @@ fn split_column(
 /// Merges the entries that have the same path, in order of first appearance.
 fn merged(leaves: Vec<PathValues>) -> Vec<PathValues> {
     let mut group_indexes = HashMap::new();
-    let mut groups = Vec::<(Vec<Step>, Slot, Vec<ArrayRef>)>::new();
+    let mut groups = Vec::<(Vec<Step>, ColumnSpec, Vec<ArrayRef>)>::new();
     for PathValues { path, scalars, .. } in leaves {
-        let Some((slot, values)) = scalars else { continue };
+        let Some((column_spec, values)) = scalars else { continue };
         let group = *group_indexes.entry(path.clone()).or_insert(groups.len());
         if group == groups.len() {
-            groups.push((path, slot, Vec::new()));
-        } else if groups[group].1 != slot {
-            groups[group].1 = Slot::text();
+            groups.push((path, column_spec, Vec::new()));
+        } else if groups[group].1 != column_spec {
+            groups[group].1 = ColumnSpec::text();
         }
         groups[group].2.push(values);
     }
-    let merge = |(path, slot, parts): (_, _, Vec<ArrayRef>)| {
+    let merge = |(path, column_spec, parts): (_, _, Vec<ArrayRef>)| {
         let values = concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>()).ok()?;
-        Some(PathValues { path, count: values.len(), scalars: Some((slot, values)) })
+        Some(PathValues { path, count: values.len(), scalars: Some((column_spec, values)) })
     };
     groups.into_iter().filter_map(merge).collect()
 }
@@ -208,7 +208,7 @@ fn rule_status(rule: Option<&Rule>) -> RuleStatus {
 }
 
 impl Field {
-    pub fn classify(&self, table: &Name, subject: Subject, topic: Topic) -> Option<Detection> {
+    pub fn classify(&self, table: &Name, subject: TableSubject, topic: Topic) -> Option<Detection> {
         let ancestors: Vec<&Name> = self.ancestors.iter().chain([table]).collect();
         FieldContext {
             name: &self.name,
@@ -250,18 +250,23 @@ impl TableProfile {
                     .and_then(|name| table.columns.iter().position(|key| key.name.eq_ignore_ascii_case(name))),
                 None => key_value.as_ref().filter(|(_, values)| values.contains(&index)).map(|(key, _)| *key),
             };
-            let field = |path: Option<Vec<Step>>, is_keys, slot: Slot, values: &ArrayRef, rule_status, max_bytes| {
+            let field = |path: Option<Vec<Step>>,
+                         is_keys,
+                         column_spec: ColumnSpec,
+                         values: &ArrayRef,
+                         rule_status,
+                         max_bytes| {
                 let (name, ancestors) = names_of(path.as_deref().unwrap_or_default(), &column.name[prefix..]);
                 let is_key =
                     path.is_none() && (column.is_key || key_value.as_ref().is_some_and(|(key, _)| *key == index));
-                let profile = Profile::new(slot.kind, values, max_bytes);
+                let profile = Profile::new(column_spec.kind, values, max_bytes);
                 Field {
                     column: index,
                     path,
                     is_keys,
                     name,
                     ancestors,
-                    slot,
+                    column_spec,
                     profile,
                     is_key,
                     rule_status,
@@ -273,7 +278,7 @@ impl TableProfile {
                 fields.push(field(
                     None,
                     false,
-                    column.slot.clone(),
+                    column.column_spec.clone(),
                     &column.values,
                     rule_status(column.rule.as_ref()),
                     max_bytes,
@@ -283,7 +288,7 @@ impl TableProfile {
             };
             let paths = |option| {
                 let paths = column.rule.as_ref().and_then(|rule| PathRules::of(rule, option).ok()).unwrap_or_default();
-                if column.slot.kind == Kind::Nested { paths.through_lists() } else { paths }
+                if column.column_spec.kind == Kind::Nested { paths.through_lists() } else { paths }
             };
             let value_rules = paths("paths");
             let key_rules = paths("keys");
@@ -299,17 +304,16 @@ impl TableProfile {
                         .or(covering.filter(|rule| rule.is_keep() || rule.makes_nulls())),
                     false => covering,
                 };
-                fields.extend(
-                    scalars
-                        .map(|(slot, values)| field(Some(path), is_keys, slot, &values, rule_status(rule), max_bytes)),
-                );
+                fields.extend(scalars.map(|(column_spec, values)| {
+                    field(Some(path), is_keys, column_spec, &values, rule_status(rule), max_bytes)
+                }));
             }
             columns.push((column.name.clone(), Some(layout)));
         }
         let name = Name::read(&table.name);
         // Classify the fields as if the subject were unknown. The results are the evidence for the table's subject.
         for field in fields.iter_mut().filter(|field| !field.is_keys) {
-            field.detection = field.classify(&name, Subject::Unknown, Topic::default());
+            field.detection = field.classify(&name, TableSubject::Unknown, Topic::default());
         }
         let column_fields = || fields.iter().filter(|field| field.path.is_none());
         // `name` alone is not enough, because a product has a name too.

@@ -10,13 +10,13 @@ use arrow::datatypes::DataType;
 use super::path::Step;
 use super::syntax::{AcceptedSyntax, Form, Syntax, Token};
 use super::tree::{Tree, Visit, Visitor};
-use super::watch::{Watch, refuse};
+use super::unlisted_paths::{UnlistedPathCheck, refuse};
 use super::{PathRules, PathValues, refused};
 use crate::number::is_plain_number;
 use crate::policy::{Kernel, Masked, Setup};
 use crate::splice::{Splicer, filled_rows};
 use crate::text::exact_text;
-use crate::{Kind, Mask, MaskError, Refusal, Rule, Slot};
+use crate::{ColumnSpec, Kind, Mask, MaskError, Rule, RuleError};
 
 /// The index of the `format_preserving` mask. It is used for values that their path's policy does not accept, and for
 /// text that is not a valid document.
@@ -34,29 +34,29 @@ pub(crate) struct DocumentKernel {
     masks: Vec<Mask>,
     /// No pattern distinguishes between the array elements from this index on.
     last_index: usize,
-    watch: Option<Watch>,
+    watch: Option<UnlistedPathCheck>,
     max_chars: Option<usize>,
 }
 
 /// Returns the slot for scalars of this form. All scalars are passed as text.
-fn slot_of(form: Form) -> Slot {
+fn slot_of(form: Form) -> ColumnSpec {
     match form {
-        Form::Number => Slot::new(Kind::Decimal, DataType::Utf8),
-        Form::Boolean => Slot::new(Kind::Boolean, DataType::Utf8),
-        Form::String | Form::Fixed => Slot::text(),
+        Form::Number => ColumnSpec::new(Kind::Decimal, DataType::Utf8),
+        Form::Boolean => ColumnSpec::new(Kind::Boolean, DataType::Utf8),
+        Form::String | Form::Fixed => ColumnSpec::text(),
     }
 }
 
 impl DocumentKernel {
-    pub fn new(setup: &Setup) -> Result<Self, Refusal> {
+    pub fn new(setup: &Setup) -> Result<Self, RuleError> {
         let paths = PathRules::of(setup.rule, "paths")?;
         let keys = PathRules::of(setup.rule, "keys")?;
-        let mut masks = vec![setup.inner("format_preserving", &Slot::text())?];
+        let mut masks = vec![setup.inner("format_preserving", &ColumnSpec::text())?];
         let mut masks_of = |paths: &PathRules| {
             let masks_of_rule = |(pattern, rule): &(_, Rule)| {
                 let mut add = |form| {
                     masks.push(setup.part(rule, &slot_of(form))?);
-                    Ok::<_, Refusal>(masks.len() - 1)
+                    Ok::<_, RuleError>(masks.len() - 1)
                 };
                 match (add(Form::String), add(Form::Number)) {
                     _ if rule.is_keep() => Ok(None),
@@ -70,20 +70,20 @@ impl DocumentKernel {
         let masks_of_path = masks_of(&paths)?;
         let masks_of_key = masks_of(&keys)?;
         if let Some((pattern, _)) = keys.0.iter().find(|(_, rule)| rule.makes_nulls()) {
-            return Err(refused(pattern, Refusal::new("a key cannot be NULL", "use `format_preserving`")));
+            return Err(refused(pattern, RuleError::new("a key cannot be NULL", "use `format_preserving`")));
         }
         let steps = paths.0.iter().chain(&keys.0).flat_map(|(pattern, _)| &pattern.steps);
         let indexes = steps.map(|step| if let Step::Index(index) = step { index.saturating_add(1) } else { 0 });
         Ok(Self {
-            accepted_syntax: AcceptedSyntax::of(Some(setup.rule), setup.slot.kind),
+            accepted_syntax: AcceptedSyntax::of(Some(setup.rule), setup.column_spec.kind),
             last_index: indexes.max().unwrap_or(0),
             paths,
             masks_of_path,
             keys,
             masks_of_key,
             masks,
-            watch: Watch::new(setup),
-            max_chars: setup.slot.max_chars,
+            watch: UnlistedPathCheck::new(setup),
+            max_chars: setup.column_spec.max_chars,
         })
     }
 
@@ -140,7 +140,7 @@ impl Scalars {
         self.form = Some(self.form.map_or(token.form, |form| form.min(token.form)));
     }
 
-    fn finish(&mut self) -> Option<(Slot, ArrayRef)> {
+    fn finish(&mut self) -> Option<(ColumnSpec, ArrayRef)> {
         Some((slot_of(self.form?), Arc::new(self.texts.finish())))
     }
 }
@@ -247,7 +247,7 @@ impl<'a> Visitor<'a> for Scanner<'a> {
 }
 
 impl Scan<'_> {
-    fn check(&mut self, watch: &Watch) -> Result<(), MaskError> {
+    fn check(&mut self, watch: &UnlistedPathCheck) -> Result<(), MaskError> {
         let Scanner { nodes, names, named_nodes, .. } = &mut self.scanner;
         let parent =
             |name: usize| self.tree.nodes[named_nodes[name]].path.split_last().map_or(&[][..], |(_, path)| path);
@@ -255,7 +255,10 @@ impl Scan<'_> {
             watch.check_keys(&(Arc::new(names.finish()) as ArrayRef), parent).into_iter().collect();
         for (node_rules, node) in nodes.iter_mut().zip(&self.tree.nodes) {
             unlisted.extend(
-                node_rules.unlisted.finish().and_then(|(slot, values)| watch.check_values(&node.path, &slot, &values)),
+                node_rules
+                    .unlisted
+                    .finish()
+                    .and_then(|(column_spec, values)| watch.check_values(&node.path, &column_spec, &values)),
             );
         }
         refuse(unlisted)
@@ -288,7 +291,7 @@ impl Kernel for DocumentKernel {
         Ok(Masked { values: zip(&is_long, &fitted, &masked)?, invalid })
     }
 
-    fn watch(&self) -> Option<&Watch> {
+    fn unlisted_path_check(&self) -> Option<&UnlistedPathCheck> {
         self.watch.as_ref()
     }
 

@@ -4,61 +4,61 @@ use arrow::array::{Array, ArrayRef, make_array};
 use arrow::datatypes::DataType;
 
 use super::path::Step;
-use super::watch::{UnlistedPath, Watch, refuse};
+use super::unlisted_paths::{UnlistedPath, UnlistedPathCheck, refuse};
 use super::{PathRules, PathValues, refused};
 use crate::policy::{Kernel, Masked, Setup};
-use crate::{Kind, Mask, MaskError, Refusal, Rule, Slot};
+use crate::{ColumnSpec, Kind, Mask, MaskError, Rule, RuleError};
 
 enum Part {
     Masked(Mask),
-    Unlisted(Vec<Step>, Slot),
+    Unlisted(Vec<Step>, ColumnSpec),
     /// A struct's fields, or a map's values.
     Nested(Vec<Step>, Vec<Part>),
 }
 
 pub(crate) struct MembersKernel {
     root: Part,
-    watch: Option<Watch>,
+    watch: Option<UnlistedPathCheck>,
 }
 
 impl MembersKernel {
-    pub fn new(setup: &Setup) -> Result<Self, Refusal> {
+    pub fn new(setup: &Setup) -> Result<Self, RuleError> {
         let paths = PathRules::of(setup.rule, "paths")?.through_lists();
         if let Some(option) = ["keys", "key_column"].into_iter().find(|option| setup.rule.value(option).is_some()) {
-            return Err(Refusal::new(
+            return Err(RuleError::new(
                 format!("`{option}` is for documents, and not for structs or maps"),
                 "leave it out",
             )
             .at(option));
         }
         let mut used = vec![false; paths.0.len()];
-        let root = Self::part(Vec::new(), setup.slot, &paths, &mut used, setup)?;
+        let root = Self::part(Vec::new(), setup.column_spec, &paths, &mut used, setup)?;
         match used.iter().position(|used| !used) {
             Some(unused) => Err(refused(
                 &paths.0[unused].0,
-                Refusal::new("it matches no field", "check its spelling; a map's values are `*`"),
+                RuleError::new("it matches no field", "check its spelling; a map's values are `*`"),
             )),
-            None => Ok(Self { root, watch: Watch::new(setup) }),
+            None => Ok(Self { root, watch: UnlistedPathCheck::new(setup) }),
         }
     }
 
     fn part(
         path: Vec<Step>,
-        slot: &Slot,
+        column_spec: &ColumnSpec,
         paths: &PathRules,
         used: &mut [bool],
         setup: &Setup,
-    ) -> Result<Part, Refusal> {
+    ) -> Result<Part, RuleError> {
         let covering = paths.covering_rule(&path).inspect(|&index| used[index] = true).map(|index| &paths.0[index]);
-        match covering.filter(|(_, rule)| slot.kind != Kind::Nested || rule.makes_nulls()) {
+        match covering.filter(|(_, rule)| column_spec.kind != Kind::Nested || rule.makes_nulls()) {
             Some((pattern, rule)) => {
-                setup.part(rule, slot).map(Part::Masked).map_err(|refusal| refused(pattern, refusal))
+                setup.part(rule, column_spec).map(Part::Masked).map_err(|refusal| refused(pattern, refusal))
             }
-            None if slot.kind != Kind::Nested => Ok(Part::Unlisted(path, slot.clone())),
+            None if column_spec.kind != Kind::Nested => Ok(Part::Unlisted(path, column_spec.clone())),
             None => {
-                let members = slot.members.iter().map(|(name, slot)| {
+                let members = column_spec.members.iter().map(|(name, column_spec)| {
                     let step = name.clone().map_or(Step::AnyName, Step::Name);
-                    Self::part([path.as_slice(), &[step]].concat(), slot, paths, used, setup)
+                    Self::part([path.as_slice(), &[step]].concat(), column_spec, paths, used, setup)
                 });
                 members.collect::<Result<_, _>>().map(|members| Part::Nested(path.clone(), members))
             }
@@ -68,8 +68,8 @@ impl MembersKernel {
     fn apply(&self, part: &Part, values: &ArrayRef, unlisted: &mut Vec<UnlistedPath>) -> Result<ArrayRef, MaskError> {
         let (path, members) = match part {
             Part::Masked(mask) => return mask.apply(values, &[]),
-            Part::Unlisted(path, slot) => {
-                unlisted.extend(self.watch.as_ref().and_then(|watch| watch.check_values(path, slot, values)));
+            Part::Unlisted(path, column_spec) => {
+                unlisted.extend(self.watch.as_ref().and_then(|watch| watch.check_values(path, column_spec, values)));
                 return Ok(values.clone());
             }
             Part::Nested(path, members) => (path, members),
@@ -110,7 +110,7 @@ impl Kernel for MembersKernel {
         true
     }
 
-    fn watch(&self) -> Option<&Watch> {
+    fn unlisted_path_check(&self) -> Option<&UnlistedPathCheck> {
         self.watch.as_ref()
     }
 
@@ -148,26 +148,26 @@ fn members_of(values: &ArrayRef) -> (Option<ArrayRef>, Vec<ArrayRef>) {
 /// Adds the path and values of each field to `values_found`, and the path and keys of each map to `keys_found`.
 pub fn leaves(
     path: Vec<Step>,
-    slot: &Slot,
+    column_spec: &ColumnSpec,
     values: &ArrayRef,
     values_found: &mut Vec<PathValues>,
     keys_found: &mut Vec<PathValues>,
 ) {
-    if slot.kind != Kind::Nested {
+    if column_spec.kind != Kind::Nested {
         return values_found.push(PathValues {
             path,
             count: values.len(),
-            scalars: Some((slot.clone(), values.clone())),
+            scalars: Some((column_spec.clone(), values.clone())),
         });
     }
     let (keys, members) = members_of(values);
     keys_found.extend(keys.map(|keys| PathValues {
         path: [path.as_slice(), &[Step::AnyName]].concat(),
         count: keys.len(),
-        scalars: Some((Slot::of(keys.data_type()), keys)),
+        scalars: Some((ColumnSpec::of(keys.data_type()), keys)),
     }));
-    for ((name, slot), values) in slot.members.iter().zip(members) {
+    for ((name, column_spec), values) in column_spec.members.iter().zip(members) {
         let step = name.clone().map_or(Step::AnyName, Step::Name);
-        leaves([path.as_slice(), &[step]].concat(), slot, &values, values_found, keys_found);
+        leaves([path.as_slice(), &[step]].concat(), column_spec, &values, values_found, keys_found);
     }
 }

@@ -5,16 +5,16 @@ pub(crate) mod members;
 pub(crate) mod path;
 pub(crate) mod syntax;
 mod tree;
-mod watch;
+mod unlisted_paths;
 
 use arrow::array::ArrayRef;
 pub(crate) use document::DocumentKernel;
 pub(crate) use members::MembersKernel;
 use path::{Pattern, Step};
-pub(crate) use watch::Watch;
-pub use watch::{Clearance, UnlistedPath};
+pub(crate) use unlisted_paths::UnlistedPathCheck;
+pub use unlisted_paths::{PathContext, UnlistedPath};
 
-use crate::{Refusal, Rule, Slot};
+use crate::{ColumnSpec, Rule, RuleError};
 
 /// The values that a column has at one path.
 pub(crate) struct PathValues {
@@ -22,7 +22,7 @@ pub(crate) struct PathValues {
     /// How often the path's last key occurred.
     pub count: usize,
     /// `None` if there are only objects, arrays and NULLs.
-    pub scalars: Option<(Slot, ArrayRef)>,
+    pub scalars: Option<(ColumnSpec, ArrayRef)>,
 }
 
 /// The entries of a rule's `paths` or `keys` option.
@@ -36,11 +36,11 @@ impl PathRules {
         self
     }
 
-    pub fn of(rule: &Rule, option: &str) -> Result<Self, Refusal> {
+    pub fn of(rule: &Rule, option: &str) -> Result<Self, RuleError> {
         let entries = rule.value(option).and_then(|paths| paths.as_object()).into_iter().flatten();
         let entry = |(path, rule): (&String, _)| {
             let help = "write names with dots between them, [*] for each element, * for any name, and ** for any depth";
-            let pattern = Pattern::parse(path).ok_or_else(|| Refusal::new("it is not a path", help));
+            let pattern = Pattern::parse(path).ok_or_else(|| RuleError::new("it is not a path", help));
             pattern.and_then(|pattern| Ok((pattern, Rule::from_value(rule)?))).map_err(|refusal| refused(path, refusal))
         };
         entries.map(entry).collect::<Result<_, _>>().map(Self)
@@ -60,6 +60,6 @@ impl PathRules {
     }
 }
 
-fn refused(path: impl std::fmt::Display, refusal: Refusal) -> Refusal {
+fn refused(path: impl std::fmt::Display, refusal: RuleError) -> RuleError {
     refusal.within(format_args!("the path `{path}`")).at("paths")
 }

@@ -5,14 +5,14 @@ use chrono::{Datelike, Days, NaiveDate};
 use crate::amounts::{Amount, change_amounts};
 use crate::dates::{DateKernel, DateTransform, days_moved};
 use crate::policy::{Accepts, Example, Kernel, Masked, Policy, PolicyOption, Setup};
-use crate::{Kind, MaskError, Refusal, Trait};
+use crate::{Kind, MaskError, PolicyTrait, RuleError};
 
 pub static POLICY: Policy = Policy {
     name: "bucket",
     summary: "Rounds a number down to a multiple of `size`, or a date or timestamp down to the start of its `unit`.",
     kinds: &[Kind::Integer, Kind::Decimal, Kind::Float, Kind::Date, Kind::Timestamp],
     one_to_one: false,
-    traits: &[Trait::KeepsRange],
+    traits: &[PolicyTrait::KeepsRange],
     options: &[
         PolicyOption::new("size", Accepts::Number, "The width of each bucket, for numbers. The default is 10."),
         PolicyOption::new(
@@ -25,22 +25,22 @@ pub static POLICY: Policy = Policy {
     build,
 };
 
-fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
+fn build(setup: &Setup) -> Result<Box<dyn Kernel>, RuleError> {
     let size = setup.rule.number("size");
     let unit = setup.rule.text("unit");
     let no_effect = |option: &str| {
-        Err(Refusal::new("`bucket` would change nothing", format!("give a larger `{option}`")).at(option))
+        Err(RuleError::new("`bucket` would change nothing", format!("give a larger `{option}`")).at(option))
     };
-    let scale = match setup.slot.data_type {
+    let scale = match setup.column_spec.data_type {
         DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale) => Some(scale.into()),
         ref other => other.is_integer().then_some(0),
     };
-    match (matches!(setup.slot.kind, Kind::Date | Kind::Timestamp), size, unit) {
-        (true, Some(_), _) => Err(Refusal::new("`size` is for numbers", "give a `unit`, such as month").at("size")),
-        (true, _, Some("day")) if setup.slot.kind == Kind::Date => no_effect("unit"),
+    match (matches!(setup.column_spec.kind, Kind::Date | Kind::Timestamp), size, unit) {
+        (true, Some(_), _) => Err(RuleError::new("`size` is for numbers", "give a `unit`, such as month").at("size")),
+        (true, _, Some("day")) if setup.column_spec.kind == Kind::Date => no_effect("unit"),
         (true, _, unit) => DateKernel::boxed(Period::named(unit), setup),
-        (_, _, Some(_)) => Err(Refusal::new("`unit` is for dates", "give a `size`").at("unit")),
-        (_, Some(size), _) if size <= 0.0 => Err(Refusal::new("`size` must be above 0", "correct it").at("size")),
+        (_, _, Some(_)) => Err(RuleError::new("`unit` is for dates", "give a `size`").at("unit")),
+        (_, Some(size), _) if size <= 0.0 => Err(RuleError::new("`size` must be above 0", "correct it").at("size")),
         (_, Some(size), _) if scale.is_some_and(|scale| Multiple(size).in_units(scale) == 1) => no_effect("size"),
         _ => Ok(Box::new(Multiple(size.unwrap_or(10.0)))),
     }

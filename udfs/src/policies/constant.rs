@@ -10,7 +10,7 @@ use crate::format::Format;
 use crate::number::exact_cast;
 use crate::policy::{Accepts, Example, Kernel, Masked, Policy, PolicyOption, Setup};
 use crate::text::{rewrite, without_trailing_zeros};
-use crate::{Kind, MaskError, Refusal, Slot};
+use crate::{ColumnSpec, Kind, MaskError, RuleError};
 
 pub static POLICY: Policy = Policy {
     name: "constant",
@@ -26,22 +26,22 @@ pub static POLICY: Policy = Policy {
     build,
 };
 
-fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
+fn build(setup: &Setup) -> Result<Box<dyn Kernel>, RuleError> {
     let Some(text) = setup.rule.text("value") else {
-        return Err(Refusal::new("`constant` needs a `value`", "write {policy: constant, value: ...}"));
+        return Err(RuleError::new("`constant` needs a `value`", "write {policy: constant, value: ...}"));
     };
     setup.require_width(text.chars().count(), "give a shorter `value`").map_err(|refusal| refusal.at("value"))?;
-    let value = parse(text, setup.slot).ok_or_else(|| {
-        Refusal::new("the column's type cannot hold this `value`", "write a value of that type, or use `set_null`")
+    let value = parse(text, setup.column_spec).ok_or_else(|| {
+        RuleError::new("the column's type cannot hold this `value`", "write a value of that type, or use `set_null`")
             .at("value")
     })?;
     Ok(Box::new(Constant { value, fill_nulls: setup.rule.flag("fill_nulls") == Some(true) }))
 }
 
 /// Parses `text` into a one-row column. Returns `None` if the slot's type cannot hold the value exactly.
-pub fn parse(text: &str, slot: &Slot) -> Option<ArrayRef> {
+pub fn parse(text: &str, column_spec: &ColumnSpec) -> Option<ArrayRef> {
     let decimals = || without_trailing_zeros(text).split_once('.').map_or(0, |(_, fraction)| fraction.len());
-    let fits = match (slot.kind, &slot.data_type) {
+    let fits = match (column_spec.kind, &column_spec.data_type) {
         (Kind::Uuid, _) => {
             let bytes = hex::decode(text.replace('-', "")).ok().filter(|bytes| bytes.len() == 16)?;
             return Some(Arc::new(FixedSizeBinaryArray::try_from_iter([bytes].iter()).ok()?));
@@ -55,7 +55,7 @@ pub fn parse(text: &str, slot: &Slot) -> Option<ArrayRef> {
         (Kind::Decimal, _) => text.parse::<f64>().is_ok() && !text.contains(['e', 'E', '+']),
         _ => true,
     };
-    fits.then(|| exact_cast(&(Arc::new(StringArray::from(vec![text])) as ArrayRef), &slot.data_type).ok())?
+    fits.then(|| exact_cast(&(Arc::new(StringArray::from(vec![text])) as ArrayRef), &column_spec.data_type).ok())?
 }
 
 struct Constant {

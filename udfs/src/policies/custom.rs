@@ -7,7 +7,7 @@ use crate::policy::{
     Accepts, Example, INVALID, Kernel, Masked, Policy, PolicyOption, REPEATABLE, SCOPE, Scrambler, Setup,
 };
 use crate::text::unpadded;
-use crate::{Kind, MaskError, Refusal, Trait};
+use crate::{Kind, MaskError, PolicyTrait, RuleError};
 
 pub static POLICY: Policy = Policy {
     name: "custom",
@@ -15,7 +15,7 @@ pub static POLICY: Policy = Policy {
               column is case-insensitive.",
     kinds: &[Kind::Text],
     one_to_one: true,
-    traits: &[Trait::HidesSerials],
+    traits: &[PolicyTrait::HidesSerials],
     options: &[
         PolicyOption::new(
             "format",
@@ -30,16 +30,16 @@ pub static POLICY: Policy = Policy {
     build,
 };
 
-fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
+fn build(setup: &Setup) -> Result<Box<dyn Kernel>, RuleError> {
     let Some(definition) = setup.rule.value("format") else {
-        return Err(Refusal::new("`custom` needs a `format`", "write {policy: custom, format: NAME}"));
+        return Err(RuleError::new("`custom` needs a `format`", "write {policy: custom, format: NAME}"));
     };
     let language = compile(definition).map_err(|refusal| refusal.within("the format").at("format"))?;
     setup.require_width(language.longest(), "leave the longer values out of the format")?;
-    let ignore_case = setup.slot.ignores_case;
+    let ignore_case = setup.column_spec.ignores_case;
     if ignore_case && language.mixes_cases() {
         let message = "the format is ambiguous here: it takes both cases of a letter, and the column ignores case";
-        return Err(Refusal::new(message, "write its letters in one case").at("format"));
+        return Err(RuleError::new(message, "write its letters in one case").at("format"));
     }
     // The shuffle never maps a value to itself, so every key would swap the values of a two-value format. One bit of
     // the key therefore decides whether they are swapped.

@@ -3,7 +3,7 @@ use chrono::Months;
 
 use crate::dates::{DateKernel, DateTransform, days_moved};
 use crate::policy::{Accepts, Example, INVALID, Kernel, Policy, PolicyOption, Setup};
-use crate::{Kind, MaskError, Refusal, Trait};
+use crate::{Kind, MaskError, PolicyTrait, RuleError};
 
 pub static POLICY: Policy = Policy {
     name: "date_age",
@@ -11,7 +11,7 @@ pub static POLICY: Policy = Policy {
               is used. The key is not involved, so anyone who knows the amounts can reverse the change.",
     kinds: &[Kind::Date, Kind::Timestamp, Kind::Text],
     one_to_one: false,
-    traits: &[Trait::KeepsRange],
+    traits: &[PolicyTrait::KeepsRange],
     options: &[
         PolicyOption::new("years", Accepts::Integer { min: -1000, max: 1000 }, "Years to add."),
         PolicyOption::new("months", Accepts::Integer { min: -12_000, max: 12_000 }, "Months to add."),
@@ -22,10 +22,10 @@ pub static POLICY: Policy = Policy {
     build,
 };
 
-fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
+fn build(setup: &Setup) -> Result<Box<dyn Kernel>, RuleError> {
     let [years, months, days] = ["years", "months", "days"].map(|name| setup.rule.integer(name).unwrap_or(0));
     match (years * 12 + months, days) {
-        (0, 0) => Err(Refusal::new("`date_age` would change nothing", "give `years`, `months` or `days`")),
+        (0, 0) => Err(RuleError::new("`date_age` would change nothing", "give `years`, `months` or `days`")),
         (months, days) => DateKernel::boxed(Age { months, days }, setup),
     }
 }

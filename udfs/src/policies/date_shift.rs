@@ -12,7 +12,7 @@ use crate::policy::{
 };
 use crate::text::{Overwrite, exact_text, rewrite, truncate_chars, unpadded};
 use crate::written_date::{DateOrder, WrittenDate};
-use crate::{Kind, MaskError, Refusal, Trait};
+use crate::{Kind, MaskError, PolicyTrait, RuleError};
 
 pub static POLICY: Policy = Policy {
     name: "date_shift",
@@ -22,7 +22,7 @@ pub static POLICY: Policy = Policy {
               are not changed.",
     kinds: &[Kind::Date, Kind::Timestamp, Kind::Text, Kind::Integer, Kind::Decimal],
     one_to_one: false,
-    traits: &[Trait::KeepsRange],
+    traits: &[PolicyTrait::KeepsRange],
     options: &[
         PolicyOption::new(
             "days",
@@ -59,24 +59,25 @@ pub static POLICY: Policy = Policy {
     build,
 };
 
-fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
+fn build(setup: &Setup) -> Result<Box<dyn Kernel>, RuleError> {
     let days = setup.rule.integer("days").unwrap_or(30);
     let direction = setup.rule.text("direction").unwrap_or("either");
     let sign = [("earlier", -1), ("later", 1)].into_iter().find(|(word, _)| *word == direction).map(|(_, sign)| sign);
     // The options are part of the purpose: two different shifts from the same draw would together reveal the real date.
     let shift = DateShift { days, sign, prf: setup.prf(&format!("date_shift {days} {direction}"))? };
-    let is_date = matches!(setup.slot.kind, Kind::Date | Kind::Timestamp);
+    let is_date = matches!(setup.column_spec.kind, Kind::Date | Kind::Timestamp);
     if setup.rule.flag("unique") == Some(true) {
         if !is_date || setup.rule.text("by").is_some() || setup.rule.flag("repeatable") == Some(false) {
             let message = "`unique` is for dates and timestamps, with no `by` and no `repeatable: false`";
-            return Err(Refusal::new(message, "leave it out").at("unique"));
+            return Err(RuleError::new(message, "leave it out").at("unique"));
         }
         return DateKernel::boxed(UniqueShift(shift), setup);
     } else if is_date {
         return DateKernel::boxed(shift, setup);
     }
     let order = if setup.rule.text("order") == Some("mdy") { DateOrder::MonthFirst } else { DateOrder::DayFirst };
-    let written = TextDates { shift, order, fallback: setup.scrambler("date_shift")?, max_chars: setup.slot.max_chars };
+    let written =
+        TextDates { shift, order, fallback: setup.scrambler("date_shift")?, max_chars: setup.column_spec.max_chars };
     AsDigits::around(Box::new(written), setup)
 }
 

@@ -10,7 +10,7 @@ use crate::format::{FormatKernel, Span, walk};
 use crate::number::{NumberPermutation, exact_cast};
 use crate::policy::{Accepts, Example, Kernel, Masked, Policy, PolicyOption, REPEATABLE, SCOPE, Setup};
 use crate::text::{Overwrite, fold_case, rewrite, unpadded};
-use crate::{Kind, MaskError, Refusal, Rule, Trait};
+use crate::{Kind, MaskError, PolicyTrait, Rule, RuleError};
 
 pub static POLICY: Policy = Policy {
     name: "format_preserving",
@@ -19,7 +19,7 @@ pub static POLICY: Policy = Policy {
               stays 0.",
     kinds: &[Kind::Text, Kind::Integer, Kind::Decimal, Kind::Float],
     one_to_one: true,
-    traits: &[Trait::HidesSerials, Trait::MasksIntegers],
+    traits: &[PolicyTrait::HidesSerials, PolicyTrait::MasksIntegers],
     options: &[
         KEEP_FIRST,
         KEEP_LAST,
@@ -54,17 +54,17 @@ pub const KEEP_LAST: PolicyOption = PolicyOption::new(
      left to mask.",
 );
 
-fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
+fn build(setup: &Setup) -> Result<Box<dyn Kernel>, RuleError> {
     let rule = setup.rule;
-    if setup.slot.kind != Kind::Text {
+    if setup.column_spec.kind != Kind::Text {
         if let Some(option) = ["keep_first", "keep_last", "length"].into_iter().find(|name| rule.count(name).is_some())
         {
-            return Err(Refusal::new(format!("`{option}` is for text, not numbers"), "leave it out").at(option));
+            return Err(RuleError::new(format!("`{option}` is for text, not numbers"), "leave it out").at(option));
         }
         let numbers = NumberPermutation::new(setup.scrambler("format_preserving number")?, rule.texts("except"));
-        let refusal = || Refusal::new("`except` must list numbers for this column", "write them as in 12 or -0.5");
+        let refusal = || RuleError::new("`except` must list numbers for this column", "write them as in 12 or -0.5");
         let numbers = numbers.ok_or_else(|| refusal().at("except"))?;
-        return Ok(if setup.slot.kind == Kind::Float { Box::new(Floats(numbers)) } else { Box::new(numbers) });
+        return Ok(if setup.column_spec.kind == Kind::Float { Box::new(Floats(numbers)) } else { Box::new(numbers) });
     }
     let length = rule.count("length");
     setup.require_width(length.unwrap_or(0), "give a smaller `length`")?;

@@ -5,7 +5,7 @@ use crate::person_name::{is_given_name, is_initial, is_particle, is_title};
 use crate::policy::{Accepts, Example, Kernel, Masked, Policy, PolicyOption, REPEATABLE, SCOPE, Setup};
 use crate::text::{exact_text, rewrite, truncate_chars, unpadded_rows};
 use crate::words::{LOCALE, NARROW_COLUMN_HELP, Picker};
-use crate::{Kind, MaskError, Refusal, Trait};
+use crate::{Kind, MaskError, PolicyTrait, RuleError};
 
 pub static POLICY: Policy = Policy {
     name: "full_name",
@@ -14,7 +14,7 @@ pub static POLICY: Policy = Policy {
               if that is longer.",
     kinds: &[Kind::Text],
     one_to_one: false,
-    traits: &[Trait::FullName],
+    traits: &[PolicyTrait::FullName],
     options: &[
         PolicyOption::new(
             "first_name",
@@ -37,7 +37,7 @@ pub static POLICY: Policy = Policy {
 /// The combined length of the longest first name, the longest surname and a space.
 const WIDTH: usize = 25;
 
-fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
+fn build(setup: &Setup) -> Result<Box<dyn Kernel>, RuleError> {
     setup.require_width(WIDTH, NARROW_COLUMN_HELP)?;
     let picker = |lists| Picker::new(lists, lists.words.name, setup);
     let column_index = |option| setup.rule.row_columns().position(|(name, _)| name == option);

@@ -10,7 +10,7 @@ use crate::key::Subkey;
 use crate::number::exact_cast;
 use crate::policy::{Accepts, Example, Kernel, Masked, Policy, PolicyOption, REPEATABLE, SCOPE, Setup};
 use crate::text::{exact_text, fold_case, rewrite, unpadded, without_trailing_zeros};
-use crate::{Kind, MaskError, Refusal, Trait};
+use crate::{Kind, MaskError, PolicyTrait, RuleError};
 
 pub static POLICY: Policy = Policy {
     name: "hash",
@@ -19,7 +19,7 @@ pub static POLICY: Policy = Policy {
               cannot be unmasked.",
     kinds: &[Kind::Text, Kind::Integer, Kind::Decimal, Kind::Bytes, Kind::Uuid],
     one_to_one: false,
-    traits: &[Trait::HidesSerials, Trait::MasksIntegers],
+    traits: &[PolicyTrait::HidesSerials, PolicyTrait::MasksIntegers],
     options: &[
         PolicyOption::new(
             "encoding",
@@ -65,32 +65,32 @@ struct Hash {
     drop_words: HashSet<String>,
 }
 
-fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
+fn build(setup: &Setup) -> Result<Box<dyn Kernel>, RuleError> {
     let rule = setup.rule;
-    let slot = setup.slot;
+    let column_spec = setup.column_spec;
     let (encoding, chars_for_128_bits) = match rule.text("encoding") {
         Some("base64") => (Encoding::Base64, 22),
         Some("number") => (Encoding::Number, 39),
         _ => (Encoding::Hex, 32),
     };
     setup.require_width(rule.count("length").unwrap_or(1), "give a smaller `length`, or none")?;
-    let length = rule.count("length").unwrap_or(chars_for_128_bits).min(slot.max_chars.unwrap_or(usize::MAX));
-    let holds_128_bits = match slot.data_type {
+    let length = rule.count("length").unwrap_or(chars_for_128_bits).min(column_spec.max_chars.unwrap_or(usize::MAX));
+    let holds_128_bits = match column_spec.data_type {
         DataType::FixedSizeBinary(size) => size >= 16,
-        _ if slot.kind == Kind::Bytes => slot.max_chars.is_none_or(|bytes| bytes >= 16),
-        _ => length >= chars_for_128_bits && !matches!(slot.kind, Kind::Integer | Kind::Decimal),
+        _ if column_spec.kind == Kind::Bytes => column_spec.max_chars.is_none_or(|bytes| bytes >= 16),
+        _ => length >= chars_for_128_bits && !matches!(column_spec.kind, Kind::Integer | Kind::Decimal),
     };
-    let folds = rule.flag("fold_case").unwrap_or(slot.ignores_case);
+    let folds = rule.flag("fold_case").unwrap_or(column_spec.ignores_case);
     Ok(Box::new(Hash {
         key: setup.subkey(),
         entropy: setup.entropy()?,
-        kind: slot.kind,
+        kind: column_spec.kind,
         encoding,
         length,
-        one_to_one: holds_128_bits && folds == slot.ignores_case,
+        one_to_one: holds_128_bits && folds == column_spec.ignores_case,
         fold_case: folds,
-        ignores_padding: slot.is_padded || folds,
-        max_bytes: slot.max_chars.unwrap_or(16).min(16),
+        ignores_padding: column_spec.is_padded || folds,
+        max_bytes: column_spec.max_chars.unwrap_or(16).min(16),
         drop_words: rule.texts("drop_words").map(|word| fold_case(word, &mut String::new()).to_owned()).collect(),
     }))
 }

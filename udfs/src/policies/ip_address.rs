@@ -21,7 +21,7 @@ pub static POLICY: Policy = Policy {
     example: Example::of("203.0.113.7"),
     build: |setup| {
         setup.require_width(Family::V4.longest_text(), "use `format_preserving`, which keeps each value's length")?;
-        Ok(Box::new(Ip { scrambler: setup.scrambler("ip_address")?, max_chars: setup.slot.max_chars }))
+        Ok(Box::new(Ip { scrambler: setup.scrambler("ip_address")?, max_chars: setup.column_spec.max_chars }))
     },
 };
 

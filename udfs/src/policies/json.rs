@@ -1,6 +1,6 @@
 use crate::nested::{DocumentKernel, MembersKernel};
 use crate::policy::{Accepts, Example, INVALID, Policy, PolicyOption};
-use crate::{Kind, Trait};
+use crate::{Kind, PolicyTrait};
 
 pub static POLICY: Policy = Policy {
     name: "json",
@@ -9,7 +9,7 @@ pub static POLICY: Policy = Policy {
               unchanged.",
     kinds: &[Kind::Json, Kind::Nested, Kind::Markup, Kind::Text],
     one_to_one: false,
-    traits: &[Trait::MasksPaths],
+    traits: &[PolicyTrait::MasksPaths],
     options: &[
         PolicyOption::new(
             "paths",
@@ -41,7 +41,7 @@ pub static POLICY: Policy = Policy {
         INVALID,
     ],
     example: Example { value: r#"{"id": 7, "to": ["ana@example.org"]}"#, options: r#"{"paths": {"to[*]": "email"}}"# },
-    build: |setup| match setup.slot.kind {
+    build: |setup| match setup.column_spec.kind {
         Kind::Nested => Ok(Box::new(MembersKernel::new(setup)?)),
         _ => Ok(Box::new(DocumentKernel::new(setup)?)),
     },

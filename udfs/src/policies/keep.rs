@@ -1,14 +1,14 @@
 use arrow::array::ArrayRef;
 
 use crate::policy::{Example, Kernel, Masked, Policy};
-use crate::{MaskError, Trait};
+use crate::{MaskError, PolicyTrait};
 
 pub static POLICY: Policy = Policy {
     name: "keep",
     summary: "Copies the value unchanged, and records that this is intentional.",
     kinds: &[],
     one_to_one: true,
-    traits: &[Trait::KeepsRange],
+    traits: &[PolicyTrait::KeepsRange],
     options: &[],
     example: Example::of("Lisbon"),
     build: |_| Ok(Box::new(Keep)),

@@ -1,6 +1,6 @@
 use crate::policy::{Example, Policy, REPEATABLE, SCOPE};
 use crate::words::{EXCEPT, LOCALE, Picker, WordLists};
-use crate::{Kind, Trait};
+use crate::{Kind, PolicyTrait};
 
 pub static POLICY: Policy = Policy {
     name: "last_name",
@@ -8,7 +8,7 @@ pub static POLICY: Policy = Policy {
               or as many as the original if that is longer.",
     kinds: &[Kind::Text],
     one_to_one: false,
-    traits: &[Trait::LastName],
+    traits: &[PolicyTrait::LastName],
     options: &[EXCEPT, LOCALE, SCOPE, REPEATABLE],
     example: Example::of("Okafor"),
     build: |setup| Picker::boxed(&WORDS, setup),

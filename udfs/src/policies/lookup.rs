@@ -6,7 +6,7 @@ use crate::cipher::{Prf, below};
 use crate::number::exact_cast;
 use crate::policy::{Accepts, Example, Kernel, Masked, Policy, PolicyOption, REPEATABLE, SCOPE, Setup};
 use crate::text::{exact_text, rewrite, unpadded};
-use crate::{MaskError, Refusal};
+use crate::{MaskError, RuleError};
 
 pub static POLICY: Policy = Policy {
     name: "lookup",
@@ -35,23 +35,23 @@ pub static POLICY: Policy = Policy {
     build,
 };
 
-fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
+fn build(setup: &Setup) -> Result<Box<dyn Kernel>, RuleError> {
     let type_mismatch =
-        || Refusal::new("the column's type cannot hold every value of the list", "correct or remove that value");
+        || RuleError::new("the column's type cannot hold every value of the list", "correct or remove that value");
     let listed: Vec<ArrayRef> = setup
         .rule
         .texts("values")
-        .map(|text| constant::parse(text, setup.slot).ok_or_else(type_mismatch))
+        .map(|text| constant::parse(text, setup.column_spec).ok_or_else(type_mismatch))
         .collect::<Result<_, _>>()?;
     let choices = match (setup.pool, &listed[..]) {
         (Some(pool), []) if !pool.values.is_empty() => {
-            exact_cast(&pool.values, &setup.slot.data_type).map_err(|_| type_mismatch())?
+            exact_cast(&pool.values, &setup.column_spec.data_type).map_err(|_| type_mismatch())?
         }
         (None, [_, ..]) => {
             concat(&listed.iter().map(AsRef::as_ref).collect::<Vec<_>>()).map_err(|_| type_mismatch())?
         }
         _ => {
-            return Err(Refusal::new(
+            return Err(RuleError::new(
                 "`lookup` needs one list to pick from",
                 "give either `values`, or a `from` that has rows",
             ));

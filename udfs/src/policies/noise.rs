@@ -3,7 +3,7 @@ use arrow::array::ArrayRef;
 use crate::amounts::{Amount, change_amounts};
 use crate::cipher::Prf;
 use crate::policy::{Accepts, Example, Kernel, Masked, Policy, PolicyOption, REPEATABLE, SCOPE, Setup};
-use crate::{Kind, MaskError, Refusal, Trait};
+use crate::{Kind, MaskError, PolicyTrait, RuleError};
 
 pub static POLICY: Policy = Policy {
     name: "noise",
@@ -12,7 +12,7 @@ pub static POLICY: Policy = Policy {
               changed.",
     kinds: &[Kind::Integer, Kind::Decimal, Kind::Float],
     one_to_one: false,
-    traits: &[Trait::KeepsRange],
+    traits: &[PolicyTrait::KeepsRange],
     options: &[
         PolicyOption::new(
             "percent",
@@ -33,15 +33,15 @@ pub static POLICY: Policy = Policy {
     build,
 };
 
-fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
+fn build(setup: &Setup) -> Result<Box<dyn Kernel>, RuleError> {
     let [percent, amount, min, max] = ["percent", "amount", "min", "max"].map(|name| setup.rule.number(name));
     let (min, max) = (min.unwrap_or(f64::MIN), max.unwrap_or(f64::MAX));
     if percent.is_some() && amount.is_some() {
-        return Err(Refusal::new("`noise` takes `percent` or `amount`, not both", "leave one out").at("amount"));
+        return Err(RuleError::new("`noise` takes `percent` or `amount`, not both", "leave one out").at("amount"));
     } else if percent.or(amount).is_some_and(|size| size <= 0.0) {
-        return Err(Refusal::new("`noise` would change nothing", "give a `percent` or an `amount` above 0"));
+        return Err(RuleError::new("`noise` would change nothing", "give a `percent` or an `amount` above 0"));
     } else if min >= max {
-        return Err(Refusal::new("`min` must be below `max`", "correct one of them").at("min"));
+        return Err(RuleError::new("`min` must be below `max`", "correct one of them").at("min"));
     }
     let share = percent.unwrap_or(10.0) / 100.0;
     // The size is part of the purpose: two sizes of noise from the same draw would together reveal the real value.

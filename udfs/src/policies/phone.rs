@@ -7,9 +7,9 @@ use crate::cipher::{NumeralReader, NumeralWriter};
 use crate::digits::{self, Digits};
 use crate::format::{Format, FormatKernel};
 use crate::number::AsDigits;
-use crate::numbering::{Country, MOST_DIGITS, NumberingPlan, Place, plan_after};
+use crate::numbering::{Country, MAX_PHONE_DIGITS, NumberingPlan, Place, plan_after};
 use crate::policy::{Accepts, Example, INVALID, Kernel, Policy, PolicyOption, REPEATABLE, SCOPE, Setup};
-use crate::{Kind, Refusal};
+use crate::{Kind, RuleError};
 
 pub static POLICY: Policy = Policy {
     name: "phone",
@@ -29,18 +29,18 @@ pub const COUNTRIES: PolicyOption = PolicyOption::new(
     "The countries to assume for numbers that have no country code, as up to 16 ISO codes. The default is US, GB, DE, \
      FR and ES.",
 );
-pub const USUAL_COUNTRIES: [&str; 5] = ["US", "GB", "DE", "FR", "ES"];
-pub const MOST_COUNTRIES: usize = 16;
+pub const DEFAULT_COUNTRIES: [&str; 5] = ["US", "GB", "DE", "FR", "ES"];
+pub const MAX_COUNTRIES: usize = 16;
 const MIN_DIGITS: usize = 7;
 
-fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
-    let unknown = || Refusal::new("`countries` must list up to 16 known countries", "write [GB, NL]").at("countries");
+fn build(setup: &Setup) -> Result<Box<dyn Kernel>, RuleError> {
+    let unknown = || RuleError::new("`countries` must list up to 16 known countries", "write [GB, NL]").at("countries");
     let countries: Option<Vec<_>> = setup.rule.texts("countries").map(Country::of_region).collect();
-    let countries = countries.filter(|countries| countries.len() <= MOST_COUNTRIES).ok_or_else(unknown)?;
+    let countries = countries.filter(|countries| countries.len() <= MAX_COUNTRIES).ok_or_else(unknown)?;
     let kernel = FormatKernel::boxed(Phone { countries, national: OnceLock::new() }, setup)?;
-    match setup.slot.data_type {
+    match setup.column_spec.data_type {
         DataType::Int8 | DataType::Int16 | DataType::Int32 | DataType::UInt8 | DataType::UInt16 | DataType::UInt32 => {
-            Err(Refusal::new("the column's type cannot hold every phone number", "use `format_preserving`"))
+            Err(RuleError::new("the column's type cannot hold every phone number", "use `format_preserving`"))
         }
         _ => AsDigits::around(kernel, setup),
     }
@@ -81,7 +81,7 @@ impl Phone {
     #[inline(always)]
     fn plan(&self, code: Option<CountryCode>) -> &NumberingPlan {
         static DEFAULT_PLAN: LazyLock<NumberingPlan> = LazyLock::new(|| {
-            NumberingPlan::national(&USUAL_COUNTRIES.into_iter().filter_map(Country::of_region).collect::<Vec<_>>())
+            NumberingPlan::national(&DEFAULT_COUNTRIES.into_iter().filter_map(Country::of_region).collect::<Vec<_>>())
         });
         match code {
             Some(code) => plan_after(code.number),
@@ -106,7 +106,7 @@ impl Format for Phone {
             }
             all => (value.len(), all),
         };
-        match digits.filter(|&(len, _)| len as usize + code_digits >= MIN_DIGITS && len as usize <= MOST_DIGITS) {
+        match digits.filter(|&(len, _)| len as usize + code_digits >= MIN_DIGITS && len as usize <= MAX_PHONE_DIGITS) {
             Some((len, number)) => {
                 let subscriber = Subscriber { end, len, place: self.plan(code).place(len as usize, number) };
                 Some(PhoneNumber { code, subscriber: Some(subscriber), rest: end + extension_mark(&value[end..]) })

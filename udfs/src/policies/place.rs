@@ -8,7 +8,7 @@ use crate::number::AsDigits;
 use crate::policy::{Accepts, Example, Kernel, Masked, Policy, PolicyOption, REPEATABLE, SCOPE, Setup};
 use crate::text::{exact_text, rewrite, truncate_chars, unpadded_rows};
 use crate::words::{LOCALE, NARROW_COLUMN_HELP, locale};
-use crate::{Kind, MaskError, Refusal};
+use crate::{Kind, MaskError, RuleError};
 
 pub static POLICY: Policy = Policy {
     name: "place",
@@ -77,19 +77,19 @@ enum Part {
     PostalCode,
 }
 
-fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
+fn build(setup: &Setup) -> Result<Box<dyn Kernel>, RuleError> {
     let part = match setup.rule.text("part") {
         Some("region") => Part::Region,
         Some("postal_code") => Part::PostalCode,
         _ => Part::Town,
     };
-    let is_small = setup.slot.data_type.primitive_width().is_some_and(|bytes| bytes < 4);
-    if setup.slot.kind != Kind::Text && (part != Part::PostalCode || is_small) {
-        return Err(Refusal::new("the column's type cannot hold this part of a place", "use `format_preserving`"));
+    let is_small = setup.column_spec.data_type.primitive_width().is_some_and(|bytes| bytes < 4);
+    if setup.column_spec.kind != Kind::Text && (part != Part::PostalCode || is_small) {
+        return Err(RuleError::new("the column's type cannot hold this part of a place", "use `format_preserving`"));
     }
     setup.require_width(if part == Part::Town { TOWN_CHARS } else { 2 }, NARROW_COLUMN_HELP)?;
     let towns = towns(LOCALES.iter().position(|&name| name == locale(setup.rule)).unwrap_or(0));
-    let place = Place { part, towns, prf: setup.prf("place")?, max_chars: setup.slot.max_chars };
+    let place = Place { part, towns, prf: setup.prf("place")?, max_chars: setup.column_spec.max_chars };
     AsDigits::around(Box::new(place), setup)
 }
 

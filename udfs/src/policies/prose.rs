@@ -14,7 +14,7 @@ pub static POLICY: Policy = Policy {
     traits: &[],
     options: &[SCOPE, REPEATABLE],
     example: Example::of("Mrs Okafor rang about her late parcel."),
-    build: |setup| Ok(Box::new(Prose { prf: setup.prf("prose")?, max_chars: setup.slot.max_chars })),
+    build: |setup| Ok(Box::new(Prose { prf: setup.prf("prose")?, max_chars: setup.column_spec.max_chars })),
 };
 
 /// The filler words, shortest first. The list is frozen: changing it changes masked values.

@@ -3,7 +3,7 @@ use arrow::array::{ArrayRef, AsArray};
 use super::format_preserving::{KEEP_FIRST, KEEP_LAST, Middle};
 use crate::policy::{Accepts, Example, Kernel, Masked, Policy, PolicyOption, Setup};
 use crate::text::rewrite;
-use crate::{Kind, MaskError, Refusal};
+use crate::{Kind, MaskError, RuleError};
 
 pub static POLICY: Policy = Policy {
     name: "redact",
@@ -20,9 +20,9 @@ pub static POLICY: Policy = Policy {
     build,
 };
 
-fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
+fn build(setup: &Setup) -> Result<Box<dyn Kernel>, RuleError> {
     let replacement = setup.rule.text("with").unwrap_or("*").parse().map_err(|_| {
-        Refusal::new("`with` must be one character", "to put one text in every row, use `constant`").at("with")
+        RuleError::new("`with` must be one character", "to put one text in every row, use `constant`").at("with")
     })?;
     Ok(Box::new(Redact { replacement, middle: Middle::of(setup.rule) }))
 }

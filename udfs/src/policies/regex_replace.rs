@@ -5,7 +5,7 @@ use regex_automata::{Anchored, Input};
 use crate::policy::{Accepts, Example, Kernel, Masked, Policy, PolicyOption, REPEATABLE, SCOPE, Setup};
 use crate::splice::{Splicer, filled_rows};
 use crate::text::{rewrite, truncate_chars, unpadded};
-use crate::{Kind, Mask, MaskError, Refusal, Slot};
+use crate::{ColumnSpec, Kind, Mask, MaskError, RuleError};
 
 pub static POLICY: Policy = Policy {
     name: "regex_replace",
@@ -29,14 +29,14 @@ pub static POLICY: Policy = Policy {
     build,
 };
 
-fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
+fn build(setup: &Setup) -> Result<Box<dyn Kernel>, RuleError> {
     let Some(pattern) = setup.rule.text("pattern") else {
-        return Err(Refusal::new("`regex_replace` needs a `pattern`", "write {policy: regex_replace, pattern: ...}"));
+        return Err(RuleError::new("`regex_replace` needs a `pattern`", "write {policy: regex_replace, pattern: ...}"));
     };
-    let regex = Regex::new(pattern).map_err(|error| Refusal::of_regex(error.syntax_error()).at("pattern"))?;
+    let regex = Regex::new(pattern).map_err(|error| RuleError::of_regex(error.syntax_error()).at("pattern"))?;
     let with = setup.rule.text("with").map(String::from);
-    let max_chars = setup.slot.max_chars;
-    Ok(Box::new(Replace { regex, with, max_chars, mask: [setup.inner("format_preserving", &Slot::text())?] }))
+    let max_chars = setup.column_spec.max_chars;
+    Ok(Box::new(Replace { regex, with, max_chars, mask: [setup.inner("format_preserving", &ColumnSpec::text())?] }))
 }
 
 struct Replace {

@@ -1,14 +1,14 @@
 use arrow::array::{ArrayRef, new_null_array};
 
 use crate::policy::{Example, Kernel, Masked, Policy};
-use crate::{MaskError, Trait};
+use crate::{MaskError, PolicyTrait};
 
 pub static POLICY: Policy = Policy {
     name: "set_null",
     summary: "Replaces every value with NULL. The column must be nullable.",
     kinds: &[],
     one_to_one: false,
-    traits: &[Trait::GivesOnlyNulls],
+    traits: &[PolicyTrait::GivesOnlyNulls],
     options: &[],
     example: Example::of("anything"),
     build: |_| Ok(Box::new(SetNull)),

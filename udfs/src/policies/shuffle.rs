@@ -9,7 +9,7 @@ use crate::cipher::{Point, Prf, below};
 use crate::number::exact_cast;
 use crate::policy::{Accepts, Example, Kernel, Masked, Policy, PolicyOption, SCOPE, Scrambler};
 use crate::text::{exact_text, unpadded};
-use crate::{MaskError, Pool, Refusal, Trait};
+use crate::{MaskError, PolicyTrait, RuleError, ValuePool};
 
 pub static POLICY: Policy = Policy {
     name: "shuffle",
@@ -17,7 +17,7 @@ pub static POLICY: Policy = Policy {
               column twice, and holds its distinct values in memory.",
     kinds: &[],
     one_to_one: false,
-    traits: &[Trait::KeepsRange, Trait::Shuffles],
+    traits: &[PolicyTrait::KeepsRange, PolicyTrait::Shuffles],
     options: &[
         PolicyOption::new(
             "nulls",
@@ -34,29 +34,30 @@ pub static POLICY: Policy = Policy {
     ],
     example: Example::RULE_ONLY,
     build: |setup| {
-        let pool = setup
-            .pool
-            .ok_or_else(|| Refusal::new("`shuffle` needs a whole column", "use it as a column's own rule in a flow"))?;
+        let pool = setup.pool.ok_or_else(|| {
+            RuleError::new("`shuffle` needs a whole column", "use it as a column's own rule in a flow")
+        })?;
         // Each column needs a different permutation, or the values of a row would stay together.
         let purpose = format!("shuffle {}", pool.name);
         if setup.rule.text("within").is_none() {
             return Ok(Box::new(Shuffle { pool: pool.clone(), scrambler: setup.scrambler(&purpose)? }));
         }
-        let texts = exact_text(&pool.values).map_err(|error| Refusal::new(error.to_string(), "leave out `within`"))?;
+        let texts =
+            exact_text(&pool.values).map_err(|error| RuleError::new(error.to_string(), "leave out `within`"))?;
         let indexes = texts.iter().zip(0..).map(|(text, index)| (text.map(String::from), index)).collect();
         Ok(Box::new(Rotate { values: pool.values.clone(), indexes, prf: setup.prf(&purpose)? }))
     },
 };
 
 struct Shuffle {
-    pool: Pool,
+    pool: ValuePool,
     scrambler: Scrambler,
 }
 
 impl Kernel for Shuffle {
     /// `row` holds each value's position among all the shuffled values, or NULL for a value that stays in its row.
     fn mask(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Masked, MaskError> {
-        let size = u128::from(self.pool.ends.last().copied().unwrap_or(0));
+        let size = u128::from(self.pool.cumulative_counts.last().copied().unwrap_or(0));
         let positions = row
             .first()
             .and_then(|positions| positions.as_primitive_opt::<UInt64Type>())
@@ -67,8 +68,9 @@ impl Kernel for Shuffle {
             return Err(MaskError::OutOfRange);
         }
         self.scrambler.points(&mut points);
-        let mut pool_indexes =
-            points.iter().map(|point| self.pool.ends.partition_point(|&end| u128::from(end) <= point.value) as u32);
+        let mut pool_indexes = points
+            .iter()
+            .map(|point| self.pool.cumulative_counts.partition_point(|&end| u128::from(end) <= point.value) as u32);
         let picks: UInt32Array = positions.iter().map(|position| position.and_then(|_| pool_indexes.next())).collect();
         let shuffled = exact_cast(&take(&self.pool.values, &picks, None)?, values.data_type())?;
         Ok(Masked::all_valid(if positions.null_count() == 0 || positions.null_count() == values.null_count() {

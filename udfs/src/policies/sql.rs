@@ -1,4 +1,4 @@
-use crate::Refusal;
+use crate::RuleError;
 use crate::policy::{Accepts, Example, Policy, PolicyOption};
 
 pub static POLICY: Policy = Policy {
@@ -15,5 +15,5 @@ pub static POLICY: Policy = Policy {
         options: r#"{"expression": "lower(mask_first_name(first_name)) || '@example.com'"}"#,
     },
     // The planner puts the expression itself in the plan.
-    build: |_| Err(Refusal::new("`sql` needs a whole row", "use it as a column's own rule in a flow")),
+    build: |_| Err(RuleError::new("`sql` needs a whole row", "use it as a column's own rule in a flow")),
 };

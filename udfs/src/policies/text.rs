@@ -11,7 +11,7 @@ use crate::row_values::RowValues;
 use crate::splice::{Splicer, filled_rows};
 use crate::text::{fold_case, start_in};
 use crate::words::LOCALE;
-use crate::{Kind, Mask, MaskError, Refusal, Slot};
+use crate::{ColumnSpec, Kind, Mask, MaskError, RuleError};
 
 pub static POLICY: Policy = Policy {
     name: "text",
@@ -43,15 +43,15 @@ pub static POLICY: Policy = Policy {
 const GIVEN_NAME: usize = Find::POLICIES.len();
 const FAMILY_NAME: usize = GIVEN_NAME + 1;
 
-fn build(setup: &Setup) -> Result<Box<dyn Kernel>, Refusal> {
+fn build(setup: &Setup) -> Result<Box<dyn Kernel>, RuleError> {
     let policies = Find::POLICIES.into_iter().chain(["first_name", "last_name"]);
-    let masks = policies.map(|policy| setup.inner(policy, &Slot::text())).collect::<Result<_, _>>()?;
+    let masks = policies.map(|policy| setup.inner(policy, &ColumnSpec::text())).collect::<Result<_, _>>()?;
     let words = setup.rule.texts("names").flat_map(parts);
     Ok(Box::new(Text {
         masks,
         names: words.map(|word| fold_case(word, &mut String::new()).to_owned()).collect(),
         common_names: setup.rule.flag("common_names") == Some(true),
-        max_chars: setup.slot.max_chars,
+        max_chars: setup.column_spec.max_chars,
     }))
 }
 

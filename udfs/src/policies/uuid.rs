@@ -5,7 +5,7 @@ use arrow::array::{Array, ArrayRef, AsArray, FixedSizeBinaryArray};
 use crate::cipher::{NumeralReader, NumeralWriter, Numerals};
 use crate::format::{Format, FormatKernel};
 use crate::policy::{Example, INVALID, Kernel, Masked, Policy, REPEATABLE, SCOPE, Scrambler};
-use crate::{Kind, MaskError, Trait, hex_text};
+use crate::{Kind, MaskError, PolicyTrait, hex_text};
 
 pub static POLICY: Policy = Policy {
     name: "uuid",
@@ -13,10 +13,10 @@ pub static POLICY: Policy = Policy {
               column.",
     kinds: &[Kind::Uuid, Kind::Text],
     one_to_one: true,
-    traits: &[Trait::MasksUuidAsText],
+    traits: &[PolicyTrait::MasksUuidAsText],
     options: &[INVALID, SCOPE, REPEATABLE],
     example: Example::of("f47ac10b-58cc-4372-a567-0e02b2c3d479"),
-    build: |setup| match setup.slot.kind {
+    build: |setup| match setup.column_spec.kind {
         Kind::Text => FormatKernel::boxed(Uuid, setup),
         _ => Ok(Box::new(Binary(setup.scrambler("uuid")?))),
     },

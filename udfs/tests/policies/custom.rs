@@ -1,7 +1,7 @@
 //! Formats that users define.
 
 use serde_json::json;
-use veilflow_udfs::{Slot, check_format};
+use veilflow_udfs::{ColumnSpec, check_format};
 
 use crate::support::*;
 
@@ -22,7 +22,7 @@ fn a_format_maps_onto_itself_with_no_fixed_point() {
         (json!([{"range": [0, 1000]}]), (0..=1000).map(|n| n.to_string()).collect()),
         (json!({"regex": "^(a|ab|abc)$"}), ["a", "ab", "abc"].map(String::from).to_vec()),
     ] {
-        let mask = mask(&custom(format.clone()), &Slot::text());
+        let mask = mask(&custom(format.clone()), &ColumnSpec::text());
         let mut masked = apply(&mask, &domain);
         assert_eq!((unchanged(&domain, &masked), mask.invalid_count()), (0, 0), "{format}");
         masked.sort();
@@ -63,6 +63,6 @@ fn a_format_that_cannot_be_used_is_refused_with_the_cause() {
 #[test]
 fn a_format_must_suit_its_column() {
     assert!(refusal(&custom(json!({"regex": "[a-z]{2,9}"})), &varchar(8)).contains("room for 9"));
-    let ignoring_case = Slot { ignores_case: true, ..Slot::text() };
+    let ignoring_case = ColumnSpec { ignores_case: true, ..ColumnSpec::text() };
     assert!(refusal(&custom(json!({"regex": "[a-zA-Z]{4}"})), &ignoring_case).contains("ambiguous"));
 }

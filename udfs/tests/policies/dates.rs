@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array};
 use arrow::datatypes::{DataType, Int64Type, TimeUnit};
-use veilflow_udfs::Slot;
+use veilflow_udfs::ColumnSpec;
 
 use crate::support::*;
 
@@ -35,7 +35,7 @@ fn a_date_shifts_either_way_within_the_limit_and_equally_in_every_type() {
 
 #[test]
 fn the_same_by_value_gives_the_same_shift_in_any_column_type() {
-    let mask = mask(r#"date_shift {"days": 1000, "by": "owner"}"#, &Slot::of(&DataType::Date32));
+    let mask = mask(r#"date_shift {"days": 1000, "by": "owner"}"#, &ColumnSpec::of(&DataType::Date32));
     let days: Vec<i64> = (1..61).collect();
     let owners = column(&days.iter().map(|day| (day % 3).to_string()).collect::<Vec<_>>());
     let [of_text, of_integers, of_decimals] = [DataType::Utf8, DataType::Int16, DataType::Decimal128(9, 2)].map(|ty| {

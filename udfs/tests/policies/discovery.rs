@@ -2,7 +2,7 @@
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
-use veilflow_udfs::{ColumnSample, Rule, Slot, TableProfile, TableSample, Verdict, discover};
+use veilflow_udfs::{ColumnClassification, ColumnSample, ColumnSpec, Rule, TableProfile, TableSample, discover};
 
 use crate::support::*;
 use crate::values::{fill, typical};
@@ -15,7 +15,7 @@ fn filled(shape: &str) -> Vec<String> {
 fn table(name: &str, columns: &[(&str, ArrayRef)]) -> TableProfile {
     let column = |(name, values): &(&str, ArrayRef)| ColumnSample {
         name: name.to_string(),
-        slot: Slot::of(values.data_type()),
+        column_spec: ColumnSpec::of(values.data_type()),
         values: values.clone(),
         is_key: *name == "id",
         parent: None,
@@ -27,9 +27,11 @@ fn table(name: &str, columns: &[(&str, ArrayRef)]) -> TableProfile {
 
 /// Returns the policy proposed for each column of the last table, or `-` for none.
 fn policies(tables: Vec<TableProfile>) -> Vec<&'static str> {
-    let policy = |verdict: &Verdict| match verdict {
-        Verdict::Whole(sighting) => Rule::from_value(&sighting.rules[0]).unwrap().policy().name,
-        Verdict::Parts(parts) if !parts.unlisted.is_empty() => "json",
+    let policy = |verdict: &ColumnClassification| match verdict {
+        ColumnClassification::SensitiveColumn(sensitive_data) => {
+            Rule::from_value(&sensitive_data.rules[0]).unwrap().policy().name
+        }
+        ColumnClassification::PerPath(parts) if !parts.unlisted.is_empty() => "json",
         _ => "-",
     };
     discover(tables).last().unwrap().iter().map(policy).collect()

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, StringArray};
-use veilflow_udfs::{Key, Mask, MaskError, POLICIES, Slot};
+use veilflow_udfs::{ColumnSpec, Key, Mask, MaskError, POLICIES};
 
 use crate::support::*;
 use crate::values::{TEXT_RULES, junk, policy_of, typical};
@@ -20,7 +20,7 @@ fn with_option(option: &str) -> impl Iterator<Item = &'static str> {
 fn masked_with(text: &str, option: &str, value: &str, values: &[String]) -> Result<Vec<String>, MaskError> {
     let mut rule = rule(text);
     rule.set(option, value.into()).unwrap();
-    Mask::new(&rule, &Slot::text(), &KEY).unwrap().apply(&column(values), &[]).map(|masked| texts(&masked))
+    Mask::new(&rule, &ColumnSpec::text(), &KEY).unwrap().apply(&column(values), &[]).map(|masked| texts(&masked))
 }
 
 #[test]
@@ -34,7 +34,7 @@ fn no_policy_is_left_untested() {
 fn null_stays_null_and_empty_stays_empty() {
     let values: ArrayRef = Arc::new(StringArray::from(vec![None, Some(""), Some("   "), None]));
     for rule in rules().chain(["text", "keep"]) {
-        let mask = mask(rule, &Slot::text());
+        let mask = mask(rule, &ColumnSpec::text());
         assert_eq!(&mask.apply(&values, &[]).unwrap(), &values, "{rule}");
         assert_eq!(mask.apply(&values.slice(0, 0), &[]).unwrap().len(), 0, "{rule}");
         assert_eq!(mask.invalid_count(), 0, "{rule}");
@@ -44,7 +44,7 @@ fn null_stays_null_and_empty_stays_empty() {
 #[test]
 fn typical_values_are_valid_and_change() {
     for rule in rules() {
-        let mask = mask(rule, &Slot::text());
+        let mask = mask(rule, &ColumnSpec::text());
         let values = typical(rule, 100);
         assert_eq!(unchanged(&values, &apply(&mask, &values)), 0, "{rule}");
         assert_eq!(mask.invalid_count(), 0, "{rule}");
@@ -77,7 +77,7 @@ fn any_text_is_masked_and_fits_its_column() {
 fn padding_makes_no_difference() {
     for rule in rules() {
         // `hash` ignores trailing spaces only in a padded column. Elsewhere they make values distinct.
-        let mask = mask(rule, &Slot { is_padded: rule == "hash", ..Slot::text() });
+        let mask = mask(rule, &ColumnSpec { is_padded: rule == "hash", ..ColumnSpec::text() });
         let values = [typical(rule, 30), junk(rule, 30)].concat();
         let padded: Vec<String> = values.iter().map(|value| format!("{value}    ")).collect();
         for (unpadded, padded) in apply(&mask, &values).iter().zip(apply(&mask, &padded)) {
@@ -88,9 +88,9 @@ fn padding_makes_no_difference() {
 
 #[test]
 fn values_that_differ_only_in_case_are_masked_to_values_that_differ_only_in_case() {
-    let slot = Slot { ignores_case: true, ..Slot::text() };
+    let column_spec = ColumnSpec { ignores_case: true, ..ColumnSpec::text() };
     for rule in rules() {
-        let mask = mask(rule, &slot);
+        let mask = mask(rule, &column_spec);
         let values = typical(rule, 50);
         let [upper, lower] = [str::to_uppercase, str::to_lowercase].map(|case| {
             let masked = apply(&mask, &values.iter().map(|value| case(value)).collect::<Vec<_>>());
@@ -106,7 +106,7 @@ fn the_key_and_the_scope_decide_the_values() {
     for text in with_option("scope") {
         let values = typical(text, 40);
         let baseline = masked(text, &values);
-        let of_other_key = apply(&Mask::new(&rule(text), &Slot::text(), &other_key).unwrap(), &values);
+        let of_other_key = apply(&Mask::new(&rule(text), &ColumnSpec::text(), &other_key).unwrap(), &values);
         for other in [of_other_key, masked_with(text, "scope", "billing", &values).unwrap()] {
             assert!(unchanged(&baseline, &other) < 20, "{text}");
         }
@@ -118,7 +118,7 @@ fn a_rule_that_is_not_repeatable_gives_each_row_a_random_value() {
     for text in with_option("repeatable") {
         let mut random_rule = rule(text);
         random_rule.set("repeatable", false.into()).unwrap();
-        let mask = Mask::new(&random_rule, &Slot::text(), &KEY).unwrap();
+        let mask = Mask::new(&random_rule, &ColumnSpec::text(), &KEY).unwrap();
         let values = vec![typical(text, 1).remove(0); 60];
         let (first, second) = (apply(&mask, &values), apply(&mask, &values));
         assert!(distinct(&first) > 2 && first != second && !mask.is_one_to_one(), "{text}");
@@ -132,7 +132,7 @@ fn a_rule_that_is_not_repeatable_gives_each_row_a_random_value() {
 fn an_invalid_value_is_counted_and_follows_the_rules_choice() {
     for rule in with_option("invalid") {
         let values = [typical(rule, 1).remove(0), "Not valid, 42!".into()];
-        let mask = mask(rule, &Slot::text());
+        let mask = mask(rule, &ColumnSpec::text());
         let [valid, invalid] = &apply(&mask, &values)[..] else { unreachable!() };
         assert_eq!(mask.invalid_count(), 1, "{rule}");
         assert!(*invalid != values[1] && invalid.len() == 14 && invalid.ends_with('!'), "{rule}: {invalid}");

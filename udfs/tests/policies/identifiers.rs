@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, FixedSizeBinaryArray};
-use veilflow_udfs::Slot;
+use veilflow_udfs::ColumnSpec;
 
 use crate::support::*;
 use crate::validators::brand;
@@ -42,7 +42,7 @@ fn the_validators_know_published_examples() {
 fn valid_values_stay_valid_and_invalid_ones_invalid() {
     for policy in CHECKED {
         let is_valid = validator(policy).unwrap();
-        let mask = mask(policy, &Slot::text());
+        let mask = mask(policy, &ColumnSpec::text());
         let values = [typical(policy, 300), shaped(policy).take(500).collect()].concat();
         for (value, masked) in values.iter().zip(apply(&mask, &values)) {
             assert_eq!(is_valid(&masked), is_valid(value), "{policy}: {value} became {masked}");

@@ -6,7 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, FixedSizeListArray, Li
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{concat, take};
 use arrow::datatypes::{DataType, Field, TimeUnit};
-use veilflow_udfs::{Mask, Slot};
+use veilflow_udfs::{ColumnSpec, Mask};
 
 use crate::support::*;
 use crate::values::{TEXT_RULES, junk, typical};
@@ -33,7 +33,7 @@ fn cases() -> Vec<(&'static str, ArrayRef)> {
 fn the_size_of_a_batch_makes_no_difference() {
     for (rule, values) in cases() {
         let whole = masked_array(rule, &values);
-        let mask = mask(rule, &Slot::of(values.data_type()));
+        let mask = mask(rule, &ColumnSpec::of(values.data_type()));
         for size in [1, 24] {
             let batches: Vec<ArrayRef> =
                 (0..ROWS).step_by(size).map(|start| mask.apply(&values.slice(start, size), &[]).unwrap()).collect();
@@ -92,10 +92,10 @@ fn the_elements_of_lists_mask_as_plain_columns_do() {
 fn a_dictionary_counts_the_rows_that_are_invalid_and_not_its_entries() {
     let layout = DataType::Dictionary(DataType::Int8.into(), DataType::Utf8.into());
     let values = cast(&column(&["unused", "nobody", "a@example.org", "nobody", "nobody"]), &layout);
-    let counting = mask("email", &Slot::text());
+    let counting = mask("email", &ColumnSpec::text());
     counting.apply(&values.slice(1, 4), &[]).unwrap();
     assert_eq!(counting.invalid_count(), 3);
-    assert!(mask(r#"email {"invalid": "fail"}"#, &Slot::text()).apply(&values.slice(2, 1), &[]).is_ok());
+    assert!(mask(r#"email {"invalid": "fail"}"#, &ColumnSpec::text()).apply(&values.slice(2, 1), &[]).is_ok());
 }
 
 #[test]
@@ -111,7 +111,7 @@ fn bytes_that_a_null_hides_are_gone() {
 #[test]
 fn text_that_is_not_utf8_is_masked_and_stays_distinct() {
     let values: [&[u8]; 4] = [b"canary@example.org", b"canary\xe9@example.org", b"canary\xe8@example.org", b"\xff\xfe"];
-    let masked = Mask::new(&rule("email"), &Slot::text(), &KEY).unwrap();
+    let masked = Mask::new(&rule("email"), &ColumnSpec::text(), &KEY).unwrap();
     let masked = masked.apply(&(Arc::new(BinaryArray::from_iter_values(values)) as ArrayRef), &[]).unwrap();
     assert_eq!(masked.data_type(), &DataType::Binary);
     let masked = texts(&masked);

@@ -9,7 +9,7 @@ use rand::RngExt;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use serde_json::{Value, json};
-use veilflow_udfs::Slot;
+use veilflow_udfs::ColumnSpec;
 
 use crate::support::*;
 use crate::values::fill;
@@ -103,7 +103,7 @@ fn an_unlisted_path_that_looks_personal_fails_whenever_it_is_met() {
         (r#"{"first name": "Canary"}"#, "first name"),
         (r#"{"by": {"canary@example.org": 1}}"#, "`by.*`"),
     ] {
-        let mask = mask(r#"json {"paths": {"s": "redact"}}"#, &Slot::text());
+        let mask = mask(r#"json {"paths": {"s": "redact"}}"#, &ColumnSpec::text());
         assert_eq!(apply(&mask, &[r#"{"due date": "soon", "s": "x"}"#]), [r#"{"due date": "soon", "s": "*"}"#]);
         let error = mask.apply(&column(&[document]), &[]).expect_err(document).to_string();
         assert!(error.contains(path) && !error.to_lowercase().contains("canary"), "{error}");
@@ -128,8 +128,8 @@ fn the_fields_of_structs_and_the_values_of_maps_mask_as_columns_do() {
     let structs = |lists: &ArrayRef| lists.as_list::<i32>().value(2);
     assert_eq!(&masked_array(&rule, &structs(&people)), &structs(&expected));
 
-    let slot = Slot::of(people.data_type());
-    assert!(refusal(&paths(json!({"too": "email"})), &slot).contains("matches no field"));
-    let error = mask(r#"json {"paths": {"to": "email"}}"#, &slot).apply(&people, &[]).unwrap_err();
+    let column_spec = ColumnSpec::of(people.data_type());
+    assert!(refusal(&paths(json!({"too": "email"})), &column_spec).contains("matches no field"));
+    let error = mask(r#"json {"paths": {"to": "email"}}"#, &column_spec).apply(&people, &[]).unwrap_err();
     assert!(error.to_string().contains("`others.*`"), "{error}");
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Float64Array};
 use arrow::datatypes::DataType::{self, *};
 use rand::RngExt;
-use veilflow_udfs::{Mask, Slot};
+use veilflow_udfs::{ColumnSpec, Mask};
 
 use crate::support::*;
 use crate::values::fill;
@@ -172,7 +172,7 @@ fn a_rule_that_would_change_nothing_is_refused() {
         (r#"noise {"percent": 0}"#, Int32),
         ("date_age", Date32),
     ] {
-        assert!(refusal(rule, &Slot::of(&data_type)).contains("would change nothing"), "{rule}");
+        assert!(refusal(rule, &ColumnSpec::of(&data_type)).contains("would change nothing"), "{rule}");
     }
 }
 

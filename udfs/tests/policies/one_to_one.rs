@@ -1,6 +1,6 @@
 //! The one-to-one policies on text are permutations.
 
-use veilflow_udfs::{Mask, Slot};
+use veilflow_udfs::{ColumnSpec, Mask};
 
 use crate::support::*;
 use crate::values::{TEXT_RULES, fill, junk, shaped, typical};
@@ -19,7 +19,7 @@ fn every_one_to_one_rule_is_undone_by_its_inverse() {
         if ["ip_address", "custom"].iter().any(|name| text.starts_with(name)) {
             values = masked(text, &values);
         }
-        let inverse = Mask::inverse(&rule(text), &Slot::text(), &KEY).unwrap();
+        let inverse = Mask::inverse(&rule(text), &ColumnSpec::text(), &KEY).unwrap();
         for (value, back) in values.iter().zip(apply(&inverse, &masked(text, &values))) {
             assert_eq!(back.trim_end(), value.trim_end(), "{text}");
         }
@@ -29,7 +29,7 @@ fn every_one_to_one_rule_is_undone_by_its_inverse() {
 #[test]
 fn a_lossy_rule_has_no_inverse() {
     for text in ["first_name", "hash", r#"format_preserving {"length": 4}"#, r#"email {"invalid": "set_null"}"#] {
-        let refusal = Mask::inverse(&rule(text), &Slot::text(), &KEY).unwrap_err();
+        let refusal = Mask::inverse(&rule(text), &ColumnSpec::text(), &KEY).unwrap_err();
         assert!(refusal.message.contains("cannot be undone"), "{text}");
     }
 }
@@ -105,7 +105,10 @@ fn an_option_that_would_keep_a_whole_value_is_ignored_for_it() {
     assert_eq!(mask_one(rule, "12-34"), mask_one("format_preserving", "12-34"));
     let masked = mask_one(rule, "987654-12-34");
     assert!(masked.ends_with("-12-34") && !masked.starts_with("987654"), "{masked}");
-    assert_eq!(masked_as(r#"redact {"keep_last": 4}"#, &Slot::text().data_type, &["1234", "51234"]), ["****", "*1234"]);
+    assert_eq!(
+        masked_as(r#"redact {"keep_last": 4}"#, &ColumnSpec::text().data_type, &["1234", "51234"]),
+        ["****", "*1234"]
+    );
 }
 
 #[test]
@@ -118,7 +121,7 @@ fn excepted_values_stay_and_nothing_else_becomes_one() {
 
 #[test]
 fn a_length_cuts_or_extends_and_is_then_not_one_to_one() {
-    let mask = mask(r#"format_preserving {"length": 8}"#, &Slot::text());
+    let mask = mask(r#"format_preserving {"length": 8}"#, &ColumnSpec::text());
     assert!(apply(&mask, &["ab", "abcdefghijklmnop", "яя"]).iter().all(|masked| masked.chars().count() == 8));
     assert!(!mask.is_one_to_one());
 }

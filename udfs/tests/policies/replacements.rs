@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BinaryArray, StringArray, UInt64Array};
 use arrow::datatypes::DataType;
-use veilflow_udfs::{Mask, Pool, Slot};
+use veilflow_udfs::{ColumnSpec, Mask, ValuePool};
 
 use crate::support::*;
 use crate::values::{junk, typical};
@@ -24,7 +24,7 @@ fn a_hash_is_cut_to_fit_and_is_one_to_one_only_with_128_bits() {
     ] {
         assert_eq!(mask(rule, &varchar(width)).is_one_to_one(), is_one_to_one, "{rule} in {width}");
     }
-    assert!(!mask("hash", &Slot::of(&DataType::Int64)).is_one_to_one());
+    assert!(!mask("hash", &ColumnSpec::of(&DataType::Int64)).is_one_to_one());
 }
 
 #[test]
@@ -63,16 +63,16 @@ fn constant_and_set_null_give_one_value() {
 
 #[test]
 fn a_value_that_the_column_cannot_hold_is_refused() {
-    for (value, slot) in [
-        ("40000", Slot::of(&DataType::Int16)),
-        ("1.005", Slot::of(&DataType::Decimal128(5, 2))),
-        ("1000", Slot::of(&DataType::Decimal128(5, 2))),
-        ("2023-02-30", Slot::of(&DataType::Date32)),
+    for (value, column_spec) in [
+        ("40000", ColumnSpec::of(&DataType::Int16)),
+        ("1.005", ColumnSpec::of(&DataType::Decimal128(5, 2))),
+        ("1000", ColumnSpec::of(&DataType::Decimal128(5, 2))),
+        ("2023-02-30", ColumnSpec::of(&DataType::Date32)),
         ("long", varchar(3)),
-        ("nowhere", Slot { kind: veilflow_udfs::Kind::IpAddress, ..Slot::text() }),
+        ("nowhere", ColumnSpec { kind: veilflow_udfs::Kind::IpAddress, ..ColumnSpec::text() }),
     ] {
         for rule in [format!(r#"constant {{"value": "{value}"}}"#), format!(r#"lookup {{"values": ["{value}"]}}"#)] {
-            assert!(refusal(&rule, &slot).contains("hold"), "{rule}");
+            assert!(refusal(&rule, &column_spec).contains("hold"), "{rule}");
         }
     }
 }
@@ -91,8 +91,12 @@ fn lookup_picks_evenly_and_not_the_value_itself() {
 fn shuffle_uses_every_value_once_in_batches_of_any_size() {
     let values: Vec<String> = (0..200).map(|row| format!("{:03}", row / 2)).collect();
     let entries: Vec<&String> = values.iter().step_by(2).collect();
-    let pool = Pool { name: "t.c".into(), values: column(&entries), ends: (1..=100).map(|entry| entry * 2).collect() };
-    let mask = Mask::with_pool(&rule("shuffle"), &Slot::text(), &KEY, Some(&pool)).unwrap();
+    let pool = ValuePool {
+        name: "t.c".into(),
+        values: column(&entries),
+        cumulative_counts: (1..=100).map(|entry| entry * 2).collect(),
+    };
+    let mask = Mask::with_pool(&rule("shuffle"), &ColumnSpec::text(), &KEY, Some(&pool)).unwrap();
     let [mut whole, in_batches] = [200, 8].map(|size| {
         let batch = |start: usize| {
             let positions: ArrayRef = Arc::new(UInt64Array::from_iter_values((start as u64..).take(size)));
@@ -110,7 +114,7 @@ fn regex_replace_masks_or_replaces_the_matches_alone() {
     let number = mask_one("format_preserving", "10423");
     assert_eq!(mask_one(r#"regex_replace {"pattern": "[0-9]*"}"#, "é 10423 sent"), format!("é {number} sent"));
     assert_eq!(mask_one(r#"regex_replace {"pattern": "(\\w)\\w+", "with": "$1."}"#, "Ána Silva"), "Á. S.");
-    assert!(refusal(r#"regex_replace {"pattern": "("}"#, &Slot::text()).contains("unclosed group"));
+    assert!(refusal(r#"regex_replace {"pattern": "("}"#, &ColumnSpec::text()).contains("unclosed group"));
 }
 
 #[test]

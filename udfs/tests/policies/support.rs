@@ -9,7 +9,7 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::DataType;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
-use veilflow_udfs::{Key, Kind, Mask, Rule, Slot};
+use veilflow_udfs::{ColumnSpec, Key, Kind, Mask, Rule};
 
 pub static KEY: LazyLock<Key> = LazyLock::new(|| Key::from_secret("a key for tests, which is no secret").unwrap());
 
@@ -24,22 +24,22 @@ pub fn rule(text: &str) -> Rule {
 }
 
 #[track_caller]
-pub fn mask(text: &str, slot: &Slot) -> Mask {
-    Mask::new(&rule(text), slot, &KEY).unwrap()
+pub fn mask(text: &str, column_spec: &ColumnSpec) -> Mask {
+    Mask::new(&rule(text), column_spec, &KEY).unwrap()
 }
 
 #[track_caller]
-pub fn refusal(text: &str, slot: &Slot) -> String {
-    Mask::new(&rule(text), slot, &KEY).unwrap_err().to_string()
+pub fn refusal(text: &str, column_spec: &ColumnSpec) -> String {
+    Mask::new(&rule(text), column_spec, &KEY).unwrap_err().to_string()
 }
 
-pub fn varchar(chars: usize) -> Slot {
-    Slot { max_chars: Some(chars), ..Slot::text() }
+pub fn varchar(chars: usize) -> ColumnSpec {
+    ColumnSpec { max_chars: Some(chars), ..ColumnSpec::text() }
 }
 
 /// The slot of a number with no fixed precision, which is represented as text.
-pub fn numeric() -> Slot {
-    Slot { kind: Kind::Decimal, ..Slot::text() }
+pub fn numeric() -> ColumnSpec {
+    ColumnSpec { kind: Kind::Decimal, ..ColumnSpec::text() }
 }
 
 pub fn column(values: &[impl AsRef<str>]) -> ArrayRef {
@@ -63,7 +63,7 @@ pub fn apply(mask: &Mask, values: &[impl AsRef<str>]) -> Vec<String> {
 
 #[track_caller]
 pub fn masked(rule: &str, values: &[impl AsRef<str>]) -> Vec<String> {
-    apply(&mask(rule, &Slot::text()), values)
+    apply(&mask(rule, &ColumnSpec::text()), values)
 }
 
 #[track_caller]
@@ -74,7 +74,7 @@ pub fn mask_one(rule: &str, value: &str) -> String {
 /// Masks a column of any type, and checks that the type is unchanged.
 #[track_caller]
 pub fn masked_array(rule: &str, values: &ArrayRef) -> ArrayRef {
-    let masked = mask(rule, &Slot::of(values.data_type())).apply(values, &[]).unwrap();
+    let masked = mask(rule, &ColumnSpec::of(values.data_type())).apply(values, &[]).unwrap();
     assert_eq!((masked.data_type(), masked.len()), (values.data_type(), values.len()), "{rule}");
     masked.to_data().validate_full().unwrap();
     masked

@@ -3,8 +3,8 @@
 use async_trait::async_trait;
 
 use super::Action;
-use crate::error::refuse_blocking;
-use crate::{Committed, Concern, Error, Load, Mode, Receipt, Result, failpoint, total_rows};
+use crate::error::fail_on_blocking;
+use crate::{CommitOutcome, Diagnostic, Error, Load, Mode, Receipt, Result, failpoint, total_rows};
 
 /// How one table will be written. `details` holds what is specific to the system.
 #[derive(Clone)]
@@ -13,49 +13,49 @@ pub struct Placement<Details> {
     pub load: Load,
     pub action: Action,
     pub mask_record: Option<String>,
-    pub details: Details,
+    pub system_plan: Details,
 }
 
 /// A placement for each load, and the errors and warnings from inspecting the target.
-pub type Inspection<Details> = (Vec<Placement<Details>>, Vec<Concern>);
+pub type Inspection<Details> = (Vec<Placement<Details>>, Vec<Diagnostic>);
 
 /// The steps of a table-by-table commit. `index` is the table's position among the run's loads.
 #[async_trait]
 pub trait TableByTable: Sync {
-    type Details: Send + Sync;
+    type SystemPlan: Send + Sync;
 
     /// Fails if another run may have acquired the target's lock.
     async fn confirm_lock(&self) -> Result<()>;
 
     /// Inspects the current state of the target.
-    async fn inspect(&self) -> Result<Inspection<Self::Details>>;
+    async fn inspect(&self) -> Result<Inspection<Self::SystemPlan>>;
 
     /// Does the steps for a table that can fail and that can be done before any table is changed.
-    async fn get_ready(&self, _index: usize, _placement: &Placement<Self::Details>) -> Result<()> {
+    async fn prepare_commit(&self, _index: usize, _placement: &Placement<Self::SystemPlan>) -> Result<()> {
         Ok(())
     }
 
     /// Creates the table atomically. Fails if the name is already in use.
-    async fn create(&self, index: usize, placement: &Placement<Self::Details>) -> Result<()>;
+    async fn create(&self, index: usize, placement: &Placement<Self::SystemPlan>) -> Result<()>;
 
     /// Completes the table's action. Returns how many of the new rows were already in the table.
-    async fn fill(&self, index: usize, placement: &Placement<Self::Details>) -> Result<u64>;
+    async fn fill(&self, index: usize, placement: &Placement<Self::SystemPlan>) -> Result<u64>;
 
     /// Drops a table that [`Self::create`] created.
-    async fn undo_create(&self, index: usize, placement: &Placement<Self::Details>) -> Result<()>;
+    async fn undo_create(&self, index: usize, placement: &Placement<Self::SystemPlan>) -> Result<()>;
 }
 
 /// `prepared` has the placements for which the rows were staged.
 pub async fn commit_table_by_table<System: TableByTable>(
     system: &System,
-    prepared: &[Placement<System::Details>],
+    prepared: &[Placement<System::SystemPlan>],
     mode: Mode,
     receipts: &[Vec<Receipt>],
-) -> Result<Committed> {
+) -> Result<CommitOutcome> {
     failpoint("committing")?;
     system.confirm_lock().await?;
-    let (placements, concerns) = system.inspect().await?;
-    refuse_blocking(concerns)?;
+    let (placements, diagnostics) = system.inspect().await?;
+    fail_on_blocking(diagnostics)?;
     if let Some((changed, _)) = placements.iter().zip(prepared).find(|(now, before)| now.action != before.action) {
         let verb = if changed.action == Action::Create { "dropped" } else { "created" };
         let message =
@@ -63,7 +63,7 @@ pub async fn commit_table_by_table<System: TableByTable>(
         return Err(Error::new(message, "nothing was changed, so run again"));
     }
     for (index, placement) in placements.iter().enumerate() {
-        system.get_ready(index, placement).await.map_err(|error| error.in_table(&placement.load.table.name))?;
+        system.prepare_commit(index, placement).await.map_err(|error| error.in_table(&placement.load.table.name))?;
     }
     system.confirm_lock().await?;
     // New tables go first, because they can be dropped again if a later table fails.
@@ -80,7 +80,7 @@ pub async fn commit_table_by_table<System: TableByTable>(
             system.fill(index, placement).await
         };
         match published.await {
-            Ok(matched) => tallies[index] = mode.tally(total_rows(&receipts[index]), matched),
+            Ok(matched) => tallies[index] = mode.count_outcome(total_rows(&receipts[index]), matched),
             Err(error) => {
                 for index in created {
                     system.undo_create(index, &placements[index]).await.ok();
@@ -94,7 +94,7 @@ pub async fn commit_table_by_table<System: TableByTable>(
             }
         }
     }
-    Ok(Committed { tallies, warnings: Vec::new() })
+    Ok(CommitOutcome { load_counts: tallies, warnings: Vec::new() })
 }
 
 #[cfg(test)]
@@ -123,13 +123,13 @@ mod tests {
 
     fn placements(actions: &[Action]) -> Vec<Placement<()>> {
         let placement =
-            |&action| Placement { load: Load::of(Table::default()), action, mask_record: None, details: () };
+            |&action| Placement { load: Load::of(Table::default()), action, mask_record: None, system_plan: () };
         actions.iter().map(placement).collect()
     }
 
     #[async_trait]
     impl TableByTable for Recorder {
-        type Details = ();
+        type SystemPlan = ();
 
         async fn confirm_lock(&self) -> Result<()> {
             if self.failing == "lock" { Err(Error::new("lost", "")) } else { Ok(()) }

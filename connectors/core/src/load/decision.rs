@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::{Concern, Load, Mode, RunStamp, Work};
+use crate::{Diagnostic, Load, Mode, RunStamp, TargetWork};
 
 pub enum TableState {
     Missing,
@@ -35,11 +35,11 @@ pub struct Decision {
     pub action: Action,
     /// The mask record that the target must store for the table.
     pub mask_record: Option<String>,
-    pub concerns: Vec<Concern>,
+    pub diagnostics: Vec<Diagnostic>,
 }
 
 /// `name` is the table's name in the target.
-pub fn decide(work: &Work, load: &Load, name: impl Display, state: TableState) -> Decision {
+pub fn decide(work: &TargetWork, load: &Load, name: impl Display, state: TableState) -> Decision {
     let mode = work.options.mode;
     let action = match state {
         TableState::Missing => Action::Create,
@@ -47,12 +47,12 @@ pub fn decide(work: &Work, load: &Load, name: impl Display, state: TableState) -
         _ => Action::Replace,
     };
     let mut mask_record = work.stamp.mask_record();
-    let concern = match state {
-        TableState::View => Some(Concern::error(
+    let diagnostic = match state {
+        TableState::View => Some(Diagnostic::error(
             format!("the target has a view named {name}"),
             "drop it, or give the table another name in `target.map`",
         )),
-        TableState::HoldsRows { .. } if mode == Mode::Create => Some(Concern::holds_rows(name)),
+        TableState::HoldsRows { .. } if mode == Mode::Create => Some(Diagnostic::holds_rows(name)),
         TableState::HoldsRows { mask_record: Some(recorded) } if action == Action::Add => {
             let conflict = mask_conflict(work, load, &format!("the target's table {name}"), &recorded);
             mask_record.get_or_insert(recorded);
@@ -60,27 +60,27 @@ pub fn decide(work: &Work, load: &Load, name: impl Display, state: TableState) -
         }
         TableState::Missing | TableState::Empty | TableState::HoldsRows { .. } => None,
     };
-    Decision { action, mask_record, concerns: Vec::from_iter(concern) }
+    Decision { action, mask_record, diagnostics: Vec::from_iter(diagnostic) }
 }
 
 /// Refuses to add rows to `subject` that are masked differently from its existing rows.
-fn mask_conflict(work: &Work, load: &Load, subject: &str, mask_record: &str) -> Option<Concern> {
+fn mask_conflict(work: &TargetWork, load: &Load, subject: &str, mask_record: &str) -> Option<Diagnostic> {
     let recorded = RunStamp::of_mask_record(Some(mask_record));
     let recorded_version = recorded.mask_version.unwrap_or(1);
     let Some(current_version) = work.stamp.mask_version else {
         // The rows of a masked archive need no mask.
         return (!load.table.columns.iter().any(|column| column.is_masked)).then(|| {
             let message = format!("{subject} was masked, and this flow has no `mask`");
-            Concern::error(message, "add the rules that it was made with, or use mode `replace`")
+            Diagnostic::error(message, "add the rules that it was made with, or use mode `replace`")
         });
     };
     work.key_conflict(subject, recorded.key_fingerprint.as_deref()).or_else(|| {
         let help = "reload it once with mode `replace`";
         if recorded_version > current_version {
-            return Some(Concern::error(format!("{subject} was masked by a later release"), help));
+            return Some(Diagnostic::error(format!("{subject} was masked by a later release"), help));
         }
         let column = load.table.columns.iter().find(|column| column.mask_version > recorded_version)?;
-        Some(Concern::error(
+        Some(Diagnostic::error(
             format!("{subject} was masked by a release in which the rule of {} gave other values", column.name),
             help,
         ))
@@ -95,7 +95,8 @@ mod tests {
     /// The run masks with the key `ours`, in version 2, and its one column's rule last changed in `rule_version`.
     fn decision(mode: Mode, state: TableState, rule_version: u32) -> Decision {
         let stamp = RunStamp { key_fingerprint: Some("ours".into()), mask_version: Some(2), ..RunStamp::default() };
-        let work = Work { options: LoadOptions { mode, ..LoadOptions::default() }, stamp, ..Work::default() };
+        let work =
+            TargetWork { options: LoadOptions { mode, ..LoadOptions::default() }, stamp, ..TargetWork::default() };
         let column = Column { is_masked: true, mask_version: rule_version, ..Column::new("email", Type::TEXT) };
         decide(&work, &Load::of(Table { columns: vec![column], ..Table::default() }), "t", state)
     }
@@ -111,10 +112,10 @@ mod tests {
             let missing = decision(mode, TableState::Missing, 1);
             let empty = decision(mode, TableState::Empty, 1);
             assert_eq!((missing.action, empty.action), (Action::Create, expected), "{mode:?}");
-            assert!(missing.concerns.is_empty() && empty.concerns.is_empty(), "{mode:?}");
+            assert!(missing.diagnostics.is_empty() && empty.diagnostics.is_empty(), "{mode:?}");
             let filled = decision(mode, TableState::of_table(true, None), 1);
-            assert_eq!((filled.action, filled.concerns.len()), (expected, usize::from(mode == Mode::Create)));
-            assert!(decision(mode, TableState::View, 1).concerns[0].message.contains("view named t"));
+            assert_eq!((filled.action, filled.diagnostics.len()), (expected, usize::from(mode == Mode::Create)));
+            assert!(decision(mode, TableState::View, 1).diagnostics[0].message.contains("view named t"));
         }
     }
 
@@ -127,23 +128,30 @@ mod tests {
             ("ours/3", 1, Some("a later release")),
             ("theirs/2", 1, Some("another key")),
         ] {
-            let concerns = decision(Mode::Merge, masked_with(record), rule_version).concerns;
-            let is_expected_error =
-                concerns.first().map(|concern| expected_error.is_some_and(|words| concern.message.contains(words)));
+            let diagnostics = decision(Mode::Merge, masked_with(record), rule_version).diagnostics;
+            let is_expected_error = diagnostics
+                .first()
+                .map(|diagnostic| expected_error.is_some_and(|words| diagnostic.message.contains(words)));
             assert_eq!(is_expected_error, expected_error.map(|_| true), "{record}");
             let replaced = decision(Mode::Replace, masked_with(record), rule_version);
-            assert!(replaced.concerns.is_empty() && replaced.mask_record.as_deref() == Some("ours/2"));
+            assert!(replaced.diagnostics.is_empty() && replaced.mask_record.as_deref() == Some("ours/2"));
         }
     }
 
     #[test]
     fn a_flow_with_no_mask_adds_to_a_masked_table_only_rows_that_are_masked_already() {
-        let work = Work { options: LoadOptions { mode: Mode::Append, ..LoadOptions::default() }, ..Work::default() };
+        let work = TargetWork {
+            options: LoadOptions { mode: Mode::Append, ..LoadOptions::default() },
+            ..TargetWork::default()
+        };
         for is_masked in [true, false] {
             let column = Column { is_masked, ..Column::new("email", Type::TEXT) };
             let load = Load::of(Table { columns: vec![column], ..Table::default() });
             let decision = decide(&work, &load, "t", masked_with("theirs/2"));
-            assert_eq!((decision.concerns.is_empty(), decision.mask_record.as_deref()), (is_masked, Some("theirs/2")));
+            assert_eq!(
+                (decision.diagnostics.is_empty(), decision.mask_record.as_deref()),
+                (is_masked, Some("theirs/2"))
+            );
         }
     }
 }

@@ -3,24 +3,25 @@
 use std::collections::HashSet;
 
 use async_trait::async_trait;
-use veilflow_connectors::{Column, Concern, Error, Load, Result, Work, failpoint};
+use veilflow_connectors::recast::recast_load;
+use veilflow_connectors::{Column, Diagnostic, Error, Load, Result, TargetWork, failpoint};
 
 use super::lease::Lease;
 use super::{CommitProtocol, FolderContents, FolderTransaction};
+use crate::Store;
 use crate::delta::{DeltaLog, FILE_SUFFIX, has_delta_suffix};
 use crate::layout::folder_name;
 use crate::manifest::Manifest;
-use crate::{Store, recast_load};
 
 pub struct DeltaFolder(pub Store);
 
 #[async_trait]
 impl CommitProtocol for DeltaFolder {
-    fn warnings(&self, work: &Work) -> Vec<Concern> {
-        (work.loads.len() > 1).then(|| Concern::no_transaction("Delta tables")).into_iter().collect()
+    fn warnings(&self, work: &TargetWork) -> Vec<Diagnostic> {
+        (work.loads.len() > 1).then(|| Diagnostic::no_transaction("Delta tables")).into_iter().collect()
     }
 
-    async fn contents(&self, work: &Work) -> Result<Vec<FolderContents>> {
+    async fn contents(&self, work: &TargetWork) -> Result<Vec<FolderContents>> {
         let mut contents = Vec::new();
         for name in work.loads.iter().map(|load| &load.table.name) {
             let log = DeltaLog::open(&self.0, &folder_name(name)).await?;
@@ -61,7 +62,7 @@ impl CommitProtocol for DeltaFolder {
         Ok(Load { partition_by, ..load })
     }
 
-    async fn begin(&self, work: &Work) -> Result<Box<dyn FolderTransaction>> {
+    async fn begin(&self, work: &TargetWork) -> Result<Box<dyn FolderTransaction>> {
         let lease = Lease::take(&self.0).await?;
         let mut logs = Vec::new();
         for load in &work.loads {
@@ -94,7 +95,7 @@ impl FolderTransaction for DeltaTransaction {
         &self.tag
     }
 
-    async fn publish(&self, manifest: Manifest) -> Result<Vec<Concern>> {
+    async fn publish(&self, manifest: Manifest) -> Result<Vec<Diagnostic>> {
         self.lease.check().await?;
         let commits = self
             .logs
@@ -116,8 +117,8 @@ impl FolderTransaction for DeltaTransaction {
             }
             let subject = format!("the earlier versions of {}, which have unmasked values,", entry.table.name);
             warnings.push(match log.purge_history(self.store()).await {
-                Ok(()) => Concern::warning(format!("{subject} have been removed"), "no action is needed"),
-                Err(error) => Concern::warning(
+                Ok(()) => Diagnostic::warning(format!("{subject} have been removed"), "no action is needed"),
+                Err(error) => Diagnostic::warning(
                     format!("{subject} could not be removed: {error}"),
                     "run VACUUM on it, retaining 0 hours",
                 ),

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use object_store::{ObjectMeta, PutMode, UpdateVersion};
 use tokio_util::task::AbortOnDropHandle;
-use veilflow_connectors::disk::{MadeFolders, lock_file};
+use veilflow_connectors::disk::{CreatedFolders, lock_file};
 use veilflow_connectors::error::target_is_busy;
 use veilflow_connectors::{Error, Result};
 
-use crate::{Place, Store};
+use crate::{Store, StoreLocation};
 
 const LOCK_FILE: &str = ".veilflow-lock";
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(2);
@@ -21,14 +21,14 @@ const LEASE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The lock on a local folder. It creates the folder, and removes it again if the folder is left empty.
 pub struct LocalLock {
     path: PathBuf,
-    folders: MadeFolders,
+    folders: CreatedFolders,
     _file: File,
 }
 
 impl LocalLock {
     pub fn take(folder: &Path) -> Result<Self> {
         let path = folder.join(LOCK_FILE);
-        let folders = MadeFolders::up_to(folder)?;
+        let folders = CreatedFolders::up_to(folder)?;
         Ok(Self { _file: lock_file(&path).inspect_err(|_| folders.remove())?, path, folders })
     }
 }
@@ -90,7 +90,7 @@ impl Lease {
     pub async fn take(store: &Store) -> Result<Self> {
         let tag = format!("-{}", veilflow_connectors::work::run_id()?);
         let mut lease = Self { store: store.clone(), tag, killed_tags: Vec::new(), local: None.into(), renewal: None };
-        if let Place::Local(folder) = &store.place {
+        if let StoreLocation::Local(folder) = &store.place {
             lease.local = Some(LocalLock::take(folder)?).into();
             return Ok(lease);
         }

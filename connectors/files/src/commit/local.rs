@@ -13,7 +13,7 @@ use std::sync::{Mutex, PoisonError};
 use async_trait::async_trait;
 use tokio::task::{JoinHandle, spawn_blocking};
 use veilflow_connectors::disk::sync;
-use veilflow_connectors::{Concern, Error, Finished, Load, Result, Work, WrittenFile, failpoint};
+use veilflow_connectors::{Diagnostic, Error, FinishedChunk, Load, Result, TargetWork, WrittenFile, failpoint};
 
 use super::lease::LocalLock;
 use super::{CommitProtocol, FolderContents, FolderTransaction};
@@ -21,7 +21,7 @@ use crate::layout::folder_name;
 use crate::manifest::{
     Manifest, {self},
 };
-use crate::{Place, Store};
+use crate::{Store, StoreLocation};
 
 /// The subfolder of the staging folder that holds the tables' old folders while they are being replaced.
 const REPLACED_FOLDER: &str = ".replaced";
@@ -99,7 +99,7 @@ fn staging_error(cause: std::io::Error) -> Error {
 }
 
 /// The chunks that an earlier run of this work wrote, if their files are intact.
-fn finished_chunks(staging: &Path, work: &Work) -> Result<Vec<Finished>> {
+fn finished_chunks(staging: &Path, work: &TargetWork) -> Result<Vec<FinishedChunk>> {
     let journal = fs::read_to_string(staging.join(JOURNAL_FILE)).unwrap_or_default();
     let mut lines = journal.lines();
     let (digest, key): (String, Option<String>) =
@@ -113,8 +113,8 @@ fn finished_chunks(staging: &Path, work: &Work) -> Result<Vec<Finished>> {
             .and_then(|reader| Ok(blake3::Hasher::new().update_reader(reader)?.finalize()));
         hash.is_ok_and(|hash| hash.to_hex().as_str() == file.blake3)
     };
-    let chunks = lines.filter_map(|line| serde_json::from_str::<Finished>(line).ok());
-    let total = |chunk: &Finished| chunk.receipt.files.iter().map(|file| file.rows).sum::<u64>();
+    let chunks = lines.filter_map(|line| serde_json::from_str::<FinishedChunk>(line).ok());
+    let total = |chunk: &FinishedChunk| chunk.receipt.files.iter().map(|file| file.rows).sum::<u64>();
     let latest: HashMap<_, _> = chunks.map(|finished| ((finished.load, finished.chunk), finished)).collect();
     Ok(latest
         .into_values()
@@ -136,7 +136,7 @@ impl CommitProtocol for LocalFolder {
         true
     }
 
-    async fn contents(&self, work: &Work) -> Result<Vec<FolderContents>> {
+    async fn contents(&self, work: &TargetWork) -> Result<Vec<FolderContents>> {
         let entries = Manifest::read_local(&self.root)?.into_iter().flat_map(|manifest| manifest.tables);
         let mut entries: HashMap<_, _> = entries.map(|entry| (entry.table.name.clone(), entry)).collect();
         let half_published = self.half_published();
@@ -154,7 +154,7 @@ impl CommitProtocol for LocalFolder {
         Ok(work.loads.iter().map(contents_of).collect())
     }
 
-    async fn begin(&self, work: &Work) -> Result<Box<dyn FolderTransaction>> {
+    async fn begin(&self, work: &TargetWork) -> Result<Box<dyn FolderTransaction>> {
         let staging_lock =
             StagingLock { folder: self.clone(), keeps_chunks: true.into(), _lock: LocalLock::take(&self.root)? };
         self.roll_back_commit()?;
@@ -176,7 +176,7 @@ impl CommitProtocol for LocalFolder {
             .write_all(lines.map(|line| format!("{line}\n")).collect::<String>().as_bytes())
             .map_err(staging_error)?;
         let folder = self.clone();
-        let store = Place::Local(self.staging.clone()).open()?;
+        let store = StoreLocation::Local(self.staging.clone()).open()?;
         Ok(Box::new(LocalTransaction {
             folder,
             store,
@@ -205,7 +205,7 @@ impl Drop for StagingLock {
 struct LocalTransaction {
     folder: LocalFolder,
     store: Store,
-    finished: Vec<Finished>,
+    finished: Vec<FinishedChunk>,
     journal: Mutex<File>,
     /// Background syncs of written files, so that the next chunk need not wait for the disk.
     syncs: Mutex<Vec<JoinHandle<Result<()>>>>,
@@ -257,7 +257,7 @@ impl FolderTransaction for LocalTransaction {
         &self.store
     }
 
-    fn finished(&self) -> &[Finished] {
+    fn finished(&self) -> &[FinishedChunk] {
         &self.finished
     }
 
@@ -265,7 +265,7 @@ impl FolderTransaction for LocalTransaction {
         files.iter().for_each(|file| self.sync_later(&file.path));
     }
 
-    fn record_chunk(&self, chunk: &Finished) -> Result<()> {
+    fn record_chunk(&self, chunk: &FinishedChunk) -> Result<()> {
         let line = format!("{}\n", serde_json::json!(chunk));
         self.journal.lock().unwrap_or_else(PoisonError::into_inner).write_all(line.as_bytes()).map_err(staging_error)
     }
@@ -281,7 +281,7 @@ impl FolderTransaction for LocalTransaction {
         Ok(())
     }
 
-    async fn publish(&self, manifest: Manifest) -> Result<Vec<Concern>> {
+    async fn publish(&self, manifest: Manifest) -> Result<Vec<Diagnostic>> {
         self.sync_and_prune(&manifest).await?;
         let LocalFolder { root, staging } = &self.folder;
         let folders: Vec<String> = manifest.tables.iter().map(|entry| folder_name(&entry.table.name)).collect();

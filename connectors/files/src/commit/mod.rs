@@ -9,19 +9,19 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 pub use lease::{Lease, put_if_unchanged};
-use veilflow_connectors::{Concern, Error, Finished, Load, Result, Work, WrittenFile};
+use veilflow_connectors::{Diagnostic, Error, FinishedChunk, Load, Result, TargetWork, WrittenFile};
 
 use crate::manifest::{Entry, Manifest};
-use crate::{Format, Place, Store};
+use crate::{Format, Store, StoreLocation};
 
-pub fn protocol_for(place: &Place, format: Format) -> Result<Arc<dyn CommitProtocol>> {
+pub fn protocol_for(place: &StoreLocation, format: Format) -> Result<Arc<dyn CommitProtocol>> {
     Ok(match place {
-        Place::Local(root) if root.exists() && !root.is_dir() => {
+        StoreLocation::Local(root) if root.exists() && !root.is_dir() => {
             return Err(Error::new(format!("the target {place} is a file"), "name a folder, or write sqlite:FILE"));
         }
         _ if format == Format::Delta => Arc::new(delta::DeltaFolder(place.open()?)),
-        Place::Local(root) => Arc::new(local::LocalFolder::new(root)),
-        Place::Cloud { .. } => Arc::new(remote::RemoteFolder(place.open()?)),
+        StoreLocation::Local(root) => Arc::new(local::LocalFolder::new(root)),
+        StoreLocation::Cloud { .. } => Arc::new(remote::RemoteFolder(place.open()?)),
     })
 }
 
@@ -40,12 +40,12 @@ pub trait CommitProtocol: Send + Sync {
     }
 
     /// Warns of the guarantees that the protocol cannot give for this work.
-    fn warnings(&self, _work: &Work) -> Vec<Concern> {
+    fn warnings(&self, _work: &TargetWork) -> Vec<Diagnostic> {
         Vec::new()
     }
 
     /// Returns the contents of each load's folder, in the order of the loads.
-    async fn contents(&self, work: &Work) -> Result<Vec<FolderContents>>;
+    async fn contents(&self, work: &TargetWork) -> Result<Vec<FolderContents>>;
 
     /// Converts the load to the types of the existing table, if the protocol cannot change those.
     fn adapt_load(&self, load: Load, _contents: &FolderContents) -> Result<Load> {
@@ -53,7 +53,7 @@ pub trait CommitProtocol: Send + Sync {
     }
 
     /// Locks the folder, and removes what an earlier run left behind.
-    async fn begin(&self, work: &Work) -> Result<Box<dyn FolderTransaction>>;
+    async fn begin(&self, work: &TargetWork) -> Result<Box<dyn FolderTransaction>>;
 }
 
 #[async_trait]
@@ -66,13 +66,13 @@ pub trait FolderTransaction: Send + Sync {
         ""
     }
 
-    fn finished(&self) -> &[Finished] {
+    fn finished(&self) -> &[FinishedChunk] {
         &[]
     }
 
     fn files_written(&self, _files: &[WrittenFile]) {}
 
-    fn record_chunk(&self, _chunk: &Finished) -> Result<()> {
+    fn record_chunk(&self, _chunk: &FinishedChunk) -> Result<()> {
         Ok(())
     }
 
@@ -82,7 +82,7 @@ pub trait FolderTransaction: Send + Sync {
     }
 
     /// Commits, and releases the lock.
-    async fn publish(&self, manifest: Manifest) -> Result<Vec<Concern>>;
+    async fn publish(&self, manifest: Manifest) -> Result<Vec<Diagnostic>>;
 
     async fn abort(&self, keeps_chunks: bool) -> Result<()>;
 }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use async_trait::async_trait;
 use veilflow_connectors::error::target_is_busy;
-use veilflow_connectors::{Concern, Result, Work, failpoint};
+use veilflow_connectors::{Diagnostic, Result, TargetWork, failpoint};
 
 use super::lease::{Lease, put_if_unchanged, read_holders, version};
 use super::{CommitProtocol, FolderContents, FolderTransaction};
@@ -22,7 +22,7 @@ fn listed_paths(manifest: &Manifest) -> impl Iterator<Item = &str> {
 
 #[async_trait]
 impl CommitProtocol for RemoteFolder {
-    async fn contents(&self, work: &Work) -> Result<Vec<FolderContents>> {
+    async fn contents(&self, work: &TargetWork) -> Result<Vec<FolderContents>> {
         let manifest = Manifest::read(&self.0).await?;
         let tags = read_holders(&self.0).await?.map(|(tags, _)| tags).unwrap_or_default();
         let manifest_paths: HashSet<&str> = manifest
@@ -47,7 +47,7 @@ impl CommitProtocol for RemoteFolder {
         Ok(names.map(contents_of).collect())
     }
 
-    async fn begin(&self, _: &Work) -> Result<Box<dyn FolderTransaction>> {
+    async fn begin(&self, _: &TargetWork) -> Result<Box<dyn FolderTransaction>> {
         Ok(Box::new(RemoteTransaction(Lease::take(&self.0).await?)))
     }
 }
@@ -83,7 +83,7 @@ impl FolderTransaction for RemoteTransaction {
         &self.0.tag
     }
 
-    async fn publish(&self, mut manifest: Manifest) -> Result<Vec<Concern>> {
+    async fn publish(&self, mut manifest: Manifest) -> Result<Vec<Diagnostic>> {
         let store = self.store();
         let mut expected = None;
         if let Some((previous, object)) = Manifest::read(store).await? {
@@ -97,7 +97,7 @@ impl FolderTransaction for RemoteTransaction {
         failpoint("moving")?;
         put_if_unchanged(store, manifest::FILE_NAME, manifest.bytes()?, expected).await?.ok_or_else(target_is_busy)?;
         let leftovers_warning = |error| {
-            Concern::warning(
+            Diagnostic::warning(
                 format!("the copy is complete, but old files are left: {error}"),
                 "the next run removes them",
             )

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use veilflow_connectors::batcher::Batcher;
 use veilflow_connectors::names::best_match;
-use veilflow_connectors::parse::is_faithful;
-use veilflow_connectors::{Budget, Column, Concern, Error, Form, Result, Scan, Type};
+use veilflow_connectors::parse::is_lossless;
+use veilflow_connectors::{Budget, Column, Diagnostic, Error, Result, Scan, Type, ValueForm};
 
 use super::formulas::unguarded;
 use super::inference::{Convention, Inference, Notation, TypeCandidates, is_number, narrowest_type, widen};
@@ -16,7 +16,7 @@ use super::records::{CsvDialect, FieldSpan};
 use super::text_reader::{SAMPLE_BYTES, TextCodec, TextReader};
 use super::{Format, OpenContext, dialect, totals_rows};
 use crate::blob::Blob;
-use crate::data_file::{BatchIter, FormatReader, Piece, slice_rows};
+use crate::formats::reader::{BatchIter, FormatReader, Piece, slice_rows};
 
 const SAMPLE_ROWS: usize = 5000;
 /// How many rows are searched for the header.
@@ -27,7 +27,7 @@ pub struct CsvFile {
     columns: Arc<[Column]>,
     /// For each column: its position in a row, its notation, and whether its text can be copied verbatim.
     fields: Vec<(usize, Notation, bool)>,
-    concerns: Vec<Concern>,
+    diagnostics: Vec<Diagnostic>,
     codec: TextCodec,
     dialect: CsvDialect,
     /// The offset of the first data row.
@@ -89,7 +89,7 @@ fn shape(text: &[u8]) -> Vec<u8> {
 }
 
 /// Returns the index of the header row. The rows before it are blank, or have far fewer cells than the rest.
-fn find_header(rows: &[SampleRow], name: &str, concerns: &mut Vec<Concern>) -> Result<usize> {
+fn find_header(rows: &[SampleRow], name: &str, diagnostics: &mut Vec<Diagnostic>) -> Result<usize> {
     let mut widths: HashMap<usize, usize> = HashMap::new();
     let filled_width =
         |row: &SampleRow| row.cells.iter().rposition(|(text, _)| !text.trim_ascii().is_empty()).map(|last| last + 1);
@@ -144,7 +144,7 @@ fn find_header(rows: &[SampleRow], name: &str, concerns: &mut Vec<Concern>) -> R
     if rows[..header].iter().any(|row| filled_width(row).is_some()) {
         let message =
             format!("the header of {name} is taken to be row {}, and the title above it is left out", header + 1);
-        concerns.push(Concern::warning(message, "if that is wrong, set `source.header_row`"));
+        diagnostics.push(Diagnostic::warning(message, "if that is wrong, set `source.header_row`"));
     }
     Ok(header)
 }
@@ -153,21 +153,21 @@ impl CsvFile {
     pub fn open(blob: &Blob, format: Format, context: &OpenContext) -> Result<Self> {
         let read_options = &context.read_options;
         let is_veilflow_output = context.declared.is_some();
-        let mut concerns = Vec::new();
-        let codec = TextCodec::of(blob, context, &mut concerns)?;
+        let mut diagnostics = Vec::new();
+        let codec = TextCodec::of(blob, context, &mut diagnostics)?;
         let mut reader = codec.reader(blob, codec.start..u64::MAX, context.budget)?;
-        let dialect = dialect::detect(&mut reader, format, context, &mut concerns)?;
+        let dialect = dialect::detect(&mut reader, format, context, &mut diagnostics)?;
         let rows = sample_rows(&mut reader, dialect)?;
         let header_row = match read_options.header_row.or(is_veilflow_output.then_some(1)) {
             Some(row) if row.max(1) <= rows.len() => row,
-            _ => find_header(&rows, &blob.name, &mut concerns)? + 1,
+            _ => find_header(&rows, &blob.name, &mut diagnostics)? + 1,
         };
         let header = header_row.checked_sub(1).map(|index| &rows[index]);
         let body = &rows[header_row..];
         let mut file = Self {
             columns: [].into(),
             fields: Vec::new(),
-            concerns,
+            diagnostics,
             codec,
             dialect,
             start: header.map_or_else(|| rows[0].range.start, |row| row.range.end),
@@ -267,14 +267,14 @@ impl CsvFile {
                             !self.is_null(text, *is_quoted) && !text.trim_ascii().is_empty()
                         });
                         let values: Vec<_> = values.map(|(offset, (text, _))| (offset, text.trim_ascii())).collect();
-                        self.concerns.extend(totals_rows::check(reader, &label, &values, units_row)?);
+                        self.diagnostics.extend(totals_rows::check(reader, &label, &values, units_row)?);
                     }
                     (notation, ty)
                 }
                 Inference::Ambiguous(convention) => {
                     let message = format!("{label} can be read in two ways, and so stays text");
-                    self.concerns
-                        .extend((!self.is_veilflow_output).then(|| Concern::warning(message, convention.help())));
+                    self.diagnostics
+                        .extend((!self.is_veilflow_output).then(|| Diagnostic::warning(message, convention.help())));
                     (Notation::Plain, Type::TEXT)
                 }
             };
@@ -304,8 +304,8 @@ impl FormatReader for CsvFile {
         &self.columns
     }
 
-    fn concerns(&self) -> &[Concern] {
-        &self.concerns
+    fn diagnostics(&self) -> &[Diagnostic] {
+        &self.diagnostics
     }
 
     fn pieces(&self, blob: &Blob) -> Result<Vec<Piece>> {
@@ -334,7 +334,7 @@ impl FormatReader for CsvFile {
                 {
                     CellDecoding::Guarded
                 }
-                _ if carried.form == Form::Verbatim => CellDecoding::Text,
+                _ if carried.form == ValueForm::Verbatim => CellDecoding::Text,
                 Type::Bytes { .. } => CellDecoding::Hex,
                 _ if column.ty.arrow() == Type::TEXT.arrow() => CellDecoding::Text,
                 _ => CellDecoding::Typed(notation),
@@ -398,15 +398,15 @@ impl CsvRows {
                     CellDecoding::Text => Ok(Some(text)),
                     CellDecoding::Guarded => Ok(Some(unguarded(text))),
                     CellDecoding::Hex => {
-                        normalized = hex::decode(text).map_err(|_| self.batcher.misfit(column, b"?"))?;
+                        normalized = hex::decode(text).map_err(|_| self.batcher.type_mismatch_error(column, b"?"))?;
                         Ok(Some(&normalized[..]))
                     }
                     CellDecoding::Typed(_) if text.trim_ascii().is_empty() => Ok(None),
                     CellDecoding::Typed(notation) => {
                         let plain_text = notation.normalize(text.trim_ascii(), &mut normalized);
                         let plain_text = plain_text
-                            .filter(|text| file.is_veilflow_output || is_faithful(text, self.batcher.ty(column)));
-                        plain_text.map(Some).ok_or_else(|| self.batcher.misfit(column, b"?"))
+                            .filter(|text| file.is_veilflow_output || is_lossless(text, self.batcher.ty(column)));
+                        plain_text.map(Some).ok_or_else(|| self.batcher.type_mismatch_error(column, b"?"))
                     }
                 };
                 let pushed = value.and_then(|value| self.batcher.push(column, value));

@@ -1,6 +1,6 @@
 //! Detects the delimiter, line terminator, quotes and escapes of a delimited file.
 
-use veilflow_connectors::{Concern, Result};
+use veilflow_connectors::{Diagnostic, Result};
 
 use super::inference::narrowest_type;
 use super::records::{CsvDialect, Escape, FieldSpan};
@@ -11,7 +11,7 @@ pub fn detect(
     reader: &mut TextReader,
     format: Format,
     context: &OpenContext,
-    concerns: &mut Vec<Concern>,
+    diagnostics: &mut Vec<Diagnostic>,
 ) -> Result<CsvDialect> {
     while !reader.is_eof && reader.rest().len() < SAMPLE_BYTES {
         reader.refill()?;
@@ -44,7 +44,7 @@ pub fn detect(
     Ok(if is_veilflow_output || format == Format::Xlsx {
         standard
     } else {
-        detect_quoting(standard, reader, context, concerns)
+        detect_quoting(standard, reader, context, diagnostics)
     })
 }
 
@@ -53,7 +53,7 @@ fn detect_quoting(
     standard: CsvDialect,
     reader: &TextReader,
     context: &OpenContext,
-    concerns: &mut Vec<Concern>,
+    diagnostics: &mut Vec<Diagnostic>,
 ) -> CsvDialect {
     let read_options = &context.read_options;
     let sample = reader.rest();
@@ -62,7 +62,7 @@ fn detect_quoting(
     let mut dialect = CsvDialect { quote: read_options.quote.unwrap_or(standard.quote), escape, ..standard };
     let mut warn = |what: &str, key: &str| {
         let message = format!("{} is read {what}", reader.name());
-        concerns.push(Concern::warning(message, format!("if that is wrong, set `source.{key}`")));
+        diagnostics.push(Diagnostic::warning(message, format!("if that is wrong, set `source.{key}`")));
     };
     let has = |bytes: &[u8]| memchr::memmem::find(sample, bytes).is_some();
     let spaced = has(&[dialect.delimiter, b' ']);

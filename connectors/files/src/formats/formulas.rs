@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
-use veilflow_connectors::{Concern, TableName};
+use veilflow_connectors::{Diagnostic, TableName};
 
 /// Whether the text starts like a formula, ignoring leading apostrophes and spaces.
 fn starts_like_formula(text: &[u8]) -> bool {
@@ -30,10 +30,10 @@ pub fn unguarded(text: &[u8]) -> &[u8] {
     text.strip_prefix(b"'").filter(|rest| starts_like_formula(rest)).unwrap_or(text)
 }
 
-pub fn guard_warning(table: &TableName, count: u64) -> Option<Concern> {
+pub fn guard_warning(table: &TableName, count: u64) -> Option<Diagnostic> {
     let message = format!("{count} texts of {table} start as a formula does, and have been given an apostrophe");
     (count > 0).then(|| {
-        Concern::warning(message, "the apostrophe keeps a spreadsheet from running them; no other format needs it")
+        Diagnostic::warning(message, "the apostrophe keeps a spreadsheet from running them; no other format needs it")
     })
 }
 

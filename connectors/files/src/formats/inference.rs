@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use chrono::{Datelike, NaiveDate, NaiveTime};
-use veilflow_connectors::parse::is_faithful;
+use veilflow_connectors::parse::is_lossless;
 use veilflow_connectors::{Type, Unit, parse};
 
 /// A decimal separator or a date order, which applies to a whole file. Each variant is next to its opposite.
@@ -139,11 +139,11 @@ pub fn narrowest_type(text: &[u8]) -> Option<Type> {
         _ if whole != 4 || unsigned.len() < text.len() => return None,
         _ if parse::date(text).is_some() => Type::Date,
         _ => [Unit::Microsecond, Unit::Nanosecond].into_iter().find_map(|unit| {
-            parse::moment(text, unit)
+            parse::parse_timestamp_ticks(text, unit)
                 .map(|(_, has_offset)| Type::Timestamp { unit, zone: has_offset.then(|| "UTC".into()) })
         })?,
     };
-    is_faithful(text, &ty).then_some(ty)
+    is_lossless(text, &ty).then_some(ty)
 }
 
 /// Whether the text is a number in any notation.

@@ -13,8 +13,8 @@ use veilflow_connectors::{Budget, Column, Load, Result, Scan};
 
 use super::OpenContext;
 use crate::blob::Blob;
-use crate::data_file::{BatchIter, FormatReader, Piece, batch_of, columns_of, conform, slice_rows};
-use crate::writer::{BlockBuffer, EncodeError, Encoder, Writing};
+use crate::formats::encoder::{BlockBuffer, EncodeError, Encoder, WriteOptions};
+use crate::formats::reader::{BatchIter, FormatReader, Piece, batch_of, columns_of, conform, slice_rows};
 
 const TITLE: &str = "Arrow";
 
@@ -84,7 +84,7 @@ fn average_value_bytes(values: &dyn Array) -> usize {
 impl ArrowFile {
     pub fn open(blob: &Blob, context: &OpenContext) -> Result<Self> {
         let min_memory_bytes = largest_batch(blob);
-        context.budget.admit_whole(min_memory_bytes, || format!("{} has a batch", blob.name))?;
+        context.budget.check_part_size(min_memory_bytes, || format!("{} has a batch", blob.name))?;
         let (reader, batches) = blob.try_decode(TITLE, || open(blob, None, 0))?;
         Ok(Self { columns: columns_of(&reader.schema(), &context.table, &blob.name)?, batches, min_memory_bytes })
     }
@@ -151,7 +151,7 @@ impl FormatReader for ArrowFile {
 pub struct ArrowEncoder(FileWriter<BlockBuffer>, SchemaRef);
 
 impl ArrowEncoder {
-    pub fn new(out: BlockBuffer, load: &Load, write_options: Writing) -> Result<Self, EncodeError> {
+    pub fn new(out: BlockBuffer, load: &Load, write_options: WriteOptions) -> Result<Self, EncodeError> {
         let compression = match write_options.compression {
             Some("lz4") => Some(CompressionType::LZ4_FRAME),
             Some("zstd") => Some(CompressionType::ZSTD),

@@ -9,7 +9,7 @@ use veilflow_connectors::{Budget, Column, Error, Result, Scan, Type, Unit};
 
 use super::OpenContext;
 use crate::blob::{Blob, BlobReader};
-use crate::data_file::{BatchIter, FormatReader, Piece, columns_of, conform, slice_rows};
+use crate::formats::reader::{BatchIter, FormatReader, Piece, columns_of, conform, slice_rows};
 
 const TITLE: &str = "ORC";
 
@@ -45,7 +45,7 @@ fn text_bytes(column: &ColumnStatistics) -> u64 {
 impl OrcFile {
     pub fn open(blob: &Blob, context: &OpenContext) -> Result<Self> {
         let file = blob.with_large_stack(|| Self::read_footer(blob, context))?;
-        context.budget.admit_whole(file.min_memory_bytes, || format!("{} has a stripe", blob.name)).map(|()| file)
+        context.budget.check_part_size(file.min_memory_bytes, || format!("{} has a stripe", blob.name)).map(|()| file)
     }
 
     fn read_footer(blob: &Blob, context: &OpenContext) -> Result<Self> {
@@ -101,7 +101,7 @@ impl FormatReader for OrcFile {
             scan.columns.iter().find_map(|carried| match &scan.table.columns[carried.column].ty {
                 Type::Timestamp { unit, zone } if *unit == wanted => {
                     let finer = Type::Timestamp { unit: Unit::Nanosecond, zone: zone.clone() };
-                    Some(Error::misfit(&scan.table.label(carried.column), carried.column, finer))
+                    Some(Error::type_mismatch_error(&scan.table.label(carried.column), carried.column, finer))
                 }
                 _ => None,
             })

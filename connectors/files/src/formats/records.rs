@@ -4,7 +4,7 @@
 use veilflow_connectors::Result;
 
 use super::text_reader::{MIN_PIECE_BYTES, TextReader};
-use crate::data_file::Piece;
+use crate::formats::reader::Piece;
 
 /// How a quote is escaped in a field. In both backslash styles, `\N` is NULL.
 #[derive(Clone, Copy, PartialEq)]

@@ -6,7 +6,7 @@ use std::ops::Range;
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use veilflow_connectors::{Budget, Concern, Error, Result};
+use veilflow_connectors::{Budget, Diagnostic, Error, Result};
 
 use super::OpenContext;
 use crate::blob::Blob;
@@ -54,7 +54,7 @@ pub struct TextCodec {
 }
 
 impl TextCodec {
-    pub fn of(blob: &Blob, context: &OpenContext, concerns: &mut Vec<Concern>) -> Result<Self> {
+    pub fn of(blob: &Blob, context: &OpenContext, diagnostics: &mut Vec<Diagnostic>) -> Result<Self> {
         let sample = read_prefix(blob, SAMPLE_BYTES)?;
         let is_veilflow_output = context.declared.is_some();
         let bom = Encoding::for_bom(&sample).filter(|_| !is_veilflow_output);
@@ -72,7 +72,7 @@ impl TextCodec {
             detector.feed(&sample, sample.len() < SAMPLE_BYTES);
             let guess = detector.guess(None, Utf8Detection::Deny);
             let message = format!("{} is not UTF-8, and is read as {}", blob.name, guess.name());
-            concerns.push(Concern::warning(message, "if its letters come out wrong, set `source.encoding`"));
+            diagnostics.push(Diagnostic::warning(message, "if its letters come out wrong, set `source.encoding`"));
             guess
         });
         let start = bom.filter(|_| encoding == UTF_8).map_or(0, |(_, length)| length as u64);
@@ -140,7 +140,7 @@ impl TextReader {
     /// Reads more text, which at least doubles the unread part of the buffer unless the file ends.
     pub fn refill(&mut self) -> Result<()> {
         let kept = self.unread.len();
-        if kept > self.budget.largest_value() {
+        if kept > self.budget.max_value_size() {
             let help = "close any quote that is left open there, or else raise `--memory`";
             return Err(self.line_error(0, "starts a row that is too large for the memory budget", help));
         }

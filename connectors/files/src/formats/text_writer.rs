@@ -6,11 +6,11 @@ use arrow::array::{Array, AsArray, BinaryArray, RecordBatch};
 use arrow::datatypes::{FieldRef, Schema};
 use flate2::write::GzEncoder;
 use veilflow_connectors::render::texts;
-use veilflow_connectors::{Column, Form, Load, Result, Table, Type};
+use veilflow_connectors::{Column, Load, Result, Table, Type, ValueForm};
 
 use super::Format;
 use super::formulas::needs_guard;
-use crate::writer::{BlockBuffer, EncodeError, Encoder, Writing};
+use crate::formats::encoder::{BlockBuffer, EncodeError, Encoder, WriteOptions};
 
 const END_OF_ARRAY: &[u8] = b"\n]\n";
 
@@ -30,7 +30,7 @@ pub struct TextEncoder {
 }
 
 impl TextEncoder {
-    pub fn new(out: BlockBuffer, load: &Load, write_options: Writing) -> Result<Self, EncodeError> {
+    pub fn new(out: BlockBuffer, load: &Load, write_options: WriteOptions) -> Result<Self, EncodeError> {
         let compressor = match write_options.compression {
             Some("gzip") => Compressor::Gzip(GzEncoder::new(out, flate2::Compression::new(3)).into()),
             Some("zstd") => Compressor::Zstd(zstd::Encoder::new(out, 0)?),
@@ -143,11 +143,14 @@ fn delimiter(format: Format) -> Option<u8> {
 /// In a JSON array, each row starts with a comma. Returns the number of texts guarded against formulas.
 pub fn write_rows(format: Format, load: &Load, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<u64> {
     let columns = load.carried().zip(&load.columns).zip(batch.columns()).map(|((column, carried), values)| {
-        let cells =
-            if carried.form == Form::Verbatim { values.as_binary().clone() } else { texts(values, &column.ty)?.into() };
+        let cells = if carried.form == ValueForm::Verbatim {
+            values.as_binary().clone()
+        } else {
+            texts(values, &column.ty)?.into()
+        };
         Ok((column, carried.form, cells))
     });
-    let columns: Vec<(&Column, Form, BinaryArray)> = columns.collect::<Result<_>>()?;
+    let columns: Vec<(&Column, ValueForm, BinaryArray)> = columns.collect::<Result<_>>()?;
     if let Some(delimiter) = delimiter(format) {
         return Ok(write_delimited(&columns, batch.num_rows(), delimiter, out));
     }
@@ -173,7 +176,12 @@ fn write_field(text: &[u8], delimiter: u8, out: &mut Vec<u8>) {
 }
 
 /// Returns the number of texts guarded against formulas.
-fn write_delimited(columns: &[(&Column, Form, BinaryArray)], rows: usize, delimiter: u8, out: &mut Vec<u8>) -> u64 {
+fn write_delimited(
+    columns: &[(&Column, ValueForm, BinaryArray)],
+    rows: usize,
+    delimiter: u8,
+    out: &mut Vec<u8>,
+) -> u64 {
     let traits = columns.iter().map(|(column, _, cells)| {
         let is_text = column.ty.arrow() == Type::TEXT.arrow() && column.ty != Type::Numeric;
         (cells, is_text, !needs_quotes(cells.value_data(), delimiter))
@@ -199,12 +207,12 @@ fn write_delimited(columns: &[(&Column, Form, BinaryArray)], rows: usize, delimi
     guarded_count
 }
 
-fn write_objects(columns: &[(&Column, Form, BinaryArray)], rows: usize, is_array: bool, out: &mut Vec<u8>) {
+fn write_objects(columns: &[(&Column, ValueForm, BinaryArray)], rows: usize, is_array: bool, out: &mut Vec<u8>) {
     let keys: Vec<String> = columns.iter().map(|(column, ..)| format!("{}:", serde_json::json!(column.name))).collect();
     for row in 0..rows {
         out.extend_from_slice(if is_array { b",\n{" } else { b"{" });
         for ((column, form, cells), key) in
-            columns.iter().zip(&keys).filter(|((_, form, cells), _)| *form == Form::Neutral || cells.is_valid(row))
+            columns.iter().zip(&keys).filter(|((_, form, cells), _)| *form == ValueForm::Neutral || cells.is_valid(row))
         {
             let text = cells.value(row);
             let ty = &column.ty;
@@ -214,7 +222,7 @@ fn write_objects(columns: &[(&Column, Form, BinaryArray)], rows: usize, is_array
                 && text.last().is_some_and(u8::is_ascii_digit);
             if cells.is_null(row) {
                 out.extend_from_slice(b"null");
-            } else if *form == Form::Verbatim || *ty == Type::Json || ty.is_nested() {
+            } else if *form == ValueForm::Verbatim || *ty == Type::Json || ty.is_nested() {
                 out.extend(text.iter().map(|&byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte }));
             } else if is_number || *ty == Type::Boolean {
                 out.extend_from_slice(text);

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
-use veilflow_connectors::{Concern, Error, Result};
+use veilflow_connectors::{Diagnostic, Error, Result};
 
 use super::inference::is_number;
 use super::text_reader::TextReader;
@@ -38,7 +38,7 @@ pub fn check(
     label: &str,
     values: &[(u64, &[u8])],
     units_row: Option<u64>,
-) -> Result<Option<Concern>> {
+) -> Result<Option<Diagnostic>> {
     let max_words = 2 + values.len() / 4;
     let words: Vec<_> = values.iter().filter(|(_, text)| !is_number(text)).take(max_words + 1).collect();
     let Some(&&(offset, word)) = words.first().filter(|_| words.len() <= max_words && values.len() - words.len() >= 2)
@@ -62,7 +62,7 @@ pub fn check(
             "text masks differently from numbers; correct the line, or set `source.null_text` or `source.as_text`";
         let error =
             reader.line_error_at(offset, &format!("has no number in {label}, which is therefore read as text"), help);
-        Ok(Some(Concern::warning(error.message, error.help)))
+        Ok(Some(Diagnostic::warning(error.message, error.help)))
     } else {
         Ok(None)
     }

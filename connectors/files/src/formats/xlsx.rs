@@ -21,7 +21,7 @@ pub fn sheets(blob: &Blob, budget: Budget) -> Result<Vec<(String, Blob)>> {
             .position(|name| name.is_ok_and(|name| name.to_lowercase().ends_with("sharedstrings.xml")));
         position.map_or(Ok(0), |position| parts.by_index_raw(position).map(|part| part.size()))
     })?;
-    budget.admit_whole(shared_string_bytes, || format!("{} has a list of texts", blob.name))?;
+    budget.check_part_size(shared_string_bytes, || format!("{} has a list of texts", blob.name))?;
     let mut book = blob.try_decode("xlsx", || Xlsx::new(blob.reader(0..blob.len, 64 << 10)))?;
     let mut sheets = Vec::new();
     for sheet in book.sheets_metadata().to_vec().into_iter().filter(|sheet| sheet.typ == calamine::SheetType::WorkSheet)

@@ -163,7 +163,7 @@ async fn table(request: BrowseRequest, Path((schema, table)): Path<(String, Stri
             columns: definition.columns.iter().map(|column| ColumnInfo::new(definition, column)).collect(),
             pk_info: key_info(definition),
             stats: Stats { rows },
-            status: definition.obstacle.as_ref().map_or("OK", |obstacle| &obstacle.message).into(),
+            status: definition.unreadable_reason.as_ref().map_or("OK", |obstacle| &obstacle.message).into(),
         })
     };
     request.open(describe).await

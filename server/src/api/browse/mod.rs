@@ -157,7 +157,9 @@ impl OpenSources {
 
     async fn estimate(&self, schema: &str, name: &str) -> Result<u64> {
         let mut rows = 0;
-        for (source, _, table) in self.table(schema, name)?.into_iter().filter(|found| found.2.obstacle.is_none()) {
+        for (source, _, table) in
+            self.table(schema, name)?.into_iter().filter(|found| found.2.unreadable_reason.is_none())
+        {
             rows += source.chunks(table).await?.iter().map(|chunk| chunk.estimated_rows).sum::<u64>();
         }
         Ok(rows)

@@ -85,7 +85,7 @@ async fn data(
         let estimate = opened.estimate(&schema, &table).await?;
         let definition = opened.table(&schema, &table)?[0].2;
         let columns: Vec<&Column> =
-            definition.columns.iter().filter(|column| !column.absent && column.obstacle.is_none()).collect();
+            definition.columns.iter().filter(|column| !column.absent && column.unreadable_reason.is_none()).collect();
         let names: Vec<&str> = columns.iter().map(|column| &*column.name).collect();
         let condition = filter.map(|json| import_filter(&json, definition).map_err(RunError::Refused)).transpose()?;
         let order = sorting

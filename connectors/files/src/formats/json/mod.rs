@@ -10,20 +10,20 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use objects::ObjectReader;
 use prescan::JsonLayout;
-use veilflow_connectors::batcher::{Batcher, Places};
+use veilflow_connectors::batcher::{Batcher, ColumnLookup};
 use veilflow_connectors::json::{Members, Text, string};
-use veilflow_connectors::parse::is_faithful;
-use veilflow_connectors::{Budget, Column, Concern, Form, Result, Scan, Type};
+use veilflow_connectors::parse::is_lossless;
+use veilflow_connectors::{Budget, Column, Diagnostic, Result, Scan, Type, ValueForm};
 
 use super::OpenContext;
 use super::inference::with_headroom;
 use super::text_reader::{TextCodec, TextReader};
 use crate::blob::Blob;
-use crate::data_file::{BatchIter, FormatReader, Piece, slice_rows};
+use crate::formats::reader::{BatchIter, FormatReader, Piece, slice_rows};
 
 pub struct JsonFile {
     columns: Vec<Column>,
-    concerns: Vec<Concern>,
+    diagnostics: Vec<Diagnostic>,
     codec: TextCodec,
     pieces: Vec<Piece>,
     is_veilflow_output: bool,
@@ -31,15 +31,15 @@ pub struct JsonFile {
 
 impl JsonFile {
     pub fn open(blob: &Blob, context: &OpenContext) -> Result<Self> {
-        let mut concerns = Vec::new();
-        let codec = TextCodec::of(blob, context, &mut concerns)?;
+        let mut diagnostics = Vec::new();
+        let codec = TextCodec::of(blob, context, &mut diagnostics)?;
         let JsonLayout { column_names, column_types, pieces } = JsonLayout::new(blob, codec, context.budget)?;
         let column = |(name, (ty, _)): (String, (Type, u64))| {
             let is_text = ty == Type::Null || context.read_options.is_text(&name);
             Column::new(name, if is_text { Type::TEXT } else { with_headroom(ty) })
         };
         let columns = column_names.names.into_iter().zip(column_types).map(column).collect();
-        Ok(Self { columns, concerns, codec, pieces, is_veilflow_output: context.declared.is_some() })
+        Ok(Self { columns, diagnostics, codec, pieces, is_veilflow_output: context.declared.is_some() })
     }
 }
 
@@ -48,8 +48,8 @@ impl FormatReader for JsonFile {
         &self.columns
     }
 
-    fn concerns(&self) -> &[Concern] {
-        &self.concerns
+    fn diagnostics(&self) -> &[Diagnostic] {
+        &self.diagnostics
     }
 
     fn pieces(&self, _: &Blob) -> Result<Vec<Piece>> {
@@ -65,9 +65,9 @@ impl FormatReader for JsonFile {
         budget: Budget,
     ) -> Result<BatchIter> {
         let reader = self.codec.reader(&blob, pieces[0].range.start..pieces[pieces.len() - 1].range.end, budget)?;
-        let mut column_names = Places::default();
+        let mut column_names = ColumnLookup::default();
         scan.schema.fields().iter().for_each(|field| _ = column_names.add(field.name()));
-        let is_verbatim_column = |carried: &veilflow_connectors::Carried| carried.form == Form::Verbatim;
+        let is_verbatim_column = |carried: &veilflow_connectors::Carried| carried.form == ValueForm::Verbatim;
         let is_verbatim = scan.columns.iter().map(is_verbatim_column).collect();
         let widen = |ty: &Type, _: &[u8]| (*ty != Type::Json).then_some(Type::Json);
         let batcher = Batcher::new(scan.clone(), budget, widen);
@@ -88,7 +88,7 @@ impl FormatReader for JsonFile {
 
 struct JsonRows {
     objects: ObjectReader,
-    column_names: Places,
+    column_names: ColumnLookup,
     /// Whether each column is copied verbatim. NULL then means that an object lacks the key.
     is_verbatim: Arc<[bool]>,
     batcher: Batcher,
@@ -110,17 +110,17 @@ impl JsonRows {
                     _ if is_verbatim[column] => Some(Cow::from(value.as_bytes())),
                     b'n' => None,
                     b'"' if *ty != Type::Json => {
-                        let text = string(value).ok_or_else(|| batcher.misfit(column, &[]))?;
+                        let text = string(value).ok_or_else(|| batcher.type_mismatch_error(column, &[]))?;
                         Some(match text {
                             _ if matches!(ty, Type::Bytes { .. }) => {
-                                hex::decode(&*text).map_err(|_| batcher.misfit(column, &[]))?.into()
+                                hex::decode(&*text).map_err(|_| batcher.type_mismatch_error(column, &[]))?.into()
                             }
                             Cow::Borrowed(text) => text.as_bytes().into(),
                             Cow::Owned(text) => text.into_bytes().into(),
                         })
                     }
-                    _ if !*is_veilflow_output && !is_faithful(value.as_bytes(), ty) => {
-                        return Err(batcher.misfit(column, &[]));
+                    _ if !*is_veilflow_output && !is_lossless(value.as_bytes(), ty) => {
+                        return Err(batcher.type_mismatch_error(column, &[]));
                     }
                     _ => Some(value.as_bytes().into()),
                 };

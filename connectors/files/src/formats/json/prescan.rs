@@ -2,15 +2,15 @@
 
 use std::ops::Range;
 
-use veilflow_connectors::batcher::Places;
+use veilflow_connectors::batcher::ColumnLookup;
 use veilflow_connectors::json::{Members, Text, string};
-use veilflow_connectors::parse::is_faithful;
+use veilflow_connectors::parse::is_lossless;
 use veilflow_connectors::{Budget, Result, Type};
 
 use super::objects::ObjectReader;
 use crate::blob::Blob;
-use crate::data_file::Piece;
 use crate::formats::inference::{common_type, narrowest_type};
+use crate::formats::reader::Piece;
 use crate::formats::text_reader::{MIN_PIECE_BYTES, TextCodec, TextReader};
 
 const MAX_COLUMNS: usize = 10_000;
@@ -28,7 +28,7 @@ fn type_of(raw: &str, so_far: &Type) -> Type {
         }),
         b'{' | b'[' => Type::Json,
         _ => narrowest_type(raw.as_bytes())
-            .or_else(|| is_faithful(raw.as_bytes(), &float).then_some(float))
+            .or_else(|| is_lossless(raw.as_bytes(), &float).then_some(float))
             .unwrap_or(Type::Json),
     }
 }
@@ -36,7 +36,7 @@ fn type_of(raw: &str, so_far: &Type) -> Type {
 /// The columns and pieces found in all or part of a file.
 #[derive(Default)]
 pub struct JsonLayout {
-    pub column_names: Places,
+    pub column_names: ColumnLookup,
     /// Each column's type, and the last row in which the column occurred.
     pub column_types: Vec<(Type, u64)>,
     pub pieces: Vec<Piece>,

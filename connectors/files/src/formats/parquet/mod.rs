@@ -22,13 +22,13 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, Parq
 use parquet::basic::{ConvertedType, Encoding};
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use parquet::file::reader::{ChunkReader, Length};
-pub use summary::{FooterCache, open};
-use veilflow_connectors::{Budget, Column, Error, Form, Result, Scan, Type, Unit};
+pub use summary::open;
+use veilflow_connectors::{Budget, Column, Error, Result, Scan, Type, Unit, ValueForm};
 pub use writer::{COMPRESSIONS, ParquetEncoder};
 
 use super::OpenContext;
 use crate::blob::{Blob, BlobReader};
-use crate::data_file::{BatchIter, FormatReader, MAX_DEPTH, Piece, batch_of, columns_of, conform, too_deep};
+use crate::formats::reader::{BatchIter, FormatReader, MAX_DEPTH, Piece, batch_of, columns_of, conform, too_deep};
 
 const TITLE: &str = "Parquet";
 /// The pages of a smaller column chunk are too small to matter for the memory budget.
@@ -108,8 +108,8 @@ impl ParquetFile {
             let large = largest.filter(|chunk| chunk.uncompressed_size() > LARGE_CHUNK_BYTES && !is_encrypted);
             let bytes = large.map_or(0, |chunk| footer::page_bytes(blob, chunk));
             let fits =
-                context.budget.admit_whole(bytes, || format!("{} has a page", context.table.label(&column.name)));
-            column.obstacle = column.obstacle.take().or(fits.err().map(Into::into));
+                context.budget.check_part_size(bytes, || format!("{} has a page", context.table.label(&column.name)));
+            column.unreadable_reason = column.unreadable_reason.take().or(fits.err().map(Into::into));
             page_bytes[schema.get_column_root_idx(leaf)] += bytes;
         }
         let calendar = julian::detect(footer.metadata().file_metadata());
@@ -134,7 +134,7 @@ impl ParquetFile {
     /// Reads one row group, and combines its verbatim columns with its decoded columns.
     fn read_group_verbatim(&self, blob: &Blob, scan: &Scan, group: usize, budget: Budget) -> Result<BatchIter> {
         let (copied, decoded): (Vec<usize>, Vec<usize>) =
-            (0..scan.columns.len()).partition(|&position| scan.columns[position].form == Form::Verbatim);
+            (0..scan.columns.len()).partition(|&position| scan.columns[position].form == ValueForm::Verbatim);
         let batches = self.read_groups(blob.clone(), &scan.projected(&decoded)?, group..group + 1, None, budget)?;
         let pack = |&position: &usize| {
             blob.try_decode(TITLE, || {
@@ -167,7 +167,7 @@ impl ParquetFile {
         };
         let roots: Vec<usize> = scan.schema.fields().iter().map(|field| root(field.name())).collect::<Result<_>>()?;
         let needed_bytes = roots.iter().map(|&root| self.page_bytes[root]).sum();
-        budget.admit_whole(needed_bytes, || format!("the columns of {} have pages", blob.name))?;
+        budget.check_part_size(needed_bytes, || format!("the columns of {} have pages", blob.name))?;
         let int96_columns =
             int96::leaves(self.footer.parquet_schema()).map(|(root, _)| self.columns[root].name.clone());
         let calendar = self.calendar;
@@ -253,7 +253,7 @@ impl FormatReader for ParquetFile {
         let end = pieces[pieces.len() - 1].range.end;
         let rows = window.map_or(first..end, |window| first + window.start as u64..first + window.end as u64);
         let (groups, window) = pieces::locate(self.footer.metadata().row_groups(), rows);
-        if scan.columns.iter().all(|carried| carried.form == Form::Neutral) {
+        if scan.columns.iter().all(|carried| carried.form == ValueForm::Neutral) {
             return self.read_groups(blob, scan, groups, window, budget);
         }
         let file = self.clone();
@@ -338,7 +338,7 @@ fn wanted_fields(
                 return Err(if *ty == finest {
                     Error::new(message, "exclude the column")
                 } else {
-                    Error::misfit(&label, column, finest)
+                    Error::type_mismatch_error(&label, column, finest)
                 });
             }
         }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use parquet::file::metadata::RowGroupMetaData;
 
-use crate::data_file::Piece;
+use crate::formats::reader::Piece;
 
 /// Larger row groups are split. Common writers stay below this size.
 const MAX_UNSPLIT_ROWS: u64 = 3 << 19;

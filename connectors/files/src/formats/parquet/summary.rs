@@ -7,16 +7,8 @@ use veilflow_connectors::{Budget, Column, Result, Scan};
 
 use super::ParquetFile;
 use crate::blob::Blob;
-use crate::data_file::{BatchIter, FormatReader, Piece};
 use crate::formats::OpenContext;
-
-/// Tracks the memory used by the footers of a source's opened files.
-#[derive(Default)]
-pub struct FooterCache {
-    kept_bytes: usize,
-    /// The columns of the last file, which the next file shares if it has the same columns.
-    columns: Arc<[Column]>,
-}
+use crate::formats::reader::{BatchIter, FormatReader, Piece};
 
 struct FileSummary {
     columns: Arc<[Column]>,
@@ -30,8 +22,8 @@ struct FileSummary {
 
 fn can_share(one: &Column, other: &Column) -> bool {
     (&one.name, &one.ty, one.nullable) == (&other.name, &other.ty, other.nullable)
-        && one.obstacle.is_none()
-        && other.obstacle.is_none()
+        && one.unreadable_reason.is_none()
+        && other.unreadable_reason.is_none()
 }
 
 pub fn open(blob: &Blob, context: &OpenContext) -> Result<Arc<dyn FormatReader>> {

@@ -13,10 +13,10 @@ use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnPath;
-use veilflow_connectors::{Budget, Form, Load};
+use veilflow_connectors::{Budget, Load, ValueForm};
 
 use super::verbatim;
-use crate::writer::{BlockBuffer, EncodeError, Encoder, Writing};
+use crate::formats::encoder::{BlockBuffer, EncodeError, Encoder, WriteOptions};
 
 const ROW_GROUP_ROWS: usize = 128 << 10;
 /// The memory that a dictionary encoder allocates before its first value.
@@ -51,7 +51,7 @@ impl ParquetEncoder {
         out: BlockBuffer,
         load: &Load,
         sample: Option<&RecordBatch>,
-        write_options: Writing,
+        write_options: WriteOptions,
     ) -> ParquetResult<Self> {
         let schema = load.schema();
         let budget = write_options.budget;
@@ -66,7 +66,7 @@ impl ParquetEncoder {
             },
         );
         let (file, factory) = ArrowWriter::try_new(out, schema.clone(), properties)?.into_serialized_writer()?;
-        let is_verbatim = load.columns.iter().map(|carried| carried.form == Form::Verbatim).collect();
+        let is_verbatim = load.columns.iter().map(|carried| carried.form == ValueForm::Verbatim).collect();
         Ok(Self { file, factory, schema, is_verbatim, budget, leaves: Vec::new(), rows: 0 })
     }
 

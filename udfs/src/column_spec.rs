@@ -55,7 +55,7 @@ impl Kind {
 
 /// Describes a column or, for a list column, its elements.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Slot {
+pub struct ColumnSpec {
     pub kind: Kind,
     /// The type that kernels work on: `Utf8` for all text, and never a dictionary.
     pub data_type: DataType,
@@ -65,10 +65,10 @@ pub struct Slot {
     /// Whether trailing spaces are padding, as in `char(n)`.
     pub is_padded: bool,
     /// The fields of a struct, or a single unnamed entry for the values of a map.
-    pub members: Vec<(Option<String>, Slot)>,
+    pub members: Vec<(Option<String>, ColumnSpec)>,
 }
 
-impl Slot {
+impl ColumnSpec {
     pub fn new(kind: Kind, data_type: DataType) -> Self {
         Self { kind, data_type, max_chars: None, ignores_case: false, is_padded: false, members: Vec::new() }
     }
@@ -94,7 +94,7 @@ impl Slot {
                 return Self { members: members.collect(), ..Self::new(Kind::Nested, data_type.clone()) };
             }
             Map(pair, _) => {
-                let values = Self::of(pair.data_type()).members.pop().map(|(_, slot)| (None, slot));
+                let values = Self::of(pair.data_type()).members.pop().map(|(_, column_spec)| (None, column_spec));
                 return Self { members: values.into_iter().collect(), ..Self::new(Kind::Nested, data_type.clone()) };
             }
             Boolean => Kind::Boolean,

@@ -12,14 +12,14 @@ pub const LEDGER: &str = "_veilflow";
 const FORMAT_VERSION: u32 = 1;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Kept {
+pub struct StoredTableMetadata {
     format_version: u32,
     pub table: Table,
     /// See [`crate::RunStamp::mask_record`].
     pub key_fingerprint: Option<String>,
 }
 
-impl Kept {
+impl StoredTableMetadata {
     pub fn text(table: &Table, key_fingerprint: Option<&str>) -> String {
         let table = Table { definition: None, ..table.clone() };
         let kept = Self { format_version: FORMAT_VERSION, table, key_fingerprint: key_fingerprint.map(String::from) };
