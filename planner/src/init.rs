@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fmt::Write;
 
 use serde_json::{Value, json};
-use veilflow_connectors::{Budget, Endpoint, Environment, Error, Result, Source, Table};
+use veilflow_connectors::{Budget, Connector, Endpoint, Environment, Error, Result, Source, Table};
 use veilflow_udfs::{ColumnClassification, DocumentClassification, Key, Rule, SensitiveData};
 
 use crate::checks::{CheckConstraints, CheckTester};
@@ -125,7 +125,12 @@ fn url_for_flow(url: &str, role: &str, environment: &Environment) -> Result<Stri
     if environment.directory.is_some() {
         return Ok(url.replace("${", "$${"));
     }
-    let endpoint = <dyn Endpoint>::parse(url, environment)?;
+    let (connector, endpoint) = Connector::resolve(url, environment)?;
+    // A connection string, such as ODBC's, can hold secrets under any key.
+    if connector.is_server && url.split_once(':').is_some_and(|(_, rest)| !rest.starts_with("//")) {
+        let shows_everything = endpoint.to_string().eq_ignore_ascii_case(url);
+        return Ok(if shows_everything { url.replace("${", "$${") } else { format!("${{{role}_URL}}") });
+    }
     let Some((scheme, rest)) = url.split_once("://").filter(|(scheme, _)| !["file", "sqlite"].contains(scheme)) else {
         let text = if role == "SOURCE" { endpoint.to_string() } else { url.into() };
         return Ok(text.replace("${", "$${"));

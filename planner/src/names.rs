@@ -1,8 +1,8 @@
 //! Parses table and column names and patterns, and matches them against a catalog.
 
-use veilflow_connectors::{Catalog, Table, TableName};
+use veilflow_connectors::{Table, TableName};
 
-use crate::finding::{Placed, suggest};
+use crate::finding::Placed;
 use crate::{Findings, Place};
 
 /// A table's index in the catalog, and a column's index in that table.
@@ -11,8 +11,8 @@ pub type ColumnId = (usize, usize);
 /// One dot-separated part of a name, split at its `*` wildcards.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NamePart {
-    pieces: Vec<String>,
-    lowercase: Vec<String>,
+    pub pieces: Vec<String>,
+    pub lowercase: Vec<String>,
 }
 
 impl NamePart {
@@ -24,12 +24,12 @@ impl NamePart {
         self.pieces.len() > 1
     }
 
-    fn equals_exactly(&self, name: &str) -> bool {
+    pub fn equals_exactly(&self, name: &str) -> bool {
         self.pieces == [name]
     }
 
     /// Matches case-insensitively.
-    fn matches(&self, name: &str) -> bool {
+    pub fn matches(&self, name: &str) -> bool {
         match &self.lowercase[..] {
             [whole] if name.is_ascii() => whole.eq_ignore_ascii_case(name),
             [first, middle @ .., last] => {
@@ -44,7 +44,7 @@ impl NamePart {
     }
 
     /// Returns the candidates that match. If any of them match in case too, returns only those.
-    fn best_matches<'a, T>(&self, mut candidates: Vec<T>, name: impl Fn(&T) -> &'a str) -> Vec<T> {
+    pub fn best_matches<'a, T>(&self, mut candidates: Vec<T>, name: impl Fn(&T) -> &'a str) -> Vec<T> {
         candidates.retain(|candidate| self.matches(name(candidate)));
         if candidates.iter().any(|candidate| self.equals_exactly(name(candidate))) {
             candidates.retain(|candidate| self.equals_exactly(name(candidate)));
@@ -92,9 +92,9 @@ pub fn new_name(Placed { value, place }: &Placed<String>, findings: &mut Finding
 pub struct Name {
     pub text: String,
     pub place: Place,
-    schema: Option<NamePart>,
-    table: NamePart,
-    column: Option<NamePart>,
+    pub schema: Option<NamePart>,
+    pub table: NamePart,
+    pub column: Option<NamePart>,
 }
 
 impl Name {

@@ -1,19 +1,16 @@
 //! The third stage: lowers a resolved flow to a plan for each table, and runs the remaining checks.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tokio::sync::Semaphore;
-use veilflow_connectors::{
-    ErrorKind, Precondition, Scan, Source, TableName, Target, TargetCapabilities, TargetCheck, TargetWork,
-};
+use veilflow_connectors::{ErrorKind, Precondition, Scan, Source, Target, TargetCapabilities, TargetCheck, TargetWork};
 
 use crate::discovery::Discoverer;
 use crate::finding::Placed;
 use crate::flow::{TargetSpec, Unlisted};
 use crate::prepare::{PreparedTable, TablePreparer, check_linked_types};
 use crate::rate_limit::RateLimiter;
-use crate::sampling::TypeCheckDepth;
 use crate::scan::{ChunkedTable, ExtraColumn};
 use crate::target::TargetPlanner;
 use crate::treatment::{ColumnAction, ColumnPlanner};

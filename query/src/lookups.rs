@@ -36,6 +36,8 @@ impl Lookups {
             Lookup::Ranks(origins) => origins.iter().map(Origin::label).collect::<Vec<_>>().join(" and "),
             Lookup::Instant(_, text) => literal(text),
         };
+        // Two sources can have the same table, and differ in collation or time zone.
+        let key = format!("{} {key}", lookup.origin().source.identity());
         self.results.get(&key).cloned().unwrap_or_else(|| {
             self.pending.insert(key, lookup);
             LookupResult::default()

@@ -134,3 +134,12 @@ fn secrets_that_are_keys_and_traits_under_short_names_get_rules() {
     );
     assert!(!folder.holds_text("out.db", "canary") && folder.holds_text("out.db", "dark"), "{flow}");
 }
+
+#[cfg(feature = "odbc")]
+#[test]
+fn a_connection_string_with_a_secret_is_drafted_as_a_variable() {
+    let folder = Folder::new();
+    folder.write("t.csv", "id\n1\n");
+    let draft = folder.veilflow(&["init", "t.csv", "--target", "odbc:DSN=shop;Uid=me;Pwd=canary"]).exits(0);
+    assert!(draft.hides("canary").stdout.contains("${TARGET_URL}"));
+}

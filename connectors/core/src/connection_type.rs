@@ -59,7 +59,9 @@ pub const SCHEMA: Property = Property::optional("schema", "Schema");
 pub const LOGIN: &[Property] = &[
     Property::optional("username", "User name"),
     Property::secret("password", "Password"),
-    Property::secret("options", "Further options").advanced().hint("They are added to the URL or the ODBC string."),
+    Property::secret("options", "Further options")
+        .advanced()
+        .hint("These options are added to the URL or the ODBC string."),
 ];
 
 impl Property {

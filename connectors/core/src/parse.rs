@@ -144,7 +144,8 @@ pub fn without_exponent(number: &str) -> Option<String> {
     let Some((digits, exponent)) = number.split_once(['e', 'E']) else { return Some(number.into()) };
     let (sign, digits) = digits.strip_prefix('-').map_or(("", digits), |rest| ("-", rest));
     let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
-    let point = whole.len() as i64 + exponent.parse::<i64>().ok().filter(|power| power.abs() < MAX_EXPONENT)?;
+    let point = whole.len() as i64
+        + exponent.parse::<i64>().ok().filter(|power| (-MAX_EXPONENT..MAX_EXPONENT).contains(power))?;
     let padded = format!("{}{whole}{fraction}", "0".repeat((-point).max(0) as usize));
     let point = point.max(0) as usize;
     let padded = format!("{padded}{}", "0".repeat(point.saturating_sub(padded.len())));

@@ -1,17 +1,11 @@
 //! Describes one file of a table, in any format.
 
 use std::collections::{HashMap, HashSet};
-use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StructArray, make_array, new_null_array,
-};
-use arrow::datatypes::{DataType, FieldRef, Schema};
 use object_store::ObjectMeta;
 use tokio::sync::OnceCell;
-use veilflow_connectors::render::exact_cast;
-use veilflow_connectors::{Budget, Column, Diagnostic, Error, Result, Scan, Table, TableName, Type, best_match};
+use veilflow_connectors::{Column, Result, Table};
 
 use crate::blob::Blob;
 use crate::formats::reader::{FormatReader, Piece};

@@ -26,15 +26,15 @@ pub const OPTIONS: &[ConnectorOption] = &[
 ];
 
 const BUCKET: Property = Property::required("bucket", "Bucket");
-const PREFIX: Property = Property::optional("path", "Path inside it");
+const PREFIX: Property = Property::optional("path", "Path");
 const ARCHIVE_KEY: Property = Property::secret("archive_key", "Archive key")
     .advanced()
-    .hint("Encrypted archives need one of 32 characters or more.")
+    .hint("Encrypted archives need a key of at least 32 characters.")
     .variable("VEILFLOW_ARCHIVE_KEY");
 
 const FOLDER: &[Property] = &[
     Property::optional("path", "Folder").hint(
-        "It is on the server, in files/ of its data folder or in a folder given to --allow-folder. \
+        "A path on the server, in files/ of its data folder or under an --allow-folder. \
          The default is the connection's name.",
     ),
     ARCHIVE_KEY,
@@ -55,7 +55,7 @@ const AZURE: &[Property] = &[
     Property::required("container", "Container"),
     PREFIX,
     Property::secret("connection_string", "Connection string")
-        .hint("Or give the four below.")
+        .hint("Leave it empty to use the four fields below.")
         .variable("AZURE_STORAGE_CONNECTION_STRING"),
     Property::optional("account_name", "Storage account").variable("AZURE_STORAGE_ACCOUNT"),
     Property::optional("tenant_id", "Tenant id").variable("AZURE_TENANT_ID"),

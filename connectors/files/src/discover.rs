@@ -170,7 +170,12 @@ fn standard_input() -> Result<Blob> {
 
 impl TableFinder<'_> {
     /// An unreadable table stays in the catalog with its error, which matters only if the flow selects the table.
-    fn add(&mut self, name: TableName, outcome: Result<(Table, Vec<DataFile>)>) {
+    fn add(&mut self, name: TableName, mut outcome: Result<(Table, Vec<DataFile>)>) {
+        if self.discovered.files.contains_key(&name) {
+            self.discovered.catalog.tables.retain(|table| table.name != name);
+            let message = format!("two of the source's files or folders would both be the table {name}");
+            outcome = Err(Error::new(message, "rename one of them, or name one as the source"));
+        }
         let (table, files) = outcome.unwrap_or_else(|error| {
             (Table { name: name.clone(), unreadable_reason: Some(error.into()), ..Default::default() }, Vec::new())
         });

@@ -195,6 +195,7 @@ impl Staging for SingleFileStaging {
         let load = &self.work.loads[index];
         let format = self.target.write_options.format;
         let mut rows = 0;
+        let mut guarded_formulas = 0;
         let mut staged = WriterSink(BlockBuffer::default(), scratch_file(&self.folder)?);
         if format.is_typed() {
             let write_options = WriteOptions { format: Format::Arrow, compression: None, ..self.target.write_options };
@@ -202,13 +203,14 @@ impl Staging for SingleFileStaging {
         } else {
             let mut text = Vec::new();
             while let Some(batch) = batches.try_next().await? {
-                self.guarded_formulas.fetch_add(write_rows(format, load, &batch, &mut text)?, Ordering::Relaxed);
+                guarded_formulas += write_rows(format, load, &batch, &mut text)?;
                 staged.1.write_all(&text).map_err(|cause| Error::io("write the rows", &cause))?;
                 text.clear();
                 rows += batch.num_rows() as u64;
             }
         }
         staged.1.rewind().map_err(Error::internal)?;
+        self.guarded_formulas.fetch_add(guarded_formulas, Ordering::Relaxed);
         self.chunks.lock().unwrap_or_else(PoisonError::into_inner).insert(chunk, staged.1);
         Ok(Receipt::of(rows))
     }

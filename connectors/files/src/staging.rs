@@ -121,7 +121,7 @@ impl Staging for FolderStaging {
 
     async fn commit(&self, receipts: &[Vec<Receipt>]) -> Result<CommitOutcome> {
         let mut entries = Vec::new();
-        let mut tallies = Vec::new();
+        let mut load_counts = Vec::new();
         let mut warnings = Vec::new();
         for (index, (load, receipts)) in self.loads.iter().zip(receipts).enumerate() {
             let mut files: Vec<WrittenFile> = receipts.iter().flat_map(|receipt| receipt.files.clone()).collect();
@@ -136,7 +136,7 @@ impl Staging for FolderStaging {
                 run.key_fingerprint = run.key_fingerprint.or(existing.entry.run.key_fingerprint.clone());
                 run.mask_version = run.mask_version.or(existing.entry.run.mask_version);
             }
-            tallies.push(self.work.options.mode.count_outcome(total_rows(receipts), matched));
+            load_counts.push(self.work.options.mode.count_outcome(total_rows(receipts), matched));
             let rows = files.iter().map(|file| file.rows).sum();
             entries.push(Entry { table, rows, files, run, partition_by: load.partition_names() });
         }

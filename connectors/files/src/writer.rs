@@ -1,7 +1,5 @@
 //! Encodes batches as one file, and uploads the file while it is being written.
 
-use std::sync::{Arc, Mutex, PoisonError};
-
 use arrow::array::{Array, RecordBatch};
 use futures::TryStreamExt;
 use object_store::buffered::BufWriter;

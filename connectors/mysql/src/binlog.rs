@@ -54,6 +54,7 @@ fn committed_position(connection: &mut Conn) -> Result<BinlogPosition> {
     let position = end_position(connection)?;
     let mut committing = connection.query::<u64, _>(COMMITTING).map_err(driver_error)?;
     while !committing.is_empty() {
+        std::thread::sleep(std::time::Duration::from_millis(1));
         let still_committing: Vec<u64> = connection.query(COMMITTING).map_err(driver_error)?;
         committing.retain(|id| still_committing.contains(id));
     }

@@ -19,8 +19,12 @@ impl ConnectionString {
     /// Yields each lowercase key with its value. A value in braces may contain semicolons.
     fn attributes(&self) -> impl Iterator<Item = (String, &str)> {
         let mut in_braces = false;
+        let mut follows_brace = false;
         let is_separator = move |character: char| {
-            in_braces = character == '{' || in_braces && character != '}';
+            // `}}` stands for a brace inside the value, so the second one opens the braces again.
+            let is_escape = follows_brace && character == '}';
+            follows_brace = in_braces && character == '}';
+            in_braces = character == '{' || is_escape || in_braces && character != '}';
             character == ';' && !in_braces
         };
         self.0
@@ -33,8 +37,8 @@ impl ConnectionString {
 /// Shows only the attributes that are known not to be secret.
 impl fmt::Display for ConnectionString {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        const SAFE_ATTRIBUTES: [&str; 9] =
-            ["dsn", "driver", "server", "host", "hostname", "system", "dbcname", "port", "database"];
+        const SAFE_ATTRIBUTES: [&str; 10] =
+            ["dsn", "driver", "server", "servername", "host", "hostname", "system", "dbcname", "port", "database"];
         let attributes = self
             .attributes()
             .filter(|(key, _)| SAFE_ATTRIBUTES.contains(&key.as_str()))
@@ -53,7 +57,8 @@ impl Driver for ConnectionString {
                     .attributes()
                     .filter(|(key, value)| (key.contains("pwd") || key.contains("pass")) && !value.is_empty());
                 let cause = secrets.fold(error.to_string().replace('\n', " "), |cause, (_, secret)| {
-                    cause.replace(secret.trim_matches(['{', '}']), "***")
+                    let escaped = secret.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or(secret);
+                    cause.replace(escaped, "***").replace(&escaped.replace("}}", "}"), "***")
                 });
                 Error::new(
                     format!("cannot connect to {self}: {cause}"),
@@ -219,4 +224,15 @@ pub(crate) fn driver_error(error: odbc_api::Error) -> Error {
     let text = record.to_string();
     let text = text.split_once("Message: ").map_or("", |(_, text)| text).lines().next().unwrap_or_default();
     ServerErrorKind::from_sqlstate(state).error(format_args!("ODBC state {state}, code {}", record.native_error), text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_part_of_a_password_in_braces_is_shown() {
+        let text = ConnectionString("Pwd={a}};host=b};Servername=db1;Uid=me".into());
+        assert_eq!(text.to_string(), "odbc:servername=db1");
+    }
 }

@@ -174,11 +174,10 @@ impl Server {
     /// The configuration for streaming from the slot and the publication with this name.
     pub fn replication(&self, name: &str) -> pgwire_replication::ReplicationConfig {
         let Self { settings, host, .. } = self;
-        let host_name =
-            host.socket().and_then(|socket| Some(socket.parent()?.display().to_string())).unwrap_or(host.name.clone());
+        let address = host.address.as_ref().unwrap_or(&host.name);
         let password = settings.password(host).unwrap_or_default();
         let mut config = pgwire_replication::ReplicationConfig::new(
-            host_name,
+            address,
             &settings.user,
             password,
             &settings.database,
@@ -187,6 +186,7 @@ impl Server {
         );
         config.port = host.port;
         config.tls = tls::for_replication(settings, self.ssl_mode);
+        config.tls.sni_hostname = host.address.is_some().then(|| host.name.clone());
         config.options = Some("-c datestyle=ISO,YMD -c timezone=UTC -c extra_float_digits=3".into());
         config.status_interval = Duration::from_secs(1);
         config

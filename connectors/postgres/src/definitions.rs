@@ -18,14 +18,14 @@ type ObjectAddress = (String, u32);
 struct CatalogDump {
     entries: Vec<Entry>,
     #[serde(rename = "ties")]
-    dependencies: Vec<Dependency>,
+    dependencies: Vec<PgDepend>,
     /// The object, its column, a description of the object, and the COMMENT statement.
     comments: Vec<(ObjectAddress, Option<String>, String, String)>,
 }
 
 /// A row of `pg_depend`: the dependent object and its column, the referenced object and its column, and `deptype`.
 #[derive(Deserialize)]
-struct Dependency(ObjectAddress, Option<String>, ObjectAddress, Option<String>, char);
+struct PgDepend(ObjectAddress, Option<String>, ObjectAddress, Option<String>, char);
 
 #[derive(Deserialize)]
 struct Entry {
@@ -146,12 +146,12 @@ struct DependencyGraph<'a> {
 
 impl<'a> DependencyGraph<'a> {
     /// Returns the index and the increment of each sequence.
-    fn add_entries(&mut self, entries: Vec<Entry>, dependencies: &'a [Dependency]) -> Vec<(usize, i64)> {
+    fn add_entries(&mut self, entries: Vec<Entry>, dependencies: &'a [PgDepend]) -> Vec<(usize, i64)> {
         // `P` links a partition's trigger or foreign key to its parent's. `e` is last so that it overrides the others.
         for kinds in ["P", "i", "e"] {
             let parts =
-                dependencies.iter().filter(|Dependency(from, _, to, _, kind)| kinds.contains(*kind) && from != to);
-            self.containers.extend(parts.map(|Dependency(from, _, to, column, _)| (from, (to, column))));
+                dependencies.iter().filter(|PgDepend(from, _, to, _, kind)| kinds.contains(*kind) && from != to);
+            self.containers.extend(parts.map(|PgDepend(from, _, to, column, _)| (from, (to, column))));
         }
         let extension_members: std::collections::HashSet<&ObjectAddress> =
             dependencies.iter().filter(|dependency| dependency.4 == 'e').map(|dependency| &dependency.0).collect();
@@ -215,8 +215,8 @@ impl<'a> DependencyGraph<'a> {
         None
     }
 
-    fn add_needs(&mut self, dependencies: &[Dependency]) {
-        for Dependency(from, for_column, to, column, kind) in dependencies {
+    fn add_needs(&mut self, dependencies: &[PgDepend]) {
+        for PgDepend(from, for_column, to, column, kind) in dependencies {
             let (Some((index, implied_column)), Some((needed, _))) = (self.creator_of(from), self.creator_of(to))
             else {
                 continue;

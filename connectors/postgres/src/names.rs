@@ -13,6 +13,13 @@ pub fn quoted((schema, name): &QualifiedName) -> String {
     format!("{}.{}", quote(schema), quote(name))
 }
 
+/// Whether a type's values are the names of schema objects, as those of `regclass` are.
+pub fn names_an_object(ty: &str) -> bool {
+    const KINDS: [&str; 9] =
+        ["class", "collation", "config", "dictionary", "oper", "operator", "proc", "procedure", "type"];
+    ty.trim_end_matches("[]").strip_prefix("reg").is_some_and(|kind| KINDS.contains(&kind))
+}
+
 /// Maps each definition to its qualified name in the target.
 #[derive(Default)]
 pub struct NameMap {
@@ -52,7 +59,7 @@ impl NameMap {
         };
         let sql_tokens = tokens(&STANDARD, sql);
         let edit = |index: usize| match sql_tokens[index..] {
-            [text, cast, ty, ..] if text.is_string() && cast.is("::") && ty.text.starts_with("reg") => {
+            [text, cast, ty, ..] if text.is_string() && cast.is("::") && names_an_object(ty.text) => {
                 Some((text.start..text.end(), literal(&self.rewrite(within, &text.value()))))
             }
             [schema, dot, name, ..]

@@ -79,6 +79,7 @@ pub fn connector(settings: &Settings) -> Result<MakeRustlsConnect> {
     let verifier = Verifier {
         trusted,
         checks_name: mode == "verify-full",
+        binds_channel: settings.get("channel_binding") == Some("require"),
         algorithms: provider.signature_verification_algorithms,
     };
     let builder =
@@ -103,6 +104,8 @@ struct Verifier {
     /// `None` accepts any server, as `sslmode=require` does.
     trusted: Option<Vec<CertificateDer<'static>>>,
     checks_name: bool,
+    /// Channel binding proves nothing unless the server has shown that it holds the certificate's key.
+    binds_channel: bool,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -110,7 +113,9 @@ impl Verifier {
     /// rustls cannot read X.509 version 1, which is no reason to refuse a server whose identity is not checked.
     fn tolerate_unreadable_certificate(&self, error: rustls::Error) -> Result<HandshakeSignatureValid, rustls::Error> {
         match error {
-            rustls::Error::InvalidCertificate(CertificateError::Other(_)) if self.trusted.is_none() => {
+            rustls::Error::InvalidCertificate(CertificateError::Other(_))
+                if self.trusted.is_none() && !self.binds_channel =>
+            {
                 Ok(HandshakeSignatureValid::assertion())
             }
             error => Err(error),

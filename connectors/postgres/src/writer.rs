@@ -13,7 +13,7 @@ use veilflow_connectors::{Batches, Carried, ChunkId, Column, Error, Result, Tabl
 use crate::connect::Session;
 use crate::encode::Encoder;
 use crate::error::describe;
-use crate::names::{NameMap, quoted};
+use crate::names::{NameMap, names_an_object, quoted};
 use crate::schema_plan::SchemaPlan;
 use crate::types::{Types, WireFormat};
 use crate::{COPY_HEADER, STAGING};
@@ -142,7 +142,7 @@ impl TableWriter {
 
     /// Whether some values name tables or types, and so must be rewritten to the staged names.
     pub fn has_object_names(&self) -> bool {
-        self.columns.iter().flat_map(|column| &column.cast).any(|ty| ty.starts_with("reg"))
+        self.columns.iter().flat_map(|column| &column.cast).any(|ty| names_an_object(ty))
     }
 
     /// Binary COPY does not accept a type's text form, so rows that need a cast go through a table with text columns.
@@ -202,12 +202,8 @@ impl TableWriter {
             .map(|(index, (values, column))| {
                 // A value that names a table or a type must use the staged name. It is stored as an OID, and so stays
                 // valid when the object is moved.
-                let names = column
-                    .cast
-                    .iter()
-                    .any(|ty| ty.starts_with("reg"))
-                    .then(|| texts(values, &Type::TEXT))
-                    .transpose()?;
+                let names =
+                    column.cast.iter().any(|ty| names_an_object(ty)).then(|| texts(values, &Type::TEXT)).transpose()?;
                 let names = names.map(|values_as_text| {
                     values_as_text.iter().map(|name| Some(staged.rewrite(None, name?))).collect::<StringArray>()
                 });

@@ -77,6 +77,14 @@ impl CurrentDatabase {
     }
 }
 
+/// The lowercase names of Veilflow's internal tables in the session's schema. Other schemas can have their own.
+pub fn internal_tables(session: &mut dyn Session) -> Result<Vec<String>> {
+    let database = CurrentDatabase::of(session)?;
+    let tables = session.list(Listing::Tables)?.into_iter().map(|row| database.name(&row[0], &row[1].to_lowercase()));
+    let internal = tables.filter(|table| table.schema.is_none() && table.name.starts_with(INTERNAL_TABLE_PREFIX));
+    Ok(internal.map(|table| table.name).collect())
+}
+
 #[derive(Default)]
 pub struct DatabaseMetadata {
     pub catalog: Catalog,

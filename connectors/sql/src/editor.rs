@@ -13,7 +13,7 @@ use veilflow_connectors::{
     Batches, Column, Editor, Error, Load, ROW_ID, Result, Table, TableName, TransactionStep, quote,
 };
 
-use crate::catalog::optional_query;
+use crate::catalog::{internal_tables, optional_query};
 use crate::ddl::{as_created, bare_column};
 use crate::{CurrentDatabase, Dialect, Driver, EncodedBatch, ForeignKeyHandling, Listing, Session, open};
 
@@ -74,7 +74,7 @@ impl DatabaseEditor {
 
 /// Drops all stages, including those left by a session that was killed.
 fn drop_stages(session: &mut dyn Session) -> Result<()> {
-    let names = session.list(Listing::Tables)?.into_iter().map(|row| row[1].to_lowercase());
+    let names = internal_tables(session)?.into_iter();
     let mut stages = names.filter(|name| name.starts_with(stage_name(0).trim_end_matches('0')));
     stages.try_for_each(|name| session.execute(&format!("DROP TABLE {}", session.dialect().quote(&name))))
 }
@@ -221,7 +221,7 @@ impl Editor for DatabaseEditor {
         let column_clauses: Vec<_> =
             columns.iter().map(|(name, chars)| format!("{name} {}{}", ty(*chars), dialect.types.nullable)).collect();
         self.run(move |session| {
-            if !session.list(Listing::Tables)?.iter().any(|row| row[1].eq_ignore_ascii_case(&name)) {
+            if !internal_tables(session)?.contains(&name) {
                 session.execute(&dialect.create_hidden_table(&dialect.quote(&name), &column_clauses.join(", ")))?;
             }
             Ok(())

@@ -11,7 +11,7 @@ use veilflow_connectors::{
     Batches, CommitOutcome, Error, Mode, Receipt, Result, Staging, TargetWork, TransactionStep, total_rows,
 };
 
-use crate::catalog::{INTERNAL_TABLE_PREFIX, Listing};
+use crate::catalog::{INTERNAL_TABLE_PREFIX, internal_tables};
 use crate::journal::{self, Entry, JOURNAL};
 use crate::load_plan::LoadPlan;
 use crate::pool::Pool;
@@ -42,7 +42,7 @@ fn lock(session: &mut dyn Session) -> Result<()> {
         return Ok(());
     }
     let table = dialect.quote(LOCK_TABLE);
-    if !session.list(Listing::Tables)?.iter().any(|row| row[1].eq_ignore_ascii_case(LOCK_TABLE)) {
+    if !internal_tables(session)?.iter().any(|name| name == LOCK_TABLE) {
         session.execute(&dialect.create_hidden_table(&table, &format!("held {}", dialect.types.signed[2])))?;
         session.execute(&format!("INSERT INTO {table} VALUES (0)"))?;
     }
@@ -51,24 +51,17 @@ fn lock(session: &mut dyn Session) -> Result<()> {
 }
 
 /// Undoes the changes that a run left uncommitted, and drops its hidden tables.
-fn clear(session: &mut dyn Session, target: &DatabaseTarget) -> Result<()> {
-    let list = |session: &mut dyn Session| -> Result<Vec<_>> {
-        let names = session
-            .list(Listing::Tables)?
-            .into_iter()
-            .map(|row| target.current_database.name(&row[0], &row[1].to_lowercase()));
-        Ok(names.filter(|table| table.name.starts_with(INTERNAL_TABLE_PREFIX) && table.schema.is_none()).collect())
-    };
-    let mut internal_tables = list(session)?;
-    if internal_tables.iter().any(|table| table.name == JOURNAL) {
+fn clear(session: &mut dyn Session) -> Result<()> {
+    let mut names = internal_tables(session)?;
+    if names.iter().any(|name| name == JOURNAL) {
         journal::replay(session)?;
-        internal_tables = list(session)?;
+        names = internal_tables(session)?;
     }
-    let mut stages = internal_tables.iter().filter(|table| {
-        ![INTERNAL_TABLE_PREFIX, LOCK_TABLE].contains(&table.name.as_str())
-            && !table.name.starts_with(veilflow_connectors::editor::CONTROL_TABLE_PREFIX)
+    let mut stages = names.iter().filter(|name| {
+        ![INTERNAL_TABLE_PREFIX, LOCK_TABLE].contains(&name.as_str())
+            && !name.starts_with(veilflow_connectors::editor::CONTROL_TABLE_PREFIX)
     });
-    stages.try_for_each(|stage| session.execute(&format!("DROP TABLE {}", target.dialect.qualify(stage))))
+    stages.try_for_each(|stage| session.execute(&format!("DROP TABLE {}", session.dialect().quote(stage))))
 }
 
 impl DatabaseStaging {
@@ -76,10 +69,10 @@ impl DatabaseStaging {
         let mut lock_session = target.session(&work)?;
         let mut session = target.session(&work)?;
         lock(&mut *lock_session)?;
-        clear(&mut *session, &target)?;
+        clear(&mut *session)?;
         let mut plan = LoadPlan::of(&mut *session, &target.current_database, &work)?;
         fail_on_blocking(std::mem::take(&mut plan.diagnostics))?;
-        Self::create(&mut *session, &plan, &work).inspect_err(|_| drop(clear(&mut *session, &target)))?;
+        Self::create(&mut *session, &plan, &work).inspect_err(|_| drop(clear(&mut *session)))?;
         let pool_target = target.clone();
         let pool_work = work.clone();
         let pool = Pool::on_demand(2 * target.budget.workers(), move || pool_target.session(&pool_work));
@@ -146,7 +139,7 @@ impl DatabaseStaging {
         let lock_session = self.lock.lock().unwrap_or_else(PoisonError::into_inner).take();
         let cleared = self.pool.run(move |session| {
             let Some(mut lock_session) = lock_session else { return Ok(()) };
-            let cleared = session.run_all(target.dialect.write_dialect.settings).and_then(|()| clear(session, &target));
+            let cleared = session.run_all(target.dialect.write_dialect.settings).and_then(|()| clear(session));
             lock_session.transact(TransactionStep::Rollback).ok();
             cleared
         });

@@ -52,7 +52,7 @@ const CONNECTION_TYPE: ConnectionType = ConnectionType {
     properties: &[&[Property {
         example: Some("shop.db"),
         ..Property::required("path", "File")
-            .hint("It is on the server, in files/ of its data folder or in a folder given to --allow-folder.")
+            .hint("A path on the server, in files/ of its data folder or under an --allow-folder.")
     }]],
     locate: |profile| Ok(Location::DatabaseFile { scheme: "sqlite", path: profile.required("path")?.into() }),
 };

@@ -1,15 +1,13 @@
 //! Finds a table's changed rows at a snapshot, and masks them and their keys.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
-use arrow::datatypes::Int64Type;
+use arrow::array::{ArrayRef, RecordBatch};
 use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt};
 use veilflow_connectors::{
-    Batches, Carried, ChangedKeys, Column, Error, Load, Order, Result, RowSet, Table, Type, UniqueKey, ValueForm,
-    WatchedTable, in_parallel,
+    Batches, Carried, ChangedKeys, Column, Error, Load, Result, Table, Type, UniqueKey, ValueForm, WatchedTable,
+    in_parallel,
 };
 use veilflow_planner::{ColumnAction, Plan, RuleStep, SubsetRows, TablePlan};
 

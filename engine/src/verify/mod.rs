@@ -7,11 +7,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use digest::{CanonicalForm, Digest, DigestColumn};
-use futures::{StreamExt, TryStreamExt, stream};
 use keys::KeyChecker;
 use serde::Serialize;
 use veilflow_connectors::{
-    Batches, Carried, Chunk, Error, Result, Scan, Source, Table, Type, ValueForm, best_match, match_table_names,
+    Carried, Error, Result, Scan, Source, Table, Type, ValueForm, best_match, match_table_names,
 };
 use veilflow_planner::{ColumnAction, Finder, Plan, TablePlan, TargetPlan, Treatment, TypeCheckDepth, widen};
 

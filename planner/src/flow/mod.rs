@@ -5,7 +5,6 @@ mod endpoints;
 mod mask;
 mod replication;
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 

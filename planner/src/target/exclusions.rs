@@ -57,12 +57,14 @@ impl Exclusions {
                     .extend(columns.iter().flat_map(|&id| selection.inherited(id)).chain(columns.iter().copied()));
             } else if !named.is_empty() {
                 exclusions.definitions.extend(named);
-            } else if !definitions.is_empty() {
-                let help = suggest(
-                    &text.value,
-                    definitions.iter().map(|definition| definition.name.as_str()),
-                    "check the spelling",
-                );
+            } else {
+                let tables = &selection.catalog.tables;
+                let columns =
+                    tables.iter().flat_map(|table| (0..table.columns.len()).map(|column| table.label(column)));
+                let objects = definitions.iter().map(|definition| definition.name.clone());
+                let known: Vec<_> =
+                    tables.iter().map(|table| table.name.to_string()).chain(columns).chain(objects).collect();
+                let help = suggest(&text.value, known.iter().map(String::as_str), "check the spelling");
                 findings.error(
                     text.place,
                     format!("`{}` matches nothing in the source, or more than one table", text.value),

@@ -31,7 +31,8 @@ fn unpartition(
         let Some((_, clause)) = shape.tail.split_once("PARTITION BY") else { continue };
         let is_bounded = clause.contains("LIST") || clause.contains("RANGE");
         let is_in_key = |column: &&Column| {
-            shape.partition_key.contains(&column.name) || clause.contains(&format!("`{}`", column.name))
+            let name = column.defined_name();
+            shape.partition_key.iter().any(|key| key == name) || clause.contains(&format!("`{name}`"))
         };
         let table = &loads[load].table;
         if let Some(column) =
@@ -78,14 +79,16 @@ fn drop_enum_labels(all: &mut Definitions, loads: &mut [Load], findings: &mut Fi
                 format!("{label} is masked, so it becomes text and loses its labels"),
                 "use `shuffle` to keep its type",
             );
-            let is_of_column = |name: &Option<String>| name.as_ref() == Some(&column.name);
+            let is_of_column = |name: &Option<String>| name.as_deref() == Some(column.defined_name());
             let Some(id) = &load.table.definition else { continue };
             all.amend(|definition| {
                 if definition.id == *id {
                     let types = definition.needs.extract_if(.., |need| is_of_column(&need.for_column));
                     left_out.extend(types.map(|need| (need.on, format!("its labels are real values of {label}"))));
                     let members = definition.shape.iter_mut().flat_map(|shape| &mut shape.members);
-                    members.filter(|member| member.name == column.name).for_each(|member| member.clause = None);
+                    members
+                        .filter(|member| member.name == column.defined_name())
+                        .for_each(|member| member.clause = None);
                 }
             });
         }
@@ -102,7 +105,7 @@ fn round_sequences(all: &mut Definitions, loads: &[Load], load_indexes: &HashMap
         let Some(&load) = load_indexes.get(definition.owner.as_ref().unwrap_or(&definition.id)) else { continue };
         let is_affected = |column: &Column| {
             definition.kind == DefinitionKind::Table
-                || definition.needs.iter().any(|need| need.column.as_ref() == Some(&column.name))
+                || definition.needs.iter().any(|need| need.column.as_deref() == Some(column.defined_name()))
         };
         if loads[load].table.columns.iter().any(|column| column.counts_up && column.is_masked && is_affected(column)) {
             let sequences = definition

@@ -121,3 +121,20 @@ fn a_json_file_is_resumed_with_another_number_of_threads() {
     folder.veilflow(&["run", "again.yaml", "--resume", "--threads", "2"]).exits(0).hides("afresh");
     assert_eq!(folder.duckdb("SELECT count(*) || ' ' || count(DISTINCT id) FROM 'out/t/*.parquet'"), "11000 11000");
 }
+
+#[test]
+fn a_misspelt_exclusion_of_a_target_is_refused_for_a_source_with_no_definitions() {
+    let folder = Folder::new();
+    folder.write("staff.csv", "id,salary\n1,52000\n");
+    folder.run("source: staff.csv\ntarget: {url: out, exclude: [staff.salry]}").exits(2).says("`staff.salary`");
+    assert!(!folder.path("out").exists());
+}
+
+#[test]
+fn a_delta_table_and_a_file_of_the_same_name_are_refused() {
+    let folder = Folder::new();
+    folder.write("t.csv", "id\n1\n");
+    folder.run("source: t.csv\ntarget: {url: lake, format: delta}").exits(0);
+    folder.write("lake/t.csv", "id\n2\n");
+    folder.run("source: lake\ntarget: out").exits(2).says("would both be the table t");
+}

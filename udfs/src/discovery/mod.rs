@@ -307,7 +307,7 @@ fn verdict(
         unlisted: unlisted.collect(),
         kept,
         checks_new_paths: subject == TableSubject::People,
-        path_context: path_context,
+        path_context,
     })
 }
 

@@ -113,7 +113,7 @@ impl UnlistedPathCheck {
         };
         (sensitive_data.is_some() || self.requires_rules).then(|| UnlistedPath {
             path: label,
-            sensitive_data: sensitive_data,
+            sensitive_data,
             column_spec: column_spec.clone(),
             is_in_keys: false,
         })

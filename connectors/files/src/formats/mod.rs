@@ -19,7 +19,7 @@ pub(super) mod text_writer;
 mod totals_rows;
 mod xlsx;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 pub use context::{FooterCache, OpenContext};
@@ -30,7 +30,7 @@ pub use inference::{common_type, infer_type};
 pub use parquet::Cipher;
 pub use read_options::ReadOptions;
 pub use text_writer::{TextEncoder, write_rows};
-use veilflow_connectors::{Budget, Load, Result, Table, TableName, Type, Unit};
+use veilflow_connectors::{Load, Result};
 pub use xlsx::sheets;
 
 use crate::blob::Blob;

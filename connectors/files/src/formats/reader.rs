@@ -8,13 +8,10 @@ use arrow::array::{
     Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StructArray, make_array, new_null_array,
 };
 use arrow::datatypes::{DataType, FieldRef, Schema};
-use object_store::ObjectMeta;
-use tokio::sync::OnceCell;
 use veilflow_connectors::render::exact_cast;
-use veilflow_connectors::{Budget, Column, Diagnostic, Error, Result, Scan, Table, TableName, Type, best_match};
+use veilflow_connectors::{Budget, Column, Diagnostic, Error, Result, Scan, TableName, Type, best_match};
 
 use crate::blob::Blob;
-use crate::{Format, Store};
 
 pub type BatchIter = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
