@@ -10,7 +10,6 @@ use arrow::datatypes::Schema;
 use serde_json::{Value, json};
 use sqlparser::ast::{self, BinaryOperator, DataType, Expr, Ident, visit_expressions_mut};
 use sqlparser::dialect::{Dialect, MySqlDialect, PostgreSqlDialect, SQLiteDialect};
-use sqlparser::parser::Parser;
 use veilflow_connectors::{Definition, DefinitionKind, Definitions, PortableDefinition, Table};
 use veilflow_udfs::{Key, Mask, Rule};
 
@@ -29,7 +28,7 @@ pub fn parse_condition(sql: &str, system: &str) -> Option<Expr> {
         "mysql" => &MySqlDialect {},
         _ => &PostgreSqlDialect {},
     };
-    (sql.len() <= MAX_CONDITION_BYTES).then(|| Parser::new(dialect).try_with_sql(sql).ok()?.parse_expr().ok())?
+    (sql.len() <= MAX_CONDITION_BYTES).then(|| crate::sql_parser(dialect, sql).ok()?.parse_expr().ok())?
 }
 
 /// The elements of PostgreSQL's `ARRAY[...]`.

@@ -59,7 +59,7 @@ pub use plan::Plan;
 pub use resolve::ResolvedFlow;
 pub use sampling::{TypeCheckDepth, widen, widen_for_error};
 pub use scan::{ChunkedTable, ExtraColumn};
-pub use sql_text::count_digits;
+pub use sql_text::{count_digits, sql_parser};
 pub use subset::{Edge, Subset, SubsetStart, TableSubset};
 pub use table_plan::{SubsetRows, TablePlan};
 pub use target::{Route, TargetPlan};

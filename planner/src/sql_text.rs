@@ -6,8 +6,8 @@ use sqlparser::ast::{
     CastKind, DataType, ExactNumberInfo, Expr, Ident, Query, UnaryOperator, Value, ValueWithSpan, VisitMut, VisitorMut,
 };
 use sqlparser::dialect::{GenericDialect, HiveDialect, MsSqlDialect, MySqlDialect, PostgreSqlDialect, SQLiteDialect};
-use sqlparser::parser::Parser;
-use sqlparser::tokenizer::Token;
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 use veilflow_connectors::{Diagnostic, Grammar, Table, Type, literal, quote};
 
 use crate::finding::suggest;
@@ -32,6 +32,22 @@ impl From<SqlError> for Diagnostic {
     }
 }
 
+/// A parser for SQL that will be printed again and sent to a database. It keeps numbers such as `0x04` and `0b101` as
+/// they are written. sqlparser would take the first for the bytes `X'04'`, and the second for `0 AS b101`.
+pub fn sql_parser<'a>(dialect: &'a dyn sqlparser::dialect::Dialect, sql: &str) -> Result<Parser<'a>, ParserError> {
+    let mut tokens: Vec<TokenWithSpan> = Vec::new();
+    for TokenWithSpan { token, span } in Tokenizer::new(dialect, sql).tokenize_with_location()? {
+        match (tokens.last_mut().map(|last| &mut last.token), token) {
+            (Some(Token::Number(number, _)), Token::Word(word)) if word.quote_style.is_none() => *number += &word.value,
+            (_, Token::HexStringLiteral(digits)) if span.end.column == span.start.column + digits.len() as u64 + 2 => {
+                tokens.push(TokenWithSpan::new(Token::Number(format!("0x{digits}"), false), span))
+            }
+            (_, token) => tokens.push(TokenWithSpan::new(token, span)),
+        }
+    }
+    Ok(Parser::new(dialect).with_tokens_with_locations(tokens))
+}
+
 pub fn parse(text: &str, table: &Table, grammar: Grammar) -> Result<SqlText, SqlError> {
     let invalid = |message: String| {
         SqlError::Other(Diagnostic::error(message, "write one SQL expression, such as `country = 'PT'`"))
@@ -45,9 +61,8 @@ pub fn parse(text: &str, table: &Table, grammar: Grammar) -> Result<SqlText, Sql
         Grammar::Standard | Grammar::DataFusion => &GenericDialect,
     };
     sql_limits::check_size(text).map_err(SqlError::Other)?;
-    let parsed = Parser::new(parser_dialect)
-        .try_with_sql(text)
-        .and_then(|mut parser| Ok((parser.parse_expr()?, parser.peek_token().token)));
+    let parsed =
+        sql_parser(parser_dialect, text).and_then(|mut parser| Ok((parser.parse_expr()?, parser.peek_token().token)));
     let mut expr = match parsed {
         Ok((expr, Token::EOF)) => expr,
         Ok((_, Token::SemiColon)) => {

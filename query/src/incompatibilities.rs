@@ -1,5 +1,6 @@
 //! Corrects or refuses expressions that DataFusion evaluates differently from databases, regardless of collation.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Float64Array, Scalar};
@@ -11,6 +12,7 @@ use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{
     BinaryExpr, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, cast,
 };
+use datafusion::sql::sqlparser::ast::{self, Visit, Visitor};
 use veilflow_connectors::{Column, Error, Grammar, Type, exact_cast, words_of};
 use veilflow_planner::to_datafusion;
 
@@ -28,6 +30,63 @@ pub fn check_set_operators(sql: &str) -> Result<()> {
     match words_of(sql).windows(2).any(|pair| pair == ["except", "all"] || pair == ["intersect", "all"]) {
         true => refuse("EXCEPT ALL or INTERSECT ALL", "leave ALL out, or compare counts"),
         false => Ok(()),
+    }
+}
+
+/// Refuses syntax whose meaning is lost when DataFusion plans it.
+pub fn check_syntax(statement: &ast::Statement, grammar: Grammar) -> Result<()> {
+    statement.visit(&mut SyntaxChecker(grammar)).break_value().unwrap_or(Ok(()))
+}
+
+struct SyntaxChecker(Grammar);
+
+fn mentions(expr: &ast::Expr, name: &ast::Ident) -> bool {
+    let visit = |part: &ast::Expr| match part {
+        ast::Expr::Identifier(other) if other.value.eq_ignore_ascii_case(&name.value) => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    };
+    ast::visit_expressions(expr, visit).is_break()
+}
+
+impl Visitor for SyntaxChecker {
+    type Break = Result<()>;
+
+    fn pre_visit_expr(&mut self, expr: &ast::Expr) -> ControlFlow<Result<()>> {
+        use ast::DataType::*;
+        match expr {
+            ast::Expr::Cast { data_type, .. } if self.0 != Grammar::Sqlite => match data_type {
+                Char(Some(_)) | Character(Some(_)) | Varchar(Some(_)) | CharacterVarying(Some(_)) => {
+                    ControlFlow::Break(refuse(
+                        "a cast to text of a given length",
+                        "write `left`, or leave the length out",
+                    ))
+                }
+                Timestamp(Some(..6), _) => {
+                    ControlFlow::Break(refuse("a cast that rounds a time", "write `date_trunc`, which truncates"))
+                }
+                _ => ControlFlow::Continue(()),
+            },
+            _ => ControlFlow::Continue(()),
+        }
+    }
+
+    /// Inside an ORDER BY expression, a database prefers a table's column to an alias, and DataFusion prefers the alias.
+    fn pre_visit_query(&mut self, query: &ast::Query) -> ControlFlow<Result<()>> {
+        let order = query.order_by.as_ref().map(|order| &order.kind);
+        let (Some(select), Some(ast::OrderByKind::Expressions(sorts))) = (query.body.as_select(), order) else {
+            return ControlFlow::Continue(());
+        };
+        let keys = || sorts.iter().map(|sort| &sort.expr).filter(|key| !matches!(key, ast::Expr::Identifier(_)));
+        for item in &select.projection {
+            if let ast::SelectItem::ExprWithAlias { expr, alias } = item
+                && (self.0 == Grammar::Postgres || mentions(expr, alias))
+                && keys().any(|key| mentions(key, alias))
+            {
+                let what = format!("the alias `{alias}` inside an expression of ORDER BY");
+                return ControlFlow::Break(refuse(&what, "write the expression in full, and use another alias"));
+            }
+        }
+        ControlFlow::Continue(())
     }
 }
 
@@ -176,6 +235,15 @@ pub fn check_order(value: &Expr, scope: Scope) -> Result<()> {
     match scope.grammar == Some(Grammar::MySql) && scope.type_of(value) == Some(Type::Uuid) {
         true => refuse("an ordering of UUIDs", "cast them to text, which sorts by their digits"),
         false => Ok(()),
+    }
+}
+
+/// Checks the argument of `min` or `max`. MySQL compares an enum's labels there, although it sorts by their positions.
+pub fn check_extreme(value: &Expr, scope: Scope) -> Result<()> {
+    let is_enum = scope.origin(value).is_some_and(|origin| origin.column().ty == Type::Enum);
+    match is_enum && scope.grammar == Some(Grammar::MySql) {
+        true => refuse("`min` or `max` of an enum", "sort by it, and take the first row"),
+        false => check_order(value, scope),
     }
 }
 

@@ -53,6 +53,9 @@ pub async fn plan_query(
     let mut statement =
         state.sql_to_statement(sql, &state.config_options().sql_parser.dialect).map_err(from_datafusion)?;
     if let Statement::Statement(statement) = &mut statement {
+        if let Some(grammar) = grammar {
+            incompatibilities::check_syntax(statement, grammar).map_err(from_datafusion)?;
+        }
         sql_limits::keep_cases_linear(&mut **statement);
         functions::translate_calls(&mut **statement, grammar);
     }

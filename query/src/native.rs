@@ -9,9 +9,8 @@ use datafusion::sql::sqlparser::ast::{
     Visitor, visit_expressions,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::parser::Parser;
 use veilflow_connectors::Grammar;
-use veilflow_planner::sql_limits;
+use veilflow_planner::{sql_limits, sql_parser};
 
 pub struct NativeQuery {
     pub sql: String,
@@ -53,7 +52,7 @@ impl NativeQuery {
 }
 
 fn parse_select(sql: &str) -> Option<Query> {
-    match <[Statement; 1]>::try_from(Parser::parse_sql(&GenericDialect, sql).ok()?) {
+    match <[Statement; 1]>::try_from(sql_parser(&GenericDialect, sql).ok()?.parse_statements().ok()?) {
         Ok([Statement::Query(query)]) => Some(*query),
         _ => None,
     }
@@ -219,6 +218,12 @@ mod tests {
         ] {
             assert_eq!(sent(sql), None, "{sql}");
         }
+    }
+
+    #[test]
+    fn numbers_are_sent_as_they_are_written() {
+        let sql = "SELECT 0x04, 0X1F, 0b101, 1e3, X'04' FROM t";
+        assert_eq!(sent(sql).unwrap(), sql);
     }
 
     #[test]

@@ -350,7 +350,10 @@ impl Rewriter<'_> {
             Expr::AggregateFunction(call) => {
                 self.rewrite_sort(&mut call.params.order_by)?;
                 if ["min", "max"].contains(&call.func.name()) {
-                    call.params.args.iter().try_for_each(|value| incompatibilities::check_order(value, self.scope))?;
+                    call.params
+                        .args
+                        .iter()
+                        .try_for_each(|value| incompatibilities::check_extreme(value, self.scope))?;
                 }
                 if call.params.distinct {
                     call.params.args.iter().try_for_each(|value| self.require_byte_equality(&[value]))?;

@@ -5,6 +5,7 @@ mod definitions;
 pub mod dialect;
 mod events;
 mod grants;
+mod json_numbers;
 mod load;
 mod names;
 mod result_columns;

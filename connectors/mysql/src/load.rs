@@ -9,6 +9,7 @@ use mysql::prelude::Queryable;
 use veilflow_connectors::{Column, Error, Result, TableName, Type};
 use veilflow_sql::{EncodedBatch, EncodedBatches, Session};
 
+use crate::json_numbers::{respell_documents, rounds_twice};
 use crate::names::tokenize;
 use crate::session::{MySqlSession, driver_error, server_error};
 
@@ -62,12 +63,23 @@ pub fn load(
         labels.into_iter().any(|labels| labels.iter().all(|label| label.text != "''"))
     };
     let enums: Vec<usize> = (0..columns.len()).filter(|&at| lacks_empty_label(&columns[at])).collect();
+    let mut json_columns: Vec<usize> = (0..columns.len()).filter(|&at| is_native_json(&columns[at])).collect();
+    if !json_columns.is_empty() && !rounds_twice(&mut session.connection) {
+        json_columns.clear();
+    }
     let prefix = match uses_infile {
         true => load_statement(&table, &names, &encodings, columns.iter().position(|column| column.counts_up)),
         false => format!("INTO {table} ({}) VALUES ", names.join(", ")),
     };
     for encoded_batch in encoded_batches {
-        let encoded_batch = encoded_batch?;
+        let mut encoded_batch = encoded_batch?;
+        for &at in &json_columns {
+            let documents = &mut encoded_batch.columns[at];
+            *documents = respell_documents(documents).ok_or_else(|| {
+                let message = format!("{} has a number with more digits than MySQL's JSON can hold", columns[at].name);
+                Error::new(message, "create the target's column as `longtext`, or mask or exclude the column")
+            })?;
+        }
         for row in 0..encoded_batch.rows {
             if uses_infile {
                 write_line(&encoded_batch, row, &encodings, &mut body.bytes)
@@ -84,6 +96,10 @@ pub fn load(
         }
     }
     Ok(rows + if body.bytes.is_empty() { 0 } else { send(session, &prefix, &mut body)? })
+}
+
+fn is_native_json(column: &Column) -> bool {
+    column.native.as_ref().is_some_and(|native| native.type_name == "json")
 }
 
 fn load_statement(table: &str, names: &[String], encodings: &[Encoding], auto_increment: Option<usize>) -> String {

@@ -85,7 +85,25 @@ fn find_unstorable(
     let is_temporal = matches!(from, Type::Date | Type::Timestamp { .. }) && form == ValueForm::Neutral;
     let is_out_of_range =
         |text: &str| text.as_bytes().get(4) != Some(&b'-') || is_from_other_system && text.starts_with("0000");
+    let base = parsed_type.as_ref().map_or("", |parsed| parsed.base.as_str());
+    // MySQL takes a number for the position of a label, and matches labels in any case.
+    let is_not_a_label = |text: &str| {
+        !text.is_empty()
+            && text.bytes().all(|byte| byte.is_ascii_alphanumeric())
+            && !to.native.iter().any(|native| native.type_name.contains(&format!("'{text}'")))
+    };
     match to.ty {
+        _ if matches!(base, "enum" | "set") => any(&is_not_a_label).then_some("a value that is not one of the labels"),
+        _ if base == "year" && any(&|text| matches!(text.parse(), Ok(1..100))) => Some("a year of one or two digits"),
+        _ if let Some(length) = parsed_type.as_ref().and_then(|parsed| parsed.padded_length()) => {
+            cells.iter().flatten().any(|cell| cell.len() != length).then_some("a value of another length")
+        }
+        Type::Float { bits }
+            if let Some(scale) = parsed_type.as_ref().and_then(|parsed| parsed.float_scale())
+                && any(&|text| text.parse().is_ok_and(|number| is_rounded_at(number, scale, bits))) =>
+        {
+            Some("a number with too many decimal places")
+        }
         Type::Float { .. } if !dialect.types.has_nan && any(&|text| !text.ends_with(|c: char| c.is_ascii_digit())) => {
             Some("NaN or an infinity")
         }
@@ -116,4 +134,10 @@ fn find_unstorable(
             any(&|text| !test.admits(text.trim_end_matches('0'))).then_some("a time that is too precise")
         }
     }
+}
+
+/// Whether rounding to `scale` decimal places changes a number, in a float of this width.
+fn is_rounded_at(number: f64, scale: usize, bits: u8) -> bool {
+    let rounded: f64 = format!("{number:.scale$}").parse().unwrap_or(number);
+    if bits == 32 { rounded as f32 != number as f32 } else { rounded != number }
 }

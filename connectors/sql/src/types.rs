@@ -108,6 +108,17 @@ impl ParsedType {
         Some(self.numbers.first().map_or(default_digits.into(), |&digits| digits as usize))
     }
 
+    /// The number of decimal places to which a float type such as MySQL's `double(8,2)` rounds.
+    pub fn float_scale(&self) -> Option<usize> {
+        let (Float(_), &[_, scale]) = (self.family, &self.numbers[..]) else { return None };
+        Some(scale as usize)
+    }
+
+    /// The length to which a `binary(n)` pads its values.
+    pub fn padded_length(&self) -> Option<usize> {
+        self.numbers.first().filter(|_| self.base == "binary").map(|&length| length as usize)
+    }
+
     /// Whether most systems can neither sort nor index this type.
     pub fn is_large(&self) -> bool {
         matches!(self.family, Text | Json | Markup | Geometry | Other)

@@ -156,6 +156,15 @@ impl DeleteScope {
             findings.error(None, message, "make an archive with no `mask` and no `exclude`");
         }
         plan.source.catalog().hidden_keys_reason.iter().for_each(|diagnostic| findings.add(None, diagnostic.clone()));
+        let has_selected_rows =
+            |table: &&Table| record.tables.iter().any(|other| other.name == table.name && other.selected_rows > 0);
+        for table in plan.source.catalog().tables.iter().filter(has_selected_rows) {
+            if let Some(column) = table.columns.iter().position(Column::copies_large_objects) {
+                let message =
+                    format!("{} refers to large objects, which an archive does not hold", table.label(column));
+                findings.error(None, message, "convert the column to `bytea` with `lo_get`, and archive again");
+            }
+        }
         let links: Vec<Link> = plan.subset.edges.iter().map(|edge| edge.link.clone()).collect();
         let (scope, obstacles) = Self::of_selected_rows(&*plan.source, archive, &links, budget).await;
         obstacles.into_iter().for_each(|diagnostic| findings.add(None, diagnostic));

@@ -1,11 +1,11 @@
-//! Finds delete triggers that update a parent table, for example to maintain a count. The parent row would then count
-//! as changed, and be kept after its children were deleted.
+//! Finds the delete triggers that make a delete unsafe. If one updates a parent table, for example to maintain a count,
+//! the parent row would count as changed, and be kept after its children were deleted.
 
 use veilflow_connectors::{Definition, DefinitionKind, Definitions, Diagnostic, words_of};
 
 use super::scope::DeleteScope;
 
-/// Returns an error for each delete trigger that seems to update a parent table that also has rows to delete.
+/// Returns an error for each delete trigger that seems to replace rows, or to update a parent that is being deleted.
 pub fn check_triggers(scope: &DeleteScope, definitions: &Definitions) -> Vec<Diagnostic> {
     let mut diagnostics = Vec::new();
     for (child_index, child) in scope.tables.iter().enumerate() {
@@ -36,10 +36,15 @@ pub fn check_triggers(scope: &DeleteScope, definitions: &Definitions) -> Vec<Dia
             let changed =
                 parents.map(|(_, parent)| &parent.table.name).find(|name| updated.contains(&&name.name.to_lowercase()));
             let is_disabled = trigger_words.windows(2).any(|pair| pair == ["disable", "trigger"]);
-            if fires_on_delete
-                && !is_disabled
-                && let Some(parent) = changed
-            {
+            if !fires_on_delete || is_disabled {
+                continue;
+            }
+            // The database does not count the rows that a REPLACE removes.
+            if body.windows(3).any(|words| words[..2] == ["replace", "into"] || words == ["update", "or", "replace"]) {
+                let message = format!("the {trigger} uses REPLACE, which can remove rows that are not in the archive");
+                diagnostics.push(Diagnostic::error(message, "use an upsert in the trigger, or drop it for the delete"));
+            }
+            if let Some(parent) = changed {
                 let message = format!(
                     "the {trigger} updates {parent}, whose rows would then count as changed \
                      and be kept without their children"

@@ -129,6 +129,7 @@ impl TargetPlanner<'_> {
             capabilities,
             findings,
         );
+        warn_about_large_objects(&loads, capabilities, findings);
         if self.masks {
             scrub::warn_about_sensitive_values(&definitions, &loads, findings);
         }
@@ -201,4 +202,17 @@ fn options(spec: &TargetSpec, target: TargetCapabilities, findings: &mut Finding
         findings.error(spec.after_place, "`after` runs SQL, and this target is no database", "remove it");
     }
     LoadOptions { compression, ..spec.options.clone() }
+}
+
+/// Only a target of the source's system gets the objects themselves.
+fn warn_about_large_objects(loads: &[Load], target: TargetCapabilities, findings: &mut Findings) {
+    for table in loads.iter().map(|load| &load.table) {
+        for column in &table.columns {
+            if column.copies_large_objects() && column.native_in(target.system).is_none() {
+                let label = table.name.label(&column.name);
+                let message = format!("{label} may refer to large objects, and only their ids are copied");
+                findings.warning(None, message, "copy a view that reads them with lo_get");
+            }
+        }
+    }
 }

@@ -31,14 +31,6 @@ pub fn translate(all: &mut Definitions, loads: &mut [Load], target: TargetCapabi
     }
     deduplicate_index_names(loads, target);
     left_out_warnings(&left_out).into_iter().for_each(|warning| findings.add(None, warning));
-    for table in loads.iter().map(|load| &load.table) {
-        let is_foreign = |column: &&Column| column.native_in(target.system).is_none();
-        for column in table.columns.iter().filter(is_foreign).filter(|column| column.copies_large_objects()) {
-            let message =
-                format!("{} may refer to large objects, and only their ids are copied", table.name.label(&column.name));
-            findings.warning(None, message, "copy a view that reads them with lo_get");
-        }
-    }
     let left_out_ids: HashSet<&String> = left_out.iter().map(|(definition, _)| &definition.id).collect();
     super::schema_objects::warn_about_masked_columns(
         all,

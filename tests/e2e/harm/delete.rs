@@ -106,6 +106,26 @@ fn in_sqlite() {
 }
 
 #[test]
+fn a_trigger_that_replaces_rows_is_refused() {
+    let folder = Folder::with_database(
+        "CREATE TABLE sale (id integer PRIMARY KEY); CREATE TABLE trail (id integer PRIMARY KEY, sale int UNIQUE);
+         INSERT INTO sale VALUES (1); INSERT INTO trail VALUES (7, 1);
+         CREATE TRIGGER note AFTER DELETE ON sale BEGIN INSERT OR REPLACE INTO trail (sale) VALUES (old.id); END",
+    );
+    delete(&archive(&folder.path("in.db").display().to_string(), "sale")).exits(2).says("uses REPLACE");
+    assert_eq!(folder.select("in.db", "SELECT trail.id FROM trail, sale"), "7");
+}
+
+#[test]
+fn a_hexadecimal_number_in_a_condition_selects_the_rows_that_the_database_would() {
+    let folder = Folder::with_database(
+        "CREATE TABLE t (id integer PRIMARY KEY, flags int); INSERT INTO t VALUES (1, 4), (2, 5), (3, 2)",
+    );
+    folder.copy("in.db", "out.db", "access: {start: {t: {where: '(flags & 0x04) = 0'}}}");
+    assert_eq!(folder.select("out.db", "SELECT id FROM t"), "3");
+}
+
+#[test]
 fn sqlite_gets_its_own_spellings_back() {
     let folder = Folder::with_database(
         "CREATE TABLE t (id uuid NOT NULL PRIMARY KEY, at datetime); INSERT INTO t VALUES ('A0000000-0000-0000-0000-00000000000B', '2020-01-02T03:04:05.50Z')",
@@ -141,7 +161,8 @@ mod postgres {
              CREATE TRIGGER unlink BEFORE DELETE ON scan FOR EACH ROW EXECUTE FUNCTION lo_manage(image);
              CREATE TABLE kept (id int PRIMARY KEY); INSERT INTO kept VALUES (1); CREATE RULE keep AS ON DELETE TO kept DO INSTEAD NOTHING",
         );
-        delete(&archive(&source.url(), "scan")).exits(1).says("large objects").says("no row was deleted");
+        Folder::new().copy(&source.url(), "out", "").says("only their ids are copied");
+        delete(&archive(&source.url(), "scan")).exits(2).says("scan.image refers to large objects");
         assert_eq!(source.sql("SELECT lo_get(image) FROM scan"), r"\x78");
         delete(&archive(&source.url(), "kept")).exits(1).says("keeps 1 rows of kept");
     }

@@ -106,6 +106,21 @@ fn a_migration_does_not_wait_for_the_run(server: &str) {
     paused.go_on().exits(1).says("altered or replaced");
 }
 
+fn an_existing_column_changes_no_value(server: &str) {
+    for (column, fitting, changed) in [
+        ("double(8,2)", "1.25", "1.234"),
+        ("enum('a','b')", "'b'", "'2'"),
+        ("year", "2005", "5"),
+        ("binary(4)", "x'01020304'", "x'0102'"),
+    ] {
+        let target = Database::new(server, &format!("CREATE TABLE t (v {column})"));
+        let flow = format!("source: in.db\ntarget: {{url: '{}', mode: append}}", target.url());
+        let source = |value| Folder::with_database(&format!("CREATE TABLE t (v); INSERT INTO t VALUES ({value})"));
+        source(fitting).run(&flow).exits(0);
+        source(changed).run(&flow).exits(1).says("t.v has");
+    }
+}
+
 mod mariadb {
     use super::*;
 
@@ -119,6 +134,7 @@ mod mariadb {
         what_is_hidden_is_not_taken_for_absent(SERVER);
         triggers_fire_for_others_during_a_load(SERVER);
         a_migration_does_not_wait_for_the_run(SERVER);
+        an_existing_column_changes_no_value(SERVER);
     }
 
     #[test]
@@ -165,5 +181,23 @@ mod mysql {
         what_is_hidden_is_not_taken_for_absent(SERVER);
         triggers_fire_for_others_during_a_load(SERVER);
         a_migration_does_not_wait_for_the_run(SERVER);
+        an_existing_column_changes_no_value(SERVER);
+    }
+
+    #[test]
+    fn doubles_in_json_are_copied_exactly() {
+        let source = Database::new(
+            SERVER,
+            "CREATE TABLE t (id int PRIMARY KEY, j json);
+             INSERT INTO t WITH RECURSIVE n (i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i < 999)
+             SELECT i, json_array(rand(i), -rand(i + 1) * pow(10, i % 40 - 20), rand(i + 2) * pow(10, i % 600 - 300),
+                                  '0.9868011474609375', 18446744073709551615, 1e23, 2.5, -0e0) FROM n",
+        );
+        let target = Database::new(SERVER, "");
+        let flow = format!("source: {}\ntarget: {{url: '{}', mode: replace}}", source.url(), target.url());
+        Folder::new().run(&flow).exits(0);
+        source.agrees_with(&target, "SELECT * FROM t ORDER BY id");
+        source.sql("UPDATE t SET j = json_array(12345678901234567.89) WHERE id = 1");
+        Folder::new().run(&flow).exits(1).says("more digits").hides("1234567");
     }
 }

@@ -62,9 +62,25 @@ fn in_sqlite() {
     folder.veilflow(&["sql", "in.db", &in_datafusion("SELECT id FROM t ORDER BY CAST(trim(lax) AS BYTEA)")]).exits(0);
 }
 
+#[test]
+fn an_alias_that_hides_a_column_in_a_sort_expression_is_refused() {
+    let folder = Folder::with_database("CREATE TABLE t (id integer PRIMARY KEY); INSERT INTO t VALUES (1), (2)");
+    let query = "SELECT -id AS id FROM t ORDER BY id + 0";
+    assert_eq!(answer(&folder, "in.db", query), "-1\n-2");
+    folder.veilflow(&["sql", "in.db", &in_datafusion(query)]).exits(2).says("the alias `id`");
+}
+
 mod postgres {
     use super::*;
     use crate::postgres::Database;
+
+    #[test]
+    fn a_cast_whose_length_datafusion_would_ignore_is_refused() {
+        let source = Database::with("CREATE TABLE t (s text, at timestamp)");
+        for query in ["SELECT CAST(s AS varchar(1)) FROM t", "SELECT at::timestamp(0) FROM t"] {
+            Folder::new().veilflow(&["sql", &source.url(), &in_datafusion(query)]).exits(2).says("a cast");
+        }
+    }
 
     #[test]
     fn every_type_is_filtered_and_sorted_as_there() {
