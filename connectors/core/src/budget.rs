@@ -1,7 +1,5 @@
 //! Divides one memory budget among the buffers of a run.
 
-use std::ops::RangeInclusive;
-
 use crate::{Error, Result};
 
 const MIB: usize = 1 << 20;
@@ -98,8 +96,7 @@ impl Budget {
 
     /// The size of a table's chunks. The lower bound keeps the cost of starting a chunk negligible.
     pub fn chunk_bytes(&self, table_bytes: u64) -> u64 {
-        const SIZES: RangeInclusive<u64> = 8 << 20..=512 << 20;
-        (table_bytes / self.chunks_per_table() as u64).clamp(*SIZES.start(), *SIZES.end())
+        (table_bytes / self.chunks_per_table() as u64).clamp(8 * MIB as u64, 512 * MIB as u64)
     }
 
     pub fn max_value_size(&self) -> usize {
@@ -118,14 +115,9 @@ impl Budget {
             return Ok(());
         }
         let needed = (bytes * COPIES_PER_VALUE + RESERVED_BYTES).div_ceil(MIB);
-        Err(Error::new(
-            format!(
-                "{} holds a value of {}, which is too large for the memory budget",
-                column(),
-                format_bytes(bytes as u64)
-            ),
-            format!("run with `--memory {needed}M`, or exclude the column"),
-        ))
+        let size = format_bytes(bytes as u64);
+        let message = format!("{} holds a value of {size}, which is too large for the memory budget", column());
+        Err(Error::new(message, format!("run with `--memory {needed}M`, or exclude the column")))
     }
 }
 

@@ -125,6 +125,10 @@ impl Table {
         self.columns.iter().position(|column| column.name == name)
     }
 
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
     /// Finds a column by the name that definitions use for it, which is its name before any rename.
     pub fn defined_as(&self, name: &str) -> Option<&Column> {
         self.columns.iter().find(|column| column.defined_name() == name)
@@ -170,7 +174,7 @@ impl Table {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Column {
     pub name: String,
     #[serde(rename = "type")]
@@ -237,31 +241,7 @@ pub struct Column {
 
 impl Column {
     pub fn new(name: impl Into<String>, ty: Type) -> Self {
-        Self {
-            name: name.into(),
-            ty,
-            nullable: true,
-            native: None,
-            default: None,
-            generated_from: None,
-            ignores_case: false,
-            ignores_accents: false,
-            meaning: None,
-            absent: false,
-            renamed_from: None,
-            counts_up: false,
-            last_sequence_value: None,
-            is_masked: false,
-            was_generated: false,
-            id: None,
-            former_name: None,
-            is_guessed: false,
-            may_collide: false,
-            mask_version: 0,
-            is_masked_as_text: false,
-            hides_value_range: false,
-            unreadable_reason: None,
-        }
+        Self { name: name.into(), ty, nullable: true, ..Self::default() }
     }
 
     pub fn defined_name(&self) -> &str {

@@ -8,7 +8,8 @@ use arrow::array::ArrayRef;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use crate::parse::Decoder;
+use crate::parse::{Decoder, is_plain};
+use crate::sql::{Joined, literal, name_list, quote};
 use crate::{Column, Diagnostic, Result, Source, Table, TableName};
 
 /// The memory that one key uses in a set, in addition to its text.
@@ -144,27 +145,19 @@ impl WatchedTable {
     /// Returns an SQL condition that selects the rows with these keys.
     pub fn condition(&self, keys: &[&str]) -> String {
         // Numbers are not quoted, because MySQL compares a number with a string as two floats.
-        let value = |(text, (_, column)): (&str, &(usize, Column))| match column.ty.is_exact_number()
-            && crate::parse::is_plain(text)
-        {
-            true => text.to_owned(),
-            false => crate::literal(text),
+        let value = |(text, (_, column)): (&str, &(usize, Column))| {
+            if column.ty.is_exact_number() && is_plain(text) { text.to_owned() } else { literal(text) }
         };
-        let mut column_values = vec![HashSet::new(); self.key.len()];
-        let row = |key: &&str| {
-            let parts: Vec<String> = key.split('\0').zip(&self.key).map(value).collect();
-            column_values.iter_mut().zip(&parts).for_each(|(values, part)| _ = values.insert(part.clone()));
-            format!("({})", parts.join(", "))
-        };
-        let rows: Vec<String> = keys.iter().map(row).collect();
-        let names = crate::sql::name_list(self.key.iter().map(|(_, column)| &column.name));
-        let first_values: Vec<String> = column_values.swap_remove(0).into_iter().collect();
-        let first_column_filter = format!("{} IN ({})", crate::quote(&self.key[0].1.name), first_values.join(", "));
+        let rows: Vec<Vec<String>> =
+            keys.iter().map(|key| key.split('\0').zip(&self.key).map(value).collect()).collect();
+        let first_values: HashSet<&String> = rows.iter().filter_map(|row| row.first()).collect();
+        let first_column_filter = format!("{} IN ({})", quote(&self.key[0].1.name), first_values.iter().joined(", "));
         if self.key.len() == 1 {
-            first_column_filter
-        } else {
-            format!("{first_column_filter} AND ({names}) IN ({})", rows.join(", "))
+            return first_column_filter;
         }
+        let names = name_list(self.key.iter().map(|(_, column)| &column.name));
+        let rows = rows.iter().map(|row| format!("({})", row.join(", "))).joined(", ");
+        format!("{first_column_filter} AND ({names}) IN ({rows})")
     }
 
     /// How many keys to put in one [`Self::condition`]. Composite keys get fewer, because databases test a list of row

@@ -1,7 +1,7 @@
 //! Models a schema's objects, each with DDL in the SQL of its own system. Manifests store these types, so fields may
 //! only be added.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -202,6 +202,13 @@ impl SequencePosition {
     }
 }
 
+impl Definition {
+    /// Returns the ids of the direct dependencies and of the owner.
+    pub fn needed_ids(&self) -> impl Iterator<Item = &String> {
+        self.needs.iter().map(|need| &need.on).chain(&self.owner)
+    }
+}
+
 impl fmt::Display for Definition {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let name =
@@ -273,6 +280,10 @@ impl Definitions {
         self.index_of(id).map(|index| &self.all[index])
     }
 
+    pub fn of_kind(&self, kind: DefinitionKind) -> impl Iterator<Item = &Definition> {
+        self.all.iter().filter(move |definition| definition.kind == kind)
+    }
+
     /// Modifies each definition. `change` must keep the id, and must not add dependencies.
     pub fn amend(&mut self, change: impl FnMut(&mut Definition)) {
         self.all.iter_mut().for_each(change);
@@ -280,8 +291,7 @@ impl Definitions {
 
     /// Returns the indexes of a definition's direct dependencies and of its owner.
     pub fn dependencies_of(&self, index: usize) -> impl Iterator<Item = usize> {
-        let definition = &self.all[index];
-        definition.needs.iter().map(|need| &need.on).chain(&definition.owner).filter_map(|id| self.index_of(id))
+        self.all[index].needed_ids().filter_map(|id| self.index_of(id))
     }
 
     /// Returns the id of the top-level object, such as a table, that `id` is part of, or else `id` itself.
@@ -308,12 +318,7 @@ impl Definitions {
             let has_marked_owner = |definition: &Definition| {
                 definition.owner.iter().filter_map(|id| self.index_of(id)).any(|owner| marks[owner])
             };
-            let called = self
-                .all
-                .iter()
-                .zip(&*marks)
-                .filter(|(_, is_marked)| **is_marked)
-                .flat_map(|(definition, _)| &definition.calls);
+            let called = (0..marks.len()).filter(|&index| marks[index]).flat_map(|index| &self.all[index].calls);
             let called = called.filter_map(|id| self.index_of(id)).filter(|&index| may_add(index));
             let parts = (0..marks.len()).filter(|&index| has_marked_owner(&self.all[index]));
             let parts: Vec<usize> = parts.chain(called).filter(|&index| !marks[index]).collect();
@@ -360,8 +365,7 @@ impl Definitions {
 
     /// Returns each table that has a missing dependency, with that dependency.
     pub fn missing_dependencies(&self) -> impl Iterator<Item = (&Definition, &Dependency)> {
-        let tables = self.all.iter().filter(|definition| definition.kind == DefinitionKind::Table);
-        tables
+        self.of_kind(DefinitionKind::Table)
             .flat_map(|table| table.needs.iter().map(move |need| (table, need)))
             .filter(|(_, need)| self.find(&need.on).is_none())
     }
@@ -369,22 +373,17 @@ impl Definitions {
 
 /// Returns one warning for each distinct reason.
 pub fn left_out_warnings(left_out: &[LeftOut]) -> Vec<Diagnostic> {
-    let mut seen = HashSet::new();
+    let mut reasons = Vec::new();
     let mut names = HashMap::<&str, Vec<String>>::new();
-    let reported = || {
-        left_out
-            .iter()
-            .filter(|(definition, _)| !matches!(definition.kind, DefinitionKind::Setting | DefinitionKind::Ownership))
-    };
-    reported().for_each(|(definition, reason)| names.entry(reason).or_default().push(definition.to_string()));
-    let warn = |(_, reason): &LeftOut| {
-        let message = format!("left out, because {reason}: {}", names[reason.as_str()].join(", "));
-        Diagnostic::warning(
-            message,
-            "create what the copy needs in `target.after`; `target.exclude` also accepts these names",
-        )
-    };
-    reported().filter(|(_, reason)| seen.insert(reason)).map(warn).collect()
+    for (definition, reason) in left_out {
+        if !matches!(definition.kind, DefinitionKind::Setting | DefinitionKind::Ownership) {
+            reasons.extend((!names.contains_key(reason.as_str())).then_some(reason.as_str()));
+            names.entry(reason).or_default().push(definition.to_string());
+        }
+    }
+    let help = "create what the copy needs in `target.after`; `target.exclude` also accepts these names";
+    let warn = |reason| Diagnostic::warning(format!("left out, because {reason}: {}", names[reason].join(", ")), help);
+    reasons.into_iter().map(warn).collect()
 }
 
 /// The id of a table's definition.

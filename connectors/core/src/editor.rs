@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 
+use crate::sql::Joined;
 use crate::{Batches, Column, Load, ROW_ID, Result, Table, quote};
 
 /// The prefix of the control tables' names, in systems that keep them among the user's tables.
@@ -111,7 +112,7 @@ pub fn equijoin_condition<'a>(
     pairs: impl IntoIterator<Item = (&'a String, &'a String)>,
 ) -> String {
     let pair = |(a, b): (&String, &String)| format!("{left}.{} = {right}.{}", quote(a), quote(b));
-    pairs.into_iter().map(pair).collect::<Vec<_>>().join(" AND ")
+    pairs.into_iter().map(pair).joined(" AND ")
 }
 
 pub fn stage_name(number: usize) -> String {
@@ -121,14 +122,11 @@ pub fn stage_name(number: usize) -> String {
 /// Returns the select list that creates a stage for this load from its table.
 pub fn stage_columns(load: &Load) -> String {
     let id_placeholder = |column: &Column| if column.name == ROW_ID { "CAST(0 AS bigint) AS " } else { "" };
-    load.carried()
-        .map(|column| format!("{}{}", id_placeholder(column), quote(&column.name)))
-        .collect::<Vec<_>>()
-        .join(", ")
+    load.carried().map(|column| format!("{}{}", id_placeholder(column), quote(&column.name))).joined(", ")
 }
 
 /// Returns the DDL of a control table, for systems whose `text` type has no length limit.
 pub fn control_definition(table: &str, columns: &[(&str, u32)]) -> String {
     let columns = columns.iter().map(|(name, chars)| format!("{name} {}", if *chars == 0 { "bigint" } else { "text" }));
-    format!("CREATE TABLE IF NOT EXISTS {table} ({})", columns.collect::<Vec<_>>().join(", "))
+    format!("CREATE TABLE IF NOT EXISTS {table} ({})", columns.joined(", "))
 }

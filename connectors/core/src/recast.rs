@@ -16,12 +16,13 @@ pub fn recast_load(load: &Load, target_type: impl Fn(&Column) -> Type) -> Load {
         let column = &mut load.table.columns[carried.column];
         let ty = target_type(column);
         if ty != column.ty {
-            // A timestamp that only changes its unit keeps its native type and its default.
-            if !matches!((&ty, &column.ty), (Type::Timestamp { .. }, Type::Timestamp { .. })) {
+            if matches!((&ty, &column.ty), (Type::Timestamp { .. }, Type::Timestamp { .. })) {
+                // A timestamp that only changes its unit keeps its native type and its default, but truncation can make
+                // distinct timestamps equal.
+                column.may_collide = true;
+            } else {
                 (column.native, column.default) = (None, None);
             }
-            // Truncation can make distinct timestamps equal.
-            column.may_collide |= matches!((&ty, &column.ty), (Type::Timestamp { .. }, Type::Timestamp { .. }));
             column.ty = ty;
         }
     }
@@ -74,14 +75,13 @@ pub fn recast(batches: Batches, from: &Load, to: &Load, fine_times: FineTimes) -
         return batches;
     }
     let recast = move |batch: RecordBatch| {
-        let columns = batch.columns().iter().zip(&pairs).map(|(values, (from, to, label))| {
-            Ok((label, recast_column(values, from, to, fine_times).map_err(|error| error.within(label))?, true))
-        });
-        let columns = columns.collect::<Result<Vec<_>>>()?.into_iter().zip(batch.schema_ref().fields());
-        RecordBatch::try_from_iter_with_nullable(
-            columns.map(|((_, values, nullable), field)| (field.name(), values, nullable)),
-        )
-        .map_err(Error::internal)
+        let mut columns = Vec::new();
+        for ((values, field), (from, to, label)) in batch.columns().iter().zip(batch.schema_ref().fields()).zip(&pairs)
+        {
+            let values = recast_column(values, from, to, fine_times).map_err(|error| error.within(label))?;
+            columns.push((field.name(), values, true));
+        }
+        RecordBatch::try_from_iter_with_nullable(columns).map_err(Error::internal)
     };
     batches.map(move |batch| recast(batch?)).boxed()
 }

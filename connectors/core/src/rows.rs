@@ -7,7 +7,7 @@ use arrow::array::AsArray;
 use async_trait::async_trait;
 use futures::TryStreamExt;
 
-use crate::sql::{name_list, quote};
+use crate::sql::{Joined, name_list, quote};
 use crate::{Batches, Chunk, ChunkRange, Column, Error, Result, Scan, Table, Type};
 
 /// A set of row ids. Arrow holds them as `Int64`, and this set holds the same bits as `u64`.
@@ -141,8 +141,8 @@ pub fn side_effects_error(function: &str) -> Error {
 /// Wraps a query in a SELECT that applies `value` to each result column.
 pub fn select_from_query(sql: &str, scan: &Scan, value: impl Fn(&str, &Column) -> String) -> String {
     let names: Vec<String> = (0..scan.table.columns.len()).map(|index| format!("veilflow{index}")).collect();
-    let values: Vec<String> = names.iter().zip(&scan.table.columns).map(|(name, column)| value(name, column)).collect();
-    format!("WITH veilflow_result ({}) AS ({sql}) SELECT {} FROM veilflow_result", names.join(", "), values.join(", "))
+    let values = names.iter().zip(&scan.table.columns).map(|(name, column)| value(name, column)).joined(", ");
+    format!("WITH veilflow_result ({}) AS ({sql}) SELECT {values} FROM veilflow_result", names.join(", "))
 }
 
 const ALWAYS: &str = "1 = 1";
@@ -159,10 +159,8 @@ fn quoted_names<'a>(table: &'a Table, columns: &'a [usize]) -> impl Iterator<Ite
 
 /// Returns the ORDER BY clause for a subquery named `alias` that has the key's columns as `o0`, `o1` and so on.
 fn key_order(alias: &str, key: &[usize]) -> String {
-    format!(
-        " ORDER BY {}{alias}.{QUOTED_ROW_ID}",
-        (0..key.len()).map(|index| format!("{alias}.o{index}, ")).collect::<String>()
-    )
+    let columns: String = (0..key.len()).map(|index| format!("{alias}.o{index}, ")).collect();
+    format!(" ORDER BY {columns}{alias}.{QUOTED_ROW_ID}")
 }
 
 impl dyn RowFinder + '_ {
@@ -204,11 +202,8 @@ impl dyn RowFinder + '_ {
         let key = table.row_key().filter(|_| order != Order::Any).unwrap_or_default();
         let list = aliased(quoted_names(table, columns), "v") + &aliased(quoted_names(table, &key), "o");
         let select = self.select(table, &list, None, condition.unwrap_or(ALWAYS)).await?;
-        let texts: String = (0..columns.len())
-            .map(|index| {
-                format!(", {} AS text{index}", self.text(format!("t.v{index}"), &table.columns[columns[index]]))
-            })
-            .collect();
+        let text = |index: usize| self.text(format!("t.v{index}"), &table.columns[columns[index]]);
+        let texts: String = (0..columns.len()).map(|index| format!(", {} AS text{index}", text(index))).collect();
         let sorting = if order == Order::Any { String::new() } else { key_order("t", &key) };
         let rest = format!("t.{QUOTED_ROW_ID}{texts} FROM ({select}) t{sorting}");
         let sql = match order {
@@ -239,13 +234,7 @@ impl dyn RowFinder + '_ {
         in_key_order: bool,
     ) -> Result<(String, [&'a Table; 2])> {
         let Link { child, parent, .. } = link;
-        let keys = |table: &Table, columns: &[usize]| {
-            let keys = quoted_names(table, columns).zip(columns).zip(&link.parent_columns);
-            aliased(
-                keys.map(|((name, &column), &key)| self.comparable(name, &table.columns[column], &parent.columns[key])),
-                "k",
-            )
-        };
+        let keys = |table, columns| self.comparable_keys(table, columns, parent, &link.parent_columns);
         let order = child.row_key().filter(|_| in_key_order).unwrap_or_default();
         let list = keys(child, &link.child_columns) + &aliased(quoted_names(child, &order), "o");
         let among = |side| among.filter(|_| toward == side);
@@ -254,10 +243,7 @@ impl dyn RowFinder + '_ {
             self.select(parent, &keys(parent, &link.parent_columns), among(LinkDirection::Children), ALWAYS).await?;
         // The parent goes on the left: SQLite compares with the left side's collation, and a foreign key uses the
         // parent's.
-        let on = (0..link.child_columns.len())
-            .map(|index| format!("p.k{index} = c.k{index}"))
-            .collect::<Vec<_>>()
-            .join(" AND ");
+        let on = (0..link.child_columns.len()).map(|index| format!("p.k{index} = c.k{index}")).joined(" AND ");
         let order = if in_key_order { key_order("c", &order) } else { String::new() };
         let (from, to, join, tables) = match toward {
             LinkDirection::Children => ("p", "c", "JOIN", [&**parent, child]),
@@ -270,24 +256,24 @@ impl dyn RowFinder + '_ {
         Ok((sql, tables))
     }
 
+    /// Returns a select list of the columns as `k0`, `k1` and so on, in a form that compares as the parent's `key` does.
+    fn comparable_keys(&self, table: &Table, columns: &[usize], parent: &Table, key: &[usize]) -> String {
+        let pairs = columns.iter().zip(key).map(|(&column, &key)| (&table.columns[column], &parent.columns[key]));
+        aliased(pairs.map(|(column, key)| self.comparable(quote(&column.name), column, key)), "k")
+    }
+
     /// Returns one row for each value of these columns that occurs more than once.
     pub async fn duplicates(&self, table: &Table, columns: &[usize]) -> Result<Batches> {
-        let keys = quoted_names(table, columns)
-            .zip(columns)
-            .map(|(name, &column)| self.comparable(name, &table.columns[column], &table.columns[column]));
-        let select = self.select(table, &aliased(keys, "k"), None, &all_not_null(table, columns)).await?;
-        let group = (0..columns.len()).map(|index| format!("k{index}")).collect::<Vec<_>>().join(", ");
-        self.query(
-            &format!("SELECT {} FROM ({select}) t GROUP BY {group} HAVING count(*) > 1", self.count_as_text()),
-            &[],
-            1,
-        )
-        .await
+        let keys = self.comparable_keys(table, columns, table, columns);
+        let select = self.select(table, &keys, None, &all_not_null(table, columns)).await?;
+        let group = (0..columns.len()).map(|index| format!("k{index}")).joined(", ");
+        let sql = format!("SELECT {} FROM ({select}) t GROUP BY {group} HAVING count(*) > 1", self.count_as_text());
+        self.query(&sql, &[], 1).await
     }
 }
 
 fn all_not_null(table: &Table, columns: &[usize]) -> String {
-    quoted_names(table, columns).map(|name| format!("{name} IS NOT NULL")).collect::<Vec<_>>().join(" AND ")
+    quoted_names(table, columns).map(|name| format!("{name} IS NOT NULL")).joined(" AND ")
 }
 
 impl Link {
@@ -337,7 +323,7 @@ pub fn id_of_key(key: &[u8]) -> i64 {
 }
 
 pub fn id_list(ids: &RowSet) -> String {
-    ids.iter().map(|id| (id as i64).to_string()).collect::<Vec<_>>().join(",")
+    ids.iter().map(|id| id as i64).joined(",")
 }
 
 /// Returns the chunks for a source that looks rows up by id, or `None` if it is cheaper to scan and filter the table.

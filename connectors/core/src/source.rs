@@ -247,12 +247,8 @@ impl Scan {
     /// Returns a scan of the columns at these positions in this scan, without row ids.
     pub fn projected(&self, positions: &[usize]) -> Result<Self> {
         let schema = self.schema.project(positions).map_err(crate::Error::internal)?.into();
-        Ok(Self {
-            columns: positions.iter().map(|&position| self.columns[position]).collect(),
-            schema,
-            with_ids: false,
-            ..self.clone()
-        })
+        let columns = positions.iter().map(|&position| self.columns[position]).collect();
+        Ok(Self { columns, schema, with_ids: false, ..self.clone() })
     }
 
     /// Returns the scan with extra columns appended, so that a reader can decode a query's result with it.
@@ -270,15 +266,9 @@ impl Scan {
 
     /// Creates the scan that decodes the result of [`RowFinder::query`].
     pub fn of_query(ids_of: &[&Table], id_type: Type, texts: usize) -> Self {
-        let table =
-            Table { name: ids_of.first().map(|table| table.name.clone()).unwrap_or_default(), ..Table::default() };
-        let empty = Self {
-            table: table.into(),
-            columns: Vec::new(),
-            schema: Schema::empty().into(),
-            rows: None,
-            with_ids: false,
-        };
+        let name = ids_of.first().map(|table| table.name.clone()).unwrap_or_default();
+        let table = Arc::new(Table { name, ..Table::default() });
+        let empty = Self { table, columns: Vec::new(), schema: Schema::empty().into(), rows: None, with_ids: false };
         empty.extended([vec![id_type; ids_of.len()], vec![Type::TEXT; texts]].concat())
     }
 

@@ -11,8 +11,17 @@ pub fn literal(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }
 
+/// Joins the items of an iterator, as [`slice::join`] does.
+pub trait Joined: Iterator<Item: ToString> + Sized {
+    fn joined(self, separator: &str) -> String {
+        self.map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+    }
+}
+
+impl<I: Iterator<Item: ToString>> Joined for I {}
+
 pub fn name_list<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
-    names.into_iter().map(|name| quote(name.as_ref())).collect::<Vec<_>>().join(", ")
+    names.into_iter().map(|name| quote(name.as_ref())).joined(", ")
 }
 
 /// The primary key and the unique keys, as clauses.
@@ -29,7 +38,7 @@ pub fn checks(table: &Table) -> impl Iterator<Item = String> {
 /// `table` is already quoted.
 pub fn create_index(index: &Index, table: &str) -> String {
     let columns = index.columns.iter().map(|(name, descends)| quote(name) + if *descends { " DESC" } else { "" });
-    format!("CREATE INDEX {} ON {table} ({})", quote(&index.name), columns.collect::<Vec<_>>().join(", "))
+    format!("CREATE INDEX {} ON {table} ({})", quote(&index.name), columns.joined(", "))
 }
 
 /// `CONSTRAINT name `, or nothing.

@@ -29,10 +29,6 @@ pub fn verifying(authority: Option<&Path>) -> Result<Arc<ClientConfig>> {
     roots.add_parsable_certificates(
         authority.map_or_else(|| Ok(rustls_native_certs::load_native_certs().certs), certificates)?,
     );
-    Ok(builder
-        .with_safe_default_protocol_versions()
-        .map_err(Error::internal)?
-        .with_root_certificates(roots)
-        .with_no_client_auth()
-        .into())
+    let builder = builder.with_safe_default_protocol_versions().map_err(Error::internal)?;
+    Ok(builder.with_root_certificates(roots).with_no_client_auth().into())
 }

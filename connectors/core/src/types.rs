@@ -36,10 +36,11 @@ impl Unit {
 }
 
 /// Manifests store these, so a variant or field is never renamed or removed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Type {
     /// No declared type, and no value seen but NULL.
+    #[default]
     Null,
     Boolean,
     Integer {
@@ -132,34 +133,18 @@ impl Type {
         use DataType::*;
         match *self {
             Self::Boolean => Boolean,
-            Self::Integer { bits: ..=8, signed } => {
-                if signed {
-                    Int8
-                } else {
-                    UInt8
-                }
-            }
-            Self::Integer { bits: ..=16, signed } => {
-                if signed {
-                    Int16
-                } else {
-                    UInt16
-                }
-            }
-            Self::Integer { bits: ..=32, signed } => {
-                if signed {
-                    Int32
-                } else {
-                    UInt32
-                }
-            }
-            Self::Integer { signed, .. } => {
-                if signed {
-                    Int64
-                } else {
-                    UInt64
-                }
-            }
+            Self::Integer { bits, signed: true } => match bits {
+                ..=8 => Int8,
+                9..=16 => Int16,
+                17..=32 => Int32,
+                _ => Int64,
+            },
+            Self::Integer { bits, signed: false } => match bits {
+                ..=8 => UInt8,
+                9..=16 => UInt16,
+                17..=32 => UInt32,
+                _ => UInt64,
+            },
             Self::Float { bits: ..=16 } => Float16,
             Self::Float { bits: ..=32 } => Float32,
             Self::Float { .. } => Float64,

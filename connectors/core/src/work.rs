@@ -138,10 +138,8 @@ impl Load {
     }
 
     pub fn partition_names(&self) -> Vec<String> {
-        self.partition_by
-            .iter()
-            .map(|&position| self.table.columns[self.columns[position].column].name.clone())
-            .collect()
+        let name = |&position: &usize| self.table.columns[self.columns[position].column].name.clone();
+        self.partition_by.iter().map(name).collect()
     }
 
     /// Returns a column's position in the batches.
@@ -173,16 +171,11 @@ impl Load {
     pub fn may_have_duplicate_keys(&self, existing: &Table, key: &[String]) -> bool {
         let stays_distinct = |&index: &usize| {
             let source_column = &self.table.columns[index];
-            let target_index = existing.column_index(&self.table.columns[index].name);
-            !source_column.may_collide
-                && target_index
-                    .iter()
-                    .all(|&target_index| source_column.ignores_case || !existing.columns[target_index].ignores_case)
+            let target_ignores_case = existing.column(&source_column.name).is_some_and(|column| column.ignores_case);
+            !source_column.may_collide && (source_column.ignores_case || !target_ignores_case)
         };
-        !self
-            .table
-            .column_indexes(key)
-            .is_some_and(|key| self.table.is_unique_on(&key) && key.iter().all(stays_distinct))
+        let Some(key) = self.table.column_indexes(key) else { return true };
+        !(self.table.is_unique_on(&key) && key.iter().all(stays_distinct))
     }
 
     /// Reports a problem if this mode needs a key and no usable one exists for `existing`.
@@ -219,9 +212,8 @@ impl Load {
             Diagnostic::error(message, "add the column, exclude it, or give its name there in `target.column_map`")
         });
         let is_supplied = |name: &str| {
-            let is_computed =
-                |index: usize| self.table.columns[index].generated_from.is_some() && !self.table.columns[index].absent;
-            self.position(name).is_some() || self.table.column_index(name).is_some_and(is_computed)
+            let is_computed = |column: &Column| column.generated_from.is_some() && !column.absent;
+            self.position(name).is_some() || self.table.column(name).is_some_and(is_computed)
         };
         let unsupplied = existing.columns.iter().filter(|column| !is_supplied(&column.name));
         let unsupplied = unsupplied.filter(|column| mode != Mode::Update && needs_value(column)).map(|column| {
@@ -231,19 +223,13 @@ impl Load {
                 "give it a default or allow NULL in the target, or mask the column instead of excluding it",
             )
         });
-        let is_computed = |name: &String| {
-            existing.column_index(name).is_some_and(|index| existing.columns[index].generated_from.is_some())
-        };
-        let generated = self
-            .carried()
-            .filter(|column| is_computed(&column.name) && (column.is_masked || !column.was_generated))
-            .map(|column| {
-                let message = format!(
-                    "the target generates {}, and so cannot take the flow's values",
-                    self.table.name.label(&column.name)
-                );
-                Diagnostic::error(message, "exclude the column, or make it an ordinary one there")
-            });
+        let is_computed = |name: &str| existing.column(name).is_some_and(|column| column.generated_from.is_some());
+        let generated = self.carried().filter(|column| is_computed(&column.name));
+        let generated = generated.filter(|column| column.is_masked || !column.was_generated).map(|column| {
+            let label = self.table.name.label(&column.name);
+            let message = format!("the target generates {label}, and so cannot take the flow's values");
+            Diagnostic::error(message, "exclude the column, or make it an ordinary one there")
+        });
         missing.chain(generated).chain(unsupplied).chain(self.key_diagnostic(existing, mode, holds_rows)).collect()
     }
 }
